@@ -1,0 +1,6 @@
+//! The vendor-neutral traits, and what every plugin shares.
+
+pub mod isa;
+mod memory;
+
+pub use memory::DeviceMemory;

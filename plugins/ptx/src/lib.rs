@@ -1,0 +1,1 @@
+//! The PTX instruction set: load, execute, disassemble, debug info.

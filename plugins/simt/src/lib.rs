@@ -1,0 +1,1 @@
+//! The software device: warps, barriers, the schedule and the debugger's view of them.

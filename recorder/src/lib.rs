@@ -1,0 +1,1 @@
+//! Runs a program and routes its runtime calls to plugins.

@@ -1,0 +1,1 @@
+//! Serves a trace to debuggers as CPU and GPU targets on one timeline.
