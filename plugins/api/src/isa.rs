@@ -140,7 +140,11 @@ pub struct Issue {
 pub enum LaneState {
     NotStarted,
     /// `pc` is the thread's next instruction, and `depth` is 0 in the kernel's own function.
-    Live { pc: CodeAddr, depth: u32, waiting: bool },
+    Live {
+        pc: CodeAddr,
+        depth: u32,
+        waiting: bool,
+    },
     Exited,
 }
 
@@ -168,7 +172,10 @@ pub struct Goal<'a> {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Stop {
     /// The instruction just executed, at the step before this one, accessed `Goal::watches[watch]`.
-    Watch { watch: usize, lane: LaneId },
+    Watch {
+        watch: usize,
+        lane: LaneId,
+    },
     /// Every thread has exited.
     Finished,
     /// The next instruction cannot execute. Nothing of it has happened, and running again faults again.

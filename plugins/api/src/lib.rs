@@ -3,4 +3,4 @@
 pub mod isa;
 mod memory;
 
-pub use memory::DeviceMemory;
+pub use memory::{Allocation, AllocationKind, DeviceMemory, MemoryError, PAGE_SIZE, PageBytes};

@@ -1,5 +1,216 @@
 //! Global and constant device memory, in copy-on-write pages.
 
-/// The device's allocations and their contents. Cloning is cheap.
+mod pages;
+#[cfg(test)]
+mod tests;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use rewarp_schema::DeviceAddr;
+
+use pages::{Node, Page, Pages};
+pub use pages::{PAGE_SIZE, PageBytes};
+
+const PAGE: u64 = PAGE_SIZE as u64;
+const ADDRESS_LIMIT: u64 = PAGE << Pages::BITS;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AllocationKind {
+    Global,
+    /// A module's variable in global memory.
+    Variable,
+    /// A module's variable in constant memory.
+    Constant,
+    /// Host memory that the device can reach, pinned or registered.
+    Pinned,
+    Managed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Allocation {
+    pub start: DeviceAddr,
+    pub size: u64,
+    pub kind: AllocationKind,
+}
+
+impl Allocation {
+    /// Whether all `len` bytes at `address` lie inside.
+    #[inline]
+    pub fn holds(&self, address: DeviceAddr, len: u64) -> bool {
+        let offset = address.0.wrapping_sub(self.start.0);
+        offset <= self.size && len <= self.size - offset
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum MemoryError {
+    #[error("{len} bytes at {address} are not inside one live device allocation")]
+    Outside { address: DeviceAddr, len: u64 },
+    #[error("{size} bytes at {start} overlap another allocation or lie beyond 48-bit addresses")]
+    Unplaceable { start: DeviceAddr, size: u64 },
+    #[error("the device memory at {0} cannot be loaded from the trace")]
+    Unavailable(DeviceAddr),
+}
+
+/// The device's allocations and their contents. Cloning is cheap, and untouched pages cost nothing.
 #[derive(Clone, Default)]
-pub struct DeviceMemory {}
+pub struct DeviceMemory {
+    /// Sorted by address.
+    allocations: Arc<Vec<Allocation>>,
+    pages: Pages,
+}
+
+impl DeviceMemory {
+    pub fn allocate(&mut self, allocation: Allocation) -> Result<(), MemoryError> {
+        let Allocation { start, size, .. } = allocation;
+        let index = self.allocations.partition_point(|other| other.start < start);
+        let floor = self.allocations[..index].last().map_or(0, |before| before.start.0 + before.size);
+        let ceiling = self.allocations.get(index).map_or(ADDRESS_LIMIT, |after| after.start.0);
+        if start.0 < floor || start.0 >= ceiling || size > ceiling - start.0 {
+            return Err(MemoryError::Unplaceable { start, size });
+        }
+        Arc::make_mut(&mut self.allocations).insert(index, allocation);
+        Ok(())
+    }
+
+    /// Ends the allocation that begins at `start`. Its bytes become zeros.
+    pub fn free(&mut self, start: DeviceAddr) -> Option<Allocation> {
+        let index = self.allocations.binary_search_by_key(&start, |allocation| allocation.start).ok()?;
+        // Only a page that cannot be loaded fails, and it stays unreadable.
+        let _ = self.fill(start, self.allocations[index].size, &[0]);
+        Some(Arc::make_mut(&mut self.allocations).remove(index))
+    }
+
+    /// In address order.
+    pub fn allocations(&self) -> &[Allocation] {
+        &self.allocations
+    }
+
+    /// The allocation that holds the byte at `address`.
+    #[inline]
+    pub fn allocation_at(&self, address: DeviceAddr) -> Option<Allocation> {
+        self.allocation_below(address).filter(|allocation| allocation.holds(address, 1))
+    }
+
+    /// The last allocation that starts at or below `address`.
+    #[inline]
+    pub fn allocation_below(&self, address: DeviceAddr) -> Option<Allocation> {
+        let index = self.allocations.partition_point(|allocation| allocation.start <= address);
+        self.allocations[..index].last().copied()
+    }
+
+    /// Succeeds if the range is empty or lies inside one allocation.
+    #[inline]
+    pub fn check(&self, address: DeviceAddr, len: u64) -> Result<(), MemoryError> {
+        let inside = len == 0 || self.allocation_below(address).is_some_and(|it| it.holds(address, len));
+        if inside { Ok(()) } else { Err(MemoryError::Outside { address, len }) }
+    }
+
+    pub fn read(&self, address: DeviceAddr, into: &mut [u8]) -> Result<(), MemoryError> {
+        self.check(address, into.len() as u64)?;
+        for (at, within, part) in pieces(address, into.len() as u64) {
+            into[part].copy_from_slice(&self.page(at)?[within]);
+        }
+        Ok(())
+    }
+
+    pub fn write(&mut self, address: DeviceAddr, bytes: &[u8]) -> Result<(), MemoryError> {
+        self.check(address, bytes.len() as u64)?;
+        for (at, within, part) in pieces(address, bytes.len() as u64) {
+            if within.len() == PAGE_SIZE {
+                *self.pages.get_mut(at.0 / PAGE) = Page::Zero;
+            }
+            self.page_mut(at)?[within].copy_from_slice(&bytes[part]);
+        }
+        Ok(())
+    }
+
+    /// Repeats `pattern` over `len` bytes. Whole pages with equal contents are stored once.
+    pub fn fill(&mut self, address: DeviceAddr, len: u64, pattern: &[u8]) -> Result<(), MemoryError> {
+        self.check(address, len)?;
+        if len == 0 {
+            return Ok(());
+        }
+        if pattern.iter().all(|&byte| byte == 0) {
+            return self.zero(address.0..address.0 + len);
+        }
+        let mut whole: Option<Page> = None;
+        for (at, within, part) in pieces(address, len) {
+            let repeats = within.len() == PAGE_SIZE && PAGE_SIZE.is_multiple_of(pattern.len());
+            if repeats && let Some(page) = &whole {
+                *self.pages.get_mut(at.0 / PAGE) = page.clone();
+                continue;
+            }
+            let source = pattern.iter().cycle().skip(part.start % pattern.len());
+            self.page_mut(at)?[within].iter_mut().zip(source).for_each(|(to, from)| *to = *from);
+            if repeats {
+                whole = Some(self.pages.get(at.0 / PAGE).clone());
+            }
+        }
+        Ok(())
+    }
+
+    fn zero(&mut self, range: Range<u64>) -> Result<(), MemoryError> {
+        let head_end = range.start.next_multiple_of(PAGE).min(range.end);
+        let tail_start = (range.end / PAGE * PAGE).max(head_end);
+        if head_end < tail_start {
+            self.pages.clear(head_end / PAGE, tail_start / PAGE - 1);
+        }
+        for edge in [range.start..head_end, tail_start..range.end] {
+            for (at, within, _) in pieces(DeviceAddr(edge.start), edge.end - edge.start) {
+                if !matches!(self.pages.get(at.0 / PAGE), Page::Zero) {
+                    self.page_mut(at)?[within].fill(0);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The page that holds `address`, whether or not it is allocated.
+    #[inline]
+    pub fn page(&self, address: DeviceAddr) -> Result<&PageBytes, MemoryError> {
+        self.pages.get(address.0 / PAGE).bytes().ok_or(MemoryError::Unavailable(address))
+    }
+
+    /// Like [`DeviceMemory::page`]. The page counts as changed.
+    #[inline]
+    pub fn page_mut(&mut self, address: DeviceAddr) -> Result<&mut PageBytes, MemoryError> {
+        self.pages.get_mut(address.0 / PAGE).bytes_mut().ok_or(MemoryError::Unavailable(address))
+    }
+
+    /// Replaces the page that holds `address` by one that `load` fills at its first use, or fails to.
+    pub fn defer_page(
+        &mut self,
+        address: DeviceAddr,
+        load: impl Fn(&mut PageBytes) -> bool + Send + Sync + 'static,
+    ) {
+        *self.pages.get_mut(address.0 / PAGE) = Page::deferred(Box::new(load));
+    }
+
+    /// Replaces the page that holds `address` by zeros.
+    pub fn clear_page(&mut self, address: DeviceAddr) {
+        *self.pages.get_mut(address.0 / PAGE) = Page::Zero;
+    }
+
+    /// The starts of the pages written since `earlier` was cloned, in order, though maybe with the same bytes.
+    ///
+    /// The time taken follows the change, not the size of the memory.
+    pub fn changed_pages(&self, earlier: &DeviceMemory) -> Vec<DeviceAddr> {
+        let mut numbers = Vec::new();
+        self.pages.differences(&earlier.pages, 0, &mut numbers);
+        numbers.into_iter().map(|number| DeviceAddr(number * PAGE)).collect()
+    }
+}
+
+/// Cuts a range at page boundaries: each piece's address, its place in the page, and its place in the range.
+fn pieces(address: DeviceAddr, len: u64) -> impl Iterator<Item = (DeviceAddr, Range<usize>, Range<usize>)> {
+    let mut done = 0;
+    std::iter::from_fn(move || {
+        let (at, from) = (DeviceAddr(address.0 + done), done as usize);
+        let offset = (at.0 % PAGE) as usize;
+        let count = (PAGE - offset as u64).min(len - done) as usize;
+        done += count as u64;
+        (count > 0).then_some((at, offset..offset + count, from..from + count))
+    })
+}
