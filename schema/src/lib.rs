@@ -1,5 +1,31 @@
-//! The trace format: container, events and chunk store.
+//! The trace format: container, events and chunk store. `docs/trace-format.md` describes the bytes.
 
+mod blob;
+mod common;
+pub mod device;
+mod error;
+mod frame;
+pub mod host;
+pub mod limits;
+mod message;
+mod reader;
 mod units;
+mod writer;
 
+pub use blob::Blob;
+pub use common::{Header, Outcome, StoredFile};
+pub use device::DeviceRecord;
+pub use error::Error;
+pub use frame::FORMAT_VERSION;
+pub use host::HostEvent;
+pub use reader::{Sizes, Trace};
 pub use units::*;
+pub use writer::TraceWriter;
+
+#[rustfmt::skip]
+#[allow(warnings, clippy::all, clippy::undocumented_unsafe_blocks)]
+mod generated {
+    pub mod common_capnp;
+    pub mod device_capnp;
+    pub mod host_capnp;
+}

@@ -39,6 +39,10 @@ units! {
     Step(u64) = "{}";
     /// The place of a device module in the trace, from 0.
     ModuleId(u32) = "{}";
+    /// A queue of device work, numbered within its process.
+    StreamId(u64) = "{}";
+    /// A piece of device work, numbered within its process in the order of submission.
+    OperationId(u64) = "{}";
     /// A process id, as recorded.
     Pid(i32) = "{}";
     /// A host thread id, as recorded.

@@ -1,0 +1,107 @@
+# What happened on the device, and the order that the program asked for.
+@0xd3a1c6b94e7f2a03;
+
+using import "common.capnp".Blob;
+
+struct Record {
+  event @0 :UInt64;  # the host event during which this happened
+  pid @1 :Int32;
+  tid @2 :Int32;
+  union {
+    started :group {
+      runtime @3 :Text;
+      backend @4 :Text;
+      device @5 :Text;
+    }
+    loaded @6 :Module;
+    allocated :group {
+      start @7 :UInt64;
+      size @8 :UInt64;
+      kind @9 :MemoryKind;
+    }
+    freed @10 :UInt64;
+    written @11 :List(Pages);
+    ran @12 :Operation;
+    awaited @13 :List(UInt64);
+    failed :group {
+      function @14 :Text;
+      error @15 :Text;
+    }
+  }
+}
+
+enum MemoryKind {
+  global @0;
+  constant @1;
+  pinned @2;
+  managed @3;
+}
+
+struct Module {
+  id @0 :UInt32;
+  name @1 :Text;
+  isa @2 :Text;
+  code @3 :Blob;
+  base @4 :UInt64;
+  variables @5 :List(Variable);
+
+  struct Variable {
+    name @0 :Text;
+    address @1 :UInt64;
+  }
+}
+
+struct Pages {
+  start @0 :UInt64;
+  contents @1 :Blob;
+}
+
+struct Operation {
+  id @0 :UInt64;
+  stream @1 :UInt64;
+  submitted @2 :UInt64;
+  after @3 :List(UInt64);
+  changes @4 :List(Pages);
+  union {
+    marker @5 :Void;
+    callback @6 :Void;
+    copy :group {
+      from @7 :Region;
+      to @8 :Region;
+    }
+    fill @9 :Region;
+    launch @10 :Launch;
+  }
+}
+
+struct Region {
+  onHost @0 :Bool;
+  start @1 :UInt64;
+  width @2 :UInt64;
+  rows @3 :UInt64;
+  rowPitch @4 :UInt64;
+  slices @5 :UInt64;
+  slicePitch @6 :UInt64;
+}
+
+struct Dim3 {
+  x @0 :UInt32;
+  y @1 :UInt32;
+  z @2 :UInt32;
+}
+
+struct Launch {
+  module @0 :UInt32;
+  kernel @1 :Text;
+  name @2 :Text;
+  grid @3 :Dim3;
+  block @4 :Dim3;
+  dynamicSharedBytes @5 :UInt32;
+  arguments @6 :Data;
+  union {
+    finished @7 :Void;
+    faulted @8 :Text;
+    interrupted @9 :Void;
+  }
+  steps @10 :UInt64 = 0xffffffffffffffff;  # all ones where the back end does not count them
+}

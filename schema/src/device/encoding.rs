@@ -1,0 +1,250 @@
+//! Device records as Cap'n Proto messages.
+
+use capnp::{primitive_list, struct_list};
+
+use super::*;
+use crate::Error;
+use crate::generated::device_capnp::{
+    self as schema, dim3, launch, module, operation, pages, record, region,
+};
+use crate::message::{Message, write_list};
+
+const UNCOUNTED: u64 = u64::MAX;
+
+impl Message for DeviceRecord {
+    type Schema = record::Owned;
+
+    fn write(&self, mut to: record::Builder<'_>) {
+        to.set_event(self.event.0);
+        to.set_pid(self.pid.0);
+        to.set_tid(self.tid.0);
+        match &self.action {
+            Action::Started(device) => {
+                let mut to = to.init_started();
+                to.set_runtime(&device.runtime);
+                to.set_backend(&device.backend);
+                to.set_device(&device.name);
+            }
+            Action::Loaded(module) => module.write(to.init_loaded()),
+            Action::Allocated { start, size, kind } => {
+                let mut to = to.init_allocated();
+                to.set_start(start.0);
+                to.set_size(*size);
+                to.set_kind(match kind {
+                    MemoryKind::Global => schema::MemoryKind::Global,
+                    MemoryKind::Constant => schema::MemoryKind::Constant,
+                    MemoryKind::Pinned => schema::MemoryKind::Pinned,
+                    MemoryKind::Managed => schema::MemoryKind::Managed,
+                });
+            }
+            Action::Freed(start) => to.set_freed(start.0),
+            Action::Written(changes) => write_list!(to.init_written, changes),
+            Action::Ran(operation) => operation.write(to.init_ran()),
+            Action::Awaited(ids) => write_ids(ids, to.init_awaited(ids.len() as u32)),
+            Action::Failed { function, error } => {
+                let mut to = to.init_failed();
+                to.set_function(function);
+                to.set_error(error);
+            }
+        }
+    }
+
+    fn read(from: record::Reader<'_>) -> Result<Self, Error> {
+        let action = match from.which()? {
+            record::Started(from) => Action::Started(DeviceInfo {
+                runtime: from.get_runtime()?.to_string()?,
+                backend: from.get_backend()?.to_string()?,
+                name: from.get_device()?.to_string()?,
+            }),
+            record::Loaded(from) => Action::Loaded(ModuleRecord::read(from?)?),
+            record::Allocated(from) => Action::Allocated {
+                start: DeviceAddr(from.get_start()),
+                size: from.get_size(),
+                kind: match from.get_kind()? {
+                    schema::MemoryKind::Global => MemoryKind::Global,
+                    schema::MemoryKind::Constant => MemoryKind::Constant,
+                    schema::MemoryKind::Pinned => MemoryKind::Pinned,
+                    schema::MemoryKind::Managed => MemoryKind::Managed,
+                },
+            },
+            record::Freed(start) => Action::Freed(DeviceAddr(start)),
+            record::Written(from) => Action::Written(Pages::read_all(from?)?),
+            record::Ran(from) => Action::Ran(Operation::read(from?)?),
+            record::Awaited(from) => Action::Awaited(from?.iter().map(OperationId).collect()),
+            record::Failed(from) => Action::Failed {
+                function: from.get_function()?.to_string()?,
+                error: from.get_error()?.to_string()?,
+            },
+        };
+        Ok(Self {
+            event: EventIndex(from.get_event()),
+            pid: Pid(from.get_pid()),
+            tid: Tid(from.get_tid()),
+            action,
+        })
+    }
+}
+
+fn write_ids(ids: &[OperationId], mut to: primitive_list::Builder<'_, u64>) {
+    for (i, id) in ids.iter().enumerate() {
+        to.set(i as u32, id.0);
+    }
+}
+
+impl ModuleRecord {
+    fn write(&self, mut to: module::Builder<'_>) {
+        to.set_id(self.id.0);
+        to.set_name(&self.name);
+        to.set_isa(&self.isa);
+        to.set_base(self.base.0);
+        self.code.write(to.reborrow().init_code());
+        let mut variables = to.init_variables(self.variables.len() as u32);
+        for (i, (name, address)) in self.variables.iter().enumerate() {
+            let mut to = variables.reborrow().get(i as u32);
+            to.set_name(name);
+            to.set_address(address.0);
+        }
+    }
+
+    fn read(from: module::Reader<'_>) -> Result<Self, Error> {
+        let variables = from.get_variables()?.iter();
+        Ok(Self {
+            id: ModuleId(from.get_id()),
+            name: from.get_name()?.to_string()?,
+            isa: from.get_isa()?.to_string()?,
+            code: Blob::read(from.get_code()?)?,
+            base: CodeAddr(from.get_base()),
+            variables: variables
+                .map(|from| Ok((from.get_name()?.to_string()?, DeviceAddr(from.get_address()))))
+                .collect::<Result<_, Error>>()?,
+        })
+    }
+}
+
+impl Pages {
+    fn write(&self, mut to: pages::Builder<'_>) {
+        to.set_start(self.start.0);
+        self.contents.write(to.init_contents());
+    }
+
+    fn read_all(from: struct_list::Reader<'_, pages::Owned>) -> Result<Vec<Self>, Error> {
+        from.iter()
+            .map(|from| {
+                Ok(Self { start: DeviceAddr(from.get_start()), contents: Blob::read(from.get_contents()?)? })
+            })
+            .collect()
+    }
+}
+
+impl Operation {
+    fn write(&self, mut to: operation::Builder<'_>) {
+        to.set_id(self.id.0);
+        to.set_stream(self.stream.0);
+        to.set_submitted(self.submitted.0);
+        write_ids(&self.after, to.reborrow().init_after(self.after.len() as u32));
+        write_list!(to.init_changes, &self.changes);
+        match &self.work {
+            Work::Marker => to.set_marker(()),
+            Work::Callback => to.set_callback(()),
+            Work::Copy { from: source, to: target } => {
+                let mut to = to.init_copy();
+                source.write(to.reborrow().init_from());
+                target.write(to.init_to());
+            }
+            Work::Fill(region) => region.write(to.init_fill()),
+            Work::Launch(run) => run.write(to.init_launch()),
+        }
+    }
+
+    fn read(from: operation::Reader<'_>) -> Result<Self, Error> {
+        let work = match from.which()? {
+            operation::Marker(()) => Work::Marker,
+            operation::Callback(()) => Work::Callback,
+            operation::Copy(copy) => {
+                Work::Copy { from: Region::read(copy.get_from()?), to: Region::read(copy.get_to()?) }
+            }
+            operation::Fill(region) => Work::Fill(Region::read(region?)),
+            operation::Launch(run) => Work::Launch(KernelRun::read(run?)?),
+        };
+        Ok(Self {
+            id: OperationId(from.get_id()),
+            stream: StreamId(from.get_stream()),
+            submitted: EventIndex(from.get_submitted()),
+            after: from.get_after()?.iter().map(OperationId).collect(),
+            work,
+            changes: Pages::read_all(from.get_changes()?)?,
+        })
+    }
+}
+
+impl Region {
+    fn write(&self, mut to: region::Builder<'_>) {
+        to.set_on_host(self.on_host);
+        to.set_start(self.start);
+        to.set_width(self.width);
+        to.set_rows(self.rows);
+        to.set_row_pitch(self.row_pitch);
+        to.set_slices(self.slices);
+        to.set_slice_pitch(self.slice_pitch);
+    }
+
+    fn read(from: region::Reader<'_>) -> Self {
+        Self {
+            on_host: from.get_on_host(),
+            start: from.get_start(),
+            width: from.get_width(),
+            rows: from.get_rows(),
+            row_pitch: from.get_row_pitch(),
+            slices: from.get_slices(),
+            slice_pitch: from.get_slice_pitch(),
+        }
+    }
+}
+
+impl KernelRun {
+    fn write(&self, mut to: launch::Builder<'_>) {
+        to.set_module(self.module.0);
+        to.set_kernel(&self.kernel);
+        to.set_name(&self.name);
+        self.grid.write(to.reborrow().init_grid());
+        self.block.write(to.reborrow().init_block());
+        to.set_dynamic_shared_bytes(self.dynamic_shared_bytes);
+        to.set_arguments(&self.arguments);
+        to.set_steps(self.steps.map_or(UNCOUNTED, |steps| steps.0));
+        match &self.end {
+            LaunchEnd::Finished => to.set_finished(()),
+            LaunchEnd::Faulted { message } => to.set_faulted(message),
+            LaunchEnd::Interrupted => to.set_interrupted(()),
+        }
+    }
+
+    fn read(from: launch::Reader<'_>) -> Result<Self, Error> {
+        Ok(Self {
+            module: ModuleId(from.get_module()),
+            kernel: from.get_kernel()?.to_string()?,
+            name: from.get_name()?.to_string()?,
+            grid: Dim3::read(from.get_grid()?),
+            block: Dim3::read(from.get_block()?),
+            dynamic_shared_bytes: from.get_dynamic_shared_bytes(),
+            arguments: from.get_arguments()?.to_vec(),
+            end: match from.which()? {
+                launch::Finished(()) => LaunchEnd::Finished,
+                launch::Faulted(message) => LaunchEnd::Faulted { message: message?.to_string()? },
+                launch::Interrupted(()) => LaunchEnd::Interrupted,
+            },
+            steps: Some(Step(from.get_steps())).filter(|steps| steps.0 != UNCOUNTED),
+        })
+    }
+}
+
+impl Dim3 {
+    fn write(self, mut to: dim3::Builder<'_>) {
+        to.set_x(self.x);
+        to.set_y(self.y);
+        to.set_z(self.z);
+    }
+
+    fn read(from: dim3::Reader<'_>) -> Self {
+        Self { x: from.get_x(), y: from.get_y(), z: from.get_z() }
+    }
+}

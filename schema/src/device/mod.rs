@@ -1,0 +1,169 @@
+//! Device records: what happened on the device, and the order that the program asked for.
+
+mod encoding;
+
+use std::ops::Range;
+
+use crate::{Blob, CodeAddr, DeviceAddr, Dim3, EventIndex, ModuleId, OperationId, Pid, Step, StreamId, Tid};
+
+/// One thing that a GPU runtime did, during a call by `tid`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DeviceRecord {
+    /// The host event of that call.
+    pub event: EventIndex,
+    pub pid: Pid,
+    pub tid: Tid,
+    pub action: Action,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Action {
+    /// The process began to use a device, whose memory is empty.
+    Started(DeviceInfo),
+    Loaded(ModuleRecord),
+    Allocated {
+        start: DeviceAddr,
+        size: u64,
+        kind: MemoryKind,
+    },
+    Freed(DeviceAddr),
+    /// A change outside any stream: a variable's first value, or the host's writes to mirrored memory.
+    Written(Vec<Pages>),
+    Ran(Operation),
+    /// The thread learned that these operations, and so all that they come after, are complete.
+    Awaited(Vec<OperationId>),
+    /// A runtime call returned this error.
+    Failed {
+        function: String,
+        error: String,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DeviceInfo {
+    pub runtime: String,
+    pub backend: String,
+    pub name: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum MemoryKind {
+    Global,
+    Constant,
+    /// Host memory that the device can reach.
+    Pinned,
+    Managed,
+}
+
+/// Device code, and the addresses that it was given.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ModuleRecord {
+    pub id: ModuleId,
+    pub name: String,
+    pub isa: String,
+    pub code: Blob,
+    pub base: CodeAddr,
+    /// In the order in which the instruction set asked for them.
+    pub variables: Vec<(String, DeviceAddr)>,
+}
+
+/// The new contents of whole pages of device memory.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pages {
+    pub start: DeviceAddr,
+    pub contents: Blob,
+}
+
+/// Work from a stream.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Operation {
+    pub id: OperationId,
+    pub stream: StreamId,
+    /// The call that submitted it. It ran later if it had to wait.
+    pub submitted: EventIndex,
+    /// The operations that the program ordered directly before this one.
+    pub after: Vec<OperationId>,
+    pub work: Work,
+    pub changes: Vec<Pages>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Work {
+    /// Only orders other work, as when an event is recorded or waited for.
+    Marker,
+    /// A host function.
+    Callback,
+    Copy {
+        from: Region,
+        to: Region,
+    },
+    Fill(Region),
+    Launch(KernelRun),
+}
+
+/// A box of memory: `slices` times `rows` runs of `width` bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Region {
+    /// In host memory that the device cannot reach.
+    pub on_host: bool,
+    pub start: u64,
+    pub width: u64,
+    pub rows: u64,
+    pub row_pitch: u64,
+    pub slices: u64,
+    pub slice_pitch: u64,
+}
+
+impl Region {
+    /// From the first byte to the last, gaps included. `None` if that overflows.
+    pub fn span(&self) -> Option<Range<u64>> {
+        if self.width == 0 || self.rows == 0 || self.slices == 0 {
+            return Some(self.start..self.start);
+        }
+        let last_slice = (self.slices - 1).checked_mul(self.slice_pitch)?;
+        let last_row = (self.rows - 1).checked_mul(self.row_pitch)?.checked_add(last_slice)?;
+        Some(self.start..self.start.checked_add(last_row)?.checked_add(self.width)?)
+    }
+
+    /// Whether any byte of `range` is in the region. Rows and slices are taken not to overlap each other.
+    pub fn overlaps(&self, range: &Range<u64>) -> bool {
+        let Some(span) = self.span().filter(|span| range.start.max(span.start) < range.end.min(span.end))
+        else {
+            return false;
+        };
+        let offset = range.start.saturating_sub(span.start);
+        let slice = offset.checked_div(self.slice_pitch).unwrap_or(0).min(self.slices - 1);
+        let slice_start = slice * self.slice_pitch;
+        let row = (offset - slice_start).checked_div(self.row_pitch).unwrap_or(0).min(self.rows - 1);
+        let row_start = slice_start + row * self.row_pitch;
+        let next_byte = match () {
+            () if offset - row_start < self.width => offset,
+            () if row + 1 < self.rows => row_start + self.row_pitch,
+            () => slice_start.saturating_add(self.slice_pitch),
+        };
+        span.start.saturating_add(next_byte) < range.end
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct KernelRun {
+    pub module: ModuleId,
+    /// The linkage name.
+    pub kernel: String,
+    /// The demangled name, without parameters.
+    pub name: String,
+    pub grid: Dim3,
+    pub block: Dim3,
+    pub dynamic_shared_bytes: u32,
+    pub arguments: Vec<u8>,
+    pub end: LaunchEnd,
+    /// Where the launch ended, if the back end counts steps.
+    pub steps: Option<Step>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum LaunchEnd {
+    Finished,
+    Faulted { message: String },
+    Interrupted,
+}

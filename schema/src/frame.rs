@@ -1,0 +1,93 @@
+//! The container's bytes: the preamble, frame headers and the trailer.
+
+use crate::{Error, limits};
+
+/// The newest format that this release reads, and the one that it writes.
+pub const FORMAT_VERSION: u32 = 1;
+
+/// As in PNG, these bytes show a transfer that dropped the high bit or changed line ends.
+pub(crate) const MAGIC: [u8; 8] = *b"\x89RWT\r\n\x1a\n";
+pub(crate) const PREAMBLE_BYTES: usize = MAGIC.len() + size_of::<u32>();
+
+/// The trailer is the offset of the end frame, and then these bytes.
+pub(crate) const TRAILER_MAGIC: [u8; 8] = *b"RWT end\n";
+pub(crate) const TRAILER_BYTES: usize = size_of::<u64>() + TRAILER_MAGIC.len();
+
+pub(crate) type Digest = [u8; 16];
+
+pub(crate) fn digest(bytes: &[u8]) -> Digest {
+    field(blake3::hash(bytes).as_bytes(), 0)
+}
+
+/// The `N` bytes at `at`, which the caller knows to be there.
+pub(crate) fn field<const N: usize>(bytes: &[u8], at: usize) -> [u8; N] {
+    std::array::from_fn(|i| bytes[at + i])
+}
+
+/// What a frame holds. A stream refers only to those before it in this list.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Stream {
+    Header,
+    Chunks,
+    Files,
+    Device,
+    Host,
+    End,
+}
+
+impl Stream {
+    pub const ALL: [Self; 6] = [Self::Header, Self::Chunks, Self::Files, Self::Device, Self::Host, Self::End];
+}
+
+/// A frame's header. Its compressed payload follows it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Frame {
+    /// Where the header lies in the file.
+    pub offset: u64,
+    pub stream: Stream,
+    /// Messages, or bytes in the case of chunks.
+    pub items: u32,
+    pub stored_bytes: u32,
+    pub raw_bytes: u32,
+    pub digest: Digest,
+}
+
+impl Frame {
+    pub const BYTES: usize = 40;
+    const CHECKED_BYTES: usize = 32;
+
+    pub fn payload_offset(&self) -> u64 {
+        self.offset + Self::BYTES as u64
+    }
+
+    pub fn end(&self) -> u64 {
+        self.payload_offset() + u64::from(self.stored_bytes)
+    }
+
+    pub fn to_bytes(self) -> Vec<u8> {
+        let numbers = [self.stream as u32, self.items, self.stored_bytes, self.raw_bytes];
+        let mut bytes = numbers.map(u32::to_le_bytes).concat();
+        bytes.extend(self.digest);
+        bytes.extend(Self::checksum(self.offset, &bytes));
+        bytes
+    }
+
+    pub fn parse(offset: u64, bytes: &[u8; Self::BYTES]) -> Result<Self, Error> {
+        let (checked, checksum) = bytes.split_at(Self::CHECKED_BYTES);
+        let [stream, items, stored_bytes, raw_bytes] =
+            [0, 4, 8, 12].map(|at| u32::from_le_bytes(field(bytes, at)));
+        let stream = Stream::ALL.get(stream as usize).filter(|_| checksum == Self::checksum(offset, checked));
+        let &stream = stream.ok_or_else(|| Error::damaged(format!("no frame starts at byte {offset}")))?;
+        let size = stored_bytes.max(raw_bytes);
+        Error::check_limit("the size of a frame", size.into(), limits::FRAME_BYTES as u64)?;
+        if items > raw_bytes || (stream == Stream::Chunks && items != raw_bytes) {
+            return Err(Error::damaged(format!("the frame at byte {offset} cannot hold {items} items")));
+        }
+        Ok(Self { offset, stream, items, stored_bytes, raw_bytes, digest: field(bytes, 16) })
+    }
+
+    /// Covers the offset too, so that a frame is valid only in its own place.
+    fn checksum(offset: u64, header: &[u8]) -> [u8; 8] {
+        field(&digest(&[&offset.to_le_bytes(), header].concat()), 0)
+    }
+}

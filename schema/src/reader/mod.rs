@@ -1,0 +1,116 @@
+//! Reads any part of a trace, a frame at a time.
+
+mod container;
+
+use std::io::Write;
+use std::path::Path;
+
+use self::container::Container;
+use crate::blob::ZEROS;
+use crate::frame::Stream;
+use crate::{Blob, DeviceRecord, Error, EventIndex, Header, HostEvent, Outcome, StoredFile, limits};
+
+/// An open trace. Every frame is checked against its digest before anything of it is returned.
+pub struct Trace {
+    container: Container,
+    header: Header,
+}
+
+/// The bytes that each part takes in the file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sizes {
+    pub total: u64,
+    pub host_events: u64,
+    pub device_records: u64,
+    /// Mapped files, the program's input and device memory.
+    pub chunks: u64,
+}
+
+impl Trace {
+    /// A file that was cut short opens up to its last whole frame.
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        let container = Container::open(path)?;
+        if container.items(Stream::Header) == 0 {
+            return Err(Error::Empty(path.to_owned()));
+        }
+        Ok(Self { header: container.message(Stream::Header, 0)?, container })
+    }
+
+    pub fn header(&self) -> &Header {
+        &self.header
+    }
+
+    /// `None` if the trace was cut short.
+    pub fn outcome(&self) -> Option<&Outcome> {
+        self.container.outcome.as_ref()
+    }
+
+    pub fn event_count(&self) -> u64 {
+        self.container.items(Stream::Host)
+    }
+
+    pub fn event(&self, index: EventIndex) -> Result<HostEvent, Error> {
+        self.container.message(Stream::Host, index.0)
+    }
+
+    pub fn device_record_count(&self) -> u64 {
+        self.container.items(Stream::Device)
+    }
+
+    pub fn device_record(&self, index: u64) -> Result<DeviceRecord, Error> {
+        self.container.message(Stream::Device, index)
+    }
+
+    pub fn files(&self) -> Result<Vec<StoredFile>, Error> {
+        (0..self.container.items(Stream::Files)).map(|i| self.container.message(Stream::Files, i)).collect()
+    }
+
+    pub fn read_blob(&self, blob: &Blob) -> Result<Vec<u8>, Error> {
+        Error::check_limit("the size of a blob", blob.len(), limits::BLOB_BYTES_IN_MEMORY)?;
+        let mut bytes = vec![0; blob.len() as usize];
+        self.read_blob_at(blob, 0, &mut bytes)?;
+        Ok(bytes)
+    }
+
+    /// Fills `into` with the blob's bytes from `position` on.
+    pub fn read_blob_at(&self, blob: &Blob, mut position: u64, mut into: &mut [u8]) -> Result<(), Error> {
+        while !into.is_empty() {
+            let (offset, available) =
+                blob.locate(position).ok_or_else(|| Error::damaged("a blob is too short"))?;
+            let (piece, rest) = into.split_at_mut(available.min(into.len() as u64) as usize);
+            match offset {
+                ZEROS => piece.fill(0),
+                _ => self.container.read_chunks(offset, piece)?,
+            }
+            position += piece.len() as u64;
+            into = rest;
+        }
+        Ok(())
+    }
+
+    /// Like [`Trace::read_blob`], for a blob of any size.
+    pub fn copy_blob(&self, blob: &Blob, mut to: impl Write) -> Result<(), Error> {
+        const PIECE_BYTES: u64 = 1 << 20;
+        let mut buffer = vec![0; blob.len().min(PIECE_BYTES) as usize];
+        for position in (0..blob.len()).step_by(PIECE_BYTES as usize) {
+            let piece = &mut buffer[..(blob.len() - position).min(PIECE_BYTES) as usize];
+            self.read_blob_at(blob, position, piece)?;
+            to.write_all(piece).map_err(Error::Copy)?;
+        }
+        Ok(())
+    }
+
+    /// Reads every byte of the file, and fails if any has changed since it was written.
+    pub fn check_integrity(&self) -> Result<(), Error> {
+        self.container.check_integrity()
+    }
+
+    pub fn sizes(&self) -> Sizes {
+        Sizes {
+            total: self.container.length,
+            host_events: self.container.stored_bytes(Stream::Host),
+            device_records: self.container.stored_bytes(Stream::Device),
+            chunks: self.container.stored_bytes(Stream::Chunks),
+        }
+    }
+}
