@@ -1,0 +1,100 @@
+//! How a GPU runtime that lives in the recorder takes part in a recording.
+
+use std::fs::File;
+use std::path::PathBuf;
+
+use rewarp_schema::{EventIndex, HostAddr, Pid, Tid, TraceWriter};
+
+use crate::{Registers, Result};
+
+/// Names one function of a runtime. Only the low 24 bits count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TrapId(pub u32);
+
+/// The top byte of a trap's displacement. Sanitizers use `ud1` with small displacements only.
+const TRAP_TAG: u8 = 0x52;
+
+/// The instruction that hands a thread to [`Runtime::trap`]: `ud1 eax, [rax + id]`.
+///
+/// It clobbers nothing, and raises `SIGILL` where the program runs untranslated.
+pub fn trap_code(id: TrapId) -> [u8; 7] {
+    let [low, middle, high, _] = id.0.to_le_bytes();
+    [0x0f, 0xb9, 0x80, low, middle, high, TRAP_TAG]
+}
+
+/// The inverse of [`trap_code`], for code that starts with a trap.
+pub fn trap_at(code: &[u8]) -> Option<TrapId> {
+    match *code {
+        [0x0f, 0xb9, 0x80, low, middle, high, TRAP_TAG, ..] => {
+            Some(TrapId(u32::from_le_bytes([low, middle, high, 0])))
+        }
+        _ => None,
+    }
+}
+
+/// An executable mapping of a file.
+#[derive(Debug)]
+pub struct CodeMapping {
+    pub path: PathBuf,
+    pub file: File,
+    pub start: HostAddr,
+    pub len: u64,
+    /// Where in the file the mapping starts.
+    pub offset: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TrapOutcome {
+    Done,
+    /// The call has changed nothing in the program yet: run other threads, then ask again.
+    Blocked,
+}
+
+/// Ends the recording as failed. The trace is kept, and replays up to there.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct RuntimeError(pub String);
+
+impl From<crate::Error> for RuntimeError {
+    fn from(error: crate::Error) -> Self {
+        RuntimeError(error.to_string())
+    }
+}
+
+/// Answers the traps of a recorded program.
+pub trait Runtime {
+    /// An executable file mapping appeared, by `exec` or `mmap`, and none of it has run.
+    fn code_mapped(&mut self, program: &mut dyn Program, mapping: &CodeMapping) -> Result<(), RuntimeError>;
+
+    /// A thread is at a trap. The runtime sets all registers itself, `rip` included.
+    fn trap(&mut self, program: &mut dyn Program, id: TrapId) -> Result<TrapOutcome, RuntimeError>;
+
+    /// `child` began with a copy of the memory of `parent`.
+    fn forked(&mut self, _parent: Pid, _child: Pid) {}
+
+    /// The memory of `pid` is gone, because it ended or is about to run another program.
+    fn address_space_ended(&mut self, _pid: Pid) {}
+}
+
+/// A stopped thread. Whatever is changed through it is logged, as part of one event.
+pub trait Program {
+    fn pid(&self) -> Pid;
+    fn tid(&self) -> Tid;
+    /// The event that is being made.
+    fn event(&self) -> EventIndex;
+    /// The general registers alone, which costs no syscall.
+    fn general_registers(&self) -> libc::user_regs_struct;
+    fn set_general_registers(&mut self, registers: &libc::user_regs_struct);
+    fn registers(&mut self) -> Result<Registers>;
+    fn set_registers(&mut self, registers: &Registers) -> Result<()>;
+    /// Fills all of `buffer`, or fails.
+    fn read(&self, at: HostAddr, buffer: &mut [u8]) -> Result<()>;
+    /// Writes whatever the page protection is, so it can patch code.
+    fn write(&mut self, at: HostAddr, bytes: &[u8]) -> Result<()>;
+    /// Maps private zeroed memory with `PROT_*` bits `prot`. Fails if the range is in use.
+    fn map(&mut self, at: HostAddr, len: u64, prot: i32) -> Result<()>;
+    fn unmap(&mut self, at: HostAddr, len: u64) -> Result<()>;
+    /// Writes to one of the program's file descriptors, as the program would.
+    fn output(&mut self, fd: i32, bytes: &[u8]) -> Result<()>;
+    fn trace(&mut self) -> &mut TraceWriter;
+}

@@ -1,0 +1,81 @@
+//! The words in which a debugger tells replay where to go, and hears why it stopped.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
+
+use rewarp_schema::{EventIndex, HostAddr, Pid, Ticks, Tid};
+
+/// The instant just before the instruction at `pc` executes. Field order is time order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Moment {
+    /// The next event to apply.
+    pub event: EventIndex,
+    pub ticks: Ticks,
+    pub pc: HostAddr,
+    /// Iterations of a `rep` instruction that are already done.
+    pub repeats: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// The process to debug. By default it is the first.
+    pub process: Option<Pid>,
+}
+
+/// A run stops at the first of these that is met.
+#[derive(Clone, Copy, Default)]
+pub struct Goal<'a> {
+    /// A moment that was seen before.
+    pub until: Option<Moment>,
+    /// The first moment with at least this many ticks.
+    pub until_ticks: Option<Ticks>,
+    /// The last moment before this event is applied.
+    pub before_event: Option<EventIndex>,
+    /// One instruction. A syscall or a trap counts as one, with its event.
+    pub single_step: bool,
+    /// None of them is hit at the moment that the run starts from.
+    pub breakpoints: Option<&'a BTreeSet<HostAddr>>,
+    pub watches: &'a [Watch],
+    pub interrupt: Option<&'a AtomicBool>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Watch {
+    pub range: Range<HostAddr>,
+    pub reads: bool,
+    pub writes: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stop {
+    /// Just after an access to `goal.watches[watch]`.
+    Watch {
+        watch: usize,
+    },
+    /// At a limit, a breakpoint or the end of a step.
+    Reached,
+    /// A signal is about to be delivered. For a fault, the pc is on the faulting instruction.
+    Signal(i32),
+    Interrupted,
+    /// The last moment of the process, whose memory is still readable.
+    End,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Thread {
+    pub tid: Tid,
+    pub name: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mapping {
+    pub start: HostAddr,
+    pub len: u64,
+    /// `PROT_*` bits.
+    pub prot: i32,
+    pub offset: u64,
+    /// The path that the file had when it was recorded.
+    pub path: Option<PathBuf>,
+}
