@@ -35,6 +35,7 @@ enum MemoryKind {
   constant @1;
   pinned @2;
   managed @3;
+  variable @4;
 }
 
 struct Module {
@@ -104,4 +105,5 @@ struct Launch {
     interrupted @9 :Void;
   }
   steps @10 :UInt64 = 0xffffffffffffffff;  # all ones where the back end does not count them
+  snapshots @11 :Bool = true;  # if not, device memory is unknown until the next launch that has them
 }

@@ -15,5 +15,8 @@ pub const BLOB_BYTES: u64 = 1 << 40;
 /// The bytes of a blob that is read into memory whole.
 pub const BLOB_BYTES_IN_MEMORY: u64 = 4 << 30;
 
+/// The bytes of device memory that one record changes.
+pub const CHANGE_BYTES: u64 = 64 << 30;
+
 /// How deeply one message's structures nest.
 pub const NESTING: i32 = 16;

@@ -1,6 +1,8 @@
 //! The vendor-neutral traits, and what every plugin shares.
 
 pub mod isa;
+pub mod log;
 mod memory;
 
+pub use log::{DeviceLog, Fidelity, LaunchRecord, LogError};
 pub use memory::{Allocation, AllocationKind, DeviceMemory, MemoryError, PAGE_SIZE, PageBytes};

@@ -1,1 +1,10 @@
 //! The list of built-in plugins.
+
+use rewarp_api::isa::Isa;
+
+static ISAS: [&dyn Isa; 1] = [&rewarp_ptx::Ptx];
+
+/// The instruction set that a module record names. `None` for machine code that only a GPU can run.
+pub fn isa(name: &str) -> Option<&'static dyn Isa> {
+    ISAS.into_iter().find(|isa| isa.name() == name)
+}

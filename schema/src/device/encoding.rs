@@ -32,6 +32,7 @@ impl Message for DeviceRecord {
                 to.set_size(*size);
                 to.set_kind(match kind {
                     MemoryKind::Global => schema::MemoryKind::Global,
+                    MemoryKind::Variable => schema::MemoryKind::Variable,
                     MemoryKind::Constant => schema::MemoryKind::Constant,
                     MemoryKind::Pinned => schema::MemoryKind::Pinned,
                     MemoryKind::Managed => schema::MemoryKind::Managed,
@@ -62,6 +63,7 @@ impl Message for DeviceRecord {
                 size: from.get_size(),
                 kind: match from.get_kind()? {
                     schema::MemoryKind::Global => MemoryKind::Global,
+                    schema::MemoryKind::Variable => MemoryKind::Variable,
                     schema::MemoryKind::Constant => MemoryKind::Constant,
                     schema::MemoryKind::Pinned => MemoryKind::Pinned,
                     schema::MemoryKind::Managed => MemoryKind::Managed,
@@ -211,6 +213,7 @@ impl KernelRun {
         to.set_dynamic_shared_bytes(self.dynamic_shared_bytes);
         to.set_arguments(&self.arguments);
         to.set_steps(self.steps.map_or(UNCOUNTED, |steps| steps.0));
+        to.set_snapshots(self.snapshots);
         match &self.end {
             LaunchEnd::Finished => to.set_finished(()),
             LaunchEnd::Faulted { message } => to.set_faulted(message),
@@ -233,6 +236,7 @@ impl KernelRun {
                 launch::Interrupted(()) => LaunchEnd::Interrupted,
             },
             steps: Some(Step(from.get_steps())).filter(|steps| steps.0 != UNCOUNTED),
+            snapshots: from.get_snapshots(),
         })
     }
 }

@@ -49,6 +49,9 @@ pub struct DeviceInfo {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum MemoryKind {
     Global,
+    /// A module's variable in global memory.
+    Variable,
+    /// A module's variable in constant memory.
     Constant,
     /// Host memory that the device can reach.
     Pinned,
@@ -159,6 +162,8 @@ pub struct KernelRun {
     pub end: LaunchEnd,
     /// Where the launch ended, if the back end counts steps.
     pub steps: Option<Step>,
+    /// Without them, device memory is unknown from here until the next launch that has them.
+    pub snapshots: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
