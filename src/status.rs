@@ -1,0 +1,58 @@
+//! Exit statuses, and the last line of a command that fails.
+
+use std::io::ErrorKind;
+use std::process::ExitCode;
+
+use rewarp_schema::Outcome;
+
+use crate::text::printable;
+
+pub const ERROR: u8 = 2;
+
+/// These three are for the commands that otherwise give the program's own status.
+pub const REWARP_FAILED: u8 = 125;
+const NOT_EXECUTABLE: u8 = 126;
+const NOT_FOUND: u8 = 127;
+
+/// The status that a shell would give for the program. Says why, if rewarp stopped it.
+pub fn of_program(outcome: &Outcome) -> ExitCode {
+    match outcome {
+        Outcome::Exited(code) => ExitCode::from(*code as u8),
+        Outcome::Signaled(signal) => ExitCode::from((*signal as u8).wrapping_add(128)),
+        Outcome::Failed(reason) => {
+            eprintln!("rewarp: {}", printable(reason));
+            ExitCode::from(REWARP_FAILED)
+        }
+    }
+}
+
+pub fn usage(error: &clap::Error) -> ExitCode {
+    // There is nowhere left to report a failure to print.
+    let _ = error.print();
+    let runs_program =
+        std::env::args_os().skip(1).enumerate().any(|(i, it)| (i == 0 && it == "record") || it == "--run");
+    ExitCode::from(match () {
+        () if !error.use_stderr() => 0,
+        () if runs_program => REWARP_FAILED,
+        () => ERROR,
+    })
+}
+
+pub fn failed(error: &anyhow::Error, status: u8) -> ExitCode {
+    if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
+        return ExitCode::from(status);
+    }
+    let mut line = String::new();
+    for cause in error.chain().map(ToString::to_string) {
+        // Many errors already end with their cause.
+        if !line.ends_with(&cause) {
+            line = if line.is_empty() { cause } else { format!("{line}: {cause}") };
+        }
+    }
+    eprintln!("rewarp: {}", printable(&line));
+    ExitCode::from(match error.downcast_ref() {
+        Some(rewarp_host::Error::NotFound(_)) if status == REWARP_FAILED => NOT_FOUND,
+        Some(rewarp_host::Error::NotExecutable { .. }) if status == REWARP_FAILED => NOT_EXECUTABLE,
+        _ => status,
+    })
+}

@@ -1,0 +1,61 @@
+//! Runs the `rewarp` that Cargo built for these tests.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use crate::{Output, run};
+
+/// Cargo builds it for the tests of the root package.
+pub fn rewarp_path() -> PathBuf {
+    let test = std::env::current_exe().unwrap();
+    test.ancestors().nth(2).expect("tests run from target/PROFILE/deps").join("rewarp")
+}
+
+pub fn rewarp() -> Command {
+    Command::new(rewarp_path())
+}
+
+/// A trace in a folder of its own, in which the program ran. Both go when this is dropped.
+pub struct Recording {
+    pub trace: PathBuf,
+    /// What `rewarp record` printed and returned.
+    pub output: Output,
+    folder: TempDir,
+}
+
+impl Recording {
+    #[track_caller]
+    pub fn of(program: impl AsRef<OsStr>, args: &[&str]) -> Self {
+        Self::with(|record| record.arg("--").arg(program).args(args))
+    }
+
+    /// `finish` adds the options, `--` and the program to `rewarp record -o TRACE`.
+    #[track_caller]
+    pub fn with(finish: impl FnOnce(&mut Command) -> &mut Command) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let trace = folder.path().join("trace.rwt");
+        let output = run(finish(rewarp().current_dir(&folder).args(["record", "-o"]).arg(&trace)));
+        Self { trace, output, folder }
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// Runs `rewarp VERB TRACE ARGS`.
+    #[track_caller]
+    pub fn run(&self, verb: &str, args: &[&str]) -> Output {
+        run(rewarp().current_dir(&self.folder).arg(verb).arg(&self.trace).args(args))
+    }
+
+    /// Asserts that `replay --run` gives the recorded standard output and exit status.
+    #[track_caller]
+    pub fn expect_same_replay(&self) -> &Self {
+        let replay = self.run("replay", &["--run"]);
+        assert_eq!(replay.expect_status(self.output.status).stdout, self.output.stdout);
+        self
+    }
+}
