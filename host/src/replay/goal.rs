@@ -35,6 +35,8 @@ pub struct Goal<'a> {
     pub before_event: Option<EventIndex>,
     /// One instruction. A syscall or a trap counts as one, with its event.
     pub single_step: bool,
+    /// The first moment at which this thread is the one that runs.
+    pub thread: Option<Tid>,
     /// None of them is hit at the moment that the run starts from.
     pub breakpoints: Option<&'a BTreeSet<HostAddr>>,
     pub watches: &'a [Watch],
