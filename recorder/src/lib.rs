@@ -1,21 +1,48 @@
 //! Runs a program and routes its runtime calls to plugins.
 
-use rewarp_host::record::{CodeMapping, Command, Program, Runtime, RuntimeError, TrapId, TrapOutcome};
+mod catalog;
+mod detour;
+mod interrupt;
+mod process;
+mod router;
+mod stand_in;
+mod symbols;
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use catalog::Catalog;
+use rewarp_api::plugin::Options;
+use rewarp_host::Error;
+use rewarp_host::record::Command;
 use rewarp_schema::{Outcome, TraceWriter};
-
-struct Router;
-
-impl Runtime for Router {
-    fn code_mapped(&mut self, _: &mut dyn Program, _: &CodeMapping) -> Result<(), RuntimeError> {
-        Ok(())
-    }
-
-    fn trap(&mut self, _: &mut dyn Program, id: TrapId) -> Result<TrapOutcome, RuntimeError> {
-        Err(RuntimeError(format!("the program reached the unknown trap {}", id.0)))
-    }
-}
+use router::Router;
 
 /// Records `command` until its last process has ended. The caller finishes the trace.
-pub fn record(command: Command, trace: &mut TraceWriter) -> rewarp_host::Result<Outcome> {
-    rewarp_host::record::record(&command, trace, &mut Router)
+pub fn record(
+    mut command: Command,
+    options: &Options,
+    trace: &mut TraceWriter,
+) -> rewarp_host::Result<Outcome> {
+    let catalog = Catalog::new(rewarp_plugins::all());
+    let failed = |source| Error::System { action: "write the stand-in libraries to $TMPDIR", source };
+    let folder = tempfile::Builder::new().prefix("rewarp-").tempdir().map_err(failed)?;
+    catalog.write_stand_ins(folder.path()).map_err(failed)?;
+    prepend_library_path(&mut command.env, folder.path());
+    rewarp_host::record::record(&command, trace, &mut Router::new(catalog, options))
+}
+
+fn prepend_library_path(env: &mut Vec<(OsString, OsString)>, folder: &Path) {
+    const NAME: &str = "LD_LIBRARY_PATH";
+    let mut path = OsString::from(folder);
+    match env.iter_mut().find(|(name, _)| name == NAME) {
+        Some((_, value)) => {
+            if !value.is_empty() {
+                path.push(":");
+                path.push(&value);
+            }
+            *value = path;
+        }
+        None => env.push((NAME.into(), path)),
+    }
 }

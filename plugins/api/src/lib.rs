@@ -1,8 +1,11 @@
 //! The vendor-neutral traits, and what every plugin shares.
 
+pub mod device;
 pub mod isa;
 pub mod log;
 mod memory;
+pub mod plugin;
+pub mod texture;
 
 pub use log::{DeviceLog, Fidelity, LaunchRecord, LogError};
 pub use memory::{Allocation, AllocationKind, DeviceMemory, MemoryError, PAGE_SIZE, PageBytes};

@@ -1,8 +1,15 @@
 //! The list of built-in plugins.
 
 use rewarp_api::isa::Isa;
+use rewarp_api::plugin::Plugin;
 
 static ISAS: [&dyn Isa; 1] = [&rewarp_ptx::Ptx];
+
+static PLUGINS: [&dyn Plugin; 1] = [&rewarp_cuda::Cuda(&rewarp_ptx::Ptx)];
+
+pub fn all() -> &'static [&'static dyn Plugin] {
+    &PLUGINS
+}
 
 /// The instruction set that a module record names. `None` for machine code that only a GPU can run.
 pub fn isa(name: &str) -> Option<&'static dyn Isa> {

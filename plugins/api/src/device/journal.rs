@@ -1,0 +1,56 @@
+//! Writes device records, with the pages that changed since the last one.
+
+use rewarp_schema::device::{Action, Pages};
+use rewarp_schema::{Blob, DeviceRecord};
+
+use super::Device;
+use crate::plugin::{Fatal, Host, Snapshots};
+use crate::{DeviceMemory, MemoryError, PAGE_SIZE};
+
+#[derive(Default)]
+pub(super) struct Journal {
+    /// Device memory as a reader of the trace knows it.
+    pub logged: DeviceMemory,
+    /// A launch without snapshots has run, so changes wait for the next launch that has them.
+    pub stale: bool,
+}
+
+pub(super) fn log(host: &mut dyn Host, action: Action) -> Result<(), Fatal> {
+    let record = DeviceRecord { event: host.event(), pid: host.pid(), tid: host.tid(), action };
+    Ok(host.trace().device_record(&record)?)
+}
+
+impl From<MemoryError> for Fatal {
+    fn from(error: MemoryError) -> Self {
+        Self(error.to_string())
+    }
+}
+
+impl Device {
+    /// Stores the pages that the trace does not have yet.
+    pub(super) fn changes(&mut self, host: &mut dyn Host) -> Result<Vec<Pages>, Fatal> {
+        let mut changes: Vec<Pages> = Vec::new();
+        if self.journal.stale || matches!(self.options.snapshots, Snapshots::None) {
+            return Ok(changes);
+        }
+        for start in self.memory.changed_pages(&self.journal.logged) {
+            let page = self.memory.page(start)?;
+            if page == self.journal.logged.page(start)? {
+                continue;
+            }
+            if changes.last().is_none_or(|last| last.start.0 + last.contents.len() != start.0) {
+                changes.push(Pages { start, contents: Blob::default() });
+            }
+            let last = changes.len() - 1;
+            host.trace().store_onto(&mut changes[last].contents, &page[..PAGE_SIZE])?;
+        }
+        self.journal.logged = self.memory.clone();
+        Ok(changes)
+    }
+
+    /// Logs changes that no operation made.
+    pub(super) fn log_written(&mut self, host: &mut dyn Host) -> Result<(), Fatal> {
+        let changes = self.changes(host)?;
+        if changes.is_empty() { Ok(()) } else { log(host, Action::Written(changes)) }
+    }
+}

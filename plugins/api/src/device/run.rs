@@ -1,0 +1,83 @@
+//! Performs one job.
+
+use rewarp_schema::device::{KernelRun, LaunchEnd, Work};
+
+use super::{Device, DeviceError, Job, KernelJob};
+use crate::isa::{FaultKind, Launch};
+use crate::plugin::{Fatal, Host, Snapshots};
+
+impl Device {
+    /// Returns what to log, and why the recording must end once that is logged.
+    pub(super) fn perform(&mut self, host: &mut dyn Host, job: Job) -> Result<(Work, Option<Fatal>), Fatal> {
+        let (result, work) = match job {
+            Job::Free(start) => (Ok(self.free(host, start)?), Work::Marker),
+            _ if self.fault.is_some() => (Ok(()), Work::Marker),
+            Job::Marker | Job::Gate | Job::Callback(_) => (Ok(()), Work::Marker),
+            Job::Copy { from, to } => (self.copy(host, &from, &to), Work::Copy { from, to }),
+            Job::Upload { from, to, bytes } => (self.scatter(host, &to, &bytes), Work::Copy { from, to }),
+            Job::Fill { to, pattern } => (self.fill(host, &to, &pattern), Work::Fill(to)),
+            Job::Kernel(job) => return self.launch(host, job),
+        };
+        match result {
+            Ok(()) => {}
+            Err(DeviceError::Fatal(fatal)) => return Err(fatal),
+            // The memory was there when the work was submitted, and the program has freed it since.
+            Err(error) => {
+                host.warn(&format!("a copy or fill faulted: {error}"));
+                self.fault = Some(FaultKind::IllegalAddress);
+            }
+        }
+        Ok((work, None))
+    }
+
+    fn launch(&mut self, host: &mut dyn Host, job: KernelJob) -> Result<(Work, Option<Fatal>), Fatal> {
+        let snapshots = match &self.options.snapshots {
+            Snapshots::All => true,
+            Snapshots::None => false,
+            Snapshots::Matching(pattern) => pattern.is_match(&job.name),
+        };
+        self.journal.stale = !snapshots;
+        self.mirror.scan(0, &job.launch.arguments);
+        self.pull_mirrors(host)?;
+        self.log_written(host)?;
+
+        let (module, mut result) = (&self.modules[job.module.0 as usize], None);
+        host.interruptible(&mut |interrupt| {
+            result = Some(self.executor.run(module, &job, &self.memory, interrupt))
+        });
+        let ran = result.ok_or_else(|| Fatal(format!("the kernel {} did not start", job.name)))??;
+        let before = std::mem::replace(&mut self.memory, ran.memory);
+        self.push_mirrors(host, &before)?;
+        self.printed.stdout.extend(ran.printed.stdout);
+        self.printed.stderr.extend(ran.printed.stderr);
+        self.fault = ran.fault;
+
+        let name = job.name;
+        let last = match (&ran.end, ran.fault) {
+            (LaunchEnd::Finished, _) => None,
+            (LaunchEnd::Interrupted, _) => Some(format!("interrupted while the kernel {name} ran")),
+            (LaunchEnd::Faulted { message }, Some(FaultKind::Unsupported)) => {
+                Some(format!("cannot run the kernel {name}: {message}"))
+            }
+            (LaunchEnd::Faulted { message }, _) => {
+                host.warn(&format!("the kernel {name} faulted: {message}"));
+                None
+            }
+        };
+        let Launch { kernel, grid, block, dynamic_shared_bytes, arguments } = job.launch;
+        let (module, end, steps) = (job.module, ran.end, ran.steps);
+        let run = KernelRun {
+            module,
+            kernel,
+            name,
+            grid,
+            block,
+            dynamic_shared_bytes,
+            arguments,
+            end,
+            steps,
+            snapshots,
+        };
+        Ok((Work::Launch(run), last.map(Fatal)))
+    }
+}

@@ -1,0 +1,208 @@
+//! The arguments of a trapped call, under the System V x86-64 convention.
+
+use std::marker::PhantomData;
+
+use rewarp_schema::{Dim3, HostAddr};
+
+use super::{BadPointer, Fields, Host};
+
+/// The longest string that is read from the program.
+const STRING_LIMIT: usize = 1 << 30;
+/// The most bytes that are read as one argument.
+const BYTES_LIMIT: u64 = 4 << 30;
+const HOST_PAGE: u64 = 4096;
+
+/// A call in progress. Arguments are taken in order.
+pub struct Call<'a> {
+    pub host: &'a mut dyn Host,
+    registers: [u64; 6],
+    used: usize,
+    stack: u64,
+}
+
+impl<'a> Call<'a> {
+    /// `stack` is the stack pointer at the function's first instruction.
+    pub fn new(host: &'a mut dyn Host, registers: [u64; 6], stack: HostAddr) -> Self {
+        Self { host, registers, used: 0, stack: stack.0 + 8 }
+    }
+
+    pub fn argument<T: Argument>(&mut self) -> Result<T, BadPointer> {
+        T::take(self)
+    }
+
+    /// An argument of `N` words. It lies in registers only if it is small and all of it fits.
+    fn words<const N: usize>(&mut self) -> Result<[u64; N], BadPointer> {
+        if N <= 2 && self.used + N <= self.registers.len() {
+            self.used += N;
+            return Ok(std::array::from_fn(|i| self.registers[self.used - N + i]));
+        }
+        let fields = self.fields(self.stack, 8 * N)?;
+        self.stack += 8 * N as u64;
+        Ok(std::array::from_fn(|i| fields.get(8 * i)))
+    }
+
+    pub fn get<T: Plain>(&self, at: u64) -> Result<T, BadPointer> {
+        Ok(self.fields(at, T::BYTES)?.get(0))
+    }
+
+    pub fn array<T: Plain>(&self, at: u64, count: u64) -> Result<Vec<T>, BadPointer> {
+        let bytes = self.bytes(at, count.saturating_mul(T::BYTES as u64))?;
+        Ok(bytes.chunks(T::BYTES).map(T::from_bytes).collect())
+    }
+
+    pub fn fields(&self, at: u64, len: usize) -> Result<Fields, BadPointer> {
+        self.bytes(at, len as u64).map(Fields)
+    }
+
+    pub fn bytes(&self, at: u64, len: u64) -> Result<Vec<u8>, BadPointer> {
+        if len > BYTES_LIMIT {
+            return Err(BadPointer(HostAddr(at)));
+        }
+        let mut bytes = vec![0; len as usize];
+        if len > 0 {
+            self.host.read(HostAddr(at), &mut bytes)?;
+        }
+        Ok(bytes)
+    }
+
+    /// The bytes up to the first NUL.
+    pub fn c_bytes(&self, start: u64) -> Result<Vec<u8>, BadPointer> {
+        let mut text = Vec::new();
+        while text.len() < STRING_LIMIT {
+            let at = start.wrapping_add(text.len() as u64);
+            let page = self.bytes(at, HOST_PAGE - at % HOST_PAGE)?;
+            let end = page.iter().position(|&byte| byte == 0);
+            text.extend(&page[..end.unwrap_or(page.len())]);
+            if end.is_some() {
+                return Ok(text);
+            }
+        }
+        Err(BadPointer(HostAddr(start)))
+    }
+
+    pub fn string(&self, at: u64) -> Result<String, BadPointer> {
+        Ok(String::from_utf8_lossy(&self.c_bytes(at)?).into_owned())
+    }
+
+    pub fn write(&mut self, at: u64, bytes: &[u8]) -> Result<(), BadPointer> {
+        if bytes.is_empty() { Ok(()) } else { self.host.write(HostAddr(at), bytes) }
+    }
+
+    pub fn put<T: Plain>(&mut self, out: Out<T>, value: T) -> Result<(), BadPointer> {
+        self.write(out.address, &value.to_bytes())
+    }
+
+    /// Like [`Call::put`], where the program may pass a null pointer.
+    pub fn put_optional<T: Plain>(&mut self, out: Out<T>, value: T) -> Result<(), BadPointer> {
+        if out.is_null() { Ok(()) } else { self.put(out, value) }
+    }
+}
+
+/// A value with a fixed little-endian layout.
+pub trait Plain: Sized {
+    const BYTES: usize;
+    /// `bytes` holds exactly [`Plain::BYTES`].
+    fn from_bytes(bytes: &[u8]) -> Self;
+    fn to_bytes(&self) -> Vec<u8>;
+}
+
+/// A type of parameter.
+pub trait Argument: Sized {
+    fn take(call: &mut Call<'_>) -> Result<Self, BadPointer>;
+}
+
+macro_rules! plain {
+    ($($type:ty),*) => {$(
+        impl Plain for $type {
+            const BYTES: usize = size_of::<Self>();
+
+            fn from_bytes(bytes: &[u8]) -> Self {
+                Self::from_le_bytes(std::array::from_fn(|i| bytes[i]))
+            }
+
+            fn to_bytes(&self) -> Vec<u8> {
+                self.to_le_bytes().into()
+            }
+        }
+    )*};
+}
+plain!(u8, u16, u32, i32, u64, i64, f32);
+
+macro_rules! integers {
+    ($($type:ty),*) => {$(
+        impl Argument for $type {
+            fn take(call: &mut Call<'_>) -> Result<Self, BadPointer> {
+                Ok(call.words::<1>()?[0] as Self)
+            }
+        }
+    )*};
+}
+integers!(u8, u16, u32, i32, u64, i64);
+
+impl<T: Plain, const N: usize> Plain for [T; N] {
+    const BYTES: usize = N * T::BYTES;
+
+    fn from_bytes(bytes: &[u8]) -> Self {
+        std::array::from_fn(|i| T::from_bytes(&bytes[i * T::BYTES..][..T::BYTES]))
+    }
+
+    fn to_bytes(&self) -> Vec<u8> {
+        self.iter().flat_map(T::to_bytes).collect()
+    }
+}
+
+/// A structure of `N` words, passed by value.
+impl<const N: usize> Argument for [u64; N] {
+    fn take(call: &mut Call<'_>) -> Result<Self, BadPointer> {
+        call.words()
+    }
+}
+
+impl Plain for Dim3 {
+    const BYTES: usize = 12;
+
+    fn from_bytes(bytes: &[u8]) -> Self {
+        let [x, y, z] = Plain::from_bytes(bytes);
+        Self { x, y, z }
+    }
+
+    fn to_bytes(&self) -> Vec<u8> {
+        [self.x, self.y, self.z].to_bytes()
+    }
+}
+
+impl Argument for Dim3 {
+    fn take(call: &mut Call<'_>) -> Result<Self, BadPointer> {
+        Ok(Self::from_bytes(&call.words::<2>()?.to_bytes()[..Self::BYTES]))
+    }
+}
+
+/// A pointer through which a call returns a `T`.
+pub struct Out<T> {
+    pub address: u64,
+    target: PhantomData<T>,
+}
+
+impl<T> Out<T> {
+    pub fn at(address: u64) -> Self {
+        Self { address, target: PhantomData }
+    }
+
+    pub fn is_null(&self) -> bool {
+        self.address == 0
+    }
+}
+
+impl<T> Clone for Out<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Out<T> {}
+
+impl<T> Argument for Out<T> {
+    fn take(call: &mut Call<'_>) -> Result<Self, BadPointer> {
+        u64::take(call).map(Self::at)
+    }
+}

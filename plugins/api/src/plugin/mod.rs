@@ -1,0 +1,139 @@
+//! What a runtime API offers the recorder: the functions to trap, and a session that answers them.
+
+mod call;
+mod fields;
+
+use std::sync::atomic::AtomicBool;
+
+pub use call::{Argument, Call, Out, Plain};
+pub use fields::Fields;
+use regex_lite::Regex;
+use rewarp_schema::{EventIndex, HostAddr, OperationId, Pid, Tid, TraceWriter};
+
+use crate::device::Device;
+
+/// Ends the recording. The text names the cause and the fix.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Fatal(pub String);
+
+impl From<rewarp_schema::Error> for Fatal {
+    fn from(error: rewarp_schema::Error) -> Self {
+        Self(error.to_string())
+    }
+}
+
+/// The program passed a pointer to memory that it does not have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the program has no memory at {0}")]
+pub struct BadPointer(pub HostAddr);
+
+/// Where kernels run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Backend {
+    /// The vendor's driver where it has a device, and otherwise the software device.
+    #[default]
+    Auto,
+    Vendor,
+    Soft,
+}
+
+/// The kernels whose memory before and after goes into the trace.
+#[derive(Clone, Debug, Default)]
+pub enum Snapshots {
+    #[default]
+    All,
+    None,
+    Matching(Regex),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    pub backend: Backend,
+    pub snapshots: Snapshots,
+    /// How many devices the software device poses as. Zero means one.
+    pub devices: u32,
+    /// Holds device work back until the program waits for it.
+    pub delay: bool,
+}
+
+/// How a stand-in offers a function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Export {
+    Absent,
+    Plain,
+    Versioned(&'static str),
+}
+
+/// A vendor's library whose functions are trapped.
+pub struct Library {
+    /// The sonames of the stand-ins to generate.
+    pub stand_ins: &'static [&'static str],
+    pub export: fn(soname: &'static str, function: &str) -> Export,
+    /// Other file names for the first stand-in.
+    pub aliases: &'static [&'static str],
+    /// A file that defines all of these symbols holds a copy of the library.
+    pub markers: &'static [&'static str],
+    /// An executable with this section but none of the markers cannot be recorded, for this reason.
+    pub stripped: Option<(&'static str, &'static str)>,
+    /// Every function, the unsupported ones too.
+    pub functions: Vec<String>,
+}
+
+/// One runtime API.
+pub trait Plugin: Sync {
+    fn name(&self) -> &'static str;
+
+    fn libraries(&self) -> Vec<Library>;
+
+    /// A process is about to make its first call.
+    fn start(&self, options: &Options) -> Box<dyn Session>;
+
+    /// The main function of the child process that holds the vendor's driver.
+    fn serve_vendor(&self) -> Result<(), Fatal>;
+}
+
+/// How a call ends.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Reply {
+    Return(u64),
+    /// Make the call again when these operations are complete.
+    Wait(Vec<OperationId>),
+}
+
+/// The state of one runtime in one process.
+pub trait Session {
+    fn call(&mut self, function: &str, call: &mut Call<'_>) -> Result<Reply, Fatal>;
+
+    /// `None` until the program has used one.
+    fn device(&mut self) -> Option<&mut Device>;
+
+    /// The session of a child that `fork` made.
+    fn forked(&self) -> Box<dyn Session>;
+}
+
+/// The calling process, stopped.
+pub trait Host {
+    fn pid(&self) -> Pid;
+    fn tid(&self) -> Tid;
+    /// The event that this call makes.
+    fn event(&self) -> EventIndex;
+    fn read(&self, at: HostAddr, into: &mut [u8]) -> Result<(), BadPointer>;
+    fn write(&mut self, at: HostAddr, bytes: &[u8]) -> Result<(), BadPointer>;
+    /// Maps zeroed memory that the program can read and write, or else only reserves the range.
+    fn map(&mut self, at: HostAddr, len: u64, accessible: bool) -> Result<(), Fatal>;
+    fn unmap(&mut self, at: HostAddr, len: u64) -> Result<(), Fatal>;
+    /// Where the program can call one of the plugin's functions.
+    fn function(&mut self, name: &str) -> Result<Option<HostAddr>, Fatal>;
+    /// Whether a library that the program has loaded holds this function of the plugin.
+    fn is_linked(&self, name: &str) -> bool;
+    /// Where the program can read `bytes` for as long as it runs.
+    fn constant(&mut self, bytes: &[u8]) -> Result<HostAddr, Fatal>;
+    /// Prints as the vendor's runtime would: standard output goes through the program's own buffer.
+    fn print(&mut self, stdout: &[u8], stderr: &[u8]) -> Result<(), Fatal>;
+    /// Tells the user, unless this very message was given before.
+    fn warn(&mut self, message: &str);
+    /// Runs `work` with a flag that is set when the user interrupts.
+    fn interruptible(&mut self, work: &mut dyn FnMut(&AtomicBool));
+    fn trace(&mut self) -> &mut TraceWriter;
+}

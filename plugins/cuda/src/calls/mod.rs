@@ -1,0 +1,96 @@
+//! The supported calls, one row each. A row serves all revisions and per-thread forms of its functions.
+
+/// Declares rows: `needs name | name (parameters) => body;`. A body gives nothing, or the value to return.
+macro_rules! calls {
+    ($cx:ident; $($needs:ident $($name:ident)|+ ($($parameter:tt: $type:ty),*) => $body:expr;)*) => {
+        pub(super) static ROWS: &[super::Row] = &[$(super::Row {
+            names: &[$(stringify!($name)),+],
+            needs: super::Needs::$needs,
+            #[allow(unused_variables)]
+            run: |$cx| {
+                $(let $parameter: $type = $cx.call.argument()?;)*
+                let value = $body;
+                super::Returned::word(value)
+            },
+        }),*];
+    };
+}
+
+mod capture;
+mod copies;
+mod devices;
+mod events;
+mod graph_nodes;
+mod graphs;
+mod launches;
+mod memory;
+mod modules;
+mod streams;
+mod textures;
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+pub use graphs::Graphs;
+pub use memory::Memory;
+pub use modules::Kernels;
+pub use streams::Streams;
+pub use textures::Textures;
+
+use crate::context::Cx;
+use crate::error::Result;
+
+/// What must hold before a call's body runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Needs {
+    Nothing,
+    /// The devices have started.
+    Device,
+    /// The thread has a current context, and no fault has spoilt it.
+    Context,
+}
+
+pub struct Row {
+    pub names: &'static [&'static str],
+    pub needs: Needs,
+    pub run: fn(&mut Cx<'_, '_>) -> Result<u64>,
+}
+
+/// What a function returns in place of an error code.
+pub struct Value(pub u64);
+
+trait Returned {
+    fn word(self) -> Result<u64>;
+}
+
+impl Returned for () {
+    fn word(self) -> Result<u64> {
+        Ok(0)
+    }
+}
+
+impl Returned for Value {
+    fn word(self) -> Result<u64> {
+        Ok(self.0)
+    }
+}
+
+impl<T: Returned> Returned for Result<T> {
+    fn word(self) -> Result<u64> {
+        self?.word()
+    }
+}
+
+pub fn rows() -> impl Iterator<Item = &'static Row> {
+    let work = [streams::ROWS, events::ROWS, capture::ROWS, graphs::ROWS, graph_nodes::ROWS, launches::ROWS];
+    [devices::ROWS, memory::ROWS, copies::ROWS, textures::ROWS, modules::ROWS]
+        .into_iter()
+        .chain(work)
+        .flatten()
+}
+
+pub fn find(name: &str) -> Option<&'static Row> {
+    static BY_NAME: LazyLock<HashMap<&str, &Row>> =
+        LazyLock::new(|| rows().flat_map(|row| row.names.iter().map(move |&name| (name, row))).collect());
+    BY_NAME.get(name).copied()
+}

@@ -1,0 +1,183 @@
+//! Arrays, and the texture and surface objects that read them. An array is dense rows in device memory.
+
+use std::collections::HashMap;
+
+use rewarp_api::AllocationKind;
+use rewarp_api::plugin::{Fields, Out};
+use rewarp_api::texture::{Addressing, Channel, Texture};
+use rewarp_schema::DeviceAddr;
+
+use super::Value;
+use crate::context::Cx;
+use crate::error::{Code, Result, ensure, unsupported};
+
+const LAYERED: u32 = 1;
+const CUBEMAP: u32 = 4;
+
+#[derive(Default)]
+pub struct Textures {
+    arrays: HashMap<u64, Array>,
+}
+
+#[derive(Clone, Copy)]
+struct Array {
+    texture: Texture,
+    /// As it was asked for, with zeros for unused dimensions.
+    extent: [u64; 3],
+    flags: u32,
+}
+
+calls! { c;
+    Nothing cudaCreateChannelDesc(out: Out<[u32; 5]>, x: u32, y: u32, z: u32, w: u32, kind: u32) =>
+        c.put(out, [x, y, z, w, kind]).map(|()| Value(out.address));
+    Context cudaMallocArray(out: Out<u64>, format: u64, width: u64, height: u64, flags: u32) =>
+        c.create_array(out, runtime_format(c.call.get(format)?)?, [width, height, 0], flags);
+    Context cudaMalloc3DArray(out: Out<u64>, format: u64, extent: [u64; 3], flags: u32) =>
+        c.create_array(out, runtime_format(c.call.get(format)?)?, extent, flags);
+    Context cuArrayCreate(out: Out<u64>, at: u64) => {
+        let it = c.call.fields(at, 24)?;
+        c.create_array(out, driver_format(it.get(16))?, [it.get(0), it.get(8), 0], 0)
+    };
+    Context cuArray3DCreate(out: Out<u64>, at: u64) => {
+        let it = c.call.fields(at, 36)?;
+        c.create_array(out, driver_format(it.get(24))?, it.get(0), it.get(32))
+    };
+    Context cudaFreeArray | cuArrayDestroy(handle: u64) => if handle == 0 { Ok(()) } else {
+        c.free(c.array(handle)?.texture.start.0, |_| true, Code::InvalidResourceHandle)?;
+        ensure(c.state.textures.arrays.remove(&handle).is_some(), Code::InvalidResourceHandle)
+    };
+    Context cudaGetChannelDesc(out: Out<[u32; 5]>, array: u64) => c.put(out, channel_description(&c.array(array)?.texture));
+    Context cudaArrayGetInfo(format: Out<[u32; 5]>, extent: Out<[u64; 3]>, flags: Out<u32>, array: u64) => {
+        let array = c.array(array)?;
+        c.put_optional(format, channel_description(&array.texture))?;
+        c.put_optional(extent, array.extent).and(c.put_optional(flags, array.flags))
+    };
+    Context cudaCreateTextureObject | cuTexObjectCreate(out: Out<u64>, resource: u64, sampling: u64, view: u64) => {
+        if view != 0 {
+            return unsupported("with a resource view");
+        }
+        let texture = c.sampled(c.resource(resource)?, &c.call.fields(sampling, 56)?)?;
+        c.create_object(out, &texture)
+    };
+    Context cudaCreateSurfaceObject | cuSurfObjectCreate(out: Out<u64>, resource: u64) =>
+        c.create_object(out, &c.resource(resource)?);
+    Context cudaDestroyTextureObject | cuTexObjectDestroy | cudaDestroySurfaceObject | cuSurfObjectDestroy(object: u64) =>
+        c.free(object, |it| it.size == Texture::DESCRIPTOR_BYTES as u64, Code::InvalidValue);
+}
+
+fn format(channel: Channel, bits: u32, channels: u32) -> Result<Texture> {
+    let valid =
+        matches!((bits, channels), (8 | 16 | 32, 1 | 2 | 4)) && (channel, bits) != (Channel::Float, 8);
+    ensure(valid, Code::InvalidChannelDescriptor)?;
+    Ok(Texture { channel, channel_bytes: bits as u8 / 8, channels: channels as u8, ..Texture::default() })
+}
+
+/// From a `cudaChannelFormatDesc`.
+fn runtime_format([x, y, z, w, kind]: [u32; 5]) -> Result<Texture> {
+    let Some(&channel) = [Channel::Signed, Channel::Unsigned, Channel::Float].get(kind as usize) else {
+        return unsupported("with a packed or compressed format");
+    };
+    ensure([y, z, w].iter().all(|bits| [0, x].contains(bits)), Code::InvalidChannelDescriptor)?;
+    format(channel, x, [x, y, z, w].iter().filter(|&&bits| bits != 0).count() as u32)
+}
+
+/// From a `CUarray_format` and a number of channels.
+fn driver_format([kind, channels]: [u32; 2]) -> Result<Texture> {
+    match kind {
+        1..=3 => format(Channel::Unsigned, 4 << kind, channels),
+        8..=10 => format(Channel::Signed, 8 << (kind - 8), channels),
+        16 | 32 => format(Channel::Float, kind, channels),
+        _ => unsupported("with a packed or compressed format"),
+    }
+}
+
+fn channel_description(texture: &Texture) -> [u32; 5] {
+    let [x, y, z, w] =
+        [0, 1, 2, 3].map(|i| if i < texture.channels { 8 * u32::from(texture.channel_bytes) } else { 0 });
+    [x, y, z, w, texture.channel as u32]
+}
+
+fn sized(format: Texture, start: u64, extent: [u64; 3], pitch: Option<u64>) -> Result<Texture> {
+    ensure(extent[0] > 0 && extent.iter().all(|&it| it <= i32::MAX as u64), Code::InvalidValue)?;
+    let (size, row_pitch) =
+        (extent.map(|it| it.max(1) as u32), pitch.unwrap_or(extent[0] * format.element_bytes()));
+    Ok(Texture { start: DeviceAddr(start), size, row_pitch, ..format })
+}
+
+impl Cx<'_, '_> {
+    fn array(&self, handle: u64) -> Result<Array> {
+        Ok(*self.state.textures.arrays.get(&handle).ok_or(Code::InvalidResourceHandle)?)
+    }
+
+    /// The base, the pitch and height, and the bytes of an element.
+    pub fn array_layout(&self, handle: u64) -> Result<(u64, [u64; 2], u64)> {
+        let it = self.array(handle)?.texture;
+        Ok((it.start.0, [it.row_pitch, it.size[1].into()], it.element_bytes()))
+    }
+
+    /// The address of byte `x` of row `y`, which has `width` more bytes, and the pitch.
+    pub fn array_corner(&self, handle: u64, x: u64, y: u64, width: u64) -> Result<(u64, u64)> {
+        let it = self.array(handle)?.texture;
+        Ok((it.address([x, y, 0], width).ok_or(Code::InvalidValue)?.0, it.row_pitch))
+    }
+
+    fn create_array(&mut self, out: Out<u64>, format: Texture, extent: [u64; 3], flags: u32) -> Result {
+        if flags & CUBEMAP != 0 {
+            return unsupported("for a cubemap");
+        }
+        ensure(extent[1] > 0 || extent[2] == 0 || flags & LAYERED != 0, Code::InvalidValue)?;
+        let mut texture = sized(format, 0, extent, None)?;
+        let bytes = texture.row_pitch.saturating_mul(u64::from(texture.size[1]) * u64::from(texture.size[2]));
+        texture.start = DeviceAddr(self.allocate(bytes, AllocationKind::Global, 0)?);
+        let handle = self.state.handle();
+        self.state.textures.arrays.insert(handle, Array { texture, extent, flags });
+        self.put(out, handle)
+    }
+
+    /// From a `cudaResourceDesc` or a `CUDA_RESOURCE_DESC`, which differ only in the format's field.
+    fn resource(&self, at: u64) -> Result<Texture> {
+        let it = self.call.fields(at, 64)?;
+        let format = || if self.driver { driver_format(it.get(16)) } else { runtime_format(it.get(16)) };
+        let [width, height, pitch]: [u64; 3] = it.get(if self.driver { 24 } else { 40 });
+        match it.get::<u32>(0) {
+            0 => Ok(self.array(it.get(8))?.texture),
+            1 => unsupported("for a mipmapped array"),
+            2 => {
+                let texture = sized(format()?, it.get(8), [width / format()?.element_bytes(), 0, 0], None)?;
+                Ok(Texture { addressing: [Addressing::Border; 3], ..texture })
+            }
+            3 => sized(format()?, it.get(8), [width, height, 0], Some(pitch)),
+            _ => Err(Code::InvalidValue.into()),
+        }
+    }
+
+    /// Applies a `cudaTextureDesc` or a `CUDA_TEXTURE_DESC`.
+    fn sampled(&self, mut texture: Texture, it: &Fields) -> Result<Texture> {
+        let (is_float, is_wide) = (texture.channel == Channel::Float, texture.channel_bytes == 4);
+        let (normalized_values, normalized_coordinates, border) = match it.get::<u32>(16) {
+            flags if self.driver => (flags & 1 == 0 && !is_wide, flags & 2 != 0, it.get(40)),
+            read_mode => (read_mode == 1, it.get::<u32>(40) != 0, it.get(24)),
+        };
+        ensure(!normalized_values || !is_wide, Code::InvalidNormSetting)?;
+        texture.normalized_values = normalized_values;
+        // A texture over linear memory is only ever indexed.
+        if texture.addressing == [Addressing::Border; 3] {
+            return Ok(texture);
+        }
+        let linear_filter = it.get::<u32>(12) == 1;
+        ensure(!linear_filter || is_float || normalized_values, Code::InvalidFilterSetting)?;
+        let addressing = it.get::<[u32; 3]>(0).map(|mode| match Addressing::ALL[mode as usize & 3] {
+            Addressing::Wrap | Addressing::Mirror if !normalized_coordinates => Addressing::Clamp,
+            mode => mode,
+        });
+        Ok(Texture { addressing, border, linear_filter, normalized_coordinates, ..texture })
+    }
+
+    fn create_object(&mut self, out: Out<u64>, texture: &Texture) -> Result {
+        ensure(self.allocation_at(texture.start.0).is_some(), Code::InvalidValue)?;
+        let at = self.allocate(Texture::DESCRIPTOR_BYTES as u64, AllocationKind::Global, 0)?;
+        let (device, host) = self.device()?;
+        device.initialize(host, DeviceAddr(at), &texture.descriptor())?;
+        self.put(out, at)
+    }
+}

@@ -1,0 +1,138 @@
+//! Device code in all the forms that programs hand over, and the PTX inside it.
+
+mod fatbin;
+
+pub use fatbin::bundle;
+use fatbin::field;
+use object::{Object, ObjectSection};
+use rewarp_api::plugin::{BadPointer, Call};
+use rewarp_schema::HostAddr;
+
+const WRAPPER_MAGIC: u32 = 0x4662_43b1;
+const ELF_MAGIC: u32 = u32::from_le_bytes(*b"\x7fELF");
+const ELF_HEADER_BYTES: u64 = 64;
+
+/// The architecture that the software device poses as.
+const ARCHITECTURE: u32 = 80;
+
+/// A fat binary, a cubin or PTX text.
+#[derive(Clone, Debug, Default)]
+pub struct Image {
+    pub bytes: Vec<u8>,
+    /// The images that this one was linked from. With no `bytes`, they are still to be linked.
+    pub parts: Vec<Vec<u8>>,
+}
+
+impl Image {
+    /// The APIs give no size: each format tells its own.
+    pub fn read(call: &Call<'_>, at: u64) -> Result<Self, BadPointer> {
+        if call.get::<u32>(at)? != WRAPPER_MAGIC {
+            return read_bare(call, at).map(Self::from_bytes);
+        }
+        let wrapper = call.fields(at, 24)?;
+        let (mut parts, list) = (Vec::new(), wrapper.get::<u64>(16));
+        while wrapper.get::<u32>(4) == 2 && list != 0 {
+            match call.get(list + 8 * parts.len() as u64)? {
+                0 => break,
+                part => parts.push(read_bare(call, part)?),
+            }
+        }
+        Ok(Self { bytes: read_bare(call, wrapper.get(8))?, parts })
+    }
+
+    pub fn from_bytes(bytes: Vec<u8>) -> Self {
+        let entries = fatbin::entries(&bytes).filter(|_| field(&bytes, 0) == Some(fatbin::MAGIC));
+        let parts =
+            entries.iter().flatten().filter(|it| it.kind == fatbin::LINK_INPUT).filter_map(|it| it.unpack());
+        match parts.collect::<Vec<_>>() {
+            parts if parts.is_empty() => Self { bytes, parts },
+            parts => Self { bytes: Vec::new(), parts },
+        }
+    }
+
+    /// PTX units, joined by NUL.
+    pub fn ptx(&self) -> Option<Vec<u8>> {
+        let units: Vec<_> = self.parts.iter().filter_map(|part| ptx_of(part)).collect();
+        if units.is_empty() { ptx_of(&self.bytes) } else { Some(units.join(&0)) }
+    }
+
+    /// Whether this is one of the three formats at all.
+    pub fn is_well_formed(&self) -> bool {
+        match field::<u32>(&self.bytes, 0) {
+            Some(fatbin::MAGIC) => fatbin::entries(&self.bytes).is_some(),
+            Some(ELF_MAGIC) => true,
+            _ => !self.parts.is_empty() || self.ptx().is_some(),
+        }
+    }
+}
+
+fn read_bare(call: &Call<'_>, at: u64) -> Result<Vec<u8>, BadPointer> {
+    let size = match call.get::<u32>(at)? {
+        fatbin::MAGIC => fatbin::size(&call.bytes(at, fatbin::HEADER_BYTES as u64)?),
+        ELF_MAGIC => elf_size(call, at),
+        _ => return call.c_bytes(at),
+    };
+    call.bytes(at, size.filter(|&size| size <= fatbin::IMAGE_LIMIT).ok_or(BadPointer(HostAddr(at)))?)
+}
+
+/// The end of the last table or section.
+fn elf_size(call: &Call<'_>, at: u64) -> Option<u64> {
+    let header = call.bytes(at, ELF_HEADER_BYTES).ok()?;
+    let table = |offset, size, count| {
+        let len = u64::from(field::<u16>(&header, size)?) * u64::from(field::<u16>(&header, count)?);
+        Some((field::<u64>(&header, offset)?, len))
+    };
+    let (segments, sections) = (table(32, 54, 56)?, table(40, 58, 60)?);
+    let headers = call.bytes(at.checked_add(sections.0)?, sections.1).ok()?;
+    let stored = headers.chunks_exact(64).filter(|it| field::<u32>(it, 4) != Some(object::elf::SHT_NOBITS));
+    let extents = stored.filter_map(|it| field::<u64>(it, 24).zip(field::<u64>(it, 32)));
+    let tables_end =
+        [segments, sections].map(|(offset, len)| offset.saturating_add(len)).into_iter().max()?;
+    // NVIDIA's own section types for shared and global memory have a size but no bytes.
+    let readable = |&end: &u64| end <= tables_end || call.bytes(at.wrapping_add(end - 1), 1).is_ok();
+    let ends =
+        extents.filter(|&(offset, _)| offset >= tables_end).map(|(offset, len)| offset.saturating_add(len));
+    ends.filter(readable).chain([tables_end]).max()
+}
+
+fn ptx_of(image: &[u8]) -> Option<Vec<u8>> {
+    match field::<u32>(image, 0)? {
+        fatbin::MAGIC => {
+            let mut entries = fatbin::entries(image)?;
+            entries.retain(|entry| matches!(entry.kind, fatbin::PTX | fatbin::ELF));
+            // As a driver picks: the newest that the device can run, and otherwise the oldest.
+            entries.sort_by_key(|it| {
+                (it.kind, it.architecture > ARCHITECTURE, it.architecture.abs_diff(ARCHITECTURE))
+            });
+            entries.iter().find_map(|entry| {
+                let code = entry.unpack()?;
+                if entry.kind == fatbin::PTX { text(&code) } else { ptx_in_cubin(&code) }
+            })
+        }
+        ELF_MAGIC => ptx_in_cubin(image),
+        _ => text(image),
+    }
+}
+
+fn text(bytes: &[u8]) -> Option<Vec<u8>> {
+    let text = bytes.split(|&byte| byte == 0).next()?;
+    text.windows(8).any(|word| word == b".version").then(|| text.to_vec())
+}
+
+/// A cubin that was built with `-G` or `-lineinfo` keeps its PTX, with NUL for line ends.
+fn ptx_in_cubin(cubin: &[u8]) -> Option<Vec<u8>> {
+    let file = object::read::elf::ElfFile64::<object::LittleEndian>::parse(cubin).ok()?;
+    let sections =
+        file.sections().filter(|it| it.name().is_ok_and(|name| name.starts_with(".nv_debug_ptx_txt")));
+    let lines =
+        |bytes: &[u8]| bytes.iter().map(|&byte| if byte == 0 { b'\n' } else { byte }).collect::<Vec<_>>();
+    let units: Vec<_> = sections.filter_map(|section| text(&lines(section.data().ok()?))).collect();
+    (!units.is_empty()).then(|| units.join(&0))
+}
+
+/// A kernel's name for people: demangled, without its return type and parameters.
+pub fn display_name(linkage_name: &str) -> String {
+    let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
+    let symbol = cpp_demangle::Symbol::new(linkage_name).ok().filter(|_| linkage_name.starts_with("_Z"));
+    symbol.and_then(|symbol| symbol.demangle(&options).ok()).unwrap_or_else(|| linkage_name.into())
+}

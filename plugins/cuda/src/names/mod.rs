@@ -1,0 +1,109 @@
+//! The name of every function of both APIs, supported or not, and what a name's suffixes mean.
+
+use rewarp_api::plugin::{Export, Library};
+
+/// Exported by release 12 of the runtime alone.
+pub const ONLY_IN_12: &str = "cudaGetDeviceProperties_v2";
+
+const STRIPPED: &str = "it holds NVIDIA's static CUDA runtime without symbols, so its calls cannot be \
+    redirected; keep its symbols (no `strip`, no `-s`), or link it with `-cudart shared`";
+
+fn rows(table: &'static str) -> impl Iterator<Item = (&'static str, &'static str)> {
+    table.lines().skip(1).map(|line| line.split_once(' ').unwrap_or((line, "")))
+}
+
+pub fn runtime() -> Library {
+    const TABLE: &str = include_str!("runtime.txt");
+    Library {
+        stand_ins: &["libcudart.so.13", "libcudart.so.12"],
+        export: |soname, function| {
+            static LIMITED: std::sync::LazyLock<Vec<(&str, &str)>> =
+                std::sync::LazyLock::new(|| rows(TABLE).filter(|(_, release)| !release.is_empty()).collect());
+            let absent =
+                LIMITED.iter().any(|(name, release)| *name == function && !soname.ends_with(release));
+            if absent { Export::Absent } else { Export::Versioned(soname) }
+        },
+        aliases: &[],
+        markers: &["__cudaRegisterFatBinary", "cudaMalloc"],
+        stripped: Some((".nvFatBinSegment", STRIPPED)),
+        functions: rows(TABLE).map(|(name, _)| name.into()).collect(),
+    }
+}
+
+/// A function of the driver API.
+struct Revisions {
+    name: &'static str,
+    releases: Vec<u32>,
+    per_thread_suffix: Option<&'static str>,
+}
+
+impl Revisions {
+    fn all() -> impl Iterator<Item = Self> {
+        rows(include_str!("driver.txt")).map(|(name, rest)| Self {
+            name,
+            releases: rest.split(' ').filter_map(|word| word.parse().ok()).collect(),
+            per_thread_suffix: rest.split(' ').find(|word| word.starts_with('_')),
+        })
+    }
+
+    fn symbol(&self, revision: usize, per_thread: bool) -> String {
+        let suffix = self.per_thread_suffix.filter(|_| per_thread).unwrap_or_default();
+        if revision > 1 {
+            format!("{}_v{revision}{suffix}", self.name)
+        } else {
+            format!("{}{suffix}", self.name)
+        }
+    }
+}
+
+pub fn driver() -> Library {
+    let mut functions = Vec::new();
+    for function in Revisions::all() {
+        for revision in 1..=function.releases.len() {
+            functions.push(function.symbol(revision, false));
+            functions.extend(function.per_thread_suffix.map(|_| function.symbol(revision, true)));
+        }
+    }
+    Library {
+        stand_ins: &["libcuda.so.1"],
+        export: |_, _| Export::Plain,
+        aliases: &["libcuda.so"],
+        markers: &["cuInit", "cuGetExportTable", "cuMemAlloc_v2"],
+        stripped: None,
+        functions,
+    }
+}
+
+/// The symbol that `cuGetProcAddress` means. `Err(true)` if only a later release has the function.
+pub fn driver_symbol(name: &str, release: u32, per_thread: bool) -> Result<String, bool> {
+    let function = Revisions::all().find(|function| function.name == name).ok_or(false)?;
+    match function.releases.partition_point(|&since| since <= release) {
+        0 => Err(true),
+        revision => Ok(function.symbol(revision, per_thread)),
+    }
+}
+
+/// A symbol, taken apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Name<'a> {
+    pub base: &'a str,
+    /// From a suffix such as `_v2`.
+    pub revision: Option<u8>,
+    /// The null stream means the thread's own.
+    pub per_thread: bool,
+}
+
+impl<'a> Name<'a> {
+    pub fn parse(symbol: &'a str) -> Self {
+        let shorter = symbol.strip_suffix("_ptsz").or_else(|| symbol.strip_suffix("_ptds"));
+        let rest = shorter.unwrap_or(symbol);
+        let revised =
+            rest.rsplit_once("_v").and_then(|(base, number)| Some((base, Some(number.parse().ok()?))));
+        let (base, revision) = revised.unwrap_or((rest, None));
+        Self { base, revision, per_thread: shorter.is_some() }
+    }
+
+    pub fn is_driver(&self) -> bool {
+        !self.base.trim_start_matches('_').starts_with("cuda")
+    }
+}

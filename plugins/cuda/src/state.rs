@@ -1,0 +1,126 @@
+//! The CUDA state of one process, and the dispatch of its calls.
+
+use std::collections::HashMap;
+
+use rewarp_api::device::{Device, log_failure};
+use rewarp_api::isa::Isa;
+use rewarp_api::plugin::{Call, Fatal, Options, Reply, Session};
+use rewarp_schema::{Dim3, OperationId, Tid};
+
+use crate::calls::{self, Graphs, Kernels, Memory, Needs, Streams, Textures};
+use crate::context::Cx;
+use crate::error::{Code, Stop};
+use crate::machine::Machine;
+use crate::names::{Name, ONLY_IN_12};
+
+/// Handles look like pointers, to memory that no program has.
+const FIRST_HANDLE: u64 = 0x1ffe_0000_0000;
+
+pub struct State {
+    pub ptx: &'static dyn Isa,
+    pub options: Options,
+    /// All devices share one memory and one order of work.
+    pub device: Option<Device>,
+    pub machines: Vec<Machine>,
+    pub threads: HashMap<Tid, Thread>,
+    /// The device of each context.
+    pub contexts: HashMap<u64, usize>,
+    /// Values that the program may set and read back, and that change nothing else.
+    pub settings: HashMap<(&'static str, u64, u64), u64>,
+    pub memory: Memory,
+    pub streams: Streams,
+    pub kernels: Kernels,
+    pub graphs: Graphs,
+    pub textures: Textures,
+    /// The error of a fault that the program has learned of. Every later call returns it.
+    pub sticky: Option<Code>,
+    /// CUDA does not work in the child of a process that has used it.
+    pub forked: bool,
+    next_handle: u64,
+}
+
+#[derive(Default)]
+pub struct Thread {
+    pub last_error: Code,
+    /// The last is current.
+    pub contexts: Vec<u64>,
+    /// From `<<<...>>>`: grid, block, shared bytes and stream.
+    pub configurations: Vec<(Dim3, Dim3, u64, u64)>,
+    /// The current call has done its work, and only waits for these.
+    pub finishing: Option<Vec<OperationId>>,
+}
+
+impl State {
+    pub fn new(ptx: &'static dyn Isa, options: &Options) -> Self {
+        Self {
+            ptx,
+            options: options.clone(),
+            device: None,
+            machines: Vec::new(),
+            threads: HashMap::new(),
+            contexts: HashMap::new(),
+            settings: HashMap::new(),
+            memory: Memory::default(),
+            streams: Streams::default(),
+            kernels: Kernels::default(),
+            graphs: Graphs::default(),
+            textures: Textures::default(),
+            sticky: None,
+            forked: false,
+            next_handle: FIRST_HANDLE,
+        }
+    }
+
+    pub fn handle(&mut self) -> u64 {
+        self.next_handle += 16;
+        self.next_handle
+    }
+}
+
+impl Session for State {
+    fn call(&mut self, function: &str, call: &mut Call<'_>) -> Result<Reply, Fatal> {
+        let name = Name::parse(function);
+        let driver = name.is_driver();
+        let release = if call.host.is_linked(ONLY_IN_12) { 12 } else { 13 };
+        // Release 13 of the runtime dropped the old revisions, and gave their names to the newest.
+        let revision = name.revision.unwrap_or(if driver || release == 12 { 1 } else { u8::MAX });
+        let mut cx = Cx { call, state: self, driver, per_thread: name.per_thread, revision, release };
+        let result = match (cx.thread().finishing.take(), calls::find(name.base)) {
+            (Some(operations), _) => cx.finish_after(operations).map(|()| 0),
+            (None, Some(row)) if row.needs == Needs::Nothing => (row.run)(&mut cx),
+            (None, Some(row)) => cx.enter(row.needs).and_then(|()| (row.run)(&mut cx)),
+            (None, None) => Err(Stop::Unsupported(String::new())),
+        };
+        let code = match result {
+            Ok(value) => return Ok(Reply::Return(value)),
+            Err(Stop::Wait(operations)) => return Ok(Reply::Wait(operations)),
+            Err(Stop::Fatal(fatal)) => return Err(fatal),
+            Err(Stop::Error(code)) if driver => code.for_driver(),
+            Err(Stop::Error(code)) => code,
+            Err(Stop::Unsupported(what)) => {
+                let (what, error) = (format!("{} {what}", name.base), Code::NotSupported.name(driver));
+                cx.call
+                    .host
+                    .warn(&format!("{} is not supported, so the program gets {error}", what.trim_end()));
+                Code::NotSupported
+            }
+        };
+        if code != Code::NotReady {
+            if !driver {
+                cx.thread().last_error = code;
+            }
+            log_failure(cx.call.host, name.base, &code.name(driver))?;
+        }
+        Ok(Reply::Return(code as u64))
+    }
+
+    fn device(&mut self) -> Option<&mut Device> {
+        self.device.as_mut()
+    }
+
+    fn forked(&self) -> Box<dyn Session> {
+        let (kernels, next_handle) = (self.kernels.clone(), self.next_handle);
+        let forked = self.forked || self.device.is_some();
+        Box::new(Self { kernels, next_handle, forked, ..Self::new(self.ptx, &self.options) })
+    }
+}

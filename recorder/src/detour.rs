@@ -1,0 +1,72 @@
+//! Makes a thread call a function of the program, and come back through a trap.
+
+use libc::user_regs_struct;
+use rewarp_api::plugin::{Fatal, Host};
+use rewarp_host::record::TrapId;
+use rewarp_schema::{HostAddr, OperationId};
+
+use crate::process::{Caller, fatal};
+
+/// Where a detour returns to.
+pub const RETURNED: TrapId = TrapId(0);
+/// The start of the thread that runs callbacks.
+pub const WORKER_STARTED: TrapId = TrapId(1);
+/// That thread asks for its next callback.
+pub const WORKER_IDLE: TrapId = TrapId(2);
+
+/// A call that a thread is making for the recorder.
+#[derive(Clone, Copy)]
+pub struct Detour {
+    pub resume: user_regs_struct,
+    pub purpose: Purpose,
+}
+
+#[derive(Clone, Copy)]
+pub enum Purpose {
+    /// The text lies in this buffer, which is free again afterwards.
+    Print(HostAddr, u64),
+    StartWorker,
+    DetachWorker,
+    Callback {
+        plugin: usize,
+        operation: OperationId,
+    },
+}
+
+impl Caller<'_> {
+    /// Returns `value` from the function whose first instruction the thread is at.
+    pub fn emulate_return(&mut self, value: u64) -> Result<(), Fatal> {
+        let (mut registers, mut target) = (self.program.general_registers(), [0; 8]);
+        self.program.read(HostAddr(registers.rsp), &mut target).map_err(fatal)?;
+        (registers.rax, registers.rip, registers.rsp) =
+            (value, u64::from_le_bytes(target), registers.rsp + 8);
+        self.program.set_general_registers(&registers);
+        Ok(())
+    }
+
+    pub fn libc(&self, name: &str) -> Result<HostAddr, Fatal> {
+        let missing =
+            || Fatal(format!("the runtime needs `{name}`, which the program lacks; link it with -pthread"));
+        self.space.libc.get(name).copied().ok_or_else(missing)
+    }
+
+    /// The thread is at a call boundary, so it has no red zone and no vector register to keep.
+    pub fn detour(
+        &mut self,
+        function: HostAddr,
+        arguments: [u64; 4],
+        purpose: Purpose,
+    ) -> Result<Detour, Fatal> {
+        let resume = self.program.general_registers();
+        let mut registers = resume;
+        // A frame-pointer frame, so that debuggers unwind through the trap that has no CFI.
+        let frame = [self.trap_address(RETURNED)?.0, resume.rbp, resume.rip];
+        registers.rsp = (resume.rsp & !15) - 8 * frame.len() as u64;
+        self.write(HostAddr(registers.rsp), frame.map(u64::to_le_bytes).as_flattened())
+            .map_err(|_| Fatal("a thread's stack overflowed in a runtime call".into()))?;
+        [registers.rdi, registers.rsi, registers.rdx, registers.rcx] = arguments;
+        (registers.rip, registers.rbp, registers.rax) = (function.0, registers.rsp + 8, 0);
+        self.program.set_general_registers(&registers);
+        Ok(Detour { resume, purpose })
+    }
+}

@@ -1,0 +1,161 @@
+//! What the recorder keeps in one process, and the view of that process that plugins get.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::atomic::AtomicBool;
+
+use libc::{PROT_EXEC, PROT_NONE, PROT_READ, PROT_WRITE};
+use rewarp_api::device::DEVICE_WINDOW;
+use rewarp_api::plugin::{BadPointer, Fatal, Host};
+use rewarp_host::record::{Program, TrapId, trap_at, trap_code};
+use rewarp_schema::{EventIndex, HostAddr, Pid, Tid, TraceWriter};
+
+use crate::catalog::Catalog;
+use crate::interrupt;
+
+/// The recorder's own pages lie just below the device window: one trap for each id, then data.
+const TRAPS: u64 = 0x1fff_0000_0000;
+const TRAP_BYTES: u64 = 8;
+const DATA: u64 = TRAPS + (1 << 20);
+const DATA_GROWTH: u64 = 64 << 10;
+
+/// Whatever lives in the address space, and so passes to a child at `fork`.
+#[derive(Clone, Default)]
+pub struct Space {
+    prepared: bool,
+    pub libc: HashMap<&'static str, HostAddr>,
+    /// Where each trap was last seen.
+    pub traps: HashMap<TrapId, HostAddr>,
+    constants: HashMap<Vec<u8>, HostAddr>,
+    data_used: u64,
+    data_mapped: u64,
+}
+
+/// A stopped thread of a process.
+pub struct Caller<'a> {
+    pub program: &'a mut dyn Program,
+    pub space: &'a mut Space,
+    pub catalog: &'a Catalog,
+    pub warned: &'a mut HashSet<String>,
+    /// What the program is to print before it goes on.
+    pub stdout: Vec<u8>,
+}
+
+pub fn fatal(error: rewarp_host::Error) -> Fatal {
+    Fatal(error.to_string())
+}
+
+impl Caller<'_> {
+    /// Reserves the device window, at a process's first call.
+    pub fn prepare(&mut self) -> Result<(), Fatal> {
+        if !std::mem::replace(&mut self.space.prepared, true) {
+            self.map(HostAddr(DEVICE_WINDOW.start), DEVICE_WINDOW.end - DEVICE_WINDOW.start, false).map_err(
+                |why| Fatal(format!("cannot reserve addresses for the device ({why}); lift any `ulimit -v`")),
+            )?;
+            self.program.map(HostAddr(TRAPS), DATA - TRAPS, PROT_READ | PROT_EXEC).map_err(fatal)?;
+        }
+        Ok(())
+    }
+
+    /// An address that holds this trap.
+    pub fn trap_address(&mut self, id: TrapId) -> Result<HostAddr, Fatal> {
+        let mut code = [0; 7];
+        if let Some(&at) = self.space.traps.get(&id)
+            && self.program.read(at, &mut code).is_ok()
+            && trap_at(&code) == Some(id)
+        {
+            return Ok(at);
+        }
+        let at = HostAddr(TRAPS + TRAP_BYTES * u64::from(id.0));
+        self.program.write(at, &trap_code(id)).map_err(fatal)?;
+        self.space.traps.insert(id, at);
+        Ok(at)
+    }
+
+    /// Writable memory that is never given back.
+    pub fn reserve(&mut self, len: u64) -> Result<HostAddr, Fatal> {
+        let (at, mapped) = (self.space.data_used, self.space.data_mapped);
+        self.space.data_used = (at + len).next_multiple_of(16);
+        if self.space.data_used > mapped {
+            self.space.data_mapped = self.space.data_used.next_multiple_of(DATA_GROWTH);
+            self.map(HostAddr(DATA + mapped), self.space.data_mapped - mapped, true)?;
+        }
+        Ok(HostAddr(DATA + at))
+    }
+}
+
+impl Host for Caller<'_> {
+    fn pid(&self) -> Pid {
+        self.program.pid()
+    }
+
+    fn tid(&self) -> Tid {
+        self.program.tid()
+    }
+
+    fn event(&self) -> EventIndex {
+        self.program.event()
+    }
+
+    fn read(&self, at: HostAddr, into: &mut [u8]) -> Result<(), BadPointer> {
+        if DEVICE_WINDOW.contains(&at.0) {
+            return Err(BadPointer(at));
+        }
+        self.program.read(at, into).map_err(|_| BadPointer(at))
+    }
+
+    fn write(&mut self, at: HostAddr, bytes: &[u8]) -> Result<(), BadPointer> {
+        if DEVICE_WINDOW.contains(&at.0) {
+            return Err(BadPointer(at));
+        }
+        self.program.write(at, bytes).map_err(|_| BadPointer(at))
+    }
+
+    fn map(&mut self, at: HostAddr, len: u64, accessible: bool) -> Result<(), Fatal> {
+        self.program.map(at, len, if accessible { PROT_READ | PROT_WRITE } else { PROT_NONE }).map_err(fatal)
+    }
+
+    fn unmap(&mut self, at: HostAddr, len: u64) -> Result<(), Fatal> {
+        self.program.unmap(at, len).map_err(fatal)
+    }
+
+    fn function(&mut self, name: &str) -> Result<Option<HostAddr>, Fatal> {
+        self.catalog.id(name.as_bytes()).map(|id| self.trap_address(id)).transpose()
+    }
+
+    fn is_linked(&self, name: &str) -> bool {
+        self.catalog.id(name.as_bytes()).is_some_and(|id| self.space.traps.contains_key(&id))
+    }
+
+    fn constant(&mut self, bytes: &[u8]) -> Result<HostAddr, Fatal> {
+        if let Some(&at) = self.space.constants.get(bytes) {
+            return Ok(at);
+        }
+        let at = self.reserve(bytes.len() as u64)?;
+        self.program.write(at, bytes).map_err(fatal)?;
+        self.space.constants.insert(bytes.to_vec(), at);
+        Ok(at)
+    }
+
+    fn print(&mut self, stdout: &[u8], stderr: &[u8]) -> Result<(), Fatal> {
+        self.stdout.extend(stdout);
+        if stderr.is_empty() {
+            Ok(())
+        } else {
+            self.program.output(libc::STDERR_FILENO, stderr).map_err(fatal)
+        }
+    }
+
+    fn warn(&mut self, message: &str) {
+        if self.warned.insert(message.into()) {
+            eprintln!("rewarp: {message}");
+        }
+    }
+
+    fn interruptible(&mut self, work: &mut dyn FnMut(&AtomicBool)) {
+        interrupt::during(work);
+    }
+
+    fn trace(&mut self) -> &mut TraceWriter {
+        self.program.trace()
+    }
+}
