@@ -215,6 +215,15 @@ pub struct Printed {
     pub stderr: Vec<u8>,
 }
 
+/// A kind of device memory, whose addresses may count from its own start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Space {
+    Global,
+    Shared,
+    Local,
+    Constant,
+}
+
 /// A launch in progress, in the canonical schedule.
 pub trait Execution: Send {
     fn step(&self) -> Step;
@@ -237,8 +246,14 @@ pub trait Execution: Send {
 
     fn lane(&self, lane: LaneId) -> LaneState;
 
+    /// Where each of the lane's calls returns to, innermost first.
+    fn return_addresses(&self, lane: LaneId) -> Vec<CodeAddr>;
+
     /// A register of the lane's innermost frame, little-endian. `None` where it holds no value.
     fn register(&self, lane: LaneId, name: &str) -> Option<Vec<u8>>;
+
+    /// The generic address of `address` in `space`. One that is already generic stays as it is.
+    fn generic(&self, lane: LaneId, space: Space, address: u64) -> DeviceAddr;
 
     /// Reads as a debugger does, and returns how many bytes were readable.
     ///

@@ -1,5 +1,13 @@
 //! The PTX instruction set: load, execute, disassemble, debug info.
 
+#![expect(dead_code, reason = "the debug image reads the rest of what is loaded")]
+
+mod exec;
+mod load;
+mod module;
+mod syntax;
+mod types;
+
 use std::sync::Arc;
 
 use rewarp_api::isa::{Isa, IsaError, Module, Variable};
@@ -19,10 +27,10 @@ impl Isa for Ptx {
 
     fn load(
         &self,
-        _: &[u8],
-        _: CodeAddr,
-        _: &mut dyn FnMut(&Variable) -> Result<DeviceAddr, IsaError>,
+        code: &[u8],
+        base: CodeAddr,
+        place: &mut dyn FnMut(&Variable) -> Result<DeviceAddr, IsaError>,
     ) -> Result<Arc<dyn Module>, IsaError> {
-        Err(IsaError::Unsupported("this build cannot load PTX".into()))
+        Ok(Arc::new(load::load(code, base, place)?))
     }
 }

@@ -1,1 +1,24 @@
 //! The software device: warps, barriers, the schedule and the debugger's view of them.
+//!
+//! An instruction set implements [`Program`] for its warp width, and gets a [`Grid`] that runs launches.
+
+mod access;
+mod block;
+mod context;
+mod execution;
+mod grid;
+mod lanes;
+mod order;
+mod program;
+mod view;
+mod warp;
+pub mod window;
+
+pub use access::{Access, AccessKind, Addresses};
+pub use context::Context;
+pub use grid::Grid;
+pub use lanes::{Mask, Row, each, first};
+pub use order::Graph;
+pub use program::{Code, Flow, Frame, Function, Meeting, Passing, Pc, Program, Site, Successors, Votes};
+pub use view::{COORDINATES, stand_in_registers};
+pub use warp::Stacks;

@@ -1,0 +1,118 @@
+//! Atomic updates. Lanes take their turns lowest first.
+
+use rewarp_simt::{Flow, each};
+
+use super::decoder::wrong_type;
+use super::float::pick;
+use super::format::{Format, Rounding};
+use super::integer::number;
+use super::lanewise::{Source, vectorised};
+use super::memory::{Address, ordering, poll, vector_size};
+use super::{Context, Decoded, Decoder, LANES, Run};
+use crate::load::Register;
+use crate::types::{Space, Type};
+
+/// `atom` and `red`.
+pub fn update(d: &mut Decoder<'_, '_>) -> Decoded {
+    let (_, space, ty, _) = (ordering(d), d.space(), d.ty()?, d.has("noftz"));
+    let operation = d.mode(&["add", "and", "or", "xor", "exch", "cas", "min", "max", "inc", "dec"])?;
+    if ty.bits() > 64 || ty.bits() < 16 {
+        return wrong_type(ty);
+    }
+    let first = usize::from(d.name == "atom");
+    let (address, values) = (Address::read(d, first, space)?, d.sources(first + 1, ty)?);
+    let other = if operation == "cas" { d.source(first + 2, ty)? } else { d.constant(0) };
+    let results = if first == 1 { d.destinations(0, ty)? } else { vec![Register::SINK; values.len()] };
+    vector_size(d, ty, values.len())?;
+    let (size, waits) = (ty.bytes(), first == 1 && !ty.is_float() && !matches!(operation, "min" | "max"));
+    let atomic = Atomic { address, elements: results.into_iter().zip(values).collect(), other, size, waits };
+    let Some((format, count)) = Format::of(ty) else {
+        let f: fn(Type, u64, u64, u64) -> u64 = match operation {
+            "add" if size == 4 => return Ok(atomic.inlined::<4>(|old, b, _| old.wrapping_add(b))),
+            "add" => |_, old, b, _| old.wrapping_add(b),
+            "and" => |_, old, b, _| old & b,
+            "or" => |_, old, b, _| old | b,
+            "xor" => |_, old, b, _| old ^ b,
+            "exch" => |_, _, b, _| b,
+            "cas" => |ty, old, b, c| if number(ty, old) == number(ty, b) { c } else { old },
+            "min" => |ty, old, b, _| number(ty, old).min(number(ty, b)) as u64,
+            "max" => |ty, old, b, _| number(ty, old).max(number(ty, b)) as u64,
+            "inc" => |ty, old, b, _| if number(ty, old) >= number(ty, b) { 0 } else { old.wrapping_add(1) },
+            _ => |ty, old, b, _| if old == 0 || number(ty, old) > number(ty, b) { b } else { old - 1 },
+        };
+        return Ok(atomic.general(Box::new(move |old, b, c| f(ty, old, b, c))));
+    };
+    let f: fn(f64, f64) -> f64 = match operation {
+        "add" => |a, b| a + b,
+        "min" => |a, b| pick(a, b, true),
+        "max" => |a, b| pick(a, b, false),
+        _ => return wrong_type(ty),
+    };
+    let flush = move |bits| if ty == Type::F32 && space != Space::Shared { format.flush(bits) } else { bits };
+    Ok(atomic.general(Box::new(move |old, b, _| {
+        (0..count).map(|index| index * format.bits()).fold(0, |all, shift| {
+            let value = f(format.decode(flush(old >> shift)), format.decode(flush(b >> shift)));
+            all | flush(format.encode(value, Rounding::Nearest)) << shift
+        })
+    })))
+}
+
+struct Atomic {
+    address: Address,
+    elements: Vec<(Register, Source)>,
+    other: Source,
+    size: u32,
+    /// Whether a lane that changes nothing may be waiting for another thread.
+    waits: bool,
+}
+
+impl Atomic {
+    fn inlined<const SIZE: u32>(self, f: impl Fn(u64, u64, u64) -> u64 + Send + Sync + 'static) -> Run {
+        vectorised(
+            #[inline(always)]
+            move |context| self.run(context, SIZE, &f),
+        )
+    }
+
+    fn general(self, f: Box<dyn Fn(u64, u64, u64) -> u64 + Send + Sync>) -> Run {
+        Box::new(move |context| self.run(context, self.size, &f))
+    }
+
+    #[inline(always)]
+    fn run(&self, context: &mut Context<'_>, size: u32, f: impl Fn(u64, u64, u64) -> u64) -> Flow {
+        let mut addresses = self.address.resolve(context);
+        let whole = size * self.elements.len() as u32;
+        if whole > size
+            && let Err(fault) =
+                context.load(&addresses, whole, &mut [super::Row::ZERO; 8][..whole as usize / 4])
+        {
+            return fault;
+        }
+        for (result, value) in &self.elements {
+            let (mut operands, mut olds, mut idle) = ([(0, 0); LANES], [0; LANES], false);
+            for lane in each(context.lanes) {
+                operands[lane] =
+                    (value.bits(context.registers, lane), self.other.bits(context.registers, lane));
+            }
+            let outcome = context.update(
+                &addresses,
+                size,
+                #[inline(always)]
+                |lane, old| {
+                    let new = f(old, operands[lane].0, operands[lane].1);
+                    (olds[lane], idle) = (old, idle | ((new ^ old) << (64 - 8 * size) == 0));
+                    new
+                },
+            );
+            if let Err(fault) = outcome {
+                return fault;
+            }
+            result.fill_any(context, |lane| olds[lane]);
+            if idle && self.waits {
+                poll(context, &addresses);
+            }
+            addresses.low.iter_mut().for_each(|low| *low = low.wrapping_add(size));
+        }
+        Flow::Next
+    }
+}

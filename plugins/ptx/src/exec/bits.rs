@@ -1,0 +1,150 @@
+//! Logic, shifts and bit fields.
+
+use super::integer::{for_bits, for_integer, number};
+use super::{Decoded, Decoder};
+use crate::types::Type;
+use crate::types::Type::{B32, B64};
+
+/// `and`, `or`, `xor`, `not` and `cnot`.
+pub fn logic(d: &mut Decoder<'_, '_>) -> Decoded {
+    match (d.name, d.ty()?) {
+        ("and", Type::Pred) => d.map2(|a: bool, b: bool| a & b),
+        ("or", Type::Pred) => d.map2(|a: bool, b: bool| a | b),
+        ("xor", Type::Pred) => d.map2(|a: bool, b: bool| a ^ b),
+        ("not", Type::Pred) => d.map1(|a: bool| !a),
+        ("and", ty) => for_bits!(ty, T => d.map2(|a: T, b: T| a & b)),
+        ("or", ty) => for_bits!(ty, T => d.map2(|a: T, b: T| a | b)),
+        ("xor", ty) => for_bits!(ty, T => d.map2(|a: T, b: T| a ^ b)),
+        ("not", ty) => for_bits!(ty, T => d.map1(|a: T| !a)),
+        (_, ty) => d.scalar(ty, [ty], move |[a]| u64::from(number(ty, a) == 0)),
+    }
+}
+
+pub fn lop3(d: &mut Decoder<'_, '_>) -> Decoded {
+    d.mode(&["b32"])?;
+    d.scalar(B32, [B32; 4], |[a, b, c, table]| {
+        let pick = |value: u64, set: u64| if set != 0 { value } else { !value };
+        let rows = (0..8).filter(|row| table >> row & 1 != 0);
+        rows.fold(0, |all, row| all | pick(a, row & 4) & pick(b, row & 2) & pick(c, row & 1))
+    })
+}
+
+pub fn shl(d: &mut Decoder<'_, '_>) -> Decoded {
+    for_bits!(d.ty()?, T => d.map2(T::unbounded_shl))
+}
+
+pub fn shr(d: &mut Decoder<'_, '_>) -> Decoded {
+    for_integer!(d.ty()?, T => d.map2(T::unbounded_shr))
+}
+
+pub fn shf(d: &mut Decoder<'_, '_>) -> Decoded {
+    d.mode(&["b32"])?;
+    let (left, clamp) = (d.mode(&["l", "r"])? == "l", d.mode(&["clamp", "wrap"])? == "clamp");
+    d.map3(move |low: u32, high: u32, count: u32| {
+        let count = if clamp { count.min(32) } else { count % 32 };
+        let right = if left { 32 - count } else { count };
+        low.unbounded_shr(right) | high.unbounded_shl(32 - right)
+    })
+}
+
+/// `popc`, `clz` and `brev`.
+pub fn count(d: &mut Decoder<'_, '_>) -> Decoded {
+    match (d.name, d.mode(&["b32", "b64"])?) {
+        ("popc", "b32") => d.map1(u32::count_ones),
+        ("popc", _) => d.scalar(B32, [B64], |[a]| a.count_ones().into()),
+        ("clz", "b32") => d.map1(u32::leading_zeros),
+        ("clz", _) => d.scalar(B32, [B64], |[a]| a.leading_zeros().into()),
+        (_, "b32") => d.map1(u32::reverse_bits),
+        _ => d.scalar(B64, [B64], |[a]| a.reverse_bits()),
+    }
+}
+
+pub fn bfind(d: &mut Decoder<'_, '_>) -> Decoded {
+    let (ty, shift_amount) = (d.ty()?, d.has("shiftamt"));
+    d.scalar(B32, [ty], move |[a]| {
+        let value = number(ty, a);
+        let found = value.max(!value).checked_ilog2();
+        found.map_or(u32::MAX, |bit| if shift_amount { ty.bits() - 1 - bit } else { bit }).into()
+    })
+}
+
+pub fn fns(d: &mut Decoder<'_, '_>) -> Decoded {
+    d.mode(&["b32"])?;
+    d.scalar(B32, [B32; 3], |[mask, base, offset]| {
+        let (base, offset) = (base as u32 % 32, offset as i32);
+        let (is_set, skip) =
+            (|bit: &u32| mask >> bit & 1 != 0, (offset.unsigned_abs() as usize).saturating_sub(1));
+        let found = match offset {
+            0 => Some(base).filter(is_set),
+            1.. => (base..32).filter(is_set).nth(skip),
+            _ => (0..=base).rev().filter(is_set).nth(skip),
+        };
+        found.unwrap_or(u32::MAX).into()
+    })
+}
+
+fn ones(count: u64) -> u64 {
+    !u64::MAX.unbounded_shl(count as u32)
+}
+
+pub fn bfe(d: &mut Decoder<'_, '_>) -> Decoded {
+    let ty = d.ty()?;
+    if ty == Type::U32 {
+        return d.map3(|a: u32, start: u32, length: u32| {
+            a.unbounded_shr(start & 0xff) & !u32::MAX.unbounded_shl(length & 0xff)
+        });
+    }
+    d.scalar(ty, [ty, B32, B32], move |[a, start, length]| {
+        let (shifted, length) = (number(ty, a) >> (start & 0xff).min(64), (length & 0xff).min(64));
+        let negative = ty.is_signed() && length > 0 && shifted >> (length - 1) & 1 != 0;
+        if negative { shifted as u64 | !ones(length) } else { shifted as u64 & ones(length) }
+    })
+}
+
+pub fn bfi(d: &mut Decoder<'_, '_>) -> Decoded {
+    let ty = d.ty()?;
+    d.scalar(ty, [ty, ty, B32, B32], |[field, into, start, length]| {
+        let start = start as u32 & 0xff;
+        let mask = ones(length & 0xff).unbounded_shl(start);
+        into & !mask | field.unbounded_shl(start) & mask
+    })
+}
+
+/// `bmsk` and `szext`.
+pub fn mask(d: &mut Decoder<'_, '_>) -> Decoded {
+    let (ty, clamp) = (d.ty()?, d.mode(&["clamp", "wrap"])? == "clamp");
+    let limit = move |count: u64| u64::from(if clamp { (count as u32).min(32) } else { count as u32 % 32 });
+    if d.name == "bmsk" {
+        return d.scalar(B32, [B32; 2], move |[start, length]| ones(limit(length)) << limit(start));
+    }
+    d.scalar(B32, [B32; 2], move |[a, length]| {
+        let length = limit(length);
+        if ty.is_signed() && length > 0 && a >> (length - 1) & 1 != 0 {
+            a | !ones(length)
+        } else {
+            a & ones(length)
+        }
+    })
+}
+
+pub fn prmt(d: &mut Decoder<'_, '_>) -> Decoded {
+    d.mode(&["b32"])?;
+    let selectors: Option<[u64; 4]> = d.take(|mode| match mode {
+        "f4e" => Some([0x3210, 0x4321, 0x5432, 0x6543]),
+        "b4e" => Some([0x5670, 0x6701, 0x7012, 0x0123]),
+        "rc8" => Some([0x0000, 0x1111, 0x2222, 0x3333]),
+        "ecl" => Some([0x3210, 0x3211, 0x3222, 0x3333]),
+        "ecr" => Some([0x0000, 0x1110, 0x2210, 0x3210]),
+        "rc16" => Some([0x1010, 0x3232, 0x1010, 0x3232]),
+        _ => None,
+    });
+    d.scalar(B32, [B32; 3], move |[a, b, c]| {
+        let (bytes, selector) =
+            ((b << 32 | a & 0xffff_ffff).to_le_bytes(), selectors.map_or(c, |all| all[c as usize % 4]));
+        let byte = |index: usize| {
+            let choice = (selector >> (4 * index)) as usize;
+            if choice & 8 == 0 { bytes[choice % 8] } else { (bytes[choice % 8] as i8 >> 7) as u8 }
+        };
+        u32::from_le_bytes(std::array::from_fn(byte)).into()
+    })
+}

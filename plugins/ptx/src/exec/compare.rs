@@ -1,0 +1,156 @@
+//! Comparisons and selections.
+
+use std::cmp::Ordering;
+
+use super::decoder::wrong_type;
+use super::float::Modes;
+use super::format::{Format, Rounding};
+use super::integer::{for_integer, number};
+use super::lanewise::{Predicate, Source, Value, scalar, scalar_pair};
+use super::{Decoded, Decoder};
+use crate::types::Type;
+
+/// Which outcomes make a comparison true.
+#[derive(Clone, Copy)]
+struct Relation(u8);
+
+const LESS: u8 = 1;
+const EQUAL: u8 = 2;
+const GREATER: u8 = 4;
+const UNORDERED: u8 = 8;
+
+impl Relation {
+    fn named(name: &str) -> Option<Relation> {
+        Some(Relation(match name {
+            "eq" => EQUAL,
+            "ne" => LESS | GREATER,
+            "lt" | "lo" => LESS,
+            "le" | "ls" => LESS | EQUAL,
+            "gt" | "hi" => GREATER,
+            "ge" | "hs" => GREATER | EQUAL,
+            "num" => LESS | EQUAL | GREATER,
+            "nan" => UNORDERED,
+            "equ" | "neu" | "ltu" | "leu" | "gtu" | "geu" => Relation::named(&name[..2])?.0 | UNORDERED,
+            _ => return None,
+        }))
+    }
+
+    fn holds(self, order: Option<Ordering>) -> bool {
+        self.0 & order.map_or(UNORDERED, |order| 1 << (order as i8 + 1)) != 0
+    }
+
+    fn map<T: Value + PartialOrd>(self, d: &mut Decoder<'_, '_>) -> Decoded {
+        // An unordered relation is the negation of an ordered one.
+        let (ordered, negate) = if self.0 & UNORDERED == 0 { (self.0, false) } else { (!self.0 & 7, true) };
+        match ordered {
+            LESS => d.map2(move |a: T, b: T| (a < b) != negate),
+            EQUAL => d.map2(move |a: T, b: T| (a == b) != negate),
+            GREATER => d.map2(move |a: T, b: T| (a > b) != negate),
+            3 => d.map2(move |a: T, b: T| (a <= b) != negate),
+            6 => d.map2(move |a: T, b: T| (a >= b) != negate),
+            _ => d.map2(move |a: T, b: T| ((a < b) | (a > b) | (ordered == 7) & (a == b)) != negate),
+        }
+    }
+}
+
+/// Compares one element of two operands, and combines the answer with a third operand's predicate.
+struct Comparison {
+    ty: Type,
+    relation: Relation,
+    modes: Modes,
+    combine: fn(bool, bool) -> bool,
+    negated: bool,
+}
+
+impl Comparison {
+    fn read(
+        d: &mut Decoder<'_, '_>,
+        ty: Type,
+        relation: Relation,
+        modes: Modes,
+    ) -> Decoded<(Comparison, [Source; 3])> {
+        let logic = d.one_of(&["and", "or", "xor"]);
+        let Predicate(third, negated) =
+            if logic.is_some() { d.predicate(3)? } else { Predicate(d.constant(1), false) };
+        let combine: fn(bool, bool) -> bool = match logic {
+            Some("or") => |a, b| a | b,
+            Some("xor") => |a, b| a ^ b,
+            _ => |a, b| a & b,
+        };
+        Ok((
+            Comparison { ty, relation, modes, combine, negated },
+            [d.source(1, ty)?, d.source(2, ty)?, third],
+        ))
+    }
+
+    fn elements(&self) -> u32 {
+        Format::of(self.ty).map_or(1, |(_, count)| count)
+    }
+
+    /// With one element, element 1 is the opposite of element 0.
+    fn test(&self, [a, b, third]: [u64; 3], element: u32) -> bool {
+        let order = match Format::of(self.ty) {
+            Some((format, count)) => {
+                let [a, b] =
+                    [a, b].map(|bits| self.modes.input(format, bits >> (element % count * format.bits())));
+                a.partial_cmp(&b)
+            }
+            None => Some(number(self.ty, a).cmp(&number(self.ty, b))),
+        };
+        (self.combine)(
+            self.relation.holds(order) != (element >= self.elements()),
+            (third != 0) != self.negated,
+        )
+    }
+}
+
+pub fn setp(d: &mut Decoder<'_, '_>) -> Decoded {
+    let (relation, ty) = (d.take(Relation::named).ok_or("its comparison is unknown")?, d.ty()?);
+    let modes = Modes::read(d);
+    let simple =
+        d.count() == 3 && matches!(d.operand(0)?, crate::syntax::Operand::Name(..)) && modes.is_plain();
+    match ty {
+        Type::F32 if simple => relation.map::<f32>(d),
+        Type::F64 if simple => relation.map::<f64>(d),
+        _ if simple && !ty.is_float() => for_integer!(ty, T => relation.map::<T>(d)),
+        _ => {
+            let (comparison, sources) = Comparison::read(d, ty, relation, modes)?;
+            let results = d.destination_pair(Type::Pred)?;
+            Ok(scalar_pair(results, sources, move |operands| {
+                [0, 1].map(|element| comparison.test(operands, element).into())
+            }))
+        }
+    }
+}
+
+pub fn set(d: &mut Decoder<'_, '_>) -> Decoded {
+    let (relation, result, ty) =
+        (d.take(Relation::named).ok_or("its comparison is unknown")?, d.ty()?, d.ty()?);
+    let modes = Modes::read(d);
+    let (comparison, sources) = Comparison::read(d, ty, relation, modes)?;
+    let width = (result.bits() / comparison.elements()).clamp(1, 32);
+    let truth =
+        Format::of(result).map_or((1 << width) - 1, |(format, _)| format.encode(1.0, Rounding::Nearest));
+    Ok(scalar(d.destination(0, result)?, sources, move |operands| {
+        let true_elements = (0..comparison.elements()).filter(|&element| comparison.test(operands, element));
+        true_elements.fold(0, |all, element| all | truth << (element * width))
+    }))
+}
+
+pub fn selp(d: &mut Decoder<'_, '_>) -> Decoded {
+    match d.ty()? {
+        Type::F64 => d.map3(|a: f64, b: f64, first: bool| if first { a } else { b }),
+        ty if ty.bits() == 64 => d.map3(|a: u64, b: u64, first: bool| if first { a } else { b }),
+        ty if ty.bits() == 32 => d.map3(|a: u32, b: u32, first: bool| if first { a } else { b }),
+        ty if ty.bits() == 16 => d.map3(|a: u16, b: u16, first: bool| if first { a } else { b }),
+        ty => wrong_type(ty),
+    }
+}
+
+pub fn slct(d: &mut Decoder<'_, '_>) -> Decoded {
+    let (ty, test, modes) = (d.ty()?, d.ty()?, Modes::read(d));
+    d.scalar(ty, [ty, ty, test], move |[a, b, c]| {
+        let first = if test.is_float() { modes.input(Format::F32, c) >= 0.0 } else { c as i32 >= 0 };
+        if first { a } else { b }
+    })
+}

@@ -1,0 +1,245 @@
+//! Branches, calls, returns and barriers.
+
+use std::collections::BTreeSet;
+
+use rewarp_api::isa::FaultKind;
+use rewarp_simt::{Flow, Function, Mask, Passing, Pc, Stacks, Successors, Votes, each, first};
+
+use super::lanewise::{Predicate, Value, vectorised};
+use super::{Decoded, Decoder, Extra, LANES, Op, Row, library, warp};
+use crate::load::{Place, Register, Symbol};
+use crate::module::Routine;
+use crate::syntax::Operand;
+use crate::types::Type;
+
+fn leads_to(d: &mut Decoder<'_, '_>, targets: &[Pc]) {
+    let next = d.note.guard.as_ref().map(|_| d.pc + 1);
+    let all: BTreeSet<_> = targets.iter().copied().chain(next).collect();
+    d.successors = Successors::Listed(all.into_iter().collect());
+}
+
+fn name<'a>(d: &Decoder<'a, '_>, index: usize) -> Decoded<&'a str> {
+    if let Operand::Name(name, 0) = *d.operand(index)? {
+        Ok(name)
+    } else {
+        Err("an operand must be a name".into())
+    }
+}
+
+pub fn bra(d: &mut Decoder<'_, '_>) -> Decoded {
+    d.has("uni");
+    let Symbol::Label(target) = d.symbol(name(d, 0)?)? else {
+        return Err("its target is not a label".into());
+    };
+    leads_to(d, &[target]);
+    Ok(Box::new(move |_| Flow::Jump(target)))
+}
+
+pub fn brx(d: &mut Decoder<'_, '_>) -> Decoded {
+    let (_, _, index) = (d.has("uni"), d.mode(&["idx"])?, d.source(0, Type::B32)?);
+    let Symbol::Targets(targets) = d.symbol(name(d, 1)?)? else { return Err("it names no table".into()) };
+    leads_to(d, &targets);
+    Ok(Box::new(move |context| {
+        for lane in each(context.lanes) {
+            let Some(&target) = targets.get(index.bits(context.registers, lane) as u32 as usize) else {
+                return context.fail(
+                    FaultKind::IllegalAddress,
+                    lane,
+                    "a jump's index is outside its table".into(),
+                );
+            };
+            context.targets[lane] = target;
+        }
+        Flow::Scatter
+    }))
+}
+
+/// `ret` and `exit`.
+pub fn leave(d: &mut Decoder<'_, '_>) -> Decoded {
+    d.has("uni");
+    leads_to(d, &[]);
+    let flow = if d.name == "ret" { Flow::Return } else { Flow::Exit };
+    Ok(Box::new(move |_| flow))
+}
+
+/// `trap` and `brkpt`.
+pub fn trap(d: &mut Decoder<'_, '_>) -> Decoded {
+    leads_to(d, &[]);
+    Ok(Box::new(|context| {
+        context.fail(FaultKind::Trap, first(context.lanes), "the kernel executed a trap".into())
+    }))
+}
+
+pub fn nanosleep(d: &mut Decoder<'_, '_>) -> Decoded {
+    d.ty()?;
+    Ok(Box::new(|context| {
+        context.poll(true);
+        Flow::Next
+    }))
+}
+
+/// Fences and hints. Every access is at once seen by all, so these have nothing to do.
+pub fn nothing(d: &mut Decoder<'_, '_>) -> Decoded {
+    d.modifiers.clear();
+    Ok(Box::new(|_| Flow::Next))
+}
+
+/// Where a call's caller keeps what is passed.
+#[derive(Debug)]
+pub struct Call {
+    pub arguments: Vec<Place>,
+    pub results: Vec<Place>,
+}
+
+fn places(d: &mut Decoder<'_, '_>, index: usize, written: bool) -> Decoded<Vec<Place>> {
+    let Ok(Operand::List(operands)) = d.operand(index) else { return Ok(Vec::new()) };
+    let place = |operand: &Operand<'_>| match *operand {
+        Operand::Number(number) => Ok(Place::Constant(number.bits(Type::B64))),
+        Operand::Name(name, 0) => {
+            let symbol = d.symbol(name)?;
+            if let Symbol::Register(register, _) = symbol {
+                if written { &mut d.note.writes } else { &mut d.note.reads }.push(register);
+            }
+            symbol.place().ok_or_else(|| format!("`{name}` cannot be passed"))
+        }
+        _ => Err("an argument is not understood".into()),
+    };
+    operands.iter().map(place).collect()
+}
+
+pub fn call(d: &mut Decoder<'_, '_>) -> Decoded {
+    d.has("uni");
+    let at = usize::from(matches!(d.operand(0)?, Operand::List(_)));
+    let (callee, call) =
+        (name(d, at)?, Call { results: places(d, 0, true)?, arguments: places(d, at + 1, false)? });
+    let run = match d.symbol(callee) {
+        Ok(Symbol::Function(function)) => {
+            let entry = d.linked.definitions[function].code.start;
+            vectorised(
+                #[inline(always)]
+                move |context| {
+                    context.targets.0 = [entry; LANES];
+                    Flow::Call
+                },
+            )
+        }
+        Ok(_) => indirect(d, at)?,
+        Err(_) => return library::call(d, callee, call),
+    };
+    (d.successors, d.extra) = (Successors::Call, Some(Extra::Call(call)));
+    Ok(run)
+}
+
+fn indirect(d: &mut Decoder<'_, '_>, index: usize) -> Decoded {
+    let (pointer, base, entries) = (d.source(index, Type::B64)?, d.linked.base.0, d.linked.entries.clone());
+    Ok(Box::new(move |context| {
+        for lane in each(context.lanes) {
+            let address = pointer.bits(context.registers, lane);
+            let Ok(index) = entries.binary_search_by_key(&address, |&entry| base + 4 * u64::from(entry))
+            else {
+                let message =
+                    format!("the call through {address:#x} reaches no device function of this module");
+                return context.fail(FaultKind::IllegalAddress, lane, message);
+            };
+            context.targets[lane] = entries[index];
+        }
+        Flow::Call
+    }))
+}
+
+impl Place {
+    /// Word number `index`, in a frame whose rows these are.
+    pub fn word(&self, registers: &[Row], locals: &[Row], index: usize) -> Option<Row> {
+        match self {
+            Place::Registers(rows) => rows.clone().nth(index).map(|row| registers[row as usize]),
+            Place::Locals(rows) => rows.clone().nth(index).map(|row| locals[row as usize]),
+            Place::Constant(value) => {
+                [value.split().0, value.split().1].get(index).map(|&word| rewarp_simt::Row([word; LANES]))
+            }
+        }
+    }
+
+    pub fn word_mut<'a>(
+        &self,
+        registers: &'a mut [Row],
+        locals: &'a mut [Row],
+        index: usize,
+    ) -> Option<&'a mut Row> {
+        match self {
+            Place::Registers(rows) => rows.clone().nth(index).map(|row| &mut registers[row as usize]),
+            Place::Locals(rows) => rows.clone().nth(index).map(|row| &mut locals[row as usize]),
+            Place::Constant(_) => None,
+        }
+    }
+}
+
+impl Op {
+    pub fn pass(&self, callee: &Routine, passing: Passing, stacks: &mut Stacks<LANES>) {
+        let Some(Extra::Call(call)) = self.extra.as_deref() else { return };
+        let result = [Place::Registers(Function::RESULT_ROW..Function::FREE_ROW)];
+        let mut copy =
+            |from: &[Place], source: rewarp_simt::Frame, to: &[Place], target: rewarp_simt::Frame| {
+                for (from, to) in from.iter().zip(to) {
+                    for index in 0.. {
+                        let Stacks { registers, locals } = &mut *stacks;
+                        let word = from.word(
+                            &registers[source.register_row as usize..],
+                            &locals[source.local_byte as usize / 4..],
+                            index,
+                        );
+                        let row = to.word_mut(
+                            &mut registers[target.register_row as usize..],
+                            &mut locals[target.local_byte as usize / 4..],
+                            index,
+                        );
+                        let (Some(word), Some(row)) = (word, row) else { break };
+                        row.assign(&word, passing.lanes);
+                    }
+                }
+            };
+        if passing.returning {
+            copy(&callee.results, passing.callee, &call.results, passing.caller);
+            copy(&callee.results, passing.callee, &result, passing.caller);
+        } else {
+            copy(&call.arguments, passing.caller, &callee.parameters, passing.callee);
+        }
+    }
+
+    pub fn release(&self, votes: Votes, registers: &mut [Row], lanes: Mask) {
+        if let Some(&Extra::Reduce(to, reduce)) = self.extra.as_deref() {
+            registers[to.row as usize].assign(&rewarp_simt::Row([reduce(votes); LANES]), lanes);
+        }
+    }
+}
+
+/// `bar` and `barrier`.
+pub fn barrier(d: &mut Decoder<'_, '_>) -> Decoded {
+    if d.has("warp") {
+        return warp::sync(d);
+    }
+    d.modifiers.retain(|it| !matches!(*it, "cta" | "aligned"));
+    let verb = d.mode(&["sync", "arrive", "red"])?;
+    let (at, wait) = (usize::from(verb == "red"), verb != "arrive");
+    let id = d.source(at, Type::B32)?;
+    let threads = if d.count() > 1 + 2 * at { d.source(at + 1, Type::B32)? } else { d.constant(0) };
+    let mut vote = None::<Predicate>;
+    if verb == "red" {
+        let reduce: fn(Votes) -> u32 = match d.mode(&["popc", "and", "or"])? {
+            "popc" => |votes| votes.yes,
+            "and" => |votes| (votes.yes == votes.all).into(),
+            _ => |votes| (votes.yes > 0).into(),
+        };
+        let ty = d.ty()?;
+        let to: Register = d.destination(0, ty)?;
+        (d.extra, vote) = (Some(Extra::Reduce(to, reduce)), Some(d.predicate(d.count() - 1)?));
+    }
+    d.successors = Successors::Barrier;
+    Ok(Box::new(move |context| {
+        if let Some(vote) = &vote {
+            let yes = vote.lanes(context.registers);
+            *context.targets = Row::from_fn(|lane| (yes >> lane & 1) as u32);
+        }
+        let [id, threads] = [&id, &threads].map(|it| it.bits(context.registers, first(context.lanes)) as u32);
+        Flow::Barrier { id: id as u8, warps: threads.div_ceil(LANES as u32).min(255) as u8, wait }
+    }))
+}

@@ -1,0 +1,251 @@
+//! Moves and conversions.
+
+use rewarp_simt::{Flow, window};
+use rustc_apfloat::Float;
+use rustc_apfloat::ieee::Double;
+
+use super::decoder::wrong_type;
+use super::float::{Modes, single, soft_rounding};
+use super::format::{Format, Rounding, odd_integer};
+use super::integer::{clamp, number};
+use super::lanewise::{Source, Value, map1, vectorised};
+use super::{Decoded, Decoder, Row, special};
+use crate::load::Symbol;
+use crate::syntax::Operand;
+use crate::types::{Space, Type};
+
+pub fn mov(d: &mut Decoder<'_, '_>) -> Decoded {
+    let (vector, ty) = (d.one_of(&["v2", "v4"]).is_some(), d.ty()?);
+    if let Some(run) = named_value(d, ty)? {
+        return Ok(run);
+    }
+    let parts = |operand: &Operand<'_>| {
+        if let Operand::Vector(parts) = operand { parts.len().max(1) as u32 } else { 1 }
+    };
+    let (outputs, inputs) = (parts(d.operand(0)?), parts(d.operand(1)?));
+    match ty {
+        _ if vector => repack(d, ty, ty),
+        _ if outputs > 1 || inputs > 1 || ty == Type::B128 => {
+            let part =
+                |count| Type::named(&format!("b{}", ty.bits() / count)).ok_or("its parts have no type");
+            repack(d, part(outputs)?, part(inputs)?)
+        }
+        Type::Pred => d.map1(|a: bool| a),
+        Type::F64 => d.map1(|a: f64| a),
+        _ if ty.bits() == 64 => d.map1(|a: u64| a),
+        _ if ty.bits() == 32 => d.map1(|a: u32| a),
+        _ => d.map1(|a: u16| a),
+    }
+}
+
+/// A move from a special register, or of an address in the frame.
+fn named_value(d: &mut Decoder<'_, '_>, ty: Type) -> Decoded<Option<super::Run>> {
+    let Operand::Name(name, offset) = *d.operand(1)? else { return Ok(None) };
+    let start = match d.symbol(name) {
+        Ok(Symbol::Frame { offset: start, .. }) => start.wrapping_add(offset as u32),
+        Err(_) if name.starts_with('%') => return special::read(d, name, ty).map(Some),
+        _ => return Ok(None),
+    };
+    let to = d.destination(0, ty)?;
+    Ok(Some(vectorised(
+        #[inline(always)]
+        move |context| {
+            let (thread, start) = (context.first_thread, context.local_byte.wrapping_add(start));
+            to.fill_any(context, |lane| window::local(thread + lane as u32, start));
+            Flow::Next
+        },
+    )))
+}
+
+/// Joins the sources' bits, and cuts them up again for the destinations.
+fn repack(d: &mut Decoder<'_, '_>, output: Type, input: Type) -> Decoded {
+    let (to, from) = (d.destinations(0, output)?, d.sources(1, input)?);
+    let total = from.len() * input.bits() as usize;
+    if total != to.len() * output.bits() as usize || total > 256 || input.bits() < 8 {
+        return Err("its two sides differ in size".into());
+    }
+    let (input, output) = (input.bits() as usize, output.bits() as usize);
+    Ok(vectorised(
+        #[inline(always)]
+        move |context| {
+            let mut words = [Row::ZERO; 8];
+            let mask = |bits: usize| u32::MAX >> (32 - bits.min(32));
+            for (source, start) in from.iter().zip((0..).step_by(input)) {
+                for (row, word) in
+                    source.rows(context.registers)[..input.div_ceil(32)].iter().zip(&mut words[start / 32..])
+                {
+                    *word = Row::from_fn(|lane| word[lane] | (row[lane] & mask(input)) << (start % 32));
+                }
+            }
+            for (register, start) in to.iter().zip((0..).step_by(output)) {
+                let rows = context.registers[register.row as usize..].iter_mut().take(output.div_ceil(32));
+                for (row, word) in rows.zip(&words[start / 32..]) {
+                    row.assign(
+                        &Row::from_fn(|lane| word[lane] >> (start % 32) & mask(output)),
+                        context.lanes,
+                    );
+                }
+            }
+            Flow::Next
+        },
+    ))
+}
+
+/// Only shared memory has addresses of its own. All others are generic from the start.
+pub fn cvta(d: &mut Decoder<'_, '_>) -> Decoded {
+    let (to_space, space, ty) = (d.has("to"), d.space(), d.ty()?);
+    if let Some(run) = named_value(d, ty)? {
+        return Ok(run);
+    }
+    let (to, [from]) = d.operands(ty, [Type::B32])?;
+    match (space, to_space) {
+        (Space::Shared | Space::Local, true) if ty.bits() == 32 => Ok(map1(to, from, |a: u32| a)),
+        _ if ty.bits() != 64 => wrong_type(ty),
+        (Space::Shared, true) => Ok(map1(to, from, |a: u32| u64::from(a))),
+        (Space::Shared, false) => Ok(map1(to, from, |a: u32| window::SHARED | u64::from(a))),
+        (Space::Local, false) => Ok(vectorised(
+            #[inline(always)]
+            move |context| {
+                let (thread, offsets) = (context.first_thread, from.rows(context.registers)[0]);
+                to.fill(context, |lane| window::local(thread + lane as u32, offsets[lane]));
+                Flow::Next
+            },
+        )),
+        _ if from.is_wide() => Ok(map1(to, from, |a: u64| a)),
+        _ => wrong_type(Type::B32),
+    }
+}
+
+pub fn isspacep(d: &mut Decoder<'_, '_>) -> Decoded {
+    let (space, (to, [address])) = (d.space(), d.operands(Type::Pred, [Type::B64])?);
+    Ok(Box::new(move |context| {
+        for lane in rewarp_simt::each(context.lanes) {
+            let address = address.bits(context.registers, lane);
+            let allocation = context.global.allocation_at(rewarp_schema::DeviceAddr(address));
+            let found = match window::of(address) {
+                window::SHARED => Space::Shared,
+                window::LOCAL => Space::Local,
+                window::ARGUMENTS => Space::Parameter,
+                _ if allocation.is_some_and(|it| it.kind == rewarp_api::AllocationKind::Constant) => {
+                    Space::Constant
+                }
+                _ => Space::Global,
+            };
+            to.set(context.registers, lane, (found == space).into());
+        }
+        Flow::Next
+    }))
+}
+
+pub fn cvt(d: &mut Decoder<'_, '_>) -> Decoded {
+    if d.has("pack") {
+        return pack(d);
+    }
+    let (to, from) = (d.ty()?, d.ty()?);
+    let whole = d.take(|name| Rounding::named(name.strip_suffix('i')?));
+    match (Format::of(to), Format::of(from)) {
+        (None, None) => between_integers(d, to, from),
+        (Some((format, _)), None) => from_integer(d, to, from, format),
+        (None, Some((format, _))) => {
+            to_integer(d, to, from, format, whole.ok_or("it needs a rounding mode")?)
+        }
+        (Some(output), Some(input)) => between_floats(d, (to, output), (from, input), whole),
+    }
+}
+
+fn between_integers(d: &mut Decoder<'_, '_>, to: Type, from: Type) -> Decoded {
+    if let Some(run) = named_value(d, to)? {
+        return Ok(run);
+    }
+    if d.has("sat") {
+        return d.scalar(to, [from], move |[a]| clamp(to, number(from, a)));
+    }
+    let (register, [source]) = d.operands(to, [from])?;
+    let extend = |ty: Type| {
+        let (unused, keep) = (
+            32 - ty.bits().min(32),
+            if ty.is_signed() { u32::MAX } else { u32::MAX >> (32 - ty.bits().min(32)) },
+        );
+        move |word: u32| ((word << unused) as i32 >> unused) as u32 & keep
+    };
+    let (first, second) = (extend(from), extend(to));
+    let signs = if if to.bits() >= 64 { from } else { to }.is_signed() { u32::MAX } else { 0 };
+    Ok(match (register.ty.bits() > 32, to.bits().min(from.bits()) > 32) {
+        (_, true) => map1(register, source, |a: u64| a),
+        (false, _) => map1(register, source, move |a: u32| second(first(a))),
+        (true, _) => map1(register, source, move |a: u32| {
+            let low = second(first(a));
+            u64::join(low, (low as i32 >> 31) as u32 & signs)
+        }),
+    })
+}
+
+fn from_integer(d: &mut Decoder<'_, '_>, to: Type, from: Type, format: Format) -> Decoded {
+    let modes = Modes::read(d);
+    match (to, from) {
+        (Type::F32, Type::S32) if modes.is_plain() => d.map1(|a: i32| a as f32),
+        (Type::F32, Type::U32) if modes.is_plain() => d.map1(|a: u32| a as f32),
+        (Type::F64, Type::S32) if modes.is_plain() => d.map1(|a: i32| f64::from(a)),
+        (Type::F64, _) if from.bits() == 64 => d.scalar(to, [from], move |[a]| {
+            let rounded = Double::from_i128_r(number(from, a), soft_rounding(modes.rounding)).value;
+            modes.output(format, f64::from_bits(rounded.to_bits() as u64))
+        }),
+        _ => d.scalar(to, [from], move |[a]| modes.output(format, odd_integer(number(from, a)))),
+    }
+}
+
+fn to_integer(d: &mut Decoder<'_, '_>, to: Type, from: Type, format: Format, whole: Rounding) -> Decoded {
+    let modes = Modes::read(d).for_conversion(format);
+    let nan = if from == Type::F64 || to.bits() == 64 {
+        number(to, 1 << (to.bits().min(64) - 1)) as u64
+    } else {
+        0
+    };
+    let (register, [source]) = d.operands(to, [from])?;
+    if (to, from, whole, register.ty.bits()) == (Type::S32, Type::F32, Rounding::Zero, 32) {
+        return Ok(map1(register, source, |a: f32| a as i32));
+    }
+    Ok(super::lanewise::scalar(register, [source], move |[a]| match modes.input(format, a) {
+        value if value.is_nan() => nan,
+        value => clamp(to, whole.to_integer(value) as i128),
+    }))
+}
+
+/// A type, with the format and the number of its elements.
+type Floats = (Type, (Format, u32));
+
+fn between_floats(
+    d: &mut Decoder<'_, '_>,
+    (to, (output, count)): Floats,
+    (from, (input, given)): Floats,
+    whole: Option<Rounding>,
+) -> Decoded {
+    let modes = Modes::read(d);
+    let (reading, writing) = (modes.for_conversion(input), modes.for_conversion(output));
+    let convert = move |bits: u64| {
+        let value = reading.input(input, bits);
+        writing.output(output, whole.map_or(value, |whole| whole.to_integer(value)))
+    };
+    match (to, from) {
+        (Type::F64, Type::F32) if modes.is_plain() && whole.is_none() => d.map1(|a: f32| f64::from(a)),
+        (Type::F32, Type::F64) if modes.is_plain() && whole.is_none() => d.map1(|a: f64| single(a as f32)),
+        _ if count == 1 => d.scalar(to, [from], move |[a]| convert(a)),
+        _ if given == 1 => d.scalar(to, [from; 2], move |[a, b]| convert(a) << output.bits() | convert(b)),
+        _ => d.scalar(to, [from], move |[a]| convert(a >> input.bits()) << output.bits() | convert(a)),
+    }
+}
+
+/// `cvt.pack.sat`
+fn pack(d: &mut Decoder<'_, '_>) -> Decoded {
+    d.mode(&["sat"])?;
+    let kind = d.mode(&["u16", "s16", "u8", "s8", "u4", "s4", "u2", "s2"])?;
+    let (bits, signed) = (kind[1..].parse::<u32>().unwrap_or(16), kind.starts_with('s'));
+    d.mode(&["s32"])?;
+    let rest: Source = if d.has("b32") { d.source(3, Type::B32)? } else { d.constant(0) };
+    let sources = [d.source(1, Type::S32)?, d.source(2, Type::S32)?, rest];
+    let (least, most) = if signed { (-1 << (bits - 1), (1 << (bits - 1)) - 1) } else { (0, (1 << bits) - 1) };
+    let field = move |value: u64| (value as i32).clamp(least, most) as u64 & ((1 << bits) - 1);
+    Ok(super::lanewise::scalar(d.destination(0, Type::B32)?, sources, move |[a, b, c]| {
+        c << (2 * bits) | field(a) << bits | field(b)
+    }))
+}

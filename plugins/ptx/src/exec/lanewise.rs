@@ -1,0 +1,217 @@
+//! Operands at run time, and instructions that do the same in every lane.
+
+use std::sync::Arc;
+
+use rewarp_simt::{Flow, Mask, each};
+
+use super::{Context, LANES, Row, Run};
+use crate::load::Register;
+
+/// An operand that is read.
+#[derive(Clone, Debug)]
+pub enum Source {
+    Register(Register),
+    Constant(Arc<[Row; 2]>),
+}
+
+impl Source {
+    /// Its rows, low word first, and maybe more.
+    #[inline(always)]
+    pub fn rows<'a>(&'a self, registers: &'a [Row]) -> &'a [Row] {
+        match self {
+            Source::Register(register) => &registers[register.row as usize..],
+            Source::Constant(rows) => &rows[..],
+        }
+    }
+
+    #[inline(always)]
+    pub fn view<'a, T: Value>(&'a self, registers: &'a [Row]) -> impl Fn(usize) -> T + use<'a, T> {
+        let rows = self.rows(registers);
+        let (low, high) = (&rows[0], &rows[usize::from(T::WIDE)]);
+        #[inline(always)]
+        move |lane| T::join(low[lane], high[lane])
+    }
+
+    #[inline(always)]
+    pub fn is_wide(&self) -> bool {
+        !matches!(self, Source::Register(register) if register.ty.bits() <= 32)
+    }
+
+    /// All of one lane's bits, up to 64.
+    #[inline(always)]
+    pub fn bits(&self, registers: &[Row], lane: usize) -> u64 {
+        let rows = self.rows(registers);
+        u64::join(rows[0][lane], if self.is_wide() { rows[1][lane] } else { 0 })
+    }
+}
+
+/// A predicate that is read, and whether it is negated.
+#[derive(Clone, Debug)]
+pub struct Predicate(pub Source, pub bool);
+
+impl Predicate {
+    #[inline(always)]
+    pub fn lanes(&self, registers: &[Row]) -> Mask {
+        self.0.rows(registers)[0].nonzero() ^ if self.1 { Row::ALL } else { 0 }
+    }
+}
+
+impl Register {
+    /// Sets all of one lane's bits, up to 64.
+    #[inline(always)]
+    pub fn set(self, registers: &mut [Row], lane: usize, bits: u64) {
+        registers[self.row as usize][lane] = bits as u32;
+        if self.ty.bits() > 32 {
+            registers[self.row as usize + 1][lane] = (bits >> 32) as u32;
+        }
+    }
+
+    /// Sets the executing lanes to `value`, which is computed for every lane.
+    #[inline(always)]
+    pub fn fill<T: Value>(self, context: &mut Context<'_>, value: impl Fn(usize) -> T) {
+        let words = words(value);
+        self.assign::<T>(context, &words);
+    }
+
+    /// Like [`Register::fill`], with as many bits as the register has.
+    #[inline(always)]
+    pub fn fill_any(self, context: &mut Context<'_>, value: impl Fn(usize) -> u64) {
+        if self.ty.bits() > 32 {
+            self.fill(context, value)
+        } else {
+            self.fill(context, |lane| value(lane) as u32)
+        }
+    }
+
+    #[inline(always)]
+    fn assign<T: Value>(self, context: &mut Context<'_>, [low, high]: &[Row; 2]) {
+        context.registers[self.row as usize].assign(low, context.lanes);
+        if T::WIDE {
+            context.registers[self.row as usize + 1].assign(high, context.lanes);
+        }
+    }
+}
+
+#[inline(always)]
+fn words<T: Value>(value: impl Fn(usize) -> T) -> [Row; 2] {
+    let (mut low, mut high) = (Row::ZERO, Row::ZERO);
+    for lane in 0..LANES {
+        let words = value(lane).split();
+        low[lane] = words.0;
+        if T::WIDE {
+            high[lane] = words.1;
+        }
+    }
+    [low, high]
+}
+
+/// What a register can hold. Reading a narrow value ignores the rest of its word.
+pub trait Value: Copy + 'static {
+    const WIDE: bool = size_of::<Self>() == 8;
+
+    fn join(low: u32, high: u32) -> Self;
+
+    fn split(self) -> (u32, u32);
+}
+
+macro_rules! values {
+    ($($ty:ty: |$low:ident, $high:pat_param| $join:expr, |$value:ident| $split:expr;)*) => {$(
+        impl Value for $ty {
+            #[inline(always)]
+            fn join($low: u32, $high: u32) -> Self {
+                $join
+            }
+
+            #[inline(always)]
+            fn split(self) -> (u32, u32) {
+                let $value = self;
+                $split
+            }
+        }
+    )*};
+}
+
+values! {
+    bool: |low, _| low != 0, |value| (value.into(), 0);
+    u16: |low, _| low as u16, |value| (value.into(), 0);
+    i16: |low, _| low as i16, |value| (value as u32, 0);
+    u32: |low, _| low, |value| (value, 0);
+    i32: |low, _| low as i32, |value| (value as u32, 0);
+    f32: |low, _| f32::from_bits(low), |value| (value.to_bits(), 0);
+    u64: |low, high| u64::from(high) << 32 | u64::from(low), |value| (value as u32, (value >> 32) as u32);
+    i64: |low, high| u64::join(low, high) as i64, |value| (value as u64).split();
+    f64: |low, high| f64::from_bits(u64::join(low, high)), |value| value.to_bits().split();
+}
+
+/// Compiles `run`, which must be inlined, for the processor's vector units as well as for any x86-64.
+#[allow(unsafe_code)]
+pub fn vectorised(run: impl Fn(&mut Context<'_>) -> Flow + Send + Sync + 'static) -> Run {
+    #[target_feature(enable = "avx2,fma,bmi1,bmi2")]
+    fn with_avx2(run: impl Fn(&mut Context<'_>) -> Flow + Send + Sync + 'static) -> Run {
+        Box::new(move |context| run(context))
+    }
+    let bits = is_x86_feature_detected!("bmi1") && is_x86_feature_detected!("bmi2");
+    if bits && is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
+        // SAFETY: this processor has every feature that the function and its closure are compiled for.
+        return unsafe { with_avx2(run) };
+    }
+    Box::new(run)
+}
+
+macro_rules! maps {
+    ($($name:ident($($source:ident: $ty:ident),*);)*) => {$(
+        /// Computes all lanes at once, so `f` must be harmless for any values.
+        pub fn $name<$($ty: Value,)* D: Value>(
+            d: Register,
+            $($source: Source,)*
+            f: impl Fn($($ty),*) -> D + Send + Sync + 'static,
+        ) -> Run {
+            vectorised(#[inline(always)] move |context| {
+                let words = {
+                    $(let $source = $source.view::<$ty>(context.registers);)*
+                    words(#[inline(always)] |lane| f($($source(lane)),*))
+                };
+                d.assign::<D>(context, &words);
+                Flow::Next
+            })
+        }
+    )*};
+}
+
+maps! {
+    map1(a: A);
+    map2(a: A, b: B);
+    map3(a: A, b: B, c: C);
+}
+
+/// Computes one lane after another, from and to raw bits. For what is rare or cannot be vectorised.
+pub fn scalar<const N: usize>(
+    d: Register,
+    sources: [Source; N],
+    f: impl Fn([u64; N]) -> u64 + Send + Sync + 'static,
+) -> Run {
+    Box::new(move |context| {
+        for lane in each(context.lanes) {
+            let bits = f(std::array::from_fn(|index| sources[index].bits(context.registers, lane)));
+            d.set(context.registers, lane, bits);
+        }
+        Flow::Next
+    })
+}
+
+/// Like [`scalar`], with two results.
+pub fn scalar_pair<const N: usize>(
+    d: [Register; 2],
+    sources: [Source; N],
+    f: impl Fn([u64; N]) -> [u64; 2] + Send + Sync + 'static,
+) -> Run {
+    Box::new(move |context| {
+        for lane in each(context.lanes) {
+            let [first, second] =
+                f(std::array::from_fn(|index| sources[index].bits(context.registers, lane)));
+            d[0].set(context.registers, lane, first);
+            d[1].set(context.registers, lane, second);
+        }
+        Flow::Next
+    })
+}

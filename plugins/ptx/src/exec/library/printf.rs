@@ -1,0 +1,190 @@
+//! `vprintf`, which formats as the C library does.
+
+use super::{Caller, Outcome};
+
+/// The greatest width or precision that is obeyed.
+const MAX_WIDTH: usize = 4096;
+
+#[derive(Default)]
+struct Conversion {
+    flags: Vec<u8>,
+    width: usize,
+    precision: Option<usize>,
+    bits: u32,
+    letter: u8,
+}
+
+/// Returns how many arguments it used.
+pub fn vprintf(caller: &mut Caller<'_, '_>) -> Outcome {
+    let [format, mut next, ..] = caller.arguments;
+    if format == 0 {
+        return Ok(u64::MAX);
+    }
+    let (format, mut count, mut out) = (caller.string(format, usize::MAX)?, 0, Vec::new());
+    let mut argument = |size: u64| {
+        let (at, mut word) = (next.wrapping_add(size - 1) & !(size - 1), [0; 8]);
+        (next, count) = (at.wrapping_add(size), count + 1);
+        // Hardware prints rubbish for a missing argument, and does not fault.
+        caller.context.peek(caller.lane, at, &mut word[..size as usize]);
+        u64::from_le_bytes(word)
+    };
+    let mut rest = &format[..];
+    while let Some(percent) = rest.iter().position(|&byte| byte == b'%') {
+        out.extend(&rest[..percent]);
+        let start = &rest[percent..];
+        rest = &start[1..];
+        let it = Conversion::read(&mut rest, &mut || argument(4) as i32);
+        match it.letter {
+            b'%' => out.push(b'%'),
+            b'c' => it.pad(&mut out, "", &[argument(4) as u8], false),
+            b's' => match argument(8) {
+                0 => it.pad(&mut out, "", b"(null)", false),
+                text => {
+                    it.pad(&mut out, "", &caller.string(text, it.precision.unwrap_or(usize::MAX))?, false)
+                }
+            },
+            b'p' => match argument(8) {
+                0 => it.pad(&mut out, "", b"(nil)", false),
+                pointer => it.pad(&mut out, "0x", format!("{pointer:x}").as_bytes(), true),
+            },
+            b'd' | b'i' | b'u' | b'o' | b'x' | b'X' => {
+                it.integer(&mut out, argument(if it.bits == 64 { 8 } else { 4 }))
+            }
+            b'e' | b'E' | b'f' | b'F' | b'g' | b'G' | b'a' | b'A' => {
+                it.float(&mut out, f64::from_bits(argument(8)))
+            }
+            _ => out.extend(&start[..start.len() - rest.len()]),
+        }
+    }
+    caller.printed.extend(out.iter().chain(rest));
+    Ok(count)
+}
+
+fn take<'a>(text: &mut &'a [u8], set: &[u8]) -> &'a [u8] {
+    let taken;
+    (taken, *text) = text.split_at(text.iter().take_while(|byte| set.contains(byte)).count());
+    taken
+}
+
+impl Conversion {
+    fn read(text: &mut &[u8], star: &mut dyn FnMut() -> i32) -> Conversion {
+        let mut number = |text: &mut &[u8]| match take(text, b"*") {
+            [] => take(text, b"0123456789")
+                .iter()
+                .fold(0_i32, |all, digit| all.saturating_mul(10).saturating_add((digit - b'0').into())),
+            _ => star(),
+        };
+        let (mut flags, width) = (take(text, b"-+ #0").to_vec(), number(text));
+        flags.extend((width < 0).then_some(b'-'));
+        let precision = if take(text, b".").is_empty() { None } else { usize::try_from(number(text)).ok() };
+        let bits = match take(text, b"hlLzjt") {
+            [] => 32,
+            b"h" => 16,
+            b"hh" => 8,
+            _ => 64,
+        };
+        let letter = text.split_off_first().copied().unwrap_or(0);
+        Conversion {
+            flags,
+            width: MAX_WIDTH.min(width.unsigned_abs() as usize),
+            precision: precision.map(|it| it.min(MAX_WIDTH)),
+            bits,
+            letter,
+        }
+    }
+
+    fn has(&self, flag: u8) -> bool {
+        self.flags.contains(&flag)
+    }
+
+    fn sign(&self, negative: bool) -> &'static str {
+        [(negative, "-"), (self.has(b'+'), "+"), (self.has(b' '), " ")]
+            .iter()
+            .find(|it| it.0)
+            .map_or("", |it| it.1)
+    }
+
+    fn pad(&self, out: &mut Vec<u8>, prefix: &str, body: &[u8], zeros: bool) {
+        let fill = |byte| vec![byte; self.width.saturating_sub(prefix.len() + body.len())];
+        let (start, prefix) = (out.len(), prefix.as_bytes());
+        out.extend(match () {
+            _ if self.has(b'-') => [prefix, body, &fill(b' ')].concat(),
+            _ if self.has(b'0') && zeros => [prefix, &fill(b'0'), body].concat(),
+            _ => [&fill(b' '), prefix, body].concat(),
+        });
+        if self.letter.is_ascii_uppercase() {
+            out[start..].make_ascii_uppercase();
+        }
+    }
+
+    fn integer(&self, out: &mut Vec<u8>, bits: u64) {
+        let (unused, signed) = (64 - self.bits, matches!(self.letter, b'd' | b'i'));
+        let value = (bits << unused) as i64 >> unused;
+        let magnitude = if signed { value.unsigned_abs() } else { bits << unused >> unused };
+        let digits = match self.letter {
+            _ if magnitude == 0 => String::new(),
+            b'o' => format!("{magnitude:o}"),
+            b'x' | b'X' => format!("{magnitude:x}"),
+            _ => magnitude.to_string(),
+        };
+        let digits = format!("{digits:0>0$}", self.precision.unwrap_or(1));
+        let prefix = match self.letter {
+            _ if signed => self.sign(value < 0),
+            b'o' if self.has(b'#') && !digits.starts_with('0') => "0",
+            b'x' | b'X' if self.has(b'#') && magnitude != 0 => "0x",
+            _ => "",
+        };
+        self.pad(out, prefix, digits.as_bytes(), self.precision.is_none());
+    }
+
+    fn float(&self, out: &mut Vec<u8>, value: f64) {
+        let (sign, magnitude) = (self.sign(value.is_sign_negative()), value.abs());
+        if !value.is_finite() {
+            return self.pad(out, sign, if value.is_nan() { b"nan" } else { b"inf" }, false);
+        }
+        let precision = self.precision.unwrap_or(6);
+        let scientific = |precision: usize| {
+            let text = format!("{magnitude:.precision$e}");
+            let (digits, exponent) = text.split_once('e').unwrap_or_default();
+            (digits.to_owned(), exponent.parse::<i32>().ok())
+        };
+        let letter = self.letter.to_ascii_lowercase();
+        let (mut digits, exponent) = match letter {
+            b'f' => (format!("{magnitude:.precision$}"), None),
+            b'e' => scientific(precision),
+            b'a' => hexadecimal(magnitude, self.precision),
+            _ => match (precision.max(1) as i32, scientific(precision.max(1) - 1)) {
+                (digits, (_, Some(exponent))) if (-4..digits).contains(&exponent) => {
+                    (format!("{magnitude:.0$}", (digits - 1 - exponent) as usize), None)
+                }
+                (_, parts) => parts,
+            },
+        };
+        if !digits.contains('.') {
+            digits.push('.');
+        }
+        if letter == b'g' && !self.has(b'#') || letter == b'a' && self.precision.is_none() {
+            digits.truncate(digits.trim_end_matches('0').len());
+        }
+        let digits = if self.has(b'#') { &digits } else { digits.trim_end_matches('.') };
+        match exponent {
+            Some(exponent) if letter == b'a' => {
+                self.pad(out, &format!("{sign}0x"), format!("{digits}p{exponent:+}").as_bytes(), true)
+            }
+            Some(exponent) => self.pad(out, sign, format!("{digits}e{exponent:+03}").as_bytes(), true),
+            None => self.pad(out, sign, digits.as_bytes(), true),
+        }
+    }
+}
+
+fn hexadecimal(magnitude: f64, precision: Option<usize>) -> (String, Option<i32>) {
+    let (field, fraction) = ((magnitude.to_bits() >> 52) as i32, magnitude.to_bits() & ((1 << 52) - 1));
+    let places = precision.unwrap_or(13);
+    let unit = (1_u64 << (4 * 13_usize.saturating_sub(places))) as f64;
+    let rounded = (((u64::from(field != 0) << 52 | fraction) as f64 / unit).round_ties_even() * unit) as u64;
+    let digits = format!("{:013x}", rounded & ((1 << 52) - 1));
+    (
+        format!("{:x}.{digits:0<places$.places$}", rounded >> 52),
+        Some(if magnitude == 0.0 { 0 } else { field.max(1) - 1023 }),
+    )
+}

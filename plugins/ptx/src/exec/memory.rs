@@ -1,0 +1,262 @@
+//! Loads, stores and copies.
+
+use rewarp_api::isa::FaultKind;
+use rewarp_simt::{Addresses, Flow, each, window};
+
+use super::lanewise::{Source, Value, vectorised};
+use super::{Context, Decoded, Decoder, LANES, Row};
+use crate::load::{Register, Symbol};
+use crate::syntax::{Number, Operand};
+use crate::types::{Space, Type};
+
+/// An operand in brackets.
+#[derive(Clone, Debug)]
+pub struct Address {
+    base: Base,
+    offset: u64,
+}
+
+#[derive(Clone, Debug)]
+enum Base {
+    /// `offset` is the generic address.
+    None,
+    Frame,
+    Generic(Source),
+    /// The low word counts from the start of this window.
+    Window(Source, u64),
+}
+
+impl Address {
+    pub fn read(d: &mut Decoder<'_, '_>, index: usize, space: Space) -> Decoded<Address> {
+        let Operand::Address(parts) = d.operand(index)? else {
+            return Err("an address needs brackets".into());
+        };
+        let window_of = |space| if space == Space::Shared { window::SHARED } else { 0 };
+        let (base, start, offset) = match parts[..] {
+            [Operand::Number(Number::Integer(address))] => (Base::None, window_of(space), address),
+            [Operand::Name(name, offset)] => match d.symbol(name)? {
+                Symbol::Static { space, address, .. } => {
+                    (Base::None, window_of(space) + address, offset as u64)
+                }
+                Symbol::Frame { offset: start, .. } => (Base::Frame, start.into(), offset as u64),
+                Symbol::Register(register, _) => {
+                    let base = match space {
+                        Space::Shared => Base::Window(d.reads(register, Type::B32)?, window::SHARED),
+                        Space::Local => Base::Window(d.reads(register, Type::B32)?, window::LOCAL),
+                        _ => Base::Generic(d.reads(register, Type::B64)?),
+                    };
+                    (base, 0, offset as u64)
+                }
+                _ => return Err(format!("`{name}` is not in memory")),
+            },
+            _ => return Err("its address is not understood".into()),
+        };
+        Ok(Address { base, offset: start.wrapping_add(offset) })
+    }
+
+    #[inline(always)]
+    pub fn resolve(&self, context: &Context<'_>) -> Addresses<LANES> {
+        let (low, high) = self.offset.split();
+        let all = |word| rewarp_simt::Row([word; LANES]);
+        match &self.base {
+            Base::None => Addresses { low: all(low), high: all(high) },
+            Base::Frame => Addresses {
+                low: all(context.local_byte.wrapping_add(low)),
+                high: all(window::LOCAL.split().1),
+            },
+            Base::Window(source, window) => {
+                let row = &source.rows(context.registers)[0];
+                Addresses {
+                    low: Row::from_fn(|lane| row[lane].wrapping_add(low)),
+                    high: all(window.split().1),
+                }
+            }
+            Base::Generic(source) => {
+                let rows = &source.rows(context.registers)[..2];
+                let sums = Row::from_fn(|lane| rows[0][lane].wrapping_add(low));
+                let carried =
+                    |lane: usize| rows[1][lane].wrapping_add(high).wrapping_add((sums[lane] < low).into());
+                Addresses { low: sums, high: Row::from_fn(carried) }
+            }
+        }
+    }
+}
+
+/// Takes the modifiers that only tune caches or order accesses. Returns whether the access is strong.
+pub fn ordering(d: &mut Decoder<'_, '_>) -> bool {
+    const HINTS: [&str; 14] =
+        ["weak", "ca", "cg", "cs", "lu", "cv", "wb", "wt", "nc", "cta", "cluster", "gpu", "sys", "mmio"];
+    const STRONG: [&str; 6] = ["volatile", "relaxed", "acquire", "release", "acq_rel", "sc"];
+    let strong = d.modifiers.iter().any(|it| STRONG.contains(it) || *it == "cv" || *it == "cg");
+    d.modifiers.retain(|it| {
+        !(HINTS.contains(it) || STRONG.contains(it) || it.starts_with("L1::") || it.starts_with("L2::"))
+    });
+    strong
+}
+
+/// The bytes that `count` elements of `ty` take, which `.v2`, `.v4` or `.v8` must agree with.
+pub fn vector_size(d: &mut Decoder<'_, '_>, ty: Type, count: usize) -> Decoded<u32> {
+    let stated = d.one_of(&["v2", "v4", "v8"]).map_or(1, |vector| u32::from(vector.as_bytes()[1] - b'0'));
+    if stated as usize != count || stated * ty.bytes() > 32 {
+        return Err("its vector has the wrong length".into());
+    }
+    Ok(stated * ty.bytes())
+}
+
+pub fn load(d: &mut Decoder<'_, '_>) -> Decoded {
+    let (strong, space, ty) = (ordering(d), d.space(), d.ty()?);
+    let (to, address) = (d.destinations(0, ty)?, Address::read(d, 1, space)?);
+    let size = vector_size(d, ty, to.len())?;
+    Ok(match (&to[..], size) {
+        (&[to], 4) if to.ty.bits() == 32 && !strong => load_words::<1>(to, address),
+        (&[to], 8) if to.ty.bits() == 64 && !strong => load_words::<2>(to, address),
+        _ => vectorised(
+            #[inline(always)]
+            move |context| {
+                let (addresses, mut words) = (address.resolve(context), [Row::ZERO; 8]);
+                if let Err(fault) = context.load(&addresses, size, &mut words[..size.div_ceil(4) as usize]) {
+                    return fault;
+                }
+                if strong {
+                    poll(context, &addresses);
+                }
+                for (register, start) in to.iter().zip((0..).step_by(ty.bytes() as usize)) {
+                    extend(context, *register, ty, &words[start / 4..], start as u32 % 4);
+                }
+                Flow::Next
+            },
+        ),
+    })
+}
+
+pub fn poll(context: &mut Context<'_>, addresses: &Addresses<LANES>) {
+    match window::of(addresses.get(rewarp_simt::first(context.lanes))) {
+        window::LOCAL => {}
+        window => context.poll(window != window::SHARED),
+    }
+}
+
+fn load_words<const N: usize>(to: Register, address: Address) -> super::Run {
+    vectorised(
+        #[inline(always)]
+        move |context| {
+            let mut words = [Row::ZERO; N];
+            if let Err(fault) = context.load(&address.resolve(context), 4 * N as u32, &mut words) {
+                return fault;
+            }
+            for (row, word) in context.registers[to.row as usize..][..N].iter_mut().zip(&words) {
+                row.assign(word, context.lanes);
+            }
+            Flow::Next
+        },
+    )
+}
+
+/// Fills a register from the element of `ty` that begins at `byte` of `words`.
+#[inline(always)]
+fn extend(context: &mut Context<'_>, register: Register, ty: Type, words: &[Row], byte: u32) {
+    let (unused, rows) = (32 - 8 * ty.bytes().min(4), ty.bits().div_ceil(32) as usize);
+    let keep = if ty.is_signed() { u32::MAX } else { u32::MAX >> unused };
+    let mut last = Row::ZERO;
+    for index in 0..register.rows() as usize {
+        last = match words.get(index).filter(|_| index < rows) {
+            Some(word) => {
+                Row::from_fn(|lane| ((word[lane] >> (8 * byte) << unused) as i32 >> unused) as u32 & keep)
+            }
+            None if ty.is_signed() => Row::from_fn(|lane| (last[lane] as i32 >> 31) as u32),
+            None => Row::ZERO,
+        };
+        context.registers[register.row as usize + index].assign(&last, context.lanes);
+    }
+}
+
+pub fn store(d: &mut Decoder<'_, '_>) -> Decoded {
+    let (_, space, ty) = (ordering(d), d.space(), d.ty()?);
+    let (address, from) = (Address::read(d, 0, space)?, d.sources(1, ty)?);
+    let size = vector_size(d, ty, from.len())?;
+    Ok(match (&from[..], size) {
+        ([from], 4) => store_words::<1>(address, from.clone()),
+        ([from], 8) => store_words::<2>(address, from.clone()),
+        _ => vectorised(
+            #[inline(always)]
+            move |context| {
+                let (mut words, keep) = ([Row::ZERO; 8], u32::MAX >> (32 - 8 * ty.bytes().min(4)));
+                for (source, start) in from.iter().zip((0..).step_by(ty.bytes() as usize)) {
+                    let rows = &source.rows(context.registers)[..ty.bits().div_ceil(32) as usize];
+                    for (row, word) in rows.iter().zip(&mut words[start / 4..]) {
+                        *word = Row::from_fn(|lane| word[lane] | (row[lane] & keep) << (start % 4 * 8));
+                    }
+                }
+                done(context.store(&address.resolve(context), size, &words[..size.div_ceil(4) as usize]))
+            },
+        ),
+    })
+}
+
+fn store_words<const N: usize>(address: Address, from: Source) -> super::Run {
+    vectorised(
+        #[inline(always)]
+        move |context| {
+            let rows = &from.rows(context.registers)[..N];
+            let words: [Row; N] = std::array::from_fn(|index| rows[index]);
+            done(context.store(&address.resolve(context), 4 * N as u32, &words))
+        },
+    )
+}
+
+#[inline(always)]
+pub fn done(outcome: Result<(), Flow>) -> Flow {
+    outcome.err().unwrap_or(Flow::Next)
+}
+
+/// `cp.async`, which is complete as soon as it is issued.
+pub fn copy(d: &mut Decoder<'_, '_>) -> Decoded {
+    d.mode(&["async"])?;
+    if d.one_of(&["commit_group", "wait_group", "wait_all"]).is_some() {
+        return Ok(Box::new(|_| Flow::Next));
+    }
+    if d.has("mbarrier") {
+        return super::mbarrier::copies_arrive(d);
+    }
+    let hinted = usize::from(d.modifiers.contains(&"L2::cache_hint"));
+    let (_, to_space, from_space) = (ordering(d), d.space(), d.space());
+    let (to, from) = (Address::read(d, 0, to_space)?, Address::read(d, 1, from_space)?);
+    let &Operand::Number(Number::Integer(size @ (4 | 8 | 16))) = d.operand(2)? else {
+        return Err("its size is not 4, 8 or 16".into());
+    };
+    let given = if d.count() > 3 + hinted { d.source(3, Type::B32)? } else { d.constant(size) };
+    let skips = matches!(given, Source::Register(Register { ty: Type::Pred, .. }));
+    Ok(Box::new(move |context| {
+        let (lanes, sources, given) =
+            (context.lanes, from.resolve(context), given.rows(context.registers)[0]);
+        let lengths = Row::from_fn(|lane| {
+            if skips { size as u32 * (1 - given[lane].min(1)) } else { given[lane].min(size as u32) }
+        });
+        let (words, whole) =
+            (&mut [Row::ZERO; 4][..size as usize / 4], lengths.equal_to(size as u32) & lanes);
+        if whole != 0 {
+            context.lanes = whole;
+            let mut loaded = [Row::ZERO; 4];
+            if let Err(fault) = context.load(&sources, size as u32, &mut loaded[..words.len()]) {
+                return fault;
+            }
+            words.iter_mut().zip(&loaded).for_each(|(word, loaded)| word.assign(loaded, whole));
+        }
+        for lane in each(lanes & !whole & lengths.nonzero()) {
+            let (mut bytes, address) = ([0; 16], sources.get(lane));
+            if !context.peek(lane, address, &mut bytes[..lengths[lane] as usize]) {
+                return context.fail(
+                    FaultKind::IllegalAddress,
+                    lane,
+                    format!("the copy from {address:#x} is outside every allocation"),
+                );
+            }
+            words
+                .iter_mut()
+                .zip(bytes.as_chunks().0)
+                .for_each(|(word, bytes)| word[lane] = u32::from_le_bytes(*bytes));
+        }
+        context.lanes = lanes;
+        done(context.store(&to.resolve(context), size as u32, words))
+    }))
+}

@@ -1,0 +1,155 @@
+//! The instructions. Each is decoded once, to a closure that runs it for a whole warp.
+
+mod atomic;
+mod bits;
+mod compare;
+mod control;
+mod convert;
+mod decoder;
+mod float;
+mod format;
+mod integer;
+mod lanewise;
+mod library;
+mod mbarrier;
+mod memory;
+mod special;
+mod warp;
+
+use rewarp_api::isa::FaultKind;
+use rewarp_simt::{Flow, Site, Successors, Votes, first};
+
+use decoder::Decoded;
+pub use decoder::{Constants, Decoder, Note};
+use lanewise::{Predicate, vectorised};
+
+use crate::load::Register;
+use crate::syntax::Operand;
+use crate::types::Type;
+
+pub const LANES: usize = 32;
+pub type Row = rewarp_simt::Row<LANES>;
+pub type Context<'a> = rewarp_simt::Context<'a, LANES>;
+pub type Run = Box<dyn Fn(&mut Context<'_>) -> Flow + Send + Sync>;
+
+pub struct Op {
+    pub run: Run,
+    extra: Option<Box<Extra>>,
+    guard: Option<Box<Predicate>>,
+}
+
+impl Op {
+    fn guard(&self) -> Option<&Predicate> {
+        self.guard.as_deref()
+    }
+}
+
+/// What the device may ask of an instruction, besides running it.
+pub enum Extra {
+    Call(control::Call),
+    Exchange(warp::Exchange),
+    Reduce(Register, fn(Votes) -> u32),
+}
+
+macro_rules! opcodes {
+    ($($($name:literal)|+ => $decode:path,)*) => {
+        fn decode_opcode(d: &mut Decoder<'_, '_>) -> Decoded {
+            match d.name {
+                $($($name)|+ => $decode(d),)*
+                _ => Err("the software device lacks this instruction".into()),
+            }
+        }
+    };
+}
+
+opcodes! {
+    "add" | "addc" | "sub" | "subc" => integer::add,
+    "mul" => integer::mul,
+    "mad" | "madc" => integer::mad,
+    "mul24" | "mad24" => integer::mul24,
+    "div" | "rem" => integer::div,
+    "abs" | "neg" => integer::sign,
+    "min" | "max" => integer::extreme,
+    "sad" => integer::sad,
+    "dp2a" | "dp4a" => integer::dot,
+    "and" | "or" | "xor" | "not" | "cnot" => bits::logic,
+    "lop3" => bits::lop3,
+    "shl" => bits::shl,
+    "shr" => bits::shr,
+    "shf" => bits::shf,
+    "popc" | "clz" | "brev" => bits::count,
+    "bfind" => bits::bfind,
+    "fns" => bits::fns,
+    "bfe" => bits::bfe,
+    "bfi" => bits::bfi,
+    "bmsk" | "szext" => bits::mask,
+    "prmt" => bits::prmt,
+    "fma" | "rcp" | "sqrt" | "rsqrt" | "sin" | "cos" | "lg2" | "ex2" | "tanh" | "copysign" => float::only,
+    "testp" => float::testp,
+    "setp" => compare::setp,
+    "set" => compare::set,
+    "selp" => compare::selp,
+    "slct" => compare::slct,
+    "mov" => convert::mov,
+    "cvt" => convert::cvt,
+    "cvta" => convert::cvta,
+    "isspacep" => convert::isspacep,
+    "ld" | "ldu" => memory::load,
+    "st" => memory::store,
+    "cp" => memory::copy,
+    "atom" | "red" => atomic::update,
+    "mbarrier" => mbarrier::mbarrier,
+    "bra" => control::bra,
+    "brx" => control::brx,
+    "call" => control::call,
+    "ret" | "exit" => control::leave,
+    "trap" | "brkpt" => control::trap,
+    "bar" | "barrier" => control::barrier,
+    "nanosleep" => control::nanosleep,
+    "membar" | "fence" | "prefetch" | "prefetchu" | "applypriority" | "discard" => control::nothing,
+    "createpolicy" | "griddepcontrol" | "pmevent" | "setmaxnreg" => control::nothing,
+    "activemask" => warp::activemask,
+    "shfl" => warp::shfl,
+    "vote" => warp::vote,
+    "match" => warp::r#match,
+    "redux" => warp::redux,
+    "elect" => warp::elect,
+}
+
+/// An instruction that cannot be decoded faults when a lane executes it.
+pub fn decode(mut d: Decoder<'_, '_>) -> (Site<Op>, Note) {
+    let run = decode_whole(&mut d).unwrap_or_else(|why| {
+        let message = format!("cannot execute `{}`: {why}", d.instruction.opcode);
+        let next = d.note.guard.as_ref().map(|_| d.pc + 1).filter(|&next| next < d.function.code.end);
+        (d.successors, d.extra, d.note.unsupported) =
+            (Successors::Listed(next.into_iter().collect()), None, Some(why));
+        Box::new(move |context| context.fail(FaultKind::Unsupported, first(context.lanes), message.clone()))
+    });
+    let run = match d.note.guard.clone() {
+        Some(guard) => guarded(guard, run),
+        None => run,
+    };
+    let meets = matches!(d.extra, Some(Extra::Exchange(_)));
+    let guard = d.note.guard.clone().filter(|_| meets).map(Box::new);
+    (Site::new(Op { run, extra: d.extra.map(Box::new), guard }, d.successors, meets), d.note)
+}
+
+fn decode_whole(d: &mut Decoder<'_, '_>) -> Decoded {
+    if let Some((name, negated)) = d.instruction.guard {
+        d.note.guard = Some(Predicate(d.value(&Operand::Name(name, 0), Type::Pred)?, negated));
+    }
+    let run = decode_opcode(d)?;
+    d.modifiers
+        .first()
+        .map_or(Ok(run), |modifier| Err(format!("the software device lacks its modifier .{modifier}")))
+}
+
+fn guarded(guard: Predicate, run: Run) -> Run {
+    vectorised(
+        #[inline(always)]
+        move |context| {
+            context.lanes &= guard.lanes(context.registers);
+            if context.lanes == 0 { Flow::Next } else { run(context) }
+        },
+    )
+}

@@ -1,0 +1,93 @@
+//! The source line of each instruction, and the calls that were inlined to make it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use rewarp_api::isa::SourceLine;
+use rewarp_simt::Pc;
+
+use super::Definition;
+use crate::syntax::{Location, Point, Statement, Unit};
+
+/// A call that the compiler has inlined.
+#[derive(Clone, Debug)]
+pub struct Inlined {
+    /// The linkage name of the function called.
+    pub name: String,
+    pub call: Point,
+    /// The inlined call that this one was made in.
+    pub parent: Option<usize>,
+}
+
+/// Files are numbered across all units, from 1. Line 0 stands for no line.
+#[derive(Default)]
+pub struct Lines {
+    pub files: Vec<Arc<str>>,
+    numbers: HashMap<(usize, u32), u32>,
+    /// For each instruction, with its index in `inlined`.
+    pub points: Vec<(Point, Option<usize>)>,
+    pub inlined: Vec<Inlined>,
+}
+
+impl Lines {
+    pub fn line(&self, pc: Pc) -> Option<SourceLine> {
+        self.source(self.points.get(pc as usize)?.0)
+    }
+
+    pub fn source(&self, point: Point) -> Option<SourceLine> {
+        let file = self.files.get(point.file.checked_sub(1)? as usize)?.clone();
+        (point.line != 0).then_some(SourceLine { file, line: point.line })
+    }
+
+    /// The number of a unit's file, or 0.
+    pub fn file(&self, unit: usize, number: u32) -> u32 {
+        self.numbers.get(&(unit, number)).copied().unwrap_or(0)
+    }
+
+    /// Appends the lines of the next function.
+    pub fn add(&mut self, unit: &Unit<'_>, function: &Definition<'_>) {
+        if unit.files.first().is_some_and(|(number, _)| self.file(function.unit, *number) == 0) {
+            for (number, path) in &unit.files {
+                self.files.push(path.as_str().into());
+                self.numbers.insert((function.unit, *number), self.files.len() as u32);
+            }
+        }
+        // `inlined_at` names the latest `.loc` with that point, which may itself be inlined.
+        let (mut latest, mut known) = (HashMap::new(), HashMap::new());
+        let mut current = (Point::default(), None);
+        for statement in function.body() {
+            match *statement {
+                Statement::Location(Location { point, inlined }) => {
+                    let renumber =
+                        |point: Point| Point { file: self.file(function.unit, point.file), ..point };
+                    let (point, inlined) = (
+                        renumber(point),
+                        inlined.map(|(label, offset, call)| (label, offset, renumber(call))),
+                    );
+                    let instance = inlined.map(|(label, offset, call)| {
+                        let parent = latest.get(&call).copied().flatten();
+                        *known.entry((label, offset, call, parent)).or_insert_with(|| {
+                            self.inlined.push(Inlined {
+                                name: string(unit, label, offset).unwrap_or_default(),
+                                call,
+                                parent,
+                            });
+                            self.inlined.len() - 1
+                        })
+                    });
+                    latest.insert(point, instance);
+                    current = (point, instance);
+                }
+                Statement::Instruction(_) => self.points.push(current),
+                _ => {}
+            }
+        }
+        self.points.resize(function.code.end as usize, current);
+    }
+}
+
+fn string(unit: &Unit<'_>, label: &str, offset: i64) -> Option<String> {
+    let section = unit.sections.iter().find(|section| section.name == "debug_str")?;
+    let start = section.labels.get(label).copied().unwrap_or(0).checked_add_signed(offset as isize)?;
+    Some(String::from_utf8_lossy(section.bytes.get(start..)?.split(|&byte| byte == 0).next()?).into_owned())
+}

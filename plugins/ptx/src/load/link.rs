@@ -1,0 +1,214 @@
+//! Joins units: picks one definition for each name, and gives variables and functions their addresses.
+
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
+use std::sync::Arc;
+
+use rewarp_api::isa::{IsaError, Variable};
+use rewarp_schema::{CodeAddr, DeviceAddr};
+use rewarp_simt::{Function as Frame, Pc};
+
+use super::shared::{self, SharedUse};
+use super::{Layout, Placer, Symbol, malformed};
+use crate::syntax::{Declaration, Function, Initial, Linkage, Operand, Statement, Unit};
+use crate::types::Space;
+
+/// As much as CUDA gives `malloc` by default.
+pub const HEAP_BYTES: u64 = 8 << 20;
+const WORKSPACE_BYTES: u64 = 256;
+const MAX_LOCAL_ALIGNMENT: u64 = 4096;
+
+/// A function with a body.
+pub struct Definition<'a> {
+    pub unit: usize,
+    pub syntax: &'a Function<'a>,
+    pub layout: Layout<'a>,
+    pub code: Range<Pc>,
+    pub shared: SharedUse,
+}
+
+impl<'a> Definition<'a> {
+    pub fn body(&self) -> &'a [Statement<'a>] {
+        self.syntax.body.as_deref().unwrap_or_default()
+    }
+
+    /// Every name among the operands, with the scope in which it stands.
+    pub fn mentions(&self) -> impl Iterator<Item = (usize, &'a str)> {
+        let instructions = self.body().iter().filter_map(|statement| match statement {
+            Statement::Instruction(instruction) => Some(&instruction.operands),
+            _ => None,
+        });
+        instructions.zip(&self.layout.instruction_scopes).flat_map(|(operands, &scope)| {
+            operands.iter().filter_map(move |operand| match operand {
+                Operand::Name(name, _) => Some((scope, *name)),
+                Operand::Address(parts) if let Some(Operand::Name(name, _)) = parts.first() => {
+                    Some((scope, *name))
+                }
+                _ => None,
+            })
+        })
+    }
+}
+
+/// Who can see a variable's name.
+#[derive(Clone, Copy)]
+pub enum Owner {
+    Unit(usize),
+    Scope { function: usize, scope: usize },
+}
+
+pub struct Linked<'a> {
+    pub base: CodeAddr,
+    pub definitions: Vec<Definition<'a>>,
+    /// Where each definition begins.
+    pub entries: Arc<[Pc]>,
+    /// Under a unit's number for its internal names, and under `None` for those that all units share.
+    names: HashMap<(Option<usize>, &'a str), Symbol>,
+    initialised: Vec<(usize, &'a Declaration<'a>, DeviceAddr)>,
+    /// Where `malloc` takes its memory, and what a cooperative launch synchronises through.
+    pub heap: u64,
+    pub workspace: u64,
+}
+
+impl<'a> Linked<'a> {
+    pub fn new(units: &'a [Unit<'a>], base: CodeAddr, place: &mut Placer<'_>) -> Result<Self, IsaError> {
+        let (definitions, entries, names, initialised) = Default::default();
+        let mut linked = Linked { base, definitions, entries, names, initialised, heap: 0, workspace: 0 };
+        linked.define_functions(units);
+        linked.entries = linked.definitions.iter().map(|it| it.code.start).collect();
+        let mut in_shared = Vec::new();
+        for (owner, it) in linked.variables(units) {
+            if it.space == Space::Shared {
+                in_shared.push((owner, it));
+                continue;
+            }
+            let (size, constant) = (it.size.max(1), it.space == Space::Constant);
+            let address = place(&Variable { name: it.name.into(), size, align: it.align, constant })?;
+            linked.define(owner, it, Symbol::Static { space: it.space, address: address.0, size });
+            let unit = match owner {
+                Owner::Unit(unit) => unit,
+                Owner::Scope { function, .. } => linked.definitions[function].unit,
+            };
+            linked.initialised.extend((!it.initial.is_empty()).then_some((unit, it, address)));
+        }
+        shared::lay_out(&mut linked, &in_shared);
+        let mut hidden = |name: &str, size, user: &str| {
+            let used = linked.definitions.iter().any(|it| it.mentions().any(|(_, name)| name == user));
+            let variable = Variable { name: name.into(), size, align: 256, constant: false };
+            if used { place(&variable).map(|address| address.0) } else { Ok(0) }
+        };
+        let heap = hidden("<device heap>", HEAP_BYTES, "malloc")?;
+        (linked.workspace, linked.heap) =
+            (hidden("<cooperative workspace>", WORKSPACE_BYTES, "%envreg1")?, heap);
+        Ok(linked)
+    }
+
+    fn define_functions(&mut self, units: &'a [Unit<'a>]) {
+        let all = units
+            .iter()
+            .enumerate()
+            .flat_map(|(unit, it)| it.functions.iter().map(move |function| (unit, function)));
+        let mut all: Vec<_> = all.filter(|(_, function)| function.body.is_some()).collect();
+        let strong: HashSet<_> =
+            all.iter().filter(|(_, it)| it.linkage == Linkage::Visible).map(|(_, it)| it.name).collect();
+        all.retain(|(_, it)| it.linkage != Linkage::Weak || !strong.contains(it.name));
+        let declared =
+            all.iter().flat_map(|(_, it)| it.body.iter().flatten()).filter_map(|statement| match statement {
+                Statement::Declare(it) if it.space == Space::Local => Some(it.align.min(MAX_LOCAL_ALIGNMENT)),
+                _ => None,
+            });
+        let alignment = declared.fold(Frame::LOCAL_ALIGNMENT.into(), u64::max);
+        for (unit, syntax) in all {
+            let key = ((syntax.linkage == Linkage::Internal).then_some(unit), syntax.name);
+            if self.names.contains_key(&key) {
+                continue;
+            }
+            self.names.insert(key, Symbol::Function(self.definitions.len()));
+            let entry = self.definitions.last().map_or(0, |last| last.code.end);
+            let layout = Layout::new(syntax, entry, alignment);
+            self.definitions.push(Definition {
+                unit,
+                syntax,
+                code: entry..entry + layout.length,
+                layout,
+                shared: SharedUse::default(),
+            });
+        }
+        for (unit, it) in units.iter().enumerate() {
+            for &(alias, name) in &it.aliases {
+                self.names.extend(self.find_in_unit(unit, name).map(|symbol| ((None, alias), symbol)));
+            }
+        }
+    }
+
+    /// One declaration for each variable.
+    fn variables(&self, units: &'a [Unit<'a>]) -> Vec<(Owner, &'a Declaration<'a>)> {
+        let outer = units
+            .iter()
+            .enumerate()
+            .flat_map(|(unit, it)| it.variables.iter().map(move |it| (Owner::Unit(unit), it)));
+        let mut all: Vec<_> =
+            outer.filter(|(_, it)| it.linkage != Linkage::External || it.space == Space::Shared).collect();
+        all.sort_by_key(|(_, it)| (it.linkage == Linkage::External, it.linkage == Linkage::Weak));
+        let mut seen = HashSet::new();
+        all.retain(|(_, it)| it.linkage == Linkage::Internal || seen.insert(it.name));
+        for (function, definition) in self.definitions.iter().enumerate() {
+            all.extend(
+                definition.layout.statics.iter().map(|&(scope, it)| (Owner::Scope { function, scope }, it)),
+            );
+        }
+        all
+    }
+
+    pub(super) fn define(&mut self, owner: Owner, it: &'a Declaration<'a>, symbol: Symbol) {
+        match owner {
+            Owner::Unit(unit) => {
+                drop(self.names.insert(((it.linkage == Linkage::Internal).then_some(unit), it.name), symbol))
+            }
+            Owner::Scope { function, scope } => {
+                self.definitions[function].layout.define(scope, it.name, symbol)
+            }
+        }
+    }
+
+    pub fn find_in_unit(&self, unit: usize, name: &'a str) -> Option<Symbol> {
+        self.names.get(&(Some(unit), name)).or_else(|| self.names.get(&(None, name))).cloned()
+    }
+
+    pub fn find(&self, function: &Definition<'a>, scope: usize, name: &'a str) -> Option<Symbol> {
+        function.layout.find(scope, name).or_else(|| self.find_in_unit(function.unit, name))
+    }
+
+    pub fn entry(&self, function: usize) -> u64 {
+        self.base.0 + 4 * u64::from(self.definitions[function].code.start)
+    }
+
+    pub fn initial_data(&self) -> Result<Vec<(DeviceAddr, Vec<u8>)>, IsaError> {
+        let contents = |&(unit, it, address): &(usize, &'a Declaration<'a>, DeviceAddr)| {
+            let mut bytes = Vec::new();
+            for element in &it.initial {
+                let value = match *element {
+                    Initial::Number(number) => number.bits(it.ty),
+                    Initial::Address { name, offset, byte } => {
+                        let target = match self.find_in_unit(unit, name) {
+                            Some(Symbol::Static { address, .. }) => address,
+                            Some(Symbol::Function(function)) => self.entry(function),
+                            // Tables of virtual functions name some that are never defined or called.
+                            _ if name.starts_with("__cxa_") || name.starts_with("_Z") => 0,
+                            _ => {
+                                return Err(malformed(format!(
+                                    "`{}` points to `{name}`, which is not defined",
+                                    it.name
+                                )));
+                            }
+                        };
+                        target.wrapping_add_signed(offset) >> (8 * byte.unwrap_or(0))
+                    }
+                };
+                bytes.extend_from_slice(&u128::from(value).to_le_bytes()[..it.ty.bytes() as usize]);
+            }
+            Ok((address, bytes))
+        };
+        self.initialised.iter().map(contents).collect()
+    }
+}

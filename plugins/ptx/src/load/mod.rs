@@ -1,0 +1,96 @@
+//! Turns parsed units into one program: lays out frames and variables, resolves names, decodes.
+
+mod lines;
+mod link;
+mod scope;
+mod shared;
+
+use rewarp_api::isa::{IsaError, Kernel, Variable};
+use rewarp_schema::{CodeAddr, DeviceAddr};
+use rewarp_simt::{Code, Function, Pc};
+
+pub use lines::Lines;
+pub use link::{Definition, HEAP_BYTES, Linked};
+pub use scope::{Layout, Place, Register, Symbol, member};
+
+use crate::exec::{self, Constants, Decoder};
+use crate::module::{Entry, PtxModule, Routine};
+use crate::syntax::{self, Statement, Unit};
+
+/// A module's code must fit in 64 MiB of addresses.
+const MAX_INSTRUCTIONS: usize = 1 << 24;
+
+pub type Placer<'a> = dyn FnMut(&Variable) -> Result<DeviceAddr, IsaError> + 'a;
+
+pub fn malformed(error: impl std::fmt::Display) -> IsaError {
+    IsaError::Malformed(format!("cannot load the device code: {error}"))
+}
+
+/// Parses units that are joined by NUL.
+pub fn parse_units(text: &str) -> Result<Vec<Unit<'_>>, IsaError> {
+    let (mut units, mut start) = (Vec::new(), 0);
+    for part in text.split('\0') {
+        if !part.trim().is_empty() {
+            units.push(syntax::parse(&text[..start + part.len()], start).map_err(malformed)?);
+        }
+        start += part.len() + 1;
+    }
+    if units.is_empty() { Err(malformed("it is empty")) } else { Ok(units) }
+}
+
+pub fn load(code: &[u8], base: CodeAddr, place: &mut Placer<'_>) -> Result<PtxModule, IsaError> {
+    let text = String::from_utf8_lossy(code).into_owned();
+    let units = parse_units(&text)?;
+    let mut placed = Vec::new();
+    let linked =
+        Linked::new(&units, base, &mut |variable| place(variable).inspect(|&address| placed.push(address)))?;
+    if linked.definitions.last().is_some_and(|last| last.code.end as usize > MAX_INSTRUCTIONS) {
+        return Err(malformed(format!("it has more than {MAX_INSTRUCTIONS} instructions")));
+    }
+    let (mut sites, mut notes, mut constants) = (Vec::new(), Vec::new(), Constants::default());
+    let (mut functions, mut routines, mut kernels, mut entries) =
+        (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    let mut lines = Lines::default();
+    for (index, definition) in linked.definitions.iter().enumerate() {
+        let Definition { syntax, layout, code, .. } = definition;
+        let instructions = definition.body().iter().filter_map(|statement| match statement {
+            Statement::Instruction(instruction) => Some(instruction),
+            _ => None,
+        });
+        let implied = syntax::Instruction { guard: None, opcode: "ret", operands: Vec::new(), span: 0..0 };
+        let all = instructions.zip(layout.instruction_scopes.iter().copied()).chain([(&implied, 0)]);
+        for (pc, (instruction, scope)) in code.clone().zip(all) {
+            let decoder = Decoder::new(&linked, definition, scope, pc as Pc, instruction, &mut constants);
+            let (site, note) = exec::decode(decoder);
+            sites.push(site);
+            notes.push(note);
+        }
+        lines.add(&units[definition.unit], definition);
+        let (name, register_rows, local_bytes) =
+            (syntax.name.to_owned(), layout.register_rows, layout.local_bytes);
+        if syntax.is_kernel {
+            entries.push(Entry {
+                function: index,
+                shared_end: definition.shared.end,
+                dynamic: definition.shared.dynamic,
+            });
+            kernels.push(Kernel {
+                name: name.clone(),
+                entry: CodeAddr(base.0 + 4 * u64::from(code.start)),
+                parameters: layout.arguments.clone(),
+                static_shared_bytes: definition.shared.used,
+                max_threads_per_block: syntax.max_threads,
+            });
+        }
+        functions.push(Function { name, code: code.clone(), register_rows, local_bytes });
+        routines.push(Routine {
+            parameters: layout.parameters.clone(),
+            results: layout.results.clone(),
+            registers: layout.named_registers(),
+        });
+    }
+    let (code, initial_data) = (Code::new(base, sites, functions), linked.initial_data()?);
+    drop(linked);
+    drop(units);
+    Ok(PtxModule { text, placed, code, notes, routines, kernels, entries, lines, initial_data })
+}

@@ -1,0 +1,252 @@
+//! A function's names, and the layout of its frame.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use rewarp_simt::{Function as Frame, Pc, window};
+
+use crate::syntax::{Declaration, Function, Statement};
+use crate::types::{Space, Type};
+
+/// The row that holds the carry flag, and the rows that `_` names.
+pub const CARRY_ROW: u32 = Frame::FREE_ROW;
+const SINK_ROW: u32 = CARRY_ROW + 1;
+const FIRST_ROW: u64 = SINK_ROW as u64 + 2;
+/// Larger frames are cut to this, which no launch or call accepts.
+const TOO_LARGE: u64 = 1 << 24;
+/// Names are not sought in scopes further out than this.
+const MAX_SCOPE_DEPTH: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Register {
+    pub row: u32,
+    pub ty: Type,
+}
+
+impl Register {
+    pub const SINK: Register = Register { row: SINK_ROW, ty: Type::B64 };
+    pub const CARRY: Register = Register { row: CARRY_ROW, ty: Type::Pred };
+
+    pub fn rows(self) -> u32 {
+        self.ty.bits().div_ceil(32)
+    }
+
+    pub fn nth(self, index: u32) -> Register {
+        Register { row: self.row.saturating_add(index.saturating_mul(self.rows())), ..self }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Symbol {
+    /// The first of so many registers.
+    Register(Register, u32),
+    /// In shared memory `address` counts from the block's start. Elsewhere it is generic.
+    Static {
+        space: Space,
+        address: u64,
+        size: u64,
+    },
+    /// In the frame's local memory.
+    Frame {
+        offset: u32,
+        size: u32,
+    },
+    Function(usize),
+    Label(Pc),
+    Targets(Vec<Pc>),
+}
+
+/// Where an argument or a result lies, in rows from the start of a frame.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Place {
+    Registers(Range<u32>),
+    Locals(Range<u32>),
+    Constant(u64),
+}
+
+impl Symbol {
+    pub fn place(&self) -> Option<Place> {
+        match *self {
+            Symbol::Register(first, count) => Some(Place::Registers(first.row..first.nth(count).row)),
+            Symbol::Frame { offset, size } => Some(Place::Locals(offset / 4..(offset + size).div_ceil(4))),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Default)]
+struct Scope<'a> {
+    parent: Option<usize>,
+    declared: Vec<&'a Declaration<'a>>,
+    names: HashMap<&'a str, Symbol>,
+    /// `name<count>`
+    families: HashMap<&'a str, (Register, u32)>,
+    /// Where the scopes inside this one begin, in register rows and local bytes.
+    end: (u64, u64),
+}
+
+#[derive(Default)]
+pub struct Layout<'a> {
+    scopes: Vec<Scope<'a>>,
+    pub instruction_scopes: Vec<usize>,
+    pub register_rows: u32,
+    pub local_bytes: u32,
+    /// A kernel's parameters.
+    pub arguments: Vec<Range<usize>>,
+    pub parameters: Vec<Place>,
+    pub results: Vec<Place>,
+    /// The variables that the function declares outside its frame, each with its scope.
+    pub statics: Vec<(usize, &'a Declaration<'a>)>,
+    /// How many instructions it has, with the `ret` that is implied if lanes could run past its end.
+    pub length: u32,
+}
+
+impl<'a> Layout<'a> {
+    /// Frames are multiples of `alignment`, so that each begins aligned for any variable.
+    pub fn new(function: &'a Function<'a>, entry: Pc, alignment: u64) -> Self {
+        let mut layout = Layout { scopes: vec![Scope::default()], ..Layout::default() };
+        if function.is_kernel {
+            layout.lay_out_arguments(function);
+        } else {
+            layout.scopes[0].declared.extend(function.results.iter().chain(&function.parameters));
+        }
+        layout.collect(function.body.as_deref().unwrap_or_default(), entry);
+        (0..layout.scopes.len()).for_each(|scope| layout.allocate(scope));
+        layout.local_bytes = u64::from(layout.local_bytes).next_multiple_of(alignment) as u32;
+        let places =
+            |all: &[Declaration<'_>]| all.iter().filter_map(|it| layout.find(0, it.name)?.place()).collect();
+        (layout.parameters, layout.results) = (places(&function.parameters), places(&function.results));
+        layout
+    }
+
+    fn lay_out_arguments(&mut self, function: &'a Function<'a>) {
+        let mut end = 0_u64;
+        for Declaration { name, size, align, .. } in &function.parameters {
+            let start = end.next_multiple_of(*align);
+            end = (start + size).min(TOO_LARGE).max(start);
+            self.arguments.push(start as usize..end as usize);
+            self.define(
+                0,
+                name,
+                Symbol::Static { space: Space::Parameter, address: window::ARGUMENTS + start, size: *size },
+            );
+        }
+    }
+
+    fn collect(&mut self, body: &'a [Statement<'a>], entry: Pc) {
+        let (mut scope, mut tables, mut ended, mut last_labels) = (0, Vec::new(), false, Vec::new());
+        for statement in body {
+            match statement {
+                Statement::Open => {
+                    self.scopes.push(Scope { parent: Some(scope), ..Scope::default() });
+                    scope = self.scopes.len() - 1;
+                }
+                Statement::Close => scope = self.scopes[scope].parent.unwrap_or(0),
+                Statement::Declare(it)
+                    if matches!(it.space, Space::Register | Space::Local | Space::Parameter) =>
+                {
+                    self.scopes[scope].declared.push(it);
+                }
+                Statement::Declare(it) => self.statics.push((scope, it)),
+                Statement::Label(name) => {
+                    self.define(scope, name, Symbol::Label(entry + self.instruction_scopes.len() as Pc));
+                    last_labels.push(*name);
+                }
+                Statement::BranchTargets(name, labels) => tables.push((scope, name, labels)),
+                Statement::Location(_) => {}
+                Statement::Instruction(it) => {
+                    self.instruction_scopes.push(scope);
+                    last_labels.clear();
+                    ended = it.guard.is_none()
+                        && matches!(it.opcode, "ret" | "ret.uni" | "exit" | "bra" | "bra.uni");
+                }
+            }
+        }
+        let reaches_end = |statement: &Statement<'_>| match statement {
+            Statement::Instruction(it) => {
+                matches!(it.operands[..], [crate::syntax::Operand::Name(name, _)] if last_labels.contains(&name))
+            }
+            Statement::BranchTargets(_, labels) => labels.iter().any(|label| last_labels.contains(label)),
+            _ => false,
+        };
+        self.length =
+            self.instruction_scopes.len() as u32 + u32::from(!ended || body.iter().any(reaches_end));
+        for (scope, name, labels) in tables {
+            if let Some(targets) = labels.iter().map(|label| self.label(scope, label)).collect() {
+                self.define(scope, name, Symbol::Targets(targets));
+            }
+        }
+    }
+
+    /// Scopes side by side share their room.
+    fn allocate(&mut self, index: usize) {
+        let (mut rows, mut bytes) =
+            self.scopes[index].parent.map_or((FIRST_ROW, 0), |parent| self.scopes[parent].end);
+        let scope = &mut self.scopes[index];
+        for it in std::mem::take(&mut scope.declared) {
+            if it.space == Space::Register {
+                let register = Register { row: rows as u32, ty: it.ty };
+                rows += u64::from(register.rows()) * u64::from(it.vector) * u64::from(it.family.unwrap_or(1));
+                match it.family {
+                    Some(count) if it.vector == 1 => scope.families.extend([(it.name, (register, count))]),
+                    _ => drop(scope.names.insert(it.name, Symbol::Register(register, it.vector))),
+                }
+            } else {
+                let offset = bytes.next_multiple_of(it.align.max(4)).min(TOO_LARGE);
+                bytes = offset + it.size;
+                scope.names.insert(
+                    it.name,
+                    Symbol::Frame { offset: offset as u32, size: it.size.min(TOO_LARGE) as u32 },
+                );
+            }
+            (rows, bytes) = (rows.min(TOO_LARGE), bytes.min(TOO_LARGE));
+        }
+        scope.end = (rows, bytes);
+        self.register_rows = self.register_rows.max(rows as u32);
+        self.local_bytes = self.local_bytes.max(bytes as u32);
+    }
+
+    pub fn define(&mut self, scope: usize, name: &'a str, symbol: Symbol) {
+        self.scopes[scope].names.insert(name, symbol);
+    }
+
+    pub fn find(&self, scope: usize, name: &str) -> Option<Symbol> {
+        let chain = std::iter::successors(Some(&self.scopes[scope]), |it| Some(&self.scopes[it.parent?]));
+        chain.take(MAX_SCOPE_DEPTH).find_map(|scope| {
+            let member = || member(name, |family| scope.families.get(family).copied());
+            scope.names.get(name).cloned().or_else(|| Some(Symbol::Register(member()?, 1)))
+        })
+    }
+
+    pub fn label(&self, scope: usize, name: &str) -> Option<Pc> {
+        if let Symbol::Label(pc) = self.find(scope, name)? { Some(pc) } else { None }
+    }
+
+    /// The names of all scopes, other than those of registers.
+    pub fn symbols(&self) -> impl Iterator<Item = (&'a str, &Symbol)> {
+        self.scopes.iter().flat_map(|scope| &scope.names).map(|(name, symbol)| (*name, symbol))
+    }
+
+    /// The outermost scope's registers, each with the size of its family if it has one.
+    pub fn named_registers(&self) -> Vec<(String, Register, Option<u32>)> {
+        let scope = &self.scopes[0];
+        let single = scope.names.iter().filter_map(|(name, symbol)| match *symbol {
+            Symbol::Register(register, 1) => Some((name.to_string(), register, None)),
+            _ => None,
+        });
+        let families =
+            scope.families.iter().map(|(name, &(first, count))| (name.to_string(), first, Some(count)));
+        let mut all: Vec<_> = single.chain(families).collect();
+        all.sort_by_key(|(name, register, _)| (register.row, name.clone()));
+        all
+    }
+}
+
+/// The register that `name` means as a member of some family.
+pub fn member(name: &str, family: impl Fn(&str) -> Option<(Register, u32)>) -> Option<Register> {
+    let stem = name.trim_end_matches(|c: char| c.is_ascii_digit()).len();
+    (stem..name.len().min(stem + 10)).find_map(|cut| {
+        let ((first, count), index) = (family(&name[..cut])?, name[cut..].parse().ok()?);
+        (index < count).then(|| first.nth(index))
+    })
+}

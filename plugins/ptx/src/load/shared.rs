@@ -1,0 +1,100 @@
+//! Gives each shared variable one offset, such that no two overlap in any kernel that reaches both.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use super::link::Owner;
+use super::{Linked, Symbol};
+use crate::syntax::{Declaration, Linkage, Operand, Statement};
+use crate::types::Space;
+
+/// Larger layouts are cut to this, which no launch accepts.
+const TOO_LARGE: u64 = 1 << 30;
+
+/// A kernel's shared memory.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SharedUse {
+    /// The size of its static variables, were they packed.
+    pub used: u32,
+    /// Where its static variables end.
+    pub end: u32,
+    /// Where its dynamic shared memory begins.
+    pub dynamic: u32,
+}
+
+pub fn lay_out<'a>(linked: &mut Linked<'a>, variables: &[(Owner, &'a Declaration<'a>)]) {
+    // Until the layout is known, a variable's address is its index.
+    for (index, &(owner, it)) in variables.iter().enumerate() {
+        linked.define(
+            owner,
+            it,
+            Symbol::Static { space: Space::Shared, address: index as u64, size: it.size },
+        );
+    }
+    let users = if variables.is_empty() { Vec::new() } else { kernels_reaching(linked, variables.len()) };
+    let is_dynamic =
+        |index: &usize| variables[*index].1.linkage == Linkage::External && variables[*index].1.size == 0;
+    let (dynamic, mut fixed): (Vec<_>, Vec<_>) = (0..variables.len()).partition(is_dynamic);
+    fixed.sort_by_key(|&index| Reverse(users[index].len()));
+    let floor = |linked: &Linked<'_>, index: usize| {
+        users[index].iter().map(|&it| u64::from(linked.definitions[it].shared.end)).max()
+    };
+    for index in fixed {
+        let (owner, it) = variables[index];
+        let address = floor(linked, index).unwrap_or(0).next_multiple_of(it.align);
+        linked.define(owner, it, Symbol::Static { space: Space::Shared, address, size: it.size });
+        for &kernel in &users[index] {
+            let shared = &mut linked.definitions[kernel].shared;
+            shared.end = (address + it.size).min(TOO_LARGE) as u32;
+            shared.used = (u64::from(shared.used).next_multiple_of(it.align) + it.size).min(TOO_LARGE) as u32;
+            shared.dynamic = shared.end;
+        }
+    }
+    let alignment = dynamic.iter().map(|&index| variables[index].1.align).fold(16, u64::max);
+    let address = dynamic
+        .iter()
+        .filter_map(|&index| floor(linked, index))
+        .max()
+        .unwrap_or(0)
+        .next_multiple_of(alignment);
+    for index in dynamic {
+        let (owner, it) = variables[index];
+        linked.define(owner, it, Symbol::Static { space: Space::Shared, address, size: 0 });
+        users[index].iter().for_each(|&kernel| linked.definitions[kernel].shared.dynamic = address as u32);
+    }
+}
+
+/// For each variable, the kernels that can reach it. An indirect call can reach any function.
+fn kernels_reaching(linked: &Linked<'_>, variables: usize) -> Vec<BTreeSet<usize>> {
+    let definitions = &linked.definitions;
+    let anywhere = definitions.len();
+    let (mut calls, mut uses) = (vec![BTreeSet::new(); anywhere + 1], vec![BTreeSet::new(); anywhere + 1]);
+    calls[anywhere].extend((0..anywhere).filter(|&function| !definitions[function].syntax.is_kernel));
+    for (function, definition) in definitions.iter().enumerate() {
+        for (scope, name) in definition.mentions().filter(|(_, name)| !name.starts_with('%')) {
+            match linked.find(definition, scope, name) {
+                Some(Symbol::Function(callee)) => calls[function].extend([callee]),
+                Some(Symbol::Static { space: Space::Shared, address, .. }) => {
+                    uses[function].extend([address as usize])
+                }
+                _ => {}
+            }
+        }
+        let is_indirect = |statement: &Statement<'_>| match statement {
+            Statement::Instruction(it) if it.opcode.starts_with("call") => {
+                it.operands.iter().filter(|operand| matches!(operand, Operand::Name(..))).count() > 1
+            }
+            _ => false,
+        };
+        calls[function].extend(definition.body().iter().any(is_indirect).then_some(anywhere));
+    }
+    let mut users = vec![BTreeSet::new(); variables];
+    for kernel in (0..anywhere).filter(|&function| definitions[function].syntax.is_kernel) {
+        let (mut seen, mut open) = (BTreeSet::from([kernel]), vec![kernel]);
+        while let Some(function) = open.pop() {
+            open.extend(calls[function].iter().filter(|&&callee| seen.insert(callee)));
+            uses[function].iter().for_each(|&variable| users[variable].extend([kernel]));
+        }
+    }
+    users
+}

@@ -1,0 +1,162 @@
+//! A loaded module, as the runtime and the software device see it.
+
+use std::collections::HashSet;
+use std::ops::Range;
+use std::sync::Arc;
+
+use rewarp_api::DeviceMemory;
+use rewarp_api::isa::{self, Execution, IsaError, Kernel, Launch, Module, SourceLine};
+use rewarp_schema::{CodeAddr, DeviceAddr};
+use rewarp_simt::{Code, Flow, Grid, Mask, Meeting, Passing, Pc, Program, Stacks, Votes};
+
+use crate::exec::{Context, LANES, Note, Op, Row};
+use crate::load::{Lines, Place, Register, member};
+
+/// Debuggers are offered no more registers of one family than this, since they ask about each.
+const MAX_LISTED_REGISTERS: u32 = 256;
+
+/// How a function is called.
+pub struct Routine {
+    pub parameters: Vec<Place>,
+    pub results: Vec<Place>,
+    pub registers: Vec<(String, Register, Option<u32>)>,
+}
+
+/// How a kernel is started.
+pub struct Entry {
+    pub function: usize,
+    pub shared_end: u32,
+    pub dynamic: u32,
+}
+
+pub struct PtxModule {
+    pub text: String,
+    /// The addresses that the variables were given, in order.
+    pub placed: Vec<DeviceAddr>,
+    pub code: Code<Op>,
+    pub notes: Vec<Note>,
+    pub routines: Vec<Routine>,
+    pub kernels: Vec<Kernel>,
+    /// One for each kernel.
+    pub entries: Vec<Entry>,
+    pub lines: Lines,
+    pub initial_data: Vec<(DeviceAddr, Vec<u8>)>,
+}
+
+impl PtxModule {
+    fn instruction_text(&self, pc: Pc) -> String {
+        let words: Vec<_> = self.text[self.notes[pc as usize].span.clone()].split_whitespace().collect();
+        if words.is_empty() { "ret".into() } else { words.join(" ") }
+    }
+}
+
+impl Program<LANES> for PtxModule {
+    type Op = Op;
+
+    #[inline(always)]
+    fn code(&self) -> &Code<Op> {
+        &self.code
+    }
+
+    #[inline(always)]
+    fn execute(&self, op: &Op, context: &mut Context<'_>) -> Flow {
+        (op.run)(context)
+    }
+
+    fn meeting(&self, op: &Op, registers: &[Row], lanes: Mask) -> Meeting<LANES> {
+        op.meeting(registers, lanes)
+    }
+
+    fn pass(&self, op: &Op, passing: Passing, stacks: &mut Stacks<LANES>) {
+        op.pass(&self.routines[passing.function], passing, stacks);
+    }
+
+    fn release(&self, op: &Op, votes: Votes, registers: &mut [Row], lanes: Mask) {
+        op.release(votes, registers, lanes);
+    }
+
+    fn register(&self, function: usize, name: &str) -> Option<(u32, u32)> {
+        let name = format!("%{}", name.trim_start_matches('%'));
+        let find = |name: &str, family: bool| {
+            let found =
+                self.routines[function].registers.iter().find(|it| it.0 == name && it.2.is_some() == family);
+            found.map(|&(_, first, count)| (first, count.unwrap_or(1)))
+        };
+        let register =
+            find(&name, false).map(|it| it.0).or_else(|| member(&name, |family| find(family, true)))?;
+        Some((register.row, register.ty.bytes()))
+    }
+}
+
+impl Module for PtxModule {
+    fn kernels(&self) -> &[Kernel] {
+        &self.kernels
+    }
+
+    fn code_range(&self) -> Range<CodeAddr> {
+        self.code.base..self.code.address(self.code.sites.len() as Pc)
+    }
+
+    fn initial_data(&self) -> Vec<(DeviceAddr, Vec<u8>)> {
+        self.initial_data.clone()
+    }
+
+    fn begin(self: Arc<Self>, launch: &Launch, memory: DeviceMemory) -> Result<Box<dyn Execution>, IsaError> {
+        let index = self.kernels.iter().position(|kernel| kernel.name == launch.kernel);
+        let index = index
+            .ok_or_else(|| IsaError::Malformed(format!("the module has no kernel {}", launch.kernel)))?;
+        let Entry { function, shared_end, dynamic } = self.entries[index];
+        let shared = match launch.dynamic_shared_bytes {
+            0 => shared_end.into(),
+            bytes => u64::from(dynamic) + u64::from(bytes),
+        };
+        Ok(Box::new(Grid::new(self, function, shared, launch, memory)?))
+    }
+
+    fn debug_image(&self) -> Result<Vec<u8>, IsaError> {
+        Err(IsaError::Unsupported("this build makes no debug image".into()))
+    }
+
+    fn registers(&self) -> Vec<isa::Register> {
+        let (mut all, mut seen) = (rewarp_simt::stand_in_registers(), HashSet::new());
+        for (name, register, count) in
+            self.routines.iter().flat_map(|it| &it.registers).filter(|it| it.0.starts_with('%'))
+        {
+            let members =
+                (0..count.unwrap_or(0).min(MAX_LISTED_REGISTERS)).map(|index| format!("{name}{index}"));
+            for name in
+                members.chain(count.is_none().then(|| name.clone())).filter(|name| seen.insert(name.clone()))
+            {
+                all.push(isa::Register {
+                    name,
+                    bits: 8 * register.ty.bytes(),
+                    dwarf: None,
+                    generic: None,
+                    stand_in: false,
+                });
+            }
+        }
+        all
+    }
+
+    fn line(&self, pc: CodeAddr) -> Option<SourceLine> {
+        self.lines.line(self.code.pc(CodeAddr(pc.0 & !3))?)
+    }
+
+    fn function(&self, pc: CodeAddr) -> Option<(String, Range<CodeAddr>)> {
+        let function = self.code.function_at(self.code.pc(CodeAddr(pc.0 & !3))?);
+        Some((
+            function.name.clone(),
+            self.code.address(function.code.start)..self.code.address(function.code.end),
+        ))
+    }
+
+    fn disassemble(&self, range: Range<CodeAddr>) -> Vec<(CodeAddr, String)> {
+        let index = |address: CodeAddr| {
+            address.0.saturating_sub(self.code.base.0).div_ceil(4).min(self.notes.len() as u64) as Pc
+        };
+        (index(range.start)..index(range.end))
+            .map(|pc| (self.code.address(pc), self.instruction_text(pc)))
+            .collect()
+    }
+}

@@ -1,0 +1,48 @@
+//! Each case's kernel must give what the same file computes on the host, in every kind of build.
+
+use std::process::Command;
+
+use rewarp_schema::Dim3;
+use rewarp_testing::{build, run};
+
+use crate::support::{case, launch, load, output, ptx};
+
+fn agrees_with_the_host(name: &str, builds: &[String]) {
+    let program = build(case(name), &["-arch=compute_80", "-code=compute_80", "-Xcompiler=-frounding-math"]);
+    let host = run(&mut Command::new(program));
+    let numbers: Vec<u32> =
+        host.success().stderr.split_whitespace().map(|word| word.parse().unwrap()).collect();
+    let (shape, expected) = numbers.split_at(6);
+    assert!(expected.iter().any(|&word| word != 0), "the case computes nothing");
+    let mut launch = launch("run", 1, 1);
+    [launch.grid, launch.block] = [0, 3].map(|at| Dim3 { x: shape[at], y: shape[at + 1], z: shape[at + 2] });
+    let threads = (launch.grid.count() * launch.block.count()) as usize;
+    for (build, ptx) in builds.iter().enumerate() {
+        let execution = load(ptx).finish(&launch);
+        let found = output(&*execution);
+        let wrong = (0..expected.len()).filter(|&at| found[at] != expected[at]).map(|at| {
+            format!(
+                "result {} of thread {}: {:#x}, not {:#x}",
+                at / threads,
+                at % threads,
+                found[at],
+                expected[at]
+            )
+        });
+        let wrong: Vec<_> = wrong.take(20).collect();
+        assert!(wrong.is_empty(), "build {build} differs from the host:\n{}", wrong.join("\n"));
+        assert_eq!(String::from_utf8_lossy(&execution.printed().stdout), host.stdout, "build {build}");
+    }
+}
+
+macro_rules! cases {
+    ($($name:ident),*) => {$(
+        #[test]
+        fn $name() {
+            let builds = ["-G", "-lineinfo"].map(|flag| ptx(stringify!($name), &[flag, "--fmad=false"]));
+            agrees_with_the_host(stringify!($name), &builds);
+        }
+    )*};
+}
+
+cases!(integers, floats, calls, printing, collectives, waiting);

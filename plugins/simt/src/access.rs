@@ -1,0 +1,355 @@
+//! Loads, stores and atomics of a whole warp, by generic address.
+
+use rewarp_api::PAGE_SIZE;
+use rewarp_api::isa::FaultKind;
+use rewarp_schema::DeviceAddr;
+
+use crate::window::{self, LOCAL_BYTES};
+use crate::{Context, Flow, Mask, Row, each, first};
+
+/// A generic address in each lane.
+#[derive(Clone, Copy, Debug)]
+pub struct Addresses<const W: usize> {
+    pub low: Row<W>,
+    pub high: Row<W>,
+}
+
+impl<const W: usize> Addresses<W> {
+    #[inline(always)]
+    pub fn get(&self, lane: usize) -> u64 {
+        u64::from(self.high[lane]) << 32 | u64::from(self.low[lane])
+    }
+
+    pub fn from_fn(address: impl Fn(usize) -> u64) -> Self {
+        let low = Row::from_fn(|lane| address(lane) as u32);
+        Addresses { low, high: Row::from_fn(|lane| (address(lane) >> 32) as u32) }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AccessKind {
+    Read,
+    Write,
+    /// A read and a write in one.
+    Atomic,
+}
+
+/// An access that an instruction made or tried.
+#[derive(Clone, Debug)]
+pub struct Access<const W: usize> {
+    pub kind: AccessKind,
+    pub lanes: Mask,
+    pub addresses: Addresses<W>,
+    pub size: u32,
+}
+
+/// Where all lanes of an access lie, when that is one place.
+#[derive(Clone, Copy)]
+enum Place {
+    Shared,
+    Local,
+    Arguments,
+    Page(DeviceAddr),
+    Scattered,
+}
+
+/// A checked access.
+struct Span<const W: usize> {
+    place: Place,
+    /// From the start of the place. Lanes that take no part repeat the first that does.
+    offsets: Row<W>,
+    uniform: bool,
+}
+
+impl<const W: usize> Context<'_, W> {
+    /// Reads `size` bytes in each lane into rows of words, zero-extended. `size` is a power of two.
+    #[inline(always)]
+    pub fn load(&mut self, addresses: &Addresses<W>, size: u32, into: &mut [Row<W>]) -> Result<(), Flow> {
+        let span = self.locate(addresses, size, AccessKind::Read);
+        let bytes = match span.place {
+            Place::Shared => &*self.shared,
+            Place::Arguments => &self.launch.arguments[..],
+            Place::Local if span.uniform && size >= 4 => {
+                into.copy_from_slice(&self.locals[span.offsets[0] as usize / 4..][..into.len()]);
+                return Ok(());
+            }
+            Place::Page(page) if let Ok(bytes) = self.global.page(page) => &bytes[..],
+            _ => return self.load_scattered(addresses, size, into),
+        };
+        for (index, row) in into.iter_mut().enumerate() {
+            *row = gather(&bytes[4 * index..], &span, size.min(4));
+        }
+        Ok(())
+    }
+
+    /// Writes `size` bytes in each lane, lowest lane first.
+    #[inline(always)]
+    pub fn store(&mut self, addresses: &Addresses<W>, size: u32, from: &[Row<W>]) -> Result<(), Flow> {
+        let span = self.locate(addresses, size, AccessKind::Write);
+        let bytes = match span.place {
+            Place::Shared => &mut *self.shared,
+            Place::Local if span.uniform && size >= 4 => {
+                let rows = &mut self.locals[span.offsets[0] as usize / 4..];
+                rows.iter_mut().zip(from).for_each(|(to, from)| to.assign(from, self.lanes));
+                return Ok(());
+            }
+            Place::Page(page) if let Ok(bytes) = self.global.page_mut(page) => &mut bytes[..],
+            _ => return self.store_scattered(addresses, size, from),
+        };
+        for (index, row) in from.iter().enumerate() {
+            scatter(&mut bytes[4 * index..], &span, size.min(4), row, self.lanes);
+        }
+        Ok(())
+    }
+
+    /// Replaces `size` bytes, at most 8, in each lane in turn. `change` is given the lane and the old value.
+    #[inline(always)]
+    pub fn update(
+        &mut self,
+        addresses: &Addresses<W>,
+        size: u32,
+        mut change: impl FnMut(usize, u64) -> u64,
+    ) -> Result<(), Flow> {
+        let span = self.locate(addresses, size, AccessKind::Atomic);
+        let mut apply = |lane, bytes: &mut [u8]| {
+            let mut word = [0; 8];
+            word[..bytes.len()].copy_from_slice(bytes);
+            bytes.copy_from_slice(&change(lane, u64::from_le_bytes(word)).to_le_bytes()[..bytes.len()]);
+        };
+        let bytes = match span.place {
+            Place::Shared => &mut *self.shared,
+            Place::Page(page) if let Ok(bytes) = self.global.page_mut(page) => &mut bytes[..],
+            _ => {
+                self.check_each(addresses, size, AccessKind::Atomic)?;
+                for lane in each(self.lanes) {
+                    let word = &mut [0; 8][..size as usize];
+                    self.read_checked(lane, addresses.get(lane), word);
+                    apply(lane, word);
+                    self.write_checked(lane, addresses.get(lane), word);
+                }
+                return Ok(());
+            }
+        };
+        each(self.lanes)
+            .for_each(|lane| apply(lane, &mut bytes[span.offsets[lane] as usize..][..size as usize]));
+        Ok(())
+    }
+
+    /// Reads on behalf of a library function, unobserved. False if the bytes are not all there.
+    pub fn peek(&self, lane: usize, address: u64, into: &mut [u8]) -> bool {
+        let there = self.holds(address, into.len() as u64);
+        there
+            && into
+                .iter_mut()
+                .zip(address..)
+                .all(|(byte, at)| self.read_checked(lane, at, std::slice::from_mut(byte)))
+    }
+
+    #[inline(always)]
+    fn locate(&mut self, addresses: &Addresses<W>, size: u32, kind: AccessKind) -> Span<W> {
+        if self.effects.accesses.is_some() {
+            self.observe(addresses, size, kind);
+        }
+        let lead = addresses.get(first(self.lanes) % W);
+        let (mut offsets, mut high) = (Row([lead as u32; W]), Row([(lead >> 32) as u32; W]));
+        offsets.assign(&addresses.low, self.lanes);
+        high.assign(&addresses.high, self.lanes);
+        let keep = match window::of(lead) {
+            window::LOCAL => LOCAL_BYTES - 1,
+            _ => u32::MAX,
+        };
+        let (mut least, mut most, mut odd) = (u32::MAX, 0, 0);
+        for lane in 0..W {
+            offsets[lane] &= keep;
+            (least, most) = (least.min(offsets[lane]), most.max(offsets[lane]));
+            odd |= offsets[lane] & (size - 1) | high[lane] ^ (lead >> 32) as u32;
+        }
+        let end = most as usize + size as usize;
+        let place = match window::of(lead) {
+            _ if odd != 0 => Place::Scattered,
+            window::SHARED if end <= self.shared.len() => Place::Shared,
+            window::LOCAL if end <= 4 * self.locals.len() => Place::Local,
+            window::ARGUMENTS if end <= self.launch.arguments.len() && kind == AccessKind::Read => {
+                Place::Arguments
+            }
+            base if (least ^ most) < PAGE_SIZE as u32
+                && self
+                    .global
+                    .check(DeviceAddr(base + u64::from(least)), (end - least as usize) as u64)
+                    .is_ok() =>
+            {
+                offsets = Row::from_fn(|lane| offsets[lane] % PAGE_SIZE as u32);
+                Place::Page(DeviceAddr(lead))
+            }
+            _ => Place::Scattered,
+        };
+        Span { place, offsets, uniform: least == most }
+    }
+
+    #[cold]
+    fn observe(&mut self, addresses: &Addresses<W>, size: u32, kind: AccessKind) {
+        let addresses = Addresses::from_fn(|lane| match window::of(addresses.get(lane)) {
+            window::LOCAL => window::local(self.first_thread + lane as u32, addresses.low[lane]),
+            _ => addresses.get(lane),
+        });
+        self.effects
+            .accesses
+            .iter_mut()
+            .for_each(|all| all.push(Access { kind, lanes: self.lanes, addresses, size }));
+    }
+
+    #[inline(never)]
+    fn load_scattered(
+        &mut self,
+        addresses: &Addresses<W>,
+        size: u32,
+        into: &mut [Row<W>],
+    ) -> Result<(), Flow> {
+        self.check_each(addresses, size, AccessKind::Read)?;
+        for lane in each(self.lanes) {
+            for (index, row) in into.iter_mut().enumerate() {
+                let (mut word, address) = ([0; 4], addresses.get(lane) + 4 * index as u64);
+                match size {
+                    4.. => self.read_checked(lane, address, &mut word),
+                    _ => self.read_checked(lane, address, &mut word[..size as usize]),
+                };
+                row[lane] = u32::from_le_bytes(word);
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn store_scattered(&mut self, addresses: &Addresses<W>, size: u32, from: &[Row<W>]) -> Result<(), Flow> {
+        self.check_each(addresses, size, AccessKind::Write)?;
+        for lane in each(self.lanes) {
+            for (index, row) in from.iter().enumerate() {
+                let (word, address) = (row[lane].to_le_bytes(), addresses.get(lane) + 4 * index as u64);
+                match size {
+                    4.. => self.write_checked(lane, address, &word),
+                    _ => self.write_checked(lane, address, &word[..size as usize]),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn holds(&self, address: u64, size: u64) -> bool {
+        let offset = u64::from(address as u32);
+        match window::of(address) {
+            window::SHARED => offset + size <= self.shared.len() as u64,
+            window::LOCAL => offset % u64::from(LOCAL_BYTES) + size <= 4 * self.locals.len() as u64,
+            window::ARGUMENTS => offset + size <= self.launch.arguments.len() as u64,
+            _ => self.global.check(DeviceAddr(address), size).is_ok(),
+        }
+    }
+
+    fn check_each(&mut self, addresses: &Addresses<W>, size: u32, kind: AccessKind) -> Result<(), Flow> {
+        for lane in each(self.lanes) {
+            let address = addresses.get(lane);
+            let (fault, problem) = match window::of(address) {
+                _ if !address.is_multiple_of(size.into()) => (FaultKind::Misaligned, "is misaligned"),
+                window::ARGUMENTS if kind != AccessKind::Read => {
+                    (FaultKind::IllegalAddress, "changes a kernel argument")
+                }
+                window::SHARED | window::LOCAL | window::ARGUMENTS if self.holds(address, size.into()) => {
+                    continue;
+                }
+                window::SHARED => (FaultKind::IllegalAddress, "is outside the block's shared memory"),
+                window::LOCAL => (FaultKind::IllegalAddress, "is outside the thread's local memory"),
+                _ if !self.holds(address, size.into()) => {
+                    (FaultKind::IllegalAddress, "is outside every allocation")
+                }
+                _ if self.global.page(DeviceAddr(address)).is_ok() => continue,
+                _ => (FaultKind::Unsupported, "needs memory that cannot be loaded from the trace"),
+            };
+            let verb = match kind {
+                AccessKind::Read => "read",
+                AccessKind::Write => "write",
+                AccessKind::Atomic => "atomic update",
+            };
+            return Err(self.fail(fault, lane, format!("the {size}-byte {verb} at {address:#x} {problem}")));
+        }
+        Ok(())
+    }
+
+    /// Reads bytes that are there and aligned. False if their page cannot be loaded.
+    #[inline(always)]
+    fn read_checked(&self, lane: usize, address: u64, into: &mut [u8]) -> bool {
+        let (offset, length) = (address as u32 as usize, into.len());
+        match window::of(address) {
+            window::SHARED => into.copy_from_slice(&self.shared[offset..][..length]),
+            window::ARGUMENTS => into.copy_from_slice(&self.launch.arguments[offset..][..length]),
+            window::LOCAL => {
+                for (byte, at) in into.iter_mut().zip(offset % LOCAL_BYTES as usize..) {
+                    *byte = self.locals[at / 4][lane].to_le_bytes()[at % 4];
+                }
+            }
+            _ => match self.global.page(DeviceAddr(address)) {
+                Ok(page) => into.copy_from_slice(&page[offset % PAGE_SIZE..][..length]),
+                Err(_) => return false,
+            },
+        }
+        true
+    }
+
+    #[inline(always)]
+    fn write_checked(&mut self, lane: usize, address: u64, from: &[u8]) {
+        let offset = address as u32 as usize;
+        match window::of(address) {
+            window::SHARED => self.shared[offset..][..from.len()].copy_from_slice(from),
+            window::LOCAL => {
+                for (&byte, at) in from.iter().zip(offset % LOCAL_BYTES as usize..) {
+                    let (word, shift) = (&mut self.locals[at / 4][lane], at % 4 * 8);
+                    *word = *word & !(0xff << shift) | u32::from(byte) << shift;
+                }
+            }
+            _ => {
+                if let Ok(page) = self.global.page_mut(DeviceAddr(address)) {
+                    page[offset % PAGE_SIZE..][..from.len()].copy_from_slice(from);
+                }
+            }
+        }
+    }
+}
+
+impl<const W: usize> Span<W> {
+    /// Whether each lane's word follows the last one's.
+    #[inline(always)]
+    fn is_contiguous(&self) -> bool {
+        (0..W).fold(0, |odd, lane| odd | self.offsets[lane].wrapping_sub(4 * lane as u32) ^ self.offsets[0])
+            == 0
+    }
+}
+
+#[inline(always)]
+fn gather<const W: usize>(bytes: &[u8], span: &Span<W>, size: u32) -> Row<W> {
+    let (words, offsets) = (bytes.as_chunks::<4>().0, &span.offsets);
+    match size {
+        1 => Row::from_fn(|lane| bytes[offsets[lane] as usize].into()),
+        2 => Row::from_fn(|lane| u16::from_le_bytes(bytes.as_chunks().0[offsets[lane] as usize / 2]).into()),
+        _ if span.uniform => Row([u32::from_le_bytes(words[offsets[0] as usize / 4]); W]),
+        _ if span.is_contiguous() => {
+            let words = &words[offsets[0] as usize / 4..][..W];
+            Row::from_fn(|lane| u32::from_le_bytes(words[lane]))
+        }
+        _ => Row::from_fn(|lane| u32::from_le_bytes(words[offsets[lane] as usize / 4])),
+    }
+}
+
+#[inline(always)]
+fn scatter<const W: usize>(bytes: &mut [u8], span: &Span<W>, size: u32, row: &Row<W>, lanes: Mask) {
+    let at = |lane: usize| (span.offsets[lane % W] / size) as usize;
+    match size {
+        1 => each(lanes).for_each(|lane| bytes[at(lane)] = row[lane] as u8),
+        2 => {
+            each(lanes).for_each(|lane| bytes.as_chunks_mut().0[at(lane)] = (row[lane] as u16).to_le_bytes())
+        }
+        _ if span.is_contiguous() => {
+            let words = &mut bytes.as_chunks_mut().0[at(0)..][..W];
+            (0..W).for_each(|lane| words[lane] = row[lane].to_le_bytes());
+        }
+        _ => each(lanes).for_each(|lane| bytes.as_chunks_mut().0[at(lane)] = row[lane % W].to_le_bytes()),
+    }
+}

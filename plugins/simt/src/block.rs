@@ -1,0 +1,94 @@
+//! A block: its warps, its shared memory and its barriers.
+
+use crate::warp::{BARRIERS, State, Warp};
+use crate::{Function, Mask, Program, Row, Votes};
+
+#[derive(Clone, Copy, Default)]
+struct Barrier {
+    /// One bit for each warp that has arrived.
+    arrived: u64,
+    /// How many warps must arrive, or 0 for all that are live.
+    expected: u8,
+    votes: Votes,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Block<const W: usize> {
+    pub index: u64,
+    pub warps: Vec<Warp<W>>,
+    /// The warp whose turn it is.
+    pub current: usize,
+    pub shared: Vec<u8>,
+    /// One bit for each warp that has a live lane.
+    pub live: u64,
+    barriers: [Barrier; BARRIERS],
+    /// The barriers that have opened and the warps that they held, until an observer takes them.
+    pub opened: Vec<(u8, u64)>,
+}
+
+impl<const W: usize> Block<W> {
+    /// Begins block `index`, in the storage of whatever block this was.
+    pub fn start(&mut self, index: u64, kernel: &Function, threads: usize, shared_bytes: usize) {
+        self.warps.resize_with(threads.div_ceil(W), Warp::default);
+        for (number, warp) in self.warps.iter_mut().enumerate() {
+            warp.start(kernel, Row::<W>::ALL >> (W - (threads - number * W).min(W)));
+        }
+        self.shared.clear();
+        self.shared.resize(shared_bytes, 0);
+        (self.index, self.current, self.barriers) = (index, 0, Default::default());
+        self.live = u64::MAX >> (64 - self.warps.len());
+    }
+
+    /// Notes that `lanes` of the current warp have reached barrier `id`, and that `yes` of them vote yes.
+    pub fn arrive<P: Program<W>>(&mut self, program: &P, id: usize, warps: u8, lanes: Mask, yes: Mask) {
+        let barrier = &mut self.barriers[id];
+        barrier.expected = warps;
+        barrier.votes.yes += yes.count_ones();
+        barrier.votes.all += lanes.count_ones();
+        self.warps[self.current].arrived[id] |= lanes;
+        self.count(program, id);
+    }
+
+    /// Ends `lanes` of the current warp. No barrier waits for them any more.
+    pub fn exit<P: Program<W>>(&mut self, program: &P, lanes: Mask) {
+        let warp = &mut self.warps[self.current];
+        warp.exit(lanes);
+        if warp.live == 0 {
+            self.live &= !(1 << self.current);
+        }
+        for id in 0..BARRIERS {
+            if self.barriers[id].votes.all != 0 {
+                self.count(program, id);
+            }
+        }
+    }
+
+    fn count<P: Program<W>>(&mut self, program: &P, id: usize) {
+        let (warp, barrier) = (&mut self.warps[self.current], &mut self.barriers[id]);
+        if warp.arrived[id] != 0 && warp.live & !warp.arrived[id] == 0 {
+            warp.arrived[id] = 0;
+            barrier.arrived |= 1 << self.current;
+        }
+        let enough = barrier.expected != 0 && barrier.arrived.count_ones() >= u32::from(barrier.expected);
+        if !enough && self.live & !barrier.arrived != 0 {
+            return;
+        }
+        let Barrier { arrived, votes, .. } = std::mem::take(barrier);
+        self.opened.push((id as u8, arrived));
+        for number in crate::each(arrived) {
+            let warp = &mut self.warps[number];
+            for path in warp.paths.iter_mut().filter(|path| path.state == State::Barrier(id as u8)) {
+                path.state = State::Ready;
+                let registers = &mut warp.stacks.registers[path.frame.register_row as usize..];
+                program.release(&program.code().sites[path.pc as usize - 1].op, votes, registers, path.lanes);
+            }
+        }
+    }
+
+    /// Gives the turn to the next warp that can run, and lastly to the current one. False if none can.
+    pub fn next_warp<P: Program<W>>(&mut self, program: &P) -> bool {
+        let later = self.live & !1 << self.current;
+        let mut order = crate::each(later).chain(crate::each(self.live & !later));
+        order.find(|&number| self.warps[number].choose(program)).map(|number| self.current = number).is_some()
+    }
+}

@@ -1,0 +1,72 @@
+//! What one instruction can see and change.
+
+use rewarp_api::DeviceMemory;
+use rewarp_api::isa::{FaultKind, Launch, Printed};
+use rewarp_schema::Step;
+
+use crate::program::Failure;
+use crate::{Access, Flow, Mask, Meeting, Row};
+
+/// The most text that one launch keeps of each stream.
+const MAX_PRINTED: usize = 64 << 20;
+
+pub struct Context<'a, const W: usize> {
+    /// The lanes that execute. An instruction may narrow them by its predicate.
+    pub lanes: Mask,
+    /// The frame's rows.
+    pub registers: &'a mut [Row<W>],
+    /// All live frames' local memory.
+    pub locals: &'a mut [Row<W>],
+    /// Where this frame's local memory begins.
+    pub local_byte: u32,
+    pub shared: &'a mut [u8],
+    pub global: &'a mut DeviceMemory,
+    pub launch: &'a Launch,
+    pub block: u64,
+    pub first_thread: u32,
+    /// The warp's lanes that have not exited.
+    pub live: Mask,
+    pub step: Step,
+    /// What this path and others brought to a meeting, if there were others.
+    pub met: Option<&'a Meeting<W>>,
+    /// See [`Flow`].
+    pub targets: &'a mut Row<W>,
+    pub(crate) effects: &'a mut Effects<W>,
+}
+
+/// What instructions leave for the schedule and for observers.
+#[derive(Clone, Default)]
+pub(crate) struct Effects<const W: usize> {
+    pub printed: Printed,
+    pub failure: Option<Failure>,
+    /// How often this warp's turn has waited on memory, and how often this block's has on global memory.
+    pub polls: u32,
+    pub global_polls: u32,
+    /// The last instruction's accesses, while somebody observes them.
+    pub accesses: Option<Vec<Access<W>>>,
+}
+
+impl<const W: usize> Context<'_, W> {
+    #[cold]
+    pub fn fail(&mut self, kind: FaultKind, lane: usize, message: String) -> Flow {
+        self.effects.failure = Some(Failure { kind, lane, message });
+        Flow::Fault
+    }
+
+    /// Says that the lanes may be waiting for another thread, which shortens their turn.
+    pub fn poll(&mut self, other_blocks: bool) {
+        self.effects.polls = self.effects.polls.saturating_add(1);
+        self.effects.global_polls = self.effects.global_polls.saturating_add(other_blocks.into());
+    }
+
+    pub fn print(&mut self, text: &[u8]) {
+        if self.effects.printed.stdout.len() < MAX_PRINTED {
+            self.effects.printed.stdout.extend_from_slice(text);
+        }
+    }
+
+    /// Sets the text that accompanies a fault.
+    pub fn complain(&mut self, text: Vec<u8>) {
+        self.effects.printed.stderr = text;
+    }
+}

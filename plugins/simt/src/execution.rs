@@ -1,0 +1,149 @@
+//! Runs a launch toward a debugger's goal.
+
+use std::sync::atomic::Ordering;
+
+use rewarp_api::DeviceMemory;
+use rewarp_api::isa::{Execution, Goal, Issue, LaneId, LaneState, Printed, Space, Stop, Watch};
+use rewarp_schema::{CodeAddr, DeviceAddr, Step};
+
+use crate::grid::Filter;
+use crate::{AccessKind, Grid, Program, each, window};
+
+/// Steps between looks at the interrupt flag.
+const STRIDE: u64 = 1 << 16;
+
+impl<P: Program<W>, const W: usize> Grid<P, W> {
+    fn holds_lane(&self, issue: Issue, lane: LaneId) -> bool {
+        let index = lane.thread.wrapping_sub(issue.warp.thread);
+        lane.block == issue.warp.block && (index as usize) < W && issue.lanes >> index & 1 != 0
+    }
+
+    /// Executes one instruction, and finds the first watch that it triggers.
+    fn watched_step(&mut self, issue: Issue, watches: &[Watch], filter: &Filter) -> Option<Stop> {
+        let here = |watch: &Watch| {
+            watch.block == issue.warp.block
+                || watch.range.start.0 < window::SHARED
+                || watch.range.start.0 >= window::END
+        };
+        let registers: Vec<_> = (0..watches.len())
+            .filter(|&index| here(&watches[index]) && watches[index].writes)
+            .filter_map(|index| Some((index, self.watched_register(&watches[index])?)))
+            .collect();
+        self.effects.accesses.get_or_insert_default().clear();
+        if let Err(fault) = self.advance(1, filter) {
+            return Some(Stop::Fault(fault));
+        }
+        let lane = |index: usize| LaneId { thread: issue.warp.thread + index as u32, ..issue.warp };
+        for (index, watch) in watches.iter().enumerate().filter(|(_, watch)| here(watch)) {
+            for access in self.effects.accesses.iter().flatten() {
+                let wanted = watch.reads && access.kind != AccessKind::Write
+                    || watch.writes && access.kind != AccessKind::Read;
+                let overlaps = |&index: &usize| {
+                    let start = access.addresses.get(index);
+                    start < watch.range.end.0 && watch.range.start.0 < start + u64::from(access.size)
+                };
+                if wanted && let Some(hit) = each(access.lanes).find(overlaps) {
+                    return Some(Stop::Watch { watch: index, lane: lane(hit) });
+                }
+            }
+        }
+        let changed = |(index, before): &(usize, (LaneId, Vec<u8>))| {
+            self.watched_register(&watches[*index]).is_some_and(|after| after != *before)
+        };
+        registers.into_iter().find(changed).map(|(watch, (lane, _))| Stop::Watch { watch, lane })
+    }
+
+    /// The owner and the contents of a watched variable that lives in a register.
+    fn watched_register(&self, watch: &Watch) -> Option<(LaneId, Vec<u8>)> {
+        let offset = watch.range.start.0.checked_sub(window::REGISTERS).filter(|&offset| offset < 1 << 32)?;
+        let mut bytes = vec![0; watch.range.end.0.saturating_sub(watch.range.start.0).min(64) as usize];
+        let lane = LaneId { block: watch.block, thread: (offset / window::REGISTER_BYTES) as u32 };
+        (self.read(watch.block, watch.range.start, &mut bytes) == bytes.len()).then_some((lane, bytes))
+    }
+}
+
+impl<P: Program<W>, const W: usize> Execution for Grid<P, W> {
+    fn step(&self) -> Step {
+        Step(self.step)
+    }
+
+    fn next_issue(&self) -> Option<Issue> {
+        self.issue().map(|(_, warp, path)| Issue {
+            warp,
+            lanes: path.lanes,
+            pc: self.program.code().address(path.pc),
+        })
+    }
+
+    fn run(&mut self, goal: &Goal<'_>) -> Stop {
+        let breakpoints = goal.breakpoints.into_iter().flatten();
+        let filter = Filter::new(breakpoints.filter_map(|&address| self.program.code().pc(address)));
+        let (until, start) = (goal.until.map_or(u64::MAX, |step| step.0), self.step);
+        self.effects.accesses = None;
+        while let Some(issue) = self.next_issue() {
+            let followed = goal.lane.is_some_and(|lane| self.holds_lane(issue, lane));
+            let wanted = followed || goal.breakpoints.is_some_and(|all| all.contains(&issue.pc));
+            if self.step >= until || wanted && self.step > start {
+                return Stop::Reached;
+            }
+            if self.step > start && goal.interrupt.is_some_and(|flag| flag.load(Ordering::Relaxed)) {
+                return Stop::Interrupted;
+            }
+            let stop = if goal.watches.is_empty() {
+                let limit = if followed { 1 } else { (until - self.step).min(STRIDE) };
+                self.advance(limit, &filter).err().map(Stop::Fault)
+            } else {
+                self.watched_step(issue, goal.watches, &filter)
+            };
+            if let Some(stop) = stop {
+                return stop;
+            }
+        }
+        Stop::Finished
+    }
+
+    fn fork(&self) -> Box<dyn Execution> {
+        Box::new(self.clone())
+    }
+
+    fn memory(&self) -> DeviceMemory {
+        self.global.clone()
+    }
+
+    fn printed(&self) -> Printed {
+        self.effects.printed.clone()
+    }
+
+    fn warp_size(&self) -> u32 {
+        W as u32
+    }
+
+    fn lane(&self, lane: LaneId) -> LaneState {
+        match self.thread(lane) {
+            Some(thread) => thread.state(),
+            None if lane.block < self.started => LaneState::Exited,
+            None => LaneState::NotStarted,
+        }
+    }
+
+    fn return_addresses(&self, lane: LaneId) -> Vec<CodeAddr> {
+        let frames = self.thread(lane).into_iter().flat_map(|thread| thread.frames().skip(1));
+        frames.map(|(pc, _)| self.program.code().address(pc)).collect()
+    }
+
+    fn register(&self, lane: LaneId, name: &str) -> Option<Vec<u8>> {
+        self.thread(lane)?.register(name)
+    }
+
+    fn generic(&self, lane: LaneId, space: Space, address: u64) -> DeviceAddr {
+        DeviceAddr(match (space, u32::try_from(address)) {
+            (Space::Shared, Ok(_)) => window::SHARED + address,
+            (Space::Local, Ok(offset)) if offset < window::LOCAL_BYTES => window::local(lane.thread, offset),
+            _ => address,
+        })
+    }
+
+    fn read(&self, block: u64, address: DeviceAddr, into: &mut [u8]) -> usize {
+        self.view(block, address.0, into)
+    }
+}

@@ -1,0 +1,301 @@
+//! A launch in progress, and the canonical schedule.
+//!
+//! Blocks start in index order. A block's warps take turns, each until it waits or ends. Only at a
+//! backward jump can a path, a warp or a block lose its turn, and only once it has used up its share.
+//! Where a run is stopped has no effect on any of this.
+
+use std::sync::Arc;
+
+use rewarp_api::DeviceMemory;
+use rewarp_api::isa::{Fault, FaultKind, IsaError, LaneId, Launch};
+use rewarp_schema::Step;
+
+use crate::block::Block;
+use crate::context::Effects;
+use crate::program::Failure;
+use crate::warp::{BARRIERS, Stacks, State, partition};
+use crate::{Context, Flow, Frame, Mask, Pc, Program, Row, first};
+
+const WARP_TURN: u64 = 1 << 14;
+/// How much of a warp's turn one look at memory that others may change uses up.
+const POLL_COST: u64 = 1 << 10;
+const BLOCK_TURN: u64 = 1 << 22;
+/// How many threads may be under way when blocks wait for each other, and how many blocks otherwise.
+const RESIDENT_THREADS: u64 = 1 << 18;
+const RESIDENT_BUSY_BLOCKS: usize = 16;
+
+const MAX_BLOCK_THREADS: u64 = 1024;
+const MAX_SHARED_BYTES: u64 = 1 << 20;
+/// A block's shared memory is rounded up to this, as on hardware.
+const SHARED_GRANULE: u64 = 256;
+
+/// Program counters to stop at. It may also hold some that were never added.
+pub(crate) struct Filter([u64; 64]);
+
+impl Filter {
+    pub fn new(pcs: impl Iterator<Item = Pc>) -> Self {
+        let mut bits = [0; 64];
+        pcs.for_each(|pc| bits[pc as usize / 64 % 64] |= 1 << (pc % 64));
+        Filter(bits)
+    }
+
+    #[inline(always)]
+    fn holds(&self, pc: Pc) -> bool {
+        self.0[pc as usize / 64 % 64] & 1 << (pc % 64) != 0
+    }
+}
+
+pub struct Grid<P, const W: usize> {
+    pub(crate) program: Arc<P>,
+    pub(crate) launch: Arc<Launch>,
+    pub(crate) kernel: usize,
+    shared_bytes: usize,
+    pub(crate) global: DeviceMemory,
+    /// The blocks under way, in index order.
+    pub(crate) blocks: Vec<Arc<Block<W>>>,
+    pub(crate) current: usize,
+    /// How many blocks have started.
+    pub(crate) started: u64,
+    pub(crate) step: u64,
+    warp_turn_start: u64,
+    block_turn_start: u64,
+    deadlocked: bool,
+    pub(crate) effects: Effects<W>,
+}
+
+impl<P, const W: usize> Clone for Grid<P, W> {
+    fn clone(&self) -> Self {
+        Grid {
+            program: self.program.clone(),
+            launch: self.launch.clone(),
+            global: self.global.clone(),
+            blocks: self.blocks.clone(),
+            effects: self.effects.clone(),
+            ..*self
+        }
+    }
+}
+
+impl<P: Program<W>, const W: usize> Grid<P, W> {
+    /// Starts function number `kernel`, whose blocks have `shared_bytes` in all.
+    pub fn new(
+        program: Arc<P>,
+        kernel: usize,
+        shared_bytes: u64,
+        launch: &Launch,
+        global: DeviceMemory,
+    ) -> Result<Self, IsaError> {
+        let refuse =
+            |why: String| Err(IsaError::Unsupported(format!("cannot launch {}: {why}", launch.kernel)));
+        if !(1..=MAX_BLOCK_THREADS).contains(&launch.block.count()) || launch.grid.count() == 0 {
+            return refuse(format!("a grid needs blocks of 1 to {MAX_BLOCK_THREADS} threads"));
+        }
+        if shared_bytes > MAX_SHARED_BYTES {
+            return refuse(format!("a block can have at most {MAX_SHARED_BYTES} bytes of shared memory"));
+        }
+        if !Stacks::<W>::fits(Frame::default(), &program.code().functions[kernel]) {
+            return refuse("a thread can have at most 512 KiB of local memory and 4 MiB of registers".into());
+        }
+        let mut grid = Grid {
+            program,
+            launch: Arc::new(launch.clone()),
+            kernel,
+            shared_bytes: shared_bytes.next_multiple_of(SHARED_GRANULE) as usize,
+            global,
+            blocks: Vec::new(),
+            current: 0,
+            started: 0,
+            step: 0,
+            warp_turn_start: 0,
+            block_turn_start: 0,
+            deadlocked: false,
+            effects: Effects::default(),
+        };
+        grid.next_block(Some(Arc::default()));
+        Ok(grid)
+    }
+
+    /// Runs the current path for 1 to `limit` steps, and up to `filter` at most. Then settles what is next.
+    pub(crate) fn advance(&mut self, limit: u64, filter: &Filter) -> Result<(), Fault> {
+        if self.deadlocked {
+            let message = "every thread of the block waits at a barrier that can never open".into();
+            let lane = self.issue().map_or(0, |(_, _, path)| first(path.lanes));
+            return Err(self.fault(Failure { kind: FaultKind::Deadlock, lane, message }));
+        }
+        let program = &*self.program;
+        let sites = &program.code().sites[..];
+        let block = Arc::make_mut(&mut self.blocks[self.current]);
+        block.opened.clear();
+        let warp = &mut block.warps[block.current];
+        let diverged = warp.paths.len() > 1;
+        let path = &mut warp.paths[0];
+        let (lanes, mut pc, mut targets) = (path.lanes, path.pc, Row::ZERO);
+        let end = self.step + if path.met.is_some() { 1 } else { limit };
+        let mut context = Context {
+            lanes,
+            registers: &mut warp.stacks.registers[path.frame.register_row as usize..],
+            locals: &mut warp.stacks.locals[..path.local_end as usize / 4],
+            local_byte: path.frame.local_byte,
+            shared: &mut block.shared,
+            global: &mut self.global,
+            launch: &self.launch,
+            block: block.index,
+            first_thread: (block.current * W) as u32,
+            live: warp.live,
+            step: Step(self.step),
+            met: path.met.as_deref(),
+            targets: &mut targets,
+            effects: &mut self.effects,
+        };
+        let turn_is_over =
+            |step: u64, polls: u32| step - self.warp_turn_start + POLL_COST * u64::from(polls) >= WARP_TURN;
+        // Leaves with `pc` at the last instruction executed, whose flow is still to be followed.
+        let flow = loop {
+            context.lanes = lanes;
+            let flow = program.execute(&sites[pc as usize].op, &mut context);
+            context.step.0 += 1;
+            let next = match flow {
+                Flow::Next if !diverged => pc + 1,
+                Flow::Next if !sites[pc as usize + 1].joins && !sites[pc as usize + 1].meets => pc + 1,
+                Flow::Jump(to) if !diverged && context.lanes == lanes => {
+                    if turn_is_over(context.step.0, context.effects.polls) {
+                        break flow;
+                    }
+                    to
+                }
+                _ => break flow,
+            };
+            if context.step.0 == end || filter.holds(next) {
+                break flow;
+            }
+            pc = next;
+        };
+        let (step, chosen) = (context.step.0, context.lanes);
+        let turn_is_over = turn_is_over(step, self.effects.polls);
+        path.pc = pc;
+        if flow == Flow::Call {
+            self.effects.failure = check_call(program, pc, path.frame, &targets, chosen);
+        }
+        if let Some(failure) = self.effects.failure.take() {
+            self.step = step - 1;
+            return Err(self.fault(failure));
+        }
+        self.step = step;
+        path.pc += 1;
+        let met = path.met.take().is_some();
+        if flow == Flow::Next && !met && !sites[pc as usize + 1].joins && !sites[pc as usize + 1].meets {
+            return Ok(());
+        }
+        follow(program, block, flow, pc, &targets, chosen);
+        let warp = &mut block.warps[block.current];
+        let mut yielded = false;
+        if turn_is_over && matches!(flow, Flow::Jump(_) | Flow::Scatter) {
+            for path in warp.paths.iter_mut().filter(|path| path.looped && path.lanes & chosen != 0) {
+                (path.state, yielded) = (State::Yielded, true);
+            }
+        }
+        if yielded || !warp.choose(program) {
+            self.next_warp(yielded);
+        }
+        Ok(())
+    }
+
+    fn next_warp(&mut self, yielded: bool) {
+        let block = Arc::make_mut(&mut self.blocks[self.current]);
+        let previous = block.current;
+        (self.warp_turn_start, self.effects.polls) = (self.step, 0);
+        if block.live == 0 {
+            let storage = self.blocks.remove(self.current);
+            return self.next_block(Some(storage));
+        }
+        self.deadlocked = !block.next_warp(&*self.program);
+        let round_is_over = block.current <= previous;
+        let polling = self.effects.global_polls > 0 && yielded;
+        if !self.deadlocked && round_is_over && (polling || self.step - self.block_turn_start >= BLOCK_TURN) {
+            let threads = (self.blocks.len() as u64 + 1) * self.launch.block.count();
+            let room = self.blocks.len() < RESIDENT_BUSY_BLOCKS || polling && threads <= RESIDENT_THREADS;
+            self.current += 1;
+            self.next_block(room.then(Arc::default));
+        }
+    }
+
+    /// Gives the turn to the block at `current`. Past the last one, starts another in `storage`, if any.
+    fn next_block(&mut self, storage: Option<Arc<Block<W>>>) {
+        (self.block_turn_start, self.effects.global_polls) = (self.step, 0);
+        if self.current < self.blocks.len() {
+            return;
+        }
+        let Some(mut block) = storage.filter(|_| self.started < self.launch.grid.count()) else {
+            self.current = 0;
+            return;
+        };
+        let kernel = &self.program.code().functions[self.kernel];
+        Arc::make_mut(&mut block).start(
+            self.started,
+            kernel,
+            self.launch.block.count() as usize,
+            self.shared_bytes,
+        );
+        self.blocks.push(block);
+        self.started += 1;
+    }
+
+    /// The block, the warp's first thread and the path that run next.
+    pub(crate) fn issue(&self) -> Option<(&Block<W>, LaneId, &crate::warp::Path<W>)> {
+        let block = self.blocks.get(self.current)?;
+        let number = if self.deadlocked { first(block.live) } else { block.current };
+        Some((
+            block,
+            LaneId { block: block.index, thread: (number * W) as u32 },
+            block.warps[number].paths.first()?,
+        ))
+    }
+
+    fn fault(&self, Failure { kind, lane, message }: Failure) -> Fault {
+        let (warp, pc) = self.issue().map_or_else(Default::default, |(_, warp, path)| (warp, path.pc));
+        let lane = LaneId { thread: warp.thread + lane as u32, ..warp };
+        Fault { kind, lane, pc: self.program.code().address(pc), message }
+    }
+}
+
+fn check_call<P: Program<W>, const W: usize>(
+    program: &P,
+    from: Pc,
+    frame: Frame,
+    targets: &Row<W>,
+    lanes: Mask,
+) -> Option<Failure> {
+    let code = program.code();
+    let frame = frame.above(code.function_at(from));
+    let (_, lanes) =
+        partition(*targets, lanes).find(|&(to, _)| !Stacks::<W>::fits(frame, code.function_at(to)))?;
+    let message = format!("the thread's stack overflows at call depth {}", frame.depth);
+    Some(Failure { kind: FaultKind::StackOverflow, lane: first(lanes), message })
+}
+
+/// Sends `lanes` of the current path, which has already moved past `pc`, where `flow` says.
+fn follow<P: Program<W>, const W: usize>(
+    program: &P,
+    block: &mut Block<W>,
+    flow: Flow,
+    pc: Pc,
+    targets: &Row<W>,
+    lanes: Mask,
+) {
+    let (code, warp) = (program.code(), &mut block.warps[block.current]);
+    match flow {
+        Flow::Next | Flow::Fault => {}
+        Flow::Jump(to) => warp.jump(code, pc, to, lanes),
+        Flow::Scatter => partition(*targets, lanes).for_each(|(to, lanes)| warp.jump(code, pc, to, lanes)),
+        Flow::Call => partition(*targets, lanes).for_each(|(to, lanes)| warp.call(program, pc, to, lanes)),
+        Flow::Return if warp.paths[0].frame.depth > 0 => warp.return_from(program, pc, lanes),
+        Flow::Return | Flow::Exit => block.exit(program, lanes),
+        Flow::Barrier { id, warps, wait } => {
+            let id = id % BARRIERS as u8;
+            if wait {
+                warp.split(lanes).state = State::Barrier(id);
+            }
+            block.arrive(program, id.into(), warps, lanes, targets.nonzero() & lanes);
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! One value for each lane of a warp, and sets of lanes.
+
+use std::ops::{Deref, DerefMut};
+
+/// A set of lanes. Bit 0 is the warp's first lane.
+pub type Mask = u64;
+
+/// One 32-bit word for each of `W` lanes. A wider value takes consecutive rows, low word first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(align(64))]
+pub struct Row<const W: usize>(pub [u32; W]);
+
+impl<const W: usize> Deref for Row<W> {
+    type Target = [u32; W];
+
+    #[inline(always)]
+    fn deref(&self) -> &[u32; W] {
+        &self.0
+    }
+}
+
+impl<const W: usize> DerefMut for Row<W> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut [u32; W] {
+        &mut self.0
+    }
+}
+
+impl<const W: usize> Row<W> {
+    pub const ZERO: Self = Row([0; W]);
+    pub const ALL: Mask = Mask::MAX >> (64 - W);
+
+    #[inline(always)]
+    pub fn from_fn(mut value: impl FnMut(usize) -> u32) -> Self {
+        let mut row = Self::ZERO;
+        for lane in 0..W {
+            row.0[lane] = value(lane);
+        }
+        row
+    }
+
+    /// Takes the words of `lanes` from `other`.
+    #[inline(always)]
+    pub fn assign(&mut self, other: &Self, lanes: Mask) {
+        if lanes == Self::ALL {
+            *self = *other;
+            return;
+        }
+        for lane in 0..W {
+            let chosen = (lanes >> (lane & 32)) as u32 & 1 << (lane % 32) != 0;
+            let keep = u32::from(chosen).wrapping_sub(1);
+            self.0[lane] = self.0[lane] & keep | other.0[lane] & !keep;
+        }
+    }
+
+    /// The lanes whose word is not 0.
+    #[inline(always)]
+    pub fn nonzero(&self) -> Mask {
+        let mut halves = [0_u32; 2];
+        for lane in 0..W {
+            halves[lane / 32] |= if self.0[lane] != 0 { 1 << (lane % 32) } else { 0 };
+        }
+        Mask::from(halves[0]) | Mask::from(halves[1]) << 32
+    }
+
+    /// The lanes whose word is `value`.
+    #[inline(always)]
+    pub fn equal_to(&self, value: u32) -> Mask {
+        !Self::from_fn(|lane| self.0[lane] ^ value).nonzero() & Self::ALL
+    }
+}
+
+/// The lanes of `mask`, lowest first.
+#[inline(always)]
+pub fn each(mut mask: Mask) -> impl Iterator<Item = usize> + Clone {
+    std::iter::from_fn(move || {
+        let lane = (mask != 0).then(|| first(mask));
+        mask &= mask.wrapping_sub(1);
+        lane
+    })
+}
+
+/// The lowest lane of a mask that is not empty.
+#[inline(always)]
+pub fn first(mask: Mask) -> usize {
+    mask.trailing_zeros() as usize
+}

@@ -1,0 +1,189 @@
+//! What the software device needs from an instruction set.
+
+use std::ops::Range;
+
+use rewarp_api::isa::FaultKind;
+use rewarp_schema::CodeAddr;
+
+use crate::{Context, Mask, Row, Stacks};
+
+/// An instruction's index in its module. Each instruction takes four bytes of code addresses.
+pub type Pc = u32;
+
+/// A module of an instruction set whose warps have `W` lanes.
+pub trait Program<const W: usize>: Send + Sync + 'static {
+    type Op: Send + Sync;
+
+    fn code(&self) -> &Code<Self::Op>;
+
+    /// Runs one instruction for the lanes of `context.lanes`. After a fault, nothing has changed.
+    fn execute(&self, op: &Self::Op, context: &mut Context<'_, W>) -> Flow;
+
+    /// For an instruction that [`Site::meets`]: whom these lanes wait for, and the value that they bring.
+    fn meeting(&self, op: &Self::Op, registers: &[Row<W>], lanes: Mask) -> Meeting<W>;
+
+    /// Moves the arguments of the call instruction `op` into the new frame, or the results out of it.
+    fn pass(&self, op: &Self::Op, passing: Passing, stacks: &mut Stacks<W>);
+
+    /// Completes the barrier instruction `op` for lanes that waited at it.
+    fn release(&self, op: &Self::Op, votes: Votes, registers: &mut [Row<W>], lanes: Mask);
+
+    /// The rows of a named register of `function`, and its size in bytes.
+    fn register(&self, function: usize, name: &str) -> Option<(u32, u32)>;
+}
+
+/// A module's instructions and functions.
+pub struct Code<Op> {
+    pub base: CodeAddr,
+    pub sites: Vec<Site<Op>>,
+    /// In the order of their instructions. None can run past its end.
+    pub functions: Vec<Function>,
+}
+
+impl<Op> Code<Op> {
+    pub fn address(&self, pc: Pc) -> CodeAddr {
+        CodeAddr(self.base.0 + 4 * u64::from(pc))
+    }
+
+    pub fn pc(&self, address: CodeAddr) -> Option<Pc> {
+        let offset = address.0.checked_sub(self.base.0)?;
+        (offset % 4 == 0 && offset / 4 < self.sites.len() as u64).then_some((offset / 4) as Pc)
+    }
+
+    pub fn function_index(&self, pc: Pc) -> usize {
+        self.functions.partition_point(|function| function.code.end <= pc)
+    }
+
+    pub fn function_at(&self, pc: Pc) -> &Function {
+        &self.functions[self.function_index(pc)]
+    }
+}
+
+/// An instruction, with what the schedule must know of it.
+pub struct Site<Op> {
+    pub op: Op,
+    pub successors: Successors,
+    /// Lanes of other paths must reach such an instruction before it runs.
+    pub meets: bool,
+    pub(crate) joins: bool,
+    /// Of the paths in one function, the one with the lowest rank runs first.
+    pub(crate) rank: u32,
+    /// For the head of a loop, the rank of the loop's last instruction.
+    pub(crate) loop_end: u32,
+}
+
+impl<Op> Site<Op> {
+    pub fn new(op: Op, successors: Successors, meets: bool) -> Self {
+        Site { op, successors, meets, joins: false, rank: 0, loop_end: 0 }
+    }
+}
+
+/// Where a lane can be after an instruction, within its function.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Successors {
+    Next,
+    /// The next instruction, after a call.
+    Call,
+    /// The next instruction, after a wait.
+    Barrier,
+    /// Any of these. None for a return.
+    Listed(Box<[Pc]>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Function {
+    pub name: String,
+    pub code: Range<Pc>,
+    /// Row 0 holds the return address, and two rows from [`Function::RESULT_ROW`] the last call's result.
+    pub register_rows: u32,
+    /// A multiple of [`Function::LOCAL_ALIGNMENT`].
+    pub local_bytes: u32,
+}
+
+impl Function {
+    pub const RESULT_ROW: u32 = 1;
+    /// The first row that an instruction set may use as it likes.
+    pub const FREE_ROW: u32 = 3;
+    pub const LOCAL_ALIGNMENT: u32 = 32;
+}
+
+/// Where a frame begins in the two stacks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Frame {
+    pub register_row: u32,
+    pub local_byte: u32,
+    pub depth: u32,
+}
+
+impl Frame {
+    /// The frame of a function that `caller` calls from this frame.
+    pub(crate) fn above(self, caller: &Function) -> Frame {
+        Frame {
+            register_row: self.register_row + caller.register_rows,
+            local_byte: self.local_byte + caller.local_bytes,
+            depth: self.depth + 1,
+        }
+    }
+
+    pub(crate) fn below(self, caller: &Function) -> Frame {
+        Frame {
+            register_row: self.register_row - caller.register_rows,
+            local_byte: self.local_byte - caller.local_bytes,
+            depth: self.depth - 1,
+        }
+    }
+}
+
+/// One side's turn in a call.
+#[derive(Clone, Copy, Debug)]
+pub struct Passing {
+    pub returning: bool,
+    /// The index of the function called.
+    pub function: usize,
+    pub caller: Frame,
+    pub callee: Frame,
+    pub lanes: Mask,
+}
+
+/// Lanes that exchange a value, which may be at different instructions.
+#[derive(Clone, Debug)]
+pub struct Meeting<const W: usize> {
+    pub lanes: Mask,
+    pub values: [Row<W>; 2],
+}
+
+/// What the threads at a barrier said.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Votes {
+    pub yes: u32,
+    pub all: u32,
+}
+
+/// How an instruction ends. Any but `Next` applies to `Context::lanes`, and the group's other lanes go on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flow {
+    Next,
+    Jump(Pc),
+    /// Each lane goes to its own entry of `Context::targets`.
+    Scatter,
+    /// Each lane calls the function that begins at its entry of `Context::targets`.
+    Call,
+    Return,
+    Exit,
+    /// Arrives at a barrier for so many warps, or with 0 for all. `Context::targets` holds the lanes' votes.
+    Barrier {
+        id: u8,
+        warps: u8,
+        wait: bool,
+    },
+    /// `Context::fail` has the cause.
+    Fault,
+}
+
+/// Why an instruction cannot execute in one lane.
+#[derive(Clone, Debug)]
+pub(crate) struct Failure {
+    pub kind: FaultKind,
+    pub lane: usize,
+    pub message: String,
+}

@@ -1,0 +1,170 @@
+//! A debugger's view of a thread, which poses as an AArch64 thread.
+//!
+//! `sp` points at the frame's call record, and `fp` at its registers. Neither is real memory: both are
+//! made from the warp's stacks when they are read.
+
+use rewarp_api::isa::{LaneId, LaneState, Register};
+use rewarp_schema::{DeviceAddr, Dim3};
+
+use crate::warp::{Path, State, Warp};
+use crate::window::{self, CALL_BYTES, LOCAL_BYTES, RECORD_BYTES, REGISTER_BYTES};
+use crate::{Frame, Grid, Pc, Program};
+
+/// The names of the coordinates at the start of a thread's call window, each three words padded to four.
+pub const COORDINATES: [&str; 4] = ["threadIdx", "blockIdx", "blockDim", "gridDim"];
+
+/// AArch64's core registers, in the order that GDB demands.
+pub fn stand_in_registers() -> Vec<Register> {
+    let register =
+        |name: String, bits, dwarf, generic| Register { name, bits, dwarf, generic, stand_in: true };
+    let generic =
+        |number| [(0, "arg1"), (29, "fp"), (30, "ra")].iter().find(|it| it.0 == number).map(|it| it.1);
+    let general = (0..31).map(|number| register(format!("x{number}"), 64, Some(number), generic(number)));
+    let special = [("sp", 64, Some(31), "sp"), ("pc", 64, Some(32), "pc"), ("cpsr", 32, None, "flags")];
+    general
+        .chain(special.map(|(name, bits, dwarf, generic)| register(name.into(), bits, dwarf, Some(generic))))
+        .collect()
+}
+
+pub(crate) struct Thread<'a, P, const W: usize> {
+    grid: &'a Grid<P, W>,
+    id: LaneId,
+    warp: &'a Warp<W>,
+    path: &'a Path<W>,
+    lane: usize,
+}
+
+impl<P: Program<W>, const W: usize> Grid<P, W> {
+    pub(crate) fn thread(&self, id: LaneId) -> Option<Thread<'_, P, W>> {
+        let block = &self.blocks[self.blocks.binary_search_by_key(&id.block, |block| block.index).ok()?];
+        let (warp, lane) = (block.warps.get(id.thread as usize / W)?, id.thread as usize % W);
+        let path = warp.paths.iter().find(|path| path.lanes >> lane & 1 != 0)?;
+        Some(Thread { grid: self, id, warp, path, lane })
+    }
+
+    pub(crate) fn view(&self, block: u64, address: u64, into: &mut [u8]) -> usize {
+        let offset = u64::from(address as u32);
+        let thread = |bytes: u64| {
+            let thread = self.thread(LaneId { block, thread: (offset / bytes) as u32 });
+            thread.map(|thread| (thread, (offset % bytes) as usize))
+        };
+        let mut fill = |from: &mut dyn Iterator<Item = u8>| {
+            into.iter_mut().zip(from).map(|(to, from)| *to = from).count()
+        };
+        let filled = match window::of(address) {
+            window::SHARED => self
+                .blocks
+                .iter()
+                .find(|it| it.index == block)
+                .map(|it| fill(&mut it.shared.iter().copied().skip(offset as usize))),
+            window::ARGUMENTS => Some(fill(&mut self.launch.arguments.iter().copied().skip(offset as usize))),
+            window::LOCAL => thread(LOCAL_BYTES.into()).map(|(thread, at)| {
+                fill(&mut thread.column(&thread.warp.stacks.locals[..thread.path.local_end as usize / 4], at))
+            }),
+            window::REGISTERS => thread(REGISTER_BYTES).map(|(thread, at)| {
+                let rows = self.program.code().function_at(thread.path.pc).register_rows;
+                fill(&mut thread.column(
+                    &thread.warp.stacks.registers[..(thread.path.frame.register_row + rows) as usize],
+                    at,
+                ))
+            }),
+            window::CALLS => thread(CALL_BYTES).map(|(thread, at)| {
+                let words = thread.call_window();
+                fill(&mut (at..CALL_BYTES as usize).map(|at| words(at / 8).to_le_bytes()[at % 8]))
+            }),
+            _ => self.global.allocation_at(DeviceAddr(address)).and_then(|allocation| {
+                let length = into.len().min((allocation.start.0 + allocation.size - address) as usize);
+                self.global.read(DeviceAddr(address), &mut into[..length]).ok().map(|()| length)
+            }),
+        };
+        filled.unwrap_or(0)
+    }
+}
+
+impl<'a, P: Program<W>, const W: usize> Thread<'a, P, W> {
+    pub fn state(&self) -> LaneState {
+        let waiting = matches!(self.path.state, State::Meeting(_) | State::Barrier(_));
+        LaneState::Live {
+            pc: self.grid.program.code().address(self.path.pc),
+            depth: self.path.frame.depth,
+            waiting,
+        }
+    }
+
+    /// Each frame with its next instruction, innermost first.
+    pub fn frames(&self) -> impl Iterator<Item = (Pc, Frame)> + use<'a, P, W> {
+        let (code, registers, lane) = (self.grid.program.code(), &self.warp.stacks.registers, self.lane);
+        std::iter::successors(Some((self.path.pc, self.path.frame)), move |&(_, frame)| {
+            let pc = registers[frame.register_row as usize][lane];
+            (frame.depth > 0).then(|| (pc, frame.below(code.function_at(pc - 1))))
+        })
+    }
+
+    pub fn register(&self, name: &str) -> Option<Vec<u8>> {
+        let (code, frame) = (self.grid.program.code(), self.path.frame);
+        let word = match name {
+            "pc" => code.address(self.path.pc).0,
+            "sp" => {
+                window::CALLS + (u64::from(self.id.thread) + 1) * CALL_BYTES
+                    - RECORD_BYTES * (u64::from(frame.depth) + 2)
+            }
+            "x29" | "fp" => self.frame_pointer(frame),
+            "x30" | "lr" => self.frames().nth(1).map_or(0, |(pc, _)| code.address(pc).0),
+            "x0" => self.returned(),
+            "cpsr" => return Some(vec![0; 4]),
+            _ if name
+                .strip_prefix('x')
+                .is_some_and(|number| number.parse::<u8>().is_ok_and(|it| it < 29)) =>
+            {
+                0
+            }
+            _ => {
+                let (row, bytes) = self.grid.program.register(code.function_index(self.path.pc), name)?;
+                let rows = &self.warp.stacks.registers[(frame.register_row + row) as usize..];
+                return Some(self.column(rows, 0).take(bytes as usize).collect());
+            }
+        };
+        Some(word.to_le_bytes().to_vec())
+    }
+
+    /// The first eight bytes of what the frame's last call returned.
+    fn returned(&self) -> u64 {
+        let rows = &self.warp.stacks.registers
+            [(self.path.frame.register_row + crate::Function::RESULT_ROW) as usize..];
+        u64::from(rows[0][self.lane]) | u64::from(rows[1][self.lane]) << 32
+    }
+
+    fn frame_pointer(&self, frame: Frame) -> u64 {
+        window::REGISTERS + u64::from(self.id.thread) * REGISTER_BYTES + 4 * u64::from(frame.register_row)
+    }
+
+    fn column(&self, rows: &'a [crate::Row<W>], start: usize) -> impl Iterator<Item = u8> + use<'a, P, W> {
+        let lane = self.lane;
+        (start..4 * rows.len()).map(move |at| rows[at / 4][lane].to_le_bytes()[at % 4])
+    }
+
+    /// The call window, by 64-bit words. The kernel's record is the last but one.
+    fn call_window(&self) -> impl Fn(usize) -> u64 {
+        let launch = &self.grid.launch;
+        let coordinates = [
+            launch.block.point_at(self.id.thread.into()),
+            launch.grid.point_at(self.id.block),
+            launch.block,
+            launch.grid,
+        ];
+        let frames: Vec<_> = self.frames().collect();
+        move |word| {
+            if let Some(&Dim3 { x, y, z }) = coordinates.get(word / 2) {
+                return if word % 2 == 0 { u64::from(x) | u64::from(y) << 32 } else { z.into() };
+            }
+            let from_top = (CALL_BYTES as usize / 8 - 1 - word) / 4;
+            let Some(index) = frames.len().checked_sub(from_top).filter(|_| from_top > 0) else { return 0 };
+            match (word % 4, frames.get(index + 1)) {
+                (0, _) => window::local(self.id.thread, frames[index].1.local_byte),
+                (2, Some(&(_, caller))) => self.frame_pointer(caller),
+                (3, Some(&(pc, _))) => self.grid.program.code().address(pc).0,
+                _ => 0,
+            }
+        }
+    }
+}

@@ -1,0 +1,244 @@
+//! A warp: its stacks, the paths that its lanes have taken, and which path runs next.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use crate::lanes::first;
+use crate::window::{LOCAL_BYTES, REGISTER_BYTES};
+use crate::{Code, Frame, Function, Mask, Meeting, Passing, Pc, Program, Row};
+
+pub(crate) const BARRIERS: usize = 16;
+pub(crate) const MAX_DEPTH: u32 = 8192;
+
+/// Each lane has a column of each stack, so lanes in different functions do not disturb each other.
+#[derive(Clone, Default)]
+pub struct Stacks<const W: usize> {
+    pub registers: Vec<Row<W>>,
+    pub locals: Vec<Row<W>>,
+}
+
+impl<const W: usize> Stacks<W> {
+    pub(crate) fn fits(frame: Frame, function: &Function) -> bool {
+        frame.depth < MAX_DEPTH
+            && u64::from(frame.local_byte) + u64::from(function.local_bytes) <= u64::from(LOCAL_BYTES / 2)
+            && 4 * (u64::from(frame.register_row) + u64::from(function.register_rows)) <= REGISTER_BYTES
+    }
+
+    /// Makes room for a frame, which starts as zeros.
+    fn open(&mut self, frame: Frame, function: &Function, lanes: Mask) {
+        let parts = [
+            (&mut self.registers, frame.register_row, function.register_rows),
+            (&mut self.locals, frame.local_byte / 4, function.local_bytes / 4),
+        ];
+        for (stack, start, rows) in parts {
+            let end = (start + rows) as usize;
+            stack.iter_mut().take(end).skip(start as usize).for_each(|row| row.assign(&Row::ZERO, lanes));
+            if stack.len() < end {
+                stack.resize(end, Row::ZERO);
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum State {
+    Ready,
+    /// Its turn ran out, so the warp's other paths go first.
+    Yielded,
+    /// At an instruction that needs these lanes.
+    Meeting(Mask),
+    /// Just after a barrier instruction.
+    Barrier(u8),
+}
+
+/// Lanes at one instruction, in frames at one place.
+#[derive(Clone)]
+pub(crate) struct Path<const W: usize> {
+    pub lanes: Mask,
+    pub pc: Pc,
+    pub frame: Frame,
+    /// Where the frame's local memory ends.
+    pub local_end: u32,
+    pub state: State,
+    /// It has jumped back to the head of a loop, and lets the rest of this iteration catch up.
+    pub looped: bool,
+    /// What other paths brought to the instruction at `pc`.
+    pub met: Option<Arc<Meeting<W>>>,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Warp<const W: usize> {
+    pub stacks: Stacks<W>,
+    /// The first one runs next, if any can.
+    pub paths: Vec<Path<W>>,
+    pub live: Mask,
+    /// The lanes that have arrived at each barrier, until the whole warp has.
+    pub arrived: [Mask; BARRIERS],
+}
+
+impl<const W: usize> Warp<W> {
+    pub fn start(&mut self, kernel: &Function, lanes: Mask) {
+        let frame = Frame::default();
+        self.stacks.registers.clear();
+        self.stacks.locals.clear();
+        self.stacks.open(frame, kernel, lanes);
+        (self.live, self.arrived) = (lanes, [0; BARRIERS]);
+        let (pc, local_end) = (kernel.code.start, kernel.local_bytes);
+        self.paths.clear();
+        self.paths.push(Path { lanes, pc, frame, local_end, state: State::Ready, looped: false, met: None });
+    }
+
+    /// Gives `lanes` of the running path a path of their own, for the caller to direct.
+    pub fn split(&mut self, lanes: Mask) -> &mut Path<W> {
+        if self.paths[0].lanes == lanes {
+            return &mut self.paths[0];
+        }
+        self.paths[0].lanes &= !lanes;
+        let path = Path { lanes, ..self.paths[0].clone() };
+        self.paths.push_mut(path)
+    }
+
+    pub fn jump<Op>(&mut self, code: &Code<Op>, from: Pc, to: Pc, lanes: Mask) {
+        let path = self.split(lanes);
+        (path.pc, path.looped) = (to, code.sites[to as usize].rank <= code.sites[from as usize].rank);
+    }
+
+    pub fn call<P: Program<W>>(&mut self, program: &P, from: Pc, to: Pc, lanes: Mask) {
+        let code = program.code();
+        let function = code.function_index(to);
+        let path = self.split(lanes);
+        let (caller, callee) = (path.frame, path.frame.above(code.function_at(from)));
+        (path.pc, path.frame) = (to, callee);
+        path.local_end = callee.local_byte + code.functions[function].local_bytes;
+        self.stacks.open(callee, &code.functions[function], lanes);
+        self.stacks.registers[callee.register_row as usize].assign(&Row([from + 1; W]), lanes);
+        let passing = Passing { returning: false, function, caller, callee, lanes };
+        program.pass(&code.sites[from as usize].op, passing, &mut self.stacks);
+    }
+
+    pub fn return_from<P: Program<W>>(&mut self, program: &P, from: Pc, lanes: Mask) {
+        let (code, callee) = (program.code(), self.paths[0].frame);
+        for (to, lanes) in partition(self.stacks.registers[callee.register_row as usize], lanes) {
+            let caller = callee.below(code.function_at(to - 1));
+            let passing =
+                Passing { returning: true, function: code.function_index(from), caller, callee, lanes };
+            program.pass(&code.sites[to as usize - 1].op, passing, &mut self.stacks);
+            let path = self.split(lanes);
+            (path.pc, path.frame, path.local_end) = (to, caller, callee.local_byte);
+        }
+    }
+
+    pub fn exit(&mut self, lanes: Mask) {
+        self.live &= !lanes;
+        self.paths[0].lanes &= !lanes;
+        self.paths.retain(|path| path.lanes != 0);
+        // Those who waited for these lanes may have nobody left to wait for.
+        for path in self.paths.iter_mut().filter(|path| matches!(path.state, State::Meeting(_))) {
+            path.state = State::Ready;
+        }
+    }
+
+    /// Puts the path that runs next first. Returns false if none can run.
+    #[inline]
+    pub fn choose<P: Program<W>>(&mut self, program: &P) -> bool {
+        match &mut self.paths[..] {
+            [] => false,
+            [only] if only.state == State::Ready => {
+                only.looped = false;
+                true
+            }
+            _ => self.choose_among_many(program),
+        }
+    }
+
+    fn choose_among_many<P: Program<W>>(&mut self, program: &P) -> bool {
+        let sites = &program.code().sites;
+        loop {
+            let ready = self.paths.iter().enumerate().filter(|(_, path)| path.state == State::Ready);
+            let best = ready.min_by_key(|(_, path)| {
+                let site = &sites[path.pc as usize];
+                let rank = if path.looped { site.loop_end } else { site.rank };
+                (path.met.is_none(), Reverse(path.frame.depth), rank, first(path.lanes))
+            });
+            let Some((index, _)) = best else {
+                if self.wake(program) {
+                    continue;
+                }
+                return false;
+            };
+            self.paths.swap(0, index);
+            self.absorb();
+            let path = &self.paths[0];
+            let site = &sites[path.pc as usize];
+            if !site.meets || path.met.is_some() {
+                return true;
+            }
+            let needed = self.offer(program, path).lanes & self.live;
+            if needed & !path.lanes == 0 {
+                return true;
+            }
+            self.paths[0].state = State::Meeting(needed);
+            self.meet(program, false);
+        }
+    }
+
+    /// Joins to the first path all others that are at the same place.
+    fn absorb(&mut self) {
+        self.paths[0].looped = false;
+        for index in (1..self.paths.len()).rev() {
+            let (path, other) = (&self.paths[0], &self.paths[index]);
+            let free = !matches!(other.state, State::Barrier(_)) && other.met.is_none() && path.met.is_none();
+            if other.pc == path.pc && other.frame == path.frame && free {
+                self.paths[0].lanes |= self.paths.swap_remove(index).lanes;
+            }
+        }
+    }
+
+    fn offer<P: Program<W>>(&self, program: &P, path: &Path<W>) -> Meeting<W> {
+        let registers = &self.stacks.registers[path.frame.register_row as usize..];
+        program.meeting(&program.code().sites[path.pc as usize].op, registers, path.lanes)
+    }
+
+    /// Lets paths go on that wait only for each other. With `force`, also those that wait in vain.
+    fn meet<P: Program<W>>(&mut self, program: &P, force: bool) -> bool {
+        let waiting = self.paths.iter().filter_map(|path| match path.state {
+            State::Meeting(needed) => Some((path.lanes, needed)),
+            _ => None,
+        });
+        let mut lanes = waiting.clone().fold(0, |all, (lanes, _)| all | lanes);
+        while let Some((late, _)) =
+            waiting.clone().find(|&(own, needed)| !force && own & lanes != 0 && needed & !lanes != 0)
+        {
+            lanes &= !late;
+        }
+        if lanes == 0 {
+            return false;
+        }
+        let mut meeting = Meeting { lanes, values: [Row::ZERO; 2] };
+        for path in self.paths.iter().filter(|path| path.lanes & lanes != 0) {
+            let offered = self.offer(program, path).values;
+            meeting.values.iter_mut().zip(&offered).for_each(|(to, from)| to.assign(from, path.lanes));
+        }
+        let meeting = Arc::new(meeting);
+        for path in self.paths.iter_mut().filter(|path| path.lanes & lanes != 0) {
+            (path.state, path.met) = (State::Ready, Some(meeting.clone()));
+        }
+        true
+    }
+
+    /// With no path ready, readies those that yielded, or else those whose partners wait at a barrier.
+    fn wake<P: Program<W>>(&mut self, program: &P) -> bool {
+        let yielded = self.paths.iter_mut().filter(|path| path.state == State::Yielded);
+        yielded.map(|path| path.state = State::Ready).count() > 0 || self.meet(program, true)
+    }
+}
+
+/// Splits `lanes` by their word in `row`.
+pub(crate) fn partition<const W: usize>(row: Row<W>, mut lanes: Mask) -> impl Iterator<Item = (u32, Mask)> {
+    std::iter::from_fn(move || {
+        let value = *row.get(first(lanes))?;
+        let same = row.equal_to(value) & lanes;
+        lanes &= !same;
+        Some((value, same))
+    })
+}

@@ -1,0 +1,31 @@
+//! The generic addresses of everything that is not global memory.
+
+/// The block's shared memory. Each window holds 4 GiB.
+pub const SHARED: u64 = 0x3000_0000_0000;
+/// Local memory, [`LOCAL_BYTES`] for each thread of the block.
+pub const LOCAL: u64 = 0x3100_0000_0000;
+/// The kernel's arguments.
+pub const ARGUMENTS: u64 = 0x3200_0000_0000;
+/// For debuggers: each thread's coordinates, and above them its call records.
+pub(crate) const CALLS: u64 = 0x3300_0000_0000;
+/// For debuggers: each thread's registers, frame after frame.
+pub(crate) const REGISTERS: u64 = 0x3400_0000_0000;
+pub(crate) const END: u64 = 0x3800_0000_0000;
+
+pub const LOCAL_BYTES: u32 = 1 << 20;
+pub(crate) const CALL_BYTES: u64 = 1 << 20;
+pub(crate) const REGISTER_BYTES: u64 = 1 << 22;
+/// A call record holds the frame's local address, the caller's frame pointer and the return address.
+pub(crate) const RECORD_BYTES: u64 = 32;
+
+/// The window that `address` would lie in.
+#[inline(always)]
+pub fn of(address: u64) -> u64 {
+    address & !0xffff_ffff
+}
+
+/// The generic address of byte `offset` of a thread's local memory.
+#[inline(always)]
+pub fn local(thread: u32, offset: u32) -> u64 {
+    LOCAL + u64::from(thread.wrapping_mul(LOCAL_BYTES) | (offset % LOCAL_BYTES))
+}
