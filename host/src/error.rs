@@ -3,7 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
-use rewarp_schema::{EventIndex, HostAddr};
+use rewarp_schema::{EventIndex, HostAddr, Pid};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -20,6 +20,21 @@ pub enum Error {
     Diverged { event: EventIndex, detail: String },
     #[error("the program has no memory at {0}")]
     BadAddress(HostAddr),
+    #[error("the trace has no process {0}; `rewarp info` lists them")]
+    NoProcess(Pid),
     #[error("cannot {action}: {source}")]
     System { action: &'static str, source: io::Error },
+    #[error(transparent)]
+    Trace(#[from] rewarp_schema::Error),
+}
+
+/// Says what a failed syscall was for.
+pub(crate) trait Attempt<T> {
+    fn to(self, action: &'static str) -> Result<T>;
+}
+
+impl<T> Attempt<T> for io::Result<T> {
+    fn to(self, action: &'static str) -> Result<T> {
+        self.map_err(|source| Error::System { action, source })
+    }
 }

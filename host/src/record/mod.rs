@@ -1,12 +1,38 @@
 //! Runs a program under the translator and logs whatever replay cannot work out by itself.
 
+mod execute;
+mod fast;
+mod files;
+mod image;
+mod lifecycle;
+mod log;
+mod mappings;
+mod program;
 mod runtime;
+mod schedule;
+mod signals;
+mod streams;
+mod syscall;
+mod thread;
 
-use std::ffi::OsString;
+use std::collections::BTreeMap;
+use std::ffi::{CString, OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
 use rewarp_schema::{Outcome, TraceWriter};
 pub use runtime::*;
 
+use self::thread::Thread;
+use crate::context::Context;
+use crate::cpu::{self, Processor};
+use crate::error::Attempt;
+use crate::sys::affinity::Pin;
+use crate::sys::alarm::Alarm;
+use crate::sys::process::{self, Forwarding};
+use crate::sys::spawn::{Confinement, Failure, spawn};
+use crate::translate::Mode;
+use crate::translate::routines::Routines;
 use crate::{Error, Result};
 
 /// What to record.
@@ -39,7 +65,121 @@ pub enum Cpu {
     Native,
 }
 
+/// A recording in progress.
+struct Recorder<'a> {
+    log: log::Log<'a>,
+    runtime: &'a mut dyn Runtime,
+    context: Context,
+    mode: Mode,
+    processor: Processor,
+    /// All but the one whose turn it is.
+    threads: BTreeMap<i32, Thread>,
+    schedule: schedule::Schedule,
+    files: files::Files,
+    streams: streams::Streams,
+    alarm: Alarm,
+    /// Robust futexes that the thread now ending or replacing its program may hold.
+    held_futexes: Vec<u64>,
+    first_process: i32,
+    outcome: Option<Outcome>,
+}
+
 /// Records `command` until its last process has ended. The caller finishes the trace.
-pub fn record(_command: &Command, _trace: &mut TraceWriter, _runtime: &mut dyn Runtime) -> Result<Outcome> {
-    Err(Error::Unsupported("this build cannot record".into()))
+pub fn record(command: &Command, trace: &mut TraceWriter, runtime: &mut dyn Runtime) -> Result<Outcome> {
+    let path = find(command)?;
+    let c_string = |text: &OsStr| {
+        CString::new(text.as_bytes())
+            .map_err(|_| Error::Unsupported(format!("{text:?} holds a NUL byte; remove it")))
+    };
+    let args = [&command.program].into_iter().chain(&command.args).map(|arg| c_string(arg));
+    let env =
+        command.env.iter().map(|(name, value)| c_string(&[name.as_os_str(), value].join(OsStr::new("="))));
+    let (args, env) = (args.collect::<Result<Vec<_>>>()?, env.collect::<Result<Vec<_>>>()?);
+
+    let options = &command.options;
+    let mut processor = Processor::new(options.cpu);
+    let mut routines = Routines::new()?;
+    fast::add_routines(&mut routines)?;
+    let context = Context::new(routines)?;
+    let alarm = Alarm::new().to("start a thread")?;
+    let _pin = Pin::here();
+    let tracee =
+        spawn(&c_string(path.as_os_str())?, &args, &env, Confinement::Recorded).map_err(|failure| {
+            match failure {
+                Failure::Exec(source) => Error::NotExecutable { path, source },
+                Failure::System(source) => {
+                    Error::System { action: "run the program under ptrace and seccomp", source }
+                }
+            }
+        })?;
+    let _forwarding = Forwarding::to(tracee.tid);
+    let mut recorder = Recorder {
+        log: log::Log::new(trace),
+        runtime,
+        context,
+        mode: Mode {
+            fast_path: !options.no_fast_path,
+            portable: !cpu::has_wide_state(&processor.features()),
+            ..Mode::default()
+        },
+        processor,
+        threads: BTreeMap::new(),
+        schedule: schedule::Schedule::new(options.chaos),
+        files: files::Files::default(),
+        streams: streams::Streams::new(),
+        alarm,
+        held_futexes: Vec::new(),
+        first_process: tracee.tid,
+        outcome: None,
+    };
+    let result = recorder.start(tracee).and_then(|()| recorder.run());
+    match result {
+        Ok(()) => Ok(recorder.outcome.unwrap_or_else(|| Outcome::Failed("the program vanished".into()))),
+        Err(error) => {
+            recorder.abandon();
+            Ok(Outcome::Failed(error.to_string()))
+        }
+    }
+}
+
+impl Recorder<'_> {
+    /// Ends every process that is left.
+    fn abandon(&mut self) {
+        let mut threads: Vec<_> =
+            self.threads.values().map(|thread| (thread.tid() == thread.pid, thread.tid())).collect();
+        self.threads.values().for_each(|thread| process::kill(thread.pid, libc::SIGKILL));
+        // A leader is reported only after the other threads.
+        threads.sort();
+        threads.into_iter().for_each(|(_, tid)| process::reap(tid));
+    }
+}
+
+/// `status` is as `waitpid` gives it.
+pub(crate) fn outcome_of(status: i32) -> Outcome {
+    if libc::WIFEXITED(status) {
+        Outcome::Exited(libc::WEXITSTATUS(status))
+    } else {
+        Outcome::Signaled(libc::WTERMSIG(status))
+    }
+}
+
+/// Looks for the program as a shell does.
+fn find(command: &Command) -> Result<PathBuf> {
+    let name = Path::new(&command.program);
+    let found = if command.program.as_bytes().contains(&b'/') {
+        name.exists().then(|| name.to_owned())
+    } else {
+        let folders = command
+            .env
+            .iter()
+            .find(|(name, _)| name == "PATH")
+            .map_or(OsStr::new("/bin:/usr/bin"), |(_, it)| it);
+        let files: Vec<_> = std::env::split_paths(folders)
+            .map(|folder| folder.join(name))
+            .filter(|it| it.is_file())
+            .collect();
+        let executable = |path: &&PathBuf| nix::unistd::access(*path, nix::unistd::AccessFlags::X_OK).is_ok();
+        files.iter().find(executable).or(files.first()).cloned()
+    };
+    found.ok_or_else(|| Error::NotFound(name.to_owned()))
 }

@@ -22,6 +22,8 @@ pub struct Moment {
 pub struct Options {
     /// The process to debug. By default it is the first.
     pub process: Option<Pid>,
+    /// Starts the first process, like any other, at its last `exec`. That takes a pass over the trace.
+    pub from_last_exec: bool,
 }
 
 /// A run stops at the first of these that is met.

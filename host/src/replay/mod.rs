@@ -1,72 +1,184 @@
 //! Re-executes a trace in a sealed process, under a debugger's control.
 
+mod backing;
+mod effects;
 mod goal;
+mod processes;
+mod run;
+mod stub;
+mod world;
 
+use std::cell::RefCell;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use goal::*;
-use rewarp_schema::{Blob, HostAddr, Pid, Tid, Trace};
+pub use processes::{Process, processes};
+use rewarp_schema::{Blob, EventIndex, HostAddr, Pid, Ticks, Tid, Trace};
 
+use self::backing::{Backings, SharedContents};
+use self::stub::Stub;
+use self::world::{ThreadState, World};
+use crate::context::Context;
+use crate::regions::span;
+use crate::sys::affinity::Pin;
+use crate::translate::routines::Routines;
 use crate::{Error, Registers, Result};
 
-enum Unbuilt {}
+/// Takes a descriptor, 1 or 2, and what the program wrote to it.
+pub type Output<'a> = &'a mut dyn FnMut(i32, &[u8]);
 
-/// A replay in progress.
-pub struct Machine(Unbuilt, std::marker::PhantomData<*const ()>);
+/// A replay in progress. It replays every process, and shows one.
+pub struct Machine {
+    trace: Arc<Trace>,
+    /// The debugged process.
+    pid: Pid,
+    world: World,
+    context: Context,
+    backings: Backings,
+    /// Every `exec` starts from a copy of this.
+    empty: Stub,
+    /// The ranges that the watch checks look for, and when the checks were last needed.
+    watched: Vec<Range<u64>>,
+    last_watched: Ticks,
+    _pin: Pin,
+}
 
 /// A saved state of a [`Machine`].
-pub struct Checkpoint(Unbuilt);
+pub struct Checkpoint {
+    world: RefCell<World>,
+    shared: SharedContents,
+}
 
 impl Checkpoint {
     pub fn moment(&self) -> Moment {
-        match self.0 {}
+        self.world.borrow().now()
     }
 }
 
 impl Machine {
-    pub fn start(_trace: Arc<Trace>, _options: Options) -> Result<Machine> {
-        Err(Error::Unsupported("this build cannot replay".into()))
+    /// Goes to the first moment of the process.
+    pub fn start(trace: Arc<Trace>, options: Options) -> Result<Machine> {
+        if trace.event_count() == 0 {
+            return Err(Error::Unsupported(
+                "the trace ends before its program starts; record it again".into(),
+            ));
+        }
+        crate::sys::process::allow_many_files();
+        let (pin, context) = (Pin::here(), Context::new(Routines::new()?)?);
+        let first = trace.event(EventIndex(0))?;
+        let pid = options.process.unwrap_or(Pid(first.tid.0));
+        let began = match pid.0 == first.tid.0 && !options.from_last_exec {
+            true => EventIndex(0),
+            false => {
+                processes(&trace)?
+                    .iter()
+                    .find(|process| process.pid == pid)
+                    .ok_or(Error::NoProcess(pid))?
+                    .began
+            }
+        };
+        let (empty, world, backings) = (Stub::empty(&context)?, World::default(), Backings::default());
+        let mut machine = Machine {
+            trace,
+            pid,
+            world,
+            context,
+            backings,
+            empty,
+            watched: Vec::new(),
+            last_watched: Ticks(0),
+            _pin: pin,
+        };
+        machine.apply(&first, &mut |_, _| {})?;
+        let until = Some(Moment { event: EventIndex(began.0 + 1), ..Moment::default() });
+        while let Stop::Signal(_) = machine.run(&Goal { until, ..Goal::default() }, &mut |_, _| {})? {}
+        Ok(machine)
     }
+
+    /// Replays all that is left, past the end of the debugged process.
+    pub fn finish(mut self, output: Output) -> Result<()> {
+        self.pid = Pid(0);
+        self.run(&Goal::default(), output).map(drop)
+    }
+
     pub fn now(&self) -> Moment {
-        match self.0 {}
+        self.world.now()
     }
+
+    /// While another process runs, this is the debugged process's thread that ran last.
     pub fn current_thread(&self) -> Tid {
-        match self.0 {}
+        self.world.progress.focus
     }
+
     pub fn pid(&self) -> Pid {
-        match self.0 {}
+        self.pid
     }
+
     pub fn threads(&self) -> Vec<Thread> {
-        match self.0 {}
+        let own = self.world.progress.threads.iter().filter(|(_, thread)| thread.pid == self.pid);
+        own.map(|(&tid, thread)| Thread { tid, name: String::from_utf8_lossy(&thread.name).into_owned() })
+            .collect()
     }
-    pub fn run(&mut self, _goal: &Goal, _output: &mut dyn FnMut(i32, &[u8])) -> Result<Stop> {
-        match self.0 {}
-    }
+
     pub fn checkpoint(&mut self) -> Result<Checkpoint> {
-        match self.0 {}
+        Ok(Checkpoint { world: self.world.fork()?.into(), shared: self.backings.save_shared()? })
     }
-    pub fn restore(&mut self, _checkpoint: &Checkpoint) -> Result<()> {
-        match self.0 {}
+
+    pub fn restore(&mut self, checkpoint: &Checkpoint) -> Result<()> {
+        self.world = checkpoint.world.borrow_mut().fork()?;
+        self.backings.restore_shared(&checkpoint.shared)
     }
-    pub fn registers(&self, _thread: Tid) -> Result<Registers> {
-        match self.0 {}
+
+    pub fn registers(&self, thread: Tid) -> Result<Registers> {
+        Ok(Registers::new(self.world.thread(thread)?.registers, &self.world.vectors(thread)?))
     }
-    pub fn read(&self, _at: HostAddr, _buffer: &mut [u8]) -> usize {
-        match self.0 {}
+
+    fn focus(&self) -> Option<(&ThreadState, &Stub)> {
+        let thread = self.world.thread(self.current_thread()).ok()?;
+        Some((thread, self.world.stubs.get(&thread.space)?))
     }
+
+    /// Reads as much as the program itself could.
+    pub fn read(&self, at: HostAddr, buffer: &mut [u8]) -> usize {
+        let Some((_, stub)) = self.focus() else { return 0 };
+        let len = stub.space.regions.accessible(span(at.0, buffer.len() as u64));
+        stub.space.memory.read_some(at.0, &mut buffer[..len as usize])
+    }
+
     pub fn auxv(&self) -> Vec<u8> {
-        match self.0 {}
+        self.focus().map(|(thread, _)| thread.image.auxv.clone()).unwrap_or_default()
     }
+
     pub fn executable(&self) -> PathBuf {
-        match self.0 {}
+        self.focus().map(|(thread, _)| thread.image.path.clone()).unwrap_or_default()
     }
+
     pub fn mappings(&self) -> Vec<Mapping> {
-        match self.0 {}
+        let regions = self.focus().into_iter().flat_map(|(_, stub)| stub.space.regions.iter());
+        let mappings = regions.map(|region| {
+            let path = Some(region.source.path.clone()).filter(|path| path.is_absolute());
+            let offset = if path.is_some() { region.offset } else { 0 };
+            Mapping {
+                start: HostAddr(region.start),
+                len: region.end - region.start,
+                prot: region.prot,
+                offset,
+                path,
+            }
+        });
+        mappings.collect()
     }
 }
 
 /// Every file that was mapped, whole, under its recorded path.
-pub fn files(_trace: &Trace) -> Result<Vec<(PathBuf, Blob)>> {
-    Err(Error::Unsupported("this build cannot replay".into()))
+pub fn files(trace: &Trace) -> Result<Vec<(PathBuf, Blob)>> {
+    let mut seen = std::collections::HashSet::new();
+    Ok(trace
+        .files()?
+        .into_iter()
+        .map(|file| (file.path, file.contents))
+        .filter(|file| seen.insert(file.clone()))
+        .collect())
 }

@@ -1,0 +1,82 @@
+//! Stores mapped files, and numbers shared memory.
+
+use std::collections::HashMap;
+use std::fs::{File, Metadata};
+use std::io::{Read, Seek, SeekFrom};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::Path;
+use std::time::Duration;
+
+use rewarp_schema::{Blob, StoredFile, TraceWriter};
+
+use crate::Result;
+use crate::error::Attempt;
+
+/// Of a larger file, only the mapped part is stored, unless it is a program or a library.
+const WHOLE_BYTES: u64 = 64 << 20;
+/// A file that changed more recently may change again without its times showing it.
+const SETTLED: Duration = Duration::from_millis(50);
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum SharedKey {
+    File { device: u64, inode: u64 },
+    SystemV(i32),
+}
+
+impl SharedKey {
+    pub fn of(file: &Metadata) -> Self {
+        SharedKey::File { device: file.dev(), inode: file.ino() }
+    }
+}
+
+#[derive(Default)]
+pub struct Files {
+    /// By device, inode, size and time of the last change.
+    stored: HashMap<[u64; 5], Blob>,
+    shared: HashMap<SharedKey, u32>,
+    shared_count: u32,
+}
+
+impl Files {
+    /// Stores what a mapping of `len` bytes at `offset` needs. Returns it, and the mapping's offset in it.
+    pub fn store(
+        &mut self,
+        trace: &mut TraceWriter,
+        path: &Path,
+        mut file: &File,
+        offset: u64,
+        len: u64,
+    ) -> Result<(Blob, u64)> {
+        let about = file.metadata().to("read a mapped file")?;
+        let key = [about.dev(), about.ino(), about.len(), about.ctime() as u64, about.ctime_nsec() as u64];
+        if let Some(blob) = self.stored.get(&key) {
+            return Ok((blob.clone(), offset));
+        }
+        let mut magic = [0; 4];
+        if about.len() > WHOLE_BYTES && (file.read_exact_at(&mut magic, 0).is_err() || magic != *b"\x7fELF") {
+            file.seek(SeekFrom::Start(offset)).to("read a mapped file")?;
+            return Ok((trace.store_reader(file.take(len))?, 0));
+        }
+        let settled = about.modified().is_ok_and(|time| !time.elapsed().is_ok_and(|age| age < SETTLED));
+        let contents = trace.store_reader(file)?;
+        trace.file(&StoredFile { path: path.to_owned(), contents: contents.clone() })?;
+        if settled {
+            self.stored.insert(key, contents.clone());
+        }
+        Ok((contents, offset))
+    }
+
+    /// The number of the shared memory with this key. Anonymous memory has none, and is always new.
+    pub fn share(&mut self, key: Option<SharedKey>) -> u32 {
+        self.shared_count += 1;
+        key.map_or(self.shared_count, |key| *self.shared.entry(key).or_insert(self.shared_count))
+    }
+
+    pub fn shared(&self, key: SharedKey) -> Option<u32> {
+        self.shared.get(&key).copied()
+    }
+
+    pub fn any_shared(&self) -> bool {
+        !self.shared.is_empty()
+    }
+}

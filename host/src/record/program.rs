@@ -1,0 +1,137 @@
+//! Lets the runtime act on a stopped thread, and logs what it does.
+
+use std::io::Write;
+
+use libc::user_regs_struct;
+use rewarp_schema::host::{Cause, Effect};
+use rewarp_schema::{EventIndex, HostAddr, Pid, Tid, TraceWriter};
+
+use super::log::Log;
+use super::mappings::zeros;
+use super::streams::Streams;
+use super::thread::{State, Thread};
+use super::{CodeMapping, Program, Recorder, TrapId, TrapOutcome};
+use crate::error::Attempt;
+use crate::regions::span;
+use crate::space::reserved_error;
+use crate::sys::process::borrow_fd;
+use crate::translate::layout::{RESERVED, overlap, whole_pages};
+use crate::{Error, Registers, Result};
+
+struct Stopped<'a, 'trace> {
+    thread: &'a mut Thread,
+    log: &'a mut Log<'trace>,
+    streams: &'a Streams,
+    registers: user_regs_struct,
+}
+
+impl Recorder<'_> {
+    pub(super) fn code_mapped(&mut self, thread: &mut Thread, mapping: &CodeMapping) -> Result<()> {
+        let mut program =
+            Stopped { registers: thread.registers, thread, log: &mut self.log, streams: &self.streams };
+        self.runtime.code_mapped(&mut program, mapping).map_err(|error| Error::Unsupported(error.0))
+    }
+
+    pub(super) fn trap(&mut self, thread: &mut Thread, id: u32) -> Result<()> {
+        let mut program =
+            Stopped { registers: thread.registers, thread, log: &mut self.log, streams: &self.streams };
+        let outcome = self.runtime.trap(&mut program, TrapId(id));
+        let registers = program.registers;
+        match outcome.map_err(|error| Error::Unsupported(error.0))? {
+            TrapOutcome::Done => self.log.finish_with(thread, Cause::Trap(id), registers),
+            TrapOutcome::Blocked => {
+                thread.state = State::AtTrap;
+                if self.log.effects.is_empty() { Ok(()) } else { self.log.finish(thread, Cause::Pause) }
+            }
+        }
+    }
+}
+
+impl Stopped<'_, '_> {
+    /// The kernel lets a tracer at memory that the program itself cannot touch, such as the device's window.
+    fn check_accessible(&self, at: HostAddr, len: usize) -> Result<()> {
+        match self.thread.space().regions.accessible(span(at.0, len as u64)) {
+            all if all == len as u64 => Ok(()),
+            some => Err(Error::BadAddress(HostAddr(at.0 + some))),
+        }
+    }
+}
+
+impl Program for Stopped<'_, '_> {
+    fn pid(&self) -> Pid {
+        Pid(self.thread.pid)
+    }
+
+    fn tid(&self) -> Tid {
+        Tid(self.thread.tid())
+    }
+
+    fn event(&self) -> EventIndex {
+        self.log.trace.next_event()
+    }
+
+    fn general_registers(&self) -> user_regs_struct {
+        self.registers
+    }
+
+    fn set_general_registers(&mut self, registers: &user_regs_struct) {
+        self.registers = *registers;
+    }
+
+    fn registers(&mut self) -> Result<Registers> {
+        Ok(Registers::new(self.registers, &self.thread.tracee.vectors().to("read vector registers")?))
+    }
+
+    fn set_registers(&mut self, registers: &Registers) -> Result<()> {
+        self.registers = registers.general;
+        let mut area = self.thread.tracee.vectors().to("read vector registers")?;
+        registers.store_vectors(&mut area);
+        self.thread.tracee.set_vectors(&area).to("set vector registers")?;
+        self.log.vectors(self.thread)
+    }
+
+    fn read(&self, at: HostAddr, buffer: &mut [u8]) -> Result<()> {
+        self.check_accessible(at, buffer.len())?;
+        self.thread.space().memory.read(at.0, buffer)
+    }
+
+    fn write(&mut self, at: HostAddr, bytes: &[u8]) -> Result<()> {
+        self.check_accessible(at, bytes.len())?;
+        self.thread.space().memory.write(at.0, bytes)?;
+        self.log.bytes(self.thread, at.0, bytes)
+    }
+
+    fn map(&mut self, at: HostAddr, len: u64, prot: i32) -> Result<()> {
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED_NOREPLACE | libc::MAP_NORESERVE;
+        self.thread
+            .tracee
+            .inject(libc::SYS_mmap, &[at.0, len, prot as u64, flags as u64, !0, 0])
+            .to("map memory in the program")?;
+        self.log.effect(self.thread, Effect::Map(Box::new(zeros(span(at.0, whole_pages(len)), prot, ""))));
+        Ok(())
+    }
+
+    fn unmap(&mut self, at: HostAddr, len: u64) -> Result<()> {
+        if overlap(&span(at.0, len), &RESERVED) {
+            return Err(reserved_error());
+        }
+        self.thread.tracee.inject(libc::SYS_munmap, &[at.0, len]).to("unmap memory in the program")?;
+        self.log.effect(self.thread, Effect::Unmap { at, len: whole_pages(len) });
+        Ok(())
+    }
+
+    fn output(&mut self, fd: i32, bytes: &[u8]) -> Result<()> {
+        let own = self.streams.of(self.thread, fd as u64);
+        // Like the program's own `printf`, this goes on if nobody reads it.
+        let _ = borrow_fd(self.thread.pid, fd, own).and_then(|mut file| file.write_all(bytes));
+        if let Some(fd) = own {
+            let bytes = self.log.trace.store(bytes)?;
+            self.log.effects.push(Effect::OutputStored { fd, bytes });
+        }
+        Ok(())
+    }
+
+    fn trace(&mut self) -> &mut TraceWriter {
+        self.log.trace
+    }
+}

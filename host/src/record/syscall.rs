@@ -1,0 +1,347 @@
+//! The slow path: the kernel does the syscall while the recorder watches.
+
+use std::ops::RangeInclusive;
+use std::time::{Duration, Instant};
+
+use libc::user_regs_struct;
+use rewarp_schema::host::{Cause, Effect};
+
+use super::Recorder;
+use super::signals::{Action, action};
+use super::thread::{State, Thread};
+use crate::error::Attempt;
+use crate::registers::after_syscall;
+use crate::sys::tracee::Status;
+use crate::sys::{affinity, process};
+use crate::syscalls::outputs::{self, Scratch};
+use crate::syscalls::{self, Handling, Out};
+use crate::translate::layout::{DOORBELL, NO_SYSCALL, SCRATCH};
+use crate::{Error, Result};
+
+/// The results by which the kernel says that a signal has interrupted a call that it may restart.
+pub const RESTARTS: RangeInclusive<i64> = -516..=-512;
+/// A call that is busy for this long is left to itself, as one that sleeps is.
+const PATIENCE: Duration = Duration::from_millis(50);
+
+/// A syscall on its way through the kernel.
+pub struct Call {
+    pub number: i64,
+    /// As the kernel gets them.
+    pub args: [u64; 6],
+    outputs: &'static [Out],
+    scratch: Scratch,
+    /// Whether other threads may run before it returns.
+    may_wait: bool,
+}
+
+pub fn arguments(registers: &user_regs_struct) -> [u64; 6] {
+    [registers.rdi, registers.rsi, registers.rdx, registers.r10, registers.r8, registers.r9]
+}
+
+impl Recorder<'_> {
+    /// The thread stands at a `syscall` instruction.
+    pub(super) fn syscall(&mut self, thread: &mut Thread) -> Result<()> {
+        let (number, args) = (thread.registers.rax as u32, arguments(&thread.registers));
+        let Some(row) = syscalls::lookup(number) else { return self.fail(thread, libc::ENOSYS) };
+        let mut call = Call {
+            number: number.into(),
+            args,
+            outputs: row.outputs,
+            scratch: Scratch::default(),
+            may_wait: true,
+        };
+        match row.handling {
+            Handling::Fails(error) => return self.fail(thread, error),
+            Handling::Refused(why) => {
+                return Err(Error::Unsupported(format!(
+                    "the program calls {}, which cannot be recorded: {why}",
+                    row.name
+                )));
+            }
+            Handling::Command(arg, mask, commands) => {
+                match commands.iter().find(|it| it.0 == args[arg] as u32 & mask) {
+                    Some(&(_, _, outputs)) => call.outputs = outputs,
+                    None if call.number == libc::SYS_ioctl => return self.unknown_ioctl(thread),
+                    None if call.number == libc::SYS_futex => return self.fail(thread, libc::ENOSYS),
+                    None => return self.fail(thread, libc::EINVAL),
+                }
+            }
+            Handling::Own => call.may_wait = false,
+            Handling::Plain | Handling::Fast | Handling::FastOnFd | Handling::FastOpen(_) => {}
+        }
+        if let Some(result) = self.prepare(thread, &mut call)? {
+            return self.finish_syscall(thread, result);
+        }
+        // A futex is known by its address.
+        if !self.threads.is_empty() && !call.outputs.is_empty() && call.number != libc::SYS_futex {
+            use_scratch(thread, &mut call);
+        }
+        thread
+            .tracee
+            .begin_syscall(&thread.registers, call.number as u64, call.args)
+            .to("start a syscall")?;
+        match call.number {
+            libc::SYS_exit | libc::SYS_exit_group => self.exit(thread, call.number),
+            _ => self.follow_syscall(thread, call, None),
+        }
+    }
+
+    /// Gives the result, for a call that the kernel is not to see.
+    fn prepare(&mut self, thread: &mut Thread, call: &mut Call) -> Result<Option<i64>> {
+        let args = call.args;
+        match call.number {
+            libc::SYS_sched_yield => return Ok(Some(0)),
+            libc::SYS_sched_getaffinity | libc::SYS_sched_setaffinity => {
+                return self.affinity(thread, call).map(Some);
+            }
+            libc::SYS_set_tid_address => thread.clear_tid = args[0],
+            libc::SYS_set_robust_list => thread.robust_list = args[0],
+            libc::SYS_close => thread.slow_fds.borrow_mut().add(args[0]),
+            libc::SYS_dup2 | libc::SYS_dup3 => thread.slow_fds.borrow_mut().add(args[1]),
+            libc::SYS_close_range => drop(thread.slow_fds.take()),
+            libc::SYS_exit | libc::SYS_exit_group | libc::SYS_execve | libc::SYS_execveat => {
+                self.note_robust_futexes(thread)
+            }
+            // What goes from a pipe straight to the output cannot be seen.
+            libc::SYS_splice if self.streams.of(thread, args[2]).is_some() => {
+                return Ok(Some(-i64::from(libc::EINVAL)));
+            }
+            _ => return self.prepare_mapping(thread, call),
+        }
+        Ok(None)
+    }
+
+    /// Sees a call through, until it ends or has to wait. `status` is what has been heard of it.
+    pub(super) fn follow_syscall(
+        &mut self,
+        thread: &mut Thread,
+        mut call: Call,
+        mut status: Option<Status>,
+    ) -> Result<()> {
+        loop {
+            let Some(status) =
+                status.take().map_or_else(|| self.await_syscall(thread, &call), |it| Ok(Some(it)))?
+            else {
+                // A lock with priority inheritance is marked as contended before the wait.
+                if call.number == libc::SYS_futex && !call.outputs.is_empty() {
+                    self.log_outputs(thread, &call, 0)?;
+                    self.log.finish(thread, Cause::Pause)?;
+                }
+                thread.state = State::InSyscall(Box::new(call));
+                return Ok(());
+            };
+            match status {
+                Status::Gone(status) => return self.killed(thread, status),
+                Status::SyscallDone => {
+                    let result = thread.tracee.registers().to("read registers")?.rax as i64;
+                    if !RESTARTS.contains(&result) || call.number == libc::SYS_rt_sigreturn {
+                        return self.complete(thread, &call, result);
+                    }
+                    // Either a signal is delivered, or the call comes back to the doorbell.
+                    thread.tracee.resume(0)
+                }
+                Status::Signal(signal) => match action(thread, signal)? {
+                    Action::Ignore | Action::Stop => thread.tracee.resume(signal),
+                    Action::Handle | Action::Kill => return self.interrupt_syscall(thread, &call, signal),
+                },
+                Status::Event(libc::PTRACE_EVENT_STOP, libc::SIGTRAP) => thread.tracee.resume(0),
+                Status::Event(libc::PTRACE_EVENT_STOP, _) => {
+                    call.may_wait = true;
+                    thread.tracee.listen()
+                }
+                Status::Event(libc::PTRACE_EVENT_EXEC, _) => return self.exec(thread, call.number),
+                Status::Event(event, _) => {
+                    self.spawned(thread, &call)?;
+                    if event == libc::PTRACE_EVENT_VFORK {
+                        call.may_wait = true;
+                        thread.state = State::InSyscall(Box::new(call));
+                        return thread.tracee.resume_syscall().to("resume the program");
+                    }
+                    thread.tracee.resume_syscall()
+                }
+                Status::Doorbell => thread.tracee.resume_syscall(),
+            }
+            .to("resume the program")?;
+        }
+    }
+
+    /// `None` if the call waits, and other threads should run.
+    fn await_syscall(&mut self, thread: &mut Thread, call: &Call) -> Result<Option<Status>> {
+        if matches!(call.number, libc::SYS_execve | libc::SYS_execveat) {
+            return self.await_exec(thread).map(Some);
+        }
+        if self.threads.is_empty() || !call.may_wait {
+            return thread.tracee.wait().map(Some).to("wait for the program");
+        }
+        let mut started = None;
+        loop {
+            if let Some(status) = thread.tracee.poll().to("wait for the program")? {
+                return Ok(Some(status));
+            }
+            if started.is_some_and(|it: Instant| {
+                it.elapsed() > PATIENCE || process::state(thread.tid()) == Some(b'S')
+            }) {
+                return Ok(None);
+            }
+            started = started.or_else(|| Some(Instant::now()));
+            std::thread::yield_now();
+        }
+    }
+
+    fn interrupt_syscall(&mut self, thread: &mut Thread, call: &Call, signal: i32) -> Result<()> {
+        let real = thread.tracee.registers().to("read registers")?;
+        self.log_outputs(thread, call, 0)?;
+        release_scratch(thread, call);
+        // The kernel picks between `EINTR` and a restart as it builds the frame, unless it has gone back already.
+        let saved = match real.rip == DOORBELL {
+            true => thread.registers,
+            false => user_regs_struct {
+                rax: real.rax,
+                orig_rax: call.number as u64,
+                ..after_syscall(&thread.registers)
+            },
+        };
+        self.deliver(thread, signal, saved)
+    }
+
+    fn log_outputs(&mut self, thread: &Thread, call: &Call, result: i64) -> Result<()> {
+        let ranges = outputs::written(call.outputs, &call.args, result, &thread.space().memory);
+        for range in ranges {
+            let Some((stand_in, origin)) = call.scratch.origin(range.clone()) else {
+                self.log.memory(thread, range)?;
+                continue;
+            };
+            let mut bytes = vec![0; (stand_in.end - stand_in.start) as usize];
+            thread.space().memory.read(stand_in.start, &mut bytes)?;
+            // Another thread may have unmapped the buffer since.
+            if thread.space().memory.write(origin, &bytes).is_ok() {
+                self.log.bytes(thread, origin, &bytes)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn complete(&mut self, thread: &mut Thread, call: &Call, result: i64) -> Result<()> {
+        if call.number == libc::SYS_rt_sigreturn {
+            let restored = thread.tracee.registers().to("read registers")?;
+            self.log.vectors(thread)?;
+            return self.finish_syscall_with(thread, user_regs_struct { orig_rax: NO_SYSCALL, ..restored });
+        }
+        self.log_outputs(thread, call, result)?;
+        release_scratch(thread, call);
+        let real = thread.tracee.registers().to("read registers")?;
+        if !(-4095..0).contains(&result) {
+            self.complete_write(thread, call, result as u64)?;
+            self.complete_mapping(thread, call, result as u64)?;
+            if call.number == libc::SYS_prctl && call.args[0] as i32 == libc::PR_SET_NAME {
+                self.log.effects.push(name_of(thread));
+            }
+        }
+        let (rax, fs_base, gs_base) = (result as u64, real.fs_base, real.gs_base);
+        self.finish_syscall_with(
+            thread,
+            user_regs_struct { rax, fs_base, gs_base, ..after_syscall(&thread.registers) },
+        )
+    }
+
+    fn fail(&mut self, thread: &mut Thread, error: i32) -> Result<()> {
+        self.finish_syscall(thread, -i64::from(error))
+    }
+
+    fn finish_syscall(&mut self, thread: &mut Thread, result: i64) -> Result<()> {
+        self.finish_syscall_with(
+            thread,
+            user_regs_struct { rax: result as u64, ..after_syscall(&thread.registers) },
+        )
+    }
+
+    fn finish_syscall_with(&mut self, thread: &mut Thread, after: user_regs_struct) -> Result<()> {
+        self.log.registers(&after_syscall(&thread.registers), &after);
+        self.log.finish(thread, Cause::Syscall(thread.registers.rax as u32))?;
+        thread.registers = after;
+        Ok(())
+    }
+
+    /// Only a device has commands of its own that a program cannot do without.
+    fn unknown_ioctl(&mut self, thread: &mut Thread) -> Result<()> {
+        use std::os::unix::fs::FileTypeExt;
+        let [fd, command, ..] = arguments(&thread.registers);
+        let Ok(kind) = std::fs::metadata(thread.fd_path(fd)).map(|file| file.file_type()) else {
+            return self.fail(thread, libc::EBADF);
+        };
+        let path = std::fs::read_link(thread.fd_path(fd)).unwrap_or_default();
+        let ordinary = ["/dev/null", "/dev/zero", "/dev/tty", "/dev/pt", "/dev/urandom"]
+            .iter()
+            .any(|it| path.to_string_lossy().starts_with(it));
+        if ordinary || !kind.is_char_device() && !kind.is_block_device() {
+            return self.fail(thread, libc::ENOTTY);
+        }
+        Err(super::mappings::device_error(&format!("sends ioctl {:#x} to", command as u32), &path))
+    }
+
+    /// The program sees the cores that it would have had, while it really stays on one.
+    fn affinity(&mut self, thread: &mut Thread, call: &Call) -> Result<i64> {
+        let [tid, len, at, ..] = call.args;
+        let (tid, mut mask) = (tid as i32, vec![0; (len as u32).min(128) as usize]);
+        let invalid = -i64::from(libc::EINVAL);
+        if thread.space().memory.read(at, &mut mask).is_err() {
+            return Ok(-i64::from(libc::EFAULT));
+        }
+        let Some(target) =
+            (if tid == 0 || tid == thread.tid() { Some(&mut *thread) } else { self.threads.get_mut(&tid) })
+        else {
+            return Ok(-i64::from(libc::ESRCH));
+        };
+        let all = affinity::allowed_mask();
+        if call.number == libc::SYS_sched_setaffinity {
+            mask.resize(all.len(), 0);
+            mask.iter_mut().zip(&all).for_each(|(wanted, allowed)| *wanted &= allowed);
+            if mask.iter().all(|&byte| byte == 0) {
+                return Ok(invalid);
+            }
+            target.affinity = Some(mask);
+            return Ok(0);
+        }
+        let answer = target.affinity.clone().unwrap_or(all);
+        if mask.len() < answer.len() || len % 8 != 0 {
+            return Ok(invalid);
+        }
+        thread.space().memory.write(at, &answer)?;
+        self.log.bytes(thread, at, &answer)?;
+        Ok(answer.len() as i64)
+    }
+}
+
+pub fn name_of(thread: &Thread) -> Effect {
+    let mut name = std::fs::read(format!("/proc/{}/comm", thread.tid())).unwrap_or_default();
+    name.pop();
+    Effect::Name(name)
+}
+
+/// Uses the largest gap in the scratch area. A buffer that is larger still is written in place.
+fn use_scratch(thread: &Thread, call: &mut Call) {
+    let mut memory = thread.memory.borrow_mut();
+    memory.scratch.sort_by_key(|held| held.start);
+    let starts = [SCRATCH.start].into_iter().chain(memory.scratch.iter().map(|held| held.end));
+    let ends = memory.scratch.iter().map(|held| held.start).chain([SCRATCH.end]);
+    let Some(gap) =
+        starts.zip(ends).map(|(start, end)| start..end).max_by_key(|gap| gap.end.saturating_sub(gap.start))
+    else {
+        return;
+    };
+    let writable = |range: std::ops::Range<u64>| {
+        let parts =
+            memory.space.regions.within(range.clone()).filter(|region| region.prot & libc::PROT_WRITE != 0);
+        parts.map(|region| region.end - region.start).sum::<u64>() == range.end - range.start
+    };
+    if let Some(scratch) =
+        Scratch::redirect(call.outputs, &mut call.args, gap, &memory.space.memory, &writable)
+    {
+        memory.scratch.extend(Some(scratch.used()).filter(|used| !used.is_empty()));
+        call.scratch = scratch;
+    }
+}
+
+fn release_scratch(thread: &Thread, call: &Call) {
+    thread.memory.borrow_mut().scratch.retain(|held| *held != call.scratch.used());
+}

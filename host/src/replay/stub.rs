@@ -1,0 +1,58 @@
+//! A sealed process that holds one replayed address space. All its threads take turns on its one real thread.
+
+use std::ffi::CString;
+
+use rewarp_schema::Tid;
+
+use crate::Result;
+use crate::context::Context;
+use crate::error::Attempt;
+use crate::space::Space;
+use crate::sys::process;
+use crate::sys::spawn::{Confinement, Failure, spawn};
+use crate::sys::tracee::Tracee;
+use crate::translate::Mode;
+use crate::translate::layout::{RESERVED, USER_END};
+
+pub struct Stub {
+    pub tracee: Tracee,
+    pub space: Space,
+    /// The thread whose vector registers are in the CPU.
+    pub loaded: Option<Tid>,
+}
+
+impl Stub {
+    /// A process with nothing in it but rewarp's own memory.
+    pub fn empty(context: &Context) -> Result<Self> {
+        // Any program would do, since none of it runs.
+        let spawned = spawn(c"/proc/self/exe", &[CString::from(c"rewarp-replay")], &[], Confinement::Sealed);
+        let spawned = spawned.map_err(|(Failure::Exec(error) | Failure::System(error))| error);
+        let mut tracee = spawned.to("start a process under ptrace and seccomp")?;
+        let space = Space::install(&mut tracee, context, Mode::default())
+            .inspect_err(|_| process::kill_and_reap(tracee.tid))?;
+        let mut stub = Self { tracee, space, loaded: None };
+        for range in [0..RESERVED.start, RESERVED.end..USER_END] {
+            stub.tracee
+                .inject(libc::SYS_munmap, &[range.start, range.end - range.start])
+                .to("empty a process")?;
+        }
+        Ok(stub)
+    }
+
+    pub fn fork(&mut self) -> Result<Self> {
+        let flags = (libc::CLONE_PARENT | libc::SIGCHLD) as u64;
+        let mut tracee = Tracee::new(
+            self.tracee.inject(libc::SYS_clone, &[flags]).to("copy the replayed process")? as i32,
+        );
+        let space =
+            tracee.wait().to("copy the replayed process").and_then(|_| self.space.copy_for(tracee.tid));
+        let space = space.inspect_err(|_| process::kill_and_reap(tracee.tid))?;
+        Ok(Self { tracee, space, loaded: self.loaded })
+    }
+}
+
+impl Drop for Stub {
+    fn drop(&mut self) {
+        process::kill_and_reap(self.tracee.tid);
+    }
+}

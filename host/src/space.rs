@@ -1,0 +1,222 @@
+//! An address space whose threads run from a code cache.
+
+use std::cell::RefCell;
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::rc::Rc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use libc::{
+    MAP_ANONYMOUS, MAP_FIXED, MAP_FIXED_NOREPLACE, MAP_PRIVATE, MAP_SHARED, PROT_EXEC, PROT_READ, PROT_WRITE,
+    user_regs_struct,
+};
+use rewarp_schema::host::Effect;
+
+use crate::context::Context;
+use crate::error::Attempt;
+use crate::regions::{Regions, remapped_by, span};
+use crate::registers::general_register;
+use crate::sys::memory::Memory;
+use crate::sys::tracee::Tracee;
+use crate::translate::layout::*;
+use crate::translate::source::Source;
+use crate::translate::{Cache, Exit, Mode, Reason};
+use crate::{Error, Result};
+
+/// After this many clashes with a relative's code, a space gets a cache of its own.
+const CLASH_LIMIT: u32 = 8;
+
+/// A fork shares its parent's cache, and so does a checkpoint. A space's version changes whenever its
+/// code does. Where it is not the cache's version, the cache is checked against the code before use.
+pub struct Space {
+    pub memory: Memory,
+    pub regions: Regions,
+    pub cache: Rc<RefCell<Cache>>,
+    version: u64,
+    clashes: u32,
+}
+
+fn new_version() -> u64 {
+    static LAST: AtomicU64 = AtomicU64::new(0);
+    LAST.fetch_add(1, Ordering::Relaxed) + 1
+}
+
+/// How a thread goes on.
+#[derive(Clone, Copy)]
+pub enum Pace {
+    /// Until this many ticks are done, at most. `from` is the exit by which it has just stopped.
+    Run {
+        budget: u64,
+        from: Option<Exit>,
+    },
+    Step,
+}
+
+impl Space {
+    /// Maps the routines, the context and an empty cache into a process that has just done `execve`.
+    pub fn install(tracee: &mut Tracee, context: &Context, mode: Mode) -> Result<Self> {
+        let memory = Memory::open(tracee.tid).to("open the program's memory")?;
+        let entry = tracee.registers().to("read registers")?.rip;
+        let mut original = [0; 2];
+        memory.read(entry, &mut original)?;
+        memory.write(entry, &[0x0f, 0x05])?;
+        tracee.doorbell = entry;
+        let (prot, flags) =
+            (PROT_READ | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE | libc::MAP_NORESERVE);
+        let reserve = [STUBS, RESERVED.end - STUBS, prot as u64, flags as u64, !0, 0];
+        tracee.inject(libc::SYS_mmap, &reserve).map_err(|_| reserved_error())?;
+        tracee.doorbell = DOORBELL;
+        memory.write(entry, &original)?;
+        memory.write(STUBS, &context.routines.0)?;
+        let scratch = [SCRATCH.start, SCRATCH.end - SCRATCH.start, (PROT_READ | PROT_WRITE) as u64];
+        tracee.inject(libc::SYS_mprotect, &scratch).to("map memory in the program")?;
+        let cache = Cache::new(mode).to("make a code cache")?;
+        let mut space = Self {
+            memory,
+            regions: Regions::default(),
+            cache: Rc::new(cache.into()),
+            version: 0,
+            clashes: 0,
+        };
+        let place = [CONTEXT, CONTEXT_BYTES, (PROT_READ | PROT_WRITE) as u64, MAP_SHARED as u64, 0];
+        space.map_file(tracee, &context.memory.file, place)?;
+        space.map_cache(tracee)?;
+        Ok(space)
+    }
+
+    fn map_cache(&mut self, tracee: &mut Tracee) -> Result<()> {
+        self.cache.borrow_mut().version = self.version;
+        let place = [CACHE, CACHE_BYTES, (PROT_READ | PROT_EXEC) as u64, MAP_SHARED as u64, 0];
+        self.map_file(tracee, &self.cache.borrow().memory.file, place)
+    }
+
+    /// Maps one of the supervisor's files. `place` is the address, length, protection, flags and offset.
+    pub fn map_file(&self, tracee: &mut Tracee, file: &File, place: [u64; 5]) -> Result<()> {
+        let [at, len, prot, flags, offset] = place;
+        self.memory
+            .write(PATH, format!("/proc/{}/fd/{}\0", std::process::id(), file.as_raw_fd()).as_bytes())?;
+        let access = if flags == MAP_SHARED as u64 && at != CACHE { libc::O_RDWR } else { libc::O_RDONLY };
+        let fd = tracee
+            .inject(libc::SYS_open, &[PATH, access as u64])
+            .to("share memory with the program through /proc")?;
+        let mapped = tracee.inject(libc::SYS_mmap, &[at, len, prot, flags | MAP_FIXED as u64, fd, offset]);
+        tracee.inject(libc::SYS_close, &[fd]).and(mapped).map(drop).to("map memory in the program")
+    }
+
+    /// The space of `child`, which is a fork of this one.
+    pub fn copy_for(&self, child: i32) -> Result<Self> {
+        let memory = Memory::open(child).to("open the program's memory")?;
+        Ok(Self {
+            memory,
+            regions: self.regions.clone(),
+            cache: self.cache.clone(),
+            version: self.version,
+            clashes: 0,
+        })
+    }
+
+    /// Stops sharing a cache.
+    pub fn use_new_cache(&mut self, tracee: &mut Tracee) -> Result<()> {
+        let cache = self.cache.borrow().empty_twin().to("make a code cache")?;
+        self.cache = Rc::new(cache.into());
+        self.clashes = 0;
+        self.map_cache(tracee)
+    }
+
+    pub fn source(&self) -> Source<'_> {
+        Source { memory: &self.memory, regions: &self.regions }
+    }
+
+    /// Brings the map and the cache up to date with something that has happened to the memory.
+    pub fn note(&mut self, effect: &Effect) {
+        let (ranges, remapped) = match effect {
+            Effect::Write { at, bytes } => ([span(at.0, bytes.len() as u64), 0..0], false),
+            Effect::WriteStored { at, bytes } => ([span(at.0, bytes.len()), 0..0], false),
+            _ => (remapped_by(effect), true),
+        };
+        let ignored = if remapped { 0 } else { PROT_WRITE };
+        let has_code = |regions: &Regions| {
+            let mut parts =
+                ranges.iter().filter(|it| !it.is_empty()).flat_map(|it| regions.within(it.clone()));
+            parts.any(|region| region.prot & (PROT_EXEC | ignored) == PROT_EXEC)
+        };
+        let had_code = has_code(&self.regions);
+        self.regions.apply(effect);
+        if had_code || remapped && has_code(&self.regions) {
+            let (old, mut cache) =
+                (std::mem::replace(&mut self.version, new_version()), self.cache.borrow_mut());
+            if cache.version == old {
+                ranges
+                    .into_iter()
+                    .filter(|range| !range.is_empty())
+                    .for_each(|range| cache.invalidate(range));
+                cache.version = self.version;
+            }
+        }
+    }
+
+    /// Lets a stopped thread run from `registers`. Returns the address in the cache at which it starts.
+    pub fn launch(
+        &mut self,
+        context: &Context,
+        tracee: &mut Tracee,
+        registers: &user_regs_struct,
+        pace: Pace,
+    ) -> Result<u64> {
+        if self.cache.borrow().version != self.version {
+            self.clashes += 1;
+            if self.clashes > CLASH_LIMIT {
+                self.use_new_cache(tracee)?;
+            }
+            self.cache.borrow_mut().revalidate(self.source());
+            self.cache.borrow_mut().version = self.version;
+        }
+        let mut cache = self.cache.borrow_mut();
+        let (rip, budget) = match pace {
+            Pace::Run { budget, from } => (cache.enter(self.source(), registers.rip, from), budget),
+            Pace::Step => (cache.enter_once(self.source(), registers.rip), 1),
+        };
+        context.set(BUDGET, budget);
+        let entry = user_regs_struct { rip, orig_rax: NO_SYSCALL, ..*registers };
+        tracee.set_registers(entry).and_then(|()| tracee.resume(0)).to("resume the program")?;
+        Ok(rip)
+    }
+
+    /// The program's registers and its exit, for a thread that translated code has brought to the doorbell.
+    pub fn arrive(&self, context: &Context, tracee: &mut Tracee) -> Result<Option<(user_regs_struct, Exit)>> {
+        let real = tracee.registers().to("read registers")?;
+        let number = context.get(EXIT);
+        let mut cache = self.cache.borrow_mut();
+        let Some(mut exit) = cache.exit_numbered(number).filter(|_| real.rip == DOORBELL + 2) else {
+            return Ok(None);
+        };
+        if number == 0 {
+            let budget = context.get(BUDGET).wrapping_sub(1);
+            context.set(BUDGET, budget);
+            let reason = if budget == 0 { Reason::Budget } else { Reason::Branch };
+            exit = Exit { reason, pc: context.get(TARGET), site: Cache::INDIRECT };
+        } else if exit.reason == Reason::Stale {
+            cache.discard([exit.pc]);
+        }
+        let [rax, rcx, r11] = [SAVED_RAX, SAVED_RCX, SAVED_R11].map(|slot| context.get(slot));
+        Ok(Some((user_regs_struct { rax, rcx, r11, rip: exit.pc, orig_rax: NO_SYSCALL, ..real }, exit)))
+    }
+
+    /// The program's registers, for a thread that has faulted in translated code.
+    pub fn faulted(&self, context: &Context, tracee: &mut Tracee) -> Result<Option<user_regs_struct>> {
+        const RESUME_FLAG: u64 = 1 << 16;
+        let mut registers = tracee.registers().to("read registers")?;
+        let Some(mark) = self.cache.borrow().mark_at(registers.rip) else { return Ok(None) };
+        if let Some(register) = general_register(&mut registers, mark.borrowed) {
+            *register = context.get(BORROWED);
+        }
+        Ok(Some(user_regs_struct { rip: mark.pc, eflags: registers.eflags & !RESUME_FLAG, ..registers }))
+    }
+}
+
+pub fn reserved_error() -> Error {
+    Error::Unsupported(format!(
+        "the program needs addresses in {:#x}..{:#x}, which rewarp uses; link it with -pie, or map its memory elsewhere",
+        RESERVED.start, RESERVED.end
+    ))
+}

@@ -1,0 +1,21 @@
+//! Instructions that the supervisor runs on the program's behalf.
+
+use std::arch::x86_64::{_rdtsc, _xgetbv};
+
+pub fn time_stamp() -> u64 {
+    // SAFETY: every x86-64 CPU has `rdtsc`.
+    unsafe { _rdtsc() }
+}
+
+/// The XSAVE components that the kernel has turned on.
+pub fn enabled_components() -> u64 {
+    // SAFETY: the check shows that `xgetbv` exists, and register 0 always does.
+    if std::is_x86_feature_detected!("xsave") { unsafe { _xgetbv(0) } } else { 3 }
+}
+
+pub fn random() -> u64 {
+    let mut value = 0u64;
+    // SAFETY: the kernel fills at most the eight bytes of `value`.
+    unsafe { libc::getrandom((&raw mut value).cast(), 8, 0) };
+    value
+}

@@ -1,0 +1,124 @@
+//! Encodes the few instructions that translations are made of. None of them changes a flag, unless it says so.
+
+use iced_x86::Register;
+
+/// Machine code on its way to `base`, which is below 2 GiB.
+#[derive(Default)]
+pub struct Code {
+    pub base: u64,
+    pub bytes: Vec<u8>,
+}
+
+impl Code {
+    pub fn restart(&mut self, base: u64) {
+        self.base = base;
+        self.bytes.clear();
+    }
+
+    pub fn here(&self) -> u64 {
+        self.base + self.bytes.len() as u64
+    }
+
+    pub fn raw(&mut self, bytes: &[u8]) {
+        self.bytes.extend_from_slice(bytes);
+    }
+
+    pub fn dword(&mut self, value: u64) {
+        self.raw(&(value as u32).to_le_bytes());
+    }
+
+    fn absolute(&mut self, opcode: u8, register: Register, address: u64) {
+        let number = register.number() as u8;
+        self.raw(&[0x48 | (number >> 3) << 2, opcode, (number & 7) << 3 | 4, 0x25]);
+        self.dword(address);
+    }
+
+    pub fn store(&mut self, slot: u64, register: Register) {
+        self.absolute(0x89, register, slot);
+    }
+
+    pub fn load(&mut self, register: Register, slot: u64) {
+        self.absolute(0x8b, register, slot);
+    }
+
+    /// Writes the low 32 bits of `value`.
+    pub fn store_dword(&mut self, slot: u64, value: u64) {
+        self.raw(&[0xc7, 0x04, 0x25]);
+        self.dword(slot);
+        self.dword(value);
+    }
+
+    pub fn constant(&mut self, register: Register, value: u64) {
+        let number = register.number() as u8;
+        if value <= u64::from(u32::MAX) {
+            self.raw(&[0x40 | number >> 3, 0xb8 | number & 7]);
+            self.dword(value);
+        } else {
+            self.raw(&[0x48 | number >> 3, 0xb8 | number & 7]);
+            self.raw(&value.to_le_bytes());
+        }
+    }
+
+    /// `sub qword [slot], 1`, which sets the flags.
+    pub fn decrement(&mut self, slot: u64) {
+        self.raw(&[0x48, 0x83, 0x2c, 0x25]);
+        self.dword(slot);
+        self.raw(&[1]);
+    }
+
+    /// Takes one from `slot`, and leaves the result in `rcx` too.
+    pub fn decrement_through_rcx(&mut self, slot: u64) {
+        self.load(Register::RCX, slot);
+        self.raw(&[0x48, 0x8d, 0x49, 0xff]);
+        self.store(slot, Register::RCX);
+    }
+
+    /// Makes `rcx` zero if `rax` holds `value`.
+    pub fn compare_rax_into_rcx(&mut self, value: u64) {
+        if value < 1 << 31 {
+            self.raw(&[0x48, 0x8d, 0x88]);
+            self.dword(value.wrapping_neg());
+        } else {
+            self.constant(Register::RCX, value.wrapping_neg());
+            self.raw(&[0x48, 0x8d, 0x0c, 0x01]);
+        }
+    }
+
+    /// Returns where the displacement lies.
+    pub fn jump(&mut self, target: u64) -> u64 {
+        self.raw(&[0xe9]);
+        self.displacement(target)
+    }
+
+    /// `condition` is the low four bits of a `jcc` opcode. Returns where the displacement lies.
+    pub fn jump_if(&mut self, condition: u8, target: u64) -> u64 {
+        self.raw(&[0x0f, 0x80 | condition]);
+        self.displacement(target)
+    }
+
+    fn displacement(&mut self, target: u64) -> u64 {
+        let site = self.here();
+        self.raw(&displacement(site, target));
+        site
+    }
+
+    /// Starts a short forward branch, which [`Code::land`] ends.
+    pub fn short(&mut self, opcode: u8) -> usize {
+        self.raw(&[opcode, 0]);
+        self.bytes.len()
+    }
+
+    pub fn land(&mut self, branch: usize) {
+        self.bytes[branch - 1] = (self.bytes.len() - branch) as u8;
+    }
+}
+
+pub const JRCXZ: u8 = 0xe3;
+pub const SHORT_JUMP: u8 = 0xeb;
+pub const IF_ZERO: u8 = 4;
+pub const JUMP_BYTES: u64 = 5;
+
+/// The four bytes at `site` that make a branch go to `target`.
+pub fn displacement(site: u64, target: u64) -> [u8; 4] {
+    (target.wrapping_sub(site + 4) as u32).to_le_bytes()
+}

@@ -1,0 +1,77 @@
+//! What the translator has to know about single instructions.
+
+use iced_x86::{Code, FlowControl, Instruction, Mnemonic, OpKind, Register};
+
+use super::Reason;
+use crate::record::trap_at;
+
+/// Why `instruction` is left to the supervisor, if it is.
+pub fn needs_supervisor(instruction: &Instruction, bytes: &[u8]) -> Option<Reason> {
+    use Mnemonic::*;
+    Some(match instruction.mnemonic() {
+        Syscall => Reason::Syscall,
+        Cpuid | Rdtsc | Rdtscp | Rdrand | Rdseed | Rdpid | Rdpmc | Rdpru | Rdpkru | Xgetbv | Lsl => {
+            Reason::Logged
+        }
+        Ud1 => trap_at(bytes).map_or(Reason::Faulting, |id| Reason::Trap(id.0)),
+        Int if instruction.immediate8() == 0x80 => Reason::Unsupported("a 32-bit syscall (int 0x80)"),
+        Sysenter => Reason::Unsupported("a 32-bit syscall (sysenter)"),
+        INVALID | Ud0 | Ud2 | Int | Int1 | Int3 | Hlt | Sysret | Sysretq | Sysexit | Sysexitq | Vmcall
+        | Vmmcall => Reason::Faulting,
+        Xbegin => Reason::Unsupported("a hardware transaction (xbegin)"),
+        Retf | Iret | Iretd | Iretq => Reason::Unsupported("a far return"),
+        Jmp | Call if instruction.is_jmp_far_indirect() || instruction.is_call_far_indirect() => {
+            Reason::Unsupported("a far branch")
+        }
+        _ => return None,
+    })
+}
+
+pub enum FlagUse {
+    Unaffected,
+    /// It sets all six arithmetic flags without reading any.
+    Overwritten,
+    MaybeRead,
+}
+
+pub fn flag_use(instruction: &Instruction) -> FlagUse {
+    use Mnemonic::*;
+    match instruction.mnemonic() {
+        Add | Sub | Cmp | Test | And | Or | Xor | Neg | Comiss | Comisd | Ucomiss | Ucomisd => {
+            FlagUse::Overwritten
+        }
+        _ if instruction.rflags_read() != 0 || instruction.flow_control() != FlowControl::Next => {
+            FlagUse::MaybeRead
+        }
+        _ => FlagUse::Unaffected,
+    }
+}
+
+/// A register that an instruction with a memory operand does not use, and that needs no REX prefix.
+pub fn spare_register(instruction: &Instruction) -> Register {
+    let uses = |register: Register| {
+        (0..instruction.op_count()).any(|operand| {
+            instruction.op_kind(operand) == OpKind::Register
+                && instruction.op_register(operand).full_register() == register
+        })
+    };
+    // No instruction names more than two general registers beside a memory operand.
+    [Register::RSI, Register::RDI].into_iter().find(|&register| !uses(register)).unwrap_or(Register::RBP)
+}
+
+/// Where `instruction` stores the x87 instruction pointer, which would be an address in the cache.
+pub fn x87_pointer_offset(instruction: &Instruction) -> Option<i64> {
+    match instruction.code() {
+        Code::Fnstenv_m28byte | Code::Fnsave_m108byte => Some(12),
+        Code::Fxsave_m512byte | Code::Fxsave64_m512byte => Some(8),
+        _ => is_xsave(instruction).then_some(8),
+    }
+}
+
+pub fn is_xsave(instruction: &Instruction) -> bool {
+    matches!(instruction.code(), Code::Xsave_mem | Code::Xsave64_mem)
+}
+
+pub fn is_repeated(instruction: &Instruction) -> bool {
+    instruction.is_string_instruction() && (instruction.has_rep_prefix() || instruction.has_repne_prefix())
+}

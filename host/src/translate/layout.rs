@@ -1,0 +1,101 @@
+//! Where rewarp's own memory lies in the program: low enough for 32-bit absolute addresses.
+
+use std::ops::Range;
+
+pub const PAGE: u64 = 4096;
+/// The end of the addresses that a program can map without asking for more.
+pub const USER_END: u64 = 0x7fff_ffff_f000;
+
+/// Everything below. AddressSanitizer's shadow starts just above it.
+pub const RESERVED: Range<u64> = STUBS..CACHE + CACHE_BYTES;
+
+/// Fixed routines, private and executable.
+pub const STUBS: u64 = 0x7000_0000;
+pub const STUBS_BYTES: u64 = 0x1_0000;
+/// A `syscall` instruction that stops the thread.
+pub const DOORBELL: u64 = STUBS;
+/// Saves what `syscall` clobbers, and rings the doorbell.
+pub const LEAVE: u64 = STUBS + 0x40;
+/// Ways into [`LEAVE`] for code that has saved `rcx`, or `rax` too.
+pub const LEAVE_RCX_SAVED: u64 = LEAVE + 8;
+pub const LEAVE_BOTH_SAVED: u64 = LEAVE + 16;
+/// Where an indirect branch goes if its target has no translation.
+pub const MISS: u64 = STUBS + 0x80;
+/// The one `syscall` instruction that a recording lets pass unseen.
+pub const UNTRACED: u64 = STUBS + 0xc0;
+/// For each byte, its low three bits: the XSAVE components that every x86-64-v3 machine has.
+pub const PORTABLE_COMPONENTS: u64 = STUBS + 0x400;
+/// Room for the path of a file that the supervisor has the program open.
+pub const PATH: u64 = STUBS + 0x100;
+/// Tells whether an access touches a watched range.
+pub const WATCH_CHECK: u64 = STUBS + 0x200;
+/// Tries a syscall without stopping.
+pub const FAST_PATH: u64 = STUBS + 0x1000;
+
+/// Shared with the supervisor. All threads of all processes use the same, since one runs at a time.
+pub const CONTEXT: u64 = STUBS + STUBS_BYTES;
+pub const CONTEXT_BYTES: u64 = BUFFER + BUFFER_BYTES - CONTEXT;
+/// Ticks left until the thread stops.
+pub const BUDGET: u64 = CONTEXT;
+/// Which exit was taken.
+pub const EXIT: u64 = CONTEXT + 0x08;
+pub const SAVED_RAX: u64 = CONTEXT + 0x10;
+pub const SAVED_RCX: u64 = CONTEXT + 0x18;
+pub const SAVED_R11: u64 = CONTEXT + 0x20;
+pub const SAVED_RSP: u64 = CONTEXT + 0x28;
+/// A register that one instruction's translation borrows.
+pub const BORROWED: u64 = SAVED_RAX;
+/// The target of an indirect branch that missed.
+pub const TARGET: u64 = CONTEXT + 0x38;
+/// Where a fixed routine goes on.
+pub const CONTINUE: u64 = CONTEXT + 0x40;
+/// The program's address of the syscall on the fast path.
+pub const FAST_PC: u64 = CONTEXT + 0x48;
+/// The bytes of [`BUFFER`] in use.
+pub const BUFFER_USED: u64 = CONTEXT + 0x50;
+/// The most bytes that the access being checked touches.
+pub const ACCESS_BYTES: u64 = CONTEXT + 0x58;
+/// Nonzero if descriptors that the fast path opens must stay off it.
+pub const NEW_FDS_SLOW: u64 = CONTEXT + 0x60;
+/// The start and end of each watched range, and then two zeros.
+pub const WATCH_RANGES: u64 = CONTEXT + 0x400;
+pub const WATCH_RANGES_LIMIT: usize = 64;
+/// The top of a small stack for fixed routines.
+pub const OWN_STACK: u64 = CONTEXT + 0x1000;
+/// A byte for each file descriptor: nonzero if it must stay off the fast path.
+pub const SLOW_FDS: u64 = CONTEXT + 0x1000;
+pub const SLOW_FDS_COUNT: usize = 1024;
+/// A byte for each value of an address's low 16 bits: nonzero if an access there may be watched.
+pub const WATCH_FILTER: u64 = CONTEXT + 0x1_0000;
+/// The fast path's log.
+pub const BUFFER: u64 = CONTEXT + 0x2_0000;
+pub const BUFFER_BYTES: u64 = 1 << 20;
+
+/// Private memory that stands in for the buffers of syscalls that may wait.
+pub const SCRATCH: Range<u64> = 0x7020_0000..CACHE;
+
+/// Translated code, which the program can only read and execute.
+pub const CACHE: u64 = 0x7400_0000;
+pub const CACHE_BYTES: u64 = 0x0b00_0000;
+/// For each value of a target's low 16 bits, the first landing pad to try.
+pub const BRANCH_TABLE: Range<u64> = CACHE..CACHE + 0x8_0000;
+/// Code that is run once, for a single step.
+pub const ONCE: Range<u64> = BRANCH_TABLE.end..CACHE + 0x10_0000;
+pub const HOT: Range<u64> = ONCE.end..CACHE + 0x0800_0000;
+/// Exits and constants.
+pub const COLD: Range<u64> = HOT.end..CACHE + CACHE_BYTES;
+
+/// As `orig_rax`, this makes the kernel skip a syscall.
+pub const NO_SYSCALL: u64 = u64::MAX;
+
+pub fn page_of(address: u64) -> u64 {
+    address & !(PAGE - 1)
+}
+
+pub fn whole_pages(bytes: u64) -> u64 {
+    page_of(bytes.saturating_add(PAGE - 1))
+}
+
+pub fn overlap(a: &Range<u64>, b: &Range<u64>) -> bool {
+    a.start < b.end && b.start < a.end
+}

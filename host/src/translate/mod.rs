@@ -1,0 +1,51 @@
+//! Translates x86-64 to x86-64 that counts ticks, and stops wherever the outside world comes in.
+
+mod block;
+mod cache;
+mod emit;
+mod instruction;
+pub mod layout;
+pub mod routines;
+pub mod source;
+pub mod watch;
+
+pub use cache::{Cache, Exit};
+pub use instruction::is_repeated;
+
+/// Why translated code stopped. The instruction at the exit's pc has not run yet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    /// Nothing happened: the code goes on, in a translation that the cache has yet to link or make.
+    Branch,
+    /// The program has rewritten the code since it was translated.
+    Stale,
+    /// The last tick of the budget is done.
+    Budget,
+    Syscall,
+    /// An instruction whose result is logged.
+    Logged,
+    Trap(u32),
+    /// The instruction can only raise a signal.
+    Faulting,
+    Unsupported(&'static str),
+    Breakpoint,
+    /// The instruction may touch watched memory.
+    Watch,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Watching {
+    #[default]
+    Nothing,
+    Writes,
+    Everything,
+}
+
+/// What a cache's translations do besides running the program.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Mode {
+    pub fast_path: bool,
+    /// `xsave` stores only what x86-64-v3 has.
+    pub portable: bool,
+    pub watching: Watching,
+}

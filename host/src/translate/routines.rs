@@ -1,0 +1,81 @@
+//! The fixed routines that translated code jumps to.
+
+use iced_x86::code_asm::*;
+
+use super::layout::*;
+use crate::{Error, Result};
+
+pub type Assembled = Result<(), IcedError>;
+
+/// The contents of [`STUBS`], filled in a routine at a time.
+pub struct Routines(pub Vec<u8>);
+
+impl Routines {
+    pub fn new() -> Result<Self> {
+        let mut routines = Self(vec![0; (FAST_PATH - STUBS) as usize]);
+        routines.add(DOORBELL, |a| a.syscall().and_then(|()| a.ud2()))?;
+        routines.add(LEAVE, leave)?;
+        routines.add(MISS, miss)?;
+        routines.add(WATCH_CHECK, watch_check)?;
+        routines
+            .add(PORTABLE_COMPONENTS, |a| a.db(&(0..=255).map(|byte: u8| byte & 7).collect::<Vec<_>>()))?;
+        Ok(routines)
+    }
+
+    pub fn add(&mut self, at: u64, write: impl FnOnce(&mut CodeAssembler) -> Assembled) -> Result<()> {
+        let code = CodeAssembler::new(64).and_then(|mut a| write(&mut a).and_then(|()| a.assemble(at)));
+        let code = code.map_err(|error| Error::Unsupported(format!("cannot assemble a routine: {error}")))?;
+        let start = (at - STUBS) as usize;
+        self.0.resize(self.0.len().max(start + code.len()), 0);
+        self.0[start..][..code.len()].copy_from_slice(&code);
+        Ok(())
+    }
+}
+
+fn leave(a: &mut CodeAssembler) -> Assembled {
+    // The entries lie eight bytes apart, which the assembler's own form for `rax` would not keep.
+    let mut code = super::emit::Code::default();
+    code.store(SAVED_RCX, rcx.into());
+    code.store(SAVED_RAX, rax.into());
+    a.db(&code.bytes)?;
+    a.mov(qword_ptr(SAVED_R11), r11)?;
+    a.mov(eax, libc::SYS_getpid as u32)?;
+    a.jmp(DOORBELL)
+}
+
+fn miss(a: &mut CodeAssembler) -> Assembled {
+    a.mov(qword_ptr(TARGET), rax)?;
+    a.mov(dword_ptr(EXIT), 0)?;
+    a.jmp(LEAVE_BOTH_SAVED)
+}
+
+/// Compares [`TARGET`] and [`ACCESS_BYTES`] with every range. The caller has saved `rcx`.
+fn watch_check(a: &mut CodeAssembler) -> Assembled {
+    let (mut next, mut hit, mut done) = (a.create_label(), a.create_label(), a.create_label());
+    a.mov(qword_ptr(SAVED_RAX), rax)?;
+    a.mov(qword_ptr(SAVED_RSP), rsp)?;
+    a.mov(esp, OWN_STACK as u32)?;
+    a.pushfq()?;
+    // A string instruction that runs downwards always stops.
+    a.test(byte_ptr(rsp + 1), 4)?;
+    a.jnz(hit)?;
+    a.mov(ecx, WATCH_RANGES as u32 - 16)?;
+    a.set_label(&mut next)?;
+    a.add(ecx, 16)?;
+    a.cmp(qword_ptr(rcx + 8), 0)?;
+    a.je(done)?;
+    a.mov(rax, qword_ptr(TARGET))?;
+    a.cmp(rax, qword_ptr(rcx + 8))?;
+    a.jae(next)?;
+    a.add(rax, qword_ptr(ACCESS_BYTES))?;
+    a.jc(hit)?;
+    a.cmp(rax, qword_ptr(rcx))?;
+    a.jbe(next)?;
+    a.set_label(&mut hit)?;
+    a.mov(qword_ptr(CONTINUE), LEAVE_BOTH_SAVED as i32)?;
+    a.set_label(&mut done)?;
+    a.popfq()?;
+    a.mov(rsp, qword_ptr(SAVED_RSP))?;
+    a.mov(rax, qword_ptr(SAVED_RAX))?;
+    a.jmp(qword_ptr(CONTINUE))
+}
