@@ -1,7 +1,6 @@
 //! The PTX instruction set: load, execute, disassemble, debug info.
 
-#![expect(dead_code, reason = "the debug image reads the rest of what is loaded")]
-
+mod debug;
 mod exec;
 mod load;
 mod module;

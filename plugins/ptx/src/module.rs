@@ -114,7 +114,7 @@ impl Module for PtxModule {
     }
 
     fn debug_image(&self) -> Result<Vec<u8>, IsaError> {
-        Err(IsaError::Unsupported("this build makes no debug image".into()))
+        crate::debug::image(self)
     }
 
     fn registers(&self) -> Vec<isa::Register> {

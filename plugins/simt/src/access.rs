@@ -120,7 +120,7 @@ impl<const W: usize> Context<'_, W> {
             Place::Shared => &mut *self.shared,
             Place::Page(page) if let Ok(bytes) = self.global.page_mut(page) => &mut bytes[..],
             _ => {
-                self.check_each(addresses, size, AccessKind::Atomic)?;
+                self.probe(addresses, size, AccessKind::Atomic)?;
                 for lane in each(self.lanes) {
                     let word = &mut [0; 8][..size as usize];
                     self.read_checked(lane, addresses.get(lane), word);
@@ -205,7 +205,7 @@ impl<const W: usize> Context<'_, W> {
         size: u32,
         into: &mut [Row<W>],
     ) -> Result<(), Flow> {
-        self.check_each(addresses, size, AccessKind::Read)?;
+        self.probe(addresses, size, AccessKind::Read)?;
         for lane in each(self.lanes) {
             for (index, row) in into.iter_mut().enumerate() {
                 let (mut word, address) = ([0; 4], addresses.get(lane) + 4 * index as u64);
@@ -221,7 +221,7 @@ impl<const W: usize> Context<'_, W> {
 
     #[inline(never)]
     fn store_scattered(&mut self, addresses: &Addresses<W>, size: u32, from: &[Row<W>]) -> Result<(), Flow> {
-        self.check_each(addresses, size, AccessKind::Write)?;
+        self.probe(addresses, size, AccessKind::Write)?;
         for lane in each(self.lanes) {
             for (index, row) in from.iter().enumerate() {
                 let (word, address) = (row[lane].to_le_bytes(), addresses.get(lane) + 4 * index as u64);
@@ -245,7 +245,8 @@ impl<const W: usize> Context<'_, W> {
         }
     }
 
-    fn check_each(&mut self, addresses: &Addresses<W>, size: u32, kind: AccessKind) -> Result<(), Flow> {
+    /// Faults as the access would, without making it.
+    pub fn probe(&mut self, addresses: &Addresses<W>, size: u32, kind: AccessKind) -> Result<(), Flow> {
         for lane in each(self.lanes) {
             let address = addresses.get(lane);
             let (fault, problem) = match window::of(address) {
@@ -258,7 +259,10 @@ impl<const W: usize> Context<'_, W> {
                 }
                 window::SHARED => (FaultKind::IllegalAddress, "is outside the block's shared memory"),
                 window::LOCAL => (FaultKind::IllegalAddress, "is outside the thread's local memory"),
-                _ if !self.holds(address, size.into()) => {
+                // Libraries update a byte or a half through the whole word around it.
+                _ if !self
+                    .holds(address, if size == 4 && kind != AccessKind::Write { 1 } else { size.into() }) =>
+                {
                     (FaultKind::IllegalAddress, "is outside every allocation")
                 }
                 _ if self.global.page(DeviceAddr(address)).is_ok() => continue,

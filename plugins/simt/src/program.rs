@@ -94,7 +94,7 @@ pub enum Successors {
 pub struct Function {
     pub name: String,
     pub code: Range<Pc>,
-    /// Row 0 holds the return address, and two rows from [`Function::RESULT_ROW`] the last call's result.
+    /// Row 0 holds the return address, and four rows from [`Function::RESULT_ROW`] the last call's result.
     pub register_rows: u32,
     /// A multiple of [`Function::LOCAL_ALIGNMENT`].
     pub local_bytes: u32,
@@ -103,7 +103,7 @@ pub struct Function {
 impl Function {
     pub const RESULT_ROW: u32 = 1;
     /// The first row that an instruction set may use as it likes.
-    pub const FREE_ROW: u32 = 3;
+    pub const FREE_ROW: u32 = 5;
     pub const LOCAL_ALIGNMENT: u32 = 32;
 }
 

@@ -13,7 +13,7 @@ use crate::{Frame, Grid, Pc, Program};
 /// The names of the coordinates at the start of a thread's call window, each three words padded to four.
 pub const COORDINATES: [&str; 4] = ["threadIdx", "blockIdx", "blockDim", "gridDim"];
 
-/// AArch64's core registers, in the order that GDB demands.
+/// AArch64's core registers, in the order that GDB demands, and `v0` for floating-point results.
 pub fn stand_in_registers() -> Vec<Register> {
     let register =
         |name: String, bits, dwarf, generic| Register { name, bits, dwarf, generic, stand_in: true };
@@ -23,6 +23,7 @@ pub fn stand_in_registers() -> Vec<Register> {
     let special = [("sp", 64, Some(31), "sp"), ("pc", 64, Some(32), "pc"), ("cpsr", 32, None, "flags")];
     general
         .chain(special.map(|(name, bits, dwarf, generic)| register(name.into(), bits, dwarf, Some(generic))))
+        .chain([register("v0".into(), 128, Some(64), None)])
         .collect()
 }
 
@@ -110,7 +111,9 @@ impl<'a, P: Program<W>, const W: usize> Thread<'a, P, W> {
             }
             "x29" | "fp" => self.frame_pointer(frame),
             "x30" | "lr" => self.frames().nth(1).map_or(0, |(pc, _)| code.address(pc).0),
-            "x0" => self.returned(),
+            "x0" => return Some(self.returned()[..8].into()),
+            "x1" => return Some(self.returned()[8..].into()),
+            "v0" => return Some(self.returned()),
             "cpsr" => return Some(vec![0; 4]),
             _ if name
                 .strip_prefix('x')
@@ -127,11 +130,10 @@ impl<'a, P: Program<W>, const W: usize> Thread<'a, P, W> {
         Some(word.to_le_bytes().to_vec())
     }
 
-    /// The first eight bytes of what the frame's last call returned.
-    fn returned(&self) -> u64 {
-        let rows = &self.warp.stacks.registers
-            [(self.path.frame.register_row + crate::Function::RESULT_ROW) as usize..];
-        u64::from(rows[0][self.lane]) | u64::from(rows[1][self.lane]) << 32
+    /// The first 16 bytes of what the frame's last call returned.
+    fn returned(&self) -> Vec<u8> {
+        let row = self.path.frame.register_row + crate::Function::RESULT_ROW;
+        self.column(&self.warp.stacks.registers[row as usize..], 0).take(16).collect()
     }
 
     fn frame_pointer(&self, frame: Frame) -> u64 {

@@ -83,8 +83,7 @@ impl Atomic {
         let mut addresses = self.address.resolve(context);
         let whole = size * self.elements.len() as u32;
         if whole > size
-            && let Err(fault) =
-                context.load(&addresses, whole, &mut [super::Row::ZERO; 8][..whole as usize / 4])
+            && let Err(fault) = context.probe(&addresses, whole, rewarp_simt::AccessKind::Atomic)
         {
             return fault;
         }

@@ -26,6 +26,8 @@ pub struct Note {
     pub guard: Option<Predicate>,
     pub reads: Vec<Register>,
     pub writes: Vec<Register>,
+    /// Whether it only copies one register to another.
+    pub copies: bool,
     /// Why it cannot be executed.
     pub unsupported: Option<String>,
 }

@@ -120,9 +120,7 @@ pub fn load(d: &mut Decoder<'_, '_>) -> Decoded {
                 if strong {
                     poll(context, &addresses);
                 }
-                for (register, start) in to.iter().zip((0..).step_by(ty.bytes() as usize)) {
-                    extend(context, *register, ty, &words[start / 4..], start as u32 % 4);
-                }
+                unpack(context, &to, ty, &words);
                 Flow::Next
             },
         ),
@@ -150,6 +148,14 @@ fn load_words<const N: usize>(to: Register, address: Address) -> super::Run {
             Flow::Next
         },
     )
+}
+
+/// Fills registers from the elements that lie side by side in `words`.
+#[inline(always)]
+pub fn unpack(context: &mut Context<'_>, to: &[Register], ty: Type, words: &[Row; 8]) {
+    for (register, start) in to.iter().zip((0..).step_by(ty.bytes() as usize)) {
+        extend(context, *register, ty, &words[start / 4..], start as u32 % 4);
+    }
 }
 
 /// Fills a register from the element of `ty` that begins at `byte` of `words`.
@@ -180,17 +186,24 @@ pub fn store(d: &mut Decoder<'_, '_>) -> Decoded {
         _ => vectorised(
             #[inline(always)]
             move |context| {
-                let (mut words, keep) = ([Row::ZERO; 8], u32::MAX >> (32 - 8 * ty.bytes().min(4)));
-                for (source, start) in from.iter().zip((0..).step_by(ty.bytes() as usize)) {
-                    let rows = &source.rows(context.registers)[..ty.bits().div_ceil(32) as usize];
-                    for (row, word) in rows.iter().zip(&mut words[start / 4..]) {
-                        *word = Row::from_fn(|lane| word[lane] | (row[lane] & keep) << (start % 4 * 8));
-                    }
-                }
+                let words = packed(&from, ty, context.registers);
                 done(context.store(&address.resolve(context), size, &words[..size.div_ceil(4) as usize]))
             },
         ),
     })
+}
+
+/// The inverse of [`unpack`].
+#[inline(always)]
+pub fn packed(from: &[Source], ty: Type, registers: &[Row]) -> [Row; 8] {
+    let (mut words, keep) = ([Row::ZERO; 8], u32::MAX >> (32 - 8 * ty.bytes().min(4)));
+    for (source, start) in from.iter().zip((0..).step_by(ty.bytes() as usize)) {
+        let rows = &source.rows(registers)[..ty.bits().div_ceil(32) as usize];
+        for (row, word) in rows.iter().zip(&mut words[start / 4..]) {
+            *word = Row::from_fn(|lane| word[lane] | (row[lane] & keep) << (start % 4 * 8));
+        }
+    }
+    words
 }
 
 fn store_words<const N: usize>(address: Address, from: Source) -> super::Run {

@@ -11,9 +11,12 @@ mod format;
 mod integer;
 mod lanewise;
 mod library;
+mod matrix;
 mod mbarrier;
 mod memory;
 mod special;
+mod texture;
+mod video;
 mod warp;
 
 use rewarp_api::isa::FaultKind;
@@ -114,6 +117,16 @@ opcodes! {
     "match" => warp::r#match,
     "redux" => warp::redux,
     "elect" => warp::elect,
+    "mma" => matrix::mma,
+    "wmma" => matrix::wmma,
+    "ldmatrix" | "stmatrix" => matrix::rows,
+    "movmatrix" => matrix::movmatrix,
+    "tex" => texture::tex,
+    "txq" | "suq" => texture::query,
+    "suld" | "sust" => texture::surface,
+    "vadd" | "vsub" | "vabsdiff" | "vmin" | "vmax" | "vshl" | "vshr" | "vset" => video::video,
+    "vadd2" | "vsub2" | "vabsdiff2" | "vmin2" | "vmax2" | "vavrg2" | "vset2" => video::video,
+    "vadd4" | "vsub4" | "vabsdiff4" | "vmin4" | "vmax4" | "vavrg4" | "vset4" => video::video,
 }
 
 /// An instruction that cannot be decoded faults when a lane executes it.
@@ -139,6 +152,8 @@ fn decode_whole(d: &mut Decoder<'_, '_>) -> Decoded {
         d.note.guard = Some(Predicate(d.value(&Operand::Name(name, 0), Type::Pred)?, negated));
     }
     let run = decode_opcode(d)?;
+    d.note.copies =
+        d.name == "mov" && d.note.guard.is_none() && d.note.reads.len() == 1 && d.note.writes.len() == 1;
     d.modifiers
         .first()
         .map_or(Ok(run), |modifier| Err(format!("the software device lacks its modifier .{modifier}")))

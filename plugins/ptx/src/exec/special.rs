@@ -5,6 +5,7 @@ use rewarp_simt::Flow;
 
 use super::lanewise::vectorised;
 use super::{Context, Decoded, Decoder, LANES, Row};
+use crate::load::RESERVED_SHARED_BYTES;
 use crate::types::Type;
 
 fn axis(point: Dim3, axis: usize) -> u32 {
@@ -80,6 +81,9 @@ pub fn read(d: &mut Decoder<'_, '_>, name: &str, ty: Type) -> Decoded {
         ("%total_smem_size", _) => {
             uniform(Box::new(move |it| u64::from(shared) + u64::from(it.launch.dynamic_shared_bytes)))
         }
+        ("%reserved_smem_offset_begin" | "%reserved_smem_offset_0", _) => fixed(0),
+        ("%reserved_smem_offset_1", _) => fixed(64),
+        ("%reserved_smem_offset_end" | "%reserved_smem_offset_cap", _) => fixed(RESERVED_SHARED_BYTES.into()),
         ("%envreg1", _) => fixed(workspace >> 32),
         ("%envreg2", _) => fixed(workspace & 0xffff_ffff),
         _ if stem.starts_with("%envreg") => fixed(0),

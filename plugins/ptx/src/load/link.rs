@@ -84,7 +84,7 @@ impl<'a> Linked<'a> {
             }
             let (size, constant) = (it.size.max(1), it.space == Space::Constant);
             let address = place(&Variable { name: it.name.into(), size, align: it.align, constant })?;
-            linked.define(owner, it, Symbol::Static { space: it.space, address: address.0, size });
+            linked.define(owner, it, Symbol::Static { space: it.space, address: address.0 });
             let unit = match owner {
                 Owner::Unit(unit) => unit,
                 Owner::Scope { function, .. } => linked.definitions[function].unit,

@@ -12,6 +12,7 @@ use rewarp_simt::{Code, Function, Pc};
 pub use lines::Lines;
 pub use link::{Definition, HEAP_BYTES, Linked};
 pub use scope::{Layout, Place, Register, Symbol, member};
+pub use shared::RESERVED_SHARED_BYTES;
 
 use crate::exec::{self, Constants, Decoder};
 use crate::module::{Entry, PtxModule, Routine};

@@ -44,7 +44,6 @@ pub enum Symbol {
     Static {
         space: Space,
         address: u64,
-        size: u64,
     },
     /// In the frame's local memory.
     Frame {
@@ -128,7 +127,7 @@ impl<'a> Layout<'a> {
             self.define(
                 0,
                 name,
-                Symbol::Static { space: Space::Parameter, address: window::ARGUMENTS + start, size: *size },
+                Symbol::Static { space: Space::Parameter, address: window::ARGUMENTS + start },
             );
         }
     }

@@ -11,8 +11,11 @@ use crate::types::Space;
 /// Larger layouts are cut to this, which no launch accepts.
 const TOO_LARGE: u64 = 1 << 30;
 
+/// As on hardware, so many bytes come before the first variable. Cooperative groups use some.
+pub const RESERVED_SHARED_BYTES: u32 = 1024;
+
 /// A kernel's shared memory.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub struct SharedUse {
     /// The size of its static variables, were they packed.
     pub used: u32,
@@ -22,14 +25,16 @@ pub struct SharedUse {
     pub dynamic: u32,
 }
 
+impl Default for SharedUse {
+    fn default() -> Self {
+        SharedUse { used: 0, end: RESERVED_SHARED_BYTES, dynamic: RESERVED_SHARED_BYTES }
+    }
+}
+
 pub fn lay_out<'a>(linked: &mut Linked<'a>, variables: &[(Owner, &'a Declaration<'a>)]) {
     // Until the layout is known, a variable's address is its index.
     for (index, &(owner, it)) in variables.iter().enumerate() {
-        linked.define(
-            owner,
-            it,
-            Symbol::Static { space: Space::Shared, address: index as u64, size: it.size },
-        );
+        linked.define(owner, it, Symbol::Static { space: Space::Shared, address: index as u64 });
     }
     let users = if variables.is_empty() { Vec::new() } else { kernels_reaching(linked, variables.len()) };
     let is_dynamic =
@@ -42,7 +47,7 @@ pub fn lay_out<'a>(linked: &mut Linked<'a>, variables: &[(Owner, &'a Declaration
     for index in fixed {
         let (owner, it) = variables[index];
         let address = floor(linked, index).unwrap_or(0).next_multiple_of(it.align);
-        linked.define(owner, it, Symbol::Static { space: Space::Shared, address, size: it.size });
+        linked.define(owner, it, Symbol::Static { space: Space::Shared, address });
         for &kernel in &users[index] {
             let shared = &mut linked.definitions[kernel].shared;
             shared.end = (address + it.size).min(TOO_LARGE) as u32;
@@ -59,7 +64,7 @@ pub fn lay_out<'a>(linked: &mut Linked<'a>, variables: &[(Owner, &'a Declaration
         .next_multiple_of(alignment);
     for index in dynamic {
         let (owner, it) = variables[index];
-        linked.define(owner, it, Symbol::Static { space: Space::Shared, address, size: 0 });
+        linked.define(owner, it, Symbol::Static { space: Space::Shared, address });
         users[index].iter().for_each(|&kernel| linked.definitions[kernel].shared.dynamic = address as u32);
     }
 }

@@ -57,8 +57,6 @@ pub struct Declaration<'a> {
     pub size: u64,
     /// `N` of `name<N>`.
     pub family: Option<u32>,
-    /// The space that a kernel's pointer parameter is declared to point into.
-    pub points_to: Option<Space>,
     pub initial: Vec<Initial<'a>>,
 }
 

@@ -1,6 +1,8 @@
 // Divergent control flow: recursion, indirect and virtual calls, structures by value, local arrays, the heap.
 #define GRID 2, 2, 1
 #define BLOCK 7, 5, 3
+#include <new>
+
 #include "case.h"
 
 #define APART BOTH __noinline__

@@ -28,6 +28,12 @@ BOTH int dotted(int a, int b, unsigned c) {
     return c;
 }
 
+template <class F> unsigned bytewise(unsigned a, unsigned b, F f) {
+    unsigned r = 0;
+    for (int at = 0; at < 32; at += 8) r |= (f(a >> at & 255, b >> at & 255) & 255u) << at;
+    return r;
+}
+
 BOTH void compute(Results &put, unsigned thread) {
     uint64_t x = sample(thread, 0), y = sample(thread, 1), z = sample(thread, 2);
     unsigned a = x, b = y, c = z;
@@ -53,6 +59,10 @@ BOTH void compute(Results &put, unsigned thread) {
     put(EITHER(__usad(a, b, c), (a > b ? a - b : b - a) + c));
     put(EITHER(__dp4a(int(a), int(b), int(c)), dotted(a, b, c)));
     put(EITHER(__hadd(int(a), int(b)), int((int64_t(int(a)) + int(b)) >> 1)));
+    put(EITHER(__vaddus4(a, b), bytewise(a, b, [](int p, int q) { return p + q > 255 ? 255 : p + q; })));
+    put(EITHER(__vabsdiffu4(a, b), bytewise(a, b, [](int p, int q) { return abs(p - q); })));
+    put(EITHER(__vmaxs4(a, b), bytewise(a, b, [](int8_t p, int8_t q) { return p > q ? p : q; })));
+    put(EITHER(__vcmpltu4(a, b), bytewise(a, b, [](int p, int q) { return -(p < q); })));
     put(a >> 5 & 0x7ff), put(int(a << 7) >> 20), put(x >> 37 & 0xfff), put(a & ~0xff00 | b << 8 & 0xff00);
 
     unsigned __int128 wide = ((unsigned __int128)x << 64 | y) * z + x - ((unsigned __int128)z << (a & 63));

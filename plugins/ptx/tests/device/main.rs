@@ -1,4 +1,7 @@
 //! Tests of the software device on PTX from real compilers.
 
+mod control;
+mod faults;
+mod images;
 mod results;
 mod support;

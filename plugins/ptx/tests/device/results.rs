@@ -5,7 +5,7 @@ use std::process::Command;
 use rewarp_schema::Dim3;
 use rewarp_testing::{build, run};
 
-use crate::support::{case, launch, load, output, ptx};
+use crate::support::{case, clang_ptx, launch, load, output, ptx};
 
 fn agrees_with_the_host(name: &str, builds: &[String]) {
     let program = build(case(name), &["-arch=compute_80", "-code=compute_80", "-Xcompiler=-frounding-math"]);
@@ -36,13 +36,24 @@ fn agrees_with_the_host(name: &str, builds: &[String]) {
 }
 
 macro_rules! cases {
-    ($($name:ident),*) => {$(
+    ($($name:ident: $clang:expr,)*) => {$(
         #[test]
         fn $name() {
-            let builds = ["-G", "-lineinfo"].map(|flag| ptx(stringify!($name), &[flag, "--fmad=false"]));
-            agrees_with_the_host(stringify!($name), &builds);
+            let nvcc = ["-G", "-lineinfo"].map(|flag| ptx(stringify!($name), &[flag, "--fmad=false"]));
+            let clang = $clang.map(|flag| clang_ptx(stringify!($name), &[flag]));
+            agrees_with_the_host(stringify!($name), &[&nvcc[..], &clang].concat());
         }
     )*};
 }
 
-cases!(integers, floats, calls, printing, collectives, waiting);
+cases! {
+    integers: ["-O0", "-O2"],
+    floats: ["-O2"],
+    halves: ["-O2"],
+    calls: ["-O0", "-O2"],
+    printing: ["-O2"],
+    collectives: ["-O0", "-O2"],
+    waiting: ["-O2"],
+    matrices: [],
+    libraries: [],
+}

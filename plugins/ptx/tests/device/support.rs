@@ -1,13 +1,14 @@
 //! Compiles the cases to PTX, and launches their kernels with no runtime in between.
 
 use std::path::Path;
+use std::process::Command;
 use std::sync::Arc;
 
 use rewarp_api::isa::{Execution, Goal, Isa, IsaError, Launch, Module, Stop};
 use rewarp_api::{Allocation, AllocationKind, DeviceMemory};
 use rewarp_ptx::Ptx;
 use rewarp_schema::{CodeAddr, DeviceAddr, Dim3};
-use rewarp_testing::build;
+use rewarp_testing::{build, cuda_home, repository, run, tool};
 
 /// The buffer that every kernel here is given.
 pub const OUT: DeviceAddr = DeviceAddr(0x2000_0000_0000);
@@ -20,6 +21,35 @@ pub fn case(name: &str) -> String {
 pub fn ptx(name: &str, flags: &[&str]) -> String {
     std::fs::read_to_string(build(Path::new(&case(name)), &[&["-ptx", "-arch=sm_80"], flags].concat()))
         .unwrap()
+}
+
+/// The PTX that clang makes of a case, with nvcc's headers and mathematical library.
+pub fn clang_ptx(name: &str, flags: &[&str]) -> String {
+    // Clang includes this header of cuRAND's, which the wheels lack, and needs nothing from it.
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("curand_mtgp32_kernel.h"), "").unwrap();
+    let mut clang = Command::new(tool("clang++-22"));
+    clang.args([
+        "-x",
+        "cuda",
+        "--cuda-device-only",
+        "--cuda-gpu-arch=sm_80",
+        "-ffp-contract=off",
+        "-w",
+        "-S",
+        "-o-",
+    ]);
+    clang.arg(format!("--cuda-path={}", cuda_home().display())).arg("-I").arg(folder.path());
+    run(clang.args(flags).arg(repository(case(name)))).success().stdout.clone()
+}
+
+/// A module with one kernel, `run`, whose `%rd0` is the buffer and whose `%r0` is the thread's index.
+pub fn kernel(body: &str) -> String {
+    format!(
+        ".version 8.0\n.target sm_80\n.address_size 64\n.visible .entry run(.param .u64 out) {{
+        .reg .pred %p<4>; .reg .b16 %h<4>; .reg .b32 %r<9>; .reg .b64 %rd<4>;
+        ld.param.u64 %rd0, [out]; mov.u32 %r0, %tid.x; {body}\n}}"
+    )
 }
 
 pub struct Loaded {

@@ -1,0 +1,199 @@
+//! Copies the compiler's debugging entries into the image.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use gimli::write::{AttributeValue as Out, Expression, UnitEntryId};
+use gimli::{AttributeValue as In, DwAt, EndianSlice, LittleEndian, UnitRef};
+use rewarp_simt::{COORDINATES, Pc};
+
+use super::locations::Variable;
+use super::{Builder, MAX_DEPTH};
+use crate::load::Linked;
+
+pub type Bytes<'a> = EndianSlice<'a, LittleEndian>;
+pub type Entry<'a, 'd> = gimli::DebuggingInformationEntry<'a, 'a, Bytes<'d>>;
+
+/// The function that an entry lies in, and the instructions of the innermost scope around it.
+#[derive(Clone)]
+pub struct Scope {
+    pub function: usize,
+    pub code: Range<Pc>,
+}
+
+struct Copier<'a, 'b> {
+    builder: &'a mut Builder<'b>,
+    linked: &'a Linked<'a>,
+    unit: usize,
+    /// By their offsets in `.debug_info`.
+    copies: HashMap<usize, UnitEntryId>,
+    references: Vec<(UnitEntryId, DwAt, usize)>,
+}
+
+pub fn copy<'a>(
+    builder: &'a mut Builder<'_>,
+    linked: &'a Linked<'a>,
+    unit: usize,
+    sections: &HashMap<&str, Vec<u8>>,
+) -> gimli::Result<()> {
+    let section = |id: gimli::SectionId| {
+        EndianSlice::new(sections.get(&id.name()[1..]).map_or(&[][..], |it| it), LittleEndian)
+    };
+    // The assembler makes the line section, so there is none to read.
+    let dwarf = gimli::Dwarf::load(|id| Ok::<_, gimli::Error>(section(id)))?;
+    let mut copier = Copier { builder, linked, unit, copies: HashMap::new(), references: Vec::new() };
+    let mut headers = dwarf.units();
+    while let Some(header) = headers.next()? {
+        let unit = gimli::Unit {
+            abbreviations: dwarf.abbreviations(&header)?,
+            header,
+            name: None,
+            comp_dir: None,
+            low_pc: 0,
+            str_offsets_base: gimli::DebugStrOffsetsBase(0),
+            addr_base: gimli::DebugAddrBase(0),
+            loclists_base: gimli::DebugLocListsBase(0),
+            rnglists_base: gimli::DebugRngListsBase(0),
+            line_program: None,
+            dwo_id: None,
+        };
+        copier.copy_unit(unit.unit_ref(&dwarf))?;
+    }
+    for (entry, name, target) in copier.references {
+        if let Some(&target) = copier.copies.get(&target) {
+            copier.builder.image.set(entry, name, Out::UnitRef(target));
+        }
+    }
+    Ok(())
+}
+
+fn section_offset(unit: UnitRef<'_, Bytes<'_>>, offset: gimli::UnitOffset) -> usize {
+    unit.header.offset().as_debug_info_offset().map_or(0, |start| start.0).wrapping_add(offset.0)
+}
+
+impl Copier<'_, '_> {
+    fn copy_unit(&mut self, unit: UnitRef<'_, Bytes<'_>>) -> gimli::Result<()> {
+        let (mut cursor, mut depth) = (unit.entries(), 0_usize);
+        cursor.next_dfs()?;
+        let mut open = vec![(self.builder.image.dwarf.unit.root(), None::<Scope>)];
+        while let Some((change, entry)) = cursor.next_dfs()? {
+            depth = depth.saturating_add_signed(change);
+            open.truncate(depth.max(1));
+            if depth != open.len() || depth > MAX_DEPTH || is_left_out(unit, entry, depth)? {
+                continue;
+            }
+            let (parent, outer) = open[depth - 1].clone();
+            let copy = self.builder.image.add(parent, entry.tag());
+            self.copies.insert(section_offset(unit, entry.offset()), copy);
+            let scope = self.copy_ranges(unit, entry, copy, outer)?;
+            let mut attributes = entry.attrs();
+            while let Some(attribute) = attributes.next()? {
+                self.copy_attribute(unit, &attribute, copy);
+            }
+            let variable =
+                Variable { builder: self.builder, linked: self.linked, scope: scope.as_ref(), unit, entry };
+            if let Some(location) = variable.location()? {
+                self.builder.image.set(copy, gimli::DW_AT_location, location);
+            }
+            open.push((copy, scope));
+        }
+        Ok(())
+    }
+
+    /// Returns the scope of what lies inside the entry.
+    fn copy_ranges<'d>(
+        &mut self,
+        unit: UnitRef<'_, Bytes<'d>>,
+        entry: &Entry<'_, 'd>,
+        copy: UnitEntryId,
+        outer: Option<Scope>,
+    ) -> gimli::Result<Option<Scope>> {
+        let code = &self.builder.module.code;
+        let (mut given, mut ranges) = (unit.die_ranges(entry)?, Vec::new());
+        while let Some(range) = given.next()? {
+            let pcs = code
+                .pc(rewarp_schema::CodeAddr(range.begin))
+                .zip(code.pc(rewarp_schema::CodeAddr(range.end.wrapping_sub(4))));
+            ranges.extend(pcs.map(|(first, last)| first..last + 1).filter(|it| !it.is_empty()));
+        }
+        let is_function = entry.tag() == gimli::DW_TAG_subprogram;
+        let Some(span) = ranges.iter().cloned().reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)) else {
+            return Ok(outer.filter(|_| !is_function));
+        };
+        let function = code.function_index(span.start);
+        let whole = code.functions[function].code.clone();
+        if is_function {
+            ranges = vec![whole.clone()];
+            self.builder.described.insert(function);
+            self.builder.image.set_frame(copy);
+        }
+        let addresses: Vec<_> = ranges.into_iter().map(|range| self.builder.addresses(range)).collect();
+        self.builder.image.set_ranges(copy, &addresses);
+        Ok(Some(Scope { function, code: span.start..span.end.min(whole.end) }))
+    }
+
+    fn copy_attribute<'d>(
+        &mut self,
+        unit: UnitRef<'_, Bytes<'d>>,
+        attribute: &gimli::Attribute<Bytes<'d>>,
+        copy: UnitEntryId,
+    ) {
+        use gimli::{
+            DW_AT_address_class, DW_AT_frame_base, DW_AT_high_pc, DW_AT_location, DW_AT_low_pc, DW_AT_ranges,
+            DW_AT_sibling,
+        };
+        let name = attribute.name();
+        if [
+            DW_AT_low_pc,
+            DW_AT_high_pc,
+            DW_AT_ranges,
+            DW_AT_frame_base,
+            DW_AT_location,
+            DW_AT_address_class,
+            DW_AT_sibling,
+        ]
+        .contains(&name)
+        {
+            return;
+        }
+        let value = match attribute.raw_value() {
+            _ if name == gimli::DW_AT_decl_file || name == gimli::DW_AT_call_file => {
+                let number = self
+                    .builder
+                    .module
+                    .lines
+                    .file(self.unit, attribute.raw_value().udata_value().unwrap_or(0) as u32);
+                let Some(file) = self.builder.file(number) else { return };
+                Out::FileIndex(Some(file))
+            }
+            In::UnitRef(offset) => return self.references.push((copy, name, section_offset(unit, offset))),
+            In::DebugInfoRef(offset) => return self.references.push((copy, name, offset.0)),
+            In::Block(bytes) if name == gimli::DW_AT_const_value => Out::Block(bytes.to_vec()),
+            In::Block(bytes) | In::Exprloc(gimli::Expression(bytes)) => {
+                Out::Exprloc(Expression::raw(bytes.to_vec()))
+            }
+            In::Flag(flag) => Out::Flag(flag),
+            In::Sdata(value) => Out::Sdata(value),
+            In::Data8(value) if name != gimli::DW_AT_data_member_location => Out::Data8(value),
+            value if let Some(number) = value.udata_value() => Out::Udata(number),
+            value => {
+                let text = unit.attr_string(value).ok().filter(|text| !text.is_empty());
+                return text
+                    .into_iter()
+                    .for_each(|text| self.builder.image.set_text(copy, name, &text.to_string_lossy()));
+            }
+        };
+        self.builder.image.set(copy, name, value);
+    }
+}
+
+/// nvcc has an entry for `void`, which debuggers know as no type at all. The image has its own coordinates.
+fn is_left_out<'d>(unit: UnitRef<'_, Bytes<'d>>, entry: &Entry<'_, 'd>, depth: usize) -> gimli::Result<bool> {
+    let names: &[&str] = match entry.tag() {
+        gimli::DW_TAG_unspecified_type => &["void"],
+        gimli::DW_TAG_variable if depth == 1 => &COORDINATES,
+        _ => return Ok(false),
+    };
+    let name = entry.attr_value(gimli::DW_AT_name)?.and_then(|name| unit.attr_string(name).ok());
+    Ok(name.is_some_and(|name| names.iter().any(|it| it.as_bytes() == name.slice())))
+}

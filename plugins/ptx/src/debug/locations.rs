@@ -1,0 +1,168 @@
+//! Rewrites variables' locations for the image's frames.
+
+use gimli::write::{Address, AttributeValue as Out, Expression, Location, LocationList};
+use gimli::{AttributeValue as In, Reader, UnitRef};
+use rewarp_simt::{Home, Pc};
+
+use super::entries::{Bytes, Entry, Scope};
+use super::tracking::{Claim, Holder, track};
+use super::{Builder, assemble};
+use crate::load::{Linked, Register, Symbol};
+
+pub struct Variable<'a, 'b, 'c> {
+    pub builder: &'a mut Builder<'b>,
+    pub linked: &'a Linked<'a>,
+    pub scope: Option<&'a Scope>,
+    pub unit: UnitRef<'a, Bytes<'c>>,
+    pub entry: &'a Entry<'a, 'c>,
+}
+
+enum Translated {
+    Register(Register),
+    Other(Expression),
+}
+
+impl Variable<'_, '_, '_> {
+    /// `None` if the variable is nowhere available.
+    pub fn location(self) -> gimli::Result<Option<Out>> {
+        let Some(given) = self.entry.attr_value(gimli::DW_AT_location)? else { return Ok(None) };
+        let (module, mut claims, mut others) = (self.builder.module, Vec::new(), Vec::new());
+        if let Some(expression) = given.exprloc_value() {
+            match (self.translate(expression.0, false), self.scope) {
+                (Some(Translated::Other(expression)), _) => return Ok(Some(Out::Exprloc(expression))),
+                (Some(Translated::Register(register)), Some(scope)) => {
+                    claims.push(Claim { code: scope.code.clone(), holder: Some(Holder::Row(register.row)) })
+                }
+                _ => return Ok(None),
+            }
+        }
+        let Some(scope) = self.scope else { return Ok(None) };
+        let list = match given {
+            In::LocationListsRef(offset) => Some(offset.0 as u64),
+            _ => given.udata_value(),
+        };
+        if let Some(offset) = list {
+            let (mut entries, whole) = (
+                self.unit.locations(gimli::LocationListsOffset(offset as usize))?,
+                &module.code.functions[scope.function].code,
+            );
+            let pc = |address: u64| {
+                (address.saturating_sub(module.code.base.0) / 4).clamp(whole.start.into(), whole.end.into())
+                    as Pc
+            };
+            while let Some(entry) = entries.next()? {
+                let holder = self.translate(entry.data.0, true).map(|translated| match translated {
+                    Translated::Register(register) => Holder::Row(register.row),
+                    Translated::Other(expression) => {
+                        Holder::Other(others.iter().position(|it| *it == expression).unwrap_or_else(|| {
+                            others.push(expression);
+                            others.len() - 1
+                        }))
+                    }
+                });
+                claims.push(Claim { code: pc(entry.range.begin)..pc(entry.range.end), holder });
+            }
+        }
+        let pieces =
+            track(module, scope.code.clone(), &claims, list.is_none()).into_iter().map(|(code, holder)| {
+                let mut data = Expression::new();
+                match holder {
+                    Holder::Row(row) => Home::Row(row).push(&mut data),
+                    Holder::Other(index) => data = others[index].clone(),
+                }
+                let range = self.builder.addresses(code);
+                Location::StartEnd {
+                    begin: Address::Constant(range.start),
+                    end: Address::Constant(range.end),
+                    data,
+                }
+            });
+        let pieces: Vec<_> = pieces.collect();
+        Ok((!pieces.is_empty())
+            .then(|| Out::LocationListRef(self.builder.image.dwarf.unit.locations.add(LocationList(pieces)))))
+    }
+
+    /// A register's number is its name in ASCII.
+    fn register(&self, number: u64) -> Option<Register> {
+        let name = number.to_be_bytes();
+        let name = str::from_utf8(&name).ok()?.trim_start_matches('\0');
+        match self.linked.definitions[self.scope?.function].layout.find(0, name)? {
+            Symbol::Register(register, _) => Some(register),
+            _ => None,
+        }
+    }
+
+    /// The size of the variable's type, where its entries state one.
+    fn size(&self) -> Option<u64> {
+        let mut offset = self.entry.offset();
+        for _ in 0..32 {
+            let entry = self.unit.entry(offset).ok()?;
+            let attribute = |name| entry.attr_value(name).ok().flatten();
+            match entry.tag() {
+                gimli::DW_TAG_pointer_type
+                | gimli::DW_TAG_reference_type
+                | gimli::DW_TAG_rvalue_reference_type => return Some(8),
+                gimli::DW_TAG_array_type => return None,
+                _ if let Some(size) = attribute(gimli::DW_AT_byte_size) => return size.udata_value(),
+                _ => {}
+            }
+            offset = match attribute(gimli::DW_AT_type).or_else(|| attribute(gimli::DW_AT_abstract_origin))? {
+                In::UnitRef(offset) => offset,
+                In::DebugInfoRef(offset) => offset.to_unit_offset(&self.unit.header)?,
+                _ => return None,
+            };
+        }
+        None
+    }
+
+    /// gimli's own reader of operations cannot be used: it allows a register's number only 16 bits.
+    fn translate(&self, mut bytes: Bytes<'_>, in_list: bool) -> Option<Translated> {
+        let (mut out, mut in_register, mut is_constant) = (Expression::new(), None::<Register>, false);
+        let whole = bytes.len();
+        while !bytes.is_empty() {
+            let (first, op) = (bytes.len() == whole, gimli::DwOp(bytes.read_u8().ok()?));
+            is_constant = first && matches!(op, gimli::DW_OP_constu | gimli::DW_OP_consts);
+            match op {
+                gimli::DW_OP_addr => assemble::home(bytes.read_u64().ok()?)?.push(&mut out),
+                gimli::DW_OP_regx => {
+                    let register = self.register(bytes.read_uleb128().ok()?)?;
+                    if first && bytes.is_empty() {
+                        return (self.size()? <= register.ty.bytes().into())
+                            .then_some(Translated::Register(register));
+                    }
+                    Home::Row(register.row).push(&mut out);
+                    in_register = Some(register);
+                    continue;
+                }
+                gimli::DW_OP_bregx => {
+                    let register = self.register(bytes.read_uleb128().ok()?)?;
+                    Home::Row(register.row).push(&mut out);
+                    out.op_deref_size(register.ty.bytes().min(8) as u8);
+                    out.op_consts(bytes.read_sleb128().ok()?);
+                    out.op(gimli::DW_OP_plus);
+                }
+                gimli::DW_OP_piece => {
+                    let size = bytes.read_uleb128().ok()?;
+                    in_register
+                        .take()
+                        .is_none_or(|register| size <= register.ty.bytes().into())
+                        .then(|| out.op_piece(size))?;
+                }
+                gimli::DW_OP_plus_uconst => out.op_plus_uconst(bytes.read_uleb128().ok()?),
+                gimli::DW_OP_constu => out.op_constu(bytes.read_uleb128().ok()?),
+                gimli::DW_OP_consts => out.op_consts(bytes.read_sleb128().ok()?),
+                gimli::DW_OP_deref => out.op_deref(),
+                gimli::DW_OP_plus | gimli::DW_OP_minus | gimli::DW_OP_stack_value => out.op(op),
+                _ => return None,
+            }
+            if in_register.is_some() {
+                return None;
+            }
+        }
+        // DWARF 2 has no way to say that a constant is the value and not its address.
+        if is_constant && in_list {
+            out.op(gimli::DW_OP_stack_value);
+        }
+        (whole > 0 && in_register.is_none()).then_some(Translated::Other(out))
+    }
+}

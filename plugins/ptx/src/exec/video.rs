@@ -1,0 +1,50 @@
+//! The video instructions, on whole words or on all their halves or bytes.
+
+use super::integer::{clamp, number};
+use super::{Decoded, Decoder};
+use crate::types::Type;
+
+pub fn video(d: &mut Decoder<'_, '_>) -> Decoded {
+    let name = d.name.trim_end_matches(['2', '4']);
+    let count: u32 = d.name[name.len()..].parse().unwrap_or(1);
+    let mut element = || {
+        let sign = d.mode(&["s32", "u32"])?;
+        Type::named(&format!("{}{}", &sign[..1], 32 / count)).ok_or_else(|| "its type is unknown".to_owned())
+    };
+    let result = if name == "vset" { Type::U32 } else { element()? };
+    let (left, right) = (element()?, element()?);
+    let f: fn(i128, i128) -> i128 =
+        match (name, d.one_of(&["eq", "ne", "lt", "le", "gt", "ge", "clamp", "wrap"])) {
+            ("vadd", None) => |a, b| a + b,
+            ("vsub", None) => |a, b| a - b,
+            ("vabsdiff", None) => |a, b| (a - b).abs(),
+            ("vavrg", None) => |a, b| (a + b + i128::from(a + b >= 0)) >> 1,
+            ("vmin", None) => i128::min,
+            ("vmax", None) => i128::max,
+            ("vshl", Some("clamp")) => |a, b| a << b.clamp(0, 32),
+            ("vshr", Some("clamp")) => |a, b| a >> b.clamp(0, 32),
+            ("vshl", Some("wrap")) => |a, b| a << (b & 31),
+            ("vshr", Some("wrap")) => |a, b| a >> (b & 31),
+            ("vset", Some("eq")) => |a, b| (a == b).into(),
+            ("vset", Some("ne")) => |a, b| (a != b).into(),
+            ("vset", Some("lt")) => |a, b| (a < b).into(),
+            ("vset", Some("le")) => |a, b| (a <= b).into(),
+            ("vset", Some("gt")) => |a, b| (a > b).into(),
+            ("vset", Some("ge")) => |a, b| (a >= b).into(),
+            _ => return Err("its mode is unknown".into()),
+        };
+    let (saturate, accumulate, bits) = (d.has("sat"), d.has("add"), 32 / count);
+    let compute = move |[a, b, c]: [u64; 3]| {
+        let parts = (0..count).map(|index| {
+            let value = f(number(left, a >> (index * bits)), number(right, b >> (index * bits)));
+            let value = if saturate { clamp(result, value) } else { value as u64 };
+            if accumulate { value } else { (value & ((1 << bits) - 1)) << (index * bits) }
+        });
+        parts.fold(if accumulate { c } else { 0 }, u64::wrapping_add)
+    };
+    if d.count() == 3 {
+        d.scalar(Type::B32, [Type::B32; 2], move |[a, b]| compute([a, b, 0]))
+    } else {
+        d.scalar(Type::B32, [Type::B32; 3], compute)
+    }
+}

@@ -1,0 +1,88 @@
+//! Kernels that cannot go on, and text that is not PTX.
+
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+use rewarp_api::isa::{FaultKind, Goal, Stop};
+use rewarp_schema::Step;
+
+use crate::support::{kernel, launch, load, output, ptx, try_load};
+
+#[test]
+fn a_fault_names_its_lane_changes_nothing_and_repeats() {
+    let only_lane_35 = "setp.eq.u32 %p0, %r0, 35; @%p0";
+    let cases = [
+        ("setp.lt.u32 %p1, %r0, 32; @%p1 ret; setp.eq.u32 %p0, %r0, 35; selp.b64 %rd1, 8, %rd0, %p0; st.u32 [%rd1], 1;".into(), FaultKind::IllegalAddress, "write at 0x8"),
+        (format!("{only_lane_35} ld.global.u64 %rd1, [%rd0+4];"), FaultKind::Misaligned, "8-byte read"),
+        (format!("{only_lane_35} ld.global.u32 %r1, [%rd0+1048576];"), FaultKind::IllegalAddress, "every allocation"),
+        (format!("{only_lane_35} atom.shared.add.u32 %r1, [4096], 1;"), FaultKind::IllegalAddress, "shared memory"),
+        (format!(".local .b32 l; {only_lane_35} st.local.u32 [l+64], 1;"), FaultKind::IllegalAddress, "local memory"),
+        (format!("{only_lane_35} trap;"), FaultKind::Trap, "trap"),
+        (format!("{only_lane_35} call %rd0, (), any;"), FaultKind::IllegalAddress, "no device function"),
+        (format!("{only_lane_35} call deeper; }} .func deeper {{ call deeper;"), FaultKind::StackOverflow, "stack"),
+        (format!("{only_lane_35} wgmma.fence.sync.aligned;"), FaultKind::Unsupported, "`wgmma.fence.sync.aligned`"),
+        (format!("{only_lane_35} add.novel.u32 %r1, %r1, 1;"), FaultKind::Unsupported, ".novel"),
+        (format!("{only_lane_35} call cublasSgemm;"), FaultKind::Unsupported, "`cublasSgemm`"),
+    ];
+    for (body, kind, text) in cases {
+        let mut execution = load(&kernel(&body)).begin(&launch("run", 2, 64));
+        let Stop::Fault(fault) = execution.run(&Goal::default()) else { panic!("{body} does not fault") };
+        assert!(
+            (fault.kind, fault.lane.thread) == (kind, 35) && fault.message.contains(text),
+            "{body}: {fault:?}"
+        );
+        assert_eq!(execution.next_issue().unwrap().pc, fault.pc);
+        let step = execution.step();
+        assert_eq!((execution.run(&Goal::default()), execution.step()), (Stop::Fault(fault), step));
+        assert!(output(&*execution).iter().all(|&word| word == 0), "{body}");
+    }
+}
+
+#[test]
+fn warps_at_different_barriers_are_a_deadlock() {
+    let mut execution = load(&kernel("shr.u32 %r1, %r0, 5; bar.sync %r1; ret;")).begin(&launch("run", 1, 64));
+    assert!(
+        matches!(execution.run(&Goal::default()), Stop::Fault(fault) if fault.kind == FaultKind::Deadlock)
+    );
+}
+
+#[test]
+fn a_syntax_error_names_its_line() {
+    let error = try_load(&kernel("\nadd.u32 %r1 %r2;")).err().unwrap().to_string();
+    assert!(error.contains("line 7") && error.contains("expected `;`, found `%r2`"), "{error}");
+}
+
+#[test]
+fn damaged_text_never_panics() {
+    let texts = [ptx("calls", &["-G", "--fmad=false"]), ptx("collectives", &["-lineinfo", "--fmad=false"])];
+    for text in texts {
+        let words: Vec<_> = text.split_inclusive([' ', '\t', '\n', ',', '.', '+', ']', ';']).collect();
+        let cases = std::env::var("REWARP_DAMAGE_CASES").map_or(60, |cases| cases.parse().unwrap());
+        let config = Config {
+            cases,
+            rng_seed: RngSeed::Fixed(2),
+            failure_persistence: None,
+            max_shrink_iters: 0,
+            ..Config::default()
+        };
+        let swaps = prop::collection::vec((0..words.len(), 0..words.len()), 1..40);
+        let outcome = TestRunner::new(config).run(&swaps, |swaps| {
+            let mut damaged = words.clone();
+            // A word of the same shape mostly still parses, and so reaches the decoder and the debug image.
+            let shape = |word: &str| {
+                (word.bytes().next().map(|it| it.is_ascii_digit() || it == b'%'), word.bytes().last())
+            };
+            for (to, from) in swaps {
+                damaged[to] =
+                    words[from..].iter().find(|word| shape(word) == shape(words[to])).unwrap_or(&"");
+            }
+            let Ok(loaded) = try_load(&damaged.concat()) else { return Ok(()) };
+            drop(loaded.module.debug_image());
+            if let Ok(mut execution) = loaded.module.clone().begin(&launch("run", 1, 40), loaded.memory) {
+                execution.run(&Goal { until: Some(Step(20_000)), ..Goal::default() });
+                prop_assert!(execution.step() <= Step(20_000));
+            }
+            Ok(())
+        });
+        outcome.unwrap();
+    }
+}

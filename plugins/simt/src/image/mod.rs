@@ -1,0 +1,220 @@
+//! The ELF file through which a debugger sees device code as AArch64 code.
+//!
+//! This module knows the disguise: frames, coordinates and stand-in text. An instruction set adds its lines,
+//! functions and variables.
+
+mod elf;
+
+use std::ops::Range;
+
+use gimli::write::{
+    Address, AttributeValue, CallFrameInstruction, CommonInformationEntry, DwarfUnit, EndianVec, Expression,
+    FileId, FrameDescriptionEntry, FrameTable, LineProgram, LineString, Sections, UnitEntryId,
+};
+use gimli::{AArch64, DwAt, DwTag, Encoding, Format, LittleEndian};
+use rewarp_api::isa::IsaError;
+
+use crate::view::COORDINATES;
+use crate::window::{CALL_BYTES, RECORD_BYTES};
+use crate::{Code, Pc};
+
+const ENCODING: Encoding = Encoding { format: Format::Dwarf32, version: 4, address_size: 8 };
+
+/// One row of the line table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LineRow {
+    pub pc: Pc,
+    pub file: FileId,
+    /// 0 for code that belongs to no line.
+    pub line: u32,
+    pub column: u32,
+    pub ends_prologue: bool,
+}
+
+/// A debug image under construction. All of the module is one compilation unit.
+pub struct Image<'a, Op> {
+    code: &'a Code<Op>,
+    pub dwarf: DwarfUnit,
+}
+
+/// Where a variable lies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Home {
+    /// From this row of the frame's registers.
+    Row(u32),
+    /// At this offset in the frame's local memory.
+    Local(u64),
+    Generic(u64),
+}
+
+impl Home {
+    /// Pushes the address.
+    pub fn push(self, expression: &mut Expression) {
+        match self {
+            Home::Row(row) => expression.op_breg(AArch64::X29, 4 * i64::from(row)),
+            Home::Local(offset) => {
+                expression.op_breg(AArch64::SP, 0);
+                expression.op_deref();
+                expression.op_plus_uconst(offset);
+            }
+            // LLDB takes `DW_OP_addr` to lie in one of the file's sections.
+            Home::Generic(address) => expression.op_constu(address),
+        }
+    }
+}
+
+fn text(text: &str) -> Vec<u8> {
+    let bytes: Vec<u8> = text.bytes().filter(|&byte| byte != 0).collect();
+    if bytes.is_empty() { b"?".into() } else { bytes }
+}
+
+impl<'a, Op> Image<'a, Op> {
+    /// `name` is the main source file.
+    pub fn new(code: &'a Code<Op>, name: &str) -> Self {
+        let mut image = Image { code, dwarf: DwarfUnit::new(ENCODING) };
+        let [folder, file] = [".", name].map(|it| LineString::String(text(it)));
+        image.dwarf.unit.line_program =
+            LineProgram::new(ENCODING, Default::default(), folder, None, file, None);
+        let root = image.dwarf.unit.root();
+        image.set_text(root, gimli::DW_AT_name, name);
+        image.set(root, gimli::DW_AT_language, AttributeValue::Language(gimli::DW_LANG_C_plus_plus_14));
+        image.set(root, gimli::DW_AT_stmt_list, AttributeValue::LineProgramRef);
+        let end = code.address(code.sites.len() as Pc).0;
+        // With no base address, the addresses in lists are absolute.
+        image.set(root, gimli::DW_AT_low_pc, AttributeValue::Address(Address::Constant(0)));
+        image.set_ranges(root, std::slice::from_ref(&(code.base.0..end)));
+        image.add_coordinates();
+        image
+    }
+
+    pub fn add(&mut self, parent: UnitEntryId, tag: DwTag) -> UnitEntryId {
+        self.dwarf.unit.add(parent, tag)
+    }
+
+    pub fn set(&mut self, entry: UnitEntryId, name: DwAt, value: AttributeValue) {
+        self.dwarf.unit.get_mut(entry).set(name, value);
+    }
+
+    pub fn set_text(&mut self, entry: UnitEntryId, name: DwAt, value: &str) {
+        let string = self.dwarf.strings.add(text(value));
+        self.set(entry, name, AttributeValue::StringRef(string));
+    }
+
+    /// Says which addresses an entry covers.
+    pub fn set_ranges(&mut self, entry: UnitEntryId, ranges: &[Range<u64>]) {
+        let ranges: Vec<_> = ranges.iter().filter(|range| !range.is_empty()).collect();
+        match ranges[..] {
+            [] => {}
+            [only] if entry != self.dwarf.unit.root() => {
+                self.set(entry, gimli::DW_AT_low_pc, AttributeValue::Address(Address::Constant(only.start)));
+                self.set(entry, gimli::DW_AT_high_pc, AttributeValue::Udata(only.end - only.start));
+            }
+            _ => {
+                let list = ranges.iter().map(|range| gimli::write::Range::StartEnd {
+                    begin: Address::Constant(range.start),
+                    end: Address::Constant(range.end),
+                });
+                let list = self.dwarf.unit.ranges.add(gimli::write::RangeList(list.collect()));
+                self.set(entry, gimli::DW_AT_ranges, AttributeValue::RangeListRef(list));
+            }
+        }
+    }
+
+    /// Marks `entry` as a function with a frame.
+    pub fn set_frame(&mut self, entry: UnitEntryId) {
+        let mut base = Expression::new();
+        Home::Row(0).push(&mut base);
+        self.set(entry, gimli::DW_AT_frame_base, AttributeValue::Exprloc(base));
+    }
+
+    pub fn file(&mut self, path: &str) -> FileId {
+        let lines = &mut self.dwarf.unit.line_program;
+        let (folder, name) = match path.rsplit_once('/') {
+            Some((folder, name)) => (
+                lines.add_directory(LineString::String(text(if folder.is_empty() { "/" } else { folder }))),
+                name,
+            ),
+            None => (lines.default_directory(), path),
+        };
+        lines.add_file(LineString::String(text(name)), folder, None)
+    }
+
+    /// Adds the rows of one function, in order.
+    pub fn add_lines(&mut self, code: Range<Pc>, rows: &[LineRow]) {
+        let lines = &mut self.dwarf.unit.line_program;
+        lines.begin_sequence(Some(Address::Constant(self.code.address(code.start).0)));
+        for it in rows {
+            let row = lines.row();
+            row.address_offset = 4 * u64::from(it.pc - code.start);
+            (row.file, row.line, row.column, row.prologue_end) =
+                (it.file, it.line.into(), it.column.into(), it.ends_prologue);
+            lines.generate_row();
+        }
+        lines.end_sequence(4 * u64::from(code.end - code.start));
+    }
+
+    /// `threadIdx` and its kin, which lie at the start of the window that `sp` points into.
+    fn add_coordinates(&mut self) {
+        let root = self.dwarf.unit.root();
+        let [word, triple] = [
+            (gimli::DW_TAG_base_type, "unsigned int", 4),
+            (gimli::DW_TAG_structure_type, "__coordinates", 12),
+        ]
+        .map(|(tag, name, size)| {
+            let entry = self.add(root, tag);
+            self.set_text(entry, gimli::DW_AT_name, name);
+            self.set(entry, gimli::DW_AT_byte_size, AttributeValue::Udata(size));
+            entry
+        });
+        self.set(word, gimli::DW_AT_encoding, AttributeValue::Encoding(gimli::DW_ATE_unsigned));
+        for (name, offset) in [("x", 0), ("y", 4), ("z", 8)] {
+            let member = self.add(triple, gimli::DW_TAG_member);
+            self.set_text(member, gimli::DW_AT_name, name);
+            self.set(member, gimli::DW_AT_type, AttributeValue::UnitRef(word));
+            self.set(member, gimli::DW_AT_data_member_location, AttributeValue::Udata(offset));
+        }
+        for (name, offset) in COORDINATES.into_iter().zip((0..).step_by(16)) {
+            let mut location = Expression::new();
+            location.op_breg(AArch64::SP, 0);
+            location.op_constu(!(CALL_BYTES - 1));
+            location.op(gimli::DW_OP_and);
+            location.op_plus_uconst(offset);
+            let variable = self.add(root, gimli::DW_TAG_variable);
+            self.set_text(variable, gimli::DW_AT_name, name);
+            self.set(variable, gimli::DW_AT_type, AttributeValue::UnitRef(triple));
+            self.set(variable, gimli::DW_AT_external, AttributeValue::Flag(true));
+            self.set(variable, gimli::DW_AT_location, AttributeValue::Exprloc(location));
+        }
+    }
+
+    /// One rule holds at every instruction, since a call pushes its record in one step.
+    fn frames(&self) -> FrameTable {
+        let mut rule = CommonInformationEntry::new(ENCODING, 4, -8, AArch64::X30);
+        rule.add_instruction(CallFrameInstruction::Cfa(AArch64::SP, RECORD_BYTES as i32));
+        rule.add_instruction(CallFrameInstruction::Offset(AArch64::X30, -8));
+        rule.add_instruction(CallFrameInstruction::Offset(AArch64::X29, -16));
+        rule.add_instruction(CallFrameInstruction::ValOffset(AArch64::SP, 0));
+        let mut table = FrameTable::default();
+        let rule = table.add_cie(rule);
+        for function in &self.code.functions {
+            let start = Address::Constant(self.code.address(function.code.start).0);
+            table.add_fde(rule, FrameDescriptionEntry::new(start, 4 * function.code.len() as u32));
+        }
+        table
+    }
+
+    pub fn finish(mut self) -> Result<Vec<u8>, IsaError> {
+        let failed = |error: &dyn std::fmt::Display| {
+            IsaError::Malformed(format!("cannot convert the device code's debug info: {error}"))
+        };
+        let mut sections = Sections::new(EndianVec::new(LittleEndian));
+        self.dwarf.write(&mut sections).map_err(|error| failed(&error))?;
+        self.frames().write_debug_frame(&mut sections.debug_frame).map_err(|error| failed(&error))?;
+        let mut named = Vec::new();
+        let Ok(()) = sections.for_each_mut(|id, data| {
+            named.extend(Some((id.name(), data.take())).filter(|(_, bytes)| !bytes.is_empty()));
+            Ok::<_, std::convert::Infallible>(())
+        });
+        elf::write(self.code, &named).map_err(|error| failed(&error))
+    }
+}
