@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use rewarp_host::replay::{Goal, Machine, Options, Stop};
+use rewarp_host::replay::{Machine, Options};
 use rewarp_schema::Trace;
 
 use crate::status;
@@ -21,7 +21,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let trace = Arc::new(Trace::open(&args.trace)?);
-    let mut machine = Machine::start(trace.clone(), Options::default())?;
+    let machine = Machine::start(trace.clone(), Options::default())?;
     // The replay goes on even if nobody reads its output.
     let mut show = |fd: i32, bytes: &[u8]| {
         let _ = match fd {
@@ -29,7 +29,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             _ => io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()),
         };
     };
-    while machine.run(&Goal::default(), &mut show)? != Stop::End {}
+    machine.finish(&mut show)?;
     match trace.outcome() {
         Some(outcome) => Ok(status::of_program(outcome)),
         None => bail!("the trace is incomplete: it was replayed up to where it was cut short"),

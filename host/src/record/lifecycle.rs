@@ -12,7 +12,7 @@ use super::syscall::Call;
 use super::thread::{AddressSpace, State, Thread};
 use crate::Result;
 use crate::error::Attempt;
-use crate::regions::span;
+use crate::regions::{Region, span};
 use crate::registers::after_syscall;
 use crate::sys::process::{self, Forwarding};
 use crate::sys::tracee::{Status, Tracee};
@@ -148,7 +148,9 @@ impl Recorder<'_> {
     pub(super) fn exec(&mut self, thread: &mut Thread, number: i64) -> Result<()> {
         let old_tid = thread.tid();
         self.threads.retain(|_, other| other.pid != thread.pid);
-        self.log_released_futexes(thread)?;
+        thread.state = State::Dying;
+        self.log_released(thread)?;
+        thread.state = State::Ready;
         self.runtime.address_space_ended(Pid(thread.pid));
         thread.tracee = Tracee::new(thread.pid);
         thread.tracee.resume_syscall().to("resume the program")?;
@@ -166,16 +168,32 @@ impl Recorder<'_> {
         Ok(())
     }
 
-    /// Notes the words that the kernel writes when `thread` leaves its memory.
-    pub(super) fn note_robust_futexes(&mut self, thread: &Thread) {
-        self.held_futexes = held_futexes(thread);
+    /// Notes the words that the kernel writes when `thread`, or with `all` its whole process, leaves its memory.
+    pub(super) fn note_held_futexes(&mut self, thread: &Thread, all: bool) {
+        let siblings =
+            self.threads.values().filter(|other| all && other.pid == thread.pid && other.is_alive());
+        self.released = siblings.chain([thread]).flat_map(held_futexes).map(|at| span(at, 4)).collect();
     }
 
-    /// Where the memory has gone with its process, the kernel's changes are worked out.
-    fn log_released_futexes(&mut self, thread: &Thread) -> Result<()> {
-        std::mem::take(&mut self.held_futexes)
-            .into_iter()
-            .try_for_each(|at| self.log.memory(thread, span(at, 4)))
+    /// Logs those words, through whichever thread can still see them. `thread` has left already.
+    fn log_released(&mut self, thread: &Thread) -> Result<()> {
+        let heir =
+            self.threads.values().find(|other| other.is_alive() && Rc::ptr_eq(&other.memory, &thread.memory));
+        if let Some(heir) = heir {
+            heir.memory.borrow_mut().space.memory.use_thread(heir.tid());
+            return self.released.drain(..).try_for_each(|range| self.log.memory(thread, range));
+        }
+        let regions: Vec<_> = self
+            .released
+            .drain(..)
+            .flat_map(|range| thread.space().regions.within(range).collect::<Vec<_>>())
+            .collect();
+        for region in regions {
+            if let Some(number) = region.shared() {
+                self.log_shared(thread, number, span(region.offset, region.end - region.start))?;
+            }
+        }
+        Ok(())
     }
 
     /// The thread has been let into `exit` or `exit_group`.
@@ -194,7 +212,7 @@ impl Recorder<'_> {
             process::reap(thread.tid());
             thread.state = State::Gone;
         }
-        self.log_released_futexes(thread)?;
+        self.log_released(thread)?;
         self.log.effects.push(Effect::EndThread);
         self.log.finish(thread, cause)
     }
@@ -202,6 +220,10 @@ impl Recorder<'_> {
     /// `thread` has gone, so something has killed its whole process.
     pub(super) fn killed(&mut self, thread: &mut Thread, status: i32) -> Result<()> {
         self.log.effects.clear();
+        // What it wrote last, and which locks it held, went with its memory.
+        let writable = |region: &&Region| region.shared().is_some() && region.prot & libc::PROT_WRITE != 0;
+        self.released =
+            thread.space().regions.iter().filter(writable).map(|region| region.start..region.end).collect();
         self.end_process(thread, Cause::Pause, Some(status))
     }
 
@@ -228,14 +250,14 @@ impl Recorder<'_> {
                 status = own;
             }
         }
-        self.log_released_futexes(thread)?;
+        thread.state = State::Gone;
+        self.log_released(thread)?;
         self.runtime.address_space_ended(Pid(pid));
         if pid == self.first_process && self.outcome.is_none() {
             Forwarding::stop();
             self.outcome = Some(super::outcome_of(status));
         }
         self.log.effects.push(Effect::EndProcess { pid: Pid(pid), status });
-        thread.state = State::Gone;
         self.log.finish(thread, cause)
     }
 }

@@ -78,8 +78,8 @@ struct Recorder<'a> {
     files: files::Files,
     streams: streams::Streams,
     alarm: Alarm,
-    /// Robust futexes that the thread now ending or replacing its program may hold.
-    held_futexes: Vec<u64>,
+    /// What the kernel may write as the current thread ends, or replaces its program.
+    released: Vec<std::ops::Range<u64>>,
     first_process: i32,
     outcome: Option<Outcome>,
 }
@@ -128,7 +128,7 @@ pub fn record(command: &Command, trace: &mut TraceWriter, runtime: &mut dyn Runt
         files: files::Files::default(),
         streams: streams::Streams::new(),
         alarm,
-        held_futexes: Vec::new(),
+        released: Vec::new(),
         first_process: tracee.tid,
         outcome: None,
     };

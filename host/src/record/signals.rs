@@ -78,14 +78,9 @@ impl Recorder<'_> {
         thread
             .tracee
             .set_registers(thread.registers)
-            .and_then(|()| thread.tracee.step(0))
-            .to("step the program")?;
+            .and_then(|()| thread.tracee.resume(0))
+            .to("resume the program")?;
         match thread.tracee.wait().to("wait for the program")? {
-            Status::Signal(libc::SIGTRAP)
-                if thread.tracee.signal_info().to("read a signal")?[2] == libc::TRAP_TRACE =>
-            {
-                Err(escaped())
-            }
             Status::Signal(signal) => {
                 let real = thread.tracee.registers().to("read registers")?;
                 self.deliver(thread, signal, user_regs_struct { rip: real.rip, ..thread.registers })
@@ -110,6 +105,9 @@ impl Recorder<'_> {
             Action::Ignore => return Ok(()),
             Action::Stop => return self.deliver_stop(thread, signal),
             Action::Handle | Action::Kill => {}
+        }
+        if action == Action::Kill {
+            self.note_held_futexes(thread, true);
         }
         let mut info = thread.tracee.signal_info().to("read a signal")?;
         let real = thread.tracee.registers().to("read registers")?;

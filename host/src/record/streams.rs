@@ -117,12 +117,23 @@ impl Recorder<'_> {
             return Ok(());
         };
         let Some(changed) = changed(thread) else { return Ok(()) };
+        self.log_shared(thread, number, changed)
+    }
+
+    /// Logs part of some shared memory again, through every mapping of it that can still be read.
+    pub(super) fn log_shared(
+        &mut self,
+        thread: &Thread,
+        number: u32,
+        changed: std::ops::Range<u64>,
+    ) -> Result<()> {
         let mut seen = Vec::new();
-        for user in [thread].into_iter().chain(self.threads.values().filter(|other| other.is_alive())) {
+        for user in [thread].into_iter().chain(self.threads.values()).filter(|user| user.is_alive()) {
             if seen.contains(&user.memory.as_ptr()) {
                 continue;
             }
             seen.push(user.memory.as_ptr());
+            user.memory.borrow_mut().space.memory.use_thread(user.tid());
             let regions: Vec<_> = user
                 .space()
                 .regions

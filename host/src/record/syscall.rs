@@ -99,8 +99,9 @@ impl Recorder<'_> {
             libc::SYS_close => thread.slow_fds.borrow_mut().add(args[0]),
             libc::SYS_dup2 | libc::SYS_dup3 => thread.slow_fds.borrow_mut().add(args[1]),
             libc::SYS_close_range => drop(thread.slow_fds.take()),
-            libc::SYS_exit | libc::SYS_exit_group | libc::SYS_execve | libc::SYS_execveat => {
-                self.note_robust_futexes(thread)
+            libc::SYS_exit => self.note_held_futexes(thread, false),
+            libc::SYS_exit_group | libc::SYS_execve | libc::SYS_execveat => {
+                self.note_held_futexes(thread, true)
             }
             // What goes from a pipe straight to the output cannot be seen.
             libc::SYS_splice if self.streams.of(thread, args[2]).is_some() => {

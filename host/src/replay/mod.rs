@@ -3,6 +3,7 @@
 mod backing;
 mod effects;
 mod goal;
+mod opened;
 mod processes;
 mod run;
 mod stub;
@@ -14,6 +15,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use goal::*;
+pub use opened::files_opened;
 pub use processes::{Process, processes};
 use rewarp_schema::{Blob, EventIndex, HostAddr, Pid, Ticks, Tid, Trace};
 

@@ -33,9 +33,9 @@ impl Block<'_> {
         let mut decoder = Decoder::with_ip(64, bytes, self.start, DecoderOptions::NONE);
         let mut end = len;
         if volatile && !self.once {
-            // A branch ends it, so that the check covers little code that is not about to run.
+            // The check covers only code that is about to run, and that nothing can change before it does.
             let mut all = Decoder::with_ip(64, bytes, self.start, DecoderOptions::NONE).into_iter();
-            let last = all.find(|it| it.flow_control() != FlowControl::Next);
+            let last = all.find(|it| it.flow_control() != FlowControl::Next || self.may_write_code(it));
             end = last.map_or(len, |last| last.next_ip().wrapping_sub(self.start) as usize);
             self.check_unchanged(&bytes[..end]);
         }
@@ -168,6 +168,7 @@ impl Block<'_> {
             self.cache.hot.raw(&[0x68]);
             self.cache.hot.dword(address);
         } else {
+            self.cache.cold.align(8);
             self.cache.hot.raw(&[0xff, 0x34, 0x25]);
             self.cache.hot.dword(self.cache.cold.here());
             self.cache.cold.raw(&address.to_le_bytes());
@@ -315,11 +316,16 @@ impl Block<'_> {
         let hot = &mut self.cache.hot;
         hot.store(SAVED_RCX, RCX);
         hot.store(SAVED_RAX, RAX);
-        let width = [8, 4, 2].into_iter().find(|&width| width <= bytes.len()).unwrap_or(1);
-        if width < 4 {
-            hot.constant(RAX, 0);
-        }
-        for offset in (0..bytes.len()).step_by(width).map(|offset| offset.min(bytes.len() - width)) {
+        let mut offset = 0;
+        while offset < bytes.len() {
+            // The program may have turned alignment checks on.
+            let fits = |&width: &usize| {
+                (self.start as usize + offset).is_multiple_of(width) && offset + width <= bytes.len()
+            };
+            let width = [8, 4, 2].into_iter().find(fits).unwrap_or(1);
+            if width < 4 {
+                hot.constant(RAX, 0);
+            }
             let mut expected = [0; 8];
             expected[..width].copy_from_slice(&bytes[offset..offset + width]);
             // A load into `rax`, `eax`, `ax` or `al` from a 64-bit address.
@@ -329,6 +335,7 @@ impl Block<'_> {
             let same = hot.short(JRCXZ);
             hot.jump(stale);
             hot.land(same);
+            offset += width;
         }
         hot.load(RAX, SAVED_RAX);
         hot.load(RCX, SAVED_RCX);

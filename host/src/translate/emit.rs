@@ -23,6 +23,11 @@ impl Code {
         self.bytes.extend_from_slice(bytes);
     }
 
+    /// Pads with `int3`.
+    pub fn align(&mut self, bytes: u64) {
+        self.bytes.resize((self.here().next_multiple_of(bytes) - self.base) as usize, 0xcc);
+    }
+
     pub fn dword(&mut self, value: u64) {
         self.raw(&(value as u32).to_le_bytes());
     }

@@ -41,6 +41,12 @@ fn bytes(instruction: &Instruction, memory: &UsedMemory) -> u64 {
 }
 
 impl Block<'_> {
+    /// Whether `instruction` stores anywhere but on the stack.
+    pub(super) fn may_write_code(&mut self, instruction: &Instruction) -> bool {
+        let accesses = self.cache.info.info(instruction).used_memory();
+        accesses.iter().any(|memory| writes(memory.access()) && memory.base() != Register::RSP)
+    }
+
     pub(super) fn check_accesses(&mut self, instruction: &Instruction) {
         let everything = self.cache.mode.watching == Watching::Everything;
         for memory in self.cache.info.info(instruction).used_memory().to_vec() {

@@ -1,0 +1,23 @@
+// Instructions whose results are logged, and what the cache must not show.
+// flags: -mrdrnd
+#include "test.h"
+#include <cpuid.h>
+#include <fenv.h>
+#include <x86intrin.h>
+
+int main(void) {
+    unsigned words[4], core;
+    unsigned long long values[3] = {__rdtsc(), __rdtscp(&core)};
+    assert(_rdrand64_step(&values[2]) && values[1] > values[0]);
+    __cpuid(1, words[0], words[1], words[2], words[3]);
+    WITNESS(values), WITNESS(words), WITNESS(core);
+
+    uint64_t rcx, next, rax = SYS_getpid;
+    __asm__ volatile("syscall; 1: lea 1b(%%rip), %1" : "=c"(rcx), "=r"(next), "+a"(rax) : : "r11");
+    assert(rcx == next);
+
+    static char area[16384] __attribute__((aligned(64)));
+    __asm__ volatile("fld1; fstp %%st; fnstenv 832(%0); xsave (%0)" : : "D"(area), "a"(7), "d"(0) : "memory");
+    witness(area, 832 + 28);
+    say("done");
+}

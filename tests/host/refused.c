@@ -1,0 +1,13 @@
+// Does one thing that cannot be recorded, after some output.
+#include "programs/test.h"
+
+int main(int argc, char **argv) {
+    say("before");
+    switch (argv[1][0]) {
+    case 'i': __asm__ volatile("int $0x80" : : "a"(20)); break;
+    case 'd': ioctl(open("/dev/full", O_RDONLY), 0x4321, 0); break;
+    case 'm': mmap((void *)0x70000000, 4096, PROT_READ, MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS, -1, 0); break;
+    case 'p': process_vm_writev(getpid(), 0, 0, 0, 0, 0); break;
+    case 'w': pause();
+    }
+}
