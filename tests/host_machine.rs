@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use rewarp_host::Registers;
-use rewarp_host::replay::{Goal, Machine, Moment, Options, Stop, Watch, files, files_opened, processes};
+use rewarp_host::replay::{
+    DetourGoal, DetourStop, Goal, Machine, Moment, Options, Stop, Watch, files, files_opened, processes,
+};
 use rewarp_schema::{EventIndex, HostAddr, Outcome, Ticks, Trace};
 use rewarp_testing::{Recording, build};
 
@@ -185,4 +187,32 @@ fn a_child_can_be_debugged() {
             .unwrap();
     assert_eq!([subject.next_visit(), subject.next_visit()], [Some(200), None]);
     assert_eq!(subject.word(subject.addresses[COUNTER]), 548);
+}
+
+#[test]
+fn a_function_call_leaves_the_timeline_untouched() {
+    let mut subject = Subject::new();
+    (0..4).for_each(|_| _ = subject.next_visit());
+    let (moment, before, thread) =
+        (subject.machine.now(), subject.registers(), subject.machine.current_thread());
+    let (counter, shared) = (subject.addresses[COUNTER], subject.addresses[SHARED]);
+    let back = subject.machine.detour_allocate(16, 7).unwrap();
+    let goal =
+        DetourGoal { thread, single_step: false, breakpoints: &BTreeSet::from([back]), interrupt: None };
+    let mut call = before;
+    (call.general.rdi, call.general.rsp) = (1000, before.general.rsp - 256);
+    subject.machine.detour_write(HostAddr(call.general.rsp), &back.0.to_le_bytes()).unwrap();
+    subject.machine.detour_write(HostAddr(shared), &[99]).unwrap();
+    subject.machine.detour_set_registers(thread, &call).unwrap();
+    assert_eq!(subject.machine.detour_run(&goal, &mut |_, _| {}).unwrap(), DetourStop::Reached);
+    assert_eq!((subject.word(counter), subject.word(shared), subject.machine.now()), (1003, 99, moment));
+    // The zeros there write through `rax`.
+    call.general.rip = back.0;
+    call.general.rax = 0;
+    subject.machine.detour_set_registers(thread, &call).unwrap();
+    assert_eq!(subject.machine.detour_run(&goal, &mut |_, _| {}).unwrap(), DetourStop::Fault(11));
+
+    subject.machine.end_detour().unwrap();
+    assert_eq!((subject.word(counter), subject.word(shared), subject.registers()), (3, 3, before));
+    assert_eq!(subject.run(Goal::default()), Stop::Signal(11));
 }

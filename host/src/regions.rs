@@ -131,3 +131,11 @@ pub fn remapped_by(effect: &Effect) -> [Range<u64>; 2] {
         _ => [0..0, 0..0],
     }
 }
+
+pub fn written_by(effect: &Effect) -> Range<u64> {
+    match effect {
+        Effect::Write { at, bytes } => span(at.0, bytes.len() as u64),
+        Effect::WriteStored { at, bytes } => span(at.0, bytes.len()),
+        _ => 0..0,
+    }
+}

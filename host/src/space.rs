@@ -14,7 +14,7 @@ use rewarp_schema::host::Effect;
 
 use crate::context::Context;
 use crate::error::Attempt;
-use crate::regions::{Regions, remapped_by, span};
+use crate::regions::{Regions, remapped_by, written_by};
 use crate::registers::general_register;
 use crate::sys::memory::Memory;
 use crate::sys::tracee::Tracee;
@@ -129,11 +129,9 @@ impl Space {
 
     /// Brings the map and the cache up to date with something that has happened to the memory.
     pub fn note(&mut self, effect: &Effect) {
-        let (ranges, remapped) = match effect {
-            Effect::Write { at, bytes } => ([span(at.0, bytes.len() as u64), 0..0], false),
-            Effect::WriteStored { at, bytes } => ([span(at.0, bytes.len()), 0..0], false),
-            _ => (remapped_by(effect), true),
-        };
+        let written = written_by(effect);
+        let remapped = written.is_empty();
+        let ranges = if remapped { remapped_by(effect) } else { [written, 0..0] };
         let ignored = if remapped { 0 } else { PROT_WRITE };
         let has_code = |regions: &Regions| {
             let mut parts =

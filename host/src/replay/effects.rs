@@ -14,7 +14,7 @@ use super::backing::check_size;
 use super::world::ThreadState;
 use super::{Machine, Output};
 use crate::error::Attempt;
-use crate::regions::{remapped_by, span};
+use crate::regions::{remapped_by, span, written_by};
 use crate::registers::{after_syscall, digest, fit_vectors};
 use crate::sys::tracee::{from_words, to_words, zeroed_registers};
 use crate::translate::Mode;
@@ -66,22 +66,10 @@ impl Machine {
             }
         }
         for effect in &event.effects {
-            let range = match effect {
-                Effect::Write { at, bytes } => span(at.0, bytes.len() as u64),
-                Effect::WriteStored { at, bytes } => span(at.0, bytes.len()),
-                _ => 0..0,
-            };
-            if remapped_by(effect)
-                .iter()
-                .chain([&range])
-                .any(|range| overlap(range, &RESERVED) || RESERVED.contains(&range.start))
-            {
-                return Err(self.world.diverged("the trace reaches into rewarp's own memory"));
-            }
             self.apply_effect(&mut tid, effect, output)?;
-            if let Ok((thread, stub)) = self.world.parts(tid) {
-                stub.space.note(effect);
-                written.extend((thread.pid == self.pid && !range.is_empty()).then_some(range));
+            let range = written_by(effect);
+            if !range.is_empty() && self.world.thread(tid)?.pid == self.pid {
+                written.push(range);
             }
         }
         if let Ok((thread, _)) = self.world.parts(event.tid) {
@@ -104,7 +92,20 @@ impl Machine {
         Ok(())
     }
 
-    fn apply_effect(&mut self, tid: &mut Tid, effect: &Effect, output: Output) -> Result<()> {
+    /// `tid` is the thread that it applies to, which it may change for the effects that follow.
+    pub(super) fn apply_effect(&mut self, tid: &mut Tid, effect: &Effect, output: Output) -> Result<()> {
+        let forbidden = |range: &Range<u64>| overlap(range, &RESERVED) || RESERVED.contains(&range.start);
+        if remapped_by(effect).iter().any(forbidden) || forbidden(&written_by(effect)) {
+            return Err(self.world.diverged("the trace reaches into rewarp's own memory"));
+        }
+        self.perform(tid, effect, output)?;
+        if let Ok((_, stub)) = self.world.parts(*tid) {
+            stub.space.note(effect);
+        }
+        Ok(())
+    }
+
+    fn perform(&mut self, tid: &mut Tid, effect: &Effect, output: Output) -> Result<()> {
         let inject = |machine: &mut Self, number, args: &[u64]| {
             machine
                 .world
@@ -183,7 +184,7 @@ impl Machine {
     }
 
     /// Shared memory is written through its file, since the mapping may be read-only.
-    pub(super) fn write(&mut self, tid: Tid, at: u64, bytes: &[u8]) -> Result<()> {
+    fn write(&mut self, tid: Tid, at: u64, bytes: &[u8]) -> Result<()> {
         let space = &self.world.parts(tid)?.1.space;
         for region in space.regions.within(span(at, bytes.len() as u64)) {
             let part = &bytes[(region.start - at) as usize..(region.end - at) as usize];

@@ -1,7 +1,9 @@
 //! Re-executes a trace in a sealed process, under a debugger's control.
 
 mod backing;
+mod detour;
 mod effects;
+mod execute;
 mod goal;
 mod opened;
 mod processes;
@@ -14,6 +16,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+pub use detour::{DetourGoal, DetourStop};
 pub use goal::*;
 pub use opened::files_opened;
 pub use processes::{Process, processes};
@@ -44,6 +47,8 @@ pub struct Machine {
     /// The ranges that the watch checks look for, and when the checks were last needed.
     watched: Vec<Range<u64>>,
     last_watched: Ticks,
+    /// The state on the timeline, while `world` is a throw-away copy.
+    detour: Option<Checkpoint>,
     _pin: Pin,
 }
 
@@ -91,6 +96,7 @@ impl Machine {
             empty,
             watched: Vec::new(),
             last_watched: Ticks(0),
+            detour: None,
             _pin: pin,
         };
         machine.apply(&first, &mut |_, _| {})?;
@@ -106,7 +112,7 @@ impl Machine {
     }
 
     pub fn now(&self) -> Moment {
-        self.world.now()
+        self.detour.as_ref().map_or_else(|| self.world.now(), Checkpoint::moment)
     }
 
     /// While another process runs, this is the debugged process's thread that ran last.
@@ -125,10 +131,12 @@ impl Machine {
     }
 
     pub fn checkpoint(&mut self) -> Result<Checkpoint> {
+        self.end_detour()?;
         Ok(Checkpoint { world: self.world.fork()?.into(), shared: self.backings.save_shared()? })
     }
 
     pub fn restore(&mut self, checkpoint: &Checkpoint) -> Result<()> {
+        self.detour = None;
         self.world = checkpoint.world.borrow_mut().fork()?;
         self.backings.restore_shared(&checkpoint.shared)
     }

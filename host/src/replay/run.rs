@@ -8,12 +8,11 @@ use rewarp_schema::host::{Cause, Effect};
 use rewarp_schema::{HostEvent, Ticks};
 
 use super::effects::describe;
+use super::execute::Halt;
 use super::world::SpaceId;
 use super::{Goal, Machine, Moment, Output, Stop};
-use crate::error::Attempt;
 use crate::space::Pace;
-use crate::sys::tracee::Status;
-use crate::translate::layout::{BUDGET, overlap};
+use crate::translate::layout::overlap;
 use crate::translate::{Exit, Mode, Reason, Watching, is_repeated, watch};
 use crate::{Registers, Result};
 
@@ -35,6 +34,7 @@ pub(super) struct Run<'a> {
 impl Machine {
     /// `output` gets what the program writes to the recording's standard output (1) and error (2).
     pub fn run(&mut self, goal: &Goal, output: Output) -> Result<Stop> {
+        self.end_detour()?;
         let mut run = Run { goal, start: self.now(), exit: None, armed: None };
         self.publish_watches(goal);
         loop {
@@ -141,7 +141,7 @@ impl Machine {
             self.arm(run)?;
         }
         run.exit = Some(
-            self.execute(Pace::Run { budget, from: exit.filter(|exit| exit.reason == Reason::Branch) })?,
+            self.advance(Pace::Run { budget, from: exit.filter(|exit| exit.reason == Reason::Branch) })?,
         );
         let pc = self.now().pc;
         if debugged
@@ -161,7 +161,7 @@ impl Machine {
 
     fn watched_step(&mut self, goal: &Goal) -> Result<(Exit, Option<usize>)> {
         if goal.watches.is_empty() || !self.runs_debugged() {
-            return Ok((self.execute(Pace::Step)?, None));
+            return Ok((self.advance(Pace::Step)?, None));
         }
         let tid = self.world.progress.current;
         let (thread, stub) = self.world.parts(tid)?;
@@ -171,7 +171,7 @@ impl Machine {
             .then(|| self.world.vectors(tid))
             .transpose()?
             .map(|area| Registers::new(before, &area));
-        let exit = self.execute(Pace::Step)?;
+        let exit = self.advance(Pace::Step)?;
         let after = self.world.thread(tid)?.registers;
         let accesses = watch::accesses(&instruction, &before, &after, |number| {
             vectors.map_or([0; 32], |it| it.ymm(number))
@@ -204,40 +204,19 @@ impl Machine {
         Ok(hit)
     }
 
-    /// Runs the current thread to its next exit.
-    fn execute(&mut self, pace: Pace) -> Result<Exit> {
+    /// Runs the current thread to its next exit. A recorded fault is an event, so none is expected.
+    fn advance(&mut self, pace: Pace) -> Result<Exit> {
         let (tid, before) = (self.world.progress.current, self.now());
-        let budget = if let Pace::Run { budget, .. } = pace { budget } else { 1 };
-        self.world.load(tid)?;
-        let (thread, stub) = self.world.parts(tid)?;
-        stub.space.launch(&self.context, &mut stub.tracee, &thread.registers, pace)?;
-        let arrival = loop {
-            match stub.tracee.wait().to("wait for the replayed process")? {
-                Status::Doorbell => {
-                    break stub
-                        .space
-                        .arrive(&self.context, &mut stub.tracee)?
-                        .ok_or("it made a syscall that the trace does not have".into());
-                }
-                Status::Gone(_) => break Err("its process was killed".into()),
-                Status::Signal(signal) if stub.tracee.is_fault(signal).unwrap_or(true) => {
-                    let pc = stub
-                        .space
-                        .faulted(&self.context, &mut stub.tracee)?
-                        .map_or(0, |registers| registers.rip);
-                    break Err(format!("it got signal {signal} at {pc:#x}"));
-                }
-                _ => stub.tracee.resume(0).to("resume the replayed process")?,
+        let (halt, ticks) = self.execute(tid, pace)?;
+        self.world.progress.ticks.0 = before.ticks.0.saturating_add(ticks);
+        let now = self.now();
+        self.world.parts(tid)?.0.arrived |= now != before;
+        match halt {
+            Halt::Exit(exit) => Ok(exit),
+            Halt::Fault(signal) => {
+                Err(self.world.diverged(format!("thread {tid} got signal {signal} at {}", now.pc)))
             }
-        };
-        let (registers, exit) = arrival
-            .map_err(|what: String| self.world.diverged(format!("thread {tid} went wrong: {what}")))?;
-        self.world.progress.ticks.0 =
-            before.ticks.0.saturating_add(budget.saturating_sub(self.context.get(BUDGET)));
-        let moved = self.world.progress.ticks != before.ticks || registers.rip != before.pc.0;
-        let thread = self.world.parts(tid)?.0;
-        (thread.registers, thread.arrived) = (registers, thread.arrived || moved);
-        Ok(exit)
+        }
     }
 
     fn publish_watches(&mut self, goal: &Goal) {

@@ -1,0 +1,192 @@
+//! Lets a debugger change the program and call its functions, in a throw-away copy.
+//!
+//! The first change saves the state. [`Machine::end_detour`] brings it back, and so does anything that
+//! moves along the timeline.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use libc::user_regs_struct;
+use rewarp_schema::host::{Backing, Effect, Mapping};
+use rewarp_schema::{HostAddr, Tid};
+
+use super::execute::Halt;
+use super::{Machine, Output};
+use crate::cpu::Processor;
+use crate::record::Cpu;
+use crate::regions::span;
+use crate::registers::after_syscall;
+use crate::space::Pace;
+use crate::translate::Reason;
+use crate::translate::layout::{USER_END, whole_pages};
+use crate::{Error, Registers, Result, syscalls};
+
+/// New memory lies from here on, between a program's heap and its libraries.
+const ALLOCATIONS: u64 = 0x6800_0000_0000;
+const SLICE: u64 = 2_000_000;
+
+/// Why a thread on a detour stopped.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum DetourStop {
+    /// At a breakpoint, or after a step.
+    Reached,
+    Fault(i32),
+    /// The thread is about to do something that needs the outside world. The text names it.
+    Refused(String),
+    Interrupted,
+}
+
+#[derive(Clone, Copy)]
+pub struct DetourGoal<'a> {
+    pub thread: Tid,
+    pub single_step: bool,
+    pub breakpoints: &'a BTreeSet<HostAddr>,
+    pub interrupt: Option<&'a AtomicBool>,
+}
+
+impl Machine {
+    pub fn is_on_detour(&self) -> bool {
+        self.detour.is_some()
+    }
+
+    fn begin_detour(&mut self) -> Result<()> {
+        if self.detour.is_none() {
+            self.detour = Some(self.checkpoint()?);
+        }
+        Ok(())
+    }
+
+    /// Undoes every change.
+    pub fn end_detour(&mut self) -> Result<()> {
+        let Some(saved) = self.detour.take() else { return Ok(()) };
+        self.world = saved.world.into_inner();
+        self.backings.restore_shared(&saved.shared)
+    }
+
+    fn change(&mut self, effect: Effect) -> Result<()> {
+        self.begin_detour()?;
+        self.apply_effect(&mut self.current_thread(), &effect, &mut |_, _| {})
+    }
+
+    pub fn detour_write(&mut self, at: HostAddr, bytes: &[u8]) -> Result<()> {
+        let len = self
+            .world
+            .parts(self.current_thread())?
+            .1
+            .space
+            .regions
+            .accessible(span(at.0, bytes.len() as u64));
+        if len < bytes.len() as u64 {
+            return Err(Error::BadAddress(HostAddr(at.0 + len)));
+        }
+        self.change(Effect::Write { at, bytes: bytes.to_vec() })
+    }
+
+    pub fn detour_set_registers(&mut self, thread: Tid, registers: &Registers) -> Result<()> {
+        self.begin_detour()?;
+        let mut area = self.world.vectors(thread)?.to_vec();
+        registers.store_vectors(&mut area);
+        self.world.parts(thread)?.0.registers = registers.general;
+        self.apply_effect(&mut { thread }, &Effect::Vectors(area), &mut |_, _| {})
+    }
+
+    /// Maps zeroed memory with `PROT_*` bits `prot`.
+    pub fn detour_allocate(&mut self, len: u64, prot: i32) -> Result<HostAddr> {
+        let (len, mut at) = (whole_pages(len), ALLOCATIONS);
+        for region in self.world.parts(self.current_thread())?.1.space.regions.within(at..USER_END) {
+            at = if region.start - at < len { region.end } else { break };
+        }
+        let at = HostAddr(at);
+        self.change(Effect::Map(Box::new(Mapping {
+            at,
+            len,
+            prot,
+            offset: 0,
+            path: "".into(),
+            backing: Backing::Zeros,
+        })))?;
+        Ok(at)
+    }
+
+    /// Runs one thread by itself. It can get memory and print, and its other syscalls fail with `ENOSYS`.
+    pub fn detour_run(&mut self, goal: &DetourGoal, output: Output) -> Result<DetourStop> {
+        self.begin_detour()?;
+        let cache = self.world.parts(goal.thread)?.1.space.cache.clone();
+        goal.breakpoints.iter().for_each(|pc| cache.borrow_mut().set_breakpoint(pc.0, true));
+        let (mut pace, mut processor) = (Pace::Step, Processor::new(Cpu::Portable));
+        while !goal.interrupt.is_some_and(|flag| flag.load(Ordering::Relaxed)) {
+            let exit = match self.execute(goal.thread, pace)?.0 {
+                Halt::Exit(exit) => exit,
+                Halt::Fault(signal) => return Ok(DetourStop::Fault(signal)),
+            };
+            let (thread, stub) = self.world.parts(goal.thread)?;
+            let (before, instruction) = (thread.registers, stub.space.source().instruction(exit.pc));
+            match exit.reason {
+                Reason::Logged => processor.execute(&instruction, &mut thread.registers)?,
+                Reason::Syscall => match self.detour_syscall(&before, output) {
+                    Some(result) => {
+                        self.world.parts(goal.thread)?.0.registers =
+                            user_regs_struct { rax: result as u64, ..after_syscall(&before) }
+                    }
+                    None => {
+                        return Ok(DetourStop::Refused(format!(
+                            "the syscall {}",
+                            syscalls::name(before.rax as u32)
+                        )));
+                    }
+                },
+                Reason::Faulting if instruction.mnemonic() == iced_x86::Mnemonic::Int3 => {
+                    return Ok(DetourStop::Fault(libc::SIGTRAP));
+                }
+                Reason::Faulting
+                    if stub.space.regions.at(exit.pc).is_some_and(|it| it.prot & libc::PROT_EXEC != 0) =>
+                {
+                    return Ok(DetourStop::Fault(libc::SIGILL));
+                }
+                Reason::Faulting => return Ok(DetourStop::Fault(libc::SIGSEGV)),
+                Reason::Trap(_) => return Ok(DetourStop::Refused("a call of the GPU runtime".into())),
+                Reason::Unsupported(what) => return Ok(DetourStop::Refused(what.into())),
+                Reason::Branch | Reason::Stale | Reason::Budget | Reason::Breakpoint | Reason::Watch => {}
+            }
+            if goal.single_step
+                || goal.breakpoints.contains(&HostAddr(self.world.thread(goal.thread)?.registers.rip))
+            {
+                return Ok(DetourStop::Reached);
+            }
+            pace = match exit.reason {
+                Reason::Breakpoint | Reason::Watch => Pace::Step,
+                reason => Pace::Run { budget: SLICE, from: Some(exit).filter(|_| reason == Reason::Branch) },
+            };
+        }
+        Ok(DetourStop::Interrupted)
+    }
+
+    /// `None` for a call that would wait for another thread, or end this one.
+    fn detour_syscall(&mut self, call: &user_regs_struct, output: Output) -> Option<i64> {
+        let (at, len, prot) = (HostAddr(call.rdi), whole_pages(call.rsi), call.rdx as i32);
+        let or_fail = |result: Result<i64>| result.unwrap_or(-i64::from(libc::ENOMEM));
+        Some(match call.rax as i64 {
+            libc::SYS_mmap
+                if call.r10 as i32 & (libc::MAP_ANONYMOUS | libc::MAP_FIXED) == libc::MAP_ANONYMOUS =>
+            {
+                or_fail(self.detour_allocate(len, prot).map(|at| at.0 as i64))
+            }
+            libc::SYS_munmap => or_fail(self.change(Effect::Unmap { at, len }).map(|()| 0)),
+            libc::SYS_mprotect => or_fail(self.change(Effect::Protect { at, len, prot }).map(|()| 0)),
+            // A heap that cannot grow makes `malloc` use `mmap`.
+            libc::SYS_brk => 0,
+            libc::SYS_getpid => self.pid.0.into(),
+            libc::SYS_write if matches!(call.rdi, 1 | 2) => {
+                let mut bytes = vec![0; call.rdx.min(1 << 20) as usize];
+                let len = self.read(HostAddr(call.rsi), &mut bytes);
+                output(call.rdi as i32, &bytes[..len]);
+                if len == 0 && call.rdx != 0 { -i64::from(libc::EFAULT) } else { len as i64 }
+            }
+            libc::SYS_futex if call.rsi as i32 & 0x7f == libc::FUTEX_WAKE => 0,
+            libc::SYS_futex | libc::SYS_exit | libc::SYS_exit_group | libc::SYS_tgkill | libc::SYS_kill => {
+                return None;
+            }
+            _ => -i64::from(libc::ENOSYS),
+        })
+    }
+}
