@@ -260,4 +260,13 @@ pub trait Execution: Send {
     /// Each thread of a block has generic addresses of its own for its local memory and its frames, so
     /// `block` is enough to tell what an address means.
     fn read(&self, block: u64, address: DeviceAddr, into: &mut [u8]) -> usize;
+
+    /// Writes as a debugger does, and returns how many bytes were writable.
+    fn write(&mut self, block: u64, address: DeviceAddr, bytes: &[u8]) -> usize;
+
+    /// Changes one of the instruction set's own registers in the lane's innermost frame, if it can.
+    fn set_register(&mut self, lane: LaneId, name: &str, bytes: &[u8]) -> bool;
+
+    /// All that [`Execution::read`] can give of a block under way, other than global memory.
+    fn private_memory(&self, block: u64) -> Vec<Range<DeviceAddr>>;
 }

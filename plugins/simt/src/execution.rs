@@ -1,5 +1,6 @@
 //! Runs a launch toward a debugger's goal.
 
+use std::ops::Range;
 use std::sync::atomic::Ordering;
 
 use rewarp_api::DeviceMemory;
@@ -145,5 +146,32 @@ impl<P: Program<W>, const W: usize> Execution for Grid<P, W> {
 
     fn read(&self, block: u64, address: DeviceAddr, into: &mut [u8]) -> usize {
         self.view(block, address.0, into)
+    }
+
+    fn write(&mut self, block: u64, address: DeviceAddr, bytes: &[u8]) -> usize {
+        let length = self.view(block, address.0, &mut bytes.to_vec());
+        self.change(block, address.0, &bytes[..length]).map_or(0, |()| length)
+    }
+
+    fn set_register(&mut self, lane: LaneId, name: &str, bytes: &[u8]) -> bool {
+        let place = self.thread(lane).and_then(|thread| thread.register_address(name));
+        place.is_some_and(|(address, size)| {
+            size == bytes.len() && self.change(lane.block, address, bytes).is_some()
+        })
+    }
+
+    fn private_memory(&self, block: u64) -> Vec<Range<DeviceAddr>> {
+        let Some(shared) = self.blocks.iter().find(|it| it.index == block).map(|it| it.shared.len()) else {
+            return Vec::new();
+        };
+        let common =
+            [(window::SHARED, shared as u64), (window::ARGUMENTS, self.launch.arguments.len() as u64)];
+        let threads =
+            (0..self.launch.block.count() as u32).filter_map(|thread| self.thread(LaneId { block, thread }));
+        let all = common
+            .into_iter()
+            .chain(threads.flat_map(|thread| thread.windows()))
+            .filter(|&(_, size)| size > 0);
+        all.map(|(start, size)| DeviceAddr(start)..DeviceAddr(start + size)).collect()
     }
 }

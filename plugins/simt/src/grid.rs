@@ -127,7 +127,7 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
         let block = Arc::make_mut(&mut self.blocks[self.current]);
         block.opened.clear();
         let warp = &mut block.warps[block.current];
-        let diverged = warp.paths.len() > 1;
+        let (diverged, lead) = (warp.paths.len() > 1, warp.lead(sites));
         let path = &mut warp.paths[0];
         let (lanes, mut pc, mut targets) = (path.lanes, path.pc, Row::ZERO);
         let end = self.step + if path.met.is_some() { 1 } else { limit };
@@ -156,9 +156,18 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
             context.step.0 += 1;
             let next = match flow {
                 Flow::Next if !diverged => pc + 1,
-                Flow::Next if !sites[pc as usize + 1].joins && !sites[pc as usize + 1].meets => pc + 1,
-                Flow::Jump(to) if !diverged && context.lanes == lanes => {
-                    if turn_is_over(context.step.0, context.effects.polls) {
+                Flow::Next if sites[pc as usize + 1].rank < lead && !sites[pc as usize + 1].meets => pc + 1,
+                Flow::Jump(to) if context.lanes == lanes => {
+                    let site = &sites[to as usize];
+                    let overtakes = diverged
+                        && (site.meets
+                            || lead
+                                <= if site.rank <= sites[pc as usize].rank {
+                                    site.loop_end
+                                } else {
+                                    site.rank
+                                });
+                    if overtakes || turn_is_over(context.step.0, context.effects.polls) {
                         break flow;
                     }
                     to

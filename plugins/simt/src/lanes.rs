@@ -5,6 +5,17 @@ use std::ops::{Deref, DerefMut};
 /// A set of lanes. Bit 0 is the warp's first lane.
 pub type Mask = u64;
 
+/// Each byte's bits as words. With masks that it cannot see into, the compiler blends, and does not use the
+/// masked stores that are slow on AMD's processors.
+static SPREAD: [[u32; 8]; 256] = {
+    let (mut table, mut at) = ([[0; 8]; 256], 0);
+    while at < 8 * 256 {
+        table[at / 8][at % 8] = if (at / 8) >> (at % 8) & 1 != 0 { u32::MAX } else { 0 };
+        at += 1;
+    }
+    table
+};
+
 /// One 32-bit word for each of `W` lanes. A wider value takes consecutive rows, low word first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(align(64))]
@@ -46,11 +57,16 @@ impl<const W: usize> Row<W> {
             *self = *other;
             return;
         }
-        for lane in 0..W {
-            let chosen = (lanes >> (lane & 32)) as u32 & 1 << (lane % 32) != 0;
-            let keep = u32::from(chosen).wrapping_sub(1);
-            self.0[lane] = self.0[lane] & keep | other.0[lane] & !keep;
+        let (old, mut new) = (self.0, other.0);
+        for (eighth, (new, old)) in
+            new.as_chunks_mut::<8>().0.iter_mut().zip(old.as_chunks::<8>().0).enumerate()
+        {
+            let chosen = &SPREAD[usize::from((lanes >> (8 * eighth)) as u8)];
+            for lane in 0..8 {
+                new[lane] = new[lane] & chosen[lane] | old[lane] & !chosen[lane];
+            }
         }
+        self.0 = new;
     }
 
     /// The lanes whose word is not 0.

@@ -3,6 +3,8 @@
 //! `sp` points at the frame's call record, and `fp` at its registers. Neither is real memory: both are
 //! made from the warp's stacks when they are read.
 
+use std::sync::Arc;
+
 use rewarp_api::isa::{LaneId, LaneState, Register};
 use rewarp_schema::{DeviceAddr, Dim3};
 
@@ -80,6 +82,50 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
         };
         filled.unwrap_or(0)
     }
+
+    /// Changes bytes that [`Grid::view`] can read. Return addresses stay as they are.
+    pub(crate) fn change(&mut self, block: u64, address: u64, bytes: &[u8]) -> Option<()> {
+        let (offset, index) = (address as u32 as usize, self.blocks.iter().position(|it| it.index == block));
+        let stride = match window::of(address) {
+            window::CALLS => return None,
+            window::LOCAL => LOCAL_BYTES as usize,
+            window::REGISTERS => REGISTER_BYTES as usize,
+            window::SHARED => {
+                return Arc::make_mut(&mut self.blocks[index?])
+                    .shared
+                    .get_mut(offset..offset + bytes.len())
+                    .map(|to| to.copy_from_slice(bytes));
+            }
+            window::ARGUMENTS => {
+                return Arc::make_mut(&mut self.launch)
+                    .arguments
+                    .get_mut(offset..offset + bytes.len())
+                    .map(|to| to.copy_from_slice(bytes));
+            }
+            _ => return self.global.write(DeviceAddr(address), bytes).ok(),
+        };
+        let (thread, range, is_local) = (
+            offset / stride,
+            offset % stride..offset % stride + bytes.len(),
+            window::of(address) == window::LOCAL,
+        );
+        let mut frames = self.thread(LaneId { block, thread: thread as u32 })?.frames();
+        if !is_local
+            && frames.any(|(_, frame)| {
+                (range.start / 4..range.end.div_ceil(4)).contains(&(frame.register_row as usize))
+            })
+        {
+            return None;
+        }
+        drop(frames);
+        let stacks = &mut Arc::make_mut(&mut self.blocks[index?]).warps[thread / W].stacks;
+        let rows = if is_local { &mut stacks.locals } else { &mut stacks.registers };
+        for (at, &byte) in range.zip(bytes) {
+            let (word, shift) = (&mut rows[at / 4][thread % W], at % 4 * 8);
+            *word = *word & !(0xff << shift) | u32::from(byte) << shift;
+        }
+        Some(())
+    }
 }
 
 impl<'a, P: Program<W>, const W: usize> Thread<'a, P, W> {
@@ -105,10 +151,7 @@ impl<'a, P: Program<W>, const W: usize> Thread<'a, P, W> {
         let (code, frame) = (self.grid.program.code(), self.path.frame);
         let word = match name {
             "pc" => code.address(self.path.pc).0,
-            "sp" => {
-                window::CALLS + (u64::from(self.id.thread) + 1) * CALL_BYTES
-                    - RECORD_BYTES * (u64::from(frame.depth) + 2)
-            }
+            "sp" => self.stack_pointer(),
             "x29" | "fp" => self.frame_pointer(frame),
             "x30" | "lr" => self.frames().nth(1).map_or(0, |(pc, _)| code.address(pc).0),
             "x0" => return Some(self.returned()[..8].into()),
@@ -122,12 +165,40 @@ impl<'a, P: Program<W>, const W: usize> Thread<'a, P, W> {
                 0
             }
             _ => {
-                let (row, bytes) = self.grid.program.register(code.function_index(self.path.pc), name)?;
-                let rows = &self.warp.stacks.registers[(frame.register_row + row) as usize..];
-                return Some(self.column(rows, 0).take(bytes as usize).collect());
+                let (address, size) = self.register_address(name)?;
+                return Some(
+                    self.column(&self.warp.stacks.registers, (address % REGISTER_BYTES) as usize)
+                        .take(size)
+                        .collect(),
+                );
             }
         };
         Some(word.to_le_bytes().to_vec())
+    }
+
+    /// Where one of the instruction set's registers lies, and its size.
+    pub fn register_address(&self, name: &str) -> Option<(u64, usize)> {
+        let (row, size) =
+            self.grid.program.register(self.grid.program.code().function_index(self.path.pc), name)?;
+        Some((self.frame_pointer(self.path.frame) + 4 * u64::from(row), size as usize))
+    }
+
+    /// The start and the size of each part of the thread's windows that is in use.
+    pub fn windows(&self) -> [(u64, u64); 4] {
+        let (calls, sp) = (window::CALLS + u64::from(self.id.thread) * CALL_BYTES, self.stack_pointer());
+        let rows =
+            self.path.frame.register_row + self.grid.program.code().function_at(self.path.pc).register_rows;
+        [
+            (window::local(self.id.thread, 0), self.path.local_end.into()),
+            (self.frame_pointer(Frame::default()), 4 * u64::from(rows)),
+            (calls, 16 * COORDINATES.len() as u64),
+            (sp, calls + CALL_BYTES - sp),
+        ]
+    }
+
+    fn stack_pointer(&self) -> u64 {
+        window::CALLS + (u64::from(self.id.thread) + 1) * CALL_BYTES
+            - RECORD_BYTES * (u64::from(self.path.frame.depth) + 2)
     }
 
     /// The first 16 bytes of what the frame's last call returned.

@@ -1,11 +1,10 @@
 //! A warp: its stacks, the paths that its lanes have taken, and which path runs next.
 
-use std::cmp::Reverse;
 use std::sync::Arc;
 
 use crate::lanes::first;
 use crate::window::{LOCAL_BYTES, REGISTER_BYTES};
-use crate::{Code, Frame, Function, Mask, Meeting, Passing, Pc, Program, Row};
+use crate::{Code, Frame, Function, Mask, Meeting, Passing, Pc, Program, Row, Site};
 
 pub(crate) const BARRIERS: usize = 16;
 pub(crate) const MAX_DEPTH: u32 = 8192;
@@ -24,17 +23,20 @@ impl<const W: usize> Stacks<W> {
             && 4 * (u64::from(frame.register_row) + u64::from(function.register_rows)) <= REGISTER_BYTES
     }
 
-    /// Makes room for a frame, which starts as zeros.
-    fn open(&mut self, frame: Frame, function: &Function, lanes: Mask) {
+    /// Makes room for a frame, which starts as zeros. If `lanes` are `alone`, no other column matters.
+    fn open(&mut self, frame: Frame, function: &Function, lanes: Mask, alone: bool) {
         let parts = [
             (&mut self.registers, frame.register_row, function.register_rows),
             (&mut self.locals, frame.local_byte / 4, function.local_bytes / 4),
         ];
         for (stack, start, rows) in parts {
             let end = (start + rows) as usize;
-            stack.iter_mut().take(end).skip(start as usize).for_each(|row| row.assign(&Row::ZERO, lanes));
             if stack.len() < end {
                 stack.resize(end, Row::ZERO);
+            }
+            match &mut stack[start as usize..end] {
+                rows if alone => rows.fill(Row::ZERO),
+                rows => rows.iter_mut().for_each(|row| row.assign(&Row::ZERO, lanes)),
             }
         }
     }
@@ -66,6 +68,14 @@ pub(crate) struct Path<const W: usize> {
     pub met: Option<Arc<Meeting<W>>>,
 }
 
+impl<const W: usize> Path<W> {
+    #[inline(always)]
+    fn rank<Op>(&self, sites: &[Site<Op>]) -> u32 {
+        let site = &sites[self.pc as usize];
+        if self.looped { site.loop_end } else { site.rank }
+    }
+}
+
 #[derive(Clone, Default)]
 pub(crate) struct Warp<const W: usize> {
     pub stacks: Stacks<W>,
@@ -79,9 +89,7 @@ pub(crate) struct Warp<const W: usize> {
 impl<const W: usize> Warp<W> {
     pub fn start(&mut self, kernel: &Function, lanes: Mask) {
         let frame = Frame::default();
-        self.stacks.registers.clear();
-        self.stacks.locals.clear();
-        self.stacks.open(frame, kernel, lanes);
+        self.stacks.open(frame, kernel, lanes, true);
         (self.live, self.arrived) = (lanes, [0; BARRIERS]);
         let (pc, local_end) = (kernel.code.start, kernel.local_bytes);
         self.paths.clear();
@@ -110,7 +118,7 @@ impl<const W: usize> Warp<W> {
         let (caller, callee) = (path.frame, path.frame.above(code.function_at(from)));
         (path.pc, path.frame) = (to, callee);
         path.local_end = callee.local_byte + code.functions[function].local_bytes;
-        self.stacks.open(callee, &code.functions[function], lanes);
+        self.stacks.open(callee, &code.functions[function], lanes, lanes == self.live);
         self.stacks.registers[callee.register_row as usize].assign(&Row([from + 1; W]), lanes);
         let passing = Passing { returning: false, function, caller, callee, lanes };
         program.pass(&code.sites[from as usize].op, passing, &mut self.stacks);
@@ -138,6 +146,18 @@ impl<const W: usize> Warp<W> {
         }
     }
 
+    /// While the first path stays below this rank, [`Warp::choose`] would choose it again, alone.
+    #[inline]
+    pub fn lead<Op>(&self, sites: &[Site<Op>]) -> u32 {
+        let others = self.paths[1..].iter().map(|path| match path.state {
+            State::Barrier(_) => u32::MAX,
+            State::Ready if path.frame.depth < self.paths[0].frame.depth => u32::MAX,
+            State::Ready => path.rank(sites),
+            State::Yielded | State::Meeting(_) => 0,
+        });
+        others.min().unwrap_or(u32::MAX)
+    }
+
     /// Puts the path that runs next first. Returns false if none can run.
     #[inline]
     pub fn choose<P: Program<W>>(&mut self, program: &P) -> bool {
@@ -154,19 +174,23 @@ impl<const W: usize> Warp<W> {
     fn choose_among_many<P: Program<W>>(&mut self, program: &P) -> bool {
         let sites = &program.code().sites;
         loop {
-            let ready = self.paths.iter().enumerate().filter(|(_, path)| path.state == State::Ready);
-            let best = ready.min_by_key(|(_, path)| {
-                let site = &sites[path.pc as usize];
-                let rank = if path.looped { site.loop_end } else { site.rank };
-                (path.met.is_none(), Reverse(path.frame.depth), rank, first(path.lanes))
-            });
-            let Some((index, _)) = best else {
+            let (mut best, mut index) = (u128::MAX, usize::MAX);
+            for (at, path) in self.paths.iter().enumerate().filter(|(_, path)| path.state == State::Ready) {
+                let priority = u64::from(path.met.is_none()) << 63
+                    | u64::from(MAX_DEPTH - path.frame.depth) << 32
+                    | u64::from(path.rank(sites));
+                let key = u128::from(priority) << 8 | first(path.lanes) as u128;
+                (best, index) = if key < best { (key, at) } else { (best, index) };
+            }
+            if index == usize::MAX {
                 if self.wake(program) {
                     continue;
                 }
                 return false;
-            };
-            self.paths.swap(0, index);
+            }
+            if index != 0 {
+                self.paths.swap(0, index);
+            }
             self.absorb();
             let path = &self.paths[0];
             let site = &sites[path.pc as usize];

@@ -32,6 +32,7 @@ pub fn bra(d: &mut Decoder<'_, '_>) -> Decoded {
         return Err("its target is not a label".into());
     };
     leads_to(d, &[target]);
+    d.jump = Some(target);
     Ok(Box::new(move |_| Flow::Jump(target)))
 }
 

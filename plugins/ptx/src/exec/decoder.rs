@@ -44,6 +44,8 @@ pub struct Decoder<'a, 'b> {
     constants: &'b mut Constants,
     pub note: Note,
     pub successors: Successors,
+    /// The target of a plain branch.
+    pub jump: Option<Pc>,
     pub extra: Option<Extra>,
 }
 
@@ -71,6 +73,7 @@ impl<'a, 'b> Decoder<'a, 'b> {
             constants,
             note,
             successors,
+            jump: None,
             extra,
         }
     }

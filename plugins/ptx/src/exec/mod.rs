@@ -132,6 +132,7 @@ opcodes! {
 /// An instruction that cannot be decoded faults when a lane executes it.
 pub fn decode(mut d: Decoder<'_, '_>) -> (Site<Op>, Note) {
     let run = decode_whole(&mut d).unwrap_or_else(|why| {
+        d.jump = None;
         let message = format!("cannot execute `{}`: {why}", d.instruction.opcode);
         let next = d.note.guard.as_ref().map(|_| d.pc + 1).filter(|&next| next < d.function.code.end);
         (d.successors, d.extra, d.note.unsupported) =
@@ -139,6 +140,7 @@ pub fn decode(mut d: Decoder<'_, '_>) -> (Site<Op>, Note) {
         Box::new(move |context| context.fail(FaultKind::Unsupported, first(context.lanes), message.clone()))
     });
     let run = match d.note.guard.clone() {
+        Some(guard) if let Some(target) = d.jump => guarded(guard, move |_| Flow::Jump(target)),
         Some(guard) => guarded(guard, run),
         None => run,
     };
@@ -159,7 +161,7 @@ fn decode_whole(d: &mut Decoder<'_, '_>) -> Decoded {
         .map_or(Ok(run), |modifier| Err(format!("the software device lacks its modifier .{modifier}")))
 }
 
-fn guarded(guard: Predicate, run: Run) -> Run {
+fn guarded(guard: Predicate, run: impl Fn(&mut Context<'_>) -> Flow + Send + Sync + 'static) -> Run {
     vectorised(
         #[inline(always)]
         move |context| {

@@ -95,3 +95,24 @@ fn an_endless_kernel_can_be_interrupted() {
     let interrupt = AtomicBool::new(true);
     assert_eq!(execution.run(&Goal { interrupt: Some(&interrupt), ..Goal::default() }), Stop::Interrupted);
 }
+
+#[test]
+fn what_a_debugger_changes_is_what_the_kernel_then_reads() {
+    let loaded = load(&kernel(
+        ".shared .b32 s; .local .b32 l; ld.local.b32 %r1, [l]; ld.shared.b32 %r2, [s];
+        st.global.v4.b32 [%rd0], {%r0, %r1, %r2, %r3}; ret;",
+    ));
+    let (mut execution, lane) = (loaded.begin(&launch("run", 1, 1)), LaneId::default());
+    execution.run(&until(2));
+    assert!(
+        execution.set_register(lane, "%r0", &[5, 0, 0, 0]) && !execution.set_register(lane, "pc", &[0; 8])
+    );
+    assert_eq!(execution.write(0, execution.generic(lane, Space::Local, 0), &[6]), 1);
+    assert_eq!(execution.write(0, execution.generic(lane, Space::Shared, 1024), &[7]), 1);
+    for range in execution.private_memory(0) {
+        let size = (range.end.0 - range.start.0) as usize;
+        assert_eq!(execution.read(0, range.start, &mut vec![0; size]), size);
+    }
+    execution.run(&Goal::default());
+    assert_eq!(output(&*execution)[..4], [5, 6, 7, 0]);
+}
