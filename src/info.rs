@@ -11,8 +11,8 @@ mod summary;
 use crate::text::{bytes, printable};
 use summary::{Launch, Summary};
 
-/// The launches that are listed for people. `--json` lists all.
-const LISTED_LAUNCHES: usize = 20;
+/// The processes and launches that are listed for people. `--json` lists all.
+const LISTED: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -49,6 +49,7 @@ fn rows(summary: &Summary) -> Vec<(&'static str, String)> {
         ("command", summary.command_line.clone()),
         ("folder", summary.directory.clone()),
         ("outcome", summary.outcome.clone()),
+        ("needs", "x86-64 Linux; no GPU, driver or other file".into()),
         ("recorder", format!("rewarp {}", summary.recorder)),
         ("host", format!("{} events, {} mapped files", summary.events, summary.files.len())),
         (
@@ -62,6 +63,11 @@ fn rows(summary: &Summary) -> Vec<(&'static str, String)> {
             ),
         ),
     ];
+    rows.push(("processes", summary.processes.len().to_string()));
+    let shown = summary.processes.iter().enumerate().filter(|(place, it)| *place < LISTED || it.used_runtime);
+    rows.extend(shown.map(|(_, it)| {
+        ("", format!("{}: {} ({})", it.pid, it.command, it.outcome.as_deref().unwrap_or("still running")))
+    }));
     rows.extend(summary.devices.iter().map(|it| {
         ("device", format!("{} ({}, {} back end) in process {}", it.name, it.runtime, it.backend, it.pid))
     }));
@@ -72,9 +78,9 @@ fn rows(summary: &Summary) -> Vec<(&'static str, String)> {
             .map(|it| ("error", format!("{} from {}, {}x", it.error, it.function, it.count))),
     );
     rows.push(("launches", launches.len().to_string()));
-    let listed = |&(place, launch): &(usize, &Launch)| place < LISTED_LAUNCHES || launch.end != "finished";
+    let listed = |&(place, launch): &(usize, &Launch)| place < LISTED || launch.end != "finished";
     rows.extend(launches.iter().enumerate().filter(listed).map(|(_, launch)| ("", describe(launch))));
-    if launches.len() > LISTED_LAUNCHES {
+    if launches.len() > LISTED {
         rows.push(("", "... --json lists them all".into()));
     }
     rows

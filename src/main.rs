@@ -1,11 +1,21 @@
 //! The `rewarp` command: parses the command line and hands it to one verb.
 
+mod completions;
+mod diff;
+mod doctor;
+mod extract;
 mod info;
+mod manual;
 mod output;
+mod pack;
+mod progress;
 mod record;
 mod replay;
+mod serve_vendor;
 mod status;
 mod text;
+mod timeline;
+mod verify;
 
 use std::process::ExitCode;
 
@@ -21,6 +31,24 @@ enum Verb {
     Replay(replay::Args),
     /// Describe a trace: command line, outcome, devices, launches and sizes
     Info(info::Args),
+    /// Check the file, replay the host, and re-execute every launch against its snapshot
+    Verify(verify::Args),
+    /// Find the first launch and bytes at which two runs differ
+    Diff(diff::Args),
+    /// Add sources and debug info, compress hard, and list what the file reveals
+    Pack(pack::Args),
+    /// Make one launch a small trace of its own, with nothing of the host
+    Extract(extract::Args),
+    /// Draw calls, streams and memory over time, for Perfetto or as a web page
+    Timeline(timeline::Args),
+    /// Say what this machine has and lacks, each with its fix
+    Doctor,
+    /// Print a shell's completion script
+    Completions(completions::Args),
+    /// Write the man pages
+    Manual(manual::Args),
+    #[command(name = rewarp_api::vendor::SERVE_VERB, hide = true)]
+    ServeVendor(serve_vendor::Args),
 }
 
 fn main() -> ExitCode {
@@ -37,6 +65,15 @@ fn main() -> ExitCode {
         Verb::Record(args) => record::run(args),
         Verb::Replay(args) => replay::run(args),
         Verb::Info(args) => info::run(args),
+        Verb::Verify(args) => verify::run(args),
+        Verb::Diff(args) => diff::run(args),
+        Verb::Pack(args) => pack::run(args),
+        Verb::Extract(args) => extract::run(args),
+        Verb::Timeline(args) => timeline::run(args),
+        Verb::Doctor => doctor::run(),
+        Verb::Completions(args) => completions::run(args),
+        Verb::Manual(args) => manual::run(args),
+        Verb::ServeVendor(args) => serve_vendor::run(args),
     };
     result.unwrap_or_else(|error| status::failed(&error, failure))
 }

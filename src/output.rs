@@ -55,6 +55,38 @@ pub fn create(path: &Path, force: bool) -> Result<File> {
     Ok(file)
 }
 
+/// The `-o` option of the commands that make a file from a trace.
+#[derive(clap::Args)]
+pub struct Target {
+    /// The file to write
+    #[arg(short = 'o', long = "output", value_name = "FILE")]
+    pub path: PathBuf,
+    /// Replace the file if it exists
+    #[arg(short, long)]
+    force: bool,
+}
+
+impl Target {
+    /// The file appears only when `fill` has succeeded, so it may be the command's own input.
+    pub fn write<T>(&self, fill: impl FnOnce(File) -> Result<T>) -> Result<T> {
+        let path = &self.path;
+        match path.metadata() {
+            Ok(existing) if !existing.is_file() => return fill(create(path, false)?),
+            Ok(existing) if existing.len() > 0 && !self.force => {
+                bail!("{path:?} exists; choose another name with -o, or replace it with --force")
+            }
+            _ => {}
+        }
+        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(".".as_ref());
+        let (file, draft) = tempfile::NamedTempFile::new_in(folder)
+            .with_context(|| format!("cannot create {path:?}"))?
+            .into_parts();
+        let value = fill(file)?;
+        draft.persist(path).with_context(|| format!("cannot create {path:?}"))?;
+        Ok(value)
+    }
+}
+
 /// Creates `NAME.rwt` here, or `NAME-2.rwt` and so on if that exists.
 pub fn create_after(program: &OsStr) -> Result<(PathBuf, File)> {
     let name = Path::new(program).file_name().unwrap_or("trace".as_ref());

@@ -26,6 +26,10 @@ pub fn of_program(outcome: &Outcome) -> ExitCode {
     }
 }
 
+pub fn of_findings(found: bool) -> ExitCode {
+    ExitCode::from(u8::from(found))
+}
+
 pub fn usage(error: &clap::Error) -> ExitCode {
     // There is nowhere left to report a failure to print.
     let _ = error.print();

@@ -152,7 +152,7 @@ impl Host for Caller<'_> {
     }
 
     fn interruptible(&mut self, work: &mut dyn FnMut(&AtomicBool)) {
-        interrupt::during(work);
+        rewarp_host::on_all_cores(|| interrupt::during(work));
     }
 
     fn trace(&mut self) -> &mut TraceWriter {

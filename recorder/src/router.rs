@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::os::unix::fs::MetadataExt;
 
-use rewarp_api::device::Device;
+use rewarp_api::device::{Device, log_call};
 use rewarp_api::plugin::{Call, Fatal, Host, Options, Reply, Session};
 use rewarp_host::record::{
     CodeMapping, Program, Runtime, RuntimeError, TrapId, TrapOutcome, trap_at, trap_code,
 };
+use rewarp_schema::device::Span;
 use rewarp_schema::{HostAddr, OperationId, Pid, Tid};
 
 use crate::catalog::Catalog;
@@ -132,7 +133,19 @@ impl Runtimes {
         caller.prepare()?;
         let arguments =
             [registers.rdi, registers.rsi, registers.rdx, registers.rcx, registers.r8, registers.r9];
-        match session.call(function, &mut Call::new(caller, arguments, HostAddr(registers.rsp)))? {
+        let began = Span::now();
+        let (started, mut call) =
+            (session.device().is_some(), Call::new(caller, arguments, HostAddr(registers.rsp)));
+        // The call that starts a device may start a driver's process, which should have all cores.
+        let reply = if started {
+            session.call(function, &mut call)
+        } else {
+            rewarp_host::on_all_cores(|| session.call(function, &mut call))
+        }?;
+        if session.device().is_some() {
+            log_call(caller, function, began)?;
+        }
+        match reply {
             Reply::Return(value) => caller.emulate_return(value)?,
             // What the call has done so far is one event. The thread stays at the trap, and blocks there.
             Reply::Wait(operations) => _ = self.waits.insert(waiter, operations),

@@ -27,6 +27,11 @@ struct Record {
       function @14 :Text;
       error @15 :Text;
     }
+    called :group {
+      function @16 :Text;
+      began @17 :UInt64;  # nanoseconds since 1970, as are all times
+      nanoseconds @18 :UInt64;
+    }
   }
 }
 
@@ -73,6 +78,8 @@ struct Operation {
     fill @9 :Region;
     launch @10 :Launch;
   }
+  began @11 :UInt64;
+  nanoseconds @12 :UInt64;
 }
 
 struct Region {

@@ -30,13 +30,15 @@ pub(crate) enum Stream {
     Header,
     Chunks,
     Files,
+    Attachments,
     Device,
     Host,
     End,
 }
 
 impl Stream {
-    pub const ALL: [Self; 6] = [Self::Header, Self::Chunks, Self::Files, Self::Device, Self::Host, Self::End];
+    pub const ALL: [Self; 7] =
+        [Self::Header, Self::Chunks, Self::Files, Self::Attachments, Self::Device, Self::Host, Self::End];
 }
 
 /// A frame's header. Its compressed payload follows it.

@@ -14,10 +14,11 @@ use crate::blob::{CHUNK_BYTES, ZEROS};
 use crate::common::End;
 use crate::frame::{self, Digest, Frame, Stream};
 use crate::message::{self, Message};
-use crate::{Blob, DeviceRecord, Error, EventIndex, Header, HostEvent, Outcome, StoredFile, limits};
+use crate::{Blob, DeviceRecord, Error, EventIndex, Header, HostEvent, Outcome, StoredFile, Trace, limits};
 
 /// Large enough to compress well, and small enough for cheap random access.
 const FRAME_TARGET_BYTES: usize = 1 << 20;
+const DENSE_FRAME_BYTES: usize = 8 << 20;
 const COMPRESSION_LEVEL: i32 = 1;
 
 /// How far the file may lag behind, should the recorder be killed.
@@ -41,13 +42,47 @@ impl TraceWriter {
     }
 
     /// Starts a trace in an empty file.
-    pub fn new(mut file: File, header: &Header) -> Result<Self, Error> {
+    pub fn new(file: File, header: &Header) -> Result<Self, Error> {
+        let writer = Self::start(file, header, COMPRESSION_LEVEL, FRAME_TARGET_BYTES)?;
+        spawn_flusher(Arc::downgrade(&writer.output)).map_err(Error::Write)?;
+        Ok(writer)
+    }
+
+    /// Starts a trace that is compressed hard, at a level that suits about `raw_bytes` of contents.
+    pub fn dense(file: File, header: &Header, raw_bytes: u64) -> Result<Self, Error> {
+        let level = match raw_bytes >> 20 {
+            ..32 => 19,
+            32..512 => 12,
+            _ => 5,
+        };
+        Self::start(file, header, level, DENSE_FRAME_BYTES)
+    }
+
+    /// Copies all of `trace` into a writer that holds nothing yet, so that its blobs stay valid.
+    pub fn copy_from(&mut self, trace: &Trace, mut progress: impl FnMut(u64)) -> Result<(), Error> {
+        let mut output = lock(&self.output);
+        for stream in [Stream::Chunks, Stream::Files, Stream::Attachments, Stream::Device, Stream::Host] {
+            trace.frames(stream, |bytes, items| {
+                if stream == Stream::Chunks {
+                    self.chunk_bytes += u64::from(items);
+                }
+                output.pending[stream as usize].bytes.extend_from_slice(bytes);
+                progress(bytes.len() as u64);
+                output.added(stream, items)
+            })?;
+        }
+        self.next_event = EventIndex(trace.event_count());
+        Ok(())
+    }
+
+    fn start(mut file: File, header: &Header, level: i32, frame_bytes: usize) -> Result<Self, Error> {
         file.write_all(&[&frame::MAGIC[..], &frame::FORMAT_VERSION.to_le_bytes()].concat())
             .map_err(Error::Write)?;
         let mut output = Output {
             file,
             offset: frame::PREAMBLE_BYTES as u64,
-            compressor: zstd::bulk::Compressor::new(COMPRESSION_LEVEL).map_err(Error::Write)?,
+            compressor: zstd::bulk::Compressor::new(level).map_err(Error::Write)?,
+            frame_bytes,
             pending: Default::default(),
             index: Vec::new(),
             broken: None,
@@ -55,7 +90,7 @@ impl TraceWriter {
         output.message(Stream::Header, header)?;
         output.flush(Stream::Header)?;
         let output = Arc::new(Mutex::new(output));
-        spawn_flusher(Arc::downgrade(&output)).map_err(Error::Write)?;
+
         Ok(Self { output, chunks: HashMap::new(), chunk_bytes: 0, next_event: EventIndex(0) })
     }
 
@@ -126,6 +161,11 @@ impl TraceWriter {
         lock(&self.output).message(Stream::Files, file)
     }
 
+    /// Adds a source file or separate debug info.
+    pub fn attachment(&mut self, file: &StoredFile) -> Result<(), Error> {
+        lock(&self.output).message(Stream::Attachments, file)
+    }
+
     /// Writes everything so far to the file. This also happens by itself, twice a second.
     pub fn flush(&mut self) -> Result<(), Error> {
         lock(&self.output).flush(Stream::Host)
@@ -172,6 +212,7 @@ struct Output {
     file: File,
     offset: u64,
     compressor: zstd::bulk::Compressor<'static>,
+    frame_bytes: usize,
     pending: [Pending; Stream::ALL.len()],
     index: Vec<u8>,
     /// After a failed write nothing more is appended, so that the file reads as cut short.
@@ -198,7 +239,7 @@ impl Output {
     fn added(&mut self, stream: Stream, items: u32) -> Result<(), Error> {
         let pending = &mut self.pending[stream as usize];
         pending.items += items;
-        if pending.bytes.len() >= FRAME_TARGET_BYTES || self.broken.is_some() {
+        if pending.bytes.len() >= self.frame_bytes || self.broken.is_some() {
             self.flush(stream)
         } else {
             Ok(())

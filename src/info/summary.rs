@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use rewarp_api::{DeviceLog, LaunchRecord};
+use rewarp_host::replay;
 use rewarp_schema::device::{Action, LaunchEnd};
 use rewarp_schema::{Dim3, Outcome, Trace};
 use serde::Serialize;
@@ -26,6 +27,7 @@ pub struct Summary {
     pub events: u64,
     pub files: Vec<String>,
     pub sizes: Sizes,
+    pub processes: Vec<Process>,
     pub devices: Vec<Device>,
     pub errors: Vec<FailedCall>,
     pub launches: Vec<Launch>,
@@ -37,6 +39,15 @@ pub struct Sizes {
     pub host_events: u64,
     pub device_records: u64,
     pub data: u64,
+}
+
+#[derive(Serialize)]
+pub struct Process {
+    pub pid: i32,
+    pub parent: Option<i32>,
+    pub command: String,
+    pub outcome: Option<String>,
+    pub used_runtime: bool,
 }
 
 #[derive(Serialize)]
@@ -79,12 +90,10 @@ impl Summary {
             command: header.command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
             command_line: command_line(&header.command),
             directory: header.directory.display().to_string(),
-            outcome: match trace.outcome() {
-                Some(Outcome::Exited(code)) => format!("exited with status {code}"),
-                Some(Outcome::Signaled(signal)) => format!("killed by signal {signal}"),
-                Some(Outcome::Failed(reason)) => format!("stopped by rewarp: {reason}"),
-                None => "incomplete: the trace was cut short, and replays up to there".into(),
-            },
+            outcome: trace
+                .outcome()
+                .map_or("incomplete: the trace was cut short, and replays up to there".into(), describe),
+            processes: replay::processes(&trace)?.into_iter().map(Process::of).collect(),
             recorder: header.recorder.clone(),
             started: header.started,
             events: trace.event_count(),
@@ -99,6 +108,26 @@ impl Summary {
             errors: failed_calls(&logs),
             launches,
         })
+    }
+}
+
+fn describe(outcome: &Outcome) -> String {
+    match outcome {
+        Outcome::Exited(code) => format!("exited with status {code}"),
+        Outcome::Signaled(signal) => format!("killed by signal {signal}"),
+        Outcome::Failed(reason) => format!("stopped by rewarp: {reason}"),
+    }
+}
+
+impl Process {
+    fn of(it: replay::Process) -> Self {
+        Self {
+            pid: it.pid.0,
+            parent: it.parent.map(|pid| pid.0),
+            command: command_line(&it.command),
+            outcome: it.outcome.as_ref().map(describe),
+            used_runtime: it.used_runtime,
+        }
     }
 }
 

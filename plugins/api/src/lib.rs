@@ -6,6 +6,7 @@ pub mod log;
 mod memory;
 pub mod plugin;
 pub mod texture;
+pub mod vendor;
 
 pub use log::{DeviceLog, Fidelity, LaunchRecord, LogError};
 pub use memory::{Allocation, AllocationKind, DeviceMemory, MemoryError, PAGE_SIZE, PageBytes};

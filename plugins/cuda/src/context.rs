@@ -1,6 +1,6 @@
 //! One call in progress: the caller, the process's state, and what all calls share.
 
-use rewarp_api::device::{Device, Software};
+use rewarp_api::device::{Device, Executor, Software};
 use rewarp_api::plugin::{Backend, Call, Fatal, Host, Out, Plain};
 use rewarp_schema::OperationId;
 use rewarp_schema::device::DeviceInfo;
@@ -9,6 +9,7 @@ use crate::calls::Needs;
 use crate::error::{Code, Result, Stop, ensure};
 use crate::machine::Machine;
 use crate::state::{State, Thread};
+use crate::vendor::Vendor;
 
 /// The primary context of device 0. Those of the others follow.
 const PRIMARY_CONTEXTS: u64 = 0x1ffd_0000_0000;
@@ -53,19 +54,37 @@ impl Cx<'_, '_> {
 
     fn start(&mut self) -> Result<(), Fatal> {
         let (state, host) = (&mut *self.state, &mut *self.call.host);
-        match state.options.backend {
-            Backend::Vendor => {
-                return Err(Fatal("this build has no vendor back end; use --device soft".into()));
-            }
-            Backend::Auto => host.warn("found no NVIDIA GPU, so CUDA kernels run on the software device"),
-            Backend::Soft => {}
-        }
-        state.machines = (0..state.options.devices.max(1)).map(Machine::software).collect();
+        let vendor = match state.options.backend {
+            Backend::Soft => None,
+            Backend::Vendor => Some(Vendor::start().map_err(|why| {
+                Fatal(format!("found no NVIDIA GPU ({why}); install its driver, or use --device soft"))
+            })?),
+            Backend::Auto => Vendor::start()
+                .inspect_err(|why| {
+                    host.warn(&format!(
+                        "found no NVIDIA GPU ({why}), so CUDA kernels run on the software device"
+                    ));
+                })
+                .ok(),
+        };
+        let (backend, executor): (_, Box<dyn Executor>);
+        (backend, executor, state.machines) = match vendor {
+            Some((vendor, machine)) => ("vendor", Box::new(vendor) as _, vec![machine]),
+            None => (
+                "software",
+                Box::new(Software) as _,
+                (0..state.options.devices.max(1)).map(Machine::software).collect(),
+            ),
+        };
         state.contexts.extend((0..state.machines.len()).map(|ordinal| (primary_context(ordinal), ordinal)));
-        let Machine { name, bytes, .. } = state.machines[0].clone();
-        let info = DeviceInfo { runtime: "CUDA".into(), backend: "software".into(), name };
-        state.device = Some(Device::start(host, info, bytes, Box::new(Software), &state.options)?);
+        let Machine { name, free_bytes, .. } = state.machines[0].clone();
+        let info = DeviceInfo { runtime: "CUDA".into(), backend: backend.into(), name };
+        state.device = Some(Device::start(host, info, free_bytes, executor, &state.options)?);
         Ok(())
+    }
+
+    pub fn vendor(&mut self) -> Option<&mut Vendor> {
+        self.state.device.as_mut()?.executor()
     }
 
     pub fn device(&mut self) -> Result<(&mut Device, &mut dyn Host)> {

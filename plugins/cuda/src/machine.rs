@@ -1,5 +1,6 @@
 //! What the devices say about themselves: attributes, `cudaDeviceProp` and occupancy.
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use rewarp_api::plugin::Fields;
 
 /// The numbers of `CUdevice_attribute`, which `cudaDeviceAttr` shares.
@@ -86,11 +87,12 @@ pub const PROPERTIES: &[(&str, usize, &[usize], u32)] = &[
 const TOTAL_MEMORY_OFFSET: usize = 288;
 
 /// One device.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
 pub struct Machine {
     pub name: String,
     pub uuid: [u8; 16],
     pub bytes: u64,
+    pub free_bytes: u64,
     pub attributes: Vec<i32>,
 }
 
@@ -103,7 +105,22 @@ impl Machine {
         attributes[attribute::PCI_BUS_ID] = ordinal as i32 + 1;
         let mut uuid = *b"rewarp software ";
         uuid[15] = ordinal as u8;
-        Self { name: "rewarp software device".into(), uuid, bytes: SOFTWARE_BYTES, attributes }
+        Self {
+            name: "rewarp software device".into(),
+            uuid,
+            bytes: SOFTWARE_BYTES,
+            free_bytes: SOFTWARE_BYTES,
+            attributes,
+        }
+    }
+
+    /// A real device, without the features that rewarp does not carry.
+    pub fn carried_part(mut self) -> Self {
+        // Access to pageable memory, virtual memory, clusters, stream memory operations and sharing.
+        const NOT_CARRIED: [usize; 15] =
+            [88, 100, 102, 103, 112, 116, 119, 120, 122, 123, 124, 125, 127, 128, 132];
+        NOT_CARRIED.into_iter().for_each(|attribute| self.attributes[attribute] = 0);
+        self
     }
 
     pub fn limit(&self, attribute: usize) -> u64 {

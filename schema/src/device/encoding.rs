@@ -47,6 +47,12 @@ impl Message for DeviceRecord {
                 to.set_function(function);
                 to.set_error(error);
             }
+            Action::Called { function, time } => {
+                let mut to = to.init_called();
+                to.set_function(function);
+                to.set_began(time.began);
+                to.set_nanoseconds(time.nanoseconds);
+            }
         }
     }
 
@@ -76,6 +82,10 @@ impl Message for DeviceRecord {
             record::Failed(from) => Action::Failed {
                 function: from.get_function()?.to_string()?,
                 error: from.get_error()?.to_string()?,
+            },
+            record::Called(from) => Action::Called {
+                function: from.get_function()?.to_string()?,
+                time: Span { began: from.get_began(), nanoseconds: from.get_nanoseconds() },
             },
         };
         Ok(Self {
@@ -143,6 +153,8 @@ impl Operation {
         to.set_id(self.id.0);
         to.set_stream(self.stream.0);
         to.set_submitted(self.submitted.0);
+        to.set_began(self.time.began);
+        to.set_nanoseconds(self.time.nanoseconds);
         write_ids(&self.after, to.reborrow().init_after(self.after.len() as u32));
         write_list!(to.init_changes, &self.changes);
         match &self.work {
@@ -172,6 +184,7 @@ impl Operation {
             id: OperationId(from.get_id()),
             stream: StreamId(from.get_stream()),
             submitted: EventIndex(from.get_submitted()),
+            time: Span { began: from.get_began(), nanoseconds: from.get_nanoseconds() },
             after: from.get_after()?.iter().map(OperationId).collect(),
             work,
             changes: Pages::read_all(from.get_changes()?)?,

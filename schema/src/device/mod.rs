@@ -37,6 +37,33 @@ pub enum Action {
         function: String,
         error: String,
     },
+    /// The thread made a runtime call, and the recorder took this long over it.
+    Called {
+        function: String,
+        time: Span,
+    },
+}
+
+/// A stretch of the recording machine's time. Only timelines use it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Span {
+    /// Nanoseconds since 1970.
+    pub began: u64,
+    pub nanoseconds: u64,
+}
+
+impl Span {
+    pub fn now() -> u64 {
+        std::time::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_nanos() as u64)
+    }
+
+    pub fn since(began: u64) -> Self {
+        Self { began, nanoseconds: Self::now().saturating_sub(began) }
+    }
+
+    pub fn ended(self) -> u64 {
+        self.began.saturating_add(self.nanoseconds)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -87,6 +114,7 @@ pub struct Operation {
     /// The operations that the program ordered directly before this one.
     pub after: Vec<OperationId>,
     pub work: Work,
+    pub time: Span,
     pub changes: Vec<Pages>,
 }
 

@@ -157,6 +157,20 @@ impl Container {
         Ok(())
     }
 
+    pub fn raw_bytes(&self) -> u64 {
+        self.streams.iter().flatten().map(|(_, frame)| u64::from(frame.raw_bytes)).sum()
+    }
+
+    pub fn frames(
+        &self,
+        stream: Stream,
+        mut each: impl FnMut(&[u8], u32) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        self.streams[stream as usize]
+            .iter()
+            .try_for_each(|(_, frame)| each(self.load(frame)?.bytes(), frame.items))
+    }
+
     pub fn check_integrity(&self) -> Result<(), Error> {
         for (_, frame) in self.streams.iter().flatten() {
             if self.frame_at(frame.offset)?.map(Frame::to_bytes) != Some(frame.to_bytes()) {

@@ -65,6 +65,26 @@ impl Trace {
         (0..self.container.items(Stream::Files)).map(|i| self.container.message(Stream::Files, i)).collect()
     }
 
+    /// The sources and separate debug info that `rewarp pack` added.
+    pub fn attachments(&self) -> Result<Vec<StoredFile>, Error> {
+        let count = self.container.items(Stream::Attachments);
+        (0..count).map(|i| self.container.message(Stream::Attachments, i)).collect()
+    }
+
+    /// Calls `each` with the contents and the item count of every frame of a stream.
+    pub(crate) fn frames(
+        &self,
+        stream: Stream,
+        each: impl FnMut(&[u8], u32) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        self.container.frames(stream, each)
+    }
+
+    /// The bytes of all frames before compression.
+    pub fn raw_bytes(&self) -> u64 {
+        self.container.raw_bytes()
+    }
+
     pub fn read_blob(&self, blob: &Blob) -> Result<Vec<u8>, Error> {
         Error::check_limit("the size of a blob", blob.len(), limits::BLOB_BYTES_IN_MEMORY)?;
         let mut bytes = vec![0; blob.len() as usize];

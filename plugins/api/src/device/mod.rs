@@ -11,8 +11,6 @@ mod queue;
 mod run;
 mod transfer;
 
-use std::time::Instant;
-
 use allocate::Addresses;
 pub use allocate::{DEVICE_WINDOW, MIRRORED_WINDOW};
 pub use executor::{Executor, Loaded, ModuleSource, Ran, Software};
@@ -21,7 +19,7 @@ use mirror::Mirror;
 pub use modules::DeviceModule;
 use queue::Queue;
 pub use queue::{Callback, Job, KernelJob};
-use rewarp_schema::device::{Action, DeviceInfo};
+use rewarp_schema::device::{Action, DeviceInfo, Span};
 pub use transfer::linear;
 
 use crate::isa::{FaultKind, IsaError, Printed};
@@ -53,7 +51,7 @@ pub struct Device {
     queue: Queue,
     journal: Journal,
     options: Options,
-    started: Instant,
+
     /// After a fault, no more work runs.
     fault: Option<FaultKind>,
     printed: Printed,
@@ -80,7 +78,7 @@ impl Device {
             queue: Queue::default(),
             journal: Journal::default(),
             options: options.clone(),
-            started: Instant::now(),
+
             fault: None,
             printed: Printed::default(),
         })
@@ -90,8 +88,9 @@ impl Device {
         &self.memory
     }
 
-    pub fn executor(&mut self) -> &mut dyn Executor {
-        &mut *self.executor
+    /// The executor, if it is an `E`.
+    pub fn executor<E: Executor>(&mut self) -> Option<&mut E> {
+        (&mut *self.executor as &mut dyn std::any::Any).downcast_mut()
     }
 
     /// What ended the launch that stopped the device.
@@ -104,16 +103,16 @@ impl Device {
         self.fault = None;
     }
 
-    /// Nanoseconds since the device started.
-    pub fn clock(&self) -> u64 {
-        self.started.elapsed().as_nanos() as u64
-    }
-
     /// Prints what kernels have printed so far.
     pub fn flush_output(&mut self, host: &mut dyn Host) -> Result<(), Fatal> {
         let Printed { stdout, stderr } = std::mem::take(&mut self.printed);
         host.print(&stdout, &stderr)
     }
+}
+
+/// Notes in the trace a runtime call that began at this [`Span::now`].
+pub fn log_call(host: &mut dyn Host, function: &str, began: u64) -> Result<(), Fatal> {
+    journal::log(host, Action::Called { function: function.into(), time: Span::since(began) })
 }
 
 /// Notes in the trace that a runtime call returned an error.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
-use rewarp_schema::device::{Action, Operation, Region, Work};
+use rewarp_schema::device::{Action, Operation, Region, Span, Work};
 use rewarp_schema::{DeviceAddr, EventIndex, HostAddr, ModuleId, OperationId, StreamId};
 
 use super::journal::log;
@@ -42,6 +42,8 @@ pub struct KernelJob {
     pub launch: Launch,
     /// Whatever else a vendor's driver needs, in the plugin's own encoding.
     pub native: Vec<u8>,
+    /// Device memory to write just before the launch.
+    pub preset: Vec<(DeviceAddr, Vec<u8>)>,
 }
 
 /// A function of the program, which runs on a thread of the runtime.
@@ -68,8 +70,7 @@ pub(super) struct Queue {
     pending: BTreeMap<OperationId, Pending>,
     ready: BTreeSet<OperationId>,
     callbacks: VecDeque<(OperationId, Callback)>,
-    /// When each operation began and ended, by the device's clock.
-    times: HashMap<OperationId, [u64; 2]>,
+    times: HashMap<OperationId, Span>,
 }
 
 impl Device {
@@ -113,8 +114,8 @@ impl Device {
         !self.queue.pending.contains_key(&id)
     }
 
-    /// When a complete operation began and ended, by [`Device::clock`].
-    pub fn times(&self, id: OperationId) -> Option<[u64; 2]> {
+    /// When a complete operation ran.
+    pub fn times(&self, id: OperationId) -> Option<Span> {
         self.queue.times.get(&id).copied()
     }
 
@@ -168,7 +169,7 @@ impl Device {
     }
 
     pub fn callback_returned(&mut self, host: &mut dyn Host, id: OperationId) -> Result<(), Fatal> {
-        self.complete(host, id, self.clock(), Work::Callback)?;
+        self.complete(host, id, Span::now(), Work::Callback)?;
         self.pump(host)
     }
 
@@ -177,7 +178,7 @@ impl Device {
             match self.queue.pending.get_mut(&id).and_then(|pending| pending.job.take()) {
                 Some(Job::Callback(callback)) => self.queue.callbacks.push_back((id, callback)),
                 Some(job) => {
-                    let began = self.clock();
+                    let began = Span::now();
                     let (work, last) = self.perform(host, job)?;
                     self.complete(host, id, began, work)?;
                     last.map_or(Ok(()), Err)?;
@@ -199,10 +200,11 @@ impl Device {
         else {
             return Ok(());
         };
-        self.queue.times.insert(id, [began, self.clock()]);
+        let time = Span::since(began);
+        self.queue.times.insert(id, time);
         dependents.into_iter().for_each(|dependent| self.queue.meet_one(dependent));
         let changes = self.changes(host)?;
-        log(host, Action::Ran(Operation { id, stream, submitted, after, work, changes }))
+        log(host, Action::Ran(Operation { id, stream, submitted, after, work, time, changes }))
     }
 }
 

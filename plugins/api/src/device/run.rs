@@ -37,6 +37,7 @@ impl Device {
             Snapshots::Matching(pattern) => pattern.is_match(&job.name),
         };
         self.journal.stale = !snapshots;
+        job.preset.iter().try_for_each(|(at, bytes)| self.memory.write(*at, bytes))?;
         self.mirror.scan(0, &job.launch.arguments);
         self.pull_mirrors(host)?;
         self.log_written(host)?;

@@ -1,11 +1,15 @@
 //! Reads one process's device records: its modules, its launches, and its device memory at any time.
 
+mod compare;
+mod extract;
 mod fidelity;
 mod history;
+mod reach;
 
 use std::ops::Range;
 use std::sync::Arc;
 
+pub use compare::{Divergence, Kind as DivergenceKind, first_divergence};
 pub use fidelity::{Difference, Fidelity, differences};
 use history::History;
 use rewarp_schema::device::{Action, DeviceInfo, LaunchEnd, ModuleRecord, Operation, Pages, Region, Work};

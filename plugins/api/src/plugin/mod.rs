@@ -89,8 +89,18 @@ pub trait Plugin: Sync {
     /// A process is about to make its first call.
     fn start(&self, options: &Options) -> Box<dyn Session>;
 
+    /// What this machine has and lacks for this runtime.
+    fn diagnose(&self) -> Vec<Diagnosis>;
+
     /// The main function of the child process that holds the vendor's driver.
     fn serve_vendor(&self) -> Result<(), Fatal>;
+}
+
+/// One thing that recording can use.
+pub struct Diagnosis {
+    pub subject: &'static str,
+    /// What was found, or what is missing and how to get it.
+    pub finding: Result<String, String>,
 }
 
 /// How a call ends.

@@ -80,6 +80,7 @@ calls! { c;
 
     Context cudaDeviceSetLimit | cudaThreadSetLimit | cuCtxSetLimit(limit: u32, value: u64) => {
         ensure((limit as usize) < DEFAULT_LIMITS.len(), Code::UnsupportedLimit)?;
+        c.vendor().map_or(Ok(()), |vendor| vendor.set_limit(limit, value)).map_err(|_| Code::InvalidValue)?;
         c.set("limit", c.ordinal() as u64, limit, value)
     };
     Context cudaDeviceGetLimit | cudaThreadGetLimit | cuCtxGetLimit(out: Out<u64>, limit: u32) => {

@@ -63,7 +63,7 @@ impl Cx<'_, '_> {
         let event = self.event(handle)?;
         let operation = event.recorded.filter(|_| event.flags & DISABLE_TIMING == 0);
         let operation = operation.ok_or(Code::InvalidResourceHandle)?;
-        Ok(self.device()?.0.times(operation).ok_or(Code::NotReady)?[1])
+        Ok(self.device()?.0.times(operation).ok_or(Code::NotReady)?.ended())
     }
 
     fn record(&mut self, event: u64, stream: u64, flags: u32) -> Result {

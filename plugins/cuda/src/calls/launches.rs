@@ -14,6 +14,8 @@ use crate::machine::attribute::*;
 const MAX_THREADS: u32 = 0;
 const STATIC_SHARED_BYTES: u32 = 1;
 const REGISTERS: u32 = 4;
+const PTX_VERSION: u32 = 5;
+const BINARY_VERSION: u32 = 6;
 const MAX_DYNAMIC_SHARED_BYTES: u32 = 8;
 const FUNCTION_ATTRIBUTES: u32 = 16;
 
@@ -168,7 +170,13 @@ impl Cx<'_, '_> {
         let (name, arguments) = (display_name(&kernel.name), self.arguments(request, &kernel)?);
         let launch =
             Launch { kernel: kernel.name, grid, block, dynamic_shared_bytes: shared_bytes as u32, arguments };
-        Ok(Job::Kernel(KernelJob { module, name, launch, native: vec![cooperative.into()] }))
+        Ok(Job::Kernel(KernelJob {
+            module,
+            name,
+            launch,
+            native: vec![cooperative.into()],
+            preset: Vec::new(),
+        }))
     }
 
     fn arguments(&self, request: &Request, kernel: &Kernel) -> Result<Vec<u8>> {
@@ -196,7 +204,13 @@ impl Cx<'_, '_> {
     }
 
     fn function_attribute(&mut self, function: u64, attribute: u32) -> Result<i32> {
-        let (_, kernel) = self.function(function)?;
+        let (module, kernel) = self.function(function)?;
+        let handle = self.device()?.0.module(module).handle;
+        if let Some(value) =
+            self.vendor().and_then(|it| it.function_attribute(handle, &kernel.name, attribute))
+        {
+            return Ok(value);
+        }
         if let Some(value) = self.setting("function", function, attribute) {
             return Ok(value as i32);
         }
@@ -205,7 +219,8 @@ impl Cx<'_, '_> {
             MAX_THREADS => kernel.max_threads_per_block.unwrap_or(threads).min(threads) as i32,
             STATIC_SHARED_BYTES => shared,
             REGISTERS => SOFTWARE_REGISTERS,
-            5 | 6 => self.state.machines[self.ordinal()].architecture(),
+            PTX_VERSION => self.state.kernels.targets.get(&module).map_or(0, |&target| target as i32),
+            BINARY_VERSION => self.state.machines[self.ordinal()].architecture(),
             MAX_DYNAMIC_SHARED_BYTES => (self.limit(MAX_SHARED_MEMORY_PER_BLOCK) as i32 - shared).max(0),
             9 => -1,
             _ if attribute < FUNCTION_ATTRIBUTES => 0,

@@ -24,6 +24,8 @@ pub struct Kernels {
     functions: HashMap<u64, (u64, String)>,
     /// By the address of the host's shadow.
     variables: HashMap<u64, (u64, String)>,
+    /// The architecture of each module's PTX. CUB picks its tuning by it.
+    pub targets: HashMap<ModuleId, u32>,
     /// The inputs of each unfinished link.
     links: HashMap<u64, Vec<Vec<u8>>>,
 }
@@ -166,16 +168,15 @@ impl Cx<'_, '_> {
         let image = unit.image.clone().map_or_else(|| Image::read(self.call, handle), Ok)?;
         let name = format!("{} at {handle:#x}", if registered { "the fat binary" } else { "the module" });
         let portable = image.ptx().map(|ptx| (self.state.ptx, ptx));
-        let source = ModuleSource {
-            name,
-            portable,
-            native: image.bytes,
-            managed: managed.iter().map(|it| it.0.clone()).collect(),
-        };
+        let native = if image.bytes.is_empty() { crate::code::bundle(&image.parts) } else { image.bytes };
+        let source =
+            ModuleSource { name, portable, native, managed: managed.iter().map(|it| it.0.clone()).collect() };
         let (device, host) = self.device()?;
         let (code, reason) = match device.load_module(host, &source) {
             Ok(id) if source.portable.is_some() || device.module(id).handle != 0 => {
                 self.unit(handle)?.loaded.insert(ordinal, id);
+                let target = source.portable.as_ref().and_then(|(_, ptx)| crate::code::target(ptx));
+                self.state.kernels.targets.extend(target.map(|target| (id, target)));
                 for (name, pointer) in managed {
                     let variable = self.variable(handle, &name)?.ok_or(Code::InvalidSymbol)?;
                     self.put(Out::at(pointer), variable.start.0)?;

@@ -174,6 +174,9 @@ impl Cx<'_, '_> {
     }
 
     fn create_object(&mut self, out: Out<u64>, texture: &Texture) -> Result {
+        if self.vendor().is_some() {
+            return unsupported("on a GPU (it is with --device soft)");
+        }
         ensure(self.allocation_at(texture.start.0).is_some(), Code::InvalidValue)?;
         let at = self.allocate(Texture::DESCRIPTOR_BYTES as u64, AllocationKind::Global, 0)?;
         let (device, host) = self.device()?;

@@ -4,7 +4,7 @@ mod fatbin;
 
 pub use fatbin::bundle;
 use fatbin::field;
-use object::{Object, ObjectSection};
+use object::{Object, ObjectSection, ObjectSymbol};
 use rewarp_api::plugin::{BadPointer, Call};
 use rewarp_schema::HostAddr;
 
@@ -128,6 +128,45 @@ fn ptx_in_cubin(cubin: &[u8]) -> Option<Vec<u8>> {
         |bytes: &[u8]| bytes.iter().map(|&byte| if byte == 0 { b'\n' } else { byte }).collect::<Vec<_>>();
     let units: Vec<_> = sections.filter_map(|section| text(&lines(section.data().ok()?))).collect();
     (!units.is_empty()).then(|| units.join(&0))
+}
+
+/// The architecture that PTX was written for: 75 for `.target sm_75`.
+pub fn target(ptx: &[u8]) -> Option<u32> {
+    let line =
+        ptx.split(|&byte| byte == b'\n').find_map(|line| line.trim_ascii().strip_prefix(b".target"))?;
+    let digits = line.trim_ascii().strip_prefix(b"sm_")?.split(|byte| !byte.is_ascii_digit()).next()?;
+    str::from_utf8(digits).ok()?.parse().ok()
+}
+
+/// The `CUjitInputType` of an image.
+pub fn link_input_kind(image: &[u8]) -> u32 {
+    match field(image, 0) {
+        Some(ELF_MAGIC) => 0,
+        Some(fatbin::MAGIC) => 2,
+        _ => 1,
+    }
+}
+
+/// The variables in an image's machine code, and whether each is constant.
+pub fn variable_names(image: &[u8]) -> Vec<(String, bool)> {
+    if field(image, 0) == Some(fatbin::MAGIC) {
+        let entries = fatbin::entries(image).unwrap_or_default();
+        let cubins = entries.iter().filter(|it| it.kind != fatbin::PTX).filter_map(|it| it.unpack());
+        return cubins.flat_map(|cubin| variables_in_cubin(&cubin)).collect();
+    }
+    variables_in_cubin(image)
+}
+
+fn variables_in_cubin(cubin: &[u8]) -> Vec<(String, bool)> {
+    let Ok(file) = object::read::elf::ElfFile64::<object::LittleEndian>::parse(cubin) else {
+        return Vec::new();
+    };
+    let variables = file.symbols().filter(|symbol| symbol.size() > 0).filter_map(|symbol| {
+        let section = file.section_by_index(symbol.section_index()?).ok()?.name().ok()?;
+        let constant = section == ".nv.constant3";
+        (constant || section.starts_with(".nv.global")).then_some((symbol.name().ok()?.into(), constant))
+    });
+    variables.collect()
 }
 
 /// A kernel's name for people: demangled, without its return type and parameters.

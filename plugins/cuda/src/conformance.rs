@@ -1,0 +1,113 @@
+//! Checks the tables against NVIDIA's own headers and runtime library.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use object::{Object, ObjectSymbol};
+use rewarp_api::plugin::Export;
+use rewarp_testing::{cuda_home, python_packages, run, tool};
+
+use crate::error::Code;
+use crate::machine::{Machine, PROPERTIES};
+use crate::names::{self, Name};
+
+fn releases() -> [(u32, &'static str, PathBuf); 2] {
+    [
+        (12, "libcudart.so.12", python_packages("cu12").join("nvidia/cuda_runtime")),
+        (13, "libcudart.so.13", cuda_home()),
+    ]
+}
+
+/// Builds and runs C++ statements against a release's headers and library.
+fn evaluate(home: &Path, soname: &str, statements: &str) -> String {
+    let folder = tempfile::tempdir().unwrap();
+    let headers =
+        ["cstddef", "cstdio", "cuda.h", "cuda_runtime_api.h"].map(|it| format!("#include <{it}>\n")).concat();
+    std::fs::write(folder.path().join("a.cc"), format!("{headers}int main() {{\n{statements}}}")).unwrap();
+    let mut compile = Command::new(tool("g++"));
+    compile.current_dir(&folder).arg("a.cc").arg(home.join("lib").join(soname));
+    run(compile.arg("-I").arg(home.join("include")).arg("-I").arg(cuda_home().join("include"))).success();
+    run(Command::new(folder.path().join("a.out")).env("LD_LIBRARY_PATH", home.join("lib")))
+        .success()
+        .stdout
+        .clone()
+}
+
+#[test]
+fn each_runtime_stand_in_exports_what_the_real_library_does() {
+    let library = names::runtime();
+    for (_, soname, home) in releases() {
+        let bytes = std::fs::read(home.join("lib").join(soname)).unwrap();
+        let file = object::File::parse(&*bytes).unwrap();
+        let functions =
+            file.dynamic_symbols().filter(|it| it.is_definition() && it.kind() == object::SymbolKind::Text);
+        let real: BTreeSet<_> = functions.map(|it| it.name().unwrap()).collect();
+        let ours = library.functions.iter().filter(|name| (library.export)(soname, name) != Export::Absent);
+        assert_eq!(ours.map(String::as_str).collect::<BTreeSet<_>>(), real);
+    }
+}
+
+#[test]
+fn the_driver_stand_in_exports_all_that_the_header_declares() {
+    let functions = names::driver().functions;
+    for flags in [&[][..], &["-DCUDA_API_PER_THREAD_DEFAULT_STREAM"]] {
+        let header = run(Command::new(tool("gcc"))
+            .args(["-E", "-P"])
+            .args(flags)
+            .arg(cuda_home().join("include/cuda.h")));
+        let exported = header.success().stdout.replace("inline CUresult", "");
+        let declarations = exported.split("CUresult cu").skip(1);
+        let declared: Vec<_> =
+            declarations.map(|rest| format!("cu{}", rest.split(['(', ' ']).next().unwrap())).collect();
+        let missing: Vec<_> = declared.iter().filter(|name| !functions.contains(name)).collect();
+        assert!(declared.len() > 400 && missing.is_empty(), "{missing:?}");
+    }
+    assert_eq!(names::driver_symbol("cuCtxCreate", 12000, false).as_deref(), Ok("cuCtxCreate_v3"));
+    assert_eq!(names::driver_symbol("cuMemcpyHtoD", 13000, true).as_deref(), Ok("cuMemcpyHtoD_v2_ptds"));
+    assert_eq!(names::driver_symbol("cuLaunchKernelEx", 11000, false), Err(true));
+}
+
+#[test]
+fn each_row_names_real_functions_once() {
+    let functions = [names::runtime().functions, names::driver().functions].concat();
+    let mut unclaimed: BTreeSet<_> = functions.iter().map(|symbol| Name::parse(symbol).base).collect();
+    let wrong: Vec<_> =
+        crate::calls::rows().flat_map(|row| row.names).filter(|name| !unclaimed.remove(*name)).collect();
+    assert!(wrong.is_empty(), "{wrong:?}");
+}
+
+#[test]
+fn error_codes_agree() {
+    let (mut statements, mut expected) = (String::new(), String::new());
+    for &code in Code::ALL {
+        let (name, driver) = (code.name(false), code.name(true));
+        writeln!(statements, r#"printf("%d %d %s\n", {name}, {driver}, cudaGetErrorString({name}));"#)
+            .unwrap();
+        writeln!(expected, "{} {} {}", code as u32, code.for_driver() as u32, code.text()).unwrap();
+    }
+    assert_eq!(evaluate(&cuda_home(), "libcudart.so.13", &statements), expected);
+}
+
+#[test]
+fn device_properties_are_laid_out_as_in_both_releases() {
+    let machine = Machine { attributes: (0..200).collect(), ..Machine::software(0) };
+    for (release, soname, home) in releases() {
+        let fields: BTreeMap<_, _> =
+            PROPERTIES.iter().filter(|it| [0, release].contains(&it.3)).map(|it| (it.0, it.2)).collect();
+        let print = |value: String| format!("printf(\"%zu\\n\", {value});\n");
+        let offsets = fields.keys().map(|name| print(format!("offsetof(cudaDeviceProp, {name})")));
+        let output = evaluate(
+            &home,
+            soname,
+            &offsets.chain([print("sizeof(cudaDeviceProp)".into())]).collect::<String>(),
+        );
+        let (mut numbers, ours) =
+            (output.lines().map(|line| line.parse().unwrap()), machine.properties(release));
+        for ((name, attributes), offset) in fields.iter().zip(&mut numbers) {
+            assert_eq!(ours.get::<u32>(offset) as usize, attributes[0], "{name} in release {release}");
+        }
+        assert_eq!(numbers.next(), Some(ours.0.len()));
+    }
+}

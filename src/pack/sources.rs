@@ -1,0 +1,93 @@
+//! Finds the source files and the separate debug info that ELF files name.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use gimli::{EndianSlice, LittleEndian};
+use object::{Object, ObjectSection};
+use rewarp_api::DeviceLog;
+use rewarp_schema::ModuleId;
+
+const DEBUG_ROOT: &str = "/usr/lib/debug";
+
+/// Whether a file belongs to the system or to a toolkit, and not to the program.
+pub fn is_system(path: &Path) -> bool {
+    const ROOTS: [&str; 9] = [
+        "/usr/include",
+        "/usr/lib",
+        "/usr/lib64",
+        "/usr/bin",
+        "/usr/share",
+        "/lib",
+        "/lib64",
+        "/bin",
+        "/etc",
+    ];
+    const PARTS: [&str; 5] = ["/nvidia/cu", "/local/cuda", "/opt/rocm", "/site-packages/", "/dist-packages/"];
+    ROOTS.iter().any(|root| path.starts_with(root))
+        || PARTS.iter().any(|part| path.to_string_lossy().contains(part))
+}
+
+/// The files in the line tables. A file without DWARF, or with bad DWARF, names none.
+pub fn of_elf(bytes: &[u8]) -> BTreeSet<PathBuf> {
+    let Ok(elf) = object::File::parse(bytes) else { return BTreeSet::new() };
+    let section = |id: gimli::SectionId| {
+        gimli::Result::Ok(
+            elf.section_by_name(id.name())
+                .and_then(|it| it.uncompressed_data().ok())
+                .unwrap_or(Cow::Borrowed(&[])),
+        )
+    };
+    let sections = gimli::DwarfSections::load(section).unwrap_or_default();
+    line_table_files(&sections.borrow(|it| EndianSlice::new(it, LittleEndian))).unwrap_or_default()
+}
+
+fn line_table_files(dwarf: &gimli::Dwarf<EndianSlice<'_, LittleEndian>>) -> gimli::Result<BTreeSet<PathBuf>> {
+    let (mut paths, mut units) = (BTreeSet::new(), dwarf.units());
+    while let Some(header) = units.next()? {
+        let unit = dwarf.unit(header)?;
+        let Some(table) = unit.line_program.as_ref().map(|program| program.header()) else { continue };
+        for file in table.file_names() {
+            let mut path = PathBuf::from(OsStr::from_bytes(unit.comp_dir.map_or(&[], |it| it.slice())));
+            for part in file.directory(table).into_iter().chain([file.path_name()]) {
+                path.push(OsStr::from_bytes(dwarf.attr_string(&unit, part)?.slice()));
+            }
+            paths.insert(path.components().collect());
+        }
+    }
+    Ok(paths)
+}
+
+pub fn of_module(log: &DeviceLog, id: ModuleId) -> BTreeSet<PathBuf> {
+    let image =
+        || log.load_module(id, rewarp_plugins::isa(&log.module(id).ok()?.isa)?).ok()?.debug_image().ok();
+    image().map(|image| of_elf(&image)).unwrap_or_default()
+}
+
+/// The separate debug info of the ELF file that was at `path`: where a debugger looks for it first, and its bytes.
+pub fn debug_file(path: &Path, bytes: &[u8]) -> Option<(PathBuf, Vec<u8>)> {
+    let (elf, folder) = (object::File::parse(bytes).ok()?, path.parent()?);
+    let id = elf.build_id().ok().flatten().filter(|id| id.len() > 1);
+    let hex = |bytes: &[u8]| bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
+    let by_id = id
+        .map(|id| PathBuf::from(format!("{DEBUG_ROOT}/.build-id/{}/{}.debug", hex(&id[..1]), hex(&id[1..]))));
+    let link = elf
+        .gnu_debuglink()
+        .ok()
+        .flatten()
+        .and_then(|(name, _)| Path::new(OsStr::from_bytes(name)).file_name());
+    let folders =
+        [folder.into(), folder.join(".debug"), Path::new(DEBUG_ROOT).join(folder.strip_prefix("/").ok()?)];
+    let by_link: Vec<_> =
+        link.iter().flat_map(|name| folders.iter().map(move |it: &PathBuf| it.join(name))).collect();
+    let matches = |bytes: &Vec<u8>| {
+        object::File::parse(&**bytes)
+            .is_ok_and(|it| it.has_debug_symbols() && it.build_id().ok().flatten() == id)
+    };
+    let mut candidates = by_link.iter().chain(&by_id).filter(|it| it.is_file());
+    let found = candidates.find_map(|it| std::fs::read(it).ok().filter(matches))?;
+    Some((by_link.into_iter().chain(by_id).next()?, found))
+}

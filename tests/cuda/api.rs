@@ -1,0 +1,106 @@
+//! The runtime and driver APIs, on the software device.
+
+use std::fs;
+
+use rewarp_testing::{Recording, build, build_together, cuda_home};
+use serde_json::json;
+
+use crate::{expect_ok, fidelities, program, record};
+
+#[test]
+fn the_dot_product_records_with_every_kind_of_runtime() {
+    let rpath = format!("-Xlinker=-rpath={},--disable-new-dtags", cuda_home().join("lib").display());
+    let builds: [&[&str]; 4] = [
+        &["-g", "-G"],
+        &["-O2", "-cudart", "shared"],
+        &["-cudart", "shared", &rpath],
+        &["-lineinfo", "-arch=sm_90"],
+    ];
+    for flags in builds {
+        let recording = Recording::of(build("examples/dot.cu", flags), &[]);
+        recording.output.success();
+        assert_eq!(fidelities(recording.expect_same_replay()), ["exact"], "{flags:?}");
+        let info = recording.run("info", &["--json"]).json();
+        let launch = &info["launches"][0];
+        assert_eq!(
+            (&info["complete"], &launch["index"], &launch["kernel"]),
+            (&json!(true), &json!(0), &json!("dot"))
+        );
+        assert_eq!((&launch["grid"], &launch["block"]), (&json!([8, 1, 1]), &json!([128, 1, 1])));
+    }
+}
+
+#[test]
+fn memory() {
+    expect_ok(&record(&program("memory.cu", &[]), &[], &[]));
+}
+
+#[test]
+fn streams() {
+    expect_ok(&record(&program("streams.cu", &[]), &[], &[]));
+    let per_thread = program("streams.cu", &["--default-stream=per-thread", "-cudart", "shared"]);
+    expect_ok(&record(&per_thread, &[], &[]));
+}
+
+#[test]
+fn graphs() {
+    expect_ok(&record(&program("graphs.cu", &[]), &[], &[]));
+}
+
+#[test]
+fn correct_programs_stay_correct_when_work_is_delayed() {
+    for name in ["memory.cu", "streams.cu", "graphs.cu"] {
+        expect_ok(&record(&program(name, &[]), &["--chaos=1"], &[]));
+    }
+}
+
+#[test]
+fn textures() {
+    expect_ok(&record(&program("textures.cu", &[]), &[], &[]));
+}
+
+#[test]
+fn several_devices() {
+    expect_ok(&record(&program("devices.cu", &[]), &["--devices", "2"], &[]));
+}
+
+#[test]
+fn relocatable_code() {
+    let sources = ["tests/cuda/programs/linked.cu", "tests/cuda/programs/linked_part.cu"];
+    expect_ok(&record(&build_together(&sources, &["-rdc=true"]), &[], &[]));
+}
+
+#[test]
+fn thrust_and_cub() {
+    expect_ok(&record(&program("thrust.cu", &["-O1"]), &[], &[]));
+}
+
+#[test]
+fn the_driver_api_loads_ptx_fat_binaries_and_cubins() {
+    let driver = program("driver.cc", &["-I", cuda_home().join("include").to_str().unwrap()]);
+    for flags in [&["-ptx"][..], &["-fatbin"], &["-cubin", "-lineinfo"]] {
+        expect_ok(&record(&driver, &[], &[program("driver_kernel.cu", flags).to_str().unwrap()]));
+    }
+}
+
+#[test]
+fn the_size_of_a_trace_follows_what_changes() {
+    let large = program("large.cu", &[]);
+    let [few, many] = ["1", "51"].map(|launches| {
+        let recording = record(&large, &[], &[launches]);
+        recording.output.success();
+        fs::metadata(&recording.trace).unwrap().len()
+    });
+    assert!(few < 8 << 20 && (50 * 60_000..50 * 80_000).contains(&(many - few)), "{few} and {many} bytes");
+}
+
+#[test]
+fn snapshots_can_be_limited_to_some_kernels() {
+    let memory = program("memory.cu", &[]);
+    let some = fidelities(&record(&memory, &["--snapshots", "^(through|weigh)$"], &[]));
+    assert_eq!(some, ["boundary-only", "boundary-only", "exact", "boundary-only", "exact"]);
+    assert_eq!(
+        fidelities(record(&memory, &["--snapshots", "none"], &[]).expect_same_replay()),
+        ["boundary-only"; 5]
+    );
+}

@@ -1,0 +1,73 @@
+//! Faults, and programs that need what rewarp lacks.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use rewarp_testing::{Recording, build, rewarp, run};
+
+use crate::{fidelities, program, record};
+
+const GREETINGS: &str = "before\ndevice 7\nafter\n";
+
+fn fail(how: &str) -> Recording {
+    record(&program("fault.cu", &["-lineinfo"]), &[], &[how])
+}
+
+#[test]
+fn a_fault_is_a_normal_recording() {
+    let recording = fail("overrun");
+    recording.output.expect_status(3).expect_stderr("thread(4,0,0)").expect_stderr("fault.cu:7");
+    assert_eq!(recording.output.stdout, format!("{GREETINGS}an illegal memory access was encountered\n"));
+    assert_eq!(fidelities(recording.expect_same_replay()), ["exact"; 2]);
+}
+
+#[test]
+fn a_failed_assertion_is_printed() {
+    let recording = fail("assert");
+    recording.output.expect_status(3).expect_stderr("Assertion `value == 1` failed");
+    assert!(recording.expect_same_replay().output.stdout.ends_with("device-side assert triggered\n"));
+}
+
+#[test]
+fn an_unsupported_call_is_named_once() {
+    let recording = fail("unsupported");
+    assert_eq!(recording.output.success().stderr.matches("cudaIpcGetMemHandle is not supported").count(), 1);
+    assert_eq!(recording.run("info", &["--json"]).json()["errors"][0]["count"], 3);
+}
+
+#[test]
+fn a_stripped_static_runtime_is_refused_with_the_way_round() {
+    let recording = record(&build("examples/dot.cu", &["-Xlinker=-s"]), &[], &[]);
+    recording.output.expect_status(125).expect_stderr("without symbols").expect_stderr("-cudart shared");
+    record(&build("examples/dot.cu", &["-Xlinker=-s", "-cudart", "shared"]), &[], &[]).output.success();
+}
+
+#[test]
+fn machine_code_alone_is_refused_with_the_way_round() {
+    let recording = record(&build("examples/dot.cu", &["-gencode=arch=compute_90,code=sm_90"]), &[], &[]);
+    recording.output.expect_status(125).expect_stderr("no PTX").expect_stderr("-lineinfo");
+    recording.expect_same_replay();
+}
+
+#[test]
+fn a_kernel_that_never_ends_can_be_interrupted() {
+    let folder = tempfile::tempdir().unwrap();
+    let trace = folder.path().join("spin.rwt");
+    let mut record = rewarp();
+    record
+        .args(["record", "--device", "soft", "-o"])
+        .arg(&trace)
+        .arg(program("fault.cu", &["-lineinfo"]))
+        .arg("spin");
+    let mut child = record.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    assert!(BufReader::new(child.stdout.take().unwrap()).lines().any(|line| line.unwrap() == "after"));
+    // The launch follows within a few calls, but nothing shows that it has begun.
+    std::thread::sleep(Duration::from_secs(2));
+    run(Command::new("sh").args(["-c", &format!("kill -INT {}", child.id())])).success();
+    assert_eq!(child.wait().unwrap().code(), Some(125));
+    assert_eq!(
+        run(rewarp().args(["info", "--json"]).arg(&trace)).json()["launches"][1]["end"],
+        "interrupted"
+    );
+}

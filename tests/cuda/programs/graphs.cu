@@ -1,0 +1,76 @@
+// Graphs, built by hand and by capture.
+#include "check.h"
+
+__global__ void append(int *number, int digit) { *number = *number * 10 + digit; }
+
+static void count(void *calls) { ++*(int *)calls; }
+
+static cudaGraph_t captured(cudaStream_t main, int *numbers, int digit) {
+  cudaStream_t side;
+  cudaEvent_t fork, join;
+  cudaGraph_t graph;
+  OK(cudaStreamCreate(&side));
+  OK(cudaEventCreate(&fork));
+  OK(cudaEventCreate(&join));
+  OK(cudaStreamBeginCapture(main, cudaStreamCaptureModeGlobal));
+  append<<<1, 1, 0, main>>>(numbers, digit);
+  OK(cudaEventRecord(fork, main));
+  OK(cudaStreamWaitEvent(side, fork));
+  OK(cudaMemcpyAsync(numbers + 1, numbers, sizeof(int), cudaMemcpyDeviceToDevice, side));
+  OK(cudaEventRecord(join, side));
+  OK(cudaStreamWaitEvent(main, join));
+  append<<<1, 1, 0, main>>>(numbers + 1, 0);
+  OK(cudaStreamEndCapture(main, &graph));
+  return graph;
+}
+
+int main() {
+  int *numbers, calls = 0, result = 0, digit = 7;
+  cudaStream_t stream;
+  cudaGraphExec_t run;
+  OK(cudaMalloc(&numbers, 2 * sizeof(int)));
+  OK(cudaMemset(numbers, 0, 2 * sizeof(int)));
+  OK(cudaStreamCreate(&stream));
+
+  cudaGraph_t graph = captured(stream, numbers, 1);
+  size_t nodes, edges;
+  OK(cudaGraphGetNodes(graph, nullptr, &nodes));
+  OK(cudaGraphGetEdges(graph, nullptr, nullptr, nullptr, &edges));
+  EXPECT(nodes == 3 && edges >= 2 && fetch(numbers) == 0);
+  OK(cudaGraphInstantiate(&run, graph));
+  OK(cudaGraphDestroy(graph));
+  OK(cudaGraphLaunch(run, stream));
+  cudaGraphExecUpdateResultInfo update;
+  OK(cudaGraphExecUpdate(run, captured(stream, numbers, 2), &update));
+  OK(cudaGraphLaunch(run, stream));
+  OK(cudaStreamSynchronize(stream));
+  EXPECT(fetch(numbers + 1) == 120);
+
+  // The nodes are added last first, so only the edges give the right order.
+  cudaGraphNode_t fill, kernel, copy, host;
+  void *arguments[] = {&numbers, &digit};
+  cudaKernelNodeParams launch = {(void *)append, dim3(1), dim3(1), 0, arguments, nullptr};
+  cudaMemsetParams five = {numbers, 0, 5, 4, 1, 1};
+  cudaHostNodeParams counter = {count, &calls};
+  OK(cudaGraphCreate(&graph, 0));
+  OK(cudaGraphAddMemcpyNode1D(&copy, graph, nullptr, 0, &result, numbers, sizeof result, cudaMemcpyDeviceToHost));
+  OK(cudaGraphAddHostNode(&host, graph, &copy, 1, &counter));
+  OK(cudaGraphAddKernelNode(&kernel, graph, nullptr, 0, &launch));
+  OK(cudaGraphAddMemsetNode(&fill, graph, nullptr, 0, &five));
+  cudaGraphNode_t from[] = {fill, kernel}, to[] = {kernel, copy};
+  OK(cudaGraphAddDependencies(graph, from, to, nullptr, 2));
+  OK(cudaGraphInstantiate(&run, graph));
+  OK(cudaGraphLaunch(run, stream));
+  OK(cudaStreamSynchronize(stream));
+  EXPECT(result == 57 && calls == 1);
+  digit = 8;
+  OK(cudaGraphExecKernelNodeSetParams(run, kernel, &launch));
+  OK(cudaGraphLaunch(run, stream));
+  OK(cudaStreamSynchronize(stream));
+  EXPECT(result == 58 && calls == 2);
+
+  OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+  GIVES(cudaStreamSynchronize(stream), cudaErrorStreamCaptureUnsupported);
+  GIVES(cudaStreamEndCapture(stream, &graph), cudaErrorStreamCaptureInvalidated);
+  puts("ok");
+}

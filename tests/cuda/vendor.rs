@@ -1,0 +1,72 @@
+//! The vendor back end, against a test double of NVIDIA's driver.
+
+use std::path::Path;
+
+use rewarp_testing::{Recording, build};
+
+use crate::{expect_ok, fidelities, program};
+
+fn on_double(program: &Path, args: &[&str], env: &[(&str, &str)]) -> Recording {
+    let folder = tempfile::tempdir().unwrap();
+    let double = std::env::current_exe().unwrap().with_file_name("librewarp_fake_cuda.so");
+    std::os::unix::fs::symlink(double, folder.path().join("libcuda.so.1")).unwrap();
+    let recording = Recording::with(|record| {
+        record
+            .env("LD_LIBRARY_PATH", folder.path())
+            .envs(env.iter().copied())
+            .arg("--")
+            .arg(program)
+            .args(args)
+    });
+    assert_eq!(
+        recording.run("info", &["--json"]).json()["devices"][0]["name"],
+        "Fake GPU",
+        "{:?}",
+        recording.output
+    );
+    recording
+}
+
+#[test]
+fn programs_pass_and_re_execute_exactly() {
+    for name in ["memory.cu", "streams.cu", "graphs.cu"] {
+        expect_ok(&on_double(&program(name, &[]), &[], &[]));
+    }
+}
+
+#[test]
+fn a_different_result_is_reported() {
+    let recording = on_double(&build("examples/dot.cu", &[]), &[], &[("FAKE_CUDA", "noise")]);
+    assert_eq!(fidelities(&recording), ["differs"]);
+    assert!(recording.run("verify", &[]).expect_status(1).stdout.contains("recorded 0x00000001"));
+}
+
+#[test]
+fn machine_code_gives_its_boundaries() {
+    let (machine_code, ptx) = (["-gencode=arch=compute_90,code=sm_90"], build("examples/dot.cu", &["-ptx"]));
+    let recording =
+        on_double(&build("examples/dot.cu", &machine_code), &[], &[("FAKE_CUDA_PTX", ptx.to_str().unwrap())]);
+    recording.output.success();
+    assert_eq!(fidelities(recording.expect_same_replay()), ["boundary-only"]);
+}
+
+#[test]
+fn a_fault_is_found_again_and_a_reset_recovers() {
+    let recording = on_double(&program("fault.cu", &["-lineinfo"]), &["assert"], &[]);
+    assert_eq!(
+        recording.output.expect_status(3).stdout,
+        "before\ndevice 7\nafter\ndevice-side assert triggered\n"
+    );
+    assert_eq!(fidelities(recording.expect_same_replay()), ["exact"; 2]);
+}
+
+#[test]
+fn a_crash_of_the_driver_is_a_device_fault() {
+    let recording = on_double(&build("examples/dot.cu", &[]), &[], &[("FAKE_CUDA", "crash")]);
+    recording
+        .output
+        .expect_status(1)
+        .expect_stderr("the driver crashed")
+        .expect_stderr("unspecified launch failure");
+    recording.expect_same_replay();
+}
