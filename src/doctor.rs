@@ -1,20 +1,18 @@
 //! `rewarp doctor`
 
-use std::ffi::OsString;
 use std::io::{self, Write};
-use std::process::{Command, ExitCode, Stdio};
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
 
 use anyhow::Result;
 use rewarp_api::plugin::Diagnosis;
 
 use crate::status;
 
-const LLDB_RELEASE: u32 = 22;
-
 pub fn run() -> Result<ExitCode> {
-    let needed = [("recording", round_trip()), ("LLDB", lldb())]
+    let needed = [("recording", round_trip()), ("LLDB", found(rewarp_replayer::find_lldb()))]
         .map(|(subject, finding)| Diagnosis { subject, finding });
-    let gdb = version("gdb".into()).ok_or_else(|| "only `--gdb` needs it: apt-get install gdb".into());
+    let gdb = found(rewarp_replayer::find_gdb()).map_err(|fix| format!("only `--gdb` needs it: {fix}"));
     let plugins = rewarp_plugins::all().iter().flat_map(|plugin| plugin.diagnose());
     let optional: Vec<_> = [Diagnosis { subject: "GDB", finding: gdb }].into_iter().chain(plugins).collect();
     for (diagnoses, lack) in [(&needed[..], "MISSING"), (&optional, "absent")] {
@@ -26,26 +24,8 @@ pub fn run() -> Result<ExitCode> {
     Ok(status::of_findings(needed.iter().any(|it| it.finding.is_err())))
 }
 
-/// The first line of `PROGRAM --version`.
-fn version(program: OsString) -> Option<String> {
-    let output = Command::new(program).arg("--version").stdin(Stdio::null()).output().ok()?;
-    String::from_utf8_lossy(&output.stdout)
-        .lines()
-        .next()
-        .filter(|_| output.status.success())
-        .map(String::from)
-}
-
-fn lldb() -> Result<String, String> {
-    let names = (LLDB_RELEASE..LLDB_RELEASE + 20)
-        .rev()
-        .map(|release| format!("lldb-{release}").into())
-        .chain(["lldb".into()]);
-    let fix = format!("apt-get install lldb-{LLDB_RELEASE}, or set REWARP_LLDB");
-    let found = std::env::var_os("REWARP_LLDB").map_or_else(|| names.into_iter().find_map(version), version);
-    let found = found.ok_or_else(|| format!("not found: {fix}"))?;
-    let release = found.split_whitespace().find_map(|word| word.split('.').next()?.parse::<u32>().ok());
-    if release >= Some(LLDB_RELEASE) { Ok(found) } else { Err(format!("{found} is too old: {fix}")) }
+fn found(debugger: rewarp_replayer::Result<PathBuf>) -> Result<String, String> {
+    debugger.map(|path| path.display().to_string()).map_err(|error| error.to_string())
 }
 
 /// Records and replays a real program, which tries all that rewarp needs of the kernel.

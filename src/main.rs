@@ -1,10 +1,15 @@
 //! The `rewarp` command: parses the command line and hands it to one verb.
 
 mod completions;
+mod core;
+mod dap;
+mod debugger;
+mod device;
 mod diff;
 mod doctor;
 mod extract;
 mod info;
+mod live;
 mod manual;
 mod output;
 mod pack;
@@ -29,6 +34,8 @@ enum Verb {
     Record(record::Args),
     /// Open a trace in a debugger, or run it again
     Replay(replay::Args),
+    /// Debug a running program, and write no trace
+    Live(live::Args),
     /// Describe a trace: command line, outcome, devices, launches and sizes
     Info(info::Args),
     /// Check the file, replay the host, and re-execute every launch against its snapshot
@@ -49,6 +56,10 @@ enum Verb {
     Manual(manual::Args),
     #[command(name = rewarp_api::vendor::SERVE_VERB, hide = true)]
     ServeVendor(serve_vendor::Args),
+    /// Write a CPU and GPU core of one position in a trace
+    Core(core::Args),
+    /// Serve the Debug Adapter Protocol on standard input and output, for an editor
+    Dap,
 }
 
 fn main() -> ExitCode {
@@ -59,11 +70,13 @@ fn main() -> ExitCode {
     let failure = match &verb {
         Verb::Record(_) => status::REWARP_FAILED,
         Verb::Replay(args) if args.run => status::REWARP_FAILED,
+        Verb::Live(args) if args.run => status::REWARP_FAILED,
         _ => status::ERROR,
     };
     let result = match verb {
         Verb::Record(args) => record::run(args),
         Verb::Replay(args) => replay::run(args),
+        Verb::Live(args) => live::run(args),
         Verb::Info(args) => info::run(args),
         Verb::Verify(args) => verify::run(args),
         Verb::Diff(args) => diff::run(args),
@@ -74,6 +87,8 @@ fn main() -> ExitCode {
         Verb::Completions(args) => completions::run(args),
         Verb::Manual(args) => manual::run(args),
         Verb::ServeVendor(args) => serve_vendor::run(args),
+        Verb::Core(args) => core::run(args),
+        Verb::Dap => dap::run(),
     };
     result.unwrap_or_else(|error| status::failed(&error, failure))
 }

@@ -3,14 +3,14 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::SystemTime;
 
 use anyhow::Result;
-use rewarp_api::plugin::{self, Backend, Snapshots};
+use rewarp_api::plugin::Snapshots;
 use rewarp_host::Error::{NotExecutable, NotFound};
 use rewarp_host::record::{Command, Cpu, Options};
 use rewarp_schema::{Header, Outcome, TraceWriter};
 
+use crate::device::DeviceOptions;
 use crate::{output, status};
 
 #[derive(clap::Args)]
@@ -21,18 +21,11 @@ pub struct Args {
     /// Replace the trace if it exists
     #[arg(short, long)]
     force: bool,
-    /// Where kernels run
-    #[arg(long, value_enum, default_value_t = DeviceChoice::Auto)]
-    device: DeviceChoice,
-    /// How many GPUs the software device poses as
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=16))]
-    devices: u32,
+    #[command(flatten)]
+    device: DeviceOptions,
     /// The kernels whose memory is kept, so that they can be stepped
     #[arg(long, value_name = "all|none|REGEX", default_value = "all", value_parser = snapshots)]
     snapshots: Snapshots,
-    /// Vary the order of threads and streams
-    #[arg(long, value_name = "SEED", require_equals = true)]
-    chaos: Option<Option<u64>>,
     /// What cpuid offers the program
     #[arg(long, value_enum, default_value_t = CpuChoice::Portable)]
     cpu: CpuChoice,
@@ -55,16 +48,6 @@ enum CpuChoice {
     Native,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum DeviceChoice {
-    /// The vendor's driver where it has a device, and otherwise the software device
-    Auto,
-    /// The vendor's driver
-    Vendor,
-    /// The software device, which runs kernels on the CPU
-    Soft,
-}
-
 fn snapshots(text: &str) -> Result<Snapshots, regex_lite::Error> {
     Ok(match text {
         "all" => Snapshots::All,
@@ -82,7 +65,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         }
         None => output::create_after(&args.command[0])?,
     };
-    let chaos = args.chaos.map(|seed| seed.unwrap_or_else(fresh_seed));
+    let (device, chaos) = args.device.options(args.snapshots);
     let cpu = match args.cpu {
         CpuChoice::Portable => Cpu::Portable,
         CpuChoice::Native => Cpu::Native,
@@ -93,13 +76,6 @@ pub fn run(args: Args) -> Result<ExitCode> {
         env: std::env::vars_os().filter(|(name, _)| !args.unset.contains(name)).collect(),
         options: Options { chaos, cpu, no_fast_path: args.no_fast_path },
     };
-    let backend = match args.device {
-        DeviceChoice::Auto => Backend::Auto,
-        DeviceChoice::Vendor => Backend::Vendor,
-        DeviceChoice::Soft => Backend::Soft,
-    };
-    let device =
-        plugin::Options { backend, snapshots: args.snapshots, devices: args.devices, delay: chaos.is_some() };
     let mut trace = TraceWriter::new(file, &Header::new(args.command))?;
     let outcome = match rewarp_recorder::record(command, &device, &mut trace) {
         Ok(outcome) => outcome,
@@ -116,10 +92,4 @@ pub fn run(args: Args) -> Result<ExitCode> {
         eprintln!("rewarp: wrote {}", path.display());
     }
     Ok(status::of_program(&outcome))
-}
-
-fn fresh_seed() -> u64 {
-    let seed = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.subsec_nanos().into());
-    eprintln!("rewarp: recording with --chaos={seed}");
-    seed
 }

@@ -5,22 +5,45 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use rewarp_host::replay::{Machine, Options};
-use rewarp_schema::Trace;
+use rewarp_schema::{Pid, Trace};
 
+use crate::debugger::DebuggerOptions;
 use crate::status;
 
 #[derive(clap::Args)]
 pub struct Args {
-    trace: PathBuf,
+    /// A trace or a core; by default, the newest trace in this folder
+    trace: Option<PathBuf>,
+    /// The process to debug; by default the first that used a device, or else the first of all
+    #[arg(long, value_name = "PID")]
+    process: Option<i32>,
     /// Start no debugger: run to the end, and show the program's output
-    #[arg(long, required = true)]
+    #[arg(long, conflicts_with_all = ["DebuggerOptions", "process"])]
     pub run: bool,
+    #[command(flatten)]
+    debugger: DebuggerOptions,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let trace = Arc::new(Trace::open(&args.trace)?);
+    let path = args.trace.map_or_else(newest_trace, Ok)?;
+    if args.run {
+        return run_to_end(Arc::new(Trace::open(&path)?));
+    }
+    let mut options = args.debugger.options()?;
+    options.process = args.process.map(Pid);
+    Ok(status::of_debugger(rewarp_replayer::debug(&path, &options)?))
+}
+
+fn newest_trace() -> Result<PathBuf> {
+    let entries = std::fs::read_dir(".").context("cannot list this folder")?.flatten();
+    let traces = entries.filter(|entry| entry.path().extension().is_some_and(|extension| extension == "rwt"));
+    let newest = traces.max_by_key(|entry| entry.metadata().and_then(|it| it.modified()).ok());
+    Ok(newest.context("this folder has no .rwt file; name a trace, or make one with `rewarp record`")?.path())
+}
+
+fn run_to_end(trace: Arc<Trace>) -> Result<ExitCode> {
     let machine = Machine::start(trace.clone(), Options::default())?;
     // The replay goes on even if nobody reads its output.
     let mut show = |fd: i32, bytes: &[u8]| {

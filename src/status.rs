@@ -30,6 +30,10 @@ pub fn of_findings(found: bool) -> ExitCode {
     ExitCode::from(u8::from(found))
 }
 
+pub fn of_debugger(succeeded: bool) -> ExitCode {
+    ExitCode::from(if succeeded { 0 } else { ERROR })
+}
+
 pub fn usage(error: &clap::Error) -> ExitCode {
     // There is nowhere left to report a failure to print.
     let _ = error.print();

@@ -2,14 +2,7 @@
 
 use std::ffi::OsString;
 
-/// Spells out control characters, so that `text` stays on one line and cannot drive the terminal.
-pub fn printable(text: &str) -> String {
-    let mut safe = String::with_capacity(text.len());
-    for character in text.chars() {
-        if character.is_control() { safe.extend(character.escape_default()) } else { safe.push(character) }
-    }
-    safe
-}
+pub use rewarp_replayer::printable;
 
 /// A command line as it could be typed in a shell.
 pub fn command_line(words: &[OsString]) -> String {

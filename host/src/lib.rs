@@ -3,6 +3,7 @@
 mod context;
 mod cpu;
 mod error;
+pub mod live;
 pub mod record;
 mod regions;
 mod registers;

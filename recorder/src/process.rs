@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::atomic::AtomicBool;
 
 use libc::{PROT_EXEC, PROT_NONE, PROT_READ, PROT_WRITE};
-use rewarp_api::device::DEVICE_WINDOW;
+use rewarp_api::device::{DEVICE_WINDOW, Observer};
 use rewarp_api::plugin::{BadPointer, Fatal, Host};
 use rewarp_host::record::{Program, TrapId, trap_at, trap_code};
 use rewarp_schema::{EventIndex, HostAddr, Pid, Tid, TraceWriter};
@@ -36,6 +36,7 @@ pub struct Caller<'a> {
     pub space: &'a mut Space,
     pub catalog: &'a Catalog,
     pub warned: &'a mut HashSet<String>,
+    pub observer: Option<&'a mut dyn Observer>,
     /// What the program is to print before it goes on.
     pub stdout: Vec<u8>,
 }
@@ -153,6 +154,10 @@ impl Host for Caller<'_> {
 
     fn interruptible(&mut self, work: &mut dyn FnMut(&AtomicBool)) {
         rewarp_host::on_all_cores(|| interrupt::during(work));
+    }
+
+    fn observer(&mut self) -> Option<&mut dyn Observer> {
+        self.observer.as_mut().map(|observer| &mut **observer as _)
     }
 
     fn trace(&mut self) -> &mut TraceWriter {

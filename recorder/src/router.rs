@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::os::unix::fs::MetadataExt;
 
-use rewarp_api::device::{Device, log_call};
+use rewarp_api::device::{Device, Observer, log_call};
 use rewarp_api::plugin::{Call, Fatal, Host, Options, Reply, Session};
 use rewarp_host::record::{
     CodeMapping, Program, Runtime, RuntimeError, TrapId, TrapOutcome, trap_at, trap_code,
@@ -16,9 +16,9 @@ use crate::detour::{Detour, Purpose, RETURNED, WORKER_IDLE, WORKER_STARTED};
 use crate::process::{Caller, Space, fatal};
 use crate::symbols::{self, Findings};
 
-pub struct Router<'a> {
+pub struct Router {
     catalog: Catalog,
-    options: &'a Options,
+    options: Options,
     processes: HashMap<Pid, (Space, Runtimes)>,
     /// By device, inode and time of change.
     files: HashMap<(u64, u64, i64, i64), Findings>,
@@ -39,13 +39,31 @@ struct Runtimes {
     worker_runs: bool,
 }
 
-impl<'a> Router<'a> {
-    pub fn new(catalog: Catalog, options: &'a Options) -> Self {
+impl Router {
+    pub fn new(catalog: Catalog, options: Options) -> Self {
         Self { catalog, options, processes: HashMap::new(), files: HashMap::new(), warned: HashSet::new() }
+    }
+
+    pub fn observed_trap(
+        &mut self,
+        program: &mut dyn Program,
+        id: TrapId,
+        observer: Option<&mut dyn Observer>,
+    ) -> Result<TrapOutcome, RuntimeError> {
+        let observer = observer.map(|observer| observer as _);
+        let (space, runtimes) = self.processes.entry(program.pid()).or_default();
+        let (catalog, warned) = (&self.catalog, &mut self.warned);
+        let mut caller = Caller { program, space, catalog, warned, observer, stdout: Vec::new() };
+        runtimes.trap(&mut caller, id, &self.options).map_err(|Fatal(reason)| RuntimeError(reason))
+    }
+
+    /// The first device that a process has used.
+    pub fn device(&mut self, pid: Pid) -> Option<&mut Device> {
+        self.processes.get_mut(&pid)?.1.devices().next().map(|(_, device)| device)
     }
 }
 
-impl Runtime for Router<'_> {
+impl Runtime for Router {
     fn code_mapped(&mut self, program: &mut dyn Program, mapping: &CodeMapping) -> Result<(), RuntimeError> {
         let Ok(file) = mapping.file.metadata() else { return Ok(()) };
         let key = (file.dev(), file.ino(), file.ctime(), file.ctime_nsec());
@@ -76,10 +94,7 @@ impl Runtime for Router<'_> {
     }
 
     fn trap(&mut self, program: &mut dyn Program, id: TrapId) -> Result<TrapOutcome, RuntimeError> {
-        let (space, runtimes) = self.processes.entry(program.pid()).or_default();
-        let (catalog, warned) = (&self.catalog, &mut self.warned);
-        let mut caller = Caller { program, space, catalog, warned, stdout: Vec::new() };
-        runtimes.trap(&mut caller, id, self.options).map_err(|Fatal(reason)| RuntimeError(reason))
+        self.observed_trap(program, id, None)
     }
 
     fn forked(&mut self, parent: Pid, child: Pid) {

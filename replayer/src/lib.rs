@@ -1,1 +1,30 @@
-//! Serves a trace to debuggers as CPU and GPU targets on one timeline.
+//! Serves a trace to debuggers, as a CPU target and a GPU target on one timeline that runs both ways.
+
+mod commands;
+mod condition;
+mod core;
+mod debugger;
+mod engine;
+mod error;
+mod live;
+mod position;
+mod remote;
+mod scratch;
+mod session;
+mod stepping;
+mod symbols;
+mod target;
+mod timeline;
+
+pub use self::core::Moment;
+pub use debugger::{Options, Startup, debug, debug_live, find_gdb, find_lldb, serve_dap};
+pub use error::{Error, Result};
+
+/// Spells out control characters, so that text from a trace stays on one line and cannot drive the terminal.
+pub fn printable(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for character in text.chars() {
+        if character.is_control() { safe.extend(character.escape_default()) } else { safe.push(character) }
+    }
+    safe
+}

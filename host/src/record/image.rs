@@ -30,9 +30,9 @@ const USER_CS: u64 = 0x33;
 pub struct MapsLine {
     pub range: Range<u64>,
     pub prot: i32,
-    offset: u64,
+    pub offset: u64,
     inode: u64,
-    path: PathBuf,
+    pub path: PathBuf,
 }
 
 pub fn read_maps(tid: i32) -> Result<Vec<MapsLine>> {

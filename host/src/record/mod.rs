@@ -20,6 +20,7 @@ use std::ffi::{CString, OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+pub(crate) use image::read_maps;
 use rewarp_schema::{Outcome, TraceWriter};
 pub use runtime::*;
 
@@ -31,6 +32,7 @@ use crate::sys::affinity::Pin;
 use crate::sys::alarm::Alarm;
 use crate::sys::process::{self, Forwarding};
 use crate::sys::spawn::{Confinement, Failure, spawn};
+use crate::sys::tracee::Tracee;
 use crate::translate::Mode;
 use crate::translate::routines::Routines;
 use crate::{Error, Result};
@@ -86,16 +88,6 @@ struct Recorder<'a> {
 
 /// Records `command` until its last process has ended. The caller finishes the trace.
 pub fn record(command: &Command, trace: &mut TraceWriter, runtime: &mut dyn Runtime) -> Result<Outcome> {
-    let path = find(command)?;
-    let c_string = |text: &OsStr| {
-        CString::new(text.as_bytes())
-            .map_err(|_| Error::Unsupported(format!("{text:?} holds a NUL byte; remove it")))
-    };
-    let args = [&command.program].into_iter().chain(&command.args).map(|arg| c_string(arg));
-    let env =
-        command.env.iter().map(|(name, value)| c_string(&[name.as_os_str(), value].join(OsStr::new("="))));
-    let (args, env) = (args.collect::<Result<Vec<_>>>()?, env.collect::<Result<Vec<_>>>()?);
-
     let options = &command.options;
     let mut processor = Processor::new(options.cpu);
     let mut routines = Routines::new()?;
@@ -103,15 +95,7 @@ pub fn record(command: &Command, trace: &mut TraceWriter, runtime: &mut dyn Runt
     let context = Context::new(routines)?;
     let alarm = Alarm::new().to("start a thread")?;
     let _pin = Pin::here();
-    let tracee =
-        spawn(&c_string(path.as_os_str())?, &args, &env, Confinement::Recorded).map_err(|failure| {
-            match failure {
-                Failure::Exec(source) => Error::NotExecutable { path, source },
-                Failure::System(source) => {
-                    Error::System { action: "run the program under ptrace and seccomp", source }
-                }
-            }
-        })?;
+    let tracee = start(command, Confinement::Recorded)?;
     let _forwarding = Forwarding::to(tracee.tid);
     let mut recorder = Recorder {
         log: log::Log::new(trace),
@@ -140,6 +124,26 @@ pub fn record(command: &Command, trace: &mut TraceWriter, runtime: &mut dyn Runt
             Ok(Outcome::Failed(error.to_string()))
         }
     }
+}
+
+/// Starts the program, stopped before its first instruction.
+pub(crate) fn start(command: &Command, confinement: Confinement) -> Result<Tracee> {
+    let path = find(command)?;
+    let c_string = |text: &OsStr| {
+        CString::new(text.as_bytes())
+            .map_err(|_| Error::Unsupported(format!("{text:?} holds a NUL byte; remove it")))
+    };
+    let args = [&command.program].into_iter().chain(&command.args).map(|arg| c_string(arg));
+    let env =
+        command.env.iter().map(|(name, value)| c_string(&[name.as_os_str(), value].join(OsStr::new("="))));
+    let (args, env) = (args.collect::<Result<Vec<_>>>()?, env.collect::<Result<Vec<_>>>()?);
+
+    spawn(&c_string(path.as_os_str())?, &args, &env, confinement).map_err(|failure| match failure {
+        Failure::Exec(source) => Error::NotExecutable { path, source },
+        Failure::System(source) => {
+            Error::System { action: "run the program under ptrace and seccomp", source }
+        }
+    })
 }
 
 impl Recorder<'_> {

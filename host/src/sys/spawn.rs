@@ -14,6 +14,8 @@ pub enum Confinement {
     Recorded,
     /// Every syscall stops, and the process has no descriptor and a process group of its own.
     Sealed,
+    /// Only mapping a file's code stops.
+    Live,
 }
 
 pub enum Failure {
@@ -39,6 +41,23 @@ fn filter(confinement: Confinement) -> Vec<libc::sock_filter> {
     match confinement {
         Confinement::Sealed => {
             vec![load(4), unless(AUDIT_ARCH_X86_64, 1), trace, answer(libc::SECCOMP_RET_KILL_PROCESS)]
+        }
+        // The offsets are those of `nr`, and of the arguments `prot` and `flags`.
+        Confinement::Live => {
+            let has_bit = |bit: i32, jt, jf| libc::sock_filter {
+                jt,
+                ..op(libc::BPF_JMP | libc::BPF_JSET, bit as u32, jf)
+            };
+            vec![
+                load(0),
+                unless(libc::SYS_mmap as u32, 5),
+                load(32),
+                has_bit(libc::PROT_EXEC, 0, 3),
+                load(40),
+                has_bit(libc::MAP_ANONYMOUS, 1, 0),
+                trace,
+                answer(libc::SECCOMP_RET_ALLOW),
+            ]
         }
         Confinement::Recorded => {
             let allow = answer(libc::SECCOMP_RET_ALLOW);

@@ -9,7 +9,7 @@ use rewarp_schema::{DeviceAddr, Step};
 
 use super::{DeviceModule, KernelJob};
 use crate::DeviceMemory;
-use crate::isa::{FaultKind, Goal, Isa, IsaError, Kernel, Printed, Stop, Variable};
+use crate::isa::{Execution, FaultKind, Goal, Isa, IsaError, Kernel, Printed, Stop, Variable};
 use crate::plugin::Fatal;
 
 /// Device code as the program gave it.
@@ -75,18 +75,30 @@ impl Executor for Software {
         let code = module.portable.as_ref().ok_or_else(|| cannot(&"it has machine code only"))?;
         let mut execution =
             Arc::clone(code).begin(&job.launch, memory.clone()).map_err(|why| cannot(&why))?;
-        let (end, fault) = match execution.run(&Goal { interrupt: Some(interrupt), ..Goal::default() }) {
+        let stop = execution.run(&Goal { interrupt: Some(interrupt), ..Goal::default() });
+        Ok(Ran::of(module, job, &*execution, stop))
+    }
+}
+
+impl Ran {
+    /// The result of an execution that has ended with `stop`.
+    pub(super) fn of(module: &DeviceModule, job: &KernelJob, execution: &dyn Execution, stop: Stop) -> Self {
+        let (end, fault) = match stop {
             Stop::Finished => (LaunchEnd::Finished, None),
             Stop::Fault(fault) => {
                 let block = job.launch.grid.point_at(fault.lane.block);
                 let thread = job.launch.block.point_at(fault.lane.thread.into());
-                let line = code.line(fault.pc).map(|it| format!(" at {}:{}", it.file, it.line));
+                let line = module
+                    .portable
+                    .as_ref()
+                    .and_then(|code| code.line(fault.pc))
+                    .map(|it| format!(" at {}:{}", it.file, it.line));
                 let place = format!("block{block} thread{thread}{}", line.unwrap_or_default());
                 (LaunchEnd::Faulted { message: format!("{}, in {place}", fault.message) }, Some(fault.kind))
             }
             Stop::Interrupted | Stop::Reached | Stop::Watch { .. } => (LaunchEnd::Interrupted, None),
         };
         let (memory, printed) = (execution.memory(), execution.printed());
-        Ok(Ran { end, fault, steps: Some(execution.step()), memory, printed })
+        Ran { end, fault, steps: Some(execution.step()), memory, printed }
     }
 }

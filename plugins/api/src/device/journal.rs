@@ -17,6 +17,9 @@ pub(super) struct Journal {
 
 pub(super) fn log(host: &mut dyn Host, action: Action) -> Result<(), Fatal> {
     let record = DeviceRecord { event: host.event(), pid: host.pid(), tid: host.tid(), action };
+    if let Some(observer) = host.observer() {
+        observer.logged(&record);
+    }
     Ok(host.trace().device_record(&record)?)
 }
 

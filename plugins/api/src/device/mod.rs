@@ -7,6 +7,7 @@ mod executor;
 mod journal;
 mod mirror;
 mod modules;
+mod observer;
 mod queue;
 mod run;
 mod transfer;
@@ -17,6 +18,7 @@ pub use executor::{Executor, Loaded, ModuleSource, Ran, Software};
 use journal::Journal;
 use mirror::Mirror;
 pub use modules::DeviceModule;
+pub use observer::{Finished, Observer};
 use queue::Queue;
 pub use queue::{Callback, Job, KernelJob};
 use rewarp_schema::device::{Action, DeviceInfo, Span};
@@ -91,6 +93,12 @@ impl Device {
     /// The executor, if it is an `E`.
     pub fn executor<E: Executor>(&mut self) -> Option<&mut E> {
         (&mut *self.executor as &mut dyn std::any::Any).downcast_mut()
+    }
+
+    /// A debugger's write. Memory that the host sees too must be changed there.
+    pub fn poke(&mut self, at: rewarp_schema::DeviceAddr, bytes: &[u8]) -> bool {
+        self.memory.allocation_at(at).is_some_and(|it| !it.is_mirrored())
+            && self.memory.write(at, bytes).is_ok()
     }
 
     /// What ended the launch that stopped the device.

@@ -97,9 +97,12 @@ impl Device {
             Some((isa, code)) if module.portable.is_some() => (isa.name(), code),
             _ => (MACHINE_CODE, &source.native),
         };
-        let code = host.trace().store(code).map_err(Fatal::from)?;
+        let (bytes, code) = (code, host.trace().store(code).map_err(Fatal::from)?);
         let record =
             ModuleRecord { id, name: source.name.clone(), isa: isa.into(), code, base, variables: placed };
+        if let Some(observer) = host.observer() {
+            observer.loaded(&record, bytes, module.portable.clone());
+        }
         log(host, Action::Loaded(record))?;
         self.log_written(host)?;
         self.modules.push(module);

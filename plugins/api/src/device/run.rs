@@ -2,7 +2,7 @@
 
 use rewarp_schema::device::{KernelRun, LaunchEnd, Work};
 
-use super::{Device, DeviceError, Job, KernelJob};
+use super::{Device, DeviceError, Job, KernelJob, Ran};
 use crate::isa::{FaultKind, Launch};
 use crate::plugin::{Fatal, Host, Snapshots};
 
@@ -43,9 +43,12 @@ impl Device {
         self.log_written(host)?;
 
         let (module, mut result) = (&self.modules[job.module.0 as usize], None);
-        host.interruptible(&mut |interrupt| {
-            result = Some(self.executor.run(module, &job, &self.memory, interrupt))
-        });
+        match host.observer().and_then(|observer| observer.launching(&job, &self.memory)) {
+            Some((execution, stop)) => result = Some(Ok(Ran::of(module, &job, &*execution, stop))),
+            None => host.interruptible(&mut |interrupt| {
+                result = Some(self.executor.run(module, &job, &self.memory, interrupt))
+            }),
+        }
         let ran = result.ok_or_else(|| Fatal(format!("the kernel {} did not start", job.name)))??;
         let before = std::mem::replace(&mut self.memory, ran.memory);
         self.push_mirrors(host, &before)?;

@@ -10,7 +10,7 @@ pub use fields::Fields;
 use regex_lite::Regex;
 use rewarp_schema::{EventIndex, HostAddr, OperationId, Pid, Tid, TraceWriter};
 
-use crate::device::Device;
+use crate::device::{Device, Observer};
 
 /// Ends the recording. The text names the cause and the fix.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -146,4 +146,8 @@ pub trait Host {
     /// Runs `work` with a flag that is set when the user interrupts.
     fn interruptible(&mut self, work: &mut dyn FnMut(&AtomicBool));
     fn trace(&mut self) -> &mut TraceWriter;
+    /// The live debugger, if one has this process.
+    fn observer(&mut self) -> Option<&mut dyn Observer> {
+        None
+    }
 }

@@ -1,0 +1,252 @@
+//! Gives the runtime a thread of its own, so that a debugger can be served while a call is in a kernel.
+
+use std::io::{self, Write};
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
+
+use libc::user_regs_struct;
+use rewarp_schema::{EventIndex, Header, HostAddr, Pid, Tid, TraceWriter};
+
+use crate::error::Attempt;
+use crate::record::{CodeMapping, Program, Runtime, RuntimeError, TrapId, TrapOutcome, read_maps};
+use crate::sys::memory::Memory;
+use crate::sys::process::borrow_fd;
+use crate::sys::tracee::{Status, Tracee};
+use crate::{Error, Registers, Result};
+
+pub enum Call {
+    Trap(TrapId),
+    CodeMapped(CodeMapping),
+}
+
+pub enum Job<R> {
+    Call { pid: i32, tid: i32, memory: Arc<Memory>, registers: Box<user_regs_struct>, call: Call },
+    Other(Box<dyn FnOnce(&mut R) + Send>),
+}
+
+pub enum Progress {
+    Woken,
+    Done { outcome: TrapOutcome, written: Vec<Range<u64>> },
+}
+
+enum Message {
+    /// Only the tracing thread may use ptrace.
+    Use(Box<dyn FnOnce(&mut Tracee) + Send>),
+    Wake,
+    Done(Box<user_regs_struct>, Result<Progress, RuntimeError>),
+}
+
+/// Lets the runtime make [`Live::run`](super::Live::run) return, from within a trap.
+#[derive(Clone)]
+pub struct Waker(Sender<Message>);
+
+impl Waker {
+    pub fn wake(&self) {
+        // If the supervisor has gone, so has the program.
+        let _ = self.0.send(Message::Wake);
+    }
+}
+
+pub struct Worker<R> {
+    jobs: Sender<Job<R>>,
+    messages: Receiver<Message>,
+    /// The thread whose call is in progress.
+    caller: Option<i32>,
+}
+
+fn gone() -> io::Error {
+    io::Error::other("the runtime's thread has ended")
+}
+
+impl<R: Runtime + 'static> Worker<R> {
+    pub fn start(runtime: impl FnOnce(Waker) -> R + Send + 'static) -> Result<Self> {
+        let ((jobs, incoming), (outgoing, messages)) = (mpsc::channel(), mpsc::channel());
+        let mut trace = TraceWriter::create("/dev/null".as_ref(), &Header::default())?;
+        let work = move || {
+            let mut runtime = runtime(Waker(outgoing.clone()));
+            for job in incoming {
+                let (pid, tid, memory, registers, call) = match job {
+                    Job::Call { pid, tid, memory, registers, call } => (pid, tid, memory, registers, call),
+                    Job::Other(work) => {
+                        work(&mut runtime);
+                        continue;
+                    }
+                };
+                let mut program = Remote {
+                    pid,
+                    tid,
+                    memory,
+                    registers,
+                    written: Vec::new(),
+                    tracer: &outgoing,
+                    trace: &mut trace,
+                };
+                let outcome = match call {
+                    Call::Trap(id) => runtime.trap(&mut program, id),
+                    Call::CodeMapped(mapping) => {
+                        runtime.code_mapped(&mut program, &mapping).map(|()| TrapOutcome::Done)
+                    }
+                };
+                let progress = outcome.map(|outcome| Progress::Done { outcome, written: program.written });
+                let _ = outgoing.send(Message::Done(program.registers, progress));
+            }
+        };
+        std::thread::Builder::new()
+            .name("runtime".into())
+            .stack_size(8 << 20)
+            .spawn(work)
+            .to("start a thread")?;
+        Ok(Self { jobs, messages, caller: None })
+    }
+
+    pub fn caller(&self) -> Option<i32> {
+        self.caller
+    }
+
+    pub fn send(&self, job: Job<R>) {
+        // A runtime that has gone is noticed by the next call.
+        let _ = self.jobs.send(job);
+    }
+
+    pub fn call(&mut self, pid: i32, tid: i32, memory: Arc<Memory>, registers: user_regs_struct, call: Call) {
+        self.caller = Some(tid);
+        self.send(Job::Call { pid, tid, memory, registers: registers.into(), call });
+    }
+
+    pub fn serve(&mut self, tracee: &mut Tracee) -> Result<Progress> {
+        loop {
+            match self.messages.recv().map_err(|_| gone()).to("finish a runtime call")? {
+                Message::Use(work) => work(tracee),
+                Message::Wake => return Ok(Progress::Woken),
+                Message::Done(registers, progress) => {
+                    self.caller = None;
+                    // A thread that has been killed meanwhile reports its end by itself.
+                    let _ = tracee.set_registers(*registers);
+                    return progress.map_err(|error| Error::Unsupported(error.0));
+                }
+            }
+        }
+    }
+}
+
+/// A stopped thread, seen from the runtime's thread.
+struct Remote<'a> {
+    pid: i32,
+    tid: i32,
+    memory: Arc<Memory>,
+    registers: Box<user_regs_struct>,
+    written: Vec<Range<u64>>,
+    tracer: &'a Sender<Message>,
+    trace: &'a mut TraceWriter,
+}
+
+impl Remote<'_> {
+    fn on_tracer<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Tracee) -> io::Result<T> + Send + 'static,
+    ) -> io::Result<T> {
+        let (sender, result) = mpsc::channel();
+        let _ = self.tracer.send(Message::Use(Box::new(move |tracee| drop(sender.send(work(tracee))))));
+        result.recv().map_err(|_| gone())?
+    }
+
+    /// Makes the thread run a syscall, at a `syscall` instruction of the vDSO.
+    fn syscall(&self, number: i64, [rdi, rsi, rdx, r10]: [u64; 4]) -> io::Result<()> {
+        let vdso =
+            read_maps(self.tid).ok().into_iter().flatten().find(|line| line.path.as_os_str() == "[vdso]");
+        let range = vdso.map(|line| line.range).unwrap_or_default();
+        let mut code = vec![0; (range.end - range.start) as usize];
+        self.memory.read_some(range.start, &mut code);
+        let offset = code
+            .windows(2)
+            .rposition(|pair| pair == [0x0f, 0x05])
+            .ok_or(io::Error::other("it has no vDSO"))?;
+        let (rip, rax) = (range.start + offset as u64, number as u64);
+        let call =
+            user_regs_struct { rip, rax, rdi, rsi, rdx, r10, r8: !0, r9: 0, orig_rax: !0, ..*self.registers };
+        self.on_tracer(move |tracee| {
+            let (saved, mask) = (tracee.registers()?, tracee.signal_mask()?);
+            tracee.set_signal_mask(!0)?;
+            tracee.set_registers(call)?;
+            // It stops on entering the syscall, and on leaving it.
+            let mut stops = 0;
+            while stops < 2 {
+                tracee.resume_syscall()?;
+                match tracee.wait()? {
+                    Status::SyscallDone => stops += 1,
+                    Status::Gone(_) => return Err(io::Error::from_raw_os_error(libc::ESRCH)),
+                    _ => {}
+                }
+            }
+            let result = tracee.registers()?.rax as i64;
+            tracee.set_signal_mask(mask)?;
+            tracee.set_registers(saved)?;
+            if result < 0 { Err(io::Error::from_raw_os_error(-result as i32)) } else { Ok(()) }
+        })
+    }
+}
+
+impl Program for Remote<'_> {
+    fn pid(&self) -> Pid {
+        Pid(self.pid)
+    }
+
+    fn tid(&self) -> Tid {
+        Tid(self.tid)
+    }
+
+    fn event(&self) -> EventIndex {
+        EventIndex::default()
+    }
+
+    fn general_registers(&self) -> user_regs_struct {
+        *self.registers
+    }
+
+    fn set_general_registers(&mut self, registers: &user_regs_struct) {
+        *self.registers = *registers;
+    }
+
+    fn registers(&mut self) -> Result<Registers> {
+        Ok(Registers::new(
+            *self.registers,
+            &self.on_tracer(|tracee| tracee.vectors()).to("read vector registers")?,
+        ))
+    }
+
+    fn set_registers(&mut self, &registers: &Registers) -> Result<()> {
+        *self.registers = registers.general;
+        self.on_tracer(move |tracee| super::inspect::set_vectors(tracee, &registers))
+            .to("set vector registers")
+    }
+
+    fn read(&self, at: HostAddr, buffer: &mut [u8]) -> Result<()> {
+        self.memory.read(at.0, buffer)
+    }
+
+    fn write(&mut self, at: HostAddr, bytes: &[u8]) -> Result<()> {
+        self.memory.write(at.0, bytes)?;
+        self.written.push(at.0..at.0 + bytes.len() as u64);
+        Ok(())
+    }
+
+    fn map(&mut self, at: HostAddr, len: u64, prot: i32) -> Result<()> {
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED_NOREPLACE | libc::MAP_NORESERVE;
+        self.syscall(libc::SYS_mmap, [at.0, len, prot as u64, flags as u64]).to("map memory in the program")
+    }
+
+    fn unmap(&mut self, at: HostAddr, len: u64) -> Result<()> {
+        self.syscall(libc::SYS_munmap, [at.0, len, 0, 0]).to("unmap memory in the program")
+    }
+
+    fn output(&mut self, fd: i32, bytes: &[u8]) -> Result<()> {
+        // Like the program's own `printf`, this goes on if nobody reads it.
+        let _ = borrow_fd(self.pid, fd, None).and_then(|mut file| file.write_all(bytes));
+        Ok(())
+    }
+
+    fn trace(&mut self) -> &mut TraceWriter {
+        self.trace
+    }
+}

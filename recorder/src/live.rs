@@ -1,0 +1,141 @@
+//! Runs a program natively with the same plugins, and tells a debugger what it does on the device.
+
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, OnceLock};
+
+use rewarp_api::DeviceMemory;
+use rewarp_api::device::{Finished, KernelJob, Observer};
+use rewarp_api::isa::Module;
+use rewarp_api::plugin::Options;
+use rewarp_host::live::{Goal, Live, Stop, Waker};
+use rewarp_host::record::{CodeMapping, Command, Program, Runtime, RuntimeError, TrapId, TrapOutcome};
+use rewarp_schema::device::ModuleRecord;
+use rewarp_schema::{DeviceAddr, DeviceRecord, Outcome, Pid};
+use tempfile::TempDir;
+
+use crate::router::Router;
+
+/// A module, its source, and its code if the software device can run it.
+type NewModule = (ModuleRecord, Vec<u8>, Option<Arc<dyn Module>>);
+
+/// What has happened on the device since the last report. The call waits until [`Report::answer`] is used.
+pub struct Report {
+    pub modules: Vec<NewModule>,
+    pub records: Vec<DeviceRecord>,
+    pub memory: DeviceMemory,
+    /// The launch that is about to begin. With none, the call is about to return.
+    pub launch: Option<KernelJob>,
+    /// Takes the launch's result, if the debugger has run it. Dropping it lets the call go on.
+    pub answer: Sender<Finished>,
+}
+
+pub struct LiveProgram {
+    pub host: Live<Observed>,
+    /// One is ready at each [`Stop::Runtime`].
+    pub reports: Receiver<Report>,
+    _stand_ins: TempDir,
+}
+
+/// The router, with the first process's device observed.
+pub struct Observed {
+    router: Router,
+    /// The process to observe, if any.
+    pid: Arc<OnceLock<Pid>>,
+    reporter: Reporter,
+}
+
+struct Reporter {
+    modules: Vec<NewModule>,
+    records: Vec<DeviceRecord>,
+    reports: Sender<Report>,
+    waker: Waker,
+}
+
+impl LiveProgram {
+    /// Stops before the program's first instruction.
+    pub fn start(command: Command, options: Options) -> rewarp_host::Result<Self> {
+        Self::begin(command, options, true)
+    }
+
+    /// Runs the program to its end, with no debugger.
+    pub fn run(command: Command, options: Options) -> rewarp_host::Result<Outcome> {
+        let mut program = Self::begin(command, options, false)?;
+        let _forwarding = program.host.forward_signals();
+        loop {
+            if let Stop::Ended(outcome) = program.host.run(&Goal::default())? {
+                return program.host.finish().map(|()| outcome);
+            }
+        }
+    }
+
+    fn begin(mut command: Command, options: Options, observes: bool) -> rewarp_host::Result<Self> {
+        let (catalog, stand_ins) = crate::prepare(&mut command)?;
+        let ((sender, reports), pid) = (mpsc::channel(), Arc::new(OnceLock::new()));
+        let observed = pid.clone();
+        let host = Live::start(&command, move |waker| Observed {
+            router: Router::new(catalog, options),
+            pid: observed,
+            reporter: Reporter { modules: Vec::new(), records: Vec::new(), reports: sender, waker },
+        })?;
+        if observes {
+            pid.get_or_init(|| host.pid());
+        }
+        Ok(Self { host, reports, _stand_ins: stand_ins })
+    }
+
+    /// Changes device memory between calls. Returns whether that was done.
+    pub fn write_device(&self, at: DeviceAddr, bytes: Vec<u8>) -> bool {
+        let pid = self.host.pid();
+        self.host.with_runtime(move |it| it.router.device(pid).is_some_and(|device| device.poke(at, &bytes)))
+            == Some(true)
+    }
+}
+
+impl Reporter {
+    fn report(&mut self, memory: DeviceMemory, launch: Option<KernelJob>) -> Option<Finished> {
+        let (answer, answered) = mpsc::channel();
+        let (modules, records) = (std::mem::take(&mut self.modules), std::mem::take(&mut self.records));
+        self.reports.send(Report { modules, records, memory, launch, answer }).ok()?;
+        self.waker.wake();
+        answered.recv().ok()
+    }
+}
+
+impl Observer for Reporter {
+    fn logged(&mut self, record: &DeviceRecord) {
+        self.records.push(record.clone());
+    }
+
+    fn loaded(&mut self, record: &ModuleRecord, source: &[u8], code: Option<Arc<dyn Module>>) {
+        self.modules.push((record.clone(), source.into(), code));
+    }
+
+    fn launching(&mut self, job: &KernelJob, memory: &DeviceMemory) -> Option<Finished> {
+        self.report(memory.clone(), Some(job.clone()))
+    }
+}
+
+impl Runtime for Observed {
+    fn code_mapped(&mut self, program: &mut dyn Program, mapping: &CodeMapping) -> Result<(), RuntimeError> {
+        self.router.code_mapped(program, mapping)
+    }
+
+    fn trap(&mut self, program: &mut dyn Program, id: TrapId) -> Result<TrapOutcome, RuntimeError> {
+        let pid = program.pid();
+        let observer = (self.pid.get() == Some(&pid)).then_some(&mut self.reporter as _);
+        let outcome = self.router.observed_trap(program, id, observer)?;
+        if !self.reporter.records.is_empty() {
+            self.reporter
+                .report(self.router.device(pid).map(|it| it.memory().clone()).unwrap_or_default(), None);
+        }
+        Ok(outcome)
+    }
+
+    fn forked(&mut self, parent: Pid, child: Pid) {
+        self.router.forked(parent, child);
+    }
+
+    fn address_space_ended(&mut self, pid: Pid) {
+        self.router.address_space_ended(pid);
+    }
+}

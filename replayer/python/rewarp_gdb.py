@@ -1,0 +1,233 @@
+"""Connects GDB to a rewarp server, as inferior 1 for the CPU and 2 for the GPU, and adds rewarp's commands."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import json
+import re
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import gdb
+
+# The server puts this file beside its sockets.
+FOLDER = Path(__file__).parent
+sys.path.insert(0, str(FOLDER))
+
+from rewarp_monitor import SIDES, Monitor, Refused, is_host_stub, joined_conditions, merge_lanes  # noqa: E402
+
+SETTINGS = (
+    # A trace comes from a stranger.
+    "auto-load off",
+    "confirm off",
+    "sysroot /",
+    "remotetimeout 3600",
+    "breakpoint pending on",
+    # A run in one inferior stops at the other's breakpoints too.
+    "breakpoint always-inserted on",
+    "print thread-events off",
+    "print inferior-events off",
+    "displaced-stepping off",
+    "code-cache off",
+    "stack-cache off",
+)
+RUNS = ("continue", "reverse-continue")
+STEPS = ("step", "next", "stepi", "nexti", "finish", "until", "advance")
+REVERSE_STEPS = ("reverse-step", "reverse-next", "reverse-stepi", "reverse-nexti", "reverse-finish")
+
+
+def quiet(command: str) -> str:
+    return str(gdb.execute(command, to_string=True))
+
+
+def quote(path: str) -> str:
+    return '"' + path.replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+
+def side_now() -> str:
+    return SIDES[int(gdb.selected_inferior().num) - 1]
+
+
+def thread_id(thread: gdb.InferiorThread) -> int:
+    return int(thread.ptid[1] or thread.ptid[2])
+
+
+@contextlib.contextmanager
+def selection_kept() -> Iterator[None]:
+    thread, frame = gdb.selected_thread(), gdb.selected_frame()
+    try:
+        yield
+    finally:
+        thread.switch()
+        frame.select()
+
+
+class Session:
+    def __init__(self) -> None:
+        self.monitor = Monitor(FOLDER / "cpu")
+        self.busy = False
+        self.threads = [0, 0]
+        self.modules: set[str] = set()
+        self.judged: set[tuple[int, int]] = set()
+        for setting in SETTINGS:
+            quiet(f"set {setting}")
+        targets = self.monitor.ask("targets")
+        quiet(f"file {quote(targets['cpu']['file'])}")
+        quiet(f"target remote {targets['cpu']['socket']}")
+        quiet("add-inferior -no-connection")
+        quiet("inferior 2")
+        quiet(f"file {quote(targets['gpu']['libraries'][0])}")
+        self.modules.add(targets["gpu"]["libraries"][0])
+        quiet(f"target remote {targets['gpu']['socket']}")
+        self.load_modules()
+        self.settle()
+
+    def load_modules(self) -> None:
+        """GDB has no library list for a target without an operating system. Inferior 2 must be selected."""
+        self.kernels: list[str] = self.monitor.ask("kernels")
+        for path in self.monitor.ask("targets")["gpu"]["libraries"]:
+            if path not in self.modules:
+                self.modules.add(path)
+                quiet(f"add-symbol-file {quote(path)} -o 0")
+
+    def prepare(self, stepping: bool) -> None:
+        if self.busy:
+            return
+        self.threads[SIDES.index(side_now())] = thread_id(gdb.selected_thread())
+        self.monitor.select(side_now(), self.threads, self.device_conditions(), stepping)
+
+    def device_conditions(self) -> dict[int, str]:
+        conditions: dict[int, list[str | None]] = {}
+        for breakpoint in gdb.breakpoints():
+            self.judge_locations(breakpoint)
+            for location in breakpoint.locations:
+                if breakpoint.enabled and location.enabled and 2 in (location.thread_groups or ()):
+                    conditions.setdefault(location.address, []).append(breakpoint.condition)
+        return joined_conditions(conditions)
+
+    def judge_locations(self, breakpoint: gdb.Breakpoint) -> None:
+        """Disables locations in host stubs, and those that slid further from the line than the other's."""
+        line = re.search(r"(?::|-line )(\d+)$", breakpoint.location or "")
+        host = gdb.inferiors()[0].progspace if gdb.inferiors()[0].num == 1 else gdb.inferiors()[-1].progspace
+
+        def slide(location: gdb.BreakpointLocation) -> float:
+            block = host.block_for_pc(location.address) if location.thread_groups == [1] else None
+            if block and block.function:
+                if is_host_stub(block.function.linkage_name, (it.name for it in block), self.kernels):
+                    return float("inf")
+            return abs(location.source[1] - int(line[1])) if line and location.source else 0
+
+        slides = [(location, slide(location)) for location in breakpoint.locations]
+        for location, distance in slides:
+            rivals = [it for other, it in slides if other.thread_groups != location.thread_groups]
+            if (breakpoint.number, location.address) not in self.judged and distance > min(
+                rivals, default=distance
+            ):
+                location.enabled = False
+            self.judged.add((breakpoint.number, location.address))
+
+    def settle(self, announced: str | None = None) -> None:
+        """Lets each inferior pick up its stop, and selects the one that matters."""
+        if self.busy:
+            return
+        self.busy = True
+        texts = {}
+        try:
+            while side := (answer := self.monitor.ask("settle"))["resume"]:
+                quiet(f"inferior {SIDES.index(side) + 1}")
+                if side == "gpu":
+                    self.load_modules()
+                if answer["goes_on"]:
+                    self.monitor.select(None, [0, 0], self.device_conditions(), False)
+                texts[side] = quiet("with exec-direction forward -- continue")
+        finally:
+            self.busy = False
+        gdb.write(answer["text"])
+        self.threads, side = answer["threads"], answer["side"]
+        if announced and not texts:
+            return
+        number = SIDES.index(side) + 1
+        quiet(f"inferior {number}")
+        for thread in gdb.selected_inferior().threads():
+            if thread_id(thread) == self.threads[number - 1]:
+                thread.switch()
+        if side != announced or side in texts:
+            stop = texts.get(side, "")
+            gdb.write(f"[{side}: {gdb.selected_thread().details or ''}]\n")
+            gdb.write(
+                stop
+                if re.search("[bB]reakpoint|atchpoint", stop)
+                else f"{answer['reason']}\n{quiet('frame')}"
+            )
+
+    def ask_server(self, command: str, arguments: str) -> None:
+        self.prepare(stepping=False)
+        gdb.write(self.monitor.run(f"{command} {arguments}"))
+        self.settle(announced=side_now())
+
+    def across_warp(self, expression: str) -> None:
+        def in_lane(thread: gdb.InferiorThread) -> str:
+            thread.switch()
+            frame = gdb.newest_frame()
+            while frame and frame.name() != function:
+                frame = frame.older()
+            if not frame:
+                return "(not in this function)"
+            frame.select()
+            return str(gdb.parse_and_eval(expression))
+
+        with selection_kept():
+            if side_now() != "gpu":
+                quiet("inferior 2")
+            function = gdb.selected_frame().name()
+            lanes = sorted(gdb.selected_inferior().threads(), key=thread_id)
+            gdb.write(merge_lanes([(lane.details, in_lane(lane)) for lane in lanes]))
+
+    def gpu(self, arguments: str) -> None:
+        first, _, rest = arguments.partition(" ")
+        self.across_warp(rest) if first == "print" else self.ask_server("gpu", arguments)
+
+
+def add_command(name: str, help: str, action: Callable[[str], None]) -> None:
+    class Command(gdb.Command):  # type: ignore[misc]
+        __doc__ = help
+
+        def invoke(self, arguments: str, _from_terminal: bool) -> None:
+            try:
+                action(arguments.strip())
+            except (Refused, gdb.error) as error:
+                raise gdb.GdbError(f"error: {error}") from None
+
+    Command(name, gdb.COMMAND_RUNNING)
+
+
+def run_batch(startup: list[dict[str, str]]) -> None:
+    status = 0
+    for entry in startup:
+        if "command" in entry:
+            gdb.write(f"(gdb) {entry['command']}\n")
+        try:
+            gdb.execute(entry.get("command") or f"source {entry['file']}")
+        except gdb.error as error:
+            gdb.write(f"error: {str(error).removeprefix('error: ')}\n", gdb.STDERR)
+            status = 2
+    gdb.execute(f"quit {status}")
+
+
+def main() -> None:
+    session = Session()
+    add_command("gpu", session.monitor.run("gpu --help"), session.gpu)
+    for name in ("when", "goto", "bookmark", "save-core"):
+        add_command(name, session.monitor.run(f"{name} --help"), functools.partial(session.ask_server, name))
+    add_command("rewarp-prepare", "Runs before each motion.", lambda it: session.prepare(it == "step"))
+    add_command("rewarp-settle", "Runs after each motion.", lambda _: session.settle(announced=side_now()))
+    for name in RUNS + STEPS + REVERSE_STEPS:
+        gdb.execute(f"define hook-{name}\nrewarp-prepare {'run' if name in RUNS else 'step'}\nend")
+        gdb.execute(f"define hookpost-{name}\nrewarp-settle\nend")
+    if (FOLDER / "batch.json").exists():
+        run_batch(json.loads((FOLDER / "batch.json").read_text()))
+
+
+main()

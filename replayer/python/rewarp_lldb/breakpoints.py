@@ -1,0 +1,165 @@
+"""Makes a breakpoint that is set in one target count in both, and only where its code really is."""
+
+from __future__ import annotations
+
+import json
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import lldb
+from rewarp_monitor import SIDES, is_host_stub, joined_conditions
+
+PROPERTIES = (
+    ("IsEnabled", "SetEnabled"),
+    ("GetCondition", "SetCondition"),
+    ("GetIgnoreCount", "SetIgnoreCount"),
+    ("IsOneShot", "SetOneShot"),
+    ("GetAutoContinue", "SetAutoContinue"),
+)
+
+# An address means something else in the other target.
+MIRRORED_RESOLVERS = ("FileAndLine", "SymbolName", "SourceRegex")
+
+
+def resolver(breakpoint: lldb.SBBreakpoint) -> dict[str, Any]:
+    text = lldb.SBStream()
+    breakpoint.SerializeToStructuredData().GetAsJSON(text)
+    return dict(json.loads(text.GetData() or "{}").get("Breakpoint", {}).get("BKPTResolver", {}))
+
+
+def properties(breakpoint: lldb.SBBreakpoint) -> list[Any]:
+    commands = lldb.SBStringList()
+    breakpoint.GetCommandLineCommands(commands)
+    return [getattr(breakpoint, getter)() for getter, _ in PROPERTIES] + [list(commands)]
+
+
+def set_properties(breakpoint: lldb.SBBreakpoint, values: list[Any]) -> None:
+    *plain, lines = values
+    for (getter, setter), value in zip(PROPERTIES, plain, strict=True):
+        if getattr(breakpoint, getter)() != value:
+            getattr(breakpoint, setter)(value)
+    if lines != properties(breakpoint)[-1]:
+        commands = lldb.SBStringList()
+        for line in lines:
+            commands.AppendString(line)
+        breakpoint.SetCommandLineCommands(commands)
+
+
+@dataclass
+class Pair:
+    """A breakpoint's id in the CPU target and in the GPU target."""
+
+    ids: tuple[int, int]
+    line: int | None
+    known: list[Any]
+    # The locations already judged, which the user may since have enabled again.
+    judged: set[tuple[int, int]] = field(default_factory=set)
+
+
+class Mirror:
+    def __init__(self, cpu: lldb.SBTarget, gpu: lldb.SBTarget, kernels: Callable[[], list[str]]) -> None:
+        self.targets = (cpu, gpu)
+        self.kernels = kernels
+        self.pairs: list[Pair] = []
+        self.seen: set[tuple[int, int]] = set()
+
+    def update(self) -> None:
+        for side, target in enumerate(self.targets):
+            for breakpoint in list(target.breakpoint_iter()):
+                if (side, breakpoint.GetID()) not in self.seen:
+                    self.copy(side, breakpoint)
+        self.pairs = [pair for pair in self.pairs if self.reconcile(pair)]
+
+    def copy(self, side: int, breakpoint: lldb.SBBreakpoint) -> None:
+        self.seen.add((side, breakpoint.GetID()))
+        source, other = self.targets[side], self.targets[1 - side]
+        kind = resolver(breakpoint)
+        if kind.get("Type") not in MIRRORED_RESOLVERS:
+            # Using up an id keeps the two targets' numbers equal.
+            other.BreakpointDelete(other.BreakpointCreateByName("rewarp placeholder").GetID())
+            return
+        written, made = lldb.SBBreakpointList(source), lldb.SBBreakpointList(other)
+        written.Append(breakpoint)
+        with tempfile.NamedTemporaryFile(suffix=".json") as file:
+            source.BreakpointsWriteToFile(lldb.SBFileSpec(file.name), written)
+            other.BreakpointsCreateFromFile(lldb.SBFileSpec(file.name), made)
+        if made.GetSize() == 1:
+            own, twin = breakpoint.GetID(), made.GetBreakpointAtIndex(0).GetID()
+            self.seen.add((1 - side, twin))
+            line = kind.get("Options", {}).get("LineNumber")
+            self.pairs.append(Pair((twin, own) if side else (own, twin), line, properties(breakpoint)))
+
+    def halves(self, pair: Pair) -> list[lldb.SBBreakpoint]:
+        return [target.FindBreakpointByID(id) for target, id in zip(self.targets, pair.ids, strict=True)]
+
+    def reconcile(self, pair: Pair) -> bool:
+        """Carries a change over to the other half. Returns whether the pair still exists."""
+        halves = self.halves(pair)
+        if not all(half.IsValid() for half in halves):
+            for target, id in zip(self.targets, pair.ids, strict=True):
+                target.BreakpointDelete(id)
+            return False
+        for half in halves:
+            if (now := properties(half)) != pair.known:
+                pair.known = now
+                for either in halves:
+                    set_properties(either, now)
+        self.judge_locations(pair, halves)
+        return True
+
+    def judge_locations(self, pair: Pair, halves: list[lldb.SBBreakpoint]) -> None:
+        """Disables locations in host stubs, and those that slid further from the line than the other's."""
+        located = [(side, location) for side, half in enumerate(halves) for location in half]
+        if all((side, location.GetID()) in pair.judged for side, location in located):
+            return
+        kernels = self.kernels()
+
+        def slide(side: int, location: lldb.SBBreakpointLocation) -> float:
+            if side == 0 and self.is_stub(location.GetAddress(), kernels):
+                return float("inf")
+            return abs(location.GetAddress().GetLineEntry().GetLine() - pair.line) if pair.line else 0
+
+        slides = [slide(side, location) for side, location in located]
+        for (side, location), distance in zip(located, slides, strict=True):
+            rivals = [it for (other, _), it in zip(located, slides, strict=True) if other != side]
+            if rivals and (side, location.GetID()) not in pair.judged:
+                pair.judged.add((side, location.GetID()))
+                location.SetEnabled(distance <= min(rivals))
+            elif distance == float("inf") and not rivals:
+                # Its device code has yet to be loaded.
+                location.SetEnabled(False)
+
+    def is_stub(self, address: lldb.SBAddress, kernels: list[str]) -> bool:
+        symbol = address.GetSymbol()
+        variables = address.GetFunction().GetBlock().GetVariables(self.targets[0], False, True, False)
+        name = symbol.GetMangledName() or symbol.GetName() or ""
+        return is_host_stub(name, (variable.GetName() for variable in variables), kernels)
+
+    def device_conditions(self) -> dict[int, str]:
+        found: dict[int, list[str | None]] = {}
+        for breakpoint in self.targets[1].breakpoint_iter():
+            for location in breakpoint:
+                if location.IsEnabled():
+                    condition = location.GetCondition() or breakpoint.GetCondition()
+                    found.setdefault(location.GetLoadAddress(), []).append(condition)
+        return joined_conditions(found)
+
+    def locations(self, side: int, id: int) -> list[tuple[str, lldb.SBBreakpointLocation]] | None:
+        """Where a mirrored breakpoint will stop, and in which target."""
+        pair = next((pair for pair in self.pairs if pair.ids[side] == id), None)
+        if pair is None:
+            return None
+        halves = zip(SIDES, self.halves(pair), strict=True)
+        return [(name, location) for name, half in halves for location in half if location.IsEnabled()]
+
+    def describe(self, side: int, id: int) -> str | None:
+        if (locations := self.locations(side, id)) is None:
+            return None
+        places = [f"{name} {location.GetAddress()}" for name, location in locations]
+        if len(places) > 8:
+            places[7:] = [f"and {len(places) - 7} more"]
+        if len(places) > 1:
+            return "\n  ".join([f"Breakpoint {id}:", *places]) + "\n"
+        return f"Breakpoint {id}: {places[0] if places else 'no locations yet (pending)'}\n"

@@ -1,0 +1,130 @@
+"""Answers the requests that only look: threads, frames, variables and memory."""
+
+from __future__ import annotations
+
+import base64
+import os
+from typing import Any
+
+import lldb
+from rewarp_monitor import SIDES, Refused
+
+from ..session import Session
+from ..values import text_of, value_in
+from .wire import Message
+
+# No host thread has an id this high.
+FIRST_GPU_THREAD = 1 << 24
+MOST_CHILDREN = 1000
+MOST_BYTES_READ = 1 << 20
+
+
+def thread_number(side: str, thread: lldb.SBThread) -> int:
+    return int(thread.GetThreadID()) + (FIRST_GPU_THREAD if side == "gpu" else 0)
+
+
+class Inspection:
+    session: Session
+
+    def __init__(self) -> None:
+        # Frames, lists of values and values, by their number less one. They last until the next motion.
+        self.handles: list[Any] = []
+
+    def handle(self, thing: Any) -> int:
+        self.handles.append(thing)
+        return len(self.handles)
+
+    def find_thread(self, number: int) -> tuple[str, lldb.SBThread]:
+        side = SIDES[number >= FIRST_GPU_THREAD]
+        thread = self.session.targets[side].GetProcess().GetThreadByID(number % FIRST_GPU_THREAD)
+        if not thread.IsValid():
+            raise Refused(f"there is no thread {number} here")
+        return side, thread
+
+    def on_threads(self, _: Message) -> Message:
+        return {
+            "threads": [
+                {
+                    "id": thread_number(side, thread),
+                    "name": f"{side}: {thread.GetName() or thread.GetThreadID()}",
+                }
+                for side, target in self.session.targets.items()
+                for thread in target.GetProcess()
+            ]
+        }
+
+    def on_stackTrace(self, arguments: Message) -> Message:
+        _, thread = self.find_thread(arguments["threadId"])
+        first, total = arguments.get("startFrame", 0), thread.GetNumFrames()
+        end = min(first + (arguments.get("levels") or total), total)
+        return {
+            "stackFrames": [self.frame(thread.GetFrameAtIndex(i)) for i in range(first, end)],
+            "totalFrames": total,
+        }
+
+    def frame(self, frame: lldb.SBFrame) -> Message:
+        entry = frame.GetLineEntry()
+        name = frame.GetDisplayFunctionName() or hex(frame.GetPC())
+        described = {"id": self.handle(frame), "name": name, "line": 0, "column": 0}
+        if not entry.IsValid() or not entry.GetLine():
+            return {**described, "presentationHint": "subtle"}
+        path = entry.GetFileSpec().fullpath
+        source = {"name": os.path.basename(path), "path": path}
+        return {**described, "source": source, "line": entry.GetLine(), "column": entry.GetColumn() or 1}
+
+    def on_scopes(self, arguments: Message) -> Message:
+        frame = self.handles[arguments["frameId"] - 1]
+        scopes = (
+            ("Locals", frame.GetVariables(True, True, False, True)),
+            ("Statics", frame.GetVariables(False, False, True, True)),
+            ("Registers", frame.GetRegisters()),
+        )
+        return {
+            "scopes": [
+                {"name": name, "variablesReference": self.handle(values), "expensive": name != "Locals"}
+                for name, values in scopes
+            ]
+        }
+
+    def value(self, value: lldb.SBValue, key: str) -> Message:
+        has_children = value.MightHaveChildren()
+        brief = has_children and not value.GetValue() and not value.GetSummary()
+        described = {
+            key: "{...}" if brief else text_of(value),
+            "type": value.GetDisplayTypeName() or "",
+            "variablesReference": self.handle(value) if has_children else 0,
+        }
+        if value.GetType().IsArrayType():
+            described["indexedVariables"] = value.GetNumChildren()
+        address = value.GetValueAsUnsigned() if value.GetType().IsPointerType() else value.GetLoadAddress()
+        if address != lldb.LLDB_INVALID_ADDRESS:
+            described["memoryReference"] = f"{value.GetTarget().GetLabel()}:{address:#x}"
+        return described
+
+    def children(self, arguments: Message) -> list[lldb.SBValue]:
+        parent = self.handles[arguments["variablesReference"] - 1]
+        if isinstance(parent, lldb.SBValueList):
+            return list(parent)
+        first = arguments.get("start", 0)
+        end = first + min(arguments.get("count") or MOST_CHILDREN, MOST_CHILDREN)
+        return [parent.GetChildAtIndex(i) for i in range(first, parent.GetNumChildren(end))]
+
+    def on_variables(self, arguments: Message) -> Message:
+        children = self.children(arguments)
+        return {"variables": [{"name": it.GetName() or "", **self.value(it, "value")} for it in children]}
+
+    def evaluate(self, frame: lldb.SBFrame, expression: str) -> Message:
+        value = value_in(frame, expression)
+        if value.GetError().Fail():
+            raise Refused(str(value.GetError().GetCString()).strip())
+        return self.value(value, "result")
+
+    def on_readMemory(self, arguments: Message) -> Message:
+        side, _, start = arguments["memoryReference"].partition(":")
+        address, count = int(start, 16) + arguments.get("offset", 0), min(arguments["count"], MOST_BYTES_READ)
+        data = (
+            self.session.targets[side].GetProcess().ReadMemory(address, count, lldb.SBError())
+            if count
+            else b""
+        )
+        return {"address": hex(address), "data": base64.b64encode(data or b"").decode()}

@@ -1,0 +1,39 @@
+"""Evaluates one expression in every lane of the warp."""
+
+from __future__ import annotations
+
+import lldb
+from rewarp_monitor import Refused, merge_lanes
+
+
+def value_in(frame: lldb.SBFrame, expression: str) -> lldb.SBValue:
+    """A plain variable path needs no compiler, which is slow."""
+    is_path = all(part.isidentifier() for part in expression.split("."))
+    value = frame.GetValueForVariablePath(expression) if is_path else lldb.SBValue()
+    return value if value.IsValid() and value.GetError().Success() else frame.EvaluateExpression(expression)
+
+
+def text_of(value: lldb.SBValue) -> str:
+    if value.GetError().Fail():
+        return "(unavailable)"
+    return str(value.GetValue() or value.GetSummary() or " ".join(str(value).partition(" = ")[2].split()))
+
+
+def across_warp(selected: lldb.SBThread, expression: str) -> str:
+    model = selected.GetSelectedFrame()
+    if not expression:
+        raise Refused("give an expression: `gpu print EXPR`")
+    if not model.GetFunction().IsValid():
+        raise Refused("the selected GPU thread is in no function with debug info; build with `-G`")
+    if (error := value_in(model, expression).GetError()).Fail():
+        raise Refused(str(error.GetCString()).strip().removeprefix("error: "))
+    height = selected.GetNumFrames() - model.GetFrameID()
+
+    def in_lane(thread: lldb.SBThread) -> str:
+        frame = thread.GetFrameAtIndex(max(thread.GetNumFrames() - height, 0))
+        if frame.GetFunctionName() != model.GetFunctionName():
+            return "(exited)" if frame.GetFunctionName() == "thread_exited" else "(not in this function)"
+        return text_of(value_in(frame, expression))
+
+    lanes = sorted(selected.GetProcess(), key=lambda thread: int(thread.GetThreadID()))
+    return merge_lanes([(lane.GetName(), in_lane(lane)) for lane in lanes])

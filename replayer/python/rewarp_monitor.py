@@ -1,0 +1,92 @@
+"""What the scripts for LLDB and GDB share: above all a connection of their own to the server."""
+
+from __future__ import annotations
+
+import codecs
+import contextlib
+import itertools
+import json
+import re
+import shlex
+import socket
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+SIDES = ("cpu", "gpu")
+
+
+class Refused(Exception):
+    """A command cannot be done. The text names the cause and the fix."""
+
+
+def is_host_stub(name: str, variables: Iterable[str], kernels: list[str]) -> bool:
+    """Whether a host function was made up by a compiler, for device code."""
+    # nvcc gives a device function a host body that declares only `___`, and exits.
+    return name in kernels or "__device_stub_" in name or "___" in variables
+
+
+def is_library_source(path: str) -> bool:
+    return bool(re.search(r"^/usr/|/tmpxft_|/(cuda|cu\d\d|rocm|nvidia)[^/]*/(.*/)?include/", path))
+
+
+def joined_conditions(conditions: dict[int, list[str | None]]) -> dict[int, str]:
+    """For each address at which every breakpoint has a condition, what must hold for a stop."""
+    return {at: " || ".join(f"({it})" for it in texts) for at, texts in conditions.items() if all(texts)}
+
+
+def merge_lanes(values: list[tuple[str, str]]) -> str:
+    """One line for each run of lanes, given by name, that have the same value."""
+    lines = []
+    for value, run in itertools.groupby(values, lambda lane: lane[1]):
+        points = [name.partition(" thread")[2] for name, _ in run]
+        lines.append(f"thread{points[0]}{f'-{points[-1]}' if points[1:] else ''}: {value}\n")
+    return "".join(lines)
+
+
+class Monitor:
+    def __init__(self, path: Path) -> None:
+        self.socket = socket.socket(socket.AF_UNIX)
+        self.socket.connect(str(path))
+        self.received = b""
+
+    def run(self, line: str, show: Callable[[str], None] | None = None) -> str:
+        """Returns the command's text, or gives it to `show` as it comes."""
+        payload = b"qRcmd," + line.encode(errors="replace").hex().encode()
+        self.socket.sendall(b"$%s#%02x" % (payload, sum(payload) % 256))
+        decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        pieces: list[str] = []
+        while (reply := self.packet()) != b"OK":
+            if not reply.startswith(b"O"):
+                raise Refused("".join(pieces).strip() or "the server refused the command")
+            (show or pieces.append)(decoder.decode(bytes.fromhex(reply[1:].decode())))
+        return "".join(pieces)
+
+    def interrupt(self) -> None:
+        """Ends the motion in progress. Any thread may call this."""
+        self.socket.sendall(b"\x03")
+
+    def select(
+        self, side: str | None, threads: list[int], conditions: dict[int, str], stepping: bool
+    ) -> None:
+        selection = {"side": side, "threads": threads, "conditions": conditions, "stepping": stepping}
+        self.run(f"select {shlex.quote(json.dumps(selection))}")
+
+    def ask(self, line: str) -> Any:
+        return json.loads(self.run(line))
+
+    def packet(self) -> bytes:
+        while True:
+            head, end, rest = self.received.partition(b"#")
+            if end and len(rest) >= 2:
+                self.received = rest[2:]
+                return head.partition(b"$")[2]
+            if head == b"-":
+                self.received = b""
+                raise Refused("the command is too long")
+            # The server hears Ctrl-C too, and answers at once.
+            with contextlib.suppress(KeyboardInterrupt):
+                more = self.socket.recv(1 << 16)
+                if not more:
+                    raise Refused("the rewarp server has gone")
+                self.received += more

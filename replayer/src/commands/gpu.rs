@@ -1,0 +1,203 @@
+//! The `gpu` commands.
+
+use std::fmt::Write;
+
+use regex_lite::Regex;
+use rewarp_api::isa::{LaneId, LaneState, Space};
+use rewarp_schema::{LaunchIndex, Step};
+
+use super::grid::{self, Filter, Grouping};
+use super::{launches, table};
+use crate::engine::{EventKind, EventTrigger, no_kernel};
+use crate::position::{AFTER_LAUNCH, Destination};
+use crate::session::Session;
+use crate::symbols::demangle;
+use crate::target::{Target, lane_name};
+use crate::{Error, Result, printable};
+
+const MOST_BYTES_READ: u64 = 1 << 16;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List the launches, with their arguments
+    Launches {
+        /// Only the kernels whose names match this regular expression
+        kernel: Option<Regex>,
+    },
+    /// Go to the start of a launch
+    Launch {
+        number: u64,
+        /// Go to its end, where memory is the recorded memory
+        #[arg(long)]
+        after: bool,
+    },
+    /// List the blocks of the running launch
+    Blocks(Words),
+    /// List the warps of the running launch
+    Warps(Words),
+    /// List the threads of the running launch
+    Lanes(Words),
+    /// Select any thread of the grid, at its same visit of the current line
+    Focus {
+        /// [block X[,Y,Z]] [thread X[,Y,Z]]
+        #[arg(value_name = "COORDINATES")]
+        words: Vec<String>,
+    },
+    /// Print an expression's value in each lane of the warp
+    Print { expression: Vec<String> },
+    /// Stop at launches, copies or failed calls; with no arguments, list what is set
+    BreakOn {
+        kind: Option<EventKind>,
+        /// Only where the kernel's name, or the description of the call, matches this regular expression
+        pattern: Option<Regex>,
+        /// Remove the stops of this kind, or all of them
+        #[arg(long, conflicts_with = "pattern")]
+        delete: bool,
+    },
+    /// Show bytes of one address space, as the selected thread sees it
+    Read {
+        space: SpaceName,
+        #[arg(value_parser = number)]
+        address: u64,
+        #[arg(default_value_t = 64, value_parser = number)]
+        bytes: u64,
+    },
+    /// List the device's buffers
+    Allocations,
+    /// Show the real instructions around the selected thread's pc
+    Disassemble {
+        /// Show the whole function
+        #[arg(long)]
+        function: bool,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Words {
+    /// [block X[,Y,Z]] [thread X[,Y,Z]] [line N] [state active|ready|waiting|exited|not-started]
+    #[arg(value_name = "FILTER")]
+    words: Vec<String>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum SpaceName {
+    Global,
+    Shared,
+    Local,
+    Constant,
+}
+
+fn number(text: &str) -> Result<u64, std::num::ParseIntError> {
+    text.strip_prefix("0x").map_or_else(|| text.parse(), |digits| u64::from_str_radix(digits, 16))
+}
+
+pub fn run(session: &mut Session, command: Command) -> Result<String> {
+    match command {
+        Command::Launches { kernel } => Ok(launches::list(session, kernel)),
+        Command::Launch { number, after } => {
+            let index = LaunchIndex(number);
+            let fidelity = after.then(|| session.fidelity(index)).transpose()?;
+            session.go(Destination::Launch(index, if after { AFTER_LAUNCH } else { Step(0) }))?;
+            let fidelity = fidelity.map(|it| format!("re-execution: {}\n", printable(&it.to_string())));
+            Ok(launches::describe(session) + &fidelity.unwrap_or_default())
+        }
+        Command::Blocks(it) => grid::list(session, Grouping::Blocks, &Filter::parse(&it.words)?),
+        Command::Warps(it) => grid::list(session, Grouping::Warps, &Filter::parse(&it.words)?),
+        Command::Lanes(it) => grid::list(session, Grouping::Lanes, &Filter::parse(&it.words)?),
+        Command::Focus { words } => focus(session, &words),
+        Command::Print { .. } => Err(Error::refused("`gpu print` needs rewarp's script in the debugger")),
+        Command::BreakOn { kind, pattern, delete } => {
+            let events = &mut session.triggers.events;
+            match kind {
+                _ if delete => events.retain(|it| kind.is_some_and(|kind| it.kind != kind)),
+                Some(kind) => events.push(EventTrigger { kind, pattern }),
+                None => {}
+            }
+            let row = |it: &EventTrigger| {
+                [
+                    format!("{:?}", it.kind).to_lowercase(),
+                    it.pattern.as_ref().map_or("any".into(), Regex::to_string),
+                ]
+            };
+            Ok(table::format(["stops at", "matching"], events.iter().map(row)))
+        }
+        Command::Read { space, address, bytes } => read(session, space, address, bytes),
+        Command::Allocations => {
+            let memory = session.engine.device_memory()?;
+            let rows = memory.allocations().iter().map(|it| {
+                [
+                    it.start.to_string(),
+                    it.size.to_string(),
+                    format!("{:?}", it.kind).to_lowercase(),
+                    launches::origin(session, it.start),
+                ]
+            });
+            Ok(table::format(["address", "bytes", "kind", "origin"], rows))
+        }
+        Command::Disassemble { function } => disassemble(session, function),
+    }
+}
+
+fn focus(session: &mut Session, words: &[String]) -> Result<String> {
+    let record =
+        session.engine.launch().filter(|_| session.engine.execution().is_some()).ok_or_else(no_kernel)?;
+    let (launch, now) = (&record.launch, session.focus());
+    let filter = Filter::parse(words)?;
+    if filter.line.is_some() || filter.state.is_some() {
+        return Err(Error::refused("`gpu focus` takes `block X[,Y,Z]` and `thread X[,Y,Z]`"));
+    }
+    if words.is_empty() {
+        return Ok(lane_name(launch, now) + "\n");
+    }
+    let (block, thread) = filter.indices(launch)?;
+    let lane = LaneId { block: block.unwrap_or(now.block), thread: thread.unwrap_or(now.thread) };
+    session.focus_on(lane).map(|()| String::new())
+}
+
+fn read(session: &Session, space: SpaceName, address: u64, len: u64) -> Result<String> {
+    if len > MOST_BYTES_READ {
+        return Err(Error::refused(format!(
+            "`gpu read` shows at most {MOST_BYTES_READ} bytes; ask for fewer"
+        )));
+    }
+    let space = [Space::Global, Space::Shared, Space::Local, Space::Constant][space as usize];
+    let generic = match session.engine.execution() {
+        Some(execution) => execution.generic(session.focus(), space, address).0,
+        None if matches!(space, Space::Global | Space::Constant) => address,
+        None => return Err(no_kernel()),
+    };
+    let mut bytes = vec![0; len as usize];
+    let found = session.gpu().read(generic, &mut bytes);
+    if found == 0 && len > 0 {
+        let space = format!("{space:?}").to_lowercase();
+        return Err(Error::refused(format!("there is no {space} memory at {address:#x} here")));
+    }
+    let mut text = String::new();
+    for (row, at) in bytes[..found].chunks(16).zip((address..).step_by(16)) {
+        let row: Vec<_> = row.iter().map(|byte| format!("{byte:02x}")).collect();
+        let _ = writeln!(text, "{at:#014x}: {}", row.join(" "));
+    }
+    Ok(text)
+}
+
+fn disassemble(session: &Session, whole: bool) -> Result<String> {
+    let execution = session.engine.execution().ok_or_else(no_kernel)?;
+    let LaneState::Live { pc, .. } = execution.lane(session.focus()) else {
+        return Err(Error::refused("the selected thread is not running; select another"));
+    };
+    let (_, module) = session.engine.modules().at(pc).ok_or_else(no_kernel)?;
+    let (name, range) = module.function(pc).ok_or_else(no_kernel)?;
+    let instructions = module.disassemble(range);
+    let here = instructions.partition_point(|&(at, _)| at < pc);
+    let shown = if whole { 0..usize::MAX } else { here.saturating_sub(4)..here + 8 };
+    let (mut text, mut last_line) = (format!("{}:\n", printable(&demangle(&name))), None);
+    for (at, instruction) in instructions.iter().take(shown.end).skip(shown.start) {
+        let line = module.line(*at);
+        if let Some(line) = line.as_ref().filter(|_| line != last_line) {
+            let _ = writeln!(text, "    ; {}", printable(&grid::short_line(line)));
+        }
+        last_line = line;
+        let _ = writeln!(text, "{}  {at}: {}", if *at == pc { "->" } else { "  " }, printable(instruction));
+    }
+    Ok(text)
+}

@@ -1,0 +1,100 @@
+//! Describes launches, with their arguments by name.
+
+use regex_lite::Regex;
+use rewarp_api::LaunchRecord;
+use rewarp_schema::DeviceAddr;
+use rewarp_schema::device::{Action, LaunchEnd};
+
+use super::table;
+use crate::condition::Value;
+use crate::engine::Modules;
+use crate::printable;
+use crate::session::Session;
+use crate::symbols::{Scalar, SymbolCache, Type, Variable};
+
+fn value(kind: &Type, bytes: &[u8]) -> String {
+    let number = |scalar| Value::from_bytes(scalar, bytes);
+    let text = match kind {
+        Type::Scalar(scalar) => number(*scalar).map(|value| value.to_string()),
+        Type::Struct { members, .. } if !members.is_empty() => {
+            let members = members.iter().map(|(name, offset, kind)| {
+                let rest = bytes.get(*offset as usize..).unwrap_or_default();
+                let held = kind.size().and_then(|size| rest.get(..size as usize));
+                format!("{name}={}", held.map_or("...".into(), |bytes| value(kind, bytes)))
+            });
+            Some(format!("{{{}}}", members.collect::<Vec<_>>().join(", ")))
+        }
+        _ if [1, 2, 4, 8].contains(&bytes.len()) => number(Scalar::Unsigned(bytes.len() as u8))
+            .and_then(Value::integer)
+            .map(|bits| format!("{bits:#x}")),
+        _ => None,
+    };
+    text.unwrap_or_else(|| format!("<{} bytes>", bytes.len()))
+}
+
+fn arguments(modules: &Modules, symbols: &mut SymbolCache, record: &LaunchRecord) -> String {
+    let module = modules.get(record.module).ok();
+    let Some(kernel) = module.and_then(|it| it.kernels().iter().find(|it| it.name == record.launch.kernel))
+    else {
+        return format!("<{} bytes>", record.launch.arguments.len());
+    };
+    let mut described = symbols.device(modules, kernel.entry).symbols.parameters(kernel.entry.0);
+    if described.len() != kernel.parameters.len() {
+        described.clear();
+    }
+    let each = kernel.parameters.iter().enumerate().map(|(i, range)| {
+        let bytes = record.launch.arguments.get(range.clone()).unwrap_or_default();
+        match described.get(i) {
+            Some(Variable { name, kind, .. }) => format!("{name}={}", value(kind, bytes)),
+            None => value(&Type::Other, bytes),
+        }
+    });
+    each.collect::<Vec<_>>().join(", ")
+}
+
+fn call(modules: &Modules, symbols: &mut SymbolCache, record: &LaunchRecord) -> String {
+    let end = match &record.end {
+        LaunchEnd::Finished => String::new(),
+        LaunchEnd::Faulted { message } => format!(" faults: {message}"),
+        LaunchEnd::Interrupted => " was interrupted".into(),
+    };
+    format!("{}({}){end}", record.name, arguments(modules, symbols, record))
+}
+
+pub fn list(session: &mut Session, kernel: Option<Regex>) -> String {
+    let (modules, here) = (session.engine.modules(), session.engine.launch().map(|record| record.index));
+    let wanted = session
+        .engine
+        .launches()
+        .iter()
+        .filter(|it| kernel.as_ref().is_none_or(|regex| regex.is_match(&it.name)));
+    let rows = wanted.map(|record| {
+        [
+            if here == Some(record.index) { "*" } else { "" }.into(),
+            record.index.to_string(),
+            record.launch.grid.to_string(),
+            record.launch.block.to_string(),
+            call(modules, &mut session.symbols, record),
+        ]
+    });
+    table::format(["", "launch", "grid", "block", "kernel"], rows)
+}
+
+pub fn describe(session: &mut Session) -> String {
+    let describe = |record| printable(&call(session.engine.modules(), &mut session.symbols, record)) + "\n";
+    session.engine.launch().map(describe).unwrap_or_default()
+}
+
+/// The variable that lives at `start`, or the position of the call that allocated it.
+pub fn origin(session: &Session, start: DeviceAddr) -> String {
+    let now = session.engine.timeline().map(|timeline| timeline.position().event());
+    let variable =
+        session.engine.modules().records().flat_map(|module| &module.variables).find(|it| it.1 == start);
+    let is_it = |action: &Action| matches!(action, Action::Allocated { start: at, .. } if *at == start);
+    let call =
+        || session.engine.records().iter().rfind(|record| Some(record.event) <= now && is_it(&record.action));
+    variable.map_or_else(
+        || call().map_or(String::new(), |record| format!("the call at E{}", record.event)),
+        |(name, _)| crate::symbols::demangle(name),
+    )
+}

@@ -1,0 +1,117 @@
+//! The commands that the server runs for a debugger, as `monitor` commands.
+
+mod gpu;
+mod grid;
+mod launches;
+mod table;
+
+use std::path::PathBuf;
+
+use clap::Parser;
+use serde_json::json;
+
+use crate::engine::Output;
+use crate::position::Destination;
+use crate::session::Session;
+use crate::stepping::{Frame, StepKind};
+use crate::target::Side;
+use crate::{Error, Result, printable, remote};
+
+#[derive(Parser)]
+#[command(multicall = true, disable_help_subcommand = false)]
+enum Command {
+    /// Print the position, as text that means the same on every machine
+    When,
+    /// Go to a position, passing all breakpoints
+    Goto {
+        /// `start`, `end`, a bookmark, or what `when` prints
+        position: String,
+    },
+    /// Name the position for `goto`, or list the bookmarks
+    Bookmark { name: Option<String> },
+    /// Write a core of both targets, which `rewarp replay` opens
+    SaveCore { file: PathBuf },
+    /// Look at launches, threads and memory on the device
+    #[command(subcommand)]
+    Gpu(gpu::Command),
+    #[command(hide = true)]
+    Targets,
+    #[command(hide = true)]
+    Kernels,
+    #[command(hide = true)]
+    Select { json: String },
+    #[command(hide = true)]
+    Settle,
+    #[command(hide = true)]
+    Continue {
+        #[arg(long)]
+        reverse: bool,
+    },
+    #[command(hide = true)]
+    Back {
+        kind: StepKind,
+        inlined: usize,
+        #[arg(long, num_args = 2)]
+        waits_in: Vec<u64>,
+        #[arg(long, num_args = 2)]
+        made_by: Vec<u64>,
+    },
+}
+
+/// Returns the text to show. The program's own output goes to `output`.
+pub fn run(session: &mut Session, line: &str, output: Output) -> Result<String> {
+    let words = shlex::split(line).ok_or_else(|| Error::refused("a quotation is not closed"))?;
+    let command = match Command::try_parse_from(words) {
+        Ok(command) => command,
+        Err(error) if error.use_stderr() => {
+            return Err(Error::refused(error.to_string().trim_start_matches("error: ").trim_end()));
+        }
+        Err(help) => return Ok(help.to_string()),
+    };
+    match command {
+        Command::When => return Ok(printable(&session.describe_position()?) + "\n"),
+        Command::Goto { position } => {
+            let bookmark = session.bookmarks.get(&position).map(|&position| Ok(position.into()));
+            session.go(bookmark.unwrap_or_else(|| position.parse().map_err(Error::Refused))?)?;
+        }
+        Command::Bookmark { name: Some(name) } if name.parse::<Destination>().is_ok() => {
+            return Err(Error::refused(format!("{name:?} is a position already; choose another name")));
+        }
+        Command::Bookmark { name: Some(name) } => {
+            let position = session.engine.timeline_mut()?.position();
+            session.bookmarks.insert(name.clone(), position);
+            return Ok(format!("{name} is {position}\n"));
+        }
+        Command::Bookmark { name: None } => {
+            let rows = session.bookmarks.iter().map(|(name, position)| [name.clone(), position.to_string()]);
+            return Ok(table::format(["bookmark", "position"], rows));
+        }
+        Command::SaveCore { file } => session.save_core(&file)?,
+        Command::Gpu(command) => return gpu::run(session, command),
+        Command::Targets => {
+            let describe = |side| {
+                let socket = remote::socket(session, side);
+                session.with_target(side, |it| {
+                    let libraries: Vec<_> = it.libraries().into_iter().map(|library| library.path).collect();
+                    json!({"triple": it.triple(), "file": it.executable(), "socket": socket, "libraries": libraries})
+                })
+            };
+            return Ok(json!({"cpu": describe(Side::Cpu), "gpu": describe(Side::Gpu)}).to_string());
+        }
+        Command::Kernels => {
+            let kernels = session.engine.modules().loaded().flat_map(|(_, module)| module.kernels());
+            return Ok(json!(kernels.map(|kernel| &kernel.name).collect::<Vec<_>>()).to_string());
+        }
+        Command::Select { json } => {
+            session.select(serde_json::from_str(&json).map_err(|error| Error::refused(error.to_string()))?);
+        }
+        Command::Settle => return Ok(json!(session.settle()).to_string()),
+        Command::Continue { reverse } => session.run_on(reverse, output)?,
+        Command::Back { kind, inlined, waits_in, made_by } => {
+            let [waits_in, made_by] =
+                [waits_in, made_by].map(|it| it.first_chunk().map(|&[address, level]| (address, level)));
+            session.step_back(kind, Frame { inlined, waits_in, made_by })?;
+        }
+    }
+    Ok(String::new())
+}

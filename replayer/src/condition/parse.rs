@@ -1,0 +1,219 @@
+//! Parses a condition, and binds its names to their places.
+
+use std::sync::LazyLock;
+
+use regex_lite::Regex;
+
+use super::Node;
+use super::value::{Binary, Rank, Unary, Value};
+use crate::symbols::{Address, Place, Scalar, Type, Variable};
+
+/// This also bounds the depth of recursion.
+const MOST_TOKENS: usize = 200;
+
+/// Each operator with its precedence.
+const OPERATORS: [(&str, u8, Binary); 18] = [
+    ("||", 1, Binary::Or),
+    ("&&", 2, Binary::And),
+    ("|", 3, Binary::BitOr),
+    ("^", 4, Binary::BitXor),
+    ("&", 5, Binary::BitAnd),
+    ("==", 6, Binary::Compare([false, true, false, false])),
+    ("!=", 6, Binary::Compare([true, false, true, true])),
+    ("<", 7, Binary::Compare([true, false, false, false])),
+    ("<=", 7, Binary::Compare([true, true, false, false])),
+    (">", 7, Binary::Compare([false, false, true, false])),
+    (">=", 7, Binary::Compare([false, true, true, false])),
+    ("<<", 8, Binary::ShiftLeft),
+    (">>", 8, Binary::ShiftRight),
+    ("+", 9, Binary::Add),
+    ("-", 9, Binary::Subtract),
+    ("*", 10, Binary::Multiply),
+    ("/", 10, Binary::Divide),
+    ("%", 10, Binary::Remainder),
+];
+
+static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
+    let pattern = r"0[xX]\w+|\.?\d(?:[eE][+-]|[\w.])*|\w+|\|\||&&|[=!<>]=|<<|>>|->|\+\+|--|\S";
+    Regex::new(pattern).expect("the pattern is valid")
+});
+
+type Parsed<T> = Result<T, String>;
+
+enum Operand {
+    Number(Node),
+    /// A pointer's value, and what it points to.
+    Pointer(Node, Type),
+    /// An object's address, and its type.
+    Object(Node, Type),
+}
+
+struct Parser<'a> {
+    /// The next one is last.
+    tokens: Vec<&'a str>,
+    variable: &'a dyn Fn(&str) -> Option<Variable>,
+    register: &'a dyn Fn(u16) -> Option<String>,
+}
+
+pub(super) fn parse(
+    text: &str,
+    variable: &dyn Fn(&str) -> Option<Variable>,
+    register: &dyn Fn(u16) -> Option<String>,
+) -> Parsed<Node> {
+    let mut tokens: Vec<_> = TOKEN.find_iter(text).take(MOST_TOKENS + 1).map(|it| it.as_str()).collect();
+    if tokens.len() > MOST_TOKENS {
+        return Err("it is too long".into());
+    }
+    tokens.reverse();
+    let mut parser = Parser { tokens, variable, register };
+    let node = parser.expression(0)?.number()?;
+    parser.tokens.pop().map_or(Ok(node), |token| Err(format!("{token:?} is not supported")))
+}
+
+fn address(value: u64) -> Node {
+    Node::Constant(Value::Integer(Rank::UnsignedLong, value.into()))
+}
+
+fn binary(operator: Binary, left: Node, right: Node) -> Node {
+    Node::Binary(operator, Box::new([left, right]))
+}
+
+impl Operand {
+    fn load(self) -> Self {
+        match self {
+            Operand::Object(at, Type::Scalar(scalar)) => Operand::Number(Node::Load(at.into(), scalar)),
+            Operand::Object(at, Type::Pointer(to)) => {
+                Operand::Pointer(Node::Load(at.into(), Scalar::Unsigned(8)), *to)
+            }
+            Operand::Object(at, Type::Array(of)) => Operand::Pointer(at, *of),
+            other => other,
+        }
+    }
+
+    fn number(self) -> Parsed<Node> {
+        match self.load() {
+            Operand::Number(node) => Ok(node),
+            _ => Err("only numbers can be computed with".into()),
+        }
+    }
+
+    fn element(self, index: Node) -> Parsed<Self> {
+        let Operand::Pointer(start, kind) = self.load() else { return Err("that is not a pointer".into()) };
+        let size = kind.size().ok_or("the size of an element is unknown")?;
+        Ok(Operand::Object(binary(Binary::Add, start, binary(Binary::Multiply, index, address(size))), kind))
+    }
+
+    fn member(self, name: &str) -> Parsed<Self> {
+        let Operand::Object(start, Type::Struct { members, .. }) = self else {
+            return Err("that has no members".into());
+        };
+        let (_, offset, kind) =
+            members.into_iter().find(|it| it.0 == name).ok_or(format!("no member {name:?}"))?;
+        Ok(Operand::Object(binary(Binary::Add, start, address(offset)), kind))
+    }
+}
+
+impl<'a> Parser<'a> {
+    fn next(&mut self) -> Parsed<&'a str> {
+        self.tokens.pop().ok_or_else(|| "it ends too early".into())
+    }
+
+    fn take(&mut self, token: &str) -> bool {
+        self.tokens.pop_if(|next| *next == token).is_some()
+    }
+
+    fn closed_by(&mut self, close: &str) -> Parsed<Operand> {
+        let inner = self.expression(0)?;
+        self.take(close).then_some(inner).ok_or_else(|| format!("{close:?} is missing"))
+    }
+
+    fn expression(&mut self, above: u8) -> Parsed<Operand> {
+        let mut left = self.unary()?;
+        while let Some(&(_, precedence, operator)) =
+            OPERATORS.iter().find(|(text, precedence, _)| *precedence > above && self.take(text))
+        {
+            left = Operand::Number(binary(operator, left.number()?, self.expression(precedence)?.number()?));
+        }
+        Ok(left)
+    }
+
+    fn unary(&mut self) -> Parsed<Operand> {
+        let operator = match self.next()? {
+            "!" => Unary::Not,
+            "-" => Unary::Negate,
+            "~" => Unary::Invert,
+            "*" => return self.unary()?.element(address(0)),
+            token => return self.postfix(token),
+        };
+        Ok(Operand::Number(Node::Unary(operator, self.unary()?.number()?.into())))
+    }
+
+    fn postfix(&mut self, token: &str) -> Parsed<Operand> {
+        let mut operand = match token {
+            "(" => self.closed_by(")")?,
+            "true" | "false" => Operand::Number(Node::Constant((token == "true").into())),
+            _ => match literal(token) {
+                Some(value) => Operand::Number(Node::Constant(value)),
+                None => self.name(token).ok_or_else(|| format!("{token:?} has no simple place here"))?,
+            },
+        };
+        loop {
+            operand = match () {
+                () if self.take("[") => operand.element(self.closed_by("]")?.number()?)?,
+                () if self.take(".") => operand.member(self.next()?)?,
+                () if self.take("->") => operand.element(address(0))?.member(self.next()?)?,
+                () => return Ok(operand),
+            };
+        }
+    }
+
+    fn name(&self, name: &str) -> Option<Operand> {
+        let Variable { kind, place, .. } = (self.variable)(name)?;
+        let register = |number, scalar| Some(Node::Register((self.register)(number)?, scalar));
+        Some(match (place?, kind) {
+            (Place::Register(number), Type::Scalar(scalar)) => Operand::Number(register(number, scalar)?),
+            (Place::Register(number), Type::Pointer(to)) => {
+                Operand::Pointer(register(number, Scalar::Unsigned(8))?, *to)
+            }
+            (Place::Register(_), _) => return None,
+            (Place::Memory(at), kind) => Operand::Object(self.locate(&at)?, kind),
+        })
+    }
+
+    fn locate(&self, at: &Address) -> Option<Node> {
+        Some(match at {
+            Address::Constant(value) => address(*value),
+            Address::Register(number) => Node::Register((self.register)(*number)?, Scalar::Unsigned(8)),
+            Address::Load(at) => Node::Load(self.locate(at)?.into(), Scalar::Unsigned(8)),
+            Address::Sum(terms) => binary(Binary::Add, self.locate(&terms[0])?, self.locate(&terms[1])?),
+            Address::And(terms) => binary(Binary::BitAnd, self.locate(&terms[0])?, self.locate(&terms[1])?),
+        })
+    }
+}
+
+fn literal(token: &str) -> Option<Value> {
+    let token =
+        token.starts_with(|it: char| it.is_ascii_digit() || it == '.').then(|| token.to_lowercase())?;
+    let hexadecimal = token.strip_prefix("0x");
+    if hexadecimal.is_none() && token.contains(['.', 'e']) {
+        return Some(match token.strip_suffix('f') {
+            Some(digits) => Value::Real(Rank::Float, digits.parse::<f32>().ok()?.into()),
+            None => Value::Real(Rank::Double, token.parse().ok()?),
+        });
+    }
+    let radix = if hexadecimal.is_some() {
+        16
+    } else if token.starts_with('0') {
+        8
+    } else {
+        10
+    };
+    let value =
+        u64::from_str_radix(hexadecimal.unwrap_or(&token).trim_end_matches(['u', 'l']), radix).ok()?;
+    let (unsigned, long) = (token.contains('u'), token.contains('l'));
+    let allowed = [!unsigned && !long, !long && (unsigned || radix != 10), !unsigned, true];
+    let ranks = [Rank::Int, Rank::Unsigned, Rank::Long, Rank::UnsignedLong].into_iter().zip(allowed);
+    let mut candidates =
+        ranks.filter(|it| it.1).map(|(rank, _)| Value::Integer(rank, value.into()).convert(rank));
+    candidates.find(|it| it.integer() == Some(value.into()))
+}

@@ -1,0 +1,171 @@
+//! Writes a core of whatever a session shows.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::{self, Seek, SeekFrom, Write};
+use std::os::unix::fs::FileExt;
+
+use rewarp_api::isa::LaneId;
+use rewarp_api::{DeviceMemory, PAGE_SIZE};
+use rewarp_schema::device::{Action, KernelRun, ModuleRecord, Operation, Pages, Work};
+use rewarp_schema::{Blob, DeviceAddr, DeviceRecord, Header, HostAddr, Outcome, StoredFile, TraceWriter};
+
+use super::elf::{self, PAGE};
+use super::{MAGIC, MANIFEST, Manifest, SavedThread, Segment, frozen};
+use crate::engine::{Engine, Process};
+use crate::scratch::Scratch;
+use crate::{Error, Result};
+
+/// How much of the main stack is kept below the stack pointer. Replay maps far more.
+const STACK_MARGIN: u64 = 128 << 10;
+const PIECE_BYTES: usize = 1 << 20;
+
+/// `signal` is the one that the current thread has stopped with.
+pub fn write(
+    engine: &dyn Engine,
+    scratch: &Scratch,
+    focus: LaneId,
+    signal: i32,
+    mut file: File,
+) -> Result<()> {
+    let failed = || Error::system("write the core");
+    let mut manifest = manifest(engine, focus);
+    let head = elf::head(&mut manifest, signal).map_err(|error| Error::refused(error.to_string()))?;
+    file.write_all(&head).map_err(failed())?;
+    for segment in &manifest.segments {
+        write_segment(engine.process(), segment, &file).map_err(failed())?;
+    }
+
+    let mut inner = tempfile::tempfile_in(scratch.folder.path("")).map_err(failed())?;
+    let mut trace = TraceWriter::new(
+        inner.try_clone().map_err(failed())?,
+        &Header::new(vec![manifest.executable.clone().into()]),
+    )?;
+    let paths: BTreeSet<_> = manifest.segments.iter().filter_map(|it| Some(&it.file.as_ref()?.0)).collect();
+    for path in paths {
+        if let Some(copy) = scratch.copy_of(path).and_then(|copy| File::open(copy).ok()) {
+            let contents = trace.store_reader(copy)?;
+            trace.file(&StoredFile { path: path.clone(), contents })?;
+        }
+    }
+    write_device(engine, &mut trace)?;
+    let contents =
+        trace.store(&serde_json::to_vec(&manifest).map_err(|error| Error::refused(error.to_string()))?)?;
+    trace.file(&StoredFile { path: MANIFEST.into(), contents })?;
+    trace.finish(&Outcome::Signaled(signal))?;
+
+    let offset = manifest.segments.last().map_or(head.len() as u64, |last| last.offset + last.len);
+    let mut append = || {
+        file.seek(SeekFrom::Start(offset))?;
+        inner.rewind()?;
+        io::copy(&mut inner, &mut file)?;
+        file.write_all(&[offset.to_le_bytes(), *MAGIC].concat())
+    };
+    append().map_err(failed())
+}
+
+fn manifest(engine: &dyn Engine, focus: LaneId) -> Manifest {
+    let process = engine.process();
+    let mut threads = process.threads();
+    threads.sort_by_key(|thread| thread.tid != process.current_thread());
+    let stack_pointers: Vec<_> =
+        threads.iter().filter_map(|it| Some(process.registers(it.tid)?.general.rsp)).collect();
+
+    let readable = process
+        .mappings()
+        .into_iter()
+        .filter(|it| process.read(HostAddr(it.start.0 + it.len - 1), &mut [0]) == 1);
+    let segments = readable.filter(|it| it.prot != libc::PROT_NONE).map(|mapping| {
+        let (mut start, end) = (mapping.start.0, mapping.start.0 + mapping.len);
+        if mapping.path.as_ref().is_some_and(|path| path.as_os_str() == "[stack]") {
+            let lowest = stack_pointers.iter().copied().filter(|it| (start..end).contains(it)).min();
+            start = start.max(lowest.unwrap_or(end).saturating_sub(STACK_MARGIN) / PAGE * PAGE);
+        }
+        let file = mapping.path.filter(|path| path.is_absolute()).map(|path| (path, mapping.offset));
+        Segment { start, len: end - start, prot: mapping.prot, file, offset: 0 }
+    });
+
+    let launch = engine.launch().zip(engine.execution()).and_then(|(record, execution)| {
+        let module = engine.modules().get(record.module).ok()?;
+        Some(frozen::Launch::capture(record.index.0, focus, &record.launch, &**module, execution))
+    });
+    let saved = threads
+        .into_iter()
+        .filter_map(|it| Some(SavedThread::new(it.tid.0, it.name, &process.registers(it.tid)?)));
+    Manifest {
+        pid: process.pid().0,
+        threads: saved.collect(),
+        auxv: process.auxv(),
+        executable: process.executable(),
+        segments: segments.collect(),
+        launch,
+    }
+}
+
+/// Leaves a hole in the file where the memory is zeros.
+fn write_segment(process: &dyn Process, segment: &Segment, file: &File) -> io::Result<()> {
+    let mut buffer = vec![0; PIECE_BYTES];
+    for done in (0..segment.len).step_by(PIECE_BYTES) {
+        let piece = &mut buffer[..(segment.len - done).min(PIECE_BYTES as u64) as usize];
+        let len = process.read(HostAddr(segment.start + done), piece);
+        if piece[..len].iter().any(|&byte| byte != 0) {
+            file.write_all_at(&piece[..len], segment.offset + done)?;
+        }
+    }
+    Ok(())
+}
+
+fn write_device(engine: &dyn Engine, trace: &mut TraceWriter) -> Result<()> {
+    let mut actions = Vec::new();
+    for record in engine.modules().records() {
+        let code = trace.store(&engine.module_source(record)?)?;
+        actions.push(Action::Loaded(ModuleRecord { code, ..record.clone() }));
+    }
+    let memory = engine.device_memory()?;
+    actions.extend(memory.allocations().iter().map(|it| Action::Allocated {
+        start: it.start,
+        size: it.size,
+        kind: it.kind.into(),
+    }));
+    for start in memory.changed_pages(&DeviceMemory::default()).chunk_by(|a, b| a.0 + PAGE_SIZE as u64 == b.0)
+    {
+        let mut contents = Blob::default();
+        for &page in start {
+            trace.store_onto(
+                &mut contents,
+                &memory.page(page).map_err(|error| Error::refused(error.to_string()))?[..],
+            )?;
+        }
+        actions.push(Action::Written(vec![Pages { start: DeviceAddr(start[0].0), contents }]));
+    }
+    actions.extend(engine.launch().map(|record| {
+        let launch = record.launch.clone();
+        let run = KernelRun {
+            module: record.module,
+            kernel: launch.kernel,
+            name: record.name.clone(),
+            grid: launch.grid,
+            block: launch.block,
+            dynamic_shared_bytes: launch.dynamic_shared_bytes,
+            arguments: launch.arguments,
+            end: record.end.clone(),
+            steps: None,
+            snapshots: true,
+        };
+        let (id, stream, submitted, time) = Default::default();
+        Action::Ran(Operation {
+            id,
+            stream,
+            submitted,
+            time,
+            after: Vec::new(),
+            work: Work::Launch(run),
+            changes: Vec::new(),
+        })
+    }));
+    let (pid, tid) = (engine.process().pid(), engine.process().current_thread());
+    for action in actions {
+        trace.device_record(&DeviceRecord { event: Default::default(), pid, tid, action })?;
+    }
+    Ok(())
+}

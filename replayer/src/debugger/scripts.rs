@@ -1,0 +1,56 @@
+//! The embedded Python scripts, and the command lines that load them.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use super::Startup;
+use crate::scratch::Folder;
+use crate::{Error, Result};
+
+macro_rules! embedded {
+    ($($path:literal),* $(,)?) => { &[$(($path, include_str!(concat!("../../python/", $path)))),*] };
+}
+
+const FILES: &[(&str, &str)] = embedded![
+    "rewarp_gdb.py",
+    "rewarp_lldb/__init__.py",
+    "rewarp_lldb/breakpoints.py",
+    "rewarp_lldb/commands.py",
+    "rewarp_lldb/dap/__init__.py",
+    "rewarp_lldb/dap/adapter.py",
+    "rewarp_lldb/dap/inspection.py",
+    "rewarp_lldb/dap/wire.py",
+    "rewarp_lldb/frames.py",
+    "rewarp_lldb/session.py",
+    "rewarp_lldb/values.py",
+    "rewarp_monitor.py",
+];
+
+pub fn write(folder: &Folder) -> Result<()> {
+    FILES.iter().try_for_each(|(path, text)| folder.write(path, text.as_bytes()).map(drop))
+}
+
+/// Leaves settings for the script to find.
+pub fn leave(folder: &Folder, name: &str, settings: &impl serde::Serialize) -> Result<()> {
+    let json = serde_json::to_vec(settings).map_err(|error| Error::refused(error.to_string()))?;
+    folder.write(name, &json).map(drop)
+}
+
+fn with_startup(mut words: Vec<OsString>, startup: &[Startup], [file, command]: [&str; 2]) -> Vec<OsString> {
+    words.extend(startup.iter().flat_map(|startup| match startup {
+        Startup::File(path) => [file.into(), path.into()],
+        Startup::Command(text) => [command.into(), text.into()],
+    }));
+    words
+}
+
+pub fn lldb_arguments(folder: &Folder, startup: &[Startup]) -> Vec<OsString> {
+    let quote =
+        |path: &Path| path.to_string_lossy().replace('\\', r"\\").replace('"', "\\\"").replace('`', r"\`");
+    let import = format!("command script import \"{}\"", quote(&folder.path("rewarp_lldb")));
+    with_startup(vec!["-Q".into(), "-o".into(), import.into()], startup, ["-s", "-o"])
+}
+
+pub fn gdb_arguments(folder: &Folder, startup: &[Startup]) -> Vec<OsString> {
+    with_startup(vec!["-q".into(), "-x".into(), folder.path("rewarp_gdb.py").into()], startup, ["-x", "-ex"])
+}

@@ -1,0 +1,68 @@
+//! Saved states, kept dense near the present and sparse far from it.
+
+struct Saved<K, S> {
+    key: K,
+    /// How much work it takes to get here from the start.
+    work: u64,
+    state: S,
+}
+
+/// States in time order. The first is never dropped, so every position stays reachable.
+pub struct Checkpoints<K, S> {
+    saved: Vec<Saved<K, S>>,
+    budget: usize,
+}
+
+impl<K: Ord + Copy, S> Checkpoints<K, S> {
+    pub fn new(key: K, state: S, budget: usize) -> Self {
+        Self { saved: vec![Saved { key, work: 0, state }], budget: budget.max(2) }
+    }
+
+    pub fn holds(&self, key: K) -> bool {
+        self.saved.binary_search_by_key(&key, |saved| saved.key).is_ok()
+    }
+
+    /// Adds the present state, and drops the one whose loss costs least for its distance from it.
+    pub fn insert(&mut self, key: K, work: u64, state: S) {
+        let Err(index) = self.saved.binary_search_by_key(&key, |saved| saved.key) else { return };
+        self.saved.insert(index, Saved { key, work, state });
+        if self.saved.len() <= self.budget {
+            return;
+        }
+        let loss = |i: usize| {
+            let after = self.saved.get(i + 1).map_or(self.saved[i].work.saturating_mul(2), |next| next.work);
+            let gap = after.saturating_sub(self.saved[i - 1].work);
+            gap as f64 / (self.saved[i].work.abs_diff(work) + 1) as f64
+        };
+        let others = (1..self.saved.len()).filter(|&i| i != index);
+        if let Some(cheapest) = others.min_by(|&a, &b| loss(a).total_cmp(&loss(b))) {
+            self.saved.remove(cheapest);
+        }
+    }
+
+    /// The last state of those that are `early_enough`, or else the first of all.
+    pub fn latest(&self, early_enough: impl Fn(K, &S) -> bool) -> (K, &S) {
+        let count = self.saved.partition_point(|saved| early_enough(saved.key, &saved.state));
+        let saved = &self.saved[count.saturating_sub(1)];
+        (saved.key, &saved.state)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn gaps_grow_with_the_distance_from_the_present() {
+        let mut checkpoints = Checkpoints::new(0, (), 32);
+        for time in 1..=10_000 {
+            checkpoints.insert(time, time, ());
+        }
+        assert_eq!(checkpoints.saved.len(), 32);
+        for distance in [1, 10, 100, 1_000, 9_000] {
+            let target = 10_000 - distance;
+            let (found, ()) = checkpoints.latest(|key, ()| key <= target);
+            assert!(target - found <= distance, "{found} is too far before {target}");
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! What a session needs of the program that it shows, be that a recording, a core or a running program.
+
+mod checkpoints;
+mod launch;
+mod modules;
+mod triggers;
+
+use std::path::PathBuf;
+
+pub use checkpoints::Checkpoints;
+pub use launch::{LaunchTrack, cause_of, issues, lanes_of};
+pub use modules::{MACHINE_CODE_ONLY, Modules};
+use rewarp_api::isa::{Execution, LaneId};
+use rewarp_api::{DeviceMemory, LaunchRecord};
+use rewarp_host::Registers;
+use rewarp_host::replay::{Mapping, Thread};
+use rewarp_schema::device::ModuleRecord;
+use rewarp_schema::{DeviceAddr, DeviceRecord, HostAddr, Pid, Tid};
+pub use triggers::{Cause, DeviceWatch, EventKind, EventTrigger, Triggers};
+
+use crate::timeline::Timeline;
+use crate::{Error, Result};
+
+/// Receives the program's output, by file descriptor.
+pub type Output<'a> = &'a mut dyn FnMut(i32, &[u8]);
+
+/// The host process, stopped.
+pub trait Process {
+    fn pid(&self) -> Pid;
+    fn current_thread(&self) -> Tid;
+    fn threads(&self) -> Vec<Thread>;
+    fn registers(&self, thread: Tid) -> Option<Registers>;
+    /// Returns how many bytes were readable.
+    fn read(&self, at: HostAddr, into: &mut [u8]) -> usize;
+    fn auxv(&self) -> Vec<u8>;
+    fn executable(&self) -> PathBuf;
+    fn mappings(&self) -> Vec<Mapping>;
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Motion {
+    /// To the next trigger.
+    Run,
+    /// One instruction.
+    StepThread(Tid),
+    StepLane(LaneId),
+    /// To this lane's next breakpoint.
+    RunLane(LaneId),
+}
+
+pub enum Change<'a> {
+    HostMemory(HostAddr, &'a [u8]),
+    HostRegisters(Tid, Box<Registers>),
+    /// As this block sees it.
+    DeviceMemory(u64, DeviceAddr, &'a [u8]),
+    LaneRegister(LaneId, &'a str, &'a [u8]),
+}
+
+pub trait Engine {
+    fn process(&self) -> &dyn Process;
+
+    fn modules(&self) -> &Modules;
+
+    /// The code that a module was loaded from.
+    fn module_source(&self, record: &ModuleRecord) -> Result<Vec<u8>>;
+
+    fn launches(&self) -> &[LaunchRecord];
+
+    fn records(&self) -> &[DeviceRecord] {
+        &[]
+    }
+
+    /// The launch that the program is in, or at either end of.
+    fn launch(&self) -> Option<&LaunchRecord>;
+
+    fn execution(&self) -> Option<&dyn Execution>;
+
+    /// Global and constant memory.
+    fn device_memory(&self) -> Result<DeviceMemory>;
+
+    /// Why the program is where it is at first, and the lane to show, unless it is at its start.
+    fn first_stop(&self) -> Option<(Cause, LaneId)> {
+        None
+    }
+
+    fn advance(&mut self, motion: Motion, triggers: &Triggers, output: Output) -> Result<Cause>;
+
+    /// Runs a function that the debugger has sent a thread into, if that is not an ordinary motion here.
+    fn call(&mut self, _single_step: bool, _: &Triggers, _: Output) -> Option<(Tid, Result<Cause>)> {
+        None
+    }
+
+    /// Gives the debugger host memory with `PROT_*` bits `prot`. With `None`, it must call `mmap` itself.
+    fn allocate(&mut self, _len: u64, _prot: i32) -> Option<Result<HostAddr>> {
+        None
+    }
+
+    fn change(&mut self, _change: Change) -> Result<()> {
+        Err(Error::refused("a core cannot be changed"))
+    }
+
+    fn timeline(&self) -> Option<&Timeline> {
+        None
+    }
+
+    fn timeline_mut(&mut self) -> Result<&mut Timeline> {
+        Err(needs_recording())
+    }
+}
+
+pub fn needs_recording() -> Error {
+    Error::refused("this needs a recording; make one with `rewarp record`, and open it with `rewarp replay`")
+}
+
+pub fn no_kernel() -> Error {
+    Error::refused("no kernel is running here; `gpu launches` lists them, and `gpu launch N` goes into one")
+}
+
+/// Reads as far as the end of the allocation, and returns how many bytes that was.
+pub fn read_allocated(memory: &DeviceMemory, address: DeviceAddr, into: &mut [u8]) -> usize {
+    let left = memory.allocation_at(address).map_or(0, |it| it.size - (address.0 - it.start.0));
+    let len = left.min(into.len() as u64) as usize;
+    memory.read(address, &mut into[..len]).map_or(0, |()| len)
+}

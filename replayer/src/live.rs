@@ -1,0 +1,269 @@
+//! Shows a running program to a session.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use rewarp_api::device::KernelJob;
+use rewarp_api::isa::{Execution, Goal};
+use rewarp_api::{DeviceMemory, LaunchRecord};
+use rewarp_host::replay::{Mapping, Thread};
+use rewarp_host::{Registers, live};
+use rewarp_recorder::{LiveProgram, Report};
+use rewarp_schema::device::{Action, LaunchEnd, ModuleRecord, Operation, Work};
+use rewarp_schema::{HostAddr, LaunchIndex, ModuleId, Pid, Tid};
+
+use crate::engine::{
+    Cause, Change, Engine, EventKind, LaunchTrack, MACHINE_CODE_ONLY, Modules, Motion, Output, Process,
+    Triggers, no_kernel,
+};
+use crate::{Error, Result};
+
+/// `gpu launches` lists at least this many of the latest.
+const LAUNCHES_KEPT: usize = 10_000;
+
+pub struct Running {
+    /// The report whose call is waiting. It is dropped before the program.
+    report: Option<Report>,
+    program: LiveProgram,
+    modules: Modules,
+    sources: HashMap<ModuleId, Vec<u8>>,
+    launches: Vec<LaunchRecord>,
+    /// The last of `launches`, once it has begun on the software device.
+    track: Option<LaunchTrack>,
+    /// Whether the user has been stopped at the start of the report's launch.
+    announced: bool,
+    memory: DeviceMemory,
+    has_vendor: bool,
+    interrupt: Arc<AtomicBool>,
+}
+
+impl Running {
+    pub fn new(program: LiveProgram, interrupt: Arc<AtomicBool>) -> Self {
+        let (modules, sources, launches, memory) = Default::default();
+        Self {
+            report: None,
+            program,
+            modules,
+            sources,
+            launches,
+            track: None,
+            announced: false,
+            memory,
+            has_vendor: false,
+            interrupt,
+        }
+    }
+
+    fn run(&mut self, step: Option<Tid>, triggers: &Triggers) -> Result<Cause> {
+        let (breakpoints, interrupt) = (Some(&triggers.host_breakpoints), self.interrupt.clone());
+        let goal =
+            live::Goal { step, breakpoints, watches: &triggers.host_watches, interrupt: Some(&interrupt) };
+        loop {
+            if let Some(cause) = self.finish_launch(triggers)? {
+                return Ok(cause);
+            }
+            self.report = None;
+            return Ok(match self.program.host.run(&goal)? {
+                live::Stop::Stepped => Cause::Arrived,
+                live::Stop::Breakpoint => Cause::HostBreakpoint,
+                live::Stop::Watch(watch) => Cause::HostWatch(watch),
+                live::Stop::Signal(signal) => Cause::Signal(signal),
+                live::Stop::Interrupted => Cause::Interrupted,
+                live::Stop::Ended(outcome) => Cause::Exited(outcome),
+                live::Stop::Exec => {
+                    (self.modules, self.memory) = Default::default();
+                    Cause::Exec
+                }
+                live::Stop::Runtime => match self.take_report(triggers) {
+                    Some(cause) => cause,
+                    None => continue,
+                },
+            });
+        }
+    }
+
+    fn take_report(&mut self, triggers: &Triggers) -> Option<Cause> {
+        let mut report = self.program.reports.try_recv().ok()?;
+        let mut cause = (!report.modules.is_empty()).then_some(Cause::Loaded);
+        for (record, source, code) in report.modules.drain(..) {
+            self.sources.insert(record.id, source);
+            self.modules.add(record, code.ok_or_else(|| MACHINE_CODE_ONLY.into()));
+        }
+        for record in &report.records {
+            cause = triggers.stops_at(&record.action).map(Cause::Notice).or(cause);
+            match &record.action {
+                Action::Started(device) => self.has_vendor = device.backend != "software",
+                Action::Ran(Operation { work: Work::Launch(run), .. }) => {
+                    self.launches.last_mut().into_iter().for_each(|last| last.end = run.end.clone());
+                }
+                Action::Ran(Operation { work: Work::Copy { to, .. } | Work::Fill(to), .. })
+                    if !to.on_host =>
+                {
+                    let mut watches =
+                        triggers.device_watches.iter().map(|it| &it.watch).filter(|it| it.writes);
+                    let hit = watches.find(|it| to.overlaps(&(it.range.start.0..it.range.end.0)));
+                    cause = hit.map(|watch| Cause::DeviceWatch(watch.clone(), None)).or(cause);
+                }
+                _ => {}
+            }
+        }
+        if let Some(job) = &report.launch {
+            self.add_launch(job);
+        }
+        (self.memory, self.announced) = (report.memory.clone(), false);
+        self.report = Some(report);
+        cause
+    }
+
+    fn add_launch(&mut self, job: &KernelJob) {
+        let index = LaunchIndex(self.launches.last().map_or(0, |last| last.index.0 + 1));
+        if self.launches.len() == 2 * LAUNCHES_KEPT {
+            self.launches.drain(..LAUNCHES_KEPT);
+        }
+        self.launches.push(LaunchRecord {
+            index,
+            event: Default::default(),
+            tid: self.program.host.current_thread(),
+            module: job.module,
+            name: job.name.clone(),
+            launch: job.launch.clone(),
+            end: LaunchEnd::Finished,
+            steps: None,
+            snapshots: false,
+            record: 0,
+        });
+    }
+
+    /// Runs the waiting launch, if the software device is to, until it stops or its call has the result.
+    fn finish_launch(&mut self, triggers: &Triggers) -> Result<Option<Cause>> {
+        let is_fresh = !std::mem::replace(&mut self.announced, true);
+        if let Some(record) = self.launch().filter(|_| is_fresh) {
+            let is_named = triggers.wants(EventKind::Launch, &record.name);
+            let notice =
+                is_named.then(|| Cause::Notice(format!("launch {} of {}", record.index, record.name)));
+            let reaches = triggers.device_breakpoints.iter().any(|&pc| self.modules.may_reach(record, pc));
+            let is_wanted =
+                !self.has_vendor || is_named || reaches || !triggers.watches_in(record.index).is_empty();
+            let module = self.modules.get(record.module).ok().filter(|_| is_wanted);
+            let execution =
+                module.and_then(|module| module.clone().begin(&record.launch, self.memory.clone()).ok());
+            self.track =
+                execution.map(|execution| LaunchTrack::new(record, execution, 0, self.interrupt.clone()));
+            let is_hit = self.execution().is_some_and(|execution| triggers.hits(execution, None));
+            if let Some(cause) = is_hit.then_some(Cause::DeviceBreakpoint).or(notice) {
+                return Ok(Some(cause));
+            }
+        }
+        let Some(track) = &mut self.track else { return Ok(None) };
+        if let Some(cause) = track.run_to_trigger(triggers, is_fresh)? {
+            return Ok(Some(cause));
+        }
+        if let Some((track, report)) = self.track.take().zip(self.report.take()) {
+            let mut execution = track.into_execution();
+            // This only tells how it has ended.
+            let stop = execution.run(&Goal::default());
+            let _ = report.answer.send((execution, stop));
+        }
+        Ok(None)
+    }
+}
+
+impl Engine for Running {
+    fn process(&self) -> &dyn Process {
+        self
+    }
+
+    fn modules(&self) -> &Modules {
+        &self.modules
+    }
+
+    fn module_source(&self, record: &ModuleRecord) -> Result<Vec<u8>> {
+        Ok(self.sources.get(&record.id).cloned().unwrap_or_default())
+    }
+
+    fn launches(&self) -> &[LaunchRecord] {
+        &self.launches
+    }
+
+    fn launch(&self) -> Option<&LaunchRecord> {
+        self.report.as_ref()?.launch.as_ref().and(self.launches.last())
+    }
+
+    fn execution(&self) -> Option<&dyn Execution> {
+        self.track.as_ref().map(LaunchTrack::execution)
+    }
+
+    fn device_memory(&self) -> Result<DeviceMemory> {
+        Ok(self.execution().map_or_else(|| self.memory.clone(), Execution::memory))
+    }
+
+    fn advance(&mut self, motion: Motion, triggers: &Triggers, _: Output) -> Result<Cause> {
+        let cause = match (motion, &mut self.track) {
+            (Motion::Run, _) => self.run(None, triggers),
+            (Motion::StepThread(thread), _) => self.run(Some(thread), triggers),
+            (Motion::StepLane(lane), Some(track)) => track.step_lane(lane, triggers, false),
+            (Motion::RunLane(lane), Some(track)) => track.step_lane(lane, triggers, true),
+            (_, None) => Err(no_kernel()),
+        };
+        self.program.host.halt()?;
+        match cause {
+            Err(Error::Interrupted) => Ok(Cause::Interrupted),
+            cause => cause,
+        }
+    }
+
+    fn change(&mut self, change: Change) -> Result<()> {
+        let is_done = match (change, self.track.as_mut().map(LaunchTrack::execution_mut)) {
+            (Change::HostMemory(at, bytes), _) => return Ok(self.program.host.write(at, bytes)?),
+            (Change::HostRegisters(thread, registers), _) => {
+                return Ok(self.program.host.set_registers(thread, &registers)?);
+            }
+            (Change::DeviceMemory(block, at, bytes), Some(execution)) => {
+                execution.write(block, at, bytes) == bytes.len()
+            }
+            (Change::DeviceMemory(_, at, bytes), None) => {
+                self.program.write_device(at, bytes.into()) && self.memory.write(at, bytes).is_ok()
+            }
+            (Change::LaneRegister(lane, name, bytes), execution) => {
+                execution.is_some_and(|it| it.set_register(lane, name, bytes))
+            }
+        };
+        if is_done { Ok(()) } else { Err(Error::refused("that cannot be changed here")) }
+    }
+}
+
+impl Process for Running {
+    fn pid(&self) -> Pid {
+        self.program.host.pid()
+    }
+
+    fn current_thread(&self) -> Tid {
+        self.program.host.current_thread()
+    }
+
+    fn threads(&self) -> Vec<Thread> {
+        self.program.host.threads()
+    }
+
+    fn registers(&self, thread: Tid) -> Option<Registers> {
+        self.program.host.registers(thread)
+    }
+
+    fn read(&self, at: HostAddr, into: &mut [u8]) -> usize {
+        self.program.host.read(at, into)
+    }
+
+    fn auxv(&self) -> Vec<u8> {
+        self.program.host.auxv()
+    }
+
+    fn executable(&self) -> PathBuf {
+        self.program.host.executable()
+    }
+
+    fn mappings(&self) -> Vec<Mapping> {
+        self.program.host.mappings()
+    }
+}

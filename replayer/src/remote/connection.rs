@@ -1,0 +1,178 @@
+//! One debugger's conversation with one target: LLDB's own packets, stops, and monitor commands.
+
+use std::fmt::Write;
+use std::os::unix::ffi::OsStrExt;
+
+use super::framing::{MOST_PACKET_BYTES, escape, frame};
+use super::standard::{self, Answer};
+use super::stop::{self, Dialect};
+use crate::commands;
+use crate::session::{Resume, Session};
+use crate::target::{Side, ThreadId};
+
+const PERMISSIONS: [(i32, char); 3] =
+    [(libc::PROT_READ, 'r'), (libc::PROT_WRITE, 'w'), (libc::PROT_EXEC, 'x')];
+
+/// Sends bytes to the debugger.
+pub type Send<'a> = &'a mut dyn FnMut(Vec<u8>);
+
+pub struct Connection {
+    side: Side,
+    dialect: Dialect,
+    /// The threads that `Hg` and `Hc` chose since the last stop.
+    chosen: [Option<ThreadId>; 2],
+    /// It asked for the target's features, so it is a debugger, and not a script that only sends commands.
+    is_debugger: bool,
+}
+
+fn number(digits: &str) -> Option<u64> {
+    u64::from_str_radix(digits, 16).ok()
+}
+
+fn thread_id(digits: &str) -> Option<ThreadId> {
+    Some(ThreadId(number(digits)?.try_into().ok()?)).filter(|id| id.0 != 0)
+}
+
+fn show(send: Send, text: &[u8]) {
+    for piece in text.chunks(2048) {
+        send(frame(format!("O{}", hex::encode(piece)).as_bytes()));
+    }
+}
+
+impl Connection {
+    pub fn new(side: Side) -> Self {
+        Self { side, dialect: Dialect::default(), chosen: [None; 2], is_debugger: false }
+    }
+
+    pub fn close(self, session: &mut Session) {
+        if self.is_debugger {
+            session.detach(self.side);
+        }
+    }
+
+    pub fn handle(&mut self, session: &mut Session, packet: &[u8], send: Send) {
+        let reply = match std::str::from_utf8(packet) {
+            Ok(text) if !text.starts_with('X') => self.answer(session, text, send),
+            // Only writes hold binary data.
+            _ => match standard::answer(session, self.side, ThreadId::default(), packet) {
+                Answer::Reply(reply) => reply,
+                Answer::Resume(_) => b"E16".into(),
+            },
+        };
+        send(frame(&reply));
+    }
+
+    fn answer(&mut self, session: &mut Session, packet: &str, send: Send) -> Vec<u8> {
+        let suffixed = packet.strip_suffix(';').and_then(|rest| rest.rsplit_once(";thread:"));
+        let (packet, suffix) = suffixed.map_or((packet, None), |(packet, id)| (packet, thread_id(id)));
+        let is_step = matches!(packet, "bs" | "s") || packet.starts_with('S');
+        let thread = suffix.or(self.chosen[1].filter(|_| is_step)).or(self.chosen[0]);
+        let thread = thread.unwrap_or(session.report(self.side).thread);
+        if let Some(reply) = self.answer_own(session, packet, send) {
+            return reply.into();
+        }
+        let answer = match packet.as_bytes() {
+            [b's'] | [b'S', _, _] => Answer::Resume(Resume { step: Some(thread), ..Resume::default() }),
+            [b'C', _, _] => Answer::Resume(Resume::default()),
+            [b'm', ..] => standard::answer(session, self.side, thread, bounded_read(packet).as_bytes()),
+            bytes => standard::answer(session, self.side, thread, bytes),
+        };
+        match answer {
+            Answer::Resume(request) => {
+                let request = Resume { is_trusting: self.dialect == Dialect::Gdb, ..request };
+                session.resume(self.side, request, &mut |_, bytes| show(send, bytes));
+                self.chosen = [None; 2];
+                self.stop_reply(session, None).into()
+            }
+            Answer::Reply(features) if packet.starts_with("qSupported") => {
+                self.is_debugger = true;
+                session.attach(self.side);
+                let features = String::from_utf8_lossy(&features);
+                let kept =
+                    features.split(';').filter(|it| !it.contains("fork") && !it.starts_with("multiprocess"));
+                kept.collect::<Vec<_>>().join(";").into()
+            }
+            Answer::Reply(reply) => reply,
+        }
+    }
+
+    fn stop_reply(&self, session: &Session, thread: Option<ThreadId>) -> String {
+        let report = session.report(self.side);
+        stop::reply(report, thread.unwrap_or(report.thread), self.dialect)
+    }
+
+    /// Answers the packets that gdbstub does not know, or that need state.
+    fn answer_own(&mut self, session: &mut Session, packet: &str, send: Send) -> Option<String> {
+        let machine = |session: &Session| {
+            let triple = session.with_target(self.side, |target| hex::encode(target.triple()));
+            format!("triple:{triple};ptrsize:8;endian:little;")
+        };
+        let after = |prefix| packet.strip_prefix(prefix);
+        Some(match packet {
+            "QThreadSuffixSupported" | "QListThreadsInStopReply" => {
+                self.dialect = Dialect::Lldb;
+                "OK".into()
+            }
+            "?" => self.stop_reply(session, None),
+            "qC" => format!("QC{:x}", session.report(self.side).thread.0),
+            "qHostInfo" => machine(session) + "watchpoint_exceptions_received:after;",
+            "qProcessInfo" => {
+                format!("pid:{:x};{}", session.with_target(self.side, |it| it.pid()), machine(session))
+            }
+            "qWatchpointSupportInfo:" => "num:1024;".into(),
+            "jThreadsInfo" => {
+                String::from_utf8_lossy(&escape(stop::threads_info(session.report(self.side)).as_bytes()))
+                    .into()
+            }
+            // GDB cannot place a device library from this list, so its script loads them.
+            _ if self.dialect == Dialect::Gdb && after("qXfer:libraries:read").is_some() => {
+                "l<library-list/>".into()
+            }
+            "k" => "X09".into(),
+            "D" => "OK".into(),
+            _ if let Some(request) = after("_M").filter(|_| self.side == Side::Cpu) => {
+                let (len, letters) = request.split_once(',')?;
+                let prot = PERMISSIONS.iter().filter(|it| letters.contains(it.1)).map(|it| it.0).sum();
+                session.engine.allocate(number(len)?, prot)?.map_or("E0c".into(), |at| format!("{:x}", at.0))
+            }
+            _ if let Some(id) = after("qThreadStopInfo") => self.stop_reply(session, thread_id(id)),
+            _ if let Some(id) = after("Hg").or(after("Hc")) => {
+                self.chosen[usize::from(packet.starts_with("Hc"))] = thread_id(id);
+                "OK".into()
+            }
+            _ if let Some(address) = after("qMemoryRegionInfo:") => self.region(session, number(address)?)?,
+            _ if let Some(line) = after("qRcmd,") => {
+                let line = String::from_utf8(hex::decode(line).ok()?).ok()?;
+                let (text, status) = match commands::run(session, &line, &mut |_, bytes| show(send, bytes)) {
+                    Ok(text) => (text, "OK"),
+                    Err(error) => (format!("{error}\n"), "E01"),
+                };
+                show(send, text.as_bytes());
+                status.into()
+            }
+            _ => return None,
+        })
+    }
+
+    fn region(&self, session: &Session, address: u64) -> Option<String> {
+        let region = session.with_target(self.side, |target| target.region(address))?;
+        let mut reply = format!("start:{:x};size:{:x};", region.start, region.len);
+        let letters: String =
+            PERMISSIONS.iter().filter(|it| region.prot & it.0 != 0).map(|it| it.1).collect();
+        if !letters.is_empty() {
+            let _ = write!(reply, "permissions:{letters};");
+        }
+        if let Some(path) = region.path {
+            let _ = write!(reply, "name:{};", hex::encode(path.as_os_str().as_bytes()));
+        }
+        Some(reply)
+    }
+}
+
+/// Shortens a read to one piece of gdbstub's buffer, which would otherwise go on past a gap.
+fn bounded_read(packet: &str) -> String {
+    let parsed =
+        packet.split_once(',').and_then(|(address, len)| Some((number(&address[1..])?, number(len)?)));
+    let Some((address, len)) = parsed else { return packet.into() };
+    format!("m{address:x},{:x}", len.min(MOST_PACKET_BYTES as u64 / 2).min(u64::MAX - address))
+}

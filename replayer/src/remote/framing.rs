@@ -1,0 +1,84 @@
+//! Cuts a byte stream into packets of the GDB remote protocol, and wraps replies.
+
+/// A longer packet is dropped, and answered as a damaged one.
+pub const MOST_PACKET_BYTES: usize = 0x2_0000;
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Frame {
+    Packet(Vec<u8>),
+    Damaged,
+    Interrupt,
+}
+
+#[derive(Default)]
+pub struct Deframer {
+    /// The payload so far, within a packet.
+    payload: Option<Vec<u8>>,
+    /// The checksum's digits so far, after a payload.
+    digits: Option<Vec<u8>>,
+}
+
+fn checksum(payload: &[u8]) -> u8 {
+    payload.iter().fold(0, |sum, &byte| sum.wrapping_add(byte))
+}
+
+impl Deframer {
+    pub fn push(&mut self, byte: u8) -> Option<Frame> {
+        match (byte, &mut self.payload, &mut self.digits) {
+            (b'$', ..) => *self = Self { payload: Some(Vec::new()), digits: None },
+            (3, None, _) => return Some(Frame::Interrupt),
+            (_, None, _) => {}
+            (b'#', Some(_), None) => self.digits = Some(Vec::new()),
+            (_, Some(payload), None) => payload.extend((payload.len() <= MOST_PACKET_BYTES).then_some(byte)),
+            (_, Some(_), Some(digits)) if digits.is_empty() => digits.push(byte),
+            (_, Some(payload), Some(digits)) => {
+                let is_whole = payload.len() <= MOST_PACKET_BYTES
+                    && hex::decode([digits[0], byte]).is_ok_and(|sum| sum == [checksum(payload)]);
+                let payload = std::mem::take(self).payload;
+                return Some(payload.filter(|_| is_whole).map_or(Frame::Damaged, Frame::Packet));
+            }
+        }
+        None
+    }
+}
+
+/// `payload` must already be escaped.
+pub fn frame(payload: &[u8]) -> Vec<u8> {
+    [b"$", payload, format!("#{:02x}", checksum(payload)).as_bytes()].concat()
+}
+
+pub fn escape(bytes: &[u8]) -> Vec<u8> {
+    let escaped = |&byte: &u8| match byte {
+        b'$' | b'#' | b'}' | b'*' => [Some(b'}'), Some(byte ^ 0x20)],
+        _ => [Some(byte), None],
+    };
+    bytes.iter().flat_map(escaped).flatten().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_packet_is_found_after_any_noise(noise: Vec<u8>, payload: Vec<u8>) {
+            let (mut deframer, payload) = (Deframer::default(), escape(&payload));
+            noise.into_iter().for_each(|byte| drop(deframer.push(byte)));
+            let frames: Vec<_> = frame(&payload).into_iter().filter_map(|byte| deframer.push(byte)).collect();
+            prop_assert_eq!(frames, [Frame::Packet(payload)]);
+        }
+    }
+
+    #[test]
+    fn wrong_sums_and_long_packets_are_damaged() {
+        for bytes in [b"$g#00".to_vec(), frame(&vec![0; MOST_PACKET_BYTES + 1])] {
+            let mut deframer = Deframer::default();
+            assert_eq!(bytes.into_iter().find_map(|byte| deframer.push(byte)), Some(Frame::Damaged));
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! Words a stop for LLDB or for GDB.
+
+use std::fmt::Write;
+
+use rewarp_schema::Outcome;
+use serde_json::{Value, json};
+
+use crate::printable;
+use crate::session::{Access, Reason, Report};
+use crate::target::{Thread, ThreadId};
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Dialect {
+    #[default]
+    Gdb,
+    Lldb,
+}
+
+/// GDB numbers signals in its own way. LLDB takes the numbers of Linux.
+fn signal_number(signal: i32, dialect: Dialect) -> u8 {
+    const UNKNOWN: u8 = 143;
+    const STANDARD: [u8; 33] = [
+        0, 1, 2, 3, 4, 5, 6, 10, 8, 9, 30, 11, 31, 13, 14, 15, UNKNOWN, 20, 19, 17, 18, 21, 22, 16, 24, 25,
+        26, 27, 28, 23, 32, 12, 77,
+    ];
+    match signal {
+        _ if dialect == Dialect::Lldb => signal as u8,
+        0..=32 => STANDARD[signal as usize],
+        33..=63 => signal as u8 + 12,
+        64 => 78,
+        _ => UNKNOWN,
+    }
+}
+
+/// LLDB's name for the reason, and its description.
+fn lldb_reason(reason: &Reason) -> (&'static str, String) {
+    match reason {
+        Reason::Step => ("trace", String::new()),
+        Reason::Breakpoint => ("breakpoint", String::new()),
+        Reason::Watch(address, _) => ("watchpoint", address.to_string()),
+        Reason::Signal(_) => ("signal", String::new()),
+        Reason::Note(text) => ("exception", text.clone()),
+        Reason::Exec => ("exec", String::new()),
+        Reason::Exited(_) => ("exception", reason.to_string()),
+        Reason::Start | Reason::End => ("history boundary", reason.to_string()),
+    }
+}
+
+fn signal_of(reason: &Reason, dialect: Dialect) -> u8 {
+    match *reason {
+        Reason::Signal(signal) => signal_number(signal, dialect),
+        // GDB would announce a trap.
+        Reason::Note(_) if dialect == Dialect::Gdb => 0,
+        _ => libc::SIGTRAP as u8,
+    }
+}
+
+pub fn reply(report: &Report, thread: ThreadId, dialect: Dialect) -> String {
+    match report.reason {
+        Reason::Exited(Outcome::Exited(status)) => return format!("W{:02x}", status as u8),
+        Reason::Exited(Outcome::Signaled(signal)) => {
+            return format!("X{:02x}", signal_number(signal, dialect));
+        }
+        _ => {}
+    }
+    let reason = Some(&report.reason).filter(|_| thread == report.thread);
+    let mut text = format!("T{:02x}thread:{:x};", reason.map_or(0, |it| signal_of(it, dialect)), thread.0);
+    if dialect == Dialect::Gdb {
+        let _ = match reason {
+            Some(Reason::Breakpoint) => write!(text, "swbreak:;"),
+            Some(Reason::Watch(address, Access { reads: false, .. })) => write!(text, "watch:{address:x};"),
+            Some(Reason::Watch(address, Access { writes: false, .. })) => write!(text, "rwatch:{address:x};"),
+            Some(Reason::Watch(address, _)) => write!(text, "awatch:{address:x};"),
+            Some(Reason::Start) => write!(text, "replaylog:begin;"),
+            Some(Reason::End) => write!(text, "replaylog:end;"),
+            _ => Ok(()),
+        };
+        return text;
+    }
+    let list = |each: fn(&Thread) -> u64| {
+        report.threads.iter().map(|it| format!("{:x}", each(it))).collect::<Vec<_>>()
+    };
+    let name =
+        report.threads.iter().find(|it| it.id == thread).map_or(String::new(), |it| printable(&it.name));
+    let _ = write!(text, "hexname:{};", hex::encode(name));
+    if let Some((reason, description)) = reason.map(lldb_reason) {
+        let _ = write!(
+            text,
+            "threads:{};thread-pcs:{};",
+            list(|it| it.id.0.into()).join(","),
+            list(|it| it.pc).join(",")
+        );
+        let _ = write!(text, "jstopinfo:{};reason:{reason};", hex::encode(threads_info(report)));
+        if !description.is_empty() {
+            let _ = write!(text, "description:{};", hex::encode(description));
+        }
+        if report.libraries_changed {
+            text += "library:;";
+        }
+    }
+    text
+}
+
+/// The reply to LLDB's `jThreadsInfo`.
+pub fn threads_info(report: &Report) -> String {
+    let thread = |thread: &Thread| {
+        let mut info = json!({ "tid": thread.id, "name": printable(&thread.name) });
+        if thread.id == report.thread {
+            let (reason, description) = lldb_reason(&report.reason);
+            (info["reason"], info["description"]) = (reason.into(), description.into());
+            info["signal"] = signal_of(&report.reason, Dialect::Lldb).into();
+        }
+        info
+    };
+    report.threads.iter().map(thread).collect::<Value>().to_string()
+}

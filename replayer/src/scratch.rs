@@ -1,0 +1,88 @@
+//! A private folder with the sockets, and with the files that a debugger needs to read.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+
+use rewarp_schema::{Blob, Trace};
+use tempfile::TempDir;
+
+use crate::{Error, Result};
+
+/// Only its owner can enter it, and it goes when this is dropped.
+pub struct Folder(TempDir);
+
+pub struct Scratch {
+    pub folder: Folder,
+    trace: Option<Arc<Trace>>,
+    /// The mapped files by recorded path, each with a number of its own.
+    files: HashMap<PathBuf, (usize, Blob)>,
+}
+
+/// A name from a trace, made safe for a path, a packet and a terminal.
+pub fn plain_name(name: &str) -> String {
+    let plain = |character: char| {
+        if character.is_alphanumeric() || "+-._".contains(character) { character } else { '_' }
+    };
+    let name: String = name.trim_start_matches('.').chars().map(plain).take(60).collect();
+    if name.is_empty() { "unnamed".into() } else { name }
+}
+
+impl Folder {
+    pub fn new() -> Result<Self> {
+        let folder = tempfile::Builder::new()
+            .prefix("rewarp-")
+            .permissions(fs::Permissions::from_mode(0o700))
+            .tempdir();
+        folder.map(Self).map_err(Error::system("create a temporary folder; check $TMPDIR"))
+    }
+
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn write(&self, name: impl AsRef<Path>, contents: &[u8]) -> Result<PathBuf> {
+        let path = self.path(name);
+        let written =
+            path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(&path, contents));
+        written.map_err(Error::system(format!("write {}", path.display())))?;
+        Ok(path)
+    }
+}
+
+impl Scratch {
+    /// For a program that runs on this machine, whose files are where it says.
+    pub fn of_this_machine() -> Result<Self> {
+        Ok(Self { folder: Folder::new()?, trace: None, files: HashMap::new() })
+    }
+
+    pub fn of_trace(trace: Arc<Trace>) -> Result<Self> {
+        let files = rewarp_host::replay::files(&trace)?;
+        Self::of_files(trace, files)
+    }
+
+    pub fn of_files(trace: Arc<Trace>, files: Vec<(PathBuf, Blob)>) -> Result<Self> {
+        let files =
+            files.into_iter().enumerate().map(|(number, (path, blob))| (path, (number, blob))).collect();
+        Ok(Self { folder: Folder::new()?, trace: Some(trace), files })
+    }
+
+    /// Writes out a file that the program mapped, the first time that it is asked for.
+    ///
+    /// Each has a folder to itself, so that no other file of the trace can pass for a script beside it.
+    pub fn copy_of(&self, recorded: &Path) -> Option<PathBuf> {
+        let Some(trace) = &self.trace else { return recorded.is_file().then(|| recorded.into()) };
+        let (number, blob) = self.files.get(recorded)?;
+        let Some(Component::Normal(name)) = recorded.components().next_back() else { return None };
+        let path = self.folder.path(format!("host/{number}/{}", plain_name(&name.to_string_lossy())));
+        if !path.exists() {
+            fs::create_dir_all(path.parent()?).ok()?;
+            if trace.copy_blob(blob, File::create(&path).ok()?).is_err() {
+                return fs::remove_file(&path).ok().and(None);
+            }
+        }
+        Some(path)
+    }
+}

@@ -1,0 +1,82 @@
+//! Turns a debugger's breakpoints and watchpoints into triggers.
+
+use rewarp_api::isa;
+use rewarp_host::replay as host;
+use rewarp_schema::{CodeAddr, DeviceAddr, HostAddr};
+
+use super::Session;
+use crate::engine::DeviceWatch;
+use crate::target::Side;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Access {
+    pub reads: bool,
+    pub writes: bool,
+}
+
+fn remove_one<T>(list: &mut Vec<T>, is_it: impl Fn(&T) -> bool) {
+    if let Some(index) = list.iter().position(is_it) {
+        list.remove(index);
+    }
+}
+
+impl Session {
+    pub fn has_breakpoint(&self, side: Side, address: u64) -> bool {
+        match side {
+            Side::Cpu => self.triggers.host_breakpoints.contains(&HostAddr(address)),
+            Side::Gpu => self.triggers.device_breakpoints.contains(&CodeAddr(address)),
+        }
+    }
+
+    pub fn set_breakpoint(&mut self, side: Side, address: u64, present: bool) {
+        self.run.breakpoint_changed(side, address, present);
+        match (side, present) {
+            (Side::Cpu, true) => self.triggers.host_breakpoints.insert(HostAddr(address)),
+            (Side::Cpu, false) => self.triggers.host_breakpoints.remove(&HostAddr(address)),
+            (Side::Gpu, true) => self.triggers.device_breakpoints.insert(CodeAddr(address)),
+            (Side::Gpu, false) => self.triggers.device_breakpoints.remove(&CodeAddr(address)),
+        };
+    }
+
+    pub fn set_watchpoint(&mut self, side: Side, start: u64, len: u64, access: Access, present: bool) {
+        let (Access { reads, writes }, end) = (access, start.saturating_add(len));
+        if side == Side::Cpu {
+            let watch = host::Watch { range: HostAddr(start)..HostAddr(end), reads, writes };
+            return match present {
+                true => self.triggers.host_watches.push(watch),
+                false => remove_one(&mut self.triggers.host_watches, |it| *it == watch),
+            };
+        }
+        let watch = isa::Watch {
+            range: DeviceAddr(start)..DeviceAddr(end),
+            block: self.focus.1.block,
+            reads,
+            writes,
+        };
+        let is_same = |it: &DeviceWatch| isa::Watch { block: watch.block, ..it.watch.clone() } == watch;
+        if !present {
+            // Debuggers take a watchpoint out and put it back, and it must then watch the same block.
+            self.run
+                .lifted_watches
+                .extend(self.triggers.device_watches.iter().find(|it| is_same(it)).cloned());
+            return remove_one(&mut self.triggers.device_watches, is_same);
+        }
+        let lifted = self.run.lifted_watches.iter().rfind(|it| is_same(it)).cloned();
+        let is_private = self.engine.execution().is_some_and(|execution| {
+            execution.memory().allocation_at(DeviceAddr(start)).is_none()
+                && execution.read(watch.block, DeviceAddr(start), &mut [0]) > 0
+        });
+        let launch = is_private.then_some(self.focus.0);
+        self.triggers.device_watches.push(lifted.unwrap_or(DeviceWatch { watch, launch }));
+    }
+
+    /// Forgets the triggers of a debugger that has left.
+    pub fn detach(&mut self, side: Side) {
+        match side {
+            Side::Cpu => (self.triggers.host_breakpoints, self.triggers.host_watches) = Default::default(),
+            Side::Gpu => {
+                (self.triggers.device_breakpoints, self.triggers.device_watches) = Default::default()
+            }
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! A debugging session: one timeline, shown to debuggers as two targets that must be kept in step.
+
+mod breakpoints;
+mod focus;
+mod motion;
+mod report;
+mod resume;
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs::File;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+pub use breakpoints::Access;
+pub use report::{Reason, Report};
+pub use resume::Resume;
+use rewarp_api::Fidelity;
+use rewarp_api::isa::LaneId;
+use rewarp_schema::{DeviceAddr, HostAddr, LaunchIndex, Tid};
+
+use crate::engine::{Change, Engine, Triggers};
+use crate::position::Position;
+use crate::scratch::Scratch;
+use crate::symbols::SymbolCache;
+use crate::target::{Cpu, Gpu, GpuFiles, Side, Target, ThreadId};
+use crate::{Error, Result};
+
+pub struct Session {
+    pub engine: Box<dyn Engine>,
+    /// Set to cut long work short.
+    pub interrupt: Arc<AtomicBool>,
+    pub triggers: Triggers,
+    pub scratch: Scratch,
+    pub symbols: SymbolCache,
+    pub bookmarks: BTreeMap<String, Position>,
+    /// The launch and the lane that the GPU target shows the warp of.
+    focus: (LaunchIndex, LaneId),
+    /// The selected host thread.
+    thread: Tid,
+    /// The target that the user is looking at.
+    side: Side,
+    files: GpuFiles,
+    /// Counts the times that the program has stopped.
+    stops: u64,
+    views: [report::View; 2],
+    run: resume::Run,
+    fidelity: HashMap<LaunchIndex, Fidelity>,
+    /// What the user has yet to be shown: the program's output, and rewarp's notes.
+    unshown: Vec<u8>,
+}
+
+impl Session {
+    pub fn new(engine: Box<dyn Engine>, scratch: Scratch, interrupt: Arc<AtomicBool>) -> Result<Self> {
+        let mut session = Self {
+            thread: engine.process().current_thread(),
+            unshown: Vec::new(),
+            files: GpuFiles::new(&scratch)?,
+            stops: 0,
+            engine,
+            interrupt,
+            triggers: Triggers::default(),
+            scratch,
+            symbols: SymbolCache::default(),
+            bookmarks: BTreeMap::new(),
+            focus: Default::default(),
+            side: Side::Cpu,
+            views: Default::default(),
+            run: resume::Run::default(),
+            fidelity: HashMap::new(),
+        };
+        session.update_files();
+        if let Some((cause, lane)) = session.engine.first_stop() {
+            session.focus = (session.engine.launch().map(|record| record.index).unwrap_or_default(), lane);
+            session.stopped(Ok(cause), Some(session.whereabouts(Side::Gpu)));
+        }
+        for side in Side::BOTH {
+            session.attach(side);
+        }
+        Ok(session)
+    }
+
+    fn update_files(&mut self) {
+        for problem in self.files.update(self.engine.modules(), &self.scratch) {
+            self.note(problem);
+        }
+    }
+
+    fn cpu(&self) -> Cpu<'_> {
+        Cpu { process: self.engine.process(), scratch: &self.scratch }
+    }
+
+    pub fn gpu(&self) -> Gpu<'_> {
+        Gpu { engine: &*self.engine, files: &self.files, focus: self.focus.1 }
+    }
+
+    pub fn with_target<T>(&self, side: Side, use_it: impl FnOnce(&dyn Target) -> T) -> T {
+        match side {
+            Side::Cpu => use_it(&self.cpu()),
+            Side::Gpu => use_it(&self.gpu()),
+        }
+    }
+
+    pub fn write_memory(&mut self, side: Side, address: u64, bytes: &[u8]) -> Result<()> {
+        self.engine.change(match side {
+            Side::Cpu => Change::HostMemory(HostAddr(address), bytes),
+            Side::Gpu => Change::DeviceMemory(self.focus.1.block, DeviceAddr(address), bytes),
+        })
+    }
+
+    pub fn write_register(
+        &mut self,
+        side: Side,
+        thread: ThreadId,
+        number: usize,
+        bytes: &[u8],
+    ) -> Result<()> {
+        let name =
+            self.gpu().registers().get(number).map(|register| register.name.clone()).unwrap_or_default();
+        let change = match side {
+            Side::Cpu => self.cpu().changed(thread, number, bytes),
+            Side::Gpu => self.gpu().lane(thread).map(|lane| Change::LaneRegister(lane, &name, bytes)),
+        };
+        self.engine.change(change.ok_or_else(|| Error::refused("there is no such register"))?)
+    }
+
+    pub fn save_core(&self, path: &Path) -> Result<()> {
+        let file = File::options().write(true).create_new(true).mode(0o600).open(path);
+        let signal =
+            if let Reason::Signal(signal) = self.report(Side::Cpu).reason { signal } else { libc::SIGSTOP };
+        let file = file.map_err(Error::system(format!("create {path:?}")))?;
+        crate::core::write(&*self.engine, &self.scratch, self.focus.1, signal, file)
+    }
+
+    pub fn focus(&self) -> LaneId {
+        self.focus.1
+    }
+
+    fn selected_thread(&self, side: Side) -> ThreadId {
+        match side {
+            Side::Cpu => ThreadId(self.thread.0 as u32),
+            Side::Gpu => self.gpu().focused_thread(),
+        }
+    }
+
+    fn select_thread(&mut self, side: Side, thread: ThreadId) {
+        match side {
+            Side::Cpu => self.thread = Tid(thread.0 as i32),
+            Side::Gpu => self.focus.1 = self.gpu().lane(thread).unwrap_or(self.focus.1),
+        }
+    }
+
+    fn note(&mut self, line: impl std::fmt::Display) {
+        self.unshown.extend(crate::printable(&line.to_string()).bytes().chain([b'\n']));
+    }
+}

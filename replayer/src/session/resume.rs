@@ -1,0 +1,253 @@
+//! Answers a debugger's requests to resume, whether it means them or is only catching up.
+//!
+//! A debugger learns of a new state only by resuming. So a motion leaves a pending stop, and the script resumes
+//! that target, which is then answered without moving. The debugger may go on by itself, as when a condition
+//! is false, so a motion lasts until the script settles it.
+
+use rewarp_api::isa::LaneId;
+use rewarp_schema::{CodeAddr, LaunchIndex, Tid};
+
+use super::{Reason, Session};
+use crate::engine::{Cause, DeviceWatch, Motion, Output};
+use crate::position::Position;
+use crate::target::{Side, ThreadId};
+use crate::timeline::Timeline;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Resume {
+    pub reverse: bool,
+    /// Executes one instruction of this thread.
+    pub step: Option<ThreadId>,
+    /// The debugger takes a step that ends anywhere, even where it began, for a step that is done.
+    pub is_trusting: bool,
+}
+
+/// A motion that one of the script's commands began.
+#[derive(Clone, Copy, Debug)]
+pub enum Plan {
+    Forward,
+    Backward,
+    /// A reverse step, which ends at `goal`.
+    Back {
+        goal: Position,
+        lane: Option<LaneId>,
+    },
+    /// It has ended, wherever the debugger would like to go.
+    Stay,
+}
+
+/// The state of the motion in progress.
+#[derive(Default)]
+pub struct Run {
+    pub plan: Option<Plan>,
+    /// The debugger is stepping the selected thread of this target by itself, with the script's knowledge.
+    pub stepping: Option<Side>,
+    /// The lanes at the breakpoint that the debugger has not been offered, the next one last.
+    pub other_hits: Vec<LaneId>,
+    pub lifted_watches: Vec<DeviceWatch>,
+    pub introduced: Option<LaunchIndex>,
+    /// The stop is only for the debugger to find new code.
+    pub goes_on: bool,
+    /// A script settles each motion.
+    is_scripted: bool,
+    /// The user has seen the last stop.
+    settled: bool,
+    /// The breakpoint last taken out, and those put in, since the last stop.
+    removed: Option<(Side, u64)>,
+    inserted: Vec<CodeAddr>,
+    /// Where the debugger took a breakpoint out to step a lane over it.
+    lifted_at: Option<(Option<Position>, LaneId, Vec<LaneId>)>,
+}
+
+impl Run {
+    pub fn breakpoint_changed(&mut self, side: Side, address: u64, present: bool) {
+        match present {
+            true if side == Side::Gpu && self.inserted.len() < 64 => self.inserted.push(CodeAddr(address)),
+            true => {}
+            false => self.removed = Some((side, address)),
+        }
+    }
+
+    pub fn follows(&self) -> bool {
+        self.stepping == Some(Side::Gpu) || matches!(self.plan, Some(Plan::Back { lane: Some(_), .. }))
+    }
+}
+
+/// What the script must do next.
+#[derive(serde::Serialize)]
+pub struct Settled {
+    /// Resume this target and ask again. With none, the motion is over.
+    resume: Option<Side>,
+    /// The motion has only paused. The script must look at its breakpoints again before it resumes.
+    goes_on: bool,
+    /// The target to select.
+    side: Side,
+    /// The threads to select, on the CPU and on the GPU.
+    threads: [ThreadId; 2],
+    reason: String,
+    text: String,
+}
+
+impl Session {
+    /// Afterwards, [`Session::report`] has the answer.
+    pub fn resume(&mut self, side: Side, request: Resume, output: Output) {
+        if side == Side::Cpu
+            && let Some((thread, cause)) = self.engine.call(request.step.is_some(), &self.triggers, output)
+        {
+            let reason = Reason::of(cause.unwrap_or_else(|error| Cause::Notice(error.to_string())))
+                .unwrap_or_default();
+            self.thread = thread;
+            let pending = self.views[side as usize].pending.take();
+            self.deliver(side, reason);
+            self.views[side as usize].pending = pending;
+            return;
+        }
+        let is_pending = self.views[side as usize].pending.is_some();
+        if let Some(thread) =
+            request.step.filter(|_| !request.is_trusting && (is_pending || self.run.plan.is_some()))
+        {
+            return self.pretend_to_step(side, thread);
+        }
+        if !is_pending {
+            self.obey(side, request, output);
+        }
+        // A debugger with no script finds new device code at its next stop.
+        while !self.run.is_scripted && self.side != side && std::mem::take(&mut self.run.goes_on) {
+            self.obey(side, request, output);
+        }
+        (self.run.removed, self.run.inserted, self.run.settled) = Default::default();
+        let reason = self.views[side as usize].pending.take();
+        self.deliver(side, reason.unwrap_or_else(|| self.whereabouts(side)));
+    }
+
+    /// A debugger steps off a breakpoint before it continues, and insists until the pc has changed.
+    fn pretend_to_step(&mut self, side: Side, thread: ThreadId) {
+        let report = &mut self.views[side as usize].report;
+        (report.reason, report.thread, report.libraries_changed) = (Reason::Step, thread, false);
+        for stepped in report.threads.iter_mut().filter(|it| it.id == thread) {
+            stepped.pc = stepped.pc.wrapping_add(4);
+        }
+    }
+
+    fn obey(&mut self, side: Side, request: Resume, output: Output) {
+        let lifted_at = self.run.lifted_at.take();
+        if self.run.plan.is_some() {
+            return self.follow_plan(output);
+        }
+        let mut kept = Vec::new();
+        let keeps = self.run.stepping.is_some();
+        let output: Output =
+            &mut |fd, bytes| if keeps { kept.extend_from_slice(bytes) } else { output(fd, bytes) };
+        match (request.reverse, request.step) {
+            (true, Some(thread)) => self.step_instruction_back(side, thread),
+            (true, None) => self.go_on(Plan::Backward, output),
+            (false, Some(thread)) => self.step_instruction(side, thread, output),
+            (false, None) if self.is_at_unreported_breakpoint(side) => {
+                self.views[side as usize].pending = Some(Reason::Breakpoint);
+            }
+            (false, None) if side == Side::Gpu && self.is_finishing() => {
+                let cause = self.engine.advance(Motion::RunLane(self.focus.1), &self.triggers, output);
+                self.stopped(cause, Some(Reason::Step));
+            }
+            (false, None) => {
+                // Other warps may have passed breakpoints while that lane made its step.
+                if let Some((position, lane, other_hits)) = lifted_at
+                    && position.is_none_or(|position| {
+                        self.moving(|timeline, _| timeline.go(position.into())).is_ok()
+                    })
+                {
+                    (self.focus.1, self.run.other_hits) = (lane, other_hits);
+                }
+                self.go_on(Plan::Forward, output);
+            }
+        }
+        self.unshown.extend(kept);
+        // The other target is about to pick up its stop by a forward resume, and must go on in this direction.
+        if self.run.is_scripted && self.side != side && request.step.is_none() && self.run.stepping.is_none()
+        {
+            self.run.plan = Some(if request.reverse { Plan::Backward } else { Plan::Forward });
+        }
+    }
+
+    fn step_instruction(&mut self, side: Side, thread: ThreadId, output: Output) {
+        self.select_thread(side, thread);
+        let is_lifting = self.report(side).pc(thread).is_some_and(|pc| self.run.removed == Some((side, pc)));
+        let origin =
+            (self.engine.timeline().map(Timeline::position), self.focus.1, self.run.other_hits.clone());
+        let cause = match side {
+            Side::Cpu => {
+                self.engine.advance(Motion::StepThread(Tid(thread.0 as i32)), &self.triggers, output)
+            }
+            Side::Gpu if self.engine.execution().is_none() => Ok(Cause::Notice(
+                "no kernel is running, so there is no thread to step; `continue` runs on".into(),
+            )),
+            Side::Gpu => self.engine.advance(Motion::StepLane(self.focus.1), &self.triggers, output),
+        };
+        let is_plain = matches!(cause, Ok(Cause::Arrived));
+        self.stopped(cause, Some(Reason::Step));
+        self.run.lifted_at = (side == Side::Gpu && is_lifting && is_plain).then_some(origin);
+    }
+
+    /// A debugger that has stepped onto a breakpoint expects to hit it when it continues.
+    fn is_at_unreported_breakpoint(&self, side: Side) -> bool {
+        let report = self.report(side);
+        !self.run.settled
+            && matches!(report.reason, Reason::Step | Reason::Watch(..))
+            && report.pc(report.thread).is_some_and(|pc| self.has_breakpoint(side, pc))
+    }
+
+    /// Whether the debugger continues only to get the selected lane out of a call.
+    fn is_finishing(&self) -> bool {
+        let Some(execution) = self.engine.execution() else { return false };
+        let is_return_address = |address| execution.return_addresses(self.focus.1).contains(address);
+        self.run.stepping == Some(Side::Gpu) || self.run.inserted.iter().any(is_return_address)
+    }
+
+    pub(super) fn follow_plan(&mut self, output: Output) {
+        self.go_on(self.run.plan.unwrap_or(Plan::Stay), output);
+    }
+
+    fn go_on(&mut self, plan: Plan, output: Output) {
+        if let Some(lane) = self.run.other_hits.pop() {
+            self.focus.1 = lane;
+            self.views[Side::Gpu as usize].pending = Some(Reason::Breakpoint);
+            return;
+        }
+        let cause = match plan {
+            Plan::Forward => self.engine.advance(Motion::Run, &self.triggers, output),
+            Plan::Backward => self.moving(Timeline::backward),
+            Plan::Back { goal, lane } => {
+                self.moving(|it, triggers| it.backward_to(goal, it.position(), triggers, lane))
+            }
+            Plan::Stay => Ok(Cause::Arrived),
+        };
+        self.stopped(cause, matches!(plan, Plan::Back { .. }).then(|| Reason::Note("reverse step".into())));
+    }
+
+    /// Ends the motion if both targets show where it stopped, and otherwise says which to resume.
+    pub fn settle(&mut self) -> Settled {
+        let pending = Side::BOTH.into_iter().find(|&side| self.views[side as usize].pending.is_some());
+        let stale = Side::BOTH.into_iter().find(|&side| self.is_stale(side));
+        if let (None, Some(side)) = (pending, stale) {
+            self.views[side as usize].pending = Some(self.whereabouts(side));
+        }
+        let goes_on = pending.or(stale).is_none() && std::mem::take(&mut self.run.goes_on);
+        let resume = pending.or(stale).or(goes_on.then_some(Side::Cpu));
+        let mut text = Vec::new();
+        if resume.is_none() {
+            self.introduce_launch();
+            self.triggers.conditions.clear();
+            self.run =
+                Run { is_scripted: true, settled: true, introduced: self.run.introduced, ..Run::default() };
+            text = std::mem::take(&mut self.unshown);
+        }
+        Settled {
+            resume,
+            goes_on,
+            side: self.side,
+            threads: Side::BOTH.map(|side| self.selected_thread(side)),
+            reason: self.report(self.side).reason.to_string(),
+            text: String::from_utf8_lossy(&text).into_owned(),
+        }
+    }
+}

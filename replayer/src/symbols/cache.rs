@@ -1,0 +1,45 @@
+//! Finds the symbols for an address of either target, and keeps them.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use rewarp_host::replay::Mapping;
+use rewarp_schema::{CodeAddr, ModuleId};
+
+use super::Symbols;
+use crate::engine::Modules;
+use crate::scratch::Scratch;
+
+/// A file's symbols, and what to add to its addresses.
+#[derive(Clone, Default)]
+pub struct Loaded {
+    pub symbols: Rc<Symbols>,
+    pub bias: u64,
+}
+
+#[derive(Default)]
+pub struct SymbolCache {
+    host: HashMap<PathBuf, Rc<Symbols>>,
+    device: HashMap<ModuleId, Rc<Symbols>>,
+}
+
+impl SymbolCache {
+    pub fn host(&mut self, scratch: &Scratch, mappings: &[Mapping], pc: u64) -> Loaded {
+        let mut find = || {
+            let mapping = mappings.iter().find(|it| pc.wrapping_sub(it.start.0) < it.len)?;
+            let path = scratch.copy_of(mapping.path.as_ref()?)?;
+            let parse = |path: &PathBuf| Rc::new(Symbols::parse(&std::fs::read(path).unwrap_or_default()));
+            let symbols = self.host.entry(path).or_insert_with_key(parse).clone();
+            let address = symbols.address_of_offset(mapping.offset.checked_add(pc - mapping.start.0)?)?;
+            Some(Loaded { symbols, bias: pc.wrapping_sub(address) })
+        };
+        find().unwrap_or_default()
+    }
+
+    pub fn device(&mut self, modules: &Modules, pc: CodeAddr) -> Loaded {
+        let Some((record, module)) = modules.at(pc) else { return Loaded::default() };
+        let parse = || Rc::new(Symbols::parse(&module.debug_image().unwrap_or_default()));
+        Loaded { symbols: self.device.entry(record.id).or_insert_with(parse).clone(), bias: 0 }
+    }
+}

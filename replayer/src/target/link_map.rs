@@ -1,0 +1,52 @@
+//! Lists a process's shared libraries, from the dynamic linker's own records in its memory.
+
+use object::elf::{DT_DEBUG, DT_NULL, PT_DYNAMIC, PT_PHDR};
+
+use super::{Library, Target};
+
+/// The list comes from a program that may have damaged it.
+const MOST_ENTRIES: usize = 4096;
+const PROGRAM_HEADER_BYTES: u64 = 56;
+
+fn words<const N: usize>(target: &dyn Target, address: u64) -> Option<[u64; N]> {
+    let mut bytes = [[0; 8]; N];
+    (target.read(address, bytes.as_flattened_mut()) == 8 * N).then(|| bytes.map(u64::from_le_bytes))
+}
+
+fn auxiliary(target: &dyn Target, key: u64) -> Option<u64> {
+    let auxv = target.auxv()?;
+    let words: Vec<u64> = auxv.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect();
+    words.as_chunks().0.iter().find(|[found, _]| *found == key).map(|&[_, value]| value)
+}
+
+/// The address of the executable's `link_map`, once the dynamic linker has made it.
+fn first_entry(target: &dyn Target) -> Option<u64> {
+    let (headers, count) = (auxiliary(target, libc::AT_PHDR)?, auxiliary(target, libc::AT_PHNUM)?);
+    let segment = |kind: u32| {
+        let all =
+            (0..count.min(256)).map_while(|i| words(target, headers.wrapping_add(i * PROGRAM_HEADER_BYTES)));
+        all.into_iter().find(|&[found, _, _]| found as u32 == kind).map(|[_, _, address]| address)
+    };
+    let dynamic = segment(PT_DYNAMIC)?.wrapping_add(headers).wrapping_sub(segment(PT_PHDR)?);
+    let mut tags = (0..MOST_ENTRIES as u64).map_while(|i| words(target, dynamic.wrapping_add(16 * i)));
+    let [_, debug] = tags.find(|&[tag, _]| tag == u64::from(DT_DEBUG) || tag == u64::from(DT_NULL))?;
+    words(target, debug).map(|[_version, first]| first)
+}
+
+/// A library is known by the file that holds its dynamic section, since its name may be a link or relative.
+pub fn libraries(target: &dyn Target) -> Vec<Library> {
+    let entry = |link_map: u64| Some((link_map, words::<4>(target, link_map)?));
+    let entries = std::iter::successors(first_entry(target).and_then(entry), |(_, [.., next])| entry(*next));
+    let libraries = entries.take(MOST_ENTRIES).skip(1).filter_map(|(link_map, [base, _name, dynamic, _])| {
+        Some(Library { path: target.region(dynamic)?.path?, base, link_map, dynamic })
+    });
+    let mut libraries: Vec<_> = libraries.collect();
+    // The dynamic linker runs before it lists itself.
+    if let Some(base) =
+        auxiliary(target, libc::AT_BASE).filter(|&base| libraries.iter().all(|it| it.base != base))
+        && let Some(path) = target.region(base).and_then(|region| region.path)
+    {
+        libraries.push(Library { path, base, link_map: 0, dynamic: 0 });
+    }
+    libraries
+}

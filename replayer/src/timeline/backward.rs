@@ -1,0 +1,163 @@
+//! Runs backward: finds the last trigger before the position.
+
+use rewarp_api::isa::{self, LaneId};
+use rewarp_host::replay::{Moment, Stop};
+use rewarp_schema::device::LaunchEnd;
+use rewarp_schema::{LaunchIndex, Step};
+
+use super::host::at_breakpoint;
+use super::marks::{MarkKind, marks};
+use super::{Floor, LAST_STEP, Timeline};
+use crate::Result;
+use crate::engine::{Cause, Triggers, cause_of};
+use crate::position::{AFTER_LAUNCH, Position};
+
+impl Timeline {
+    /// Goes to the last trigger before the position, or to the start.
+    pub fn backward(&mut self, triggers: &Triggers) -> Result<Cause> {
+        let cause = self.backward_to(self.start(), self.position(), triggers, None)?;
+        Ok(if cause == Cause::Arrived { Cause::Start } else { cause })
+    }
+
+    /// Goes to the last trigger between `goal` and `origin`, or else to `goal`.
+    ///
+    /// A watchpoint stops just before the access. With a `lane`, other lanes hit no breakpoint.
+    pub fn backward_to(
+        &mut self,
+        goal: Position,
+        origin: Position,
+        triggers: &Triggers,
+        lane: Option<LaneId>,
+    ) -> Result<Cause> {
+        match self.last_trigger(goal, origin, triggers, lane)? {
+            Some(cause) => Ok(cause),
+            None => self.go(goal.into()).map(|_| Cause::Arrived),
+        }
+    }
+
+    fn last_trigger(
+        &mut self,
+        goal: Position,
+        origin: Position,
+        triggers: &Triggers,
+        lane: Option<LaneId>,
+    ) -> Result<Option<Cause>> {
+        // All of the host from here on has been searched.
+        let mut searched = origin;
+        for mark in marks(self, triggers, goal.event()..=origin.event()).into_iter().rev() {
+            let at = |launch, step| Position::Device { event: mark.event, launch, step };
+            let is_behind = match mark.kind {
+                MarkKind::Launch(index) => at(index, Step(0)) < origin && goal < at(index, AFTER_LAUNCH),
+                MarkKind::Call(_) => mark.event < origin.event() || !matches!(origin, Position::Host(_)),
+                MarkKind::Write(_) => mark.event < origin.event(),
+            };
+            if !is_behind {
+                continue;
+            }
+            if let Some(cause) = self.search_host(Floor::Call(mark.event), searched, triggers)? {
+                return Ok(Some(cause));
+            }
+            searched = at(LaunchIndex(0), Step(0));
+            let cause = match mark.kind {
+                MarkKind::Launch(index) => {
+                    let step_in = |position| match position {
+                        Position::Device { launch, step, .. } if launch == index => Some(step),
+                        _ => None,
+                    };
+                    let end = step_in(origin).unwrap_or(AFTER_LAUNCH);
+                    match self.search_launch(index, step_in(goal), end, triggers, lane)? {
+                        Some(cause) => return Ok(Some(cause)),
+                        None => continue,
+                    }
+                }
+                MarkKind::Call(text) => Cause::Notice(text),
+                MarkKind::Write(watch) => Cause::DeviceWatch(watch, None),
+            };
+            self.entered = None;
+            if Position::Host(self.go_to_call(mark.event)?) >= goal {
+                return Ok(Some(cause));
+            }
+        }
+        match goal {
+            Position::Host(moment) => self.search_host(Floor::Moment(moment), searched, triggers),
+            Position::Device { event, .. } => self.search_host(Floor::Call(event), searched, triggers),
+        }
+    }
+
+    fn search_host(&mut self, floor: Floor, end: Position, triggers: &Triggers) -> Result<Option<Cause>> {
+        let is_empty = matches!(floor, Floor::Call(event) if event >= end.event());
+        if is_empty || !triggers.concern_host() {
+            return Ok(None);
+        }
+        self.entered = None;
+        let goal = triggers.host_goal();
+        let end: Moment = match end {
+            Position::Host(moment) => moment,
+            Position::Device { event, .. } => {
+                let call = self.go_to_call(event)?;
+                if floor.is_before(call) && at_breakpoint(call, &goal) {
+                    return Ok(Some(Cause::HostBreakpoint));
+                }
+                call
+            }
+        };
+        let found = self.host.search_back(floor, end, &goal, |machine, stop| Some((machine.now(), stop)))?;
+        let (moment, cause) = match found {
+            Some((after, Stop::Watch { watch })) => {
+                (self.host.previous(after)?, Cause::HostWatch(triggers.host_watches[watch].clone()))
+            }
+            Some((moment, _)) => (moment, Cause::HostBreakpoint),
+            None => return Ok(None),
+        };
+        self.host.seek(moment)?;
+        Ok(Some(cause))
+    }
+
+    /// Searches the steps after `floor` and before `end`.
+    fn search_launch(
+        &mut self,
+        index: LaunchIndex,
+        floor: Option<Step>,
+        mut end: Step,
+        triggers: &Triggers,
+        lane: Option<LaneId>,
+    ) -> Result<Option<Cause>> {
+        let watches = triggers.watches_in(index);
+        let record = self.log.launch(index)?;
+        let reaches = triggers.device_breakpoints.iter().any(|&pc| self.modules.may_reach(record, pc));
+        if reaches || !watches.is_empty() || record.end != LaunchEnd::Finished {
+            let stop = self.enter(index, end.min(LAST_STEP))?;
+            if self.is_running() {
+                if end == AFTER_LAUNCH && stop != isa::Stop::Finished {
+                    return Ok(Some(cause_of(stop, &watches)));
+                }
+                let track = self.launch_track()?;
+                end = track.step();
+                let breakpoints = Some(&triggers.device_breakpoints);
+                let goal = isa::Goal { breakpoints, watches: &watches, ..isa::Goal::default() };
+                let mut found = None;
+                track.search_back(floor.unwrap_or_default(), end, &goal, None, |execution, stop| {
+                    let step = execution.step();
+                    match stop {
+                        isa::Stop::Watch { .. } => {
+                            found = Some((Step(step.0 - 1), cause_of(stop.clone(), &watches)))
+                        }
+                        _ if Some(step) != floor && triggers.hits(execution, lane) => {
+                            found = Some((step, Cause::DeviceBreakpoint));
+                        }
+                        _ => {}
+                    }
+                    found.is_some()
+                })?;
+                if let Some((step, cause)) = found {
+                    return track.seek(step).map(|_| Some(cause));
+                }
+            }
+        }
+        if floor.is_some() {
+            return Ok(None);
+        }
+        self.enter(index, Step(0))?;
+        Ok(self.launch_notice(triggers))
+    }
+}

@@ -1,0 +1,135 @@
+//! Shows a timeline to a session.
+
+use std::path::PathBuf;
+
+use rewarp_api::isa::Execution;
+use rewarp_api::{DeviceMemory, LaunchRecord};
+use rewarp_host::Registers;
+use rewarp_host::replay::{DetourGoal, Mapping, Thread};
+use rewarp_schema::device::ModuleRecord;
+use rewarp_schema::{DeviceRecord, HostAddr, Pid, Tid};
+
+use super::detour::Detour;
+use super::{Entered, Phase, Timeline};
+use crate::engine::{Cause, Change, Engine, LaunchTrack, Modules, Motion, Output, Process, Triggers};
+use crate::{Error, Result};
+
+impl Engine for Timeline {
+    fn process(&self) -> &dyn Process {
+        self
+    }
+
+    fn modules(&self) -> &Modules {
+        &self.modules
+    }
+
+    fn module_source(&self, record: &ModuleRecord) -> Result<Vec<u8>> {
+        Ok(self.log.trace().read_blob(&record.code)?)
+    }
+
+    fn launches(&self) -> &[LaunchRecord] {
+        self.log.launches()
+    }
+
+    fn records(&self) -> &[DeviceRecord] {
+        self.log.records()
+    }
+
+    fn launch(&self) -> Option<&LaunchRecord> {
+        self.entered.as_ref().map(|entered| &entered.record)
+    }
+
+    fn execution(&self) -> Option<&dyn Execution> {
+        self.track.as_ref().filter(|_| self.is_running()).map(LaunchTrack::execution)
+    }
+
+    fn device_memory(&self) -> Result<DeviceMemory> {
+        Ok(match (&self.entered, self.execution()) {
+            (_, Some(execution)) => execution.memory(),
+            (Some(Entered { record, phase: Phase::After }), _) => self.log.memory_after(record.index)?,
+            (Some(Entered { record, .. }), _) => self.log.memory_before(record.index)?,
+            (None, _) => self.log.memory_at(self.host.now().event),
+        })
+    }
+
+    fn advance(&mut self, motion: Motion, triggers: &Triggers, output: Output) -> Result<Cause> {
+        self.moving(|timeline| match motion {
+            Motion::Run => timeline.forward(triggers, output),
+            Motion::StepThread(thread) => timeline.step_thread(thread, triggers, output),
+            Motion::StepLane(lane) => timeline.launch_track()?.step_lane(lane, triggers, false),
+            Motion::RunLane(lane) => timeline.launch_track()?.step_lane(lane, triggers, true),
+        })
+    }
+
+    fn call(
+        &mut self,
+        single_step: bool,
+        triggers: &Triggers,
+        output: Output,
+    ) -> Option<(Tid, Result<Cause>)> {
+        let thread = self.detour.calling(self.machine())?;
+        let goal = DetourGoal {
+            thread,
+            single_step,
+            breakpoints: &triggers.host_breakpoints,
+            interrupt: Some(&self.interrupt),
+        };
+        Some((thread, Detour::run(self.host.machine_mut(), &goal, output)))
+    }
+
+    fn allocate(&mut self, len: u64, prot: i32) -> Option<Result<HostAddr>> {
+        Some(self.detour.allocate(self.host.machine_mut(), len, prot))
+    }
+
+    fn change(&mut self, change: Change) -> Result<()> {
+        match change {
+            Change::HostMemory(at, bytes) => self.detour.write(self.host.machine_mut(), at, bytes),
+            Change::HostRegisters(thread, registers) => {
+                self.detour.set_registers(self.host.machine_mut(), thread, &registers)
+            }
+            _ => Err(Error::refused("a recording cannot be changed")),
+        }
+    }
+
+    fn timeline(&self) -> Option<&Timeline> {
+        Some(self)
+    }
+
+    fn timeline_mut(&mut self) -> Result<&mut Timeline> {
+        Ok(self)
+    }
+}
+
+impl Process for Timeline {
+    fn pid(&self) -> Pid {
+        self.machine().pid()
+    }
+
+    fn current_thread(&self) -> Tid {
+        self.machine().current_thread()
+    }
+
+    fn threads(&self) -> Vec<Thread> {
+        self.machine().threads()
+    }
+
+    fn registers(&self, thread: Tid) -> Option<Registers> {
+        self.machine().registers(thread).ok()
+    }
+
+    fn read(&self, at: HostAddr, into: &mut [u8]) -> usize {
+        self.detour.read(self.machine(), at, into)
+    }
+
+    fn auxv(&self) -> Vec<u8> {
+        self.machine().auxv()
+    }
+
+    fn executable(&self) -> PathBuf {
+        self.machine().executable()
+    }
+
+    fn mappings(&self) -> Vec<Mapping> {
+        self.machine().mappings()
+    }
+}

@@ -1,0 +1,153 @@
+//! Runs and steps forward.
+
+use rewarp_host::replay::{Goal, Stop};
+use rewarp_schema::device::LaunchEnd;
+use rewarp_schema::{EventIndex, LaunchIndex, Step, Tid};
+
+use super::Timeline;
+use super::host::at_breakpoint;
+use super::marks::{MarkKind, marks};
+use crate::Result;
+use crate::engine::{Cause, Engine, EventKind, Output, Triggers};
+use crate::position::AFTER_LAUNCH;
+
+impl Timeline {
+    /// Runs to the next trigger, or to the end.
+    pub fn forward(&mut self, triggers: &Triggers, output: Output) -> Result<Cause> {
+        if let Some(cause) = self.through_marks(triggers, EventIndex(u64::MAX), output)? {
+            return Ok(cause);
+        }
+        Ok(self.run_host(triggers, triggers.host_goal(), output)?.unwrap_or(Cause::End))
+    }
+
+    /// Executes one instruction of `thread`. If that is a runtime call, triggers in its launches count.
+    pub fn step_thread(&mut self, thread: Tid, triggers: &Triggers, output: Output) -> Result<Cause> {
+        let step = Goal { single_step: true, breakpoints: None, ..triggers.host_goal() };
+        let turn = Goal { thread: Some(thread), ..triggers.host_goal() };
+        let mut stepped = false;
+        loop {
+            let its_turn = self.machine().current_thread() == thread;
+            if its_turn && stepped {
+                return Ok(Cause::Arrived);
+            }
+            if !self.machine().threads().iter().any(|it| it.tid == thread) {
+                return Ok(Cause::Notice(format!("thread {thread} has exited")));
+            }
+            let before = self.host.now();
+            if its_turn
+                && self.is_at_call()
+                && let Some(cause) = self.through_marks(triggers, before.event, output)?
+            {
+                return Ok(cause);
+            }
+            if let Some(cause) = self.run_host(triggers, if its_turn { step } else { turn }, output)? {
+                return Ok(cause);
+            }
+            // A thread that was only preempted is still at the same instruction.
+            let pc = self.machine().registers(thread).map(|registers| registers.general.rip);
+            stepped |=
+                its_turn && (self.machine().current_thread() == thread || pc.ok() != Some(before.pc.0));
+        }
+    }
+
+    fn is_at_call(&self) -> bool {
+        let mut code = [0; 7];
+        let len = self.machine().read(self.host.now().pc, &mut code);
+        rewarp_host::record::trap_at(&code[..len]).is_some()
+    }
+
+    /// Runs through the marks up to those of `last`. With `None`, nothing stopped the run.
+    fn through_marks(
+        &mut self,
+        triggers: &Triggers,
+        last: EventIndex,
+        output: Output,
+    ) -> Result<Option<Cause>> {
+        let origin = self.position();
+        let inside = self.launch().map(|record| record.index);
+        let mut marks = marks(self, triggers, origin.event()..=last);
+        if let Some(index) = inside {
+            let marked = marks.iter().any(|mark| matches!(mark.kind, MarkKind::Launch(it) if it == index));
+            if marked && let Some(cause) = self.finish_launch(triggers, false)? {
+                return Ok(Some(cause));
+            }
+            self.enter(index, AFTER_LAUNCH)?;
+            marks.retain(|mark| match mark.kind {
+                MarkKind::Call(_) => mark.event > origin.event(),
+                MarkKind::Launch(other) => other > index,
+                MarkKind::Write(_) => true,
+            });
+        }
+        for mark in marks {
+            let to_call = Goal { before_event: Some(mark.event), ..triggers.host_goal() };
+            match self.run_host(triggers, to_call, output)? {
+                // A recording can end inside a launch, whose call then never returns.
+                Some(Cause::End) if self.host.now().event == mark.event => {}
+                Some(cause) => return Ok(Some(cause)),
+                None => {}
+            }
+            self.call = Some(self.host.now());
+            let cause = match mark.kind {
+                MarkKind::Call(text) => (self.position() != origin).then_some(Cause::Notice(text)),
+                MarkKind::Launch(index) => self.run_launch(index, triggers)?,
+                MarkKind::Write(watch) => {
+                    self.run_host(triggers, Goal { single_step: true, ..Goal::default() }, output)?;
+                    Some(Cause::DeviceWatch(watch, None))
+                }
+            };
+            if cause.is_some() {
+                return Ok(cause);
+            }
+        }
+        Ok(None)
+    }
+
+    /// With `None`, the run reached the limit of `goal`.
+    fn run_host(&mut self, triggers: &Triggers, goal: Goal, output: Output) -> Result<Option<Cause>> {
+        let origin = self.host.now();
+        let stop = self.host.run(&goal, output);
+        let moved = self.host.now() != origin;
+        if moved {
+            self.entered = None;
+        }
+        Ok(match stop? {
+            Stop::Watch { watch } => Some(Cause::HostWatch(triggers.host_watches[watch].clone())),
+            Stop::Signal(signal) => Some(Cause::Signal(signal)),
+            Stop::End => Some(Cause::End),
+            _ => (moved && at_breakpoint(self.host.now(), &goal)).then_some(Cause::HostBreakpoint),
+        })
+    }
+
+    fn run_launch(&mut self, index: LaunchIndex, triggers: &Triggers) -> Result<Option<Cause>> {
+        self.enter(index, Step(0))?;
+        if self.execution().is_some_and(|execution| triggers.hits(execution, None)) {
+            return Ok(Some(Cause::DeviceBreakpoint));
+        }
+        if let Some(cause) = self.launch_notice(triggers) {
+            return Ok(Some(cause));
+        }
+        let cause = self.finish_launch(triggers, true)?;
+        if cause.is_none() {
+            self.enter(index, AFTER_LAUNCH)?;
+        }
+        Ok(cause)
+    }
+
+    /// Why a run stops at the start of the launch that it is in, which has a mark.
+    pub(super) fn launch_notice(&self, triggers: &Triggers) -> Option<Cause> {
+        let record = self.launch()?;
+        let name = format!("launch {} of {}", record.index, record.name);
+        Some(Cause::Notice(match (self.boundary_only(), &record.end) {
+            (Some(reason), LaunchEnd::Faulted { message }) => {
+                format!("{name} faults ({message}), and is boundary-only: {reason}")
+            }
+            (Some(reason), _) => format!("{name} is boundary-only, so nothing can stop inside it: {reason}"),
+            _ if triggers.wants(EventKind::Launch, &record.name) => name,
+            _ => return None,
+        }))
+    }
+
+    fn finish_launch(&mut self, triggers: &Triggers, fresh: bool) -> Result<Option<Cause>> {
+        if self.is_running() { self.launch_track()?.run_to_trigger(triggers, fresh) } else { Ok(None) }
+    }
+}

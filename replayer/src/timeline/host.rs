@@ -1,0 +1,248 @@
+//! The host's part of the timeline: a replay that can be put at any earlier moment.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::{Duration, Instant};
+
+use rewarp_host::replay::{Checkpoint, Goal, Machine, Moment, Stop};
+use rewarp_schema::{EventIndex, Ticks};
+
+use crate::engine::{Checkpoints, Output};
+use crate::{Error, Result};
+
+/// A run pauses this often, to consider a checkpoint.
+const SLICE_TICKS: u64 = 4_000_000;
+const SLICE_EVENTS: u64 = 1_000;
+/// A seek drops no more checkpoints once it is this near its goal.
+const NEAR_TICKS: u64 = 100_000;
+/// A long run spends at most one part in this many on checkpoints.
+const CHECKPOINT_SHARE: u32 = 20;
+
+/// Where a backward search ends. The floor itself is not searched.
+#[derive(Clone, Copy)]
+pub enum Floor {
+    Moment(Moment),
+    /// The last moment before this event.
+    Call(EventIndex),
+}
+
+impl Floor {
+    pub fn is_before(self, moment: Moment) -> bool {
+        match self {
+            Floor::Moment(floor) => floor < moment,
+            Floor::Call(event) => event < moment.event,
+        }
+    }
+}
+
+pub fn at_breakpoint(now: Moment, goal: &Goal) -> bool {
+    now.repeats == 0 && goal.breakpoints.is_some_and(|breakpoints| breakpoints.contains(&now.pc))
+}
+
+pub struct HostTrack {
+    machine: Machine,
+    checkpoints: Checkpoints<Moment, Checkpoint>,
+    start: Moment,
+    interrupt: Arc<AtomicBool>,
+    /// How long to run before another checkpoint is worth its cost.
+    run_time_due: Duration,
+}
+
+fn work(moment: Moment) -> u64 {
+    moment.ticks.0.saturating_add(moment.event.0.saturating_mul(SLICE_TICKS / SLICE_EVENTS))
+}
+
+impl HostTrack {
+    pub fn new(mut machine: Machine, budget: usize, interrupt: Arc<AtomicBool>) -> Result<Self> {
+        let start = machine.now();
+        let checkpoints = Checkpoints::new(start, machine.checkpoint()?, budget);
+        Ok(Self { machine, checkpoints, start, interrupt, run_time_due: Duration::ZERO })
+    }
+
+    pub fn machine(&self) -> &Machine {
+        &self.machine
+    }
+
+    /// For detours, which do not move it.
+    pub fn machine_mut(&mut self) -> &mut Machine {
+        &mut self.machine
+    }
+
+    pub fn now(&self) -> Moment {
+        self.machine.now()
+    }
+
+    pub fn start(&self) -> Moment {
+        self.start
+    }
+
+    /// Runs forward as [`Machine::run`] does, and leaves checkpoints behind.
+    pub fn run(&mut self, goal: &Goal, output: Output) -> Result<Stop> {
+        let origin = self.now();
+        loop {
+            let from = self.now();
+            let last_event = EventIndex(from.event.0.saturating_add(SLICE_EVENTS));
+            let last_tick = Ticks(from.ticks.0.saturating_add(SLICE_TICKS));
+            let slice = Goal {
+                before_event: Some(goal.before_event.map_or(last_event, |event| event.min(last_event))),
+                until_ticks: Some(goal.until_ticks.map_or(last_tick, |ticks| ticks.min(last_tick))),
+                interrupt: Some(&self.interrupt),
+                ..*goal
+            };
+            let started = Instant::now();
+            let stop = self.machine.run(&slice, output)?;
+            self.run_time_due = self.run_time_due.saturating_sub(started.elapsed());
+            let now = self.now();
+            match stop {
+                Stop::Interrupted => return Err(Error::Interrupted),
+                Stop::Signal(_) if now == origin => {}
+                Stop::Reached if (now.ticks >= last_tick || now.event >= last_event) && !self.meets(goal) => {
+                    if self.run_time_due.is_zero() {
+                        self.save()?;
+                    }
+                }
+                _ => return Ok(stop),
+            }
+        }
+    }
+
+    /// Whether a run that paused at the end of a slice has also done what `goal` asks.
+    fn meets(&self, goal: &Goal) -> bool {
+        let now = self.now();
+        goal.single_step
+            || goal.until.is_some_and(|moment| now >= moment)
+            || goal.until_ticks.is_some_and(|ticks| now.ticks >= ticks)
+            || at_breakpoint(now, goal)
+            || goal.thread == Some(self.machine.current_thread())
+    }
+
+    fn save(&mut self) -> Result<()> {
+        let now = self.now();
+        if !self.checkpoints.holds(now) {
+            let started = Instant::now();
+            self.checkpoints.insert(now, work(now), self.machine.checkpoint()?);
+            self.run_time_due = started.elapsed() * CHECKPOINT_SHARE;
+        }
+        Ok(())
+    }
+
+    /// Like [`HostTrack::run`], but silent, and past signals.
+    pub fn rerun(&mut self, goal: &Goal) -> Result<Stop> {
+        let origin = self.now();
+        loop {
+            match self.run(goal, &mut |_, _| {})? {
+                Stop::Signal(_) => {
+                    let now = self.now();
+                    let stepped = goal.single_step && now != origin;
+                    if stepped || goal.until.is_some_and(|moment| now >= moment) {
+                        return Ok(Stop::Reached);
+                    }
+                }
+                stop => return Ok(stop),
+            }
+        }
+    }
+
+    /// Goes to the best place from which to run on, of those that are `early_enough`.
+    fn rewind(&mut self, early_enough: impl Fn(Moment) -> bool) -> Result<()> {
+        let now = self.now();
+        let (saved, checkpoint) = self.checkpoints.latest(|moment, _| early_enough(moment));
+        if saved != now && (saved > now || !early_enough(now)) {
+            self.machine.restore(checkpoint)?;
+        }
+        Ok(())
+    }
+
+    /// Runs most of the way to `ticks`, and leaves ever closer checkpoints for the next step back.
+    fn approach(&mut self, ticks: Ticks) -> Result<()> {
+        loop {
+            let left = ticks.0.saturating_sub(self.now().ticks.0);
+            if left < NEAR_TICKS {
+                return Ok(());
+            }
+            let goal = Goal { until_ticks: Some(Ticks(ticks.0 - left / 8)), ..Goal::default() };
+            let before = self.now();
+            if self.rerun(&goal)? == Stop::End || self.now() == before {
+                return Ok(());
+            }
+            self.save()?;
+        }
+    }
+
+    /// Stops later than `moment` if the recording has no such moment.
+    pub fn seek(&mut self, moment: Moment) -> Result<()> {
+        self.rewind(|saved| saved <= moment)?;
+        self.approach(moment.ticks)?;
+        if self.now() < moment {
+            self.rerun(&Goal { until: Some(moment), ..Goal::default() })?;
+        }
+        Ok(())
+    }
+
+    /// Goes to the first moment with at least `ticks`.
+    pub fn seek_ticks(&mut self, ticks: Ticks) -> Result<()> {
+        self.rewind(|saved| saved.ticks < ticks)?;
+        self.approach(ticks)?;
+        self.rerun(&Goal { until_ticks: Some(ticks), ..Goal::default() }).map(drop)
+    }
+
+    /// Goes to the last moment before `event`, or to the end if there is no such event.
+    pub fn seek_event(&mut self, event: EventIndex) -> Result<()> {
+        self.rewind(|saved| saved.event <= event)?;
+        self.rerun(&Goal { before_event: Some(event), ..Goal::default() }).map(drop)
+    }
+
+    /// The last stop between `floor` and `end` that `accept` takes. A watchpoint also counts at `end` itself.
+    ///
+    /// It looks in windows that grow fourfold, so the work is in proportion to the distance.
+    pub fn search_back<T>(
+        &mut self,
+        floor: Floor,
+        mut end: Moment,
+        goal: &Goal,
+        mut accept: impl FnMut(&Machine, Stop) -> Option<T>,
+    ) -> Result<Option<T>> {
+        let mut window = 1_000;
+        while floor.is_before(end) {
+            let ticks = Ticks(end.ticks.0.saturating_sub(window));
+            self.seek_ticks(ticks)?;
+            let last = ticks.0 == 0 || !floor.is_before(self.now());
+            match floor {
+                Floor::Moment(moment) if self.now() < moment => self.seek(moment)?,
+                Floor::Call(event) if self.now().event <= event => self.seek_event(event)?,
+                _ => {}
+            }
+            let from = self.now();
+            let mut found = None;
+            while self.now() < end {
+                if floor.is_before(self.now()) && at_breakpoint(self.now(), goal) {
+                    found = accept(&self.machine, Stop::Reached).or(found);
+                }
+                match self.rerun(&Goal { until: Some(end), ..*goal })? {
+                    stop @ Stop::Watch { .. } => found = accept(&self.machine, stop).or(found),
+                    Stop::End => break,
+                    _ => {}
+                }
+            }
+            if found.is_some() || last {
+                return Ok(found);
+            }
+            end = end.min(from);
+            window = window.saturating_mul(4);
+        }
+        Ok(None)
+    }
+
+    /// The moment just before the last instruction that led to `moment`.
+    pub fn previous(&mut self, moment: Moment) -> Result<Moment> {
+        self.seek_ticks(Ticks(moment.ticks.0.saturating_sub(1)))?;
+        let mut previous = self.now();
+        while self.now() < moment {
+            previous = self.now();
+            if self.rerun(&Goal { single_step: true, ..Goal::default() })? == Stop::End {
+                break;
+            }
+        }
+        Ok(previous)
+    }
+}

@@ -1,0 +1,48 @@
+//! The device options that `record` and `live` share.
+
+use std::time::SystemTime;
+
+use rewarp_api::plugin::{self, Backend, Snapshots};
+
+#[derive(clap::Args)]
+pub struct DeviceOptions {
+    /// Where kernels run
+    #[arg(long, value_enum, default_value_t = DeviceChoice::Auto)]
+    device: DeviceChoice,
+    /// How many GPUs the software device poses as
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=16))]
+    devices: u32,
+    /// Vary the order of threads and streams
+    #[arg(long, value_name = "SEED", require_equals = true)]
+    chaos: Option<Option<u64>>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum DeviceChoice {
+    /// The vendor's driver where it has a device, and otherwise the software device
+    Auto,
+    /// The vendor's driver
+    Vendor,
+    /// The software device, which runs kernels on the CPU
+    Soft,
+}
+
+impl DeviceOptions {
+    /// Also gives the seed of `--chaos`.
+    pub fn options(&self, snapshots: Snapshots) -> (plugin::Options, Option<u64>) {
+        let chaos = self.chaos.map(|seed| seed.unwrap_or_else(fresh_seed));
+        let backend = match self.device {
+            DeviceChoice::Auto => Backend::Auto,
+            DeviceChoice::Vendor => Backend::Vendor,
+            DeviceChoice::Soft => Backend::Soft,
+        };
+        let device = plugin::Options { backend, snapshots, devices: self.devices, delay: chaos.is_some() };
+        (device, chaos)
+    }
+}
+
+fn fresh_seed() -> u64 {
+    let seed = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.subsec_nanos().into());
+    eprintln!("rewarp: running with --chaos={seed}");
+    seed
+}

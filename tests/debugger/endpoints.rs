@@ -1,0 +1,112 @@
+//! How `rewarp replay` starts, fails and ends, and what its endpoints do with bad packets.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use proptest::prelude::*;
+use proptest::test_runner::{RngSeed, TestRunner};
+use rewarp_testing::{Recording, build, repository, rewarp, run};
+
+macro_rules! tests {
+    ($($name:ident),*) => { pub const TESTS: &[(&str, fn())] = &[$((stringify!($name), $name)),*]; };
+}
+
+tests!(the_tour_runs, bad_input_gets_one_line, malformed_packets_are_answered);
+
+fn dot() -> Recording {
+    Recording::of(build("examples/dot.cu", &["-g", "-G"]), &[])
+}
+
+fn the_tour_runs() {
+    let (recording, tour) = (dot(), repository("examples/tour.lldb"));
+    let output = run(rewarp().current_dir(recording.folder()).args(["replay", "--batch", "-x"]).arg(tour));
+    assert!(output.success().stdout.contains("dot = 1047552"), "{}", output.stdout);
+    recording
+        .run("replay", &["--batch", "-e", "goto nowhere"])
+        .expect_status(2)
+        .expect_stderr("not a position");
+}
+
+fn bad_input_gets_one_line() {
+    let (recording, empty) = (dot(), tempfile::tempdir().unwrap());
+    let fails = |command: &mut Command, text: &str| {
+        assert_eq!(run(command).expect_status(2).expect_stderr(text).stderr.lines().count(), 1);
+    };
+    let replay = || {
+        let mut command = rewarp();
+        command.arg("replay").current_dir(recording.folder()).env_remove("REWARP_LLDB");
+        command
+    };
+    fails(replay().env("PATH", empty.path()), "no lldb on $PATH; install");
+    fails(replay().env("REWARP_LLDB", "/bin/true"), "does not run as LLDB");
+    fails(replay().current_dir(&empty), "no .rwt file");
+    fails(replay().arg(repository("Cargo.toml")), "trace");
+    fails(replay().args(["-x", "missing"]), "missing");
+    fails(replay().args(["--process", "1"]), "process 1");
+}
+
+/// Ends the process even if the test fails.
+struct Owned(Child);
+
+impl Drop for Owned {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
+
+fn exchange(stream: &mut BufReader<UnixStream>, packet: &[u8]) -> String {
+    stream.get_ref().set_read_timeout(Some(Duration::from_secs(120))).unwrap();
+    let sum = packet.iter().fold(0u8, |sum, &byte| sum.wrapping_add(byte));
+    stream.get_mut().write_all(&[b"$", packet, format!("#{sum:02x}").as_bytes()].concat()).unwrap();
+    loop {
+        let mut reply = Vec::new();
+        stream.skip_until(b'$').and_then(|_| stream.read_until(b'#', &mut reply)).unwrap();
+        stream.read_exact(&mut [0; 2]).expect("the server answers");
+        if !reply.starts_with(b"O") || reply == b"OK#" {
+            return String::from_utf8_lossy(&reply).into_owned();
+        }
+    }
+}
+
+fn malformed_packets_are_answered() {
+    let recording = dot();
+    let server =
+        rewarp().args(["replay", "--serve"]).arg(&recording.trace).stdout(Stdio::piped()).spawn().unwrap();
+    let mut server = Owned(server);
+    let mut lines = BufReader::new(server.0.stdout.take().unwrap()).lines();
+    let sockets = [(); 2].map(|()| lines.next().unwrap().unwrap().split_once("://").unwrap().1.to_owned());
+
+    let words = "m|M|X|p|P|g|G|Z0,|z0,|Z2,|z2,|Hg|Hc|T|s|bs|vCont;s:|qRcmd,|qThreadStopInfo|qThreadExtraInfo,|qSupported:\
+                 |qMemoryRegionInfo:|qXfer:features:read:target[.]xml:|qXfer:auxv:read::|qXfer:libraries:read::|_M|j|q|v|";
+    let packets = format!(
+        "({words})((0|1|ffffffffffffffff|[0-9a-f]{{1,18}}|-1|[ -\"%-~]{{0,3}})([,:;=]|;thread:|)){{0,3}}"
+    );
+    let packets = proptest::string::string_regex(&packets).unwrap();
+    for socket in &sockets {
+        let stream = std::cell::RefCell::new(BufReader::new(UnixStream::connect(socket).unwrap()));
+        let config = ProptestConfig {
+            cases: 1500,
+            rng_seed: RngSeed::Fixed(7),
+            max_shrink_iters: 0,
+            ..Default::default()
+        };
+        let survives = |packet: String| {
+            exchange(&mut stream.borrow_mut(), packet.as_bytes());
+            prop_assert!(exchange(&mut stream.borrow_mut(), b"?").starts_with("T"));
+            Ok(())
+        };
+        TestRunner::new(ProptestConfig { failure_persistence: None, ..config })
+            .run(&packets, survives)
+            .unwrap();
+        // This debugger leaves in the middle of a motion.
+        stream.borrow_mut().get_mut().write_all(b"$c#63").unwrap();
+    }
+    assert!(exchange(&mut BufReader::new(UnixStream::connect(&sockets[0]).unwrap()), b"?").starts_with("T"));
+
+    run(Command::new("sh").args(["-c", "kill $0", &server.0.id().to_string()])).success();
+    assert!(server.0.wait().unwrap().success());
+    assert!(!Path::new(&sockets[0]).parent().unwrap().exists());
+}

@@ -1,0 +1,99 @@
+//! Drives real debuggers over recorded programs. Each file in `scripts/` is one test.
+//!
+//! A script holds debugger commands, and lines that begin with `#`:
+//!
+//! - `# program: PATH FLAGS...` names what to build and record, and `# options: ...` adds to `rewarp replay`.
+//! - `#> PATTERN` must match the last command's output, after where the pattern before it did.
+//! - `#! PATTERN` must not match it.
+//!
+//! No command may print an error or a warning unless one of its patterns names that word. In a command,
+//! `@name` is the number of the program's line that ends in `// name`; so it is in a pattern.
+
+mod endpoints;
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use libtest_mimic::{Arguments, Trial};
+use regex_lite::Regex;
+use rewarp_testing::{Recording, build, lldb, repository, rewarp_path, run};
+
+struct Step {
+    command: String,
+    /// Each with whether it must match.
+    patterns: Vec<(bool, String)>,
+}
+
+fn with_line_numbers(script: &str, source: &str) -> String {
+    let marks =
+        source.lines().zip(1..).filter_map(|(line, number)| Some((line.rsplit_once("// ")?.1, number)));
+    let marks: Vec<(&str, u32)> = marks.collect();
+    let replace = |found: &regex_lite::Captures| {
+        marks.iter().find(|it| it.0 == &found[1]).map_or(found[0].to_owned(), |it| it.1.to_string())
+    };
+    Regex::new(r"@(\w+)").unwrap().replace_all(script, replace).into_owned()
+}
+
+fn check(path: &Path) {
+    let script = fs::read_to_string(path).unwrap();
+    let header =
+        |key| script.lines().find_map(|line| line.strip_prefix(key)).unwrap_or("").split_whitespace();
+    let program: Vec<_> = header("# program:").collect();
+    let recording = Recording::of(build(program[0], &program[1..]), &[]);
+
+    let mut steps = vec![Step { command: String::new(), patterns: Vec::new() }];
+    for line in with_line_numbers(&script, &fs::read_to_string(repository(program[0])).unwrap()).lines() {
+        match line.split_at_checked(3) {
+            Some((mark @ ("#> " | "#! "), pattern)) => {
+                steps.last_mut().unwrap().patterns.push((mark == "#> ", pattern.into()));
+            }
+            _ if line.is_empty() || line.starts_with('#') => {}
+            _ => steps.push(Step { command: line.into(), patterns: Vec::new() }),
+        }
+    }
+
+    let mut replay = Command::new("sh");
+    replay.args(["-c", r#"exec "$@" 2>&1"#, "sh"]).arg(rewarp_path()).arg("replay").arg(&recording.trace);
+    replay
+        .arg("--batch")
+        .args(header("# options:"))
+        .env("REWARP_LLDB", lldb())
+        .current_dir(repository("tests/debugger"));
+    let transcript = run(replay.args(steps[1..].iter().flat_map(|step| ["-e", &step.command]))).stdout;
+
+    let prompt = Regex::new(r"(?m)^\(l?[lg]db\) .*\n").unwrap();
+    let outputs: Vec<_> = prompt.split(&transcript).collect();
+    assert_eq!(outputs.len(), steps.len(), "not every command ran:\n{transcript}");
+    for (Step { command, patterns }, output) in steps.iter().zip(outputs) {
+        let fail = |problem: String| panic!("{transcript}\n--- `{command}` {problem}:\n{output}");
+        let mut rest = output;
+        for (wanted, pattern) in patterns {
+            match Regex::new(&format!("(?m){pattern}")).unwrap().find(if *wanted { rest } else { output }) {
+                Some(found) if *wanted => rest = &rest[found.end()..],
+                None if !wanted => {}
+                _ => fail(format!("{} /{pattern}/", if *wanted { "does not print" } else { "prints" })),
+            }
+        }
+        for word in ["error:", "warning:", "Traceback"] {
+            if output.contains(word) && !patterns.iter().any(|(_, pattern)| pattern.contains(word)) {
+                fail(format!("prints `{word}`"));
+            }
+        }
+    }
+}
+
+fn main() {
+    let trial = |name: String, test: Box<dyn FnOnce() + Send>| {
+        Trial::test(name, move || {
+            test();
+            Ok(())
+        })
+    };
+    let scripts =
+        fs::read_dir(repository("tests/debugger/scripts")).unwrap().map(|entry| entry.unwrap().path());
+    let scripts = scripts
+        .map(|path| trial(path.file_name().unwrap().display().to_string(), Box::new(move || check(&path))));
+    let others = endpoints::TESTS.iter().map(|&(name, test)| trial(name.into(), Box::new(test)));
+    libtest_mimic::run(&Arguments::from_args(), scripts.chain(others).collect()).exit();
+}
