@@ -97,6 +97,7 @@ fn report(packed: &Trace, reveals: &reveals::Reveals) -> Result<()> {
     for (heading, items) in [
         ("sources and debug info", &paths(&packed.attachments()?)),
         ("programs and libraries", &paths(&files)),
+        ("files that the program opened", &reveals.opened),
         (
             "environment variables that look like secrets (`record --unset NAME` leaves one out)",
             &reveals.secrets,

@@ -8,6 +8,7 @@ mod frame;
 pub mod host;
 pub mod limits;
 mod message;
+mod output;
 mod reader;
 mod units;
 mod writer;

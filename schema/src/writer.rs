@@ -2,18 +2,13 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::Read;
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
-use std::thread;
-use std::time::Duration;
-
-use nix::sys::signal::{SigSet, SigmaskHow};
+use std::sync::Arc;
 
 use crate::blob::{CHUNK_BYTES, ZEROS};
-use crate::common::End;
-use crate::frame::{self, Digest, Frame, Stream};
-use crate::message::{self, Message};
+use crate::frame::{self, Digest, Stream};
+use crate::output::Output;
 use crate::{Blob, DeviceRecord, Error, EventIndex, Header, HostEvent, Outcome, StoredFile, Trace, limits};
 
 /// Large enough to compress well, and small enough for cheap random access.
@@ -21,15 +16,12 @@ const FRAME_TARGET_BYTES: usize = 1 << 20;
 const DENSE_FRAME_BYTES: usize = 8 << 20;
 const COMPRESSION_LEVEL: i32 = 1;
 
-/// How far the file may lag behind, should the recorder be killed.
-const FLUSH_INTERVAL: Duration = Duration::from_millis(500);
-
 /// Bounds the writer's memory. Past 14 GiB of distinct data, older chunks may be stored again.
 const REMEMBERED_CHUNKS: usize = 7 << 19;
 
 /// A trace being written. Without [`TraceWriter::finish`], it stays readable but incomplete.
 pub struct TraceWriter {
-    output: Arc<Mutex<Output>>,
+    output: Arc<Output>,
     chunks: HashMap<Digest, u64>,
     chunk_bytes: u64,
     next_event: EventIndex,
@@ -43,9 +35,7 @@ impl TraceWriter {
 
     /// Starts a trace in an empty file.
     pub fn new(file: File, header: &Header) -> Result<Self, Error> {
-        let writer = Self::start(file, header, COMPRESSION_LEVEL, FRAME_TARGET_BYTES)?;
-        spawn_flusher(Arc::downgrade(&writer.output)).map_err(Error::Write)?;
-        Ok(writer)
+        Self::start(file, header, COMPRESSION_LEVEL, FRAME_TARGET_BYTES)
     }
 
     /// Starts a trace that is compressed hard, at a level that suits about `raw_bytes` of contents.
@@ -60,37 +50,24 @@ impl TraceWriter {
 
     /// Copies all of `trace` into a writer that holds nothing yet, so that its blobs stay valid.
     pub fn copy_from(&mut self, trace: &Trace, mut progress: impl FnMut(u64)) -> Result<(), Error> {
-        let mut output = lock(&self.output);
         for stream in [Stream::Chunks, Stream::Files, Stream::Attachments, Stream::Device, Stream::Host] {
             trace.frames(stream, |bytes, items| {
                 if stream == Stream::Chunks {
                     self.chunk_bytes += u64::from(items);
                 }
-                output.pending[stream as usize].bytes.extend_from_slice(bytes);
+
                 progress(bytes.len() as u64);
-                output.added(stream, items)
+                self.output.append(stream, bytes, items)
             })?;
         }
         self.next_event = EventIndex(trace.event_count());
         Ok(())
     }
 
-    fn start(mut file: File, header: &Header, level: i32, frame_bytes: usize) -> Result<Self, Error> {
-        file.write_all(&[&frame::MAGIC[..], &frame::FORMAT_VERSION.to_le_bytes()].concat())
-            .map_err(Error::Write)?;
-        let mut output = Output {
-            file,
-            offset: frame::PREAMBLE_BYTES as u64,
-            compressor: zstd::bulk::Compressor::new(level).map_err(Error::Write)?,
-            frame_bytes,
-            pending: Default::default(),
-            index: Vec::new(),
-            broken: None,
-        };
+    fn start(file: File, header: &Header, level: i32, frame_bytes: usize) -> Result<Self, Error> {
+        let output = Output::start(file, level, frame_bytes).map_err(Error::Write)?;
         output.message(Stream::Header, header)?;
-        output.flush(Stream::Header)?;
-        let output = Arc::new(Mutex::new(output));
-
+        output.flush()?;
         Ok(Self { output, chunks: HashMap::new(), chunk_bytes: 0, next_event: EventIndex(0) })
     }
 
@@ -134,7 +111,7 @@ impl TraceWriter {
         if self.chunks.len() == REMEMBERED_CHUNKS {
             self.chunks.clear();
         }
-        lock(&self.output).chunk(chunk)?;
+        self.output.append(Stream::Chunks, chunk, chunk.len() as u32)?;
         let offset = self.chunk_bytes;
         self.chunk_bytes += chunk.len() as u64;
         self.chunks.insert(digest, offset);
@@ -147,38 +124,32 @@ impl TraceWriter {
     }
 
     pub fn host_event(&mut self, event: &HostEvent) -> Result<(), Error> {
-        lock(&self.output).message(Stream::Host, event)?;
+        self.output.message(Stream::Host, event)?;
         self.next_event.0 += 1;
         Ok(())
     }
 
     pub fn device_record(&mut self, record: &DeviceRecord) -> Result<(), Error> {
-        lock(&self.output).message(Stream::Device, record)
+        self.output.message(Stream::Device, record)
     }
 
     /// Lists a file, so that readers find it without decoding events.
     pub fn file(&mut self, file: &StoredFile) -> Result<(), Error> {
-        lock(&self.output).message(Stream::Files, file)
+        self.output.message(Stream::Files, file)
     }
 
     /// Adds a source file or separate debug info.
     pub fn attachment(&mut self, file: &StoredFile) -> Result<(), Error> {
-        lock(&self.output).message(Stream::Attachments, file)
+        self.output.message(Stream::Attachments, file)
     }
 
     /// Writes everything so far to the file. This also happens by itself, twice a second.
     pub fn flush(&mut self) -> Result<(), Error> {
-        lock(&self.output).flush(Stream::Host)
+        self.output.flush()
     }
 
     pub fn finish(self, outcome: &Outcome) -> Result<(), Error> {
-        let mut output = lock(&self.output);
-        output.flush(Stream::Host)?;
-        let trailer = [output.offset.to_le_bytes(), frame::TRAILER_MAGIC].concat();
-        let end = End { outcome: outcome.clone(), index: output.index.clone() };
-        output.message(Stream::End, &end)?;
-        output.flush(Stream::End)?;
-        output.file.write_all(&trailer).map_err(Error::Write)
+        self.output.finish(outcome)
     }
 }
 
@@ -186,102 +157,5 @@ impl Drop for TraceWriter {
     fn drop(&mut self) {
         // The recording is being abandoned for another error, which is the one to report.
         let _ = self.flush();
-    }
-}
-
-fn lock(output: &Mutex<Output>) -> MutexGuard<'_, Output> {
-    output.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Flushes while the recorder waits for the program or runs a kernel, until the writer is dropped.
-fn spawn_flusher(output: Weak<Mutex<Output>>) -> io::Result<()> {
-    // The thread inherits this mask, so that it never takes a signal meant for the supervisor.
-    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
-    let spawned = thread::Builder::new().name("trace flusher".into()).spawn(move || {
-        thread::sleep(FLUSH_INTERVAL);
-        while output.upgrade().is_some_and(|output| lock(&output).flush(Stream::Host).is_ok()) {
-            thread::sleep(FLUSH_INTERVAL);
-        }
-    });
-    mask.thread_set_mask()?;
-    spawned.map(drop)
-}
-
-/// The file, and the frames that are still being filled.
-struct Output {
-    file: File,
-    offset: u64,
-    compressor: zstd::bulk::Compressor<'static>,
-    frame_bytes: usize,
-    pending: [Pending; Stream::ALL.len()],
-    index: Vec<u8>,
-    /// After a failed write nothing more is appended, so that the file reads as cut short.
-    broken: Option<String>,
-}
-
-#[derive(Default)]
-struct Pending {
-    bytes: Vec<u8>,
-    items: u32,
-}
-
-impl Output {
-    fn message(&mut self, stream: Stream, value: &impl Message) -> Result<(), Error> {
-        message::encode(value, &mut self.pending[stream as usize].bytes)?;
-        self.added(stream, 1)
-    }
-
-    fn chunk(&mut self, chunk: &[u8]) -> Result<(), Error> {
-        self.pending[Stream::Chunks as usize].bytes.extend_from_slice(chunk);
-        self.added(Stream::Chunks, chunk.len() as u32)
-    }
-
-    fn added(&mut self, stream: Stream, items: u32) -> Result<(), Error> {
-        let pending = &mut self.pending[stream as usize];
-        pending.items += items;
-        if pending.bytes.len() >= self.frame_bytes || self.broken.is_some() {
-            self.flush(stream)
-        } else {
-            Ok(())
-        }
-    }
-
-    /// Writes `last` and the streams that it refers to, so that any prefix of the file is consistent.
-    fn flush(&mut self, last: Stream) -> Result<(), Error> {
-        if let Some(cause) = &self.broken {
-            return Err(Error::Write(io::Error::other(cause.clone())));
-        }
-        Stream::ALL[..=last as usize].iter().try_for_each(|&stream| self.write_frame(stream)).map_err(
-            |cause| {
-                self.broken = Some(cause.to_string());
-                Error::Write(cause)
-            },
-        )
-    }
-
-    fn write_frame(&mut self, stream: Stream) -> io::Result<()> {
-        let pending = &mut self.pending[stream as usize];
-        if pending.items == 0 {
-            return Ok(());
-        }
-        if self.index.len() / Frame::BYTES == limits::FRAMES {
-            return Err(io::Error::other(format!("it has reached the limit of {} frames", limits::FRAMES)));
-        }
-        let payload = self.compressor.compress(&pending.bytes)?;
-        let frame = Frame {
-            offset: self.offset,
-            stream,
-            items: std::mem::take(&mut pending.items),
-            stored_bytes: payload.len() as u32,
-            raw_bytes: pending.bytes.len() as u32,
-            digest: frame::digest(&payload),
-        };
-        pending.bytes.clear();
-        let header = frame.to_bytes();
-        self.file.write_all(&header)?;
-        self.file.write_all(&payload)?;
-        self.index.extend(header);
-        self.offset = frame.end();
-        Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! What a trace tells about the machine that it was recorded on.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use anyhow::Result;
 use rewarp_schema::host::Effect;
@@ -12,11 +13,12 @@ const SECRET_WORDS: [&str; 9] =
 const STACK_LIMIT: u64 = 16 << 20;
 
 pub struct Reveals {
+    pub opened: BTreeSet<String>,
     /// The names alone.
     pub secrets: BTreeSet<String>,
 }
 
-pub fn of(trace: &Trace) -> Result<Reveals> {
+pub fn of(trace: &Arc<Trace>) -> Result<Reveals> {
     let mut secrets = BTreeSet::new();
     for index in (0..trace.event_count()).map(EventIndex) {
         let effects = trace.event(index)?.effects;
@@ -30,7 +32,12 @@ pub fn of(trace: &Trace) -> Result<Reveals> {
             secrets.extend(bytes.split(|&byte| byte == 0).filter_map(secret_name));
         }
     }
-    Ok(Reveals { secrets })
+    let opened = if trace.event_count() == 0 {
+        BTreeSet::new()
+    } else {
+        rewarp_host::replay::files_opened(trace.clone())?
+    };
+    Ok(Reveals { opened: opened.iter().map(|path| path.display().to_string()).collect(), secrets })
 }
 
 fn secret_name(entry: &[u8]) -> Option<String> {

@@ -5,7 +5,7 @@ use std::fs;
 use rewarp_testing::{Recording, build, build_together, cuda_home};
 use serde_json::json;
 
-use crate::{expect_ok, fidelities, program, record};
+use crate::{expect_ok, program, record};
 
 #[test]
 fn the_dot_product_records_with_every_kind_of_runtime() {
@@ -19,7 +19,7 @@ fn the_dot_product_records_with_every_kind_of_runtime() {
     for flags in builds {
         let recording = Recording::of(build("examples/dot.cu", flags), &[]);
         recording.output.success();
-        assert_eq!(fidelities(recording.expect_same_replay()), ["exact"], "{flags:?}");
+        assert_eq!(recording.expect_same_replay().fidelities(), ["exact"], "{flags:?}");
         let info = recording.run("info", &["--json"]).json();
         let launch = &info["launches"][0];
         assert_eq!(
@@ -97,10 +97,10 @@ fn the_size_of_a_trace_follows_what_changes() {
 #[test]
 fn snapshots_can_be_limited_to_some_kernels() {
     let memory = program("memory.cu", &[]);
-    let some = fidelities(&record(&memory, &["--snapshots", "^(through|weigh)$"], &[]));
+    let some = record(&memory, &["--snapshots", "^(through|weigh)$"], &[]).fidelities();
     assert_eq!(some, ["boundary-only", "boundary-only", "exact", "boundary-only", "exact"]);
     assert_eq!(
-        fidelities(record(&memory, &["--snapshots", "none"], &[]).expect_same_replay()),
+        record(&memory, &["--snapshots", "none"], &[]).expect_same_replay().fidelities(),
         ["boundary-only"; 5]
     );
 }

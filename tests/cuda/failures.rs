@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rewarp_testing::{Recording, build, rewarp, run};
 
-use crate::{fidelities, program, record};
+use crate::{program, record};
 
 const GREETINGS: &str = "before\ndevice 7\nafter\n";
 
@@ -19,7 +19,7 @@ fn a_fault_is_a_normal_recording() {
     let recording = fail("overrun");
     recording.output.expect_status(3).expect_stderr("thread(4,0,0)").expect_stderr("fault.cu:7");
     assert_eq!(recording.output.stdout, format!("{GREETINGS}an illegal memory access was encountered\n"));
-    assert_eq!(fidelities(recording.expect_same_replay()), ["exact"; 2]);
+    assert_eq!(recording.expect_same_replay().fidelities(), ["exact"; 2]);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use rewarp_testing::{Recording, build};
 
-use crate::{expect_ok, fidelities, program};
+use crate::{expect_ok, program};
 
 fn on_double(program: &Path, args: &[&str], env: &[(&str, &str)]) -> Recording {
     let folder = tempfile::tempdir().unwrap();
@@ -37,7 +37,7 @@ fn programs_pass_and_re_execute_exactly() {
 #[test]
 fn a_different_result_is_reported() {
     let recording = on_double(&build("examples/dot.cu", &[]), &[], &[("FAKE_CUDA", "noise")]);
-    assert_eq!(fidelities(&recording), ["differs"]);
+    assert_eq!(recording.fidelities(), ["differs"]);
     assert!(recording.run("verify", &[]).expect_status(1).stdout.contains("recorded 0x00000001"));
 }
 
@@ -47,7 +47,7 @@ fn machine_code_gives_its_boundaries() {
     let recording =
         on_double(&build("examples/dot.cu", &machine_code), &[], &[("FAKE_CUDA_PTX", ptx.to_str().unwrap())]);
     recording.output.success();
-    assert_eq!(fidelities(recording.expect_same_replay()), ["boundary-only"]);
+    assert_eq!(recording.expect_same_replay().fidelities(), ["boundary-only"]);
 }
 
 #[test]
@@ -57,7 +57,7 @@ fn a_fault_is_found_again_and_a_reset_recovers() {
         recording.output.expect_status(3).stdout,
         "before\ndevice 7\nafter\ndevice-side assert triggered\n"
     );
-    assert_eq!(fidelities(recording.expect_same_replay()), ["exact"; 2]);
+    assert_eq!(recording.expect_same_replay().fidelities(), ["exact"; 2]);
 }
 
 #[test]

@@ -51,6 +51,28 @@ impl Recording {
         run(rewarp().current_dir(&self.folder).arg(verb).arg(&self.trace).args(args))
     }
 
+    /// What `rewarp verify` says of each launch.
+    #[track_caller]
+    pub fn fidelities(&self) -> Vec<String> {
+        let report = self.run("verify", &["--json"]).json();
+        let launches = report["launches"].as_array().unwrap();
+        launches.iter().map(|launch| launch["fidelity"].as_str().unwrap().into()).collect()
+    }
+
+    /// Asserts that there are launches, and that all re-execute exactly.
+    #[track_caller]
+    pub fn expect_exact_launches(&self) -> &Self {
+        let report = self.run("verify", &[]);
+        let launches: Vec<_> =
+            report.success().stdout.lines().filter(|line| line.starts_with("launch")).collect();
+        assert!(
+            !launches.is_empty() && launches.iter().all(|line| line.ends_with(": exact")),
+            "{}",
+            report.stdout
+        );
+        self
+    }
+
     /// Asserts that `replay --run` gives the recorded standard output and exit status.
     #[track_caller]
     pub fn expect_same_replay(&self) -> &Self {

@@ -28,7 +28,13 @@ impl<'a> Parser<'a> {
         let next = if let Token::Mark(b'!' | b'-' | b'(') = self.token { self.peek()? } else { Token::End };
         Ok(match (self.token, next) {
             (Token::Word("WARP_SZ"), _) => Operand::Number(self.number()?),
-            (Token::Word(_), _) => Operand::Name(self.word()?, self.offset()?),
+            (Token::Word(_), _) => {
+                let name = self.word()?;
+                if self.eat(b'[')? && (self.integer()? != 0 || !self.eat(b']')?) {
+                    return Err(self.error("of an array's elements, only the first can be named"));
+                }
+                Operand::Name(name, self.offset()?)
+            }
             (Token::Mark(b'!'), Token::Word(name)) => {
                 self.advance().and(self.advance()).map(|_| Operand::Not(name))?
             }

@@ -11,6 +11,8 @@ struct Conversion {
     width: usize,
     precision: Option<usize>,
     bits: u32,
+    /// The elements of an OpenCL vector, or 0.
+    elements: u64,
     letter: u8,
 }
 
@@ -21,8 +23,8 @@ pub fn vprintf(caller: &mut Caller<'_, '_>) -> Outcome {
         return Ok(u64::MAX);
     }
     let (format, mut count, mut out) = (caller.string(format, usize::MAX)?, 0, Vec::new());
-    let mut argument = |size: u64| {
-        let (at, mut word) = (next.wrapping_add(size - 1) & !(size - 1), [0; 8]);
+    let mut aligned = |size: u64, align: u64| {
+        let (at, mut word) = (next.wrapping_add(align - 1) & !(align - 1), [0; 8]);
         (next, count) = (at.wrapping_add(size), count + 1);
         // Hardware prints rubbish for a missing argument, and does not fault.
         caller.context.peek(caller.lane, at, &mut word[..size as usize]);
@@ -33,7 +35,12 @@ pub fn vprintf(caller: &mut Caller<'_, '_>) -> Outcome {
         out.extend(&rest[..percent]);
         let start = &rest[percent..];
         rest = &start[1..];
-        let it = Conversion::read(&mut rest, &mut || argument(4) as i32);
+        let it = Conversion::read(&mut rest, &mut || aligned(4, 4) as i32);
+        if it.elements > 0 {
+            it.vector(&mut out, &mut aligned);
+            continue;
+        }
+        let mut argument = |size| aligned(size, size);
         match it.letter {
             b'%' => out.push(b'%'),
             b'c' => it.pad(&mut out, "", &[argument(4) as u8], false),
@@ -77,8 +84,9 @@ impl Conversion {
         let (mut flags, width) = (take(text, b"-+ #0").to_vec(), number(text));
         flags.extend((width < 0).then_some(b'-'));
         let precision = if take(text, b".").is_empty() { None } else { usize::try_from(number(text)).ok() };
+        let elements = if take(text, b"v").is_empty() { 0 } else { number(text).clamp(1, 16) as u64 };
         let bits = match take(text, b"hlLzjt") {
-            [] => 32,
+            [] | b"hl" => 32,
             b"h" => 16,
             b"hh" => 8,
             _ => 64,
@@ -89,7 +97,22 @@ impl Conversion {
             width: MAX_WIDTH.min(width.unsigned_abs() as usize),
             precision: precision.map(|it| it.min(MAX_WIDTH)),
             bits,
+            elements,
             letter,
+        }
+    }
+
+    fn vector(&self, out: &mut Vec<u8>, argument: &mut dyn FnMut(u64, u64) -> u64) {
+        let (size, slots) = (u64::from(self.bits / 8), self.elements.next_power_of_two());
+        let values: Vec<_> =
+            (0..slots).map(|slot| argument(size, if slot == 0 { size * slots } else { size })).collect();
+        for (index, &bits) in values[..self.elements as usize].iter().enumerate() {
+            out.extend((index > 0).then_some(b','));
+            match (self.letter, size) {
+                (b'd' | b'i' | b'u' | b'o' | b'x' | b'X', _) => self.integer(out, bits),
+                (_, 8) => self.float(out, f64::from_bits(bits)),
+                _ => self.float(out, f32::from_bits(bits as u32).into()),
+            }
         }
     }
 

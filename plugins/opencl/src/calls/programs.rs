@@ -1,0 +1,262 @@
+//! Programs. A build goes to the vendor's runtime if there is one, and to clang for the code that is stepped.
+
+use std::path::PathBuf;
+
+use rewarp_api::device::{DeviceError, Job, ModuleSource};
+use rewarp_api::plugin::{Fatal, Out, Plain};
+use rewarp_schema::{ModuleId, StoredFile};
+
+use super::Query;
+use super::platform::{DEVICE, callback};
+use super::queues::NO_QUEUE;
+use crate::compiler::{Compiled, Compiler, Purpose};
+use crate::constants::*;
+use crate::description::c_text;
+use crate::program::{BuildError, Signature, Unit};
+use crate::state::{Cx, Result, Stop, ensure};
+use crate::twin::Twinned;
+
+/// A binary is its units' sources, so that a program made from one can be stepped too.
+const BINARY_MAGIC: &[u8] = b"rewarp OpenCL program 1\0";
+
+type Executable = (ModuleId, Vec<Signature>);
+
+#[derive(Clone, Default)]
+pub struct Program {
+    units: Vec<Unit>,
+    from_source: bool,
+    options: String,
+    log: String,
+    /// `None` before any build.
+    succeeded: Option<bool>,
+    binary_type: u32,
+    pub executable: Option<Executable>,
+}
+
+calls! { c;
+    Handle clCreateProgramWithSource(context: u64, count: u32, strings: u64, lengths: u64) => {
+        c.s.contexts.get(context)?;
+        ensure(count > 0, CL_INVALID_VALUE)?;
+        let mut source = Vec::new();
+        for (i, string) in (0..).zip(c.call.array(strings, count.into())?) {
+            let len = if lengths == 0 { 0 } else { c.call.get(lengths + 8 * i)? };
+            source.extend(if len == 0 { c.call.c_bytes(string)? } else { c.call.bytes(string, len)? });
+        }
+        source.retain(|&byte| byte != 0);
+        c.s.programs.add(context, Program { units: vec![Unit { source, ..Unit::default() }], from_source: true, ..Program::default() })
+    };
+    Handle clCreateProgramWithBinary(context: u64, count: u32, devices: u64, lengths: u64, binaries: u64, status: Out<i32>) => {
+        c.s.contexts.get(context)?;
+        ensure(count > 0, CL_INVALID_VALUE).and_then(|()| c.check_devices(count, devices))?;
+        let binary = c.call.bytes(c.call.get(binaries)?, c.call.get(lengths)?)?;
+        let contents = binary.strip_prefix(BINARY_MAGIC).and_then(|rest| borsh::from_slice(rest).ok());
+        c.call.put_optional(status, if contents.is_some() { CL_SUCCESS } else { CL_INVALID_BINARY })?;
+        let Some((binary_type, units)) = contents else {
+            c.call.host.warn("a program binary from outside rewarp cannot be loaded; have the program build from source");
+            return Err(CL_INVALID_BINARY.into());
+        };
+        c.s.programs.add(context, Program { units, binary_type, ..Program::default() })
+    };
+    Status clRetainProgram(program: u64) => c.s.programs.retain(program);
+    Status clReleaseProgram(program: u64) => c.s.programs.release(program).map(drop);
+    Status clBuildProgram(program: u64, count: u32, devices: u64, options: u64, notify: u64, data: u64) => {
+        c.begin_build(program, count, devices, options, [notify, data])?;
+        let result = c.build(program, CL_PROGRAM_BINARY_TYPE_EXECUTABLE);
+        c.notify(program, notify, data, result)
+    };
+    Status clCompileProgram(program: u64, count: u32, devices: u64, options: u64, header_count: u32, headers: u64, names: u64, notify: u64, data: u64) => {
+        c.begin_build(program, count, devices, options, [notify, data])?;
+        ensure(c.s.programs.get(program)?.from_source, CL_INVALID_OPERATION)?;
+        let mut embedded = Vec::new();
+        for (header, name) in c.call.array(headers, header_count.into())?.into_iter().zip(c.call.array(names, header_count.into())?) {
+            embedded.push((c.call.string(name)?, c.s.programs.get(header)?.units.iter().flat_map(|it| it.source.clone()).collect()));
+        }
+        c.s.programs.get(program)?.units[0].headers = embedded;
+        let result = c.build(program, CL_PROGRAM_BINARY_TYPE_COMPILED_OBJECT);
+        c.notify(program, notify, data, result.map_err(|stop| renamed(stop, CL_INVALID_COMPILER_OPTIONS, CL_COMPILE_PROGRAM_FAILURE)))
+    };
+    Handle clLinkProgram(context: u64, count: u32, devices: u64, options: u64, input_count: u32, inputs: u64, notify: u64, data: u64) => {
+        c.s.contexts.get(context)?;
+        ensure(input_count > 0, CL_INVALID_VALUE)?;
+        let mut units = Vec::new();
+        for input in c.call.array(inputs, input_count.into())? {
+            let input = c.s.programs.get(input)?;
+            ensure([CL_PROGRAM_BINARY_TYPE_COMPILED_OBJECT, CL_PROGRAM_BINARY_TYPE_LIBRARY].contains(&input.binary_type), CL_INVALID_OPERATION)?;
+            units.extend(input.units.clone());
+        }
+        let program = c.s.programs.add(context, Program { units, ..Program::default() });
+        c.begin_build(program, count, devices, options, [notify, data])?;
+        let library = c.s.programs.get(program)?.options.contains("-create-library");
+        let result = c.build(program, if library { CL_PROGRAM_BINARY_TYPE_LIBRARY } else { CL_PROGRAM_BINARY_TYPE_EXECUTABLE });
+        c.notify(program, notify, data, result.map_err(|stop| renamed(stop, CL_INVALID_LINKER_OPTIONS, CL_LINK_PROGRAM_FAILURE)))
+    };
+    Status clGetProgramBuildInfo(program: u64, device: u64, query: Query) => {
+        let it = c.s.programs.get(program)?;
+        ensure(device == DEVICE, CL_INVALID_DEVICE)?;
+        let answer = info! { query.name;
+            CL_PROGRAM_BUILD_STATUS => it.succeeded.map_or(CL_BUILD_NONE, |ok| if ok { CL_SUCCESS } else { CL_BUILD_ERROR }),
+            CL_PROGRAM_BUILD_OPTIONS => &*it.options,
+            CL_PROGRAM_BUILD_LOG => &*it.log,
+            CL_PROGRAM_BINARY_TYPE => it.binary_type,
+            CL_PROGRAM_BUILD_GLOBAL_VARIABLE_TOTAL_SIZE => 0u64,
+        };
+        c.answer(&query, answer)
+    };
+    Status clGetProgramInfo(program: u64, query: Query) => {
+        let object = c.s.programs.object(program)?;
+        let it = &object.it;
+        let names = || it.executable.as_ref().map(|it| it.1.iter().map(|it| &*it.name).collect::<Vec<_>>()).ok_or(CL_INVALID_PROGRAM_EXECUTABLE);
+        let answer = info! { query.name;
+            CL_PROGRAM_REFERENCE_COUNT => object.references,
+            CL_PROGRAM_CONTEXT => object.context,
+            CL_PROGRAM_NUM_DEVICES => 1u32,
+            CL_PROGRAM_DEVICES => DEVICE,
+            CL_PROGRAM_SOURCE => if it.from_source { [&it.units[0].source[..], &[0]].concat() } else { c_text("") },
+            CL_PROGRAM_IL => Vec::new(),
+            CL_PROGRAM_BINARY_SIZES => it.binary().len() as u64,
+            CL_PROGRAM_BINARIES => {
+                let target: u64 = if query.out == 0 { 0 } else { c.call.get(query.out)? };
+                if target != 0 {
+                    c.call.write(target, &it.binary())?;
+                }
+                target.to_bytes()
+            },
+            CL_PROGRAM_NUM_KERNELS => names()?.len() as u64,
+            CL_PROGRAM_KERNEL_NAMES => &*names()?.join(";"),
+            CL_PROGRAM_SCOPE_GLOBAL_CTORS_PRESENT | CL_PROGRAM_SCOPE_GLOBAL_DTORS_PRESENT => 0u32,
+        };
+        c.answer(&query, answer)
+    };
+}
+
+/// Compiling and linking have codes of their own for the two ways in which a build fails.
+fn renamed(stop: Stop, bad_options: i32, failure: i32) -> Stop {
+    match stop {
+        Stop::Error(CL_INVALID_BUILD_OPTIONS) => bad_options.into(),
+        Stop::Error(CL_BUILD_PROGRAM_FAILURE) => failure.into(),
+        other => other,
+    }
+}
+
+impl Program {
+    fn binary(&self) -> Vec<u8> {
+        let contents = borsh::to_vec(&(self.binary_type, &self.units)).unwrap_or_default();
+        if self.binary_type == CL_PROGRAM_BINARY_TYPE_NONE {
+            Vec::new()
+        } else {
+            [BINARY_MAGIC, &contents].concat()
+        }
+    }
+}
+
+impl Cx<'_, '_> {
+    fn begin_build(
+        &mut self,
+        program: u64,
+        count: u32,
+        devices: u64,
+        options: u64,
+        [notify, data]: [u64; 2],
+    ) -> Result {
+        self.s.programs.get(program)?;
+        ensure(notify != 0 || data == 0, CL_INVALID_VALUE)
+            .and_then(|()| self.check_devices(count, devices))?;
+        let has_kernels =
+            self.s.kernels.all.values().any(|kernel| kernel.references > 0 && kernel.it.program == program);
+        ensure(!has_kernels, CL_INVALID_OPERATION)?;
+        let it = self.s.programs.get(program)?;
+        it.options = if options == 0 { String::new() } else { self.call.string(options)? };
+        if it.from_source {
+            it.units[0].options = it.options.clone();
+        }
+        Ok(())
+    }
+
+    fn notify(&mut self, program: u64, function: u64, data: u64, result: Result) -> Result<u64> {
+        let Ok(callback) = callback(function, [program, data, 0, 0]) else { return result.map(|()| program) };
+        let operation =
+            self.s.device.submit(self.call.host, NO_QUEUE, Vec::new(), Job::Callback(callback))?;
+        self.s.device.demand(self.call.host, &[operation])?;
+        result.and_then(|()| self.finish_after(vec![operation], program))
+    }
+
+    fn build(&mut self, handle: u64, binary_type: u32) -> Result {
+        let number = self.s.programs.all.range(..=handle).count();
+        let units = self.s.programs.get(handle)?.units.clone();
+        let result = self.try_build(&units, number, binary_type == CL_PROGRAM_BINARY_TYPE_EXECUTABLE)?;
+        let it = self.s.programs.get(handle)?;
+        (it.succeeded, it.executable, it.binary_type) =
+            (Some(result.is_ok()), None, CL_PROGRAM_BINARY_TYPE_NONE);
+        match result {
+            Ok((log, executable)) => (it.log, it.executable, it.binary_type) = (log, executable, binary_type),
+            Err(BuildError(error, log)) => {
+                it.log = log;
+                return Err(error.into());
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the log, and with `link` the module and its kernels.
+    fn try_build(
+        &mut self,
+        units: &[Unit],
+        number: usize,
+        link: bool,
+    ) -> Result<Result<(String, Option<Executable>), BuildError>> {
+        let folder = PathBuf::from(format!("/proc/{}/cwd", self.call.host.tid()));
+        let name = format!("program-{number}");
+        let compile =
+            || Compiler::find(Purpose::Stepping).map(|compiler| compiler.compile(units, &name, &folder));
+        let (compiled, log, signatures) =
+            match self.s.vendor().map(|vendor| vendor.build(units, link, &folder)) {
+                Some(Err(error)) => return Ok(Err(error)),
+                Some(Ok((log, _))) if !link => return Ok(Ok((log, None))),
+                Some(Ok((log, signatures))) => {
+                    let first_error = |log: String| {
+                        log.lines().find(|line| line.contains("error")).unwrap_or(&log).to_owned()
+                    };
+                    let compiled = compile().and_then(|compiled| {
+                        compiled.map_err(|BuildError(_, log)| format!("clang says {}", first_error(log)))
+                    });
+                    let compiled = compiled.inspect_err(|why| {
+                        self.call.host.warn(&format!("OpenCL kernels cannot be stepped: {why}"))
+                    });
+                    (compiled.ok(), log, signatures)
+                }
+                None => match compile()
+                    .map_err(|why| Fatal(format!("the software device cannot run OpenCL C: {why}")))?
+                {
+                    Err(error) => return Ok(Err(error)),
+                    Ok(compiled) if !link => return Ok(Ok((compiled.log, None))),
+                    Ok(compiled) => (Some(compiled.clone()), compiled.log, compiled.signatures),
+                },
+            };
+        let Compiled { ptx, sources, .. } = compiled.unwrap_or_default();
+        for (path, source) in sources {
+            let trace = self.call.host.trace();
+            trace
+                .store(&source)
+                .and_then(|contents| trace.attachment(&StoredFile { path, contents }))
+                .map_err(Fatal::from)?;
+        }
+        let (portable, native) = (
+            (!ptx.is_empty()).then_some((self.s.ptx, ptx)),
+            units.iter().flat_map(|it| it.source.clone()).collect(),
+        );
+        match self
+            .s
+            .device
+            .load_module(self.call.host, &ModuleSource { name, portable, native, managed: Vec::new() })
+        {
+            Err(DeviceError::Code(error)) => Ok(Err(BuildError(CL_BUILD_PROGRAM_FAILURE, error.to_string()))),
+            module => {
+                let module = module?;
+                if let Some(software) = self.s.device.executor::<Twinned>() {
+                    software.add_source(module, units, folder);
+                }
+                Ok(Ok((log, Some((module, signatures)))))
+            }
+        }
+    }
+}

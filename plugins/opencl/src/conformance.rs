@@ -1,0 +1,48 @@
+//! Checks the tables against the Khronos headers and the system's ICD loader.
+
+use std::collections::BTreeSet;
+use std::process::Command;
+
+use object::{Object, ObjectSymbol};
+use rewarp_testing::{run, tool};
+
+use crate::{calls, constants, functions};
+
+const HEADER: &str = "#define CL_TARGET_OPENCL_VERSION 300\n#include <CL/cl.h>\n";
+
+fn compile(source: &str, flag: &str) -> String {
+    let file = tempfile::Builder::new().suffix(".c").tempfile().unwrap();
+    std::fs::write(&file, [HEADER, source].concat()).unwrap();
+    run(Command::new(tool("gcc")).arg(flag).arg(file.path())).success().stdout.clone()
+}
+
+#[test]
+fn constants_agree() {
+    let assertions = constants::ALL
+        .iter()
+        .map(|(name, value)| format!("_Static_assert({name} == {value}, \"{name}\");\n"));
+    compile(&format!("#include <CL/cl_ext.h>\n{}", assertions.collect::<String>()), "-fsyntax-only");
+}
+
+#[test]
+fn every_function_of_the_header_has_one_row() {
+    let header = compile("", "-E");
+    let calls = header.split('(').filter_map(|before| before.rsplit([' ', '\n']).next());
+    let mut declared: Vec<_> = calls.filter(|name| name.starts_with("cl") && !name.contains('_')).collect();
+    let mut rows: Vec<_> = calls::rows().flat_map(|row| row.names).copied().collect();
+    declared.sort();
+    rows.sort();
+    assert_eq!(rows, declared);
+}
+
+#[test]
+fn the_stand_in_exports_all_that_the_loader_does() {
+    let path = run(Command::new(tool("gcc")).arg("-print-file-name=libOpenCL.so")).success().stdout.clone();
+    let bytes = std::fs::read(path.trim()).unwrap();
+    let file = object::File::parse(&*bytes).unwrap();
+    let real = file.dynamic_symbols().filter(|it| it.is_definition()).filter_map(|it| it.name().ok());
+    assert_eq!(
+        functions().map(|it| it.0).collect::<BTreeSet<_>>(),
+        real.filter(|name| name.starts_with("cl")).collect()
+    );
+}

@@ -1,0 +1,59 @@
+//! Reference-counted objects, by handle.
+
+use std::collections::BTreeMap;
+
+use rewarp_api::device::Callback;
+
+use crate::state::Result;
+
+pub struct Object<T> {
+    pub references: u32,
+    pub context: u64,
+    /// They run, last first, when the object goes.
+    pub destructors: Vec<Callback>,
+    pub it: T,
+}
+
+/// The objects of one type. One that the program has let go stays for those that still refer to it.
+pub struct Objects<T> {
+    pub all: BTreeMap<u64, Object<T>>,
+    /// The error for a handle that is none of these.
+    invalid: i32,
+    next: u64,
+}
+
+impl<T> Objects<T> {
+    /// Handles look like pointers, to memory that no program has. Each type has a range of its own.
+    pub fn new(invalid: i32) -> Self {
+        Self {
+            all: BTreeMap::new(),
+            invalid,
+            next: 0x1e00_0000_0000 + (u64::from(invalid.unsigned_abs()) << 32),
+        }
+    }
+
+    pub fn add(&mut self, context: u64, it: T) -> u64 {
+        self.next += 16;
+        self.all.insert(self.next, Object { references: 1, context, destructors: Vec::new(), it });
+        self.next
+    }
+
+    pub fn object(&mut self, handle: u64) -> Result<&mut Object<T>> {
+        Ok(self.all.get_mut(&handle).ok_or(self.invalid)?)
+    }
+
+    pub fn get(&mut self, handle: u64) -> Result<&mut T> {
+        self.object(handle).map(|object| &mut object.it)
+    }
+
+    pub fn retain(&mut self, handle: u64) -> Result {
+        self.object(handle).map(|object| object.references = object.references.saturating_add(1))
+    }
+
+    /// Whether that was the last reference.
+    pub fn release(&mut self, handle: u64) -> Result<bool> {
+        let (invalid, object) = (self.invalid, self.object(handle)?);
+        object.references = object.references.checked_sub(1).ok_or(invalid)?;
+        Ok(object.references == 0)
+    }
+}

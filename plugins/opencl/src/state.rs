@@ -1,0 +1,204 @@
+//! The OpenCL state of one process, and the dispatch of its calls.
+
+use std::collections::HashMap;
+
+use rewarp_api::device::{Device, DeviceError, Executor, log_failure};
+use rewarp_api::isa::Isa;
+use rewarp_api::plugin::{Backend, BadPointer, Call, Fatal, Host, Options, Out, Reply, Session};
+use rewarp_schema::device::DeviceInfo;
+use rewarp_schema::{OperationId, Tid};
+
+use crate::calls::{self, Event, Kernel, Memory, Order, Program, Queue, Returns};
+use crate::constants::*;
+use crate::description::Description;
+use crate::objects::Objects;
+use crate::program::Argument;
+use crate::twin::Twinned;
+use crate::vendor::Vendor;
+
+/// Why a call does not succeed now.
+#[derive(Debug)]
+pub enum Stop {
+    Error(i32),
+    Unsupported,
+    /// The call has done its work. It returns this value once these operations are complete.
+    Finish(Vec<OperationId>, u64),
+    Fatal(Fatal),
+}
+
+pub type Result<T = (), E = Stop> = std::result::Result<T, E>;
+
+pub fn ensure(condition: bool, error: i32) -> Result {
+    if condition { Ok(()) } else { Err(error.into()) }
+}
+
+impl From<i32> for Stop {
+    fn from(error: i32) -> Self {
+        Self::Error(error)
+    }
+}
+
+impl From<Fatal> for Stop {
+    fn from(fatal: Fatal) -> Self {
+        Self::Fatal(fatal)
+    }
+}
+
+impl From<BadPointer> for Stop {
+    fn from(_: BadPointer) -> Self {
+        CL_INVALID_VALUE.into()
+    }
+}
+
+impl From<DeviceError> for Stop {
+    fn from(error: DeviceError) -> Self {
+        match error {
+            DeviceError::OutOfMemory => CL_MEM_OBJECT_ALLOCATION_FAILURE.into(),
+            DeviceError::Memory(_) | DeviceError::Pointer(_) => CL_INVALID_VALUE.into(),
+            DeviceError::Code(error) => Fatal(error.to_string()).into(),
+            DeviceError::Fatal(fatal) => fatal.into(),
+        }
+    }
+}
+
+/// A session, which starts its device at the first call.
+pub struct Lazy {
+    pub ptx: &'static dyn Isa,
+    pub options: Options,
+    pub state: Option<State>,
+    /// The parent's objects cannot be used in the child of a `fork`.
+    pub forked: bool,
+}
+
+pub struct State {
+    pub ptx: &'static dyn Isa,
+    pub device: Device,
+    pub description: Description,
+    /// Each with its properties.
+    pub contexts: Objects<Vec<u8>>,
+    pub queues: Objects<Queue>,
+    pub events: Objects<Event>,
+    pub memories: Objects<Memory>,
+    pub samplers: Objects<Argument>,
+    pub programs: Objects<Program>,
+    pub kernels: Objects<Kernel>,
+    pub order: Order,
+    pub uses_svm: bool,
+    finishing: HashMap<Tid, (Vec<OperationId>, u64)>,
+}
+
+/// One call in progress.
+pub struct Cx<'a, 'b> {
+    pub call: &'a mut Call<'b>,
+    pub s: &'a mut State,
+    /// Where a function that returns a pointer puts its error code.
+    pub error_out: Out<i32>,
+}
+
+impl State {
+    fn start(ptx: &'static dyn Isa, options: &Options, host: &mut dyn Host) -> Result<Self, Fatal> {
+        let missing = |why| format!("found no OpenCL device ({why})");
+        let vendor = match options.backend {
+            Backend::Soft => None,
+            Backend::Vendor => Some(
+                Vendor::start()
+                    .map_err(|why| Fatal(missing(why) + "; install a runtime, or use --device soft"))?,
+            ),
+            Backend::Auto => Vendor::start()
+                .map_err(|why| host.warn(&(missing(why) + ", so kernels run on the software device")))
+                .ok(),
+        };
+        let (backend, executor, description): (_, Box<dyn Executor>, _) = match vendor {
+            Some((vendor, description)) => ("vendor", Box::new(vendor), description),
+            None => ("software", Box::new(Twinned::new(ptx)), Description::software()),
+        };
+        if options.backend == Backend::Auto && backend == "vendor" {
+            host.warn(&format!("OpenCL kernels run on {}", description.name()));
+        }
+        let info = DeviceInfo { runtime: "OpenCL".into(), backend: backend.into(), name: description.name() };
+        Ok(Self {
+            ptx,
+            device: Device::start(
+                host,
+                info,
+                description.number(CL_DEVICE_GLOBAL_MEM_SIZE),
+                executor,
+                options,
+            )?,
+            description,
+            contexts: Objects::new(CL_INVALID_CONTEXT),
+            queues: Objects::new(CL_INVALID_COMMAND_QUEUE),
+            events: Objects::new(CL_INVALID_EVENT),
+            memories: Objects::new(CL_INVALID_MEM_OBJECT),
+            samplers: Objects::new(CL_INVALID_SAMPLER),
+            programs: Objects::new(CL_INVALID_PROGRAM),
+            kernels: Objects::new(CL_INVALID_KERNEL),
+            order: Order::default(),
+            uses_svm: false,
+            finishing: HashMap::new(),
+        })
+    }
+
+    pub fn vendor(&mut self) -> Option<&mut Vendor> {
+        self.device.executor()
+    }
+}
+
+impl Session for Lazy {
+    fn call(&mut self, function: &str, call: &mut Call<'_>) -> Result<Reply, Fatal> {
+        if std::mem::take(&mut self.forked) {
+            call.host
+                .warn("a process that used OpenCL has forked, and the child starts with no OpenCL objects");
+        }
+        let s = match &mut self.state {
+            Some(state) => state,
+            None => self.state.insert(State::start(self.ptx, &self.options, call.host)?),
+        };
+        let Some(row) = calls::find(function) else {
+            return Err(Fatal(format!(
+                "the program called {function}, which belongs to an extension that rewarp does not offer"
+            )));
+        };
+        let (tid, mut cx) = (call.host.tid(), Cx { call, s, error_out: Out::at(0) });
+        let finishing = cx.s.finishing.remove(&tid);
+        let result = (row.run)(&mut cx, finishing);
+        let (value, error) = match result {
+            Ok(value) => (value, CL_SUCCESS),
+            Err(Stop::Error(error)) => (0, error),
+            Err(Stop::Fatal(fatal)) => return Err(fatal),
+            Err(Stop::Finish(operations, value)) => {
+                cx.s.finishing.insert(tid, (operations.clone(), value));
+                return Ok(Reply::Wait(operations));
+            }
+            Err(Stop::Unsupported) => {
+                cx.call
+                    .host
+                    .warn(&format!("{function} is not supported, so the program gets CL_INVALID_OPERATION"));
+                (0, CL_INVALID_OPERATION)
+            }
+        };
+        if error != CL_SUCCESS {
+            log_failure(
+                cx.call.host,
+                function,
+                error_name(error).unwrap_or("an error of the vendor's runtime"),
+            )?;
+        }
+        // With nowhere to report a bad pointer, the null result is all that the program gets.
+        let _ = cx.call.put_optional(cx.error_out, error);
+        Ok(Reply::Return(if row.returns == Returns::Status { error as u32 as u64 } else { value }))
+    }
+
+    fn device(&mut self) -> Option<&mut Device> {
+        self.state.as_mut().map(|state| &mut state.device)
+    }
+
+    fn forked(&self) -> Box<dyn Session> {
+        Box::new(Self {
+            ptx: self.ptx,
+            options: self.options.clone(),
+            state: None,
+            forked: self.state.is_some(),
+        })
+    }
+}

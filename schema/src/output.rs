@@ -1,0 +1,181 @@
+//! Gathers items into frames, which a thread of its own compresses and writes.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{self, Write};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{SigSet, SigmaskHow};
+
+use crate::common::End;
+use crate::frame::{self, Frame, Stream};
+use crate::message::{self, Message};
+use crate::{Error, Outcome, limits};
+
+/// How far the file may lag behind, should the recorder be killed.
+const FLUSH_INTERVAL: Duration = Duration::from_millis(500);
+
+/// With more frames than this unwritten, whoever adds one writes them.
+const BACKLOG: usize = 24;
+
+pub(crate) struct Output {
+    frame_bytes: usize,
+    frames: Mutex<Frames>,
+    file: Mutex<Sink>,
+    writer: OnceLock<Thread>,
+    /// After a failed write nothing more is appended, so that the file reads as cut short.
+    broken: OnceLock<String>,
+}
+
+#[derive(Default)]
+struct Frames {
+    open: [Payload; Stream::ALL.len()],
+    sealed: VecDeque<(Stream, Payload)>,
+}
+
+#[derive(Default)]
+struct Payload {
+    bytes: Vec<u8>,
+    items: u32,
+}
+
+struct Sink {
+    file: File,
+    offset: u64,
+    compressor: zstd::bulk::Compressor<'static>,
+    index: Vec<u8>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Output {
+    pub fn start(mut file: File, level: i32, frame_bytes: usize) -> io::Result<Arc<Self>> {
+        file.write_all(&[&frame::MAGIC[..], &frame::FORMAT_VERSION.to_le_bytes()].concat())?;
+        let compressor = zstd::bulk::Compressor::new(level)?;
+        let file =
+            Mutex::new(Sink { file, offset: frame::PREAMBLE_BYTES as u64, compressor, index: Vec::new() });
+        let (frames, writer, broken) = Default::default();
+        let output = Arc::new(Self { frame_bytes, frames, file, writer, broken });
+        // The thread inherits this mask, so that it never takes a signal meant for the supervisor.
+        let (mask, weak) =
+            (SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?, Arc::downgrade(&output));
+        let spawned = thread::Builder::new().name("trace writer".into()).spawn(move || write_behind(&weak));
+        mask.thread_set_mask()?;
+        let thread = spawned?.thread().clone();
+        output.writer.get_or_init(|| thread);
+        Ok(output)
+    }
+
+    pub fn message(&self, stream: Stream, value: &impl Message) -> Result<(), Error> {
+        self.add(stream, 1, |bytes| message::encode(value, bytes))
+    }
+
+    pub fn append(&self, stream: Stream, more: &[u8], items: u32) -> Result<(), Error> {
+        self.add(stream, items, |bytes| {
+            bytes.extend_from_slice(more);
+            Ok(())
+        })
+    }
+
+    fn add(
+        &self,
+        stream: Stream,
+        items: u32,
+        fill: impl FnOnce(&mut Vec<u8>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        self.health()?;
+        let mut frames = lock(&self.frames);
+        let payload = &mut frames.open[stream as usize];
+        fill(&mut payload.bytes)?;
+        payload.items += items;
+        if payload.bytes.len() < self.frame_bytes {
+            return Ok(());
+        }
+        frames.seal(stream);
+        let is_behind = frames.sealed.len() > BACKLOG;
+        drop(frames);
+        self.writer.get().inspect(|writer| writer.unpark());
+        if is_behind { self.drain() } else { Ok(()) }
+    }
+
+    fn health(&self) -> Result<(), Error> {
+        self.broken.get().map_or(Ok(()), |cause| Err(Error::Write(io::Error::other(cause.clone()))))
+    }
+
+    pub fn flush(&self) -> Result<(), Error> {
+        lock(&self.frames).seal(Stream::Host);
+        self.drain()
+    }
+
+    fn drain(&self) -> Result<(), Error> {
+        let (mut file, next) = (lock(&self.file), || lock(&self.frames).sealed.pop_front());
+        while let Some((stream, payload)) = next().filter(|_| self.broken.get().is_none()) {
+            if let Err(cause) = file.write(stream, &payload) {
+                self.broken.get_or_init(|| cause.to_string());
+            }
+        }
+        self.health()
+    }
+
+    pub fn finish(&self, outcome: &Outcome) -> Result<(), Error> {
+        self.flush()?;
+        let (mut sink, mut end) = (lock(&self.file), Payload { bytes: Vec::new(), items: 1 });
+        let trailer = [sink.offset.to_le_bytes(), frame::TRAILER_MAGIC].concat();
+        message::encode(&End { outcome: outcome.clone(), index: sink.index.clone() }, &mut end.bytes)?;
+        sink.write(Stream::End, &end).and_then(|()| sink.file.write_all(&trailer)).map_err(Error::Write)
+    }
+}
+
+/// Writes frames as they fill, and everything at intervals, until the output is dropped or breaks.
+fn write_behind(output: &Weak<Output>) {
+    let mut flushed = Instant::now();
+    loop {
+        thread::park_timeout(FLUSH_INTERVAL.saturating_sub(flushed.elapsed()));
+        let Some(output) = output.upgrade() else { return };
+        if flushed.elapsed() >= FLUSH_INTERVAL {
+            lock(&output.frames).seal(Stream::Host);
+            flushed = Instant::now();
+        }
+        if output.drain().is_err() {
+            return;
+        }
+    }
+}
+
+impl Frames {
+    /// Seals `last` and the streams that it refers to, so that any prefix of the file is consistent.
+    fn seal(&mut self, last: Stream) {
+        for &stream in &Stream::ALL[..=last as usize] {
+            if self.open[stream as usize].items > 0 {
+                self.sealed.push_back((stream, std::mem::take(&mut self.open[stream as usize])));
+            }
+        }
+    }
+}
+
+impl Sink {
+    fn write(&mut self, stream: Stream, payload: &Payload) -> io::Result<()> {
+        if self.index.len() / Frame::BYTES == limits::FRAMES {
+            return Err(io::Error::other(format!("it has reached the limit of {} frames", limits::FRAMES)));
+        }
+        let stored = self.compressor.compress(&payload.bytes)?;
+        let frame = Frame {
+            offset: self.offset,
+            stream,
+            items: payload.items,
+            stored_bytes: stored.len() as u32,
+            raw_bytes: payload.bytes.len() as u32,
+            digest: frame::digest(&stored),
+        };
+        let header = frame.to_bytes();
+        self.file.write_all(&header)?;
+        self.file.write_all(&stored)?;
+        self.index.extend(header);
+        self.offset = frame.end();
+        Ok(())
+    }
+}

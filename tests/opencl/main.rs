@@ -1,0 +1,98 @@
+//! Records OpenCL programs on PoCL and on the software device, and compares them with PoCL alone.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use rewarp_testing::{Recording, build, python_packages, repository, run, tool};
+
+const BACKENDS: [&str; 2] = ["vendor", "soft"];
+
+fn program(name: &str) -> PathBuf {
+    build(Path::new("tests/opencl/programs").join(name), &["-O1", "-lOpenCL"])
+}
+
+fn record(backend: &str, program: &Path, args: &[&str]) -> Recording {
+    Recording::with(|record| {
+        if backend == "soft" {
+            record.env("OCL_ICD_VENDORS", "/nonexistent");
+        }
+        record
+            .env("PYTHONPATH", python_packages("clients"))
+            .args(["--device", backend, "--"])
+            .arg(program)
+            .args(args)
+    })
+}
+
+fn expect_as_on_pocl(name: &str) {
+    let program = program(name);
+    let native = run(&mut Command::new(&program));
+    for backend in BACKENDS {
+        let recording = record(backend, &program, &[]);
+        assert_eq!(recording.output.success().stdout, native.success().stdout, "{backend}");
+        recording.expect_same_replay().expect_exact_launches();
+    }
+}
+
+#[test]
+fn buffers_programs_events_and_shared_memory() {
+    expect_as_on_pocl("api.c");
+}
+
+#[test]
+fn images() {
+    expect_as_on_pocl("images.c");
+}
+
+#[test]
+fn mistakes_get_pocls_error_codes() {
+    expect_as_on_pocl("mistakes.c");
+}
+
+#[test]
+fn the_benchmark_re_executes_exactly() {
+    for backend in BACKENDS {
+        let recording = record(backend, &program("kernels.c"), &[]);
+        recording.output.success();
+        recording.expect_exact_launches();
+    }
+}
+
+#[test]
+fn a_kernel_that_crashes_pocl_is_a_device_fault() {
+    for (backend, message) in
+        BACKENDS.into_iter().zip(["the driver crashed", "thread(5,0,0) at /opencl/program-1.cl:3"])
+    {
+        let recording = record(backend, &program("crash.c"), &[]);
+        assert_eq!(recording.output.success().expect_stderr(message).stdout, "-5\n");
+        recording.expect_same_replay().expect_exact_launches();
+    }
+}
+
+#[test]
+fn without_clang_launches_are_boundary_only() {
+    let without = |backend| {
+        Recording::with(|it| {
+            it.env("REWARP_CLANG", "/nonexistent").args(["--device", backend]).arg(program("images.c"))
+        })
+    };
+    let recording = without("vendor");
+    recording.output.success().expect_stderr("apt-get install clang-22");
+    assert_eq!(recording.fidelities(), ["boundary-only"]);
+    without("soft").output.expect_status(125).expect_stderr("apt-get install clang-22");
+}
+
+#[test]
+fn clblast_passes_its_own_test() {
+    let recording = record("vendor", &tool("clblast_test_xaxpy"), &["-q"]);
+    recording.output.success();
+    recording.expect_same_replay().expect_exact_launches();
+}
+
+#[test]
+fn pyopencl_agrees_with_numpy() {
+    let script = repository("tests/opencl/programs/arrays.py");
+    let recording = record("vendor", &tool("python3"), &[script.to_str().unwrap()]);
+    assert_eq!(recording.output.success().stdout, "ok\n");
+    recording.expect_same_replay().expect_exact_launches();
+}

@@ -1,0 +1,85 @@
+//! `timeline`, in both formats, and jobs of several ranks.
+
+use std::fs;
+use std::process::Command;
+
+use rewarp_testing::{build, rewarp, rewarp_path, run, tool};
+use serde_json::Value;
+
+use crate::{on, stages};
+
+fn events(path: &std::path::Path) -> Vec<Value> {
+    serde_json::from_slice::<Value>(&fs::read(path).unwrap()).unwrap()["traceEvents"]
+        .as_array()
+        .unwrap()
+        .clone()
+}
+
+#[test]
+fn each_kernel_lies_inside_the_call_that_launched_it() {
+    let recording = stages(&["0.5", "3"]);
+    recording.run("timeline", &["-o", "t.json"]).success();
+    let events = events(&recording.folder().join("t.json"));
+    let span = |event: &Value| {
+        (event["ts"].as_f64().unwrap(), event["ts"].as_f64().unwrap() + event["dur"].as_f64().unwrap())
+    };
+    let kernels: Vec<_> = events.iter().filter(|it| it["cat"] == "kernel").collect();
+    assert_eq!(kernels.iter().map(|it| &it["name"]).collect::<Vec<_>>(), ["fill", "nudge", "scale<2>"]);
+    for (kernel, call) in kernels.iter().zip(events.iter().filter(|it| it["name"] == "__cudaLaunchKernel")) {
+        assert!(span(call).0 <= span(kernel).0 && span(kernel).1 <= span(call).1, "{kernel} {call}");
+    }
+    assert_eq!(events.iter().rfind(|it| it["ph"] == "C").unwrap()["args"]["bytes"], 132);
+    recording.run("timeline", &["-o", "t.txt"]).expect_status(2).expect_stderr(".html");
+}
+
+#[test]
+fn the_page_shows_a_launch_and_treats_names_as_text() {
+    let recording = stages(&["0.5", "3"]);
+    let (hostile, page) = (recording.folder().join("<!--<script>.rwt"), recording.folder().join("t.html"));
+    fs::rename(&recording.trace, &hostile).unwrap();
+    on("timeline", &hostile, &["-o", page.to_str().unwrap()]).success();
+    let mut browser = Command::new(tool("chromium"));
+    browser.args([
+        "--headless",
+        "--no-sandbox",
+        "--disable-gpu",
+        "--disable-background-networking",
+        "--dump-dom",
+    ]);
+    let shown = run(browser
+        .arg(format!("--user-data-dir={}", recording.folder().display()))
+        .arg(format!("file://{}#2", page.display())));
+    for text in [
+        "<h2 id=\"name\">scale&lt;2&gt;</h2>",
+        "<th>goto</th><td>L2:0</td>",
+        "<th>changed buffers</th><td>0x2000",
+    ] {
+        assert!(shown.success().stdout.contains(text), "{text} is not in {}", shown.stdout);
+    }
+}
+
+#[test]
+fn two_ranks_replay_alone_and_merge() {
+    let flags = |which| run(Command::new(tool("mpicc")).arg(which)).success().stdout.clone();
+    let flags = flags("--showme:compile") + &flags("--showme:link");
+    let flags: Vec<_> =
+        flags.split_whitespace().filter(|it| *it != "-pthread").chain(["-DOMPI_SKIP_MPICXX"]).collect();
+    let folder = tempfile::tempdir().unwrap();
+    let mut mpirun = Command::new(tool("mpirun"));
+    mpirun.args("--allow-run-as-root --oversubscribe -np 2 --mca pml ob1 --mca btl tcp,self --mca btl_tcp_if_include lo".split(' '));
+    mpirun.arg(rewarp_path()).args(["record", "-o", "run.%q{OMPI_COMM_WORLD_RANK}.rwt"]);
+    run(mpirun
+        .arg(build("tests/traces/programs/ranks.cu", &flags))
+        .env("PMIX_MCA_gds", "hash")
+        .current_dir(&folder))
+    .success();
+    for rank in 0..2 {
+        let replay = on("replay", &folder.path().join(format!("run.{rank}.rwt")), &["--run"]);
+        assert_eq!(replay.success().stdout, format!("rank {rank} of sum 25\n"));
+    }
+    run(rewarp().args(["timeline", "run.0.rwt", "run.1.rwt", "-o", "job.json"]).current_dir(&folder))
+        .success();
+    let kernels: Vec<_> =
+        events(&folder.path().join("job.json")).into_iter().filter(|it| it["name"] == "square").collect();
+    assert!(kernels.len() == 2 && kernels[0]["pid"] != kernels[1]["pid"]);
+}
