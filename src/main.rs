@@ -1,5 +1,6 @@
 //! The `rewarp` command: parses the command line and hands it to one verb.
 
+mod check;
 mod completions;
 mod core;
 mod dap;
@@ -38,6 +39,8 @@ enum Verb {
     Live(live::Args),
     /// Describe a trace: command line, outcome, devices, launches and sizes
     Info(info::Args),
+    /// Find GPU and CPU-GPU faults in a trace
+    Check(check::Args),
     /// Check the file, replay the host, and re-execute every launch against its snapshot
     Verify(verify::Args),
     /// Find the first launch and bytes at which two runs differ
@@ -78,6 +81,7 @@ fn main() -> ExitCode {
         Verb::Replay(args) => replay::run(args),
         Verb::Live(args) => live::run(args),
         Verb::Info(args) => info::run(args),
+        Verb::Check(args) => check::run(args),
         Verb::Verify(args) => verify::run(args),
         Verb::Diff(args) => diff::run(args),
         Verb::Pack(args) => pack::run(args),

@@ -11,6 +11,7 @@ use std::sync::atomic::AtomicBool;
 use rewarp_schema::{CodeAddr, DeviceAddr, Dim3, Step};
 
 use crate::DeviceMemory;
+use crate::check::{Checked, Request};
 
 /// Why a module cannot be loaded or a launch cannot begin. The text names the cause and the fix.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -90,6 +91,14 @@ pub trait Module: Send + Sync {
 
     /// Starts a launch, stopped before its first instruction.
     fn begin(self: Arc<Self>, launch: &Launch, memory: DeviceMemory) -> Result<Box<dyn Execution>, IsaError>;
+
+    /// Runs a launch and looks for mistakes.
+    fn check(
+        self: Arc<Self>,
+        launch: &Launch,
+        memory: DeviceMemory,
+        request: Request<'_>,
+    ) -> Result<Checked, IsaError>;
 
     /// An ELF file with stand-in text, symbols, CFI and DWARF, linked at the module's own addresses.
     fn debug_image(&self) -> Result<Vec<u8>, IsaError>;

@@ -1,5 +1,6 @@
 //! The vendor-neutral traits, and what every plugin shares.
 
+pub mod check;
 pub mod device;
 pub mod isa;
 pub mod log;

@@ -2,16 +2,18 @@
 //!
 //! `cargo bench -p rewarp-ptx [-- SCALE]`, after `scripts/setup bench`.
 
+use std::collections::BTreeMap;
 use std::process::Command;
 use std::time::Instant;
 
+use rewarp_api::check::{Knowledge, Request};
 use rewarp_api::isa::{Goal, Isa, Launch, Stop};
 use rewarp_api::{Allocation, AllocationKind, DeviceMemory};
-use rewarp_schema::{CodeAddr, DeviceAddr, Dim3};
+use rewarp_schema::{CodeAddr, DeviceAddr, Dim3, LaunchIndex};
 use rewarp_testing::{build, repository, run, tool};
 
 const PROGRAM: &str = "plugins/ptx/benches/kernels.c";
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 3;
 const GROUP: u32 = 256;
 
 fn ptx() -> String {
@@ -43,33 +45,37 @@ fn main() {
     memory.write(buffers[0], &input).unwrap();
 
     let baseline = build(PROGRAM, &["-O2", "-lOpenCL"]);
-    let mut best: Vec<(String, f64, f64, u64)> = Vec::new();
+    // For each kernel: its steps, and the best times of PoCL, of a plain run and of a checked run.
+    let mut rows = BTreeMap::<String, (u64, [f64; 3])>::new();
     for _ in 0..ROUNDS {
         let times = run(Command::new(&baseline).arg(scale.to_string())).success().stdout.clone();
-        for (index, (kernel, seconds)) in times.lines().filter_map(|line| line.split_once(' ')).enumerate() {
+        for (kernel, seconds) in times.lines().filter_map(|line| line.split_once(' ')) {
             let [grid, block] = [count / GROUP, GROUP].map(|x| Dim3 { x, y: 1, z: 1 });
             let arguments = buffers.iter().flat_map(|address| address.0.to_le_bytes()).collect();
             let launch = Launch { kernel: kernel.into(), grid, block, dynamic_shared_bytes: 0, arguments };
-            let start = Instant::now();
-            let mut execution = module.clone().begin(&launch, memory.clone()).unwrap();
+            let (steps, best) = rows.entry(kernel.into()).or_insert((0, [f64::MAX; 3]));
+            let (start, mut execution) =
+                (Instant::now(), module.clone().begin(&launch, memory.clone()).unwrap());
             assert_eq!(execution.run(&Goal::default()), Stop::Finished);
-            let (ours, theirs) = (start.elapsed().as_secs_f64(), seconds.parse().unwrap());
-            match best.get_mut(index) {
-                Some(row) => (row.1, row.2) = (row.1.min(ours), row.2.min(theirs)),
-                None => best.push((kernel.into(), ours, theirs, execution.step().0)),
-            }
+            let plain = start.elapsed().as_secs_f64();
+            *steps = execution.step().0;
+            let (start, mut known) = (Instant::now(), Knowledge::default());
+            known.written.insert(0..u64::MAX);
+            let request = Request { launch: LaunchIndex(0), until: None, known: &mut known };
+            assert!(module.clone().check(&launch, memory.clone(), request).unwrap().mistakes.is_empty());
+            let checked = start.elapsed().as_secs_f64();
+            best.iter_mut()
+                .zip([seconds.parse().unwrap(), plain, checked])
+                .for_each(|(best, time)| *best = best.min(time));
         }
     }
-    println!("{:10} {:>10} {:>10} {:>7} {:>12}", "kernel", "rewarp ms", "PoCL ms", "ratio", "ns per step");
-    for (kernel, ours, theirs, steps) in &best {
-        println!(
-            "{kernel:10} {:10.1} {:10.1} {:7.1} {:12.1}",
-            ours * 1e3,
-            theirs * 1e3,
-            ours / theirs,
-            ours * 1e9 / *steps as f64
-        );
+    println!("kernel        PoCL ms  rewarp ms  over PoCL    ns/step  check over plain");
+    for (kernel, (steps, [pocl, plain, checked])) in &rows {
+        let cells = [pocl * 1e3, plain * 1e3, plain / pocl, plain * 1e9 / *steps as f64, checked / plain];
+        println!("{kernel:10}{}", cells.map(|cell| format!("{cell:11.1}")).concat());
     }
-    let mean = best.iter().map(|row| (row.1 / row.2).ln()).sum::<f64>() / best.len() as f64;
-    println!("geometric mean of the ratios: {:.1}", mean.exp());
+    let mean = |at: usize| {
+        (rows.values().map(|(_, it)| (it[at + 1] / it[at]).ln()).sum::<f64>() / rows.len() as f64).exp()
+    };
+    println!("geometric means: {:.1} times PoCL; check {:.1} times plain", mean(0), mean(1));
 }

@@ -3,6 +3,7 @@
 mod debug;
 mod exec;
 mod load;
+mod meaning;
 mod module;
 mod syntax;
 mod types;

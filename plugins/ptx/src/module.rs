@@ -2,12 +2,15 @@
 
 use std::collections::HashSet;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use rewarp_api::DeviceMemory;
+use rewarp_api::check::{Checked, Request};
 use rewarp_api::isa::{self, Execution, IsaError, Kernel, Launch, Module, SourceLine};
 use rewarp_schema::{CodeAddr, DeviceAddr};
-use rewarp_simt::{Code, Flow, Grid, Mask, Meeting, Passing, Pc, Program, Stacks, Votes};
+use rewarp_simt::{
+    Code, Flow, Grid, Mask, Meanings, Meeting, Passing, Pc, Program, SharedVariable, Stacks, Votes,
+};
 
 use crate::exec::{Context, LANES, Note, Op, Row};
 use crate::load::{Lines, Place, Register, member};
@@ -20,6 +23,8 @@ pub struct Routine {
     pub parameters: Vec<Place>,
     pub results: Vec<Place>,
     pub registers: Vec<(String, Register, Option<u32>)>,
+    /// A kernel's shared variables.
+    pub shared: Vec<SharedVariable>,
 }
 
 /// How a kernel is started.
@@ -40,13 +45,28 @@ pub struct PtxModule {
     /// One for each kernel.
     pub entries: Vec<Entry>,
     pub lines: Lines,
+    pub meanings: OnceLock<Meanings>,
     pub initial_data: Vec<(DeviceAddr, Vec<u8>)>,
 }
 
 impl PtxModule {
+    fn grid(self: Arc<Self>, launch: &Launch, memory: DeviceMemory) -> Result<Grid<Self, LANES>, IsaError> {
+        let index = self.kernels.iter().position(|kernel| kernel.name == launch.kernel);
+        let index = index
+            .ok_or_else(|| IsaError::Malformed(format!("the module has no kernel {}", launch.kernel)))?;
+        let Entry { function, shared_end, dynamic } = self.entries[index];
+        let shared = match launch.dynamic_shared_bytes {
+            0 => shared_end.into(),
+            bytes => u64::from(dynamic) + u64::from(bytes),
+        };
+        Grid::new(self, function, shared, launch, memory)
+    }
+
     fn instruction_text(&self, pc: Pc) -> String {
         let words: Vec<_> = self.text[self.notes[pc as usize].span.clone()].split_whitespace().collect();
-        if words.is_empty() { "ret".into() } else { words.join(" ") }
+        let remark =
+            self.notes[pc as usize].unsupported.as_ref().map(|why| format!(" // unsupported: {why}"));
+        if words.is_empty() { "ret".into() } else { words.join(" ") + &remark.unwrap_or_default() }
     }
 }
 
@@ -73,6 +93,10 @@ impl Program<LANES> for PtxModule {
 
     fn release(&self, op: &Op, votes: Votes, registers: &mut [Row], lanes: Mask) {
         op.release(votes, registers, lanes);
+    }
+
+    fn meanings(&self) -> &Meanings {
+        self.meanings.get_or_init(|| crate::meaning::describe(self))
     }
 
     fn register(&self, function: usize, name: &str) -> Option<(u32, u32)> {
@@ -102,15 +126,16 @@ impl Module for PtxModule {
     }
 
     fn begin(self: Arc<Self>, launch: &Launch, memory: DeviceMemory) -> Result<Box<dyn Execution>, IsaError> {
-        let index = self.kernels.iter().position(|kernel| kernel.name == launch.kernel);
-        let index = index
-            .ok_or_else(|| IsaError::Malformed(format!("the module has no kernel {}", launch.kernel)))?;
-        let Entry { function, shared_end, dynamic } = self.entries[index];
-        let shared = match launch.dynamic_shared_bytes {
-            0 => shared_end.into(),
-            bytes => u64::from(dynamic) + u64::from(bytes),
-        };
-        Ok(Box::new(Grid::new(self, function, shared, launch, memory)?))
+        Ok(Box::new(self.grid(launch, memory)?))
+    }
+
+    fn check(
+        self: Arc<Self>,
+        launch: &Launch,
+        memory: DeviceMemory,
+        request: Request<'_>,
+    ) -> Result<Checked, IsaError> {
+        Ok(self.grid(launch, memory)?.check(request))
     }
 
     fn debug_image(&self) -> Result<Vec<u8>, IsaError> {

@@ -34,6 +34,16 @@ pub enum AccessKind {
     Atomic,
 }
 
+impl AccessKind {
+    pub(crate) fn noun(self) -> &'static str {
+        match self {
+            AccessKind::Read => "read",
+            AccessKind::Write => "write",
+            AccessKind::Atomic => "atomic update",
+        }
+    }
+}
+
 /// An access that an instruction made or tried.
 #[derive(Clone, Debug)]
 pub struct Access<const W: usize> {
@@ -41,6 +51,8 @@ pub struct Access<const W: usize> {
     pub lanes: Mask,
     pub addresses: Addresses<W>,
     pub size: u32,
+    /// Where a write's rows begin among those that the instruction stored.
+    pub(crate) stored: usize,
 }
 
 /// Where all lanes of an access lie, when that is one place.
@@ -86,6 +98,9 @@ impl<const W: usize> Context<'_, W> {
     #[inline(always)]
     pub fn store(&mut self, addresses: &Addresses<W>, size: u32, from: &[Row<W>]) -> Result<(), Flow> {
         let span = self.locate(addresses, size, AccessKind::Write);
+        if self.effects.accesses.is_some() {
+            self.effects.stored.extend_from_slice(from);
+        }
         let bytes = match span.place {
             Place::Shared => &mut *self.shared,
             Place::Local if span.uniform && size >= 4 => {
@@ -192,10 +207,9 @@ impl<const W: usize> Context<'_, W> {
             window::LOCAL => window::local(self.first_thread + lane as u32, addresses.low[lane]),
             _ => addresses.get(lane),
         });
-        self.effects
-            .accesses
-            .iter_mut()
-            .for_each(|all| all.push(Access { kind, lanes: self.lanes, addresses, size }));
+        self.effects.accesses.iter_mut().for_each(|all| {
+            all.push(Access { kind, lanes: self.lanes, addresses, size, stored: self.effects.stored.len() })
+        });
     }
 
     #[inline(never)]
@@ -268,11 +282,7 @@ impl<const W: usize> Context<'_, W> {
                 _ if self.global.page(DeviceAddr(address)).is_ok() => continue,
                 _ => (FaultKind::Unsupported, "needs memory that cannot be loaded from the trace"),
             };
-            let verb = match kind {
-                AccessKind::Read => "read",
-                AccessKind::Write => "write",
-                AccessKind::Atomic => "atomic update",
-            };
+            let verb = kind.noun();
             return Err(self.fail(fault, lane, format!("the {size}-byte {verb} at {address:#x} {problem}")));
         }
         Ok(())

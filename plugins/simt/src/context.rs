@@ -44,6 +44,19 @@ pub(crate) struct Effects<const W: usize> {
     pub global_polls: u32,
     /// The last instruction's accesses, while somebody observes them.
     pub accesses: Option<Vec<Access<W>>>,
+    /// For the same observers: what it stored, which lanes executed it, whom they met, and its targets.
+    pub stored: Vec<Row<W>>,
+    pub executed: Mask,
+    pub met: Mask,
+    pub targets: Row<W>,
+}
+
+impl<const W: usize> Effects<W> {
+    /// Asks for the next instruction's effects.
+    pub fn observe(&mut self) {
+        self.accesses.get_or_insert_default().clear();
+        self.stored.clear();
+    }
 }
 
 impl<const W: usize> Context<'_, W> {

@@ -30,7 +30,7 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
             .filter(|&index| here(&watches[index]) && watches[index].writes)
             .filter_map(|index| Some((index, self.watched_register(&watches[index])?)))
             .collect();
-        self.effects.accesses.get_or_insert_default().clear();
+        self.effects.observe();
         if let Err(fault) = self.advance(1, filter) {
             return Some(Stop::Fault(fault));
         }

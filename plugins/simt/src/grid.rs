@@ -49,7 +49,7 @@ pub struct Grid<P, const W: usize> {
     pub(crate) program: Arc<P>,
     pub(crate) launch: Arc<Launch>,
     pub(crate) kernel: usize,
-    shared_bytes: usize,
+    pub(crate) shared_bytes: usize,
     pub(crate) global: DeviceMemory,
     /// The blocks under way, in index order.
     pub(crate) blocks: Vec<Arc<Block<W>>>,
@@ -127,6 +127,7 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
         let block = Arc::make_mut(&mut self.blocks[self.current]);
         block.opened.clear();
         let warp = &mut block.warps[block.current];
+        warp.passed.clear();
         let (diverged, lead) = (warp.paths.len() > 1, warp.lead(sites));
         let path = &mut warp.paths[0];
         let (lanes, mut pc, mut targets) = (path.lanes, path.pc, Row::ZERO);
@@ -182,6 +183,10 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
         let (step, chosen) = (context.step.0, context.lanes);
         let turn_is_over = turn_is_over(step, self.effects.polls);
         path.pc = pc;
+        if self.effects.accesses.is_some() {
+            (self.effects.executed, self.effects.targets) = (chosen, targets);
+            self.effects.met = path.met.as_ref().map_or(0, |met| met.lanes);
+        }
         if flow == Flow::Call {
             self.effects.failure = check_call(program, pc, path.frame, &targets, chosen);
         }
@@ -247,6 +252,10 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
         );
         self.blocks.push(block);
         self.started += 1;
+    }
+
+    pub(crate) fn block(&self, index: u64) -> Option<&Block<W>> {
+        Some(&self.blocks[self.blocks.binary_search_by_key(&index, |block| block.index).ok()?])
     }
 
     /// The block, the warp's first thread and the path that run next.

@@ -21,6 +21,12 @@ static SPREAD: [[u32; 8]; 256] = {
 #[repr(align(64))]
 pub struct Row<const W: usize>(pub [u32; W]);
 
+impl<const W: usize> Default for Row<W> {
+    fn default() -> Self {
+        Self::ZERO
+    }
+}
+
 impl<const W: usize> Deref for Row<W> {
     type Target = [u32; W];
 

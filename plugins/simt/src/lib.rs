@@ -4,6 +4,7 @@
 
 mod access;
 mod block;
+mod check;
 mod context;
 mod execution;
 mod grid;
@@ -16,6 +17,7 @@ mod warp;
 pub mod window;
 
 pub use access::{Access, AccessKind, Addresses};
+pub use check::{Float, Input, Meaning, Meanings, Role, Root, SharedVariable};
 pub use context::Context;
 pub use grid::Grid;
 pub use image::{Home, Image, LineRow};

@@ -5,7 +5,7 @@ use std::ops::Range;
 use rewarp_api::isa::FaultKind;
 use rewarp_schema::CodeAddr;
 
-use crate::{Context, Mask, Row, Stacks};
+use crate::{Context, Mask, Meanings, Row, Stacks};
 
 /// An instruction's index in its module. Each instruction takes four bytes of code addresses.
 pub type Pc = u32;
@@ -27,6 +27,9 @@ pub trait Program<const W: usize>: Send + Sync + 'static {
 
     /// Completes the barrier instruction `op` for lanes that waited at it.
     fn release(&self, op: &Self::Op, votes: Votes, registers: &mut [Row<W>], lanes: Mask);
+
+    /// What the instructions mean, for the checks.
+    fn meanings(&self) -> &Meanings;
 
     /// The rows of a named register of `function`, and its size in bytes.
     fn register(&self, function: usize, name: &str) -> Option<(u32, u32)>;

@@ -39,7 +39,7 @@ pub(crate) struct Thread<'a, P, const W: usize> {
 
 impl<P: Program<W>, const W: usize> Grid<P, W> {
     pub(crate) fn thread(&self, id: LaneId) -> Option<Thread<'_, P, W>> {
-        let block = &self.blocks[self.blocks.binary_search_by_key(&id.block, |block| block.index).ok()?];
+        let block = self.block(id.block)?;
         let (warp, lane) = (block.warps.get(id.thread as usize / W)?, id.thread as usize % W);
         let path = warp.paths.iter().find(|path| path.lanes >> lane & 1 != 0)?;
         Some(Thread { grid: self, id, warp, path, lane })
@@ -140,11 +140,7 @@ impl<'a, P: Program<W>, const W: usize> Thread<'a, P, W> {
 
     /// Each frame with its next instruction, innermost first.
     pub fn frames(&self) -> impl Iterator<Item = (Pc, Frame)> + use<'a, P, W> {
-        let (code, registers, lane) = (self.grid.program.code(), &self.warp.stacks.registers, self.lane);
-        std::iter::successors(Some((self.path.pc, self.path.frame)), move |&(_, frame)| {
-            let pc = registers[frame.register_row as usize][lane];
-            (frame.depth > 0).then(|| (pc, frame.below(code.function_at(pc - 1))))
-        })
+        self.warp.frames(self.grid.program.code(), self.lane, self.path.pc, self.path.frame)
     }
 
     pub fn register(&self, name: &str) -> Option<Vec<u8>> {

@@ -24,7 +24,7 @@ impl<const W: usize> Stacks<W> {
     }
 
     /// Makes room for a frame, which starts as zeros. If `lanes` are `alone`, no other column matters.
-    fn open(&mut self, frame: Frame, function: &Function, lanes: Mask, alone: bool) {
+    pub(crate) fn open(&mut self, frame: Frame, function: &Function, lanes: Mask, alone: bool) {
         let parts = [
             (&mut self.registers, frame.register_row, function.register_rows),
             (&mut self.locals, frame.local_byte / 4, function.local_bytes / 4),
@@ -84,6 +84,8 @@ pub(crate) struct Warp<const W: usize> {
     pub live: Mask,
     /// The lanes that have arrived at each barrier, until the whole warp has.
     pub arrived: [Mask; BARRIERS],
+    /// The calls and returns of its last instruction, each with the call instruction.
+    pub passed: Vec<(Pc, Passing)>,
 }
 
 impl<const W: usize> Warp<W> {
@@ -94,6 +96,20 @@ impl<const W: usize> Warp<W> {
         let (pc, local_end) = (kernel.code.start, kernel.local_bytes);
         self.paths.clear();
         self.paths.push(Path { lanes, pc, frame, local_end, state: State::Ready, looped: false, met: None });
+    }
+
+    /// A lane's frames from `frame` outward, the first with `pc` and the others with their return addresses.
+    pub fn frames<'a, Op>(
+        &'a self,
+        code: &'a Code<Op>,
+        lane: usize,
+        pc: Pc,
+        frame: Frame,
+    ) -> impl Iterator<Item = (Pc, Frame)> + use<'a, Op, W> {
+        std::iter::successors(Some((pc, frame)), move |&(_, frame)| {
+            let pc = self.stacks.registers[frame.register_row as usize][lane];
+            (frame.depth > 0).then(|| (pc, frame.below(code.function_at(pc - 1))))
+        })
     }
 
     /// Gives `lanes` of the running path a path of their own, for the caller to direct.
@@ -121,6 +137,7 @@ impl<const W: usize> Warp<W> {
         self.stacks.open(callee, &code.functions[function], lanes, lanes == self.live);
         self.stacks.registers[callee.register_row as usize].assign(&Row([from + 1; W]), lanes);
         let passing = Passing { returning: false, function, caller, callee, lanes };
+        self.passed.push((from, passing));
         program.pass(&code.sites[from as usize].op, passing, &mut self.stacks);
     }
 
@@ -130,6 +147,7 @@ impl<const W: usize> Warp<W> {
             let caller = callee.below(code.function_at(to - 1));
             let passing =
                 Passing { returning: true, function: code.function_index(from), caller, callee, lanes };
+            self.passed.push((to - 1, passing));
             program.pass(&code.sites[to as usize - 1].op, passing, &mut self.stacks);
             let path = self.split(lanes);
             (path.pc, path.frame, path.local_end) = (to, caller, callee.local_byte);

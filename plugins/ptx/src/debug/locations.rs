@@ -28,6 +28,9 @@ impl Variable<'_, '_, '_> {
         let Some(given) = self.entry.attr_value(gimli::DW_AT_location)? else { return Ok(None) };
         let (module, mut claims, mut others) = (self.builder.module, Vec::new(), Vec::new());
         if let Some(expression) = given.exprloc_value() {
+            if let (Some(bytes), Some(scope)) = (self.local_bytes(expression.0), self.scope) {
+                self.builder.locals.entry(scope.function).or_default().push(bytes);
+            }
             match (self.translate(expression.0, false), self.scope) {
                 (Some(Translated::Other(expression)), _) => return Ok(Some(Out::Exprloc(expression))),
                 (Some(Translated::Register(register)), Some(scope)) => {
@@ -82,6 +85,16 @@ impl Variable<'_, '_, '_> {
             .then(|| Out::LocationListRef(self.builder.image.dwarf.unit.locations.add(LocationList(pieces)))))
     }
 
+    /// Where the variable lies, if that is plainly in the frame's local memory.
+    fn local_bytes(&self, mut bytes: Bytes<'_>) -> Option<std::ops::Range<u32>> {
+        bytes.read_u8().ok().filter(|&op| op == gimli::DW_OP_addr.0)?;
+        let Home::Local(mut start) = assemble::home(bytes.read_u64().ok()?)? else { return None };
+        if bytes.read_u8().is_ok_and(|op| op == gimli::DW_OP_plus_uconst.0) {
+            start = start.checked_add(bytes.read_uleb128().ok()?)?;
+        }
+        bytes.is_empty().then_some(start.try_into().ok()?..start.checked_add(self.size()?)?.try_into().ok()?)
+    }
+
     /// A register's number is its name in ASCII.
     fn register(&self, number: u64) -> Option<Register> {
         let name = number.to_be_bytes();
@@ -94,16 +107,26 @@ impl Variable<'_, '_, '_> {
 
     /// The size of the variable's type, where its entries state one.
     fn size(&self) -> Option<u64> {
-        let mut offset = self.entry.offset();
+        let (mut offset, mut count) = (self.entry.offset(), 1_u64);
         for _ in 0..32 {
             let entry = self.unit.entry(offset).ok()?;
             let attribute = |name| entry.attr_value(name).ok().flatten();
             match entry.tag() {
                 gimli::DW_TAG_pointer_type
                 | gimli::DW_TAG_reference_type
-                | gimli::DW_TAG_rvalue_reference_type => return Some(8),
-                gimli::DW_TAG_array_type => return None,
-                _ if let Some(size) = attribute(gimli::DW_AT_byte_size) => return size.udata_value(),
+                | gimli::DW_TAG_rvalue_reference_type => return count.checked_mul(8),
+                gimli::DW_TAG_array_type => {
+                    let mut tree = self.unit.entries_tree(Some(offset)).ok()?;
+                    let mut dimensions = tree.root().ok()?.children();
+                    while let Some(dimension) = dimensions.next().ok()? {
+                        count = count.checked_mul(
+                            dimension.entry().attr_value(gimli::DW_AT_count).ok()??.udata_value()?,
+                        )?;
+                    }
+                }
+                _ if let Some(size) = attribute(gimli::DW_AT_byte_size) => {
+                    return count.checked_mul(size.udata_value()?);
+                }
                 _ => {}
             }
             offset = match attribute(gimli::DW_AT_type).or_else(|| attribute(gimli::DW_AT_abstract_origin))? {

@@ -19,6 +19,9 @@ use crate::module::PtxModule;
 /// Entries nested deeper than this are left out.
 const MAX_DEPTH: usize = 200;
 
+/// The variables in each function's local memory.
+pub type Locals = BTreeMap<usize, Vec<Range<u32>>>;
+
 struct Builder<'a> {
     module: &'a PtxModule,
     image: rewarp_simt::Image<'a, Op>,
@@ -26,10 +29,11 @@ struct Builder<'a> {
     files: Vec<FileId>,
     /// The functions that the compiler's DWARF describes.
     described: BTreeSet<usize>,
+    locals: Locals,
 }
 
 /// The text is parsed again, so that a module that is only run keeps no DWARF.
-pub fn image(module: &PtxModule) -> Result<Vec<u8>, IsaError> {
+fn convert(module: &PtxModule) -> Result<Builder<'_>, IsaError> {
     let (units, mut placed) = (parse_units(&module.text)?, module.placed.iter());
     let linked = Linked::new(&units, module.code.base, &mut |_| {
         placed.next().copied().ok_or_else(|| malformed("it has changed"))
@@ -37,12 +41,21 @@ pub fn image(module: &PtxModule) -> Result<Vec<u8>, IsaError> {
     let mut image =
         rewarp_simt::Image::new(&module.code, module.lines.files.first().map_or("device code", |it| it));
     let files = module.lines.files.iter().map(|path| image.file(path)).collect();
-    let mut builder = Builder { module, image, files, described: BTreeSet::new() };
+    let mut builder = Builder { module, image, files, described: BTreeSet::new(), locals: Locals::new() };
     for (index, unit) in units.iter().enumerate() {
         let sections = assemble::sections(&linked, index, unit);
         entries::copy(&mut builder, &linked, index, &sections)
             .map_err(|error| malformed(format!("its debug info is damaged: {error}")))?;
     }
+    Ok(builder)
+}
+
+pub fn local_variables(module: &PtxModule) -> Locals {
+    convert(module).map(|builder| builder.locals).unwrap_or_default()
+}
+
+pub fn image(module: &PtxModule) -> Result<Vec<u8>, IsaError> {
+    let mut builder = convert(module)?;
     for function in 0..module.code.functions.len() {
         if builder.add_lines(function) && !builder.described.contains(&function) {
             builder.describe(function);
@@ -132,8 +145,8 @@ impl Builder<'_> {
     }
 }
 
-/// A C++ function's own name, without its scope, template arguments or parameters.
-fn base_name(linkage_name: &str) -> Option<String> {
+/// A C++ function's or variable's own name, without its scope, template arguments or parameters.
+pub fn base_name(linkage_name: &str) -> Option<String> {
     let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
     let whole = cpp_demangle::Symbol::new(linkage_name)
         .ok()

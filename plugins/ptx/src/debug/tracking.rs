@@ -9,6 +9,7 @@ use std::ops::Range;
 
 use rewarp_simt::{Pc, Successors};
 
+use crate::exec::Used;
 use crate::module::PtxModule;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,7 +74,8 @@ pub fn track(module: &PtxModule, scope: Range<Pc>, claims: &[Claim], sole: bool)
     while let Some(pc) = open.pop_first() {
         let (note, mut holders) =
             (&module.notes[pc as usize], states[(pc - code.start) as usize].unwrap_or_default());
-        let copied = note.copies && note.reads.iter().all(|it| holders.contains(&Some(Holder::Row(it.row))));
+        let copied = note.copies
+            && matches!(note.reads[..], [Used::Register(from)] if holders.contains(&Some(Holder::Row(from.row))));
         holders = holders.map(|holder| holder.filter(|_| !writes(pc, holder)));
         if copied && let Some(free) = holders.iter_mut().find(|holder| holder.is_none()) {
             *free = note.writes.first().map(|it| Holder::Row(it.row));

@@ -99,7 +99,11 @@ fn places(d: &mut Decoder<'_, '_>, index: usize, written: bool) -> Decoded<Vec<P
         Operand::Name(name, 0) => {
             let symbol = d.symbol(name)?;
             if let Symbol::Register(register, _) = symbol {
-                if written { &mut d.note.writes } else { &mut d.note.reads }.push(register);
+                if written {
+                    d.note.writes.push(register)
+                } else {
+                    d.note.reads.push(super::Used::Register(register))
+                }
             }
             symbol.place().ok_or_else(|| format!("`{name}` cannot be passed"))
         }

@@ -42,7 +42,10 @@ pub fn mov(d: &mut Decoder<'_, '_>) -> Decoded {
 fn named_value(d: &mut Decoder<'_, '_>, ty: Type) -> Decoded<Option<super::Run>> {
     let Operand::Name(name, offset) = *d.operand(1)? else { return Ok(None) };
     let start = match d.symbol(name) {
-        Ok(Symbol::Frame { offset: start, .. }) => start.wrapping_add(offset as u32),
+        Ok(Symbol::Frame { offset: start, size }) => {
+            d.note.reads.push(super::Used::Frame(start..start + size));
+            start.wrapping_add(offset as u32)
+        }
         Err(_) if name.starts_with('%') => return special::read(d, name, ty).map(Some),
         _ => return Ok(None),
     };

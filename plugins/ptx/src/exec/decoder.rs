@@ -24,12 +24,43 @@ pub struct Note {
     /// Its place in the text.
     pub span: Range<usize>,
     pub guard: Option<Predicate>,
-    pub reads: Vec<Register>,
+    /// Its operands in order, other than its guard and its addresses.
+    pub reads: Vec<Used>,
+    pub addresses: Vec<Used>,
+    /// The rows of local memory that a library function's result goes to.
+    pub filled: Range<u32>,
     pub writes: Vec<Register>,
     /// Whether it only copies one register to another.
     pub copies: bool,
     /// Why it cannot be executed.
     pub unsupported: Option<String>,
+}
+
+impl Note {
+    pub fn guard_row(&self) -> Option<u32> {
+        if let Some(Predicate(Source::Register(register), _)) = self.guard {
+            Some(register.row)
+        } else {
+            None
+        }
+    }
+}
+
+/// An operand that is read.
+#[derive(Clone, Debug)]
+pub enum Used {
+    Register(Register),
+    Constant(u64),
+    /// The address of the variable that begins at this generic address.
+    Variable(u64),
+    /// The address of the variable in these bytes of the frame.
+    Frame(Range<u32>),
+}
+
+impl Used {
+    pub fn variable(space: Space, address: u64) -> Used {
+        Used::Variable(if space == Space::Shared { rewarp_simt::window::SHARED + address } else { address })
+    }
 }
 
 pub struct Decoder<'a, 'b> {
@@ -164,7 +195,7 @@ impl<'a, 'b> Decoder<'a, 'b> {
     }
 
     pub fn reads(&mut self, register: Register, ty: Type) -> Decoded<Source> {
-        self.note.reads.push(register);
+        self.note.reads.push(Used::Register(register));
         wide_enough(register, ty).map(Source::Register)
     }
 
@@ -194,10 +225,19 @@ impl<'a, 'b> Decoder<'a, 'b> {
 
     pub fn value(&mut self, operand: &Operand<'a>, ty: Type) -> Decoded<Source> {
         match *operand {
-            Operand::Number(number) if ty != Type::B128 => Ok(self.constant(number.bits(ty))),
+            Operand::Number(number) if ty != Type::B128 => {
+                self.note.reads.push(Used::Constant(number.bits(ty)));
+                Ok(self.constant(number.bits(ty)))
+            }
             Operand::Name(name, offset) if name != "_" && ty != Type::B128 => match self.symbol(name)? {
-                Symbol::Static { address, .. } => Ok(self.constant(address.wrapping_add_signed(offset))),
-                Symbol::Function(function) => Ok(self.constant(self.linked.entry(function))),
+                Symbol::Static { space, address } => {
+                    self.note.reads.push(Used::variable(space, address));
+                    Ok(self.constant(address.wrapping_add_signed(offset)))
+                }
+                Symbol::Function(function) => {
+                    self.note.reads.push(Used::Constant(0));
+                    Ok(self.constant(self.linked.entry(function)))
+                }
                 Symbol::Register(register, _) if offset == 0 => self.reads(register, ty),
                 _ => Err(format!("`{name}` has no value here")),
             },

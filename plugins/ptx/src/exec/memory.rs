@@ -4,7 +4,7 @@ use rewarp_api::isa::FaultKind;
 use rewarp_simt::{Addresses, Flow, each, window};
 
 use super::lanewise::{Source, Value, vectorised};
-use super::{Context, Decoded, Decoder, LANES, Row};
+use super::{Context, Decoded, Decoder, LANES, Row, Used};
 use crate::load::{Register, Symbol};
 use crate::syntax::{Number, Operand};
 use crate::types::{Space, Type};
@@ -36,6 +36,7 @@ impl Address {
             [Operand::Number(Number::Integer(address))] => (Base::None, window_of(space), address),
             [Operand::Name(name, offset)] => match d.symbol(name)? {
                 Symbol::Static { space, address, .. } => {
+                    d.note.addresses.push(Used::variable(space, address));
                     (Base::None, window_of(space) + address, offset as u64)
                 }
                 Symbol::Frame { offset: start, .. } => (Base::Frame, start.into(), offset as u64),
@@ -45,6 +46,7 @@ impl Address {
                         Space::Local => Base::Window(d.reads(register, Type::B32)?, window::LOCAL),
                         _ => Base::Generic(d.reads(register, Type::B64)?),
                     };
+                    d.note.addresses.extend(d.note.reads.pop());
                     (base, 0, offset as u64)
                 }
                 _ => return Err(format!("`{name}` is not in memory")),

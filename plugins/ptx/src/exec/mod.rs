@@ -23,7 +23,7 @@ use rewarp_api::isa::FaultKind;
 use rewarp_simt::{Flow, Site, Successors, Votes, first};
 
 use decoder::Decoded;
-pub use decoder::{Constants, Decoder, Note};
+pub use decoder::{Constants, Decoder, Note, Used};
 use lanewise::{Predicate, vectorised};
 
 use crate::load::Register;
@@ -132,7 +132,7 @@ opcodes! {
 /// An instruction that cannot be decoded faults when a lane executes it.
 pub fn decode(mut d: Decoder<'_, '_>) -> (Site<Op>, Note) {
     let run = decode_whole(&mut d).unwrap_or_else(|why| {
-        d.jump = None;
+        (d.jump, d.note.reads, d.note.writes, d.note.addresses) = Default::default();
         let message = format!("cannot execute `{}`: {why}", d.instruction.opcode);
         let next = d.note.guard.as_ref().map(|_| d.pc + 1).filter(|&next| next < d.function.code.end);
         (d.successors, d.extra, d.note.unsupported) =
@@ -152,6 +152,7 @@ pub fn decode(mut d: Decoder<'_, '_>) -> (Site<Op>, Note) {
 fn decode_whole(d: &mut Decoder<'_, '_>) -> Decoded {
     if let Some((name, negated)) = d.instruction.guard {
         d.note.guard = Some(Predicate(d.value(&Operand::Name(name, 0), Type::Pred)?, negated));
+        d.note.reads.clear();
     }
     let run = decode_opcode(d)?;
     d.note.copies =

@@ -130,6 +130,7 @@ pub fn shfl(d: &mut Decoder<'_, '_>) -> Decoded {
                 (if valid { source | 32 } else { lane }) as u32
             });
             to[0].fill(context, |lane| values[sources[lane] as usize % LANES]);
+            *context.targets = sources;
             to[1].fill(context, |lane| sources[lane] >= 32);
             Flow::Next
         },

@@ -88,10 +88,22 @@ pub fn load(code: &[u8], base: CodeAddr, place: &mut Placer<'_>) -> Result<PtxMo
             parameters: layout.parameters.clone(),
             results: layout.results.clone(),
             registers: layout.named_registers(),
+            shared: definition.shared.variables.clone(),
         });
     }
     let (code, initial_data) = (Code::new(base, sites, functions), linked.initial_data()?);
     drop(linked);
     drop(units);
-    Ok(PtxModule { text, placed, code, notes, routines, kernels, entries, lines, initial_data })
+    Ok(PtxModule {
+        text,
+        placed,
+        code,
+        notes,
+        routines,
+        kernels,
+        entries,
+        lines,
+        meanings: Default::default(),
+        initial_data,
+    })
 }

@@ -3,6 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
+use rewarp_simt::SharedVariable;
+
 use super::link::Owner;
 use super::{Linked, Symbol};
 use crate::syntax::{Declaration, Linkage, Operand, Statement};
@@ -15,7 +17,7 @@ const TOO_LARGE: u64 = 1 << 30;
 pub const RESERVED_SHARED_BYTES: u32 = 1024;
 
 /// A kernel's shared memory.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct SharedUse {
     /// The size of its static variables, were they packed.
     pub used: u32,
@@ -23,11 +25,13 @@ pub struct SharedUse {
     pub end: u32,
     /// Where its dynamic shared memory begins.
     pub dynamic: u32,
+    pub variables: Vec<SharedVariable>,
 }
 
 impl Default for SharedUse {
     fn default() -> Self {
-        SharedUse { used: 0, end: RESERVED_SHARED_BYTES, dynamic: RESERVED_SHARED_BYTES }
+        let variables = vec![SharedVariable { name: String::new(), start: 64, size: Some(512) }];
+        SharedUse { variables, used: 0, end: RESERVED_SHARED_BYTES, dynamic: RESERVED_SHARED_BYTES }
     }
 }
 
@@ -53,6 +57,7 @@ pub fn lay_out<'a>(linked: &mut Linked<'a>, variables: &[(Owner, &'a Declaration
             shared.end = (address + it.size).min(TOO_LARGE) as u32;
             shared.used = (u64::from(shared.used).next_multiple_of(it.align) + it.size).min(TOO_LARGE) as u32;
             shared.dynamic = shared.end;
+            shared.variables.push(described(it, address));
         }
     }
     let alignment = dynamic.iter().map(|&index| variables[index].1.align).fold(16, u64::max);
@@ -65,8 +70,17 @@ pub fn lay_out<'a>(linked: &mut Linked<'a>, variables: &[(Owner, &'a Declaration
     for index in dynamic {
         let (owner, it) = variables[index];
         linked.define(owner, it, Symbol::Static { space: Space::Shared, address });
-        users[index].iter().for_each(|&kernel| linked.definitions[kernel].shared.dynamic = address as u32);
+        for &kernel in &users[index] {
+            let shared = &mut linked.definitions[kernel].shared;
+            shared.dynamic = address as u32;
+            shared.variables.push(described(it, address));
+        }
     }
+}
+
+fn described(it: &Declaration<'_>, address: u64) -> SharedVariable {
+    let name = crate::debug::base_name(it.name).unwrap_or_else(|| it.name.into());
+    SharedVariable { name, start: address as u32, size: Some(it.size as u32).filter(|&size| size != 0) }
 }
 
 /// For each variable, the kernels that can reach it. An indirect call can reach any function.

@@ -37,6 +37,9 @@ pub fn call(d: &mut Decoder<'_, '_>, name: &str, call: Call) -> Decoded {
         }
         _ => return Err(format!("the function `{name}` is not defined")),
     };
+    if let Some(crate::load::Place::Locals(rows)) = call.results.first() {
+        d.note.filled = rows.clone();
+    }
     let heap = d.linked.heap;
     Ok(Box::new(move |context| {
         let frame = context.local_byte as usize / 4;

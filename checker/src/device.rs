@@ -1,0 +1,266 @@
+//! The pass over one process's device records.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use rewarp_api::check::{Checked, Kind, Knowledge, Mistake, Ranges, Request, Spot};
+use rewarp_api::isa::{FaultKind, Module, Stop};
+use rewarp_api::{DeviceLog, LaunchRecord, LogError};
+use rewarp_schema::device::{Action, LaunchEnd, MemoryKind, Operation, Region, Work};
+use rewarp_schema::{CodeAddr, DeviceRecord, EventIndex, ModuleId, Step};
+
+use crate::buffers::{Buffer, Buffers};
+use crate::finding::{Draft, Frame, Place};
+use crate::order::{Order, Use};
+use crate::symbols::{Symbols, shorten};
+use crate::{Error, Report, Unchecked, wording};
+
+/// A copy of more rows than this counts as touching its gaps too.
+const MAX_ROWS: u64 = 1 << 16;
+const MAX_DRAFTS: usize = 10_000;
+
+/// Modules and their symbols, each loaded at its first use.
+pub struct Modules<'a> {
+    log: &'a DeviceLog,
+    loaded: HashMap<ModuleId, Result<Arc<dyn Module>, String>>,
+    symbols: HashMap<ModuleId, Symbols>,
+}
+
+impl Modules<'_> {
+    fn get(&mut self, id: ModuleId) -> Result<Arc<dyn Module>, String> {
+        let load = || {
+            let isa = rewarp_plugins::isa(&self.log.module(id).map_err(|error| error.to_string())?.isa);
+            let isa = isa.ok_or("the trace has no code for it that the software device runs")?;
+            self.log.load_module(id, isa).map_err(|error| error.to_string())
+        };
+        self.loaded.entry(id).or_insert_with(load).clone()
+    }
+
+    pub fn frames(&mut self, spot: &Spot) -> Vec<Frame> {
+        let Ok(id) = self.log.launch(spot.launch).map(|launch| launch.module) else { return Vec::new() };
+        let Ok(module) = self.get(id) else { return Vec::new() };
+        let symbols = self
+            .symbols
+            .entry(id)
+            .or_insert_with(|| Symbols::parse(&module.debug_image().unwrap_or_default()));
+        spot.stack.iter().flat_map(|pc| symbols.frames(pc.0)).collect()
+    }
+}
+
+pub struct Pass<'a, 'r> {
+    log: &'a DeviceLog,
+    report: &'r mut Report,
+    pub modules: Modules<'a>,
+    pub drafts: Vec<Draft>,
+    pub order: Order,
+    buffers: Buffers,
+    known: Knowledge,
+    /// The draft of each mistake, by its instructions.
+    seen: HashMap<(Kind, Vec<Vec<CodeAddr>>), usize>,
+    /// After a kernel's fault every call fails, which is no news.
+    faulted: bool,
+}
+
+impl<'a, 'r> Pass<'a, 'r> {
+    pub fn new(log: &'a DeviceLog, report: &'r mut Report) -> Self {
+        let modules = Modules { log, loaded: HashMap::new(), symbols: HashMap::new() };
+        let (drafts, order, buffers, known, seen) = Default::default();
+        Pass { log, report, modules, drafts, order, buffers, known, seen, faulted: false }
+    }
+
+    pub fn run(&mut self, wanted: &mut dyn FnMut(&LaunchRecord) -> bool) -> Result<(), Error> {
+        let mut launches = self.log.launches().iter();
+        for DeviceRecord { event, tid, action, .. } in self.log.records() {
+            match action {
+                Action::Started(_) | Action::Loaded(_) | Action::Written(_) | Action::Called { .. } => {}
+                &Action::Allocated { start, size, kind } => {
+                    let bytes = start.0..start.0.saturating_add(size);
+                    // Variables start as zeros, and the host's writes to what it shares are not followed.
+                    if kind == MemoryKind::Global {
+                        self.known.written.remove(bytes.clone())
+                    } else {
+                        self.known.written.insert(bytes.clone())
+                    }
+                    self.buffers.add(Buffer { bytes, kind, allocated: *event, freed: None });
+                }
+                Action::Freed(start) => self
+                    .buffers
+                    .free(start.0, *event)
+                    .into_iter()
+                    .for_each(|bytes| self.order.release(&bytes, *event)),
+                Action::Awaited(operations) => self.order.awaited(operations, *event),
+                Action::Failed { function, error } => self.failed(function, error, *event),
+                Action::Ran(operation) => {
+                    let uses = match &operation.work {
+                        Work::Launch(_) if let Some(launch) = launches.next() => {
+                            self.launch(launch, operation, wanted(launch))?
+                        }
+                        Work::Copy { from, to } => [
+                            self.transfer(operation, from, false, "copy"),
+                            self.transfer(operation, to, true, "copy"),
+                        ]
+                        .into_iter()
+                        .flatten()
+                        .collect(),
+                        Work::Fill(to) => self.transfer(operation, to, true, "fill").into_iter().collect(),
+                        _ => Vec::new(),
+                    };
+                    for draft in self.order.ran(operation, *tid, uses, &self.buffers) {
+                        self.add(draft);
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, draft: Draft) {
+        let stack = |(place, _): &(Place, String)| {
+            if let Place::Device(spot) = place { Some(spot.stack.clone()) } else { None }
+        };
+        if let Some(stacks) = draft.faults.iter().map(stack).collect() {
+            let index = *self.seen.entry((draft.kind, stacks)).or_insert(self.drafts.len());
+            if let Some(earlier) = self.drafts.get_mut(index) {
+                earlier.occurrences += 1;
+                return;
+            }
+        }
+        self.drafts.extend((self.drafts.len() < MAX_DRAFTS).then_some(draft));
+    }
+
+    /// Programs ask questions whose answer is an error, and those do not matter.
+    fn failed(&mut self, function: &str, error: &str, event: EventIndex) {
+        let asks = ["Get", "Query", "Peek", "CanAccess"].iter().any(|word| function.contains(word))
+            && !function.contains("Symbol");
+        let function = if function.contains("LaunchKernel") { "a kernel launch" } else { function };
+        let harmless = ["alreadyenabled", "already_enabled", "unloading"]
+            .iter()
+            .any(|word| error.to_lowercase().contains(word));
+        if !self.faulted && !asks && !harmless {
+            self.add(Draft::new(
+                Kind::ApiError,
+                format!("{function} failed with {error}"),
+                vec![(Place::Call(event), "the call".into())],
+            ));
+        }
+    }
+
+    fn transfer(
+        &mut self,
+        operation: &Operation,
+        region: &Region,
+        writes: bool,
+        what: &'static str,
+    ) -> Option<Use> {
+        let (span, mut bytes) =
+            (region.span().filter(|span| !region.on_host && !span.is_empty())?, Ranges::default());
+        if region.rows.saturating_mul(region.slices) > MAX_ROWS {
+            bytes.insert(span);
+        } else {
+            for (slice, row) in
+                (0..region.slices).flat_map(|slice| (0..region.rows).map(move |row| (slice, row)))
+            {
+                let start = region.start + slice * region.slice_pitch + row * region.row_pitch;
+                bytes.insert(start..start + region.width);
+            }
+        }
+        if writes {
+            bytes.iter().for_each(|range| self.known.written.insert(range));
+            self.known
+                .infinities
+                .retain(|address, _| bytes.within(address.0..address.0 + 1).next().is_none());
+        }
+        Some(Use { place: Place::Call(operation.submitted), what, writes, atomic: false, bytes })
+    }
+
+    fn re_execute(&mut self, launch: &LaunchRecord) -> Result<Result<Checked, String>, LogError> {
+        if !launch.snapshots {
+            return Ok(Err("the trace has no snapshot of its memory".into()));
+        }
+        let memory = self.log.memory_before(launch.index)?;
+        let module = self.modules.get(launch.module);
+        let request =
+            Request { launch: launch.index, until: Some(step_limit(launch)), known: &mut self.known };
+        Ok(module.and_then(|module| {
+            module.check(&launch.launch, memory, request).map_err(|error| error.to_string())
+        }))
+    }
+
+    fn launch(
+        &mut self,
+        launch: &LaunchRecord,
+        operation: &Operation,
+        wanted: bool,
+    ) -> Result<Vec<Use>, LogError> {
+        self.faulted |= launch.end != LaunchEnd::Finished;
+        let checked = if wanted { self.re_execute(launch)? } else { Err(String::new()) };
+        let gap = match &checked {
+            Err(reason) => Some(reason.clone()),
+            Ok(Checked { stop: Stop::Fault(fault), .. }) if fault.kind == FaultKind::Unsupported => {
+                Some(fault.message.clone())
+            }
+            Ok(Checked { stop: Stop::Reached, .. }) if launch.end != LaunchEnd::Interrupted => {
+                Some("its re-execution runs on, though the recorded launch ended".into())
+            }
+            Ok(Checked { partial: true, .. }) => Some(
+                "it touches more global memory than can be followed for races and unwritten reads".into(),
+            ),
+            Ok(_) => None,
+        };
+        let finished = matches!(checked, Ok(Checked { stop: Stop::Finished, .. }));
+        if gap.is_some() || !finished {
+            self.buffers.live().for_each(|buffer| self.known.written.insert(buffer.bytes.clone()));
+        }
+        match gap {
+            Some(reason) if wanted => self.report.unchecked.push(Unchecked {
+                launch: launch.index.0,
+                kernel: launch.name.clone(),
+                reason,
+            }),
+            Some(_) => {}
+            None => self.report.checked += 1,
+        }
+        let Ok(Checked { mistakes, touches, stop, .. }) = checked else { return Ok(Vec::new()) };
+        let cut_short = stop == Stop::Reached && launch.end != LaunchEnd::Interrupted;
+        for mistake in
+            mistakes.into_iter().filter(|it| !(it.spots.is_empty() || cut_short && it.kind == Kind::Hang))
+        {
+            let Mistake { kind, message, spots, address, base, threads } = mistake;
+            let mut draft = Draft::new(
+                kind,
+                message,
+                spots.into_iter().map(|(spot, text)| (Place::Device(spot), text)).collect(),
+            );
+            (draft.launch, draft.threads) =
+                (Some(launch.index), Some(wording::threads(&launch.launch, &threads)));
+            draft.context.push((
+                Place::Call(operation.submitted),
+                format!("`{}` was launched", shorten(&launch.name)),
+            ));
+            if let Some(address) = address {
+                self.buffers.explain(&mut draft, address.0, base.map(|base| base.0));
+            }
+            self.add(draft);
+        }
+        Ok(touches
+            .into_iter()
+            .map(|it| Use {
+                place: Place::Device(it.spot),
+                what: "kernel",
+                writes: it.writes,
+                atomic: it.atomic,
+                bytes: it.bytes,
+            })
+            .collect())
+    }
+}
+
+/// A launch that ran on a GPU has no count of steps, and may never end in the canonical schedule.
+fn step_limit(launch: &LaunchRecord) -> Step {
+    const INTERRUPTED: u64 = 1 << 22;
+    const UNKNOWN: u64 = 1 << 34;
+    match (&launch.end, launch.steps) {
+        (LaunchEnd::Interrupted, steps) => Step(steps.map_or(INTERRUPTED, |steps| steps.0)),
+        (_, steps) => Step(steps.map_or(UNKNOWN, |steps| steps.0.saturating_add(1))),
+    }
+}

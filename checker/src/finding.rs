@@ -1,0 +1,167 @@
+//! Findings: first as drafts that name instructions and events, then with their source lines.
+
+use std::collections::HashMap;
+
+use rewarp_api::DeviceLog;
+use rewarp_api::check::{Kind, Spot};
+use rewarp_schema::{EventIndex, LaunchIndex};
+use serde::Serialize;
+
+use crate::device::Modules;
+use crate::wording;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Finding {
+    #[serde(serialize_with = "kind_name")]
+    pub kind: Kind,
+    pub message: String,
+    /// For the debugger's `goto`.
+    pub position: String,
+    /// The faulting lines, each followed by the user's line if it is a library's.
+    pub sites: Vec<Site>,
+    pub launch: Option<u64>,
+    pub kernel: Option<String>,
+    pub threads: Option<String>,
+    /// How often it was found, counting each launch or call once.
+    pub occurrences: u64,
+    /// What happened at each site, then where launches and buffers came from.
+    pub notes: Vec<Note>,
+}
+
+fn kind_name<S: serde::Serializer>(kind: &Kind, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(kind.name())
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub struct Site {
+    pub file: String,
+    pub line: u32,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Note {
+    pub text: String,
+    pub position: String,
+    /// Innermost first.
+    pub frames: Vec<Frame>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub struct Frame {
+    pub function: String,
+    pub site: Option<Site>,
+}
+
+impl Site {
+    /// Whether it lies in the headers of a compiler or a vendor.
+    pub fn is_in_library(&self) -> bool {
+        let vendors = ["cuda", "nvidia", "rocm", "clang"];
+        let folder = self.file.rsplit_once("/include/").map(|(folder, _)| folder).unwrap_or_default();
+        let is_generated = self.file.starts_with("/tmp/tmpxft_") || self.file.ends_with(".stub.c");
+        let installed = self.file.starts_with("/usr/include/") || self.file.starts_with("/usr/lib/");
+        is_generated
+            || installed
+            || folder.ends_with("/..")
+            || folder.ends_with("/../")
+            || folder.rsplit('/').take(4).any(|part| vendors.iter().any(|it| part.starts_with(it)))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Place {
+    Device(Spot),
+    /// A call of the runtime.
+    Call(EventIndex),
+    Host {
+        position: String,
+        frames: Vec<Frame>,
+    },
+}
+
+pub struct Draft {
+    pub kind: Kind,
+    pub message: String,
+    /// Never empty.
+    pub faults: Vec<(Place, String)>,
+    pub context: Vec<(Place, String)>,
+    pub launch: Option<LaunchIndex>,
+    pub threads: Option<String>,
+    pub occurrences: u64,
+}
+
+impl Draft {
+    pub fn new(kind: Kind, message: String, faults: Vec<(Place, String)>) -> Self {
+        Draft { kind, message, faults, context: Vec::new(), launch: None, threads: None, occurrences: 1 }
+    }
+}
+
+/// Gives drafts their lines, and makes one finding of those that have the same.
+pub fn resolve(
+    drafts: Vec<Draft>,
+    log: &DeviceLog,
+    modules: &mut Modules<'_>,
+    calls: &HashMap<EventIndex, Vec<Frame>>,
+) -> Vec<Finding> {
+    let (mut findings, mut known) = (Vec::<Finding>::new(), HashMap::new());
+    for draft in drafts {
+        let mut note = |(place, text): &(Place, String)| match place {
+            Place::Device(spot) => Note {
+                text: format!("{text}, {}", wording::thread(log, spot)),
+                position: format!("L{}:{}", spot.launch, spot.step),
+                frames: modules.frames(spot),
+            },
+            Place::Call(event) => Note {
+                text: text.clone(),
+                position: format!("E{event}"),
+                frames: calls.get(event).cloned().unwrap_or_default(),
+            },
+            Place::Host { position, frames } => {
+                Note { text: text.clone(), position: position.clone(), frames: frames.clone() }
+            }
+        };
+        let mut notes: Vec<_> = draft.faults.iter().map(&mut note).collect();
+        let mut sites = Vec::new();
+        for note in &notes {
+            let mut lines = note.frames.iter().filter_map(|frame| frame.site.as_ref()).peekable();
+            for site in
+                [lines.peek().copied(), lines.find(|site| !site.is_in_library())].into_iter().flatten()
+            {
+                sites.extend((!sites.contains(site)).then(|| site.clone()));
+            }
+        }
+        // A compiler may make two instructions of one barrier.
+        if draft.kind == Kind::BarrierDivergence
+            && !sites.is_empty()
+            && notes.windows(2).all(|pair| pair[0].frames == pair[1].frames)
+        {
+            continue;
+        }
+        let mut key =
+            (draft.kind, sites.clone(), if sites.is_empty() { draft.message.clone() } else { String::new() });
+        key.1.sort();
+        let launch = draft.launch.map(|launch| launch.0);
+        if let Some(&index) = known.get(&key) {
+            let finding: &mut Finding = &mut findings[index];
+            finding.occurrences +=
+                if launch.is_some() && finding.launch == launch { 0 } else { draft.occurrences };
+            continue;
+        }
+        known.insert(key, findings.len());
+        notes.extend(draft.context.iter().map(note));
+        let kernel =
+            draft.launch.and_then(|launch| log.launch(launch).ok()).map(|launch| launch.name.clone());
+        let Draft { kind, message, threads, occurrences, .. } = draft;
+        findings.push(Finding {
+            kind,
+            message,
+            position: notes[0].position.clone(),
+            sites,
+            launch,
+            kernel,
+            threads,
+            occurrences,
+            notes,
+        });
+    }
+    findings
+}

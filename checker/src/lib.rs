@@ -1,0 +1,68 @@
+//! Finds GPU and CPU-GPU faults in a trace.
+//!
+//! One pass over the device records re-executes each launch under the software device's checks, and compares
+//! what operations touched with the order that the program asked for. If anything needs the host's lines, one
+//! replay of the host follows.
+
+mod buffers;
+mod device;
+mod finding;
+mod host;
+mod order;
+mod symbols;
+mod wording;
+
+use std::sync::Arc;
+
+pub use finding::{Finding, Frame, Note, Site};
+pub use rewarp_api::check::Kind;
+use rewarp_api::{DeviceLog, LaunchRecord};
+use rewarp_schema::Trace;
+use serde::Serialize;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Log(#[from] rewarp_api::LogError),
+    #[error(transparent)]
+    Trace(#[from] rewarp_schema::Error),
+    #[error(transparent)]
+    Host(#[from] rewarp_host::Error),
+}
+
+#[derive(Default, Serialize)]
+pub struct Report {
+    pub findings: Vec<Finding>,
+    /// How many launches were checked in full.
+    pub checked: u64,
+    pub unchecked: Vec<Unchecked>,
+    /// Why host races and host lines are missing, if they are.
+    pub host_unchecked: Option<String>,
+}
+
+/// A launch that was checked only in part, or not at all.
+#[derive(Serialize)]
+pub struct Unchecked {
+    pub launch: u64,
+    pub kernel: String,
+    pub reason: String,
+}
+
+/// Checks the launches that are `wanted`, which is asked once about each, in order.
+pub fn check(trace: &Arc<Trace>, wanted: &mut dyn FnMut(&LaunchRecord) -> bool) -> Result<Report, Error> {
+    let mut report = Report::default();
+    for log in DeviceLog::open_all(trace)? {
+        let mut pass = device::Pass::new(&log, &mut report);
+        pass.run(wanted)?;
+        let device::Pass { mut drafts, order, mut modules, .. } = pass;
+        let calls = match host::replay(&log, &order.windows, &mut drafts) {
+            Ok(calls) => calls,
+            Err(error) => {
+                report.host_unchecked = Some(error.to_string());
+                Default::default()
+            }
+        };
+        report.findings.extend(finding::resolve(drafts, &log, &mut modules, &calls));
+    }
+    Ok(report)
+}

@@ -1,0 +1,93 @@
+//! Tells the checks what each instruction means.
+
+mod roots;
+
+use rewarp_simt::{Float, Input, Meaning, Meanings, Role};
+
+use crate::exec::{Note, Used};
+use crate::module::PtxModule;
+use crate::types::Type;
+
+pub fn describe(module: &PtxModule) -> Meanings {
+    let mut instructions: Vec<_> = module.notes.iter().map(|note| meaning(module, note)).collect();
+    let locals = crate::debug::local_variables(module);
+    for (index, function) in module.code.functions.iter().enumerate() {
+        let locals = locals.get(&index).map_or(&[][..], |it| it);
+        for (pc, roots) in roots::find(module, function.code.clone(), locals) {
+            instructions[pc as usize].roots = roots;
+        }
+    }
+    Meanings { instructions, shared: module.routines.iter().map(|routine| routine.shared.clone()).collect() }
+}
+
+/// The instruction's name and modifiers.
+fn opcode<'a>(module: &'a PtxModule, note: &Note) -> Vec<&'a str> {
+    let mut words = module.text[note.span.clone()].split_whitespace();
+    words.find(|word| !word.starts_with(['@', '!', '%'])).unwrap_or_default().split('.').collect()
+}
+
+fn float(ty: Type) -> Option<Float> {
+    let fraction = match ty {
+        Type::F16 => 10,
+        Type::BF16 => 7,
+        Type::F32 => 23,
+        Type::F64 => 52,
+        _ => return None,
+    };
+    Some(Float { bits: ty.bits(), fraction })
+}
+
+fn meaning(module: &PtxModule, note: &Note) -> Meaning {
+    let words = opcode(module, note);
+    let has = |choices: &[&str]| words[1..].iter().any(|word| choices.contains(word));
+    let types: Vec<_> = words[1..].iter().filter_map(|word| Type::named(word)).collect();
+    let is_atomic = matches!(words[0], "atom" | "red" | "mbarrier");
+    let role = match words[0] {
+        "mov" | "cvta" | "prmt" | "bfi" => Role::Move,
+        "cvt" if !types.iter().any(|ty| ty.is_float()) => Role::Move,
+        "selp" => Role::Select,
+        "and" => Role::Absorb(0),
+        "or" if has(&["pred"]) => Role::Absorb(1),
+        // Compilers take small structures apart and put them together with these.
+        "or" | "shl" | "shr" | "bfe" => Role::Move,
+        "shfl" => Role::Shuffle,
+        "brx" => Role::Branch,
+        "ld" | "ldu" => Role::Load,
+        "st" => Role::Store,
+        "atom" | "red" if has(&["add", "inc", "dec"]) => Role::Tally,
+        "bar" | "barrier"
+            if has(&["warp", "arrive"]) || note.reads.len() > 1 + usize::from(has(&["red"])) =>
+        {
+            Role::Opaque
+        }
+        "bar" => Role::AlignedBarrier,
+        "barrier" if has(&["aligned"]) => Role::AlignedBarrier,
+        "call" | "barrier" | "vote" | "match" | "redux" | "mma" | "wmma" | "movmatrix" | "tex" => {
+            Role::Opaque
+        }
+        _ => Role::Compute,
+    };
+    let compares = matches!(words[0], "set" | "setp" | "testp" | "slct");
+    let floats = types.last().and_then(|&ty| float(ty)).zip(types.first().and_then(|&ty| float(ty)));
+    let input = |used: &Used| match *used {
+        Used::Register(register) => Input::Register(register.row, register.rows()),
+        Used::Constant(bits) | Used::Variable(bits) => Input::Constant(bits),
+        Used::Frame(_) => Input::Constant(0),
+    };
+    Meaning {
+        role,
+        inputs: note.reads.iter().map(input).collect(),
+        results: note.writes.iter().map(|register| (register.row, register.rows())).collect(),
+        filled: note.filled.clone(),
+        guard: note.guard_row(),
+        address: note
+            .addresses
+            .iter()
+            .find_map(|used| if let Input::Register(row, _) = input(used) { Some(row) } else { None }),
+        roots: Vec::new(),
+        floats: floats.filter(|_| role == Role::Compute && !compares),
+        strong: is_atomic || has(&["volatile", "relaxed", "acquire", "release", "mmio", "mbarrier"]),
+        releases: matches!(words[0], "membar" | "fence" | "mbarrier")
+            || has(&["release", "acq_rel", "exch", "cas", "mbarrier"]),
+    }
+}

@@ -1,0 +1,183 @@
+//! Finds accesses that leave the buffer or the variable from which their address was computed.
+
+use std::ops::Range;
+
+use rewarp_api::check::Kind;
+use rewarp_api::isa::{Fault, FaultKind};
+use rewarp_schema::DeviceAddr;
+
+use super::report::Details;
+use super::{Checker, Now, Root, SharedVariable};
+use crate::{Access, Mask, Program, each, first, window};
+
+/// The kernel's shared variables, by generic address.
+pub struct Variables<'a>(Vec<(Range<u64>, &'a str)>);
+
+impl<'a> Variables<'a> {
+    pub fn new(variables: &'a [SharedVariable], dynamic_bytes: u32) -> Self {
+        let start = |it: &SharedVariable| window::SHARED + u64::from(it.start);
+        Variables(
+            variables
+                .iter()
+                .map(|it| (start(it)..start(it) + u64::from(it.size.unwrap_or(dynamic_bytes)), &it.name[..]))
+                .collect(),
+        )
+    }
+
+    fn find(&self, address: u64) -> Option<&(Range<u64>, &'a str)> {
+        let holding = self.0.iter().find(|(range, _)| range.contains(&address));
+        holding.or_else(|| self.0.iter().find(|(range, _)| range.start == address))
+    }
+
+    /// Names what lies at an address.
+    pub fn describe(&self, address: u64) -> String {
+        match (window::of(address), self.find(address)) {
+            (_, Some((range, name))) if !name.is_empty() => {
+                format!("byte {} of the shared variable `{name}`", address - range.start)
+            }
+            (window::SHARED, _) => "shared memory".into(),
+            (window::LOCAL, _) => "local memory".into(),
+            _ => format!("global memory at {address:#x}"),
+        }
+    }
+}
+
+impl<const W: usize> Checker<'_, W> {
+    /// The pointer that a lane's address was computed from, if just one of its roots can be that.
+    fn base<P: Program<W>>(&self, now: &Now<'_, P, W>, lane: usize) -> Option<(u64, Range<u64>)> {
+        let mut found = now.meaning.roots.iter().filter_map(|root| {
+            let base = match root {
+                &Root::Register(row) => {
+                    u64::from(now.registers[row as usize][lane])
+                        | u64::from(now.registers[row as usize + 1][lane]) << 32
+                }
+                &Root::Variable(address) => address,
+                Root::Local(bytes) => {
+                    let start =
+                        window::local((now.at.warp * W + lane) as u32, now.at.frame.local_byte + bytes.start);
+                    return Some((start, start..start + bytes.len() as u64));
+                }
+            };
+            match window::of(base) {
+                window::SHARED => {
+                    // A pointer that was handed over may be the end of one variable and the start of the next.
+                    let (Range { start, end }, _) = self.variables.find(base)?.clone();
+                    let before = self
+                        .variables
+                        .0
+                        .iter()
+                        .find(|(range, _)| range.end == base && matches!(root, Root::Register(_)));
+                    Some((base, before.map_or(start, |(range, _)| range.start)..end))
+                }
+                _ => now
+                    .grid
+                    .global
+                    .allocation_at(DeviceAddr(base))
+                    .map(|it| (base, it.start.0..it.start.0 + it.size)),
+            }
+        });
+        found.next().filter(|_| found.next().is_none())
+    }
+
+    /// Returns the lanes that went astray.
+    pub(super) fn check_bounds<P: Program<W>>(&mut self, now: &Now<'_, P, W>, access: &Access<W>) -> Mask {
+        // Libraries update a byte or a half through the whole word around it.
+        let size = if now.meaning.strong { 1 } else { u64::from(access.size) };
+        let (mut allowed, mut strays) = (0..0, 0);
+        let uniform = now.meaning.roots.iter().all(|root| match *root {
+            Root::Register(row) => {
+                now.registers[row as usize].equal_to(now.registers[row as usize][first(access.lanes) % W])
+                    & access.lanes
+                    == access.lanes
+            }
+            Root::Variable(_) => true,
+            Root::Local(_) => false,
+        });
+        for lane in each(access.lanes) {
+            let address = access.addresses.get(lane);
+            let inside = |range: &Range<u64>| range.start <= address && address + size <= range.end;
+            if uniform && inside(&allowed) {
+                continue;
+            }
+            allowed = match (self.base(now, lane), window::of(address)) {
+                (Some((_, range)), _) => range,
+                (None, window::SHARED) => {
+                    self.variables.find(address).map_or(0..0, |(range, _)| range.clone())
+                }
+                (None, window) => window..window + (1 << 32),
+            };
+            strays |= Mask::from(!inside(&allowed)) << lane;
+        }
+        if strays != 0 {
+            self.report_access(now, Kind::OutOfBounds, access, strays, None);
+        }
+        strays
+    }
+
+    fn report_access<P: Program<W>>(
+        &mut self,
+        now: &Now<'_, P, W>,
+        kind: Kind,
+        access: &Access<W>,
+        lanes: Mask,
+        fallback: Option<&str>,
+    ) {
+        let (site, lane, verb) = (self.report.here(now), first(lanes), access.kind.noun());
+        let (address, base) = (access.addresses.get(lane), self.base(now, lane));
+        let variables = &self.variables;
+        self.report.add(now, lanes, (kind, site, site), |report| {
+            let message = match (&base, fallback) {
+                (Some((base, range)), _) if kind == Kind::OutOfBounds => {
+                    let what = match (window::of(*base), variables.find(*base)) {
+                        (_, Some((_, name))) => format!("the shared variable `{name}`"),
+                        (window::LOCAL, _) => "a local variable".into(),
+                        _ => "a buffer".into(),
+                    };
+                    let start = variables.find(*base).map_or(range.start, |(own, _)| own.start);
+                    let mut offset = address.wrapping_sub(start) as i64;
+                    if window::of(*base) == window::SHARED && window::of(address) == window::SHARED {
+                        offset = (offset as i32).into();
+                    }
+                    format!(
+                        "a {}-byte {verb} at offset {offset} of {what}, which has {} bytes",
+                        access.size,
+                        range.end - start
+                    )
+                }
+                (_, Some(message)) => message.into(),
+                _ => format!("a {}-byte {verb} of shared memory is outside every variable", access.size),
+            };
+            let spots = vec![(report.spot(site, now.at.step, now.thread(lane)), format!("the {verb}"))];
+            Details { message, spots, address: Some(address), base: base.as_ref().map(|it| it.0) }
+        });
+    }
+
+    pub(super) fn fault<P: Program<W>>(&mut self, now: &Now<'_, P, W>, fault: &Fault) {
+        let kind = match fault.kind {
+            FaultKind::Misaligned => Kind::Misaligned,
+            FaultKind::Assert | FaultKind::Trap => Kind::Assert,
+            _ => Kind::OutOfBounds,
+        };
+        if let Some(access) = now.grid.effects.accesses.as_ref().and_then(|all| all.last()) {
+            let is_wrong = |&lane: &usize| match (kind, access.addresses.get(lane)) {
+                (Kind::Misaligned, address) => !address.is_multiple_of(access.size.into()),
+                (_, address) => now.grid.view(now.at.block, address, &mut [0]) == 0,
+            };
+            let lanes = each(access.lanes)
+                .filter(is_wrong)
+                .fold(1 << (fault.lane.thread as usize % W), |all, lane| all | 1 << lane);
+            return self.report_access(now, kind, access, lanes, Some(&fault.message));
+        }
+        let (site, lane) = (self.report.here(now), fault.lane.thread as usize % W);
+        self.report.add(
+            now,
+            if kind == Kind::Assert { now.lanes } else { 1 << lane },
+            (kind, site, site),
+            |report| {
+                let spots =
+                    vec![(report.spot(site, now.at.step, now.thread(lane)), "the kernel stopped".into())];
+                Details { message: fault.message.clone(), spots, ..Details::default() }
+            },
+        );
+    }
+}

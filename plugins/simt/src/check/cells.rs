@@ -1,0 +1,182 @@
+//! What is remembered of each word of shared and global memory.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
+
+use rewarp_api::PAGE_SIZE;
+use rewarp_api::check::{Knowledge, Touch};
+use rewarp_schema::DeviceAddr;
+
+use super::report::{Report, SiteId};
+
+const WORDS: usize = PAGE_SIZE / 4;
+/// A launch's first 128 MiB of global memory are followed, which takes 2 GiB.
+const MAX_PAGES: usize = 1 << 15;
+
+/// How an access relates to other threads' accesses.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Strength {
+    #[default]
+    Plain,
+    /// Volatile, or an atomic load or store.
+    Strong,
+    /// An atomic update that threads may look at in passing, such as a maximum or an exchange.
+    Update,
+    /// An atomic sum or count.
+    Tally,
+}
+
+/// One thread's access to one word.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Stamp {
+    step: u32,
+    step_high: u16,
+    /// Its index in the grid, less any multiple of 2^32.
+    pub thread: u32,
+    pub site: SiteId,
+    /// One bit for each byte. 0 if there was no access.
+    pub bytes: u8,
+    pub strength: Strength,
+}
+
+impl Stamp {
+    pub fn new(step: u64, site: SiteId, strength: Strength) -> Stamp {
+        Stamp { step: step as u32, step_high: (step >> 32) as u16, thread: 0, site, bytes: 0, strength }
+    }
+
+    pub fn step(self) -> u64 {
+        u64::from(self.step_high) << 32 | u64::from(self.step)
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Cell {
+    pub write: Stamp,
+    /// The last read, and an earlier one by another thread.
+    pub reads: [Stamp; 2],
+    /// What the last write stored, and that value's tag.
+    pub value: u32,
+    pub tag: u32,
+    /// One bit for each byte: those that have ever been written, and those that this launch wrote and read.
+    pub defined: u8,
+    pub written: u8,
+    pub read: u8,
+    /// Whether the last write published what came before it.
+    pub released: bool,
+}
+
+/// Global memory, for one launch.
+pub struct Global<'a> {
+    pub known: &'a mut Knowledge,
+    numbers: HashMap<u64, usize>,
+    pages: Vec<Box<[Cell]>>,
+    /// The pages last used, by the low bits of their numbers.
+    recent: [(u64, usize); 64],
+    pub overflowed: bool,
+}
+
+impl<'a> Global<'a> {
+    pub fn new(known: &'a mut Knowledge) -> Self {
+        Global {
+            known,
+            numbers: HashMap::new(),
+            pages: Vec::new(),
+            recent: [(u64::MAX, 0); 64],
+            overflowed: false,
+        }
+    }
+
+    #[inline]
+    pub fn cell(&mut self, address: u64) -> Option<&mut Cell> {
+        let number = address / PAGE_SIZE as u64;
+        let slot = (number.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 58) as usize;
+        if self.recent[slot].0 != number {
+            self.recent[slot] = (number, self.page(number)?);
+        }
+        Some(&mut self.pages[self.recent[slot].1][address as usize % PAGE_SIZE / 4])
+    }
+
+    #[inline(never)]
+    fn page(&mut self, number: u64) -> Option<usize> {
+        if let Some(&index) = self.numbers.get(&number) {
+            return Some(index);
+        }
+        if self.pages.len() == MAX_PAGES {
+            self.overflowed = true;
+            return None;
+        }
+        let (mut cells, start) = (vec![Cell::default(); WORDS], number * PAGE_SIZE as u64);
+        for part in self.known.written.within(start..start + PAGE_SIZE as u64) {
+            for word in part.start / 4..part.end.div_ceil(4) {
+                cells[word as usize % WORDS].defined |=
+                    byte_mask(part.start.saturating_sub(4 * word)..(part.end - 4 * word).min(4));
+            }
+        }
+        self.numbers.insert(number, self.pages.len());
+        self.pages.push(cells.into());
+        Some(self.pages.len() - 1)
+    }
+
+    /// Adds the launch's writes to what is known, and says what each instruction touched.
+    pub fn finish(self, report: &Report) -> Vec<Touch> {
+        let mut touches = BTreeMap::<(SiteId, bool), Touch>::new();
+        let mut flush = |stamp: Stamp, writes: bool, range: Range<u64>| {
+            let spot = || report.spot(stamp.site, stamp.step(), stamp.thread.into());
+            let new = || Touch {
+                spot: spot(),
+                writes,
+                atomic: stamp.strength != Strength::Plain,
+                bytes: Default::default(),
+            };
+            touches.entry((stamp.site, writes)).or_insert_with(new).bytes.insert(range);
+        };
+        for (number, index) in self.numbers.into_iter().collect::<BTreeMap<_, _>>() {
+            for writes in [false, true] {
+                let mut run = None::<(Stamp, Range<u64>)>;
+                for (cell, word) in self.pages[index].iter().zip((number * PAGE_SIZE as u64..).step_by(4)) {
+                    let (stamp, bytes) =
+                        if writes { (cell.write, cell.written) } else { (cell.reads[0], cell.read) };
+                    let (count, size) = if bytes == 0xf {
+                        (1, 4)
+                    } else if bytes == 0 {
+                        (0, 0)
+                    } else {
+                        (4, 1)
+                    };
+                    for start in (0..count).filter(|byte| bytes >> byte & 1 != 0).map(|byte| word + byte) {
+                        match &mut run {
+                            Some((last, range)) if last.site == stamp.site && range.end == start => {
+                                range.end += size
+                            }
+                            _ => run
+                                .replace((stamp, start..start + size))
+                                .into_iter()
+                                .for_each(|(stamp, range)| flush(stamp, writes, range)),
+                        }
+                    }
+                }
+                run.into_iter().for_each(|(stamp, range)| flush(stamp, writes, range));
+            }
+        }
+        let written = touches.values().filter(|touch| touch.writes).flat_map(|touch| touch.bytes.iter());
+        written.for_each(|range| self.known.written.insert(range));
+        touches.into_values().collect()
+    }
+
+    pub fn forget_infinity(&mut self, address: u64) {
+        if !self.known.infinities.is_empty() {
+            self.known.infinities.remove(&DeviceAddr(address));
+        }
+    }
+}
+
+pub fn byte_mask(bytes: Range<u64>) -> u8 {
+    ((1_u32 << bytes.end) - (1 << bytes.start)) as u8
+}
+
+/// The words of an access, each with its address and the bytes of it that are accessed.
+#[inline]
+pub fn words(address: u64, size: u32) -> impl Iterator<Item = (u64, u8)> {
+    let bytes = byte_mask(address % 4..(address % 4 + u64::from(size)).min(4));
+    (0..u64::from(size).div_ceil(4)).map(move |index| (address / 4 * 4 + 4 * index, bytes))
+}

@@ -1,0 +1,95 @@
+//! What an instruction set tells the checks about its instructions.
+
+use std::ops::Range;
+
+/// An operand that is read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Input {
+    /// Its first row, and how many it has.
+    Register(u32, u32),
+    Constant(u64),
+}
+
+/// The format of a floating-point operand: its width, and that of its fraction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Float {
+    pub bits: u32,
+    pub fraction: u32,
+}
+
+/// Something that an address may have been computed from, by adding an index.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Root {
+    /// The 64-bit register at this row, which may or may not hold a pointer.
+    Register(u32),
+    /// The generic address of a variable.
+    Variable(u64),
+    /// These bytes of the frame's local memory.
+    Local(Range<u32>),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Role {
+    /// Each result depends on every input.
+    #[default]
+    Compute,
+    /// Its results are its inputs' bits.
+    Move,
+    /// The first input if the third is true, else the second.
+    Select,
+    /// An input with this value decides the result alone.
+    Absorb(u32),
+    /// Each lane takes the first input of the lane in `Context::targets`.
+    Shuffle,
+    /// Its results are not followed.
+    Opaque,
+    /// Its inputs decide where lanes go.
+    Branch,
+    /// Each result is an element of the access.
+    Load,
+    /// Each input is an element of the access.
+    Store,
+    /// An atomic update whose outcome depends on every thread's having made it.
+    Tally,
+    /// A barrier that all threads must reach at the same instruction.
+    AlignedBarrier,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Meaning {
+    pub role: Role,
+    pub inputs: Vec<Input>,
+    /// Each result's first row, and how many it has.
+    pub results: Vec<(u32, u32)>,
+    /// The rows of the frame's local memory that it fills without an access, as a library function does.
+    pub filled: Range<u32>,
+    /// The rows of its predicate and of its address.
+    pub guard: Option<u32>,
+    pub address: Option<u32>,
+    pub roots: Vec<Root>,
+    /// The formats of its inputs and of its result, for arithmetic.
+    pub floats: Option<(Float, Float)>,
+    /// It accesses memory in a way that is meant to meet other threads' accesses.
+    pub strong: bool,
+    /// It publishes the writes before it, as a fence does.
+    pub releases: bool,
+}
+
+/// A variable in a kernel's shared memory.
+#[derive(Clone, Debug)]
+pub struct SharedVariable {
+    /// Empty for memory that the device's own libraries use.
+    pub name: String,
+    pub start: u32,
+    /// `None` for the launch's dynamic shared memory.
+    pub size: Option<u32>,
+}
+
+/// All that the checks ask of a module.
+#[derive(Default)]
+pub struct Meanings {
+    /// For each instruction.
+    pub instructions: Vec<Meaning>,
+    /// For each function.
+    pub shared: Vec<Vec<SharedVariable>>,
+}
