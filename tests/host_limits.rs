@@ -2,6 +2,7 @@
 
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use rewarp_testing::{Recording, build, rewarp, run};
 
@@ -17,25 +18,42 @@ fn refusals_name_their_cause() {
     }
 }
 
-#[test]
-fn a_signal_to_the_recorder_reaches_the_program() {
-    let folder = tempfile::tempdir().unwrap();
+/// Sends `SIGTERM` to the recorder. Returns its status, which the replay must have too.
+fn terminated(what: &str, after: Duration) -> i32 {
+    let (folder, program) = (tempfile::tempdir().unwrap(), build("tests/host/refused.c", &[]));
     let trace = folder.path().join("trace.rwt");
-    let program = build("tests/host/refused.c", &[]);
     let mut recorder = rewarp()
         .args(["record", "-o"])
         .args([&trace, &program])
-        .arg("wait")
+        .arg(what)
         .stdout(Stdio::piped())
         .spawn()
         .unwrap();
     BufReader::new(recorder.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
+    std::thread::sleep(after);
     run(Command::new("sh").args(["-c", &format!("kill -TERM {}", recorder.id())])).success();
-    assert_eq!(recorder.wait().unwrap().code(), Some(128 + 15));
-    assert_eq!(
-        run(rewarp().arg("replay").arg(trace).arg("--run")).expect_status(128 + 15).stdout,
-        "before\n"
-    );
+    let status = recorder.wait().unwrap().code().unwrap();
+    assert_eq!(run(rewarp().arg("replay").arg(trace).arg("--run")).expect_status(status).stdout, "before\n");
+    status
+}
+
+#[test]
+fn a_signal_to_the_recorder_reaches_the_program_or_ends_what_it_left_behind() {
+    assert_eq!(terminated("wait", Duration::ZERO), 128 + 15);
+    assert_eq!(terminated("linger", Duration::from_secs(2)), 0);
+}
+
+#[test]
+fn memory_that_an_outside_process_can_write_is_refused() {
+    let (folder, program) = (tempfile::tempdir().unwrap(), build("tests/host/refused.c", &[]));
+    let path = folder.path().join("common");
+    let mut outsider =
+        Command::new(&program).arg("share").arg(&path).arg("stay").stdout(Stdio::piped()).spawn().unwrap();
+    assert_eq!(BufReader::new(outsider.stdout.take().unwrap()).lines().nth(1).unwrap().unwrap(), "mapped");
+    let recording = Recording::of(&program, &["share", path.to_str().unwrap()]);
+    outsider.kill().and_then(|()| outsider.wait()).unwrap();
+    recording.output.expect_status(125).expect_stderr(&format!("common with process {}", outsider.id()));
+    Recording::of(&program, &["share", path.to_str().unwrap()]).expect_same_replay().output.success();
 }
 
 #[test]

@@ -1,20 +1,65 @@
 //! The memory through which translated code and the supervisor talk.
 
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
 use crate::Result;
 use crate::error::Attempt;
 use crate::sys::shared::SharedMemory;
-use crate::translate::layout::{CONTEXT, CONTEXT_BYTES};
+use crate::translate::layout::{CONTEXT, CONTEXT_BYTES, RETURN_ADDRESSES, RETURN_TABLE_BYTES};
 use crate::translate::routines::Routines;
+use crate::translate::{Cache, Mode};
+
+/// Bounds the memory that is kept for programs that may run again.
+const KEPT_CACHES: usize = 16;
+const KEPT_CODE_BYTES: u64 = 40 << 20;
 
 /// There is one for a whole process tree. The program can write it, so nothing in it is trusted.
 pub struct Context {
     pub memory: SharedMemory,
     pub routines: Routines,
+    /// The epoch of the cache into which the return table points.
+    epoch: Cell<Option<u64>>,
+    /// The caches of the programs that were started last, newest first.
+    caches: RefCell<VecDeque<(PathBuf, Rc<RefCell<Cache>>)>>,
 }
 
 impl Context {
     pub fn new(routines: Routines) -> Result<Self> {
-        Ok(Self { memory: SharedMemory::new(CONTEXT_BYTES as usize).to("make shared memory")?, routines })
+        Ok(Self {
+            memory: SharedMemory::new(CONTEXT_BYTES as usize).to("make shared memory")?,
+            routines,
+            epoch: Cell::new(None),
+            caches: RefCell::default(),
+        })
+    }
+
+    /// A cache that no process uses. If `program` has run before, it likely holds most of what it will need.
+    pub fn cache_for(&self, program: &Path, mode: Mode) -> Result<Rc<RefCell<Cache>>> {
+        let mut caches = self.caches.borrow_mut();
+        let idle = caches.iter().position(|(path, cache)| path == program && Rc::strong_count(cache) == 1);
+        let cache = match idle.and_then(|place| caches.remove(place)) {
+            Some((_, cache)) => cache,
+            None => Rc::new(Cache::new(mode).to("make a code cache")?.into()),
+        };
+        cache.borrow_mut().set_mode(mode);
+        caches.push_front((program.to_owned(), cache.clone()));
+        let mut bytes = 0;
+        caches.retain(|(_, cache)| {
+            bytes += if Rc::strong_count(cache) == 1 { cache.borrow().code_bytes() } else { 0 };
+            bytes <= KEPT_CODE_BYTES
+        });
+        caches.truncate(KEPT_CACHES);
+        Ok(cache)
+    }
+
+    /// Empties the return table, unless it is for the same `epoch`. With `None`, it is not about to be read.
+    pub fn serve(&self, epoch: Option<u64>) {
+        if self.epoch.replace(epoch) != epoch && epoch.is_some() {
+            self.write(RETURN_ADDRESSES, &[0xa5; RETURN_TABLE_BYTES as usize]);
+        }
     }
 
     pub fn read(&self, at: u64, into: &mut [u8]) {

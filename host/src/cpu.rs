@@ -53,6 +53,13 @@ fn real(leaf: u32, subleaf: u32) -> [u32; 4] {
     [result.eax, result.ebx, result.ecx, result.edx]
 }
 
+/// AMD's CPUs run `loop` as fast as any branch, and Intel's do not.
+pub fn has_fast_loop() -> bool {
+    static AMD: std::sync::LazyLock<bool> =
+        std::sync::LazyLock::new(|| real(0, 0)[EBX].to_le_bytes() == *b"Auth");
+    *AMD
+}
+
 /// The features among `offered` that this machine lacks.
 pub fn missing(offered: &[u32]) -> Vec<&'static str> {
     let lacking = WORDS.iter().zip(offered).flat_map(|(word, offered)| {

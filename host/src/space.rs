@@ -2,9 +2,7 @@
 
 use std::cell::RefCell;
 use std::fs::File;
-use std::os::fd::AsRawFd;
 use std::rc::Rc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use libc::{
     MAP_ANONYMOUS, MAP_FIXED, MAP_FIXED_NOREPLACE, MAP_PRIVATE, MAP_SHARED, PROT_EXEC, PROT_READ, PROT_WRITE,
@@ -16,11 +14,12 @@ use crate::context::Context;
 use crate::error::Attempt;
 use crate::regions::{Regions, remapped_by, written_by};
 use crate::registers::general_register;
+use crate::sys::descriptors;
 use crate::sys::memory::Memory;
 use crate::sys::tracee::Tracee;
 use crate::translate::layout::*;
 use crate::translate::source::Source;
-use crate::translate::{Cache, Exit, Mode, Reason};
+use crate::translate::{Cache, Exit, Mode, Reason, unique_number};
 use crate::{Error, Result};
 
 /// After this many clashes with a relative's code, a space gets a cache of its own.
@@ -34,11 +33,6 @@ pub struct Space {
     pub cache: Rc<RefCell<Cache>>,
     version: u64,
     clashes: u32,
-}
-
-fn new_version() -> u64 {
-    static LAST: AtomicU64 = AtomicU64::new(0);
-    LAST.fetch_add(1, Ordering::Relaxed) + 1
 }
 
 /// How a thread goes on.
@@ -70,14 +64,10 @@ impl Space {
         memory.write(STUBS, &context.routines.0)?;
         let scratch = [SCRATCH.start, SCRATCH.end - SCRATCH.start, (PROT_READ | PROT_WRITE) as u64];
         tracee.inject(libc::SYS_mprotect, &scratch).to("map memory in the program")?;
-        let cache = Cache::new(mode).to("make a code cache")?;
-        let mut space = Self {
-            memory,
-            regions: Regions::default(),
-            cache: Rc::new(cache.into()),
-            version: 0,
-            clashes: 0,
-        };
+        let program = std::fs::read_link(format!("/proc/{}/exe", tracee.tid)).to("name the program")?;
+        let cache = context.cache_for(&program, mode)?;
+        let mut space =
+            Self { memory, regions: Regions::default(), cache, version: unique_number(), clashes: 0 };
         let place = [CONTEXT, CONTEXT_BYTES, (PROT_READ | PROT_WRITE) as u64, MAP_SHARED as u64, 0];
         space.map_file(tracee, &context.memory.file, place)?;
         space.map_cache(tracee)?;
@@ -85,7 +75,6 @@ impl Space {
     }
 
     fn map_cache(&mut self, tracee: &mut Tracee) -> Result<()> {
-        self.cache.borrow_mut().version = self.version;
         let place = [CACHE, CACHE_BYTES, (PROT_READ | PROT_EXEC) as u64, MAP_SHARED as u64, 0];
         self.map_file(tracee, &self.cache.borrow().memory.file, place)
     }
@@ -93,12 +82,8 @@ impl Space {
     /// Maps one of the supervisor's files. `place` is the address, length, protection, flags and offset.
     pub fn map_file(&self, tracee: &mut Tracee, file: &File, place: [u64; 5]) -> Result<()> {
         let [at, len, prot, flags, offset] = place;
-        self.memory
-            .write(PATH, format!("/proc/{}/fd/{}\0", std::process::id(), file.as_raw_fd()).as_bytes())?;
         let access = if flags == MAP_SHARED as u64 && at != CACHE { libc::O_RDWR } else { libc::O_RDONLY };
-        let fd = tracee
-            .inject(libc::SYS_open, &[PATH, access as u64])
-            .to("share memory with the program through /proc")?;
+        let fd = descriptors::give(tracee, &self.memory, file, access).to("share memory with the program")?;
         let mapped = tracee.inject(libc::SYS_mmap, &[at, len, prot, flags | MAP_FIXED as u64, fd, offset]);
         tracee.inject(libc::SYS_close, &[fd]).and(mapped).map(drop).to("map memory in the program")
     }
@@ -115,10 +100,8 @@ impl Space {
         })
     }
 
-    /// Stops sharing a cache.
-    pub fn use_new_cache(&mut self, tracee: &mut Tracee) -> Result<()> {
-        let cache = self.cache.borrow().empty_twin().to("make a code cache")?;
-        self.cache = Rc::new(cache.into());
+    pub fn use_cache(&mut self, tracee: &mut Tracee, cache: Rc<RefCell<Cache>>) -> Result<()> {
+        (self.cache, self.version) = (cache, unique_number());
         self.clashes = 0;
         self.map_cache(tracee)
     }
@@ -142,12 +125,12 @@ impl Space {
         self.regions.apply(effect);
         if had_code || remapped && has_code(&self.regions) {
             let (old, mut cache) =
-                (std::mem::replace(&mut self.version, new_version()), self.cache.borrow_mut());
+                (std::mem::replace(&mut self.version, unique_number()), self.cache.borrow_mut());
             if cache.version == old {
                 ranges
                     .into_iter()
                     .filter(|range| !range.is_empty())
-                    .for_each(|range| cache.invalidate(range));
+                    .for_each(|range| cache.refresh(self.source(), range));
                 cache.version = self.version;
             }
         }
@@ -164,9 +147,10 @@ impl Space {
         if self.cache.borrow().version != self.version {
             self.clashes += 1;
             if self.clashes > CLASH_LIMIT {
-                self.use_new_cache(tracee)?;
+                let own = self.cache.borrow().empty_twin().to("make a code cache")?;
+                self.use_cache(tracee, Rc::new(own.into()))?;
             }
-            self.cache.borrow_mut().revalidate(self.source());
+            self.cache.borrow_mut().refresh(self.source(), 0..u64::MAX);
             self.cache.borrow_mut().version = self.version;
         }
         let mut cache = self.cache.borrow_mut();
@@ -174,6 +158,8 @@ impl Space {
             Pace::Run { budget, from } => (cache.enter(self.source(), registers.rip, from), budget),
             Pace::Step => (cache.enter_once(self.source(), registers.rip), 1),
         };
+        // A single step's call is noted too, and returns to code that does not last.
+        context.serve(if let Pace::Step = pace { None } else { Some(cache.epoch) });
         context.set(BUDGET, budget);
         let entry = user_regs_struct { rip, orig_rax: NO_SYSCALL, ..*registers };
         tracee.set_registers(entry).and_then(|()| tracee.resume(0)).to("resume the program")?;
@@ -189,12 +175,14 @@ impl Space {
             return Ok(None);
         };
         if number == 0 {
+            exit.pc = context.get(TARGET);
+        }
+        if exit.link.ticks() {
             let budget = context.get(BUDGET).wrapping_sub(1);
             context.set(BUDGET, budget);
-            let reason = if budget == 0 { Reason::Budget } else { Reason::Branch };
-            exit = Exit { reason, pc: context.get(TARGET), site: Cache::INDIRECT };
+            exit.reason = if budget == 0 { Reason::Budget } else { Reason::Branch };
         } else if exit.reason == Reason::Stale {
-            cache.discard([exit.pc]);
+            cache.discard(exit.pc);
         }
         let [rax, rcx, r11] = [SAVED_RAX, SAVED_RCX, SAVED_R11].map(|slot| context.get(slot));
         Ok(Some((user_regs_struct { rax, rcx, r11, rip: exit.pc, orig_rax: NO_SYSCALL, ..real }, exit)))

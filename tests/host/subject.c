@@ -8,7 +8,8 @@ __thread long own;
 __attribute__((noinline)) void visit(long round) { counter += round, own++, table[round % 64]++; }
 
 void *other(void *unused) {
-    prctl(PR_SET_NAME, "other");
+    char name[16] = "";
+    while (strcmp(name, "other")) prctl(PR_GET_NAME, name), sched_yield();
     for (long round = 100; round < 103; round++) visit(round), sched_yield();
     return 0;
 }
@@ -21,7 +22,8 @@ int main(void) {
     char *to = copied;
     size_t count = sizeof copied;
     __asm__ volatile("rep stosb" : "+D"(to), "+c"(count) : "a"(9) : "memory");
-    pthread_join(spawn(other, 0), 0);
+    pthread_t thread = spawn(other, 0);
+    pthread_setname_np(thread, "other"), pthread_join(thread, 0);
     pid_t child = fork();
     if (!child) visit(200), *shared = 77, _exit(0);
     status_of(child);

@@ -10,8 +10,8 @@ use rewarp_schema::{EventIndex, Header, HostAddr, Pid, Tid, TraceWriter};
 
 use crate::error::Attempt;
 use crate::record::{CodeMapping, Program, Runtime, RuntimeError, TrapId, TrapOutcome, read_maps};
+use crate::sys::descriptors;
 use crate::sys::memory::Memory;
-use crate::sys::process::borrow_fd;
 use crate::sys::tracee::{Status, Tracee};
 use crate::{Error, Registers, Result};
 
@@ -242,7 +242,7 @@ impl Program for Remote<'_> {
 
     fn output(&mut self, fd: i32, bytes: &[u8]) -> Result<()> {
         // Like the program's own `printf`, this goes on if nobody reads it.
-        let _ = borrow_fd(self.pid, fd, None).and_then(|mut file| file.write_all(bytes));
+        let _ = descriptors::writer(self.pid, fd, None).and_then(|mut file| file.write_all(bytes));
         Ok(())
     }
 

@@ -5,7 +5,7 @@ use std::fs::{File, Metadata};
 use std::io::{Read, Seek, SeekFrom};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use rewarp_schema::{Blob, StoredFile, TraceWriter};
 
@@ -29,8 +29,8 @@ impl SharedKey {
     }
 }
 
-#[derive(Default)]
 pub struct Files {
+    began: SystemTime,
     /// By device, inode, size and time of the last change.
     stored: HashMap<[u64; 5], Blob>,
     shared: HashMap<SharedKey, u32>,
@@ -38,6 +38,10 @@ pub struct Files {
 }
 
 impl Files {
+    pub fn new() -> Self {
+        Self { began: SystemTime::now(), stored: HashMap::new(), shared: HashMap::new(), shared_count: 0 }
+    }
+
     /// Stores what a mapping of `len` bytes at `offset` needs. Returns it, and the mapping's offset in it.
     pub fn store(
         &mut self,
@@ -74,6 +78,18 @@ impl Files {
 
     pub fn shared(&self, key: SharedKey) -> Option<u32> {
         self.shared.get(&key).copied()
+    }
+
+    pub fn is_shared_inode(&self, number: u64) -> bool {
+        self.shared.keys().any(|key| match *key {
+            SharedKey::File { inode, .. } => inode == number,
+            SharedKey::SystemV(id) => id as u64 == number,
+        })
+    }
+
+    /// Whether a file has changed since the recording began, and so may again.
+    pub fn is_live(&self, file: &Metadata) -> bool {
+        file.modified().is_ok_and(|time| time + SETTLED > self.began)
     }
 
     pub fn any_shared(&self) -> bool {

@@ -31,7 +31,8 @@ pub struct MapsLine {
     pub range: Range<u64>,
     pub prot: i32,
     pub offset: u64,
-    inode: u64,
+    pub shared: bool,
+    pub inode: u64,
     pub path: PathBuf,
 }
 
@@ -50,6 +51,7 @@ pub fn read_maps(tid: i32) -> Result<Vec<MapsLine>> {
                 .filter(|(letter, _)| *letter != b'-')
                 .map(|(_, bit)| bit)
                 .sum(),
+            shared: access.ends_with('s'),
             offset: hex(offset)?,
             inode: inode.parse().ok()?,
             path: OsStr::from_bytes(fields.next().unwrap_or_default().trim_ascii_start()).into(),
@@ -100,7 +102,11 @@ impl Recorder<'_> {
         let maps = read_maps(tracee.tid)?;
         let space = Space::install(tracee, &self.context, self.mode)?;
         let program_break = tracee.inject(libc::SYS_brk, &[0]).to("find the program's heap")?;
-        Ok((AddressSpace { space, program_break, fork_advice: Vec::new(), scratch: Vec::new() }, entry, maps))
+        Ok((
+            AddressSpace { space, program_break, fork_advice: Vec::new(), scratch: Vec::new(), dumpable: 1 },
+            entry,
+            maps,
+        ))
     }
 
     pub(super) fn log_image(
@@ -130,7 +136,7 @@ impl Recorder<'_> {
         self.log.effects.push(name_of(thread));
         self.log.registers(&zeroed_registers(), &entry);
         let mut code = Vec::new();
-        for MapsLine { range, prot, offset, inode, path } in maps {
+        for MapsLine { range, prot, offset, inode, path, .. } in maps {
             if range.contains(&entry.rsp) {
                 self.map(thread, zeros(stack_extent(thread, range.clone()), prot, "[stack]"));
                 self.log.memory(thread, entry.rsp..range.end)?;
@@ -146,7 +152,10 @@ impl Recorder<'_> {
                 if prot & libc::PROT_WRITE != 0 {
                     self.log.memory(thread, range.end - PAGE..range.end)?;
                 }
-            } else if !path.as_os_str().as_bytes().starts_with(b"[v") {
+            } else if path.as_os_str().as_bytes().starts_with(b"[v") {
+                // Some kernels seal the vDSO. It is hidden all the same.
+                let _ = thread.tracee.inject(libc::SYS_munmap, &[range.start, range.end - range.start]);
+            } else {
                 self.map(thread, zeros(range, prot, ""));
             }
         }

@@ -70,8 +70,14 @@ impl Recorder<'_> {
             let (space, fork_advice) = (old.space.copy_for(tid)?, old.fork_advice.clone());
             self.runtime.forked(Pid(parent.pid), Pid(pid));
             Rc::new(
-                AddressSpace { space, program_break: old.program_break, fork_advice, scratch: Vec::new() }
-                    .into(),
+                AddressSpace {
+                    space,
+                    program_break: old.program_break,
+                    fork_advice,
+                    scratch: Vec::new(),
+                    dumpable: old.dumpable,
+                }
+                .into(),
             )
         };
         let mut child = Thread::new(tracee, pid, memory, registers);

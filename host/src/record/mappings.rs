@@ -16,6 +16,7 @@ use super::{CodeMapping, Recorder};
 use crate::error::Attempt;
 use crate::regions::span;
 use crate::space::reserved_error;
+use crate::sys::shared::next_data;
 use crate::translate::layout::{PAGE, RESERVED, overlap, whole_pages};
 use crate::{Error, Result};
 
@@ -119,6 +120,7 @@ impl Recorder<'_> {
                 let maps = super::image::read_maps(thread.tid())?;
                 if let Some(line) = maps.into_iter().find(|line| line.range.start == result) {
                     let backing = Backing::Shared(self.files.share(Some(SharedKey::SystemV(first as i32))));
+                    self.check_outsiders(thread)?;
                     self.map(thread, Mapping { backing, ..zeros(line.range.clone(), line.prot, "[shm]") });
                     self.log.memory(thread, line.range)?;
                 }
@@ -162,12 +164,23 @@ impl Recorder<'_> {
         let writable = || {
             thread.fd_info(fd, "flags", 8).is_some_and(|flags| flags as i32 & libc::O_ACCMODE == libc::O_RDWR)
         };
-        if shared && (self.files.shared(key).is_some() || writable()) {
+        if shared && (self.files.shared(key).is_some() || self.files.is_live(&about) || writable()) {
+            // Shared memory starts as zeros, so the holes of a file that is new to the trace need no logging.
+            let file =
+                self.files.shared(key).is_none().then(|| File::open(thread.fd_path(fd)).ok()).flatten();
             mapping.backing = Backing::Shared(self.files.share(Some(key)));
+            if file.is_some() || self.outsiders_due.is_none() {
+                self.check_outsiders(thread)?;
+            }
             self.map(thread, mapping);
-            return self
-                .log
-                .memory(thread, at..range.end.min(at + whole_pages(about.len().saturating_sub(offset))));
+            let address = |place: u64| range.end.min(at.saturating_add(place.saturating_sub(offset)));
+            let Some(file) = file else {
+                return self.log.memory(thread, at..address(whole_pages(about.len())));
+            };
+            let runs = std::iter::successors(next_data(&file, offset), |last| next_data(&file, last.end));
+            return runs
+                .into_iter()
+                .try_for_each(|run| self.log.memory(thread, address(run.start)..address(run.end)));
         }
         let code =
             self.map_file(thread, mapping, File::open(thread.fd_path(fd)).to("open a mapped file")?)?;

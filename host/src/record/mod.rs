@@ -7,6 +7,7 @@ mod image;
 mod lifecycle;
 mod log;
 mod mappings;
+mod outsiders;
 mod program;
 mod runtime;
 mod schedule;
@@ -82,6 +83,8 @@ struct Recorder<'a> {
     alarm: Alarm,
     /// What the kernel may write as the current thread ends, or replaces its program.
     released: Vec<std::ops::Range<u64>>,
+    /// When to look next for other processes in the shared memory.
+    outsiders_due: Option<std::time::Instant>,
     first_process: i32,
     outcome: Option<Outcome>,
 }
@@ -109,10 +112,11 @@ pub fn record(command: &Command, trace: &mut TraceWriter, runtime: &mut dyn Runt
         processor,
         threads: BTreeMap::new(),
         schedule: schedule::Schedule::new(options.chaos),
-        files: files::Files::default(),
+        files: files::Files::new(),
         streams: streams::Streams::new(),
         alarm,
         released: Vec::new(),
+        outsiders_due: None,
         first_process: tracee.tid,
         outcome: None,
     };

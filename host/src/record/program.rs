@@ -14,7 +14,7 @@ use super::{CodeMapping, Program, Recorder, TrapId, TrapOutcome};
 use crate::error::Attempt;
 use crate::regions::span;
 use crate::space::reserved_error;
-use crate::sys::process::borrow_fd;
+use crate::sys::descriptors;
 use crate::translate::layout::{RESERVED, overlap, whole_pages};
 use crate::{Error, Registers, Result};
 
@@ -123,7 +123,7 @@ impl Program for Stopped<'_, '_> {
     fn output(&mut self, fd: i32, bytes: &[u8]) -> Result<()> {
         let own = self.streams.of(self.thread, fd as u64);
         // Like the program's own `printf`, this goes on if nobody reads it.
-        let _ = borrow_fd(self.thread.pid, fd, own).and_then(|mut file| file.write_all(bytes));
+        let _ = descriptors::writer(self.thread.pid, fd, own).and_then(|mut file| file.write_all(bytes));
         if let Some(fd) = own {
             let bytes = self.log.trace.store(bytes)?;
             self.log.effects.push(Effect::OutputStored { fd, bytes });

@@ -6,7 +6,7 @@ use rewarp_schema::host::Cause;
 
 use super::Recorder;
 use super::thread::{State, Thread};
-use crate::sys::process;
+use crate::sys::process::{self, Forwarding};
 use crate::sys::tracee::Status;
 use crate::{Error, Result};
 
@@ -60,7 +60,9 @@ impl Recorder<'_> {
                 result = self.log.finish(last, Cause::Pause);
             }
             let budget = self.schedule.turn(self.threads.is_empty());
-            result = result.and_then(|()| self.turn(&mut thread, budget));
+            result = result
+                .and_then(|()| self.check_outsiders_if_due(&thread))
+                .and_then(|()| self.turn(&mut thread, budget));
             if result.is_err() {
                 self.log.effects.clear();
                 if matches!(result, Err(Error::System { .. } | Error::BadAddress(_)))
@@ -82,6 +84,9 @@ impl Recorder<'_> {
     }
 
     fn next_thread(&mut self) -> Option<i32> {
+        if self.outcome.is_some() && Forwarding::linger_for(self.threads.values().next()?.pid) {
+            self.threads.values().for_each(|thread| process::kill(thread.pid, libc::SIGKILL));
+        }
         self.collect_reports(false);
         let matching = |test: fn(&Thread) -> bool| -> Vec<i32> {
             self.threads.values().filter(|it| test(it)).map(Thread::tid).collect()

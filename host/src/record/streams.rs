@@ -8,13 +8,14 @@ use rewarp_schema::{HostAddr, Tid};
 
 use super::Recorder;
 use super::files::SharedKey;
-use super::syscall::Call;
+use super::syscall::{Call, name_of};
 use super::thread::Thread;
 use crate::Result;
 use crate::regions::span;
-use crate::sys::process::same_open_file;
+use crate::sys::descriptors::same_open_file;
 use crate::syscalls::outputs::{message_data, vectored};
 
+const NAME_BYTES: u64 = 16;
 const DEV_NULL: u64 = libc::makedev(1, 3);
 
 /// The files behind the recorder's standard output and error.
@@ -64,7 +65,12 @@ impl Recorder<'_> {
         self.log_file_change(thread, fd, |thread| {
             Some(span(offset.or_else(|| thread.fd_info(fd, "pos", 10)?.checked_sub(count))?, count))
         })?;
-        let Some(fd) = self.streams.of(thread, fd) else { return Ok(()) };
+        let Some(fd) = self.streams.of(thread, fd) else {
+            if count <= NAME_BYTES {
+                self.log_renaming(thread, fd);
+            }
+            return Ok(());
+        };
         let ranges = match call.number {
             libc::SYS_sendfile => return self.log_copied_output(thread, fd, data, third, count),
             libc::SYS_copy_file_range => return self.log_copied_output(thread, fd, first, data, count),
@@ -79,6 +85,25 @@ impl Recorder<'_> {
             len: range.end - range.start,
         }));
         Ok(())
+    }
+
+    /// `pthread_setname_np` names another thread by writing to `/proc/PID/task/TID/comm`.
+    fn log_renaming(&mut self, thread: &Thread, fd: u64) {
+        let path = fs::read_link(thread.fd_path(fd))
+            .ok()
+            .filter(|path| path.starts_with("/proc") && path.ends_with("comm"));
+        let tid = path.and_then(|path| path.parent()?.file_name()?.to_str()?.parse::<i32>().ok());
+        if let Some(named) = [thread]
+            .into_iter()
+            .chain(self.threads.values())
+            .find(|it| Some(it.tid()) == tid && it.is_alive())
+        {
+            self.log.effects.extend([
+                Effect::Select(Tid(named.tid())),
+                name_of(named),
+                Effect::Select(Tid(thread.tid())),
+            ]);
+        }
     }
 
     /// The kernel has copied `count` bytes from `source`, up to the offset at `pointer` or else its position.

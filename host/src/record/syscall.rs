@@ -20,6 +20,16 @@ use crate::{Error, Result};
 
 /// The results by which the kernel says that a signal has interrupted a call that it may restart.
 pub const RESTARTS: RangeInclusive<i64> = -516..=-512;
+const RESTART_UNLESS_HANDLED: i64 = -514;
+/// Under ptrace, even a signal that the program ignores would make these fail.
+const NEVER_RESTARTED: [i64; 6] = [
+    libc::SYS_epoll_wait,
+    libc::SYS_epoll_pwait,
+    libc::SYS_epoll_pwait2,
+    libc::SYS_rt_sigtimedwait,
+    libc::SYS_semop,
+    libc::SYS_semtimedop,
+];
 /// A call that is busy for this long is left to itself, as one that sleeps is.
 const PATIENCE: Duration = Duration::from_millis(50);
 
@@ -94,6 +104,17 @@ impl Recorder<'_> {
             libc::SYS_sched_getaffinity | libc::SYS_sched_setaffinity => {
                 return self.affinity(thread, call).map(Some);
             }
+            libc::SYS_clone => call.args[0] &= !(libc::CLONE_UNTRACED as u64),
+            libc::SYS_clone3 if thread.space().memory.word(args[0]) & libc::CLONE_UNTRACED as u64 != 0 => {
+                return Ok(Some(-i64::from(libc::ENOSYS)));
+            }
+            libc::SYS_prctl if args[0] as i32 == libc::PR_GET_DUMPABLE => {
+                return Ok(Some(thread.memory.borrow().dumpable));
+            }
+            libc::SYS_prctl if args[0] as i32 == libc::PR_SET_DUMPABLE && args[1] <= 1 => {
+                thread.memory.borrow_mut().dumpable = args[1] as i64;
+                return Ok(Some(0));
+            }
             libc::SYS_set_tid_address => thread.clear_tid = args[0],
             libc::SYS_set_robust_list => thread.robust_list = args[0],
             libc::SYS_close => thread.slow_fds.borrow_mut().add(args[0]),
@@ -134,8 +155,12 @@ impl Recorder<'_> {
             match status {
                 Status::Gone(status) => return self.killed(thread, status),
                 Status::SyscallDone => {
-                    let result = thread.tracee.registers().to("read registers")?.rax as i64;
-                    if !RESTARTS.contains(&result) || call.number == libc::SYS_rt_sigreturn {
+                    let real = thread.tracee.registers().to("read registers")?;
+                    let result = real.rax as i64;
+                    if result == -i64::from(libc::EINTR) && NEVER_RESTARTED.contains(&call.number) {
+                        let rax = RESTART_UNLESS_HANDLED as u64;
+                        thread.tracee.set_registers(user_regs_struct { rax, ..real }).to("set registers")?;
+                    } else if !RESTARTS.contains(&result) || call.number == libc::SYS_rt_sigreturn {
                         return self.complete(thread, &call, result);
                     }
                     // Either a signal is delivered, or the call comes back to the doorbell.

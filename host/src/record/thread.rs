@@ -18,6 +18,8 @@ pub struct AddressSpace {
     pub fork_advice: Vec<Range<u64>>,
     /// The parts of the scratch area that waiting syscalls hold.
     pub scratch: Vec<Range<u64>>,
+    /// What the program has set. The real flag would lock the recorder out of `/proc`.
+    pub dumpable: i64,
 }
 
 #[derive(Default)]

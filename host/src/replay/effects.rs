@@ -250,11 +250,8 @@ impl Machine {
         let pid = self.world.thread(tid).map_or(Pid(tid.0), |thread| thread.pid);
         self.world.end_threads(|other, thread| thread.pid == pid || other.0 == pid.0);
         let mut stub = self.empty.fork()?;
-        stub.space.use_new_cache(&mut stub.tracee)?;
-        stub.space
-            .cache
-            .borrow_mut()
-            .set_mode(Mode { portable: !cpu::has_wide_state(&image.features), ..Mode::default() });
+        let mode = Mode { portable: !cpu::has_wide_state(&image.features), ..Mode::default() };
+        stub.space.use_cache(&mut stub.tracee, self.context.cache_for(&image.path, mode)?)?;
         let vectors = stub.tracee.vectors().to("read vector registers")?.into();
         let (space, image) = (self.world.add_space(stub), Rc::new(image.clone()));
         let thread = ThreadState {

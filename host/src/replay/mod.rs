@@ -49,7 +49,6 @@ pub struct Machine {
     last_watched: Ticks,
     /// The state on the timeline, while `world` is a throw-away copy.
     detour: Option<Checkpoint>,
-    _pin: Pin,
 }
 
 /// A saved state of a [`Machine`].
@@ -73,7 +72,7 @@ impl Machine {
             ));
         }
         crate::sys::process::allow_many_files();
-        let (pin, context) = (Pin::here(), Context::new(Routines::new()?)?);
+        let (_pin, context) = (Pin::here(), Context::new(Routines::new()?)?);
         let first = trace.event(EventIndex(0))?;
         let pid = options.process.unwrap_or(Pid(first.tid.0));
         let began = match pid.0 == first.tid.0 && !options.from_last_exec {
@@ -97,7 +96,6 @@ impl Machine {
             watched: Vec::new(),
             last_watched: Ticks(0),
             detour: None,
-            _pin: pin,
         };
         machine.apply(&first, &mut |_, _| {})?;
         let until = Some(Moment { event: EventIndex(began.0 + 1), ..Moment::default() });
@@ -132,10 +130,12 @@ impl Machine {
 
     pub fn checkpoint(&mut self) -> Result<Checkpoint> {
         self.end_detour()?;
+        let _pin = Pin::here();
         Ok(Checkpoint { world: self.world.fork()?.into(), shared: self.backings.save_shared()? })
     }
 
     pub fn restore(&mut self, checkpoint: &Checkpoint) -> Result<()> {
+        let _pin = Pin::here();
         self.detour = None;
         self.world = checkpoint.world.borrow_mut().fork()?;
         self.backings.restore_shared(&checkpoint.shared)

@@ -12,6 +12,7 @@ use super::execute::Halt;
 use super::world::SpaceId;
 use super::{Goal, Machine, Moment, Output, Stop};
 use crate::space::Pace;
+use crate::sys::affinity::Pin;
 use crate::translate::layout::overlap;
 use crate::translate::{Exit, Mode, Reason, Watching, is_repeated, watch};
 use crate::{Registers, Result};
@@ -34,6 +35,7 @@ pub(super) struct Run<'a> {
 impl Machine {
     /// `output` gets what the program writes to the recording's standard output (1) and error (2).
     pub fn run(&mut self, goal: &Goal, output: Output) -> Result<Stop> {
+        let _pin = Pin::here();
         self.end_detour()?;
         let mut run = Run { goal, start: self.now(), exit: None, armed: None };
         self.publish_watches(goal);
@@ -137,12 +139,11 @@ impl Machine {
         if budget == 0 || in_the_way || goal.single_step && debugged {
             return self.step(run);
         }
-        if debugged {
-            self.arm(run)?;
-        }
-        run.exit = Some(
-            self.advance(Pace::Run { budget, from: exit.filter(|exit| exit.reason == Reason::Branch) })?,
-        );
+        let changed = debugged && self.arm(run)?;
+        run.exit = Some(self.advance(Pace::Run {
+            budget,
+            from: exit.filter(|exit| exit.reason == Reason::Branch && !changed),
+        })?);
         let pc = self.now().pc;
         if debugged
             && run.exit.is_some_and(|exit| exit.reason == Reason::Breakpoint)
@@ -228,11 +229,12 @@ impl Machine {
         }
     }
 
-    /// Compiles the goal's breakpoints and watches into the current thread's cache.
-    fn arm(&mut self, run: &mut Run) -> Result<()> {
+    /// Compiles the goal's breakpoints and watches into the current thread's cache. Says if that changed it.
+    fn arm(&mut self, run: &mut Run) -> Result<bool> {
         let ticks = self.world.progress.ticks;
         let (thread, stub) = self.world.parts(self.world.progress.current)?;
         let mut cache = stub.space.cache.borrow_mut();
+        let epoch = cache.epoch;
         let needed = run
             .goal
             .watches
@@ -246,7 +248,7 @@ impl Machine {
         if run.armed.replace(thread.space) != Some(thread.space) {
             run.goal.breakpoints.into_iter().flatten().for_each(|pc| cache.set_breakpoint(pc.0, true));
         }
-        Ok(())
+        Ok(cache.epoch != epoch)
     }
 }
 

@@ -1,57 +1,87 @@
 //! Keeps the supervisor and the program on one core, where a stop costs a sixth as much.
+//!
+//! Affinity only affects speed, so failures are ignored.
 
 use std::cell::Cell;
+use std::time::{Duration, Instant};
 
 use nix::sched::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 use nix::unistd::Pid;
 
 const THIS_THREAD: Pid = Pid::from_raw(0);
+/// How often the kernel may move the pair, so that several recordings spread over the machine.
+const LEASE: Duration = Duration::from_millis(200);
 
-thread_local! {
-    /// While this thread is pinned: the cores that it had before, and the one that it has now.
-    static PINNED: Cell<Option<(CpuSet, CpuSet)>> = const { Cell::new(None) };
+#[derive(Clone, Copy)]
+struct Pinned {
+    core: usize,
+    since: Instant,
 }
 
-/// Pins this thread, until it is dropped. Affinity only affects speed, so failures are ignored.
-pub struct Pin(());
+thread_local! {
+    static PINNED: Cell<Option<Pinned>> = const { Cell::new(None) };
+    /// The cores that this thread had before it was pinned.
+    static ALL: Cell<CpuSet> = Cell::new(CpuSet::new());
+}
+
+/// Pins this thread until it is dropped.
+pub struct Pin {
+    outermost: bool,
+}
 
 impl Pin {
     pub fn here() -> Self {
-        if let Ok(all) = allowed() {
-            pin(all);
+        let outermost = PINNED.get().is_none();
+        if outermost && let Ok(all) = sched_getaffinity(THIS_THREAD) {
+            ALL.set(all);
+            pin();
         }
-        Pin(())
+        Pin { outermost }
     }
 }
 
 impl Drop for Pin {
     fn drop(&mut self) {
-        if let Some((all, _)) = PINNED.take() {
-            let _ = sched_setaffinity(THIS_THREAD, &all);
+        if self.outermost {
+            unpin();
         }
     }
 }
 
-fn pin(all: CpuSet) {
+fn confine(thread: Pid, core: usize) -> bool {
     let mut one = CpuSet::new();
-    if sched_getcpu()
-        .and_then(|core| one.set(core))
-        .and_then(|()| sched_setaffinity(THIS_THREAD, &one))
-        .is_ok()
-    {
-        PINNED.set(Some((all, one)));
+    one.set(core).and_then(|()| sched_setaffinity(thread, &one)).is_ok()
+}
+
+fn pin() {
+    let core = sched_getcpu().ok().filter(|&core| confine(THIS_THREAD, core));
+    PINNED.set(core.map(|core| Pinned { core, since: Instant::now() }));
+}
+
+fn unpin() -> bool {
+    PINNED.take().inspect(|_| _ = sched_setaffinity(THIS_THREAD, &ALL.get())).is_some()
+}
+
+/// Moves a thread that is about to run to this thread's core. `core` is where it was put last.
+pub fn bring(tid: i32, core: &mut Option<usize>) {
+    if let Some(pinned) = PINNED.get().filter(|pinned| *core != Some(pinned.core)) {
+        confine(Pid::from_raw(tid), pinned.core);
+        *core = Some(pinned.core);
     }
 }
 
-/// The cores that this thread may use when it is not pinned.
-fn allowed() -> nix::Result<CpuSet> {
-    PINNED.get().map_or_else(|| sched_getaffinity(THIS_THREAD), |(all, _)| Ok(all))
+/// Now and then, lets the kernel wake this thread from `wait` on an idle core.
+pub fn roaming<T>(wait: impl FnOnce() -> T) -> T {
+    if PINNED.get().is_some_and(|pinned| pinned.since.elapsed() > LEASE) {
+        on_all_cores(wait)
+    } else {
+        wait()
+    }
 }
 
-/// The same, as the bytes that `sched_getaffinity` gives.
+/// The cores that this thread had before it was pinned, as the bytes that `sched_getaffinity` gives.
 pub fn allowed_mask() -> Vec<u8> {
-    let mut mask = vec![0; 8];
-    let all = allowed().unwrap_or_default();
+    let (mut mask, all) = (vec![0; 8], ALL.get());
     for core in (0..CpuSet::count()).filter(|&core| all.is_set(core) == Ok(true)) {
         mask.resize((core / 64 + 1) * 8, 0);
         mask[core / 8] |= 1 << (core % 8);
@@ -62,10 +92,10 @@ pub fn allowed_mask() -> Vec<u8> {
 /// Runs `work` with all cores allowed. A runtime starts its threads and processes in here, since they
 /// inherit the cores of the recorder's thread, which is otherwise pinned to one.
 pub fn on_all_cores<T>(work: impl FnOnce() -> T) -> T {
-    let Some((all, one)) = PINNED.take() else { return work() };
-    let _ = sched_setaffinity(THIS_THREAD, &all);
+    let was_pinned = unpin();
     let result = work();
-    let _ = sched_setaffinity(THIS_THREAD, &one);
-    PINNED.set(Some((all, one)));
+    if was_pinned {
+        pin();
+    }
     result
 }

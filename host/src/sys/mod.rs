@@ -4,6 +4,7 @@
 pub mod affinity;
 pub mod alarm;
 pub mod cpu;
+pub mod descriptors;
 pub mod memory;
 pub mod process;
 pub mod shared;

@@ -1,13 +1,10 @@
 //! Signals to and from the supervisor, and what `/proc` says of a thread.
 
 use std::fs::File;
-use std::io::{self, Read};
-use std::os::fd::{AsRawFd, FromRawFd};
-use std::sync::atomic::{AtomicI32, Ordering};
+use std::io::Read;
+use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
 
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
-
-use super::check;
 
 pub fn kill(pid: i32, signal: i32) {
     // SAFETY: `kill` touches no memory.
@@ -44,30 +41,6 @@ pub fn state(tid: i32) -> Option<u8> {
     line[..len].get(line.iter().rposition(|&byte| byte == b')')? + 2).copied()
 }
 
-/// Whether descriptor `fd` of `tid` is the same open file as the supervisor's `own`, if the kernel says.
-pub fn same_open_file(tid: i32, fd: i32, own: i32) -> Option<bool> {
-    const KCMP_FILE: usize = 0;
-    // SAFETY: this comparison takes only numbers.
-    let order = unsafe {
-        libc::syscall(libc::SYS_kcmp, tid, std::process::id(), KCMP_FILE, fd as usize, own as usize)
-    };
-    (order >= 0).then_some(order == 0)
-}
-
-/// A way to write to descriptor `fd` of `pid`. `own` is the supervisor's descriptor for the same file, if any.
-pub fn borrow_fd(pid: i32, fd: i32, own: Option<i32>) -> io::Result<File> {
-    // SAFETY: these calls take only numbers, and each new descriptor has no other owner.
-    unsafe {
-        let file = |fd: i64| check(fd).map(|fd| File::from_raw_fd(fd as i32));
-        match own {
-            Some(own) => file(libc::fcntl(own, libc::F_DUPFD_CLOEXEC, 0).into()),
-            None => file(libc::syscall(libc::SYS_pidfd_open, pid, 0))
-                .and_then(|process| file(libc::syscall(libc::SYS_pidfd_getfd, process.as_raw_fd(), fd, 0)))
-                .or_else(|_| File::options().append(true).open(format!("/proc/{pid}/fd/{fd}"))),
-        }
-    }
-}
-
 /// Every checkpoint and every mapped file holds a descriptor.
 pub fn allow_many_files() {
     use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
@@ -76,6 +49,9 @@ pub fn allow_many_files() {
 }
 
 static FORWARD_TO: AtomicI32 = AtomicI32::new(0);
+/// The first process has ended, and then whether a signal has asked for the end of the others.
+static LINGERING: AtomicBool = AtomicBool::new(false);
+static ENOUGH: AtomicBool = AtomicBool::new(false);
 
 /// While it lives, signals that would end the supervisor go to the program.
 pub struct Forwarding(Vec<(Signal, SigAction)>);
@@ -84,18 +60,34 @@ impl Forwarding {
     pub fn to(pid: i32) -> Self {
         extern "C" fn forward(signal: i32, info: *mut libc::siginfo_t, _: *mut libc::c_void) {
             let pid = FORWARD_TO.load(Ordering::Relaxed);
-            // What the terminal sends reaches the program by itself.
             // SAFETY: the kernel passes a valid `siginfo_t`.
-            if pid > 0 && unsafe { (*info).si_code } != libc::SI_KERNEL {
+            let from_terminal = unsafe { (*info).si_code } == libc::SI_KERNEL;
+            if pid > 0 && LINGERING.load(Ordering::Relaxed) {
+                ENOUGH.store(true, Ordering::Relaxed);
+                kill(pid, libc::SIGKILL);
+            } else if pid > 0 && !from_terminal {
                 kill(pid, signal);
             }
         }
         FORWARD_TO.store(pid, Ordering::Relaxed);
+        [&LINGERING, &ENOUGH].into_iter().for_each(|flag| flag.store(false, Ordering::Relaxed));
         let action = SigAction::new(SigHandler::SigAction(forward), SaFlags::SA_RESTART, SigSet::empty());
         use Signal::*;
         // SAFETY: the handler makes one async-signal-safe call.
         let install = |signal| Some((signal, unsafe { sigaction(signal, &action) }.ok()?));
-        Self([SIGINT, SIGQUIT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2].into_iter().filter_map(install).collect())
+        Self(
+            [SIGINT, SIGQUIT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2, SIGALRM]
+                .into_iter()
+                .filter_map(install)
+                .collect(),
+        )
+    }
+
+    /// After the first process has ended, a signal kills `pid`. Returns whether one has come.
+    pub fn linger_for(pid: i32) -> bool {
+        LINGERING.store(true, Ordering::Relaxed);
+        FORWARD_TO.store(pid, Ordering::Relaxed);
+        ENOUGH.load(Ordering::Relaxed)
     }
 
     /// The program's first process has gone, and its id may be reused.

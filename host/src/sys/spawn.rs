@@ -91,7 +91,7 @@ pub fn spawn(
             libc::signal(libc::SIGPIPE, libc::SIG_DFL);
             libc::personality((libc::personality(0xffff_ffff) | libc::ADDR_NO_RANDOMIZE) as _);
             if confinement == Confinement::Sealed {
-                libc::setsid();
+                libc::setpgid(0, 0);
                 libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 });
                 if libc::syscall(libc::SYS_close_range, 0, u32::MAX, 0) != 0 {
                     (0..libc::sysconf(libc::_SC_OPEN_MAX) as i32).for_each(|fd| _ = libc::close(fd));

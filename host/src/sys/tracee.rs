@@ -7,7 +7,7 @@ use std::io;
 
 use libc::user_regs_struct;
 
-use super::check;
+use super::{affinity, check};
 use crate::translate::layout::{DOORBELL, NO_SYSCALL};
 
 pub const FAULTS: [i32; 5] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGTRAP];
@@ -45,13 +45,14 @@ pub struct Tracee {
     /// A `syscall` instruction. It is elsewhere only until the fixed routines are mapped.
     pub doorbell: u64,
     at_doorbell: bool,
+    core: Option<usize>,
     /// The stopped thread's registers, once they are known.
     registers: Option<user_regs_struct>,
 }
 
 impl Tracee {
     pub fn new(tid: i32) -> Self {
-        Self { tid, doorbell: DOORBELL, at_doorbell: false, registers: None }
+        Self { tid, doorbell: DOORBELL, at_doorbell: false, core: None, registers: None }
     }
 
     pub fn seize(tid: i32) -> io::Result<Self> {
@@ -147,6 +148,7 @@ impl Tracee {
 
     fn restart(&mut self, request: u32, signal: i32) -> io::Result<()> {
         (self.at_doorbell, self.registers) = (false, None);
+        affinity::bring(self.tid, &mut self.core);
         self.command(request, signal)
     }
 
@@ -174,7 +176,7 @@ impl Tracee {
 
     pub fn wait(&mut self) -> io::Result<Status> {
         loop {
-            if let Some(status) = self.wait_with(0)? {
+            if let Some(status) = self.wait_once()? {
                 return Ok(status);
             }
         }
@@ -182,7 +184,7 @@ impl Tracee {
 
     /// `None` if a signal to the supervisor came first.
     pub fn wait_once(&mut self) -> io::Result<Option<Status>> {
-        self.wait_with(0)
+        affinity::roaming(|| self.wait_with(0))
     }
 
     pub fn poll(&mut self) -> io::Result<Option<Status>> {

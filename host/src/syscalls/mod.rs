@@ -80,3 +80,46 @@ pub fn lookup(number: u32) -> Option<&'static Syscall> {
 pub fn name(number: u32) -> String {
     lookup(number).map_or_else(|| format!("syscall {number}"), |row| row.name.to_owned())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_syscall_in_the_kernel_headers_has_its_row() {
+        let header = std::fs::read_to_string("/usr/include/x86_64-linux-gnu/asm/unistd_64.h").unwrap();
+        let defined = header.lines().filter_map(|line| line.strip_prefix("#define __NR_")?.split_once(' '));
+        let known: Vec<_> = defined.map(|(name, number)| (name, number.parse::<u32>().unwrap())).collect();
+        assert!(known.len() > 300 && TABLE.is_sorted_by_key(|row| row.number));
+        // A syscall that is newer than the table is answered with `ENOSYS`.
+        for (expected, number) in
+            known.into_iter().filter(|(_, number)| *number <= TABLE[TABLE.len() - 1].number)
+        {
+            assert_eq!(name(number), expected);
+        }
+    }
+
+    #[test]
+    fn fast_rows_write_only_what_the_fast_path_can_copy() {
+        let outputs = TABLE.iter().filter(|row| row.is_fast()).flat_map(|row| row.outputs);
+        outputs.for_each(|out| {
+            assert!(matches!(out, Out::Fixed(_, ..=512) | Out::Returned(_, _, 1)), "{out:?}")
+        });
+    }
+
+    #[test]
+    fn the_manual_lists_what_is_not_recorded() {
+        let mut groups = std::collections::BTreeMap::<String, Vec<&str>>::new();
+        for row in TABLE {
+            let answer = match row.handling {
+                Handling::Fails(error) => format!("Fails with `{:?}`", nix::errno::Errno::from_raw(error)),
+                Handling::Refused(_) => "Ends the recording".into(),
+                _ => continue,
+            };
+            groups.entry(answer).or_default().push(row.name);
+        }
+        let rows: String =
+            groups.iter().map(|(answer, names)| format!("| {answer} | {} |\n", names.join(", "))).collect();
+        assert!(include_str!("../../../docs/host.md").contains(&rows), "docs/host.md should hold:\n{rows}");
+    }
+}

@@ -3,10 +3,12 @@
 use iced_x86::Register::{RAX, RCX};
 use iced_x86::{Code as Op, Decoder, DecoderOptions, FlowControl, Instruction, OpKind, Register};
 
+use super::blocks::BlockId;
 use super::cache::{Cache, Exit, Mark};
 use super::emit::{IF_ZERO, JRCXZ, JUMP_BYTES, SHORT_JUMP};
 use super::instruction::{self, FlagUse};
 use super::layout::*;
+use super::link::Link;
 use super::source::{LONGEST_INSTRUCTION, Source};
 use super::{Reason, Watching};
 
@@ -19,15 +21,15 @@ pub(super) struct Block<'a> {
     pub cache: &'a mut Cache,
     pub source: Source<'a>,
     pub start: u64,
+    pub id: Option<BlockId>,
     /// Only one instruction, which then stops wherever it leads.
     pub once: bool,
 }
 
 impl Block<'_> {
-    /// Returns the address to which a call at the end of the block returns.
-    pub fn translate(&mut self) -> Option<u64> {
+    pub fn translate(&mut self) {
         let mut buffer = [0; BLOCK_BYTES];
-        let (len, volatile) = self.cache.pages.fetch(self.source, self.start, self.start, &mut buffer);
+        let (len, volatile) = self.cache.pages.fetch(self.source, self.start, self.id, &mut buffer);
         let bytes = &buffer[..len];
         let head = self.cache.hot.here();
         let mut decoder = Decoder::with_ip(64, bytes, self.start, DecoderOptions::NONE);
@@ -40,17 +42,17 @@ impl Block<'_> {
             self.check_unchanged(&bytes[..end]);
         }
         let mut instruction = Instruction::default();
-        let returns_to = loop {
+        loop {
             let (pc, offset) = (decoder.ip(), decoder.position());
             if !self.once && self.cache.breakpoints.contains(&pc) {
                 self.leave(Reason::Breakpoint, pc);
-                break None;
+                break;
             }
             decoder.decode_out(&mut instruction);
             let cut = instruction.is_invalid() && len - offset < LONGEST_INSTRUCTION;
-            if offset > 0 && (self.once || cut || offset >= end || self.cache.blocks.contains_key(&pc)) {
-                self.branch(None, pc);
-                break None;
+            if offset > 0 && (self.once || cut || offset >= end || self.cache.block(pc).is_some()) {
+                self.branch(pc);
+                break;
             }
             let own = &bytes[offset..decoder.position()];
             if let Some(reason) = instruction::needs_supervisor(&instruction, own) {
@@ -59,7 +61,7 @@ impl Block<'_> {
                     continue;
                 }
                 self.leave(reason, pc);
-                break None;
+                break;
             }
             if !self.once && self.cache.mode.watching != Watching::Nothing {
                 self.check_accesses(&instruction);
@@ -69,29 +71,23 @@ impl Block<'_> {
                 FlowControl::ConditionalBranch => self.conditional(&instruction, own),
                 FlowControl::UnconditionalBranch => {
                     self.transfer(pc, instruction.near_branch_target());
-                    break None;
+                    break;
                 }
-                FlowControl::Call if instruction.is_call_near() => {
-                    self.push(instruction.next_ip());
-                    self.transfer(pc, instruction.near_branch_target());
-                    break Some(instruction.next_ip());
-                }
-                FlowControl::Return | FlowControl::IndirectBranch | FlowControl::IndirectCall => {
-                    break self.indirect(&instruction);
-                }
+                FlowControl::Call if instruction.is_call_near() => self.call(&instruction),
+                FlowControl::IndirectCall => self.indirect(&instruction),
+                FlowControl::Return | FlowControl::IndirectBranch => break self.indirect(&instruction),
                 _ => {
                     let displacement = || decoder.get_constant_offsets(&instruction).displacement_offset();
                     self.ordinary(&instruction, own, displacement);
                 }
             }
-        };
+        }
         debug_assert!(self.cache.hot.here() - head >= JUMP_BYTES, "a block's head can be overwritten");
-        returns_to
     }
 
     /// A way out to the supervisor, in the cold area. `via` is one of the entries of [`LEAVE`].
     pub fn exit(&mut self, reason: Reason, pc: u64, via: u64) -> u64 {
-        self.cache.exit(Exit { reason, pc, site: 0 }, via)
+        self.cache.exit(Exit::new(reason, pc), via)
     }
 
     pub fn leave(&mut self, reason: Reason, pc: u64) {
@@ -100,38 +96,45 @@ impl Block<'_> {
     }
 
     /// Goes to the translation of `target`, without a tick.
-    fn branch(&mut self, condition: Option<u8>, target: u64) {
-        let known = self.cache.blocks.get(&target).filter(|_| !self.once).map(|&at| u64::from(at));
-        let to = known.unwrap_or(self.cache.cold.here());
-        let site = match condition {
-            Some(condition) => self.cache.hot.jump_if(condition, to),
-            None => self.cache.hot.jump(to),
-        };
+    fn branch(&mut self, target: u64) {
+        self.link(&[0xe9], target, Link::Jump);
+    }
+
+    /// Emits a branch with a 32-bit displacement.
+    pub fn link(&mut self, opcode: &[u8], target: u64, link: Link) {
+        let known = self.cache.find(target, link).filter(|_| !self.once);
+        self.cache.hot.raw(opcode);
+        let site = self.cache.hot.displacement(known.unwrap_or(self.cache.cold.here()));
         if known.is_none() {
-            let site = if self.once { 0 } else { site as u32 };
-            self.cache.exit(Exit { reason: Reason::Branch, pc: target, site }, LEAVE);
-            self.cache.unlinked.push((site, target));
+            let exit = Exit {
+                reason: Reason::Branch,
+                pc: target,
+                link,
+                site: if self.once { 0 } else { site as u32 },
+            };
+            self.cache.exit(exit, if link == Link::Jump { LEAVE } else { LEAVE_BY_CALL });
+            self.cache.unlinked.push(exit);
         }
     }
 
     /// A taken direct branch at `pc`.
     fn transfer(&mut self, pc: u64, target: u64) {
         if target > pc {
-            self.branch(None, target);
+            self.branch(target);
         } else if self.flags_dead_at(target) {
             let exit = self.exit(Reason::Budget, target, LEAVE);
             self.cache.hot.decrement(BUDGET);
             self.cache.hot.jump_if(IF_ZERO, exit);
             // `cmp eax, eax` leaves the flags as the last tick of a budget does.
             self.cache.hot.raw(&[0x39, 0xc0]);
-            self.branch(None, target);
+            self.branch(target);
         } else {
             let exit = self.exit(Reason::Budget, target, LEAVE_RCX_SAVED);
             self.cache.hot.store(SAVED_RCX, RCX);
             self.cache.hot.decrement_through_rcx(BUDGET);
             let spent = self.cache.hot.short(JRCXZ);
             self.cache.hot.load(RCX, SAVED_RCX);
-            self.branch(None, target);
+            self.branch(target);
             self.cache.hot.land(spent);
             self.cache.hot.jump(exit);
         }
@@ -139,7 +142,7 @@ impl Block<'_> {
 
     fn flags_dead_at(&mut self, pc: u64) -> bool {
         let mut bytes = [0; LOOKAHEAD_BYTES];
-        let (len, volatile) = self.cache.pages.fetch(self.source, pc, self.start, &mut bytes);
+        let (len, volatile) = self.cache.pages.fetch(self.source, pc, self.id, &mut bytes);
         let decoder = Decoder::with_ip(64, &bytes[..len], pc, DecoderOptions::NONE);
         let mut uses = decoder.into_iter().take(LOOKAHEAD_INSTRUCTIONS).map(|it| instruction::flag_use(&it));
         !volatile && matches!(uses.find(|it| !matches!(it, FlagUse::Unaffected)), Some(FlagUse::Overwritten))
@@ -150,7 +153,7 @@ impl Block<'_> {
         let not_taken = if instruction.is_jcc_short_or_near() {
             let condition = instruction.condition_code() as u8 - 1;
             if target > pc {
-                return self.branch(Some(condition), target);
+                return self.link(&[0x0f, 0x80 | condition], target, Link::Jump);
             }
             self.cache.hot.short(0x70 | condition ^ 1)
         } else {
@@ -163,54 +166,8 @@ impl Block<'_> {
         self.cache.hot.land(not_taken);
     }
 
-    fn push(&mut self, address: u64) {
-        if address < 1 << 31 {
-            self.cache.hot.raw(&[0x68]);
-            self.cache.hot.dword(address);
-        } else {
-            self.cache.cold.align(8);
-            self.cache.hot.raw(&[0xff, 0x34, 0x25]);
-            self.cache.hot.dword(self.cache.cold.here());
-            self.cache.cold.raw(&address.to_le_bytes());
-        }
-    }
-
-    /// The landing pad of the target does the tick, and restores `rax` and `rcx`.
-    fn indirect(&mut self, instruction: &Instruction) -> Option<u64> {
-        self.borrow(RAX);
-        if instruction.flow_control() == FlowControl::Return {
-            self.cache.hot.raw(&[0x58]);
-            if instruction.op_count() == 1 {
-                self.cache.hot.raw(&[0x48, 0x8d, 0xa4, 0x24]);
-                self.cache.hot.dword(instruction.immediate16().into());
-            }
-        } else {
-            let mut load = *instruction;
-            load.set_code(Op::Mov_r64_rm64);
-            load.set_has_repne_prefix(false);
-            load.set_op1_kind(instruction.op0_kind());
-            load.set_op1_register(instruction.op0_register());
-            load.set_op0_kind(OpKind::Register);
-            load.set_op0_register(RAX);
-            self.through(load, RAX);
-        }
-        let returns_to = instruction.is_call_near_indirect().then(|| instruction.next_ip());
-        if let Some(address) = returns_to {
-            self.push(address);
-        }
-        self.cache.hot.store(SAVED_RCX, RCX);
-        if self.once {
-            self.cache.hot.jump(MISS);
-        } else {
-            // movzx ecx, ax; jmp [BRANCH_TABLE + rcx * 8]
-            self.cache.hot.raw(&[0x0f, 0xb7, 0xc8, 0xff, 0x24, 0xcd]);
-            self.cache.hot.dword(BRANCH_TABLE.start);
-        }
-        returns_to
-    }
-
     /// Should the instruction fault, the register's value is found in [`BORROWED`].
-    fn borrow(&mut self, register: Register) {
+    pub fn borrow(&mut self, register: Register) {
         self.cache.hot.store(BORROWED, register);
         if let Some(mark) = self.cache.marks.last_mut() {
             mark.borrowed = register;
@@ -218,7 +175,7 @@ impl Block<'_> {
     }
 
     /// Emits `instruction`, with a pc-relative address held in `register`.
-    fn through(&mut self, mut instruction: Instruction, register: Register) {
+    pub fn through(&mut self, mut instruction: Instruction, register: Register) {
         if instruction.is_ip_rel_memory_operand() {
             self.cache.hot.constant(register, instruction.ip_rel_memory_address());
             instruction.set_memory_base(register);
@@ -257,6 +214,9 @@ impl Block<'_> {
             let at = self.cache.hot.bytes.len() + displacement();
             self.cache.hot.raw(bytes);
             self.cache.hot.bytes[at..at + 4].copy_from_slice(&near.to_le_bytes());
+        } else if let Some(register) = instruction::loaded_register(instruction) {
+            self.borrow(register);
+            self.through(*instruction, register);
         } else {
             let register = instruction::spare_register(instruction);
             self.borrow(register);

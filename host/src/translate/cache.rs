@@ -1,16 +1,16 @@
 //! The code cache: which blocks are translated, and how they are linked.
 
-use std::collections::VecDeque;
 use std::io;
-use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use iced_x86::Register::{RAX, RCX};
 use iced_x86::{Encoder, InstructionInfoFactory, Register};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::block::Block;
-use super::emit::{self, Code, JRCXZ};
+use super::blocks::{BlockId, Translation};
+use super::emit::{self, Code};
 use super::layout::*;
+use super::link::Link;
 use super::source::{Pages, Source};
 use super::{Mode, Reason};
 use crate::sys::shared::SharedMemory;
@@ -18,7 +18,7 @@ use crate::sys::shared::SharedMemory;
 /// How much code one stop translates ahead of need. A stop costs as much as a few hundred bytes.
 const REGION_BYTES: usize = 3000;
 /// More than one region can take.
-const HEADROOM: u64 = 1 << 20;
+pub(super) const HEADROOM: u64 = 1 << 20;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Exit {
@@ -26,6 +26,13 @@ pub struct Exit {
     pub pc: u64,
     /// The displacement that leads here, if it can be pointed at the translation of `pc`. Otherwise 0.
     pub site: u32,
+    pub link: Link,
+}
+
+impl Exit {
+    pub(super) fn new(reason: Reason, pc: u64) -> Self {
+        Self { reason, pc, site: 0, link: Link::Jump }
+    }
 }
 
 /// Where the translation of one instruction starts.
@@ -40,21 +47,24 @@ pub struct Cache {
     pub memory: SharedMemory,
     /// Names the code that the translations were made from. See [`crate::space::Space`].
     pub version: u64,
+    /// Changes whenever code goes to which a call could return. No two caches have the same.
+    pub epoch: u64,
     pub(super) mode: Mode,
     pub(super) pages: Pages,
-    pub(super) blocks: FxHashMap<u64, u32>,
+    pub(super) blocks: FxHashMap<u64, BlockId>,
+    pub(super) translations: Vec<Translation>,
     pub(super) breakpoints: FxHashSet<u64>,
     pub(super) marks: Vec<Mark>,
     pub(super) hot: Code,
     pub(super) cold: Code,
-    /// Branches of the region being translated, and their targets.
-    pub(super) unlinked: Vec<(u32, u64)>,
+    /// Branches of the region being translated.
+    pub(super) unlinked: Vec<Exit>,
     pub(super) encoder: Encoder,
     pub(super) info: InstructionInfoFactory,
     /// Exit 0 is [`MISS`].
     exits: Vec<Exit>,
-    /// The targets of indirect branches that have a landing pad.
-    pads: FxHashSet<u64>,
+    /// The code in front of a block, for each way in which it has been arrived at.
+    pub(super) entries: FxHashMap<(u64, Link), u32>,
     /// How many exits and marks there are without those of the last single step.
     lasting: (usize, usize),
 }
@@ -69,6 +79,7 @@ impl Cache {
             mode,
             pages: Pages::default(),
             blocks: FxHashMap::default(),
+            translations: Vec::new(),
             breakpoints: FxHashSet::default(),
             marks: Vec::new(),
             hot: Code::default(),
@@ -77,7 +88,8 @@ impl Cache {
             encoder: Encoder::new(64),
             info: InstructionInfoFactory::new(),
             exits: Vec::new(),
-            pads: FxHashSet::default(),
+            entries: FxHashMap::default(),
+            epoch: 0,
             lasting: (0, 0),
         };
         cache.clear();
@@ -89,17 +101,23 @@ impl Cache {
         Ok(Self { breakpoints: self.breakpoints.clone(), ..Self::new(self.mode)? })
     }
 
-    fn clear(&mut self) {
+    pub(super) fn clear(&mut self) {
         self.pages = Pages::default();
         self.blocks.clear();
-        self.pads.clear();
+        self.translations.clear();
+        self.entries.clear();
+        self.epoch = unique_number();
         self.marks.clear();
-        self.exits = vec![Exit { reason: Reason::Branch, pc: 0, site: 0 }];
+        self.exits = vec![Exit { link: Link::Indirect, ..Exit::new(Reason::Branch, 0) }];
         self.lasting = (1, 0);
         self.hot.restart(HOT.start);
         self.cold.restart(COLD.start);
         let misses = MISS.to_le_bytes().repeat(PAGE as usize / 8);
         BRANCH_TABLE.step_by(PAGE as usize).for_each(|at| self.write(at, &misses));
+    }
+
+    pub fn code_bytes(&self) -> u64 {
+        self.hot.here() - HOT.start
     }
 
     pub fn mode(&self) -> Mode {
@@ -112,12 +130,12 @@ impl Cache {
         }
     }
 
-    fn write(&self, at: u64, bytes: &[u8]) {
+    pub(super) fn write(&self, at: u64, bytes: &[u8]) {
         self.memory.write((at - CACHE) as usize, bytes);
     }
 
     /// Drops what the last single step added.
-    fn begin(&mut self) {
+    pub(super) fn begin(&mut self) {
         self.exits.truncate(self.lasting.0);
         self.marks.truncate(self.lasting.1);
     }
@@ -129,7 +147,7 @@ impl Cache {
         }
     }
 
-    fn commit(&mut self) {
+    pub(super) fn commit(&mut self) {
         self.flush();
         self.lasting = (self.exits.len(), self.marks.len());
     }
@@ -153,71 +171,45 @@ impl Cache {
             self.clear();
             from = None;
         }
-        let indirect = from.is_some_and(|exit| exit.site == Self::INDIRECT) && !self.pads.contains(&pc);
-        let entry = match self.blocks.get(&pc).map(|&at| u64::from(at)) {
-            Some(entry) if indirect => {
-                self.landing_pad(pc);
-                self.hot.jump(entry);
-                self.commit();
-                entry
-            }
-            Some(entry) => entry,
-            None => self.translate_region(source, pc, indirect),
-        };
-        if let Some(site) = from.map(|exit| u64::from(exit.site)).filter(|site| HOT.contains(site)) {
-            self.write(site, &emit::displacement(site, entry));
+        let link = from.map_or(Link::Jump, |exit| exit.link);
+        if self.find(pc, link).is_none() || self.block(pc).is_none() {
+            self.translate_region(source, pc, link);
         }
-        entry
+        from.inspect(|exit| self.patch(exit));
+        self.translations[self.blocks[&pc] as usize].head.into()
     }
 
-    /// As an exit's site, this stands for the branch table.
-    pub const INDIRECT: u32 = 1;
+    pub(super) fn find(&self, pc: u64, link: Link) -> Option<u64> {
+        if link == Link::Jump { self.block(pc) } else { self.entries.get(&(pc, link)).map(|&at| at.into()) }
+    }
 
-    fn translate_region(&mut self, source: Source, pc: u64, indirect: bool) -> u64 {
-        let mut queue = VecDeque::from([(pc, indirect)]);
+    /// Points the branch that leads to `exit` at its target, if that is translated.
+    fn patch(&self, exit: &Exit) {
+        if let Some(target) = self.find(exit.pc, exit.link).filter(|_| exit.site != 0) {
+            self.write(exit.site.into(), &emit::displacement(exit.site.into(), target));
+        }
+    }
+
+    fn translate_region(&mut self, source: Source, pc: u64, link: Link) {
+        let (mut next, mut queued) = (Some((pc, link)), 0);
         self.unlinked.clear();
-        while let Some((start, padded)) = queue.pop_front().filter(|_| self.hot.bytes.len() < REGION_BYTES) {
-            if self.blocks.contains_key(&start) {
-                continue;
+        while let Some((start, link)) = next.filter(|_| self.hot.bytes.len() < REGION_BYTES) {
+            let block = self.block(start);
+            // A sleeper may yet wake, so it is replaced only when it is needed.
+            let wanted = queued == 0 || block.is_some() || !self.blocks.contains_key(&start);
+            if wanted && link != Link::Jump && self.find(start, link).is_none() {
+                self.emit_entry(start, link);
+                block.inspect(|&block| _ = self.hot.jump(block));
             }
-            if padded && !self.pads.contains(&start) {
-                self.landing_pad(start);
+            if wanted && block.is_none() {
+                let id = self.add_block(start);
+                Block { cache: self, source, start, id: Some(id), once: false }.translate();
             }
-            self.blocks.insert(start, self.hot.here() as u32);
-            let known = self.unlinked.len();
-            let returns_to = Block { cache: self, source, start, once: false }.translate();
-            queue.extend(self.unlinked[known..].iter().map(|&(_, target)| (target, false)));
-            if let Some(address) = returns_to {
-                queue.push_front((address, true));
-            }
+            next = self.unlinked.get(queued).map(|exit| (exit.pc, exit.link));
+            queued += 1;
         }
         self.commit();
-        for &(site, target) in &self.unlinked {
-            if let Some(&entry) = self.blocks.get(&target) {
-                self.write(site.into(), &emit::displacement(site.into(), entry.into()));
-            }
-        }
-        self.blocks[&pc].into()
-    }
-
-    /// Checks that an indirect branch is meant for `pc`, and ticks. The translation of `pc` comes next.
-    fn landing_pad(&mut self, pc: u64) {
-        let slot = BRANCH_TABLE.start + (pc & 0xffff) * 8;
-        let mut other = [0; 8];
-        self.memory.read((slot - CACHE) as usize, &mut other);
-        self.write(slot, &self.hot.here().to_le_bytes());
-        self.pads.insert(pc);
-        let spent = self.exit(Exit { reason: Reason::Budget, pc, site: 0 }, LEAVE_BOTH_SAVED);
-        self.hot.compare_rax_into_rcx(pc);
-        let same = self.hot.short(JRCXZ);
-        self.hot.jump(u64::from_le_bytes(other));
-        let out = self.hot.here();
-        self.hot.jump(spent);
-        self.hot.land(same);
-        self.hot.decrement_through_rcx(BUDGET);
-        self.hot.raw(&[JRCXZ, out.wrapping_sub(self.hot.here() + 2) as u8]);
-        self.hot.load(RAX, SAVED_RAX);
-        self.hot.load(RCX, SAVED_RCX);
+        self.unlinked.iter().for_each(|exit| self.patch(exit));
     }
 
     /// A translation of the one instruction at `pc`. It lasts until the cache is next used.
@@ -226,7 +218,7 @@ impl Cache {
         let places = (self.hot.base, self.cold.base);
         self.hot.restart(ONCE.start);
         self.cold.restart(ONCE.start + PAGE);
-        Block { cache: self, source, start: pc, once: true }.translate();
+        Block { cache: self, source, start: pc, id: None, once: true }.translate();
         self.flush();
         self.unlinked.clear();
         self.hot.restart(places.0);
@@ -240,39 +232,9 @@ impl Cache {
         let marks = [(HOT, lasting), (ONCE, once)].into_iter().find(|(area, _)| area.contains(&address))?.1;
         marks[..marks.partition_point(|mark| u64::from(mark.at) <= address)].last().copied()
     }
+}
 
-    /// Whatever still branches to these blocks goes to their next translation.
-    pub fn discard(&mut self, blocks: impl IntoIterator<Item = u64>) {
-        self.begin();
-        for pc in blocks {
-            if self.cold.here() + HEADROOM > COLD.end {
-                return self.clear();
-            }
-            let Some(head) = self.blocks.remove(&pc) else { continue };
-            let exit = self.exit(Exit { reason: Reason::Branch, pc, site: head + 1 }, LEAVE);
-            self.write(head.into(), &[0xe9]);
-            self.write(u64::from(head) + 1, &emit::displacement(u64::from(head) + 1, exit));
-        }
-        self.commit();
-    }
-
-    pub fn invalidate(&mut self, range: Range<u64>) {
-        let blocks = self.pages.remove(range);
-        self.discard(blocks);
-    }
-
-    /// Discards whatever was made from code that is different in `source`.
-    pub fn revalidate(&mut self, source: Source) {
-        let blocks = self.pages.remove_changed(source);
-        self.discard(blocks);
-    }
-
-    pub fn set_breakpoint(&mut self, pc: u64, on: bool) {
-        if if on { self.breakpoints.insert(pc) } else { self.breakpoints.remove(&pc) } {
-            let near =
-                |start: &&u64| (0..=super::block::BLOCK_BYTES as u64).contains(&pc.wrapping_sub(**start));
-            let blocks: Vec<u64> = self.pages.blocks_at(pc).iter().filter(near).copied().collect();
-            self.discard(blocks);
-        }
-    }
+pub fn unique_number() -> u64 {
+    static LAST: AtomicU64 = AtomicU64::new(0);
+    LAST.fetch_add(1, Ordering::Relaxed) + 1
 }

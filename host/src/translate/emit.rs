@@ -23,11 +23,6 @@ impl Code {
         self.bytes.extend_from_slice(bytes);
     }
 
-    /// Pads with `int3`.
-    pub fn align(&mut self, bytes: u64) {
-        self.bytes.resize((self.here().next_multiple_of(bytes) - self.base) as usize, 0xcc);
-    }
-
     pub fn dword(&mut self, value: u64) {
         self.raw(&(value as u32).to_le_bytes());
     }
@@ -101,7 +96,8 @@ impl Code {
         self.displacement(target)
     }
 
-    fn displacement(&mut self, target: u64) -> u64 {
+    /// Returns where it lies.
+    pub fn displacement(&mut self, target: u64) -> u64 {
         let site = self.here();
         self.raw(&displacement(site, target));
         site

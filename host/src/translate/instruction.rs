@@ -59,6 +59,16 @@ pub fn spare_register(instruction: &Instruction) -> Register {
     [Register::RSI, Register::RDI].into_iter().find(|&register| !uses(register)).unwrap_or(Register::RBP)
 }
 
+/// The register that a plain load overwrites whole.
+pub fn loaded_register(instruction: &Instruction) -> Option<Register> {
+    use Code::*;
+    let plain = matches!(
+        instruction.code(),
+        Mov_r64_rm64 | Mov_r32_rm32 | Movzx_r32_rm8 | Movzx_r32_rm16 | Movsxd_r64_rm32
+    );
+    plain.then(|| instruction.op0_register().full_register())
+}
+
 /// Where `instruction` stores the x87 instruction pointer, which would be an address in the cache.
 pub fn x87_pointer_offset(instruction: &Instruction) -> Option<i64> {
     match instruction.code() {

@@ -29,6 +29,10 @@ pub const PORTABLE_COMPONENTS: u64 = STUBS + 0x400;
 pub const PATH: u64 = STUBS + 0x100;
 /// Tells whether an access touches a watched range.
 pub const WATCH_CHECK: u64 = STUBS + 0x200;
+/// Returns to the address in `rax`, which is still on the stack. The program's `rax` is saved.
+pub const RETURN: u64 = STUBS + 0x540;
+/// Completes a call whose target has no entry yet, and stops.
+pub const LEAVE_BY_CALL: u64 = STUBS + 0x600;
 /// Tries a syscall without stopping.
 pub const FAST_PATH: u64 = STUBS + 0x1000;
 
@@ -67,8 +71,12 @@ pub const SLOW_FDS: u64 = CONTEXT + 0x1000;
 pub const SLOW_FDS_COUNT: usize = 1024;
 /// A byte for each value of an address's low 16 bits: nonzero if an access there may be watched.
 pub const WATCH_FILTER: u64 = CONTEXT + 0x1_0000;
+/// The return table. For the low 16 bits of `rsp`: the address that the last call there pushed, and its translation.
+pub const RETURN_ADDRESSES: u64 = CONTEXT + 0x2_0000;
+pub const RETURN_CODE: u64 = RETURN_ADDRESSES + RETURN_TABLE_BYTES + 0x800;
+pub const RETURN_TABLE_BYTES: u64 = 0x1_0000 + 8;
 /// The fast path's log.
-pub const BUFFER: u64 = CONTEXT + 0x2_0000;
+pub const BUFFER: u64 = CONTEXT + 0x5_0000;
 pub const BUFFER_BYTES: u64 = 1 << 20;
 
 /// Private memory that stands in for the buffers of syscalls that may wait.

@@ -1,15 +1,17 @@
 //! Translates x86-64 to x86-64 that counts ticks, and stops wherever the outside world comes in.
 
 mod block;
+mod blocks;
 mod cache;
 mod emit;
 mod instruction;
 pub mod layout;
+mod link;
 pub mod routines;
 pub mod source;
 pub mod watch;
 
-pub use cache::{Cache, Exit};
+pub use cache::{Cache, Exit, unique_number};
 pub use instruction::is_repeated;
 
 /// Why translated code stopped. The instruction at the exit's pc has not run yet.

@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use iced_x86::{Decoder, DecoderOptions, Instruction};
 
+use super::blocks::BlockId;
 use super::layout::{PAGE, page_of};
 use crate::regions::Regions;
 use crate::sys::memory::Memory;
@@ -51,10 +52,12 @@ impl Source<'_> {
     }
 }
 
-struct Page {
+pub struct Page {
     contents: Contents,
-    /// The blocks whose translation rests on this page.
-    blocks: Vec<u64>,
+    /// The program has these contents now.
+    pub current: bool,
+    /// The blocks whose translation rests on them.
+    pub blocks: Vec<BlockId>,
 }
 
 /// Every page that a cache's translations were made from, as it was then.
@@ -62,19 +65,26 @@ struct Page {
 pub struct Pages(BTreeMap<u64, Page>);
 
 impl Pages {
-    /// Notes that `block` rests on `page`.
-    fn touch(&mut self, source: Source, page: u64, block: u64) -> &Contents {
-        let page =
-            self.0.entry(page).or_insert_with(|| Page { contents: source.page(page), blocks: Vec::new() });
-        if page.blocks.last() != Some(&block) && !page.blocks.iter().rev().take(8).any(|&it| it == block) {
-            page.blocks.push(block);
+    /// Notes that `block` rests on the page at `at`. Blocks that rested on other contents there sleep for good.
+    fn touch(&mut self, source: Source, at: u64, block: Option<BlockId>) -> &Contents {
+        let read = || Page { contents: source.page(at), current: true, blocks: Vec::new() };
+        let page = self.0.entry(at).or_insert_with(read);
+        if !page.current {
+            *page = read();
         }
+        page.blocks.extend(block.filter(|block| page.blocks.last() != Some(block)));
         &page.contents
     }
 
     /// Reads code from `pc` on, for `block`. Returns how much there is, and whether any of it is volatile.
     /// It goes past the end of a page only for an instruction that starts near there.
-    pub fn fetch(&mut self, source: Source, pc: u64, block: u64, into: &mut [u8]) -> (usize, bool) {
+    pub fn fetch(
+        &mut self,
+        source: Source,
+        pc: u64,
+        block: Option<BlockId>,
+        into: &mut [u8],
+    ) -> (usize, bool) {
         let (mut done, mut volatile) = (0, false);
         while done < LONGEST_INSTRUCTION {
             let Some(at) = pc.checked_add(done as u64) else { break };
@@ -92,22 +102,16 @@ impl Pages {
         (done, volatile)
     }
 
-    pub fn blocks_at(&self, address: u64) -> &[u64] {
+    pub fn blocks_at(&self, address: u64) -> &[BlockId] {
         self.0.get(&page_of(address)).map_or(&[], |page| &page.blocks)
     }
 
-    /// Forgets the pages in `range`, and returns the blocks that rested on them.
-    pub fn remove(&mut self, range: Range<u64>) -> Vec<u64> {
+    /// Yields the pages in `range` that have just ceased to be current, or have become so again.
+    pub fn toggle_changed(&mut self, source: Source, range: Range<u64>) -> impl Iterator<Item = &Page> {
         let start = page_of(range.start);
-        self.0
-            .extract_if(start..range.end.max(start), |_, _| true)
-            .flat_map(|(_, page)| page.blocks)
-            .collect()
-    }
-
-    /// Like [`Pages::remove`], for the pages that are different in `source`.
-    pub fn remove_changed(&mut self, source: Source) -> Vec<u64> {
-        let changed = self.0.extract_if(.., |&at, page| source.page(at) != page.contents);
-        changed.flat_map(|(_, page)| page.blocks).collect()
+        self.0.range_mut(start..range.end.max(start)).filter_map(move |(&at, page)| {
+            let current = source.page(at) == page.contents;
+            (std::mem::replace(&mut page.current, current) != current).then_some(&*page)
+        })
     }
 }

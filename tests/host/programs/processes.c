@@ -24,6 +24,11 @@ int main(void) {
     assert(!posix_spawn(&child, "script", 0, 0, words, environ));
     say("script %x", status_of(child));
 
+    // Only root can become another user.
+    if (!(child = fork())) setuid(65534), prctl(PR_SET_DUMPABLE, 0), execl("/bin/echo", "echo", prctl(PR_GET_DUMPABLE) ? "open" : "shy", NULL);
+    say("another user %x", status_of(child));
+    for (int round = 0; round < 3; round++) assert(!system(round == 1 ? "LD_PRELOAD=libm.so.6 expr 2 + 2" : "expr 1 + 2"));
+
     for (int busy = 0; busy < 2; busy++) {
         if (!(child = fork()))
             for (;;) busy || pause();

@@ -1,5 +1,6 @@
 // Signals interrupt and restart syscalls, wait in masks, and queue.
 #include "test.h"
+#include <sys/epoll.h>
 #include <sys/signalfd.h>
 
 static int ends[2];
@@ -22,6 +23,9 @@ int main(void) {
     signal(SIGALRM, SIG_IGN);
     ualarm(5000, 0);
     say("sleep %d", usleep(30000));
+
+    ualarm(5000, 0);
+    say("epoll %d", epoll_wait(epoll_create1(0), &(struct epoll_event){0}, 1, 30));
 
     sigset_t set, none, pending;
     sigemptyset(&set), sigemptyset(&none), sigaddset(&set, SIGRTMIN), sigaddset(&set, SIGUSR1);

@@ -5,7 +5,7 @@
 int main(void) {
     int file = open("file", O_CREAT | O_RDWR, 0600), segment = shmget(IPC_PRIVATE, 4096, 0600);
     assert(write(file, "first", 5) == 5);
-    const char *view = mmap(0, 8192, PROT_READ, MAP_SHARED, file, 0);
+    const char *view = mmap(0, 8192, PROT_READ, MAP_SHARED, open("file", O_RDONLY), 0);
     say("%s", view);
     assert(write(file, " second", 7) == 7 && pwrite(file, "far", 3, 5000) == 3);
     say("%s %s", view, view + 5000);

@@ -26,7 +26,7 @@ int main(void) {
     struct epoll_event event = {EPOLLIN, {.u64 = 77}};
     epoll_ctl(waiter, EPOLL_CTL_ADD, connection, &event);
     memset(&event, 0, sizeof event);
-    while (epoll_wait(waiter, &event, 1, -1) != 1) {}
+    assert(epoll_wait(waiter, &event, 1, -1) == 1);
     fd_set readable;
     FD_ZERO(&readable);
     FD_SET(connection, &readable);

@@ -1,0 +1,109 @@
+//! Which translations exist, and whether they are valid for the code that is mapped now.
+//!
+//! A block whose code has changed or gone is put to sleep, by a jump over its head, and woken if the same code comes
+//! back. So a cache can serve the next run of its program, and going back over a `dlopen` costs little.
+
+use std::ops::Range;
+
+use super::Reason;
+use super::cache::{Cache, Exit, HEADROOM, unique_number};
+use super::emit::{self, JUMP_BYTES};
+use super::layout::{CACHE, COLD, LEAVE};
+use super::source::{Page, Source};
+
+/// A place in the cache's list of blocks.
+pub type BlockId = u32;
+
+pub struct Translation {
+    pub pc: u64,
+    pub head: u32,
+    /// How many of the pages that it rests on are different now.
+    changed: u32,
+    dead: bool,
+    /// Its exit while it sleeps, or 0, and the bytes that the jump there replaces.
+    exit: u32,
+    saved: [u8; JUMP_BYTES as usize],
+}
+
+impl Cache {
+    /// The translation that is in use for `pc`.
+    pub(super) fn block(&self, pc: u64) -> Option<u64> {
+        let block = &self.translations[*self.blocks.get(&pc)? as usize];
+        (block.changed == 0).then_some(block.head.into())
+    }
+
+    pub(super) fn add_block(&mut self, pc: u64) -> BlockId {
+        let id = self.translations.len() as BlockId;
+        self.translations.push(Translation {
+            pc,
+            head: self.hot.here() as u32,
+            changed: 0,
+            dead: false,
+            exit: 0,
+            saved: [0; _],
+        });
+        if let Some(sleeper) = self.blocks.insert(pc, id) {
+            self.translations[sleeper as usize].dead = true;
+        }
+        id
+    }
+
+    fn sleep(&mut self, id: BlockId) {
+        let Translation { pc, head, mut exit, changed, .. } = self.translations[id as usize];
+        let mut saved = self.translations[id as usize].saved;
+        if changed == 0 {
+            if exit == 0 {
+                exit = self.exit(Exit { site: head + 1, ..Exit::new(Reason::Branch, pc) }, LEAVE) as u32;
+            }
+            self.memory.read((u64::from(head) - CACHE) as usize, &mut saved);
+            let [a, b, c, d] = emit::displacement(u64::from(head) + 1, exit.into());
+            self.write(head.into(), &[0xe9, a, b, c, d]);
+        }
+        self.translations[id as usize] =
+            Translation { exit, saved, changed: changed + 1, ..self.translations[id as usize] };
+    }
+
+    fn wake(&mut self, id: BlockId) {
+        let block = &mut self.translations[id as usize];
+        block.changed -= 1;
+        if block.changed == 0 && !block.dead {
+            self.memory.write((u64::from(block.head) - CACHE) as usize, &block.saved);
+        }
+    }
+
+    /// Compares the pages in `range` with those that the translations were made from.
+    pub fn refresh(&mut self, source: Source, range: Range<u64>) {
+        self.begin();
+        let mut pages = std::mem::take(&mut self.pages);
+        for Page { current, blocks, .. } in pages.toggle_changed(source, range) {
+            self.epoch = unique_number();
+            blocks.iter().for_each(|&id| if *current { self.wake(id) } else { self.sleep(id) });
+        }
+        self.pages = pages;
+        self.finish_changes();
+    }
+
+    fn finish_changes(&mut self) {
+        if self.cold.here() + HEADROOM > COLD.end { self.clear() } else { self.commit() }
+    }
+
+    /// Whatever still branches to the block at `pc` goes to its next translation. That is enough for volatile code,
+    /// whose blocks end at a call.
+    pub fn discard(&mut self, pc: u64) {
+        self.begin();
+        if let Some(&id) = self.blocks.get(&pc) {
+            self.sleep(id);
+        }
+        self.finish_changes();
+    }
+
+    pub fn set_breakpoint(&mut self, pc: u64, on: bool) {
+        if if on { self.breakpoints.insert(pc) } else { self.breakpoints.remove(&pc) } {
+            let starts = self.pages.blocks_at(pc).iter().map(|&id| self.translations[id as usize].pc);
+            let near: Vec<_> =
+                starts.filter(|&start| pc.wrapping_sub(start) <= super::block::BLOCK_BYTES as u64).collect();
+            near.into_iter().for_each(|start| self.discard(start));
+            self.epoch = unique_number();
+        }
+    }
+}

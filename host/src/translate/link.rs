@@ -1,0 +1,170 @@
+//! How calls, returns and indirect branches reach their targets' translations.
+//!
+//! A call is a real `call` and a return a real `ret`, so that the CPU predicts them. The address in the cache is on
+//! the program's stack only for a few instructions: the callee's entry moves it to the return table, under the low
+//! bits of `rsp`, and puts the program's own address in its place. A return that does not match that table, and every
+//! other indirect branch, goes through the branch table to a chain of landing pads.
+
+use iced_x86::Register::{R11, RAX, RCX};
+use iced_x86::{Code as Op, FlowControl, Instruction, OpKind, Register};
+
+use super::Reason;
+use super::block::Block;
+use super::cache::{Cache, Exit};
+use super::emit::{Code, JRCXZ, SHORT_JUMP};
+use super::layout::*;
+
+/// How code is arrived at. All but a jump leave `rax` saved, and need a piece of code in front of the target.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Link {
+    Jump,
+    Indirect,
+    /// `rax` holds the address to return to.
+    Call {
+        ticks: bool,
+    },
+}
+
+impl Link {
+    /// Whether a tick is left to the code in front of the target.
+    pub fn ticks(self) -> bool {
+        matches!(self, Link::Indirect | Link::Call { ticks: true })
+    }
+}
+
+impl Code {
+    /// Just after a `call`: notes where it returns to, and puts `address` on the stack instead.
+    pub fn note_call(&mut self, address: Register) {
+        self.store(SAVED_RCX, RCX);
+        // movzx ecx, sp; pop [RETURN_CODE + rcx]
+        self.raw(&[0x0f, 0xb7, 0xcc, 0x8f, 0x81]);
+        self.dword(RETURN_CODE);
+        // mov [RETURN_ADDRESSES + rcx], address; push address
+        let (high, low) = (address.number() as u8 >> 3, address.number() as u8 & 7);
+        self.raw(&[0x48 | high << 2, 0x89, 0x81 | low << 3]);
+        self.dword(RETURN_ADDRESSES);
+        self.raw(&[0x41, 0x50 | low][usize::from(1 - high)..]);
+    }
+
+    /// `movzx ecx, ax; jmp [BRANCH_TABLE + rcx * 8]`
+    pub fn look_up_rax(&mut self) {
+        self.raw(&[0x0f, 0xb7, 0xc8, 0xff, 0x24, 0xcd]);
+        self.dword(BRANCH_TABLE.start);
+    }
+
+    /// Goes to `target`, which is just before here, unless `rcx` is 1.
+    pub fn back_unless_rcx_is_one(&mut self, target: u64) {
+        if crate::cpu::has_fast_loop() {
+            self.back(0xe2, target);
+        } else {
+            self.raw(&[0x48, 0x8d, 0x49, 0xff, JRCXZ, 2]);
+            self.back(SHORT_JUMP, target);
+        }
+    }
+
+    pub fn back(&mut self, opcode: u8, target: u64) {
+        self.raw(&[opcode, target.wrapping_sub(self.here() + 2) as u8]);
+    }
+}
+
+impl Cache {
+    /// Emits what `link` needs in front of the translation of `pc`, which comes next.
+    pub(super) fn emit_entry(&mut self, pc: u64, link: Link) {
+        let out = self.hot.here();
+        if link.ticks() {
+            let spent = self.exit(Exit::new(Reason::Budget, pc), LEAVE_BOTH_SAVED);
+            self.hot.jump(spent);
+        }
+        if link == Link::Indirect {
+            let slot = BRANCH_TABLE.start + (pc & 0xffff) * 8;
+            let (mut other, mismatch) = ([0; 8], self.hot.here());
+            self.memory.read((slot - CACHE) as usize, &mut other);
+            self.hot.jump(u64::from_le_bytes(other));
+            self.write(slot, &self.hot.here().to_le_bytes());
+            self.entries.insert((pc, link), self.hot.here() as u32);
+            self.hot.compare_rax_into_rcx(pc.wrapping_sub(1));
+            self.hot.back_unless_rcx_is_one(mismatch);
+        } else {
+            self.entries.insert((pc, link), self.hot.here() as u32);
+            self.hot.note_call(RAX);
+        }
+        if link.ticks() {
+            self.hot.decrement_through_rcx(BUDGET);
+            self.hot.back(JRCXZ, out);
+        }
+        self.hot.load(RAX, SAVED_RAX);
+        self.hot.load(RCX, SAVED_RCX);
+    }
+}
+
+impl Block<'_> {
+    pub(super) fn call(&mut self, instruction: &Instruction) {
+        let target = instruction.near_branch_target();
+        let link = Link::Call { ticks: target <= instruction.ip() };
+        self.borrow(RAX);
+        self.cache.hot.constant(RAX, instruction.next_ip());
+        self.link(&[0xe8], target, link);
+        self.returned();
+    }
+
+    /// Where a return comes back to. The slot that it popped gets the program's address again.
+    fn returned(&mut self) {
+        self.cache.hot.raw(&[0x48, 0x89, 0x44, 0x24, 0xf8]);
+        self.cache.hot.load(RAX, SAVED_RAX);
+    }
+
+    /// A return, or a jump or call through a register or memory.
+    pub(super) fn indirect(&mut self, instruction: &Instruction) {
+        self.borrow(RAX);
+        if instruction.flow_control() != FlowControl::Return {
+            self.load_target(instruction);
+        } else if instruction.op_count() == 0 && !self.once {
+            // mov rax, [rsp]
+            self.cache.hot.raw(&[0x48, 0x8b, 0x04, 0x24]);
+            self.cache.hot.jump(RETURN);
+            return;
+        } else {
+            // pop rax; lea rsp, [rsp + operand]
+            self.cache.hot.raw(&[0x58, 0x48, 0x8d, 0xa4, 0x24]);
+            self.cache.hot.dword(if instruction.op_count() == 0 {
+                0
+            } else {
+                instruction.immediate16().into()
+            });
+        }
+        let over = instruction.is_call_near_indirect().then(|| {
+            // A call of the code after the 15 bytes to which it returns.
+            self.cache.hot.raw(&[0xe8, 15, 0, 0, 0]);
+            self.returned();
+            let (over, hot) = (self.cache.hot.short(SHORT_JUMP), &mut self.cache.hot);
+            hot.store(SAVED_R11, R11);
+            hot.constant(R11, instruction.next_ip());
+            hot.note_call(R11);
+            hot.load(R11, SAVED_R11);
+            over
+        });
+        let hot = &mut self.cache.hot;
+        if over.is_none() {
+            hot.store(SAVED_RCX, RCX);
+        }
+        if self.once {
+            hot.jump(MISS);
+        } else {
+            hot.look_up_rax();
+        }
+        over.inspect(|&over| hot.land(over));
+    }
+
+    fn load_target(&mut self, instruction: &Instruction) {
+        let mut load = *instruction;
+        load.set_code(Op::Mov_r64_rm64);
+        load.set_has_repne_prefix(false);
+        load.set_op1_kind(instruction.op0_kind());
+        load.set_op1_register(instruction.op0_register());
+        load.set_op0_kind(OpKind::Register);
+        load.set_op0_register(RAX);
+        if load.op1_register() != RAX || load.op1_kind() != OpKind::Register {
+            self.through(load, RAX);
+        }
+    }
+}
