@@ -163,6 +163,9 @@ fn subroutines(a: &mut CodeAssembler, to: &mut Labels) -> Assembled {
     a.lea(rcx, qword_ptr(rax - *RESTARTS.start() as i32))?;
     a.cmp(rcx, (RESTARTS.end() - RESTARTS.start()) as i32)?;
     a.jbe(to.decline)?;
+    // Part of a buffer may have been written. Such a call is made again, on the slow path.
+    a.cmp(rax, -libc::EFAULT)?;
+    a.je(to.decline)?;
     record(a)?;
     let slots = [SAVED_RAX, SAVED_RCX, SAVED_R11, SAVED_RSP];
     for (offset, slot) in

@@ -66,6 +66,26 @@ impl Recorder<'_> {
         if overlap(&touched, &RESERVED) { Err(reserved_error()) } else { Ok(None) }
     }
 
+    /// A call that fails on a hole in its range has done part of its work.
+    pub(super) fn complete_around_hole(&mut self, thread: &mut Thread, call: &Call) -> Result<()> {
+        let (range, mut args) = (span(call.args[0], whole_pages(call.args[1])), call.args);
+        let parts: Vec<_> = thread.space().regions.within(range.clone()).collect();
+        if parts.iter().map(|part| part.end - part.start).sum::<u64>() == range.end - range.start {
+            return Ok(());
+        }
+        (args[0], args[1]) = (range.start, 0);
+        for part in parts {
+            match call.number {
+                libc::SYS_madvise => {}
+                libc::SYS_mprotect if part.start == args[0] + args[1] => {}
+                _ => break,
+            }
+            (args[0], args[1]) = (part.start, part.end - part.start);
+            self.complete_mapping(thread, &Call::new(call.number, args, &[]), 0)?;
+        }
+        Ok(())
+    }
+
     pub(super) fn complete_mapping(&mut self, thread: &mut Thread, call: &Call, result: u64) -> Result<()> {
         let [first, len, third, flags, ..] = call.args;
         let (at, len) = (HostAddr(first), whole_pages(len));

@@ -1,5 +1,6 @@
 //! Runs a program under the translator and logs whatever replay cannot work out by itself.
 
+mod emulate;
 mod execute;
 mod fast;
 mod files;

@@ -11,8 +11,8 @@ use super::signals::{Action, action};
 use super::thread::{State, Thread};
 use crate::error::Attempt;
 use crate::registers::after_syscall;
+use crate::sys::process;
 use crate::sys::tracee::Status;
-use crate::sys::{affinity, process};
 use crate::syscalls::outputs::{self, Scratch};
 use crate::syscalls::{self, Handling, Out};
 use crate::translate::layout::{DOORBELL, NO_SYSCALL, SCRATCH};
@@ -44,6 +44,12 @@ pub struct Call {
     may_wait: bool,
 }
 
+impl Call {
+    pub fn new(number: i64, args: [u64; 6], outputs: &'static [Out]) -> Self {
+        Self { number, args, outputs, scratch: Scratch::default(), may_wait: true }
+    }
+}
+
 pub fn arguments(registers: &user_regs_struct) -> [u64; 6] {
     [registers.rdi, registers.rsi, registers.rdx, registers.r10, registers.r8, registers.r9]
 }
@@ -53,13 +59,7 @@ impl Recorder<'_> {
     pub(super) fn syscall(&mut self, thread: &mut Thread) -> Result<()> {
         let (number, args) = (thread.registers.rax as u32, arguments(&thread.registers));
         let Some(row) = syscalls::lookup(number) else { return self.fail(thread, libc::ENOSYS) };
-        let mut call = Call {
-            number: number.into(),
-            args,
-            outputs: row.outputs,
-            scratch: Scratch::default(),
-            may_wait: true,
-        };
+        let mut call = Call::new(number.into(), args, row.outputs);
         match row.handling {
             Handling::Fails(error) => return self.fail(thread, error),
             Handling::Refused(why) => {
@@ -94,43 +94,6 @@ impl Recorder<'_> {
             libc::SYS_exit | libc::SYS_exit_group => self.exit(thread, call.number),
             _ => self.follow_syscall(thread, call, None),
         }
-    }
-
-    /// Gives the result, for a call that the kernel is not to see.
-    fn prepare(&mut self, thread: &mut Thread, call: &mut Call) -> Result<Option<i64>> {
-        let args = call.args;
-        match call.number {
-            libc::SYS_sched_yield => return Ok(Some(0)),
-            libc::SYS_sched_getaffinity | libc::SYS_sched_setaffinity => {
-                return self.affinity(thread, call).map(Some);
-            }
-            libc::SYS_clone => call.args[0] &= !(libc::CLONE_UNTRACED as u64),
-            libc::SYS_clone3 if thread.space().memory.word(args[0]) & libc::CLONE_UNTRACED as u64 != 0 => {
-                return Ok(Some(-i64::from(libc::ENOSYS)));
-            }
-            libc::SYS_prctl if args[0] as i32 == libc::PR_GET_DUMPABLE => {
-                return Ok(Some(thread.memory.borrow().dumpable));
-            }
-            libc::SYS_prctl if args[0] as i32 == libc::PR_SET_DUMPABLE && args[1] <= 1 => {
-                thread.memory.borrow_mut().dumpable = args[1] as i64;
-                return Ok(Some(0));
-            }
-            libc::SYS_set_tid_address => thread.clear_tid = args[0],
-            libc::SYS_set_robust_list => thread.robust_list = args[0],
-            libc::SYS_close => thread.slow_fds.borrow_mut().add(args[0]),
-            libc::SYS_dup2 | libc::SYS_dup3 => thread.slow_fds.borrow_mut().add(args[1]),
-            libc::SYS_close_range => drop(thread.slow_fds.take()),
-            libc::SYS_exit => self.note_held_futexes(thread, false),
-            libc::SYS_exit_group | libc::SYS_execve | libc::SYS_execveat => {
-                self.note_held_futexes(thread, true)
-            }
-            // What goes from a pipe straight to the output cannot be seen.
-            libc::SYS_splice if self.streams.of(thread, args[2]).is_some() => {
-                return Ok(Some(-i64::from(libc::EINVAL)));
-            }
-            _ => return self.prepare_mapping(thread, call),
-        }
-        Ok(None)
     }
 
     /// Sees a call through, until it ends or has to wait. `status` is what has been heard of it.
@@ -256,7 +219,9 @@ impl Recorder<'_> {
         self.log_outputs(thread, call, result)?;
         release_scratch(thread, call);
         let real = thread.tracee.registers().to("read registers")?;
-        if !(-4095..0).contains(&result) {
+        if result == -i64::from(libc::ENOMEM) {
+            self.complete_around_hole(thread, call)?;
+        } else if !(-4095..0).contains(&result) {
             self.complete_write(thread, call, result as u64)?;
             self.complete_mapping(thread, call, result as u64)?;
             if call.number == libc::SYS_prctl && call.args[0] as i32 == libc::PR_SET_NAME {
@@ -270,7 +235,7 @@ impl Recorder<'_> {
         )
     }
 
-    fn fail(&mut self, thread: &mut Thread, error: i32) -> Result<()> {
+    pub(super) fn fail(&mut self, thread: &mut Thread, error: i32) -> Result<()> {
         self.finish_syscall(thread, -i64::from(error))
     }
 
@@ -286,55 +251,6 @@ impl Recorder<'_> {
         self.log.finish(thread, Cause::Syscall(thread.registers.rax as u32))?;
         thread.registers = after;
         Ok(())
-    }
-
-    /// Only a device has commands of its own that a program cannot do without.
-    fn unknown_ioctl(&mut self, thread: &mut Thread) -> Result<()> {
-        use std::os::unix::fs::FileTypeExt;
-        let [fd, command, ..] = arguments(&thread.registers);
-        let Ok(kind) = std::fs::metadata(thread.fd_path(fd)).map(|file| file.file_type()) else {
-            return self.fail(thread, libc::EBADF);
-        };
-        let path = std::fs::read_link(thread.fd_path(fd)).unwrap_or_default();
-        let ordinary = ["/dev/null", "/dev/zero", "/dev/tty", "/dev/pt", "/dev/urandom"]
-            .iter()
-            .any(|it| path.to_string_lossy().starts_with(it));
-        if ordinary || !kind.is_char_device() && !kind.is_block_device() {
-            return self.fail(thread, libc::ENOTTY);
-        }
-        Err(super::mappings::device_error(&format!("sends ioctl {:#x} to", command as u32), &path))
-    }
-
-    /// The program sees the cores that it would have had, while it really stays on one.
-    fn affinity(&mut self, thread: &mut Thread, call: &Call) -> Result<i64> {
-        let [tid, len, at, ..] = call.args;
-        let (tid, mut mask) = (tid as i32, vec![0; (len as u32).min(128) as usize]);
-        let invalid = -i64::from(libc::EINVAL);
-        if thread.space().memory.read(at, &mut mask).is_err() {
-            return Ok(-i64::from(libc::EFAULT));
-        }
-        let Some(target) =
-            (if tid == 0 || tid == thread.tid() { Some(&mut *thread) } else { self.threads.get_mut(&tid) })
-        else {
-            return Ok(-i64::from(libc::ESRCH));
-        };
-        let all = affinity::allowed_mask();
-        if call.number == libc::SYS_sched_setaffinity {
-            mask.resize(all.len(), 0);
-            mask.iter_mut().zip(&all).for_each(|(wanted, allowed)| *wanted &= allowed);
-            if mask.iter().all(|&byte| byte == 0) {
-                return Ok(invalid);
-            }
-            target.affinity = Some(mask);
-            return Ok(0);
-        }
-        let answer = target.affinity.clone().unwrap_or(all);
-        if mask.len() < answer.len() || len % 8 != 0 {
-            return Ok(invalid);
-        }
-        thread.space().memory.write(at, &answer)?;
-        self.log.bytes(thread, at, &answer)?;
-        Ok(answer.len() as i64)
     }
 }
 

@@ -46,8 +46,24 @@ pub fn give(tracee: &mut Tracee, memory: &Memory, file: &File, access: i32) -> i
         Err(error) if matches!(error.raw_os_error(), Some(libc::EACCES | libc::EPERM | libc::ENOENT)) => {
             send(tracee, memory, file)
         }
+        Err(error) if error.raw_os_error() == Some(libc::EMFILE) => {
+            let old = descriptor_limit(tracee.tid, None)?;
+            descriptor_limit(tracee.tid, Some(libc::rlimit { rlim_cur: old.rlim_max, ..old }))?;
+            let opened = tracee.inject(libc::SYS_open, &[PATH, access as u64]);
+            descriptor_limit(tracee.tid, Some(old)).and(opened)
+        }
         opened => opened,
     }
+}
+
+/// Returns the limit that `pid` had.
+fn descriptor_limit(pid: i32, new: Option<libc::rlimit>) -> io::Result<libc::rlimit> {
+    let (mut old, new) = (
+        libc::rlimit { rlim_cur: 0, rlim_max: 0 },
+        new.as_ref().map_or(std::ptr::null(), std::ptr::from_ref),
+    );
+    // SAFETY: `new` is null or valid, and `old` is a valid place for the result.
+    check(unsafe { libc::prlimit(pid, libc::RLIMIT_NOFILE, new, &mut old) }).map(|_| old)
 }
 
 /// For a program that has changed its user or its root folder, and so cannot see the supervisor in `/proc`.
