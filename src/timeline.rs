@@ -21,6 +21,9 @@ pub struct Args {
     traces: Vec<PathBuf>,
     #[command(flatten)]
     target: Target,
+    /// Leave out the findings of `rewarp check`, which re-executes every launch
+    #[arg(long)]
+    no_check: bool,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
@@ -29,7 +32,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Some("json") => false,
         _ => bail!("-o must end in .json, for Perfetto, or in .html"),
     };
-    let timeline = Timeline::of(&args.traces)?;
+    let timeline = Timeline::of(&args.traces, !args.no_check)?;
     args.target.write(|file| {
         let mut out = BufWriter::new(file);
         if as_page {

@@ -136,6 +136,7 @@ impl Runtimes {
         let catalog = caller.catalog;
         let unknown = || Fatal(format!("the program reached the unknown trap {}", id.0));
         let (plugin, function) = catalog.function(id).ok_or_else(unknown)?;
+        let rival = self.devices().map(|(owner, _)| owner).find(|&owner| owner != plugin);
         let session = self.sessions.entry(plugin).or_insert_with(|| catalog.plugins[plugin].start(options));
         let registers = caller.program.general_registers();
         let waiter = (caller.tid(), registers.rsp);
@@ -157,6 +158,12 @@ impl Runtimes {
         } else {
             rewarp_host::on_all_cores(|| session.call(function, &mut call))
         }?;
+        if let Some(rival) = rival.filter(|_| session.device().is_some()) {
+            let [first, second] = [rival, plugin].map(|it| catalog.plugins[it].name());
+            return Err(Fatal(format!(
+                "cannot record a process that uses both {first} and {second}; run them in separate processes"
+            )));
+        }
         if session.device().is_some() {
             log_call(caller, function, began)?;
         }

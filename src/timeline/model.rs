@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use rewarp_api::DeviceLog;
+use rewarp_checker::Finding;
 use rewarp_schema::device::{Action, LaunchEnd, Operation, Region, Span, Work};
 use rewarp_schema::{DeviceRecord, Trace};
 use serde::Serialize;
@@ -18,6 +19,7 @@ const ARGUMENT_BYTES: usize = 256;
 pub struct Timeline {
     pub processes: Vec<Process>,
     pub kernels: BTreeMap<String, Totals>,
+    pub findings: Vec<Finding>,
 }
 
 #[derive(Default, Serialize)]
@@ -57,12 +59,13 @@ struct Reader<'a> {
 }
 
 impl Timeline {
-    pub fn of(paths: &[PathBuf]) -> Result<Self> {
+    pub fn of(paths: &[PathBuf], check: bool) -> Result<Self> {
         let traces = paths.iter().map(|path| Ok(Arc::new(Trace::open(path)?))).collect::<Result<Vec<_>>>()?;
         let origin =
             traces.iter().map(|it| it.header().started.saturating_mul(1_000_000_000)).min().unwrap_or(0);
         let mut timeline = Self::default();
         for (path, trace) in paths.iter().zip(&traces) {
+            let first = timeline.processes.len();
             for log in DeviceLog::open_all(trace)? {
                 let name = format!(
                     "{}, process {}",
@@ -76,8 +79,27 @@ impl Timeline {
                 log.records().iter().for_each(|record| reader.add(record, &mut launches));
                 timeline.processes.push(reader.process);
             }
+            if check {
+                timeline.add_findings(first, rewarp_checker::check(trace, &mut |_| true)?.findings);
+            }
         }
         Ok(timeline)
+    }
+
+    /// Notes each finding on its launch or call, among the processes from `first` on.
+    fn add_findings(&mut self, first: usize, findings: Vec<Finding>) {
+        for finding in &findings {
+            let goto = finding.launch.map_or(finding.position.clone(), |launch| format!("L{launch}:0"));
+            let mut slices =
+                self.processes[first..].iter_mut().flat_map(|it| it.tracks.values_mut().flatten());
+            if let Some(slice) = slices.find(|slice| slice.details["goto"] == goto) {
+                let earlier =
+                    slice.details["findings"].as_str().map(|it| format!("{it}; ")).unwrap_or_default();
+                slice.details["findings"] =
+                    json!(format!("{earlier}{}: {}", finding.kind.name(), finding.message));
+            }
+        }
+        self.findings.extend(findings);
     }
 }
 

@@ -26,6 +26,11 @@ pub fn write(timeline: &Timeline, out: &mut impl Write) -> Result<()> {
             id += 1;
             emit(json!({"ph": "M", "name": "thread_name", "pid": pid, "tid": id, "args": {"name": track}}))?;
             for it in slices {
+                if let Some(findings) = it.details.get("findings") {
+                    emit(
+                        json!({"ph": "i", "name": findings, "cat": "finding", "pid": pid, "tid": id, "ts": it.start}),
+                    )?;
+                }
                 emit(
                     json!({"ph": "X", "name": it.name, "cat": it.kind, "pid": pid, "tid": id, "ts": it.start, "dur": it.length, "args": it.details}),
                 )?;

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use rewarp_testing::{Recording, build, build_together, cuda_home};
+use rewarp_testing::{Recording, build, build_together, cuda_home, python_packages};
 use serde_json::json;
 
 use crate::{expect_ok, program, record};
@@ -68,6 +68,20 @@ fn several_devices() {
 fn relocatable_code() {
     let sources = ["tests/cuda/programs/linked.cu", "tests/cuda/programs/linked_part.cu"];
     expect_ok(&record(&build_together(&sources, &["-rdc=true"]), &[], &[]));
+}
+
+#[test]
+fn release_12_keeps_its_own_signatures_across_exec() {
+    let home = python_packages("cu12").join("nvidia/cuda_runtime");
+    let [own, shared, library] =
+        [home.join("include"), cuda_home().join("include"), home.join("lib/libcudart.so.12")]
+            .map(|it| it.display().to_string());
+    let next = program("memory.cu", &[]);
+    expect_ok(&record(
+        &program("release12.c", &["-I", &own, "-I", &shared, &library]),
+        &[],
+        &[next.to_str().unwrap()],
+    ));
 }
 
 #[test]

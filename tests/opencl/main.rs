@@ -87,6 +87,16 @@ fn clblast_passes_its_own_test() {
     let recording = record("vendor", &tool("clblast_test_xaxpy"), &["-q"]);
     recording.output.success();
     recording.expect_same_replay().expect_exact_launches();
+
+    let commands =
+        ["breakpoint set -r ^Xaxpy$", "continue", "next", "next", "reverse-next", "reverse-next", "p n"];
+    let session =
+        recording.run("replay", &[&["--batch"][..], &commands.map(|it| ["-e", it]).concat()].concat());
+    let frames =
+        session.success().stdout.lines().filter(|line| line.contains("frame #0") && line.contains("`Xaxpy("));
+    let lines: Vec<_> = frames.filter_map(|line| line.split_once(".cl:")?.1.split(':').next()).collect();
+    assert!(matches!(lines[..], [a, b, _, d, e] if a != b && (a, b) == (e, d)), "{}", session.stdout);
+    assert!(session.stdout.contains("int) 7\n"), "{}", session.stdout);
 }
 
 #[test]

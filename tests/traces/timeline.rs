@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use rewarp_testing::{build, rewarp, rewarp_path, run, tool};
+use rewarp_testing::{Recording, build, rewarp, rewarp_path, run, tool};
 use serde_json::Value;
 
 use crate::{on, stages};
@@ -30,6 +30,15 @@ fn each_kernel_lies_inside_the_call_that_launched_it() {
     }
     assert_eq!(events.iter().rfind(|it| it["ph"] == "C").unwrap()["args"]["bytes"], 132);
     recording.run("timeline", &["-o", "t.txt"]).expect_status(2).expect_stderr(".html");
+}
+
+#[test]
+fn findings_lie_on_their_launches() {
+    let recording = Recording::of(build("tests/cuda/programs/fault.cu", &["-lineinfo"]), &["overrun"]);
+    recording.run("timeline", &["-o", "t.json"]).success();
+    let launch =
+        events(&recording.folder().join("t.json")).into_iter().find(|it| it["name"] == "overrun").unwrap();
+    assert!(launch["args"]["findings"].as_str().unwrap().starts_with("out-of-bounds"), "{launch}");
 }
 
 #[test]

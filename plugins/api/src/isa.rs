@@ -39,6 +39,9 @@ pub trait Isa: Send + Sync {
     ) -> Result<Arc<dyn Module>, IsaError>;
 }
 
+/// The variable that device `malloc` takes from. It may be placed with any size.
+pub const HEAP_VARIABLE: &str = "<device heap>";
+
 /// A module-level variable in global or constant memory.
 #[derive(Clone, Debug)]
 pub struct Variable {

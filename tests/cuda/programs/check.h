@@ -1,6 +1,6 @@
 // What the self-checking programs share. Each prints "ok" last.
-#include <cstdio>
-#include <cstdlib>
+#include <stdio.h>
+#include <stdlib.h>
 
 #define EXPECT(condition) \
   do { if (!(condition)) { printf("%s:%d: %s\n", __FILE__, __LINE__, #condition); exit(1); } } while (0)

@@ -1,4 +1,4 @@
-// Two devices, their attributes, occupancy and a cooperative launch.
+// Two devices, their attributes, occupancy, the heap and a cooperative launch.
 #include <cooperative_groups.h>
 #include "check.h"
 
@@ -19,6 +19,8 @@ __global__ void __launch_bounds__(128) bounded(int *out) {
   *out = cells[99 - threadIdx.x];
 }
 
+__global__ void hoard(int *out) { out[0] = !!malloc(20 << 20), out[1] = !!malloc(20 << 20); }
+
 int main() {
   int count, value, *values[2];
   OK(cudaGetDeviceCount(&count));
@@ -26,11 +28,14 @@ int main() {
   GIVES(cudaSetDevice(2), cudaErrorInvalidDevice);
   for (int device = 0; device < 2; device++) {
     OK(cudaSetDevice(device));
+    OK(cudaDeviceSetLimit(cudaLimitMallocHeapSize, 32 << 20));
     OK(cudaMalloc(&values[device], 8 * sizeof(int)));
     bump<<<1, 1>>>(device + 1);
     OK(cudaMemcpyFromSymbol(&value, counter, sizeof value));
     EXPECT(value == device + 1);
   }
+  hoard<<<1, 1>>>(values[1]);
+  EXPECT(fetch(values[1]) == 1 && fetch(values[1] + 1) == 0);
   void *arguments[] = {&values[1]};
   OK(cudaLaunchCooperativeKernel((void *)rotate, 4, 1, arguments));
   GIVES(cudaLaunchCooperativeKernel((void *)rotate, 1 << 20, 1, arguments), cudaErrorCooperativeLaunchTooLarge);

@@ -69,6 +69,18 @@ int main() {
   OK(cudaStreamSynchronize(stream));
   EXPECT(result == 58 && calls == 2);
 
+  cudaGraphNode_t allocate;
+  cudaMemAllocNodeParams scratch = {};
+  scratch.poolProps.allocType = cudaMemAllocationTypePinned, scratch.poolProps.location.type = cudaMemLocationTypeDevice;
+  scratch.bytesize = sizeof(int);
+  OK(cudaGraphCreate(&graph, 0));
+  OK(cudaGraphAddMemAllocNode(&allocate, graph, nullptr, 0, &scratch));
+  five.dst = scratch.dptr;
+  OK(cudaGraphAddMemsetNode(&fill, graph, &allocate, 1, &five));
+  OK(cudaGraphInstantiate(&run, graph));
+  OK(cudaGraphLaunch(run, stream));
+  EXPECT(fetch((int *)scratch.dptr) == 5);
+
   OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
   GIVES(cudaStreamSynchronize(stream), cudaErrorStreamCaptureUnsupported);
   GIVES(cudaStreamEndCapture(stream, &graph), cudaErrorStreamCaptureInvalidated);

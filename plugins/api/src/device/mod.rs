@@ -57,6 +57,8 @@ pub struct Device {
     /// After a fault, no more work runs.
     fault: Option<FaultKind>,
     printed: Printed,
+    /// For the modules that are loaded from now on.
+    pub heap_bytes: Option<u64>,
 }
 
 impl Device {
@@ -83,6 +85,7 @@ impl Device {
 
             fault: None,
             printed: Printed::default(),
+            heap_bytes: None,
         })
     }
 

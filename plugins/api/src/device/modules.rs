@@ -7,7 +7,7 @@ use rewarp_schema::{CodeAddr, DeviceAddr, ModuleId};
 
 use super::journal::log;
 use super::{Device, DeviceError, Loaded, ModuleSource};
-use crate::isa::{IsaError, Kernel, Module, Variable};
+use crate::isa::{HEAP_VARIABLE, IsaError, Kernel, Module, Variable};
 use crate::plugin::{Fatal, Host};
 use crate::{Allocation, AllocationKind};
 
@@ -59,12 +59,12 @@ impl Device {
                 Some((_, allocation)) => allocation.start,
                 None => {
                     let kind = kind_of(variable, source);
-                    let start = self.allocate(host, variable.size, kind).map_err(|error| {
+                    let size =
+                        self.heap_bytes.filter(|_| variable.name == HEAP_VARIABLE).unwrap_or(variable.size);
+                    let start = self.allocate(host, size, kind).map_err(|error| {
                         IsaError::Unsupported(format!("cannot place the variable {}: {error}", variable.name))
                     })?;
-                    module
-                        .variables
-                        .push((variable.name.clone(), Allocation { start, size: variable.size, kind }));
+                    module.variables.push((variable.name.clone(), Allocation { start, size, kind }));
                     start
                 }
             };

@@ -80,23 +80,30 @@ pub struct DeviceLog {
 }
 
 impl DeviceLog {
-    /// By default, reads the first process that used a device. A trace with none gives an empty log.
+    /// Reads a process's last log, by default of the first that used a device.
+    /// A trace with none gives an empty log.
     pub fn open(trace: Arc<Trace>, pid: Option<Pid>) -> Result<Self, LogError> {
         let mut logs = Self::open_all(&trace)?;
-        let wanted = logs.iter().position(|log| pid.is_none() || log.pid == pid);
+        let wanted = logs.iter().rposition(|log| log.pid == pid.or(logs[0].pid));
         Ok(wanted.map_or_else(|| Self::empty(trace, pid), |index| logs.swap_remove(index)))
     }
 
-    /// One log for each process that used a device, in the order in which they began to.
+    /// One log for each process that used a device, in the order in which they began to. `exec` begins another.
     pub fn open_all(trace: &Arc<Trace>) -> Result<Vec<Self>, LogError> {
         let (mut logs, mut next_launch) = (Vec::<Self>::new(), LaunchIndex(0));
         for index in 0..trace.device_record_count() {
             let record = trace.device_record(index)?;
             history::check(&record)?;
-            let log = logs.iter().rposition(|log| log.pid == Some(record.pid)).unwrap_or_else(|| {
-                logs.push(Self::empty(trace.clone(), Some(record.pid)));
-                logs.len() - 1
-            });
+            let restarts =
+                |log: &usize| matches!(record.action, Action::Started(_)) && logs[*log].device().is_some();
+            let log = logs
+                .iter()
+                .rposition(|log| log.pid == Some(record.pid))
+                .filter(|log| !restarts(log))
+                .unwrap_or_else(|| {
+                    logs.push(Self::empty(trace.clone(), Some(record.pid)));
+                    logs.len() - 1
+                });
             logs[log].add(record, &mut next_launch);
         }
         Ok(logs)

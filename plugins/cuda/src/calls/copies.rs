@@ -65,6 +65,8 @@ calls! { c;
         c.copy_2d([(to, pitch), c.array_corner(array, x, y, width)?], [width, rows], kind, None);
     Context cudaMemcpy2DFromArrayAsync(to: u64, pitch: u64, array: u64, x: u64, y: u64, width: u64, rows: u64, kind: u32, stream: u64) =>
         c.copy_2d([(to, pitch), c.array_corner(array, x, y, width)?], [width, rows], kind, Some(stream));
+    Context cudaMemcpy2DArrayToArray(to: u64, x: u64, y: u64, from: u64, from_x: u64, from_y: u64, width: u64, rows: u64) =>
+        c.copy_2d([c.array_corner(to, x, y, width)?, c.array_corner(from, from_x, from_y, width)?], [width, rows], ANY, None);
     Context cudaMemcpyToArray(array: u64, x: u64, y: u64, from: u64, len: u64, kind: u32) =>
         c.copy_1d(c.array_corner(array, x, y, 0)?.0, from, len, kind, None);
     Context cudaMemcpyToArrayAsync(array: u64, x: u64, y: u64, from: u64, len: u64, kind: u32, stream: u64) =>
@@ -101,6 +103,8 @@ calls! { c;
         c.fill(plane(to, pitch, width, rows), &value.to_le_bytes(), None);
     Context cuMemsetD2D32Async(to: u64, pitch: u64, value: u32, width: u64, rows: u64, stream: u64) =>
         c.fill(plane(to, pitch, width, rows), &value.to_le_bytes(), Some(stream));
+    Context cuStreamWriteValue32(stream: u64, to: u64, value: u32) => c.fill(row(to, 1), &value.to_le_bytes(), Some(stream));
+    Context cuStreamWriteValue64(stream: u64, to: u64, value: u64) => c.fill(row(to, 1), &value.to_le_bytes(), Some(stream));
     Context cudaMemset3D([to, pitch, _, height]: [u64; 4], value: u8, size: [u64; 3]) =>
         c.fill(cuboid(to, [pitch, height], [0; 3], size), &[value], None);
     Context cudaMemset3DAsync([to, pitch, _, height]: [u64; 4], value: u8, size: [u64; 3], stream: u64) =>

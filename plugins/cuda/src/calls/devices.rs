@@ -13,6 +13,8 @@ const UNKNOWN_ERROR: &str = "unrecognized error code";
 /// Stack, `printf` buffer, heap, sync depth, pending launches, L2 fetch and persisting L2, by `cudaLimit`.
 const DEFAULT_LIMITS: [u64; 7] = [1 << 10, 1 << 20, 8 << 20, 2, 2048, 64, 0];
 
+const HEAP_LIMIT: u32 = 2;
+
 calls! { c;
     Nothing cudaGetLastError() => {
         let last = std::mem::take(&mut c.thread().last_error);
@@ -81,6 +83,9 @@ calls! { c;
     Context cudaDeviceSetLimit | cudaThreadSetLimit | cuCtxSetLimit(limit: u32, value: u64) => {
         ensure((limit as usize) < DEFAULT_LIMITS.len(), Code::UnsupportedLimit)?;
         c.vendor().map_or(Ok(()), |vendor| vendor.set_limit(limit, value)).map_err(|_| Code::InvalidValue)?;
+        if limit == HEAP_LIMIT {
+            c.device()?.0.heap_bytes = Some(value);
+        }
         c.set("limit", c.ordinal() as u64, limit, value)
     };
     Context cudaDeviceGetLimit | cudaThreadGetLimit | cuCtxGetLimit(out: Out<u64>, limit: u32) => {

@@ -1,5 +1,6 @@
 //! Adds nodes to graphs, and changes them. The calls of one kind of node end in the same parameters.
 
+use rewarp_api::AllocationKind;
 use rewarp_api::device::Job;
 use rewarp_api::plugin::Out;
 use rewarp_schema::device::Region;
@@ -22,6 +23,9 @@ calls! { c;
     Context cudaGraphAddMemcpyNodeToSymbol() => c.add(copy_to_symbol);
     Context cudaGraphAddMemcpyNodeFromSymbol() => c.add(copy_from_symbol);
     Context cudaGraphAddMemsetNode | cuGraphAddMemsetNode() => c.add(fill);
+    Context cudaGraphAddMemAllocNode | cuGraphAddMemAllocNode() => c.add(allocate);
+    // A graph's memory keeps its address from launch to launch, so it stays allocated.
+    Context cudaGraphAddMemFreeNode | cuGraphAddMemFreeNode() => c.add(|_| Ok(Action::Job(Job::Marker)));
     Context cudaGraphAddHostNode | cuGraphAddHostNode() => c.add(host);
     Context cudaGraphAddChildGraphNode | cuGraphAddChildGraphNode() => c.add(child);
     Context cudaGraphAddEventRecordNode | cuGraphAddEventRecordNode() => c.add(record);
@@ -139,6 +143,12 @@ fn fill(c: &mut Cx<'_, '_>) -> Result<Action> {
     ensure(matches!(element, 1 | 2 | 4), Code::InvalidValue)?;
     let to = plane(it.get(0), it.get(8), it.get::<u64>(24).saturating_mul(element), it.get(32));
     c.fill_job(to, &it.0[16..16 + element as usize]).map(Action::Job)
+}
+
+fn allocate(c: &mut Cx<'_, '_>) -> Result<Action> {
+    let at: u64 = c.call.argument()?;
+    let memory = c.allocate(c.call.get(at + 104)?, AllocationKind::Global, 0)?;
+    c.put(Out::at(at + 112), memory).map(|()| Action::Job(Job::Marker))
 }
 
 fn host(c: &mut Cx<'_, '_>) -> Result<Action> {

@@ -10,7 +10,7 @@ use rewarp_schema::{CodeAddr, DeviceAddr};
 use rewarp_simt::{Code, Function, Pc};
 
 pub use lines::Lines;
-pub use link::{Definition, HEAP_BYTES, Linked};
+pub use link::{Definition, Linked};
 pub use scope::{Layout, Place, Register, Symbol, member};
 pub use shared::RESERVED_SHARED_BYTES;
 

@@ -7,7 +7,6 @@ use rewarp_api::isa::FaultKind;
 use rewarp_schema::DeviceAddr;
 
 use super::{Caller, Outcome};
-use crate::load::HEAP_BYTES;
 
 const TABLE_BYTES: u64 = 1024;
 const HEADER_BYTES: u64 = 16;
@@ -19,6 +18,11 @@ fn class_bytes(class: u64) -> u64 {
 }
 
 impl Caller<'_, '_> {
+    /// The runtime may give the heap another size than the module asked for.
+    fn heap_bytes(&self) -> u64 {
+        self.context.global.allocation_at(DeviceAddr(self.heap)).map_or(0, |heap| heap.size).max(TABLE_BYTES)
+    }
+
     fn heap_word(&self, offset: u64) -> Outcome {
         let mut word = [0; 8];
         self.read(self.heap.wrapping_add(offset), &mut word).map(|()| u64::from_le_bytes(word))
@@ -36,11 +40,11 @@ impl Caller<'_, '_> {
 pub fn malloc(caller: &mut Caller<'_, '_>) -> Outcome {
     let wanted = caller.arguments[0].saturating_add(HEADER_BYTES);
     let Some(class) = (0..80).find(|&class| class_bytes(class) >= wanted) else { return Ok(0) };
-    let (list, used) = (8 * (class + 1), caller.heap_word(0)?.clamp(TABLE_BYTES, HEAP_BYTES));
+    let (list, used) = (8 * (class + 1), caller.heap_word(0)?.clamp(TABLE_BYTES, caller.heap_bytes()));
     let mut block = caller.heap_word(list)?;
     if block != 0 {
         caller.set_heap_word(list, caller.heap_word(block)?)?;
-    } else if used + class_bytes(class) <= HEAP_BYTES {
+    } else if used + class_bytes(class) <= caller.heap_bytes() {
         block = used;
         caller.set_heap_word(0, used + class_bytes(class))?;
     } else {
@@ -57,7 +61,7 @@ pub fn free(caller: &mut Caller<'_, '_>) -> Outcome {
     if pointer == 0 {
         return Ok(0);
     }
-    if block >= HEAP_BYTES || caller.heap_word(block + 8) != Ok(IN_USE) {
+    if block >= caller.heap_bytes() || caller.heap_word(block + 8) != Ok(IN_USE) {
         return Err((
             FaultKind::IllegalAddress,
             format!("`free` of {pointer:#x}, which this module's `malloc` does not hold"),
