@@ -88,7 +88,14 @@ impl Copier<'_, '_> {
             let scope = self.copy_ranges(unit, entry, copy, outer)?;
             let mut attributes = entry.attrs();
             while let Some(attribute) = attributes.next()? {
-                self.copy_attribute(unit, &attribute, copy);
+                // With a linkage name, LLDB would leave a function's shared variables out of `frame variable`.
+                let is_local = entry.tag() == gimli::DW_TAG_variable && scope.is_some();
+                if !(is_local
+                    && [gimli::DW_AT_linkage_name, gimli::DW_AT_MIPS_linkage_name]
+                        .contains(&attribute.name()))
+                {
+                    self.copy_attribute(unit, &attribute, copy);
+                }
             }
             let variable =
                 Variable { builder: self.builder, linked: self.linked, scope: scope.as_ref(), unit, entry };

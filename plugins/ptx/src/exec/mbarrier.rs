@@ -1,24 +1,28 @@
 //! Barriers that live in shared memory.
 //!
-//! The word holds the pending arrivals in its low 20 bits, the expected ones in the next 20, and the phase
-//! in its top bit. The state that an arrival returns is the word as it was.
+//! The word holds, in 20 bits each from the lowest, the pending arrivals, the expected arrivals and the bytes
+//! still to be copied. Its top bit is the phase. The state that an arrival returns is the word as it was.
 
-use rewarp_simt::Flow;
+use rewarp_simt::{AccessKind, Addresses, Flow};
 
 use super::lanewise::Source;
-use super::memory::{Address, ordering};
-use super::{Decoded, Decoder, LANES, Run};
+use super::memory::{Address, done, ordering};
+use super::{Decoded, Decoder, LANES, Row, Run};
 use crate::load::Register;
-use crate::types::Type;
+use crate::types::{Space, Type};
 
 const COUNT: u64 = (1 << 20) - 1;
 const PHASE: u64 = 1 << 63;
 
 fn arrive(word: u64, count: u64) -> u64 {
     match (word & COUNT).saturating_sub(count) {
-        0 => (word & !COUNT | word >> 20 & COUNT) ^ PHASE,
+        0 if word >> 40 & COUNT == 0 => (word & !COUNT | word >> 20 & COUNT) ^ PHASE,
         pending => word & !COUNT | pending,
     }
+}
+
+fn expect_bytes(word: u64, bytes: u64) -> u64 {
+    arrive(word & !(COUNT << 40) | ((word >> 40).wrapping_add(bytes) & COUNT) << 40, 0)
 }
 
 /// `f` maps the word and the operand to the new word and the result.
@@ -43,18 +47,30 @@ fn apply(to: Register, address: Address, operand: Source, waits: bool, f: fn(u64
 
 pub fn mbarrier(d: &mut Decoder<'_, '_>) -> Decoded {
     let (_, space, _, _) = (ordering(d), d.space(), d.mode(&["b64"])?, d.has("noComplete"));
-    let verb =
-        d.mode(&["init", "inval", "arrive", "arrive_drop", "test_wait", "try_wait", "pending_count"])?;
+    let verb = d.mode(&[
+        "init",
+        "inval",
+        "arrive",
+        "arrive_drop",
+        "test_wait",
+        "try_wait",
+        "pending_count",
+        "expect_tx",
+        "complete_tx",
+    ])?;
     if verb == "pending_count" {
         return d.map1(|state: u64| (state & COUNT) as u32);
     }
-    let first = usize::from(!matches!(verb, "init" | "inval"));
+    let first = usize::from(!matches!(verb, "init" | "inval" | "expect_tx" | "complete_tx"));
     let to = if first == 1 { d.destination(0, Type::Pred)? } else { Register::SINK };
     let address = Address::read(d, first, space)?;
     let operand = if d.count() > first + 1 { d.source(first + 1, Type::B32)? } else { d.constant(1) };
     let f: fn(u64, u64) -> (u64, u64) = match verb {
         "init" => |_, count| ((count & COUNT) << 20 | count & COUNT, 0),
         "inval" => |_, _| (0, 0),
+        "expect_tx" => |word, bytes| (expect_bytes(word, bytes), 0),
+        "complete_tx" => |word, bytes| (expect_bytes(word, bytes.wrapping_neg()), 0),
+        "arrive" if d.has("expect_tx") => |word, bytes| (arrive(expect_bytes(word, bytes), 1), word),
         "arrive" => |word, count| (arrive(word, count), word),
         "arrive_drop" => |word, count| (arrive(word.wrapping_sub(count << 20), count), word),
         _ if d.has("parity") => |word, parity| (word, (word >> 63 ^ parity) & 1),
@@ -69,5 +85,46 @@ pub fn copies_arrive(d: &mut Decoder<'_, '_>) -> Decoded {
     let (address, count) = (Address::read(d, 0, space)?, d.constant(counted.into()));
     Ok(apply(Register::SINK, address, count, false, |word, count| {
         (if count == 0 { word } else { arrive(word, count) }, 0)
+    }))
+}
+
+/// `cp.async.bulk` of one run of bytes, which is complete as soon as it is issued.
+pub fn bulk_copy(d: &mut Decoder<'_, '_>) -> Decoded {
+    let (_, to_space, from_space) = (ordering(d), d.space(), d.space());
+    let signals = d.mode(&["bulk_group", "mbarrier::complete_tx::bytes"])? != "bulk_group";
+    let (to, from, size) =
+        (Address::read(d, 0, to_space)?, Address::read(d, 1, from_space)?, d.source(2, Type::B32)?);
+    let barrier = signals.then(|| Address::read(d, 3, Space::Shared)).transpose()?;
+    Ok(Box::new(move |context| {
+        let (lanes, sizes) = (context.lanes, size.rows(context.registers)[0]);
+        let (to, from, barrier) =
+            (to.resolve(context), from.resolve(context), barrier.as_ref().map(|it| it.resolve(context)));
+        let pieces = (0..u64::from(u32::MAX)).step_by(16).map(|offset| {
+            let [to, from] =
+                [&to, &from].map(|start| Addresses::from_fn(|lane| start.get(lane).wrapping_add(offset)));
+            (Row::from_fn(|lane| (offset < sizes[lane].into()).into()).nonzero() & lanes, to, from)
+        });
+        let pieces = pieces.take_while(|(lanes, ..)| *lanes != 0);
+        let copy = || {
+            barrier.iter().try_for_each(|barrier| context.probe(barrier, 8, AccessKind::Atomic))?;
+            for (lanes, to, from) in pieces.clone() {
+                context.lanes = lanes;
+                context
+                    .probe(&from, 16, AccessKind::Read)
+                    .and_then(|()| context.probe(&to, 16, AccessKind::Write))?;
+            }
+            for (lanes, to, from) in pieces {
+                let mut words = [Row::ZERO; 4];
+                context.lanes = lanes;
+                context.load(&from, 16, &mut words).and_then(|()| context.store(&to, 16, &words))?;
+            }
+            context.lanes = lanes;
+            barrier.iter().try_for_each(|barrier| {
+                context.update(barrier, 8, |lane, word| {
+                    expect_bytes(word, u64::from(sizes[lane]).wrapping_neg())
+                })
+            })
+        };
+        done(copy())
     }))
 }

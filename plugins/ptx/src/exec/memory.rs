@@ -137,6 +137,30 @@ pub fn poll(context: &mut Context<'_>, addresses: &Addresses<LANES>) {
 }
 
 fn load_words<const N: usize>(to: Register, address: Address) -> super::Run {
+    let offset = address.offset.wrapping_sub(window::ARGUMENTS) as usize;
+    if !matches!(address.base, Base::None)
+        || window::of(address.offset) != window::ARGUMENTS
+        || !offset.is_multiple_of(4 * N)
+    {
+        return gather_words::<N>(to, address);
+    }
+    // Every warp begins by reading the kernel's arguments, which are the same in all lanes.
+    let beyond = gather_words::<N>(to, address);
+    vectorised(
+        #[inline(always)]
+        move |context| {
+            let Some(bytes) = context.launch.arguments.get(offset..offset + 4 * N) else {
+                return beyond(context);
+            };
+            for (row, word) in context.registers[to.row as usize..][..N].iter_mut().zip(bytes.as_chunks().0) {
+                row.assign(&rewarp_simt::Row([u32::from_le_bytes(*word); LANES]), context.lanes);
+            }
+            Flow::Next
+        },
+    )
+}
+
+fn gather_words<const N: usize>(to: Register, address: Address) -> super::Run {
     vectorised(
         #[inline(always)]
         move |context| {
@@ -227,8 +251,11 @@ pub fn done(outcome: Result<(), Flow>) -> Flow {
 /// `cp.async`, which is complete as soon as it is issued.
 pub fn copy(d: &mut Decoder<'_, '_>) -> Decoded {
     d.mode(&["async"])?;
-    if d.one_of(&["commit_group", "wait_group", "wait_all"]).is_some() {
-        return Ok(Box::new(|_| Flow::Next));
+    if d.one_of(&["commit_group", "wait_group", "wait_all", "prefetch"]).is_some() {
+        return super::control::nothing(d);
+    }
+    if d.has("bulk") {
+        return super::mbarrier::bulk_copy(d);
     }
     if d.has("mbarrier") {
         return super::mbarrier::copies_arrive(d);

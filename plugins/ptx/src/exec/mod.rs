@@ -15,6 +15,7 @@ mod matrix;
 mod mbarrier;
 mod memory;
 mod special;
+mod stack;
 mod texture;
 mod video;
 mod warp;
@@ -102,6 +103,8 @@ opcodes! {
     "cp" => memory::copy,
     "atom" | "red" => atomic::update,
     "mbarrier" => mbarrier::mbarrier,
+    "alloca" => stack::alloca,
+    "stacksave" | "stackrestore" => stack::mark,
     "bra" => control::bra,
     "brx" => control::brx,
     "call" => control::call,

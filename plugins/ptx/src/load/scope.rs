@@ -8,10 +8,11 @@ use rewarp_simt::{Function as Frame, Pc, window};
 use crate::syntax::{Declaration, Function, Statement};
 use crate::types::{Space, Type};
 
-/// The row that holds the carry flag, and the rows that `_` names.
+/// The row that holds the carry flag, the next how much `alloca` has used, and then those that `_` names.
 pub const CARRY_ROW: u32 = Frame::FREE_ROW;
-const SINK_ROW: u32 = CARRY_ROW + 1;
+const SINK_ROW: u32 = CARRY_ROW + 2;
 const FIRST_ROW: u64 = SINK_ROW as u64 + 2;
+const ARENA_BYTES: u32 = 16 << 10;
 /// Larger frames are cut to this, which no launch or call accepts.
 const TOO_LARGE: u64 = 1 << 24;
 /// Names are not sought in scopes further out than this.
@@ -25,6 +26,7 @@ pub struct Register {
 
 impl Register {
     pub const SINK: Register = Register { row: SINK_ROW, ty: Type::B64 };
+    pub const ARENA_USED: Register = Register { row: CARRY_ROW + 1, ty: Type::B32 };
     pub const CARRY: Register = Register { row: CARRY_ROW, ty: Type::Pred };
 
     pub fn rows(self) -> u32 {
@@ -90,6 +92,8 @@ pub struct Layout<'a> {
     pub instruction_scopes: Vec<usize>,
     pub register_rows: u32,
     pub local_bytes: u32,
+    /// The local memory that `alloca` hands out.
+    pub arena: Range<u32>,
     /// A kernel's parameters.
     pub arguments: Vec<Range<usize>>,
     pub parameters: Vec<Place>,
@@ -111,6 +115,11 @@ impl<'a> Layout<'a> {
         }
         layout.collect(function.body.as_deref().unwrap_or_default(), entry);
         (0..layout.scopes.len()).for_each(|scope| layout.allocate(scope));
+        let allocates = |statement: &Statement<'_>| matches!(statement, Statement::Instruction(it) if it.opcode.starts_with("alloca"));
+        if function.body.iter().flatten().any(allocates) {
+            layout.arena = layout.local_bytes..layout.local_bytes + ARENA_BYTES;
+            layout.local_bytes = layout.arena.end;
+        }
         layout.local_bytes = u64::from(layout.local_bytes).next_multiple_of(alignment) as u32;
         let places =
             |all: &[Declaration<'_>]| all.iter().filter_map(|it| layout.find(0, it.name)?.place()).collect();

@@ -86,8 +86,17 @@ fn meaning(module: &PtxModule, note: &Note) -> Meaning {
             .find_map(|used| if let Input::Register(row, _) = input(used) { Some(row) } else { None }),
         roots: Vec::new(),
         floats: floats.filter(|_| role == Role::Compute && !compares),
-        strong: is_atomic || has(&["volatile", "relaxed", "acquire", "release", "mmio", "mbarrier"]),
+        strong: is_atomic
+            || has(&[
+                "volatile",
+                "relaxed",
+                "acquire",
+                "release",
+                "mmio",
+                "mbarrier",
+                "mbarrier::complete_tx::bytes",
+            ]),
         releases: matches!(words[0], "membar" | "fence" | "mbarrier")
-            || has(&["release", "acq_rel", "exch", "cas", "mbarrier"]),
+            || has(&["release", "acq_rel", "exch", "cas", "mbarrier", "mbarrier::complete_tx::bytes"]),
     }
 }

@@ -22,6 +22,12 @@ APART void fill(int *array, int count) {
     if (count > 0) fill(own, count - 1 > 3 ? 3 : count - 1);
     for (int at = 0; at < count; at++) array[at] = own[at % 4] + at;
 }
+APART int triangle(int count) {
+    int *terms = (int *)alloca(4 * count + 4), sum = 0;
+    for (int at = 0; at <= count; at++) terms[at] = at;
+    for (int at = 0; at <= count; at++) sum += terms[at * 7 % (count + 1)];
+    return sum;
+}
 APART int twice(int x) { return 2 * x; }
 APART int square(int x) { return x * x; }
 
@@ -43,7 +49,7 @@ __device__ int *to_base = &base;
 __device__ const char *words[] = {"left", "right"};
 
 BOTH void compute(Results &put, unsigned thread) {
-    put(fibonacci(thread % 11)), put(is_even(thread % 37));
+    put(fibonacci(thread % 11)), put(is_even(thread % 37)), put(triangle(thread % 20));
     Mixed it = turn(Mixed{char(thread), thread / 4.0, {short(-thread), 5, 6}}, thread % 100);
     put(it.tag), put(it.weight), put(it.parts[0]), put(it.parts[1]), put(it.parts[2]);
 

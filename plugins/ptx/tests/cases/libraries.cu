@@ -17,7 +17,7 @@
 namespace cg = cooperative_groups;
 
 BOTH int value(unsigned thread) { return int(sample(thread, 0) % 2000) - 1000; }
-__device__ int values[THREADS];
+__device__ __align__(16) int values[THREADS];
 __device__ short narrow;
 
 __device__ void device(Results &put, unsigned thread) {
@@ -44,11 +44,11 @@ __device__ void device(Results &put, unsigned thread) {
 
 #pragma nv_diag_suppress static_var_with_dynamic_init
     __shared__ cuda::barrier<cuda::thread_scope_block> barrier;
-    __shared__ int copy[WIDTH];
+    __shared__ __align__(16) int copy[WIDTH];
     if (threadIdx.x == 0) init(&barrier, WIDTH);
     block.sync();
     for (int round = 0; round < 3; round++) {
-        cuda::memcpy_async(block, copy, values + round * WIDTH, sizeof copy, barrier);
+        cuda::memcpy_async(block, copy, values + round * WIDTH, cuda::aligned_size_t<16>(sizeof copy), barrier);
         barrier.arrive_and_wait();
         put(copy[WIDTH - 1 - threadIdx.x]);
         barrier.arrive_and_wait();

@@ -57,3 +57,12 @@ cases! {
     matrices: [],
     libraries: [],
 }
+
+#[test]
+fn builds_for_other_architectures_agree_too() {
+    agrees_with_the_host("libraries", &[ptx("libraries", &["-arch=sm_90"])]);
+    agrees_with_the_host(
+        "halves",
+        &["-arch=sm_75", "-arch=sm_90"].map(|flag| ptx("halves", &[flag, "--fmad=false"])),
+    );
+}
