@@ -91,7 +91,13 @@ impl Ran {
                 let line = module
                     .portable
                     .as_ref()
-                    .and_then(|code| code.line(fault.pc))
+                    .and_then(|code| {
+                        let calls = execution
+                            .return_addresses(fault.lane)
+                            .into_iter()
+                            .map(|it| rewarp_schema::CodeAddr(it.0 - 4));
+                        std::iter::once(fault.pc).chain(calls).find_map(|pc| code.line(pc))
+                    })
                     .map(|it| format!(" at {}:{}", it.file, it.line));
                 let place = format!("block{block} thread{thread}{}", line.unwrap_or_default());
                 (LaunchEnd::Faulted { message: format!("{}, in {place}", fault.message) }, Some(fault.kind))

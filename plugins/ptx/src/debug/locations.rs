@@ -28,10 +28,13 @@ impl Variable<'_, '_, '_> {
         let Some(given) = self.entry.attr_value(gimli::DW_AT_location)? else { return Ok(None) };
         let (module, mut claims, mut others) = (self.builder.module, Vec::new(), Vec::new());
         if let Some(expression) = given.exprloc_value() {
-            if let (Some(bytes), Some(scope)) = (self.local_bytes(expression.0), self.scope) {
+            let translated = self.translate(expression.0, false);
+            if let (Some(bytes), Some(scope), false) =
+                (self.local_bytes(expression.0), self.scope, self.is_address(expression.0))
+            {
                 self.builder.locals.entry(scope.function).or_default().push(bytes);
             }
-            match (self.translate(expression.0, false), self.scope) {
+            match (translated, self.scope) {
                 (Some(Translated::Other(expression)), _) => return Ok(Some(Out::Exprloc(expression))),
                 (Some(Translated::Register(register)), Some(scope)) => {
                     claims.push(Claim { code: scope.code.clone(), holder: Some(Holder::Row(register.row)) })
@@ -83,6 +86,51 @@ impl Variable<'_, '_, '_> {
         let pieces: Vec<_> = pieces.collect();
         Ok((!pieces.is_empty())
             .then(|| Out::LocationListRef(self.builder.image.dwarf.unit.locations.add(LocationList(pieces)))))
+    }
+
+    /// Whether the variable points at this place in the frame. nvcc says that as if the variable lay there.
+    fn is_address(&self, expression: Bytes<'_>) -> bool {
+        let (Some(bytes), Some(scope), true) =
+            (self.local_bytes(expression), self.scope, self.builder.is_from_nvcc)
+        else {
+            return false;
+        };
+        let next = |entry: &Entry<'_, '_>| {
+            let link = entry
+                .attr_value(gimli::DW_AT_type)
+                .ok()?
+                .or(entry.attr_value(gimli::DW_AT_abstract_origin).ok()?);
+            match link? {
+                In::UnitRef(offset) => Some(offset),
+                In::DebugInfoRef(offset) => Some(gimli::UnitOffset(
+                    offset.0.checked_sub(self.unit.header.offset().as_debug_info_offset()?.0)?,
+                )),
+                _ => None,
+            }
+        };
+        let (mut offset, mut is_this) = (Some(self.entry.offset()), false);
+        for _ in 0..32 {
+            let Some(entry) = offset.and_then(|offset| self.unit.entry(offset).ok()) else { break };
+            is_this |= matches!(entry.attr_value(gimli::DW_AT_name), Ok(Some(In::String(name))) if name.slice() == b"this");
+            let is_taken = || {
+                self.builder
+                    .locals
+                    .get(&scope.function)
+                    .into_iter()
+                    .flatten()
+                    .any(|it| it.contains(&bytes.start))
+            };
+            let inlined = self.entry.attr_value(gimli::DW_AT_abstract_origin).is_ok_and(|it| it.is_some());
+            match entry.tag() {
+                gimli::DW_TAG_reference_type | gimli::DW_TAG_rvalue_reference_type => {
+                    return inlined || is_taken();
+                }
+                gimli::DW_TAG_pointer_type => return inlined && is_this || is_taken(),
+                gimli::DW_TAG_array_type => break,
+                _ => offset = next(&entry),
+            }
+        }
+        false
     }
 
     /// Where the variable lies, if that is plainly in the frame's local memory.
@@ -141,7 +189,7 @@ impl Variable<'_, '_, '_> {
     /// gimli's own reader of operations cannot be used: it allows a register's number only 16 bits.
     fn translate(&self, mut bytes: Bytes<'_>, in_list: bool) -> Option<Translated> {
         let (mut out, mut in_register, mut is_constant) = (Expression::new(), None::<Register>, false);
-        let whole = bytes.len();
+        let (whole, is_address) = (bytes.len(), self.is_address(bytes));
         while !bytes.is_empty() {
             let (first, op) = (bytes.len() == whole, gimli::DwOp(bytes.read_u8().ok()?));
             is_constant = first && matches!(op, gimli::DW_OP_constu | gimli::DW_OP_consts);
@@ -182,8 +230,8 @@ impl Variable<'_, '_, '_> {
                 return None;
             }
         }
-        // DWARF 2 has no way to say that a constant is the value and not its address.
-        if is_constant && in_list {
+        // DWARF 2 has no way to say that what it gives is the value and not its address.
+        if is_constant && in_list || is_address {
             out.op(gimli::DW_OP_stack_value);
         }
         (whole > 0 && in_register.is_none()).then_some(Translated::Other(out))

@@ -8,8 +8,9 @@ mod elf;
 use std::ops::Range;
 
 use gimli::write::{
-    Address, AttributeValue, CallFrameInstruction, CommonInformationEntry, DwarfUnit, EndianVec, Expression,
-    FileId, FrameDescriptionEntry, FrameTable, LineProgram, LineString, Sections, UnitEntryId,
+    Address, AttributeValue, CallFrameInstruction, CommonInformationEntry, Dwarf, DwarfUnit, EndianVec,
+    Expression, FileId, FrameDescriptionEntry, FrameTable, LineProgram, LineString, Sections, Unit,
+    UnitEntryId, UnitTable,
 };
 use gimli::{AArch64, DwAt, DwTag, Encoding, Format, LittleEndian};
 use rewarp_api::isa::IsaError;
@@ -31,10 +32,12 @@ pub struct LineRow {
     pub ends_prologue: bool,
 }
 
-/// A debug image under construction. All of the module is one compilation unit.
+/// A debug image under construction.
 pub struct Image<'a, Op> {
     code: &'a Code<Op>,
+    /// The unit being written, and the strings of all.
     pub dwarf: DwarfUnit,
+    units: UnitTable,
 }
 
 /// Where a variable lies.
@@ -69,22 +72,30 @@ fn text(text: &str) -> Vec<u8> {
 }
 
 impl<'a, Op> Image<'a, Op> {
-    /// `name` is the main source file.
-    pub fn new(code: &'a Code<Op>, name: &str) -> Self {
-        let mut image = Image { code, dwarf: DwarfUnit::new(ENCODING) };
+    pub fn new(code: &'a Code<Op>) -> Self {
+        Image { code, dwarf: DwarfUnit::new(ENCODING), units: UnitTable::default() }
+    }
+
+    /// Begins the compilation unit of the source file `name`, whose instructions are `code`.
+    pub fn begin_unit(&mut self, name: &str, code: Range<Pc>) {
         let [folder, file] = [".", name].map(|it| LineString::String(text(it)));
-        image.dwarf.unit.line_program =
+        self.dwarf.unit.line_program =
             LineProgram::new(ENCODING, Default::default(), folder, None, file, None);
-        let root = image.dwarf.unit.root();
-        image.set_text(root, gimli::DW_AT_name, name);
-        image.set(root, gimli::DW_AT_language, AttributeValue::Language(gimli::DW_LANG_C_plus_plus_14));
-        image.set(root, gimli::DW_AT_stmt_list, AttributeValue::LineProgramRef);
-        let end = code.address(code.sites.len() as Pc).0;
+        let root = self.dwarf.unit.root();
+        self.set_text(root, gimli::DW_AT_name, name);
+        self.set(root, gimli::DW_AT_language, AttributeValue::Language(gimli::DW_LANG_C_plus_plus_14));
+        self.set(root, gimli::DW_AT_stmt_list, AttributeValue::LineProgramRef);
         // With no base address, the addresses in lists are absolute.
-        image.set(root, gimli::DW_AT_low_pc, AttributeValue::Address(Address::Constant(0)));
-        image.set_ranges(root, std::slice::from_ref(&(code.base.0..end)));
-        image.add_coordinates();
-        image
+        self.set(root, gimli::DW_AT_low_pc, AttributeValue::Address(Address::Constant(0)));
+        self.set_ranges(
+            root,
+            std::slice::from_ref(&(self.code.address(code.start).0..self.code.address(code.end).0)),
+        );
+        self.add_coordinates();
+    }
+
+    pub fn end_unit(&mut self) {
+        self.units.add(std::mem::replace(&mut self.dwarf.unit, Unit::new(ENCODING, LineProgram::none())));
     }
 
     pub fn add(&mut self, parent: UnitEntryId, tag: DwTag) -> UnitEntryId {
@@ -208,7 +219,8 @@ impl<'a, Op> Image<'a, Op> {
             IsaError::Malformed(format!("cannot convert the device code's debug info: {error}"))
         };
         let mut sections = Sections::new(EndianVec::new(LittleEndian));
-        self.dwarf.write(&mut sections).map_err(|error| failed(&error))?;
+        let (units, strings) = (std::mem::take(&mut self.units), std::mem::take(&mut self.dwarf.strings));
+        Dwarf { units, strings, ..Dwarf::new() }.write(&mut sections).map_err(|error| failed(&error))?;
         self.frames().write_debug_frame(&mut sections.debug_frame).map_err(|error| failed(&error))?;
         let mut named = Vec::new();
         let Ok(()) = sections.for_each_mut(|id, data| {
