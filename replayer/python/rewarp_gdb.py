@@ -22,7 +22,6 @@ SETTINGS = (
     # A trace comes from a stranger.
     "auto-load off",
     "confirm off",
-    "sysroot /",
     "remotetimeout 3600",
     "breakpoint pending on",
     # A run in one inferior stops at the other's breakpoints too.
@@ -39,7 +38,21 @@ REVERSE_STEPS = ("reverse-step", "reverse-next", "reverse-stepi", "reverse-nexti
 
 
 def quiet(command: str) -> str:
-    return str(gdb.execute(command, to_string=True))
+    """GDB announces stops and switches even in a command whose output is captured."""
+    return str(gdb.execute(f"with suppress-cli-notifications on -- {command}", to_string=True))
+
+
+def system_root(libraries: list[str]) -> Path:
+    """GDB looks for the dynamic linker under the name in the executable, and must not find this machine's."""
+    if not libraries or not libraries[-1].startswith(str(FOLDER)):
+        return Path("/")
+    root = FOLDER / "root"
+    for name, target in ((str(FOLDER), FOLDER), ("/lib64/ld-linux-x86-64.so.2", Path(libraries[-1]))):
+        link = root / name.lstrip("/")
+        if not link.is_symlink():
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(target)
+    return root
 
 
 def quote(path: str) -> str:
@@ -52,6 +65,20 @@ def side_now() -> str:
 
 def thread_id(thread: gdb.InferiorThread) -> int:
     return int(thread.ptid[1] or thread.ptid[2])
+
+
+def forget_state() -> None:
+    quiet("maintenance flush register-cache")
+    quiet("thread find ^$")
+    if not (gdb.selected_thread() and gdb.selected_thread().is_valid()):
+        gdb.selected_inferior().threads()[0].switch()
+    quiet("sharedlibrary")
+
+
+def name_of(thread: gdb.InferiorThread) -> str:
+    """GDB keeps a thread's first name, and a GPU thread stands for another lane at each stop."""
+    reply = thread.inferior.connection.send_packet(f"qThreadExtraInfo,{thread_id(thread):x}")
+    return bytes.fromhex(reply.decode()).decode()
 
 
 @contextlib.contextmanager
@@ -69,17 +96,23 @@ class Session:
         self.monitor = Monitor(FOLDER / "cpu")
         self.busy = False
         self.threads = [0, 0]
-        self.modules: set[str] = set()
+        self.placed: set[int] = set()
         self.judged: set[tuple[int, int]] = set()
         for setting in SETTINGS:
             quiet(f"set {setting}")
         targets = self.monitor.ask("targets")
-        quiet(f"file {quote(targets['cpu']['file'])}")
+        quiet(f"set sysroot {system_root(targets['cpu']['libraries'])}")
+        if root := targets["attached"]:
+            quiet(f"set directories {root}:$cdir:$cwd")
+            quiet(f"set debug-file-directory {root}/usr/lib/debug:/usr/lib/debug")
+        if targets["cpu"]["file"]:
+            quiet(f"file {quote(targets['cpu']['file'])}")
         quiet(f"target remote {targets['cpu']['socket']}")
         quiet("add-inferior -no-connection")
         quiet("inferior 2")
-        quiet(f"file {quote(targets['gpu']['libraries'][0])}")
-        self.modules.add(targets["gpu"]["libraries"][0])
+        self.placeholder: str = targets["gpu"]["libraries"][0]
+        self.modules = {self.placeholder}
+        quiet(f"file {quote(self.placeholder)}")
         quiet(f"target remote {targets['gpu']['socket']}")
         self.load_modules()
         self.settle()
@@ -99,6 +132,7 @@ class Session:
         self.monitor.select(side_now(), self.threads, self.device_conditions(), stepping)
 
     def device_conditions(self) -> dict[int, str]:
+        self.place_again()
         conditions: dict[int, list[str | None]] = {}
         for breakpoint in gdb.breakpoints():
             self.judge_locations(breakpoint)
@@ -106,6 +140,15 @@ class Session:
                 if breakpoint.enabled and location.enabled and 2 in (location.thread_groups or ()):
                     conditions.setdefault(location.address, []).append(breakpoint.condition)
         return joined_conditions(conditions)
+
+    def place_again(self) -> None:
+        """GDB 13 masks a device address with a host register if inferior 1 is selected when it is set."""
+        numbers = {breakpoint.number for breakpoint in gdb.breakpoints()}
+        if numbers - self.placed:
+            with selection_kept():
+                quiet("inferior 2")
+                quiet(f"symbol-file {quote(self.placeholder)}")
+        self.placed = numbers
 
     def judge_locations(self, breakpoint: gdb.Breakpoint) -> None:
         """Disables locations in host stubs, and those that slid further from the line than the other's."""
@@ -133,34 +176,44 @@ class Session:
         if self.busy:
             return
         self.busy = True
-        texts = {}
+        resumed = set()
         try:
             while side := (answer := self.monitor.ask("settle"))["resume"]:
                 quiet(f"inferior {SIDES.index(side) + 1}")
                 if side == "gpu":
                     self.load_modules()
                 if answer["goes_on"]:
+                    if (
+                        file := self.monitor.ask("targets")["cpu"]["file"]
+                    ) != gdb.current_progspace().filename:
+                        quiet(f"file {quote(file)}")
                     self.monitor.select(None, [0, 0], self.device_conditions(), False)
-                texts[side] = quiet("with exec-direction forward -- continue")
+                if self.monitor.ask(f"take {side}"):
+                    forget_state()
+                else:
+                    quiet("with exec-direction forward -- continue")
+                resumed.add(side)
         finally:
             self.busy = False
         gdb.write(answer["text"])
         self.threads, side = answer["threads"], answer["side"]
-        if announced and not texts:
+        if announced and not resumed:
             return
         number = SIDES.index(side) + 1
         quiet(f"inferior {number}")
         for thread in gdb.selected_inferior().threads():
             if thread_id(thread) == self.threads[number - 1]:
                 thread.switch()
-        if side != announced or side in texts:
-            stop = texts.get(side, "")
-            gdb.write(f"[{side}: {gdb.selected_thread().details or ''}]\n")
-            gdb.write(
-                stop
-                if re.search("[bB]reakpoint|atchpoint", stop)
-                else f"{answer['reason']}\n{quiet('frame')}"
-            )
+        if side == "gpu":
+            for thread in gdb.selected_inferior().threads():
+                thread.name = name_of(thread)
+        if not gdb.selected_thread():
+            gdb.write(f"[{answer['reason']}]\n")
+        elif side != announced or side in resumed:
+            gdb.write(f"[{side}, {name_of(gdb.selected_thread())}: {answer['reason']}]\n")
+            gdb.execute("frame")
+        elif answer["reason"] not in ("step", "breakpoint"):
+            gdb.write(f"[{answer['reason']}]\n")
 
     def ask_server(self, command: str, arguments: str) -> None:
         self.prepare(stepping=False)
@@ -183,7 +236,13 @@ class Session:
                 quiet("inferior 2")
             function = gdb.selected_frame().name()
             lanes = sorted(gdb.selected_inferior().threads(), key=thread_id)
-            gdb.write(merge_lanes([(lane.details, in_lane(lane)) for lane in lanes]))
+            gdb.write(merge_lanes([(name_of(lane), in_lane(lane)) for lane in lanes]))
+
+    def last(self, expression: str) -> None:
+        value = gdb.parse_and_eval(expression)
+        if value.address is None:
+            raise Refused(f"{expression} is not in memory; name a variable, an element or `*POINTER`")
+        self.ask_server("last", f"{int(value.address)} {value.type.sizeof}")
 
     def gpu(self, arguments: str) -> None:
         first, _, rest = arguments.partition(" ")
@@ -219,6 +278,7 @@ def run_batch(startup: list[dict[str, str]]) -> None:
 def main() -> None:
     session = Session()
     add_command("gpu", session.monitor.run("gpu --help"), session.gpu)
+    add_command("last", "Go back to the write that gave EXPR its value, through copies.", session.last)
     for name in ("when", "goto", "bookmark", "save-core"):
         add_command(name, session.monitor.run(f"{name} --help"), functools.partial(session.ask_server, name))
     add_command("rewarp-prepare", "Runs before each motion.", lambda it: session.prepare(it == "step"))

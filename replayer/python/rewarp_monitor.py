@@ -6,7 +6,6 @@ import codecs
 import contextlib
 import itertools
 import json
-import re
 import shlex
 import socket
 from collections.abc import Callable, Iterable
@@ -24,10 +23,6 @@ def is_host_stub(name: str, variables: Iterable[str], kernels: list[str]) -> boo
     """Whether a host function was made up by a compiler, for device code."""
     # nvcc gives a device function a host body that declares only `___`, and exits.
     return name in kernels or "__device_stub_" in name or "___" in variables
-
-
-def is_library_source(path: str) -> bool:
-    return bool(re.search(r"^/usr/|/tmpxft_|/(cuda|cu\d\d|rocm|nvidia)[^/]*/(.*/)?include/", path))
 
 
 def joined_conditions(conditions: dict[int, list[str | None]]) -> dict[int, str]:
@@ -49,16 +44,23 @@ class Monitor:
         self.socket = socket.socket(socket.AF_UNIX)
         self.socket.connect(str(path))
         self.received = b""
+        self.is_waiting = False
 
     def run(self, line: str, show: Callable[[str], None] | None = None) -> str:
         """Returns the command's text, or gives it to `show` as it comes."""
         payload = b"qRcmd," + line.encode(errors="replace").hex().encode()
+        # Ctrl-C may have cut the last command short.
+        while self.is_waiting:
+            self.packet()
+        self.is_waiting = True
         self.socket.sendall(b"$%s#%02x" % (payload, sum(payload) % 256))
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
         pieces: list[str] = []
         while (reply := self.packet()) != b"OK":
             if not reply.startswith(b"O"):
-                raise Refused("".join(pieces).strip() or "the server refused the command")
+                raise Refused(
+                    bytes.fromhex(reply.partition(b";")[2].decode()).decode() or "the server has refused"
+                )
             (show or pieces.append)(decoder.decode(bytes.fromhex(reply[1:].decode())))
         return "".join(pieces)
 
@@ -80,9 +82,11 @@ class Monitor:
             head, end, rest = self.received.partition(b"#")
             if end and len(rest) >= 2:
                 self.received = rest[2:]
-                return head.partition(b"$")[2]
+                reply = head.partition(b"$")[2]
+                self.is_waiting = reply.startswith(b"O") and reply != b"OK"
+                return reply
             if head == b"-":
-                self.received = b""
+                self.received, self.is_waiting = b"", False
                 raise Refused("the command is too long")
             # The server hears Ctrl-C too, and answers at once.
             with contextlib.suppress(KeyboardInterrupt):

@@ -58,6 +58,10 @@ impl Scratch {
         Ok(Self { folder: Folder::new()?, trace: None, files: HashMap::new() })
     }
 
+    pub fn is_this_machines(&self) -> bool {
+        self.trace.is_none()
+    }
+
     pub fn of_trace(trace: Arc<Trace>) -> Result<Self> {
         let files = rewarp_host::replay::files(&trace)?;
         Self::of_files(trace, files)
@@ -67,6 +71,24 @@ impl Scratch {
         let files =
             files.into_iter().enumerate().map(|(number, (path, blob))| (path, (number, blob))).collect();
         Ok(Self { folder: Folder::new()?, trace: Some(trace), files })
+    }
+
+    /// Writes out what `rewarp pack` added, under a root of its own, and returns that if there is any.
+    pub fn unpack_attachments(&self) -> Result<Option<PathBuf>> {
+        let (root, Some(trace)) = (self.folder.path("attached"), &self.trace) else { return Ok(None) };
+        for file in if root.exists() { Vec::new() } else { trace.attachments()? } {
+            let mut inside = PathBuf::new();
+            for component in file.path.components() {
+                match component {
+                    Component::Normal(name) => inside.push(name),
+                    Component::ParentDir => _ = inside.pop(),
+                    _ => {}
+                }
+            }
+            // A name that cannot be written only leaves that source unavailable.
+            let _ = self.folder.write(Path::new("attached").join(inside), &trace.read_blob(&file.contents)?);
+        }
+        Ok(Some(root).filter(|root| root.is_dir()))
     }
 
     /// Writes out a file that the program mapped, the first time that it is asked for.

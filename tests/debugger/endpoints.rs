@@ -8,13 +8,22 @@ use std::time::Duration;
 
 use proptest::prelude::*;
 use proptest::test_runner::{RngSeed, TestRunner};
-use rewarp_testing::{Recording, build, repository, rewarp, run};
+use rewarp_testing::{Recording, build, lldb, python_packages, repository, rewarp, rewarp_path, run, tool};
+use serde_json::json;
 
 macro_rules! tests {
     ($($name:ident),*) => { pub const TESTS: &[(&str, fn())] = &[$((stringify!($name), $name)),*]; };
 }
 
-tests!(the_tour_runs, bad_input_gets_one_line, malformed_packets_are_answered);
+tests!(
+    the_tour_runs,
+    bad_input_gets_one_line,
+    malformed_packets_are_answered,
+    editors_debug_traces_and_running_programs,
+    stock_debuggers_open_a_core,
+    packed_sources_are_shown,
+    live_mode_runs_with_no_debugger
+);
 
 fn dot() -> Recording {
     Recording::of(build("examples/dot.cu", &["-g", "-G"]), &[])
@@ -46,6 +55,63 @@ fn bad_input_gets_one_line() {
     fails(replay().arg(repository("Cargo.toml")), "trace");
     fails(replay().args(["-x", "missing"]), "missing");
     fails(replay().args(["--process", "1"]), "process 1");
+}
+
+fn editors_debug_traces_and_running_programs() {
+    let (recording, program) = (dot(), build("examples/dot.cu", &["-g", "-G"]));
+    for launch in [json!({ "trace": recording.trace }), json!({ "program": program })] {
+        let mut node = Command::new(tool("node"));
+        node.env("NODE_PATH", python_packages("node").join("node_modules"))
+            .arg(repository("tests/debugger/dap.js"));
+        let output = run(node.args([rewarp_path(), repository("examples/dot.cu")]).arg(launch.to_string()));
+        assert_eq!(output.success().stdout, "done\n");
+    }
+}
+
+fn stock_debuggers_open_a_core() {
+    let (recording, program) = (dot(), build("examples/dot.cu", &["-g", "-G"]));
+    recording.run("core", &["--at", "L0:100", "-o", "core"]).success();
+    recording.run("core", &["--at", "L7", "-o", "other"]).expect_status(2).expect_stderr("no launch 7");
+    let core = recording.folder().join("core");
+    let lldb = run(Command::new(lldb())
+        .arg(&program)
+        .arg("-c")
+        .arg(&core)
+        .args(["-b", "-o", "f 4", "-o", "p a[777]"]));
+    let gdb = run(Command::new(tool("gdb"))
+        .args([&program, &core])
+        .args(["-batch", "-ex", "f 4", "-ex", "p a[777]"]));
+    for output in [lldb, gdb] {
+        assert!(output.stdout.contains("dot.cu:51") && output.stdout.ends_with(" 777\n"), "{output:?}");
+    }
+}
+
+fn packed_sources_are_shown() {
+    let folder = tempfile::tempdir().unwrap();
+    let source = folder.path().join("moved.cu");
+    std::fs::copy(repository("examples/dot.cu"), &source).unwrap();
+    let recording = Recording::of(build(&source, &["-g", "-G"]), &[]);
+    recording.run("pack", &["-o", "packed.rwt"]).success();
+    drop(folder);
+    for debugger in [&[][..], &["--gdb"]] {
+        let mut replay = rewarp();
+        replay.current_dir(recording.folder()).args(["replay", "packed.rwt", "--batch"]).args(debugger);
+        let output =
+            run(replay.args(["b main", "c", "b moved.cu:11", "c"].into_iter().flat_map(|it| ["-e", it])));
+        assert!(
+            output.success().stdout.contains("i < N; i++") && output.stdout.contains("return product;"),
+            "{output:?}"
+        );
+    }
+}
+
+fn live_mode_runs_with_no_debugger() {
+    let live = |words: &[&str]| run(rewarp().args(["live", "--run", "--"]).args(words));
+    let program = build("examples/dot.cu", &["-g", "-G", "-cudart", "shared"]);
+    let output = live(&["sh", "-c", r#""$0" | tr = :; exit 3"#, program.to_str().unwrap()]);
+    assert_eq!(output.expect_status(3).stdout, "dot : 1047552\n");
+    live(&["sh", "-c", "kill -SEGV $$"]).expect_status(139);
+    live(&["no-such-program"]).expect_status(127);
 }
 
 /// Ends the process even if the test fails.

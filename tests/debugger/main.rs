@@ -3,6 +3,8 @@
 //! A script holds debugger commands, and lines that begin with `#`:
 //!
 //! - `# program: PATH FLAGS...` names what to build and record, and `# options: ...` adds to `rewarp replay`.
+//! - `# through: COMMAND` starts the program, and `# then: VERB OPTIONS` makes the file to open from the trace.
+//! - `# live mode` runs the program under `rewarp live` instead.
 //! - `#> PATTERN` must match the last command's output, after where the pattern before it did.
 //! - `#! PATTERN` must not match it.
 //!
@@ -40,7 +42,7 @@ fn check(path: &Path) {
     let header =
         |key| script.lines().find_map(|line| line.strip_prefix(key)).unwrap_or("").split_whitespace();
     let program: Vec<_> = header("# program:").collect();
-    let recording = Recording::of(build(program[0], &program[1..]), &[]);
+    let (executable, folder) = (build(program[0], &program[1..]), tempfile::tempdir().unwrap());
 
     let mut steps = vec![Step { command: String::new(), patterns: Vec::new() }];
     for line in with_line_numbers(&script, &fs::read_to_string(repository(program[0])).unwrap()).lines() {
@@ -53,14 +55,24 @@ fn check(path: &Path) {
         }
     }
 
-    let mut replay = Command::new("sh");
-    replay.args(["-c", r#"exec "$@" 2>&1"#, "sh"]).arg(rewarp_path()).arg("replay").arg(&recording.trace);
-    replay
-        .arg("--batch")
-        .args(header("# options:"))
-        .env("REWARP_LLDB", lldb())
-        .current_dir(repository("tests/debugger"));
-    let transcript = run(replay.args(steps[1..].iter().flat_map(|step| ["-e", &step.command]))).stdout;
+    let mut debug = Command::new("sh");
+    debug.args(["-c", r#"exec "$@" 2>&1"#, "sh"]).arg(rewarp_path()).env("REWARP_LLDB", lldb());
+    debug.current_dir(&folder).env("PYTHONPATH", repository("tests/debugger"));
+    let commands = steps[1..].iter().flat_map(|step| ["-e", &step.command]);
+    let options: Vec<_> = header("# options:").chain(["--batch"]).chain(commands).collect();
+    let recording;
+    if header("# live").eq(["mode"]) {
+        debug.arg("live").args(options).arg("--").args(header("# through:")).arg(&executable);
+    } else {
+        recording = Recording::with(|record| record.arg("--").args(header("# through:")).arg(&executable));
+        let mut file = recording.trace.clone();
+        if let [verb, arguments @ ..] = &header("# then:").collect::<Vec<_>>()[..] {
+            file = folder.path().join("made");
+            recording.run(verb, &[arguments, &["-o", file.to_str().unwrap()]].concat()).success();
+        }
+        debug.arg("replay").arg(file).args(options);
+    }
+    let transcript = run(&mut debug).stdout;
 
     let prompt = Regex::new(r"(?m)^\(l?[lg]db\) .*\n").unwrap();
     let outputs: Vec<_> = prompt.split(&transcript).collect();

@@ -13,7 +13,7 @@ from rewarp_monitor import Refused
 
 from . import commands
 from .commands import Command, StopHook
-from .session import Session
+from .session import Session, quote
 
 __all__ = ["Command", "StopHook"]
 
@@ -47,8 +47,9 @@ def run_batch(session: Session, startup: list[dict[str, str]]) -> None:
         result.SetImmediateOutputFile(session.debugger.GetOutputFile())
         interpreter = session.debugger.GetCommandInterpreter()
         if "file" in entry:
-            path = entry["file"].replace("\\", "\\\\").replace('"', '\\"').replace("`", "\\`")
-            interpreter.HandleCommand(f'command source -e true -c false -s false -- "{path}"', result)
+            interpreter.HandleCommand(
+                f"command source -e true -c false -s false -- {quote(entry['file'])}", result
+            )
         else:
             print(f"(lldb) {entry['command']}", flush=True)
             interpreter.HandleCommand(entry["command"], result)

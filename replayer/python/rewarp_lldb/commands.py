@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import re
 from dataclasses import dataclass
 from typing import Any
 
 import lldb
 from rewarp_monitor import SIDES, Refused
 
-from . import frames, values
+from . import values
+from .motions import Action, restart, run_on, step, step_back
 from .session import Session
-
-Action = Callable[[Session, str], str]
 
 
 @dataclass
@@ -20,60 +19,6 @@ class Entry:
     names: str
     help: str
     action: Action
-
-
-def expect_nothing(arguments: str) -> None:
-    if arguments:
-        raise Refused("this command takes no arguments")
-
-
-def run_on(flags: str) -> Action:
-    def action(session: Session, arguments: str) -> str:
-        expect_nothing(arguments)
-        session.tell_selection()
-        session.monitor.run(f"continue {flags}", session.show)
-        return session.settle()
-
-    return action
-
-
-def step_back(kind: str) -> Action:
-    def action(session: Session, arguments: str) -> str:
-        if not (arguments or "1").isdecimal():
-            raise Refused("this command takes only a count")
-        text = ""
-        for _ in range(int(arguments or 1)):
-            session.tell_selection()
-            session.monitor.run(f"back {kind} {frames.describe(session.thread(), session.side() == 'gpu')}")
-            text = session.settle()
-            if session.thread().GetStopDescription(64) != "reverse step":
-                break
-        return text
-
-    return action
-
-
-def return_to_selected_frame(thread: lldb.SBThread) -> bool:
-    """LLDB steps the innermost frame, whichever is shown. Returns whether nothing else stopped the thread."""
-    if (selected := thread.GetSelectedFrame().GetFrameID()) == 0:
-        return True
-    thread.StepOutOfFrame(thread.GetFrameAtIndex(selected - 1))
-    return bool(thread.GetStopReason() == lldb.eStopReasonPlanComplete)
-
-
-def step(command: str, from_selected_frame: bool = False) -> Action:
-    def action(session: Session, arguments: str) -> str:
-        session.tell_selection(stepping=True)
-        try:
-            with session.quietly():
-                if not from_selected_frame or return_to_selected_frame(session.thread()):
-                    session.native(f"{command} {arguments}")
-        except Refused:
-            session.settle(always=False)
-            raise
-        return session.settle()
-
-    return action
 
 
 def ask_server(command: str) -> Action:
@@ -84,34 +29,79 @@ def ask_server(command: str) -> Action:
     return action
 
 
-def restart(session: Session, arguments: str) -> str:
-    expect_nothing(arguments)
-    ask_server("goto")(session, "start")
-    return run_on("")(session, "")
-
-
 def gpu(session: Session, arguments: str) -> str:
     first, _, rest = arguments.partition(" ")
     if first == "print":
         return values.across_warp(session.thread("gpu"), rest.strip())
+    words = rest.split()
+    if first == "read" and len(words) > 1 and not words[1][0].isdigit() and not words[1].startswith("-"):
+        value = values.checked_value(session.thread().GetSelectedFrame(), words[1])
+        address = value.GetValueAsUnsigned() if value.GetValue() else value.GetLoadAddress()
+        arguments = " ".join([first, words[0], str(address), *words[2:]])
     return ask_server("gpu")(session, arguments)
+
+
+def last(session: Session, expression: str) -> str:
+    value = values.checked_value(session.thread().GetSelectedFrame(), expression)
+    if value.GetLoadAddress() == lldb.LLDB_INVALID_ADDRESS or not value.GetByteSize():
+        raise Refused(f"{expression} is not in memory; name a variable, an element or `*POINTER`")
+    return ask_server("last")(session, f"{value.GetLoadAddress()} {value.GetByteSize()}")
+
+
+def with_breakpoints(session: Session, command: str, condition: str | None = None) -> str:
+    """Runs one of LLDB's commands, and says where a breakpoint that it makes has landed in either target."""
+    session.mirror.update()
+    target = session.targets[session.side()]
+    count = target.GetNumBreakpoints()
+    text = session.native(command)
+    made = target.GetBreakpointAtIndex(count)
+    if made.IsValid() and condition:
+        made.SetCondition(condition)
+    session.mirror.update()
+    return (made.IsValid() and session.mirror.describe(SIDES.index(session.side()), made.GetID())) or text
 
 
 def set_breakpoint(command: str) -> Action:
     def action(session: Session, arguments: str) -> str:
-        session.mirror.update()
-        target = session.targets[session.side()]
-        count = target.GetNumBreakpoints()
-        text = session.native(f"{command} {arguments}")
-        if target.GetNumBreakpoints() == count:
-            return text
-        session.mirror.update()
-        return (
-            session.mirror.describe(SIDES.index(session.side()), target.GetBreakpointAtIndex(count).GetID())
-            or text
+        if not arguments:
+            return breakpoint(session, "list")
+        place, *condition = re.split(r"\s+(?:if|-c)\s+", arguments, maxsplit=1)
+        return with_breakpoints(
+            session, f"{command} {place}", re.sub(r"^(['\"])(.*)\1$", r"\2", "".join(condition))
         )
 
     return action
+
+
+def in_target(session: Session, side: str, command: str) -> str:
+    selected = session.debugger.GetSelectedTarget()
+    session.debugger.SetSelectedTarget(session.targets[side])
+    try:
+        return session.native(command)
+    finally:
+        session.debugger.SetSelectedTarget(selected)
+
+
+def breakpoint(session: Session, arguments: str) -> str:
+    if not arguments or not "list".startswith(arguments.split()[0]):
+        return with_breakpoints(session, f"breakpoint {arguments}")
+    session.mirror.update()
+    return "".join(
+        f"In the {side} target: {in_target(session, side, f'breakpoint {arguments}')}" for side in SIDES
+    )
+
+
+def watchpoint(session: Session, arguments: str) -> str:
+    """An address belongs to one target, and so does its watchpoint."""
+    owners = [side for side in SIDES if session.targets[side].GetNumWatchpoints()]
+    is_elsewhere = owners and session.side() not in owners and not arguments.startswith("s")
+    return in_target(session, owners[0] if is_elsewhere else session.side(), f"watchpoint {arguments}")
+
+
+def disassemble(session: Session, arguments: str) -> str:
+    if session.side() == "gpu":
+        return gpu(session, "disassemble --function")
+    return session.native(f"disassemble {arguments}")
 
 
 ENTRIES = [
@@ -123,17 +113,21 @@ ENTRIES = [
     Entry(
         "reverse-finish rf", "Go back to the call of this frame, or to a kernel's launch.", step_back("out")
     ),
-    Entry("step s", "Step one line, into calls.", step("thread step-in", True)),
-    Entry("next n", "Step one line, over calls.", step("thread step-over", True)),
-    Entry("stepi si", "Step one instruction, into calls.", step("thread step-inst")),
-    Entry("nexti ni", "Step one instruction, over calls.", step("thread step-inst-over")),
-    Entry("finish", "Run until this frame returns.", step("thread step-out")),
+    Entry("step s", "Step one line, into calls.", step("step-in")),
+    Entry("next n", "Step one line, over calls.", step("step-over")),
+    Entry("stepi si", "Step one instruction, into calls.", step("step-inst")),
+    Entry("nexti ni", "Step one instruction, over calls.", step("step-inst-over")),
+    Entry("finish", "Run until this frame returns.", step("step-out")),
     Entry("run r", "Go to the start of the recording, and run forward.", restart),
     Entry("b", "Set a breakpoint in both targets: FILE:LINE, FUNCTION, ...", set_breakpoint("_regexp-break")),
     Entry("tbreak", "Like `b`, for one stop.", set_breakpoint("_regexp-tbreak")),
+    Entry("br break", "LLDB's `breakpoint` commands, reporting on both targets.", breakpoint),
+    Entry("w wa watch", "LLDB's `watchpoint` commands, in the target that has watchpoints.", watchpoint),
+    Entry("di dis", "Disassemble; on the GPU, the real instructions.", disassemble),
     Entry("when", "Print the position, as text that means the same on every machine.", ask_server("when")),
     Entry("goto", "Go to POSITION, `start`, `end` or BOOKMARK, passing all breakpoints.", ask_server("goto")),
     Entry("bookmark", "Give the position a NAME for `goto`, or list the bookmarks.", ask_server("bookmark")),
+    Entry("last", "Go back to the write that gave EXPR its value, through copies.", last),
     Entry("save-core", "Write a core of both targets to FILE.", ask_server("save-core")),
     Entry("gpu", "Look at launches, threads and memory on the device.", gpu),
 ]
@@ -165,7 +159,10 @@ class Command:
 
     def act(self, arguments: str) -> str:
         if not self.session.busy:
-            return self.entry.action(self.session, arguments)
+            try:
+                return self.entry.action(self.session, arguments)
+            except KeyboardInterrupt:
+                return self.session.settle()
         if self.entry.names == "when":
             return self.session.monitor.run("when")
         if self.entry.names == "gpu" and arguments.startswith("print"):
@@ -201,8 +198,11 @@ def install(session: Session) -> None:
             if interpreter.AliasExists(name):
                 session.native(f"command unalias {name}")
             session.native(f"command script add -o -s current -c rewarp_lldb.Command {name}")
+    # Our commands have made this abbreviation ambiguous.
+    session.native("command alias re register")
     StopHook.session = session
     for target in session.targets.values():
         session.debugger.SetSelectedTarget(target)
         session.native("target stop-hook add -P rewarp_lldb.StopHook -I false")
+    session.has_hooks = True
     session.debugger.SetSelectedTarget(session.targets["cpu"])

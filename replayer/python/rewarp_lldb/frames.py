@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 
 import lldb
-from rewarp_monitor import is_host_stub, is_library_source
+from rewarp_monitor import is_host_stub
 
+MOST_LIBRARY_FRAMES = 32
 TRAP = b"\x0f\xb9\x80"
 
 
@@ -45,14 +46,45 @@ def describe(thread: lldb.SBThread, on_device: bool) -> str:
     return " ".join(words)
 
 
-def is_users(frame: lldb.SBFrame, kernels: list[str]) -> bool:
-    """Whether the frame is in the user's own source, and not in a header of a toolkit or a generated stub."""
-    path = frame.GetLineEntry().GetFileSpec().fullpath or ""
-    name = frame.GetSymbol().GetMangledName() or frame.GetFunctionName() or ""
-    is_stub = frame.GetThread().GetProcess().GetTarget().GetLabel() == "cpu" and is_host_stub(
-        name, (), kernels
-    )
-    return os.path.isabs(path) and not is_library_source(path) and not is_stub
+def has_line(frame: lldb.SBFrame) -> bool:
+    return bool(frame.GetLineEntry().GetFileSpec().IsValid() and frame.GetLineEntry().GetLine())
+
+
+class Sources:
+    """Tells the user's own frames from those of a toolkit's headers and generated stubs."""
+
+    def __init__(self, library_pattern: str, kernels: Callable[[], list[str]]) -> None:
+        self.library = re.compile(library_pattern)
+        self.kernels = kernels
+
+    def is_stub(self, frame: lldb.SBFrame) -> bool:
+        name = frame.GetSymbol().GetMangledName() or frame.GetFunctionName() or ""
+        is_host = frame.GetThread().GetProcess().GetTarget().GetLabel() == "cpu"
+        return is_host and is_host_stub(name, (), self.kernels())
+
+    def is_library(self, frame: lldb.SBFrame) -> bool:
+        path = frame.GetLineEntry().GetFileSpec().fullpath or ""
+        return not has_line(frame) or bool(self.library.search(path))
+
+    def is_helper(self, frame: lldb.SBFrame) -> bool:
+        return self.is_library(frame) and bool(
+            re.match(r"(::)?(__|dim3::|cuda|hip)", frame.GetFunctionName() or "")
+        )
+
+    def select_users_frame(self, thread: lldb.SBThread) -> None:
+        for frame in map(thread.GetFrameAtIndex, range(MOST_LIBRARY_FRAMES)):
+            if frame.IsValid() and not self.is_library(frame) and not self.is_stub(frame):
+                thread.SetSelectedFrame(frame.GetFrameID())
+                return
+
+
+def select_inlined(thread: lldb.SBThread, depth: int) -> None:
+    """LLDB shows the innermost inlined function, though the step was over it."""
+    thread.SetSelectedFrame(max(next(real_frames(thread)).GetFrameID() - depth, 0))
+
+
+def is_placeholder(frame: lldb.SBFrame) -> bool:
+    return frame.GetFunctionName() in ("no_kernel_running", "thread_exited", "thread_not_started")
 
 
 def is_in_runtime_call(thread: lldb.SBThread) -> bool:

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-import shlex
+import re
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import lldb
 from rewarp_monitor import SIDES, Monitor, Refused
 
 from . import frames
 from .breakpoints import Mirror
-
-MOST_LIBRARY_FRAMES = 32
 
 SETTINGS = (
     # A trace comes from a stranger.
@@ -31,29 +31,43 @@ GPU_SETTINGS = (
 )
 
 
+def quote(text: str) -> str:
+    """One argument of an LLDB command. Within backquotes, LLDB would evaluate it."""
+    return '"' + re.sub(r'([\\"`])', r"\\\1", text) + '"'
+
+
 class Session:
     def __init__(self, debugger: lldb.SBDebugger, socket: Path) -> None:
         self.debugger = debugger
         self.monitor = Monitor(socket)
         self.busy = False
         self.shows_stops = True
+        self.has_hooks = False
+        # Why the selected target last stopped.
+        self.reason = ""
         # Takes the program's output.
         self.show: Callable[[str], None] = lambda text: print(text, end="", flush=True)
         self.targets: dict[str, lldb.SBTarget] = {}
         for setting in SETTINGS:
             self.native(f"settings set {setting}")
         described = self.monitor.ask("targets")
+        self.is_live: bool = described["is_live"]
+        self.sources = frames.Sources(described["library_sources"], lambda: self.monitor.ask("kernels"))
+        if root := described["attached"]:
+            folders = {str(it.parent) for it in Path(root).rglob("*.debug")} | {f"{root}/usr/lib/debug"}
+            self.native(f"settings set target.debug-file-search-paths {' '.join(map(quote, folders))}")
+            self.native(f"settings set target.source-map / {quote(root)} . {quote(root)}")
         with self.quietly():
             for side in SIDES:
                 self.connect(side, *(described[side][key] for key in ("triple", "file", "socket")))
-        self.mirror = Mirror(self.targets["cpu"], self.targets["gpu"], lambda: self.monitor.ask("kernels"))
+        self.mirror = Mirror(self.targets["cpu"], self.targets["gpu"], self.sources.kernels)
 
     def connect(self, side: str, triple: str, file: str | None, socket: str) -> None:
         error = lldb.SBError()
         # LLDB takes any triple for the platform that is selected. The host's would look at a process of
         # this machine that has the recorded id.
         self.debugger.SetSelectedPlatform(lldb.SBPlatform.GetHostPlatform())
-        platform = "remote-linux" if side == "cpu" else "host"
+        platform = "remote-linux" if side == "cpu" and not self.is_live else "host"
         target = self.debugger.CreateTarget(file or "", triple, platform, False, error)
         if not target.IsValid():
             raise Refused(f"LLDB cannot make the {side} target: {error}")
@@ -61,7 +75,7 @@ class Session:
         self.targets[side] = target
         self.debugger.SetSelectedTarget(target)
         # SBTarget.ConnectRemote leaves its first stop to the event thread, which races with the next resume.
-        self.native(f"process connect -p gdb-remote {shlex.quote('unix-connect://' + socket)}")
+        self.native(f"process connect -p gdb-remote {quote('unix-connect://' + socket)}")
         for setting in GPU_SETTINGS if side == "gpu" else ():
             self.native(f"settings set {setting}")
 
@@ -88,11 +102,21 @@ class Session:
         was_async, was_busy = self.debugger.GetAsync(), self.busy
         self.debugger.SetAsync(False)
         self.busy = True
+        if not was_busy:
+            self.switch_hooks("disable")
         try:
             yield
         finally:
+            if not was_busy:
+                self.switch_hooks("enable")
             self.busy = was_busy
             self.debugger.SetAsync(was_async)
+
+    def switch_hooks(self, verb: str) -> None:
+        """A stop hook makes LLDB print a heading for each thread, even if the hook itself says nothing."""
+        for target in self.targets.values() if self.has_hooks else ():
+            context, result = lldb.SBExecutionContext(target), lldb.SBCommandReturnObject()
+            self.debugger.GetCommandInterpreter().HandleCommand(f"target stop-hook {verb} 1", context, result)
 
     def has_exited(self) -> bool:
         return bool(self.targets["cpu"].GetProcess().GetState() == lldb.eStateExited)
@@ -104,17 +128,68 @@ class Session:
         threads = [self.thread(side).GetThreadID() for side in SIDES]
         self.monitor.select(self.side(), threads, self.mirror.device_conditions(), stepping)
 
-    def settle(self, announced: str | None = None, always: bool = True) -> str:
+    def settle(
+        self,
+        announced: str | None = None,
+        always: bool = True,
+        came_from: str | None = None,
+        inlined: int | None = None,
+    ) -> str:
         """Lets each target pick up its stop, selects the one that matters, and returns what to show.
 
         LLDB has already shown the stop of the target `announced`. Without `always`, nothing is shown if
-        nothing has moved.
+        nothing has moved. `inlined` is how deep in inlined functions the selected frame should be.
         """
-        before = self.side()
+        if not self.debugger.InterruptRequested():
+            return self.settle_here(announced, always, came_from, inlined)
+        # After Ctrl-C, LLDB cuts short whatever this thread does and prints, until the command ends.
+        with ThreadPoolExecutor(1) as pool:
+            self.show(pool.submit(self.settle_here, announced, always, came_from, inlined).result())
+        return ""
+
+    def settle_here(
+        self, announced: str | None, always: bool, came_from: str | None, inlined: int | None
+    ) -> str:
+        before = came_from or self.side()
+        answer, resumed = self.catch_up()
+        side, self.reason = answer["side"], answer["reason"]
+        if not resumed and not always:
+            return str(answer["text"])
+        self.debugger.SetSelectedTarget(self.targets[side])
+        if self.has_exited():
+            return f"{answer['text']}[{self.reason}]\n"
+        for other, thread in zip(SIDES, answer["threads"], strict=True):
+            self.forget_steps(other)
+            if self.thread(other).GetThreadID() != thread:
+                self.targets[other].GetProcess().SetSelectedThreadByID(thread)
+
+        thread, text = self.thread(), answer["text"]
+        if frames.is_in_runtime_call(self.thread("cpu")):
+            self.sources.select_users_frame(self.thread("cpu"))
+        is_asked_for = self.reason in ("step", "breakpoint", "reverse step", "focus")
+        if self.reason == "last write" or (side == "gpu" and not is_asked_for):
+            self.sources.select_users_frame(thread)
+        elif inlined is not None and self.reason == "reverse step":
+            frames.select_inlined(thread, inlined)
+        if (
+            self.reason.startswith("watchpoint")
+            and frames.is_in_runtime_call(self.thread("cpu"))
+            and not answer["in_launch"]
+        ):
+            text += "[this runtime call writes it; `last EXPR` finds where the value came from]\n"
+        if self.shows_stops and side != before:
+            text += f"[switching to the {side} target]\n"
+        return str(text) + (
+            self.status() if self.shows_stops and (side != announced or side in resumed) else ""
+        )
+
+    def catch_up(self) -> tuple[dict[str, Any], set[str]]:
+        """Returns the server's last answer, and the targets that were resumed."""
         resumed = set()
         with self.quietly():
             while side := (answer := self.monitor.ask("settle"))["resume"]:
                 if answer["goes_on"]:
+                    self.load_executable()
                     self.mirror.update()
                     self.monitor.select(None, [0, 0], self.mirror.device_conditions(), False)
                 else:
@@ -123,36 +198,26 @@ class Session:
                 if error.Fail():
                     raise Refused(f"the {side} target cannot follow the timeline: {error}")
                 resumed.add(side)
-            if not resumed and not always:
-                return str(answer["text"])
-            for side, thread in zip(SIDES, answer["threads"], strict=True):
-                self.forget_steps(side)
-                if self.thread(side).GetThreadID() != thread:
-                    self.targets[side].GetProcess().SetSelectedThreadByID(thread)
-            if frames.is_in_runtime_call(self.thread("cpu")):
-                self.select_users_frame("cpu")
-        side = answer["side"]
-        self.debugger.SetSelectedTarget(self.targets[side])
-        if self.has_exited():
-            return f"{answer['text']}[{answer['reason']}]\n"
-        if not self.shows_stops:
-            return str(answer["text"])
-        switch = f"[switching to the {side} target]\n" if side != before else ""
-        return f"{answer['text']}{switch}{self.status() if side != announced or side in resumed else ''}"
+        return answer, resumed
 
-    def select_users_frame(self, side: str) -> None:
-        thread, kernels = self.thread(side), self.monitor.ask("kernels")
-        callers = (thread.GetFrameAtIndex(i) for i in range(MOST_LIBRARY_FRAMES))
-        if frame := next((it for it in callers if it.IsValid() and frames.is_users(it, kernels)), None):
-            thread.SetSelectedFrame(frame.GetFrameID())
+    def load_executable(self) -> None:
+        """After an `exec`, LLDB finds the new program's libraries but not the program."""
+        target, described = self.targets["cpu"], self.monitor.ask("targets")["cpu"]
+        if not target.FindModule(lldb.SBFileSpec(described["file"], False)).IsValid():
+            target.SetModuleLoadAddress(target.AddModule(described["file"], None, None), described["bias"])
 
     def status(self) -> str:
-        thread, text = self.thread(), lldb.SBStream()
-        thread.GetStatus(text)
-        if thread.GetSelectedFrame().GetFrameID() == 0:
-            return str(text.GetData())
-        lines = [line for line in text.GetData().splitlines() if line.startswith(("* ", "    frame #0"))]
-        return "\n".join([*lines, f"    {self.native('frame select')}"])
+        thread, stream = self.thread(), lldb.SBStream()
+        thread.GetStatus(stream)
+        # A step's own breakpoint has a negative number.
+        text, frame = re.sub(r" -\d+\.\d+", "", stream.GetData() or "", count=1), thread.GetSelectedFrame()
+        head = "".join(it for it in text.splitlines(True) if re.match(r"\* |Return value|    frame #0", it))
+        if frame.GetFrameID() > 0:
+            return f"{head}    {self.native('frame select')}"
+        if self.side() == "cpu" or frames.has_line(frame):
+            return text
+        # LLDB would show the stand-in instructions.
+        return head if frames.is_placeholder(frame) else head + self.monitor.run("gpu disassemble")
 
     def forget_steps(self, side: str) -> None:
         """A step that was cut short would otherwise go on at the next resume, from another place in time."""

@@ -2,15 +2,26 @@
 
 from __future__ import annotations
 
+import re
+
 import lldb
 from rewarp_monitor import Refused, merge_lanes
 
 
 def value_in(frame: lldb.SBFrame, expression: str) -> lldb.SBValue:
     """A plain variable path needs no compiler, which is slow."""
-    is_path = all(part.isidentifier() for part in expression.split("."))
+    is_path = re.fullmatch(r"[A-Za-z_]\w*(\.\w+|\[\d+\])*", expression)
     value = frame.GetValueForVariablePath(expression) if is_path else lldb.SBValue()
     return value if value.IsValid() and value.GetError().Success() else frame.EvaluateExpression(expression)
+
+
+def checked_value(frame: lldb.SBFrame, expression: str) -> lldb.SBValue:
+    if not expression:
+        raise Refused("give an expression")
+    value = value_in(frame, expression)
+    if value.GetError().Fail():
+        raise Refused(str(value.GetError().GetCString()).strip().removeprefix("error: "))
+    return value
 
 
 def text_of(value: lldb.SBValue) -> str:
@@ -21,12 +32,9 @@ def text_of(value: lldb.SBValue) -> str:
 
 def across_warp(selected: lldb.SBThread, expression: str) -> str:
     model = selected.GetSelectedFrame()
-    if not expression:
-        raise Refused("give an expression: `gpu print EXPR`")
     if not model.GetFunction().IsValid():
         raise Refused("the selected GPU thread is in no function with debug info; build with `-G`")
-    if (error := value_in(model, expression).GetError()).Fail():
-        raise Refused(str(error.GetCString()).strip().removeprefix("error: "))
+    checked_value(model, expression)
     height = selected.GetNumFrames() - model.GetFrameID()
 
     def in_lane(thread: lldb.SBThread) -> str:

@@ -62,6 +62,8 @@ pub enum Command {
         #[arg(default_value_t = 64, value_parser = number)]
         bytes: u64,
     },
+    /// Show the selected thread's real registers
+    Registers,
     /// List the device's buffers
     Allocations,
     /// Show the real instructions around the selected thread's pc
@@ -122,6 +124,17 @@ pub fn run(session: &mut Session, command: Command) -> Result<String> {
             Ok(table::format(["stops at", "matching"], events.iter().map(row)))
         }
         Command::Read { space, address, bytes } => read(session, space, address, bytes),
+        Command::Registers => {
+            let (record, execution) =
+                session.engine.launch().zip(session.engine.execution()).ok_or_else(no_kernel)?;
+            let registers = session.engine.modules().get(record.module).map_err(Error::Refused)?.registers();
+            let rows = registers.into_iter().filter(|it| !it.stand_in).filter_map(|it| {
+                let bytes: Vec<_> =
+                    execution.register(session.focus(), &it.name)?.into_iter().rev().collect();
+                Some([it.name, format!("0x{}", hex::encode(bytes))])
+            });
+            Ok(table::format(["register", "value"], rows))
+        }
         Command::Allocations => {
             let memory = session.engine.device_memory()?;
             let rows = memory.allocations().iter().map(|it| {

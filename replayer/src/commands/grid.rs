@@ -12,6 +12,8 @@ use crate::engine::{issues, no_kernel};
 use crate::session::Session;
 use crate::{Error, Result};
 
+/// Each instruction has one stand-in.
+const INSTRUCTION_BYTES: u64 = 4;
 const MOST_ROWS: usize = 200;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -112,7 +114,10 @@ impl Lister<'_> {
         match self.execution.lane(lane) {
             LaneState::NotStarted => (State::NotStarted, None),
             LaneState::Exited => (State::Exited, None),
-            LaneState::Live { pc, waiting: true, .. } => (State::Waiting, Some(pc)),
+            // It is past the barrier that it waits at.
+            LaneState::Live { pc, waiting: true, .. } => {
+                (State::Waiting, Some(CodeAddr(pc.0.saturating_sub(INSTRUCTION_BYTES))))
+            }
             LaneState::Live { pc, .. } => {
                 let is_active = self.execution.next_issue().is_some_and(|issue| issues(&issue, lane));
                 (if is_active { State::Active } else { State::Ready }, Some(pc))

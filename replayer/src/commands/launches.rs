@@ -58,7 +58,7 @@ fn call(modules: &Modules, symbols: &mut SymbolCache, record: &LaunchRecord) -> 
         LaunchEnd::Faulted { message } => format!(" faults: {message}"),
         LaunchEnd::Interrupted => " was interrupted".into(),
     };
-    format!("{}({}){end}", record.name, arguments(modules, symbols, record))
+    format!("{}({}){end}", crate::symbols::shorten(&record.name), arguments(modules, symbols, record))
 }
 
 pub fn list(session: &mut Session, kernel: Option<Regex>) -> String {

@@ -14,7 +14,8 @@ use crate::engine::Output;
 use crate::position::Destination;
 use crate::session::Session;
 use crate::stepping::{Frame, StepKind};
-use crate::target::Side;
+use crate::symbols::LIBRARY_SOURCES;
+use crate::target::{Side, executable_bias};
 use crate::{Error, Result, printable, remote};
 
 #[derive(Parser)]
@@ -43,9 +44,16 @@ enum Command {
     #[command(hide = true)]
     Settle,
     #[command(hide = true)]
+    Last { address: u64, bytes: u64 },
+    #[command(hide = true)]
+    Take { side: Side },
+    #[command(hide = true)]
     Continue {
         #[arg(long)]
         reverse: bool,
+        /// Stop when the next launch begins
+        #[arg(long)]
+        to_launch: bool,
     },
     #[command(hide = true)]
     Back {
@@ -93,20 +101,23 @@ pub fn run(session: &mut Session, line: &str, output: Output) -> Result<String> 
                 let socket = remote::socket(session, side);
                 session.with_target(side, |it| {
                     let libraries: Vec<_> = it.libraries().into_iter().map(|library| library.path).collect();
-                    json!({"triple": it.triple(), "file": it.executable(), "socket": socket, "libraries": libraries})
+                    json!({"triple": it.triple(), "file": it.executable(), "bias": executable_bias(it).unwrap_or(0), "socket": socket, "libraries": libraries})
                 })
             };
-            return Ok(json!({"cpu": describe(Side::Cpu), "gpu": describe(Side::Gpu)}).to_string());
+            let attached = session.scratch.unpack_attachments()?;
+            return Ok(json!({"cpu": describe(Side::Cpu), "gpu": describe(Side::Gpu), "attached": attached, "is_live": session.scratch.is_this_machines(), "library_sources": LIBRARY_SOURCES}).to_string());
         }
-        Command::Kernels => {
-            let kernels = session.engine.modules().loaded().flat_map(|(_, module)| module.kernels());
-            return Ok(json!(kernels.map(|kernel| &kernel.name).collect::<Vec<_>>()).to_string());
-        }
+        Command::Kernels => return Ok(json!(session.engine.modules().kernel_names()).to_string()),
         Command::Select { json } => {
             session.select(serde_json::from_str(&json).map_err(|error| Error::refused(error.to_string()))?);
         }
+        Command::Take { side } => return Ok(session.take_stop(side).to_string()),
+        Command::Last { address, bytes } => session.last_write(address, bytes)?,
         Command::Settle => return Ok(json!(session.settle()).to_string()),
-        Command::Continue { reverse } => session.run_on(reverse, output)?,
+        Command::Continue { reverse, to_launch } => {
+            session.triggers.next_launch = to_launch;
+            session.run_on(reverse, output)?
+        }
         Command::Back { kind, inlined, waits_in, made_by } => {
             let [waits_in, made_by] =
                 [waits_in, made_by].map(|it| it.first_chunk().map(|&[address, level]| (address, level)));

@@ -114,6 +114,10 @@ impl Engine for Core {
     }
 
     fn advance(&mut self, _: Motion, _: &Triggers, _: Output) -> Result<Cause> {
+        self.check_runs().map(|()| Cause::End)
+    }
+
+    fn check_runs(&self) -> Result<()> {
         Err(Error::refused("a core cannot run; open the trace that it came from"))
     }
 }

@@ -14,6 +14,7 @@ use super::elf::{self, PAGE};
 use super::{MAGIC, MANIFEST, Manifest, SavedThread, Segment, frozen};
 use crate::engine::{Engine, Process};
 use crate::scratch::Scratch;
+use crate::target::auxiliary;
 use crate::{Error, Result};
 
 /// How much of the main stack is kept below the stack pointer. Replay maps far more.
@@ -71,13 +72,14 @@ fn manifest(engine: &dyn Engine, focus: LaneId) -> Manifest {
     let stack_pointers: Vec<_> =
         threads.iter().filter_map(|it| Some(process.registers(it.tid)?.general.rsp)).collect();
 
+    let main_stack = auxiliary(&process.auxv(), libc::AT_RANDOM);
     let readable = process
         .mappings()
         .into_iter()
         .filter(|it| process.read(HostAddr(it.start.0 + it.len - 1), &mut [0]) == 1);
     let segments = readable.filter(|it| it.prot != libc::PROT_NONE).map(|mapping| {
         let (mut start, end) = (mapping.start.0, mapping.start.0 + mapping.len);
-        if mapping.path.as_ref().is_some_and(|path| path.as_os_str() == "[stack]") {
+        if main_stack.is_some_and(|address| (start..end).contains(&address)) {
             let lowest = stack_pointers.iter().copied().filter(|it| (start..end).contains(it)).min();
             start = start.max(lowest.unwrap_or(end).saturating_sub(STACK_MARGIN) / PAGE * PAGE);
         }

@@ -230,7 +230,10 @@ impl LaunchTrack {
                 return Ok(cause_of(stop, &watches));
             }
             if stop == Stop::Finished || self.execution().lane(lane) == LaneState::Exited {
-                return Ok(Cause::Notice("the thread has exited".into()));
+                return Ok(Cause::Notice(
+                    "the thread has exited; `next` goes on to the host, and `gpu focus` to another thread"
+                        .into(),
+                ));
             }
             if std::mem::take(&mut waiting) {
                 continue;

@@ -83,6 +83,11 @@ pub trait Engine {
         None
     }
 
+    /// Fails if no motion is possible.
+    fn check_runs(&self) -> Result<()> {
+        Ok(())
+    }
+
     fn advance(&mut self, motion: Motion, triggers: &Triggers, output: Output) -> Result<Cause>;
 
     /// Runs a function that the debugger has sent a thread into, if that is not an ordinary motion here.

@@ -20,6 +20,8 @@ pub struct Triggers {
     pub conditions: BTreeMap<CodeAddr, Condition>,
     pub device_watches: Vec<DeviceWatch>,
     pub events: Vec<EventTrigger>,
+    /// For one motion: a step into a launch.
+    pub next_launch: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -82,7 +84,8 @@ impl Triggers {
 
     pub fn wants(&self, kind: EventKind, text: &str) -> bool {
         let mut of_kind = self.events.iter().filter(|trigger| trigger.kind == kind);
-        of_kind.any(|trigger| trigger.pattern.as_ref().is_none_or(|pattern| pattern.is_match(text)))
+        self.next_launch && kind == EventKind::Launch
+            || of_kind.any(|trigger| trigger.pattern.as_ref().is_none_or(|pattern| pattern.is_match(text)))
     }
 
     /// Describes a copy or a failed call, if the user has asked to stop at it.

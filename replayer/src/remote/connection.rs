@@ -75,11 +75,14 @@ impl Connection {
             [b's'] | [b'S', _, _] => Answer::Resume(Resume { step: Some(thread), ..Resume::default() }),
             [b'C', _, _] => Answer::Resume(Resume::default()),
             [b'm', ..] => standard::answer(session, self.side, thread, bounded_read(packet).as_bytes()),
+            // GDB 13 keeps one list of features for all its connections.
+            bytes if packet.starts_with("qSupported") && packet.contains("qRelocInsn") => {
+                standard::answer(session, Side::Cpu, thread, bytes)
+            }
             bytes => standard::answer(session, self.side, thread, bytes),
         };
         match answer {
             Answer::Resume(request) => {
-                let request = Resume { is_trusting: self.dialect == Dialect::Gdb, ..request };
                 session.resume(self.side, request, &mut |_, bytes| show(send, bytes));
                 self.chosen = [None; 2];
                 self.stop_reply(session, None).into()
@@ -120,13 +123,19 @@ impl Connection {
                 format!("pid:{:x};{}", session.with_target(self.side, |it| it.pid()), machine(session))
             }
             "qWatchpointSupportInfo:" => "num:1024;".into(),
-            "jThreadsInfo" => {
-                String::from_utf8_lossy(&escape(stop::threads_info(session.report(self.side)).as_bytes()))
-                    .into()
+            "jThreadsInfo" => session.with_target(self.side, |target| {
+                let number = target.registers().iter().position(|it| it.kind == "code_ptr");
+                let info = stop::threads_info(session.report(self.side), |id| {
+                    Some((number?, target.register(id, number?)?))
+                });
+                String::from_utf8_lossy(&escape(info.as_bytes())).into()
+            }),
+            // GDB's script loads the device's libraries.
+            _ if self.side == Side::Gpu && after("qXfer:libraries-svr4:read").is_some() => {
+                "l<library-list-svr4 version=\"1.0\"/>".into()
             }
-            // GDB cannot place a device library from this list, so its script loads them.
-            _ if self.dialect == Dialect::Gdb && after("qXfer:libraries:read").is_some() => {
-                "l<library-list/>".into()
+            _ if self.side == Side::Gpu && after("qXfer:auxv").or(after("qXfer:exec-file")).is_some() => {
+                "E01".into()
             }
             "k" => "X09".into(),
             "D" => "OK".into(),
@@ -143,12 +152,15 @@ impl Connection {
             _ if let Some(address) = after("qMemoryRegionInfo:") => self.region(session, number(address)?)?,
             _ if let Some(line) = after("qRcmd,") => {
                 let line = String::from_utf8(hex::decode(line).ok()?).ok()?;
-                let (text, status) = match commands::run(session, &line, &mut |_, bytes| show(send, bytes)) {
-                    Ok(text) => (text, "OK"),
-                    Err(error) => (format!("{error}\n"), "E01"),
-                };
-                show(send, text.as_bytes());
-                status.into()
+                match commands::run(session, &line, &mut |_, bytes| show(send, bytes)) {
+                    Ok(text) => show(send, text.as_bytes()),
+                    Err(error) if !self.is_debugger => {
+                        return Some(format!("E01;{}", hex::encode(error.to_string())));
+                    }
+                    // Debuggers show no reason with an error's number.
+                    Err(error) => show(send, format!("error: {error}\n").as_bytes()),
+                }
+                "OK".into()
             }
             _ => return None,
         })

@@ -136,8 +136,6 @@ impl Link {
                         if acknowledges {
                             stream.write_all(b"+").await?;
                         }
-                        // Ctrl-C at the prompt must not cut the next motion short.
-                        self.interrupt.fetch_and(*is_busy, Ordering::Relaxed);
                         acknowledges &= packet != b"QStartNoAckMode";
                         waiting.push_back(packet);
                     }

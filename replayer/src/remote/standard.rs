@@ -143,6 +143,14 @@ impl Stub<'_> {
         Ok(len)
     }
 
+    fn register(&self, target: &dyn Target, number: usize) -> Option<Vec<u8>> {
+        let report = self.session.report(self.side);
+        match report.is_pretended && target.registers().get(number)?.kind == "code_ptr" {
+            true => Some(report.pc(self.thread)?.to_le_bytes().into()),
+            false => target.register(self.thread, number),
+        }
+    }
+
     fn library_list(&self, offset: u64, into: &mut [u8]) -> Outcome<usize> {
         self.piece(offset, into, |target| {
             let list = if self.side == Side::Cpu { "library-list-svr4" } else { "library-list" };
@@ -157,7 +165,7 @@ impl Stub<'_> {
                 let _ = match self.side {
                     Side::Cpu => write!(
                         xml,
-                        r#"<library name="{name}" lm="{:#x}" l_addr="{:#x}" l_ld="{:#x}"/>"#,
+                        r#"<library name="{name}" lm="{:#x}" l_addr="{:#x}" l_ld="{:#x}" lmid="0x0"/>"#,
                         it.link_map, it.base, it.dynamic
                     ),
                     Side::Gpu => {
@@ -206,8 +214,13 @@ impl gdbstub::target::Target for Stub<'_> {
 impl MultiThreadBase for Stub<'_> {
     fn read_registers(&mut self, into: &mut RegisterBytes, _: Tid) -> Outcome<()> {
         self.session.with_target(self.side, |target| {
-            for (number, register) in target.registers().iter().enumerate() {
-                let value = target.register(self.thread, number).unwrap_or_default();
+            // The device gains registers as a running program loads code, and GDB asks for those one by one.
+            let fixed = target
+                .registers()
+                .iter()
+                .take_while(|it| self.side == Side::Cpu || it.feature != "rewarp.device");
+            for (number, register) in fixed.enumerate() {
+                let value = self.register(target, number).unwrap_or_default();
                 into.0.extend((0..register.bits as usize / 8).map(|i| value.get(i).copied()));
             }
         });
@@ -255,7 +268,7 @@ impl MultiThreadBase for Stub<'_> {
 
 impl SingleRegisterAccess<Tid> for Stub<'_> {
     fn read_register(&mut self, _: Tid, number: RegisterNumber, into: &mut [u8]) -> Outcome<usize> {
-        self.piece(0, into, |target| target.register(self.thread, number.0))
+        self.piece(0, into, |target| self.register(target, number.0))
     }
 
     fn write_register(&mut self, _: Tid, number: RegisterNumber, bytes: &[u8]) -> Outcome<()> {

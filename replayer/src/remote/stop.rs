@@ -90,7 +90,7 @@ pub fn reply(report: &Report, thread: ThreadId, dialect: Dialect) -> String {
             list(|it| it.id.0.into()).join(","),
             list(|it| it.pc).join(",")
         );
-        let _ = write!(text, "jstopinfo:{};reason:{reason};", hex::encode(threads_info(report)));
+        let _ = write!(text, "jstopinfo:{};reason:{reason};", hex::encode(threads_info(report, |_| None)));
         if !description.is_empty() {
             let _ = write!(text, "description:{};", hex::encode(description));
         }
@@ -101,10 +101,15 @@ pub fn reply(report: &Report, thread: ThreadId, dialect: Dialect) -> String {
     text
 }
 
-/// The reply to LLDB's `jThreadsInfo`.
-pub fn threads_info(report: &Report) -> String {
+/// The reply to LLDB's `jThreadsInfo`. `pc` gives a register's number and its value.
+///
+/// Without that, LLDB goes back to the pc of the last stop, though it has restored another after a call.
+pub fn threads_info(report: &Report, pc: impl Fn(ThreadId) -> Option<(usize, Vec<u8>)>) -> String {
     let thread = |thread: &Thread| {
         let mut info = json!({ "tid": thread.id, "name": printable(&thread.name) });
+        if let Some((number, value)) = pc(thread.id) {
+            info["registers"] = json!({ number.to_string(): hex::encode(value) });
+        }
         if thread.id == report.thread {
             let (reason, description) = lldb_reason(&report.reason);
             (info["reason"], info["description"]) = (reason.into(), description.into());

@@ -62,12 +62,16 @@ impl Session {
             return remove_one(&mut self.triggers.device_watches, is_same);
         }
         let lifted = self.run.lifted_watches.iter().rfind(|it| is_same(it)).cloned();
-        let is_private = self.engine.execution().is_some_and(|execution| {
-            execution.memory().allocation_at(DeviceAddr(start)).is_none()
-                && execution.read(watch.block, DeviceAddr(start), &mut [0]) > 0
-        });
-        let launch = is_private.then_some(self.focus.0);
+        let launch = self.is_private(start).then_some(self.focus.0);
         self.triggers.device_watches.push(lifted.unwrap_or(DeviceWatch { watch, launch }));
+    }
+
+    /// Whether a device address is in the focused block's shared or local memory.
+    pub(super) fn is_private(&self, address: u64) -> bool {
+        self.engine.execution().is_some_and(|execution| {
+            execution.memory().allocation_at(DeviceAddr(address)).is_none()
+                && execution.read(self.focus.1.block, DeviceAddr(address), &mut [0]) > 0
+        })
     }
 
     /// Forgets the triggers of a debugger that has left.

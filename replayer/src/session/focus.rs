@@ -44,7 +44,9 @@ impl Session {
         };
         let module = self.engine.launch().and_then(|record| self.engine.modules().get(record.module).ok());
         let (module, execution) = module.cloned().zip(self.engine.execution()).ok_or_else(no_kernel)?;
-        let from = self.focus.1;
+        // A thread that was selected without moving says nothing of the place.
+        let from = self.anchor.filter(|it| it.0 == origin).map_or(self.focus.1, |it| it.1);
+        self.anchor = Some((origin, from));
         let (now, launch) = (execution.step(), self.focus.0);
         let pc = match execution.lane(from) {
             LaneState::Live { pc, .. } => Some(pc),

@@ -2,6 +2,7 @@
 
 mod breakpoints;
 mod focus;
+mod last;
 mod motion;
 mod report;
 mod resume;
@@ -11,7 +12,7 @@ use std::fs::File;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use breakpoints::Access;
 pub use report::{Reason, Report};
@@ -37,6 +38,8 @@ pub struct Session {
     pub bookmarks: BTreeMap<String, Position>,
     /// The launch and the lane that the GPU target shows the warp of.
     focus: (LaunchIndex, LaneId),
+    /// The lane that was focused before `gpu focus` was first used at this position.
+    anchor: Option<(Position, LaneId)>,
     /// The selected host thread.
     thread: Tid,
     /// The target that the user is looking at.
@@ -58,6 +61,7 @@ impl Session {
             unshown: Vec::new(),
             files: GpuFiles::new(&scratch)?,
             stops: 0,
+            anchor: None,
             engine,
             interrupt,
             triggers: Triggers::default(),
@@ -79,6 +83,11 @@ impl Session {
             session.attach(side);
         }
         Ok(session)
+    }
+
+    /// Ctrl-C at the prompt must not cut the next motion short.
+    fn forget_interrupt(&self) {
+        self.interrupt.store(false, Ordering::Relaxed);
     }
 
     fn update_files(&mut self) {

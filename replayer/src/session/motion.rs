@@ -32,6 +32,7 @@ pub struct Selection {
 impl Session {
     pub fn select(&mut self, selection: Selection) {
         if let Some(side) = selection.side {
+            self.forget_interrupt();
             (self.side, self.run.stepping) = (side, selection.stepping.then_some(side));
             for side in Side::BOTH {
                 self.select_thread(side, selection.threads[side as usize]);
@@ -63,8 +64,9 @@ impl Session {
     }
 
     pub fn run_on(&mut self, reverse: bool, output: Output) -> Result<()> {
-        if reverse {
-            self.engine.timeline_mut()?;
+        match reverse {
+            true => _ = self.engine.timeline_mut()?,
+            false => self.engine.check_runs()?,
         }
         self.run.other_hits.clear();
         self.run.plan = Some(if reverse { Plan::Backward } else { Plan::Forward });
@@ -107,6 +109,7 @@ impl Session {
 
     fn walk_back(&mut self, kind: StepKind, mut frame: Frame) -> Result<Cause> {
         let Self { engine, triggers, scratch, symbols, run, thread, side, focus: (_, lane), .. } = self;
+        let kernels = engine.modules().kernel_names();
         let timeline = engine.timeline_mut()?;
         let (origin, trace) = (timeline.position(), timeline.log().trace().clone());
         let lane = (*side == Side::Gpu).then_some(*lane);
@@ -114,7 +117,12 @@ impl Session {
             let goal = match lane {
                 None => {
                     let host = timeline.host_track()?;
-                    step_back(&mut ThreadWalk::new(host, &trace, scratch, symbols, *thread)?, kind, frame)?
+                    step_back(
+                        &mut ThreadWalk::new(host, &trace, scratch, symbols, *thread)?,
+                        kind,
+                        frame,
+                        &|name| kernels.iter().any(|it| it == name),
+                    )?
                 }
                 Some(lane) => {
                     let track = timeline.launch_track()?;
@@ -136,7 +144,9 @@ impl Session {
                     let pc = pc.or(module.map(|module| module.code_range().start)).unwrap_or(CodeAddr(0));
                     let loaded = symbols.device(modules, pc);
                     let track = timeline.launch_track()?;
-                    step_back(&mut LaneWalk::new(track, origin.event(), lane, loaded)?, kind, frame)?
+                    step_back(&mut LaneWalk::new(track, origin.event(), lane, loaded)?, kind, frame, &|_| {
+                        false
+                    })?
                 }
             };
             let Some(goal) = goal.map(|visit| visit.position) else {

@@ -1,6 +1,7 @@
 //! Tells each target's debugger where it has stopped, and why.
 
 use std::fmt;
+use std::sync::atomic::Ordering;
 
 use rewarp_api::Fidelity;
 use rewarp_api::isa::{self, LaneId, LaneState};
@@ -8,6 +9,7 @@ use rewarp_schema::{LaunchIndex, Outcome, Step};
 
 use super::{Access, Session};
 use crate::engine::{Cause, lanes_of, needs_recording};
+use crate::symbols::shorten;
 use crate::target::{Library, Side, Thread, ThreadId, lane_name};
 use crate::{Result, printable};
 
@@ -82,6 +84,8 @@ pub struct Report {
     pub thread: ThreadId,
     pub threads: Vec<Thread>,
     pub libraries_changed: bool,
+    /// The stop is only a step off a breakpoint, and the thread's pc is made up.
+    pub is_pretended: bool,
 }
 
 impl Report {
@@ -107,6 +111,7 @@ impl Session {
 
     /// Begins afresh with a debugger that has just connected.
     pub fn attach(&mut self, side: Side) {
+        self.forget_interrupt();
         let view = std::mem::take(&mut self.views[side as usize]);
         let known = Some(view.report.reason).filter(|_| view.shown == Some(self.present(side)));
         self.deliver(side, view.pending.or(known).unwrap_or_else(|| self.whereabouts(side)));
@@ -129,6 +134,7 @@ impl Session {
             reason,
             thread: selected.unwrap_or(threads[0].id),
             threads,
+            is_pretended: false,
             libraries_changed: libraries != self.views[side as usize].libraries,
         };
         self.views[side as usize] =
@@ -145,7 +151,7 @@ impl Session {
                     None if timeline.is_none_or(|it| it.boundary_only().is_some()) => "before",
                     None => "after",
                 };
-                format!("{place} launch {} of {}", record.index, record.name)
+                format!("{place} launch {} of {}", record.index, shorten(&record.name))
             }
             _ if side == Side::Gpu => "no kernel is running".into(),
             (_, Some(it)) if it.position() == it.start() => "start of the recording".into(),
@@ -159,6 +165,12 @@ impl Session {
     /// `arrival` is the reason if the motion did just what was asked, on the selected thread.
     pub(super) fn stopped(&mut self, cause: Result<Cause>, arrival: Option<Reason>) {
         let cause = cause.unwrap_or_else(|error| Cause::Notice(format!("error: {error}")));
+        if let (Cause::End, Some(outcome)) =
+            (&cause, self.engine.timeline().and_then(|it| it.log().trace().outcome()))
+        {
+            self.note(format!("[{}]", Reason::Exited(outcome.clone())));
+        }
+        self.interrupt.fetch_and(cause != Cause::Interrupted, Ordering::Relaxed);
         self.stops += 1;
         self.update_files();
         let in_launch = self.engine.launch().is_some();
@@ -174,10 +186,14 @@ impl Session {
         }
         self.refocus(&cause, stays);
         self.run.goes_on = matches!(cause, Cause::Loaded | Cause::Exec);
+        let is_copy = matches!(cause, Cause::DeviceWatch(_, None));
         let reason = Reason::of(cause).or(arrival).unwrap_or_else(|| self.whereabouts(self.side));
         for side in Side::BOTH {
-            self.views[side as usize].pending =
-                (side == self.side || matches!(reason, Reason::Exited(_))).then(|| reason.clone());
+            self.views[side as usize].pending = match &reason {
+                _ if side == self.side => Some(reason.clone()),
+                Reason::Exited(_) => Some(reason.clone()),
+                _ => is_copy.then(|| Reason::Note("a runtime call writes the watched device memory".into())),
+            };
         }
     }
 
@@ -217,7 +233,7 @@ impl Session {
         let Some(record) = self.engine.launch().filter(|it| self.run.introduced != Some(it.index)) else {
             return;
         };
-        let (index, title) = (record.index, format!("launch {} of {}", record.index, record.name));
+        let (index, title) = (record.index, format!("launch {} of {}", record.index, shorten(&record.name)));
         let shape = format!("grid {}, block {}", record.launch.grid, record.launch.block);
         let is_long = record.steps.is_some_and(|steps| steps > STEPS_COMPARED_UNASKED);
         let fidelity = match is_long && !self.fidelity.contains_key(&index) {

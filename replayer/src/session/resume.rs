@@ -18,8 +18,6 @@ pub struct Resume {
     pub reverse: bool,
     /// Executes one instruction of this thread.
     pub step: Option<ThreadId>,
-    /// The debugger takes a step that ends anywhere, even where it began, for a step that is done.
-    pub is_trusting: bool,
 }
 
 /// A motion that one of the script's commands began.
@@ -85,6 +83,7 @@ pub struct Settled {
     /// The threads to select, on the CPU and on the GPU.
     threads: [ThreadId; 2],
     reason: String,
+    in_launch: bool,
     text: String,
 }
 
@@ -103,12 +102,13 @@ impl Session {
             return;
         }
         let is_pending = self.views[side as usize].pending.is_some();
-        if let Some(thread) =
-            request.step.filter(|_| !request.is_trusting && (is_pending || self.run.plan.is_some()))
-        {
+        if let Some(thread) = request.step.filter(|_| is_pending || self.run.plan.is_some()) {
             return self.pretend_to_step(side, thread);
         }
         if !is_pending {
+            if self.run.settled && self.run.plan.is_none() {
+                self.forget_interrupt();
+            }
             self.obey(side, request, output);
         }
         // A debugger with no script finds new device code at its next stop.
@@ -125,8 +125,9 @@ impl Session {
         let report = &mut self.views[side as usize].report;
         (report.reason, report.thread, report.libraries_changed) = (Reason::Step, thread, false);
         for stepped in report.threads.iter_mut().filter(|it| it.id == thread) {
-            stepped.pc = stepped.pc.wrapping_add(4);
+            stepped.pc = stepped.pc.wrapping_add(1);
         }
+        report.is_pretended = true;
     }
 
     fn obey(&mut self, side: Side, request: Resume, output: Output) {
@@ -224,6 +225,13 @@ impl Session {
         self.stopped(cause, matches!(plan, Plan::Back { .. }).then(|| Reason::Note("reverse step".into())));
     }
 
+    /// For a debugger that can forget what it knows without resuming. Refuses a stop that it must judge.
+    pub fn take_stop(&mut self, side: Side) -> bool {
+        let is_plain =
+            |it: &mut Reason| matches!(it, Reason::Step | Reason::Note(_) | Reason::Start | Reason::End);
+        self.views[side as usize].pending.take_if(is_plain).map(|reason| self.deliver(side, reason)).is_some()
+    }
+
     /// Ends the motion if both targets show where it stopped, and otherwise says which to resume.
     pub fn settle(&mut self) -> Settled {
         let pending = Side::BOTH.into_iter().find(|&side| self.views[side as usize].pending.is_some());
@@ -236,7 +244,11 @@ impl Session {
         let mut text = Vec::new();
         if resume.is_none() {
             self.introduce_launch();
-            self.triggers.conditions.clear();
+            if self.engine.execution().is_none() && matches!(self.report(self.side).reason, Reason::Watch(..))
+            {
+                self.side = Side::Cpu;
+            }
+            (self.triggers.conditions, self.triggers.next_launch) = Default::default();
             self.run =
                 Run { is_scripted: true, settled: true, introduced: self.run.introduced, ..Run::default() };
             text = std::mem::take(&mut self.unshown);
@@ -246,6 +258,7 @@ impl Session {
             goes_on,
             side: self.side,
             threads: Side::BOTH.map(|side| self.selected_thread(side)),
+            in_launch: self.engine.launch().is_some(),
             reason: self.report(self.side).reason.to_string(),
             text: String::from_utf8_lossy(&text).into_owned(),
         }

@@ -72,7 +72,7 @@ impl<'a> ThreadWalk<'a> {
         symbols: &'a mut SymbolCache,
         thread: Tid,
     ) -> Result<Self> {
-        let here = visit(host.machine(), thread)
+        let here = visit(host.machine()?, thread)
             .ok_or_else(|| crate::Error::refused(format!("there is no thread {thread} here")))?;
         Ok(Self {
             host,
@@ -100,7 +100,7 @@ impl<'a> ThreadWalk<'a> {
     fn fill(&mut self, ticks: Ticks, end: Moment) -> Result<()> {
         self.host.seek_ticks(Ticks(ticks.0.saturating_sub(WINDOW_TICKS)))?;
         while self.host.now() < end {
-            let machine = self.host.machine();
+            let machine = self.host.machine()?;
             let goal = match running_visit(machine, self.thread) {
                 Some(visit) => {
                     self.window.push((visit, link(machine)));
@@ -164,7 +164,7 @@ impl Walk for ThreadWalk<'_> {
         let goal = Goal { breakpoints: Some(&addresses(pcs)), until: Some(moment(end)), ..Goal::default() };
         while self.host.rerun(&goal)? != Stop::End && self.host.now() < moment(end) {
             if let Some(found) =
-                running_visit(self.host.machine(), self.thread).filter(|it| it.level >= end.level)
+                running_visit(self.host.machine()?, self.thread).filter(|it| it.level >= end.level)
             {
                 return Ok(found);
             }
@@ -173,6 +173,6 @@ impl Walk for ThreadWalk<'_> {
     }
 
     fn symbols(&mut self, pc: u64) -> Loaded {
-        self.symbols.host(self.scratch, &self.host.machine().mappings(), pc)
+        self.symbols.host(self.scratch, &self.host.machine().map(Machine::mappings).unwrap_or_default(), pc)
     }
 }

@@ -10,7 +10,7 @@ pub use lane::LaneWalk;
 
 use crate::Result;
 use crate::position::Position;
-use crate::symbols::{Line, Loaded, Scope};
+use crate::symbols::{Line, Loaded, Scope, is_library_source};
 
 /// After this many instructions of one line, its start is searched for with breakpoints.
 const LONG_LINE: usize = 200;
@@ -73,7 +73,14 @@ pub struct Frame {
 }
 
 /// Where the step ends. `None` if the thread has no earlier instruction.
-pub fn step_back(walk: &mut dyn Walk, kind: StepKind, frame: Frame) -> Result<Option<Visit>> {
+///
+/// `is_stub` knows the linkage names of host functions that only launch a kernel.
+pub fn step_back(
+    walk: &mut dyn Walk,
+    kind: StepKind,
+    frame: Frame,
+    is_stub: &dyn Fn(&str) -> bool,
+) -> Result<Option<Visit>> {
     let here = walk.here();
     if kind == StepKind::Instruction {
         return Ok(walk.previous(here)?.map(|(visit, _)| visit));
@@ -89,7 +96,7 @@ pub fn step_back(walk: &mut dyn Walk, kind: StepKind, frame: Frame) -> Result<Op
         (StepKind::Out, None) => Ok(None),
         (StepKind::Out, Some((address, level))) => walk.call(from, address, level),
         (_, Some((address, level))) if scopes.is_empty() => walk.call(from, address, level),
-        _ => LineWalk { walk, over: kind == StepKind::Over, frame: scopes }.run(from),
+        _ => LineWalk { walk, is_stub, over: kind == StepKind::Over, frame: scopes }.run(from),
     }
 }
 
@@ -103,9 +110,12 @@ fn shared(a: &[Scope], b: &[Scope]) -> usize {
     a.iter().zip(b).take_while(|(a, b)| a.id == b.id).count()
 }
 
-/// Steps pass over the C++ library, as LLDB's do forward.
+/// Steps pass over the C++ library and a compiler's helpers, as they do forward.
 fn is_avoided(scope: &Scope) -> bool {
+    let is_helper =
+        || ["__", "dim3::", "cuda", "hip"].iter().any(|prefix| scope.function.starts_with(prefix));
     scope.function.starts_with("std::")
+        || is_helper() && scope.line.as_ref().is_some_and(|it| is_library_source(&it.file))
 }
 
 fn leave_inlined(walk: &mut dyn Walk, mut visit: Visit, frame: &[Scope]) -> Result<Option<Visit>> {
@@ -125,6 +135,7 @@ fn leave_inlined(walk: &mut dyn Walk, mut visit: Visit, frame: &[Scope]) -> Resu
 /// Walks to the start of the last line that began before a visit.
 struct LineWalk<'a> {
     walk: &'a mut dyn Walk,
+    is_stub: &'a dyn Fn(&str) -> bool,
     over: bool,
     /// When stepping over, what is inlined deeper than this is part of the line.
     frame: Vec<Scope>,
@@ -174,7 +185,12 @@ impl LineWalk<'_> {
     }
 
     fn can_enter(&mut self, pc: u64) -> bool {
-        scopes(self.walk, pc).first().is_some_and(|scope| !is_avoided(scope))
+        let loaded = self.walk.symbols(pc);
+        let is_stub = loaded
+            .symbols
+            .function(pc.wrapping_sub(loaded.bias))
+            .is_some_and(|(_, name)| (self.is_stub)(name));
+        !is_stub && scopes(self.walk, pc).first().is_some_and(|scope| !is_avoided(scope))
     }
 
     fn is_prologue(&mut self, pc: u64) -> bool {

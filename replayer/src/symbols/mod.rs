@@ -4,10 +4,11 @@ mod cache;
 mod variables;
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 pub use cache::{Loaded, SymbolCache};
 use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol, SymbolKind};
+use regex_lite::Regex;
 pub use variables::{Address, Place, Scalar, Type, Variable};
 
 type Reader = gimli::EndianArcSlice<gimli::LittleEndian>;
@@ -35,6 +36,33 @@ pub struct Scope {
     pub id: usize,
     pub function: String,
     pub line: Option<Line>,
+}
+
+/// Matches the paths of the system's and toolkits' sources, and of generated ones. Python reads it too.
+pub const LIBRARY_SOURCES: &str = r"^/usr/(include|lib)|^(\.\.?/)*(sysdeps|nptl|stdlib|string|csu|libio)/|/tmpxft_|/(cuda|cu\d\d|rocm)[^/]*/(.*/)?include/";
+
+pub fn is_library_source(path: &str) -> bool {
+    static PATTERN: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(LIBRARY_SOURCES).expect("the pattern is valid"));
+    PATTERN.is_match(path)
+}
+
+/// A name with its long lists of template arguments left out.
+pub fn shorten(name: &str) -> String {
+    const LONG: usize = 72;
+    if name.len() <= LONG {
+        return name.into();
+    }
+    let (mut short, mut depth) = (String::new(), 0u32);
+    for character in name.chars() {
+        match (character, depth) {
+            ('<', 0) => short += "<...>",
+            (_, 0) => short.push(character),
+            _ => {}
+        }
+        depth = (depth + u32::from(character == '<')).saturating_sub(u32::from(character == '>'));
+    }
+    short
 }
 
 pub fn demangle(name: &str) -> String {

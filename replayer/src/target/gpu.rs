@@ -10,6 +10,7 @@ use super::placeholder::{self, Placeholder};
 use super::{Library, Register, Target, Thread, ThreadId};
 use crate::engine::{Engine, Modules, read_allocated};
 use crate::scratch::{Scratch, plain_name};
+use crate::symbols::is_library_source;
 use crate::{Error, Result};
 
 /// Debuggers slow down with the number of registers. Variables in the others still show.
@@ -38,7 +39,11 @@ impl GpuFiles {
     pub fn update(&mut self, modules: &Modules, scratch: &Scratch) -> Vec<String> {
         let (known, mut problems) = (self.modules, Vec::new());
         for (record, module) in modules.loaded().skip(known) {
-            let source = module.kernels().iter().find_map(|kernel| module.line(kernel.entry));
+            let source = module
+                .kernels()
+                .iter()
+                .filter_map(|kernel| module.line(kernel.entry))
+                .min_by_key(|it| is_library_source(&it.file));
             let stem = source.as_ref().and_then(|line| line.file.rsplit('/').next()).unwrap_or("module");
             let name = plain_name(&format!("{stem}.{}", record.isa));
             let image = module.debug_image().map_err(Error::from);

@@ -13,21 +13,28 @@ fn words<const N: usize>(target: &dyn Target, address: u64) -> Option<[u64; N]> 
     (target.read(address, bytes.as_flattened_mut()) == 8 * N).then(|| bytes.map(u64::from_le_bytes))
 }
 
-fn auxiliary(target: &dyn Target, key: u64) -> Option<u64> {
-    let auxv = target.auxv()?;
+pub fn auxiliary(auxv: &[u8], key: u64) -> Option<u64> {
     let words: Vec<u64> = auxv.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect();
     words.as_chunks().0.iter().find(|[found, _]| *found == key).map(|&[_, value]| value)
 }
 
+/// The address that the executable's file gives one of its segments.
+fn segment(target: &dyn Target, kind: u32) -> Option<u64> {
+    let auxv = target.auxv()?;
+    let (headers, count) = (auxiliary(&auxv, libc::AT_PHDR)?, auxiliary(&auxv, libc::AT_PHNUM)?);
+    let mut all =
+        (0..count.min(256)).map_while(|i| words(target, headers.wrapping_add(i * PROGRAM_HEADER_BYTES)));
+    all.find(|&[found, _, _]| found as u32 == kind).map(|[_, _, address]| address)
+}
+
+/// What is added to the addresses in the executable's file.
+pub fn executable_bias(target: &dyn Target) -> Option<u64> {
+    Some(auxiliary(&target.auxv()?, libc::AT_PHDR)?.wrapping_sub(segment(target, PT_PHDR)?))
+}
+
 /// The address of the executable's `link_map`, once the dynamic linker has made it.
 fn first_entry(target: &dyn Target) -> Option<u64> {
-    let (headers, count) = (auxiliary(target, libc::AT_PHDR)?, auxiliary(target, libc::AT_PHNUM)?);
-    let segment = |kind: u32| {
-        let all =
-            (0..count.min(256)).map_while(|i| words(target, headers.wrapping_add(i * PROGRAM_HEADER_BYTES)));
-        all.into_iter().find(|&[found, _, _]| found as u32 == kind).map(|[_, _, address]| address)
-    };
-    let dynamic = segment(PT_DYNAMIC)?.wrapping_add(headers).wrapping_sub(segment(PT_PHDR)?);
+    let dynamic = segment(target, PT_DYNAMIC)?.wrapping_add(executable_bias(target)?);
     let mut tags = (0..MOST_ENTRIES as u64).map_while(|i| words(target, dynamic.wrapping_add(16 * i)));
     let [_, debug] = tags.find(|&[tag, _]| tag == u64::from(DT_DEBUG) || tag == u64::from(DT_NULL))?;
     words(target, debug).map(|[_version, first]| first)
@@ -42,8 +49,8 @@ pub fn libraries(target: &dyn Target) -> Vec<Library> {
     });
     let mut libraries: Vec<_> = libraries.collect();
     // The dynamic linker runs before it lists itself.
-    if let Some(base) =
-        auxiliary(target, libc::AT_BASE).filter(|&base| libraries.iter().all(|it| it.base != base))
+    if let Some(base) = auxiliary(&target.auxv().unwrap_or_default(), libc::AT_BASE)
+        .filter(|&base| libraries.iter().all(|it| it.base != base))
         && let Some(path) = target.region(base).and_then(|region| region.path)
     {
         libraries.push(Library { path, base, link_map: 0, dynamic: 0 });

@@ -10,6 +10,7 @@ use std::path::PathBuf;
 
 pub use cpu::Cpu;
 pub use gpu::{Gpu, GpuFiles, lane_name};
+pub use link_map::{auxiliary, executable_bias};
 pub use registers::{Register, describe};
 
 #[derive(

@@ -14,8 +14,8 @@ const MOST_BYTES: u64 = 256 << 20;
 #[derive(Default)]
 pub struct Detour {
     allocations: Vec<(HostAddr, i32, Vec<u8>)>,
-    /// The thread whose registers were changed, and where it really is.
-    caller: Option<(Tid, u64)>,
+    /// The thread whose registers were changed, and its real pc and stack pointer.
+    caller: Option<(Tid, [u64; 2])>,
 }
 
 impl Detour {
@@ -94,16 +94,17 @@ impl Detour {
 
     pub fn set_registers(&mut self, machine: &mut Machine, thread: Tid, registers: &Registers) -> Result<()> {
         self.begin(machine)?;
-        let pc = machine.registers(thread)?.general.rip;
+        let real = machine.registers(thread)?.general;
         self.caller.take_if(|it| it.0 != thread);
-        self.caller.get_or_insert((thread, pc));
+        self.caller.get_or_insert((thread, [real.rip, real.rsp]));
         Ok(machine.detour_set_registers(thread, registers)?)
     }
 
     /// The thread that the debugger has sent into a function, and not yet put back.
     pub fn calling(&self, machine: &Machine) -> Option<Tid> {
-        let (thread, pc) = self.caller.filter(|_| machine.is_on_detour())?;
-        (machine.registers(thread).ok()?.general.rip != pc).then_some(thread)
+        let (thread, real) = self.caller.filter(|_| machine.is_on_detour())?;
+        let now = machine.registers(thread).ok()?.general;
+        ([now.rip, now.rsp] != real).then_some(thread)
     }
 
     pub fn run(machine: &mut Machine, goal: &DetourGoal, output: Output) -> Result<Cause> {

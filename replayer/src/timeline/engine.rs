@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
-use rewarp_api::isa::Execution;
+use rewarp_api::isa::{Execution, LaneId};
 use rewarp_api::{DeviceMemory, LaunchRecord};
 use rewarp_host::Registers;
-use rewarp_host::replay::{DetourGoal, Mapping, Thread};
+use rewarp_host::replay::{DetourGoal, Machine, Mapping, Thread};
 use rewarp_schema::device::ModuleRecord;
 use rewarp_schema::{DeviceRecord, HostAddr, Pid, Tid};
 
@@ -52,6 +52,10 @@ impl Engine for Timeline {
         })
     }
 
+    fn first_stop(&self) -> Option<(Cause, LaneId)> {
+        self.launch().map(|_| (Cause::Arrived, LaneId::default()))
+    }
+
     fn advance(&mut self, motion: Motion, triggers: &Triggers, output: Output) -> Result<Cause> {
         self.moving(|timeline| match motion {
             Motion::Run => timeline.forward(triggers, output),
@@ -67,25 +71,25 @@ impl Engine for Timeline {
         triggers: &Triggers,
         output: Output,
     ) -> Option<(Tid, Result<Cause>)> {
-        let thread = self.detour.calling(self.machine())?;
+        let thread = self.detour.calling(self.machine().ok()?)?;
         let goal = DetourGoal {
             thread,
             single_step,
             breakpoints: &triggers.host_breakpoints,
             interrupt: Some(&self.interrupt),
         };
-        Some((thread, Detour::run(self.host.machine_mut(), &goal, output)))
+        Some((thread, Detour::run(self.host.machine_mut().ok()?, &goal, output)))
     }
 
     fn allocate(&mut self, len: u64, prot: i32) -> Option<Result<HostAddr>> {
-        Some(self.detour.allocate(self.host.machine_mut(), len, prot))
+        Some(self.detour.allocate(self.host.machine_mut().ok()?, len, prot))
     }
 
     fn change(&mut self, change: Change) -> Result<()> {
         match change {
-            Change::HostMemory(at, bytes) => self.detour.write(self.host.machine_mut(), at, bytes),
+            Change::HostMemory(at, bytes) => self.detour.write(self.host.machine_mut()?, at, bytes),
             Change::HostRegisters(thread, registers) => {
-                self.detour.set_registers(self.host.machine_mut(), thread, &registers)
+                self.detour.set_registers(self.host.machine_mut()?, thread, &registers)
             }
             _ => Err(Error::refused("a recording cannot be changed")),
         }
@@ -102,34 +106,34 @@ impl Engine for Timeline {
 
 impl Process for Timeline {
     fn pid(&self) -> Pid {
-        self.machine().pid()
+        self.machine().map_or(Pid(1), Machine::pid)
     }
 
     fn current_thread(&self) -> Tid {
-        self.machine().current_thread()
+        self.machine().map_or(Tid(1), Machine::current_thread)
     }
 
     fn threads(&self) -> Vec<Thread> {
-        self.machine().threads()
+        self.machine().map(Machine::threads).unwrap_or_default()
     }
 
     fn registers(&self, thread: Tid) -> Option<Registers> {
-        self.machine().registers(thread).ok()
+        self.machine().ok()?.registers(thread).ok()
     }
 
     fn read(&self, at: HostAddr, into: &mut [u8]) -> usize {
-        self.detour.read(self.machine(), at, into)
+        self.machine().map_or(0, |machine| self.detour.read(machine, at, into))
     }
 
     fn auxv(&self) -> Vec<u8> {
-        self.machine().auxv()
+        self.machine().map(Machine::auxv).unwrap_or_default()
     }
 
     fn executable(&self) -> PathBuf {
-        self.machine().executable()
+        self.machine().map(Machine::executable).unwrap_or_default()
     }
 
     fn mappings(&self) -> Vec<Mapping> {
-        self.machine().mappings()
+        self.machine().map(Machine::mappings).unwrap_or_default()
     }
 }

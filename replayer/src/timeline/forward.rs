@@ -8,7 +8,7 @@ use super::Timeline;
 use super::host::at_breakpoint;
 use super::marks::{MarkKind, marks};
 use crate::Result;
-use crate::engine::{Cause, Engine, EventKind, Output, Triggers};
+use crate::engine::{Cause, Engine, EventKind, Output, Process, Triggers};
 use crate::position::AFTER_LAUNCH;
 
 impl Timeline {
@@ -26,11 +26,11 @@ impl Timeline {
         let turn = Goal { thread: Some(thread), ..triggers.host_goal() };
         let mut stepped = false;
         loop {
-            let its_turn = self.machine().current_thread() == thread;
+            let its_turn = self.machine()?.current_thread() == thread;
             if its_turn && stepped {
                 return Ok(Cause::Arrived);
             }
-            if !self.machine().threads().iter().any(|it| it.tid == thread) {
+            if !self.machine()?.threads().iter().any(|it| it.tid == thread) {
                 return Ok(Cause::Notice(format!("thread {thread} has exited")));
             }
             let before = self.host.now();
@@ -44,15 +44,15 @@ impl Timeline {
                 return Ok(cause);
             }
             // A thread that was only preempted is still at the same instruction.
-            let pc = self.machine().registers(thread).map(|registers| registers.general.rip);
+            let pc = self.machine()?.registers(thread).map(|registers| registers.general.rip);
             stepped |=
-                its_turn && (self.machine().current_thread() == thread || pc.ok() != Some(before.pc.0));
+                its_turn && (self.machine()?.current_thread() == thread || pc.ok() != Some(before.pc.0));
         }
     }
 
     fn is_at_call(&self) -> bool {
         let mut code = [0; 7];
-        let len = self.machine().read(self.host.now().pc, &mut code);
+        let len = self.read(self.host.now().pc, &mut code);
         rewarp_host::record::trap_at(&code[..len]).is_some()
     }
 

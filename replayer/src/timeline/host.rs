@@ -40,12 +40,17 @@ pub fn at_breakpoint(now: Moment, goal: &Goal) -> bool {
 }
 
 pub struct HostTrack {
-    machine: Machine,
-    checkpoints: Checkpoints<Moment, Checkpoint>,
+    /// A trace of one launch has none. Its host is always at its end.
+    machine: Option<Machine>,
+    checkpoints: Checkpoints<Moment, Option<Checkpoint>>,
     start: Moment,
     interrupt: Arc<AtomicBool>,
     /// How long to run before another checkpoint is worth its cost.
     run_time_due: Duration,
+}
+
+fn no_host() -> Error {
+    Error::refused("this trace holds one launch, and nothing of the host")
 }
 
 fn work(moment: Moment) -> u64 {
@@ -53,23 +58,24 @@ fn work(moment: Moment) -> u64 {
 }
 
 impl HostTrack {
-    pub fn new(mut machine: Machine, budget: usize, interrupt: Arc<AtomicBool>) -> Result<Self> {
-        let start = machine.now();
-        let checkpoints = Checkpoints::new(start, machine.checkpoint()?, budget);
+    pub fn new(mut machine: Option<Machine>, budget: usize, interrupt: Arc<AtomicBool>) -> Result<Self> {
+        let start = machine.as_ref().map(Machine::now).unwrap_or_default();
+        let checkpoints =
+            Checkpoints::new(start, machine.as_mut().map(Machine::checkpoint).transpose()?, budget);
         Ok(Self { machine, checkpoints, start, interrupt, run_time_due: Duration::ZERO })
     }
 
-    pub fn machine(&self) -> &Machine {
-        &self.machine
+    pub fn machine(&self) -> Result<&Machine> {
+        self.machine.as_ref().ok_or_else(no_host)
     }
 
     /// For detours, which do not move it.
-    pub fn machine_mut(&mut self) -> &mut Machine {
-        &mut self.machine
+    pub fn machine_mut(&mut self) -> Result<&mut Machine> {
+        self.machine.as_mut().ok_or_else(no_host)
     }
 
     pub fn now(&self) -> Moment {
-        self.machine.now()
+        self.machine.as_ref().map_or(self.start, Machine::now)
     }
 
     pub fn start(&self) -> Moment {
@@ -90,7 +96,8 @@ impl HostTrack {
                 ..*goal
             };
             let started = Instant::now();
-            let stop = self.machine.run(&slice, output)?;
+            let Some(machine) = &mut self.machine else { return Ok(Stop::End) };
+            let stop = machine.run(&slice, output)?;
             self.run_time_due = self.run_time_due.saturating_sub(started.elapsed());
             let now = self.now();
             match stop {
@@ -113,14 +120,15 @@ impl HostTrack {
             || goal.until.is_some_and(|moment| now >= moment)
             || goal.until_ticks.is_some_and(|ticks| now.ticks >= ticks)
             || at_breakpoint(now, goal)
-            || goal.thread == Some(self.machine.current_thread())
+            || self.machine().is_ok_and(|machine| goal.thread == Some(machine.current_thread()))
     }
 
     fn save(&mut self) -> Result<()> {
         let now = self.now();
         if !self.checkpoints.holds(now) {
             let started = Instant::now();
-            self.checkpoints.insert(now, work(now), self.machine.checkpoint()?);
+            let checkpoint = self.machine_mut()?.checkpoint()?;
+            self.checkpoints.insert(now, work(now), Some(checkpoint));
             self.run_time_due = started.elapsed() * CHECKPOINT_SHARE;
         }
         Ok(())
@@ -147,8 +155,11 @@ impl HostTrack {
     fn rewind(&mut self, early_enough: impl Fn(Moment) -> bool) -> Result<()> {
         let now = self.now();
         let (saved, checkpoint) = self.checkpoints.latest(|moment, _| early_enough(moment));
-        if saved != now && (saved > now || !early_enough(now)) {
-            self.machine.restore(checkpoint)?;
+        if saved != now
+            && (saved > now || !early_enough(now))
+            && let Some((machine, checkpoint)) = self.machine.as_mut().zip(checkpoint.as_ref())
+        {
+            machine.restore(checkpoint)?;
         }
         Ok(())
     }
@@ -216,10 +227,10 @@ impl HostTrack {
             let mut found = None;
             while self.now() < end {
                 if floor.is_before(self.now()) && at_breakpoint(self.now(), goal) {
-                    found = accept(&self.machine, Stop::Reached).or(found);
+                    found = accept(self.machine()?, Stop::Reached).or(found);
                 }
                 match self.rerun(&Goal { until: Some(end), ..*goal })? {
-                    stop @ Stop::Watch { .. } => found = accept(&self.machine, stop).or(found),
+                    stop @ Stop::Watch { .. } => found = accept(self.machine()?, stop).or(found),
                     Stop::End => break,
                     _ => {}
                 }

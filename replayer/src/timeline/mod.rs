@@ -55,21 +55,18 @@ enum Phase {
 impl Timeline {
     pub fn open(trace: Arc<Trace>, process: Option<Pid>, interrupt: Arc<AtomicBool>) -> Result<Self> {
         let log = DeviceLog::open(trace.clone(), process)?;
-        let machine = Machine::start(trace, Options { process: log.pid(), from_last_exec: true })?;
+        let options = Options { process: log.pid(), from_last_exec: true };
+        let is_extract = trace.event_count() == 0 && !log.launches().is_empty();
+        let machine = (!is_extract).then(|| Machine::start(trace, options)).transpose()?;
         let host = HostTrack::new(machine, HOST_CHECKPOINTS, interrupt.clone())?;
-        Ok(Self {
-            host,
-            detour: Default::default(),
-            modules: Modules::load(&log),
-            log,
-            track: None,
-            entered: None,
-            call: None,
-            interrupt,
-        })
+        let (detour, modules) = (Default::default(), Modules::load(&log));
+        let mut timeline =
+            Self { host, detour, log, modules, track: None, entered: None, call: None, interrupt };
+        timeline.go(Destination::Start)?;
+        Ok(timeline)
     }
 
-    pub fn machine(&self) -> &Machine {
+    fn machine(&self) -> Result<&Machine> {
         self.host.machine()
     }
 
@@ -87,7 +84,10 @@ impl Timeline {
     }
 
     pub fn start(&self) -> Position {
-        Position::Host(self.host.start())
+        match self.log.launches().first().filter(|_| self.machine().is_err()) {
+            Some(first) => Position::Device { event: first.event, launch: first.index, step: Step(0) },
+            None => Position::Host(self.host.start()),
+        }
     }
 
     /// Why the launch that begins here cannot be stepped through.
@@ -116,6 +116,7 @@ impl Timeline {
 
     /// For moving on the host. From inside a launch, this goes back to the call that made it.
     pub fn host_track(&mut self) -> Result<&mut HostTrack> {
+        self.machine()?;
         self.bring_host()?;
         self.entered = None;
         Ok(&mut self.host)
@@ -174,7 +175,7 @@ impl Timeline {
 
     /// Runs a motion, and leaves the host and the device at the same position however it ends.
     pub fn moving(&mut self, motion: impl FnOnce(&mut Self) -> Result<Cause>) -> Result<Cause> {
-        self.host.machine_mut().end_detour()?;
+        self.host.machine_mut().map_or(Ok(()), Machine::end_detour)?;
         let mut result = motion(self);
         if self.execution().is_some_and(|execution| execution.next_issue().is_none())
             && let Some(entered) = &mut self.entered
@@ -189,7 +190,6 @@ impl Timeline {
             self.entered = None;
             result = if matches!(error, Error::Interrupted) { Ok(Cause::Interrupted) } else { Err(error) };
         }
-        self.interrupt.store(false, Ordering::Relaxed);
         result
     }
 
@@ -231,7 +231,7 @@ impl Timeline {
                 }
                 return Ok(Some(Cause::End));
             }
-            _ => return self.host.seek(self.host.start()).map(|()| Some(Cause::Start)),
+            _ => return self.try_to_go(self.start().into()).map(|_| Some(Cause::Start)),
         };
         Ok(arrived.then_some(Cause::Arrived))
     }

@@ -10,7 +10,7 @@ import lldb
 from rewarp_monitor import SIDES, Refused
 
 from ..session import Session
-from ..values import text_of, value_in
+from ..values import checked_value, text_of
 from .wire import Message
 
 # No host thread has an id this high.
@@ -114,10 +114,7 @@ class Inspection:
         return {"variables": [{"name": it.GetName() or "", **self.value(it, "value")} for it in children]}
 
     def evaluate(self, frame: lldb.SBFrame, expression: str) -> Message:
-        value = value_in(frame, expression)
-        if value.GetError().Fail():
-            raise Refused(str(value.GetError().GetCString()).strip())
-        return self.value(value, "result")
+        return self.value(checked_value(frame, expression), "result")
 
     def on_readMemory(self, arguments: Message) -> Message:
         side, _, start = arguments["memoryReference"].partition(":")

@@ -1,0 +1,116 @@
+"""The commands that run and step."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import lldb
+from rewarp_monitor import Refused
+
+from . import frames
+from .session import Session
+
+Action = Callable[[Session, str], str]
+
+# A step gives up after it has entered this many of a compiler's helper functions.
+MOST_HELPERS = 16
+
+
+def run_on(flags: str) -> Action:
+    def action(session: Session, arguments: str) -> str:
+        if arguments:
+            raise Refused("this command takes no arguments")
+        session.tell_selection()
+        session.monitor.run(f"continue {flags}", session.show)
+        return session.settle()
+
+    return action
+
+
+def restart(session: Session, arguments: str) -> str:
+    if arguments:
+        raise Refused("the program's arguments cannot be changed here")
+    if not session.is_live:
+        session.monitor.run("goto start")
+        session.settle()
+    return run_on("")(session, "")
+
+
+def step_back(kind: str) -> Action:
+    def action(session: Session, arguments: str) -> str:
+        if not (arguments or "1").isdecimal():
+            raise Refused("this command takes only a count")
+        text = ""
+        for _ in range(int(arguments or 1)):
+            session.tell_selection()
+            frame = frames.describe(session.thread(), session.side() == "gpu")
+            session.monitor.run(f"back {kind} {frame}")
+            text = session.settle(inlined=int(frame.split()[0]) if kind == "over" else None)
+            if session.reason != "reverse step":
+                break
+        return text
+
+    return action
+
+
+def is_done(thread: lldb.SBThread) -> bool:
+    return bool(thread.GetStopReason() == lldb.eStopReasonPlanComplete)
+
+
+def return_to_selected_frame(thread: lldb.SBThread) -> bool:
+    """LLDB steps the innermost frame, whichever is shown. Returns whether the line has still to be stepped."""
+    frame = thread.GetSelectedFrame()
+    if frame.GetFrameID() == 0:
+        return True
+    line = frame.GetLineEntry().GetLine()
+    thread.StepOutOfFrame(thread.GetFrameAtIndex(frame.GetFrameID() - 1))
+    return is_done(thread) and bool(thread.GetFrameAtIndex(0).GetLineEntry().GetLine() == line)
+
+
+def leaves_kernel(thread: lldb.SBThread, command: str) -> bool:
+    frame = thread.GetSelectedFrame()
+    is_outermost = not thread.GetFrameAtIndex(frame.GetFrameID() + 1).IsValid()
+    return frames.is_placeholder(frame) or (command == "step-out" and is_outermost)
+
+
+def step_in(session: Session, arguments: str) -> bool:
+    """Steps past the helpers that a compiler puts around a launch. Returns whether one is about to be made."""
+    for _ in range(MOST_HELPERS):
+        session.native(f"thread step-in {arguments}")
+        thread = session.thread()
+        if not is_done(thread) or session.side() == "gpu":
+            break
+        if session.sources.is_stub(thread.GetFrameAtIndex(0)):
+            return True
+        if not session.sources.is_helper(thread.GetFrameAtIndex(0)):
+            break
+        thread.StepOut()
+        if not is_done(thread):
+            break
+    return False
+
+
+def step(command: str) -> Action:
+    def action(session: Session, arguments: str) -> str:
+        leaves = session.side() == "gpu" and leaves_kernel(session.thread(), command)
+        if leaves:
+            session.debugger.SetSelectedTarget(session.targets["cpu"])
+        is_at_launch = False
+        session.tell_selection(stepping=True)
+        try:
+            with session.quietly():
+                thread = session.thread()
+                if command in ("step-in", "step-over") or leaves:
+                    if not return_to_selected_frame(thread) or (leaves and command == "step-out"):
+                        return session.settle(came_from="gpu" if leaves else None)
+                if command == "step-in":
+                    is_at_launch = step_in(session, arguments)
+                else:
+                    session.native(f"thread {command} {arguments}")
+        except Refused:
+            session.settle(always=False)
+            raise
+        text = session.settle(came_from="gpu" if leaves else None)
+        return run_on("--to-launch")(session, "") if is_at_launch else text
+
+    return action

@@ -1,0 +1,38 @@
+# program: examples/dot.cu -g -G
+# options: --gdb
+break multiply if x == 421
+# The host stub has no `x`.
+#> warning: failed to validate
+continue
+#> gpu, block\(3,0,0\) thread\(37,0,0\): breakpoint
+backtrace
+#> multiply \(x=421, y=2\)
+#> dot \(a=
+delete
+gpu focus block 2 thread 1
+#> multiply \(x=257, y=2\)
+next
+info locals
+#> product = 514
+reverse-next
+#> ^10\s
+finish
+#> Value returned is \$\d = 514
+gpu print i > 260
+#> thread\(0,0,0\)-\(4,0,0\): false
+break dot.cu:58
+continue
+#> cpu, dot: breakpoint
+print total
+#> 1047552
+info sharedlibrary
+#> Yes.*/rewarp-.*/libc.so.6
+reverse-next
+#> ^56\s
+break dot.cu:27
+#> (warning: Breakpoint address adjusted)?
+reverse-continue
+#> gpu, block\(7,0,0\) thread\(0,0,0\): breakpoint
+#> ^27\s
+goto start
+#> start of the recording
