@@ -8,7 +8,8 @@ use rewarp_testing::{run, tool};
 
 use crate::{calls, constants, functions};
 
-const HEADER: &str = "#define CL_TARGET_OPENCL_VERSION 300\n#include <CL/cl.h>\n";
+const HEADER: &str =
+    "#define CL_TARGET_OPENCL_VERSION 300\n#define CL_USE_DEPRECATED_OPENCL_1_0_APIS\n#include <CL/cl.h>\n";
 
 fn compile(source: &str, flag: &str) -> String {
     let file = tempfile::Builder::new().suffix(".c").tempfile().unwrap();
