@@ -20,6 +20,7 @@ tests!(
     bad_input_gets_one_line,
     malformed_packets_are_answered,
     editors_debug_traces_and_running_programs,
+    ctrl_c_stops_a_kernel,
     stock_debuggers_open_a_core,
     packed_sources_are_shown,
     live_mode_runs_with_no_debugger
@@ -66,6 +67,13 @@ fn editors_debug_traces_and_running_programs() {
         let output = run(node.args([rewarp_path(), repository("examples/dot.cu")]).arg(launch.to_string()));
         assert_eq!(output.success().stdout, "done\n");
     }
+}
+
+fn ctrl_c_stops_a_kernel() {
+    let mut python = Command::new(tool("python3"));
+    python.arg(repository("tests/debugger/terminal.py")).arg(rewarp_path()).args(["live", "--"]);
+    let output = run(python.arg(build("tests/debugger/programs/long.cu", &["-g", "-G"])));
+    assert!(!output.success().stdout.contains("Traceback"), "{}", output.stdout);
 }
 
 fn stock_debuggers_open_a_core() {
