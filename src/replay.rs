@@ -19,6 +19,9 @@ pub struct Args {
     /// The process to debug; by default the first that used a device, or else the first of all
     #[arg(long, value_name = "PID")]
     process: Option<i32>,
+    /// How many saved states to keep; fewer take less memory, and make going back slower [default: 48]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(2..))]
+    checkpoints: Option<u16>,
     /// Start no debugger: run to the end, and show the program's output
     #[arg(long, conflicts_with_all = ["DebuggerOptions", "process"])]
     pub run: bool,
@@ -32,6 +35,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         return run_to_end(Arc::new(Trace::open(&path)?));
     }
     let mut options = args.debugger.options()?;
+    options.checkpoints = args.checkpoints.map(usize::from);
     options.process = args.process.map(Pid);
     Ok(status::of_debugger(rewarp_replayer::debug(&path, &options)?))
 }

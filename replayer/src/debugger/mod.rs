@@ -31,6 +31,8 @@ use crate::{Error, Result, core};
 pub struct Options {
     /// By default, the first process that used a device, or else the first of all.
     pub process: Option<Pid>,
+    /// How many saved states to keep of the host, and of a launch.
+    pub checkpoints: Option<usize>,
     pub gdb: bool,
     /// Starts no debugger, but prints how to connect one.
     pub serve: bool,
@@ -55,7 +57,7 @@ pub fn debug(path: &Path, options: &Options) -> Result<bool> {
     let trace = Arc::new(Trace::open(path)?);
     open(options, |interrupt| {
         let scratch = Scratch::of_trace(trace.clone())?;
-        Ok((Box::new(Timeline::open(trace, options.process, interrupt)?), scratch))
+        Ok((Box::new(Timeline::open(trace, options.process, options.checkpoints, interrupt)?), scratch))
     })
 }
 

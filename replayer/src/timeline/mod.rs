@@ -22,8 +22,8 @@ use crate::{Error, Result};
 
 /// A seek to this ends with the launch.
 const LAST_STEP: Step = Step(AFTER_LAUNCH.0 - 1);
-const HOST_CHECKPOINTS: usize = 48;
-const LAUNCH_CHECKPOINTS: usize = 48;
+/// How many checkpoints are kept of the host, and how many of a launch.
+const CHECKPOINTS: usize = 48;
 
 pub struct Timeline {
     host: HostTrack,
@@ -35,6 +35,7 @@ pub struct Timeline {
     entered: Option<Entered>,
     /// The last moment before the event that the host was last put at.
     call: Option<Moment>,
+    checkpoints: usize,
     interrupt: Arc<AtomicBool>,
 }
 
@@ -53,15 +54,30 @@ enum Phase {
 }
 
 impl Timeline {
-    pub fn open(trace: Arc<Trace>, process: Option<Pid>, interrupt: Arc<AtomicBool>) -> Result<Self> {
+    pub fn open(
+        trace: Arc<Trace>,
+        process: Option<Pid>,
+        checkpoints: Option<usize>,
+        interrupt: Arc<AtomicBool>,
+    ) -> Result<Self> {
         let log = DeviceLog::open(trace.clone(), process)?;
         let options = Options { process: log.pid(), from_last_exec: true };
         let is_extract = trace.event_count() == 0 && !log.launches().is_empty();
         let machine = (!is_extract).then(|| Machine::start(trace, options)).transpose()?;
-        let host = HostTrack::new(machine, HOST_CHECKPOINTS, interrupt.clone())?;
+        let checkpoints = checkpoints.unwrap_or(CHECKPOINTS).max(1);
+        let host = HostTrack::new(machine, checkpoints, interrupt.clone())?;
         let (detour, modules) = (Default::default(), Modules::load(&log));
-        let mut timeline =
-            Self { host, detour, log, modules, track: None, entered: None, call: None, interrupt };
+        let mut timeline = Self {
+            host,
+            detour,
+            log,
+            modules,
+            track: None,
+            entered: None,
+            call: None,
+            checkpoints,
+            interrupt,
+        };
         timeline.go(Destination::Start)?;
         Ok(timeline)
     }
@@ -143,7 +159,7 @@ impl Timeline {
             Some(track) => track,
             None => match self.begin(&record) {
                 Ok(execution) => {
-                    LaunchTrack::new(&record, execution, LAUNCH_CHECKPOINTS, self.interrupt.clone())
+                    LaunchTrack::new(&record, execution, self.checkpoints, self.interrupt.clone())
                 }
                 Err(reason) => {
                     self.entered = Some(Entered { record, phase: Phase::BoundaryOnly(reason) });
