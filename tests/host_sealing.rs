@@ -97,6 +97,18 @@ fn impossible_events_are_errors() {
 }
 
 #[test]
+fn a_feature_that_this_cpu_lacks_is_named() {
+    // Only AMD's CPUs have the first, and only Intel's the second.
+    let lacking = if is_x86_feature_detected!("sse4a") { "avx512fp16" } else { "sse4a" };
+    let offer_all = |_, event: &mut HostEvent| {
+        if let Some(Effect::Exec(image)) = event.effects.first_mut() {
+            image.features.fill(!0);
+        }
+    };
+    replay_altered(&idle_recording("unused", 0).0, offer_all).expect_status(125).expect_stderr(lacking);
+}
+
+#[test]
 fn the_replayed_process_is_filtered_and_has_no_descriptor() {
     let (recording, _) = idle_recording("unused", 0);
     let _machine =
