@@ -60,6 +60,11 @@ __global__ void masked_softmax(const float *in, float *out) {
   out[32 + threadIdx.x] = x;
 }
 
+__global__ void clamp_in_place(int *values, int *out) {
+  *out = values[1 - blockIdx.x] > 0;
+  values[blockIdx.x] = max(values[blockIdx.x], 0);
+}
+
 struct Padded {
   char tag;
   double weight;
@@ -90,6 +95,9 @@ int main() {
   locked<<<3, 40>>>(zeros<int>(1), zeros<double>(1), zeros<int>(1));
   handover<<<2, 1>>>(zeros<int>(1), zeros<int>(1), zeros<int>(1));
   masked_softmax<<<1, 32>>>(in, parts);
+  int *ones = zeros<int>(2);
+  cudaMemset(ones, 1, 8);
+  clamp_in_place<<<2, 1>>>(ones, zeros<int>(1));
   Padded *first, *second;
   cudaMalloc(&first, 32 * sizeof(Padded)), cudaMalloc(&second, 32 * sizeof(Padded));
   fill<<<1, 32>>>(first);

@@ -77,6 +77,8 @@ struct BlockShadow<const W: usize> {
 struct Checker<'a, const W: usize> {
     report: Report,
     global: Global<'a>,
+    /// Global memory before the launch.
+    initial: rewarp_api::DeviceMemory,
     causes: taint::Causes,
     variables: bounds::Variables<'a>,
 }
@@ -89,6 +91,7 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
         let mut checker = Checker {
             report: Report::new(launch, program.code().base, &self.launch),
             global: Global::new(known),
+            initial: self.global.clone(),
             causes: taint::Causes::default(),
             variables: bounds::Variables::new(
                 &meanings.shared[self.kernel],

@@ -4,6 +4,7 @@
 //! also synchronise in other ways, but ordered accesses are never taken for one.
 
 use rewarp_api::check::Kind;
+use rewarp_schema::DeviceAddr;
 
 use super::cells::{Stamp, Strength, words};
 use super::report::Details;
@@ -90,7 +91,18 @@ impl<const W: usize> Checker<'_, W> {
                 });
                 // Threads that all store the same value, as in setting a flag, get the same outcome in any order.
                 let repeats = stored == Some(cell.value) && cell.write.bytes == bytes;
-                if unordered(cell.write) && conflict(cell.write.strength, strength, writes) && !repeats {
+                // Nor does it matter to a reader whether a word has been stored over itself, as in-place algorithms do.
+                let was_there = |value: u32| {
+                    let mut old = [0; 4];
+                    value != 0
+                        && self.initial.read(DeviceAddr(word), &mut old).is_ok()
+                        && u32::from_le_bytes(old) == value
+                };
+                if unordered(cell.write)
+                    && conflict(cell.write.strength, strength, writes)
+                    && !repeats
+                    && (writes || !was_there(cell.value))
+                {
                     rival = Some((cell.write, true));
                 }
                 stamp.bytes = bytes;
@@ -100,6 +112,7 @@ impl<const W: usize> Checker<'_, W> {
                             && unordered(read)
                             && conflict(strength, read.strength, false)
                     });
+                    let read = read.filter(|_| cell.written != 0 || !stored.is_some_and(was_there));
                     rival = rival.or(read.map(|read| (read, false)));
                     cell.released = strength != Strength::Plain
                         && (shadow.fenced || cell.released && access.kind == AccessKind::Atomic);
