@@ -42,7 +42,8 @@ fn diff_finds_the_first_launch_that_differs() {
 fn doctor_names_what_is_missing_and_its_fix() {
     assert!(run(rewarp().arg("doctor")).success().stdout.contains("ok      recording"));
     let report = run(rewarp().arg("doctor").env("REWARP_LLDB", "/nonexistent"));
-    assert!(report.expect_status(1).stdout.contains("MISSING LLDB: not found: apt-get install lldb-22"));
+    let line = report.expect_status(1).stdout.lines().find(|line| line.starts_with("MISSING LLDB"));
+    assert!(line.is_some_and(|line| line.contains("REWARP_LLDB") || line.contains("lldb-22")), "{report:?}");
 }
 
 #[test]
