@@ -90,6 +90,14 @@ def step_in(session: Session, arguments: str) -> bool:
     return False
 
 
+def enter_kernel(session: Session) -> str:
+    text = run_on("--to-launch")(session, "")
+    if not session.reason.startswith("launch") or not frames.has_line(session.thread().GetFrameAtIndex(0)):
+        return text
+    # Arguments that the kernel copies have no value before its first line.
+    return text.partition("* thread")[0] + step("step-over")(session, "")
+
+
 def step(command: str) -> Action:
     def action(session: Session, arguments: str) -> str:
         leaves = session.side() == "gpu" and leaves_kernel(session.thread(), command)
@@ -111,6 +119,6 @@ def step(command: str) -> Action:
             session.settle(always=False)
             raise
         text = session.settle(came_from="gpu" if leaves else None)
-        return run_on("--to-launch")(session, "") if is_at_launch else text
+        return enter_kernel(session) if is_at_launch else text
 
     return action

@@ -223,7 +223,7 @@ impl<'a> Search<'a> {
                 }
                 gimli::DW_TAG_structure_type | gimli::DW_TAG_class_type => {
                     let members = self.children(offset).into_iter().take(64).filter_map(|member| {
-                        let start = number(member, gimli::DW_AT_data_member_location)?;
+                        let start = self.member_offset(member)?;
                         let is_whole = self.attribute(member, gimli::DW_AT_bit_size).is_none();
                         is_whole.then_some((self.name(member)?, start, inner(member)))
                     });
@@ -248,6 +248,16 @@ impl<'a> Search<'a> {
             });
         }
         None
+    }
+
+    fn member_offset(&self, member: UnitOffset) -> Option<u64> {
+        let value = self.attribute(member, gimli::DW_AT_data_member_location)?;
+        let Some(expression) = value.exprloc_value() else { return value.udata_value() };
+        let mut operations = expression.operations(self.unit.encoding());
+        match (operations.next().ok()?, operations.next().ok()?) {
+            (Some(Operation::PlusConstant { value }), None) => Some(value),
+            _ => None,
+        }
     }
 
     fn children(&self, offset: UnitOffset) -> Vec<UnitOffset> {

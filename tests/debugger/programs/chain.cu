@@ -2,10 +2,15 @@
 #include <cstring>
 #include <vector>
 
-__global__ void square(const int *in, int *out, int *both) {
+struct Range {
+    short low;
+    float high;
+};
+
+__global__ void square(const int *in, int *out, int *both, Range range) {
     if (threadIdx.x % 2)
         out[threadIdx.x] = in[threadIdx.x] * in[threadIdx.x]; // square
-    if (threadIdx.x == 9)
+    if (threadIdx.x == range.low * range.low)
         both[1] = 81; // managed
 }
 
@@ -22,7 +27,7 @@ int main() {
     cudaMemcpy(in, second.data(), sizeof result, cudaMemcpyHostToDevice);
     cudaMemcpy(out, in, sizeof result, cudaMemcpyDeviceToDevice);
     cudaMemset(out + 60, 0, 4); // clear
-    square<<<1, 32>>>(in, out, both);
+    square<<<1, 32>>>(in, out, both, {-3, 1.5f});
     cudaMemcpy(result, out, sizeof result, cudaMemcpyDeviceToHost);
     int *fresh;
     cudaMalloc(&fresh, sizeof untouched);
