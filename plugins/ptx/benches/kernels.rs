@@ -12,7 +12,7 @@ use rewarp_api::{Allocation, AllocationKind, DeviceMemory};
 use rewarp_schema::{CodeAddr, DeviceAddr, Dim3, LaunchIndex};
 use rewarp_testing::{build, repository, run, tool};
 
-const PROGRAM: &str = "plugins/ptx/benches/kernels.c";
+const PROGRAM: &str = "tests/opencl/programs/kernels.c";
 const ROUNDS: usize = 3;
 const GROUP: u32 = 256;
 
