@@ -73,29 +73,19 @@ def leaves_kernel(thread: lldb.SBThread, command: str) -> bool:
     return frames.is_placeholder(frame) or (command == "step-out" and is_outermost)
 
 
-def step_in(session: Session, arguments: str) -> bool:
-    """Steps past the helpers that a compiler puts around a launch. Returns whether one is about to be made."""
+def step_in(session: Session, arguments: str) -> None:
+    """Steps past the stubs and helpers that a compiler puts around a launch."""
     for _ in range(MOST_HELPERS):
         session.native(f"thread step-in {arguments}")
         thread = session.thread()
         if not is_done(thread) or session.side() == "gpu":
-            break
-        if session.sources.is_stub(thread.GetFrameAtIndex(0)):
-            return True
-        if not session.sources.is_helper(thread.GetFrameAtIndex(0)):
-            break
+            return
+        frame = thread.GetFrameAtIndex(0)
+        if not (session.sources.is_stub(frame) or session.sources.is_helper(frame)):
+            return
         thread.StepOut()
         if not is_done(thread):
-            break
-    return False
-
-
-def enter_kernel(session: Session) -> str:
-    text = run_on("--to-launch")(session, "")
-    if not session.reason.startswith("launch") or not frames.has_line(session.thread().GetFrameAtIndex(0)):
-        return text
-    # Arguments that the kernel copies have no value before its first line.
-    return text.partition("* thread")[0] + step("step-over")(session, "")
+            return
 
 
 def step(command: str) -> Action:
@@ -103,8 +93,9 @@ def step(command: str) -> Action:
         leaves = session.side() == "gpu" and leaves_kernel(session.thread(), command)
         if leaves:
             session.debugger.SetSelectedTarget(session.targets["cpu"])
-        is_at_launch = False
         session.tell_selection(stepping=True)
+        if command == "step-in":
+            session.monitor.run("enter-launch")
         try:
             with session.quietly():
                 thread = session.thread()
@@ -112,13 +103,17 @@ def step(command: str) -> Action:
                     if not return_to_selected_frame(thread) or (leaves and command == "step-out"):
                         return session.settle(came_from="gpu" if leaves else None)
                 if command == "step-in":
-                    is_at_launch = step_in(session, arguments)
+                    step_in(session, arguments)
                 else:
                     session.native(f"thread {command} {arguments}")
         except Refused:
             session.settle(always=False)
             raise
         text = session.settle(came_from="gpu" if leaves else None)
-        return enter_kernel(session) if is_at_launch else text
+        is_at_launch = command == "step-in" and session.reason.startswith("launch")
+        if is_at_launch and frames.has_line(session.thread().GetFrameAtIndex(0)):
+            # Arguments that the kernel copies have no value before its first line.
+            return text.partition("* thread")[0] + step("step-over")(session, "")
+        return text
 
     return action

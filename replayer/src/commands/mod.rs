@@ -44,6 +44,8 @@ enum Command {
     #[command(hide = true)]
     Settle,
     #[command(hide = true)]
+    EnterLaunch,
+    #[command(hide = true)]
     Last { address: u64, bytes: u64 },
     #[command(hide = true)]
     Take { side: Side },
@@ -51,9 +53,6 @@ enum Command {
     Continue {
         #[arg(long)]
         reverse: bool,
-        /// Stop when the next launch begins
-        #[arg(long)]
-        to_launch: bool,
     },
     #[command(hide = true)]
     Back {
@@ -114,10 +113,8 @@ pub fn run(session: &mut Session, line: &str, output: Output) -> Result<String> 
         Command::Take { side } => return Ok(session.take_stop(side).to_string()),
         Command::Last { address, bytes } => session.last_write(address, bytes)?,
         Command::Settle => return Ok(json!(session.settle()).to_string()),
-        Command::Continue { reverse, to_launch } => {
-            session.triggers.next_launch = to_launch;
-            session.run_on(reverse, output)?
-        }
+        Command::EnterLaunch => session.triggers.next_launch = true,
+        Command::Continue { reverse } => session.run_on(reverse, output)?,
         Command::Back { kind, inlined, waits_in, made_by } => {
             let [waits_in, made_by] =
                 [waits_in, made_by].map(|it| it.first_chunk().map(|&[address, level]| (address, level)));

@@ -165,11 +165,7 @@ impl Session {
     /// `arrival` is the reason if the motion did just what was asked, on the selected thread.
     pub(super) fn stopped(&mut self, cause: Result<Cause>, arrival: Option<Reason>) {
         let cause = cause.unwrap_or_else(|error| Cause::Notice(format!("error: {error}")));
-        if let (Cause::End, Some(outcome)) =
-            (&cause, self.engine.timeline().and_then(|it| it.log().trace().outcome()))
-        {
-            self.note(format!("[{}]", Reason::Exited(outcome.clone())));
-        }
+        self.run.is_at_end = cause == Cause::End;
         self.interrupt.fetch_and(cause != Cause::Interrupted, Ordering::Relaxed);
         self.stops += 1;
         self.update_files();

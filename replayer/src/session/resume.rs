@@ -46,6 +46,7 @@ pub struct Run {
     pub introduced: Option<LaunchIndex>,
     /// The stop is only for the debugger to find new code.
     pub goes_on: bool,
+    pub is_at_end: bool,
     /// A script settles each motion.
     is_scripted: bool,
     /// The user has seen the last stop.
@@ -105,6 +106,7 @@ impl Session {
         if let Some(thread) = request.step.filter(|_| is_pending || self.run.plan.is_some()) {
             return self.pretend_to_step(side, thread);
         }
+        let was_at_end = self.report(side).reason == Reason::End;
         if !is_pending {
             if self.run.settled && self.run.plan.is_none() {
                 self.forget_interrupt();
@@ -116,8 +118,14 @@ impl Session {
             self.obey(side, request, output);
         }
         (self.run.removed, self.run.inserted, self.run.settled) = Default::default();
-        let reason = self.views[side as usize].pending.take();
-        self.deliver(side, reason.unwrap_or_else(|| self.whereabouts(side)));
+        let reason = match self.views[side as usize].pending.take() {
+            // LLDB's steps resume for ever at a history boundary.
+            Some(Reason::End) if self.run.plan.is_none() && was_at_end => {
+                Reason::Note(Reason::End.to_string())
+            }
+            reason => reason.unwrap_or_else(|| self.whereabouts(side)),
+        };
+        self.deliver(side, reason);
     }
 
     /// A debugger steps off a breakpoint before it continues, and insists until the pc has changed.
@@ -244,6 +252,10 @@ impl Session {
         let mut text = Vec::new();
         if resume.is_none() {
             self.introduce_launch();
+            let outcome = self.engine.timeline().and_then(|timeline| timeline.log().trace().outcome());
+            if let Some(outcome) = outcome.filter(|_| self.run.is_at_end) {
+                self.note(format!("[{}]", Reason::Exited(outcome.clone())));
+            }
             if self.engine.execution().is_none() && matches!(self.report(self.side).reason, Reason::Watch(..))
             {
                 self.side = Side::Cpu;
