@@ -49,6 +49,9 @@ pub struct Variable {
     pub size: u64,
     pub align: u64,
     pub constant: bool,
+    /// Its address within a variable that was placed before it, whose memory it shares. Machine code reaches
+    /// its data by distances, which placing each variable apart would change.
+    pub inside: Option<DeviceAddr>,
 }
 
 /// What a runtime must know to launch a kernel.

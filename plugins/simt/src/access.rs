@@ -74,7 +74,10 @@ struct Span<const W: usize> {
 }
 
 impl<const W: usize> Context<'_, W> {
-    /// Reads `size` bytes in each lane into rows of words, zero-extended. `size` is a power of two.
+    /// Machines with 64 lanes load and store any number of words at any address.
+    const UNALIGNED: bool = W == 64;
+
+    /// Reads `size` bytes in each lane into rows of words, zero-extended.
     #[inline(always)]
     pub fn load(&mut self, addresses: &Addresses<W>, size: u32, into: &mut [Row<W>]) -> Result<(), Flow> {
         let span = self.locate(addresses, size, AccessKind::Read);
@@ -174,10 +177,11 @@ impl<const W: usize> Context<'_, W> {
             _ => u32::MAX,
         };
         let (mut least, mut most, mut odd) = (u32::MAX, 0, 0);
+        let align = if Self::UNALIGNED && kind != AccessKind::Atomic { size.min(4) } else { size };
         for lane in 0..W {
             offsets[lane] &= keep;
             (least, most) = (least.min(offsets[lane]), most.max(offsets[lane]));
-            odd |= offsets[lane] & (size - 1) | high[lane] ^ (lead >> 32) as u32;
+            odd |= offsets[lane] & (align - 1) | high[lane] ^ (lead >> 32) as u32;
         }
         let end = most as usize + size as usize;
         let place = match window::of(lead) {
@@ -187,7 +191,7 @@ impl<const W: usize> Context<'_, W> {
             window::ARGUMENTS if end <= self.launch.arguments.len() && kind == AccessKind::Read => {
                 Place::Arguments
             }
-            base if (least ^ most) < PAGE_SIZE as u32
+            base if (least as usize ^ (end - 1)) < PAGE_SIZE
                 && self
                     .global
                     .check(DeviceAddr(base + u64::from(least)), (end - least as usize) as u64)
@@ -224,6 +228,9 @@ impl<const W: usize> Context<'_, W> {
             for (index, row) in into.iter_mut().enumerate() {
                 let (mut word, address) = ([0; 4], addresses.get(lane) + 4 * index as u64);
                 match size {
+                    _ if Self::UNALIGNED && !address.is_multiple_of(4) => {
+                        self.peek(lane, address, &mut word[..size.min(4) as usize])
+                    }
                     4.. => self.read_checked(lane, address, &mut word),
                     _ => self.read_checked(lane, address, &mut word[..size as usize]),
                 };
@@ -240,6 +247,8 @@ impl<const W: usize> Context<'_, W> {
             for (index, row) in from.iter().enumerate() {
                 let (word, address) = (row[lane].to_le_bytes(), addresses.get(lane) + 4 * index as u64);
                 match size {
+                    _ if Self::UNALIGNED && !address.is_multiple_of(4) => (0..size.min(4) as usize)
+                        .for_each(|at| self.write_checked(lane, address + at as u64, &word[at..=at])),
                     4.. => self.write_checked(lane, address, &word),
                     _ => self.write_checked(lane, address, &word[..size as usize]),
                 }
@@ -264,7 +273,11 @@ impl<const W: usize> Context<'_, W> {
         for lane in each(self.lanes) {
             let address = addresses.get(lane);
             let (fault, problem) = match window::of(address) {
-                _ if !address.is_multiple_of(size.into()) => (FaultKind::Misaligned, "is misaligned"),
+                _ if (!Self::UNALIGNED || kind == AccessKind::Atomic)
+                    && !address.is_multiple_of(size.into()) =>
+                {
+                    (FaultKind::Misaligned, "is misaligned")
+                }
                 window::ARGUMENTS if kind != AccessKind::Read => {
                     (FaultKind::IllegalAddress, "changes a kernel argument")
                 }
@@ -274,8 +287,14 @@ impl<const W: usize> Context<'_, W> {
                 window::SHARED => (FaultKind::IllegalAddress, "is outside the block's shared memory"),
                 window::LOCAL => (FaultKind::IllegalAddress, "is outside the thread's local memory"),
                 // Libraries update a byte or a half through the whole word around it.
-                _ if !self
-                    .holds(address, if size == 4 && kind != AccessKind::Write { 1 } else { size.into() }) =>
+                _ if !self.holds(
+                    address,
+                    if size == 4 && address.is_multiple_of(4) && kind != AccessKind::Write {
+                        1
+                    } else {
+                        size.into()
+                    },
+                ) =>
                 {
                     (FaultKind::IllegalAddress, "is outside every allocation")
                 }

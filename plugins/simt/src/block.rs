@@ -1,5 +1,7 @@
 //! A block: its warps, its shared memory and its barriers.
 
+use rewarp_api::isa::{LaneId, Launch};
+
 use crate::warp::{BARRIERS, State, Warp};
 use crate::{Function, Mask, Program, Row, Votes};
 
@@ -37,6 +39,15 @@ impl<const W: usize> Block<W> {
         self.shared.resize(shared_bytes, 0);
         (self.index, self.current, self.barriers) = (index, 0, Default::default());
         self.live = u64::MAX >> (64 - self.warps.len());
+    }
+
+    /// Gives the waves of a block that has just started their first registers.
+    pub fn dispatch<P: Program<W>>(&mut self, program: &P, kernel: usize, launch: &Launch) {
+        let Some(wave) = P::WAVE else { return };
+        for (number, warp) in self.warps.iter_mut().enumerate() {
+            let first = LaneId { block: self.index, thread: (number * W) as u32 };
+            (wave.start)(program, kernel, launch, first, &mut warp.stacks.registers);
+        }
     }
 
     /// Notes that `lanes` of the current warp have reached barrier `id`, and that `yes` of them vote yes.

@@ -78,6 +78,11 @@ impl<const W: usize> Context<'_, W> {
         }
     }
 
+    /// What has been written to standard error so far, to add to.
+    pub fn errors(&mut self) -> Option<&mut Vec<u8>> {
+        Some(&mut self.effects.printed.stderr).filter(|text| text.len() < MAX_PRINTED)
+    }
+
     /// Sets the text that accompanies a fault.
     pub fn complain(&mut self, text: Vec<u8>) {
         self.effects.printed.stderr = text;

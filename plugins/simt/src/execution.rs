@@ -69,9 +69,9 @@ impl<P: Program<W>, const W: usize> Execution for Grid<P, W> {
     }
 
     fn next_issue(&self) -> Option<Issue> {
-        self.issue().map(|(_, warp, path)| Issue {
+        self.issue().map(|(block, warp, path)| Issue {
             warp,
-            lanes: path.lanes,
+            lanes: block.warps[warp.thread as usize / W].active(&*self.program, path),
             pc: self.program.code().address(path.pc),
         })
     }
@@ -83,7 +83,8 @@ impl<P: Program<W>, const W: usize> Execution for Grid<P, W> {
         self.effects.accesses = None;
         while let Some(issue) = self.next_issue() {
             let followed = goal.lane.is_some_and(|lane| self.holds_lane(issue, lane));
-            let wanted = followed || goal.breakpoints.is_some_and(|all| all.contains(&issue.pc));
+            let wanted =
+                followed || issue.lanes != 0 && goal.breakpoints.is_some_and(|all| all.contains(&issue.pc));
             if self.step >= until || wanted && self.step > start {
                 return Stop::Reached;
             }
@@ -91,7 +92,10 @@ impl<P: Program<W>, const W: usize> Execution for Grid<P, W> {
                 return Stop::Interrupted;
             }
             let stop = if goal.watches.is_empty() {
-                let limit = if followed { 1 } else { (until - self.step).min(STRIDE) };
+                // Any instruction of a wave may unmask the lane.
+                let unmasks = P::WAVE.is_some()
+                    && goal.lane.is_some_and(|lane| self.holds_lane(Issue { lanes: !0, ..issue }, lane));
+                let limit = if followed || unmasks { 1 } else { (until - self.step).min(STRIDE) };
                 self.advance(limit, &filter).err().map(Stop::Fault)
             } else {
                 self.watched_step(issue, goal.watches, &filter)
@@ -140,7 +144,7 @@ impl<P: Program<W>, const W: usize> Execution for Grid<P, W> {
         DeviceAddr(match (space, u32::try_from(address)) {
             (Space::Shared, Ok(_)) => window::SHARED + address,
             (Space::Local, Ok(offset)) if offset < window::LOCAL_BYTES => window::local(lane.thread, offset),
-            _ => address,
+            _ => window::from_aperture(lane.thread, address),
         })
     }
 

@@ -250,6 +250,7 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
             self.launch.block.count() as usize,
             self.shared_bytes,
         );
+        Arc::make_mut(&mut block).dispatch(&*self.program, self.kernel, &self.launch);
         self.blocks.push(block);
         self.started += 1;
     }

@@ -2,6 +2,8 @@
 
 use std::ops::{Deref, DerefMut};
 
+use crate::{Context, Flow};
+
 /// A set of lanes. Bit 0 is the warp's first lane.
 pub type Mask = u64;
 
@@ -107,3 +109,30 @@ pub fn each(mut mask: Mask) -> impl Iterator<Item = usize> + Clone {
 pub fn first(mask: Mask) -> usize {
     mask.trailing_zeros() as usize
 }
+
+/// Whether the processor has AVX2, FMA, BMI1 and BMI2.
+pub fn has_vector_units() -> bool {
+    let bits = is_x86_feature_detected!("bmi1") && is_x86_feature_detected!("bmi2");
+    bits && is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")
+}
+
+/// Compiles `run`, which must be inlined, for the processor's vector units as well as for any x86-64.
+#[allow(unsafe_code)]
+pub fn vectorised<const W: usize>(
+    run: impl Fn(&mut Context<'_, W>) -> Flow + Send + Sync + 'static,
+) -> Run<W> {
+    #[target_feature(enable = "avx2,fma,bmi1,bmi2")]
+    fn with_avx2<const W: usize>(
+        run: impl Fn(&mut Context<'_, W>) -> Flow + Send + Sync + 'static,
+    ) -> Run<W> {
+        Box::new(move |context| run(context))
+    }
+    if has_vector_units() {
+        // SAFETY: this processor has every feature that the function and its closure are compiled for.
+        return unsafe { with_avx2(run) };
+    }
+    Box::new(run)
+}
+
+/// An instruction, decoded.
+pub type Run<const W: usize> = Box<dyn Fn(&mut Context<'_, W>) -> Flow + Send + Sync>;

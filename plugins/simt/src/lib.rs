@@ -21,8 +21,10 @@ pub use check::{Float, Input, Meaning, Meanings, Role, Root, SharedVariable};
 pub use context::Context;
 pub use grid::Grid;
 pub use image::{Home, Image, LineRow};
-pub use lanes::{Mask, Row, each, first};
+pub use lanes::{Mask, Row, Run, each, first, has_vector_units, vectorised};
 pub use order::Graph;
-pub use program::{Code, Flow, Frame, Function, Meeting, Passing, Pc, Program, Site, Successors, Votes};
+pub use program::{
+    Code, Flow, Frame, Function, Meeting, Passing, Pc, Program, Site, Successors, Votes, Wave,
+};
 pub use view::{COORDINATES, stand_in_registers};
 pub use warp::Stacks;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use rewarp_api::isa::FaultKind;
+use rewarp_api::isa::{FaultKind, LaneId, Launch};
 use rewarp_schema::CodeAddr;
 
 use crate::{Context, Mask, Meanings, Row, Stacks};
@@ -11,8 +11,11 @@ use crate::{Context, Mask, Meanings, Row, Stacks};
 pub type Pc = u32;
 
 /// A module of an instruction set whose warps have `W` lanes.
-pub trait Program<const W: usize>: Send + Sync + 'static {
+pub trait Program<const W: usize>: Sized + Send + Sync + 'static {
     type Op: Send + Sync;
+
+    /// Set for machine code whose warps are waves. See [`Wave`].
+    const WAVE: Option<Wave<Self, W>> = None;
 
     fn code(&self) -> &Code<Self::Op>;
 
@@ -20,19 +23,35 @@ pub trait Program<const W: usize>: Send + Sync + 'static {
     fn execute(&self, op: &Self::Op, context: &mut Context<'_, W>) -> Flow;
 
     /// For an instruction that [`Site::meets`]: whom these lanes wait for, and the value that they bring.
-    fn meeting(&self, op: &Self::Op, registers: &[Row<W>], lanes: Mask) -> Meeting<W>;
+    fn meeting(&self, _op: &Self::Op, _registers: &[Row<W>], lanes: Mask) -> Meeting<W> {
+        Meeting { lanes, values: [Row::ZERO; 2] }
+    }
 
     /// Moves the arguments of the call instruction `op` into the new frame, or the results out of it.
-    fn pass(&self, op: &Self::Op, passing: Passing, stacks: &mut Stacks<W>);
+    fn pass(&self, _op: &Self::Op, _passing: Passing, _stacks: &mut Stacks<W>) {}
 
     /// Completes the barrier instruction `op` for lanes that waited at it.
-    fn release(&self, op: &Self::Op, votes: Votes, registers: &mut [Row<W>], lanes: Mask);
+    fn release(&self, _op: &Self::Op, _votes: Votes, _registers: &mut [Row<W>], _lanes: Mask) {}
 
     /// What the instructions mean, for the checks.
     fn meanings(&self) -> &Meanings;
 
     /// The rows of a named register of `function`, and its size in bytes.
     fn register(&self, function: usize, name: &str) -> Option<(u32, u32)>;
+}
+
+/// How an instruction set whose lanes run in lockstep differs from one whose lanes have paths of their own.
+///
+/// A wave has one path, and its code masks lanes out. All its calls share the kernel's registers and local memory.
+pub struct Wave<P: Program<W>, const W: usize> {
+    /// Fills the registers of a wave that starts in function number `kernel`, given its first thread.
+    pub start: fn(&P, usize, &Launch, LaneId, &mut [Row<W>]),
+    /// The lanes on whose behalf the instruction at a pc runs.
+    pub active: fn(&P, Pc, &[Row<W>]) -> Mask,
+    /// The frame pointer and the stack pointer at a pc, as offsets in local memory.
+    pub frame: fn(&P, Pc, &[Row<W>]) -> [u32; 2],
+    /// The first row that has a value for each lane, where calls leave their results. Those below it are scalars.
+    pub vector_row: fn(&P, Pc) -> u32,
 }
 
 /// A module's instructions and functions.

@@ -111,6 +111,7 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
         );
         let mut frames = self.thread(LaneId { block, thread: thread as u32 })?.frames();
         if !is_local
+            && P::WAVE.is_none()
             && frames.any(|(_, frame)| {
                 (range.start / 4..range.end.div_ceil(4)).contains(&(frame.register_row as usize))
             })
@@ -118,11 +119,16 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
             return None;
         }
         drop(frames);
+        let pc = self.thread(LaneId { block, thread: thread as u32 })?.path.pc;
+        let scalars = P::WAVE.filter(|_| !is_local).map_or(0, |wave| (wave.vector_row)(&self.program, pc));
         let stacks = &mut Arc::make_mut(&mut self.blocks[index?]).warps[thread / W].stacks;
         let rows = if is_local { &mut stacks.locals } else { &mut stacks.registers };
         for (at, &byte) in range.zip(bytes) {
             let (word, shift) = (&mut rows[at / 4][thread % W], at % 4 * 8);
             *word = *word & !(0xff << shift) | u32::from(byte) << shift;
+            if at / 4 < scalars as usize {
+                rows[at / 4] = crate::Row([*word; W]);
+            }
         }
         Some(())
     }
@@ -152,7 +158,7 @@ impl<'a, P: Program<W>, const W: usize> Thread<'a, P, W> {
             "x30" | "lr" => self.frames().nth(1).map_or(0, |(pc, _)| code.address(pc).0),
             "x0" => return Some(self.returned()[..8].into()),
             "x1" => return Some(self.returned()[8..].into()),
-            "v0" => return Some(self.returned()),
+            "v0" if P::WAVE.is_none() => return Some(self.returned()),
             "cpsr" => return Some(vec![0; 4]),
             _ if name
                 .strip_prefix('x')
@@ -199,7 +205,8 @@ impl<'a, P: Program<W>, const W: usize> Thread<'a, P, W> {
 
     /// The first 16 bytes of what the frame's last call returned.
     fn returned(&self) -> Vec<u8> {
-        let row = self.path.frame.register_row + crate::Function::RESULT_ROW;
+        let own = self.path.frame.register_row + crate::Function::RESULT_ROW;
+        let row = P::WAVE.map_or(own, |wave| (wave.vector_row)(&self.grid.program, self.path.pc));
         self.column(&self.warp.stacks.registers[row as usize..], 0).take(16).collect()
     }
 
@@ -228,7 +235,14 @@ impl<'a, P: Program<W>, const W: usize> Thread<'a, P, W> {
             }
             let from_top = (CALL_BYTES as usize / 8 - 1 - word) / 4;
             let Some(index) = frames.len().checked_sub(from_top).filter(|_| from_top > 0) else { return 0 };
+            let wave = P::WAVE.map(|wave| match self.warp.calls.get(frames[index].1.depth as usize) {
+                Some(&(_, saved)) => saved,
+                None => (wave.frame)(&self.grid.program, self.path.pc, &self.warp.stacks.registers),
+            });
             match (word % 4, frames.get(index + 1)) {
+                (which @ (0 | 1), _) if let Some(frame) = wave => window::local(self.id.thread, frame[which]),
+                // A wave's calls overwrite their callers' registers, so those lie where nothing can be read.
+                (2, Some(_)) if wave.is_some() => window::END - REGISTER_BYTES,
                 (0, _) => window::local(self.id.thread, frames[index].1.local_byte),
                 (2, Some(&(_, caller))) => self.frame_pointer(caller),
                 (3, Some(&(pc, _))) => self.grid.program.code().address(pc).0,

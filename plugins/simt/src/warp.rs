@@ -86,6 +86,8 @@ pub(crate) struct Warp<const W: usize> {
     pub arrived: [Mask; BARRIERS],
     /// The calls and returns of its last instruction, each with the call instruction.
     pub passed: Vec<(Pc, Passing)>,
+    /// A wave's calls, outermost first: where each returns to, and the caller's [`crate::Wave::frame`].
+    pub calls: Vec<(Pc, [u32; 2])>,
 }
 
 impl<const W: usize> Warp<W> {
@@ -95,6 +97,7 @@ impl<const W: usize> Warp<W> {
         (self.live, self.arrived) = (lanes, [0; BARRIERS]);
         let (pc, local_end) = (kernel.code.start, kernel.local_bytes);
         self.paths.clear();
+        self.calls.clear();
         self.paths.push(Path { lanes, pc, frame, local_end, state: State::Ready, looped: false, met: None });
     }
 
@@ -107,9 +110,19 @@ impl<const W: usize> Warp<W> {
         frame: Frame,
     ) -> impl Iterator<Item = (Pc, Frame)> + use<'a, Op, W> {
         std::iter::successors(Some((pc, frame)), move |&(_, frame)| {
+            let depth = frame.depth.checked_sub(1)?;
+            if let Some(&(pc, _)) = self.calls.get(depth as usize) {
+                return Some((pc, Frame { depth, ..frame }));
+            }
             let pc = self.stacks.registers[frame.register_row as usize][lane];
-            (frame.depth > 0).then(|| (pc, frame.below(code.function_at(pc - 1))))
+            Some((pc, frame.below(code.function_at(pc - 1))))
         })
+    }
+
+    /// The lanes of `path` that are not masked out.
+    #[inline]
+    pub fn active<P: Program<W>>(&self, program: &P, path: &Path<W>) -> Mask {
+        path.lanes & P::WAVE.map_or(!0, |wave| (wave.active)(program, path.pc, &self.stacks.registers))
     }
 
     /// Gives `lanes` of the running path a path of their own, for the caller to direct.
@@ -128,6 +141,11 @@ impl<const W: usize> Warp<W> {
     }
 
     pub fn call<P: Program<W>>(&mut self, program: &P, from: Pc, to: Pc, lanes: Mask) {
+        if let Some(wave) = P::WAVE {
+            self.calls.push((from + 1, (wave.frame)(program, from, &self.stacks.registers)));
+            (self.paths[0].pc, self.paths[0].frame.depth) = (to, self.calls.len() as u32);
+            return;
+        }
         let code = program.code();
         let function = code.function_index(to);
         let path = self.split(lanes);
@@ -142,6 +160,10 @@ impl<const W: usize> Warp<W> {
     }
 
     pub fn return_from<P: Program<W>>(&mut self, program: &P, from: Pc, lanes: Mask) {
+        if let Some((to, _)) = self.calls.pop() {
+            (self.paths[0].pc, self.paths[0].frame.depth) = (to, self.calls.len() as u32);
+            return;
+        }
         let (code, callee) = (program.code(), self.paths[0].frame);
         for (to, lanes) in partition(self.stacks.registers[callee.register_row as usize], lanes) {
             let caller = callee.below(code.function_at(to - 1));

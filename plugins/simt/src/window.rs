@@ -12,10 +12,15 @@ pub(crate) const CALLS: u64 = 0x3300_0000_0000;
 pub(crate) const REGISTERS: u64 = 0x3400_0000_0000;
 pub(crate) const END: u64 = 0x3800_0000_0000;
 
+/// Where AMD's machine code finds shared memory, and the local memory of whichever thread looks. It can
+/// name only the top 16 bits of such an address.
+pub const SHARED_APERTURE: u64 = 1 << 48;
+pub const LOCAL_APERTURE: u64 = 2 << 48;
+
 pub const LOCAL_BYTES: u32 = 1 << 20;
 pub(crate) const CALL_BYTES: u64 = 1 << 20;
 pub(crate) const REGISTER_BYTES: u64 = 1 << 22;
-/// A call record holds the frame's local address, the caller's frame pointer and the return address.
+/// A call record holds the frame's local address, a wave's stack pointer, the caller's frame pointer and the return address.
 pub(crate) const RECORD_BYTES: u64 = 32;
 
 /// The window that `address` would lie in.
@@ -28,4 +33,14 @@ pub fn of(address: u64) -> u64 {
 #[inline(always)]
 pub fn local(thread: u32, offset: u32) -> u64 {
     LOCAL + u64::from(thread.wrapping_mul(LOCAL_BYTES) | (offset % LOCAL_BYTES))
+}
+
+/// The generic address that `thread` means by an address in an aperture. Any other stays as it is.
+#[inline(always)]
+pub fn from_aperture(thread: u32, address: u64) -> u64 {
+    match (of(address), address as u32) {
+        (SHARED_APERTURE, offset) => SHARED + u64::from(offset),
+        (LOCAL_APERTURE, offset) if offset < LOCAL_BYTES => local(thread, offset),
+        _ => address,
+    }
 }

@@ -57,6 +57,11 @@ impl Device {
             let known = module.variables.iter().find(|(name, _)| native.is_some() && *name == variable.name);
             let start = match known {
                 Some((_, allocation)) => allocation.start,
+                None if let Some(start) = variable.inside => {
+                    let (size, kind) = (variable.size, kind_of(variable, source));
+                    module.variables.push((variable.name.clone(), Allocation { start, size, kind }));
+                    start
+                }
                 None => {
                     let kind = kind_of(variable, source);
                     let size =
@@ -145,6 +150,12 @@ impl Device {
     /// Frees a module's variables. Its code keeps its addresses.
     pub fn unload_module(&mut self, host: &mut dyn Host, id: ModuleId) -> Result<(), Fatal> {
         let variables = std::mem::take(&mut self.modules[id.0 as usize].variables);
-        variables.into_iter().try_for_each(|(_, allocation)| self.free(host, allocation.start))
+        for (_, allocation) in variables {
+            // One that lies inside another goes with it.
+            if self.memory.allocation_below(allocation.start) == Some(allocation) {
+                self.free(host, allocation.start)?;
+            }
+        }
+        Ok(())
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+pub use rewarp_simt::vectorised;
 use rewarp_simt::{Flow, Mask, each};
 
 use super::{Context, LANES, Row, Run};
@@ -141,21 +142,6 @@ values! {
     u64: |low, high| u64::from(high) << 32 | u64::from(low), |value| (value as u32, (value >> 32) as u32);
     i64: |low, high| u64::join(low, high) as i64, |value| (value as u64).split();
     f64: |low, high| f64::from_bits(u64::join(low, high)), |value| value.to_bits().split();
-}
-
-/// Compiles `run`, which must be inlined, for the processor's vector units as well as for any x86-64.
-#[allow(unsafe_code)]
-pub fn vectorised(run: impl Fn(&mut Context<'_>) -> Flow + Send + Sync + 'static) -> Run {
-    #[target_feature(enable = "avx2,fma,bmi1,bmi2")]
-    fn with_avx2(run: impl Fn(&mut Context<'_>) -> Flow + Send + Sync + 'static) -> Run {
-        Box::new(move |context| run(context))
-    }
-    let bits = is_x86_feature_detected!("bmi1") && is_x86_feature_detected!("bmi2");
-    if bits && is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
-        // SAFETY: this processor has every feature that the function and its closure are compiled for.
-        return unsafe { with_avx2(run) };
-    }
-    Box::new(run)
 }
 
 macro_rules! maps {

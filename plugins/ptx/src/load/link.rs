@@ -83,7 +83,8 @@ impl<'a> Linked<'a> {
                 continue;
             }
             let (size, constant) = (it.size.max(1), it.space == Space::Constant);
-            let address = place(&Variable { name: it.name.into(), size, align: it.align, constant })?;
+            let address =
+                place(&Variable { name: it.name.into(), size, align: it.align, constant, inside: None })?;
             linked.define(owner, it, Symbol::Static { space: it.space, address: address.0 });
             let unit = match owner {
                 Owner::Unit(unit) => unit,
@@ -94,7 +95,7 @@ impl<'a> Linked<'a> {
         shared::lay_out(&mut linked, &in_shared);
         let mut hidden = |name: &str, size, user: &str| {
             let used = linked.definitions.iter().any(|it| it.mentions().any(|(_, name)| name == user));
-            let variable = Variable { name: name.into(), size, align: 256, constant: false };
+            let variable = Variable { name: name.into(), size, align: 256, constant: false, inside: None };
             if used { place(&variable).map(|address| address.0) } else { Ok(0) }
         };
         let heap = hidden(rewarp_api::isa::HEAP_VARIABLE, HEAP_BYTES, "malloc")?;
