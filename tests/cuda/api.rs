@@ -5,7 +5,7 @@ use std::fs;
 use rewarp_testing::{Recording, build, build_together, cuda_home, python_packages};
 use serde_json::json;
 
-use crate::{expect_ok, program, record};
+use crate::{program, record};
 
 #[test]
 fn the_dot_product_records_with_every_kind_of_runtime() {
@@ -32,42 +32,42 @@ fn the_dot_product_records_with_every_kind_of_runtime() {
 
 #[test]
 fn memory() {
-    expect_ok(&record(&program("memory.cu", &[]), &[], &[]));
+    record(&program("memory.cu", &[]), &[], &[]).expect_ok();
 }
 
 #[test]
 fn streams() {
-    expect_ok(&record(&program("streams.cu", &[]), &[], &[]));
+    record(&program("streams.cu", &[]), &[], &[]).expect_ok();
     let per_thread = program("streams.cu", &["--default-stream=per-thread", "-cudart", "shared"]);
-    expect_ok(&record(&per_thread, &[], &[]));
+    record(&per_thread, &[], &[]).expect_ok();
 }
 
 #[test]
 fn graphs() {
-    expect_ok(&record(&program("graphs.cu", &[]), &[], &[]));
+    record(&program("graphs.cu", &[]), &[], &[]).expect_ok();
 }
 
 #[test]
 fn correct_programs_stay_correct_when_work_is_delayed() {
     for name in ["memory.cu", "streams.cu", "graphs.cu"] {
-        expect_ok(&record(&program(name, &[]), &["--chaos=1"], &[]));
+        record(&program(name, &[]), &["--chaos=1"], &[]).expect_ok();
     }
 }
 
 #[test]
 fn textures() {
-    expect_ok(&record(&program("textures.cu", &[]), &[], &[]));
+    record(&program("textures.cu", &[]), &[], &[]).expect_ok();
 }
 
 #[test]
 fn several_devices() {
-    expect_ok(&record(&program("devices.cu", &[]), &["--devices", "2"], &[]));
+    record(&program("devices.cu", &[]), &["--devices", "2"], &[]).expect_ok();
 }
 
 #[test]
 fn relocatable_code() {
     let sources = ["tests/cuda/programs/linked.cu", "tests/cuda/programs/linked_part.cu"];
-    expect_ok(&record(&build_together(&sources, &["-rdc=true"]), &[], &[]));
+    record(&build_together(&sources, &["-rdc=true"]), &[], &[]).expect_ok();
 }
 
 #[test]
@@ -77,23 +77,20 @@ fn release_12_keeps_its_own_signatures_across_exec() {
         [home.join("include"), cuda_home().join("include"), home.join("lib/libcudart.so.12")]
             .map(|it| it.display().to_string());
     let next = program("memory.cu", &[]);
-    expect_ok(&record(
-        &program("release12.c", &["-I", &own, "-I", &shared, &library]),
-        &[],
-        &[next.to_str().unwrap()],
-    ));
+    record(&program("release12.c", &["-I", &own, "-I", &shared, &library]), &[], &[next.to_str().unwrap()])
+        .expect_ok();
 }
 
 #[test]
 fn thrust_and_cub() {
-    expect_ok(&record(&program("thrust.cu", &["-O1"]), &[], &[]));
+    record(&program("thrust.cu", &["-O1"]), &[], &[]).expect_ok();
 }
 
 #[test]
 fn the_driver_api_loads_ptx_fat_binaries_and_cubins() {
     let driver = program("driver.cc", &["-I", cuda_home().join("include").to_str().unwrap()]);
     for flags in [&["-ptx"][..], &["-fatbin"], &["-cubin", "-lineinfo"]] {
-        expect_ok(&record(&driver, &[], &[program("driver_kernel.cu", flags).to_str().unwrap()]));
+        record(&driver, &[], &[program("driver_kernel.cu", flags).to_str().unwrap()]).expect_ok();
     }
 }
 

@@ -4,17 +4,16 @@ use std::env::join_paths;
 
 use rewarp_testing::{Recording, python_packages, repository};
 
-use crate::expect_ok;
-
 fn expect_script_ok(script: &str) {
     let (packages, caches) = (["clients", "triton"].map(python_packages), tempfile::tempdir().unwrap());
     let toolkit = packages[0].join("nvidia/cu13");
-    expect_ok(&Recording::with(|record| {
+    Recording::with(|record| {
         record.env("PYTHONPATH", join_paths(&packages).unwrap()).env("CUDA_HOME", &toolkit);
         record.env("LD_LIBRARY_PATH", toolkit.join("lib")).env("DEV", "CUDA:PTX").env("PARALLEL", "0");
         record.env("TRITON_HOME", caches.path()).env("XDG_CACHE_HOME", caches.path());
         record.args(["--device", "soft", "python3"]).arg(repository("tests/cuda/programs").join(script))
-    }));
+    })
+    .expect_ok();
 }
 
 #[test]

@@ -18,10 +18,3 @@ fn record(program: &Path, options: &[&str], args: &[&str]) -> Recording {
         record.args(["--device", "soft"]).args(options).arg("--").arg(program).args(args)
     })
 }
-
-/// For a program that checks itself: it passes, replays, and has launches that all re-execute exactly.
-#[track_caller]
-fn expect_ok(recording: &Recording) {
-    assert!(recording.output.success().stdout.ends_with("ok\n"), "{:?}", recording.output);
-    recording.expect_same_replay().expect_exact_launches();
-}

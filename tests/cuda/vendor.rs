@@ -4,7 +4,7 @@ use std::path::Path;
 
 use rewarp_testing::{Recording, build};
 
-use crate::{expect_ok, program};
+use crate::program;
 
 fn on_double(program: &Path, args: &[&str], env: &[(&str, &str)]) -> Recording {
     let folder = tempfile::tempdir().unwrap();
@@ -30,7 +30,7 @@ fn on_double(program: &Path, args: &[&str], env: &[(&str, &str)]) -> Recording {
 #[test]
 fn programs_pass_and_re_execute_exactly() {
     for name in ["memory.cu", "streams.cu", "graphs.cu"] {
-        expect_ok(&on_double(&program(name, &[]), &[], &[]));
+        on_double(&program(name, &[]), &[], &[]).expect_ok();
     }
 }
 

@@ -37,6 +37,11 @@ pub trait Isa: Send + Sync {
         base: CodeAddr,
         place: &mut dyn FnMut(&Variable) -> Result<DeviceAddr, IsaError>,
     ) -> Result<Arc<dyn Module>, IsaError>;
+
+    /// The kernels in `code`, if possible even where the software device cannot run them.
+    fn kernels_in(&self, code: &[u8]) -> Result<Vec<Kernel>, IsaError> {
+        Ok(self.load(code, CodeAddr(0), &mut |_| Ok(DeviceAddr(0)))?.kernels().to_vec())
+    }
 }
 
 /// The variable that device `malloc` takes from. It may be placed with any size.

@@ -1,11 +1,12 @@
 //! One call in progress: the caller, the process's state, and what all calls share.
 
 use rewarp_api::device::{Device, Executor, Software};
-use rewarp_api::plugin::{Backend, Call, Fatal, Host, Out, Plain};
+use rewarp_api::plugin::{Backend, Call, Fatal, Fields, Host, Out, Plain};
 use rewarp_schema::OperationId;
 use rewarp_schema::device::DeviceInfo;
 
 use crate::calls::Needs;
+use crate::dialect::{Dialect, Structure};
 use crate::error::{Code, Result, Stop, ensure};
 use crate::machine::Machine;
 use crate::state::{State, Thread};
@@ -17,7 +18,7 @@ const PRIMARY_CONTEXTS: u64 = 0x1ffd_0000_0000;
 pub struct Cx<'a, 'b> {
     pub call: &'a mut Call<'b>,
     pub state: &'a mut State,
-    /// The call is one of the driver API.
+    /// The call is one of the driver API, or is served by one.
     pub driver: bool,
     pub per_thread: bool,
     /// Which of the function's signatures is meant, from 1.
@@ -35,6 +36,14 @@ impl Cx<'_, '_> {
         self.state.threads.entry(self.call.host.tid()).or_default()
     }
 
+    pub fn is_separate_driver(&self) -> bool {
+        self.driver && self.state.dialect.separate_driver
+    }
+
+    pub fn structure(&self, structure: Structure, at: u64) -> Result<Fields> {
+        Ok((self.state.dialect.structure)(self, structure, at)?)
+    }
+
     /// Starts the device if this is the first call that needs it, and checks what the call needs.
     pub fn enter(&mut self, needs: Needs) -> Result {
         ensure(!self.state.forked, Code::InitializationError)?;
@@ -46,39 +55,40 @@ impl Cx<'_, '_> {
         }
         self.state.sticky.map_or(Ok(()), Err)?;
         if self.thread().contexts.is_empty() {
-            ensure(!self.driver, Code::DeviceUninitialized)?;
+            ensure(!self.is_separate_driver(), Code::DeviceUninitialized)?;
             self.thread().contexts.push(primary_context(0));
         }
         Ok(())
     }
 
     fn start(&mut self) -> Result<(), Fatal> {
-        let (state, host) = (&mut *self.state, &mut *self.call.host);
-        let vendor = match state.options.backend {
+        let Dialect { runtime, maker, software, .. } = self.state.dialect;
+        let start = || Vendor::start(self.state.dialect, self.state.isa);
+        let vendor = match self.state.options.backend {
             Backend::Soft => None,
-            Backend::Vendor => Some(Vendor::start().map_err(|why| {
-                Fatal(format!("found no NVIDIA GPU ({why}); install its driver, or use --device soft"))
+            Backend::Vendor => Some(start().map_err(|why| {
+                Fatal(format!("found no {maker} GPU ({why}); install its driver, or use --device soft"))
             })?),
-            Backend::Auto => Vendor::start()
+            Backend::Auto => start()
                 .inspect_err(|why| {
-                    host.warn(&format!(
-                        "found no NVIDIA GPU ({why}), so CUDA kernels run on the software device"
+                    self.call.host.warn(&format!(
+                        "found no {maker} GPU ({why}), so {runtime} kernels run on the software device"
                     ));
                 })
                 .ok(),
         };
         let (backend, executor): (_, Box<dyn Executor>);
-        (backend, executor, state.machines) = match vendor {
-            Some((vendor, machine)) => ("vendor", Box::new(vendor) as _, vec![machine]),
-            None => (
-                "software",
-                Box::new(Software) as _,
-                (0..state.options.devices.max(1)).map(Machine::software).collect(),
-            ),
+        (backend, self.state.machines, executor) = match vendor {
+            Some(vendor) => ("vendor", vec![vendor.machine.clone()], Box::new(vendor) as _),
+            None => {
+                let ordinals = 0..self.state.options.devices.max(1);
+                ("software", ordinals.map(|it| software(self, it)).collect(), Box::new(Software) as _)
+            }
         };
+        let (state, host) = (&mut *self.state, &mut *self.call.host);
         state.contexts.extend((0..state.machines.len()).map(|ordinal| (primary_context(ordinal), ordinal)));
         let Machine { name, free_bytes, .. } = state.machines[0].clone();
-        let info = DeviceInfo { runtime: "CUDA".into(), backend: backend.into(), name };
+        let info = DeviceInfo { runtime: (*runtime).into(), backend: backend.into(), name };
         state.device = Some(Device::start(host, info, free_bytes, executor, &state.options)?);
         Ok(())
     }

@@ -1,48 +1,64 @@
-//! The CUDA runtime and driver APIs.
+//! The CUDA runtime and driver APIs, and HIP, which mirrors them.
 
 mod calls;
 mod code;
 #[cfg(test)]
 mod conformance;
 mod context;
+mod dialect;
 mod error;
+mod hip;
 mod machine;
 mod names;
 mod state;
 mod vendor;
 
+use dialect::Dialect;
 use rewarp_api::isa::Isa;
 use rewarp_api::plugin::{Diagnosis, Fatal, Library, Options, Plugin, Session};
 
-const NAME: &str = "cuda";
+/// One of the two APIs, with the instruction set that runs its kernels.
+pub struct Runtime {
+    dialect: &'static Dialect,
+    isa: &'static dyn Isa,
+}
 
-/// The plugin, with the instruction set that runs PTX.
-pub struct Cuda(pub &'static dyn Isa);
+impl Runtime {
+    pub const fn cuda(ptx: &'static dyn Isa) -> Self {
+        Self { dialect: &dialect::CUDA, isa: ptx }
+    }
 
-impl Plugin for Cuda {
+    pub const fn hip(amdgcn: &'static dyn Isa) -> Self {
+        Self { dialect: &hip::HIP, isa: amdgcn }
+    }
+}
+
+impl Plugin for Runtime {
     fn name(&self) -> &'static str {
-        NAME
+        self.dialect.plugin
     }
 
     fn libraries(&self) -> Vec<Library> {
-        vec![names::runtime(), names::driver()]
+        (self.dialect.libraries)()
     }
 
     fn start(&self, options: &Options) -> Box<dyn Session> {
-        Box::new(state::State::new(self.0, options))
+        Box::new(state::State::new(self.dialect, self.isa, options))
     }
 
     fn diagnose(&self) -> Vec<Diagnosis> {
+        let maker = self.dialect.maker;
         let missing =
-            |why| format!("{why}; kernels run on the software device unless NVIDIA's driver is installed");
+            |why| format!("{why}; kernels run on the software device unless {maker}'s driver is installed");
+        let vendor = vendor::Vendor::start(self.dialect, self.isa);
         vec![Diagnosis {
-            subject: "NVIDIA GPU",
-            finding: vendor::Vendor::start().map(|(_, machine)| machine.name).map_err(missing),
+            subject: self.dialect.gpu,
+            finding: vendor.map(|it| it.machine.name).map_err(missing),
         }]
     }
 
     fn serve_vendor(&self) -> Result<(), Fatal> {
-        rewarp_api::vendor::serve(vendor::Gpu::open)
+        rewarp_api::vendor::serve(|| vendor::Gpu::open(self.dialect.binding))
     }
 }
 

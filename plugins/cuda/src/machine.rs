@@ -90,6 +90,8 @@ const TOTAL_MEMORY_OFFSET: usize = 288;
 #[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
 pub struct Machine {
     pub name: String,
+    /// AMD's name for the architecture and its features. Empty for NVIDIA.
+    pub target: String,
     pub uuid: [u8; 16],
     pub bytes: u64,
     pub free_bytes: u64,
@@ -98,19 +100,25 @@ pub struct Machine {
 
 impl Machine {
     pub fn software(ordinal: u32) -> Self {
-        let mut attributes = vec![0; attribute::COUNT];
-        for &(first, values) in SOFTWARE {
-            attributes[first..first + values.len()].copy_from_slice(values);
-        }
-        attributes[attribute::PCI_BUS_ID] = ordinal as i32 + 1;
         let mut uuid = *b"rewarp software ";
         uuid[15] = ordinal as u8;
-        Self {
+        let mut machine = Self {
             name: "rewarp software device".into(),
+            target: String::new(),
             uuid,
             bytes: SOFTWARE_BYTES,
             free_bytes: SOFTWARE_BYTES,
-            attributes,
+            attributes: vec![0; attribute::COUNT],
+        };
+        machine.set(SOFTWARE);
+        machine.attributes[attribute::PCI_BUS_ID] = ordinal as i32 + 1;
+        machine
+    }
+
+    /// Sets attributes, each row from its first number on.
+    pub fn set(&mut self, rows: &[(usize, &[i32])]) {
+        for &(first, values) in rows {
+            self.attributes[first..first + values.len()].copy_from_slice(values);
         }
     }
 
@@ -142,16 +150,9 @@ impl Machine {
     /// A `cudaDeviceProp` of release 12 or 13.
     pub fn properties(&self, release: u32) -> Fields {
         let mut fields = Fields::zeroed(if release == 12 { 1032 } else { 1008 });
-        fields.set_bytes(0, &self.name.as_bytes()[..self.name.len().min(255)]);
-        fields.set(256, self.uuid).set(TOTAL_MEMORY_OFFSET, self.bytes);
-        let mut offset = TOTAL_MEMORY_OFFSET + 8;
-        for &(_, bytes, attributes, _) in PROPERTIES.iter().filter(|(.., only)| [0, release].contains(only)) {
-            for &attribute in attributes {
-                offset = offset.next_multiple_of(bytes);
-                fields.set_bytes(offset, &i64::from(self.attributes[attribute]).to_le_bytes()[..bytes]);
-                offset += bytes;
-            }
-        }
+        fields.set_text(0, 256, &self.name).set(256, self.uuid).set(TOTAL_MEMORY_OFFSET, self.bytes);
+        let rows = PROPERTIES.iter().filter(|(.., only)| [0, release].contains(only));
+        lay_out(&mut fields, TOTAL_MEMORY_OFFSET + 8, self, rows.map(|it| (it.1, it.2)));
         fields
     }
 
@@ -171,5 +172,21 @@ impl Machine {
         let by_threads = self.limit(MAX_THREADS_PER_MULTIPROCESSOR) / threads;
         let by_shared = self.limit(MAX_SHARED_MEMORY_PER_MULTIPROCESSOR) / shared;
         self.limit(MAX_BLOCKS_PER_MULTIPROCESSOR).min(by_registers).min(by_threads).min(by_shared)
+    }
+}
+
+/// Writes fields from `offset` on. Each row has the bytes of an element, and the attribute of each element.
+pub fn lay_out(
+    fields: &mut Fields,
+    mut offset: usize,
+    machine: &Machine,
+    rows: impl Iterator<Item = (usize, &'static [usize])>,
+) {
+    for (bytes, attributes) in rows {
+        for &attribute in attributes {
+            offset = offset.next_multiple_of(bytes);
+            fields.set_bytes(offset, &i64::from(machine.attributes[attribute]).to_le_bytes()[..bytes]);
+            offset += bytes;
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! The CUDA state of one process, and the dispatch of its calls.
+//! The CUDA or HIP state of one process, and the dispatch of its calls.
 
 use std::collections::HashMap;
 
@@ -7,17 +7,18 @@ use rewarp_api::isa::Isa;
 use rewarp_api::plugin::{Call, Fatal, Options, Reply, Session};
 use rewarp_schema::{Dim3, OperationId, Tid};
 
-use crate::calls::{self, Graphs, Kernels, Memory, Needs, Streams, Textures};
+use crate::calls::{Graphs, Kernels, Memory, Needs, Streams, Textures};
 use crate::context::Cx;
+use crate::dialect::{Dialect, Resolved};
 use crate::error::{Code, Stop};
 use crate::machine::Machine;
-use crate::names::{Name, ONLY_IN_12};
 
 /// Handles look like pointers, to memory that no program has.
 const FIRST_HANDLE: u64 = 0x1ffe_0000_0000;
 
 pub struct State {
-    pub ptx: &'static dyn Isa,
+    pub dialect: &'static Dialect,
+    pub isa: &'static dyn Isa,
     pub options: Options,
     /// All devices share one memory and one order of work.
     pub device: Option<Device>,
@@ -51,9 +52,10 @@ pub struct Thread {
 }
 
 impl State {
-    pub fn new(ptx: &'static dyn Isa, options: &Options) -> Self {
+    pub fn new(dialect: &'static Dialect, isa: &'static dyn Isa, options: &Options) -> Self {
         Self {
-            ptx,
+            dialect,
+            isa,
             options: options.clone(),
             device: None,
             machines: Vec::new(),
@@ -79,37 +81,40 @@ impl State {
 
 impl Session for State {
     fn call(&mut self, function: &str, call: &mut Call<'_>) -> Result<Reply, Fatal> {
-        let name = Name::parse(function);
-        let driver = name.is_driver();
-        let release = if call.host.is_linked(ONLY_IN_12) { 12 } else { 13 };
-        // Release 13 of the runtime dropped the old revisions, and gave their names to the newest.
-        let revision = name.revision.unwrap_or(if driver || release == 12 { 1 } else { u8::MAX });
-        let mut cx = Cx { call, state: self, driver, per_thread: name.per_thread, revision, release };
-        let result = match (cx.thread().finishing.take(), calls::find(name.base)) {
+        let dialect = self.dialect;
+        let Resolved { name, row, driver, per_thread, revision, release } =
+            (dialect.resolve)(function, call.host);
+        let mut cx = Cx { call, state: self, driver, per_thread, revision, release };
+        let result = match (cx.thread().finishing.take(), row) {
             (Some(operations), _) => cx.finish_after(operations).map(|()| 0),
             (None, Some(row)) if row.needs == Needs::Nothing => (row.run)(&mut cx),
             (None, Some(row)) => cx.enter(row.needs).and_then(|()| (row.run)(&mut cx)),
             (None, None) => Err(Stop::Unsupported(String::new())),
         };
-        let code = match result {
-            Ok(value) => return Ok(Reply::Return(value)),
+        let (code, error) = match result {
+            Ok(value) => {
+                if release < dialect.keeps_errors_from && row.is_some_and(|row| row.needs != Needs::Nothing) {
+                    cx.thread().last_error = Code::Success;
+                }
+                return Ok(Reply::Return(value));
+            }
             Err(Stop::Wait(operations)) => return Ok(Reply::Wait(operations)),
             Err(Stop::Fatal(fatal)) => return Err(fatal),
-            Err(Stop::Error(code)) if driver => code.for_driver(),
-            Err(Stop::Error(code)) => code,
+            Err(Stop::Error(code)) => (dialect.error)(code, driver),
             Err(Stop::Unsupported(what)) => {
-                let (what, error) = (format!("{} {what}", name.base), Code::NotSupported.name(driver));
+                let (what, (code, error)) =
+                    (format!("{name} {what}"), (dialect.error)(Code::NotSupported, driver));
                 cx.call
                     .host
                     .warn(&format!("{} is not supported, so the program gets {error}", what.trim_end()));
-                Code::NotSupported
+                (code, error)
             }
         };
         if code != Code::NotReady {
-            if !driver {
+            if !cx.is_separate_driver() {
                 cx.thread().last_error = code;
             }
-            log_failure(cx.call.host, name.base, &code.name(driver))?;
+            log_failure(cx.call.host, name, &error)?;
         }
         Ok(Reply::Return(code as u64))
     }
@@ -121,6 +126,6 @@ impl Session for State {
     fn forked(&self) -> Box<dyn Session> {
         let (kernels, next_handle) = (self.kernels.clone(), self.next_handle);
         let forked = self.forked || self.device.is_some();
-        Box::new(Self { kernels, next_handle, forked, ..Self::new(self.ptx, &self.options) })
+        Box::new(Self { kernels, next_handle, forked, ..Self::new(self.dialect, self.isa, &self.options) })
     }
 }

@@ -6,7 +6,7 @@ use rewarp_api::plugin::Plugin;
 static ISAS: [&dyn Isa; 1] = [&rewarp_ptx::Ptx];
 
 static PLUGINS: [&dyn Plugin; 2] =
-    [&rewarp_cuda::Cuda(&rewarp_ptx::Ptx), &rewarp_opencl::OpenCl(&rewarp_ptx::Ptx)];
+    [&rewarp_cuda::Runtime::cuda(&rewarp_ptx::Ptx), &rewarp_opencl::OpenCl(&rewarp_ptx::Ptx)];
 
 pub fn all() -> &'static [&'static dyn Plugin] {
     &PLUGINS

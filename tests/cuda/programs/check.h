@@ -13,7 +13,7 @@
 
 #define OK(call) GIVES(call, 0)
 
-#ifdef __CUDACC__
+#if defined __CUDACC__ || defined __HIP__
 template <class T> T fetch(const T *device) {
   T value;
   OK(cudaMemcpy(&value, device, sizeof value, cudaMemcpyDeviceToHost));

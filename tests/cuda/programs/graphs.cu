@@ -1,6 +1,12 @@
 // Graphs, built by hand and by capture.
 #include "check.h"
 
+#ifdef __HIP__
+#define NO_EDGE_DATA
+#else
+#define NO_EDGE_DATA nullptr,
+#endif
+
 __global__ void append(int *number, int digit) { *number = *number * 10 + digit; }
 
 static void count(void *calls) { ++*(int *)calls; }
@@ -15,10 +21,10 @@ static cudaGraph_t captured(cudaStream_t main, int *numbers, int digit) {
   OK(cudaStreamBeginCapture(main, cudaStreamCaptureModeGlobal));
   append<<<1, 1, 0, main>>>(numbers, digit);
   OK(cudaEventRecord(fork, main));
-  OK(cudaStreamWaitEvent(side, fork));
+  OK(cudaStreamWaitEvent(side, fork, 0));
   OK(cudaMemcpyAsync(numbers + 1, numbers, sizeof(int), cudaMemcpyDeviceToDevice, side));
   OK(cudaEventRecord(join, side));
-  OK(cudaStreamWaitEvent(main, join));
+  OK(cudaStreamWaitEvent(main, join, 0));
   append<<<1, 1, 0, main>>>(numbers + 1, 0);
   OK(cudaStreamEndCapture(main, &graph));
   return graph;
@@ -35,13 +41,19 @@ int main() {
   cudaGraph_t graph = captured(stream, numbers, 1);
   size_t nodes, edges;
   OK(cudaGraphGetNodes(graph, nullptr, &nodes));
-  OK(cudaGraphGetEdges(graph, nullptr, nullptr, nullptr, &edges));
+  OK(cudaGraphGetEdges(graph, nullptr, nullptr, NO_EDGE_DATA &edges));
   EXPECT(nodes == 3 && edges >= 2 && fetch(numbers) == 0);
-  OK(cudaGraphInstantiate(&run, graph));
+  OK(cudaGraphInstantiateWithFlags(&run, graph, 0));
   OK(cudaGraphDestroy(graph));
   OK(cudaGraphLaunch(run, stream));
+#ifdef __HIP__
+  hipGraphNode_t culprit;
+  hipGraphExecUpdateResult update;
+  OK(hipGraphExecUpdate(run, captured(stream, numbers, 2), &culprit, &update));
+#else
   cudaGraphExecUpdateResultInfo update;
   OK(cudaGraphExecUpdate(run, captured(stream, numbers, 2), &update));
+#endif
   OK(cudaGraphLaunch(run, stream));
   OK(cudaStreamSynchronize(stream));
   EXPECT(fetch(numbers + 1) == 120);
@@ -49,8 +61,10 @@ int main() {
   // The nodes are added last first, so only the edges give the right order.
   cudaGraphNode_t fill, kernel, copy, host;
   void *arguments[] = {&numbers, &digit};
-  cudaKernelNodeParams launch = {(void *)append, dim3(1), dim3(1), 0, arguments, nullptr};
-  cudaMemsetParams five = {numbers, 0, 5, 4, 1, 1};
+  cudaKernelNodeParams launch = {};
+  launch.func = (void *)append, launch.kernelParams = arguments, launch.gridDim = launch.blockDim = dim3(1);
+  cudaMemsetParams five = {};
+  five.dst = numbers, five.value = 5, five.elementSize = 4, five.width = five.height = 1;
   cudaHostNodeParams counter = {count, &calls};
   OK(cudaGraphCreate(&graph, 0));
   OK(cudaGraphAddMemcpyNode1D(&copy, graph, nullptr, 0, &result, numbers, sizeof result, cudaMemcpyDeviceToHost));
@@ -58,8 +72,8 @@ int main() {
   OK(cudaGraphAddKernelNode(&kernel, graph, nullptr, 0, &launch));
   OK(cudaGraphAddMemsetNode(&fill, graph, nullptr, 0, &five));
   cudaGraphNode_t from[] = {fill, kernel}, to[] = {kernel, copy};
-  OK(cudaGraphAddDependencies(graph, from, to, nullptr, 2));
-  OK(cudaGraphInstantiate(&run, graph));
+  OK(cudaGraphAddDependencies(graph, from, to, NO_EDGE_DATA 2));
+  OK(cudaGraphInstantiateWithFlags(&run, graph, 0));
   OK(cudaGraphLaunch(run, stream));
   OK(cudaStreamSynchronize(stream));
   EXPECT(result == 57 && calls == 1);
@@ -77,7 +91,7 @@ int main() {
   OK(cudaGraphAddMemAllocNode(&allocate, graph, nullptr, 0, &scratch));
   five.dst = scratch.dptr;
   OK(cudaGraphAddMemsetNode(&fill, graph, &allocate, 1, &five));
-  OK(cudaGraphInstantiate(&run, graph));
+  OK(cudaGraphInstantiateWithFlags(&run, graph, 0));
   OK(cudaGraphLaunch(run, stream));
   EXPECT(fetch((int *)scratch.dptr) == 5);
 

@@ -7,6 +7,9 @@ __constant__ int weights[4] = {1, 2, 3, 4};
 __device__ int total = 5;
 __managed__ int shared_count = 7;
 
+#define QUOTE(name) #name
+#define NAME(name) QUOTE(name)
+
 struct Holder { int *pointer; };
 
 __global__ void add(int *values, int amount) { values[threadIdx.x] += amount; }
@@ -100,7 +103,9 @@ static void mistakes() {
   GIVES(cudaMalloc(&values, size_t(1) << 50), cudaErrorMemoryAllocation);
   OK(cudaMallocAsync(&values, 4 * sizeof(int), 0));
   GIVES(cudaMemcpy(host, values, sizeof host, cudaMemcpyDeviceToHost), cudaErrorInvalidValue);
+#ifndef __HIP__
   GIVES(cudaMemcpy(host, values, 4, cudaMemcpyHostToDevice), cudaErrorInvalidValue);
+#endif
   GIVES(cudaMemcpy(nullptr, values, 4, cudaMemcpyDeviceToHost), cudaErrorInvalidValue);
   GIVES(cudaMemcpy(host, values, 4, cudaMemcpyKind(9)), cudaErrorInvalidMemcpyDirection);
   GIVES(cudaFree(values + 1), cudaErrorInvalidValue);
@@ -110,7 +115,7 @@ static void mistakes() {
   OK(cudaGetLastError());
   add<<<1, 2048>>>(values, 0);
   GIVES(cudaPeekAtLastError(), cudaErrorInvalidConfiguration);
-  EXPECT(!strcmp(cudaGetErrorName(cudaGetLastError()), "cudaErrorInvalidConfiguration"));
+  EXPECT(!strcmp(cudaGetErrorName(cudaGetLastError()), NAME(cudaErrorInvalidConfiguration)));
 }
 
 int main() {

@@ -33,7 +33,7 @@ int main() {
   staged = 9;
   append<<<1, 1, 0, first>>>(number, 2);
   OK(cudaEventRecord(middle, first));
-  OK(cudaStreamWaitEvent(second, middle));
+  OK(cudaStreamWaitEvent(second, middle, 0));
   append<<<1, 1, 0, second>>>(number, 3);
   OK(cudaStreamAddCallback(second, note, &seen, 0));
   GIVES(cudaStreamQuery(second), cudaErrorNotReady);

@@ -16,8 +16,12 @@ pub fn build(source: impl AsRef<Path>, flags: &[&str]) -> PathBuf {
 #[track_caller]
 pub fn build_together(sources: &[impl AsRef<Path>], flags: &[&str]) -> PathBuf {
     let sources: Vec<PathBuf> = sources.iter().map(repository).collect();
-    let mut command = compiler(&sources[0]);
-    command.args(&sources).args(flags);
+    compile(compiler(&sources[0]), &sources, flags)
+}
+
+#[track_caller]
+pub fn compile(mut command: Command, sources: &[PathBuf], flags: &[&str]) -> PathBuf {
+    command.args(sources).args(flags);
 
     let mut key = blake3::Hasher::new();
     key.update(format!("{command:?}").as_bytes());
@@ -50,7 +54,7 @@ fn compiler(source: &Path) -> Command {
     }
 }
 
-fn headers_beside(source: &Path) -> Vec<PathBuf> {
+pub fn headers_beside(source: &Path) -> Vec<PathBuf> {
     let folder = fs::read_dir(source.parent().expect("a source is in a folder")).unwrap();
     let mut paths: Vec<_> = folder.map(|entry| entry.unwrap().path()).collect();
     paths.retain(|path| path.extension().is_some_and(|extension| extension == "h" || extension == "cuh"));

@@ -1,11 +1,13 @@
 //! Builds, records and replays the programs that tests use. Whatever goes wrong panics, and so fails the test.
 
 mod build;
+mod hip;
 mod process;
 mod recording;
 mod tools;
 
 pub use build::{build, build_together};
+pub use hip::{Hip, build_as_hip};
 pub use process::{Output, run, run_for};
 pub use recording::{Recording, rewarp, rewarp_path};
-pub use tools::{cuda_home, lldb, python_packages, repository, tool};
+pub use tools::{cuda_home, hip_7_headers, lldb, python_packages, repository, tool};

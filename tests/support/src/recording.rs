@@ -73,6 +73,13 @@ impl Recording {
         self
     }
 
+    /// For a program that checks itself: it passes, replays, and has launches that all re-execute exactly.
+    #[track_caller]
+    pub fn expect_ok(&self) {
+        assert!(self.output.success().stdout.ends_with("ok\n"), "{:?}", self.output);
+        self.expect_same_replay().expect_exact_launches();
+    }
+
     /// Asserts that `replay --run` gives the recorded standard output and exit status.
     #[track_caller]
     pub fn expect_same_replay(&self) -> &Self {

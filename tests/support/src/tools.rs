@@ -33,3 +33,8 @@ pub fn python_packages(name: &str) -> PathBuf {
 pub fn cuda_home() -> PathBuf {
     python_packages("cu13").join("nvidia/cu13")
 }
+
+/// The folder that holds `hip/hip_runtime.h` of HIP 7.
+pub fn hip_7_headers() -> PathBuf {
+    python_packages("triton").join("triton/backends/amd/include")
+}

@@ -19,6 +19,11 @@ impl Fields {
         self.set_bytes(offset, &value.to_bytes())
     }
 
+    /// Fills a zeroed array of `len` characters with as much of `text` as fits before a NUL.
+    pub fn set_text(&mut self, offset: usize, len: usize, text: &str) -> &mut Self {
+        self.set_bytes(offset, &text.as_bytes()[..text.len().min(len - 1)])
+    }
+
     pub fn set_bytes(&mut self, offset: usize, bytes: &[u8]) -> &mut Self {
         self.0[offset..offset + bytes.len()].copy_from_slice(bytes);
         self

@@ -5,6 +5,7 @@ use rewarp_api::plugin::Fields;
 use rewarp_schema::device::Region;
 
 use crate::context::Cx;
+use crate::dialect::Structure;
 use crate::error::{Code, Result, ensure};
 
 /// The values of `cudaMemcpyKind`.
@@ -12,6 +13,8 @@ const TO_DEVICE: u32 = 1;
 const TO_HOST: u32 = 2;
 const ON_DEVICE: u32 = 3;
 const ANY: u32 = 4;
+/// Only HIP has this one.
+const ON_DEVICE_WITHOUT_KERNEL: u32 = 1024;
 
 pub fn row(start: u64, len: u64) -> Region {
     linear(false, start, len)
@@ -116,7 +119,7 @@ fn is_empty(region: &Region) -> bool {
 }
 
 impl Cx<'_, '_> {
-    fn copy_1d(&mut self, to: u64, from: u64, len: u64, kind: u32, stream: Option<u64>) -> Result {
+    pub fn copy_1d(&mut self, to: u64, from: u64, len: u64, kind: u32, stream: Option<u64>) -> Result {
         self.copy([row(to, len), row(from, len)], kind, stream)
     }
 
@@ -155,7 +158,9 @@ impl Cx<'_, '_> {
 
     /// Finds the side of both regions from their addresses, and checks them.
     pub fn locate(&mut self, mut regions: [Region; 2], kind: u32) -> Result<[Region; 2]> {
-        ensure(kind <= ANY, Code::InvalidMemcpyDirection)?;
+        let checked = self.state.dialect.checks_direction;
+        ensure(kind <= ANY || (kind == ON_DEVICE_WITHOUT_KERNEL && !checked), Code::InvalidMemcpyDirection)?;
+        let kind = if checked { kind } else { ANY };
         for (region, device_kind) in regions.iter_mut().zip([TO_DEVICE, TO_HOST]) {
             let allocation = self.allocation_at(region.start);
             let wants_device = kind == device_kind || kind == ON_DEVICE;
@@ -227,7 +232,7 @@ impl Cx<'_, '_> {
 
     /// From a `CUDA_MEMCPY2D`.
     fn driver_planes(&self, at: u64) -> Result<[Region; 2]> {
-        let it = self.call.fields(at, 128)?;
+        let it = self.structure(Structure::Planes, at)?;
         let side = |at| -> Result<Region> {
             let (base, shape) = self.driver_side(&it, at + 16, [it.get(at + 48), 0])?;
             Ok(cuboid(base, shape, [it.get(at), it.get(at + 8), 0], [it.get(112), it.get(120), 1]))
@@ -238,7 +243,7 @@ impl Cx<'_, '_> {
     /// From a `CUDA_MEMCPY3D`, or a `cudaMemcpy3DParms`, which counts an array's width in elements.
     pub fn boxes(&self, at: u64) -> Result<([Region; 2], u32)> {
         if self.driver {
-            let it = self.call.fields(at, 200)?;
+            let it = self.structure(Structure::Boxes, at)?;
             let size: [u64; 3] = it.get(176);
             let side = |at| -> Result<Region> {
                 let [pitch, height]: [u64; 2] = it.get(at + 72);

@@ -18,9 +18,12 @@ const HEAP_LIMIT: u32 = 2;
 calls! { c;
     Nothing cudaGetLastError() => {
         let last = std::mem::take(&mut c.thread().last_error);
-        Value(c.state.sticky.unwrap_or(last) as u64)
+        c.error_or_fault(last)
     };
-    Nothing cudaPeekAtLastError() => Value(c.state.sticky.unwrap_or(c.thread().last_error) as u64);
+    Nothing cudaPeekAtLastError() => {
+        let last = c.thread().last_error;
+        c.error_or_fault(last)
+    };
     Nothing cudaGetErrorName(code: u32) =>
         c.constant_text(&Code::from_number(code).map_or(UNKNOWN_ERROR.into(), |it| it.name(false))).map(Value);
     Nothing cudaGetErrorString(code: u32) =>
@@ -148,6 +151,10 @@ calls! { c;
 }
 
 impl Cx<'_, '_> {
+    fn error_or_fault(&self, error: Code) -> Value {
+        Value(self.state.sticky.map_or(error, |fault| (self.state.dialect.error)(fault, false).0) as u64)
+    }
+
     fn describe_error(&mut self, code: u32, out: Out<u64>, describe: fn(Code) -> String) -> Result {
         let code = Code::from_number(code).filter(|code| *code == code.for_driver());
         let text = code.map(|code| self.constant_text(&describe(code))).transpose()?;

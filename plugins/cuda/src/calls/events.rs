@@ -41,7 +41,7 @@ calls! { c;
 }
 
 impl Cx<'_, '_> {
-    fn create_event(&mut self, out: Out<u64>, flags: u32) -> Result {
+    pub fn create_event(&mut self, out: Out<u64>, flags: u32) -> Result {
         ensure(flags < 8 && (flags & INTERPROCESS == 0 || flags & DISABLE_TIMING != 0), Code::InvalidValue)?;
         let handle = self.state.handle();
         self.put(out, handle)?;
@@ -66,7 +66,7 @@ impl Cx<'_, '_> {
         Ok(self.device()?.0.times(operation).ok_or(Code::NotReady)?.ended())
     }
 
-    fn record(&mut self, event: u64, stream: u64, flags: u32) -> Result {
+    pub fn record(&mut self, event: u64, stream: u64, flags: u32) -> Result {
         self.event(event)?;
         let stream = self.stream(stream)?;
         match self.state.streams.get(stream)?.capture.clone() {

@@ -10,6 +10,7 @@ use super::graphs::{Action, Node};
 use super::launches::Request;
 use super::streams::callback;
 use crate::context::Cx;
+use crate::dialect::Structure;
 use crate::error::{Code, Result, ensure};
 
 /// Takes a call's remaining arguments, and gives what the node is to do.
@@ -94,7 +95,7 @@ impl Cx<'_, '_> {
 
 fn kernel(c: &mut Cx<'_, '_>) -> Result<Action> {
     let at = c.call.argument()?;
-    let it = c.call.fields(at, 56)?;
+    let it = c.structure(Structure::KernelNode, at)?;
     let function = match it.get(0) {
         0 if c.driver && c.revision > 1 => c.call.get(at + 56)?,
         function => function,
@@ -138,7 +139,7 @@ fn copy_from_symbol(c: &mut Cx<'_, '_>) -> Result<Action> {
 
 fn fill(c: &mut Cx<'_, '_>) -> Result<Action> {
     let at = c.call.argument()?;
-    let it = c.call.fields(at, 40)?;
+    let it = c.structure(Structure::FillNode, at)?;
     let element = u64::from(it.get::<u32>(20));
     ensure(matches!(element, 1 | 2 | 4), Code::InvalidValue)?;
     let to = plane(it.get(0), it.get(8), it.get::<u64>(24).saturating_mul(element), it.get(32));

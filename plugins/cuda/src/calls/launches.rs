@@ -55,13 +55,8 @@ calls! { c;
 
     Device cuFuncGetAttribute | cuKernelGetAttribute(out: Out<i32>, attribute: u32, function: u64) =>
         c.function_attribute(function, attribute).and_then(|value| c.put(out, value));
-    Context cudaFuncGetAttributes(out: u64, function: u64) => {
-        let mut fields = Fields::zeroed(76);
-        for (attribute, offset) in (0..).zip([24, 0, 8, 16, 28, 32, 36, 40, 44, 48]) {
-            fields.set(offset, c.function_attribute(function, attribute)?);
-        }
-        c.call.write(out, &fields.0)?
-    };
+    Context cudaFuncGetAttributes(out: u64, function: u64) =>
+        c.put_function_attributes(out, function, 76, [24, 0, 8, 16, 28, 32, 36, 40, 44, 48]);
     Device cudaFuncSetAttribute | cuFuncSetAttribute | cudaKernelSetAttributeForDevice(function: u64, attribute: u32, value: i32) =>
         c.set_function_attribute(function, attribute, value);
     Device cuKernelSetAttribute(attribute: u32, value: i32, function: u64) => c.set_function_attribute(function, attribute, value);
@@ -90,15 +85,7 @@ calls! { c;
     // A function that gives the shared bytes for a block size is not called: the fixed size stands in for it.
     Context cuOccupancyMaxPotentialBlockSize | cuOccupancyMaxPotentialBlockSizeWithFlags(
         grid: Out<u32>, block: Out<u32>, function: u64, _: u64, shared_bytes: u64, limit: u32
-    ) => {
-        let most = (c.function_attribute(function, MAX_THREADS)? as u32).min(if limit == 0 { u32::MAX } else { limit });
-        let mut best = (0, 0);
-        for threads in (1..=most.div_ceil(32)).rev().map(|warps| (32 * warps).min(most)) {
-            let blocks = c.resident_blocks(function, threads.into(), shared_bytes)? as u32;
-            best = if blocks * threads > best.0 * best.1 { (blocks, threads) } else { best };
-        }
-        c.put(grid, best.0 * c.limit(MULTIPROCESSOR_COUNT) as u32).and(c.put(block, best.1))
-    };
+    ) => c.best_block_size([grid, block], function, shared_bytes, limit);
 }
 
 impl Cx<'_, '_> {
@@ -144,7 +131,7 @@ impl Cx<'_, '_> {
         Ok(cooperative)
     }
 
-    fn launch(&mut self, request: &Request, cooperative: bool, stream: u64) -> Result {
+    pub fn launch(&mut self, request: &Request, cooperative: bool, stream: u64) -> Result {
         let job = self.kernel_job(request, cooperative)?;
         self.enqueue_on(stream, job)
     }
@@ -185,7 +172,7 @@ impl Cx<'_, '_> {
             let (mut buffer, mut len, mut at) = (0, 0u64, request.extra);
             loop {
                 match self.call.get::<u64>(at)? {
-                    0 => break,
+                    word if word == 0 || word == self.state.dialect.end_of_options => break,
                     1 => buffer = self.call.get(at + 8)?,
                     2 => len = self.call.get(self.call.get(at + 8)?)?,
                     _ => return Err(Code::InvalidValue.into()),
@@ -201,6 +188,42 @@ impl Cx<'_, '_> {
             bytes[range.clone()].copy_from_slice(&self.call.bytes(pointer, range.len() as u64)?);
         }
         Ok(bytes)
+    }
+
+    /// Fills a structure of `len` bytes, which has each of the first attributes at its offset.
+    pub fn put_function_attributes(
+        &mut self,
+        out: u64,
+        function: u64,
+        len: usize,
+        offsets: [usize; 10],
+    ) -> Result {
+        let mut fields = Fields::zeroed(len);
+        for (attribute, offset) in (0..).zip(offsets) {
+            fields.set(offset, self.function_attribute(function, attribute)?);
+        }
+        Ok(self.call.write(out, &fields.0)?)
+    }
+
+    /// Gives the grid and block sizes that fill the device best.
+    pub fn best_block_size(
+        &mut self,
+        [grid, block]: [Out<u32>; 2],
+        function: u64,
+        shared_bytes: u64,
+        limit: u32,
+    ) -> Result {
+        let most = (self.function_attribute(function, MAX_THREADS)? as u32).min(if limit == 0 {
+            u32::MAX
+        } else {
+            limit
+        });
+        let (mut best, warp) = ((0, 0), self.limit(WARP_SIZE).max(1) as u32);
+        for threads in (1..=most.div_ceil(warp)).rev().map(|warps| (warp * warps).min(most)) {
+            let blocks = self.resident_blocks(function, threads.into(), shared_bytes)? as u32;
+            best = if blocks * threads > best.0 * best.1 { (blocks, threads) } else { best };
+        }
+        self.put(grid, best.0 * self.limit(MULTIPROCESSOR_COUNT) as u32).and(self.put(block, best.1))
     }
 
     fn function_attribute(&mut self, function: u64, attribute: u32) -> Result<i32> {

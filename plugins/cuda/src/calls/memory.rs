@@ -135,7 +135,7 @@ fn default_pool(ordinal: usize) -> u64 {
     DEFAULT_POOLS + 16 * ordinal as u64
 }
 
-fn is_registered(allocation: &Allocation) -> bool {
+pub fn is_registered(allocation: &Allocation) -> bool {
     allocation.kind == Kind::Pinned && !MIRRORED_WINDOW.contains(&allocation.start.0)
 }
 
@@ -150,7 +150,7 @@ impl Cx<'_, '_> {
         self.state.device.as_ref()?.memory().allocation_at(DeviceAddr(at))
     }
 
-    fn owner(&self, allocation: Allocation) -> (usize, u32) {
+    pub fn owner(&self, allocation: Allocation) -> (usize, u32) {
         self.state.memory.owned.get(&allocation.start.0).copied().unwrap_or((self.ordinal(), 0))
     }
 
@@ -165,8 +165,11 @@ impl Cx<'_, '_> {
         Ok(at)
     }
 
-    fn allocate_to(&mut self, out: Out<u64>, size: u64, kind: Kind, flags: u32) -> Result {
-        ensure(!out.is_null() && (size > 0 || !self.driver || kind == Kind::Pinned), Code::InvalidValue)?;
+    pub fn allocate_to(&mut self, out: Out<u64>, size: u64, kind: Kind, flags: u32) -> Result {
+        ensure(
+            !out.is_null() && (size > 0 || !self.is_separate_driver() || kind == Kind::Pinned),
+            Code::InvalidValue,
+        )?;
         let at = if size == 0 { 0 } else { self.allocate(size, kind, flags)? };
         self.put(out, at)
     }

@@ -3,18 +3,19 @@
 /// Declares rows: `needs name | name (parameters) => body;`. A body gives nothing, or the value to return.
 macro_rules! calls {
     ($cx:ident; $($needs:ident $($name:ident)|+ ($($parameter:tt: $type:ty),*) => $body:expr;)*) => {
-        pub(super) static ROWS: &[super::Row] = &[$(super::Row {
+        pub static ROWS: &[$crate::calls::Row] = &[$($crate::calls::Row {
             names: &[$(stringify!($name)),+],
-            needs: super::Needs::$needs,
+            needs: $crate::calls::Needs::$needs,
             #[allow(unused_variables)]
             run: |$cx| {
                 $(let $parameter: $type = $cx.call.argument()?;)*
                 let value = $body;
-                super::Returned::word(value)
+                $crate::calls::Returned::word(value)
             },
         }),*];
     };
 }
+pub(crate) use calls;
 
 mod capture;
 mod copies;
@@ -32,7 +33,8 @@ use std::collections::HashMap;
 use std::sync::LazyLock;
 
 pub use graphs::Graphs;
-pub use memory::Memory;
+pub use launches::Request;
+pub use memory::{Memory, is_registered};
 pub use modules::Kernels;
 pub use streams::Streams;
 pub use textures::Textures;
@@ -59,7 +61,7 @@ pub struct Row {
 /// What a function returns in place of an error code.
 pub struct Value(pub u64);
 
-trait Returned {
+pub trait Returned {
     fn word(self) -> Result<u64>;
 }
 

@@ -11,10 +11,8 @@ use rewarp_schema::ModuleId;
 use super::Value;
 use crate::code::Image;
 use crate::context::Cx;
+use crate::dialect::Prepared;
 use crate::error::{Code, Result, ensure};
-
-const MACHINE_CODE_ONLY: &str = "it has GPU machine code but no PTX, and the software device runs only PTX; \
-    build it with `-gencode arch=compute_75,code=compute_75`, `-lineinfo` or `-G`, or record on a GPU";
 
 #[derive(Clone, Default)]
 pub struct Kernels {
@@ -36,9 +34,18 @@ struct Unit {
     image: Option<Image>,
     /// Each managed variable, and where the program keeps its pointer to it.
     managed: Vec<(String, u64)>,
+    /// Variables that point at managed memory, with their values.
+    pointers: Vec<(String, u64)>,
     /// By device.
     loaded: BTreeMap<usize, ModuleId>,
     handles: HashMap<String, u64>,
+}
+
+impl Kernels {
+    /// The addresses of the images that the program has registered.
+    pub fn registered(&self) -> impl Iterator<Item = u64> {
+        self.units.iter().filter(|(_, unit)| unit.image.is_none()).map(|(&at, _)| at)
+    }
 }
 
 calls! { c;
@@ -66,9 +73,9 @@ calls! { c;
     Context cudaGetSymbolSize(out: Out<u64>, symbol: u64) => c.symbol(symbol).and_then(|it| c.put(out, it.size));
 
     Context cuModuleLoadData | cuModuleLoadDataEx | cuModuleLoadFatBinary(out: Out<u64>, at: u64) =>
-        c.load(out, Image::read(c.call, at)?);
+        c.load(out, c.image(at)?);
     Context cuModuleLoad(out: Out<u64>, path: u64) => c.load(out, Image::from_bytes(c.read_file(path)?));
-    Device cuLibraryLoadData | cudaLibraryLoadData(out: Out<u64>, at: u64) => c.load(out, Image::read(c.call, at)?);
+    Device cuLibraryLoadData | cudaLibraryLoadData(out: Out<u64>, at: u64) => c.load(out, c.image(at)?);
     Device cuLibraryLoadFromFile | cudaLibraryLoadFromFile(out: Out<u64>, path: u64) =>
         c.load(out, Image::from_bytes(c.read_file(path)?));
     Device cuModuleUnload | cuLibraryUnload | cudaLibraryUnload(unit: u64) => c.unload(unit);
@@ -111,6 +118,15 @@ impl Cx<'_, '_> {
         Ok(self.state.kernels.units.get_mut(&handle).ok_or(Code::InvalidResourceHandle)?)
     }
 
+    fn image(&self, at: u64) -> Result<Image> {
+        Ok((self.state.dialect.read_image)(self.call, at)?)
+    }
+
+    /// Has a variable of a unit hold `target` once it is loaded.
+    pub fn point_at(&mut self, unit: u64, name: String, target: u64) -> Result {
+        self.unit(unit).map(|unit| unit.pointers.push((name, target)))
+    }
+
     fn forget(&mut self, unit: u64) -> Option<Unit> {
         let kernels = &mut self.state.kernels;
         kernels.functions.retain(|_, (owner, _)| *owner != unit);
@@ -132,7 +148,6 @@ impl Cx<'_, '_> {
     }
 
     fn load(&mut self, out: Out<u64>, image: Image) -> Result {
-        ensure(image.is_well_formed(), Code::InvalidKernelImage)?;
         let handle = self.state.handle();
         self.state.kernels.units.insert(handle, Unit { image: Some(image), ..Unit::default() });
         self.module(handle).inspect_err(|_| _ = self.forget(handle))?;
@@ -164,28 +179,31 @@ impl Cx<'_, '_> {
         if let Some(&module) = unit.loaded.get(&ordinal).or(shared) {
             return Ok(module);
         }
-        let (registered, managed) = (unit.image.is_none(), unit.managed.clone());
-        let image = unit.image.clone().map_or_else(|| Image::read(self.call, handle), Ok)?;
-        let name = format!("{} at {handle:#x}", if registered { "the fat binary" } else { "the module" });
-        let portable = image.ptx().map(|ptx| (self.state.ptx, ptx));
-        let native = if image.bytes.is_empty() { crate::code::bundle(&image.parts) } else { image.bytes };
-        let source =
-            ModuleSource { name, portable, native, managed: managed.iter().map(|it| it.0.clone()).collect() };
+        let Unit { image, managed, pointers, .. } = unit.clone();
+        let registered = image.is_none();
+        let image = image.map_or_else(|| self.image(handle), Ok)?;
+        let prepared = (self.state.dialect.prepare)(image, &self.state.machines[ordinal]);
+        ensure(prepared.is_some() || registered, Code::InvalidKernelImage)?;
+        let Prepared { portable, native } = prepared.ok_or_else(|| {
+            Fatal("cannot load the program's device code: it is damaged, or in an unknown format".into())
+        })?;
+        let source = ModuleSource {
+            name: format!("{} at {handle:#x}", if registered { "the fat binary" } else { "the module" }),
+            portable: portable.as_ref().ok().map(|code| (self.state.isa, code.clone())),
+            native,
+            managed: managed.iter().map(|it| it.0.clone()).collect(),
+        };
         let (device, host) = self.device()?;
-        let (code, reason) = match device.load_module(host, &source) {
-            Ok(id) if source.portable.is_some() || device.module(id).handle != 0 => {
+        let (code, reason) = match (device.load_module(host, &source), portable) {
+            (Ok(id), Err(reason)) if device.module(id).handle == 0 => (Code::NoKernelImageForDevice, reason),
+            (Ok(id), portable) => {
                 self.unit(handle)?.loaded.insert(ordinal, id);
-                let target = source.portable.as_ref().and_then(|(_, ptx)| crate::code::target(ptx));
+                let target = portable.ok().and_then(|code| crate::code::target(&code));
                 self.state.kernels.targets.extend(target.map(|target| (id, target)));
-                for (name, pointer) in managed {
-                    let variable = self.variable(handle, &name)?.ok_or(Code::InvalidSymbol)?;
-                    self.put(Out::at(pointer), variable.start.0)?;
-                }
-                return Ok(id);
+                return self.connect_managed(handle, managed, pointers).map(|()| id);
             }
-            Ok(_) => (Code::NoKernelImageForDevice, MACHINE_CODE_ONLY.into()),
-            Err(DeviceError::Code(error)) => (Code::InvalidPtx, error.to_string()),
-            Err(other) => return Err(other.into()),
+            (Err(DeviceError::Code(error)), _) => (Code::InvalidPtx, error.to_string()),
+            (Err(other), _) => return Err(other.into()),
         };
         let message = format!("cannot load the program's device code: {reason}");
         // Programs that launch with `<<<>>>` seldom check, and would go on to a wrong result.
@@ -194,6 +212,26 @@ impl Cx<'_, '_> {
         }
         host.warn(&message);
         Err(code.into())
+    }
+
+    /// Tells the program where the module's managed variables lie, and the module where the program's do.
+    fn connect_managed(
+        &mut self,
+        unit: u64,
+        own: Vec<(String, u64)>,
+        pointers: Vec<(String, u64)>,
+    ) -> Result {
+        for (name, pointer) in own {
+            let variable = self.variable(unit, &name)?.ok_or(Code::InvalidSymbol)?;
+            self.put(Out::at(pointer), variable.start.0)?;
+        }
+        for (name, target) in pointers {
+            // The compiler drops a pointer that no kernel uses.
+            let Some(variable) = self.variable(unit, &name)? else { continue };
+            let (device, host) = self.device()?;
+            device.initialize(host, variable.start, &target.to_le_bytes())?;
+        }
+        Ok(())
     }
 
     fn kernel_names(&mut self, unit: u64) -> Result<Vec<String>> {

@@ -15,7 +15,6 @@ use crate::error::{Code, Result, ensure};
 const LEGACY: u64 = 1;
 const PER_THREAD: u64 = 2;
 const NON_BLOCKING: u32 = 1;
-const HIGHEST_PRIORITY: i32 = -5;
 
 pub struct Stream {
     pub ordinal: usize,
@@ -101,7 +100,7 @@ calls! { c;
         c.state.streams.get(id).map(|stream| stream.destroyed = true)
     };
     Device cudaDeviceGetStreamPriorityRange | cuCtxGetStreamPriorityRange(least: Out<i32>, greatest: Out<i32>) =>
-        c.put_optional(least, 0).and(c.put_optional(greatest, HIGHEST_PRIORITY));
+        c.put_optional(least, c.state.dialect.priorities[0]).and(c.put_optional(greatest, c.state.dialect.priorities[1]));
     Context cudaStreamGetFlags | cuStreamGetFlags(stream: u64, out: Out<u32>) => c.describe(stream, out, |it| it.flags);
     Context cudaStreamGetPriority | cuStreamGetPriority(stream: u64, out: Out<i32>) =>
         c.describe(stream, out, |it| it.priority);
@@ -134,11 +133,12 @@ pub fn callback(function: u64, arguments: [u64; 4]) -> Result<Job> {
 }
 
 impl Cx<'_, '_> {
-    fn create_stream(&mut self, out: Out<u64>, flags: u32, priority: i32) -> Result {
+    pub fn create_stream(&mut self, out: Out<u64>, flags: u32, priority: i32) -> Result {
         ensure(flags <= NON_BLOCKING, Code::InvalidValue)?;
         let (handle, ordinal) = (self.state.handle(), self.ordinal());
         self.put(out, handle)?;
-        let id = self.state.streams.add(ordinal, flags, priority.clamp(HIGHEST_PRIORITY, 0), false);
+        let [least, greatest] = self.state.dialect.priorities;
+        let id = self.state.streams.add(ordinal, flags, priority.clamp(greatest, least), false);
         self.state.streams.handles.insert(handle, id);
         Ok(())
     }
@@ -178,7 +178,7 @@ impl Cx<'_, '_> {
     }
 
     /// What a wait for the stream waits for.
-    fn stream_work(&mut self, handle: u64) -> Result<Vec<OperationId>> {
+    pub fn stream_work(&mut self, handle: u64) -> Result<Vec<OperationId>> {
         let id = self.stream(handle)?;
         self.forbid_capture(Code::StreamCaptureUnsupported, |other, _| other == id)?;
         let streams = &mut self.state.streams;

@@ -3,13 +3,18 @@
 mod fatbin;
 
 pub use fatbin::bundle;
-use fatbin::field;
+pub use fatbin::{IMAGE_LIMIT, field};
 use object::{Object, ObjectSection, ObjectSymbol};
 use rewarp_api::plugin::{BadPointer, Call};
 use rewarp_schema::HostAddr;
 
+use crate::dialect::Prepared;
+
+const MACHINE_CODE_ONLY: &str = "it has GPU machine code but no PTX, and the software device runs only PTX; \
+    build it with `-gencode arch=compute_75,code=compute_75`, `-lineinfo` or `-G`, or record on a GPU";
+
 const WRAPPER_MAGIC: u32 = 0x4662_43b1;
-const ELF_MAGIC: u32 = u32::from_le_bytes(*b"\x7fELF");
+pub const ELF_MAGIC: u32 = u32::from_le_bytes(*b"\x7fELF");
 const ELF_HEADER_BYTES: u64 = 64;
 
 /// The architecture that the software device poses as.
@@ -56,13 +61,16 @@ impl Image {
         if units.is_empty() { ptx_of(&self.bytes) } else { Some(units.join(&0)) }
     }
 
-    /// Whether this is one of the three formats at all.
-    pub fn is_well_formed(&self) -> bool {
-        match field::<u32>(&self.bytes, 0) {
+    /// `None` if this is none of the three formats.
+    pub fn prepare(self) -> Option<Prepared> {
+        let ptx = self.ptx();
+        let well_formed = match field::<u32>(&self.bytes, 0) {
             Some(fatbin::MAGIC) => fatbin::entries(&self.bytes).is_some(),
             Some(ELF_MAGIC) => true,
-            _ => !self.parts.is_empty() || self.ptx().is_some(),
-        }
+            _ => !self.parts.is_empty() || ptx.is_some(),
+        };
+        let native = if self.bytes.is_empty() { bundle(&self.parts) } else { self.bytes };
+        well_formed.then(|| Prepared { portable: ptx.ok_or_else(|| MACHINE_CODE_ONLY.into()), native })
     }
 }
 
@@ -76,7 +84,7 @@ fn read_bare(call: &Call<'_>, at: u64) -> Result<Vec<u8>, BadPointer> {
 }
 
 /// The end of the last table or section.
-fn elf_size(call: &Call<'_>, at: u64) -> Option<u64> {
+pub fn elf_size(call: &Call<'_>, at: u64) -> Option<u64> {
     let header = call.bytes(at, ELF_HEADER_BYTES).ok()?;
     let table = |offset, size, count| {
         let len = u64::from(field::<u16>(&header, size)?) * u64::from(field::<u16>(&header, count)?);

@@ -1,9 +1,11 @@
 //! The name of every function of both APIs, supported or not, and what a name's suffixes mean.
 
-use rewarp_api::plugin::{Export, Library};
+use rewarp_api::plugin::{Export, Host, Library};
+
+use crate::dialect::Resolved;
 
 /// Exported by release 12 of the runtime alone.
-pub const ONLY_IN_12: &str = "cudaGetDeviceProperties_v2";
+const ONLY_IN_12: &str = "cudaGetDeviceProperties_v2";
 
 const STRIPPED: &str = "it holds NVIDIA's static CUDA runtime without symbols, so its calls cannot be \
     redirected; keep its symbols (no `strip`, no `-s`), or link it with `-cudart shared`";
@@ -83,7 +85,16 @@ pub fn driver_symbol(name: &str, release: u32, per_thread: bool) -> Result<Strin
     }
 }
 
-/// A symbol, taken apart.
+pub fn resolve<'a>(symbol: &'a str, host: &dyn Host) -> Resolved<'a> {
+    let name = Name::parse(symbol);
+    let (driver, release) = (name.is_driver(), if host.is_linked(ONLY_IN_12) { 12 } else { 13 });
+    // Release 13 of the runtime dropped the old revisions, and gave their names to the newest.
+    let revision = name.revision.unwrap_or(if driver || release == 12 { 1 } else { u8::MAX });
+    let row = crate::calls::find(name.base);
+    Resolved { name: name.base, row, driver, per_thread: name.per_thread, revision, release }
+}
+
+/// A symbol and its suffixes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Name<'a> {
     pub base: &'a str,

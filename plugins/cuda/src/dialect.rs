@@ -1,0 +1,90 @@
+//! What sets CUDA and HIP apart. All else is shared, in CUDA's numbers and layouts.
+
+use rewarp_api::plugin::{BadPointer, Call, Fields, Host, Library};
+
+use crate::calls::Row;
+use crate::code::Image;
+use crate::context::Cx;
+use crate::error::Code;
+use crate::machine::Machine;
+use crate::vendor::Binding;
+
+pub struct Dialect {
+    pub plugin: &'static str,
+    pub runtime: &'static str,
+    pub maker: &'static str,
+    pub gpu: &'static str,
+    pub libraries: fn() -> Vec<Library>,
+    /// The driver API has error codes of its own, needs a context, and sets no last error.
+    pub separate_driver: bool,
+    /// A copy fails if its direction does not fit its pointers.
+    pub checks_direction: bool,
+    /// Before this release, a call that succeeds clears the last error.
+    pub keeps_errors_from: u32,
+    /// The word that ends a launch's list of options.
+    pub end_of_options: u64,
+    /// The least and the greatest priority of a stream.
+    pub priorities: [i32; 2],
+    pub resolve: for<'a> fn(symbol: &'a str, &dyn Host) -> Resolved<'a>,
+    /// The nearest code that the API has, and its name.
+    pub error: fn(Code, driver: bool) -> (Code, String),
+    /// The software device with this ordinal.
+    pub software: fn(&Cx<'_, '_>, u32) -> Machine,
+    /// Reads a structure of the program into CUDA's layout.
+    pub structure: fn(&Cx<'_, '_>, Structure, at: u64) -> Result<Fields, BadPointer>,
+    pub binding: &'static Binding,
+    pub read_image: fn(&Call<'_>, at: u64) -> Result<Image, BadPointer>,
+    /// `None` if the image is malformed.
+    pub prepare: fn(Image, &Machine) -> Option<Prepared>,
+}
+
+/// A symbol, taken apart.
+pub struct Resolved<'a> {
+    pub name: &'a str,
+    pub row: Option<&'static Row>,
+    pub driver: bool,
+    pub per_thread: bool,
+    pub revision: u8,
+    pub release: u32,
+}
+
+/// An image's code for one machine.
+pub struct Prepared {
+    /// What the software device runs, or why there is nothing, with the way round.
+    pub portable: Result<Vec<u8>, String>,
+    /// What the vendor's driver loads.
+    pub native: Vec<u8>,
+}
+
+/// The structures whose layouts differ, with their sizes in CUDA.
+#[derive(Clone, Copy)]
+pub enum Structure {
+    /// `cudaKernelNodeParams`
+    KernelNode = 56,
+    /// `cudaMemsetParams`
+    FillNode = 40,
+    /// `CUDA_MEMCPY2D`
+    Planes = 128,
+    /// `CUDA_MEMCPY3D`
+    Boxes = 200,
+}
+
+pub static CUDA: Dialect = Dialect {
+    plugin: "cuda",
+    runtime: "CUDA",
+    maker: "NVIDIA",
+    gpu: "NVIDIA GPU",
+    libraries: || vec![crate::names::runtime(), crate::names::driver()],
+    separate_driver: true,
+    checks_direction: true,
+    keeps_errors_from: 0,
+    end_of_options: 0,
+    priorities: [0, -5],
+    resolve: crate::names::resolve,
+    error: |code, driver| (if driver { code.for_driver() } else { code }, code.name(driver)),
+    software: |_, ordinal| Machine::software(ordinal),
+    structure: |c, structure, at| c.call.fields(at, structure as usize),
+    binding: &crate::vendor::NVIDIA,
+    read_image: Image::read,
+    prepare: |image, _| image.prepare(),
+};

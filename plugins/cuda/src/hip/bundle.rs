@@ -1,0 +1,142 @@
+//! Reads clang's offload bundles: containers of one code object for each architecture.
+
+use std::io::Read;
+
+use object::{Object, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
+use rewarp_api::plugin::{BadPointer, Call};
+use rewarp_schema::HostAddr;
+
+use crate::code::{ELF_MAGIC, IMAGE_LIMIT, Image, elf_size, field};
+use crate::dialect::Prepared;
+use crate::machine::Machine;
+
+/// What the software device runs.
+pub const ARCHITECTURES: [&str; 2] = ["gfx90a", "gfx942"];
+
+const WRAPPER_MAGIC: u32 = 0x4849_5046;
+const MAGIC: &[u8] = b"__CLANG_OFFLOAD_BUNDLE__";
+const PACKED_MAGIC: u32 = u32::from_le_bytes(*b"CCOB");
+const ENTRY_LIMIT: u64 = 4096;
+const NAME_LIMIT: u64 = 4096;
+
+/// A code object's architecture, and where it lies.
+struct Entry {
+    architecture: String,
+    offset: u64,
+    len: u64,
+}
+
+/// `bytes` gives a part of the bundle, by offset and length.
+fn entries(bytes: impl Fn(u64, u64) -> Option<Vec<u8>>) -> Option<Vec<Entry>> {
+    let header = bytes(0, MAGIC.len() as u64 + 8).filter(|it| it.starts_with(MAGIC))?;
+    let (mut entries, mut at) = (Vec::new(), header.len() as u64);
+    for _ in 0..field(&header, MAGIC.len()).filter(|&count: &u64| count <= ENTRY_LIMIT)? {
+        let [offset, len, name_len]: [u64; 3] = field(&bytes(at, 24)?, 0)?;
+        let name = bytes(at + 24, Some(name_len).filter(|&it| it <= NAME_LIMIT)?)?;
+        at += 24 + name_len;
+        offset.checked_add(len).filter(|&end| end <= IMAGE_LIMIT)?;
+        // As in `hipv4-amdgcn-amd-amdhsa--gfx90a:xnack-`.
+        if let Some((_, target)) = String::from_utf8_lossy(&name).split_once("amdhsa-") {
+            let architecture = target.trim_start_matches('-').split(':').next()?.into();
+            entries.push(Entry { architecture, offset, len });
+        }
+    }
+    Some(entries)
+}
+
+fn part(bytes: &[u8], offset: u64, len: u64) -> Option<&[u8]> {
+    bytes.get(offset as usize..offset.checked_add(len)? as usize)
+}
+
+/// Each architecture with its code object. `None` if the image is malformed.
+pub fn code_objects(image: &[u8]) -> Option<Vec<(String, &[u8])>> {
+    if field(image, 0) == Some(ELF_MAGIC) {
+        return Some(vec![(String::new(), image)]);
+    }
+    let entries = entries(|offset, len| part(image, offset, len).map(Vec::from))?;
+    entries.into_iter().map(|it| Some((it.architecture, part(image, it.offset, it.len)?))).collect()
+}
+
+/// The sizes in a compressed bundle's header: its own, the whole's if it is given, and the contents'.
+fn packed_sizes(header: &[u8]) -> Option<(usize, Option<u64>, u64)> {
+    let word = |offset| field::<u32>(header, offset).map(u64::from);
+    let sizes = match field::<u16>(header, 4)? {
+        1 => (20, None, word(8)?),
+        2 => (24, word(8), word(12)?),
+        3 => (32, field(header, 8), field(header, 16)?),
+        _ => return None,
+    };
+    Some(sizes).filter(|&(_, whole, contents)| whole.unwrap_or(0).max(contents) <= IMAGE_LIMIT)
+}
+
+fn unpack(image: Vec<u8>) -> Option<Vec<u8>> {
+    if field(&image, 0) != Some(PACKED_MAGIC) {
+        return Some(image);
+    }
+    let (header_len, _, len) = packed_sizes(&image)?;
+    let (packed, mut bytes) = (image.get(header_len..)?, Vec::new());
+    match field::<u16>(&image, 6)? {
+        0 => flate2::read::ZlibDecoder::new(packed).take(len).read_to_end(&mut bytes).ok()?,
+        1 => zstd::Decoder::new(packed).ok()?.single_frame().take(len).read_to_end(&mut bytes).ok()?,
+        _ => return None,
+    };
+    Some(bytes)
+}
+
+/// The APIs give no size: each format tells its own. Bytes of no known format give an empty image.
+pub fn read(call: &Call<'_>, mut at: u64) -> Result<Image, BadPointer> {
+    if call.get::<u32>(at)? == WRAPPER_MAGIC {
+        at = call.get(at + 8)?;
+    }
+    let bytes = |offset: u64, len| call.bytes(at.wrapping_add(offset), len).ok();
+    let len = match call.get::<u32>(at)? {
+        ELF_MAGIC => elf_size(call, at),
+        PACKED_MAGIC => packed_sizes(&call.bytes(at, 32)?).and_then(|(header_len, whole, contents)| {
+            // Without a size, take what can be read of as much as the contents would need.
+            let most = header_len as u64 + contents;
+            let pages = (at.next_multiple_of(4096) - at..most).step_by(4096);
+            whole.or_else(|| pages.into_iter().find(|&page| bytes(page, 1).is_none())).or(Some(most))
+        }),
+        _ => entries(bytes).and_then(|all| all.iter().map(|it| it.offset + it.len).max()).or(Some(0)),
+    };
+    let len = len.filter(|&len| len <= IMAGE_LIMIT).ok_or(BadPointer(HostAddr(at)))?;
+    Ok(Image { bytes: call.bytes(at, len)?, parts: Vec::new() })
+}
+
+/// The first of an image's architectures that the software device runs.
+pub fn runnable_architecture(image: Image) -> Option<&'static str> {
+    let image = unpack(image.bytes)?;
+    let objects = code_objects(&image)?;
+    ARCHITECTURES.into_iter().find(|wanted| objects.iter().any(|it| it.0 == *wanted))
+}
+
+pub fn prepare(image: Image, machine: &Machine) -> Option<Prepared> {
+    let native = unpack(image.bytes)?;
+    let objects = code_objects(&native)?;
+    let own = ARCHITECTURES.into_iter().filter(|it| machine.target.starts_with(it));
+    let found =
+        own.chain(ARCHITECTURES).chain([""]).find_map(|wanted| objects.iter().find(|it| it.0 == wanted));
+    let portable = found.map(|it| it.1.to_vec()).ok_or_else(|| {
+        let has: Vec<_> = objects.iter().map(|it| it.0.escape_default().to_string()).collect();
+        format!(
+            "it has code for {}, and the software device runs {}; add `--offload-arch={}` to the build",
+            if has.is_empty() { "no AMD GPU".into() } else { has.join(", ") },
+            ARCHITECTURES.join(" and "),
+            ARCHITECTURES[0]
+        )
+    });
+    Some(Prepared { portable, native })
+}
+
+/// The variables in a code object, and whether each is constant.
+pub fn variable_names(code: &[u8]) -> Vec<(String, bool)> {
+    let Ok(file) = object::read::elf::ElfFile64::<object::LittleEndian>::parse(code) else {
+        return Vec::new();
+    };
+    let variables = file.dynamic_symbols().filter(|it| it.kind() == SymbolKind::Data).filter_map(|symbol| {
+        let kind = file.section_by_index(symbol.section_index()?).ok()?.kind();
+        let name = symbol.name().ok().filter(|name| !name.ends_with(".kd"))?;
+        Some((name.into(), kind == SectionKind::ReadOnlyData))
+    });
+    variables.collect()
+}

@@ -1,0 +1,148 @@
+//! Checks the tables against the headers of releases 5 and 7, and against the library of release 5.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fmt::Write;
+use std::path::PathBuf;
+use std::process::Command;
+
+use rewarp_api::plugin::{Export, Fields};
+use rewarp_testing::{cuda_home, hip_7_headers, python_packages, run, tool};
+
+use super::machine::{self, ATTRIBUTES, LAST_PROPERTIES, OLD_PROPERTIES};
+use super::{errors, names, structures};
+use crate::error::Code;
+use crate::machine::{Machine, PROPERTIES};
+
+const LIBRARY: &str = "/usr/lib/x86_64-linux-gnu/libamdhip64.so.5";
+
+fn headers(release: u32) -> PathBuf {
+    if release == 5 { "/usr/include".into() } else { hip_7_headers() }
+}
+
+fn compiler(release: u32, source: &str, folder: &tempfile::TempDir) -> Command {
+    std::fs::write(folder.path().join("a.c"), source).unwrap();
+    let mut gcc = Command::new(tool("gcc"));
+    gcc.current_dir(folder).args(["a.c", "-D__HIP_PLATFORM_AMD__", "-I"]).arg(headers(release));
+    gcc
+}
+
+/// Asserts that C expressions have these values.
+fn expect(release: u32, values: impl IntoIterator<Item = (String, usize)>) {
+    let mut source = "#include <stddef.h>\n#include <hip/hip_runtime_api.h>\n".to_string();
+    for (expression, value) in values {
+        writeln!(source, "_Static_assert({expression} == {value}, \"\");").unwrap();
+    }
+    run(compiler(release, &source, &tempfile::tempdir().unwrap()).arg("-fsyntax-only")).success();
+}
+
+/// The number of parameters of each function that a header declares.
+fn declarations(header: &str, release: u32) -> HashMap<String, usize> {
+    let folder = tempfile::tempdir().unwrap();
+    let mut gcc = compiler(release, &format!("#include <{header}>"), &folder);
+    gcc.arg("-I").arg(python_packages("cu12").join("nvidia/cuda_runtime/include"));
+    run(gcc.arg("-I").arg(cuda_home().join("include")).args(["-fsyntax-only", "-aux-info", "list"]))
+        .success();
+    let list = std::fs::read_to_string(folder.path().join("list")).unwrap();
+    let functions = list.lines().filter_map(|line| line.split_once("*/ extern ")?.1.split_once(" ("));
+    let count = |rest: &str| if rest.starts_with("void)") { 0 } else { rest.split(',').count() };
+    functions.map(|(start, rest)| (start.rsplit([' ', '*']).next().unwrap().into(), count(rest))).collect()
+}
+
+#[test]
+fn the_stand_ins_export_what_the_real_library_and_the_newest_header_have() {
+    let library = names::library();
+    let symbols = run(Command::new(tool("nm")).args(["-D", "--defined-only", LIBRARY]));
+    let real: Vec<_> =
+        symbols.success().stdout.lines().filter_map(|it| it.split_once(" T ")?.1.split_once("@@")).collect();
+    assert!(real.len() > 400);
+    for (name, version) in real {
+        assert!(
+            matches!((library.export)(names::SONAMES[2], name), Export::Versioned(it) if it == version),
+            "{name}"
+        );
+    }
+    let declared: Vec<_> =
+        declarations("hip/hip_runtime_api.h", 7).into_keys().filter(|it| it.starts_with("hip")).collect();
+    let missing: Vec<_> =
+        declared.iter().filter(|name| (library.export)(names::SONAMES[0], name) == Export::Absent).collect();
+    assert!(declared.len() > 400 && missing.is_empty(), "{missing:?}");
+    for ((_, function), older) in names::FIRST_IN.into_iter().zip(&names::SONAMES[1..]) {
+        assert_eq!((library.export)(older, function), Export::Absent);
+    }
+    let mut own = super::calls::ROWS.iter().flat_map(|row| row.names);
+    assert_eq!(own.find(|name| !library.functions.iter().any(|it| it == *name)), None);
+}
+
+#[test]
+fn a_function_has_as_many_parameters_as_the_one_that_serves_it() {
+    let mut cuda = declarations("cuda_runtime_api.h", 7);
+    cuda.extend(declarations("cuda.h", 7));
+    let hip = declarations("hip/hip_runtime_api.h", 7);
+    let pairs: BTreeMap<_, _> = hip
+        .iter()
+        .filter_map(|(name, count)| {
+            let theirs = names::row(name)?.0;
+            Some((&**name, (count, cuda.get(theirs).or(cuda.get(&format!("{theirs}_v2")))?)))
+        })
+        .collect();
+    let different: Vec<_> = pairs.iter().filter(|(_, (own, theirs))| own != theirs).map(|it| *it.0).collect();
+    assert!(pairs.len() > 200);
+    // These have CUDA's first revisions, which its header no longer declares.
+    assert_eq!(different, ["hipGraphExecUpdate", "hipGraphInstantiate", "hipStreamGetCaptureInfo"]);
+}
+
+#[test]
+fn errors_and_attributes_have_their_numbers() {
+    for release in [5, 7] {
+        let codes = Code::ALL.iter().map(|&code| errors::nearest(code));
+        expect(release, codes.map(|code| (errors::name(code), code as usize)));
+    }
+    let numbered = ATTRIBUTES.iter().flat_map(|&(first, row)| row.iter().zip(first as usize..));
+    expect(7, numbered.map(|((name, _), number)| (format!("hipDeviceAttribute{name}"), number)));
+}
+
+#[test]
+fn structures_are_laid_out_as_in_the_headers() {
+    for (release, boxes) in [(5, structures::BOXES_5), (7, structures::BOXES)] {
+        let layouts = [
+            ("hipKernelNodeParams", structures::KERNEL_NODE),
+            ("hipMemsetParams", structures::FILL_NODE),
+            ("HIP_MEMCPY3D", boxes),
+        ];
+        let offsets = layouts.into_iter().flat_map(|(name, layout)| {
+            layout.iter().map(move |&(field, offset, ..)| (format!("offsetof({name}, {field})"), offset))
+        });
+        expect(release, offsets);
+    }
+}
+
+#[test]
+fn device_properties_are_laid_out_as_in_the_headers() {
+    let check = |release, lay_out: fn(&Machine) -> Fields, rows: Vec<(&str, &[usize])>| {
+        let folder = tempfile::tempdir().unwrap();
+        let machine = Machine { attributes: (0..300).collect(), ..machine::posing_as("gfx942", 0) };
+        let bytes = lay_out(&machine).0;
+        let mut source = format!(
+            "#include <assert.h>\n#include <string.h>\n#include <hip/hip_runtime_api.h>\n\
+            union {{ unsigned char bytes[{}]; hipDeviceProp_t p; }} u = {{{{ {} }}}};\n\
+            int main() {{ assert(sizeof u.p == sizeof u.bytes && u.p.totalGlobalMem == {});\n\
+            assert(!strncmp(u.p.gcnArchName, \"gfx942:\", 7));\n",
+            bytes.len(),
+            format!("{bytes:?}").trim_matches(['[', ']']),
+            machine.bytes
+        );
+        for (name, attributes) in rows {
+            writeln!(source, "assert(*(int *)&u.p.{} == {});", name.replace("Cuda", "Hip"), attributes[0])
+                .unwrap();
+        }
+        run(&mut compiler(release, &(source + "}"), &folder)).success();
+        run(&mut Command::new(folder.path().join("a.out"))).success();
+    };
+    check(
+        5,
+        machine::old_properties,
+        OLD_PROPERTIES.iter().flat_map(|it| it.1).map(|it| (it.0, it.2)).collect(),
+    );
+    let rows = PROPERTIES.iter().map(|it| (it.0, it.2)).chain(LAST_PROPERTIES.iter().map(|it| (it.0, it.2)));
+    check(7, machine::properties, rows.collect());
+}
