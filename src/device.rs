@@ -36,7 +36,7 @@ impl DeviceOptions {
             DeviceChoice::Vendor => Backend::Vendor,
             DeviceChoice::Soft => Backend::Soft,
         };
-        let device = plugin::Options { backend, snapshots, devices: self.devices, delay: chaos.is_some() };
+        let device = plugin::Options { backend, snapshots, devices: self.devices, chaos };
         (device, chaos)
     }
 }

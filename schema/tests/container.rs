@@ -33,6 +33,7 @@ fn records(blob: &Blob) -> Vec<DeviceRecord> {
             block,
             dynamic_shared_bytes: 7,
             arguments,
+            shuffle: std::num::NonZeroU64::new(8),
             end,
             steps,
             snapshots: false,

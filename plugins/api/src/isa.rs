@@ -4,6 +4,7 @@
 //! [`Module::registers`].
 
 use std::collections::BTreeSet;
+use std::num::NonZeroU64;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -136,6 +137,8 @@ pub struct Launch {
     pub block: Dim3,
     pub dynamic_shared_bytes: u32,
     pub arguments: Vec<u8>,
+    /// The seed of a shuffled schedule. A runtime leaves it to the device.
+    pub shuffle: Option<NonZeroU64>,
 }
 
 /// A thread of a grid, by linear indices.

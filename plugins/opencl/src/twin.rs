@@ -81,7 +81,7 @@ impl Twinned {
         memory: &DeviceMemory,
         interrupt: &AtomicBool,
     ) -> Option<Ran> {
-        self.is_long(module, job, memory)?.then_some(())?;
+        (job.launch.shuffle.is_none() && self.is_long(module, job, memory)?).then_some(())?;
         if let Some((units, folder)) = self.sources.remove(&module.id) {
             self.twins.extend(self.build(&units, &folder).map(|twin| (module.id, twin)));
         }
@@ -108,6 +108,10 @@ impl Twinned {
 impl Executor for Twinned {
     fn load(&mut self, source: &ModuleSource) -> Result<Option<Loaded>, IsaError> {
         Software.load(source)
+    }
+
+    fn is_software(&self) -> bool {
+        true
     }
 
     fn run(

@@ -126,7 +126,7 @@ impl<P: Program<W>, const W: usize> Execution for Grid<P, W> {
     fn lane(&self, lane: LaneId) -> LaneState {
         match self.thread(lane) {
             Some(thread) => thread.state(),
-            None if lane.block < self.started => LaneState::Exited,
+            None if self.has_started(lane.block) => LaneState::Exited,
             None => LaneState::NotStarted,
         }
     }

@@ -2,7 +2,7 @@
 //!
 //! Blocks start in index order. A block's warps take turns, each until it waits or ends. Only at a
 //! backward jump can a path, a warp or a block lose its turn, and only once it has used up its share.
-//! Where a run is stopped has no effect on any of this.
+//! A shuffled launch draws its order and its turns from a seed. Where a run is stopped has no effect on any of this.
 
 use std::sync::Arc;
 
@@ -13,6 +13,7 @@ use rewarp_schema::Step;
 use crate::block::Block;
 use crate::context::Effects;
 use crate::program::Failure;
+use crate::shuffle::Shuffle;
 use crate::warp::{BARRIERS, Stacks, State, partition};
 use crate::{Context, Flow, Frame, Mask, Pc, Program, Row, first};
 
@@ -55,7 +56,10 @@ pub struct Grid<P, const W: usize> {
     pub(crate) blocks: Vec<Arc<Block<W>>>,
     pub(crate) current: usize,
     /// How many blocks have started.
-    pub(crate) started: u64,
+    started: u64,
+    shuffle: Option<Shuffle>,
+    /// The step at which the shuffle ends the warp's turn.
+    cut: u64,
     pub(crate) step: u64,
     warp_turn_start: u64,
     block_turn_start: u64,
@@ -105,12 +109,15 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
             blocks: Vec::new(),
             current: 0,
             started: 0,
+            shuffle: launch.shuffle.map(|seed| Shuffle::new(seed.get())),
+            cut: u64::MAX,
             step: 0,
             warp_turn_start: 0,
             block_turn_start: 0,
             deadlocked: false,
             effects: Effects::default(),
         };
+        grid.begin_turn();
         grid.next_block(Some(Arc::default()));
         Ok(grid)
     }
@@ -131,7 +138,7 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
         let (diverged, lead) = (warp.paths.len() > 1, warp.lead(sites));
         let path = &mut warp.paths[0];
         let (lanes, mut pc, mut targets) = (path.lanes, path.pc, Row::ZERO);
-        let end = self.step + if path.met.is_some() { 1 } else { limit };
+        let end = self.cut.min(self.step + if path.met.is_some() { 1 } else { limit });
         let mut context = Context {
             lanes,
             registers: &mut warp.stacks.registers[path.frame.register_row as usize..],
@@ -197,7 +204,8 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
         self.step = step;
         path.pc += 1;
         let met = path.met.take().is_some();
-        if flow == Flow::Next && !met && !sites[pc as usize + 1].joins && !sites[pc as usize + 1].meets {
+        let is_plain = flow == Flow::Next && !sites[pc as usize + 1].joins && !sites[pc as usize + 1].meets;
+        if is_plain && !met && step != self.cut {
             return Ok(());
         }
         follow(program, block, flow, pc, &targets, chosen);
@@ -208,24 +216,35 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
                 (path.state, yielded) = (State::Yielded, true);
             }
         }
-        if yielded || !warp.choose(program) {
+        if yielded || step == self.cut || !warp.choose(program) {
             self.next_warp(yielded);
         }
         Ok(())
     }
 
+    fn begin_turn(&mut self) {
+        (self.warp_turn_start, self.effects.polls) = (self.step, 0);
+        if let Some(shuffle) = &mut self.shuffle {
+            self.cut = self.step + shuffle.turn();
+        }
+    }
+
     fn next_warp(&mut self, yielded: bool) {
+        self.begin_turn();
         let block = Arc::make_mut(&mut self.blocks[self.current]);
         let previous = block.current;
-        (self.warp_turn_start, self.effects.polls) = (self.step, 0);
         if block.live == 0 {
             let storage = self.blocks.remove(self.current);
             return self.next_block(Some(storage));
         }
+        if let Some(shuffle) = &mut self.shuffle {
+            block.current = shuffle.below(block.warps.len() as u64) as usize;
+        }
         self.deadlocked = !block.next_warp(&*self.program);
         let round_is_over = block.current <= previous;
         let polling = self.effects.global_polls > 0 && yielded;
-        if !self.deadlocked && round_is_over && (polling || self.step - self.block_turn_start >= BLOCK_TURN) {
+        let is_spent = self.shuffle.is_some() || self.step - self.block_turn_start >= BLOCK_TURN;
+        if !self.deadlocked && round_is_over && (polling || is_spent) {
             let threads = (self.blocks.len() as u64 + 1) * self.launch.block.count();
             let room = self.blocks.len() < RESIDENT_BUSY_BLOCKS || polling && threads <= RESIDENT_THREADS;
             self.current += 1;
@@ -244,15 +263,20 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
             return;
         };
         let kernel = &self.program.code().functions[self.kernel];
-        Arc::make_mut(&mut block).start(
-            self.started,
-            kernel,
-            self.launch.block.count() as usize,
-            self.shared_bytes,
-        );
-        Arc::make_mut(&mut block).dispatch(&*self.program, self.kernel, &self.launch);
-        self.blocks.push(block);
+        let (count, fresh) = (self.launch.grid.count(), Arc::make_mut(&mut block));
+        let index = self.shuffle.as_mut().map_or(self.started, |shuffle| shuffle.block(self.started, count));
+        fresh.start(index, kernel, self.launch.block.count() as usize, self.shared_bytes);
+        fresh.dispatch(&*self.program, self.kernel, &self.launch);
+        if let Some(shuffle) = &mut self.shuffle {
+            fresh.current = shuffle.below(fresh.warps.len() as u64) as usize;
+        }
+        self.current = self.blocks.partition_point(|other| other.index < index);
+        self.blocks.insert(self.current, block);
         self.started += 1;
+    }
+
+    pub(crate) fn has_started(&self, block: u64) -> bool {
+        self.shuffle.map_or(block < self.started, |shuffle| shuffle.has_started(block, self.started))
     }
 
     pub(crate) fn block(&self, index: u64) -> Option<&Block<W>> {

@@ -12,6 +12,7 @@ mod image;
 mod lanes;
 mod order;
 mod program;
+mod shuffle;
 mod view;
 mod warp;
 pub mod window;

@@ -225,6 +225,7 @@ impl KernelRun {
         self.block.write(to.reborrow().init_block());
         to.set_dynamic_shared_bytes(self.dynamic_shared_bytes);
         to.set_arguments(&self.arguments);
+        to.set_shuffle(self.shuffle.map_or(0, u64::from));
         to.set_steps(self.steps.map_or(UNCOUNTED, |steps| steps.0));
         to.set_snapshots(self.snapshots);
         match &self.end {
@@ -243,6 +244,7 @@ impl KernelRun {
             block: Dim3::read(from.get_block()?),
             dynamic_shared_bytes: from.get_dynamic_shared_bytes(),
             arguments: from.get_arguments()?.to_vec(),
+            shuffle: from.get_shuffle().try_into().ok(),
             end: match from.which()? {
                 launch::Finished(()) => LaunchEnd::Finished,
                 launch::Faulted(message) => LaunchEnd::Faulted { message: message?.to_string()? },

@@ -187,6 +187,8 @@ pub struct KernelRun {
     pub block: Dim3,
     pub dynamic_shared_bytes: u32,
     pub arguments: Vec<u8>,
+    /// The seed of a shuffled schedule.
+    pub shuffle: Option<std::num::NonZeroU64>,
     pub end: LaunchEnd,
     /// Where the launch ended, if the back end counts steps.
     pub steps: Option<Step>,

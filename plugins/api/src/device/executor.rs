@@ -46,6 +46,11 @@ pub trait Executor: Any {
     /// `None` if this executor runs the portable code.
     fn load(&mut self, source: &ModuleSource) -> Result<Option<Loaded>, IsaError>;
 
+    /// Whether kernels run in the software device's schedule.
+    fn is_software(&self) -> bool {
+        false
+    }
+
     fn run(
         &mut self,
         module: &DeviceModule,
@@ -61,6 +66,10 @@ pub struct Software;
 impl Executor for Software {
     fn load(&mut self, _: &ModuleSource) -> Result<Option<Loaded>, IsaError> {
         Ok(None)
+    }
+
+    fn is_software(&self) -> bool {
+        true
     }
 
     fn run(

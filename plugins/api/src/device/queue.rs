@@ -96,7 +96,7 @@ impl Device {
         }
         let (submitted, job, dependents) = (host.event(), Some(job), Vec::new());
         queue.pending.insert(id, Pending { stream, submitted, after, job, unmet, dependents, wanted: false });
-        if !self.options.delay {
+        if self.options.chaos.is_none() {
             self.demand(host, &[id])?;
         }
         Ok(id)
@@ -104,7 +104,7 @@ impl Device {
 
     /// A copy out of memory that the program may change as soon as the call returns.
     pub fn staged_copy(&self, host: &dyn Host, from: Region, to: Region) -> Result<Job, DeviceError> {
-        if !self.options.delay && self.queue.pending.is_empty() {
+        if self.options.chaos.is_none() && self.queue.pending.is_empty() {
             return Ok(Job::Copy { from, to });
         }
         Ok(Job::Upload { from, to, bytes: self.gather(host, &from)? })

@@ -30,13 +30,18 @@ impl Device {
         Ok((work, None))
     }
 
-    fn launch(&mut self, host: &mut dyn Host, job: KernelJob) -> Result<(Work, Option<Fatal>), Fatal> {
+    fn launch(&mut self, host: &mut dyn Host, mut job: KernelJob) -> Result<(Work, Option<Fatal>), Fatal> {
         let snapshots = match &self.options.snapshots {
             Snapshots::All => true,
             Snapshots::None => false,
             Snapshots::Matching(pattern) => pattern.is_match(&job.name),
         };
         self.journal.stale = !snapshots;
+        if let Some(seed) = self.options.chaos.as_mut().filter(|_| self.executor.is_software()) {
+            // Knuth's linear congruential generator gives each launch a seed of its own.
+            *seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+            job.launch.shuffle = (*seed).try_into().ok();
+        }
         job.preset.iter().try_for_each(|(at, bytes)| self.memory.write(*at, bytes))?;
         self.mirror.scan(0, &job.launch.arguments);
         self.pull_mirrors(host)?;
@@ -68,7 +73,7 @@ impl Device {
                 None
             }
         };
-        let Launch { kernel, grid, block, dynamic_shared_bytes, arguments } = job.launch;
+        let Launch { kernel, grid, block, dynamic_shared_bytes, arguments, shuffle } = job.launch;
         let (module, end, steps) = (job.module, ran.end, ran.steps);
         let run = KernelRun {
             module,
@@ -78,6 +83,7 @@ impl Device {
             block,
             dynamic_shared_bytes,
             arguments,
+shuffle,
             end,
             steps,
             snapshots,

@@ -53,8 +53,8 @@ pub struct Options {
     pub snapshots: Snapshots,
     /// How many devices the software device poses as. Zero means one.
     pub devices: u32,
-    /// Holds device work back until the program waits for it.
-    pub delay: bool,
+    /// Holds device work back until the program waits for it, and shuffles blocks and warps by this seed.
+    pub chaos: Option<u64>,
 }
 
 /// How a stand-in offers a function.

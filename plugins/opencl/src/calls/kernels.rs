@@ -281,7 +281,7 @@ impl Cx<'_, '_> {
         let native =
             borsh::to_vec(&Range { dimensions, offset, arguments, shares_addresses: self.s.uses_svm })
                 .unwrap_or_default();
-        let launch = Launch { kernel: name.clone(), grid, block, dynamic_shared_bytes, arguments: packed };
+        let launch = Launch { kernel: name.clone(), grid, block, dynamic_shared_bytes, arguments: packed, shuffle: None };
         Ok(Job::Kernel(KernelJob { module: kernel.module, name, launch, native, preset }))
     }
 }

@@ -5,13 +5,17 @@ use std::sync::atomic::AtomicBool;
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
-use rewarp_api::isa::{Execution, Goal, LaneId, LaneState, Space, Stop, Watch};
+use rewarp_api::isa::{Execution, Goal, LaneId, LaneState, Launch, Space, Stop, Watch};
 use rewarp_schema::{DeviceAddr, Step};
 
 use crate::support::{OUT, kernel, launch, load, output, ptx};
 
 fn until(step: u64) -> Goal<'static> {
     Goal { until: Some(Step(step)), ..Goal::default() }
+}
+
+fn shuffled(seed: u64, blocks: u32, threads: u32) -> Launch {
+    Launch { shuffle: seed.try_into().ok(), ..launch("run", blocks, threads) }
 }
 
 fn state(execution: &dyn Execution) -> impl PartialEq + std::fmt::Debug + use<> {
@@ -22,11 +26,12 @@ fn state(execution: &dyn Execution) -> impl PartialEq + std::fmt::Debug + use<> 
 
 #[test]
 fn where_a_run_stops_does_not_change_the_schedule() {
-    for name in ["waiting", "collectives"] {
+    for (name, seed) in [("waiting", 0), ("collectives", 0), ("waiting", 1), ("collectives", 2)] {
+        let launch = shuffled(seed, 3, 160);
         let loaded = load(&ptx(name, &["-lineinfo", "--fmad=false"]));
         let (start, code) =
-            (loaded.begin(&launch("run", 3, 160)), loaded.module.disassemble(loaded.module.code_range()));
-        let end = loaded.finish(&launch("run", 3, 160)).step().0.min(60_000);
+            (loaded.begin(&launch), loaded.module.disassemble(loaded.module.code_range()));
+        let end = loaded.finish(&launch).step().0.min(60_000);
         let config =
             Config { cases: 12, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
         let outcome =
@@ -50,6 +55,44 @@ fn where_a_run_stops_does_not_change_the_schedule() {
             });
         outcome.unwrap();
     }
+}
+
+#[test]
+fn a_seed_picks_the_order_of_blocks_and_warps() {
+    let loaded = load(&kernel(
+        "mov.u32 %r1, %ctaid.x; mad.lo.u32 %r1, %r1, 128, %r0; atom.global.add.u32 %r2, [%rd0], 1;
+        mad.wide.u32 %rd1, %r2, 4, %rd0; st.global.u32 [%rd1+4], %r1; ret;",
+    ));
+    let arrivals = |seed| output(&*loaded.finish(&shuffled(seed, 300, 128)))[1..=300 * 128].to_vec();
+    let mut order = arrivals(1);
+    assert!(arrivals(0).is_sorted() && order == arrivals(1) && order != arrivals(2));
+    assert!(!order.iter().map(|thread| thread / 128).is_sorted());
+    assert!(order.windows(2).any(|pair| pair[0] / 128 == pair[1] / 128 && pair[0] > pair[1]));
+    order.sort();
+    assert_eq!(order, arrivals(0));
+
+    let mut execution = loaded.begin(&shuffled(1, 300, 128));
+    let first = execution.next_issue().unwrap().warp.block;
+    execution.run(&until(1));
+    let begun = (0..300).filter(|&block| execution.lane(LaneId { block, thread: 0 }) != LaneState::NotStarted);
+    assert_eq!((begun.collect::<Vec<_>>(), first != 0), (vec![first], true));
+}
+
+#[test]
+fn a_shuffle_loses_updates_that_the_plain_schedule_keeps() {
+    let loaded = load(&kernel("ld.global.u32 %r1, [%rd0]; add.u32 %r1, %r1, 1; st.global.u32 [%rd0], %r1; ret;"));
+    let count = |seed| output(&*loaded.finish(&shuffled(seed, 200, 64)))[0];
+    assert!(count(0) == 400 && count(1) < 400);
+}
+
+#[test]
+fn shuffled_blocks_can_wait_for_earlier_ones() {
+    let loaded = load(&kernel(
+        "mov.u32 %r1, %ctaid.x; mad.wide.u32 %rd1, %r1, 4, %rd0;
+        wait: ld.volatile.global.u32 %r2, [%rd1]; setp.ne.u32 %p0, %r2, %r1; @%p0 bra wait;
+        add.u32 %r2, %r2, 1; st.volatile.global.u32 [%rd1+4], %r2; ret;",
+    ));
+    assert_eq!(output(&*loaded.finish(&shuffled(1, 300, 32)))[300], 300);
 }
 
 #[test]
