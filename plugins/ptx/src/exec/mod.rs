@@ -121,6 +121,7 @@ opcodes! {
     "redux" => warp::redux,
     "elect" => warp::elect,
     "mma" => matrix::mma,
+    "wgmma" => matrix::wgmma,
     "wmma" => matrix::wmma,
     "ldmatrix" | "stmatrix" => matrix::rows,
     "movmatrix" => matrix::movmatrix,

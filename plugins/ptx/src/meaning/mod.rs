@@ -62,7 +62,7 @@ fn meaning(module: &PtxModule, note: &Note) -> Meaning {
         }
         "bar" => Role::AlignedBarrier,
         "barrier" if has(&["aligned"]) => Role::AlignedBarrier,
-        "call" | "barrier" | "vote" | "match" | "redux" | "mma" | "wmma" | "movmatrix" | "tex" => {
+        "call" | "barrier" | "vote" | "match" | "redux" | "mma" | "wmma" | "wgmma" | "movmatrix" | "tex" => {
             Role::Opaque
         }
         _ => Role::Compute,

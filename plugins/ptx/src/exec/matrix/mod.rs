@@ -1,120 +1,18 @@
 //! Matrices that a warp holds together: `ldmatrix`, `stmatrix`, `movmatrix`, `mma` and `wmma`.
 
-use rewarp_simt::{AccessKind, Addresses, Flow, each};
+mod fragment;
+mod warpgroup;
 
-use super::format::{Format, Rounding};
-use super::lanewise::{Source, Value};
+use fragment::{Element, Fragment};
+use rewarp_simt::{AccessKind, Addresses, Flow};
+pub use warpgroup::wgmma;
+
+use super::format::Format;
+use super::lanewise::Value;
 use super::memory::{Address, done};
 use super::warp::Exchange;
 use super::{Context, Decoded, Decoder, LANES, Row};
 use crate::types::Type;
-
-#[derive(Clone, Copy)]
-enum Element {
-    Float(Format),
-    Integer { bits: u32, signed: bool },
-}
-
-impl Element {
-    fn named(name: &str) -> Option<Element> {
-        let float = |ty| Format::of(ty).map(|(format, _)| Element::Float(format));
-        match name {
-            "f16" | "bf16" | "tf32" | "f32" | "f64" => float(Type::named(name)?),
-            "e4m3" | "e5m2" => float(Type::named(&format!("{name}x2"))?),
-            "b1" | "u4" | "s4" | "u8" | "s8" | "s32" => {
-                Some(Element::Integer { bits: name[1..].parse().ok()?, signed: name.starts_with('s') })
-            }
-            _ => None,
-        }
-    }
-
-    fn bits(self) -> usize {
-        match self {
-            Element::Float(format) => format.bits() as usize,
-            Element::Integer { bits, .. } => bits as usize,
-        }
-    }
-
-    fn decode(self, raw: u64) -> f64 {
-        match self {
-            Element::Float(format) => format.decode(raw),
-            Element::Integer { bits, signed: true } => ((raw << (64 - bits)) as i64 >> (64 - bits)) as f64,
-            Element::Integer { bits, .. } => (raw & ((1 << bits) - 1)) as f64,
-        }
-    }
-
-    fn encode(self, value: f64, saturate: bool) -> u64 {
-        match self {
-            Element::Float(format) => format.encode(value, Rounding::Nearest),
-            _ if saturate => (value as i32 as u32).into(),
-            _ => (value as i64 as u32).into(),
-        }
-    }
-}
-
-/// How a matrix is spread over the registers of a warp. `wmma` leaves this open, and here follows `mma`.
-#[derive(Clone, Copy)]
-struct Fragment {
-    element: Element,
-    /// Of the matrix, or for the right operand of its transpose.
-    rows: usize,
-    columns: usize,
-    /// How many neighbours in a row one lane holds.
-    run: usize,
-    is_right: bool,
-}
-
-impl Fragment {
-    /// `role` is `a` or `b` for an operand, and anything else for the accumulator.
-    fn new(role: &str, [m, n, k]: [usize; 3], element: Element) -> Decoded<Fragment> {
-        let packed = (32 / element.bits()).max(1);
-        let (rows, columns, run) = match role {
-            "a" => (m, k, packed),
-            "b" => (n, k, packed),
-            _ => (m, n, 2),
-        };
-        let fits = rows % 8 == 0 && columns % (4 * run) == 0 && rows * columns * element.bits() >= 32 * LANES;
-        fits.then_some(Fragment { element, rows, columns, run, is_right: role == "b" })
-            .ok_or_else(|| "its shape is unknown".into())
-    }
-
-    fn register_type(self) -> Type {
-        if self.element.bits() == 64 { Type::B64 } else { Type::B32 }
-    }
-
-    fn per_register(self) -> usize {
-        (32 / self.element.bits()).max(1)
-    }
-
-    /// A fragment may have more registers than it needs, which repeat the first.
-    fn registers<T>(self, all: Vec<T>) -> Decoded<Vec<T>> {
-        let enough = all.len() * self.per_register() * LANES >= self.rows * self.columns;
-        if enough { Ok(all) } else { Err("a fragment has too few registers".into()) }
-    }
-
-    /// The row and the column of a lane's element number `index`.
-    fn place(self, lane: usize, index: usize) -> (usize, usize) {
-        let (down, across) = (self.rows / 8, self.columns / (4 * self.run));
-        let tile = index / self.run % (down * across);
-        let (row, column) =
-            if self.is_right { (tile / across, tile % across) } else { (tile % down, tile / down) };
-        (8 * row + lane / 4, (4 * column + lane % 4) * self.run + index % self.run)
-    }
-
-    fn read(self, sources: &[Source], registers: &[Row]) -> Vec<f64> {
-        let mut values = vec![0.0; self.rows * self.columns];
-        for index in 0..values.len() / LANES {
-            let (source, shift) =
-                (&sources[index / self.per_register()], index % self.per_register() * self.element.bits());
-            let (top, left) = self.place(0, index);
-            for lane in 0..LANES {
-                let at = (top + lane / 4) * self.columns + left + lane % 4 * self.run;
-                values[at] = self.element.decode(source.bits(registers, lane) >> shift);
-            }
-        }
-        values
-    }
-}
 
 fn shape(d: &mut Decoder<'_, '_>) -> Decoded<[usize; 3]> {
     let parse = |name: &str| {
@@ -154,23 +52,14 @@ pub fn mma(d: &mut Decoder<'_, '_>) -> Decoded {
         let [a, b, c] =
             operands.each_ref().map(|(fragment, sources)| fragment.read(sources, context.registers));
         let [_, n, k] = shape;
-        let sum = |(row, column): (usize, usize)| {
+        result.write(&to, context, saturate, |row, column| {
             let (pairs, start) = (a[row * k..][..k].iter().zip(&b[column * k..]), c[row * n + column]);
             match left.bits() {
                 64 => pairs.fold(start, |sum, (a, b)| a.mul_add(*b, sum)),
                 _ if differences => pairs.fold(start, |sum, (a, b)| sum + (a - b).abs()),
                 _ => pairs.fold(start, |sum, (a, b)| sum + a * b),
             }
-        };
-        for (number, register) in to.iter().enumerate() {
-            for lane in each(context.lanes) {
-                let bits = (0..result.per_register()).fold(0, |all, part| {
-                    let value = sum(result.place(lane, number * result.per_register() + part));
-                    all | result.element.encode(value, saturate) << (part * result.element.bits())
-                });
-                register.set(context.registers, lane, bits);
-            }
-        }
+        });
         Flow::Next
     }))
 }

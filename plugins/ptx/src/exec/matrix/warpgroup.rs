@@ -1,0 +1,119 @@
+//! `wgmma`. Each of the four warps computes its own 16 rows, as soon as it issues the instruction.
+
+use rewarp_simt::{Addresses, Flow, first, window};
+
+use super::fragment::{Element, Fragment};
+use crate::exec::lanewise::Source;
+use crate::exec::warp::Exchange;
+use crate::exec::{Context, Decoded, Decoder, LANES, Row, control, decoder};
+use crate::syntax::{Number, Operand};
+use crate::types::Type;
+
+const WARP_ROWS: usize = 16;
+/// Shared operands are laid out in pieces of this many bytes.
+const PIECE: usize = 16;
+/// Every shape takes this many bytes along the dimension that is summed.
+const DEPTH_BYTES: usize = 32;
+
+/// An operand in shared memory. Its rows are those of A, or the columns of B.
+struct Shared {
+    descriptor: Source,
+    element: Element,
+    /// Whether neighbours in memory are in neighbouring rows.
+    transposed: bool,
+}
+
+impl Shared {
+    /// Where the piece that begins at this row and depth lies.
+    fn offset(&self, descriptor: u64, row: usize, depth: usize) -> u64 {
+        let [start, leading, stride] = [0, 16, 32].map(|bit| (descriptor >> bit & 0x3fff) as usize * PIECE);
+        let (span, per_piece) = ([1, 8, 4, 2][(descriptor >> 62) as usize], 8 * PIECE / self.element.bits());
+        let (line, piece) = if self.transposed { (depth, row / per_piece) } else { (row, depth / per_piece) };
+        let (lines, pieces) = if self.transposed && span == 1 { (leading, stride) } else { (stride, leading) };
+        let plain = start + line / 8 * lines + piece / span * pieces + (line % 8 * span + piece % span) * PIECE;
+        let phase = (plain >> 7).wrapping_sub((descriptor >> 49 & 7) as usize);
+        (plain ^ (phase % span * PIECE)) as u64
+    }
+
+    /// The values of `count` rows from `top`, row after row.
+    fn read(&self, context: &mut Context<'_>, top: usize, count: usize) -> Result<Vec<f64>, Flow> {
+        let (descriptor, bits) = (self.descriptor.bits(context.registers, first(context.lanes)), self.element.bits());
+        let (depth, per_piece) = (8 * DEPTH_BYTES / bits, 8 * PIECE / bits);
+        let corner = |piece: usize| match self.transposed {
+            true => (piece / depth * per_piece, piece % depth),
+            false => (piece / 2, piece % 2 * per_piece),
+        };
+        let (mut values, pieces) = (vec![0.0; count * depth], count * DEPTH_BYTES / PIECE);
+        for batch in (0..pieces).step_by(LANES) {
+            let corner = |lane: usize| corner((batch + lane).min(pieces - 1));
+            let addresses = Addresses::from_fn(|lane| {
+                window::SHARED + self.offset(descriptor, top + corner(lane).0, corner(lane).1)
+            });
+            let mut words = [Row::ZERO; PIECE / 4];
+            context.load(&addresses, PIECE as u32, &mut words)?;
+            for (lane, index) in (0..LANES).flat_map(|lane| (0..per_piece).map(move |index| (lane, index))) {
+                let (row, at) = corner(lane);
+                values[row * depth + at + if self.transposed { index * depth } else { index }] =
+                    self.element.decode((words[index * bits / 32][lane] >> (index * bits % 32)).into());
+            }
+        }
+        Ok(values)
+    }
+}
+
+enum Left {
+    Shared(Shared),
+    Registers(Fragment, Vec<Source>),
+}
+
+pub fn wgmma(d: &mut Decoder<'_, '_>) -> Decoded {
+    if d.mode(&["mma_async", "fence", "commit_group", "wait_group"])? != "mma_async" {
+        return control::nothing(d);
+    }
+    Exchange::whole_warp(d)?;
+    d.modifiers.retain(|it| !matches!(*it, "popc" | "and"));
+    let ([m, n, k], saturate) = (super::shape(d)?, d.has("satfinite"));
+    let [result, left, right] = decoder::exactly(std::iter::from_fn(|| d.take(Element::named)).collect())?;
+    if m != 4 * WARP_ROWS || [left, right].iter().any(|it| k * it.bits() != 8 * DEPTH_BYTES) {
+        return Err("its shape is unknown".into());
+    }
+    // After the flag that keeps the accumulator come two signs, and then which shared operands are transposed.
+    let constant = |index: usize, absent| match d.instruction.operands.get(index) {
+        None => Ok(absent),
+        Some(&Operand::Number(Number::Integer(value))) => Ok(value as i64),
+        Some(_) => Err("its signs and transpositions must be constants"),
+    };
+    let in_registers = matches!(d.operand(1)?, Operand::Vector(_));
+    let sign = (constant(4, 1)?.signum() * constant(5, 1)?.signum()) as f64;
+    let transposed = [constant(6, 0)? != 0, constant(7 - usize::from(in_registers), 0)? != 0];
+    if transposed.contains(&true) && [left.bits(), right.bits()] != [16; 2] {
+        return Err("only 16-bit operands can be transposed".into());
+    }
+    let left = if in_registers {
+        let fragment = Fragment::new("a", [WARP_ROWS, n, k], left)?;
+        Left::Registers(fragment, fragment.registers(d.sources(1, fragment.register_type())?)?)
+    } else {
+        Left::Shared(Shared { descriptor: d.source(1, Type::B64)?, element: left, transposed: transposed[0] })
+    };
+    let right = Shared { descriptor: d.source(2, Type::B64)?, element: right, transposed: transposed[1] };
+    let (result, accumulates) = (Fragment::new("d", [WARP_ROWS, n, k], result)?, d.predicate(3)?);
+    let start = result.registers(d.sources(0, result.register_type())?)?;
+    let to = d.destinations(0, result.register_type())?;
+    let multiply = move |context: &mut Context<'_>| {
+        let a = match &left {
+            Left::Registers(fragment, sources) => fragment.read(sources, context.registers),
+            Left::Shared(shared) => {
+                shared.read(context, context.first_thread as usize / LANES % 4 * WARP_ROWS, WARP_ROWS)?
+            }
+        };
+        let b = right.read(context, 0, n)?;
+        let c = (accumulates.lanes(context.registers) & context.lanes != 0)
+            .then(|| result.read(&start, context.registers));
+        result.write(&to, context, saturate, |row, column| {
+            let pairs = a[row * k..][..k].iter().zip(&b[column * k..]);
+            pairs.fold(c.as_ref().map_or(0.0, |c| c[row * n + column]), |sum, (a, b)| sum + sign * a * b)
+        });
+        Ok(())
+    };
+    Ok(Box::new(move |context| crate::exec::memory::done(multiply(context))))
+}
