@@ -24,6 +24,13 @@ fn record(backend: &str, program: &Path, args: &[&str]) -> Recording {
     })
 }
 
+/// What LLDB prints for these commands.
+fn debug(recording: &Recording, commands: &[&str]) -> String {
+    let arguments: Vec<_> =
+        ["--batch"].into_iter().chain(commands.iter().flat_map(|it| ["-e", it])).collect();
+    recording.run("replay", &arguments).success().stdout.clone()
+}
+
 fn expect_as_on_pocl(name: &str) {
     let program = program(name);
     let native = run(&mut Command::new(&program));
@@ -37,6 +44,36 @@ fn expect_as_on_pocl(name: &str) {
 #[test]
 fn buffers_programs_events_and_shared_memory() {
     expect_as_on_pocl("api.c");
+}
+
+#[test]
+fn local_arguments_lie_apart_from_local_variables() {
+    expect_as_on_pocl("locals.c");
+    let recording = record("soft", &program("locals.c"), &[]);
+    recording.run("check", &[]).success();
+    let commands = ["b program-1.cl:7", "continue", "p first[3]", "p second[2]", "p *inner"];
+    let session = debug(&recording, &commands);
+    assert!(["int) 1003\n", "long) 14\n", "int) 4\n"].iter().all(|it| session.contains(it)), "{session}");
+}
+
+#[test]
+fn a_vendors_binary_runs_on_that_vendor_only() {
+    let (program, binary) = (program("locals.c"), tempfile::NamedTempFile::new().unwrap());
+    let native = run(Command::new(&program).arg("save").arg(binary.path()));
+    let [vendor, soft] = BACKENDS.map(|it| record(it, &program, &["load", binary.path().to_str().unwrap()]));
+    assert_eq!(vendor.output.success().expect_stderr("cannot be stepped").stdout, native.success().stdout);
+    assert_eq!(vendor.expect_same_replay().fidelities(), ["boundary-only"]);
+    soft.output.expect_status(1).expect_stderr("use --device vendor");
+}
+
+#[test]
+fn a_shuffled_schedule_is_kept_in_the_trace() {
+    let tickets = |seed: &str| {
+        let recording = Recording::with(|it| it.args(["--device", "soft", seed]).arg(program("tickets.c")));
+        recording.expect_same_replay().expect_exact_launches().output.success().stdout.clone()
+    };
+    let [first, again, other] = ["--chaos=1", "--chaos=1", "--chaos=2"].map(tickets);
+    assert!(first == again && first != other, "{first}{other}");
 }
 
 #[test]
@@ -90,13 +127,11 @@ fn clblast_passes_its_own_test() {
 
     let commands =
         ["breakpoint set -r ^Xaxpy$", "continue", "next", "next", "reverse-next", "reverse-next", "p n"];
-    let session =
-        recording.run("replay", &[&["--batch"][..], &commands.map(|it| ["-e", it]).concat()].concat());
-    let frames =
-        session.success().stdout.lines().filter(|line| line.contains("frame #0") && line.contains("`Xaxpy("));
+    let session = debug(&recording, &commands);
+    let frames = session.lines().filter(|line| line.contains("frame #0") && line.contains("`Xaxpy("));
     let lines: Vec<_> = frames.filter_map(|line| line.split_once(".cl:")?.1.split(':').next()).collect();
-    assert!(matches!(lines[..], [a, b, _, d, e] if a != b && (a, b) == (e, d)), "{}", session.stdout);
-    assert!(session.stdout.contains("int) 7\n"), "{}", session.stdout);
+    assert!(matches!(lines[..], [a, b, _, d, e] if a != b && (a, b) == (e, d)), "{session}");
+    assert!(session.contains("int) 7\n"), "{session}");
 }
 
 #[test]

@@ -22,7 +22,7 @@ pub struct Signature {
     pub local_bytes: Option<u64>,
 }
 
-/// The qualifiers are as `clGetKernelArgInfo` gives them.
+/// The qualifiers are as `clGetKernelArgInfo` gives them, and 0 where it does not.
 #[derive(Clone, Debug, Default, BorshSerialize, BorshDeserialize)]
 pub struct Parameter {
     pub name: String,

@@ -52,7 +52,14 @@ fn main() {
         for (kernel, seconds) in times.lines().filter_map(|line| line.split_once(' ')) {
             let [grid, block] = [count / GROUP, GROUP].map(|x| Dim3 { x, y: 1, z: 1 });
             let arguments = buffers.iter().flat_map(|address| address.0.to_le_bytes()).collect();
-            let launch = Launch { kernel: kernel.into(), grid, block, dynamic_shared_bytes: 0, arguments, shuffle: None };
+            let launch = Launch {
+                kernel: kernel.into(),
+                grid,
+                block,
+                dynamic_shared_bytes: 0,
+                arguments,
+                shuffle: None,
+            };
             let (steps, best) = rows.entry(kernel.into()).or_insert((0, [f64::MAX; 3]));
             let (start, mut execution) =
                 (Instant::now(), module.clone().begin(&launch, memory.clone()).unwrap());

@@ -13,7 +13,7 @@ use rewarp_simt::{
 };
 
 use crate::exec::{Context, LANES, Note, Op, Row};
-use crate::load::{Lines, Place, Register, member};
+use crate::load::{Lines, Place, Register, SharedUse, member};
 
 /// Debuggers are offered no more registers of one family than this, since they ask about each.
 const MAX_LISTED_REGISTERS: u32 = 256;
@@ -30,8 +30,7 @@ pub struct Routine {
 /// How a kernel is started.
 pub struct Entry {
     pub function: usize,
-    pub shared_end: u32,
-    pub dynamic: u32,
+    pub shared: SharedUse,
 }
 
 pub struct PtxModule {
@@ -54,12 +53,18 @@ impl PtxModule {
         let index = self.kernels.iter().position(|kernel| kernel.name == launch.kernel);
         let index = index
             .ok_or_else(|| IsaError::Malformed(format!("the module has no kernel {}", launch.kernel)))?;
-        let Entry { function, shared_end, dynamic } = self.entries[index];
-        let shared = match launch.dynamic_shared_bytes {
-            0 => shared_end.into(),
-            bytes => u64::from(dynamic) + u64::from(bytes),
+        let (&Entry { function, ref shared }, mut launch) = (&self.entries[index], launch.clone());
+        for &at in &shared.pointers {
+            if let Some(word) = launch.arguments.get_mut(at..).and_then(|rest| rest.first_chunk_mut()) {
+                let start = rewarp_simt::window::SHARED + u64::from(shared.dynamic);
+                *word = u64::from_le_bytes(*word).wrapping_add(start).to_le_bytes();
+            }
+        }
+        let shared_bytes = match launch.dynamic_shared_bytes {
+            0 => shared.end.into(),
+            bytes => u64::from(shared.dynamic) + u64::from(bytes),
         };
-        Grid::new(self, function, shared, launch, memory)
+        Grid::new(self, function, shared_bytes, &launch, memory)
     }
 
     fn instruction_text(&self, pc: Pc) -> String {

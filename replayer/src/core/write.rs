@@ -150,7 +150,7 @@ fn write_device(engine: &dyn Engine, trace: &mut TraceWriter) -> Result<()> {
             block: launch.block,
             dynamic_shared_bytes: launch.dynamic_shared_bytes,
             arguments: launch.arguments,
-shuffle: launch.shuffle,
+            shuffle: launch.shuffle,
             end: record.end.clone(),
             steps: None,
             snapshots: true,

@@ -158,7 +158,14 @@ impl Gpu {
         arguments: Vec<u8>,
     ) {
         let (module, kernel, _) = &self.functions[function as usize - 1];
-        let launch = Launch { kernel: kernel.name.clone(), grid, block, dynamic_shared_bytes, arguments, shuffle: None };
+        let launch = Launch {
+            kernel: kernel.name.clone(),
+            grid,
+            block,
+            dynamic_shared_bytes,
+            arguments,
+            shuffle: None,
+        };
         let is_the_programs = launch.kernel != "digest";
         if is_the_programs && mode_is("crash") {
             std::process::abort();

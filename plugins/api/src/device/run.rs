@@ -83,7 +83,7 @@ impl Device {
             block,
             dynamic_shared_bytes,
             arguments,
-shuffle,
+            shuffle,
             end,
             steps,
             snapshots,

@@ -130,7 +130,7 @@ impl DeviceLog {
                         block: run.block,
                         dynamic_shared_bytes: run.dynamic_shared_bytes,
                         arguments: run.arguments.clone(),
-shuffle: run.shuffle,
+                        shuffle: run.shuffle,
                     },
                     end: run.end.clone(),
                     steps: run.steps,

@@ -155,8 +155,14 @@ impl Cx<'_, '_> {
             ensure(grid.count() <= resident, Code::CooperativeLaunchTooLarge)?;
         }
         let (name, arguments) = (display_name(&kernel.name), self.arguments(request, &kernel)?);
-        let launch =
-            Launch { kernel: kernel.name, grid, block, dynamic_shared_bytes: shared_bytes as u32, arguments, shuffle: None };
+        let launch = Launch {
+            kernel: kernel.name,
+            grid,
+            block,
+            dynamic_shared_bytes: shared_bytes as u32,
+            arguments,
+            shuffle: None,
+        };
         Ok(Job::Kernel(KernelJob {
             module,
             name,

@@ -5,9 +5,9 @@ use rewarp_api::isa::{self, Launch};
 use rewarp_api::plugin::{Out, Plain};
 use rewarp_schema::{DeviceAddr, Dim3, ModuleId};
 
-use super::Query;
 use super::platform::DEVICE;
 use super::queues::Events;
+use super::{Memory, Query};
 use crate::compiler::LAUNCH_VARIABLE;
 use crate::constants::*;
 use crate::program::{Argument, Range, Signature};
@@ -71,6 +71,7 @@ calls! { c;
     };
     Status clGetKernelArgInfo(kernel: u64, index: u32, query: Query) => {
         let it = c.s.kernels.get(kernel)?.signature.parameters.get(index as usize).ok_or(CL_INVALID_ARG_INDEX)?;
+        ensure(it.address != 0, CL_KERNEL_ARG_INFO_NOT_AVAILABLE)?;
         let answer = info! { query.name;
             CL_KERNEL_ARG_ADDRESS_QUALIFIER => it.address,
             CL_KERNEL_ARG_ACCESS_QUALIFIER => it.access,
@@ -121,7 +122,7 @@ impl Kernel {
 
     /// The arguments as the software device takes them, and the local memory that they add.
     fn pack(&self, arguments: &[Argument]) -> (Vec<u8>, u32) {
-        let (mut packed, mut local_end) = (Vec::new(), self.own_local_bytes());
+        let (mut packed, mut local_end) = (Vec::new(), 0_u64);
         for (index, argument) in arguments.iter().enumerate() {
             let bytes = match *argument {
                 Argument::Value(ref bytes) => bytes.clone(),
@@ -146,8 +147,17 @@ impl Kernel {
             packed.extend(bytes);
             packed.resize(place.end, 0);
         }
-        (packed, (local_end - self.own_local_bytes()) as u32)
+        (packed, local_end as u32)
     }
+}
+
+fn bound(&Memory { start, size, image, .. }: &Memory) -> Argument {
+    image.map_or(Argument::Buffer { start, size }, |(image, descriptor)| Argument::Image {
+        start,
+        size,
+        image,
+        descriptor,
+    })
 }
 
 impl Cx<'_, '_> {
@@ -179,6 +189,9 @@ impl Cx<'_, '_> {
     fn argument(&mut self, kernel: u64, index: usize, size: u64, value: u64) -> Result<Argument> {
         let kernel = self.s.kernels.get(kernel)?;
         let parameter = kernel.signature.parameters.get(index).ok_or(CL_INVALID_ARG_INDEX)?;
+        if parameter.address == 0 {
+            return self.undescribed_argument(size, value);
+        }
         if parameter.address == CL_KERNEL_ARG_ADDRESS_LOCAL {
             ensure(value == 0, CL_INVALID_ARG_VALUE).and(ensure(size > 0, CL_INVALID_ARG_SIZE))?;
             return Ok(Argument::Local(size));
@@ -209,13 +222,24 @@ impl Cx<'_, '_> {
             0 if is_buffer => Ok(Argument::Buffer { start: 0, size: 0 }),
             _ => {
                 let memory = self.s.memories.get(handle)?;
-                let (start, size) = (memory.start, memory.size);
-                ensure(memory.image.is_some() == is_image, CL_INVALID_MEM_OBJECT)?;
-                Ok(memory.image.map_or(Argument::Buffer { start, size }, |(image, descriptor)| {
-                    Argument::Image { start, size, image, descriptor }
-                }))
+                ensure(memory.image.is_some() == is_image, CL_INVALID_MEM_OBJECT).map(|()| bound(memory))
             }
         }
+    }
+
+    /// A vendor's binary need not say what its parameters are. Then the value does, since handles are unlike numbers.
+    fn undescribed_argument(&mut self, size: u64, value: u64) -> Result<Argument> {
+        if value == 0 {
+            return Ok(Argument::Local(size));
+        }
+        ensure(
+            (1..=self.s.description.number(CL_DEVICE_MAX_PARAMETER_SIZE)).contains(&size),
+            CL_INVALID_ARG_SIZE,
+        )?;
+        let bytes = self.call.bytes(value, size).map_err(|_| CL_INVALID_ARG_VALUE)?;
+        let handle = bytes[..].try_into().map_or(0, u64::from_le_bytes);
+        let object = self.s.memories.get(handle).map(|it| bound(it)).or(self.s.samplers.get(handle).cloned());
+        Ok(object.unwrap_or(Argument::Value(bytes)))
     }
 
     fn largest_group(&self, kernel: &Kernel) -> u64 {
@@ -281,7 +305,14 @@ impl Cx<'_, '_> {
         let native =
             borsh::to_vec(&Range { dimensions, offset, arguments, shares_addresses: self.s.uses_svm })
                 .unwrap_or_default();
-        let launch = Launch { kernel: name.clone(), grid, block, dynamic_shared_bytes, arguments: packed, shuffle: None };
+        let launch = Launch {
+            kernel: name.clone(),
+            grid,
+            block,
+            dynamic_shared_bytes,
+            arguments: packed,
+            shuffle: None,
+        };
         Ok(Job::Kernel(KernelJob { module: kernel.module, name, launch, native, preset }))
     }
 }

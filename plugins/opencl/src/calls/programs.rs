@@ -25,6 +25,8 @@ type Executable = (ModuleId, Vec<Signature>);
 pub struct Program {
     units: Vec<Unit>,
     from_source: bool,
+    /// A binary of the vendor's own, in place of units.
+    foreign: Option<Vec<u8>>,
     options: String,
     log: String,
     /// `None` before any build.
@@ -50,12 +52,13 @@ calls! { c;
         ensure(count > 0, CL_INVALID_VALUE).and_then(|()| c.check_devices(count, devices))?;
         let binary = c.call.bytes(c.call.get(binaries)?, c.call.get(lengths)?)?;
         let contents = binary.strip_prefix(BINARY_MAGIC).and_then(|rest| borsh::from_slice(rest).ok());
-        c.call.put_optional(status, if contents.is_some() { CL_SUCCESS } else { CL_INVALID_BINARY })?;
-        let Some((binary_type, units)) = contents else {
-            c.call.host.warn("a program binary from outside rewarp cannot be loaded; have the program build from source");
-            return Err(CL_INVALID_BINARY.into());
+        let program = match contents {
+            Some((binary_type, units)) => Ok(Program { units, binary_type, ..Program::default() }),
+            None if binary.is_empty() => Err(CL_INVALID_VALUE),
+            None => c.foreign_program(binary),
         };
-        c.s.programs.add(context, Program { units, binary_type, ..Program::default() })
+        c.call.put_optional(status, program.as_ref().err().copied().unwrap_or(CL_SUCCESS))?;
+        c.s.programs.add(context, program?)
     };
     Status clRetainProgram(program: u64) => c.s.programs.retain(program);
     Status clReleaseProgram(program: u64) => c.s.programs.release(program).map(drop);
@@ -141,15 +144,28 @@ fn renamed(stop: Stop, bad_options: i32, failure: i32) -> Stop {
 impl Program {
     fn binary(&self) -> Vec<u8> {
         let contents = borsh::to_vec(&(self.binary_type, &self.units)).unwrap_or_default();
-        if self.binary_type == CL_PROGRAM_BINARY_TYPE_NONE {
-            Vec::new()
-        } else {
-            [BINARY_MAGIC, &contents].concat()
+        match &self.foreign {
+            Some(binary) => binary.clone(),
+            None if self.binary_type == CL_PROGRAM_BINARY_TYPE_NONE => Vec::new(),
+            None => [BINARY_MAGIC, &contents].concat(),
         }
     }
 }
 
 impl Cx<'_, '_> {
+    fn foreign_program(&mut self, binary: Vec<u8>) -> Result<Program, i32> {
+        let Some(vendor) = self.s.vendor() else {
+            self.call.host.warn("the software device cannot load a vendor's program binary; build from source, or use --device vendor");
+            return Err(CL_INVALID_BINARY);
+        };
+        vendor.load_binary(&binary, None).map_err(|BuildError(error, _)| error)?;
+        Ok(Program {
+            foreign: Some(binary),
+            binary_type: CL_PROGRAM_BINARY_TYPE_EXECUTABLE,
+            ..Program::default()
+        })
+    }
+
     fn begin_build(
         &mut self,
         program: u64,
@@ -182,8 +198,8 @@ impl Cx<'_, '_> {
 
     fn build(&mut self, handle: u64, binary_type: u32) -> Result {
         let number = self.s.programs.all.range(..=handle).count();
-        let units = self.s.programs.get(handle)?.units.clone();
-        let result = self.try_build(&units, number, binary_type == CL_PROGRAM_BINARY_TYPE_EXECUTABLE)?;
+        let program = self.s.programs.get(handle)?.clone();
+        let result = self.try_build(&program, number, binary_type == CL_PROGRAM_BINARY_TYPE_EXECUTABLE)?;
         let it = self.s.programs.get(handle)?;
         (it.succeeded, it.executable, it.binary_type) =
             (Some(result.is_ok()), None, CL_PROGRAM_BINARY_TYPE_NONE);
@@ -200,7 +216,7 @@ impl Cx<'_, '_> {
     /// Returns the log, and with `link` the module and its kernels.
     fn try_build(
         &mut self,
-        units: &[Unit],
+        Program { units, foreign, options, .. }: &Program,
         number: usize,
         link: bool,
     ) -> Result<Result<(String, Option<Executable>), BuildError>> {
@@ -208,30 +224,38 @@ impl Cx<'_, '_> {
         let name = format!("program-{number}");
         let compile =
             || Compiler::find(Purpose::Stepping).map(|compiler| compiler.compile(units, &name, &folder));
-        let (compiled, log, signatures) =
-            match self.s.vendor().map(|vendor| vendor.build(units, link, &folder)) {
-                Some(Err(error)) => return Ok(Err(error)),
-                Some(Ok((log, _))) if !link => return Ok(Ok((log, None))),
-                Some(Ok((log, signatures))) => {
-                    let first_error = |log: String| {
-                        log.lines().find(|line| line.contains("error")).unwrap_or(&log).to_owned()
-                    };
-                    let compiled = compile().and_then(|compiled| {
-                        compiled.map_err(|BuildError(_, log)| format!("clang says {}", first_error(log)))
-                    });
-                    let compiled = compiled.inspect_err(|why| {
-                        self.call.host.warn(&format!("OpenCL kernels cannot be stepped: {why}"))
-                    });
-                    (compiled.ok(), log, signatures)
-                }
-                None => match compile()
-                    .map_err(|why| Fatal(format!("the software device cannot run OpenCL C: {why}")))?
-                {
-                    Err(error) => return Ok(Err(error)),
-                    Ok(compiled) if !link => return Ok(Ok((compiled.log, None))),
-                    Ok(compiled) => (Some(compiled.clone()), compiled.log, compiled.signatures),
-                },
-            };
+        let built = self.s.vendor().map(|vendor| match foreign {
+            Some(binary) => vendor.load_binary(binary, Some(options)),
+            None => vendor.build(units, link, &folder),
+        });
+        let (compiled, log, signatures) = match built {
+            Some(Err(error)) => return Ok(Err(error)),
+            Some(Ok((log, _))) if !link => return Ok(Ok((log, None))),
+            Some(Ok((log, signatures))) if foreign.is_some() => {
+                self.call
+                    .host
+                    .warn("kernels from a vendor's program binary cannot be stepped; build them from source");
+                (None, log, signatures)
+            }
+            Some(Ok((log, signatures))) => {
+                let first_error =
+                    |log: String| log.lines().find(|line| line.contains("error")).unwrap_or(&log).to_owned();
+                let compiled = compile().and_then(|compiled| {
+                    compiled.map_err(|BuildError(_, log)| format!("clang says {}", first_error(log)))
+                });
+                let compiled = compiled.inspect_err(|why| {
+                    self.call.host.warn(&format!("OpenCL kernels cannot be stepped: {why}"))
+                });
+                (compiled.ok(), log, signatures)
+            }
+            None => match compile()
+                .map_err(|why| Fatal(format!("the software device cannot run OpenCL C: {why}")))?
+            {
+                Err(error) => return Ok(Err(error)),
+                Ok(compiled) if !link => return Ok(Ok((compiled.log, None))),
+                Ok(compiled) => (Some(compiled.clone()), compiled.log, compiled.signatures),
+            },
+        };
         let Compiled { ptx, sources, .. } = compiled.unwrap_or_default();
         for (path, source) in sources {
             let trace = self.call.host.trace();
@@ -242,7 +266,7 @@ impl Cx<'_, '_> {
         }
         let (portable, native) = (
             (!ptx.is_empty()).then_some((self.s.ptx, ptx)),
-            units.iter().flat_map(|it| it.source.clone()).collect(),
+            foreign.clone().unwrap_or_else(|| units.iter().flat_map(|it| it.source.clone()).collect()),
         );
         match self
             .s

@@ -100,11 +100,11 @@ pub fn cvta(d: &mut Decoder<'_, '_>) -> Decoded {
     if let Some(run) = named_value(d, ty)? {
         return Ok(run);
     }
-    let (to, [from]) = d.operands(ty, [Type::B32])?;
+    let ((to, [from]), shared_base) = (d.operands(ty, [Type::B32])?, d.linked.shared_base);
     match (space, to_space) {
         (Space::Shared | Space::Local, true) if ty.bits() == 32 => Ok(map1(to, from, |a: u32| a)),
         _ if ty.bits() != 64 => wrong_type(ty),
-        (Space::Shared, true) => Ok(map1(to, from, |a: u32| u64::from(a))),
+        (Space::Shared, true) => Ok(map1(to, from, move |a: u32| shared_base | u64::from(a))),
         (Space::Shared, false) => Ok(map1(to, from, |a: u32| window::SHARED | u64::from(a))),
         (Space::Local, false) => Ok(vectorised(
             #[inline(always)]

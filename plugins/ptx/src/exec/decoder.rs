@@ -232,7 +232,8 @@ impl<'a, 'b> Decoder<'a, 'b> {
             Operand::Name(name, offset) if name != "_" && ty != Type::B128 => match self.symbol(name)? {
                 Symbol::Static { space, address } => {
                     self.note.reads.push(Used::variable(space, address));
-                    Ok(self.constant(address.wrapping_add_signed(offset)))
+                    let base = if space == Space::Shared { self.linked.shared_base } else { 0 };
+                    Ok(self.constant((base + address).wrapping_add_signed(offset)))
                 }
                 Symbol::Function(function) => {
                     self.note.reads.push(Used::Constant(0));

@@ -68,12 +68,17 @@ pub struct Linked<'a> {
     /// Where `malloc` takes its memory, and what a cooperative launch synchronises through.
     pub heap: u64,
     pub workspace: u64,
+    /// What an address of shared memory counts from. OpenCL's `local` pointers are generic, so debuggers can follow them.
+    pub shared_base: u64,
 }
 
 impl<'a> Linked<'a> {
     pub fn new(units: &'a [Unit<'a>], base: CodeAddr, place: &mut Placer<'_>) -> Result<Self, IsaError> {
         let (definitions, entries, names, initialised) = Default::default();
-        let mut linked = Linked { base, definitions, entries, names, initialised, heap: 0, workspace: 0 };
+        let shared_base =
+            if units.iter().any(|unit| unit.is_opencl) { rewarp_simt::window::SHARED } else { 0 };
+        let mut linked =
+            Linked { base, definitions, entries, names, initialised, heap: 0, workspace: 0, shared_base };
         linked.define_functions(units);
         linked.entries = linked.definitions.iter().map(|it| it.code.start).collect();
         let mut in_shared = Vec::new();

@@ -12,7 +12,7 @@ use rewarp_simt::{Code, Function, Pc};
 pub use lines::Lines;
 pub use link::{Definition, Linked};
 pub use scope::{Layout, Place, Register, Symbol, member};
-pub use shared::RESERVED_SHARED_BYTES;
+pub use shared::{RESERVED_SHARED_BYTES, SharedUse};
 
 use crate::exec::{self, Constants, Decoder};
 use crate::module::{Entry, PtxModule, Routine};
@@ -70,11 +70,7 @@ pub fn load(code: &[u8], base: CodeAddr, place: &mut Placer<'_>) -> Result<PtxMo
         let (name, register_rows, local_bytes) =
             (syntax.name.to_owned(), layout.register_rows, layout.local_bytes);
         if syntax.is_kernel {
-            entries.push(Entry {
-                function: index,
-                shared_end: definition.shared.end,
-                dynamic: definition.shared.dynamic,
-            });
+            entries.push(Entry { function: index, shared: definition.shared.clone() });
             kernels.push(Kernel {
                 name: name.clone(),
                 entry: CodeAddr(base.0 + 4 * u64::from(code.start)),

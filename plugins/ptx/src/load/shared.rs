@@ -13,6 +13,9 @@ use crate::types::Space;
 /// Larger layouts are cut to this, which no launch accepts.
 const TOO_LARGE: u64 = 1 << 30;
 
+/// The size of OpenCL's largest type.
+const POINTEE_ALIGNMENT: u32 = 128;
+
 /// As on hardware, so many bytes come before the first variable. Cooperative groups use some.
 pub const RESERVED_SHARED_BYTES: u32 = 1024;
 
@@ -26,12 +29,20 @@ pub struct SharedUse {
     /// Where its dynamic shared memory begins.
     pub dynamic: u32,
     pub variables: Vec<SharedVariable>,
+    /// Where the arguments lie that point into dynamic shared memory. A launch gives them as offsets into it.
+    pub pointers: Vec<usize>,
 }
 
 impl Default for SharedUse {
     fn default() -> Self {
         let variables = vec![SharedVariable { name: String::new(), start: 64, size: Some(512) }];
-        SharedUse { variables, used: 0, end: RESERVED_SHARED_BYTES, dynamic: RESERVED_SHARED_BYTES }
+        SharedUse {
+            variables,
+            pointers: Vec::new(),
+            used: 0,
+            end: RESERVED_SHARED_BYTES,
+            dynamic: RESERVED_SHARED_BYTES,
+        }
     }
 }
 
@@ -74,6 +85,15 @@ pub fn lay_out<'a>(linked: &mut Linked<'a>, variables: &[(Owner, &'a Declaration
             let shared = &mut linked.definitions[kernel].shared;
             shared.dynamic = address as u32;
             shared.variables.push(described(it, address));
+        }
+    }
+    for kernel in linked.definitions.iter_mut().filter(|it| it.syntax.is_kernel) {
+        let parameters = kernel.syntax.parameters.iter().zip(&kernel.layout.arguments);
+        let shared = &mut kernel.shared;
+        shared.pointers.extend(parameters.filter(|it| it.0.points_to_shared).map(|it| it.1.start));
+        if !shared.pointers.is_empty() {
+            shared.dynamic = shared.dynamic.next_multiple_of(POINTEE_ALIGNMENT);
+            shared.variables.push(SharedVariable { name: String::new(), start: shared.dynamic, size: None });
         }
     }
 }

@@ -28,7 +28,7 @@ impl<'a> Parser<'a> {
 
     fn head(&mut self, linkage: Linkage) -> Parsed<Declaration<'a>> {
         let (mut space, mut ty, mut vector, mut align) = (None, None, 1, None);
-        let mut is_pointer = false;
+        let (mut is_pointer, mut points_to_shared) = (false, false);
         while let Token::Directive(word) = self.token {
             self.advance()?;
             match word {
@@ -45,7 +45,7 @@ impl<'a> Parser<'a> {
                 "attribute" => self.skip_past(b')')?,
                 "texref" | "samplerref" | "surfref" => ty = Some(Type::B64),
                 _ => match (Space::named(word), Type::named(word)) {
-                    (Some(_), _) if is_pointer => {}
+                    (Some(found), _) if is_pointer => points_to_shared = found == Space::Shared,
                     (Some(found), _) => space = Some(found),
                     (_, Some(found)) => ty = Some(found),
                     _ => return Err(self.error(&format!("unknown directive `.{word}`"))),
@@ -57,7 +57,18 @@ impl<'a> Parser<'a> {
         };
         let size = u64::from(ty.bytes() * vector);
         let (align, initial) = (align.unwrap_or(size), Vec::new());
-        Ok(Declaration { name: "", linkage, space, ty, vector, align, size, family: None, initial })
+        Ok(Declaration {
+            name: "",
+            linkage,
+            space,
+            ty,
+            vector,
+            align,
+            size,
+            family: None,
+            points_to_shared,
+            initial,
+        })
     }
 
     fn declarator(&mut self, mut it: Declaration<'a>) -> Parsed<Declaration<'a>> {

@@ -29,6 +29,8 @@ impl SyntaxError {
 /// One translation unit.
 #[derive(Debug, Default)]
 pub struct Unit<'a> {
+    /// Only OpenCL's compilers give the target `texmode_independent`.
+    pub is_opencl: bool,
     pub files: Vec<(u32, String)>,
     pub variables: Vec<Declaration<'a>>,
     pub functions: Vec<Function<'a>>,
@@ -57,6 +59,8 @@ pub struct Declaration<'a> {
     pub size: u64,
     /// `N` of `name<N>`.
     pub family: Option<u32>,
+    /// A parameter with `.ptr.shared`.
+    pub points_to_shared: bool,
     pub initial: Vec<Initial<'a>>,
 }
 

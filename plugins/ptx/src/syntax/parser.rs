@@ -108,7 +108,8 @@ impl<'a> Parser<'a> {
         }
         self.advance()?;
         match directive {
-            "version" | "target" => drop(self.separated(Self::advance)?),
+            "version" => drop(self.separated(Self::advance)?),
+            "target" => unit.is_opencl = self.separated(Self::word)?.contains(&"texmode_independent"),
             "address_size" if self.count()? == 64 => {}
             "address_size" => return Err(self.error("addresses must have 64 bits: build with -m64")),
             "file" => unit.files.push(self.file()?),

@@ -29,8 +29,7 @@ fn where_a_run_stops_does_not_change_the_schedule() {
     for (name, seed) in [("waiting", 0), ("collectives", 0), ("waiting", 1), ("collectives", 2)] {
         let launch = shuffled(seed, 3, 160);
         let loaded = load(&ptx(name, &["-lineinfo", "--fmad=false"]));
-        let (start, code) =
-            (loaded.begin(&launch), loaded.module.disassemble(loaded.module.code_range()));
+        let (start, code) = (loaded.begin(&launch), loaded.module.disassemble(loaded.module.code_range()));
         let end = loaded.finish(&launch).step().0.min(60_000);
         let config =
             Config { cases: 12, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
@@ -74,13 +73,15 @@ fn a_seed_picks_the_order_of_blocks_and_warps() {
     let mut execution = loaded.begin(&shuffled(1, 300, 128));
     let first = execution.next_issue().unwrap().warp.block;
     execution.run(&until(1));
-    let begun = (0..300).filter(|&block| execution.lane(LaneId { block, thread: 0 }) != LaneState::NotStarted);
+    let begun =
+        (0..300).filter(|&block| execution.lane(LaneId { block, thread: 0 }) != LaneState::NotStarted);
     assert_eq!((begun.collect::<Vec<_>>(), first != 0), (vec![first], true));
 }
 
 #[test]
 fn a_shuffle_loses_updates_that_the_plain_schedule_keeps() {
-    let loaded = load(&kernel("ld.global.u32 %r1, [%rd0]; add.u32 %r1, %r1, 1; st.global.u32 [%rd0], %r1; ret;"));
+    let loaded =
+        load(&kernel("ld.global.u32 %r1, [%rd0]; add.u32 %r1, %r1, 1; st.global.u32 [%rd0], %r1; ret;"));
     let count = |seed| output(&*loaded.finish(&shuffled(seed, 200, 64)))[0];
     assert!(count(0) == 400 && count(1) < 400);
 }

@@ -29,15 +29,18 @@ impl Shared {
         let [start, leading, stride] = [0, 16, 32].map(|bit| (descriptor >> bit & 0x3fff) as usize * PIECE);
         let (span, per_piece) = ([1, 8, 4, 2][(descriptor >> 62) as usize], 8 * PIECE / self.element.bits());
         let (line, piece) = if self.transposed { (depth, row / per_piece) } else { (row, depth / per_piece) };
-        let (lines, pieces) = if self.transposed && span == 1 { (leading, stride) } else { (stride, leading) };
-        let plain = start + line / 8 * lines + piece / span * pieces + (line % 8 * span + piece % span) * PIECE;
+        let (lines, pieces) =
+            if self.transposed && span == 1 { (leading, stride) } else { (stride, leading) };
+        let plain =
+            start + line / 8 * lines + piece / span * pieces + (line % 8 * span + piece % span) * PIECE;
         let phase = (plain >> 7).wrapping_sub((descriptor >> 49 & 7) as usize);
         (plain ^ (phase % span * PIECE)) as u64
     }
 
     /// The values of `count` rows from `top`, row after row.
     fn read(&self, context: &mut Context<'_>, top: usize, count: usize) -> Result<Vec<f64>, Flow> {
-        let (descriptor, bits) = (self.descriptor.bits(context.registers, first(context.lanes)), self.element.bits());
+        let (descriptor, bits) =
+            (self.descriptor.bits(context.registers, first(context.lanes)), self.element.bits());
         let (depth, per_piece) = (8 * DEPTH_BYTES / bits, 8 * PIECE / bits);
         let corner = |piece: usize| match self.transposed {
             true => (piece / depth * per_piece, piece % depth),
