@@ -3,7 +3,7 @@
 use rewarp_api::isa::Isa;
 use rewarp_api::plugin::Plugin;
 
-static ISAS: [&dyn Isa; 1] = [&rewarp_ptx::Ptx];
+static ISAS: [&dyn Isa; 2] = [&rewarp_ptx::Ptx, &rewarp_amdgcn::Amdgcn];
 
 static PLUGINS: [&dyn Plugin; 2] =
     [&rewarp_cuda::Runtime::cuda(&rewarp_ptx::Ptx), &rewarp_opencl::OpenCl(&rewarp_ptx::Ptx)];

@@ -1,0 +1,143 @@
+//! Copies the entries of the DWARF: types, functions, scopes and variables.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use gimli::write::{AttributeValue as Out, Expression, FileId, UnitEntryId};
+use gimli::{AttributeValue as In, UnitSectionOffset, constants as c};
+use rewarp_simt::{COORDINATES, Image};
+
+use super::locations::Locations;
+use super::{Reader, Unit, lines};
+use crate::module::{Amdgpu, Op};
+
+pub type Entry<'a, 'b> = gimli::DebuggingInformationEntry<'b, 'b, Reader<'a>>;
+
+/// Entries deeper than this are left out, since writing them recurses.
+const MAX_DEPTH: usize = 200;
+
+struct Copier<'a, 'b> {
+    module: &'a Amdgpu,
+    image: &'a mut Image<'b, Op>,
+    ids: HashMap<UnitSectionOffset, UnitEntryId>,
+    files: HashMap<u64, Option<FileId>>,
+}
+
+pub fn copy(module: &Amdgpu, units: &[Unit<'_>], image: &mut Image<'_, Op>) {
+    let mut copier = Copier { module, image, ids: HashMap::new(), files: HashMap::new() };
+    units.iter().for_each(|&unit| copier.create(unit));
+    for &unit in units {
+        copier.files.clear();
+        let (mut entries, mut locations) = (unit.entries(), Locations::new(module, unit));
+        while let Ok(Some((_, entry))) = entries.next_dfs() {
+            if let Some(&id) = copier.ids.get(&entry.offset().to_unit_section_offset(&unit)) {
+                copier.fill(unit, entry, id, &mut locations);
+            }
+        }
+    }
+}
+
+pub fn name<'a>(unit: Unit<'a>, entry: &Entry<'a, '_>, attribute: gimli::DwAt) -> Option<String> {
+    Some(unit.attr_string(entry.attr_value(attribute).ok()??).ok()?.to_string_lossy().into_owned())
+}
+
+impl Amdgpu {
+    /// The module's addresses of a range in the file.
+    pub(super) fn moved_range(&self, range: gimli::Range) -> Option<Range<u64>> {
+        let [start, end] = [range.begin, range.end].map(|address| self.code.address(self.pc_from(address)).0);
+        Some(start..end).filter(|_| range.begin >= self.text.start && start < end)
+    }
+}
+
+impl Copier<'_, '_> {
+    fn create(&mut self, unit: Unit<'_>) {
+        let (mut entries, mut parents, mut depth) =
+            (unit.entries(), vec![Some(self.image.dwarf.unit.root())], 0);
+        while let Ok(Some((step, entry))) = entries.next_dfs() {
+            depth += step;
+            let Ok(depth @ 1..) = usize::try_from(depth) else { continue };
+            parents.truncate(depth);
+            // The image has `threadIdx` and its kin with their values. HIP's own are empty objects.
+            let is_coordinate = depth == 1
+                && entry.tag() == c::DW_TAG_variable
+                && name(unit, entry, c::DW_AT_name).is_some_and(|name| COORDINATES.contains(&&name[..]));
+            let is_wanted = !is_coordinate
+                && depth < MAX_DEPTH
+                && ![c::DW_TAG_call_site, c::DW_TAG_GNU_call_site, c::DW_TAG_label].contains(&entry.tag());
+            let id = parents
+                .last()
+                .copied()
+                .flatten()
+                .filter(|_| is_wanted)
+                .map(|parent| self.image.add(parent, entry.tag()));
+            self.ids.extend(id.map(|id| (entry.offset().to_unit_section_offset(&unit), id)));
+            parents.push(id);
+        }
+    }
+
+    fn fill<'a>(
+        &mut self,
+        unit: Unit<'a>,
+        entry: &Entry<'a, '_>,
+        id: UnitEntryId,
+        locations: &mut Locations<'_, 'a>,
+    ) {
+        let mut ranges = unit.die_ranges(entry).ok();
+        let ranges = std::iter::from_fn(|| ranges.as_mut()?.next().ok()?);
+        let ranges: Vec<_> = ranges.filter_map(|range| self.module.moved_range(range)).collect();
+        self.image.set_ranges(id, &ranges);
+        if entry.tag() == c::DW_TAG_subprogram {
+            locations.enter(entry, ranges.first());
+        }
+        if let Some(location) = locations.of(entry, &mut self.image.dwarf.unit) {
+            self.image.set(id, c::DW_AT_location, location);
+        }
+        let mut attributes = entry.attrs();
+        while let Ok(Some(attribute)) = attributes.next() {
+            let value = match (attribute.name(), attribute.raw_value()) {
+                (
+                    c::DW_AT_sibling
+                    | c::DW_AT_low_pc
+                    | c::DW_AT_high_pc
+                    | c::DW_AT_ranges
+                    | c::DW_AT_entry_pc,
+                    _,
+                ) => None,
+                (
+                    c::DW_AT_location
+                    | c::DW_AT_frame_base
+                    | c::DW_AT_address_class
+                    | c::DW_AT_call_all_calls,
+                    _,
+                ) => None,
+                (c::DW_AT_decl_file | c::DW_AT_call_file, value) => value.udata_value().and_then(|index| {
+                    let file = self
+                        .files
+                        .entry(index)
+                        .or_insert_with(|| Some(self.image.file(&lines::path(unit, index)?)));
+                    file.map(|file| Out::FileIndex(Some(file)))
+                }),
+                (_, In::UnitRef(offset)) => {
+                    self.ids.get(&offset.to_unit_section_offset(&unit)).copied().map(Out::UnitRef)
+                }
+                (_, In::DebugInfoRef(offset)) => self.ids.get(&offset.into()).copied().map(Out::UnitRef),
+                (_, In::Data1(value)) => Some(Out::Data1(value)),
+                (_, In::Data2(value)) => Some(Out::Data2(value)),
+                (_, In::Data4(value)) => Some(Out::Data4(value)),
+                (_, In::Data8(value)) => Some(Out::Data8(value)),
+                (_, In::Udata(value)) => Some(Out::Udata(value)),
+                (_, In::Sdata(value)) => Some(Out::Sdata(value)),
+                (_, In::Flag(value)) => Some(Out::Flag(value)),
+                (_, In::Block(bytes)) => Some(Out::Block(bytes.to_vec())),
+                (_, In::Exprloc(bytes)) => Some(Out::Exprloc(Expression::raw(bytes.0.to_vec()))),
+                (name, value) => {
+                    unit.attr_string(value)
+                        .iter()
+                        .for_each(|text| self.image.set_text(id, name, &text.to_string_lossy()));
+                    None
+                }
+            };
+            value.into_iter().for_each(|value| self.image.set(id, attribute.name(), value));
+        }
+    }
+}

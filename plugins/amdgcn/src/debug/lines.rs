@@ -1,0 +1,113 @@
+//! The source line of each instruction.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use rewarp_api::isa::SourceLine;
+use rewarp_simt::{Pc, Successors};
+
+use super::{Reader, Sections, Unit};
+use crate::decode::{Encoding, Operand};
+use crate::module::Amdgpu;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Line {
+    pub file: u32,
+    /// 0 for code that belongs to no line.
+    pub line: u32,
+    pub column: u32,
+    pub ends_prologue: bool,
+}
+
+#[derive(Default)]
+pub struct Lines {
+    pub files: Vec<Arc<str>>,
+    /// One for each instruction.
+    pub rows: Vec<Line>,
+}
+
+/// The path of one of a unit's files.
+pub fn path(unit: Unit<'_>, index: u64) -> Option<String> {
+    let header = unit.line_program.as_ref()?.header();
+    let (file, text) = (header.file(index)?, |it: Reader<'_>| it.to_string_lossy().into_owned());
+    let folder = file.directory(header).and_then(|it| unit.attr_string(it).ok());
+    let parts = unit.comp_dir.into_iter().chain(folder).chain([unit.attr_string(file.path_name()).ok()?]);
+    let whole: std::path::PathBuf = parts.map(text).collect();
+    Some(whole.components().collect::<std::path::PathBuf>().to_string_lossy().into_owned())
+}
+
+impl Lines {
+    pub fn of(module: &Amdgpu) -> &Lines {
+        module.lines.get_or_init(|| {
+            let mut lines = Lines { files: Vec::new(), rows: vec![Line::default(); module.code.sites.len()] };
+            Sections::read(module).with_units(|units| units.iter().for_each(|&unit| lines.add(module, unit)));
+            if !lines.files.is_empty() {
+                lines.begin_after_joins(module);
+            }
+            lines
+        })
+    }
+
+    pub fn line(&self, pc: Pc) -> Option<SourceLine> {
+        let row = self.rows.get(pc as usize).filter(|row| row.line != 0)?;
+        Some(SourceLine { file: self.files[row.file as usize].clone(), line: row.line })
+    }
+
+    fn add(&mut self, module: &Amdgpu, unit: Unit<'_>) {
+        let Some(mut rows) = unit.line_program.clone().map(|it| it.rows()) else { return };
+        let (mut files, mut last) = (HashMap::new(), None::<(u64, Line)>);
+        let mut is_discarded = None;
+        while let Ok(Some((_, row))) = rows.next_row() {
+            // The linker leaves the lines of functions that it has dropped at address 0.
+            let skips = *is_discarded.get_or_insert(row.address() < module.text.start);
+            if let Some((start, line)) = last.filter(|_| !skips) {
+                let range = module.pc_from(start) as usize..module.pc_from(row.address()) as usize;
+                for (index, to) in self.rows.get_mut(range).into_iter().flatten().enumerate() {
+                    *to = Line { ends_prologue: line.ends_prologue && index == 0, ..line };
+                }
+            }
+            let file = *files.entry(row.file_index()).or_insert_with(|| {
+                self.files.push(path(unit, row.file_index()).unwrap_or_default().into());
+                self.files.len() as u32 - 1
+            });
+            let column = match row.column() {
+                gimli::ColumnType::Column(column) => column.get() as u32,
+                gimli::ColumnType::LeftEdge => 0,
+            };
+            let ends_prologue =
+                row.prologue_end() || last.is_some_and(|(at, it)| at == row.address() && it.ends_prologue);
+            last = Some((
+                row.address(),
+                Line { file, line: row.line().map_or(0, |it| it.get() as u32), column, ends_prologue },
+            ));
+            if row.end_sequence() {
+                (last, is_discarded) = (None, None);
+            }
+        }
+    }
+
+    /// Where a branch ends, lanes are unmasked only after their mask has been fetched. A line that began before
+    /// that would have its breakpoint where they cannot hit it.
+    fn begin_after_joins(&mut self, module: &Amdgpu) {
+        let targets = module.code.sites.iter().filter_map(|site| match &site.successors {
+            Successors::Listed(targets) => targets.first().copied(),
+            _ => None,
+        });
+        for target in targets {
+            for placed in (target..).map_while(|pc| module.placed(pc)) {
+                let (name, it) = (&placed.it.spec.name[..], placed.it);
+                let is_spill = matches!(it.encoding, Encoding::Buffer { .. } | Encoding::Scratch)
+                    || ["v_readlane", "v_accvgpr", "s_waitcnt", "s_nop", "s_mov"]
+                        .iter()
+                        .any(|it| name.starts_with(it))
+                    || name == "s_or_saveexec_b64" && it.sources[0].code >= 128;
+                if name == "s_or_b64" && it.results[0] == Operand::EXEC && placed.pc > target {
+                    self.rows[target as usize..=placed.pc as usize].iter_mut().for_each(|row| row.line = 0);
+                }
+                if !is_spill {
+                    break;
+                }
+            }
+        }
+    }
+}

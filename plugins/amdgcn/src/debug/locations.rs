@@ -1,0 +1,131 @@
+//! Says where variables lie in the debug image's terms. One whose location is not understood gets none.
+
+use std::ops::Range;
+
+use gimli::write::{self, Address, AttributeValue, Expression, Location, LocationList};
+use gimli::{AArch64, Operation, constants as c};
+use rewarp_simt::Home;
+
+use super::entries::Entry;
+use super::{Reader, Unit};
+use crate::decode::Operand;
+use crate::module::{Amdgpu, Routine};
+
+pub struct Locations<'m, 'a> {
+    module: &'m Amdgpu,
+    unit: Unit<'a>,
+    /// The function whose entries these are, and where its frame's address lies in the call record.
+    routine: Option<Routine>,
+    frame: Option<i64>,
+}
+
+/// A register, by its DWARF number.
+fn register(number: u16) -> Option<Operand> {
+    let code = match number {
+        32..96 => number - 32,
+        1088..1126 => number - 1088 + 64,
+        2560..2816 => number - 2560 + Operand::VECTOR,
+        3072..3328 => number - 3072 + Operand::ACCUMULATOR,
+        _ => return None,
+    };
+    Some(Operand { code, words: 1 })
+}
+
+impl<'m, 'a> Locations<'m, 'a> {
+    pub fn new(module: &'m Amdgpu, unit: Unit<'a>) -> Self {
+        Locations { module, unit, routine: None, frame: None }
+    }
+
+    /// Begins a function. A declaration, as of a local class's method, changes nothing.
+    pub fn enter(&mut self, function: &Entry<'a, '_>, code: Option<&Range<u64>>) {
+        let Some(pc) = code.and_then(|code| self.module.code.pc(rewarp_schema::CodeAddr(code.start))) else {
+            return;
+        };
+        let base = function.attr_value(c::DW_AT_frame_base).ok().flatten().and_then(|it| it.exprloc_value());
+        self.routine = Some(self.module.routine(pc));
+        self.frame = match base.and_then(|it| self.operations(it)).as_deref() {
+            _ if self.module.routine(pc).entry.is_some() => Some(0),
+            Some([Operation::Register { register: gimli::Register(65) }]) => Some(0),
+            Some([Operation::Register { register: gimli::Register(64) }]) => Some(8),
+            _ => None,
+        };
+    }
+
+    pub fn of(&self, entry: &Entry<'a, '_>, into: &mut write::Unit) -> Option<AttributeValue> {
+        let value = entry.attr_value(c::DW_AT_location).ok()??;
+        if let Some(expression) = value.exprloc_value() {
+            return self.convert(expression).map(AttributeValue::Exprloc);
+        }
+        let mut list = self.unit.attr_locations(value).ok()??;
+        let list = std::iter::from_fn(|| list.next().ok()?).filter_map(|it| {
+            let range = self.module.moved_range(it.range)?;
+            let [begin, end] = [range.start, range.end].map(Address::Constant);
+            Some(Location::StartEnd { begin, end, data: self.convert(it.data)? })
+        });
+        let list = Some(LocationList(list.collect())).filter(|list| !list.0.is_empty())?;
+        Some(AttributeValue::LocationListRef(into.locations.add(list)))
+    }
+
+    fn operations(&self, expression: gimli::Expression<Reader<'a>>) -> Option<Vec<Operation<Reader<'a>>>> {
+        let mut operations = expression.operations(self.unit.encoding());
+        std::iter::from_fn(|| operations.next().transpose()).collect::<Result<_, _>>().ok()
+    }
+
+    fn convert(&self, expression: gimli::Expression<Reader<'a>>) -> Option<Expression> {
+        let (operations, mut out) = (self.operations(expression)?, Expression::new());
+        for part in operations.split_inclusive(|it| matches!(it, Operation::Piece { .. })) {
+            match *part {
+                [ref place @ .., Operation::Piece { size_in_bits, bit_offset: None }]
+                    if size_in_bits % 8 == 0 =>
+                {
+                    self.place(place, &mut out)?;
+                    out.op_piece(size_in_bits / 8);
+                }
+                _ => self.place(part, &mut out)?,
+            }
+        }
+        Some(out)
+    }
+
+    fn place(&self, operations: &[Operation<Reader<'a>>], out: &mut Expression) -> Option<()> {
+        use Operation::*;
+        // The compiler says which address space it means by a read that it does not mean.
+        let (operations, space) = match *operations {
+            [ref rest @ .., UnsignedConstant { value }, Swap, Deref { space: true, .. }] => {
+                (rest, Some(value))
+            }
+            _ => (operations, None),
+        };
+        let data =
+            |address: u64| self.module.data.address(address).filter(|_| address != 0 && space.is_none());
+        match *operations {
+            [] => {}
+            [FrameOffset { offset }, ref rest @ ..] => {
+                out.op_breg(AArch64::SP, self.frame?);
+                out.op_deref();
+                out.op_plus_uconst(u64::try_from(offset).ok()?);
+                for operation in rest {
+                    match *operation {
+                        PlusConstant { value } => out.op_plus_uconst(value),
+                        _ => return None,
+                    }
+                }
+            }
+            [Address { address }] => Home::Generic(data(address)?).push(out),
+            [AddressIndex { index }] => Home::Generic(data(self.unit.address(index).ok()?)?).push(out),
+            [Register { register: number }] if space.is_none() => {
+                Home::Row(self.routine?.layout.row(register(number.0)?)? as u32).push(out);
+            }
+            [UnsignedConstant { value }, StackValue] => {
+                out.op_constu(value);
+                out.op(c::DW_OP_stack_value);
+            }
+            [SignedConstant { value }, StackValue] => {
+                out.op_consts(value);
+                out.op(c::DW_OP_stack_value);
+            }
+            _ => return None,
+        }
+        Some(())
+    }
+}

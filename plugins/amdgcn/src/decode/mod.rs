@@ -1,0 +1,290 @@
+//! Takes an instruction's bits apart.
+
+mod text;
+mod vector;
+
+use crate::table::memory::{Kind, Transfer};
+use crate::table::scalar::Control;
+use crate::table::{Action, Family, Spec, Table};
+
+/// Registers or a constant, by the code that instructions give them. With no words, there is no operand.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Operand {
+    pub code: u16,
+    pub words: u8,
+}
+
+impl Operand {
+    pub const SCALARS: u16 = 102;
+    pub const LITERAL: u16 = 255;
+    pub const VECTOR: u16 = 256;
+    pub const ACCUMULATOR: u16 = 512;
+    pub const NONE: Operand = Operand { code: 0, words: 0 };
+    pub const VCC: Operand = Operand { code: 106, words: 2 };
+    pub const EXEC: Operand = Operand { code: 126, words: 2 };
+
+    fn new(code: u32, words: u8) -> Operand {
+        if words == 0 { Operand::NONE } else { Operand { code: code as u16, words } }
+    }
+
+    fn vector(number: u32, words: u8, accumulator: bool) -> Operand {
+        Operand::new(
+            number + u32::from(if accumulator { Operand::ACCUMULATOR } else { Operand::VECTOR }),
+            words,
+        )
+    }
+
+    pub fn exists(self) -> bool {
+        self.words > 0
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Encoding {
+    Scalar(Family),
+    /// VOP1, VOP2 or VOPC.
+    Short,
+    Sdwa(Sdwa),
+    Dpp(Dpp),
+    /// VOP3, and whether the instruction has a short form too.
+    Long(bool),
+    Packed,
+    Shared,
+    Flat,
+    Scratch,
+    Global,
+    Buffer {
+        offset: bool,
+        index: bool,
+    },
+}
+
+/// Which bytes of its operands an instruction uses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sdwa {
+    pub sources: [u8; 2],
+    pub signed: [bool; 2],
+    pub result: u8,
+    pub unused: u8,
+}
+
+/// Which lane each lane takes its first source from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Dpp {
+    pub control: u16,
+    pub rows: u8,
+    pub banks: u8,
+    pub zeros: bool,
+}
+
+/// Most have a bit for each source.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Modifiers {
+    /// In VOP3P, this negates high halves, except in a mixed instruction.
+    pub abs: u8,
+    pub neg: u8,
+    pub op_sel: u8,
+    pub op_sel_hi: u8,
+    pub clamp: bool,
+    pub omod: u8,
+    /// A memory instruction's `glc`, `slc` and `scc`.
+    pub cache: [bool; 3],
+}
+
+/// A memory instruction's sources are its vector address, its data, more data or a buffer, and a scalar address.
+#[derive(Clone, Copy)]
+pub struct Instruction {
+    pub table: &'static Table,
+    pub spec: &'static Spec,
+    pub encoding: Encoding,
+    pub bytes: usize,
+    /// A value, and a mask.
+    pub results: [Operand; 2],
+    pub sources: [Operand; 4],
+    pub literal: u32,
+    /// An offset, or the constant of SOPK and SOPP.
+    pub immediate: i32,
+    pub modifiers: Modifiers,
+}
+
+#[derive(Clone, Copy)]
+struct Bits(u64);
+
+impl Bits {
+    fn at(self, low: u32, count: u32) -> u32 {
+        (self.0 >> low & ((1 << count) - 1)) as u32
+    }
+
+    fn signed(self, low: u32, count: u32) -> i32 {
+        (self.at(low, count) << (32 - count)) as i32 >> (32 - count)
+    }
+
+    fn has(self, bit: u32) -> bool {
+        self.at(bit, 1) == 1
+    }
+}
+
+/// Decodes the start of `code`. The error is the length of an instruction that the table lacks.
+pub fn decode(table: &'static Table, code: &[u8]) -> Result<Instruction, usize> {
+    let mut bytes = [0; 8];
+    bytes.iter_mut().zip(code).for_each(|(to, from)| *to = *from);
+    let bits = Bits(u64::from_le_bytes(bytes));
+    let decoded = match bits.at(26, 6) {
+        0..0x20 => vector::short(table, bits),
+        0x20..0x30 => scalar(table, bits),
+        0x30 => scalar_memory(table, bits),
+        0x34 => vector::long(table, bits),
+        0x36 => shared(table, bits),
+        0x37 => flat(table, bits),
+        0x38 => buffer(table, bits),
+        _ => None,
+    };
+    let has_more = bits.at(26, 6) >= 0x30 || !bits.has(31) && matches!(bits.at(0, 9), 249 | 250 | 255);
+    decoded.filter(|it| it.bytes <= code.len()).ok_or(if has_more { 8 } else { 4 })
+}
+
+impl Instruction {
+    fn new(table: &'static Table, family: Family, opcode: u32, encoding: Encoding) -> Option<Self> {
+        let (results, sources, literal, immediate, modifiers) = Default::default();
+        let spec = table.get(family, opcode)?;
+        Some(Instruction { table, spec, encoding, bytes: 8, results, sources, literal, immediate, modifiers })
+    }
+
+    /// Ends a four-byte instruction, which a literal may follow.
+    fn with_literal(mut self, bits: Bits) -> Self {
+        let has_literal = self.sources.iter().any(|source| source.code == Operand::LITERAL);
+        (self.bytes, self.literal) = if has_literal { (8, bits.at(32, 32)) } else { (4, 0) };
+        self
+    }
+
+    pub fn control(&self) -> Option<Control> {
+        match self.spec.action {
+            Action::Control(control) => Some(control),
+            _ => None,
+        }
+    }
+
+    fn transfer(&self) -> Option<Transfer> {
+        match self.spec.action {
+            Action::Memory(transfer) => Some(transfer),
+            _ => None,
+        }
+    }
+
+    /// Sets the data of a flat or a buffer instruction.
+    fn with_data(mut self, result: u32, data: u32, accumulators: bool) -> Option<Self> {
+        let transfer = self.transfer()?;
+        let words = transfer.bytes.div_ceil(4) as u8;
+        let (read, written) = match transfer.kind {
+            Kind::Load { .. } => (0, words),
+            Kind::Atomic { operands, .. } => {
+                (words * operands, if self.modifiers.cache[0] { words } else { 0 })
+            }
+            _ => (words, 0),
+        };
+        self.results[0] = Operand::vector(result, written, accumulators);
+        self.sources[1] = Operand::vector(data, read, accumulators);
+        Some(self)
+    }
+}
+
+fn scalar(table: &'static Table, bits: Bits) -> Option<Instruction> {
+    let (family, opcode) = match bits.at(23, 7) {
+        0x7d => (Family::Sop1, bits.at(8, 8)),
+        0x7e => (Family::Sopc, bits.at(16, 7)),
+        0x7f => (Family::Sopp, bits.at(16, 7)),
+        opcode @ 0x60.. => (Family::Sopk, opcode - 0x60),
+        opcode => (Family::Sop2, opcode),
+    };
+    let mut it = Instruction::new(table, family, opcode, Encoding::Scalar(family))?;
+    let [result, a, b] = match it.spec.action {
+        Action::Scalar(scalar) => scalar.words,
+        Action::Control(Control::GetPc) => [2, 0, 0],
+        Action::Control(Control::SetPc) => [0, 2, 0],
+        Action::Control(Control::SwapPc) => [2, 2, 0],
+        Action::Control(Control::GetRegister) => [1, 0, 0],
+        Action::Control(Control::SetRegister { .. } | Control::IndexOn) => [0, 1, 0],
+        Action::Control(Control::Relative { words, .. }) => [words, words, 0],
+        _ => [0; 3],
+    };
+    it.results[0] = Operand::new(bits.at(16, 7), result);
+    it.immediate = bits.signed(0, 16);
+    it.sources[0] = match family {
+        _ if it.control() == Some(Control::SetRegister { literal: true }) => Operand::new(255, 1),
+        Family::Sopk => Operand::new(bits.at(16, 7), a),
+        _ => Operand::new(bits.at(0, 8), a),
+    };
+    if family != Family::Sopk {
+        it.sources[1] = Operand::new(bits.at(8, 8), b);
+    }
+    Some(it.with_literal(bits))
+}
+
+fn scalar_memory(table: &'static Table, bits: Bits) -> Option<Instruction> {
+    let mut it = Instruction::new(table, Family::Smem, bits.at(18, 8), Encoding::Scalar(Family::Smem))?;
+    match it.spec.action {
+        Action::ScalarLoad(words) => {
+            it.results[0] = Operand::new(bits.at(6, 7), words);
+            it.sources[0] = Operand::new(2 * bits.at(0, 6), 2);
+            it.modifiers.cache[0] = bits.has(16);
+            it.immediate = if bits.has(17) { bits.signed(32, 21) } else { 0 };
+            if bits.has(14) || !bits.has(17) {
+                it.sources[1] = Operand::new(bits.at(if bits.has(14) { 57 } else { 32 }, 7), 1);
+            }
+        }
+        Action::Control(Control::Clock) => it.results[0] = Operand::new(bits.at(6, 7), 2),
+        _ => {}
+    }
+    Some(it)
+}
+
+fn shared(table: &'static Table, bits: Bits) -> Option<Instruction> {
+    let mut it = Instruction::new(table, Family::Ds, bits.at(17, 8), Encoding::Shared)?;
+    let transfer = it.transfer().filter(|_| !bits.has(16))?;
+    let (words, pairs) = (transfer.bytes.div_ceil(4) as u8, u8::from(transfer.stride.is_some()));
+    let [result, first, second] = match transfer.kind {
+        Kind::Load { .. } => [1 + pairs, 0, 0],
+        Kind::Store { .. } => [0, 1, pairs],
+        Kind::Atomic { operands, returns, .. } => [returns.into(), 1, operands - 1],
+        Kind::Permute { .. } => [1, 1, 0],
+        _ => [1, 0, 0],
+    };
+    let data = |low, count: u8| Operand::vector(bits.at(low, 8), count * words, bits.has(25));
+    it.results[0] = data(56, result);
+    it.sources =
+        [Operand::vector(bits.at(32, 8), 1, false), data(40, first), data(48, second), Operand::NONE];
+    it.immediate = bits.at(0, 16) as i32;
+    Some(it)
+}
+
+fn flat(table: &'static Table, bits: Bits) -> Option<Instruction> {
+    let encoding = *[Encoding::Flat, Encoding::Scratch, Encoding::Global].get(bits.at(14, 2) as usize)?;
+    let mut it = Instruction::new(table, Family::Memory, bits.at(18, 7), encoding)?;
+    let has_base = bits.at(48, 7) != 0x7f;
+    let (vector, scalar) = match encoding {
+        _ if it.transfer()?.bytes == 0 => return None,
+        Encoding::Scratch if table.is_gfx942() => (bits.has(13).into(), has_base.into()),
+        _ if bits.has(13) => return None,
+        Encoding::Scratch => ((!has_base).into(), has_base.into()),
+        Encoding::Global if has_base => (1, 2),
+        _ => (2, 0),
+    };
+    it.sources[0] = Operand::vector(bits.at(32, 8), vector, false);
+    it.sources[3] = Operand::new(bits.at(48, 7), scalar);
+    it.immediate = if encoding == Encoding::Flat { bits.at(0, 12) as i32 } else { bits.signed(0, 13) };
+    it.modifiers.cache = [16, 17, 25].map(|bit| bits.has(bit));
+    it.with_data(bits.at(56, 8), bits.at(40, 8), bits.has(55))
+}
+
+fn buffer(table: &'static Table, bits: Bits) -> Option<Instruction> {
+    let (offset, index) = (bits.has(12), bits.has(13));
+    let mut it = Instruction::new(table, Family::Memory, bits.at(18, 7), Encoding::Buffer { offset, index })?;
+    it.modifiers.cache = [14, 17, 15].map(|bit| bits.has(bit));
+    if it.transfer().filter(|_| !bits.has(16))?.bytes > 0 {
+        it.sources[0] = Operand::vector(bits.at(32, 8), u8::from(offset) + u8::from(index), false);
+        it.sources[2] = Operand::new(4 * bits.at(48, 5), 4);
+        it.sources[3] = Operand::new(bits.at(56, 8), 1);
+        it.immediate = bits.at(0, 12) as i32;
+    }
+    it.with_data(bits.at(40, 8), bits.at(40, 8), bits.has(55))
+}

@@ -1,0 +1,137 @@
+//! Branches, calls, barriers and the wave's state.
+
+use rewarp_api::isa::FaultKind;
+use rewarp_schema::CodeAddr;
+use rewarp_simt::{Flow, Pc, Successors, window};
+
+use super::vector::INDEXED;
+use super::{Compiled, Context, Placed, fail};
+use crate::module::Amdgpu;
+use crate::registers::{EXEC, M0, MODE, SCALARS, SCC, VCC, pair, set_pair, splat};
+use crate::table::scalar::{Condition, Control};
+
+/// Clocks count this much for each step.
+const CYCLES: u64 = 8;
+
+/// The instruction at an address, if a function begins there.
+fn entry(entries: &[Pc], base: CodeAddr, address: u64) -> Option<Pc> {
+    let pc = Pc::try_from(address.checked_sub(base.0).filter(|offset| offset % 4 == 0)? / 4).ok()?;
+    entries.binary_search(&pc).ok().map(|_| pc)
+}
+
+impl Amdgpu {
+    fn only_target(&self, pc: Pc) -> Option<Pc> {
+        match &self.code.sites[pc as usize].successors {
+            Successors::Listed(targets) => targets.first().copied(),
+            _ => None,
+        }
+    }
+}
+
+impl Placed<'_> {
+    pub(super) fn control(&self, control: Control) -> Compiled {
+        let (module, constant) = (self.module, u32::from(self.it.immediate as u16));
+        let (d, a) = (self.row(self.it.results[0])?, self.integer(self.it.sources[0])?);
+        let (base, entries) = (module.code.base, module.starts.clone());
+        // The field of a hardware register.
+        let (id, low, field) = (constant % 64, constant >> 6 & 31, u32::MAX >> (31 - (constant >> 11)));
+        Ok(match control {
+            Control::Nothing(_) | Control::Wait => Box::new(|_| Flow::Next),
+            Control::End => Box::new(|_| Flow::Exit),
+            Control::Barrier => Box::new(|_| Flow::Barrier { id: 0, warps: 0, wait: true }),
+            Control::Sleep => step(|context| context.poll(true)),
+            Control::Clock => step(move |context| set_pair(context.registers, d, CYCLES * context.step.0)),
+            Control::Branch(condition) => {
+                let target = module.only_target(self.pc).ok_or("a branch out of its function")?;
+                Box::new(move |context| {
+                    let is_taken = match condition {
+                        Condition::Always => true,
+                        Condition::Scc(set) => (context.registers[SCC][0] != 0) == set,
+                        Condition::Vcc(any) => (pair(context.registers, VCC) != 0) == any,
+                        Condition::Exec(any) => (pair(context.registers, EXEC) != 0) == any,
+                    };
+                    if is_taken { Flow::Jump(target) } else { Flow::Next }
+                })
+            }
+            Control::GetPc => {
+                let value = *module.distances.get(&self.pc).ok_or("this use of the program counter")?;
+                step(move |context| set_pair(context.registers, d, value))
+            }
+            Control::SetPc if let Some(target) = module.only_target(self.pc) => {
+                Box::new(move |_| Flow::Jump(target))
+            }
+            Control::SetPc => Box::new(move |context| {
+                entry(&entries, base, a.lane(context.registers, true, 0)).map_or(Flow::Return, Flow::Jump)
+            }),
+            Control::SwapPc => {
+                let next = module.code.address(self.pc + 1).0;
+                Box::new(move |context| {
+                    let address = a.lane(context.registers, true, 0);
+                    let Some(target) = entry(&entries, base, address) else {
+                        return fail(
+                            context,
+                            FaultKind::IllegalAddress,
+                            format!("a call goes to {address:#x}, where no function begins"),
+                        );
+                    };
+                    set_pair(context.registers, d, next);
+                    *context.targets = splat(target);
+                    Flow::Call
+                })
+            }
+            Control::Message => return Err("this message".into()),
+            Control::Trap if constant == 3 => Box::new(|_| Flow::Next),
+            Control::Trap => {
+                Box::new(|context| fail(context, FaultKind::Trap, "the kernel executed a trap".into()))
+            }
+            Control::GetRegister => {
+                let apertures = (window::SHARED_APERTURE >> 32 | window::LOCAL_APERTURE >> 48) as u32;
+                let fixed = match id {
+                    1 => None,
+                    15 => Some(apertures),
+                    2..=7 | 20 => Some(0),
+                    _ => return Err("this hardware register".into()),
+                };
+                step(move |context| {
+                    context.registers[d] = splat(fixed.unwrap_or(context.registers[MODE][0]) >> low & field);
+                })
+            }
+            Control::SetRegister { .. } if id == 1 => Box::new(move |context| {
+                let mode = context.registers[MODE][0] & !(field << low)
+                    | (a.row(context.registers)[0] & field) << low;
+                if mode & 0xf != 0 {
+                    let message = "the software device lacks rounding modes other than to the nearest";
+                    return fail(context, FaultKind::Unsupported, message.into());
+                }
+                context.registers[MODE] = splat(mode);
+                Flow::Next
+            }),
+            Control::SetRegister { .. } => return Err("this hardware register".into()),
+            Control::Relative { words, writes } => {
+                let (from, end) = (self.row(self.it.sources[0])?, SCALARS + usize::from(self.layout.scalars));
+                step(move |context| {
+                    let (distance, words) = (context.registers[M0][0] as usize, usize::from(words));
+                    let (to, from) = if writes { (d + distance, from) } else { (d, from + distance) };
+                    if to.max(from) + words <= end {
+                        context.registers.copy_within(from..from + words, to);
+                    }
+                })
+            }
+            Control::IndexOn => step(move |context| {
+                let (rows, index) = (&mut *context.registers, constant >> 8 << 12);
+                rows[M0] = splat(rows[M0][0] & !0xf0ff | index & 0xf000 | a.row(rows)[0] & 0xff);
+                rows[MODE] = splat(rows[MODE][0] | INDEXED);
+            }),
+            Control::IndexOff => {
+                step(|context| context.registers[MODE] = splat(context.registers[MODE][0] & !INDEXED))
+            }
+        })
+    }
+}
+
+fn step(change: impl Fn(&mut Context<'_>) + Send + Sync + 'static) -> super::Run {
+    Box::new(move |context| {
+        change(context);
+        Flow::Next
+    })
+}

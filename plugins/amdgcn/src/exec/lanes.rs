@@ -1,0 +1,141 @@
+//! Instructions in which lanes take values from other lanes.
+
+use rewarp_simt::{Flow, Mask, each, first, vectorised};
+
+use super::{Compiled, Placed};
+use crate::decode::Dpp;
+use crate::registers::{EXEC, LANES, Row, pair, splat};
+use crate::table::Lane;
+use crate::table::memory::Kind;
+
+/// What DPP does to an instruction's first source.
+pub struct Shuffle {
+    /// The lane that each reads, or `LANES` for none.
+    from: Row,
+    enabled: Mask,
+    zeros: bool,
+}
+
+fn source_lane(control: usize, lane: usize) -> Compiled<Option<usize>> {
+    let (count, row, column) = (control % 16, lane / 16 * 16, lane % 16);
+    Ok(match control {
+        ..=0xff => Some(lane / 4 * 4 + (control >> (lane % 4 * 2) & 3)),
+        0x101..=0x10f => (column + count < 16).then_some(lane + count),
+        0x111..=0x11f => column.checked_sub(count).map(|column| row + column),
+        0x121..=0x12f => Some(row + (column + 16 - count) % 16),
+        0x130 => Some(lane + 1),
+        0x134 => Some((lane + 1) % LANES),
+        0x138 => lane.checked_sub(1),
+        0x13c => Some((lane + LANES - 1) % LANES),
+        0x140 => Some(lane ^ 15),
+        0x141 => Some(lane ^ 7),
+        0x142 => row.checked_sub(1),
+        0x143 => (lane >= 32).then_some(31),
+        0x150..0x160 => Some(row + count),
+        _ => return Err("this DPP control".into()),
+    })
+}
+
+impl Shuffle {
+    pub fn new(dpp: Dpp) -> Compiled<Shuffle> {
+        let mut shuffle = Shuffle { from: Row::ZERO, enabled: 0, zeros: dpp.zeros };
+        for lane in 0..LANES {
+            shuffle.from[lane] = source_lane(dpp.control.into(), lane)?.unwrap_or(LANES) as u32;
+            shuffle.enabled |= Mask::from(dpp.rows >> (lane / 16) & dpp.banks >> (lane / 4 % 4) & 1) << lane;
+        }
+        Ok(shuffle)
+    }
+
+    /// Returns the lanes that get a result.
+    #[inline(always)]
+    pub fn apply(&self, rows: &mut [Row], exec: Mask, from: &mut Row) -> Mask {
+        *from = self.from;
+        rows.iter_mut().for_each(|row| *row = gather(row, from, exec));
+        let fed = Row::from_fn(|lane| exec.checked_shr(from[lane]).unwrap_or(0) as u32 & 1).nonzero();
+        exec & self.enabled & if self.zeros { Row::ALL } else { fed }
+    }
+}
+
+/// A lane that is not active gives 0.
+#[inline(always)]
+fn gather(values: &Row, from: &Row, exec: Mask) -> Row {
+    let mut given = Row::ZERO;
+    given.assign(values, exec);
+    Row::from_fn(|lane| given.get(from[lane] as usize).copied().unwrap_or(0))
+}
+
+fn swizzled(pattern: u32, lane: u32) -> u32 {
+    match pattern {
+        0x8000.. => lane / 4 * 4 + (pattern >> (lane % 4 * 2) & 3),
+        _ => lane & 32 | ((lane & pattern | pattern >> 5) ^ pattern >> 10) & 31,
+    }
+}
+
+impl Placed<'_> {
+    pub(super) fn lane(&self, action: Lane) -> Compiled {
+        let d = self.row(self.it.results[0])?;
+        let (a, b) = (self.integer(self.it.sources[0])?, self.integer(self.it.sources[1])?);
+        let other = if action == Lane::Swap { self.row(self.it.sources[0])? } else { 0 };
+        Ok(vectorised(
+            #[inline(always)]
+            move |context| {
+                let rows = &mut *context.registers;
+                let (exec, named) = (pair(rows, EXEC), b.row(rows)[0] as usize % LANES);
+                match action {
+                    Lane::ReadFirst | Lane::Read => {
+                        let lane = if action == Lane::Read { named } else { first(exec) % LANES };
+                        (rows[d], *context.targets) = (splat(a.row(rows)[lane]), splat(lane as u32));
+                    }
+                    Lane::Write => (rows[d][named], context.lanes) = (a.row(rows)[0], 1 << named),
+                    Lane::CountBelow { high } => {
+                        let (a, b) = (a.row(rows), b.row(rows));
+                        let below = |lane: usize| (((1_u64 << lane) - 1) >> (32 * u32::from(high))) as u32;
+                        let counts =
+                            Row::from_fn(|lane| (a[lane] & below(lane)).count_ones().wrapping_add(b[lane]));
+                        rows[d].assign(&counts, exec);
+                        context.lanes = exec;
+                    }
+                    Lane::Swap => {
+                        let (first, second) = (rows[d], rows[other]);
+                        rows[d].assign(&second, exec);
+                        rows[other].assign(&first, exec);
+                        context.lanes = exec;
+                    }
+                }
+                Flow::Next
+            },
+        ))
+    }
+
+    /// `ds_swizzle`, `ds_permute` and `ds_bpermute`, which use no memory.
+    pub(super) fn permute(&self, kind: Kind) -> Compiled {
+        let (d, address) = (self.row(self.it.results[0])?, self.row(self.it.sources[0])?);
+        let (data, offset) = (self.row(self.it.sources[1])?, self.it.immediate as u32);
+        if matches!(kind, Kind::Swizzle) && offset >= 0xc000 {
+            return Err("this swizzle".into());
+        }
+        Ok(vectorised(
+            #[inline(always)]
+            move |context| {
+                let (rows, from) = (&mut *context.registers, &mut *context.targets);
+                context.lanes = pair(rows, EXEC);
+                let named = Row::from_fn(|lane| rows[address][lane].wrapping_add(offset) / 4 % LANES as u32);
+                match kind {
+                    Kind::Permute { backward: true } => *from = named,
+                    Kind::Permute { backward: false } => {
+                        *from = splat(LANES as u32);
+                        each(context.lanes).for_each(|lane| from[named[lane] as usize] = lane as u32);
+                    }
+                    _ => *from = Row::from_fn(|lane| swizzled(offset, lane as u32)),
+                }
+                let values = gather(
+                    &rows[if matches!(kind, Kind::Swizzle) { address } else { data }],
+                    from,
+                    context.lanes,
+                );
+                rows[d].assign(&values, context.lanes);
+                Flow::Next
+            },
+        ))
+    }
+}

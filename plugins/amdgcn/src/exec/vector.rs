@@ -1,0 +1,287 @@
+//! Vector instructions, and the modifiers that choose their operands' parts, signs and lanes.
+
+use rewarp_simt::{Flow, Mask, vectorised};
+
+use super::{Compiled, Placed, lanes};
+use crate::decode::{Encoding, Modifiers, Operand};
+use crate::registers::{EXEC, LANES, M0, MODE, Row, Source, constant, pair, set_pair};
+use crate::table::kernel::{Operands, from_half, to_half};
+use crate::table::{Form, Kernel, Type};
+
+/// The bits of `mode` that keep subnormal `f32` sources, and results.
+const KEEPS_SUBNORMALS: u32 = 0x30;
+/// The bit of `mode` that adds the low byte of `m0` to the registers that bits 12 to 15 of `m0` choose.
+pub const INDEXED: u32 = 1 << 27;
+
+/// A field of a word: its lowest bit, its width, and whether its sign is extended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Part(u32, u32, bool);
+
+impl Part {
+    const WHOLE: Part = Part(0, 32, false);
+
+    fn half(high: bool) -> Part {
+        Part(16 * u32::from(high), 16, false)
+    }
+
+    fn selected(selector: u8, signed: bool) -> Part {
+        match u32::from(selector) {
+            byte @ 0..4 => Part(8 * byte, 8, signed),
+            half @ 4..6 => Part(16 * (half - 4), 16, signed),
+            _ => Part::WHOLE,
+        }
+    }
+
+    #[inline(always)]
+    fn of(self, word: u32) -> u32 {
+        let top = word << (32 - self.0 - self.1);
+        if self.2 { (top as i32 >> (32 - self.1)) as u32 } else { top >> (32 - self.1) }
+    }
+}
+
+/// How a source is prepared for the kernel.
+struct Feed {
+    source: Source,
+    ty: Type,
+    part: Part,
+    /// It is an `f16` that the kernel takes as an `f32`.
+    widens: bool,
+    /// The bits to clear and then to flip, in the word that has the sign.
+    signs: (u32, u32),
+}
+
+/// One run of the kernel. A packed instruction has two.
+struct Pass {
+    feeds: Vec<Feed>,
+    /// Which of the result's words it makes, which part of that, and whether the rest stays.
+    word: usize,
+    part: Part,
+    keeps: bool,
+}
+
+/// The row in which the kernel leaves its result, after two rows for each source.
+const RESULT: usize = 8;
+
+struct Modified {
+    kernel: &'static Kernel,
+    passes: Vec<Pass>,
+    operands: Operands,
+    modifiers: Modifiers,
+    shuffle: Option<lanes::Shuffle>,
+    result: usize,
+    words: usize,
+    /// Whether `mode` decides what happens to its subnormal numbers.
+    flushes: bool,
+}
+
+impl Placed<'_> {
+    pub(super) fn vector(&self, form: Form, kernel: &'static Kernel) -> Compiled {
+        let (it, m) = (&self.it, self.it.modifiers);
+        let saturates = it.spec.saturates;
+        if (m.clamp && !saturates || m.omod != 0) && kernel.result.is_some_and(|ty| !ty.is_float()) {
+            return Err("this instruction's output modifier".into());
+        }
+        let halves = if matches!(form, Form::Packed | Form::PackedAccumulate) { 2 } else { 1 };
+        let passes: Vec<_> =
+            (0..halves).map(|half| self.pass(form, kernel, half == 1)).collect::<Compiled<_>>()?;
+        let (result, mask) = (self.row(it.results[0])?, kernel.flag.then_some(self.row(it.results[1])?));
+        let shuffle = match it.encoding {
+            Encoding::Dpp(dpp) => Some(lanes::Shuffle::new(dpp)?),
+            _ => None,
+        };
+        let feeds = &passes[0].feeds;
+        let is_plain = halves == 1
+            && shuffle.is_none()
+            && (!m.clamp || saturates)
+            && m.omod == 0
+            && passes[0].part == Part::WHOLE
+            && feeds.iter().all(|feed| feed.part == Part::WHOLE && !feed.widens && feed.signs == (0, 0));
+        let source = |index: usize| feeds.get(index).map_or(Source::Row(0), |feed| feed.source.clone());
+        let direct = Operands { sources: std::array::from_fn(source), result };
+        let copies_bits = ["v_cndmask", "v_cmp_class"].iter().any(|name| it.spec.name.starts_with(name));
+        let modified = Modified {
+            kernel,
+            passes,
+            operands: Operands { sources: [0, 2, 4, 6].map(Source::Row), result: RESULT },
+            modifiers: Modifiers { clamp: m.clamp && !saturates, ..m },
+            shuffle,
+            result,
+            words: it.results[0].words.into(),
+            flushes: !copies_bits
+                && (kernel.result == Some(Type::F32) || kernel.sources.contains(&Type::F32)),
+        };
+        let usual = if modified.flushes { KEEPS_SUBNORMALS } else { 0 };
+        let slow = vectorised(
+            #[inline(always)]
+            move |context| {
+                let flags = modified.run(context.registers, &mut context.lanes, context.targets);
+                finish(context.registers, mask, form, flags & context.lanes)
+            },
+        );
+        let vectors = self.layout.vector_row()..self.layout.vector_row() + usize::from(self.layout.vectors);
+        Ok(vectorised(
+            #[inline(always)]
+            move |context| {
+                let rows = &mut *context.registers;
+                context.lanes = pair(rows, EXEC);
+                let flags = match rows[MODE][0] & (usual | INDEXED) {
+                    mode if is_plain && mode == usual => (kernel.run)(rows, &direct, context.lanes),
+                    mode if is_plain && mode & INDEXED != 0 => {
+                        (kernel.run)(rows, &indexed(&direct, rows[M0][0], &vectors), context.lanes)
+                    }
+                    _ => return slow(context),
+                };
+                finish(rows, mask, form, flags & context.lanes)
+            },
+        ))
+    }
+
+    fn pass(&self, form: Form, kernel: &Kernel, high: bool) -> Compiled<Pass> {
+        let m = self.it.modifiers;
+        let feeds = kernel.sources.iter().enumerate().map(|(index, &ty)| {
+            let (operand, has) = (self.it.sources[index], |bits: u8| bits >> index & 1 == 1);
+            let sign = |bits: u8| u32::from(has(bits) && ty != Type::Mask) << (ty.bits().min(32) - 1);
+            let (source, signs) = (self.source(operand, ty)?, (sign(m.abs), sign(m.neg)));
+            let mut feed = Feed { source, ty, part: Part::WHOLE, widens: false, signs };
+            match (form, self.it.encoding) {
+                (_, Encoding::Sdwa(sdwa)) if index < 2 => {
+                    feed.part = Part::selected(sdwa.sources[index], sdwa.signed[index])
+                }
+                (Form::Halves, _) if ty.bits() == 16 => feed.part = Part::half(has(m.op_sel)),
+                (Form::PackedAccumulate, _) => feed.part = Part::half(high),
+                (Form::Packed | Form::PackedMove, _) => {
+                    let is_high = has(if high { m.op_sel_hi } else { m.op_sel });
+                    feed.signs = (0, sign(if high { m.abs } else { m.neg }));
+                    match &mut feed.source {
+                        _ if ty.bits() == 16 => feed.part = Part::half(is_high),
+                        Source::Row(row) => *row += usize::from(is_high),
+                        Source::Constant(_) => {}
+                    }
+                }
+                (Form::Dot, _) if ty == Type::Pair => feed.signs = (0, sign(m.neg) >> 16 | sign(m.abs)),
+                (Form::Mixed(_), _) if has(m.op_sel_hi) => {
+                    (feed.part, feed.widens) = (Part::half(has(m.op_sel)), true);
+                    if let Some(bits) =
+                        constant(operand.code, 0, Type::F16).filter(|_| operand.code < Operand::VECTOR)
+                    {
+                        feed.source = Source::constant(bits);
+                    }
+                }
+                _ => {}
+            }
+            Ok(feed)
+        });
+        let is_half = kernel.result.is_some_and(|ty| ty.bits() == 16);
+        let (word, part, keeps) = match (form, self.it.encoding) {
+            (_, Encoding::Sdwa(sdwa)) if self.it.results[0].words == 1 => {
+                (0, Part::selected(sdwa.result, sdwa.unused == 1), sdwa.unused == 2)
+            }
+            (Form::Halves, _) if is_half => (0, Part::half(m.op_sel & 8 != 0), true),
+            (Form::Packed | Form::PackedAccumulate, _) if is_half => (0, Part::half(high), true),
+            (Form::Mixed(Some(half)), _) => (0, Part::half(half == 1), true),
+            _ => (high.into(), Part::WHOLE, false),
+        };
+        Ok(Pass { feeds: feeds.collect::<Compiled<_>>()?, word, part, keeps })
+    }
+}
+
+#[inline(always)]
+fn finish(rows: &mut [Row], mask: Option<usize>, form: Form, flags: Mask) -> Flow {
+    if let Some(mask) = mask {
+        set_pair(rows, mask, flags);
+        if form == Form::Masking {
+            set_pair(rows, EXEC, flags);
+        }
+    }
+    Flow::Next
+}
+
+/// A register beyond the wave's is `v0`.
+#[cold]
+fn indexed(operands: &Operands, m0: u32, vectors: &std::ops::Range<usize>) -> Operands {
+    let moved = |row: usize, bit: usize| match row + (m0 & 0xff) as usize {
+        _ if m0 >> (12 + bit) & 1 == 0 || !vectors.contains(&row) => row,
+        far => Some(far).filter(|far| far + 1 < vectors.end).unwrap_or(vectors.start),
+    };
+    let sources = std::array::from_fn(|index| match &operands.sources[index] {
+        &Source::Row(row) if index < 3 => Source::Row(moved(row, index)),
+        other => other.clone(),
+    });
+    Operands { sources, result: moved(operands.result, 3) }
+}
+
+#[inline(always)]
+fn flush(row: &mut Row) {
+    *row = Row::from_fn(|lane| if row[lane] & 0x7f80_0000 == 0 { row[lane] & 1 << 31 } else { row[lane] });
+}
+
+impl Modified {
+    #[inline(always)]
+    fn run(&self, rows: &mut [Row], lanes: &mut Mask, from: &mut Row) -> Mask {
+        let flushes = if self.flushes { !rows[MODE][0] & KEEPS_SUBNORMALS } else { 0 };
+        let (mut work, mut flags) = ([Row::ZERO; RESULT + 2], 0);
+        let mut result = [rows[self.result], Row::ZERO];
+        for pass in &self.passes {
+            for (feed, work) in pass.feeds.iter().zip(work.as_chunks_mut().0) {
+                feed.read(rows, work);
+                if flushes & 0x10 != 0 && feed.ty == Type::F32 {
+                    flush(&mut work[0]);
+                }
+            }
+            if let Some(shuffle) = &self.shuffle {
+                *lanes = shuffle.apply(&mut work[..pass.feeds[0].ty.words().into()], *lanes, from);
+            }
+            flags = (self.kernel.run)(&mut work, &self.operands, Row::ALL);
+            if self.modifiers.clamp || self.modifiers.omod != 0 {
+                self.scale(&mut work[RESULT..]);
+            }
+            if flushes & 0x20 != 0 && self.kernel.result == Some(Type::F32) {
+                flush(&mut work[RESULT]);
+            }
+            let (Part(low, bits, signed), word) = (pass.part, &mut result[pass.word]);
+            let kept = if pass.keeps { !(u32::MAX >> (32 - bits) << low) } else { 0 };
+            *word =
+                Row::from_fn(|lane| word[lane] & kept | Part(0, bits, signed).of(work[RESULT][lane]) << low);
+            if self.passes.len() == 1 {
+                result[1] = work[RESULT + 1];
+            }
+        }
+        (0..self.words).for_each(|word| rows[self.result + word].assign(&result[word], *lanes));
+        flags
+    }
+
+    /// Applies `omod` and `clamp`.
+    fn scale(&self, result: &mut [Row]) {
+        let factor = [1.0, 2.0, 4.0, 0.5][usize::from(self.modifiers.omod)];
+        let change = |value: f64| match value * factor {
+            value if !self.modifiers.clamp => value,
+            value if value > 0.0 => value.min(1.0),
+            _ => 0.0,
+        };
+        for lane in 0..LANES {
+            let bits = Source::Row(0).lane(result, true, lane);
+            let bits = match self.kernel.result {
+                Some(Type::F16) => to_half(change(from_half(bits as u32).into())).into(),
+                Some(Type::F32) => (change(f32::from_bits(bits as u32).into()) as f32).to_bits().into(),
+                _ => change(f64::from_bits(bits)).to_bits(),
+            };
+            (result[0][lane], result[1][lane]) = (bits as u32, (bits >> 32) as u32);
+        }
+    }
+}
+
+impl Feed {
+    #[inline(always)]
+    fn read(&self, rows: &[Row], into: &mut [Row; 2]) {
+        let is_wide = self.ty.bits() == 64;
+        let (low, high) = self.source.rows(rows, is_wide);
+        into[0] = Row::from_fn(|lane| self.part.of(low[lane]));
+        if is_wide {
+            into[1] = *high;
+        } else if self.widens {
+            into[0] = Row::from_fn(|lane| from_half(into[0][lane]).to_bits());
+        }
+        let top = &mut into[usize::from(is_wide)];
+        *top = Row::from_fn(|lane| top[lane] & !self.signs.0 ^ self.signs.1);
+    }
+}

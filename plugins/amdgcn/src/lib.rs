@@ -1,0 +1,46 @@
+//! AMD's CDNA machine code: load, execute, disassemble, debug info.
+
+mod debug;
+mod decode;
+mod dispatch;
+mod exec;
+mod load;
+mod meaning;
+mod module;
+mod registers;
+mod table;
+
+use std::sync::Arc;
+
+use rewarp_api::isa::{Isa, IsaError, Kernel, Module, Variable};
+use rewarp_schema::{CodeAddr, DeviceAddr};
+
+/// The processors whose code runs here.
+pub const ARCHITECTURES: [&str; 2] = ["gfx90a", "gfx942"];
+
+/// AMD's instruction set. Its code is one ELF code object, of version 4 to 6.
+pub struct Amdgcn;
+
+impl Isa for Amdgcn {
+    fn name(&self) -> &'static str {
+        "amdgcn"
+    }
+
+    fn triple(&self) -> &'static str {
+        "aarch64-amd-unknown"
+    }
+
+    fn load(
+        &self,
+        code: &[u8],
+        base: CodeAddr,
+        place: &mut dyn FnMut(&Variable) -> Result<DeviceAddr, IsaError>,
+    ) -> Result<Arc<dyn Module>, IsaError> {
+        Ok(Arc::new(load::load(code, base, place)?))
+    }
+
+    fn kernels_in(&self, code: &[u8]) -> Result<Vec<Kernel>, IsaError> {
+        let (_, kernels) = load::metadata::read(&load::metadata::open(code)?)?;
+        Ok(kernels.iter().map(|it| it.kernel(CodeAddr(0))).collect())
+    }
+}

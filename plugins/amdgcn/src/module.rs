@@ -1,0 +1,258 @@
+//! A loaded module, as the runtime and the software device see it.
+//!
+//! Instructions have four or eight bytes in the file, and four each among the module's addresses.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use rewarp_api::DeviceMemory;
+use rewarp_api::check::{Checked, Request};
+use rewarp_api::isa::{self, Execution, IsaError, Kernel, Launch, Module, SourceLine};
+use rewarp_schema::{CodeAddr, DeviceAddr};
+use rewarp_simt::{Code, Flow, Grid, Meanings, Pc, Program, Successors, Wave};
+
+use crate::debug::Lines;
+use crate::decode::decode;
+use crate::dispatch::{self, Entry};
+use crate::exec::{self, Context, Placed, Run};
+use crate::load::Data;
+use crate::registers::{EXEC, LANES, Layout, NAMED, Row, SCALARS, pair};
+use crate::table::Table;
+
+/// An instruction, which is compiled when a wave first reaches it.
+pub struct Op {
+    pc: Pc,
+    /// Its address in the file.
+    pub address: u64,
+    /// The rows of two masks, which together are the lanes on whose behalf it runs.
+    masks: [u16; 2],
+    run: OnceLock<Run>,
+}
+
+impl Op {
+    pub fn new(pc: Pc, address: u64, masks: [u16; 2]) -> Op {
+        Op { pc, address, masks, run: OnceLock::new() }
+    }
+
+    /// What follows a function's last instruction, and stops a wave that runs past it.
+    pub fn end(pc: Pc, end: u64) -> Op {
+        Op::new(pc, (end - 1) | 1, [EXEC as u16; 2])
+    }
+
+    pub fn is_end(&self) -> bool {
+        self.address % 2 == 1
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Routine {
+    pub layout: Layout,
+    /// For a kernel, its index among them.
+    pub entry: Option<usize>,
+}
+
+#[derive(Default)]
+pub struct Text {
+    pub start: u64,
+    pub bytes: Vec<u8>,
+}
+
+pub struct Amdgpu {
+    pub file: Vec<u8>,
+    pub table: &'static Table,
+    pub text: Text,
+    pub code: Code<Op>,
+    /// One for each function.
+    pub starts: Arc<[Pc]>,
+    pub routines: Vec<Routine>,
+    pub kernels: Vec<Kernel>,
+    /// One for each kernel.
+    pub entries: Vec<Entry>,
+    pub data: Data,
+    /// The memory through which kernels call the host.
+    pub services: Range<u64>,
+    /// What each `s_getpc` gives, so that adding a distance in the file leads to where its target now lies.
+    pub distances: HashMap<Pc, u64>,
+    pub initial_data: Vec<(DeviceAddr, Vec<u8>)>,
+    pub lines: OnceLock<Lines>,
+    pub meanings: OnceLock<Meanings>,
+}
+
+impl Amdgpu {
+    /// An instruction's address in the file.
+    pub fn address(&self, pc: Pc) -> u64 {
+        self.code.sites[pc as usize].op.address
+    }
+
+    /// The first instruction at or after an address in the file.
+    pub fn pc_from(&self, address: u64) -> Pc {
+        self.code.sites.partition_point(|site| site.op.address < address) as Pc
+    }
+
+    /// Where an address in the file now lies.
+    pub fn moved(&self, address: u64) -> u64 {
+        let pc = self.pc_from(address);
+        match self.code.sites.get(pc as usize) {
+            Some(site) if site.op.address == address => self.code.address(pc).0,
+            _ => self.data.address(address).unwrap_or(0),
+        }
+    }
+
+    pub fn routine(&self, pc: Pc) -> Routine {
+        self.routines[self.code.function_index(pc)]
+    }
+
+    fn bytes(&self, pc: Pc) -> &[u8] {
+        let op = &self.code.sites[pc as usize].op;
+        if op.is_end() { &[] } else { &self.text.bytes[(op.address - self.text.start) as usize..] }
+    }
+
+    pub fn placed(&self, pc: Pc) -> Option<Placed<'_>> {
+        let it = decode(self.table, self.bytes(pc)).ok()?;
+        Some(Placed { module: self, pc, layout: self.routine(pc).layout, it })
+    }
+
+    pub fn text(&self, pc: Pc) -> String {
+        decode(self.table, self.bytes(pc)).map_or_else(
+            |length| {
+                let words = self.bytes(pc).as_chunks().0.iter().take(length / 4);
+                let words: Vec<_> =
+                    words.map(|word| format!("{:#010x}", u32::from_le_bytes(*word))).collect();
+                format!(".long {}", words.join(", "))
+            },
+            |it| it.to_string(),
+        )
+    }
+
+    /// The frame pointer and the stack pointer. gfx90a counts the bytes of all lanes.
+    fn frame(&self, pc: Pc, rows: &[Row]) -> [u32; 2] {
+        let scale = if self.table.is_gfx942() { 1 } else { LANES as u32 };
+        if self.routine(pc).entry.is_some() {
+            [0; 2]
+        } else {
+            [33, 32].map(|number| rows[SCALARS + number][0] / scale)
+        }
+    }
+
+    fn grid(self: Arc<Self>, launch: &Launch, memory: DeviceMemory) -> Result<Grid<Self, LANES>, IsaError> {
+        let entry = self.entries.iter().find(|entry| entry.described.name == launch.kernel);
+        let entry = entry
+            .ok_or_else(|| IsaError::Malformed(format!("the module has no kernel {}", launch.kernel)))?;
+        let (function, shared, launch) =
+            (entry.function, entry.shared_bytes(launch), entry.complete(launch, self.services.start));
+        Grid::new(self, function, shared, &launch, memory)
+    }
+}
+
+impl Program<LANES> for Amdgpu {
+    type Op = Op;
+
+    const WAVE: Option<Wave<Self, LANES>> = Some(Wave {
+        start: dispatch::start,
+        active: |module, pc, rows| {
+            let [first, second] = module.code.sites[pc as usize].op.masks;
+            pair(rows, first.into()) | pair(rows, second.into())
+        },
+        frame: Amdgpu::frame,
+        vector_row: |module, pc| module.routine(pc).layout.vector_row() as u32,
+    });
+
+    #[inline(always)]
+    fn code(&self) -> &Code<Op> {
+        &self.code
+    }
+
+    #[inline(always)]
+    fn execute(&self, op: &Op, context: &mut Context<'_>) -> Flow {
+        op.run.get_or_init(|| exec::compile(self, op.pc))(context)
+    }
+
+    fn meanings(&self) -> &Meanings {
+        self.meanings.get_or_init(|| crate::meaning::describe(self))
+    }
+
+    fn register(&self, function: usize, name: &str) -> Option<(u32, u32)> {
+        self.routines[function].layout.find(name).map(|(row, words)| (row as u32, 4 * words))
+    }
+}
+
+impl Module for Amdgpu {
+    fn kernels(&self) -> &[Kernel] {
+        &self.kernels
+    }
+
+    fn code_range(&self) -> Range<CodeAddr> {
+        self.code.base..self.code.address(self.code.sites.len() as Pc)
+    }
+
+    fn initial_data(&self) -> Vec<(DeviceAddr, Vec<u8>)> {
+        self.initial_data.clone()
+    }
+
+    fn begin(self: Arc<Self>, launch: &Launch, memory: DeviceMemory) -> Result<Box<dyn Execution>, IsaError> {
+        Ok(Box::new(self.grid(launch, memory)?))
+    }
+
+    fn check(
+        self: Arc<Self>,
+        launch: &Launch,
+        memory: DeviceMemory,
+        request: Request<'_>,
+    ) -> Result<Checked, IsaError> {
+        Ok(self.grid(launch, memory)?.check(request))
+    }
+
+    fn debug_image(&self) -> Result<Vec<u8>, IsaError> {
+        crate::debug::image(self)
+    }
+
+    fn registers(&self) -> Vec<isa::Register> {
+        let most = self.routines.iter().fold(Layout::default(), |all, it| all.union(it.layout));
+        let families = [("s", most.scalars), ("v", most.vectors), ("a", most.accumulators)];
+        let numbered = families
+            .into_iter()
+            .flat_map(|(family, count)| (0..count).map(move |it| (format!("{family}{it}"), 1)));
+        let own = NAMED.iter().map(|&(name, _, words)| (name.to_owned(), words)).chain(numbered);
+        let own = own.map(|(name, words)| isa::Register {
+            name,
+            bits: 32 * words,
+            dwarf: None,
+            generic: None,
+            stand_in: false,
+        });
+        rewarp_simt::stand_in_registers().into_iter().filter(|it| it.name != "v0").chain(own).collect()
+    }
+
+    fn line(&self, pc: CodeAddr) -> Option<SourceLine> {
+        Lines::of(self).line(self.code.pc(CodeAddr(pc.0 & !3))?)
+    }
+
+    fn function(&self, pc: CodeAddr) -> Option<(String, Range<CodeAddr>)> {
+        let function = self.code.function_at(self.code.pc(CodeAddr(pc.0 & !3))?);
+        Some((
+            function.name.clone(),
+            self.code.address(function.code.start)..self.code.address(function.code.end),
+        ))
+    }
+
+    /// A comment gives each instruction's address in the file, and where a branch goes here.
+    fn disassemble(&self, range: Range<CodeAddr>) -> Vec<(CodeAddr, String)> {
+        let index = |at: CodeAddr| {
+            at.0.saturating_sub(self.code.base.0).div_ceil(4).min(self.code.sites.len() as u64) as Pc
+        };
+        let line = |pc: Pc| {
+            let target = match &self.code.sites[pc as usize].successors {
+                Successors::Listed(targets) if let Some(&to) = targets.first() => {
+                    format!(", to {:#x}", self.code.address(to).0)
+                }
+                _ => String::new(),
+            };
+            (self.code.address(pc), format!("{} // {:#x}{target}", self.text(pc), self.address(pc)))
+        };
+        (index(range.start)..index(range.end))
+            .filter(|&pc| !self.code.sites[pc as usize].op.is_end())
+            .map(line)
+            .collect()
+    }
+}

@@ -1,0 +1,167 @@
+//! A wave's registers, as rows. A scalar register is a row that has its value in every lane.
+
+use half::f16;
+use rewarp_simt::{Mask, window};
+
+use crate::decode::Operand;
+use crate::table::Type;
+
+pub const LANES: usize = 64;
+pub type Row = rewarp_simt::Row<LANES>;
+
+pub const EXEC: usize = 0;
+pub const VCC: usize = 2;
+pub const SCC: usize = 4;
+pub const M0: usize = 5;
+const FLAT_SCRATCH: usize = 6;
+pub const MODE: usize = 8;
+pub const SCALARS: usize = 9;
+
+/// The registers that are not numbered, with their rows and their words.
+pub const NAMED: [(&str, usize, u32); 5] =
+    [("exec", EXEC, 2), ("vcc", VCC, 2), ("scc", SCC, 1), ("m0", M0, 1), ("mode", MODE, 1)];
+
+/// How many registers of each kind a function's waves have. Their rows are in this order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Layout {
+    pub scalars: u16,
+    pub vectors: u16,
+    pub accumulators: u16,
+}
+
+impl Layout {
+    pub fn vector_row(self) -> usize {
+        SCALARS + usize::from(self.scalars)
+    }
+
+    pub fn rows(self) -> usize {
+        self.vector_row() + usize::from(self.vectors + self.accumulators)
+    }
+
+    pub fn include(&mut self, operand: Operand) {
+        let (count, first) = match operand.code {
+            _ if operand.words == 0 => return,
+            ..Operand::SCALARS => (&mut self.scalars, 0),
+            Operand::VECTOR..Operand::ACCUMULATOR => (&mut self.vectors, Operand::VECTOR),
+            Operand::ACCUMULATOR.. => (&mut self.accumulators, Operand::ACCUMULATOR),
+            _ => return,
+        };
+        *count = (*count).max(operand.code - first + u16::from(operand.words));
+    }
+
+    pub fn union(self, other: Layout) -> Layout {
+        Layout {
+            scalars: self.scalars.max(other.scalars),
+            vectors: self.vectors.max(other.vectors),
+            accumulators: self.accumulators.max(other.accumulators),
+        }
+    }
+
+    /// The first row of an operand that is a register here.
+    pub fn row(self, operand: Operand) -> Option<usize> {
+        let (row, first, count) = match operand.code {
+            ..Operand::SCALARS => (SCALARS, 0, self.scalars),
+            102 | 103 => (FLAT_SCRATCH, 102, 2),
+            106 | 107 => (VCC, 106, 2),
+            124 => (M0, 124, 1),
+            126 | 127 => (EXEC, 126, 2),
+            253 => (SCC, 253, 1),
+            Operand::VECTOR..Operand::ACCUMULATOR => (self.vector_row(), Operand::VECTOR, self.vectors),
+            Operand::ACCUMULATOR.. => {
+                (self.vector_row() + usize::from(self.vectors), Operand::ACCUMULATOR, self.accumulators)
+            }
+            _ => return None,
+        };
+        let fits = operand.words > 0 && operand.code - first + u16::from(operand.words) <= count;
+        fits.then_some(row + usize::from(operand.code - first))
+    }
+
+    /// The row and the words of a register, by its name.
+    pub fn find(self, name: &str) -> Option<(usize, u32)> {
+        if let Some(&(_, row, words)) = NAMED.iter().find(|it| it.0 == name) {
+            return Some((row, words));
+        }
+        let (first, count) = match name.get(..1)? {
+            "s" => (0, self.scalars),
+            "v" => (Operand::VECTOR, self.vectors),
+            "a" => (Operand::ACCUMULATOR, self.accumulators),
+            _ => return None,
+        };
+        let number = name[1..].parse().ok().filter(|&number: &u16| number < count)?;
+        Some((self.row(Operand { code: first + number, words: 1 })?, 1))
+    }
+}
+
+/// The bits of an operand that is a constant, as a value of type `ty`.
+pub fn constant(code: u16, literal: u32, ty: Type) -> Option<u64> {
+    let number = match code {
+        128..=192 => return Some(u64::from(code) - 128),
+        193..=208 => return Some(192_u64.wrapping_sub(code.into()) & u64::MAX >> (64 - ty.bits().max(32))),
+        235..=238 => {
+            let base = if code < 237 { window::SHARED_APERTURE } else { window::LOCAL_APERTURE };
+            let address = if code % 2 == 1 { base } else { base | 0xffff_ffff };
+            return Some(if ty.bits() == 64 { address } else { address & 0xffff_ffff });
+        }
+        240..=247 => [0.5, -0.5, 1.0, -1.0, 2.0, -2.0, 4.0, -4.0][usize::from(code) - 240],
+        248 => f64::from_bits(0x3fc4_5f30_6dc9_c882),
+        Operand::LITERAL if ty == Type::F64 => return Some(u64::from(literal) << 32),
+        Operand::LITERAL if ty == Type::I64 => return Some(literal as i32 as u64),
+        Operand::LITERAL => return Some(literal.into()),
+        _ => return None,
+    };
+    Some(match ty {
+        Type::F16 | Type::Pair => f16::from_f64(number).to_bits().into(),
+        _ if ty.bits() == 64 => number.to_bits(),
+        _ => (number as f32).to_bits().into(),
+    })
+}
+
+/// An operand that is read.
+#[derive(Clone)]
+pub enum Source {
+    Row(usize),
+    Constant(Box<[Row; 2]>),
+}
+
+impl Source {
+    pub fn constant(bits: u64) -> Source {
+        Source::Constant(Box::new([bits as u32, (bits >> 32) as u32].map(splat)))
+    }
+
+    /// Its low row, and its high row if it is `wide`.
+    #[inline(always)]
+    pub fn rows<'a>(&'a self, registers: &'a [Row], wide: bool) -> (&'a Row, &'a Row) {
+        match self {
+            Source::Row(row) => (&registers[*row], &registers[row + usize::from(wide)]),
+            Source::Constant(rows) => (&rows[0], &rows[1]),
+        }
+    }
+
+    #[inline(always)]
+    pub fn row<'a>(&'a self, registers: &'a [Row]) -> &'a Row {
+        self.rows(registers, false).0
+    }
+
+    #[inline(always)]
+    pub fn lane(&self, registers: &[Row], wide: bool, lane: usize) -> u64 {
+        let (low, high) = self.rows(registers, wide);
+        u64::from(low[lane]) | if wide { u64::from(high[lane]) << 32 } else { 0 }
+    }
+}
+
+#[inline(always)]
+pub fn splat(word: u32) -> Row {
+    rewarp_simt::Row([word; LANES])
+}
+
+/// The value of two scalar registers.
+#[inline(always)]
+pub fn pair(registers: &[Row], row: usize) -> Mask {
+    u64::from(registers[row][0]) | u64::from(registers[row + 1][0]) << 32
+}
+
+#[inline(always)]
+pub fn set_pair(registers: &mut [Row], row: usize, value: u64) {
+    registers[row] = splat(value as u32);
+    registers[row + 1] = splat((value >> 32) as u32);
+}

@@ -1,0 +1,208 @@
+//! Instructions that go to memory. Flat, global, scratch and buffer instructions share their opcodes.
+
+use half::bf16;
+
+use super::arithmetic::{max, min};
+use super::kernel::{from_half, to_half};
+use super::{Action, Family, Table};
+
+#[derive(Clone, Copy)]
+pub struct Transfer {
+    pub kind: Kind,
+    pub bytes: u32,
+    /// For one that has two addresses, what its offsets count.
+    pub stride: Option<u32>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Kind {
+    /// Into a whole register, or into this half of one.
+    Load {
+        signed: bool,
+        half: Option<u32>,
+    },
+    Store {
+        high: bool,
+    },
+    /// `update` is given the old value and the operands. One in global memory returns if its `glc` bit is set.
+    Atomic {
+        update: fn(u64, u64, u64) -> u64,
+        operands: u8,
+        returns: bool,
+        tallies: bool,
+    },
+    Swizzle,
+    Permute {
+        backward: bool,
+    },
+    /// Writes back or invalidates a cache.
+    Fence {
+        releases: bool,
+    },
+}
+
+fn single(bits: u64) -> f32 {
+    f32::from_bits(bits as u32)
+}
+
+fn double(bits: u64) -> f64 {
+    f64::from_bits(bits)
+}
+
+fn add_halves(old: u64, a: u64, _: u64) -> u64 {
+    let part = |word: u64, at: u32| f64::from(from_half(word as u32 >> at));
+    [0, 16].map(|at| u64::from(to_half(part(old, at) + part(a, at))) << at).iter().sum()
+}
+
+fn add_brain_halves(old: u64, a: u64, _: u64) -> u64 {
+    let part = |word: u64, at: u32| bf16::from_bits((word >> at) as u16);
+    [0, 16].map(|at| u64::from((part(old, at) + part(a, at)).to_bits()) << at).iter().sum()
+}
+
+type Update = fn(u64, u64, u64) -> u64;
+
+/// The name and the opcode in shared memory, the same in global memory, the bytes, and the update. An opcode of
+/// `NONE` does not exist. In shared memory, the form that returns has an opcode 0x20 higher.
+const NONE: u32 = u32::MAX;
+const ATOMICS: [(&str, u32, &str, u32, u32, Update); 36] = [
+    ("add_u32", 0x00, "add", 0x42, 4, |old, a, _| old.wrapping_add(a)),
+    ("sub_u32", 0x01, "sub", 0x43, 4, |old, a, _| old.wrapping_sub(a)),
+    ("rsub_u32", 0x02, "", NONE, 4, |old, a, _| a.wrapping_sub(old)),
+    ("inc_u32", 0x03, "inc", 0x4b, 4, |old, a, _| if old >= a { 0 } else { old + 1 }),
+    ("dec_u32", 0x04, "dec", 0x4c, 4, |old, a, _| if old == 0 || old > a { a } else { old - 1 }),
+    ("min_i32", 0x05, "smin", 0x44, 4, |old, a, _| (old as i32).min(a as i32) as u64),
+    ("max_i32", 0x06, "smax", 0x46, 4, |old, a, _| (old as i32).max(a as i32) as u64),
+    ("min_u32", 0x07, "umin", 0x45, 4, |old, a, _| old.min(a)),
+    ("max_u32", 0x08, "umax", 0x47, 4, |old, a, _| old.max(a)),
+    ("and_b32", 0x09, "and", 0x48, 4, |old, a, _| old & a),
+    ("or_b32", 0x0a, "or", 0x49, 4, |old, a, _| old | a),
+    ("xor_b32", 0x0b, "xor", 0x4a, 4, |old, a, _| old ^ a),
+    ("mskor_b32", 0x0c, "", NONE, 4, |old, a, b| old & !a | b),
+    ("wrxchg_b32", 0x0d, "swap", 0x40, 4, |_, a, _| a),
+    ("cmpst_b32", 0x10, "", NONE, 4, |old, a, b| if old == a { b } else { old }),
+    ("", NONE, "cmpswap", 0x41, 4, |old, a, b| if old == b { a } else { old }),
+    ("min_f32", 0x12, "", NONE, 4, |old, a, _| min(single(old), single(a)).to_bits().into()),
+    ("max_f32", 0x13, "", NONE, 4, |old, a, _| max(single(old), single(a)).to_bits().into()),
+    ("add_f32", 0x15, "add_f32", 0x4d, 4, |old, a, _| (single(old) + single(a)).to_bits().into()),
+    ("add_u64", 0x40, "add_x2", 0x62, 8, |old, a, _| old.wrapping_add(a)),
+    ("sub_u64", 0x41, "sub_x2", 0x63, 8, |old, a, _| old.wrapping_sub(a)),
+    ("inc_u64", 0x43, "inc_x2", 0x6b, 8, |old, a, _| if old >= a { 0 } else { old + 1 }),
+    ("dec_u64", 0x44, "dec_x2", 0x6c, 8, |old, a, _| if old == 0 || old > a { a } else { old - 1 }),
+    ("min_i64", 0x45, "smin_x2", 0x64, 8, |old, a, _| (old as i64).min(a as i64) as u64),
+    ("max_i64", 0x46, "smax_x2", 0x66, 8, |old, a, _| (old as i64).max(a as i64) as u64),
+    ("min_u64", 0x47, "umin_x2", 0x65, 8, |old, a, _| old.min(a)),
+    ("max_u64", 0x48, "umax_x2", 0x67, 8, |old, a, _| old.max(a)),
+    ("and_b64", 0x49, "and_x2", 0x68, 8, |old, a, _| old & a),
+    ("or_b64", 0x4a, "or_x2", 0x69, 8, |old, a, _| old | a),
+    ("xor_b64", 0x4b, "xor_x2", 0x6a, 8, |old, a, _| old ^ a),
+    ("wrxchg_b64", 0x4d, "swap_x2", 0x60, 8, |_, a, _| a),
+    ("cmpst_b64", 0x50, "", NONE, 8, |old, a, b| if old == a { b } else { old }),
+    ("", NONE, "cmpswap_x2", 0x61, 8, |old, a, b| if old == b { a } else { old }),
+    ("min_f64", 0x52, "min_f64", 0x50, 8, |old, a, _| min(double(old), double(a)).to_bits()),
+    ("max_f64", 0x53, "max_f64", 0x51, 8, |old, a, _| max(double(old), double(a)).to_bits()),
+    ("add_f64", 0x5c, "add_f64", 0x4f, 8, |old, a, _| (double(old) + double(a)).to_bits()),
+];
+
+const fn load(signed: bool, half: Option<u32>) -> Kind {
+    Kind::Load { signed, half }
+}
+
+const LOAD: Kind = load(false, None);
+const STORE: Kind = Kind::Store { high: false };
+
+/// In the same order as [`ATOMICS`].
+const MOVES: [(&str, u32, &str, u32, u32, Kind); 22] = [
+    ("read_u8", 0x3a, "load_ubyte", 0x10, 1, LOAD),
+    ("read_i8", 0x39, "load_sbyte", 0x11, 1, load(true, None)),
+    ("read_u16", 0x3c, "load_ushort", 0x12, 2, LOAD),
+    ("read_i16", 0x3b, "load_sshort", 0x13, 2, load(true, None)),
+    ("read_b32", 0x36, "load_dword", 0x14, 4, LOAD),
+    ("read_b64", 0x76, "load_dwordx2", 0x15, 8, LOAD),
+    ("read_b96", 0xfe, "load_dwordx3", 0x16, 12, LOAD),
+    ("read_b128", 0xff, "load_dwordx4", 0x17, 16, LOAD),
+    ("write_b8", 0x1e, "store_byte", 0x18, 1, STORE),
+    ("write_b8_d16_hi", 0x54, "store_byte_d16_hi", 0x19, 1, Kind::Store { high: true }),
+    ("write_b16", 0x1f, "store_short", 0x1a, 2, STORE),
+    ("write_b16_d16_hi", 0x55, "store_short_d16_hi", 0x1b, 2, Kind::Store { high: true }),
+    ("write_b32", 0x0d, "store_dword", 0x1c, 4, STORE),
+    ("write_b64", 0x4d, "store_dwordx2", 0x1d, 8, STORE),
+    ("write_b96", 0xde, "store_dwordx3", 0x1e, 12, STORE),
+    ("write_b128", 0xdf, "store_dwordx4", 0x1f, 16, STORE),
+    ("read_u8_d16", 0x56, "load_ubyte_d16", 0x20, 1, load(false, Some(0))),
+    ("read_u8_d16_hi", 0x57, "load_ubyte_d16_hi", 0x21, 1, load(false, Some(1))),
+    ("read_i8_d16", 0x58, "load_sbyte_d16", 0x22, 1, load(true, Some(0))),
+    ("read_i8_d16_hi", 0x59, "load_sbyte_d16_hi", 0x23, 1, load(true, Some(1))),
+    ("read_u16_d16", 0x5a, "load_short_d16", 0x24, 2, load(false, Some(0))),
+    ("read_u16_d16_hi", 0x5b, "load_short_d16_hi", 0x25, 2, load(false, Some(1))),
+];
+
+pub(super) fn rows(table: &mut Table) {
+    let is_gfx942 = table.is_gfx942();
+    let mut add = |family, opcode, name: &str, bytes, stride, kind| {
+        if opcode != NONE {
+            table.add(family, opcode, name, Action::Memory(Transfer { kind, bytes, stride }));
+        }
+    };
+    let atomic = |name: &str, update, returns| Kind::Atomic {
+        update,
+        operands: 1 + u8::from(name.starts_with("cmp") || name.starts_with("mskor")),
+        returns,
+        tallies: !["cmp", "swap", "wrxchg"].iter().any(|it| name.starts_with(it)),
+    };
+    for (shared, opcode, global, global_opcode, bytes, update) in ATOMICS {
+        add(
+            Family::Memory,
+            global_opcode,
+            &format!("atomic_{global}"),
+            bytes,
+            None,
+            atomic(global, update, false),
+        );
+        let Some((verb, ty)) = shared.split_once('_') else { continue };
+        add(
+            Family::Ds,
+            opcode + 0x20,
+            &format!("{verb}_rtn_{ty}"),
+            bytes,
+            None,
+            atomic(shared, update, true),
+        );
+        if verb != "wrxchg" {
+            add(Family::Ds, opcode, shared, bytes, None, atomic(shared, update, false));
+        }
+    }
+    for (shared, opcode, global, global_opcode, bytes, kind) in MOVES {
+        add(Family::Ds, opcode, shared, bytes, None, kind);
+        add(Family::Memory, global_opcode, global, bytes, None, kind);
+    }
+    for (opcode, name, bytes, stride, kind) in [
+        (0x0e, "write2_b32", 4, Some(4), STORE),
+        (0x0f, "write2st64_b32", 4, Some(256), STORE),
+        (0x4e, "write2_b64", 8, Some(8), STORE),
+        (0x4f, "write2st64_b64", 8, Some(512), STORE),
+        (0x37, "read2_b32", 4, Some(4), LOAD),
+        (0x38, "read2st64_b32", 4, Some(256), LOAD),
+        (0x77, "read2_b64", 8, Some(8), LOAD),
+        (0x78, "read2st64_b64", 8, Some(512), LOAD),
+        (0x3d, "swizzle_b32", 4, None, Kind::Swizzle),
+        (0x3e, "permute_b32", 4, None, Kind::Permute { backward: false }),
+        (0x3f, "bpermute_b32", 4, None, Kind::Permute { backward: true }),
+    ] {
+        add(Family::Ds, opcode, name, bytes, stride, kind);
+    }
+    add(Family::Memory, 0x4e, "atomic_pk_add_f16", 4, None, atomic("", add_halves, false));
+    if is_gfx942 {
+        add(Family::Memory, 0x52, "atomic_pk_add_bf16", 4, None, atomic("", add_brain_halves, false));
+        add(Family::Ds, 0x17, "pk_add_f16", 4, None, atomic("", add_halves, false));
+        add(Family::Ds, 0x18, "pk_add_bf16", 4, None, atomic("", add_brain_halves, false));
+        add(Family::Ds, 0xb7, "pk_add_rtn_f16", 4, None, atomic("", add_halves, true));
+        add(Family::Ds, 0xb8, "pk_add_rtn_bf16", 4, None, atomic("", add_brain_halves, true));
+    }
+    let fences: &[_] = match is_gfx942 {
+        true => &[(0x28, "wbl2"), (0x29, "inv")],
+        false => &[(0x28, "wbl2"), (0x29, "invl2"), (0x3e, "wbinvl1"), (0x3f, "wbinvl1_vol")],
+    };
+    for &(opcode, name) in fences {
+        add(Family::Memory, opcode, name, 0, None, Kind::Fence { releases: name.starts_with("wb") });
+    }
+}

@@ -1,0 +1,130 @@
+//! The instructions: one row for each, with its opcode, its name and what it computes.
+
+mod arithmetic;
+pub mod kernel;
+mod matrix;
+pub mod memory;
+pub mod scalar;
+mod vector;
+
+use std::collections::HashMap;
+use std::sync::OnceLock;
+
+pub use kernel::{Kernel, Type};
+pub use matrix::{Element, Matrix};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Architecture {
+    Gfx90a,
+    Gfx942,
+}
+
+/// A space of opcodes. Vector instructions go by their opcode in the VOP3 encoding.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Family {
+    Sop1,
+    Sop2,
+    Sopc,
+    Sopk,
+    Sopp,
+    Smem,
+    Vector,
+    Ds,
+    /// Flat, global, scratch and buffer instructions.
+    Memory,
+}
+
+/// What is added to a vector opcode to find the row for its form with `clamp`, if that is an integer's.
+pub const SATURATING: u32 = 0x400;
+
+pub struct Spec {
+    pub name: String,
+    pub action: Action,
+    pub saturates: bool,
+}
+
+pub enum Action {
+    Scalar(scalar::Scalar),
+    Control(scalar::Control),
+    /// Loads so many words.
+    ScalarLoad(u8),
+    Vector(Form, Kernel),
+    Lane(Lane),
+    Matrix(Matrix),
+    Memory(memory::Transfer),
+}
+
+/// Where a vector instruction finds its operands, where that is not plain.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    Plain,
+    /// The third source is the destination.
+    Accumulate,
+    /// The source with this index is the literal.
+    Literal(usize),
+    /// It chooses halves with `op_sel`, and keeps the other half of a 16-bit result.
+    Halves,
+    /// It works on both halves of its operands.
+    Packed,
+    /// The same, and the third source is the destination.
+    PackedAccumulate,
+    /// One element of each source makes the result.
+    PackedMove,
+    /// A dot product of packed elements.
+    Dot,
+    /// Each source is an `f32` or half of a word. The result is a word, or this half of one.
+    Mixed(Option<u32>),
+    /// A comparison that also writes `exec`.
+    Masking,
+    /// Moves from and to accumulation registers.
+    Accumulators {
+        from: bool,
+        to: bool,
+    },
+}
+
+/// A vector instruction that names lanes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lane {
+    ReadFirst,
+    Read,
+    Write,
+    /// Counts the bits of a mask's half that lie below the lane.
+    CountBelow {
+        high: bool,
+    },
+    Swap,
+}
+
+pub struct Table {
+    architecture: Architecture,
+    rows: HashMap<(Family, u32), Spec>,
+}
+
+impl Table {
+    pub fn of(architecture: Architecture) -> &'static Table {
+        static TABLES: [OnceLock<Table>; 2] = [OnceLock::new(), OnceLock::new()];
+        TABLES[architecture as usize].get_or_init(|| {
+            let mut table = Table { architecture, rows: HashMap::new() };
+            for rows in [scalar::rows, vector::rows, memory::rows, matrix::rows] {
+                rows(&mut table);
+            }
+            table
+        })
+    }
+
+    pub fn get(&self, family: Family, opcode: u32) -> Option<&Spec> {
+        self.rows.get(&(family, opcode))
+    }
+
+    pub fn is_gfx942(&self) -> bool {
+        self.architecture == Architecture::Gfx942
+    }
+
+    fn add(&mut self, family: Family, opcode: u32, name: &str, action: Action) {
+        let old = self
+            .rows
+            .insert((family, opcode), Spec { name: name.into(), action, saturates: opcode >= SATURATING });
+        debug_assert!(old.is_none(), "{name} has another instruction's opcode");
+    }
+}

@@ -1,0 +1,402 @@
+//! Vector instructions, by their opcodes in the VOP3 encoding.
+//!
+//! Comparisons begin at 0, VOP2 at 0x100, VOP1 at 0x140 and VOP3P at 0x380. An instruction that `clamp` makes
+//! saturate has a second row, at its opcode plus [`SATURATING`].
+
+use super::arithmetic::*;
+use super::kernel::{H, Input, Lanewise, Pair, from_half, to_half};
+use super::{Action, Family, Form, Lane, SATURATING, Table};
+
+#[inline(always)]
+fn i24(value: i32) -> i64 {
+    (value << 8 >> 8).into()
+}
+
+#[inline(always)]
+fn u24(value: u32) -> u64 {
+    (value & 0xff_ffff).into()
+}
+
+#[inline(always)]
+fn carry(sum: u64) -> (u32, bool) {
+    (sum as u32, sum >> 32 != 0)
+}
+
+#[inline(always)]
+fn found(position: u32) -> u32 {
+    if position == 32 { u32::MAX } else { position }
+}
+
+#[inline(always)]
+fn halves(low: u32, high: u32) -> u32 {
+    low & 0xffff | high << 16
+}
+
+fn normal(value: impl Into<f64>, signed: bool) -> u32 {
+    let (least, scale) = if signed { (-1.0, 32767.0) } else { (0.0, 65535.0) };
+    (value.into().clamp(least, 1.0) * scale).round_ties_even() as i32 as u32
+}
+
+fn half(value: f64) -> f64 {
+    from_half(to_half(value).into()).into()
+}
+
+#[inline(always)]
+fn dot2(a: Pair, b: Pair, c: f32) -> f32 {
+    let product = |at: usize| f64::from(a.0[at]) * f64::from(b.0[at]);
+    (product(0) + product(1) + f64::from(c)) as f32
+}
+
+/// The rows that compare one type. The low bits of an opcode say which of less, equal, greater and unordered pass.
+fn comparisons<T: Input + PartialOrd + 'static>(table: &mut Table, first: u32, ty: &str) {
+    const FLOAT: &str = "f lt eq le gt lg ge o u nge nlg ngt nle neq nlt tru";
+    let names = if T::TYPE.is_float() { FLOAT } else { "f lt eq le gt ne ge t" };
+    for (test, name) in (0..).zip(names.split(' ')) {
+        let [less, equal, greater, unordered] = [1, 2, 4, 8].map(|bit| test & bit != 0);
+        let compare = move |a: T, b: T| {
+            less & (a < b) | equal & (a == b) | greater & (a > b) | unordered & a.partial_cmp(&b).is_none()
+        };
+        table.vector(first + test, &format!("v_cmp_{name}_{ty}"), Form::Plain, compare);
+        table.vector(first + 0x10 + test, &format!("v_cmpx_{name}_{ty}"), Form::Masking, compare);
+    }
+}
+
+impl Table {
+    fn vector<Inputs>(&mut self, opcode: u32, name: &str, form: Form, compute: impl Lanewise<Inputs>) {
+        self.add(Family::Vector, opcode, name, Action::Vector(form, compute.kernel()));
+    }
+}
+
+pub(super) fn rows(table: &mut Table) {
+    use Form::*;
+    macro_rules! rows {
+        ($form:expr => $($opcode:literal $name:ident $compute:expr $(, $saturating:expr)?;)*) => {$(
+            table.vector($opcode, stringify!($name), $form, #[inline(always)] $compute);
+            $(table.vector($opcode + SATURATING, stringify!($name), $form, $saturating);)?
+        )*};
+    }
+    comparisons::<H>(table, 0x20, "f16");
+    comparisons::<f32>(table, 0x40, "f32");
+    comparisons::<f64>(table, 0x60, "f64");
+    comparisons::<i16>(table, 0xa0, "i16");
+    comparisons::<u16>(table, 0xa8, "u16");
+    comparisons::<i32>(table, 0xc0, "i32");
+    comparisons::<u32>(table, 0xc8, "u32");
+    comparisons::<i64>(table, 0xe0, "i64");
+    comparisons::<u64>(table, 0xe8, "u64");
+    rows! { Plain =>
+        0x010 v_cmp_class_f32 |a: f32, b: u32| class(a.to_bits().into(), 32, 23) & b != 0;
+        0x012 v_cmp_class_f64 |a: f64, b: u32| class(a.to_bits(), 64, 52) & b != 0;
+        0x014 v_cmp_class_f16 |a: H, b: u32| class(to_half(a.0).into(), 16, 10) & b != 0;
+
+        0x100 v_cndmask_b32 |a: f32, b: f32, c: bool| if c { b } else { a };
+        0x101 v_add_f32 |a: f32, b: f32| a + b;
+        0x102 v_sub_f32 |a: f32, b: f32| a - b;
+        0x103 v_subrev_f32 |a: f32, b: f32| b - a;
+        0x105 v_mul_f32 |a: f32, b: f32| a * b;
+        0x106 v_mul_i32_i24 |a: i32, b: i32| (i24(a) * i24(b)) as u32;
+        0x107 v_mul_hi_i32_i24 |a: i32, b: i32| ((i24(a) * i24(b)) >> 32) as u32;
+        0x108 v_mul_u32_u24 |a: u32, b: u32| (u24(a) * u24(b)) as u32;
+        0x109 v_mul_hi_u32_u24 |a: u32, b: u32| ((u24(a) * u24(b)) >> 32) as u32;
+        0x10a v_min_f32 |a: f32, b: f32| min(a, b);
+        0x10b v_max_f32 |a: f32, b: f32| max(a, b);
+        0x10c v_min_i32 |a: i32, b: i32| a.min(b);
+        0x10d v_max_i32 |a: i32, b: i32| a.max(b);
+        0x10e v_min_u32 |a: u32, b: u32| a.min(b);
+        0x10f v_max_u32 |a: u32, b: u32| a.max(b);
+        0x110 v_lshrrev_b32 |a: u32, b: u32| b.wrapping_shr(a);
+        0x111 v_ashrrev_i32 |a: u32, b: i32| b.wrapping_shr(a);
+        0x112 v_lshlrev_b32 |a: u32, b: u32| b.wrapping_shl(a);
+        0x113 v_and_b32 |a: u32, b: u32| a & b;
+        0x114 v_or_b32 |a: u32, b: u32| a | b;
+        0x115 v_xor_b32 |a: u32, b: u32| a ^ b;
+        0x119 v_add_co_u32 |a: u32, b: u32| (a.wrapping_add(b), a > !b), |a: u32, b: u32| (a.saturating_add(b), a > !b);
+        0x11a v_sub_co_u32 |a: u32, b: u32| (a.wrapping_sub(b), a < b), |a: u32, b: u32| (a.saturating_sub(b), a < b);
+        0x11b v_subrev_co_u32 |a: u32, b: u32| (b.wrapping_sub(a), b < a), |a: u32, b: u32| (b.saturating_sub(a), b < a);
+        0x11c v_addc_co_u32 |a: u32, b: u32, c: bool| (a.wrapping_add(b).wrapping_add(c.into()), (a > !b) | c & (a == !b));
+        0x11d v_subb_co_u32 |a: u32, b: u32, c: bool| carry(u64::from(a).wrapping_sub(u64::from(b) + u64::from(c)));
+        0x11e v_subbrev_co_u32 |a: u32, b: u32, c: bool| carry(u64::from(b).wrapping_sub(u64::from(a) + u64::from(c)));
+        0x11f v_add_f16 |a: H, b: H| H(a.0 + b.0);
+        0x120 v_sub_f16 |a: H, b: H| H(a.0 - b.0);
+        0x121 v_subrev_f16 |a: H, b: H| H(b.0 - a.0);
+        0x122 v_mul_f16 |a: H, b: H| H(a.0 * b.0);
+        0x126 v_add_u16 |a: u16, b: u16| a.wrapping_add(b), u16::saturating_add;
+        0x127 v_sub_u16 |a: u16, b: u16| a.wrapping_sub(b), u16::saturating_sub;
+        0x128 v_subrev_u16 |a: u16, b: u16| b.wrapping_sub(a), |a: u16, b: u16| b.saturating_sub(a);
+        0x129 v_mul_lo_u16 |a: u16, b: u16| a.wrapping_mul(b);
+        0x12a v_lshlrev_b16 |a: u16, b: u16| b << (a % 16);
+        0x12b v_lshrrev_b16 |a: u16, b: u16| b >> (a % 16);
+        0x12c v_ashrrev_i16 |a: u16, b: i16| b >> (a % 16);
+        0x12d v_max_f16 |a: H, b: H| H(max(a.0, b.0));
+        0x12e v_min_f16 |a: H, b: H| H(min(a.0, b.0));
+        0x12f v_max_u16 |a: u16, b: u16| a.max(b);
+        0x130 v_max_i16 |a: i16, b: i16| a.max(b);
+        0x131 v_min_u16 |a: u16, b: u16| a.min(b);
+        0x132 v_min_i16 |a: i16, b: i16| a.min(b);
+        0x133 v_ldexp_f16 |a: H, b: i16| H(libm::scalbn(a.0, b.into()));
+        0x134 v_add_u32 |a: u32, b: u32| a.wrapping_add(b), u32::saturating_add;
+        0x135 v_sub_u32 |a: u32, b: u32| a.wrapping_sub(b), u32::saturating_sub;
+        0x136 v_subrev_u32 |a: u32, b: u32| b.wrapping_sub(a), |a: u32, b: u32| b.saturating_sub(a);
+        0x13d v_xnor_b32 |a: u32, b: u32| !(a ^ b);
+
+        0x141 v_mov_b32 |a: u32| a;
+        0x143 v_cvt_i32_f64 |a: f64| a as i32;
+        0x144 v_cvt_f64_i32 |a: i32| f64::from(a);
+        0x145 v_cvt_f32_i32 |a: i32| a as f32;
+        0x146 v_cvt_f32_u32 |a: u32| a as f32;
+        0x147 v_cvt_u32_f32 |a: f32| a as u32;
+        0x148 v_cvt_i32_f32 |a: f32| a as i32;
+        0x14a v_cvt_f16_f32 |a: f32| H(a.into());
+        0x14b v_cvt_f32_f16 |a: H| a.0 as f32;
+        0x14c v_cvt_rpi_i32_f32 |a: f32| (a + 0.5).floor() as i32;
+        0x14d v_cvt_flr_i32_f32 |a: f32| a.floor() as i32;
+        0x14e v_cvt_off_f32_i4 |a: i32| (a << 28 >> 28) as f32 / 16.0;
+        0x14f v_cvt_f32_f64 |a: f64| a as f32;
+        0x150 v_cvt_f64_f32 |a: f32| f64::from(a);
+        0x151 v_cvt_f32_ubyte0 |a: u32| f32::from(a as u8);
+        0x152 v_cvt_f32_ubyte1 |a: u32| f32::from((a >> 8) as u8);
+        0x153 v_cvt_f32_ubyte2 |a: u32| f32::from((a >> 16) as u8);
+        0x154 v_cvt_f32_ubyte3 |a: u32| f32::from((a >> 24) as u8);
+        0x155 v_cvt_u32_f64 |a: f64| a as u32;
+        0x156 v_cvt_f64_u32 |a: u32| f64::from(a);
+        0x157 v_trunc_f64 |a: f64| a.trunc();
+        0x158 v_ceil_f64 |a: f64| a.ceil();
+        0x159 v_rndne_f64 |a: f64| a.round_ties_even();
+        0x15a v_floor_f64 |a: f64| a.floor();
+        0x15b v_fract_f32 |a: f32| fract(a.into(), 1_f32.next_down().into()) as f32;
+        0x15c v_trunc_f32 |a: f32| a.trunc();
+        0x15d v_ceil_f32 |a: f32| a.ceil();
+        0x15e v_rndne_f32 |a: f32| a.round_ties_even();
+        0x15f v_floor_f32 |a: f32| a.floor();
+        0x160 v_exp_f32 |a: f32| libm::exp2f(a);
+        0x161 v_log_f32 |a: f32| libm::log2f(a);
+        0x162 v_rcp_f32 |a: f32| 1.0 / a;
+        0x163 v_rcp_iflag_f32 |a: f32| 1.0 / a;
+        0x164 v_rsq_f32 |a: f32| (1.0 / f64::from(a).sqrt()) as f32;
+        0x165 v_rcp_f64 |a: f64| 1.0 / a;
+        0x166 v_rsq_f64 |a: f64| 1.0 / a.sqrt();
+        0x167 v_sqrt_f32 |a: f32| a.sqrt();
+        0x168 v_sqrt_f64 |a: f64| a.sqrt();
+        0x169 v_sin_f32 |a: f32| sine(a.into(), 0.0) as f32;
+        0x16a v_cos_f32 |a: f32| sine(a.into(), 1.0) as f32;
+        0x16b v_not_b32 |a: u32| !a;
+        0x16c v_bfrev_b32 |a: u32| a.reverse_bits();
+        0x16d v_ffbh_u32 |a: u32| found(a.leading_zeros());
+        0x16e v_ffbl_b32 |a: u32| found(a.trailing_zeros());
+        0x16f v_ffbh_i32 |a: u32| found(a.leading_zeros().max(a.leading_ones()));
+        0x170 v_frexp_exp_i32_f64 |a: f64| frexp(a).1;
+        0x171 v_frexp_mant_f64 |a: f64| frexp(a).0;
+        0x172 v_fract_f64 |a: f64| fract(a, 1_f64.next_down());
+        0x173 v_frexp_exp_i32_f32 |a: f32| frexp(a.into()).1;
+        0x174 v_frexp_mant_f32 |a: f32| frexp(a.into()).0 as f32;
+        0x179 v_cvt_f16_u16 |a: u16| H(a.into());
+        0x17a v_cvt_f16_i16 |a: i16| H(a.into());
+        0x17b v_cvt_u16_f16 |a: H| a.0 as u16;
+        0x17c v_cvt_i16_f16 |a: H| a.0 as i16;
+        0x17d v_rcp_f16 |a: H| H(1.0 / a.0);
+        0x17e v_sqrt_f16 |a: H| H(a.0.sqrt());
+        0x17f v_rsq_f16 |a: H| H(1.0 / a.0.sqrt());
+        0x180 v_log_f16 |a: H| H(libm::log2(a.0));
+        0x181 v_exp_f16 |a: H| H(libm::exp2(a.0));
+        0x182 v_frexp_mant_f16 |a: H| H(frexp(a.0).0);
+        0x183 v_frexp_exp_i16_f16 |a: H| frexp(a.0).1 as i16;
+        0x184 v_floor_f16 |a: H| H(a.0.floor());
+        0x185 v_ceil_f16 |a: H| H(a.0.ceil());
+        0x186 v_trunc_f16 |a: H| H(a.0.trunc());
+        0x187 v_rndne_f16 |a: H| H(a.0.round_ties_even());
+        0x188 v_fract_f16 |a: H| H(fract(a.0, 2047.0 / 2048.0));
+        0x189 v_sin_f16 |a: H| H(sine(a.0, 0.0));
+        0x18a v_cos_f16 |a: H| H(sine(a.0, 1.0));
+        0x18d v_cvt_norm_i16_f16 |a: H| normal(a.0, true) as u16;
+        0x18e v_cvt_norm_u16_f16 |a: H| normal(a.0, false) as u16;
+        0x18f v_sat_pk_u8_i16 |a: i32| (a << 16 >> 16).clamp(0, 255) | (a >> 16).clamp(0, 255) << 8;
+
+        0x1c2 v_mad_i32_i24 |a: i32, b: i32, c: i32| ((i24(a) * i24(b)) as i32).wrapping_add(c);
+        0x1c3 v_mad_u32_u24 |a: u32, b: u32, c: u32| ((u24(a) * u24(b)) as u32).wrapping_add(c);
+        0x1c8 v_bfe_u32 |a: u32, b: u32, c: u32| a.wrapping_shr(b) & (1_u32.wrapping_shl(c) - 1);
+        0x1c9 v_bfe_i32 |a: i32, b: u32, c: u32| if c & 31 == 0 { 0 } else { a.wrapping_shr(b) << (32 - c % 32) >> (32 - c % 32) };
+        0x1ca v_bfi_b32 |a: u32, b: u32, c: u32| a & b | !a & c;
+        0x1cb v_fma_f32 |a: f32, b: f32, c: f32| a.mul_add(b, c);
+        0x1cc v_fma_f64 |a: f64, b: f64, c: f64| a.mul_add(b, c);
+        0x1cd v_lerp_u8 |a: u32, b: u32, c: u32| (a & b) + ((a ^ b) >> 1 & 0x7f7f_7f7f) + ((a ^ b) & c & 0x0101_0101);
+        0x1ce v_alignbit_b32 |a: u32, b: u32, c: u32| ((u64::from(a) << 32 | u64::from(b)) >> (c % 32)) as u32;
+        0x1cf v_alignbyte_b32 |a: u32, b: u32, c: u32| ((u64::from(a) << 32 | u64::from(b)) >> (c % 4 * 8)) as u32;
+        0x1d0 v_min3_f32 |a: f32, b: f32, c: f32| min(min(a, b), c);
+        0x1d1 v_min3_i32 |a: i32, b: i32, c: i32| a.min(b).min(c);
+        0x1d2 v_min3_u32 |a: u32, b: u32, c: u32| a.min(b).min(c);
+        0x1d3 v_max3_f32 |a: f32, b: f32, c: f32| max(max(a, b), c);
+        0x1d4 v_max3_i32 |a: i32, b: i32, c: i32| a.max(b).max(c);
+        0x1d5 v_max3_u32 |a: u32, b: u32, c: u32| a.max(b).max(c);
+        0x1d6 v_med3_f32 |a: f32, b: f32, c: f32| median(a, b, c);
+        0x1d7 v_med3_i32 |a: i32, b: i32, c: i32| middle(a, b, c);
+        0x1d8 v_med3_u32 |a: u32, b: u32, c: u32| middle(a, b, c);
+        0x1d9 v_sad_u8 |a: u32, b: u32, c: u32| distance(a, b, 8).wrapping_add(c);
+        0x1da v_sad_hi_u8 |a: u32, b: u32, c: u32| (distance(a, b, 8) << 16).wrapping_add(c);
+        0x1db v_sad_u16 |a: u32, b: u32, c: u32| distance(a, b, 16).wrapping_add(c);
+        0x1dc v_sad_u32 |a: u32, b: u32, c: u32| a.abs_diff(b).wrapping_add(c);
+        0x1dd v_cvt_pk_u8_f32 |a: f32, b: u32, c: u32| c & !(0xff << (b % 4 * 8)) | u32::from(a.round_ties_even() as u8) << (b % 4 * 8);
+        0x1de v_div_fixup_f32 |a: f32, b: f32, c: f32| div_fixup(a, b, c);
+        0x1df v_div_fixup_f64 |a: f64, b: f64, c: f64| div_fixup(a, b, c);
+        0x1e0 v_div_scale_f32 |a: f32, b: f32, c: f32| div_scale(a, b, c);
+        0x1e1 v_div_scale_f64 |a: f64, b: f64, c: f64| div_scale(a, b, c);
+        0x1e2 v_div_fmas_f32 |a: f32, b: f32, c: f32, vcc: bool| div_fmas(a, b, c, vcc);
+        0x1e3 v_div_fmas_f64 |a: f64, b: f64, c: f64, vcc: bool| div_fmas(a, b, c, vcc);
+        0x1e4 v_msad_u8 |a: u32, b: u32, c: u32| elements(a, b, 8, false).filter(|it| it.1 != 0).fold(c, |sum, (a, b)| sum.wrapping_add(a.abs_diff(b) as u32));
+        0x1e8 v_mad_u64_u32 |a: u32, b: u32, c: u64| (u64::from(a) * u64::from(b)).overflowing_add(c);
+        0x1e9 v_mad_i64_i32 |a: i32, b: i32, c: i64| { let (sum, over) = (i64::from(a) * i64::from(b)).overflowing_add(c); (sum, over != (sum < 0)) };
+        0x1ea v_mad_legacy_f16 |a: H, b: H, c: H| H(half(a.0 * b.0) + c.0);
+        0x1eb v_mad_legacy_u16 |a: u16, b: u16, c: u16| a.wrapping_mul(b).wrapping_add(c);
+        0x1ec v_mad_legacy_i16 |a: i16, b: i16, c: i16| a.wrapping_mul(b).wrapping_add(c);
+        0x1ed v_perm_b32 |a: u32, b: u32, c: u32| permute(a, b, c);
+        0x1ee v_fma_legacy_f16 |a: H, b: H, c: H| H(a.0 * b.0 + c.0);
+        0x1ef v_div_fixup_legacy_f16 |a: H, b: H, c: H| H(div_fixup(a.0, b.0, c.0));
+        0x1f3 v_xad_u32 |a: u32, b: u32, c: u32| (a ^ b).wrapping_add(c);
+        0x1fd v_lshl_add_u32 |a: u32, b: u32, c: u32| a.wrapping_shl(b).wrapping_add(c);
+        0x1fe v_add_lshl_u32 |a: u32, b: u32, c: u32| a.wrapping_add(b).wrapping_shl(c);
+        0x1ff v_add3_u32 |a: u32, b: u32, c: u32| a.wrapping_add(b).wrapping_add(c);
+        0x200 v_lshl_or_b32 |a: u32, b: u32, c: u32| a.wrapping_shl(b) | c;
+        0x201 v_and_or_b32 |a: u32, b: u32, c: u32| a & b | c;
+        0x202 v_or3_b32 |a: u32, b: u32, c: u32| a | b | c;
+        0x280 v_add_f64 |a: f64, b: f64| a + b;
+        0x281 v_mul_f64 |a: f64, b: f64| a * b;
+        0x282 v_min_f64 |a: f64, b: f64| min(a, b);
+        0x283 v_max_f64 |a: f64, b: f64| max(a, b);
+        0x284 v_ldexp_f64 |a: f64, b: i32| libm::scalbn(a, b);
+        0x285 v_mul_lo_u32 |a: u32, b: u32| a.wrapping_mul(b);
+        0x286 v_mul_hi_u32 |a: u32, b: u32| ((u64::from(a) * u64::from(b)) >> 32) as u32;
+        0x287 v_mul_hi_i32 |a: i32, b: i32| ((i64::from(a) * i64::from(b)) >> 32) as i32;
+        0x288 v_ldexp_f32 |a: f32, b: i32| f64::from(a).scaled(b.clamp(-400, 400)) as f32;
+        0x28b v_bcnt_u32_b32 |a: u32, b: u32| a.count_ones().wrapping_add(b);
+        0x28f v_lshlrev_b64 |a: u32, b: u64| b.wrapping_shl(a);
+        0x290 v_lshrrev_b64 |a: u32, b: u64| b.wrapping_shr(a);
+        0x291 v_ashrrev_i64 |a: u32, b: i64| b.wrapping_shr(a);
+        0x292 v_trig_preop_f64 |a: f64, b: u32| trig_preop(a, b);
+        0x293 v_bfm_b32 |a: u32, b: u32| (1_u32.wrapping_shl(a) - 1).wrapping_shl(b);
+        0x294 v_cvt_pknorm_i16_f32 |a: f32, b: f32| halves(normal(a, true), normal(b, true));
+        0x295 v_cvt_pknorm_u16_f32 |a: f32, b: f32| halves(normal(a, false), normal(b, false));
+        0x296 v_cvt_pkrtz_f16_f32 |a: f32, b: f32| halves(half_toward_zero(a), half_toward_zero(b));
+        0x297 v_cvt_pk_u16_u32 |a: u32, b: u32| halves(a.min(0xffff), b.min(0xffff));
+        0x298 v_cvt_pk_i16_i32 |a: i32, b: i32| halves(a.clamp(-0x8000, 0x7fff) as u32, b.clamp(-0x8000, 0x7fff) as u32);
+        0x29c v_add_i32 |a: i32, b: i32| a.wrapping_add(b), i32::saturating_add;
+        0x29d v_sub_i32 |a: i32, b: i32| a.wrapping_sub(b), i32::saturating_sub;
+        0x2a1 v_mul_legacy_f32 |a: f32, b: f32| if a == 0.0 || b == 0.0 { 0.0 } else { a * b };
+    }
+    rows! { Accumulate =>
+        0x104 v_fmac_f64 |a: f64, b: f64, c: f64| a.mul_add(b, c);
+        0x123 v_mac_f16 |a: H, b: H, c: H| H(half(a.0 * b.0) + c.0);
+        0x137 v_dot2c_f32_f16 |a: Pair, b: Pair, c: f32| dot2(a, b, c);
+        0x138 v_dot2c_i32_i16 |a: u32, b: u32, c: i32| c.wrapping_add(dot(a, b, 16, true) as i32);
+        0x139 v_dot4c_i32_i8 |a: u32, b: u32, c: i32| c.wrapping_add(dot(a, b, 8, true) as i32);
+        0x13a v_dot8c_i32_i4 |a: u32, b: u32, c: i32| c.wrapping_add(dot(a, b, 4, true) as i32);
+        0x13b v_fmac_f32 |a: f32, b: f32, c: f32| a.mul_add(b, c);
+    }
+    rows! { Literal(1) => 0x124 v_madmk_f16 |a: H, b: H, c: H| H(half(a.0 * b.0) + c.0); }
+    rows! { Literal(2) => 0x125 v_madak_f16 |a: H, b: H, c: H| H(half(a.0 * b.0) + c.0); }
+    rows! { PackedAccumulate => 0x13c v_pk_fmac_f16 |a: H, b: H, c: H| H(a.0 * b.0 + c.0); }
+    rows! { Halves =>
+        0x1f1 v_mad_u32_u16 |a: u16, b: u16, c: u32| (u32::from(a) * u32::from(b)).wrapping_add(c);
+        0x1f2 v_mad_i32_i16 |a: i16, b: i16, c: i32| (i32::from(a) * i32::from(b)).wrapping_add(c);
+        0x1f4 v_min3_f16 |a: H, b: H, c: H| H(min(min(a.0, b.0), c.0));
+        0x1f5 v_min3_i16 |a: i16, b: i16, c: i16| a.min(b).min(c);
+        0x1f6 v_min3_u16 |a: u16, b: u16, c: u16| a.min(b).min(c);
+        0x1f7 v_max3_f16 |a: H, b: H, c: H| H(max(max(a.0, b.0), c.0));
+        0x1f8 v_max3_i16 |a: i16, b: i16, c: i16| a.max(b).max(c);
+        0x1f9 v_max3_u16 |a: u16, b: u16, c: u16| a.max(b).max(c);
+        0x1fa v_med3_f16 |a: H, b: H, c: H| H(median(a.0, b.0, c.0));
+        0x1fb v_med3_i16 |a: i16, b: i16, c: i16| middle(a, b, c);
+        0x1fc v_med3_u16 |a: u16, b: u16, c: u16| middle(a, b, c);
+        0x203 v_mad_f16 |a: H, b: H, c: H| H(half(a.0 * b.0) + c.0);
+        0x204 v_mad_u16 |a: u16, b: u16, c: u16| a.wrapping_mul(b).wrapping_add(c);
+        0x205 v_mad_i16 |a: i16, b: i16, c: i16| a.wrapping_mul(b).wrapping_add(c);
+        0x206 v_fma_f16 |a: H, b: H, c: H| H(a.0 * b.0 + c.0);
+        0x207 v_div_fixup_f16 |a: H, b: H, c: H| H(div_fixup(a.0, b.0, c.0));
+        0x299 v_cvt_pknorm_i16_f16 |a: H, b: H| halves(normal(a.0, true), normal(b.0, true));
+        0x29a v_cvt_pknorm_u16_f16 |a: H, b: H| halves(normal(a.0, false), normal(b.0, false));
+        0x29e v_add_i16 |a: i16, b: i16| a.wrapping_add(b), i16::saturating_add;
+        0x29f v_sub_i16 |a: i16, b: i16| a.wrapping_sub(b), i16::saturating_sub;
+        0x2a0 v_pack_b32_f16 |a: H, b: H| halves(to_half(a.0).into(), to_half(b.0).into());
+    }
+    rows! { Packed =>
+        0x380 v_pk_mad_i16 |a: i16, b: i16, c: i16| a.wrapping_mul(b).wrapping_add(c);
+        0x381 v_pk_mul_lo_u16 |a: u16, b: u16| a.wrapping_mul(b);
+        0x382 v_pk_add_i16 |a: i16, b: i16| a.wrapping_add(b), i16::saturating_add;
+        0x383 v_pk_sub_i16 |a: i16, b: i16| a.wrapping_sub(b), i16::saturating_sub;
+        0x384 v_pk_lshlrev_b16 |a: u16, b: u16| b << (a % 16);
+        0x385 v_pk_lshrrev_b16 |a: u16, b: u16| b >> (a % 16);
+        0x386 v_pk_ashrrev_i16 |a: u16, b: i16| b >> (a % 16);
+        0x387 v_pk_max_i16 |a: i16, b: i16| a.max(b);
+        0x388 v_pk_min_i16 |a: i16, b: i16| a.min(b);
+        0x389 v_pk_mad_u16 |a: u16, b: u16, c: u16| a.wrapping_mul(b).wrapping_add(c);
+        0x38a v_pk_add_u16 |a: u16, b: u16| a.wrapping_add(b), u16::saturating_add;
+        0x38b v_pk_sub_u16 |a: u16, b: u16| a.wrapping_sub(b), u16::saturating_sub;
+        0x38c v_pk_max_u16 |a: u16, b: u16| a.max(b);
+        0x38d v_pk_min_u16 |a: u16, b: u16| a.min(b);
+        0x38e v_pk_fma_f16 |a: H, b: H, c: H| H(a.0 * b.0 + c.0);
+        0x38f v_pk_add_f16 |a: H, b: H| H(a.0 + b.0);
+        0x390 v_pk_mul_f16 |a: H, b: H| H(a.0 * b.0);
+        0x391 v_pk_min_f16 |a: H, b: H| H(min(a.0, b.0));
+        0x392 v_pk_max_f16 |a: H, b: H| H(max(a.0, b.0));
+        0x3b0 v_pk_fma_f32 |a: f32, b: f32, c: f32| a.mul_add(b, c);
+        0x3b1 v_pk_mul_f32 |a: f32, b: f32| a * b;
+        0x3b2 v_pk_add_f32 |a: f32, b: f32| a + b;
+    }
+    rows! { PackedMove => 0x3b3 v_pk_mov_b32 |a: u32, b: u32| u64::from(b) << 32 | u64::from(a); }
+    rows! { Mixed(None) => 0x3a0 v_fma_mix_f32 |a: f32, b: f32, c: f32| a.mul_add(b, c); }
+    rows! { Mixed(Some(0)) => 0x3a1 v_fma_mixlo_f16 |a: f32, b: f32, c: f32| H(a.mul_add(b, c).into()); }
+    rows! { Mixed(Some(1)) => 0x3a2 v_fma_mixhi_f16 |a: f32, b: f32, c: f32| H(a.mul_add(b, c).into()); }
+    rows! { Dot => 0x3a3 v_dot2_f32_f16 |a: Pair, b: Pair, c: f32| dot2(a, b, c); }
+    for (opcode, name, bits, signed) in [
+        (0x3a6, "v_dot2_i32_i16", 16, true),
+        (0x3a7, "v_dot2_u32_u16", 16, false),
+        (0x3a8, "v_dot4_i32_i8", 8, true),
+        (0x3a9, "v_dot4_u32_u8", 8, false),
+        (0x3aa, "v_dot8_i32_i4", 4, true),
+        (0x3ab, "v_dot8_u32_u4", 4, false),
+    ] {
+        let range = if signed { (i32::MIN.into(), i32::MAX.into()) } else { (0, u32::MAX.into()) };
+        for (opcode, (least, most)) in [(opcode, (i64::MIN, i64::MAX)), (opcode + SATURATING, range)] {
+            table.vector(opcode, name, Dot, move |a: u32, b: u32, c: u32| {
+                (dot(a, b, bits, signed) + if signed { i64::from(c as i32) } else { c.into() })
+                    .clamp(least, most) as u32
+            });
+        }
+    }
+    rows! { Accumulators { from: true, to: true } => 0x192 v_accvgpr_mov_b32 |a: u32| a; }
+    rows! { Accumulators { from: true, to: false } => 0x3d8 v_accvgpr_read_b32 |a: u32| a; }
+    rows! { Accumulators { from: false, to: true } => 0x3d9 v_accvgpr_write_b32 |a: u32| a; }
+    if table.is_gfx942() {
+        rows! { Literal(1) => 0x117 v_fmamk_f32 |a: f32, b: f32, c: f32| a.mul_add(b, c); }
+        rows! { Literal(2) => 0x118 v_fmaak_f32 |a: f32, b: f32, c: f32| a.mul_add(b, c); }
+        rows! { Plain =>
+            0x178 v_mov_b64 |a: u64| a;
+            0x194 v_cvt_f32_fp8 |a: u32| from_byte(a, 3);
+            0x195 v_cvt_f32_bf8 |a: u32| from_byte(a, 2);
+            0x196 v_cvt_pk_f32_fp8 |a: u32| u64::from(from_byte(a, 3).to_bits()) | u64::from(from_byte(a >> 8, 3).to_bits()) << 32;
+            0x197 v_cvt_pk_f32_bf8 |a: u32| u64::from(from_byte(a, 2).to_bits()) | u64::from(from_byte(a >> 8, 2).to_bits()) << 32;
+            0x208 v_lshl_add_u64 |a: u64, b: u32, c: u64| (a << (b % 8)).wrapping_add(c);
+        }
+        rows! { Halves =>
+            0x2a2 v_cvt_pk_fp8_f32 |a: f32, b: f32| (to_byte(a, 3) | to_byte(b, 3) << 8) as u16;
+            0x2a3 v_cvt_pk_bf8_f32 |a: f32, b: f32| (to_byte(a, 2) | to_byte(b, 2) << 8) as u16;
+        }
+    } else {
+        rows! { Accumulate => 0x116 v_mac_f32 |a: f32, b: f32, c: f32| a * b + c; }
+        rows! { Literal(1) => 0x117 v_madmk_f32 |a: f32, b: f32, c: f32| a * b + c; }
+        rows! { Literal(2) => 0x118 v_madak_f32 |a: f32, b: f32, c: f32| a * b + c; }
+        rows! { Plain =>
+            0x1c0 v_mad_legacy_f32 |a: f32, b: f32, c: f32| if a == 0.0 || b == 0.0 { c } else { a * b + c };
+            0x1c1 v_mad_f32 |a: f32, b: f32, c: f32| a * b + c;
+        }
+    }
+    for (opcode, name, action) in [
+        (0x140, "v_nop", Action::Control(super::scalar::Control::Nothing(false))),
+        (0x142, "v_readfirstlane_b32", Action::Lane(Lane::ReadFirst)),
+        (0x191, "v_swap_b32", Action::Lane(Lane::Swap)),
+        (0x289, "v_readlane_b32", Action::Lane(Lane::Read)),
+        (0x28a, "v_writelane_b32", Action::Lane(Lane::Write)),
+        (0x28c, "v_mbcnt_lo_u32_b32", Action::Lane(Lane::CountBelow { high: false })),
+        (0x28d, "v_mbcnt_hi_u32_b32", Action::Lane(Lane::CountBelow { high: true })),
+    ] {
+        table.add(Family::Vector, opcode, name, action);
+    }
+}
