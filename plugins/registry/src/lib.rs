@@ -5,8 +5,11 @@ use rewarp_api::plugin::Plugin;
 
 static ISAS: [&dyn Isa; 2] = [&rewarp_ptx::Ptx, &rewarp_amdgcn::Amdgcn];
 
-static PLUGINS: [&dyn Plugin; 2] =
-    [&rewarp_cuda::Runtime::cuda(&rewarp_ptx::Ptx), &rewarp_opencl::OpenCl(&rewarp_ptx::Ptx)];
+static PLUGINS: [&dyn Plugin; 3] = [
+    &rewarp_cuda::Runtime::cuda(&rewarp_ptx::Ptx),
+    &rewarp_cuda::Runtime::hip(&rewarp_amdgcn::Amdgcn),
+    &rewarp_opencl::OpenCl(&rewarp_ptx::Ptx),
+];
 
 pub fn all() -> &'static [&'static dyn Plugin] {
     &PLUGINS

@@ -13,7 +13,7 @@
 #define BLOCK 160, 1, 1
 #endif
 #define BOTH __host__ __device__
-#ifdef __CUDA_ARCH__
+#if defined __CUDA_ARCH__ || defined __HIP_DEVICE_COMPILE__
 #define EITHER(device, host) (device)
 #else
 #define EITHER(device, host) (host)
