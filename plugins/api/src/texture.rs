@@ -61,11 +61,18 @@ pub enum Coordinates {
     Float([f32; 3]),
     /// A place within one layer. The layers lie along the last dimension.
     Layered([f32; 2], u32),
+    /// A direction from the middle of one of the cubes, each of which is six layers.
+    Cube([f32; 3], u32),
 }
 
-/// The four 32-bit channels at `at`, of the texture whose descriptor is at `handle`.
-pub fn fetch(memory: &DeviceMemory, handle: DeviceAddr, at: Coordinates) -> Result<[u32; 4], MemoryError> {
-    Texture::load(memory, handle)?.sample(memory, at)
+/// The face that a direction meets, and the place on it from 0 to 1.
+fn on_cube([x, y, z]: [f32; 3]) -> (u32, [f32; 2]) {
+    let (face, length, place) = match () {
+        () if x.abs() > y.abs() && x.abs() > z.abs() => (0, x, [-z * x.signum(), -y]),
+        () if y.abs() > z.abs() => (2, y, [x, z * y.signum()]),
+        () => (4, z, [x * z.signum(), -y]),
+    };
+    (face + u32::from(length < 0.0), place.map(|it| (it / length.abs() + 1.0) / 2.0))
 }
 
 impl Texture {
@@ -149,10 +156,17 @@ impl Texture {
         }
     }
 
+    /// The four 32-bit channels at `at`.
     pub fn sample(&self, memory: &DeviceMemory, at: Coordinates) -> Result<[u32; 4], MemoryError> {
         let (point, layer) = match at {
             Coordinates::Integer(index) => return self.texel(memory, index.map(i64::from)),
             Coordinates::Float(point) => (point, None),
+            Coordinates::Cube(direction, cube) => {
+                let (face, place) = on_cube(direction);
+                let layer = cube.min((self.size[2] / 6).saturating_sub(1)) * 6 + face;
+                let flat = Self { normalized_coordinates: true, addressing: [Addressing::Clamp; 3], ..*self };
+                return flat.sample(memory, Coordinates::Layered(place, layer));
+            }
             Coordinates::Layered([x, y], layer) => ([x, y, 0.0], Some(layer.min(self.size[2] - 1))),
         };
         // Along each axis: the first texel, and the weight of the second, which has eight fractional bits.

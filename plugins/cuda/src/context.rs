@@ -1,5 +1,7 @@
 //! One call in progress: the caller, the process's state, and what all calls share.
 
+use std::path::PathBuf;
+
 use rewarp_api::device::{Device, Executor, Software};
 use rewarp_api::plugin::{Backend, Call, Fatal, Fields, Host, Out, Plain};
 use rewarp_schema::OperationId;
@@ -42,6 +44,25 @@ impl Cx<'_, '_> {
 
     pub fn structure(&self, structure: Structure, at: u64) -> Result<Fields> {
         Ok((self.state.dialect.structure)(self, structure, at)?)
+    }
+
+    pub fn put_structure(&mut self, structure: Structure, at: u64, fields: &Fields) -> Result {
+        Ok(self.call.write(at, &(self.state.dialect.own_structure)(structure, fields).0)?)
+    }
+
+    /// A path that the program gives. A relative one starts at the program's own folder.
+    pub fn program_path(&self, at: u64) -> Result<PathBuf> {
+        Ok(PathBuf::from(format!("/proc/{}/cwd", self.call.host.tid())).join(self.call.string(at)?))
+    }
+
+    /// Takes a `cudaLaunchAttributeValue`.
+    pub fn set_hint(&mut self, owner: u64, attribute: u32, value: u64) -> Result {
+        self.state.hints.insert((owner, attribute), self.call.get(value)?);
+        Ok(())
+    }
+
+    pub fn put_hint(&mut self, owner: u64, attribute: u32, out: u64) -> Result {
+        self.put(Out::at(out), self.state.hints.get(&(owner, attribute)).copied().unwrap_or_default())
     }
 
     /// Starts the device if this is the first call that needs it, and checks what the call needs.

@@ -32,6 +32,8 @@ pub struct Dialect {
     pub software: fn(&Cx<'_, '_>, u32) -> Machine,
     /// Reads a structure of the program into CUDA's layout.
     pub structure: fn(&Cx<'_, '_>, Structure, at: u64) -> Result<Fields, BadPointer>,
+    /// The reverse, for the parameters of nodes.
+    pub own_structure: fn(Structure, &Fields) -> Fields,
     pub binding: &'static Binding,
     pub read_image: fn(&Call<'_>, at: u64) -> Result<Image, BadPointer>,
     /// `None` if the image is malformed.
@@ -84,6 +86,7 @@ pub static CUDA: Dialect = Dialect {
     error: |code, driver| (if driver { code.for_driver() } else { code }, code.name(driver)),
     software: |_, ordinal| Machine::software(ordinal),
     structure: |c, structure, at| c.call.fields(at, structure as usize),
+    own_structure: |_, fields| fields.clone(),
     binding: &crate::vendor::NVIDIA,
     read_image: Image::read,
     prepare: |image, _| image.prepare(),

@@ -1,6 +1,6 @@
 //! The CUDA or HIP state of one process, and the dispatch of its calls.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use rewarp_api::device::{Device, log_failure};
 use rewarp_api::isa::Isa;
@@ -28,6 +28,8 @@ pub struct State {
     pub contexts: HashMap<u64, usize>,
     /// Values that the program may set and read back, and that change nothing else.
     pub settings: HashMap<(&'static str, u64, u64), u64>,
+    /// The attributes of streams and kernel nodes, by owner and number. They change nothing either.
+    pub hints: BTreeMap<(u64, u32), [u64; 8]>,
     pub memory: Memory,
     pub streams: Streams,
     pub kernels: Kernels,
@@ -62,6 +64,7 @@ impl State {
             threads: HashMap::new(),
             contexts: HashMap::new(),
             settings: HashMap::new(),
+            hints: BTreeMap::new(),
             memory: Memory::default(),
             streams: Streams::default(),
             kernels: Kernels::default(),

@@ -1,4 +1,6 @@
 // Graphs, built by hand and by capture.
+#include <atomic>
+#include <thread>
 #include "check.h"
 
 #ifdef __HIP__
@@ -28,6 +30,39 @@ static cudaGraph_t captured(cudaStream_t main, int *numbers, int digit) {
   append<<<1, 1, 0, main>>>(numbers + 1, 0);
   OK(cudaStreamEndCapture(main, &graph));
   return graph;
+}
+
+// Reads a captured graph back, and builds another from what it says.
+static void copied(cudaStream_t stream, int *numbers) {
+  cudaGraphNode_t nodes[3], kernel, copy;
+  cudaGraph_t graph;
+  cudaGraphExec_t run;
+  size_t count = 3;
+  cudaKernelNodeParams launch;
+  cudaGraphNodeParams as_copy = {cudaGraphNodeTypeMemcpy};
+  OK(cudaGraphGetNodes(captured(stream, numbers, 4), nodes, &count));
+  OK(cudaGraphKernelNodeGetParams(nodes[0], &launch));
+  OK(cudaGraphMemcpyNodeGetParams(nodes[1], &as_copy.memcpy.copyParams));
+  GIVES(cudaGraphKernelNodeGetParams(nodes[1], &launch), cudaErrorInvalidValue);
+  EXPECT(launch.blockDim.x == 1 && *(int *)launch.kernelParams[1] == 4);
+  *(int *)launch.kernelParams[1] = 6;
+  OK(cudaGraphCreate(&graph, 0));
+  OK(cudaGraphAddKernelNode(&kernel, graph, nullptr, 0, &launch));
+  OK(cudaGraphAddNode(&copy, graph, &kernel, NO_EDGE_DATA 1, &as_copy));
+
+  static std::atomic<int> destroyed;
+  cudaUserObject_t object;
+  OK(cudaUserObjectCreate(&object, &destroyed, [](void *) { destroyed++; }, 1, cudaUserObjectNoDestructorSync));
+  OK(cudaGraphRetainUserObject(graph, object, 1, cudaGraphUserObjectMove));
+  OK(cudaGraphInstantiateWithFlags(&run, graph, 0));
+  OK(cudaGraphDestroy(graph));
+  OK(cudaMemsetAsync(numbers, 0, sizeof(int), stream));
+  OK(cudaGraphLaunch(run, stream));
+  OK(cudaDeviceSynchronize());
+  EXPECT(fetch(numbers + 1) == 6 && destroyed == 0);
+  OK(cudaGraphExecDestroy(run));
+  OK(cudaDeviceSynchronize());
+  while (!destroyed) std::this_thread::yield();
 }
 
 int main() {
@@ -94,6 +129,13 @@ int main() {
   OK(cudaGraphInstantiateWithFlags(&run, graph, 0));
   OK(cudaGraphLaunch(run, stream));
   EXPECT(fetch((int *)scratch.dptr) == 5);
+  // The next launch brings freed memory back, at the same address.
+  OK(cudaFreeAsync(scratch.dptr, stream));
+  OK(cudaGraphLaunch(run, stream));
+  EXPECT(fetch((int *)scratch.dptr) == 5);
+  OK(cudaGraphMemsetNodeGetParams(fill, &five));
+  EXPECT(five.dst == scratch.dptr && five.value == 5 && five.width == 1 && five.elementSize == 4);
+  copied(stream, numbers);
 
   OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
   GIVES(cudaStreamSynchronize(stream), cudaErrorStreamCaptureUnsupported);

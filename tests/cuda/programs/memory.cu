@@ -1,4 +1,5 @@
 // Every kind of allocation, copy and fill.
+#include <cstdint>
 #include <cstring>
 #include <vector>
 #include "check.h"
@@ -98,6 +99,30 @@ static void symbols() {
   GIVES(cudaMemcpyToSymbol(forty, &forty, sizeof forty), cudaErrorInvalidSymbol);
 }
 
+static void pools() {
+  cudaMemPool_t pool;
+  void *first, *second;
+  uint64_t used, most;
+  OK(cudaDeviceGetDefaultMemPool(&pool, 0));
+  OK(cudaMallocAsync(&first, 1024, 0));
+  OK(cudaMallocAsync(&second, 512, 0));
+  OK(cudaFreeAsync(first, 0));
+  OK(cudaMemPoolGetAttribute(pool, cudaMemPoolAttrUsedMemCurrent, &used));
+  OK(cudaMemPoolGetAttribute(pool, cudaMemPoolAttrUsedMemHigh, &most));
+  EXPECT(used == 512 && most == 1536);
+
+  int sources[2] = {8, 9};
+  void *to[] = {second, (int *)second + 2}, *from[] = {&sources[0], &sources[1]};
+  size_t sizes[] = {4, 4}, index = 0;
+#ifdef __HIP__
+  OK(hipMemcpyBatchAsync(to, from, sizes, 2, nullptr, nullptr, 0, &index, hipStreamPerThread));
+#else
+  cudaMemcpyAttributes order = {cudaMemcpySrcAccessOrderStream};
+  OK(cudaMemcpyBatchAsync(to, from, sizes, 2, &order, &index, 1, cudaStreamPerThread));
+#endif
+  EXPECT(fetch((int *)to[0]) == 8 && fetch((int *)to[1]) == 9);
+}
+
 static void mistakes() {
   int *values, host[8];
   GIVES(cudaMalloc(&values, size_t(1) << 50), cudaErrorMemoryAllocation);
@@ -122,6 +147,7 @@ int main() {
   mirrored();
   boxes();
   symbols();
+  pools();
   mistakes();
   puts("ok");
 }

@@ -30,6 +30,12 @@ impl<'a> Call<'a> {
         T::take(self)
     }
 
+    /// Makes `word` the one argument that is left.
+    pub fn continue_with(&mut self, word: u64) {
+        self.used = self.registers.len() - 1;
+        self.registers[self.used] = word;
+    }
+
     /// An argument of `N` words. It lies in registers only if it is small and all of it fits.
     fn words<const N: usize>(&mut self) -> Result<[u64; N], BadPointer> {
         if N <= 2 && self.used + N <= self.registers.len() {

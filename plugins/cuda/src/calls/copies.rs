@@ -76,10 +76,30 @@ calls! { c;
         c.copy_1d(c.array_corner(array, x, y, 0)?.0, from, len, kind, Some(stream));
     Context cudaMemcpyFromArray(to: u64, array: u64, x: u64, y: u64, len: u64, kind: u32) =>
         c.copy_1d(to, c.array_corner(array, x, y, 0)?.0, len, kind, None);
-    Context cuMemcpyHtoA(array: u64, x: u64, from: u64, len: u64) =>
-        c.copy_1d(c.array_corner(array, x, 0, 0)?.0, from, len, TO_DEVICE, None);
-    Context cuMemcpyAtoH(to: u64, array: u64, x: u64, len: u64) =>
-        c.copy_1d(to, c.array_corner(array, x, 0, 0)?.0, len, TO_HOST, None);
+    Context cuMemcpyHtoA | cuMemcpyDtoA(array: u64, x: u64, from: u64, len: u64) =>
+        c.copy_1d(c.array_corner(array, x, 0, 0)?.0, from, len, ANY, None);
+    Context cuMemcpyAtoH | cuMemcpyAtoD(to: u64, array: u64, x: u64, len: u64) =>
+        c.copy_1d(to, c.array_corner(array, x, 0, 0)?.0, len, ANY, None);
+    Context cudaMemcpyFromArrayAsync(to: u64, array: u64, x: u64, y: u64, len: u64, kind: u32, stream: u64) =>
+        c.copy_1d(to, c.array_corner(array, x, y, 0)?.0, len, kind, Some(stream));
+    Context cudaMemcpyArrayToArray(to: u64, x: u64, y: u64, from: u64, from_x: u64, from_y: u64, len: u64) =>
+        c.copy_1d(c.array_corner(to, x, y, 0)?.0, c.array_corner(from, from_x, from_y, 0)?.0, len, ANY, None);
+    Context cuMemcpyAtoA(to: u64, x: u64, from: u64, from_x: u64, len: u64) =>
+        c.copy_1d(c.array_corner(to, x, 0, 0)?.0, c.array_corner(from, from_x, 0, 0)?.0, len, ANY, None);
+    Context cuMemcpyHtoAAsync(array: u64, x: u64, from: u64, len: u64, stream: u64) =>
+        c.copy_1d(c.array_corner(array, x, 0, 0)?.0, from, len, TO_DEVICE, Some(stream));
+    Context cuMemcpyAtoHAsync(to: u64, array: u64, x: u64, len: u64, stream: u64) =>
+        c.copy_1d(to, c.array_corner(array, x, 0, 0)?.0, len, TO_HOST, Some(stream));
+    Context cudaMemcpyBatchAsync | cuMemcpyBatchAsync(to: u64, from: u64, sizes: u64, count: u64, _: u64, _: u64, _: u64) => {
+        // The first revision has a place for the index of a failure.
+        if c.revision == 1 {
+            c.call.argument::<u64>()?;
+        }
+        c.copy_batch([to, from, sizes], count)
+    };
+    Context cudaMemcpy3DPeer(at: u64) => c.copy(c.runtime_boxes(&c.call.fields(at, 168)?, 72, 144)?, ANY, None);
+    Context cudaMemcpy3DPeerAsync(at: u64, stream: u64) =>
+        c.copy(c.runtime_boxes(&c.call.fields(at, 168)?, 72, 144)?, ANY, Some(stream));
     Context cuMemcpy2D | cuMemcpy2DUnaligned(at: u64) => c.copy(c.driver_planes(at)?, ANY, None);
     Context cuMemcpy2DAsync(at: u64, stream: u64) => c.copy(c.driver_planes(at)?, ANY, Some(stream));
     Context cudaMemcpy3D | cuMemcpy3D | cuMemcpy3DPeer(at: u64) =>
@@ -132,6 +152,19 @@ impl Cx<'_, '_> {
     ) -> Result {
         ensure(ends.iter().all(|&(_, pitch)| width <= pitch), Code::InvalidPitchValue)?;
         self.copy(ends.map(|(start, pitch)| plane(start, pitch, width, rows)), kind, stream)
+    }
+
+    /// Takes lists of targets, sources and sizes. The next argument is the stream.
+    fn copy_batch(&mut self, lists: [u64; 3], count: u64) -> Result {
+        let stream = self.call.argument().map(|handle| self.stream(handle))??;
+        let [to, from, sizes] = lists.map(|at| self.call.array::<u64>(at, count));
+        let mut waits = Vec::new();
+        for ((to, from), len) in to?.into_iter().zip(from?).zip(sizes?) {
+            let [to, from] = self.locate([row(to, len), row(from, len)], ANY)?;
+            waits
+                .extend(self.enqueue(stream, Job::Copy { from, to })?.filter(|_| to.on_host || from.on_host));
+        }
+        self.finish_after(waits)
     }
 
     /// It is ordered with the work of every device.
@@ -255,16 +288,21 @@ impl Cx<'_, '_> {
             return Ok(([side(88)?, side(0)?], ANY));
         }
         let it = self.call.fields(at, 160)?;
+        Ok((self.runtime_boxes(&it, 64, 128)?, it.get(152)))
+    }
+
+    /// The source's fields come first. The target's and the extent are at the given offsets.
+    fn runtime_boxes(&self, it: &Fields, target: usize, extent: usize) -> Result<[Region; 2]> {
         let layout = |at| match it.get(at) {
             0 => Ok((it.get(at + 32), [it.get(at + 40), it.get(at + 56)], 1)),
             array => self.array_layout(array),
         };
-        let (sides, mut size) = ([(64, layout(64)?), (0, layout(0)?)], it.get::<[u64; 3]>(128));
+        let (sides, mut size) = ([(target, layout(target)?), (0, layout(0)?)], it.get::<[u64; 3]>(extent));
         size[0] = size[0].saturating_mul(sides[0].1.2.max(sides[1].1.2));
         let regions = sides.map(|(at, (base, shape, element))| {
             let [x, y, z]: [u64; 3] = it.get(at + 8);
             cuboid(base, shape, [x.saturating_mul(element), y, z], size)
         });
-        Ok((regions, it.get(152)))
+        Ok(regions)
     }
 }

@@ -1,6 +1,5 @@
 //! Adds nodes to graphs, and changes them. The calls of one kind of node end in the same parameters.
 
-use rewarp_api::AllocationKind;
 use rewarp_api::device::Job;
 use rewarp_api::plugin::Out;
 use rewarp_schema::device::Region;
@@ -11,12 +10,13 @@ use super::launches::Request;
 use super::streams::callback;
 use crate::context::Cx;
 use crate::dialect::Structure;
-use crate::error::{Code, Result, ensure};
+use crate::error::{Code, Result, ensure, unsupported};
 
 /// Takes a call's remaining arguments, and gives what the node is to do.
 type Parameters = fn(&mut Cx<'_, '_>) -> Result<Action>;
 
 calls! { c;
+    Context cudaGraphAddNode | cuGraphAddNode() => c.add_with(c.revision > 1, any);
     Context cudaGraphAddEmptyNode | cuGraphAddEmptyNode() => c.add(|_| Ok(Action::Job(Job::Marker)));
     Context cudaGraphAddKernelNode | cuGraphAddKernelNode() => c.add(kernel);
     Context cudaGraphAddMemcpyNode | cuGraphAddMemcpyNode() => c.add(copy);
@@ -25,13 +25,13 @@ calls! { c;
     Context cudaGraphAddMemcpyNodeFromSymbol() => c.add(copy_from_symbol);
     Context cudaGraphAddMemsetNode | cuGraphAddMemsetNode() => c.add(fill);
     Context cudaGraphAddMemAllocNode | cuGraphAddMemAllocNode() => c.add(allocate);
-    // A graph's memory keeps its address from launch to launch, so it stays allocated.
-    Context cudaGraphAddMemFreeNode | cuGraphAddMemFreeNode() => c.add(|_| Ok(Action::Job(Job::Marker)));
+    Context cudaGraphAddMemFreeNode | cuGraphAddMemFreeNode() => c.add(|c| Ok(Action::Free(c.call.argument()?)));
     Context cudaGraphAddHostNode | cuGraphAddHostNode() => c.add(host);
     Context cudaGraphAddChildGraphNode | cuGraphAddChildGraphNode() => c.add(child);
     Context cudaGraphAddEventRecordNode | cuGraphAddEventRecordNode() => c.add(record);
     Context cudaGraphAddEventWaitNode | cuGraphAddEventWaitNode() => c.add(wait);
 
+    Context cudaGraphNodeSetParams | cuGraphNodeSetParams(node: u64) => c.change(None, node, any);
     Context cudaGraphKernelNodeSetParams | cuGraphKernelNodeSetParams(node: u64) => c.change(None, node, kernel);
     Context cudaGraphMemcpyNodeSetParams | cuGraphMemcpyNodeSetParams(node: u64) => c.change(None, node, copy);
     Context cudaGraphMemcpyNodeSetParams1D(node: u64) => c.change(None, node, copy_1d);
@@ -42,6 +42,7 @@ calls! { c;
     Context cudaGraphEventRecordNodeSetEvent | cuGraphEventRecordNodeSetEvent(node: u64) => c.change(None, node, record);
     Context cudaGraphEventWaitNodeSetEvent | cuGraphEventWaitNodeSetEvent(node: u64) => c.change(None, node, wait);
 
+    Context cudaGraphExecNodeSetParams | cuGraphExecNodeSetParams(graph: u64, node: u64) => c.change(Some(graph), node, any);
     Context cudaGraphExecKernelNodeSetParams | cuGraphExecKernelNodeSetParams(graph: u64, node: u64) =>
         c.change(Some(graph), node, kernel);
     Context cudaGraphExecMemcpyNodeSetParams | cuGraphExecMemcpyNodeSetParams(graph: u64, node: u64) =>
@@ -60,6 +61,11 @@ calls! { c;
     Context cudaGraphExecEventWaitNodeSetEvent | cuGraphExecEventWaitNodeSetEvent(graph: u64, node: u64) =>
         c.change(Some(graph), node, wait);
 
+    Context cudaGraphKernelNodeSetAttribute | cuGraphKernelNodeSetAttribute(node: u64, attribute: u32, value: u64) =>
+        c.node(node).map(drop).and_then(|()| c.set_hint(node, attribute, value));
+    Context cudaGraphKernelNodeGetAttribute | cuGraphKernelNodeGetAttribute(node: u64, attribute: u32, out: u64) =>
+        c.node(node).map(drop).and_then(|()| c.put_hint(node, attribute, out));
+
     Context cudaGraphNodeSetEnabled | cuGraphNodeSetEnabled(graph: u64, node: u64, enabled: u32) =>
         c.node_in(Some(graph), node).map(|node| node.enabled = enabled != 0);
     Context cudaGraphNodeGetEnabled | cuGraphNodeGetEnabled(graph: u64, node: u64, out: Out<u32>) => {
@@ -70,8 +76,12 @@ calls! { c;
 
 impl Cx<'_, '_> {
     fn add(&mut self, parameters: Parameters) -> Result {
+        self.add_with(false, parameters)
+    }
+
+    fn add_with(&mut self, edge_data: bool, parameters: Parameters) -> Result {
         let (out, graph) = (self.call.argument()?, self.call.argument()?);
-        let (after, action) = (self.dependencies(false)?, parameters(self)?);
+        let (after, action) = (self.dependencies(edge_data)?, parameters(self)?);
         let node = self.add_node(graph, after, action)?;
         self.put(out, node)
     }
@@ -91,6 +101,27 @@ impl Cx<'_, '_> {
         node.action = action;
         Ok(())
     }
+}
+
+/// From a `cudaGraphNodeParams`: a type, and then that type's own parameters.
+fn any(c: &mut Cx<'_, '_>) -> Result<Action> {
+    let at: u64 = c.call.argument()?;
+    let (kind, own): (u32, _) = (c.call.get(at)?, at + 16);
+    let (parameters, argument): (Parameters, u64) = match kind {
+        0 => (kernel, own),
+        1 => (copy, own + 16),
+        2 => (fill, own),
+        3 => (host, own),
+        4 => (child, c.call.get(own)?),
+        5 => return Ok(Action::Job(Job::Marker)),
+        6 => (wait, c.call.get(own)?),
+        7 => (record, c.call.get(own)?),
+        10 => (allocate, own),
+        11 => return Ok(Action::Free(c.call.get(own)?)),
+        _ => return unsupported(&format!("with node type {kind}")),
+    };
+    c.call.continue_with(argument);
+    parameters(c)
 }
 
 fn kernel(c: &mut Cx<'_, '_>) -> Result<Action> {
@@ -148,8 +179,7 @@ fn fill(c: &mut Cx<'_, '_>) -> Result<Action> {
 
 fn allocate(c: &mut Cx<'_, '_>) -> Result<Action> {
     let at: u64 = c.call.argument()?;
-    let memory = c.allocate(c.call.get(at + 104)?, AllocationKind::Global, 0)?;
-    c.put(Out::at(at + 112), memory).map(|()| Action::Job(Job::Marker))
+    c.allocate_for_graph(Out::at(at + 112), c.call.get(at + 104)?)
 }
 
 fn host(c: &mut Cx<'_, '_>) -> Result<Action> {

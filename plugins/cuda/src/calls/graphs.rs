@@ -7,6 +7,7 @@ use rewarp_api::device::Job;
 use rewarp_api::plugin::{Out, Plain};
 use rewarp_schema::{OperationId, StreamId};
 
+use super::user_objects::UserObject;
 use crate::context::Cx;
 use crate::error::{Code, Result, ensure};
 
@@ -16,6 +17,12 @@ pub enum Action {
     Child(Graph),
     Record(u64),
     Wait(u64),
+    /// A graph's memory keeps its address from launch to launch, so it stays allocated throughout.
+    Allocate {
+        at: u64,
+        size: u64,
+    },
+    Free(u64),
 }
 
 #[derive(Clone)]
@@ -30,6 +37,8 @@ pub struct Graph {
     /// By handle, which is the order in which they were added.
     pub nodes: BTreeMap<u64, Node>,
     pub invalidated: bool,
+    /// Its references to user objects.
+    pub objects: BTreeMap<u64, u64>,
     /// For a clone: the node that each node of the original became.
     cloned: HashMap<u64, u64>,
 }
@@ -41,6 +50,7 @@ pub struct Graphs {
     executables: HashMap<u64, Graph>,
     /// The graph of each node.
     owners: HashMap<u64, u64>,
+    pub objects: HashMap<u64, UserObject>,
 }
 
 impl Action {
@@ -55,6 +65,8 @@ impl Action {
             Self::Job(_) => 5,
             Self::Wait(_) => 6,
             Self::Record(_) => 7,
+            Self::Allocate { .. } => 10,
+            Self::Free(_) => 11,
         }
     }
 }
@@ -71,7 +83,7 @@ impl Graph {
         found
     }
 
-    fn edges(&self) -> impl Iterator<Item = (u64, u64)> {
+    pub fn edges(&self) -> impl Iterator<Item = (u64, u64)> {
         self.nodes.iter().flat_map(|(&to, node)| node.after.iter().map(move |&from| (from, to)))
     }
 
@@ -107,7 +119,8 @@ calls! { c;
     };
     Context cudaGraphDestroy | cuGraphDestroy(graph: u64) => {
         let graph = c.state.graphs.graphs.remove(&graph).ok_or(Code::InvalidValue)?;
-        graph.nodes.keys().for_each(|node| _ = c.state.graphs.owners.remove(node))
+        graph.nodes.keys().for_each(|node| _ = c.state.graphs.owners.remove(node));
+        c.let_go(graph)
     };
     Context cudaGraphClone | cuGraphClone(out: Out<u64>, original: u64) => c.clone_graph(original).and_then(|it| c.put(out, it));
     Context cudaGraphNodeFindInClone | cuGraphNodeFindInClone(out: Out<u64>, node: u64, clone: u64) => {
@@ -148,12 +161,18 @@ calls! { c;
         c.put_lists(vec![(out, dependents)], c.revision > 1)
     };
 
-    Context cudaGraphInstantiate | cudaGraphInstantiateWithFlags | cuGraphInstantiate
-        | cuGraphInstantiateWithFlags(out: Out<u64>, graph: u64) => c.instantiate(out, graph);
+    Context cudaGraphInstantiate | cuGraphInstantiate(out: Out<u64>, graph: u64, flags: u64) =>
+        c.instantiate(out, graph, if c.driver || !c.state.dialect.separate_driver { 0 } else { flags });
+    Context cudaGraphInstantiateWithFlags | cuGraphInstantiateWithFlags(out: Out<u64>, graph: u64, flags: u64) =>
+        c.instantiate(out, graph, flags);
     Context cudaGraphInstantiateWithParams | cuGraphInstantiateWithParams(out: Out<u64>, graph: u64, parameters: u64) =>
-        c.instantiate(out, graph).and_then(|()| c.put(Out::at(parameters + 16), [0u32; 3]));
-    Context cudaGraphExecDestroy | cuGraphExecDestroy(executable: u64) =>
-        ensure(c.state.graphs.executables.remove(&executable).is_some(), Code::InvalidValue);
+        c.instantiate(out, graph, c.call.get(parameters)?).and_then(|()| c.put(Out::at(parameters + 16), [0u32; 3]));
+    Context cudaGraphExecDestroy | cuGraphExecDestroy(executable: u64) => {
+        let graph = c.state.graphs.executables.remove(&executable).ok_or(Code::InvalidValue)?;
+        c.let_go(graph)
+    };
+    Context cudaGraphExecGetFlags | cuGraphExecGetFlags(executable: u64, out: Out<u64>) =>
+        c.executable(executable).map(drop).and_then(|()| c.put(out, c.setting("graph flags", executable, 0).unwrap_or(0)));
     Context cudaGraphUpload | cuGraphUpload(executable: u64) => c.executable(executable).map(drop);
     Context cudaGraphLaunch | cuGraphLaunch(executable: u64, stream: u64) => c.launch_graph(executable, stream);
     Context cudaGraphExecUpdate | cuGraphExecUpdate(executable: u64, graph: u64, third: u64, fourth: u64) => {
@@ -245,19 +264,32 @@ impl Cx<'_, '_> {
         self.put(count, len)
     }
 
+    /// Takes the references that a copy of `graph` has.
+    fn hold(&mut self, graph: &Graph) -> Result {
+        graph.objects.iter().try_for_each(|(&object, &count)| self.retain(object, count))
+    }
+
+    fn let_go(&mut self, graph: Graph) -> Result {
+        graph.objects.into_iter().try_for_each(|(object, count)| self.release_object(object, count))
+    }
+
     fn clone_graph(&mut self, original: u64) -> Result<u64> {
-        let (original, handle) = (self.graph(original)?.nodes.clone(), self.create_graph());
+        let original = self.graph(original)?.clone();
+        self.hold(&original)?;
+        let (Graph { nodes: original, objects, .. }, handle) = (original, self.create_graph());
         let cloned: HashMap<_, _> = original.keys().map(|&node| (node, self.state.handle())).collect();
         self.state.graphs.owners.extend(cloned.values().map(|&node| (node, handle)));
         let renamed = |node: Node| Node { after: node.after.iter().map(|it| cloned[it]).collect(), ..node };
         let nodes = original.into_iter().map(|(id, node)| (cloned[&id], renamed(node))).collect();
-        *self.graph(handle)? = Graph { nodes, invalidated: false, cloned };
+        *self.graph(handle)? = Graph { nodes, invalidated: false, objects, cloned };
         Ok(handle)
     }
 
-    fn instantiate(&mut self, out: Out<u64>, graph: u64) -> Result {
+    pub fn instantiate(&mut self, out: Out<u64>, graph: u64, flags: u64) -> Result {
         let (graph, handle) = (self.graph(graph)?.clone(), self.state.handle());
         ensure(graph.order().is_some(), Code::InvalidValue)?;
+        self.hold(&graph)?;
+        self.set("graph flags", handle, 0, flags);
         self.state.graphs.executables.insert(handle, graph);
         self.put(out, handle)
     }
@@ -303,6 +335,7 @@ impl Cx<'_, '_> {
             let (mut job, mut recorded) = (Job::Marker, None);
             match node.action {
                 _ if !node.enabled => {}
+                Action::Allocate { .. } | Action::Free(_) => {}
                 Action::Job(own) => job = own,
                 Action::Child(child) => after = self.submit_nodes(child, stream, &after)?,
                 Action::Record(event) => recorded = Some(event),

@@ -1,12 +1,13 @@
 //! Allocations of every kind, and questions about pointers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rewarp_api::device::{Job, MIRRORED_WINDOW, linear};
 use rewarp_api::plugin::Out;
 use rewarp_api::{Allocation, AllocationKind as Kind};
 use rewarp_schema::DeviceAddr;
 
+use super::graphs::Action;
 use crate::context::{Cx, primary_context};
 use crate::error::{Code, Result, Stop, ensure, unsupported};
 
@@ -18,6 +19,10 @@ const DEFAULT_POOLS: u64 = 0x1ffc_0000_0000;
 pub struct Memory {
     /// What the program may free, by address: the device that it was made on, and its flags.
     owned: BTreeMap<u64, (usize, u32)>,
+    /// What graphs have allocated. It lasts until the device is reset, since any launch brings it back.
+    of_graphs: BTreeSet<u64>,
+    /// What is allocated from each pool.
+    pooled: BTreeMap<u64, u64>,
 }
 
 calls! { c;
@@ -97,16 +102,27 @@ calls! { c;
     Context cudaStreamAttachMemAsync | cuStreamAttachMemAsync(stream: u64, at: u64) =>
         c.stream(stream).and(ensure(c.allocation_at(at).is_some_and(|it| it.is_mirrored()), Code::InvalidValue));
 
-    Context cudaMallocAsync | cuMemAllocAsync(out: Out<u64>, size: u64, stream: u64) => c.allocate_in_order(out, size, stream);
-    Context cudaMallocFromPoolAsync | cuMemAllocFromPoolAsync(out: Out<u64>, size: u64, _: u64, stream: u64) =>
-        c.allocate_in_order(out, size, stream);
+    Context cudaMallocAsync | cuMemAllocAsync(out: Out<u64>, size: u64, stream: u64) =>
+        c.allocate_in_order(out, size, c.current_pool(c.ordinal()), stream);
+    Context cudaMallocFromPoolAsync | cuMemAllocFromPoolAsync(out: Out<u64>, size: u64, pool: u64, stream: u64) =>
+        c.allocate_in_order(out, size, pool, stream);
     Context cudaFreeAsync | cuMemFreeAsync(at: u64, stream: u64) => c.free_in_order(at, stream);
     Device cudaDeviceGetDefaultMemPool | cuDeviceGetDefaultMemPool(out: Out<u64>, device: i32) =>
         c.put(out, default_pool(c.valid_ordinal(device)?));
-    Device cudaDeviceGetMemPool | cuDeviceGetMemPool(out: Out<u64>, device: i32) => {
-        let ordinal = c.valid_ordinal(device)?;
-        c.put(out, c.setting("pool", ordinal as u64, 0).unwrap_or(default_pool(ordinal)))
+    Device cudaDeviceGetMemPool | cuDeviceGetMemPool(out: Out<u64>, device: i32) => c.put(out, c.current_pool(c.valid_ordinal(device)?));
+    Device cudaMemGetDefaultMemPool | cuMemGetDefaultMemPool(out: Out<u64>, location: u64) =>
+        c.put(out, default_pool(c.device_at(location)?));
+    Device cudaMemGetMemPool | cuMemGetMemPool(out: Out<u64>, location: u64) => c.put(out, c.current_pool(c.device_at(location)?));
+    Device cudaMemPoolGetAccess | cuMemPoolGetAccess(out: Out<u32>, _: u64, location: u64) => {
+        const READ_AND_WRITE: u32 = 3;
+        c.device_at(location).and_then(|_| c.put(out, READ_AND_WRITE))
     };
+    Device cudaDeviceGetGraphMemAttribute | cuDeviceGetGraphMemAttribute(device: i32, _: u32, out: Out<u64>) => {
+        let (ordinal, sizes) = (c.valid_ordinal(device)?, c.state.memory.of_graphs.iter().filter_map(|&at| c.allocation_at(at)));
+        c.put(out, sizes.filter(|&it| c.owner(it).0 == ordinal).map(|it| it.size).sum())
+    };
+    Device cudaDeviceGraphMemTrim | cuDeviceGraphMemTrim | cudaDeviceSetGraphMemAttribute
+        | cuDeviceSetGraphMemAttribute(device: i32) => c.machine(device).map(drop);
     Device cudaDeviceSetMemPool | cuDeviceSetMemPool(device: i32, pool: u64) =>
         c.set("pool", c.valid_ordinal(device)? as u64, 0, pool);
     Device cudaMemPoolCreate | cuMemPoolCreate(out: Out<u64>) => {
@@ -124,12 +140,18 @@ calls! { c;
         match (attribute, c.setting("pool attribute", pool, attribute)) {
             (..RELEASE_THRESHOLD, value) => c.put(Out::at(out), value.unwrap_or(1) as u32),
             (RELEASE_THRESHOLD, value) => c.put(Out::at(out), value.unwrap_or(0)),
-            _ => unsupported("for a pool's usage"),
+            (RESERVED | USED, _) => c.put(Out::at(out), c.pool_usage(pool)),
+            (MOST_RESERVED | MOST_USED, most) => c.put(Out::at(out), most.unwrap_or(0).max(c.pool_usage(pool))),
+            _ => Err(Code::InvalidValue.into()),
         };
 }
 
 /// The pool attributes before this one are `int`s.
 const RELEASE_THRESHOLD: u32 = 4;
+const RESERVED: u32 = 5;
+const MOST_RESERVED: u32 = 6;
+const USED: u32 = 7;
+const MOST_USED: u32 = 8;
 
 fn default_pool(ordinal: usize) -> u64 {
     DEFAULT_POOLS + 16 * ordinal as u64
@@ -174,9 +196,54 @@ impl Cx<'_, '_> {
         self.put(out, at)
     }
 
-    fn allocate_in_order(&mut self, out: Out<u64>, size: u64, stream: u64) -> Result {
-        self.stream(stream)?;
-        if size == 0 { self.put(out, 0) } else { self.allocate_to(out, size, Kind::Global, 0) }
+    pub fn allocate_for_graph(&mut self, out: Out<u64>, size: u64) -> Result<Action> {
+        let at = self.allocate(size, Kind::Global, 0)?;
+        self.state.memory.of_graphs.insert(at);
+        self.put(out, at).map(|()| Action::Allocate { at, size })
+    }
+
+    fn current_pool(&self, ordinal: usize) -> u64 {
+        self.setting("pool", ordinal as u64, 0).unwrap_or(default_pool(ordinal))
+    }
+
+    fn pool_usage(&self, pool: u64) -> u64 {
+        self.setting("pool usage", pool, 0).unwrap_or(0)
+    }
+
+    /// From a `cudaMemLocation`.
+    fn device_at(&self, location: u64) -> Result<usize> {
+        match self.call.get::<[i32; 2]>(location)? {
+            [1, device] => self.valid_ordinal(device),
+            _ => unsupported("for a pool of host memory"),
+        }
+    }
+
+    fn allocate_in_order(&mut self, out: Out<u64>, size: u64, pool: u64, stream: u64) -> Result {
+        let stream = self.stream(stream)?;
+        ensure(!out.is_null(), Code::InvalidValue)?;
+        if size == 0 {
+            return self.put(out, 0);
+        }
+        if self.is_capturing(stream) {
+            return self.allocate_for_graph(out, size).and_then(|node| self.capture(stream, node));
+        }
+        let (at, usage) = (self.allocate(size, Kind::Global, 0)?, self.pool_usage(pool) + size);
+        self.state.memory.pooled.insert(at, pool);
+        self.set("pool usage", pool, 0, usage);
+        for attribute in [MOST_RESERVED, MOST_USED] {
+            let most = self.setting("pool attribute", pool, attribute).unwrap_or(0);
+            self.set("pool attribute", pool, attribute, most.max(usage));
+        }
+        self.put(out, at)
+    }
+
+    fn disown(&mut self, at: u64) {
+        let memory = &mut self.state.memory;
+        memory.owned.remove(&at);
+        memory.of_graphs.remove(&at);
+        if let Some((pool, allocation)) = memory.pooled.remove(&at).zip(self.allocation_at(at)) {
+            self.set("pool usage", pool, 0, self.pool_usage(pool) - allocation.size);
+        }
     }
 
     fn free_in_order(&mut self, at: u64, stream: u64) -> Result {
@@ -184,11 +251,16 @@ impl Cx<'_, '_> {
         if at == 0 {
             return Ok(());
         }
-        ensure(self.allocation_at(at).is_some_and(|it| it.kind == Kind::Global), Code::InvalidValue)?;
-        self.state.memory.owned.remove(&at).ok_or(Code::InvalidValue)?;
-        // A graph's memory keeps its address from launch to launch, so it stays allocated.
-        let job = if self.is_capturing(stream) { Job::Marker } else { Job::Free(DeviceAddr(at)) };
-        self.enqueue(stream, job).map(drop)
+        let global = self.allocation_at(at).is_some_and(|it| it.kind == Kind::Global);
+        ensure(global && self.state.memory.owned.contains_key(&at), Code::InvalidValue)?;
+        if self.is_capturing(stream) {
+            return self.capture(stream, Action::Free(at));
+        }
+        if self.state.memory.of_graphs.contains(&at) {
+            return Ok(());
+        }
+        self.disown(at);
+        self.enqueue(stream, Job::Free(DeviceAddr(at))).map(drop)
     }
 
     /// Waits for the device first, as the vendor's runtime does.
@@ -199,11 +271,11 @@ impl Cx<'_, '_> {
         ensure(self.allocation_at(at).is_some_and(|it| is_right_kind(&it)), otherwise)?;
         let &(ordinal, _) = self.state.memory.owned.get(&at).ok_or(otherwise)?;
         self.wait(self.state.streams.outstanding(ordinal))?;
-        self.release(at)
+        if self.state.memory.of_graphs.contains(&at) { Ok(()) } else { self.release(at) }
     }
 
     pub fn release(&mut self, at: u64) -> Result {
-        self.state.memory.owned.remove(&at);
+        self.disown(at);
         let (device, host) = self.device()?;
         device.free(host, DeviceAddr(at)).map_err(Stop::from)
     }

@@ -22,12 +22,14 @@ mod copies;
 mod devices;
 mod events;
 mod graph_nodes;
+mod graph_queries;
 mod graphs;
 mod launches;
 mod memory;
 mod modules;
 mod streams;
 mod textures;
+mod user_objects;
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
@@ -84,11 +86,10 @@ impl<T: Returned> Returned for Result<T> {
 }
 
 pub fn rows() -> impl Iterator<Item = &'static Row> {
-    let work = [streams::ROWS, events::ROWS, capture::ROWS, graphs::ROWS, graph_nodes::ROWS, launches::ROWS];
-    [devices::ROWS, memory::ROWS, copies::ROWS, textures::ROWS, modules::ROWS]
-        .into_iter()
-        .chain(work)
-        .flatten()
+    let state = [devices::ROWS, memory::ROWS, copies::ROWS, textures::ROWS, modules::ROWS];
+    let work = [streams::ROWS, events::ROWS, launches::ROWS];
+    let graphs = [capture::ROWS, graphs::ROWS, graph_nodes::ROWS, graph_queries::ROWS, user_objects::ROWS];
+    state.into_iter().chain(work).chain(graphs).flatten()
 }
 
 pub fn find(name: &str) -> Option<&'static Row> {

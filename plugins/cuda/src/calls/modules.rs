@@ -42,6 +42,12 @@ struct Unit {
 }
 
 impl Kernels {
+    /// The oldest name that the program has for a kernel.
+    pub fn handle_of(&self, module: ModuleId, kernel: &str) -> Option<u64> {
+        let holds = |unit| self.units.get(unit).is_some_and(|it| it.loaded.values().any(|&it| it == module));
+        self.functions.iter().filter(|(_, (unit, name))| name == kernel && holds(unit)).map(|it| *it.0).min()
+    }
+
     /// The addresses of the images that the program has registered.
     pub fn registered(&self) -> impl Iterator<Item = u64> {
         self.units.iter().filter(|(_, unit)| unit.image.is_none()).map(|(&at, _)| at)
@@ -134,10 +140,8 @@ impl Cx<'_, '_> {
         kernels.units.remove(&unit)
     }
 
-    /// A relative path starts at the program's own folder.
     fn read_file(&self, path: u64) -> Result<Vec<u8>> {
-        let folder = std::path::PathBuf::from(format!("/proc/{}/cwd", self.call.host.tid()));
-        let path = folder.join(self.call.string(path)?);
+        let path = self.program_path(path)?;
         ensure(path.is_file(), Code::FileNotFound)?;
         Ok(std::fs::read(path).map_err(|_| Code::FileNotFound)?)
     }

@@ -54,6 +54,13 @@ impl Streams {
         id
     }
 
+    /// A stream for one job of the runtime's own.
+    pub fn passing(&mut self, ordinal: usize) -> StreamId {
+        let id = self.add(ordinal, NON_BLOCKING, 0, false);
+        self.all.entry(id).and_modify(|stream| stream.destroyed = true);
+        id
+    }
+
     pub fn get(&mut self, id: StreamId) -> Result<&mut Stream> {
         Ok(self.all.get_mut(&id).ok_or(Code::InvalidResourceHandle)?)
     }
@@ -113,8 +120,15 @@ calls! { c;
     };
     Context cudaStreamGetId | cuStreamGetId(stream: u64, out: Out<u64>) => c.stream(stream).and_then(|id| c.put(out, id.0));
     // The attributes are hints about caches and priority.
-    Context cudaStreamSetAttribute | cuStreamSetAttribute | cudaStreamCopyAttributes | cuStreamCopyAttributes(stream: u64) =>
-        c.stream(stream).map(drop);
+    Context cudaStreamSetAttribute | cuStreamSetAttribute(stream: u64, attribute: u32, value: u64) =>
+        c.stream(stream).and_then(|id| c.set_hint(id.0, attribute, value));
+    Context cudaStreamGetAttribute | cuStreamGetAttribute(stream: u64, attribute: u32, out: u64) =>
+        c.stream(stream).and_then(|id| c.put_hint(id.0, attribute, out));
+    Context cudaStreamCopyAttributes | cuStreamCopyAttributes(to: u64, from: u64) => {
+        let (to, from) = (c.stream(to)?.0, c.stream(from)?.0);
+        let copies: Vec<_> = c.state.hints.range((from, 0)..=(from, u32::MAX)).map(|(key, it)| ((to, key.1), *it)).collect();
+        c.state.hints.extend(copies)
+    };
     Context cudaStreamSynchronize | cuStreamSynchronize(stream: u64) =>
         c.stream_work(stream).and_then(|work| c.finish_after(work));
     Context cudaStreamQuery | cuStreamQuery(stream: u64) =>

@@ -13,10 +13,14 @@ use crate::error::{Code, Result, ensure, unsupported};
 
 const LAYERED: u32 = 1;
 const CUBEMAP: u32 = 4;
+/// As much of a `cudaTextureDesc` as a `CUDA_TEXTURE_DESC` has too.
+const SAMPLING_BYTES: u64 = 72;
 
 #[derive(Default)]
 pub struct Textures {
     arrays: HashMap<u64, Array>,
+    /// The resource and the sampling of each object, as the program described them.
+    descriptions: HashMap<u64, [Vec<u8>; 2]>,
 }
 
 #[derive(Clone, Copy)]
@@ -52,15 +56,27 @@ calls! { c;
         c.put_optional(format, channel_description(&array.texture))?;
         c.put_optional(extent, array.extent).and(c.put_optional(flags, array.flags))
     };
+    Context cuArrayGetDescriptor(out: u64, array: u64) => {
+        let (array, mut it) = (c.array(array)?, Fields::zeroed(24));
+        c.call.write(out, &it.set(0, [array.extent[0], array.extent[1]]).set(16, format_number(&array.texture)).0)?
+    };
+    Context cuArray3DGetDescriptor(out: u64, array: u64) => {
+        let (array, mut it) = (c.array(array)?, Fields::zeroed(36));
+        c.call.write(out, &it.set(0, array.extent).set(24, format_number(&array.texture)).set(32, array.flags).0)?
+    };
     Context cudaCreateTextureObject | cuTexObjectCreate(out: Out<u64>, resource: u64, sampling: u64, view: u64) => {
         if view != 0 {
             return unsupported("with a resource view");
         }
         let texture = c.sampled(c.resource(resource)?, &c.call.fields(sampling, 56)?)?;
-        c.create_object(out, &texture)
+        c.create_object(out, &texture, resource, sampling)
     };
     Context cudaCreateSurfaceObject | cuSurfObjectCreate(out: Out<u64>, resource: u64) =>
-        c.create_object(out, &c.resource(resource)?);
+        c.create_object(out, &c.resource(resource)?, resource, 0);
+    Context cudaGetTextureObjectResourceDesc | cuTexObjectGetResourceDesc | cudaGetSurfaceObjectResourceDesc
+        | cuSurfObjectGetResourceDesc(out: u64, object: u64) => c.put_description(out, object, 0);
+    Context cudaGetTextureObjectTextureDesc | cuTexObjectGetTextureDesc(out: u64, object: u64) => c.put_description(out, object, 1);
+    Device cudaDeviceGetTexture1DLinearMaxWidth(out: Out<u64>, _: u64, device: i32) => c.put(out, c.machine(device)?.limit(69));
     Context cudaDestroyTextureObject | cuTexObjectDestroy | cudaDestroySurfaceObject | cuSurfObjectDestroy(object: u64) =>
         c.free(object, |it| it.size == Texture::DESCRIPTOR_BYTES as u64, Code::InvalidValue);
 }
@@ -89,6 +105,17 @@ fn driver_format([kind, channels]: [u32; 2]) -> Result<Texture> {
         16 | 32 => format(Channel::Float, kind, channels),
         _ => unsupported("with a packed or compressed format"),
     }
+}
+
+/// The reverse of [`driver_format`].
+fn format_number(texture: &Texture) -> [u32; 2] {
+    let width = texture.channel_bytes.ilog2();
+    let kind = match texture.channel {
+        Channel::Unsigned => 1 + width,
+        Channel::Signed => 8 + width,
+        Channel::Float => 8 << width,
+    };
+    [kind, texture.channels.into()]
 }
 
 fn channel_description(texture: &Texture) -> [u32; 5] {
@@ -122,9 +149,8 @@ impl Cx<'_, '_> {
     }
 
     fn create_array(&mut self, out: Out<u64>, format: Texture, extent: [u64; 3], flags: u32) -> Result {
-        if flags & CUBEMAP != 0 {
-            return unsupported("for a cubemap");
-        }
+        let is_cube = extent[0] == extent[1] && extent[2] > 0 && extent[2].is_multiple_of(6);
+        ensure(flags & CUBEMAP == 0 || is_cube, Code::InvalidValue)?;
         ensure(extent[1] > 0 || extent[2] == 0 || flags & LAYERED != 0, Code::InvalidValue)?;
         let mut texture = sized(format, 0, extent, None)?;
         let bytes = texture.row_pitch.saturating_mul(u64::from(texture.size[1]) * u64::from(texture.size[2]));
@@ -173,7 +199,7 @@ impl Cx<'_, '_> {
         Ok(Texture { addressing, border, linear_filter, normalized_coordinates, ..texture })
     }
 
-    fn create_object(&mut self, out: Out<u64>, texture: &Texture) -> Result {
+    fn create_object(&mut self, out: Out<u64>, texture: &Texture, resource: u64, sampling: u64) -> Result {
         if self.vendor().is_some() {
             return unsupported("on a GPU (it is with --device soft)");
         }
@@ -181,6 +207,15 @@ impl Cx<'_, '_> {
         let at = self.allocate(Texture::DESCRIPTOR_BYTES as u64, AllocationKind::Global, 0)?;
         let (device, host) = self.device()?;
         device.initialize(host, DeviceAddr(at), &texture.descriptor())?;
+        let sampling = self.call.bytes(sampling, if sampling == 0 { 0 } else { SAMPLING_BYTES })?;
+        self.state.textures.descriptions.insert(at, [self.call.bytes(resource, 64)?, sampling]);
         self.put(out, at)
+    }
+
+    fn put_description(&mut self, out: u64, object: u64, which: usize) -> Result {
+        let described =
+            self.state.textures.descriptions.get(&object).filter(|_| self.allocation_at(object).is_some());
+        let bytes = described.ok_or(Code::InvalidValue)?[which].clone();
+        Ok(self.call.write(out, &bytes)?)
     }
 }

@@ -26,6 +26,7 @@ pub static HIP: Dialect = Dialect {
     error: |code, _| (errors::nearest(code), errors::name(errors::nearest(code))),
     software: machine::software,
     structure: structures::read,
+    own_structure: structures::own,
     binding: &crate::vendor::AMD,
     read_image: bundle::read,
     prepare: bundle::prepare,

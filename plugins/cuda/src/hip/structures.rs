@@ -47,7 +47,7 @@ pub fn read(c: &Cx<'_, '_>, structure: Structure, at: u64) -> Result<Fields, Bad
         Structure::Planes => (&[("", 0, Structure::Planes as usize, 0)], &[16, 72]),
         Structure::Boxes => (if c.release == 5 { BOXES_5 } else { BOXES }, &[32, 120]),
     };
-    let own = c.call.fields(at, layout.iter().map(|&(_, offset, len, _)| offset + len).max().unwrap_or(0))?;
+    let own = c.call.fields(at, end(layout))?;
     let mut fields = Fields::zeroed(structure as usize);
     for &(_, offset, len, to) in layout {
         fields.set_bytes(to, &own.0[offset..offset + len]);
@@ -56,6 +56,19 @@ pub fn read(c: &Cx<'_, '_>, structure: Structure, at: u64) -> Result<Fields, Bad
         fields.set(offset, driver_memory_type(fields.get(offset), c.release));
     }
     Ok(fields)
+}
+
+pub fn own(structure: Structure, fields: &Fields) -> Fields {
+    let layout = if matches!(structure, Structure::KernelNode) { KERNEL_NODE } else { FILL_NODE };
+    let mut own = Fields::zeroed(end(layout));
+    for &(_, offset, len, from) in layout {
+        own.set_bytes(offset, &fields.0[from..from + len]);
+    }
+    own
+}
+
+fn end(layout: Layout) -> usize {
+    layout.iter().map(|&(_, offset, len, _)| offset + len).max().unwrap_or(0)
 }
 
 /// The `CUmemorytype` of a `hipMemoryType`.

@@ -1,7 +1,7 @@
 //! Texture and surface objects. A handle is the address of the object's descriptor.
 
 use rewarp_api::isa::FaultKind;
-use rewarp_api::texture::{Coordinates, Texture, fetch};
+use rewarp_api::texture::{Coordinates, Texture};
 use rewarp_schema::DeviceAddr;
 use rewarp_simt::{Addresses, Flow, each};
 
@@ -34,6 +34,7 @@ impl Place {
         let coordinates = coordinates.iter().map(|it| d.value(it, Type::B32)).collect::<Decoded<_>>()?;
         let (layered, dimensions) =
             (geometry.starts_with('a'), geometry.trim_matches(['a', 'd']).parse().unwrap_or(0));
+        let dimensions = if geometry.ends_with("cube") { 3 } else { dimensions };
         Ok(Place { handle: d.value(handle, Type::B64)?, coordinates, layered, dimensions })
     }
 
@@ -44,7 +45,7 @@ impl Place {
         };
         let mut point = [0, 1, 2]
             .map(|axis| if axis < self.dimensions { word(axis + usize::from(self.layered)) } else { 0 });
-        if self.layered {
+        if self.layered && self.dimensions < 3 {
             point[2] = word(0);
         }
         (DeviceAddr(self.handle.bits(context.registers, lane)), point)
@@ -58,7 +59,9 @@ fn invalid(context: &mut Context<'_>, lane: usize, error: impl std::fmt::Display
 }
 
 pub fn tex(d: &mut Decoder<'_, '_>) -> Decoded {
-    let (geometry, _, result, coordinate) = (d.mode(&GEOMETRIES)?, d.mode(&["v4"])?, d.ty()?, d.ty()?);
+    let cube = d.one_of(&["cube", "acube"]);
+    let (geometry, is_cube) = (cube.map_or_else(|| d.mode(&GEOMETRIES), Ok)?, cube.is_some());
+    let (_, result, coordinate) = (d.mode(&["v4"])?, d.ty()?, d.ty()?);
     // Textures have one level.
     let levels = match d.one_of(&["base", "level", "grad"]) {
         Some("level") => 1,
@@ -70,17 +73,26 @@ pub fn tex(d: &mut Decoder<'_, '_>) -> Decoded {
     }
     let (to, place) = (d.destinations(0, result)?, Place::read(d, 1, geometry)?);
     Ok(Box::new(move |context| {
-        let mut texels = [[0; 4]; LANES];
+        let (mut texels, mut last) = ([[0; 4]; LANES], None);
         for lane in each(context.lanes) {
             let (handle, point) = place.get(context, lane);
             let at = match coordinate {
+                Type::F32 if is_cube => {
+                    let layer = place.coordinates.first().filter(|_| place.layered);
+                    let cube = layer.map_or(0, |it| it.bits(context.registers, lane) as u32);
+                    Coordinates::Cube(point.map(f32::from_bits), cube)
+                }
                 Type::F32 if place.layered => {
                     Coordinates::Layered([point[0], point[1]].map(f32::from_bits), point[2])
                 }
                 Type::F32 => Coordinates::Float(point.map(f32::from_bits)),
                 _ => Coordinates::Integer(point.map(|it| it as i32)),
             };
-            match fetch(context.global, handle, at) {
+            let (_, texture) = *last.insert(
+                last.filter(|&(known, _)| known == handle)
+                    .unwrap_or_else(|| (handle, Texture::load(context.global, handle))),
+            );
+            match texture.and_then(|it| it.sample(context.global, at)) {
                 Ok(texel) => texels[lane] = texel,
                 Err(error) => return invalid(context, lane, error),
             }
