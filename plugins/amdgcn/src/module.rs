@@ -72,6 +72,7 @@ pub struct Amdgpu {
     pub data: Data,
     /// The memory through which kernels call the host.
     pub services: Range<u64>,
+    pub heap: u64,
     /// What each `s_getpc` gives, so that adding a distance in the file leads to where its target now lies.
     pub distances: HashMap<Pc, u64>,
     pub initial_data: Vec<(DeviceAddr, Vec<u8>)>,

@@ -10,6 +10,7 @@ mod execution;
 mod grid;
 mod image;
 mod lanes;
+pub mod library;
 mod order;
 mod program;
 mod shuffle;

@@ -279,8 +279,9 @@ fn flat(table: &'static Table, bits: Bits) -> Option<Instruction> {
 fn buffer(table: &'static Table, bits: Bits) -> Option<Instruction> {
     let (offset, index) = (bits.has(12), bits.has(13));
     let mut it = Instruction::new(table, Family::Memory, bits.at(18, 7), Encoding::Buffer { offset, index })?;
-    it.modifiers.cache = [14, 17, 15].map(|bit| bits.has(bit));
-    if it.transfer().filter(|_| !bits.has(16))?.bytes > 0 {
+    let moves = it.transfer().filter(|_| !bits.has(16))?.bytes > 0;
+    it.modifiers.cache = [14, 17, 15].map(|bit| bits.has(bit) && (moves || table.is_gfx942()));
+    if moves {
         it.sources[0] = Operand::vector(bits.at(32, 8), u8::from(offset) + u8::from(index), false);
         it.sources[2] = Operand::new(4 * bits.at(48, 5), 4);
         it.sources[3] = Operand::new(bits.at(56, 8), 1);

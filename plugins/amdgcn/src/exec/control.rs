@@ -5,7 +5,7 @@ use rewarp_schema::CodeAddr;
 use rewarp_simt::{Flow, Pc, Successors, window};
 
 use super::vector::INDEXED;
-use super::{Compiled, Context, Placed, fail};
+use super::{Compiled, Context, Placed, fail, host};
 use crate::module::Amdgpu;
 use crate::registers::{EXEC, M0, MODE, SCALARS, SCC, VCC, pair, set_pair, splat};
 use crate::table::scalar::{Condition, Control};
@@ -79,11 +79,10 @@ impl Placed<'_> {
                     Flow::Call
                 })
             }
+            Control::Message if constant == 1 => host::serve(module.services.start),
             Control::Message => return Err("this message".into()),
             Control::Trap if constant == 3 => Box::new(|_| Flow::Next),
-            Control::Trap => {
-                Box::new(|context| fail(context, FaultKind::Trap, "the kernel executed a trap".into()))
-            }
+            Control::Trap => Box::new(host::trap),
             Control::GetRegister => {
                 let apertures = (window::SHARED_APERTURE >> 32 | window::LOCAL_APERTURE >> 48) as u32;
                 let fixed = match id {

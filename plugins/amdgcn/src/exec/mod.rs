@@ -1,6 +1,7 @@
 //! Turns a decoded instruction into a closure that runs it for a whole wave.
 
 mod control;
+pub mod host;
 mod lanes;
 mod matrix;
 mod memory;
@@ -35,6 +36,9 @@ pub fn compile(module: &Amdgpu, pc: Pc) -> Run {
         return Box::new(|context| {
             fail(context, FaultKind::Trap, "the wave ran past the end of its function".into())
         });
+    }
+    if let Some(run) = host::heap_call(module, pc) {
+        return run;
     }
     let placed = module.placed(pc).ok_or_else(|| "this instruction".to_owned());
     placed.and_then(|placed| placed.compile()).unwrap_or_else(|what| {

@@ -18,10 +18,11 @@ use metadata::File;
 
 use crate::ARCHITECTURES;
 use crate::dispatch::{Descriptor, Entry};
+use crate::exec::host;
 use crate::module::{Amdgpu, Text};
 use crate::table::{Architecture, Table};
 
-type Place<'a> = &'a mut dyn FnMut(&Variable) -> Result<DeviceAddr, IsaError>;
+pub type Place<'a> = &'a mut dyn FnMut(&Variable) -> Result<DeviceAddr, IsaError>;
 
 pub fn malformed(why: impl Display) -> IsaError {
     IsaError::Malformed(format!("the AMD code object is damaged: {why}"))
@@ -87,6 +88,7 @@ pub fn load(code: &[u8], base: CodeAddr, place: Place<'_>) -> Result<Amdgpu, Isa
         entries,
         data: Data::place(&file, place)?,
         services: 0..0,
+        heap: 0,
         distances: Default::default(),
         initial_data: Vec::new(),
         lines: OnceLock::new(),
@@ -101,5 +103,6 @@ pub fn load(code: &[u8], base: CodeAddr, place: Place<'_>) -> Result<Amdgpu, Isa
         .map(|&(at, target)| (at, if target == 0 { 0 } else { module.moved(target) }))
         .collect();
     module.initial_data = module.data.contents(&file, &pointers)?;
+    host::place(&mut module, place)?;
     Ok(module)
 }

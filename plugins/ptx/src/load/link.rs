@@ -13,8 +13,6 @@ use super::{Layout, Placer, Symbol, malformed};
 use crate::syntax::{Declaration, Function, Initial, Linkage, Operand, Statement, Unit};
 use crate::types::Space;
 
-/// As much as CUDA gives `malloc` by default.
-const HEAP_BYTES: u64 = 8 << 20;
 const WORKSPACE_BYTES: u64 = 256;
 const MAX_LOCAL_ALIGNMENT: u64 = 4096;
 
@@ -103,7 +101,7 @@ impl<'a> Linked<'a> {
             let variable = Variable { name: name.into(), size, align: 256, constant: false, inside: None };
             if used { place(&variable).map(|address| address.0) } else { Ok(0) }
         };
-        let heap = hidden(rewarp_api::isa::HEAP_VARIABLE, HEAP_BYTES, "malloc")?;
+        let heap = hidden(rewarp_api::isa::HEAP_VARIABLE, rewarp_simt::library::Heap::BYTES, "malloc")?;
         (linked.workspace, linked.heap) =
             (hidden("<cooperative workspace>", WORKSPACE_BYTES, "%envreg1")?, heap);
         Ok(linked)

@@ -1,9 +1,7 @@
 //! The functions that NVIDIA's driver supplies to device code.
 
-mod heap;
-mod printf;
-
 use rewarp_api::isa::FaultKind;
+use rewarp_simt::library::{Arguments, Heap, Outcome, format};
 use rewarp_simt::{Flow, each};
 
 use super::control::Call;
@@ -12,8 +10,6 @@ use super::{Context, Decoded, Decoder, Row};
 
 /// The most bytes read of one string.
 const MAX_STRING: usize = 1 << 16;
-
-type Outcome = Result<u64, (FaultKind, String)>;
 
 /// One thread's call.
 struct Caller<'a, 'b> {
@@ -26,10 +22,14 @@ struct Caller<'a, 'b> {
 
 pub fn call(d: &mut Decoder<'_, '_>, name: &str, call: Call) -> Decoded {
     let function: fn(&mut Caller<'_, '_>) -> Outcome = match name {
-        "vprintf" => printf::vprintf,
+        "vprintf" => vprintf,
         "__assertfail" => assert_fail,
-        "malloc" => heap::malloc,
-        "free" => heap::free,
+        "malloc" => {
+            |caller| Heap { memory: caller.context.global, start: caller.heap }.malloc(caller.arguments[0])
+        }
+        "free" => {
+            |caller| Heap { memory: caller.context.global, start: caller.heap }.free(caller.arguments[0])
+        }
         _ if name.starts_with("cuda") || name.starts_with("__cudaCDP") => {
             return Err(format!(
                 "the software device lacks the device runtime (dynamic parallelism), here `{name}`"
@@ -94,6 +94,42 @@ impl Caller<'_, '_> {
         }
         Ok(text)
     }
+}
+
+/// The arguments of `vprintf`, which lie one after another.
+struct Packed<'a, 'b, 'c> {
+    caller: &'a Caller<'b, 'c>,
+    next: u64,
+    count: u64,
+}
+
+impl Arguments for Packed<'_, '_, '_> {
+    fn number(&mut self, size: u64, align: u64) -> u64 {
+        let (at, mut word) = (self.next.wrapping_add(align - 1) & !(align - 1), [0; 8]);
+        (self.next, self.count) = (at.wrapping_add(size), self.count + 1);
+        // Hardware prints rubbish for a missing argument, and does not fault.
+        self.caller.context.peek(self.caller.lane, at, &mut word[..size as usize]);
+        u64::from_le_bytes(word)
+    }
+
+    fn string(&mut self, limit: usize) -> Outcome<Option<Vec<u8>>> {
+        Some(self.number(8, 8))
+            .filter(|&text| text != 0)
+            .map(|text| self.caller.string(text, limit))
+            .transpose()
+    }
+}
+
+/// Returns how many arguments it used.
+fn vprintf(caller: &mut Caller<'_, '_>) -> Outcome {
+    let [text, next, ..] = caller.arguments;
+    if text == 0 {
+        return Ok(u64::MAX);
+    }
+    let mut arguments = Packed { caller, next, count: 0 };
+    let (printed, count) = (format(&caller.string(text, usize::MAX)?, &mut arguments)?, arguments.count);
+    caller.printed.extend(printed);
+    Ok(count)
 }
 
 /// Prints the driver's line for every lane that is here, and faults in the first.

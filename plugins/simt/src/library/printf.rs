@@ -1,6 +1,6 @@
-//! `vprintf`, which formats as the C library does.
+//! `printf`, which formats as the C library does.
 
-use super::{Caller, Outcome};
+use super::Outcome;
 
 /// The greatest width or precision that is obeyed.
 const MAX_WIDTH: usize = 4096;
@@ -16,40 +16,35 @@ struct Conversion {
     letter: u8,
 }
 
-/// Returns how many arguments it used.
-pub fn vprintf(caller: &mut Caller<'_, '_>) -> Outcome {
-    let [format, mut next, ..] = caller.arguments;
-    if format == 0 {
-        return Ok(u64::MAX);
-    }
-    let (format, mut count, mut out) = (caller.string(format, usize::MAX)?, 0, Vec::new());
-    let mut aligned = |size: u64, align: u64| {
-        let (at, mut word) = (next.wrapping_add(align - 1) & !(align - 1), [0; 8]);
-        (next, count) = (at.wrapping_add(size), count + 1);
-        // Hardware prints rubbish for a missing argument, and does not fault.
-        caller.context.peek(caller.lane, at, &mut word[..size as usize]);
-        u64::from_le_bytes(word)
-    };
-    let mut rest = &format[..];
+/// The arguments after the format, in order.
+pub trait Arguments {
+    /// The next `size` bytes, from a multiple of `align`.
+    fn number(&mut self, size: u64, align: u64) -> u64;
+
+    /// At most `limit` bytes of the next string. `None` for a null pointer.
+    fn string(&mut self, limit: usize) -> Outcome<Option<Vec<u8>>>;
+}
+
+pub fn format(format: &[u8], arguments: &mut dyn Arguments) -> Outcome<Vec<u8>> {
+    let mut out = Vec::new();
+    let mut rest = format;
     while let Some(percent) = rest.iter().position(|&byte| byte == b'%') {
         out.extend(&rest[..percent]);
         let start = &rest[percent..];
         rest = &start[1..];
-        let it = Conversion::read(&mut rest, &mut || aligned(4, 4) as i32);
+        let it = Conversion::read(&mut rest, &mut || arguments.number(4, 4) as i32);
         if it.elements > 0 {
-            it.vector(&mut out, &mut aligned);
+            it.vector(&mut out, &mut |size, align| arguments.number(size, align));
             continue;
         }
-        let mut argument = |size| aligned(size, size);
+        let mut argument = |size| arguments.number(size, size);
         match it.letter {
             b'%' => out.push(b'%'),
             b'c' => it.pad(&mut out, "", &[argument(4) as u8], false),
-            b's' => match argument(8) {
-                0 => it.pad(&mut out, "", b"(null)", false),
-                text => {
-                    it.pad(&mut out, "", &caller.string(text, it.precision.unwrap_or(usize::MAX))?, false)
-                }
-            },
+            b's' => {
+                let text = arguments.string(it.precision.unwrap_or(usize::MAX))?;
+                it.pad(&mut out, "", text.as_deref().unwrap_or(b"(null)"), false);
+            }
             b'p' => match argument(8) {
                 0 => it.pad(&mut out, "", b"(nil)", false),
                 pointer => it.pad(&mut out, "0x", format!("{pointer:x}").as_bytes(), true),
@@ -63,8 +58,8 @@ pub fn vprintf(caller: &mut Caller<'_, '_>) -> Outcome {
             _ => out.extend(&start[..start.len() - rest.len()]),
         }
     }
-    caller.printed.extend(out.iter().chain(rest));
-    Ok(count)
+    out.extend(rest);
+    Ok(out)
 }
 
 fn take<'a>(text: &mut &'a [u8], set: &[u8]) -> &'a [u8] {

@@ -1,0 +1,5 @@
+//! AMD machine code on the software device, with no runtime in between.
+
+mod decoding;
+mod results;
+mod support;

@@ -1,0 +1,81 @@
+//! Each case's kernel must give what the same source computes on the host, in every kind of build.
+
+use std::process::Command;
+use std::sync::LazyLock;
+
+use rewarp_api::isa::{Goal, Stop};
+use rewarp_testing::{repository, run, tool};
+
+use crate::support::{BUILDS, CASES, Loaded, cases, launch, load, output};
+
+static LOADED: LazyLock<[Loaded; 4]> = LazyLock::new(|| BUILDS.map(|build| load(cases(build))));
+
+static HOST: LazyLock<&str> = LazyLock::new(|| {
+    let program = concat!(env!("CARGO_TARGET_TMPDIR"), "/amdgcn-cases");
+    let flags = ["-w", "-ffp-contract=off", "-x", "c++", "-include", "cmath", "-o"];
+    run(Command::new(tool("g++")).args(flags).arg(program).arg(repository(CASES))).success();
+    program
+});
+
+fn sorted(text: &str) -> Vec<&str> {
+    let mut lines: Vec<_> = text.lines().collect();
+    lines.sort_unstable();
+    lines
+}
+
+/// `agree` is given a result's index, and its words from the device and from the host.
+fn compare<const WORDS: usize>(name: &str, agree: impl Fn(usize, [u32; WORDS], [u32; WORDS]) -> bool) {
+    let host = run(Command::new(*HOST).env("CASE", name));
+    let numbers: Vec<u32> =
+        host.success().stderr.split_whitespace().map(|word| word.parse().unwrap()).collect();
+    let ([grid, block], expected) = ([0, 1].map(|at| numbers.as_chunks().0[at]), &numbers[6..]);
+    assert!(expected.iter().any(|&word| word != 0), "the case computes nothing");
+    let launch = launch(&format!("run_{name}"), grid, block);
+    let (threads, mut wrong) = ((launch.grid.count() * launch.block.count()) as usize, Vec::new());
+    for (build, loaded) in BUILDS.iter().zip(&*LOADED) {
+        let mut execution = loaded.begin(&launch);
+        assert_eq!(execution.run(&Goal::default()), Stop::Finished, "{build:?}");
+        let found = output(&*execution);
+        for result in 0..expected.len() / threads / WORDS {
+            let words =
+                |all: &[u32], thread| std::array::from_fn(|at| all[(result * WORDS + at) * threads + thread]);
+            let pairs = (0..threads).map(|thread| (thread, words(&found, thread), words(expected, thread)));
+            let first = pairs.filter(|it| !agree(result, it.1, it.2)).take(1);
+            wrong.extend(first.map(|it| {
+                format!("{build:?}: result {result} of thread {}: {:x?}, not {:x?}", it.0, it.1, it.2)
+            }));
+        }
+        assert_eq!(
+            sorted(&String::from_utf8_lossy(&execution.printed().stdout)),
+            sorted(&host.stdout),
+            "{build:?}"
+        );
+    }
+    assert!(wrong.is_empty(), "the device differs from the host:\n{}", wrong.join("\n"));
+}
+
+macro_rules! exact {
+    ($($name:ident),*) => {$(
+        #[test]
+        fn $name() {
+            compare::<1>(stringify!($name), |_, found, expected| found == expected);
+        }
+    )*};
+}
+
+exact!(calls, floats, integers, lanes, matrices, memory, narrow, printing);
+
+#[test]
+fn library() {
+    /// The functions come in `float`, then in `double`, then a few fast ones.
+    const FUNCTIONS: usize = 28;
+    compare("library", |result, found, expected| {
+        let [found, expected] =
+            [found, expected].map(|[low, high]| f64::from_bits(u64::from(high) << 32 | u64::from(low)));
+        let (unit, least) = match result / FUNCTIONS {
+            1 => (f64::EPSILON, f64::MIN_POSITIVE),
+            _ => (f32::EPSILON.into(), f32::MIN_POSITIVE.into()),
+        };
+        found == expected || (found - expected).abs() <= 6.0 * unit * expected.abs().max(least)
+    });
+}

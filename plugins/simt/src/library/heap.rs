@@ -1,0 +1,84 @@
+//! `malloc` and `free`. All their state is in the heap itself, so that it lasts from launch to launch.
+//!
+//! The heap begins with the bytes used so far and a free list for each size class. A block begins with its
+//! class and a mark while in use, or with the offset of the next free block.
+
+use rewarp_api::DeviceMemory;
+use rewarp_api::isa::FaultKind;
+use rewarp_schema::DeviceAddr;
+
+use super::Outcome;
+
+const TABLE_BYTES: u64 = 1024;
+const HEADER_BYTES: u64 = 16;
+const IN_USE: u64 = 0x6573_755f_6e69;
+
+/// Four classes for each power of two.
+fn class_bytes(class: u64) -> u64 {
+    (16 * (4 + class % 4)) << (class / 4)
+}
+
+fn overwritten<E>(_: E) -> (FaultKind, String) {
+    (FaultKind::IllegalAddress, "the device heap has been overwritten".into())
+}
+
+pub struct Heap<'a> {
+    pub memory: &'a mut DeviceMemory,
+    pub start: u64,
+}
+
+impl Heap<'_> {
+    /// The size that a module asks for, which is CUDA's default.
+    pub const BYTES: u64 = 8 << 20;
+
+    /// The runtime may give the heap another size than the module asked for.
+    fn bytes(&self) -> u64 {
+        self.memory.allocation_at(DeviceAddr(self.start)).map_or(0, |heap| heap.size).max(TABLE_BYTES)
+    }
+
+    fn word(&self, offset: u64) -> Outcome {
+        let mut word = [0; 8];
+        let read = self.memory.read(DeviceAddr(self.start.wrapping_add(offset)), &mut word);
+        read.map(|()| u64::from_le_bytes(word)).map_err(overwritten)
+    }
+
+    fn set_word(&mut self, offset: u64, value: u64) -> Outcome {
+        let written = self.memory.write(DeviceAddr(self.start.wrapping_add(offset)), &value.to_le_bytes());
+        written.map(|()| 0).map_err(overwritten)
+    }
+
+    pub fn malloc(&mut self, bytes: u64) -> Outcome {
+        let wanted = bytes.saturating_add(HEADER_BYTES);
+        let Some(class) = (0..80).find(|&class| class_bytes(class) >= wanted) else { return Ok(0) };
+        let (list, used) = (8 * (class + 1), self.word(0)?.clamp(TABLE_BYTES, self.bytes()));
+        let mut block = self.word(list)?;
+        if block != 0 {
+            self.set_word(list, self.word(block)?)?;
+        } else if used + class_bytes(class) <= self.bytes() {
+            block = used;
+            self.set_word(0, used + class_bytes(class))?;
+        } else {
+            return Ok(0);
+        }
+        self.set_word(block, class)?;
+        self.set_word(block.wrapping_add(8), IN_USE)?;
+        Ok(self.start.wrapping_add(block).wrapping_add(HEADER_BYTES))
+    }
+
+    pub fn free(&mut self, pointer: u64) -> Outcome {
+        let block = pointer.wrapping_sub(self.start).wrapping_sub(HEADER_BYTES);
+        if pointer == 0 {
+            return Ok(0);
+        }
+        if block >= self.bytes() || self.word(block + 8) != Ok(IN_USE) {
+            return Err((
+                FaultKind::IllegalAddress,
+                format!("`free` of {pointer:#x}, which this module's `malloc` does not hold"),
+            ));
+        }
+        let list = 8 * (self.word(block)? % 80 + 1);
+        self.set_word(block, self.word(list)?)?;
+        self.set_word(block + 8, 0)?;
+        self.set_word(list, block)
+    }
+}
