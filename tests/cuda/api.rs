@@ -1,8 +1,9 @@
 //! The runtime and driver APIs, on the software device.
 
 use std::fs;
+use std::process::Command;
 
-use rewarp_testing::{Recording, build, build_together, cuda_home, python_packages};
+use rewarp_testing::{Recording, build, build_together, cuda_home, python_packages, repository, run};
 use serde_json::json;
 
 use crate::{program, record};
@@ -92,6 +93,17 @@ fn the_driver_api_loads_ptx_fat_binaries_and_cubins() {
     for flags in [&["-ptx"][..], &["-fatbin"], &["-cubin", "-lineinfo"]] {
         record(&driver, &[], &[program("driver_kernel.cu", flags).to_str().unwrap()]).expect_ok();
     }
+}
+
+#[test]
+fn every_form_of_an_instruction_that_ptxas_accepts_runs() {
+    let folder = tempfile::tempdir().unwrap();
+    let (module, ptxas) = (folder.path().join("all.ptx"), cuda_home().join("bin/ptxas"));
+    let forms = run(Command::new(repository("scripts/instruction_kernels.py")).arg(ptxas).arg("sm_90"));
+    assert!(forms.success().stdout.lines().count() > 1500);
+    fs::write(&module, &forms.stdout).unwrap();
+    let launcher = program("each_kernel.cc", &["-I", cuda_home().join("include").to_str().unwrap()]);
+    record(&launcher, &[], &[module.to_str().unwrap()]).expect_ok();
 }
 
 #[test]

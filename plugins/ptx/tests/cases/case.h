@@ -88,6 +88,17 @@ __device__ inline unsigned rank_in_grid() {
 
 void expect(unsigned *out);
 
+#ifdef LAUNCH
+extern "C" __global__ void run(unsigned *out);
+
+// For scripts/check-gpu, which compares what a GPU makes of the kernel with the software device.
+int main() {
+    unsigned *out;
+    if (cudaMalloc(&out, 4 << 18)) return 1;
+    run<<<dim3(GRID), dim3(BLOCK), 1024>>>(out);
+    return cudaGetLastError() || cudaDeviceSynchronize();
+}
+#else
 int main() {
     static unsigned out[1 << 18];
     expect(out);
@@ -95,3 +106,4 @@ int main() {
     fprintf(stderr, "%d %d %d %d %d %d\n", GRID, BLOCK);
     for (unsigned word : out) fprintf(stderr, "%u\n", word);
 }
+#endif
