@@ -54,11 +54,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
         anyhow::bail!("the trace has no launch {missing}; `rewarp info` lists the launches");
     }
     let bar = progress::bar("checking launches", launches);
-    let mut report = rewarp_checker::check(&trace, &mut |launch| {
-        bar.inc(1);
+    let wanted = |launch: &rewarp_api::LaunchRecord| {
         (args.launch.is_empty() || args.launch.contains(&launch.index.0))
             && args.kernel.as_ref().is_none_or(|it| it.is_match(&launch.name))
-    })?;
+    };
+    let mut report = rewarp_checker::check(&trace, &wanted, &mut || bar.inc(1))?;
     drop(bar);
     let (found, by_launch) = (report.findings.len(), args.kernel.is_some() || !args.launch.is_empty());
     report.findings.retain(|finding| {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use rewarp_testing::{Recording, build, repository};
+use rewarp_testing::{Recording, build, repository, rewarp, run};
 use serde_json::Value;
 
 const DEBUG: &[&str] = &["-g", "-G"];
@@ -136,6 +136,18 @@ fn findings_can_be_filtered_suppressed_and_exported() {
         result["ruleId"] == "nan" && result["locations"][0]["physicalLocation"]["region"]["startLine"] == 11,
         "{result}"
     );
+}
+
+#[test]
+fn findings_do_not_depend_on_the_number_of_cores() {
+    for name in ["softmax_overflow", "uncleared_sum", "unordered_streams", "negative_variance"] {
+        let recording = record(&format!("tests/bugs/{name}.cu"), DEBUG);
+        let [one, four] = ["1", "4"].map(|cores| {
+            let output = run(rewarp().env("RAYON_NUM_THREADS", cores).arg("check").arg(&recording.trace));
+            output.expect_status(1).stdout.clone()
+        });
+        assert_eq!(one, four);
+    }
 }
 
 #[test]

@@ -3,12 +3,14 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use rewarp_api::check::{Checked, Kind, Knowledge, Mistake, Ranges, Request, Spot};
+use rayon::prelude::*;
+use rewarp_api::check::{Checked, Kind, Knowledge, Mistake, Ranges, Spot};
 use rewarp_api::isa::{FaultKind, Module, Stop};
 use rewarp_api::{DeviceLog, LaunchRecord, LogError};
 use rewarp_schema::device::{Action, LaunchEnd, MemoryKind, Operation, Region, Work};
-use rewarp_schema::{CodeAddr, DeviceRecord, EventIndex, ModuleId, Step};
+use rewarp_schema::{CodeAddr, DeviceRecord, EventIndex, LaunchIndex, ModuleId};
 
+use crate::ahead::{Guessed, Ready};
 use crate::buffers::{Buffer, Buffers};
 use crate::finding::{Draft, Frame, Place};
 use crate::order::{Order, Use};
@@ -18,6 +20,7 @@ use crate::{Error, Report, Unchecked, wording};
 /// A copy of more rows than this counts as touching its gaps too.
 const MAX_ROWS: u64 = 1 << 16;
 const MAX_DRAFTS: usize = 10_000;
+const LAUNCHES_PER_CORE: usize = 8;
 
 /// Modules and their symbols, each loaded at its first use.
 pub struct Modules<'a> {
@@ -50,11 +53,13 @@ impl Modules<'_> {
 pub struct Pass<'a, 'r> {
     log: &'a DeviceLog,
     report: &'r mut Report,
+    wanted: &'r dyn Fn(&LaunchRecord) -> bool,
     pub modules: Modules<'a>,
     pub drafts: Vec<Draft>,
     pub order: Order,
     buffers: Buffers,
     known: Knowledge,
+    ahead: HashMap<LaunchIndex, Option<Guessed>>,
     /// The draft of each mistake, by its instructions.
     seen: HashMap<(Kind, Vec<Vec<CodeAddr>>), usize>,
     /// After a kernel's fault every call fails, which is no news.
@@ -62,13 +67,17 @@ pub struct Pass<'a, 'r> {
 }
 
 impl<'a, 'r> Pass<'a, 'r> {
-    pub fn new(log: &'a DeviceLog, report: &'r mut Report) -> Self {
+    pub fn new(
+        log: &'a DeviceLog,
+        report: &'r mut Report,
+        wanted: &'r dyn Fn(&LaunchRecord) -> bool,
+    ) -> Self {
         let modules = Modules { log, loaded: HashMap::new(), symbols: HashMap::new() };
-        let (drafts, order, buffers, known, seen) = Default::default();
-        Pass { log, report, modules, drafts, order, buffers, known, seen, faulted: false }
+        let (drafts, order, buffers, known, seen, ahead) = Default::default();
+        Pass { log, report, wanted, modules, drafts, order, buffers, known, seen, ahead, faulted: false }
     }
 
-    pub fn run(&mut self, wanted: &mut dyn FnMut(&LaunchRecord) -> bool) -> Result<(), Error> {
+    pub fn run(&mut self, done: &mut dyn FnMut()) -> Result<(), Error> {
         let mut launches = self.log.launches().iter();
         for DeviceRecord { event, tid, action, .. } in self.log.records() {
             match action {
@@ -93,7 +102,7 @@ impl<'a, 'r> Pass<'a, 'r> {
                 Action::Ran(operation) => {
                     let uses = match &operation.work {
                         Work::Launch(_) if let Some(launch) = launches.next() => {
-                            self.launch(launch, operation, wanted(launch))?
+                            self.launch(launch, operation).inspect(|_| done())?
                         }
                         Work::Copy { from, to } => [
                             self.transfer(operation, from, false, "copy"),
@@ -173,25 +182,40 @@ impl<'a, 'r> Pass<'a, 'r> {
         Some(Use { place: Place::Call(operation.submitted), what, writes, atomic: false, bytes })
     }
 
-    fn re_execute(&mut self, launch: &LaunchRecord) -> Result<Result<Checked, String>, LogError> {
+    fn ready(&mut self, launch: &'a LaunchRecord) -> Result<Result<Ready<'a>, String>, LogError> {
         if !launch.snapshots {
             return Ok(Err("the trace has no snapshot of its memory".into()));
         }
         let memory = self.log.memory_before(launch.index)?;
-        let module = self.modules.get(launch.module);
-        let request =
-            Request { launch: launch.index, until: Some(step_limit(launch)), known: &mut self.known };
-        Ok(module.and_then(|module| {
-            module.check(&launch.launch, memory, request).map_err(|error| error.to_string())
-        }))
+        Ok(self.modules.get(launch.module).map(|module| Ready { launch, module, memory }))
     }
 
-    fn launch(
-        &mut self,
-        launch: &LaunchRecord,
-        operation: &Operation,
-        wanted: bool,
-    ) -> Result<Vec<Use>, LogError> {
+    /// Checks the launches from `first` on, as many as keep all cores busy.
+    fn look_ahead(&mut self, first: &LaunchRecord) -> Result<(), LogError> {
+        let (cores, mut batch) = (rayon::current_num_threads(), Vec::new());
+        let later = self.log.launches()[first.index.0 as usize..].iter().filter(|it| (self.wanted)(it));
+        for launch in later.take(LAUNCHES_PER_CORE * cores).collect::<Vec<_>>() {
+            batch.extend(self.ready(launch)?);
+        }
+        if batch.len() > 1 {
+            self.ahead =
+                batch.into_par_iter().with_max_len(1).map(|it| (it.launch.index, it.guess())).collect();
+        }
+        Ok(())
+    }
+
+    fn re_execute(&mut self, launch: &'a LaunchRecord) -> Result<Result<Checked, String>, LogError> {
+        if launch.snapshots && !self.ahead.contains_key(&launch.index) && rayon::current_num_threads() > 1 {
+            self.look_ahead(launch)?;
+        }
+        match self.ahead.remove(&launch.index).flatten().and_then(|it| it.confirm(&mut self.known)) {
+            Some(checked) => Ok(Ok(checked)),
+            None => Ok(self.ready(launch)?.and_then(|ready| ready.check(&mut self.known))),
+        }
+    }
+
+    fn launch(&mut self, launch: &'a LaunchRecord, operation: &Operation) -> Result<Vec<Use>, LogError> {
+        let wanted = (self.wanted)(launch);
         self.faulted |= launch.end != LaunchEnd::Finished;
         let checked = if wanted { self.re_execute(launch)? } else { Err(String::new()) };
         let gap = match &checked {
@@ -252,15 +276,5 @@ impl<'a, 'r> Pass<'a, 'r> {
                 bytes: it.bytes,
             })
             .collect())
-    }
-}
-
-/// A launch that ran on a GPU has no count of steps, and may never end in the canonical schedule.
-fn step_limit(launch: &LaunchRecord) -> Step {
-    const INTERRUPTED: u64 = 1 << 22;
-    const UNKNOWN: u64 = 1 << 34;
-    match (&launch.end, launch.steps) {
-        (LaunchEnd::Interrupted, steps) => Step(steps.map_or(INTERRUPTED, |steps| steps.0)),
-        (_, steps) => Step(steps.map_or(UNKNOWN, |steps| steps.0.saturating_add(1))),
     }
 }

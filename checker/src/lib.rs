@@ -4,6 +4,7 @@
 //! what operations touched with the order that the program asked for. If anything needs the host's lines, one
 //! replay of the host follows.
 
+mod ahead;
 mod buffers;
 mod device;
 mod finding;
@@ -48,12 +49,16 @@ pub struct Unchecked {
     pub reason: String,
 }
 
-/// Checks the launches that are `wanted`, which is asked once about each, in order.
-pub fn check(trace: &Arc<Trace>, wanted: &mut dyn FnMut(&LaunchRecord) -> bool) -> Result<Report, Error> {
+/// Checks the launches that are `wanted`, on all cores. `done` is called as each launch is passed.
+pub fn check(
+    trace: &Arc<Trace>,
+    wanted: &dyn Fn(&LaunchRecord) -> bool,
+    done: &mut dyn FnMut(),
+) -> Result<Report, Error> {
     let mut report = Report::default();
     for log in DeviceLog::open_all(trace)? {
-        let mut pass = device::Pass::new(&log, &mut report);
-        pass.run(wanted)?;
+        let mut pass = device::Pass::new(&log, &mut report, wanted);
+        pass.run(done)?;
         let device::Pass { mut drafts, order, mut modules, .. } = pass;
         let calls = match host::replay(&log, &order.windows, &mut drafts) {
             Ok(calls) => calls,

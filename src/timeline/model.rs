@@ -80,7 +80,7 @@ impl Timeline {
                 timeline.processes.push(reader.process);
             }
             if check {
-                timeline.add_findings(first, rewarp_checker::check(trace, &mut |_| true)?.findings);
+                timeline.add_findings(first, rewarp_checker::check(trace, &|_| true, &mut || ())?.findings);
             }
         }
         Ok(timeline)

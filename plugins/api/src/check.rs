@@ -93,6 +93,8 @@ pub struct Checked {
     pub stop: Stop,
     pub mistakes: Vec<Mistake>,
     pub touches: Vec<Touch>,
+    /// The global memory whose earlier contents it used.
+    pub inherited: Ranges,
     /// Whether it touched more global memory than can be followed.
     pub partial: bool,
 }

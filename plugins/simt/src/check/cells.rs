@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 use rewarp_api::PAGE_SIZE;
-use rewarp_api::check::{Knowledge, Touch};
+use rewarp_api::check::{Knowledge, Ranges, Touch};
 use rewarp_schema::DeviceAddr;
 
 use super::report::{Report, SiteId};
@@ -61,6 +61,9 @@ pub struct Cell {
     pub defined: u8,
     pub written: u8,
     pub read: u8,
+    /// The bytes that this launch has stored so far, and those that it loaded before that.
+    pub stored: u8,
+    pub inherited: u8,
     /// Whether the last write published what came before it.
     pub released: bool,
 }
@@ -115,6 +118,26 @@ impl<'a> Global<'a> {
         self.numbers.insert(number, self.pages.len());
         self.pages.push(cells.into());
         Some(self.pages.len() - 1)
+    }
+
+    /// The bytes whose earlier values the launch used.
+    pub fn inherited(&self) -> Ranges {
+        let (mut all, mut run) = (Ranges::default(), 0..0);
+        for (&number, &index) in &self.numbers {
+            let cells = self.pages[index].iter().zip((number * PAGE_SIZE as u64..).step_by(4));
+            for (cell, word) in cells.filter(|(cell, _)| cell.inherited != 0) {
+                let (count, size) = if cell.inherited == 0xf { (1, 4) } else { (4, 1) };
+                for start in (0..count).filter(|byte| cell.inherited >> byte & 1 != 0).map(|byte| word + byte)
+                {
+                    if run.end != start {
+                        all.insert(std::mem::replace(&mut run, start..start));
+                    }
+                    run.end += size;
+                }
+            }
+        }
+        all.insert(run);
+        all
     }
 
     /// Adds the launch's writes to what is known, and says what each instruction touched.

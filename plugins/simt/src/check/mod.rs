@@ -143,8 +143,9 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
             }
             _ => {}
         }
+        let inherited = checker.global.inherited();
         let (partial, touches) = (checker.global.overflowed, checker.global.finish(&checker.report));
-        Checked { stop, mistakes: checker.report.finish(), touches, partial }
+        Checked { stop, mistakes: checker.report.finish(), touches, inherited, partial }
     }
 
     /// The rows of the frame at `at`, or none if its block has ended.

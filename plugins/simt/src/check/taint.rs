@@ -338,7 +338,10 @@ impl<const W: usize> Checker<'_, W> {
                     continue;
                 }
                 window::SHARED => shadow.shared.get_mut(word as u32 as usize / 4),
-                _ => self.global.cell(word),
+                _ => self.global.cell(word).map(|cell| {
+                    cell.inherited |= bytes & !cell.stored;
+                    cell
+                }),
             };
             tag =
                 tag.min(cell.map_or(0, |cell| if cell.defined & bytes != 0 { cell.tag } else { UNWRITTEN }));
@@ -418,7 +421,9 @@ impl<const W: usize> Checker<'_, W> {
                 window::SHARED => shadow.shared.get_mut(word as u32 as usize / 4),
                 _ => self.global.cell(word),
             };
-            cell.into_iter().for_each(|cell| (cell.defined, cell.tag) = (cell.defined | bytes, tag));
+            cell.into_iter().for_each(|cell| {
+                (cell.defined, cell.stored, cell.tag) = (cell.defined | bytes, cell.stored | bytes, tag)
+            });
         }
     }
 }
