@@ -7,24 +7,7 @@ use rewarp_testing::{Recording, build};
 use crate::program;
 
 fn on_double(program: &Path, args: &[&str], env: &[(&str, &str)]) -> Recording {
-    let folder = tempfile::tempdir().unwrap();
-    let double = std::env::current_exe().unwrap().with_file_name("librewarp_fake_cuda.so");
-    std::os::unix::fs::symlink(double, folder.path().join("libcuda.so.1")).unwrap();
-    let recording = Recording::with(|record| {
-        record
-            .env("LD_LIBRARY_PATH", folder.path())
-            .envs(env.iter().copied())
-            .arg("--")
-            .arg(program)
-            .args(args)
-    });
-    assert_eq!(
-        recording.run("info", &["--json"]).json()["devices"][0]["name"],
-        "Fake GPU",
-        "{:?}",
-        recording.output
-    );
-    recording
+    Recording::on_double("libcuda.so.1", program, args, env)
 }
 
 #[test]

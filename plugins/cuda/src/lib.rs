@@ -71,3 +71,8 @@ pub fn ptx_in(image: &[u8]) -> Option<Vec<u8>> {
 pub fn software_attribute(attribute: u32) -> i32 {
     machine::Machine::software(0).attributes.get(attribute as usize).copied().unwrap_or(0)
 }
+
+/// A `hipDeviceAttribute_t` of the software device.
+pub fn hip_software_attribute(attribute: u32) -> Option<i32> {
+    hip::machine::attribute(&hip::machine::posing_as(hip::bundle::ARCHITECTURES[1], 0), attribute)
+}

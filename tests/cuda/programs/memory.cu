@@ -30,7 +30,7 @@ static void mirrored() {
 
   // The kernel reaches this only through a pointer in device memory.
   OK(cudaHostAlloc(&pinned, 4 * sizeof(int), cudaHostAllocMapped));
-  OK(cudaHostGetDevicePointer(&alias, pinned, 0));
+  OK(cudaHostGetDevicePointer((void **)&alias, pinned, 0));
   Holder *holder, contents = {alias};
   OK(cudaMalloc(&holder, sizeof contents));
   OK(cudaMemcpy(holder, &contents, sizeof contents, cudaMemcpyHostToDevice));
@@ -42,7 +42,7 @@ static void mirrored() {
   std::vector<int> own(12, 3);
   OK(cudaHostRegister(&own[4], 4 * sizeof(int), cudaHostRegisterMapped));
   GIVES(cudaHostRegister(&own[4], 4, 0), cudaErrorHostMemoryAlreadyRegistered);
-  OK(cudaHostGetDevicePointer(&alias, &own[4], 0));
+  OK(cudaHostGetDevicePointer((void **)&alias, &own[4], 0));
   add<<<1, 4>>>(alias, 1);
   OK(cudaDeviceSynchronize());
   EXPECT(own[3] == 3 && own[4] == 4 && own[7] == 4 && own[8] == 3);

@@ -117,10 +117,13 @@ impl Gpu {
 
     pub fn load(&mut self, image: &[u8]) -> Result<u64> {
         let substitute = || std::fs::read(std::env::var_os("FAKE_CUDA_PTX")?).ok();
-        let (ptx, handle) =
-            (rewarp_cuda::ptx_in(image).or_else(substitute).ok_or(209u32)?, self.modules.len() as u64 + 1);
-        let module = rewarp_ptx::Ptx.load(&ptx, CodeAddr(handle << 32), &mut |variable| {
-            let at = self.allocate(variable.size);
+        let (isa, code): (&dyn Isa, _) = match image.starts_with(b"\x7fELF") {
+            true => (&rewarp_amdgcn::Amdgcn, image.into()),
+            false => (&rewarp_ptx::Ptx, rewarp_cuda::ptx_in(image).or_else(substitute).ok_or(209u32)?),
+        };
+        let handle = self.modules.len() as u64 + 1;
+        let module = isa.load(&code, CodeAddr(handle << 32), &mut |variable| {
+            let at = variable.inside.unwrap_or_else(|| self.allocate(variable.size));
             self.memory.fill(at, variable.size, &[0]).unwrap();
             self.variables.push((handle, variable.name.clone(), at, variable.size));
             Ok(at)
@@ -135,7 +138,8 @@ impl Gpu {
 
     pub fn variable(&self, module: u64, name: &CStr) -> Result<(DeviceAddr, u64)> {
         let found = self.variables.iter().find(|it| it.0 == module && it.1.as_bytes() == name.to_bytes());
-        found.map(|it| (it.2, it.3)).ok_or(500)
+        // Names in angle brackets are the software device's own.
+        found.filter(|it| !it.1.starts_with('<')).map(|it| (it.2, it.3)).ok_or(500)
     }
 
     pub fn functions(&self, module: u64) -> impl Iterator<Item = u64> {

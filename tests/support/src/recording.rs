@@ -41,6 +41,25 @@ impl Recording {
         Self { trace, output, folder }
     }
 
+    /// Records on the vendor back end, with the test double as the library `soname`.
+    #[track_caller]
+    pub fn on_double(soname: &str, program: &Path, args: &[&str], env: &[(&str, &str)]) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let double = std::env::current_exe().unwrap().with_file_name("librewarp_fake_cuda.so");
+        std::os::unix::fs::symlink(double, folder.path().join(soname)).unwrap();
+        let recording = Self::with(|record| {
+            record
+                .env("LD_LIBRARY_PATH", folder.path())
+                .envs(env.iter().copied())
+                .arg("--")
+                .arg(program)
+                .args(args)
+        });
+        let device = &recording.run("info", &["--json"]).json()["devices"][0];
+        assert_eq!(device["name"], "Fake GPU", "{:?}", recording.output);
+        recording
+    }
+
     pub fn folder(&self) -> &Path {
         self.folder.path()
     }

@@ -140,3 +140,72 @@ pub fn variable_names(code: &[u8]) -> Vec<(String, bool)> {
     });
     variables.collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+    use crate::hip::machine::posing_as;
+
+    fn bundle() -> Vec<u8> {
+        let names = [
+            "host-x86_64-unknown-linux-gnu-",
+            "hipv4-amdgcn-amd-amdhsa--gfx942:xnack+",
+            "hip-amdgcn-amd-amdhsa-gfx90a",
+        ];
+        let mut bytes = [MAGIC, &3u64.to_le_bytes()].concat();
+        for (name, offset) in names.into_iter().zip(256u64..) {
+            bytes.extend([offset, 1, name.len() as u64].map(u64::to_le_bytes).concat());
+            bytes.extend(name.bytes());
+        }
+        bytes.resize(256, 0);
+        [&bytes[..], b"abc"].concat()
+    }
+
+    fn packed(version: u16, zstd: bool) -> Vec<u8> {
+        let (contents, mut zlib) =
+            (bundle(), flate2::write::ZlibEncoder::new(Vec::new(), Default::default()));
+        zlib.write_all(&contents).unwrap();
+        let payload = if zstd { zstd::encode_all(&contents[..], 0) } else { zlib.finish() }.unwrap();
+        let len = contents.len() as u64;
+        let sizes =
+            [&len.to_le_bytes()[..4], &(len << 32).to_le_bytes(), &(u128::from(len) << 64).to_le_bytes()];
+        [
+            b"CCOB",
+            &version.to_le_bytes()[..],
+            &[zstd.into(), 0],
+            sizes[version as usize - 1],
+            &[0; 8],
+            &payload,
+        ]
+        .concat()
+    }
+
+    fn code_for(architecture: &str, bytes: Vec<u8>) -> Option<Vec<u8>> {
+        prepare(Image { bytes, parts: Vec::new() }, &posing_as(architecture, 0))?.portable.ok()
+    }
+
+    #[test]
+    fn each_form_gives_the_code_of_the_machine() {
+        for bytes in [bundle(), packed(1, false), packed(2, true), packed(3, true), packed(3, false)] {
+            assert_eq!(code_for("gfx942", bytes.clone()).unwrap(), b"b");
+            assert_eq!(code_for("gfx90a", bytes).unwrap(), b"c");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+        #[test]
+        fn damage_never_yields_more_than_the_input_holds(at in 0..259usize, byte: u8, len in 0..400usize, compress: bool) {
+            let mut bytes = if compress { packed(3, true) } else { bundle() };
+            let at = at % bytes.len();
+            bytes[at] = byte;
+            bytes.truncate(len);
+            prop_assert!(code_for("gfx942", bytes).is_none_or(|code| code.len() <= 259));
+        }
+    }
+}

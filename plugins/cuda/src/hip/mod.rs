@@ -4,7 +4,7 @@ pub mod bundle;
 mod calls;
 #[cfg(test)]
 mod conformance;
-mod errors;
+pub mod errors;
 pub mod machine;
 pub mod names;
 mod structures;

@@ -1,0 +1,45 @@
+//! The runtime API, on the software device.
+
+use rewarp_testing::{Hip, build_as_hip};
+
+use crate::record;
+
+#[test]
+fn the_dot_product_records_with_both_compilers() {
+    for release in [Hip::Five, Hip::Seven] {
+        let recording = record(&build_as_hip("examples/dot.cu", release, &["-g", "-O0"]), &[]);
+        recording.output.success();
+        assert_eq!(recording.expect_same_replay().fidelities(), ["exact"], "{release:?}");
+        assert_eq!(recording.run("info", &["--json"]).json()["launches"][0]["kernel"], "dot");
+    }
+}
+
+#[test]
+fn cuda_programs_pass_unchanged() {
+    for name in ["memory", "streams", "graphs"] {
+        let program = build_as_hip(format!("tests/cuda/programs/{name}.cu"), Hip::Seven, &["-O1"]);
+        record(&program, &[]).expect_ok();
+    }
+}
+
+#[test]
+fn calls_that_only_hip_has() {
+    for release in [Hip::Five, Hip::Seven] {
+        let module =
+            build_as_hip("tests/cuda/programs/hip_module.hip", release, &["-O1", "--cuda-device-only", "-c"]);
+        let program = build_as_hip("tests/cuda/programs/hip_only.hip", release, &["-O1"]);
+        record(&program, &[module.to_str().unwrap()]).expect_ok();
+    }
+}
+
+#[test]
+fn a_program_for_other_architectures_is_told_what_to_add() {
+    let flags = ["--no-offload-arch=gfx90a", "--offload-arch=gfx1030", "--offload-arch=gfx906:xnack-"];
+    let recording = record(&build_as_hip("examples/dot.cu", Hip::Five, &flags), &[]);
+    recording
+        .output
+        .expect_status(125)
+        .expect_stderr("gfx1030, gfx906")
+        .expect_stderr("--offload-arch=gfx90a");
+    recording.expect_same_replay();
+}
