@@ -99,6 +99,14 @@ impl<'a> Global<'a> {
         Some(&mut self.pages[self.recent[slot].1][address as usize % PAGE_SIZE / 4])
     }
 
+    /// The cell, after noting that these of its bytes are loaded.
+    #[inline]
+    pub fn loaded(&mut self, address: u64, bytes: u8) -> Option<&mut Cell> {
+        let cell = self.cell(address)?;
+        cell.inherited |= bytes & !cell.stored;
+        Some(cell)
+    }
+
     #[inline(never)]
     fn page(&mut self, number: u64) -> Option<usize> {
         if let Some(&index) = self.numbers.get(&number) {

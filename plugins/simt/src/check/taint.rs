@@ -338,10 +338,7 @@ impl<const W: usize> Checker<'_, W> {
                     continue;
                 }
                 window::SHARED => shadow.shared.get_mut(word as u32 as usize / 4),
-                _ => self.global.cell(word).map(|cell| {
-                    cell.inherited |= bytes & !cell.stored;
-                    cell
-                }),
+                _ => self.global.loaded(word, bytes),
             };
             tag =
                 tag.min(cell.map_or(0, |cell| if cell.defined & bytes != 0 { cell.tag } else { UNWRITTEN }));
