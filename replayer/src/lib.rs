@@ -17,8 +17,11 @@ mod target;
 mod timeline;
 
 pub use self::core::Moment;
+pub use commands::launch_arguments;
 pub use debugger::{Options, Startup, debug, debug_live, find_gdb, find_lldb, serve_dap};
 pub use error::{Error, Result};
+#[cfg(fuzzing)]
+pub use remote::fuzzing::fuzz_packets;
 
 /// Spells out control characters, so that text from a trace stays on one line and cannot drive the terminal.
 pub fn printable(text: &str) -> String {

@@ -78,7 +78,9 @@ impl Frame {
         let (checked, checksum) = bytes.split_at(Self::CHECKED_BYTES);
         let [stream, items, stored_bytes, raw_bytes] =
             [0, 4, 8, 12].map(|at| u32::from_le_bytes(field(bytes, at)));
-        let stream = Stream::ALL.get(stream as usize).filter(|_| checksum == Self::checksum(offset, checked));
+        let stream = Stream::ALL
+            .get(stream as usize)
+            .filter(|_| cfg!(fuzzing) || checksum == Self::checksum(offset, checked));
         let &stream = stream.ok_or_else(|| Error::damaged(format!("no frame starts at byte {offset}")))?;
         let size = stored_bytes.max(raw_bytes);
         Error::check_limit("the size of a frame", size.into(), limits::FRAME_BYTES as u64)?;

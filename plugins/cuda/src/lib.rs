@@ -76,3 +76,11 @@ pub fn software_attribute(attribute: u32) -> i32 {
 pub fn hip_software_attribute(attribute: u32) -> Option<i32> {
     hip::machine::attribute(&hip::machine::posing_as(hip::bundle::ARCHITECTURES[1], 0), attribute)
 }
+
+/// The way in for `scripts/fuzz`.
+#[cfg(fuzzing)]
+pub fn fuzz_image(bytes: &[u8]) {
+    let (image, machine) = (code::Image::from_bytes(bytes.into()), hip::machine::posing_as("gfx90a", 0));
+    let _ = (code::variable_names(bytes), hip::bundle::variable_names(bytes));
+    let _ = (image.clone().prepare(), hip::bundle::prepare(image, &machine));
+}

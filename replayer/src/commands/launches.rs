@@ -1,7 +1,7 @@
 //! Describes launches, with their arguments by name.
 
 use regex_lite::Regex;
-use rewarp_api::LaunchRecord;
+use rewarp_api::{DeviceLog, LaunchRecord};
 use rewarp_schema::DeviceAddr;
 use rewarp_schema::device::{Action, LaunchEnd};
 
@@ -50,6 +50,12 @@ fn arguments(modules: &Modules, symbols: &mut SymbolCache, record: &LaunchRecord
         }
     });
     each.collect::<Vec<_>>().join(", ")
+}
+
+/// The arguments of each launch, by name where the kernel has debug info.
+pub fn launch_arguments(log: &DeviceLog) -> Vec<String> {
+    let (modules, mut symbols) = (Modules::load(log), SymbolCache::default());
+    log.launches().iter().map(|record| arguments(&modules, &mut symbols, record)).collect()
 }
 
 fn call(modules: &Modules, symbols: &mut SymbolCache, record: &LaunchRecord) -> String {

@@ -5,6 +5,7 @@ mod grid;
 mod launches;
 mod table;
 
+pub use launches::launch_arguments;
 use std::path::PathBuf;
 
 use clap::Parser;

@@ -4,6 +4,8 @@
 
 mod connection;
 mod framing;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod network;
 mod standard;
 mod stop;

@@ -213,7 +213,7 @@ impl Container {
         let damaged = |what| Error::damaged(format!("the frame at byte {} {what}", frame.offset));
         let mut stored = vec![0; frame.stored_bytes as usize];
         self.file.read_exact_at(&mut stored, frame.payload_offset()).map_err(Error::Read)?;
-        if frame::digest(&stored) != frame.digest {
+        if frame::digest(&stored) != frame.digest && !cfg!(fuzzing) {
             return Err(damaged("does not match its checksum"));
         }
         let length = frame.raw_bytes as usize;

@@ -1,0 +1,44 @@
+//! The way in for `scripts/fuzz`.
+
+use std::cell::RefCell;
+use std::path::Path;
+use std::sync::Arc;
+
+use rewarp_schema::Trace;
+
+use super::connection::Connection;
+use super::framing::{Deframer, Frame, frame};
+use crate::scratch::Scratch;
+use crate::session::Session;
+use crate::target::Side;
+use crate::timeline::Timeline;
+
+thread_local! {
+    static SESSION: RefCell<Option<Session>> = const { RefCell::new(None) };
+}
+
+fn open(path: &Path) -> crate::Result<Session> {
+    let (trace, interrupt) = (Arc::new(Trace::open(path)?), Arc::default());
+    let (scratch, options) = (Scratch::of_trace(trace.clone())?, crate::Options::default());
+    let timeline = Timeline::open(trace, None, options.checkpoints, Arc::clone(&interrupt))?;
+    Session::new(Box::new(timeline), scratch, interrupt)
+}
+
+/// Sends each line of `bytes` to the GPU target of a trace, both framed and as it is.
+pub fn fuzz_packets(trace: &Path, bytes: &[u8]) {
+    SESSION.with_borrow_mut(|session| {
+        let session = session.get_or_insert_with(|| open(trace).expect("the trace is sound"));
+        let (mut connection, mut deframer) = (Connection::new(Side::Gpu), Deframer::default());
+        let stream = bytes.split(|&byte| byte == b'\n').flat_map(|line| [frame(line), line.into()]).flatten();
+        for frame in stream.filter_map(|byte| deframer.push(byte)) {
+            match frame {
+                // A monitor command can write a core to any path.
+                Frame::Packet(packet) if !packet.starts_with(b"qRcmd") => {
+                    connection.handle(session, &packet, &mut |_| ())
+                }
+                _ => {}
+            }
+        }
+        connection.close(session);
+    });
+}
