@@ -47,6 +47,25 @@ fn buffers_programs_events_and_shared_memory() {
 }
 
 #[test]
+fn check_finds_each_fault_and_none_in_its_fix() {
+    for (kernel, kind) in [
+        ("overrun", "out-of-bounds"),
+        ("missing_barrier", "shared-race"),
+        ("lost_update", "global-race"),
+        ("uncleared", "uninitialized"),
+        ("overflow", "nan"),
+        ("two_queues", "stream-race"),
+    ] {
+        for (option, expected) in [("-DFIXED=0", &[kind][..]), ("-DFIXED=1", &[])] {
+            let report =
+                record("soft", &program("bugs.c"), &[kernel, option]).run("check", &["--json"]).json();
+            let kinds: Vec<_> = report["findings"].as_array().unwrap().iter().map(|it| &it["kind"]).collect();
+            assert!(kinds == expected && report["checked"] == 1, "{kernel} {option}: {report:#}");
+        }
+    }
+}
+
+#[test]
 fn local_arguments_lie_apart_from_local_variables() {
     expect_as_on_pocl("locals.c");
     let recording = record("soft", &program("locals.c"), &[]);

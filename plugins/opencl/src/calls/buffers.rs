@@ -7,7 +7,7 @@ use rewarp_schema::device::Region;
 
 use super::Query;
 use super::platform::callback;
-use super::queues::Events;
+use super::queues::{Events, NO_QUEUE};
 use crate::constants::*;
 use crate::program::Image;
 use crate::state::{Cx, Result, ensure};
@@ -158,7 +158,16 @@ impl Cx<'_, '_> {
             return Ok(());
         }
         let bytes = self.s.device.gather(self.call.host, &from).map_err(|_| CL_INVALID_HOST_PTR)?;
-        Ok(self.s.device.initialize(self.call.host, DeviceAddr(memory.start), &bytes)?)
+        let to = Region {
+            on_host: false,
+            start: memory.start,
+            row_pitch: from.width,
+            slice_pitch: from.width * from.rows,
+            ..from
+        };
+        let copy =
+            self.s.device.submit(self.call.host, NO_QUEUE, Vec::new(), Job::Upload { from, to, bytes })?;
+        Ok(self.s.device.await_all(self.call.host, &[copy]).map(drop)?)
     }
 
     fn create_buffer(&mut self, context: u64, flags: u64, size: u64, pointer: u64) -> Result<u64> {

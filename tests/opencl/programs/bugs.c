@@ -1,0 +1,41 @@
+// Runs the kernel that its first argument names. Each has one fault, unless the second argument is -DFIXED=1.
+#include "common.h"
+
+static const char *source = SOURCE(
+  kernel void overrun(global int *values, global int *fresh) {
+    size_t i = get_global_id(0);
+    if (i < (FIXED ? 60 : 61)) values[i] += 1;
+  }
+  kernel void missing_barrier(global int *values, global int *fresh) {
+    local int tile[64];
+    size_t i = get_local_id(0);
+    tile[i] = i;
+    if (FIXED) barrier(CLK_LOCAL_MEM_FENCE);
+    fresh[i] = tile[63 - i];
+  }
+  kernel void lost_update(global int *values, global int *fresh) {
+    if (FIXED) atomic_add(values, get_global_id(0)); else values[0] += get_global_id(0);
+  }
+  kernel void uncleared(global int *values, global int *fresh) {
+    size_t i = get_global_id(0);
+    if (i < 60) values[i] += FIXED ? 1 : 3 * fresh[i];
+  }
+  kernel void overflow(global int *values, global float *fresh) {
+    size_t i = get_global_id(0);
+    float weight = exp(2.0f * (values[i % 60] - (FIXED ? 59 : 0)));
+    fresh[i] = weight / (weight + 1);
+  }
+  kernel void two_queues(global int *values, global int *fresh) { fresh[get_global_id(0)] = 1; }
+);
+
+int main(int count, char **argv) {
+  start();
+  cl_mem fresh = clCreateBuffer(context, 0, 1024, NULL, NULL);
+  cl_kernel kernel = kernel_on(built(from_source(source), argv[2]), argv[1], counting(60));
+  size_t items = 64;
+  OK(clSetKernelArg(kernel, 1, sizeof fresh, &fresh));
+  OK(clEnqueueNDRangeKernel(queue, kernel, 1, NULL, &items, &items, 0, NULL, NULL));
+  if (!strcmp(argv[1], "two_queues") && !strcmp(argv[2], "-DFIXED=0")) queue = clCreateCommandQueue(context, device, 0, NULL);
+  int first;
+  clEnqueueReadBuffer(queue, fresh, CL_TRUE, 0, sizeof first, &first, 0, NULL, NULL);
+}
