@@ -244,7 +244,11 @@ impl<'a, 'r> Pass<'a, 'r> {
             Some(_) => {}
             None => self.report.checked += 1,
         }
-        let Ok(Checked { mistakes, touches, stop, .. }) = checked else { return Ok(Vec::new()) };
+        let Ok(Checked { mistakes, touches, stop, counts, .. }) = checked else { return Ok(Vec::new()) };
+        let all = self.report.counts.entry(launch.name.clone()).or_default();
+        all.divergent += counts.divergent;
+        all.loaded += counts.loaded;
+        all.stored += counts.stored;
         let cut_short = stop == Stop::Reached && launch.end != LaunchEnd::Interrupted;
         for mistake in
             mistakes.into_iter().filter(|it| !(it.spots.is_empty() || cut_short && it.kind == Kind::Hang))

@@ -13,9 +13,11 @@ mod order;
 mod symbols;
 mod wording;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use finding::{Finding, Frame, Note, Site};
+use rewarp_api::check::Counts;
 pub use rewarp_api::check::Kind;
 use rewarp_api::{DeviceLog, LaunchRecord};
 use rewarp_schema::Trace;
@@ -39,6 +41,9 @@ pub struct Report {
     pub unchecked: Vec<Unchecked>,
     /// Why host races and host lines are missing, if they are.
     pub host_unchecked: Option<String>,
+    /// By kernel, for those whose launches were all checked in full.
+    #[serde(skip)]
+    pub counts: BTreeMap<String, Counts>,
 }
 
 /// A launch that was checked only in part, or not at all.
@@ -69,5 +74,6 @@ pub fn check(
         };
         report.findings.extend(finding::resolve(drafts, &log, &mut modules, &calls));
     }
+    report.unchecked.iter().for_each(|launch| _ = report.counts.remove(&launch.kernel));
     Ok(report)
 }

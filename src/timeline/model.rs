@@ -12,8 +12,8 @@ use rewarp_schema::{DeviceRecord, Trace};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-/// The bytes of a launch's arguments that are shown.
-const ARGUMENT_BYTES: usize = 256;
+/// How much of a launch's arguments is shown.
+const ARGUMENT_CHARACTERS: usize = 600;
 
 #[derive(Default, Serialize)]
 pub struct Timeline {
@@ -46,6 +46,10 @@ pub struct Totals {
     launches: u64,
     warp_instructions: u64,
     changed_bytes: u64,
+    /// These come from `check`.
+    divergent_instructions: Option<u64>,
+    loaded_bytes: Option<u64>,
+    stored_bytes: Option<u64>,
     microseconds: f64,
 }
 
@@ -75,12 +79,19 @@ impl Timeline {
                 let (process, kernels) = (Process { name, ..Process::default() }, &mut timeline.kernels);
                 let mut reader =
                     Reader { process, kernels, origin, now: 0.0, buffers: BTreeMap::new(), error: None };
-                let mut launches = log.launches().iter().map(|launch| launch.index.0);
+                let mut launches = (0..).zip(rewarp_replayer::launch_arguments(&log));
                 log.records().iter().for_each(|record| reader.add(record, &mut launches));
                 timeline.processes.push(reader.process);
             }
             if check {
-                timeline.add_findings(first, rewarp_checker::check(trace, &|_| true, &mut || ())?.findings);
+                let report = rewarp_checker::check(trace, &|_| true, &mut || ())?;
+                for (kernel, counts) in report.counts {
+                    let totals = timeline.kernels.entry(kernel).or_default();
+                    *totals.divergent_instructions.get_or_insert(0) += counts.divergent;
+                    *totals.loaded_bytes.get_or_insert(0) += counts.loaded;
+                    *totals.stored_bytes.get_or_insert(0) += counts.stored;
+                }
+                timeline.add_findings(first, report.findings);
             }
         }
         Ok(timeline)
@@ -108,7 +119,7 @@ fn bytes_of(region: &Region) -> u64 {
 }
 
 impl Reader<'_> {
-    fn add(&mut self, record: &DeviceRecord, launches: &mut dyn Iterator<Item = u64>) {
+    fn add(&mut self, record: &DeviceRecord, launches: &mut dyn Iterator<Item = (u64, String)>) {
         let goto = format!("E{}", record.event);
         let used = self.process.memory.last().map_or(0, |&(_, bytes)| bytes);
         match &record.action {
@@ -150,7 +161,12 @@ impl Reader<'_> {
         });
     }
 
-    fn operation(&mut self, operation: &Operation, goto: String, launches: &mut dyn Iterator<Item = u64>) {
+    fn operation(
+        &mut self,
+        operation: &Operation,
+        goto: String,
+        launches: &mut dyn Iterator<Item = (u64, String)>,
+    ) {
         let place = |it: &Region| format!("{} {:#x}", if it.on_host { "host" } else { "device" }, it.start);
         let (name, kind, details) = match &operation.work {
             Work::Marker => return,
@@ -162,7 +178,8 @@ impl Reader<'_> {
             ),
             Work::Fill(to) => ("fill", "copy", json!({"goto": goto, "to": place(to), "bytes": bytes_of(to)})),
             Work::Launch(run) => {
-                let (index, changed) = (launches.next().unwrap_or_default(), self.changed_buffers(operation));
+                let ((index, arguments), changed) =
+                    (launches.next().unwrap_or_default(), self.changed_buffers(operation));
                 let totals = self.kernels.entry(run.name.clone()).or_default();
                 totals.launches += 1;
                 totals.warp_instructions =
@@ -170,17 +187,13 @@ impl Reader<'_> {
                 totals.changed_bytes =
                     changed.values().fold(totals.changed_bytes, |sum, &it| sum.saturating_add(it));
                 totals.microseconds += operation.time.nanoseconds as f64 / 1e3;
-                let word = |bytes: &[u8]| {
-                    format!("{:#x}", bytes.iter().rfold(0u64, |word, &byte| word << 8 | u64::from(byte)))
-                };
-                let words: Vec<_> = run.arguments.chunks(8).take(ARGUMENT_BYTES / 8).map(word).collect();
                 let changed: Vec<_> = changed
                     .iter()
                     .map(|(start, bytes)| format!("{start:#x} ({bytes} bytes of pages)"))
                     .collect();
                 let mut details = json!({
                     "goto": format!("L{index}:0"), "launch": index, "grid": run.grid.to_string(), "block": run.block.to_string(),
-                    "arguments": words.join(" "), "changed buffers": changed.join(", "), "warp instructions": run.steps.map(|it| it.0),
+                    "arguments": arguments.chars().take(ARGUMENT_CHARACTERS).collect::<String>(), "changed buffers": changed.join(", "), "warp instructions": run.steps.map(|it| it.0),
                 });
                 if let LaunchEnd::Faulted { message } = &run.end {
                     details["fault"] = json!(message);

@@ -33,6 +33,20 @@ fn each_kernel_lies_inside_the_call_that_launched_it() {
 }
 
 #[test]
+fn kernels_have_counts_and_named_arguments() {
+    let recording = Recording::of(build("examples/dot.cu", &["-g", "-G"]), &[]);
+    recording.run("timeline", &["-o", "t.json"]).success();
+    let all: Value = serde_json::from_slice(&fs::read(recording.folder().join("t.json")).unwrap()).unwrap();
+    let count = |name: &str| all["kernels"]["dot"][name].as_u64().unwrap();
+    // Two vectors of 1,024 floats go in, and eight sums come out.
+    assert_eq!([count("loaded_bytes"), count("stored_bytes")], [8192, 32]);
+    assert!((1..count("warp_instructions") / 2).contains(&count("divergent_instructions")));
+    let launch =
+        events(&recording.folder().join("t.json")).into_iter().find(|it| it["name"] == "dot").unwrap();
+    assert!(launch["args"]["arguments"].as_str().unwrap().ends_with("n=1024"), "{launch}");
+}
+
+#[test]
 fn findings_lie_on_their_launches() {
     let recording = Recording::of(build("tests/cuda/programs/fault.cu", &["-lineinfo"]), &["overrun"]);
     recording.run("timeline", &["-o", "t.json"]).success();

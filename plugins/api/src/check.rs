@@ -89,7 +89,18 @@ pub struct Request<'a> {
     pub known: &'a mut Knowledge,
 }
 
+/// What launches did, in numbers.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Counts {
+    /// The warp instructions that ran without some of the warp's live threads.
+    pub divergent: u64,
+    /// Bytes of global memory, summed over all threads' accesses.
+    pub loaded: u64,
+    pub stored: u64,
+}
+
 pub struct Checked {
+    pub counts: Counts,
     pub stop: Stop,
     pub mistakes: Vec<Mistake>,
     pub touches: Vec<Touch>,

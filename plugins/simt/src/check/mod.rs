@@ -10,11 +10,12 @@ mod taint;
 use std::collections::HashMap;
 
 pub use meaning::{Float, Input, Meaning, Meanings, Role, Root, SharedVariable};
-use rewarp_api::check::{Checked, Kind, Request};
+use rewarp_api::check::{Checked, Counts, Kind, Request};
 use rewarp_api::isa::{FaultKind, LaneId, Stop};
 
 use crate::grid::Filter;
 use crate::warp::{Stacks, State};
+use crate::{AccessKind, window};
 use crate::{Frame, Grid, Mask, Pc, Program, Row, each, first};
 use cells::{Cell, Global};
 use report::{Report, SiteId};
@@ -99,11 +100,14 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
             ),
         };
         let (mut parked, mut current) = (HashMap::new(), (u64::MAX, self.new_shadow()));
+        let mut counts = Counts::default();
         let stop = loop {
             let Some((block, _, path)) = self.issue() else { break Stop::Finished };
             if until.is_some_and(|until| self.step >= until.0) {
                 break Stop::Reached;
             }
+            let warp = &block.warps[block.current];
+            counts.divergent += u64::from(warp.active(&*program, path) != warp.live);
             let at = At {
                 step: self.step,
                 pc: path.pc,
@@ -123,6 +127,14 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
             let outcome = self.advance(1, &filter);
             let now =
                 Now { grid: &self, meaning, at, lanes: self.effects.executed, registers: self.rows(at) };
+            for access in self.effects.accesses.iter().flatten() {
+                let global = |&lane: &usize| window::of(access.addresses.get(lane)) < window::SHARED;
+                let bytes = u64::from(access.size) * u64::from(access.lanes.count_ones());
+                if crate::each(access.lanes).next().is_some_and(|lane| global(&lane)) {
+                    counts.loaded += if access.kind == AccessKind::Write { 0 } else { bytes };
+                    counts.stored += if access.kind == AccessKind::Read { 0 } else { bytes };
+                }
+            }
             match outcome {
                 Ok(()) => checker.examine(&now, &mut current.1, &before),
                 Err(fault) => {
@@ -145,7 +157,7 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
         }
         let inherited = checker.global.inherited();
         let (partial, touches) = (checker.global.overflowed, checker.global.finish(&checker.report));
-        Checked { stop, mistakes: checker.report.finish(), touches, inherited, partial }
+        Checked { counts, stop, mistakes: checker.report.finish(), touches, inherited, partial }
     }
 
     /// The rows of the frame at `at`, or none if its block has ended.
