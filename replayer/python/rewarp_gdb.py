@@ -16,7 +16,17 @@ import gdb
 FOLDER = Path(__file__).parent
 sys.path.insert(0, str(FOLDER))
 
-from rewarp_monitor import SIDES, Monitor, Refused, is_host_stub, joined_conditions, merge_lanes  # noqa: E402
+from rewarp_monitor import (  # noqa: E402
+    ORIGIN_HELP,
+    SIDES,
+    Monitor,
+    Refused,
+    is_host_stub,
+    joined_conditions,
+    merge_lanes,
+    not_in_memory,
+    reading,
+)
 
 SETTINGS = (
     # A trace comes from a stranger.
@@ -241,8 +251,19 @@ class Session:
     def last(self, expression: str) -> None:
         value = gdb.parse_and_eval(expression)
         if value.address is None:
-            raise Refused(f"{expression} is not in memory; name a variable, an element or `*POINTER`")
+            raise Refused(not_in_memory(expression))
         self.ask_server("last", f"{int(value.address)} {value.type.sizeof}")
+
+    def origin(self, expression: str) -> None:
+        if not expression:
+            return self.ask_server("origin", "")
+        value = gdb.parse_and_eval(expression)
+        if value.address is None:
+            raise Refused(not_in_memory(expression))
+        kind = value.type.strip_typedefs().unqualified()
+        read_as = reading(str(kind), kind.code == gdb.TYPE_CODE_FLT, kind.is_scalar and kind.is_signed)
+        gdb.write(f"{expression} is {value}\n")
+        self.ask_server("origin", f"{int(value.address)} {kind.sizeof} {read_as}")
 
     def gpu(self, arguments: str) -> None:
         first, _, rest = arguments.partition(" ")
@@ -279,6 +300,7 @@ def main() -> None:
     session = Session()
     add_command("gpu", session.monitor.run("gpu --help"), session.gpu)
     add_command("last", "Go back to the write that gave EXPR its value, through copies.", session.last)
+    add_command("origin", ORIGIN_HELP, session.origin)
     for name in ("when", "goto", "bookmark", "save-core"):
         add_command(name, session.monitor.run(f"{name} --help"), functools.partial(session.ask_server, name))
     add_command("rewarp-prepare", "Runs before each motion.", lambda it: session.prepare(it == "step"))

@@ -14,9 +14,22 @@ from typing import Any
 
 SIDES = ("cpu", "gpu")
 
+ORIGIN_HELP = "Print where EXPR's value came from, step by step. With no EXPR, the address being accessed."
+
 
 class Refused(Exception):
     """A command cannot be done. The text names the cause and the fix."""
+
+
+def not_in_memory(expression: str) -> str:
+    return f"{expression} is not in memory; name a variable, an element or `*POINTER`"
+
+
+def reading(type_name: str, is_float: bool, is_signed: bool) -> str:
+    """How the server's `origin` is to read a value."""
+    if "bfloat16" in type_name or "__bf16" in type_name:
+        return "bfloat"
+    return "float" if is_float or type_name in ("__half", "half") else "signed" if is_signed else "unsigned"
 
 
 def is_host_stub(name: str, variables: Iterable[str], kernels: list[str]) -> bool:

@@ -7,6 +7,7 @@ mod debugger;
 mod engine;
 mod error;
 mod live;
+mod origin;
 mod position;
 mod remote;
 mod scratch;

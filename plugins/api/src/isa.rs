@@ -13,6 +13,7 @@ use rewarp_schema::{CodeAddr, DeviceAddr, Dim3, Step};
 
 use crate::DeviceMemory;
 use crate::check::{Checked, Request};
+use crate::flow::DataFlow;
 
 /// Why a module cannot be loaded or a launch cannot begin. The text names the cause and the fix.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -292,4 +293,9 @@ pub trait Execution: Send {
 
     /// All that [`Execution::read`] can give of a block under way, other than global memory.
     fn private_memory(&self, block: u64) -> Vec<Range<DeviceAddr>>;
+
+    /// Without this, a value cannot be followed through the launch's registers.
+    fn flow(&mut self) -> Option<&mut dyn DataFlow> {
+        None
+    }
 }

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::atomic::Ordering;
 
 use rewarp_api::DeviceMemory;
+use rewarp_api::flow::DataFlow;
 use rewarp_api::isa::{Execution, Goal, Issue, LaneId, LaneState, Printed, Space, Stop, Watch};
 use rewarp_schema::{CodeAddr, DeviceAddr, Step};
 
@@ -162,6 +163,10 @@ impl<P: Program<W>, const W: usize> Execution for Grid<P, W> {
         place.is_some_and(|(address, size)| {
             size == bytes.len() && self.change(lane.block, address, bytes).is_some()
         })
+    }
+
+    fn flow(&mut self) -> Option<&mut dyn DataFlow> {
+        Some(self)
     }
 
     fn private_memory(&self, block: u64) -> Vec<Range<DeviceAddr>> {

@@ -7,6 +7,7 @@ mod block;
 mod check;
 mod context;
 mod execution;
+mod flow;
 mod grid;
 mod image;
 mod lanes;

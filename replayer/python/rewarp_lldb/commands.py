@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import lldb
-from rewarp_monitor import SIDES, Refused
+from rewarp_monitor import ORIGIN_HELP, SIDES, Refused, not_in_memory, reading
 
 from . import values
 from .motions import Action, restart, run_on, step, step_back
@@ -44,8 +44,21 @@ def gpu(session: Session, arguments: str) -> str:
 def last(session: Session, expression: str) -> str:
     value = values.checked_value(session.thread().GetSelectedFrame(), expression)
     if value.GetLoadAddress() == lldb.LLDB_INVALID_ADDRESS or not value.GetByteSize():
-        raise Refused(f"{expression} is not in memory; name a variable, an element or `*POINTER`")
+        raise Refused(not_in_memory(expression))
     return ask_server("last")(session, f"{value.GetLoadAddress()} {value.GetByteSize()}")
+
+
+def origin(session: Session, expression: str) -> str:
+    if not expression:
+        return ask_server("origin")(session, "")
+    value = values.checked_value(session.thread().GetSelectedFrame(), expression)
+    if value.GetLoadAddress() == lldb.LLDB_INVALID_ADDRESS or not value.GetByteSize():
+        raise Refused(not_in_memory(expression))
+    kind = value.GetType().GetCanonicalType().GetUnqualifiedType()
+    flags = kind.GetTypeFlags()
+    read_as = reading(kind.GetName(), bool(flags & lldb.eTypeIsFloat), bool(flags & lldb.eTypeIsSigned))
+    steps = ask_server("origin")(session, f"{value.GetLoadAddress()} {value.GetByteSize()} {read_as}")
+    return f"{expression} is {values.text_of(value)}\n{steps}"
 
 
 def with_breakpoints(session: Session, command: str, condition: str | None = None) -> str:
@@ -128,6 +141,7 @@ ENTRIES = [
     Entry("goto", "Go to POSITION, `start`, `end` or BOOKMARK, passing all breakpoints.", ask_server("goto")),
     Entry("bookmark", "Give the position a NAME for `goto`, or list the bookmarks.", ask_server("bookmark")),
     Entry("last", "Go back to the write that gave EXPR its value, through copies.", last),
+    Entry("origin", ORIGIN_HELP, origin),
     Entry("save-core", "Write a core of both targets to FILE.", ask_server("save-core")),
     Entry("gpu", "Look at launches, threads and memory on the device.", gpu),
 ]

@@ -23,8 +23,11 @@ pub enum Command {
     Launches {
         /// Only the kernels whose names match this regular expression
         kernel: Option<Regex>,
+        /// Show the host's calls that made each, which takes a replay of the host
+        #[arg(long, short)]
+        backtraces: bool,
     },
-    /// Go to the start of a launch
+    /// Go to the start of a launch, and show its arguments and the host's calls that made it
     Launch {
         number: u64,
         /// Go to its end, where memory is the recorded memory
@@ -95,13 +98,14 @@ fn number(text: &str) -> Result<u64, std::num::ParseIntError> {
 
 pub fn run(session: &mut Session, command: Command) -> Result<String> {
     match command {
-        Command::Launches { kernel } => Ok(launches::list(session, kernel)),
+        Command::Launches { kernel, backtraces } => launches::list(session, kernel, backtraces),
         Command::Launch { number, after } => {
             let index = LaunchIndex(number);
             let fidelity = after.then(|| session.fidelity(index)).transpose()?;
+            let backtrace = session.launch_backtraces(&[index])?.concat();
             session.go(Destination::Launch(index, if after { AFTER_LAUNCH } else { Step(0) }))?;
             let fidelity = fidelity.map(|it| format!("re-execution: {}\n", printable(&it.to_string())));
-            Ok(launches::describe(session) + &fidelity.unwrap_or_default())
+            Ok(launches::describe(session) + &launches::backtrace(&backtrace) + &fidelity.unwrap_or_default())
         }
         Command::Blocks(it) => grid::list(session, Grouping::Blocks, &Filter::parse(&it.words)?),
         Command::Warps(it) => grid::list(session, Grouping::Warps, &Filter::parse(&it.words)?),

@@ -8,9 +8,9 @@ use rewarp_schema::device::{Action, LaunchEnd};
 use super::table;
 use crate::condition::Value;
 use crate::engine::Modules;
-use crate::printable;
 use crate::session::Session;
-use crate::symbols::{Scalar, SymbolCache, Type, Variable};
+use crate::symbols::{Scalar, Scope, SymbolCache, Type, Variable};
+use crate::{Result, printable};
 
 fn value(kind: &Type, bytes: &[u8]) -> String {
     let number = |scalar| Value::from_bytes(scalar, bytes);
@@ -67,13 +67,16 @@ fn call(modules: &Modules, symbols: &mut SymbolCache, record: &LaunchRecord) -> 
     format!("{}({}){end}", crate::symbols::shorten(&record.name), arguments(modules, symbols, record))
 }
 
-pub fn list(session: &mut Session, kernel: Option<Regex>) -> String {
+pub fn backtrace(frames: &[Scope]) -> String {
+    frames.iter().map(|frame| format!("    from {}\n", printable(&frame.to_string()))).collect()
+}
+
+pub fn list(session: &mut Session, kernel: Option<Regex>, with_backtraces: bool) -> Result<String> {
+    let is_wanted = |it: &&LaunchRecord| kernel.as_ref().is_none_or(|regex| regex.is_match(&it.name));
+    let indices: Vec<_> = session.engine.launches().iter().filter(is_wanted).map(|it| it.index).collect();
+    let backtraces = if with_backtraces { session.launch_backtraces(&indices)? } else { Vec::new() };
     let (modules, here) = (session.engine.modules(), session.engine.launch().map(|record| record.index));
-    let wanted = session
-        .engine
-        .launches()
-        .iter()
-        .filter(|it| kernel.as_ref().is_none_or(|regex| regex.is_match(&it.name)));
+    let wanted = session.engine.launches().iter().filter(is_wanted);
     let rows = wanted.map(|record| {
         [
             if here == Some(record.index) { "*" } else { "" }.into(),
@@ -83,7 +86,9 @@ pub fn list(session: &mut Session, kernel: Option<Regex>) -> String {
             call(modules, &mut session.symbols, record),
         ]
     });
-    table::format(["", "launch", "grid", "block", "kernel"], rows)
+    let table = table::format(["", "launch", "grid", "block", "kernel"], rows);
+    let mut below = std::iter::once(String::new()).chain(backtraces.iter().map(|frames| backtrace(frames)));
+    Ok(table.lines().map(|line| format!("{line}\n{}", below.next().unwrap_or_default())).collect())
 }
 
 pub fn describe(session: &mut Session) -> String {

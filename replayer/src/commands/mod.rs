@@ -12,6 +12,7 @@ use clap::Parser;
 use serde_json::json;
 
 use crate::engine::Output;
+use crate::origin::Reading;
 use crate::position::Destination;
 use crate::session::Session;
 use crate::stepping::{Frame, StepKind};
@@ -48,6 +49,14 @@ enum Command {
     EnterLaunch,
     #[command(hide = true)]
     Last { address: u64, bytes: u64 },
+    /// With no memory, it asks about the address of the selected lane's next access
+    #[command(hide = true)]
+    Origin {
+        #[arg(requires_all = ["bytes", "reading"])]
+        address: Option<u64>,
+        bytes: Option<u64>,
+        reading: Option<Reading>,
+    },
     #[command(hide = true)]
     Take { side: Side },
     #[command(hide = true)]
@@ -113,6 +122,10 @@ pub fn run(session: &mut Session, line: &str, output: Output) -> Result<String> 
         }
         Command::Take { side } => return Ok(session.take_stop(side).to_string()),
         Command::Last { address, bytes } => session.last_write(address, bytes)?,
+        Command::Origin { address, bytes, reading } => {
+            let steps = session.origin(address.zip(bytes), reading.unwrap_or(Reading::Unsigned))?;
+            return Ok(table::format(["position", "where", "thread", "what happens to the value"], steps));
+        }
         Command::Settle => return Ok(json!(session.settle()).to_string()),
         Command::EnterLaunch => session.triggers.next_launch = true,
         Command::Continue { reverse } => session.run_on(reverse, output)?,

@@ -2,8 +2,8 @@
 
 mod breakpoints;
 mod focus;
-mod last;
 mod motion;
+mod questions;
 mod report;
 mod resume;
 

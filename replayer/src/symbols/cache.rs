@@ -7,7 +7,7 @@ use std::rc::Rc;
 use rewarp_host::replay::Mapping;
 use rewarp_schema::{CodeAddr, ModuleId};
 
-use super::Symbols;
+use super::{Scope, Symbols, demangle};
 use crate::engine::Modules;
 use crate::scratch::Scratch;
 
@@ -16,6 +16,20 @@ use crate::scratch::Scratch;
 pub struct Loaded {
     pub symbols: Rc<Symbols>,
     pub bias: u64,
+}
+
+impl Loaded {
+    /// Innermost first, and at least one.
+    pub fn frames(&self, pc: u64) -> Vec<Scope> {
+        let address = pc.wrapping_sub(self.bias);
+        let mut scopes = self.symbols.scopes(address);
+        if scopes.is_empty() {
+            let function = self.symbols.function(address).map_or(format!("{pc:#x}"), |it| demangle(&it.1));
+            scopes.push(Scope { id: 0, function, line: None });
+        }
+        scopes.reverse();
+        scopes
+    }
 }
 
 #[derive(Default)]

@@ -1,6 +1,7 @@
 //! Reads lines, functions and variables from an ELF file, of the host or of the device.
 
 mod cache;
+mod unwind;
 mod variables;
 
 use std::ops::Range;
@@ -9,6 +10,7 @@ use std::sync::{Arc, LazyLock};
 pub use cache::{Loaded, SymbolCache};
 use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol, SymbolKind};
 use regex_lite::Regex;
+pub use unwind::host_frames;
 pub use variables::{Address, Place, Scalar, Type, Variable};
 
 type Reader = gimli::EndianArcSlice<gimli::LittleEndian>;
@@ -21,6 +23,8 @@ pub struct Symbols {
     functions: Vec<(Range<u64>, String)>,
     /// The file offsets of each loaded segment, and its address.
     segments: Vec<(Range<u64>, u64)>,
+    /// `.eh_frame`, and its address.
+    rules: (Vec<u8>, u64),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,6 +40,20 @@ pub struct Scope {
     pub id: usize,
     pub function: String,
     pub line: Option<Line>,
+}
+
+impl Scope {
+    pub fn is_users(&self) -> bool {
+        self.line.as_ref().is_some_and(|line| !is_library_source(&line.file))
+    }
+}
+
+impl std::fmt::Display for Scope {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&shorten(&self.function))?;
+        let Some(Line { file, line }) = &self.line else { return Ok(()) };
+        write!(f, " at {}:{line}", file.rsplit('/').next().unwrap_or(file))
+    }
 }
 
 /// Matches the paths of the system's and toolkits' sources, and of generated ones. Python reads it too.
@@ -98,7 +116,9 @@ impl Symbols {
             let (offset, len) = segment.file_range();
             (offset..offset.saturating_add(len), segment.address())
         });
-        Self { dwarf, functions, segments: segments.collect() }
+        let rules =
+            file.section_by_name(".eh_frame").and_then(|it| Some((it.data().ok()?.into(), it.address())));
+        Self { dwarf, functions, segments: segments.collect(), rules: rules.unwrap_or_default() }
     }
 
     pub fn address_of_offset(&self, offset: u64) -> Option<u64> {

@@ -2,19 +2,14 @@
 
 use std::ops::Range;
 
+pub use rewarp_api::flow::Float;
+
 /// An operand that is read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Input {
     /// Its first row, and how many it has.
     Register(u32, u32),
     Constant(u64),
-}
-
-/// The format of a floating-point operand: its width, and that of its fraction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Float {
-    pub bits: u32,
-    pub fraction: u32,
 }
 
 /// Something that an address may have been computed from, by adding an index.

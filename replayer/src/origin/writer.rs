@@ -6,66 +6,21 @@ use rewarp_host::replay as host;
 use rewarp_schema::device::{Action, Operation, Region, Work};
 use rewarp_schema::{DeviceAddr, EventIndex, HostAddr, LaunchIndex};
 
-use super::resume::Plan;
-use super::{Reason, Session};
+use super::{Bytes, Search};
 use crate::engine::{Cause, DeviceWatch, Engine, Process, Triggers};
 use crate::position::{AFTER_LAUNCH, Destination, Position};
-use crate::scratch::Scratch;
 use crate::stepping::{ThreadWalk, Walk};
-use crate::symbols::SymbolCache;
 use crate::target::Side;
 use crate::timeline::Timeline;
 use crate::{Error, Result};
 
-/// Bytes of one target's memory.
-#[derive(Clone, Copy)]
-struct Bytes {
-    side: Side,
-    start: u64,
-    len: u64,
-    /// The launch and the block, for shared and local memory.
-    owner: Option<(LaunchIndex, u64)>,
-}
-
-enum Found {
+pub enum Found {
     /// The timeline is just before the write.
     Write(Cause),
     /// The value was in these bytes at this position.
     Copy(Bytes, Position, String),
     /// The runtime only brought one side's view of shared pages up to date.
     Mirrored(Position),
-}
-
-struct Search<'a> {
-    timeline: &'a mut Timeline,
-    scratch: &'a Scratch,
-    symbols: &'a mut SymbolCache,
-    /// A line for each copy, the latest first.
-    copies: Vec<String>,
-}
-
-impl Session {
-    pub fn last_write(&mut self, start: u64, len: u64) -> Result<()> {
-        let owner =
-            (self.side == Side::Gpu && self.is_private(start)).then_some((self.focus.0, self.focus.1.block));
-        let bytes = Bytes { side: self.side, start, len, owner };
-        let mut copies = Vec::new();
-        let cause = self.engine.timeline_mut()?.moving(|timeline| {
-            let mut search =
-                Search { timeline, scratch: &self.scratch, symbols: &mut self.symbols, copies: Vec::new() };
-            let cause = search.run(bytes);
-            copies = search.copies;
-            cause
-        })?;
-        copies.into_iter().for_each(|copy| self.note(copy));
-        let is_write = matches!(cause, Cause::HostWatch(_) | Cause::DeviceWatch(_, Some(_)));
-        self.run.plan = Some(Plan::Stay);
-        self.stopped(Ok(cause), None);
-        if is_write {
-            self.views[self.side as usize].pending = Some(Reason::Note("last write".into()));
-        }
-        Ok(())
-    }
 }
 
 /// The place in `from` of the byte that a copy puts at `address` in `to`.
@@ -79,25 +34,25 @@ fn source_of(from: &Region, to: &Region, address: u64) -> Option<u64> {
 }
 
 impl Search<'_> {
-    fn run(&mut self, mut bytes: Bytes) -> Result<Cause> {
+    /// Returns why the timeline is at the write, and a line for each copy, the latest first.
+    pub fn last_write(&mut self, mut bytes: Bytes) -> Result<(Cause, Vec<String>)> {
         let origin = self.timeline.position();
-        let mut from = origin;
+        let (mut from, mut copies) = (origin, Vec::new());
         loop {
             match self.find(bytes, from)? {
-                Some(Found::Write(cause)) => return Ok(cause),
+                Some(Found::Write(Cause::Notice(text))) => {
+                    return Ok((Cause::Notice(format!("last write: {text}")), copies));
+                }
+                Some(Found::Write(cause)) => return Ok((cause, copies)),
                 Some(Found::Mirrored(position)) => from = position,
                 Some(Found::Copy(source, position, text)) => {
-                    self.copies.push(text);
+                    copies.push(text);
                     (bytes, from) = (source, position);
                 }
                 None => {
                     self.timeline.go(origin.into())?;
-                    let copies: String = self.copies.iter().map(|copy| format!("{copy}\n")).collect();
-                    let problem =
-                        format!("nothing has written the {} bytes at {:#x}", bytes.len, bytes.start);
-                    return Err(Error::refused(format!(
-                        "{copies}{problem}: they are as loaded, or uninitialized"
-                    )));
+                    copies.push(bytes.unwritten());
+                    return Err(Error::refused(copies.join("\n")));
                 }
             }
         }
@@ -111,7 +66,7 @@ impl Search<'_> {
             .is_some_and(|it| it.is_mirrored())
     }
 
-    fn find(&mut self, bytes: Bytes, from: Position) -> Result<Option<Found>> {
+    pub(super) fn find(&mut self, bytes: Bytes, from: Position) -> Result<Option<Found>> {
         let (end, is_mirrored) = (bytes.start.saturating_add(bytes.len), self.is_mirrored(bytes.start, from));
         let mut triggers = Triggers::default();
         if bytes.side == Side::Cpu || is_mirrored {
@@ -162,7 +117,7 @@ impl Search<'_> {
             }
             _ => None,
         });
-        let notice = |text: &str| Ok(Found::Write(Cause::Notice(format!("last write: {text}"))));
+        let notice = |text: &str| Ok(Found::Write(Cause::Notice(text.into())));
         match writer {
             Some((Work::Copy { from, to }, submitted)) => {
                 let Some(start) = source_of(&from, &to, bytes.start) else {
@@ -180,7 +135,7 @@ impl Search<'_> {
             }
             Some(_) => notice("this call fills the memory"),
             None if is_mirrored => Ok(Found::Mirrored(after_launches)),
-            None => notice("this runtime call"),
+            None => notice("this runtime call writes it"),
         }
     }
 

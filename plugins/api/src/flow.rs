@@ -1,0 +1,72 @@
+//! Where each instruction of a launch takes its values from, so that a debugger can follow one back.
+
+use std::ops::Range;
+
+use rewarp_schema::DeviceAddr;
+
+use crate::isa::LaneId;
+
+/// The format of a floating-point operand: its width, and that of its fraction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Float {
+    pub bits: u32,
+    pub fraction: u32,
+}
+
+/// Whose memory a generic address lies in. Registers have such addresses too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Home {
+    Global,
+    Block,
+    /// Only this thread can write it.
+    Thread(LaneId),
+    /// This offset in the launch's arguments.
+    Argument(usize),
+}
+
+/// A value that an instruction reads.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Operand {
+    /// `None` for a constant.
+    pub address: Option<u64>,
+    pub value: Vec<u8>,
+}
+
+/// How a result depends on its operands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Relation {
+    /// It is its one operand, cut or extended.
+    Copy,
+    /// It is made of its operands' bits.
+    Rearrangement,
+    /// Arithmetic on operands of the first format, with a result of the second.
+    Float(Float, Float),
+    /// Other arithmetic. With `carries`, it keeps what does not fit for another instruction.
+    Other { carries: bool },
+    /// It cannot be followed.
+    Unknown,
+    /// The memory is new, and has no value yet.
+    Unset,
+}
+
+/// One result of one instruction in one thread.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Assignment {
+    pub lane: LaneId,
+    pub to: Range<u64>,
+    /// Empty where it is not known.
+    pub value: Vec<u8>,
+    pub from: Vec<Operand>,
+    pub relation: Relation,
+}
+
+/// A launch in progress, as a flow of values.
+pub trait DataFlow {
+    /// Executes the next instruction, and says what it assigned in `lanes` of its warp. Later ones prevail.
+    fn explain(&mut self, lanes: u64) -> Vec<Assignment>;
+
+    fn home(&self, block: u64, address: DeviceAddr) -> Home;
+
+    /// The register from which the lane's next instruction takes the address that it accesses.
+    fn address_operand(&self, lane: LaneId) -> Option<Range<DeviceAddr>>;
+}

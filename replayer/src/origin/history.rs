@@ -1,0 +1,232 @@
+//! Finds the instruction that last assigned some bytes, on either target.
+//!
+//! What only one thread can write is looked up in that thread's history, which is re-executed in growing windows.
+
+use std::rc::Rc;
+
+use rewarp_api::flow::{Assignment, Home};
+use rewarp_api::isa::{Goal, LaneId, LaneState, Stop};
+use rewarp_host::replay as host;
+use rewarp_schema::{DeviceAddr, LaunchIndex, Step, Ticks, Tid};
+
+use super::writer::Found;
+use super::{Bytes, Search, x86};
+use crate::engine::{Cause, Process};
+use crate::position::{Destination, Position};
+use crate::target::Side;
+use crate::{Error, Result};
+
+const MOST_WINDOW: u64 = 1 << 16;
+/// A longer history forgets its later part.
+const MOST_KEPT: usize = 1 << 18;
+/// Each host instruction costs a stop of the process.
+const MOST_HOST_STEPS: usize = 50_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Actor {
+    Thread(Tid),
+    Lane(LaunchIndex, LaneId),
+}
+
+/// An instruction as one thread executed it.
+pub struct Executed {
+    /// Just before it.
+    pub position: Position,
+    pub actor: Actor,
+    /// Its address. On the device, then where each of its calls returns to.
+    pub stack: Vec<u64>,
+    pub assignments: Vec<Assignment>,
+}
+
+/// A stretch of one thread's instructions, the latest first.
+pub struct History {
+    actor: Actor,
+    span: std::ops::Range<Position>,
+    window: u64,
+    is_whole: bool,
+    instructions: Vec<Rc<Executed>>,
+}
+
+pub enum Source {
+    /// With the index of the assignment.
+    Instruction(Rc<Executed>, usize),
+    /// The value was in these bytes at this position.
+    Copy(Bytes, Position, Option<String>),
+    End(Option<Position>, String),
+}
+
+fn assigning(executed: &Rc<Executed>, address: u64) -> Option<Source> {
+    let index = executed.assignments.iter().rposition(|it| it.to.contains(&address))?;
+    Some(Source::Instruction(executed.clone(), index))
+}
+
+fn step_of(position: Position) -> Step {
+    if let Position::Device { step, .. } = position { step } else { Step(0) }
+}
+
+impl Search<'_> {
+    /// Where device bytes lie, for the launch that the timeline is in.
+    pub(super) fn home(&mut self, block: u64, address: u64) -> Home {
+        let flow = self.timeline.launch_track().ok().and_then(|track| track.execution_mut().flow());
+        flow.map_or(Home::Global, |flow| flow.home(block, DeviceAddr(address)))
+    }
+
+    /// What gave the first of `bytes` the value that it has at `at`. A thread is the `owner` of what only it writes.
+    pub(super) fn source(&mut self, bytes: Bytes, owner: Option<Actor>, at: Position) -> Result<Source> {
+        if let Some(actor) = owner {
+            return self.in_history(actor, bytes.start, at);
+        }
+        let lanes = match self.find(Bytes { len: 1, ..bytes }, at)? {
+            None => return Ok(Source::End(None, bytes.unwritten())),
+            Some(Found::Mirrored(position)) => return Ok(Source::Copy(bytes, position, None)),
+            Some(Found::Copy(from, position, text)) => {
+                return Ok(Source::Copy(Bytes { len: bytes.len, ..from }, position, Some(text)));
+            }
+            Some(Found::Write(Cause::Notice(text))) => {
+                return Ok(Source::End(Some(self.timeline.position()), text));
+            }
+            Some(Found::Write(Cause::DeviceWatch(_, lane))) => lane,
+            Some(Found::Write(_)) => None,
+        };
+        let position = self.timeline.position();
+        let executed = match lanes {
+            Some(lane) => Some(self.explain_lane(lane, !0)?),
+            None if matches!(position, Position::Host(_)) => self.explain_thread()?,
+            None => None,
+        };
+        let source = executed.and_then(|executed| assigning(&Rc::new(executed), bytes.start));
+        Ok(source
+            .unwrap_or(Source::End(Some(position), "is written here, and cannot be followed further".into())))
+    }
+
+    fn in_history(&mut self, actor: Actor, address: u64, at: Position) -> Result<Source> {
+        let covers = |it: &History| it.actor == actor && it.span.start <= at && at <= it.span.end;
+        let window = if matches!(actor, Actor::Thread(_)) { 4 } else { 128 };
+        let fresh = History { actor, span: at..at, window, is_whole: false, instructions: Vec::new() };
+        let mut history = self.history.take().filter(covers).unwrap_or(fresh);
+        let mut later = history.instructions.partition_point(|it| it.position >= at);
+        let source = loop {
+            if let Some(source) = history.instructions[later..].iter().find_map(|it| assigning(it, address)) {
+                break source;
+            }
+            if history.is_whole {
+                break Source::End(
+                    None,
+                    "nothing has set it in this thread: it is uninitialized, or set at the thread's start"
+                        .into(),
+                );
+            }
+            if self.stepped > MOST_HOST_STEPS && matches!(actor, Actor::Thread(_)) {
+                let text =
+                    "is in a host register for too long to follow; ask about the device's value instead";
+                break Source::End(Some(history.span.start), text.into());
+            }
+            if history.instructions.len() > MOST_KEPT {
+                (history.span.end, history.instructions) = (history.span.start, Vec::new());
+            }
+            later = history.instructions.len();
+            let earlier = match actor {
+                Actor::Thread(thread) => self.extend_thread(thread, &mut history)?,
+                Actor::Lane(launch, lane) => self.extend_lane(launch, lane, &mut history)?,
+            };
+            history.instructions.extend(earlier.into_iter().rev().map(Rc::new));
+            history.window = MOST_WINDOW.min(2 * history.window);
+        };
+        self.history = Some(history);
+        Ok(source)
+    }
+
+    fn extend_lane(
+        &mut self,
+        launch: LaunchIndex,
+        lane: LaneId,
+        history: &mut History,
+    ) -> Result<Vec<Executed>> {
+        let end = step_of(history.span.start);
+        let start = Step(end.0.saturating_sub(history.window));
+        self.timeline.go(Destination::Launch(launch, start))?;
+        history.span.start = self.timeline.position();
+        let state = self.timeline.launch_track()?.execution().lane(lane);
+        history.is_whole = start.0 == 0 || state == LaneState::NotStarted;
+        let mut all = Vec::new();
+        loop {
+            let track = self.timeline.launch_track()?;
+            if track.step() >= end {
+                return Ok(all);
+            }
+            if track.issue_of(lane).is_some() {
+                let slot = lane.thread % track.execution().warp_size();
+                all.push(self.explain_lane(lane, 1 << slot)?);
+            } else if track.run(&Goal { until: Some(end), lane: Some(lane), ..Goal::default() })?
+                != Stop::Reached
+            {
+                return Ok(all);
+            }
+        }
+    }
+
+    /// Executes the instruction that `lane` is about to.
+    fn explain_lane(&mut self, lane: LaneId, lanes: u64) -> Result<Executed> {
+        let position = self.timeline.position();
+        let track = self.timeline.launch_track()?;
+        let (actor, step) = (Actor::Lane(track.index(), lane), track.step());
+        let stack = track.issue_of(lane).into_iter().chain(track.execution().return_addresses(lane));
+        let stack = stack.map(|pc| pc.0).collect();
+        let assignments = track.execution_mut().flow().map(|flow| flow.explain(lanes));
+        let assignments = assignments.filter(|_| track.step() > step).ok_or_else(|| {
+            Error::refused(
+                "values cannot be followed through this kernel's instructions; `last` finds the write",
+            )
+        })?;
+        Ok(Executed { position, actor, stack, assignments })
+    }
+
+    fn extend_thread(&mut self, thread: Tid, history: &mut History) -> Result<Vec<Executed>> {
+        let end = history.span.start;
+        let Position::Host(moment) = end else {
+            return Err(Error::refused("a host register is not on the device"));
+        };
+        let ticks = Ticks(moment.ticks.0.saturating_sub(history.window));
+        self.timeline.host_track()?.seek_ticks(ticks)?;
+        history.span.start = self.timeline.position().min(end);
+        history.is_whole = ticks.0 == 0;
+        self.stepped += 1;
+        let mut all = Vec::new();
+        while self.timeline.position() < end {
+            let its_turn = host::Goal { thread: Some(thread), until: Some(moment), ..host::Goal::default() };
+            if self.timeline.current_thread() == thread {
+                all.extend(self.explain_thread()?);
+            } else if self.timeline.host_track()?.rerun(&its_turn)? == host::Stop::End {
+                break;
+            }
+        }
+        Ok(all)
+    }
+
+    /// Executes the current thread's next instruction. `None` if the thread was only preempted, or has ended.
+    fn explain_thread(&mut self) -> Result<Option<Executed>> {
+        let (position, thread) = (self.timeline.position(), self.timeline.current_thread());
+        let before = self.timeline.registers(thread);
+        let pending =
+            before.as_ref().map(|before| (x86::Pending::of(self.timeline, before), before.general.rip));
+        self.timeline.host_track()?.rerun(&host::Goal { single_step: true, ..host::Goal::default() })?;
+        self.stepped += 1;
+        let Some(((pending, pc), after)) = pending.zip(self.timeline.registers(thread)) else {
+            return Ok(None);
+        };
+        let was_preempted = after.general.rip == pc && self.timeline.position().event() != position.event();
+        let assignments = pending.finish(self.timeline, &after);
+        Ok((!was_preempted).then(|| Executed {
+            position,
+            actor: Actor::Thread(thread),
+            stack: vec![pc],
+            assignments,
+        }))
+    }
+}
+
+impl Actor {
+    pub fn side(self) -> Side {
+        if let Actor::Thread(_) = self { Side::Cpu } else { Side::Gpu }
+    }
+}

@@ -1,0 +1,150 @@
+//! Decides what one instruction did to a value, and which of its operands to follow.
+
+use std::ops::Range;
+
+use rewarp_api::flow::{Assignment, Float, Operand, Relation};
+
+use super::number::{self, float, integer, is_like_pointer, show_float, show_integer};
+
+/// What kind of value is being followed.
+#[derive(Clone, Copy, Debug)]
+pub enum Kind {
+    Float(Float),
+    Integer { signed: bool },
+}
+
+impl Kind {
+    /// The value, if it is a NaN or an infinity.
+    pub fn special(self, bytes: &[u8]) -> Option<f64> {
+        let Kind::Float(format) = self else { return None };
+        float(bytes, format).filter(|value| !value.is_finite())
+    }
+}
+
+/// How much the user needs to hear of something.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Weight {
+    Computes,
+    Moves,
+    Explains,
+}
+
+#[derive(Default)]
+pub struct Verdict<'a> {
+    /// To follow the instruction's name.
+    pub remark: Option<(Weight, String)>,
+    /// The operand to follow, and which of its bytes.
+    pub next: Option<(&'a Operand, Range<usize>, Kind)>,
+}
+
+fn end(text: impl Into<String>) -> Verdict<'static> {
+    Verdict { remark: Some((Weight::Explains, text.into())), next: None }
+}
+
+fn noun(special: f64) -> &'static str {
+    if special.is_nan() { "NaN" } else { "infinity" }
+}
+
+fn list(operands: impl Iterator<Item = String>) -> String {
+    let mut all: Vec<_> = operands.collect();
+    let last = all.pop().unwrap_or_default();
+    if all.is_empty() { last } else { format!("{} and {last}", all.join(", ")) }
+}
+
+/// `part` is the bytes of the result that hold the value.
+pub fn judge(assignment: &Assignment, part: Range<usize>, kind: Kind) -> Verdict<'_> {
+    let Some(value) = assignment.value.get(part.clone()) else {
+        return end(match assignment.relation {
+            Relation::Unset => "makes room for it, and nothing writes it: it is uninitialized",
+            _ => "gives it, and cannot be followed further",
+        });
+    };
+    let passed = match (assignment.relation, &assignment.from[..]) {
+        (_, []) => return end("gives it"),
+        (Relation::Float(from, to), _) => {
+            return arithmetic(assignment, part.start * 8 / to.bits as usize, from, to);
+        }
+        (Relation::Copy, [only]) if part.start < only.value.len() => {
+            Some((only, part.start..part.end.min(only.value.len())))
+        }
+        (Relation::Rearrangement, _) => find_bytes(&assignment.from, value, part.start),
+        _ => None,
+    };
+    match (passed, kind) {
+        (Some((operand, part)), _) => Verdict { remark: None, next: Some((operand, part, kind)) },
+        (_, Kind::Integer { signed }) => integers(assignment, signed),
+        _ => match kind.special(value) {
+            Some(special) => {
+                let read = |it: &'_ Operand| kind.special(it.value.get(part.clone())?);
+                let specials = assignment.from.iter().filter_map(|it| Some((it, read(it)?)));
+                inherit(special, specials, String::new(), part.clone(), kind)
+            }
+            None => end("computes it"),
+        },
+    }
+}
+
+/// Finds `value` in an operand, at best in a register and at the same offset. A shorter one was extended.
+fn find_bytes<'a>(from: &'a [Operand], value: &[u8], offset: usize) -> Option<(&'a Operand, Range<usize>)> {
+    let places = from.iter().flat_map(|operand| {
+        let len = value.len().min(operand.value.len()).max(1);
+        let is_whole = len == value.len() || from.len() == 1;
+        let found =
+            operand.value.chunks(len).enumerate().filter(move |(_, it)| is_whole && **it == value[..len]);
+        found.map(move |(index, _)| (operand, index * len..(index + 1) * len))
+    });
+    places.min_by_key(|(operand, part)| (operand.address.is_none(), part.start != offset))
+}
+
+/// A result that is a NaN or an infinity, with those of its operands that are.
+fn inherit<'a>(
+    result: f64,
+    specials: impl DoubleEndedIterator<Item = (&'a Operand, f64)>,
+    operands: String,
+    part: Range<usize>,
+    kind: Kind,
+) -> Verdict<'a> {
+    let cause = specials.rev().max_by_key(|(operand, value)| (value.is_nan(), operand.address.is_some()));
+    let is_passed = cause.is_some_and(|(_, value)| value.is_nan() == result.is_nan());
+    Verdict {
+        remark: (!is_passed).then(|| (Weight::Explains, format!("makes the {}{operands}", noun(result)))),
+        next: cause.map(|(operand, _)| (operand, part, kind)),
+    }
+}
+
+fn arithmetic(assignment: &Assignment, element: usize, from: Float, to: Float) -> Verdict<'_> {
+    let part = |format: Float| element * format.bits as usize / 8..(element + 1) * format.bits as usize / 8;
+    let Some(result) = assignment.value.get(part(to)).and_then(|bytes| float(bytes, to)) else {
+        return end("computes it");
+    };
+    let operands =
+        assignment.from.iter().filter_map(|it| Some((it, float(it.value.get(part(from))?, from)?)));
+    let text = format!(" from {}", list(operands.clone().map(|(_, value)| show_float(value, from))));
+    if !result.is_finite() {
+        return inherit(result, operands.filter(|it| !it.1.is_finite()), text, part(from), Kind::Float(from));
+    }
+    let largest = operands.filter(|it| it.0.address.is_some()).max_by(|a, b| a.1.abs().total_cmp(&b.1.abs()));
+    Verdict {
+        remark: Some((Weight::Computes, format!("computes {}{text}", show_float(result, to)))),
+        next: largest.map(|(operand, _)| (operand, part(from), Kind::Float(from))),
+    }
+}
+
+/// Of a pointer and an offset, the offset is what went wrong.
+fn integers(assignment: &Assignment, signed: bool) -> Verdict<'_> {
+    let signed = signed || is_like_pointer(integer(&assignment.value, false));
+    let width = assignment.value.len();
+    let operands = assignment.from.iter().map(|it| match it.address {
+        Some(_) => show_integer(&it.value, signed),
+        None => show_integer(&it.value[..width.min(it.value.len())], true),
+    });
+    let text = format!("computes {} from {}", show_integer(&assignment.value, signed), list(operands));
+    let size = |it: &&Operand| {
+        Some(number::integer(&it.value, true)).filter(|&it| !is_like_pointer(it)).map(i128::abs)
+    };
+    let largest = assignment.from.iter().filter(|it| it.address.is_some()).max_by_key(size);
+    Verdict {
+        remark: Some((Weight::Computes, text)),
+        next: largest.map(|it| (it, 0..it.value.len().min(8), Kind::Integer { signed })),
+    }
+}

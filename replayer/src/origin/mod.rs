@@ -1,0 +1,74 @@
+//! Follows a value back in time: to its last write, or on through registers to where it was made.
+
+mod history;
+mod judge;
+mod number;
+mod story;
+mod trail;
+mod turning;
+mod wrap;
+mod writer;
+mod x86;
+
+use history::History;
+pub use number::Reading;
+use rewarp_schema::LaunchIndex;
+use rewarp_schema::device::Action;
+
+use crate::Result;
+use crate::position::{Destination, Position};
+use crate::scratch::Scratch;
+use crate::symbols::{Scope, SymbolCache, host_frames};
+use crate::target::Side;
+use crate::timeline::Timeline;
+
+/// Bytes of one target's memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Bytes {
+    pub side: Side,
+    pub start: u64,
+    pub len: u64,
+    /// The launch and the block, for what lasts no longer than they do.
+    pub owner: Option<(LaunchIndex, u64)>,
+}
+
+impl Bytes {
+    fn unwritten(&self) -> String {
+        let Self { len, start, .. } = self;
+        format!("nothing has written the {len} bytes at {start:#x}: they are as loaded, or uninitialized")
+    }
+}
+
+/// It leaves the timeline wherever it has looked last.
+pub struct Search<'a> {
+    timeline: &'a mut Timeline,
+    scratch: &'a Scratch,
+    symbols: &'a mut SymbolCache,
+    history: Option<History>,
+    /// How many host instructions have been single-stepped.
+    stepped: usize,
+}
+
+impl<'a> Search<'a> {
+    pub fn new(timeline: &'a mut Timeline, scratch: &'a Scratch, symbols: &'a mut SymbolCache) -> Self {
+        Self { timeline, scratch, symbols, history: None, stepped: 0 }
+    }
+
+    /// Goes to the call that asked for a launch, if the trace has a host. It may have run in a later call.
+    fn go_to_submission(&mut self, launch: LaunchIndex) -> Result<Option<Position>> {
+        let log = self.timeline.log();
+        let record = log.records().get(log.launch(launch)?.record);
+        let (Position::Host(_), Some(Action::Ran(operation))) =
+            (self.timeline.start(), record.map(|it| &it.action))
+        else {
+            return Ok(None);
+        };
+        self.timeline.go(Destination::BeforeEvent(operation.submitted))?;
+        Ok(Some(self.timeline.position()))
+    }
+
+    pub fn launch_backtrace(&mut self, launch: LaunchIndex) -> Result<Vec<Scope>> {
+        let call = self.go_to_submission(launch)?;
+        Ok(call.map(|_| host_frames(self.timeline, self.scratch, self.symbols)).unwrap_or_default())
+    }
+}

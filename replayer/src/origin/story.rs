@@ -1,0 +1,204 @@
+//! Tells a value's trail in the terms of the user's source: one row for each line that it passed.
+
+use std::rc::Rc;
+
+use rewarp_schema::{CodeAddr, LaunchIndex};
+
+use super::history::{Actor, Executed};
+use super::judge::Weight;
+use super::{Search, x86};
+use crate::Result;
+use crate::engine::{Engine, Process};
+use crate::position::Position;
+use crate::symbols::{Scope, host_frames, shorten};
+use crate::target::lane_name;
+
+/// The middle of a longer story is left out.
+const MOST_ROWS: usize = 40;
+
+pub enum Hop {
+    /// With words to follow its name.
+    Instruction(Rc<Executed>, Option<(Weight, String)>),
+    Remark(Option<Position>, String),
+}
+
+#[derive(Default)]
+struct Row {
+    position: Option<Position>,
+    place: String,
+    actor: String,
+    /// The latest first.
+    remarks: Vec<(Weight, String)>,
+    /// How often it came this way again.
+    repeats: usize,
+}
+
+#[derive(Default)]
+pub struct Story {
+    rows: Vec<Row>,
+    /// The line that the value is in.
+    open: Option<Row>,
+    /// The last host instruction outside the user's code, by its function, and the frame that it counts for.
+    caller: Option<(String, Scope)>,
+}
+
+impl Row {
+    fn text(&self) -> String {
+        let first = |weight| self.remarks.iter().position(|it| it.0 == weight);
+        let last_move = self.remarks.iter().rposition(|it| it.0 == Weight::Moves);
+        let shown = self.remarks.iter().enumerate().rev().filter(|&(index, (weight, _))| match weight {
+            Weight::Explains => true,
+            Weight::Moves => [first(Weight::Moves), last_move].contains(&Some(index)),
+            Weight::Computes => first(Weight::Computes) == Some(index),
+        });
+        let text = shown.map(|(_, it)| it.1.as_str()).collect::<Vec<_>>().join("; ");
+        let text = if text.is_empty() { "passes it on" } else { &text };
+        if self.repeats == 0 { text.into() } else { format!("{text} (and {} times before)", self.repeats) }
+    }
+}
+
+impl Story {
+    /// A loop's rounds are counted, if they explain nothing.
+    fn close(&mut self) {
+        let Some(row) = self.open.take() else { return };
+        let is_plain = |row: &Row| row.remarks.iter().all(|it| it.0 != Weight::Explains);
+        let is_same = |it: &&mut Row| (&it.place, &it.actor) == (&row.place, &row.actor) && is_plain(it);
+        let recent = self.rows.iter_mut().rev().take(MOST_ROWS).take_while(|it| is_plain(it));
+        match recent.filter(|_| is_plain(&row)).find(is_same) {
+            Some(earlier) => earlier.repeats += 1,
+            None => self.rows.push(row),
+        }
+    }
+
+    pub fn rows(mut self) -> Vec<[String; 4]> {
+        self.close();
+        if self.rows.len() > MOST_ROWS {
+            let middle = MOST_ROWS / 2..self.rows.len() - MOST_ROWS / 2;
+            let remarks = vec![(Weight::Explains, format!("{} more steps", middle.len()))];
+            self.rows.splice(middle, [Row { remarks, ..Row::default() }]);
+        }
+        let cells = |row: Row| {
+            let text = row.text();
+            [row.position.map(|it| it.to_string()).unwrap_or_default(), row.place, row.actor, text]
+        };
+        self.rows.into_iter().map(cells).collect()
+    }
+}
+
+fn users(frames: &[Scope]) -> Option<&Scope> {
+    frames.iter().find(|it| it.is_users()).or(frames.first())
+}
+
+impl Search<'_> {
+    fn host_caller(&mut self, position: Position) -> Result<Option<Scope>> {
+        self.timeline.go(position.into())?;
+        Ok(users(&host_frames(self.timeline, self.scratch, self.symbols)).cloned())
+    }
+
+    /// The instruction's innermost function, and the user's frame that it counts for.
+    fn frames(&mut self, story: &mut Story, executed: &Executed) -> Result<Vec<Scope>> {
+        if let Actor::Lane(..) = executed.actor {
+            // A return address is just past its call.
+            let pcs = executed.stack.iter().enumerate().map(|(index, pc)| pc - u64::from(index > 0));
+            let frames =
+                pcs.flat_map(|pc| self.symbols.device(self.timeline.modules(), CodeAddr(pc)).frames(pc));
+            return Ok(frames.collect());
+        }
+        let pc = executed.stack[0];
+        let mut frames = self.symbols.host(self.scratch, &self.timeline.mappings(), pc).frames(pc);
+        if frames.iter().any(Scope::is_users) {
+            story.caller = None;
+        } else {
+            if story.caller.as_ref().is_none_or(|it| it.0 != frames[0].function) {
+                story.caller =
+                    self.host_caller(executed.position)?.map(|it| (frames[0].function.clone(), it));
+            }
+            frames.extend(story.caller.clone().map(|it| it.1));
+        }
+        Ok(frames)
+    }
+
+    /// With `whole`, its operands too.
+    fn instruction(&self, executed: &Executed, whole: bool) -> String {
+        let pc = executed.stack.first().copied().unwrap_or_default();
+        let Actor::Lane(..) = executed.actor else { return x86::name(&x86::decode(self.timeline, pc).0) };
+        let module = self.timeline.modules().at(CodeAddr(pc));
+        let text = module.and_then(|(_, module)| module.disassemble(CodeAddr(pc)..CodeAddr(pc + 4)).pop());
+        let text = text.map(|it| it.1).unwrap_or_default();
+        let words = text.trim_end_matches(';').split_whitespace().skip_while(|word| word.starts_with('@'));
+        words.take(if whole { 4 } else { 1 }).collect::<Vec<_>>().join(" ")
+    }
+
+    pub(super) fn tell(&mut self, story: &mut Story, hop: Hop) -> Result<()> {
+        let (executed, remark) = match hop {
+            Hop::Instruction(executed, remark) => (executed, remark),
+            Hop::Remark(position, text) => {
+                story.close();
+                let call = position.filter(|it| matches!(it, Position::Host(_)));
+                let place = call.map(|it| self.host_caller(it)).transpose()?.flatten();
+                let place = place.map(|it| it.to_string()).unwrap_or_default();
+                story.rows.push(Row {
+                    position,
+                    place,
+                    remarks: vec![(Weight::Explains, text)],
+                    ..Row::default()
+                });
+                return Ok(());
+            }
+        };
+        let frames = self.frames(story, &executed)?;
+        let place = users(&frames).map(Scope::to_string).unwrap_or_default();
+        let actor = match executed.actor {
+            Actor::Thread(thread) => format!("host thread {thread}"),
+            Actor::Lane(launch, lane) => lane_name(&self.timeline.log().launch(launch)?.launch, lane),
+        };
+        let launch =
+            |position| if let Position::Device { launch, .. } = position { Some(launch) } else { None };
+        let is_here = |it: &Row| {
+            (&it.place, &it.actor) == (&place, &actor)
+                && it.position.and_then(launch) == launch(executed.position)
+        };
+        if !story.open.as_ref().is_some_and(is_here) {
+            story.close();
+        }
+        let row = story.open.get_or_insert(Row {
+            position: Some(executed.position),
+            place,
+            actor,
+            ..Row::default()
+        });
+        let Some((weight, mut text)) = remark else { return Ok(()) };
+        if weight != Weight::Moves {
+            let library = frames
+                .iter()
+                .take_while(|it| !it.is_users())
+                .last()
+                .filter(|_| frames.iter().any(Scope::is_users));
+            let within = library
+                .filter(|it| !it.function.starts_with("0x"))
+                .map(|it| format!(" in {}", shorten(&it.function)))
+                .unwrap_or_default();
+            text = format!("`{}`{within} {text}", self.instruction(&executed, text.starts_with("gives")));
+        }
+        if weight == Weight::Explains {
+            row.position = Some(executed.position);
+        }
+        row.remarks.push((weight, text));
+        Ok(())
+    }
+
+    /// Ends a trail at the call that passed an argument.
+    pub(super) fn argument(&mut self, launch: LaunchIndex, offset: usize) -> Result<Hop> {
+        let record = self.timeline.log().launch(launch)?.clone();
+        let modules = self.timeline.modules();
+        let kernels = modules.get(record.module).map_or(&[][..], |module| module.kernels());
+        let name = kernels.iter().find(|it| it.name == record.launch.kernel).and_then(|kernel| {
+            let index = kernel.parameters.iter().position(|it| it.contains(&offset))?;
+            let named = self.symbols.device(modules, kernel.entry).symbols.parameters(kernel.entry.0);
+            let name = named.get(index).filter(|_| named.len() == kernel.parameters.len());
+            Some(name.map_or(format!("{}", index + 1), |it| format!("`{}`", it.name)))
+        });
+        let text = format!("passes it to launch {launch} in argument {}", name.unwrap_or_default());
+        Ok(Hop::Remark(self.go_to_submission(launch)?, text))
+    }
+}
