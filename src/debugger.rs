@@ -1,5 +1,6 @@
 //! The debugger options that several verbs share.
 
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
@@ -24,6 +25,16 @@ struct Flags {
     /// Start no debugger: print both endpoints, and how to connect
     #[arg(long)]
     serve: bool,
+    /// Serve on TCP: the CPU on this port, the GPU on the next. With no address, only to this user on this machine
+    #[arg(long, value_name = "[ADDRESS:]PORT", requires = "serve", value_parser = endpoint)]
+    listen: Option<SocketAddr>,
+}
+
+fn endpoint(text: &str) -> Result<SocketAddr, &'static str> {
+    let local = text.parse().map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
+    local
+        .or_else(|_| text.parse())
+        .map_err(|_| "give a port, or an IP address and a port, such as 0.0.0.0:1234")
 }
 
 /// Keeps `-x` and `-e` in the order in which they were given, which a derived parser loses.
@@ -53,6 +64,7 @@ impl FromArgMatches for DebuggerOptions {
         let mut options = Options::default();
         options.startup = startup.into_iter().map(|(_, startup)| startup).collect();
         (options.gdb, options.batch, options.serve) = (flags.gdb, flags.batch, flags.serve);
+        options.listen = flags.listen;
         Ok(Self(options))
     }
 

@@ -18,6 +18,7 @@ sys.path.insert(0, str(FOLDER))
 
 from rewarp_monitor import (  # noqa: E402
     ORIGIN_HELP,
+    SHORT_FLOATS,
     SIDES,
     Monitor,
     Refused,
@@ -26,6 +27,7 @@ from rewarp_monitor import (  # noqa: E402
     merge_lanes,
     not_in_memory,
     reading,
+    short_float,
 )
 
 SETTINGS = (
@@ -134,6 +136,8 @@ class Session:
             if path not in self.modules:
                 self.modules.add(path)
                 quiet(f"add-symbol-file {quote(path)} -o 0")
+                # This makes GDB ask again for the list of registers, to which new code adds.
+                quiet("unset tdesc filename")
 
     def prepare(self, stepping: bool) -> None:
         if self.busy:
@@ -270,6 +274,24 @@ class Session:
         self.across_warp(rest) if first == "print" else self.ask_server("gpu", arguments)
 
 
+class ShortFloat:
+    def __init__(self, name: str, value: gdb.Value) -> None:
+        self.name, self.value = name, value
+
+    def to_string(self) -> str:
+        value = self.value
+        while value.type.strip_typedefs().code != gdb.TYPE_CODE_INT:
+            value = value[
+                next(it for it in value.type.fields() if it.type.strip_typedefs().code != gdb.TYPE_CODE_FLT)
+            ]
+        return short_float(self.name, int(value))
+
+
+def find_printer(value: gdb.Value) -> ShortFloat | None:
+    name = value.type.strip_typedefs().name
+    return ShortFloat(name, value) if name in SHORT_FLOATS else None
+
+
 def add_command(name: str, help: str, action: Callable[[str], None]) -> None:
     class Command(gdb.Command):  # type: ignore[misc]
         __doc__ = help
@@ -298,6 +320,7 @@ def run_batch(startup: list[dict[str, str]]) -> None:
 
 def main() -> None:
     session = Session()
+    gdb.pretty_printers.append(find_printer)
     add_command("gpu", session.monitor.run("gpu --help"), session.gpu)
     add_command("last", "Go back to the write that gave EXPR its value, through copies.", session.last)
     add_command("origin", ORIGIN_HELP, session.origin)

@@ -8,12 +8,15 @@ import itertools
 import json
 import shlex
 import socket
+import struct
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 SIDES = ("cpu", "gpu")
 
+# The toolkits' 16-bit numbers, which are structures of bits, each with whether it is half a `float`.
+SHORT_FLOATS = {"__half": False, "__nv_bfloat16": True, "__hip_bfloat16": True, "hip_bfloat16": True}
 ORIGIN_HELP = "Print where EXPR's value came from, step by step. With no EXPR, the address being accessed."
 
 
@@ -27,9 +30,15 @@ def not_in_memory(expression: str) -> str:
 
 def reading(type_name: str, is_float: bool, is_signed: bool) -> str:
     """How the server's `origin` is to read a value."""
-    if "bfloat16" in type_name or "__bf16" in type_name:
-        return "bfloat"
-    return "float" if is_float or type_name in ("__half", "half") else "signed" if is_signed else "unsigned"
+    if type_name in SHORT_FLOATS:
+        return "bfloat" if SHORT_FLOATS[type_name] else "float"
+    return "float" if is_float else "signed" if is_signed else "unsigned"
+
+
+def short_float(type_name: str, bits: int) -> str:
+    raw = bits.to_bytes(2, "little")
+    (value,) = struct.unpack("<f", bytes(2) + raw) if SHORT_FLOATS[type_name] else struct.unpack("<e", raw)
+    return f"{value:.5g}"
 
 
 def is_host_stub(name: str, variables: Iterable[str], kernels: list[str]) -> bool:
@@ -83,9 +92,10 @@ class Monitor:
 
     def select(
         self, side: str | None, threads: list[int], conditions: dict[int, str], stepping: bool
-    ) -> None:
+    ) -> list[int]:
+        """Returns the addresses whose conditions the server will decide."""
         selection = {"side": side, "threads": threads, "conditions": conditions, "stepping": stepping}
-        self.run(f"select {shlex.quote(json.dumps(selection))}")
+        return list(self.ask(f"select {shlex.quote(json.dumps(selection))}"))
 
     def ask(self, line: str) -> Any:
         return json.loads(self.run(line))

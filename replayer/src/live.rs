@@ -101,9 +101,8 @@ impl Running {
                 Action::Ran(Operation { work: Work::Copy { to, .. } | Work::Fill(to), .. })
                     if !to.on_host =>
                 {
-                    let mut watches =
-                        triggers.device_watches.iter().map(|it| &it.watch).filter(|it| it.writes);
-                    let hit = watches.find(|it| to.overlaps(&(it.range.start.0..it.range.end.0)));
+                    let hit =
+                        triggers.copy_watches().find(|it| to.overlaps(&(it.range.start.0..it.range.end.0)));
                     cause = hit.map(|watch| Cause::DeviceWatch(watch.clone(), None)).or(cause);
                 }
                 _ => {}

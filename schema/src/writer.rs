@@ -6,7 +6,9 @@ use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
+use crate::DeviceAddr;
 use crate::blob::{CHUNK_BYTES, ZEROS};
+use crate::device::Pages;
 use crate::frame::{self, Digest, Stream};
 use crate::output::Output;
 use crate::{Blob, DeviceRecord, Error, EventIndex, Header, HostEvent, Outcome, StoredFile, Trace, limits};
@@ -98,6 +100,18 @@ impl TraceWriter {
             blob.push(self.store_chunk(chunk)?, chunk.len() as u64);
         }
         Ok(())
+    }
+
+    /// Stores device memory as part of `runs`, whose last it extends if it follows on.
+    pub fn store_pages(
+        &mut self,
+        runs: &mut Vec<Pages>,
+        start: DeviceAddr,
+        bytes: &[u8],
+    ) -> Result<(), Error> {
+        let follows = |last: &mut Pages| last.start.0 + last.contents.len() == start.0;
+        let run = runs.pop_if(follows).unwrap_or(Pages { start, contents: Blob::default() });
+        self.store_onto(&mut runs.push_mut(run).contents, bytes)
     }
 
     fn store_chunk(&mut self, chunk: &[u8]) -> Result<u64, Error> {

@@ -1,6 +1,7 @@
 //! How `rewarp replay` starts, fails and ends, and what its endpoints do with bad packets.
 
 use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
@@ -19,6 +20,7 @@ tests!(
     the_tour_runs,
     bad_input_gets_one_line,
     malformed_packets_are_answered,
+    accelerator_packets_lead_to_the_gpu,
     editors_debug_traces_and_running_programs,
     ctrl_c_stops_a_kernel,
     stock_debuggers_open_a_core,
@@ -131,8 +133,31 @@ impl Drop for Owned {
     }
 }
 
-fn exchange(stream: &mut BufReader<UnixStream>, packet: &[u8]) -> String {
-    stream.get_ref().set_read_timeout(Some(Duration::from_secs(120))).unwrap();
+const PATIENCE: Option<Duration> = Some(Duration::from_secs(120));
+
+fn unix(path: &str) -> BufReader<UnixStream> {
+    let stream = UnixStream::connect(path).unwrap();
+    stream.set_read_timeout(PATIENCE).unwrap();
+    BufReader::new(stream)
+}
+
+fn tcp(address: &str) -> BufReader<TcpStream> {
+    let stream = TcpStream::connect(address).unwrap();
+    stream.set_read_timeout(PATIENCE).unwrap();
+    BufReader::new(stream)
+}
+
+/// Returns the server, and its two endpoints.
+fn serve(recording: &Recording, options: &[&str]) -> (Owned, [String; 2]) {
+    let mut command = rewarp();
+    command.args(["replay", "--serve"]).args(options).arg(&recording.trace).stdout(Stdio::piped());
+    let mut server = Owned(command.spawn().unwrap());
+    let mut lines = BufReader::new(server.0.stdout.as_mut().unwrap()).lines();
+    let endpoints = [(); 2].map(|()| lines.next().unwrap().unwrap().split_once("://").unwrap().1.to_owned());
+    (server, endpoints)
+}
+
+fn exchange(stream: &mut BufReader<impl Read + Write>, packet: &[u8]) -> String {
     let sum = packet.iter().fold(0u8, |sum, &byte| sum.wrapping_add(byte));
     stream.get_mut().write_all(&[b"$", packet, format!("#{sum:02x}").as_bytes()].concat()).unwrap();
     loop {
@@ -145,22 +170,58 @@ fn exchange(stream: &mut BufReader<UnixStream>, packet: &[u8]) -> String {
     }
 }
 
+/// Speaks as LLDB 23 does, over TCP. A GDB with no script and no files comes after it.
+fn accelerator_packets_lead_to_the_gpu() {
+    let recording = Recording::of(build("tests/debugger/plugins/abacus.c", &["-g"]), &[]);
+    let (_server, [address, _]) = serve(&recording, &["--listen", "0"]);
+    assert!(address.starts_with("127.0.0.1:"), "{address}");
+    let ask = |stream: &mut _, packet: &str| {
+        let reply = exchange(stream, packet.as_bytes()).replace("}]", "}");
+        serde_json::from_str::<serde_json::Value>(reply.trim_end_matches('#')).unwrap()
+    };
+    let hex = |text: &str| text.bytes().map(|byte| format!("{byte:02x}")).collect::<String>();
+
+    let cpu = &mut tcp(&address);
+    assert!(exchange(cpu, b"qSupported:xmlRegisters=i386").contains("accelerator-plugins+"));
+    let connection = &ask(cpu, "jAcceleratorPluginInitialize")[0]["connect_info"];
+    assert_eq!(connection["triple"], "aarch64-unknown-unknown");
+    assert_eq!(ask(cpu, "jAcceleratorPluginBreakpointHit:{}]")["auto_resume_native"], true);
+    let other_file = format!("vFile:open:{},0,0", hex(recording.trace.to_str().unwrap()));
+    assert_eq!(exchange(cpu, other_file.as_bytes()), "F-1,2#");
+
+    let gpu = &mut tcp(connection["connect_url"].as_str().unwrap().strip_prefix("connect://").unwrap());
+    assert!(exchange(gpu, b"qSupported:xmlRegisters=i386").contains("address-spaces+"));
+    let libraries = ask(gpu, "jAcceleratorPluginGetDynamicLoaderLibraryInfo:{\"full\":true}]");
+    assert!(libraries["library_infos"][1]["pathname"].as_str().unwrap().ends_with("abacus.c.beads"));
+    assert_eq!(
+        ask(gpu, "jAddressSpacesInfo")[1],
+        json!({ "name": "shared", "space_id": 2, "is_thread_specific": true })
+    );
+    exchange(gpu, format!("qRcmd,{}", hex("goto L0:100")).as_bytes());
+    assert_eq!(exchange(gpu, b"m4,8;address_space:2;thread:1;"), "0300000006000000#");
+    assert_eq!(exchange(gpu, b"m4,8;address_space:1;"), "E0e#");
+
+    let (_server, [address, _]) = serve(&recording, &["--listen", "0"]);
+    let commands = [&format!("target remote {address}"), "break main", "continue"];
+    let gdb = run(Command::new(tool("gdb"))
+        .args(["-nx", "-batch"])
+        .args(commands.into_iter().flat_map(|it| ["-ex", it])));
+    assert!(gdb.success().stdout.contains("Breakpoint 1, main (count=1"), "{gdb:?}");
+}
+
 fn malformed_packets_are_answered() {
     let recording = dot();
-    let server =
-        rewarp().args(["replay", "--serve"]).arg(&recording.trace).stdout(Stdio::piped()).spawn().unwrap();
-    let mut server = Owned(server);
-    let mut lines = BufReader::new(server.0.stdout.take().unwrap()).lines();
-    let sockets = [(); 2].map(|()| lines.next().unwrap().unwrap().split_once("://").unwrap().1.to_owned());
+    let (mut server, sockets) = serve(&recording, &[]);
 
     let words = "m|M|X|p|P|g|G|Z0,|z0,|Z2,|z2,|Hg|Hc|T|s|bs|vCont;s:|qRcmd,|qThreadStopInfo|qThreadExtraInfo,|qSupported:\
-                 |qMemoryRegionInfo:|qXfer:features:read:target[.]xml:|qXfer:auxv:read::|qXfer:libraries:read::|_M|j|q|v|";
+                 |qMemoryRegionInfo:|qXfer:features:read:target[.]xml:|qXfer:auxv:read::|qXfer:libraries:read::\
+                 |vFile:open:|vFile:pread:|m0,8;address_space:|jAcceleratorPluginBreakpointHit:|_M|j|q|v|";
     let packets = format!(
         "({words})((0|1|ffffffffffffffff|[0-9a-f]{{1,18}}|-1|[ -\"%-~]{{0,3}})([,:;=]|;thread:|)){{0,3}}"
     );
     let packets = proptest::string::string_regex(&packets).unwrap();
     for socket in &sockets {
-        let stream = std::cell::RefCell::new(BufReader::new(UnixStream::connect(socket).unwrap()));
+        let stream = std::cell::RefCell::new(unix(socket));
         let config = ProptestConfig {
             cases: 1500,
             rng_seed: RngSeed::Fixed(7),
@@ -178,7 +239,7 @@ fn malformed_packets_are_answered() {
         // This debugger leaves in the middle of a motion.
         stream.borrow_mut().get_mut().write_all(b"$c#63").unwrap();
     }
-    assert!(exchange(&mut BufReader::new(UnixStream::connect(&sockets[0]).unwrap()), b"?").starts_with("T"));
+    assert!(exchange(&mut unix(&sockets[0]), b"?").starts_with("T"));
 
     run(Command::new("sh").args(["-c", "kill $0", &server.0.id().to_string()])).success();
     assert!(server.0.wait().unwrap().success());

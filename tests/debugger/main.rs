@@ -4,22 +4,30 @@
 //!
 //! - `# program: PATH FLAGS...` names what to build and record, and `# options: ...` adds to `rewarp replay`.
 //! - `# through: COMMAND` starts the program, and `# then: VERB OPTIONS` makes the file to open from the trace.
-//! - `# live mode` runs the program under `rewarp live` instead.
+//! - `# arguments: ...` are the recorded program's, and `# live mode` runs the program under `rewarp live` instead.
 //! - `#> PATTERN` must match the last command's output, after where the pattern before it did.
 //! - `#! PATTERN` must not match it.
 //!
 //! No command may print an error or a warning unless one of its patterns names that word. In a command,
 //! `@name` is the number of the program's line that ends in `// name`; so it is in a pattern.
 
+mod conformance;
 mod endpoints;
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use libtest_mimic::{Arguments, Trial};
 use regex_lite::Regex;
 use rewarp_testing::{Recording, build, lldb, repository, rewarp_path, run};
+
+type Test = Box<dyn FnOnce() + Send>;
+
+struct Program {
+    source: PathBuf,
+    executable: PathBuf,
+}
 
 struct Step {
     command: String,
@@ -37,15 +45,20 @@ fn with_line_numbers(script: &str, source: &str) -> String {
     Regex::new(r"@(\w+)").unwrap().replace_all(script, replace).into_owned()
 }
 
-fn check(path: &Path) {
+/// With no `program`, the script names its own.
+fn check(path: &Path, program: Option<Program>) {
     let script = fs::read_to_string(path).unwrap();
     let header =
         |key| script.lines().find_map(|line| line.strip_prefix(key)).unwrap_or("").split_whitespace();
-    let program: Vec<_> = header("# program:").collect();
-    let (executable, folder) = (build(program[0], &program[1..]), tempfile::tempdir().unwrap());
+    let Program { source, executable } = program.unwrap_or_else(|| {
+        let words: Vec<_> = header("# program:").collect();
+        Program { source: words[0].into(), executable: build(words[0], &words[1..]) }
+    });
+    let folder = tempfile::tempdir().unwrap();
 
     let mut steps = vec![Step { command: String::new(), patterns: Vec::new() }];
-    for line in with_line_numbers(&script, &fs::read_to_string(repository(program[0])).unwrap()).lines() {
+    let named = script.replace("@file", source.file_name().unwrap().to_str().unwrap());
+    for line in with_line_numbers(&named, &fs::read_to_string(repository(&source)).unwrap()).lines() {
         match line.split_at_checked(3) {
             Some((mark @ ("#> " | "#! "), pattern)) => {
                 steps.last_mut().unwrap().patterns.push((mark == "#> ", pattern.into()));
@@ -64,7 +77,9 @@ fn check(path: &Path) {
     if header("# live").eq(["mode"]) {
         debug.arg("live").args(options).arg("--").args(header("# through:")).arg(&executable);
     } else {
-        recording = Recording::with(|record| record.arg("--").args(header("# through:")).arg(&executable));
+        recording = Recording::with(|record| {
+            record.arg("--").args(header("# through:")).arg(&executable).args(header("# arguments:"))
+        });
         let mut file = recording.trace.clone();
         if let [verb, arguments @ ..] = &header("# then:").collect::<Vec<_>>()[..] {
             file = folder.path().join("made");
@@ -96,7 +111,7 @@ fn check(path: &Path) {
 }
 
 fn main() {
-    let trial = |name: String, test: Box<dyn FnOnce() + Send>| {
+    let trial = |name: String, test: Test| {
         Trial::test(name, move || {
             test();
             Ok(())
@@ -104,8 +119,10 @@ fn main() {
     };
     let scripts =
         fs::read_dir(repository("tests/debugger/scripts")).unwrap().map(|entry| entry.unwrap().path());
-    let scripts = scripts
-        .map(|path| trial(path.file_name().unwrap().display().to_string(), Box::new(move || check(&path))));
+    let scripts = scripts.map(|path| {
+        trial(path.file_name().unwrap().display().to_string(), Box::new(move || check(&path, None)))
+    });
     let others = endpoints::TESTS.iter().map(|&(name, test)| trial(name.into(), Box::new(test)));
-    libtest_mimic::run(&Arguments::from_args(), scripts.chain(others).collect()).exit();
+    let conformance = conformance::tests().into_iter().map(|(name, test)| trial(name, test));
+    libtest_mimic::run(&Arguments::from_args(), scripts.chain(others).chain(conformance).collect()).exit();
 }

@@ -2,6 +2,7 @@
 
 pub mod check;
 pub mod device;
+pub mod disguise;
 pub mod flow;
 pub mod isa;
 pub mod log;

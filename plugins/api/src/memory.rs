@@ -115,6 +115,13 @@ impl DeviceMemory {
         Ok(())
     }
 
+    /// Reads as far as the end of the allocation, and returns how many bytes that was.
+    pub fn read_allocated(&self, address: DeviceAddr, into: &mut [u8]) -> usize {
+        let left = self.allocation_at(address).map_or(0, |it| it.size - (address.0 - it.start.0));
+        let len = left.min(into.len() as u64) as usize;
+        self.read(address, &mut into[..len]).map_or(0, |()| len)
+    }
+
     pub fn write(&mut self, address: DeviceAddr, bytes: &[u8]) -> Result<(), MemoryError> {
         self.check(address, bytes.len() as u64)?;
         for (at, within, part) in pieces(address, bytes.len() as u64) {

@@ -3,19 +3,20 @@
 use rewarp_api::isa::Isa;
 use rewarp_api::plugin::Plugin;
 
-static ISAS: [&dyn Isa; 2] = [&rewarp_ptx::Ptx, &rewarp_amdgcn::Amdgcn];
+static ISAS: &[&dyn Isa] = &[&rewarp_ptx::Ptx, &rewarp_amdgcn::Amdgcn, &rewarp_mock::Beads];
 
-static PLUGINS: [&dyn Plugin; 3] = [
+static PLUGINS: &[&dyn Plugin] = &[
     &rewarp_cuda::Runtime::cuda(&rewarp_ptx::Ptx),
     &rewarp_cuda::Runtime::hip(&rewarp_amdgcn::Amdgcn),
     &rewarp_opencl::OpenCl(&rewarp_ptx::Ptx),
+    &rewarp_mock::Abacus,
 ];
 
 pub fn all() -> &'static [&'static dyn Plugin] {
-    &PLUGINS
+    PLUGINS
 }
 
 /// The instruction set that a module record names. `None` for machine code that only a GPU can run.
 pub fn isa(name: &str) -> Option<&'static dyn Isa> {
-    ISAS.into_iter().find(|isa| isa.name() == name)
+    ISAS.iter().copied().find(|isa| isa.name() == name)
 }

@@ -29,5 +29,6 @@ pub use order::Graph;
 pub use program::{
     Code, Flow, Frame, Function, Meeting, Passing, Pc, Program, Site, Successors, Votes, Wave,
 };
-pub use view::{COORDINATES, stand_in_registers};
+pub use rewarp_api::disguise::stand_in_registers;
+pub use view::COORDINATES;
 pub use warp::Stacks;

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use rewarp_api::isa::{LaneId, LaneState, Register};
+use rewarp_api::isa::{LaneId, LaneState};
 use rewarp_schema::{DeviceAddr, Dim3};
 
 use crate::warp::{Path, State, Warp};
@@ -14,20 +14,6 @@ use crate::{Frame, Grid, Pc, Program};
 
 /// The names of the coordinates at the start of a thread's call window, each three words padded to four.
 pub const COORDINATES: [&str; 4] = ["threadIdx", "blockIdx", "blockDim", "gridDim"];
-
-/// AArch64's core registers, in the order that GDB demands, and `v0` for floating-point results.
-pub fn stand_in_registers() -> Vec<Register> {
-    let register =
-        |name: String, bits, dwarf, generic| Register { name, bits, dwarf, generic, stand_in: true };
-    let generic =
-        |number| [(0, "arg1"), (29, "fp"), (30, "ra")].iter().find(|it| it.0 == number).map(|it| it.1);
-    let general = (0..31).map(|number| register(format!("x{number}"), 64, Some(number), generic(number)));
-    let special = [("sp", 64, Some(31), "sp"), ("pc", 64, Some(32), "pc"), ("cpsr", 32, None, "flags")];
-    general
-        .chain(special.map(|(name, bits, dwarf, generic)| register(name.into(), bits, dwarf, Some(generic))))
-        .chain([register("v0".into(), 128, Some(64), None)])
-        .collect()
-}
 
 pub(crate) struct Thread<'a, P, const W: usize> {
     grid: &'a Grid<P, W>,

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -141,10 +142,33 @@ class Mirror:
         found: dict[int, list[str | None]] = {}
         for breakpoint in self.targets[1].breakpoint_iter():
             for location in breakpoint:
-                if location.IsEnabled():
+                if breakpoint.IsEnabled() and location.IsEnabled():
                     condition = location.GetCondition() or breakpoint.GetCondition()
                     found.setdefault(location.GetLoadAddress(), []).append(condition)
         return joined_conditions(found)
+
+    @contextlib.contextmanager
+    def without_conditions(self, decided: list[int]) -> Iterator[None]:
+        """Keeps LLDB from judging again what the server has decided, which it is slow at or cannot do."""
+        places = [
+            (breakpoint, [it for it in breakpoint if it.IsEnabled()])
+            for breakpoint in (self.targets[1].breakpoint_iter() if decided else ())
+            if breakpoint.IsEnabled()
+        ]
+        addresses = [it.GetLoadAddress() for _, locations in places for it in locations]
+        alone = {address for address in decided if addresses.count(address) == 1}
+        lifted = [
+            (breakpoint, breakpoint.GetCondition())
+            for breakpoint, locations in places
+            if breakpoint.GetCondition() and all(it.GetLoadAddress() in alone for it in locations)
+        ]
+        for breakpoint, _ in lifted:
+            breakpoint.SetCondition("")
+        try:
+            yield
+        finally:
+            for breakpoint, condition in lifted:
+                breakpoint.SetCondition(condition)
 
     def locations(self, side: int, id: int) -> list[tuple[str, lldb.SBBreakpointLocation]] | None:
         """Where a mirrored breakpoint will stop, and in which target."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shlex
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,10 +30,24 @@ def ask_server(command: str) -> Action:
     return action
 
 
+def gpu_print(session: Session, expression: str) -> str:
+    thread = session.thread("gpu")
+    try:
+        return values.across_warp(thread, expression)
+    except Refused as refusal:
+        if session.busy or thread.GetSelectedFrame().GetFrameID() > 0:
+            raise
+        # LLDB cannot run device code, which it needs to convert numbers.
+        try:
+            return ask_server("gpu print")(session, shlex.quote(expression))
+        except Refused:
+            raise refusal from None
+
+
 def gpu(session: Session, arguments: str) -> str:
     first, _, rest = arguments.partition(" ")
     if first == "print":
-        return values.across_warp(session.thread("gpu"), rest.strip())
+        return gpu_print(session, rest.strip())
     words = rest.split()
     if first == "read" and len(words) > 1 and not words[1][0].isdigit() and not words[1].startswith("-"):
         value = values.checked_value(session.thread().GetSelectedFrame(), words[1])

@@ -12,7 +12,7 @@ from typing import Any
 import lldb
 from rewarp_monitor import SIDES, Monitor, Refused
 
-from . import frames
+from . import frames, values
 from .breakpoints import Mirror
 
 SETTINGS = (
@@ -45,13 +45,17 @@ class Session:
         self.has_hooks = False
         # Why the selected target last stopped.
         self.reason = ""
+        # The device addresses whose conditions the server decides in this motion.
+        self.decided: list[int] = []
         # Takes the program's output.
         self.show: Callable[[str], None] = lambda text: print(text, end="", flush=True)
         self.targets: dict[str, lldb.SBTarget] = {}
         for setting in SETTINGS:
             self.native(f"settings set {setting}")
+        values.add_summaries(debugger)
         described = self.monitor.ask("targets")
         self.is_live: bool = described["is_live"]
+        self.registers: int = described["gpu"]["registers"]
         self.sources = frames.Sources(described["library_sources"], lambda: self.monitor.ask("kernels"))
         if root := described["attached"]:
             folders = {str(it.parent) for it in Path(root).rglob("*.debug")} | {f"{root}/usr/lib/debug"}
@@ -73,10 +77,13 @@ class Session:
             raise Refused(f"LLDB cannot make the {side} target: {error}")
         target.SetLabel(side)
         self.targets[side] = target
+        self.attach(target, socket)
+
+    def attach(self, target: lldb.SBTarget, socket: str) -> None:
         self.debugger.SetSelectedTarget(target)
         # SBTarget.ConnectRemote leaves its first stop to the event thread, which races with the next resume.
         self.native(f"process connect -p gdb-remote {quote('unix-connect://' + socket)}")
-        for setting in GPU_SETTINGS if side == "gpu" else ():
+        for setting in GPU_SETTINGS if self.side() == "gpu" else ():
             self.native(f"settings set {setting}")
 
     def native(self, command: str) -> str:
@@ -126,7 +133,7 @@ class Session:
             raise Refused("the program has ended; to run it again, start `rewarp live` again")
         self.mirror.update()
         threads = [self.thread(side).GetThreadID() for side in SIDES]
-        self.monitor.select(self.side(), threads, self.mirror.device_conditions(), stepping)
+        self.decided = self.monitor.select(self.side(), threads, self.mirror.device_conditions(), stepping)
 
     def settle(
         self,
@@ -190,14 +197,17 @@ class Session:
             while side := (answer := self.monitor.ask("settle"))["resume"]:
                 if answer["goes_on"]:
                     self.load_executable()
+                    self.learn_registers()
                     self.mirror.update()
-                    self.monitor.select(None, [0, 0], self.mirror.device_conditions(), False)
+                    self.decided = self.monitor.select(None, [0, 0], self.mirror.device_conditions(), False)
                 else:
                     self.forget_steps(side)
-                error = self.targets[side].GetProcess().ContinueInDirection(lldb.eRunForward)
+                with self.mirror.without_conditions(self.decided if side == "gpu" else []):
+                    error = self.targets[side].GetProcess().ContinueInDirection(lldb.eRunForward)
                 if error.Fail():
                     raise Refused(f"the {side} target cannot follow the timeline: {error}")
                 resumed.add(side)
+        self.decided = []
         return answer, resumed
 
     def load_executable(self) -> None:
@@ -205,6 +215,18 @@ class Session:
         target, described = self.targets["cpu"], self.monitor.ask("targets")["cpu"]
         if not target.FindModule(lldb.SBFileSpec(described["file"], False)).IsValid():
             target.SetModuleLoadAddress(target.AddModule(described["file"], None, None), described["bias"])
+
+    def learn_registers(self) -> None:
+        """LLDB asks for the list of registers only when it connects, and new device code has new ones."""
+        target, described = self.targets["gpu"], self.monitor.ask("targets")["gpu"]
+        # Its watchpoints would not survive.
+        if self.registers < described["registers"] and not target.GetNumWatchpoints():
+            self.registers = described["registers"]
+            selected = self.debugger.GetSelectedTarget()
+            target.GetProcess().GetBroadcaster().RemoveListener(self.debugger.GetListener())
+            target.GetProcess().Detach()
+            self.attach(target, described["socket"])
+            self.debugger.SetSelectedTarget(selected)
 
     def status(self) -> str:
         thread, stream = self.thread(), lldb.SBStream()

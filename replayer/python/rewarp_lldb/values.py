@@ -1,11 +1,30 @@
-"""Evaluates one expression in every lane of the warp."""
+"""Evaluates an expression, in one frame or in every lane of the warp, and words its value."""
 
 from __future__ import annotations
 
 import re
 
 import lldb
-from rewarp_monitor import Refused, merge_lanes
+from rewarp_monitor import SHORT_FLOATS, Refused, merge_lanes, short_float
+
+
+def short_float_summary(value: lldb.SBValue, _: object) -> str:
+    error = lldb.SBError()
+    bits = value.GetData().GetUnsignedInt16(error, 0)
+    name = value.GetType().GetCanonicalType().GetUnqualifiedType().GetName()
+    return short_float(name, bits) if error.Success() else "(unavailable)"
+
+
+def add_summaries(debugger: lldb.SBDebugger) -> None:
+    summary = lldb.SBTypeSummary.CreateWithFunctionName(f"{__name__}.{short_float_summary.__name__}")
+    summary.SetOptions(
+        lldb.eTypeOptionCascade
+        | lldb.eTypeOptionHideChildren
+        | lldb.eTypeOptionSkipPointers
+        | lldb.eTypeOptionSkipReferences
+    )
+    for name in SHORT_FLOATS:
+        debugger.GetDefaultCategory().AddTypeSummary(lldb.SBTypeNameSpecifier(name), summary)
 
 
 def value_in(frame: lldb.SBFrame, expression: str) -> lldb.SBValue:

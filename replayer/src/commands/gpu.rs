@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use regex_lite::Regex;
 use rewarp_api::isa::{LaneId, LaneState, Space};
-use rewarp_schema::{LaunchIndex, Step};
+use rewarp_schema::{Dim3, LaunchIndex, Step};
 
 use super::grid::{self, Filter, Grouping};
 use super::{launches, table};
@@ -12,7 +12,7 @@ use crate::engine::{EventKind, EventTrigger, no_kernel};
 use crate::position::{AFTER_LAUNCH, Destination};
 use crate::session::Session;
 use crate::symbols::demangle;
-use crate::target::{Target, lane_name};
+use crate::target::{Target, ThreadId, lane_name};
 use crate::{Error, Result, printable};
 
 const MOST_BYTES_READ: u64 = 1 << 16;
@@ -47,7 +47,10 @@ pub enum Command {
         words: Vec<String>,
     },
     /// Print an expression's value in each lane of the warp
-    Print { expression: Vec<String> },
+    Print {
+        #[arg(allow_hyphen_values = true)]
+        expression: Vec<String>,
+    },
     /// Stop at launches, copies or failed calls; with no arguments, list what is set
     BreakOn {
         kind: Option<EventKind>,
@@ -111,7 +114,7 @@ pub fn run(session: &mut Session, command: Command) -> Result<String> {
         Command::Warps(it) => grid::list(session, Grouping::Warps, &Filter::parse(&it.words)?),
         Command::Lanes(it) => grid::list(session, Grouping::Lanes, &Filter::parse(&it.words)?),
         Command::Focus { words } => focus(session, &words),
-        Command::Print { .. } => Err(Error::refused("`gpu print` needs rewarp's script in the debugger")),
+        Command::Print { expression } => print(session, &expression.join(" ")),
         Command::BreakOn { kind, pattern, delete } => {
             let events = &mut session.triggers.events;
             match kind {
@@ -171,6 +174,33 @@ fn focus(session: &mut Session, words: &[String]) -> Result<String> {
     session.focus_on(lane).map(|()| String::new())
 }
 
+/// For a debugger with no script, and for what LLDB cannot evaluate. It sees the lanes' innermost frames.
+fn print(session: &mut Session, text: &str) -> Result<String> {
+    let pc_of = |session: &Session, lane| match session.engine.execution()?.lane(lane) {
+        LaneState::Live { pc, .. } => Some(pc),
+        _ => None,
+    };
+    let here = pc_of(session, session.focus()).ok_or_else(no_kernel)?;
+    let expression = session.compile(text, here)?;
+    let (record, execution) =
+        session.engine.launch().zip(session.engine.execution()).ok_or_else(no_kernel)?;
+    let lanes = (1..).map_while(|id| session.gpu().lane(ThreadId(id)));
+    let value = |lane| match pc_of(session, lane) {
+        Some(pc) if pc == here => {
+            expression.value(execution, lane).map_or("(unavailable)".into(), |it| it.to_string())
+        }
+        Some(_) => "(elsewhere)".to_owned(),
+        None => "(exited)".into(),
+    };
+    let values: Vec<_> =
+        lanes.map(|lane| (record.launch.block.point_at(lane.thread.into()), value(lane))).collect();
+    let line = |run: &[(Dim3, String)]| match run {
+        [(first, value), .., (last, _)] => format!("thread{first}-{last}: {value}\n"),
+        _ => format!("thread{}: {}\n", run[0].0, run[0].1),
+    };
+    Ok(values.chunk_by(|a, b| a.1 == b.1).map(line).collect())
+}
+
 fn read(session: &Session, space: SpaceName, address: u64, len: u64) -> Result<String> {
     if len > MOST_BYTES_READ {
         return Err(Error::refused(format!(
@@ -178,11 +208,7 @@ fn read(session: &Session, space: SpaceName, address: u64, len: u64) -> Result<S
         )));
     }
     let space = [Space::Global, Space::Shared, Space::Local, Space::Constant][space as usize];
-    let generic = match session.engine.execution() {
-        Some(execution) => execution.generic(session.focus(), space, address).0,
-        None if matches!(space, Space::Global | Space::Constant) => address,
-        None => return Err(no_kernel()),
-    };
+    let generic = session.gpu().generic(session.focus(), space, address).ok_or_else(no_kernel)?;
     let mut bytes = vec![0; len as usize];
     let found = session.gpu().read(generic, &mut bytes);
     if found == 0 && len > 0 {
@@ -193,6 +219,9 @@ fn read(session: &Session, space: SpaceName, address: u64, len: u64) -> Result<S
     for (row, at) in bytes[..found].chunks(16).zip((address..).step_by(16)) {
         let row: Vec<_> = row.iter().map(|byte| format!("{byte:02x}")).collect();
         let _ = writeln!(text, "{at:#014x}: {}", row.join(" "));
+    }
+    if generic != address {
+        let _ = writeln!(text, "In expressions, that is the generic address {generic:#x}.");
     }
     Ok(text)
 }

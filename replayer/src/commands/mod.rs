@@ -110,7 +110,7 @@ pub fn run(session: &mut Session, line: &str, output: Output) -> Result<String> 
                 let socket = remote::socket(session, side);
                 session.with_target(side, |it| {
                     let libraries: Vec<_> = it.libraries().into_iter().map(|library| library.path).collect();
-                    json!({"triple": it.triple(), "file": it.executable(), "bias": executable_bias(it).unwrap_or(0), "socket": socket, "libraries": libraries})
+                    json!({"triple": it.triple(), "file": it.executable(), "bias": executable_bias(it).unwrap_or(0), "socket": socket, "libraries": libraries, "registers": it.registers().len()})
                 })
             };
             let attached = session.scratch.unpack_attachments()?;
@@ -118,7 +118,8 @@ pub fn run(session: &mut Session, line: &str, output: Output) -> Result<String> 
         }
         Command::Kernels => return Ok(json!(session.engine.modules().kernel_names()).to_string()),
         Command::Select { json } => {
-            session.select(serde_json::from_str(&json).map_err(|error| Error::refused(error.to_string()))?);
+            let selection = serde_json::from_str(&json).map_err(|error| Error::refused(error.to_string()))?;
+            return Ok(json!(session.select(selection)).to_string());
         }
         Command::Take { side } => return Ok(session.take_stop(side).to_string()),
         Command::Last { address, bytes } => session.last_write(address, bytes)?,

@@ -1,6 +1,6 @@
 //! Evaluates breakpoint conditions for device lanes, in a subset of C.
 //!
-//! The debugger has the last word: a lane is passed over only if its condition is certainly false.
+//! A lane is passed over only if its condition is certainly false.
 
 mod parse;
 mod value;
@@ -48,7 +48,11 @@ impl Condition {
     }
 
     pub fn may_hold(&self, execution: &dyn Execution, lane: LaneId) -> bool {
-        self.0.evaluate(&(execution, lane)).is_none_or(Value::is_true)
+        self.value(execution, lane).is_none_or(Value::is_true)
+    }
+
+    pub fn value(&self, execution: &dyn Execution, lane: LaneId) -> Option<Value> {
+        self.0.evaluate(&(execution, lane))
     }
 }
 
@@ -118,6 +122,8 @@ mod tests {
             "0.1f != 0.1 && 16777217 == 16777216.f && 1 / 2.0 == .5 && 1e-3 < 1",
             "a[1] == 0x1312 && s.y == a[1] && *a == 0x1110 && a[i] == 0x0d0c",
             "1 || 1 / 0",
+            "(float)1 / 2 == .5 && (int)-2.7 == i && (unsigned int)i > 0 && (unsigned long long)i >> 63",
+            "isnan(0. / 0) && isinf(-1 / 0.f) && isfinite(i) && abs(i) == 2 && fabs(i) / 4 == .5",
         ] {
             assert_eq!(holds(text), Some(true), "{text}");
             assert_eq!(holds(&format!("!({text})")), Some(false), "{text}");
@@ -127,9 +133,20 @@ mod tests {
     #[test]
     fn what_is_not_certain_is_left_to_the_debugger() {
         let deep = "(".repeat(10_000);
-        for text in
-            ["1 / 0", "a[1000]", "f(1)", "unknown", "i = 0", "i++", "--i", "a + 1", "1 << 32", "", &deep]
-        {
+        for text in [
+            "1 / 0",
+            "a[1000]",
+            "f(1)",
+            "unknown",
+            "i = 0",
+            "i++",
+            "--i",
+            "a + 1",
+            "1 << 32",
+            "(int)1e10",
+            "",
+            &deep,
+        ] {
             assert_eq!(holds(text), None, "{text}");
         }
     }

@@ -33,6 +33,30 @@ const OPERATORS: [(&str, u8, Binary); 18] = [
     ("%", 10, Binary::Remainder),
 ];
 
+/// What a cast may name, with its words joined.
+const CASTS: [(&str, Rank); 11] = [
+    ("int", Rank::Int),
+    ("unsigned", Rank::Unsigned),
+    ("unsignedint", Rank::Unsigned),
+    ("long", Rank::Long),
+    ("longlong", Rank::Long),
+    ("unsignedlong", Rank::UnsignedLong),
+    ("unsignedlonglong", Rank::UnsignedLong),
+    ("size_t", Rank::UnsignedLong),
+    ("uint", Rank::Unsigned),
+    ("float", Rank::Float),
+    ("double", Rank::Double),
+];
+
+const FUNCTIONS: [(&str, Unary); 6] = [
+    ("isnan", Unary::IsNan),
+    ("isinf", Unary::IsInfinite),
+    ("isfinite", Unary::IsFinite),
+    ("abs", Unary::Absolute),
+    ("fabs", Unary::Magnitude(Rank::Double)),
+    ("fabsf", Unary::Magnitude(Rank::Float)),
+];
+
 static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
     let pattern = r"0[xX]\w+|\.?\d(?:[eE][+-]|[\w.])*|\w+|\|\||&&|[=!<>]=|<<|>>|->|\+\+|--|\S";
     Regex::new(pattern).expect("the pattern is valid")
@@ -137,12 +161,27 @@ impl<'a> Parser<'a> {
         Ok(left)
     }
 
+    /// Takes the rest of a cast, if one is next.
+    fn cast(&mut self) -> Option<Rank> {
+        let close = self.tokens.iter().rposition(|&token| token == ")")?;
+        let name: String = self.tokens[close + 1..].iter().rev().copied().collect();
+        let &(_, rank) = CASTS.iter().find(|it| it.0 == name && (self.variable)(&name).is_none())?;
+        self.tokens.truncate(close);
+        Some(rank)
+    }
+
     fn unary(&mut self) -> Parsed<Operand> {
         let operator = match self.next()? {
             "!" => Unary::Not,
             "-" => Unary::Negate,
             "~" => Unary::Invert,
             "*" => return self.unary()?.element(address(0)),
+            "(" if let Some(rank) = self.cast() => Unary::Cast(rank),
+            name if let Some(&(_, function)) =
+                FUNCTIONS.iter().find(|it| it.0 == name && self.tokens.last() == Some(&"(")) =>
+            {
+                function
+            }
             token => return self.postfix(token),
         };
         Ok(Operand::Number(Node::Unary(operator, self.unary()?.number()?.into())))

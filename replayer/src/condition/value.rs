@@ -27,6 +27,13 @@ pub enum Unary {
     Not,
     Negate,
     Invert,
+    Cast(Rank),
+    IsNan,
+    IsInfinite,
+    IsFinite,
+    Absolute,
+    /// The absolute value, in a floating-point type.
+    Magnitude(Rank),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -115,6 +122,17 @@ impl Value {
             (Unary::Negate, Value::Real(rank, value)) => Value::Real(rank, -value),
             (Unary::Negate, Value::Integer(rank, value)) => Value::Integer(rank, -value).convert(rank),
             (Unary::Invert, _) => Value::Integer(self.rank(), !self.integer()?).convert(self.rank()),
+            (Unary::Cast(rank), Value::Real(_, value)) if rank < Rank::Float => {
+                let whole = Value::Integer(rank, value as i128).convert(rank);
+                whole.integer().is_some_and(|it| it as f64 == value.trunc()).then_some(whole)?
+            }
+            (Unary::Cast(rank), _) => self.convert(rank),
+            (Unary::IsNan, _) => matches!(self, Value::Real(_, value) if value.is_nan()).into(),
+            (Unary::IsInfinite, _) => matches!(self, Value::Real(_, value) if value.is_infinite()).into(),
+            (Unary::IsFinite, _) => (!matches!(self, Value::Real(_, value) if !value.is_finite())).into(),
+            (Unary::Magnitude(rank), _) => self.convert(rank).unary(Unary::Absolute)?,
+            (Unary::Absolute, Value::Real(rank, value)) => Value::Real(rank, value.abs()),
+            (Unary::Absolute, Value::Integer(rank, value)) => Value::Integer(rank, value.abs()).convert(rank),
         })
     }
 

@@ -189,7 +189,7 @@ impl Execution for Frozen {
                 .map(|()| len)
                 .filter(|&len| len > 0)
         };
-        private().unwrap_or_else(|| crate::engine::read_allocated(&self.1, address, into))
+        private().unwrap_or_else(|| self.1.read_allocated(address, into))
     }
 
     fn write(&mut self, _: u64, _: DeviceAddr, _: &[u8]) -> usize {

@@ -5,10 +5,10 @@ use std::fs::File;
 use std::io::{self, Seek, SeekFrom, Write};
 use std::os::unix::fs::FileExt;
 
+use rewarp_api::DeviceMemory;
 use rewarp_api::isa::LaneId;
-use rewarp_api::{DeviceMemory, PAGE_SIZE};
-use rewarp_schema::device::{Action, KernelRun, ModuleRecord, Operation, Pages, Work};
-use rewarp_schema::{Blob, DeviceAddr, DeviceRecord, Header, HostAddr, Outcome, StoredFile, TraceWriter};
+use rewarp_schema::device::{Action, KernelRun, ModuleRecord, Operation, Work};
+use rewarp_schema::{DeviceRecord, Header, HostAddr, Outcome, StoredFile, TraceWriter};
 
 use super::elf::{self, PAGE};
 use super::{MAGIC, MANIFEST, Manifest, SavedThread, Segment, frozen};
@@ -129,17 +129,12 @@ fn write_device(engine: &dyn Engine, trace: &mut TraceWriter) -> Result<()> {
         size: it.size,
         kind: it.kind.into(),
     }));
-    for start in memory.changed_pages(&DeviceMemory::default()).chunk_by(|a, b| a.0 + PAGE_SIZE as u64 == b.0)
-    {
-        let mut contents = Blob::default();
-        for &page in start {
-            trace.store_onto(
-                &mut contents,
-                &memory.page(page).map_err(|error| Error::refused(error.to_string()))?[..],
-            )?;
-        }
-        actions.push(Action::Written(vec![Pages { start: DeviceAddr(start[0].0), contents }]));
+    let mut pages = Vec::new();
+    for start in memory.changed_pages(&DeviceMemory::default()) {
+        let page = memory.page(start).map_err(|error| Error::refused(error.to_string()))?;
+        trace.store_pages(&mut pages, start, page)?;
     }
+    actions.extend(pages.into_iter().map(|run| Action::Written(vec![run])));
     actions.extend(engine.launch().map(|record| {
         let launch = record.launch.clone();
         let run = KernelRun {

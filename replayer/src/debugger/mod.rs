@@ -4,6 +4,7 @@ mod find;
 mod scripts;
 
 use std::ffi::OsString;
+use std::net::SocketAddr;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
@@ -36,6 +37,8 @@ pub struct Options {
     pub gdb: bool,
     /// Starts no debugger, but prints how to connect one.
     pub serve: bool,
+    /// With `serve`, the TCP address of the CPU target. The GPU target has the next port.
+    pub listen: Option<SocketAddr>,
     /// What to run after connecting.
     pub startup: Vec<Startup>,
     /// Quits after `startup`.
@@ -80,7 +83,7 @@ fn open(
     let (engine, scratch) = start(interrupt.clone())?;
     let mut session = Session::new(engine, scratch, interrupt)?;
     let sockets = Side::BOTH.map(|side| remote::socket(&session, side));
-    let listeners =
+    let mut listeners =
         Listeners::bind(sockets.clone()).map_err(Error::system("create a socket; try a shorter $TMPDIR"))?;
 
     let folder = &session.scratch.folder;
@@ -93,11 +96,22 @@ fn open(
         if options.gdb { scripts::gdb_arguments } else { scripts::lldb_arguments }(folder, startup);
 
     let Some(program) = program else {
-        let scheme = if options.gdb { "" } else { "unix-connect://" };
+        let listen =
+            |at| listeners.listen(at).map_err(Error::system(format!("listen on {at} and the next port")));
+        let (scheme, [cpu, gpu]) = match options.listen.map(listen).transpose()? {
+            Some(ports) => ("connect://", ports.map(|it| it.to_string())),
+            None => ("unix-connect://", sockets.map(|it| it.display().to_string())),
+        };
+        if options.listen.is_some_and(|it| !it.ip().is_loopback()) {
+            eprintln!(
+                "rewarp: anyone who can reach these ports can debug the program and write files, as you"
+            );
+        }
+        let scheme = if options.gdb { "" } else { scheme };
         let quote =
             |word: &OsString| shlex::try_quote(&word.to_string_lossy()).unwrap_or_default().into_owned();
         let words: Vec<_> = arguments.iter().map(quote).collect();
-        println!("cpu: {scheme}{}\ngpu: {scheme}{}", sockets[0].display(), sockets[1].display());
+        println!("cpu: {scheme}{cpu}\ngpu: {scheme}{gpu}");
         println!(
             "To connect to both: {} {}",
             if options.gdb { "gdb-multiarch" } else { "lldb" },

@@ -120,10 +120,3 @@ pub fn needs_recording() -> Error {
 pub fn no_kernel() -> Error {
     Error::refused("no kernel is running here; `gpu launches` lists them, and `gpu launch N` goes into one")
 }
-
-/// Reads as far as the end of the allocation, and returns how many bytes that was.
-pub fn read_allocated(memory: &DeviceMemory, address: DeviceAddr, into: &mut [u8]) -> usize {
-    let left = memory.allocation_at(address).map_or(0, |it| it.size - (address.0 - it.start.0));
-    let len = left.min(into.len() as u64) as usize;
-    memory.read(address, &mut into[..len]).map_or(0, |()| len)
-}

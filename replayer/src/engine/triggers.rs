@@ -29,6 +29,8 @@ pub struct DeviceWatch {
     pub watch: isa::Watch,
     /// Shared and local memory last for one launch.
     pub launch: Option<LaunchIndex>,
+    /// It stands for a host watchpoint on memory that both sides see, and catches kernels only.
+    pub for_host: bool,
 }
 
 pub struct EventTrigger {
@@ -80,6 +82,16 @@ impl Triggers {
     pub fn watches_in(&self, launch: LaunchIndex) -> Vec<isa::Watch> {
         let live = self.device_watches.iter().filter(|it| it.launch.is_none_or(|only| only == launch));
         live.map(|it| it.watch.clone()).collect()
+    }
+
+    /// Those that a copy or a fill can trigger.
+    pub fn copy_watches(&self) -> impl Iterator<Item = &isa::Watch> {
+        self.device_watches.iter().filter(|it| !it.for_host && it.watch.writes).map(|it| &it.watch)
+    }
+
+    /// Whether `watch` stands for a host watchpoint.
+    pub fn is_for_host(&self, watch: &isa::Watch) -> bool {
+        self.device_watches.iter().any(|it| it.for_host && it.watch == *watch)
     }
 
     pub fn wants(&self, kind: EventKind, text: &str) -> bool {

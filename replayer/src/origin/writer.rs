@@ -80,7 +80,7 @@ impl Search<'_> {
             let (launch, block) = bytes.owner.unzip();
             let range = DeviceAddr(bytes.start)..DeviceAddr(end);
             let watch = isa::Watch { range, block: block.unwrap_or(0), reads: false, writes: true };
-            triggers.device_watches.push(DeviceWatch { watch, launch });
+            triggers.device_watches.push(DeviceWatch { watch, launch, for_host: false });
         }
         let mut cause = self.timeline.backward_to(self.timeline.start(), from, &triggers, None)?;
         // Faults stop a run, but write nothing.

@@ -150,8 +150,9 @@ impl Pending {
                 || it == Register::RCX && instruction.is_string_instruction()
         };
         let implied = info.used_registers().iter().filter(|it| {
-            !named.contains(&Place::Register(it.register()).address())
-                && !(addresses(it.register()) && matches!(it.access(), OpAccess::Read | OpAccess::CondRead))
+            let is_address =
+                addresses(it.register()) && matches!(it.access(), OpAccess::Read | OpAccess::CondRead);
+            !is_address && !named.contains(&Place::Register(it.register()).address())
         });
         places.extend(implied.map(|it| (Place::Register(it.register()), it.access())));
         places.extend(info.used_memory().iter().filter_map(|it| {

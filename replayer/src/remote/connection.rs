@@ -3,12 +3,14 @@
 use std::fmt::Write;
 use std::os::unix::ffi::OsStrExt;
 
+use super::files::Files;
 use super::framing::{MOST_PACKET_BYTES, escape, frame};
 use super::standard::{self, Answer};
 use super::stop::{self, Dialect};
+use super::{accelerator, number};
 use crate::commands;
 use crate::session::{Resume, Session};
-use crate::target::{Side, ThreadId};
+use crate::target::{Side, Target, ThreadId};
 
 const PERMISSIONS: [(i32, char); 3] =
     [(libc::PROT_READ, 'r'), (libc::PROT_WRITE, 'w'), (libc::PROT_EXEC, 'x')];
@@ -23,10 +25,10 @@ pub struct Connection {
     chosen: [Option<ThreadId>; 2],
     /// It asked for the target's features, so it is a debugger, and not a script that only sends commands.
     is_debugger: bool,
-}
-
-fn number(digits: &str) -> Option<u64> {
-    u64::from_str_radix(digits, 16).ok()
+    /// It has asked about the targets, as a script does before it connects them.
+    is_script: bool,
+    gpu_url: String,
+    files: Files,
 }
 
 fn thread_id(digits: &str) -> Option<ThreadId> {
@@ -40,13 +42,17 @@ fn show(send: Send, text: &[u8]) {
 }
 
 impl Connection {
-    pub fn new(side: Side) -> Self {
-        Self { side, dialect: Dialect::default(), chosen: [None; 2], is_debugger: false }
+    pub fn new(side: Side, gpu_url: String) -> Self {
+        let (dialect, chosen, files) = Default::default();
+        Self { side, dialect, chosen, is_debugger: false, is_script: false, gpu_url, files }
     }
 
-    pub fn close(self, session: &mut Session) {
-        if self.is_debugger {
+    pub fn close(&mut self, session: &mut Session) {
+        if std::mem::take(&mut self.is_debugger) {
             session.detach(self.side);
+        }
+        if self.is_script {
+            session.forget_script();
         }
     }
 
@@ -68,8 +74,15 @@ impl Connection {
         let is_step = matches!(packet, "bs" | "s") || packet.starts_with('S');
         let thread = suffix.or(self.chosen[1].filter(|_| is_step)).or(self.chosen[0]);
         let thread = thread.unwrap_or(session.report(self.side).thread);
-        if let Some(reply) = self.answer_own(session, packet, send) {
+        if let Some(reply) = self.answer_own(session, thread, packet, send) {
             return reply.into();
+        }
+        let file = |request| session.with_target(self.side, |target| self.files.answer(target, request));
+        let extension = packet.strip_prefix("vFile:").and_then(file);
+        if let Some(reply) =
+            extension.or_else(|| accelerator::answer(session, self.side, thread, &self.gpu_url, packet))
+        {
+            return reply;
         }
         let answer = match packet.as_bytes() {
             [b's'] | [b'S', _, _] => Answer::Resume(Resume { step: Some(thread), ..Resume::default() }),
@@ -93,7 +106,7 @@ impl Connection {
                 let features = String::from_utf8_lossy(&features);
                 let kept =
                     features.split(';').filter(|it| !it.contains("fork") && !it.starts_with("multiprocess"));
-                kept.collect::<Vec<_>>().join(";").into()
+                kept.chain(accelerator::feature(session, self.side)).collect::<Vec<_>>().join(";").into()
             }
             Answer::Reply(reply) => reply,
         }
@@ -105,7 +118,13 @@ impl Connection {
     }
 
     /// Answers the packets that gdbstub does not know, or that need state.
-    fn answer_own(&mut self, session: &mut Session, packet: &str, send: Send) -> Option<String> {
+    fn answer_own(
+        &mut self,
+        session: &mut Session,
+        thread: ThreadId,
+        packet: &str,
+        send: Send,
+    ) -> Option<String> {
         let machine = |session: &Session| {
             let triple = session.with_target(self.side, |target| hex::encode(target.triple()));
             format!("triple:{triple};ptrsize:8;endian:little;")
@@ -138,11 +157,24 @@ impl Connection {
                 "E01".into()
             }
             "k" => "X09".into(),
-            "D" => "OK".into(),
+            "D" => {
+                self.close(session);
+                "OK".into()
+            }
             _ if let Some(request) = after("_M").filter(|_| self.side == Side::Cpu) => {
                 let (len, letters) = request.split_once(',')?;
                 let prot = PERMISSIONS.iter().filter(|it| letters.contains(it.1)).map(|it| it.0).sum();
                 session.engine.allocate(number(len)?, prot)?.map_or("E0c".into(), |at| format!("{:x}", at.0))
+            }
+            // GDB gives up a whole list of registers at the first error.
+            _ if let Some(index) = after("p").and_then(number).filter(|_| self.dialect == Dialect::Gdb) => {
+                let missing = |it: &dyn Target| {
+                    it.registers()
+                        .get(index as usize)
+                        .filter(|_| it.register(thread, index as usize).is_none())
+                        .map(|it| it.bits)
+                };
+                "x".repeat(session.with_target(self.side, missing)? as usize / 4)
             }
             _ if let Some(id) = after("qThreadStopInfo") => self.stop_reply(session, thread_id(id)),
             _ if let Some(id) = after("Hg").or(after("Hc")) => {
@@ -152,6 +184,9 @@ impl Connection {
             _ if let Some(address) = after("qMemoryRegionInfo:") => self.region(session, number(address)?)?,
             _ if let Some(line) = after("qRcmd,") => {
                 let line = String::from_utf8(hex::decode(line).ok()?).ok()?;
+                if line == "targets" {
+                    (self.is_script, session.has_script) = (true, true);
+                }
                 match commands::run(session, &line, &mut |_, bytes| show(send, bytes)) {
                     Ok(text) => show(send, text.as_bytes()),
                     Err(error) if !self.is_debugger => {

@@ -2,13 +2,16 @@
 //!
 //! The session stays on the calling thread, since the replayed process is traced by it.
 
+mod accelerator;
 mod connection;
+mod files;
 mod framing;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod network;
 mod standard;
 mod stop;
+mod tcp;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -22,6 +25,10 @@ pub use network::Listeners;
 use crate::session::Session;
 use crate::target::Side;
 use crate::{Error, Result};
+
+fn number(digits: &str) -> Option<u64> {
+    u64::from_str_radix(digits, 16).ok()
+}
 
 pub fn socket(session: &Session, side: Side) -> PathBuf {
     session.scratch.folder.path(if side == Side::Cpu { "cpu" } else { "gpu" })
@@ -40,14 +47,17 @@ pub fn serve(
     let mut connections = HashMap::new();
     for event in events {
         match event {
-            Event::Packet { connection, side, packet, replies } => {
-                let connection = connections.entry(connection).or_insert_with(|| Connection::new(side));
+            Event::Opened { connection, side, gpu_url } => {
+                connections.insert(connection, Connection::new(side, gpu_url));
+            }
+            Event::Packet { connection, packet, replies } => {
+                let Some(connection) = connections.get_mut(&connection) else { continue };
                 // A debugger that has gone is noticed by its `Closed` event.
                 connection.handle(session, &packet, &mut |bytes| drop(replies.blocking_send(Some(bytes))));
                 let _ = replies.blocking_send(None);
             }
             Event::Closed(connection) => {
-                connections.remove(&connection).into_iter().for_each(|it| it.close(session))
+                connections.remove(&connection).into_iter().for_each(|mut it| it.close(session))
             }
         }
     }

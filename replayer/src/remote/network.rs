@@ -2,44 +2,62 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::net::{SocketAddr, TcpListener};
 use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, mpsc};
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::framing::{Deframer, Frame};
+use super::tcp;
 use crate::target::Side;
 
 /// A client that sends more than this many packets ahead of their replies is dropped.
 const MOST_WAITING: usize = 256;
 
 pub enum Event {
+    /// `gpu_url` is where the same client can reach the GPU target.
+    Opened {
+        connection: u64,
+        side: Side,
+        gpu_url: String,
+    },
     /// The session sends the bytes of each reply, and then `None`.
     Packet {
         connection: u64,
-        side: Side,
         packet: Vec<u8>,
         replies: tokio::sync::mpsc::Sender<Option<Vec<u8>>>,
     },
     Closed(u64),
 }
 
-/// For the CPU and for the GPU.
-pub struct Listeners([UnixListener; 2]);
+/// Each for the CPU and for the GPU.
+pub struct Listeners {
+    unix: [UnixListener; 2],
+    paths: [PathBuf; 2],
+    tcp: Option<[TcpListener; 2]>,
+}
 
 impl Listeners {
-    pub fn bind([cpu, gpu]: [PathBuf; 2]) -> io::Result<Self> {
-        Ok(Self([UnixListener::bind(cpu)?, UnixListener::bind(gpu)?]))
+    pub fn bind(paths: [PathBuf; 2]) -> io::Result<Self> {
+        Ok(Self { unix: [UnixListener::bind(&paths[0])?, UnixListener::bind(&paths[1])?], paths, tcp: None })
+    }
+
+    /// Adds two TCP ports, and returns their addresses.
+    pub fn listen(&mut self, address: SocketAddr) -> io::Result<[SocketAddr; 2]> {
+        let [cpu, gpu] = self.tcp.insert(tcp::bind(address)?);
+        Ok([cpu.local_addr()?, gpu.local_addr()?])
     }
 }
 
 #[derive(Clone)]
 struct Link {
-    connection: u64,
+    /// How many connections there have been.
+    connections: Arc<AtomicU64>,
     side: Side,
     interrupt: Arc<AtomicBool>,
     events: mpsc::Sender<Event>,
@@ -52,7 +70,7 @@ pub fn run(
     events: mpsc::Sender<Event>,
 ) -> io::Result<Option<ExitStatus>> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
-    let link = Link { connection: 0, side: Side::Cpu, interrupt: interrupt.clone(), events };
+    let link = Link { connections: Arc::default(), side: Side::Cpu, interrupt: interrupt.clone(), events };
     let status = runtime.block_on(accept(listeners, debugger, link));
     interrupt.store(true, Ordering::Relaxed);
     status
@@ -61,11 +79,21 @@ pub fn run(
 async fn accept(
     listeners: Listeners,
     debugger: Option<Command>,
-    mut link: Link,
+    link: Link,
 ) -> io::Result<Option<ExitStatus>> {
-    let [cpu, gpu] =
-        listeners.0.map(|it| it.set_nonblocking(true).and_then(|()| tokio::net::UnixListener::from_std(it)));
-    let (cpu, gpu) = (cpu?, gpu?);
+    let links = Side::BOTH.map(|side| Link { side, ..link.clone() });
+    let gpu_url = format!("unix-connect://{}", listeners.paths[1].display());
+    for (listener, link) in listeners.unix.into_iter().zip(links.clone()) {
+        listener.set_nonblocking(true)?;
+        tokio::spawn(link.accept_unix(tokio::net::UnixListener::from_std(listener)?, gpu_url.clone()));
+    }
+    if let Some(tcp) = listeners.tcp {
+        let gpu = tcp[1].local_addr()?;
+        for (listener, link) in tcp.into_iter().zip(links) {
+            listener.set_nonblocking(true)?;
+            tokio::spawn(link.accept_tcp(tokio::net::TcpListener::from_std(listener)?, gpu));
+        }
+    }
     let [interrupted, terminated, hung_up] =
         [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()].map(signal);
     let (mut interrupted, mut terminated, mut hung_up) = (interrupted?, terminated?, hung_up?);
@@ -73,36 +101,58 @@ async fn accept(
         debugger.map(|it| tokio::process::Command::from(it).kill_on_drop(true).spawn()).transpose()?;
     loop {
         let has_child = child.is_some();
-        let (side, accepted) = tokio::select! {
-            accepted = cpu.accept() => (Side::Cpu, accepted),
-            accepted = gpu.accept() => (Side::Gpu, accepted),
+        tokio::select! {
             Some(status) = async { Some(child.as_mut()?.wait().await) } => return status.map(Some),
             // The terminal sends it to the debugger too.
             _ = interrupted.recv() => match has_child {
-                true => { link.interrupt.store(true, Ordering::Relaxed); continue }
+                true => link.interrupt.store(true, Ordering::Relaxed),
                 false => return Ok(None),
             },
             _ = terminated.recv() => return Ok(None),
             _ = hung_up.recv() => return Ok(None),
-        };
-        (link.connection, link.side) = (link.connection + 1, side);
-        if let Ok((stream, _)) = accepted {
-            tokio::spawn(link.clone().converse(stream));
         }
     }
 }
 
 impl Link {
-    async fn converse(self, stream: impl AsyncRead + AsyncWrite + Unpin) {
-        let mut is_busy = false;
+    async fn accept_unix(self, listener: tokio::net::UnixListener, gpu_url: String) {
+        loop {
+            if let Ok((stream, _)) = listener.accept().await {
+                tokio::spawn(self.clone().converse(stream, gpu_url.clone()));
+            }
+            tokio::task::yield_now().await;
+        }
+    }
+
+    /// On a loopback address, only this user is served.
+    async fn accept_tcp(self, listener: tokio::net::TcpListener, gpu: SocketAddr) {
+        loop {
+            if let Ok((stream, peer)) = listener.accept().await
+                && let Ok(local) = stream.set_nodelay(true).and_then(|()| stream.local_addr())
+            {
+                if gpu.ip().is_loopback() && !tcp::is_same_user(local, peer) {
+                    eprintln!("rewarp: refused a connection from {peer}, which is not this user's");
+                    continue;
+                }
+                let gpu_url = format!("connect://{}", SocketAddr::new(local.ip(), gpu.port()));
+                tokio::spawn(self.clone().converse(stream, gpu_url));
+            }
+            tokio::task::yield_now().await;
+        }
+    }
+
+    async fn converse(self, stream: impl AsyncRead + AsyncWrite + Unpin, gpu_url: String) {
+        let (connection, mut is_busy) = (self.connections.fetch_add(1, Ordering::Relaxed), false);
+        let _ = self.events.send(Event::Opened { connection, side: self.side, gpu_url });
         // However the stream ends, the session only needs to know that it has.
-        let _ = self.relay(stream, &mut is_busy).await;
+        let _ = self.relay(connection, stream, &mut is_busy).await;
         self.interrupt.fetch_or(is_busy, Ordering::Relaxed);
-        let _ = self.events.send(Event::Closed(self.connection));
+        let _ = self.events.send(Event::Closed(connection));
     }
 
     async fn relay(
         &self,
+        connection: u64,
         mut stream: impl AsyncRead + AsyncWrite + Unpin,
         is_busy: &mut bool,
     ) -> io::Result<()> {
@@ -111,9 +161,8 @@ impl Link {
         let (mut buffer, mut acknowledges) = (vec![0; 1 << 14], true);
         while waiting.len() <= MOST_WAITING {
             if !*is_busy && let Some(packet) = waiting.pop_front() {
-                let (connection, side, replies) = (self.connection, self.side, replies.clone());
                 self.events
-                    .send(Event::Packet { connection, side, packet, replies })
+                    .send(Event::Packet { connection, packet, replies: replies.clone() })
                     .map_err(io::Error::other)?;
                 *is_busy = true;
             }

@@ -1,6 +1,7 @@
 //! Turns a debugger's breakpoints and watchpoints into triggers.
 
-use rewarp_api::isa;
+use rewarp_api::device::MIRRORED_WINDOW;
+use rewarp_api::{DeviceMemory, isa};
 use rewarp_host::replay as host;
 use rewarp_schema::{CodeAddr, DeviceAddr, HostAddr};
 
@@ -40,20 +41,26 @@ impl Session {
 
     pub fn set_watchpoint(&mut self, side: Side, start: u64, len: u64, access: Access, present: bool) {
         let (Access { reads, writes }, end) = (access, start.saturating_add(len));
-        if side == Side::Cpu {
-            let watch = host::Watch { range: HostAddr(start)..HostAddr(end), reads, writes };
-            return match present {
-                true => self.triggers.host_watches.push(watch),
-                false => remove_one(&mut self.triggers.host_watches, |it| *it == watch),
-            };
-        }
         let watch = isa::Watch {
             range: DeviceAddr(start)..DeviceAddr(end),
             block: self.focus.1.block,
             reads,
             writes,
         };
-        let is_same = |it: &DeviceWatch| isa::Watch { block: watch.block, ..it.watch.clone() } == watch;
+        if side == Side::Cpu {
+            let twin = DeviceWatch { watch: isa::Watch { block: 0, ..watch }, launch: None, for_host: true };
+            let watch = host::Watch { range: HostAddr(start)..HostAddr(end), reads, writes };
+            if present {
+                self.triggers.host_watches.push(watch);
+                self.triggers.device_watches.extend(self.is_mirrored(start).then_some(twin));
+            } else {
+                remove_one(&mut self.triggers.host_watches, |it| *it == watch);
+                remove_one(&mut self.triggers.device_watches, |it| *it == twin);
+            }
+            return;
+        }
+        let is_same =
+            |it: &DeviceWatch| !it.for_host && isa::Watch { block: watch.block, ..it.watch.clone() } == watch;
         if !present {
             // Debuggers take a watchpoint out and put it back, and it must then watch the same block.
             self.run
@@ -63,7 +70,15 @@ impl Session {
         }
         let lifted = self.run.lifted_watches.iter().rfind(|it| is_same(it)).cloned();
         let launch = self.is_private(start).then_some(self.focus.0);
-        self.triggers.device_watches.push(lifted.unwrap_or(DeviceWatch { watch, launch }));
+        self.triggers.device_watches.push(lifted.unwrap_or(DeviceWatch { watch, launch, for_host: false }));
+    }
+
+    /// Whether kernels see this host address too.
+    fn is_mirrored(&self, address: u64) -> bool {
+        let is_registered = |memory: DeviceMemory| {
+            memory.allocation_at(DeviceAddr(address)).is_some_and(|it| it.is_mirrored())
+        };
+        MIRRORED_WINDOW.contains(&address) || self.engine.device_memory().is_ok_and(is_registered)
     }
 
     /// Whether a device address is in the focused block's shared or local memory.
@@ -78,9 +93,8 @@ impl Session {
     pub fn detach(&mut self, side: Side) {
         match side {
             Side::Cpu => (self.triggers.host_breakpoints, self.triggers.host_watches) = Default::default(),
-            Side::Gpu => {
-                (self.triggers.device_breakpoints, self.triggers.device_watches) = Default::default()
-            }
+            Side::Gpu => self.triggers.device_breakpoints.clear(),
         }
+        self.triggers.device_watches.retain(|it| it.for_host != (side == Side::Cpu));
     }
 }

@@ -36,6 +36,8 @@ pub struct Session {
     pub scratch: Scratch,
     pub symbols: SymbolCache,
     pub bookmarks: BTreeMap<String, Position>,
+    /// One of rewarp's scripts is connected.
+    pub has_script: bool,
     /// The launch and the lane that the GPU target shows the warp of.
     focus: (LaunchIndex, LaneId),
     /// The lane that was focused before `gpu focus` was first used at this position.
@@ -68,6 +70,7 @@ impl Session {
             scratch,
             symbols: SymbolCache::default(),
             bookmarks: BTreeMap::new(),
+            has_script: false,
             focus: Default::default(),
             side: Side::Cpu,
             views: Default::default(),

@@ -30,7 +30,8 @@ pub struct Selection {
 }
 
 impl Session {
-    pub fn select(&mut self, selection: Selection) {
+    /// Returns the addresses whose conditions the server will decide.
+    pub fn select(&mut self, selection: Selection) -> Vec<u64> {
         if let Some(side) = selection.side {
             self.forget_interrupt();
             (self.side, self.run.stepping) = (side, selection.stepping.then_some(side));
@@ -46,6 +47,7 @@ impl Session {
         // A step may put a breakpoint of its own at the same address.
         self.triggers.conditions =
             if self.run.stepping == Some(Side::Gpu) { BTreeMap::new() } else { conditions };
+        self.triggers.conditions.keys().map(|pc| pc.0).collect()
     }
 
     /// Compiles a C expression for lanes that are at `pc`.

@@ -183,6 +183,16 @@ impl Session {
         self.refocus(&cause, stays);
         self.run.goes_on = matches!(cause, Cause::Loaded | Cause::Exec);
         let is_copy = matches!(cause, Cause::DeviceWatch(_, None));
+        let cause = match cause {
+            Cause::DeviceWatch(watch, _) if self.triggers.is_for_host(&watch) => {
+                let verb = if watch.reads { "accesses" } else { "writes" };
+                Cause::Notice(format!(
+                    "this thread {verb} {}, which the cpu target watches",
+                    watch.range.start
+                ))
+            }
+            cause => cause,
+        };
         let reason = Reason::of(cause).or(arrival).unwrap_or_else(|| self.whereabouts(self.side));
         for side in Side::BOTH {
             self.views[side as usize].pending = match &reason {

@@ -233,6 +233,11 @@ impl Session {
         self.stopped(cause, matches!(plan, Plan::Back { .. }).then(|| Reason::Note("reverse step".into())));
     }
 
+    /// Another debugger may come, and nobody will settle its motions.
+    pub fn forget_script(&mut self) {
+        (self.has_script, self.run) = Default::default();
+    }
+
     /// For a debugger that can forget what it knows without resuming. Refuses a stop that it must judge.
     pub fn take_stop(&mut self, side: Side) -> bool {
         let is_plain =

@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 
 use object::{Object, ObjectSection, ObjectSegment, SectionKind};
-use rewarp_api::isa::{Execution, LaneId, LaneState, Launch};
+use rewarp_api::isa::{Execution, LaneId, LaneState, Launch, Space};
 use rewarp_schema::DeviceAddr;
 
 use super::placeholder::{self, Placeholder};
 use super::{Library, Register, Target, Thread, ThreadId};
-use crate::engine::{Engine, Modules, read_allocated};
+use crate::engine::{Engine, Modules};
 use crate::scratch::{Scratch, plain_name};
 use crate::symbols::is_library_source;
 use crate::{Error, Result};
@@ -30,7 +30,7 @@ impl GpuFiles {
     pub fn new(scratch: &Scratch) -> Result<Self> {
         let registers = registers(&Modules::default());
         let mut files = Self { libraries: Vec::new(), texts: Vec::new(), registers, modules: 0 };
-        let image = placeholder::image().map_err(|error| Error::refused(error.to_string()))?;
+        let image = placeholder::image()?;
         files.add(scratch, "device/gpu".into(), &image)?;
         Ok(files)
     }
@@ -143,6 +143,14 @@ impl<'a> Gpu<'a> {
         (u64::from(thread) < launch.block.count()).then_some(LaneId { thread, ..self.focus })
     }
 
+    /// `None` for shared and local memory while no kernel runs.
+    pub fn generic(&self, lane: LaneId, space: Space, address: u64) -> Option<u64> {
+        match self.engine.execution() {
+            Some(execution) => Some(execution.generic(lane, space, address).0),
+            None => matches!(space, Space::Global | Space::Constant).then_some(address),
+        }
+    }
+
     pub fn focused_thread(&self) -> ThreadId {
         ThreadId(1 + self.running().map_or(0, |(_, execution)| self.focus.thread % execution.warp_size()))
     }
@@ -203,7 +211,7 @@ impl Target for Gpu<'_> {
         if let Some(execution) = self.engine.execution() {
             return execution.read(self.focus.block, address, into);
         }
-        self.engine.device_memory().map_or(0, |memory| read_allocated(&memory, address, into))
+        self.engine.device_memory().map_or(0, |memory| memory.read_allocated(address, into))
     }
 
     fn libraries(&self) -> Vec<Library> {

@@ -6,7 +6,7 @@ use rewarp_schema::device::LaunchEnd;
 use rewarp_schema::{LaunchIndex, Step};
 
 use super::host::at_breakpoint;
-use super::marks::{MarkKind, marks};
+use super::marks::{MarkKind, is_handover, marks};
 use super::{Floor, LAST_STEP, Timeline};
 use crate::Result;
 use crate::engine::{Cause, Triggers, cause_of};
@@ -91,7 +91,7 @@ impl Timeline {
         }
         self.entered = None;
         let goal = triggers.host_goal();
-        let end: Moment = match end {
+        let mut end: Moment = match end {
             Position::Host(moment) => moment,
             Position::Device { event, .. } => {
                 let call = self.go_to_call(event)?;
@@ -101,13 +101,17 @@ impl Timeline {
                 call
             }
         };
-        let found = self.host.search_back(floor, end, &goal, |machine, stop| Some((machine.now(), stop)))?;
-        let (moment, cause) = match found {
-            Some((after, Stop::Watch { watch })) => {
-                (self.host.previous(after)?, Cause::HostWatch(triggers.host_watches[watch].clone()))
+        let (moment, cause) = loop {
+            match self.host.search_back(floor, end, &goal, |machine, stop| Some((machine.now(), stop)))? {
+                Some((after, Stop::Watch { watch })) => {
+                    end = self.host.previous(after)?;
+                    if end.event == after.event || !is_handover(&self.log, triggers, watch, end.event) {
+                        break (end, Cause::HostWatch(triggers.host_watches[watch].clone()));
+                    }
+                }
+                Some((moment, _)) => break (moment, Cause::HostBreakpoint),
+                None => return Ok(None),
             }
-            Some((moment, _)) => (moment, Cause::HostBreakpoint),
-            None => return Ok(None),
         };
         self.host.seek(moment)?;
         Ok(Some(cause))

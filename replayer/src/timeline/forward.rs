@@ -6,7 +6,7 @@ use rewarp_schema::{EventIndex, LaunchIndex, Step, Tid};
 
 use super::Timeline;
 use super::host::at_breakpoint;
-use super::marks::{MarkKind, marks};
+use super::marks::{MarkKind, is_handover, marks};
 use crate::Result;
 use crate::engine::{Cause, Engine, EventKind, Output, Process, Triggers};
 use crate::position::AFTER_LAUNCH;
@@ -104,8 +104,17 @@ impl Timeline {
 
     /// With `None`, the run reached the limit of `goal`.
     fn run_host(&mut self, triggers: &Triggers, goal: Goal, output: Output) -> Result<Option<Cause>> {
-        let origin = self.host.now();
-        let stop = self.host.run(&goal, output);
+        let (origin, is_at_call) = (self.host.now(), self.is_at_call());
+        let mut stop = self.host.run(&goal, output);
+        if let Ok(Stop::Watch { watch }) = stop
+            && is_at_call
+            && self.host.now().event.0 == origin.event.0 + 1
+            && self.host.now().ticks.0 <= origin.ticks.0 + 1
+            && is_handover(&self.log, triggers, watch, origin.event)
+        {
+            let is_done = goal.single_step || at_breakpoint(self.host.now(), &goal);
+            stop = if is_done { Ok(Stop::Reached) } else { self.host.run(&goal, output) };
+        }
         let moved = self.host.now() != origin;
         if moved {
             self.entered = None;

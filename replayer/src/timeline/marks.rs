@@ -3,13 +3,13 @@
 use std::collections::{BTreeSet, HashMap};
 use std::ops::RangeInclusive;
 
-use rewarp_api::log::Writer;
-use rewarp_api::{LaunchRecord, isa};
+use rewarp_api::log::{Write, Writer};
+use rewarp_api::{DeviceLog, LaunchRecord, isa};
 use rewarp_schema::device::LaunchEnd;
-use rewarp_schema::{EventIndex, LaunchIndex};
+use rewarp_schema::{DeviceAddr, EventIndex, LaunchIndex};
 
 use super::Timeline;
-use crate::engine::{EventKind, Triggers};
+use crate::engine::{DeviceWatch, EventKind, Triggers};
 
 pub struct Mark {
     pub event: EventIndex,
@@ -34,6 +34,7 @@ pub fn marks(timeline: &Timeline, triggers: &Triggers, events: RangeInclusive<Ev
         for write in timeline.log.writes(watch.watch.range.clone()) {
             match write.writer {
                 Writer::Launch(index) => _ = writing.insert(index),
+                _ if watch.for_host => {}
                 _ => writes.push(Mark { event: write.event, kind: MarkKind::Write(watch.watch.clone()) }),
             }
         }
@@ -57,6 +58,16 @@ pub fn marks(timeline: &Timeline, triggers: &Triggers, events: RangeInclusive<Ev
     marks.extend(writes.into_iter().filter(|mark| events.contains(&mark.event)));
     marks.sort_by_key(|mark| mark.event);
     marks
+}
+
+/// Whether a host watchpoint fired at `event` only because the runtime handed over what a kernel had written.
+pub fn is_handover(log: &DeviceLog, triggers: &Triggers, watch: usize, event: EventIndex) -> bool {
+    let range = &triggers.host_watches[watch].range;
+    let range = DeviceAddr(range.start.0)..DeviceAddr(range.end.0);
+    let is_twin = |it: &DeviceWatch| it.for_host && it.watch.range == range;
+    let is_kernel = |it: &Write| matches!(it.writer, Writer::Launch(_));
+    triggers.device_watches.iter().any(is_twin)
+        && log.writes(range.clone()).iter().rfind(|it| it.event == event).is_some_and(is_kernel)
 }
 
 /// Snapshots tell which launches write global memory, but not which read it or use their own memory.

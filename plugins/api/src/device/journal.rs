@@ -1,11 +1,11 @@
 //! Writes device records, with the pages that changed since the last one.
 
+use rewarp_schema::DeviceRecord;
 use rewarp_schema::device::{Action, Pages};
-use rewarp_schema::{Blob, DeviceRecord};
 
 use super::Device;
 use crate::plugin::{Fatal, Host, Snapshots};
-use crate::{DeviceMemory, MemoryError, PAGE_SIZE};
+use crate::{DeviceMemory, MemoryError};
 
 #[derive(Default)]
 pub(super) struct Journal {
@@ -41,11 +41,7 @@ impl Device {
             if page == self.journal.logged.page(start)? {
                 continue;
             }
-            if changes.last().is_none_or(|last| last.start.0 + last.contents.len() != start.0) {
-                changes.push(Pages { start, contents: Blob::default() });
-            }
-            let last = changes.len() - 1;
-            host.trace().store_onto(&mut changes[last].contents, &page[..PAGE_SIZE])?;
+            host.trace().store_pages(&mut changes, start, page)?;
         }
         self.journal.logged = self.memory.clone();
         Ok(changes)

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use rewarp_schema::device::{Action, ModuleRecord, Operation, Pages, Span};
 use rewarp_schema::{
-    Blob, DeviceAddr, DeviceRecord, EventIndex, LaunchIndex, OperationId, Pid, StreamId, Tid, TraceWriter,
+    DeviceAddr, DeviceRecord, EventIndex, LaunchIndex, OperationId, Pid, StreamId, Tid, TraceWriter,
 };
 
 use super::reach::{damaged, pages_of};
@@ -18,11 +18,7 @@ fn store(
 ) -> Result<Vec<Pages>, LogError> {
     let mut runs: Vec<Pages> = Vec::new();
     for start in pages {
-        if runs.last().is_none_or(|last| last.start.0 + last.contents.len() != start.0) {
-            runs.push(Pages { start, contents: Blob::default() });
-        }
-        let last = runs.len() - 1;
-        to.store_onto(&mut runs[last].contents, memory.page(start).map_err(damaged)?)?;
+        to.store_pages(&mut runs, start, memory.page(start).map_err(damaged)?)?;
     }
     Ok(runs)
 }

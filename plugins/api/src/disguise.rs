@@ -1,28 +1,47 @@
-//! Writes the ELF container, the symbols and the stand-in text.
+//! Makes device code pose as AArch64, since stock debuggers have no GPU architecture.
+
+use std::ops::Range;
 
 use object::write::elf::{FileHeader, ProgramHeader, SectionHeader, Sym, Writer};
 use object::{Endianness, elf};
+use rewarp_schema::CodeAddr;
 
-use crate::{Code, Site, Successors};
+use crate::isa::{IsaError, Register};
 
 const PAGE: usize = 0x1000;
 
-/// LLDB runs to the next branch when it steps, so every instruction that can jump must look like one.
-fn stand_in<Op>(site: &Site<Op>) -> u32 {
-    const NOP: u32 = 0xd503_201f;
-    const BLR_X0: u32 = 0xd63f_0000;
-    const BR_X0: u32 = 0xd61f_0000;
-    const RET: u32 = 0xd65f_03c0;
-    match &site.successors {
-        Successors::Next | Successors::Barrier => NOP,
-        Successors::Call => BLR_X0,
-        Successors::Listed(targets) if targets.is_empty() => RET,
-        Successors::Listed(_) => BR_X0,
-    }
+/// What an instruction looks like. LLDB runs to the next branch when it steps, so all that can jump must show it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum StandIn {
+    Plain = 0xd503_201f,
+    Call = 0xd63f_0000,
+    Branch = 0xd61f_0000,
+    Return = 0xd65f_03c0,
 }
 
-pub fn write<Op>(code: &Code<Op>, debug: &[(&'static str, Vec<u8>)]) -> object::write::Result<Vec<u8>> {
-    let text: Vec<u8> = code.sites.iter().flat_map(|site| stand_in(site).to_le_bytes()).collect();
+/// AArch64's core registers, in the order that GDB demands, and `v0` for floating-point results.
+pub fn stand_in_registers() -> Vec<Register> {
+    let register =
+        |name: String, bits, dwarf, generic| Register { name, bits, dwarf, generic, stand_in: true };
+    let generic =
+        |number| [(0, "arg1"), (29, "fp"), (30, "ra")].iter().find(|it| it.0 == number).map(|it| it.1);
+    let general = (0..31).map(|number| register(format!("x{number}"), 64, Some(number), generic(number)));
+    let special = [("sp", 64, Some(31), "sp"), ("pc", 64, Some(32), "pc"), ("cpsr", 32, None, "flags")];
+    general
+        .chain(special.map(|(name, bits, dwarf, generic)| register(name.into(), bits, dwarf, Some(generic))))
+        .chain([register("v0".into(), 128, Some(64), None)])
+        .collect()
+}
+
+/// An ELF file with `code` from `base` upward, four bytes each, a symbol for each function, and `debug` sections.
+pub fn image(
+    base: CodeAddr,
+    code: impl IntoIterator<Item = StandIn>,
+    functions: &[(&str, Range<CodeAddr>)],
+    debug: &[(&'static str, Vec<u8>)],
+) -> Result<Vec<u8>, IsaError> {
+    let text: Vec<u8> = code.into_iter().flat_map(|it| (it as u32).to_le_bytes()).collect();
     let sections: Vec<_> =
         [(".text", &text)].into_iter().chain(debug.iter().map(|(name, bytes)| (*name, bytes))).collect();
     let alignment = |name: &str| if name == ".text" { PAGE } else { 8 };
@@ -41,9 +60,9 @@ pub fn write<Op>(code: &Code<Op>, debug: &[(&'static str, Vec<u8>)]) -> object::
     let placed: Vec<_> = placed.collect();
     let (text_index, _, text_offset) = placed[0];
     writer.reserve_null_symbol_index();
-    let names = code.functions.iter().map(|function| {
+    let names = functions.iter().map(|(name, _)| {
         writer.reserve_symbol_index(Some(text_index));
-        writer.add_string(function.name.as_bytes())
+        writer.add_string(name.as_bytes())
     });
     let names: Vec<_> = names.collect();
     writer.reserve_symtab_section_index();
@@ -54,21 +73,22 @@ pub fn write<Op>(code: &Code<Op>, debug: &[(&'static str, Vec<u8>)]) -> object::
     writer.reserve_shstrtab();
     writer.reserve_section_headers();
 
-    writer.write_file_header(&FileHeader {
+    let header = FileHeader {
         os_abi: 0,
         abi_version: 0,
         e_type: elf::ET_DYN,
         e_machine: elf::EM_AARCH64,
         e_entry: 0,
         e_flags: 0,
-    })?;
+    };
+    writer.write_file_header(&header).map_err(|error| IsaError::Malformed(error.to_string()))?;
     writer.write_align_program_headers();
     writer.write_program_header(&ProgramHeader {
         p_type: elf::PT_LOAD,
         p_flags: elf::PF_R | elf::PF_X,
         p_offset: text_offset,
-        p_vaddr: code.base.0,
-        p_paddr: code.base.0,
+        p_vaddr: base.0,
+        p_paddr: base.0,
         p_filesz: text.len() as u64,
         p_memsz: text.len() as u64,
         p_align: PAGE as u64,
@@ -78,15 +98,15 @@ pub fn write<Op>(code: &Code<Op>, debug: &[(&'static str, Vec<u8>)]) -> object::
         writer.write(bytes);
     }
     writer.write_null_symbol();
-    for (function, name) in code.functions.iter().zip(names) {
+    for ((_, range), name) in functions.iter().zip(names) {
         writer.write_symbol(&Sym {
             name: Some(name),
             section: Some(text_index),
             st_info: elf::STB_GLOBAL << 4 | elf::STT_FUNC,
             st_other: 0,
             st_shndx: 0,
-            st_value: code.address(function.code.start).0,
-            st_size: 4 * function.code.len() as u64,
+            st_value: range.start.0,
+            st_size: range.end.0 - range.start.0,
         });
     }
     writer.write_strtab();
@@ -98,7 +118,7 @@ pub fn write<Op>(code: &Code<Op>, debug: &[(&'static str, Vec<u8>)]) -> object::
             name: Some(name),
             sh_type: elf::SHT_PROGBITS,
             sh_flags: if is_text { (elf::SHF_ALLOC | elf::SHF_EXECINSTR).into() } else { 0 },
-            sh_addr: if is_text { code.base.0 } else { 0 },
+            sh_addr: if is_text { base.0 } else { 0 },
             sh_offset: offset,
             sh_size: bytes.len() as u64,
             sh_link: 0,

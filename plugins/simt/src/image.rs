@@ -3,8 +3,6 @@
 //! This module knows the disguise: frames, coordinates and stand-in text. An instruction set adds its lines,
 //! functions and variables.
 
-mod elf;
-
 use std::ops::Range;
 
 use gimli::write::{
@@ -13,11 +11,12 @@ use gimli::write::{
     UnitEntryId, UnitTable,
 };
 use gimli::{AArch64, DwAt, DwTag, Encoding, Format, LittleEndian};
+use rewarp_api::disguise::{self, StandIn};
 use rewarp_api::isa::IsaError;
 
 use crate::view::COORDINATES;
 use crate::window::{CALL_BYTES, RECORD_BYTES};
-use crate::{Code, Pc};
+use crate::{Code, Pc, Site, Successors};
 
 const ENCODING: Encoding = Encoding { format: Format::Dwarf32, version: 4, address_size: 8 };
 
@@ -227,6 +226,17 @@ impl<'a, Op> Image<'a, Op> {
             named.extend(Some((id.name(), data.take())).filter(|(_, bytes)| !bytes.is_empty()));
             Ok::<_, std::convert::Infallible>(())
         });
-        elf::write(self.code, &named).map_err(|error| failed(&error))
+        let code = self.code;
+        let functions = code
+            .functions
+            .iter()
+            .map(|it| (&*it.name, code.address(it.code.start)..code.address(it.code.end)));
+        let stand_in = |site: &Site<Op>| match &site.successors {
+            Successors::Next | Successors::Barrier => StandIn::Plain,
+            Successors::Call => StandIn::Call,
+            Successors::Listed(targets) if targets.is_empty() => StandIn::Return,
+            Successors::Listed(_) => StandIn::Branch,
+        };
+        disguise::image(code.base, code.sites.iter().map(stand_in), &functions.collect::<Vec<_>>(), &named)
     }
 }

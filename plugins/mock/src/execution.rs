@@ -1,0 +1,224 @@
+//! A launch in progress. A warp is one thread, and each thread runs to its end before the next begins.
+//!
+//! A thread starts with the arguments in `r0` and `r1`, its block in `r6`, and its place there in `r7`.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use rewarp_api::DeviceMemory;
+use rewarp_api::isa::{
+    Execution, Fault, FaultKind, Goal, IsaError, Issue, LaneId, LaneState, Launch, Printed, Space, Stop,
+};
+use rewarp_schema::{CodeAddr, DeviceAddr, Step};
+
+use crate::module::Code;
+use crate::syntax::{self, Instruction, Operand, REGISTERS};
+
+/// The generic address of the block's shared memory, above all global memory.
+pub const SHARED: u64 = 0x3000_0000_0000;
+const SHARED_BYTES: usize = 1024;
+/// There is nothing here, as threads have no local memory and no stack.
+const LOCAL: u64 = 0x3100_0000_0000;
+
+#[derive(Clone)]
+pub struct Run {
+    code: Arc<Code>,
+    arguments: [u64; 2],
+    blocks: u64,
+    threads: u32,
+    global: DeviceMemory,
+    shared: [u8; SHARED_BYTES],
+    registers: [u64; REGISTERS],
+    /// The thread that runs, and the index of its next instruction.
+    lane: LaneId,
+    next: usize,
+    step: Step,
+}
+
+impl Run {
+    pub fn new(code: Arc<Code>, launch: &Launch, global: DeviceMemory) -> Result<Self, IsaError> {
+        let threads = u32::try_from(launch.block.count()).ok().filter(|&threads| threads > 0);
+        let (&[first, second], Some(threads)) = (launch.arguments.as_chunks().0, threads) else {
+            return Err(IsaError::Malformed("a launch needs two arguments, and threads".into()));
+        };
+        let (arguments, blocks) = ([first, second].map(u64::from_le_bytes), launch.grid.count());
+        let (registers, lane, next, step) = Default::default();
+        let shared = [0; SHARED_BYTES];
+        let mut run = Self { code, arguments, blocks, threads, global, shared, registers, lane, next, step };
+        run.start(lane);
+        Ok(run)
+    }
+
+    fn start(&mut self, lane: LaneId) {
+        let [first, second] = self.arguments;
+        (self.lane, self.next, self.registers) =
+            (lane, 0, [first, second, 0, 0, 0, 0, lane.block, lane.thread.into()]);
+        if lane.thread == 0 {
+            self.shared.fill(0);
+        }
+    }
+
+    fn pc(&self) -> CodeAddr {
+        self.code.address(self.next)
+    }
+
+    /// Returns the address that the instruction accessed, and whether it wrote. After an error, nothing has changed.
+    fn execute(&mut self) -> Result<Option<(u64, bool)>, Fault> {
+        let (registers, lane, pc) = (self.registers, self.lane, self.pc());
+        let value = |operand| match operand {
+            Operand::Register(number) => registers[number],
+            Operand::Constant(value) => value,
+        };
+        let accessed = |len, address: u64, writes| {
+            let message = format!("the access at {address:#x} is outside every allocation");
+            (len == 4).then_some(Some((address, writes))).ok_or(Fault {
+                kind: FaultKind::IllegalAddress,
+                lane,
+                pc,
+                message,
+            })
+        };
+        let mut access = None;
+        match self.code.listing.instructions[self.next].0 {
+            Instruction::Add(to, a, b) => self.registers[to] = value(a).wrapping_add(value(b)),
+            Instruction::Multiply(to, a, b) => self.registers[to] = value(a).wrapping_mul(value(b)),
+            Instruction::Load(to, at) => {
+                let mut word = [0; 4];
+                access = accessed(self.read(lane.block, DeviceAddr(value(at)), &mut word), value(at), false)?;
+                self.registers[to] = u32::from_le_bytes(word).into();
+            }
+            Instruction::Store(at, from) => {
+                let word = (value(from) as u32).to_le_bytes();
+                access = accessed(self.write(lane.block, DeviceAddr(value(at)), &word), value(at), true)?;
+            }
+            Instruction::End => {
+                let thread = (lane.thread + 1) % self.threads;
+                self.start(LaneId { block: lane.block + u64::from(thread == 0), thread });
+                return Ok(None);
+            }
+        }
+        self.next += 1;
+        Ok(access)
+    }
+
+    /// The part of shared memory from `address` on, if it is that of `block`.
+    fn in_shared(&self, block: u64, address: DeviceAddr) -> Option<usize> {
+        let offset =
+            address.0.checked_sub(SHARED).filter(|&it| it < SHARED_BYTES as u64 && block == self.lane.block);
+        offset.map(|offset| offset as usize)
+    }
+}
+
+impl Execution for Run {
+    fn step(&self) -> Step {
+        self.step
+    }
+
+    fn next_issue(&self) -> Option<Issue> {
+        (self.lane.block < self.blocks).then(|| Issue { warp: self.lane, lanes: 1, pc: self.pc() })
+    }
+
+    fn run(&mut self, goal: &Goal<'_>) -> Stop {
+        let first = self.step;
+        while let Some(Issue { warp: lane, pc, .. }) = self.next_issue() {
+            let is_wanted = goal.lane == Some(lane) || goal.breakpoints.is_some_and(|all| all.contains(&pc));
+            if goal.until.is_some_and(|until| self.step >= until) || is_wanted && self.step > first {
+                return Stop::Reached;
+            }
+            if self.step > first && goal.interrupt.is_some_and(|flag| flag.load(Ordering::Relaxed)) {
+                return Stop::Interrupted;
+            }
+            let access = match self.execute() {
+                Ok(access) => access,
+                Err(fault) => return Stop::Fault(fault),
+            };
+            self.step.0 += 1;
+            let Some((address, writes)) = access else { continue };
+            let hit = goal.watches.iter().position(|it| {
+                (if writes { it.writes } else { it.reads })
+                    && (address < SHARED || it.block == lane.block)
+                    && (it.range.start.0 < address + 4 && address < it.range.end.0)
+            });
+            if let Some(watch) = hit {
+                return Stop::Watch { watch, lane };
+            }
+        }
+        Stop::Finished
+    }
+
+    fn fork(&self) -> Box<dyn Execution> {
+        Box::new(self.clone())
+    }
+
+    fn memory(&self) -> DeviceMemory {
+        self.global.clone()
+    }
+
+    fn printed(&self) -> Printed {
+        Printed::default()
+    }
+
+    fn warp_size(&self) -> u32 {
+        1
+    }
+
+    fn lane(&self, lane: LaneId) -> LaneState {
+        match lane.cmp(&self.lane) {
+            std::cmp::Ordering::Less => LaneState::Exited,
+            std::cmp::Ordering::Equal => LaneState::Live { pc: self.pc(), depth: 0, waiting: false },
+            std::cmp::Ordering::Greater => LaneState::NotStarted,
+        }
+    }
+
+    fn return_addresses(&self, _: LaneId) -> Vec<CodeAddr> {
+        Vec::new()
+    }
+
+    fn register(&self, lane: LaneId, name: &str) -> Option<Vec<u8>> {
+        let value = match name {
+            "pc" => self.pc().0,
+            // A debugger tells one frame from another by these.
+            "sp" | "x29" => LOCAL,
+            _ => self.registers[syntax::register(name)?],
+        };
+        (lane == self.lane).then(|| value.to_le_bytes().into())
+    }
+
+    fn generic(&self, _: LaneId, space: Space, address: u64) -> DeviceAddr {
+        DeviceAddr(match space {
+            Space::Shared if address < 1 << 32 => SHARED + address,
+            Space::Local if address < 1 << 32 => LOCAL + address,
+            _ => address,
+        })
+    }
+
+    fn read(&self, block: u64, address: DeviceAddr, into: &mut [u8]) -> usize {
+        if let Some(offset) = self.in_shared(block, address) {
+            return into.iter_mut().zip(&self.shared[offset..]).map(|(to, from)| *to = *from).count();
+        }
+        self.global.read_allocated(address, into)
+    }
+
+    fn write(&mut self, block: u64, address: DeviceAddr, bytes: &[u8]) -> usize {
+        let is_done = match self.in_shared(block, address) {
+            Some(at) => {
+                self.shared.get_mut(at..at + bytes.len()).map(|to| to.copy_from_slice(bytes)).is_some()
+            }
+            None => self.global.write(address, bytes).is_ok(),
+        };
+        if is_done { bytes.len() } else { 0 }
+    }
+
+    fn set_register(&mut self, lane: LaneId, name: &str, bytes: &[u8]) -> bool {
+        let change = syntax::register(name).zip(bytes.try_into().ok()).filter(|_| lane == self.lane);
+        change.map(|(number, bytes)| self.registers[number] = u64::from_le_bytes(bytes)).is_some()
+    }
+
+    fn private_memory(&self, block: u64) -> Vec<Range<DeviceAddr>> {
+        Vec::from_iter(
+            (block == self.lane.block)
+                .then_some(DeviceAddr(SHARED)..DeviceAddr(SHARED + SHARED_BYTES as u64)),
+        )
+    }
+}
