@@ -248,6 +248,14 @@ pub enum Space {
     Constant,
 }
 
+/// What to read from each of some lanes.
+#[derive(Clone, Copy, Debug)]
+pub enum Sample<'a> {
+    Register(&'a str),
+    /// So many bytes, at most 8, at the address that is the lane's value so far.
+    Memory(usize),
+}
+
 /// A launch in progress, in the canonical schedule.
 pub trait Execution: Send {
     fn step(&self) -> Step;
@@ -293,6 +301,13 @@ pub trait Execution: Send {
 
     /// All that [`Execution::read`] can give of a block under way, other than global memory.
     fn private_memory(&self, block: u64) -> Vec<Range<DeviceAddr>>;
+
+    /// A faster way to read from `lanes` of the next instruction. Returns those that it has done, if any.
+    ///
+    /// The upper bits of a shorter value mean nothing. Breakpoint conditions use this for millions of lanes.
+    fn sample(&self, _what: Sample<'_>, _lanes: u64, _values: &mut [u64; 64]) -> u64 {
+        0
+    }
 
     /// Without this, a value cannot be followed through the launch's registers.
     fn flow(&mut self) -> Option<&mut dyn DataFlow> {

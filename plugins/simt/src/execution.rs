@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 
 use rewarp_api::DeviceMemory;
 use rewarp_api::flow::DataFlow;
-use rewarp_api::isa::{Execution, Goal, Issue, LaneId, LaneState, Printed, Space, Stop, Watch};
+use rewarp_api::isa::{Execution, Goal, Issue, LaneId, LaneState, Printed, Sample, Space, Stop, Watch};
 use rewarp_schema::{CodeAddr, DeviceAddr, Step};
 
 use crate::grid::Filter;
@@ -163,6 +163,10 @@ impl<P: Program<W>, const W: usize> Execution for Grid<P, W> {
         place.is_some_and(|(address, size)| {
             size == bytes.len() && self.change(lane.block, address, bytes).is_some()
         })
+    }
+
+    fn sample(&self, what: Sample<'_>, lanes: u64, values: &mut [u64; 64]) -> u64 {
+        self.sample_quickly(what, lanes, values).unwrap_or(0)
     }
 
     fn flow(&mut self) -> Option<&mut dyn DataFlow> {

@@ -14,6 +14,7 @@ mod lanes;
 pub mod library;
 mod order;
 mod program;
+mod sample;
 mod shuffle;
 mod view;
 mod warp;

@@ -5,10 +5,10 @@
 mod parse;
 mod value;
 
-use rewarp_api::isa::{Execution, LaneId, Module};
+use rewarp_api::isa::{Execution, Issue, LaneId, Module, Sample};
 use rewarp_schema::{CodeAddr, DeviceAddr};
 pub use value::Value;
-use value::{Binary, Unary};
+use value::{Binary, Rank, Unary};
 
 use crate::symbols::{Scalar, Symbols};
 
@@ -23,18 +23,67 @@ enum Node {
 }
 
 /// What an expression reads.
-pub trait Lane {
-    fn register(&self, name: &str) -> Option<Vec<u8>>;
-    fn read(&self, address: u64, into: &mut [u8]) -> bool;
+trait Warp {
+    /// Gives each of `lanes` its value, and returns those that have one.
+    fn sample(&self, what: Sample<'_>, lanes: u64, values: &mut [u64; 64]) -> u64;
 }
 
-impl Lane for (&dyn Execution, LaneId) {
-    fn register(&self, name: &str) -> Option<Vec<u8>> {
-        self.0.register(self.1, name)
+fn each(mut lanes: u64) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let lane = Some(lanes.trailing_zeros() as usize).filter(|_| lanes != 0);
+        lanes &= lanes.wrapping_sub(1);
+        lane
+    })
+}
+
+/// With the warp's first thread.
+impl Warp for (&dyn Execution, LaneId) {
+    fn sample(&self, what: Sample<'_>, lanes: u64, values: &mut [u64; 64]) -> u64 {
+        let (execution, LaneId { block, thread }) = *self;
+        let is_next = execution.next_issue().is_some_and(|it| it.warp == self.1 && lanes & !it.lanes == 0);
+        let mut done = if is_next { execution.sample(what, lanes, values) } else { 0 };
+        for lane in each(lanes & !done) {
+            let mut bytes = [0; 8];
+            let is_read = match what {
+                Sample::Memory(size) => {
+                    execution.read(block, DeviceAddr(values[lane]), &mut bytes[..size]) == size
+                }
+                Sample::Register(name) => {
+                    let value = execution.register(LaneId { block, thread: thread + lane as u32 }, name);
+                    value.map(|value| bytes.iter_mut().zip(value).for_each(|(to, from)| *to = from)).is_some()
+                }
+            };
+            (values[lane], done) = (u64::from_le_bytes(bytes), done | u64::from(is_read) << lane);
+        }
+        done
+    }
+}
+
+/// A value in each lane that is `known`: nothing unreadable went into it, and C defines it.
+struct Column {
+    rank: Rank,
+    bits: [u64; 64],
+    known: u64,
+}
+
+impl Column {
+    fn get(&self, lane: usize) -> Value {
+        Value(self.rank, self.bits[lane])
     }
 
-    fn read(&self, address: u64, into: &mut [u8]) -> bool {
-        self.0.read(self.1.block, DeviceAddr(address), into) == into.len()
+    fn truths(&self) -> u64 {
+        each(self.known).fold(0, |all, lane| all | u64::from(self.get(lane).is_true()) << lane)
+    }
+
+    #[inline(always)]
+    fn change(&mut self, change: impl Fn(usize, Value) -> Option<Value>) {
+        let rank = self.rank;
+        for lane in each(self.known) {
+            match change(lane, Value(rank, self.bits[lane])) {
+                Some(value) => Value(self.rank, self.bits[lane]) = value,
+                None => self.known &= !(1 << lane),
+            }
+        }
     }
 }
 
@@ -47,33 +96,73 @@ impl Condition {
         parse::parse(text, &|name| symbols.variable(pc.0, name), &register).map(Self)
     }
 
-    pub fn may_hold(&self, execution: &dyn Execution, lane: LaneId) -> bool {
-        self.value(execution, lane).is_none_or(Value::is_true)
+    /// The lanes at the instruction for which it may hold.
+    pub fn filter(&self, execution: &dyn Execution, issue: Issue) -> u64 {
+        let column = self.0.evaluate(&(execution, issue.warp), issue.lanes);
+        issue.lanes & (column.truths() | !column.known)
     }
 
     pub fn value(&self, execution: &dyn Execution, lane: LaneId) -> Option<Value> {
-        self.0.evaluate(&(execution, lane))
+        let column = self.0.evaluate(&(execution, lane), 1);
+        (column.known == 1).then(|| column.get(0))
     }
 }
 
 impl Node {
-    /// `None` if something is unreadable, or C leaves the result undefined.
-    fn evaluate(&self, lane: &impl Lane) -> Option<Value> {
+    fn evaluate(&self, warp: &impl Warp, lanes: u64) -> Column {
+        let mut column = Column { rank: Rank::Int, bits: [0; 64], known: lanes };
+        self.evaluate_into(warp, &mut column);
+        column
+    }
+
+    fn evaluate_into(&self, warp: &impl Warp, column: &mut Column) {
+        let load = |column: &mut Column, what, scalar| {
+            column.known &= warp.sample(what, column.known, &mut column.bits);
+            column.change(|_, value| Some(Value::from_bits(scalar, value.1)));
+        };
         match self {
-            Node::Constant(value) => Some(*value),
-            Node::Register(name, scalar) => Value::from_bytes(*scalar, &lane.register(name)?),
+            _ if column.known == 0 => {}
+            &Node::Constant(Value(rank, bits)) => (column.rank, column.bits) = (rank, [bits; 64]),
+            Node::Register(name, scalar) => load(column, Sample::Register(name), *scalar),
             Node::Load(address, scalar) => {
-                let (Scalar::Signed(size) | Scalar::Unsigned(size) | Scalar::Float(size)) = *scalar;
-                let bytes = &mut [0; 8][..size.into()];
-                lane.read(address.evaluate(lane)?.integer()? as u64, bytes)
-                    .then(|| Value::from_bytes(*scalar, bytes))?
+                address.evaluate_into(warp, column);
+                column.known *= u64::from(column.rank < Rank::Float);
+                load(column, Sample::Memory(scalar.size()), *scalar);
             }
-            Node::Unary(operator, operand) => operand.evaluate(lane)?.unary(*operator),
-            Node::Binary(operator, operands) => match (operator, operands[0].evaluate(lane)?) {
-                (Binary::And, left) if !left.is_true() => Some(false.into()),
-                (Binary::Or, left) if left.is_true() => Some(true.into()),
-                (_, left) => left.binary(*operator, operands[1].evaluate(lane)?),
-            },
+            Node::Unary(operator, operand) => {
+                operand.evaluate_into(warp, column);
+                column.change(|_, value| value.unary(*operator));
+            }
+            Node::Binary(operator @ (Binary::And | Binary::Or), operands) => {
+                operands[0].evaluate_into(warp, column);
+                let left = column.truths();
+                let open = column.known & if *operator == Binary::And { left } else { !left };
+                let right = operands[1].evaluate(warp, open);
+                let truths = left & !open | right.truths();
+                column.known &= !open | right.known;
+                column.change(|lane, _| Some((truths >> lane & 1 == 1).into()));
+            }
+            Node::Binary(operator, operands) => {
+                operands[0].evaluate_into(warp, column);
+                let right = operands[1].evaluate(warp, column.known);
+                column.known = right.known;
+                // Addresses and indices are most of the work, and each of these becomes a loop without branches.
+                macro_rules! specialized {
+                    ($($rank:ident $operator:pat => $same:expr),*) => {
+                        match (column.rank, right.rank, *operator) {
+                            $((Rank::$rank, Rank::$rank, $operator) => column.change(|lane, it| {
+                                Value(Rank::$rank, it.1).binary($same, Value(Rank::$rank, right.bits[lane]))
+                            }),)*
+                            _ => column.change(|lane, value| value.binary(*operator, right.get(lane))),
+                        }
+                    };
+                }
+                specialized!(
+                    UnsignedLong Binary::Add => Binary::Add,
+                    UnsignedLong Binary::BitAnd => Binary::BitAnd,
+                    Int Binary::Compare(outcomes) => Binary::Compare(outcomes)
+                );
+            }
         }
     }
 }
@@ -86,14 +175,13 @@ mod tests {
     /// The byte at each address is the address, and register 0 holds -2.
     struct Counting;
 
-    impl Lane for Counting {
-        fn register(&self, _: &str) -> Option<Vec<u8>> {
-            Some((-2i64).to_le_bytes().into())
-        }
-
-        fn read(&self, address: u64, into: &mut [u8]) -> bool {
-            into.iter_mut().zip(address..).for_each(|(byte, address)| *byte = address as u8);
-            address < 256
+    impl Warp for Counting {
+        fn sample(&self, what: Sample<'_>, lanes: u64, values: &mut [u64; 64]) -> u64 {
+            let address = values[0];
+            let is_register = matches!(what, Sample::Register(_));
+            let bytes = std::array::from_fn(|index| (address as u8).wrapping_add(index as u8));
+            values[0] = if is_register { -2i64 as u64 } else { u64::from_le_bytes(bytes) };
+            lanes & u64::from(is_register || address < 256)
         }
     }
 
@@ -109,7 +197,8 @@ mod tests {
             Some(Variable { name: name.into(), kind, place: Some(place) })
         };
         let node = parse::parse(text, &variable, &|_| Some("r".into())).ok()?;
-        node.evaluate(&Counting).map(Value::is_true)
+        let column = node.evaluate(&Counting, 1);
+        (column.known == 1).then(|| column.truths() == 1)
     }
 
     #[test]

@@ -95,7 +95,7 @@ pub(super) fn parse(
 }
 
 fn address(value: u64) -> Node {
-    Node::Constant(Value::Integer(Rank::UnsignedLong, value.into()))
+    Node::Constant(Value::whole(Rank::UnsignedLong, value))
 }
 
 fn binary(operator: Binary, left: Node, right: Node) -> Node {
@@ -236,8 +236,8 @@ fn literal(token: &str) -> Option<Value> {
     let hexadecimal = token.strip_prefix("0x");
     if hexadecimal.is_none() && token.contains(['.', 'e']) {
         return Some(match token.strip_suffix('f') {
-            Some(digits) => Value::Real(Rank::Float, digits.parse::<f32>().ok()?.into()),
-            None => Value::Real(Rank::Double, token.parse().ok()?),
+            Some(digits) => Value::real(Rank::Float, digits.parse::<f32>().ok()?.into()),
+            None => Value::real(Rank::Double, token.parse().ok()?),
         });
     }
     let radix = if hexadecimal.is_some() {
@@ -252,7 +252,6 @@ fn literal(token: &str) -> Option<Value> {
     let (unsigned, long) = (token.contains('u'), token.contains('l'));
     let allowed = [!unsigned && !long, !long && (unsigned || radix != 10), !unsigned, true];
     let ranks = [Rank::Int, Rank::Unsigned, Rank::Long, Rank::UnsignedLong].into_iter().zip(allowed);
-    let mut candidates =
-        ranks.filter(|it| it.1).map(|(rank, _)| Value::Integer(rank, value.into()).convert(rank));
+    let mut candidates = ranks.filter(|it| it.1).map(|(rank, _)| Value::whole(rank, value));
     candidates.find(|it| it.integer() == Some(value.into()))
 }

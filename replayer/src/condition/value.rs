@@ -16,11 +16,9 @@ pub enum Rank {
     Double,
 }
 
+/// An integer is extended to 64 bits, and any other number has the bits of a double.
 #[derive(Clone, Copy, Debug)]
-pub enum Value {
-    Integer(Rank, i128),
-    Real(Rank, f64),
-}
+pub struct Value(pub(super) Rank, pub(super) u64);
 
 #[derive(Clone, Copy, Debug)]
 pub enum Unary {
@@ -56,121 +54,143 @@ pub enum Binary {
 
 impl From<bool> for Value {
     fn from(truth: bool) -> Self {
-        Value::Integer(Rank::Int, truth.into())
+        Value(Rank::Int, truth.into())
     }
 }
 
 impl fmt::Display for Value {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match *self {
-            Value::Integer(_, value) => write!(f, "{value}"),
-            Value::Real(Rank::Float, value) => write!(f, "{:?}", value as f32),
-            Value::Real(_, value) => write!(f, "{value:?}"),
+        match (self.integer(), self.0) {
+            (Some(value), _) => write!(f, "{value}"),
+            (_, Rank::Float) => write!(f, "{:?}", f64::from_bits(self.1) as f32),
+            _ => write!(f, "{:?}", f64::from_bits(self.1)),
         }
     }
 }
 
 impl Value {
+    #[inline(always)]
+    pub(super) fn whole(rank: Rank, bits: u64) -> Self {
+        match rank {
+            Rank::Int => Value(rank, bits as i32 as u64),
+            Rank::Unsigned => Value(rank, (bits as u32).into()),
+            _ => Value(rank, bits),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn real(rank: Rank, value: f64) -> Self {
+        Value(rank, if rank == Rank::Float { (value as f32).into() } else { value }.to_bits())
+    }
+
+    /// From as many of the low bits as the type has.
+    #[inline(always)]
+    pub(super) fn from_bits(scalar: Scalar, bits: u64) -> Self {
+        let unused = 64 - 8 * scalar.size() as u32;
+        match scalar {
+            Scalar::Float(4) => Value::real(Rank::Float, f32::from_bits(bits as u32).into()),
+            Scalar::Float(_) => Value(Rank::Double, bits),
+            Scalar::Signed(8) => Value(Rank::Long, bits),
+            Scalar::Signed(_) => Value(Rank::Int, ((bits << unused) as i64 >> unused) as u64),
+            Scalar::Unsigned(8) => Value(Rank::UnsignedLong, bits),
+            Scalar::Unsigned(4) => Value::whole(Rank::Unsigned, bits),
+            Scalar::Unsigned(_) => Value(Rank::Int, bits << unused >> unused),
+        }
+    }
+
     pub fn from_bytes(scalar: Scalar, bytes: &[u8]) -> Option<Self> {
-        let (Scalar::Signed(size) | Scalar::Unsigned(size) | Scalar::Float(size)) = scalar;
         let mut word = [0; 8];
-        word[..size.into()].copy_from_slice(bytes.get(..size.into())?);
-        let (bits, unused) = (u64::from_le_bytes(word), 64 - 8 * u32::from(size));
-        Some(match scalar {
-            Scalar::Float(4) => Value::Real(Rank::Float, f32::from_bits(bits as u32).into()),
-            Scalar::Float(_) => Value::Real(Rank::Double, f64::from_bits(bits)),
-            Scalar::Signed(8) => Value::Integer(Rank::Long, (bits as i64).into()),
-            Scalar::Signed(_) => Value::Integer(Rank::Int, ((bits << unused) as i64 >> unused).into()),
-            Scalar::Unsigned(8) => Value::Integer(Rank::UnsignedLong, bits.into()),
-            Scalar::Unsigned(4) => Value::Integer(Rank::Unsigned, bits.into()),
-            Scalar::Unsigned(_) => Value::Integer(Rank::Int, bits.into()),
-        })
+        word[..scalar.size()].copy_from_slice(bytes.get(..scalar.size())?);
+        Some(Self::from_bits(scalar, u64::from_le_bytes(word)))
     }
 
+    #[inline(always)]
     pub fn is_true(self) -> bool {
-        !matches!(self, Value::Integer(_, 0) | Value::Real(_, 0.0))
+        self.fraction().map_or(self.1 != 0, |value| value != 0.0)
     }
 
+    #[inline(always)]
     pub fn integer(self) -> Option<i128> {
-        match self {
-            Value::Integer(_, value) => Some(value),
-            Value::Real(..) => None,
+        match self.0 {
+            Rank::Float | Rank::Double => None,
+            Rank::UnsignedLong => Some(self.1.into()),
+            _ => Some((self.1 as i64).into()),
         }
     }
 
-    fn rank(self) -> Rank {
-        let (Value::Integer(rank, _) | Value::Real(rank, _)) = self;
-        rank
+    #[inline(always)]
+    fn fraction(self) -> Option<f64> {
+        (self.0 >= Rank::Float).then_some(f64::from_bits(self.1))
     }
 
+    /// To the same rank or a higher one, or between integers, or between other numbers.
+    #[inline(always)]
     pub(super) fn convert(self, rank: Rank) -> Self {
-        match (self, rank) {
-            (Value::Integer(_, value), Rank::Int) => Value::Integer(rank, (value as i32).into()),
-            (Value::Integer(_, value), Rank::Unsigned) => Value::Integer(rank, (value as u32).into()),
-            (Value::Integer(_, value), Rank::Long) => Value::Integer(rank, (value as i64).into()),
-            (Value::Integer(_, value), Rank::UnsignedLong) => Value::Integer(rank, (value as u64).into()),
-            (Value::Integer(_, value), Rank::Float) => Value::Real(rank, (value as f32).into()),
-            (Value::Integer(_, value), Rank::Double) => Value::Real(rank, value as f64),
-            (Value::Real(_, value), Rank::Float) => Value::Real(rank, (value as f32).into()),
-            (Value::Real(_, value), _) => Value::Real(Rank::Double, value),
+        match (self.integer(), rank) {
+            (Some(value), Rank::Float) => Value::real(rank, (value as f32).into()),
+            (Some(value), Rank::Double) => Value::real(rank, value as f64),
+            (Some(_), _) => Value::whole(rank, self.1),
+            (None, _) => Value::real(rank, f64::from_bits(self.1)),
         }
     }
 
+    #[inline(always)]
     pub(super) fn unary(self, operator: Unary) -> Option<Self> {
-        Some(match (operator, self) {
+        let Value(rank, bits) = self;
+        Some(match (operator, self.fraction()) {
             (Unary::Not, _) => (!self.is_true()).into(),
-            (Unary::Negate, Value::Real(rank, value)) => Value::Real(rank, -value),
-            (Unary::Negate, Value::Integer(rank, value)) => Value::Integer(rank, -value).convert(rank),
-            (Unary::Invert, _) => Value::Integer(self.rank(), !self.integer()?).convert(self.rank()),
-            (Unary::Cast(rank), Value::Real(_, value)) if rank < Rank::Float => {
-                let whole = Value::Integer(rank, value as i128).convert(rank);
-                whole.integer().is_some_and(|it| it as f64 == value.trunc()).then_some(whole)?
+            (Unary::Negate, Some(value)) => Value::real(rank, -value),
+            (Unary::Negate, None) => Value::whole(rank, bits.wrapping_neg()),
+            (Unary::Invert, _) => Value::whole(rank, !self.integer()? as u64),
+            (Unary::Cast(rank), Some(value)) if rank < Rank::Float => {
+                Some(Value::whole(rank, value as i128 as u64))
+                    .filter(|it| it.integer().is_some_and(|it| it as f64 == value.trunc()))?
             }
             (Unary::Cast(rank), _) => self.convert(rank),
-            (Unary::IsNan, _) => matches!(self, Value::Real(_, value) if value.is_nan()).into(),
-            (Unary::IsInfinite, _) => matches!(self, Value::Real(_, value) if value.is_infinite()).into(),
-            (Unary::IsFinite, _) => (!matches!(self, Value::Real(_, value) if !value.is_finite())).into(),
-            (Unary::Magnitude(rank), _) => self.convert(rank).unary(Unary::Absolute)?,
-            (Unary::Absolute, Value::Real(rank, value)) => Value::Real(rank, value.abs()),
-            (Unary::Absolute, Value::Integer(rank, value)) => Value::Integer(rank, value.abs()).convert(rank),
+            (Unary::IsNan, value) => value.is_some_and(f64::is_nan).into(),
+            (Unary::IsInfinite, value) => value.is_some_and(f64::is_infinite).into(),
+            (Unary::IsFinite, value) => value.is_none_or(f64::is_finite).into(),
+            (Unary::Magnitude(rank), _) => Value::real(rank, self.convert(rank).fraction()?.abs()),
+            (Unary::Absolute, Some(value)) => Value::real(rank, value.abs()),
+            (Unary::Absolute, None) => Value::whole(rank, self.integer()?.unsigned_abs() as u64),
         })
     }
 
+    #[inline(always)]
     pub(super) fn binary(self, operator: Binary, other: Self) -> Option<Self> {
         let is_shift = matches!(operator, Binary::ShiftLeft | Binary::ShiftRight);
-        let rank = if is_shift { self.rank() } else { self.rank().max(other.rank()) };
+        let rank = if is_shift { self.0 } else { self.0.max(other.0) };
+        let (left, right) = (self.convert(rank), if is_shift { other } else { other.convert(rank) });
         let compare = |outcomes: [bool; 4], order: Option<Ordering>| {
             Some(outcomes[order.map_or(3, |order| (order as isize + 1) as usize)].into())
         };
-        let result = match (operator, self.convert(rank), if is_shift { other } else { other.convert(rank) })
-        {
-            (Binary::Or | Binary::And, ..) => return Some(other.is_true().into()),
-            (_, Value::Integer(_, a), Value::Integer(_, b)) => {
-                let count = (0..if rank < Rank::Long { 32 } else { 64 }).contains(&b).then_some(b as u32);
-                let value = match operator {
-                    Binary::Compare(outcomes) => return compare(outcomes, Some(a.cmp(&b))),
-                    Binary::BitOr => a | b,
-                    Binary::BitXor => a ^ b,
-                    Binary::BitAnd => a & b,
-                    Binary::ShiftLeft => a << count?,
-                    Binary::ShiftRight => a >> count?,
-                    Binary::Add => a + b,
-                    Binary::Subtract => a - b,
-                    Binary::Multiply => a.wrapping_mul(b),
-                    Binary::Divide => a.checked_div(b)?,
-                    _ => a.checked_rem(b)?,
-                };
-                Value::Integer(rank, value)
-            }
-            (Binary::Compare(outcomes), Value::Real(_, a), Value::Real(_, b)) => {
-                return compare(outcomes, a.partial_cmp(&b));
-            }
-            (Binary::Add, Value::Real(_, a), Value::Real(_, b)) => Value::Real(rank, a + b),
-            (Binary::Subtract, Value::Real(_, a), Value::Real(_, b)) => Value::Real(rank, a - b),
-            (Binary::Multiply, Value::Real(_, a), Value::Real(_, b)) => Value::Real(rank, a * b),
-            (Binary::Divide, Value::Real(_, a), Value::Real(_, b)) => Value::Real(rank, a / b),
-            _ => return None,
+        if let Some((a, b)) = left.fraction().zip(right.fraction()) {
+            let value = match operator {
+                Binary::Compare(outcomes) => return compare(outcomes, a.partial_cmp(&b)),
+                Binary::Add => a + b,
+                Binary::Subtract => a - b,
+                Binary::Multiply => a * b,
+                Binary::Divide => a / b,
+                _ => return None,
+            };
+            return Some(Value::real(rank, value));
+        }
+        let (a, b) = left.integer().zip(right.integer())?;
+        let count = (0..if rank < Rank::Long { 32 } else { 64 }).contains(&b).then_some(b as u32);
+        let value = match operator {
+            Binary::Compare(outcomes) => return compare(outcomes, Some(a.cmp(&b))),
+            Binary::BitOr => a | b,
+            Binary::BitXor => a ^ b,
+            Binary::BitAnd => a & b,
+            Binary::ShiftLeft => a << count?,
+            Binary::ShiftRight => a >> count?,
+            Binary::Add => a + b,
+            Binary::Subtract => a - b,
+            Binary::Multiply => a.wrapping_mul(b),
+            Binary::Divide => a.checked_div(b)?,
+            Binary::Remainder => a.checked_rem(b)?,
+            Binary::Or | Binary::And => return None,
         };
-        Some(result.convert(rank))
+        Some(Value::whole(rank, value as u64))
     }
 }

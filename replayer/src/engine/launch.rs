@@ -35,7 +35,7 @@ pub fn issues(issue: &Issue, lane: LaneId) -> bool {
 
 /// The lanes at the instruction, lowest first.
 pub fn lanes_of(issue: Issue) -> impl Iterator<Item = LaneId> {
-    let slots = (0..u64::BITS).filter(move |slot| issue.lanes >> slot & 1 == 1);
+    let slots = (0..u64::BITS - issue.lanes.leading_zeros()).filter(move |slot| issue.lanes >> slot & 1 == 1);
     slots.map(move |slot| LaneId { block: issue.warp.block, thread: issue.warp.thread + slot })
 }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use regex_lite::Regex;
-use rewarp_api::isa::{self, Execution, Fault, LaneId};
+use rewarp_api::isa::{self, Execution, Fault, Issue, LaneId};
 use rewarp_host::replay as host;
 use rewarp_schema::device::{Action, Operation, Region, Work};
 use rewarp_schema::{CodeAddr, HostAddr, LaunchIndex, Outcome};
@@ -116,9 +116,13 @@ impl Triggers {
     /// The lanes that are about to execute a breakpoint whose condition may hold, lowest first.
     pub fn lanes_hit<'a>(&'a self, execution: &'a dyn Execution) -> impl Iterator<Item = LaneId> + 'a {
         let issue = execution.next_issue().filter(|issue| self.device_breakpoints.contains(&issue.pc));
-        let condition = issue.and_then(|issue| self.conditions.get(&issue.pc));
-        let lanes = issue.into_iter().flat_map(lanes_of);
-        lanes.filter(move |&lane| condition.is_none_or(|condition| condition.may_hold(execution, lane)))
+        issue.into_iter().flat_map(|issue| {
+            let condition = self.conditions.get(&issue.pc);
+            lanes_of(Issue {
+                lanes: condition.map_or(issue.lanes, |it| it.filter(execution, issue)),
+                ..issue
+            })
+        })
     }
 
     /// Whether `lane`, or with `None` any lane, is at a breakpoint.

@@ -18,6 +18,13 @@ pub enum Scalar {
     Float(u8),
 }
 
+impl Scalar {
+    pub fn size(self) -> usize {
+        let (Scalar::Signed(size) | Scalar::Unsigned(size) | Scalar::Float(size)) = self;
+        size.into()
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Type {
     Scalar(Scalar),
@@ -30,9 +37,7 @@ pub enum Type {
 impl Type {
     pub fn size(&self) -> Option<u64> {
         match *self {
-            Type::Scalar(Scalar::Signed(size) | Scalar::Unsigned(size) | Scalar::Float(size)) => {
-                Some(size.into())
-            }
+            Type::Scalar(scalar) => Some(scalar.size() as u64),
             Type::Pointer(_) => Some(8),
             Type::Struct { size, .. } => Some(size),
             Type::Array(_) | Type::Other => None,

@@ -1,0 +1,99 @@
+//! Reads one thing from each lane at the next instruction, much faster than lane by lane.
+
+use rewarp_api::isa::{Execution, LaneId, Sample};
+use rewarp_schema::Dim3;
+
+use crate::window::{self, CALL_BYTES, LOCAL_BYTES, REGISTER_BYTES};
+use crate::{Grid, Mask, Program, Row, each, first};
+
+/// The `size` bytes at `offset` in a lane's column, if they are whole words or lie within one.
+#[inline]
+fn in_column<const W: usize>(rows: &[Row<W>], lane: usize, offset: u64, size: usize) -> Option<u64> {
+    let (row, within) = (offset as usize / 4, offset as usize % 4);
+    let low = u64::from(rows.get(row)?[lane]);
+    match size {
+        8 if within == 0 => Some(low | u64::from(rows.get(row + 1)?[lane]) << 32),
+        _ => (within + size <= 4).then_some(low >> (8 * within)),
+    }
+}
+
+impl<P: Program<W>, const W: usize> Grid<P, W> {
+    /// Returns the lanes that it has done.
+    pub(crate) fn sample_quickly(
+        &self,
+        sample: Sample<'_>,
+        lanes: Mask,
+        values: &mut [u64; 64],
+    ) -> Option<Mask> {
+        let (block, warp, path) = self.issue()?;
+        let (stacks, lanes) = (&block.warps[warp.thread as usize / W].stacks, lanes & path.lanes);
+        let leader = first(lanes);
+        let thread =
+            self.thread(LaneId { thread: warp.thread + leader as u32, ..warp }).filter(|_| lanes != 0)?;
+        let word = |bytes: Vec<u8>| bytes.try_into().ok().map(u64::from_le_bytes);
+        // These lanes have their frames at one place, each in its own part of a window.
+        let spread = |values: &mut [u64; 64], value: u64, stride: u64| {
+            let base = value.wrapping_sub(stride * leader as u64);
+            (0..W).for_each(|lane| values[lane] = base.wrapping_add(stride * lane as u64));
+            Some(lanes)
+        };
+        let size = match sample {
+            Sample::Register(name @ "sp") => {
+                return spread(values, word(thread.register(name)?)?, CALL_BYTES);
+            }
+            Sample::Register(name @ "x29") => {
+                return spread(values, word(thread.register(name)?)?, REGISTER_BYTES);
+            }
+            Sample::Register(name) => {
+                let (address, size) = thread.register_address(name).filter(|it| it.1 <= 8)?;
+                spread(values, address, REGISTER_BYTES);
+                size
+            }
+            Sample::Memory(size) => size,
+        };
+        let (start, space) = (values[leader], window::of(values[leader]));
+        let stride = match space {
+            window::REGISTERS => REGISTER_BYTES,
+            window::LOCAL => LOCAL_BYTES.into(),
+            window::CALLS => CALL_BYTES,
+            _ => return None,
+        };
+        let (offset, own) =
+            (start % stride, |lane: usize| space + (u64::from(warp.thread) + lane as u64) * stride);
+        if each(lanes).any(|lane| values[lane] != own(lane) + offset) {
+            return None;
+        }
+        let rows = match space {
+            window::REGISTERS => &stacks.registers[..],
+            window::LOCAL => &stacks.locals[..path.local_end as usize / 4],
+            _ if offset < 12 && offset % 4 == 0 && size == 4 => {
+                let (axis, Dim3 { x, y, .. }) = (offset / 4, self.launch.block);
+                let is_flat = u64::from(x) == self.launch.block.count();
+                for lane in each(lanes) {
+                    let index = warp.thread + lane as u32;
+                    let coordinate = || [index % x, index / x % y, index / x / y][axis as usize];
+                    values[lane] = if is_flat { u32::from(axis == 0) * index } else { coordinate() }.into();
+                }
+                return Some(lanes);
+            }
+            _ => {
+                let mut bytes = [0; 8];
+                (self.read(warp.block, rewarp_schema::DeviceAddr(start), &mut bytes[..size]) == size)
+                    .then_some(())?;
+                let value = u64::from_le_bytes(bytes);
+                return match offset {
+                    16..64 => spread(values, value, 0),
+                    _ if window::of(value) == window::LOCAL
+                        && start.wrapping_sub(word(thread.register("sp")?)?) < 16 =>
+                    {
+                        spread(values, value, LOCAL_BYTES.into())
+                    }
+                    _ => None,
+                };
+            }
+        };
+        in_column(rows, leader, offset, size)?;
+        each(lanes).for_each(|lane| values[lane] = in_column(rows, lane, offset, size).unwrap_or(0));
+        Some(lanes)
+    }
+}
