@@ -18,6 +18,13 @@ fn programs_pass_and_re_execute_exactly() {
 }
 
 #[test]
+fn kernels_that_use_textures_run_on_the_software_device() {
+    let recording = on_double(&program("textures.cu", &[]), &[], &[("FAKE_CUDA", "crash")]);
+    recording.output.expect_stderr("the kernel sample uses textures");
+    recording.expect_ok();
+}
+
+#[test]
 fn a_different_result_is_reported() {
     let recording = on_double(&build("examples/dot.cu", &[]), &[], &[("FAKE_CUDA", "noise")]);
     assert_eq!(recording.fidelities(), ["differs"]);

@@ -111,3 +111,12 @@ fn device_properties_are_laid_out_as_in_both_releases() {
         assert_eq!(numbers.next(), Some(ours.0.len()));
     }
 }
+
+#[test]
+fn support_page() {
+    let functions = [names::runtime().functions, names::driver().functions].concat();
+    let names = functions.iter().map(|symbol| Name::parse(symbol).base).filter(|name| !name.starts_with('_'));
+    // These have rows only to say why they are refused.
+    let is_served = |name: &str| crate::calls::find(name).is_some() && !name.ends_with("GetExportTable");
+    rewarp_testing::expect_support_page("cuda", "CUDA functions", names.map(|name| (name, is_served(name))));
+}

@@ -47,3 +47,9 @@ fn the_stand_in_exports_all_that_the_loader_does() {
         real.filter(|name| name.starts_with("cl")).collect()
     );
 }
+
+#[test]
+fn support_page() {
+    let names = functions().map(|(name, _)| (name, calls::find(name).is_some()));
+    rewarp_testing::expect_support_page("opencl", "OpenCL functions", names);
+}

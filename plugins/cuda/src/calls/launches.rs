@@ -155,6 +155,13 @@ impl Cx<'_, '_> {
             ensure(grid.count() <= resident, Code::CooperativeLaunchTooLarge)?;
         }
         let (name, arguments) = (display_name(&kernel.name), self.arguments(request, &kernel)?);
+        let mut native = vec![cooperative.into()];
+        if self.may_use_textures(module, &kernel.name, &arguments)? {
+            self.call
+                .host
+                .warn(&format!("the kernel {name} uses textures, so it runs on the software device"));
+            native = crate::vendor::NOT_ON_GPU.into();
+        }
         let launch = Launch {
             kernel: kernel.name,
             grid,
@@ -163,13 +170,7 @@ impl Cx<'_, '_> {
             arguments,
             shuffle: None,
         };
-        Ok(Job::Kernel(KernelJob {
-            module,
-            name,
-            launch,
-            native: vec![cooperative.into()],
-            preset: Vec::new(),
-        }))
+        Ok(Job::Kernel(KernelJob { module, name, launch, native, preset: Vec::new() }))
     }
 
     fn arguments(&self, request: &Request, kernel: &Kernel) -> Result<Vec<u8>> {

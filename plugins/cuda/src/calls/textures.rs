@@ -5,12 +5,13 @@ use std::collections::HashMap;
 use rewarp_api::AllocationKind;
 use rewarp_api::plugin::{Fields, Out};
 use rewarp_api::texture::{Addressing, Channel, Texture};
-use rewarp_schema::DeviceAddr;
+use rewarp_schema::{DeviceAddr, ModuleId};
 
 use super::Value;
 use crate::context::Cx;
 use crate::error::{Code, Result, ensure, unsupported};
 
+const OPCODES: [&str; 7] = ["tex", "tld4", "txq", "suld", "sust", "sured", "suq"];
 const LAYERED: u32 = 1;
 const CUBEMAP: u32 = 4;
 /// As much of a `cudaTextureDesc` as a `CUDA_TEXTURE_DESC` has too.
@@ -21,6 +22,8 @@ pub struct Textures {
     arrays: HashMap<u64, Array>,
     /// The resource and the sampling of each object, as the program described them.
     descriptions: HashMap<u64, [Vec<u8>; 2]>,
+    /// Whether each kernel can reach a texture or surface instruction.
+    users: HashMap<(ModuleId, String), bool>,
 }
 
 #[derive(Clone, Copy)]
@@ -200,9 +203,6 @@ impl Cx<'_, '_> {
     }
 
     fn create_object(&mut self, out: Out<u64>, texture: &Texture, resource: u64, sampling: u64) -> Result {
-        if self.vendor().is_some() {
-            return unsupported("on a GPU (it is with --device soft)");
-        }
         ensure(self.allocation_at(texture.start.0).is_some(), Code::InvalidValue)?;
         let at = self.allocate(Texture::DESCRIPTOR_BYTES as u64, AllocationKind::Global, 0)?;
         let (device, host) = self.device()?;
@@ -210,6 +210,33 @@ impl Cx<'_, '_> {
         let sampling = self.call.bytes(sampling, if sampling == 0 { 0 } else { SAMPLING_BYTES })?;
         self.state.textures.descriptions.insert(at, [self.call.bytes(resource, 64)?, sampling]);
         self.put(out, at)
+    }
+
+    /// Whether a kernel may use a texture or surface object. Those mean nothing to a GPU, so it must not run there.
+    pub fn may_use_textures(&mut self, module: ModuleId, kernel: &str, arguments: &[u8]) -> Result<bool> {
+        if self.state.textures.descriptions.is_empty() || self.vendor().is_none() {
+            return Ok(false);
+        }
+        let objects = &self.state.textures.descriptions;
+        let is_given =
+            arguments.as_chunks().0.iter().any(|word| objects.contains_key(&u64::from_le_bytes(*word)));
+        let Some(code) = self.device()?.0.module(module).portable.clone() else {
+            return if is_given {
+                unsupported("with a texture, for a kernel that has no PTX,")
+            } else {
+                Ok(false)
+            };
+        };
+        let has = |range, opcodes: &[&str]| {
+            let mut words = code.disassemble(range).into_iter();
+            words.any(|(_, text)| text.split([' ', '\t', '.']).take(2).any(|word| opcodes.contains(&word)))
+        };
+        let search = || {
+            let entry = code.kernels().iter().find(|it| it.name == kernel).map(|it| it.entry);
+            let own = entry.and_then(|it| code.function(it)).map_or(code.code_range(), |it| it.1);
+            has(if has(own.clone(), &["call"]) { code.code_range() } else { own }, &OPCODES)
+        };
+        Ok(*self.state.textures.users.entry((module, kernel.into())).or_insert_with(search))
     }
 
     fn put_description(&mut self, out: u64, object: u64, which: usize) -> Result {

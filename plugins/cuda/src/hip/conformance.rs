@@ -146,3 +146,12 @@ fn device_properties_are_laid_out_as_in_the_headers() {
     let rows = PROPERTIES.iter().map(|it| (it.0, it.2)).chain(LAST_PROPERTIES.iter().map(|it| (it.0, it.2)));
     check(7, machine::properties, rows.collect());
 }
+
+#[test]
+fn support_page() {
+    let functions = names::library().functions;
+    let bases =
+        functions.iter().map(|symbol| crate::names::Name::parse(symbol.trim_end_matches("_spt")).base);
+    let listed = bases.filter(|name| name.starts_with("hip")).map(|name| (name, names::row(name).is_some()));
+    rewarp_testing::expect_support_page("hip", "HIP functions", listed);
+}
