@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use rewarp_testing::{Recording, build, repository, rewarp, run};
+use rewarp_testing::{Hip, Recording, build, build_as_hip, repository, rewarp, run};
 use serde_json::Value;
 
 const DEBUG: &[&str] = &["-g", "-G"];
@@ -35,14 +35,17 @@ fn expect_clean(source: &str, flags: &[&str]) {
 }
 
 fn expect_marked_finding(source: &str, flags: &[&str]) {
+    expect_marked(&record(source, flags), source, flags);
+}
+
+fn expect_marked(recording: &Recording, source: &str, flags: &[&str]) {
     let text = std::fs::read_to_string(repository(source)).unwrap();
     let marks: Vec<_> = text
         .lines()
         .zip(1..)
         .filter_map(|(line, number)| Some((line.split_once("// BUG ")?.1, number)))
         .collect();
-    let recording = record(source, flags);
-    let (found, shown) = (findings(&recording, &[]), recording.run("check", &[]).stdout);
+    let (found, shown) = (findings(recording, &[]), recording.run("check", &[]).stdout);
     let [finding] = &found[..] else { panic!("{source} {flags:?} should have one finding:\n{shown}") };
     let sites = finding["sites"]
         .as_array()
@@ -172,4 +175,21 @@ fn the_tutorial_shows_what_check_prints() {
         .filter(|line| !line.contains("/include/"))
         .map(|line| line.split("(goto E").next().unwrap());
     assert!(lines.clone().count() > 8 && lines.into_iter().all(|line| manual.contains(line)), "{shown}");
+}
+
+#[test]
+fn hip_builds_give_the_same_findings() {
+    let record = |source: &str, release, flags: &[&str]| {
+        Recording::of(build_as_hip(source, release, &[&["-g"], flags].concat()), &[])
+    };
+    for (name, release, level) in [
+        ("missing_barrier", Hip::Five, "-O2"),
+        ("partial_tile", Hip::Five, "-O0"),
+        ("softmax_overflow", Hip::Five, "-O2"),
+        ("split_barrier", Hip::Five, "-O0"),
+        ("tail_overrun", Hip::Five, "-O2"),
+    ] {
+        let source = format!("tests/bugs/{name}.cu");
+        expect_marked(&record(&source, release, &[level]), &source, &[level]);
+    }
 }

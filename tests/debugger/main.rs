@@ -4,6 +4,7 @@
 //!
 //! - `# program: PATH FLAGS...` names what to build and record, and `# options: ...` adds to `rewarp replay`.
 //! - `# through: COMMAND` starts the program, and `# then: VERB OPTIONS` makes the file to open from the trace.
+//! - `# hip: 5` or `7` builds the program as HIP of that release.
 //! - `# arguments: ...` are the recorded program's, and `# live mode` runs the program under `rewarp live` instead.
 //! - `#> PATTERN` must match the last command's output, after where the pattern before it did.
 //! - `#! PATTERN` must not match it.
@@ -20,7 +21,7 @@ use std::process::Command;
 
 use libtest_mimic::{Arguments, Trial};
 use regex_lite::Regex;
-use rewarp_testing::{Recording, build, lldb, repository, rewarp_path, run};
+use rewarp_testing::{Hip, Recording, build, build_as_hip, lldb, repository, rewarp_path, run};
 
 type Test = Box<dyn FnOnce() + Send>;
 
@@ -52,7 +53,12 @@ fn check(path: &Path, program: Option<Program>) {
         |key| script.lines().find_map(|line| line.strip_prefix(key)).unwrap_or("").split_whitespace();
     let Program { source, executable } = program.unwrap_or_else(|| {
         let words: Vec<_> = header("# program:").collect();
-        Program { source: words[0].into(), executable: build(words[0], &words[1..]) }
+        let release = header("# hip:").next().map(|it| if it == "5" { Hip::Five } else { Hip::Seven });
+        let as_hip = release.map(|release| build_as_hip(words[0], release, &words[1..]));
+        Program {
+            source: words[0].into(),
+            executable: as_hip.unwrap_or_else(|| build(words[0], &words[1..])),
+        }
     });
     let folder = tempfile::tempdir().unwrap();
 

@@ -8,7 +8,9 @@ use crate::module::Amdgpu;
 use crate::registers::{EXEC, LANES, MODE, Row, SCALARS, set_pair, splat};
 
 /// What a kernel that recurses or calls through pointers gets, beyond its own frame.
-const DYNAMIC_STACK_BYTES: u32 = 16 << 10;
+const DYNAMIC_STACK_BYTES: u32 = 64 << 10;
+/// Older compilers add this guess to the stack of any kernel whose calls they have not followed.
+const GUESSED_BYTES: u32 = 16 << 10;
 /// Kernels may read this far past their arguments.
 const PADDING: usize = 256;
 const PACKET_BYTES: usize = 64;
@@ -38,11 +40,15 @@ impl Descriptor {
         }
     }
 
-    /// Compilers that make version 4 add a guess of their own for a dynamic stack.
+    /// The most local memory that a thread may use.
     pub fn stack_bytes(&self) -> u32 {
-        let lacks_room = self.properties >> 11 & 1 == 1 && self.private_bytes < DYNAMIC_STACK_BYTES;
-        (self.private_bytes + if lacks_room { DYNAMIC_STACK_BYTES } else { 0 })
-            .next_multiple_of(Function::LOCAL_ALIGNMENT)
+        self.private_bytes + if self.properties >> 11 & 1 == 1 { DYNAMIC_STACK_BYTES } else { 0 }
+    }
+
+    /// What a thread starts with.
+    pub fn first_bytes(&self) -> u32 {
+        let known = self.private_bytes.checked_sub(GUESSED_BYTES).unwrap_or(self.private_bytes);
+        known.next_multiple_of(Function::LOCAL_ALIGNMENT)
     }
 }
 

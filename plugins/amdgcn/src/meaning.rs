@@ -1,25 +1,41 @@
 //! What instructions mean, for the checks.
 
-use rewarp_simt::{Float, Input, Meaning, Meanings, Pc, Role, SharedVariable};
+use rewarp_simt::{Float, Input, Meaning, Meanings, Pc, Role, Root, SharedVariable};
 
 use crate::decode::{Encoding, Operand};
 use crate::exec::Placed;
 use crate::module::Amdgpu;
-use crate::registers::constant;
+use crate::registers::{SCC, VCC, constant};
 use crate::table::memory::{Kind, Transfer};
-use crate::table::scalar::Control;
-use crate::table::{Action, Form, Kernel, Lane, Type};
+use crate::table::scalar::{Condition, Control, In, Scalar};
+use crate::table::{Action, Family, Form, Kernel, Lane, Type};
+
+/// Instructions whose results are their inputs' bits, rearranged.
+const MOVES: [&str; 8] =
+    ["v_mov", "v_pk_mov", "v_accvgpr", "v_perm", "v_pack", "v_lshl_or", "s_mov", "s_pack"];
+const CONDITION: Input = Input::Register(SCC as u32, 1);
 
 pub fn describe(module: &Amdgpu) -> Meanings {
-    let shared = module.routines.iter().map(|routine| {
-        let size = routine.entry.map_or(0, |entry| module.entries[entry].described.shared_bytes);
-        [(0, Some(size)), (size, None)]
-            .map(|(start, size)| SharedVariable { name: String::new(), start, size })
-            .into()
-    });
+    let mut shared = vec![Vec::new(); module.routines.len()];
+    for (function, variable) in crate::debug::shared_variables(module) {
+        shared[function].push(variable);
+    }
+    for entry in &module.entries {
+        let size = entry.described.shared_bytes;
+        let rest = [(0, Some(size)), (size, None)];
+        shared[entry.function].extend(rest.map(|(start, size)| SharedVariable {
+            name: String::new(),
+            start,
+            size,
+        }));
+    }
     let instructions = (0..module.code.sites.len() as Pc)
         .map(|pc| module.placed(pc).map(|it| it.meaning()).unwrap_or_default());
-    Meanings { instructions: instructions.collect(), shared: shared.collect() }
+    Meanings {
+        instructions: instructions.collect(),
+        shared,
+        services: [module.services.start, module.heap].into_iter().filter(|&start| start != 0).collect(),
+    }
 }
 
 fn format(ty: Type) -> Option<Float> {
@@ -37,57 +53,143 @@ impl Placed<'_> {
     }
 
     /// Each word of these registers apart.
-    fn words(&self, operands: &[Operand]) -> Vec<(u32, u32)> {
+    fn words(&self, operands: &[Operand]) -> impl Iterator<Item = (u32, u32)> {
         operands
             .iter()
             .filter_map(|&it| self.rows(it))
             .flat_map(|(row, words)| (row..row + words).map(|row| (row, 1)))
-            .collect()
     }
 
     fn input(&self, operand: Operand, ty: Type) -> Input {
         match self.rows(operand) {
+            Some((row, 2)) if ty == Type::Mask => Input::Mask(row),
             Some((row, words)) => Input::Register(row, words),
             None => Input::Constant(constant(operand.code, self.it.literal, ty).unwrap_or(0)),
         }
     }
 
+    fn inputs(&self, ty: Type) -> Vec<Input> {
+        self.it.sources.iter().filter(|it| it.exists()).map(|&it| self.input(it, ty)).collect()
+    }
+
+    fn is(&self, names: &[&str]) -> bool {
+        names.iter().any(|name| self.it.spec.name.starts_with(name))
+    }
+
     fn meaning(&self) -> Meaning {
-        let sources = self.it.sources.iter().filter(|it| it.exists());
-        let plain = Meaning {
-            inputs: sources.map(|&it| self.input(it, Type::B32)).collect(),
-            results: self.it.results.iter().filter_map(|&it| self.rows(it)).collect(),
+        let results = self.it.results.iter().filter_map(|&it| self.rows(it)).collect();
+        let plain = Meaning { inputs: self.inputs(Type::B32), results, ..Meaning::default() };
+        let branch = |on| Meaning { role: Role::Branch, inputs: vec![on], ..Meaning::default() };
+        match &self.it.spec.action {
+            Action::Scalar(scalar) => self.scalar_meaning(*scalar, plain),
+            Action::Vector(form, kernel) => self.vector_meaning(*form, kernel, plain),
+            Action::Memory(transfer) => self.memory_meaning(*transfer, plain),
+            Action::ScalarLoad(_) => Meaning {
+                role: Role::Load,
+                results: self.words(&self.it.results).collect(),
+                strong: self.it.modifiers.cache[0],
+                ..Meaning::default()
+            },
+            Action::Control(Control::Barrier) => Meaning { role: Role::AlignedBarrier, ..plain },
+            Action::Control(Control::Branch(Condition::Scc(_))) => branch(CONDITION),
+            Action::Control(Control::Branch(Condition::Vcc(_))) => branch(Input::Mask(VCC as u32)),
+            Action::Lane(Lane::Read | Lane::ReadFirst) => Meaning { role: Role::Shuffle, ..plain },
+            Action::Lane(Lane::Swap) => {
+                let results = self.words(&[self.it.results[0], self.it.sources[0]]).collect();
+                Meaning { role: Role::Opaque, results, ..plain }
+            }
+            _ => Meaning { role: Role::Opaque, ..plain },
+        }
+    }
+
+    fn scalar_meaning(&self, scalar: Scalar, mut meaning: Meaning) -> Meaning {
+        let (out, [a, b, ..]) = ((scalar.compute)(In::default()), self.it.sources);
+        if out.2.is_some() || self.it.results[0] == Operand::EXEC {
+            // Whatever narrows `exec` is a branch. Widening it only undoes one.
+            let decides = !self.is(&["s_or", "s_xor"]);
+            meaning.role = if decides { Role::Branch } else { Role::Opaque };
+            meaning.inputs = vec![self.input(if a == Operand::EXEC { b } else { a }, Type::Mask)];
+            meaning.results.retain(|_| self.it.results[0] != Operand::EXEC);
+            return meaning;
+        }
+        if self.it.encoding == Encoding::Scalar(Family::Sopk) {
+            meaning.inputs.push(Input::Constant((self.it.immediate as u32).into()));
+        } else if self.is(&["s_and_b64", "s_or_b64"]) {
+            (meaning.role, meaning.inputs) =
+                (Role::Absorb(self.is(&["s_or"]).into()), self.inputs(Type::Mask));
+        } else if self.is(&["s_cselect"]) {
+            meaning.role = Role::Select;
+            meaning.inputs.push(CONDITION);
+        }
+        if self.is(&MOVES) {
+            meaning.role = Role::Move;
+        }
+        meaning.results.extend(out.1.map(|_| (SCC as u32, 1)));
+        meaning
+    }
+
+    fn vector_meaning(&self, form: Form, kernel: &Kernel, mut meaning: Meaning) -> Meaning {
+        let (it, m) = (&self.it, self.it.modifiers);
+        meaning.inputs =
+            kernel.sources.iter().zip(it.sources).map(|(&ty, operand)| self.input(operand, ty)).collect();
+        meaning.role = match it.encoding {
+            Encoding::Dpp(_) => Role::Opaque,
+            _ if self.is(&["v_cndmask"]) && m.abs | m.neg == 0 => {
+                meaning.inputs.swap(0, 1);
+                Role::Select
+            }
+            _ if self.is(&MOVES) => Role::Move,
+            _ if self.is(&["v_and_b32", "v_mul_lo"]) => Role::Absorb(0),
+            _ => Role::Compute,
+        };
+        if meaning.role == Role::Move && it.results[0].words == 2 {
+            let word =
+                |operand: Operand, index: u8| Operand { code: operand.code + u16::from(index & 1), words: 1 };
+            let halves = match form {
+                Form::PackedMove => [(it.sources[0], m.op_sel), (it.sources[1], m.op_sel >> 1)],
+                _ => [(it.sources[0], 0), (it.sources[0], 1)],
+            };
+            if halves.iter().all(|half| self.rows(half.0).is_some()) {
+                meaning.inputs =
+                    halves.map(|(operand, index)| self.input(word(operand, index), Type::B32)).into();
+            }
+        }
+        // The steps of a division say nothing of where its result came from.
+        if self.is(&["v_div_fixup"]) {
+            meaning.inputs = vec![meaning.inputs[2], meaning.inputs[1]];
+        }
+        let is_whole = !matches!(it.encoding, Encoding::Sdwa(_)) && m.op_sel == 0;
+        if is_whole && !matches!(form, Form::Mixed(_)) && !self.is(&["v_div_scale"]) {
+            meaning.floats = format(kernel.sources[0]).zip(kernel.result.and_then(format));
+        }
+        meaning
+    }
+
+    fn memory_meaning(&self, transfer: Transfer, plain: Meaning) -> Meaning {
+        let (it, [address, .., base]) = (&self.it, self.it.sources);
+        let data = &it.sources[1..if it.encoding == Encoding::Shared { 3 } else { 2 }];
+        let mut access = Meaning {
+            inputs: self.words(data).map(|(row, words)| Input::Register(row, words)).collect(),
+            results: self.words(&it.results).collect(),
+            address: self.rows(address).map(|(row, _)| row),
+            strong: it.modifiers.cache[0] || it.modifiers.cache[2],
             ..Meaning::default()
         };
-        match &self.it.spec.action {
-            Action::Vector(form, kernel) => self.arithmetic(*form, kernel, plain),
-            Action::Memory(transfer) => self.access(*transfer, plain),
-            Action::Control(Control::Barrier) => Meaning { role: Role::AlignedBarrier, ..plain },
-            Action::Lane(Lane::Write) => Meaning { role: Role::Opaque, ..plain },
-            _ => Meaning { role: Role::Opaque, ..plain },
+        if it.encoding == Encoding::Global {
+            access.roots.extend(self.rows(base).map(|(row, _)| Root::Register(row)));
         }
-    }
-
-    fn arithmetic(&self, _form: Form, kernel: &Kernel, plain: Meaning) -> Meaning {
-        Meaning {
-            floats: format(kernel.sources[0]).zip(kernel.result.and_then(format)),
-            role: Role::Opaque,
-            ..plain
-        }
-    }
-
-    fn access(&self, transfer: Transfer, plain: Meaning) -> Meaning {
-        let data = &self.it.sources[1..if self.it.encoding == Encoding::Shared { 3 } else { 2 }];
-        let inputs = self.words(data).into_iter().map(|(row, words)| Input::Register(row, words)).collect();
-        let plain = Meaning { inputs, results: self.words(&self.it.results), ..plain };
         match transfer.kind {
-            Kind::Load { .. } => Meaning { role: Role::Load, ..plain },
-            Kind::Store { .. } => Meaning { role: Role::Store, ..plain },
-            Kind::Atomic { tallies, .. } => {
-                Meaning { role: if tallies { Role::Tally } else { Role::Opaque }, strong: true, ..plain }
+            Kind::Load { half: Some(_), .. } | Kind::Store { high: true } => {
+                Meaning { role: Role::Opaque, ..access }
             }
-            Kind::Fence { releases } => Meaning { releases, ..plain },
-            _ => Meaning { role: Role::Opaque, ..plain },
+            Kind::Load { .. } => Meaning { role: Role::Load, ..access },
+            Kind::Store { .. } => Meaning { role: Role::Store, ..access },
+            Kind::Atomic { tallies, .. } => {
+                Meaning { role: if tallies { Role::Tally } else { Role::Opaque }, strong: true, ..access }
+            }
+            Kind::Fence => plain,
+            Kind::Swizzle => Meaning { role: Role::Shuffle, ..plain },
+            Kind::Permute { .. } => Meaning { role: Role::Shuffle, address: None, ..access },
         }
     }
 }

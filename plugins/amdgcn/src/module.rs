@@ -156,6 +156,9 @@ impl Program<LANES> for Amdgpu {
             pair(rows, first.into()) | pair(rows, second.into())
         },
         frame: Amdgpu::frame,
+        stack_bytes: |module, kernel| {
+            module.routines[kernel].entry.map_or(0, |entry| module.entries[entry].descriptor.stack_bytes())
+        },
         vector_row: |module, pc| module.routine(pc).layout.vector_row() as u32,
     });
 

@@ -168,6 +168,8 @@ pub enum LaneState {
         pc: CodeAddr,
         depth: u32,
         waiting: bool,
+        /// Its wave runs with the lane masked out.
+        inactive: bool,
     },
     Exited,
 }

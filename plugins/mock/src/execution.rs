@@ -166,7 +166,9 @@ impl Execution for Run {
     fn lane(&self, lane: LaneId) -> LaneState {
         match lane.cmp(&self.lane) {
             std::cmp::Ordering::Less => LaneState::Exited,
-            std::cmp::Ordering::Equal => LaneState::Live { pc: self.pc(), depth: 0, waiting: false },
+            std::cmp::Ordering::Equal => {
+                LaneState::Live { pc: self.pc(), depth: 0, waiting: false, inactive: false }
+            }
             std::cmp::Ordering::Greater => LaneState::NotStarted,
         }
     }

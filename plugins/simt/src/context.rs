@@ -78,6 +78,12 @@ impl<const W: usize> Context<'_, W> {
         }
     }
 
+    /// Whether somebody wants to see each access.
+    #[inline(always)]
+    pub fn is_observed(&self) -> bool {
+        self.effects.accesses.is_some()
+    }
+
     /// What has been written to standard error so far, to add to.
     pub fn errors(&mut self) -> Option<&mut Vec<u8>> {
         Some(&mut self.effects.printed.stderr).filter(|text| text.len() < MAX_PRINTED)

@@ -58,6 +58,10 @@ impl<P: Program<W>, const W: usize> Executed<'_, P, W> {
                 address: Some(register(self.thread(lane), self.frame.register_row + row)),
                 value: column(&self.inputs[index], lane),
             },
+            Input::Mask(row) => Operand {
+                address: Some(register(self.thread(lane), row)),
+                value: vec![(self.inputs[index][lane / 32][0] >> (lane % 32) & 1) as u8],
+            },
             Input::Constant(bits) => Operand { address: None, value: bits.to_le_bytes().into() },
         })
     }
@@ -84,6 +88,8 @@ impl<P: Program<W>, const W: usize> Executed<'_, P, W> {
         let Meaning { role, results, floats, .. } = self.meaning;
         let copy = |from: Option<Operand>| from.map(|it| (Relation::Copy, vec![it]));
         let found = match (role, self.accesses()) {
+            // A scalar load is cut short at the end of a buffer.
+            (_, [access]) if P::WAVE.is_some() && access.size.div_ceil(4) as usize != results.len() => None,
             (_, [access]) if *role == Role::Load || access.kind == AccessKind::Atomic => {
                 let grid = self.before.as_ref().unwrap_or(self.grid);
                 copy(Some(self.memory(grid, element(access, lane, index, results.len()))))
@@ -116,6 +122,7 @@ impl<P: Program<W>, const W: usize> Executed<'_, P, W> {
                 from.extend(lanes.flat_map(|other| self.all_inputs(other)));
                 (Relation::Other { carries: false }, from)
             }
+            (_, [_, _]) if P::WAVE.is_some() => (Relation::Unknown, Vec::new()),
             _ if self.meaning.role == Role::Store => {
                 let store = |index| {
                     let to = element(access, lane, index, self.inputs.len());
@@ -200,6 +207,7 @@ impl<P: Program<W>, const W: usize> DataFlow for Grid<P, W> {
             &block.warps[warp.thread as usize / W].stacks.registers[frame.register_row as usize..];
         let rows = |input: &Input| match *input {
             Input::Register(row, count) => registers[row as usize..][..count as usize].to_vec(),
+            Input::Mask(row) => registers[row as usize..][..2].to_vec(),
             Input::Constant(_) => Vec::new(),
         };
         let inputs = meaning.inputs.iter().map(rows).collect();

@@ -198,7 +198,12 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
             self.effects.failure = check_call(program, pc, path.frame, &targets, chosen);
         }
         if let Some(failure) = self.effects.failure.take() {
-            self.step = step - 1;
+            let is_first = std::mem::replace(&mut self.step, step - 1) == step - 1;
+            let more = 2 * path.local_end + 256;
+            if failure.kind == FaultKind::IllegalAddress && warp.grow(program, more) {
+                self.effects.accesses.iter_mut().for_each(Vec::clear);
+                return if is_first { self.advance(limit, filter) } else { Ok(()) };
+            }
             return Err(self.fault(failure));
         }
         self.step = step;

@@ -50,6 +50,8 @@ pub struct Wave<P: Program<W>, const W: usize> {
     pub active: fn(&P, Pc, &[Row<W>]) -> Mask,
     /// The frame pointer and the stack pointer at a pc, as offsets in local memory.
     pub frame: fn(&P, Pc, &[Row<W>]) -> [u32; 2],
+    /// How far the local memory of function number `kernel` may grow. Its `local_bytes` are only the start.
+    pub stack_bytes: fn(&P, usize) -> u32,
     /// The first row that has a value for each lane, where calls leave their results. Those below it are scalars.
     pub vector_row: fn(&P, Pc) -> u32,
 }

@@ -19,7 +19,8 @@ pub(crate) struct Thread<'a, P, const W: usize> {
     grid: &'a Grid<P, W>,
     id: LaneId,
     warp: &'a Warp<W>,
-    path: &'a Path<W>,
+    path: Path<W>,
+    is_active: bool,
     lane: usize,
 }
 
@@ -28,7 +29,13 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
         let block = self.block(id.block)?;
         let (warp, lane) = (block.warps.get(id.thread as usize / W)?, id.thread as usize % W);
         let path = warp.paths.iter().find(|path| path.lanes >> lane & 1 != 0)?;
-        Some(Thread { grid: self, id, warp, path, lane })
+        let (is_active, mut path) = (warp.active(&*self.program, path) >> lane & 1 != 0, path.clone());
+        // A lane that was masked out at a call has not made it.
+        if let Some(depth) = warp.calls.iter().position(|call| call.lanes >> lane & 1 == 0) {
+            (path.pc, path.frame.depth, path.state) =
+                (warp.calls[depth].returns_to - 1, depth as u32, State::Ready);
+        }
+        Some(Thread { grid: self, id, warp, path, is_active, lane })
     }
 
     pub(crate) fn view(&self, block: u64, address: u64, into: &mut [u8]) -> usize {
@@ -48,11 +55,11 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
                 .map(|it| fill(&mut it.shared.iter().copied().skip(offset as usize))),
             window::ARGUMENTS => Some(fill(&mut self.launch.arguments.iter().copied().skip(offset as usize))),
             window::LOCAL => thread(LOCAL_BYTES.into()).map(|(thread, at)| {
-                fill(&mut thread.column(&thread.warp.stacks.locals[..thread.path.local_end as usize / 4], at))
+                fill(&mut thread.shown(&thread.warp.stacks.locals[..thread.path.local_end as usize / 4], at))
             }),
             window::REGISTERS => thread(REGISTER_BYTES).map(|(thread, at)| {
                 let rows = self.program.code().function_at(thread.path.pc).register_rows;
-                fill(&mut thread.column(
+                fill(&mut thread.shown(
                     &thread.warp.stacks.registers[..(thread.path.frame.register_row + rows) as usize],
                     at,
                 ))
@@ -127,6 +134,7 @@ impl<'a, P: Program<W>, const W: usize> Thread<'a, P, W> {
             pc: self.grid.program.code().address(self.path.pc),
             depth: self.path.frame.depth,
             waiting,
+            inactive: !self.is_active,
         }
     }
 
@@ -205,6 +213,21 @@ impl<'a, P: Program<W>, const W: usize> Thread<'a, P, W> {
         (start..4 * rows.len()).map(move |at| rows[at / 4][lane].to_le_bytes()[at % 4])
     }
 
+    /// A column as memory. An address in an aperture does not say whose it is, so it shows as the generic one.
+    fn shown(&self, rows: &'a [crate::Row<W>], start: usize) -> impl Iterator<Item = u8> + use<'a, P, W> {
+        let (lane, thread) = (self.lane, self.id.thread);
+        let moved = move |low: usize| {
+            let address =
+                u64::from(rows.get(low.wrapping_add(1))?[lane]) << 32 | u64::from(rows.get(low)?[lane]);
+            Some(window::from_aperture(thread, address)).filter(|&it| P::WAVE.is_some() && it != address)
+        };
+        let word = move |row: usize| {
+            let high = || moved(row.wrapping_sub(1)).map(|it| it >> 32);
+            moved(row).or_else(high).map_or(rows[row][lane], |it| it as u32)
+        };
+        (start..4 * rows.len()).map(move |at| word(at / 4).to_le_bytes()[at % 4])
+    }
+
     /// The call window, by 64-bit words. The kernel's record is the last but one.
     fn call_window(&self) -> impl Fn(usize) -> u64 {
         let launch = &self.grid.launch;
@@ -222,7 +245,7 @@ impl<'a, P: Program<W>, const W: usize> Thread<'a, P, W> {
             let from_top = (CALL_BYTES as usize / 8 - 1 - word) / 4;
             let Some(index) = frames.len().checked_sub(from_top).filter(|_| from_top > 0) else { return 0 };
             let wave = P::WAVE.map(|wave| match self.warp.calls.get(frames[index].1.depth as usize) {
-                Some(&(_, saved)) => saved,
+                Some(call) => call.frame,
                 None => (wave.frame)(&self.grid.program, self.path.pc, &self.warp.stacks.registers),
             });
             match (word % 4, frames.get(index + 1)) {

@@ -76,6 +76,14 @@ impl<const W: usize> Path<W> {
     }
 }
 
+#[derive(Clone, Copy)]
+pub(crate) struct Call {
+    pub returns_to: Pc,
+    /// The lanes that made it, and their [`crate::Wave::frame`].
+    pub lanes: Mask,
+    pub frame: [u32; 2],
+}
+
 #[derive(Clone, Default)]
 pub(crate) struct Warp<const W: usize> {
     pub stacks: Stacks<W>,
@@ -86,8 +94,8 @@ pub(crate) struct Warp<const W: usize> {
     pub arrived: [Mask; BARRIERS],
     /// The calls and returns of its last instruction, each with the call instruction.
     pub passed: Vec<(Pc, Passing)>,
-    /// A wave's calls, outermost first: where each returns to, and the caller's [`crate::Wave::frame`].
-    pub calls: Vec<(Pc, [u32; 2])>,
+    /// A wave's calls, outermost first.
+    pub calls: Vec<Call>,
 }
 
 impl<const W: usize> Warp<W> {
@@ -111,18 +119,34 @@ impl<const W: usize> Warp<W> {
     ) -> impl Iterator<Item = (Pc, Frame)> + use<'a, Op, W> {
         std::iter::successors(Some((pc, frame)), move |&(_, frame)| {
             let depth = frame.depth.checked_sub(1)?;
-            if let Some(&(pc, _)) = self.calls.get(depth as usize) {
-                return Some((pc, Frame { depth, ..frame }));
+            if let Some(call) = self.calls.get(depth as usize) {
+                return Some((call.returns_to, Frame { depth, ..frame }));
             }
             let pc = self.stacks.registers[frame.register_row as usize][lane];
             Some((pc, frame.below(code.function_at(pc - 1))))
         })
     }
 
+    /// Gives a wave `bytes` of local memory, or as many as it may have. False if it has no more than before.
+    pub fn grow<P: Program<W>>(&mut self, program: &P, bytes: u32) -> bool {
+        let outermost = self.calls.first().map_or(self.paths[0].pc, |call| call.returns_to);
+        let most =
+            P::WAVE.map_or(0, |wave| (wave.stack_bytes)(program, program.code().function_index(outermost)));
+        let (old, new) = (self.paths[0].local_end, bytes.min(most).min(LOCAL_BYTES / 2).next_multiple_of(4));
+        if new > old {
+            self.stacks.locals.truncate(old as usize / 4);
+            self.stacks.locals.resize(new as usize / 4, Row::ZERO);
+            self.paths[0].local_end = new;
+        }
+        new > old
+    }
+
     /// The lanes of `path` that are not masked out.
     #[inline]
     pub fn active<P: Program<W>>(&self, program: &P, path: &Path<W>) -> Mask {
-        path.lanes & P::WAVE.map_or(!0, |wave| (wave.active)(program, path.pc, &self.stacks.registers))
+        path.lanes
+            & self.calls.last().map_or(!0, |call| call.lanes)
+            & P::WAVE.map_or(!0, |wave| (wave.active)(program, path.pc, &self.stacks.registers))
     }
 
     /// Gives `lanes` of the running path a path of their own, for the caller to direct.
@@ -142,7 +166,15 @@ impl<const W: usize> Warp<W> {
 
     pub fn call<P: Program<W>>(&mut self, program: &P, from: Pc, to: Pc, lanes: Mask) {
         if let Some(wave) = P::WAVE {
-            self.calls.push((from + 1, (wave.frame)(program, from, &self.stacks.registers)));
+            let lanes = self.active(program, &self.paths[0]);
+            self.calls.push(Call {
+                returns_to: from + 1,
+                lanes,
+                frame: (wave.frame)(program, from, &self.stacks.registers),
+            });
+            // A debugger may look at the new frame before the code does.
+            let [_, top] = (wave.frame)(program, to, &self.stacks.registers);
+            self.grow(program, top.saturating_add(256));
             (self.paths[0].pc, self.paths[0].frame.depth) = (to, self.calls.len() as u32);
             return;
         }
@@ -160,7 +192,7 @@ impl<const W: usize> Warp<W> {
     }
 
     pub fn return_from<P: Program<W>>(&mut self, program: &P, from: Pc, lanes: Mask) {
-        if let Some((to, _)) = self.calls.pop() {
+        if let Some(Call { returns_to: to, .. }) = self.calls.pop() {
             (self.paths[0].pc, self.paths[0].frame.depth) = (to, self.calls.len() as u32);
             return;
         }

@@ -13,9 +13,9 @@ pub(crate) const REGISTERS: u64 = 0x3400_0000_0000;
 pub(crate) const END: u64 = 0x3800_0000_0000;
 
 /// Where AMD's machine code finds shared memory, and the local memory of whichever thread looks. It can
-/// name only the top 16 bits of such an address.
-pub const SHARED_APERTURE: u64 = 1 << 48;
-pub const LOCAL_APERTURE: u64 = 2 << 48;
+/// name only the top 16 bits of such an address. These make a signalling NaN, which other data is unlikely to hold.
+pub const SHARED_APERTURE: u64 = 0x7fb5 << 48;
+pub const LOCAL_APERTURE: u64 = 0x7fb6 << 48;
 
 pub const LOCAL_BYTES: u32 = 1 << 20;
 pub(crate) const CALL_BYTES: u64 = 1 << 20;

@@ -30,6 +30,8 @@ pub enum State {
     Active,
     Ready,
     Waiting,
+    /// Masked out, while other lanes of its wave run.
+    Inactive,
     NotStarted,
     Exited,
 }
@@ -114,6 +116,7 @@ impl Lister<'_> {
         match self.execution.lane(lane) {
             LaneState::NotStarted => (State::NotStarted, None),
             LaneState::Exited => (State::Exited, None),
+            LaneState::Live { pc, inactive: true, .. } => (State::Inactive, Some(pc)),
             // It is past the barrier that it waits at.
             LaneState::Live { pc, waiting: true, .. } => {
                 (State::Waiting, Some(CodeAddr(pc.0.saturating_sub(INSTRUCTION_BYTES))))

@@ -36,6 +36,7 @@ struct Block {
 struct Lane {
     pc: u64,
     waiting: bool,
+    inactive: bool,
     return_addresses: Vec<u64>,
     /// Hexadecimal, by their place in [`Launch::registers`].
     registers: BTreeMap<usize, String>,
@@ -53,7 +54,7 @@ impl Launch {
     ) -> Self {
         let registers: Vec<_> = module.registers().into_iter().map(|register| register.name).collect();
         let lane = |id| {
-            let LaneState::Live { pc, waiting, .. } = execution.lane(id) else { return None };
+            let LaneState::Live { pc, waiting, inactive, .. } = execution.lane(id) else { return None };
             let values = registers
                 .iter()
                 .enumerate()
@@ -61,7 +62,7 @@ impl Launch {
             let return_addresses =
                 execution.return_addresses(id).into_iter().map(|address| address.0).collect();
             let bases = SPACES.map(|space| execution.generic(id, space, 0).0);
-            Some(Lane { pc: pc.0, waiting, return_addresses, registers: values.collect(), bases })
+            Some(Lane { pc: pc.0, waiting, inactive, return_addresses, registers: values.collect(), bases })
         };
         let (mut exited, mut resident) = (Vec::<Range<u64>>::new(), BTreeMap::new());
         for block in 0..launch.grid.count() {
@@ -146,6 +147,7 @@ impl Execution for Frozen {
                 pc: CodeAddr(it.pc),
                 depth: it.return_addresses.len() as u32,
                 waiting: it.waiting,
+                inactive: it.inactive,
             },
             None if has_begun() => LaneState::Exited,
             None => LaneState::NotStarted,

@@ -88,7 +88,13 @@ fn registers(modules: &Modules) -> Vec<Register> {
     }));
     all.push(core("sp".into(), 64, "data_ptr", 31, Some("sp")));
     all.push(core("cpsr".into(), 32, "uint32", 33, Some("flags")));
-    all.push(Register { feature: "rewarp.device", ..core("v0".into(), 128, "vec128", 64, None) });
+    // Debuggers look for a floating-point result in `v0`. AMD's code has a register of that name, and of that use.
+    let owns_v0 = modules
+        .loaded()
+        .any(|(_, module)| module.registers().iter().any(|it| it.name == "v0" && !it.stand_in));
+    if !owns_v0 {
+        all.push(Register { feature: "rewarp.device", ..core("v0".into(), 128, "vec128", 64, None) });
+    }
 
     let mut known: HashMap<String, usize> = all.iter().map(|it| it.name.clone()).zip(0..).collect();
     let is_plain = |name: &str| name.chars().all(|it| it.is_ascii_alphanumeric() || "%_.".contains(it));
@@ -177,8 +183,14 @@ impl Target for Gpu<'_> {
 
     fn threads(&self) -> Vec<Thread> {
         let thread = |id, name| Thread { id, name, pc: self.pc(id) };
-        let Some((launch, _)) = self.running() else { return vec![thread(ThreadId(1), "no kernel".into())] };
-        (1..).map(ThreadId).map_while(|id| Some(thread(id, lane_name(launch, self.lane(id)?)))).collect()
+        let Some((launch, execution)) = self.running() else {
+            return vec![thread(ThreadId(1), "no kernel".into())];
+        };
+        let name = |lane| match execution.lane(lane) {
+            LaneState::Live { inactive: true, .. } => lane_name(launch, lane) + " inactive",
+            _ => lane_name(launch, lane),
+        };
+        (1..).map(ThreadId).map_while(|id| Some(thread(id, name(self.lane(id)?)))).collect()
     }
 
     fn registers(&self) -> &[Register] {
@@ -209,7 +221,11 @@ impl Target for Gpu<'_> {
         }
         let address = DeviceAddr(address);
         if let Some(execution) = self.engine.execution() {
-            return execution.read(self.focus.block, address, into);
+            return execution.read(
+                self.focus.block,
+                execution.generic(self.focus, Space::Global, address.0),
+                into,
+            );
         }
         self.engine.device_memory().map_or(0, |memory| memory.read_allocated(address, into))
     }

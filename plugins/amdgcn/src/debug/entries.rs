@@ -5,10 +5,10 @@ use std::ops::Range;
 
 use gimli::write::{AttributeValue as Out, Expression, FileId, UnitEntryId};
 use gimli::{AttributeValue as In, UnitSectionOffset, constants as c};
-use rewarp_simt::{COORDINATES, Image};
+use rewarp_simt::{COORDINATES, Home, Image, window};
 
 use super::locations::Locations;
-use super::{Reader, Unit, lines};
+use super::{Reader, Unit, lines, shared};
 use crate::module::{Amdgpu, Op};
 
 pub type Entry<'a, 'b> = gimli::DebuggingInformationEntry<'b, 'b, Reader<'a>>;
@@ -26,6 +26,13 @@ struct Copier<'a, 'b> {
 pub fn copy(module: &Amdgpu, units: &[Unit<'_>], image: &mut Image<'_, Op>) {
     let mut copier = Copier { module, image, ids: HashMap::new(), files: HashMap::new() };
     units.iter().for_each(|&unit| copier.create(unit));
+    for (variable, offset) in shared::offsets(module, &shared::layouts(module, units)) {
+        if let Some((&id, offset)) = copier.ids.get(&variable).zip(offset) {
+            let mut location = Expression::new();
+            Home::Generic(window::SHARED + offset).push(&mut location);
+            copier.image.set(id, c::DW_AT_location, Out::Exprloc(location));
+        }
+    }
     for &unit in units {
         copier.files.clear();
         let (mut entries, mut locations) = (unit.entries(), Locations::new(module, unit));

@@ -11,6 +11,9 @@ use super::{Reader, Unit};
 use crate::decode::Operand;
 use crate::module::{Amdgpu, Routine};
 
+/// The compiler gives all shared variables the address 0.
+const SHARED_SPACE: u64 = 2;
+
 pub struct Locations<'m, 'a> {
     module: &'m Amdgpu,
     unit: Unit<'a>,
@@ -96,8 +99,9 @@ impl<'m, 'a> Locations<'m, 'a> {
             }
             _ => (operations, None),
         };
-        let data =
-            |address: u64| self.module.data.address(address).filter(|_| address != 0 && space.is_none());
+        let data = |address: u64| {
+            self.module.data.address(address).filter(|_| address != 0 && space != Some(SHARED_SPACE))
+        };
         match *operations {
             [] => {}
             [FrameOffset { offset }, ref rest @ ..] => {

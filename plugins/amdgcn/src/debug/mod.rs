@@ -3,13 +3,14 @@
 mod entries;
 mod lines;
 mod locations;
+mod shared;
 
 use std::borrow::Cow;
 
 use gimli::{DwarfSections, EndianSlice, LittleEndian};
 use object::{Object, ObjectSection};
 use rewarp_api::isa::IsaError;
-use rewarp_simt::{Image, LineRow, Pc};
+use rewarp_simt::{Image, LineRow, Pc, SharedVariable};
 
 pub use lines::Lines;
 
@@ -38,6 +39,19 @@ impl<'a> Sections<'a> {
         let units: Vec<_> = std::iter::from_fn(|| dwarf.unit(headers.next().ok()??).ok()).collect();
         visit(&units.iter().map(|unit| unit.unit_ref(&dwarf)).collect::<Vec<_>>())
     }
+}
+
+/// The shared variables whose places are known, each with its kernel's function.
+pub fn shared_variables(module: &Amdgpu) -> Vec<(usize, SharedVariable)> {
+    let layouts = Sections::read(module).with_units(|units| shared::layouts(module, units));
+    let placed =
+        layouts.into_iter().flat_map(|(function, all)| all.into_iter().map(move |it| (function, it)));
+    let known = |it: shared::Variable, start| SharedVariable {
+        name: it.name,
+        start: start as u32,
+        size: Some(it.size as u32),
+    };
+    placed.map(|(function, (variable, start))| (function, known(variable, start))).collect()
 }
 
 /// All units become one, since those of a linked program refer to each other.

@@ -5,7 +5,7 @@ use std::fmt;
 use super::{Dpp, Encoding, Instruction, Operand, Sdwa};
 use crate::table::memory::{Kind, Transfer};
 use crate::table::scalar::Control;
-use crate::table::{Action, Element, Family, Form, Kernel, Lane, Type};
+use crate::table::{Action, Element, Family, Form, Kernel, Type};
 
 const FLOATS: [&str; 9] = ["0.5", "-0.5", "1.0", "-1.0", "2.0", "-2.0", "4.0", "-4.0", "0.15915494"];
 
@@ -153,11 +153,14 @@ impl Instruction {
                 }
                 parts.bits("neg", if negates { m.neg } else { 0 }, 3, 0);
             }
-            Action::Lane(Lane::CountBelow { .. }) => {}
             Action::Control(Control::Branch(_)) => parts.operands.push(constant.to_string()),
             Action::Control(Control::Message) if constant == 1 => {
                 parts.operands.push("sendmsg(MSG_INTERRUPT)".into())
             }
+            Action::Control(Control::Message) if constant == 0 => {
+                parts.operands.push("sendmsg(0, 0, 0)".into())
+            }
+            Action::Control(Control::End) if constant != 0 => parts.operands.push(constant.to_string()),
             Action::Control(Control::Nothing(true) | Control::Sleep | Control::Trap | Control::Message) => {
                 parts.operands.push(number(constant));
             }
@@ -175,7 +178,12 @@ impl Instruction {
             Action::Control(Control::GetRegister) => parts.operands.push(hardware_register(constant)),
             Action::Control(Control::SetRegister { literal }) => {
                 if literal {
-                    parts.operands[0] = number(self.literal);
+                    let is_same = |&code: &u16| {
+                        crate::registers::constant(code, 0, Type::B32) == Some(self.literal.into())
+                    };
+                    let inline =
+                        (128..=208).chain(240..=248).find(is_same).map(|code| Operand { code, words: 1 });
+                    parts.operands[0] = self.operand(inline.unwrap_or(self.sources[0]));
                 }
                 parts.operands.insert(0, hardware_register(constant));
             }
@@ -217,6 +225,7 @@ impl Instruction {
             Form::Halves => {
                 parts.bits("op_sel", m.op_sel & ((1 << count) - 1) | m.op_sel >> 3 << count, count + 1, 0)
             }
+            Form::Dot if !self.spec.name.starts_with("v_dot2") => {}
             Form::Packed | Form::PackedMove | Form::Dot | Form::Mixed(_) => {
                 parts.bits("op_sel", m.op_sel, count, 0);
                 parts.bits("op_sel_hi", m.op_sel_hi, count, if is_mixed { 0 } else { 7 });

@@ -139,7 +139,7 @@ impl Placed<'_> {
         };
         let (polls, returns) = (it.modifiers.cache[0] || it.modifiers.cache[2], it.results[0].exists());
         Ok(match kind {
-            Kind::Fence { .. } => Box::new(|_| Flow::Next),
+            Kind::Fence => Box::new(|_| Flow::Next),
             Kind::Swizzle | Kind::Permute { .. } => self.permute(kind)?,
             Kind::Load { signed, half } => masked(
                 #[inline(always)]
@@ -169,8 +169,17 @@ impl Placed<'_> {
             Kind::Store { high } => masked(
                 #[inline(always)]
                 move |context| {
-                    // Of two stores, the higher goes first, since it faults if either does.
-                    for index in (0..count).map(|index| index ^ usize::from(offsets[1] > offsets[0])) {
+                    // If the second of two stores faults, the first must not have happened.
+                    if count == 2 {
+                        let second = at.addresses(context.registers, offsets[1], &mut context.lanes);
+                        let end = (context.shared.len() as u32).saturating_sub(bytes - 1);
+                        if Row::from_fn(|lane| (second.low[lane] >= end).into()).nonzero() & context.lanes
+                            != 0
+                        {
+                            context.store(&second, bytes, &[Row::ZERO; 2][..words])?;
+                        }
+                    }
+                    for index in 0..count {
                         let addresses = at.addresses(context.registers, offsets[index], &mut context.lanes);
                         // A store needs none of the registers that the context holds.
                         let registers = std::mem::take(&mut context.registers);
@@ -222,10 +231,11 @@ impl Placed<'_> {
         Ok(vectorised(
             #[inline(always)]
             move |context| {
-                let rows = &mut *context.registers;
+                let (is_observed, rows) = (context.is_observed(), &mut *context.registers);
                 let address =
                     pair(rows, base).wrapping_add(more.lane(rows, false, 0)).wrapping_add_signed(offset) & !3;
                 if window::of(address) == window::ARGUMENTS
+                    && !is_observed
                     && let Some(bytes) = context.launch.arguments.get(address as u32 as usize..)
                     && let Some(values) = bytes.as_chunks().0.get(..words)
                 {
@@ -245,6 +255,8 @@ impl Placed<'_> {
 fn load_uniform(context: &mut Context<'_>, address: u64, rows: Range<usize>) -> Result<(), Flow> {
     let (mut loaded, active) = ([Row::ZERO; 16], pair(context.registers, EXEC) & context.live);
     let end = context.global.allocation_at(rewarp_schema::DeviceAddr(address)).map(|it| it.start.0 + it.size);
+    let end = end.or(Some(window::ARGUMENTS + context.launch.arguments.len() as u64)
+        .filter(|end| (window::ARGUMENTS..*end).contains(&address)));
     let words = end.map_or(1, |end| (end - address).div_ceil(4) as usize).min(rows.len());
     let (all, lane) = (context.lanes, first(active) % LANES);
     if active != 0 || end.is_some() {

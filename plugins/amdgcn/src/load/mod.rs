@@ -72,7 +72,7 @@ pub fn load(code: &[u8], base: CodeAddr, place: Place<'_>) -> Result<Amdgpu, Isa
         let function =
             functions.binary_search_by_key(&descriptor.entry, |it| sites[it.code.start as usize].op.address);
         let function = function.map_err(|_| malformed(format!("{} has no code", described.name)))?;
-        functions[function].local_bytes = descriptor.stack_bytes();
+        functions[function].local_bytes = descriptor.first_bytes();
         routines[function].entry = Some(entries.len());
         kernels.push(described.kernel(CodeAddr(base.0 + 4 * u64::from(functions[function].code.start))));
         entries.push(Entry { function, descriptor, described });

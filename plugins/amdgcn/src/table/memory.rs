@@ -36,9 +36,7 @@ pub enum Kind {
         backward: bool,
     },
     /// Writes back or invalidates a cache.
-    Fence {
-        releases: bool,
-    },
+    Fence,
 }
 
 fn single(bits: u64) -> f32 {
@@ -203,6 +201,6 @@ pub(super) fn rows(table: &mut Table) {
         false => &[(0x28, "wbl2"), (0x29, "invl2"), (0x3e, "wbinvl1"), (0x3f, "wbinvl1_vol")],
     };
     for &(opcode, name) in fences {
-        add(Family::Memory, opcode, name, 0, None, Kind::Fence { releases: name.starts_with("wb") });
+        add(Family::Memory, opcode, name, 0, None, Kind::Fence);
     }
 }

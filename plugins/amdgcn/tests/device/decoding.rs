@@ -1,12 +1,12 @@
 //! The decoder against LLVM's disassembler.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::Path;
 use std::process::Command;
 
 use rewarp_testing::{run, tool};
 
-use crate::support::{BUILDS, cases, load};
+use crate::support::{BUILDS, assemble, cases, load};
 
 /// LLVM marks a literal that could have been an inline constant.
 fn plain(text: &str) -> String {
@@ -17,7 +17,7 @@ fn plain(text: &str) -> String {
 }
 
 /// Each instruction's text here and LLVM's, where LLVM knows it.
-pub fn both_texts(path: &Path) -> Vec<(String, String)> {
+fn both_texts(path: &Path) -> Vec<(String, String)> {
     let listing = run(Command::new(tool("llvm-objdump-22")).arg("-d").arg(path));
     let parts = |line: &str| {
         let (text, comment) = line.split_once("//")?;
@@ -25,12 +25,12 @@ pub fn both_texts(path: &Path) -> Vec<(String, String)> {
         Some((u64::from_str_radix(address, 16).ok()?, plain(text)))
     };
     let mut theirs: HashMap<_, _> = listing.success().stdout.lines().filter_map(parts).collect();
-    let module = load(path.into()).module;
+    let module = load(path).module;
     let ours = module.disassemble(module.code_range()).into_iter().map(|(_, line)| parts(&line).unwrap());
     ours.map(|(address, text)| (text, theirs.remove(&address).unwrap_or_default())).collect()
 }
 
-pub fn assert_same(texts: impl IntoIterator<Item = (String, String)>) {
+fn assert_same(texts: impl IntoIterator<Item = (String, String)>) {
     let wrong = texts.into_iter().filter(|(ours, theirs)| ours != theirs);
     let by_name: BTreeMap<_, _> = wrong
         .map(|it| (it.1.split(' ').next().unwrap().to_owned(), format!("{}\n{}\n", it.0, it.1)))
@@ -43,4 +43,75 @@ fn every_instruction_of_the_cases_reads_as_llvm_reads_it() {
     let texts: Vec<_> = BUILDS.iter().flat_map(|&build| both_texts(&cases(build))).collect();
     assert!(texts.len() > 100_000, "only {} instructions", texts.len());
     assert_same(texts);
+}
+
+/// Every opcode of every encoding: its fixed bits, where its opcode lies, how many there are, and other fields to try.
+const ENCODINGS: [(u64, u32, u64, &[u64]); 15] = [
+    (0x8000_0000, 23, 96, &[0x08_0402]),
+    (0xb000_0000, 23, 29, &[0x08_f801]),
+    (0xbe80_0000, 8, 64, &[0x08_0002, 0x08_0000, 0x02]),
+    (0xbf00_0000, 16, 32, &[0x0402]),
+    (0xbf80_0000, 16, 32, &[0, 1]),
+    (0xc000_0000, 18, 64, &[0x10_0002_0401, 0x400, 0]),
+    (0, 25, 62, &[0x10_0902, 0x0605_1602_0010_08f9, 0xff01_1102_0010_08fa]),
+    (0x7e00_0000, 9, 128, &[0x10_0102, 0, 0x0005_1602_0010_00f9]),
+    (0x7c00_0000, 17, 256, &[0x0902]),
+    (
+        0xd000_0000,
+        16,
+        0x380,
+        &[0x041a_0902_0000_0008, 0x0002_0902_0000_0008, 0x0102_0000_0008, 0x0802_0000_0008, 0x0902_0000_0008],
+    ),
+    (
+        0xd380_0000,
+        16,
+        128,
+        &[0x0482_0902_0000_0040, 0x1c1a_0902_0000_4008, 0x1802_0902_0000_4008, 0x1800_0102_0000_4008],
+    ),
+    (
+        0xd800_0000,
+        17,
+        256,
+        &[
+            0x0800_0002_0000_0104,
+            0x0402_0000_0104,
+            0x0006_0402_0000_0104,
+            0x0800_0402_0000_0104,
+            0x0806_0402_0000_0104,
+        ],
+    ),
+    (0xdc00_0000, 18, 128, &[0x0800_0002_0000_0004, 0x0402_0000_0004, 0x0800_0402_0001_0004]),
+    (0xdc00_8000, 18, 128, &[0x087f_0002_0000_1ffc, 0x0004_0402_0000_0004]),
+    (0xe000_0000, 18, 128, &[0x0101_0802_0000_1004, 0]),
+];
+
+/// The table may lack what compilers do not make of HIP, but what it has must be what LLVM has.
+#[test]
+fn every_row_of_the_table_has_the_opcode_and_the_operands_that_llvm_gives_it() {
+    let mut body = String::new();
+    for (fixed, low, count, fields) in ENCODINGS {
+        for bits in
+            (0..count).flat_map(|opcode| fields.iter().map(move |fields| fixed | opcode << low | fields))
+        {
+            // Both disassemblers find their way back at an `s_nop`.
+            let second = if bits >> 32 == 0 && bits < 0xc000_0000 { 0xbf80_0000 } else { bits >> 32 };
+            body += &format!(".long {}, {second}, 0xbf800000, 0xbf800000\n", bits as u32);
+        }
+    }
+    for processor in rewarp_amdgcn::ARCHITECTURES {
+        let mut texts = both_texts(&assemble(processor, &body));
+        let name = |text: &str| {
+            text.split(' ').next().unwrap().trim_end_matches("_e32").trim_end_matches("_e64").to_owned()
+        };
+        let names = |texts: &[(String, String)]| texts.iter().map(|it| name(&it.0)).collect::<BTreeSet<_>>();
+        // LLVM refuses stray bits in unused fields, which hardware ignores.
+        texts.retain(|(ours, theirs)| {
+            !ours.starts_with(".long")
+                && !theirs.is_empty()
+                && !theirs.starts_with(".long")
+                && !theirs.contains("/*")
+        });
+        assert!(names(&texts).len() > 1000, "{processor} has {} instructions", names(&texts).len());
+        assert_same(texts);
+    }
 }

@@ -1,5 +1,7 @@
 //! AMD machine code on the software device, with no runtime in between.
 
+mod control;
 mod decoding;
+mod faults;
 mod results;
 mod support;

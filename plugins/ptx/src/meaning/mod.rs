@@ -17,7 +17,11 @@ pub fn describe(module: &PtxModule) -> Meanings {
             instructions[pc as usize].roots = roots;
         }
     }
-    Meanings { instructions, shared: module.routines.iter().map(|routine| routine.shared.clone()).collect() }
+    Meanings {
+        instructions,
+        shared: module.routines.iter().map(|routine| routine.shared.clone()).collect(),
+        services: Vec::new(),
+    }
 }
 
 /// The instruction's name and modifiers.

@@ -101,6 +101,10 @@ impl<const W: usize> Checker<'_, W> {
             }
             allowed = match (self.base(now, lane), window::of(address)) {
                 (Some((_, range)), _) => range,
+                // Machine code takes neighbouring variables in one access.
+                (None, window::SHARED) if P::WAVE.is_some() => {
+                    window::SHARED..self.variables.0.iter().map(|(range, _)| range.end).max().unwrap_or(0)
+                }
                 (None, window::SHARED) => {
                     self.variables.find(address).map_or(0..0, |(range, _)| range.clone())
                 }

@@ -4,11 +4,15 @@ use std::ops::Range;
 
 pub use rewarp_api::flow::Float;
 
+use crate::Program;
+
 /// An operand that is read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Input {
     /// Its first row, and how many it has.
     Register(u32, u32),
+    /// A wave's two scalar registers from this row, which hold a bit for each lane.
+    Mask(u32),
     Constant(u64),
 }
 
@@ -70,6 +74,19 @@ pub struct Meaning {
     pub releases: bool,
 }
 
+impl Meaning {
+    /// The inputs and the results that belong to one of `count` accesses. A wave's accesses each have their own.
+    pub(crate) fn share<P: Program<W>, const W: usize>(
+        &self,
+        index: usize,
+        count: usize,
+    ) -> (&[Input], &[(u32, u32)]) {
+        let (index, count) = if P::WAVE.is_some() { (index, count) } else { (0, 1) };
+        let part = |length: usize| length * index / count..length * (index + 1) / count;
+        (&self.inputs[part(self.inputs.len())], &self.results[part(self.results.len())])
+    }
+}
+
 /// A variable in a kernel's shared memory.
 #[derive(Clone, Debug)]
 pub struct SharedVariable {
@@ -87,4 +104,6 @@ pub struct Meanings {
     pub instructions: Vec<Meaning>,
     /// For each function.
     pub shared: Vec<Vec<SharedVariable>>,
+    /// The allocations that the device's libraries hand from thread to thread, in which nothing counts as a race.
+    pub services: Vec<u64>,
 }

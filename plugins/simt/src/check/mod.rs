@@ -12,6 +12,7 @@ use std::collections::HashMap;
 pub use meaning::{Float, Input, Meaning, Meanings, Role, Root, SharedVariable};
 use rewarp_api::check::{Checked, Counts, Kind, Request};
 use rewarp_api::isa::{FaultKind, LaneId, Stop};
+use rewarp_schema::DeviceAddr;
 
 use crate::grid::Filter;
 use crate::warp::{Stacks, State};
@@ -64,15 +65,20 @@ struct WarpShadow<const W: usize> {
     horizon: u64,
     /// The same for reads, which need no fence: their values are in hand when a flag is set after them.
     read_horizon: u64,
+    /// A wave's lanes that were masked out at its last barrier, and that barrier.
+    absent: Option<(Mask, Arrival)>,
 }
+
+/// A barrier, with the step and the thread.
+type Arrival = (SiteId, u64, u64);
 
 struct BlockShadow<const W: usize> {
     warps: Vec<WarpShadow<W>>,
     shared: Vec<Cell>,
     /// Whether one of its threads has executed a fence.
     fenced: bool,
-    /// The first aligned barrier reached since the last one opened, with the step and the thread.
-    barrier: Option<(SiteId, u64, u64)>,
+    /// The first aligned barrier reached since the last one opened.
+    barrier: Option<Arrival>,
 }
 
 struct Checker<'a, const W: usize> {
@@ -171,7 +177,15 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
         let warp = |_| {
             let mut tags = Stacks::default();
             taint::open(&mut tags, Frame::default(), kernel, Row::<W>::ALL);
-            WarpShadow { tags, tagged: false, met: [0; W], passed: 0, horizon: 0, read_horizon: 0 }
+            WarpShadow {
+                tags,
+                tagged: false,
+                met: [0; W],
+                passed: 0,
+                horizon: 0,
+                read_horizon: 0,
+                absent: None,
+            }
         };
         let warps = (0..(self.launch.block.count() as usize).div_ceil(W)).map(warp).collect();
         BlockShadow {
@@ -241,16 +255,30 @@ impl<const W: usize> Checker<'_, W> {
         before: &taint::Before<W>,
     ) {
         let Some(block) = now.grid.block(now.at.block) else { return };
+        if P::WAVE.is_some() {
+            taint::grow(&mut shadow.warps[now.at.warp].tags, block.warps[now.at.warp].stacks.locals.len());
+        }
         self.check_decisions(now, &shadow.warps[now.at.warp]);
         shadow.fenced |= now.meaning.releases && now.lanes != 0;
         let accesses = now.grid.effects.accesses.as_deref().unwrap_or_default();
         if accesses.is_empty() && now.lanes != 0 {
             self.follow_values(now, &mut shadow.warps[now.at.warp], before);
         }
-        for access in accesses {
+        for (index, access) in accesses.iter().enumerate() {
             let strays = self.check_bounds(now, access);
-            self.follow_access(now, shadow, access, strays);
-            self.check_races(now, shadow, access, strays);
+            self.follow_access(now, shadow, access, strays, now.meaning.share::<P, W>(index, accesses.len()));
+            let holder =
+                || now.grid.global.allocation_at(DeviceAddr(access.addresses.get(first(access.lanes) % W)));
+            if !now
+                .grid
+                .program
+                .meanings()
+                .services
+                .iter()
+                .any(|&start| holder().is_some_and(|it| it.start.0 == start))
+            {
+                self.check_races(now, shadow, access, strays);
+            }
         }
         for &(call, passing) in &block.warps[now.at.warp].passed {
             let (program, tags) = (&now.grid.program, &mut shadow.warps[now.at.warp].tags);

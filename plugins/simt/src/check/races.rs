@@ -32,8 +32,13 @@ fn is_ordered<const W: usize>(
 }
 
 /// Whether two accesses to the same bytes, the first of which writes, need an order.
-fn conflict(write: Strength, other: Strength, other_writes: bool) -> bool {
+///
+/// A wave's atomic and volatile stores look like any other, so whatever such a load or an exchange meets may be one.
+fn conflict(is_wave: bool, write: Strength, other: Strength, other_writes: bool) -> bool {
     match (write, other) {
+        (Strength::Strong | Strength::Update, _) | (_, Strength::Strong | Strength::Update) if is_wave => {
+            false
+        }
         (Strength::Update, Strength::Plain) => other_writes,
         _ => write == Strength::Plain || other == Strength::Plain,
     }
@@ -59,7 +64,7 @@ impl<const W: usize> Checker<'_, W> {
             _ if now.meaning.strong => Strength::Strong,
             _ => Strength::Plain,
         };
-        let (warp, writes) = (now.at.warp, access.kind != AccessKind::Read);
+        let (warp, writes, is_wave) = (now.at.warp, access.kind != AccessKind::Read, P::WAVE.is_some());
         let start = (now.thread(0) as u32).wrapping_sub((warp * W) as u32);
         let threads = start..start.wrapping_add(now.grid.launch.block.count() as u32);
         let mut stamp = Stamp::new(now.at.step, self.report.here(now), strength);
@@ -74,7 +79,10 @@ impl<const W: usize> Checker<'_, W> {
                     self.global.cell(word)
                 };
                 let Some(cell) = cell else { continue };
-                if strength != Strength::Plain && access.kind != AccessKind::Write && cell.released {
+                if strength != Strength::Plain
+                    && access.kind != AccessKind::Write
+                    && (cell.released || is_wave)
+                {
                     shadow.warps[warp].horizon = shadow.warps[warp].horizon.max(cell.write.step());
                 }
                 if strength == Strength::Strong && !writes && cell.write.strength == Strength::Strong {
@@ -99,7 +107,7 @@ impl<const W: usize> Checker<'_, W> {
                         && u32::from_le_bytes(old) == value
                 };
                 if unordered(cell.write)
-                    && conflict(cell.write.strength, strength, writes)
+                    && conflict(is_wave, cell.write.strength, strength, writes)
                     && !repeats
                     && (writes || !was_there(cell.value))
                 {
@@ -110,7 +118,7 @@ impl<const W: usize> Checker<'_, W> {
                     let read = cell.reads.into_iter().find(|&read| {
                         read.step() >= read_horizon
                             && unordered(read)
-                            && conflict(strength, read.strength, false)
+                            && conflict(is_wave, strength, read.strength, false)
                     });
                     let read = read.filter(|_| cell.written != 0 || !stored.is_some_and(was_there));
                     rival = rival.or(read.map(|read| (read, false)));
@@ -166,7 +174,9 @@ impl<const W: usize> Checker<'_, W> {
         block: &Block<W>,
     ) {
         let (step, own) = (now.at.step, &mut shadow.warps[now.at.warp]);
-        if now.grid.program.code().sites[now.at.pc as usize].meets {
+        if P::WAVE.is_some() {
+            own.met = [step + 1; W];
+        } else if now.grid.program.code().sites[now.at.pc as usize].meets {
             each(now.grid.effects.met | now.lanes).for_each(|lane| own.met[lane] = step);
         }
         // What a thread did before it exited is seen by all who synchronise later.
@@ -191,10 +201,23 @@ impl<const W: usize> Checker<'_, W> {
     }
 
     fn check_barrier<P: Program<W>>(&mut self, now: &Now<'_, P, W>, shadow: &mut BlockShadow<W>) {
-        let (site, thread) = (self.report.here(now), now.thread(first(now.lanes)));
-        let (other, step, other_thread) = *shadow.barrier.get_or_insert((site, now.at.step, thread));
-        if other != site {
-            self.report.add(now, now.lanes, (Kind::BarrierDivergence, site.min(other), site.max(other)), |report| Details {
+        let mut lanes =
+            now.lanes & P::WAVE.map_or(!0, |wave| (wave.active)(&now.grid.program, now.at.pc, now.registers));
+        let site = self.report.here(now);
+        let arrival = |lanes| (site, now.at.step, now.thread(first(lanes) % W));
+        let mut rival = Some(*shadow.barrier.get_or_insert(arrival(lanes))).filter(|it| it.0 != site);
+        // A lane that has returned is masked out too, but it never comes to another barrier.
+        if P::WAVE.is_some()
+            && lanes != 0
+            && let Some((absent, earlier)) =
+                shadow.warps[now.at.warp].absent.replace((!lanes, arrival(lanes)))
+            && absent & lanes != 0
+        {
+            (rival, lanes) = (Some(earlier), absent & lanes);
+        }
+        if let Some((other, step, other_thread)) = rival.filter(|_| lanes != 0) {
+            let thread = now.thread(first(lanes));
+            self.report.add(now, lanes, (Kind::BarrierDivergence, site.min(other), site.max(other)), |report| Details {
                 message: "threads of one block wait at different barriers, which all of them must reach together".into(),
                 spots: vec![
                     (report.spot(other, step, other_thread), "some threads wait here".into()),

@@ -55,6 +55,12 @@ pub fn open<const W: usize>(tags: &mut Stacks<W>, frame: Frame, function: &Funct
     locals.iter_mut().for_each(|row| row.assign(&Row([UNWRITTEN; W]), lanes));
 }
 
+pub fn grow<const W: usize>(tags: &mut Stacks<W>, rows: usize) {
+    if tags.locals.len() < rows {
+        tags.locals.resize(rows, Row([UNWRITTEN; W]));
+    }
+}
+
 /// What must be read before an instruction, which may overwrite its inputs.
 pub struct Before<const W: usize> {
     /// The lanes in which some input is a NaN, and those in which a register is infinite.
@@ -83,6 +89,11 @@ impl<const W: usize> Before<W> {
         let mut before = Before { nan: 0, infinite: 0, decides: [0; 2] };
         let equal = |index: usize, value: u32| match meaning.inputs.get(index) {
             Some(&Input::Register(row, 1)) => registers[row as usize].equal_to(value),
+            Some(&Input::Mask(row)) => {
+                let mask =
+                    Mask::from(registers[row as usize][0]) | Mask::from(registers[row as usize + 1][0]) << 32;
+                if value == 0 { !mask } else { mask }
+            }
             Some(&Input::Constant(bits)) if bits == value.into() => !0,
             _ => 0,
         };
@@ -97,7 +108,7 @@ impl<const W: usize> Before<W> {
                 Input::Register(row, rows) if 32 * rows >= format.bits => {
                     classify(&registers[row as usize..], format)
                 }
-                Input::Register(..) => (0, 0),
+                Input::Register(..) | Input::Mask(_) => (0, 0),
                 Input::Constant(bits) => {
                     (classify(&[Row([bits as u32]), Row([(bits >> 32) as u32])], format).0.wrapping_neg(), 0)
                 }
@@ -111,7 +122,9 @@ impl<const W: usize> Before<W> {
 impl<const W: usize> WarpShadow<W> {
     fn tags_of(&self, frame: Frame, input: Option<&Input>) -> Row<W> {
         match input {
-            Some(&Input::Register(row, _)) => self.tags.registers[(frame.register_row + row) as usize],
+            Some(&(Input::Register(row, _) | Input::Mask(row))) => {
+                self.tags.registers[(frame.register_row + row) as usize]
+            }
             _ => Row::ZERO,
         }
     }
@@ -230,7 +243,13 @@ impl<const W: usize> Checker<'_, W> {
                 let all = registers.fold(Row::<W>::ALL, |lanes, index| lanes & input(index).nonzero());
                 tags.assign(&merged(), all);
             }
-            Role::Select => (0..2).for_each(|index| tags.assign(&input(index), before.decides[index])),
+            Role::Select => {
+                (0..2).for_each(|index| tags.assign(&input(index), before.decides[index]));
+                // AMD's library chooses an infinity where a function overflows.
+                for lane in each(infinite & !tags.nonzero() & now.lanes).filter(|_| P::WAVE.is_some()) {
+                    tags[lane] = self.tag(now, lane, Cause::Infinity);
+                }
+            }
             Role::Shuffle => {
                 let values = input(0);
                 tags = Row::from_fn(|lane| values[now.grid.effects.targets[lane] as usize % W]);
@@ -255,7 +274,12 @@ impl<const W: usize> Checker<'_, W> {
             }
             _ => {}
         }
+        let scalars = P::WAVE.map_or(0, |wave| (wave.vector_row)(&now.grid.program, now.at.pc));
         for (index, &result) in meaning.results.iter().enumerate() {
+            // A mask is written whole.
+            if result.0 < scalars {
+                warp.set_tags(frame, result, &Row::ZERO, !now.lanes & Row::<W>::ALL);
+            }
             warp.set_tags(
                 frame,
                 result,
@@ -272,18 +296,18 @@ impl<const W: usize> Checker<'_, W> {
         shadow: &mut BlockShadow<W>,
         access: &Access<W>,
         strays: Mask,
+        (inputs, results): (&[Input], &[(u32, u32)]),
     ) {
         let (meaning, frame) = (now.meaning, now.at.frame);
         if access.kind != AccessKind::Read {
             let (count, followed) = if meaning.role == Role::Store {
-                (meaning.inputs.len(), true)
+                (inputs.len(), true)
             } else {
                 (1, meaning.role == Role::Tally)
             };
             let size = access.size / count.max(1) as u32;
             for index in 0..count {
-                let tags =
-                    shadow.warps[now.at.warp].tags_of(frame, meaning.inputs.get(index).filter(|_| followed));
+                let tags = shadow.warps[now.at.warp].tags_of(frame, inputs.get(index).filter(|_| followed));
                 for lane in each(access.lanes) {
                     let address = access.addresses.get(lane) + u64::from(size) * index as u64;
                     let sum = if meaning.role == Role::Tally && strays >> lane & 1 == 0 {
@@ -296,8 +320,8 @@ impl<const W: usize> Checker<'_, W> {
                 }
             }
         }
-        let size = access.size / meaning.results.len().max(1) as u32;
-        for (index, &result) in meaning.results.iter().enumerate() {
+        let size = (access.size / results.len().max(1) as u32).max(1);
+        for (index, &result) in results.iter().enumerate() {
             let mut tags = Row::ZERO;
             if meaning.role == Role::Load
                 && !meaning.strong

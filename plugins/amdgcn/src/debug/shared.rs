@@ -1,0 +1,180 @@
+//! Finds where `__shared__` variables lie, which the compiler's DWARF does not say.
+//!
+//! LLVM packs a kernel's variables by a rule that depends only on their sizes, alignments and names. A variable gets
+//! a place here if the rule, for one of the likely sets of variables, gives just the size that the kernel has.
+
+use std::collections::HashMap;
+
+use gimli::{AttributeValue, UnitOffset, UnitSectionOffset, constants as c};
+
+use super::Unit;
+use super::entries::{Entry, name};
+use crate::module::Amdgpu;
+
+#[derive(Clone)]
+pub struct Variable {
+    pub id: UnitSectionOffset,
+    pub name: String,
+    pub size: u64,
+    align: u64,
+    /// The function that declares it, by its index, if that has code.
+    owner: Option<usize>,
+    /// Older compilers say that it is shared. Newer ones say nothing, as of a variable that is optimised away.
+    is_marked: bool,
+    is_array: bool,
+    /// Its place in the order of linkage names.
+    order: String,
+}
+
+/// Each kernel's function, with its variables and their offsets.
+pub type Layouts = Vec<(usize, Vec<(Variable, u64)>)>;
+
+fn number(entry: &Entry<'_, '_>, attribute: gimli::DwAt) -> Option<u64> {
+    entry.attr_value(attribute).ok()??.udata_value()
+}
+
+fn type_of(entry: &Entry<'_, '_>) -> Option<UnitOffset> {
+    match entry.attr_value(c::DW_AT_type).ok()?? {
+        AttributeValue::UnitRef(offset) => Some(offset),
+        _ => None,
+    }
+}
+
+/// The size of a variable, and whether it is an array.
+fn measure(unit: Unit<'_>, variable: &Entry<'_, '_>) -> Option<(u64, bool)> {
+    let (mut offset, mut count) = (type_of(variable)?, None);
+    for _ in 0..32 {
+        let entry = unit.entry(offset).ok()?;
+        if let Some(size) =
+            number(&entry, c::DW_AT_byte_size).or((entry.tag() == c::DW_TAG_pointer_type).then_some(8))
+        {
+            return Some((
+                size.checked_mul(count.unwrap_or(1)).filter(|size| (1..1 << 20).contains(size))?,
+                count.is_some(),
+            ));
+        }
+        let mut tree = unit.entries_tree(Some(offset)).ok()?;
+        let mut ranges = tree.root().ok()?.children();
+        while let Some(range) = ranges.next().ok()? {
+            count = Some(number(range.entry(), c::DW_AT_count)?.checked_mul(count.unwrap_or(1))?);
+        }
+        offset = type_of(&entry)?;
+    }
+    None
+}
+
+fn variable<'a>(unit: Unit<'a>, entry: &Entry<'a, '_>, owner: Option<usize>) -> Option<Variable> {
+    const SHARED_SUFFIX: [u8; 3] = [c::DW_OP_lit2.0, c::DW_OP_swap.0, c::DW_OP_xderef.0];
+    let has = |attribute| entry.attr_value(attribute).ok().flatten();
+    let is_marked = match has(c::DW_AT_location) {
+        Some(location) => location.exprloc_value()?.0.ends_with(&SHARED_SUFFIX).then_some(true)?,
+        None if has(c::DW_AT_const_value).or(has(c::DW_AT_declaration)).is_some() => return None,
+        None => false,
+    };
+    let (own, (size, is_array)) = (name(unit, entry, c::DW_AT_name)?, measure(unit, entry)?);
+    let order = match owner {
+        Some(_) => format!("_ZZ{}{own}", own.len()),
+        None => name(unit, entry, c::DW_AT_linkage_name).unwrap_or(own.clone()),
+    };
+    let align =
+        size.next_power_of_two().min(16).max(number(entry, c::DW_AT_alignment).unwrap_or(1).min(1 << 16));
+    Some(Variable {
+        id: entry.offset().to_unit_section_offset(&unit),
+        name: own,
+        size,
+        align,
+        owner,
+        is_marked,
+        is_array,
+        order,
+    })
+}
+
+fn candidates(module: &Amdgpu, unit: Unit<'_>, into: &mut Vec<Variable>) {
+    let (mut entries, mut owners, mut depth) = (unit.entries(), vec![None], 0);
+    while let Ok(Some((step, entry))) = entries.next_dfs() {
+        depth += step;
+        owners.truncate(depth.max(1) as usize);
+        let mut owner = owners.last().copied().flatten();
+        if entry.tag() == c::DW_TAG_subprogram {
+            let range = unit.die_ranges(entry).ok().and_then(|mut it| module.moved_range(it.next().ok()??));
+            let pc = range.and_then(|range| module.code.pc(rewarp_schema::CodeAddr(range.start)));
+            owner = pc.map(|pc| module.code.function_index(pc));
+        } else if entry.tag() == c::DW_TAG_variable {
+            into.extend(variable(unit, entry, owner));
+        }
+        owners.push(owner);
+    }
+}
+
+/// Places the best aligned and then the largest first, and fills gaps with whatever needs the least padding.
+fn pack(mut variables: Vec<&Variable>, start: u64) -> (Vec<(Variable, u64)>, u64) {
+    variables.sort_by_key(|it| (!it.align, !it.size, &it.order));
+    let start = start.next_multiple_of(variables.first().map_or(1, |it| it.align));
+    let (mut placed, mut end) = (Vec::new(), 0_u64);
+    while let Some(best) =
+        (0..variables.len()).min_by_key(|&index| end.next_multiple_of(variables[index].align))
+    {
+        let variable = variables.remove(best);
+        end = end.next_multiple_of(variable.align) + variable.size;
+        placed.push((variable.clone(), start + end - variable.size));
+    }
+    (placed, start + end)
+}
+
+pub fn layouts(module: &Amdgpu, units: &[Unit<'_>]) -> Layouts {
+    /// Packing takes the square of their number.
+    const MOST_VARIABLES: usize = 64;
+    let mut all = Vec::new();
+    units.iter().for_each(|&unit| candidates(module, unit, &mut all));
+    let has_marks = all.iter().any(|it| it.is_marked);
+    all.retain(|it| it.is_marked == has_marks);
+    let is_kernel =
+        |it: &Variable| it.owner.is_some_and(|function| module.routines[function].entry.is_some());
+    let (called, loose): (Vec<_>, Vec<_>) = all
+        .iter()
+        .filter(|it| !is_kernel(it) && (it.is_marked || it.is_array))
+        .partition(|it| it.owner.is_some());
+    let layout = |entry: &crate::dispatch::Entry| {
+        let own: Vec<_> = all.iter().filter(|it| it.owner == Some(entry.function)).collect();
+        let arrays = own.iter().copied().filter(|it| it.is_marked || it.is_array).collect();
+        let mut sets = Vec::new();
+        for own in [own, arrays] {
+            for loose in [&[][..], &loose] {
+                sets.push((Vec::new(), [&own, loose].concat()));
+                // Older compilers keep the variables of called functions together, before the kernel's.
+                sets.push(if has_marks {
+                    (called.clone(), [&own, loose].concat())
+                } else {
+                    (Vec::new(), [&own, loose, &called].concat())
+                });
+            }
+        }
+        sets.retain(|(first, second)| first.len() + second.len() <= MOST_VARIABLES);
+        // Dynamic shared memory may have added padding for its own alignment.
+        [1, 4, 8, 16].into_iter().flat_map(|align| sets.iter().map(move |set| (align, set.clone()))).find_map(
+            |(align, (first, second))| {
+                let (first, middle) = pack(first, 0);
+                let (second, end) = pack(second, middle);
+                let fits = end.next_multiple_of(align) == u64::from(entry.described.shared_bytes);
+                fits.then(|| (entry.function, [first, second].concat()))
+            },
+        )
+    };
+    module.entries.iter().filter(|entry| entry.described.shared_bytes > 0).filter_map(layout).collect()
+}
+
+/// The offsets that hold in every kernel. An unplaced kernel may have any variable but another kernel's own.
+pub fn offsets(module: &Amdgpu, layouts: &Layouts) -> HashMap<UnitSectionOffset, Option<u64>> {
+    let all_placed =
+        module.entries.iter().filter(|entry| entry.described.shared_bytes > 0).count() == layouts.len();
+    let mut offsets = HashMap::new();
+    for (function, variables) in layouts {
+        for (variable, offset) in variables.iter().filter(|(it, _)| all_placed || it.owner == Some(*function))
+        {
+            let known = offsets.entry(variable.id).or_insert(Some(*offset));
+            *known = known.filter(|known| known == offset);
+        }
+    }
+    offsets
+}

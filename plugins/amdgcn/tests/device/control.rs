@@ -1,0 +1,73 @@
+//! Stopping, checkpoints and checks leave a launch's course as it is.
+
+use rewarp_api::check::{Knowledge, Request};
+use rewarp_api::isa::{Goal, Stop};
+use rewarp_schema::{LaunchIndex, Step};
+
+use crate::support::{BUILDS, assemble, cases, launch, load, output};
+
+#[test]
+fn a_launch_that_goes_on_from_checkpoints_ends_the_same() {
+    let loaded = load(cases(BUILDS[0]));
+    for kernel in ["run_calls", "run_printing"] {
+        let launch = launch(kernel, [1; 3], [10, 5, 3]);
+        let (mut whole, mut pieces) = (loaded.begin(&launch), loaded.begin(&launch));
+        assert_eq!(whole.run(&Goal::default()), Stop::Finished);
+        while pieces.run(&Goal { until: Some(Step(pieces.step().0 + 997)), ..Goal::default() })
+            == Stop::Reached
+        {
+            pieces = pieces.fork();
+        }
+        assert_eq!((pieces.step(), pieces.printed()), (whole.step(), whole.printed()));
+        assert!(output(&*pieces) == output(&*whole));
+    }
+}
+
+#[test]
+fn the_checks_find_nothing_in_correct_cases() {
+    for build in BUILDS {
+        let loaded = load(cases(build));
+        for kernel in ["run_calls", "run_lanes", "run_memory", "run_printing"] {
+            let mut known = Knowledge::default();
+            known.written.insert(0..u64::MAX);
+            let request = Request { launch: LaunchIndex(0), until: None, known: &mut known };
+            let launch = launch(kernel, [2, 1, 1], [10, 5, 3]);
+            let checked = loaded.module.clone().check(&launch, loaded.memory.clone(), request).unwrap();
+            let found: Vec<_> = checked.mistakes.iter().map(|it| (&it.message, &it.spots)).collect();
+            assert!(checked.stop == Stop::Finished && found.is_empty(), "{build:?} {kernel}: {found:x?}");
+        }
+    }
+}
+
+/// Each piece of code leaves a word in `v1` of lane 5. The values are worked out from AMD's manual.
+#[test]
+fn instructions_that_the_cases_do_not_reach() {
+    let pieces = [
+        ("v_mov_b32 v2, 3.0\nv_add_f32 v1, v2, v2 div:2", 3_f32.to_bits()),
+        ("v_mov_b32 v2, -1\nv_add_u32 v1, v2, v0 clamp", u32::MAX),
+        ("v_mov_b32 v1, -1\nv_mov_b32_sdwa v1, v0 dst_sel:BYTE_2 dst_unused:UNUSED_PRESERVE", 0xff05_ffff),
+        ("v_mov_b32 v1, 0\nv_cmpx_gt_u32 vcc, 3, v0\nv_mov_b32 v1, 9\ns_mov_b64 exec, -1", 0),
+        ("s_setreg_imm32_b32 hwreg(HW_REG_MODE, 4, 2), 0\nv_mul_f32 v1, 1.0, v0", 0),
+        ("s_mov_b32 s8, 0x40000\ns_bfe_i32 s8, 12, s8\nv_mov_b32 v1, s8", -4_i32 as u32),
+        ("v_mov_b32 v2, 240.0\nv_mov_b32 v1, 0\nv_cvt_pk_fp8_f32 v1, v2, -1.0", 0xc07f),
+        ("v_mov_b32 v2, 0x44\nv_cvt_f32_bf8 v1, v2", 2_f32.to_bits()),
+        // A buffer of 20 bytes, which ends just before lane 5.
+        (
+            "s_mov_b32 s6, 20\ns_mov_b32 s7, 0x20000\nbuffer_store_dword v0, v3, s[4:7], 0 offen
+            v_mov_b32 v1, 7\nbuffer_load_dword v1, v3, s[4:7], 0 offen\nbuffer_load_dword v2, off, s[4:7], 0 offset:16
+            v_add_u32 v1, v1, v2",
+            4,
+        ),
+    ];
+    for (body, expected) in pieces {
+        let code = format!(
+            "s_load_dwordx2 s[4:5], s[0:1], 0\nv_lshlrev_b32 v3, 2, v0\n{body}\nglobal_store_dword v3, v1, s[4:5]"
+        );
+        let mut execution = load(assemble("gfx942", &code)).begin(&launch("run", [1; 3], [64, 1, 1]));
+        assert_eq!(
+            (execution.run(&Goal::default()), output(&*execution)[5]),
+            (Stop::Finished, expected),
+            "{body}"
+        );
+    }
+}

@@ -1,0 +1,65 @@
+//! What cannot be loaded or executed is named.
+
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+use rewarp_amdgcn::Amdgcn;
+use rewarp_api::isa::{Fault, FaultKind, Goal, Isa, Stop};
+use rewarp_schema::Step;
+use rewarp_testing::{Hip, build_as_hip};
+
+use crate::support::{assemble, launch, load, try_load};
+
+fn fault(body: &str) -> Fault {
+    let mut execution = load(assemble("gfx90a", body)).begin(&launch("run", [1; 3], [64, 1, 1]));
+    let Stop::Fault(fault) = execution.run(&Goal::default()) else { panic!("`{body}` does not fault") };
+    assert_eq!(execution.run(&Goal::default()), Stop::Fault(fault.clone()));
+    fault
+}
+
+#[test]
+fn an_unknown_instruction_is_named_with_its_kernel_and_its_address() {
+    let Fault { kind, message, .. } = fault("v_cubeid_f32 v0, v1, v2, v3");
+    assert_eq!(kind, FaultKind::Unsupported);
+    assert!(
+        message.contains("`.long 0xd1c40000, 0x040e0501` at 0x1") && message.contains("00 in run"),
+        "{message}"
+    );
+}
+
+#[test]
+fn only_lanes_that_are_not_masked_out_fault() {
+    for access in ["global_load_dword v1, v[2:3], off", "ds_write_b32 v0, v1 offset:4096", "s_trap 2"] {
+        assert_eq!(fault(&format!("s_mov_b64 exec, 48\n{access}")).lane.thread, 4, "{access}");
+    }
+    assert_eq!(fault("s_mov_b64 exec, 0\nglobal_load_dword v1, v[2:3], off\ns_trap 2").kind, FaultKind::Trap);
+}
+
+#[test]
+fn code_for_another_processor_is_refused_but_its_kernels_are_listed() {
+    let mut code = std::fs::read(assemble("gfx90a", "")).unwrap();
+    let at = code.windows(6).position(|it| it == b"gfx90a").unwrap();
+    code[at..at + 6].copy_from_slice(b"gfx906");
+    let refusal = try_load(&code).err().unwrap().to_string();
+    assert!(refusal.contains("for gfx906") && refusal.contains("--offload-arch=gfx90a"), "{refusal}");
+    assert_eq!(Amdgcn.kernels_in(&code).unwrap()[0].name, "run");
+}
+
+#[test]
+fn a_damaged_code_object_causes_no_panic() {
+    let flags = ["--cuda-device-only", "--no-gpu-bundle-output", "-c", "-g", "-O1"];
+    let code = std::fs::read(build_as_hip("examples/dot.cu", Hip::Five, &flags)).unwrap();
+    let config =
+        Config { cases: 400, rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..Config::default() };
+    let place = prop_oneof![0..0x2000_usize, 0..code.len(), code.len() - 0x800..code.len()];
+    proptest!(config, |(changes in prop::collection::vec((place, any::<u8>()), 1..20))| {
+        let mut code = code.clone();
+        changes.into_iter().for_each(|(at, byte)| code[at] = byte);
+        if let Ok(loaded) = try_load(&code) {
+            let _ = (loaded.module.debug_image(), loaded.module.disassemble(loaded.module.code_range()));
+            for kernel in loaded.module.kernels() {
+                let begun = loaded.module.clone().begin(&launch(&kernel.name, [1; 3], [70, 1, 1]), loaded.memory.clone());
+                let _ = begun.map(|mut it| it.run(&Goal { until: Some(Step(500)), ..Goal::default() }));
+            }
+        }
+    });
+}

@@ -1,0 +1,20 @@
+//! AMD machine code in whole programs.
+
+use rewarp_testing::{Hip, Recording, build_as_hip};
+
+#[test]
+fn rocprim_agrees_with_the_cpu_and_gives_no_finding() {
+    let recording =
+        Recording::of(build_as_hip("tests/amdgcn/primitives.hip", Hip::Five, &["-O2", "-std=c++17"]), &[]);
+    assert_eq!(recording.output.success().stdout, "reduce agrees\nscan agrees\nsort agrees\n");
+    recording.run("check", &[]).success();
+}
+
+#[test]
+fn printf_and_a_failed_assertion_reach_the_programs_streams() {
+    let program = build_as_hip("tests/debugger/programs/waves.hip", Hip::Seven, &["-g", "-O0"]);
+    let output = Recording::of(program, &[]).output;
+    assert!(output.stdout.starts_with("lane 69 has printed\nhipError"), "{}", output.stdout);
+    let complaint = "waves.hip:33: void work(int *, int): Device-side assertion `t != limit' failed.\n";
+    assert!(output.stderr.contains(complaint), "{}", output.stderr);
+}
