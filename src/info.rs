@@ -63,6 +63,9 @@ fn rows(summary: &Summary) -> Vec<(&'static str, String)> {
             ),
         ),
     ];
+    if !summary.cpu_features.is_empty() {
+        rows.push(("cpu", summary.cpu_features.join(" ")));
+    }
     rows.push(("processes", summary.processes.len().to_string()));
     let shown = summary.processes.iter().enumerate().filter(|(place, it)| *place < LISTED || it.used_runtime);
     rows.extend(shown.map(|(_, it)| {

@@ -22,6 +22,9 @@ pub struct Args {
     /// How many saved states to keep; fewer take less memory, and make going back slower [default: 48]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(2..))]
     checkpoints: Option<u16>,
+    /// The most memory that the host's saved states may take, such as 500M [default: 2G]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    checkpoint_memory: Option<u64>,
     /// Start no debugger: run to the end, and show the program's output
     #[arg(long, conflicts_with_all = ["DebuggerOptions", "process"])]
     pub run: bool,
@@ -35,9 +38,19 @@ pub fn run(args: Args) -> Result<ExitCode> {
         return run_to_end(Arc::new(Trace::open(&path)?));
     }
     let mut options = args.debugger.options()?;
-    options.checkpoints = args.checkpoints.map(usize::from);
+    options.checkpoints.count = args.checkpoints.map_or(options.checkpoints.count, usize::from);
+    options.checkpoints.bytes = args.checkpoint_memory.unwrap_or(options.checkpoints.bytes);
     options.process = args.process.map(Pid);
     Ok(status::of_debugger(rewarp_replayer::debug(&path, &options)?))
+}
+
+fn size(text: &str) -> Result<u64> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let unit = unit.to_uppercase();
+    let power = ["", "K", "M", "G", "T"].iter().position(|it| *it == unit.trim_end_matches(['I', 'B']));
+    let size = number.trim().parse::<f64>().ok().filter(|it| *it >= 0.0).zip(power);
+    let (number, power) = size.context("expected a number with K, M, G or T, such as 500M")?;
+    Ok((number * 1024f64.powi(power as i32)) as u64)
 }
 
 fn newest_trace() -> Result<PathBuf> {

@@ -100,12 +100,39 @@ fn impossible_events_are_errors() {
 fn a_feature_that_this_cpu_lacks_is_named() {
     // Only AMD's CPUs have the first, and only Intel's the second.
     let lacking = if is_x86_feature_detected!("sse4a") { "avx512fp16" } else { "sse4a" };
-    let offer_all = |_, event: &mut HostEvent| {
-        if let Some(Effect::Exec(image)) = event.effects.first_mut() {
-            image.features.fill(!0);
-        }
+    let need = |index, event: &mut HostEvent| match index {
+        5 => event.effects.push(Effect::Feature(lacking.into())),
+        9 => event.effects.push(Effect::Feature("future".into())),
+        _ => {}
     };
-    replay_altered(&idle_recording("unused", 0).0, offer_all).expect_status(125).expect_stderr(lacking);
+    replay_altered(&idle_recording("unused", 0).0, need)
+        .expect_status(125)
+        .expect_stderr(&format!("{lacking}, future,"));
+}
+
+#[test]
+fn a_trace_lists_the_features_that_ran() {
+    let info = |args| Recording::of(&build("tests/host/estimates.c", &["-O1"]), args).run("info", &[]).stdout;
+    assert!(info(&[]).contains(" avx ") && !info(&[]).contains(" aes ") && info(&["aes"]).contains(" aes "));
+}
+
+#[test]
+fn estimates_are_those_of_the_recording_cpu() {
+    let program = build("tests/host/estimates.c", &["-O1"]);
+    let recording = Recording::of(&program, &[]);
+    assert_eq!(recording.output, run(&mut Command::new(&program)));
+    let other_cpu = |step: usize| {
+        replay_altered(&recording, |_, event| {
+            for effect in &mut event.effects {
+                if let Effect::Estimates(steps) = effect {
+                    steps[step][1] -= 1 << 12;
+                }
+            }
+        })
+    };
+    // The program asks for the root of 1, and for nothing in the step after it.
+    assert_eq!(other_cpu(1), recording.output);
+    other_cpu(0).expect_stderr("diverged");
 }
 
 #[test]

@@ -37,12 +37,24 @@ impl Registers {
         }
     }
 
-    pub(crate) fn ymm(&self, number: usize) -> [u8; 32] {
-        let number = number % 16;
-        std::array::from_fn(|i| {
-            if i < 16 { self.fxsave[160 + number * 16 + i] } else { self.ymm_high[number * 16 + i - 16] }
-        })
+    pub(crate) fn set_ymm(&mut self, number: usize, value: &[u8; 32]) {
+        self.fxsave[160 + number * 16..][..16].copy_from_slice(&value[..16]);
+        self.ymm_high[number * 16..][..16].copy_from_slice(&value[16..]);
     }
+}
+
+/// The bytes of a vector or mask register, from this machine's XSAVE area. What that lacks is zero.
+pub(crate) fn vector_register(area: &[u8], register: Register) -> [u8; 64] {
+    let (number, [masks, zmm_high, later_zmm]) = (register.number(), crate::cpu::wide_offsets());
+    let parts = match number {
+        _ if register.is_k() => vec![(masks, 8, number)],
+        ..16 => vec![(Some(160), 16, number), (Some(YMM_HIGH), 16, number), (zmm_high, 32, number)],
+        _ => vec![(later_zmm, 64, number - 16)],
+    };
+    let mut bytes = parts.into_iter().flat_map(|(start, len, place)| {
+        (0..len).map(move |i| start.and_then(|start| area.get(start + place * len + i).copied()))
+    });
+    std::array::from_fn(|_| bytes.next().flatten().unwrap_or(0))
 }
 
 /// A recorded XSAVE area, as this machine's kernel takes it.

@@ -181,7 +181,7 @@ impl Space {
             let budget = context.get(BUDGET).wrapping_sub(1);
             context.set(BUDGET, budget);
             exit.reason = if budget == 0 { Reason::Budget } else { Reason::Branch };
-        } else if exit.reason == Reason::Stale {
+        } else if matches!(exit.reason, Reason::Stale | Reason::FirstUse) {
             cache.discard(exit.pc);
         }
         let [rax, rcx, r11] = [SAVED_RAX, SAVED_RCX, SAVED_R11].map(|slot| context.get(slot));

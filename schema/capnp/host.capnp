@@ -43,6 +43,8 @@ struct Effect {
     name @29 :Data;
     endThread @30 :Void;
     endProcess :group { pid @31 :Int32; status @32 :Int32; }
+    feature @33 :Text;  # the code before this event is the first to use this extension, such as "avx2"
+    estimates @34 :List(UInt32);  # pairs of first input and result: rsqrtss from 1 to 4, rcpss from 4 to 8
   }
 }
 
@@ -63,5 +65,5 @@ struct Image {
   path @0 :Data;
   arguments @1 :Data;  # each ends with a NUL
   auxv @2 :Data;
-  features @3 :List(UInt32);  # what cpuid offers: leaf 1 ecx and edx, leaf 7 ebx, ecx and edx, leaf 0x80000001 ecx
+  features @3 :List(UInt32);  # what cpuid offers: leaf 1 ecx and edx, leaf 7 ebx, ecx and edx, leaf 0x80000001 ecx, leaf 7.1 eax
 }

@@ -28,6 +28,8 @@ pub struct Summary {
     pub files: Vec<String>,
     pub sizes: Sizes,
     pub processes: Vec<Process>,
+    /// The extensions of x86-64 that replay needs.
+    pub cpu_features: Vec<String>,
     pub devices: Vec<Device>,
     pub errors: Vec<FailedCall>,
     pub launches: Vec<Launch>,
@@ -85,7 +87,11 @@ impl Summary {
         let (header, sizes) = (trace.header(), trace.sizes());
         let mut launches: Vec<_> = logs.iter().flat_map(DeviceLog::launches).map(Launch::of).collect();
         launches.sort_by_key(|launch| launch.index);
+        let processes = replay::processes(&trace)?;
+        let mut cpu_features: Vec<_> = processes.iter().flat_map(|it| it.new_features.clone()).collect();
+        cpu_features.sort();
         Ok(Self {
+            cpu_features,
             complete: trace.outcome().is_some(),
             command: header.command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
             command_line: command_line(&header.command),
@@ -93,7 +99,7 @@ impl Summary {
             outcome: trace
                 .outcome()
                 .map_or("incomplete: the trace was cut short, and replays up to there".into(), describe),
-            processes: replay::processes(&trace)?.into_iter().map(Process::of).collect(),
+            processes: processes.into_iter().map(Process::of).collect(),
             recorder: header.recorder.clone(),
             started: header.started,
             events: trace.event_count(),

@@ -1,9 +1,10 @@
 //! Gives one thread its turn.
 
-use rewarp_schema::host::Cause;
+use rewarp_schema::host::{Cause, Effect};
 
 use super::Recorder;
 use super::thread::{State, Thread};
+use crate::cpu::estimates::Estimates;
 use crate::error::Attempt;
 use crate::space::Pace;
 use crate::sys::tracee::Status;
@@ -36,7 +37,11 @@ impl Recorder<'_> {
             let Some(exit) = exit else { continue };
             match exit.reason {
                 Reason::Branch => from = Some(exit),
-                Reason::Stale | Reason::Budget | Reason::Breakpoint | Reason::Watch => {}
+                Reason::FirstUse => {
+                    self.note_first_use(thread);
+                    from = Some(exit);
+                }
+                Reason::Stale | Reason::Budget | Reason::Breakpoint | Reason::Step => {}
                 Reason::Syscall if thread.registers.rax == libc::SYS_sched_yield as u64 => {
                     return self.syscall(thread);
                 }
@@ -62,6 +67,13 @@ impl Recorder<'_> {
         Ok(())
     }
 
+    fn note_first_use(&mut self, thread: &Thread) {
+        let (features, estimates) =
+            self.unused.take(&thread.space().source().instruction(thread.registers.rip));
+        self.log.needs.extend(features.into_iter().map(Effect::Feature));
+        self.log.needs.extend(estimates.then(|| Effect::Estimates(Estimates::of_this_cpu().0)));
+    }
+
     /// Runs the thread until it takes an exit, or until a signal has been dealt with.
     fn run_translated(
         &mut self,
@@ -70,6 +82,7 @@ impl Recorder<'_> {
         from: Option<Exit>,
     ) -> Result<Option<Exit>> {
         self.prepare_fast_path(thread);
+        thread.space().cache.borrow_mut().unused = self.unused;
         let pace = Pace::Run { budget, from };
         let entry = thread.memory.borrow_mut().space.launch(
             &self.context,

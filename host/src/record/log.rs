@@ -20,11 +20,13 @@ pub struct Log<'a> {
     pub trace: &'a mut TraceWriter,
     pub ticks: Ticks,
     pub effects: Vec<Effect>,
+    /// What the code since the last event has been the first to need of the CPU.
+    pub needs: Vec<Effect>,
 }
 
 impl<'a> Log<'a> {
     pub fn new(trace: &'a mut TraceWriter) -> Self {
-        Self { trace, ticks: Ticks(0), effects: Vec::new() }
+        Self { trace, ticks: Ticks(0), effects: Vec::new(), needs: Vec::new() }
     }
 
     /// Something that has happened to the memory of `thread`.
@@ -96,6 +98,7 @@ impl<'a> Log<'a> {
     }
 
     pub fn write(&mut self, tid: i32, before: &user_regs_struct, cause: Cause) -> Result<()> {
+        self.effects.append(&mut self.needs);
         let (tid, pc, effects) = (Tid(tid), HostAddr(before.rip), std::mem::take(&mut self.effects));
         let event = HostEvent { tid, ticks: self.ticks, pc, digest: digest(before), cause, effects };
         self.trace.host_event(&event)?;

@@ -28,7 +28,7 @@ pub use runtime::*;
 
 use self::thread::Thread;
 use crate::context::Context;
-use crate::cpu::{self, Processor};
+use crate::cpu::{self, Processor, Unused};
 use crate::error::Attempt;
 use crate::sys::affinity::Pin;
 use crate::sys::alarm::Alarm;
@@ -76,6 +76,7 @@ struct Recorder<'a> {
     context: Context,
     mode: Mode,
     processor: Processor,
+    unused: Unused,
     /// All but the one whose turn it is.
     threads: BTreeMap<i32, Thread>,
     schedule: schedule::Schedule,
@@ -111,6 +112,7 @@ pub fn record(command: &Command, trace: &mut TraceWriter, runtime: &mut dyn Runt
             ..Mode::default()
         },
         processor,
+        unused: Unused::all(),
         threads: BTreeMap::new(),
         schedule: schedule::Schedule::new(options.chaos),
         files: files::Files::new(),

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::fs::File;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 
 use rewarp_schema::{Blob, Trace};
 
@@ -24,6 +24,12 @@ pub struct Backings {
 
 /// The contents of all shared memory: for each number, runs of bytes and their offsets.
 pub struct SharedContents(Vec<(u32, u64, Vec<u8>)>);
+
+impl SharedContents {
+    pub fn bytes(&self) -> u64 {
+        self.0.iter().map(|(.., bytes)| bytes.len() as u64).sum()
+    }
+}
 
 pub fn check_size(blob: &Blob) -> Result<()> {
     match blob.len() {
@@ -54,6 +60,10 @@ impl Backings {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(place) => place.insert(memory_file(FILE_BYTES).to("make a memory file")?),
         })
+    }
+
+    pub fn shared_bytes(&self) -> u64 {
+        self.shared.values().filter_map(|file| file.metadata().ok()).map(|it| it.blocks() * 512).sum()
     }
 
     pub fn save_shared(&self) -> Result<SharedContents> {

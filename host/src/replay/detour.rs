@@ -146,7 +146,12 @@ impl Machine {
                 Reason::Faulting => return Ok(DetourStop::Fault(libc::SIGSEGV)),
                 Reason::Trap(_) => return Ok(DetourStop::Refused("a call of the GPU runtime".into())),
                 Reason::Unsupported(what) => return Ok(DetourStop::Refused(what.into())),
-                Reason::Branch | Reason::Stale | Reason::Budget | Reason::Breakpoint | Reason::Watch => {}
+                Reason::Branch
+                | Reason::Stale
+                | Reason::FirstUse
+                | Reason::Budget
+                | Reason::Breakpoint
+                | Reason::Step => {}
             }
             if goal.single_step
                 || goal.breakpoints.contains(&HostAddr(self.world.thread(goal.thread)?.registers.rip))
@@ -154,7 +159,7 @@ impl Machine {
                 return Ok(DetourStop::Reached);
             }
             pace = match exit.reason {
-                Reason::Breakpoint | Reason::Watch => Pace::Step,
+                Reason::Breakpoint | Reason::Step => Pace::Step,
                 reason => Pace::Run { budget: SLICE, from: Some(exit).filter(|_| reason == Reason::Branch) },
             };
         }

@@ -13,6 +13,7 @@ use rewarp_schema::{Blob, EventIndex, HostEvent, Pid, Tid};
 use super::backing::check_size;
 use super::world::ThreadState;
 use super::{Machine, Output};
+use crate::cpu::estimates::Estimates;
 use crate::error::Attempt;
 use crate::regions::{remapped_by, span, written_by};
 use crate::registers::{after_syscall, digest, fit_vectors};
@@ -81,6 +82,7 @@ impl Machine {
 
     pub(super) fn advance_to(&mut self, index: EventIndex) -> Result<()> {
         let next = (index.0 < self.trace.event_count()).then(|| self.trace.event(index)).transpose()?;
+        next.iter().try_for_each(|event| self.meet_needs(event))?;
         let progress = &mut self.world.progress;
         progress.current = next.as_ref().map_or(progress.current, |event| event.tid);
         (progress.event, progress.next, progress.repeats, progress.announced) =
@@ -125,10 +127,10 @@ impl Machine {
                 self.world.parts(*tid)?.0.registers = from_words(words);
             }
             Effect::Vectors(ref area) => {
+                let wide = self.world.progress.wide;
                 let (thread, stub) = self.world.parts(*tid)?;
-                thread.vectors =
-                    fit_vectors(area, thread.vectors.len(), cpu::has_wide_state(&thread.image.features))
-                        .into();
+                let wide = wide || cpu::has_wide_state(&thread.image.features);
+                thread.vectors = fit_vectors(area, thread.vectors.len(), wide).into();
                 stub.loaded.take_if(|loaded| loaded == tid);
             }
             Effect::Write { at, ref bytes } => self.write(*tid, at.0, bytes)?,
@@ -165,10 +167,39 @@ impl Machine {
             Effect::Exec(ref image) => *tid = self.exec(*tid, image)?,
             Effect::Select(other) => *tid = other,
             Effect::Name(ref name) => self.world.parts(*tid)?.0.name = name[..].into(),
+            Effect::Feature(_) | Effect::Estimates(_) => {}
             Effect::EndThread => self.world.end_threads(|other, _| other == *tid),
             Effect::EndProcess { pid, .. } => self.world.end_threads(|_, thread| thread.pid == pid),
         }
         Ok(())
+    }
+
+    /// Gets ready for the code that leads to `event`.
+    fn meet_needs(&mut self, event: &HostEvent) -> Result<()> {
+        for effect in &event.effects {
+            match effect {
+                Effect::Feature(name) if cpu::is_present(name) => {
+                    self.world.progress.wide |= name == "avx512f"
+                }
+                Effect::Feature(_) => return Err(self.missing_features()?),
+                Effect::Estimates(steps) => {
+                    self.estimates =
+                        Some(Estimates(steps.clone())).filter(|it| *it != Estimates::of_this_cpu());
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn missing_features(&self) -> Result<Error> {
+        let used = super::processes(&self.trace)?.into_iter().flat_map(|process| process.new_features);
+        let missing: Vec<_> =
+            used.filter(|name| !cpu::is_present(name)).map(|it| it.escape_debug().to_string()).collect();
+        Ok(Error::Unsupported(format!(
+            "this CPU lacks {}, which the recorded program used; replay on another machine, or record with --cpu portable",
+            missing.join(", ")
+        )))
     }
 
     fn each_piece(
@@ -240,13 +271,6 @@ impl Machine {
     }
 
     fn exec(&mut self, tid: Tid, image: &Image) -> Result<Tid> {
-        let missing = cpu::missing(&image.features);
-        if !missing.is_empty() {
-            return Err(Error::Unsupported(format!(
-                "this CPU lacks {}, which the recorded program was offered; replay on another machine, or record with --cpu portable",
-                missing.join(", ")
-            )));
-        }
         let pid = self.world.thread(tid).map_or(Pid(tid.0), |thread| thread.pid);
         self.world.end_threads(|other, thread| thread.pid == pid || other.0 == pid.0);
         let mut stub = self.empty.fork()?;

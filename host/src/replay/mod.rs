@@ -4,6 +4,7 @@ mod backing;
 mod detour;
 mod effects;
 mod execute;
+mod footprint;
 mod goal;
 mod opened;
 mod processes;
@@ -26,6 +27,7 @@ use self::backing::{Backings, SharedContents};
 use self::stub::Stub;
 use self::world::{ThreadState, World};
 use crate::context::Context;
+use crate::cpu::estimates::Estimates;
 use crate::regions::span;
 use crate::sys::affinity::Pin;
 use crate::translate::routines::Routines;
@@ -47,6 +49,8 @@ pub struct Machine {
     /// The ranges that the watch checks look for, and when the checks were last needed.
     watched: Vec<Range<u64>>,
     last_watched: Ticks,
+    /// The recording's, if this CPU has others.
+    estimates: Option<Estimates>,
     /// The state on the timeline, while `world` is a throw-away copy.
     detour: Option<Checkpoint>,
 }
@@ -95,6 +99,7 @@ impl Machine {
             empty,
             watched: Vec::new(),
             last_watched: Ticks(0),
+            estimates: None,
             detour: None,
         };
         machine.apply(&first, &mut |_, _| {})?;

@@ -23,6 +23,8 @@ pub struct Process {
     pub outcome: Option<Outcome>,
     /// Whether it called a GPU runtime.
     pub used_runtime: bool,
+    /// The extensions of x86-64 that it was the first process to use.
+    pub new_features: Vec<String>,
 }
 
 /// In the order in which they began. This reads every event.
@@ -48,6 +50,7 @@ pub fn processes(trace: &Trace) -> Result<Vec<Process>> {
                         parent: Some(all[place].pid),
                         began: index,
                         used_runtime: false,
+                        new_features: Vec::new(),
                         ..all[place].clone()
                     });
                 }
@@ -60,6 +63,7 @@ pub fn processes(trace: &Trace) -> Result<Vec<Process>> {
                 Effect::EndProcess { status, .. } => {
                     all[place].outcome = Some(crate::record::outcome_of(status))
                 }
+                Effect::Feature(name) => all[place].new_features.push(name),
                 _ => {}
             }
         }

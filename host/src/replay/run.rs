@@ -11,11 +11,11 @@ use super::effects::describe;
 use super::execute::Halt;
 use super::world::SpaceId;
 use super::{Goal, Machine, Moment, Output, Stop};
+use crate::Result;
 use crate::space::Pace;
 use crate::sys::affinity::Pin;
 use crate::translate::layout::overlap;
-use crate::translate::{Exit, Mode, Reason, Watching, is_repeated, watch};
-use crate::{Registers, Result};
+use crate::translate::{Exit, Mode, Reason, Watching, access, is_repeated, watch};
 
 /// The most ticks between two looks at the interrupt flag.
 const SLICE: u64 = 2_000_000;
@@ -108,7 +108,7 @@ impl Machine {
         let blocked = exit.is_some_and(|exit| {
             !matches!(
                 exit.reason,
-                Reason::Branch | Reason::Stale | Reason::Budget | Reason::Breakpoint | Reason::Watch
+                Reason::Branch | Reason::Stale | Reason::Budget | Reason::Breakpoint | Reason::Step
             )
         });
         if blocked || (now.ticks, now.pc) > (event.ticks, event.pc) {
@@ -135,7 +135,7 @@ impl Machine {
             .into_iter()
             .flatten()
             .fold(SLICE, |budget, limit| budget.min(limit.0.saturating_sub(now.ticks.0)));
-        let in_the_way = exit.is_some_and(|exit| matches!(exit.reason, Reason::Breakpoint | Reason::Watch));
+        let in_the_way = exit.is_some_and(|exit| matches!(exit.reason, Reason::Breakpoint | Reason::Step));
         if budget == 0 || in_the_way || goal.single_step && debugged {
             return self.step(run);
         }
@@ -167,16 +167,10 @@ impl Machine {
         let tid = self.world.progress.current;
         let (thread, stub) = self.world.parts(tid)?;
         let (before, instruction) = (thread.registers, stub.space.source().instruction(thread.registers.rip));
-        let vectors = instruction
-            .is_vsib()
-            .then(|| self.world.vectors(tid))
-            .transpose()?
-            .map(|area| Registers::new(before, &area));
+        let vectors = access::mask_of(&instruction).map(|_| self.world.vectors(tid)).transpose()?;
         let exit = self.advance(Pace::Step)?;
         let after = self.world.thread(tid)?.registers;
-        let accesses = watch::accesses(&instruction, &before, &after, |number| {
-            vectors.map_or([0; 32], |it| it.ymm(number))
-        });
+        let accesses = access::accesses(&instruction, &before, &after, &vectors.unwrap_or_default());
         let hit = goal.watches.iter().position(|watch| {
             accesses.iter().any(|access| {
                 (watch.reads && access.reads || watch.writes && access.writes)

@@ -42,6 +42,8 @@ pub struct Progress {
     pub focus: Tid,
     /// The next event's signal has been reported.
     pub announced: bool,
+    /// AVX-512 has been used, whether or not it was offered.
+    pub wide: bool,
     pub threads: BTreeMap<Tid, ThreadState>,
     pub last_space: SpaceId,
 }

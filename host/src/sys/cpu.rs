@@ -1,6 +1,6 @@
 //! Instructions that the supervisor runs on the program's behalf.
 
-use std::arch::x86_64::{_rdtsc, _xgetbv};
+use std::arch::x86_64::{_mm_cvtss_f32, _mm_rcp_ss, _mm_rsqrt_ss, _mm_set_ss, _rdtsc, _xgetbv};
 
 pub fn time_stamp() -> u64 {
     // SAFETY: every x86-64 CPU has `rdtsc`.
@@ -18,4 +18,16 @@ pub fn random() -> u64 {
     // SAFETY: the kernel fills at most the eight bytes of `value`.
     unsafe { libc::getrandom((&raw mut value).cast(), 8, 0) };
     value
+}
+
+/// `rcpss`, on the bits of a float.
+pub fn reciprocal(bits: u32) -> u32 {
+    // SAFETY: every x86-64 CPU has SSE.
+    unsafe { _mm_cvtss_f32(_mm_rcp_ss(_mm_set_ss(f32::from_bits(bits)))) }.to_bits()
+}
+
+/// `rsqrtss`, on the bits of a float.
+pub fn reciprocal_root(bits: u32) -> u32 {
+    // SAFETY: every x86-64 CPU has SSE.
+    unsafe { _mm_cvtss_f32(_mm_rsqrt_ss(_mm_set_ss(f32::from_bits(bits)))) }.to_bits()
 }

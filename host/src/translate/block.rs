@@ -11,6 +11,7 @@ use super::layout::*;
 use super::link::Link;
 use super::source::{LONGEST_INSTRUCTION, Source};
 use super::{Reason, Watching};
+use crate::cpu::estimates::is_estimate;
 
 pub(super) const BLOCK_BYTES: usize = 512;
 /// How far ahead a tick looks for an instruction that overwrites the flags. It belongs to the trace format.
@@ -63,6 +64,12 @@ impl Block<'_> {
                 self.leave(reason, pc);
                 break;
             }
+            if self.cache.unused.is_needed_by(&instruction) {
+                break self.leave_once(Reason::FirstUse, pc);
+            }
+            if !self.once && self.cache.mode.foreign_estimates && is_estimate(&instruction) {
+                break self.leave(Reason::Step, pc);
+            }
             if !self.once && self.cache.mode.watching != Watching::Nothing {
                 self.check_accesses(&instruction);
             }
@@ -93,6 +100,12 @@ impl Block<'_> {
     pub fn leave(&mut self, reason: Reason, pc: u64) {
         let exit = self.exit(reason, pc, LEAVE);
         self.cache.hot.jump(exit);
+    }
+
+    /// An exit that is then linked to the translation of `pc`.
+    fn leave_once(&mut self, reason: Reason, pc: u64) {
+        let site = self.cache.hot.jump(self.cache.cold.here()) as u32;
+        self.cache.exit(Exit { site, ..Exit::new(reason, pc) }, LEAVE);
     }
 
     /// Goes to the translation of `target`, without a tick.
@@ -251,6 +264,15 @@ impl Block<'_> {
         }
         self.through(*instruction, register);
         self.through(clear, register);
+        if pointer_offset == 8 {
+            // AMD's CPUs seldom store the x87 data pointer, and have another mask for MXCSR.
+            clear.set_memory_displacement64(clear.memory_displacement64().wrapping_add(8));
+            self.through(clear, register);
+            let mut mask = field(Op::Mov_rm32_imm32, 28);
+            mask.set_op1_kind(OpKind::Immediate32);
+            mask.set_immediate32(0xffff);
+            self.through(mask, register);
+        }
         if masked {
             // Every component that was asked for is marked as in use.
             let mut in_use = field(Op::Mov_rm8_r8, 512);

@@ -13,6 +13,7 @@ use super::layout::*;
 use super::link::Link;
 use super::source::{Pages, Source};
 use super::{Mode, Reason};
+use crate::cpu::Unused;
 use crate::sys::shared::SharedMemory;
 
 /// How much code one stop translates ahead of need. A stop costs as much as a few hundred bytes.
@@ -30,7 +31,7 @@ pub struct Exit {
 }
 
 impl Exit {
-    pub(super) fn new(reason: Reason, pc: u64) -> Self {
+    pub fn new(reason: Reason, pc: u64) -> Self {
         Self { reason, pc, site: 0, link: Link::Jump }
     }
 }
@@ -49,6 +50,8 @@ pub struct Cache {
     pub version: u64,
     /// Changes whenever code goes to which a call could return. No two caches have the same.
     pub epoch: u64,
+    /// Instructions that need any of this stop.
+    pub unused: Unused,
     pub(super) mode: Mode,
     pub(super) pages: Pages,
     pub(super) blocks: FxHashMap<u64, BlockId>,
@@ -77,6 +80,7 @@ impl Cache {
             memory,
             version: 0,
             mode,
+            unused: Unused::default(),
             pages: Pages::default(),
             blocks: FxHashMap::default(),
             translations: Vec::new(),

@@ -1,5 +1,6 @@
 //! Translates x86-64 to x86-64 that counts ticks, and stops wherever the outside world comes in.
 
+pub mod access;
 mod block;
 mod blocks;
 mod cache;
@@ -31,8 +32,10 @@ pub enum Reason {
     Faulting,
     Unsupported(&'static str),
     Breakpoint,
-    /// The instruction may touch watched memory.
-    Watch,
+    /// The instruction may be the recording's first to use some feature of the CPU.
+    FirstUse,
+    /// Replay has to step the instruction: it may touch watched memory, or is an estimate to look up.
+    Step,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -49,5 +52,7 @@ pub struct Mode {
     pub fast_path: bool,
     /// `xsave` stores only what x86-64-v3 has.
     pub portable: bool,
+    /// Estimates such as `rcpps` stop, since this CPU has other results than the recording's.
+    pub foreign_estimates: bool,
     pub watching: Watching,
 }

@@ -3,42 +3,18 @@
 use std::ops::Range;
 
 use iced_x86::Register::{RAX, RCX};
-use iced_x86::{
-    Code as Op, Instruction, InstructionInfoFactory, MemoryOperand, OpAccess, Register, UsedMemory,
-};
-use libc::user_regs_struct;
+use iced_x86::{Code as Op, Instruction, MemoryOperand, Register, UsedMemory};
 
+use super::access::{bytes, reads, writes};
 use super::block::Block;
 use super::emit::JRCXZ;
-use super::instruction::{is_repeated, is_xsave};
+use super::instruction::is_repeated;
 use super::layout::*;
 use super::{Reason, Watching};
 use crate::context::Context;
-use crate::registers::general_register;
 
 /// Wider accesses skip the filter.
 const FILTERED_BYTES: u64 = 64;
-const DIRECTION_FLAG: u64 = 1 << 10;
-
-fn writes(access: OpAccess) -> bool {
-    matches!(access, OpAccess::Write | OpAccess::CondWrite | OpAccess::ReadWrite | OpAccess::ReadCondWrite)
-}
-
-fn reads(access: OpAccess) -> bool {
-    matches!(access, OpAccess::Read | OpAccess::CondRead | OpAccess::ReadWrite | OpAccess::ReadCondWrite)
-}
-
-/// For a string instruction, this is one element.
-fn bytes(instruction: &Instruction, memory: &UsedMemory) -> u64 {
-    match memory.memory_size().size().max(if instruction.is_string_instruction() {
-        instruction.memory_size().size()
-    } else {
-        0
-    }) {
-        0 if is_xsave(instruction) => 832,
-        size => size.max(1) as u64,
-    }
-}
 
 impl Block<'_> {
     /// Whether `instruction` stores anywhere but on the stack.
@@ -54,7 +30,7 @@ impl Block<'_> {
                 continue;
             }
             if memory.vsib_size() != 0 || memory.index() == Register::AL {
-                return self.leave(Reason::Watch, instruction.ip());
+                return self.leave(Reason::Step, instruction.ip());
             }
             self.cache.hot.store(SAVED_RCX, RCX);
             self.address_into_rcx(&memory);
@@ -79,7 +55,7 @@ impl Block<'_> {
                 cold.constant(RCX, size);
             }
             cold.store(ACCESS_BYTES, RCX);
-            self.exit(Reason::Watch, instruction.ip(), WATCH_CHECK);
+            self.exit(Reason::Step, instruction.ip(), WATCH_CHECK);
         }
     }
 
@@ -118,55 +94,4 @@ pub fn publish(context: &Context, ranges: &[Range<u64>]) {
     let bounds =
         groups.flat_map(|group| [group[0].start, group.iter().fold(0, |end, range| range.end.max(end))]);
     context.write(WATCH_RANGES, &bounds.chain([0, 0]).flat_map(u64::to_le_bytes).collect::<Vec<_>>());
-}
-
-pub struct Access {
-    pub range: Range<u64>,
-    pub reads: bool,
-    pub writes: bool,
-}
-
-/// The memory that `instruction` touched in going from `before` to `after`. `vector` gives the bytes of a
-/// vector register as they were before. Elements that a mask left out are included.
-pub fn accesses(
-    instruction: &Instruction,
-    before: &user_regs_struct,
-    after: &user_regs_struct,
-    mut vector: impl FnMut(usize) -> [u8; 32],
-) -> Vec<Access> {
-    let mut found = Vec::new();
-    for memory in InstructionInfoFactory::new().info(instruction).used_memory() {
-        let size = bytes(instruction, memory);
-        let count = if is_repeated(instruction) { before.rcx.wrapping_sub(after.rcx) } else { 1 };
-        let elements = memory.index().size().checked_div(memory.vsib_size() as usize).unwrap_or(1);
-        for element in 0..elements {
-            let value = |register: Register, element: usize, width: usize| match register {
-                Register::FS => Some(before.fs_base),
-                Register::GS => Some(before.gs_base),
-                _ if register.is_segment_register() => Some(0),
-                _ if register.is_vector_register() => {
-                    let mut word = [0; 8];
-                    word[..width].copy_from_slice(
-                        vector(register.number()).get(element * width..(element + 1) * width)?,
-                    );
-                    Some(u64::from_le_bytes(word))
-                }
-                _ => Some(
-                    *general_register(&mut { *before }, register)? & u64::MAX >> (64 - 8 * register.size()),
-                ),
-            };
-            let Some(mut start) = memory.try_virtual_address(element, value) else { continue };
-            let len = size.saturating_mul(count);
-            if count > 1 && before.eflags & DIRECTION_FLAG != 0 {
-                start = start.wrapping_sub(len - size);
-            }
-            let (reads, writes) = (reads(memory.access()), writes(memory.access()));
-            found.extend((len > 0).then(|| Access {
-                range: start..start.saturating_add(len),
-                reads,
-                writes,
-            }));
-        }
-    }
-    found
 }

@@ -21,7 +21,12 @@ pub struct Moment {
 impl Moment {
     /// With no `position`, goes to the first kernel that faults or is interrupted, or else to the end.
     pub fn find(trace: Arc<Trace>, process: Option<Pid>, position: Option<&str>) -> Result<Self> {
-        let mut timeline = Timeline::open(trace, process, Some(2), Arc::default())?;
+        let mut timeline = Timeline::open(
+            trace,
+            process,
+            crate::engine::Budget { count: 2, ..Default::default() },
+            Arc::default(),
+        )?;
         let destination = position.map(str::parse).transpose().map_err(Error::Refused)?;
         let unfinished =
             timeline.launches().iter().find(|it| it.end != LaunchEnd::Finished).map(|it| it.index);

@@ -33,7 +33,7 @@ pub struct Options {
     /// By default, the first process that used a device, or else the first of all.
     pub process: Option<Pid>,
     /// How many saved states to keep of the host, and of a launch.
-    pub checkpoints: Option<usize>,
+    pub checkpoints: crate::engine::Budget,
     pub gdb: bool,
     /// Starts no debugger, but prints how to connect one.
     pub serve: bool,

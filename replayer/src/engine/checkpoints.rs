@@ -1,5 +1,18 @@
 //! Saved states, kept dense near the present and sparse far from it.
 
+/// The most that the checkpoints of the host may take. Those of a launch are limited by the count alone.
+#[derive(Clone, Copy, Debug)]
+pub struct Budget {
+    pub count: usize,
+    pub bytes: u64,
+}
+
+impl Default for Budget {
+    fn default() -> Self {
+        Self { count: 48, bytes: 2 << 30 }
+    }
+}
+
 struct Saved<K, S> {
     key: K,
     /// How much work it takes to get here from the start.
@@ -11,11 +24,13 @@ struct Saved<K, S> {
 pub struct Checkpoints<K, S> {
     saved: Vec<Saved<K, S>>,
     budget: usize,
+    /// No less than the memory that they take.
+    bytes: u64,
 }
 
 impl<K: Ord + Copy, S> Checkpoints<K, S> {
     pub fn new(key: K, state: S, budget: usize) -> Self {
-        Self { saved: vec![Saved { key, work: 0, state }], budget: budget.max(2) }
+        Self { saved: vec![Saved { key, work: 0, state }], budget: budget.max(2), bytes: 0 }
     }
 
     pub fn holds(&self, key: K) -> bool {
@@ -26,15 +41,34 @@ impl<K: Ord + Copy, S> Checkpoints<K, S> {
     pub fn insert(&mut self, key: K, work: u64, state: S) {
         let Err(index) = self.saved.binary_search_by_key(&key, |saved| saved.key) else { return };
         self.saved.insert(index, Saved { key, work, state });
-        if self.saved.len() <= self.budget {
-            return;
+        if self.saved.len() > self.budget {
+            self.drop_one(key, work);
         }
+    }
+
+    /// Keeps the states within `limit` bytes, now that the one at `key` has `added` some. The first and that one stay.
+    ///
+    /// To `measure` is slow, so it makes room for more than one state at a time.
+    pub fn fit(&mut self, key: K, work: u64, added: u64, limit: u64, measure: impl Fn(Vec<&S>) -> u64) {
+        self.bytes = self.bytes.saturating_add(added);
+        let target = if self.bytes > limit { limit / 4 * 3 } else { return };
+        loop {
+            self.bytes = measure(self.saved.iter().map(|saved| &saved.state).collect()).saturating_add(added);
+            let spare = self.saved.len().saturating_sub(2) as u64;
+            if self.bytes <= target || spare == 0 {
+                return;
+            }
+            (0..(spare * (self.bytes - target)).div_ceil(self.bytes)).for_each(|_| self.drop_one(key, work));
+        }
+    }
+
+    fn drop_one(&mut self, key: K, work: u64) {
         let loss = |i: usize| {
             let after = self.saved.get(i + 1).map_or(self.saved[i].work.saturating_mul(2), |next| next.work);
             let gap = after.saturating_sub(self.saved[i - 1].work);
             gap as f64 / (self.saved[i].work.abs_diff(work) + 1) as f64
         };
-        let others = (1..self.saved.len()).filter(|&i| i != index);
+        let others = (1..self.saved.len()).filter(|&i| self.saved[i].key != key);
         if let Some(cheapest) = others.min_by(|&a, &b| loss(a).total_cmp(&loss(b))) {
             self.saved.remove(cheapest);
         }
@@ -63,6 +97,19 @@ mod tests {
             let target = 10_000 - distance;
             let (found, ()) = checkpoints.latest(|key, ()| key <= target);
             assert!(target - found <= distance, "{found} is too far before {target}");
+        }
+    }
+
+    #[test]
+    fn large_states_are_fewer() {
+        let mut checkpoints = Checkpoints::new(0, 0, 32);
+        let total = |states: Vec<&u64>| states.into_iter().sum();
+        for time in 1..=1_000 {
+            let size = if time > 500 { 100 } else { 1 };
+            checkpoints.insert(time, time, size);
+            checkpoints.fit(time, time, size, 1_000, total);
+            assert!(checkpoints.saved.iter().map(|saved| saved.state).sum::<u64>() <= 1_000);
+            assert!(checkpoints.holds(time) && (time != 500 || checkpoints.saved.len() == 32));
         }
     }
 }

@@ -7,7 +7,7 @@ mod triggers;
 
 use std::path::PathBuf;
 
-pub use checkpoints::Checkpoints;
+pub use checkpoints::{Budget, Checkpoints};
 pub use launch::{LaunchTrack, cause_of, issues, lanes_of};
 pub use modules::{MACHINE_CODE_ONLY, Modules};
 use rewarp_api::isa::{Execution, LaneId};

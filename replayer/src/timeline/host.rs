@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use rewarp_host::replay::{Checkpoint, Goal, Machine, Moment, Stop};
 use rewarp_schema::{EventIndex, Ticks};
 
-use crate::engine::{Checkpoints, Output};
+use crate::engine::{Budget, Checkpoints, Output};
 use crate::{Error, Result};
 
 /// A run pauses this often, to consider a checkpoint.
@@ -43,6 +43,7 @@ pub struct HostTrack {
     /// A trace of one launch has none. Its host is always at its end.
     machine: Option<Machine>,
     checkpoints: Checkpoints<Moment, Option<Checkpoint>>,
+    budget: Budget,
     start: Moment,
     interrupt: Arc<AtomicBool>,
     /// How long to run before another checkpoint is worth its cost.
@@ -58,11 +59,11 @@ fn work(moment: Moment) -> u64 {
 }
 
 impl HostTrack {
-    pub fn new(mut machine: Option<Machine>, budget: usize, interrupt: Arc<AtomicBool>) -> Result<Self> {
+    pub fn new(mut machine: Option<Machine>, budget: Budget, interrupt: Arc<AtomicBool>) -> Result<Self> {
         let start = machine.as_ref().map(Machine::now).unwrap_or_default();
         let checkpoints =
-            Checkpoints::new(start, machine.as_mut().map(Machine::checkpoint).transpose()?, budget);
-        Ok(Self { machine, checkpoints, start, interrupt, run_time_due: Duration::ZERO })
+            Checkpoints::new(start, machine.as_mut().map(Machine::checkpoint).transpose()?, budget.count);
+        Ok(Self { machine, checkpoints, budget, start, interrupt, run_time_due: Duration::ZERO })
     }
 
     pub fn machine(&self) -> Result<&Machine> {
@@ -127,8 +128,12 @@ impl HostTrack {
         let now = self.now();
         if !self.checkpoints.holds(now) {
             let started = Instant::now();
-            let checkpoint = self.machine_mut()?.checkpoint()?;
-            self.checkpoints.insert(now, work(now), Some(checkpoint));
+            let machine = self.machine.as_mut().ok_or_else(no_host)?;
+            let added = machine.changed_bytes();
+            self.checkpoints.insert(now, work(now), Some(machine.checkpoint()?));
+            self.checkpoints.fit(now, work(now), added, self.budget.bytes, |all| {
+                machine.bytes_held_by(all.into_iter().flatten())
+            });
             self.run_time_due = started.elapsed() * CHECKPOINT_SHARE;
         }
         Ok(())

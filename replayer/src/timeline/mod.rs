@@ -16,14 +16,12 @@ use rewarp_api::{DeviceLog, LaunchRecord};
 use rewarp_host::replay::{Machine, Moment, Options};
 use rewarp_schema::{EventIndex, LaunchIndex, Pid, Step, Trace};
 
-use crate::engine::{Cause, Engine, LaunchTrack, Modules, cause_of, no_kernel};
+use crate::engine::{Budget, Cause, Engine, LaunchTrack, Modules, cause_of, no_kernel};
 use crate::position::{AFTER_LAUNCH, Destination, Position};
 use crate::{Error, Result};
 
 /// A seek to this ends with the launch.
 const LAST_STEP: Step = Step(AFTER_LAUNCH.0 - 1);
-/// How many checkpoints are kept of the host, and how many of a launch.
-const CHECKPOINTS: usize = 48;
 
 pub struct Timeline {
     host: HostTrack,
@@ -57,15 +55,14 @@ impl Timeline {
     pub fn open(
         trace: Arc<Trace>,
         process: Option<Pid>,
-        checkpoints: Option<usize>,
+        budget: Budget,
         interrupt: Arc<AtomicBool>,
     ) -> Result<Self> {
         let log = DeviceLog::open(trace.clone(), process)?;
         let options = Options { process: log.pid(), from_last_exec: true };
         let is_extract = trace.event_count() == 0 && !log.launches().is_empty();
         let machine = (!is_extract).then(|| Machine::start(trace, options)).transpose()?;
-        let checkpoints = checkpoints.unwrap_or(CHECKPOINTS).max(1);
-        let host = HostTrack::new(machine, checkpoints, interrupt.clone())?;
+        let host = HostTrack::new(machine, budget, interrupt.clone())?;
         let (detour, modules) = (Default::default(), Modules::load(&log));
         let mut timeline = Self {
             host,
@@ -75,7 +72,7 @@ impl Timeline {
             track: None,
             entered: None,
             call: None,
-            checkpoints,
+            checkpoints: budget.count,
             interrupt,
         };
         timeline.go(Destination::Start)?;

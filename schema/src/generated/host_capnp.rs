@@ -750,7 +750,7 @@ pub mod event {
 }
 
 pub mod effect {
-  pub use self::Which::{Register,Vectors,Write,WriteStored,Map,Unmap,Protect,Remap,Discard,Output,OutputStored,Spawn,Exec,Select,Name,EndThread,EndProcess};
+  pub use self::Which::{Register,Vectors,Write,WriteStored,Map,Unmap,Protect,Remap,Discard,Output,OutputStored,Spawn,Exec,Select,Name,EndThread,EndProcess,Feature,Estimates};
 
   #[derive(Copy, Clone)]
   pub struct Owned(());
@@ -830,6 +830,16 @@ pub mod effect {
     #[inline]
     pub fn has_name(&self) -> bool {
       if self.reader.get_data_field::<u16>(1) != 14 { return false; }
+      !self.reader.get_pointer_field(0).is_null()
+    }
+    #[inline]
+    pub fn has_feature(&self) -> bool {
+      if self.reader.get_data_field::<u16>(1) != 17 { return false; }
+      !self.reader.get_pointer_field(0).is_null()
+    }
+    #[inline]
+    pub fn has_estimates(&self) -> bool {
+      if self.reader.get_data_field::<u16>(1) != 18 { return false; }
       !self.reader.get_pointer_field(0).is_null()
     }
     #[inline]
@@ -918,6 +928,16 @@ pub mod effect {
         16 => {
           ::core::result::Result::Ok(EndProcess(
             self.reader.into()
+          ))
+        }
+        17 => {
+          ::core::result::Result::Ok(Feature(
+            ::capnp::traits::FromPointerReader::get_from_pointer(&self.reader.get_pointer_field(0), ::core::option::Option::None)
+          ))
+        }
+        18 => {
+          ::core::result::Result::Ok(Estimates(
+            ::capnp::traits::FromPointerReader::get_from_pointer(&self.reader.get_pointer_field(0), ::core::option::Option::None)
           ))
         }
         x => ::core::result::Result::Err(::capnp::NotInSchema(x))
@@ -1129,6 +1149,36 @@ pub mod effect {
       self.builder.into()
     }
     #[inline]
+    pub fn set_feature(&mut self, value: impl ::capnp::traits::SetterInput<::capnp::text::Owned>)  {
+      self.builder.set_data_field::<u16>(1, 17);
+      ::capnp::traits::SetterInput::set_pointer_builder(self.builder.reborrow().get_pointer_field(0), value, false).unwrap()
+    }
+    #[inline]
+    pub fn init_feature(self, size: u32) -> ::capnp::text::Builder<'a> {
+      self.builder.set_data_field::<u16>(1, 17);
+      self.builder.get_pointer_field(0).init_text(size)
+    }
+    #[inline]
+    pub fn has_feature(&self) -> bool {
+      if self.builder.get_data_field::<u16>(1) != 17 { return false; }
+      !self.builder.is_pointer_field_null(0)
+    }
+    #[inline]
+    pub fn set_estimates(&mut self, value: impl ::capnp::traits::SetterInput<::capnp::primitive_list::Owned<u32>>) -> ::capnp::Result<()> {
+      self.builder.set_data_field::<u16>(1, 18);
+      ::capnp::traits::SetterInput::set_pointer_builder(self.builder.reborrow().get_pointer_field(0), value, false)
+    }
+    #[inline]
+    pub fn init_estimates(self, size: u32) -> ::capnp::primitive_list::Builder<'a,u32> {
+      self.builder.set_data_field::<u16>(1, 18);
+      ::capnp::traits::FromPointerBuilder::init_pointer(self.builder.get_pointer_field(0), size)
+    }
+    #[inline]
+    pub fn has_estimates(&self) -> bool {
+      if self.builder.get_data_field::<u16>(1) != 18 { return false; }
+      !self.builder.is_pointer_field_null(0)
+    }
+    #[inline]
     pub fn which(self) -> ::core::result::Result<WhichBuilder<'a,>, ::capnp::NotInSchema> {
       match self.builder.get_data_field::<u16>(1) {
         0 => {
@@ -1216,6 +1266,16 @@ pub mod effect {
             self.builder.into()
           ))
         }
+        17 => {
+          ::core::result::Result::Ok(Feature(
+            ::capnp::traits::FromPointerBuilder::get_from_pointer(self.builder.get_pointer_field(0), ::core::option::Option::None)
+          ))
+        }
+        18 => {
+          ::core::result::Result::Ok(Estimates(
+            ::capnp::traits::FromPointerBuilder::get_from_pointer(self.builder.get_pointer_field(0), ::core::option::Option::None)
+          ))
+        }
         x => ::core::result::Result::Err(::capnp::NotInSchema(x))
       }
     }
@@ -1230,143 +1290,157 @@ pub mod effect {
   impl Pipeline  {
   }
   mod _private {
-    pub static ENCODED_NODE: [::capnp::Word; 200] = [
+    pub static ENCODED_NODE: [::capnp::Word; 235] = [
       ::capnp::word(0, 0, 0, 0, 5, 0, 6, 0),
       ::capnp::word(176, 75, 177, 8, 150, 183, 207, 203),
       ::capnp::word(11, 0, 0, 0, 1, 0, 5, 0),
       ::capnp::word(2, 42, 127, 78, 185, 198, 161, 211),
-      ::capnp::word(1, 0, 7, 0, 0, 0, 17, 0),
+      ::capnp::word(1, 0, 7, 0, 0, 0, 19, 0),
       ::capnp::word(1, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(21, 0, 0, 0, 146, 0, 0, 0),
       ::capnp::word(29, 0, 0, 0, 7, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(25, 0, 0, 0, 191, 3, 0, 0),
+      ::capnp::word(25, 0, 0, 0, 47, 4, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(104, 111, 115, 116, 46, 99, 97, 112),
       ::capnp::word(110, 112, 58, 69, 102, 102, 101, 99),
       ::capnp::word(116, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 1, 0, 1, 0),
-      ::capnp::word(68, 0, 0, 0, 3, 0, 4, 0),
+      ::capnp::word(76, 0, 0, 0, 3, 0, 4, 0),
       ::capnp::word(0, 0, 255, 255, 0, 0, 0, 0),
       ::capnp::word(1, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(152, 245, 238, 177, 67, 220, 141, 251),
-      ::capnp::word(205, 1, 0, 0, 74, 0, 0, 0),
+      ::capnp::word(5, 2, 0, 0, 74, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(1, 0, 254, 255, 0, 0, 0, 0),
       ::capnp::word(0, 0, 1, 0, 2, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(185, 1, 0, 0, 66, 0, 0, 0),
+      ::capnp::word(241, 1, 0, 0, 66, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(180, 1, 0, 0, 3, 0, 1, 0),
-      ::capnp::word(192, 1, 0, 0, 2, 0, 1, 0),
+      ::capnp::word(236, 1, 0, 0, 3, 0, 1, 0),
+      ::capnp::word(248, 1, 0, 0, 2, 0, 1, 0),
       ::capnp::word(2, 0, 253, 255, 0, 0, 0, 0),
       ::capnp::word(1, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(169, 21, 107, 42, 169, 203, 48, 232),
-      ::capnp::word(189, 1, 0, 0, 50, 0, 0, 0),
+      ::capnp::word(245, 1, 0, 0, 50, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(3, 0, 252, 255, 0, 0, 0, 0),
       ::capnp::word(1, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(3, 19, 150, 250, 38, 64, 170, 225),
-      ::capnp::word(165, 1, 0, 0, 98, 0, 0, 0),
+      ::capnp::word(221, 1, 0, 0, 98, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(4, 0, 251, 255, 0, 0, 0, 0),
       ::capnp::word(0, 0, 1, 0, 7, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(145, 1, 0, 0, 34, 0, 0, 0),
+      ::capnp::word(201, 1, 0, 0, 34, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(140, 1, 0, 0, 3, 0, 1, 0),
-      ::capnp::word(152, 1, 0, 0, 2, 0, 1, 0),
+      ::capnp::word(196, 1, 0, 0, 3, 0, 1, 0),
+      ::capnp::word(208, 1, 0, 0, 2, 0, 1, 0),
       ::capnp::word(5, 0, 250, 255, 0, 0, 0, 0),
       ::capnp::word(1, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(144, 73, 140, 237, 222, 96, 124, 143),
-      ::capnp::word(149, 1, 0, 0, 50, 0, 0, 0),
+      ::capnp::word(205, 1, 0, 0, 50, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(6, 0, 249, 255, 0, 0, 0, 0),
       ::capnp::word(1, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(202, 240, 152, 13, 7, 145, 92, 167),
-      ::capnp::word(125, 1, 0, 0, 66, 0, 0, 0),
+      ::capnp::word(181, 1, 0, 0, 66, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(7, 0, 248, 255, 0, 0, 0, 0),
       ::capnp::word(1, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(11, 224, 216, 96, 110, 179, 252, 156),
-      ::capnp::word(101, 1, 0, 0, 50, 0, 0, 0),
+      ::capnp::word(157, 1, 0, 0, 50, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(8, 0, 247, 255, 0, 0, 0, 0),
       ::capnp::word(1, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(96, 111, 177, 94, 83, 46, 43, 182),
-      ::capnp::word(77, 1, 0, 0, 66, 0, 0, 0),
+      ::capnp::word(133, 1, 0, 0, 66, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(9, 0, 246, 255, 0, 0, 0, 0),
       ::capnp::word(1, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(92, 247, 126, 239, 81, 185, 12, 253),
-      ::capnp::word(53, 1, 0, 0, 58, 0, 0, 0),
+      ::capnp::word(109, 1, 0, 0, 58, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(10, 0, 245, 255, 0, 0, 0, 0),
       ::capnp::word(1, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(235, 143, 177, 240, 30, 214, 222, 233),
-      ::capnp::word(29, 1, 0, 0, 106, 0, 0, 0),
+      ::capnp::word(85, 1, 0, 0, 106, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(11, 0, 244, 255, 0, 0, 0, 0),
       ::capnp::word(1, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(164, 92, 136, 83, 178, 213, 26, 231),
-      ::capnp::word(9, 1, 0, 0, 50, 0, 0, 0),
+      ::capnp::word(65, 1, 0, 0, 50, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(12, 0, 243, 255, 0, 0, 0, 0),
       ::capnp::word(0, 0, 1, 0, 27, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(241, 0, 0, 0, 42, 0, 0, 0),
+      ::capnp::word(41, 1, 0, 0, 42, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(236, 0, 0, 0, 3, 0, 1, 0),
-      ::capnp::word(248, 0, 0, 0, 2, 0, 1, 0),
+      ::capnp::word(36, 1, 0, 0, 3, 0, 1, 0),
+      ::capnp::word(48, 1, 0, 0, 2, 0, 1, 0),
       ::capnp::word(13, 0, 242, 255, 1, 0, 0, 0),
       ::capnp::word(0, 0, 1, 0, 28, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(245, 0, 0, 0, 58, 0, 0, 0),
+      ::capnp::word(45, 1, 0, 0, 58, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(240, 0, 0, 0, 3, 0, 1, 0),
-      ::capnp::word(252, 0, 0, 0, 2, 0, 1, 0),
+      ::capnp::word(40, 1, 0, 0, 3, 0, 1, 0),
+      ::capnp::word(52, 1, 0, 0, 2, 0, 1, 0),
       ::capnp::word(14, 0, 241, 255, 0, 0, 0, 0),
       ::capnp::word(0, 0, 1, 0, 29, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(249, 0, 0, 0, 42, 0, 0, 0),
+      ::capnp::word(49, 1, 0, 0, 42, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(244, 0, 0, 0, 3, 0, 1, 0),
-      ::capnp::word(0, 1, 0, 0, 2, 0, 1, 0),
+      ::capnp::word(44, 1, 0, 0, 3, 0, 1, 0),
+      ::capnp::word(56, 1, 0, 0, 2, 0, 1, 0),
       ::capnp::word(15, 0, 240, 255, 0, 0, 0, 0),
       ::capnp::word(0, 0, 1, 0, 30, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(253, 0, 0, 0, 82, 0, 0, 0),
+      ::capnp::word(53, 1, 0, 0, 82, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(252, 0, 0, 0, 3, 0, 1, 0),
-      ::capnp::word(8, 1, 0, 0, 2, 0, 1, 0),
+      ::capnp::word(52, 1, 0, 0, 3, 0, 1, 0),
+      ::capnp::word(64, 1, 0, 0, 2, 0, 1, 0),
       ::capnp::word(16, 0, 239, 255, 0, 0, 0, 0),
       ::capnp::word(1, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(173, 240, 68, 253, 135, 117, 109, 142),
-      ::capnp::word(5, 1, 0, 0, 90, 0, 0, 0),
+      ::capnp::word(61, 1, 0, 0, 90, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(17, 0, 238, 255, 0, 0, 0, 0),
+      ::capnp::word(0, 0, 1, 0, 33, 0, 0, 0),
+      ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(41, 1, 0, 0, 66, 0, 0, 0),
+      ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(36, 1, 0, 0, 3, 0, 1, 0),
+      ::capnp::word(48, 1, 0, 0, 2, 0, 1, 0),
+      ::capnp::word(18, 0, 237, 255, 0, 0, 0, 0),
+      ::capnp::word(0, 0, 1, 0, 34, 0, 0, 0),
+      ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(45, 1, 0, 0, 82, 0, 0, 0),
+      ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(44, 1, 0, 0, 3, 0, 1, 0),
+      ::capnp::word(72, 1, 0, 0, 2, 0, 1, 0),
       ::capnp::word(114, 101, 103, 105, 115, 116, 101, 114),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(118, 101, 99, 116, 111, 114, 115, 0),
@@ -1431,6 +1505,27 @@ pub mod effect {
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(101, 110, 100, 80, 114, 111, 99, 101),
       ::capnp::word(115, 115, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(102, 101, 97, 116, 117, 114, 101, 0),
+      ::capnp::word(12, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(12, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(101, 115, 116, 105, 109, 97, 116, 101),
+      ::capnp::word(115, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(14, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(0, 0, 0, 0, 3, 0, 1, 0),
+      ::capnp::word(8, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(14, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
     ];
     pub fn get_field_types(index: u16) -> ::capnp::introspect::Type {
       match index {
@@ -1451,6 +1546,8 @@ pub mod effect {
         14 => <::capnp::data::Owned as ::capnp::introspect::Introspect>::introspect(),
         15 => <() as ::capnp::introspect::Introspect>::introspect(),
         16 => <crate::generated::host_capnp::effect::end_process::Owned as ::capnp::introspect::Introspect>::introspect(),
+        17 => <::capnp::text::Owned as ::capnp::introspect::Introspect>::introspect(),
+        18 => <::capnp::primitive_list::Owned<u32> as ::capnp::introspect::Introspect>::introspect(),
         _ => ::capnp::introspect::panic_invalid_field_index(index),
       }
     }
@@ -1464,11 +1561,11 @@ pub mod effect {
       members_by_name: MEMBERS_BY_NAME,
     };
     pub static NONUNION_MEMBERS : &[u16] = &[];
-    pub static MEMBERS_BY_DISCRIMINANT : &[u16] = &[0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16];
-    pub static MEMBERS_BY_NAME : &[u16] = &[8,16,15,12,4,14,9,10,6,0,7,13,11,5,1,2,3];
+    pub static MEMBERS_BY_DISCRIMINANT : &[u16] = &[0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18];
+    pub static MEMBERS_BY_NAME : &[u16] = &[8,16,15,18,12,17,4,14,9,10,6,0,7,13,11,5,1,2,3];
     pub const TYPE_ID: u64 = 0xcbcf_b796_08b1_4bb0;
   }
-  pub enum Which<A0,A1,A2,A3,A4,A5,A6,A7,A8,A9,A10,A11,A12,A13,A14> {
+  pub enum Which<A0,A1,A2,A3,A4,A5,A6,A7,A8,A9,A10,A11,A12,A13,A14,A15,A16> {
     Register(A0),
     Vectors(A1),
     Write(A2),
@@ -1486,9 +1583,11 @@ pub mod effect {
     Name(A13),
     EndThread(()),
     EndProcess(A14),
+    Feature(A15),
+    Estimates(A16),
   }
-  pub type WhichReader<'a,> = Which<crate::generated::host_capnp::effect::register::Reader<'a>,::capnp::Result<::capnp::data::Reader<'a>>,crate::generated::host_capnp::effect::write::Reader<'a>,crate::generated::host_capnp::effect::write_stored::Reader<'a>,::capnp::Result<crate::generated::host_capnp::mapping::Reader<'a>>,crate::generated::host_capnp::effect::unmap::Reader<'a>,crate::generated::host_capnp::effect::protect::Reader<'a>,crate::generated::host_capnp::effect::remap::Reader<'a>,crate::generated::host_capnp::effect::discard::Reader<'a>,crate::generated::host_capnp::effect::output::Reader<'a>,crate::generated::host_capnp::effect::output_stored::Reader<'a>,crate::generated::host_capnp::effect::spawn::Reader<'a>,::capnp::Result<crate::generated::host_capnp::image::Reader<'a>>,::capnp::Result<::capnp::data::Reader<'a>>,crate::generated::host_capnp::effect::end_process::Reader<'a>>;
-  pub type WhichBuilder<'a,> = Which<crate::generated::host_capnp::effect::register::Builder<'a>,::capnp::Result<::capnp::data::Builder<'a>>,crate::generated::host_capnp::effect::write::Builder<'a>,crate::generated::host_capnp::effect::write_stored::Builder<'a>,::capnp::Result<crate::generated::host_capnp::mapping::Builder<'a>>,crate::generated::host_capnp::effect::unmap::Builder<'a>,crate::generated::host_capnp::effect::protect::Builder<'a>,crate::generated::host_capnp::effect::remap::Builder<'a>,crate::generated::host_capnp::effect::discard::Builder<'a>,crate::generated::host_capnp::effect::output::Builder<'a>,crate::generated::host_capnp::effect::output_stored::Builder<'a>,crate::generated::host_capnp::effect::spawn::Builder<'a>,::capnp::Result<crate::generated::host_capnp::image::Builder<'a>>,::capnp::Result<::capnp::data::Builder<'a>>,crate::generated::host_capnp::effect::end_process::Builder<'a>>;
+  pub type WhichReader<'a,> = Which<crate::generated::host_capnp::effect::register::Reader<'a>,::capnp::Result<::capnp::data::Reader<'a>>,crate::generated::host_capnp::effect::write::Reader<'a>,crate::generated::host_capnp::effect::write_stored::Reader<'a>,::capnp::Result<crate::generated::host_capnp::mapping::Reader<'a>>,crate::generated::host_capnp::effect::unmap::Reader<'a>,crate::generated::host_capnp::effect::protect::Reader<'a>,crate::generated::host_capnp::effect::remap::Reader<'a>,crate::generated::host_capnp::effect::discard::Reader<'a>,crate::generated::host_capnp::effect::output::Reader<'a>,crate::generated::host_capnp::effect::output_stored::Reader<'a>,crate::generated::host_capnp::effect::spawn::Reader<'a>,::capnp::Result<crate::generated::host_capnp::image::Reader<'a>>,::capnp::Result<::capnp::data::Reader<'a>>,crate::generated::host_capnp::effect::end_process::Reader<'a>,::capnp::Result<::capnp::text::Reader<'a>>,::capnp::Result<::capnp::primitive_list::Reader<'a,u32>>>;
+  pub type WhichBuilder<'a,> = Which<crate::generated::host_capnp::effect::register::Builder<'a>,::capnp::Result<::capnp::data::Builder<'a>>,crate::generated::host_capnp::effect::write::Builder<'a>,crate::generated::host_capnp::effect::write_stored::Builder<'a>,::capnp::Result<crate::generated::host_capnp::mapping::Builder<'a>>,crate::generated::host_capnp::effect::unmap::Builder<'a>,crate::generated::host_capnp::effect::protect::Builder<'a>,crate::generated::host_capnp::effect::remap::Builder<'a>,crate::generated::host_capnp::effect::discard::Builder<'a>,crate::generated::host_capnp::effect::output::Builder<'a>,crate::generated::host_capnp::effect::output_stored::Builder<'a>,crate::generated::host_capnp::effect::spawn::Builder<'a>,::capnp::Result<crate::generated::host_capnp::image::Builder<'a>>,::capnp::Result<::capnp::data::Builder<'a>>,crate::generated::host_capnp::effect::end_process::Builder<'a>,::capnp::Result<::capnp::text::Builder<'a>>,::capnp::Result<::capnp::primitive_list::Builder<'a,u32>>>;
 
   pub mod register {
     #[derive(Copy, Clone)]

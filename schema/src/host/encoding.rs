@@ -90,6 +90,11 @@ impl Effect {
             Self::Exec(ref image) => image.write(to.init_exec()),
             Self::Select(tid) => to.set_select(tid.0),
             Self::Name(ref name) => to.set_name(name),
+            Self::Feature(ref name) => to.set_feature(name),
+            Self::Estimates(ref steps) => {
+                let mut list = to.init_estimates(2 * steps.len() as u32);
+                (0..).zip(steps.as_flattened()).for_each(|(i, word)| list.set(i, *word));
+            }
             Self::EndThread => to.set_end_thread(()),
             Self::EndProcess { pid, status } => {
                 set!(to.init_end_process(), set_pid(pid.0), set_status(status));
@@ -131,6 +136,10 @@ impl Effect {
             effect::Exec(it) => Self::Exec(Box::new(Image::read(it?)?)),
             effect::Select(tid) => Self::Select(Tid(tid)),
             effect::Name(name) => Self::Name(name?.to_vec()),
+            effect::Feature(name) => Self::Feature(String::from_utf8_lossy(name?.as_bytes()).into_owned()),
+            effect::Estimates(words) => {
+                Self::Estimates(words?.iter().collect::<Vec<_>>().as_chunks().0.to_vec())
+            }
             effect::EndThread(()) => Self::EndThread,
             effect::EndProcess(it) => Self::EndProcess { pid: Pid(it.get_pid()), status: it.get_status() },
         })

@@ -103,6 +103,11 @@ pub enum Effect {
         pid: Pid,
         status: i32,
     },
+    /// The code before this event is the recording's first to use this extension, such as `avx2`.
+    Feature(String),
+    /// What the recording's CPU gives for `rsqrtss` from 1 to 4, and for `rcpss` from 4 to 8. Each pair is the
+    /// first input that has a result, and that result.
+    Estimates(Vec<[u32; 2]>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -134,6 +139,7 @@ pub struct Image {
     /// Each ends with a NUL.
     pub arguments: Vec<u8>,
     pub auxv: Vec<u8>,
-    /// What `cpuid` offers: leaf 1 `ecx` and `edx`, leaf 7 `ebx`, `ecx` and `edx`, and leaf 0x80000001 `ecx`.
+    /// What `cpuid` offers: leaf 1 `ecx` and `edx`, leaf 7 `ebx`, `ecx` and `edx`, leaf 0x80000001 `ecx`,
+    /// and `eax` of leaf 7.1.
     pub features: Vec<u32>,
 }

@@ -1,11 +1,16 @@
 //! The CPU as a recorded program sees it: `cpuid`, and the other instructions whose results are logged.
 
+pub mod estimates;
+mod features;
+
 use std::arch::x86_64::__cpuid_count;
 use std::collections::HashMap;
 
+pub use features::{Unused, has_wide_state, is_present};
 use iced_x86::{Instruction, Mnemonic};
 use libc::user_regs_struct;
 
+use self::features::WORDS;
 use crate::record::Cpu;
 use crate::registers::general_register;
 use crate::sys::cpu::{enabled_components, random, time_stamp};
@@ -16,37 +21,6 @@ const EBX: usize = 1;
 const ECX: usize = 2;
 const EDX: usize = 3;
 const ARITHMETIC_FLAGS: u64 = 0x8d5;
-
-/// One word of feature bits.
-struct Word {
-    leaf: u32,
-    register: usize,
-    /// The features of x86-64-v3, and a few more that all such machines have.
-    portable: &'static [(u32, &'static str)],
-    /// Later extensions that replay has to execute.
-    native: &'static [(u32, &'static str)],
-    /// Offered, but not needed at replay: hints, and instructions that are logged.
-    harmless: u32,
-}
-
-/// In the order of `Image::features`. Whatever is not here is hidden, such as transactions and protection keys.
-#[rustfmt::skip]
-const WORDS: [Word; 6] = [
-    Word { leaf: 1, register: ECX, harmless: 1 << 30 | 1 << 31, native: &[], portable: &[
-        (0, "sse3"), (1, "pclmulqdq"), (9, "ssse3"), (12, "fma"), (13, "cx16"), (19, "sse4.1"), (20, "sse4.2"),
-        (22, "movbe"), (23, "popcnt"), (25, "aes"), (26, "xsave"), (27, "osxsave"), (28, "avx"), (29, "f16c")] },
-    Word { leaf: 1, register: EDX, harmless: !0, native: &[], portable: &[] },
-    Word { leaf: 7, register: EBX, harmless: 1 << 9 | 1 << 18,
-        portable: &[(0, "fsgsbase"), (3, "bmi1"), (5, "avx2"), (8, "bmi2")], native: &[
-        (16, "avx512f"), (17, "avx512dq"), (19, "adx"), (21, "avx512ifma"), (23, "clflushopt"), (24, "clwb"),
-        (28, "avx512cd"), (29, "sha"), (30, "avx512bw"), (31, "avx512vl")] },
-    Word { leaf: 7, register: ECX, harmless: 1 << 22, portable: &[], native: &[
-        (1, "avx512vbmi"), (6, "avx512vbmi2"), (8, "gfni"), (9, "vaes"), (10, "vpclmulqdq"), (11, "avx512vnni"),
-        (12, "avx512bitalg"), (14, "avx512vpopcntdq")] },
-    Word { leaf: 7, register: EDX, harmless: 1 << 4, portable: &[], native: &[(14, "serialize"), (23, "avx512fp16")] },
-    Word { leaf: 0x8000_0001, register: ECX, harmless: 1 << 8 | 1 << 22,
-        portable: &[(0, "lahf"), (5, "lzcnt")], native: &[(6, "sse4a")] },
-];
 
 fn real(leaf: u32, subleaf: u32) -> [u32; 4] {
     let result = __cpuid_count(leaf, subleaf);
@@ -60,18 +34,12 @@ pub fn has_fast_loop() -> bool {
     *AMD
 }
 
-/// The features among `offered` that this machine lacks.
-pub fn missing(offered: &[u32]) -> Vec<&'static str> {
-    let lacking = WORDS.iter().zip(offered).flat_map(|(word, offered)| {
-        let absent = offered & !real(word.leaf, 0)[word.register];
-        word.portable.iter().chain(word.native).filter(move |(bit, _)| absent >> bit & 1 != 0)
+/// Where this machine's XSAVE area has the mask registers, the upper halves of `zmm0` to `zmm15`, and the other `zmm`s.
+pub fn wide_offsets() -> [Option<usize>; 3] {
+    static OFFSETS: std::sync::LazyLock<[Option<usize>; 3]> = std::sync::LazyLock::new(|| {
+        [5, 6, 7].map(|it| Some(real(0xd, it)[EBX] as usize).filter(|&at| at != 0))
     });
-    lacking.map(|&(_, name)| name).collect()
-}
-
-/// Whether a program that was offered these features may have AVX-512 state.
-pub fn has_wide_state(offered: &[u32]) -> bool {
-    offered.get(2).is_some_and(|word| word >> 16 & 1 != 0)
+    *OFFSETS
 }
 
 pub struct Processor {
@@ -86,7 +54,7 @@ impl Processor {
     }
 
     pub fn features(&mut self) -> Vec<u32> {
-        WORDS.iter().map(|word| self.cpuid(word.leaf, 0)[word.register]).collect()
+        WORDS.iter().map(|word| self.cpuid(word.leaf.0, word.leaf.1)[word.register]).collect()
     }
 
     fn components(&self) -> u64 {
@@ -98,10 +66,9 @@ impl Processor {
             return answer;
         }
         let mut answer = real(leaf, subleaf);
-        for word in WORDS.iter().filter(|word| word.leaf == leaf) {
-            let native = if self.choice == Cpu::Native { word.native } else { &[] };
-            answer[word.register] &=
-                word.portable.iter().chain(native).fold(word.harmless, |mask, (bit, _)| mask | 1 << bit);
+        // Only leaf 7 of these has subleaves.
+        for word in WORDS.iter().filter(|word| word.leaf == (leaf, if leaf == 7 { subleaf } else { 0 })) {
+            answer[word.register] &= word.offered(self.choice);
         }
         match (leaf, subleaf) {
             (7, 0) => answer[EAX] = 0,

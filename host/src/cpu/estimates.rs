@@ -1,0 +1,96 @@
+//! `rcpps`, `rsqrtps` and their relatives, whose results differ between CPU makers.
+//!
+//! A trace holds the recording CPU's results. Where the replaying CPU's are others, replay looks them up.
+
+use iced_x86::{EncodingKind, Instruction, Mnemonic};
+
+use crate::registers::vector_register;
+use crate::sys::cpu::{reciprocal, reciprocal_root};
+
+const SIGN: u32 = 1 << 31;
+const INFINITY: u32 = 0xff << 23;
+const QUIET: u32 = 1 << 22;
+/// The step from one exponent to the next.
+const DOUBLE: u32 = 1 << 23;
+const ONE: u32 = 127 * DOUBLE;
+
+pub fn is_estimate(instruction: &Instruction) -> bool {
+    use Mnemonic::*;
+    matches!(instruction.mnemonic(), Rcpps | Rcpss | Vrcpps | Vrcpss) || is_root(instruction)
+}
+
+fn is_root(instruction: &Instruction) -> bool {
+    use Mnemonic::*;
+    matches!(instruction.mnemonic(), Rsqrtps | Rsqrtss | Vrsqrtps | Vrsqrtss)
+}
+
+/// Pairs of the first input and the result of each step of two staircases: `rsqrt` from 1 to 4, then `rcp` from 4 to 8.
+#[derive(PartialEq, Eq)]
+pub struct Estimates(pub Vec<[u32; 2]>);
+
+impl Estimates {
+    pub fn of_this_cpu() -> Self {
+        let (mut steps, mut input) = (Vec::new(), ONE);
+        for (function, end) in
+            [(reciprocal_root as fn(u32) -> u32, ONE + 2 * DOUBLE), (reciprocal, ONE + 3 * DOUBLE)]
+        {
+            while input < end {
+                let (result, mut beyond) = (function(input), end);
+                steps.push([input, result]);
+                while input + 1 < beyond {
+                    let middle = input.midpoint(beyond);
+                    *(if function(middle) == result { &mut input } else { &mut beyond }) = middle;
+                }
+                input = beyond;
+            }
+        }
+        Self(steps)
+    }
+
+    fn estimate(&self, input: u32, root: bool) -> u32 {
+        let (sign, size) = (input & SIGN, input & !SIGN);
+        match size {
+            ..DOUBLE => return sign | INFINITY,
+            _ if size > INFINITY => return input | QUIET,
+            _ if root && sign != 0 => return SIGN | INFINITY | QUIET,
+            INFINITY => return sign,
+            _ => {}
+        }
+        // The input is brought into the table's range by a power of two, or of four.
+        let scaled =
+            if root { ONE + size.wrapping_sub(ONE) % (2 * DOUBLE) } else { ONE + 2 * DOUBLE + size % DOUBLE };
+        let step = self.0[..self.0.partition_point(|step| step[0] <= scaled)].last();
+        let shift = (i64::from(size) - i64::from(scaled)) / if root { 2 } else { 1 };
+        let result = i64::from(step.map_or(0, |step| step[1])) - shift;
+        sign | if result < DOUBLE.into() { 0 } else { result as u32 }
+    }
+
+    /// The new value of the destination's `ymm` register. `source` is the last operand, and `area` the XSAVE area.
+    pub fn execute(&self, instruction: &Instruction, source: &[u8], area: &[u8]) -> [u8; 32] {
+        let (kept, len) = match instruction.encoding() {
+            EncodingKind::Legacy => (instruction.op0_register(), 32),
+            _ => (instruction.op1_register(), if instruction.op_count() == 3 { 16 } else { 0 }),
+        };
+        let mut result = [0; 32];
+        result[..len].copy_from_slice(&vector_register(area, kept)[..len]);
+        for (to, from) in result.as_chunks_mut().0.iter_mut().zip(source.as_chunks().0) {
+            *to = self.estimate(u32::from_le_bytes(*from), is_root(instruction)).to_le_bytes();
+        }
+        result
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_table_gives_what_this_cpu_does() {
+        let table = Estimates::of_this_cpu();
+        let edges = (0..512).flat_map(|top| [0, 1, QUIET, DOUBLE - 1].map(|low| top * DOUBLE + low));
+        for input in (0..=u32::MAX).step_by(4099).chain(edges) {
+            assert_eq!(table.estimate(input, false), reciprocal(input), "rcpss of {input:#x}");
+            assert_eq!(table.estimate(input, true), reciprocal_root(input), "rsqrtss of {input:#x}");
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! Works out which memory one instruction has touched.
+
+use std::ops::Range;
+
+use iced_x86::{Instruction, InstructionInfoFactory, Mnemonic, OpAccess, Register, UsedMemory};
+use libc::user_regs_struct;
+
+use super::instruction::{is_repeated, is_xsave};
+use crate::registers::{general_register, vector_register};
+
+const DIRECTION_FLAG: u64 = 1 << 10;
+
+pub struct Access {
+    pub range: Range<u64>,
+    pub reads: bool,
+    pub writes: bool,
+}
+
+pub(super) fn writes(access: OpAccess) -> bool {
+    matches!(access, OpAccess::Write | OpAccess::CondWrite | OpAccess::ReadWrite | OpAccess::ReadCondWrite)
+}
+
+pub(super) fn reads(access: OpAccess) -> bool {
+    matches!(access, OpAccess::Read | OpAccess::CondRead | OpAccess::ReadWrite | OpAccess::ReadCondWrite)
+}
+
+/// For a string instruction, a gather or a scatter, this is one element.
+pub(super) fn bytes(instruction: &Instruction, memory: &UsedMemory) -> u64 {
+    let element = if instruction.is_string_instruction() { instruction.memory_size().size() } else { 0 };
+    match memory.memory_size().size().max(element) {
+        0 if is_xsave(instruction) => 832,
+        size => size.max(1) as u64,
+    }
+}
+
+/// The register that picks the elements which `instruction` touches, and the bytes of one element.
+pub fn mask_of(instruction: &Instruction) -> Option<(Register, usize)> {
+    use Mnemonic::*;
+    let element = instruction.memory_size().element_size();
+    Some(match instruction.mnemonic() {
+        Maskmovdqu | Vmaskmovdqu => (instruction.op2_register(), 1),
+        Vmaskmovps | Vpmaskmovd => (instruction.op1_register(), 4),
+        Vmaskmovpd | Vpmaskmovq => (instruction.op1_register(), 8),
+        _ if instruction.is_vsib() && !instruction.has_op_mask() => (instruction.op2_register(), element),
+        _ if !instruction.has_op_mask() => return None,
+        _ if instruction.is_vsib() => (instruction.op_mask(), element),
+        Vmovdqu8 | Vmovdqu16 | Vmovdqu32 | Vmovdqu64 | Vmovdqa32 | Vmovdqa64 | Vmovups | Vmovupd
+        | Vmovaps | Vmovapd | Vmovss | Vmovsd => (instruction.op_mask(), element),
+        _ => return None,
+    })
+}
+
+/// The memory that `instruction` touched in going from `before` to `after`. `vectors` is the XSAVE area as it was
+/// before, and is read only where there is a [`mask_of`] the instruction.
+pub fn accesses(
+    instruction: &Instruction,
+    before: &user_regs_struct,
+    after: &user_regs_struct,
+    vectors: &[u8],
+) -> Vec<Access> {
+    let value = |register: Register, element: usize, width: usize| match register {
+        Register::FS => Some(before.fs_base),
+        Register::GS => Some(before.gs_base),
+        _ if register.is_segment_register() => Some(0),
+        _ if register.is_vector_register() => {
+            let mut word = [0; 8];
+            word[..width].copy_from_slice(vector_register(vectors, register).chunks(width).nth(element)?);
+            Some(u64::from_le_bytes(word))
+        }
+        _ => Some(*general_register(&mut { *before }, register)? & u64::MAX >> (64 - 8 * register.size())),
+    };
+    let mut found = Vec::new();
+    for memory in InstructionInfoFactory::new().info(instruction).used_memory() {
+        let mut add = |start: Option<u64>, len: u64| {
+            let (reads, writes) = (reads(memory.access()), writes(memory.access()));
+            let range = start.filter(|_| len > 0).map(|start| start..start.saturating_add(len));
+            found.extend(range.map(|range| Access { range, reads, writes }));
+        };
+        let (start, size) = (memory.try_virtual_address(0, value), bytes(instruction, memory));
+        if let Some((register, width)) = mask_of(instruction) {
+            let mask = vector_register(vectors, register);
+            let bit = |element: usize| if register.is_k() { element } else { 8 * width * (element + 1) - 1 };
+            let data = instruction.op0_register().size().max(instruction.op1_register().size());
+            let count = match memory.vsib_size() as usize {
+                0 => size as usize / width,
+                index => (memory.index().size() / index).min(data / width),
+            };
+            for element in (0..count).filter(|&it| mask[bit(it) / 8] >> (bit(it) % 8) & 1 != 0) {
+                let at = match memory.vsib_size() {
+                    0 => start.map(|start| start.wrapping_add((element * width) as u64)),
+                    _ => memory.try_virtual_address(element, value),
+                };
+                add(at, width as u64);
+            }
+        } else if is_repeated(instruction) {
+            let len = size.saturating_mul(before.rcx.wrapping_sub(after.rcx));
+            let below = if before.eflags & DIRECTION_FLAG != 0 { len.saturating_sub(size) } else { 0 };
+            add(start.map(|start| start.wrapping_sub(below)), len);
+        } else {
+            add(start, size);
+        }
+    }
+    found
+}
+
+#[cfg(test)]
+mod tests {
+    use iced_x86::code_asm::*;
+
+    use super::*;
+    use crate::sys::tracee::zeroed_registers;
+
+    /// With `rdi` at 1000, the dwords 0, 10, 20 and 30 in `xmm1`, and the top bits of bytes 7 and 11 of `xmm2` set.
+    fn touched(write: impl FnOnce(&mut CodeAssembler) -> Result<(), IcedError>) -> Vec<(u64, u64)> {
+        let mut assembler = CodeAssembler::new(64).unwrap();
+        write(&mut assembler).unwrap();
+        let instruction = iced_x86::Decoder::new(64, &assembler.assemble(0).unwrap(), 0).decode();
+        let mut area = [0; 832];
+        (area[180], area[184], area[188], area[192 + 7], area[192 + 11]) = (10, 20, 30, 0x80, 0x80);
+        let registers = user_regs_struct { rdi: 1000, ..zeroed_registers() };
+        accesses(&instruction, &registers, &registers, &area)
+            .iter()
+            .map(|it| (it.range.start, it.range.end))
+            .collect()
+    }
+
+    #[test]
+    fn elements_that_a_mask_leaves_out_are_not_touched() {
+        assert_eq!(touched(|a| a.vmaskmovps(ptr(rdi), ymm2, ymm0)), [(1004, 1008), (1008, 1012)]);
+        assert_eq!(touched(|a| a.vpmaskmovq(xmm0, xmm2, ptr(rdi))), [(1000, 1008)]);
+        assert_eq!(touched(|a| a.maskmovdqu(xmm0, xmm2)), [(1007, 1008), (1011, 1012)]);
+        assert_eq!(touched(|a| a.vpgatherdd(xmm0, ptr(rdi + xmm1 * 4), xmm2)), [(1040, 1044), (1080, 1084)]);
+        assert_eq!(touched(|a| a.vgatherdpd(xmm0, ptr(rdi + xmm1 * 8), xmm2)), [(1000, 1008)]);
+        assert_eq!(touched(|a| a.vmovdqu8(ptr(rdi).k1(), ymm0)), []);
+        assert_eq!(touched(|a| a.vmovdqu(ptr(rdi), ymm0)), [(1000, 1032)]);
+    }
+}
