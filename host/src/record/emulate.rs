@@ -6,7 +6,7 @@ use super::Recorder;
 use super::syscall::{Call, arguments};
 use super::thread::Thread;
 use crate::Result;
-use crate::sys::affinity;
+use crate::sys::{affinity, process};
 
 impl Recorder<'_> {
     /// Gives the result, for a call that the kernel is not to see.
@@ -53,7 +53,7 @@ impl Recorder<'_> {
             return self.fail(thread, libc::EBADF);
         };
         let path = std::fs::read_link(thread.fd_path(fd)).unwrap_or_default();
-        let ordinary = ["/dev/null", "/dev/zero", "/dev/tty", "/dev/pt", "/dev/urandom"]
+        let ordinary = ["/dev/null", "/dev/zero", "/dev/tty", "/dev/pt", "/dev/random", "/dev/urandom"]
             .iter()
             .any(|it| path.to_string_lossy().starts_with(it));
         if ordinary || !kind.is_char_device() && !kind.is_block_device() {
@@ -70,10 +70,14 @@ impl Recorder<'_> {
         if thread.space().memory.read(at, &mut mask).is_err() {
             return Ok(-i64::from(libc::EFAULT));
         }
-        let Some(target) =
-            (if tid == 0 || tid == thread.tid() { Some(&mut *thread) } else { self.threads.get_mut(&tid) })
-        else {
-            return Ok(-i64::from(libc::ESRCH));
+        let target =
+            if tid == 0 || tid == thread.tid() { Some(&mut *thread) } else { self.threads.get_mut(&tid) };
+        // The id is that of a process outside the recording.
+        let mut elsewhere = None;
+        let own = match target {
+            Some(target) => &mut target.affinity,
+            None if process::state(tid).is_some() => &mut elsewhere,
+            None => return Ok(-i64::from(libc::ESRCH)),
         };
         let all = affinity::allowed_mask();
         if call.number == libc::SYS_sched_setaffinity {
@@ -82,10 +86,10 @@ impl Recorder<'_> {
             if mask.iter().all(|&byte| byte == 0) {
                 return Ok(invalid);
             }
-            target.affinity = Some(mask);
+            *own = Some(mask);
             return Ok(0);
         }
-        let answer = target.affinity.clone().unwrap_or(all);
+        let answer = own.clone().unwrap_or(all);
         if mask.len() < answer.len() || len % 8 != 0 {
             return Ok(invalid);
         }

@@ -208,8 +208,8 @@ fn subroutines(a: &mut CodeAssembler, to: &mut Labels) -> Assembled {
 
 impl Recorder<'_> {
     pub(super) fn prepare_fast_path(&mut self, thread: &Thread) {
-        // Writes to a file that is mapped shared have to be seen at once.
-        let all_slow = self.files.any_shared();
+        // Writes to a file that is mapped have to be seen at once.
+        let all_slow = self.files.any_show_changes();
         if all_slow {
             thread.slow_fds.take();
         }

@@ -5,12 +5,15 @@ use std::fs::{File, Metadata};
 use std::io::{Read, Seek, SeekFrom};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
+use std::rc::{Rc, Weak};
 use std::time::{Duration, SystemTime};
 
+use rewarp_schema::host::Mapping;
 use rewarp_schema::{Blob, StoredFile, TraceWriter};
 
 use crate::Result;
 use crate::error::Attempt;
+use crate::regions::Region;
 
 /// Of a larger file, only the mapped part is stored, unless it is a program or a library.
 const WHOLE_BYTES: u64 = 64 << 20;
@@ -35,11 +38,19 @@ pub struct Files {
     stored: HashMap<[u64; 5], Blob>,
     shared: HashMap<SharedKey, u32>,
     shared_count: u32,
+    /// Private mappings of files that are open for writing, each with its offset in the file.
+    followed: Vec<(SharedKey, Weak<Mapping>, u64)>,
 }
 
 impl Files {
     pub fn new() -> Self {
-        Self { began: SystemTime::now(), stored: HashMap::new(), shared: HashMap::new(), shared_count: 0 }
+        Self {
+            began: SystemTime::now(),
+            stored: HashMap::new(),
+            shared: HashMap::new(),
+            shared_count: 0,
+            followed: Vec::new(),
+        }
     }
 
     /// Stores what a mapping of `len` bytes at `offset` needs. Returns it, and the mapping's offset in it.
@@ -92,7 +103,28 @@ impl Files {
         file.modified().is_ok_and(|time| time + SETTLED > self.began)
     }
 
-    pub fn any_shared(&self) -> bool {
-        !self.shared.is_empty()
+    /// The pages of `mapping` that the program has not written show later changes of the file.
+    pub fn follow(&mut self, key: SharedKey, mapping: &Rc<Mapping>, offset: u64) {
+        self.followed.retain(|(_, mapping, _)| mapping.strong_count() > 0);
+        self.followed.push((key, Rc::downgrade(mapping), offset));
+    }
+
+    /// Where in the file `key` a region starts, if it shows changes of that file.
+    pub fn offset_of(&self, key: SharedKey, region: &Region) -> Option<u64> {
+        if region.shared().is_some() {
+            return (region.shared() == self.shared(key)).then_some(region.offset);
+        }
+        let (.., offset) =
+            self.followed.iter().find(|it| it.0 == key && it.1.as_ptr() == Rc::as_ptr(&region.source))?;
+        Some(offset + (region.offset - region.source.offset))
+    }
+
+    pub fn shows_changes_of(&self, key: SharedKey) -> bool {
+        self.shared.contains_key(&key) || self.followed.iter().any(|it| it.0 == key)
+    }
+
+    /// Whether a write to some file may change memory.
+    pub fn any_show_changes(&self) -> bool {
+        !self.shared.is_empty() || self.followed.iter().any(|it| it.1.strong_count() > 0)
     }
 }

@@ -81,6 +81,7 @@ impl Recorder<'_> {
             )
         };
         let mut child = Thread::new(tracee, pid, memory, registers);
+        child.last_turn = self.schedule.turns;
         child.affinity = parent.affinity.clone();
         child.clear_tid = if clone.has(libc::CLONE_CHILD_CLEARTID) { clone.child_tid } else { 0 };
         child.slow_fds = if clone.has(libc::CLONE_FILES) {
@@ -196,7 +197,8 @@ impl Recorder<'_> {
             .collect();
         for region in regions {
             if let Some(number) = region.shared() {
-                self.log_shared(thread, number, span(region.offset, region.end - region.start))?;
+                let changed = span(region.offset, region.end - region.start);
+                self.log_views(thread, changed, |_, it| (it.shared() == Some(number)).then_some(it.offset))?;
             }
         }
         Ok(())

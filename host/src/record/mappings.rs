@@ -17,7 +17,7 @@ use crate::error::Attempt;
 use crate::regions::span;
 use crate::space::reserved_error;
 use crate::sys::shared::next_data;
-use crate::translate::layout::{PAGE, RESERVED, overlap, whole_pages};
+use crate::translate::layout::{PAGE, RESERVED, USER_END, overlap, whole_pages};
 use crate::{Error, Result};
 
 const ACCESS: i32 = PROT_READ | PROT_WRITE | PROT_EXEC;
@@ -45,9 +45,17 @@ pub fn zeros(range: Range<u64>, prot: i32, name: &str) -> Mapping {
 
 impl Recorder<'_> {
     /// Keeps the program away from rewarp's memory. Gives the result, for a call that the kernel is not to see.
-    pub(super) fn prepare_mapping(&mut self, _: &Thread, call: &mut Call) -> Result<Option<i64>> {
+    pub(super) fn prepare_mapping(&mut self, thread: &mut Thread, call: &mut Call) -> Result<Option<i64>> {
         let [at, len, third, flags, to, _] = call.args;
+        let is_socket = |fd| std::fs::metadata(thread.fd_path(fd)).is_ok_and(|it| it.file_type().is_socket());
         let touched = match call.number {
+            // The kernel would fill it as packets come.
+            libc::SYS_mmap
+                if flags as i32 & (libc::MAP_SHARED | libc::MAP_ANONYMOUS) == libc::MAP_SHARED
+                    && is_socket(to) =>
+            {
+                return Ok(Some(-i64::from(libc::ENODEV)));
+            }
             libc::SYS_mmap if flags as i32 & libc::MAP_FIXED != 0 => span(at, len),
             libc::SYS_mremap if flags as i32 & libc::MREMAP_FIXED != 0 => span(to, third),
             libc::SYS_munmap | libc::SYS_mprotect | libc::SYS_pkey_mprotect | libc::SYS_mremap => {
@@ -63,7 +71,26 @@ impl Recorder<'_> {
             }
             _ => 0..0,
         };
-        if overlap(&touched, &RESERVED) { Err(reserved_error()) } else { Ok(None) }
+        if !overlap(&touched, &RESERVED) {
+            return Ok(None);
+        }
+        // To a program that goes through all of its addresses, rewarp's are a hole.
+        match call.number {
+            libc::SYS_munmap if at % PAGE != 0 || touched.end > USER_END => {
+                Ok(Some(-i64::from(libc::EINVAL)))
+            }
+            libc::SYS_munmap => {
+                for Range { start, end } in [at..RESERVED.start, RESERVED.end..whole_pages(touched.end)] {
+                    if start < end {
+                        thread.tracee.inject(libc::SYS_munmap, &[start, end - start]).to("unmap memory")?;
+                        self.log.effect(thread, Effect::Unmap { at: HostAddr(start), len: end - start });
+                    }
+                }
+                Ok(Some(0))
+            }
+            libc::SYS_mmap | libc::SYS_mremap => Err(reserved_error()),
+            _ => Ok(Some(-i64::from(libc::ENOMEM))),
+        }
     }
 
     /// A call that fails on a hole in its range has done part of its work.
@@ -202,8 +229,12 @@ impl Recorder<'_> {
                 .into_iter()
                 .try_for_each(|run| self.log.memory(thread, address(run.start)..address(run.end)));
         }
+        let changing = writable();
         let code =
             self.map_file(thread, mapping, File::open(thread.fd_path(fd)).to("open a mapped file")?)?;
+        if let Some(region) = thread.space().regions.at(at).filter(|_| changing) {
+            self.files.follow(key, &region.source, offset);
+        }
         code.map_or(Ok(()), |code| self.code_mapped(thread, &code))
     }
 

@@ -18,11 +18,13 @@ pub struct Schedule {
     /// The state of the generator, under `--chaos`.
     chaos: Option<u64>,
     last: i32,
+    /// How many turns have ended.
+    pub turns: u64,
 }
 
 impl Schedule {
     pub fn new(chaos: Option<u64>) -> Self {
-        Self { chaos, last: 0 }
+        Self { chaos, last: 0, turns: 0 }
     }
 
     /// SplitMix64.
@@ -39,10 +41,11 @@ impl Schedule {
         self.random().filter(|_| !alone).map_or(TURN, |random| 1 + (random >> 8) % (2 << (random % 17)))
     }
 
-    fn pick(&mut self, candidates: &[i32]) -> Option<i32> {
+    /// Without `--chaos`, the thread that has waited longest.
+    fn pick(&mut self, candidates: &[i32], last_turn: impl Fn(i32) -> u64) -> Option<i32> {
         match self.random() {
             Some(random) => candidates.get((random as usize).checked_rem(candidates.len())?),
-            None => candidates.iter().find(|&&tid| tid > self.last).or(candidates.first()),
+            None => candidates.iter().min_by_key(|&&tid| last_turn(tid)),
         }
         .copied()
     }
@@ -74,7 +77,8 @@ impl Recorder<'_> {
                     let _ = self.log.finish(&mut thread, Cause::Pause);
                 }
             }
-            self.schedule.last = thread.tid();
+            self.schedule.turns += 1;
+            (self.schedule.last, thread.last_turn) = (thread.tid(), self.schedule.turns);
             if !matches!(thread.state, State::Gone) {
                 self.threads.insert(thread.tid(), thread);
             }
@@ -103,7 +107,7 @@ impl Recorder<'_> {
         }
         candidates.extend(busy);
         candidates.sort_unstable();
-        self.schedule.pick(&candidates)
+        self.schedule.pick(&candidates, |tid| self.threads[&tid].last_turn)
     }
 
     /// Notes what the kernel has to say of the threads whose turn it is not.

@@ -1,21 +1,22 @@
-//! What the program writes to files: the recording's own output, and files that are mapped shared.
+//! What the program writes to files: the recording's own output, files that are mapped, and those of `/proc`.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
+use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
 
 use rewarp_schema::host::Effect;
 use rewarp_schema::{HostAddr, Tid};
 
 use super::Recorder;
-use super::files::SharedKey;
+use super::files::{Files, SharedKey};
 use super::syscall::{Call, name_of};
 use super::thread::Thread;
 use crate::Result;
-use crate::regions::span;
+use crate::regions::{Region, span};
 use crate::sys::descriptors::same_open_file;
 use crate::syscalls::outputs::{message_data, vectored};
 
-const NAME_BYTES: u64 = 16;
 const DEV_NULL: u64 = libc::makedev(1, 3);
 
 /// The files behind the recorder's standard output and error.
@@ -54,23 +55,22 @@ impl Recorder<'_> {
             libc::SYS_pwrite64 | libc::SYS_pwritev | libc::SYS_pwritev2 => {
                 (first, Some(offset).filter(|&it| it != !0))
             }
-            libc::SYS_copy_file_range => {
+            libc::SYS_copy_file_range | libc::SYS_splice => {
                 (third, (offset != 0).then(|| thread.space().memory.word(offset).wrapping_sub(count)))
             }
             libc::SYS_ftruncate | libc::SYS_fallocate => {
-                return self.log_file_change(thread, first, |_| Some(0..u64::MAX));
+                return self.log_file_change(thread, &thread.fd_path(first), || Some(0..u64::MAX));
+            }
+            libc::SYS_process_vm_writev => {
+                let ranges = vectored(&thread.space().memory, offset, call.args[4], count);
+                return ranges.into_iter().try_for_each(|range| self.log_poke(thread, first as i32, range));
             }
             _ => return Ok(()),
         };
-        self.log_file_change(thread, fd, |thread| {
-            Some(span(offset.or_else(|| thread.fd_info(fd, "pos", 10)?.checked_sub(count))?, count))
-        })?;
-        let Some(fd) = self.streams.of(thread, fd) else {
-            if count <= NAME_BYTES {
-                self.log_renaming(thread, fd);
-            }
-            return Ok(());
-        };
+        let written =
+            || Some(span(offset.or_else(|| thread.fd_info(fd, "pos", 10)?.checked_sub(count))?, count));
+        self.log_file_change(thread, &thread.fd_path(fd), written)?;
+        let Some(fd) = self.streams.of(thread, fd) else { return self.log_proc_write(thread, fd, written) };
         let ranges = match call.number {
             libc::SYS_sendfile => return self.log_copied_output(thread, fd, data, third, count),
             libc::SYS_copy_file_range => return self.log_copied_output(thread, fd, first, data, count),
@@ -87,23 +87,46 @@ impl Recorder<'_> {
         Ok(())
     }
 
-    /// `pthread_setname_np` names another thread by writing to `/proc/PID/task/TID/comm`.
-    fn log_renaming(&mut self, thread: &Thread, fd: u64) {
+    fn living<'a>(threads: &'a BTreeMap<i32, Thread>, current: &'a Thread, id: i32) -> Option<&'a Thread> {
+        let all = || [current].into_iter().chain(threads.values()).filter(|it| it.is_alive());
+        all().find(|it| it.tid() == id).or_else(|| all().find(|it| it.pid == id))
+    }
+
+    /// `thread` has written the memory of thread `tid`, which may be outside the recording.
+    fn log_poke(&mut self, thread: &Thread, tid: i32, range: Range<u64>) -> Result<()> {
+        let Some(target) = Self::living(&self.threads, thread, tid) else { return Ok(()) };
+        target.memory.borrow_mut().space.memory.use_thread(target.tid());
+        self.log.effects.push(Effect::Select(Tid(target.tid())));
+        self.log.memory(target, range)?;
+        self.log.effects.push(Effect::Select(Tid(thread.tid())));
+        Ok(())
+    }
+
+    /// JIT compilers patch code through `mem`, and `pthread_setname_np` names another thread through `comm`.
+    fn log_proc_write(
+        &mut self,
+        thread: &Thread,
+        fd: u64,
+        written: impl Fn() -> Option<Range<u64>>,
+    ) -> Result<()> {
         let path = fs::read_link(thread.fd_path(fd))
             .ok()
-            .filter(|path| path.starts_with("/proc") && path.ends_with("comm"));
-        let tid = path.and_then(|path| path.parent()?.file_name()?.to_str()?.parse::<i32>().ok());
-        if let Some(named) = [thread]
-            .into_iter()
-            .chain(self.threads.values())
-            .find(|it| Some(it.tid()) == tid && it.is_alive())
-        {
+            .filter(|path| path.starts_with("/proc"))
+            .unwrap_or_default();
+        let Some(tid) = path.iter().nth_back(1).and_then(|name| name.to_str()?.parse().ok()) else {
+            return Ok(());
+        };
+        if path.ends_with("mem") {
+            return self.log_poke(thread, tid, written().unwrap_or_default());
+        }
+        if let Some(named) = Self::living(&self.threads, thread, tid).filter(|_| path.ends_with("comm")) {
             self.log.effects.extend([
                 Effect::Select(Tid(named.tid())),
                 name_of(named),
                 Effect::Select(Tid(thread.tid())),
             ]);
         }
+        Ok(())
     }
 
     /// The kernel has copied `count` bytes from `source`, up to the offset at `pointer` or else its position.
@@ -130,27 +153,25 @@ impl Recorder<'_> {
         Ok(())
     }
 
-    /// Logs the `changed` bytes of a file again, wherever it is mapped shared.
+    /// Logs the `changed` bytes of a file again, wherever they show.
     fn log_file_change(
         &mut self,
         thread: &Thread,
-        fd: u64,
-        changed: impl FnOnce(&Thread) -> Option<std::ops::Range<u64>>,
+        path: &str,
+        changed: impl Fn() -> Option<Range<u64>>,
     ) -> Result<()> {
-        let file = self.files.any_shared().then(|| fs::metadata(thread.fd_path(fd)).ok()).flatten();
-        let Some(number) = file.and_then(|file| self.files.shared(SharedKey::of(&file))) else {
-            return Ok(());
-        };
-        let Some(changed) = changed(thread) else { return Ok(()) };
-        self.log_shared(thread, number, changed)
+        let file = self.files.any_show_changes().then(|| fs::metadata(path).ok()).flatten();
+        let key = file.map(|file| SharedKey::of(&file)).filter(|&key| self.files.shows_changes_of(key));
+        let Some((key, changed)) = key.and_then(|key| Some((key, changed()?))) else { return Ok(()) };
+        self.log_views(thread, changed, |files, region| files.offset_of(key, region))
     }
 
-    /// Logs part of some shared memory again, through every mapping of it that can still be read.
-    pub(super) fn log_shared(
+    /// Logs part of a file or of shared memory again, through every region for which `offset_of` says where in it that starts.
+    pub(super) fn log_views(
         &mut self,
         thread: &Thread,
-        number: u32,
-        changed: std::ops::Range<u64>,
+        changed: Range<u64>,
+        offset_of: impl Fn(&Files, &Region) -> Option<u64>,
     ) -> Result<()> {
         let mut seen = Vec::new();
         for user in [thread].into_iter().chain(self.threads.values()).filter(|user| user.is_alive()) {
@@ -159,19 +180,16 @@ impl Recorder<'_> {
             }
             seen.push(user.memory.as_ptr());
             user.memory.borrow_mut().space.memory.use_thread(user.tid());
-            let regions: Vec<_> = user
-                .space()
-                .regions
-                .iter()
-                .filter(|region| region.shared() == Some(number))
-                .cloned()
-                .collect();
-            for region in regions {
-                let address = |offset: u64| {
-                    region.start.saturating_add(offset.saturating_sub(region.offset)).min(region.end)
-                };
+            let view = |region: &Region| {
+                let start = offset_of(&self.files, region)?;
+                let address =
+                    |offset: u64| region.start.saturating_add(offset.saturating_sub(start)).min(region.end);
+                Some(address(changed.start)..address(changed.end))
+            };
+            let views: Vec<_> = user.space().regions.iter().filter_map(view).collect();
+            for view in views {
                 self.log.effects.push(Effect::Select(Tid(user.tid())));
-                self.log.memory(user, address(changed.start)..address(changed.end))?;
+                self.log.memory(user, view)?;
             }
         }
         self.log.effects.push(Effect::Select(Tid(thread.tid())));

@@ -50,6 +50,8 @@ pub struct Thread {
     pub report: Option<Status>,
     /// It has run since its last event.
     pub moved: bool,
+    /// The count of turns after its last, or when it began.
+    pub last_turn: u64,
     /// The word that the kernel clears when the thread ends.
     pub clear_tid: u64,
     pub robust_list: u64,
@@ -73,6 +75,7 @@ impl Thread {
             state: State::Ready,
             report: None,
             moved: false,
+            last_turn: 0,
             clear_tid: 0,
             robust_list: 0,
             affinity: None,

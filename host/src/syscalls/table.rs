@@ -334,7 +334,7 @@ table! {
     308 setns => Plain;
     309 getcpu(Fixed(0, 4), Fixed(1, 4)) => Fast;
     310 process_vm_readv(Vectored(1, 2)) => Plain;
-    311 process_vm_writev => Refused("it writes another process's memory");
+    311 process_vm_writev => Own;
     312 kcmp => Plain;
     313 finit_module => Refused("it changes the running kernel");
     314 sched_setattr => Plain;

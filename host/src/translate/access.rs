@@ -129,8 +129,11 @@ mod tests {
         assert_eq!(touched(|a| a.vmaskmovps(ptr(rdi), ymm2, ymm0)), [(1004, 1008), (1008, 1012)]);
         assert_eq!(touched(|a| a.vpmaskmovq(xmm0, xmm2, ptr(rdi))), [(1000, 1008)]);
         assert_eq!(touched(|a| a.maskmovdqu(xmm0, xmm2)), [(1007, 1008), (1011, 1012)]);
-        assert_eq!(touched(|a| a.vpgatherdd(xmm0, ptr(rdi + xmm1 * 4), xmm2)), [(1040, 1044), (1080, 1084)]);
-        assert_eq!(touched(|a| a.vgatherdpd(xmm0, ptr(rdi + xmm1 * 8), xmm2)), [(1000, 1008)]);
+        assert_eq!(
+            touched(|a| a.vpgatherdd_3(xmm0, ptr(rdi + xmm1 * 4), xmm2)),
+            [(1040, 1044), (1080, 1084)]
+        );
+        assert_eq!(touched(|a| a.vgatherdpd_3(xmm0, ptr(rdi + xmm1 * 8), xmm2)), [(1000, 1008)]);
         assert_eq!(touched(|a| a.vmovdqu8(ptr(rdi).k1(), ymm0)), []);
         assert_eq!(touched(|a| a.vmovdqu(ptr(rdi), ymm0)), [(1000, 1032)]);
     }
