@@ -10,7 +10,7 @@ use crate::error::Attempt;
 use crate::sys::shared::SharedMemory;
 use crate::translate::layout::{CONTEXT, CONTEXT_BYTES, RETURN_ADDRESSES, RETURN_TABLE_BYTES};
 use crate::translate::routines::Routines;
-use crate::translate::{Cache, Mode};
+use crate::translate::{Cache, Mode, Shelf};
 
 /// Bounds the memory that is kept for programs that may run again.
 const KEPT_CACHES: usize = 16;
@@ -20,6 +20,7 @@ const KEPT_CODE_BYTES: u64 = 40 << 20;
 pub struct Context {
     pub memory: SharedMemory,
     pub routines: Routines,
+    shelf: Option<Shelf>,
     /// The epoch of the cache into which the return table points.
     epoch: Cell<Option<u64>>,
     /// The caches of the programs that were started last, newest first.
@@ -27,10 +28,11 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn new(routines: Routines) -> Result<Self> {
+    pub fn new(routines: Routines, shelf: Option<Shelf>) -> Result<Self> {
         Ok(Self {
             memory: SharedMemory::new(CONTEXT_BYTES as usize).to("make shared memory")?,
             routines,
+            shelf,
             epoch: Cell::new(None),
             caches: RefCell::default(),
         })
@@ -42,7 +44,11 @@ impl Context {
         let idle = caches.iter().position(|(path, cache)| path == program && Rc::strong_count(cache) == 1);
         let cache = match idle.and_then(|place| caches.remove(place)) {
             Some((_, cache)) => cache,
-            None => Rc::new(Cache::new(mode).to("make a code cache")?.into()),
+            None => {
+                let mut cache = Cache::new(mode).to("make a code cache")?;
+                self.shelf.iter().for_each(|shelf| shelf.load(program, &mut cache));
+                Rc::new(cache.into())
+            }
         };
         cache.borrow_mut().set_mode(mode);
         caches.push_front((program.to_owned(), cache.clone()));
@@ -53,6 +59,15 @@ impl Context {
         });
         caches.truncate(KEPT_CACHES);
         Ok(cache)
+    }
+
+    /// Once no process runs any more.
+    pub fn save_caches(&self) {
+        let Some(shelf) = &self.shelf else { return };
+        let mut caches = Vec::from(self.caches.take());
+        caches.sort_by_key(|(path, cache)| (path.clone(), u64::MAX - cache.borrow().code_bytes()));
+        caches.dedup_by(|a, b| a.0 == b.0);
+        caches.iter().for_each(|(path, cache)| shelf.save(path, &mut cache.borrow_mut()));
     }
 
     /// Empties the return table, unless it is for the same `epoch`. With `None`, it is not about to be read.

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::fs::File;
 use std::rc::Rc;
 
+use iced_x86::Register;
 use libc::{
     MAP_ANONYMOUS, MAP_FIXED, MAP_FIXED_NOREPLACE, MAP_PRIVATE, MAP_SHARED, PROT_EXEC, PROT_READ, PROT_WRITE,
     user_regs_struct,
@@ -193,7 +194,7 @@ impl Space {
         const RESUME_FLAG: u64 = 1 << 16;
         let mut registers = tracee.registers().to("read registers")?;
         let Some(mark) = self.cache.borrow().mark_at(registers.rip) else { return Ok(None) };
-        if let Some(register) = general_register(&mut registers, mark.borrowed) {
+        if let Some(register) = mark.borrowed.and_then(|it| general_register(&mut registers, Register::RAX + u32::from(it))) {
             *register = context.get(BORROWED);
         }
         Ok(Some(user_regs_struct { rip: mark.pc, eflags: registers.eflags & !RESUME_FLAG, ..registers }))

@@ -90,6 +90,9 @@ impl Output {
         self.health()?;
         let mut frames = lock(&self.frames);
         let payload = &mut frames.open[stream as usize];
+        if payload.bytes.is_empty() && matches!(stream, Stream::Chunks | Stream::Host) {
+            payload.bytes.reserve(self.frame_bytes + self.frame_bytes / 8);
+        }
         fill(&mut payload.bytes)?;
         payload.items += items;
         if payload.bytes.len() < self.frame_bytes {

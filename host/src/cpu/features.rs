@@ -1,5 +1,7 @@
 //! The instruction set extensions: which are offered to a program, which it has used, and which this CPU has.
 
+use std::sync::LazyLock;
+
 use iced_x86::CpuidFeature::{self, *};
 use iced_x86::Instruction;
 
@@ -46,6 +48,10 @@ pub(super) const WORDS: [Word; 7] = [
 ];
 
 impl Word {
+    fn rows(&self) -> impl Iterator<Item = &(u32, CpuidFeature)> {
+        self.portable.iter().chain(self.native).chain(self.hidden)
+    }
+
     pub fn offered(&self, choice: Cpu) -> u32 {
         let native = if choice == Cpu::Native { self.native } else { &[] };
         self.portable.iter().chain(native).fold(self.harmless, |mask, (bit, _)| mask | 1 << bit)
@@ -54,13 +60,13 @@ impl Word {
 
 /// Those that this CPU has. In a virtual machine, `cpuid` is slow.
 fn present() -> &'static [CpuidFeature] {
-    static PRESENT: std::sync::LazyLock<Vec<CpuidFeature>> = std::sync::LazyLock::new(|| {
-        let of_word = |word: &Word| {
+    static PRESENT: LazyLock<Vec<CpuidFeature>> = LazyLock::new(|| {
+        let mut present = Vec::new();
+        for word in &WORDS {
             let bits = real(word.leaf.0, word.leaf.1)[word.register];
-            let rows = word.portable.iter().chain(word.native).chain(word.hidden);
-            rows.filter(move |(bit, _)| bits >> bit & 1 != 0).map(|&(_, feature)| feature)
-        };
-        WORDS.iter().flat_map(of_word).collect()
+            present.extend(word.rows().filter(|(bit, _)| bits >> bit & 1 != 0).map(|&(_, feature)| feature));
+        }
+        present
     });
     &PRESENT
 }
@@ -78,35 +84,47 @@ pub fn has_wide_state(offered: &[u32]) -> bool {
     offered.get(2).is_some_and(|word| word >> 16 & 1 != 0)
 }
 
-/// What a recording has yet to use, and notes in the trace when it does.
-#[derive(Clone, Copy, Default)]
-pub struct Unused {
-    /// A bit for each `CpuidFeature`.
-    features: [u64; 4],
-    estimates: bool,
+/// What instructions need of the CPU: a bit for each of [`all`], and [`ESTIMATES`].
+#[derive(Clone, Copy, Default, PartialEq, Eq, borsh::BorshSerialize, borsh::BorshDeserialize)]
+pub struct Needs(u64);
+
+const ESTIMATES: u64 = 1 << 63;
+
+fn all() -> impl Iterator<Item = CpuidFeature> {
+    WORDS.iter().flat_map(Word::rows).map(|&(_, feature)| feature)
 }
 
-impl Unused {
-    pub fn all() -> Self {
-        let mut features = [0; 4];
-        present().iter().for_each(|&it| features[it as usize / 64] |= 1 << (it as usize % 64));
-        Self { features, estimates: true }
+fn bits(features: &[CpuidFeature]) -> u64 {
+    static BITS: LazyLock<[u64; 256]> = LazyLock::new(|| {
+        let mut bits = [0; 256];
+        all().enumerate().for_each(|(place, feature)| bits[feature as usize] = 1 << place);
+        bits
+    });
+    features.iter().fold(0, |bits, &feature| bits | BITS[feature as usize])
+}
+
+impl Needs {
+    /// All that this CPU can meet.
+    pub fn possible() -> Self {
+        Self(bits(present()) | ESTIMATES)
     }
 
-    fn holds(&self, feature: CpuidFeature) -> bool {
-        self.features[feature as usize / 64] >> (feature as usize % 64) & 1 != 0
+    pub fn of(instruction: &Instruction) -> Self {
+        Self(bits(instruction.cpuid_features()) | if estimates::is_estimate(instruction) { ESTIMATES } else { 0 })
     }
 
-    pub fn is_needed_by(&self, instruction: &Instruction) -> bool {
-        instruction.cpuid_features().iter().any(|&it| self.holds(it))
-            || self.estimates && estimates::is_estimate(instruction)
+    pub fn with(self, other: Self) -> Self {
+        Self(self.0 | other.0)
     }
 
-    /// Returns the names of the features that `instruction` is the first to use, and whether it is the first estimate.
+    pub fn meets(self, other: Self) -> bool {
+        self.0 & other.0 != 0
+    }
+
+    /// Removes what `instruction` needs. Returns the features that go, and whether the estimates do.
     pub fn take(&mut self, instruction: &Instruction) -> (Vec<String>, bool) {
-        let new: Vec<_> = instruction.cpuid_features().iter().copied().filter(|&it| self.holds(it)).collect();
-        new.iter().for_each(|&it| self.features[it as usize / 64] &= !(1 << (it as usize % 64)));
-        let estimates = estimates::is_estimate(instruction) && std::mem::take(&mut self.estimates);
-        (new.into_iter().map(name).collect(), estimates)
+        let taken = self.0 & Self::of(instruction).0;
+        self.0 &= !taken;
+        (all().filter(|&it| taken & bits(&[it]) != 0).map(name).collect(), taken & ESTIMATES != 0)
     }
 }

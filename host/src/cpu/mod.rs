@@ -6,7 +6,7 @@ mod features;
 use std::arch::x86_64::__cpuid_count;
 use std::collections::HashMap;
 
-pub use features::{Unused, has_wide_state, is_present};
+pub use features::{Needs, has_wide_state, is_present};
 use iced_x86::{Instruction, Mnemonic};
 use libc::user_regs_struct;
 

@@ -82,7 +82,7 @@ impl Recorder<'_> {
         from: Option<Exit>,
     ) -> Result<Option<Exit>> {
         self.prepare_fast_path(thread);
-        thread.space().cache.borrow_mut().unused = self.unused;
+        thread.space().cache.borrow_mut().set_unused(self.unused);
         let pace = Pace::Run { budget, from };
         let entry = thread.memory.borrow_mut().space.launch(
             &self.context,

@@ -28,14 +28,14 @@ pub use runtime::*;
 
 use self::thread::Thread;
 use crate::context::Context;
-use crate::cpu::{self, Processor, Unused};
+use crate::cpu::{self, Processor, Needs};
 use crate::error::Attempt;
 use crate::sys::affinity::Pin;
 use crate::sys::alarm::Alarm;
 use crate::sys::process::{self, Forwarding};
 use crate::sys::spawn::{Confinement, Failure, spawn};
 use crate::sys::tracee::Tracee;
-use crate::translate::Mode;
+use crate::translate::{Mode, Shelf};
 use crate::translate::routines::Routines;
 use crate::{Error, Result};
 
@@ -76,7 +76,8 @@ struct Recorder<'a> {
     context: Context,
     mode: Mode,
     processor: Processor,
-    unused: Unused,
+    /// What the trace has yet to list.
+    unused: Needs,
     /// All but the one whose turn it is.
     threads: BTreeMap<i32, Thread>,
     schedule: schedule::Schedule,
@@ -97,7 +98,7 @@ pub fn record(command: &Command, trace: &mut TraceWriter, runtime: &mut dyn Runt
     let mut processor = Processor::new(options.cpu);
     let mut routines = Routines::new()?;
     fast::add_routines(&mut routines)?;
-    let context = Context::new(routines)?;
+    let context = Context::new(routines, Shelf::find())?;
     let alarm = Alarm::new().to("start a thread")?;
     let _pin = Pin::here();
     let tracee = start(command, Confinement::Recorded)?;
@@ -112,7 +113,7 @@ pub fn record(command: &Command, trace: &mut TraceWriter, runtime: &mut dyn Runt
             ..Mode::default()
         },
         processor,
-        unused: Unused::all(),
+        unused: Needs::possible(),
         threads: BTreeMap::new(),
         schedule: schedule::Schedule::new(options.chaos),
         files: files::Files::new(),
@@ -124,6 +125,7 @@ pub fn record(command: &Command, trace: &mut TraceWriter, runtime: &mut dyn Runt
         outcome: None,
     };
     let result = recorder.start(tracee).and_then(|()| recorder.run());
+    recorder.context.save_caches();
     match result {
         Ok(()) => Ok(recorder.outcome.unwrap_or_else(|| Outcome::Failed("the program vanished".into()))),
         Err(error) => {

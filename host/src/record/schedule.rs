@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use rewarp_schema::Ticks;
 use rewarp_schema::host::Cause;
 
 use super::Recorder;
@@ -10,21 +11,25 @@ use crate::sys::process::{self, Forwarding};
 use crate::sys::tracee::Status;
 use crate::{Error, Result};
 
-/// The ticks of one turn, which is roughly a millisecond. A signal waits at most this long.
+/// The ticks of one turn, which is roughly a millisecond.
 const TURN: u64 = 200_000;
+/// The turns of a thread that nothing disturbs grow to this. A signal waits at most this long.
+const LONG_TURN: u64 = 16 * TURN;
 const RETRY: Duration = Duration::from_micros(200);
 
 pub struct Schedule {
     /// The state of the generator, under `--chaos`.
     chaos: Option<u64>,
     last: i32,
+    /// The ticks at which a signal or another thread last wanted a turn to end.
+    pub disturbed: Ticks,
     /// How many turns have ended.
     pub turns: u64,
 }
 
 impl Schedule {
     pub fn new(chaos: Option<u64>) -> Self {
-        Self { chaos, last: 0, turns: 0 }
+        Self { chaos, last: 0, disturbed: Ticks(0), turns: 0 }
     }
 
     /// SplitMix64.
@@ -37,8 +42,9 @@ impl Schedule {
     }
 
     /// Under `--chaos`, each order of magnitude is equally likely.
-    fn turn(&mut self, alone: bool) -> u64 {
-        self.random().filter(|_| !alone).map_or(TURN, |random| 1 + (random >> 8) % (2 << (random % 17)))
+    fn turn(&mut self, alone: bool, now: Ticks) -> u64 {
+        let plain = ((now.0 - self.disturbed.0) / 4).clamp(TURN, LONG_TURN);
+        self.random().filter(|_| !alone).map_or(plain, |random| 1 + (random >> 8) % (2 << (random % 17)))
     }
 
     /// Without `--chaos`, the thread that has waited longest.
@@ -62,7 +68,7 @@ impl Recorder<'_> {
             if let Some(last) = self.threads.get_mut(&last).filter(|last| last.moved) {
                 result = self.log.finish(last, Cause::Pause);
             }
-            let budget = self.schedule.turn(self.threads.is_empty());
+            let budget = self.schedule.turn(self.threads.is_empty(), self.log.ticks);
             result = result
                 .and_then(|()| self.check_outsiders_if_due(&thread))
                 .and_then(|()| self.turn(&mut thread, budget));
@@ -107,6 +113,9 @@ impl Recorder<'_> {
         }
         candidates.extend(busy);
         candidates.sort_unstable();
+        if candidates.len() > 1 {
+ self.schedule.disturbed = self.log.ticks;
+}
         self.schedule.pick(&candidates, |tid| self.threads[&tid].last_turn)
     }
 

@@ -99,6 +99,7 @@ impl Recorder<'_> {
         signal: i32,
         saved: user_regs_struct,
     ) -> Result<()> {
+        self.schedule.disturbed = self.log.ticks;
         let cause = Cause::Signal { number: signal, rcx: thread.registers.rcx };
         let action = action(thread, signal)?;
         match action {

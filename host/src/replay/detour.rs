@@ -145,7 +145,7 @@ impl Machine {
                 }
                 Reason::Faulting => return Ok(DetourStop::Fault(libc::SIGSEGV)),
                 Reason::Trap(_) => return Ok(DetourStop::Refused("a call of the GPU runtime".into())),
-                Reason::Unsupported(what) => return Ok(DetourStop::Refused(what.into())),
+                Reason::Unsupported(what) => return Ok(DetourStop::Refused(what.to_string())),
                 Reason::Branch
                 | Reason::Stale
                 | Reason::FirstUse

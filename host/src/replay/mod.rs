@@ -76,7 +76,7 @@ impl Machine {
             ));
         }
         crate::sys::process::allow_many_files();
-        let (_pin, context) = (Pin::here(), Context::new(Routines::new()?)?);
+        let (_pin, context) = (Pin::here(), Context::new(Routines::new()?, None)?);
         let first = trace.event(EventIndex(0))?;
         let pid = options.process.unwrap_or(Pid(first.tid.0));
         let began = match pid.0 == first.tid.0 && !options.from_last_exec {

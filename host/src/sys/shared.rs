@@ -50,6 +50,26 @@ impl SharedMemory {
         check(unsafe { libc::fcntl(self.file.as_raw_fd(), libc::F_ADD_SEALS, seals) }).map(drop)
     }
 
+    /// Asks for one huge page at `offset`. Only speed depends on it.
+    pub fn make_huge(&self, offset: usize, len: usize) {
+        const MADV_COLLAPSE: i32 = 25;
+        let (prot, fd) = (libc::PROT_READ, self.file.as_raw_fd());
+        // The kernel wants some page there already, and a mapping that is aligned.
+        let mut byte = [0];
+self.read(offset, &mut byte);
+std::hint::black_box(byte);
+        // SAFETY: the kernel picks the addresses, and all that is mapped here is unmapped again. No contents change.
+        unsafe {
+            let room = libc::mmap(std::ptr::null_mut(), 2 * len, 0, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1, 0);
+            if room != libc::MAP_FAILED {
+                let aligned = room.byte_add(room.align_offset(len));
+                libc::mmap(aligned, len, prot, libc::MAP_SHARED | libc::MAP_FIXED, fd, offset as i64);
+                libc::madvise(aligned, len, MADV_COLLAPSE);
+                libc::munmap(room, 2 * len);
+            }
+        }
+    }
+
     #[inline]
     pub fn read(&self, offset: usize, into: &mut [u8]) {
         assert!(offset <= self.len && into.len() <= self.len - offset);

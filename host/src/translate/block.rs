@@ -10,7 +10,8 @@ use super::instruction::{self, FlagUse};
 use super::layout::*;
 use super::link::Link;
 use super::source::{LONGEST_INSTRUCTION, Source};
-use super::{Reason, Watching};
+use super::{Oddity, Reason, Watching};
+use crate::cpu::Needs;
 use crate::cpu::estimates::is_estimate;
 
 pub(super) const BLOCK_BYTES: usize = 512;
@@ -42,7 +43,7 @@ impl Block<'_> {
             end = last.map_or(len, |last| last.next_ip().wrapping_sub(self.start) as usize);
             self.check_unchanged(&bytes[..end]);
         }
-        let mut instruction = Instruction::default();
+        let (mut instruction, mut needs) = (Instruction::default(), Needs::default());
         loop {
             let (pc, offset) = (decoder.ip(), decoder.position());
             if !self.once && self.cache.breakpoints.contains(&pc) {
@@ -64,16 +65,19 @@ impl Block<'_> {
                 self.leave(reason, pc);
                 break;
             }
-            if self.cache.unused.is_needed_by(&instruction) {
+            let more = Needs::of(&instruction);
+            if more.meets(self.cache.unused) {
                 break self.leave_once(Reason::FirstUse, pc);
             }
+            needs = needs.with(more);
             if !self.once && self.cache.mode.foreign_estimates && is_estimate(&instruction) {
                 break self.leave(Reason::Step, pc);
             }
             if !self.once && self.cache.mode.watching != Watching::Nothing {
                 self.check_accesses(&instruction);
             }
-            self.cache.marks.push(Mark { at: self.cache.hot.here() as u32, pc, borrowed: Register::None });
+            let at = self.cache.hot.here() as u32;
+            self.cache.marks.push(Mark { at, pc, copied: false, borrowed: None });
             match instruction.flow_control() {
                 FlowControl::ConditionalBranch => self.conditional(&instruction, own),
                 FlowControl::UnconditionalBranch => {
@@ -89,6 +93,7 @@ impl Block<'_> {
                 }
             }
         }
+        self.cache.needs.extend(self.id.filter(|_| needs != Needs::default()).map(|id| (id, needs)));
         debug_assert!(self.cache.hot.here() - head >= JUMP_BYTES, "a block's head can be overwritten");
     }
 
@@ -183,7 +188,7 @@ impl Block<'_> {
     pub fn borrow(&mut self, register: Register) {
         self.cache.hot.store(BORROWED, register);
         if let Some(mark) = self.cache.marks.last_mut() {
-            mark.borrowed = register;
+            mark.borrowed = Some(register.number() as u8);
         }
     }
 
@@ -208,7 +213,18 @@ impl Block<'_> {
         bytes.clear();
         cache.encoder.set_buffer(bytes);
         if !encoded {
-            self.leave(Reason::Unsupported("an instruction with an unusual encoding"), instruction.ip());
+            self.leave(Reason::Unsupported(Oddity::Encoding), instruction.ip());
+        }
+    }
+
+    /// One mark serves a whole run of copied instructions.
+    fn copy(&mut self, bytes: &[u8]) {
+        self.cache.hot.raw(bytes);
+        let shift = |mark: &Mark| mark.pc.wrapping_sub(mark.at.into());
+        match &mut self.cache.marks[..] {
+            [.., run, own] if !self.once && run.copied && shift(run) == shift(own) => drop(self.cache.marks.pop()),
+            [.., own] => own.copied = true,
+            [] => {}
         }
     }
 
@@ -217,7 +233,7 @@ impl Block<'_> {
             return self.save_state(instruction, offset);
         }
         if !instruction.is_ip_rel_memory_operand() {
-            return self.cache.hot.raw(bytes);
+            return self.copy(bytes);
         }
         let address = instruction.ip_rel_memory_address();
         let next = self.cache.hot.here() + bytes.len() as u64;
@@ -225,7 +241,7 @@ impl Block<'_> {
             self.cache.hot.constant(instruction.op0_register(), address);
         } else if let Ok(near) = i32::try_from(address.wrapping_sub(next) as i64) {
             let at = self.cache.hot.bytes.len() + displacement();
-            self.cache.hot.raw(bytes);
+            self.copy(bytes);
             self.cache.hot.bytes[at..at + 4].copy_from_slice(&near.to_le_bytes());
         } else if let Some(register) = instruction::loaded_register(instruction) {
             self.borrow(register);

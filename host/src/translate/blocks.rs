@@ -6,18 +6,20 @@
 use std::ops::Range;
 
 use super::Reason;
-use super::cache::{Cache, Exit, HEADROOM, unique_number};
+use super::cache::{Cache, Exit, unique_number};
 use super::emit::{self, JUMP_BYTES};
-use super::layout::{CACHE, COLD, LEAVE};
-use super::source::{Page, Source};
+use super::layout::{CACHE, COLD, HEADROOM, LEAVE};
+use super::source::{Contents, Page, Source};
+use crate::cpu::Needs;
 
 /// A place in the cache's list of blocks.
 pub type BlockId = u32;
 
+#[derive(borsh::BorshSerialize, borsh::BorshDeserialize)]
 pub struct Translation {
     pub pc: u64,
     pub head: u32,
-    /// How many of the pages that it rests on are different now.
+    /// How many of the pages that it rests on are different now, and one more if it needs an unused feature.
     changed: u32,
     dead: bool,
     /// Its exit while it sleeps, or 0, and the bytes that the jump there replaces.
@@ -73,13 +75,34 @@ impl Cache {
 
     /// Compares the pages in `range` with those that the translations were made from.
     pub fn refresh(&mut self, source: Source, range: Range<u64>) {
+        self.compare_pages(range, |at| source.page(at));
+    }
+
+    pub(super) fn compare_pages(&mut self, range: Range<u64>, now: impl Fn(u64) -> Contents) {
         self.begin();
         let mut pages = std::mem::take(&mut self.pages);
-        for Page { current, blocks, .. } in pages.toggle_changed(source, range) {
+        for Page { current, blocks, .. } in pages.toggle_changed(range, now) {
             self.epoch = unique_number();
             blocks.iter().for_each(|&id| if *current { self.wake(id) } else { self.sleep(id) });
         }
         self.pages = pages;
+        self.finish_changes();
+    }
+
+    /// From now on, instructions that need any of `unused` stop. Blocks from an earlier recording that hold one sleep.
+    pub fn set_unused(&mut self, unused: Needs) {
+        let old = std::mem::replace(&mut self.unused, unused);
+        if old == unused {
+            return;
+        }
+        self.begin();
+        for place in 0..self.needs.len() {
+            match self.needs[place] {
+                (id, needs) if needs.meets(unused) && !needs.meets(old) => self.sleep(id),
+                (id, needs) if needs.meets(old) && !needs.meets(unused) => self.wake(id),
+                _ => {}
+            }
+        }
         self.finish_changes();
     }
 

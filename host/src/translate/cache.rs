@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use iced_x86::{Encoder, InstructionInfoFactory, Register};
+use iced_x86::{Encoder, InstructionInfoFactory};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::block::Block;
@@ -13,15 +13,14 @@ use super::layout::*;
 use super::link::Link;
 use super::source::{Pages, Source};
 use super::{Mode, Reason};
-use crate::cpu::Unused;
+use crate::cpu::Needs;
 use crate::sys::shared::SharedMemory;
 
 /// How much code one stop translates ahead of need. A stop costs as much as a few hundred bytes.
 const REGION_BYTES: usize = 3000;
-/// More than one region can take.
-pub(super) const HEADROOM: u64 = 1 << 20;
+const HUGE_PAGE: u64 = 2 << 20;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, borsh::BorshSerialize, borsh::BorshDeserialize)]
 pub struct Exit {
     pub reason: Reason,
     pub pc: u64,
@@ -36,12 +35,14 @@ impl Exit {
     }
 }
 
-/// Where the translation of one instruction starts.
-#[derive(Clone, Copy, Debug)]
+/// Where the translation of one instruction starts, or that of a run of instructions that are copied unchanged.
+#[derive(Clone, Copy, Debug, borsh::BorshSerialize, borsh::BorshDeserialize)]
 pub struct Mark {
     pub at: u32,
     pub pc: u64,
-    pub borrowed: Register,
+    pub copied: bool,
+    /// The number of the general register whose value is in [`BORROWED`].
+    pub borrowed: Option<u8>,
 }
 
 pub struct Cache {
@@ -51,7 +52,13 @@ pub struct Cache {
     /// Changes whenever code goes to which a call could return. No two caches have the same.
     pub epoch: u64,
     /// Instructions that need any of this stop.
-    pub unused: Unused,
+    pub(super) unused: Needs,
+    /// The blocks that need more than plain x86-64.
+    pub(super) needs: Vec<(BlockId, Needs)>,
+    /// How much of the code came from disk.
+    pub(super) loaded_bytes: u64,
+    /// The end of the part that has huge pages.
+    huge_end: u64,
     pub(super) mode: Mode,
     pub(super) pages: Pages,
     pub(super) blocks: FxHashMap<u64, BlockId>,
@@ -65,7 +72,7 @@ pub struct Cache {
     pub(super) encoder: Encoder,
     pub(super) info: InstructionInfoFactory,
     /// Exit 0 is [`MISS`].
-    exits: Vec<Exit>,
+    pub(super) exits: Vec<Exit>,
     /// The code in front of a block, for each way in which it has been arrived at.
     pub(super) entries: FxHashMap<(u64, Link), u32>,
     /// How many exits and marks there are without those of the last single step.
@@ -80,7 +87,10 @@ impl Cache {
             memory,
             version: 0,
             mode,
-            unused: Unused::default(),
+            unused: Needs::default(),
+needs: Vec::new(),
+loaded_bytes: 0,
+huge_end: CACHE,
             pages: Pages::default(),
             blocks: FxHashMap::default(),
             translations: Vec::new(),
@@ -102,7 +112,7 @@ impl Cache {
 
     /// A new cache with the same mode and breakpoints.
     pub fn empty_twin(&self) -> io::Result<Self> {
-        Ok(Self { breakpoints: self.breakpoints.clone(), ..Self::new(self.mode)? })
+        Ok(Self { breakpoints: self.breakpoints.clone(), unused: self.unused, ..Self::new(self.mode)? })
     }
 
     pub(super) fn clear(&mut self) {
@@ -110,6 +120,8 @@ impl Cache {
         self.blocks.clear();
         self.translations.clear();
         self.entries.clear();
+        self.needs.clear();
+        self.loaded_bytes = 0;
         self.epoch = unique_number();
         self.marks.clear();
         self.exits = vec![Exit { link: Link::Indirect, ..Exit::new(Reason::Branch, 0) }];
@@ -152,6 +164,11 @@ impl Cache {
     }
 
     pub(super) fn commit(&mut self) {
+        // Translated code is spread more thinly than the program's own, and would miss the TLB more.
+        while self.huge_end < self.hot.here() && self.code_bytes() > HUGE_PAGE / 4 {
+            self.memory.make_huge((self.huge_end - CACHE) as usize, HUGE_PAGE as usize);
+            self.huge_end += HUGE_PAGE;
+        }
         self.flush();
         self.lasting = (self.exits.len(), self.marks.len());
     }
@@ -206,14 +223,32 @@ impl Cache {
                 block.inspect(|&block| _ = self.hot.jump(block));
             }
             if wanted && block.is_none() {
-                let id = self.add_block(start);
-                Block { cache: self, source, start, id: Some(id), once: false }.translate();
+                self.translate_chain(source, start);
             }
             next = self.unlinked.get(queued).map(|exit| (exit.pc, exit.link));
             queued += 1;
         }
         self.commit();
         self.unlinked.iter().for_each(|exit| self.patch(exit));
+    }
+
+    /// Translates a block, and in place of a jump at its end, the block to which that leads.
+    fn translate_chain(&mut self, source: Source, mut start: u64) {
+        loop {
+            let (id, head) = (Some(self.add_block(start)), self.hot.here());
+            Block { cache: self, source, start, id, once: false }.translate();
+            let jump = self.hot.here() - emit::JUMP_BYTES;
+            let is_next = |exit: &mut Exit| {
+                (u64::from(exit.site), exit.link) == (jump + 1, Link::Jump)
+                    && self.hot.bytes[(jump - self.hot.base) as usize] == 0xe9
+                    && jump >= head + emit::JUMP_BYTES
+                    && self.hot.bytes.len() < REGION_BYTES
+                    && !self.blocks.contains_key(&exit.pc)
+            };
+            let Some(exit) = self.unlinked.pop_if(is_next) else { return };
+            self.hot.bytes.truncate((jump - self.hot.base) as usize);
+            start = exit.pc;
+        }
     }
 
     /// A translation of the one instruction at `pc`. It lasts until the cache is next used.
@@ -234,7 +269,8 @@ impl Cache {
     pub fn mark_at(&self, address: u64) -> Option<Mark> {
         let (lasting, once) = self.marks.split_at(self.lasting.1);
         let marks = [(HOT, lasting), (ONCE, once)].into_iter().find(|(area, _)| area.contains(&address))?.1;
-        marks[..marks.partition_point(|mark| u64::from(mark.at) <= address)].last().copied()
+        let mark = *marks[..marks.partition_point(|mark| u64::from(mark.at) <= address)].last()?;
+        Some(if mark.copied { Mark { pc: mark.pc + (address - u64::from(mark.at)), ..mark } } else { mark })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use iced_x86::{Code, FlowControl, Instruction, Mnemonic, OpKind, Register};
 
-use super::Reason;
+use super::{Oddity, Reason};
 use crate::record::trap_at;
 
 /// Why `instruction` is left to the supervisor, if it is.
@@ -14,14 +14,14 @@ pub fn needs_supervisor(instruction: &Instruction, bytes: &[u8]) -> Option<Reaso
             Reason::Logged
         }
         Ud1 => trap_at(bytes).map_or(Reason::Faulting, |id| Reason::Trap(id.0)),
-        Int if instruction.immediate8() == 0x80 => Reason::Unsupported("a 32-bit syscall (int 0x80)"),
-        Sysenter => Reason::Unsupported("a 32-bit syscall (sysenter)"),
+        Int if instruction.immediate8() == 0x80 => Reason::Unsupported(Oddity::OldSyscall),
+        Sysenter => Reason::Unsupported(Oddity::OldSyscall),
         INVALID | Ud0 | Ud2 | Int | Int1 | Int3 | Hlt | Sysret | Sysretq | Sysexit | Sysexitq | Vmcall
         | Vmmcall => Reason::Faulting,
-        Xbegin => Reason::Unsupported("a hardware transaction (xbegin)"),
-        Retf | Iret | Iretd | Iretq => Reason::Unsupported("a far return"),
+        Xbegin => Reason::Unsupported(Oddity::Transaction),
+        Retf | Iret | Iretd | Iretq => Reason::Unsupported(Oddity::FarBranch),
         Jmp | Call if instruction.is_jmp_far_indirect() || instruction.is_call_far_indirect() => {
-            Reason::Unsupported("a far branch")
+            Reason::Unsupported(Oddity::FarBranch)
         }
         _ => return None,
     })

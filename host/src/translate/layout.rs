@@ -93,6 +93,9 @@ pub const HOT: Range<u64> = ONCE.end..CACHE + 0x0800_0000;
 /// Exits and constants.
 pub const COLD: Range<u64> = HOT.end..CACHE + CACHE_BYTES;
 
+/// More than one region of translations can take.
+pub const HEADROOM: u64 = 1 << 20;
+
 /// As `orig_rax`, this makes the kernel skip a syscall.
 pub const NO_SYSCALL: u64 = u64::MAX;
 

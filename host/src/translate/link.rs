@@ -15,7 +15,7 @@ use super::emit::{Code, JRCXZ, SHORT_JUMP};
 use super::layout::*;
 
 /// How code is arrived at. All but a jump leave `rax` saved, and need a piece of code in front of the target.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, borsh::BorshSerialize, borsh::BorshDeserialize)]
 pub enum Link {
     Jump,
     Indirect,

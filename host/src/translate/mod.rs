@@ -9,14 +9,16 @@ mod instruction;
 pub mod layout;
 mod link;
 pub mod routines;
+mod saved;
 pub mod source;
 pub mod watch;
 
 pub use cache::{Cache, Exit, unique_number};
 pub use instruction::is_repeated;
+pub use saved::Shelf;
 
 /// Why translated code stopped. The instruction at the exit's pc has not run yet.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, borsh::BorshSerialize, borsh::BorshDeserialize)]
 pub enum Reason {
     /// Nothing happened: the code goes on, in a translation that the cache has yet to link or make.
     Branch,
@@ -30,12 +32,25 @@ pub enum Reason {
     Trap(u32),
     /// The instruction can only raise a signal.
     Faulting,
-    Unsupported(&'static str),
+    Unsupported(Oddity),
     Breakpoint,
     /// The instruction may be the recording's first to use some feature of the CPU.
     FirstUse,
     /// Replay has to step the instruction: it may touch watched memory, or is an estimate to look up.
     Step,
+}
+
+/// An instruction that cannot be translated.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error, borsh::BorshSerialize, borsh::BorshDeserialize)]
+pub enum Oddity {
+    #[error("a 32-bit syscall (int 0x80 or sysenter)")]
+    OldSyscall,
+    #[error("a hardware transaction (xbegin)")]
+    Transaction,
+    #[error("a far branch or return")]
+    FarBranch,
+    #[error("an instruction with an unusual encoding")]
+    Encoding,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

@@ -20,7 +20,7 @@ pub struct Source<'a> {
     pub regions: &'a Regions,
 }
 
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, borsh::BorshSerialize, borsh::BorshDeserialize)]
 pub enum Contents {
     NotCode,
     /// The program can change it at any time, so its translations check it before they run.
@@ -29,7 +29,7 @@ pub enum Contents {
 }
 
 impl Source<'_> {
-    fn page(&self, page: u64) -> Contents {
+    pub(super) fn page(&self, page: u64) -> Contents {
         match self.regions.at(page).filter(|region| region.prot & libc::PROT_EXEC != 0) {
             None => Contents::NotCode,
             Some(region) if region.prot & libc::PROT_WRITE != 0 || region.shared().is_some() => {
@@ -52,6 +52,7 @@ impl Source<'_> {
     }
 }
 
+#[derive(borsh::BorshSerialize, borsh::BorshDeserialize)]
 pub struct Page {
     contents: Contents,
     /// The program has these contents now.
@@ -61,7 +62,7 @@ pub struct Page {
 }
 
 /// Every page that a cache's translations were made from, as it was then.
-#[derive(Default)]
+#[derive(Default, borsh::BorshSerialize, borsh::BorshDeserialize)]
 pub struct Pages(BTreeMap<u64, Page>);
 
 impl Pages {
@@ -107,10 +108,10 @@ impl Pages {
     }
 
     /// Yields the pages in `range` that have just ceased to be current, or have become so again.
-    pub fn toggle_changed(&mut self, source: Source, range: Range<u64>) -> impl Iterator<Item = &Page> {
+    pub fn toggle_changed(&mut self, range: Range<u64>, now: impl Fn(u64) -> Contents) -> impl Iterator<Item = &Page> {
         let start = page_of(range.start);
         self.0.range_mut(start..range.end.max(start)).filter_map(move |(&at, page)| {
-            let current = source.page(at) == page.contents;
+            let current = now(at) == page.contents;
             (std::mem::replace(&mut page.current, current) != current).then_some(&*page)
         })
     }
