@@ -8,7 +8,7 @@ use std::rc::Rc;
 use crate::Result;
 use crate::error::Attempt;
 use crate::sys::shared::SharedMemory;
-use crate::translate::layout::{CONTEXT, CONTEXT_BYTES, RETURN_ADDRESSES, RETURN_TABLE_BYTES};
+use crate::translate::layout::{CONTEXT, CONTEXT_BYTES, NO_RETURN, RETURN_TABLE};
 use crate::translate::routines::Routines;
 use crate::translate::{Cache, Mode, Shelf};
 
@@ -73,7 +73,10 @@ impl Context {
     /// Empties the return table, unless it is for the same `epoch`. With `None`, it is not about to be read.
     pub fn serve(&self, epoch: Option<u64>) {
         if self.epoch.replace(epoch) != epoch && epoch.is_some() {
-            self.write(RETURN_ADDRESSES, &[0xa5; RETURN_TABLE_BYTES as usize]);
+            let empty = [(NO_RETURN as u32).to_le_bytes(); 1024];
+            for at in RETURN_TABLE.step_by(size_of_val(&empty)) {
+                self.write(at, empty.as_flattened());
+            }
         }
     }
 

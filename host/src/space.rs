@@ -194,8 +194,13 @@ impl Space {
         const RESUME_FLAG: u64 = 1 << 16;
         let mut registers = tracee.registers().to("read registers")?;
         let Some(mark) = self.cache.borrow().mark_at(registers.rip) else { return Ok(None) };
-        if let Some(register) = mark.borrowed.and_then(|it| general_register(&mut registers, Register::RAX + u32::from(it))) {
+        if let Some(register) =
+            mark.borrowed.and_then(|it| general_register(&mut registers, Register::RAX + u32::from(it)))
+        {
             *register = context.get(BORROWED);
+        }
+        if mark.rcx_saved {
+            registers.rcx = context.get(SAVED_RCX);
         }
         Ok(Some(user_regs_struct { rip: mark.pc, eflags: registers.eflags & !RESUME_FLAG, ..registers }))
     }

@@ -18,7 +18,7 @@ use crate::{Error, Outcome, limits};
 const FLUSH_INTERVAL: Duration = Duration::from_millis(500);
 
 /// With more frames than this unwritten, whoever adds one writes them.
-const BACKLOG: usize = 24;
+const BACKLOG: usize = 48;
 
 pub(crate) struct Output {
     frame_bytes: usize,

@@ -110,7 +110,10 @@ impl Needs {
     }
 
     pub fn of(instruction: &Instruction) -> Self {
-        Self(bits(instruction.cpuid_features()) | if estimates::is_estimate(instruction) { ESTIMATES } else { 0 })
+        Self(
+            bits(instruction.cpuid_features())
+                | if estimates::is_estimate(instruction) { ESTIMATES } else { 0 },
+        )
     }
 
     pub fn with(self, other: Self) -> Self {

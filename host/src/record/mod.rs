@@ -28,15 +28,15 @@ pub use runtime::*;
 
 use self::thread::Thread;
 use crate::context::Context;
-use crate::cpu::{self, Processor, Needs};
+use crate::cpu::{self, Needs, Processor};
 use crate::error::Attempt;
 use crate::sys::affinity::Pin;
 use crate::sys::alarm::Alarm;
 use crate::sys::process::{self, Forwarding};
 use crate::sys::spawn::{Confinement, Failure, spawn};
 use crate::sys::tracee::Tracee;
-use crate::translate::{Mode, Shelf};
 use crate::translate::routines::Routines;
+use crate::translate::{Mode, Shelf};
 use crate::{Error, Result};
 
 /// What to record.

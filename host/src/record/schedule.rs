@@ -114,8 +114,8 @@ impl Recorder<'_> {
         candidates.extend(busy);
         candidates.sort_unstable();
         if candidates.len() > 1 {
- self.schedule.disturbed = self.log.ticks;
-}
+            self.schedule.disturbed = self.log.ticks;
+        }
         self.schedule.pick(&candidates, |tid| self.threads[&tid].last_turn)
     }
 

@@ -56,11 +56,12 @@ impl SharedMemory {
         let (prot, fd) = (libc::PROT_READ, self.file.as_raw_fd());
         // The kernel wants some page there already, and a mapping that is aligned.
         let mut byte = [0];
-self.read(offset, &mut byte);
-std::hint::black_box(byte);
+        self.read(offset, &mut byte);
+        std::hint::black_box(byte);
         // SAFETY: the kernel picks the addresses, and all that is mapped here is unmapped again. No contents change.
         unsafe {
-            let room = libc::mmap(std::ptr::null_mut(), 2 * len, 0, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1, 0);
+            let room =
+                libc::mmap(std::ptr::null_mut(), 2 * len, 0, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1, 0);
             if room != libc::MAP_FAILED {
                 let aligned = room.byte_add(room.align_offset(len));
                 libc::mmap(aligned, len, prot, libc::MAP_SHARED | libc::MAP_FIXED, fd, offset as i64);

@@ -77,7 +77,7 @@ impl Block<'_> {
                 self.check_accesses(&instruction);
             }
             let at = self.cache.hot.here() as u32;
-            self.cache.marks.push(Mark { at, pc, copied: false, borrowed: None });
+            self.cache.marks.push(Mark { at, pc, copied: false, borrowed: None, rcx_saved: false });
             match instruction.flow_control() {
                 FlowControl::ConditionalBranch => self.conditional(&instruction, own),
                 FlowControl::UnconditionalBranch => {
@@ -222,7 +222,9 @@ impl Block<'_> {
         self.cache.hot.raw(bytes);
         let shift = |mark: &Mark| mark.pc.wrapping_sub(mark.at.into());
         match &mut self.cache.marks[..] {
-            [.., run, own] if !self.once && run.copied && shift(run) == shift(own) => drop(self.cache.marks.pop()),
+            [.., run, own] if !self.once && run.copied && shift(run) == shift(own) => {
+                drop(self.cache.marks.pop())
+            }
             [.., own] => own.copied = true,
             [] => {}
         }

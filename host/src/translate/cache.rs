@@ -43,6 +43,7 @@ pub struct Mark {
     pub copied: bool,
     /// The number of the general register whose value is in [`BORROWED`].
     pub borrowed: Option<u8>,
+    pub rcx_saved: bool,
 }
 
 pub struct Cache {
@@ -55,6 +56,7 @@ pub struct Cache {
     pub(super) unused: Needs,
     /// The blocks that need more than plain x86-64.
     pub(super) needs: Vec<(BlockId, Needs)>,
+    pub(super) call_stubs: u64,
     /// How much of the code came from disk.
     pub(super) loaded_bytes: u64,
     /// The end of the part that has huge pages.
@@ -88,9 +90,10 @@ impl Cache {
             version: 0,
             mode,
             unused: Needs::default(),
-needs: Vec::new(),
-loaded_bytes: 0,
-huge_end: CACHE,
+            needs: Vec::new(),
+            loaded_bytes: 0,
+            call_stubs: 0,
+            huge_end: CACHE,
             pages: Pages::default(),
             blocks: FxHashMap::default(),
             translations: Vec::new(),

@@ -29,10 +29,16 @@ pub const PORTABLE_COMPONENTS: u64 = STUBS + 0x400;
 pub const PATH: u64 = STUBS + 0x100;
 /// Tells whether an access touches a watched range.
 pub const WATCH_CHECK: u64 = STUBS + 0x200;
-/// Returns to the address in `rax`, which is still on the stack. The program's `rax` is saved.
+/// Returns to the address in `rax`, which is still on the stack. The program's `rax` and `rcx` are saved.
 pub const RETURN: u64 = STUBS + 0x540;
+/// Where [`RETURN`] goes if the return table does not match.
+pub const RETURN_MISS: u64 = RETURN - 0x20;
 /// Completes a call whose target has no entry yet, and stops.
 pub const LEAVE_BY_CALL: u64 = STUBS + 0x600;
+/// Completes an indirect call, and stops.
+pub const MISS_BY_CALL: u64 = STUBS + 0x620;
+/// What an empty entry of the return table holds.
+pub const NO_RETURN: u64 = STUBS + 0x660;
 /// Tries a syscall without stopping.
 pub const FAST_PATH: u64 = STUBS + 0x1000;
 
@@ -71,12 +77,11 @@ pub const SLOW_FDS: u64 = CONTEXT + 0x1000;
 pub const SLOW_FDS_COUNT: usize = 1024;
 /// A byte for each value of an address's low 16 bits: nonzero if an access there may be watched.
 pub const WATCH_FILTER: u64 = CONTEXT + 0x1_0000;
-/// The return table. For the low 16 bits of `rsp`: the address that the last call there pushed, and its translation.
-pub const RETURN_ADDRESSES: u64 = CONTEXT + 0x2_0000;
-pub const RETURN_CODE: u64 = RETURN_ADDRESSES + RETURN_TABLE_BYTES + 0x800;
-pub const RETURN_TABLE_BYTES: u64 = 0x1_0000 + 8;
+/// For the low 16 bits of `rsp` before the last call there: the 32-bit address in the cache to which that returns.
+/// The last eight entries stay empty.
+pub const RETURN_TABLE: Range<u64> = CONTEXT + 0x2_0000..CONTEXT + 0x6_0020;
 /// The fast path's log.
-pub const BUFFER: u64 = CONTEXT + 0x5_0000;
+pub const BUFFER: u64 = CONTEXT + 0x6_1000;
 pub const BUFFER_BYTES: u64 = 1 << 20;
 
 /// Private memory that stands in for the buffers of syscalls that may wait.
@@ -87,8 +92,10 @@ pub const CACHE: u64 = 0x7400_0000;
 pub const CACHE_BYTES: u64 = 0x0b00_0000;
 /// For each value of a target's low 16 bits, the first landing pad to try.
 pub const BRANCH_TABLE: Range<u64> = CACHE..CACHE + 0x8_0000;
+/// The second halves of indirect calls.
+pub const CALL_STUBS: Range<u64> = BRANCH_TABLE.end..CACHE + 0xa_0000;
 /// Code that is run once, for a single step.
-pub const ONCE: Range<u64> = BRANCH_TABLE.end..CACHE + 0x10_0000;
+pub const ONCE: Range<u64> = CALL_STUBS.end..CACHE + 0x10_0000;
 pub const HOT: Range<u64> = ONCE.end..CACHE + 0x0800_0000;
 /// Exits and constants.
 pub const COLD: Range<u64> = HOT.end..CACHE + CACHE_BYTES;

@@ -1,12 +1,12 @@
 //! How calls, returns and indirect branches reach their targets' translations.
 //!
 //! A call is a real `call` and a return a real `ret`, so that the CPU predicts them. The address in the cache is on
-//! the program's stack only for a few instructions: the callee's entry moves it to the return table, under the low
-//! bits of `rsp`, and puts the program's own address in its place. A return that does not match that table, and every
-//! other indirect branch, goes through the branch table to a chain of landing pads.
+//! the program's stack only for a few instructions: the call notes it in the return table, under the low bits of `rsp`,
+//! and the callee's entry puts the program's own address in its place. A return that does not match that table, and
+//! every other indirect branch, goes through the branch table to a chain of landing pads.
 
-use iced_x86::Register::{R11, RAX, RCX};
-use iced_x86::{Code as Op, FlowControl, Instruction, OpKind, Register};
+use iced_x86::Register::{RAX, RCX};
+use iced_x86::{Code as Op, FlowControl, Instruction, OpKind};
 
 use super::Reason;
 use super::block::Block;
@@ -14,12 +14,17 @@ use super::cache::{Cache, Exit};
 use super::emit::{Code, JRCXZ, SHORT_JUMP};
 use super::layout::*;
 
-/// How code is arrived at. All but a jump leave `rax` saved, and need a piece of code in front of the target.
+/// How far before the code to which a call returns the program's own return address lies, as an immediate.
+pub const RETURN_ADDRESS_BEFORE: u8 = 13;
+const CALL_STUB_BYTES: u64 = 16;
+
+/// How code is arrived at. All but a jump leave `rcx` saved, and need a piece of code in front of the target.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, borsh::BorshSerialize, borsh::BorshDeserialize)]
 pub enum Link {
     Jump,
+    /// `rax` is saved too, and holds the target.
     Indirect,
-    /// `rax` holds the address to return to.
+    /// `rcx` holds the address to return to.
     Call {
         ticks: bool,
     },
@@ -33,17 +38,9 @@ impl Link {
 }
 
 impl Code {
-    /// Just after a `call`: notes where it returns to, and puts `address` on the stack instead.
-    pub fn note_call(&mut self, address: Register) {
-        self.store(SAVED_RCX, RCX);
-        // movzx ecx, sp; pop [RETURN_CODE + rcx]
-        self.raw(&[0x0f, 0xb7, 0xcc, 0x8f, 0x81]);
-        self.dword(RETURN_CODE);
-        // mov [RETURN_ADDRESSES + rcx], address; push address
-        let (high, low) = (address.number() as u8 >> 3, address.number() as u8 & 7);
-        self.raw(&[0x48 | high << 2, 0x89, 0x81 | low << 3]);
-        self.dword(RETURN_ADDRESSES);
-        self.raw(&[0x41, 0x50 | low][usize::from(1 - high)..]);
+    /// `mov [rsp], rcx`
+    pub fn replace_return_address(&mut self) {
+        self.raw(&[0x48, 0x89, 0x0c, 0x24]);
     }
 
     /// `movzx ecx, ax; jmp [BRANCH_TABLE + rcx * 8]`
@@ -72,7 +69,8 @@ impl Cache {
     pub(super) fn emit_entry(&mut self, pc: u64, link: Link) {
         let out = self.hot.here();
         if link.ticks() {
-            let spent = self.exit(Exit::new(Reason::Budget, pc), LEAVE_BOTH_SAVED);
+            let via = if link == Link::Indirect { LEAVE_BOTH_SAVED } else { LEAVE_RCX_SAVED };
+            let spent = self.exit(Exit::new(Reason::Budget, pc), via);
             self.hot.jump(spent);
         }
         if link == Link::Indirect {
@@ -86,14 +84,27 @@ impl Cache {
             self.hot.back_unless_rcx_is_one(mismatch);
         } else {
             self.entries.insert((pc, link), self.hot.here() as u32);
-            self.hot.note_call(RAX);
+            self.hot.replace_return_address();
         }
         if link.ticks() {
             self.hot.decrement_through_rcx(BUDGET);
             self.hot.back(JRCXZ, out);
         }
-        self.hot.load(RAX, SAVED_RAX);
+        if link == Link::Indirect {
+            self.hot.load(RAX, SAVED_RAX);
+        }
         self.hot.load(RCX, SAVED_RCX);
+    }
+
+    /// Completes an indirect call. All stubs are alike, but the CPU predicts a jump better if one call has it alone.
+    fn call_stub(&mut self) -> u64 {
+        let base = CALL_STUBS.start + self.call_stubs * CALL_STUB_BYTES % (CALL_STUBS.end - CALL_STUBS.start);
+        let mut stub = Code { base, bytes: Vec::new() };
+        stub.replace_return_address();
+        stub.look_up_rax();
+        self.write(base, &stub.bytes);
+        self.call_stubs += 1;
+        base
     }
 }
 
@@ -101,10 +112,26 @@ impl Block<'_> {
     pub(super) fn call(&mut self, instruction: &Instruction) {
         let target = instruction.near_branch_target();
         let link = Link::Call { ticks: target <= instruction.ip() };
-        self.borrow(RAX);
-        self.cache.hot.constant(RAX, instruction.next_ip());
+        self.borrow_rcx();
+        self.note_call(instruction);
         self.link(&[0xe8], target, link);
         self.returned();
+    }
+
+    fn borrow_rcx(&mut self) {
+        self.cache.hot.store(SAVED_RCX, RCX);
+        self.cache.marks.last_mut().into_iter().for_each(|mark| mark.rcx_saved = true);
+    }
+
+    /// What comes just before a `call`.
+    fn note_call(&mut self, instruction: &Instruction) {
+        let hot = &mut self.cache.hot;
+        // movzx ecx, sp; mov dword [RETURN_TABLE + rcx * 4], where it returns to; mov rcx, the program's address
+        hot.raw(&[0x0f, 0xb7, 0xcc, 0xc7, 0x04, 0x8d]);
+        hot.dword(RETURN_TABLE.start);
+        hot.dword(hot.here() + 6 + u64::from(RETURN_ADDRESS_BEFORE));
+        hot.raw(&[0x48, 0xb9]);
+        hot.raw(&instruction.next_ip().to_le_bytes());
     }
 
     /// Where a return comes back to. The slot that it popped gets the program's address again.
@@ -116,6 +143,7 @@ impl Block<'_> {
     /// A return, or a jump or call through a register or memory.
     pub(super) fn indirect(&mut self, instruction: &Instruction) {
         self.borrow(RAX);
+        self.borrow_rcx();
         if instruction.flow_control() != FlowControl::Return {
             self.load_target(instruction);
         } else if instruction.op_count() == 0 && !self.once {
@@ -132,27 +160,17 @@ impl Block<'_> {
                 instruction.immediate16().into()
             });
         }
-        let over = instruction.is_call_near_indirect().then(|| {
-            // A call of the code after the 15 bytes to which it returns.
-            self.cache.hot.raw(&[0xe8, 15, 0, 0, 0]);
+        if instruction.is_call_near_indirect() {
+            let stub = if self.once { MISS_BY_CALL } else { self.cache.call_stub() };
+            self.note_call(instruction);
+            self.cache.hot.raw(&[0xe8]);
+            self.cache.hot.displacement(stub);
             self.returned();
-            let (over, hot) = (self.cache.hot.short(SHORT_JUMP), &mut self.cache.hot);
-            hot.store(SAVED_R11, R11);
-            hot.constant(R11, instruction.next_ip());
-            hot.note_call(R11);
-            hot.load(R11, SAVED_R11);
-            over
-        });
-        let hot = &mut self.cache.hot;
-        if over.is_none() {
-            hot.store(SAVED_RCX, RCX);
-        }
-        if self.once {
-            hot.jump(MISS);
+        } else if self.once {
+            self.cache.hot.jump(MISS);
         } else {
-            hot.look_up_rax();
+            self.cache.hot.look_up_rax();
         }
-        over.inspect(|&over| hot.land(over));
     }
 
     fn load_target(&mut self, instruction: &Instruction) {

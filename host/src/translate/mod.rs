@@ -41,7 +41,9 @@ pub enum Reason {
 }
 
 /// An instruction that cannot be translated.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error, borsh::BorshSerialize, borsh::BorshDeserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, thiserror::Error, borsh::BorshSerialize, borsh::BorshDeserialize,
+)]
 pub enum Oddity {
     #[error("a 32-bit syscall (int 0x80 or sysenter)")]
     OldSyscall,

@@ -4,10 +4,8 @@ use iced_x86::code_asm::*;
 
 use super::emit::{Code, JRCXZ};
 use super::layout::*;
+use super::link::RETURN_ADDRESS_BEFORE;
 use crate::{Error, Result};
-
-/// The way out of [`RETURN`] lies just before it.
-const RETURN_MISS_BYTES: u64 = 32;
 
 pub type Assembled = Result<(), IcedError>;
 
@@ -20,8 +18,13 @@ impl Routines {
         routines.add(DOORBELL, |a| a.syscall().and_then(|()| a.ud2()))?;
         routines.add(LEAVE, leave)?;
         routines.add(MISS, miss)?;
-        routines.add(RETURN - RETURN_MISS_BYTES, |a| a.db(&return_routine().bytes))?;
-        routines.add(LEAVE_BY_CALL, |a| a.db(&leave_by_call().bytes))?;
+        routines.add(RETURN_MISS, |a| a.db(&return_routine().bytes))?;
+        routines.add(LEAVE_BY_CALL, |a| a.mov(qword_ptr(rsp), rcx).and_then(|()| a.jmp(LEAVE_RCX_SAVED)))?;
+        routines.add(MISS_BY_CALL, |a| a.mov(qword_ptr(rsp), rcx).and_then(|()| a.jmp(MISS)))?;
+        // No code can have this address.
+        routines.add(NO_RETURN - u64::from(RETURN_ADDRESS_BEFORE), |a| {
+            a.db(&[0xa5; RETURN_ADDRESS_BEFORE as usize]).and_then(|()| a.ud2())
+        })?;
         routines.add(WATCH_CHECK, watch_check)?;
         routines
             .add(PORTABLE_COMPONENTS, |a| a.db(&(0..=255).map(|byte: u8| byte & 7).collect::<Vec<_>>()))?;
@@ -49,15 +52,8 @@ fn leave(a: &mut CodeAssembler) -> Assembled {
     a.jmp(DOORBELL)
 }
 
-fn leave_by_call() -> Code {
-    let mut code = Code { base: LEAVE_BY_CALL, bytes: Vec::new() };
-    code.note_call(rax.into());
-    code.jump(LEAVE_BOTH_SAVED);
-    code
-}
-
 fn return_routine() -> Code {
-    let mut code = Code { base: RETURN - RETURN_MISS_BYTES, bytes: Vec::new() };
+    let mut code = Code { base: RETURN_MISS, bytes: Vec::new() };
     // A `ret` to the next instruction keeps the CPU's own stack of calls in step: mov qword [rsp], next; ret
     let miss = code.here();
     code.raw(&[0x48, 0xc7, 0x04, 0x24]);
@@ -65,23 +61,33 @@ fn return_routine() -> Code {
     // ret; mov [rsp - 8], rax
     code.raw(&[0xc3, 0x48, 0x89, 0x44, 0x24, 0xf8]);
     code.look_up_rax();
-    code.bytes.resize(RETURN_MISS_BYTES as usize, 0xcc);
+    code.bytes.resize((RETURN - RETURN_MISS) as usize, 0xcc);
 
-    code.store(SAVED_RCX, rcx.into());
-    // movzx ecx, sp; mov rcx, [RETURN_ADDRESSES + rcx]; not rcx; lea rcx, [rcx + rax + 2]
-    code.raw(&[0x0f, 0xb7, 0xcc, 0x48, 0x8b, 0x89]);
-    code.dword(RETURN_ADDRESSES);
-    code.raw(&[0x48, 0xf7, 0xd1, 0x48, 0x8d, 0x4c, 0x01, 0x02]);
+    // movzx ecx, sp; mov ecx, [RETURN_TABLE + (rcx + 8) * 4]
+    code.raw(&[0x0f, 0xb7, 0xcc, 0x8b, 0x0c, 0x8d]);
+    code.dword(RETURN_TABLE.start + 8 * 4);
+    code.replace_return_address();
+    // mov rcx, [rcx - RETURN_ADDRESS_BEFORE]; not rcx; lea rcx, [rcx + rax + 2]
+    code.raw(&[
+        0x48,
+        0x8b,
+        0x49,
+        RETURN_ADDRESS_BEFORE.wrapping_neg(),
+        0x48,
+        0xf7,
+        0xd1,
+        0x48,
+        0x8d,
+        0x4c,
+        0x01,
+        0x02,
+    ]);
     code.back_unless_rcx_is_one(miss);
     // The last tick of a budget is left to a landing pad.
     code.load(rcx.into(), BUDGET);
     code.raw(&[0x48, 0x8d, 0x49, 0xff]);
     code.back(JRCXZ, miss);
     code.store(BUDGET, rcx.into());
-    // movzx ecx, sp; mov rcx, [RETURN_CODE + rcx]; mov [rsp], rcx
-    code.raw(&[0x0f, 0xb7, 0xcc, 0x48, 0x8b, 0x89]);
-    code.dword(RETURN_CODE);
-    code.raw(&[0x48, 0x89, 0x0c, 0x24]);
     code.load(rcx.into(), SAVED_RCX);
     code.raw(&[0xc3]);
     code

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use borsh::{BorshDeserialize, BorshSerialize};
 use rustc_hash::FxBuildHasher;
 
-use super::layout::{BRANCH_TABLE, CACHE, COLD, HEADROOM, HOT};
+use super::layout::{BRANCH_TABLE, CACHE, CALL_STUBS, COLD, HEADROOM, HOT};
 use super::source::Contents;
 use super::{Cache, Mode};
 
@@ -103,8 +103,9 @@ impl Cache {
         let entries: Vec<_> = self.entries.iter().collect();
         let mut bytes = Vec::with_capacity(8 * self.code_bytes() as usize);
         (&self.pages, &self.translations, &self.marks, &self.exits).serialize(&mut bytes)?;
-        (entries, &self.needs, self.unused, self.hot.here(), self.cold.here()).serialize(&mut bytes)?;
-        for area in [BRANCH_TABLE, HOT.start..self.hot.here(), COLD.start..self.cold.here()] {
+        (entries, &self.needs, self.unused, self.call_stubs, self.hot.here(), self.cold.here())
+            .serialize(&mut bytes)?;
+        for area in [BRANCH_TABLE, CALL_STUBS, HOT.start..self.hot.here(), COLD.start..self.cold.here()] {
             let start = bytes.len();
             bytes.resize(start + (area.end - area.start) as usize, 0);
             self.memory.read((area.start - CACHE) as usize, &mut bytes[start..]);
@@ -115,7 +116,8 @@ impl Cache {
     fn read_from(&mut self, mut bytes: &[u8]) -> io::Result<()> {
         (self.pages, self.translations, self.marks, self.exits) = BorshDeserialize::deserialize(&mut bytes)?;
         let (entries, hot, cold): (Vec<_>, u64, u64);
-        (entries, self.needs, self.unused, hot, cold) = BorshDeserialize::deserialize(&mut bytes)?;
+        (entries, self.needs, self.unused, self.call_stubs, hot, cold) =
+            BorshDeserialize::deserialize(&mut bytes)?;
         self.entries = entries.into_iter().collect();
         self.blocks = self.translations.iter().zip(0..).map(|(block, id)| (block.pc, id)).collect();
         if !(HOT.start..HOT.end - HEADROOM).contains(&hot) || !COLD.contains(&cold) {
@@ -124,8 +126,9 @@ impl Cache {
         self.hot.restart(hot);
         self.cold.restart(cold);
         self.commit();
-        for area in [BRANCH_TABLE, HOT.start..hot, COLD.start..cold] {
-            let part = bytes.split_off(..(area.end - area.start) as usize).ok_or(io::ErrorKind::InvalidData)?;
+        for area in [BRANCH_TABLE, CALL_STUBS, HOT.start..hot, COLD.start..cold] {
+            let part =
+                bytes.split_off(..(area.end - area.start) as usize).ok_or(io::ErrorKind::InvalidData)?;
             self.write(area.start, part);
         }
         self.loaded_bytes = self.code_bytes();

@@ -108,7 +108,11 @@ impl Pages {
     }
 
     /// Yields the pages in `range` that have just ceased to be current, or have become so again.
-    pub fn toggle_changed(&mut self, range: Range<u64>, now: impl Fn(u64) -> Contents) -> impl Iterator<Item = &Page> {
+    pub fn toggle_changed(
+        &mut self,
+        range: Range<u64>,
+        now: impl Fn(u64) -> Contents,
+    ) -> impl Iterator<Item = &Page> {
         let start = page_of(range.start);
         self.0.range_mut(start..range.end.max(start)).filter_map(move |(&at, page)| {
             let current = now(at) == page.contents;
