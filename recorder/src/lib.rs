@@ -6,6 +6,7 @@ mod interrupt;
 mod live;
 mod process;
 mod router;
+mod shortcut;
 mod stand_in;
 mod symbols;
 

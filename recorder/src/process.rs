@@ -11,6 +11,7 @@ use rewarp_schema::{EventIndex, HostAddr, Pid, Tid, TraceWriter};
 
 use crate::catalog::Catalog;
 use crate::interrupt;
+use crate::shortcut::Shortcuts;
 
 /// The recorder's own pages lie just below the device window: one trap for each id, then data.
 const TRAPS: u64 = 0x1fff_0000_0000;
@@ -25,6 +26,7 @@ pub struct Space {
     pub libc: HashMap<&'static str, HostAddr>,
     /// Where each trap was last seen.
     pub traps: HashMap<TrapId, HostAddr>,
+    pub shortcuts: Shortcuts,
     constants: HashMap<Vec<u8>, HostAddr>,
     data_used: u64,
     data_mapped: u64,

@@ -94,7 +94,15 @@ impl Runtime for Router {
     }
 
     fn trap(&mut self, program: &mut dyn Program, id: TrapId) -> Result<TrapOutcome, RuntimeError> {
-        self.observed_trap(program, id, None)
+        let at = HostAddr(program.general_registers().rip);
+        let outcome = self.observed_trap(program, id, None)?;
+        let (space, runtimes) = self.processes.entry(program.pid()).or_default();
+        let returns_zero = |id| {
+            let (plugin, function) = self.catalog.function(id)?;
+            Some(runtimes.sessions.get(&plugin)?.returns_zero(function))
+        };
+        let updated = space.shortcuts.update(program, at, id, |id| returns_zero(id) == Some(true));
+        updated.map(|()| outcome).map_err(RuntimeError::from)
     }
 
     fn forked(&mut self, parent: Pid, child: Pid) {

@@ -37,6 +37,13 @@ fn memory() {
 }
 
 #[test]
+fn frequent_questions_for_the_last_error_make_no_events() {
+    let recording = record(&program("last_error.cu", &[]), &[], &[]);
+    recording.expect_ok();
+    assert!(recording.run("info", &["--json"]).json()["events"].as_u64().unwrap() < 2000);
+}
+
+#[test]
 fn streams() {
     record(&program("streams.cu", &[]), &[], &[]).expect_ok();
     let per_thread = program("streams.cu", &["--default-stream=per-thread", "-cudart", "shared"]);

@@ -21,9 +21,9 @@ impl Routines {
         routines.add(RETURN_MISS, |a| a.db(&return_routine().bytes))?;
         routines.add(LEAVE_BY_CALL, |a| a.mov(qword_ptr(rsp), rcx).and_then(|()| a.jmp(LEAVE_RCX_SAVED)))?;
         routines.add(MISS_BY_CALL, |a| a.mov(qword_ptr(rsp), rcx).and_then(|()| a.jmp(MISS)))?;
-        // No code can have this address.
+        // No code can have this address, and no poisoned stack is likely to hold it.
         routines.add(NO_RETURN - u64::from(RETURN_ADDRESS_BEFORE), |a| {
-            a.db(&[0xa5; RETURN_ADDRESS_BEFORE as usize]).and_then(|()| a.ud2())
+            a.db(&b"no such address"[..RETURN_ADDRESS_BEFORE.into()]).and_then(|()| a.ud2())
         })?;
         routines.add(WATCH_CHECK, watch_check)?;
         routines

@@ -126,6 +126,12 @@ impl Session for State {
         self.device.as_mut()
     }
 
+    fn returns_zero(&self, function: &str) -> bool {
+        (function.ends_with("GetLastError") || function.ends_with("PeekAtLastError"))
+            && self.sticky.is_none()
+            && self.threads.values().all(|thread| thread.last_error == Code::Success)
+    }
+
     fn forked(&self) -> Box<dyn Session> {
         let (kernels, next_handle) = (self.kernels.clone(), self.next_handle);
         let forked = self.forked || self.device.is_some();

@@ -118,6 +118,11 @@ pub trait Session {
     /// `None` until the program has used one.
     fn device(&mut self) -> Option<&mut Device>;
 
+    /// Whether `function` would now do nothing but return 0, in every thread. The recorder may then skip its calls.
+    fn returns_zero(&self, _function: &str) -> bool {
+        false
+    }
+
     /// The session of a child that `fork` made.
     fn forked(&self) -> Box<dyn Session>;
 }
