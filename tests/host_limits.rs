@@ -9,9 +9,13 @@ use rewarp_testing::{Recording, build, rewarp, run};
 #[test]
 fn refusals_name_their_cause() {
     let program = build("tests/host/refused.c", &[]);
-    for (what, words) in
-        [("int", "32-bit"), ("device", "/dev/full"), ("map", "0x70000000"), ("kernel", "delete_module")]
-    {
+    for (what, words) in [
+        ("int", "32-bit"),
+        ("trap", "trap flag"),
+        ("device", "/dev/full"),
+        ("map", "0x70000000"),
+        ("kernel", "delete_module"),
+    ] {
         let recording = Recording::of(&program, &[what]);
         assert_eq!(recording.output.expect_status(125).expect_stderr(words).stdout, "before\n");
         assert_eq!(recording.run("replay", &["--run"]), recording.output);

@@ -77,7 +77,7 @@ fn impossible_events_are_errors() {
         Effect::Unmap { at: HostAddr(0), len: u64::MAX },
         Effect::Protect { at: HostAddr(0x7400_0000), len: 4096, prot: 7 },
         Effect::Remap { at: own, len: 0, to: HostAddr(1 << 40), new_len: 4096 },
-        Effect::Output { fd: 1, at: HostAddr(u64::MAX - 9), len: u64::MAX },
+        Effect::Output { fd: 1, at: HostAddr(u64::MAX - 9), len: u64::MAX, digest: 0 },
         Effect::Register { index: 200, value: 0 },
         Effect::Register { index: 16, value: u64::MAX },
         Effect::Vectors(vec![0xff; 100_000]),
@@ -108,6 +108,16 @@ fn a_feature_that_this_cpu_lacks_is_named() {
     replay_altered(&idle_recording("unused", 0).0, need)
         .expect_status(125)
         .expect_stderr(&format!("{lacking}, future,"));
+}
+
+#[test]
+fn other_output_than_was_recorded_is_an_error() {
+    let shift = |_, event: &mut HostEvent| {
+        if let Some(Effect::Output { at, .. }) = event.effects.first_mut() {
+            at.0 += 1;
+        }
+    };
+    replay_altered(&Recording::of("echo", &["words"]), shift).expect_status(125).expect_stderr("other bytes");
 }
 
 #[test]

@@ -59,7 +59,13 @@ impl Space {
         let (prot, flags) =
             (PROT_READ | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE | libc::MAP_NORESERVE);
         let reserve = [STUBS, RESERVED.end - STUBS, prot as u64, flags as u64, !0, 0];
-        tracee.inject(libc::SYS_mmap, &reserve).map_err(|_| reserved_error())?;
+        tracee.inject(libc::SYS_mmap, &reserve).map_err(|error| match error.raw_os_error() {
+            Some(libc::ENOMEM) => Error::Unsupported(format!(
+                "the program's limit on address space leaves no room for rewarp's {} MB; raise `ulimit -v`",
+                (RESERVED.end - STUBS) >> 20
+            )),
+            _ => reserved_error(),
+        })?;
         tracee.doorbell = DOORBELL;
         memory.write(entry, &original)?;
         memory.write(STUBS, &context.routines.0)?;

@@ -35,7 +35,7 @@ struct Effect {
     protect :group { at @10 :UInt64; len @11 :UInt64; prot @12 :Int32; }
     remap :group { at @13 :UInt64; len @14 :UInt64; to @15 :UInt64; newLen @16 :UInt64; }
     discard :group { at @17 :UInt64; len @18 :UInt64; }
-    output :group { fd @19 :Int32; at @20 :UInt64; len @21 :UInt64; }
+    output :group { fd @19 :Int32; at @20 :UInt64; len @21 :UInt64; digest @35 :UInt32; }  # CRC-32, or 0 if unknown
     outputStored :group { fd @22 :Int32; bytes @23 :Blob; }
     spawn :group { tid @24 :Int32; pid @25 :Int32; sharesMemory @26 :Bool; }
     exec @27 :Image;

@@ -39,7 +39,7 @@ fn memory() {
 #[test]
 fn frequent_questions_for_the_last_error_make_no_events() {
     let recording = record(&program("last_error.cu", &[]), &[], &[]);
-    recording.expect_ok();
+    recording.expect_same_replay().output.success();
     assert!(recording.run("info", &["--json"]).json()["events"].as_u64().unwrap() < 2000);
 }
 

@@ -14,6 +14,7 @@ use crate::{Error, Result};
 
 /// What a stop takes from a turn, in ticks.
 const STOP_COST: u64 = 1000;
+const TRAP_FLAG: u64 = 1 << 8;
 
 impl Recorder<'_> {
     pub(super) fn turn(&mut self, thread: &mut Thread, mut budget: u64) -> Result<()> {
@@ -109,6 +110,7 @@ impl Recorder<'_> {
                 Status::Signal(signal) if thread.tracee.is_fault(signal).to("read a signal")? => {
                     let registers =
                         thread.memory.borrow().space.faulted(&self.context, &mut thread.tracee)?;
+                    let registers = registers.filter(|it| it.eflags & TRAP_FLAG == 0);
                     break (registers.ok_or_else(escaped)?, None, Some(signal));
                 }
                 Status::Signal(signal) if mask.is_none() && unmoved(thread) => {
@@ -144,6 +146,6 @@ impl Recorder<'_> {
 
 pub fn escaped() -> Error {
     Error::Unsupported(
-        "the program has left its translated code, by a trap flag or by writing to rewarp's memory, and cannot be recorded".into(),
+        "the program has left its translated code, by a trap flag, a vsyscall, a read-only stack or a write to rewarp's memory, and cannot be recorded".into(),
     )
 }

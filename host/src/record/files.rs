@@ -38,6 +38,7 @@ pub struct Files {
     stored: HashMap<[u64; 5], Blob>,
     shared: HashMap<SharedKey, u32>,
     shared_count: u32,
+    lengths: HashMap<SharedKey, u64>,
     /// Private mappings of files that are open for writing, each with its offset in the file.
     followed: Vec<(SharedKey, Weak<Mapping>, u64)>,
 }
@@ -49,6 +50,7 @@ impl Files {
             stored: HashMap::new(),
             shared: HashMap::new(),
             shared_count: 0,
+            lengths: HashMap::new(),
             followed: Vec::new(),
         }
     }
@@ -119,8 +121,18 @@ impl Files {
         Some(offset + (region.offset - region.source.offset))
     }
 
-    pub fn shows_changes_of(&self, key: SharedKey) -> bool {
-        self.shared.contains_key(&key) || self.followed.iter().any(|it| it.0 == key)
+    /// Notes the length of a file whose changes show in memory.
+    pub fn note_length(&mut self, file: &Metadata) {
+        self.lengths.entry(SharedKey::of(file)).or_insert(file.len());
+    }
+
+    /// Returns the length that the file had, if its changes show in memory.
+    pub fn resize(&mut self, key: SharedKey, len: u64) -> Option<u64> {
+        self.lengths.get_mut(&key).map(|old| std::mem::replace(old, len))
+    }
+
+    pub fn is_followed(&self, region: &Region) -> bool {
+        self.followed.iter().any(|it| it.1.as_ptr() == Rc::as_ptr(&region.source))
     }
 
     /// Whether a write to some file may change memory.

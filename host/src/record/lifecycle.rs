@@ -115,15 +115,18 @@ impl Recorder<'_> {
             .into_iter()
             .flat_map(|range| child.space().regions.within(range).collect::<Vec<_>>())
             .collect();
-        for region in regions {
+        let wiped = if regions.is_empty() { Vec::new() } else { wiped_ranges(child.tid()) };
+        for region in &regions {
             if child.space().memory.read_some(region.start, &mut [0]) == 0 {
                 self.log.effect(
                     child,
                     Effect::Unmap { at: HostAddr(region.start), len: region.end - region.start },
                 );
-            } else {
-                self.log.memory(child, region.start..region.end)?;
             }
+        }
+        for range in wiped {
+            self.log
+                .effect(child, Effect::Discard { at: HostAddr(range.start), len: range.end - range.start });
         }
         Ok(())
     }
@@ -268,6 +271,19 @@ impl Recorder<'_> {
         self.log.effects.push(Effect::EndProcess { pid: Pid(pid), status });
         self.log.finish(thread, cause)
     }
+}
+
+/// The mappings that have `MADV_WIPEONFORK`.
+fn wiped_ranges(tid: i32) -> Vec<std::ops::Range<u64>> {
+    let (text, mut range) = (std::fs::read(format!("/proc/{tid}/smaps")).unwrap_or_default(), 0..0);
+    let wiped = |line: &str| {
+        let hex = |digits| u64::from_str_radix(digits, 16).ok();
+        if let Some((start, end)) = line.split(' ').next()?.split_once('-') {
+            range = hex(start)?..hex(end)?;
+        }
+        line.strip_prefix("VmFlags:")?.contains(" wf").then(|| range.clone())
+    };
+    String::from_utf8_lossy(&text).lines().filter_map(wiped).collect()
 }
 
 fn held_futexes(thread: &Thread) -> Vec<u64> {

@@ -155,7 +155,11 @@ impl Recorder<'_> {
             }
             libc::SYS_madvise => match third as i32 {
                 libc::MADV_DONTNEED | libc::MADV_DONTNEED_LOCKED => {
-                    self.log.effect(thread, Effect::Discard { at, len })
+                    self.log.effect(thread, Effect::Discard { at, len });
+                    let regions = thread.space().regions.within(span(first, len)).collect::<Vec<_>>();
+                    for region in regions.iter().filter(|it| self.files.is_followed(it)) {
+                        self.log.memory(thread, region.start..region.end)?;
+                    }
                 }
                 libc::MADV_REMOVE => self.log.memory(thread, span(first, len))?,
                 libc::MADV_DONTFORK | libc::MADV_WIPEONFORK => {
@@ -216,6 +220,7 @@ impl Recorder<'_> {
             let file =
                 self.files.shared(key).is_none().then(|| File::open(thread.fd_path(fd)).ok()).flatten();
             mapping.backing = Backing::Shared(self.files.share(Some(key)));
+            self.files.note_length(&about);
             if file.is_some() || self.outsiders_due.is_none() {
                 self.check_outsiders(thread)?;
             }
@@ -229,10 +234,11 @@ impl Recorder<'_> {
                 .into_iter()
                 .try_for_each(|run| self.log.memory(thread, address(run.start)..address(run.end)));
         }
-        let changing = writable();
+        let changing = writable() || self.files.is_live(&about) && thread.can_write(key);
         let code =
             self.map_file(thread, mapping, File::open(thread.fd_path(fd)).to("open a mapped file")?)?;
         if let Some(region) = thread.space().regions.at(at).filter(|_| changing) {
+            self.files.note_length(&about);
             self.files.follow(key, &region.source, offset);
         }
         code.map_or(Ok(()), |code| self.code_mapped(thread, &code))

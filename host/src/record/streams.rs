@@ -16,6 +16,7 @@ use crate::Result;
 use crate::regions::{Region, span};
 use crate::sys::descriptors::same_open_file;
 use crate::syscalls::outputs::{message_data, vectored};
+use crate::translate::layout::whole_pages;
 
 const DEV_NULL: u64 = libc::makedev(1, 3);
 
@@ -61,6 +62,17 @@ impl Recorder<'_> {
             libc::SYS_ftruncate | libc::SYS_fallocate => {
                 return self.log_file_change(thread, &thread.fd_path(first), || Some(0..u64::MAX));
             }
+            libc::SYS_truncate => {
+                let mut name = [0; libc::PATH_MAX as usize];
+                thread.space().memory.read_some(first, &mut name);
+                let name = String::from_utf8_lossy(name.split(|&byte| byte == 0).next().unwrap_or_default());
+                let base = if name.starts_with('/') { "root" } else { "cwd" };
+                return self.log_file_change(
+                    thread,
+                    &format!("/proc/{}/{base}/{name}", thread.tid()),
+                    || Some(0..u64::MAX),
+                );
+            }
             libc::SYS_process_vm_writev => {
                 let ranges = vectored(&thread.space().memory, offset, call.args[4], count);
                 return ranges.into_iter().try_for_each(|range| self.log_poke(thread, first as i32, range));
@@ -83,6 +95,7 @@ impl Recorder<'_> {
             fd,
             at: HostAddr(range.start),
             len: range.end - range.start,
+            digest: thread.space().memory.digest(range),
         }));
         Ok(())
     }
@@ -161,9 +174,14 @@ impl Recorder<'_> {
         changed: impl Fn() -> Option<Range<u64>>,
     ) -> Result<()> {
         let file = self.files.any_show_changes().then(|| fs::metadata(path).ok()).flatten();
-        let key = file.map(|file| SharedKey::of(&file)).filter(|&key| self.files.shows_changes_of(key));
-        let Some((key, changed)) = key.and_then(|key| Some((key, changed()?))) else { return Ok(()) };
-        self.log_views(thread, changed, |files, region| files.offset_of(key, region))
+        let Some((key, len)) = file.map(|file| (SharedKey::of(&file), file.len())) else { return Ok(()) };
+        let Some(old_len) = self.files.resize(key, len) else { return Ok(()) };
+        // An append goes to the end whatever its offset, and `open` may have cut the file short.
+        let resized = (old_len != len).then(|| old_len.min(len)..whole_pages(len));
+        changed()
+            .into_iter()
+            .chain(resized)
+            .try_for_each(|range| self.log_views(thread, range, |files, region| files.offset_of(key, region)))
     }
 
     /// Logs part of a file or of shared memory again, through every region for which `offset_of` says where in it that starts.

@@ -211,14 +211,14 @@ impl Recorder<'_> {
     }
 
     fn complete(&mut self, thread: &mut Thread, call: &Call, result: i64) -> Result<()> {
-        if call.number == libc::SYS_rt_sigreturn {
-            let restored = thread.tracee.registers().to("read registers")?;
+        // With a bad frame, it returns like any other call.
+        let real = thread.tracee.registers().to("read registers")?;
+        if call.number == libc::SYS_rt_sigreturn && real.rip != DOORBELL + 2 {
             self.log.vectors(thread)?;
-            return self.finish_syscall_with(thread, user_regs_struct { orig_rax: NO_SYSCALL, ..restored });
+            return self.finish_syscall_with(thread, user_regs_struct { orig_rax: NO_SYSCALL, ..real });
         }
         self.log_outputs(thread, call, result)?;
         release_scratch(thread, call);
-        let real = thread.tracee.registers().to("read registers")?;
         if result == -i64::from(libc::ENOMEM) {
             self.complete_around_hole(thread, call)?;
         } else if !(-4095..0).contains(&result) {

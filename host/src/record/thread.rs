@@ -7,6 +7,7 @@ use std::rc::Rc;
 use libc::user_regs_struct;
 
 use super::fast::SlowFds;
+use super::files::SharedKey;
 use super::syscall::Call;
 use crate::space::Space;
 use crate::sys::tracee::{Status, Tracee};
@@ -96,6 +97,15 @@ impl Thread {
 
     pub fn fd_path(&self, fd: u64) -> String {
         format!("/proc/{}/fd/{}", self.tid(), fd as i32)
+    }
+
+    /// Whether it has a descriptor that can write `file`.
+    pub fn can_write(&self, file: SharedKey) -> bool {
+        let mut links = std::fs::read_dir(format!("/proc/{}/fd", self.tid())).into_iter().flatten().flatten();
+        links.any(|link| {
+            link.metadata().is_ok_and(|it| !it.permissions().readonly())
+                && std::fs::metadata(link.path()).is_ok_and(|it| SharedKey::of(&it) == file)
+        })
     }
 
     /// A number from `/proc/TID/fdinfo/FD`.

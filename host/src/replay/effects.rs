@@ -145,13 +145,20 @@ impl Machine {
                 inject(self, libc::SYS_mprotect, &[at.0, len, real_protection(prot)])?
             }
             Effect::Remap { at, len, to, new_len } => {
+                // The room to grow may be part of what is set aside for the stack.
+                if at == to && new_len > len {
+                    inject(self, libc::SYS_munmap, &[at.0.saturating_add(len), new_len - len])?;
+                }
                 let flags = if at == to { 0 } else { libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED };
                 inject(self, libc::SYS_mremap, &[at.0, len, new_len, flags as u64, to.0])?;
             }
             Effect::Discard { at, len } => {
                 inject(self, libc::SYS_madvise, &[at.0, len, libc::MADV_DONTNEED as u64])?
             }
-            Effect::Output { fd, at, len } => {
+            Effect::Output { fd, at, len, digest } => {
+                if digest != 0 && self.world.parts(*tid)?.1.space.memory.digest(span(at.0, len)) != digest {
+                    return Err(self.world.diverged(format!("thread {tid} prints other bytes than it did")));
+                }
                 for (at, mut piece) in pieces(span(at.0, len)) {
                     self.world.parts(*tid)?.1.space.memory.read(at, &mut piece)?;
                     output(fd, &piece);

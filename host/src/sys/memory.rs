@@ -44,6 +44,21 @@ impl Memory {
         }
     }
 
+    /// The CRC-32 of what can be read of `range`.
+    pub fn digest(&self, range: std::ops::Range<u64>) -> u32 {
+        let (mut sum, mut piece) =
+            (crc32fast::Hasher::new(), vec![0; (range.end - range.start).min(1 << 16) as usize]);
+        for at in range.clone().step_by(1 << 16) {
+            let wanted = piece.len().min((range.end - at) as usize);
+            let len = self.read_some(at, &mut piece[..wanted]);
+            sum.update(&piece[..len]);
+            if len < wanted {
+                break;
+            }
+        }
+        sum.finalize()
+    }
+
     /// The word at `at`, or 0 where there is no memory.
     pub fn word(&self, at: u64) -> u64 {
         let mut bytes = [0; 8];

@@ -223,7 +223,7 @@ impl Block<'_> {
         let shift = |mark: &Mark| mark.pc.wrapping_sub(mark.at.into());
         match &mut self.cache.marks[..] {
             [.., run, own] if !self.once && run.copied && shift(run) == shift(own) => {
-                drop(self.cache.marks.pop())
+                self.cache.marks.pop();
             }
             [.., own] => own.copied = true,
             [] => {}

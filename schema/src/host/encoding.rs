@@ -78,8 +78,8 @@ impl Effect {
                 set!(to.init_remap(), set_at(at.0), set_len(len), set_to(target.0), set_new_len(new_len));
             }
             Self::Discard { at, len } => _ = set!(to.init_discard(), set_at(at.0), set_len(len)),
-            Self::Output { fd, at, len } => {
-                _ = set!(to.init_output(), set_fd(fd), set_at(at.0), set_len(len))
+            Self::Output { fd, at, len, digest } => {
+                _ = set!(to.init_output(), set_fd(fd), set_at(at.0), set_len(len), set_digest(digest))
             }
             Self::OutputStored { fd, ref bytes } => {
                 bytes.write(set!(to.init_output_stored(), set_fd(fd)).init_bytes())
@@ -122,9 +122,12 @@ impl Effect {
                 new_len: it.get_new_len(),
             },
             effect::Discard(it) => Self::Discard { at: HostAddr(it.get_at()), len: it.get_len() },
-            effect::Output(it) => {
-                Self::Output { fd: it.get_fd(), at: HostAddr(it.get_at()), len: it.get_len() }
-            }
+            effect::Output(it) => Self::Output {
+                fd: it.get_fd(),
+                at: HostAddr(it.get_at()),
+                len: it.get_len(),
+                digest: it.get_digest(),
+            },
             effect::OutputStored(it) => {
                 Self::OutputStored { fd: it.get_fd(), bytes: Blob::read(it.get_bytes()?)? }
             }

@@ -81,6 +81,8 @@ pub enum Effect {
         fd: i32,
         at: HostAddr,
         len: u64,
+        /// The bytes' CRC-32, or 0 if it is not known.
+        digest: u32,
     },
     OutputStored {
         fd: i32,
