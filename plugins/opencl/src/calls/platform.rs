@@ -41,8 +41,8 @@ calls! { c;
         c.check_devices(count, devices)?;
         c.create_context(properties)
     };
-    Handle clCreateContextFromType(properties: u64, kind: u64, _: u64, _: u64) =>
-        c.has_device(kind).and_then(|()| c.create_context(properties));
+    Handle clCreateContextFromType(properties: u64, kind: u64, notify: u64, data: u64) =>
+        ensure(notify != 0 || data == 0, CL_INVALID_VALUE).and(c.has_device(kind)).and_then(|()| c.create_context(properties));
     Status clRetainContext(context: u64) => c.s.contexts.retain(context);
     Status clReleaseContext(context: u64) => match c.s.contexts.release(context)? {
         true => {
@@ -100,7 +100,8 @@ impl Cx<'_, '_> {
 
     fn create_context(&mut self, properties: u64) -> Result<u64> {
         let (pairs, bytes) = self.properties(properties)?;
-        for [name, value] in pairs {
+        for (index, &[name, value]) in pairs.iter().enumerate() {
+            ensure(pairs[..index].iter().all(|earlier| earlier[0] != name), CL_INVALID_PROPERTY)?;
             match name as u32 {
                 CL_CONTEXT_PLATFORM => ensure(value == PLATFORM, CL_INVALID_PLATFORM)?,
                 CL_CONTEXT_INTEROP_USER_SYNC => {}

@@ -89,7 +89,9 @@ calls! { c;
         }
         let program = c.s.programs.add(context, Program { units, ..Program::default() });
         c.begin_build(program, count, devices, options, [notify, data])?;
-        let library = c.s.programs.get(program)?.options.contains("-create-library");
+        let options = &c.s.programs.get(program)?.options;
+        let is_known = |word: &str| word.starts_with("-cl-") || ["-create-library", "-enable-link-options", "-g"].contains(&word);
+        let library = ensure(options.split_whitespace().all(is_known), CL_INVALID_LINKER_OPTIONS).map(|()| options.contains("-create-library"))?;
         let result = c.build(program, if library { CL_PROGRAM_BINARY_TYPE_LIBRARY } else { CL_PROGRAM_BINARY_TYPE_EXECUTABLE });
         c.notify(program, notify, data, result.map_err(|stop| renamed(stop, CL_INVALID_LINKER_OPTIONS, CL_LINK_PROGRAM_FAILURE)))
     };

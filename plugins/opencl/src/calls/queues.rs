@@ -83,8 +83,8 @@ calls! { c;
         c.enqueue(queue, CL_COMMAND_BARRIER, Job::Marker, Events { count: 0, list: 0, out: Out::at(0) }).map(drop);
     Status clEnqueueWaitForEvents(queue: u64, count: u32, list: u64) =>
         c.enqueue(queue, CL_COMMAND_BARRIER, Job::Marker, Events { count, list, out: Out::at(0) }).map(drop);
-    Status clEnqueueMigrateMemObjects(queue: u64, count: u32, list: u64, _: u64, events: Events) => {
-        ensure(count > 0, CL_INVALID_VALUE)?;
+    Status clEnqueueMigrateMemObjects(queue: u64, count: u32, list: u64, flags: u64, events: Events) => {
+        ensure(count > 0 && flags & !(CL_MIGRATE_MEM_OBJECT_HOST | CL_MIGRATE_MEM_OBJECT_CONTENT_UNDEFINED) == 0, CL_INVALID_VALUE)?;
         c.call.array(list, count.into())?.into_iter().try_for_each(|memory| c.memory_for(queue, memory).map(drop))?;
         c.enqueue(queue, CL_COMMAND_MIGRATE_MEM_OBJECTS, Job::Marker, events).map(drop)
     };

@@ -16,6 +16,7 @@ pub const LAUNCH_VARIABLE: &str = "__rewarp_launch";
 
 /// Where debug info says that sources lie. The trace holds them under this path.
 const SOURCE_ROOT: &str = "/opencl";
+const VERSIONS: [&str; 5] = ["CL1.0", "CL1.1", "CL1.2", "CL2.0", "CL3.0"];
 const RELEASE: u32 = 22;
 const LIBCLC: [&str; 3] = ["/usr/lib/clc", "/usr/lib64/clc", "/usr/share/clc"];
 
@@ -67,6 +68,9 @@ fn options(text: &str) -> Result<Vec<String>, BuildError> {
             "-w" | "-Werror" | "-cl-single-precision-constant" => kept.push(word),
             "-cl-fast-relaxed-math" => kept.push("-D__FAST_RELAXED_MATH__=1".into()),
             _ if word.starts_with("-D") || word.starts_with("-I") => kept.push(word),
+            _ if word.strip_prefix("-cl-std=").is_some_and(|it| !VERSIONS.contains(&it)) => {
+                return Err(invalid(&word));
+            }
             // The rest only allow or forbid optimisations, or name a language version, for which 1.2 stands in.
             _ if word == "-g" || word.starts_with("-cl-") => {}
             _ => return Err(invalid(&word)),
