@@ -96,6 +96,11 @@ fn a_shuffled_schedule_is_kept_in_the_trace() {
 }
 
 #[test]
+fn built_in_functions_that_libclc_lacks() {
+    expect_as_on_pocl("builtins.c");
+}
+
+#[test]
 fn images() {
     expect_as_on_pocl("images.c");
 }
@@ -151,6 +156,20 @@ fn clblast_passes_its_own_test() {
     let lines: Vec<_> = frames.filter_map(|line| line.split_once(".cl:")?.1.split(':').next()).collect();
     assert!(matches!(lines[..], [a, b, _, d, e] if a != b && (a, b) == (e, d)), "{session}");
     assert!(session.contains("int) 7\n"), "{session}");
+}
+
+#[test]
+fn clblast_multiplies_matrices_by_vectors() {
+    let recording = record("vendor", &tool("clblast_test_xgemv"), &["-q"]);
+    recording.output.success();
+    recording.expect_same_replay().expect_exact_launches();
+}
+
+#[test]
+fn clpeak_launches_a_kernel_twenty_thousand_times() {
+    let recording = record("vendor", &tool("clpeak"), &["--kernel-latency"]);
+    assert!(recording.output.success().stdout.contains("Kernel launch latency"));
+    recording.expect_same_replay().expect_exact_launches();
 }
 
 #[test]

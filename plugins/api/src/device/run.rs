@@ -42,7 +42,12 @@ impl Device {
             *seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
             job.launch.shuffle = (*seed).try_into().ok();
         }
-        job.preset.iter().try_for_each(|(at, bytes)| self.memory.write(*at, bytes))?;
+        for (at, bytes) in &job.preset {
+            let mut old = vec![0; bytes.len()];
+            if self.memory.read(*at, &mut old).is_err() || old != *bytes {
+                self.memory.write(*at, bytes)?;
+            }
+        }
         self.mirror.scan(0, &job.launch.arguments);
         self.pull_mirrors(host)?;
         self.log_written(host)?;

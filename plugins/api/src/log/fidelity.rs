@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rewarp_schema::device::LaunchEnd;
 use rewarp_schema::{DeviceAddr, LaunchIndex};
 
-use super::{DeviceLog, LogError};
+use super::{DeviceLog, LaunchRecord, LogError, history};
 use crate::isa::{Execution, FaultKind, Goal, Module, Stop};
 use crate::{DeviceMemory, MemoryError};
 
@@ -74,6 +74,14 @@ pub fn differences(
 }
 
 impl DeviceLog {
+    /// Whether `later` is `earlier` again, with the same memory before and after, as in a benchmark's loop.
+    pub fn repeats(&self, earlier: &LaunchRecord, later: &LaunchRecord) -> bool {
+        let [first, second] =
+            [earlier, later].map(|it| (it.module, &it.launch, &it.end, it.steps, it.snapshots));
+        let between = self.records.get(earlier.record..=later.record);
+        first == second && between.is_some_and(|all| !all.iter().any(|it| history::alters_memory(&it.action)))
+    }
+
     /// Re-executes a launch of `module` from its snapshot, and compares the result.
     pub fn verify(&self, index: LaunchIndex, module: Arc<dyn Module>) -> Result<Fidelity, LogError> {
         let record = self.launch(index)?;

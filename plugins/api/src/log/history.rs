@@ -79,6 +79,12 @@ impl History {
     }
 }
 
+/// Whether device memory, or what is allocated, is otherwise afterwards.
+pub(super) fn alters_memory(action: &Action) -> bool {
+    matches!(action, Action::Started(_) | Action::Allocated { .. } | Action::Freed(_))
+        || !changes(action).is_empty()
+}
+
 fn changes(action: &Action) -> &[Pages] {
     match action {
         Action::Written(changes) => changes,
