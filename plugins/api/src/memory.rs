@@ -195,6 +195,11 @@ impl DeviceMemory {
         *self.pages.get_mut(address.0 / PAGE) = Page::deferred(Box::new(load));
     }
 
+    /// Replaces the page that holds `address` by that of `other`.
+    pub fn share_page(&mut self, other: &DeviceMemory, address: DeviceAddr) {
+        *self.pages.get_mut(address.0 / PAGE) = other.pages.get(address.0 / PAGE).clone();
+    }
+
     /// Replaces the page that holds `address` by zeros.
     pub fn clear_page(&mut self, address: DeviceAddr) {
         *self.pages.get_mut(address.0 / PAGE) = Page::Zero;

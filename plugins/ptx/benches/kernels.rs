@@ -1,11 +1,13 @@
 //! Times the software device beside PoCL, on the OpenCL kernels of `kernels.c`.
 //!
-//! `cargo bench -p rewarp-ptx [-- SCALE]`, after `scripts/setup bench`.
+//! `cargo bench -p rewarp-ptx [-- SCALE [check]]`, after `scripts/setup bench`.
 
 use std::collections::BTreeMap;
 use std::process::Command;
 use std::time::Instant;
 
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
 use rewarp_api::check::{Knowledge, Request};
 use rewarp_api::isa::{Goal, Isa, Launch, Stop};
 use rewarp_api::{Allocation, AllocationKind, DeviceMemory};
@@ -22,11 +24,20 @@ fn ptx() -> String {
     let source = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&source, literals.map(|(line, _)| line).collect::<Vec<_>>().join("\n")).unwrap();
     let flags = "-x cl -cl-std=CL1.2 -target nvptx64-nvidia-nvcl -march=sm_75 -Xclang -target-feature -Xclang +ptx78 \
-        -Xclang -mlink-builtin-bitcode -Xclang /usr/lib/clc/nvptx64--nvidiacl.bc -O2 -S -o- -Dget_global_id(d)=(get_group_id(d)*get_local_size(d)+get_local_id(d))";
-    run(Command::new(tool("clang-22")).args(flags.split_whitespace()).arg(source.path()))
-        .success()
-        .stdout
-        .clone()
+        -Xclang -mlink-builtin-bitcode -Xclang /usr/lib/clc/nvptx64--nvidiacl.bc -O2 -S -o- -w -Dget_global_id(d)=(get_group_id(d)*get_local_size(d)+get_local_id(d))";
+    let compile = |more: &[&str]| {
+        let mut clang = Command::new(tool("clang-22"));
+        run(clang.args(flags.split_whitespace()).args(more).arg(source.path())).success().stdout.clone()
+    };
+    // Clang makes each kernel a stub around its body, which the OpenCL plugin also undoes.
+    std::fs::write(&source, compile(&["-emit-llvm"]).replace("noinline", "alwaysinline")).unwrap();
+    compile(&["-x", "ir"])
+}
+
+/// Of all threads.
+fn cpu_seconds() -> f64 {
+    let usage = getrusage(UsageWho::RUSAGE_SELF).unwrap();
+    (usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6
 }
 
 fn main() {
@@ -45,8 +56,9 @@ fn main() {
     memory.write(buffers[0], &input).unwrap();
 
     let baseline = build(PROGRAM, &["-O2", "-lOpenCL"]);
-    // For each kernel: its steps, and the best times of PoCL, of a plain run and of a checked run.
-    let mut rows = BTreeMap::<String, (u64, [f64; 3])>::new();
+    let checks = std::env::args().any(|argument| argument == "check");
+    // For each kernel: its steps, the best times of PoCL and of a plain run, and the best CPU times, plain and checked.
+    let mut rows = BTreeMap::<String, (u64, [f64; 4])>::new();
     for _ in 0..ROUNDS {
         let times = run(Command::new(&baseline).arg(scale.to_string())).success().stdout.clone();
         for (kernel, seconds) in times.lines().filter_map(|line| line.split_once(' ')) {
@@ -60,29 +72,39 @@ fn main() {
                 arguments,
                 shuffle: None,
             };
-            let (steps, best) = rows.entry(kernel.into()).or_insert((0, [f64::MAX; 3]));
-            let (start, mut execution) =
-                (Instant::now(), module.clone().begin(&launch, memory.clone()).unwrap());
+            let (steps, best) = rows.entry(kernel.into()).or_insert((0, [f64::MAX; 4]));
+            let (start, before) = (Instant::now(), cpu_seconds());
+            let mut execution = module.clone().begin(&launch, memory.clone()).unwrap();
             assert_eq!(execution.run(&Goal::default()), Stop::Finished);
-            let plain = start.elapsed().as_secs_f64();
+            let (plain, between) = (start.elapsed().as_secs_f64(), cpu_seconds());
             *steps = execution.step().0;
-            let (start, mut known) = (Instant::now(), Knowledge::default());
-            known.written.insert(0..u64::MAX);
-            let request = Request { launch: LaunchIndex(0), until: None, known: &mut known };
-            assert!(module.clone().check(&launch, memory.clone(), request).unwrap().mistakes.is_empty());
-            let checked = start.elapsed().as_secs_f64();
-            best.iter_mut()
-                .zip([seconds.parse().unwrap(), plain, checked])
-                .for_each(|(best, time)| *best = best.min(time));
+            if checks {
+                let mut known = Knowledge::default();
+                known.written.insert(0..u64::MAX);
+                let request = Request { launch: LaunchIndex(0), until: None, known: &mut known };
+                assert!(module.clone().check(&launch, memory.clone(), request).unwrap().mistakes.is_empty());
+            }
+            let times = [seconds.parse().unwrap(), plain, between - before, cpu_seconds() - between];
+            best.iter_mut().zip(times).for_each(|(best, time)| *best = best.min(time));
         }
     }
-    println!("kernel        PoCL ms  rewarp ms  over PoCL    ns/step  check over plain");
-    for (kernel, (steps, [pocl, plain, checked])) in &rows {
-        let cells = [pocl * 1e3, plain * 1e3, plain / pocl, plain * 1e9 / *steps as f64, checked / plain];
-        println!("{kernel:10}{}", cells.map(|cell| format!("{cell:11.1}")).concat());
+    println!(
+        "kernel        PoCL ms  rewarp ms  over PoCL     CPU ms    ns/step{}",
+        if checks { "  check over plain" } else { "" }
+    );
+    for (kernel, (steps, [pocl, plain, cpu, checked])) in &rows {
+        let cells =
+            [pocl * 1e3, plain * 1e3, plain / pocl, cpu * 1e3, cpu * 1e9 / *steps as f64, checked / cpu];
+        println!(
+            "{kernel:10}{}",
+            cells.map(|cell| format!("{cell:11.1}"))[..5 + usize::from(checks)].concat()
+        );
     }
     let mean = |at: usize| {
         (rows.values().map(|(_, it)| (it[at + 1] / it[at]).ln()).sum::<f64>() / rows.len() as f64).exp()
     };
-    println!("geometric means: {:.1} times PoCL; check {:.1} times plain", mean(0), mean(1));
+    println!("geometric mean: {:.1} times PoCL", mean(0));
+    if checks {
+        println!("geometric mean: check takes {:.1} times the CPU time of a plain run", mean(2));
+    }
 }

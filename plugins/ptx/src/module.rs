@@ -77,6 +77,7 @@ impl PtxModule {
 
 impl Program<LANES> for PtxModule {
     type Op = Op;
+    const TELLS_ORDER: bool = true;
 
     #[inline(always)]
     fn code(&self) -> &Code<Op> {

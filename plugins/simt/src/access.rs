@@ -62,6 +62,8 @@ enum Place {
     Local,
     Arguments,
     Page(DeviceAddr),
+    /// Several pages of one allocation.
+    Pages,
     Scattered,
 }
 
@@ -89,6 +91,7 @@ impl<const W: usize> Context<'_, W> {
                 return Ok(());
             }
             Place::Page(page) if let Ok(bytes) = self.global.page(page) => &bytes[..],
+            Place::Pages if self.load_pages(addresses, size, into).is_some() => return Ok(()),
             _ => return self.load_scattered(addresses, size, into),
         };
         for (index, row) in into.iter_mut().enumerate() {
@@ -112,6 +115,7 @@ impl<const W: usize> Context<'_, W> {
                 return Ok(());
             }
             Place::Page(page) if let Ok(bytes) = self.global.page_mut(page) => &mut bytes[..],
+            Place::Pages if self.store_pages(addresses, size, from).is_some() => return Ok(()),
             _ => return self.store_scattered(addresses, size, from),
         };
         for (index, row) in from.iter().enumerate() {
@@ -180,10 +184,13 @@ impl<const W: usize> Context<'_, W> {
         let align = if Self::UNALIGNED && kind != AccessKind::Atomic { size.min(4) } else { size };
         for lane in 0..W {
             offsets[lane] &= keep;
-            (least, most) = (least.min(offsets[lane]), most.max(offsets[lane]));
+            // `min` and `max` would be calls in the test profile.
+            least = if offsets[lane] < least { offsets[lane] } else { least };
+            most = if offsets[lane] > most { offsets[lane] } else { most };
             odd |= offsets[lane] & (align - 1) | high[lane] ^ (lead >> 32) as u32;
         }
         let end = most as usize + size as usize;
+        let len = end - least as usize;
         let place = match window::of(lead) {
             _ if odd != 0 => Place::Scattered,
             window::SHARED if end <= self.shared.len() => Place::Shared,
@@ -191,16 +198,23 @@ impl<const W: usize> Context<'_, W> {
             window::ARGUMENTS if end <= self.launch.arguments.len() && kind == AccessKind::Read => {
                 Place::Arguments
             }
-            base if (least as usize ^ (end - 1)) < PAGE_SIZE
-                && self
-                    .global
-                    .check(DeviceAddr(base + u64::from(least)), (end - least as usize) as u64)
-                    .is_ok() =>
-            {
+            base if self.global.check(DeviceAddr(base + u64::from(least)), len as u64).is_err() => {
+                Place::Scattered
+            }
+            _ if (least as usize ^ (end - 1)) >= PAGE_SIZE => {
+                if align == size {
+                    Place::Pages
+                } else {
+                    Place::Scattered
+                }
+            }
+            base => {
+                if let Some(footprint) = &mut self.effects.footprint {
+                    footprint.add(base + u64::from(least), len, kind);
+                }
                 offsets = Row::from_fn(|lane| offsets[lane] % PAGE_SIZE as u32);
                 Place::Page(DeviceAddr(lead))
             }
-            _ => Place::Scattered,
         };
         Span { place, offsets, uniform: least == most }
     }
@@ -214,6 +228,51 @@ impl<const W: usize> Context<'_, W> {
         self.effects.accesses.iter_mut().for_each(|all| {
             all.push(Access { kind, lanes: self.lanes, addresses, size, stored: self.effects.stored.len() })
         });
+    }
+
+    /// `None` if a page cannot be loaded.
+    #[inline(never)]
+    fn load_pages(&mut self, addresses: &Addresses<W>, size: u32, into: &mut [Row<W>]) -> Option<()> {
+        by_page(addresses, self.lanes).try_for_each(|(page, lanes)| {
+            self.note_page(addresses, lanes, size, AccessKind::Read);
+            let bytes = self.global.page(page).ok()?;
+            for (index, row) in into.iter_mut().enumerate() {
+                for lane in each(lanes) {
+                    let at = addresses.low[lane] as usize % PAGE_SIZE + 4 * index;
+                    let word = u32::from_le_bytes(bytes.as_chunks().0[at / 4]) >> (at % 4 * 8);
+                    row[lane] = word & u32::MAX >> (32 - 8 * size.min(4));
+                }
+            }
+            Some(())
+        })
+    }
+
+    #[inline(never)]
+    fn store_pages(&mut self, addresses: &Addresses<W>, size: u32, from: &[Row<W>]) -> Option<()> {
+        by_page(addresses, self.lanes).try_for_each(|(page, lanes)| {
+            self.note_page(addresses, lanes, size, AccessKind::Write);
+            let bytes = self.global.page_mut(page).ok()?;
+            for (index, row) in from.iter().enumerate() {
+                for lane in each(lanes) {
+                    let (at, word) =
+                        (addresses.low[lane] as usize % PAGE_SIZE + 4 * index, row[lane].to_le_bytes());
+                    match size {
+                        4.. => bytes.as_chunks_mut().0[at / 4] = word,
+                        _ => bytes[at..][..size as usize].copy_from_slice(&word[..size as usize]),
+                    }
+                }
+            }
+            Some(())
+        })
+    }
+
+    #[inline(always)]
+    fn note_page(&mut self, addresses: &Addresses<W>, lanes: Mask, size: u32, kind: AccessKind) {
+        if let Some(footprint) = &mut self.effects.footprint {
+            let all = each(lanes).map(|lane| addresses.get(lane));
+            let (least, most) = all.fold((u64::MAX, 0), |(least, most), at| (at.min(least), at.max(most)));
+            footprint.add(least, (most - least) as usize + size as usize, kind);
+        }
     }
 
     #[inline(never)]
@@ -298,7 +357,10 @@ impl<const W: usize> Context<'_, W> {
                 {
                     (FaultKind::IllegalAddress, "is outside every allocation")
                 }
-                _ if self.global.page(DeviceAddr(address)).is_ok() => continue,
+                _ if self.global.page(DeviceAddr(address)).is_ok() => {
+                    self.effects.footprint.iter_mut().for_each(|it| it.add(address, size as usize, kind));
+                    continue;
+                }
                 _ => (FaultKind::Unsupported, "needs memory that cannot be loaded from the trace"),
             };
             let verb = kind.noun();
@@ -354,6 +416,21 @@ impl<const W: usize> Span<W> {
         (0..W).fold(0, |odd, lane| odd | self.offsets[lane].wrapping_sub(4 * lane as u32) ^ self.offsets[0])
             == 0
     }
+}
+
+/// Cuts `lanes`, whose addresses have one high word, into neighbours that are in the same page.
+#[inline(always)]
+fn by_page<const W: usize>(
+    addresses: &Addresses<W>,
+    mut lanes: Mask,
+) -> impl Iterator<Item = (DeviceAddr, Mask)> {
+    std::iter::from_fn(move || {
+        let (lead, before) = (each(lanes).next()?, lanes);
+        while lanes != 0 && (addresses.low[first(lanes)] ^ addresses.low[lead]) < PAGE_SIZE as u32 {
+            lanes &= lanes - 1;
+        }
+        Some((DeviceAddr(addresses.get(lead)), before & !lanes))
+    })
 }
 
 #[inline(always)]

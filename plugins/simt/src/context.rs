@@ -4,6 +4,7 @@ use rewarp_api::DeviceMemory;
 use rewarp_api::isa::{FaultKind, Launch, Printed};
 use rewarp_schema::Step;
 
+use crate::parallel::Footprint;
 use crate::program::Failure;
 use crate::{Access, Flow, Mask, Meeting, Row};
 
@@ -42,6 +43,8 @@ pub(crate) struct Effects<const W: usize> {
     /// How often this warp's turn has waited on memory, and how often this block's has on global memory.
     pub polls: u32,
     pub global_polls: u32,
+    /// Kept while blocks run beside others.
+    pub footprint: Option<Box<Footprint>>,
     /// The last instruction's accesses, while somebody observes them.
     pub accesses: Option<Vec<Access<W>>>,
     /// For the same observers: what it stored, which lanes executed it, whom they met, and its targets.
@@ -70,6 +73,11 @@ impl<const W: usize> Context<'_, W> {
     pub fn poll(&mut self, other_blocks: bool) {
         self.effects.polls = self.effects.polls.saturating_add(1);
         self.effects.global_polls = self.effects.global_polls.saturating_add(other_blocks.into());
+    }
+
+    /// Says that this instruction must not run before the blocks ahead of it have ended.
+    pub fn depend_on_order(&mut self) {
+        self.effects.footprint.iter_mut().for_each(|footprint| footprint.is_ordered = true);
     }
 
     pub fn print(&mut self, text: &[u8]) {

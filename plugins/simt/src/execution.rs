@@ -82,6 +82,9 @@ impl<P: Program<W>, const W: usize> Execution for Grid<P, W> {
         let filter = Filter::new(breakpoints.filter_map(|&address| self.program.code().pc(address)));
         let (until, start) = (goal.until.map_or(u64::MAX, |step| step.0), self.step);
         self.effects.accesses = None;
+        let is_unobserved = goal.lane.is_none()
+            && goal.watches.is_empty()
+            && goal.breakpoints.is_none_or(|all| all.is_empty());
         while let Some(issue) = self.next_issue() {
             let followed = goal.lane.is_some_and(|lane| self.holds_lane(issue, lane));
             let wanted =
@@ -91,6 +94,9 @@ impl<P: Program<W>, const W: usize> Execution for Grid<P, W> {
             }
             if self.step > start && goal.interrupt.is_some_and(|flag| flag.load(Ordering::Relaxed)) {
                 return Stop::Interrupted;
+            }
+            if is_unobserved && self.step >= self.next_try && self.run_on_all_cores(until, goal.interrupt) {
+                continue;
             }
             let stop = if goal.watches.is_empty() {
                 // Any instruction of a wave may unmask the lane.

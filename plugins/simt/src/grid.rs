@@ -4,11 +4,14 @@
 //! backward jump can a path, a warp or a block lose its turn, and only once it has used up its share.
 //! A shuffled launch draws its order and its turns from a seed. Where a run is stopped has no effect on any of this.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use rewarp_api::DeviceMemory;
 use rewarp_api::isa::{Fault, FaultKind, IsaError, LaneId, Launch};
 use rewarp_schema::Step;
+// Unlike the standard one, this `Arc` needs no atomic update to be written through.
+use triomphe::Arc as Shared;
 
 use crate::block::Block;
 use crate::context::Effects;
@@ -53,16 +56,22 @@ pub struct Grid<P, const W: usize> {
     pub(crate) shared_bytes: usize,
     pub(crate) global: DeviceMemory,
     /// The blocks under way, in index order.
-    pub(crate) blocks: Vec<Arc<Block<W>>>,
+    pub(crate) blocks: Vec<Shared<Block<W>>>,
     pub(crate) current: usize,
     /// How many blocks have started.
     started: u64,
+    /// The first block that is not to start.
+    end: u64,
+    /// The step from which blocks may be tried on all cores.
+    pub(crate) next_try: u64,
     shuffle: Option<Shuffle>,
     /// The step at which the shuffle ends the warp's turn.
     cut: u64,
     pub(crate) step: u64,
     warp_turn_start: u64,
     block_turn_start: u64,
+    /// The step at which a block last started, unless a debugger has changed that block.
+    pub(crate) fresh_at: u64,
     deadlocked: bool,
     pub(crate) effects: Effects<W>,
 }
@@ -109,16 +118,19 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
             blocks: Vec::new(),
             current: 0,
             started: 0,
+            end: launch.grid.count(),
+            next_try: crate::parallel::LEAST_STEPS,
             shuffle: launch.shuffle.map(|seed| Shuffle::new(seed.get())),
             cut: u64::MAX,
             step: 0,
             warp_turn_start: 0,
             block_turn_start: 0,
+            fresh_at: 0,
             deadlocked: false,
             effects: Effects::default(),
         };
         grid.begin_turn();
-        grid.next_block(Some(Arc::default()));
+        grid.next_block(Some(Shared::default()));
         Ok(grid)
     }
 
@@ -131,7 +143,7 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
         }
         let program = &*self.program;
         let sites = &program.code().sites[..];
-        let block = Arc::make_mut(&mut self.blocks[self.current]);
+        let block = Shared::make_mut(&mut self.blocks[self.current]);
         block.opened.clear();
         let warp = &mut block.warps[block.current];
         warp.passed.clear();
@@ -236,7 +248,7 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
 
     fn next_warp(&mut self, yielded: bool) {
         self.begin_turn();
-        let block = Arc::make_mut(&mut self.blocks[self.current]);
+        let block = Shared::make_mut(&mut self.blocks[self.current]);
         let previous = block.current;
         if block.live == 0 {
             let storage = self.blocks.remove(self.current);
@@ -252,23 +264,24 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
         if !self.deadlocked && round_is_over && (polling || is_spent) {
             let threads = (self.blocks.len() as u64 + 1) * self.launch.block.count();
             let room = self.blocks.len() < RESIDENT_BUSY_BLOCKS || polling && threads <= RESIDENT_THREADS;
+            self.effects.footprint.iter_mut().for_each(|footprint| footprint.is_ordered = true);
             self.current += 1;
-            self.next_block(room.then(Arc::default));
+            self.next_block(room.then(Shared::default));
         }
     }
 
     /// Gives the turn to the block at `current`. Past the last one, starts another in `storage`, if any.
-    fn next_block(&mut self, storage: Option<Arc<Block<W>>>) {
+    fn next_block(&mut self, storage: Option<Shared<Block<W>>>) {
         (self.block_turn_start, self.effects.global_polls) = (self.step, 0);
         if self.current < self.blocks.len() {
             return;
         }
-        let Some(mut block) = storage.filter(|_| self.started < self.launch.grid.count()) else {
+        let Some(mut block) = storage.filter(|_| self.started < self.end) else {
             self.current = 0;
             return;
         };
         let kernel = &self.program.code().functions[self.kernel];
-        let (count, fresh) = (self.launch.grid.count(), Arc::make_mut(&mut block));
+        let (count, fresh) = (self.launch.grid.count(), Shared::make_mut(&mut block));
         let index = self.shuffle.as_mut().map_or(self.started, |shuffle| shuffle.block(self.started, count));
         fresh.start(index, kernel, self.launch.block.count() as usize, self.shared_bytes);
         fresh.dispatch(&*self.program, self.kernel, &self.launch);
@@ -277,7 +290,28 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
         }
         self.current = self.blocks.partition_point(|other| other.index < index);
         self.blocks.insert(self.current, block);
-        self.started += 1;
+        (self.started, self.fresh_at) = (self.started + 1, self.step);
+    }
+
+    /// The block whose first instruction is next, if no other is under way and the order is the plain one.
+    pub(crate) fn sole_fresh_block(&self) -> Option<u64> {
+        let [block] = &self.blocks[..] else { return None };
+        (self.step == self.fresh_at && self.shuffle.is_none()).then_some(block.index)
+    }
+
+    /// Drops the blocks under way, and goes on as if all before `block` had ended.
+    pub(crate) fn restart_at(&mut self, block: u64) {
+        (self.started, self.current) = (block, 0);
+        self.blocks.clear();
+        self.begin_turn();
+        self.next_block(Some(Shared::default()));
+    }
+
+    /// A copy that runs only these blocks.
+    pub(crate) fn part(&self, blocks: Range<u64>) -> Self {
+        let mut part = Grid { end: blocks.end, ..self.clone() };
+        part.restart_at(blocks.start);
+        part
     }
 
     pub(crate) fn has_started(&self, block: u64) -> bool {

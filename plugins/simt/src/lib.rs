@@ -13,6 +13,7 @@ mod image;
 mod lanes;
 pub mod library;
 mod order;
+mod parallel;
 mod program;
 mod sample;
 mod shuffle;

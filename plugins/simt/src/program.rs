@@ -17,6 +17,10 @@ pub trait Program<const W: usize>: Sized + Send + Sync + 'static {
     /// Set for machine code whose warps are waves. See [`Wave`].
     const WAVE: Option<Wave<Self, W>> = None;
 
+    /// Lets blocks run on all cores. Every instruction that reads [`Context::step`], prints, or uses the contents of
+    /// [`Context::global`] directly must then call [`Context::depend_on_order`].
+    const TELLS_ORDER: bool = false;
+
     fn code(&self) -> &Code<Self::Op>;
 
     /// Runs one instruction for the lanes of `context.lanes`. After a fault, nothing has changed.

@@ -3,10 +3,9 @@
 //! `sp` points at the frame's call record, and `fp` at its registers. Neither is real memory: both are
 //! made from the warp's stacks when they are read.
 
-use std::sync::Arc;
-
 use rewarp_api::isa::{LaneId, LaneState};
 use rewarp_schema::{DeviceAddr, Dim3};
+use triomphe::Arc;
 
 use crate::warp::{Path, State, Warp};
 use crate::window::{self, CALL_BYTES, LOCAL_BYTES, RECORD_BYTES, REGISTER_BYTES};
@@ -78,6 +77,7 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
 
     /// Changes bytes that [`Grid::view`] can read. Return addresses stay as they are.
     pub(crate) fn change(&mut self, block: u64, address: u64, bytes: &[u8]) -> Option<()> {
+        self.fresh_at = u64::MAX;
         let (offset, index) = (address as u32 as usize, self.blocks.iter().position(|it| it.index == block));
         let stride = match window::of(address) {
             window::CALLS => return None,
@@ -90,7 +90,7 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
                     .map(|to| to.copy_from_slice(bytes));
             }
             window::ARGUMENTS => {
-                return Arc::make_mut(&mut self.launch)
+                return std::sync::Arc::make_mut(&mut self.launch)
                     .arguments
                     .get_mut(offset..offset + bytes.len())
                     .map(|to| to.copy_from_slice(bytes));

@@ -29,6 +29,9 @@ pub fn update(d: &mut Decoder<'_, '_>) -> Decoded {
     let Some((format, count)) = Format::of(ty) else {
         let f: fn(Type, u64, u64, u64) -> u64 = match operation {
             "add" if size == 4 => return Ok(atomic.inlined::<4>(|old, b, _| old.wrapping_add(b))),
+            "inc" if size == 4 => {
+                return Ok(atomic.inlined::<4>(|old, b, _| if old as u32 >= b as u32 { 0 } else { old + 1 }));
+            }
             "add" => |_, old, b, _| old.wrapping_add(b),
             "and" => |_, old, b, _| old & b,
             "or" => |_, old, b, _| old | b,

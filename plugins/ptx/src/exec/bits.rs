@@ -1,7 +1,9 @@
 //! Logic, shifts and bit fields.
 
 use super::integer::{for_bits, for_integer, number};
+use super::lanewise::Halves;
 use super::{Decoded, Decoder};
+use crate::syntax::{Number, Operand};
 use crate::types::Type;
 use crate::types::Type::{B32, B64};
 
@@ -30,7 +32,13 @@ pub fn lop3(d: &mut Decoder<'_, '_>) -> Decoded {
 }
 
 pub fn shl(d: &mut Decoder<'_, '_>) -> Decoded {
-    for_bits!(d.ty()?, T => d.map2(T::unbounded_shl))
+    match (d.ty()?, d.operand(2)?) {
+        (B64, &Operand::Number(Number::Integer(count @ 1..32))) => {
+            let count = count as u32;
+            d.map2(move |a: Halves, _: u32| Halves(a.0 << count, a.1 << count | a.0 >> (32 - count)))
+        }
+        (ty, _) => for_bits!(ty, T => d.map2(T::unbounded_shl)),
+    }
 }
 
 pub fn shr(d: &mut Decoder<'_, '_>) -> Decoded {

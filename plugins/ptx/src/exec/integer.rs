@@ -1,7 +1,7 @@
 //! Integer arithmetic.
 
 use super::decoder::wrong_type;
-use super::lanewise::{Value, scalar_pair};
+use super::lanewise::{Halves, Value, scalar_pair};
 use super::{Decoded, Decoder, float};
 use crate::load::Register;
 use crate::types::Type;
@@ -96,6 +96,12 @@ pub fn add(d: &mut Decoder<'_, '_>) -> Decoded {
             Type::S32 if d.has("sat") => {
                 d.scalar(ty, [ty; 2], move |[a, b]| clamp(ty, number(ty, a) + sign * number(ty, b)))
             }
+            Type::S64 | Type::U64 if sign < 0 => d.map2(|a: Halves, b: Halves| {
+                Halves(a.0.wrapping_sub(b.0), a.1.wrapping_sub(b.1).wrapping_sub((a.0 < b.0).into()))
+            }),
+            Type::S64 | Type::U64 => d.map2(|a: Halves, b: Halves| {
+                Halves(a.0.wrapping_add(b.0), a.1.wrapping_add(b.1).wrapping_add((!a.0 < b.0).into()))
+            }),
             _ if sign < 0 => for_bits!(ty, T => d.map2(T::wrapping_sub)),
             _ => for_bits!(ty, T => d.map2(T::wrapping_add)),
         }

@@ -115,6 +115,10 @@ pub trait Value: Copy + 'static {
     fn split(self) -> (u32, u32);
 }
 
+/// A 64-bit integer as its low and its high word. Rows of them add and shift without being interleaved first.
+#[derive(Clone, Copy)]
+pub struct Halves(pub u32, pub u32);
+
 macro_rules! values {
     ($($ty:ty: |$low:ident, $high:pat_param| $join:expr, |$value:ident| $split:expr;)*) => {$(
         impl Value for $ty {
@@ -141,6 +145,7 @@ values! {
     f32: |low, _| f32::from_bits(low), |value| (value.to_bits(), 0);
     u64: |low, high| u64::from(high) << 32 | u64::from(low), |value| (value as u32, (value >> 32) as u32);
     i64: |low, high| u64::join(low, high) as i64, |value| (value as u64).split();
+    Halves: |low, high| Halves(low, high), |value| (value.0, value.1);
     f64: |low, high| f64::from_bits(u64::join(low, high)), |value| value.to_bits().split();
 }
 

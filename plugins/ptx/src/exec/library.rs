@@ -48,6 +48,7 @@ pub fn call(d: &mut Decoder<'_, '_>, name: &str, call: Call) -> Decoded {
         };
         let words: [[Row; 2]; 5] =
             std::array::from_fn(|argument| [0, 1].map(|index| word(argument, index).unwrap_or(Row::ZERO)));
+        context.depend_on_order();
         let (before, mut printed, mut results) = (context.global.clone(), Vec::new(), [Row::ZERO; 2]);
         for lane in each(context.lanes) {
             let arguments =

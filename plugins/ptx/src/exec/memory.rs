@@ -286,6 +286,7 @@ pub fn copy(d: &mut Decoder<'_, '_>) -> Decoded {
         }
         for lane in each(lanes & !whole & lengths.nonzero()) {
             let (mut bytes, address) = ([0; 16], sources.get(lane));
+            context.depend_on_order();
             if !context.peek(lane, address, &mut bytes[..lengths[lane] as usize]) {
                 return context.fail(
                     FaultKind::IllegalAddress,

@@ -28,6 +28,14 @@ pub fn read(d: &mut Decoder<'_, '_>, name: &str, ty: Type) -> Decoded {
         ))
     };
     let fixed = |value: u64| uniform(Box::new(move |_| value));
+    let clock = |shift: u32| -> Decoded {
+        Ok(Box::new(move |context| {
+            let value = (context.step.0 * CYCLES_PER_STEP) >> shift;
+            context.depend_on_order();
+            to.fill_any(context, |_| value);
+            Flow::Next
+        }))
+    };
     let per_lane = |value: fn(u32) -> u32| {
         let row = Row::from_fn(|lane| value(lane as u32));
         Ok(vectorised(
@@ -73,10 +81,8 @@ pub fn read(d: &mut Decoder<'_, '_>, name: &str, ty: Type) -> Decoded {
         ("%lanemask_ge", _) => per_lane(|lane| !0 << lane),
         ("%warpid", _) => uniform(Box::new(|it| u64::from(it.first_thread) / LANES as u64)),
         ("%nwarpid", _) => fixed(64),
-        ("%clock" | "%clock64" | "%globaltimer" | "%globaltimer_lo", _) => {
-            uniform(Box::new(|it| it.step.0 * CYCLES_PER_STEP))
-        }
-        ("%clock_hi" | "%globaltimer_hi", _) => uniform(Box::new(|it| (it.step.0 * CYCLES_PER_STEP) >> 32)),
+        ("%clock" | "%clock64" | "%globaltimer" | "%globaltimer_lo", _) => clock(0),
+        ("%clock_hi" | "%globaltimer_hi", _) => clock(32),
         ("%dynamic_smem_size", _) => uniform(Box::new(|it| it.launch.dynamic_shared_bytes.into())),
         ("%total_smem_size", _) => {
             uniform(Box::new(move |it| u64::from(shared) + u64::from(it.launch.dynamic_shared_bytes)))

@@ -74,6 +74,7 @@ pub fn tex(d: &mut Decoder<'_, '_>) -> Decoded {
     let (to, place) = (d.destinations(0, result)?, Place::read(d, 1, geometry)?);
     Ok(Box::new(move |context| {
         let (mut texels, mut last) = ([[0; 4]; LANES], None);
+        context.depend_on_order();
         for lane in each(context.lanes) {
             let (handle, point) = place.get(context, lane);
             let at = match coordinate {

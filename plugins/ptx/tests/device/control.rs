@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use rewarp_api::isa::{Execution, Goal, LaneId, LaneState, Launch, Space, Stop, Watch};
-use rewarp_schema::{DeviceAddr, Step};
+use rewarp_schema::{CodeAddr, DeviceAddr, Step};
 
 use crate::support::{OUT, kernel, launch, load, output, ptx};
 
@@ -94,6 +94,38 @@ fn shuffled_blocks_can_wait_for_earlier_ones() {
         add.u32 %r2, %r2, 1; st.volatile.global.u32 [%rd1+4], %r2; ret;",
     ));
     assert_eq!(output(&*loaded.finish(&shuffled(1, 300, 32)))[300], 300);
+}
+
+#[test]
+fn all_cores_give_what_one_gives() {
+    // Each thread works a while, and then makes one of these accesses. `%r1` is its index, and `%rd1` its word.
+    let endings = [
+        "st.global.u32 [%rd1], %r2;",
+        "ld.global.u32 %r3, [%rd1]; add.u32 %r3, %r3, %r2; st.global.u32 [%rd1+256], %r3;",
+        "st.global.u32 [%rd1], %r1; st.global.u32 [%rd1+256], 0;",
+        "rem.u32 %r3, %r1, 61; mad.lo.u32 %r3, %r3, 1024, %r4; mad.wide.u32 %rd1, %r3, 4, %rd0; st.global.u32 [%rd1], %r1;",
+        "atom.global.add.u32 %r3, [%rd0], 1; st.global.u32 [%rd1+4], %r3;",
+        "mov.u32 %r3, %clock; st.global.u32 [%rd1], %r3;",
+        "setp.eq.u32 %p0, %r4, 900; @%p0 trap; st.global.u32 [%rd1], %r2;",
+    ];
+    for ending in endings {
+        let start = load(&kernel(&format!(
+            "mov.u32 %r4, %ctaid.x; mad.lo.u32 %r1, %r4, 64, %r0; mad.wide.u32 %rd1, %r1, 4, %rd0; mov.u32 %r2, %r1;
+            again: mad.lo.u32 %r2, %r2, 5, 1; add.u32 %r5, %r5, 1; setp.lt.u32 %p0, %r5, 32; @%p0 bra again;
+            {ending} ret;"
+        )))
+        .begin(&launch("run", 1001, 64));
+        // A breakpoint, even where there is no code, keeps a run on one core.
+        let nowhere = BTreeSet::from([CodeAddr(0)]);
+        let [one, all] = [Some(&nowhere), None].map(|breakpoints| {
+            [250_001, u64::MAX].map(|step| {
+                let mut execution = start.fork();
+                let stop = execution.run(&Goal { breakpoints, ..until(step) });
+                (stop, execution.step(), execution.next_issue(), output(&*execution))
+            })
+        });
+        assert!(one == all, "{ending}");
+    }
 }
 
 #[test]

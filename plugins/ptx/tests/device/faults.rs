@@ -19,7 +19,7 @@ fn a_fault_names_its_lane_changes_nothing_and_repeats() {
         (format!("{only_lane_35} trap;"), FaultKind::Trap, "trap"),
         (format!("{only_lane_35} call %rd0, (), any;"), FaultKind::IllegalAddress, "no device function"),
         (format!("{only_lane_35} call deeper; }} .func deeper {{ call deeper;"), FaultKind::StackOverflow, "stack"),
-        (format!("{only_lane_35} wgmma.fence.sync.aligned;"), FaultKind::Unsupported, "`wgmma.fence.sync.aligned`"),
+        (format!("{only_lane_35} tcgen05.fence::before_thread_sync;"), FaultKind::Unsupported, "`tcgen05.fence::before_thread_sync`"),
         (format!("{only_lane_35} add.novel.u32 %r1, %r1, 1;"), FaultKind::Unsupported, ".novel"),
         (format!("{only_lane_35} call cublasSgemm;"), FaultKind::Unsupported, "`cublasSgemm`"),
     ];

@@ -2,10 +2,11 @@
 
 use std::process::Command;
 
-use rewarp_schema::Dim3;
-use rewarp_testing::{build, run};
+use rewarp_api::isa::Launch;
+use rewarp_schema::{DeviceAddr, Dim3};
+use rewarp_testing::{build, python_packages, repository, run, tool};
 
-use crate::support::{case, clang_ptx, launch, load, output, ptx};
+use crate::support::{OUT, case, clang_ptx, launch, load, output, ptx};
 
 fn agrees_with_the_host(name: &str, builds: &[String]) {
     let program = build(case(name), &["-arch=compute_80", "-code=compute_80", "-Xcompiler=-frounding-math"]);
@@ -56,6 +57,30 @@ cases! {
     waiting: ["-O2"],
     matrices: [],
     libraries: [],
+}
+
+/// Triton spreads operands over lanes and shared memory as hardware needs them, so a wrong layout gives a wrong product.
+#[test]
+fn tritons_products_agree_with_numpy() {
+    let (cases, cache) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let packages = std::env::join_paths(["numpy", "triton"].map(python_packages)).unwrap();
+    let mut python = Command::new(tool("python3"));
+    python.arg(repository("plugins/ptx/tests/cases/triton_products.py")).arg(cases.path());
+    run(python.env("PYTHONPATH", packages).env("TRITON_HOME", cache.path())).success();
+    let folders: Vec<_> = cases.path().read_dir().unwrap().map(|it| it.unwrap().path()).collect();
+    assert_eq!(folders.len(), 5);
+    for folder in folders {
+        let [ptx, a, b, c] = ["ptx", "a", "b", "c"].map(|name| std::fs::read(folder.join(name)).unwrap());
+        let (mut loaded, buffers) =
+            (load(str::from_utf8(&ptx).unwrap()), [1 << 16, 2 << 16, 0].map(|at| OUT.0 + at));
+        loaded.memory.write(DeviceAddr(buffers[0]), &a).unwrap();
+        loaded.memory.write(DeviceAddr(buffers[1]), &b).unwrap();
+        // Triton adds two scratch pointers, which this kernel does not use.
+        let arguments = buffers.into_iter().chain([0, 0]).flat_map(u64::to_le_bytes).collect();
+        let launch = Launch { arguments, dynamic_shared_bytes: 1 << 16, ..launch("product", 1, 128) };
+        let found: Vec<_> = output(&*loaded.finish(&launch)).into_iter().flat_map(u32::to_le_bytes).collect();
+        assert!(found.starts_with(&c), "{}", folder.display());
+    }
 }
 
 #[test]
