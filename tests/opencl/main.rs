@@ -158,18 +158,19 @@ fn clblast_passes_its_own_test() {
     assert!(session.contains("int) 7\n"), "{session}");
 }
 
+/// Here and for clpeak, the only replay is the one that `verify` makes, since each takes long.
 #[test]
 fn clblast_multiplies_matrices_by_vectors() {
     let recording = record("vendor", &tool("clblast_test_xgemv"), &["-q"]);
     recording.output.success();
-    recording.expect_same_replay().expect_exact_launches();
+    recording.expect_exact_launches();
 }
 
 #[test]
 fn clpeak_launches_a_kernel_twenty_thousand_times() {
     let recording = record("vendor", &tool("clpeak"), &["--kernel-latency"]);
     assert!(recording.output.success().stdout.contains("Kernel launch latency"));
-    recording.expect_same_replay().expect_exact_launches();
+    recording.expect_exact_launches();
 }
 
 #[test]
