@@ -122,7 +122,7 @@ fn other_output_than_was_recorded_is_an_error() {
 
 #[test]
 fn a_trace_lists_the_features_that_ran() {
-    let info = |args| Recording::of(&build("tests/host/estimates.c", &["-O1"]), args).run("info", &[]).stdout;
+    let info = |args| Recording::of(build("tests/host/estimates.c", &["-O1"]), args).run("info", &[]).stdout;
     assert!(info(&[]).contains(" avx ") && !info(&[]).contains(" aes ") && info(&["aes"]).contains(" aes "));
 }
 
