@@ -149,6 +149,8 @@ impl Amdgpu {
 impl Program<LANES> for Amdgpu {
     type Op = Op;
 
+    const TELLS_ORDER: bool = true;
+
     const WAVE: Option<Wave<Self, LANES>> = Some(Wave {
         start: dispatch::start,
         active: |module, pc, rows| {

@@ -239,7 +239,7 @@ impl Instruction {
         parts.option(m.clamp, "clamp");
         parts.option(m.omod != 0, ["", "mul:2", "mul:4", "div:2"][usize::from(m.omod)]);
         match self.encoding {
-            Encoding::Sdwa(sdwa) => sdwa.describe(kernel, parts),
+            Encoding::Sdwa(sdwa) => sdwa.describe(kernel, !self.reads_byte_floats(), parts),
             Encoding::Dpp(dpp) => dpp.describe(parts),
             _ => {}
         }
@@ -304,11 +304,11 @@ fn swizzle(pattern: i32) -> String {
 }
 
 impl Sdwa {
-    fn describe(self, kernel: &Kernel, parts: &mut Parts) {
+    fn describe(self, kernel: &Kernel, has_result_part: bool, parts: &mut Parts) {
         let part =
             |at: u8| ["BYTE_0", "BYTE_1", "BYTE_2", "BYTE_3", "WORD_0", "WORD_1", "DWORD"][usize::from(at)];
         let unused = ["PAD", "SEXT", "PRESERVE"][usize::from(self.unused)];
-        if kernel.result.is_some() && !matches!(kernel.result, Some(Type::B64)) {
+        if kernel.result.is_some() && has_result_part {
             parts.option(true, format!("dst_sel:{} dst_unused:UNUSED_{unused}", part(self.result)));
         }
         for index in 0..kernel.sources.len().min(2) {

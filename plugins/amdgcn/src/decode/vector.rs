@@ -23,10 +23,11 @@ pub(super) fn short(table: &'static Table, bits: Bits) -> Option<Instruction> {
             let selected = [48, 56].map(|low| bits.at(low, 3) as u8);
             let mut sdwa =
                 Sdwa { sources: selected, signed: [bits.has(51), bits.has(59)], result: 6, unused: 0 };
-            if opcode >= 0x100 {
+            // Conversions from 8-bit formats always write the whole result.
+            if opcode >= 0x100 && !it.reads_byte_floats() {
                 (sdwa.result, sdwa.unused) = (bits.at(40, 3) as u8, bits.at(43, 2) as u8);
                 (it.modifiers.clamp, it.modifiers.omod) = (bits.has(45), bits.at(46, 2) as u8);
-            } else if bits.has(47) {
+            } else if opcode < 0x100 && bits.has(47) {
                 mask = bits.at(40, 7);
             }
             if selected.contains(&7) || sdwa.result == 7 || sdwa.unused == 3 {
@@ -86,6 +87,10 @@ pub(super) fn long(table: &'static Table, bits: Bits) -> Option<Instruction> {
 }
 
 impl Instruction {
+    pub(super) fn reads_byte_floats(&self) -> bool {
+        ["_fp8", "_bf8"].iter().any(|format| self.spec.name.ends_with(format))
+    }
+
     fn set_operands(&mut self, opcode: u32, result: u32, mask: u32, [a, b, c]: [u32; 3]) {
         if self.modifiers.clamp
             && let Some(spec) = self.table.get(Family::Vector, opcode + SATURATING)

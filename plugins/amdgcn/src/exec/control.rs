@@ -40,7 +40,10 @@ impl Placed<'_> {
             Control::End => Box::new(|_| Flow::Exit),
             Control::Barrier => Box::new(|_| Flow::Barrier { id: 0, warps: 0, wait: true }),
             Control::Sleep => step(|context| context.poll(true)),
-            Control::Clock => step(move |context| set_pair(context.registers, d, CYCLES * context.step.0)),
+            Control::Clock => step(move |context| {
+                context.depend_on_order();
+                set_pair(context.registers, d, CYCLES * context.step.0);
+            }),
             Control::Branch(condition) => {
                 let target = module.only_target(self.pc).ok_or("a branch out of its function")?;
                 Box::new(move |context| {

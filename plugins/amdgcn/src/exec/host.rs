@@ -171,6 +171,7 @@ impl Arguments for Message {
 
 /// Runs `change`, and undoes what it did to memory if it faults.
 fn attempt(context: &mut Context<'_>, change: impl FnOnce(&mut Context<'_>) -> Outcome<Flow>) -> Flow {
+    context.depend_on_order();
     let before = context.global.clone();
     change(context).unwrap_or_else(|(kind, message)| {
         *context.global = before;

@@ -265,6 +265,7 @@ fn load_uniform(context: &mut Context<'_>, address: u64, rows: Range<usize>) -> 
         let addresses = Addresses { low: splat(address as u32), high: splat((address >> 32) as u32) };
         context.load(&addresses, (whole & !3).max(4), &mut loaded[..(whole as usize / 4).max(1)])?;
         if whole > 4 && !whole.is_multiple_of(4) {
+            context.depend_on_order();
             let mut tail = [0; 4];
             context.peek(lane, address + u64::from(whole & !3), &mut tail[..whole as usize % 4]);
             loaded[words - 1][lane] = u32::from_le_bytes(tail);
