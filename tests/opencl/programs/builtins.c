@@ -18,7 +18,8 @@ int main(void) {
       barrier(CLK_LOCAL_MEM_FENCE);
       atom_max(&most, -wide), atom_add(out, wide), atom_sub(out + 1, wide), atom_min(out + 2, -wide);
       atom_or(out + 3, wide), atom_xor(out + 4, wide * t), atom_and(out + 5, ~t), atom_inc(out + 8), atom_dec(out + 9);
-      atom_inc((global uint *)(out + 10));
+      global uint *mismatched = out + 10;
+      atom_inc(mismatched);
       barrier(CLK_LOCAL_MEM_FENCE);
       if (t == 0) out[7] = most;
     });

@@ -22,9 +22,9 @@ const LIBCLC: [&str; 3] = ["/usr/lib/clc", "/usr/lib64/clc", "/usr/share/clc"];
 
 const TARGET: &str = "-target nvptx64-nvidia-nvcl -march=sm_75 -Xclang -target-feature -Xclang +ptx78 \
     -fno-dwarf-directory-asm -Wno-linker-warnings -Wno-override-module -Wno-unused-command-line-argument";
-/// Without optimisation, a C99 `inline` function has no definition.
+/// Without optimisation, a C99 `inline` function has no definition. Vendors' compilers only warn of mismatched pointers.
 const LANGUAGE: &str = "-S -x cl -cl-std=CL1.2 -cl-kernel-arg-info -emit-llvm -fgnu89-inline -Dinline= -U__NVPTX__ -U__PTX__ \
-    -D__OPENCL_VERSION__=300 -D__IMAGE_SUPPORT__=1 -Wno-duplicate-decl-specifier";
+    -D__OPENCL_VERSION__=300 -D__IMAGE_SUPPORT__=1 -Wno-duplicate-decl-specifier -Wno-error=incompatible-pointer-types";
 
 #[derive(Clone, Copy)]
 pub enum Purpose {
