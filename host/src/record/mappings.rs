@@ -50,10 +50,7 @@ impl Recorder<'_> {
         let is_socket = |fd| std::fs::metadata(thread.fd_path(fd)).is_ok_and(|it| it.file_type().is_socket());
         let touched = match call.number {
             // The kernel would fill it as packets come.
-            libc::SYS_mmap
-                if flags as i32 & (libc::MAP_SHARED | libc::MAP_ANONYMOUS) == libc::MAP_SHARED
-                    && is_socket(to) =>
-            {
+            libc::SYS_mmap if flags as i32 & libc::MAP_ANONYMOUS == 0 && is_socket(to) => {
                 return Ok(Some(-i64::from(libc::ENODEV)));
             }
             libc::SYS_mmap if flags as i32 & libc::MAP_FIXED != 0 => span(at, len),

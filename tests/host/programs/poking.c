@@ -28,8 +28,8 @@ int main(void) {
     // This range holds rewarp's own memory.
     char *low = mmap((void *)0x60000000, 4096, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
     assert(!munmap(low, 0x30000000) && mprotect(low, 4096, PROT_READ) && mprotect((void *)0x70000000, 4096, 0));
-    int sock = socket(AF_UNIX, SOCK_STREAM, 0);
-    assert(mmap(0, 4096, PROT_READ, MAP_SHARED, sock, 0) == MAP_FAILED && errno == ENODEV);
+    // The kernel may map a TCP socket. A recording says that it cannot, and goes on.
+    assert(mmap(0, 4096, PROT_READ, MAP_PRIVATE, socket(AF_INET, SOCK_STREAM, 0), 0) != MAP_FAILED || errno == ENODEV);
     cpu_set_t cores;
     say("%d", sched_getaffinity(getppid(), sizeof cores, &cores));
 }
