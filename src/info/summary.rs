@@ -76,6 +76,8 @@ pub struct Launch {
     pub block: [u32; 3],
     pub shared_bytes: u32,
     pub snapshots: bool,
+    /// The warp instructions that it took, if it ran on the software device.
+    pub steps: Option<u64>,
     pub end: &'static str,
     pub fault: Option<String>,
 }
@@ -170,6 +172,7 @@ impl Launch {
             block: size(record.launch.block),
             shared_bytes: record.launch.dynamic_shared_bytes,
             snapshots: record.snapshots,
+            steps: record.steps.map(|it| it.0),
             end,
             fault,
         }

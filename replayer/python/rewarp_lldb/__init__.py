@@ -48,11 +48,12 @@ def run_batch(session: Session, startup: list[dict[str, str]]) -> None:
         interpreter = session.debugger.GetCommandInterpreter()
         if "file" in entry:
             interpreter.HandleCommand(
-                f"command source -e true -c false -s false -- {quote(entry['file'])}", result
+                f"command source -e true -c false -s false -- {quote(entry['file'])}", session.context(), result
             )
         else:
             print(f"(lldb) {entry['command']}", flush=True)
-            interpreter.HandleCommand(entry["command"], result)
+            # Within an import, LLDB 23 would take the context from before the targets were made.
+            interpreter.HandleCommand(entry["command"], session.context(), result)
         session.debugger.GetOutputFile().Flush()
         sys.stdout.flush()
         print(result.GetError() or "", end="", file=sys.stderr, flush=True)

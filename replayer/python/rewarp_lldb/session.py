@@ -86,13 +86,15 @@ class Session:
         for setting in GPU_SETTINGS if self.side() == "gpu" else ():
             self.native(f"settings set {setting}")
 
+    def context(self) -> lldb.SBExecutionContext:
+        if self.targets and (thread := self.thread()).IsValid():
+            return lldb.SBExecutionContext(thread.GetSelectedFrame())
+        return lldb.SBExecutionContext(self.debugger.GetSelectedTarget())
+
     def native(self, command: str) -> str:
         """Runs one of LLDB's commands in the selected target."""
         result = lldb.SBCommandReturnObject()
-        context = lldb.SBExecutionContext(self.debugger.GetSelectedTarget())
-        if self.targets and (thread := self.thread()).IsValid():
-            context = lldb.SBExecutionContext(thread.GetSelectedFrame())
-        self.debugger.GetCommandInterpreter().HandleCommand(command, context, result)
+        self.debugger.GetCommandInterpreter().HandleCommand(command, self.context(), result)
         if not result.Succeeded():
             raise Refused((result.GetError() or "").strip().removeprefix("error: "))
         return str(result.GetOutput() or "")
