@@ -9,12 +9,13 @@ use rewarp_api::isa::{FaultKind, Module, Stop};
 use rewarp_api::{DeviceLog, LaunchRecord, LogError};
 use rewarp_schema::device::{Action, LaunchEnd, MemoryKind, Operation, Region, Work};
 use rewarp_schema::{CodeAddr, DeviceRecord, EventIndex, LaunchIndex, ModuleId};
+use rewarp_symbols::Symbols;
 
 use crate::ahead::{Guessed, Ready};
 use crate::buffers::{Buffer, Buffers};
 use crate::finding::{Draft, Frame, Place};
 use crate::order::{Order, Use};
-use crate::symbols::{Symbols, shorten};
+use crate::symbols::{frames, shorten};
 use crate::{Error, Report, Unchecked, wording};
 
 /// A copy of more rows than this counts as touching its gaps too.
@@ -46,7 +47,7 @@ impl Modules<'_> {
             .symbols
             .entry(id)
             .or_insert_with(|| Symbols::parse(&module.debug_image().unwrap_or_default()));
-        spot.stack.iter().flat_map(|pc| symbols.frames(pc.0)).collect()
+        spot.stack.iter().flat_map(|pc| frames(symbols, pc.0)).collect()
     }
 }
 

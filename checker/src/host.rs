@@ -8,11 +8,11 @@ use rewarp_api::DeviceLog;
 use rewarp_api::check::{Kind, Ranges};
 use rewarp_host::replay::{Goal, Machine, Moment, Options, Stop, Watch};
 use rewarp_schema::{Blob, EventIndex, HostAddr, Trace};
+use rewarp_symbols::{Symbols, Unwinding};
 
 use crate::Error;
 use crate::finding::{Draft, Frame, Place};
 use crate::order::{Window, Windows};
-use crate::symbols::{Symbols, Unwinding};
 
 const MAX_FRAMES: usize = 24;
 const MAX_WATCHES: usize = 256;
@@ -178,7 +178,7 @@ impl<'a> Host<'a> {
             .filter(|_| frames.len() < MAX_FRAMES && frames.last().is_none_or(|it| it.function != "main"))
         {
             let Some((symbols, address)) = self.symbols(current.pc.wrapping_sub(1)) else { break };
-            frames.extend(symbols.frames(address));
+            frames.extend(crate::symbols::frames(&symbols, address));
             state = symbols.caller(address, current, |address| self.word(address));
         }
         without_stubs(frames)

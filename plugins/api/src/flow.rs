@@ -22,6 +22,8 @@ pub enum Home {
     Thread(LaneId),
     /// This offset in the launch's arguments.
     Argument(usize),
+    /// What the device tells a thread, such as its coordinates.
+    Builtin,
 }
 
 /// A value that an instruction reads.

@@ -226,7 +226,8 @@ impl<P: Program<W>, const W: usize> DataFlow for Grid<P, W> {
         match window::of(address.0) {
             window::LOCAL => thread(LOCAL_BYTES.into()),
             window::REGISTERS => thread(REGISTER_BYTES),
-            window::SHARED | window::CALLS => Home::Block,
+            window::SHARED => Home::Block,
+            window::CALLS => Home::Builtin,
             window::ARGUMENTS => Home::Argument(offset as usize),
             _ => Home::Global,
         }

@@ -68,7 +68,7 @@ def origin(session: Session, expression: str) -> str:
         return ask_server("origin")(session, "")
     value = values.checked_value(session.thread().GetSelectedFrame(), expression)
     if value.GetLoadAddress() == lldb.LLDB_INVALID_ADDRESS or not value.GetByteSize():
-        raise Refused(not_in_memory(expression))
+        raise Refused(f"{not_in_memory(expression)}, or give none for the address being accessed")
     kind = value.GetType().GetCanonicalType().GetUnqualifiedType()
     flags = kind.GetTypeFlags()
     read_as = reading(kind.GetName(), bool(flags & lldb.eTypeIsFloat), bool(flags & lldb.eTypeIsSigned))

@@ -175,7 +175,7 @@ impl Search<'_> {
                 .last()
                 .filter(|_| frames.iter().any(Scope::is_users));
             let within = library
-                .filter(|it| !it.function.starts_with("0x"))
+                .filter(|it| it.function != "?")
                 .map(|it| format!(" in {}", shorten(&it.function)))
                 .unwrap_or_default();
             text = format!("`{}`{within} {text}", self.instruction(&executed, text.starts_with("gives")));

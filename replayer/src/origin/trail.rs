@@ -100,6 +100,9 @@ impl Search<'_> {
         if let (Home::Argument(offset), Some((launch, _))) = (datum.home, datum.bytes.owner) {
             return self.argument(launch, offset).map(Link::End);
         }
+        if datum.home == Home::Builtin {
+            return Ok(Link::End(Hop::Remark(None, "the device gives it to the thread".into())));
+        }
         Ok(match self.source(datum.bytes, datum.owner, datum.at)? {
             Source::End(position, text) => Link::End(Hop::Remark(position, text)),
             Source::Copy(bytes, at, text) => {

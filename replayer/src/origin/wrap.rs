@@ -52,7 +52,8 @@ pub fn wrapped(assignment: &Assignment, signed: Option<bool>) -> Option<String> 
         return None;
     }
     let sum = if assignment.from.len() == 1 { text.clone() } else { format!("{text} = {exact}") };
-    Some(format!("wraps: {sum} does not fit in {bits} bits, and becomes {result}"))
+    let kind = if signed == Some(false) { " unsigned" } else { "" };
+    Some(format!("wraps: {sum} does not fit in {bits}{kind} bits, and becomes {result}"))
 }
 
 /// How an operand was meant, given how the result was.

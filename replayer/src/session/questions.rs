@@ -58,7 +58,10 @@ impl Session {
         }
         let mut value = vec![0; bytes.len as usize];
         if self.with_target(bytes.side, |target| target.read(bytes.start, &mut value)) < value.len() {
-            return Err(Error::refused(format!("there is no memory at {:#x} here", bytes.start)));
+            return Err(Error::refused(format!(
+                "there is no memory at {:#x} here; at a fault, `origin` alone follows the address",
+                bytes.start
+            )));
         }
         self.looking_back(|search| search.origin(bytes, value, reading))
     }

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use rewarp_host::replay::Mapping;
 use rewarp_schema::{CodeAddr, ModuleId};
 
-use super::{Scope, Symbols, demangle};
+use super::{Scope, Symbols};
 use crate::engine::Modules;
 use crate::scratch::Scratch;
 
@@ -19,16 +19,8 @@ pub struct Loaded {
 }
 
 impl Loaded {
-    /// Innermost first, and at least one.
     pub fn frames(&self, pc: u64) -> Vec<Scope> {
-        let address = pc.wrapping_sub(self.bias);
-        let mut scopes = self.symbols.scopes(address);
-        if scopes.is_empty() {
-            let function = self.symbols.function(address).map_or(format!("{pc:#x}"), |it| demangle(&it.1));
-            scopes.push(Scope { id: 0, function, line: None });
-        }
-        scopes.reverse();
-        scopes
+        self.symbols.frames(pc.wrapping_sub(self.bias))
     }
 }
 

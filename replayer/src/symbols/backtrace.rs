@@ -1,23 +1,13 @@
-//! Unwinds a host thread, by `.eh_frame`.
+//! Finds the calls that a host thread is in.
 
-use gimli::{
-    BaseAddresses, CfaRule, EhFrame, LittleEndian, RegisterRule, UnwindContext, UnwindSection, X86_64,
-};
 use rewarp_host::record::trap_at;
 use rewarp_schema::HostAddr;
 
-use super::{Scope, SymbolCache, Symbols, demangle};
+use super::{Scope, SymbolCache, Unwinding, demangle};
 use crate::engine::{Engine, Process};
 use crate::scratch::Scratch;
 
 const MOST_FRAMES: usize = 128;
-
-#[derive(Clone, Copy)]
-struct Frame {
-    pc: u64,
-    sp: u64,
-    fp: u64,
-}
 
 /// The calls that the current thread is in, innermost first, without those that a compiler made for a launch.
 pub fn host_frames(engine: &dyn Engine, scratch: &Scratch, symbols: &mut SymbolCache) -> Vec<Scope> {
@@ -50,37 +40,15 @@ fn return_addresses(process: &dyn Process, scratch: &Scratch, symbols: &mut Symb
         (process.read(HostAddr(address), &mut bytes) == 8).then(|| u64::from_le_bytes(bytes))
     };
     let mappings = process.mappings();
-    let mut caller = |frame: Frame, pc: u64| {
+    let mut caller = |frame: Unwinding, pc: u64| {
         let loaded = symbols.host(scratch, &mappings, pc);
         loaded.symbols.caller(pc.wrapping_sub(loaded.bias), frame, word)
     };
     // A trap stands for a whole runtime function.
     let first = match word(at.rip).and_then(|code| trap_at(&code.to_le_bytes())) {
-        Some(_) => word(at.rsp).map(|pc| Frame { pc, sp: at.rsp.wrapping_add(8), fp: at.rbp }),
-        None => caller(Frame { pc: at.rip, sp: at.rsp, fp: at.rbp }, at.rip),
+        Some(_) => word(at.rsp).map(|pc| Unwinding { pc, sp: at.rsp.wrapping_add(8), fp: at.rbp }),
+        None => caller(Unwinding { pc: at.rip, sp: at.rsp, fp: at.rbp }, at.rip),
     };
     let frames = std::iter::successors(first, |&frame| caller(frame, frame.pc.wrapping_sub(1)));
     frames.take(MOST_FRAMES).map(|frame| frame.pc).collect()
-}
-
-impl Symbols {
-    fn caller(&self, pc: u64, frame: Frame, word: impl Fn(u64) -> Option<u64>) -> Option<Frame> {
-        let (rules, mut context) = (EhFrame::new(&self.rules.0, LittleEndian), UnwindContext::new());
-        let bases = BaseAddresses::default().set_eh_frame(self.rules.1);
-        let row = rules.unwind_info_for_address(&bases, &mut context, pc, EhFrame::cie_from_offset).ok()?;
-        let sp = match *row.cfa() {
-            CfaRule::RegisterAndOffset { register: X86_64::RSP, offset } => {
-                frame.sp.wrapping_add_signed(offset)
-            }
-            CfaRule::RegisterAndOffset { register: X86_64::RBP, offset } => {
-                frame.fp.wrapping_add_signed(offset)
-            }
-            _ => return None,
-        };
-        let saved = |register| match row.register(register) {
-            RegisterRule::Offset(offset) => word(sp.wrapping_add_signed(offset)),
-            _ => None,
-        };
-        Some(Frame { pc: saved(X86_64::RA)?, sp, fp: saved(X86_64::RBP).unwrap_or(frame.fp) })
-    }
 }
