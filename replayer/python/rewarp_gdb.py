@@ -172,15 +172,16 @@ class Session:
         def slide(location: gdb.BreakpointLocation) -> float:
             block = host.block_for_pc(location.address) if location.thread_groups == [1] else None
             if block and block.function:
-                if is_host_stub(block.function.linkage_name, (it.name for it in block), self.kernels):
+                if is_host_stub(block.function.linkage_name, (it.name for it in block), self.kernels.__contains__):
                     return float("inf")
             return abs(location.source[1] - int(line[1])) if line and location.source else 0
 
         slides = [(location, slide(location)) for location in breakpoint.locations]
         for location, distance in slides:
             rivals = [it for other, it in slides if other.thread_groups != location.thread_groups]
+            # With no rival, a stub's device code has yet to be loaded.
             if (breakpoint.number, location.address) not in self.judged and distance > min(
-                rivals, default=distance
+                rivals, default=sys.maxsize
             ):
                 location.enabled = False
             self.judged.add((breakpoint.number, location.address))

@@ -41,10 +41,10 @@ def short_float(type_name: str, bits: int) -> str:
     return f"{value:.5g}"
 
 
-def is_host_stub(name: str, variables: Iterable[str], kernels: list[str]) -> bool:
+def is_host_stub(name: str, variables: Iterable[str], is_kernel: Callable[[str], bool]) -> bool:
     """Whether a host function was made up by a compiler, for device code."""
-    # nvcc gives a device function a host body that declares only `___`, and exits.
-    return name in kernels or "__device_stub_" in name or "___" in variables
+    # nvcc gives a device function a host body that declares only `___`, and renames a kernel's parameters.
+    return "__device_stub_" in name or not {"___", "__cuda_0"}.isdisjoint(variables) or is_kernel(name)
 
 
 def joined_conditions(conditions: dict[int, list[str | None]]) -> dict[int, str]:

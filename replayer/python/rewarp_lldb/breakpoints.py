@@ -134,9 +134,14 @@ class Mirror:
 
     def is_stub(self, address: lldb.SBAddress, kernels: list[str]) -> bool:
         symbol = address.GetSymbol()
-        variables = address.GetFunction().GetBlock().GetVariables(self.targets[0], False, True, False)
+        variables = address.GetFunction().GetBlock().GetVariables(self.targets[0], True, True, False)
         name = symbol.GetMangledName() or symbol.GetName() or ""
-        return is_host_stub(name, (variable.GetName() for variable in variables), kernels)
+
+        def is_kernel(name: str) -> bool:
+            # A running program may not have loaded its device code yet.
+            return name in kernels or address.GetModule().FindFunctions(f"__device_stub_{name}").GetSize() > 0
+
+        return is_host_stub(name, (variable.GetName() for variable in variables), is_kernel)
 
     def device_conditions(self) -> dict[int, str]:
         found: dict[int, list[str | None]] = {}

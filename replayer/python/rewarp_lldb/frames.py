@@ -60,7 +60,7 @@ class Sources:
     def is_stub(self, frame: lldb.SBFrame) -> bool:
         name = frame.GetSymbol().GetMangledName() or frame.GetFunctionName() or ""
         is_host = frame.GetThread().GetProcess().GetTarget().GetLabel() == "cpu"
-        return is_host and is_host_stub(name, (), self.kernels())
+        return is_host and is_host_stub(name, (), self.kernels().__contains__)
 
     def is_library(self, frame: lldb.SBFrame) -> bool:
         path = frame.GetLineEntry().GetFileSpec().fullpath or ""

@@ -148,6 +148,12 @@ impl LineWalk<'_> {
         let mut found: Option<(Line, Visit)> = None;
         while let Some((mut previous, link)) = self.walk.previous(visit)? {
             match link {
+                // The line begins where a call of the line before it returns, however long that call took.
+                Link::Return
+                    if found.as_ref().is_some_and(|(line, _)| self.is_called_from_other(line, visit)) =>
+                {
+                    break;
+                }
                 Link::Return if !self.over && self.can_enter(previous.pc) => (found, walked) = (None, 0),
                 Link::Return => {
                     previous = self.walk.call(previous, visit.pc, visit.level)?.unwrap_or(previous)
@@ -182,6 +188,11 @@ impl LineWalk<'_> {
         }
         let visit = found.map_or(visit, |(_, first)| first);
         Ok((visit.position != self.walk.here().position).then_some(visit))
+    }
+
+    fn is_called_from_other(&mut self, line: &Line, returned_to: Visit) -> bool {
+        let call = scopes(self.walk, returned_to.pc.wrapping_sub(1));
+        self.line_in(&call).is_some_and(|it| it != *line)
     }
 
     fn can_enter(&mut self, pc: u64) -> bool {
