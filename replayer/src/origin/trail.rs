@@ -238,6 +238,8 @@ impl Search<'_> {
                 Link::Copy(source, hop) => children.push((source, signed, Vec::from_iter(hop))),
                 Link::Instruction(executed, index) => {
                     let assignment = &executed.assignments[index];
+                    let part = datum.part_of(assignment);
+                    let signed = wrap::extension(&datum.value, part.len()).or(signed);
                     if !seen.insert((executed.position.to_string(), assignment.to.start, signed)) {
                         continue;
                     }
@@ -250,7 +252,6 @@ impl Search<'_> {
                         }
                         return Ok(Some(hops.into_iter().rev().collect()));
                     }
-                    let part = datum.part_of(assignment);
                     let verdict =
                         judge(assignment, part.clone(), Kind::Integer { signed: signed != Some(false) });
                     let operands: Vec<_> = match verdict.next {

@@ -19,15 +19,16 @@ fn candidates(assignment: &Assignment, signed: bool) -> Vec<(String, i128)> {
     let all = match (assignment.relation, &values.collect::<Vec<_>>()[..]) {
         (Relation::Copy | Relation::Rearrangement, &[a]) => vec![Some((a.to_string(), a))],
         (Relation::Rearrangement, &[a, b]) => vec![shift(a, b), shift(b, a)],
-        (Relation::Other { carries: false }, &[a, b]) => {
+        (Relation::Other { .. }, &[a, b]) => {
             vec![
                 Some((format!("{a} + {b}"), a + b)),
                 Some((format!("{a} - {b}"), a - b)),
                 product(a, b),
                 shift(a, b),
+                shift(b, a),
             ]
         }
-        (Relation::Other { carries: false }, &[a, b, c]) => {
+        (Relation::Other { .. }, &[a, b, c]) => {
             vec![product(a, b).and_then(|(text, it)| Some((format!("{text} + {c}"), it.checked_add(c)?)))]
         }
         _ => Vec::new(),
@@ -40,7 +41,8 @@ fn candidates(assignment: &Assignment, signed: bool) -> Vec<(String, i128)> {
 
 /// Says what wrapped. `signed` is how the result was meant, where that is known.
 pub fn wrapped(assignment: &Assignment, signed: Option<bool>) -> Option<String> {
-    let value = &assignment.value;
+    let value =
+        Some(&assignment.value).filter(|_| assignment.relation != Relation::Other { carries: true })?;
     let meant =
         |exact: i128| [true, false].iter().any(|&it| signed != Some(!it) && exact == integer(value, it));
     let all =
@@ -54,6 +56,14 @@ pub fn wrapped(assignment: &Assignment, signed: Option<bool>) -> Option<String> 
     let sum = if assignment.from.len() == 1 { text.clone() } else { format!("{text} = {exact}") };
     let kind = if signed == Some(false) { " unsigned" } else { "" };
     Some(format!("wraps: {sum} does not fit in {bits}{kind} bits, and becomes {result}"))
+}
+
+/// How the lower `len` bytes of a value were meant, where the rest is their extension.
+pub fn extension(value: &[u8], len: usize) -> Option<bool> {
+    let (low, high) = value.split_at_checked(len).filter(|it| !it.1.is_empty())?;
+    [true, false]
+        .into_iter()
+        .find(|&signed| is_negative(low) && high.iter().all(|&it| it == 0xff * u8::from(signed)))
 }
 
 /// How an operand was meant, given how the result was.
