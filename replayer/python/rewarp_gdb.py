@@ -172,7 +172,9 @@ class Session:
         def slide(location: gdb.BreakpointLocation) -> float:
             block = host.block_for_pc(location.address) if location.thread_groups == [1] else None
             if block and block.function:
-                if is_host_stub(block.function.linkage_name, (it.name for it in block), self.kernels.__contains__):
+                if is_host_stub(
+                    block.function.linkage_name, (it.name for it in block), self.kernels.__contains__
+                ):
                     return float("inf")
             return abs(location.source[1] - int(line[1])) if line and location.source else 0
 

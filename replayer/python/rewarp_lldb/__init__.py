@@ -48,7 +48,9 @@ def run_batch(session: Session, startup: list[dict[str, str]]) -> None:
         interpreter = session.debugger.GetCommandInterpreter()
         if "file" in entry:
             interpreter.HandleCommand(
-                f"command source -e true -c false -s false -- {quote(entry['file'])}", session.context(), result
+                f"command source -e true -c false -s false -- {quote(entry['file'])}",
+                session.context(),
+                result,
             )
         else:
             print(f"(lldb) {entry['command']}", flush=True)

@@ -125,6 +125,7 @@ impl Search<'_> {
         let module = self.timeline.modules().at(CodeAddr(pc));
         let text = module.and_then(|(_, module)| module.disassemble(CodeAddr(pc)..CodeAddr(pc + 4)).pop());
         let text = text.map(|it| it.1).unwrap_or_default();
+        let text = text.split("//").next().unwrap_or_default();
         let words = text.trim_end_matches(';').split_whitespace().skip_while(|word| word.starts_with('@'));
         words.take(if whole { 4 } else { 1 }).collect::<Vec<_>>().join(" ")
     }

@@ -226,6 +226,7 @@ impl Search<'_> {
         let signed = number::is_negative(&root.value).then_some(signed);
         let mut nodes = vec![Node { datum: root.clone(), signed, parent: None }];
         let (mut waiting, mut seen, mut shared) = (BinaryHeap::from([(0, 0)]), HashSet::new(), 0);
+        let mut found = None;
         while let Some((_, number)) = waiting.pop().filter(|_| nodes.len() < MOST_VALUES) {
             let Node { datum, signed, .. } = &nodes[number];
             let (datum, signed, mut children) = (datum.clone(), *signed, Vec::new());
@@ -245,12 +246,11 @@ impl Search<'_> {
                     }
                     let hop = |remark| Hop::Instruction(executed.clone(), remark);
                     if let Some(text) = wrap::wrapped(assignment, signed) {
-                        let (mut hops, mut number) = (vec![hop(Some((Weight::Explains, text)))], number);
-                        while let Some((parent, earlier)) = nodes[number].parent.take() {
-                            hops.extend(earlier.into_iter().rev());
-                            number = parent;
-                        }
-                        return Ok(Some(hops.into_iter().rev().collect()));
+                        found = Some((hop(Some((Weight::Explains, text))), number));
+                        break;
+                    }
+                    if let Some(text) = wrap::wrapped_below_zero(assignment, signed) {
+                        found = Some((hop(Some((Weight::Explains, text))), number));
                     }
                     let verdict =
                         judge(assignment, part.clone(), Kind::Integer { signed: signed != Some(false) });
@@ -283,6 +283,12 @@ impl Search<'_> {
                 nodes.push(Node { datum, signed, parent: Some((number, hops)) });
             }
         }
-        Ok(None)
+        let Some((hop, mut number)) = found else { return Ok(None) };
+        let mut hops = vec![hop];
+        while let Some((parent, earlier)) = nodes[number].parent.take() {
+            hops.extend(earlier.into_iter().rev());
+            number = parent;
+        }
+        Ok(Some(hops.into_iter().rev().collect()))
     }
 }

@@ -48,14 +48,30 @@ pub fn wrapped(assignment: &Assignment, signed: Option<bool>) -> Option<String> 
     let all =
         [signed != Some(false), signed == Some(false)].map(|signed| candidates(assignment, signed)).concat();
     let (text, exact) = all.first().filter(|_| !all.iter().any(|it| meant(it.1)))?;
-    let (result, bits) = (integer(value, signed != Some(false)), 8 * value.len());
     // Offsets into shared and local memory are cut from whole addresses.
     if assignment.from.len() == 1 && super::number::is_like_pointer(*exact) {
         return None;
     }
     let sum = if assignment.from.len() == 1 { text.clone() } else { format!("{text} = {exact}") };
-    let kind = if signed == Some(false) { " unsigned" } else { "" };
-    Some(format!("wraps: {sum} does not fit in {bits}{kind} bits, and becomes {result}"))
+    Some(describe(&sum, value, signed))
+}
+
+/// Says what wrapped, if a register that looks like a small negative number was meant as one.
+///
+/// Such a register may as well hold what has wrapped before, so this counts only where nothing else is found.
+pub fn wrapped_below_zero(assignment: &Assignment, signed: Option<bool>) -> Option<String> {
+    let is_sum = matches!(assignment.relation, Relation::Other { carries: false }) && signed == Some(false);
+    let (text, exact) =
+        candidates(assignment, true).into_iter().find(|it| is_sum && (-65536..0).contains(&it.1))?;
+    Some(describe(&format!("{text} = {exact}"), &assignment.value, signed))
+}
+
+fn describe(sum: &str, result: &[u8], signed: Option<bool>) -> String {
+    let (bits, kind) = (8 * result.len(), if signed == Some(false) { " unsigned" } else { "" });
+    format!(
+        "wraps: {sum} does not fit in {bits}{kind} bits, and becomes {}",
+        integer(result, signed != Some(false))
+    )
 }
 
 /// How the lower `len` bytes of a value were meant, where the rest is their extension.
