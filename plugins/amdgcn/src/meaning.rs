@@ -64,7 +64,10 @@ impl Placed<'_> {
         match self.rows(operand) {
             Some((row, 2)) if ty == Type::Mask => Input::Mask(row),
             Some((row, words)) => Input::Register(row, words),
-            None => Input::Constant(constant(operand.code, self.it.literal, ty).unwrap_or(0)),
+            None => {
+                let bits = constant(operand.code, self.it.literal, ty).unwrap_or(0);
+                Input::Constant(if ty == Type::B32 { bits as i32 as u64 } else { bits })
+            }
         }
     }
 

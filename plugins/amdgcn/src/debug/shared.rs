@@ -22,8 +22,8 @@ pub struct Variable {
     /// Older compilers say that it is shared. Newer ones say nothing, as of a variable that is optimised away.
     is_marked: bool,
     is_array: bool,
-    /// Its place in the order of linkage names.
-    order: String,
+    /// Its place among its owner's variables of the same size: by declaration in LLVM 15, and by linkage name from 17.
+    order: Option<String>,
 }
 
 /// Each kernel's function, with its variables and their offsets.
@@ -63,7 +63,12 @@ fn measure(unit: Unit<'_>, variable: &Entry<'_, '_>) -> Option<(u64, bool)> {
     None
 }
 
-fn variable<'a>(unit: Unit<'a>, entry: &Entry<'a, '_>, owner: Option<usize>) -> Option<Variable> {
+fn variable<'a>(
+    unit: Unit<'a>,
+    entry: &Entry<'a, '_>,
+    owner: Option<usize>,
+    llvm: Option<u32>,
+) -> Option<Variable> {
     const SHARED_SUFFIX: [u8; 3] = [c::DW_OP_lit2.0, c::DW_OP_swap.0, c::DW_OP_xderef.0];
     let has = |attribute| entry.attr_value(attribute).ok().flatten();
     let is_marked = match has(c::DW_AT_location) {
@@ -72,52 +77,61 @@ fn variable<'a>(unit: Unit<'a>, entry: &Entry<'a, '_>, owner: Option<usize>) -> 
         None => false,
     };
     let (own, (size, is_array)) = (name(unit, entry, c::DW_AT_name)?, measure(unit, entry)?);
-    let order = match owner {
-        Some(_) => format!("_ZZ{}{own}", own.len()),
-        None => name(unit, entry, c::DW_AT_linkage_name).unwrap_or(own.clone()),
+    let id = entry.offset().to_unit_section_offset(&unit);
+    let order = match (llvm, owner) {
+        (Some(15), _) => Some(format!("{:020}", entry.offset().0)),
+        (Some(17..), Some(_)) => Some(format!("{}{own}", own.len())),
+        (Some(17..), None) => name(unit, entry, c::DW_AT_linkage_name).or(Some(own.clone())),
+        _ => None,
     };
     let align =
         size.next_power_of_two().min(16).max(number(entry, c::DW_AT_alignment).unwrap_or(1).min(1 << 16));
-    Some(Variable {
-        id: entry.offset().to_unit_section_offset(&unit),
-        name: own,
-        size,
-        align,
-        owner,
-        is_marked,
-        is_array,
-        order,
-    })
+    Some(Variable { id, name: own, size, align, owner, is_marked, is_array, order })
 }
 
 fn candidates(module: &Amdgpu, unit: Unit<'_>, into: &mut Vec<Variable>) {
     let (mut entries, mut owners, mut depth) = (unit.entries(), vec![None], 0);
+    let mut llvm = None;
     while let Ok(Some((step, entry))) = entries.next_dfs() {
         depth += step;
         owners.truncate(depth.max(1) as usize);
         let mut owner = owners.last().copied().flatten();
-        if entry.tag() == c::DW_TAG_subprogram {
+        if let Some(producer) = name(unit, entry, c::DW_AT_producer) {
+            llvm = producer
+                .split_once("clang version ")
+                .and_then(|(_, rest)| rest.split('.').next()?.parse().ok());
+        } else if entry.tag() == c::DW_TAG_subprogram {
             let range = unit.die_ranges(entry).ok().and_then(|mut it| module.moved_range(it.next().ok()??));
             let pc = range.and_then(|range| module.code.pc(rewarp_schema::CodeAddr(range.start)));
             owner = pc.map(|pc| module.code.function_index(pc));
         } else if entry.tag() == c::DW_TAG_variable {
-            into.extend(variable(unit, entry, owner));
+            into.extend(variable(unit, entry, owner, llvm));
         }
         owners.push(owner);
     }
 }
 
 /// Places the best aligned and then the largest first, and fills gaps with whatever needs the least padding.
+///
+/// Variables that could have changed places are left out.
 fn pack(mut variables: Vec<&Variable>, start: u64) -> (Vec<(Variable, u64)>, u64) {
     variables.sort_by_key(|it| (!it.align, !it.size, &it.order));
     let start = start.next_multiple_of(variables.first().map_or(1, |it| it.align));
+    let all = variables.clone();
     let (mut placed, mut end) = (Vec::new(), 0_u64);
     while let Some(best) =
         (0..variables.len()).min_by_key(|&index| end.next_multiple_of(variables[index].align))
     {
         let variable = variables.remove(best);
         end = end.next_multiple_of(variable.align) + variable.size;
-        placed.push((variable.clone(), start + end - variable.size));
+        let is_rival = |it: &&Variable| {
+            (it.size, it.align) == (variable.size, variable.align)
+                && it.id != variable.id
+                && (it.owner != variable.owner || it.order == variable.order)
+        };
+        if !all.iter().any(is_rival) {
+            placed.push((variable.clone(), start + end - variable.size));
+        }
     }
     (placed, start + end)
 }
