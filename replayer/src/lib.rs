@@ -21,7 +21,7 @@ pub use self::core::Moment;
 pub use commands::launch_arguments;
 pub use debugger::{Options, Startup, debug, debug_live, find_gdb, find_lldb, serve_dap};
 pub use error::{Error, Result};
-#[cfg(fuzzing)]
+#[cfg(any(test, fuzzing))]
 pub use remote::fuzzing::fuzz_packets;
 
 /// Spells out control characters, so that text from a trace stays on one line and cannot drive the terminal.

@@ -78,7 +78,7 @@ pub fn hip_software_attribute(attribute: u32) -> Option<i32> {
 }
 
 /// The way in for `scripts/fuzz`.
-#[cfg(fuzzing)]
+#[cfg(any(test, fuzzing))]
 pub fn fuzz_image(bytes: &[u8]) {
     let (image, machine) = (code::Image::from_bytes(bytes.into()), hip::machine::posing_as("gfx90a", 0));
     let _ = (code::variable_names(bytes), hip::bundle::variable_names(bytes));

@@ -28,7 +28,7 @@ fn open(path: &Path) -> crate::Result<Session> {
 pub fn fuzz_packets(trace: &Path, bytes: &[u8]) {
     SESSION.with_borrow_mut(|session| {
         let session = session.get_or_insert_with(|| open(trace).expect("the trace is sound"));
-        let (mut connection, mut deframer) = (Connection::new(Side::Gpu), Deframer::default());
+        let (mut connection, mut deframer) = (Connection::new(Side::Gpu, String::new()), Deframer::default());
         let stream = bytes.split(|&byte| byte == b'\n').flat_map(|line| [frame(line), line.into()]).flatten();
         for frame in stream.filter_map(|byte| deframer.push(byte)) {
             match frame {

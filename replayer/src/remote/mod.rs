@@ -6,7 +6,7 @@ mod accelerator;
 mod connection;
 mod files;
 mod framing;
-#[cfg(fuzzing)]
+#[cfg(any(test, fuzzing))]
 pub mod fuzzing;
 mod network;
 mod standard;
