@@ -57,6 +57,12 @@ pub enum Extra {
 
 macro_rules! opcodes {
     ($($($name:literal)|+ => $decode:path,)*) => {
+        #[test]
+        fn support_page() {
+            let names = [$($(($name, true)),+),*];
+            rewarp_testing::expect_support_page("ptx", "PTX instructions", names);
+        }
+
         fn decode_opcode(d: &mut Decoder<'_, '_>) -> Decoded {
             match d.name {
                 $($($name)|+ => $decode(d),)*
