@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times GPU runtime calls, recording on PoCL and live mode beside their baselines, and tenfold work beside single.
 
-usage: scripts/bench-runtime [ROUNDS]
+usage: scripts/benchmarks/runtime.py [ROUNDS]
 """
 
 import os
@@ -11,7 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 REWARP = str(ROOT / "target/release/rewarp")
 CUDA = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "rewarp/cu13/nvidia/cu13"
 RECORD = [REWARP, "record", "--force", "-o", "t.rwt", "--device"]

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times programs natively, recorded and replayed, in interleaved rounds, and prints the ratios.
 
-usage: scripts/bench-host [ROUNDS [WORKLOAD...]]
+usage: scripts/benchmarks/host.py [ROUNDS [WORKLOAD...]]
 """
 
 import os
@@ -13,7 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 REWARP = str(ROOT / "target/release/rewarp")
 NUMPY = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "rewarp/numpy"
 
