@@ -48,7 +48,9 @@ def best(rounds: int, *commands: list[str]) -> list[float]:
         subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True)
         return time.perf_counter() - started
 
-    return [min(column) for column in zip(*([seconds(it) for it in commands] for _ in range(rounds)), strict=True)]
+    return [
+        min(column) for column in zip(*([seconds(it) for it in commands] for _ in range(rounds)), strict=True)
+    ]
 
 
 def show(name: str, time: float, baseline: float, what: str) -> None:
@@ -62,10 +64,14 @@ def work(kind: str, count: int) -> list[str]:
 def measure(rounds: int) -> None:
     Path("work.cu").write_text(WORK)
     subprocess.run([CUDA / "bin/nvcc", "-L", CUDA / "lib", "work.cu", "-o", "work"], check=True)
-    subprocess.run(["gcc", "-O2", ROOT / "tests/opencl/programs/kernels.c", "-lOpenCL", "-o", "kernels"], check=True)
+    subprocess.run(
+        ["gcc", "-O2", ROOT / "tests/opencl/programs/kernels.c", "-lOpenCL", "-o", "kernels"], check=True
+    )
 
     native = ["./work", "syscalls", str(100 * CALLS)]
-    plain, empty, trivial, calls = best(rounds, native, work("calls", 0), work("trivial", CALLS), work("calls", CALLS))
+    plain, empty, trivial, calls = best(
+        rounds, native, work("calls", 0), work("trivial", CALLS), work("calls", CALLS)
+    )
     for name, seconds in {"cudaGetLastError": trivial, "cudaMemsetAsync": calls}.items():
         show(name, (seconds - empty) / CALLS, plain / (100 * CALLS), "a plain syscall")
 

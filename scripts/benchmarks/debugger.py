@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times commands in LLDB beside their baselines, and prints the best of several rounds.
 
-usage: scripts/bench-debugger [ROUNDS]
+usage: scripts/benchmarks/debugger.py [ROUNDS]
 
 Times are CPU seconds of the server, the replayed program and LLDB together, so other load counts for little.
 $REWARP names a build to use, and $SCALE the rounds of the host's loops.
@@ -15,7 +15,7 @@ import tempfile
 import time
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 REWARP = os.environ.get("REWARP", str(ROOT / "target/release/rewarp"))
 CUDA = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "rewarp/cu13/nvidia/cu13"
 
