@@ -74,13 +74,15 @@ SESSIONS: list[tuple[str, list[str | tuple[str, str]]]] = [
             "continue",
             ("host reverse-next", "reverse-next"),
             "continue",
-        ]
-        + ["continue", ("host replay of the distance", "continue"), "br delete -f", "watch set var mark"]
-        + [
+            "continue",
+            ("host replay of the distance", "continue"),
+            "br delete -f",
+            "watch set var mark",
             ("host reverse to a watchpoint", "reverse-continue"),
             ("host reverse-step out of a loop", "reverse-step"),
-        ]
-        + [("and within it", "reverse-step"), ("host reverse-stepi", "reverse-stepi")],
+            ("and within it", "reverse-step"),
+            ("host reverse-stepi", "reverse-stepi"),
+        ],
     ),
 ]
 RATIOS = {
@@ -103,8 +105,7 @@ def cpu(pid=os.getppid()):
 
 def run(folder: Path, *command: str | Path) -> str:
     environment = os.environ | {"PYTHONPATH": str(folder)}
-    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE}
-    return str(subprocess.run(command, cwd=folder, env=environment, text=True, check=True, **streams).stdout)
+    return subprocess.check_output(command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, text=True)
 
 
 def prepare(folder: Path) -> str:
