@@ -10,7 +10,8 @@ use rewarp_schema::device::MemoryKind;
 use crate::finding::{Draft, Place};
 
 /// Device memory, and the windows of shared and local memory.
-const DEVICE_ADDRESSES: Range<u64> = 0x2000_0000_0000..0x3800_0000_0000;
+/// It begins below the first buffer by as much as a 32-bit index that has wrapped can reach.
+const DEVICE_ADDRESSES: Range<u64> = 0x2000_0000_0000 - (1 << 36)..0x3800_0000_0000;
 /// Where a process can have memory. Anything lower is a null pointer with an offset.
 const HOST_ADDRESSES: Range<u64> = 0x1_0000..1 << 47;
 /// An address at most this far outside a buffer is taken to be meant for it.

@@ -58,7 +58,7 @@ impl Entry {
     }
 
     /// The launch with its hidden arguments, and then its dispatch packet.
-    pub fn complete(&self, launch: &Launch, hostcalls: u64) -> Launch {
+    pub fn complete(&self, launch: &Launch, module: &Amdgpu) -> Launch {
         let ([grid, block], mut bytes) =
             ([launch.grid, launch.block].map(|it| [it.x, it.y, it.z]), launch.arguments.clone());
         let end = self.described.arguments.iter().map(|it| it.offset + it.size).max().unwrap_or(0);
@@ -76,7 +76,8 @@ impl Entry {
                 _ if let Some(axis) = axis("block_count_") => grid[axis].into(),
                 _ if let Some(axis) = axis("group_size_") => block[axis].into(),
                 "grid_dims" => 3,
-                "hostcall_buffer" => hostcalls,
+                "hostcall_buffer" => module.services.start,
+                "multigrid_sync_arg" => module.barrier,
                 "dynamic_lds_size" => launch.dynamic_shared_bytes.into(),
                 "private_base" => window::LOCAL_APERTURE >> 32,
                 "shared_base" => window::SHARED_APERTURE >> 32,

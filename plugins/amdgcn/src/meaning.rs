@@ -190,6 +190,7 @@ impl Placed<'_> {
             Kind::Atomic { tallies, .. } => {
                 Meaning { role: if tallies { Role::Tally } else { Role::Opaque }, strong: true, ..access }
             }
+            Kind::GridBarrier => Meaning { role: Role::Opaque, strong: true, ..Meaning::default() },
             Kind::Fence => plain,
             Kind::Swizzle => Meaning { role: Role::Shuffle, ..plain },
             Kind::Permute { .. } => Meaning { role: Role::Shuffle, address: None, ..access },

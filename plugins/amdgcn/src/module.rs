@@ -73,6 +73,7 @@ pub struct Amdgpu {
     /// The memory through which kernels call the host.
     pub services: Range<u64>,
     pub heap: u64,
+    pub barrier: u64,
     /// What each `s_getpc` gives, so that adding a distance in the file leads to where its target now lies.
     pub distances: HashMap<Pc, u64>,
     pub initial_data: Vec<(DeviceAddr, Vec<u8>)>,
@@ -136,12 +137,17 @@ impl Amdgpu {
         }
     }
 
-    fn grid(self: Arc<Self>, launch: &Launch, memory: DeviceMemory) -> Result<Grid<Self, LANES>, IsaError> {
+    fn grid(
+        self: Arc<Self>,
+        launch: &Launch,
+        mut memory: DeviceMemory,
+    ) -> Result<Grid<Self, LANES>, IsaError> {
         let entry = self.entries.iter().find(|entry| entry.described.name == launch.kernel);
         let entry = entry
             .ok_or_else(|| IsaError::Malformed(format!("the module has no kernel {}", launch.kernel)))?;
+        exec::grid::prepare(&self, &entry.described, launch, &mut memory);
         let (function, shared, launch) =
-            (entry.function, entry.shared_bytes(launch), entry.complete(launch, self.services.start));
+            (entry.function, entry.shared_bytes(launch), entry.complete(launch, &self));
         Grid::new(self, function, shared, &launch, memory)
     }
 }

@@ -15,7 +15,9 @@ pub const SCC: usize = 4;
 pub const M0: usize = 5;
 const FLAT_SCRATCH: usize = 6;
 pub const MODE: usize = 8;
-pub const SCALARS: usize = 9;
+/// No register of the real wave: the round of the grid's barrier whose end it waits for, or 0.
+pub const ROUND: usize = 9;
+pub const SCALARS: usize = 10;
 
 /// The registers that are not numbered, with their rows and their words.
 pub const NAMED: [(&str, usize, u32); 5] =

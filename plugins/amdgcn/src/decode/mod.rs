@@ -240,13 +240,14 @@ fn scalar_memory(table: &'static Table, bits: Bits) -> Option<Instruction> {
 
 fn shared(table: &'static Table, bits: Bits) -> Option<Instruction> {
     let mut it = Instruction::new(table, Family::Ds, bits.at(17, 8), Encoding::Shared)?;
-    let transfer = it.transfer().filter(|_| !bits.has(16))?;
+    let transfer = it.transfer().filter(|it| bits.has(16) == matches!(it.kind, Kind::GridBarrier))?;
     let (words, pairs) = (transfer.bytes.div_ceil(4) as u8, u8::from(transfer.stride.is_some()));
     let [result, first, second] = match transfer.kind {
         Kind::Load { .. } => [1 + pairs, 0, 0],
         Kind::Store { .. } => [0, 1, pairs],
         Kind::Atomic { operands, returns, .. } => [returns.into(), 1, operands - 1],
         Kind::Permute { .. } => [1, 1, 0],
+        Kind::GridBarrier => [0; 3],
         _ => [1, 0, 0],
     };
     let data = |low, count: u8| Operand::vector(bits.at(low, 8), count * words, bits.has(25));

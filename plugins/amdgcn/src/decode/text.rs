@@ -273,6 +273,7 @@ impl Instruction {
             }
             (_, None, offset) => parts.option(true, format!("offset:{offset}")),
         }
+        parts.option(matches!(transfer.kind, Kind::GridBarrier), "gds");
         let names = if self.table.is_gfx942() { ["sc0", "nt", "sc1"] } else { ["glc", "slc", "scc"] };
         (0..3).for_each(|at| parts.option(self.modifiers.cache[at], names[at]));
     }

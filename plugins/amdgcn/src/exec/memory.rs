@@ -139,6 +139,7 @@ impl Placed<'_> {
         };
         let (polls, returns) = (it.modifiers.cache[0] || it.modifiers.cache[2], it.results[0].exists());
         Ok(match kind {
+            Kind::GridBarrier => self.grid_barrier()?,
             Kind::Fence => Box::new(|_| Flow::Next),
             Kind::Swizzle | Kind::Permute { .. } => self.permute(kind)?,
             Kind::Load { signed, half } => masked(

@@ -1,6 +1,7 @@
 //! Turns a decoded instruction into a closure that runs it for a whole wave.
 
 mod control;
+pub mod grid;
 pub mod host;
 mod lanes;
 mod matrix;

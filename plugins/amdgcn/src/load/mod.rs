@@ -89,6 +89,7 @@ pub fn load(code: &[u8], base: CodeAddr, place: Place<'_>) -> Result<Amdgpu, Isa
         data: Data::place(&file, place)?,
         services: 0..0,
         heap: 0,
+        barrier: 0,
         distances: Default::default(),
         initial_data: Vec::new(),
         lines: OnceLock::new(),
@@ -104,5 +105,6 @@ pub fn load(code: &[u8], base: CodeAddr, place: Place<'_>) -> Result<Amdgpu, Isa
         .collect();
     module.initial_data = module.data.contents(&file, &pointers)?;
     host::place(&mut module, place)?;
+    crate::exec::grid::place(&mut module, place)?;
     Ok(module)
 }

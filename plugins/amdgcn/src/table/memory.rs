@@ -37,6 +37,7 @@ pub enum Kind {
     },
     /// Writes back or invalidates a cache.
     Fence,
+    GridBarrier,
 }
 
 fn single(bits: u64) -> f32 {
@@ -182,6 +183,7 @@ pub(super) fn rows(table: &mut Table) {
         (0x38, "read2st64_b32", 4, Some(256), LOAD),
         (0x77, "read2_b64", 8, Some(8), LOAD),
         (0x78, "read2st64_b64", 8, Some(512), LOAD),
+        (0x9d, "gws_barrier", 4, None, Kind::GridBarrier),
         (0x3d, "swizzle_b32", 4, None, Kind::Swizzle),
         (0x3e, "permute_b32", 4, None, Kind::Permute { backward: false }),
         (0x3f, "bpermute_b32", 4, None, Kind::Permute { backward: true }),

@@ -1,0 +1,75 @@
+//! The barrier of a whole grid, for cooperative launches.
+//!
+//! On gfx942 the device library counts blocks in a structure that a hidden argument points at. On gfx90a it leaves
+//! that to `ds_gws_barrier`, which here counts in the same word: arrivals in its low half, and rounds in its high.
+
+use rewarp_api::DeviceMemory;
+use rewarp_api::isa::{IsaError, Launch, Variable};
+use rewarp_schema::DeviceAddr;
+use rewarp_simt::{Addresses, Flow, first};
+
+use super::{Compiled, Placed};
+use crate::load::Place;
+use crate::load::metadata::Described;
+use crate::module::Amdgpu;
+use crate::registers::{EXEC, ROUND, pair, splat};
+
+const COUNTER: u64 = 32;
+const BLOCKS: u64 = 40;
+const BYTES: u64 = 48;
+
+/// An unoptimised kernel lists every hidden argument, so there only the library's function tells.
+fn may_synchronize(module: &Amdgpu, kernel: &Described) -> bool {
+    let has = |kind| kernel.arguments.iter().any(|argument| argument.kind == kind);
+    has("hidden_multigrid_sync_arg") && !has("hidden_default_queue") && module.table.is_gfx942()
+        || module.code.functions.iter().any(|function| function.name == "__ockl_grid_sync")
+}
+
+pub fn place(module: &mut Amdgpu, place: Place<'_>) -> Result<(), IsaError> {
+    // The first word of `ds_gws_barrier`. A literal that looks like it only costs an unused variable.
+    let has_instruction =
+        module.text.bytes.as_chunks().0.iter().any(|&word| u32::from_le_bytes(word) >> 16 == 0xd93b);
+    if has_instruction || module.entries.iter().any(|entry| may_synchronize(module, &entry.described)) {
+        let name = "<grid barrier>".into();
+        module.barrier = place(&Variable { name, size: BYTES, align: 8, constant: false, inside: None })?.0;
+    }
+    Ok(())
+}
+
+/// Tells the device library how many blocks there are.
+pub fn prepare(module: &Amdgpu, kernel: &Described, launch: &Launch, memory: &mut DeviceMemory) {
+    if module.table.is_gfx942() && may_synchronize(module, kernel) {
+        // Where the variable is missing, the kernel faults at it.
+        let _ =
+            memory.write(DeviceAddr(module.barrier + BLOCKS), &(launch.grid.count() as u32).to_le_bytes());
+    }
+}
+
+impl Placed<'_> {
+    /// The operand is the number of other waves. A wave repeats the instruction until the round is over.
+    pub(super) fn grid_barrier(&self) -> Compiled {
+        let (others, pc, counter) = (self.row(self.it.sources[0])?, self.pc, self.module.barrier + COUNTER);
+        Ok(Box::new(move |context| {
+            let lane = first(pair(context.registers, EXEC) | 1 << 63);
+            let (others, awaited, mut round) =
+                (context.registers[others][lane], context.registers[ROUND][0], 0);
+            context.lanes = 1 << lane;
+            let counted = context.update(&Addresses::from_fn(|_| counter), 4, |_, old| {
+                let old = old as u32;
+                let is_last = awaited == 0 && old & 0xffff == others;
+                let is_over = is_last || awaited != 0 && awaited != old | 0xffff;
+                round = if is_over { 0 } else { old | 0xffff };
+                u64::from(if is_last { old | 0xffff } else { old }.wrapping_add((awaited == 0).into()))
+            });
+            if let Err(fault) = counted {
+                return fault;
+            }
+            context.registers[ROUND] = splat(round);
+            if round == 0 {
+                return Flow::Next;
+            }
+            context.poll(true);
+            Flow::Jump(pc)
+        }))
+    }
+}
