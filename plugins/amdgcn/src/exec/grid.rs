@@ -53,7 +53,7 @@ impl Placed<'_> {
             let lane = first(pair(context.registers, EXEC) | 1 << 63);
             let (others, awaited, mut round) =
                 (context.registers[others][lane], context.registers[ROUND][0], 0);
-            context.lanes = 1 << lane;
+            let wave = std::mem::replace(&mut context.lanes, 1 << lane);
             let counted = context.update(&Addresses::from_fn(|_| counter), 4, |_, old| {
                 let old = old as u32;
                 let is_last = awaited == 0 && old & 0xffff == others;
@@ -69,6 +69,7 @@ impl Placed<'_> {
                 return Flow::Next;
             }
             context.poll(true);
+            context.lanes = wave;
             Flow::Jump(pc)
         }))
     }
