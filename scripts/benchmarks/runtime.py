@@ -68,12 +68,13 @@ def measure(rounds: int) -> None:
         ["gcc", "-O2", ROOT / "tests/opencl/programs/kernels.c", "-lOpenCL", "-o", "kernels"], check=True
     )
 
-    native = ["./work", "syscalls", str(100 * CALLS)]
-    plain, empty, trivial, calls = best(
-        rounds, native, work("calls", 0), work("trivial", CALLS), work("calls", CALLS)
-    )
-    for name, seconds in {"cudaGetLastError": trivial, "cudaMemsetAsync": calls}.items():
-        show(name, (seconds - empty) / CALLS, plain / (100 * CALLS), "a plain syscall")
+    counts = {"trivial": 100 * CALLS, "calls": CALLS}
+    native = ["./work", "syscalls", str(10 * CALLS)]
+    plain, empty, *times = best(rounds, native, work("calls", 0), *(work(*it) for it in counts.items()))
+    for name, seconds, count in zip(
+        ["cudaGetLastError", "cudaMemsetAsync"], times, counts.values(), strict=True
+    ):
+        show(name, (seconds - empty) / count, plain / (10 * CALLS), "a plain syscall")
 
     loop = [sys.executable, "-c", "sum(i * i % 7 for i in range(20_000_000))"]
     live, plain = best(rounds, [REWARP, "live", "--run", "--", *loop], loop)
