@@ -12,7 +12,7 @@ use crate::error::{Code, Result, ensure};
 const TO_DEVICE: u32 = 1;
 const TO_HOST: u32 = 2;
 const ON_DEVICE: u32 = 3;
-const ANY: u32 = 4;
+pub const ANY: u32 = 4;
 /// Only HIP has this one.
 const ON_DEVICE_WITHOUT_KERNEL: u32 = 1024;
 

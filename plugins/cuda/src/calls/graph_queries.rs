@@ -6,12 +6,11 @@ use rewarp_api::device::{Job, KernelJob};
 use rewarp_api::plugin::{Fields, Out, Plain};
 use rewarp_schema::device::Region;
 
+use super::copies::ANY;
 use super::graphs::{Action, Graph};
 use crate::context::Cx;
 use crate::dialect::Structure;
 use crate::error::{Code, Result};
-
-const ANY_DIRECTION: u32 = 4;
 
 calls! { c;
     Context cudaGraphKernelNodeGetParams | cuGraphKernelNodeGetParams(node: u64, out: u64) => match c.action(node)? {
@@ -78,7 +77,7 @@ fn describe_copy(from: &Region, to: &Region, driver: bool) -> Fields {
     }
     it.set(if driver { 176 } else { 128 }, [to.width, to.rows, to.slices]);
     if !driver {
-        it.set(152, ANY_DIRECTION);
+        it.set(152, ANY);
     }
     it
 }

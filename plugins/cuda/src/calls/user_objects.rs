@@ -38,7 +38,7 @@ calls! { c;
 
 impl Cx<'_, '_> {
     pub fn retain(&mut self, object: u64, count: u64) -> Result {
-        if count > 0 || self.state.graphs.objects.contains_key(&object) {
+        if count > 0 {
             self.state.graphs.objects.get_mut(&object).ok_or(Code::InvalidValue)?.references += count;
         }
         Ok(())
