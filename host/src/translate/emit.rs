@@ -27,24 +27,26 @@ impl Code {
         self.raw(&(value as u32).to_le_bytes());
     }
 
-    fn absolute(&mut self, opcode: u8, register: Register, address: u64) {
+    /// Slots are named relative to the pc. Zen 4 then hands a stored value to its load at once, where an absolute
+    /// address takes seven cycles.
+    fn with_slot(&mut self, opcode: u8, register: Register, slot: u64) {
         let number = register.number() as u8;
-        self.raw(&[0x48 | (number >> 3) << 2, opcode, (number & 7) << 3 | 4, 0x25]);
-        self.dword(address);
+        self.raw(&[0x48 | (number >> 3) << 2, opcode, (number & 7) << 3 | 5]);
+        self.displacement(slot);
     }
 
     pub fn store(&mut self, slot: u64, register: Register) {
-        self.absolute(0x89, register, slot);
+        self.with_slot(0x89, register, slot);
     }
 
     pub fn load(&mut self, register: Register, slot: u64) {
-        self.absolute(0x8b, register, slot);
+        self.with_slot(0x8b, register, slot);
     }
 
     /// Writes the low 32 bits of `value`.
     pub fn store_dword(&mut self, slot: u64, value: u64) {
-        self.raw(&[0xc7, 0x04, 0x25]);
-        self.dword(slot);
+        self.raw(&[0xc7, 0x05]);
+        self.displacement(slot - 4);
         self.dword(value);
     }
 
@@ -61,8 +63,8 @@ impl Code {
 
     /// `sub qword [slot], 1`, which sets the flags.
     pub fn decrement(&mut self, slot: u64) {
-        self.raw(&[0x48, 0x83, 0x2c, 0x25]);
-        self.dword(slot);
+        self.raw(&[0x48, 0x83, 0x2d]);
+        self.displacement(slot - 1);
         self.raw(&[1]);
     }
 

@@ -17,8 +17,8 @@ pub const DOORBELL: u64 = STUBS;
 /// Saves what `syscall` clobbers, and rings the doorbell.
 pub const LEAVE: u64 = STUBS + 0x40;
 /// Ways into [`LEAVE`] for code that has saved `rcx`, or `rax` too.
-pub const LEAVE_RCX_SAVED: u64 = LEAVE + 8;
-pub const LEAVE_BOTH_SAVED: u64 = LEAVE + 16;
+pub const LEAVE_RCX_SAVED: u64 = LEAVE + 7;
+pub const LEAVE_BOTH_SAVED: u64 = LEAVE + 14;
 /// Where an indirect branch goes if its target has no translation.
 pub const MISS: u64 = STUBS + 0x80;
 /// The one `syscall` instruction that a recording lets pass unseen.

@@ -42,8 +42,8 @@ impl Routines {
 }
 
 fn leave(a: &mut CodeAssembler) -> Assembled {
-    // The entries lie eight bytes apart, which the assembler's own form for `rax` would not keep.
-    let mut code = Code::default();
+    // The entries lie seven bytes apart, which the assembler's own form for `rax` would not keep.
+    let mut code = Code { base: LEAVE, bytes: Vec::new() };
     code.store(SAVED_RCX, rcx.into());
     code.store(SAVED_RAX, rax.into());
     a.db(&code.bytes)?;
