@@ -4,6 +4,7 @@ use rewarp_api::PAGE_SIZE;
 use rewarp_api::isa::FaultKind;
 use rewarp_schema::DeviceAddr;
 
+use crate::vector::{gather_near, with_vector_units};
 use crate::window::{self, LOCAL_BYTES};
 use crate::{Context, Flow, Mask, Row, each, first};
 
@@ -77,11 +78,19 @@ struct Span<const W: usize> {
 
 impl<const W: usize> Context<'_, W> {
     /// Machines with 64 lanes load and store any number of words at any address.
-    const UNALIGNED: bool = W == 64;
+    pub(crate) const UNALIGNED: bool = W == 64;
 
     /// Reads `size` bytes in each lane into rows of words, zero-extended.
     #[inline(always)]
     pub fn load(&mut self, addresses: &Addresses<W>, size: u32, into: &mut [Row<W>]) -> Result<(), Flow> {
+        with_vector_units(
+            #[inline(always)]
+            || self.load_any(addresses, size, into),
+        )
+    }
+
+    #[inline(always)]
+    fn load_any(&mut self, addresses: &Addresses<W>, size: u32, into: &mut [Row<W>]) -> Result<(), Flow> {
         let span = self.locate(addresses, size, AccessKind::Read);
         let bytes = match span.place {
             Place::Shared => &*self.shared,
@@ -103,6 +112,14 @@ impl<const W: usize> Context<'_, W> {
     /// Writes `size` bytes in each lane, lowest lane first.
     #[inline(always)]
     pub fn store(&mut self, addresses: &Addresses<W>, size: u32, from: &[Row<W>]) -> Result<(), Flow> {
+        with_vector_units(
+            #[inline(always)]
+            || self.store_any(addresses, size, from),
+        )
+    }
+
+    #[inline(always)]
+    fn store_any(&mut self, addresses: &Addresses<W>, size: u32, from: &[Row<W>]) -> Result<(), Flow> {
         let span = self.locate(addresses, size, AccessKind::Write);
         if self.effects.accesses.is_some() {
             self.effects.stored.extend_from_slice(from);
@@ -152,8 +169,10 @@ impl<const W: usize> Context<'_, W> {
                 return Ok(());
             }
         };
-        each(self.lanes)
-            .for_each(|lane| apply(lane, &mut bytes[span.offsets[lane] as usize..][..size as usize]));
+        for lane in each(self.lanes).map(|lane| lane % W) {
+            let at = span.offsets[lane] as usize;
+            apply(lane, &mut bytes[at..at + size as usize]);
+        }
         Ok(())
     }
 
@@ -209,9 +228,7 @@ impl<const W: usize> Context<'_, W> {
                 }
             }
             base => {
-                if let Some(footprint) = &mut self.effects.footprint {
-                    footprint.add(base + u64::from(least), len, kind);
-                }
+                self.effects.touch(base + u64::from(least), len, kind);
                 offsets = Row::from_fn(|lane| offsets[lane] % PAGE_SIZE as u32);
                 Place::Page(DeviceAddr(lead))
             }
@@ -358,7 +375,7 @@ impl<const W: usize> Context<'_, W> {
                     (FaultKind::IllegalAddress, "is outside every allocation")
                 }
                 _ if self.global.page(DeviceAddr(address)).is_ok() => {
-                    self.effects.footprint.iter_mut().for_each(|it| it.add(address, size as usize, kind));
+                    self.effects.touch(address, size as usize, kind);
                     continue;
                 }
                 _ => (FaultKind::Unsupported, "needs memory that cannot be loaded from the trace"),
@@ -440,10 +457,7 @@ fn gather<const W: usize>(bytes: &[u8], span: &Span<W>, size: u32) -> Row<W> {
         1 => Row::from_fn(|lane| bytes[offsets[lane] as usize].into()),
         2 => Row::from_fn(|lane| u16::from_le_bytes(bytes.as_chunks().0[offsets[lane] as usize / 2]).into()),
         _ if span.uniform => Row([u32::from_le_bytes(words[offsets[0] as usize / 4]); W]),
-        _ if span.is_contiguous() => {
-            let words = &words[offsets[0] as usize / 4..][..W];
-            Row::from_fn(|lane| u32::from_le_bytes(words[lane]))
-        }
+        _ if let Some(row) = gather_near(bytes, offsets, 0) => row,
         _ => Row::from_fn(|lane| u32::from_le_bytes(words[offsets[lane] as usize / 4])),
     }
 }

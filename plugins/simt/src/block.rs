@@ -24,6 +24,8 @@ pub(crate) struct Block<const W: usize> {
     /// One bit for each warp that has a live lane.
     pub live: u64,
     barriers: [Barrier; BARRIERS],
+    /// One bit for each barrier that a thread has reached.
+    reached: u64,
     /// The barriers that have opened and the warps that they held, until an observer takes them.
     pub opened: Vec<(u8, u64)>,
 }
@@ -37,7 +39,8 @@ impl<const W: usize> Block<W> {
         }
         self.shared.clear();
         self.shared.resize(shared_bytes, 0);
-        (self.index, self.current, self.barriers) = (index, 0, Default::default());
+        (self.index, self.current) = (index, 0);
+        crate::each(std::mem::take(&mut self.reached)).for_each(|id| self.barriers[id] = Barrier::default());
         self.live = u64::MAX >> (64 - self.warps.len());
     }
 
@@ -51,9 +54,10 @@ impl<const W: usize> Block<W> {
     }
 
     /// Notes that `lanes` of the current warp have reached barrier `id`, and that `yes` of them vote yes.
+    #[inline(always)]
     pub fn arrive<P: Program<W>>(&mut self, program: &P, id: usize, warps: u8, lanes: Mask, yes: Mask) {
         let barrier = &mut self.barriers[id];
-        barrier.expected = warps;
+        (barrier.expected, self.reached) = (warps, self.reached | 1 << id);
         barrier.votes.yes += yes.count_ones();
         barrier.votes.all += lanes.count_ones();
         self.warps[self.current].arrived[id] |= lanes;
@@ -67,13 +71,10 @@ impl<const W: usize> Block<W> {
         if warp.live == 0 {
             self.live &= !(1 << self.current);
         }
-        for id in 0..BARRIERS {
-            if self.barriers[id].votes.all != 0 {
-                self.count(program, id);
-            }
-        }
+        crate::each(self.reached).for_each(|id| self.count(program, id));
     }
 
+    #[inline(always)]
     fn count<P: Program<W>>(&mut self, program: &P, id: usize) {
         let (warp, barrier) = (&mut self.warps[self.current], &mut self.barriers[id]);
         if warp.arrived[id] != 0 && warp.live & !warp.arrived[id] == 0 {
@@ -81,10 +82,14 @@ impl<const W: usize> Block<W> {
             barrier.arrived |= 1 << self.current;
         }
         let enough = barrier.expected != 0 && barrier.arrived.count_ones() >= u32::from(barrier.expected);
-        if !enough && self.live & !barrier.arrived != 0 {
-            return;
+        if enough || self.live & !barrier.arrived == 0 {
+            self.open(program, id);
         }
-        let Barrier { arrived, votes, .. } = std::mem::take(barrier);
+    }
+
+    fn open<P: Program<W>>(&mut self, program: &P, id: usize) {
+        let Barrier { arrived, votes, .. } = std::mem::take(&mut self.barriers[id]);
+        self.reached &= !(1 << id);
         self.opened.push((id as u8, arrived));
         for number in crate::each(arrived) {
             let warp = &mut self.warps[number];
@@ -97,6 +102,7 @@ impl<const W: usize> Block<W> {
     }
 
     /// Gives the turn to the next warp that can run, and lastly to the current one. False if none can.
+    #[inline]
     pub fn next_warp<P: Program<W>>(&mut self, program: &P) -> bool {
         let later = self.live & !1 << self.current;
         let mut order = crate::each(later).chain(crate::each(self.live & !later));

@@ -6,7 +6,7 @@ use rewarp_schema::Step;
 
 use crate::parallel::Footprint;
 use crate::program::Failure;
-use crate::{Access, Flow, Mask, Meeting, Row};
+use crate::{Access, AccessKind, Flow, Mask, Meeting, Row};
 
 /// The most text that one launch keeps of each stream.
 const MAX_PRINTED: usize = 64 << 20;
@@ -55,6 +55,14 @@ pub(crate) struct Effects<const W: usize> {
 }
 
 impl<const W: usize> Effects<W> {
+    /// Notes an access to global memory, within one page.
+    #[inline(always)]
+    pub fn touch(&mut self, address: u64, len: usize, kind: AccessKind) {
+        if let Some(footprint) = &mut self.footprint {
+            footprint.add(address, len, kind);
+        }
+    }
+
     /// Asks for the next instruction's effects.
     pub fn observe(&mut self) {
         self.accesses.get_or_insert_default().clear();

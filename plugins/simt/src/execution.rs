@@ -8,7 +8,7 @@ use rewarp_api::flow::DataFlow;
 use rewarp_api::isa::{Execution, Goal, Issue, LaneId, LaneState, Printed, Sample, Space, Stop, Watch};
 use rewarp_schema::{CodeAddr, DeviceAddr, Step};
 
-use crate::grid::Filter;
+use crate::stretch::Filter;
 use crate::{AccessKind, Grid, Program, each, window};
 
 /// Steps between looks at the interrupt flag.

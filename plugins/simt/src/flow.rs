@@ -6,7 +6,7 @@ use rewarp_api::flow::{Assignment, DataFlow, Home, Operand, Relation};
 use rewarp_api::isa::LaneId;
 use rewarp_schema::DeviceAddr;
 
-use crate::grid::Filter;
+use crate::stretch::Filter;
 use crate::window::{self, LOCAL_BYTES, REGISTER_BYTES};
 use crate::{Access, AccessKind, Frame, Grid, Input, Mask, Meaning, Passing, Pc, Program, Role, Row, Stacks};
 use crate::{each, first};

@@ -17,12 +17,11 @@ use crate::block::Block;
 use crate::context::Effects;
 use crate::program::Failure;
 use crate::shuffle::Shuffle;
+use crate::stretch::{Filter, Stretch};
+use crate::vector::with_vector_units;
 use crate::warp::{BARRIERS, Stacks, State, partition};
 use crate::{Context, Flow, Frame, Mask, Pc, Program, Row, first};
 
-const WARP_TURN: u64 = 1 << 14;
-/// How much of a warp's turn one look at memory that others may change uses up.
-const POLL_COST: u64 = 1 << 10;
 const BLOCK_TURN: u64 = 1 << 22;
 /// How many threads may be under way when blocks wait for each other, and how many blocks otherwise.
 const RESIDENT_THREADS: u64 = 1 << 18;
@@ -32,22 +31,6 @@ const MAX_BLOCK_THREADS: u64 = 1024;
 const MAX_SHARED_BYTES: u64 = 1 << 20;
 /// A block's shared memory is rounded up to this, as on hardware.
 const SHARED_GRANULE: u64 = 256;
-
-/// Program counters to stop at. It may also hold some that were never added.
-pub(crate) struct Filter([u64; 64]);
-
-impl Filter {
-    pub fn new(pcs: impl Iterator<Item = Pc>) -> Self {
-        let mut bits = [0; 64];
-        pcs.for_each(|pc| bits[pc as usize / 64 % 64] |= 1 << (pc % 64));
-        Filter(bits)
-    }
-
-    #[inline(always)]
-    fn holds(&self, pc: Pc) -> bool {
-        self.0[pc as usize / 64 % 64] & 1 << (pc % 64) != 0
-    }
-}
 
 pub struct Grid<P, const W: usize> {
     pub(crate) program: Arc<P>,
@@ -136,6 +119,14 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
 
     /// Runs the current path for 1 to `limit` steps, and up to `filter` at most. Then settles what is next.
     pub(crate) fn advance(&mut self, limit: u64, filter: &Filter) -> Result<(), Fault> {
+        with_vector_units(
+            #[inline(always)]
+            || self.advance_inline(limit, filter),
+        )
+    }
+
+    #[inline(always)]
+    fn advance_inline(&mut self, limit: u64, filter: &Filter) -> Result<(), Fault> {
         if self.deadlocked {
             let message = "every thread of the block waits at a barrier that can never open".into();
             let lane = self.issue().map_or(0, |(_, _, path)| first(path.lanes));
@@ -143,11 +134,11 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
         }
         let program = &*self.program;
         let sites = &program.code().sites[..];
-        let block = Shared::make_mut(&mut self.blocks[self.current]);
+        let block = unshared(&mut self.blocks[self.current]);
         block.opened.clear();
         let warp = &mut block.warps[block.current];
         warp.passed.clear();
-        let (diverged, lead) = (warp.paths.len() > 1, warp.lead(sites));
+        let lead = (warp.paths.len() > 1).then(|| warp.lead(sites));
         let path = &mut warp.paths[0];
         let (lanes, mut pc, mut targets) = (path.lanes, path.pc, Row::ZERO);
         let end = self.cut.min(self.step + if path.met.is_some() { 1 } else { limit });
@@ -167,40 +158,9 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
             targets: &mut targets,
             effects: &mut self.effects,
         };
-        let turn_is_over =
-            |step: u64, polls: u32| step - self.warp_turn_start + POLL_COST * u64::from(polls) >= WARP_TURN;
-        // Leaves with `pc` at the last instruction executed, whose flow is still to be followed.
-        let flow = loop {
-            context.lanes = lanes;
-            let flow = program.execute(&sites[pc as usize].op, &mut context);
-            context.step.0 += 1;
-            let next = match flow {
-                Flow::Next if !diverged => pc + 1,
-                Flow::Next if sites[pc as usize + 1].rank < lead && !sites[pc as usize + 1].meets => pc + 1,
-                Flow::Jump(to) if context.lanes == lanes => {
-                    let site = &sites[to as usize];
-                    let overtakes = diverged
-                        && (site.meets
-                            || lead
-                                <= if site.rank <= sites[pc as usize].rank {
-                                    site.loop_end
-                                } else {
-                                    site.rank
-                                });
-                    if overtakes || turn_is_over(context.step.0, context.effects.polls) {
-                        break flow;
-                    }
-                    to
-                }
-                _ => break flow,
-            };
-            if context.step.0 == end || filter.holds(next) {
-                break flow;
-            }
-            pc = next;
-        };
-        let (step, chosen) = (context.step.0, context.lanes);
-        let turn_is_over = turn_is_over(step, self.effects.polls);
+        let stretch = Stretch { end, filter, lead, turn_start: self.warp_turn_start };
+        let flow = stretch.run(program, &mut pc, &mut context);
+        let (step, chosen, turn_is_over) = (context.step.0, context.lanes, stretch.turn_is_over(&context));
         path.pc = pc;
         if self.effects.accesses.is_some() {
             (self.effects.executed, self.effects.targets) = (chosen, targets);
@@ -246,9 +206,10 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
         }
     }
 
+    #[inline(always)]
     fn next_warp(&mut self, yielded: bool) {
         self.begin_turn();
-        let block = Shared::make_mut(&mut self.blocks[self.current]);
+        let block = unshared(&mut self.blocks[self.current]);
         let previous = block.current;
         if block.live == 0 {
             let storage = self.blocks.remove(self.current);
@@ -340,6 +301,14 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
     }
 }
 
+#[inline(always)]
+fn unshared<const W: usize>(block: &mut Shared<Block<W>>) -> &mut Block<W> {
+    if !block.is_unique() {
+        Shared::make_mut(block);
+    }
+    Shared::get_mut(block).expect("it has just been made unique")
+}
+
 fn check_call<P: Program<W>, const W: usize>(
     program: &P,
     from: Pc,
@@ -356,6 +325,7 @@ fn check_call<P: Program<W>, const W: usize>(
 }
 
 /// Sends `lanes` of the current path, which has already moved past `pc`, where `flow` says.
+#[inline(always)]
 fn follow<P: Program<W>, const W: usize>(
     program: &P,
     block: &mut Block<W>,

@@ -15,8 +15,11 @@ pub mod library;
 mod order;
 mod parallel;
 mod program;
+mod regular;
 mod sample;
 mod shuffle;
+mod stretch;
+mod vector;
 mod view;
 mod warp;
 pub mod window;
@@ -26,11 +29,13 @@ pub use check::{Float, Input, Meaning, Meanings, Role, Root, SharedVariable};
 pub use context::Context;
 pub use grid::Grid;
 pub use image::{Home, Image, LineRow};
-pub use lanes::{Mask, Row, Run, each, first, has_vector_units, vectorised};
+pub use lanes::{Mask, Row, each, first};
 pub use order::Graph;
 pub use program::{
     Code, Flow, Frame, Function, Meeting, Passing, Pc, Program, Site, Successors, Votes, Wave,
 };
+pub use regular::Pattern;
 pub use rewarp_api::disguise::stand_in_registers;
+pub use vector::{Run, has_vector_units, vectorised};
 pub use view::COORDINATES;
 pub use warp::Stacks;

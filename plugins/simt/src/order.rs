@@ -10,6 +10,8 @@ use rewarp_schema::CodeAddr;
 
 /// Loops nested deeper than this keep the order of the text, which bounds the time to rank.
 const MAX_NESTING: u32 = 24;
+/// Ranks leave a gap, in which a loop ends.
+const RANK_STEP: u32 = 2;
 
 /// A function's basic blocks, in the order of the text.
 pub struct Graph {
@@ -24,6 +26,12 @@ impl<Op> Code<Op> {
             let graph = code.graph(function);
             let mut ranking = Ranking::new(&graph, &mut code.sites);
             ranking.place((0..graph.blocks.len()).collect(), 0);
+        }
+        for pc in (1..code.sites.len()).rev() {
+            let Site { rank, meets, straight, .. } = code.sites[pc];
+            if !meets && rank == code.sites[pc - 1].rank + RANK_STEP {
+                code.sites[pc - 1].straight = straight + 1;
+            }
         }
         code
     }
@@ -48,6 +56,14 @@ impl<Op> Code<Op> {
             _ => vec![index(&block.end)],
         });
         Graph { successors: successors.collect(), blocks }
+    }
+}
+
+impl<Op> Site<Op> {
+    /// How many of the next instructions rank below `lead`, and do not meet. It may be an underestimate.
+    #[inline(always)]
+    pub(crate) fn room_below(&self, lead: u32) -> u32 {
+        self.straight.min(lead.saturating_sub(self.rank + 1) / RANK_STEP)
     }
 }
 
@@ -80,7 +96,7 @@ impl<'a, Op> Ranking<'a, Op> {
             self.sites[head.start as usize].joins = true;
             for pc in head.clone() {
                 self.sites[pc as usize].rank = self.next_rank;
-                self.next_rank += 2;
+                self.next_rank += RANK_STEP;
             }
             self.place(component, nesting + 1);
             self.sites[head.start as usize].loop_end = self.next_rank - 1;

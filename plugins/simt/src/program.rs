@@ -98,11 +98,13 @@ pub struct Site<Op> {
     pub(crate) rank: u32,
     /// For the head of a loop, the rank of the loop's last instruction.
     pub(crate) loop_end: u32,
+    /// How many of the next instructions have the next ranks, and do not meet.
+    pub(crate) straight: u32,
 }
 
 impl<Op> Site<Op> {
     pub fn new(op: Op, successors: Successors, meets: bool) -> Self {
-        Site { op, successors, meets, joins: false, rank: 0, loop_end: 0 }
+        Site { op, successors, meets, joins: false, rank: 0, loop_end: 0, straight: 0 }
     }
 }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::lanes::first;
+use crate::vector::with_vector_units;
 use crate::window::{LOCAL_BYTES, REGISTER_BYTES};
 use crate::{Code, Frame, Function, Mask, Meeting, Passing, Pc, Program, Row, Site};
 
@@ -35,8 +36,19 @@ impl<const W: usize> Stacks<W> {
                 stack.resize(end, Row::ZERO);
             }
             match &mut stack[start as usize..end] {
-                rows if alone => rows.fill(Row::ZERO),
-                rows => rows.iter_mut().for_each(|row| row.assign(&Row::ZERO, lanes)),
+                [] => {}
+                rows if alone => with_vector_units(
+                    #[inline(always)]
+                    || rows.fill(Row::ZERO),
+                ),
+                rows => with_vector_units(
+                    #[inline(always)]
+                    || {
+                        for row in rows {
+                            row.assign(&Row::ZERO, lanes)
+                        }
+                    },
+                ),
             }
         }
     }
@@ -150,10 +162,12 @@ impl<const W: usize> Warp<W> {
     }
 
     /// Gives `lanes` of the running path a path of their own, for the caller to direct.
+    #[inline(always)]
     pub fn split(&mut self, lanes: Mask) -> &mut Path<W> {
-        if self.paths[0].lanes == lanes {
-            return &mut self.paths[0];
-        }
+        if self.paths[0].lanes == lanes { &mut self.paths[0] } else { self.part(lanes) }
+    }
+
+    fn part(&mut self, lanes: Mask) -> &mut Path<W> {
         self.paths[0].lanes &= !lanes;
         let path = Path { lanes, ..self.paths[0].clone() };
         self.paths.push_mut(path)
@@ -210,6 +224,9 @@ impl<const W: usize> Warp<W> {
 
     pub fn exit(&mut self, lanes: Mask) {
         self.live &= !lanes;
+        if self.live == 0 {
+            return self.paths.clear();
+        }
         self.paths[0].lanes &= !lanes;
         self.paths.retain(|path| path.lanes != 0);
         // Those who waited for these lanes may have nobody left to wait for.
@@ -239,6 +256,7 @@ impl<const W: usize> Warp<W> {
                 only.looped = false;
                 true
             }
+            [only] if matches!(only.state, State::Barrier(_)) => false,
             _ => self.choose_among_many(program),
         }
     }

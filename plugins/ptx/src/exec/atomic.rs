@@ -1,14 +1,14 @@
 //! Atomic updates. Lanes take their turns lowest first.
 
-use rewarp_simt::{Flow, each};
+use rewarp_simt::Flow;
 
 use super::decoder::wrong_type;
 use super::float::pick;
 use super::format::{Format, Rounding};
 use super::integer::number;
-use super::lanewise::{Source, vectorised};
+use super::lanewise::{Source, Value, vectorised};
 use super::memory::{Address, ordering, poll, vector_size};
-use super::{Context, Decoded, Decoder, LANES, Run};
+use super::{Context, Decoded, Decoder, LANES, Row, Run};
 use crate::load::Register;
 use crate::types::{Space, Type};
 
@@ -91,17 +91,21 @@ impl Atomic {
             return fault;
         }
         for (result, value) in &self.elements {
-            let (mut operands, mut olds, mut idle) = ([(0, 0); LANES], [0; LANES], false);
-            for lane in each(context.lanes) {
-                operands[lane] =
-                    (value.bits(context.registers, lane), self.other.bits(context.registers, lane));
-            }
+            let rows = |source: &Source| {
+                let rows = source.rows(context.registers);
+                (rows[0], if size > 4 && source.is_wide() { rows[1] } else { Row::ZERO })
+            };
+            let (value, other, mut olds, mut idle) = (rows(value), rows(&self.other), [0; LANES], false);
             let outcome = context.update(
                 &addresses,
                 size,
                 #[inline(always)]
                 |lane, old| {
-                    let new = f(old, operands[lane].0, operands[lane].1);
+                    let new = f(
+                        old,
+                        u64::join(value.0[lane], value.1[lane]),
+                        u64::join(other.0[lane], other.1[lane]),
+                    );
                     (olds[lane], idle) = (old, idle | ((new ^ old) << (64 - 8 * size) == 0));
                     new
                 },

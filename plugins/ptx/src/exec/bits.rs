@@ -42,7 +42,13 @@ pub fn shl(d: &mut Decoder<'_, '_>) -> Decoded {
 }
 
 pub fn shr(d: &mut Decoder<'_, '_>) -> Decoded {
-    for_integer!(d.ty()?, T => d.map2(T::unbounded_shr))
+    match (d.ty()?, d.operand(2)?) {
+        (B64 | Type::U64, &Operand::Number(Number::Integer(count @ 1..32))) => {
+            let count = count as u32;
+            d.map2(move |a: Halves, _: u32| Halves(a.0 >> count | a.1 << (32 - count), a.1 >> count))
+        }
+        (ty, _) => for_integer!(ty, T => d.map2(T::unbounded_shr)),
+    }
 }
 
 pub fn shf(d: &mut Decoder<'_, '_>) -> Decoded {

@@ -2,11 +2,11 @@
 
 use std::cmp::Ordering;
 
-use super::decoder::wrong_type;
+use super::decoder::{width, wrong_type};
 use super::float::Modes;
 use super::format::{Format, Rounding};
 use super::integer::{for_integer, number};
-use super::lanewise::{Predicate, Source, Value, scalar, scalar_pair};
+use super::lanewise::{Halves, Predicate, Source, Value, map2, scalar, scalar_pair, select};
 use super::{Decoded, Decoder};
 use crate::types::Type;
 
@@ -41,15 +41,17 @@ impl Relation {
 
     fn map<T: Value + PartialOrd>(self, d: &mut Decoder<'_, '_>) -> Decoded {
         // An unordered relation is the negation of an ordered one.
-        let (ordered, negate) = if self.0 & UNORDERED == 0 { (self.0, false) } else { (!self.0 & 7, true) };
-        match ordered {
-            LESS => d.map2(move |a: T, b: T| (a < b) != negate),
-            EQUAL => d.map2(move |a: T, b: T| (a == b) != negate),
-            GREATER => d.map2(move |a: T, b: T| (a > b) != negate),
-            3 => d.map2(move |a: T, b: T| (a <= b) != negate),
-            6 => d.map2(move |a: T, b: T| (a >= b) != negate),
-            _ => d.map2(move |a: T, b: T| ((a < b) | (a > b) | (ordered == 7) & (a == b)) != negate),
-        }
+        let (ordered, negate) = if self.0 & UNORDERED == 0 { (self.0, 0) } else { (!self.0 & 7, 1) };
+        let truth = move |holds: bool| u32::from(holds) ^ negate;
+        let (to, [a, b]) = d.operands(Type::Pred, [width::<T>(); 2])?;
+        let (a, b) = if ordered & (LESS | GREATER) == GREATER { (b, a) } else { (a, b) };
+        Ok(match ordered {
+            LESS | GREATER => map2(to, a, b, move |a: T, b: T| truth(a < b)),
+            EQUAL => map2(to, a, b, move |a: T, b: T| truth(a == b)),
+            3 | 6 => map2(to, a, b, move |a: T, b: T| truth(a <= b)),
+            5 => map2(to, a, b, move |a: T, b: T| truth((a < b) | (a > b))),
+            _ => map2(to, a, b, move |a: T, b: T| truth((a <= b) | (a > b))),
+        })
     }
 }
 
@@ -112,6 +114,7 @@ pub fn setp(d: &mut Decoder<'_, '_>) -> Decoded {
     match ty {
         Type::F32 if simple => relation.map::<f32>(d),
         Type::F64 if simple => relation.map::<f64>(d),
+        Type::U64 | Type::B64 if simple => relation.map::<Halves>(d),
         _ if simple && !ty.is_float() => for_integer!(ty, T => relation.map::<T>(d)),
         _ => {
             let (comparison, sources) = Comparison::read(d, ty, relation, modes)?;
@@ -139,9 +142,8 @@ pub fn set(d: &mut Decoder<'_, '_>) -> Decoded {
 
 pub fn selp(d: &mut Decoder<'_, '_>) -> Decoded {
     match d.ty()? {
-        Type::F64 => d.map3(|a: f64, b: f64, first: bool| if first { a } else { b }),
-        ty if ty.bits() == 64 => d.map3(|a: u64, b: u64, first: bool| if first { a } else { b }),
-        ty if ty.bits() == 32 => d.map3(|a: u32, b: u32, first: bool| if first { a } else { b }),
+        ty if ty.bits() == 64 => d.operands(ty, [ty, ty, Type::Pred]).map(|(to, from)| select::<2>(to, from)),
+        ty if ty.bits() == 32 => d.operands(ty, [ty, ty, Type::Pred]).map(|(to, from)| select::<1>(to, from)),
         ty if ty.bits() == 16 => d.map3(|a: u16, b: u16, first: bool| if first { a } else { b }),
         ty => wrong_type(ty),
     }

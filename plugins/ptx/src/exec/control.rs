@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use rewarp_api::isa::FaultKind;
 use rewarp_simt::{Flow, Function, Mask, Passing, Pc, Stacks, Successors, Votes, each, first};
 
-use super::lanewise::{Predicate, Value, vectorised};
+use super::lanewise::{Predicate, Source, Value, vectorised};
 use super::{Decoded, Decoder, Extra, LANES, Op, Row, library, warp};
 use crate::load::{Place, Register, Symbol};
 use crate::module::Routine;
@@ -239,12 +239,21 @@ pub fn barrier(d: &mut Decoder<'_, '_>) -> Decoded {
         (d.extra, vote) = (Some(Extra::Reduce(to, reduce)), Some(d.predicate(d.count() - 1)?));
     }
     d.successors = Successors::Barrier;
+    let arrival = move |id: u32, threads: u32| Flow::Barrier {
+        id: id as u8,
+        warps: threads.div_ceil(LANES as u32).min(255) as u8,
+        wait,
+    };
+    if let (Source::Constant(id), Source::Constant(threads), None) = (&id, &threads, &vote) {
+        let flow = arrival(id[0][0], threads[0][0]);
+        return Ok(Box::new(move |_| flow));
+    }
     Ok(Box::new(move |context| {
         if let Some(vote) = &vote {
             let yes = vote.lanes(context.registers);
             *context.targets = Row::from_fn(|lane| (yes >> lane & 1) as u32);
         }
         let [id, threads] = [&id, &threads].map(|it| it.bits(context.registers, first(context.lanes)) as u32);
-        Flow::Barrier { id: id as u8, warps: threads.div_ceil(LANES as u32).min(255) as u8, wait }
+        arrival(id, threads)
     }))
 }

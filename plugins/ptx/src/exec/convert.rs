@@ -8,7 +8,7 @@ use super::decoder::wrong_type;
 use super::float::{Modes, single, soft_rounding};
 use super::format::{Format, Rounding, odd_integer};
 use super::integer::{clamp, number};
-use super::lanewise::{Source, Value, map1, vectorised};
+use super::lanewise::{Halves, Source, map1, vectorised};
 use super::{Decoded, Decoder, Row, special};
 use crate::load::Symbol;
 use crate::syntax::Operand;
@@ -175,10 +175,17 @@ fn between_integers(d: &mut Decoder<'_, '_>, to: Type, from: Type) -> Decoded {
     let signs = if if to.bits() >= 64 { from } else { to }.is_signed() { u32::MAX } else { 0 };
     Ok(match (register.ty.bits() > 32, to.bits().min(from.bits()) > 32) {
         (_, true) => map1(register, source, |a: u64| a),
+        (false, _) if to.bits().min(from.bits()) == 32 => map1(register, source, |a: u32| a),
+        (true, _) if to.bits().min(from.bits()) == 32 && signs == 0 => {
+            map1(register, source, |a: u32| Halves(a, 0))
+        }
+        (true, _) if to.bits().min(from.bits()) == 32 => {
+            map1(register, source, |a: i32| Halves(a as u32, (a >> 31) as u32))
+        }
         (false, _) => map1(register, source, move |a: u32| second(first(a))),
         (true, _) => map1(register, source, move |a: u32| {
             let low = second(first(a));
-            u64::join(low, (low as i32 >> 31) as u32 & signs)
+            Halves(low, (low as i32 >> 31) as u32 & signs)
         }),
     })
 }
@@ -206,12 +213,29 @@ fn to_integer(d: &mut Decoder<'_, '_>, to: Type, from: Type, format: Format, who
     };
     let (register, [source]) = d.operands(to, [from])?;
     if (to, from, whole, register.ty.bits()) == (Type::S32, Type::F32, Rounding::Zero, 32) {
-        return Ok(map1(register, source, |a: f32| a as i32));
+        return Ok(map1(register, source, truncated));
     }
     Ok(super::lanewise::scalar(register, [source], move |[a]| match modes.input(format, a) {
         value if value.is_nan() => nan,
         value => clamp(to, whole.to_integer(value) as i128),
     }))
+}
+
+/// `a as i32`, in a form that the compiler vectorises.
+#[inline(always)]
+fn truncated(a: f32) -> i32 {
+    let (bits, exponent) = (a.to_bits(), a.to_bits() >> 23 & 0xff);
+    let (sign, size) =
+        (bits as i32 >> 31, (bits << 8 | 1 << 31).unbounded_shr(158_u32.wrapping_sub(exponent)) as i32);
+    let whole = if exponent < 158 { (size ^ sign).wrapping_sub(sign) } else { i32::MAX ^ sign };
+    if a.is_nan() { 0 } else { whole }
+}
+
+#[test]
+fn truncation_is_that_of_a_cast() {
+    for bits in (0..=u32::MAX).step_by(1 << 20).flat_map(|bits| [bits, bits + 1, bits.wrapping_sub(1)]) {
+        assert_eq!(truncated(f32::from_bits(bits)), f32::from_bits(bits) as i32, "{bits:#x}");
+    }
 }
 
 /// A type, with the format and the number of its elements.

@@ -311,7 +311,7 @@ impl<'a, 'b> Decoder<'a, 'b> {
 }
 
 /// The type as which a constant of `T` is read.
-fn width<T: Value>() -> Type {
+pub fn width<T: Value>() -> Type {
     match size_of::<T>() {
         1 => Type::Pred,
         8 if std::any::TypeId::of::<T>() == std::any::TypeId::of::<f64>() => Type::F64,

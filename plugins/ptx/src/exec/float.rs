@@ -14,6 +14,11 @@ pub fn single(result: f32) -> f32 {
     if result.is_nan() { f32::from_bits(0x7fff_ffff) } else { result }
 }
 
+#[inline(always)]
+fn flushed(value: f32) -> f32 {
+    f32::from_bits(value.to_bits() & if value.to_bits() & 0x7f80_0000 == 0 { 1 << 31 } else { !0 })
+}
+
 /// In `f64` it passes on an operand's NaN, and otherwise makes one with the sign set.
 #[inline(always)]
 fn double<const N: usize>(result: f64, operands: [f64; N]) -> f64 {
@@ -46,6 +51,11 @@ impl Modes {
 
     pub fn is_plain(self) -> bool {
         self.rounding == Rounding::Nearest && !(self.flush || self.saturate || self.relu || self.finite)
+    }
+
+    /// As with fast math.
+    fn only_flushes(self) -> bool {
+        Modes { flush: false, ..self }.is_plain()
     }
 
     /// For the side of a conversion that is not `f32`, which is never flushed.
@@ -114,6 +124,19 @@ pub fn arithmetic(d: &mut Decoder<'_, '_>, ty: Type) -> Decoded {
         ("fma" | "mad", Type::F32) if plain => d.map3(|a: f32, b: f32, c: f32| single(a.mul_add(b, c))),
         ("sqrt", Type::F32) if plain => d.map1(|a: f32| single(a.sqrt())),
         ("rcp", Type::F32) if plain => d.map1(|a: f32| single(1.0 / a)),
+
+        ("add", Type::F32) if modes.only_flushes() => {
+            d.map2(|a: f32, b: f32| single(flushed(flushed(a) + flushed(b))))
+        }
+        ("sub", Type::F32) if modes.only_flushes() => {
+            d.map2(|a: f32, b: f32| single(flushed(flushed(a) - flushed(b))))
+        }
+        ("mul", Type::F32) if modes.only_flushes() => {
+            d.map2(|a: f32, b: f32| single(flushed(flushed(a) * flushed(b))))
+        }
+        ("fma" | "mad", Type::F32) if modes.only_flushes() => {
+            d.map3(|a: f32, b: f32, c: f32| single(flushed(flushed(a).mul_add(flushed(b), flushed(c)))))
+        }
 
         ("add", Type::F64) if plain => d.map2(|a: f64, b: f64| double(a + b, [a, b])),
         ("sub", Type::F64) if plain => d.map2(|a: f64, b: f64| double(a - b, [a, b])),

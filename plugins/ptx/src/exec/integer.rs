@@ -133,12 +133,18 @@ fn product(ty: Type, a: u64, b: u64, shift: u32) -> u64 {
 pub fn mul(d: &mut Decoder<'_, '_>) -> Decoded {
     integer_type(d, |d, ty| match (d.mode(&["lo", "hi", "wide"])?, ty) {
         ("lo", _) => for_bits!(ty, T => d.map2(T::wrapping_mul)),
-        ("wide", Type::S32) => d.map2(|a: i32, b: i32| i64::from(a) * i64::from(b)),
-        ("wide", Type::U32) => d.map2(|a: u32, b: u32| u64::from(a) * u64::from(b)),
+        ("wide", Type::S32) => {
+            d.map2(|a: i32, b: i32| Halves(a.wrapping_mul(b) as u32, (i64::from(a) * i64::from(b)).split().1))
+        }
+        ("wide", Type::U32) => {
+            d.map2(|a: u32, b: u32| Halves(a.wrapping_mul(b), (u64::from(a) * u64::from(b)).split().1))
+        }
         ("wide", Type::S16) => d.map2(|a: i16, b: i16| i32::from(a) * i32::from(b)),
         ("wide", Type::U16) => d.map2(|a: u16, b: u16| u32::from(a) * u32::from(b)),
         ("hi", Type::S32) => d.map2(|a: i32, b: i32| (i64::from(a) * i64::from(b)).split().1),
         ("hi", Type::U32) => d.map2(|a: u32, b: u32| (u64::from(a) * u64::from(b)).split().1),
+        ("hi", Type::U64) => d.map2(|a: u64, b: u64| ((u128::from(a) * u128::from(b)) >> 64) as u64),
+        ("hi", Type::S64) => d.map2(|a: i64, b: i64| ((i128::from(a) * i128::from(b)) >> 64) as i64),
         ("hi", _) => d.scalar(ty, [ty; 2], move |[a, b]| product(ty, a, b, ty.bits().min(64))),
         _ => wrong_type(ty),
     })
@@ -187,9 +193,42 @@ pub fn mul24(d: &mut Decoder<'_, '_>) -> Decoded {
     }
 }
 
+/// The low word of the quotient of two 32-bit integers. Vector units divide only in floating point, which is exact here.
+#[inline(always)]
+fn quotient(a: f64, b: f64) -> u32 {
+    const SHIFTS_OUT_THE_FRACTION: f64 = (3_u64 << 51) as f64;
+    ((a / b).trunc() + SHIFTS_OUT_THE_FRACTION).to_bits() as u32
+}
+
+#[test]
+fn quotients_are_those_of_integers() {
+    let edges = (0..32).flat_map(|bit| [-1, 0, 1, 3].map(|more| (1_u32 << bit).wrapping_add_signed(more)));
+    let edges = edges.flat_map(|it| [it, it.wrapping_neg()]);
+    for (a, b) in edges.clone().flat_map(|a| edges.clone().filter(|&b| b != 0).map(move |b| (a, b))) {
+        assert_eq!(quotient(a.into(), b.into()), a / b);
+        assert_eq!(quotient((a as i32).into(), (b as i32).into()), (a as i32).wrapping_div(b as i32) as u32);
+    }
+}
+
 /// `div` and `rem`. Division by zero does not fault, and gives all ones.
 pub fn div(d: &mut Decoder<'_, '_>) -> Decoded {
     integer_type(d, |d, ty| match d.name {
+        "div" if ty == Type::U32 => {
+            d.map2(|a: u32, b: u32| if b == 0 { !0 } else { quotient(a.into(), b.into()) })
+        }
+        "div" if ty == Type::S32 => {
+            d.map2(|a: i32, b: i32| if b == 0 { !0 } else { quotient(a.into(), b.into()) })
+        }
+        "rem" if ty == Type::U32 => {
+            d.map2(
+                |a: u32, b: u32| {
+                    if b == 0 { !0 } else { a.wrapping_sub(quotient(a.into(), b.into()).wrapping_mul(b)) }
+                },
+            )
+        }
+        "rem" if ty == Type::S32 => d.map2(|a: i32, b: i32| {
+            if b == 0 { !0 } else { a.wrapping_sub((quotient(a.into(), b.into()) as i32).wrapping_mul(b)) }
+        }),
         "div" => for_integer!(ty, T => d.map2(|a: T, b: T| if b == 0 { !0 } else { a.wrapping_div(b) })),
         _ => for_integer!(ty, T => d.map2(|a: T, b: T| if b == 0 { !0 } else { a.wrapping_rem(b) })),
     })

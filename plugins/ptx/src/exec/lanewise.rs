@@ -25,10 +25,25 @@ impl Source {
         }
     }
 
+    /// Its first `N` rows.
+    #[inline(always)]
+    pub fn words<'a, const N: usize>(&'a self, registers: &'a [Row]) -> &'a [Row; N] {
+        let rows = match self {
+            Source::Register(register) => &registers[register.row as usize..register.row as usize + N],
+            Source::Constant(rows) => &rows[..N],
+        };
+        rows.first_chunk().expect("there are N rows")
+    }
+
     #[inline(always)]
     pub fn view<'a, T: Value>(&'a self, registers: &'a [Row]) -> impl Fn(usize) -> T + use<'a, T> {
-        let rows = self.rows(registers);
-        let (low, high) = (&rows[0], &rows[usize::from(T::WIDE)]);
+        let (low, high) = if T::WIDE {
+            let [low, high] = self.words(registers);
+            (low, high)
+        } else {
+            let [only] = self.words(registers);
+            (only, only)
+        };
         #[inline(always)]
         move |lane| T::join(low[lane], high[lane])
     }
@@ -53,7 +68,7 @@ pub struct Predicate(pub Source, pub bool);
 impl Predicate {
     #[inline(always)]
     pub fn lanes(&self, registers: &[Row]) -> Mask {
-        self.0.rows(registers)[0].nonzero() ^ if self.1 { Row::ALL } else { 0 }
+        self.0.words::<1>(registers)[0].nonzero() ^ if self.1 { Row::ALL } else { 0 }
     }
 }
 
@@ -86,9 +101,11 @@ impl Register {
 
     #[inline(always)]
     fn assign<T: Value>(self, context: &mut Context<'_>, [low, high]: &[Row; 2]) {
-        context.registers[self.row as usize].assign(low, context.lanes);
+        let (at, lanes) = (self.row as usize, context.lanes);
+        let rows = &mut context.registers[at..at + 1 + usize::from(T::WIDE)];
+        rows[0].assign(low, lanes);
         if T::WIDE {
-            context.registers[self.row as usize + 1].assign(high, context.lanes);
+            rows[1].assign(high, lanes);
         }
     }
 }
@@ -118,6 +135,35 @@ pub trait Value: Copy + 'static {
 /// A 64-bit integer as its low and its high word. Rows of them add and shift without being interleaved first.
 #[derive(Clone, Copy)]
 pub struct Halves(pub u32, pub u32);
+
+impl PartialEq for Halves {
+    #[inline(always)]
+    fn eq(&self, other: &Self) -> bool {
+        (self.0 ^ other.0) | (self.1 ^ other.1) == 0
+    }
+}
+
+/// As unsigned numbers, without a branch.
+impl PartialOrd for Halves {
+    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
+        (self.1, self.0).partial_cmp(&(other.1, other.0))
+    }
+
+    #[inline(always)]
+    fn lt(&self, other: &Self) -> bool {
+        (self.1 < other.1) | (self.1 == other.1) & (self.0 < other.0)
+    }
+
+    #[inline(always)]
+    fn le(&self, other: &Self) -> bool {
+        !other.lt(self)
+    }
+
+    #[inline(always)]
+    fn gt(&self, other: &Self) -> bool {
+        other.lt(self)
+    }
+}
 
 macro_rules! values {
     ($($ty:ty: |$low:ident, $high:pat_param| $join:expr, |$value:ident| $split:expr;)*) => {$(
@@ -173,6 +219,25 @@ maps! {
     map1(a: A);
     map2(a: A, b: B);
     map3(a: A, b: B, c: C);
+}
+
+/// `N` rows of `set` where `test` is true, and of `clear` elsewhere.
+pub fn select<const N: usize>(d: Register, [set, clear, test]: [Source; 3]) -> Run {
+    vectorised(
+        #[inline(always)]
+        move |context| {
+            let registers = &*context.registers;
+            let ([test], set, clear) =
+                (test.words(registers), set.words::<N>(registers), clear.words::<N>(registers));
+            let words = [test.select(&set[0], &clear[0]), test.select(&set[N - 1], &clear[N - 1])];
+            if N == 1 {
+                d.assign::<u32>(context, &words)
+            } else {
+                d.assign::<u64>(context, &words)
+            }
+            Flow::Next
+        },
+    )
 }
 
 /// Computes one lane after another, from and to raw bits. For what is rare or cannot be vectorised.

@@ -1,10 +1,10 @@
 //! Loads, stores and copies.
 
 use rewarp_api::isa::FaultKind;
-use rewarp_simt::{Addresses, Flow, each, window};
+use rewarp_simt::{Addresses, Flow, Pattern, each, window};
 
 use super::lanewise::{Source, Value, vectorised};
-use super::{Context, Decoded, Decoder, LANES, Row, Used};
+use super::{Context, Decoded, Decoder, LANES, Row, Run, Used};
 use crate::load::{Register, Symbol};
 use crate::syntax::{Number, Operand};
 use crate::types::{Space, Type};
@@ -56,6 +56,35 @@ impl Address {
         Ok(Address { base, offset: start.wrapping_add(offset) })
     }
 
+    /// For an access of `N` words.
+    #[inline(always)]
+    fn pattern<const N: usize>(&self, context: &Context<'_>) -> Option<Pattern> {
+        let (low, high, window) = match &self.base {
+            Base::Generic(source) => {
+                let [low, high] = source.words(context.registers);
+                (low, high, None)
+            }
+            Base::Window(source, window) => {
+                (&source.words::<1>(context.registers)[0], &Row::ZERO, Some(*window))
+            }
+            Base::None => return Some(Pattern::uniform(self.offset)),
+            Base::Frame => {
+                let offset = context.local_byte.wrapping_add(self.offset as u32);
+                return Some(Pattern::uniform(window::LOCAL + u64::from(offset)));
+            }
+        };
+        let high = if window == Some(window::LOCAL) {
+            &const { rewarp_simt::Row([(window::LOCAL >> 32) as u32; LANES]) }
+        } else {
+            high
+        };
+        let mut pattern = context.pattern::<N>(low, high)?;
+        let sum = pattern.lead.wrapping_add(self.offset);
+        let stays = window.is_some() || window::of(sum) == window::of(pattern.lead);
+        pattern.lead = window.map_or(sum, |window| window + u64::from(sum as u32));
+        stays.then_some(pattern)
+    }
+
     #[inline(always)]
     pub fn resolve(&self, context: &Context<'_>) -> Addresses<LANES> {
         let (low, high) = self.offset.split();
@@ -67,14 +96,17 @@ impl Address {
                 high: all(window::LOCAL.split().1),
             },
             Base::Window(source, window) => {
-                let row = &source.rows(context.registers)[0];
+                let [row] = source.words(context.registers);
                 Addresses {
                     low: Row::from_fn(|lane| row[lane].wrapping_add(low)),
                     high: all(window.split().1),
                 }
             }
             Base::Generic(source) => {
-                let rows = &source.rows(context.registers)[..2];
+                let rows = source.words::<2>(context.registers);
+                if self.offset == 0 {
+                    return Addresses { low: rows[0], high: rows[1] };
+                }
                 let sums = Row::from_fn(|lane| rows[0][lane].wrapping_add(low));
                 let carried =
                     |lane: usize| rows[1][lane].wrapping_add(high).wrapping_add((sums[lane] < low).into());
@@ -109,23 +141,31 @@ pub fn load(d: &mut Decoder<'_, '_>) -> Decoded {
     let (strong, space, ty) = (ordering(d), d.space(), d.ty()?);
     let (to, address) = (d.destinations(0, ty)?, Address::read(d, 1, space)?);
     let size = vector_size(d, ty, to.len())?;
-    Ok(match (&to[..], size) {
-        (&[to], 4) if to.ty.bits() == 32 && !strong => load_words::<1>(to, address),
-        (&[to], 8) if to.ty.bits() == 64 && !strong => load_words::<2>(to, address),
-        _ => vectorised(
-            #[inline(always)]
-            move |context| {
-                let (addresses, mut words) = (address.resolve(context), [Row::ZERO; 8]);
-                if let Err(fault) = context.load(&addresses, size, &mut words[..size.div_ceil(4) as usize]) {
-                    return fault;
-                }
-                if strong {
-                    poll(context, &addresses);
-                }
-                unpack(context, &to, ty, &words);
-                Flow::Next
-            },
-        ),
+    let whole = !strong && ty.bits() >= 32 && to.iter().all(|it| it.ty.bits() == ty.bits());
+    let rows: Vec<_> = to.iter().flat_map(|it| it.row..it.row + it.rows()).filter(|_| whole).collect();
+    let from = address.clone();
+    let general = vectorised(
+        #[inline(always)]
+        move |context| {
+            let (addresses, mut words) = (from.resolve(context), [Row::ZERO; 8]);
+            if let Err(fault) = context.load(&addresses, size, &mut words[..size.div_ceil(4) as usize]) {
+                return fault;
+            }
+            if strong {
+                poll(context, &addresses);
+            }
+            unpack(context, &to, ty, &words);
+            Flow::Next
+        },
+    );
+    Ok(match rows[..] {
+        [a] if let Base::Window(Source::Register(base), window::SHARED) = address.base => {
+            load_shared(a, base, address.offset as u32, load_words([a], address))
+        }
+        [a] => load_words([a], address),
+        [a, b] => load_words([a, b], address),
+        [a, b, c, d] => load_words([a, b, c, d], address),
+        _ => general,
     })
 }
 
@@ -136,43 +176,72 @@ pub fn poll(context: &mut Context<'_>, addresses: &Addresses<LANES>) {
     }
 }
 
-fn load_words<const N: usize>(to: Register, address: Address) -> super::Run {
-    let offset = address.offset.wrapping_sub(window::ARGUMENTS) as usize;
-    if !matches!(address.base, Base::None)
-        || window::of(address.offset) != window::ARGUMENTS
-        || !offset.is_multiple_of(4 * N)
-    {
-        return gather_words::<N>(to, address);
-    }
-    // Every warp begins by reading the kernel's arguments, which are the same in all lanes.
-    let beyond = gather_words::<N>(to, address);
+/// Tries `quick` first, which gives the words of these `rows`.
+fn load_with<const N: usize>(
+    rows: [u32; N],
+    quick: impl Fn(&mut Context<'_>) -> Option<[Row; N]> + Send + Sync + 'static,
+    otherwise: Run,
+) -> Run {
     vectorised(
         #[inline(always)]
         move |context| {
-            let Some(bytes) = context.launch.arguments.get(offset..offset + 4 * N) else {
-                return beyond(context);
-            };
-            for (row, word) in context.registers[to.row as usize..][..N].iter_mut().zip(bytes.as_chunks().0) {
-                row.assign(&rewarp_simt::Row([u32::from_le_bytes(*word); LANES]), context.lanes);
-            }
-            Flow::Next
+            let Some(words) = quick(context) else { return otherwise(context) };
+            assign(context, rows, &words)
         },
     )
 }
 
-fn gather_words<const N: usize>(to: Register, address: Address) -> super::Run {
-    vectorised(
+#[inline(always)]
+fn assign<const N: usize>(context: &mut Context<'_>, rows: [u32; N], words: &[Row; N]) -> Flow {
+    for index in 0..N {
+        context.registers[rows[index] as usize].assign(&words[index], context.lanes);
+    }
+    Flow::Next
+}
+
+fn load_shared(row: u32, base: Register, offset: u32, otherwise: Run) -> Run {
+    load_with(
+        [row],
+        #[inline(always)]
+        move |context| Some([context.load_shared(&context.registers[base.row as usize], offset)?]),
+        otherwise,
+    )
+}
+
+fn load_words<const N: usize>(rows: [u32; N], address: Address) -> Run {
+    let (offset, from) = (address.offset.wrapping_sub(window::ARGUMENTS) as usize, address.clone());
+    let gather = vectorised(
         #[inline(always)]
         move |context| {
             let mut words = [Row::ZERO; N];
-            if let Err(fault) = context.load(&address.resolve(context), 4 * N as u32, &mut words) {
-                return fault;
+            match context.load(&from.resolve(context), 4 * N as u32, &mut words) {
+                Ok(()) => assign(context, rows, &words),
+                Err(fault) => fault,
             }
-            for (row, word) in context.registers[to.row as usize..][..N].iter_mut().zip(&words) {
-                row.assign(word, context.lanes);
-            }
-            Flow::Next
         },
+    );
+    let is_argument = matches!(address.base, Base::None) && window::of(address.offset) == window::ARGUMENTS;
+    if !is_argument || !offset.is_multiple_of(4 * N) {
+        return load_with(
+            rows,
+            #[inline(always)]
+            move |context| context.load_regular(address.pattern::<N>(context)?),
+            gather,
+        );
+    }
+    // Every warp begins by reading the kernel's arguments, which are the same in all lanes.
+    load_with(
+        rows,
+        #[inline(always)]
+        move |context| {
+            let (words, mut rows) =
+                (context.launch.arguments.get(offset..offset + 4 * N)?.as_chunks().0, [Row::ZERO; N]);
+            for index in 0..N {
+                rows[index].0 = [u32::from_le_bytes(words[index]); LANES];
+            }
+            Some(rows)
+        },
+        gather,
     )
 }
 
@@ -206,16 +275,20 @@ pub fn store(d: &mut Decoder<'_, '_>) -> Decoded {
     let (_, space, ty) = (ordering(d), d.space(), d.ty()?);
     let (address, from) = (Address::read(d, 0, space)?, d.sources(1, ty)?);
     let size = vector_size(d, ty, from.len())?;
-    Ok(match (&from[..], size) {
-        ([from], 4) => store_words::<1>(address, from.clone()),
-        ([from], 8) => store_words::<2>(address, from.clone()),
-        _ => vectorised(
-            #[inline(always)]
-            move |context| {
-                let words = packed(&from, ty, context.registers);
-                done(context.store(&address.resolve(context), size, &words[..size.div_ceil(4) as usize]))
-            },
-        ),
+    let (to, sources) = (address.clone(), from.clone());
+    let general = vectorised(
+        #[inline(always)]
+        move |context| {
+            let words = packed(&sources, ty, context.registers);
+            done(context.store(&to.resolve(context), size, &words[..size.div_ceil(4) as usize]))
+        },
+    );
+    Ok(match (from.len(), ty.bytes()) {
+        (1, 4) => store_words::<1, 1>(address, &from, general),
+        (1, 8) => store_words::<1, 2>(address, &from, general),
+        (2, 4) => store_words::<2, 2>(address, &from, general),
+        (4, 4) => store_words::<4, 4>(address, &from, general),
+        _ => general,
     })
 }
 
@@ -232,13 +305,22 @@ pub fn packed(from: &[Source], ty: Type, registers: &[Row]) -> [Row; 8] {
     words
 }
 
-fn store_words<const N: usize>(address: Address, from: Source) -> super::Run {
+/// Stores `N` words in all, from `SOURCES` operands. Tries the regular way first.
+fn store_words<const SOURCES: usize, const N: usize>(
+    address: Address,
+    from: &[Source],
+    otherwise: Run,
+) -> Run {
+    let from: [Source; SOURCES] = std::array::from_fn(|index| from[index].clone());
     vectorised(
         #[inline(always)]
         move |context| {
-            let rows = &from.rows(context.registers)[..N];
-            let words: [Row; N] = std::array::from_fn(|index| rows[index]);
-            done(context.store(&address.resolve(context), 4 * N as u32, &words))
+            let Some(pattern) = address.pattern::<N>(context) else { return otherwise(context) };
+            let (mut words, each) = ([Row::ZERO; N], N / SOURCES);
+            for index in 0..N {
+                words[index] = from[index / each].rows(context.registers)[index % each];
+            }
+            context.store_regular(pattern, &words).map_or_else(|| otherwise(context), |()| Flow::Next)
         },
     )
 }

@@ -8,8 +8,13 @@ use super::{Context, Decoded, Decoder, LANES, Row};
 use crate::load::RESERVED_SHARED_BYTES;
 use crate::types::Type;
 
+#[inline(always)]
 fn axis(point: Dim3, axis: usize) -> u32 {
-    [point.x, point.y, point.z][axis % 3]
+    match axis {
+        0 => point.x,
+        1 => point.y,
+        _ => point.z,
+    }
 }
 
 /// Decodes a move from `name` to the first operand. Clocks count the launch's steps.
@@ -104,16 +109,31 @@ const CYCLES_PER_STEP: u64 = 8;
 fn thread_indices(block: Dim3, first: u32, index: usize) -> Row {
     let start = if first < block.x { Dim3 { x: first, y: 0, z: 0 } } else { block.point_at(first.into()) };
     if start.x + LANES as u32 <= block.x {
-        return Row::from_fn(|lane| axis(start, index) + if index == 0 { lane as u32 } else { 0 });
+        let (start, step) = (axis(start, index), u32::from(index == 0));
+        return Row::from_fn(|lane| start + step * lane as u32);
     }
-    let mut next = start;
-    Row::from_fn(|_| {
-        let point = next;
-        next = match point {
-            Dim3 { x, .. } if x + 1 < block.x => Dim3 { x: x + 1, ..point },
-            Dim3 { y, z, .. } if y + 1 < block.y => Dim3 { x: 0, y: y + 1, z },
-            Dim3 { z, .. } => Dim3 { x: 0, y: 0, z: z + 1 },
-        };
-        axis(point, index)
+    // A block has at most 1,024 threads, so a product with the rounded-up reciprocal is the exact quotient.
+    let [per_x, per_y] = [block.x, block.y].map(|size| (1_u32 << 20).div_ceil(size));
+    Row::from_fn(|lane| {
+        let thread = first + lane as u32;
+        let row = thread.wrapping_mul(per_x) >> 20;
+        let z = row.wrapping_mul(per_y) >> 20;
+        axis(Dim3 { x: thread.wrapping_sub(row * block.x), y: row.wrapping_sub(z * block.y), z }, index)
     })
+}
+
+#[test]
+fn every_thread_has_its_point() {
+    for (x, y) in (1..=1024).flat_map(|x| [1, 3, 1024 / x].map(|y| (x, y))).filter(|(x, y)| x * y <= 1024) {
+        let block = Dim3 { x, y, z: 1024 / (x * y) };
+        for (first, index) in
+            (0..block.count() as u32).step_by(LANES).flat_map(|first| [0, 1, 2].map(|it| (first, it)))
+        {
+            for (thread, &found) in
+                (first.into()..block.count()).zip(thread_indices(block, first, index).iter())
+            {
+                assert_eq!(found, axis(block.point_at(thread), index), "{block:?}");
+            }
+        }
+    }
 }

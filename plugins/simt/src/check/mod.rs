@@ -14,7 +14,7 @@ use rewarp_api::check::{Checked, Counts, Kind, Request};
 use rewarp_api::isa::{FaultKind, LaneId, Stop};
 use rewarp_schema::DeviceAddr;
 
-use crate::grid::Filter;
+use crate::stretch::Filter;
 use crate::warp::{Stacks, State};
 use crate::{AccessKind, window};
 use crate::{Frame, Grid, Mask, Pc, Program, Row, each, first};

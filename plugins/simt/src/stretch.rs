@@ -1,0 +1,91 @@
+//! The interpreter's loop: runs one path for as long as the schedule has nothing to decide.
+
+use crate::{Context, Flow, Pc, Program, Site};
+
+/// Program counters to stop at. It may also hold some that were never added.
+pub(crate) struct Filter(Option<[u64; 64]>);
+
+impl Filter {
+    pub const NONE: Filter = Filter(None);
+
+    pub fn new(pcs: impl Iterator<Item = Pc>) -> Self {
+        let mut bits = None;
+        pcs.for_each(|pc| bits.get_or_insert([0; 64])[pc as usize / 64 % 64] |= 1 << (pc % 64));
+        Filter(bits)
+    }
+
+    /// How many pcs from `pc` on it does not hold. It may be an underestimate. It is 0 only if it holds `pc`.
+    #[inline(always)]
+    fn room_from(&self, pc: Pc) -> u32 {
+        let Some(bits) = &self.0 else { return u32::MAX };
+        (bits[pc as usize / 64 % 64] >> (pc % 64)).trailing_zeros().min(64 - pc % 64)
+    }
+}
+
+const WARP_TURN: u64 = 1 << 14;
+/// How much of a warp's turn one look at memory that others may change uses up.
+const POLL_COST: u64 = 1 << 10;
+
+/// What ends a stretch, besides an instruction that needs the schedule.
+pub(crate) struct Stretch<'a> {
+    /// The step to stop at, which is a later one.
+    pub end: u64,
+    pub filter: &'a Filter,
+    /// If the warp has other paths, see [`crate::warp::Warp::lead`].
+    pub lead: Option<u32>,
+    /// The step at which the warp's turn began.
+    pub turn_start: u64,
+}
+
+impl Stretch<'_> {
+    #[inline(always)]
+    pub fn turn_is_over<const W: usize>(&self, context: &Context<'_, W>) -> bool {
+        context.step.0 - self.turn_start + POLL_COST * u64::from(context.effects.polls) >= WARP_TURN
+    }
+
+    /// Leaves `pc` at the last instruction executed, whose flow is still to be followed.
+    #[inline(never)]
+    pub fn run<P: Program<W>, const W: usize>(
+        &self,
+        program: &P,
+        pc: &mut Pc,
+        context: &mut Context<'_, W>,
+    ) -> Flow {
+        let (sites, lanes) = (&program.code().sites[..], context.lanes);
+        loop {
+            let (before, rest) = (context.step.0, &sites[*pc as usize..]);
+            let room = self
+                .lead
+                .map_or(u32::MAX, |lead| rest[0].room_below(lead))
+                .min(self.filter.room_from(*pc + 1));
+            let count = (u64::from(room) + 1).min(self.end - before).min(rest.len() as u64);
+            let mut flow = Flow::Next;
+            for site in &rest[..count as usize] {
+                context.lanes = lanes;
+                flow = program.execute(&site.op, context);
+                context.step.0 += 1;
+                if !matches!(flow, Flow::Next) {
+                    break;
+                }
+            }
+            *pc += (context.step.0 - before) as Pc - 1;
+            let next = match flow {
+                Flow::Next => *pc + 1,
+                Flow::Jump(to) if context.lanes == lanes && !self.turn_is_over(context) => to,
+                _ => return flow,
+            };
+            let overtakes = |lead: u32| {
+                let (from, Site { meets, rank, loop_end, .. }) =
+                    (sites[*pc as usize].rank, &sites[next as usize]);
+                *meets || lead <= if *rank <= from && flow != Flow::Next { *loop_end } else { *rank }
+            };
+            if self.lead.is_some_and(overtakes)
+                || context.step.0 == self.end
+                || self.filter.room_from(next) == 0
+            {
+                return flow;
+            }
+            *pc = next;
+        }
+    }
+}
