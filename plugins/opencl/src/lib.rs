@@ -6,6 +6,7 @@ mod compiler;
 mod conformance;
 mod constants;
 mod description;
+mod naming;
 mod objects;
 mod program;
 mod state;

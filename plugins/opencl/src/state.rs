@@ -11,6 +11,7 @@ use rewarp_schema::{OperationId, Tid};
 use crate::calls::{self, Event, Kernel, Memory, Order, Program, Queue, Returns};
 use crate::constants::*;
 use crate::description::Description;
+use crate::naming::Names;
 use crate::objects::Objects;
 use crate::program::Argument;
 use crate::twin::Twinned;
@@ -81,6 +82,7 @@ pub struct State {
     pub memories: Objects<Memory>,
     pub samplers: Objects<Argument>,
     pub programs: Objects<Program>,
+    pub source_names: Names,
     pub kernels: Objects<Kernel>,
     pub order: Order,
     pub uses_svm: bool,
@@ -132,6 +134,7 @@ impl State {
             memories: Objects::new(CL_INVALID_MEM_OBJECT),
             samplers: Objects::new(CL_INVALID_SAMPLER),
             programs: Objects::new(CL_INVALID_PROGRAM),
+            source_names: Names::default(),
             kernels: Objects::new(CL_INVALID_KERNEL),
             order: Order::default(),
             uses_svm: false,

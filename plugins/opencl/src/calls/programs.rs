@@ -223,7 +223,7 @@ impl Cx<'_, '_> {
         link: bool,
     ) -> Result<Result<(String, Option<Executable>), BuildError>> {
         let folder = PathBuf::from(format!("/proc/{}/cwd", self.call.host.tid()));
-        let name = format!("program-{number}");
+        let name = self.s.source_names.of(units, self.call.host.tid()).unwrap_or(format!("program-{number}"));
         let compile =
             || Compiler::find(Purpose::Stepping).map(|compiler| compiler.compile(units, &name, &folder));
         let built = self.s.vendor().map(|vendor| match foreign {
@@ -260,6 +260,9 @@ impl Cx<'_, '_> {
         };
         let Compiled { ptx, sources, .. } = compiled.unwrap_or_default();
         for (path, source) in sources {
+            if let Some(observer) = self.call.host.observer() {
+                observer.attached(&path, &source);
+            }
             let trace = self.call.host.trace();
             trace
                 .store(&source)
