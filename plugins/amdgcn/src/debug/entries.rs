@@ -98,6 +98,12 @@ impl Copier<'_, '_> {
         }
         if let Some(location) = locations.of(entry, &mut self.image.dwarf.unit) {
             self.image.set(id, c::DW_AT_location, location);
+            // Without a linkage name, LLDB would take a global for a local, and out of scope between launches.
+            let is_global = self.image.dwarf.unit.get(id).parent() == Some(self.image.dwarf.unit.root());
+            if let Some(name) = entry.attr_value(c::DW_AT_name).ok().flatten().filter(|_| is_global) {
+                let name = unit.attr_string(name).map(|it| it.to_string_lossy()).unwrap_or_default();
+                self.image.set_text(id, c::DW_AT_linkage_name, &name);
+            }
         }
         let mut attributes = entry.attrs();
         while let Ok(Some(attribute)) = attributes.next() {

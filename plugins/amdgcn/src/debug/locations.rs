@@ -1,9 +1,11 @@
 //! Says where variables lie in the debug image's terms. One whose location is not understood gets none.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
 use gimli::write::{self, Address, AttributeValue, Expression, Location, LocationList};
 use gimli::{AArch64, Operation, constants as c};
+use object::{Object, ObjectSymbol};
 use rewarp_simt::Home;
 
 use super::entries::Entry;
@@ -20,6 +22,19 @@ pub struct Locations<'m, 'a> {
     /// The function whose entries these are, and where its frame's address lies in the call record.
     routine: Option<Routine>,
     frame: Option<i64>,
+    managed: HashMap<u64, u64>,
+}
+
+/// The compiler places a `__managed__` variable at its initial value. This gives the pointer to the variable.
+fn managed_pointers(file: &[u8]) -> HashMap<u64, u64> {
+    let Ok(file) = object::File::parse(file) else { return HashMap::new() };
+    let pointer = |initial: object::Symbol| {
+        Some((
+            initial.address(),
+            file.symbol_by_name(initial.name().ok()?.strip_suffix(".managed")?)?.address(),
+        ))
+    };
+    file.symbols().filter_map(pointer).collect()
 }
 
 /// A register, by its DWARF number.
@@ -36,7 +51,7 @@ fn register(number: u16) -> Option<Operand> {
 
 impl<'m, 'a> Locations<'m, 'a> {
     pub fn new(module: &'m Amdgpu, unit: Unit<'a>) -> Self {
-        Locations { module, unit, routine: None, frame: None }
+        Locations { module, unit, routine: None, frame: None, managed: managed_pointers(&module.file) }
     }
 
     /// Begins a function. A declaration, as of a local class's method, changes nothing.
@@ -102,6 +117,12 @@ impl<'m, 'a> Locations<'m, 'a> {
         let data = |address: u64| {
             self.module.data.address(address).filter(|_| address != 0 && space != Some(SHARED_SPACE))
         };
+        let global = |address, out: &mut Expression| {
+            let pointer = self.managed.get(&address).copied();
+            Home::Generic(data(pointer.unwrap_or(address))?).push(out);
+            pointer.into_iter().for_each(|_| out.op_deref());
+            Some(())
+        };
         match *operations {
             [] => {}
             [FrameOffset { offset }, ref rest @ ..] => {
@@ -115,8 +136,8 @@ impl<'m, 'a> Locations<'m, 'a> {
                     }
                 }
             }
-            [Address { address }] => Home::Generic(data(address)?).push(out),
-            [AddressIndex { index }] => Home::Generic(data(self.unit.address(index).ok()?)?).push(out),
+            [Address { address }] => global(address, out)?,
+            [AddressIndex { index }] => global(self.unit.address(index).ok()?, out)?,
             [Register { register: number }] if space.is_none() => {
                 Home::Row(self.routine?.layout.row(register(number.0)?)? as u32).push(out);
             }

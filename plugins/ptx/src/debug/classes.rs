@@ -59,8 +59,23 @@ pub fn restore(image: &mut Image<'_, Op>) {
             }
         }
     }
+    name_enumerators(image, root);
     for function in children(image, root, gimli::DW_TAG_subprogram) {
         declare_method(image, function);
+    }
+}
+
+/// nvcc calls a scoped or nested enumeration, and its values, by their linkage names.
+fn name_enumerators(image: &mut Image<'_, Op>, entry: UnitEntryId) {
+    if [gimli::DW_TAG_enumeration_type, gimli::DW_TAG_enumerator].contains(&image.dwarf.unit.get(entry).tag())
+        && name(image, entry).starts_with(b"_Z")
+        && let Ok(symbol) = cpp_demangle::Symbol::new(name(image, entry))
+        && let Ok(full) = symbol.demangle(&Default::default())
+    {
+        image.set_text(entry, gimli::DW_AT_name, full.rsplit("::").next().unwrap_or(&full));
+    }
+    for child in image.dwarf.unit.get(entry).children().copied().collect::<Vec<_>>() {
+        name_enumerators(image, child);
     }
 }
 
