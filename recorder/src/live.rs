@@ -1,5 +1,6 @@
 //! Runs a program natively with the same plugins, and tells a debugger what it does on the device.
 
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, OnceLock};
 
@@ -10,7 +11,7 @@ use rewarp_api::plugin::Options;
 use rewarp_host::live::{Goal, Live, Stop, Waker};
 use rewarp_host::record::{CodeMapping, Command, Program, Runtime, RuntimeError, TrapId, TrapOutcome};
 use rewarp_schema::device::ModuleRecord;
-use rewarp_schema::{DeviceAddr, DeviceRecord, Outcome, Pid};
+use rewarp_schema::{DeviceAddr, DeviceRecord, OperationId, Outcome, Pid};
 use tempfile::TempDir;
 
 use crate::router::Router;
@@ -20,13 +21,22 @@ type NewModule = (ModuleRecord, Vec<u8>, Option<Arc<dyn Module>>);
 
 /// What has happened on the device since the last report. The call waits until [`Report::answer`] is used.
 pub struct Report {
-    pub modules: Vec<NewModule>,
-    pub records: Vec<DeviceRecord>,
+    pub news: News,
     pub memory: DeviceMemory,
     /// The launch that is about to begin. With none, the call is about to return.
-    pub launch: Option<KernelJob>,
+    pub launch: Option<(OperationId, KernelJob)>,
     /// Takes the launch's result, if the debugger has run it. Dropping it lets the call go on.
     pub answer: Sender<Finished>,
+}
+
+#[derive(Default)]
+pub struct News {
+    pub modules: Vec<NewModule>,
+    /// Source text that is in no file.
+    pub attachments: Vec<(PathBuf, Vec<u8>)>,
+    pub records: Vec<DeviceRecord>,
+    /// The launches that this call has asked for.
+    pub submitted: Vec<OperationId>,
 }
 
 pub struct LiveProgram {
@@ -45,8 +55,9 @@ pub struct Observed {
 }
 
 struct Reporter {
-    modules: Vec<NewModule>,
-    records: Vec<DeviceRecord>,
+    news: News,
+    /// The last to begin.
+    operation: OperationId,
     reports: Sender<Report>,
     waker: Waker,
 }
@@ -75,7 +86,7 @@ impl LiveProgram {
         let host = Live::start(&command, move |waker| Observed {
             router: Router::new(catalog, options),
             pid: observed,
-            reporter: Reporter { modules: Vec::new(), records: Vec::new(), reports: sender, waker },
+            reporter: Reporter { news: News::default(), operation: OperationId(0), reports: sender, waker },
         })?;
         if observes {
             pid.get_or_init(|| host.pid());
@@ -94,8 +105,8 @@ impl LiveProgram {
 impl Reporter {
     fn report(&mut self, memory: DeviceMemory, launch: Option<KernelJob>) -> Option<Finished> {
         let (answer, answered) = mpsc::channel();
-        let (modules, records) = (std::mem::take(&mut self.modules), std::mem::take(&mut self.records));
-        self.reports.send(Report { modules, records, memory, launch, answer }).ok()?;
+        let (news, launch) = (std::mem::take(&mut self.news), launch.map(|job| (self.operation, job)));
+        self.reports.send(Report { news, memory, launch, answer }).ok()?;
         self.waker.wake();
         answered.recv().ok()
     }
@@ -103,11 +114,23 @@ impl Reporter {
 
 impl Observer for Reporter {
     fn logged(&mut self, record: &DeviceRecord) {
-        self.records.push(record.clone());
+        self.news.records.push(record.clone());
     }
 
     fn loaded(&mut self, record: &ModuleRecord, source: &[u8], code: Option<Arc<dyn Module>>) {
-        self.modules.push((record.clone(), source.into(), code));
+        self.news.modules.push((record.clone(), source.into(), code));
+    }
+
+    fn attached(&mut self, path: &Path, text: &[u8]) {
+        self.news.attachments.push((path.into(), text.into()));
+    }
+
+    fn submitted(&mut self, launch: OperationId) {
+        self.news.submitted.push(launch);
+    }
+
+    fn beginning(&mut self, operation: OperationId) {
+        self.operation = operation;
     }
 
     fn launching(&mut self, job: &KernelJob, memory: &DeviceMemory) -> Option<Finished> {
@@ -124,7 +147,7 @@ impl Runtime for Observed {
         let pid = program.pid();
         let observer = (self.pid.get() == Some(&pid)).then_some(&mut self.reporter as _);
         let outcome = self.router.observed_trap(program, id, observer)?;
-        if !self.reporter.records.is_empty() {
+        if !self.reporter.news.records.is_empty() || !self.reporter.news.submitted.is_empty() {
             self.reporter
                 .report(self.router.device(pid).map(|it| it.memory().clone()).unwrap_or_default(), None);
         }

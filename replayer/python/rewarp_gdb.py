@@ -22,7 +22,6 @@ from rewarp_monitor import (  # noqa: E402
     SIDES,
     Monitor,
     Refused,
-    is_host_stub,
     joined_conditions,
     merge_lanes,
     not_in_memory,
@@ -44,6 +43,7 @@ SETTINGS = (
     "code-cache off",
     "stack-cache off",
 )
+CODE_BREAKPOINTS = (gdb.BP_BREAKPOINT, gdb.BP_HARDWARE_BREAKPOINT)
 RUNS = ("continue", "reverse-continue")
 STEPS = ("step", "next", "stepi", "nexti", "finish", "until", "advance")
 REVERSE_STEPS = ("reverse-step", "reverse-next", "reverse-stepi", "reverse-nexti", "reverse-finish")
@@ -79,6 +79,14 @@ def thread_id(thread: gdb.InferiorThread) -> int:
     return int(thread.ptid[1] or thread.ptid[2])
 
 
+def declared_at(address: int) -> int:
+    """The line that begins the host function at this address."""
+    block = next(it for it in gdb.inferiors() if it.num == 1).progspace.block_for_pc(address)
+    while block and not block.function:
+        block = block.superblock
+    return int(block.function.line) if block else 0
+
+
 def forget_state() -> None:
     quiet("maintenance flush register-cache")
     quiet("thread find ^$")
@@ -108,11 +116,13 @@ class Session:
         self.monitor = Monitor(FOLDER / "cpu")
         self.busy = False
         self.threads = [0, 0]
-        self.placed: set[int] = set()
+        self.is_misplaced = False
         self.judged: set[tuple[int, int]] = set()
         for setting in SETTINGS:
             quiet(f"set {setting}")
         targets = self.monitor.ask("targets")
+        self.library = re.compile(targets["library_sources"])
+        self.is_live: bool = targets["is_live"]
         quiet(f"set sysroot {system_root(targets['cpu']['libraries'])}")
         if root := targets["attached"]:
             quiet(f"set directories {root}:$cdir:$cwd")
@@ -128,10 +138,11 @@ class Session:
         quiet(f"target remote {targets['gpu']['socket']}")
         self.load_modules()
         self.settle()
+        gdb.events.breakpoint_created.connect(self.note_breakpoint)
+        gdb.events.breakpoint_modified.connect(self.judge_locations)
 
     def load_modules(self) -> None:
         """GDB has no library list for a target without an operating system. Inferior 2 must be selected."""
-        self.kernels: list[str] = self.monitor.ask("kernels")
         for path in self.monitor.ask("targets")["gpu"]["libraries"]:
             if path not in self.modules:
                 self.modules.add(path)
@@ -142,8 +153,32 @@ class Session:
     def prepare(self, stepping: bool) -> None:
         if self.busy:
             return
+        if not gdb.selected_thread():
+            raise Refused("the program has ended; to run it again, start `rewarp live` again")
         self.threads[SIDES.index(side_now())] = thread_id(gdb.selected_thread())
         self.monitor.select(side_now(), self.threads, self.device_conditions(), stepping)
+
+    def leave_kernel(self, command: str) -> None:
+        """A kernel returns to the host's line that launched it, so `finish` must begin in that line's callee."""
+        if self.busy or side_now() != "gpu" or gdb.selected_frame().older():
+            return
+        quiet("inferior 1")
+        next(it for it in gdb.selected_inferior().threads() if thread_id(it) == self.threads[0]).switch()
+        frame = gdb.newest_frame()
+        while caller := frame.older():
+            source = caller.find_sal().symtab
+            if (
+                source
+                and not self.library.search(source.fullname())
+                and not self.monitor.is_stub(caller.pc() - 1)
+            ):
+                break
+            frame = caller
+        frame.select()
+        # In reverse, GDB leaves the innermost frame, whichever is selected.
+        for _ in range(frame.level() if command == "reverse-finish" and not self.is_live else 0):
+            gdb.newest_frame().select()
+            quiet(command)
 
     def device_conditions(self) -> dict[int, str]:
         self.place_again()
@@ -157,36 +192,45 @@ class Session:
 
     def place_again(self) -> None:
         """GDB 13 masks a device address with a host register if inferior 1 is selected when it is set."""
-        numbers = {breakpoint.number for breakpoint in gdb.breakpoints()}
-        if numbers - self.placed:
+        if self.is_misplaced:
             with selection_kept():
                 quiet("inferior 2")
                 quiet(f"symbol-file {quote(self.placeholder)}")
-        self.placed = numbers
+        self.is_misplaced = False
+
+    def note_breakpoint(self, breakpoint: gdb.Breakpoint) -> None:
+        self.is_misplaced |= side_now() == "cpu"
+        self.judge_locations(breakpoint)
 
     def judge_locations(self, breakpoint: gdb.Breakpoint) -> None:
-        """Disables locations in host stubs, and those that slid further from the line than the other's."""
-        line = re.search(r"(?::|-line )(\d+)$", breakpoint.location or "")
-        host = gdb.inferiors()[0].progspace if gdb.inferiors()[0].num == 1 else gdb.inferiors()[-1].progspace
+        """Disables locations in host stubs, and those that slid further from the line than the other's.
+
+        GDB finds new ones whenever a library is loaded, in the middle of a run too.
+        """
+        locations = breakpoint.locations if breakpoint.type in CODE_BREAKPOINTS else []
+        fresh = [it for it in locations if (breakpoint.number, it.address) not in self.judged]
+        self.judged.update((breakpoint.number, it.address) for it in fresh)
+        line = re.search(r"(?::|-line |^)(\d+)$", breakpoint.location or "")
 
         def slide(location: gdb.BreakpointLocation) -> float:
-            block = host.block_for_pc(location.address) if location.thread_groups == [1] else None
-            if block and block.function:
-                if is_host_stub(
-                    block.function.linkage_name, (it.name for it in block), self.kernels.__contains__
-                ):
-                    return float("inf")
-            return abs(location.source[1] - int(line[1])) if line and location.source else 0
+            is_host = location.thread_groups == [1] and not (breakpoint.location or "").startswith(
+                ("*", "-qualified *")
+            )
+            if is_host and self.monitor.is_stub(location.address):
+                return float("inf")
+            if not line or not location.source:
+                return 0
+            # A running program may have yet to load the device code of a line that lies before this function.
+            if is_host and self.is_live and declared_at(location.address) > int(line[1]) + 1:
+                return float("inf")
+            return abs(int(location.source[1]) - int(line[1]))
 
-        slides = [(location, slide(location)) for location in breakpoint.locations]
+        slides = [(location, slide(location)) for location in (locations if fresh else ())]
         for location, distance in slides:
             rivals = [it for other, it in slides if other.thread_groups != location.thread_groups]
             # With no rival, a stub's device code has yet to be loaded.
-            if (breakpoint.number, location.address) not in self.judged and distance > min(
-                rivals, default=sys.maxsize
-            ):
+            if location in fresh and distance > min([*rivals, sys.maxsize]):
                 location.enabled = False
-            self.judged.add((breakpoint.number, location.address))
 
     def settle(self, announced: str | None = None) -> None:
         """Lets each inferior pick up its stop, and selects the one that matters."""
@@ -196,9 +240,10 @@ class Session:
         resumed = set()
         try:
             while side := (answer := self.monitor.ask("settle"))["resume"]:
-                quiet(f"inferior {SIDES.index(side) + 1}")
-                if side == "gpu":
+                if side == "gpu" or answer["goes_on"]:
+                    quiet("inferior 2")
                     self.load_modules()
+                quiet(f"inferior {SIDES.index(side) + 1}")
                 if answer["goes_on"]:
                     if (
                         file := self.monitor.ask("targets")["cpu"]["file"]
@@ -208,7 +253,7 @@ class Session:
                 if self.monitor.ask(f"take {side}"):
                     forget_state()
                 else:
-                    quiet("with exec-direction forward -- continue")
+                    quiet("continue" if self.is_live else "with exec-direction forward -- continue")
                 resumed.add(side)
         finally:
             self.busy = False
@@ -290,7 +335,26 @@ class ShortFloat:
         return short_float(self.name, int(value))
 
 
-def find_printer(value: gdb.Value) -> ShortFloat | None:
+class Instead:
+    def __init__(self, shown: gdb.Value | str) -> None:
+        self.shown = shown
+
+    def to_string(self) -> gdb.Value | str:
+        return self.shown
+
+
+@functools.cache
+def symbol_at(address: int) -> str:
+    return str(gdb.execute(f"info symbol {address}", to_string=True))
+
+
+def find_printer(value: gdb.Value) -> ShortFloat | Instead | None:
+    # The host has only a pointer to a `__managed__` variable. nvcc describes that, and clang the initial value.
+    symbol = symbol_at(int(value.address)) if value.address is not None and side_now() == "cpu" else ""
+    if "in section __nv_managed_data__" in symbol and value.type.strip_typedefs().code == gdb.TYPE_CODE_PTR:
+        return Instead(value.dereference())
+    if re.search(r"(\.managed|\[managed\]|\.managed\]) ", symbol):
+        return Instead("<managed: read it in inferior 2>")
     name = value.type.strip_typedefs().name
     return ShortFloat(name, value) if name in SHORT_FLOATS else None
 
@@ -331,8 +395,10 @@ def main() -> None:
         add_command(name, session.monitor.run(f"{name} --help"), functools.partial(session.ask_server, name))
     add_command("rewarp-prepare", "Runs before each motion.", lambda it: session.prepare(it == "step"))
     add_command("rewarp-settle", "Runs after each motion.", lambda _: session.settle(announced=side_now()))
+    add_command("rewarp-leave", "Runs before `finish`.", session.leave_kernel)
     for name in RUNS + STEPS + REVERSE_STEPS:
-        gdb.execute(f"define hook-{name}\nrewarp-prepare {'run' if name in RUNS else 'step'}\nend")
+        first = f"rewarp-leave {name}\n" if name.endswith("finish") else ""
+        gdb.execute(f"define hook-{name}\n{first}rewarp-prepare {'run' if name in RUNS else 'step'}\nend")
         gdb.execute(f"define hookpost-{name}\nrewarp-settle\nend")
     if (FOLDER / "batch.json").exists():
         run_batch(json.loads((FOLDER / "batch.json").read_text()))

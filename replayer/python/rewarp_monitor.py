@@ -9,7 +9,7 @@ import json
 import shlex
 import socket
 import struct
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -39,12 +39,6 @@ def short_float(type_name: str, bits: int) -> str:
     raw = bits.to_bytes(2, "little")
     (value,) = struct.unpack("<f", bytes(2) + raw) if SHORT_FLOATS[type_name] else struct.unpack("<e", raw)
     return f"{value:.5g}"
-
-
-def is_host_stub(name: str, variables: Iterable[str], is_kernel: Callable[[str], bool]) -> bool:
-    """Whether a host function was made up by a compiler, for device code."""
-    # nvcc gives a device function a host body that declares only `___`, and renames a kernel's parameters.
-    return "__device_stub_" in name or not {"___", "__cuda_0"}.isdisjoint(variables) or is_kernel(name)
 
 
 def joined_conditions(conditions: dict[int, list[str | None]]) -> dict[int, str]:
@@ -88,7 +82,8 @@ class Monitor:
 
     def interrupt(self) -> None:
         """Ends the motion in progress. Any thread may call this."""
-        self.socket.sendall(b"\x03")
+        with contextlib.suppress(OSError):
+            self.socket.sendall(b"\x03")
 
     def select(
         self, side: str | None, threads: list[int], conditions: dict[int, str], stepping: bool
@@ -96,6 +91,10 @@ class Monitor:
         """Returns the addresses whose conditions the server will decide."""
         selection = {"side": side, "threads": threads, "conditions": conditions, "stepping": stepping}
         return list(self.ask(f"select {shlex.quote(json.dumps(selection))}"))
+
+    def is_stub(self, address: int) -> bool:
+        """Whether a compiler has made up the host code there, to stand for device code."""
+        return bool(self.ask(f"is-stub {address}"))
 
     def ask(self, line: str) -> Any:
         return json.loads(self.run(line))

@@ -1,6 +1,6 @@
 //! Shows a running program to a session.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -12,12 +12,13 @@ use rewarp_host::replay::{Mapping, Thread};
 use rewarp_host::{Registers, live};
 use rewarp_recorder::{LiveProgram, Report};
 use rewarp_schema::device::{Action, LaunchEnd, ModuleRecord, Operation, Work};
-use rewarp_schema::{HostAddr, LaunchIndex, ModuleId, Pid, Tid};
+use rewarp_schema::{HostAddr, LaunchIndex, ModuleId, OperationId, Pid, Tid};
 
 use crate::engine::{
     Cause, Change, Engine, EventKind, LaunchTrack, MACHINE_CODE_ONLY, Modules, Motion, Output, Process,
     Triggers, no_kernel,
 };
+use crate::symbols::{SymbolCache, return_addresses};
 use crate::{Error, Result};
 
 /// `gpu launches` lists at least this many of the latest.
@@ -30,6 +31,11 @@ pub struct Running {
     modules: Modules,
     sources: HashMap<ModuleId, Vec<u8>>,
     launches: Vec<LaunchRecord>,
+    /// The host's return addresses at each launch that has been asked for, and at each of `launches`.
+    submitted: HashMap<OperationId, Vec<u64>>,
+    callers: BTreeMap<LaunchIndex, Vec<u64>>,
+    symbols: SymbolCache,
+    attachments: Vec<(PathBuf, Vec<u8>)>,
     /// The last of `launches`, once it has begun on the software device.
     track: Option<LaunchTrack>,
     /// Whether the user has been stopped at the start of the report's launch.
@@ -48,6 +54,10 @@ impl Running {
             modules,
             sources,
             launches,
+            submitted: HashMap::new(),
+            callers: BTreeMap::new(),
+            symbols: SymbolCache::default(),
+            attachments: Vec::new(),
             track: None,
             announced: false,
             memory,
@@ -86,12 +96,19 @@ impl Running {
 
     fn take_report(&mut self, triggers: &Triggers) -> Option<Cause> {
         let mut report = self.program.reports.try_recv().ok()?;
-        let mut cause = (!report.modules.is_empty()).then_some(Cause::Loaded);
-        for (record, source, code) in report.modules.drain(..) {
+        let mut cause = (!report.news.modules.is_empty()).then_some(Cause::Loaded);
+        for (record, source, code) in report.news.modules.drain(..) {
             self.sources.insert(record.id, source);
             self.modules.add(record, code.ok_or_else(|| MACHINE_CODE_ONLY.into()));
         }
-        for record in &report.records {
+        self.attachments.append(&mut report.news.attachments);
+        if !report.news.submitted.is_empty() {
+            let mut symbols = std::mem::take(&mut self.symbols);
+            let callers = return_addresses(self, &mut symbols, &|path| path.is_file().then(|| path.into()));
+            self.submitted.extend(report.news.submitted.iter().map(|&launch| (launch, callers.clone())));
+            self.symbols = symbols;
+        }
+        for record in &report.news.records {
             cause = triggers.stops_at(&record.action).map(Cause::Notice).or(cause);
             match &record.action {
                 Action::Started(device) => self.has_vendor = device.backend != "software",
@@ -108,19 +125,21 @@ impl Running {
                 _ => {}
             }
         }
-        if let Some(job) = &report.launch {
-            self.add_launch(job);
+        if let Some((operation, job)) = &report.launch {
+            self.add_launch(*operation, job);
         }
         (self.memory, self.announced) = (report.memory.clone(), false);
         self.report = Some(report);
         cause
     }
 
-    fn add_launch(&mut self, job: &KernelJob) {
+    fn add_launch(&mut self, operation: OperationId, job: &KernelJob) {
         let index = LaunchIndex(self.launches.last().map_or(0, |last| last.index.0 + 1));
         if self.launches.len() == 2 * LAUNCHES_KEPT {
             self.launches.drain(..LAUNCHES_KEPT);
+            self.callers = self.callers.split_off(&self.launches[0].index);
         }
+        self.callers.extend(self.submitted.remove(&operation).map(|callers| (index, callers)));
         self.launches.push(LaunchRecord {
             index,
             event: Default::default(),
@@ -184,6 +203,14 @@ impl Engine for Running {
 
     fn launches(&self) -> &[LaunchRecord] {
         &self.launches
+    }
+
+    fn launch_callers(&self, launch: LaunchIndex) -> &[u64] {
+        self.callers.get(&launch).map_or(&[], |callers| callers)
+    }
+
+    fn take_attachments(&mut self) -> Vec<(PathBuf, Vec<u8>)> {
+        std::mem::take(&mut self.attachments)
     }
 
     fn launch(&self) -> Option<&LaunchRecord> {

@@ -73,22 +73,29 @@ impl Scratch {
         Ok(Self { folder: Folder::new()?, trace: Some(trace), files })
     }
 
-    /// Writes out what `rewarp pack` added, under a root of its own, and returns that if there is any.
+    /// Writes out what `rewarp pack` added, under a root of its own, and returns that if there is or may be any.
     pub fn unpack_attachments(&self) -> Result<Option<PathBuf>> {
-        let (root, Some(trace)) = (self.folder.path("attached"), &self.trace) else { return Ok(None) };
+        let root = self.folder.path("attached");
+        let Some(trace) = &self.trace else {
+            return fs::create_dir_all(&root).map(|()| Some(root)).map_err(Error::system("make a folder"));
+        };
         for file in if root.exists() { Vec::new() } else { trace.attachments()? } {
-            let mut inside = PathBuf::new();
-            for component in file.path.components() {
-                match component {
-                    Component::Normal(name) => inside.push(name),
-                    Component::ParentDir => _ = inside.pop(),
-                    _ => {}
-                }
-            }
-            // A name that cannot be written only leaves that source unavailable.
-            let _ = self.folder.write(Path::new("attached").join(inside), &trace.read_blob(&file.contents)?);
+            self.attach(&file.path, &trace.read_blob(&file.contents)?);
         }
         Ok(Some(root).filter(|root| root.is_dir()))
+    }
+
+    pub fn attach(&self, path: &Path, contents: &[u8]) {
+        let mut inside = PathBuf::new();
+        for component in path.components() {
+            match component {
+                Component::Normal(name) => inside.push(name),
+                Component::ParentDir => _ = inside.pop(),
+                _ => {}
+            }
+        }
+        // A name that cannot be written only leaves that source unavailable.
+        let _ = self.folder.write(Path::new("attached").join(inside), contents);
     }
 
     /// Writes out a file that the program mapped, the first time that it is asked for.

@@ -1,15 +1,19 @@
 //! Reads lines, functions and variables from an ELF file, of the host or of the device.
 
+mod types;
 mod unwind;
 mod variables;
 
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
 use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol, SymbolKind};
 use regex_lite::Regex;
+pub use types::{Scalar, Type};
 pub use unwind::Unwinding;
-pub use variables::{Address, Place, Scalar, Type, Variable};
+pub use variables::{Address, Place, Variable};
 
 type Reader = gimli::EndianArcSlice<gimli::LittleEndian>;
 
@@ -23,6 +27,7 @@ pub struct Symbols {
     segments: Vec<(Range<u64>, u64)>,
     /// `.eh_frame`, and its address.
     rules: (Vec<u8>, u64),
+    known_rules: RefCell<HashMap<u64, Option<unwind::Rule>>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -55,7 +60,7 @@ impl std::fmt::Display for Scope {
 }
 
 /// Matches the paths of the system's and toolkits' sources, and of generated ones. Python reads it too.
-pub const LIBRARY_SOURCES: &str = r"^/usr/(include|lib)|^(\.\.?/)*(sysdeps|nptl|stdlib|string|csu|libio)/|/tmpxft_|/(cuda|cu\d\d|rocm)[^/]*/(.*/)?include/";
+pub const LIBRARY_SOURCES: &str = r"^/usr/(bin/\.\./)?(include|lib)|^(\.\.?/)*(sysdeps|nptl|stdlib|string|csu|libio)/|/tmpxft_|/(cuda|cu\d\d|rocm)[^/]*/(.*/)?include/";
 
 pub fn is_library_source(path: &str) -> bool {
     static PATTERN: LazyLock<Regex> =
@@ -116,7 +121,13 @@ impl Symbols {
         });
         let rules =
             file.section_by_name(".eh_frame").and_then(|it| Some((it.data().ok()?.into(), it.address())));
-        Self { dwarf, functions, segments: segments.collect(), rules: rules.unwrap_or_default() }
+        Self {
+            dwarf,
+            functions,
+            segments: segments.collect(),
+            rules: rules.unwrap_or_default(),
+            known_rules: RefCell::default(),
+        }
     }
 
     pub fn address_of_offset(&self, offset: u64) -> Option<u64> {

@@ -14,25 +14,39 @@ pub struct Unwinding {
     pub fp: u64,
 }
 
+/// Where a frame's caller is, at one pc.
+#[derive(Clone, Copy)]
+pub struct Rule {
+    /// The caller's `sp` is `offset` from `fp` or else from `sp`.
+    from_fp: bool,
+    offset: i64,
+    /// From the caller's `sp`.
+    pc: i64,
+    fp: Option<i64>,
+}
+
 impl Symbols {
     /// `pc` is where `frame` is in this file, and `word` reads the stack.
     pub fn caller(&self, pc: u64, frame: Unwinding, word: impl Fn(u64) -> Option<u64>) -> Option<Unwinding> {
+        let rule = (*self.known_rules.borrow_mut().entry(pc).or_insert_with(|| self.rule(pc)))?;
+        let sp = if rule.from_fp { frame.fp } else { frame.sp }.wrapping_add_signed(rule.offset);
+        let saved = |offset| word(sp.wrapping_add_signed(offset));
+        Some(Unwinding { pc: saved(rule.pc)?, sp, fp: rule.fp.and_then(saved).unwrap_or(frame.fp) })
+    }
+
+    /// This reads the whole section.
+    fn rule(&self, pc: u64) -> Option<Rule> {
         let (rules, mut context) = (EhFrame::new(&self.rules.0, LittleEndian), UnwindContext::new());
         let bases = BaseAddresses::default().set_eh_frame(self.rules.1);
         let row = rules.unwind_info_for_address(&bases, &mut context, pc, EhFrame::cie_from_offset).ok()?;
-        let sp = match *row.cfa() {
-            CfaRule::RegisterAndOffset { register: X86_64::RSP, offset } => {
-                frame.sp.wrapping_add_signed(offset)
-            }
-            CfaRule::RegisterAndOffset { register: X86_64::RBP, offset } => {
-                frame.fp.wrapping_add_signed(offset)
-            }
-            _ => return None,
+        let CfaRule::RegisterAndOffset { register: base @ (X86_64::RSP | X86_64::RBP), offset } = *row.cfa()
+        else {
+            return None;
         };
         let saved = |register| match row.register(register) {
-            RegisterRule::Offset(offset) => word(sp.wrapping_add_signed(offset)),
+            RegisterRule::Offset(offset) => Some(offset),
             _ => None,
         };
-        Some(Unwinding { pc: saved(X86_64::RA)?, sp, fp: saved(X86_64::RBP).unwrap_or(frame.fp) })
+        Some(Rule { from_fp: base == X86_64::RBP, offset, pc: saved(X86_64::RA)?, fp: saved(X86_64::RBP) })
     }
 }

@@ -2,54 +2,20 @@
 
 use gimli::{AttributeValue, EntriesTreeNode, Operation, Reader as _, UnitOffset, UnitRef};
 
-use super::{Reader, Symbols};
+use super::{Reader, Scalar, Symbols, Type};
 
 type Entry<'a> = gimli::DebuggingInformationEntry<'a, 'a, Reader>;
 
 /// Types and scopes are followed only this deep, since either may be circular in a damaged file.
-const MOST_DEPTH: u32 = 32;
-/// Pointers and members are followed this many times.
-const TYPE_DEPTH: u32 = 4;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Scalar {
-    Signed(u8),
-    Unsigned(u8),
-    Float(u8),
-}
-
-impl Scalar {
-    pub fn size(self) -> usize {
-        let (Scalar::Signed(size) | Scalar::Unsigned(size) | Scalar::Float(size)) = self;
-        size.into()
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Type {
-    Scalar(Scalar),
-    Pointer(Box<Type>),
-    Array(Box<Type>),
-    Struct { size: u64, members: Vec<(String, u64, Type)> },
-    Other,
-}
-
-impl Type {
-    pub fn size(&self) -> Option<u64> {
-        match *self {
-            Type::Scalar(scalar) => Some(scalar.size() as u64),
-            Type::Pointer(_) => Some(8),
-            Type::Struct { size, .. } => Some(size),
-            Type::Array(_) | Type::Other => None,
-        }
-    }
-}
+pub(crate) const MOST_DEPTH: u32 = 32;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Place {
     /// By its DWARF number.
     Register(u16),
     Memory(Address),
+    /// It has this value, and no place.
+    Constant(u64),
 }
 
 /// How to work out an address.
@@ -69,13 +35,35 @@ pub struct Variable {
     pub place: Option<Place>,
 }
 
+impl Variable {
+    /// A member of what this points to. A lambda's captures are members, and `this` may be one of them.
+    fn member(self, name: &str) -> Option<Self> {
+        let unknown = Variable { name: name.into(), kind: Type::Other, place: None };
+        let Type::Pointer(class) = self.kind else { return Some(unknown) };
+        let Type::Struct { mut members, .. } = *class else { return Some(unknown) };
+        let find = |name: &str| members.iter().position(|it| it.0 == name);
+        let (found, offset, kind) = members.swap_remove(find(name).or(find("this")).or(find("__this"))?);
+        let start = match self.place {
+            Some(Place::Register(number)) => Some(Address::Register(number)),
+            Some(Place::Memory(at)) => Some(Address::Load(at.into())),
+            _ => None,
+        };
+        let place =
+            start.map(|start| Place::Memory(Address::Sum(Box::new([start, Address::Constant(offset)]))));
+        let member = Variable { name: found, kind, place };
+        if member.name == name { Some(member) } else { member.member(name) }
+    }
+}
+
 impl Symbols {
-    /// What `name` means at `pc`.
+    /// What `name` means at `pc`. It may have `::` in it.
     pub fn variable(&self, pc: u64, name: &str) -> Option<Variable> {
         let mut search = Search::new(self, pc)?;
         search.run()?;
-        let is_it = |&&(offset, _): &&(UnitOffset, bool)| search.name(offset).is_some_and(|it| it == name);
-        search.variable(search.visible.iter().rfind(is_it)?.0)
+        let local = |name: &str| {
+            search.variable(*search.locals.iter().rfind(|&&it| search.name(it).is_some_and(|it| it == name))?)
+        };
+        local(name).or_else(|| local("this")?.member(name)).or_else(|| search.global(name))
     }
 
     /// The parameters of the function that begins at `pc`, in order.
@@ -86,11 +74,11 @@ impl Symbols {
     }
 }
 
-struct Search<'a> {
-    unit: UnitRef<'a, Reader>,
+pub(crate) struct Search<'a> {
+    pub(crate) unit: UnitRef<'a, Reader>,
     pc: u64,
-    /// Outermost first, each with whether it belongs to a function.
-    visible: Vec<(UnitOffset, bool)>,
+    /// Outermost first.
+    locals: Vec<UnitOffset>,
     parameters: Vec<UnitOffset>,
     frame_base: Option<Place>,
 }
@@ -98,7 +86,7 @@ struct Search<'a> {
 impl<'a> Search<'a> {
     fn new(symbols: &'a Symbols, pc: u64) -> Option<Self> {
         let unit = symbols.dwarf.as_ref()?.1.find_dwarf_and_unit(pc).skip_all_loads()?;
-        Some(Self { unit, pc, visible: Vec::new(), parameters: Vec::new(), frame_base: None })
+        Some(Self { unit, pc, locals: Vec::new(), parameters: Vec::new(), frame_base: None })
     }
 
     fn run(&mut self) -> Option<()> {
@@ -112,18 +100,19 @@ impl<'a> Search<'a> {
         if tag == gimli::DW_TAG_subprogram {
             self.frame_base = self.place(node.entry(), gimli::DW_AT_frame_base);
         } else if tag == gimli::DW_TAG_inlined_subroutine {
-            self.visible.retain(|&(_, is_local)| !is_local);
+            self.locals.clear();
         }
         let mut children = node.children();
         while let Some(child) = children.next().ok()? {
             let entry = child.entry();
             match entry.tag() {
-                gimli::DW_TAG_variable | gimli::DW_TAG_formal_parameter if tag != gimli::DW_TAG_namespace => {
-                    self.visible.push((entry.offset(), is_local));
+                gimli::DW_TAG_variable | gimli::DW_TAG_formal_parameter if is_local => {
+                    self.locals.push(entry.offset());
                     if tag == gimli::DW_TAG_subprogram && entry.tag() == gimli::DW_TAG_formal_parameter {
                         self.parameters.push(entry.offset());
                     }
                 }
+                gimli::DW_TAG_template_value_parameter => self.locals.push(entry.offset()),
                 gimli::DW_TAG_namespace if depth < MOST_DEPTH => self.scope(child, depth + 1)?,
                 _ if self.holds_pc(entry) => inner = Some(entry.offset()),
                 _ => {}
@@ -142,7 +131,11 @@ impl<'a> Search<'a> {
     }
 
     /// An attribute of an entry, or of the entry that it is a copy of.
-    fn attribute(&self, mut offset: UnitOffset, name: gimli::DwAt) -> Option<AttributeValue<Reader>> {
+    pub(crate) fn attribute(
+        &self,
+        mut offset: UnitOffset,
+        name: gimli::DwAt,
+    ) -> Option<AttributeValue<Reader>> {
         for _ in 0..MOST_DEPTH {
             let entry = self.unit.entry(offset).ok()?;
             if let Some(value) = entry.attr_value(name).ok()? {
@@ -153,7 +146,7 @@ impl<'a> Search<'a> {
         None
     }
 
-    fn reference(&self, value: AttributeValue<Reader>) -> Option<UnitOffset> {
+    pub(crate) fn reference(&self, value: AttributeValue<Reader>) -> Option<UnitOffset> {
         match value {
             AttributeValue::UnitRef(offset) => Some(offset),
             AttributeValue::DebugInfoRef(offset) => offset.to_unit_offset(&self.unit.header),
@@ -161,7 +154,7 @@ impl<'a> Search<'a> {
         }
     }
 
-    fn name(&self, offset: UnitOffset) -> Option<String> {
+    pub(crate) fn name(&self, offset: UnitOffset) -> Option<String> {
         let name = self.unit.attr_string(self.attribute(offset, gimli::DW_AT_name)?).ok()?;
         Some(name.to_string_lossy().ok()?.into_owned())
     }
@@ -169,9 +162,51 @@ impl<'a> Search<'a> {
     fn variable(&self, offset: UnitOffset) -> Option<Variable> {
         Some(Variable {
             name: self.name(offset).unwrap_or_default(),
-            kind: self.type_of(offset, TYPE_DEPTH).unwrap_or(Type::Other),
-            place: self.place(&self.unit.entry(offset).ok()?, gimli::DW_AT_location),
+            kind: self.type_of(offset),
+            place: self
+                .place(&self.unit.entry(offset).ok()?, gimli::DW_AT_location)
+                .or_else(|| self.constant(offset)),
         })
+    }
+
+    fn constant(&self, offset: UnitOffset) -> Option<Place> {
+        let value = self.attribute(offset, gimli::DW_AT_const_value)?;
+        value.udata_value().or(value.sdata_value().map(|it| it as u64)).map(Place::Constant)
+    }
+
+    /// The variable or enumerator outside all functions that has this name, if there is only one.
+    ///
+    /// Either the user or the compiler may have left out the outer scopes.
+    fn global(&self, name: &str) -> Option<Variable> {
+        let wanted: Vec<_> = name.rsplit("::").collect();
+        let (mut entries, mut depth, mut open, mut found) =
+            (self.unit.entries(), 0, Vec::<Entry>::new(), Vec::new());
+        while let Some((change, entry)) = entries.next_dfs().ok()? {
+            depth = usize::saturating_add_signed(depth, change);
+            open.truncate(depth);
+            let is_candidate = [gimli::DW_TAG_variable, gimli::DW_TAG_enumerator].contains(&entry.tag())
+                && open.iter().all(|it| it.tag() != gimli::DW_TAG_subprogram);
+            if is_candidate && self.name(entry.offset()).is_some_and(|it| it == wanted[0]) {
+                let scopes = open.iter().skip(1).rev().map(|it| self.name(it.offset()).unwrap_or_default());
+                if scopes.zip(&wanted[1..]).all(|(scope, wanted)| scope == *wanted) {
+                    found.push((entry.offset(), entry.tag()));
+                }
+            }
+            open.push(entry.clone());
+        }
+        match found[..] {
+            [(offset, gimli::DW_TAG_enumerator)] => {
+                let Place::Constant(value) = self.constant(offset)? else { return None };
+                i32::try_from(value as i64).ok()?;
+                Some(Variable {
+                    name: name.into(),
+                    kind: Type::Scalar(Scalar::Signed(4)),
+                    place: Some(Place::Constant(value)),
+                })
+            }
+            [(offset, _)] => self.variable(offset),
+            _ => None,
+        }
     }
 
     fn place(&self, entry: &Entry, name: gimli::DwAt) -> Option<Place> {
@@ -200,6 +235,7 @@ impl<'a> Search<'a> {
                 Operation::FrameOffset { offset } => match self.frame_base.clone()? {
                     Place::Register(register) => plus(Address::Register(register), offset as u64),
                     Place::Memory(base) => plus(base, offset as u64),
+                    Place::Constant(_) => return None,
                 },
                 Operation::PlusConstant { value } => plus(stack.pop()?, value),
                 Operation::Plus => Address::Sum(Box::new([stack.pop()?, stack.pop()?])),
@@ -212,60 +248,7 @@ impl<'a> Search<'a> {
         None
     }
 
-    fn type_of(&self, mut offset: UnitOffset, depth: u32) -> Option<Type> {
-        let inner =
-            |offset| depth.checked_sub(1).and_then(|it| self.type_of(offset, it)).unwrap_or(Type::Other);
-        let number = |offset, name| self.attribute(offset, name)?.udata_value();
-        for _ in 0..MOST_DEPTH {
-            offset = self.reference(self.attribute(offset, gimli::DW_AT_type)?)?;
-            let size = number(offset, gimli::DW_AT_byte_size);
-            return Some(match self.unit.entry(offset).ok()?.tag() {
-                gimli::DW_TAG_typedef | gimli::DW_TAG_const_type | gimli::DW_TAG_volatile_type => continue,
-                gimli::DW_TAG_restrict_type => continue,
-                gimli::DW_TAG_pointer_type => Type::Pointer(inner(offset).into()),
-                gimli::DW_TAG_array_type if self.children(offset).len() == 1 => {
-                    Type::Array(inner(offset).into())
-                }
-                gimli::DW_TAG_structure_type | gimli::DW_TAG_class_type => {
-                    let members = self.children(offset).into_iter().take(64).filter_map(|member| {
-                        let start = self.member_offset(member)?;
-                        let is_whole = self.attribute(member, gimli::DW_AT_bit_size).is_none();
-                        is_whole.then_some((self.name(member)?, start, inner(member)))
-                    });
-                    Type::Struct { size: size?, members: members.collect() }
-                }
-                gimli::DW_TAG_base_type => {
-                    let AttributeValue::Encoding(encoding) = self.attribute(offset, gimli::DW_AT_encoding)?
-                    else {
-                        return None;
-                    };
-                    Type::Scalar(match (encoding, size.filter(|size| [1, 2, 4, 8].contains(size))? as u8) {
-                        (gimli::DW_ATE_float, size @ (4 | 8)) => Scalar::Float(size),
-                        (gimli::DW_ATE_signed | gimli::DW_ATE_signed_char, size) => Scalar::Signed(size),
-                        (
-                            gimli::DW_ATE_unsigned | gimli::DW_ATE_unsigned_char | gimli::DW_ATE_boolean,
-                            size,
-                        ) => Scalar::Unsigned(size),
-                        _ => return None,
-                    })
-                }
-                _ => Type::Other,
-            });
-        }
-        None
-    }
-
-    fn member_offset(&self, member: UnitOffset) -> Option<u64> {
-        let value = self.attribute(member, gimli::DW_AT_data_member_location)?;
-        let Some(expression) = value.exprloc_value() else { return value.udata_value() };
-        let mut operations = expression.operations(self.unit.encoding());
-        match (operations.next().ok()?, operations.next().ok()?) {
-            (Some(Operation::PlusConstant { value }), None) => Some(value),
-            _ => None,
-        }
-    }
-
-    fn children(&self, offset: UnitOffset) -> Vec<UnitOffset> {
+    pub(crate) fn children(&self, offset: UnitOffset) -> Vec<UnitOffset> {
         let Ok(mut tree) = self.unit.entries_tree(Some(offset)) else { return Vec::new() };
         let Ok(mut children) = tree.root().map(EntriesTreeNode::children) else { return Vec::new() };
         std::iter::from_fn(|| Some(children.next().ok()??.entry().offset())).collect()

@@ -24,10 +24,12 @@ async function main() {
   await assert.rejects(client.launchRequest({ trace: "missing.rwt" }), /missing.rwt/);
   await Promise.all([event("initialized"), client.launchRequest(launch)]);
   const breakpoints = [{ line: 10, condition: "x == 421" }, { line: 58 }];
-  await client.setBreakpointsRequest({ source: { path }, breakpoints });
+  const [first] = (await client.setBreakpointsRequest({ source: { path }, breakpoints })).body.breakpoints;
+  client.on("breakpoint", ({ body }) => Object.assign(first, body.breakpoint));
 
   let stop = await stopAfter("configurationDone");
   assert.deepEqual([stop.reason, stop.frame.line, stop.frame.source.path], ["breakpoint", 10, path]);
+  assert.deepEqual([first.verified, first.line], [true, 10]);
   const { threads } = (await client.threadsRequest()).body;
   assert.equal(threads.length, 33);
   assert.equal(threads.find(({ id }) => id == stop.threadId).name, "gpu: block(3,0,0) thread(37,0,0)");
@@ -36,6 +38,10 @@ async function main() {
   const [locals] = (await client.scopesRequest({ frameId: stop.frame.id })).body.scopes;
   const { variables } = (await client.variablesRequest(locals)).body;
   assert.equal(variables.find(({ name }) => name == "product").value, "842");
+  assert.equal(await value(stop, "product * 0.5", "hover"), "421");
+  const change = client.setVariableRequest({ ...locals, name: "x", value: "7" });
+  if (launch.trace) await assert.rejects(change, /running program/);
+  else assert.deepEqual([(await change).body.value, await value(stop, "x")], ["7", "7"]);
   assert.match(await value(stop, "gpu blocks", "repl"), /\(3,0,0\).*active/);
 
   stop = await stopAfter("continue", stop.threadId);

@@ -21,10 +21,12 @@ tests!(
     bad_input_gets_one_line,
     malformed_packets_are_answered,
     accelerator_packets_lead_to_the_gpu,
+    a_runtime_breakpoint_leads_to_a_running_programs_gpu,
     editors_debug_traces_and_running_programs,
     ctrl_c_stops_a_kernel,
     stock_debuggers_open_a_core,
     packed_sources_are_shown,
+    opencl_source_is_named_after_its_file,
     live_mode_runs_with_no_debugger
 );
 
@@ -115,6 +117,29 @@ fn packed_sources_are_shown() {
     }
 }
 
+/// The commands come from a file, so that they pass through LLDB's own prompt.
+fn opencl_source_is_named_after_its_file() {
+    let (folder, program) =
+        (tempfile::tempdir().unwrap(), build("tests/debugger/programs/from_file.c", &["-lOpenCL"]));
+    let source =
+        "kernel void halve(global float *out) {\n  int i = get_global_id(0);\n  out[i] = i / 2.f;\n}\n";
+    for (name, text) in [
+        ("kernels/halve.cl", source),
+        ("kernels/other.cl", &source.replace('2', "3")),
+        ("commands", "b halve.cl:3 if i == 5\ncontinue\np i * 0.5\np i * 0.25\n"),
+    ] {
+        std::fs::create_dir_all(folder.path().join("kernels")).unwrap();
+        std::fs::write(folder.path().join(name), text).unwrap();
+    }
+    let mut live = rewarp();
+    live.current_dir(&folder).args(["live", "--batch", "-x", "commands", "--"]).arg(program);
+    let output = run(&mut live);
+    assert!(
+        output.success().stdout.contains("out[i] = i / 2.f;") && output.stdout.ends_with("(double) 1.25\n"),
+        "{output:?}"
+    );
+}
+
 fn live_mode_runs_with_no_debugger() {
     let live = |words: &[&str]| run(rewarp().args(["live", "--run", "--"]).args(words));
     let program = build("examples/dot.cu", &["-g", "-G", "-cudart", "shared"]);
@@ -149,9 +174,11 @@ fn tcp(address: &str) -> BufReader<TcpStream> {
 
 /// Returns the server, and its two endpoints.
 fn serve(recording: &Recording, options: &[&str]) -> (Owned, [String; 2]) {
-    let mut command = rewarp();
-    command.args(["replay", "--serve"]).args(options).arg(&recording.trace).stdout(Stdio::piped());
-    let mut server = Owned(command.spawn().unwrap());
+    started(rewarp().args(["replay", "--serve"]).args(options).arg(&recording.trace))
+}
+
+fn started(command: &mut Command) -> (Owned, [String; 2]) {
+    let mut server = Owned(command.stdout(Stdio::piped()).spawn().unwrap());
     let mut lines = BufReader::new(server.0.stdout.as_mut().unwrap()).lines();
     let endpoints = [(); 2].map(|()| lines.next().unwrap().unwrap().split_once("://").unwrap().1.to_owned());
     (server, endpoints)
@@ -170,22 +197,44 @@ fn exchange(stream: &mut BufReader<impl Read + Write>, packet: &[u8]) -> String 
     }
 }
 
+fn ask(stream: &mut BufReader<TcpStream>, packet: &str) -> serde_json::Value {
+    let reply = exchange(stream, packet.as_bytes()).replace("}]", "}");
+    serde_json::from_str(reply.trim_end_matches('#')).unwrap()
+}
+
+fn a_runtime_breakpoint_leads_to_a_running_programs_gpu() {
+    let program = build("tests/debugger/plugins/abacus.c", &["-g"]);
+    let (_server, [address, gpu]) =
+        started(rewarp().args(["live", "--serve", "--listen", "0", "--"]).arg(program));
+    let cpu = &mut tcp(&address);
+    let first = &ask(cpu, "jAcceleratorPluginInitialize")[0];
+    assert!(first["connect_info"].is_null());
+    let hit = |plugin: &serde_json::Value, function: &str| {
+        let mut all = first["breakpoints"].as_array().unwrap().iter();
+        let breakpoint = all.find(|it| it["by_name"]["function_name"] == function).unwrap();
+        let arguments = json!({ "plugin_name": plugin, "breakpoint": breakpoint, "symbol_values": [] });
+        format!("jAcceleratorPluginBreakpointHit:{}", arguments.to_string().replace('}', "}]"))
+    };
+    assert_eq!(exchange(cpu, hit(&json!("another"), "abacus_load").as_bytes()), "E16#");
+    let reply = ask(cpu, &hit(&first["plugin_name"], "abacus_load"));
+    assert_eq!(reply["actions"]["connect_info"]["connect_url"], format!("connect://{gpu}"));
+    assert_ne!(reply["actions"]["identifier"], first["identifier"]);
+    assert_eq!([&reply["disable_bp"], &reply["auto_resume_native"]], [true, false]);
+    let later = ask(cpu, &hit(&first["plugin_name"], "clGetPlatformIDs"));
+    assert_eq!(later, json!({ "disable_bp": true, "auto_resume_native": true }));
+}
+
 /// Speaks as LLDB 23 does, over TCP. A GDB with no script and no files comes after it.
 fn accelerator_packets_lead_to_the_gpu() {
     let recording = Recording::of(build("tests/debugger/plugins/abacus.c", &["-g"]), &[]);
     let (_server, [address, _]) = serve(&recording, &["--listen", "0"]);
     assert!(address.starts_with("127.0.0.1:"), "{address}");
-    let ask = |stream: &mut _, packet: &str| {
-        let reply = exchange(stream, packet.as_bytes()).replace("}]", "}");
-        serde_json::from_str::<serde_json::Value>(reply.trim_end_matches('#')).unwrap()
-    };
     let hex = |text: &str| text.bytes().map(|byte| format!("{byte:02x}")).collect::<String>();
 
     let cpu = &mut tcp(&address);
     assert!(exchange(cpu, b"qSupported:xmlRegisters=i386").contains("accelerator-plugins+"));
     let connection = &ask(cpu, "jAcceleratorPluginInitialize")[0]["connect_info"];
     assert_eq!(connection["triple"], "aarch64-unknown-unknown");
-    assert_eq!(ask(cpu, "jAcceleratorPluginBreakpointHit:{}]")["auto_resume_native"], true);
     let other_file = format!("vFile:open:{},0,0", hex(recording.trace.to_str().unwrap()));
     assert_eq!(exchange(cpu, other_file.as_bytes()), "F-1,2#");
 

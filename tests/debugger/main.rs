@@ -4,7 +4,7 @@
 //!
 //! - `# program: PATH FLAGS...` names what to build and record, and `# options: ...` adds to `rewarp replay`.
 //! - `# through: COMMAND` starts the program, and `# then: VERB OPTIONS` makes the file to open from the trace.
-//! - `# hip: 5` or `7` builds the program as HIP of that release.
+//! - `# hip: 5` or `7` builds the program as HIP of that release. `# also as hip: FLAGS...` makes a second test.
 //! - `# arguments: ...` are the recorded program's, and `# live mode` runs the program under `rewarp live` instead.
 //! - `#> PATTERN` must match the last command's output, after where the pattern before it did.
 //! - `#! PATTERN` must not match it.
@@ -123,12 +123,29 @@ fn main() {
             Ok(())
         })
     };
-    let scripts =
-        fs::read_dir(repository("tests/debugger/scripts")).unwrap().map(|entry| entry.unwrap().path());
-    let scripts = scripts.map(|path| {
+    let paths: Vec<_> = fs::read_dir(repository("tests/debugger/scripts"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .collect();
+    let scripts = paths.iter().cloned().map(|path| {
         trial(path.file_name().unwrap().display().to_string(), Box::new(move || check(&path, None)))
+    });
+    let twins = paths.iter().filter_map(|path| {
+        let (path, script) = (path.clone(), fs::read_to_string(path).unwrap());
+        let flags = script.lines().find_map(|line| line.strip_prefix("# also as hip:"))?.to_owned();
+        let name = format!("hip_{}", path.file_name().unwrap().display());
+        let test = move || {
+            let source = script.split_whitespace().skip_while(|&word| word != "program:").nth(1).unwrap();
+            let executable = build_as_hip(source, Hip::Five, &flags.split_whitespace().collect::<Vec<_>>());
+            check(&path, Some(Program { source: source.into(), executable }));
+        };
+        Some(trial(name, Box::new(test)))
     });
     let others = endpoints::TESTS.iter().map(|&(name, test)| trial(name.into(), Box::new(test)));
     let conformance = conformance::tests().into_iter().map(|(name, test)| trial(name, test));
-    libtest_mimic::run(&Arguments::from_args(), scripts.chain(others).chain(conformance).collect()).exit();
+    libtest_mimic::run(
+        &Arguments::from_args(),
+        scripts.chain(twins).chain(others).chain(conformance).collect(),
+    )
+    .exit();
 }

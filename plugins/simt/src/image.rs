@@ -12,7 +12,7 @@ use gimli::write::{
 };
 use gimli::{AArch64, DwAt, DwTag, Encoding, Format, LittleEndian};
 use rewarp_api::disguise::{self, StandIn};
-use rewarp_api::isa::IsaError;
+use rewarp_api::isa::{IsaError, Kernel};
 
 use crate::view::COORDINATES;
 use crate::window::{CALL_BYTES, RECORD_BYTES};
@@ -198,7 +198,7 @@ impl<'a, Op> Image<'a, Op> {
     }
 
     /// One rule holds at every instruction, since a call pushes its record in one step.
-    fn frames(&self) -> FrameTable {
+    fn frames(&self, kernels: &[Kernel]) -> FrameTable {
         let mut rule = CommonInformationEntry::new(ENCODING, 4, -8, AArch64::X30);
         rule.add_instruction(CallFrameInstruction::Cfa(AArch64::SP, RECORD_BYTES as i32));
         rule.add_instruction(CallFrameInstruction::Offset(AArch64::X30, -8));
@@ -207,20 +207,25 @@ impl<'a, Op> Image<'a, Op> {
         let mut table = FrameTable::default();
         let rule = table.add_cie(rule);
         for function in &self.code.functions {
-            let start = Address::Constant(self.code.address(function.code.start).0);
-            table.add_fde(rule, FrameDescriptionEntry::new(start, 4 * function.code.len() as u32));
+            let start = self.code.address(function.code.start);
+            let mut entry =
+                FrameDescriptionEntry::new(Address::Constant(start.0), 4 * function.code.len() as u32);
+            if kernels.iter().any(|kernel| kernel.entry == start) {
+                entry.add_instruction(0, CallFrameInstruction::Undefined(AArch64::X30));
+            }
+            table.add_fde(rule, entry);
         }
         table
     }
 
-    pub fn finish(mut self) -> Result<Vec<u8>, IsaError> {
+    pub fn finish(mut self, kernels: &[Kernel]) -> Result<Vec<u8>, IsaError> {
         let failed = |error: &dyn std::fmt::Display| {
             IsaError::Malformed(format!("cannot convert the device code's debug info: {error}"))
         };
         let mut sections = Sections::new(EndianVec::new(LittleEndian));
         let (units, strings) = (std::mem::take(&mut self.units), std::mem::take(&mut self.dwarf.strings));
         Dwarf { units, strings, ..Dwarf::new() }.write(&mut sections).map_err(|error| failed(&error))?;
-        self.frames().write_debug_frame(&mut sections.debug_frame).map_err(|error| failed(&error))?;
+        self.frames(kernels).write_debug_frame(&mut sections.debug_frame).map_err(|error| failed(&error))?;
         let mut named = Vec::new();
         let Ok(()) = sections.for_each_mut(|id, data| {
             named.extend(Some((id.name(), data.take())).filter(|(_, bytes)| !bytes.is_empty()));

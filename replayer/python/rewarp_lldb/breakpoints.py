@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import lldb
-from rewarp_monitor import SIDES, is_host_stub, joined_conditions
+from rewarp_monitor import SIDES, joined_conditions
 
 PROPERTIES = (
     ("IsEnabled", "SetEnabled"),
@@ -60,9 +60,9 @@ class Pair:
 
 
 class Mirror:
-    def __init__(self, cpu: lldb.SBTarget, gpu: lldb.SBTarget, kernels: Callable[[], list[str]]) -> None:
+    def __init__(self, cpu: lldb.SBTarget, gpu: lldb.SBTarget, is_stub: Callable[[int], bool]) -> None:
         self.targets = (cpu, gpu)
-        self.kernels = kernels
+        self.is_stub = is_stub
         self.pairs: list[Pair] = []
         self.seen: set[tuple[int, int]] = set()
 
@@ -115,10 +115,9 @@ class Mirror:
         located = [(side, location) for side, half in enumerate(halves) for location in half]
         if all((side, location.GetID()) in pair.judged for side, location in located):
             return
-        kernels = self.kernels()
 
         def slide(side: int, location: lldb.SBBreakpointLocation) -> float:
-            if side == 0 and self.is_stub(location.GetAddress(), kernels):
+            if side == 0 and self.is_stub(location.GetLoadAddress()):
                 return float("inf")
             return abs(location.GetAddress().GetLineEntry().GetLine() - pair.line) if pair.line else 0
 
@@ -131,17 +130,6 @@ class Mirror:
             elif distance == float("inf") and not rivals:
                 # Its device code has yet to be loaded.
                 location.SetEnabled(False)
-
-    def is_stub(self, address: lldb.SBAddress, kernels: list[str]) -> bool:
-        symbol = address.GetSymbol()
-        variables = address.GetFunction().GetBlock().GetVariables(self.targets[0], True, True, False)
-        name = symbol.GetMangledName() or symbol.GetName() or ""
-
-        def is_kernel(name: str) -> bool:
-            # A running program may not have loaded its device code yet.
-            return name in kernels or address.GetModule().FindFunctions(f"__device_stub_{name}").GetSize() > 0
-
-        return is_host_stub(name, (variable.GetName() for variable in variables), is_kernel)
 
     def device_conditions(self) -> dict[int, str]:
         found: dict[int, list[str | None]] = {}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import shlex
 from dataclasses import dataclass
@@ -32,16 +33,13 @@ def ask_server(command: str) -> Action:
 
 def gpu_print(session: Session, expression: str) -> str:
     thread = session.thread("gpu")
-    try:
-        return values.across_warp(thread, expression)
-    except Refused as refusal:
-        if session.busy or thread.GetSelectedFrame().GetFrameID() > 0:
-            raise
-        # LLDB cannot run device code, which it needs to convert numbers.
-        try:
-            return ask_server("gpu print")(session, shlex.quote(expression))
-        except Refused:
-            raise refusal from None
+    frame = thread.GetSelectedFrame()
+    # The server knows more functions, and takes less time than rewording does in every lane.
+    if expression and not session.busy and frame.GetFrameID() == 0:
+        if frame.EvaluateExpression(expression).GetError().Fail():
+            with contextlib.suppress(Refused):
+                return ask_server("gpu print")(session, shlex.quote(expression))
+    return values.across_warp(thread, expression)
 
 
 def gpu(session: Session, arguments: str) -> str:
@@ -229,6 +227,8 @@ def install(session: Session) -> None:
             session.native(f"command script add -o -s current -c rewarp_lldb.Command {name}")
     # Our commands have made this abbreviation ambiguous.
     session.native("command alias re register")
+    # Commands of our own in the place of `p` and `expression` would lose their formats and completion.
+    interpreter.SetPrintCallback(session.print_result)
     StopHook.session = session
     for target in session.targets.values():
         session.debugger.SetSelectedTarget(target)

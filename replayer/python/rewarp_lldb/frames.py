@@ -6,7 +6,6 @@ import re
 from collections.abc import Callable, Iterator
 
 import lldb
-from rewarp_monitor import is_host_stub
 
 MOST_LIBRARY_FRAMES = 32
 TRAP = b"\x0f\xb9\x80"
@@ -53,14 +52,17 @@ def has_line(frame: lldb.SBFrame) -> bool:
 class Sources:
     """Tells the user's own frames from those of a toolkit's headers and generated stubs."""
 
-    def __init__(self, library_pattern: str, kernels: Callable[[], list[str]]) -> None:
+    def __init__(self, library_pattern: str, is_stub_at: Callable[[int], bool]) -> None:
         self.library = re.compile(library_pattern)
-        self.kernels = kernels
+        self.is_stub_at = is_stub_at
 
     def is_stub(self, frame: lldb.SBFrame) -> bool:
-        name = frame.GetSymbol().GetMangledName() or frame.GetFunctionName() or ""
         is_host = frame.GetThread().GetProcess().GetTarget().GetLabel() == "cpu"
-        return is_host and is_host_stub(name, (), self.kernels().__contains__)
+        # The frame that a stub is inlined in has the same pc.
+        callee = frame.GetThread().GetFrameAtIndex(max(frame.GetFrameID() - 1, 0))
+        if not is_host or (not frame.IsInlined() and callee.IsInlined()):
+            return False
+        return self.is_stub_at(frame.FindRegister("rip").GetValueAsUnsigned() - (frame.GetFrameID() > 0))
 
     def is_library(self, frame: lldb.SBFrame) -> bool:
         path = frame.GetLineEntry().GetFileSpec().fullpath or ""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
+import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import Any
 import lldb
 from rewarp_monitor import SIDES, Monitor, Refused
 
-from . import frames, values
+from . import expressions, frames, values
 from .breakpoints import Mirror
 
 SETTINGS = (
@@ -43,6 +44,8 @@ class Session:
         self.busy = False
         self.shows_stops = True
         self.has_hooks = False
+        # Hears of each command that LLDB reads, whether it failed, and whether it stands as a success.
+        self.on_result: Callable[[str, bool, bool], None] = lambda *_: None
         # Why the selected target last stopped.
         self.reason = ""
         # The device addresses whose conditions the server decides in this motion.
@@ -56,7 +59,7 @@ class Session:
         described = self.monitor.ask("targets")
         self.is_live: bool = described["is_live"]
         self.registers: int = described["gpu"]["registers"]
-        self.sources = frames.Sources(described["library_sources"], lambda: self.monitor.ask("kernels"))
+        self.sources = frames.Sources(described["library_sources"], self.monitor.is_stub)
         if root := described["attached"]:
             folders = {str(it.parent) for it in Path(root).rglob("*.debug")} | {f"{root}/usr/lib/debug"}
             self.native(f"settings set target.debug-file-search-paths {' '.join(map(quote, folders))}")
@@ -64,7 +67,7 @@ class Session:
         with self.quietly():
             for side in SIDES:
                 self.connect(side, *(described[side][key] for key in ("triple", "file", "socket")))
-        self.mirror = Mirror(self.targets["cpu"], self.targets["gpu"], self.sources.kernels)
+        self.mirror = Mirror(self.targets["cpu"], self.targets["gpu"], self.monitor.is_stub)
 
     def connect(self, side: str, triple: str, file: str | None, socket: str) -> None:
         error = lldb.SBError()
@@ -78,6 +81,13 @@ class Session:
         target.SetLabel(side)
         self.targets[side] = target
         self.attach(target, socket)
+        # LLDB adds the dynamic linker once as the interpreter and once as a library.
+        modules = list(target.module_iter())
+        for module in (it for at, it in enumerate(modules) if it in modules[:at]):
+            header = module.GetObjectFileHeaderAddress()
+            bias = header.GetLoadAddress(target) - header.GetFileAddress()
+            target.RemoveModule(module)
+            target.SetModuleLoadAddress(module, bias)
 
     def attach(self, target: lldb.SBTarget, socket: str) -> None:
         self.debugger.SetSelectedTarget(target)
@@ -95,9 +105,25 @@ class Session:
         """Runs one of LLDB's commands in the selected target."""
         result = lldb.SBCommandReturnObject()
         self.debugger.GetCommandInterpreter().HandleCommand(command, self.context(), result)
+        self.amend(command, result)
         if not result.Succeeded():
             raise Refused((result.GetError() or "").strip().removeprefix("error: "))
         return str(result.GetOutput() or "")
+
+    def amend(self, command: str, result: lldb.SBCommandReturnObject) -> bool:
+        return expressions.print_again(self.debugger, self.context().GetFrame(), command, result)
+
+    def print_result(self, result: lldb.SBCommandReturnObject) -> int:
+        """LLDB offers a copy of each result before it prints it."""
+        command, had_failed = result.GetCommand() or "", not result.Succeeded()
+        is_amended = self.amend(command, result)
+        self.on_result(command, had_failed, result.Succeeded())
+        if not is_amended:
+            return int(lldb.eCommandReturnObjectPrintCallbackSkipped)
+        self.debugger.GetOutputFile().Flush()
+        print(result.GetOutput() or "", end="", flush=True)
+        print(result.GetError() or "", end="", file=sys.stderr, flush=True)
+        return int(lldb.eCommandReturnObjectPrintCallbackHandled)
 
     def side(self) -> str:
         return "gpu" if self.debugger.GetSelectedTarget() == self.targets.get("gpu") else "cpu"

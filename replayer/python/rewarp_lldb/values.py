@@ -7,6 +7,8 @@ import re
 import lldb
 from rewarp_monitor import SHORT_FLOATS, Refused, merge_lanes, short_float
 
+from .expressions import reworded
+
 
 def short_float_summary(value: lldb.SBValue, _: object) -> str:
     error = lldb.SBError()
@@ -31,7 +33,11 @@ def value_in(frame: lldb.SBFrame, expression: str) -> lldb.SBValue:
     """A plain variable path needs no compiler, which is slow."""
     is_path = re.fullmatch(r"[A-Za-z_]\w*(\.\w+|\[\d+\])*", expression)
     value = frame.GetValueForVariablePath(expression) if is_path else lldb.SBValue()
-    return value if value.IsValid() and value.GetError().Success() else frame.EvaluateExpression(expression)
+    if not value.IsValid() or value.GetError().Fail():
+        value = frame.EvaluateExpression(expression)
+    better = reworded(frame, expression, value.GetError().GetCString() or "")
+    second = frame.EvaluateExpression(better) if better else value
+    return second if second.GetError().Success() else value
 
 
 def checked_value(frame: lldb.SBFrame, expression: str) -> lldb.SBValue:

@@ -23,7 +23,7 @@ pub enum Command {
     Launches {
         /// Only the kernels whose names match this regular expression
         kernel: Option<Regex>,
-        /// Show the host's calls that made each, which takes a replay of the host
+        /// Show the host's calls that made each, which in a recording takes a replay of the host
         #[arg(long, short)]
         backtraces: bool,
     },
@@ -104,6 +104,9 @@ pub fn run(session: &mut Session, command: Command) -> Result<String> {
         Command::Launches { kernel, backtraces } => launches::list(session, kernel, backtraces),
         Command::Launch { number, after } => {
             let index = LaunchIndex(number);
+            if session.engine.timeline().is_none() && !after {
+                return launches::describe_past(session, index);
+            }
             let fidelity = after.then(|| session.fidelity(index)).transpose()?;
             let backtrace = session.launch_backtraces(&[index])?.concat();
             session.go(Destination::Launch(index, if after { AFTER_LAUNCH } else { Step(0) }))?;

@@ -2,22 +2,22 @@
 
 use regex_lite::Regex;
 use rewarp_api::{DeviceLog, LaunchRecord};
-use rewarp_schema::DeviceAddr;
 use rewarp_schema::device::{Action, LaunchEnd};
+use rewarp_schema::{DeviceAddr, LaunchIndex};
 
 use super::table;
 use crate::condition::Value;
 use crate::engine::Modules;
 use crate::session::Session;
 use crate::symbols::{Scalar, Scope, SymbolCache, Type, Variable};
-use crate::{Result, printable};
+use crate::{Error, Result, printable};
 
 fn value(kind: &Type, bytes: &[u8]) -> String {
     let number = |scalar| Value::from_bytes(scalar, bytes);
     let text = match kind {
         Type::Scalar(scalar) => number(*scalar).map(|value| value.to_string()),
         Type::Struct { members, .. } if !members.is_empty() => {
-            let members = members.iter().map(|(name, offset, kind)| {
+            let members = members.iter().take(64).map(|(name, offset, kind)| {
                 let rest = bytes.get(*offset as usize..).unwrap_or_default();
                 let held = kind.size().and_then(|size| rest.get(..size as usize));
                 format!("{name}={}", held.map_or("...".into(), |bytes| value(kind, bytes)))
@@ -94,6 +94,18 @@ pub fn list(session: &mut Session, kernel: Option<Regex>, with_backtraces: bool)
 pub fn describe(session: &mut Session) -> String {
     let describe = |record| printable(&call(session.engine.modules(), &mut session.symbols, record)) + "\n";
     session.engine.launch().map(describe).unwrap_or_default()
+}
+
+/// With no recording, there is no going to a launch.
+pub fn describe_past(session: &mut Session, index: LaunchIndex) -> Result<String> {
+    let frames = session.launch_backtraces(&[index])?.concat();
+    let record = session.engine.launches().iter().find(|it| it.index == index);
+    let record = record
+        .ok_or_else(|| Error::refused(format!("there is no launch {index}; `gpu launches` lists them")))?;
+    let is_here = session.engine.launch().is_some_and(|it| it.index == index);
+    let note = if is_here { "" } else { "The position stays: going to a launch needs a recording.\n" };
+    let call = call(session.engine.modules(), &mut session.symbols, record);
+    Ok(format!("{}\n{}{note}", printable(&call), backtrace(&frames)))
 }
 
 /// The variable that lives at `start`, or the position of the call that allocated it.

@@ -40,7 +40,7 @@ enum Command {
     #[command(hide = true)]
     Targets,
     #[command(hide = true)]
-    Kernels,
+    IsStub { address: u64 },
     #[command(hide = true)]
     Select { json: String },
     #[command(hide = true)]
@@ -116,7 +116,7 @@ pub fn run(session: &mut Session, line: &str, output: Output) -> Result<String> 
             let attached = session.scratch.unpack_attachments()?;
             return Ok(json!({"cpu": describe(Side::Cpu), "gpu": describe(Side::Gpu), "attached": attached, "is_live": session.scratch.is_this_machines(), "library_sources": LIBRARY_SOURCES}).to_string());
         }
-        Command::Kernels => return Ok(json!(session.engine.modules().kernel_names()).to_string()),
+        Command::IsStub { address } => return Ok(session.is_host_stub(address).to_string()),
         Command::Select { json } => {
             let selection = serde_json::from_str(&json).map_err(|error| Error::refused(error.to_string()))?;
             return Ok(json!(session.select(selection)).to_string());

@@ -190,7 +190,9 @@ mod tests {
             let (short, at) = (Type::Scalar(Scalar::Unsigned(2)), Place::Memory(Address::Constant(16)));
             let (kind, place) = match name {
                 "i" => (Type::Scalar(Scalar::Signed(4)), Place::Register(0)),
-                "a" => (Type::Array(short.into()), at),
+                "a" => (Type::Array(short.into(), None), at),
+                "m" => (Type::Array(Type::Array(short.into(), Some(3)).into(), Some(2)), at),
+                "n::N" => (Type::Scalar(Scalar::Signed(4)), Place::Constant(7)),
                 "s" => (Type::Struct { size: 4, members: vec![("y".into(), 2, short)] }, at),
                 _ => return None,
             };
@@ -211,6 +213,8 @@ mod tests {
             "0.1f != 0.1 && 16777217 == 16777216.f && 1 / 2.0 == .5 && 1e-3 < 1",
             "a[1] == 0x1312 && s.y == a[1] && *a == 0x1110 && a[i] == 0x0d0c",
             "1 || 1 / 0",
+            "m[1][2] == a[5] && *(a + 2) == a[2] && &a[1] > a && a != nullptr && !!a && n::N == 7",
+            "sqrt(2) == sqrt(2.) && sqrtf(2) == sqrt(2.f) && sqrtf(2) != sqrt(2)",
             "(float)1 / 2 == .5 && (int)-2.7 == i && (unsigned int)i > 0 && (unsigned long long)i >> 63",
             "isnan(0. / 0) && isinf(-1 / 0.f) && isfinite(i) && abs(i) == 2 && fabs(i) / 4 == .5",
         ] {
@@ -230,7 +234,7 @@ mod tests {
             "i = 0",
             "i++",
             "--i",
-            "a + 1",
+            "a * 1",
             "1 << 32",
             "(int)1e10",
             "",

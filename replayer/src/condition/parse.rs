@@ -48,7 +48,9 @@ const CASTS: [(&str, Rank); 11] = [
     ("double", Rank::Double),
 ];
 
-const FUNCTIONS: [(&str, Unary); 6] = [
+const FUNCTIONS: [(&str, Unary); 8] = [
+    ("sqrt", Unary::Root(None)),
+    ("sqrtf", Unary::Root(Some(Rank::Float))),
     ("isnan", Unary::IsNan),
     ("isinf", Unary::IsInfinite),
     ("isfinite", Unary::IsFinite),
@@ -58,7 +60,7 @@ const FUNCTIONS: [(&str, Unary); 6] = [
 ];
 
 static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
-    let pattern = r"0[xX]\w+|\.?\d(?:[eE][+-]|[\w.])*|\w+|\|\||&&|[=!<>]=|<<|>>|->|\+\+|--|\S";
+    let pattern = r"0[xX]\w+|\.?\d(?:[eE][+-]|[\w.])*|\w+(?:::\w+)*|\|\||&&|[=!<>]=|<<|>>|->|\+\+|--|\S";
     Regex::new(pattern).expect("the pattern is valid")
 });
 
@@ -90,7 +92,7 @@ pub(super) fn parse(
     }
     tokens.reverse();
     let mut parser = Parser { tokens, variable, register };
-    let node = parser.expression(0)?.number()?;
+    let node = parser.expression(0)?.scalar()?;
     parser.tokens.pop().map_or(Ok(node), |token| Err(format!("{token:?} is not supported")))
 }
 
@@ -103,13 +105,44 @@ fn binary(operator: Binary, left: Node, right: Node) -> Node {
 }
 
 impl Operand {
+    /// What is at an address, or what the reference there stands for.
+    fn object(at: Node, kind: Type) -> Self {
+        match kind {
+            Type::Reference(to) => Operand::Object(Node::Load(at.into(), Scalar::Unsigned(8)), *to),
+            kind => Operand::Object(at, kind),
+        }
+    }
+
+    /// A number, or a pointer as its address.
+    fn scalar(self) -> Parsed<Node> {
+        match self.load() {
+            Operand::Pointer(node, _) => Ok(node),
+            other => other.number(),
+        }
+    }
+
+    fn address(self) -> Parsed<Self> {
+        let Operand::Object(at, kind) = self else { return Err("that has no address".into()) };
+        Ok(Operand::Pointer(at, kind))
+    }
+
+    fn combine(self, operator: Binary, right: Self) -> Parsed<Self> {
+        Ok(match (self.load(), operator) {
+            (left @ Operand::Pointer(..), Binary::Add) => left.element(right.number()?)?.address()?,
+            (left, Binary::Or | Binary::And | Binary::Compare(_)) => {
+                Operand::Number(binary(operator, left.scalar()?, right.scalar()?))
+            }
+            (left, _) => Operand::Number(binary(operator, left.number()?, right.number()?)),
+        })
+    }
+
     fn load(self) -> Self {
         match self {
             Operand::Object(at, Type::Scalar(scalar)) => Operand::Number(Node::Load(at.into(), scalar)),
             Operand::Object(at, Type::Pointer(to)) => {
                 Operand::Pointer(Node::Load(at.into(), Scalar::Unsigned(8)), *to)
             }
-            Operand::Object(at, Type::Array(of)) => Operand::Pointer(at, *of),
+            Operand::Object(at, Type::Array(of, _)) => Operand::Pointer(at, *of),
             other => other,
         }
     }
@@ -133,7 +166,7 @@ impl Operand {
         };
         let (_, offset, kind) =
             members.into_iter().find(|it| it.0 == name).ok_or(format!("no member {name:?}"))?;
-        Ok(Operand::Object(binary(Binary::Add, start, address(offset)), kind))
+        Ok(Operand::object(binary(Binary::Add, start, address(offset)), kind))
     }
 }
 
@@ -156,7 +189,7 @@ impl<'a> Parser<'a> {
         while let Some(&(_, precedence, operator)) =
             OPERATORS.iter().find(|(text, precedence, _)| *precedence > above && self.take(text))
         {
-            left = Operand::Number(binary(operator, left.number()?, self.expression(precedence)?.number()?));
+            left = left.combine(operator, self.expression(precedence)?)?;
         }
         Ok(left)
     }
@@ -172,7 +205,8 @@ impl<'a> Parser<'a> {
 
     fn unary(&mut self) -> Parsed<Operand> {
         let operator = match self.next()? {
-            "!" => Unary::Not,
+            "!" => return Ok(Operand::Number(Node::Unary(Unary::Not, self.unary()?.scalar()?.into()))),
+            "&" => return self.unary()?.address(),
             "-" => Unary::Negate,
             "~" => Unary::Invert,
             "*" => return self.unary()?.element(address(0)),
@@ -190,6 +224,7 @@ impl<'a> Parser<'a> {
     fn postfix(&mut self, token: &str) -> Parsed<Operand> {
         let mut operand = match token {
             "(" => self.closed_by(")")?,
+            "nullptr" | "NULL" => Operand::Number(address(0)),
             "true" | "false" => Operand::Number(Node::Constant((token == "true").into())),
             _ => match literal(token) {
                 Some(value) => Operand::Number(Node::Constant(value)),
@@ -214,8 +249,14 @@ impl<'a> Parser<'a> {
             (Place::Register(number), Type::Pointer(to)) => {
                 Operand::Pointer(register(number, Scalar::Unsigned(8))?, *to)
             }
-            (Place::Register(_), _) => return None,
-            (Place::Memory(at), kind) => Operand::Object(self.locate(&at)?, kind),
+            (Place::Register(number), Type::Reference(to)) => {
+                Operand::Object(register(number, Scalar::Unsigned(8))?, *to)
+            }
+            (Place::Constant(bits), Type::Scalar(scalar)) => {
+                Operand::Number(Node::Constant(Value::from_bits(scalar, bits)))
+            }
+            (Place::Register(_) | Place::Constant(_), _) => return None,
+            (Place::Memory(at), kind) => Operand::object(self.locate(&at)?, kind),
         })
     }
 

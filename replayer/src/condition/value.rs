@@ -32,6 +32,8 @@ pub enum Unary {
     Absolute,
     /// The absolute value, in a floating-point type.
     Magnitude(Rank),
+    /// The square root, in this type or else as C++ overloads it.
+    Root(Option<Rank>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -151,6 +153,10 @@ impl Value {
             (Unary::IsInfinite, value) => value.is_some_and(f64::is_infinite).into(),
             (Unary::IsFinite, value) => value.is_none_or(f64::is_finite).into(),
             (Unary::Magnitude(rank), _) => Value::real(rank, self.convert(rank).fraction()?.abs()),
+            (Unary::Root(wanted), value) => {
+                let rank = wanted.or(value.map(|_| rank)).unwrap_or(Rank::Double);
+                Value::real(rank, self.convert(rank).fraction()?.sqrt())
+            }
             (Unary::Absolute, Some(value)) => Value::real(rank, value.abs()),
             (Unary::Absolute, None) => Value::whole(rank, self.integer()?.unsigned_abs() as u64),
         })

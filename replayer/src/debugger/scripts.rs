@@ -20,6 +20,7 @@ const FILES: &[(&str, &str)] = embedded![
     "rewarp_lldb/dap/adapter.py",
     "rewarp_lldb/dap/inspection.py",
     "rewarp_lldb/dap/wire.py",
+    "rewarp_lldb/expressions.py",
     "rewarp_lldb/frames.py",
     "rewarp_lldb/motions.py",
     "rewarp_lldb/session.py",

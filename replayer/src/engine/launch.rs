@@ -179,7 +179,10 @@ impl LaunchTrack {
     ) -> Result<()> {
         let mut window = 256;
         while floor < end {
-            let from = Step(end.0.saturating_sub(window)).max(floor);
+            let wanted = Step(end.0.saturating_sub(window));
+            // The way from a checkpoint must be run anyway, and if searched now, is not run again.
+            let (saved, _) = self.checkpoints.latest(|saved, _| saved <= wanted);
+            let from = if wanted.0 - saved.0 <= window.saturating_mul(4) { saved } else { wanted }.max(floor);
             self.seek(from)?;
             let mut done = lane.is_some_and(|lane| self.execution.lane(lane) == LaneState::NotStarted);
             while self.step() < end {

@@ -15,7 +15,7 @@ use rewarp_api::{DeviceMemory, LaunchRecord};
 use rewarp_host::Registers;
 use rewarp_host::replay::{Mapping, Thread};
 use rewarp_schema::device::ModuleRecord;
-use rewarp_schema::{DeviceAddr, DeviceRecord, HostAddr, Pid, Tid};
+use rewarp_schema::{DeviceAddr, DeviceRecord, HostAddr, LaunchIndex, Pid, Tid};
 pub use triggers::{Cause, DeviceWatch, EventKind, EventTrigger, Triggers};
 
 use crate::timeline::Timeline;
@@ -65,6 +65,16 @@ pub trait Engine {
     fn module_source(&self, record: &ModuleRecord) -> Result<Vec<u8>>;
 
     fn launches(&self) -> &[LaunchRecord];
+
+    /// The host's return addresses at the call that asked for a launch, where there is no going back to it.
+    fn launch_callers(&self, _: LaunchIndex) -> &[u64] {
+        &[]
+    }
+
+    /// Source text that is in no file, and has come up since the last time.
+    fn take_attachments(&mut self) -> Vec<(PathBuf, Vec<u8>)> {
+        Vec::new()
+    }
 
     fn records(&self) -> &[DeviceRecord] {
         &[]

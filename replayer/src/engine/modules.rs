@@ -49,10 +49,6 @@ impl Modules {
         self.0.values().filter_map(|(record, code)| Some((record, code.as_ref().ok()?)))
     }
 
-    pub fn kernel_names(&self) -> Vec<String> {
-        self.loaded().flat_map(|(_, module)| module.kernels()).map(|kernel| kernel.name.clone()).collect()
-    }
-
     pub fn get(&self, id: ModuleId) -> Result<&Arc<dyn Module>, String> {
         self.0.get(&id).ok_or("its module is missing")?.1.as_ref().map_err(Clone::clone)
     }

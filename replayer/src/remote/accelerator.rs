@@ -1,9 +1,10 @@
 //! LLDB's accelerator packets, by which LLDB 23 and later find the GPU target and its address spaces.
 
 use rewarp_api::isa::Space;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::framing::{MOST_PACKET_BYTES, escape};
+use super::framing::{MOST_PACKET_BYTES, escape, unescape};
 use super::number;
 use crate::session::Session;
 use crate::target::{Side, Target, ThreadId};
@@ -16,6 +17,79 @@ const SPACES: [(&str, Space); 4] = [
     ("constant", Space::Constant),
 ];
 
+const PLUGIN: &str = "rewarp";
+
+/// What LLDB says of a breakpoint that it was asked to set.
+#[derive(Deserialize)]
+struct Hit {
+    plugin_name: String,
+    breakpoint: Breakpoint,
+}
+
+#[derive(Deserialize)]
+struct Breakpoint {
+    identifier: usize,
+}
+
+/// One connection's way to the GPU target.
+pub struct Discovery {
+    /// Where this debugger can reach it.
+    url: String,
+    is_connected: bool,
+}
+
+/// For each runtime, the function by which a program starts it. Each is numbered by its place, from 1.
+fn runtime_functions() -> Vec<&'static str> {
+    let libraries = rewarp_plugins::all().iter().flat_map(|plugin| plugin.libraries());
+    libraries.filter_map(|library| library.markers.first().copied()).collect()
+}
+
+impl Discovery {
+    pub fn new(url: String) -> Self {
+        Self { url, is_connected: false }
+    }
+
+    /// A recording has its GPU target from the start. A running program gets one when it calls a runtime.
+    fn initialize(&mut self, session: &Session) -> Value {
+        if !session.scratch.is_this_machines() || session.engine.modules().records().next().is_some() {
+            return self.connect(session);
+        }
+        let breakpoint = |(name, id): (&str, u32)| json!({ "identifier": id, "by_name": { "function_name": name }, "symbol_names": [] });
+        let breakpoints: Value = runtime_functions().into_iter().zip(1..).map(breakpoint).collect();
+        json!({ "plugin_name": PLUGIN, "session_name": "gpu", "identifier": 1, "breakpoints": breakpoints })
+    }
+
+    fn connect(&mut self, session: &Session) -> Value {
+        self.is_connected = true;
+        json!({
+            "plugin_name": PLUGIN,
+            "session_name": "gpu",
+            // LLDB carries out each number's actions once.
+            "identifier": 2,
+            "breakpoints": [],
+            "connect_info": {
+                "connect_url": self.url,
+                "platform_name": "host",
+                "triple": session.gpu().triple(),
+                "synchronous": true,
+            },
+        })
+    }
+
+    /// The first hit leaves the program stopped, so that the user can set breakpoints in the new target.
+    fn hit(&mut self, session: &Session, arguments: &str) -> Option<Value> {
+        let Hit { plugin_name, breakpoint } = serde_json::from_slice(&unescape(arguments.as_bytes())).ok()?;
+        let is_ours =
+            plugin_name == PLUGIN && (1..=runtime_functions().len()).contains(&breakpoint.identifier);
+        is_ours.then(|| match self.is_connected {
+            true => json!({ "disable_bp": true, "auto_resume_native": true }),
+            false => {
+                json!({ "disable_bp": true, "auto_resume_native": false, "actions": self.connect(session) })
+            }
+        })
+    }
+}
+
 pub fn feature(session: &Session, side: Side) -> Option<&'static str> {
     match side {
         // The script makes the GPU target itself.
@@ -24,31 +98,20 @@ pub fn feature(session: &Session, side: Side) -> Option<&'static str> {
     }
 }
 
-/// `gpu_url` is where this debugger can reach the GPU target.
 pub fn answer(
     session: &Session,
     side: Side,
     thread: ThreadId,
-    gpu_url: &str,
+    discovery: &mut Discovery,
     packet: &str,
 ) -> Option<Vec<u8>> {
-    let reply = match (side, packet.split_once(':').map_or(packet, |it| it.0)) {
-        // Both targets exist from the start, so there is no need of a breakpoint in the runtime.
-        (Side::Cpu, "jAcceleratorPluginInitialize") => json!([{
-            "plugin_name": "rewarp",
-            "session_name": "gpu",
-            "identifier": 1,
-            "breakpoints": [],
-            "connect_info": {
-                "connect_url": gpu_url,
-                "platform_name": "host",
-                "triple": session.gpu().triple(),
-                "synchronous": true,
-            },
-        }]),
-        (Side::Cpu, "jAcceleratorPluginBreakpointHit") => {
-            json!({ "disable_bp": true, "auto_resume_native": true })
-        }
+    let (name, arguments) = packet.split_once(':').unwrap_or((packet, ""));
+    let reply = match (side, name) {
+        (Side::Cpu, "jAcceleratorPluginInitialize") => json!([discovery.initialize(session)]),
+        (Side::Cpu, "jAcceleratorPluginBreakpointHit") => match discovery.hit(session, arguments) {
+            Some(reply) => reply,
+            None => return Some(b"E16".into()),
+        },
         (_, "jAcceleratorPluginGetDynamicLoaderLibraryInfo") => {
             // Each is linked at its own addresses.
             let libraries = session.gpu().libraries().into_iter();

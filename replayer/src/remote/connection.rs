@@ -27,7 +27,7 @@ pub struct Connection {
     is_debugger: bool,
     /// It has asked about the targets, as a script does before it connects them.
     is_script: bool,
-    gpu_url: String,
+    discovery: accelerator::Discovery,
     files: Files,
 }
 
@@ -44,7 +44,15 @@ fn show(send: Send, text: &[u8]) {
 impl Connection {
     pub fn new(side: Side, gpu_url: String) -> Self {
         let (dialect, chosen, files) = Default::default();
-        Self { side, dialect, chosen, is_debugger: false, is_script: false, gpu_url, files }
+        Self {
+            side,
+            dialect,
+            chosen,
+            is_debugger: false,
+            is_script: false,
+            discovery: accelerator::Discovery::new(gpu_url),
+            files,
+        }
     }
 
     pub fn close(&mut self, session: &mut Session) {
@@ -80,7 +88,7 @@ impl Connection {
         let file = |request| session.with_target(self.side, |target| self.files.answer(target, request));
         let extension = packet.strip_prefix("vFile:").and_then(file);
         if let Some(reply) =
-            extension.or_else(|| accelerator::answer(session, self.side, thread, &self.gpu_url, packet))
+            extension.or_else(|| accelerator::answer(session, self.side, thread, &mut self.discovery, packet))
         {
             return reply;
         }

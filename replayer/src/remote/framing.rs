@@ -55,6 +55,15 @@ pub fn escape(bytes: &[u8]) -> Vec<u8> {
     bytes.iter().flat_map(escaped).flatten().collect()
 }
 
+pub fn unescape(bytes: &[u8]) -> Vec<u8> {
+    let mut bytes = bytes.iter();
+    std::iter::from_fn(|| match *bytes.next()? {
+        b'}' => bytes.next().map(|byte| byte ^ 0x20),
+        byte => Some(byte),
+    })
+    .collect()
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -71,6 +80,11 @@ mod tests {
             noise.into_iter().for_each(|byte| drop(deframer.push(byte)));
             let frames: Vec<_> = frame(&payload).into_iter().filter_map(|byte| deframer.push(byte)).collect();
             prop_assert_eq!(frames, [Frame::Packet(payload)]);
+        }
+
+        #[test]
+        fn escaping_loses_nothing(bytes: Vec<u8>) {
+            prop_assert_eq!(unescape(&escape(&bytes)), bytes);
         }
     }
 

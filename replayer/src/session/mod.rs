@@ -24,7 +24,7 @@ use rewarp_schema::{DeviceAddr, HostAddr, LaunchIndex, Tid};
 use crate::engine::{Change, Engine, Triggers};
 use crate::position::Position;
 use crate::scratch::Scratch;
-use crate::symbols::SymbolCache;
+use crate::symbols::{SymbolCache, is_stub};
 use crate::target::{Cpu, Gpu, GpuFiles, Side, Target, ThreadId};
 use crate::{Error, Result};
 
@@ -94,9 +94,20 @@ impl Session {
     }
 
     fn update_files(&mut self) {
+        for (path, text) in self.engine.take_attachments() {
+            self.scratch.attach(&path, &text);
+        }
         for problem in self.files.update(self.engine.modules(), &self.scratch) {
             self.note(problem);
         }
+    }
+
+    /// Whether a host address is in code that a compiler made up to stand for device code.
+    pub fn is_host_stub(&mut self, pc: u64) -> bool {
+        let process = self.engine.process();
+        is_stub(&self.symbols.host(&self.scratch, &process.mappings(), pc), pc, |at, into| {
+            process.read(at, into)
+        })
     }
 
     fn cpu(&self) -> Cpu<'_> {

@@ -111,7 +111,6 @@ impl Session {
 
     fn walk_back(&mut self, kind: StepKind, mut frame: Frame) -> Result<Cause> {
         let Self { engine, triggers, scratch, symbols, run, thread, side, focus: (_, lane), .. } = self;
-        let kernels = engine.modules().kernel_names();
         let timeline = engine.timeline_mut()?;
         let (origin, trace) = (timeline.position(), timeline.log().trace().clone());
         let lane = (*side == Side::Gpu).then_some(*lane);
@@ -119,12 +118,7 @@ impl Session {
             let goal = match lane {
                 None => {
                     let host = timeline.host_track()?;
-                    step_back(
-                        &mut ThreadWalk::new(host, &trace, scratch, symbols, *thread)?,
-                        kind,
-                        frame,
-                        &|name| kernels.iter().any(|it| it == name),
-                    )?
+                    step_back(&mut ThreadWalk::new(host, &trace, scratch, symbols, *thread)?, kind, frame)?
                 }
                 Some(lane) => {
                     let track = timeline.launch_track()?;
@@ -146,9 +140,7 @@ impl Session {
                     let pc = pc.or(module.map(|module| module.code_range().start)).unwrap_or(CodeAddr(0));
                     let loaded = symbols.device(modules, pc);
                     let track = timeline.launch_track()?;
-                    step_back(&mut LaneWalk::new(track, origin.event(), lane, loaded)?, kind, frame, &|_| {
-                        false
-                    })?
+                    step_back(&mut LaneWalk::new(track, origin.event(), lane, loaded)?, kind, frame)?
                 }
             };
             let Some(goal) = goal.map(|visit| visit.position) else {

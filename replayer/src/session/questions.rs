@@ -6,7 +6,7 @@ use super::resume::Plan;
 use super::{Reason, Session};
 use crate::engine::{Cause, no_kernel};
 use crate::origin::{Bytes, Reading, Search};
-use crate::symbols::Scope;
+use crate::symbols::{Scope, frames_of};
 use crate::target::Side;
 use crate::{Error, Result};
 
@@ -66,9 +66,23 @@ impl Session {
         self.looking_back(|search| search.origin(bytes, value, reading))
     }
 
-    /// The host's calls that made each launch. A trace of one launch has none.
+    /// The host's calls that made each launch. A trace of one launch has none, nor has a core.
     pub fn launch_backtraces(&mut self, launches: &[LaunchIndex]) -> Result<Vec<Vec<Scope>>> {
-        self.looking_back(|search| launches.iter().map(|&launch| search.launch_backtrace(launch)).collect())
+        let mut backtraces: Vec<_> = if self.engine.timeline().is_some() {
+            self.looking_back(|search| launches.iter().map(|&it| search.launch_backtrace(it)).collect())?
+        } else {
+            let (engine, symbols) = (&*self.engine, &mut self.symbols);
+            launches
+                .iter()
+                .map(|&it| frames_of(engine.launch_callers(it), engine, &self.scratch, symbols))
+                .collect()
+        };
+        for frames in &mut backtraces {
+            // What lies beyond only starts the thread.
+            let outermost = frames.iter().rposition(Scope::is_users);
+            frames.truncate(outermost.map_or(usize::MAX, |last| last + 1));
+        }
+        Ok(backtraces)
     }
 
     /// Lets `look` go anywhere, and comes back.

@@ -4,7 +4,7 @@
 //! that target, which is then answered without moving. The debugger may go on by itself, as when a condition
 //! is false, so a motion lasts until the script settles it.
 
-use rewarp_api::isa::LaneId;
+use rewarp_api::isa::{LaneId, LaneState};
 use rewarp_schema::{CodeAddr, LaunchIndex, Tid};
 
 use super::{Reason, Session};
@@ -192,6 +192,11 @@ impl Session {
             )),
             Side::Gpu => self.engine.advance(Motion::StepLane(self.focus.1), &self.triggers, output),
         };
+        // A debugger that only steps off a breakpoint must go on, though the thread exits there.
+        let has_exited = self.engine.execution().is_none_or(|it| it.lane(self.focus.1) == LaneState::Exited);
+        let is_passing = side == Side::Gpu && is_lifting && has_exited && self.run.stepping.is_none();
+        let cause =
+            cause.map(|it| if is_passing && matches!(it, Cause::Notice(_)) { Cause::Arrived } else { it });
         let is_plain = matches!(cause, Ok(Cause::Arrived));
         self.stopped(cause, Some(Reason::Step));
         self.run.lifted_at = (side == Side::Gpu && is_lifting && is_plain).then_some(origin);

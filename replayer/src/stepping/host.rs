@@ -11,7 +11,7 @@ use super::{Link, Visit, Walk};
 use crate::Result;
 use crate::position::Position;
 use crate::scratch::Scratch;
-use crate::symbols::{Loaded, SymbolCache};
+use crate::symbols::{Loaded, SymbolCache, is_stub};
 use crate::timeline::{Floor, HostTrack};
 
 /// How many ticks are single-stepped at a time.
@@ -170,6 +170,11 @@ impl Walk for ThreadWalk<'_> {
             }
         }
         Ok(end)
+    }
+
+    fn is_stub(&mut self, pc: u64) -> bool {
+        let loaded = self.symbols(pc);
+        self.host.machine().is_ok_and(|machine| is_stub(&loaded, pc, |at, into| machine.read(at, into)))
     }
 
     fn symbols(&mut self, pc: u64) -> Loaded {

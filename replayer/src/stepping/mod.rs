@@ -51,6 +51,11 @@ pub trait Walk {
     fn first_at(&mut self, start: Visit, end: Visit, pcs: &BTreeSet<u64>) -> Result<Visit>;
 
     fn symbols(&mut self, pc: u64) -> Loaded;
+
+    /// Whether the code there only stands for device code.
+    fn is_stub(&mut self, _pc: u64) -> bool {
+        false
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -73,14 +78,7 @@ pub struct Frame {
 }
 
 /// Where the step ends. `None` if the thread has no earlier instruction.
-///
-/// `is_stub` knows the linkage names of host functions that only launch a kernel.
-pub fn step_back(
-    walk: &mut dyn Walk,
-    kind: StepKind,
-    frame: Frame,
-    is_stub: &dyn Fn(&str) -> bool,
-) -> Result<Option<Visit>> {
+pub fn step_back(walk: &mut dyn Walk, kind: StepKind, frame: Frame) -> Result<Option<Visit>> {
     let here = walk.here();
     if kind == StepKind::Instruction {
         return Ok(walk.previous(here)?.map(|(visit, _)| visit));
@@ -96,7 +94,7 @@ pub fn step_back(
         (StepKind::Out, None) => Ok(None),
         (StepKind::Out, Some((address, level))) => walk.call(from, address, level),
         (_, Some((address, level))) if scopes.is_empty() => walk.call(from, address, level),
-        _ => LineWalk { walk, is_stub, over: kind == StepKind::Over, frame: scopes }.run(from),
+        _ => LineWalk { walk, over: kind == StepKind::Over, frame: scopes }.run(from),
     }
 }
 
@@ -135,7 +133,6 @@ fn leave_inlined(walk: &mut dyn Walk, mut visit: Visit, frame: &[Scope]) -> Resu
 /// Walks to the start of the last line that began before a visit.
 struct LineWalk<'a> {
     walk: &'a mut dyn Walk,
-    is_stub: &'a dyn Fn(&str) -> bool,
     over: bool,
     /// When stepping over, what is inlined deeper than this is part of the line.
     frame: Vec<Scope>,
@@ -196,12 +193,7 @@ impl LineWalk<'_> {
     }
 
     fn can_enter(&mut self, pc: u64) -> bool {
-        let loaded = self.walk.symbols(pc);
-        let is_stub = loaded
-            .symbols
-            .function(pc.wrapping_sub(loaded.bias))
-            .is_some_and(|(_, name)| (self.is_stub)(name));
-        !is_stub && scopes(self.walk, pc).first().is_some_and(|scope| !is_avoided(scope))
+        scopes(self.walk, pc).first().is_some_and(|scope| !is_avoided(scope)) && !self.walk.is_stub(pc)
     }
 
     fn is_prologue(&mut self, pc: u64) -> bool {

@@ -3,7 +3,9 @@
 use rewarp_host::record::trap_at;
 use rewarp_schema::HostAddr;
 
-use super::{Scope, SymbolCache, Unwinding, demangle};
+use super::cache::Locate;
+use super::stubs::{STUB, is_called_by_stub, is_stub};
+use super::{Scope, SymbolCache, Unwinding};
 use crate::engine::{Engine, Process};
 use crate::scratch::Scratch;
 
@@ -11,18 +13,27 @@ const MOST_FRAMES: usize = 128;
 
 /// The calls that the current thread is in, innermost first, without those that a compiler made for a launch.
 pub fn host_frames(engine: &dyn Engine, scratch: &Scratch, symbols: &mut SymbolCache) -> Vec<Scope> {
-    let (mappings, kernels) = (engine.process().mappings(), engine.modules().kernel_names());
-    let mut frames = Vec::new();
-    for pc in return_addresses(engine.process(), scratch, symbols).into_iter().map(|it| it.wrapping_sub(1)) {
+    let addresses = return_addresses(engine.process(), symbols, &|path| scratch.copy_of(path));
+    frames_of(&addresses, engine, scratch, symbols)
+}
+
+pub fn frames_of(
+    addresses: &[u64],
+    engine: &dyn Engine,
+    scratch: &Scratch,
+    symbols: &mut SymbolCache,
+) -> Vec<Scope> {
+    let (mappings, mut frames) = (engine.process().mappings(), Vec::new());
+    let mut is_callers_stub = false;
+    for pc in addresses.iter().map(|it| it.wrapping_sub(1)) {
         let loaded = symbols.host(scratch, &mappings, pc);
         let name = loaded.symbols.function(pc.wrapping_sub(loaded.bias)).map(|it| it.1.clone());
-        frames.extend(loaded.frames(pc));
-        // nvcc calls its stub from a host function that is named like the kernel. Either may be inlined.
-        let is_stub = |it: &Scope| {
-            it.function.contains("__device_stub_") || kernels.iter().any(|name| demangle(name) == it.function)
-        };
-        if let Some(last) = frames.iter().rposition(is_stub) {
-            frames.drain(..=last);
+        // Any of these may be inlined.
+        for frame in loaded.frames(pc) {
+            let is_stub = frame.function.contains(STUB)
+                || (is_callers_stub && is_stub(&loaded, pc, |at, into| engine.process().read(at, into)));
+            is_callers_stub = is_called_by_stub(&frame.function);
+            if is_stub { frames.clear() } else { frames.push(frame) }
         }
         if name.is_some_and(|name| name == "main") {
             break;
@@ -31,7 +42,7 @@ pub fn host_frames(engine: &dyn Engine, scratch: &Scratch, symbols: &mut SymbolC
     frames
 }
 
-fn return_addresses(process: &dyn Process, scratch: &Scratch, symbols: &mut SymbolCache) -> Vec<u64> {
+pub fn return_addresses(process: &dyn Process, symbols: &mut SymbolCache, locate: Locate) -> Vec<u64> {
     let Some(at) = process.registers(process.current_thread()).map(|it| it.general) else {
         return Vec::new();
     };
@@ -41,7 +52,7 @@ fn return_addresses(process: &dyn Process, scratch: &Scratch, symbols: &mut Symb
     };
     let mappings = process.mappings();
     let mut caller = |frame: Unwinding, pc: u64| {
-        let loaded = symbols.host(scratch, &mappings, pc);
+        let loaded = symbols.host_in(locate, &mappings, pc);
         loaded.symbols.caller(pc.wrapping_sub(loaded.bias), frame, word)
     };
     // A trap stands for a whole runtime function.

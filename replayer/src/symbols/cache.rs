@@ -1,7 +1,7 @@
 //! Finds the symbols for an address of either target, and keeps them.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use rewarp_host::replay::Mapping;
@@ -10,6 +10,9 @@ use rewarp_schema::{CodeAddr, ModuleId};
 use super::{Scope, Symbols};
 use crate::engine::Modules;
 use crate::scratch::Scratch;
+
+/// Finds a file that the program has mapped.
+pub type Locate<'a> = &'a dyn Fn(&Path) -> Option<PathBuf>;
 
 /// A file's symbols, and what to add to its addresses.
 #[derive(Clone, Default)]
@@ -32,9 +35,13 @@ pub struct SymbolCache {
 
 impl SymbolCache {
     pub fn host(&mut self, scratch: &Scratch, mappings: &[Mapping], pc: u64) -> Loaded {
+        self.host_in(&|path| scratch.copy_of(path), mappings, pc)
+    }
+
+    pub(super) fn host_in(&mut self, locate: Locate, mappings: &[Mapping], pc: u64) -> Loaded {
         let mut find = || {
             let mapping = mappings.iter().find(|it| pc.wrapping_sub(it.start.0) < it.len)?;
-            let path = scratch.copy_of(mapping.path.as_ref()?)?;
+            let path = locate(mapping.path.as_ref()?)?;
             let parse = |path: &PathBuf| Rc::new(Symbols::parse(&std::fs::read(path).unwrap_or_default()));
             let symbols = self.host.entry(path).or_insert_with_key(parse).clone();
             let address = symbols.address_of_offset(mapping.offset.checked_add(pc - mapping.start.0)?)?;

@@ -2,7 +2,9 @@
 
 mod backtrace;
 mod cache;
+mod stubs;
 
-pub use backtrace::host_frames;
+pub use backtrace::{frames_of, host_frames, return_addresses};
 pub use cache::{Loaded, SymbolCache};
 pub use rewarp_symbols::*;
+pub use stubs::is_stub;

@@ -157,7 +157,11 @@ impl Target for Cpu<'_> {
     }
 
     fn register(&self, thread: ThreadId, number: usize) -> Option<Vec<u8>> {
-        let registers = self.process.registers(Tid(thread.0 as i32))?;
+        let Some(registers) = self.process.registers(Tid(thread.0 as i32)) else {
+            // GDB cannot resume without a pc, and so would never hear of the program's end.
+            let is_pc = TABLE.registers.get(number)?.kind == "code_ptr";
+            return (is_pc && self.process.threads().is_empty()).then(|| vec![0; 8]);
+        };
         let mut bytes = value(&registers, *TABLE.sources.get(number)?);
         bytes.resize(TABLE.registers[number].bits as usize / 8, 0);
         Some(bytes)

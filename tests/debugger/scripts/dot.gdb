@@ -8,6 +8,7 @@ continue
 backtrace
 #> multiply \(x=421, y=2\)
 #> dot \(a=
+#! #2|corrupt
 delete
 gpu focus block 2 thread 1
 #> multiply \(x=257, y=2\)

@@ -81,5 +81,5 @@ pub fn image(module: &Amdgpu) -> Result<Vec<u8>, IsaError> {
         }
     }
     image.end_unit();
-    image.finish()
+    image.finish(&module.kernels)
 }

@@ -1,9 +1,10 @@
 //! What a live debugger hears of a device.
 
+use std::path::Path;
 use std::sync::Arc;
 
-use rewarp_schema::DeviceRecord;
 use rewarp_schema::device::ModuleRecord;
+use rewarp_schema::{DeviceRecord, OperationId};
 
 use super::KernelJob;
 use crate::DeviceMemory;
@@ -17,6 +18,15 @@ pub trait Observer {
 
     /// `source` is what the record's `code` stands for.
     fn loaded(&mut self, record: &ModuleRecord, source: &[u8], code: Option<Arc<dyn Module>>);
+
+    /// Source text that is in no file, under the path that debug info gives it.
+    fn attached(&mut self, path: &Path, text: &[u8]);
+
+    /// This call asks for a launch, which may begin in a later one.
+    fn submitted(&mut self, launch: OperationId);
+
+    /// An operation begins. If it is a launch, [`Observer::launching`] follows.
+    fn beginning(&mut self, operation: OperationId);
 
     /// The debugger may run the launch itself, on the software device. Otherwise the executor does.
     fn launching(&mut self, job: &KernelJob, memory: &DeviceMemory) -> Option<Finished>;

@@ -94,6 +94,9 @@ impl Device {
                 unmet += 1;
             }
         }
+        if let (Job::Kernel(_), Some(observer)) = (&job, host.observer()) {
+            observer.submitted(id);
+        }
         let (submitted, job, dependents) = (host.event(), Some(job), Vec::new());
         queue.pending.insert(id, Pending { stream, submitted, after, job, unmet, dependents, wanted: false });
         if self.options.chaos.is_none() {
@@ -178,6 +181,9 @@ impl Device {
             match self.queue.pending.get_mut(&id).and_then(|pending| pending.job.take()) {
                 Some(Job::Callback(callback)) => self.queue.callbacks.push_back((id, callback)),
                 Some(job) => {
+                    if let Some(observer) = host.observer() {
+                        observer.beginning(id);
+                    }
                     let began = Span::now();
                     let (work, last) = self.perform(host, job)?;
                     self.complete(host, id, began, work)?;

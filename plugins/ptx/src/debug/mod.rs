@@ -80,7 +80,7 @@ pub fn local_variables(module: &PtxModule) -> Locals {
 }
 
 pub fn image(module: &PtxModule) -> Result<Vec<u8>, IsaError> {
-    convert(module)?.image.finish()
+    convert(module)?.image.finish(&module.kernels)
 }
 
 impl Builder<'_> {

@@ -35,6 +35,8 @@ class Adapter(Inspection):
         self.deferred: list[Callable[[], object]] = []
         # The CPU target's breakpoints for each source file, or under "" for functions.
         self.breakpoints: dict[str, list[int]] = {}
+        # Those that the client knows to have no code yet.
+        self.pending: set[int] = set()
 
     def run_deferred(self) -> None:
         while self.deferred:
@@ -53,7 +55,7 @@ class Adapter(Inspection):
         features = (
             "ConfigurationDoneRequest StepBack ConditionalBreakpoints FunctionBreakpoints EvaluateForHovers"
         )
-        features += " SteppingGranularity ReadMemoryRequest"
+        features += " SteppingGranularity ReadMemoryRequest SetVariable"
         return {f"supports{feature}": True for feature in features.split()}
 
     def on_launch(self, arguments: Message) -> None:
@@ -111,6 +113,7 @@ class Adapter(Inspection):
         mirror = self.session.mirror
         for id in self.breakpoints.pop(key, []):
             self.session.targets["cpu"].BreakpointDelete(id)
+            self.pending.discard(id)
         described = []
         for entry in wanted:
             breakpoint = create(entry)
@@ -118,21 +121,23 @@ class Adapter(Inspection):
                 breakpoint.SetCondition(entry["condition"])
             mirror.update()
             self.breakpoints.setdefault(key, []).append(breakpoint.GetID())
-            lines = [
-                it.GetAddress().GetLineEntry().GetLine()
-                for _, it in mirror.locations(0, breakpoint.GetID()) or []
-            ]
-            described.append(
-                {"id": breakpoint.GetID(), "verified": bool(lines), **({"line": lines[0]} if lines else {})}
-            )
+            described.append(self.describe(breakpoint.GetID()))
         return {"breakpoints": described}
+
+    def describe(self, id: int) -> Message:
+        locations = self.session.mirror.locations(0, id) or []
+        lines = [it.GetAddress().GetLineEntry().GetLine() for _, it in locations]
+        self.pending = self.pending - {id} if lines else self.pending | {id}
+        return {"id": id, "verified": bool(lines), **({"line": lines[0]} if lines else {})}
 
     def on_setBreakpoints(self, arguments: Message) -> Message:
         path, target = arguments["source"]["path"], self.session.targets["cpu"]
+        # Source that a program compiles as it runs has no folder of its own.
+        name = os.path.basename(path) if path.endswith(".cl") else path
         return self.replace_breakpoints(
             path,
             arguments.get("breakpoints", []),
-            lambda it: target.BreakpointCreateByLocation(path, it["line"]),
+            lambda it: target.BreakpointCreateByLocation(name, it["line"]),
         )
 
     def on_setFunctionBreakpoints(self, arguments: Message) -> Message:
@@ -171,6 +176,9 @@ class Adapter(Inspection):
             self.wire.event("exited", exitCode=process.GetExitStatus())
             self.wire.event("terminated")
             return
+        for breakpoint in map(self.describe, sorted(self.pending)):
+            if breakpoint["verified"]:
+                self.wire.event("breakpoint", reason="changed", breakpoint=breakpoint)
         thread = self.session.thread()
         text = thread.GetStopDescription(1024)
         is_plain = (

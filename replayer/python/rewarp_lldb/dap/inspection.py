@@ -46,7 +46,8 @@ class Inspection:
             "threads": [
                 {
                     "id": thread_number(side, thread),
-                    "name": f"{side}: {thread.GetName() or thread.GetThreadID()}",
+                    "name": f"{side}: {thread.GetName() or ''}"
+                    + f" ({thread.GetThreadID()})" * (side == "cpu"),
                 }
                 for side, target in self.session.targets.items()
                 for thread in target.GetProcess()
@@ -112,6 +113,15 @@ class Inspection:
     def on_variables(self, arguments: Message) -> Message:
         children = self.children(arguments)
         return {"variables": [{"name": it.GetName() or "", **self.value(it, "value")} for it in children]}
+
+    def on_setVariable(self, arguments: Message) -> Message:
+        if not self.session.is_live:
+            raise Refused("only a running program can be changed")
+        error, name = lldb.SBError(), arguments["name"]
+        variable = [it for it in self.children(arguments) if it.GetName() == name][-1]
+        if not variable.SetValueFromCString(arguments["value"], error):
+            raise Refused(f"cannot set {name}: {error.GetCString()}")
+        return self.value(variable, "value")
 
     def evaluate(self, frame: lldb.SBFrame, expression: str) -> Message:
         return self.value(checked_value(frame, expression), "result")

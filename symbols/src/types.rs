@@ -1,0 +1,163 @@
+//! Reads a type from DWARF, as far as arithmetic needs it.
+
+use std::cell::Cell;
+
+use gimli::{AttributeValue, Operation, UnitOffset};
+
+use crate::variables::{MOST_DEPTH, Search};
+
+/// Pointers and members are followed as many times as keeps a type within [`MOST_PARTS`].
+const DEPTHS: [u32; 4] = [12, 8, 4, 1];
+const MOST_PARTS: u32 = 4096;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scalar {
+    Signed(u8),
+    Unsigned(u8),
+    Float(u8),
+}
+
+impl Scalar {
+    pub fn size(self) -> usize {
+        let (Scalar::Signed(size) | Scalar::Unsigned(size) | Scalar::Float(size)) = self;
+        size.into()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Type {
+    Scalar(Scalar),
+    Pointer(Box<Type>),
+    Reference(Box<Type>),
+    /// With the number of elements, if that is known.
+    Array(Box<Type>, Option<u64>),
+    /// Its own members, and then those of its bases.
+    Struct {
+        size: u64,
+        members: Vec<(String, u64, Type)>,
+    },
+    Other,
+}
+
+impl Type {
+    pub fn size(&self) -> Option<u64> {
+        match *self {
+            Type::Array(ref of, count) => of.size()?.checked_mul(count?),
+            Type::Scalar(scalar) => Some(scalar.size() as u64),
+            Type::Pointer(_) | Type::Reference(_) => Some(8),
+            Type::Struct { size, .. } => Some(size),
+            Type::Other => None,
+        }
+    }
+}
+
+impl Search<'_> {
+    /// The type that an entry has.
+    pub(crate) fn type_of(&self, offset: UnitOffset) -> Type {
+        let within = |depth| {
+            let parts = Cell::new(0);
+            Some(self.part(offset, depth, &parts)?).filter(|_| parts.get() <= MOST_PARTS)
+        };
+        DEPTHS.into_iter().find_map(within).unwrap_or(Type::Other)
+    }
+
+    fn number(&self, offset: UnitOffset, name: gimli::DwAt) -> Option<u64> {
+        self.attribute(offset, name)?.udata_value()
+    }
+
+    fn part(&self, mut offset: UnitOffset, depth: u32, parts: &Cell<u32>) -> Option<Type> {
+        parts.set(parts.get().saturating_add(1));
+        let depth = depth.checked_sub(1).filter(|_| parts.get() <= MOST_PARTS);
+        let inner = |offset| depth.and_then(|it| self.part(offset, it, parts)).unwrap_or(Type::Other);
+        for _ in 0..MOST_DEPTH {
+            offset = self.reference(self.attribute(offset, gimli::DW_AT_type)?)?;
+            let size = self.number(offset, gimli::DW_AT_byte_size);
+            let scalar_size = size.filter(|size| [1, 2, 4, 8].contains(size)).map(|size| size as u8);
+            return Some(match self.unit.entry(offset).ok()?.tag() {
+                gimli::DW_TAG_typedef | gimli::DW_TAG_const_type | gimli::DW_TAG_volatile_type => continue,
+                gimli::DW_TAG_restrict_type => continue,
+                gimli::DW_TAG_enumeration_type if self.attribute(offset, gimli::DW_AT_type).is_some() => {
+                    continue;
+                }
+                gimli::DW_TAG_enumeration_type => {
+                    Type::Scalar(Scalar::Signed(scalar_size.filter(|&it| it >= 4)?))
+                }
+                gimli::DW_TAG_pointer_type => Type::Pointer(inner(offset).into()),
+                gimli::DW_TAG_reference_type | gimli::DW_TAG_rvalue_reference_type => {
+                    Type::Reference(inner(offset).into())
+                }
+                gimli::DW_TAG_array_type => {
+                    let dimensions = Some(self.children(offset)).filter(|it| (1..=8).contains(&it.len()))?;
+                    let count = |it| {
+                        let last = || self.number(it, gimli::DW_AT_upper_bound)?.checked_add(1);
+                        self.number(it, gimli::DW_AT_count).or_else(last)
+                    };
+                    dimensions.into_iter().rfold(inner(offset), |of, it| Type::Array(of.into(), count(it)))
+                }
+                gimli::DW_TAG_structure_type | gimli::DW_TAG_class_type | gimli::DW_TAG_union_type => {
+                    Type::Struct { size: size?, members: self.members(offset, inner)? }
+                }
+                gimli::DW_TAG_base_type => {
+                    let AttributeValue::Encoding(encoding) = self.attribute(offset, gimli::DW_AT_encoding)?
+                    else {
+                        return None;
+                    };
+                    Type::Scalar(match (encoding, scalar_size?) {
+                        (gimli::DW_ATE_float, size @ (4 | 8)) => Scalar::Float(size),
+                        (gimli::DW_ATE_signed | gimli::DW_ATE_signed_char, size) => Scalar::Signed(size),
+                        (
+                            gimli::DW_ATE_unsigned | gimli::DW_ATE_unsigned_char | gimli::DW_ATE_boolean,
+                            size,
+                        ) => Scalar::Unsigned(size),
+                        _ => return None,
+                    })
+                }
+                _ => Type::Other,
+            });
+        }
+        None
+    }
+
+    /// A member with no simple place is listed too, since its name hides others.
+    fn members(
+        &self,
+        class: UnitOffset,
+        type_of: impl Fn(UnitOffset) -> Type,
+    ) -> Option<Vec<(String, u64, Type)>> {
+        let (mut own, mut inherited) = (Vec::new(), Vec::new());
+        let is_union = self.unit.entry(class).ok()?.tag() == gimli::DW_TAG_union_type;
+        for member in self.children(class) {
+            if ![gimli::DW_TAG_member, gimli::DW_TAG_inheritance]
+                .contains(&self.unit.entry(member).ok()?.tag())
+            {
+                continue;
+            }
+            let is_plain = [gimli::DW_AT_bit_size, gimli::DW_AT_external]
+                .iter()
+                .all(|&it| self.attribute(member, it).is_none());
+            let start = self.member_offset(member).or(is_union.then_some(0)).filter(|_| is_plain);
+            let (start, kind) = start.map_or((u64::MAX, Type::Other), |start| (start, type_of(member)));
+            match (self.name(member), kind) {
+                (Some(name), kind) => own.push((name, start, kind)),
+                (None, Type::Struct { members, .. }) => {
+                    inherited.extend(
+                        members.into_iter().map(|(name, at, kind)| (name, start.saturating_add(at), kind)),
+                    );
+                }
+                (None, _) => {}
+            }
+        }
+        own.append(&mut inherited);
+        Some(own)
+    }
+
+    fn member_offset(&self, member: UnitOffset) -> Option<u64> {
+        let value = self.attribute(member, gimli::DW_AT_data_member_location)?;
+        let Some(expression) = value.exprloc_value() else { return value.udata_value() };
+        let mut operations = expression.operations(self.unit.encoding());
+        match (operations.next().ok()?, operations.next().ok()?) {
+            (Some(Operation::PlusConstant { value }), None) => Some(value),
+            _ => None,
+        }
+    }
+}
