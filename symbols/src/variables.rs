@@ -194,6 +194,8 @@ impl<'a> Search<'a> {
             }
             open.push(entry.clone());
         }
+        // One variable may be declared in two scopes.
+        found.dedup_by_key(|&mut (offset, _)| self.variable(offset).and_then(|it| it.place));
         match found[..] {
             [(offset, gimli::DW_TAG_enumerator)] => {
                 let Place::Constant(value) = self.constant(offset)? else { return None };

@@ -1,6 +1,7 @@
 // Device code in a header, for bodies.cu.
 namespace geo {
 enum class Kind { Rock, Gas };
+__device__ float gain = 1;
 
 template <class T> struct Vec {
   T x, y;
@@ -16,7 +17,7 @@ struct Body : Tagged {
   double mass;
   Kind kind;
   __device__ void push(float by) {
-    speed.y += by;
+    speed.y += by * gain;
   }
 };
 

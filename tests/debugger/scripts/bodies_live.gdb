@@ -7,7 +7,7 @@ break each
 break bodies.cu:@counted
 continue
 #> gpu, .*: breakpoint
-#> bodies.h:24
+#> bodies.h:25
 continue
 #> ^@stage\s
 # Each launch runs within the wait, long after its own call.

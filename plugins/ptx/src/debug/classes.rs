@@ -1,4 +1,6 @@
-//! Restores the classes that nvcc describes as plain structures, so that expressions can use their members.
+//! Restores the classes, namespaces and names that nvcc flattens, so that expressions can use them.
+
+use std::collections::HashMap;
 
 use gimli::write::{AttributeValue, UnitEntryId};
 use rewarp_simt::Image;
@@ -60,17 +62,58 @@ pub fn restore(image: &mut Image<'_, Op>) {
         }
     }
     name_enumerators(image, root);
+    place_variables(image, root);
     for function in children(image, root, gimli::DW_TAG_subprogram) {
         declare_method(image, function);
+    }
+}
+
+fn demangled(image: &Image<'_, Op>, entry: UnitEntryId) -> Option<String> {
+    let name = Some(name(image, entry)).filter(|name| name.starts_with(b"_Z"))?;
+    cpp_demangle::Symbol::new(name).ok()?.demangle(&Default::default()).ok()
+}
+
+/// nvcc calls a namespace's variable by its linkage name, and describes no namespace.
+///
+/// Its functions are not in the namespace either, so the variable is also declared outside it, where that is clear.
+fn place_variables(image: &mut Image<'_, Op>, root: UnitEntryId) {
+    let all: Vec<_> = image.dwarf.unit.get(root).children().copied().collect();
+    let mut taken: HashMap<Vec<u8>, u32> = all.iter().map(|&it| (name(image, it).into(), 1)).collect();
+    let variables = children(image, root, gimli::DW_TAG_variable).into_iter();
+    let is_plain = |full: &String| full.chars().all(|it| it.is_alphanumeric() || "_:".contains(it));
+    let variables = variables.filter_map(|it| {
+        let full = demangled(image, it).filter(is_plain)?;
+        let (scopes, short) = full.rsplit_once("::")?;
+        // The scope of a static member is a class, which has its entry.
+        let is_namespace = scopes.split("::").all(|scope| !taken.contains_key(scope.as_bytes()));
+        is_namespace.then(|| (it, scopes.to_owned(), short.to_owned()))
+    });
+    let variables: Vec<_> = variables.collect();
+    variables.iter().for_each(|(.., short)| *taken.entry(short.clone().into()).or_default() += 1);
+    for (variable, scopes, short) in variables {
+        let namespace = scopes.split("::").fold(root, |outer, scope| {
+            let inner = image.add(outer, gimli::DW_TAG_namespace);
+            image.set_text(inner, gimli::DW_AT_name, scope);
+            inner
+        });
+        let placed = image.add(namespace, gimli::DW_TAG_variable);
+        copy(
+            image,
+            variable,
+            placed,
+            &[gimli::DW_AT_type, gimli::DW_AT_location, gimli::DW_AT_MIPS_linkage_name],
+        );
+        image.set_text(placed, gimli::DW_AT_name, &short);
+        if taken[short.as_bytes()] == 1 {
+            image.set_text(variable, gimli::DW_AT_name, &short);
+        }
     }
 }
 
 /// nvcc calls a scoped or nested enumeration, and its values, by their linkage names.
 fn name_enumerators(image: &mut Image<'_, Op>, entry: UnitEntryId) {
     if [gimli::DW_TAG_enumeration_type, gimli::DW_TAG_enumerator].contains(&image.dwarf.unit.get(entry).tag())
-        && name(image, entry).starts_with(b"_Z")
-        && let Ok(symbol) = cpp_demangle::Symbol::new(name(image, entry))
-        && let Ok(full) = symbol.demangle(&Default::default())
+        && let Some(full) = demangled(image, entry)
     {
         image.set_text(entry, gimli::DW_AT_name, full.rsplit("::").next().unwrap_or(&full));
     }
