@@ -34,7 +34,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     };
     args.target.write(|file| {
         let mut writer = TraceWriter::dense(file, &header, trace.raw_bytes())?;
-        log.extract(index, &mut writer)?;
+        log.extract(index, rewarp_checker::unwritten(log, index)?, &mut writer)?;
         // A packed trace keeps the sources of this module, and no others.
         let wanted = sources::of_module(log, launch.module);
         for mut file in trace.attachments()?.into_iter().filter(|file| wanted.contains(&file.path)) {

@@ -1,6 +1,7 @@
 //! `rewarp check` on programs with one marked fault, on their fixed builds, and on correct idioms.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use rewarp_testing::{Hip, Recording, build, build_as_hip, repository, rewarp, run};
 use serde_json::Value;
@@ -24,29 +25,31 @@ fn findings(recording: &Recording, options: &[&str]) -> Vec<Value> {
     findings
 }
 
-fn expect_clean(source: &str, flags: &[&str]) {
-    let recording = record(source, flags);
+#[track_caller]
+fn expect_no_finding(recording: &Recording) {
     recording.output.success();
-    assert!(
-        findings(&recording, &[]).is_empty(),
-        "{source} {flags:?}:\n{}",
-        recording.run("check", &[]).stdout
-    );
+    assert!(findings(recording, &[]).is_empty(), "{}", recording.run("check", &[]).stdout);
+}
+
+#[track_caller]
+fn expect_clean(source: &str, flags: &[&str]) {
+    expect_no_finding(&record(source, flags));
 }
 
 fn expect_marked_finding(source: &str, flags: &[&str]) {
-    expect_marked(&record(source, flags), source, flags);
+    expect_marked(&record(source, flags), source, "");
 }
 
-fn expect_marked(recording: &Recording, source: &str, flags: &[&str]) {
+/// The marks that count have `case` before their kind.
+fn expect_marked(recording: &Recording, source: &str, case: &str) {
     let text = std::fs::read_to_string(repository(source)).unwrap();
     let marks: Vec<_> = text
         .lines()
         .zip(1..)
-        .filter_map(|(line, number)| Some((line.split_once("// BUG ")?.1, number)))
+        .filter_map(|(line, number)| Some((line.split_once("// BUG ")?.1.strip_prefix(case)?, number)))
         .collect();
-    let (found, shown) = (findings(recording, &[]), recording.run("check", &[]).stdout);
-    let [finding] = &found[..] else { panic!("{source} {flags:?} should have one finding:\n{shown}") };
+    let (found, shown) = (findings(recording, &[]), || recording.run("check", &[]).stdout);
+    let [finding] = &found[..] else { panic!("{source} {case}should have one finding:\n{}", shown()) };
     let sites = finding["sites"]
         .as_array()
         .unwrap()
@@ -55,7 +58,8 @@ fn expect_marked(recording: &Recording, source: &str, flags: &[&str]) {
     let lines: BTreeSet<_> = sites.map(|site| site["line"].as_u64().unwrap()).collect();
     assert!(
         marks.iter().all(|(kind, line)| finding["kind"] == *kind && lines.contains(line)),
-        "{flags:?}:\n{shown}"
+        "{source} {case}\n{}",
+        shown()
     );
 }
 
@@ -177,19 +181,116 @@ fn the_tutorial_shows_what_check_prints() {
     assert!(lines.clone().count() > 8 && lines.into_iter().all(|line| manual.contains(line)), "{shown}");
 }
 
+/// One program of `names`, whose argument chooses one. With no argument it runs the fixed form of each.
+fn joined(names: &[&str]) -> String {
+    let mut text =
+        String::from("#include <cassert>\n#include <cmath>\n#include <cstring>\n#include <vector>\n");
+    for space in ["faulty", "fixed"] {
+        for name in names {
+            let path = repository(format!("tests/bugs/{name}.cu"));
+            let source = std::fs::read_to_string(&path).unwrap();
+            text += &format!("namespace {space}::{name} {{\n#line 1 {path:?}\n{source}\n}}\n");
+        }
+        text += "#define FIXED\n";
+    }
+    let run = |name| {
+        format!(
+            "if (count == 1 ? fixed::{name}::main() : !strcmp(words[1], {name:?}) && faulty::{name}::main()) return 1;\n"
+        )
+    };
+    text + "int main(int count, char **words) {\n" + &names.iter().map(run).collect::<String>() + "}\n"
+}
+
+/// AMD's GPUs allow what `misaligned_body` does.
+fn expect_hip_findings(level: &str, more: &[&str]) {
+    let common = [
+        "early_read",
+        "freed_workspace",
+        "global_neighbour",
+        "host_pointer",
+        "missing_barrier",
+        "narrow_offset",
+        "partial_tile",
+        "refilled_upload",
+        "shared_neighbour",
+        "softmax_overflow",
+        "split_barrier",
+        "tail_overrun",
+        "unordered_streams",
+    ];
+    let (names, folder) =
+        ([&common, more].concat(), Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("bugs{level}")));
+    std::fs::create_dir_all(&folder).unwrap();
+    std::fs::write(folder.join("all.cu"), joined(&names)).unwrap();
+    let program = build_as_hip(folder.join("all.cu"), Hip::Five, &["-g", level, "-std=c++17"]);
+    for name in names {
+        expect_marked(&Recording::of(&program, &[name]), &format!("tests/bugs/{name}.cu"), "");
+    }
+    expect_no_finding(&Recording::of(&program, &[]));
+}
+
 #[test]
 fn hip_builds_give_the_same_findings() {
-    let record = |source: &str, release, flags: &[&str]| {
-        Recording::of(build_as_hip(source, release, &[&["-g"], flags].concat()), &[])
-    };
-    for (name, release, level) in [
-        ("missing_barrier", Hip::Five, "-O2"),
-        ("partial_tile", Hip::Five, "-O0"),
-        ("softmax_overflow", Hip::Five, "-O2"),
-        ("split_barrier", Hip::Five, "-O0"),
-        ("tail_overrun", Hip::Five, "-O2"),
-    ] {
-        let source = format!("tests/bugs/{name}.cu");
-        expect_marked(&record(&source, release, &[level]), &source, &[level]);
+    expect_hip_findings("-O0", &["local_neighbour"]);
+}
+
+#[test]
+fn optimised_hip_builds_give_the_same_findings() {
+    expect_hip_findings("-O2", &[]);
+}
+
+const SHAPES: &str = "tests/bugs/shapes.cu";
+
+fn expect_shapes(program: &Path, is_wanted: impl Fn(&str) -> bool) {
+    let text = std::fs::read_to_string(repository(SHAPES)).unwrap();
+    let names: BTreeSet<_> =
+        text.split("// BUG ").skip(1).filter_map(|mark| mark.split(' ').next()).collect();
+    for name in names.into_iter().filter(|name| is_wanted(name)) {
+        expect_marked(&Recording::of(program, &[name]), SHAPES, &format!("{name} "));
     }
+    expect_no_finding(&Recording::of(program, &[]));
+}
+
+#[test]
+fn other_shapes_of_fault_are_found() {
+    expect_shapes(&build(SHAPES, DEBUG), |_| true);
+}
+
+#[test]
+fn other_shapes_of_fault_are_found_in_hip() {
+    let both =
+        ["far_buffer", "stored_pointer", "halo", "shared_tail", "neighbour_lane", "late_zero", "hasty_flag"];
+    let unoptimised = |name: &str| both.contains(&name) || ["module_array", "negative_base"].contains(&name);
+    expect_shapes(&build_as_hip(SHAPES, Hip::Five, &["-g", "-O0"]), unoptimised);
+    expect_shapes(&build_as_hip(SHAPES, Hip::Seven, &["-g", "-O2"]), |name| both.contains(&name));
+}
+
+#[test]
+fn correct_pointers_and_waves_give_no_finding() {
+    const SOURCE: &str = "tests/idioms/pointers.cu";
+    expect_clean(SOURCE, DEBUG);
+    for (release, level) in [(Hip::Five, "-O0"), (Hip::Seven, "-O2")] {
+        expect_no_finding(&Recording::of(build_as_hip(SOURCE, release, &["-g", level]), &[]));
+    }
+}
+
+#[test]
+fn an_extracted_launch_knows_what_had_been_written() {
+    let program = build(SHAPES, DEBUG);
+    // The inputs come from a copy, a fill with zeros, a launch, and nowhere.
+    for (words, launch, wanted) in [(&[][..], "2", 0), (&["unset_index"], "0", 1)] {
+        expect_unwritten_reads(&Recording::of(&program, words), launch, wanted);
+    }
+    expect_unwritten_reads(
+        &Recording::of(build("tests/traces/programs/stages.cu", DEBUG), &["0", "3"]),
+        "2",
+        0,
+    );
+}
+
+fn expect_unwritten_reads(recording: &Recording, launch: &str, wanted: usize) {
+    recording.run("extract", &["--launch", launch, "-o", "one.rwt"]).success();
+    let report = run(rewarp().args(["check", "--json"]).arg(recording.folder().join("one.rwt"))).json();
+    let kinds: Vec<_> = report["findings"].as_array().unwrap().iter().map(|it| &it["kind"]).collect();
+    assert!(kinds == vec!["uninitialized"; wanted] && report["checked"] == 1, "{report:#}");
 }

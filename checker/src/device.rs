@@ -1,6 +1,6 @@
 //! The pass over one process's device records.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use rayon::prelude::*;
@@ -8,7 +8,7 @@ use rewarp_api::check::{Checked, Kind, Knowledge, Mistake, Ranges, Spot};
 use rewarp_api::isa::{FaultKind, Module, Stop};
 use rewarp_api::{DeviceLog, LaunchRecord, LogError};
 use rewarp_schema::device::{Action, LaunchEnd, MemoryKind, Operation, Region, Work};
-use rewarp_schema::{CodeAddr, DeviceRecord, EventIndex, LaunchIndex, ModuleId};
+use rewarp_schema::{CodeAddr, DeviceAddr, DeviceRecord, EventIndex, LaunchIndex, ModuleId};
 use rewarp_symbols::Symbols;
 
 use crate::ahead::{Guessed, Ready};
@@ -30,8 +30,12 @@ pub struct Modules<'a> {
     symbols: HashMap<ModuleId, Symbols>,
 }
 
-impl Modules<'_> {
-    fn get(&mut self, id: ModuleId) -> Result<Arc<dyn Module>, String> {
+impl<'a> Modules<'a> {
+    pub fn new(log: &'a DeviceLog) -> Self {
+        Modules { log, loaded: HashMap::new(), symbols: HashMap::new() }
+    }
+
+    pub fn get(&mut self, id: ModuleId) -> Result<Arc<dyn Module>, String> {
         let load = || {
             let isa = rewarp_plugins::isa(&self.log.module(id).map_err(|error| error.to_string())?.isa);
             let isa = isa.ok_or("the trace has no code for it that the software device runs")?;
@@ -51,6 +55,24 @@ impl Modules<'_> {
     }
 }
 
+/// The memory that one side of a copy covers.
+pub fn bytes_of(region: &Region) -> Ranges {
+    let mut bytes = Ranges::default();
+    match region.span().filter(|span| !span.is_empty()) {
+        None => {}
+        Some(span) if region.rows.saturating_mul(region.slices) > MAX_ROWS => bytes.insert(span),
+        Some(_) => {
+            for (slice, row) in
+                (0..region.slices).flat_map(|slice| (0..region.rows).map(move |row| (slice, row)))
+            {
+                let start = region.start + slice * region.slice_pitch + row * region.row_pitch;
+                bytes.insert(start..start + region.width);
+            }
+        }
+    }
+    bytes
+}
+
 pub struct Pass<'a, 'r> {
     log: &'a DeviceLog,
     report: &'r mut Report,
@@ -62,9 +84,13 @@ pub struct Pass<'a, 'r> {
     known: Knowledge,
     ahead: HashMap<LaunchIndex, Option<Guessed>>,
     /// The draft of each mistake, by its instructions.
-    seen: HashMap<(Kind, Vec<Vec<CodeAddr>>), usize>,
+    seen: HashMap<(Kind, bool, Vec<Vec<CodeAddr>>), usize>,
     /// After a kernel's fault every call fails, which is no news.
     faulted: bool,
+    /// The last call that found no memory, and whether the program has since cleared the error.
+    refusal: Option<(EventIndex, bool)>,
+    /// Such calls after which it went on to get memory.
+    recovered: HashSet<EventIndex>,
 }
 
 impl<'a, 'r> Pass<'a, 'r> {
@@ -73,25 +99,50 @@ impl<'a, 'r> Pass<'a, 'r> {
         report: &'r mut Report,
         wanted: &'r dyn Fn(&LaunchRecord) -> bool,
     ) -> Self {
-        let modules = Modules { log, loaded: HashMap::new(), symbols: HashMap::new() };
-        let (drafts, order, buffers, known, seen, ahead) = Default::default();
-        Pass { log, report, wanted, modules, drafts, order, buffers, known, seen, ahead, faulted: false }
+        let modules = Modules::new(log);
+        let (drafts, order, buffers, known, seen, ahead, recovered) = Default::default();
+        Pass {
+            log,
+            report,
+            wanted,
+            modules,
+            drafts,
+            order,
+            buffers,
+            known,
+            seen,
+            ahead,
+            faulted: false,
+            refusal: None,
+            recovered,
+        }
     }
 
     pub fn run(&mut self, done: &mut dyn FnMut()) -> Result<(), Error> {
         let mut launches = self.log.launches().iter();
         for DeviceRecord { event, tid, action, .. } in self.log.records() {
             match action {
-                Action::Started(_) | Action::Loaded(_) | Action::Written(_) | Action::Called { .. } => {}
+                Action::Started(_) | Action::Loaded(_) | Action::Written(_) => {}
+                Action::Called { function, .. } => {
+                    self.refusal.iter_mut().for_each(|it| it.1 |= function.ends_with("GetLastError"))
+                }
                 &Action::Allocated { start, size, kind } => {
                     let bytes = start.0..start.0.saturating_add(size);
                     // Variables start as zeros, and the host's writes to what it shares are not followed.
-                    if kind == MemoryKind::Global {
+                    // An extracted launch has none of the writes before it, and says what they left out.
+                    if kind == MemoryKind::Global && self.log.trace().event_count() > 0 {
                         self.known.written.remove(bytes.clone())
                     } else {
                         self.known.written.insert(bytes.clone())
                     }
+                    if let Some((refused, true)) = self.refusal.take() {
+                        self.recovered.insert(refused);
+                    }
                     self.buffers.add(Buffer { bytes, kind, allocated: *event, freed: None });
+                }
+                Action::Unwritten(ranges) => {
+                    let ranges = ranges.iter().filter(|it| it.start < it.end);
+                    ranges.for_each(|it| self.known.written.remove(it.start.0..it.end.0))
                 }
                 Action::Freed(start) => self
                     .buffers
@@ -105,13 +156,7 @@ impl<'a, 'r> Pass<'a, 'r> {
                         Work::Launch(_) if let Some(launch) = launches.next() => {
                             self.launch(launch, operation).inspect(|_| done())?
                         }
-                        Work::Copy { from, to } => [
-                            self.transfer(operation, from, false, "copy"),
-                            self.transfer(operation, to, true, "copy"),
-                        ]
-                        .into_iter()
-                        .flatten()
-                        .collect(),
+                        Work::Copy { from, to } => self.copy(operation, from, to),
                         Work::Fill(to) => self.transfer(operation, to, true, "fill").into_iter().collect(),
                         _ => Vec::new(),
                     };
@@ -121,6 +166,9 @@ impl<'a, 'r> Pass<'a, 'r> {
                 }
             }
         }
+        let recovered =
+            |it: &Draft| matches!(it.faults[0].0, Place::Call(event) if self.recovered.contains(&event));
+        self.drafts.retain(|it| it.kind != Kind::ApiError || !recovered(it));
         Ok(())
     }
 
@@ -129,7 +177,8 @@ impl<'a, 'r> Pass<'a, 'r> {
             if let Place::Device(spot) = place { Some(spot.stack.clone()) } else { None }
         };
         if let Some(stacks) = draft.faults.iter().map(stack).collect() {
-            let index = *self.seen.entry((draft.kind, stacks)).or_insert(self.drafts.len());
+            let index =
+                *self.seen.entry((draft.kind, draft.in_lockstep, stacks)).or_insert(self.drafts.len());
             if let Some(earlier) = self.drafts.get_mut(index) {
                 earlier.occurrences += 1;
                 return;
@@ -146,6 +195,9 @@ impl<'a, 'r> Pass<'a, 'r> {
         let harmless = ["alreadyenabled", "already_enabled", "unloading"]
             .iter()
             .any(|word| error.to_lowercase().contains(word));
+        if error.ends_with("MemoryAllocation") || error.ends_with("OutOfMemory") {
+            self.refusal = Some((event, false));
+        }
         if !self.faulted && !asks && !harmless {
             self.add(Draft::new(
                 Kind::ApiError,
@@ -155,6 +207,28 @@ impl<'a, 'r> Pass<'a, 'r> {
         }
     }
 
+    /// A plain copy within the device takes along what is known of its bytes.
+    fn copy(&mut self, operation: &Operation, from: &Region, to: &Region) -> Vec<Use> {
+        let is_plain = |it: &Region| !it.on_host && it.rows == 1 && it.slices == 1 && it.span().is_some();
+        let is_followed = self.buffers.holding(to.start).is_some_and(|it| it.kind == MemoryKind::Global);
+        let source = if is_followed && is_plain(from) && is_plain(to) {
+            from.start..from.start + from.width.min(to.width)
+        } else {
+            0..0
+        };
+        let (moved, mut gaps) = (|address: u64| address - from.start + to.start, Ranges::default());
+        gaps.insert(source.clone());
+        self.known.written.within(source.clone()).for_each(|part| gaps.remove(part));
+        let infinities = self.known.infinities.iter().filter(|(at, _)| source.contains(&at.0));
+        let infinities: Vec<_> =
+            infinities.map(|(at, spot)| (DeviceAddr(moved(at.0)), spot.clone())).collect();
+        let uses =
+            [self.transfer(operation, from, false, "copy"), self.transfer(operation, to, true, "copy")];
+        gaps.iter().for_each(|gap| self.known.written.remove(moved(gap.start)..moved(gap.end)));
+        self.known.infinities.extend(infinities);
+        uses.into_iter().flatten().collect()
+    }
+
     fn transfer(
         &mut self,
         operation: &Operation,
@@ -162,19 +236,11 @@ impl<'a, 'r> Pass<'a, 'r> {
         writes: bool,
         what: &'static str,
     ) -> Option<Use> {
-        let (span, mut bytes) =
-            (region.span().filter(|span| !region.on_host && !span.is_empty())?, Ranges::default());
-        if region.rows.saturating_mul(region.slices) > MAX_ROWS {
-            bytes.insert(span);
-        } else {
-            for (slice, row) in
-                (0..region.slices).flat_map(|slice| (0..region.rows).map(move |row| (slice, row)))
-            {
-                let start = region.start + slice * region.slice_pitch + row * region.row_pitch;
-                bytes.insert(start..start + region.width);
-            }
-        }
-        if writes {
+        // CUDA and HIP are done with ordinary host memory when the call returns. OpenCL need not be.
+        let lingers = self.log.device().is_some_and(|it| it.runtime.eq_ignore_ascii_case("opencl"));
+        let bytes =
+            Some(bytes_of(region)).filter(|it| it.iter().len() > 0 && (lingers || !region.on_host))?;
+        if writes && !region.on_host {
             bytes.iter().for_each(|range| self.known.written.insert(range));
             self.known
                 .infinities
@@ -254,7 +320,7 @@ impl<'a, 'r> Pass<'a, 'r> {
         for mistake in
             mistakes.into_iter().filter(|it| !(it.spots.is_empty() || cut_short && it.kind == Kind::Hang))
         {
-            let Mistake { kind, message, spots, address, base, threads } = mistake;
+            let Mistake { kind, message, spots, address, base, in_lockstep, threads } = mistake;
             let mut draft = Draft::new(
                 kind,
                 message,
@@ -262,6 +328,7 @@ impl<'a, 'r> Pass<'a, 'r> {
             );
             (draft.launch, draft.threads) =
                 (Some(launch.index), Some(wording::threads(&launch.launch, &threads)));
+            draft.in_lockstep = in_lockstep;
             draft.context.push((
                 Place::Call(operation.submitted),
                 format!("`{}` was launched", shorten(&launch.name)),

@@ -8,6 +8,7 @@ use rewarp_schema::{EventIndex, LaunchIndex};
 use serde::Serialize;
 
 use crate::device::Modules;
+use crate::lockstep::Sources;
 use crate::wording;
 
 #[derive(Clone, Debug, Serialize)]
@@ -55,15 +56,7 @@ pub struct Frame {
 impl Site {
     /// Whether it lies in the headers of a compiler or a vendor.
     pub fn is_in_library(&self) -> bool {
-        let vendors = ["cuda", "nvidia", "rocm", "clang"];
-        let folder = self.file.rsplit_once("/include/").map(|(folder, _)| folder).unwrap_or_default();
-        let is_generated = self.file.starts_with("/tmp/tmpxft_") || self.file.ends_with(".stub.c");
-        let installed = self.file.starts_with("/usr/include/") || self.file.starts_with("/usr/lib/");
-        is_generated
-            || installed
-            || folder.ends_with("/..")
-            || folder.ends_with("/../")
-            || folder.rsplit('/').take(4).any(|part| vendors.iter().any(|it| part.starts_with(it)))
+        rewarp_symbols::is_library_source(&self.file)
     }
 }
 
@@ -87,11 +80,22 @@ pub struct Draft {
     pub launch: Option<LaunchIndex>,
     pub threads: Option<String>,
     pub occurrences: u64,
+    /// See [`rewarp_api::check::Mistake::in_lockstep`].
+    pub in_lockstep: bool,
 }
 
 impl Draft {
     pub fn new(kind: Kind, message: String, faults: Vec<(Place, String)>) -> Self {
-        Draft { kind, message, faults, context: Vec::new(), launch: None, threads: None, occurrences: 1 }
+        Draft {
+            kind,
+            message,
+            faults,
+            context: Vec::new(),
+            launch: None,
+            threads: None,
+            occurrences: 1,
+            in_lockstep: false,
+        }
     }
 }
 
@@ -103,6 +107,7 @@ pub fn resolve(
     calls: &HashMap<EventIndex, Vec<Frame>>,
 ) -> Vec<Finding> {
     let (mut findings, mut known) = (Vec::<Finding>::new(), HashMap::new());
+    let (mut sources, mut racing) = (Sources::new(log.trace()), Vec::new());
     for draft in drafts {
         let mut note = |(place, text): &(Place, String)| match place {
             Place::Device(spot) => Note {
@@ -120,6 +125,14 @@ pub fn resolve(
             }
         };
         let mut notes: Vec<_> = draft.faults.iter().map(&mut note).collect();
+        if draft.in_lockstep
+            && !sources.leave_unordered(&Vec::from_iter(notes.iter().flat_map(|it| &it.frames)))
+        {
+            continue;
+        }
+        if draft.in_lockstep {
+            racing.extend(notes.iter().map(|note| note.frames.clone()));
+        }
         let mut sites = Vec::new();
         for note in &notes {
             let mut lines = note.frames.iter().filter_map(|frame| frame.site.as_ref()).peekable();
@@ -163,5 +176,7 @@ pub fn resolve(
             notes,
         });
     }
+    // A read that came too early is a race, and is not also reported as a read of unwritten memory.
+    findings.retain(|it| it.kind != Kind::Uninitialized || !racing.contains(&it.notes[0].frames));
     findings
 }

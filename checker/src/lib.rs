@@ -9,8 +9,10 @@ mod buffers;
 mod device;
 mod finding;
 mod host;
+mod lockstep;
 mod order;
 mod symbols;
+mod unwritten;
 mod wording;
 
 use std::collections::BTreeMap;
@@ -22,6 +24,7 @@ pub use rewarp_api::check::Kind;
 use rewarp_api::{DeviceLog, LaunchRecord};
 use rewarp_schema::Trace;
 use serde::Serialize;
+pub use unwritten::unwritten;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -13,6 +13,8 @@ use crate::finding::{Draft, Place};
 
 /// An operation is compared with so many of each other stream's latest.
 const MAX_UNORDERED: usize = 256;
+/// A stream's further branches count as ordered after its last.
+const MAX_CHAINS: usize = 16;
 
 /// Memory that one copy, or one instruction of a kernel, read or wrote.
 pub struct Use {
@@ -37,12 +39,15 @@ pub struct Window {
     pub by: Rc<Use>,
 }
 
-/// For each stream, the latest operation that is known to be over.
-type Clock = BTreeMap<StreamId, OperationId>;
+/// Operations of which each comes after the last. A stream is one, unless it runs a graph or is out of order.
+type Chain = (StreamId, usize);
+
+/// For each chain, the latest operation that is known to be over.
+type Clock = BTreeMap<Chain, OperationId>;
 
 fn join(clock: &mut Clock, other: &Clock) {
-    for (&stream, &operation) in other {
-        clock.entry(stream).and_modify(|own| *own = operation.max(*own)).or_insert(operation);
+    for (&chain, &operation) in other {
+        clock.entry(chain).and_modify(|own| *own = operation.max(*own)).or_insert(operation);
     }
 }
 
@@ -55,6 +60,7 @@ pub struct Windows {
 
 struct Unawaited {
     id: OperationId,
+    stream: StreamId,
     submitted: EventIndex,
     uses: Vec<Rc<Use>>,
 }
@@ -65,19 +71,21 @@ pub struct Order {
     clocks: HashMap<OperationId, Rc<Clock>>,
     /// What the host knows from each event on.
     host: Vec<(EventIndex, Clock)>,
-    unawaited: BTreeMap<StreamId, VecDeque<Unawaited>>,
+    unawaited: BTreeMap<Chain, VecDeque<Unawaited>>,
+    /// The latest operation of each chain of a stream.
+    latest: HashMap<StreamId, Vec<OperationId>>,
     pub windows: Windows,
-    open: Vec<(StreamId, OperationId, usize)>,
+    open: Vec<(Chain, OperationId, usize)>,
 }
 
 impl Order {
     pub fn awaited(&mut self, operations: &[OperationId], event: EventIndex) {
         let mut clock = self.host.last().map(|(_, clock)| clock.clone()).unwrap_or_default();
         operations.iter().filter_map(|id| self.clocks.get(id)).for_each(|other| join(&mut clock, other));
-        for (stream, waiting) in &mut self.unawaited {
-            waiting.retain(|it| clock.get(stream).is_none_or(|&over| over < it.id));
+        for (chain, waiting) in &mut self.unawaited {
+            waiting.retain(|it| clock.get(chain).is_none_or(|&over| over < it.id));
         }
-        self.close(event, |stream, id, _| clock.get(&stream).is_some_and(|&over| id <= over));
+        self.close(event, |chain, id, _| clock.get(&chain).is_some_and(|&over| id <= over));
         self.host.push((event, clock));
     }
 
@@ -85,13 +93,30 @@ impl Order {
         self.close(event, |_, _, window| bytes.contains(&window.bytes.start));
     }
 
-    fn close(&mut self, event: EventIndex, is_over: impl Fn(StreamId, OperationId, &Window) -> bool) {
-        self.open.retain(|&(stream, id, index)| {
+    fn close(&mut self, event: EventIndex, is_over: impl Fn(Chain, OperationId, &Window) -> bool) {
+        self.open.retain(|&(chain, id, index)| {
             let window = &mut self.windows.all[index];
-            let over = is_over(stream, id, window);
+            let over = is_over(chain, id, window);
             window.events.end = if over { event } else { window.events.end };
             !over
         });
+    }
+
+    /// Adds the operation to a chain of its stream whose latest it comes after, by `clock`.
+    fn extend_chain(&mut self, operation: &Operation, clock: &mut Clock) -> Chain {
+        let latest = self.latest.entry(operation.stream).or_default();
+        let follows =
+            |&index: &usize| clock.get(&(operation.stream, index)).is_some_and(|&it| it >= latest[index]);
+        let index = (0..latest.len()).find(follows).unwrap_or(latest.len().min(MAX_CHAINS - 1));
+        match latest.get_mut(index) {
+            Some(last) => {
+                self.clocks.get(last).into_iter().for_each(|other| join(clock, other));
+                *last = operation.id.max(*last);
+            }
+            None => latest.push(operation.id),
+        }
+        join(clock, &Clock::from([((operation.stream, index), operation.id)]));
+        (operation.stream, index)
     }
 
     /// Returns the operation's races with those of other streams.
@@ -99,21 +124,20 @@ impl Order {
         let known = self.host[..self.host.partition_point(|(event, _)| *event <= operation.submitted)].last();
         let mut clock = known.map(|(_, clock)| clock.clone()).unwrap_or_default();
         operation.after.iter().filter_map(|id| self.clocks.get(id)).for_each(|other| join(&mut clock, other));
-        join(&mut clock, &Clock::from([(operation.stream, operation.id)]));
+        let chain = self.extend_chain(operation, &mut clock);
         if operation.work == Work::Callback {
             // A callback may tell the rest of the program, in ways that are not followed.
             self.windows.callback_threads.insert(tid);
-            self.close(operation.submitted, |stream, id, _| {
-                clock.get(&stream).is_some_and(|&over| id <= over)
-            });
+            self.close(operation.submitted, |chain, id, _| clock.get(&chain).is_some_and(|&over| id <= over));
         }
         let this = Unawaited {
             id: operation.id,
+            stream: operation.stream,
             submitted: operation.submitted,
             uses: uses.into_iter().map(Rc::new).collect(),
         };
-        let unordered = self.unawaited.iter().flat_map(|(stream, waiting)| {
-            let over = clock.get(stream).copied();
+        let unordered = self.unawaited.iter().flat_map(|(chain, waiting)| {
+            let over = clock.get(chain).copied();
             waiting.iter().rev().take_while(move |it| over.is_none_or(|over| over < it.id))
         });
         let races = unordered.filter_map(|earlier| race(earlier, &this, buffers)).collect();
@@ -121,10 +145,10 @@ impl Order {
             let shared = |bytes: &Range<u64>| {
                 buffers
                     .holding(bytes.start)
-                    .is_some_and(|it| matches!(it.kind, MemoryKind::Pinned | MemoryKind::Managed))
+                    .is_none_or(|it| matches!(it.kind, MemoryKind::Pinned | MemoryKind::Managed))
             };
             for bytes in it.bytes.iter().filter(shared) {
-                self.open.push((operation.stream, operation.id, self.windows.all.len()));
+                self.open.push((chain, operation.id, self.windows.all.len()));
                 self.windows.all.push(Window {
                     events: operation.submitted..EventIndex(u64::MAX),
                     bytes,
@@ -133,7 +157,7 @@ impl Order {
             }
         }
         if !this.uses.is_empty() {
-            let waiting = self.unawaited.entry(operation.stream).or_default();
+            let waiting = self.unawaited.entry(chain).or_default();
             waiting.drain(..waiting.len().saturating_sub(MAX_UNORDERED));
             waiting.push_back(this);
         }
@@ -149,9 +173,10 @@ fn race(earlier: &Unawaited, later: &Unawaited, buffers: &Buffers) -> Option<Dra
     let (first, second, address) =
         rivals.find_map(|(first, second)| Some((first, second, first.bytes.first_common(&second.bytes)?)))?;
     let message = format!(
-        "nothing orders {} and {} of the same memory, in different streams",
+        "nothing orders {} and {} of the same memory, in {}",
         first.describe(),
-        second.describe()
+        second.describe(),
+        if earlier.stream == later.stream { "one graph or out-of-order queue" } else { "different streams" }
     );
     let mut draft = Draft::new(
         Kind::StreamRace,

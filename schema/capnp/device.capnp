@@ -32,6 +32,7 @@ struct Record {
       began @17 :UInt64;  # nanoseconds since 1970, as are all times
       nanoseconds @18 :UInt64;
     }
+    unwritten @19 :List(Bytes);
   }
 }
 
@@ -55,6 +56,11 @@ struct Module {
     name @0 :Text;
     address @1 :UInt64;
   }
+}
+
+struct Bytes {
+  start @0 :UInt64;
+  end @1 :UInt64;
 }
 
 struct Pages {

@@ -75,6 +75,7 @@ fn records(blob: &Blob) -> Vec<DeviceRecord> {
         Action::Allocated { start: DeviceAddr(8), size: 9, kind: MemoryKind::Managed },
         Action::Freed(DeviceAddr(8)),
         Action::Written(changes),
+        Action::Unwritten(vec![DeviceAddr(8)..DeviceAddr(12), DeviceAddr(16)..DeviceAddr(17)]),
         Action::Awaited(vec![id]),
         Action::Called { function: "g".into(), time },
         Action::Failed { function: "f".into(), error: "e".into() },

@@ -55,6 +55,10 @@ fn check_finds_each_fault_and_none_in_its_fix() {
         ("uncleared", "uninitialized"),
         ("overflow", "nan"),
         ("two_queues", "stream-race"),
+        ("neighbour", "out-of-bounds"),
+        ("negative_log", "nan"),
+        ("early_read", "host-race"),
+        ("out_of_order", "stream-race"),
     ] {
         for (option, expected) in [("-DFIXED=0", &[kind][..]), ("-DFIXED=1", &[])] {
             let report =

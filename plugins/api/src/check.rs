@@ -61,6 +61,8 @@ pub struct Mistake {
     pub address: Option<DeviceAddr>,
     /// The pointer that the address was computed from, where that is known.
     pub base: Option<DeviceAddr>,
+    /// It is a race between lanes of one wave, unless the source has a barrier for them that leaves no instruction.
+    pub in_lockstep: bool,
     /// Threads by their index in the grid.
     pub threads: Ranges,
 }

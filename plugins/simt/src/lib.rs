@@ -25,7 +25,7 @@ mod warp;
 pub mod window;
 
 pub use access::{Access, AccessKind, Addresses};
-pub use check::{Float, Input, Meaning, Meanings, Role, Root, SharedVariable};
+pub use check::{Float, Input, Meaning, Meanings, Pointers, Role, Root, SharedVariable, Sum, mark_refusals};
 pub use context::Context;
 pub use grid::Grid;
 pub use image::{Home, Image, LineRow};

@@ -40,6 +40,14 @@ impl Message for DeviceRecord {
             }
             Action::Freed(start) => to.set_freed(start.0),
             Action::Written(changes) => write_list!(to.init_written, changes),
+            Action::Unwritten(ranges) => {
+                let mut list = to.init_unwritten(ranges.len() as u32);
+                for (i, range) in ranges.iter().enumerate() {
+                    let mut to = list.reborrow().get(i as u32);
+                    to.set_start(range.start.0);
+                    to.set_end(range.end.0);
+                }
+            }
             Action::Ran(operation) => operation.write(to.init_ran()),
             Action::Awaited(ids) => write_ids(ids, to.init_awaited(ids.len() as u32)),
             Action::Failed { function, error } => {
@@ -77,6 +85,9 @@ impl Message for DeviceRecord {
             },
             record::Freed(start) => Action::Freed(DeviceAddr(start)),
             record::Written(from) => Action::Written(Pages::read_all(from?)?),
+            record::Unwritten(from) => Action::Unwritten(
+                from?.iter().map(|it| DeviceAddr(it.get_start())..DeviceAddr(it.get_end())).collect(),
+            ),
             record::Ran(from) => Action::Ran(Operation::read(from?)?),
             record::Awaited(from) => Action::Awaited(from?.iter().map(OperationId).collect()),
             record::Failed(from) => Action::Failed {

@@ -29,6 +29,8 @@ pub enum Action {
     Freed(DeviceAddr),
     /// A change outside any stream: a variable's first value, or the host's writes to mirrored memory.
     Written(Vec<Pages>),
+    /// In an extracted launch, where memory counts as written: bytes that the program had never written.
+    Unwritten(Vec<Range<DeviceAddr>>),
     Ran(Operation),
     /// The thread learned that these operations, and so all that they come after, are complete.
     Awaited(Vec<OperationId>),

@@ -25,6 +25,12 @@ static const char *source = SOURCE(
     float weight = exp(2.0f * (values[i % 60] - (FIXED ? 59 : 0)));
     fresh[i] = weight / (weight + 1);
   }
+  kernel void neighbour(global int *values, global int *fresh) { fresh[get_global_id(0) + (FIXED ? 0 : 1 << 15)] = 1; }
+  kernel void negative_log(global int *values, global float *fresh) {
+    fresh[get_global_id(0)] = log(values[1] - (FIXED ? 0.0f : 2.0f));
+  }
+  kernel void early_read(global int *values, global int *fresh) { fresh[get_global_id(0)] = 1; }
+  kernel void out_of_order(global int *values, global int *fresh) { fresh[get_global_id(0)] = 1; }
   kernel void two_queues(global int *values, global int *fresh) { fresh[get_global_id(0)] = 1; }
 );
 
@@ -33,9 +39,13 @@ int main(int count, char **argv) {
   cl_mem fresh = clCreateBuffer(context, 0, 1024, NULL, NULL);
   cl_kernel kernel = kernel_on(built(from_source(source), argv[2]), argv[1], counting(60));
   size_t items = 64;
+  int is_faulty = !strcmp(argv[2], "-DFIXED=0");
+  if (!strcmp(argv[1], "out_of_order") && is_faulty)
+    queue = clCreateCommandQueue(context, device, CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE, NULL);
   OK(clSetKernelArg(kernel, 1, sizeof fresh, &fresh));
   OK(clEnqueueNDRangeKernel(queue, kernel, 1, NULL, &items, &items, 0, NULL, NULL));
-  if (!strcmp(argv[1], "two_queues") && !strcmp(argv[2], "-DFIXED=0")) queue = clCreateCommandQueue(context, device, 0, NULL);
+  if (!strcmp(argv[1], "two_queues") && is_faulty) queue = clCreateCommandQueue(context, device, 0, NULL);
   int first;
-  clEnqueueReadBuffer(queue, fresh, CL_TRUE, 0, sizeof first, &first, 0, NULL, NULL);
+  clEnqueueReadBuffer(queue, fresh, strcmp(argv[1], "early_read") || !is_faulty, 0, sizeof first, &first, 0, NULL, NULL);
+  printf("%d\n", first);
 }

@@ -1,5 +1,6 @@
 //! Rewrites a code object's DWARF for the debug image.
 
+mod arrays;
 mod entries;
 mod lines;
 mod locations;
@@ -12,6 +13,7 @@ use object::{Object, ObjectSection};
 use rewarp_api::isa::IsaError;
 use rewarp_simt::{Image, LineRow, Pc, SharedVariable};
 
+pub use arrays::arrays;
 pub use lines::Lines;
 
 use crate::load::metadata;

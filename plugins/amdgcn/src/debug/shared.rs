@@ -41,7 +41,7 @@ fn type_of(entry: &Entry<'_, '_>) -> Option<UnitOffset> {
 }
 
 /// The size of a variable, and whether it is an array.
-fn measure(unit: Unit<'_>, variable: &Entry<'_, '_>) -> Option<(u64, bool)> {
+pub(super) fn measure(unit: Unit<'_>, variable: &Entry<'_, '_>) -> Option<(u64, bool)> {
     let (mut offset, mut count) = (type_of(variable)?, None);
     for _ in 0..32 {
         let entry = unit.entry(offset).ok()?;

@@ -1,6 +1,7 @@
 //! Copies one launch, with only what it needs, into another trace.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use rewarp_schema::device::{Action, ModuleRecord, Operation, Pages, Span};
 use rewarp_schema::{
@@ -25,7 +26,12 @@ fn store(
 
 impl DeviceLog {
     /// The new trace has no host events, and its launch is number 0.
-    pub fn extract(&self, index: LaunchIndex, to: &mut TraceWriter) -> Result<(), LogError> {
+    pub fn extract(
+        &self,
+        index: LaunchIndex,
+        unwritten: Vec<Range<DeviceAddr>>,
+        to: &mut TraceWriter,
+    ) -> Result<(), LogError> {
         let launch = self.launch(index)?;
         let Action::Ran(operation) = &self.records[launch.record].action else {
             return Err(LogError::NoLaunch(index));
@@ -52,6 +58,7 @@ impl DeviceLog {
         }));
         actions.push(Action::Loaded(ModuleRecord { code, ..module.clone() }));
         actions.push(Action::Written(store(&before, inputs, to)?));
+        actions.push(Action::Unwritten(unwritten));
         actions.push(Action::Ran(Operation {
             id: OperationId(0),
             stream: StreamId(0),

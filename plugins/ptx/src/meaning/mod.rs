@@ -17,10 +17,11 @@ pub fn describe(module: &PtxModule) -> Meanings {
             instructions[pc as usize].roots = roots;
         }
     }
+    rewarp_simt::mark_refusals(&module.code.functions, &mut instructions);
     Meanings {
         instructions,
         shared: module.routines.iter().map(|routine| routine.shared.clone()).collect(),
-        services: Vec::new(),
+        ..Meanings::default()
     }
 }
 
@@ -102,5 +103,6 @@ fn meaning(module: &PtxModule, note: &Note) -> Meaning {
             ]),
         releases: matches!(words[0], "membar" | "fence" | "mbarrier")
             || has(&["release", "acq_rel", "exch", "cas", "mbarrier", "mbarrier::complete_tx::bytes"]),
+        ..Meaning::default()
     }
 }

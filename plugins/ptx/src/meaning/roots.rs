@@ -111,6 +111,7 @@ impl Tracer<'_> {
                 ("sub", Some([a, b])) if is_index(b) => a.clone(),
                 ("mad", Some([Some(_), Some(_), c])) => c.clone(),
                 ("selp", Some([a, b, _])) if a == b => a.clone(),
+                ("mul" | "shl", _) if register.ty.bits() == 64 => Some(Vec::new()),
                 ("mul" | "shl" | "div" | "rem" | "setp", Some(all)) if all.iter().all(Option::is_some) => {
                     Some(Vec::new())
                 }

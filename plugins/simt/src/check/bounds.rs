@@ -29,6 +29,30 @@ impl<'a> Variables<'a> {
         holding.or_else(|| self.0.iter().find(|(range, _)| range.start == address))
     }
 
+    pub fn named(&self) -> impl Iterator<Item = Range<u64>> + Clone {
+        self.0.iter().filter(|(_, name)| !name.is_empty()).map(|(range, _)| range.clone())
+    }
+
+    /// If the lanes' addresses run at an even pace out of the variable that nearly all of them are in, returns that.
+    /// A compiler may make just such addresses of `i < n ? a[i] : b[i - n]`, but seldom with so few in `b`.
+    fn crossed<const W: usize>(&self, access: &Access<W>) -> Option<Range<u64>> {
+        let at = |lane: usize| access.addresses.get(lane);
+        let own = self.named().find(|it| it.contains(&at(first(access.lanes) % W)));
+        if own.is_some_and(|own| each(access.lanes).all(|lane| own.contains(&at(lane)))) {
+            return None;
+        }
+        let count = |range: &Range<u64>| each(access.lanes).filter(|&lane| range.contains(&at(lane))).count();
+        let most = self.named().min_by_key(|it| (!count(it), it.start));
+        let most = most.filter(|it| 9 * count(it) >= 8 * access.lanes.count_ones() as usize)?;
+        let leaves = |[a, b, c]: [u64; 3]| {
+            b.wrapping_sub(a) == c.wrapping_sub(b)
+                && most.contains(&b)
+                && most.contains(&a) != most.contains(&c)
+        };
+        let triples = access.lanes & access.lanes >> 1 & access.lanes >> 2;
+        each(triples).any(|lane| leaves([lane, lane + 1, lane + 2].map(at))).then_some(most)
+    }
+
     /// Names what lies at an address.
     pub fn describe(&self, address: u64) -> String {
         match (window::of(address), self.find(address)) {
@@ -45,6 +69,9 @@ impl<'a> Variables<'a> {
 impl<const W: usize> Checker<'_, W> {
     /// The pointer that a lane's address was computed from, if just one of its roots can be that.
     fn base<P: Program<W>>(&self, now: &Now<'_, P, W>, lane: usize) -> Option<(u64, Range<u64>)> {
+        if let Some(tags) = &now.pointers {
+            return self.objects.get(tags[lane], (now.at.warp * W + lane) as u32);
+        }
         let mut found = now.meaning.roots.iter().filter_map(|root| {
             let base = match root {
                 &Root::Register(row) => {
@@ -82,17 +109,22 @@ impl<const W: usize> Checker<'_, W> {
     /// Returns the lanes that went astray.
     pub(super) fn check_bounds<P: Program<W>>(&mut self, now: &Now<'_, P, W>, access: &Access<W>) -> Mask {
         // Libraries update a byte or a half through the whole word around it.
-        let size = if now.meaning.strong { 1 } else { u64::from(access.size) };
+        // A compiler for waves widens the loads that it makes for all lanes.
+        let is_wide = now.meaning.strong || P::WAVE.is_some() && now.meaning.address.is_none();
+        let size = if is_wide { 1 } else { u64::from(access.size) };
+        let tag = now.pointers.map(|tags| tags[first(access.lanes) % W]);
+        let one_tag = now.pointers.zip(tag).is_none_or(|(tags, tag)| access.lanes & !tags.equal_to(tag) == 0);
         let (mut allowed, mut strays) = (0..0, 0);
-        let uniform = now.meaning.roots.iter().all(|root| match *root {
-            Root::Register(row) => {
-                now.registers[row as usize].equal_to(now.registers[row as usize][first(access.lanes) % W])
-                    & access.lanes
-                    == access.lanes
-            }
-            Root::Variable(_) => true,
-            Root::Local(_) => false,
-        });
+        let uniform = one_tag
+            && now.meaning.roots.iter().all(|root| match *root {
+                Root::Register(row) => {
+                    now.registers[row as usize].equal_to(now.registers[row as usize][first(access.lanes) % W])
+                        & access.lanes
+                        == access.lanes
+                }
+                Root::Variable(_) => true,
+                Root::Local(_) => false,
+            });
         for lane in each(access.lanes) {
             let address = access.addresses.get(lane);
             let inside = |range: &Range<u64>| range.start <= address && address + size <= range.end;
@@ -113,7 +145,15 @@ impl<const W: usize> Checker<'_, W> {
             strays |= Mask::from(!inside(&allowed)) << lane;
         }
         if strays != 0 {
-            self.report_access(now, Kind::OutOfBounds, access, strays, None);
+            self.report_access(now, Kind::OutOfBounds, access, strays, self.base(now, first(strays)), None);
+        } else if window::of(access.addresses.get(first(access.lanes) % W)) == window::SHARED
+            && (now.meaning.pointers.one_variable
+                || one_tag && tag.is_some_and(|tag| self.objects.get(tag, 0).is_some()))
+            && let Some(own) = self.variables.crossed(access)
+        {
+            let outside = each(access.lanes).filter(|&lane| !own.contains(&access.addresses.get(lane)));
+            strays = outside.fold(0, |all, lane| all | 1 << lane);
+            self.report_access(now, Kind::OutOfBounds, access, strays, Some((own.start, own)), None);
         }
         strays
     }
@@ -124,20 +164,24 @@ impl<const W: usize> Checker<'_, W> {
         kind: Kind,
         access: &Access<W>,
         lanes: Mask,
+        base: Option<(u64, Range<u64>)>,
         fallback: Option<&str>,
     ) {
         let (site, lane, verb) = (self.report.here(now), first(lanes), access.kind.noun());
-        let (address, base) = (access.addresses.get(lane), self.base(now, lane));
+        let address = access.addresses.get(lane);
         let variables = &self.variables;
+        let is_variable = |base| now.grid.program.meanings().variables.iter().any(|it| it.start == base);
         self.report.add(now, lanes, (kind, site, site), |report| {
             let message = match (&base, fallback) {
                 (Some((base, range)), _) if kind == Kind::OutOfBounds => {
                     let what = match (window::of(*base), variables.find(*base)) {
                         (_, Some((_, name))) => format!("the shared variable `{name}`"),
                         (window::LOCAL, _) => "a local variable".into(),
+                        _ if is_variable(*base) => "a variable".into(),
                         _ => "a buffer".into(),
                     };
-                    let start = variables.find(*base).map_or(range.start, |(own, _)| own.start);
+                    let start = if P::WAVE.is_some() { *base } else { range.start };
+                    let start = variables.find(*base).map_or(start, |(own, _)| own.start);
                     let mut offset = address.wrapping_sub(start) as i64;
                     if window::of(*base) == window::SHARED && window::of(address) == window::SHARED {
                         offset = (offset as i32).into();
@@ -152,7 +196,9 @@ impl<const W: usize> Checker<'_, W> {
                 _ => format!("a {}-byte {verb} of shared memory is outside every variable", access.size),
             };
             let spots = vec![(report.spot(site, now.at.step, now.thread(lane)), format!("the {verb}"))];
-            Details { message, spots, address: Some(address), base: base.as_ref().map(|it| it.0) }
+            // The runtime knows a module's variables only as one block.
+            let address = Some(address).filter(|_| !base.as_ref().is_some_and(|it| is_variable(it.0)));
+            Details { message, spots, address, base: base.as_ref().map(|it| it.0), ..Details::default() }
         });
     }
 
@@ -170,7 +216,14 @@ impl<const W: usize> Checker<'_, W> {
             let lanes = each(access.lanes)
                 .filter(is_wrong)
                 .fold(1 << (fault.lane.thread as usize % W), |all, lane| all | 1 << lane);
-            return self.report_access(now, kind, access, lanes, Some(&fault.message));
+            return self.report_access(
+                now,
+                kind,
+                access,
+                lanes,
+                self.base(now, first(lanes)),
+                Some(&fault.message),
+            );
         }
         let (site, lane) = (self.report.here(now), fault.lane.thread as usize % W);
         self.report.add(

@@ -24,6 +24,8 @@ pub enum Strength {
     Update,
     /// An atomic sum or count.
     Tally,
+    /// A plain write that sums have followed. It is kept among the reads, since it may still race with later sums.
+    Start,
 }
 
 /// One thread's access to one word.
@@ -208,6 +210,7 @@ pub fn byte_mask(bytes: Range<u64>) -> u8 {
 /// The words of an access, each with its address and the bytes of it that are accessed.
 #[inline]
 pub fn words(address: u64, size: u32) -> impl Iterator<Item = (u64, u8)> {
-    let bytes = byte_mask(address % 4..(address % 4 + u64::from(size)).min(4));
-    (0..u64::from(size).div_ceil(4)).map(move |index| (address / 4 * 4 + 4 * index, bytes))
+    let end = address + u64::from(size);
+    let bytes = move |word: u64| byte_mask(address.saturating_sub(word)..(end - word).min(4));
+    (address / 4..end.div_ceil(4)).map(move |index| (4 * index, bytes(4 * index)))
 }

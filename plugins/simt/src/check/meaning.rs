@@ -1,5 +1,6 @@
 //! What an instruction set tells the checks about its instructions.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
 pub use rewarp_api::flow::Float;
@@ -54,6 +55,31 @@ pub enum Role {
     AlignedBarrier,
 }
 
+/// One word of a result that is a copy, a sum or a difference of these rows and of plain numbers.
+#[derive(Clone, Debug)]
+pub struct Sum {
+    pub to: u32,
+    pub terms: Vec<u32>,
+    pub less: Option<u32>,
+}
+
+/// What a wave's instruction does to pointers, which take two registers.
+#[derive(Clone, Debug, Default)]
+pub struct Pointers {
+    /// The row of its address's high word.
+    pub address: Option<u32>,
+    pub sums: Vec<Sum>,
+    /// The words of the two terms of a 64-bit sum, of which one may be a variable's address.
+    pub low_words: Vec<Input>,
+    pub high_words: [Option<u32>; 2],
+    /// It completes an address in the module, in the two rows from this one.
+    pub locates: Option<u32>,
+    /// From here on, instructions may use other registers than they name.
+    pub scrambles: bool,
+    /// All its lanes mean the same shared variable.
+    pub one_variable: bool,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Meaning {
     pub role: Role,
@@ -72,6 +98,11 @@ pub struct Meaning {
     pub strong: bool,
     /// It publishes the writes before it, as a fence does.
     pub releases: bool,
+    /// It may give the NaN with which a library function refuses its argument.
+    pub refuses: bool,
+    /// For a wave: the source makes its lanes wait for each other here.
+    pub meets: bool,
+    pub pointers: Pointers,
 }
 
 impl Meaning {
@@ -106,4 +137,10 @@ pub struct Meanings {
     pub shared: Vec<Vec<SharedVariable>>,
     /// The allocations that the device's libraries hand from thread to thread, in which nothing counts as a race.
     pub services: Vec<u64>,
+    /// For a wave: the module's variables in order, and the bytes of each function's arrays. Those are counted from
+    /// one of the two pointers that [`crate::Wave::frame`] gives.
+    pub variables: Vec<Range<u64>>,
+    pub arrays: HashMap<usize, Vec<(usize, Range<u32>)>>,
+    /// The kernels whose blocks are at most one wave, so that the compiler leaves their barriers out.
+    pub single_waves: Vec<usize>,
 }

@@ -2,14 +2,17 @@
 
 mod bounds;
 mod cells;
+mod domain;
 mod meaning;
+mod pointers;
 mod races;
 mod report;
 mod taint;
 
 use std::collections::HashMap;
 
-pub use meaning::{Float, Input, Meaning, Meanings, Role, Root, SharedVariable};
+pub use domain::mark_refusals;
+pub use meaning::{Float, Input, Meaning, Meanings, Pointers, Role, Root, SharedVariable, Sum};
 use rewarp_api::check::{Checked, Counts, Kind, Request};
 use rewarp_api::isa::{FaultKind, LaneId, Stop};
 use rewarp_schema::DeviceAddr;
@@ -30,6 +33,8 @@ struct Now<'a, P, const W: usize> {
     lanes: Mask,
     /// The frame's rows, after the instruction.
     registers: &'a [Row<W>],
+    /// For a wave, the tags of the pointers that it accesses memory through.
+    pointers: Option<Row<W>>,
 }
 
 #[derive(Clone, Copy)]
@@ -58,6 +63,7 @@ struct WarpShadow<const W: usize> {
     tags: Stacks<W>,
     /// Whether any register may have a tag.
     tagged: bool,
+    pointers: pointers::Tags<W>,
     /// When each lane last met others of its warp, and when the warp last passed a barrier.
     met: [u64; W],
     passed: u64,
@@ -65,6 +71,8 @@ struct WarpShadow<const W: usize> {
     horizon: u64,
     /// The same for reads, which need no fence: their values are in hand when a flag is set after them.
     read_horizon: u64,
+    /// For a wave, what its next fence makes of `horizon`. Machine code may show only the reader's fence.
+    next_horizon: u64,
     /// A wave's lanes that were masked out at its last barrier, and that barrier.
     absent: Option<(Mask, Arrival)>,
 }
@@ -88,6 +96,7 @@ struct Checker<'a, const W: usize> {
     initial: rewarp_api::DeviceMemory,
     causes: taint::Causes,
     variables: bounds::Variables<'a>,
+    objects: pointers::Objects,
 }
 
 impl<P: Program<W>, const W: usize> Grid<P, W> {
@@ -100,6 +109,7 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
             global: Global::new(known),
             initial: self.global.clone(),
             causes: taint::Causes::default(),
+            objects: pointers::Objects::default(),
             variables: bounds::Variables::new(
                 &meanings.shared[self.kernel],
                 self.launch.dynamic_shared_bytes,
@@ -129,10 +139,21 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
             }
             let meaning = &meanings.instructions[at.pc as usize];
             let before = taint::Before::read(meaning, self.rows(at));
+            let tags = &mut current.1.warps[at.warp].pointers;
+            let pointers = meaning.pointers.address.map(|row| *tags.get(row));
+            let indexed = P::WAVE.and_then(|_| {
+                checker.objects.indexed(&*program, (at.pc, self.rows(at)), &checker.variables, tags)
+            });
             self.effects.observe();
             let outcome = self.advance(1, &filter);
-            let now =
-                Now { grid: &self, meaning, at, lanes: self.effects.executed, registers: self.rows(at) };
+            let now = Now {
+                grid: &self,
+                meaning,
+                at,
+                lanes: self.effects.executed,
+                registers: self.rows(at),
+                pointers,
+            };
             for access in self.effects.accesses.iter().flatten() {
                 let global = |&lane: &usize| window::of(access.addresses.get(lane)) < window::SHARED;
                 let bytes = u64::from(access.size) * u64::from(access.lanes.count_ones());
@@ -142,7 +163,12 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
                 }
             }
             match outcome {
-                Ok(()) => checker.examine(&now, &mut current.1, &before),
+                Ok(()) => {
+                    if P::WAVE.is_some() && !now.registers.is_empty() {
+                        checker.objects.follow(&now, tags, indexed.as_ref(), before.decides[0]);
+                    }
+                    checker.examine(&now, &mut current.1, &before)
+                }
                 Err(fault) => {
                     match fault.kind {
                         FaultKind::Deadlock | FaultKind::Unsupported => {}
@@ -180,6 +206,8 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
             WarpShadow {
                 tags,
                 tagged: false,
+                pointers: pointers::Tags::new(P::WAVE.map_or(0, |_| kernel.register_rows as usize)),
+                next_horizon: 0,
                 met: [0; W],
                 passed: 0,
                 horizon: 0,
@@ -242,6 +270,7 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
             spots,
             address: None,
             base: None,
+            in_lockstep: false,
             threads,
         });
     }

@@ -33,13 +33,14 @@ fn is_ordered<const W: usize>(
 
 /// Whether two accesses to the same bytes, the first of which writes, need an order.
 ///
-/// A wave's atomic and volatile stores look like any other, so whatever such a load or an exchange meets may be one.
+/// A wave's atomic stores may look like any other, so whatever such a load or an exchange meets may be one.
 fn conflict(is_wave: bool, write: Strength, other: Strength, other_writes: bool) -> bool {
     match (write, other) {
         (Strength::Strong | Strength::Update, _) | (_, Strength::Strong | Strength::Update) if is_wave => {
             false
         }
         (Strength::Update, Strength::Plain) => other_writes,
+        (_, Strength::Start) => false,
         _ => write == Strength::Plain || other == Strength::Plain,
     }
 }
@@ -68,9 +69,24 @@ impl<const W: usize> Checker<'_, W> {
         let start = (now.thread(0) as u32).wrapping_sub((warp * W) as u32);
         let threads = start..start.wrapping_add(now.grid.launch.block.count() as u32);
         let mut stamp = Stamp::new(now.at.step, self.report.here(now), strength);
+        let (own, has_barriers) = (
+            start.wrapping_add((warp * W) as u32),
+            !now.grid.program.meanings().single_waves.contains(&now.grid.kernel),
+        );
+        // The lanes of a wave take each instruction together, whether or not the source asks for that.
+        let in_lockstep = |earlier: Stamp| {
+            let lane = earlier.thread.wrapping_sub(own) as usize;
+            let is_own = lane < W && earlier.thread.wrapping_sub(start) < threads.end.wrapping_sub(start);
+            is_wave && is_own && earlier.step() < now.at.step
+        };
         for lane in each(access.lanes & !strays).filter(is_remembered) {
             let address = access.addresses.get(lane);
-            let (is_shared, mut rival) = (window::of(address) == window::SHARED, None);
+            let (is_shared, mut rival) = (window::of(address) == window::SHARED, None::<(Stamp, bool)>);
+            let mut propose = |earlier: Stamp, wrote: bool| {
+                if rival.is_none_or(|(other, _)| in_lockstep(other) && !in_lockstep(earlier)) {
+                    rival = Some((earlier, wrote));
+                }
+            };
             stamp.thread = start.wrapping_add((warp * W + lane) as u32);
             for (index, (word, bytes)) in words(address, access.size).enumerate() {
                 let cell = if is_shared {
@@ -79,21 +95,35 @@ impl<const W: usize> Checker<'_, W> {
                     self.global.cell(word)
                 };
                 let Some(cell) = cell else { continue };
-                if strength != Strength::Plain
-                    && access.kind != AccessKind::Write
-                    && (cell.released || is_wave)
+                // What this sum itself learns of the others comes too late for it.
+                let earlier = cell.reads[1];
+                if (strength, earlier.strength) == (Strength::Tally, Strength::Start)
+                    && earlier.bytes & bytes != 0
+                    && !is_ordered(&shadow.warps, threads.clone(), warp, lane, earlier)
                 {
-                    shadow.warps[warp].horizon = shadow.warps[warp].horizon.max(cell.write.step());
+                    propose(earlier, true);
                 }
-                if strength == Strength::Strong && !writes && cell.write.strength == Strength::Strong {
-                    shadow.warps[warp].read_horizon = shadow.warps[warp].read_horizon.max(cell.write.step());
+                if strength != Strength::Plain && access.kind != AccessKind::Write {
+                    let (own, step) = (&mut shadow.warps[warp], cell.write.step());
+                    // A fence for the block leaves no instruction in machine code.
+                    let awaits = !now.meaning.results.is_empty();
+                    let is_near = cell.write.thread.wrapping_sub(start) < threads.end.wrapping_sub(start);
+                    if cell.released || is_wave && (is_near && awaits || now.meaning.releases) {
+                        own.horizon = own.horizon.max(step);
+                    }
+                    let is_flag = cell.write.strength == Strength::Strong && !writes;
+                    if is_flag || is_wave && strength != Strength::Tally {
+                        own.read_horizon = own.read_horizon.max(step);
+                    }
+                    own.next_horizon = own.next_horizon.max(step);
                 }
                 let read_horizon = shadow.warps[warp].read_horizon;
                 let unordered = |earlier: Stamp| {
                     earlier.bytes & bytes != 0
                         && !is_ordered(&shadow.warps, threads.clone(), warp, lane, earlier)
                 };
-                let stored = (access.kind == AccessKind::Write).then(|| {
+                let is_aligned = address.is_multiple_of(access.size.min(4).into());
+                let stored = (access.kind == AccessKind::Write && is_aligned).then(|| {
                     now.grid.effects.stored[access.stored + index][lane]
                         & u32::MAX >> (32 - 8 * access.size.min(4))
                 });
@@ -111,18 +141,26 @@ impl<const W: usize> Checker<'_, W> {
                     && !repeats
                     && (writes || !was_there(cell.value))
                 {
-                    rival = Some((cell.write, true));
+                    propose(cell.write, true);
                 }
                 stamp.bytes = bytes;
                 if writes {
-                    let read = cell.reads.into_iter().find(|&read| {
+                    let reads = cell.reads.into_iter().filter(|&read| {
                         read.step() >= read_horizon
                             && unordered(read)
                             && conflict(is_wave, strength, read.strength, false)
                     });
-                    let read = read.filter(|_| cell.written != 0 || !stored.is_some_and(was_there));
-                    rival = rival.or(read.map(|read| (read, false)));
-                    cell.released = strength != Strength::Plain
+                    reads
+                        .filter(|_| cell.written != 0 || !stored.is_some_and(was_there))
+                        .for_each(|read| propose(read, false));
+                    if strength == Strength::Tally
+                        && cell.write.strength == Strength::Plain
+                        && cell.write.bytes != 0
+                    {
+                        cell.reads[1] = Stamp::new(cell.write.step(), cell.write.site, Strength::Start);
+                        (cell.reads[1].thread, cell.reads[1].bytes) = (cell.write.thread, cell.write.bytes);
+                    }
+                    cell.released = (is_wave || strength != Strength::Plain)
                         && (shadow.fenced || cell.released && access.kind == AccessKind::Atomic);
                     (cell.write, cell.value, cell.written) =
                         (stamp, stored.unwrap_or(u32::MAX), cell.written | bytes);
@@ -137,12 +175,17 @@ impl<const W: usize> Checker<'_, W> {
                 }
             }
             if let Some((rival, rival_wrote)) = rival {
+                let in_lockstep = in_lockstep(rival);
+                if in_lockstep && (!has_barriers || self.report.is_half_full()) {
+                    continue;
+                }
+                let (low, high) = (stamp.site.min(rival.site), stamp.site.max(rival.site));
                 let kind = if is_shared { Kind::SharedRace } else { Kind::GlobalRace };
                 let (variables, noun) = (&self.variables, if rival_wrote { "write" } else { "read" });
                 self.report.add(
                     now,
                     1 << lane,
-                    (kind, stamp.site.min(rival.site), stamp.site.max(rival.site)),
+                    (kind, low, if in_lockstep { !high } else { high }),
                     |report| Details {
                         message: format!(
                             "nothing orders one thread's {} of {} and another's {noun}",
@@ -161,6 +204,7 @@ impl<const W: usize> Checker<'_, W> {
                         ],
                         address: Some(address),
                         base: None,
+                        in_lockstep,
                     },
                 );
             }
@@ -175,7 +219,12 @@ impl<const W: usize> Checker<'_, W> {
     ) {
         let (step, own) = (now.at.step, &mut shadow.warps[now.at.warp]);
         if P::WAVE.is_some() {
-            own.met = [step + 1; W];
+            if now.meaning.meets {
+                own.met = [step; W];
+            }
+            if now.meaning.releases {
+                own.horizon = own.horizon.max(own.next_horizon);
+            }
         } else if now.grid.program.code().sites[now.at.pc as usize].meets {
             each(now.grid.effects.met | now.lanes).for_each(|lane| own.met[lane] = step);
         }
@@ -186,12 +235,15 @@ impl<const W: usize> Checker<'_, W> {
             self.check_barrier(now, shadow);
         }
         for &(id, warps) in &block.opened {
-            let horizon = each(warps).map(|warp| shadow.warps[warp].horizon).max().unwrap_or(0);
-            let read_horizon = each(warps).map(|warp| shadow.warps[warp].read_horizon).max().unwrap_or(0);
+            let latest = |of: fn(&WarpShadow<W>) -> u64| {
+                each(warps).map(|it| of(&shadow.warps[it])).max().unwrap_or(0)
+            };
+            let horizons =
+                [latest(|it| it.horizon), latest(|it| it.read_horizon), latest(|it| it.next_horizon)];
             for warp in each(warps) {
-                shadow.warps[warp].read_horizon = read_horizon;
-                (shadow.warps[warp].passed, shadow.warps[warp].horizon) =
-                    (shadow.warps[warp].passed.max(step), horizon);
+                let warp = &mut shadow.warps[warp];
+                [warp.horizon, warp.read_horizon, warp.next_horizon] = horizons;
+                warp.passed = warp.passed.max(step);
             }
             shadow.barrier = shadow.barrier.filter(|_| id != 0);
         }

@@ -35,6 +35,7 @@ pub struct Details {
     pub spots: Vec<(Spot, String)>,
     pub address: Option<u64>,
     pub base: Option<u64>,
+    pub in_lockstep: bool,
 }
 
 impl Report {
@@ -88,10 +89,18 @@ impl Report {
 
     /// A read that came too early is a race, and is not also reported as a read of unwritten memory.
     pub fn finish(mut self) -> Vec<Mistake> {
-        let races = self.mistakes.iter().filter(|it| matches!(it.kind, Kind::SharedRace | Kind::GlobalRace));
+        let races = self
+            .mistakes
+            .iter()
+            .filter(|it| matches!(it.kind, Kind::SharedRace | Kind::GlobalRace) && !it.in_lockstep);
         let racing: Vec<_> = races.flat_map(|it| &it.spots).map(|(spot, _)| spot.stack.clone()).collect();
         self.mistakes.retain(|it| it.kind != Kind::Uninitialized || !racing.contains(&it.spots[0].0.stack));
         self.mistakes
+    }
+
+    /// Races in lockstep may turn out to be none, and must leave room for other mistakes.
+    pub fn is_half_full(&self) -> bool {
+        self.mistakes.len() >= MAX_MISTAKES / 2
     }
 
     /// Notes that `lanes` made a mistake that these two sites tell from others.
@@ -103,7 +112,7 @@ impl Report {
         details: impl FnOnce(&Report) -> Details,
     ) {
         if !self.known.contains_key(&key) && self.mistakes.len() < MAX_MISTAKES {
-            let Details { message, spots, address, base } = details(self);
+            let Details { message, spots, address, base, in_lockstep } = details(self);
             let (address, base) = (address.map(DeviceAddr), base.map(DeviceAddr));
             self.known.insert(key, self.mistakes.len());
             self.mistakes.push(Mistake {
@@ -112,6 +121,7 @@ impl Report {
                 spots,
                 address,
                 base,
+                in_lockstep,
                 threads: Default::default(),
             });
         }

@@ -9,6 +9,7 @@ use rewarp_api::check::{Kind, Spot};
 use rewarp_schema::DeviceAddr;
 
 use super::cells::words;
+use super::domain::NANS;
 use super::report::{Details, SiteId};
 use super::{BlockShadow, Checker, Float, Input, Meaning, Now, Role, WarpShadow};
 use crate::window::{self, LOCAL_BYTES};
@@ -67,7 +68,7 @@ pub struct Before<const W: usize> {
     nan: Mask,
     infinite: Mask,
     /// For each input, the lanes in which it decides the result.
-    decides: [Mask; 2],
+    pub decides: [Mask; 2],
 }
 
 /// The lanes whose number is a NaN, and those whose number is infinite.
@@ -165,7 +166,7 @@ impl<const W: usize> Checker<'_, W> {
                     (report.spot(site, now.at.step, now.thread(lane)), format!("the value {effect}")),
                 ],
                 address: Some(address),
-                base: None,
+                ..Details::default()
             },
             Cause::Nan(Some(infinity)) => Details {
                 message: "a NaN is made from an infinity, and reaches global memory".into(),
@@ -225,7 +226,10 @@ impl<const W: usize> Checker<'_, W> {
         let result = meaning.floats.filter(|(_, format)| 32 * rows >= format.bits);
         let (nan, infinite) =
             result.map_or((0, 0), |(_, format)| classify(&now.registers[row as usize..], format));
-        if !warp.tagged && (nan | infinite) & now.lanes == 0 {
+        let high = || &now.registers[(row + rows - 1) as usize];
+        let refused =
+            NANS.iter().filter(|_| meaning.refuses).fold(0, |lanes, &it| lanes | high().equal_to(it));
+        if !warp.tagged && (nan | infinite | refused) & now.lanes == 0 {
             return;
         }
         let input = |index: usize| warp.tags_of(frame, meaning.inputs.get(index));
@@ -273,6 +277,9 @@ impl<const W: usize> Checker<'_, W> {
                 }
             }
             _ => {}
+        }
+        for lane in each(refused & !tags.nonzero() & now.lanes) {
+            tags[lane] = self.tag(now, lane, Cause::Nan(None));
         }
         let scalars = P::WAVE.map_or(0, |wave| (wave.vector_row)(&now.grid.program, now.at.pc));
         for (index, &result) in meaning.results.iter().enumerate() {

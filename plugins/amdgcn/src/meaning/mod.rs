@@ -1,6 +1,9 @@
 //! What instructions mean, for the checks.
 
-use rewarp_simt::{Float, Input, Meaning, Meanings, Pc, Role, Root, SharedVariable};
+mod pointers;
+
+use rewarp_api::isa;
+use rewarp_simt::{Float, Input, Meaning, Meanings, Pc, Role, SharedVariable};
 
 use crate::decode::{Encoding, Operand};
 use crate::exec::Placed;
@@ -11,8 +14,23 @@ use crate::table::scalar::{Condition, Control, In, Scalar};
 use crate::table::{Action, Family, Form, Kernel, Lane, Type};
 
 /// Instructions whose results are their inputs' bits, rearranged.
-const MOVES: [&str; 8] =
-    ["v_mov", "v_pk_mov", "v_accvgpr", "v_perm", "v_pack", "v_lshl_or", "s_mov", "s_pack"];
+const MOVES: [&str; 13] = [
+    "v_mov",
+    "v_pk_mov",
+    "v_accvgpr",
+    "v_perm",
+    "v_pack",
+    "v_lshl_or",
+    "v_and_or",
+    "v_or",
+    "v_bfi",
+    "s_mov",
+    "s_pack",
+    "s_or_b32",
+    "s_bitset",
+];
+/// `s_waitcnt vmcnt(0)`, which waits for nothing else.
+const WAIT_FOR_MEMORY: i32 = 0xf70;
 const CONDITION: Input = Input::Register(SCC as u32, 1);
 
 pub fn describe(module: &Amdgpu) -> Meanings {
@@ -20,6 +38,7 @@ pub fn describe(module: &Amdgpu) -> Meanings {
     for (function, variable) in crate::debug::shared_variables(module) {
         shared[function].push(variable);
     }
+    let has_names: Vec<_> = shared.iter().map(|it| !it.is_empty()).collect();
     for entry in &module.entries {
         let size = entry.described.shared_bytes;
         let rest = [(0, Some(size)), (size, None)];
@@ -29,10 +48,28 @@ pub fn describe(module: &Amdgpu) -> Meanings {
             size,
         }));
     }
-    let instructions = (0..module.code.sites.len() as Pc)
-        .map(|pc| module.placed(pc).map(|it| it.meaning()).unwrap_or_default());
+    let (arrays, mut instructions) = (crate::debug::arrays(module), Vec::new());
+    for pc in 0..module.code.sites.len() as Pc {
+        let Some(placed) = module.placed(pc) else {
+            instructions.push(Meaning::default());
+            continue;
+        };
+        let (meaning, function) = (placed.meaning(), module.code.function_index(pc));
+        let pointers = placed.pointers(&meaning, !arrays.contains_key(&function));
+        instructions.push(Meaning { pointers, meets: placed.joins_lanes(), ..meaning });
+        if placed.it.encoding == Encoding::Shared && has_names[function] {
+            instructions[pc as usize].pointers.one_variable =
+                pointers::has_one_variable(module, &instructions, pc);
+        }
+    }
+    rewarp_simt::mark_refusals(&module.code.functions, &mut instructions);
+    let is_one_wave = |(_, it): &(_, &isa::Kernel)| it.max_threads_per_block.is_some_and(|most| most <= 64);
+    let single_waves = module.entries.iter().zip(&module.kernels).filter(is_one_wave);
     Meanings {
-        instructions: instructions.collect(),
+        instructions,
+        arrays,
+        variables: pointers::variables(module),
+        single_waves: single_waves.map(|(entry, _)| entry.function).collect(),
         shared,
         services: [module.services.start, module.heap].into_iter().filter(|&start| start != 0).collect(),
     }
@@ -77,6 +114,21 @@ impl Placed<'_> {
 
     fn is(&self, names: &[&str]) -> bool {
         names.iter().any(|name| self.it.spec.name.starts_with(name))
+    }
+
+    /// Whether it stands for something that makes a warp's threads wait for each other.
+    fn joins_lanes(&self) -> bool {
+        let kind = if let Action::Memory(it) = self.it.spec.action { Some(it.kind) } else { None };
+        matches!(self.it.encoding, Encoding::Dpp(_))
+            || matches!(kind, Some(Kind::Swizzle | Kind::Permute { .. } | Kind::Fence))
+    }
+
+    /// On gfx90a, all that marks a volatile store is that it is waited for at once.
+    fn is_volatile_store(&self, transfer: Transfer) -> bool {
+        let waits = |next: Placed<'_>| next.is(&["s_waitcnt"]) && next.it.immediate == WAIT_FOR_MEMORY;
+        matches!((transfer.kind, self.it.encoding), (Kind::Store { .. }, Encoding::Flat))
+            && !self.module.table.is_gfx942()
+            && self.module.placed(self.pc + 1).is_some_and(waits)
     }
 
     fn meaning(&self) -> Meaning {
@@ -169,18 +221,15 @@ impl Placed<'_> {
     }
 
     fn memory_meaning(&self, transfer: Transfer, plain: Meaning) -> Meaning {
-        let (it, [address, .., base]) = (&self.it, self.it.sources);
+        let (it, [address, ..]) = (&self.it, self.it.sources);
         let data = &it.sources[1..if it.encoding == Encoding::Shared { 3 } else { 2 }];
-        let mut access = Meaning {
+        let access = Meaning {
             inputs: self.words(data).map(|(row, words)| Input::Register(row, words)).collect(),
             results: self.words(&it.results).collect(),
             address: self.rows(address).map(|(row, _)| row),
-            strong: it.modifiers.cache[0] || it.modifiers.cache[2],
+            strong: it.modifiers.cache[0] || it.modifiers.cache[2] || self.is_volatile_store(transfer),
             ..Meaning::default()
         };
-        if it.encoding == Encoding::Global {
-            access.roots.extend(self.rows(base).map(|(row, _)| Root::Register(row)));
-        }
         match transfer.kind {
             Kind::Load { half: Some(_), .. } | Kind::Store { high: true } => {
                 Meaning { role: Role::Opaque, ..access }
@@ -188,10 +237,13 @@ impl Placed<'_> {
             Kind::Load { .. } => Meaning { role: Role::Load, ..access },
             Kind::Store { .. } => Meaning { role: Role::Store, ..access },
             Kind::Atomic { tallies, .. } => {
-                Meaning { role: if tallies { Role::Tally } else { Role::Opaque }, strong: true, ..access }
+                let role = if tallies { Role::Tally } else { Role::Opaque };
+                Meaning { role, strong: true, releases: !tallies, ..access }
             }
-            Kind::GridBarrier => Meaning { role: Role::Opaque, strong: true, ..Meaning::default() },
-            Kind::Fence => plain,
+            Kind::GridBarrier => {
+                Meaning { role: Role::Opaque, strong: true, releases: true, ..Meaning::default() }
+            }
+            Kind::Fence => Meaning { releases: true, ..plain },
             Kind::Swizzle => Meaning { role: Role::Shuffle, ..plain },
             Kind::Permute { .. } => Meaning { role: Role::Shuffle, address: None, ..access },
         }

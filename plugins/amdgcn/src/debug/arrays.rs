@@ -1,0 +1,92 @@
+//! Finds the arrays in the frames of functions that were built without optimisation.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use gimli::{AttributeValue, Operation, constants as c};
+
+use super::entries::Entry;
+use super::shared::measure;
+use super::{Reader, Sections, Unit};
+use crate::module::Amdgpu;
+
+/// An array's bytes, counted from the frame pointer (0) or the stack pointer (1).
+type Array = (usize, Range<u32>);
+
+fn only_operation<'a>(
+    unit: Unit<'a>,
+    entry: &Entry<'a, '_>,
+    attribute: gimli::DwAt,
+) -> Option<Operation<Reader<'a>>> {
+    let mut operations = entry.attr_value(attribute).ok()??.exprloc_value()?.operations(unit.encoding());
+    let first = operations.next().ok()??;
+    // What may follow names the address space.
+    matches!(operations.next().ok()?, None | Some(Operation::UnsignedConstant { .. })).then_some(first)
+}
+
+fn reference<'a, 'u>(
+    unit: &'u Unit<'a>,
+    entry: &Entry<'a, '_>,
+    attribute: gimli::DwAt,
+) -> Option<Entry<'a, 'u>> {
+    let AttributeValue::UnitRef(offset) = entry.attr_value(attribute).ok()?? else { return None };
+    unit.entry(offset).ok()
+}
+
+fn bytes<'a>(unit: Unit<'a>, variable: &Entry<'a, '_>) -> Option<Range<u32>> {
+    let Operation::FrameOffset { offset } = only_operation(unit, variable, c::DW_AT_location)? else {
+        return None;
+    };
+    let origin = reference(&unit, variable, c::DW_AT_abstract_origin);
+    let declared = origin.as_ref().unwrap_or(variable);
+    reference(&unit, declared, c::DW_AT_type).filter(|it| it.tag() == c::DW_TAG_array_type)?;
+    let (start, (size, _)) = (u32::try_from(offset).ok()?, measure(unit, declared)?);
+    Some(start..start.checked_add(size as u32)?)
+}
+
+/// The function's index, and which pointer its frame is counted from.
+fn unoptimised<'a>(module: &Amdgpu, unit: Unit<'a>, function: &Entry<'a, '_>) -> Option<(usize, usize)> {
+    // Compilers describe the calls of optimised functions, and of no others.
+    if [c::DW_AT_call_all_calls, c::DW_AT_GNU_all_call_sites]
+        .into_iter()
+        .any(|it| matches!(function.attr_value(it), Ok(Some(_))))
+    {
+        return None;
+    }
+    let range = module.moved_range(unit.die_ranges(function).ok()?.next().ok()??)?;
+    let index = module.code.function_index(module.code.pc(rewarp_schema::CodeAddr(range.start))?);
+    let base = match only_operation(unit, function, c::DW_AT_frame_base) {
+        _ if module.routines[index].entry.is_some() => 0,
+        Some(Operation::Register { register: gimli::Register(65) }) => 0,
+        Some(Operation::Register { register: gimli::Register(64) }) => 1,
+        _ => return None,
+    };
+    Some((index, base))
+}
+
+/// Has an entry for each such function that has variables in its frame, by its index.
+pub fn arrays(module: &Amdgpu) -> HashMap<usize, Vec<Array>> {
+    let mut all = HashMap::<_, Vec<_>>::new();
+    Sections::read(module).with_units(|units| {
+        for &unit in units {
+            let (mut entries, mut owners, mut depth) = (unit.entries(), vec![None], 0);
+            while let Ok(Some((step, entry))) = entries.next_dfs() {
+                depth += step;
+                owners.truncate(depth.max(1) as usize);
+                let owner = match entry.tag() {
+                    c::DW_TAG_subprogram => unoptimised(module, unit, entry),
+                    _ => owners.last().copied().flatten(),
+                };
+                owners.push(owner);
+                if let Some((function, base)) = owner
+                    && let Some(Operation::FrameOffset { .. }) =
+                        only_operation(unit, entry, c::DW_AT_location)
+                {
+                    let array = bytes(unit, entry).filter(|_| entry.tag() == c::DW_TAG_variable);
+                    all.entry(function).or_default().extend(array.map(|bytes| (base, bytes)));
+                }
+            }
+        }
+    });
+    all
+}
