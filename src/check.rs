@@ -6,13 +6,11 @@ mod suppressions;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::Arc;
 
 use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use regex_lite::Regex;
 use rewarp_checker::{Finding, Frame, Kind, Report};
-use rewarp_schema::Trace;
 
 use crate::text::printable;
 use crate::{progress, status};
@@ -47,7 +45,7 @@ fn kind(name: &str) -> Option<Kind> {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let suppressions = args.suppressions.as_deref().map(suppressions::read).transpose()?.unwrap_or_default();
-    let trace = Arc::new(Trace::open(&args.trace)?);
+    let trace = crate::input::open(&args.trace)?;
     let launches: u64 =
         rewarp_api::DeviceLog::open_all(&trace)?.iter().map(|log| log.launches().len() as u64).sum();
     if let Some(missing) = args.launch.iter().find(|&&index| index >= launches) {

@@ -5,13 +5,11 @@ mod element;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::Arc;
 
 use anyhow::Result;
 use element::Element;
 use rewarp_api::DeviceLog;
 use rewarp_api::log::{Divergence, DivergenceKind, first_divergence};
-use rewarp_schema::Trace;
 use serde::Serialize;
 
 use crate::status;
@@ -58,7 +56,7 @@ struct Example {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let open = |path| -> Result<_> { Ok(DeviceLog::open_all(&Arc::new(Trace::open(path)?))?) };
+    let open = |path| -> Result<_> { Ok(DeviceLog::open_all(&crate::input::open(path)?)?) };
     let (runs, type_of) = ([open(&args.a)?, open(&args.b)?], |values: [&[u8]; 2]| {
         args.element.unwrap_or_else(|| Element::guess(values))
     });

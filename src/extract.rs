@@ -2,11 +2,10 @@
 
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use rewarp_api::{DeviceLog, LogError};
-use rewarp_schema::{Header, LaunchIndex, Outcome, Trace, TraceWriter};
+use rewarp_schema::{Header, LaunchIndex, Outcome, TraceWriter};
 
 use crate::output::Target;
 use crate::pack::sources;
@@ -22,7 +21,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let (trace, index) = (Arc::new(Trace::open(&args.trace)?), LaunchIndex(args.launch));
+    let (trace, index) = (crate::input::open(&args.trace)?, LaunchIndex(args.launch));
     let logs = DeviceLog::open_all(&trace)?;
     let found = logs.iter().find_map(|log| Some((log, log.launch(index).ok()?)));
     let (log, launch) = found.ok_or(LogError::NoLaunch(index))?;

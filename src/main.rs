@@ -10,6 +10,7 @@ mod diff;
 mod doctor;
 mod extract;
 mod info;
+mod input;
 mod live;
 mod manual;
 mod output;

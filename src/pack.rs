@@ -32,7 +32,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let trace = Arc::new(Trace::open(&args.trace)?);
+    let trace = crate::input::open(&args.trace)?;
     let additions = gather(&trace, args.system)?;
     let reveals = reveals::of(&trace)?;
     args.target.write(|file| {

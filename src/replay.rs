@@ -6,11 +6,15 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
+use rewarp_api::isa::{Goal, Stop};
+use rewarp_api::{DeviceLog, Fidelity, LaunchRecord};
 use rewarp_host::replay::{Machine, Options};
-use rewarp_schema::{Pid, Trace};
+use rewarp_schema::device::LaunchEnd;
+use rewarp_schema::{Pid, Step, Trace};
 
 use crate::debugger::DebuggerOptions;
 use crate::status;
+use crate::text::printable;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -60,7 +64,38 @@ fn newest_trace() -> Result<PathBuf> {
     Ok(newest.context("this folder has no .rwt file; name a trace, or make one with `rewarp record`")?.path())
 }
 
+/// Re-executes an extracted launch, and shows what it prints.
+fn run_launch(log: &DeviceLog, launch: &LaunchRecord) -> Result<ExitCode> {
+    let isa = rewarp_plugins::isa(&log.module(launch.module)?.isa);
+    let isa = isa.context("the trace has no code for its launch that the software device runs")?;
+    let mut execution =
+        log.load_module(launch.module, isa)?.begin(&launch.launch, log.memory_before(launch.index)?)?;
+    let until = launch
+        .steps
+        .map(|steps| Step(steps.0.saturating_add(u64::from(launch.end != LaunchEnd::Interrupted))));
+    let stop = execution.run(&Goal { until, ..Goal::default() });
+    let printed = execution.printed();
+    io::stdout().write_all(&printed.stdout)?;
+    io::stderr().write_all(&printed.stderr)?;
+    match log.compare(launch.index, &*execution, &stop)? {
+        Fidelity::Exact => {}
+        other => bail!("the launch is not as it was recorded: {}", printable(&other.to_string())),
+    }
+    match stop {
+        Stop::Finished => return Ok(ExitCode::SUCCESS),
+        Stop::Fault(fault) => eprintln!("rewarp: the launch faulted: {}", printable(&fault.message)),
+        _ => eprintln!("rewarp: the launch was interrupted"),
+    }
+    Ok(ExitCode::FAILURE)
+}
+
 fn run_to_end(trace: Arc<Trace>) -> Result<ExitCode> {
+    if trace.event_count() == 0 && trace.outcome().is_some() {
+        let log = DeviceLog::open(trace.clone(), None)?;
+        if let [launch] = log.launches() {
+            return run_launch(&log, launch);
+        }
+    }
     let machine = Machine::start(trace.clone(), Options::default())?;
     // The replay goes on even if nobody reads its output.
     let mut show = |fd: i32, bytes: &[u8]| {

@@ -277,15 +277,18 @@ fn correct_pointers_and_waves_give_no_finding() {
 #[test]
 fn an_extracted_launch_knows_what_had_been_written() {
     let program = build(SHAPES, DEBUG);
-    // The inputs come from a copy, a fill with zeros, a launch, and nowhere.
+    // The inputs come from a copy, a fill with zeros, and nowhere.
     for (words, launch, wanted) in [(&[][..], "2", 0), (&["unset_index"], "0", 1)] {
         expect_unwritten_reads(&Recording::of(&program, words), launch, wanted);
     }
-    expect_unwritten_reads(
-        &Recording::of(build("tests/traces/programs/stages.cu", DEBUG), &["0", "3"]),
-        "2",
-        0,
-    );
+}
+
+#[test]
+fn an_extracted_launch_runs_to_its_fault() {
+    let recording = record("tests/bugs/failed_assert.cu", DEBUG);
+    recording.run("extract", &["--launch", "0", "-o", "one.rwt"]).success();
+    let replay = run(rewarp().args(["replay", "--run"]).arg(recording.folder().join("one.rwt")));
+    replay.expect_status(1).expect_stderr("failed_assert.cu:4").expect_stderr("the launch faulted");
 }
 
 fn expect_unwritten_reads(recording: &Recording, launch: &str, wanted: usize) {

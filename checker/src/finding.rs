@@ -130,6 +130,14 @@ pub fn resolve(
         {
             continue;
         }
+        // Unoptimised, rocPRIM's own kernels read shared values early in threads that do not use them.
+        let is_rocprims = |note: &Note| {
+            note.frames.last().is_some_and(|it| it.function.starts_with("rocprim::"))
+                && note.frames.iter().all(|it| it.site.as_ref().is_some_and(Site::is_in_library))
+        };
+        if draft.kind == Kind::SharedRace && notes.iter().all(is_rocprims) {
+            continue;
+        }
         if draft.in_lockstep {
             racing.extend(notes.iter().map(|note| note.frames.clone()));
         }

@@ -77,6 +77,10 @@ pub fn check(
         };
         report.findings.extend(finding::resolve(drafts, &log, &mut modules, &calls));
     }
+    // Damage is an error, and no mere reason to leave a launch out.
+    if !report.unchecked.is_empty() || report.host_unchecked.is_some() {
+        trace.check_integrity()?;
+    }
     report.unchecked.iter().for_each(|launch| _ = report.counts.remove(&launch.kernel));
     Ok(report)
 }

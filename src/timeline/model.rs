@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use anyhow::Result;
 use rewarp_api::DeviceLog;
 use rewarp_checker::Finding;
+use rewarp_schema::DeviceRecord;
 use rewarp_schema::device::{Action, LaunchEnd, Operation, Region, Span, Work};
-use rewarp_schema::{DeviceRecord, Trace};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -64,7 +63,7 @@ struct Reader<'a> {
 
 impl Timeline {
     pub fn of(paths: &[PathBuf], check: bool) -> Result<Self> {
-        let traces = paths.iter().map(|path| Ok(Arc::new(Trace::open(path)?))).collect::<Result<Vec<_>>>()?;
+        let traces = paths.iter().map(|path| crate::input::open(path)).collect::<Result<Vec<_>>>()?;
         let origin =
             traces.iter().map(|it| it.header().started.saturating_mul(1_000_000_000)).min().unwrap_or(0);
         let mut timeline = Self::default();

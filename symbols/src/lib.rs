@@ -60,7 +60,7 @@ impl std::fmt::Display for Scope {
 }
 
 /// Matches the paths of the system's and toolkits' sources, and of generated ones. Python reads it too.
-pub const LIBRARY_SOURCES: &str = r"^/usr/(bin/\.\./)?(include|lib)|^(\.\.?/)*(sysdeps|nptl|stdlib|string|csu|libio)/|/tmpxft_|/(cuda|cu\d\d|rocm)[^/]*/(.*/)?include/|/include/(c\+\+|hip|rocprim)/|/lib/clang/|/\.\./+include/|\.stub\.c$";
+pub const LIBRARY_SOURCES: &str = r"^/usr/(bin/\.\./)?(include|lib)|^(\.\.?/)*(sysdeps|nptl|stdlib|string|csu|libio)/|/tmpxft_|/(cuda|cu\d\d|rocm)[^/]*/(.*/)?include/|/include/(c\+\+|hip|rocprim)/|/lib/clang/|\.stub\.c$";
 
 pub fn is_library_source(path: &str) -> bool {
     static PATTERN: LazyLock<Regex> =

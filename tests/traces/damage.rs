@@ -18,6 +18,11 @@ fn a_flipped_bit_is_reported_and_never_replayed() {
         damaged[at] ^= 4;
         fs::write(&recording.trace, damaged).unwrap();
         recording.run("verify", &[]).expect_status(2).expect_stderr("damaged");
+        let check = recording.run("check", &[]);
+        assert!(
+            check.status == 2 || check.stdout == "findings: 0; launches checked: 3\n",
+            "byte {at}: {check:?}"
+        );
         let replay = recording.run("replay", &["--run"]);
         assert!(
             replay.status == 125 || replay.success().stdout == recording.output.stdout,

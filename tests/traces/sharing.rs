@@ -56,6 +56,13 @@ fn an_extracted_launch_stands_alone() {
         report["launches"],
         json!([{"index": 0, "kernel": "scale<2>", "fidelity": "exact", "detail": null}])
     );
+    on("replay", &one, &["--run"]).success();
+    on("check", &one, &[]).success();
+    let bytes = fs::read(&one).unwrap();
+    fs::write(&one, [&bytes[..200], &[!bytes[200]], &bytes[201..]].concat()).unwrap();
+    on("check", &one, &[]).expect_status(2).expect_stderr("damaged");
+    fs::write(&one, &bytes[..bytes.len() - 20]).unwrap();
+    on("check", &one, &[]).expect_stderr("is incomplete");
     recording
         .run("extract", &["--launch", "3", "-o", "none.rwt"])
         .expect_status(2)
