@@ -115,6 +115,7 @@ class Session:
     def __init__(self) -> None:
         self.monitor = Monitor(FOLDER / "cpu")
         self.busy = False
+        self.is_unsettled = False
         self.threads = [0, 0]
         self.is_misplaced = False
         self.judged: set[tuple[int, int]] = set()
@@ -277,6 +278,20 @@ class Session:
         elif answer["reason"] not in ("step", "breakpoint"):
             gdb.write(f"[{answer['reason']}]\n")
 
+    def after_motion(self) -> None:
+        """At the prompt, GDB runs a command's hooks without waiting for the stop."""
+        if not self.busy:
+            self.is_unsettled = bool(gdb.selected_thread() and gdb.selected_thread().is_running())
+            if not self.is_unsettled:
+                self.settle(announced=side_now())
+
+    def before_prompt(self) -> None:
+        try:
+            if self.is_unsettled:
+                self.after_motion()
+        except (Refused, gdb.error) as error:
+            gdb.write(f"error: {error}\n", gdb.STDERR)
+
     def ask_server(self, command: str, arguments: str) -> None:
         self.prepare(stepping=False)
         gdb.write(self.monitor.run(f"{command} {arguments}"))
@@ -394,7 +409,8 @@ def main() -> None:
     for name in ("when", "goto", "bookmark", "save-core"):
         add_command(name, session.monitor.run(f"{name} --help"), functools.partial(session.ask_server, name))
     add_command("rewarp-prepare", "Runs before each motion.", lambda it: session.prepare(it == "step"))
-    add_command("rewarp-settle", "Runs after each motion.", lambda _: session.settle(announced=side_now()))
+    add_command("rewarp-settle", "Runs after each motion.", lambda _: session.after_motion())
+    gdb.events.before_prompt.connect(session.before_prompt)
     add_command("rewarp-leave", "Runs before `finish`.", session.leave_kernel)
     for name in RUNS + STEPS + REVERSE_STEPS:
         first = f"rewarp-leave {name}\n" if name.endswith("finish") else ""

@@ -73,11 +73,18 @@ fn editors_debug_traces_and_running_programs() {
     }
 }
 
+/// At its prompt, GDB does not wait for a stop as it does in a batch.
 fn ctrl_c_stops_a_kernel() {
-    let mut python = Command::new(tool("python3"));
-    python.arg(repository("tests/debugger/terminal.py")).arg(rewarp_path()).args(["live", "--"]);
-    let output = run(python.arg(build("tests/debugger/programs/long.cu", &["-g", "-G"])));
-    assert!(!output.success().stdout.contains("Traceback"), "{}", output.stdout);
+    for debugger in [&[][..], &["--gdb"]] {
+        let mut python = Command::new(tool("python3"));
+        python.arg(repository("tests/debugger/terminal.py")).arg(rewarp_path()).arg("live").args(debugger);
+        let output = run(python.arg("--").arg(build("tests/debugger/programs/long.cu", &["-g", "-G"])));
+        assert!(
+            !["Traceback", "error:"].iter().any(|it| output.success().stdout.contains(it)),
+            "{}",
+            output.stdout
+        );
+    }
 }
 
 fn stock_debuggers_open_a_core() {

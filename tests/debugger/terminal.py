@@ -30,17 +30,17 @@ def send(text):
     os.write(terminal, text.encode())
 
 
-expect(r"\(lldb\) ")
+is_gdb = "--gdb" in sys.argv
+expect(r"\(l?[lg]db\) ")
 send("b long.cu:5\ncontinue\n")
-expect(r"-> 5")
-send("br delete 1\ncontinue\n")
-expect(r"deleted")
+expect(r"long.cu:5[^$]*\n(-> )?5 ?\s")
+send("delete 1\ncontinue\n" if is_gdb else "br delete 1\ncontinue\n")
+expect(r"Continuing" if is_gdb else r"deleted")
 # A Ctrl-C that comes before the command has begun is dropped, so it is repeated.
 while "interrupted" not in seen:
     read() if select.select([terminal], [], [], 2)[0] else send("\x03")
-expect(r"stop reason = interrupted")
-expect(r"long.cu:\d")
-send("p blockDim.x + 100\n")
-expect(r"\b132\b")
+expect(r"(?s)interrupted.*\(l?[lg]db\) ")
+send("p blockDim.x * 0.5 + 100\n")
+expect(r"\b116\b")
 send("quit\n")
 sys.exit(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
