@@ -39,6 +39,8 @@ SETTINGS = (
     "breakpoint always-inserted on",
     "print thread-events off",
     "print inferior-events off",
+    # A call that fails in a recording would otherwise fail again at every motion.
+    "unwindonsignal on",
     "displaced-stepping off",
     "code-cache off",
     "stack-cache off",
@@ -285,10 +287,15 @@ class Session:
             if not self.is_unsettled:
                 self.settle(announced=side_now())
 
+    def note_stop(self, _: gdb.StopEvent) -> None:
+        """A breakpoint's own `continue` has no hook after it."""
+        self.is_unsettled |= not self.busy
+
     def before_prompt(self) -> None:
         try:
             if self.is_unsettled:
-                self.after_motion()
+                # Within a command, a breakpoint's own `continue` waits for its stop too.
+                gdb.execute("rewarp-settle")
         except (Refused, gdb.error) as error:
             gdb.write(f"error: {error}\n", gdb.STDERR)
 
@@ -314,6 +321,17 @@ class Session:
             function = gdb.selected_frame().name()
             lanes = sorted(gdb.selected_inferior().threads(), key=thread_id)
             gdb.write(merge_lanes([(name_of(lane), in_lane(lane)) for lane in lanes]))
+
+    def set_breakpoint(self, arguments: str) -> None:
+        """GDB looks for a condition's names in the selected inferior alone."""
+        try:
+            gdb.execute(f"break {arguments}", from_tty=True)
+        except gdb.error as error:
+            if "in current context" not in str(error):
+                raise
+            with selection_kept():
+                quiet(f"inferior {2 if side_now() == 'cpu' else 1}")
+                gdb.execute(f"break {arguments}", from_tty=True)
 
     def last(self, expression: str) -> None:
         value = gdb.parse_and_eval(expression)
@@ -374,7 +392,9 @@ def find_printer(value: gdb.Value) -> ShortFloat | Instead | None:
     return ShortFloat(name, value) if name in SHORT_FLOATS else None
 
 
-def add_command(name: str, help: str, action: Callable[[str], None]) -> None:
+def add_command(
+    name: str, help: str, action: Callable[[str], None], completer: int = gdb.COMPLETE_NONE
+) -> None:
     class Command(gdb.Command):  # type: ignore[misc]
         __doc__ = help
 
@@ -384,7 +404,7 @@ def add_command(name: str, help: str, action: Callable[[str], None]) -> None:
             except (Refused, gdb.error) as error:
                 raise gdb.GdbError(f"error: {error}") from None
 
-    Command(name, gdb.COMMAND_RUNNING)
+    Command(name, gdb.COMMAND_RUNNING, completer)
 
 
 def run_batch(startup: list[dict[str, str]]) -> None:
@@ -405,11 +425,18 @@ def main() -> None:
     gdb.pretty_printers.append(find_printer)
     add_command("gpu", session.monitor.run("gpu --help"), session.gpu)
     add_command("last", "Go back to the write that gave EXPR its value, through copies.", session.last)
+    add_command(
+        "b",
+        "Like `break`, with a condition for either inferior.",
+        session.set_breakpoint,
+        gdb.COMPLETE_LOCATION,
+    )
     add_command("origin", ORIGIN_HELP, session.origin)
     for name in ("when", "goto", "bookmark", "save-core"):
         add_command(name, session.monitor.run(f"{name} --help"), functools.partial(session.ask_server, name))
     add_command("rewarp-prepare", "Runs before each motion.", lambda it: session.prepare(it == "step"))
     add_command("rewarp-settle", "Runs after each motion.", lambda _: session.after_motion())
+    gdb.events.stop.connect(session.note_stop)
     gdb.events.before_prompt.connect(session.before_prompt)
     add_command("rewarp-leave", "Runs before `finish`.", session.leave_kernel)
     for name in RUNS + STEPS + REVERSE_STEPS:

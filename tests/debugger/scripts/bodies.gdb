@@ -1,7 +1,7 @@
 # program: tests/debugger/programs/bodies.cu -g -G --extended-lambda -std=c++17
 # also as hip: -g -O0 -std=c++17
 # options: --gdb
-break bodies.cu:@stage
+b bodies.cu:@stage if x > 3
 break count
 continue
 #> gpu, block\(0,0,0\) thread\(0,0,0\): breakpoint
