@@ -1,12 +1,12 @@
 //! The runtime API, on the software device.
 
-use rewarp_testing::{Hip, build_as_hip};
+use rewarp_testing::{Hip, build, build_as_hip};
 
 use crate::record;
 
 #[test]
-fn the_dot_product_records_with_both_compilers() {
-    for release in [Hip::Five, Hip::Seven] {
+fn the_dot_product_records_with_each_release_and_version_of_code_object() {
+    for release in [Hip::Five, Hip::Six, Hip::Seven] {
         let recording = record(&build_as_hip("examples/dot.cu", release, &["-g", "-O0"]), &[]);
         recording.output.success();
         assert_eq!(recording.expect_same_replay().fidelities(), ["exact"], "{release:?}");
@@ -30,6 +30,21 @@ fn calls_that_only_hip_has() {
         let program = build_as_hip("tests/cuda/programs/hip_only.hip", release, &["-O1"]);
         record(&program, &[module.to_str().unwrap()]).expect_ok();
     }
+}
+
+#[test]
+fn textures_and_surfaces() {
+    for (release, level) in [(Hip::Five, "-O1"), (Hip::Six, "-O2")] {
+        let recording = record(&build_as_hip("tests/cuda/programs/hip_textures.hip", release, &[level]), &[]);
+        recording.expect_ok();
+        recording.run("check", &[]).success();
+    }
+}
+
+#[test]
+fn amds_compiler_builds_kernels_while_the_program_runs() {
+    let flags = ["-D__HIP_PLATFORM_AMD__", "-Wl,--no-as-needed", "-lamdhip64"];
+    record(&build("tests/cuda/programs/hiprtc.cc", &flags), &[]).expect_ok();
 }
 
 #[test]

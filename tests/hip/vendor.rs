@@ -19,6 +19,14 @@ fn programs_pass_and_re_execute_exactly() {
 }
 
 #[test]
+fn a_kernel_with_textures_runs_on_the_software_device() {
+    let program = build_as_hip("tests/cuda/programs/hip_textures.hip", Hip::Six, &["-O2"]);
+    let recording = Recording::on_double(SONAME, &program, &[], &[]);
+    recording.expect_ok();
+    recording.output.expect_stderr("the kernel sample uses textures");
+}
+
+#[test]
 fn a_different_result_is_reported_and_a_crash_is_a_fault() {
     assert_eq!(
         Recording::on_double(SONAME, &dot(), &[], &[("FAKE_CUDA", "noise")]).fidelities(),

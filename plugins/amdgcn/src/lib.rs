@@ -9,14 +9,22 @@ mod meaning;
 mod module;
 mod registers;
 mod table;
+mod texture;
 
 use std::sync::Arc;
 
 use rewarp_api::isa::{Isa, IsaError, Kernel, Module, Variable};
 use rewarp_schema::{CodeAddr, DeviceAddr};
+pub use texture::{Shape, texture_object};
 
 /// The processors whose code runs here.
 pub const ARCHITECTURES: [&str; 2] = ["gfx90a", "gfx942"];
+
+/// The processor that a target such as `amdgcn-amd-amdhsa--gfx90a:xnack-` stands for. LLVM has several spellings.
+pub fn processor(target: &str) -> Option<&str> {
+    let name = target[target.find("gfx")?..].split(':').next()?;
+    Some(if name == "gfx9-4-generic" { "gfx942" } else { name })
+}
 
 /// AMD's instruction set. Its code is one ELF code object, of version 4 to 6.
 pub struct Amdgcn;

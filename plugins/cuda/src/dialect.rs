@@ -1,6 +1,9 @@
 //! What sets CUDA and HIP apart. All else is shared, in CUDA's numbers and layouts.
 
+use rewarp_amdgcn::Shape;
 use rewarp_api::plugin::{BadPointer, Call, Fields, Host, Library};
+use rewarp_api::texture::Texture;
+use rewarp_schema::DeviceAddr;
 
 use crate::calls::Row;
 use crate::code::Image;
@@ -34,10 +37,24 @@ pub struct Dialect {
     pub structure: fn(&Cx<'_, '_>, Structure, at: u64) -> Result<Fields, BadPointer>,
     /// The reverse, for the parameters of nodes.
     pub own_structure: fn(Structure, &Fields) -> Fields,
+    pub texturing: Texturing,
     pub binding: &'static Binding,
     pub read_image: fn(&Call<'_>, at: u64) -> Result<Image, BadPointer>,
     /// `None` if the image is malformed.
     pub prepare: fn(Image, &Machine) -> Option<Prepared>,
+}
+
+/// How the API describes textures, and how its kernels reach them.
+pub struct Texturing {
+    /// As much of the runtime's description of sampling as the driver's has too.
+    pub sampling_bytes: usize,
+    /// Sampling that does not suit the format is an error.
+    pub checks_sampling: bool,
+    /// The bytes of a texture or surface object that lies at this address.
+    pub object: fn(&Texture, Shape, DeviceAddr) -> Vec<u8>,
+    /// How the names of the instructions that use an object begin, and that of a call.
+    pub opcodes: &'static [&'static str],
+    pub call: &'static str,
 }
 
 /// A symbol, taken apart.
@@ -87,6 +104,13 @@ pub static CUDA: Dialect = Dialect {
     software: |_, ordinal| Machine::software(ordinal),
     structure: |c, structure, at| c.call.fields(at, structure as usize),
     own_structure: |_, fields| fields.clone(),
+    texturing: Texturing {
+        sampling_bytes: 72,
+        checks_sampling: true,
+        object: |texture, _, _| texture.descriptor(),
+        opcodes: &["tex", "tld4", "txq", "suld", "sust", "sured", "suq"],
+        call: "call",
+    },
     binding: &crate::vendor::NVIDIA,
     read_image: Image::read,
     prepare: |image, _| image.prepare(),

@@ -58,6 +58,9 @@ impl Plugin for Runtime {
     }
 
     fn serve_vendor(&self) -> Result<(), Fatal> {
+        if let Some(served) = vendor::compiler::serve() {
+            return served.map_err(|error| Fatal(format!("lost the recorder: {error}")));
+        }
         rewarp_api::vendor::serve(|| vendor::Gpu::open(self.dialect.binding))
     }
 }
@@ -74,7 +77,7 @@ pub fn software_attribute(attribute: u32) -> i32 {
 
 /// A `hipDeviceAttribute_t` of the software device.
 pub fn hip_software_attribute(attribute: u32) -> Option<i32> {
-    hip::machine::attribute(&hip::machine::posing_as(hip::bundle::ARCHITECTURES[1], 0), attribute)
+    hip::machine::attribute(&hip::machine::posing_as(rewarp_amdgcn::ARCHITECTURES[1], 0), attribute)
 }
 
 /// The way in for `scripts/fuzz`.

@@ -35,6 +35,7 @@ pub struct State {
     pub kernels: Kernels,
     pub graphs: Graphs,
     pub textures: Textures,
+    pub programs: crate::hip::rtc::Programs,
     /// The error of a fault that the program has learned of. Every later call returns it.
     pub sticky: Option<Code>,
     /// CUDA does not work in the child of a process that has used it.
@@ -70,6 +71,7 @@ impl State {
             kernels: Kernels::default(),
             graphs: Graphs::default(),
             textures: Textures::default(),
+            programs: HashMap::new(),
             sticky: None,
             forked: false,
             next_handle: FIRST_HANDLE,

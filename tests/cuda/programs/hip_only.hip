@@ -18,6 +18,8 @@ static void devices() {
   OK(hipDeviceGetAttribute(&value, hipDeviceAttributeMultiprocessorCount, 0));
   EXPECT(device.warpSize == 64 && device.multiProcessorCount == value && device.arch.hasDoubles);
   EXPECT(!strncmp(device.gcnArchName, HIP_VERSION_MAJOR == 5 ? "gfx90a" : "gfx942", 6));
+  OK(hipDeviceGetAttribute(&value, hipDeviceAttributeImageSupport, 0));
+  EXPECT(value == (HIP_VERSION_MAJOR == 5));
   OK(hipRuntimeGetVersion(&value));
   EXPECT(value / 10000000 == HIP_VERSION_MAJOR);
   OK(hipFuncGetAttributes(&function, (void *)visit));

@@ -17,7 +17,7 @@ pub fn expect_support_page<N: AsRef<str>>(
     let names: BTreeSet<_> =
         names.into_iter().map(|(name, supported)| (name.as_ref().to_owned(), supported)).collect();
     let mut text = format!(
-        "# {title}\n\nMade from the code's tables by `REWARP_UPDATE=1 cargo test --workspace --lib support_page`.\n"
+        "# {title}\n\nMade from the code's tables by `REWARP_UPDATE=1 cargo test --workspace support_page`.\n"
     );
     for (heading, wanted) in [("Supported", true), ("Not supported", false)] {
         let mut lines: Vec<String> = Vec::new();

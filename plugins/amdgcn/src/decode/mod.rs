@@ -3,7 +3,7 @@
 mod text;
 mod vector;
 
-use crate::table::memory::{Kind, Transfer};
+use crate::table::memory::{Image, Kind, Transfer};
 use crate::table::scalar::Control;
 use crate::table::{Action, Family, Spec, Table};
 
@@ -57,6 +57,12 @@ pub enum Encoding {
         offset: bool,
         index: bool,
     },
+    Image {
+        /// A bit for each channel that has a register.
+        channels: u8,
+        unnormalized: bool,
+        layered: bool,
+    },
 }
 
 /// Which bytes of its operands an instruction uses.
@@ -91,7 +97,8 @@ pub struct Modifiers {
     pub cache: [bool; 3],
 }
 
-/// A memory instruction's sources are its vector address, its data, more data or a buffer, and a scalar address.
+/// A memory instruction's sources are its vector address, its data, more data or a descriptor, and a scalar address
+/// or a sampler.
 #[derive(Clone, Copy)]
 pub struct Instruction {
     pub table: &'static Table,
@@ -137,6 +144,7 @@ pub fn decode(table: &'static Table, code: &[u8]) -> Result<Instruction, usize> 
         0x36 => shared(table, bits),
         0x37 => flat(table, bits),
         0x38 => buffer(table, bits),
+        0x3c => image(table, bits),
         _ => None,
     };
     let has_more = bits.at(26, 6) >= 0x30 || !bits.has(31) && matches!(bits.at(0, 9), 249 | 250 | 255);
@@ -173,6 +181,10 @@ impl Instruction {
 
     /// Sets the data of a flat or a buffer instruction.
     fn with_data(mut self, result: u32, data: u32, accumulators: bool) -> Option<Self> {
+        if let Action::Image(Image::Fetch(words)) = self.spec.action {
+            self.results[0] = Operand::vector(result, words, accumulators);
+            return Some(self);
+        }
         let transfer = self.transfer()?;
         let words = transfer.bytes.div_ceil(4) as u8;
         let (read, written) = match transfer.kind {
@@ -280,7 +292,7 @@ fn flat(table: &'static Table, bits: Bits) -> Option<Instruction> {
 fn buffer(table: &'static Table, bits: Bits) -> Option<Instruction> {
     let (offset, index) = (bits.has(12), bits.has(13));
     let mut it = Instruction::new(table, Family::Memory, bits.at(18, 7), Encoding::Buffer { offset, index })?;
-    let moves = it.transfer().filter(|_| !bits.has(16))?.bytes > 0;
+    let moves = (!bits.has(16)).then(|| it.transfer().is_none_or(|it| it.bytes > 0))?;
     it.modifiers.cache = [14, 17, 15].map(|bit| bits.has(bit) && (moves || table.is_gfx942()));
     if moves {
         it.sources[0] = Operand::vector(bits.at(32, 8), u8::from(offset) + u8::from(index), false);
@@ -289,4 +301,27 @@ fn buffer(table: &'static Table, bits: Bits) -> Option<Instruction> {
         it.immediate = bits.at(0, 12) as i32;
     }
     it.with_data(bits.at(40, 8), bits.at(40, 8), bits.has(55))
+}
+
+/// The descriptor says how many coordinates follow the first.
+fn image(table: &'static Table, bits: Bits) -> Option<Instruction> {
+    let channels = bits.at(8, 4) as u8;
+    let encoding = Encoding::Image { channels, unnormalized: bits.has(12), layered: bits.has(14) };
+    let mut it = Instruction::new(table, Family::Image, bits.at(18, 7), encoding)?;
+    // These ask for 16-bit coordinates, warnings about levels, and 16-bit data.
+    if channels == 0 || [15, 17, 63].into_iter().any(|bit| bits.has(bit)) {
+        return None;
+    }
+    let data = Operand::vector(bits.at(40, 8), channels.count_ones() as u8, bits.has(16));
+    it.sources[0] = Operand::vector(bits.at(32, 8), 1, false);
+    it.sources[2] = Operand::new(4 * bits.at(48, 5), 8);
+    match it.spec.action {
+        Action::Image(Image::Store) => it.sources[1] = data,
+        Action::Image(Image::Sample) => {
+            (it.results[0], it.sources[3]) = (data, Operand::new(4 * bits.at(53, 5), 4))
+        }
+        _ => it.results[0] = data,
+    }
+    it.modifiers.cache = [13, 25, 7].map(|bit| bits.has(bit));
+    Some(it)
 }

@@ -86,7 +86,8 @@ impl fmt::Display for Instruction {
         let mut parts = Parts::default();
         match &self.spec.action {
             Action::Vector(form, kernel) => self.vector(*form, kernel, &mut parts),
-            Action::Memory(transfer) => self.memory(transfer, &mut parts),
+            Action::Memory(transfer) => self.memory(Some(transfer), &mut parts),
+            Action::Image(_) => self.memory(None, &mut parts),
             _ => self.other(&mut parts),
         }
         write!(f, "{prefix}{}{suffix}", self.spec.name)?;
@@ -245,10 +246,15 @@ impl Instruction {
         }
     }
 
-    fn memory(&self, transfer: &Transfer, parts: &mut Parts) {
+    fn memory(&self, transfer: Option<&Transfer>, parts: &mut Parts) {
         let (result, [address, data, more, base]) = (self.results[0], self.sources);
         let listed = match self.encoding {
-            Encoding::Buffer { .. } if transfer.bytes == 0 => vec![],
+            Encoding::Buffer { .. } if !more.exists() => vec![],
+            Encoding::Image { channels, unnormalized, .. } => {
+                parts.option(true, format!("dmask:{channels:#x}"));
+                parts.option(unnormalized, "unorm");
+                [result, data, address, more, base].map(|it| (it, false)).into()
+            }
             Encoding::Buffer { offset, index } => {
                 parts.option(index, "idxen");
                 parts.option(offset, "offen");
@@ -264,18 +270,20 @@ impl Instruction {
         };
         let listed = listed.into_iter().filter(|(it, always)| *always || it.exists());
         parts.operands = listed.map(|(it, _)| it.to_string()).collect();
-        match (transfer.kind, transfer.stride, self.immediate) {
+        let kind = transfer.map(|it| it.kind);
+        match (kind, transfer.and_then(|it| it.stride), self.immediate) {
             (_, _, 0) => {}
-            (Kind::Swizzle, _, pattern) => parts.option(true, format!("offset:{}", swizzle(pattern))),
+            (Some(Kind::Swizzle), _, pattern) => parts.option(true, format!("offset:{}", swizzle(pattern))),
             (_, Some(_), both) => {
                 parts.option(both & 0xff != 0, format!("offset0:{}", both & 0xff));
                 parts.option(both >> 8 != 0, format!("offset1:{}", both >> 8));
             }
             (_, None, offset) => parts.option(true, format!("offset:{offset}")),
         }
-        parts.option(matches!(transfer.kind, Kind::GridBarrier), "gds");
+        parts.option(matches!(kind, Some(Kind::GridBarrier)), "gds");
         let names = if self.table.is_gfx942() { ["sc0", "nt", "sc1"] } else { ["glc", "slc", "scc"] };
         (0..3).for_each(|at| parts.option(self.modifiers.cache[at], names[at]));
+        parts.option(matches!(self.encoding, Encoding::Image { layered: true, .. }), "da");
     }
 }
 

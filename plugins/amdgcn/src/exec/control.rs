@@ -98,15 +98,9 @@ impl Placed<'_> {
                     context.registers[d] = splat(fixed.unwrap_or(context.registers[MODE][0]) >> low & field);
                 })
             }
-            Control::SetRegister { .. } if id == 1 => Box::new(move |context| {
-                let mode = context.registers[MODE][0] & !(field << low)
-                    | (a.row(context.registers)[0] & field) << low;
-                if mode & 0xf != 0 {
-                    let message = "the software device lacks rounding modes other than to the nearest";
-                    return fail(context, FaultKind::Unsupported, message.into());
-                }
-                context.registers[MODE] = splat(mode);
-                Flow::Next
+            Control::SetRegister { .. } if id == 1 => step(move |context| {
+                let rows = &mut *context.registers;
+                rows[MODE] = splat(rows[MODE][0] & !(field << low) | (a.row(rows)[0] & field) << low);
             }),
             Control::SetRegister { .. } => return Err("this hardware register".into()),
             Control::Relative { words, writes } => {

@@ -108,7 +108,9 @@ fn poll(context: &mut Context<'_>, addresses: &Addresses, services: &Range<u64>)
 
 /// Runs `access` for the active lanes, if there are any.
 #[inline(always)]
-fn masked(access: impl Fn(&mut Context<'_>) -> Result<(), Flow> + Send + Sync + 'static) -> super::Run {
+pub(super) fn masked(
+    access: impl Fn(&mut Context<'_>) -> Result<(), Flow> + Send + Sync + 'static,
+) -> super::Run {
     vectorised(
         #[inline(always)]
         move |context| {

@@ -3,6 +3,7 @@
 mod control;
 pub mod grid;
 pub mod host;
+mod image;
 mod lanes;
 mod matrix;
 mod memory;
@@ -69,6 +70,7 @@ impl Placed<'_> {
             Action::Lane(lane) => self.lane(*lane),
             Action::Matrix(matrix) => self.matrix(*matrix),
             Action::Memory(transfer) => self.memory(*transfer),
+            Action::Image(image) => self.image(*image),
         }
     }
 

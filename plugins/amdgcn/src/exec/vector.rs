@@ -1,11 +1,13 @@
 //! Vector instructions, and the modifiers that choose their operands' parts, signs and lanes.
 
+use rewarp_api::isa::FaultKind;
 use rewarp_simt::{Flow, Mask, vectorised};
 
-use super::{Compiled, Placed, lanes};
+use super::{Compiled, Placed, fail, lanes};
 use crate::decode::{Encoding, Modifiers, Operand};
 use crate::registers::{EXEC, LANES, M0, MODE, Row, Source, constant, pair, set_pair};
 use crate::table::kernel::{Operands, from_half, to_half};
+use crate::table::rounding::Rounding;
 use crate::table::{Form, Kernel, Type};
 
 /// The bits of `mode` that keep subnormal `f32` sources, and results.
@@ -72,6 +74,7 @@ struct Modified {
     words: usize,
     /// Whether `mode` decides what happens to its subnormal numbers.
     flushes: bool,
+    rounding: Rounding,
 }
 
 impl Placed<'_> {
@@ -98,7 +101,8 @@ impl Placed<'_> {
             && feeds.iter().all(|feed| feed.part == Part::WHOLE && !feed.widens && feed.signs == (0, 0));
         let source = |index: usize| feeds.get(index).map_or(Source::Row(0), |feed| feed.source.clone());
         let direct = Operands { sources: std::array::from_fn(source), result };
-        let copies_bits = ["v_cndmask", "v_cmp_class"].iter().any(|name| it.spec.name.starts_with(name));
+        let copies_bits =
+            ["v_cndmask", "v_cmp_class", "v_cmpx_class"].iter().any(|name| it.spec.name.starts_with(name));
         let modified = Modified {
             kernel,
             passes,
@@ -109,11 +113,17 @@ impl Placed<'_> {
             words: it.results[0].words.into(),
             flushes: !copies_bits
                 && (kernel.result == Some(Type::F32) || kernel.sources.contains(&Type::F32)),
+            rounding: Rounding::of(&it.spec.name, kernel.result),
         };
         let usual = if modified.flushes { KEEPS_SUBNORMALS } else { 0 };
+        let (watched, name) = (usual | INDEXED | modified.rounding.field, &it.spec.name);
         let slow = vectorised(
             #[inline(always)]
             move |context| {
+                if modified.rounding.is_unknown(context.registers[MODE][0]) {
+                    let message = format!("the software device rounds `{name}` only to the nearest");
+                    return fail(context, FaultKind::Unsupported, message);
+                }
                 let flags = modified.run(context.registers, &mut context.lanes, context.targets);
                 finish(context.registers, mask, form, flags & context.lanes)
             },
@@ -124,7 +134,7 @@ impl Placed<'_> {
             move |context| {
                 let rows = &mut *context.registers;
                 context.lanes = pair(rows, EXEC);
-                let flags = match rows[MODE][0] & (usual | INDEXED) {
+                let flags = match rows[MODE][0] & watched {
                     mode if is_plain && mode == usual => (kernel.run)(rows, &direct, context.lanes),
                     mode if is_plain && mode & INDEXED != 0 => {
                         (kernel.run)(rows, &indexed(&direct, rows[M0][0], &vectors), context.lanes)
@@ -232,6 +242,12 @@ impl Modified {
                 *lanes = shuffle.apply(&mut work[..pass.feeds[0].ty.words().into()], *lanes, from);
             }
             flags = (self.kernel.run)(&mut work, &self.operands, Row::ALL);
+            if let Some(compute) = self.rounding.directed(rows[MODE][0]) {
+                for lane in 0..LANES {
+                    let bits = compute([0, 2, 4].map(|row| Source::Row(row).lane(&work, true, lane)));
+                    (work[RESULT][lane], work[RESULT + 1][lane]) = (bits as u32, (bits >> 32) as u32);
+                }
+            }
             if self.modifiers.clamp || self.modifiers.omod != 0 {
                 self.scale(&mut work[RESULT..]);
             }

@@ -96,7 +96,5 @@ pub fn read(file: &File<'_>) -> Result<(String, Vec<Described>), IsaError> {
         return Err(malformed("a kernel's arguments are too large"));
     }
     let target = target.ok_or_else(|| malformed("it has no metadata"))?;
-    let processor =
-        target.split_once("--").map_or(&target[..], |it| it.1).split(':').next().unwrap_or_default();
-    Ok((processor.into(), kernels))
+    Ok((crate::processor(&target).unwrap_or(&target).into(), kernels))
 }

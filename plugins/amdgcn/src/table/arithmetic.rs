@@ -226,6 +226,29 @@ pub fn distance(a: u32, b: u32, bits: u32) -> u32 {
     elements(a, b, bits, false).map(|(a, b)| a.abs_diff(b) as u32).sum()
 }
 
+/// The distance between the bytes of two words, where those of `reference` are not 0.
+#[inline(always)]
+pub fn masked_distance(a: u32, reference: u32) -> u32 {
+    elements(a, reference, 8, false).filter(|it| it.1 != 0).map(|(a, b)| a.abs_diff(b) as u32).sum()
+}
+
+/// Adds to each of four 16-bit sums the measure of the word that begins at that byte.
+pub fn sliding(bytes: u64, sums: u64, measure: impl Fn(u32) -> u32) -> u64 {
+    let sum = |at: u32| ((sums >> (16 * at)) as u16).wrapping_add(measure((bytes >> (8 * at)) as u32) as u16);
+    (0..4).map(|at| u64::from(sum(at)) << (16 * at)).sum()
+}
+
+/// The face of a cube that a direction meets, the two coordinates along it, and twice the one toward it.
+pub fn on_cube(x: f32, y: f32, z: f32) -> [f32; 4] {
+    let toward = |major: f32, value: f32| if major < 0.0 { -value } else { value };
+    let (face, major, s, t) = match () {
+        _ if z.abs() >= x.abs() && z.abs() >= y.abs() => (4.0, z, toward(z, x), -y),
+        _ if y.abs() >= x.abs() => (2.0, y, x, toward(y, z)),
+        _ => (0.0, x, toward(x, -z), -y),
+    };
+    [face + f32::from(major < 0.0), s, t, 2.0 * major]
+}
+
 pub fn half_toward_zero(value: f32) -> u32 {
     let near = super::kernel::to_half(value.into()).into();
     near - u32::from(super::kernel::from_half(near).abs() > value.abs())

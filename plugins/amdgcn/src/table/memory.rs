@@ -40,6 +40,16 @@ pub enum Kind {
     GridBarrier,
 }
 
+/// What an instruction does with a texture or a surface. They have one level, so `mip` changes nothing.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Image {
+    Load,
+    Store,
+    Sample,
+    /// Loads so many channels from a texture over linear memory.
+    Fetch(u8),
+}
+
 fn single(bits: u64) -> f32 {
     f32::from_bits(bits as u32)
 }
@@ -63,7 +73,7 @@ type Update = fn(u64, u64, u64) -> u64;
 /// The name and the opcode in shared memory, the same in global memory, the bytes, and the update. An opcode of
 /// `NONE` does not exist. In shared memory, the form that returns has an opcode 0x20 higher.
 const NONE: u32 = u32::MAX;
-const ATOMICS: [(&str, u32, &str, u32, u32, Update); 36] = [
+const ATOMICS: [(&str, u32, &str, u32, u32, Update); 38] = [
     ("add_u32", 0x00, "add", 0x42, 4, |old, a, _| old.wrapping_add(a)),
     ("sub_u32", 0x01, "sub", 0x43, 4, |old, a, _| old.wrapping_sub(a)),
     ("rsub_u32", 0x02, "", NONE, 4, |old, a, _| a.wrapping_sub(old)),
@@ -85,6 +95,7 @@ const ATOMICS: [(&str, u32, &str, u32, u32, Update); 36] = [
     ("add_f32", 0x15, "add_f32", 0x4d, 4, |old, a, _| (single(old) + single(a)).to_bits().into()),
     ("add_u64", 0x40, "add_x2", 0x62, 8, |old, a, _| old.wrapping_add(a)),
     ("sub_u64", 0x41, "sub_x2", 0x63, 8, |old, a, _| old.wrapping_sub(a)),
+    ("rsub_u64", 0x42, "", NONE, 8, |old, a, _| a.wrapping_sub(old)),
     ("inc_u64", 0x43, "inc_x2", 0x6b, 8, |old, a, _| if old >= a { 0 } else { old + 1 }),
     ("dec_u64", 0x44, "dec_x2", 0x6c, 8, |old, a, _| if old == 0 || old > a { a } else { old - 1 }),
     ("min_i64", 0x45, "smin_x2", 0x64, 8, |old, a, _| (old as i64).min(a as i64) as u64),
@@ -94,6 +105,7 @@ const ATOMICS: [(&str, u32, &str, u32, u32, Update); 36] = [
     ("and_b64", 0x49, "and_x2", 0x68, 8, |old, a, _| old & a),
     ("or_b64", 0x4a, "or_x2", 0x69, 8, |old, a, _| old | a),
     ("xor_b64", 0x4b, "xor_x2", 0x6a, 8, |old, a, _| old ^ a),
+    ("mskor_b64", 0x4c, "", NONE, 8, |old, a, b| old & !a | b),
     ("wrxchg_b64", 0x4d, "swap_x2", 0x60, 8, |_, a, _| a),
     ("cmpst_b64", 0x50, "", NONE, 8, |old, a, b| if old == a { b } else { old }),
     ("", NONE, "cmpswap_x2", 0x61, 8, |old, a, b| if old == b { a } else { old }),
@@ -204,5 +216,20 @@ pub(super) fn rows(table: &mut Table) {
     };
     for &(opcode, name) in fences {
         add(Family::Memory, opcode, name, 0, None, Kind::Fence);
+    }
+    if !is_gfx942 {
+        for (family, opcode, name, image) in [
+            (Family::Image, 0x00, "image_load", Image::Load),
+            (Family::Image, 0x01, "image_load_mip", Image::Load),
+            (Family::Image, 0x08, "image_store", Image::Store),
+            (Family::Image, 0x09, "image_store_mip", Image::Store),
+            (Family::Image, 0x20, "image_sample", Image::Sample),
+            (Family::Memory, 0x00, "load_format_x", Image::Fetch(1)),
+            (Family::Memory, 0x01, "load_format_xy", Image::Fetch(2)),
+            (Family::Memory, 0x02, "load_format_xyz", Image::Fetch(3)),
+            (Family::Memory, 0x03, "load_format_xyzw", Image::Fetch(4)),
+        ] {
+            table.add(family, opcode, name, Action::Image(image));
+        }
     }
 }

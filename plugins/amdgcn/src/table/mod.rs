@@ -4,6 +4,7 @@ mod arithmetic;
 pub mod kernel;
 mod matrix;
 pub mod memory;
+pub mod rounding;
 pub mod scalar;
 mod vector;
 
@@ -32,6 +33,7 @@ pub enum Family {
     Ds,
     /// Flat, global, scratch and buffer instructions.
     Memory,
+    Image,
 }
 
 /// What is added to a vector opcode to find the row for its form with `clamp`, if that is an integer's.
@@ -52,6 +54,7 @@ pub enum Action {
     Lane(Lane),
     Matrix(Matrix),
     Memory(memory::Transfer),
+    Image(memory::Image),
 }
 
 /// Where a vector instruction finds its operands, where that is not plain.

@@ -213,6 +213,10 @@ pub(super) fn rows(table: &mut Table) {
 
         0x1c2 v_mad_i32_i24 |a: i32, b: i32, c: i32| ((i24(a) * i24(b)) as i32).wrapping_add(c);
         0x1c3 v_mad_u32_u24 |a: u32, b: u32, c: u32| ((u24(a) * u24(b)) as u32).wrapping_add(c);
+        0x1c4 v_cubeid_f32 |a: f32, b: f32, c: f32| on_cube(a, b, c)[0];
+        0x1c5 v_cubesc_f32 |a: f32, b: f32, c: f32| on_cube(a, b, c)[1];
+        0x1c6 v_cubetc_f32 |a: f32, b: f32, c: f32| on_cube(a, b, c)[2];
+        0x1c7 v_cubema_f32 |a: f32, b: f32, c: f32| on_cube(a, b, c)[3];
         0x1c8 v_bfe_u32 |a: u32, b: u32, c: u32| a.wrapping_shr(b) & (1_u32.wrapping_shl(c) - 1);
         0x1c9 v_bfe_i32 |a: i32, b: u32, c: u32| if c & 31 == 0 { 0 } else { a.wrapping_shr(b) << (32 - c % 32) >> (32 - c % 32) };
         0x1ca v_bfi_b32 |a: u32, b: u32, c: u32| a & b | !a & c;
@@ -241,7 +245,9 @@ pub(super) fn rows(table: &mut Table) {
         0x1e1 v_div_scale_f64 |a: f64, b: f64, c: f64| div_scale(a, b, c);
         0x1e2 v_div_fmas_f32 |a: f32, b: f32, c: f32, vcc: bool| div_fmas(a, b, c, vcc);
         0x1e3 v_div_fmas_f64 |a: f64, b: f64, c: f64, vcc: bool| div_fmas(a, b, c, vcc);
-        0x1e4 v_msad_u8 |a: u32, b: u32, c: u32| elements(a, b, 8, false).filter(|it| it.1 != 0).fold(c, |sum, (a, b)| sum.wrapping_add(a.abs_diff(b) as u32));
+        0x1e4 v_msad_u8 |a: u32, b: u32, c: u32| masked_distance(a, b).wrapping_add(c);
+        0x1e5 v_qsad_pk_u16_u8 |a: u64, b: u32, c: u64| sliding(a, c, |window| distance(window, b, 8));
+        0x1e6 v_mqsad_pk_u16_u8 |a: u64, b: u32, c: u64| sliding(a, c, |window| masked_distance(window, b));
         0x1e8 v_mad_u64_u32 |a: u32, b: u32, c: u64| (u64::from(a) * u64::from(b)).overflowing_add(c);
         0x1e9 v_mad_i64_i32 |a: i32, b: i32, c: i64| { let (sum, over) = (i64::from(a) * i64::from(b)).overflowing_add(c); (sum, over != (sum < 0)) };
         0x1ea v_mad_legacy_f16 |a: H, b: H, c: H| H(half(a.0 * b.0) + c.0);
@@ -280,6 +286,11 @@ pub(super) fn rows(table: &mut Table) {
         0x29c v_add_i32 |a: i32, b: i32| a.wrapping_add(b), i32::saturating_add;
         0x29d v_sub_i32 |a: i32, b: i32| a.wrapping_sub(b), i32::saturating_sub;
         0x2a1 v_mul_legacy_f32 |a: f32, b: f32| if a == 0.0 || b == 0.0 { 0.0 } else { a * b };
+    }
+    rows! { Masking =>
+        0x011 v_cmpx_class_f32 |a: f32, b: u32| class(a.to_bits().into(), 32, 23) & b != 0;
+        0x013 v_cmpx_class_f64 |a: f64, b: u32| class(a.to_bits(), 64, 52) & b != 0;
+        0x015 v_cmpx_class_f16 |a: H, b: u32| class(to_half(a.0).into(), 16, 10) & b != 0;
     }
     rows! { Accumulate =>
         0x104 v_fmac_f64 |a: f64, b: f64, c: f64| a.mul_add(b, c);

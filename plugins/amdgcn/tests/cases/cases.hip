@@ -27,8 +27,9 @@ template <class T, int N> using Vector __attribute__((vector_size(N * sizeof(T))
 #include "memory.h"
 #include "narrow.h"
 #include "printing.h"
+#include "rounding.h"
 
-#define CASES(X) X(calls) X(floats) X(integers) X(lanes) X(library) X(matrices) X(memory) X(narrow) X(printing)
+#define CASES(X) X(calls) X(floats) X(integers) X(lanes) X(library) X(matrices) X(memory) X(narrow) X(printing) X(rounding)
 
 #ifdef __HIP__
 #define KERNEL(name)                                       \

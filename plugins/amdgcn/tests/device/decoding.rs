@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::Path;
 use std::process::Command;
+use std::sync::LazyLock;
 
 use rewarp_testing::{run, tool};
 
@@ -46,7 +47,7 @@ fn every_instruction_of_the_cases_reads_as_llvm_reads_it() {
 }
 
 /// Every opcode of every encoding: its fixed bits, where its opcode lies, how many there are, and other fields to try.
-const ENCODINGS: [(u64, u32, u64, &[u64]); 15] = [
+const ENCODINGS: [(u64, u32, u64, &[u64]); 18] = [
     (0x8000_0000, 23, 96, &[0x08_0402]),
     (0xb000_0000, 23, 29, &[0x08_f801]),
     (0xbe80_0000, 8, 64, &[0x08_0002, 0x08_0000, 0x02]),
@@ -82,12 +83,14 @@ const ENCODINGS: [(u64, u32, u64, &[u64]); 15] = [
     ),
     (0xdc00_0000, 18, 128, &[0x0800_0002_0000_0004, 0x0402_0000_0004, 0x0800_0402_0001_0004]),
     (0xdc00_8000, 18, 128, &[0x087f_0002_0000_1ffc, 0x0004_0402_0000_0004]),
+    (0xdc00_4000, 18, 128, &[0x087f_0002_0000_0004, 0x007f_0402_0000_0004]),
     (0xe000_0000, 18, 128, &[0x0101_0802_0000_1004, 0]),
+    (0xe800_0000, 15, 16, &[0x0101_0802_0000_1004]),
+    (0xf000_0000, 18, 128, &[0x0002_0802_0000_0100, 0x0002_0802_0201_7d00, 0x0082_0802_0000_4300]),
 ];
 
-/// The table may lack what compilers do not make of HIP, but what it has must be what LLVM has.
-#[test]
-fn every_row_of_the_table_has_the_opcode_and_the_operands_that_llvm_gives_it() {
+/// For each processor, the texts of every opcode that LLVM knows.
+static ALL_OPCODES: LazyLock<[Vec<(String, String)>; 2]> = LazyLock::new(|| {
     let mut body = String::new();
     for (fixed, low, count, fields) in ENCODINGS {
         for bits in
@@ -98,20 +101,38 @@ fn every_row_of_the_table_has_the_opcode_and_the_operands_that_llvm_gives_it() {
             body += &format!(".long {}, {second}, 0xbf800000, 0xbf800000\n", bits as u32);
         }
     }
-    for processor in rewarp_amdgcn::ARCHITECTURES {
+    rewarp_amdgcn::ARCHITECTURES.map(|processor| {
         let mut texts = both_texts(&assemble(processor, &body));
-        let name = |text: &str| {
-            text.split(' ').next().unwrap().trim_end_matches("_e32").trim_end_matches("_e64").to_owned()
-        };
-        let names = |texts: &[(String, String)]| texts.iter().map(|it| name(&it.0)).collect::<BTreeSet<_>>();
         // LLVM refuses stray bits in unused fields, which hardware ignores.
-        texts.retain(|(ours, theirs)| {
-            !ours.starts_with(".long")
-                && !theirs.is_empty()
-                && !theirs.starts_with(".long")
-                && !theirs.contains("/*")
+        texts.retain(|(_, theirs)| {
+            !theirs.is_empty() && !theirs.starts_with(".long") && !theirs.contains("/*")
         });
-        assert!(names(&texts).len() > 1000, "{processor} has {} instructions", names(&texts).len());
-        assert_same(texts);
+        texts
+    })
+});
+
+fn name(text: &str) -> &str {
+    let word = text.split(' ').next().unwrap();
+    ["_e32", "_e64", "_sdwa", "_dpp"].into_iter().find_map(|form| word.strip_suffix(form)).unwrap_or(word)
+}
+
+fn in_table(texts: &[(String, String)]) -> impl Iterator<Item = &(String, String)> {
+    texts.iter().filter(|(ours, _)| !ours.starts_with(".long"))
+}
+
+/// The table may lack what compilers do not make of HIP, but what it has must be what LLVM has.
+#[test]
+fn every_row_of_the_table_has_the_opcode_and_the_operands_that_llvm_gives_it() {
+    for texts in &*ALL_OPCODES {
+        let names: BTreeSet<_> = in_table(texts).map(|it| name(&it.0)).collect();
+        assert!(names.len() > 900, "only {} instructions", names.len());
+        assert_same(in_table(texts).cloned());
     }
+}
+
+#[test]
+fn support_page() {
+    let known: BTreeSet<_> = ALL_OPCODES.iter().flat_map(|it| in_table(it)).map(|it| name(&it.1)).collect();
+    let names = ALL_OPCODES.iter().flatten().map(|it| (name(&it.1), known.contains(name(&it.1))));
+    rewarp_testing::expect_support_page("amdgcn", "Instructions of gfx90a and gfx942", names);
 }

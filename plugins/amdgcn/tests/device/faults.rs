@@ -18,12 +18,21 @@ fn fault(body: &str) -> Fault {
 
 #[test]
 fn an_unknown_instruction_is_named_with_its_kernel_and_its_address() {
-    let Fault { kind, message, .. } = fault("v_cubeid_f32 v0, v1, v2, v3");
+    let Fault { kind, message, .. } = fault("v_cvt_pkaccum_u8_f32 v0, v1, v2");
     assert_eq!(kind, FaultKind::Unsupported);
     assert!(
-        message.contains("`.long 0xd1c40000, 0x040e0501` at 0x1") && message.contains("00 in run"),
+        message.contains("`.long 0xd1f00000, 0x00020501` at 0x1") && message.contains("00 in run"),
         "{message}"
     );
+}
+
+#[test]
+fn a_rounding_that_it_lacks_and_a_made_up_texture_are_named() {
+    let rounded =
+        fault("s_setreg_imm32_b32 hwreg(HW_REG_MODE, 0, 2), 1\nv_max_f32 v0, v1, v2\nv_cvt_f32_i32 v0, v1");
+    assert!(rounded.message.contains("rounds `v_cvt_f32_i32` only to the nearest"), "{}", rounded.message);
+    let sampled = fault("image_sample v0, v[0:1], s[8:15], s[16:19] dmask:1");
+    assert!(sampled.message.contains("a texture or surface is not valid"), "{}", sampled.message);
 }
 
 #[test]

@@ -12,7 +12,7 @@ static LOADED: LazyLock<[Loaded; 4]> = LazyLock::new(|| BUILDS.map(|build| load(
 
 static HOST: LazyLock<&str> = LazyLock::new(|| {
     let program = concat!(env!("CARGO_TARGET_TMPDIR"), "/amdgcn-cases");
-    let flags = ["-w", "-ffp-contract=off", "-x", "c++", "-include", "cmath", "-o"];
+    let flags = ["-w", "-ffp-contract=off", "-frounding-math", "-x", "c++", "-include", "cmath", "-o"];
     run(Command::new(tool("g++")).args(flags).arg(program).arg(repository(CASES))).success();
     program
 });
@@ -63,7 +63,7 @@ macro_rules! exact {
     )*};
 }
 
-exact!(calls, floats, integers, lanes, matrices, memory, narrow, printing);
+exact!(calls, floats, integers, lanes, matrices, memory, narrow, printing, rounding);
 
 #[test]
 fn library() {

@@ -162,7 +162,7 @@ calls! { c;
     };
 
     Context cudaGraphInstantiate | cuGraphInstantiate(out: Out<u64>, graph: u64, flags: u64) =>
-        c.instantiate(out, graph, if c.driver || !c.state.dialect.separate_driver { 0 } else { flags });
+        c.instantiate(out, graph, if c.driver { 0 } else { flags });
     Context cudaGraphInstantiateWithFlags | cuGraphInstantiateWithFlags(out: Out<u64>, graph: u64, flags: u64) =>
         c.instantiate(out, graph, flags);
     Context cudaGraphInstantiateWithParams | cuGraphInstantiateWithParams(out: Out<u64>, graph: u64, parameters: u64) =>

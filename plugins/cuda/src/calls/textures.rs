@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use rewarp_amdgcn::Shape;
 use rewarp_api::AllocationKind;
 use rewarp_api::plugin::{Fields, Out};
 use rewarp_api::texture::{Addressing, Channel, Texture};
@@ -9,13 +10,12 @@ use rewarp_schema::{DeviceAddr, ModuleId};
 
 use super::Value;
 use crate::context::Cx;
+use crate::dialect::Texturing;
 use crate::error::{Code, Result, ensure, unsupported};
 
-const OPCODES: [&str; 7] = ["tex", "tld4", "txq", "suld", "sust", "sured", "suq"];
 const LAYERED: u32 = 1;
 const CUBEMAP: u32 = 4;
-/// As much of a `cudaTextureDesc` as a `CUDA_TEXTURE_DESC` has too.
-const SAMPLING_BYTES: u64 = 72;
+const RESOURCE_BYTES: usize = 64;
 
 #[derive(Default)]
 pub struct Textures {
@@ -71,17 +71,17 @@ calls! { c;
         if view != 0 {
             return unsupported("with a resource view");
         }
-        let texture = c.sampled(c.resource(resource)?, &c.call.fields(sampling, 56)?)?;
-        c.create_object(out, &texture, resource, sampling)
+        let sampling = c.call.fields(sampling, c.state.dialect.texturing.sampling_bytes)?;
+        c.create_texture(&c.call.fields(resource, RESOURCE_BYTES)?, Some(&sampling)).and_then(|it| c.put(out, it))
     };
     Context cudaCreateSurfaceObject | cuSurfObjectCreate(out: Out<u64>, resource: u64) =>
-        c.create_object(out, &c.resource(resource)?, resource, 0);
+        c.create_texture(&c.call.fields(resource, RESOURCE_BYTES)?, None).and_then(|it| c.put(out, it));
     Context cudaGetTextureObjectResourceDesc | cuTexObjectGetResourceDesc | cudaGetSurfaceObjectResourceDesc
         | cuSurfObjectGetResourceDesc(out: u64, object: u64) => c.put_description(out, object, 0);
     Context cudaGetTextureObjectTextureDesc | cuTexObjectGetTextureDesc(out: u64, object: u64) => c.put_description(out, object, 1);
     Device cudaDeviceGetTexture1DLinearMaxWidth(out: Out<u64>, _: u64, device: i32) => c.put(out, c.machine(device)?.limit(69));
     Context cudaDestroyTextureObject | cuTexObjectDestroy | cudaDestroySurfaceObject | cuSurfObjectDestroy(object: u64) =>
-        c.free(object, |it| it.size == Texture::DESCRIPTOR_BYTES as u64, Code::InvalidValue);
+        c.destroy_texture(object);
 }
 
 fn format(channel: Channel, bits: u32, channels: u32) -> Result<Texture> {
@@ -164,18 +164,20 @@ impl Cx<'_, '_> {
     }
 
     /// From a `cudaResourceDesc` or a `CUDA_RESOURCE_DESC`, which differ only in the format's field.
-    fn resource(&self, at: u64) -> Result<Texture> {
-        let it = self.call.fields(at, 64)?;
+    fn resource(&self, it: &Fields) -> Result<(Texture, Shape)> {
         let format = || if self.driver { driver_format(it.get(16)) } else { runtime_format(it.get(16)) };
         let [width, height, pitch]: [u64; 3] = it.get(if self.driver { 24 } else { 40 });
         match it.get::<u32>(0) {
-            0 => Ok(self.array(it.get(8))?.texture),
+            0 => {
+                let Array { texture, extent, flags } = self.array(it.get(8))?;
+                Ok((texture, Shape::of(extent, flags & LAYERED != 0, flags & CUBEMAP != 0)))
+            }
             1 => unsupported("for a mipmapped array"),
             2 => {
                 let texture = sized(format()?, it.get(8), [width / format()?.element_bytes(), 0, 0], None)?;
-                Ok(Texture { addressing: [Addressing::Border; 3], ..texture })
+                Ok((Texture { addressing: [Addressing::Border; 3], ..texture }, Shape::Line))
             }
-            3 => sized(format()?, it.get(8), [width, height, 0], Some(pitch)),
+            3 => Ok((sized(format()?, it.get(8), [width, height, 0], Some(pitch))?, Shape::Plane)),
             _ => Err(Code::InvalidValue.into()),
         }
     }
@@ -187,14 +189,16 @@ impl Cx<'_, '_> {
             flags if self.driver => (flags & 1 == 0 && !is_wide, flags & 2 != 0, it.get(40)),
             read_mode => (read_mode == 1, it.get::<u32>(40) != 0, it.get(24)),
         };
-        ensure(!normalized_values || !is_wide, Code::InvalidNormSetting)?;
-        texture.normalized_values = normalized_values;
+        let is_lenient = !self.state.dialect.texturing.checks_sampling;
+        ensure(!normalized_values || !is_wide || is_lenient, Code::InvalidNormSetting)?;
+        texture.normalized_values = normalized_values && !is_wide;
         // A texture over linear memory is only ever indexed.
         if texture.addressing == [Addressing::Border; 3] {
             return Ok(texture);
         }
-        let linear_filter = it.get::<u32>(12) == 1;
-        ensure(!linear_filter || is_float || normalized_values, Code::InvalidFilterSetting)?;
+        let (filters, can_filter) = (it.get::<u32>(12) == 1, is_float || texture.normalized_values);
+        ensure(!filters || can_filter || is_lenient, Code::InvalidFilterSetting)?;
+        let linear_filter = filters && can_filter;
         let addressing = it.get::<[u32; 3]>(0).map(|mode| match Addressing::ALL[mode as usize & 3] {
             Addressing::Wrap | Addressing::Mirror if !normalized_coordinates => Addressing::Clamp,
             mode => mode,
@@ -202,14 +206,26 @@ impl Cx<'_, '_> {
         Ok(Texture { addressing, border, linear_filter, normalized_coordinates, ..texture })
     }
 
-    fn create_object(&mut self, out: Out<u64>, texture: &Texture, resource: u64, sampling: u64) -> Result {
+    /// With no sampling, it is a surface.
+    pub fn create_texture(&mut self, resource: &Fields, sampling: Option<&Fields>) -> Result<u64> {
+        let (texture, shape) = self.resource(resource)?;
+        let texture = sampling.map_or(Ok(texture), |it| self.sampled(texture, it))?;
         ensure(self.allocation_at(texture.start.0).is_some(), Code::InvalidValue)?;
-        let at = self.allocate(Texture::DESCRIPTOR_BYTES as u64, AllocationKind::Global, 0)?;
+        let lay_out = self.state.dialect.texturing.object;
+        let object = |at| lay_out(&texture, shape, DeviceAddr(at));
+        let at = self.allocate(object(0).len() as u64, AllocationKind::Global, 0)?;
         let (device, host) = self.device()?;
-        device.initialize(host, DeviceAddr(at), &texture.descriptor())?;
-        let sampling = self.call.bytes(sampling, if sampling == 0 { 0 } else { SAMPLING_BYTES })?;
-        self.state.textures.descriptions.insert(at, [self.call.bytes(resource, 64)?, sampling]);
-        self.put(out, at)
+        device.initialize(host, DeviceAddr(at), &object(at))?;
+        let sampling = sampling.map(|it| it.0.clone()).unwrap_or_default();
+        self.state.textures.descriptions.insert(at, [resource.0.clone(), sampling]);
+        Ok(at)
+    }
+
+    pub fn destroy_texture(&mut self, object: u64) -> Result {
+        ensure(object == 0 || self.state.textures.descriptions.contains_key(&object), Code::InvalidValue)?;
+        self.free(object, |_| true, Code::InvalidValue)?;
+        self.state.textures.descriptions.remove(&object);
+        Ok(())
     }
 
     /// Whether a kernel may use a texture or surface object. Those mean nothing to a GPU, so it must not run there.
@@ -222,19 +238,24 @@ impl Cx<'_, '_> {
             arguments.as_chunks().0.iter().any(|word| objects.contains_key(&u64::from_le_bytes(*word)));
         let Some(code) = self.device()?.0.module(module).portable.clone() else {
             return if is_given {
-                unsupported("with a texture, for a kernel that has no PTX,")
+                unsupported("with a texture, for a kernel that the software device cannot run,")
             } else {
                 Ok(false)
             };
         };
         let has = |range, opcodes: &[&str]| {
             let mut words = code.disassemble(range).into_iter();
-            words.any(|(_, text)| text.split([' ', '\t', '.']).take(2).any(|word| opcodes.contains(&word)))
+            let is_wanted = |word: &str| opcodes.iter().any(|it| word.starts_with(it));
+            // A predicate may come first.
+            words.any(|(_, text)| {
+                text.split_whitespace().find(|it| !it.starts_with('@')).is_some_and(is_wanted)
+            })
         };
+        let Texturing { opcodes, call, .. } = self.state.dialect.texturing;
         let search = || {
             let entry = code.kernels().iter().find(|it| it.name == kernel).map(|it| it.entry);
             let own = entry.and_then(|it| code.function(it)).map_or(code.code_range(), |it| it.1);
-            has(if has(own.clone(), &["call"]) { code.code_range() } else { own }, &OPCODES)
+            has(if has(own.clone(), &[call]) { code.code_range() } else { own }, opcodes)
         };
         Ok(*self.state.textures.users.entry((module, kernel.into())).or_insert_with(search))
     }

@@ -3,15 +3,13 @@
 use std::io::Read;
 
 use object::{Object, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
+use rewarp_amdgcn::{ARCHITECTURES, processor};
 use rewarp_api::plugin::{BadPointer, Call};
 use rewarp_schema::HostAddr;
 
 use crate::code::{ELF_MAGIC, IMAGE_LIMIT, Image, elf_size, field};
 use crate::dialect::Prepared;
 use crate::machine::Machine;
-
-/// What the software device runs.
-pub const ARCHITECTURES: [&str; 2] = ["gfx90a", "gfx942"];
 
 const WRAPPER_MAGIC: u32 = 0x4849_5046;
 const MAGIC: &[u8] = b"__CLANG_OFFLOAD_BUNDLE__";
@@ -36,8 +34,9 @@ fn entries(bytes: impl Fn(u64, u64) -> Option<Vec<u8>>) -> Option<Vec<Entry>> {
         at += 24 + name_len;
         offset.checked_add(len).filter(|&end| end <= IMAGE_LIMIT)?;
         // As in `hipv4-amdgcn-amd-amdhsa--gfx90a:xnack-`.
-        if let Some((_, target)) = String::from_utf8_lossy(&name).split_once("amdhsa-") {
-            let architecture = target.trim_start_matches('-').split(':').next()?.into();
+        let name = String::from_utf8_lossy(&name);
+        if let Some((_, target)) = name.split_once("amdhsa-") {
+            let architecture = processor(target).unwrap_or(target.trim_start_matches('-')).into();
             entries.push(Entry { architecture, offset, len });
         }
     }
@@ -153,8 +152,8 @@ mod tests {
 
     fn bundle() -> Vec<u8> {
         let names = [
-            "host-x86_64-unknown-linux-gnu-",
-            "hipv4-amdgcn-amd-amdhsa--gfx942:xnack+",
+            "host-x86_64-unknown-linux-",
+            "hipv4-amdgcn-amd-amdhsa--gfx9-4-generic:xnack+",
             "hip-amdgcn-amd-amdhsa-gfx90a",
         ];
         let mut bytes = [MAGIC, &3u64.to_le_bytes()].concat();

@@ -75,6 +75,7 @@ calls! { c;
     Context hipExtStreamCreateWithCUMask(out: Out<u64>) => c.create_stream(out, 0, 0);
     Context hipGetStreamDeviceId(stream: u64) =>
         c.stream(stream).and_then(|id| Ok(Value(c.state.streams.get(id)?.ordinal as u64)));
+    Context hipGraphInstantiate(out: Out<u64>, graph: u64) => c.instantiate(out, graph, 0);
     Context hipGraphInstantiateWithParams(out: Out<u64>, graph: u64, at: u64) => {
         c.instantiate(out, graph, c.call.get(at + 8)?)?;
         c.put(Out::at(at), 0u64).and(c.put(Out::at(at + 16), 0u32))

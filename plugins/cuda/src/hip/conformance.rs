@@ -69,7 +69,7 @@ fn the_stand_ins_export_what_the_real_library_and_the_newest_header_have() {
     for ((_, function), older) in names::FIRST_IN.into_iter().zip(&names::SONAMES[1..]) {
         assert_eq!((library.export)(older, function), Export::Absent);
     }
-    let mut own = super::calls::ROWS.iter().flat_map(|row| row.names);
+    let mut own = names::own_rows().flat_map(|row| row.names);
     assert_eq!(own.find(|name| !library.functions.iter().any(|it| it == *name)), None);
 }
 
@@ -88,7 +88,7 @@ fn a_function_has_as_many_parameters_as_the_one_that_serves_it() {
     let different: Vec<_> = pairs.iter().filter(|(_, (own, theirs))| own != theirs).map(|it| *it.0).collect();
     assert!(pairs.len() > 200);
     // These have CUDA's first revisions, which its header no longer declares.
-    assert_eq!(different, ["hipGraphExecUpdate", "hipGraphInstantiate", "hipStreamGetCaptureInfo"]);
+    assert_eq!(different, ["hipGraphExecUpdate", "hipStreamGetCaptureInfo"]);
 }
 
 #[test]
@@ -108,11 +108,16 @@ fn structures_are_laid_out_as_in_the_headers() {
             ("hipKernelNodeParams", structures::KERNEL_NODE),
             ("hipMemsetParams", structures::FILL_NODE),
             ("HIP_MEMCPY3D", boxes),
+            ("textureReference", structures::TEXTURE_REFERENCE),
         ];
         let offsets = layouts.into_iter().flat_map(|(name, layout)| {
             layout.iter().map(move |&(field, offset, ..)| (format!("offsetof({name}, {field})"), offset))
         });
-        expect(release, offsets);
+        let textures = [
+            ("offsetof(textureReference, textureObject)", super::references::OBJECT as usize),
+            ("sizeof(hipTextureDesc)", super::HIP.texturing.sampling_bytes),
+        ];
+        expect(release, offsets.chain(textures.map(|(it, value)| (it.into(), value))));
     }
 }
 

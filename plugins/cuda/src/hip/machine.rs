@@ -1,5 +1,6 @@
 //! What HIP's devices say about themselves, in terms of CUDA's attributes.
 
+use rewarp_amdgcn::ARCHITECTURES;
 use rewarp_api::plugin::Fields;
 
 use super::bundle;
@@ -16,7 +17,8 @@ const NUMBER: usize = 205;
 const ONE: usize = 206;
 const VECTOR_REGISTERS: usize = 207;
 const TOTAL_BYTES: usize = 208;
-const COUNT: usize = 209;
+const IMAGES: usize = 209;
+const COUNT: usize = 210;
 
 /// Where the software device differs from CUDA's. Its features are all atomics, doubles, votes, shuffles,
 /// system fences and 3D grids.
@@ -72,7 +74,7 @@ pub const ATTRIBUTES: &[(u32, &[(&str, usize)])] = &[
     (10007, &[
         ("CooperativeMultiDeviceUnmatchedFunc", 0), ("CooperativeMultiDeviceUnmatchedGridDim", 0),
         ("CooperativeMultiDeviceUnmatchedBlockDim", 0), ("CooperativeMultiDeviceUnmatchedSharedMem", 0),
-        ("IsLargeBar", LARGE_BAR), ("AsicRevision", REVISION), ("CanUseStreamWaitValue", 0), ("ImageSupport", 0),
+        ("IsLargeBar", LARGE_BAR), ("AsicRevision", REVISION), ("CanUseStreamWaitValue", 0), ("ImageSupport", IMAGES),
         ("PhysicalMultiProcessorCount", 16), ("FineGrainSupport", ONE), ("WallClockRate", WALL_CLOCK),
         ("NumberOfXccs", ONE), ("MaxAvailableVgprsPerThread", VECTOR_REGISTERS), ("PciChipId", 0),
     ]),
@@ -121,10 +123,7 @@ pub const BYTES: usize = 1472;
 /// It poses as an architecture that the program has code for, since libraries tune themselves by it.
 pub fn software(c: &Cx<'_, '_>, ordinal: u32) -> Machine {
     let images = c.state.kernels.registered().filter_map(|at| bundle::read(c.call, at).ok());
-    posing_as(
-        images.filter_map(bundle::runnable_architecture).next().unwrap_or(bundle::ARCHITECTURES[0]),
-        ordinal,
-    )
+    posing_as(images.filter_map(bundle::runnable_architecture).next().unwrap_or(ARCHITECTURES[0]), ordinal)
 }
 
 pub fn posing_as(architecture: &str, ordinal: u32) -> Machine {
@@ -132,6 +131,7 @@ pub fn posing_as(architecture: &str, ordinal: u32) -> Machine {
     machine.attributes.resize(COUNT, 0);
     machine.set(SOFTWARE);
     machine.attributes[TOTAL_BYTES] = i32::MAX;
+    machine.attributes[IMAGES] = (architecture == "gfx90a").into();
     if architecture == "gfx942" {
         machine.set(&[(76, &[4]), (NUMBER, &[942])]);
     }
@@ -153,7 +153,7 @@ pub fn described(properties: &Fields, free_bytes: u64, ask: impl Fn(u32) -> Opti
             properties.0[at..at + 256].split(|&byte| byte == 0).next().unwrap_or_default(),
         )
     };
-    let mut machine = posing_as(bundle::ARCHITECTURES[0], 0);
+    let mut machine = posing_as(ARCHITECTURES[0], 0);
     for (number, own) in attributes().filter(|it| ![0, ONE].contains(&it.1)) {
         machine.attributes[own] = ask(number).unwrap_or(machine.attributes[own]);
     }

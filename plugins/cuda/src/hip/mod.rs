@@ -7,9 +7,11 @@ mod conformance;
 pub mod errors;
 pub mod machine;
 pub mod names;
+mod references;
+pub mod rtc;
 mod structures;
 
-use crate::dialect::Dialect;
+use crate::dialect::{Dialect, Texturing};
 
 pub static HIP: Dialect = Dialect {
     plugin: "hip",
@@ -27,6 +29,13 @@ pub static HIP: Dialect = Dialect {
     software: machine::software,
     structure: structures::read,
     own_structure: structures::own,
+    texturing: Texturing {
+        sampling_bytes: 64,
+        checks_sampling: false,
+        object: rewarp_amdgcn::texture_object,
+        opcodes: &["image_", "buffer_load_format"],
+        call: "s_swappc",
+    },
     binding: &crate::vendor::AMD,
     read_image: bundle::read,
     prepare: bundle::prepare,

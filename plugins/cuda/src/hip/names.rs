@@ -44,10 +44,14 @@ pub fn library() -> Library {
     }
 }
 
+pub fn own_rows() -> impl Iterator<Item = &'static Row> {
+    [super::calls::ROWS, super::references::ROWS, super::rtc::ROWS].into_iter().flatten()
+}
+
 /// HIP's own row for a function, or else the name and row of the CUDA function that it mirrors.
 pub fn row(name: &str) -> Option<(&'static str, &'static Row)> {
     let named = |row: &'static Row, name: &str| Some((*row.names.iter().find(|it| **it == name)?, row));
-    if let Some(own) = super::calls::ROWS.iter().find_map(|row| named(row, name)) {
+    if let Some(own) = own_rows().find_map(|row| named(row, name)) {
         return Some(own);
     }
     let shared = |name: &str| named(calls::find(name)?, name);

@@ -40,6 +40,21 @@ pub const BOXES: Layout = &[
     ("WidthInBytes", 160, 24, 176),
 ];
 
+/// The parts of a `textureReference` that a `cudaTextureDesc` has.
+#[rustfmt::skip]
+pub const TEXTURE_REFERENCE: Layout = &[
+    ("normalized", 0, 4, 40), ("readMode", 4, 4, 16), ("filterMode", 8, 4, 12), ("addressMode", 12, 12, 0),
+];
+
+/// Reads a structure into `len` bytes in CUDA's layout.
+pub fn rearranged(c: &Cx<'_, '_>, at: u64, layout: Layout, len: usize) -> Result<Fields, BadPointer> {
+    let (own, mut fields) = (c.call.fields(at, end(layout))?, Fields::zeroed(len));
+    for &(_, offset, len, to) in layout {
+        fields.set_bytes(to, &own.0[offset..offset + len]);
+    }
+    Ok(fields)
+}
+
 pub fn read(c: &Cx<'_, '_>, structure: Structure, at: u64) -> Result<Fields, BadPointer> {
     let (layout, memory_types): (Layout, &[usize]) = match structure {
         Structure::KernelNode => (KERNEL_NODE, &[]),
@@ -47,11 +62,7 @@ pub fn read(c: &Cx<'_, '_>, structure: Structure, at: u64) -> Result<Fields, Bad
         Structure::Planes => (&[("", 0, Structure::Planes as usize, 0)], &[16, 72]),
         Structure::Boxes => (if c.release == 5 { BOXES_5 } else { BOXES }, &[32, 120]),
     };
-    let own = c.call.fields(at, end(layout))?;
-    let mut fields = Fields::zeroed(structure as usize);
-    for &(_, offset, len, to) in layout {
-        fields.set_bytes(to, &own.0[offset..offset + len]);
-    }
+    let mut fields = rearranged(c, at, layout, structure as usize)?;
     for &offset in memory_types {
         fields.set(offset, driver_memory_type(fields.get(offset), c.release));
     }

@@ -1,8 +1,8 @@
-; The settings that AMD's device libraries read, for gfx942 and code object version 6.
+; The settings that AMD's device libraries read. The processor and the code object version are filled in.
 target triple = "amdgcn-amd-amdhsa"
 
-@__oclc_ISA_version = linkonce_odr hidden addrspace(4) constant i32 9402
-@__oclc_ABI_version = linkonce_odr hidden addrspace(4) constant i32 600
+@__oclc_ISA_version = linkonce_odr hidden addrspace(4) constant i32 $ISA
+@__oclc_ABI_version = linkonce_odr hidden addrspace(4) constant i32 $ABI
 @__oclc_wavefrontsize64 = linkonce_odr hidden addrspace(4) constant i8 1
 @__oclc_wavefrontsize_log2 = linkonce_odr hidden addrspace(4) constant i32 6
 @__oclc_unsafe_math_opt = linkonce_odr hidden addrspace(4) constant i8 0
