@@ -1,6 +1,6 @@
 //! The runtime API, on the software device.
 
-use rewarp_testing::{Hip, build, build_as_hip};
+use rewarp_testing::{Hip, Recording, build, build_as_hip, python_packages, repository};
 
 use crate::record;
 
@@ -45,6 +45,17 @@ fn textures_and_surfaces() {
 fn amds_compiler_builds_kernels_while_the_program_runs() {
     let flags = ["-D__HIP_PLATFORM_AMD__", "-Wl,--no-as-needed", "-lamdhip64"];
     record(&build("tests/cuda/programs/hiprtc.cc", &flags), &[]).expect_ok();
+}
+
+#[test]
+fn tritons_matrix_products_agree_with_numpy() {
+    let (packages, cache) = (["numpy", "triton"].map(python_packages), tempfile::tempdir().unwrap());
+    Recording::with(|record| {
+        record.env("PYTHONPATH", std::env::join_paths(&packages).unwrap()).env("TRITON_HOME", cache.path());
+        record.args(["--device", "soft", "python3"]).arg(repository("tests/cuda/programs/triton_matmul.py"))
+    })
+    .output
+    .success();
 }
 
 #[test]

@@ -145,6 +145,10 @@ impl Amdgpu {
         let entry = self.entries.iter().find(|entry| entry.described.name == launch.kernel);
         let entry = entry
             .ok_or_else(|| IsaError::Malformed(format!("the module has no kernel {}", launch.kernel)))?;
+        if entry.described.arguments.iter().any(|it| it.kind == "hidden_printf_buffer") {
+            let why = "the software device lacks buffered `printf`; build without -mprintf-kind=buffered";
+            return Err(IsaError::Unsupported(why.into()));
+        }
         exec::grid::prepare(&self, &entry.described, launch, &mut memory);
         let (function, shared, launch) =
             (entry.function, entry.shared_bytes(launch), entry.complete(launch, &self));

@@ -51,6 +51,17 @@ static void memory(int *values) {
   copy.WidthInBytes = 4, copy.Height = 2, copy.Depth = 1;
   OK(hipDrvMemcpy3D(&copy));
   EXPECT(host[0][0] == 1 && host[1][0] == 3 && host[1][1] == 0);
+#if HIP_VERSION_MAJOR > 5
+  hipGraph_t graph;
+  hipGraphNode_t node;
+  HIP_MEMCPY3D told;
+  OK(hipGraphCreate(&graph, 0));
+  OK(hipDrvGraphAddMemcpyNode(&node, graph, nullptr, 0, &copy, nullptr));
+  OK(hipDrvGraphMemcpyNodeGetParams(node, &told));
+  host[1][0] = 0;
+  OK(hipDrvMemcpy3D(&told));
+  EXPECT(told.WidthInBytes == 4 && told.Height == 2 && host[1][0] == 3);
+#endif
 }
 
 static void launches(int *values, const char *path) {

@@ -15,6 +15,9 @@ use crate::module::{Amdgpu, Routine};
 
 /// The compiler gives all shared variables the address 0.
 const SHARED_SPACE: u64 = 2;
+const PRIVATE_SPACE: u64 = 1;
+/// The DWARF numbers of `s32` and `s33`.
+const STACK_POINTERS: [u16; 2] = [64, 65];
 
 pub struct Locations<'m, 'a> {
     module: &'m Amdgpu,
@@ -71,17 +74,26 @@ impl<'m, 'a> Locations<'m, 'a> {
 
     pub fn of(&self, entry: &Entry<'a, '_>, into: &mut write::Unit) -> Option<AttributeValue> {
         let value = entry.attr_value(c::DW_AT_location).ok()??;
+        let size = self.size(entry);
         if let Some(expression) = value.exprloc_value() {
-            return self.convert(expression).map(AttributeValue::Exprloc);
+            return self.convert(expression, size).map(AttributeValue::Exprloc);
         }
         let mut list = self.unit.attr_locations(value).ok()??;
         let list = std::iter::from_fn(|| list.next().ok()?).filter_map(|it| {
             let range = self.module.moved_range(it.range)?;
             let [begin, end] = [range.start, range.end].map(Address::Constant);
-            Some(Location::StartEnd { begin, end, data: self.convert(it.data)? })
+            Some(Location::StartEnd { begin, end, data: self.convert(it.data, size)? })
         });
         let list = Some(LocationList(list.collect())).filter(|list| !list.0.is_empty())?;
         Some(AttributeValue::LocationListRef(into.locations.add(list)))
+    }
+
+    fn size(&self, variable: &Entry<'a, '_>) -> Option<u64> {
+        let origin = match variable.attr_value(c::DW_AT_abstract_origin).ok()? {
+            Some(gimli::AttributeValue::UnitRef(offset)) => Some(self.unit.entry(offset).ok()?),
+            _ => None,
+        };
+        super::shared::measure(self.unit, origin.as_ref().unwrap_or(variable)).map(|it| it.0)
     }
 
     fn operations(&self, expression: gimli::Expression<Reader<'a>>) -> Option<Vec<Operation<Reader<'a>>>> {
@@ -89,23 +101,28 @@ impl<'m, 'a> Locations<'m, 'a> {
         std::iter::from_fn(|| operations.next().transpose()).collect::<Result<_, _>>().ok()
     }
 
-    fn convert(&self, expression: gimli::Expression<Reader<'a>>) -> Option<Expression> {
+    fn convert(&self, expression: gimli::Expression<Reader<'a>>, size: Option<u64>) -> Option<Expression> {
         let (operations, mut out) = (self.operations(expression)?, Expression::new());
         for part in operations.split_inclusive(|it| matches!(it, Operation::Piece { .. })) {
             match *part {
                 [ref place @ .., Operation::Piece { size_in_bits, bit_offset: None }]
                     if size_in_bits % 8 == 0 =>
                 {
-                    self.place(place, &mut out)?;
+                    self.place(place, Some(size_in_bits / 8), &mut out)?;
                     out.op_piece(size_in_bits / 8);
                 }
-                _ => self.place(part, &mut out)?,
+                _ => self.place(part, size, &mut out)?,
             }
         }
         Some(out)
     }
 
-    fn place(&self, operations: &[Operation<Reader<'a>>], out: &mut Expression) -> Option<()> {
+    fn place(
+        &self,
+        operations: &[Operation<Reader<'a>>],
+        size: Option<u64>,
+        out: &mut Expression,
+    ) -> Option<()> {
         use Operation::*;
         // The compiler says which address space it means by a read that it does not mean.
         let (operations, space) = match *operations {
@@ -141,11 +158,32 @@ impl<'m, 'a> Locations<'m, 'a> {
             [Register { register: number }] if space.is_none() => {
                 Home::Row(self.routine?.layout.row(register(number.0)?)? as u32).push(out);
             }
-            [UnsignedConstant { value }, StackValue] => {
+            // With that read after it, a register that holds a value looks like one that holds its address.
+            [RegisterOffset { register: number, offset: 0, .. }]
+                if space == Some(PRIVATE_SPACE) && size? <= 4 && !STACK_POINTERS.contains(&number.0) =>
+            {
+                Home::Row(self.routine?.layout.row(register(number.0)?)? as u32).push(out);
+            }
+            [ImplicitValue { data }] => out.op_implicit_value(data.slice().into()),
+            [UnsignedConstant { value }, StackValue]
+            | [
+                UnsignedConstant { value },
+                UnsignedConstant { .. },
+                Swap,
+                Deref { space: true, .. },
+                StackValue,
+            ] => {
                 out.op_constu(value);
                 out.op(c::DW_OP_stack_value);
             }
-            [SignedConstant { value }, StackValue] => {
+            [SignedConstant { value }, StackValue]
+            | [
+                SignedConstant { value },
+                UnsignedConstant { .. },
+                Swap,
+                Deref { space: true, .. },
+                StackValue,
+            ] => {
                 out.op_consts(value);
                 out.op(c::DW_OP_stack_value);
             }

@@ -3,7 +3,7 @@
 mod text;
 mod vector;
 
-use crate::table::memory::{Image, Kind, Transfer};
+use crate::table::memory::{INTO_SHARED, Image, Kind, Transfer};
 use crate::table::scalar::Control;
 use crate::table::{Action, Family, Spec, Table};
 
@@ -189,6 +189,7 @@ impl Instruction {
         let words = transfer.bytes.div_ceil(4) as u8;
         let (read, written) = match transfer.kind {
             Kind::Load { .. } => (0, words),
+            Kind::IntoShared => (0, 0),
             Kind::Atomic { operands, .. } => {
                 (words * operands, if self.modifiers.cache[0] { words } else { 0 })
             }
@@ -272,12 +273,14 @@ fn shared(table: &'static Table, bits: Bits) -> Option<Instruction> {
 
 fn flat(table: &'static Table, bits: Bits) -> Option<Instruction> {
     let encoding = *[Encoding::Flat, Encoding::Scratch, Encoding::Global].get(bits.at(14, 2) as usize)?;
-    let mut it = Instruction::new(table, Family::Memory, bits.at(18, 7), encoding)?;
+    let into_shared = bits.has(13) && !table.is_gfx942();
+    let opcode = bits.at(18, 7) + if into_shared { INTO_SHARED } else { 0 };
+    let mut it = Instruction::new(table, Family::Memory, opcode, encoding)?;
     let has_base = bits.at(48, 7) != 0x7f;
     let (vector, scalar) = match encoding {
         _ if it.transfer()?.bytes == 0 => return None,
         Encoding::Scratch if table.is_gfx942() => (bits.has(13).into(), has_base.into()),
-        _ if bits.has(13) => return None,
+        _ if bits.has(13) && !into_shared => return None,
         Encoding::Scratch => ((!has_base).into(), has_base.into()),
         Encoding::Global if has_base => (1, 2),
         _ => (2, 0),
@@ -291,8 +294,9 @@ fn flat(table: &'static Table, bits: Bits) -> Option<Instruction> {
 
 fn buffer(table: &'static Table, bits: Bits) -> Option<Instruction> {
     let (offset, index) = (bits.has(12), bits.has(13));
-    let mut it = Instruction::new(table, Family::Memory, bits.at(18, 7), Encoding::Buffer { offset, index })?;
-    let moves = (!bits.has(16)).then(|| it.transfer().is_none_or(|it| it.bytes > 0))?;
+    let opcode = bits.at(18, 7) + if bits.has(16) { INTO_SHARED } else { 0 };
+    let mut it = Instruction::new(table, Family::Memory, opcode, Encoding::Buffer { offset, index })?;
+    let moves = it.transfer().is_none_or(|it| it.bytes > 0);
     it.modifiers.cache = [14, 17, 15].map(|bit| bits.has(bit) && (moves || table.is_gfx942()));
     if moves {
         it.sources[0] = Operand::vector(bits.at(32, 8), u8::from(offset) + u8::from(index), false);

@@ -259,7 +259,7 @@ impl Instruction {
                 parts.option(index, "idxen");
                 parts.option(offset, "offen");
                 vec![
-                    (if data.exists() { data } else { result }, true),
+                    (if data.exists() { data } else { result }, false),
                     (address, true),
                     (more, true),
                     (base, true),
@@ -283,6 +283,7 @@ impl Instruction {
         parts.option(matches!(kind, Some(Kind::GridBarrier)), "gds");
         let names = if self.table.is_gfx942() { ["sc0", "nt", "sc1"] } else { ["glc", "slc", "scc"] };
         (0..3).for_each(|at| parts.option(self.modifiers.cache[at], names[at]));
+        parts.option(matches!(kind, Some(Kind::IntoShared)) && !self.spec.name.contains("lds"), "lds");
         parts.option(matches!(self.encoding, Encoding::Image { layered: true, .. }), "da");
     }
 }

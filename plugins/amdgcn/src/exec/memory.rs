@@ -6,10 +6,14 @@ use rewarp_simt::{Flow, Mask, first, vectorised, window};
 
 use super::{Compiled, Context, Placed};
 use crate::decode::Encoding;
-use crate::registers::{EXEC, LANES, Row, Source, pair, splat};
+use crate::registers::{EXEC, LANES, M0, Row, Source, pair, splat};
 use crate::table::memory::{Kind, Transfer};
 
 type Addresses = rewarp_simt::Addresses<LANES>;
+
+/// An access beyond a block's shared memory faults here, where a GPU reads zeros and drops stores. rocBLAS counts on
+/// the GPU's way, at addresses whose top twelve bits are these.
+const NOWHERE: u32 = 0x00f;
 
 /// How an instruction finds its addresses.
 struct Addressing {
@@ -20,7 +24,14 @@ struct Addressing {
     is_whole: bool,
     /// The row of a buffer's descriptor.
     buffer: usize,
+}
+
+/// The accesses that an instruction makes: how many, the bytes of each, and their offsets.
+#[derive(Clone, Copy)]
+struct Pieces {
+    count: usize,
     bytes: u32,
+    offsets: [i32; 4],
 }
 
 #[inline(always)]
@@ -39,13 +50,33 @@ fn sum(low: &Row, high: &Row, add: u64) -> Addresses {
 }
 
 impl Addressing {
+    /// A buffer's end is checked for each word, so an access that passes it goes word by word.
+    #[inline(always)]
+    fn pieces(&self, whole: Pieces, rows: &[Row], lanes: Mask) -> Pieces {
+        let (mut inside, Pieces { bytes, offsets: [offset, ..], .. }) = (lanes, whole);
+        if bytes > 4 && matches!(self.encoding, Encoding::Buffer { .. }) {
+            self.addresses(rows, offset, bytes, &mut inside);
+        }
+        match inside == lanes {
+            true => whole,
+            false => {
+                Pieces { count: bytes as usize / 4, bytes: 4, offsets: [0, 4, 8, 12].map(|it| offset + it) }
+            }
+        }
+    }
+
     /// Takes those that lie beyond a buffer out of `lanes`.
     #[inline(always)]
-    fn addresses(&self, rows: &[Row], offset: i32, lanes: &mut Mask) -> Addresses {
+    fn addresses(&self, rows: &[Row], offset: i32, bytes: u32, lanes: &mut Mask) -> Addresses {
         let (low, high) = self.vector.rows(rows, self.is_whole);
         let near = self.scalar.row(rows)[0];
         match self.encoding {
-            Encoding::Shared => in_window(window::SHARED, |lane| low[lane].wrapping_add_signed(offset)),
+            Encoding::Shared => {
+                if low.iter().fold(0, |all, word| all | word) >> 20 != 0 {
+                    *lanes &= Row::from_fn(|lane| low[lane] >> 20 ^ NOWHERE).nonzero();
+                }
+                in_window(window::SHARED, |lane| low[lane].wrapping_add_signed(offset))
+            }
             Encoding::Scratch => {
                 in_window(window::LOCAL, |lane| low[lane].wrapping_add(near).wrapping_add_signed(offset))
             }
@@ -55,7 +86,7 @@ impl Addressing {
                 in_window(window::LOCAL, |lane| low[lane].wrapping_add(add))
             }
             Encoding::Buffer { offset: has_offset, index } => {
-                self.in_buffer(rows, offset, [index, has_offset], lanes)
+                self.in_buffer(rows, offset, bytes, [index, has_offset], lanes)
             }
             Encoding::Global if !self.is_whole => {
                 sum(low, &Row::ZERO, self.scalar.lane(rows, true, 0).wrapping_add_signed(offset.into()))
@@ -79,6 +110,7 @@ impl Addressing {
         &self,
         rows: &[Row],
         offset: i32,
+        bytes: u32,
         [has_index, has_offset]: [bool; 2],
         lanes: &mut Mask,
     ) -> Addresses {
@@ -86,10 +118,9 @@ impl Addressing {
         let (stride, near) = (descriptor >> 48 & 0x3fff, self.scalar.lane(rows, false, 0));
         let (first, second) = self.vector.rows(rows, has_index && has_offset);
         let index = |lane: usize| if has_index { u64::from(first[lane]) } else { 0 };
-        let within =
-            |lane: usize| u64::from(if has_offset { second[lane] } else { 0 }.wrapping_add_signed(offset));
+        let within = |lane: usize| u64::from(if has_offset { second[lane] } else { 0 }) + offset as u64;
         let is_inside = |lane| match stride {
-            0 => within(lane) + near + u64::from(self.bytes) <= records,
+            0 => within(lane) + near + u64::from(bytes) <= records,
             _ => index(lane) < records,
         };
         *lanes &= Row::from_fn(|lane| is_inside(lane).into()).nonzero();
@@ -129,7 +160,6 @@ impl Placed<'_> {
             scalar: self.integer(scalar)?,
             is_whole: address.words == 2,
             buffer: self.row(more)?,
-            bytes,
         };
         let (d, words, services) =
             (self.row(it.results[0])?, bytes.div_ceil(4) as usize, self.module.services.clone());
@@ -139,6 +169,7 @@ impl Placed<'_> {
             Some(stride) => (2, [it.immediate & 0xff, it.immediate >> 8].map(|units| units * stride as i32)),
             None => (1, [it.immediate; 2]),
         };
+        let whole = Pieces { count, bytes, offsets: [offsets[0], offsets[1], 0, 0] };
         let (polls, returns) = (it.modifiers.cache[0] || it.modifiers.cache[2], it.results[0].exists());
         Ok(match kind {
             Kind::GridBarrier => self.grid_barrier()?,
@@ -148,33 +179,52 @@ impl Placed<'_> {
                 #[inline(always)]
                 move |context| {
                     let (exec, mut loaded) = (context.lanes, [Row::ZERO; 4]);
-                    for (into, &offset) in loaded.chunks_mut(words).zip(&offsets[..count]) {
-                        let addresses = at.addresses(context.registers, offset, &mut context.lanes);
+                    let pieces = at.pieces(whole, context.registers, exec);
+                    let rows = loaded.chunks_mut(pieces.bytes.div_ceil(4) as usize);
+                    for (into, &offset) in rows.zip(&pieces.offsets[..pieces.count]) {
+                        let addresses =
+                            at.addresses(context.registers, offset, pieces.bytes, &mut context.lanes);
                         if context.lanes != 0 {
-                            context.load(&addresses, bytes, into)?;
+                            context.load(&addresses, pieces.bytes, into)?;
                         }
                         if polls {
                             poll(context, &addresses, &services);
+                        }
+                        if context.lanes != exec {
+                            into.iter_mut().for_each(|row| row.assign(&Row::ZERO, !context.lanes));
+                            context.lanes = exec;
                         }
                     }
                     if signed || half.is_some() {
                         loaded[0] = widened(&loaded[0], &context.registers[d], bytes, signed, half);
                     }
                     for (to, from) in context.registers[d..][..count * words].iter_mut().zip(&loaded) {
-                        to.assign(from, context.lanes);
-                        if exec != context.lanes {
-                            to.assign(&Row::ZERO, exec & !context.lanes);
-                        }
+                        to.assign(from, exec);
                     }
                     Ok(())
                 },
             ),
+            Kind::IntoShared => masked(move |context| {
+                let (exec, mut loaded, mut words) = (context.lanes, [Row::ZERO], [Row::ZERO]);
+                let addresses = at.addresses(context.registers, offsets[0], bytes, &mut context.lanes);
+                if context.lanes != 0 {
+                    context.load(&addresses, 4, &mut loaded)?;
+                }
+                words[0].assign(&loaded[0], std::mem::replace(&mut context.lanes, exec));
+                let start = (context.registers[M0][0] & 0xffff).wrapping_add_signed(offsets[0]);
+                context.store(
+                    &in_window(window::SHARED, |lane| start.wrapping_add(4 * lane as u32)),
+                    4,
+                    &words,
+                )
+            }),
             Kind::Store { high } => masked(
                 #[inline(always)]
                 move |context| {
+                    let exec = context.lanes;
                     // If the second of two stores faults, the first must not have happened.
                     if count == 2 {
-                        let second = at.addresses(context.registers, offsets[1], &mut context.lanes);
+                        let second = at.addresses(context.registers, offsets[1], bytes, &mut context.lanes);
                         let end = (context.shared.len() as u32).saturating_sub(bytes - 1);
                         if Row::from_fn(|lane| (second.low[lane] >= end).into()).nonzero() & context.lanes
                             != 0
@@ -182,11 +232,15 @@ impl Placed<'_> {
                             context.store(&second, bytes, &[Row::ZERO; 2][..words])?;
                         }
                     }
-                    for index in 0..count {
-                        let addresses = at.addresses(context.registers, offsets[index], &mut context.lanes);
+                    let Pieces { count, bytes, offsets } = at.pieces(whole, context.registers, exec);
+                    let words = bytes.div_ceil(4) as usize;
+                    for (index, &offset) in offsets[..count].iter().enumerate() {
+                        context.lanes = exec;
+                        let row = if stride.is_some() { data[index] } else { data[0] + index };
+                        let addresses = at.addresses(context.registers, offset, bytes, &mut context.lanes);
                         // A store needs none of the registers that the context holds.
                         let registers = std::mem::take(&mut context.registers);
-                        let stored = match &registers[data[index]..][..words] {
+                        let stored = match &registers[row..][..words] {
                             _ if context.lanes == 0 => Ok(()),
                             rows if high => {
                                 context.store(&addresses, bytes, &[Row::from_fn(|lane| rows[0][lane] >> 16)])
@@ -202,7 +256,10 @@ impl Placed<'_> {
             Kind::Atomic { update, operands, .. } => masked(
                 #[inline(always)]
                 move |context| {
-                    let addresses = at.addresses(context.registers, offsets[0], &mut context.lanes);
+                    let addresses = at.addresses(context.registers, offsets[0], bytes, &mut context.lanes);
+                    if context.lanes == 0 {
+                        return Ok(());
+                    }
                     let (registers, mut old, mut changed) =
                         (std::mem::take(&mut context.registers), [Row::ZERO; 2], false);
                     let operand =

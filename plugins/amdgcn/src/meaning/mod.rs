@@ -231,7 +231,7 @@ impl Placed<'_> {
             ..Meaning::default()
         };
         match transfer.kind {
-            Kind::Load { half: Some(_), .. } | Kind::Store { high: true } => {
+            Kind::Load { half: Some(_), .. } | Kind::Store { high: true } | Kind::IntoShared => {
                 Meaning { role: Role::Opaque, ..access }
             }
             Kind::Load { .. } => Meaning { role: Role::Load, ..access },

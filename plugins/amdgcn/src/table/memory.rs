@@ -31,6 +31,8 @@ pub enum Kind {
         returns: bool,
         tallies: bool,
     },
+    /// Loads a word for each lane into the shared memory at `m0`.
+    IntoShared,
     Swizzle,
     Permute {
         backward: bool,
@@ -49,6 +51,9 @@ pub enum Image {
     /// Loads so many channels from a texture over linear memory.
     Fetch(u8),
 }
+
+/// What is added to the opcode of a load to find the row for its form with `lds`.
+pub const INTO_SHARED: u32 = 0x80;
 
 fn single(bits: u64) -> f32 {
     f32::from_bits(bits as u32)
@@ -202,8 +207,10 @@ pub(super) fn rows(table: &mut Table) {
     ] {
         add(Family::Ds, opcode, name, bytes, stride, kind);
     }
+    add(Family::Memory, 0x14 + INTO_SHARED, "load_dword", 4, None, Kind::IntoShared);
     add(Family::Memory, 0x4e, "atomic_pk_add_f16", 4, None, atomic("", add_halves, false));
     if is_gfx942 {
+        add(Family::Memory, 0x2a, "load_lds_dword", 4, None, Kind::IntoShared);
         add(Family::Memory, 0x52, "atomic_pk_add_bf16", 4, None, atomic("", add_brain_halves, false));
         add(Family::Ds, 0x17, "pk_add_f16", 4, None, atomic("", add_halves, false));
         add(Family::Ds, 0x18, "pk_add_bf16", 4, None, atomic("", add_brain_halves, false));

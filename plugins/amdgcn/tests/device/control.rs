@@ -1,8 +1,11 @@
 //! Stopping, checkpoints and checks leave a launch's course as it is.
 
+use std::process::Command;
+
 use rewarp_api::check::{Knowledge, Request};
 use rewarp_api::isa::{Goal, Stop};
 use rewarp_schema::{LaunchIndex, Step};
+use rewarp_testing::{run, tool};
 
 use crate::support::{BUILDS, assemble, cases, launch, load, output};
 
@@ -39,6 +42,17 @@ fn the_checks_find_nothing_in_correct_cases() {
     }
 }
 
+#[test]
+fn a_stripped_code_object_computes_the_same() {
+    let (whole, stripped) = (cases(BUILDS[3]), tempfile::NamedTempFile::new().unwrap().into_temp_path());
+    run(Command::new(tool("llvm-strip-22")).arg(&whole).arg("-o").arg(&stripped)).success();
+    let [expected, found] = [&*whole, &*stripped].map(|path| {
+        let mut execution = load(path).begin(&launch("run_calls", [1; 3], [10, 5, 3]));
+        (execution.run(&Goal::default()), output(&*execution))
+    });
+    assert!(found.0 == Stop::Finished && found == expected, "{:?}", found.0);
+}
+
 /// Each piece of code leaves a word in `v1` of lane 5. The values are worked out from AMD's manual.
 #[test]
 fn instructions_that_the_cases_do_not_reach() {
@@ -51,6 +65,27 @@ fn instructions_that_the_cases_do_not_reach() {
         ("s_mov_b32 s8, 0x40000\ns_bfe_i32 s8, 12, s8\nv_mov_b32 v1, s8", -4_i32 as u32),
         ("v_mov_b32 v2, 240.0\nv_mov_b32 v1, 0\nv_cvt_pk_fp8_f32 v1, v2, -1.0", 0xc07f),
         ("v_mov_b32 v2, 0x44\nv_cvt_f32_bf8 v1, v2", 2_f32.to_bits()),
+        ("v_mov_b32 v1, 7\nv_mov_b32 v2, 0xf00000\nds_write_b32 v2, v1\nds_read_b32 v1, v2 offset:8", 0),
+        (
+            "global_store_dword v3, v0, s[4:5] offset:4\ns_mov_b32 m0, 8\nglobal_load_lds_dword v3, s[4:5] offset:4
+            ds_read_b32 v1, v3 offset:8",
+            4,
+        ),
+        ("v_mov_b32 v2, 2.0\nv_mov_b32 v4, -4.0\nv_cubeid_f32 v1, v2, v4, 1.0", 3_f32.to_bits()),
+        ("v_mov_b32 v4, 0x04030201\nv_mov_b32 v5, 0\nv_qsad_pk_u16_u8 v[6:7], v[4:5], 1, 0\nv_mov_b32 v1, v6", 0x8_0009),
+        // A buffer of 24 bytes, which ends within lane 5's two words.
+        (
+            "s_mov_b32 s6, 24\ns_mov_b32 s7, 0x20000\nv_mov_b32 v4, 3\nv_mov_b32 v5, 8
+            buffer_store_dwordx2 v[4:5], v3, s[4:7], 0 offen\nbuffer_load_dwordx2 v[2:3], v3, s[4:7], 0 offen
+            global_load_dword v1, v4, s[4:5] offset:21\nv_add3_u32 v1, v1, v2, v3\nv_lshlrev_b32 v3, 2, v0",
+            8,
+        ),
+        // An offset does not wrap round into the buffer.
+        (
+            "s_mov_b32 s6, 256\ns_mov_b32 s7, 0x20000\nv_mov_b32 v2, -4\nglobal_store_dword v3, v2, s[4:5]
+            buffer_load_dwordx2 v[0:1], v2, s[4:7], 0 offen",
+            0,
+        ),
         // A buffer of 20 bytes, which ends just before lane 5.
         (
             "s_mov_b32 s6, 20\ns_mov_b32 s7, 0x20000\nbuffer_store_dword v0, v3, s[4:7], 0 offen

@@ -54,6 +54,16 @@ fn code_for_another_processor_is_refused_but_its_kernels_are_listed() {
 }
 
 #[test]
+fn targets_are_known_in_each_spelling() {
+    let targets = [
+        "amdgcn-amd-amdhsa--gfx90a:xnack-",
+        "amdgpu9.0a-amd-amdhsa-unknown-gfx90a",
+        "amdhsa--gfx9-4-generic",
+    ];
+    assert_eq!(targets.map(rewarp_amdgcn::processor), ["gfx90a", "gfx90a", "gfx942"].map(Some));
+}
+
+#[test]
 fn a_damaged_code_object_causes_no_panic() {
     let flags = ["--cuda-device-only", "--no-gpu-bundle-output", "-c", "-g", "-O1"];
     let code = std::fs::read(build_as_hip("examples/dot.cu", Hip::Five, &flags)).unwrap();

@@ -18,7 +18,8 @@ calls! { c;
         _ => wrong_kind(),
     };
     Context cudaGraphMemcpyNodeGetParams | cuGraphMemcpyNodeGetParams(node: u64, out: u64) => match c.action(node)? {
-        Action::Job(Job::Copy { from, to }) => c.call.write(out, &describe_copy(&from, &to, c.driver).0).map_err(Into::into),
+        Action::Job(Job::Copy { from, to }) if c.driver => c.put_structure(Structure::Boxes, out, &describe_copy(&from, &to, true)),
+        Action::Job(Job::Copy { from, to }) => c.call.write(out, &describe_copy(&from, &to, false).0).map_err(Into::into),
         _ => wrong_kind(),
     };
     Context cudaGraphMemsetNodeGetParams | cuGraphMemsetNodeGetParams(node: u64, out: u64) => match c.action(node)? {

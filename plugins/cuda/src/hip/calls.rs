@@ -89,9 +89,7 @@ calls! { c;
         c.launch(&Request { function, grid, block, shared_bytes: shared_bytes.into(), parameters, extra: 0 }, true, stream);
     Context hipExtLaunchKernel(function: u64, grid: Dim3, block: Dim3, parameters: u64, shared_bytes: u64, stream: u64) =>
         c.launch_between_events(&Request { function, grid, block, shared_bytes, parameters, extra: 0 }, stream);
-    Context hipExtModuleLaunchKernel | hipHccModuleLaunchKernel
-        | _Z24hipExtModuleLaunchKernelP18ihipModuleSymbol_tjjjjjjmP12ihipStream_tPPvS4_P11ihipEvent_tS6_j
-        | _Z24hipHccModuleLaunchKernelP18ihipModuleSymbol_tjjjjjjmP12ihipStream_tPPvS4_P11ihipEvent_tS6_(
+    Context hipExtModuleLaunchKernel | hipHccModuleLaunchKernel(
         function: u64, all_x: u32, all_y: u32, all_z: u32, x: u32, y: u32, z: u32, shared_bytes: u64, stream: u64, parameters: u64, extra: u64
     ) => {
         ensure(x.min(y).min(z) > 0, Code::InvalidConfiguration)?;

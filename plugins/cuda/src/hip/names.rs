@@ -62,11 +62,17 @@ pub fn row(name: &str) -> Option<(&'static str, &'static Row)> {
     prefixes.into_iter().find_map(|(own, theirs)| shared(&format!("{theirs}{}", name.strip_prefix(own)?)))
 }
 
+/// Some functions are also exported under their names in C++.
+fn unmangled(symbol: &str) -> Option<&str> {
+    let (len, rest) = symbol.strip_prefix("_Z")?.split_at_checked(2)?;
+    rest.get(..len.parse().ok()?)
+}
+
 pub fn resolve<'a>(symbol: &'a str, host: &dyn Host) -> Resolved<'a> {
     static ROWS: LazyLock<HashMap<&str, (&str, &Row)>> =
         LazyLock::new(|| table().filter_map(|(name, _)| Some((name, row(name)?))).collect());
     let shorter = symbol.strip_suffix("_spt");
-    let Name { base, revision, .. } = Name::parse(shorter.unwrap_or(symbol));
+    let Name { base, revision, .. } = Name::parse(shorter.or(unmangled(symbol)).unwrap_or(symbol));
     let found = ROWS.get(base);
     Resolved {
         name: base,

@@ -70,10 +70,20 @@ pub fn read(c: &Cx<'_, '_>, structure: Structure, at: u64) -> Result<Fields, Bad
 }
 
 pub fn own(structure: Structure, fields: &Fields) -> Fields {
-    let layout = if matches!(structure, Structure::KernelNode) { KERNEL_NODE } else { FILL_NODE };
+    let layout = match structure {
+        Structure::KernelNode => KERNEL_NODE,
+        Structure::FillNode => FILL_NODE,
+        Structure::Planes | Structure::Boxes => BOXES,
+    };
     let mut own = Fields::zeroed(end(layout));
     for &(_, offset, len, from) in layout {
         own.set_bytes(offset, &fields.0[from..from + len]);
+    }
+    if matches!(structure, Structure::Boxes) {
+        for offset in [32, 112] {
+            // HIP has CUDA's numbers for host and device memory, and its own for an array and for unified memory.
+            own.set(offset, own.get::<u32>(offset) + if own.get::<u32>(offset) > 2 { 7 } else { 0 });
+        }
     }
     own
 }
