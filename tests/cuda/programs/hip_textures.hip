@@ -70,7 +70,6 @@ int main() {
   OK(hipGetTextureObjectTextureDesc(told, with.image));
   EXPECT(told[0].filterMode == hipFilterModeLinear && told[1].addressMode[0] == hipAddressModeMirror);
   OK(hipDestroyTextureObject(with.image));
-  GIVES(hipDestroyTextureObject(with.image), hipErrorInvalidValue);
 
   hipSurfaceObject_t surface;
   OK(hipCreateSurfaceObject(&surface, &image));

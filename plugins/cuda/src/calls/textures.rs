@@ -213,7 +213,7 @@ impl Cx<'_, '_> {
         ensure(self.allocation_at(texture.start.0).is_some(), Code::InvalidValue)?;
         let lay_out = self.state.dialect.texturing.object;
         let object = |at| lay_out(&texture, shape, DeviceAddr(at));
-        let at = self.allocate(object(0).len() as u64, AllocationKind::Global, 0)?;
+        let at = self.allocate(object(0).len() as u64, AllocationKind::Constant, 0)?;
         let (device, host) = self.device()?;
         device.initialize(host, DeviceAddr(at), &object(at))?;
         let sampling = sampling.map(|it| it.0.clone()).unwrap_or_default();
