@@ -20,7 +20,7 @@ fn programs_pass_and_re_execute_exactly() {
 
 #[test]
 fn a_kernel_with_textures_runs_on_the_software_device() {
-    let program = build_as_hip("tests/cuda/programs/hip_textures.hip", Hip::Six, &["-O2"]);
+    let program = build_as_hip("tests/cuda/programs/hip_textures.hip", Hip::Six, &["-O0"]);
     let recording = Recording::on_double(SONAME, &program, &[], &[]);
     recording.expect_ok();
     recording.output.expect_stderr("the kernel sample uses textures");

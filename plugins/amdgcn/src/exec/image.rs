@@ -5,9 +5,9 @@ use rewarp_api::texture::{Addressing, Channel, Coordinates, Texture};
 use rewarp_simt::{Addresses, Flow, each, first};
 
 use super::memory::masked;
-use super::{Compiled, Context, Placed};
-use crate::decode::Encoding;
-use crate::registers::{LANES, Row};
+use super::{Compiled, Context, Placed, fail};
+use crate::decode::{Encoding, Operand};
+use crate::registers::{LANES, Row, Source};
 use crate::table::kernel::to_half;
 use crate::table::memory::Image;
 use crate::texture::{self, Shape};
@@ -80,14 +80,15 @@ fn store(
 impl Placed<'_> {
     pub(super) fn image(&self, image: Image) -> Compiled {
         let [address, data, descriptor, offset] = self.it.sources;
-        let mask = match (self.it.encoding, image) {
-            (Encoding::Image { channels, .. }, _) => channels,
-            (Encoding::Buffer { offset: false, index: true }, Image::Fetch(words))
-                if self.it.immediate == 0 && offset.code == 128 =>
-            {
-                (1 << words) - 1
+        // Without optimisation, the library's offsets of zero are in registers.
+        let (mask, offsets) = match (self.it.encoding, image) {
+            (Encoding::Image { channels, .. }, _) => (channels, Vec::new()),
+            (Encoding::Buffer { offset: has_offset, index: true }, Image::Fetch(words)) => {
+                let own = Operand { code: address.code + 1, words: has_offset.into() };
+                let constant = Source::constant(self.it.immediate as u64);
+                ((1 << words) - 1, vec![self.integer(own)?, self.integer(offset)?, constant])
             }
-            _ => return Err("formatted loads at an offset".into()),
+            _ => return Err("formatted loads with no index".into()),
         };
         let data = self.row(if image == Image::Store { data } else { self.it.results[0] })?;
         let (address, descriptor) = (self.row(address)?, self.row(descriptor)?);
@@ -95,6 +96,10 @@ impl Placed<'_> {
         let channels: Vec<_> = (0..4).filter(|channel| mask >> channel & 1 == 1).zip(data..).collect();
         Ok(masked(move |context| {
             context.depend_on_order();
+            if offsets.iter().any(|it| it.row(context.registers).nonzero() & context.lanes != 0) {
+                let message = "the software device lacks formatted loads at an offset";
+                return Err(fail(context, FaultKind::Unsupported, message.into()));
+            }
             let words = [0, 1, 2, 3].map(|index| context.registers[descriptor + index][0]);
             let Some((texture, shape)) = texture::find(context.global, words) else {
                 return Err(invalid(
