@@ -8,7 +8,7 @@ use rewarp_schema::DeviceAddr;
 
 use super::report::Details;
 use super::{Checker, Now, Root, SharedVariable};
-use crate::{Access, Mask, Program, each, first, window};
+use crate::{Access, Mask, Program, Row, each, first, window};
 
 /// The kernel's shared variables, by generic address.
 pub struct Variables<'a>(Vec<(Range<u64>, &'a str)>);
@@ -66,6 +66,15 @@ impl<'a> Variables<'a> {
     }
 }
 
+/// Lanes whose `size` bytes lie in `range`. It leaves out those whose address has another high word than its start.
+fn within<const W: usize>(access: &Access<W>, range: &Range<u64>, size: u64) -> Mask {
+    let Some(room) = (range.end - range.start).checked_sub(size) else { return 0 };
+    let (start, low) = (range.start as u32, &access.addresses.low);
+    let room = room.min((!start).into()) as u32;
+    let outside = Row::<W>::from_fn(|lane| (low[lane].wrapping_sub(start) > room).into()).nonzero();
+    access.addresses.high.equal_to((range.start >> 32) as u32) & !outside
+}
+
 impl<const W: usize> Checker<'_, W> {
     /// The pointer that a lane's address was computed from, if just one of its roots can be that.
     fn base<P: Program<W>>(&self, now: &Now<'_, P, W>, lane: usize) -> Option<(u64, Range<u64>)> {
@@ -114,7 +123,7 @@ impl<const W: usize> Checker<'_, W> {
         let size = if is_wide { 1 } else { u64::from(access.size) };
         let tag = now.pointers.map(|tags| tags[first(access.lanes) % W]);
         let one_tag = now.pointers.zip(tag).is_none_or(|(tags, tag)| access.lanes & !tags.equal_to(tag) == 0);
-        let (mut allowed, mut strays) = (0..0, 0);
+        let mut strays = 0;
         let uniform = one_tag
             && now.meaning.roots.iter().all(|root| match *root {
                 Root::Register(row) => {
@@ -125,13 +134,13 @@ impl<const W: usize> Checker<'_, W> {
                 Root::Variable(_) => true,
                 Root::Local(_) => false,
             });
-        for lane in each(access.lanes) {
+        let mut left = access.lanes;
+        while left != 0 {
+            let lane = first(left);
+            left &= left - 1;
             let address = access.addresses.get(lane);
             let inside = |range: &Range<u64>| range.start <= address && address + size <= range.end;
-            if uniform && inside(&allowed) {
-                continue;
-            }
-            allowed = match (self.base(now, lane), window::of(address)) {
+            let allowed = match (self.base(now, lane), window::of(address)) {
                 (Some((_, range)), _) => range,
                 // Machine code takes neighbouring variables in one access.
                 (None, window::SHARED) if P::WAVE.is_some() => {
@@ -143,6 +152,15 @@ impl<const W: usize> Checker<'_, W> {
                 (None, window) => window..window + (1 << 32),
             };
             strays |= Mask::from(!inside(&allowed)) << lane;
+            if uniform {
+                left &= !within(access, &allowed, size);
+            } else if let [Root::Local(_)] = now.meaning.roots[..]
+                && inside(&allowed)
+            {
+                let offsets = Row::<W>::from_fn(|lane| access.addresses.low[lane] % window::LOCAL_BYTES);
+                left &= !(offsets.equal_to(offsets[lane])
+                    & access.addresses.high.equal_to(access.addresses.high[lane]));
+            }
         }
         if strays != 0 {
             self.report_access(now, Kind::OutOfBounds, access, strays, self.base(now, first(strays)), None);

@@ -46,6 +46,7 @@ impl Stamp {
         Stamp { step: step as u32, step_high: (step >> 32) as u16, thread: 0, site, bytes: 0, strength }
     }
 
+    #[inline(always)]
     pub fn step(self) -> u64 {
         u64::from(self.step_high) << 32 | u64::from(self.step)
     }
@@ -91,7 +92,7 @@ impl<'a> Global<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn cell(&mut self, address: u64) -> Option<&mut Cell> {
         let number = address / PAGE_SIZE as u64;
         let slot = (number.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 58) as usize;
@@ -118,8 +119,10 @@ impl<'a> Global<'a> {
             self.overflowed = true;
             return None;
         }
-        let (mut cells, start) = (vec![Cell::default(); WORDS], number * PAGE_SIZE as u64);
-        for part in self.known.written.within(start..start + PAGE_SIZE as u64) {
+        let (start, end) = (number * PAGE_SIZE as u64, (number + 1) * PAGE_SIZE as u64);
+        let is_whole = self.known.written.within(start..end).next() == Some(start..end);
+        let mut cells = vec![Cell { defined: if is_whole { 0xf } else { 0 }, ..Cell::default() }; WORDS];
+        for part in self.known.written.within(start..end).filter(|_| !is_whole) {
             for word in part.start / 4..part.end.div_ceil(4) {
                 cells[word as usize % WORDS].defined |=
                     byte_mask(part.start.saturating_sub(4 * word)..(part.end - 4 * word).min(4));
@@ -130,29 +133,9 @@ impl<'a> Global<'a> {
         Some(self.pages.len() - 1)
     }
 
-    /// The bytes whose earlier values the launch used.
-    pub fn inherited(&self) -> Ranges {
-        let (mut all, mut run) = (Ranges::default(), 0..0);
-        for (&number, &index) in &self.numbers {
-            let cells = self.pages[index].iter().zip((number * PAGE_SIZE as u64..).step_by(4));
-            for (cell, word) in cells.filter(|(cell, _)| cell.inherited != 0) {
-                let (count, size) = if cell.inherited == 0xf { (1, 4) } else { (4, 1) };
-                for start in (0..count).filter(|byte| cell.inherited >> byte & 1 != 0).map(|byte| word + byte)
-                {
-                    if run.end != start {
-                        all.insert(std::mem::replace(&mut run, start..start));
-                    }
-                    run.end += size;
-                }
-            }
-        }
-        all.insert(run);
-        all
-    }
-
-    /// Adds the launch's writes to what is known, and says what each instruction touched.
-    pub fn finish(self, report: &Report) -> Vec<Touch> {
-        let mut touches = BTreeMap::<(SiteId, bool), Touch>::new();
+    /// Adds the launch's writes to what is known. Says what each instruction touched, and whose earlier values were used.
+    pub fn finish(self, report: &Report) -> (Vec<Touch>, Ranges) {
+        let (mut touches, mut inherited) = (BTreeMap::<(SiteId, bool), Touch>::new(), Ranges::default());
         let mut flush = |stamp: Stamp, writes: bool, range: Range<u64>| {
             let spot = || report.spot(stamp.site, stamp.step(), stamp.thread.into());
             let new = || Touch {
@@ -164,42 +147,42 @@ impl<'a> Global<'a> {
             touches.entry((stamp.site, writes)).or_insert_with(new).bytes.insert(range);
         };
         for (number, index) in self.numbers.into_iter().collect::<BTreeMap<_, _>>() {
-            for writes in [false, true] {
-                let mut run = None::<(Stamp, Range<u64>)>;
-                for (cell, word) in self.pages[index].iter().zip((number * PAGE_SIZE as u64..).step_by(4)) {
-                    let (stamp, bytes) =
-                        if writes { (cell.write, cell.written) } else { (cell.reads[0], cell.read) };
-                    let (count, size) = if bytes == 0xf {
-                        (1, 4)
-                    } else if bytes == 0 {
-                        (0, 0)
-                    } else {
-                        (4, 1)
-                    };
-                    for start in (0..count).filter(|byte| bytes >> byte & 1 != 0).map(|byte| word + byte) {
-                        match &mut run {
-                            Some((last, range)) if last.site == stamp.site && range.end == start => {
-                                range.end += size
-                            }
-                            _ => run
-                                .replace((stamp, start..start + size))
-                                .into_iter()
-                                .for_each(|(stamp, range)| flush(stamp, writes, range)),
-                        }
-                    }
-                }
-                run.into_iter().for_each(|(stamp, range)| flush(stamp, writes, range));
-            }
+            let (cells, start) = (&self.pages[index], number * PAGE_SIZE as u64);
+            runs(cells, start, |it| (it.read, it.reads[0].site), |it, run| flush(it.reads[0], false, run));
+            runs(cells, start, |it| (it.written, it.write.site), |it, run| flush(it.write, true, run));
+            runs(cells, start, |it| (it.inherited, 0), |_, run| inherited.insert(run));
         }
         let written = touches.values().filter(|touch| touch.writes).flat_map(|touch| touch.bytes.iter());
         written.for_each(|range| self.known.written.insert(range));
-        touches.into_values().collect()
+        (touches.into_values().collect(), inherited)
     }
 
     pub fn forget_infinity(&mut self, address: u64) {
         if !self.known.infinities.is_empty() {
             self.known.infinities.remove(&DeviceAddr(address));
         }
+    }
+}
+
+/// Calls `each` with every run of the bytes that `marks` gives for one site, and with the run's first cell.
+#[inline(always)]
+fn runs(
+    cells: &[Cell],
+    start: u64,
+    marks: impl Fn(&Cell) -> (u8, SiteId),
+    mut each: impl FnMut(&Cell, Range<u64>),
+) {
+    let mut word = start;
+    for group in cells.chunk_by(|a, b| marks(a) == marks(b)) {
+        let (bytes, end) = (marks(&group[0]).0, word + 4 * group.len() as u64);
+        match bytes {
+            0 => {}
+            0xf => each(&group[0], word..end),
+            _ => {
+                (word..end).filter(|at| bytes >> (at % 4) & 1 != 0).for_each(|at| each(&group[0], at..at + 1))
+            }
+        }
+        word = end;
     }
 }
 

@@ -8,6 +8,7 @@ mod pointers;
 mod races;
 mod report;
 mod taint;
+mod usual;
 
 use std::collections::HashMap;
 
@@ -19,7 +20,7 @@ use rewarp_schema::DeviceAddr;
 
 use crate::stretch::Filter;
 use crate::warp::{Stacks, State};
-use crate::{AccessKind, window};
+use crate::{Access, AccessKind, window};
 use crate::{Frame, Grid, Mask, Pc, Program, Row, each, first};
 use cells::{Cell, Global};
 use report::{Report, SiteId};
@@ -187,8 +188,8 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
             }
             _ => {}
         }
-        let inherited = checker.global.inherited();
-        let (partial, touches) = (checker.global.overflowed, checker.global.finish(&checker.report));
+        let partial = checker.global.overflowed;
+        let (touches, inherited) = checker.global.finish(&checker.report);
         Checked { counts, stop, mistakes: checker.report.finish(), touches, inherited, partial }
     }
 
@@ -295,17 +296,20 @@ impl<const W: usize> Checker<'_, W> {
         }
         for (index, access) in accesses.iter().enumerate() {
             let strays = self.check_bounds(now, access);
-            self.follow_access(now, shadow, access, strays, now.meaning.share::<P, W>(index, accesses.len()));
+            let share = now.meaning.share::<P, W>(index, accesses.len());
             let holder =
                 || now.grid.global.allocation_at(DeviceAddr(access.addresses.get(first(access.lanes) % W)));
-            if !now
-                .grid
-                .program
-                .meanings()
-                .services
-                .iter()
-                .any(|&start| holder().is_some_and(|it| it.start.0 == start))
-            {
+            let services = &now.grid.program.meanings().services;
+            let is_service =
+                !services.is_empty() && holder().is_some_and(|it| services.contains(&it.start.0));
+            let lanes = if strays != 0 || is_service {
+                access.lanes
+            } else {
+                self.take_usual(now, shadow, access, share.0)
+            };
+            let access = &Access { lanes, ..access.clone() };
+            self.follow_access(now, shadow, access, strays, share);
+            if !is_service {
                 self.check_races(now, shadow, access, strays);
             }
         }

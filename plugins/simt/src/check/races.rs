@@ -6,15 +6,15 @@
 use rewarp_api::check::Kind;
 use rewarp_schema::DeviceAddr;
 
-use super::cells::{Stamp, Strength, words};
+use super::cells::{Cell, Stamp, Strength, words};
 use super::report::Details;
 use super::{BlockShadow, Checker, Now, Role, WarpShadow};
 use crate::block::Block;
 use crate::{Access, AccessKind, Mask, Program, each, first, window};
 
 /// Whether the access `earlier` is known to come before whatever `lane` of `warp` does now.
-#[inline]
-fn is_ordered<const W: usize>(
+#[inline(always)]
+pub(super) fn is_ordered<const W: usize>(
     warps: &[WarpShadow<W>],
     threads: std::ops::Range<u32>,
     warp: usize,
@@ -27,8 +27,19 @@ fn is_ordered<const W: usize>(
         return true;
     }
     other < threads.end.wrapping_sub(threads.start) as usize
-        && (step < own.passed.min(warps[other / W].passed)
-            || other / W == warp && step < own.met[lane].min(own.met[other % W]))
+        && (step < own.passed && step < warps[other / W].passed
+            || other / W == warp && step < own.met[lane] && step < own.met[other % W])
+}
+
+/// Of two reads to keep beside the new one, that of a thread further away is more often a rival.
+#[inline(always)]
+pub(super) fn keep_read(cell: &mut Cell, stamp: Stamp, unordered: impl Fn(Stamp) -> bool) {
+    let [last, earlier] = cell.reads;
+    let distance = |it: Stamp| if unordered(it) { it.thread ^ stamp.thread } else { 0 };
+    if distance(last) > distance(earlier) {
+        cell.reads[1] = last;
+    }
+    (cell.reads[0], cell.read) = (stamp, cell.read | stamp.bytes);
 }
 
 /// Whether two accesses to the same bytes, the first of which writes, need an order.
@@ -165,13 +176,7 @@ impl<const W: usize> Checker<'_, W> {
                     (cell.write, cell.value, cell.written) =
                         (stamp, stored.unwrap_or(u32::MAX), cell.written | bytes);
                 } else {
-                    let [last, earlier] = cell.reads;
-                    // Of two reads to keep beside the new one, that of a thread further away is more often a rival.
-                    let distance = |it: Stamp| if unordered(it) { it.thread ^ stamp.thread } else { 0 };
-                    (cell.reads, cell.read) = (
-                        [stamp, if distance(last) > distance(earlier) { last } else { earlier }],
-                        cell.read | bytes,
-                    );
+                    keep_read(cell, stamp, unordered);
                 }
             }
             if let Some((rival, rival_wrote)) = rival {

@@ -121,7 +121,7 @@ impl<const W: usize> Before<W> {
 }
 
 impl<const W: usize> WarpShadow<W> {
-    fn tags_of(&self, frame: Frame, input: Option<&Input>) -> Row<W> {
+    pub(super) fn tags_of(&self, frame: Frame, input: Option<&Input>) -> Row<W> {
         match input {
             Some(&(Input::Register(row, _) | Input::Mask(row))) => {
                 self.tags.registers[(frame.register_row + row) as usize]
