@@ -5,7 +5,7 @@ use std::ops::Range;
 use rewarp_api::check::{Checked, Knowledge, Ranges};
 use rewarp_api::isa::Stop;
 use rewarp_api::{DeviceLog, LaunchRecord, LogError};
-use rewarp_schema::device::{Action, MemoryKind, Work};
+use rewarp_schema::device::{Action, MemoryKind, Operation, Work};
 use rewarp_schema::{DeviceAddr, LaunchIndex};
 
 use crate::ahead::Ready;
@@ -28,57 +28,53 @@ fn check(
     Ok(Ready { launch, module, memory: log.memory_before(launch.index)? }.check(&mut known).ok())
 }
 
-/// Goes back from the launch until each byte that it uses has a writer. Only launches that can reach one are re-executed.
-pub fn unwritten(log: &DeviceLog, index: LaunchIndex) -> Result<Vec<Range<DeviceAddr>>, LogError> {
-    let (launch, mut modules) = (log.launch(index)?, Modules::new(log));
-    let Some(Checked { inherited: mut used, .. }) = check(log, &mut modules, launch)? else {
-        return Ok(Vec::new());
-    };
-    let (mut open, mut found, mut budget) = (Ranges::default(), Ranges::default(), MAX_LAUNCHES);
-    used.iter().for_each(|it| open.insert(it.start / AROUND * AROUND..it.end.next_multiple_of(AROUND)));
-    let mut earlier = log.launches().iter().rev().filter(|it| it.index < index);
-    for record in log.records()[..launch.record].iter().rev() {
-        let mut written = Vec::new();
+/// The bytes of `open` that no copy or fill has written before `launch`, and the first record that bears on them.
+fn never_copied(log: &DeviceLog, launch: &LaunchRecord, mut open: Ranges) -> (Ranges, usize) {
+    let (mut found, mut since) = (Ranges::default(), launch.record);
+    for (at, record) in log.records()[..launch.record].iter().enumerate().rev() {
+        let mut settle = |bytes: Range<u64>, is_fresh: bool| {
+            for part in open.within(bytes.clone()).filter(|_| is_fresh) {
+                found.insert(part);
+                since = at;
+            }
+            open.remove(bytes);
+        };
         match &record.action {
             Action::Unwritten(ranges) => {
-                let parts = ranges.iter().flat_map(|it| open.within(it.start.0..it.end.0));
-                parts.for_each(|part| found.insert(part));
-                break;
+                ranges.iter().filter(|it| it.start < it.end).for_each(|it| settle(it.start.0..it.end.0, true))
             }
-            &Action::Allocated { start, size, kind } => {
-                let bytes = start.0..start.0.saturating_add(size);
-                open.within(bytes.clone())
-                    .filter(|_| kind == MemoryKind::Global)
-                    .for_each(|it| found.insert(it));
-                written.push(bytes);
+            &Action::Allocated { start, size, kind } => settle(
+                start.0..start.0.saturating_add(size),
+                kind == MemoryKind::Global && log.trace().event_count() > 0,
+            ),
+            Action::Ran(Operation { work: Work::Copy { to, .. } | Work::Fill(to), .. }) if !to.on_host => {
+                bytes_of(to).iter().for_each(|bytes| settle(bytes, false))
             }
-            Action::Ran(operation) => match &operation.work {
-                Work::Copy { to, .. } | Work::Fill(to) if !to.on_host => written.extend(bytes_of(to).iter()),
-                Work::Launch(_) if let Some(launch) = earlier.next() => {
-                    let reachable = log.reachable(launch.index, &log.memory_before(launch.index)?)?;
-                    if launch.snapshots && reachable.iter().all(|it| open.within(it.range()).next().is_none())
-                    {
-                        continue;
-                    }
-                    let Some(left) = budget.checked_sub(1) else { break };
-                    budget = left;
-                    let checked = check(log, &mut modules, launch)?;
-                    let Some(Checked { touches, stop: Stop::Finished, partial: false, .. }) = checked else {
-                        break;
-                    };
-                    written.extend(touches.iter().filter(|it| it.writes).flat_map(|it| it.bytes.iter()));
-                }
-                _ => {}
-            },
             _ => {}
         }
-        for range in written {
-            open.remove(range.clone());
-            used.remove(range);
+    }
+    (found, since)
+}
+
+/// Re-executes earlier launches, the latest first, until each byte that this one uses has a writer.
+pub fn unwritten(log: &DeviceLog, index: LaunchIndex) -> Result<Vec<Range<DeviceAddr>>, LogError> {
+    let (launch, mut modules, mut around) = (log.launch(index)?, Modules::new(log), Ranges::default());
+    let Some(Checked { inherited, .. }) = check(log, &mut modules, launch)? else { return Ok(Vec::new()) };
+    inherited
+        .iter()
+        .for_each(|it| around.insert(it.start / AROUND * AROUND..it.end.next_multiple_of(AROUND)));
+    let (mut found, since) = never_copied(log, launch, around);
+    let earlier = log.launches().iter().rev().filter(|it| (since..launch.record).contains(&it.record));
+    for (count, earlier) in earlier.enumerate() {
+        if count == MAX_LAUNCHES || found.first_common(&inherited).is_none() {
+            return Ok(Vec::new());
         }
-        if used.iter().len() == 0 {
-            break;
-        }
+        let Some(Checked { touches, stop: Stop::Finished, partial: false, .. }) =
+            check(log, &mut modules, earlier)?
+        else {
+            return Ok(Vec::new());
+        };
+        touches.iter().filter(|it| it.writes).flat_map(|it| it.bytes.iter()).for_each(|it| found.remove(it));
     }
     Ok(found.iter().take(MAX_RUNS).map(|it| DeviceAddr(it.start)..DeviceAddr(it.end)).collect())
 }
