@@ -67,6 +67,7 @@ enum Verb {
 }
 
 fn main() -> ExitCode {
+    rewarp_host::keep_freed_memory();
     let verb = match Verb::try_parse() {
         Ok(verb) => verb,
         Err(error) => return status::usage(&error),

@@ -16,3 +16,4 @@ mod translate;
 pub use error::{Error, Result};
 pub use registers::Registers;
 pub use sys::affinity::on_all_cores;
+pub use sys::allocator::keep_freed_memory;

@@ -3,6 +3,7 @@
 
 pub mod affinity;
 pub mod alarm;
+pub mod allocator;
 pub mod cpu;
 pub mod descriptors;
 pub mod memory;

@@ -9,7 +9,7 @@ use rewarp_api::check::{Checked, Request};
 use rewarp_api::isa::{self, Execution, IsaError, Kernel, Launch, Module, SourceLine};
 use rewarp_schema::{CodeAddr, DeviceAddr};
 use rewarp_simt::{
-    Code, Flow, Grid, Mask, Meanings, Meeting, Passing, Pc, Program, SharedVariable, Stacks, Votes,
+    Change, Code, Flow, Grid, Mask, Meanings, Meeting, Passing, Pc, Program, SharedVariable, Stacks, Votes,
 };
 
 use crate::exec::{Context, LANES, Note, Op, Row};
@@ -99,6 +99,10 @@ impl Program<LANES> for PtxModule {
 
     fn release(&self, op: &Op, votes: Votes, registers: &mut [Row], lanes: Mask) {
         op.release(votes, registers, lanes);
+    }
+
+    fn change<'a>(&self, op: &'a Op) -> Option<&'a Change> {
+        op.change()
     }
 
     fn meanings(&self) -> &Meanings {

@@ -6,7 +6,7 @@ use rewarp_schema::DeviceAddr;
 
 use crate::vector::{gather_near, with_vector_units};
 use crate::window::{self, LOCAL_BYTES};
-use crate::{Context, Flow, Mask, Row, each, first};
+use crate::{Context, Flow, Mask, Pc, Row, each, first};
 
 /// A generic address in each lane.
 #[derive(Clone, Copy, Debug)]
@@ -91,6 +91,13 @@ impl<const W: usize> Context<'_, W> {
 
     #[inline(always)]
     fn load_any(&mut self, addresses: &Addresses<W>, size: u32, into: &mut [Row<W>]) -> Result<(), Flow> {
+        if size == 4
+            && let Some([row]) =
+                self.pattern::<1>(&addresses.low, &addresses.high).and_then(|it| self.load_regular(it))
+        {
+            into[0] = row;
+            return Ok(());
+        }
         let span = self.locate(addresses, size, AccessKind::Read);
         let bytes = match span.place {
             Place::Shared => &*self.shared,
@@ -120,6 +127,14 @@ impl<const W: usize> Context<'_, W> {
 
     #[inline(always)]
     fn store_any(&mut self, addresses: &Addresses<W>, size: u32, from: &[Row<W>]) -> Result<(), Flow> {
+        if let (4, Some(from)) = (size, from.first_chunk::<1>())
+            && self
+                .pattern::<1>(&addresses.low, &addresses.high)
+                .and_then(|it| self.store_regular(it, from))
+                .is_some()
+        {
+            return Ok(());
+        }
         let span = self.locate(addresses, size, AccessKind::Write);
         if self.effects.accesses.is_some() {
             self.effects.stored.extend_from_slice(from);
@@ -174,6 +189,36 @@ impl<const W: usize> Context<'_, W> {
             apply(lane, &mut bytes[at..at + size as usize]);
         }
         Ok(())
+    }
+
+    /// Leaves an update of 4 or 8 bytes, whose result is never used, until the blocks ahead of this one have ended.
+    /// Then the instruction at `pc` gives the [`crate::Change`]. False if it has to be made now.
+    #[inline(always)]
+    pub fn defer(
+        &mut self,
+        pc: Pc,
+        addresses: &Addresses<W>,
+        size: u32,
+        operands: impl Fn(usize) -> u64,
+    ) -> bool {
+        let Some(mut footprint) = self.effects.footprint.take() else { return false };
+        let is_global =
+            matches!(self.locate(addresses, size, AccessKind::Atomic).place, Place::Page(_) | Place::Pages);
+        if is_global {
+            let (mut left, operands) = (self.lanes, std::array::from_fn(operands));
+            while let Some(lane) = each(left).next() {
+                let (page, pages) = (
+                    DeviceAddr(addresses.get(lane)),
+                    Row::<W>::from_fn(|it| addresses.low[it] / PAGE_SIZE as u32),
+                );
+                let lanes = pages.equal_to(pages[lane]) & left;
+                footprint.is_ordered |= self.global.page(page).is_err();
+                footprint.defer((pc, size), page, lanes, &addresses.low, &operands);
+                left &= !lanes;
+            }
+        }
+        self.effects.footprint = Some(footprint);
+        is_global
     }
 
     /// Reads on behalf of a library function, unobserved. False if the bytes are not all there.

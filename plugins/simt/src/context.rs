@@ -4,7 +4,7 @@ use rewarp_api::DeviceMemory;
 use rewarp_api::isa::{FaultKind, Launch, Printed};
 use rewarp_schema::Step;
 
-use crate::parallel::Footprint;
+use crate::footprint::Footprint;
 use crate::program::Failure;
 use crate::{Access, AccessKind, Flow, Mask, Meeting, Row};
 

@@ -8,6 +8,7 @@ mod check;
 mod context;
 mod execution;
 mod flow;
+mod footprint;
 mod grid;
 mod image;
 mod lanes;
@@ -32,7 +33,7 @@ pub use image::{Home, Image, LineRow};
 pub use lanes::{Mask, Row, each, first};
 pub use order::Graph;
 pub use program::{
-    Code, Flow, Frame, Function, Meeting, Passing, Pc, Program, Site, Successors, Votes, Wave,
+    Change, Code, Flow, Frame, Function, Meeting, Passing, Pc, Program, Site, Successors, Votes, Wave,
 };
 pub use regular::Pattern;
 pub use rewarp_api::disguise::stand_in_registers;

@@ -3,16 +3,12 @@
 //! Each core takes a run of blocks and its own copy of memory. Runs are then accepted in order, for as long as none
 //! has touched what an earlier one wrote. Whatever is not accepted runs again, on one core.
 
-use std::ops::Range;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use rewarp_api::PAGE_SIZE;
-use rewarp_schema::DeviceAddr;
-use rustc_hash::FxHashMap;
-
+use crate::footprint::Footprint;
 use crate::stretch::Filter;
-use crate::{AccessKind, Grid, Program};
+use crate::{Grid, Program};
 
 /// The fewest steps that are worth a thread, and the steps that a run aims at.
 pub(crate) const LEAST_STEPS: u64 = 1 << 16;
@@ -21,71 +17,6 @@ const RUN_STEPS: u64 = 1 << 20;
 /// Counting them reads several files.
 static CORES: LazyLock<u64> =
     LazyLock::new(|| std::thread::available_parallelism().map_or(1, |it| it.get() as u64));
-
-/// What a run of blocks has done to global memory.
-#[derive(Clone, Default)]
-pub(crate) struct Footprint {
-    pages: FxHashMap<u64, Spans>,
-    /// Pages that were accessed lately, which are yet to be added to the others.
-    recent: [Option<(u64, Spans)>; 32],
-    /// It did something else whose outcome depends on the blocks before it.
-    pub is_ordered: bool,
-}
-
-/// In one page: a span around the bytes that were accessed, and one around those that were written.
-type Spans = [Range<u16>; 2];
-
-#[inline(always)]
-fn widen(span: &mut Range<u16>, other: &Range<u16>) {
-    *span = span.start.min(other.start)..span.end.max(other.end);
-}
-
-impl Footprint {
-    const NOTHING: Range<u16> = Range { start: u16::MAX, end: 0 };
-
-    fn spans(&mut self, page: u64) -> &mut Spans {
-        self.pages.entry(page).or_insert([Self::NOTHING; 2])
-    }
-
-    #[inline(always)]
-    pub fn add(&mut self, address: u64, len: usize, kind: AccessKind) {
-        let start = address as usize % PAGE_SIZE;
-        self.is_ordered |= start + len > PAGE_SIZE;
-        let (page, bytes) = (address - start as u64, start as u16..(start + len) as u16);
-        let slot = (page.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 59) as usize;
-        if self.recent[slot].as_ref().is_none_or(|(held, _)| *held != page) {
-            self.replace(slot, Some((page, [Self::NOTHING; 2])));
-        }
-        if let Some((_, [accessed, written])) = &mut self.recent[slot] {
-            widen(accessed, &bytes);
-            if kind != AccessKind::Read {
-                widen(written, &bytes);
-            }
-        }
-    }
-
-    #[inline(never)]
-    fn replace(&mut self, slot: usize, new: Option<(u64, Spans)>) {
-        if let Some((page, old)) = std::mem::replace(&mut self.recent[slot], new) {
-            self.spans(page).iter_mut().zip(&old).for_each(|(span, old)| widen(span, old));
-        }
-    }
-
-    fn finish(mut self) -> Self {
-        (0..self.recent.len()).for_each(|slot| self.replace(slot, None));
-        self
-    }
-
-    fn written(&self, page: u64) -> Option<&Range<u16>> {
-        self.pages.get(&page).map(|[_, written]| written).filter(|written| !written.is_empty())
-    }
-
-    fn depends_on(&self, earlier: &Footprint) -> bool {
-        self.pages.iter().any(|(&page, [accessed, _])| {
-            earlier.written(page).is_some_and(|it| it.start < accessed.end && accessed.start < it.end)
-        })
-    }
-}
 
 impl<P: Program<W>, const W: usize> Grid<P, W> {
     /// Runs some whole blocks, up to step `until` at most, if one is just about to begin. Returns whether it did.
@@ -129,7 +60,7 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
             if footprint.depends_on(&earlier) || run.step - base > until - self.step {
                 break;
             }
-            self.take_writes(&run, &footprint, &mut earlier);
+            footprint.apply(&*self.program, &run.global, &mut self.global, &mut earlier);
             (self.step, accepted) = (self.step + (run.step - base), accepted + 1);
         }
         if accepted == cores {
@@ -149,18 +80,6 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
                 return None;
             }
         }
-        self.effects.footprint.take().map(|footprint| (self, footprint.finish()))
-    }
-
-    fn take_writes(&mut self, run: &Self, footprint: &Footprint, earlier: &mut Footprint) {
-        for (&page, [_, written]) in footprint.pages.iter().filter(|(_, [_, written])| !written.is_empty()) {
-            let (at, bytes) = (DeviceAddr(page), usize::from(written.start)..usize::from(written.end));
-            if earlier.written(page).is_none() {
-                self.global.share_page(&run.global, at);
-            } else if let (Ok(to), Ok(from)) = (self.global.page_mut(at), run.global.page(at)) {
-                to[bytes.clone()].copy_from_slice(&from[bytes]);
-            }
-            widen(&mut earlier.spans(page)[1], written);
-        }
+        self.effects.footprint.take()?.finish().map(|footprint| (self, footprint))
     }
 }

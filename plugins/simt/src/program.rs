@@ -10,6 +10,9 @@ use crate::{Context, Mask, Meanings, Row, Stacks};
 /// An instruction's index in its module. Each instruction takes four bytes of code addresses.
 pub type Pc = u32;
 
+/// The value that an atomic update stores, from the old value and two operands.
+pub type Change = dyn Fn(u64, u64, u64) -> u64 + Send + Sync;
+
 /// A module of an instruction set whose warps have `W` lanes.
 pub trait Program<const W: usize>: Sized + Send + Sync + 'static {
     type Op: Send + Sync;
@@ -36,6 +39,11 @@ pub trait Program<const W: usize>: Sized + Send + Sync + 'static {
 
     /// Completes the barrier instruction `op` for lanes that waited at it.
     fn release(&self, _op: &Self::Op, _votes: Votes, _registers: &mut [Row<W>], _lanes: Mask) {}
+
+    /// What an instruction that calls [`Context::defer`] does to memory.
+    fn change<'a>(&self, _op: &'a Self::Op) -> Option<&'a Change> {
+        None
+    }
 
     /// What the instructions mean, for the checks.
     fn meanings(&self) -> &Meanings;

@@ -8,7 +8,7 @@ use crate::MemoryError;
 use crate::plugin::{BadPointer, Host};
 
 /// Bounds the recorder's buffers. It is a multiple of every fill pattern and of the trace's chunk size.
-const PIECE: u64 = 16 << 20;
+const PIECE: u64 = 1 << 20;
 
 /// `len` consecutive bytes.
 pub fn linear(on_host: bool, start: u64, len: u64) -> Region {

@@ -9,12 +9,13 @@ pub const PAGE_SIZE: usize = 4096;
 pub type PageBytes = [u8; PAGE_SIZE];
 pub(super) type Loader = Box<dyn Fn(&mut PageBytes) -> bool + Send + Sync>;
 
-const FAN_BITS: u32 = 9;
+/// A write after a clone copies a table of each level, so they are small.
+const FAN_BITS: u32 = 6;
 const FAN: usize = 1 << FAN_BITS;
 static ZEROS: PageBytes = [0; PAGE_SIZE];
 
 /// Covers 48-bit addresses.
-pub(super) type Pages = Table<Table<Table<Table<Page>>>>;
+pub(super) type Pages = Table<Table<Table<Table<Table<Table<Page>>>>>>;
 
 #[derive(Clone, Default)]
 pub(super) enum Page {

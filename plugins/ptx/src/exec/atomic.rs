@@ -1,6 +1,8 @@
 //! Atomic updates. Lanes take their turns lowest first.
 
-use rewarp_simt::Flow;
+use std::sync::Arc;
+
+use rewarp_simt::{Change, Flow, Pc};
 
 use super::decoder::wrong_type;
 use super::float::pick;
@@ -8,7 +10,7 @@ use super::format::{Format, Rounding};
 use super::integer::number;
 use super::lanewise::{Source, Value, vectorised};
 use super::memory::{Address, ordering, poll, vector_size};
-use super::{Context, Decoded, Decoder, LANES, Row, Run};
+use super::{Context, Decoded, Decoder, Extra, LANES, Row, Run};
 use crate::load::Register;
 use crate::types::{Space, Type};
 
@@ -24,13 +26,18 @@ pub fn update(d: &mut Decoder<'_, '_>) -> Decoded {
     let other = if operation == "cas" { d.source(first + 2, ty)? } else { d.constant(0) };
     let results = if first == 1 { d.destinations(0, ty)? } else { vec![Register::SINK; values.len()] };
     vector_size(d, ty, values.len())?;
-    let (size, waits) = (ty.bytes(), first == 1 && !ty.is_float() && !matches!(operation, "min" | "max"));
-    let atomic = Atomic { address, elements: results.into_iter().zip(values).collect(), other, size, waits };
+    let (size, is_used) = (ty.bytes(), first == 1 && !d.result_is_unused);
+    let waits = is_used && !ty.is_float() && !matches!(operation, "min" | "max");
+    let defers = (!is_used && operation != "cas" && size >= 4 && values.len() == 1).then_some(d.pc);
+    let atomic =
+        Atomic { address, elements: results.into_iter().zip(values).collect(), other, size, waits, defers };
     let Some((format, count)) = Format::of(ty) else {
         let f: fn(Type, u64, u64, u64) -> u64 = match operation {
-            "add" if size == 4 => return Ok(atomic.inlined::<4>(|old, b, _| old.wrapping_add(b))),
+            "add" if size == 4 => return Ok(atomic.inlined::<4>(d, |old, b, _| old.wrapping_add(b))),
             "inc" if size == 4 => {
-                return Ok(atomic.inlined::<4>(|old, b, _| if old as u32 >= b as u32 { 0 } else { old + 1 }));
+                return Ok(
+                    atomic.inlined::<4>(d, |old, b, _| if old as u32 >= b as u32 { 0 } else { old + 1 })
+                );
             }
             "add" => |_, old, b, _| old.wrapping_add(b),
             "and" => |_, old, b, _| old & b,
@@ -43,7 +50,7 @@ pub fn update(d: &mut Decoder<'_, '_>) -> Decoded {
             "inc" => |ty, old, b, _| if number(ty, old) >= number(ty, b) { 0 } else { old.wrapping_add(1) },
             _ => |ty, old, b, _| if old == 0 || number(ty, old) > number(ty, b) { b } else { old - 1 },
         };
-        return Ok(atomic.general(Box::new(move |old, b, c| f(ty, old, b, c))));
+        return Ok(atomic.general(d, Arc::new(move |old, b, c| f(ty, old, b, c))));
     };
     let f: fn(f64, f64) -> f64 = match operation {
         "add" => |a, b| a + b,
@@ -52,12 +59,15 @@ pub fn update(d: &mut Decoder<'_, '_>) -> Decoded {
         _ => return wrong_type(ty),
     };
     let flush = move |bits| if ty == Type::F32 && space != Space::Shared { format.flush(bits) } else { bits };
-    Ok(atomic.general(Box::new(move |old, b, _| {
-        (0..count).map(|index| index * format.bits()).fold(0, |all, shift| {
-            let value = f(format.decode(flush(old >> shift)), format.decode(flush(b >> shift)));
-            all | flush(format.encode(value, Rounding::Nearest)) << shift
-        })
-    })))
+    Ok(atomic.general(
+        d,
+        Arc::new(move |old, b, _| {
+            (0..count).map(|index| index * format.bits()).fold(0, |all, shift| {
+                let value = f(format.decode(flush(old >> shift)), format.decode(flush(b >> shift)));
+                all | flush(format.encode(value, Rounding::Nearest)) << shift
+            })
+        }),
+    ))
 }
 
 struct Atomic {
@@ -67,18 +77,32 @@ struct Atomic {
     size: u32,
     /// Whether a lane that changes nothing may be waiting for another thread.
     waits: bool,
+    /// Its pc, if nothing depends on when the update is made.
+    defers: Option<Pc>,
+}
+
+impl super::Op {
+    pub fn change(&self) -> Option<&Change> {
+        if let Some(Extra::Update(change)) = self.extra.as_deref() { Some(&**change) } else { None }
+    }
 }
 
 impl Atomic {
-    fn inlined<const SIZE: u32>(self, f: impl Fn(u64, u64, u64) -> u64 + Send + Sync + 'static) -> Run {
+    fn inlined<const SIZE: u32>(
+        self,
+        d: &mut Decoder<'_, '_>,
+        f: impl Fn(u64, u64, u64) -> u64 + Copy + Send + Sync + 'static,
+    ) -> Run {
+        d.extra = Some(Extra::Update(Arc::new(f)));
         vectorised(
             #[inline(always)]
-            move |context| self.run(context, SIZE, &f),
+            move |context| self.run(context, SIZE, f),
         )
     }
 
-    fn general(self, f: Box<dyn Fn(u64, u64, u64) -> u64 + Send + Sync>) -> Run {
-        Box::new(move |context| self.run(context, self.size, &f))
+    fn general(self, d: &mut Decoder<'_, '_>, f: Arc<Change>) -> Run {
+        d.extra = Some(Extra::Update(f.clone()));
+        Box::new(move |context| self.run(context, self.size, &*f))
     }
 
     #[inline(always)]
@@ -96,16 +120,16 @@ impl Atomic {
                 (rows[0], if size > 4 && source.is_wide() { rows[1] } else { Row::ZERO })
             };
             let (value, other, mut olds, mut idle) = (rows(value), rows(&self.other), [0; LANES], false);
+            let operand = |lane: usize| u64::join(value.0[lane], value.1[lane]);
+            if self.defers.is_some_and(|pc| context.defer(pc, &addresses, size, operand)) {
+                break;
+            }
             let outcome = context.update(
                 &addresses,
                 size,
                 #[inline(always)]
                 |lane, old| {
-                    let new = f(
-                        old,
-                        u64::join(value.0[lane], value.1[lane]),
-                        u64::join(other.0[lane], other.1[lane]),
-                    );
+                    let new = f(old, operand(lane), u64::join(other.0[lane], other.1[lane]));
                     (olds[lane], idle) = (old, idle | ((new ^ old) << (64 - 8 * size) == 0));
                     new
                 },

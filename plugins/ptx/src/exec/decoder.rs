@@ -37,6 +37,14 @@ pub struct Note {
 }
 
 impl Note {
+    pub fn rows_read(&self) -> impl Iterator<Item = u32> {
+        let registers = self.reads.iter().chain(&self.addresses).filter_map(|used| match used {
+            Used::Register(register) => Some(register.row..register.row + register.rows()),
+            _ => None,
+        });
+        registers.flatten().chain(self.guard_row())
+    }
+
     pub fn guard_row(&self) -> Option<u32> {
         if let Some(Predicate(Source::Register(register), _)) = self.guard {
             Some(register.row)
@@ -78,6 +86,8 @@ pub struct Decoder<'a, 'b> {
     /// The target of a plain branch.
     pub jump: Option<Pc>,
     pub extra: Option<Extra>,
+    /// No instruction reads what this one writes.
+    pub result_is_unused: bool,
 }
 
 impl<'a, 'b> Decoder<'a, 'b> {
@@ -106,6 +116,7 @@ impl<'a, 'b> Decoder<'a, 'b> {
             successors,
             jump: None,
             extra,
+            result_is_unused: false,
         }
     }
 

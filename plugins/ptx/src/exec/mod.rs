@@ -53,6 +53,7 @@ pub enum Extra {
     Call(control::Call),
     Exchange(warp::Exchange),
     Reduce(Register, fn(Votes) -> u32),
+    Update(std::sync::Arc<rewarp_simt::Change>),
 }
 
 macro_rules! opcodes {

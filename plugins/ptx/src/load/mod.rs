@@ -5,16 +5,18 @@ mod link;
 mod scope;
 mod shared;
 
+use std::collections::HashSet;
+
 use rewarp_api::isa::{IsaError, Kernel, Variable};
 use rewarp_schema::{CodeAddr, DeviceAddr};
-use rewarp_simt::{Code, Function, Pc};
+use rewarp_simt::{Code, Function};
 
 pub use lines::Lines;
 pub use link::{Definition, Linked};
 pub use scope::{Layout, Place, Register, Symbol, member};
 pub use shared::{RESERVED_SHARED_BYTES, SharedUse};
 
-use crate::exec::{self, Constants, Decoder};
+use crate::exec::{self, Constants, Decoder, Note};
 use crate::module::{Entry, PtxModule, Routine};
 use crate::syntax::{self, Statement, Unit};
 
@@ -39,6 +41,21 @@ pub fn parse_units(text: &str) -> Result<Vec<Unit<'_>>, IsaError> {
     if units.is_empty() { Err(malformed("it is empty")) } else { Ok(units) }
 }
 
+/// Whether it is an `atom` whose result is a register of its own, and no element of a vector that a call could pass.
+fn is_plain_atomic(instruction: &syntax::Instruction<'_>) -> bool {
+    instruction.opcode.starts_with("atom.")
+        && matches!(instruction.operands.first(), Some(syntax::Operand::Name(name, _)) if !name.contains('.'))
+}
+
+/// The rows that a function's instructions read, or that it returns.
+fn rows_read(notes: &[Note], results: &[Place]) -> HashSet<u32> {
+    let returned = results.iter().filter_map(|place| match place {
+        Place::Registers(rows) => Some(rows.clone()),
+        _ => None,
+    });
+    notes.iter().flat_map(Note::rows_read).chain(returned.flatten()).collect()
+}
+
 pub fn load(code: &[u8], base: CodeAddr, place: &mut Placer<'_>) -> Result<PtxModule, IsaError> {
     let text = String::from_utf8_lossy(code).into_owned();
     let units = parse_units(&text)?;
@@ -60,11 +77,22 @@ pub fn load(code: &[u8], base: CodeAddr, place: &mut Placer<'_>) -> Result<PtxMo
         });
         let implied = syntax::Instruction { guard: None, opcode: "ret", operands: Vec::new(), span: 0..0 };
         let all = instructions.zip(layout.instruction_scopes.iter().copied()).chain([(&implied, 0)]);
-        for (pc, (instruction, scope)) in code.clone().zip(all) {
-            let decoder = Decoder::new(&linked, definition, scope, pc as Pc, instruction, &mut constants);
-            let (site, note) = exec::decode(decoder);
+        let mut decode = |(pc, (instruction, scope)), result_is_unused| {
+            let mut decoder = Decoder::new(&linked, definition, scope, pc, instruction, &mut constants);
+            decoder.result_is_unused = result_is_unused;
+            exec::decode(decoder)
+        };
+        let all = code.clone().zip(all);
+        for (site, note) in all.clone().map(|it| decode(it, false)) {
             sites.push(site);
             notes.push(note);
+        }
+        let mut read = None::<HashSet<u32>>;
+        for atomic @ (pc, _) in all.filter(|(_, (instruction, _))| is_plain_atomic(instruction)) {
+            let read = read.get_or_insert_with(|| rows_read(&notes[code.start as usize..], &layout.results));
+            if notes[pc as usize].writes.iter().all(|register| !read.contains(&register.row)) {
+                sites[pc as usize] = decode(atomic, true).0;
+            }
         }
         lines.add(&units[definition.unit], definition);
         let (name, register_rows, local_bytes) =

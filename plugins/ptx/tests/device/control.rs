@@ -105,6 +105,10 @@ fn all_cores_give_what_one_gives() {
         "st.global.u32 [%rd1], %r1; st.global.u32 [%rd1+256], 0;",
         "rem.u32 %r3, %r1, 61; mad.lo.u32 %r3, %r3, 1024, %r4; mad.wide.u32 %rd1, %r3, 4, %rd0; st.global.u32 [%rd1], %r1;",
         "atom.global.add.u32 %r3, [%rd0], 1; st.global.u32 [%rd1+4], %r3;",
+        "cvt.rn.f32.u32 %r2, %r2; and.b32 %r3, %r1, 2047; mad.wide.u32 %rd1, %r3, 4, %rd0; atom.global.add.f32 %r6, [%rd1], %r2;",
+        "st.global.u32 [%rd1+8], %r2; setp.eq.u32 %p0, %r0, 3; @%p0 red.global.add.u64 [%rd0], %rd1;",
+        "red.global.add.u32 [%rd0], 1; setp.eq.u32 %p0, %r4, 900; @%p0 ld.global.u32 %r3, [%rd0]; st.global.u32 [%rd1+4], %r3;",
+        "setp.lt.u32 %p0, %r4, 800; @%p0 red.global.add.u32 [%rd0], 1; @!%p0 ld.global.u32 %r3, [%rd0]; st.global.u32 [%rd1+4], %r3;",
         "mov.u32 %r3, %clock; st.global.u32 [%rd1], %r3;",
         "setp.eq.u32 %p0, %r4, 900; @%p0 trap; st.global.u32 [%rd1], %r2;",
     ];
