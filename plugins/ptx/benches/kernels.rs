@@ -1,6 +1,6 @@
 //! Times the software device beside PoCL, on the OpenCL kernels of `kernels.c`.
 //!
-//! `cargo bench -p rewarp-ptx [-- SCALE [check]]`, after `scripts/setup bench`.
+//! `cargo bench -p rewarp-ptx [-- SCALE [check] [KERNEL...]]`, after `scripts/setup bench`.
 
 use std::collections::BTreeMap;
 use std::process::Command;
@@ -61,7 +61,10 @@ fn main() {
     let mut rows = BTreeMap::<String, (u64, [f64; 4])>::new();
     for _ in 0..ROUNDS {
         let times = run(Command::new(&baseline).arg(scale.to_string())).success().stdout.clone();
-        for (kernel, seconds) in times.lines().filter_map(|line| line.split_once(' ')) {
+        let all = times.lines().filter_map(|line| line.split_once(' '));
+        let is_named = |(kernel, _): &(&str, &str)| std::env::args().any(|argument| argument == *kernel);
+        let any_is_named = all.clone().any(|it| is_named(&it));
+        for (kernel, seconds) in all.filter(|it| !any_is_named || is_named(it)) {
             let [grid, block] = [count / GROUP, GROUP].map(|x| Dim3 { x, y: 1, z: 1 });
             let arguments = buffers.iter().flat_map(|address| address.0.to_le_bytes()).collect();
             let launch = Launch {

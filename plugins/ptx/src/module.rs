@@ -9,7 +9,8 @@ use rewarp_api::check::{Checked, Request};
 use rewarp_api::isa::{self, Execution, IsaError, Kernel, Launch, Module, SourceLine};
 use rewarp_schema::{CodeAddr, DeviceAddr};
 use rewarp_simt::{
-    Change, Code, Flow, Grid, Mask, Meanings, Meeting, Passing, Pc, Program, SharedVariable, Stacks, Votes,
+    Change, Code, Flow, Formula, Grid, Mask, Meanings, Meeting, Passing, Pc, Program, SharedVariable, Stacks,
+    Votes,
 };
 
 use crate::exec::{Context, LANES, Note, Op, Row};
@@ -87,6 +88,12 @@ impl Program<LANES> for PtxModule {
     #[inline(always)]
     fn execute(&self, op: &Op, context: &mut Context<'_>) -> Flow {
         (op.run)(context)
+    }
+
+    fn describe(&self, pc: Pc, formula: &mut Formula) -> bool {
+        let note = &self.notes[pc as usize];
+        let opcode = self.text[note.span.clone()].get(..note.opcode_bytes);
+        opcode.and_then(|opcode| crate::exec::describe(formula, opcode, note)).is_some()
     }
 
     fn meeting(&self, op: &Op, registers: &[Row], lanes: Mask) -> Meeting<LANES> {

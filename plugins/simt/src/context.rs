@@ -45,6 +45,8 @@ pub(crate) struct Effects<const W: usize> {
     pub global_polls: u32,
     /// Kept while blocks run beside others.
     pub footprint: Option<Box<Footprint>>,
+    /// Room for the coordinates that a compiled run reads.
+    pub coordinates: Vec<Row<W>>,
     /// The last instruction's accesses, while somebody observes them.
     pub accesses: Option<Vec<Access<W>>>,
     /// For the same observers: what it stored, which lanes executed it, whom they met, and its targets.

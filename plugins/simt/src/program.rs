@@ -5,7 +5,8 @@ use std::ops::Range;
 use rewarp_api::isa::{FaultKind, LaneId, Launch};
 use rewarp_schema::CodeAddr;
 
-use crate::{Context, Mask, Meanings, Row, Stacks};
+use crate::fuse::Fusion;
+use crate::{Context, Formula, Mask, Meanings, Row, Stacks};
 
 /// An instruction's index in its module. Each instruction takes four bytes of code addresses.
 pub type Pc = u32;
@@ -28,6 +29,11 @@ pub trait Program<const W: usize>: Sized + Send + Sync + 'static {
 
     /// Runs one instruction for the lanes of `context.lanes`. After a fault, nothing has changed.
     fn execute(&self, op: &Self::Op, context: &mut Context<'_, W>) -> Flow;
+
+    /// Adds the instruction at `pc` to a formula, if all that it does is to compute registers in the lanes of its path.
+    fn describe(&self, _pc: Pc, _formula: &mut Formula) -> bool {
+        false
+    }
 
     /// For an instruction that [`Site::meets`]: whom these lanes wait for, and the value that they bring.
     fn meeting(&self, _op: &Self::Op, _registers: &[Row<W>], lanes: Mask) -> Meeting<W> {
@@ -108,11 +114,21 @@ pub struct Site<Op> {
     pub(crate) loop_end: u32,
     /// How many of the next instructions have the next ranks, and do not meet.
     pub(crate) straight: u32,
+    pub(crate) fusion: Fusion,
 }
 
 impl<Op> Site<Op> {
     pub fn new(op: Op, successors: Successors, meets: bool) -> Self {
-        Site { op, successors, meets, joins: false, rank: 0, loop_end: 0, straight: 0 }
+        Site {
+            op,
+            successors,
+            meets,
+            joins: false,
+            rank: 0,
+            loop_end: 0,
+            straight: 0,
+            fusion: Fusion::default(),
+        }
     }
 }
 

@@ -92,8 +92,8 @@ impl<const W: usize> Context<'_, W> {
         };
         let (words, mut rows) = (bytes.as_chunks::<4>().0, [Row::ZERO; N]);
         if pattern.is_uniform {
-            for index in 0..N {
-                rows[index] = Row([u32::from_le_bytes(*words.get(index)?); W]);
+            for (row, word) in rows.iter_mut().zip(words.first_chunk::<N>()?) {
+                *row = Row([u32::from_le_bytes(*word); W]);
             }
             return Some(rows);
         }

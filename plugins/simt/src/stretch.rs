@@ -59,11 +59,19 @@ impl Stretch<'_> {
                 .map_or(u32::MAX, |lead| rest[0].room_below(lead))
                 .min(self.filter.room_from(*pc + 1));
             let count = (u64::from(room) + 1).min(self.end - before).min(rest.len() as u64);
-            let mut flow = Flow::Next;
-            for site in &rest[..count as usize] {
+            let (mut flow, mut left) = (Flow::Next, &rest[..count as usize]);
+            while let [site, later @ ..] = left {
                 context.lanes = lanes;
+                if !later.is_empty()
+                    && let Some(fused) = site.fusion.visit(program, || *pc + (context.step.0 - before) as Pc)
+                    && let Some(after) = left.get(fused.instructions..)
+                    && fused.run(context)
+                {
+                    (left, context.step.0) = (after, context.step.0 + fused.instructions as u64);
+                    continue;
+                }
                 flow = program.execute(&site.op, context);
-                context.step.0 += 1;
+                (left, context.step.0) = (later, context.step.0 + 1);
                 if !matches!(flow, Flow::Next) {
                     break;
                 }

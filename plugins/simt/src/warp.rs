@@ -263,6 +263,14 @@ impl<const W: usize> Warp<W> {
 
     fn choose_among_many<P: Program<W>>(&mut self, program: &P) -> bool {
         let sites = &program.code().sites;
+        // Lanes leave a loop a few at a time, and would each wait in a path of their own.
+        if let [.., one, other] = &mut self.paths[..]
+            && (one.pc, one.frame, one.looped) == (other.pc, other.frame, other.looped)
+            && [&*one, &*other].iter().all(|path| path.state == State::Ready && path.met.is_none())
+        {
+            one.lanes |= other.lanes;
+            self.paths.pop();
+        }
         loop {
             let (mut best, mut index) = (u128::MAX, usize::MAX);
             for (at, path) in self.paths.iter().enumerate().filter(|(_, path)| path.state == State::Ready) {

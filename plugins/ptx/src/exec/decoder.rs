@@ -7,7 +7,7 @@ use std::sync::Arc;
 use rewarp_simt::{Pc, Successors};
 
 use super::lanewise::{self, Predicate, Source, Value};
-use super::{Extra, Row, Run};
+use super::{Extra, Given, Row, Run};
 use crate::load::{Definition, Linked, Register, Symbol};
 use crate::syntax::{Instruction, Operand};
 use crate::types::{Space, Type};
@@ -23,6 +23,9 @@ pub type Constants = HashMap<u64, Arc<[Row; 2]>>;
 pub struct Note {
     /// Its place in the text.
     pub span: Range<usize>,
+    /// How long its opcode is, which comes first there unless it has a guard.
+    pub opcode_bytes: usize,
+    pub given: Option<Given>,
     pub guard: Option<Predicate>,
     /// Its operands in order, other than its guard and its addresses.
     pub reads: Vec<Used>,
@@ -101,7 +104,11 @@ impl<'a, 'b> Decoder<'a, 'b> {
     ) -> Self {
         let mut words = instruction.opcode.split('.').map(str::trim);
         let (name, modifiers) = (words.next().unwrap_or_default(), words.collect());
-        let note = Note { span: instruction.span.clone(), ..Note::default() };
+        let note = Note {
+            span: instruction.span.clone(),
+            opcode_bytes: instruction.opcode.len(),
+            ..Note::default()
+        };
         let (successors, extra) = (Successors::Next, None);
         Decoder {
             linked,
@@ -247,7 +254,7 @@ impl<'a, 'b> Decoder<'a, 'b> {
                     Ok(self.constant((base + address).wrapping_add_signed(offset)))
                 }
                 Symbol::Function(function) => {
-                    self.note.reads.push(Used::Constant(0));
+                    self.note.reads.push(Used::Constant(self.linked.entry(function)));
                     Ok(self.constant(self.linked.entry(function)))
                 }
                 Symbol::Register(register, _) if offset == 0 => self.reads(register, ty),

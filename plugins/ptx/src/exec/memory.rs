@@ -4,7 +4,7 @@ use rewarp_api::isa::FaultKind;
 use rewarp_simt::{Addresses, Flow, Pattern, each, window};
 
 use super::lanewise::{Source, Value, vectorised};
-use super::{Context, Decoded, Decoder, LANES, Row, Run, Used};
+use super::{Context, Decoded, Decoder, Given, LANES, Row, Run, Used};
 use crate::load::{Register, Symbol};
 use crate::syntax::{Number, Operand};
 use crate::types::{Space, Type};
@@ -54,6 +54,12 @@ impl Address {
             _ => return Err("its address is not understood".into()),
         };
         Ok(Address { base, offset: start.wrapping_add(offset) })
+    }
+
+    /// Its place among the kernel's arguments, if that is fixed, and aligned for an access of `size` bytes.
+    fn argument(&self, size: u32) -> Option<u32> {
+        let is_argument = matches!(self.base, Base::None) && window::of(self.offset) == window::ARGUMENTS;
+        Some(self.offset as u32).filter(|offset| is_argument && offset.is_multiple_of(size))
     }
 
     /// For an access of `N` words.
@@ -143,6 +149,7 @@ pub fn load(d: &mut Decoder<'_, '_>) -> Decoded {
     let size = vector_size(d, ty, to.len())?;
     let whole = !strong && ty.bits() >= 32 && to.iter().all(|it| it.ty.bits() == ty.bits());
     let rows: Vec<_> = to.iter().flat_map(|it| it.row..it.row + it.rows()).filter(|_| whole).collect();
+    d.note.given = address.argument(size).filter(|_| whole && to.len() == 1).map(Given::Argument);
     let from = address.clone();
     let general = vectorised(
         #[inline(always)]
@@ -209,7 +216,7 @@ fn load_shared(row: u32, base: Register, offset: u32, otherwise: Run) -> Run {
 }
 
 fn load_words<const N: usize>(rows: [u32; N], address: Address) -> Run {
-    let (offset, from) = (address.offset.wrapping_sub(window::ARGUMENTS) as usize, address.clone());
+    let from = address.clone();
     let gather = vectorised(
         #[inline(always)]
         move |context| {
@@ -220,15 +227,14 @@ fn load_words<const N: usize>(rows: [u32; N], address: Address) -> Run {
             }
         },
     );
-    let is_argument = matches!(address.base, Base::None) && window::of(address.offset) == window::ARGUMENTS;
-    if !is_argument || !offset.is_multiple_of(4 * N) {
+    let Some(offset) = address.argument(4 * N as u32).map(|offset| offset as usize) else {
         return load_with(
             rows,
             #[inline(always)]
             move |context| context.load_regular(address.pattern::<N>(context)?),
             gather,
         );
-    }
+    };
     // Every warp begins by reading the kernel's arguments, which are the same in all lanes.
     load_with(
         rows,

@@ -8,6 +8,7 @@ mod convert;
 mod decoder;
 mod float;
 mod format;
+mod formula;
 mod integer;
 mod lanewise;
 mod library;
@@ -25,6 +26,7 @@ use rewarp_simt::{Flow, Site, Successors, Votes, first};
 
 use decoder::Decoded;
 pub use decoder::{Constants, Decoder, Note, Used};
+pub use formula::{Given, describe};
 use lanewise::{Predicate, vectorised};
 
 use crate::load::Register;

@@ -1,0 +1,128 @@
+//! Compiles runs of arithmetic that are executed often to the processor's own code.
+//!
+//! A compiled run leaves every register as its instructions would, and takes as many steps. So it can stand in for
+//! them wherever nothing stops in between. Without AVX2, or where memory cannot be made executable, nothing is compiled.
+
+mod emit;
+mod formula;
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU16, Ordering};
+
+use emit::Emitted;
+pub use formula::{Formula, Operation, Word};
+use memmap2::{Mmap, MmapMut};
+
+use crate::vector::with_vector_units;
+use crate::{Context, Mask, Pc, Program, Row, has_vector_units};
+
+/// Compiling a run costs about as much as interpreting it this often.
+const VISITS_BEFORE: u16 = 1000;
+const NEVER: u16 = u16::MAX;
+const MAX_INSTRUCTIONS: Pc = 48;
+
+/// The compiled run that begins at an instruction.
+#[derive(Default)]
+pub(crate) struct Fusion {
+    visits: AtomicU16,
+    run: OnceLock<Option<Box<Fused>>>,
+}
+
+pub(crate) struct Fused {
+    pub instructions: usize,
+    code: Mmap,
+    needs: Emitted,
+}
+
+impl Fusion {
+    /// Counts a visit of the instruction at `pc`, whose fusion this is.
+    #[inline(always)]
+    pub fn visit<P: Program<W>, const W: usize>(
+        &self,
+        program: &P,
+        pc: impl FnOnce() -> Pc,
+    ) -> Option<&Fused> {
+        match self.visits.load(Ordering::Relaxed) {
+            NEVER => None,
+            _ if let Some(Some(run)) = self.run.get() => Some(run),
+            visits => {
+                self.count(visits, program, pc());
+                None
+            }
+        }
+    }
+
+    #[cold]
+    fn count<P: Program<W>, const W: usize>(&self, visits: u16, program: &P, pc: Pc) {
+        if visits < VISITS_BEFORE {
+            // Cores may lose each other's visits, which only delays the compiler.
+            self.visits.store(visits + 1, Ordering::Relaxed);
+            return;
+        }
+        match self.run.get_or_init(|| compile(program, pc)) {
+            None => self.visits.store(NEVER, Ordering::Relaxed),
+            // The rest of the run has been visited as often, and is about to be once more.
+            Some(run) => program.code().sites[pc as usize..][1..run.instructions]
+                .iter()
+                .filter(|site| site.fusion.run.get().is_none())
+                .for_each(|site| site.fusion.visits.store(0, Ordering::Relaxed)),
+        }
+    }
+}
+
+fn compile<P: Program<W>, const W: usize>(program: &P, start: Pc) -> Option<Box<Fused>> {
+    let (mut formula, sites) = (Formula::default(), &program.code().sites);
+    // A run ends before a join, where diverged lanes stop and loops begin.
+    let pcs = (start..start + MAX_INSTRUCTIONS).take_while(|&pc| {
+        sites.get(pc as usize).is_some_and(|site| pc == start || !site.joins)
+            && program.describe(pc, &mut formula)
+    });
+    let instructions = Some(pcs.count()).filter(|&count| count > 0 && has_vector_units())?;
+    let needs = emit::emit(&formula, W)?;
+    let mut code = MmapMut::map_anon(needs.code.len()).ok()?;
+    code.copy_from_slice(&needs.code);
+    Some(Box::new(Fused { instructions, code: code.make_exec().ok()?, needs }))
+}
+
+impl Fused {
+    /// False if the instructions have to be interpreted.
+    #[inline(always)]
+    #[allow(unsafe_code)]
+    pub fn run<const W: usize>(&self, context: &mut Context<'_, W>) -> bool {
+        type Function<const W: usize> =
+            unsafe extern "sysv64" fn(*mut Row<W>, Mask, *const u8, *const u32, *const Row<W>);
+        let Emitted { constants, coordinates, rows, argument_bytes, .. } = &self.needs;
+        if context.registers.len() < *rows || context.launch.arguments.len() < *argument_bytes {
+            return false;
+        }
+        if !coordinates.is_empty() {
+            with_vector_units(
+                #[inline(always)]
+                || {
+                    let mut rows = std::mem::take(&mut context.effects.coordinates);
+                    if rows.len() < coordinates.len() {
+                        rows = vec![Row::ZERO; coordinates.len()];
+                    }
+                    for (row, &coordinate) in rows.iter_mut().zip(coordinates) {
+                        *row = context.coordinate(coordinate);
+                    }
+                    context.effects.coordinates = rows;
+                },
+            );
+        }
+        let (lanes, arguments) = (context.lanes & Row::<W>::ALL, context.launch.arguments.as_ptr());
+        // SAFETY: the code is such a function for rows of this width, and `compile` has seen that the processor can run
+        // it. It reaches only the rows and the bytes that have been checked above, and its own constants.
+        unsafe {
+            let function = std::mem::transmute::<*const u8, Function<W>>(self.code.as_ptr());
+            function(
+                context.registers.as_mut_ptr(),
+                lanes,
+                arguments,
+                constants.as_ptr(),
+                context.effects.coordinates.as_ptr(),
+            );
+        }
+        true
+    }
+}
