@@ -11,7 +11,9 @@ use crate::types::Type;
 /// NVIDIA's hardware has one NaN for results of type `f32`.
 #[inline(always)]
 pub fn single(result: f32) -> f32 {
-    if result.is_nan() { f32::from_bits(0x7fff_ffff) } else { result }
+    // The compiler takes one NaN to be as good as another, and would drop a choice between floats after `sqrt`.
+    let is_nan = (0x7f80_0000_u32.wrapping_sub(result.to_bits() & 0x7fff_ffff) as i32 >> 31) as u32;
+    f32::from_bits((result.to_bits() | is_nan) & !(is_nan << 31))
 }
 
 #[inline(always)]

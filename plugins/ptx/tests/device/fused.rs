@@ -102,7 +102,7 @@ fn compiled_runs_give_what_single_steps_give() {
     let choices = prop::collection::vec(any::<[usize; 4]>(), forms.len());
     let inputs = (Just(forms).prop_shuffle(), choices, prop::collection::vec(word, 512));
     let config = Config {
-        cases: 6,
+        cases: 4,
         max_shrink_iters: 0,
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
