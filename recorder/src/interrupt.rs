@@ -26,10 +26,15 @@ fn start_watcher() {
     // The thread inherits this mask, so that it never takes a signal meant for the supervisor.
     let Ok(mask) = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK) else { return };
     let _ = std::thread::Builder::new().spawn(|| {
-while running_since().is_none_or(|since| since.elapsed() < LONG_KERNEL) { std::thread::sleep(LONG_KERNEL / 10); }
-eprintln!("rewarp: a kernel has run for over {LONG_KERNEL:?}. If it waits for the host or for another kernel it cannot end, \
-                 since one thing runs at a time. Ctrl-C stops it, and the trace then shows where each warp is");
-});
+        while running_since().is_none_or(|since| since.elapsed() < LONG_KERNEL) {
+            std::thread::sleep(LONG_KERNEL / 10);
+        }
+        eprintln!(
+            "rewarp: a kernel has run for over {LONG_KERNEL:?}. If it waits for the host or for another kernel \
+             it cannot end, since one thing runs at a time. Ctrl-C stops it, and the trace then shows where \
+             each warp is"
+        );
+    });
     let _ = mask.thread_set_mask();
 }
 

@@ -97,6 +97,13 @@ def forget_state() -> None:
     quiet("sharedlibrary")
 
 
+def silent_breakpoint(address: int) -> gdb.Breakpoint:
+    """The server says that the resumed inferior has hit this when the stop is the other one's."""
+    breakpoint = gdb.Breakpoint(f"*{address}", internal=True)
+    breakpoint.silent = True
+    return breakpoint
+
+
 def name_of(thread: gdb.InferiorThread) -> str:
     """GDB keeps a thread's first name, and a GPU thread stands for another lane at each stop."""
     reply = thread.inferior.connection.send_packet(f"qThreadExtraInfo,{thread_id(thread):x}")
@@ -120,6 +127,7 @@ class Session:
         self.is_unsettled = False
         self.threads = [0, 0]
         self.is_misplaced = False
+        self.is_pc_made_up = False
         self.judged: set[tuple[int, int]] = set()
         for setting in SETTINGS:
             quiet(f"set {setting}")
@@ -133,12 +141,14 @@ class Session:
         if targets["cpu"]["file"]:
             quiet(f"file {quote(targets['cpu']['file'])}")
         quiet(f"target remote {targets['cpu']['socket']}")
+        self.silent = [silent_breakpoint(targets["cpu"]["silent_address"])]
         quiet("add-inferior -no-connection")
         quiet("inferior 2")
         self.placeholder: str = targets["gpu"]["libraries"][0]
         self.modules = {self.placeholder}
         quiet(f"file {quote(self.placeholder)}")
         quiet(f"target remote {targets['gpu']['socket']}")
+        self.silent.append(silent_breakpoint(targets["gpu"]["silent_address"]))
         self.load_modules()
         self.settle()
         gdb.events.breakpoint_created.connect(self.note_breakpoint)
@@ -186,7 +196,7 @@ class Session:
     def device_conditions(self) -> dict[int, str]:
         self.place_again()
         conditions: dict[int, list[str | None]] = {}
-        for breakpoint in gdb.breakpoints():
+        for breakpoint in (it for it in gdb.breakpoints() if it.visible):
             self.judge_locations(breakpoint)
             for location in breakpoint.locations:
                 if breakpoint.enabled and location.enabled and 2 in (location.thread_groups or ()):
@@ -242,6 +252,7 @@ class Session:
         self.busy = True
         resumed = set()
         try:
+            self.read_real_pc()
             while side := (answer := self.monitor.ask("settle"))["resume"]:
                 if side == "gpu" or answer["goes_on"]:
                     quiet("inferior 2")
@@ -257,6 +268,7 @@ class Session:
                     forget_state()
                 else:
                     quiet("continue" if self.is_live else "with exec-direction forward -- continue")
+                    self.read_real_pc()
                 resumed.add(side)
         finally:
             self.busy = False
@@ -287,9 +299,15 @@ class Session:
             if not self.is_unsettled:
                 self.settle(announced=side_now())
 
-    def note_stop(self, _: gdb.StopEvent) -> None:
+    def read_real_pc(self) -> None:
+        if self.is_pc_made_up:
+            self.is_pc_made_up = False
+            forget_state()
+
+    def note_stop(self, event: gdb.StopEvent) -> None:
         """A breakpoint's own `continue` has no hook after it."""
         self.is_unsettled |= not self.busy
+        self.is_pc_made_up = any(it in self.silent for it in getattr(event, "breakpoints", ()))
 
     def before_prompt(self) -> None:
         try:

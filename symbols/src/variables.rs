@@ -60,10 +60,14 @@ impl Symbols {
     pub fn variable(&self, pc: u64, name: &str) -> Option<Variable> {
         let mut search = Search::new(self, pc)?;
         search.run()?;
-        let local = |name: &str| {
-            search.variable(*search.locals.iter().rfind(|&&it| search.name(it).is_some_and(|it| it == name))?)
-        };
+        let local = |name: &str| search.variable(search.local(name)?);
         local(name).or_else(|| local("this")?.member(name)).or_else(|| search.global(name))
+    }
+
+    /// Whether the function that `pc` is in has such a variable or parameter there.
+    pub fn has_local(&self, pc: u64, name: &str) -> bool {
+        Search::new(self, pc)
+            .is_some_and(|mut search| search.run().and_then(|()| search.local(name)).is_some())
     }
 
     /// The parameters of the function that begins at `pc`, in order.
@@ -92,6 +96,10 @@ impl<'a> Search<'a> {
     fn run(&mut self) -> Option<()> {
         let unit = self.unit.unit;
         self.scope(unit.entries_tree(None).ok()?.root().ok()?, 0)
+    }
+
+    fn local(&self, name: &str) -> Option<UnitOffset> {
+        self.locals.iter().copied().rfind(|&it| self.name(it).is_some_and(|it| it == name))
     }
 
     fn scope(&mut self, node: EntriesTreeNode<Reader>, depth: u32) -> Option<()> {

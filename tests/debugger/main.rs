@@ -12,8 +12,14 @@
 //! No command may print an error or a warning unless one of its patterns names that word. In a command,
 //! `@name` is the number of the program's line that ends in `// name`; so it is in a pattern.
 
+macro_rules! tests {
+    ($($name:ident),*) => { pub const TESTS: &[(&str, fn())] = &[$((stringify!($name), $name)),*]; };
+}
+
 mod conformance;
 mod endpoints;
+mod manual;
+mod sessions;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -141,7 +147,8 @@ fn main() {
         };
         Some(trial(name, Box::new(test)))
     });
-    let others = endpoints::TESTS.iter().map(|&(name, test)| trial(name.into(), Box::new(test)));
+    let others = [endpoints::TESTS, manual::TESTS, sessions::TESTS].concat();
+    let others = others.into_iter().map(|(name, test)| trial(name.into(), Box::new(test)));
     let conformance = conformance::tests().into_iter().map(|(name, test)| trial(name, test));
     libtest_mimic::run(
         &Arguments::from_args(),

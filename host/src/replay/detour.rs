@@ -108,7 +108,7 @@ impl Machine {
         Ok(at)
     }
 
-    /// Runs one thread by itself. It can get memory and print, and its other syscalls fail with `ENOSYS`.
+    /// Runs one thread by itself. It can get memory and print, and stops at any other syscall.
     pub fn detour_run(&mut self, goal: &DetourGoal, output: Output) -> Result<DetourStop> {
         self.begin_detour()?;
         let cache = self.world.parts(goal.thread)?.1.space.cache.clone();
@@ -166,7 +166,7 @@ impl Machine {
         Ok(DetourStop::Interrupted)
     }
 
-    /// `None` for a call that would wait for another thread, or end this one.
+    /// `None` for a call that needs the outside world or another thread.
     fn detour_syscall(&mut self, call: &user_regs_struct, output: Output) -> Option<i64> {
         let (at, len, prot) = (HostAddr(call.rdi), whole_pages(call.rsi), call.rdx as i32);
         let or_fail = |result: Result<i64>| result.unwrap_or(-i64::from(libc::ENOMEM));
@@ -188,10 +188,14 @@ impl Machine {
                 if len == 0 && call.rdx != 0 { -i64::from(libc::EFAULT) } else { len as i64 }
             }
             libc::SYS_futex if call.rsi as i32 & 0x7f == libc::FUTEX_WAKE => 0,
-            libc::SYS_futex | libc::SYS_exit | libc::SYS_exit_group | libc::SYS_tgkill | libc::SYS_kill => {
-                return None;
+            // The first `malloc` wants a random word, for which any will do.
+            libc::SYS_getrandom if call.rsi <= 8 => call.rsi as i64,
+            // `malloc` and `printf` try these, and do without.
+            libc::SYS_mremap | libc::SYS_madvise => -i64::from(libc::ENOSYS),
+            libc::SYS_fstat | libc::SYS_newfstatat | libc::SYS_ioctl if matches!(call.rdi, 1 | 2) => {
+                -i64::from(libc::ENOSYS)
             }
-            _ => -i64::from(libc::ENOSYS),
+            _ => return None,
         })
     }
 }

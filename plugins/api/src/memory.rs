@@ -95,7 +95,7 @@ impl DeviceMemory {
 
     /// The last allocation that starts at or below `address`.
     #[inline]
-    pub fn allocation_below(&self, address: DeviceAddr) -> Option<Allocation> {
+    pub(crate) fn allocation_below(&self, address: DeviceAddr) -> Option<Allocation> {
         let index = self.allocations.partition_point(|allocation| allocation.start <= address);
         self.allocations[..index].last().copied()
     }
@@ -187,7 +187,7 @@ impl DeviceMemory {
     }
 
     /// Replaces the page that holds `address` by one that `load` fills at its first use, or fails to.
-    pub fn defer_page(
+    pub(crate) fn defer_page(
         &mut self,
         address: DeviceAddr,
         load: impl Fn(&mut PageBytes) -> bool + Send + Sync + 'static,
@@ -198,11 +198,6 @@ impl DeviceMemory {
     /// Replaces the page that holds `address` by that of `other`.
     pub fn share_page(&mut self, other: &DeviceMemory, address: DeviceAddr) {
         *self.pages.get_mut(address.0 / PAGE) = other.pages.get(address.0 / PAGE).clone();
-    }
-
-    /// Replaces the page that holds `address` by zeros.
-    pub fn clear_page(&mut self, address: DeviceAddr) {
-        *self.pages.get_mut(address.0 / PAGE) = Page::Zero;
     }
 
     /// The starts of the pages written since `earlier` was cloned, in order, though maybe with the same bytes.

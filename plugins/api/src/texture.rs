@@ -76,7 +76,7 @@ fn on_cube([x, y, z]: [f32; 3]) -> (u32, [f32; 2]) {
 }
 
 impl Texture {
-    pub const DESCRIPTOR_BYTES: usize = 56;
+    const DESCRIPTOR_BYTES: usize = 56;
 
     pub fn descriptor(&self) -> Vec<u8> {
         let flags = [self.linear_filter, self.normalized_coordinates, self.normalized_values].map(u8::from);

@@ -5,10 +5,10 @@ mod grid;
 mod launches;
 mod table;
 
-pub use launches::launch_arguments;
 use std::path::PathBuf;
 
 use clap::Parser;
+pub use launches::launch_arguments;
 use serde_json::json;
 
 use crate::engine::Output;
@@ -105,17 +105,7 @@ pub fn run(session: &mut Session, line: &str, output: Output) -> Result<String> 
         }
         Command::SaveCore { file } => session.save_core(&file)?,
         Command::Gpu(command) => return gpu::run(session, command),
-        Command::Targets => {
-            let describe = |side| {
-                let socket = remote::socket(session, side);
-                session.with_target(side, |it| {
-                    let libraries: Vec<_> = it.libraries().into_iter().map(|library| library.path).collect();
-                    json!({"triple": it.triple(), "file": it.executable(), "bias": executable_bias(it).unwrap_or(0), "socket": socket, "libraries": libraries, "registers": it.registers().len()})
-                })
-            };
-            let attached = session.scratch.unpack_attachments()?;
-            return Ok(json!({"cpu": describe(Side::Cpu), "gpu": describe(Side::Gpu), "attached": attached, "is_live": session.scratch.is_this_machines(), "library_sources": LIBRARY_SOURCES}).to_string());
-        }
+        Command::Targets => return Ok(targets(session)?.to_string()),
         Command::IsStub { address } => return Ok(session.is_host_stub(address).to_string()),
         Command::Select { json } => {
             let selection = serde_json::from_str(&json).map_err(|error| Error::refused(error.to_string()))?;
@@ -137,4 +127,29 @@ pub fn run(session: &mut Session, line: &str, output: Output) -> Result<String> 
         }
     }
     Ok(String::new())
+}
+
+/// What a script needs to connect its debugger.
+fn targets(session: &Session) -> Result<serde_json::Value> {
+    let describe = |side| {
+        session.with_target(side, |target| {
+            let libraries: Vec<_> = target.libraries().into_iter().map(|library| library.path).collect();
+            json!({
+                "triple": target.triple(),
+                "file": target.executable(),
+                "bias": executable_bias(target).unwrap_or(0),
+                "socket": remote::socket(session, side),
+                "libraries": libraries,
+                "registers": target.registers().len(),
+                "silent_address": remote::silent_address(side),
+            })
+        })
+    };
+    Ok(json!({
+        "attached": session.scratch.unpack_attachments()?,
+        "cpu": describe(Side::Cpu),
+        "gpu": describe(Side::Gpu),
+        "is_live": session.scratch.is_this_machines(),
+        "library_sources": LIBRARY_SOURCES,
+    }))
 }

@@ -58,7 +58,8 @@ macro_rules! saved_registers {
         impl SavedThread {
             fn new(tid: i32, name: String, registers: &Registers) -> Self {
                 let general = [$(registers.general.$name),*];
-                Self { tid, name, general, fxsave: registers.fxsave.into(), ymm_high: registers.ymm_high.into() }
+                let (fxsave, ymm_high) = (registers.fxsave.into(), registers.ymm_high.into());
+                Self { tid, name, general, fxsave, ymm_high }
             }
 
             fn registers(&self) -> Option<Registers> {
@@ -71,5 +72,6 @@ macro_rules! saved_registers {
 }
 
 saved_registers!(
-    r15 r14 r13 r12 rbp rbx r11 r10 r9 r8 rax rcx rdx rsi rdi orig_rax rip cs eflags rsp ss fs_base gs_base ds es fs gs
+    r15 r14 r13 r12 rbp rbx r11 r10 r9 r8 rax rcx rdx rsi rdi orig_rax rip
+    cs eflags rsp ss fs_base gs_base ds es fs gs
 );

@@ -54,7 +54,10 @@ impl Discovery {
         if !session.scratch.is_this_machines() || session.engine.modules().records().next().is_some() {
             return self.connect(session);
         }
-        let breakpoint = |(name, id): (&str, u32)| json!({ "identifier": id, "by_name": { "function_name": name }, "symbol_names": [] });
+        let breakpoint = |(name, id): (&str, u32)| {
+            let by_name = json!({ "function_name": name });
+            json!({ "identifier": id, "by_name": by_name, "symbol_names": [] })
+        };
         let breakpoints: Value = runtime_functions().into_iter().zip(1..).map(breakpoint).collect();
         json!({ "plugin_name": PLUGIN, "session_name": "gpu", "identifier": 1, "breakpoints": breakpoints })
     }
@@ -115,10 +118,14 @@ pub fn answer(
         (_, "jAcceleratorPluginGetDynamicLoaderLibraryInfo") => {
             // Each is linked at its own addresses.
             let libraries = session.gpu().libraries().into_iter();
-            json!({ "library_infos": libraries.map(|it| json!({ "pathname": it.path, "load": true })).collect::<Value>() })
+            let infos: Value = libraries.map(|it| json!({ "pathname": it.path, "load": true })).collect();
+            json!({ "library_infos": infos })
         }
         (Side::Gpu, "jAddressSpacesInfo") => {
-            let describe = |((name, space), id): (&(&str, Space), u32)| json!({ "name": name, "space_id": id, "is_thread_specific": matches!(space, Space::Shared | Space::Local) });
+            let describe = |((name, space), id): (&(&str, Space), u32)| {
+                let is_thread_specific = matches!(space, Space::Shared | Space::Local);
+                json!({ "name": name, "space_id": id, "is_thread_specific": is_thread_specific })
+            };
             SPACES.iter().zip(1..).map(describe).collect()
         }
         (Side::Gpu, _) => {

@@ -9,7 +9,7 @@ use super::standard::{self, Answer};
 use super::stop::{self, Dialect};
 use super::{accelerator, number};
 use crate::commands;
-use crate::session::{Resume, Session};
+use crate::session::{Reason, Resume, Session};
 use crate::target::{Side, Target, ThreadId};
 
 const PERMISSIONS: [(i32, char); 3] =
@@ -27,6 +27,8 @@ pub struct Connection {
     is_debugger: bool,
     /// It has asked about the targets, as a script does before it connects them.
     is_script: bool,
+    /// It has a breakpoint at [`stop::silent_address`].
+    can_stop_silently: bool,
     discovery: accelerator::Discovery,
     files: Files,
 }
@@ -50,6 +52,7 @@ impl Connection {
             chosen,
             is_debugger: false,
             is_script: false,
+            can_stop_silently: false,
             discovery: accelerator::Discovery::new(gpu_url),
             files,
         }
@@ -106,7 +109,7 @@ impl Connection {
             Answer::Resume(request) => {
                 session.resume(self.side, request, &mut |_, bytes| show(send, bytes));
                 self.chosen = [None; 2];
-                self.stop_reply(session, None).into()
+                self.resume_reply(session, send).into()
             }
             Answer::Reply(features) if packet.starts_with("qSupported") => {
                 self.is_debugger = true;
@@ -118,6 +121,25 @@ impl Connection {
             }
             Answer::Reply(reply) => reply,
         }
+    }
+
+    fn resume_reply(&self, session: &Session, send: Send) -> String {
+        let report = session.report(self.side);
+        match &report.reason {
+            Reason::Refused(text) if self.dialect == Dialect::Gdb => {
+                show(send, format!("{text}\n").as_bytes())
+            }
+            // The stop is the other target's.
+            Reason::Note(_)
+                if self.can_stop_silently
+                    && session.side != self.side
+                    && let Some(number) = session.with_target(self.side, pc_number) =>
+            {
+                return stop::silent_reply(report.thread, self.side, number);
+            }
+            _ => {}
+        }
+        self.stop_reply(session, None)
     }
 
     fn stop_reply(&self, session: &Session, thread: Option<ThreadId>) -> String {
@@ -151,7 +173,7 @@ impl Connection {
             }
             "qWatchpointSupportInfo:" => "num:1024;".into(),
             "jThreadsInfo" => session.with_target(self.side, |target| {
-                let number = target.registers().iter().position(|it| it.kind == "code_ptr");
+                let number = pc_number(target);
                 let info = stop::threads_info(session.report(self.side), |id| {
                     Some((number?, target.register(id, number?)?))
                 });
@@ -183,6 +205,14 @@ impl Connection {
                         .map(|it| it.bits)
                 };
                 "x".repeat(session.with_target(self.side, missing)? as usize / 4)
+            }
+            _ if let Some((address, _)) = after("Z0,").or(after("z0,")).and_then(|it| it.split_once(','))
+                && session.has_script
+                && self.dialect == Dialect::Gdb
+                && number(address) == Some(stop::silent_address(self.side)) =>
+            {
+                self.can_stop_silently = packet.starts_with('Z');
+                "OK".into()
             }
             _ if let Some(id) = after("qThreadStopInfo") => self.stop_reply(session, thread_id(id)),
             _ if let Some(id) = after("Hg").or(after("Hc")) => {
@@ -222,6 +252,10 @@ impl Connection {
         }
         Some(reply)
     }
+}
+
+fn pc_number(target: &dyn Target) -> Option<usize> {
+    target.registers().iter().position(|it| it.kind == "code_ptr")
 }
 
 /// Shortens a read to one piece of gdbstub's buffer, which would otherwise go on past a gap.

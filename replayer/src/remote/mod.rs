@@ -21,6 +21,7 @@ use std::sync::mpsc;
 use connection::Connection;
 use network::Event;
 pub use network::Listeners;
+pub use stop::silent_address;
 
 use crate::session::Session;
 use crate::target::Side;

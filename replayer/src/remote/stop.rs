@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::printable;
 use crate::session::{Access, Reason, Report};
-use crate::target::{Thread, ThreadId};
+use crate::target::{Side, Thread, ThreadId};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Dialect {
@@ -39,7 +39,7 @@ fn lldb_reason(reason: &Reason) -> (&'static str, String) {
         Reason::Breakpoint => ("breakpoint", String::new()),
         Reason::Watch(address, _) => ("watchpoint", address.to_string()),
         Reason::Signal(_) => ("signal", String::new()),
-        Reason::Note(text) => ("exception", text.clone()),
+        Reason::Note(text) | Reason::Refused(text) => ("exception", text.clone()),
         Reason::Exec => ("exec", String::new()),
         Reason::Exited(_) => ("exception", reason.to_string()),
         Reason::Start | Reason::End => ("history boundary", reason.to_string()),
@@ -51,8 +51,27 @@ fn signal_of(reason: &Reason, dialect: Dialect) -> u8 {
         Reason::Signal(signal) => signal_number(signal, dialect),
         // GDB would announce a trap.
         Reason::Note(_) if dialect == Dialect::Gdb => 0,
+        // GDB gives up a call, and puts the thread back, only for a signal.
+        Reason::Refused(_) if dialect == Dialect::Gdb => signal_number(libc::SIGSYS, dialect),
         _ => libc::SIGTRAP as u8,
     }
+}
+
+/// Where GDB's script keeps a breakpoint that prints nothing. No code is there.
+pub fn silent_address(side: Side) -> u64 {
+    match side {
+        // A call of a null pointer must not look like a hit.
+        Side::Cpu => 1,
+        // GDB 13 masks a device breakpoint's address at random, which leaves only this one as it is.
+        Side::Gpu => 0,
+    }
+}
+
+/// GDB announces every stop but one at a silent breakpoint. So this gives that address as register `pc_number`,
+/// and the script then has GDB read the real one.
+pub fn silent_reply(thread: ThreadId, side: Side, pc_number: usize) -> String {
+    let pc = hex::encode(silent_address(side).to_le_bytes());
+    format!("T{:02x}thread:{:x};swbreak:;{pc_number:x}:{pc};", libc::SIGTRAP, thread.0)
 }
 
 pub fn reply(report: &Report, thread: ThreadId, dialect: Dialect) -> String {

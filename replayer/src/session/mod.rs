@@ -45,7 +45,7 @@ pub struct Session {
     /// The selected host thread.
     thread: Tid,
     /// The target that the user is looking at.
-    side: Side,
+    pub side: Side,
     files: GpuFiles,
     /// Counts the times that the program has stopped.
     stops: u64,

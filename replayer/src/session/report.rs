@@ -24,6 +24,8 @@ pub enum Reason {
     Watch(u64, Access),
     Signal(i32),
     Note(String),
+    /// A function that the debugger has called cannot go on.
+    Refused(String),
     Exec,
     Exited(Outcome),
     Start,
@@ -62,7 +64,7 @@ impl fmt::Display for Reason {
             Reason::Breakpoint => f.write_str("breakpoint"),
             Reason::Watch(address, _) => write!(f, "watchpoint at {address:#x}"),
             Reason::Signal(signal) => write!(f, "signal {signal}"),
-            Reason::Note(text) => f.write_str(text),
+            Reason::Note(text) | Reason::Refused(text) => f.write_str(text),
             Reason::Exec => f.write_str("exec"),
             Reason::Exited(Outcome::Exited(status)) => {
                 write!(f, "the program has exited with status {status}")

@@ -10,6 +10,7 @@ use rewarp_schema::{CodeAddr, LaunchIndex, Tid};
 use super::{Reason, Session};
 use crate::engine::{Cause, DeviceWatch, Motion, Output};
 use crate::position::Position;
+use crate::printable;
 use crate::target::{Side, ThreadId};
 use crate::timeline::Timeline;
 
@@ -94,8 +95,10 @@ impl Session {
         if side == Side::Cpu
             && let Some((thread, cause)) = self.engine.call(request.step.is_some(), &self.triggers, output)
         {
-            let reason = Reason::of(cause.unwrap_or_else(|error| Cause::Notice(error.to_string())))
-                .unwrap_or_default();
+            let reason = match cause.unwrap_or_else(|error| Cause::Notice(error.to_string())) {
+                Cause::Notice(text) => Reason::Refused(printable(&text)),
+                cause => Reason::of(cause).unwrap_or_default(),
+            };
             self.thread = thread;
             let pending = self.views[side as usize].pending.take();
             self.deliver(side, reason);

@@ -22,9 +22,7 @@ pub fn is_stub(loaded: &Loaded, pc: u64, read: impl Fn(HostAddr, &mut [u8]) -> u
     let (symbols, at) = (&loaded.symbols, pc.wrapping_sub(loaded.bias));
     let (Some((range, name)), here) = (symbols.function(at), symbols.scopes(at)) else { return false };
     // nvcc gives a device function a host body that declares only `___`.
-    if name.contains(STUB)
-        || here.iter().any(|it| it.function.contains(STUB))
-        || symbols.variable(at, "___").is_some()
+    if name.contains(STUB) || here.iter().any(|it| it.function.contains(STUB)) || symbols.has_local(at, "___")
     {
         return true;
     }

@@ -21,7 +21,16 @@ pub fn auxiliary(auxv: &[u8], key: u64) -> Option<u64> {
 /// The address that the executable's file gives one of its segments.
 fn segment(target: &dyn Target, kind: u32) -> Option<u64> {
     let auxv = target.auxv()?;
-    let (headers, count) = (auxiliary(&auxv, libc::AT_PHDR)?, auxiliary(&auxv, libc::AT_PHNUM)?);
+    segment_among(target, auxiliary(&auxv, libc::AT_PHDR)?, auxiliary(&auxv, libc::AT_PHNUM)?, kind)
+}
+
+/// The dynamic section of the library whose ELF header is at `base`.
+fn dynamic_section(target: &dyn Target, base: u64) -> Option<u64> {
+    let [_, _, _, _, headers, _, _, counts] = words(target, base)?;
+    Some(segment_among(target, base.wrapping_add(headers), counts & 0xffff, PT_DYNAMIC)?.wrapping_add(base))
+}
+
+fn segment_among(target: &dyn Target, headers: u64, count: u64, kind: u32) -> Option<u64> {
     let mut all =
         (0..count.min(256)).map_while(|i| words(target, headers.wrapping_add(i * PROGRAM_HEADER_BYTES)));
     all.find(|&[found, _, _]| found as u32 == kind).map(|[_, _, address]| address)
@@ -48,12 +57,17 @@ pub fn libraries(target: &dyn Target) -> Vec<Library> {
         Some(Library { path: target.region(dynamic)?.path?, base, link_map, dynamic })
     });
     let mut libraries: Vec<_> = libraries.collect();
-    // The dynamic linker runs before it lists itself.
+    // The dynamic linker runs before it lists itself. GDB places a library by its dynamic section.
     if let Some(base) = auxiliary(&target.auxv().unwrap_or_default(), libc::AT_BASE)
         .filter(|&base| libraries.iter().all(|it| it.base != base))
         && let Some(path) = target.region(base).and_then(|region| region.path)
     {
-        libraries.push(Library { path, base, link_map: 0, dynamic: 0 });
+        libraries.push(Library {
+            path,
+            base,
+            link_map: 0,
+            dynamic: dynamic_section(target, base).unwrap_or(0),
+        });
     }
     libraries
 }

@@ -1,10 +1,12 @@
 # program: examples/dot.cu -g -G
 # options: --gdb
+#> in _start
 break multiply if x == 421
 # The host stub has no `x`.
 #> warning: failed to validate
 continue
 #> gpu, block\(3,0,0\) thread\(37,0,0\): breakpoint
+#! stopped|LaunchKernel
 backtrace
 #> multiply \(x=421, y=2\)
 #> dot \(a=
@@ -24,6 +26,12 @@ gpu print i > 260
 break dot.cu:58
 continue
 #> cpu, dot: breakpoint
+#! stopped|no_kernel
+print (int)getpid() > 0
+#> true
+print (int)getppid()
+#> the syscall getppid cannot be made in a recording
+#> error: .*signaled
 print total
 #> 1047552
 info sharedlibrary

@@ -10,6 +10,6 @@ mod tools;
 pub use build::{build, build_together};
 pub use hip::{Hip, build_as_hip};
 pub use manual::expect_support_page;
-pub use process::{Output, run, run_for};
+pub use process::{Output, run};
 pub use recording::{Recording, rewarp, rewarp_path};
 pub use tools::{cuda_home, hip_7_headers, lldb, python_packages, repository, tool};

@@ -45,23 +45,17 @@ impl Output {
 /// Runs `command` with no input, and collects its output.
 #[track_caller]
 pub fn run(command: &mut Command) -> Output {
-    run_for(command.stdin(Stdio::null()), TIME_LIMIT)
-}
-
-/// Like [`run`], with the command's own standard input and another time limit.
-#[track_caller]
-pub fn run_for(command: &mut Command, limit: Duration) -> Output {
     let [mut stdout, mut stderr] = [(); 2].map(|()| tempfile::tempfile().unwrap());
-    command.stdout(stdout.try_clone().unwrap()).stderr(stderr.try_clone().unwrap());
+    command.stdin(Stdio::null()).stdout(stdout.try_clone().unwrap()).stderr(stderr.try_clone().unwrap());
     let mut child = command.spawn().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
     let started = Instant::now();
     let status = loop {
         if let Some(status) = child.try_wait().unwrap() {
             break status;
         }
-        if started.elapsed() > limit {
+        if started.elapsed() > TIME_LIMIT {
             child.kill().and_then(|()| child.wait()).unwrap();
-            panic!("{command:?} ran for over {limit:?}\n{}\n{}", text(&mut stdout), text(&mut stderr));
+            panic!("{command:?} ran for over {TIME_LIMIT:?}\n{}\n{}", text(&mut stdout), text(&mut stderr));
         }
         std::thread::sleep(Duration::from_millis(5));
     };

@@ -35,7 +35,7 @@ impl Mirror {
         self.exposed.remove(&start.0);
     }
 
-    pub fn is_exposed(&self, start: DeviceAddr) -> bool {
+    pub(super) fn is_exposed(&self, start: DeviceAddr) -> bool {
         self.exposed.contains_key(&start.0)
     }
 

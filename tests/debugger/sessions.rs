@@ -1,0 +1,143 @@
+//! How a session starts, fails and ends, at a terminal, in an editor, and in debuggers with no script.
+
+use std::process::Command;
+
+use rewarp_testing::{Recording, build, lldb, python_packages, repository, rewarp, rewarp_path, run, tool};
+use serde_json::json;
+
+tests!(
+    the_tour_runs,
+    bad_input_gets_one_line,
+    editors_debug_traces_and_running_programs,
+    ctrl_c_stops_a_kernel,
+    stock_debuggers_open_a_core,
+    packed_sources_are_shown,
+    opencl_source_is_named_after_its_file,
+    live_mode_runs_with_no_debugger
+);
+
+pub fn dot() -> Recording {
+    Recording::of(build("examples/dot.cu", &["-g", "-G"]), &[])
+}
+
+fn the_tour_runs() {
+    let (recording, tour) = (dot(), repository("examples/tour.lldb"));
+    let output = run(rewarp().current_dir(recording.folder()).args(["replay", "--batch", "-x"]).arg(tour));
+    assert!(output.success().stdout.contains("dot = 1047552"), "{}", output.stdout);
+    recording
+        .run("replay", &["--batch", "-e", "goto nowhere"])
+        .expect_status(2)
+        .expect_stderr("not a position");
+}
+
+fn bad_input_gets_one_line() {
+    let (recording, empty) = (dot(), tempfile::tempdir().unwrap());
+    let fails = |command: &mut Command, text: &str| {
+        assert_eq!(run(command).expect_status(2).expect_stderr(text).stderr.lines().count(), 1);
+    };
+    let replay = || {
+        let mut command = rewarp();
+        command.arg("replay").current_dir(recording.folder()).env_remove("REWARP_LLDB");
+        command
+    };
+    fails(replay().env("PATH", empty.path()), "no lldb on $PATH; install");
+    fails(replay().env("REWARP_LLDB", "/bin/true"), "does not run as LLDB");
+    fails(replay().current_dir(&empty), "no .rwt file");
+    fails(replay().arg(repository("Cargo.toml")), "trace");
+    fails(replay().args(["-x", "missing"]), "missing");
+    fails(replay().args(["--process", "1"]), "process 1");
+}
+
+fn editors_debug_traces_and_running_programs() {
+    let (recording, program) = (dot(), build("examples/dot.cu", &["-g", "-G"]));
+    for launch in [json!({ "trace": recording.trace }), json!({ "program": program })] {
+        let mut node = Command::new(tool("node"));
+        node.env("NODE_PATH", python_packages("node").join("node_modules"))
+            .arg(repository("tests/debugger/dap.js"));
+        let output = run(node.args([rewarp_path(), repository("examples/dot.cu")]).arg(launch.to_string()));
+        assert_eq!(output.success().stdout, "done\n");
+    }
+}
+
+/// At its prompt, GDB does not wait for a stop as it does in a batch.
+fn ctrl_c_stops_a_kernel() {
+    for debugger in [&[][..], &["--gdb"]] {
+        let mut python = Command::new(tool("python3"));
+        python.arg(repository("tests/debugger/terminal.py")).arg(rewarp_path()).arg("live").args(debugger);
+        let output = run(python.arg("--").arg(build("tests/debugger/programs/long.cu", &["-g", "-G"])));
+        assert!(
+            !["Traceback", "error:"].iter().any(|it| output.success().stdout.contains(it)),
+            "{}",
+            output.stdout
+        );
+    }
+}
+
+fn stock_debuggers_open_a_core() {
+    let (recording, program) = (dot(), build("examples/dot.cu", &["-g", "-G"]));
+    recording.run("core", &["--at", "L0:100", "-o", "core"]).success();
+    recording.run("core", &["--at", "L7", "-o", "other"]).expect_status(2).expect_stderr("no launch 7");
+    let core = recording.folder().join("core");
+    let lldb = run(Command::new(lldb())
+        .arg(&program)
+        .arg("-c")
+        .arg(&core)
+        .args(["-b", "-o", "f 4", "-o", "p a[777]"]));
+    let gdb = run(Command::new(tool("gdb"))
+        .args([&program, &core])
+        .args(["-batch", "-ex", "f 4", "-ex", "p a[777]"]));
+    for output in [lldb, gdb] {
+        assert!(output.stdout.contains("dot.cu:51") && output.stdout.ends_with(" 777\n"), "{output:?}");
+    }
+}
+
+fn packed_sources_are_shown() {
+    let folder = tempfile::tempdir().unwrap();
+    let source = folder.path().join("moved.cu");
+    std::fs::copy(repository("examples/dot.cu"), &source).unwrap();
+    let recording = Recording::of(build(&source, &["-g", "-G"]), &[]);
+    recording.run("pack", &["-o", "packed.rwt"]).success();
+    drop(folder);
+    for debugger in [&[][..], &["--gdb"]] {
+        let mut replay = rewarp();
+        replay.current_dir(recording.folder()).args(["replay", "packed.rwt", "--batch"]).args(debugger);
+        let output =
+            run(replay.args(["b main", "c", "b moved.cu:11", "c"].into_iter().flat_map(|it| ["-e", it])));
+        assert!(
+            output.success().stdout.contains("i < N; i++") && output.stdout.contains("return product;"),
+            "{output:?}"
+        );
+    }
+}
+
+/// The commands come from a file, so that they pass through LLDB's own prompt.
+fn opencl_source_is_named_after_its_file() {
+    let (folder, program) =
+        (tempfile::tempdir().unwrap(), build("tests/debugger/programs/from_file.c", &["-lOpenCL"]));
+    let source =
+        "kernel void halve(global float *out) {\n  int i = get_global_id(0);\n  out[i] = i / 2.f;\n}\n";
+    for (name, text) in [
+        ("kernels/halve.cl", source),
+        ("kernels/other.cl", &source.replace('2', "3")),
+        ("commands", "b halve.cl:3 if i == 5\ncontinue\np i * 0.5\np i * 0.25\n"),
+    ] {
+        std::fs::create_dir_all(folder.path().join("kernels")).unwrap();
+        std::fs::write(folder.path().join(name), text).unwrap();
+    }
+    let mut live = rewarp();
+    live.current_dir(&folder).args(["live", "--batch", "-x", "commands", "--"]).arg(program);
+    let output = run(&mut live);
+    assert!(
+        output.success().stdout.contains("out[i] = i / 2.f;") && output.stdout.ends_with("(double) 1.25\n"),
+        "{output:?}"
+    );
+}
+
+fn live_mode_runs_with_no_debugger() {
+    let live = |words: &[&str]| run(rewarp().args(["live", "--run", "--"]).args(words));
+    let program = build("examples/dot.cu", &["-g", "-G", "-cudart", "shared"]);
+    let output = live(&["sh", "-c", r#""$0" | tr = :; exit 3"#, program.to_str().unwrap()]);
+    assert_eq!(output.expect_status(3).stdout, "dot : 1047552\n");
+    live(&["sh", "-c", "kill -SEGV $$"]).expect_status(139);
+    live(&["no-such-program"]).expect_status(127);
+}
