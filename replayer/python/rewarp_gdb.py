@@ -212,7 +212,7 @@ class Session:
         self.is_misplaced = False
 
     def note_breakpoint(self, breakpoint: gdb.Breakpoint) -> None:
-        self.is_misplaced |= side_now() == "cpu"
+        self.is_misplaced |= breakpoint.visible and side_now() == "cpu"
         self.judge_locations(breakpoint)
 
     def judge_locations(self, breakpoint: gdb.Breakpoint) -> None:
@@ -302,6 +302,11 @@ class Session:
     def read_real_pc(self) -> None:
         if self.is_pc_made_up:
             self.is_pc_made_up = False
+            # GDB would warn of a hit that it still holds, once new symbols have replaced that location.
+            side = SIDES.index(side_now())
+            address = self.silent[side].location.removeprefix("*")
+            self.silent[side].delete()
+            self.silent[side] = silent_breakpoint(int(address))
             forget_state()
 
     def note_stop(self, event: gdb.StopEvent) -> None:

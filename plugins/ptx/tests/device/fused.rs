@@ -47,8 +47,8 @@ const ROUNDS: usize = 300;
 fn operand(kind: char, is_result: bool, choice: usize) -> String {
     let (register, edge) = (choice % REGISTERS, |shift: usize| EDGES[(choice >> shift) % EDGES.len()]);
     match kind {
-        'r' | 'c' if !is_result && choice % 5 == 0 => format!("0f{:08x}", edge(8)),
-        'd' if !is_result && choice % 5 == 0 => {
+        'r' | 'c' if !is_result && choice.is_multiple_of(5) => format!("0f{:08x}", edge(8)),
+        'd' if !is_result && choice.is_multiple_of(5) => {
             format!("{:#x}", u64::from(edge(8)) << 32 | u64::from(edge(16)))
         }
         'r' | 'c' => format!("%r{register}"),
