@@ -67,6 +67,11 @@ const FORMS: &[&str] = &[
     "lea rax, [rip + L1]; mov [rip + target], rax; mov eax, 5; call [rip + target]; jmp L2; L1: _; ret; L2:",
     "lea rax, [rip + L1]; push rax; mov eax, 6; call [rsp]; jmp L2; L1: _; ret; L2: lea rsp, [rsp + 8]",
     "lea rsi, [rip + data]; lea rdi, [rsi + 33]; mov ecx, 9; rep movsb; mov esi, ecx; mov edi, ecx",
+    "lea r10, [rip + L]; jmp r10; ud2; L: mov r10d, 1",
+    "lea r11, [rip + L1]; call r11; jmp L2; L1: mov r11d, 7; _; ret; L2: add rax, r11",
+    "lea r11, [rip + target]; lea r10, [rip + L]; mov [r11], r10; mov r10d, 0; jmp [r11 + r10]; L: mov r11d, 2",
+    "mov cl, 3; mov r10w, 4; bsf r11, [rip + zero]; bsf ecx, [rip + zero]; cmp rax, rbx",
+    "mov r11d, 3; L: adc rcx, r10; dec r11; jnz L",
     "call record",
 ];
 
@@ -115,7 +120,8 @@ fn program(seed: u64, access: &str) -> String {
     // `record` folds every register, the data and the flags but AF into a sum, and changes nothing.
     format!(
         ".intel_syntax noprefix
-        .data; .balign 64; data: .fill 64, 1, 0x5a; sum: .quad 0; target: .quad 0; format: .asciz \"%lx\\n\"
+        .data; .balign 64; data: .fill 64, 1, 0x5a; sum: .quad 0; target: .quad 0; zero: .quad 0
+        format: .asciz \"%lx\\n\"
         .section .note.GNU-stack, \"\"; .section .generated, \"{access}\"; .globl main
         record: pushf; push r15; mov r15, [rsp + 8]; and r15, 0x8c5; xor r15, [rip + sum]
         {fold}.irp i, 0, 8, 16, 24, 32, 40, 48, 56; crc32 r15, qword ptr [rip + data + \\i]; .endr

@@ -22,7 +22,7 @@ pub struct Context {
     pub routines: Routines,
     shelf: Option<Shelf>,
     /// The epoch of the cache into which the return table points.
-    epoch: Cell<Option<u64>>,
+    epoch: Cell<u64>,
     /// The caches of the programs that were started last, newest first.
     caches: RefCell<VecDeque<(PathBuf, Rc<RefCell<Cache>>)>>,
 }
@@ -33,7 +33,7 @@ impl Context {
             memory: SharedMemory::new(CONTEXT_BYTES as usize).to("make shared memory")?,
             routines,
             shelf,
-            epoch: Cell::new(None),
+            epoch: Cell::new(0),
             caches: RefCell::default(),
         })
     }
@@ -70,9 +70,9 @@ impl Context {
         caches.iter().for_each(|(path, cache)| shelf.save(path, &mut cache.borrow_mut()));
     }
 
-    /// Empties the return table, unless it is for the same `epoch`. With `None`, it is not about to be read.
-    pub fn serve(&self, epoch: Option<u64>) {
-        if self.epoch.replace(epoch) != epoch && epoch.is_some() {
+    /// Empties the return table, unless it is for the same `epoch`.
+    pub fn serve(&self, epoch: u64) {
+        if self.epoch.replace(epoch) != epoch {
             let empty = [(NO_RETURN as u32).to_le_bytes(); 1024];
             for at in RETURN_TABLE.step_by(size_of_val(&empty)) {
                 self.write(at, empty.as_flattened());

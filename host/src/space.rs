@@ -39,7 +39,7 @@ pub struct Space {
 /// How a thread goes on.
 #[derive(Clone, Copy)]
 pub enum Pace {
-    /// Until this many ticks are done, at most. `from` is the exit by which it has just stopped.
+    /// Until this many ticks are done, at most, which are below 2^32. `from` is the exit by which it has just stopped.
     Run {
         budget: u64,
         from: Option<Exit>,
@@ -143,14 +143,14 @@ impl Space {
         }
     }
 
-    /// Lets a stopped thread run from `registers`. Returns the address in the cache at which it starts.
+    /// Lets a stopped thread run from `registers`. Returns the real registers with which it starts.
     pub fn launch(
         &mut self,
         context: &Context,
         tracee: &mut Tracee,
         registers: &user_regs_struct,
         pace: Pace,
-    ) -> Result<u64> {
+    ) -> Result<user_regs_struct> {
         if self.cache.borrow().version != self.version {
             self.clashes += 1;
             if self.clashes > CLASH_LIMIT {
@@ -161,16 +161,18 @@ impl Space {
             self.cache.borrow_mut().version = self.version;
         }
         let mut cache = self.cache.borrow_mut();
-        let (rip, budget) = match pace {
-            Pace::Run { budget, from } => (cache.enter(self.source(), registers.rip, from), budget),
+        let ((rip, lent), budget) = match pace {
+            Pace::Run { budget, from } => {
+                let entry = cache.enter(self.source(), registers.rip, from);
+                context.serve(cache.epoch);
+                (entry, budget)
+            }
             Pace::Step => (cache.enter_once(self.source(), registers.rip), 1),
         };
-        // A single step's call is noted too, and returns to code that does not last.
-        context.serve(if let Pace::Step = pace { None } else { Some(cache.epoch) });
-        context.set(BUDGET, budget);
-        let entry = user_regs_struct { rip, orig_rax: NO_SYSCALL, ..*registers };
+        let mut entry = user_regs_struct { rip, orig_rax: NO_SYSCALL, ..*registers };
+        lent.take(context, &mut entry, budget);
         tracee.set_registers(entry).and_then(|()| tracee.resume(0)).to("resume the program")?;
-        Ok(rip)
+        Ok(entry)
     }
 
     /// The program's registers and its exit, for a thread that translated code has brought to the doorbell.
@@ -182,17 +184,20 @@ impl Space {
             return Ok(None);
         };
         if number == 0 {
-            exit.pc = context.get(TARGET);
+            exit.pc = real.r10;
         }
+        let [rax, rcx, r11] = [SAVED_RAX, SAVED_RCX, SAVED_R11].map(|slot| context.get(slot));
+        let mut registers = user_regs_struct { rax, rcx, r11, rip: exit.pc, orig_rax: NO_SYSCALL, ..real };
+        exit.link.lent().give_back(context, &mut registers);
         if exit.link.ticks() {
+            registers.eflags = cache.flags_after(self.source(), &exit, real.eflags);
             let budget = context.get(BUDGET).wrapping_sub(1);
             context.set(BUDGET, budget);
             exit.reason = if budget == 0 { Reason::Budget } else { Reason::Branch };
         } else if matches!(exit.reason, Reason::Stale | Reason::FirstUse) {
             cache.discard(exit.pc);
         }
-        let [rax, rcx, r11] = [SAVED_RAX, SAVED_RCX, SAVED_R11].map(|slot| context.get(slot));
-        Ok(Some((user_regs_struct { rax, rcx, r11, rip: exit.pc, orig_rax: NO_SYSCALL, ..real }, exit)))
+        Ok(Some((registers, exit)))
     }
 
     /// The program's registers, for a thread that has faulted in translated code.
@@ -205,9 +210,7 @@ impl Space {
         {
             *register = context.get(BORROWED);
         }
-        if mark.rcx_saved {
-            registers.rcx = context.get(SAVED_RCX);
-        }
+        mark.lent.give_back(context, &mut registers);
         Ok(Some(user_regs_struct { rip: mark.pc, eflags: registers.eflags & !RESUME_FLAG, ..registers }))
     }
 }

@@ -1,5 +1,6 @@
 //! Gives one thread its turn.
 
+use libc::user_regs_struct;
 use rewarp_schema::host::{Cause, Effect};
 
 use super::Recorder;
@@ -97,8 +98,8 @@ impl Recorder<'_> {
         let (registers, exit, signal) = loop {
             let status = self.wait_translated(thread)?;
             let unmoved = |thread: &mut Thread| {
-                thread.tracee.registers().is_ok_and(|real| real.rip == entry)
-                    && self.context.get(BUDGET) == budget
+                let same = |real| entry == user_regs_struct { eflags: entry.eflags, ..real };
+                thread.tracee.registers().is_ok_and(same) && self.context.get(BUDGET) == budget
             };
             match status {
                 Status::Doorbell => {
@@ -107,14 +108,14 @@ impl Recorder<'_> {
                     break (registers, Some(exit), None);
                 }
                 Status::Gone(status) => return self.killed(thread, status).map(|()| None),
+                Status::Signal(signal) if mask.is_none() && unmoved(thread) => {
+                    break (thread.registers, None, Some(signal));
+                }
                 Status::Signal(signal) if thread.tracee.is_fault(signal).to("read a signal")? => {
                     let registers =
                         thread.memory.borrow().space.faulted(&self.context, &mut thread.tracee)?;
                     let registers = registers.filter(|it| it.eflags & TRAP_FLAG == 0);
                     break (registers.ok_or_else(escaped)?, None, Some(signal));
-                }
-                Status::Signal(signal) if mask.is_none() && unmoved(thread) => {
-                    break (thread.registers, None, Some(signal));
                 }
                 Status::Signal(signal) => self.hold_back(thread, signal, &mut mask)?,
                 Status::Event(libc::PTRACE_EVENT_STOP, signal)

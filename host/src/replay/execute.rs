@@ -10,7 +10,7 @@ use crate::space::Pace;
 use crate::sys::tracee::Status;
 use crate::translate::access::accesses;
 use crate::translate::layout::BUDGET;
-use crate::translate::{Exit, Mode, Reason};
+use crate::translate::{Exit, Mode};
 use crate::{Registers, Result};
 
 pub enum Halt {
@@ -82,6 +82,6 @@ impl Machine {
         registers.store_vectors(&mut area);
         (thread.vectors, thread.registers.rip) = (area.into(), instruction.next_ip());
         stub.loaded.take_if(|loaded| *loaded == tid);
-        Ok(Some(Halt::Exit(Exit::new(Reason::Branch, instruction.next_ip()))))
+        Ok(Some(Halt::Exit(Exit::to(instruction.next_ip()))))
     }
 }

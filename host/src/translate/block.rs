@@ -5,9 +5,10 @@ use iced_x86::{Code as Op, Decoder, DecoderOptions, FlowControl, Instruction, Op
 
 use super::blocks::BlockId;
 use super::cache::{Cache, Exit, Mark};
-use super::emit::{IF_ZERO, JRCXZ, JUMP_BYTES, SHORT_JUMP};
-use super::instruction::{self, FlagUse};
+use super::emit::{JRCXZ, JUMP_BYTES, SHORT_JUMP};
+use super::instruction;
 use super::layout::*;
+use super::lent::{Lent, SPARE};
 use super::link::Link;
 use super::source::{LONGEST_INSTRUCTION, Source};
 use super::{Oddity, Reason, Watching};
@@ -15,9 +16,6 @@ use crate::cpu::Needs;
 use crate::cpu::estimates::is_estimate;
 
 pub(super) const BLOCK_BYTES: usize = 512;
-/// How far ahead a tick looks for an instruction that overwrites the flags. It belongs to the trace format.
-const LOOKAHEAD_INSTRUCTIONS: usize = 12;
-const LOOKAHEAD_BYTES: usize = 64;
 
 pub(super) struct Block<'a> {
     pub cache: &'a mut Cache,
@@ -26,10 +24,13 @@ pub(super) struct Block<'a> {
     pub id: Option<BlockId>,
     /// Only one instruction, which then stops wherever it leads.
     pub once: bool,
+    /// At the point up to which the block is translated.
+    pub lent: Lent,
 }
 
 impl Block<'_> {
-    pub fn translate(&mut self) {
+    /// `link` is how the block is arrived at.
+    pub fn translate(&mut self, link: Link) {
         let mut buffer = [0; BLOCK_BYTES];
         let (len, volatile) = self.cache.pages.fetch(self.source, self.start, self.id, &mut buffer);
         let bytes = &buffer[..len];
@@ -43,6 +44,8 @@ impl Block<'_> {
             end = last.map_or(len, |last| last.next_ip().wrapping_sub(self.start) as usize);
             self.check_unchanged(&bytes[..end]);
         }
+        // A loop stays in one piece, though that repeats code from its first pass.
+        let apart_until = if link.ticks() { instruction::loop_end(bytes, self.start) } else { 0 };
         let (mut instruction, mut needs) = (Instruction::default(), Needs::default());
         loop {
             let (pc, offset) = (decoder.ip(), decoder.position());
@@ -52,8 +55,9 @@ impl Block<'_> {
             }
             decoder.decode_out(&mut instruction);
             let cut = instruction.is_invalid() && len - offset < LONGEST_INSTRUCTION;
-            if offset > 0 && (self.once || cut || offset >= end || self.cache.block(pc).is_some()) {
-                self.branch(pc);
+            let joins = || pc >= apart_until && self.cache.starts_block(pc, Link::Jump(self.lent));
+            if offset > 0 && (self.once || cut || offset >= end || joins()) {
+                self.link(&[0xe9], pc, Link::Jump(self.lent));
                 break;
             }
             let own = &bytes[offset..decoder.position()];
@@ -73,23 +77,22 @@ impl Block<'_> {
             if !self.once && self.cache.mode.foreign_estimates && is_estimate(&instruction) {
                 break self.leave(Reason::Step, pc);
             }
+            let uses = self.uses(&instruction);
             if !self.once && self.cache.mode.watching != Watching::Nothing {
-                self.check_accesses(&instruction);
+                self.check_accesses(&instruction, uses.needed);
             }
-            let at = self.cache.hot.here() as u32;
-            self.cache.marks.push(Mark { at, pc, copied: false, borrowed: None, rcx_saved: false });
+            self.reclaim(uses.needed);
             match instruction.flow_control() {
                 FlowControl::ConditionalBranch => self.conditional(&instruction, own),
-                FlowControl::UnconditionalBranch => {
-                    self.transfer(pc, instruction.near_branch_target());
-                    break;
-                }
+                FlowControl::UnconditionalBranch => break self.branch(&[0xe9], &instruction),
                 FlowControl::Call if instruction.is_call_near() => self.call(&instruction),
                 FlowControl::IndirectCall => self.indirect(&instruction),
                 FlowControl::Return | FlowControl::IndirectBranch => break self.indirect(&instruction),
                 _ => {
                     let displacement = || decoder.get_constant_offsets(&instruction).displacement_offset();
+                    self.mark(pc);
                     self.ordinary(&instruction, own, displacement);
+                    self.lent = self.lent.without(uses.overwritten);
                 }
             }
         }
@@ -97,9 +100,15 @@ impl Block<'_> {
         debug_assert!(self.cache.hot.here() - head >= JUMP_BYTES, "a block's head can be overwritten");
     }
 
+    /// What is emitted next may fault, and has to look as if the instruction at `pc` had.
+    pub fn mark(&mut self, pc: u64) {
+        let at = self.cache.hot.here() as u32;
+        self.cache.marks.push(Mark { at, pc, copied: false, borrowed: None, lent: self.lent });
+    }
+
     /// A way out to the supervisor, in the cold area. `via` is one of the entries of [`LEAVE`].
     pub fn exit(&mut self, reason: Reason, pc: u64, via: u64) -> u64 {
-        self.cache.exit(Exit::new(reason, pc), via)
+        self.cache.exit(Exit::new(reason, pc, self.lent), via)
     }
 
     pub fn leave(&mut self, reason: Reason, pc: u64) {
@@ -110,78 +119,37 @@ impl Block<'_> {
     /// An exit that is then linked to the translation of `pc`.
     fn leave_once(&mut self, reason: Reason, pc: u64) {
         let site = self.cache.hot.jump(self.cache.cold.here()) as u32;
-        self.cache.exit(Exit { site, ..Exit::new(reason, pc) }, LEAVE);
+        self.cache.exit(Exit { site, ..Exit::new(reason, pc, self.lent) }, LEAVE);
     }
 
-    /// Goes to the translation of `target`, without a tick.
-    fn branch(&mut self, target: u64) {
-        self.link(&[0xe9], target, Link::Jump);
+    /// Emits `opcode` to go where a direct jump does.
+    fn branch(&mut self, opcode: &[u8], instruction: &Instruction) {
+        let target = instruction.near_branch_target();
+        self.link(opcode, target, if target > instruction.ip() { Link::Jump } else { Link::Back }(self.lent));
     }
 
     /// Emits a branch with a 32-bit displacement.
     pub fn link(&mut self, opcode: &[u8], target: u64, link: Link) {
         let known = self.cache.find(target, link).filter(|_| !self.once);
         self.cache.hot.raw(opcode);
-        let site = self.cache.hot.displacement(known.unwrap_or(self.cache.cold.here()));
-        if known.is_none() {
-            let exit = Exit {
-                reason: Reason::Branch,
-                pc: target,
-                link,
-                site: if self.once { 0 } else { site as u32 },
-            };
-            self.cache.exit(exit, if link == Link::Jump { LEAVE } else { LEAVE_BY_CALL });
-            self.cache.unlinked.push(exit);
+        let site = self.cache.hot.displacement(known.unwrap_or(self.cache.cold.here())) as u32;
+        let exit = Exit { reason: Reason::Branch, pc: target, link, site };
+        if self.once {
+            let via = if let Link::Call { .. } = link { STEP_BY_CALL } else { LEAVE };
+            self.cache.exit(Exit { site: 0, ..exit }, via);
+        } else if known.is_none() {
+            self.cache.region.add(exit);
         }
-    }
-
-    /// A taken direct branch at `pc`.
-    fn transfer(&mut self, pc: u64, target: u64) {
-        if target > pc {
-            self.branch(target);
-        } else if self.flags_dead_at(target) {
-            let exit = self.exit(Reason::Budget, target, LEAVE);
-            self.cache.hot.decrement(BUDGET);
-            self.cache.hot.jump_if(IF_ZERO, exit);
-            // `cmp eax, eax` leaves the flags as the last tick of a budget does.
-            self.cache.hot.raw(&[0x39, 0xc0]);
-            self.branch(target);
-        } else {
-            let exit = self.exit(Reason::Budget, target, LEAVE_RCX_SAVED);
-            self.cache.hot.store(SAVED_RCX, RCX);
-            self.cache.hot.decrement_through_rcx(BUDGET);
-            let spent = self.cache.hot.short(JRCXZ);
-            self.cache.hot.load(RCX, SAVED_RCX);
-            self.branch(target);
-            self.cache.hot.land(spent);
-            self.cache.hot.jump(exit);
-        }
-    }
-
-    fn flags_dead_at(&mut self, pc: u64) -> bool {
-        let mut bytes = [0; LOOKAHEAD_BYTES];
-        let (len, volatile) = self.cache.pages.fetch(self.source, pc, self.id, &mut bytes);
-        let decoder = Decoder::with_ip(64, &bytes[..len], pc, DecoderOptions::NONE);
-        let mut uses = decoder.into_iter().take(LOOKAHEAD_INSTRUCTIONS).map(|it| instruction::flag_use(&it));
-        !volatile && matches!(uses.find(|it| !matches!(it, FlagUse::Unaffected)), Some(FlagUse::Overwritten))
     }
 
     fn conditional(&mut self, instruction: &Instruction, bytes: &[u8]) {
-        let (pc, target) = (instruction.ip(), instruction.near_branch_target());
-        let not_taken = if instruction.is_jcc_short_or_near() {
-            let condition = instruction.condition_code() as u8 - 1;
-            if target > pc {
-                return self.link(&[0x0f, 0x80 | condition], target, Link::Jump);
-            }
-            self.cache.hot.short(0x70 | condition ^ 1)
-        } else {
-            // `loop` and `jrcxz` have no opposite.
-            self.cache.hot.raw(&bytes[..bytes.len() - 1]);
-            self.cache.hot.raw(&[2]);
-            self.cache.hot.short(SHORT_JUMP)
-        };
-        self.transfer(pc, target);
-        self.cache.hot.land(not_taken);
+        if instruction.is_jcc_short_or_near() {
+            return self.branch(&[0x0f, 0x80 | (instruction.condition_code() as u8 - 1)], instruction);
+        }
+        // `loop` and `jrcxz` have only a short form.
+        self.cache.hot.raw(&bytes[..bytes.len() - 1]);
+        self.cache.hot.raw(&[2, SHORT_JUMP, JUMP_BYTES as u8]);
+        self.branch(&[0xe9], instruction);
     }
 
     /// Should the instruction fault, the register's value is found in [`BORROWED`].
@@ -222,7 +190,9 @@ impl Block<'_> {
         self.cache.hot.raw(bytes);
         let shift = |mark: &Mark| mark.pc.wrapping_sub(mark.at.into());
         match &mut self.cache.marks[..] {
-            [.., run, own] if !self.once && run.copied && shift(run) == shift(own) => {
+            [.., run, own]
+                if !self.once && run.copied && (shift(run), run.lent) == (shift(own), own.lent) =>
+            {
                 self.cache.marks.pop();
             }
             [.., own] => own.copied = true,
@@ -245,6 +215,8 @@ impl Block<'_> {
             let at = self.cache.hot.bytes.len() + displacement();
             self.copy(bytes);
             self.cache.hot.bytes[at..at + 4].copy_from_slice(&near.to_le_bytes());
+        } else if self.lent.has(SPARE) && instruction::allows_base(instruction, SPARE) {
+            self.through(*instruction, SPARE);
         } else if let Some(register) = instruction::loaded_register(instruction) {
             self.borrow(register);
             self.through(*instruction, register);
@@ -302,6 +274,7 @@ impl Block<'_> {
     }
 
     fn fast_syscall(&mut self, instruction: &Instruction) {
+        self.reclaim(Lent::ALL);
         let next = self.cache.hot.here() + JUMP_BYTES;
         self.cache.hot.jump(self.cache.cold.here());
         self.cache.cold.store_dword(CONTINUE, next);
@@ -312,9 +285,9 @@ impl Block<'_> {
     }
 
     fn check_unchanged(&mut self, bytes: &[u8]) {
-        let stale = self.exit(Reason::Stale, self.start, LEAVE_BOTH_SAVED);
+        self.lend(Lent::of(RCX));
+        let stale = self.exit(Reason::Stale, self.start, LEAVE_RAX_SAVED);
         let hot = &mut self.cache.hot;
-        hot.store(SAVED_RCX, RCX);
         hot.store(SAVED_RAX, RAX);
         let mut offset = 0;
         while offset < bytes.len() {
@@ -331,13 +304,12 @@ impl Block<'_> {
             // A load into `rax`, `eax`, `ax` or `al` from a 64-bit address.
             hot.raw([&[0xa0][..], &[0x66, 0xa1], &[0xa1], &[0x48, 0xa1]][width.ilog2() as usize]);
             hot.raw(&(self.start + offset as u64).to_le_bytes());
-            hot.compare_rax_into_rcx(u64::from_le_bytes(expected));
+            hot.compare_into_rcx(RAX, u64::from_le_bytes(expected));
             let same = hot.short(JRCXZ);
             hot.jump(stale);
             hot.land(same);
             offset += width;
         }
         hot.load(RAX, SAVED_RAX);
-        hot.load(RCX, SAVED_RCX);
     }
 }

@@ -9,6 +9,7 @@ use super::Reason;
 use super::cache::{Cache, Exit, unique_number};
 use super::emit::{self, JUMP_BYTES};
 use super::layout::{CACHE, COLD, HEADROOM, LEAVE};
+use super::link::Link;
 use super::source::{Contents, Page, Source};
 use crate::cpu::Needs;
 
@@ -18,7 +19,12 @@ pub type BlockId = u32;
 #[derive(borsh::BorshSerialize, borsh::BorshDeserialize)]
 pub struct Translation {
     pub pc: u64,
+    pub link: Link,
     pub head: u32,
+    /// Where it goes on after its tick, if it starts with one.
+    pub body: u32,
+    /// The next older block for the same pc, which is arrived at in another way.
+    other: Option<BlockId>,
     /// How many of the pages that it rests on are different now, and one more if it needs an unused feature.
     changed: u32,
     dead: bool,
@@ -28,34 +34,48 @@ pub struct Translation {
 }
 
 impl Cache {
-    /// The translation that is in use for `pc`.
-    pub(super) fn block(&self, pc: u64) -> Option<u64> {
-        let block = &self.translations[*self.blocks.get(&pc)? as usize];
-        (block.changed == 0).then_some(block.head.into())
+    /// The blocks for `pc` that have not been replaced, asleep or not.
+    pub(super) fn variants(&self, pc: u64) -> impl Iterator<Item = (BlockId, &Translation)> {
+        let ids =
+            std::iter::successors(self.blocks.get(&pc).copied(), |&id| self.translations[id as usize].other);
+        ids.map(|id| (id, &self.translations[id as usize]))
     }
 
-    pub(super) fn add_block(&mut self, pc: u64) -> BlockId {
-        let id = self.translations.len() as BlockId;
-        self.translations.push(Translation {
-            pc,
-            head: self.hot.here() as u32,
-            changed: 0,
-            dead: false,
-            exit: 0,
-            saved: [0; _],
-        });
-        if let Some(sleeper) = self.blocks.insert(pc, id) {
+    pub(super) fn awake(&self, pc: u64) -> impl Iterator<Item = &Translation> {
+        self.variants(pc).map(|(_, block)| block).filter(|block| block.changed == 0)
+    }
+
+    /// The translation that is in use for `pc`, when that is arrived at by `link`.
+    pub(super) fn block(&self, pc: u64, link: Link) -> Option<u64> {
+        self.awake(pc).find(|block| block.link == link).map(|block| block.head.into())
+    }
+
+    pub(super) fn variant(&self, pc: u64, link: Link) -> Option<BlockId> {
+        self.variants(pc).find(|(_, block)| block.link == link).map(|(id, _)| id)
+    }
+
+    /// Its body comes next.
+    pub(super) fn add_block(&mut self, pc: u64, link: Link, head: u64) -> BlockId {
+        let (id, sleeper) = (self.translations.len() as BlockId, self.variant(pc, link));
+        let (head, body, other) = (head as u32, self.hot.here() as u32, self.blocks.insert(pc, id));
+        let block =
+            Translation { pc, link, head, body, other, changed: 0, dead: false, exit: 0, saved: [0; _] };
+        self.translations.push(block);
+        if let Some(sleeper) = sleeper {
+            let newer =
+                self.variants(pc).find(|(_, block)| block.other == Some(sleeper)).map_or(id, |it| it.0);
+            self.translations[newer as usize].other = self.translations[sleeper as usize].other;
             self.translations[sleeper as usize].dead = true;
         }
         id
     }
 
     fn sleep(&mut self, id: BlockId) {
-        let Translation { pc, head, mut exit, changed, .. } = self.translations[id as usize];
+        let Translation { pc, link, head, mut exit, changed, .. } = self.translations[id as usize];
         let mut saved = self.translations[id as usize].saved;
         if changed == 0 {
             if exit == 0 {
-                exit = self.exit(Exit { site: head + 1, ..Exit::new(Reason::Branch, pc) }, LEAVE) as u32;
+                exit = self.exit(Exit { reason: Reason::Branch, pc, site: head + 1, link }, LEAVE) as u32;
             }
             self.memory.read((u64::from(head) - CACHE) as usize, &mut saved);
             let [a, b, c, d] = emit::displacement(u64::from(head) + 1, exit.into());
@@ -110,13 +130,12 @@ impl Cache {
         if self.cold.here() + HEADROOM > COLD.end { self.clear() } else { self.commit() }
     }
 
-    /// Whatever still branches to the block at `pc` goes to its next translation. That is enough for volatile code,
+    /// Whatever still branches to a block at `pc` goes to its next translation. That is enough for volatile code,
     /// whose blocks end at a call.
     pub fn discard(&mut self, pc: u64) {
         self.begin();
-        if let Some(&id) = self.blocks.get(&pc) {
-            self.sleep(id);
-        }
+        let ids: Vec<_> = self.variants(pc).map(|(id, _)| id).collect();
+        ids.into_iter().for_each(|id| self.sleep(id));
         self.finish_changes();
     }
 

@@ -9,15 +9,16 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::block::Block;
 use super::blocks::{BlockId, Translation};
 use super::emit::{self, Code};
+use super::instruction::{LOOKAHEAD_BYTES, overwrites_flags};
 use super::layout::*;
+use super::lent::Lent;
 use super::link::Link;
+use super::region::Region;
 use super::source::{Pages, Source};
 use super::{Mode, Reason};
 use crate::cpu::Needs;
 use crate::sys::shared::SharedMemory;
 
-/// How much code one stop translates ahead of need. A stop costs as much as a few hundred bytes.
-const REGION_BYTES: usize = 3000;
 const HUGE_PAGE: u64 = 2 << 20;
 
 #[derive(Clone, Copy, Debug, borsh::BorshSerialize, borsh::BorshDeserialize)]
@@ -30,8 +31,13 @@ pub struct Exit {
 }
 
 impl Exit {
-    pub fn new(reason: Reason, pc: u64) -> Self {
-        Self { reason, pc, site: 0, link: Link::Jump }
+    pub(super) fn new(reason: Reason, pc: u64, lent: Lent) -> Self {
+        Self { reason, pc, site: 0, link: Link::Jump(lent) }
+    }
+
+    /// For an instruction that the supervisor has done itself.
+    pub fn to(pc: u64) -> Self {
+        Self::new(Reason::Branch, pc, Lent::ALL)
     }
 }
 
@@ -43,7 +49,7 @@ pub struct Mark {
     pub copied: bool,
     /// The number of the general register whose value is in [`BORROWED`].
     pub borrowed: Option<u8>,
-    pub rcx_saved: bool,
+    pub lent: Lent,
 }
 
 pub struct Cache {
@@ -63,14 +69,14 @@ pub struct Cache {
     huge_end: u64,
     pub(super) mode: Mode,
     pub(super) pages: Pages,
+    /// The newest block for each pc.
     pub(super) blocks: FxHashMap<u64, BlockId>,
     pub(super) translations: Vec<Translation>,
     pub(super) breakpoints: FxHashSet<u64>,
     pub(super) marks: Vec<Mark>,
     pub(super) hot: Code,
     pub(super) cold: Code,
-    /// Branches of the region being translated.
-    pub(super) unlinked: Vec<Exit>,
+    pub(super) region: Region,
     pub(super) encoder: Encoder,
     pub(super) info: InstructionInfoFactory,
     /// Exit 0 is [`MISS`].
@@ -101,7 +107,7 @@ impl Cache {
             marks: Vec::new(),
             hot: Code::default(),
             cold: Code::default(),
-            unlinked: Vec::new(),
+            region: Region::default(),
             encoder: Encoder::new(64),
             info: InstructionInfoFactory::new(),
             exits: Vec::new(),
@@ -127,7 +133,7 @@ impl Cache {
         self.loaded_bytes = 0;
         self.epoch = unique_number();
         self.marks.clear();
-        self.exits = vec![Exit { link: Link::Indirect, ..Exit::new(Reason::Branch, 0) }];
+        self.exits = vec![Exit { link: Link::Indirect, ..Exit::to(0) }];
         self.lasting = (1, 0);
         self.hot.restart(HOT.start);
         self.cold.restart(COLD.start);
@@ -188,23 +194,45 @@ impl Cache {
         self.exits.get(number as usize).copied()
     }
 
-    /// The translation of `pc`. `from` is the exit that asked for it, which is not taken again.
-    pub fn enter(&mut self, source: Source, pc: u64, mut from: Option<Exit>) -> u64 {
+    /// The translation of `pc`, and what is lent there. `from` is the exit that asked for it, which is not taken again.
+    pub fn enter(&mut self, source: Source, pc: u64, mut from: Option<Exit>) -> (u64, Lent) {
         self.begin();
         if self.hot.here() + HEADROOM > HOT.end || self.cold.here() + HEADROOM > COLD.end {
             self.clear();
             from = None;
         }
-        let link = from.map_or(Link::Jump, |exit| exit.link);
-        if self.find(pc, link).is_none() || self.block(pc).is_none() {
+        let link = from.map(|exit| exit.link).or_else(|| self.awake(pc).next().map(|block| block.link));
+        let link = link.unwrap_or(Link::Jump(Lent::ALL));
+        loop {
+            let block = self.awake(pc).find(|block| block.link == link.of_block());
+            if let Some(block) = block.filter(|_| self.find(pc, link).is_some()) {
+                from.inspect(|exit| self.patch(exit));
+                return (block.body.into(), link.lent());
+            }
             self.translate_region(source, pc, link);
         }
-        from.inspect(|exit| self.patch(exit));
-        self.translations[self.blocks[&pc] as usize].head.into()
     }
 
     pub(super) fn find(&self, pc: u64, link: Link) -> Option<u64> {
-        if link == Link::Jump { self.block(pc) } else { self.entries.get(&(pc, link)).map(|&at| at.into()) }
+        match link {
+            Link::Jump(_) | Link::Back(_) => self.block(pc, link),
+            Link::Indirect | Link::Call { .. } => self.entries.get(&(pc, link)).map(|&at| at.into()),
+        }
+    }
+
+    /// Whether a jump back to `pc` sets the flags as `cmp eax, eax` does. The block there rests on the same pages.
+    pub(super) fn flags_dead_at(&mut self, source: Source, pc: u64) -> bool {
+        let mut bytes = [0; LOOKAHEAD_BYTES];
+        let (len, volatile) = self.pages.fetch(source, pc, None, &mut bytes);
+        !volatile && overwrites_flags(&bytes[..len])
+    }
+
+    /// The flags after the tick that `exit` has left undone.
+    pub fn flags_after(&mut self, source: Source, exit: &Exit, flags: u64) -> u64 {
+        const ARITHMETIC: u64 = 0x8d5;
+        const ZERO_AND_PARITY: u64 = 0x44;
+        let dead = matches!(exit.link, Link::Back(_)) && self.flags_dead_at(source, exit.pc);
+        if dead { flags & !ARITHMETIC | ZERO_AND_PARITY } else { flags }
     }
 
     /// Points the branch that leads to `exit` at its target, if that is translated.
@@ -214,58 +242,18 @@ impl Cache {
         }
     }
 
-    fn translate_region(&mut self, source: Source, pc: u64, link: Link) {
-        let (mut next, mut queued) = (Some((pc, link)), 0);
-        self.unlinked.clear();
-        while let Some((start, link)) = next.filter(|_| self.hot.bytes.len() < REGION_BYTES) {
-            let block = self.block(start);
-            // A sleeper may yet wake, so it is replaced only when it is needed.
-            let wanted = queued == 0 || block.is_some() || !self.blocks.contains_key(&start);
-            if wanted && link != Link::Jump && self.find(start, link).is_none() {
-                self.emit_entry(start, link);
-                block.inspect(|&block| _ = self.hot.jump(block));
-            }
-            if wanted && block.is_none() {
-                self.translate_chain(source, start);
-            }
-            next = self.unlinked.get(queued).map(|exit| (exit.pc, exit.link));
-            queued += 1;
-        }
-        self.commit();
-        self.unlinked.iter().for_each(|exit| self.patch(exit));
-    }
-
-    /// Translates a block, and in place of a jump at its end, the block to which that leads.
-    fn translate_chain(&mut self, source: Source, mut start: u64) {
-        loop {
-            let (id, head) = (Some(self.add_block(start)), self.hot.here());
-            Block { cache: self, source, start, id, once: false }.translate();
-            let jump = self.hot.here() - emit::JUMP_BYTES;
-            let is_next = |exit: &mut Exit| {
-                (u64::from(exit.site), exit.link) == (jump + 1, Link::Jump)
-                    && self.hot.bytes[(jump - self.hot.base) as usize] == 0xe9
-                    && jump >= head + emit::JUMP_BYTES
-                    && self.hot.bytes.len() < REGION_BYTES
-                    && !self.blocks.contains_key(&exit.pc)
-            };
-            let Some(exit) = self.unlinked.pop_if(is_next) else { return };
-            self.hot.bytes.truncate((jump - self.hot.base) as usize);
-            start = exit.pc;
-        }
-    }
-
     /// A translation of the one instruction at `pc`. It lasts until the cache is next used.
-    pub fn enter_once(&mut self, source: Source, pc: u64) -> u64 {
+    pub fn enter_once(&mut self, source: Source, pc: u64) -> (u64, Lent) {
         self.begin();
         let places = (self.hot.base, self.cold.base);
         self.hot.restart(ONCE.start);
         self.cold.restart(ONCE.start + PAGE);
-        Block { cache: self, source, start: pc, id: None, once: true }.translate();
+        Block { cache: self, source, start: pc, id: None, once: true, lent: Lent::NONE }
+            .translate(Link::Jump(Lent::NONE));
         self.flush();
-        self.unlinked.clear();
         self.hot.restart(places.0);
         self.cold.restart(places.1);
-        ONCE.start
+        (ONCE.start, Lent::NONE)
     }
 
     /// The instruction whose translation holds `address`.

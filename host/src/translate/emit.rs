@@ -75,14 +75,15 @@ impl Code {
         self.store(slot, Register::RCX);
     }
 
-    /// Makes `rcx` zero if `rax` holds `value`.
-    pub fn compare_rax_into_rcx(&mut self, value: u64) {
+    /// Makes `rcx` zero if `register`, which is not `rsp` or `r12`, holds `value`.
+    pub fn compare_into_rcx(&mut self, register: Register, value: u64) {
+        let number = register.number() as u8;
         if value < 1 << 31 {
-            self.raw(&[0x48, 0x8d, 0x88]);
+            self.raw(&[0x48 | number >> 3, 0x8d, 0x88 | number & 7]);
             self.dword(value.wrapping_neg());
         } else {
             self.constant(Register::RCX, value.wrapping_neg());
-            self.raw(&[0x48, 0x8d, 0x0c, 0x01]);
+            self.raw(&[0x48 | (number >> 3) << 1, 0x8d, 0x0c, (number & 7) << 3 | 1]);
         }
     }
 
@@ -103,6 +104,24 @@ impl Code {
         let site = self.here();
         self.raw(&displacement(site, target));
         site
+    }
+
+    /// Changes the displacement at `site`, which has not left this buffer.
+    pub fn point(&mut self, site: u64, target: u64) {
+        self.bytes[(site - self.base) as usize..][..4].copy_from_slice(&displacement(site, target));
+    }
+
+    /// One instruction of up to five bytes that does nothing.
+    pub fn nop(&mut self, bytes: u64) {
+        const NOPS: [&[u8]; 6] = [
+            &[],
+            &[0x90],
+            &[0x66, 0x90],
+            &[0x0f, 0x1f, 0],
+            &[0x0f, 0x1f, 0x40, 0],
+            &[0x0f, 0x1f, 0x44, 0, 0],
+        ];
+        self.raw(NOPS[bytes as usize]);
     }
 
     /// Starts a short forward branch, which [`Code::land`] ends.

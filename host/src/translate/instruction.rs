@@ -1,6 +1,6 @@
 //! What the translator has to know about single instructions.
 
-use iced_x86::{Code, FlowControl, Instruction, Mnemonic, OpKind, Register};
+use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
 
 use super::{Oddity, Reason};
 use crate::record::trap_at;
@@ -27,14 +27,40 @@ pub fn needs_supervisor(instruction: &Instruction, bytes: &[u8]) -> Option<Reaso
     })
 }
 
-pub enum FlagUse {
+/// How far ahead a jump back looks for an instruction that overwrites the flags. It belongs to the trace format.
+const LOOKAHEAD_INSTRUCTIONS: usize = 12;
+pub const LOOKAHEAD_BYTES: usize = 64;
+
+/// Whether `code` soon overwrites the flags without reading them.
+pub fn overwrites_flags(code: &[u8]) -> bool {
+    let decoder = Decoder::new(64, code, DecoderOptions::NONE);
+    let mut uses = decoder.into_iter().take(LOOKAHEAD_INSTRUCTIONS).map(|it| flag_use(&it));
+    matches!(uses.find(|it| !matches!(it, FlagUse::Unaffected)), Some(FlagUse::Overwritten))
+}
+
+/// Where the straight run of `code` at `start` last jumps back to there, or 0.
+pub fn loop_end(code: &[u8], start: u64) -> u64 {
+    let mut end = 0;
+    for instruction in Decoder::with_ip(64, code, start, DecoderOptions::NONE) {
+        if instruction.near_branch_target() == start {
+            end = instruction.next_ip();
+        }
+        use FlowControl::{Exception, IndirectBranch, Return, UnconditionalBranch};
+        if matches!(instruction.flow_control(), UnconditionalBranch | IndirectBranch | Return | Exception) {
+            break;
+        }
+    }
+    end
+}
+
+enum FlagUse {
     Unaffected,
     /// It sets all six arithmetic flags without reading any.
     Overwritten,
     MaybeRead,
 }
 
-pub fn flag_use(instruction: &Instruction) -> FlagUse {
+fn flag_use(instruction: &Instruction) -> FlagUse {
     use Mnemonic::*;
     match instruction.mnemonic() {
         Add | Sub | Cmp | Test | And | Or | Xor | Neg | Comiss | Comisd | Ucomiss | Ucomisd => {
@@ -57,6 +83,13 @@ pub fn spare_register(instruction: &Instruction) -> Register {
     };
     // No instruction names more than two general registers beside a memory operand.
     [Register::RSI, Register::RDI].into_iter().find(|&register| !uses(register)).unwrap_or(Register::RBP)
+}
+
+/// Whether `register`, which needs a REX prefix, can hold the address of the memory operand.
+pub fn allows_base(instruction: &Instruction, register: Register) -> bool {
+    (0..instruction.op_count())
+        .map(|operand| instruction.op_register(operand))
+        .all(|other| other.full_register() != register && !(Register::AH..=Register::BH).contains(&other))
 }
 
 /// The register that a plain load overwrites whole.

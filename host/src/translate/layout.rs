@@ -16,8 +16,8 @@ pub const STUBS_BYTES: u64 = 0x1_0000;
 pub const DOORBELL: u64 = STUBS;
 /// Saves what `syscall` clobbers, and rings the doorbell.
 pub const LEAVE: u64 = STUBS + 0x40;
-/// Ways into [`LEAVE`] for code that has saved `rcx`, or `rax` too.
-pub const LEAVE_RCX_SAVED: u64 = LEAVE + 7;
+/// Ways into [`LEAVE`] for code that has saved `rax`, or `rcx` too.
+pub const LEAVE_RAX_SAVED: u64 = LEAVE + 7;
 pub const LEAVE_BOTH_SAVED: u64 = LEAVE + 14;
 /// Where an indirect branch goes if its target has no translation.
 pub const MISS: u64 = STUBS + 0x80;
@@ -29,14 +29,16 @@ pub const PORTABLE_COMPONENTS: u64 = STUBS + 0x400;
 pub const PATH: u64 = STUBS + 0x100;
 /// Tells whether an access touches a watched range.
 pub const WATCH_CHECK: u64 = STUBS + 0x200;
-/// Returns to the address in `rax`, which is still on the stack. The program's `rax` and `rcx` are saved.
+/// Returns to the address in `r10`, which is still on the stack.
 pub const RETURN: u64 = STUBS + 0x540;
 /// Where [`RETURN`] goes if the return table does not match.
 pub const RETURN_MISS: u64 = RETURN - 0x20;
 /// Completes a call whose target has no entry yet, and stops.
 pub const LEAVE_BY_CALL: u64 = STUBS + 0x600;
+/// The same for a single step, whose code does not last long enough to be returned to.
+pub const STEP_BY_CALL: u64 = STUBS + 0x620;
 /// Completes an indirect call, and stops.
-pub const MISS_BY_CALL: u64 = STUBS + 0x620;
+pub const MISS_BY_CALL: u64 = STUBS + 0x630;
 /// What an empty entry of the return table holds.
 pub const NO_RETURN: u64 = STUBS + 0x660;
 /// Tries a syscall without stopping.
@@ -45,7 +47,7 @@ pub const FAST_PATH: u64 = STUBS + 0x1000;
 /// Shared with the supervisor. All threads of all processes use the same, since one runs at a time.
 pub const CONTEXT: u64 = STUBS + STUBS_BYTES;
 pub const CONTEXT_BYTES: u64 = BUFFER + BUFFER_BYTES - CONTEXT;
-/// Ticks left until the thread stops.
+/// Ticks left until the thread stops, which fit in 32 bits.
 pub const BUDGET: u64 = CONTEXT;
 /// Which exit was taken.
 pub const EXIT: u64 = CONTEXT + 0x08;
@@ -55,8 +57,8 @@ pub const SAVED_R11: u64 = CONTEXT + 0x20;
 pub const SAVED_RSP: u64 = CONTEXT + 0x28;
 /// A register that one instruction's translation borrows.
 pub const BORROWED: u64 = SAVED_RAX;
-/// The target of an indirect branch that missed.
-pub const TARGET: u64 = CONTEXT + 0x38;
+/// The address of the access being checked.
+pub const ACCESS: u64 = CONTEXT + 0x38;
 /// Where a fixed routine goes on.
 pub const CONTINUE: u64 = CONTEXT + 0x40;
 /// The program's address of the syscall on the fast path.
@@ -67,6 +69,8 @@ pub const BUFFER_USED: u64 = CONTEXT + 0x50;
 pub const ACCESS_BYTES: u64 = CONTEXT + 0x58;
 /// Nonzero if descriptors that the fast path opens must stay off it.
 pub const NEW_FDS_SLOW: u64 = CONTEXT + 0x60;
+/// The program's values of the registers that are lent, with `rcx` first.
+pub const HOMES: u64 = CONTEXT + 0x68;
 /// The start and end of each watched range, and then two zeros.
 pub const WATCH_RANGES: u64 = CONTEXT + 0x400;
 pub const WATCH_RANGES_LIMIT: usize = 64;

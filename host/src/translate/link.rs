@@ -1,52 +1,82 @@
-//! How calls, returns and indirect branches reach their targets' translations.
+//! How branches, calls and returns reach their targets' translations, and where they tick.
 //!
 //! A call is a real `call` and a return a real `ret`, so that the CPU predicts them. The address in the cache is on
-//! the program's stack only for a few instructions: the call notes it in the return table, under the low bits of `rsp`,
-//! and the callee's entry puts the program's own address in its place. A return that does not match that table, and
+//! the program's stack only for a few instructions: the callee's entry notes it in the return table, under the low bits
+//! of `rsp`, and puts the program's own address in its place. A return that does not match that table, and
 //! every other indirect branch, goes through the branch table to a chain of landing pads.
 
-use iced_x86::Register::{RAX, RCX};
+use iced_x86::Register::RCX;
 use iced_x86::{Code as Op, FlowControl, Instruction, OpKind};
 
 use super::Reason;
 use super::block::Block;
 use super::cache::{Cache, Exit};
-use super::emit::{Code, JRCXZ, SHORT_JUMP};
+use super::emit::{Code, IF_ZERO, JRCXZ, SHORT_JUMP};
 use super::layout::*;
+use super::lent::{COUNTER, Lent, SPARE};
 
 /// How far before the code to which a call returns the program's own return address lies, as an immediate.
 pub const RETURN_ADDRESS_BEFORE: u8 = 13;
 const CALL_STUB_BYTES: u64 = 16;
 
-/// How code is arrived at. All but a jump leave `rcx` saved, and need a piece of code in front of the target.
+/// How code is arrived at. Ticks are counted at the target, so that a branch which is not taken costs nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, borsh::BorshSerialize, borsh::BorshDeserialize)]
 pub enum Link {
-    Jump,
-    /// `rax` is saved too, and holds the target.
+    Jump(Lent),
+    /// A direct jump that ticks. It leads to a block of its own, which starts with the tick.
+    Back(Lent),
+    /// [`SPARE`] holds the target. This and a call lead to a piece of code in front of a block.
     Indirect,
-    /// `rcx` holds the address to return to.
+    /// [`SPARE`] holds the address to return to.
     Call {
         ticks: bool,
     },
 }
 
 impl Link {
-    /// Whether a tick is left to the code in front of the target.
     pub fn ticks(self) -> bool {
-        matches!(self, Link::Indirect | Link::Call { ticks: true })
+        matches!(self, Link::Back(_) | Link::Indirect | Link::Call { ticks: true })
+    }
+
+    pub fn lent(self) -> Lent {
+        if let Link::Jump(lent) | Link::Back(lent) = self { lent } else { Lent::ALL }
+    }
+
+    /// How the block itself is arrived at.
+    pub fn of_block(self) -> Link {
+        if let Link::Back(_) = self { self } else { Link::Jump(self.lent()) }
     }
 }
 
 impl Code {
+    /// Completes a direct call.
+    pub fn note_call(&mut self) {
+        // pop rcx; push r10; movzx r10d, sp; mov [RETURN_TABLE + (r10 + 8) * 4], ecx
+        self.raw(&[0x59, 0x41, 0x52, 0x44, 0x0f, 0xb7, 0xd4, 0x42, 0x89, 0x0c, 0x95]);
+        self.dword(RETURN_TABLE.start + 8 * 4);
+    }
+
     /// `mov [rsp], rcx`
     pub fn replace_return_address(&mut self) {
         self.raw(&[0x48, 0x89, 0x0c, 0x24]);
     }
 
-    /// `movzx ecx, ax; jmp [BRANCH_TABLE + rcx * 8]`
-    pub fn look_up_rax(&mut self) {
-        self.raw(&[0x0f, 0xb7, 0xc8, 0xff, 0x24, 0xcd]);
+    /// `mov [rsp - 8], r10`, for the slot that a return has popped.
+    pub fn restore_return_address(&mut self) {
+        self.raw(&[0x4c, 0x89, 0x54, 0x24, 0xf8]);
+    }
+
+    /// `movzx ecx, r10w; jmp [BRANCH_TABLE + rcx * 8]`
+    pub fn look_up_target(&mut self) {
+        self.raw(&[0x41, 0x0f, 0xb7, 0xca, 0xff, 0x24, 0xcd]);
         self.dword(BRANCH_TABLE.start);
+    }
+
+    /// Counts a tick through `rcx`, and after the last of the budget goes to `spent`, which is just before here.
+    fn tick(&mut self, spent: u64) {
+        // lea r11, [r11 - 1]; mov ecx, r11d
+        self.raw(&[0x4d, 0x8d, 0x5b, 0xff, 0x44, 0x89, 0xd9]);
+        self.back(JRCXZ, spent);
     }
 
     /// Goes to `target`, which is just before here, unless `rcx` is 1.
@@ -65,14 +95,11 @@ impl Code {
 }
 
 impl Cache {
-    /// Emits what `link` needs in front of the translation of `pc`, which comes next.
+    /// Emits what a call or an indirect branch needs in front of the translation of `pc`, which comes next.
     pub(super) fn emit_entry(&mut self, pc: u64, link: Link) {
-        let out = self.hot.here();
-        if link.ticks() {
-            let via = if link == Link::Indirect { LEAVE_BOTH_SAVED } else { LEAVE_RCX_SAVED };
-            let spent = self.exit(Exit::new(Reason::Budget, pc), via);
-            self.hot.jump(spent);
-        }
+        let via = if link == Link::Indirect { LEAVE } else { LEAVE_BY_CALL };
+        let (spent, exit) = (self.hot.here(), self.exit(Exit::new(Reason::Budget, pc, Lent::ALL), via));
+        self.hot.jump(exit);
         if link == Link::Indirect {
             let slot = BRANCH_TABLE.start + (pc & 0xffff) * 8;
             let (mut other, mismatch) = ([0; 8], self.hot.here());
@@ -80,20 +107,54 @@ impl Cache {
             self.hot.jump(u64::from_le_bytes(other));
             self.write(slot, &self.hot.here().to_le_bytes());
             self.entries.insert((pc, link), self.hot.here() as u32);
-            self.hot.compare_rax_into_rcx(pc.wrapping_sub(1));
+            self.hot.compare_into_rcx(SPARE, pc.wrapping_sub(1));
             self.hot.back_unless_rcx_is_one(mismatch);
+            self.hot.tick(spent);
         } else {
-            self.entries.insert((pc, link), self.hot.here() as u32);
-            self.hot.replace_return_address();
+            self.entries.insert((pc, Link::Call { ticks: true }), self.hot.here() as u32);
+            self.hot.tick(spent);
+            self.entries.insert((pc, Link::Call { ticks: false }), self.hot.here() as u32);
+            self.hot.note_call();
         }
-        if link.ticks() {
+    }
+
+    /// Emits the tick of a jump back to `pc`, and returns where that is entered. Only with dead flags is that its start.
+    pub(super) fn emit_tick(&mut self, pc: u64, lent: Lent, flags_dead: bool) -> u64 {
+        let start = self.hot.here();
+        if flags_dead {
+            let exit = self.exit(Exit::new(Reason::Budget, pc, lent), LEAVE);
+            if lent.has(COUNTER) {
+                // sub r11, 1
+                self.hot.raw(&[0x49, 0x83, 0xeb, 1]);
+            } else {
+                self.hot.decrement(BUDGET);
+            }
+            self.hot.jump_if(IF_ZERO, exit);
+            // `cmp eax, eax` leaves the flags as the last tick of a budget does.
+            self.hot.raw(&[0x39, 0xc0]);
+            return start;
+        }
+        let keep_rcx = |code: &mut Code, restore: bool| match (lent.has(RCX), lent.has(SPARE), restore) {
+            (true, ..) => {}
+            // mov r10, rcx, or the other way
+            (_, true, false) => code.raw(&[0x49, 0x89, 0xca]),
+            (_, true, true) => code.raw(&[0x4c, 0x89, 0xd1]),
+            (_, false, false) => code.store(BORROWED, RCX),
+            (_, false, true) => code.load(RCX, BORROWED),
+        };
+        self.hot.jump(self.cold.here());
+        keep_rcx(&mut self.cold, true);
+        self.exit(Exit::new(Reason::Budget, pc, lent), LEAVE);
+        let head = self.hot.here();
+        keep_rcx(&mut self.hot, false);
+        if lent.has(COUNTER) {
+            self.hot.tick(start);
+        } else {
             self.hot.decrement_through_rcx(BUDGET);
-            self.hot.back(JRCXZ, out);
+            self.hot.back(JRCXZ, start);
         }
-        if link == Link::Indirect {
-            self.hot.load(RAX, SAVED_RAX);
-        }
-        self.hot.load(RCX, SAVED_RCX);
+        keep_rcx(&mut self.hot, true);
+        head
     }
 
     /// Completes an indirect call. All stubs are alike, but the CPU predicts a jump better if one call has it alone.
@@ -101,7 +162,7 @@ impl Cache {
         let base = CALL_STUBS.start + self.call_stubs * CALL_STUB_BYTES % (CALL_STUBS.end - CALL_STUBS.start);
         let mut stub = Code { base, bytes: Vec::new() };
         stub.replace_return_address();
-        stub.look_up_rax();
+        stub.look_up_target();
         self.write(base, &stub.bytes);
         self.call_stubs += 1;
         base
@@ -111,66 +172,65 @@ impl Cache {
 impl Block<'_> {
     pub(super) fn call(&mut self, instruction: &Instruction) {
         let target = instruction.near_branch_target();
-        let link = Link::Call { ticks: target <= instruction.ip() };
-        self.borrow_rcx();
-        self.note_call(instruction);
-        self.link(&[0xe8], target, link);
-        self.returned();
-    }
-
-    fn borrow_rcx(&mut self) {
-        self.cache.hot.store(SAVED_RCX, RCX);
-        self.cache.marks.last_mut().into_iter().for_each(|mark| mark.rcx_saved = true);
-    }
-
-    /// What comes just before a `call`.
-    fn note_call(&mut self, instruction: &Instruction) {
-        let hot = &mut self.cache.hot;
-        // movzx ecx, sp; mov dword [RETURN_TABLE + rcx * 4], where it returns to; mov rcx, the program's address
-        hot.raw(&[0x0f, 0xb7, 0xcc, 0xc7, 0x04, 0x8d]);
-        hot.dword(RETURN_TABLE.start);
-        hot.dword(hot.here() + 6 + u64::from(RETURN_ADDRESS_BEFORE));
-        hot.raw(&[0x48, 0xb9]);
-        hot.raw(&instruction.next_ip().to_le_bytes());
-    }
-
-    /// Where a return comes back to. The slot that it popped gets the program's address again.
-    fn returned(&mut self) {
-        self.cache.hot.raw(&[0x48, 0x89, 0x44, 0x24, 0xf8]);
-        self.cache.hot.load(RAX, SAVED_RAX);
+        self.lend(Lent::ALL);
+        self.mark(instruction.ip());
+        // mov r10, the program's return address
+        self.cache.hot.raw(&[0x49, 0xba]);
+        self.cache.hot.raw(&instruction.next_ip().to_le_bytes());
+        self.link(&[0xe8], target, Link::Call { ticks: target <= instruction.ip() });
+        self.cache.hot.restore_return_address();
     }
 
     /// A return, or a jump or call through a register or memory.
     pub(super) fn indirect(&mut self, instruction: &Instruction) {
-        self.borrow(RAX);
-        self.borrow_rcx();
-        if instruction.flow_control() != FlowControl::Return {
-            self.load_target(instruction);
-        } else if instruction.op_count() == 0 && !self.once {
-            // mov rax, [rsp]
-            self.cache.hot.raw(&[0x48, 0x8b, 0x04, 0x24]);
-            self.cache.hot.jump(RETURN);
-            return;
-        } else {
-            // pop rax; lea rsp, [rsp + operand]
-            self.cache.hot.raw(&[0x58, 0x48, 0x8d, 0xa4, 0x24]);
+        // The operand may name any of the three, so the counter comes last.
+        self.lend(Lent::ALL.without(Lent::of(COUNTER)));
+        self.mark(instruction.ip());
+        let is_return = instruction.flow_control() == FlowControl::Return;
+        let is_plain_return = is_return && instruction.op_count() == 0 && !self.once;
+        if is_plain_return {
+            // mov r10, [rsp]
+            self.cache.hot.raw(&[0x4c, 0x8b, 0x14, 0x24]);
+        } else if is_return {
+            // pop r10; lea rsp, [rsp + operand]
+            self.cache.hot.raw(&[0x41, 0x5a, 0x48, 0x8d, 0xa4, 0x24]);
             self.cache.hot.dword(if instruction.op_count() == 0 {
                 0
             } else {
                 instruction.immediate16().into()
             });
+        } else {
+            self.load_target(instruction);
         }
+        self.lend(Lent::ALL);
         if instruction.is_call_near_indirect() {
-            let stub = if self.once { MISS_BY_CALL } else { self.cache.call_stub() };
-            self.note_call(instruction);
-            self.cache.hot.raw(&[0xe8]);
-            self.cache.hot.displacement(stub);
-            self.returned();
+            self.call_target(instruction);
+        } else if is_plain_return {
+            self.cache.hot.jump(RETURN);
         } else if self.once {
             self.cache.hot.jump(MISS);
         } else {
-            self.cache.hot.look_up_rax();
+            self.cache.hot.look_up_target();
         }
+    }
+
+    /// The target leaves no register for the stub to note the call with, so that is done here.
+    fn call_target(&mut self, instruction: &Instruction) {
+        self.mark(instruction.ip());
+        let stub = if self.once { MISS_BY_CALL } else { self.cache.call_stub() };
+        let hot = &mut self.cache.hot;
+        if !self.once {
+            // movzx ecx, sp; mov dword [RETURN_TABLE + rcx * 4], where it returns to
+            hot.raw(&[0x0f, 0xb7, 0xcc, 0xc7, 0x04, 0x8d]);
+            hot.dword(RETURN_TABLE.start);
+            hot.dword(hot.here() + 6 + u64::from(RETURN_ADDRESS_BEFORE));
+        }
+        // mov rcx, the program's return address; call
+        hot.raw(&[0x48, 0xb9]);
+        hot.raw(&instruction.next_ip().to_le_bytes());
+        hot.raw(&[0xe8]);
+        hot.displacement(stub);
+        hot.restore_return_address();
     }
 
     fn load_target(&mut self, instruction: &Instruction) {
@@ -180,9 +240,7 @@ impl Block<'_> {
         load.set_op1_kind(instruction.op0_kind());
         load.set_op1_register(instruction.op0_register());
         load.set_op0_kind(OpKind::Register);
-        load.set_op0_register(RAX);
-        if load.op1_register() != RAX || load.op1_kind() != OpKind::Register {
-            self.through(load, RAX);
-        }
+        load.set_op0_register(SPARE);
+        self.through(load, SPARE);
     }
 }

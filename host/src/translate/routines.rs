@@ -17,9 +17,10 @@ impl Routines {
         let mut routines = Self(vec![0; (FAST_PATH - STUBS) as usize]);
         routines.add(DOORBELL, |a| a.syscall().and_then(|()| a.ud2()))?;
         routines.add(LEAVE, leave)?;
-        routines.add(MISS, miss)?;
+        routines.add(MISS, |a| a.mov(dword_ptr(EXIT), 0).and_then(|()| a.jmp(LEAVE)))?;
         routines.add(RETURN_MISS, |a| a.db(&return_routine().bytes))?;
-        routines.add(LEAVE_BY_CALL, |a| a.mov(qword_ptr(rsp), rcx).and_then(|()| a.jmp(LEAVE_RCX_SAVED)))?;
+        routines.add(LEAVE_BY_CALL, leave_by_call)?;
+        routines.add(STEP_BY_CALL, |a| a.mov(qword_ptr(rsp), r10).and_then(|()| a.jmp(LEAVE)))?;
         routines.add(MISS_BY_CALL, |a| a.mov(qword_ptr(rsp), rcx).and_then(|()| a.jmp(MISS)))?;
         // No code can have this address, and no poisoned stack is likely to hold it.
         routines.add(NO_RETURN - u64::from(RETURN_ADDRESS_BEFORE), |a| {
@@ -44,8 +45,8 @@ impl Routines {
 fn leave(a: &mut CodeAssembler) -> Assembled {
     // The entries lie seven bytes apart, which the assembler's own form for `rax` would not keep.
     let mut code = Code { base: LEAVE, bytes: Vec::new() };
-    code.store(SAVED_RCX, rcx.into());
     code.store(SAVED_RAX, rax.into());
+    code.store(SAVED_RCX, rcx.into());
     a.db(&code.bytes)?;
     a.mov(qword_ptr(SAVED_R11), r11)?;
     a.mov(eax, libc::SYS_getpid as u32)?;
@@ -58,48 +59,34 @@ fn return_routine() -> Code {
     let miss = code.here();
     code.raw(&[0x48, 0xc7, 0x04, 0x24]);
     code.dword(code.here() + 5);
-    // ret; mov [rsp - 8], rax
-    code.raw(&[0xc3, 0x48, 0x89, 0x44, 0x24, 0xf8]);
-    code.look_up_rax();
+    code.raw(&[0xc3]);
+    code.restore_return_address();
+    code.look_up_target();
     code.bytes.resize((RETURN - RETURN_MISS) as usize, 0xcc);
 
     // movzx ecx, sp; mov ecx, [RETURN_TABLE + (rcx + 8) * 4]
     code.raw(&[0x0f, 0xb7, 0xcc, 0x8b, 0x0c, 0x8d]);
     code.dword(RETURN_TABLE.start + 8 * 4);
     code.replace_return_address();
-    // mov rcx, [rcx - RETURN_ADDRESS_BEFORE]; not rcx; lea rcx, [rcx + rax + 2]
-    code.raw(&[
-        0x48,
-        0x8b,
-        0x49,
-        RETURN_ADDRESS_BEFORE.wrapping_neg(),
-        0x48,
-        0xf7,
-        0xd1,
-        0x48,
-        0x8d,
-        0x4c,
-        0x01,
-        0x02,
-    ]);
+    // mov rcx, [rcx - RETURN_ADDRESS_BEFORE]; not rcx; lea rcx, [rcx + r10 + 2]
+    code.raw(&[0x48, 0x8b, 0x49, RETURN_ADDRESS_BEFORE.wrapping_neg()]);
+    code.raw(&[0x48, 0xf7, 0xd1, 0x4a, 0x8d, 0x4c, 0x11, 0x02]);
     code.back_unless_rcx_is_one(miss);
-    // The last tick of a budget is left to a landing pad.
-    code.load(rcx.into(), BUDGET);
-    code.raw(&[0x48, 0x8d, 0x49, 0xff]);
+    // The last tick of a budget is left to a landing pad: lea ecx, [r11 - 1]; jrcxz miss; mov r11d, ecx; ret
+    code.raw(&[0x41, 0x8d, 0x4b, 0xff]);
     code.back(JRCXZ, miss);
-    code.store(BUDGET, rcx.into());
-    code.load(rcx.into(), SAVED_RCX);
-    code.raw(&[0xc3]);
+    code.raw(&[0x41, 0x89, 0xcb, 0xc3]);
     code
 }
 
-fn miss(a: &mut CodeAssembler) -> Assembled {
-    a.mov(qword_ptr(TARGET), rax)?;
-    a.mov(dword_ptr(EXIT), 0)?;
-    a.jmp(LEAVE_BOTH_SAVED)
+fn leave_by_call(a: &mut CodeAssembler) -> Assembled {
+    let mut code = Code::default();
+    code.note_call();
+    a.db(&code.bytes)?;
+    a.jmp(LEAVE)
 }
 
-/// Compares [`TARGET`] and [`ACCESS_BYTES`] with every range. The caller has saved `rcx`.
+/// Compares [`ACCESS`] and [`ACCESS_BYTES`] with every range. `rcx` is lent.
 fn watch_check(a: &mut CodeAssembler) -> Assembled {
     let (mut next, mut hit, mut done) = (a.create_label(), a.create_label(), a.create_label());
     a.mov(qword_ptr(SAVED_RAX), rax)?;
@@ -114,7 +101,7 @@ fn watch_check(a: &mut CodeAssembler) -> Assembled {
     a.add(ecx, 16)?;
     a.cmp(qword_ptr(rcx + 8), 0)?;
     a.je(done)?;
-    a.mov(rax, qword_ptr(TARGET))?;
+    a.mov(rax, qword_ptr(ACCESS))?;
     a.cmp(rax, qword_ptr(rcx + 8))?;
     a.jae(next)?;
     a.add(rax, qword_ptr(ACCESS_BYTES))?;

@@ -10,6 +10,7 @@ use super::block::Block;
 use super::emit::JRCXZ;
 use super::instruction::is_repeated;
 use super::layout::*;
+use super::lent::Lent;
 use super::{Reason, Watching};
 use crate::context::Context;
 
@@ -23,7 +24,7 @@ impl Block<'_> {
         accesses.iter().any(|memory| writes(memory.access()) && memory.base() != Register::RSP)
     }
 
-    pub(super) fn check_accesses(&mut self, instruction: &Instruction) {
+    pub(super) fn check_accesses(&mut self, instruction: &Instruction, needed: Lent) {
         let everything = self.cache.mode.watching == Watching::Everything;
         for memory in self.cache.info.info(instruction).used_memory().to_vec() {
             if !(writes(memory.access()) || everything && reads(memory.access())) {
@@ -32,9 +33,10 @@ impl Block<'_> {
             if memory.vsib_size() != 0 || memory.index() == Register::AL {
                 return self.leave(Reason::Step, instruction.ip());
             }
-            self.cache.hot.store(SAVED_RCX, RCX);
+            self.reclaim(needed);
+            self.lend(Lent::of(RCX));
             self.address_into_rcx(&memory);
-            self.cache.hot.store(TARGET, RCX);
+            self.cache.hot.store(ACCESS, RCX);
             let (size, hot) = (bytes(instruction, &memory), &mut self.cache.hot);
             let filtered = (size <= FILTERED_BYTES && !is_repeated(instruction)).then(|| {
                 // movzx ecx, cx; movzx ecx, byte [WATCH_FILTER + rcx]
@@ -46,10 +48,9 @@ impl Block<'_> {
             filtered.inspect(|&branch| hot.land(branch));
             let cold = &mut self.cache.cold;
             cold.store_dword(CONTINUE, hot.here());
-            hot.load(RCX, SAVED_RCX);
             if is_repeated(instruction) {
                 // lea rcx, [rcx * size]
-                cold.load(RCX, SAVED_RCX);
+                cold.load(RCX, HOMES);
                 cold.raw(&[0x48, 0x8d, 0x0c, (size.ilog2() as u8) << 6 | 0x0d, 0, 0, 0, 0]);
             } else {
                 cold.constant(RCX, size);
