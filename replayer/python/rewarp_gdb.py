@@ -17,6 +17,7 @@ FOLDER = Path(__file__).parent
 sys.path.insert(0, str(FOLDER))
 
 from rewarp_monitor import (  # noqa: E402
+    NAME,
     ORIGIN_HELP,
     SHORT_FLOATS,
     SIDES,
@@ -45,6 +46,8 @@ SETTINGS = (
     "code-cache off",
     "stack-cache off",
 )
+CLANG_MANAGED = re.compile(r"(\.managed|\[managed\]|\.managed\]) ")
+MOST_LIBRARY_FRAMES = 32
 CODE_BREAKPOINTS = (gdb.BP_BREAKPOINT, gdb.BP_HARDWARE_BREAKPOINT)
 RUNS = ("continue", "reverse-continue")
 STEPS = ("step", "next", "stepi", "nexti", "finish", "until", "advance")
@@ -129,6 +132,8 @@ class Session:
         self.is_misplaced = False
         self.is_pc_made_up = False
         self.judged: set[tuple[int, int]] = set()
+        # Each host breakpoint's condition, once it has been looked through for `__managed__` variables.
+        self.reworded: dict[int, str] = {}
         for setting in SETTINGS:
             quiet(f"set {setting}")
         targets = self.monitor.ask("targets")
@@ -169,7 +174,22 @@ class Session:
         if not gdb.selected_thread():
             raise Refused("the program has ended; to run it again, start `rewarp live` again")
         self.threads[SIDES.index(side_now())] = thread_id(gdb.selected_thread())
+        self.reword_host_conditions()
         self.monitor.select(side_now(), self.threads, self.device_conditions(), stepping)
+
+    def is_users(self, frame: gdb.Frame) -> bool:
+        source = frame.find_sal().symtab
+        if not source or self.library.search(source.fullname()):
+            return False
+        return side_now() == "gpu" or not self.monitor.is_stub(frame.pc() - (frame.level() > 0))
+
+    def select_users_frame(self) -> None:
+        frame = gdb.newest_frame()
+        while frame and frame.level() < MOST_LIBRARY_FRAMES:
+            if self.is_users(frame):
+                frame.select()
+                return
+            frame = frame.older()
 
     def leave_kernel(self, command: str) -> None:
         """A kernel returns to the host's line that launched it, so `finish` must begin in that line's callee."""
@@ -178,20 +198,26 @@ class Session:
         quiet("inferior 1")
         next(it for it in gdb.selected_inferior().threads() if thread_id(it) == self.threads[0]).switch()
         frame = gdb.newest_frame()
-        while caller := frame.older():
-            source = caller.find_sal().symtab
-            if (
-                source
-                and not self.library.search(source.fullname())
-                and not self.monitor.is_stub(caller.pc() - 1)
-            ):
-                break
+        while (caller := frame.older()) and not self.is_users(caller):
             frame = caller
         frame.select()
         # In reverse, GDB leaves the innermost frame, whichever is selected.
         for _ in range(frame.level() if command == "reverse-finish" and not self.is_live else 0):
             gdb.newest_frame().select()
             quiet(command)
+
+    def reword_host_conditions(self) -> None:
+        for breakpoint in (it for it in gdb.breakpoints() if it.condition and it.type in CODE_BREAKPOINTS):
+            places = [it for it in breakpoint.locations if it.enabled]
+            if places and all(it.thread_groups == [1] for it in places):
+                if self.reworded.get(breakpoint.number) != breakpoint.condition:
+                    with selection_kept():
+                        quiet("inferior 1")
+                        if (
+                            better := with_managed(places[0].address, breakpoint.condition)
+                        ) != breakpoint.condition:
+                            breakpoint.condition = better
+                    self.reworded[breakpoint.number] = breakpoint.condition
 
     def device_conditions(self) -> dict[int, str]:
         self.place_again()
@@ -288,6 +314,8 @@ class Session:
             gdb.write(f"[{answer['reason']}]\n")
         elif side != announced or side in resumed:
             gdb.write(f"[{side}, {name_of(gdb.selected_thread())}: {answer['reason']}]\n")
+            if answer["reason"] == "last write":
+                self.select_users_frame()
             gdb.execute("frame")
         elif answer["reason"] not in ("step", "breakpoint"):
             gdb.write(f"[{answer['reason']}]\n")
@@ -404,12 +432,32 @@ def symbol_at(address: int) -> str:
     return str(gdb.execute(f"info symbol {address}", to_string=True))
 
 
+def with_managed(address: int, expression: str) -> str:
+    """Makes a host expression, as it is read at `address`, mean the values of its `__managed__` variables."""
+
+    def meaning(name: re.Match[str]) -> str:
+        block = gdb.block_for_pc(address)
+        variable = gdb.lookup_symbol(name[0], block)[0] if block else None
+        if not variable or not variable.is_variable or variable.needs_frame or not variable.value().address:
+            return name[0]
+        symbol = symbol_at(int(variable.value().address))
+        if "in section __nv_managed_data__" in symbol:
+            return f"(*{name[0]})"
+        if CLANG_MANAGED.search(symbol):
+            raise Refused(
+                f"GDB cannot read the managed `{name[0]}` in a host condition; change that, or use LLDB"
+            )
+        return name[0]
+
+    return NAME.sub(meaning, expression)
+
+
 def find_printer(value: gdb.Value) -> ShortFloat | Instead | None:
     # The host has only a pointer to a `__managed__` variable. nvcc describes that, and clang the initial value.
     symbol = symbol_at(int(value.address)) if value.address is not None and side_now() == "cpu" else ""
     if "in section __nv_managed_data__" in symbol and value.type.strip_typedefs().code == gdb.TYPE_CODE_PTR:
         return Instead(value.dereference())
-    if re.search(r"(\.managed|\[managed\]|\.managed\]) ", symbol):
+    if CLANG_MANAGED.search(symbol):
         return Instead("<managed: read it in inferior 2>")
     name = value.type.strip_typedefs().name
     return ShortFloat(name, value) if name in SHORT_FLOATS else None
@@ -466,8 +514,8 @@ def main() -> None:
         first = f"rewarp-leave {name}\n" if name.endswith("finish") else ""
         gdb.execute(f"define hook-{name}\n{first}rewarp-prepare {'run' if name in RUNS else 'step'}\nend")
         gdb.execute(f"define hookpost-{name}\nrewarp-settle\nend")
-    if (FOLDER / "batch.json").exists():
-        run_batch(json.loads((FOLDER / "batch.json").read_text()))
+    if (settings := json.loads((FOLDER / "startup.json").read_text()))["batch"]:
+        run_batch(settings["commands"])
 
 
 main()

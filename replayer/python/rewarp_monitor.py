@@ -6,6 +6,7 @@ import codecs
 import contextlib
 import itertools
 import json
+import re
 import shlex
 import socket
 import struct
@@ -17,6 +18,8 @@ SIDES = ("cpu", "gpu")
 
 # The toolkits' 16-bit numbers, which are structures of bits, each with whether it is half a `float`.
 SHORT_FLOATS = {"__half": False, "__nv_bfloat16": True, "__hip_bfloat16": True, "hip_bfloat16": True}
+# A name in an expression, other than a member's.
+NAME = re.compile(r"(?<![\w.$])(?<!->)[A-Za-z_]\w*(?:::\w+)*")
 ORIGIN_HELP = "Print where EXPR's value came from, step by step. With no EXPR, the address being accessed."
 
 

@@ -31,8 +31,8 @@ def send(text):
 
 
 is_gdb = "--gdb" in sys.argv
-expect(r"\(l?[lg]db\) ")
-send("b long.cu:5\ncontinue\n")
+expect(r"(?s)Breakpoint 1.*\(l?[lg]db\) ")
+send("continue\n")
 expect(r"long.cu:5[^$]*\n(-> )?5 ?\s")
 send("delete 1\ncontinue\n" if is_gdb else "br delete 1\ncontinue\n")
 expect(r"Continuing" if is_gdb else r"deleted")

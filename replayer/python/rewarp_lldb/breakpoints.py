@@ -12,6 +12,8 @@ from typing import Any
 import lldb
 from rewarp_monitor import SIDES, joined_conditions
 
+from . import managed
+
 PROPERTIES = (
     ("IsEnabled", "SetEnabled"),
     ("GetCondition", "SetCondition"),
@@ -65,6 +67,7 @@ class Mirror:
         self.is_stub = is_stub
         self.pairs: list[Pair] = []
         self.seen: set[tuple[int, int]] = set()
+        self.host_conditions = managed.Conditions(cpu)
 
     def update(self) -> None:
         for side, target in enumerate(self.targets):
@@ -72,6 +75,7 @@ class Mirror:
                 if (side, breakpoint.GetID()) not in self.seen:
                     self.copy(side, breakpoint)
         self.pairs = [pair for pair in self.pairs if self.reconcile(pair)]
+        self.host_conditions.update()
 
     def copy(self, side: int, breakpoint: lldb.SBBreakpoint) -> None:
         self.seen.add((side, breakpoint.GetID()))

@@ -8,6 +8,8 @@ import struct
 
 import lldb
 
+from . import managed
+
 # Without device code to run, LLDB interprets, and its interpreter converts nothing to or from a float.
 CANNOT_INTERPRET = "Interpreter doesn't handle"
 NEEDS_CODE = re.compile(f"{CANNOT_INTERPRET}|undeclared identifier '(isnan|isinf|isfinite|fabsf?)'")
@@ -98,26 +100,6 @@ def with_values(frame: lldb.SBFrame, expression: str) -> str:
     return "".join(pieces) + expression[copied:]
 
 
-def with_managed(frame: lldb.SBFrame, expression: str) -> str:
-    """The host has only a pointer to a `__managed__` variable. nvcc describes that, and clang the initial value."""
-    target = frame.GetThread().GetProcess().GetTarget()
-
-    def meaning(name: re.Match[str]) -> str:
-        variable = frame.GetValueForVariablePath(name[0])
-        if variable.GetError().Fail():
-            variable = target.FindFirstGlobalVariable(name[0])
-        address = variable.GetAddress()
-        if address.GetSection().GetName() == "__nv_managed_data__":
-            return f"(*{name[0]})"
-        symbol = address.GetSymbol().GetMangledName() or address.GetSymbol().GetName() or ""
-        if not symbol.endswith(".managed"):
-            return name[0]
-        pointer = address.GetModule().FindSymbol(symbol.removesuffix(".managed")).GetStartAddress()
-        return f"(**(__typeof__({name[0]}) **){pointer.GetLoadAddress(target)})"
-
-    return re.sub(r"(?<![\w.$])(?<!->)[A-Za-z_]\w*(?:::\w+)*", meaning, expression)
-
-
 def reworded(frame: lldb.SBFrame, expression: str, error: str) -> str | None:
     """What to evaluate instead, now that LLDB has tried `expression` and given this error, if any."""
     if frame.GetThread().GetProcess().GetTarget().GetLabel() == "gpu":
@@ -125,7 +107,7 @@ def reworded(frame: lldb.SBFrame, expression: str, error: str) -> str | None:
     else:
         # Whatever it has changed or called must not happen twice.
         has_effects = any(map(CHANGES.fullmatch, TOKEN.findall(expression))) or CALL.search(expression)
-        better = expression if has_effects and not error else with_managed(frame, expression)
+        better = expression if has_effects and not error else managed.in_frame(frame, expression)
     return better if better != expression else None
 
 

@@ -15,6 +15,7 @@ from rewarp_monitor import SIDES, Monitor, Refused
 
 from . import expressions, frames, values
 from .breakpoints import Mirror
+from .command_files import CommandFiles
 
 SETTINGS = (
     # A trace comes from a stranger.
@@ -44,8 +45,7 @@ class Session:
         self.busy = False
         self.shows_stops = True
         self.has_hooks = False
-        # Hears of each command that LLDB reads, whether it failed, and whether it stands as a success.
-        self.on_result: Callable[[str, bool, bool], None] = lambda *_: None
+        self.command_files = CommandFiles(self.source)
         # Why the selected target last stopped.
         self.reason = ""
         # The device addresses whose conditions the server decides in this motion.
@@ -110,6 +110,14 @@ class Session:
             raise Refused((result.GetError() or "").strip().removeprefix("error: "))
         return str(result.GetOutput() or "")
 
+    def source(self, options: list[str], path: str) -> None:
+        result = lldb.SBCommandReturnObject()
+        command = f"command source {' '.join(options)} {quote(path)}"
+        self.debugger.GetCommandInterpreter().HandleCommand(command, self.context(), result)
+        if not result.Succeeded():
+            self.command_files.has_failed = True
+            print(result.GetError() or "", end="", file=sys.stderr, flush=True)
+
     def amend(self, command: str, result: lldb.SBCommandReturnObject) -> bool:
         return expressions.print_again(self.debugger, self.context().GetFrame(), command, result)
 
@@ -117,7 +125,7 @@ class Session:
         """LLDB offers a copy of each result before it prints it."""
         command, had_failed = result.GetCommand() or "", not result.Succeeded()
         is_amended = self.amend(command, result)
-        self.on_result(command, had_failed, result.Succeeded())
+        self.command_files.note(command, had_failed, result)
         if not is_amended:
             return int(lldb.eCommandReturnObjectPrintCallbackSkipped)
         self.debugger.GetOutputFile().Flush()

@@ -16,6 +16,7 @@ use rewarp_api::plugin;
 use rewarp_host::record;
 use rewarp_recorder::LiveProgram;
 use rewarp_schema::{Pid, Trace};
+use serde_json::json;
 
 use crate::engine::Engine;
 use crate::live::Running;
@@ -88,12 +89,11 @@ fn open(
 
     let folder = &session.scratch.folder;
     scripts::write(folder)?;
-    if options.batch {
-        scripts::leave(folder, "batch.json", &options.startup)?;
-    }
-    let startup = if options.batch { &[] } else { &options.startup[..] };
-    let arguments =
-        if options.gdb { scripts::gdb_arguments } else { scripts::lldb_arguments }(folder, startup);
+    scripts::leave(folder, "startup.json", &json!({ "commands": options.startup, "batch": options.batch }))?;
+    let arguments = match options.gdb {
+        true => scripts::gdb_arguments(folder, if options.batch { &[] } else { &options.startup }),
+        false => scripts::lldb_arguments(folder),
+    };
 
     let Some(program) = program else {
         let listen =
@@ -130,12 +130,12 @@ pub fn serve_dap(rewarp: &Path) -> Result<bool> {
     scripts::leave(
         &folder,
         "dap.json",
-        &serde_json::json!({ "rewarp": rewarp.to_string_lossy(), "input": 3, "output": 4 }),
+        &json!({ "rewarp": rewarp.to_string_lossy(), "input": 3, "output": 4 }),
     )?;
     // LLDB keeps its standard streams for itself, so the client's move aside.
     let mut arguments =
         vec!["-c".into(), r#"exec "$@" 3<&0 4>&1 </dev/null >&2"#.into(), "sh".into(), lldb.clone().into()];
-    arguments.extend(scripts::lldb_arguments(&folder, &[]));
+    arguments.extend(scripts::lldb_arguments(&folder));
     succeeded(&lldb, command("/bin/sh".as_ref(), arguments).status().map_err(Error::system("start LLDB"))?)
 }
 

@@ -15,6 +15,7 @@ const FILES: &[(&str, &str)] = embedded![
     "rewarp_gdb.py",
     "rewarp_lldb/__init__.py",
     "rewarp_lldb/breakpoints.py",
+    "rewarp_lldb/command_files.py",
     "rewarp_lldb/commands.py",
     "rewarp_lldb/dap/__init__.py",
     "rewarp_lldb/dap/adapter.py",
@@ -22,8 +23,10 @@ const FILES: &[(&str, &str)] = embedded![
     "rewarp_lldb/dap/wire.py",
     "rewarp_lldb/expressions.py",
     "rewarp_lldb/frames.py",
+    "rewarp_lldb/managed.py",
     "rewarp_lldb/motions.py",
     "rewarp_lldb/session.py",
+    "rewarp_lldb/startup.py",
     "rewarp_lldb/values.py",
     "rewarp_monitor.py",
 ];
@@ -38,21 +41,18 @@ pub fn leave(folder: &Folder, name: &str, settings: &impl serde::Serialize) -> R
     folder.write(name, &json).map(drop)
 }
 
-fn with_startup(mut words: Vec<OsString>, startup: &[Startup], [file, command]: [&str; 2]) -> Vec<OsString> {
-    words.extend(startup.iter().flat_map(|startup| match startup {
-        Startup::File(path) => [file.into(), path.into()],
-        Startup::Command(text) => [command.into(), text.into()],
-    }));
-    words
-}
-
-pub fn lldb_arguments(folder: &Folder, startup: &[Startup]) -> Vec<OsString> {
+pub fn lldb_arguments(folder: &Folder) -> Vec<OsString> {
     let quote =
         |path: &Path| path.to_string_lossy().replace('\\', r"\\").replace('"', "\\\"").replace('`', r"\`");
     let import = format!("command script import \"{}\"", quote(&folder.path("rewarp_lldb")));
-    with_startup(vec!["-Q".into(), "-o".into(), import.into()], startup, ["-s", "-o"])
+    vec!["-Q".into(), "-o".into(), import.into()]
 }
 
 pub fn gdb_arguments(folder: &Folder, startup: &[Startup]) -> Vec<OsString> {
-    with_startup(vec!["-q".into(), "-x".into(), folder.path("rewarp_gdb.py").into()], startup, ["-x", "-ex"])
+    let mut words = vec!["-q".into(), "-x".into(), folder.path("rewarp_gdb.py").into()];
+    words.extend(startup.iter().flat_map(|startup| match startup {
+        Startup::File(path) => ["-x".into(), path.into()],
+        Startup::Command(text) => ["-ex".into(), text.into()],
+    }));
+    words
 }

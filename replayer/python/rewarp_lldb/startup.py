@@ -1,0 +1,47 @@
+"""Runs the commands of `-e` and `-x`. LLDB would hide their output, and take most of our stops for crashes."""
+
+from __future__ import annotations
+
+import sys
+
+import lldb
+
+from .session import Session
+
+
+def run_file(session: Session, path: str) -> bool:
+    """Stops at the first error. Returns whether there was none."""
+    options = ["-e", "true", "-c", "false", "-s", "false", "--"]
+    session.command_files.has_failed = False
+    session.source(options, path)
+    session.command_files.finish(*options, path)
+    return not session.command_files.has_failed
+
+
+def run_command(session: Session, command: str) -> bool:
+    print(f"(lldb) {command}", flush=True)
+    result = lldb.SBCommandReturnObject()
+    # Within an import, LLDB 23 would take the context from before the targets were made.
+    session.debugger.GetCommandInterpreter().HandleCommand(command, session.context(), result)
+    session.debugger.GetOutputFile().Flush()
+    session.amend(command, result)
+    print(result.GetOutput() or "", end="", flush=True)
+    print(result.GetError() or "", end="", file=sys.stderr, flush=True)
+    session.command_files.note(command, False, result)
+    return not session.command_files.has_failed
+
+
+def run(session: Session, startup: list[dict[str, str]]) -> bool:
+    """Returns whether every command has succeeded."""
+    was_async, outcomes = session.debugger.GetAsync(), []
+    session.debugger.SetAsync(False)
+    for entry in startup:
+        outcomes.append(
+            run_file(session, entry["file"]) if "file" in entry else run_command(session, entry["command"])
+        )
+        session.debugger.GetOutputFile().Flush()
+        sys.stdout.flush()
+        if session.command_files.has_quit:
+            break
+    session.debugger.SetAsync(was_async)
+    return all(outcomes)
