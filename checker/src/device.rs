@@ -15,7 +15,7 @@ use crate::ahead::{Guessed, Ready};
 use crate::buffers::{Buffer, Buffers};
 use crate::finding::{Draft, Frame, Place};
 use crate::order::{Order, Use};
-use crate::symbols::{frames, shorten};
+use crate::symbols::without_arguments;
 use crate::{Error, Report, Unchecked, wording};
 
 /// A copy of more rows than this counts as touching its gaps too.
@@ -51,7 +51,7 @@ impl<'a> Modules<'a> {
             .symbols
             .entry(id)
             .or_insert_with(|| Symbols::parse(&module.debug_image().unwrap_or_default()));
-        spot.stack.iter().flat_map(|pc| frames(symbols, pc.0)).collect()
+        spot.stack.iter().flat_map(|pc| symbols.frames(pc.0)).map(Frame::from).collect()
     }
 }
 
@@ -331,7 +331,7 @@ impl<'a, 'r> Pass<'a, 'r> {
             draft.in_lockstep = in_lockstep;
             draft.context.push((
                 Place::Call(operation.submitted),
-                format!("`{}` was launched", shorten(&launch.name)),
+                format!("`{}` was launched", without_arguments(&launch.name)),
             ));
             if let Some(address) = address {
                 self.buffers.explain(&mut draft, address.0, base.map(|base| base.0));

@@ -168,7 +168,9 @@ pub fn resolve(
             continue;
         }
         known.insert(key, findings.len());
-        notes.extend(draft.context.iter().map(note));
+        // An extracted launch has no calls to go to.
+        let exists = |it: &&(Place, String)| !matches!(it.0, Place::Call(_)) || log.trace().event_count() > 0;
+        notes.extend(draft.context.iter().filter(exists).map(note));
         let kernel =
             draft.launch.and_then(|launch| log.launch(launch).ok()).map(|launch| launch.name.clone());
         let Draft { kind, message, threads, occurrences, .. } = draft;

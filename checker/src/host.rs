@@ -6,15 +6,16 @@ use std::rc::Rc;
 
 use rewarp_api::DeviceLog;
 use rewarp_api::check::{Kind, Ranges};
-use rewarp_host::replay::{Goal, Machine, Moment, Options, Stop, Watch};
+use rewarp_host::replay::{Goal, Machine, Options, Stop, Watch};
 use rewarp_schema::{Blob, EventIndex, HostAddr, Trace};
-use rewarp_symbols::{Symbols, Unwinding};
+use rewarp_symbols::{Calls, Loaded, Symbols, Unwinding};
 
 use crate::Error;
 use crate::finding::{Draft, Frame, Place};
 use crate::order::{Window, Windows};
+use crate::strings::Scan;
 
-const MAX_FRAMES: usize = 24;
+const MAX_FRAMES: usize = 64;
 const MAX_WATCHES: usize = 256;
 /// After so many hits of watches between two events, the rest until the next event is not watched.
 const MAX_HITS: usize = 200;
@@ -24,8 +25,9 @@ struct Host<'a> {
     trace: &'a Trace,
     files: HashMap<PathBuf, Blob>,
     symbols: HashMap<PathBuf, Rc<Symbols>>,
-    /// The host's instructions that have been found in a race.
-    racing: HashSet<HostAddr>,
+    /// The host's instructions that have been found in a race, each with its caller, as for `memcpy`.
+    racing: HashSet<Vec<u64>>,
+    scans: HashMap<HostAddr, Option<Scan>>,
 }
 
 /// Adds the host's races to `drafts`, and returns the backtrace of each call that they name.
@@ -63,7 +65,8 @@ impl<'a> Host<'a> {
         let machine =
             Machine::start(log.trace().clone(), Options { process: log.pid(), ..Options::default() })?;
         let files = rewarp_host::replay::files(log.trace())?.into_iter().collect();
-        Ok(Host { machine, trace: log.trace(), files, symbols: HashMap::new(), racing: HashSet::new() })
+        let (symbols, racing, scans) = Default::default();
+        Ok(Host { machine, trace: log.trace(), files, symbols, racing, scans })
     }
 
     fn run(&mut self, goal: &Goal<'_>) -> Result<Stop, Error> {
@@ -116,17 +119,14 @@ impl<'a> Host<'a> {
     }
 
     fn race(&mut self, watch: &Watch, open: &[&Window]) -> Option<Draft> {
-        let Moment { event, ticks, pc, repeats } = self.machine.now();
+        let now = self.machine.now();
         let overlaps = |window: &&&Window| {
             window.by.writes == watch.reads
                 && (watch.range.start.0..watch.range.end.0).contains(&window.bytes.start)
         };
-        let window = open.iter().rev().find(overlaps).filter(|_| self.racing.insert(pc))?;
-        let position = format!(
-            "{event}:{ticks}:{:x}{}",
-            pc.0,
-            if repeats == 0 { String::new() } else { format!(":{repeats}") }
-        );
+        let window = open.iter().rev().find(overlaps).filter(|_| !self.is_overread(now.pc, watch))?;
+        let calls = self.return_addresses(false, 2);
+        let position = self.racing.insert(calls).then(|| now.to_string())?;
         let verb = if watch.reads { "uses" } else { "writes" };
         let message =
             format!("the host {verb} memory before it has waited for {} of it", window.by.describe());
@@ -142,59 +142,49 @@ impl<'a> Host<'a> {
         Some(draft)
     }
 
-    /// The symbols of the file that holds `pc`, and its address in that file.
-    fn symbols(&mut self, pc: u64) -> Option<(Rc<Symbols>, u64)> {
-        let mapping = self.machine.mappings().into_iter().find(|it| pc.wrapping_sub(it.start.0) < it.len)?;
-        let read = |path: &PathBuf| {
-            self.files.get(path).and_then(|blob| self.trace.read_blob(blob).ok()).unwrap_or_default()
+    fn with_calls<T>(&mut self, look: impl FnOnce(&mut Calls) -> T) -> T {
+        let (mappings, machine) = (self.machine.mappings(), &self.machine);
+        let parse = |path: &PathBuf| {
+            let bytes = self.files.get(path).and_then(|blob| self.trace.read_blob(blob).ok());
+            Rc::new(Symbols::parse(&bytes.unwrap_or_default()))
         };
-        let symbols = self
-            .symbols
-            .entry(mapping.path?)
-            .or_insert_with_key(|path| Rc::new(Symbols::parse(&read(path))))
-            .clone();
-        let address = symbols.address_of_offset(mapping.offset.checked_add(pc - mapping.start.0)?)?;
-        Some((symbols, address))
+        let mut find = |pc: u64| {
+            let mapping = mappings.iter().find(|it| pc.wrapping_sub(it.start.0) < it.len)?;
+            let symbols = self.symbols.entry(mapping.path.clone()?).or_insert_with_key(parse).clone();
+            Loaded::mapped(symbols, mapping.offset.checked_add(pc - mapping.start.0)?, pc)
+        };
+        look(&mut Calls {
+            loaded: &mut |pc| find(pc).unwrap_or_default(),
+            read: &|at, into| machine.read(HostAddr(at), into),
+        })
     }
 
-    fn word(&self, address: u64) -> Option<u64> {
-        let mut bytes = [0; 8];
-        (self.machine.read(HostAddr(address), &mut bytes) == 8).then(|| u64::from_le_bytes(bytes))
-    }
-
-    /// In a call of the runtime the thread is at the function's entry. Else it is just past an access.
-    fn backtrace(&mut self, in_call: bool) -> Vec<Frame> {
+    /// The current thread's, where it is just past an access or else at the entry of a runtime's function.
+    fn return_addresses(&mut self, in_call: bool, most: usize) -> Vec<u64> {
         let Ok(registers) = self.machine.registers(self.machine.current_thread()) else { return Vec::new() };
-        let (mut frames, general) = (Vec::<Frame>::new(), registers.general);
-        let mut state = match in_call {
-            true => self.word(general.rsp).map(|pc| Unwinding {
-                pc,
-                sp: general.rsp.wrapping_add(8),
-                fp: general.rbp,
-            }),
-            false => Some(Unwinding { pc: general.rip, sp: general.rsp, fp: general.rbp }),
-        };
-        while let Some(current) = state
-            .filter(|_| frames.len() < MAX_FRAMES && frames.last().is_none_or(|it| it.function != "main"))
-        {
-            let Some((symbols, address)) = self.symbols(current.pc.wrapping_sub(1)) else { break };
-            frames.extend(crate::symbols::frames(&symbols, address));
-            state = symbols.caller(address, current, |address| self.word(address));
-        }
-        without_stubs(frames)
+        let at =
+            Unwinding { pc: registers.general.rip, sp: registers.general.rsp, fp: registers.general.rbp };
+        let own = (!in_call).then_some(at.pc);
+        self.with_calls(|calls| {
+            own.into_iter().chain(calls.return_addresses(at, in_call)).take(most).collect()
+        })
     }
-}
 
-/// A compiler launches a kernel through a stub, and nvcc calls that from a host function named like the kernel.
-fn without_stubs(mut frames: Vec<Frame>) -> Vec<Frame> {
-    let Some(last) = frames.iter().rposition(|frame| frame.function.contains("__device_stub_")) else {
-        return frames;
-    };
-    let is_wrapper = frames.get(last + 1).is_some_and(|frame| {
-        let name = frame.function.trim_end_matches("<>").rsplit("::").next().unwrap_or_default();
-        frames[..=last].iter().any(|stub| stub.function.contains(&format!("{}{name}", name.len())))
-    });
-    frames.split_off(last + 1 + usize::from(is_wrapper))
+    fn backtrace(&mut self, in_call: bool) -> Vec<Frame> {
+        let addresses = self.return_addresses(in_call, MAX_FRAMES);
+        self.with_calls(|calls| calls.frames(&addresses)).into_iter().map(Frame::from).collect()
+    }
+
+    /// Whether the access just made was a string function's, of bytes in `watch` that are not its string's.
+    fn is_overread(&mut self, pc: HostAddr, watch: &Watch) -> bool {
+        if !self.scans.contains_key(&pc) {
+            let scan = self.with_calls(|calls| Scan::before(pc.0, &(calls.loaded)(pc.0), calls.read));
+            self.scans.insert(pc, scan);
+        }
+        let registers = self.machine.registers(self.machine.current_thread()).ok();
+        let range = watch.range.start.0..watch.range.end.0;
+        self.scans[&pc].zip(registers).is_some_and(|(scan, registers)| !scan.reaches(&registers, range))
+    }
 }
 
 /// The host may not touch what the device writes, nor write what it reads.

@@ -11,6 +11,7 @@ mod finding;
 mod host;
 mod lockstep;
 mod order;
+mod strings;
 mod symbols;
 mod unwritten;
 mod wording;

@@ -50,12 +50,7 @@ impl PartialOrd for Position {
 impl fmt::Display for Position {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
-            Position::Host(Moment { event, ticks, pc, repeats: 0 }) => {
-                write!(f, "{event}:{ticks}:{:x}", pc.0)
-            }
-            Position::Host(Moment { event, ticks, pc, repeats }) => {
-                write!(f, "{event}:{ticks}:{:x}:{repeats}", pc.0)
-            }
+            Position::Host(moment) => moment.fmt(f),
             Position::Device { launch, step: AFTER_LAUNCH, .. } => write!(f, "L{launch}:end"),
             Position::Device { launch, step, .. } => write!(f, "L{launch}:{step}"),
         }

@@ -19,6 +19,8 @@ pub struct Scratch {
     trace: Option<Arc<Trace>>,
     /// The mapped files by recorded path, each with a number of its own.
     files: HashMap<PathBuf, (usize, Blob)>,
+    /// Source text that a running program has given its runtime.
+    attached: Vec<(PathBuf, Vec<u8>)>,
 }
 
 /// A name from a trace, made safe for a path, a packet and a terminal.
@@ -55,7 +57,7 @@ impl Folder {
 impl Scratch {
     /// For a program that runs on this machine, whose files are where it says.
     pub fn of_this_machine() -> Result<Self> {
-        Ok(Self { folder: Folder::new()?, trace: None, files: HashMap::new() })
+        Ok(Self { folder: Folder::new()?, trace: None, files: HashMap::new(), attached: Vec::new() })
     }
 
     pub fn is_this_machines(&self) -> bool {
@@ -70,7 +72,7 @@ impl Scratch {
     pub fn of_files(trace: Arc<Trace>, files: Vec<(PathBuf, Blob)>) -> Result<Self> {
         let files =
             files.into_iter().enumerate().map(|(number, (path, blob))| (path, (number, blob))).collect();
-        Ok(Self { folder: Folder::new()?, trace: Some(trace), files })
+        Ok(Self { folder: Folder::new()?, trace: Some(trace), files, attached: Vec::new() })
     }
 
     /// Writes out what `rewarp pack` added, under a root of its own, and returns that if there is or may be any.
@@ -80,12 +82,23 @@ impl Scratch {
             return fs::create_dir_all(&root).map(|()| Some(root)).map_err(Error::system("make a folder"));
         };
         for file in if root.exists() { Vec::new() } else { trace.attachments()? } {
-            self.attach(&file.path, &trace.read_blob(&file.contents)?);
+            self.unpack(&file.path, &trace.read_blob(&file.contents)?);
         }
         Ok(Some(root).filter(|root| root.is_dir()))
     }
 
-    pub fn attach(&self, path: &Path, contents: &[u8]) {
+    /// The sources and debug info that came with the trace, or from the running program.
+    pub fn attachments(&self) -> Result<Vec<(PathBuf, Vec<u8>)>> {
+        let Some(trace) = &self.trace else { return Ok(self.attached.clone()) };
+        trace.attachments()?.into_iter().map(|it| Ok((it.path, trace.read_blob(&it.contents)?))).collect()
+    }
+
+    pub fn attach(&mut self, path: PathBuf, contents: Vec<u8>) {
+        self.unpack(&path, &contents);
+        self.attached.push((path, contents));
+    }
+
+    fn unpack(&self, path: &Path, contents: &[u8]) {
         let mut inside = PathBuf::new();
         for component in path.components() {
             match component {

@@ -1,5 +1,7 @@
 //! Reads lines, functions and variables from an ELF file, of the host or of the device.
 
+mod calls;
+mod stubs;
 mod types;
 mod unwind;
 mod variables;
@@ -9,6 +11,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
+pub use calls::{Calls, Loaded};
 use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol, SymbolKind};
 use regex_lite::Regex;
 pub use types::{Scalar, Type};
@@ -130,7 +133,7 @@ impl Symbols {
         }
     }
 
-    pub fn address_of_offset(&self, offset: u64) -> Option<u64> {
+    fn address_of_offset(&self, offset: u64) -> Option<u64> {
         let (range, address) = self.segments.iter().find(|(range, _)| range.contains(&offset))?;
         address.checked_add(offset - range.start)
     }

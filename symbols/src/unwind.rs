@@ -1,5 +1,7 @@
 //! Unwinds an x86-64 thread, by `.eh_frame`.
 
+use std::ops::Range;
+
 use gimli::{
     BaseAddresses, CfaRule, EhFrame, LittleEndian, RegisterRule, UnwindContext, UnwindSection, X86_64,
 };
@@ -16,7 +18,7 @@ pub struct Unwinding {
 
 /// Where a frame's caller is, at one pc.
 #[derive(Clone, Copy)]
-pub struct Rule {
+pub(crate) struct Rule {
     /// The caller's `sp` is `offset` from `fp` or else from `sp`.
     from_fp: bool,
     offset: i64,
@@ -27,11 +29,24 @@ pub struct Rule {
 
 impl Symbols {
     /// `pc` is where `frame` is in this file, and `word` reads the stack.
-    pub fn caller(&self, pc: u64, frame: Unwinding, word: impl Fn(u64) -> Option<u64>) -> Option<Unwinding> {
+    pub(crate) fn caller(
+        &self,
+        pc: u64,
+        frame: Unwinding,
+        word: impl Fn(u64) -> Option<u64>,
+    ) -> Option<Unwinding> {
         let rule = (*self.known_rules.borrow_mut().entry(pc).or_insert_with(|| self.rule(pc)))?;
         let sp = if rule.from_fp { frame.fp } else { frame.sp }.wrapping_add_signed(rule.offset);
         let saved = |offset| word(sp.wrapping_add_signed(offset));
         Some(Unwinding { pc: saved(rule.pc)?, sp, fp: rule.fp.and_then(saved).unwrap_or(frame.fp) })
+    }
+
+    /// The addresses of the function that holds `pc`, even in a file with no symbols. This reads the whole section.
+    pub fn unwound_range(&self, pc: u64) -> Option<Range<u64>> {
+        let bases = BaseAddresses::default().set_eh_frame(self.rules.1);
+        let rules = EhFrame::new(&self.rules.0, LittleEndian);
+        let entry = rules.fde_for_address(&bases, pc, EhFrame::cie_from_offset).ok()?;
+        Some(entry.initial_address()..entry.end_address())
     }
 
     /// This reads the whole section.

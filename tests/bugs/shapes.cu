@@ -175,6 +175,14 @@ template <bool fixed> void no_memory(int *a, int *, int *) {
   cudaMalloc(&a, 1024);
 }
 
+template <bool fixed> void early_string(int *, int *b, int *) {
+  char *text;
+  cudaMallocHost(&text, 8);
+  cudaMemcpyAsync(text, b, 8, cudaMemcpyDeviceToHost);  // BUG early_string host-race
+  if (fixed) cudaDeviceSynchronize();
+  if (strlen(text)) cudaMemset(b, 0, 8);  // BUG early_string host-race
+}
+
 int main(int count, char **words) {
   int values[256], *a, *b, *fresh;
   for (int i = 0; i < 256; i++) values[i] = i;
@@ -193,6 +201,6 @@ int main(int count, char **words) {
   RUN(late_zero, 1, 128) RUN(hasty_flag, 2, 64) RUN(next_block, 2, 128) RUN(unset_local, 1, 64)
   RUN(unset_index, 1, 1) RUN(uneven_loop, 1, 128) RUN(zero_norm, 1, 64) RUN(log_of_zero, 1, 64)
   RUN(negative_base, 1, 64) RUN(null_member, 1, 64)
-  CALL(branches) CALL(copied_gap) CALL(copied_infinity) CALL(no_memory)
+  CALL(branches) CALL(copied_gap) CALL(copied_infinity) CALL(no_memory) CALL(early_string)
   return cudaDeviceSynchronize() != cudaSuccess;
 }

@@ -64,7 +64,8 @@ fn ctrl_c_stops_a_kernel() {
     for debugger in [&[][..], &["--gdb"]] {
         let mut python = Command::new(tool("python3"));
         python.arg(repository("tests/debugger/terminal.py")).arg(rewarp_path()).arg("live").args(debugger);
-        let output = run(python.arg("--").arg(build("tests/debugger/programs/long.cu", &["-g", "-G"])));
+        python.args(["-e", "b long.cu:5", "--"]);
+        let output = run(python.arg(build("tests/debugger/programs/long.cu", &["-g", "-G"])));
         assert!(
             !["Traceback", "error:"].iter().any(|it| output.success().stdout.contains(it)),
             "{}",
@@ -119,7 +120,11 @@ fn opencl_source_is_named_after_its_file() {
     for (name, text) in [
         ("kernels/halve.cl", source),
         ("kernels/other.cl", &source.replace('2', "3")),
-        ("commands", "b halve.cl:3 if i == 5\ncontinue\np i * 0.5\np i * 0.25\n"),
+        (
+            "commands",
+            "b halve.cl:3 if i == 5\ncontinue\np i * 0.5\ncommand source more\np i * 0.25\nsave-core saved\nquit\np i * 2.\n",
+        ),
+        ("more", "p i\np i * 0.125\n\np i * 0.125\np i\n"),
     ] {
         std::fs::create_dir_all(folder.path().join("kernels")).unwrap();
         std::fs::write(folder.path().join(name), text).unwrap();
@@ -127,10 +132,13 @@ fn opencl_source_is_named_after_its_file() {
     let mut live = rewarp();
     live.current_dir(&folder).args(["live", "--batch", "-x", "commands", "--"]).arg(program);
     let output = run(&mut live);
-    assert!(
-        output.success().stdout.contains("out[i] = i / 2.f;") && output.stdout.ends_with("(double) 1.25\n"),
-        "{output:?}"
-    );
+    // LLDB takes each `p` for an error, and would end its file there.
+    let printed = output.success().stdout.lines().filter_map(|line| line.strip_prefix("(double) "));
+    assert!(printed.eq(["2.5", "0.625", "0.625", "1.25"]), "{output:?}");
+    let core = run(rewarp().current_dir(&folder).args(["replay", "--batch", "-e", "f 0", "saved"]));
+    for shown in [output, core] {
+        assert!(shown.stdout.contains("out[i] = i / 2.f;"), "{shown:?}");
+    }
 }
 
 fn live_mode_runs_with_no_debugger() {

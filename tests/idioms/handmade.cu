@@ -1,6 +1,7 @@
 // Correct code that looks like a race, an unwritten read or a NaN.
 #include <cmath>
 #include <cstdio>
+#include <cstring>
 
 __device__ unsigned finished;
 __device__ int lock;
@@ -102,6 +103,15 @@ int main() {
   cudaMalloc(&first, 32 * sizeof(Padded)), cudaMalloc(&second, 32 * sizeof(Padded));
   fill<<<1, 32>>>(first);
   copy<<<1, 32>>>(first, second);
+
+  // String functions load whole vectors, which here reach into a copy's destination on both sides.
+  struct Labelled { char before[12]; float values[6]; char after[8]; } *labelled;
+  cudaMallocHost(&labelled, sizeof *labelled);
+  strcpy(labelled->before, "first"), strcpy(labelled->after, "last");
+  cudaMemcpyAsync(labelled->values, in, sizeof labelled->values, cudaMemcpyDeviceToHost);
+  char joined[32];
+  strcat(strcpy(joined, labelled->after), labelled->before);
+  printf("%s %s %d\n", joined, labelled->before, strcmp(labelled->before, labelled->after) < 0);
 
   // Two streams work on the halves of one pinned buffer, and a callback reads each half.
   float *pinned;

@@ -1,6 +1,7 @@
 //! The words in which a debugger tells replay where to go, and hears why it stopped.
 
 use std::collections::BTreeSet;
+use std::fmt;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
@@ -16,6 +17,14 @@ pub struct Moment {
     pub pc: HostAddr,
     /// Iterations of a `rep` instruction that are already done.
     pub repeats: u64,
+}
+
+/// The position that users see.
+impl fmt::Display for Moment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}:{:x}", self.event, self.ticks, self.pc.0)?;
+        if self.repeats == 0 { Ok(()) } else { write!(f, ":{}", self.repeats) }
+    }
 }
 
 #[derive(Clone, Debug, Default)]

@@ -14,7 +14,7 @@ use serde_json::json;
 use crate::engine::Output;
 use crate::origin::Reading;
 use crate::position::Destination;
-use crate::session::Session;
+use crate::session::{Bookmark, Session};
 use crate::stepping::{Frame, StepKind};
 use crate::symbols::LIBRARY_SOURCES;
 use crate::target::{Side, executable_bias};
@@ -87,20 +87,20 @@ pub fn run(session: &mut Session, line: &str, output: Output) -> Result<String> 
     };
     match command {
         Command::When => return Ok(printable(&session.describe_position()?) + "\n"),
-        Command::Goto { position } => {
-            let bookmark = session.bookmarks.get(&position).map(|&position| Ok(position.into()));
-            session.go(bookmark.unwrap_or_else(|| position.parse().map_err(Error::Refused))?)?;
-        }
+        Command::Goto { position } => match session.bookmarks.get(&position) {
+            Some(&bookmark) => session.go_to_bookmark(bookmark)?,
+            None => session.go(position.parse().map_err(Error::Refused)?)?,
+        },
         Command::Bookmark { name: Some(name) } if name.parse::<Destination>().is_ok() => {
             return Err(Error::refused(format!("{name:?} is a position already; choose another name")));
         }
         Command::Bookmark { name: Some(name) } => {
             let position = session.engine.timeline_mut()?.position();
-            session.bookmarks.insert(name.clone(), position);
+            session.bookmarks.insert(name.clone(), Bookmark { position, lane: session.focus() });
             return Ok(format!("{name} is {position}\n"));
         }
         Command::Bookmark { name: None } => {
-            let rows = session.bookmarks.iter().map(|(name, position)| [name.clone(), position.to_string()]);
+            let rows = session.bookmarks.iter().map(|(name, it)| [name.clone(), it.position.to_string()]);
             return Ok(table::format(["bookmark", "position"], rows));
         }
         Command::SaveCore { file } => session.save_core(&file)?,

@@ -30,6 +30,9 @@ struct Manifest {
     executable: PathBuf,
     segments: Vec<Segment>,
     launch: Option<frozen::Launch>,
+    /// The host's return addresses at the call that made the launch.
+    #[serde(default)]
+    callers: Vec<u64>,
 }
 
 #[derive(Serialize, Deserialize)]

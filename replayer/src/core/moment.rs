@@ -7,8 +7,10 @@ use rewarp_schema::device::LaunchEnd;
 use rewarp_schema::{Outcome, Pid, Trace};
 
 use crate::engine::{Cause, Engine};
+use crate::origin::Search;
 use crate::position::Destination;
 use crate::scratch::Scratch;
+use crate::symbols::SymbolCache;
 use crate::timeline::Timeline;
 use crate::{Error, Result};
 
@@ -37,8 +39,8 @@ impl Moment {
         Ok(Self { timeline, cause })
     }
 
-    pub fn write_core(&self, file: File) -> Result<()> {
-        let trace = self.timeline.log().trace();
+    pub fn write_core(mut self, file: File) -> Result<()> {
+        let trace = self.timeline.log().trace().clone();
         let signal = match (&self.cause, trace.outcome()) {
             (Cause::End, Some(&Outcome::Signaled(signal))) => signal,
             _ => libc::SIGSTOP,
@@ -47,12 +49,11 @@ impl Moment {
             Cause::Fault(fault) => Some(fault.lane),
             _ => self.timeline.execution().and_then(|it| crate::engine::lanes_of(it.next_issue()?).next()),
         };
-        super::write(
-            &self.timeline,
-            &Scratch::of_trace(trace.clone())?,
-            focus.unwrap_or_default(),
-            signal,
-            file,
-        )
+        let (scratch, mut symbols) = (Scratch::of_trace(trace)?, SymbolCache::default());
+        let launch = self.timeline.launch().map(|it| it.index);
+        let callers =
+            |it| Search::run(&mut self.timeline, &scratch, &mut symbols, |search| search.launch_callers(it));
+        let callers = launch.map(callers).transpose()?.unwrap_or_default();
+        super::write(&self.timeline, &scratch, focus.unwrap_or_default(), callers, signal, file)
     }
 }

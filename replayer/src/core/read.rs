@@ -89,6 +89,10 @@ impl Engine for Core {
         self.launch.as_slice()
     }
 
+    fn launch_callers(&self, _: LaunchIndex) -> &[u64] {
+        &self.manifest.callers
+    }
+
     fn launch(&self) -> Option<&LaunchRecord> {
         self.launch.as_ref()
     }

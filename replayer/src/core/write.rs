@@ -21,16 +21,17 @@ use crate::{Error, Result};
 const STACK_MARGIN: u64 = 128 << 10;
 const PIECE_BYTES: usize = 1 << 20;
 
-/// `signal` is the one that the current thread has stopped with.
+/// `callers` are the return addresses at the call that made the current launch, and `signal` is the one that the current thread has stopped with.
 pub fn write(
     engine: &dyn Engine,
     scratch: &Scratch,
     focus: LaneId,
+    callers: Vec<u64>,
     signal: i32,
     mut file: File,
 ) -> Result<()> {
     let failed = || Error::system("write the core");
-    let mut manifest = manifest(engine, focus);
+    let mut manifest = manifest(engine, focus, callers);
     let head = elf::head(&mut manifest, signal).map_err(|error| Error::refused(error.to_string()))?;
     file.write_all(&head).map_err(failed())?;
     for segment in &manifest.segments {
@@ -49,6 +50,10 @@ pub fn write(
             trace.file(&StoredFile { path: path.clone(), contents })?;
         }
     }
+    for (path, contents) in scratch.attachments()? {
+        let contents = trace.store(&contents)?;
+        trace.attachment(&StoredFile { path, contents })?;
+    }
     write_device(engine, &mut trace)?;
     let contents =
         trace.store(&serde_json::to_vec(&manifest).map_err(|error| Error::refused(error.to_string()))?)?;
@@ -65,7 +70,7 @@ pub fn write(
     append().map_err(failed())
 }
 
-fn manifest(engine: &dyn Engine, focus: LaneId) -> Manifest {
+fn manifest(engine: &dyn Engine, focus: LaneId, callers: Vec<u64>) -> Manifest {
     let process = engine.process();
     let mut threads = process.threads();
     threads.sort_by_key(|thread| thread.tid != process.current_thread());
@@ -101,6 +106,7 @@ fn manifest(engine: &dyn Engine, focus: LaneId) -> Manifest {
         executable: process.executable(),
         segments: segments.collect(),
         launch,
+        callers,
     }
 }
 

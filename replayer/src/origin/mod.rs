@@ -15,12 +15,13 @@ pub use number::Reading;
 use rewarp_schema::LaunchIndex;
 use rewarp_schema::device::Action;
 
-use crate::Result;
+use crate::engine::Cause;
 use crate::position::{Destination, Position};
 use crate::scratch::Scratch;
-use crate::symbols::{Scope, SymbolCache, host_frames};
+use crate::symbols::{Scope, SymbolCache, frames_of, return_addresses};
 use crate::target::Side;
 use crate::timeline::Timeline;
+use crate::{Error, Result};
 
 /// Bytes of one target's memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,6 +55,22 @@ impl<'a> Search<'a> {
         Self { timeline, scratch, symbols, history: None, stepped: 0 }
     }
 
+    /// Lets `look` go anywhere, and comes back.
+    pub fn run<T>(
+        timeline: &mut Timeline,
+        scratch: &Scratch,
+        symbols: &mut SymbolCache,
+        look: impl FnOnce(&mut Search) -> Result<T>,
+    ) -> Result<T> {
+        let (here, mut found) = (timeline.position(), None);
+        let outcome = timeline.moving(|timeline| {
+            found = Some(look(&mut Search::new(timeline, scratch, symbols))?);
+            Ok(Cause::Arrived)
+        });
+        timeline.moving(|timeline| timeline.go(here.into()))?;
+        outcome.and(found.ok_or(Error::Interrupted))
+    }
+
     /// Goes to the call that asked for a launch, if the trace has a host. It may have run in a later call.
     fn go_to_submission(&mut self, launch: LaunchIndex) -> Result<Option<Position>> {
         let log = self.timeline.log();
@@ -68,7 +85,13 @@ impl<'a> Search<'a> {
     }
 
     pub fn launch_backtrace(&mut self, launch: LaunchIndex) -> Result<Vec<Scope>> {
-        let call = self.go_to_submission(launch)?;
-        Ok(call.map(|_| host_frames(self.timeline, self.scratch, self.symbols)).unwrap_or_default())
+        let addresses = self.launch_callers(launch)?;
+        Ok(frames_of(&addresses, self.timeline, self.scratch, self.symbols))
+    }
+
+    /// The host's return addresses at the call that asked for a launch.
+    pub fn launch_callers(&mut self, launch: LaunchIndex) -> Result<Vec<u64>> {
+        let (call, locate) = (self.go_to_submission(launch)?, |path: &_| self.scratch.copy_of(path));
+        Ok(call.map(|_| return_addresses(self.timeline, self.symbols, &locate)).unwrap_or_default())
     }
 }

@@ -24,9 +24,16 @@ use rewarp_schema::{DeviceAddr, HostAddr, LaunchIndex, Tid};
 use crate::engine::{Change, Engine, Triggers};
 use crate::position::Position;
 use crate::scratch::Scratch;
-use crate::symbols::{SymbolCache, is_stub};
+use crate::symbols::SymbolCache;
 use crate::target::{Cpu, Gpu, GpuFiles, Side, Target, ThreadId};
 use crate::{Error, Result};
+
+/// A position, and the lane that was focused there.
+#[derive(Clone, Copy)]
+pub struct Bookmark {
+    pub position: Position,
+    pub lane: LaneId,
+}
 
 pub struct Session {
     pub engine: Box<dyn Engine>,
@@ -35,7 +42,7 @@ pub struct Session {
     pub triggers: Triggers,
     pub scratch: Scratch,
     pub symbols: SymbolCache,
-    pub bookmarks: BTreeMap<String, Position>,
+    pub bookmarks: BTreeMap<String, Bookmark>,
     /// One of rewarp's scripts is connected.
     pub has_script: bool,
     /// The launch and the lane that the GPU target shows the warp of.
@@ -95,7 +102,7 @@ impl Session {
 
     fn update_files(&mut self) {
         for (path, text) in self.engine.take_attachments() {
-            self.scratch.attach(&path, &text);
+            self.scratch.attach(path, text);
         }
         for problem in self.files.update(self.engine.modules(), &self.scratch) {
             self.note(problem);
@@ -105,9 +112,8 @@ impl Session {
     /// Whether a host address is in code that a compiler made up to stand for device code.
     pub fn is_host_stub(&mut self, pc: u64) -> bool {
         let process = self.engine.process();
-        is_stub(&self.symbols.host(&self.scratch, &process.mappings(), pc), pc, |at, into| {
-            process.read(at, into)
-        })
+        let loaded = self.symbols.host(&self.scratch, &process.mappings(), pc);
+        loaded.is_stub(pc, |at, into| process.read(HostAddr(at), into))
     }
 
     fn cpu(&self) -> Cpu<'_> {
@@ -148,12 +154,13 @@ impl Session {
         self.engine.change(change.ok_or_else(|| Error::refused("there is no such register"))?)
     }
 
-    pub fn save_core(&self, path: &Path) -> Result<()> {
+    pub fn save_core(&mut self, path: &Path) -> Result<()> {
+        let callers = self.launch_callers()?;
         let file = File::options().write(true).create_new(true).mode(0o600).open(path);
         let signal =
             if let Reason::Signal(signal) = self.report(Side::Cpu).reason { signal } else { libc::SIGSTOP };
         let file = file.map_err(Error::system(format!("create {path:?}")))?;
-        crate::core::write(&*self.engine, &self.scratch, self.focus.1, signal, file)
+        crate::core::write(&*self.engine, &self.scratch, self.focus.1, callers, signal, file)
     }
 
     pub fn focus(&self) -> LaneId {

@@ -6,7 +6,7 @@ use rewarp_api::isa::LaneState;
 use rewarp_schema::CodeAddr;
 
 use super::resume::Plan;
-use super::{Reason, Session};
+use super::{Bookmark, Reason, Session};
 use crate::condition::Condition;
 use crate::engine::{Cause, Engine, Output, Triggers};
 use crate::position::{Destination, Position};
@@ -78,6 +78,14 @@ impl Session {
 
     pub fn go(&mut self, destination: Destination) -> Result<()> {
         self.jump(|timeline| timeline.go(destination), None)
+    }
+
+    pub fn go_to_bookmark(&mut self, Bookmark { position, lane }: Bookmark) -> Result<()> {
+        self.go(position.into())?;
+        if self.engine.execution().is_some() {
+            self.focus.1 = lane;
+        }
+        Ok(())
     }
 
     /// Makes a motion that passes all breakpoints. If it is refused, there is nothing to settle.

@@ -66,7 +66,7 @@ impl Session {
         self.looking_back(|search| search.origin(bytes, value, reading))
     }
 
-    /// The host's calls that made each launch. A trace of one launch has none, nor has a core.
+    /// The host's calls that made each launch. A trace of one launch has none.
     pub fn launch_backtraces(&mut self, launches: &[LaunchIndex]) -> Result<Vec<Vec<Scope>>> {
         let mut backtraces: Vec<_> = if self.engine.timeline().is_some() {
             self.looking_back(|search| launches.iter().map(|&it| search.launch_backtrace(it)).collect())?
@@ -74,7 +74,7 @@ impl Session {
             let (engine, symbols) = (&*self.engine, &mut self.symbols);
             launches
                 .iter()
-                .map(|&it| frames_of(engine.launch_callers(it), engine, &self.scratch, symbols))
+                .map(|&it| frames_of(engine.launch_callers(it), engine.process(), &self.scratch, symbols))
                 .collect()
         };
         for frames in &mut backtraces {
@@ -85,15 +85,17 @@ impl Session {
         Ok(backtraces)
     }
 
-    /// Lets `look` go anywhere, and comes back.
+    /// The host's return addresses at the call that made the current launch.
+    pub(super) fn launch_callers(&mut self) -> Result<Vec<u64>> {
+        match self.engine.launch().map(|it| it.index) {
+            Some(index) if self.engine.timeline().is_some() => {
+                self.looking_back(|it| it.launch_callers(index))
+            }
+            index => Ok(index.map(|it| self.engine.launch_callers(it).to_vec()).unwrap_or_default()),
+        }
+    }
+
     fn looking_back<T>(&mut self, look: impl FnOnce(&mut Search) -> Result<T>) -> Result<T> {
-        let timeline = self.engine.timeline_mut()?;
-        let (here, mut found) = (timeline.position(), None);
-        let outcome = timeline.moving(|timeline| {
-            found = Some(look(&mut Search::new(timeline, &self.scratch, &mut self.symbols))?);
-            Ok(Cause::Arrived)
-        });
-        timeline.moving(|timeline| timeline.go(here.into()))?;
-        outcome.and(found.ok_or(Error::Interrupted))
+        Search::run(self.engine.timeline_mut()?, &self.scratch, &mut self.symbols, look)
     }
 }

@@ -11,7 +11,7 @@ use super::{Link, Visit, Walk};
 use crate::Result;
 use crate::position::Position;
 use crate::scratch::Scratch;
-use crate::symbols::{Loaded, SymbolCache, is_stub};
+use crate::symbols::{Loaded, SymbolCache};
 use crate::timeline::{Floor, HostTrack};
 
 /// How many ticks are single-stepped at a time.
@@ -174,7 +174,9 @@ impl Walk for ThreadWalk<'_> {
 
     fn is_stub(&mut self, pc: u64) -> bool {
         let loaded = self.symbols(pc);
-        self.host.machine().is_ok_and(|machine| is_stub(&loaded, pc, |at, into| machine.read(at, into)))
+        self.host
+            .machine()
+            .is_ok_and(|machine| loaded.is_stub(pc, |at, into| machine.read(HostAddr(at), into)))
     }
 
     fn symbols(&mut self, pc: u64) -> Loaded {

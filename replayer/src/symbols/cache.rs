@@ -7,25 +7,12 @@ use std::rc::Rc;
 use rewarp_host::replay::Mapping;
 use rewarp_schema::{CodeAddr, ModuleId};
 
-use super::{Scope, Symbols};
+use super::{Loaded, Symbols};
 use crate::engine::Modules;
 use crate::scratch::Scratch;
 
 /// Finds a file that the program has mapped.
 pub type Locate<'a> = &'a dyn Fn(&Path) -> Option<PathBuf>;
-
-/// A file's symbols, and what to add to its addresses.
-#[derive(Clone, Default)]
-pub struct Loaded {
-    pub symbols: Rc<Symbols>,
-    pub bias: u64,
-}
-
-impl Loaded {
-    pub fn frames(&self, pc: u64) -> Vec<Scope> {
-        self.symbols.frames(pc.wrapping_sub(self.bias))
-    }
-}
 
 #[derive(Default)]
 pub struct SymbolCache {
@@ -44,8 +31,7 @@ impl SymbolCache {
             let path = locate(mapping.path.as_ref()?)?;
             let parse = |path: &PathBuf| Rc::new(Symbols::parse(&std::fs::read(path).unwrap_or_default()));
             let symbols = self.host.entry(path).or_insert_with_key(parse).clone();
-            let address = symbols.address_of_offset(mapping.offset.checked_add(pc - mapping.start.0)?)?;
-            Some(Loaded { symbols, bias: pc.wrapping_sub(address) })
+            Loaded::mapped(symbols, mapping.offset.checked_add(pc - mapping.start.0)?, pc)
         };
         find().unwrap_or_default()
     }

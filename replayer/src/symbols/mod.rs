@@ -2,9 +2,7 @@
 
 mod backtrace;
 mod cache;
-mod stubs;
 
 pub use backtrace::{frames_of, host_frames, return_addresses};
-pub use cache::{Loaded, SymbolCache};
+pub use cache::SymbolCache;
 pub use rewarp_symbols::*;
-pub use stubs::is_stub;

@@ -1,0 +1,64 @@
+//! Tells when a string function's load is of its string. Such functions load whole vectors, and ignore the bytes
+//! that lie before the string or past its end.
+
+use std::ops::Range;
+
+use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register};
+use rewarp_host::Registers;
+use rewarp_symbols::{Loaded, Scope};
+
+/// A longer function is no string function.
+const MOST_BYTES: u64 = 1 << 15;
+/// How many instructions before a load its pointer may have been rounded.
+const ROUNDING_DISTANCE: usize = 8;
+
+/// A vector load in a function that searches or compares bytes.
+#[derive(Clone, Copy)]
+pub struct Scan {
+    load: Instruction,
+    /// The pointer has just been rounded to a whole vector, so it may lie outside the string.
+    is_rounded: bool,
+}
+
+impl Scan {
+    /// The load that ends at `pc`, if it is of this kind.
+    pub fn before(pc: u64, loaded: &Loaded, read: impl Fn(u64, &mut [u8]) -> usize) -> Option<Self> {
+        use Mnemonic::*;
+        let inside = pc.wrapping_sub(1);
+        if loaded.frames(inside).iter().any(Scope::is_users) {
+            return None;
+        }
+        let function = loaded.symbols.unwound_range(inside.wrapping_sub(loaded.bias))?;
+        let len = function.end.checked_sub(function.start).filter(|&len| len <= MOST_BYTES)?;
+        let (start, mut bytes) = (function.start.wrapping_add(loaded.bias), vec![0; len as usize]);
+        read(start, &mut bytes);
+        let code = Vec::from_iter(Decoder::with_ip(64, &bytes, start, DecoderOptions::NONE));
+        let at = code.iter().position(|it| it.next_ip() == pc)?;
+        let load = code[at];
+        let searches = |it: &Instruction| {
+            matches!(it.mnemonic(), Pmovmskb | Vpmovmskb | Pcmpistri | Vpcmpistri | Kmovd | Kmovq)
+        };
+        let rounds = |it: &Instruction| {
+            matches!(it.mnemonic(), And | Or) && it.op0_register().full_register() == load.memory_base()
+        };
+        let is_rounded = code[at.saturating_sub(ROUNDING_DISTANCE)..at].iter().any(rounds);
+        (load.op0_kind() != OpKind::Memory && load.memory_size().size() >= 8 && code.iter().any(searches))
+            .then_some(Self { load, is_rounded })
+    }
+
+    /// Whether the string certainly has bytes in `range`. Its pointer has got no further than its end.
+    pub fn reaches(&self, registers: &Registers, range: Range<u64>) -> bool {
+        let value = |register| general(registers, register);
+        let offset = value(self.load.memory_index()).wrapping_mul(self.load.memory_index_scale().into());
+        let pointer = value(self.load.memory_base()).wrapping_add(offset);
+        let slack = if self.is_rounded { self.load.memory_size().size() as u64 - 1 } else { 0 };
+        range.contains(&pointer) && range.contains(&pointer.wrapping_add(slack))
+    }
+}
+
+fn general(registers: &Registers, register: Register) -> u64 {
+    let it = &registers.general;
+    let low = [it.rax, it.rcx, it.rdx, it.rbx, it.rsp, it.rbp, it.rsi, it.rdi];
+    let high = [it.r8, it.r9, it.r10, it.r11, it.r12, it.r13, it.r14, it.r15];
+    low.into_iter().chain(high).nth(register.number()).filter(|_| register.is_gpr64()).unwrap_or(0)
+}

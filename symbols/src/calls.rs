@@ -1,0 +1,76 @@
+//! Finds the calls that a host thread is in, across the files that its process has mapped.
+
+use std::rc::Rc;
+
+use crate::stubs::{STUB, is_called_by_stub};
+use crate::{Scope, Symbols, Unwinding};
+
+const MOST_FRAMES: usize = 128;
+
+/// A file's symbols, and what to add to its addresses.
+#[derive(Clone, Default)]
+pub struct Loaded {
+    pub symbols: Rc<Symbols>,
+    pub bias: u64,
+}
+
+impl Loaded {
+    /// For a file whose byte at `offset` is mapped at `address`.
+    pub fn mapped(symbols: Rc<Symbols>, offset: u64, address: u64) -> Option<Self> {
+        Some(Self { bias: address.wrapping_sub(symbols.address_of_offset(offset)?), symbols })
+    }
+
+    pub fn frames(&self, pc: u64) -> Vec<Scope> {
+        self.symbols.frames(pc.wrapping_sub(self.bias))
+    }
+}
+
+/// A stopped process.
+pub struct Calls<'a> {
+    /// Gives the file that holds an address.
+    pub loaded: &'a mut dyn FnMut(u64) -> Loaded,
+    /// Returns how many bytes were readable.
+    pub read: &'a dyn Fn(u64, &mut [u8]) -> usize,
+}
+
+impl Calls<'_> {
+    /// Innermost first. `at_entry` says that the thread is at a function's first instruction.
+    pub fn return_addresses(&mut self, at: Unwinding, at_entry: bool) -> impl Iterator<Item = u64> {
+        let (read, loaded) = (self.read, &mut *self.loaded);
+        let word = move |address| {
+            let mut bytes = [0; 8];
+            (read(address, &mut bytes) == 8).then(|| u64::from_le_bytes(bytes))
+        };
+        let (mut frame, mut is_first) = (at, true);
+        let next = move || {
+            let pc = frame.pc.wrapping_sub(u64::from(!is_first));
+            frame = if std::mem::take(&mut is_first) && at_entry {
+                Unwinding { pc: word(at.sp)?, sp: at.sp.wrapping_add(8), fp: at.fp }
+            } else {
+                let Loaded { symbols, bias } = loaded(pc);
+                symbols.caller(pc.wrapping_sub(bias), frame, word)?
+            };
+            Some(frame.pc)
+        };
+        std::iter::from_fn(next).take(MOST_FRAMES)
+    }
+
+    /// The functions that made these calls, up to `main`, without those that a compiler made for a launch.
+    pub fn frames(&mut self, return_addresses: &[u64]) -> Vec<Scope> {
+        let (mut frames, mut is_callers_stub) = (Vec::new(), false);
+        for pc in return_addresses.iter().map(|it| it.wrapping_sub(1)) {
+            let loaded = (self.loaded)(pc);
+            // Any of these may be inlined.
+            for frame in loaded.frames(pc) {
+                let is_stub =
+                    frame.function.contains(STUB) || (is_callers_stub && loaded.is_stub(pc, self.read));
+                is_callers_stub = is_called_by_stub(&frame.function);
+                if is_stub { frames.clear() } else { frames.push(frame) }
+            }
+            if loaded.symbols.function(pc.wrapping_sub(loaded.bias)).is_some_and(|it| it.1 == "main") {
+                break;
+            }
+        }
+        frames
+    }
+}
