@@ -2,12 +2,11 @@
 
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::Arc;
 
 use anyhow::Result;
-use rewarp_schema::{Pid, Trace};
+use rewarp_schema::Pid;
 
-use crate::output;
+use crate::output::Target;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -18,17 +17,13 @@ pub struct Args {
     /// The process to save; by default the first that used a device, or else the first of all
     #[arg(long, value_name = "PID")]
     process: Option<i32>,
-    /// The core to write
-    #[arg(short, long, value_name = "FILE")]
-    output: PathBuf,
-    /// Replace the file if it exists
-    #[arg(short, long)]
-    force: bool,
+    #[command(flatten)]
+    target: Target,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let (trace, path) = (Arc::new(Trace::open(&args.trace)?), output::expand(&args.output)?);
+    let trace = crate::input::open(&args.trace)?;
     let moment = rewarp_replayer::Moment::find(trace, args.process.map(Pid), args.at.as_deref())?;
-    moment.write_core(output::create(&path, args.force)?)?;
+    args.target.write(|file| Ok(moment.write_core(file)?))?;
     Ok(ExitCode::SUCCESS)
 }

@@ -12,7 +12,7 @@ pub struct DeviceOptions {
     /// How many GPUs the software device poses as
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=16))]
     devices: u32,
-    /// Vary the order of threads and streams
+    /// Vary the order of threads, streams, blocks and warps
     #[arg(long, value_name = "SEED", require_equals = true)]
     chaos: Option<Option<u64>>,
 }

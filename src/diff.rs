@@ -107,14 +107,15 @@ fn print(report: &Report) -> io::Result<()> {
     }
     let Some(first) = &report.first else { return writeln!(out, "no launch differs") };
     let [a, b] = first.kernels.each_ref().map(|it| printable(it.as_deref().unwrap_or("none")));
+    let elements = format!("{} element{}", first.count, if first.count == 1 { "" } else { "s" });
     let what = match first.kind {
         "launch" => format!("the other run has {b}"),
         "end" => "it finishes in only one run".into(),
-        "inputs" => format!("its inputs differ in {} elements", first.count),
+        "inputs" => format!("its inputs differ in {elements}"),
         _ if first.arguments_differ => {
-            format!("its arguments differ, and its outputs in {} elements", first.count)
+            format!("its arguments differ, and its outputs in {elements}")
         }
-        _ => format!("its inputs agree, and its outputs differ in {} elements", first.count),
+        _ => format!("its inputs agree, and its outputs differ in {elements}"),
     };
     writeln!(out, "launch {}, {a}: {what}", first.launch)?;
     first.elements.iter().try_for_each(|it| {

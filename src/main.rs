@@ -50,8 +50,12 @@ enum Verb {
     Pack(pack::Args),
     /// Make one launch a small trace of its own, with nothing of the host
     Extract(extract::Args),
+    /// Write a CPU and GPU core of one position in a trace
+    Core(core::Args),
     /// Draw calls, streams and memory over time, for Perfetto or as a web page
     Timeline(timeline::Args),
+    /// Serve the Debug Adapter Protocol on standard input and output, for an editor
+    Dap,
     /// Say what this machine has and lacks, each with its fix
     Doctor,
     /// Print a shell's completion script
@@ -60,10 +64,6 @@ enum Verb {
     Manual(manual::Args),
     #[command(name = rewarp_api::vendor::SERVE_VERB, hide = true)]
     ServeVendor(serve_vendor::Args),
-    /// Write a CPU and GPU core of one position in a trace
-    Core(core::Args),
-    /// Serve the Debug Adapter Protocol on standard input and output, for an editor
-    Dap,
 }
 
 fn main() -> ExitCode {
@@ -88,13 +88,13 @@ fn main() -> ExitCode {
         Verb::Diff(args) => diff::run(args),
         Verb::Pack(args) => pack::run(args),
         Verb::Extract(args) => extract::run(args),
+        Verb::Core(args) => core::run(args),
         Verb::Timeline(args) => timeline::run(args),
+        Verb::Dap => dap::run(),
         Verb::Doctor => doctor::run(),
         Verb::Completions(args) => completions::run(args),
         Verb::Manual(args) => manual::run(args),
         Verb::ServeVendor(args) => serve_vendor::run(args),
-        Verb::Core(args) => core::run(args),
-        Verb::Dap => dap::run(),
     };
     result.unwrap_or_else(|error| status::failed(&error, failure))
 }

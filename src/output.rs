@@ -58,18 +58,22 @@ pub fn create(path: &Path, force: bool) -> Result<File> {
 /// The `-o` option of the commands that make a file from a trace.
 #[derive(clap::Args)]
 pub struct Target {
-    /// The file to write
+    /// The file to write; %p is the process id and %q{NAME} an environment variable
     #[arg(short = 'o', long = "output", value_name = "FILE")]
-    pub path: PathBuf,
+    path: PathBuf,
     /// Replace the file if it exists
     #[arg(short, long)]
     force: bool,
 }
 
 impl Target {
+    pub fn path(&self) -> Result<PathBuf> {
+        expand(&self.path)
+    }
+
     /// The file appears only when `fill` has succeeded, so it may be the command's own input.
     pub fn write<T>(&self, fill: impl FnOnce(File) -> Result<T>) -> Result<T> {
-        let path = &self.path;
+        let path = &self.path()?;
         match path.metadata() {
             Ok(existing) if !existing.is_file() => return fill(create(path, false)?),
             Ok(existing) if existing.len() > 0 && !self.force => {

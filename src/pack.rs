@@ -50,7 +50,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             None => writer.flush(),
         }?)
     })?;
-    report(&Trace::open(&args.target.path)?, &reveals)?;
+    report(&Trace::open(&args.target.path()?)?, &reveals)?;
     Ok(ExitCode::SUCCESS)
 }
 

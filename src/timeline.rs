@@ -27,7 +27,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let as_page = match args.target.path.extension().and_then(|it| it.to_str()) {
+    let as_page = match args.target.path()?.extension().and_then(|it| it.to_str()) {
         Some("html" | "htm") => true,
         Some("json") => false,
         _ => bail!("-o must end in .json, for Perfetto, or in .html"),
