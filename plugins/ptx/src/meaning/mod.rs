@@ -4,7 +4,7 @@ mod roots;
 
 use rewarp_simt::{Float, Input, Meaning, Meanings, Role};
 
-use crate::exec::{Note, Used};
+use crate::exec::{Given, Note, Used};
 use crate::module::PtxModule;
 use crate::types::Type;
 
@@ -82,6 +82,11 @@ fn meaning(module: &PtxModule, note: &Note) -> Meaning {
     Meaning {
         role,
         inputs: note.reads.iter().map(input).collect(),
+        // Whatever accesses memory names its address in brackets.
+        only_computes: matches!(note.given, Some(Given::Argument(_)))
+            || matches!(role, Role::Compute | Role::Move | Role::Select | Role::Absorb(_))
+                && !note.writes.is_empty()
+                && !module.text[note.span.clone()].contains('['),
         results: note.writes.iter().map(|register| (register.row, register.rows())).collect(),
         filled: note.filled.clone(),
         guard: note.guard_row(),

@@ -67,6 +67,7 @@ impl<'a> Variables<'a> {
 }
 
 /// Lanes whose `size` bytes lie in `range`. It leaves out those whose address has another high word than its start.
+#[inline(always)]
 fn within<const W: usize>(access: &Access<W>, range: &Range<u64>, size: u64) -> Mask {
     let Some(room) = (range.end - range.start).checked_sub(size) else { return 0 };
     let (start, low) = (range.start as u32, &access.addresses.low);
@@ -116,6 +117,7 @@ impl<const W: usize> Checker<'_, W> {
     }
 
     /// Returns the lanes that went astray.
+    #[inline(always)]
     pub(super) fn check_bounds<P: Program<W>>(&mut self, now: &Now<'_, P, W>, access: &Access<W>) -> Mask {
         // Libraries update a byte or a half through the whole word around it.
         // A compiler for waves widens the loads that it makes for all lanes.

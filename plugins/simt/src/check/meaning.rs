@@ -84,6 +84,8 @@ pub struct Pointers {
 pub struct Meaning {
     pub role: Role,
     pub inputs: Vec<Input>,
+    /// All that it does is to compute its results, from registers and the kernel's arguments. It may be left false.
+    pub only_computes: bool,
     /// Each result's first row, and how many it has.
     pub results: Vec<(u32, u32)>,
     /// The rows of the frame's local memory that it fills without an access, as a library function does.
@@ -106,6 +108,13 @@ pub struct Meaning {
 }
 
 impl Meaning {
+    /// The first row and the format of its result, if that is a floating-point number.
+    #[inline(always)]
+    pub(crate) fn number(&self) -> Option<(u32, Float)> {
+        let (&(row, rows), (_, format)) = (self.results.first()?, self.floats?);
+        (32 * rows >= format.bits).then_some((row, format))
+    }
+
     /// The inputs and the results that belong to one of `count` accesses. A wave's accesses each have their own.
     pub(crate) fn share<P: Program<W>, const W: usize>(
         &self,

@@ -1,8 +1,12 @@
-//! Runs a launch one instruction at a time, and looks for mistakes in what each does.
+//! Runs a launch a few instructions at a time, and looks for mistakes in what each does.
 
+mod batch;
 mod bounds;
 mod cells;
 mod domain;
+mod global;
+mod hang;
+mod journal;
 mod meaning;
 mod pointers;
 mod races;
@@ -10,19 +14,21 @@ mod report;
 mod taint;
 mod usual;
 
-use std::collections::HashMap;
-
 pub use domain::mark_refusals;
 pub use meaning::{Float, Input, Meaning, Meanings, Pointers, Role, Root, SharedVariable, Sum};
-use rewarp_api::check::{Checked, Counts, Kind, Request};
-use rewarp_api::isa::{FaultKind, LaneId, Stop};
+use rewarp_api::check::{Checked, Counts, Request};
+use rewarp_api::isa::{FaultKind, Stop};
 use rewarp_schema::DeviceAddr;
+use rustc_hash::FxHashMap;
 
 use crate::stretch::Filter;
-use crate::warp::{Stacks, State};
+use crate::vector::with_vector_units;
+use crate::warp::Stacks;
 use crate::{Access, AccessKind, window};
-use crate::{Frame, Grid, Mask, Pc, Program, Row, each, first};
-use cells::{Cell, Global};
+use crate::{Frame, Grid, Mask, Pc, Program, Row, first};
+use batch::Batch;
+use cells::Cell;
+use global::Global;
 use report::{Report, SiteId};
 
 /// The instruction being checked.
@@ -35,7 +41,7 @@ struct Now<'a, P, const W: usize> {
     /// The frame's rows, after the instruction.
     registers: &'a [Row<W>],
     /// For a wave, the tags of the pointers that it accesses memory through.
-    pointers: Option<Row<W>>,
+    pointers: Option<&'a Row<W>>,
 }
 
 #[derive(Clone, Copy)]
@@ -84,6 +90,9 @@ type Arrival = (SiteId, u64, u64);
 struct BlockShadow<const W: usize> {
     warps: Vec<WarpShadow<W>>,
     shared: Vec<Cell>,
+    /// The step at which all its warps last passed a barrier together, and reads of what was written before that.
+    settled: u64,
+    postponed: Vec<usual::Postponed<W>>,
     /// Whether one of its threads has executed a fence.
     fenced: bool,
     /// The first aligned barrier reached since the last one opened.
@@ -92,6 +101,7 @@ struct BlockShadow<const W: usize> {
 
 struct Checker<'a, const W: usize> {
     report: Report,
+    counts: Counts,
     global: Global<'a>,
     /// Global memory before the launch.
     initial: rewarp_api::DeviceMemory,
@@ -103,82 +113,24 @@ struct Checker<'a, const W: usize> {
 impl<P: Program<W>, const W: usize> Grid<P, W> {
     /// Runs a launch that has not begun.
     pub fn check(mut self, Request { launch, until, known }: Request<'_>) -> Checked {
-        let (program, filter) = (self.program.clone(), Filter::new(std::iter::empty()));
-        let meanings = program.meanings();
+        let program = self.program.clone();
         let mut checker = Checker {
             report: Report::new(launch, program.code().base, &self.launch),
-            global: Global::new(known),
+            counts: Counts::default(),
+            global: Global::new(known, self.launch.block.count() as u32),
             initial: self.global.clone(),
             causes: taint::Causes::default(),
             objects: pointers::Objects::default(),
             variables: bounds::Variables::new(
-                &meanings.shared[self.kernel],
+                &program.meanings().shared[self.kernel],
                 self.launch.dynamic_shared_bytes,
             ),
         };
-        let (mut parked, mut current) = (HashMap::new(), (u64::MAX, self.new_shadow()));
-        let mut counts = Counts::default();
-        let stop = loop {
-            let Some((block, _, path)) = self.issue() else { break Stop::Finished };
-            if until.is_some_and(|until| self.step >= until.0) {
-                break Stop::Reached;
-            }
-            let warp = &block.warps[block.current];
-            counts.divergent += u64::from(warp.active(&*program, path) != warp.live);
-            let at = At {
-                step: self.step,
-                pc: path.pc,
-                frame: path.frame,
-                block: block.index,
-                warp: block.current,
-                present: path.lanes,
-            };
-            if at.block != current.0 {
-                let next = parked.remove(&at.block).unwrap_or_else(|| self.new_shadow());
-                let (index, shadow) = std::mem::replace(&mut current, (at.block, next));
-                parked.extend(self.block(index).map(|_| (index, shadow)));
-            }
-            let meaning = &meanings.instructions[at.pc as usize];
-            let before = taint::Before::read(meaning, self.rows(at));
-            let tags = &mut current.1.warps[at.warp].pointers;
-            let pointers = meaning.pointers.address.map(|row| *tags.get(row));
-            let indexed = P::WAVE.and_then(|_| {
-                checker.objects.indexed(&*program, (at.pc, self.rows(at)), &checker.variables, tags)
-            });
-            self.effects.observe();
-            let outcome = self.advance(1, &filter);
-            let now = Now {
-                grid: &self,
-                meaning,
-                at,
-                lanes: self.effects.executed,
-                registers: self.rows(at),
-                pointers,
-            };
-            for access in self.effects.accesses.iter().flatten() {
-                let global = |&lane: &usize| window::of(access.addresses.get(lane)) < window::SHARED;
-                let bytes = u64::from(access.size) * u64::from(access.lanes.count_ones());
-                if crate::each(access.lanes).next().is_some_and(|lane| global(&lane)) {
-                    counts.loaded += if access.kind == AccessKind::Write { 0 } else { bytes };
-                    counts.stored += if access.kind == AccessKind::Read { 0 } else { bytes };
-                }
-            }
-            match outcome {
-                Ok(()) => {
-                    if P::WAVE.is_some() && !now.registers.is_empty() {
-                        checker.objects.follow(&now, tags, indexed.as_ref(), before.decides[0]);
-                    }
-                    checker.examine(&now, &mut current.1, &before)
-                }
-                Err(fault) => {
-                    match fault.kind {
-                        FaultKind::Deadlock | FaultKind::Unsupported => {}
-                        _ => checker.fault(&now, &fault),
-                    }
-                    break Stop::Fault(fault);
-                }
-            }
-        };
+        let until = until.map_or(u64::MAX, |step| step.0);
+        let stop = with_vector_units(
+            #[inline(always)]
+            || self.run_checked(&program, &mut checker, until),
+        );
         match &stop {
             Stop::Reached => {
                 self.report_hang(&mut checker.report, "the kernel was still running when it was interrupted")
@@ -190,7 +142,86 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
         }
         let partial = checker.global.overflowed;
         let (touches, inherited) = checker.global.finish(&checker.report);
-        Checked { counts, stop, mistakes: checker.report.finish(), touches, inherited, partial }
+        Checked {
+            counts: checker.counts,
+            stop,
+            mistakes: checker.report.finish(),
+            touches,
+            inherited,
+            partial,
+        }
+    }
+
+    #[inline(always)]
+    fn run_checked(&mut self, program: &P, checker: &mut Checker<'_, W>, until: u64) -> Stop {
+        let (meanings, mut batches) = (&program.meanings().instructions[..], FxHashMap::default());
+        let (mut parked, mut current) = (FxHashMap::default(), (u64::MAX, self.new_shadow()));
+        loop {
+            let Some((block, _, path)) = self.issue() else { return Stop::Finished };
+            if self.step >= until {
+                return Stop::Reached;
+            }
+            let warp = &block.warps[block.current];
+            let is_divergent = warp.active(program, path) != warp.live;
+            let (step, pc, frame, present) = (self.step, path.pc, path.frame, path.lanes);
+            let start = At { step, pc, frame, block: block.index, warp: block.current, present };
+            if start.block != current.0 {
+                let next = parked.remove(&start.block).unwrap_or_else(|| self.new_shadow());
+                let (index, mut shadow) = std::mem::replace(&mut current, (start.block, next));
+                if self.block(index).is_some() {
+                    shadow.enter_postponed();
+                    parked.insert(index, BlockShadow { postponed: Vec::new(), ..shadow });
+                }
+            }
+            let (meanings, shadow) = (&meanings[pc as usize..], &mut current.1);
+            let batch = match batches.get(&pc) {
+                Some(batch) => batch,
+                None => &*batches.entry(pc).or_insert(Batch::of(meanings)),
+            };
+            let reads_ahead = batch.reads_ahead || P::WAVE.is_some();
+            let mut before = reads_ahead.then(|| taint::Before::read(&meanings[0], self.rows(start)));
+            let tags = &mut shadow.warps[start.warp].pointers;
+            let pointers = meanings[0].pointers.address.map(|row| *tags.get(row));
+            let indexed = P::WAVE.and_then(|_| {
+                checker.objects.indexed(program, (pc, self.rows(start)), &checker.variables, tags)
+            });
+
+            self.effects.observe();
+            let outcome = self.advance(batch.instructions.min(until - step), &Filter::NONE);
+            let last = self.step - step - u64::from(outcome.is_ok());
+            checker.counts.divergent += u64::from(is_divergent) * (last + 1);
+            if let Some(accesses) = self.effects.accesses.as_mut().filter(|_| last > 0) {
+                accesses.retain(|it| window::of(it.addresses.get(first(it.lanes) % W)) != window::ARGUMENTS);
+            }
+            let (grid, registers) = (&*self, self.rows(start));
+            let now = |index: u64, lanes| {
+                let at = At { step: step + index, pc: pc + index as Pc, ..start };
+                Now {
+                    grid,
+                    meaning: &meanings[index as usize],
+                    at,
+                    lanes,
+                    registers,
+                    pointers: pointers.as_ref(),
+                }
+            };
+            let warp = &mut shadow.warps[start.warp];
+            if last > 0 && !registers.is_empty() && (warp.tagged || batch.has_special(registers, present)) {
+                (0..last).for_each(|index| checker.follow_values(&now(index, present), warp, before.take()));
+            }
+            let (now, before) = (now(last, self.effects.executed), before.filter(|_| last == 0));
+            checker.count_bytes(self.effects.accesses.as_deref().unwrap_or_default());
+            if let Err(fault) = outcome {
+                if !matches!(fault.kind, FaultKind::Deadlock | FaultKind::Unsupported) {
+                    checker.fault(&now, &fault);
+                }
+                return Stop::Fault(fault);
+            }
+            if let Some(before) = before.filter(|_| P::WAVE.is_some() && !registers.is_empty()) {
+                checker.objects.follow(&now, &mut warp.pointers, indexed.as_ref(), before.decides[0]);
+            }
+            checker.examine(&now, shadow, before);
+        }
     }
 
     /// The rows of the frame at `at`, or none if its block has ended.
@@ -220,78 +251,45 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
         BlockShadow {
             warps,
             shared: vec![Cell::default(); self.shared_bytes / 4],
+            settled: 0,
+            postponed: Vec::new(),
             fenced: false,
             barrier: None,
         }
     }
-
-    /// Says where the threads are, those at the same place together.
-    fn report_hang(&self, report: &mut Report, message: &str) {
-        const MOST_PLACES: usize = 8;
-        let mut places = Vec::<(SiteId, u64, bool, u64)>::new();
-        let mut threads = rewarp_api::check::Ranges::default();
-        for block in self.blocks.iter().cycle().skip(self.current).take(self.blocks.len()) {
-            for (number, path) in block
-                .warps
-                .iter()
-                .enumerate()
-                .flat_map(|(number, warp)| warp.paths.iter().map(move |path| (number, path)))
-            {
-                let waits = matches!(path.state, State::Barrier(_));
-                let thread = |lane| {
-                    block
-                        .index
-                        .wrapping_mul(self.launch.block.count())
-                        .wrapping_add((number * W + lane) as u64)
-                };
-                let lane = LaneId { block: block.index, thread: (number * W + first(path.lanes)) as u32 };
-                let site = report.site(self, lane, path.pc - u32::from(waits), path.frame);
-                each(path.lanes)
-                    .for_each(|lane| threads.insert(thread(lane)..thread(lane).saturating_add(1)));
-                match places.iter().position(|place| place.0 == site) {
-                    Some(index) => places[index].3 += u64::from(path.lanes.count_ones()),
-                    None if places.len() < MOST_PLACES => {
-                        places.push((site, thread(first(path.lanes)), waits, path.lanes.count_ones().into()))
-                    }
-                    None => {}
-                }
-            }
-        }
-        places.sort_by_key(|place| place.2);
-        let spots = places.into_iter().map(|(site, thread, waits, count)| {
-            (
-                report.spot(site, self.step, thread),
-                format!("{count} threads {}", if waits { "wait at this barrier" } else { "run here" }),
-            )
-        });
-        let (spots, message) = (spots.collect(), message.into());
-        report.mistakes.push(rewarp_api::check::Mistake {
-            kind: Kind::Hang,
-            message,
-            spots,
-            address: None,
-            base: None,
-            in_lockstep: false,
-            threads,
-        });
-    }
 }
 
 impl<const W: usize> Checker<'_, W> {
+    #[inline(always)]
+    fn count_bytes(&mut self, accesses: &[Access<W>]) {
+        for access in accesses {
+            if window::of(access.addresses.get(first(access.lanes) % W)) < window::SHARED {
+                let bytes = u64::from(access.size) * u64::from(access.lanes.count_ones());
+                self.counts.loaded += if access.kind == AccessKind::Write { 0 } else { bytes };
+                self.counts.stored += if access.kind == AccessKind::Read { 0 } else { bytes };
+            }
+        }
+    }
+
+    #[inline(always)]
     fn examine<P: Program<W>>(
         &mut self,
         now: &Now<'_, P, W>,
         shadow: &mut BlockShadow<W>,
-        before: &taint::Before<W>,
+        before: Option<taint::Before<W>>,
     ) {
         let Some(block) = now.grid.block(now.at.block) else { return };
         if P::WAVE.is_some() {
             taint::grow(&mut shadow.warps[now.at.warp].tags, block.warps[now.at.warp].stacks.locals.len());
         }
-        self.check_decisions(now, &shadow.warps[now.at.warp]);
+        let is_tagged = shadow.warps[now.at.warp].tagged;
+        if is_tagged {
+            self.check_decisions(now, &shadow.warps[now.at.warp]);
+        }
         shadow.fenced |= now.meaning.releases && now.lanes != 0;
         let accesses = now.grid.effects.accesses.as_deref().unwrap_or_default();
-        if accesses.is_empty() && now.lanes != 0 {
+        let may_tag = now.meaning.floats.is_some() || now.meaning.refuses || !now.meaning.filled.is_empty();
+        if accesses.is_empty() && now.lanes != 0 && (is_tagged || may_tag) {
             self.follow_values(now, &mut shadow.warps[now.at.warp], before);
         }
         for (index, access) in accesses.iter().enumerate() {
@@ -307,6 +305,9 @@ impl<const W: usize> Checker<'_, W> {
             } else {
                 self.take_usual(now, shadow, access, share.0)
             };
+            if lanes == 0 && !shadow.warps[now.at.warp].tagged {
+                continue;
+            }
             let access = &Access { lanes, ..access.clone() };
             self.follow_access(now, shadow, access, strays, share);
             if !is_service {

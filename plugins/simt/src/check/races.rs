@@ -216,6 +216,7 @@ impl<const W: usize> Checker<'_, W> {
         }
     }
 
+    #[inline(always)]
     pub(super) fn follow_synchronisation<P: Program<W>>(
         &mut self,
         now: &Now<'_, P, W>,
@@ -251,6 +252,10 @@ impl<const W: usize> Checker<'_, W> {
                 warp.passed = warp.passed.max(step);
             }
             shadow.barrier = shadow.barrier.filter(|_| id != 0);
+            if block.live & !warps == 0 {
+                shadow.settled = step;
+                shadow.postponed.clear();
+            }
         }
         if live == 0 {
             shadow.warps[now.at.warp].passed = u64::MAX;

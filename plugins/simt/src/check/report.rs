@@ -1,10 +1,9 @@
 //! Collects mistakes, one for each kind and place.
 
-use std::collections::HashMap;
-
 use rewarp_api::check::{Kind, Mistake, Spot};
 use rewarp_api::isa::{LaneId, Launch};
 use rewarp_schema::{CodeAddr, DeviceAddr, LaunchIndex, Step};
+use rustc_hash::FxHashMap;
 
 use super::Now;
 use crate::{Frame, Grid, Mask, Pc, Program, each, first};
@@ -22,9 +21,9 @@ pub struct Report {
     base: CodeAddr,
     block_threads: u64,
     stacks: Vec<Vec<Pc>>,
-    ids: HashMap<Vec<Pc>, SiteId>,
+    ids: FxHashMap<Vec<Pc>, SiteId>,
     scratch: Vec<Pc>,
-    known: HashMap<(Kind, SiteId, SiteId), usize>,
+    known: FxHashMap<(Kind, SiteId, SiteId), usize>,
     pub mistakes: Vec<Mistake>,
 }
 

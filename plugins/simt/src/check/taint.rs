@@ -63,6 +63,7 @@ pub fn grow<const W: usize>(tags: &mut Stacks<W>, rows: usize) {
 }
 
 /// What must be read before an instruction, which may overwrite its inputs.
+#[derive(Clone, Copy)]
 pub struct Before<const W: usize> {
     /// The lanes in which some input is a NaN, and those in which a register is infinite.
     nan: Mask,
@@ -72,7 +73,8 @@ pub struct Before<const W: usize> {
 }
 
 /// The lanes whose number is a NaN, and those whose number is infinite.
-fn classify<const W: usize>(rows: &[Row<W>], format: Float) -> (Mask, Mask) {
+#[inline(always)]
+pub fn classify<const W: usize>(rows: &[Row<W>], format: Float) -> (Mask, Mask) {
     let (top, bits) = (&rows[usize::from(format.bits == 64)], format.bits.min(32));
     let magnitude = (1_u32 << (bits - 1)) - 1;
     let infinity = magnitude & !((1 << (format.fraction % 32)) - 1);
@@ -186,9 +188,6 @@ impl<const W: usize> Checker<'_, W> {
 
     /// Looks for unwritten values in an address, or in whatever decides if a store or a jump happens.
     pub(super) fn check_decisions<P: Program<W>>(&mut self, now: &Now<'_, P, W>, warp: &WarpShadow<W>) {
-        if !warp.tagged {
-            return;
-        }
         let meaning = now.meaning;
         let guard = meaning
             .guard
@@ -211,27 +210,27 @@ impl<const W: usize> Checker<'_, W> {
         }
     }
 
-    /// Tags the results of an instruction that accesses no memory.
+    /// Tags the results of an instruction that accesses no memory. With no `before`, its inputs are still there.
     pub(super) fn follow_values<P: Program<W>>(
         &mut self,
         now: &Now<'_, P, W>,
         warp: &mut WarpShadow<W>,
-        before: &Before<W>,
+        before: Option<Before<W>>,
     ) {
         let (meaning, frame) = (now.meaning, now.at.frame);
         for row in meaning.filled.clone() {
             warp.tags.locals[(frame.local_byte / 4 + row) as usize].assign(&Row::ZERO, now.lanes);
         }
         let Some(&(row, rows)) = meaning.results.first() else { return };
-        let result = meaning.floats.filter(|(_, format)| 32 * rows >= format.bits);
         let (nan, infinite) =
-            result.map_or((0, 0), |(_, format)| classify(&now.registers[row as usize..], format));
+            meaning.number().map_or((0, 0), |(_, format)| classify(&now.registers[row as usize..], format));
         let high = || &now.registers[(row + rows - 1) as usize];
         let refused =
             NANS.iter().filter(|_| meaning.refuses).fold(0, |lanes, &it| lanes | high().equal_to(it));
         if !warp.tagged && (nan | infinite | refused) & now.lanes == 0 {
             return;
         }
+        let before = before.unwrap_or_else(|| Before::read(meaning, now.registers));
         let input = |index: usize| warp.tags_of(frame, meaning.inputs.get(index));
         let merged = || {
             (0..meaning.inputs.len())
@@ -306,6 +305,9 @@ impl<const W: usize> Checker<'_, W> {
         (inputs, results): (&[Input], &[(u32, u32)]),
     ) {
         let (meaning, frame) = (now.meaning, now.at.frame);
+        if access.lanes & access.addresses.high.equal_to((window::SHARED >> 32) as u32) != 0 {
+            shadow.enter_postponed();
+        }
         if access.kind != AccessKind::Read {
             let (count, followed) = if meaning.role == Role::Store {
                 (inputs.len(), true)

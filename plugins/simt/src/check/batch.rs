@@ -1,0 +1,75 @@
+//! Finds the instructions that can run one after another before any of them is looked at.
+//!
+//! All but the last only compute, and none overwrites a value that the checks need of an earlier one. So their tags
+//! can be followed afterward, and only if there are any.
+
+use std::ops::Range;
+
+use super::taint::classify;
+use super::{Float, Input, Meaning, Role};
+use crate::{Mask, Row};
+
+const MAX_INSTRUCTIONS: usize = 64;
+
+#[derive(Default)]
+pub struct Batch {
+    pub instructions: u64,
+    /// The first instruction overwrites an input that the checks need.
+    pub reads_ahead: bool,
+    /// The rows and the formats of the floating-point results.
+    numbers: Vec<(u32, Float)>,
+}
+
+/// The rows whose values, and not only their tags, decide the tag of the result.
+fn deciding(meaning: &Meaning) -> impl Iterator<Item = Range<u32>> {
+    let inputs = match meaning.role {
+        _ if meaning.floats.is_some() => &meaning.inputs[..],
+        Role::Select => meaning.inputs.get(2..).unwrap_or_default(),
+        Role::Absorb(_) => &meaning.inputs[..],
+        _ => &[],
+    };
+    inputs.iter().filter_map(|input| match *input {
+        Input::Register(row, rows) => Some(row..row + rows),
+        Input::Mask(row) => Some(row..row + 2),
+        Input::Constant(_) => None,
+    })
+}
+
+impl Batch {
+    /// The batch that begins with the first of these.
+    pub fn of(instructions: &[Meaning]) -> Batch {
+        let (mut batch, mut needed) = (Batch::default(), Vec::new());
+        for meaning in instructions.iter().take(MAX_INSTRUCTIONS) {
+            let writes = |rows: &Range<u32>| {
+                meaning.results.iter().any(|&(row, count)| row < rows.end && rows.start < row + count)
+            };
+            let overwrites_own = deciding(meaning).any(|rows| writes(&rows));
+            if batch.instructions > 0 && (overwrites_own || needed.iter().any(writes)) {
+                break;
+            }
+            batch.instructions += 1;
+            batch.reads_ahead |= overwrites_own;
+            if !meaning.only_computes || meaning.guard.is_some() || meaning.refuses {
+                break;
+            }
+            needed.extend(deciding(meaning).filter(|_| !overwrites_own));
+            if let Some((row, format)) = meaning.number() {
+                needed.push(row..row + format.bits.div_ceil(32));
+                batch.numbers.push((row, format));
+            }
+        }
+        batch
+    }
+
+    /// Whether a result may be infinite or a NaN in one of `lanes`.
+    #[inline(always)]
+    pub fn has_special<const W: usize>(&self, registers: &[Row<W>], lanes: Mask) -> bool {
+        for &(row, format) in &self.numbers {
+            let (nan, infinite) = classify(&registers[row as usize..], format);
+            if (nan | infinite) & lanes != 0 {
+                return true;
+            }
+        }
+        false
+    }
+}
