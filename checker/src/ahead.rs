@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use rewarp_api::check::{Checked, Knowledge, Ranges, Request};
+use rewarp_api::check::{Checked, Knowledge, Request};
 use rewarp_api::isa::Module;
 use rewarp_api::{DeviceMemory, LaunchRecord};
 use rewarp_schema::Step;
@@ -42,9 +42,10 @@ impl Guessed {
         let Checked { inherited, touches, partial, .. } = &self.checked;
         let is_written =
             |range: std::ops::Range<u64>| known.written.within(range.clone()).next() == Some(range);
-        let holds = |bytes: &Ranges, at: u64| bytes.within(at..at + 1).next().is_some();
-        let meets_infinity =
-            known.infinities.keys().any(|at| touches.iter().any(|it| holds(&it.bytes, at.0)));
+        let meets_infinity = touches
+            .iter()
+            .flat_map(|it| it.bytes.iter())
+            .any(|bytes| known.infinities_in(bytes).next().is_some());
         if *partial || meets_infinity || !inherited.iter().all(is_written) {
             return None;
         }

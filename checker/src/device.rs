@@ -219,7 +219,7 @@ impl<'a, 'r> Pass<'a, 'r> {
         let (moved, mut gaps) = (|address: u64| address - from.start + to.start, Ranges::default());
         gaps.insert(source.clone());
         self.known.written.within(source.clone()).for_each(|part| gaps.remove(part));
-        let infinities = self.known.infinities.iter().filter(|(at, _)| source.contains(&at.0));
+        let infinities = self.known.infinities_in(source.clone());
         let infinities: Vec<_> =
             infinities.map(|(at, spot)| (DeviceAddr(moved(at.0)), spot.clone())).collect();
         let uses =
@@ -241,10 +241,11 @@ impl<'a, 'r> Pass<'a, 'r> {
         let bytes =
             Some(bytes_of(region)).filter(|it| it.iter().len() > 0 && (lingers || !region.on_host))?;
         if writes && !region.on_host {
-            bytes.iter().for_each(|range| self.known.written.insert(range));
-            self.known
-                .infinities
-                .retain(|address, _| bytes.within(address.0..address.0 + 1).next().is_none());
+            for range in bytes.iter() {
+                let addresses = DeviceAddr(range.start)..DeviceAddr(range.end);
+                self.known.infinities.extract_if(addresses, |_, _| true).for_each(drop);
+                self.known.written.insert(range);
+            }
         }
         Some(Use { place: Place::Call(operation.submitted), what, writes, atomic: false, bytes })
     }

@@ -1,6 +1,6 @@
 //! What a checked re-execution of one launch finds, and what it carries on to the next.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use rewarp_schema::{CodeAddr, DeviceAddr, LaunchIndex, Step};
@@ -81,7 +81,14 @@ pub struct Touch {
 pub struct Knowledge {
     pub written: Ranges,
     /// Where the infinity at an address was made.
-    pub infinities: HashMap<DeviceAddr, Spot>,
+    pub infinities: BTreeMap<DeviceAddr, Spot>,
+}
+
+impl Knowledge {
+    /// The infinities that begin in these bytes.
+    pub fn infinities_in(&self, bytes: Range<u64>) -> impl Iterator<Item = (&DeviceAddr, &Spot)> {
+        self.infinities.range(DeviceAddr(bytes.start)..DeviceAddr(bytes.end.max(bytes.start)))
+    }
 }
 
 pub struct Request<'a> {

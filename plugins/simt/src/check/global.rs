@@ -166,6 +166,11 @@ impl<'a> Global<'a> {
         (touches.into_values().collect(), inherited)
     }
 
+    #[inline(always)]
+    pub fn has_infinity(&self, bytes: Range<u64>) -> bool {
+        !self.known.infinities.is_empty() && self.known.infinities_in(bytes).next().is_some()
+    }
+
     pub fn forget_infinity(&mut self, address: u64) {
         if !self.known.infinities.is_empty() {
             self.known.infinities.remove(&DeviceAddr(address));

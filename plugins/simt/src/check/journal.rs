@@ -21,7 +21,7 @@ const INHERITED: u8 = 8;
 const COMMON: u8 = 16;
 
 /// Where neighbouring lanes' words lie in a page.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Shape {
     pub start: u16,
     pub lanes: u8,
@@ -45,7 +45,7 @@ impl Shape {
 }
 
 /// Plain accesses of whole words, by neighbouring lanes in one instruction.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct Run {
     /// The first lane's.
     pub stamp: Stamp,

@@ -170,9 +170,7 @@ impl<const W: usize> Checker<'_, W> {
                 }
                 return access.lanes & !lanes;
             }
-            window::SHARED => {}
-            _ if self.global.known.infinities.is_empty() => {}
-            _ => return access.lanes,
+            _ => {}
         }
         let mut stamp = Stamp::new(now.at.step, self.report.here(now), Strength::Plain);
         (stamp.thread, stamp.bytes) = (now.thread(0) as u32, 0xf);
@@ -218,6 +216,10 @@ impl<const W: usize> Checker<'_, W> {
             let (start, stride) = (address as usize % PAGE_SIZE / 4, if repeating > 0 { 0 } else { words });
             let shape =
                 Shape { start: start as u16, lanes: count as u8, words: words as u8, stride: stride as u8 };
+            if self.global.has_infinity(address..address + 4 * shape.range().len() as u64) {
+                left |= own;
+                continue;
+            }
             let (stamp, writes) = (actor.stamp_of(head), usual.stored.is_some());
             let run =
                 Run { stamp, shape, writes, released, block: actor.block, passed: warps[actor.warp].passed };
