@@ -5,11 +5,12 @@ use std::sync::atomic::Ordering;
 
 use rewarp_api::DeviceMemory;
 use rewarp_api::flow::DataFlow;
-use rewarp_api::isa::{Execution, Goal, Issue, LaneId, LaneState, Printed, Sample, Space, Stop, Watch};
+use rewarp_api::isa::{Execution, Goal, Issue, LaneId, LaneState, Printed, Sample, Space, Stop};
 use rewarp_schema::{CodeAddr, DeviceAddr, Step};
 
 use crate::stretch::Filter;
-use crate::{AccessKind, Grid, Program, each, window};
+use crate::watch::is_reached_from;
+use crate::{Grid, Program, window};
 
 /// Steps between looks at the interrupt flag.
 const STRIDE: u64 = 1 << 16;
@@ -18,49 +19,6 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
     fn holds_lane(&self, issue: Issue, lane: LaneId) -> bool {
         let index = lane.thread.wrapping_sub(issue.warp.thread);
         lane.block == issue.warp.block && (index as usize) < W && issue.lanes >> index & 1 != 0
-    }
-
-    /// Executes one instruction, and finds the first watch that it triggers.
-    fn watched_step(&mut self, issue: Issue, watches: &[Watch], filter: &Filter) -> Option<Stop> {
-        let here = |watch: &Watch| {
-            watch.block == issue.warp.block
-                || watch.range.start.0 < window::SHARED
-                || watch.range.start.0 >= window::END
-        };
-        let registers: Vec<_> = (0..watches.len())
-            .filter(|&index| here(&watches[index]) && watches[index].writes)
-            .filter_map(|index| Some((index, self.watched_register(&watches[index])?)))
-            .collect();
-        self.effects.observe();
-        if let Err(fault) = self.advance(1, filter) {
-            return Some(Stop::Fault(fault));
-        }
-        let lane = |index: usize| LaneId { thread: issue.warp.thread + index as u32, ..issue.warp };
-        for (index, watch) in watches.iter().enumerate().filter(|(_, watch)| here(watch)) {
-            for access in self.effects.accesses.iter().flatten() {
-                let wanted = watch.reads && access.kind != AccessKind::Write
-                    || watch.writes && access.kind != AccessKind::Read;
-                let overlaps = |&index: &usize| {
-                    let start = access.addresses.get(index);
-                    start < watch.range.end.0 && watch.range.start.0 < start + u64::from(access.size)
-                };
-                if wanted && let Some(hit) = each(access.lanes).find(overlaps) {
-                    return Some(Stop::Watch { watch: index, lane: lane(hit) });
-                }
-            }
-        }
-        let changed = |(index, before): &(usize, (LaneId, Vec<u8>))| {
-            self.watched_register(&watches[*index]).is_some_and(|after| after != *before)
-        };
-        registers.into_iter().find(changed).map(|(watch, (lane, _))| Stop::Watch { watch, lane })
-    }
-
-    /// The owner and the contents of a watched variable that lives in a register.
-    fn watched_register(&self, watch: &Watch) -> Option<(LaneId, Vec<u8>)> {
-        let offset = watch.range.start.0.checked_sub(window::REGISTERS).filter(|&offset| offset < 1 << 32)?;
-        let mut bytes = vec![0; watch.range.end.0.saturating_sub(watch.range.start.0).min(64) as usize];
-        let lane = LaneId { block: watch.block, thread: (offset / window::REGISTER_BYTES) as u32 };
-        (self.read(watch.block, watch.range.start, &mut bytes) == bytes.len()).then_some((lane, bytes))
     }
 }
 
@@ -98,12 +56,15 @@ impl<P: Program<W>, const W: usize> Execution for Grid<P, W> {
             if is_unobserved && self.step >= self.next_try && self.run_on_all_cores(until, goal.interrupt) {
                 continue;
             }
-            let stop = if goal.watches.is_empty() {
+            let stop = if !goal.watches.iter().any(|watch| is_reached_from(watch, issue.warp.block)) {
+                self.effects.accesses = None;
                 // Any instruction of a wave may unmask the lane.
                 let unmasks = P::WAVE.is_some()
                     && goal.lane.is_some_and(|lane| self.holds_lane(Issue { lanes: !0, ..issue }, lane));
                 let limit = if followed || unmasks { 1 } else { (until - self.step).min(STRIDE) };
                 self.advance(limit, &filter).err().map(Stop::Fault)
+            } else if let Some(stop) = self.leap(goal) {
+                Some(stop).filter(|stop| *stop != Stop::Reached)
             } else {
                 self.watched_step(issue, goal.watches, &filter)
             };

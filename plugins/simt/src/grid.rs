@@ -20,6 +20,7 @@ use crate::shuffle::Shuffle;
 use crate::stretch::{Filter, Stretch};
 use crate::vector::with_vector_units;
 use crate::warp::{BARRIERS, Stacks, State, partition};
+use crate::watch::Leap;
 use crate::{Context, Flow, Frame, Mask, Pc, Program, Row, first};
 
 const BLOCK_TURN: u64 = 1 << 22;
@@ -47,6 +48,7 @@ pub struct Grid<P, const W: usize> {
     end: u64,
     /// The step from which blocks may be tried on all cores.
     pub(crate) next_try: u64,
+    pub(crate) leap: Leap,
     shuffle: Option<Shuffle>,
     /// The step at which the shuffle ends the warp's turn.
     cut: u64,
@@ -103,6 +105,7 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
             started: 0,
             end: launch.grid.count(),
             next_try: crate::parallel::LEAST_STEPS,
+            leap: Leap::default(),
             shuffle: launch.shuffle.map(|seed| Shuffle::new(seed.get())),
             cut: u64::MAX,
             step: 0,

@@ -25,6 +25,7 @@ mod stretch;
 mod vector;
 mod view;
 mod warp;
+mod watch;
 pub mod window;
 
 pub use access::{Access, AccessKind, Addresses};

@@ -31,6 +31,7 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
         // Until a try succeeds, the next one waits longer and longer.
         self.next_try = self.step.saturating_mul(4);
         if cores < 2 {
+            self.next_try = self.next_try.min(until);
             return false;
         }
         let length = RUN_STEPS.div_ceil(each).min(affordable / cores);

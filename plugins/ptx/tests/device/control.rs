@@ -170,6 +170,26 @@ fn watches_name_the_lane_in_each_space() {
 }
 
 #[test]
+fn a_write_watch_stops_where_one_that_looks_at_every_step_does() {
+    // Three blocks store what is already there. The others work on other pages, or beside the watched word.
+    let loaded = load(&kernel(
+        "mov.u32 %r1, %ctaid.x; mov.u32 %r2, 0; again: add.u32 %r2, %r2, 1; setp.lt.u32 %p0, %r2, 40; @%p0 bra again;
+        rem.u32 %r3, %r1, 400; mul.lo.u32 %r3, %r3, 20; mad.wide.u32 %rd1, %r3, 4, %rd0; setp.eq.u32 %p0, %r0, 33;
+        @%p0 st.global.b32 [%rd1], 0; ret;",
+    ));
+    let (start, range) =
+        (loaded.begin(&launch("run", 1001, 64)), DeviceAddr(OUT.0 + 80)..DeviceAddr(OUT.0 + 84));
+    let [quick, slow] = [false, true].map(|reads| {
+        let (mut execution, watches) =
+            (start.fork(), [Watch { range: range.clone(), block: 0, reads, writes: true }]);
+        [(); 4].map(|()| (execution.run(&Goal { watches: &watches, ..Goal::default() }), execution.step()))
+    });
+    assert_eq!(quick, slow);
+    assert_eq!(quick[2].0, Stop::Watch { watch: 0, lane: LaneId { block: 801, thread: 33 } });
+    assert_eq!(quick[3].0, Stop::Finished);
+}
+
+#[test]
 fn an_endless_kernel_can_be_interrupted() {
     let mut execution = load(&kernel("again: bra again;")).begin(&launch("run", 1000, 1024));
     let interrupt = AtomicBool::new(true);
