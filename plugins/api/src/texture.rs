@@ -193,6 +193,7 @@ impl Texture {
                 sum.iter_mut().zip(texel).for_each(|(sum, value)| *sum += weight * f32::from_bits(value));
             }
         }
-        Ok(sum.map(f32::to_bits))
+        // The compiler would choose among several NaNs.
+        Ok(sum.map(|sum| if sum.is_nan() { u32::MAX >> 1 } else { sum.to_bits() }))
     }
 }

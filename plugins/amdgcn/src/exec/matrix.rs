@@ -4,6 +4,7 @@ use rewarp_simt::Flow;
 
 use super::{Compiled, Placed};
 use crate::registers::{LANES, Row, Source};
+use crate::table::nan::settled;
 use crate::table::{Element, Matrix, Type};
 
 /// Element `index` of those that a lane's registers hold.
@@ -79,16 +80,18 @@ impl Placed<'_> {
                     let old = element(rows, &c, if is_wide { 64 } else { 32 }, index, lane);
                     let pairs = a[i * depth..][..depth].iter().zip(&b[j * depth..]);
                     if is_wide {
-                        let sum = pairs
-                            .fold(sign(2) * f64::from_bits(old), |sum, (a, b)| a.mul_add(*b, sum))
-                            .to_bits();
+                        let sum = pairs.fold(sign(2) * f64::from_bits(old), |sum, (a, b)| a.mul_add(*b, sum));
+                        let sum = settled(Type::F64, sum.to_bits(), []);
                         (sums[2 * index][lane], sums[2 * index + 1][lane]) = (sum as u32, (sum >> 32) as u32);
                         continue;
                     }
                     let product: f64 = pairs.map(|(a, b)| a * b).sum();
                     sums[index][lane] = match elements[0] {
                         Element::I8 => (old as u32).wrapping_add_signed(product as i32),
-                        _ => ((product + f64::from(f32::from_bits(old as u32))) as f32).to_bits(),
+                        _ => {
+                            let sum = (product + f64::from(f32::from_bits(old as u32))) as f32;
+                            settled(Type::F32, sum.to_bits().into(), []) as u32
+                        }
                     };
                 }
             }

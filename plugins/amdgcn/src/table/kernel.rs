@@ -3,6 +3,7 @@
 use half::f16;
 use rewarp_simt::Mask;
 
+use super::nan;
 use crate::registers::{LANES, Row, Source};
 
 /// What an operand holds.
@@ -34,7 +35,7 @@ impl Type {
         self.bits().div_ceil(32) as u8
     }
 
-    pub fn is_float(self) -> bool {
+    pub const fn is_float(self) -> bool {
         matches!(self, Type::F16 | Type::F32 | Type::F64)
     }
 }
@@ -45,6 +46,10 @@ pub struct H(pub f64);
 
 #[derive(Clone, Copy)]
 pub struct Pair(pub [f32; 2]);
+
+/// A number whose NaNs have no part in [`nan`]'s choice.
+#[derive(Clone, Copy)]
+pub struct Raw<T>(pub T);
 
 /// Rounds to the nearest `f16`, through an `f32` that is rounded to odd so that it happens only once.
 pub fn to_half(value: f64) -> u16 {
@@ -63,6 +68,7 @@ pub fn from_half(bits: u32) -> f32 {
 
 pub trait Input: Copy {
     const TYPE: Type;
+    const PASSES_NAN: bool = Self::TYPE.is_float();
 
     fn read(low: u32, high: u32, lane: usize) -> Self;
 }
@@ -70,6 +76,7 @@ pub trait Input: Copy {
 pub trait Output: Copy {
     const VALUE: Option<Type>;
     const FLAG: bool;
+    const IS_RAW: bool = false;
 
     /// The low word, the high word and the lane's bit of a mask.
     fn parts(self) -> (u32, u32, bool);
@@ -155,6 +162,27 @@ impl<T: Output> Output for (T, bool) {
     }
 }
 
+impl<T: Input> Input for Raw<T> {
+    const TYPE: Type = T::TYPE;
+    const PASSES_NAN: bool = false;
+
+    #[inline(always)]
+    fn read(low: u32, high: u32, lane: usize) -> Self {
+        Raw(T::read(low, high, lane))
+    }
+}
+
+impl<T: Output> Output for Raw<T> {
+    const VALUE: Option<Type> = T::VALUE;
+    const FLAG: bool = T::FLAG;
+    const IS_RAW: bool = true;
+
+    #[inline(always)]
+    fn parts(self) -> (u32, u32, bool) {
+        self.0.parts()
+    }
+}
+
 /// The sources of a kernel, and the row of its result.
 pub struct Operands {
     pub sources: [Source; 4],
@@ -202,6 +230,14 @@ macro_rules! lanewise {
                         (low.0[lane], high.0[lane], flags.0[lane]) = (parts.0, parts.1, parts.2.into());
                     }
                     if let Some(result) = R::VALUE {
+                        if result.is_float() && !R::IS_RAW
+                            && let lanes @ 1.. = nan::suspects(result, if result.bits() == 64 { &high } else { &low }) & lanes
+                        {
+                            let operands = [$(($ty::PASSES_NAN.then_some($ty::TYPE), $source)),*];
+                            let (mut settled_low, mut settled_high) = (low, high);
+                            nan::settle(result, lanes, [&mut settled_low, &mut settled_high], &operands);
+                            (low, high) = (settled_low, settled_high);
+                        }
                         rows[operands.result].assign(&low, lanes);
                         if result.bits() == 64 {
                             rows[operands.result + 1].assign(&high, lanes);

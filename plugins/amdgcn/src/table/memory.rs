@@ -4,7 +4,8 @@ use half::bf16;
 
 use super::arithmetic::{max, min};
 use super::kernel::{from_half, to_half};
-use super::{Action, Family, Table};
+use super::nan::settled;
+use super::{Action, Family, Table, Type};
 
 #[derive(Clone, Copy)]
 pub struct Transfer {
@@ -55,22 +56,25 @@ pub enum Image {
 /// What is added to the opcode of a load to find the row for its form with `lds`.
 pub const INTO_SHARED: u32 = 0x80;
 
-fn single(bits: u64) -> f32 {
-    f32::from_bits(bits as u32)
+fn singles(operands: [u64; 2], compute: impl Fn(f32, f32) -> f32) -> u64 {
+    let [a, b] = operands.map(|bits| f32::from_bits(bits as u32));
+    settled(Type::F32, compute(a, b).to_bits().into(), operands.map(|bits| (Type::F32, bits)))
 }
 
-fn double(bits: u64) -> f64 {
-    f64::from_bits(bits)
+fn doubles(operands: [u64; 2], compute: impl Fn(f64, f64) -> f64) -> u64 {
+    let [a, b] = operands.map(f64::from_bits);
+    settled(Type::F64, compute(a, b).to_bits(), operands.map(|bits| (Type::F64, bits)))
 }
 
 fn add_halves(old: u64, a: u64, _: u64) -> u64 {
     let part = |word: u64, at: u32| f64::from(from_half(word as u32 >> at));
-    [0, 16].map(|at| u64::from(to_half(part(old, at) + part(a, at))) << at).iter().sum()
+    let sum = |at: u32| to_half(part(old, at) + part(a, at)).into();
+    [0, 16].map(|at| settled(Type::F16, sum(at), [old, a].map(|it| (Type::F16, it >> at))) << at).iter().sum()
 }
 
 fn add_brain_halves(old: u64, a: u64, _: u64) -> u64 {
-    let part = |word: u64, at: u32| bf16::from_bits((word >> at) as u16);
-    [0, 16].map(|at| u64::from((part(old, at) + part(a, at)).to_bits()) << at).iter().sum()
+    let sum = |at: u32| singles([old, a].map(|word| (word >> at & 0xffff) << 16), |a, b| a + b) as u32;
+    [0, 16].map(|at| u64::from(bf16::from_f32(f32::from_bits(sum(at))).to_bits()) << at).iter().sum()
 }
 
 type Update = fn(u64, u64, u64) -> u64;
@@ -95,9 +99,9 @@ const ATOMICS: [(&str, u32, &str, u32, u32, Update); 38] = [
     ("wrxchg_b32", 0x0d, "swap", 0x40, 4, |_, a, _| a),
     ("cmpst_b32", 0x10, "", NONE, 4, |old, a, b| if old == a { b } else { old }),
     ("", NONE, "cmpswap", 0x41, 4, |old, a, b| if old == b { a } else { old }),
-    ("min_f32", 0x12, "", NONE, 4, |old, a, _| min(single(old), single(a)).to_bits().into()),
-    ("max_f32", 0x13, "", NONE, 4, |old, a, _| max(single(old), single(a)).to_bits().into()),
-    ("add_f32", 0x15, "add_f32", 0x4d, 4, |old, a, _| (single(old) + single(a)).to_bits().into()),
+    ("min_f32", 0x12, "", NONE, 4, |old, a, _| singles([old, a], min)),
+    ("max_f32", 0x13, "", NONE, 4, |old, a, _| singles([old, a], max)),
+    ("add_f32", 0x15, "add_f32", 0x4d, 4, |old, a, _| singles([old, a], |a, b| a + b)),
     ("add_u64", 0x40, "add_x2", 0x62, 8, |old, a, _| old.wrapping_add(a)),
     ("sub_u64", 0x41, "sub_x2", 0x63, 8, |old, a, _| old.wrapping_sub(a)),
     ("rsub_u64", 0x42, "", NONE, 8, |old, a, _| a.wrapping_sub(old)),
@@ -114,9 +118,9 @@ const ATOMICS: [(&str, u32, &str, u32, u32, Update); 38] = [
     ("wrxchg_b64", 0x4d, "swap_x2", 0x60, 8, |_, a, _| a),
     ("cmpst_b64", 0x50, "", NONE, 8, |old, a, b| if old == a { b } else { old }),
     ("", NONE, "cmpswap_x2", 0x61, 8, |old, a, b| if old == b { a } else { old }),
-    ("min_f64", 0x52, "min_f64", 0x50, 8, |old, a, _| min(double(old), double(a)).to_bits()),
-    ("max_f64", 0x53, "max_f64", 0x51, 8, |old, a, _| max(double(old), double(a)).to_bits()),
-    ("add_f64", 0x5c, "add_f64", 0x4f, 8, |old, a, _| (double(old) + double(a)).to_bits()),
+    ("min_f64", 0x52, "min_f64", 0x50, 8, |old, a, _| doubles([old, a], min)),
+    ("max_f64", 0x53, "max_f64", 0x51, 8, |old, a, _| doubles([old, a], max)),
+    ("add_f64", 0x5c, "add_f64", 0x4f, 8, |old, a, _| doubles([old, a], |a, b| a + b)),
 ];
 
 const fn load(signed: bool, half: Option<u32>) -> Kind {

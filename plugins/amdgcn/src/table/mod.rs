@@ -4,6 +4,7 @@ mod arithmetic;
 pub mod kernel;
 mod matrix;
 pub mod memory;
+pub mod nan;
 pub mod rounding;
 pub mod scalar;
 mod vector;

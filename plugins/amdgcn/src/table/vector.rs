@@ -4,7 +4,7 @@
 //! saturate has a second row, at its opcode plus [`SATURATING`].
 
 use super::arithmetic::*;
-use super::kernel::{H, Input, Lanewise, Pair, from_half, to_half};
+use super::kernel::{H, Input, Lanewise, Pair, Raw, from_half, to_half};
 use super::{Action, Family, Form, Lane, SATURATING, Table};
 
 #[inline(always)]
@@ -89,7 +89,7 @@ pub(super) fn rows(table: &mut Table) {
         0x012 v_cmp_class_f64 |a: f64, b: u32| class(a.to_bits(), 64, 52) & b != 0;
         0x014 v_cmp_class_f16 |a: H, b: u32| class(to_half(a.0).into(), 16, 10) & b != 0;
 
-        0x100 v_cndmask_b32 |a: f32, b: f32, c: bool| if c { b } else { a };
+        0x100 v_cndmask_b32 |a: f32, b: f32, c: bool| Raw(if c { b } else { a });
         0x101 v_add_f32 |a: f32, b: f32| a + b;
         0x102 v_sub_f32 |a: f32, b: f32| a - b;
         0x103 v_subrev_f32 |a: f32, b: f32| b - a;
@@ -239,8 +239,8 @@ pub(super) fn rows(table: &mut Table) {
         0x1db v_sad_u16 |a: u32, b: u32, c: u32| distance(a, b, 16).wrapping_add(c);
         0x1dc v_sad_u32 |a: u32, b: u32, c: u32| a.abs_diff(b).wrapping_add(c);
         0x1dd v_cvt_pk_u8_f32 |a: f32, b: u32, c: u32| c & !(0xff << (b % 4 * 8)) | u32::from(a.round_ties_even() as u8) << (b % 4 * 8);
-        0x1de v_div_fixup_f32 |a: f32, b: f32, c: f32| div_fixup(a, b, c);
-        0x1df v_div_fixup_f64 |a: f64, b: f64, c: f64| div_fixup(a, b, c);
+        0x1de v_div_fixup_f32 |a: Raw<f32>, b: f32, c: f32| div_fixup(a.0, b, c);
+        0x1df v_div_fixup_f64 |a: Raw<f64>, b: f64, c: f64| div_fixup(a.0, b, c);
         0x1e0 v_div_scale_f32 |a: f32, b: f32, c: f32| div_scale(a, b, c);
         0x1e1 v_div_scale_f64 |a: f64, b: f64, c: f64| div_scale(a, b, c);
         0x1e2 v_div_fmas_f32 |a: f32, b: f32, c: f32, vcc: bool| div_fmas(a, b, c, vcc);
@@ -255,7 +255,7 @@ pub(super) fn rows(table: &mut Table) {
         0x1ec v_mad_legacy_i16 |a: i16, b: i16, c: i16| a.wrapping_mul(b).wrapping_add(c);
         0x1ed v_perm_b32 |a: u32, b: u32, c: u32| permute(a, b, c);
         0x1ee v_fma_legacy_f16 |a: H, b: H, c: H| H(a.0 * b.0 + c.0);
-        0x1ef v_div_fixup_legacy_f16 |a: H, b: H, c: H| H(div_fixup(a.0, b.0, c.0));
+        0x1ef v_div_fixup_legacy_f16 |a: Raw<H>, b: H, c: H| H(div_fixup(a.0.0, b.0, c.0));
         0x1f3 v_xad_u32 |a: u32, b: u32, c: u32| (a ^ b).wrapping_add(c);
         0x1fd v_lshl_add_u32 |a: u32, b: u32, c: u32| a.wrapping_shl(b).wrapping_add(c);
         0x1fe v_add_lshl_u32 |a: u32, b: u32, c: u32| a.wrapping_add(b).wrapping_shl(c);
@@ -320,7 +320,7 @@ pub(super) fn rows(table: &mut Table) {
         0x204 v_mad_u16 |a: u16, b: u16, c: u16| a.wrapping_mul(b).wrapping_add(c);
         0x205 v_mad_i16 |a: i16, b: i16, c: i16| a.wrapping_mul(b).wrapping_add(c);
         0x206 v_fma_f16 |a: H, b: H, c: H| H(a.0 * b.0 + c.0);
-        0x207 v_div_fixup_f16 |a: H, b: H, c: H| H(div_fixup(a.0, b.0, c.0));
+        0x207 v_div_fixup_f16 |a: Raw<H>, b: H, c: H| H(div_fixup(a.0.0, b.0, c.0));
         0x299 v_cvt_pknorm_i16_f16 |a: H, b: H| halves(normal(a.0, true), normal(b.0, true));
         0x29a v_cvt_pknorm_u16_f16 |a: H, b: H| halves(normal(a.0, false), normal(b.0, false));
         0x29e v_add_i16 |a: i16, b: i16| a.wrapping_add(b), i16::saturating_add;

@@ -58,6 +58,14 @@ fn a_stripped_code_object_computes_the_same() {
 fn instructions_that_the_cases_do_not_reach() {
     let pieces = [
         ("v_mov_b32 v2, 3.0\nv_add_f32 v1, v2, v2 div:2", 3_f32.to_bits()),
+        // A NaN is the first among the operands, made quiet.
+        ("v_mov_b32 v2, 0x7f800001\nv_mov_b32 v4, 0xffc00002\nv_add_f32 v1, v2, v4", 0x7fc0_0001),
+        ("v_mov_b32 v2, 0x7f800001\nv_mov_b32 v4, 0xffc00002\nv_add_f32 v1, v4, v2", 0xffc0_0002),
+        ("v_mov_b32 v2, 0x7f800001\nv_mov_b32 v4, 0xffc00002\nv_fma_f32 v1, 1.0, -v2, v4", 0xffc0_0001),
+        ("v_mov_b32 v2, 0x7c017d00\nv_pk_mul_f16 v1, v2, v2 op_sel:[0,1] op_sel_hi:[1,0]", 0x7e01_7f00),
+        ("v_mov_b32 v2, 0x7f800008\nv_cvt_f64_f32 v[4:5], v2\nv_floor_f64 v[0:1], v[4:5]", 0x7ff8_0001),
+        ("v_log_f32 v1, -1.0\nv_sqrt_f32 v2, -1.0\nv_and_b32 v1, v1, v2", 0xffc0_0000),
+        ("v_mov_b32 v2, 0x7f800001\ns_mov_b64 vcc, 0\nv_cndmask_b32 v1, v2, v0, vcc", 0x7f80_0001),
         ("v_mov_b32 v2, -1\nv_add_u32 v1, v2, v0 clamp", u32::MAX),
         ("v_mov_b32 v1, -1\nv_mov_b32_sdwa v1, v0 dst_sel:BYTE_2 dst_unused:UNUSED_PRESERVE", 0xff05_ffff),
         ("v_mov_b32 v1, 0\nv_cmpx_gt_u32 vcc, 3, v0\nv_mov_b32 v1, 9\ns_mov_b64 exec, -1", 0),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rewarp_simt::{Change, Flow, Pc};
 
 use super::decoder::wrong_type;
-use super::float::pick;
+use super::float::{double, pick};
 use super::format::{Format, Rounding};
 use super::integer::number;
 use super::lanewise::{Source, Value, vectorised};
@@ -63,7 +63,8 @@ pub fn update(d: &mut Decoder<'_, '_>) -> Decoded {
         d,
         Arc::new(move |old, b, _| {
             (0..count).map(|index| index * format.bits()).fold(0, |all, shift| {
-                let value = f(format.decode(flush(old >> shift)), format.decode(flush(b >> shift)));
+                let [old, b] = [old, b].map(|bits| format.decode(flush(bits >> shift)));
+                let value = double(f(old, b), [old, b]);
                 all | flush(format.encode(value, Rounding::Nearest)) << shift
             })
         }),

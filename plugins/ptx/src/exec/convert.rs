@@ -5,7 +5,7 @@ use rustc_apfloat::Float;
 use rustc_apfloat::ieee::Double;
 
 use super::decoder::wrong_type;
-use super::float::{Modes, single, soft_rounding};
+use super::float::{Modes, double, single, soft_rounding};
 use super::format::{Format, Rounding, odd_integer};
 use super::integer::{clamp, number};
 use super::lanewise::{Halves, Source, map1, vectorised};
@@ -251,7 +251,7 @@ fn between_floats(
     let (reading, writing) = (modes.for_conversion(input), modes.for_conversion(output));
     let convert = move |bits: u64| {
         let value = reading.input(input, bits);
-        writing.output(output, whole.map_or(value, |whole| whole.to_integer(value)))
+        writing.output(output, whole.map_or(value, |whole| double(whole.to_integer(value), [value])))
     };
     match (to, from) {
         (Type::F64, Type::F32) if modes.is_plain() && whole.is_none() => d.map1(|a: f32| f64::from(a)),

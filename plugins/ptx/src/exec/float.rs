@@ -23,10 +23,11 @@ fn flushed(value: f32) -> f32 {
 
 /// In `f64` it passes on an operand's NaN, and otherwise makes one with the sign set.
 #[inline(always)]
-fn double<const N: usize>(result: f64, operands: [f64; N]) -> f64 {
+pub fn double<const N: usize>(result: f64, operands: [f64; N]) -> f64 {
     let nan =
         operands.into_iter().rev().fold(f64::NEG_INFINITY, |later, it| if it.is_nan() { it } else { later });
-    if result.is_nan() { f64::from_bits(nan.to_bits() | 1 << 51) } else { result }
+    let bits = result.to_bits();
+    f64::from_bits(if bits << 1 > f64::INFINITY.to_bits() << 1 { nan.to_bits() | 1 << 51 } else { bits })
 }
 
 /// The modifiers that apply to operands and results.

@@ -55,7 +55,7 @@ pub fn mma(d: &mut Decoder<'_, '_>) -> Decoded {
         result.write(&to, context, saturate, |row, column| {
             let (pairs, start) = (a[row * k..][..k].iter().zip(&b[column * k..]), c[row * n + column]);
             match left.bits() {
-                64 => pairs.fold(start, |sum, (a, b)| a.mul_add(*b, sum)),
+                64 => pairs.fold(start, |sum, (&a, &b)| super::float::double(a.mul_add(b, sum), [a, b, sum])),
                 _ if differences => pairs.fold(start, |sum, (a, b)| sum + (a - b).abs()),
                 _ => pairs.fold(start, |sum, (a, b)| sum + a * b),
             }
