@@ -1,5 +1,7 @@
 //! Lists what the threads of a launch are doing, with equal rows merged.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::ops::RangeInclusive;
 use std::sync::atomic::Ordering;
 
@@ -10,6 +12,7 @@ use rewarp_schema::{CodeAddr, Dim3};
 use super::table;
 use crate::engine::{issues, no_kernel};
 use crate::session::Session;
+use crate::symbols::Loaded;
 use crate::{Error, Result};
 
 /// Each instruction has one stand-in.
@@ -105,6 +108,9 @@ struct Run {
 struct Lister<'a> {
     execution: &'a dyn Execution,
     module: &'a dyn Module,
+    symbols: Loaded,
+    /// What [`Lister::users_line`] has found.
+    lines: RefCell<HashMap<CodeAddr, Option<SourceLine>>>,
     filter: &'a Filter,
     threads: RangeInclusive<u32>,
     /// How many threads make one row.
@@ -112,7 +118,31 @@ struct Lister<'a> {
 }
 
 impl Lister<'_> {
+    /// The innermost line at `pc` that is not a library's.
+    fn users_line(&self, pc: CodeAddr) -> Option<SourceLine> {
+        let find = || {
+            let line = self.symbols.frames(pc.0).into_iter().find(|it| it.is_users())?.line?;
+            Some(SourceLine { file: line.file.into(), line: line.line })
+        };
+        self.lines.borrow_mut().entry(pc).or_insert_with(find).clone()
+    }
+
+    fn line(&self, pc: CodeAddr) -> Option<SourceLine> {
+        self.users_line(pc).or_else(|| self.module.line(pc))
+    }
+
+    /// A lane in a library's function, as HIP's barrier is one, counts as being at the user's call of it.
     fn state(&self, lane: LaneId) -> (State, Option<CodeAddr>) {
+        let (state, pc) = self.innermost_state(lane);
+        if pc.is_none_or(|pc| self.users_line(pc).is_some() || self.module.line(pc).is_none()) {
+            return (state, pc);
+        }
+        let returns = self.execution.return_addresses(lane).into_iter();
+        let mut calls = returns.map(|after| CodeAddr(after.0.saturating_sub(INSTRUCTION_BYTES)));
+        (state, calls.find(|&call| self.users_line(call).is_some()).or(pc))
+    }
+
+    fn innermost_state(&self, lane: LaneId) -> (State, Option<CodeAddr>) {
         match self.execution.lane(lane) {
             LaneState::NotStarted => (State::NotStarted, None),
             LaneState::Exited => (State::Exited, None),
@@ -133,7 +163,7 @@ impl Lister<'_> {
         let has_begun = self.execution.lane(LaneId { block, thread: 0 }) != LaneState::NotStarted;
         let group = if has_begun { self.group } else { last + 1 };
         let is_wanted = |&(state, pc): &(State, Option<CodeAddr>)| {
-            let line = || pc.and_then(|pc| self.module.line(pc)).map(|line| line.line);
+            let line = || pc.and_then(|pc| self.line(pc)).map(|line| line.line);
             self.filter.state.is_none_or(|it| it == state)
                 && self.filter.line.is_none_or(|it| Some(it) == line())
         };
@@ -158,7 +188,7 @@ fn span<T: PartialEq + ToString>(first: T, last: T) -> String {
     if first == last { first.to_string() } else { format!("{}-{}", first.to_string(), last.to_string()) }
 }
 
-pub fn list(session: &Session, grouping: Grouping, filter: &Filter) -> Result<String> {
+pub fn list(session: &mut Session, grouping: Grouping, filter: &Filter) -> Result<String> {
     let engine = &session.engine;
     let (record, execution) = engine.launch().zip(engine.execution()).ok_or_else(no_kernel)?;
     let (launch, warp_size) = (&record.launch, execution.warp_size());
@@ -166,8 +196,10 @@ pub fn list(session: &Session, grouping: Grouping, filter: &Filter) -> Result<St
     let (block, thread) = filter.indices(launch)?;
     let size = launch.block.count() as u32;
     let threads = thread.map_or(0..=size.saturating_sub(1), |thread| thread..=thread);
-    let lister =
-        Lister { execution, module, filter, threads, group: [size, warp_size, 1][grouping as usize] };
+    let (symbols, lines) =
+        (session.symbols.device(engine.modules(), module.code_range().start), RefCell::default());
+    let group = [size, warp_size, 1][grouping as usize];
+    let lister = Lister { execution, module, symbols, lines, filter, threads, group };
 
     let mut rows = Vec::<(RangeInclusive<u64>, Vec<Run>)>::new();
     for block in block.map_or(0..launch.grid.count(), |block| block..block + 1) {
@@ -197,7 +229,7 @@ pub fn list(session: &Session, grouping: Grouping, filter: &Filter) -> Result<St
                 _ => span(launch.block.point_at(first.into()), launch.block.point_at(last.into())),
             },
             run.state.to_possible_value().map_or(String::new(), |it| it.get_name().into()),
-            run.pc.map_or(String::new(), |pc| module.line(pc).map_or(pc.to_string(), |it| short_line(&it))),
+            run.pc.map_or(String::new(), |pc| lister.line(pc).map_or(pc.to_string(), |it| short_line(&it))),
         ]
     };
     let header = ["", "blocks", if grouping == Grouping::Warps { "warps" } else { "threads" }, "state", "at"];

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use object::{Object, ObjectSection, ObjectSegment, SectionKind};
-use rewarp_api::isa::{Execution, LaneId, LaneState, Launch, Space};
-use rewarp_schema::DeviceAddr;
+use rewarp_api::isa::{Execution, Kernel, LaneId, LaneState, Launch, Space};
+use rewarp_schema::{CodeAddr, DeviceAddr};
 
 use super::placeholder::{self, Placeholder};
 use super::{Library, Register, Target, Thread, ThreadId};
@@ -15,6 +15,8 @@ use crate::{Error, Result};
 
 /// Debuggers slow down with the number of registers. Variables in the others still show.
 const MOST_REGISTERS: usize = 2048;
+/// How far into each kernel the user's source file is looked for.
+const FIRST_INSTRUCTIONS: usize = 256;
 
 /// What a debugger is told of the device's modules.
 pub struct GpuFiles {
@@ -39,11 +41,17 @@ impl GpuFiles {
     pub fn update(&mut self, modules: &Modules, scratch: &Scratch) -> Vec<String> {
         let (known, mut problems) = (self.modules, Vec::new());
         for (record, module) in modules.loaded().skip(known) {
-            let source = module
-                .kernels()
-                .iter()
-                .filter_map(|kernel| module.line(kernel.entry))
-                .min_by_key(|it| is_library_source(&it.file));
+            // An optimised kernel may begin with what was inlined from a header.
+            let first_lines = |kernel: &Kernel| {
+                let end = module.function(kernel.entry).map_or(0, |(_, code)| code.end.0);
+                (kernel.entry.0..end)
+                    .step_by(4)
+                    .take(FIRST_INSTRUCTIONS)
+                    .filter_map(|pc| module.line(CodeAddr(pc)))
+            };
+            let mut lines = module.kernels().iter().flat_map(first_lines).peekable();
+            let first = lines.peek().cloned();
+            let source = lines.find(|it| !is_library_source(&it.file)).or(first);
             let stem = source.as_ref().and_then(|line| line.file.rsplit('/').next()).unwrap_or("module");
             let name = plain_name(&format!("{stem}.{}", record.isa));
             let image = module.debug_image().map_err(Error::from);
