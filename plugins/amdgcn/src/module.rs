@@ -12,7 +12,7 @@ use rewarp_api::isa::{self, Execution, IsaError, Kernel, Launch, Module, SourceL
 use rewarp_schema::{CodeAddr, DeviceAddr};
 use rewarp_simt::{Code, Flow, Grid, Meanings, Pc, Program, Successors, Wave};
 
-use crate::debug::Lines;
+use crate::debug::{Lines, Numbers};
 use crate::decode::decode;
 use crate::dispatch::{self, Entry};
 use crate::exec::{self, Context, Placed, Run};
@@ -78,6 +78,7 @@ pub struct Amdgpu {
     pub distances: HashMap<Pc, u64>,
     pub initial_data: Vec<(DeviceAddr, Vec<u8>)>,
     pub lines: OnceLock<Lines>,
+    pub numbers: OnceLock<Numbers>,
     pub meanings: OnceLock<Meanings>,
 }
 
@@ -171,6 +172,7 @@ impl Program<LANES> for Amdgpu {
         stack_bytes: |module, kernel| {
             module.routines[kernel].entry.map_or(0, |entry| module.entries[entry].descriptor.stack_bytes())
         },
+        holds_number: crate::debug::holds_number,
         vector_row: |module, pc| module.routine(pc).layout.vector_row() as u32,
     });
 

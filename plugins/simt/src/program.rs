@@ -70,6 +70,8 @@ pub struct Wave<P: Program<W>, const W: usize> {
     pub frame: fn(&P, Pc, &[Row<W>]) -> [u32; 2],
     /// How far the local memory of function number `kernel` may grow. Its `local_bytes` are only the start.
     pub stack_bytes: fn(&P, usize) -> u32,
+    /// Whether a byte of local memory is in a variable of the [`Wave::frame`] at a pc, and no pointer begins there.
+    pub holds_number: fn(&P, Pc, [u32; 2], u32) -> bool,
     /// The first row that has a value for each lane, where calls leave their results. Those below it are scalars.
     pub vector_row: fn(&P, Pc) -> u32,
 }

@@ -94,7 +94,7 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
         };
         in_column(rows, leader, offset, size)?;
         each(lanes).for_each(|lane| values[lane] = in_column(rows, lane, offset, size).unwrap_or(0));
-        if P::WAVE.is_some() && size == 8 {
+        if P::WAVE.is_some() && size == 8 && space == window::LOCAL {
             each(lanes).for_each(|lane| {
                 values[lane] = window::from_aperture(warp.thread + lane as u32, values[lane])
             });

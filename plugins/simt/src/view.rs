@@ -9,7 +9,7 @@ use triomphe::Arc;
 
 use crate::warp::{Path, State, Warp};
 use crate::window::{self, CALL_BYTES, LOCAL_BYTES, RECORD_BYTES, REGISTER_BYTES};
-use crate::{Frame, Grid, Pc, Program};
+use crate::{Frame, Grid, Pc, Program, Wave};
 
 /// The names of the coordinates at the start of a thread's call window, each three words padded to four.
 pub const COORDINATES: [&str; 4] = ["threadIdx", "blockIdx", "blockDim", "gridDim"];
@@ -53,12 +53,10 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
                 .find(|it| it.index == block)
                 .map(|it| fill(&mut it.shared.iter().copied().skip(offset as usize))),
             window::ARGUMENTS => Some(fill(&mut self.launch.arguments.iter().copied().skip(offset as usize))),
-            window::LOCAL => thread(LOCAL_BYTES.into()).map(|(thread, at)| {
-                fill(&mut thread.shown(&thread.warp.stacks.locals[..thread.path.local_end as usize / 4], at))
-            }),
+            window::LOCAL => thread(LOCAL_BYTES.into()).map(|(thread, at)| fill(&mut thread.locals(at))),
             window::REGISTERS => thread(REGISTER_BYTES).map(|(thread, at)| {
                 let rows = self.program.code().function_at(thread.path.pc).register_rows;
-                fill(&mut thread.shown(
+                fill(&mut thread.column(
                     &thread.warp.stacks.registers[..(thread.path.frame.register_row + rows) as usize],
                     at,
                 ))
@@ -213,19 +211,34 @@ impl<'a, P: Program<W>, const W: usize> Thread<'a, P, W> {
         (start..4 * rows.len()).map(move |at| rows[at / 4][lane].to_le_bytes()[at % 4])
     }
 
-    /// A column as memory. An address in an aperture does not say whose it is, so it shows as the generic one.
-    fn shown(&self, rows: &'a [crate::Row<W>], start: usize) -> impl Iterator<Item = u8> + use<'a, P, W> {
+    /// The frame pointer and the stack pointer of one of a wave's frames.
+    fn wave_frame(&self, wave: &Wave<P, W>, frame: Frame) -> [u32; 2] {
+        match self.warp.calls.get(frame.depth as usize) {
+            Some(call) => call.frame,
+            None => (wave.frame)(&self.grid.program, self.path.pc, &self.warp.stacks.registers),
+        }
+    }
+
+    /// An address in an aperture does not say whose it is, so it shows as the generic one.
+    fn locals(&self, start: usize) -> impl Iterator<Item = u8> {
         let (lane, thread) = (self.lane, self.id.thread);
+        let rows = &self.warp.stacks.locals[..self.path.local_end as usize / 4];
+        let may_point = move |row: usize, wave: Wave<P, W>| {
+            !self.frames().any(|(pc, frame)| {
+                (wave.holds_number)(&self.grid.program, pc, self.wave_frame(&wave, frame), 4 * row as u32)
+            })
+        };
         let moved = move |low: usize| {
             let address =
                 u64::from(rows.get(low.wrapping_add(1))?[lane]) << 32 | u64::from(rows.get(low)?[lane]);
-            Some(window::from_aperture(thread, address)).filter(|&it| P::WAVE.is_some() && it != address)
+            Some(window::from_aperture(thread, address))
+                .filter(|&it| it != address && P::WAVE.is_some_and(|wave| may_point(low, wave)))
         };
         let word = move |row: usize| {
             let high = || moved(row.wrapping_sub(1)).map(|it| it >> 32);
             moved(row).or_else(high).map_or(rows[row][lane], |it| it as u32)
         };
-        (start..4 * rows.len()).map(move |at| word(at / 4).to_le_bytes()[at % 4])
+        (start / 4..rows.len()).flat_map(move |row| word(row).to_le_bytes()).skip(start % 4)
     }
 
     /// The call window, by 64-bit words. The kernel's record is the last but one.
@@ -244,10 +257,7 @@ impl<'a, P: Program<W>, const W: usize> Thread<'a, P, W> {
             }
             let from_top = (CALL_BYTES as usize / 8 - 1 - word) / 4;
             let Some(index) = frames.len().checked_sub(from_top).filter(|_| from_top > 0) else { return 0 };
-            let wave = P::WAVE.map(|wave| match self.warp.calls.get(frames[index].1.depth as usize) {
-                Some(call) => call.frame,
-                None => (wave.frame)(&self.grid.program, self.path.pc, &self.warp.stacks.registers),
-            });
+            let wave = P::WAVE.map(|wave| self.wave_frame(&wave, frames[index].1));
             match (word % 4, frames.get(index + 1)) {
                 (which @ (0 | 1), _) if let Some(frame) = wave => window::local(self.id.thread, frame[which]),
                 // A wave's calls overwrite their callers' registers, so those lie where nothing can be read.

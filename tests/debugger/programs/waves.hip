@@ -5,6 +5,7 @@
 struct Counter {
     int total;
     __device__ float add(const int &amount) {
+        int numbers[2] = {7, 0x7fb60000}; // Together they look like an address in the lane's own memory.
         total += amount;
         return total / 2.0f; // added
     }
@@ -21,7 +22,7 @@ __global__ void work(int *out, int limit) {
     Counter counter{100 * t};
     first[t] = t, second[t] = -t;
     if (t == 0) flag = 'f', few[2] = 12, weight = 2.5;
-    __syncthreads();
+    __syncthreads(); // barrier
     if (t % 8 == 5) { // branch
         counter.add(t); // then
     } else {

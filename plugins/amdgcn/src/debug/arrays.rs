@@ -24,7 +24,7 @@ fn only_operation<'a>(
     matches!(operations.next().ok()?, None | Some(Operation::UnsignedConstant { .. })).then_some(first)
 }
 
-fn reference<'a, 'u>(
+pub(super) fn reference<'a, 'u>(
     unit: &'u Unit<'a>,
     entry: &Entry<'a, '_>,
     attribute: gimli::DwAt,
@@ -33,15 +33,18 @@ fn reference<'a, 'u>(
     unit.entry(offset).ok()
 }
 
-fn bytes<'a>(unit: Unit<'a>, variable: &Entry<'a, '_>) -> Option<Range<u32>> {
-    let Operation::FrameOffset { offset } = only_operation(unit, variable, c::DW_AT_location)? else {
+/// A variable's bytes in its frame, and its type.
+pub(super) fn placed<'a, 'u>(
+    unit: &'u Unit<'a>,
+    variable: &Entry<'a, '_>,
+) -> Option<(Range<u32>, Entry<'a, 'u>)> {
+    let Operation::FrameOffset { offset } = only_operation(*unit, variable, c::DW_AT_location)? else {
         return None;
     };
-    let origin = reference(&unit, variable, c::DW_AT_abstract_origin);
+    let origin = reference(unit, variable, c::DW_AT_abstract_origin);
     let declared = origin.as_ref().unwrap_or(variable);
-    reference(&unit, declared, c::DW_AT_type).filter(|it| it.tag() == c::DW_TAG_array_type)?;
-    let (start, (size, _)) = (u32::try_from(offset).ok()?, measure(unit, declared)?);
-    Some(start..start.checked_add(size as u32)?)
+    let (start, (size, _)) = (u32::try_from(offset).ok()?, measure(*unit, declared)?);
+    Some((start..start.checked_add(size as u32)?, reference(unit, declared, c::DW_AT_type)?))
 }
 
 /// The function's index, and which pointer its frame is counted from.
@@ -64,9 +67,11 @@ fn unoptimised<'a>(module: &Amdgpu, unit: Unit<'a>, function: &Entry<'a, '_>) ->
     Some((index, base))
 }
 
-/// Has an entry for each such function that has variables in its frame, by its index.
-pub fn arrays(module: &Amdgpu) -> HashMap<usize, Vec<Array>> {
-    let mut all = HashMap::<_, Vec<_>>::new();
+/// Visits each variable and parameter in the frame of such a function, with what [`unoptimised`] gives.
+pub(super) fn in_frames(
+    module: &Amdgpu,
+    mut visit: impl for<'a> FnMut(Unit<'a>, &Entry<'a, '_>, (usize, usize)),
+) {
     Sections::read(module).with_units(|units| {
         for &unit in units {
             let (mut entries, mut owners, mut depth) = (unit.entries(), vec![None], 0);
@@ -78,15 +83,24 @@ pub fn arrays(module: &Amdgpu) -> HashMap<usize, Vec<Array>> {
                     _ => owners.last().copied().flatten(),
                 };
                 owners.push(owner);
-                if let Some((function, base)) = owner
+                if let Some(owner) = owner
                     && let Some(Operation::FrameOffset { .. }) =
                         only_operation(unit, entry, c::DW_AT_location)
                 {
-                    let array = bytes(unit, entry).filter(|_| entry.tag() == c::DW_TAG_variable);
-                    all.entry(function).or_default().extend(array.map(|bytes| (base, bytes)));
+                    visit(unit, entry, owner);
                 }
             }
         }
+    });
+}
+
+/// Has an entry for each such function that has variables in its frame, by its index.
+pub fn arrays(module: &Amdgpu) -> HashMap<usize, Vec<Array>> {
+    let mut all = HashMap::<_, Vec<_>>::new();
+    in_frames(module, |unit, entry, (function, base)| {
+        let is_array = |it: &(Range<u32>, Entry<'_, '_>)| it.1.tag() == c::DW_TAG_array_type;
+        let array = placed(&unit, entry).filter(|it| is_array(it) && entry.tag() == c::DW_TAG_variable);
+        all.entry(function).or_default().extend(array.map(|(bytes, _)| (base, bytes)));
     });
     all
 }

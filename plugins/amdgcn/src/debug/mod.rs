@@ -4,6 +4,7 @@ mod arrays;
 mod entries;
 mod lines;
 mod locations;
+mod numbers;
 mod shared;
 
 use std::borrow::Cow;
@@ -15,6 +16,7 @@ use rewarp_simt::{Image, LineRow, Pc, SharedVariable};
 
 pub use arrays::arrays;
 pub use lines::Lines;
+pub use numbers::{Numbers, holds_number};
 
 use crate::load::metadata;
 use crate::module::Amdgpu;

@@ -29,7 +29,7 @@ pub struct Variable {
 /// Each kernel's function, with its variables and their offsets.
 pub type Layouts = Vec<(usize, Vec<(Variable, u64)>)>;
 
-fn number(entry: &Entry<'_, '_>, attribute: gimli::DwAt) -> Option<u64> {
+pub(super) fn number(entry: &Entry<'_, '_>, attribute: gimli::DwAt) -> Option<u64> {
     entry.attr_value(attribute).ok()??.udata_value()
 }
 

@@ -93,6 +93,7 @@ pub fn load(code: &[u8], base: CodeAddr, place: Place<'_>) -> Result<Amdgpu, Isa
         distances: Default::default(),
         initial_data: Vec::new(),
         lines: OnceLock::new(),
+        numbers: OnceLock::new(),
         meanings: OnceLock::new(),
     };
     module.distances = located
