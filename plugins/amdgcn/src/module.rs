@@ -10,7 +10,7 @@ use rewarp_api::DeviceMemory;
 use rewarp_api::check::{Checked, Request};
 use rewarp_api::isa::{self, Execution, IsaError, Kernel, Launch, Module, SourceLine};
 use rewarp_schema::{CodeAddr, DeviceAddr};
-use rewarp_simt::{Code, Flow, Grid, Meanings, Pc, Program, Successors, Wave};
+use rewarp_simt::{Change, Code, Flow, Grid, Meanings, Pc, Program, Successors, Wave};
 
 use crate::debug::{Lines, Numbers};
 use crate::decode::decode;
@@ -18,7 +18,8 @@ use crate::dispatch::{self, Entry};
 use crate::exec::{self, Context, Placed, Run};
 use crate::load::Data;
 use crate::registers::{EXEC, LANES, Layout, NAMED, Row, SCALARS, pair};
-use crate::table::Table;
+use crate::table::memory::{Kind, Transfer};
+use crate::table::{Action, Table};
 
 /// An instruction, which is compiled when a wave first reaches it.
 pub struct Op {
@@ -184,6 +185,13 @@ impl Program<LANES> for Amdgpu {
     #[inline(always)]
     fn execute(&self, op: &Op, context: &mut Context<'_>) -> Flow {
         op.run.get_or_init(|| exec::compile(self, op.pc))(context)
+    }
+
+    fn change<'a>(&self, op: &'a Op) -> Option<&'a Change> {
+        match &decode(self.table, self.bytes(op.pc)).ok()?.spec.action {
+            Action::Memory(Transfer { kind: Kind::Atomic { update, .. }, .. }) => Some(update),
+            _ => None,
+        }
     }
 
     fn meanings(&self) -> &Meanings {

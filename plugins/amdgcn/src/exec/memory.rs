@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use rewarp_simt::{Flow, Mask, first, vectorised, window};
 
-use super::{Compiled, Context, Placed};
+use super::{Compiled, Context, Placed, regular};
 use crate::decode::Encoding;
 use crate::registers::{EXEC, LANES, M0, Row, Source, pair, splat};
 use crate::table::memory::{Kind, Transfer};
@@ -16,12 +16,13 @@ type Addresses = rewarp_simt::Addresses<LANES>;
 const NOWHERE: u32 = 0x00f;
 
 /// How an instruction finds its addresses.
-struct Addressing {
-    encoding: Encoding,
-    vector: Source,
-    scalar: Source,
+#[derive(Clone)]
+pub(super) struct Addressing {
+    pub encoding: Encoding,
+    pub vector: Source,
+    pub scalar: Source,
     /// Whether the vector part is the whole address.
-    is_whole: bool,
+    pub is_whole: bool,
     /// The row of a buffer's descriptor.
     buffer: usize,
 }
@@ -50,6 +51,12 @@ fn sum(low: &Row, high: &Row, add: u64) -> Addresses {
 }
 
 impl Addressing {
+    /// Whether a buffer's descriptor is that of scratch memory, which interleaves the lanes.
+    #[inline(always)]
+    pub fn is_scratch(&self, rows: &[Row]) -> bool {
+        rows[self.buffer + 1][0] >> 31 == 1
+    }
+
     /// A buffer's end is checked for each word, so an access that passes it goes word by word.
     #[inline(always)]
     fn pieces(&self, whole: Pieces, rows: &[Row], lanes: Mask) -> Pieces {
@@ -80,8 +87,8 @@ impl Addressing {
             Encoding::Scratch => {
                 in_window(window::LOCAL, |lane| low[lane].wrapping_add(near).wrapping_add_signed(offset))
             }
-            // The descriptor of scratch memory interleaves the lanes, and a scalar offset counts all of them.
-            Encoding::Buffer { .. } if rows[self.buffer + 1][0] >> 31 == 1 => {
+            // A scalar offset counts the bytes of all lanes.
+            Encoding::Buffer { .. } if self.is_scratch(rows) => {
                 let add = (near / LANES as u32).wrapping_add_signed(offset);
                 in_window(window::LOCAL, |lane| low[lane].wrapping_add(add))
             }
@@ -171,7 +178,8 @@ impl Placed<'_> {
         };
         let whole = Pieces { count, bytes, offsets: [offsets[0], offsets[1], 0, 0] };
         let (polls, returns) = (it.modifiers.cache[0] || it.modifiers.cache[2], it.results[0].exists());
-        Ok(match kind {
+        let (pc, again) = (self.pc, at.clone());
+        let general: super::Run = match kind {
             Kind::GridBarrier => self.grid_barrier()?,
             Kind::Fence => Box::new(|_| Flow::Next),
             Kind::Swizzle | Kind::Permute { .. } => self.permute(kind)?,
@@ -264,6 +272,13 @@ impl Placed<'_> {
                         (std::mem::take(&mut context.registers), [Row::ZERO; 2], false);
                     let operand =
                         |index: usize, lane| Source::Row(data[index]).lane(registers, words == 2, lane);
+                    if !returns
+                        && operands == 1
+                        && context.defer(pc, &addresses, bytes, |lane| operand(0, lane))
+                    {
+                        context.registers = registers;
+                        return Ok(());
+                    }
                     let updated = context.update(&addresses, bytes, |lane, value| {
                         let new = update(value, operand(0, lane), operand(usize::from(operands) - 1, lane));
                         (old[0][lane], old[1][lane]) = (value as u32, (value >> 32) as u32);
@@ -282,6 +297,13 @@ impl Placed<'_> {
                     Ok(())
                 },
             ),
+        };
+        Ok(match kind {
+            Kind::Load { half: None, .. } if !polls => {
+                regular::load(again, bytes, &offsets[..count], d, general)
+            }
+            Kind::Store { high: false } => regular::store(again, bytes, &offsets[..count], data[0], general),
+            _ => general,
         })
     }
 

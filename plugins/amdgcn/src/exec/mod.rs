@@ -7,6 +7,7 @@ mod image;
 mod lanes;
 mod matrix;
 mod memory;
+mod regular;
 mod vector;
 
 use rewarp_api::isa::FaultKind;

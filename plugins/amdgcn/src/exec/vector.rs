@@ -61,6 +61,19 @@ struct Pass {
     keeps: bool,
 }
 
+impl Pass {
+    /// Whether the kernel can work on the registers as they are.
+    fn is_plain(&self) -> bool {
+        let is_whole = |feed: &Feed| feed.part == Part::WHOLE && !feed.widens && feed.signs == (0, 0);
+        self.part == Part::WHOLE && self.feeds.iter().all(is_whole)
+    }
+
+    fn operands(&self, result: usize) -> Operands {
+        let source = |index: usize| self.feeds.get(index).map_or(Source::Row(0), |feed| feed.source.clone());
+        Operands { sources: std::array::from_fn(source), result: result + self.word }
+    }
+}
+
 /// The row in which the kernel leaves its result, after two rows for each source.
 const RESULT: usize = 8;
 
@@ -92,15 +105,13 @@ impl Placed<'_> {
             Encoding::Dpp(dpp) => Some(lanes::Shuffle::new(dpp)?),
             _ => None,
         };
-        let feeds = &passes[0].feeds;
-        let is_plain = halves == 1
-            && shuffle.is_none()
+        let reads_result = |feed: &Feed| matches!(feed.source, Source::Row(row) if row == result);
+        let is_plain = shuffle.is_none()
             && (!m.clamp || saturates)
             && m.omod == 0
-            && passes[0].part == Part::WHOLE
-            && feeds.iter().all(|feed| feed.part == Part::WHOLE && !feed.widens && feed.signs == (0, 0));
-        let source = |index: usize| feeds.get(index).map_or(Source::Row(0), |feed| feed.source.clone());
-        let direct = Operands { sources: std::array::from_fn(source), result };
+            && passes.iter().all(Pass::is_plain)
+            && !passes[1..].iter().flat_map(|pass| &pass.feeds).any(reads_result);
+        let (direct, second) = (passes[0].operands(result), passes.get(1).map(|pass| pass.operands(result)));
         let copies_bits =
             ["v_cndmask", "v_cmp_class", "v_cmpx_class"].iter().any(|name| it.spec.name.starts_with(name));
         let modified = Modified {
@@ -135,8 +146,11 @@ impl Placed<'_> {
                 let rows = &mut *context.registers;
                 context.lanes = pair(rows, EXEC);
                 let flags = match rows[MODE][0] & watched {
-                    mode if is_plain && mode == usual => (kernel.run)(rows, &direct, context.lanes),
-                    mode if is_plain && mode & INDEXED != 0 => {
+                    mode if is_plain && mode == usual => {
+                        let flags = (kernel.run)(rows, &direct, context.lanes);
+                        second.as_ref().map_or(flags, |second| (kernel.run)(rows, second, context.lanes))
+                    }
+                    mode if is_plain && second.is_none() && mode & INDEXED != 0 => {
                         (kernel.run)(rows, &indexed(&direct, rows[M0][0], &vectors), context.lanes)
                     }
                     _ => return slow(context),

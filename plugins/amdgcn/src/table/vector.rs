@@ -22,6 +22,13 @@ fn carry(sum: u64) -> (u32, bool) {
     (sum as u32, sum >> 32 != 0)
 }
 
+/// `overflowing_add`, in a form that the compiler vectorises.
+#[inline(always)]
+fn wide_sum(a: u64, b: u64) -> (u64, bool) {
+    let sum = a.wrapping_add(b);
+    (sum, ((a & b | (a | b) & !sum) >> 32) as u32 >> 31 != 0)
+}
+
 #[inline(always)]
 fn found(position: u32) -> u32 {
     if position == 32 { u32::MAX } else { position }
@@ -248,7 +255,7 @@ pub(super) fn rows(table: &mut Table) {
         0x1e4 v_msad_u8 |a: u32, b: u32, c: u32| masked_distance(a, b).wrapping_add(c);
         0x1e5 v_qsad_pk_u16_u8 |a: u64, b: u32, c: u64| sliding(a, c, |window| distance(window, b, 8));
         0x1e6 v_mqsad_pk_u16_u8 |a: u64, b: u32, c: u64| sliding(a, c, |window| masked_distance(window, b));
-        0x1e8 v_mad_u64_u32 |a: u32, b: u32, c: u64| (u64::from(a) * u64::from(b)).overflowing_add(c);
+        0x1e8 v_mad_u64_u32 |a: u32, b: u32, c: u64| wide_sum(u64::from(a) * u64::from(b), c);
         0x1e9 v_mad_i64_i32 |a: i32, b: i32, c: i64| { let (sum, over) = (i64::from(a) * i64::from(b)).overflowing_add(c); (sum, over != (sum < 0)) };
         0x1ea v_mad_legacy_f16 |a: H, b: H, c: H| H(half(a.0 * b.0) + c.0);
         0x1eb v_mad_legacy_u16 |a: u16, b: u16, c: u16| a.wrapping_mul(b).wrapping_add(c);

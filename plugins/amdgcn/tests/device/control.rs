@@ -53,6 +53,20 @@ fn a_stripped_code_object_computes_the_same() {
     assert!(found.0 == Stop::Finished && found == expected, "{:?}", found.0);
 }
 
+#[test]
+fn blocks_on_all_cores_make_their_atomic_updates_in_order() {
+    const BLOCKS: u32 = 600;
+    // Each sum is rounded, so it depends on the order. The loop makes the blocks worth sharing out.
+    let code = "s_load_dwordx2 s[4:5], s[0:1], 0\ns_movk_i32 s8, 200
+        again: s_sub_u32 s8, s8, 1\ns_cbranch_scc0 again
+        v_lshl_add_u32 v1, s2, 6, v0\nv_mul_lo_u32 v1, v1, v1\nv_cvt_f32_u32 v2, v1\nv_mov_b32 v3, 0
+        global_atomic_add_f32 v3, v2, s[4:5]\nglobal_atomic_swap v3, v1, s[4:5] offset:4";
+    let mut execution = load(assemble("gfx90a", code)).begin(&launch("run", [BLOCKS, 1, 1], [64, 1, 1]));
+    assert_eq!(execution.run(&Goal::default()), Stop::Finished);
+    let sum = (0..64 * BLOCKS).fold(0.0, |sum, thread| sum + (thread * thread) as f32);
+    assert_eq!(output(&*execution)[..2], [sum.to_bits(), (64 * BLOCKS - 1).pow(2)]);
+}
+
 /// Each piece of code leaves a word in `v1` of lane 5. The values are worked out from AMD's manual.
 #[test]
 fn instructions_that_the_cases_do_not_reach() {
@@ -66,6 +80,9 @@ fn instructions_that_the_cases_do_not_reach() {
         ("v_mov_b32 v2, 0x7f800008\nv_cvt_f64_f32 v[4:5], v2\nv_floor_f64 v[0:1], v[4:5]", 0x7ff8_0001),
         ("v_log_f32 v1, -1.0\nv_sqrt_f32 v2, -1.0\nv_and_b32 v1, v1, v2", 0xffc0_0000),
         ("v_mov_b32 v2, 0x7f800001\ns_mov_b64 vcc, 0\nv_cndmask_b32 v1, v2, v0, vcc", 0x7f80_0001),
+        // The high half is made from the low half as it was.
+        ("v_mov_b32 v0, 2.0\nv_mov_b32 v1, 4.0\nv_pk_mul_f32 v[0:1], v[0:1], v[0:1] op_sel_hi:[0,1]", 8_f32.to_bits()),
+        ("v_mad_u64_u32 v[4:5], vcc, v0, 1, -5\nv_mov_b32 v1, vcc_lo", !0 << 5),
         ("v_mov_b32 v2, -1\nv_add_u32 v1, v2, v0 clamp", u32::MAX),
         ("v_mov_b32 v1, -1\nv_mov_b32_sdwa v1, v0 dst_sel:BYTE_2 dst_unused:UNUSED_PRESERVE", 0xff05_ffff),
         ("v_mov_b32 v1, 0\nv_cmpx_gt_u32 vcc, 3, v0\nv_mov_b32 v1, 9\ns_mov_b64 exec, -1", 0),
