@@ -1,6 +1,6 @@
 //! Findings: first as drafts that name instructions and events, then with their source lines.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use rewarp_api::DeviceLog;
 use rewarp_api::check::{Kind, Spot};
@@ -157,9 +157,11 @@ pub fn resolve(
         {
             continue;
         }
-        let mut key =
-            (draft.kind, sites.clone(), if sites.is_empty() { draft.message.clone() } else { String::new() });
-        key.1.sort();
+        // One call of a library may go wrong on several of its lines.
+        let has_own = |note: &Note| note.frames.iter().flat_map(|it| &it.site).any(|it| !it.is_in_library());
+        let by_own = notes.iter().all(has_own);
+        let lines: BTreeSet<_> = sites.iter().filter(|it| !(by_own && it.is_in_library())).cloned().collect();
+        let key = (draft.kind, lines, if sites.is_empty() { draft.message.clone() } else { String::new() });
         let launch = draft.launch.map(|launch| launch.0);
         if let Some(&index) = known.get(&key) {
             let finding: &mut Finding = &mut findings[index];

@@ -79,7 +79,8 @@ mod tests {
 
     #[test]
     fn only_code_that_may_order_a_wave_counts() {
-        let text = "// no barrier\n__syncthreads(); /* é sync */ hipDeviceSynchronize(); WARP_SYNC; tile.sync() /* fence";
+        let text = "// no barrier\n__syncthreads(); /* é sync */ hipDeviceSynchronize(); \
+                    WARP_SYNC; tile.sync() /* fence";
         assert_eq!(ordering_names(text), ["WARP_SYNC", "sync"]);
     }
 }

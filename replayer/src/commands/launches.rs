@@ -9,7 +9,7 @@ use super::table;
 use crate::condition::Value;
 use crate::engine::Modules;
 use crate::session::Session;
-use crate::symbols::{Scalar, Scope, SymbolCache, Type, Variable};
+use crate::symbols::{Scalar, Scope, SymbolCache, Type, Variable, demangle, shorten};
 use crate::{Error, Result, printable};
 
 fn value(kind: &Type, bytes: &[u8]) -> String {
@@ -64,7 +64,7 @@ fn call(modules: &Modules, symbols: &mut SymbolCache, record: &LaunchRecord) -> 
         LaunchEnd::Faulted { message } => format!(" faults: {message}"),
         LaunchEnd::Interrupted => " was interrupted".into(),
     };
-    format!("{}({}){end}", crate::symbols::shorten(&record.name), arguments(modules, symbols, record))
+    format!("{}({}){end}", shorten(&record.name), arguments(modules, symbols, record))
 }
 
 pub fn backtrace(frames: &[Scope]) -> String {
@@ -118,6 +118,6 @@ pub fn origin(session: &Session, start: DeviceAddr) -> String {
         || session.engine.records().iter().rfind(|record| Some(record.event) <= now && is_it(&record.action));
     variable.map_or_else(
         || call().map_or(String::new(), |record| format!("the call at E{}", record.event)),
-        |(name, _)| crate::symbols::demangle(name),
+        |(name, _)| demangle(name),
     )
 }

@@ -18,7 +18,7 @@ use crate::session::{Bookmark, Session};
 use crate::stepping::{Frame, StepKind};
 use crate::symbols::LIBRARY_SOURCES;
 use crate::target::{Side, executable_bias};
-use crate::{Error, Result, printable, remote};
+use crate::{Error, Result, printable};
 
 #[derive(Parser)]
 #[command(multicall = true, disable_help_subcommand = false)]
@@ -138,10 +138,10 @@ fn targets(session: &Session) -> Result<serde_json::Value> {
                 "triple": target.triple(),
                 "file": target.executable(),
                 "bias": executable_bias(target).unwrap_or(0),
-                "socket": remote::socket(session, side),
+                "socket": session.socket(side),
                 "libraries": libraries,
                 "registers": target.registers().len(),
-                "silent_address": remote::silent_address(side),
+                "silent_address": side.silent_address(),
             })
         })
     };

@@ -10,7 +10,7 @@ use rewarp_schema::{CodeAddr, DeviceAddr};
 pub use value::Value;
 use value::{Binary, Rank, Unary};
 
-use crate::symbols::{Scalar, Symbols};
+use rewarp_symbols::{Scalar, Symbols};
 
 pub struct Condition(Node);
 
@@ -170,7 +170,7 @@ impl Node {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::symbols::{Address, Place, Type, Variable};
+    use rewarp_symbols::{Address, Place, Type, Variable};
 
     /// The byte at each address is the address, and register 0 holds -2.
     struct Counting;

@@ -6,7 +6,7 @@ use regex_lite::Regex;
 
 use super::Node;
 use super::value::{Binary, Rank, Unary, Value};
-use crate::symbols::{Address, Place, Scalar, Type, Variable};
+use rewarp_symbols::{Address, Place, Scalar, Type, Variable};
 
 /// This also bounds the depth of recursion.
 const MOST_TOKENS: usize = 200;

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::fmt;
 
-use crate::symbols::Scalar;
+use rewarp_symbols::Scalar;
 
 /// The order is that of C's usual arithmetic conversions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

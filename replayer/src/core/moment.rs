@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rewarp_schema::device::LaunchEnd;
 use rewarp_schema::{Outcome, Pid, Trace};
 
-use crate::engine::{Cause, Engine};
+use crate::engine::{Budget, Cause, Engine, lanes_of};
 use crate::origin::Search;
 use crate::position::Destination;
 use crate::scratch::Scratch;
@@ -23,12 +23,8 @@ pub struct Moment {
 impl Moment {
     /// With no `position`, goes to the first kernel that faults or is interrupted, or else to the end.
     pub fn find(trace: Arc<Trace>, process: Option<Pid>, position: Option<&str>) -> Result<Self> {
-        let mut timeline = Timeline::open(
-            trace,
-            process,
-            crate::engine::Budget { count: 2, ..Default::default() },
-            Arc::default(),
-        )?;
+        let mut timeline =
+            Timeline::open(trace, process, Budget { count: 2, ..Default::default() }, Arc::default())?;
         let destination = position.map(str::parse).transpose().map_err(Error::Refused)?;
         let unfinished =
             timeline.launches().iter().find(|it| it.end != LaunchEnd::Finished).map(|it| it.index);
@@ -47,7 +43,7 @@ impl Moment {
         };
         let focus = match &self.cause {
             Cause::Fault(fault) => Some(fault.lane),
-            _ => self.timeline.execution().and_then(|it| crate::engine::lanes_of(it.next_issue()?).next()),
+            _ => self.timeline.execution().and_then(|it| lanes_of(it.next_issue()?).next()),
         };
         let (scratch, mut symbols) = (Scratch::of_trace(trace)?, SymbolCache::default());
         let launch = self.timeline.launch().map(|it| it.index);

@@ -18,7 +18,7 @@ use rewarp_recorder::LiveProgram;
 use rewarp_schema::{Pid, Trace};
 use serde_json::json;
 
-use crate::engine::Engine;
+use crate::engine::{Budget, Engine};
 use crate::live::Running;
 use crate::remote::{self, Listeners};
 use crate::scratch::{Folder, Scratch};
@@ -34,7 +34,7 @@ pub struct Options {
     /// By default, the first process that used a device, or else the first of all.
     pub process: Option<Pid>,
     /// How many saved states to keep of the host, and of a launch.
-    pub checkpoints: crate::engine::Budget,
+    pub checkpoints: Budget,
     pub gdb: bool,
     /// Starts no debugger, but prints how to connect one.
     pub serve: bool,
@@ -83,7 +83,7 @@ fn open(
     let interrupt = Arc::new(AtomicBool::new(false));
     let (engine, scratch) = start(interrupt.clone())?;
     let mut session = Session::new(engine, scratch, interrupt)?;
-    let sockets = Side::BOTH.map(|side| remote::socket(&session, side));
+    let sockets = Side::BOTH.map(|side| session.socket(side));
     let mut listeners =
         Listeners::bind(sockets.clone()).map_err(Error::system("create a socket; try a shorter $TMPDIR"))?;
 

@@ -12,7 +12,13 @@ macro_rules! embedded {
 }
 
 const FILES: &[(&str, &str)] = embedded![
-    "rewarp_gdb.py",
+    "rewarp_gdb/__init__.py",
+    "rewarp_gdb/__main__.py",
+    "rewarp_gdb/breakpoints.py",
+    "rewarp_gdb/commands.py",
+    "rewarp_gdb/inferiors.py",
+    "rewarp_gdb/session.py",
+    "rewarp_gdb/values.py",
     "rewarp_lldb/__init__.py",
     "rewarp_lldb/breakpoints.py",
     "rewarp_lldb/command_files.py",
@@ -49,7 +55,7 @@ pub fn lldb_arguments(folder: &Folder) -> Vec<OsString> {
 }
 
 pub fn gdb_arguments(folder: &Folder, startup: &[Startup]) -> Vec<OsString> {
-    let mut words = vec!["-q".into(), "-x".into(), folder.path("rewarp_gdb.py").into()];
+    let mut words = vec!["-q".into(), "-x".into(), folder.path("rewarp_gdb/__main__.py").into()];
     words.extend(startup.iter().flat_map(|startup| match startup {
         Startup::File(path) => ["-x".into(), path.into()],
         Startup::Command(text) => ["-ex".into(), text.into()],

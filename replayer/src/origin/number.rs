@@ -81,7 +81,10 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
         #[test]
-        fn numbers_are_read_as_the_processor_does(double in prop::num::f64::ANY, single in prop::num::f32::ANY) {
+        fn numbers_are_read_as_the_processor_does(
+            double in prop::num::f64::ANY,
+            single in prop::num::f32::ANY,
+        ) {
             let read = |bytes: &[u8], format| format!("{:?}", float(bytes, format).unwrap());
             prop_assert_eq!(read(&double.to_le_bytes(), DOUBLE), format!("{double:?}"));
             prop_assert_eq!(read(&single.to_le_bytes(), SINGLE), format!("{:?}", f64::from(single)));

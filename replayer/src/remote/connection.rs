@@ -27,7 +27,7 @@ pub struct Connection {
     is_debugger: bool,
     /// It has asked about the targets, as a script does before it connects them.
     is_script: bool,
-    /// It has a breakpoint at [`stop::silent_address`].
+    /// It has a breakpoint at [`Side::silent_address`].
     can_stop_silently: bool,
     discovery: accelerator::Discovery,
     files: Files,
@@ -209,7 +209,7 @@ impl Connection {
             _ if let Some((address, _)) = after("Z0,").or(after("z0,")).and_then(|it| it.split_once(','))
                 && session.has_script
                 && self.dialect == Dialect::Gdb
-                && number(address) == Some(stop::silent_address(self.side)) =>
+                && number(address) == Some(self.side.silent_address()) =>
             {
                 self.can_stop_silently = packet.starts_with('Z');
                 "OK".into()

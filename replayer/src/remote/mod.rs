@@ -14,25 +14,18 @@ mod stop;
 mod tcp;
 
 use std::collections::HashMap;
-use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
 use std::sync::mpsc;
 
 use connection::Connection;
 use network::Event;
 pub use network::Listeners;
-pub use stop::silent_address;
 
 use crate::session::Session;
-use crate::target::Side;
 use crate::{Error, Result};
 
 fn number(digits: &str) -> Option<u64> {
     u64::from_str_radix(digits, 16).ok()
-}
-
-pub fn socket(session: &Session, side: Side) -> PathBuf {
-    session.scratch.folder.path(if side == Side::Cpu { "cpu" } else { "gpu" })
 }
 
 /// Serves until `debugger` has exited, or with none until a signal comes.

@@ -57,20 +57,10 @@ fn signal_of(reason: &Reason, dialect: Dialect) -> u8 {
     }
 }
 
-/// Where GDB's script keeps a breakpoint that prints nothing. No code is there.
-pub fn silent_address(side: Side) -> u64 {
-    match side {
-        // A call of a null pointer must not look like a hit.
-        Side::Cpu => 1,
-        // GDB 13 masks a device breakpoint's address at random, which leaves only this one as it is.
-        Side::Gpu => 0,
-    }
-}
-
-/// GDB announces every stop but one at a silent breakpoint. So this gives that address as register `pc_number`,
+/// GDB announces every stop but one at a silent breakpoint. So this gives [`Side::silent_address`] as register `pc_number`,
 /// and the script then has GDB read the real one.
 pub fn silent_reply(thread: ThreadId, side: Side, pc_number: usize) -> String {
-    let pc = hex::encode(silent_address(side).to_le_bytes());
+    let pc = hex::encode(side.silent_address().to_le_bytes());
     format!("T{:02x}thread:{:x};swbreak:;{pc_number:x}:{pc};", libc::SIGTRAP, thread.0)
 }
 

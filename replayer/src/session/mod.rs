@@ -10,7 +10,7 @@ mod resume;
 use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -93,6 +93,10 @@ impl Session {
             session.attach(side);
         }
         Ok(session)
+    }
+
+    pub fn socket(&self, side: Side) -> PathBuf {
+        self.scratch.folder.path(if side == Side::Cpu { "cpu" } else { "gpu" })
     }
 
     /// Ctrl-C at the prompt must not cut the next motion short.

@@ -25,6 +25,16 @@ pub enum Side {
 
 impl Side {
     pub const BOTH: [Side; 2] = [Side::Cpu, Side::Gpu];
+
+    /// Where GDB's script keeps a breakpoint that prints nothing. No code is there.
+    pub fn silent_address(self) -> u64 {
+        match self {
+            // A call of a null pointer must not look like a hit.
+            Side::Cpu => 1,
+            // GDB 13 masks a device breakpoint's address at random, which leaves only this one as it is.
+            Side::Gpu => 0,
+        }
+    }
 }
 
 /// A thread as the protocol numbers it: a host thread id, or a lane's place in the focused warp, from 1.

@@ -1,0 +1,138 @@
+"""The commands that rewarp adds to GDB, and the hooks on GDB's own."""
+
+from __future__ import annotations
+
+import functools
+import json
+from collections.abc import Callable
+
+import gdb
+from rewarp_monitor import (
+    ORIGIN_HELP,
+    Refused,
+    merge_lanes,
+    not_in_memory,
+    reading,
+)
+
+from .inferiors import name_of, quiet, selection_kept, side_now, thread_id
+from .session import FOLDER, Session
+from .values import find_printer
+
+RUNS = ("continue", "reverse-continue")
+STEPS = ("step", "next", "stepi", "nexti", "finish", "until", "advance")
+REVERSE_STEPS = ("reverse-step", "reverse-next", "reverse-stepi", "reverse-nexti", "reverse-finish")
+
+
+def across_warp(expression: str) -> None:
+    def in_lane(thread: gdb.InferiorThread) -> str:
+        thread.switch()
+        frame = gdb.newest_frame()
+        while frame and frame.name() != function:
+            frame = frame.older()
+        if not frame:
+            return "(not in this function)"
+        frame.select()
+        return str(gdb.parse_and_eval(expression))
+
+    with selection_kept():
+        if side_now() != "gpu":
+            quiet("inferior 2")
+        function = gdb.selected_frame().name()
+        lanes = sorted(gdb.selected_inferior().threads(), key=thread_id)
+        gdb.write(merge_lanes([(name_of(lane), in_lane(lane)) for lane in lanes]))
+
+
+def set_breakpoint(arguments: str) -> None:
+    """GDB looks for a condition's names in the selected inferior alone."""
+    try:
+        gdb.execute(f"break {arguments}", from_tty=True)
+    except gdb.error as error:
+        if "in current context" not in str(error):
+            raise
+        with selection_kept():
+            quiet(f"inferior {2 if side_now() == 'cpu' else 1}")
+            gdb.execute(f"break {arguments}", from_tty=True)
+
+
+def last(session: Session, expression: str) -> None:
+    value = gdb.parse_and_eval(expression)
+    if value.address is None:
+        raise Refused(not_in_memory(expression))
+    session.ask_server("last", f"{int(value.address)} {value.type.sizeof}")
+
+
+def origin(session: Session, expression: str) -> None:
+    if not expression:
+        return session.ask_server("origin", "")
+    value = gdb.parse_and_eval(expression)
+    if value.address is None:
+        raise Refused(not_in_memory(expression))
+    kind = value.type.strip_typedefs().unqualified()
+    read_as = reading(str(kind), kind.code == gdb.TYPE_CODE_FLT, kind.is_scalar and kind.is_signed)
+    gdb.write(f"{expression} is {value}\n")
+    session.ask_server("origin", f"{int(value.address)} {kind.sizeof} {read_as}")
+
+
+def gpu(session: Session, arguments: str) -> None:
+    first, _, rest = arguments.partition(" ")
+    across_warp(rest) if first == "print" else session.ask_server("gpu", arguments)
+
+
+def add_command(
+    name: str, help: str, action: Callable[[str], None], completer: int = gdb.COMPLETE_NONE
+) -> None:
+    class Command(gdb.Command):  # type: ignore[misc]
+        __doc__ = help
+
+        def invoke(self, arguments: str, _from_terminal: bool) -> None:
+            try:
+                action(arguments.strip())
+            except (Refused, gdb.error) as error:
+                raise gdb.GdbError(f"error: {error}") from None
+
+    Command(name, gdb.COMMAND_RUNNING, completer)
+
+
+def run_batch(startup: list[dict[str, str]]) -> None:
+    status = 0
+    for entry in startup:
+        if "command" in entry:
+            gdb.write(f"(gdb) {entry['command']}\n")
+        try:
+            gdb.execute(entry.get("command") or f"source {entry['file']}")
+        except gdb.error as error:
+            gdb.write(f"error: {str(error).removeprefix('error: ')}\n", gdb.STDERR)
+            status = 2
+    gdb.execute(f"quit {status}")
+
+
+def install() -> None:
+    session = Session()
+    gdb.pretty_printers.append(find_printer)
+    add_command("gpu", session.monitor.run("gpu --help"), functools.partial(gpu, session))
+    add_command(
+        "last",
+        "Go back to the write that gave EXPR its value, through copies.",
+        functools.partial(last, session),
+    )
+    add_command(
+        "b",
+        "Like `break`, with a condition for either inferior.",
+        set_breakpoint,
+        gdb.COMPLETE_LOCATION,
+    )
+    add_command("origin", ORIGIN_HELP, functools.partial(origin, session))
+    for name in ("when", "goto", "bookmark", "save-core"):
+        add_command(name, session.monitor.run(f"{name} --help"), functools.partial(session.ask_server, name))
+    add_command("rewarp-prepare", "Runs before each motion.", lambda it: session.prepare(it == "step"))
+    add_command("rewarp-settle", "Runs after each motion.", lambda _: session.after_motion())
+    gdb.events.stop.connect(session.note_stop)
+    gdb.events.before_prompt.connect(session.before_prompt)
+    add_command("rewarp-leave", "Runs before `finish`.", session.leave_kernel)
+    for name in RUNS + STEPS + REVERSE_STEPS:
+        first = f"rewarp-leave {name}\n" if name.endswith("finish") else ""
+        gdb.execute(f"define hook-{name}\n{first}rewarp-prepare {'run' if name in RUNS else 'step'}\nend")
+        gdb.execute(f"define hookpost-{name}\nrewarp-settle\nend")
+    if (settings := json.loads((FOLDER / "startup.json").read_text()))["batch"]:
+        run_batch(settings["commands"])

@@ -1,0 +1,219 @@
+"""Keeps the two inferiors at the server's one position."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+import gdb
+from rewarp_monitor import (
+    SIDES,
+    Monitor,
+    Refused,
+)
+
+from .breakpoints import Breakpoints
+from .inferiors import forget_state, name_of, quiet, quote, side_now, thread_id
+
+# The server puts this package beside its sockets.
+FOLDER = Path(__file__).parent.parent
+SETTINGS = (
+    # A trace comes from a stranger.
+    "auto-load off",
+    "confirm off",
+    "remotetimeout 3600",
+    "breakpoint pending on",
+    # A run in one inferior stops at the other's breakpoints too.
+    "breakpoint always-inserted on",
+    "print thread-events off",
+    "print inferior-events off",
+    # A call that fails in a recording would otherwise fail again at every motion.
+    "unwindonsignal on",
+    "displaced-stepping off",
+    "code-cache off",
+    "stack-cache off",
+)
+MOST_LIBRARY_FRAMES = 32
+
+
+def system_root(libraries: list[str]) -> Path:
+    """GDB looks for the dynamic linker under the name in the executable, and must not find this machine's."""
+    if not libraries or not libraries[-1].startswith(str(FOLDER)):
+        return Path("/")
+    root = FOLDER / "root"
+    for name, target in ((str(FOLDER), FOLDER), ("/lib64/ld-linux-x86-64.so.2", Path(libraries[-1]))):
+        link = root / name.lstrip("/")
+        if not link.is_symlink():
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(target)
+    return root
+
+
+def silent_breakpoint(address: int) -> gdb.Breakpoint:
+    """The server says that the resumed inferior has hit this when the stop is the other one's."""
+    breakpoint = gdb.Breakpoint(f"*{address}", internal=True)
+    breakpoint.silent = True
+    return breakpoint
+
+
+class Session:
+    def __init__(self) -> None:
+        self.monitor = Monitor(FOLDER / "cpu")
+        self.busy = False
+        self.is_unsettled = False
+        self.threads = [0, 0]
+        self.is_pc_made_up = False
+        for setting in SETTINGS:
+            quiet(f"set {setting}")
+        targets = self.monitor.ask("targets")
+        self.library = re.compile(targets["library_sources"])
+        self.is_live: bool = targets["is_live"]
+        quiet(f"set sysroot {system_root(targets['cpu']['libraries'])}")
+        if root := targets["attached"]:
+            quiet(f"set directories {root}:$cdir:$cwd")
+            quiet(f"set debug-file-directory {root}/usr/lib/debug:/usr/lib/debug")
+        if targets["cpu"]["file"]:
+            quiet(f"file {quote(targets['cpu']['file'])}")
+        quiet(f"target remote {targets['cpu']['socket']}")
+        self.silent = [silent_breakpoint(targets["cpu"]["silent_address"])]
+        quiet("add-inferior -no-connection")
+        quiet("inferior 2")
+        placeholder = targets["gpu"]["libraries"][0]
+        self.modules = {placeholder}
+        quiet(f"file {quote(placeholder)}")
+        quiet(f"target remote {targets['gpu']['socket']}")
+        self.silent.append(silent_breakpoint(targets["gpu"]["silent_address"]))
+        self.load_modules()
+        self.breakpoints = Breakpoints(self.monitor, self.is_live, placeholder)
+        self.settle()
+
+    def load_modules(self) -> None:
+        """GDB has no library list for a target without an operating system. Inferior 2 must be selected."""
+        for path in self.monitor.ask("targets")["gpu"]["libraries"]:
+            if path not in self.modules:
+                self.modules.add(path)
+                quiet(f"add-symbol-file {quote(path)} -o 0")
+                # This makes GDB ask again for the list of registers, to which new code adds.
+                quiet("unset tdesc filename")
+
+    def prepare(self, stepping: bool) -> None:
+        if self.busy:
+            return
+        if not gdb.selected_thread():
+            raise Refused("the program has ended; to run it again, start `rewarp live` again")
+        self.threads[SIDES.index(side_now())] = thread_id(gdb.selected_thread())
+        self.breakpoints.reword_host_conditions()
+        self.monitor.select(side_now(), self.threads, self.breakpoints.device_conditions(), stepping)
+
+    def is_users(self, frame: gdb.Frame) -> bool:
+        source = frame.find_sal().symtab
+        if not source or self.library.search(source.fullname()):
+            return False
+        return side_now() == "gpu" or not self.monitor.is_stub(frame.pc() - (frame.level() > 0))
+
+    def select_users_frame(self) -> None:
+        frame = gdb.newest_frame()
+        while frame and frame.level() < MOST_LIBRARY_FRAMES:
+            if self.is_users(frame):
+                frame.select()
+                return
+            frame = frame.older()
+
+    def leave_kernel(self, command: str) -> None:
+        """A kernel returns to the host's line that launched it, so `finish` must begin in that line's callee."""
+        if self.busy or side_now() != "gpu" or gdb.selected_frame().older():
+            return
+        quiet("inferior 1")
+        next(it for it in gdb.selected_inferior().threads() if thread_id(it) == self.threads[0]).switch()
+        frame = gdb.newest_frame()
+        while (caller := frame.older()) and not self.is_users(caller):
+            frame = caller
+        frame.select()
+        # In reverse, GDB leaves the innermost frame, whichever is selected.
+        for _ in range(frame.level() if command == "reverse-finish" and not self.is_live else 0):
+            gdb.newest_frame().select()
+            quiet(command)
+
+    def settle(self, announced: str | None = None) -> None:
+        """Lets each inferior pick up its stop, and selects the one that matters."""
+        if self.busy:
+            return
+        self.busy = True
+        resumed = set()
+        try:
+            self.read_real_pc()
+            while side := (answer := self.monitor.ask("settle"))["resume"]:
+                if side == "gpu" or answer["goes_on"]:
+                    quiet("inferior 2")
+                    self.load_modules()
+                quiet(f"inferior {SIDES.index(side) + 1}")
+                if answer["goes_on"]:
+                    if (
+                        file := self.monitor.ask("targets")["cpu"]["file"]
+                    ) != gdb.current_progspace().filename:
+                        quiet(f"file {quote(file)}")
+                    self.monitor.select(None, [0, 0], self.breakpoints.device_conditions(), False)
+                if self.monitor.ask(f"take {side}"):
+                    forget_state()
+                else:
+                    quiet("continue" if self.is_live else "with exec-direction forward -- continue")
+                    self.read_real_pc()
+                resumed.add(side)
+        finally:
+            self.busy = False
+        gdb.write(answer["text"])
+        self.threads, side = answer["threads"], answer["side"]
+        if announced and not resumed:
+            return
+        number = SIDES.index(side) + 1
+        quiet(f"inferior {number}")
+        for thread in gdb.selected_inferior().threads():
+            if thread_id(thread) == self.threads[number - 1]:
+                thread.switch()
+        if side == "gpu":
+            for thread in gdb.selected_inferior().threads():
+                thread.name = name_of(thread)
+        if not gdb.selected_thread():
+            gdb.write(f"[{answer['reason']}]\n")
+        elif side != announced or side in resumed:
+            gdb.write(f"[{side}, {name_of(gdb.selected_thread())}: {answer['reason']}]\n")
+            if answer["reason"] == "last write":
+                self.select_users_frame()
+            gdb.execute("frame")
+        elif answer["reason"] not in ("step", "breakpoint"):
+            gdb.write(f"[{answer['reason']}]\n")
+
+    def after_motion(self) -> None:
+        """At the prompt, GDB runs a command's hooks without waiting for the stop."""
+        if not self.busy:
+            self.is_unsettled = bool(gdb.selected_thread() and gdb.selected_thread().is_running())
+            if not self.is_unsettled:
+                self.settle(announced=side_now())
+
+    def read_real_pc(self) -> None:
+        if self.is_pc_made_up:
+            self.is_pc_made_up = False
+            # GDB would warn of a hit that it still holds, once new symbols have replaced that location.
+            side = SIDES.index(side_now())
+            address = self.silent[side].location.removeprefix("*")
+            self.silent[side].delete()
+            self.silent[side] = silent_breakpoint(int(address))
+            forget_state()
+
+    def note_stop(self, event: gdb.StopEvent) -> None:
+        """A breakpoint's own `continue` has no hook after it."""
+        self.is_unsettled |= not self.busy
+        self.is_pc_made_up = any(it in self.silent for it in getattr(event, "breakpoints", ()))
+
+    def before_prompt(self) -> None:
+        try:
+            if self.is_unsettled:
+                # Within a command, a breakpoint's own `continue` waits for its stop too.
+                gdb.execute("rewarp-settle")
+        except (Refused, gdb.error) as error:
+            gdb.write(f"error: {error}\n", gdb.STDERR)
+
+    def ask_server(self, command: str, arguments: str) -> None:
+        self.prepare(stepping=False)
+        gdb.write(self.monitor.run(f"{command} {arguments}"))
+        self.settle(announced=side_now())
