@@ -13,6 +13,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use rewarp_api::DeviceLog;
 use rewarp_schema::{StoredFile, Trace, TraceWriter};
+use rewarp_symbols::{debug_file, read_regular};
 
 use crate::output::Target;
 use crate::progress;
@@ -61,7 +62,7 @@ fn gather(trace: &Arc<Trace>, system: bool) -> Result<BTreeMap<PathBuf, Vec<u8>>
     let wanted = |path: &PathBuf| (system || !sources::is_system(path)) && !present.contains(path);
     for file in trace.files()?.into_iter().filter(|file| wanted(&file.path)) {
         let elf = trace.read_blob(&file.contents)?;
-        let debug = sources::debug_file(&file.path, &elf).filter(|(path, _)| !present.contains(path));
+        let debug = debug_file(&file.path, &elf, read_regular).filter(|(path, _)| !present.contains(path));
         named.extend(sources::of_elf(debug.as_ref().map_or(&elf, |(_, bytes)| bytes)));
         additions.extend(debug);
     }

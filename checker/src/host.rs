@@ -14,8 +14,10 @@ use crate::Error;
 use crate::finding::{Draft, Frame, Place};
 use crate::order::{Window, Windows};
 use crate::strings::Scan;
+use crate::symbols::read;
 
 const MAX_FRAMES: usize = 64;
+const MAX_DEBUG_BYTES: u64 = 4 << 30;
 const MAX_WATCHES: usize = 256;
 /// After so many hits of watches between two events, the rest until the next event is not watched.
 const MAX_HITS: usize = 200;
@@ -146,7 +148,9 @@ impl<'a> Host<'a> {
         let (mappings, machine) = (self.machine.mappings(), &self.machine);
         let parse = |path: &PathBuf| {
             let bytes = self.files.get(path).and_then(|blob| self.trace.read_blob(blob).ok());
-            Rc::new(Symbols::parse(&bytes.unwrap_or_default()))
+            Rc::new(Symbols::parse_host(path, &bytes.unwrap_or_default(), |it| {
+                read(self.trace, it, MAX_DEBUG_BYTES)
+            }))
         };
         let mut find = |pc: u64| {
             let mapping = mappings.iter().find(|it| pc.wrapping_sub(it.start.0) < it.len)?;

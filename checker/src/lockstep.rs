@@ -1,12 +1,12 @@
 //! Decides whether lanes of one wave race. A barrier for them leaves no instruction, so only the source can tell.
 
 use std::collections::HashMap;
-use std::fs;
 use std::path::Path;
 
 use rewarp_schema::Trace;
 
 use crate::finding::Frame;
+use crate::symbols::read;
 
 const MAX_SOURCE_BYTES: u64 = 16 << 20;
 /// Parts of the names of whatever may order a wave's accesses unseen.
@@ -37,20 +37,6 @@ fn ordering_names(text: &str) -> Vec<String> {
     names
 }
 
-/// Prefers the copy in a packed trace.
-fn read(trace: &Trace, path: &Path) -> Option<Vec<u8>> {
-    match trace.attachments().ok()?.iter().find(|file| file.path == path) {
-        Some(file) if file.contents.len() <= MAX_SOURCE_BYTES => trace.read_blob(&file.contents).ok(),
-        Some(_) => None,
-        None => {
-            fs::metadata(path)
-                .ok()
-                .filter(|it| it.is_file() && (1..=MAX_SOURCE_BYTES).contains(&it.len()))?;
-            fs::read(path).ok()
-        }
-    }
-}
-
 impl<'a> Sources<'a> {
     pub fn new(trace: &'a Trace) -> Self {
         Sources { trace, names: HashMap::new() }
@@ -66,7 +52,11 @@ impl<'a> Sources<'a> {
                     return false;
                 };
                 let names = self.names.entry(site.file.clone()).or_insert_with(|| {
-                    Some(ordering_names(&String::from_utf8_lossy(&read(self.trace, Path::new(&site.file))?)))
+                    Some(ordering_names(&String::from_utf8_lossy(&read(
+                        self.trace,
+                        Path::new(&site.file),
+                        MAX_SOURCE_BYTES,
+                    )?)))
                 });
                 names.as_ref().is_some_and(|names| names.iter().all(is_frame))
             })

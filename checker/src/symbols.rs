@@ -1,8 +1,20 @@
-//! Words the frames of a finding.
+//! Finds sources and debug info, and words the frames of a finding.
 
-use rewarp_symbols::Scope;
+use std::path::Path;
+
+use rewarp_schema::Trace;
+use rewarp_symbols::{Scope, read_regular};
 
 use crate::finding::{Frame, Site};
+
+/// Prefers the copy in a packed trace.
+pub fn read(trace: &Trace, path: &Path, most_bytes: u64) -> Option<Vec<u8>> {
+    match trace.attachments().ok()?.iter().find(|file| file.path == path) {
+        Some(file) if file.contents.len() <= most_bytes => trace.read_blob(&file.contents).ok(),
+        None if path.metadata().ok()?.len() <= most_bytes => read_regular(path),
+        _ => None,
+    }
+}
 
 /// Leaves out template arguments, which in libraries fill pages.
 pub fn without_arguments(name: &str) -> String {

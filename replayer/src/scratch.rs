@@ -7,6 +7,7 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use rewarp_schema::{Blob, Trace};
+use rewarp_symbols::{own_debug_file, read_regular};
 use tempfile::TempDir;
 
 use crate::{Error, Result};
@@ -30,6 +31,18 @@ pub fn plain_name(name: &str) -> String {
     };
     let name: String = name.trim_start_matches('.').chars().map(plain).take(60).collect();
     if name.is_empty() { "unnamed".into() } else { name }
+}
+
+/// Puts a file's separate debug info where debuggers look for that of its copy.
+fn copy_debug_info(trace: &Trace, recorded: &Path, copy: &Path) -> Option<()> {
+    let read = |path: &Path| {
+        let packed = trace.attachments().ok()?.into_iter().find(|it| it.path == path);
+        packed.map_or_else(|| read_regular(path), |it| trace.read_blob(&it.contents).ok())
+    };
+    let (path, contents) = own_debug_file(recorded, &read_regular(copy)?, read)?;
+    let folder = copy.with_file_name(".debug");
+    fs::create_dir_all(&folder).ok()?;
+    fs::write(folder.join(path.file_name()?), contents).ok()
 }
 
 impl Folder {
@@ -124,6 +137,8 @@ impl Scratch {
             if trace.copy_blob(blob, File::create(&path).ok()?).is_err() {
                 return fs::remove_file(&path).ok().and(None);
             }
+            // Without it, there are only fewer lines.
+            let _ = copy_debug_info(trace, recorded, &path);
         }
         Some(path)
     }

@@ -1,4 +1,4 @@
-//! Finds the source files and the separate debug info that ELF files name.
+//! Finds the source files that ELF files name.
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
@@ -10,8 +10,6 @@ use gimli::{EndianSlice, LittleEndian};
 use object::{Object, ObjectSection};
 use rewarp_api::DeviceLog;
 use rewarp_schema::ModuleId;
-
-const DEBUG_ROOT: &str = "/usr/lib/debug";
 
 /// Whether a file belongs to the system or to a toolkit, and not to the program.
 pub fn is_system(path: &Path) -> bool {
@@ -65,29 +63,4 @@ pub fn of_module(log: &DeviceLog, id: ModuleId) -> BTreeSet<PathBuf> {
     let image =
         || log.load_module(id, rewarp_plugins::isa(&log.module(id).ok()?.isa)?).ok()?.debug_image().ok();
     image().map(|image| of_elf(&image)).unwrap_or_default()
-}
-
-/// The separate debug info of the ELF file that was at `path`: where a debugger looks for it first, and its bytes.
-pub fn debug_file(path: &Path, bytes: &[u8]) -> Option<(PathBuf, Vec<u8>)> {
-    let (elf, folder) = (object::File::parse(bytes).ok()?, path.parent()?);
-    let id = elf.build_id().ok().flatten().filter(|id| id.len() > 1);
-    let hex = |bytes: &[u8]| bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
-    let by_id = id
-        .map(|id| PathBuf::from(format!("{DEBUG_ROOT}/.build-id/{}/{}.debug", hex(&id[..1]), hex(&id[1..]))));
-    let link = elf
-        .gnu_debuglink()
-        .ok()
-        .flatten()
-        .and_then(|(name, _)| Path::new(OsStr::from_bytes(name)).file_name());
-    let folders =
-        [folder.into(), folder.join(".debug"), Path::new(DEBUG_ROOT).join(folder.strip_prefix("/").ok()?)];
-    let by_link: Vec<_> =
-        link.iter().flat_map(|name| folders.iter().map(move |it: &PathBuf| it.join(name))).collect();
-    let matches = |bytes: &Vec<u8>| {
-        object::File::parse(&**bytes)
-            .is_ok_and(|it| it.has_debug_symbols() && it.build_id().ok().flatten() == id)
-    };
-    let mut candidates = by_link.iter().chain(&by_id).filter(|it| it.is_file());
-    let found = candidates.find_map(|it| std::fs::read(it).ok().filter(matches))?;
-    Some((by_link.into_iter().chain(by_id).next()?, found))
 }

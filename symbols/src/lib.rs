@@ -1,6 +1,7 @@
 //! Reads lines, functions and variables from an ELF file, of the host or of the device.
 
 mod calls;
+mod separate;
 mod stubs;
 mod types;
 mod unwind;
@@ -9,11 +10,13 @@ mod variables;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ops::Range;
+use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
 pub use calls::{Calls, Loaded};
 use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol, SymbolKind};
 use regex_lite::Regex;
+pub use separate::{debug_file, own_debug_file, read_regular};
 pub use types::{Scalar, Type};
 pub use unwind::Unwinding;
 pub use variables::{Address, Place, Variable};
@@ -101,15 +104,26 @@ fn line_of(location: addr2line::Location) -> Option<Line> {
 
 impl Symbols {
     pub fn parse(bytes: &[u8]) -> Self {
-        let Ok(file) = object::File::parse(bytes) else { return Self::default() };
+        Self::parse_both(bytes, bytes)
+    }
+
+    /// For a host file that was at `path`, whose debug info may lie beside it.
+    pub fn parse_host(path: &Path, bytes: &[u8], read: impl Fn(&Path) -> Option<Vec<u8>>) -> Self {
+        Self::parse_both(bytes, own_debug_file(path, bytes, read).as_ref().map_or(bytes, |it| &it.1))
+    }
+
+    fn parse_both(bytes: &[u8], debug: &[u8]) -> Self {
+        let (Ok(file), Ok(debug)) = (object::File::parse(bytes), object::File::parse(debug)) else {
+            return Self::default();
+        };
         let section = |id: gimli::SectionId| {
-            let data = file.section_by_name(id.name()).and_then(|section| section.uncompressed_data().ok());
+            let data = debug.section_by_name(id.name()).and_then(|section| section.uncompressed_data().ok());
             Ok::<_, ()>(Reader::new(Arc::from(&*data.unwrap_or_default()), gimli::LittleEndian))
         };
         let dwarf = gimli::Dwarf::load(section).ok().map(Arc::new);
         let dwarf = dwarf.and_then(|it| Some((it.clone(), addr2line::Context::from_arc_dwarf(it).ok()?)));
 
-        let symbols = file.symbols().chain(file.dynamic_symbols());
+        let symbols = debug.symbols().chain(file.dynamic_symbols());
         let mut functions: Vec<_> = symbols
             .filter(|symbol| symbol.kind() == SymbolKind::Text && symbol.size() > 0)
             .filter_map(|it| {

@@ -42,6 +42,14 @@ fn pack_finds_separate_debug_info_and_its_sources() {
         ["a b.c", "a.debug"].map(|it| folder.path().join(it))
     );
     assert_eq!(trace.read_blob(&files[0].contents).unwrap(), source.as_bytes());
+
+    folder.close().unwrap();
+    let steps = ["-e", "tbreak main", "-e", "continue", "-e", "next", "-e", "reverse-next"];
+    for debugger in [&["--batch"][..], &["--batch", "--gdb"]] {
+        let shown = recording.run("replay", &[debugger, &steps].concat()).stdout;
+        let line = regex_lite::Regex::new(r"(?s)reverse-next\n(.*\n)?(-> )?2\s+return 0;").unwrap();
+        assert!(line.is_match(&shown), "{shown}");
+    }
 }
 
 #[test]

@@ -134,7 +134,7 @@ impl Lister<'_> {
     /// A lane in a library's function, as HIP's barrier is one, counts as being at the user's call of it.
     fn state(&self, lane: LaneId) -> (State, Option<CodeAddr>) {
         let (state, pc) = self.innermost_state(lane);
-        if pc.is_none_or(|pc| self.users_line(pc).is_some() || self.module.line(pc).is_none()) {
+        if pc.is_none_or(|pc| self.users_line(pc).is_some()) {
             return (state, pc);
         }
         let returns = self.execution.return_addresses(lane).into_iter();
@@ -172,7 +172,12 @@ impl Lister<'_> {
             let end = (start + group - 1).min(last);
             let states = (start..=if has_begun { end } else { start })
                 .map(|thread| self.state(LaneId { block, thread }));
-            let Some((state, pc)) = states.filter(is_wanted).min() else { continue };
+            // A group has exited only once all of it has.
+            let wanted = match self.filter.state {
+                Some(State::Exited) => states.min().filter(is_wanted),
+                _ => states.filter(is_wanted).min(),
+            };
+            let Some((state, pc)) = wanted else { continue };
             match runs.last_mut() {
                 Some(run) if (run.state, run.pc, run.threads.end() + 1) == (state, pc, start) => {
                     run.threads = *run.threads.start()..=end;

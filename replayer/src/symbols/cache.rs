@@ -7,7 +7,7 @@ use std::rc::Rc;
 use rewarp_host::replay::Mapping;
 use rewarp_schema::{CodeAddr, ModuleId};
 
-use super::{Loaded, Symbols};
+use super::{Loaded, Symbols, read_regular};
 use crate::engine::Modules;
 use crate::scratch::Scratch;
 
@@ -29,7 +29,9 @@ impl SymbolCache {
         let mut find = || {
             let mapping = mappings.iter().find(|it| pc.wrapping_sub(it.start.0) < it.len)?;
             let path = locate(mapping.path.as_ref()?)?;
-            let parse = |path: &PathBuf| Rc::new(Symbols::parse(&std::fs::read(path).unwrap_or_default()));
+            let parse = |path: &PathBuf| {
+                Rc::new(Symbols::parse_host(path, &read_regular(path).unwrap_or_default(), read_regular))
+            };
             let symbols = self.host.entry(path).or_insert_with_key(parse).clone();
             Loaded::mapped(symbols, mapping.offset.checked_add(pc - mapping.start.0)?, pc)
         };
