@@ -162,8 +162,16 @@ pub fn pair(registers: &[Row], row: usize) -> Mask {
     u64::from(registers[row][0]) | u64::from(registers[row + 1][0]) << 32
 }
 
+/// Masks and flags often stay as they are, and a look costs less than a row of stores.
+#[inline(always)]
+pub fn set_scalar(registers: &mut [Row], row: usize, word: u32) {
+    if registers[row][0] != word {
+        registers[row] = splat(word);
+    }
+}
+
 #[inline(always)]
 pub fn set_pair(registers: &mut [Row], row: usize, value: u64) {
-    registers[row] = splat(value as u32);
-    registers[row + 1] = splat((value >> 32) as u32);
+    set_scalar(registers, row, value as u32);
+    set_scalar(registers, row + 1, (value >> 32) as u32);
 }

@@ -15,7 +15,7 @@ use rewarp_simt::{Flow, Pc, first, vectorised};
 
 use crate::decode::{Encoding, Instruction, Operand};
 use crate::module::Amdgpu;
-use crate::registers::{self, EXEC, LANES, Layout, SCC, Source, pair, set_pair, splat};
+use crate::registers::{self, EXEC, LANES, Layout, SCC, Source, pair, set_pair, set_scalar};
 use crate::table::scalar::{In, Out, Scalar};
 use crate::table::{Action, Family, Type};
 
@@ -115,11 +115,11 @@ impl Placed<'_> {
                 });
                 match words[0] {
                     0 => {}
-                    1 => rows[d] = splat(value as u32),
+                    1 => set_scalar(rows, d, value as u32),
                     _ => set_pair(rows, d, value),
                 }
                 if let Some(scc) = scc {
-                    rows[SCC] = splat(scc.into());
+                    set_scalar(rows, SCC, scc.into());
                 }
                 if let Some(exec) = exec {
                     set_pair(rows, EXEC, exec);
