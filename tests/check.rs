@@ -258,8 +258,16 @@ fn other_shapes_of_fault_are_found() {
 
 #[test]
 fn other_shapes_of_fault_are_found_in_hip() {
-    let both =
-        ["far_buffer", "stored_pointer", "halo", "shared_tail", "neighbour_lane", "late_zero", "hasty_flag"];
+    let both = [
+        "far_buffer",
+        "stored_pointer",
+        "halo",
+        "shared_tail",
+        "neighbour_lane",
+        "late_zero",
+        "hasty_flag",
+        "summed_roots",
+    ];
     let unoptimised = |name: &str| both.contains(&name) || ["module_array", "negative_base"].contains(&name);
     expect_shapes(&build_as_hip(SHAPES, Hip::Five, &["-g", "-O0"]), unoptimised);
     expect_shapes(&build_as_hip(SHAPES, Hip::Seven, &["-g", "-O2"]), |name| both.contains(&name));

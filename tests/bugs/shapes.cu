@@ -132,6 +132,11 @@ KERNEL(negative_base) {
   ((float *)fresh)[T] = powf(a[T] - (fixed ? 0 : 3), 0.5f * one);  // BUG negative_base nan
 }
 
+KERNEL(summed_roots) {
+  float root = sqrtf(a[T] - (fixed ? 0 : 3));  // BUG summed_roots nan
+  atomicAdd((float *)b, root);
+}
+
 KERNEL(null_member) {
   View *view = fixed || !one ? (View *)a : nullptr;
   fresh[T] = view->step;  // BUG null_member out-of-bounds
@@ -200,7 +205,7 @@ int main(int count, char **words) {
   RUN(module_array, 1, 1) RUN(neighbour_lane, 1, 128) RUN(reused_tile, 1, 128) RUN(histogram, 1, 128)
   RUN(late_zero, 1, 128) RUN(hasty_flag, 2, 64) RUN(next_block, 2, 128) RUN(unset_local, 1, 64)
   RUN(unset_index, 1, 1) RUN(uneven_loop, 1, 128) RUN(zero_norm, 1, 64) RUN(log_of_zero, 1, 64)
-  RUN(negative_base, 1, 64) RUN(null_member, 1, 64)
+  RUN(negative_base, 1, 64) RUN(summed_roots, 1, 8) RUN(null_member, 1, 64)
   CALL(branches) CALL(copied_gap) CALL(copied_infinity) CALL(no_memory) CALL(early_string)
   return cudaDeviceSynchronize() != cudaSuccess;
 }

@@ -238,7 +238,13 @@ impl Placed<'_> {
             Kind::Store { .. } => Meaning { role: Role::Store, ..access },
             Kind::Atomic { tallies, .. } => {
                 let role = if tallies { Role::Tally } else { Role::Opaque };
-                Meaning { role, strong: true, releases: !tallies, ..access }
+                let (name, mut inputs) = (&it.spec.name, access.inputs);
+                // In shared memory, the value to compare comes first.
+                if name.contains("cmpst") {
+                    inputs.reverse();
+                }
+                let swaps = ["swap", "cmpst", "wrxchg"].iter().any(|part| name.contains(part));
+                Meaning { role, inputs, swaps, strong: true, releases: !tallies, ..access }
             }
             Kind::GridBarrier => {
                 Meaning { role: Role::Opaque, strong: true, releases: true, ..Meaning::default() }

@@ -98,6 +98,8 @@ pub struct Meaning {
     pub floats: Option<(Float, Float)>,
     /// It accesses memory in a way that is meant to meet other threads' accesses.
     pub strong: bool,
+    /// It is an atomic update that may store its first input, as the loops that add floats on AMD's GPUs do.
+    pub swaps: bool,
     /// It publishes the writes before it, as a fence does.
     pub releases: bool,
     /// It may give the NaN with which a library function refuses its argument.

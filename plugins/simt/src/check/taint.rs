@@ -312,7 +312,7 @@ impl<const W: usize> Checker<'_, W> {
             let (count, followed) = if meaning.role == Role::Store {
                 (inputs.len(), true)
             } else {
-                (1, meaning.role == Role::Tally)
+                (1, meaning.role == Role::Tally || meaning.swaps)
             };
             let size = access.size / count.max(1) as u32;
             for index in 0..count {
