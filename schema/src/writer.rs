@@ -2,14 +2,18 @@
 
 use std::collections::HashMap;
 use std::fs::File;
+use std::hash::{BuildHasher, RandomState};
 use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
+use twox_hash::XxHash3_128;
+use twox_hash::xxhash3_128::DEFAULT_SECRET_LENGTH;
+
 use crate::DeviceAddr;
 use crate::blob::{CHUNK_BYTES, ZEROS};
 use crate::device::Pages;
-use crate::frame::{self, Digest, Stream};
+use crate::frame::Stream;
 use crate::output::Output;
 use crate::{Blob, DeviceRecord, Error, EventIndex, Header, HostEvent, Outcome, StoredFile, Trace, limits};
 
@@ -24,7 +28,9 @@ const REMEMBERED_CHUNKS: usize = 7 << 19;
 /// A trace being written. Without [`TraceWriter::finish`], it stays readable but incomplete.
 pub struct TraceWriter {
     output: Arc<Output>,
-    chunks: HashMap<Digest, u64>,
+    chunks: HashMap<[u64; 2], u64>,
+    /// For the hashes in `chunks`. It is random, so that no data can be prepared to collide.
+    secret: [u8; DEFAULT_SECRET_LENGTH],
     chunk_bytes: u64,
     next_event: EventIndex,
 }
@@ -70,7 +76,9 @@ impl TraceWriter {
         let output = Output::start(file, level, frame_bytes).map_err(Error::Write)?;
         output.message(Stream::Header, header)?;
         output.flush()?;
-        Ok(Self { output, chunks: HashMap::new(), chunk_bytes: 0, next_event: EventIndex(0) })
+        let random = RandomState::new();
+        let secret = std::array::from_fn(|place| random.hash_one(place) as u8);
+        Ok(Self { output, chunks: HashMap::new(), secret, chunk_bytes: 0, next_event: EventIndex(0) })
     }
 
     /// Puts `bytes` in the chunk store. Chunks that are already there, or all zeros, take no space.
@@ -118,7 +126,9 @@ impl TraceWriter {
         if chunk == &[0; CHUNK_BYTES][..chunk.len()] {
             return Ok(ZEROS);
         }
-        let digest = frame::digest(chunk);
+        let digest =
+            XxHash3_128::oneshot_with_secret(&self.secret, chunk).expect("the secret is long enough");
+        let digest = [digest as u64, (digest >> 64) as u64];
         if let Some(&offset) = self.chunks.get(&digest) {
             return Ok(offset);
         }

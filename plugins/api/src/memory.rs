@@ -125,10 +125,10 @@ impl DeviceMemory {
     pub fn write(&mut self, address: DeviceAddr, bytes: &[u8]) -> Result<(), MemoryError> {
         self.check(address, bytes.len() as u64)?;
         for (at, within, part) in pieces(address, bytes.len() as u64) {
-            if within.len() == PAGE_SIZE {
-                *self.pages.get_mut(at.0 / PAGE) = Page::Zero;
+            match bytes[part.clone()].try_into() {
+                Ok(whole) => *self.pages.get_mut(at.0 / PAGE) = Page::holding(whole),
+                Err(_) => self.page_mut(at)?[within].copy_from_slice(&bytes[part]),
             }
-            self.page_mut(at)?[within].copy_from_slice(&bytes[part]);
         }
         Ok(())
     }
@@ -205,7 +205,9 @@ impl DeviceMemory {
     /// The time taken follows the change, not the size of the memory.
     pub fn changed_pages(&self, earlier: &DeviceMemory) -> Vec<DeviceAddr> {
         let mut numbers = Vec::new();
-        self.pages.differences(&earlier.pages, 0, &mut numbers);
+        if !self.pages.is_same(&earlier.pages) {
+            self.pages.differences(&earlier.pages, 0, &mut numbers);
+        }
         numbers.into_iter().map(|number| DeviceAddr(number * PAGE)).collect()
     }
 }

@@ -31,6 +31,10 @@ pub(super) struct Deferred {
 }
 
 impl Page {
+    pub fn holding(bytes: &PageBytes) -> Self {
+        Page::Held(Arc::new(*bytes))
+    }
+
     pub fn deferred(load: Loader) -> Self {
         Page::Deferred(Arc::new(Deferred { load, loaded: OnceLock::new() }))
     }
@@ -81,7 +85,9 @@ pub(super) trait Node: Clone + Default {
     /// Drops the pages from `first` to `last`, which count from this node's first page.
     fn clear(&mut self, first: u64, last: u64);
 
-    /// Appends the numbers of the pages that the two trees do not share.
+    fn is_same(&self, other: &Self) -> bool;
+
+    /// Appends the numbers of the pages that the two trees, which are not the same, do not share.
     fn differences(&self, other: &Self, base: u64, into: &mut Vec<u64>);
 }
 
@@ -102,16 +108,17 @@ impl Node for Page {
         *self = Page::Zero;
     }
 
-    fn differences(&self, other: &Self, base: u64, into: &mut Vec<u64>) {
-        let shared = match (self, other) {
+    fn is_same(&self, other: &Self) -> bool {
+        match (self, other) {
             (Page::Zero, Page::Zero) => true,
             (Page::Held(a), Page::Held(b)) => Arc::ptr_eq(a, b),
             (Page::Deferred(a), Page::Deferred(b)) => Arc::ptr_eq(a, b),
             _ => false,
-        };
-        if !shared {
-            into.push(base);
         }
+    }
+
+    fn differences(&self, _: &Self, base: u64, into: &mut Vec<u64>) {
+        into.push(base);
     }
 }
 
@@ -151,13 +158,14 @@ impl<T: Node> Node for Table<T> {
         }
     }
 
+    fn is_same(&self, other: &Self) -> bool {
+        self.0.as_deref().map(std::ptr::from_ref) == other.0.as_deref().map(std::ptr::from_ref)
+    }
+
     fn differences(&self, other: &Self, base: u64, into: &mut Vec<u64>) {
-        if self.0.as_ref().map(Arc::as_ptr) == other.0.as_ref().map(Arc::as_ptr) {
-            return;
-        }
-        let absent = T::default();
-        for index in 0..FAN {
-            let [a, b] = [self, other].map(|table| table.0.as_ref().map_or(&absent, |all| &all[index]));
+        let [ours, theirs] = [self, other].map(|table| table.0.clone().unwrap_or_else(Self::empty));
+        for (index, (a, b)) in ours.iter().zip(theirs.iter()).enumerate().filter(|(_, (a, b))| !a.is_same(b))
+        {
             a.differences(b, base + ((index as u64) << T::BITS), into);
         }
     }
