@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use rewarp_testing::{Recording, run, tool};
+use rewarp_testing::{Recording, rewarp, run, tool};
 
 #[test]
 fn a_saved_cache_serves_only_the_code_that_it_was_made_from() {
@@ -42,4 +42,10 @@ fn a_saved_cache_serves_only_the_code_that_it_was_made_from() {
     bytes[middle..].fill(0);
     fs::write(&saved, bytes).unwrap();
     check(&[], 4);
+
+    // That saved a cache which still stops at `popcnt`, and a replay reads it.
+    let elsewhere =
+        Recording::with(|record| record.env("XDG_CACHE_HOME", &source).arg(&program).arg("count"));
+    run(rewarp().env("XDG_CACHE_HOME", folder.path()).args(["replay", "--run"]).arg(&elsewhere.trace))
+        .expect_status(4);
 }

@@ -16,10 +16,18 @@ use crate::translate::{Cache, Mode, Shelf};
 const KEPT_CACHES: usize = 16;
 const KEPT_CODE_BYTES: u64 = 40 << 20;
 
+/// Whether a syscall of the process may go ahead unseen.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Trust {
+    Trusted,
+    Sealed,
+}
+
 /// There is one for a whole process tree. The program can write it, so nothing in it is trusted.
 pub struct Context {
     pub memory: SharedMemory,
     pub routines: Routines,
+    pub trust: Trust,
     shelf: Option<Shelf>,
     /// The epoch of the cache into which the return table points.
     epoch: Cell<u64>,
@@ -28,11 +36,12 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn new(routines: Routines, shelf: Option<Shelf>) -> Result<Self> {
+    pub fn new(routines: Routines, trust: Trust) -> Result<Self> {
         Ok(Self {
             memory: SharedMemory::new(CONTEXT_BYTES as usize).to("make shared memory")?,
             routines,
-            shelf,
+            trust,
+            shelf: Shelf::find(),
             epoch: Cell::new(0),
             caches: RefCell::default(),
         })

@@ -11,7 +11,7 @@ use libc::{
 };
 use rewarp_schema::host::Effect;
 
-use crate::context::Context;
+use crate::context::{Context, Trust};
 use crate::error::Attempt;
 use crate::regions::{Regions, remapped_by, written_by};
 use crate::registers::general_register;
@@ -20,7 +20,7 @@ use crate::sys::memory::Memory;
 use crate::sys::tracee::Tracee;
 use crate::translate::layout::*;
 use crate::translate::source::Source;
-use crate::translate::{Cache, Exit, Mode, Reason, unique_number};
+use crate::translate::{Cache, Exit, Mode, Reason, handover, unique_number};
 use crate::{Error, Result};
 
 /// After this many clashes with a relative's code, a space gets a cache of its own.
@@ -171,23 +171,40 @@ impl Space {
         };
         let mut entry = user_regs_struct { rip, orig_rax: NO_SYSCALL, ..*registers };
         lent.take(context, &mut entry, budget);
-        tracee.set_registers(entry).and_then(|()| tracee.resume(0)).to("resume the program")?;
+        context.set(HAS_LEFT, 0);
+        context.set(SEGMENTS_CHANGED, 0);
+        // Without new registers from here, the kernel makes whichever syscall the thread is at.
+        let known = tracee.registers_at_doorbell().filter(|_| context.trust == Trust::Trusted);
+        if !known.is_some_and(|now| handover::send(context, &now, &entry)) {
+            tracee.set_registers(entry).to("resume the program")?;
+        }
+        tracee.resume(0).to("resume the program")?;
         Ok(entry)
     }
 
     /// The program's registers and its exit, for a thread that translated code has brought to the doorbell.
-    pub fn arrive(&self, context: &Context, tracee: &mut Tracee) -> Result<Option<(user_regs_struct, Exit)>> {
-        let real = tracee.registers().to("read registers")?;
-        let number = context.get(EXIT);
-        let mut cache = self.cache.borrow_mut();
-        let Some(mut exit) = cache.exit_numbered(number).filter(|_| real.rip == DOORBELL + 2) else {
+    /// It was launched with `entry`.
+    pub fn arrive(
+        &self,
+        context: &Context,
+        tracee: &mut Tracee,
+        entry: &user_regs_struct,
+    ) -> Result<Option<(user_regs_struct, Exit)>> {
+        let rest = if context.get(SEGMENTS_CHANGED) == 0 {
+            *entry
+        } else {
+            tracee.registers().to("read registers")?
+        };
+        let (number, mut cache) = (context.get(EXIT), self.cache.borrow_mut());
+        let Some((real, mut exit)) = handover::received(context, &rest).zip(cache.exit_numbered(number))
+        else {
             return Ok(None);
         };
+        tracee.assume_registers(real);
         if number == 0 {
             exit.pc = real.r10;
         }
-        let [rax, rcx, r11] = [SAVED_RAX, SAVED_RCX, SAVED_R11].map(|slot| context.get(slot));
-        let mut registers = user_regs_struct { rax, rcx, r11, rip: exit.pc, orig_rax: NO_SYSCALL, ..real };
+        let mut registers = user_regs_struct { rip: exit.pc, orig_rax: NO_SYSCALL, ..real };
         exit.link.lent().give_back(context, &mut registers);
         if exit.link.ticks() {
             registers.eflags = cache.flags_after(self.source(), &exit, real.eflags);
@@ -196,6 +213,10 @@ impl Space {
             exit.reason = if budget == 0 { Reason::Budget } else { Reason::Branch };
         } else if matches!(exit.reason, Reason::Stale | Reason::FirstUse) {
             cache.discard(exit.pc);
+            // The exit may be from a saved cache.
+            if exit.reason == Reason::FirstUse && !cache.notes_first_uses() {
+                exit.reason = Reason::Branch;
+            }
         }
         Ok(Some((registers, exit)))
     }

@@ -10,7 +10,7 @@ use crate::error::Attempt;
 use crate::space::Pace;
 use crate::sys::tracee::Status;
 use crate::translate::layout::BUDGET;
-use crate::translate::{Exit, Reason};
+use crate::translate::{Exit, Reason, handover};
 use crate::{Error, Result};
 
 /// What a stop takes from a turn, in ticks.
@@ -98,12 +98,15 @@ impl Recorder<'_> {
         let (registers, exit, signal) = loop {
             let status = self.wait_translated(thread)?;
             let unmoved = |thread: &mut Thread| {
-                let same = |real| entry == user_regs_struct { eflags: entry.eflags, ..real };
+                let same = |real| {
+                    handover::is_waiting(&real) || entry == user_regs_struct { eflags: entry.eflags, ..real }
+                };
                 thread.tracee.registers().is_ok_and(same) && self.context.get(BUDGET) == budget
             };
             match status {
                 Status::Doorbell => {
-                    let arrival = thread.memory.borrow().space.arrive(&self.context, &mut thread.tracee)?;
+                    let arrival =
+                        thread.memory.borrow().space.arrive(&self.context, &mut thread.tracee, &entry)?;
                     let (registers, exit) = arrival.ok_or_else(escaped)?;
                     break (registers, Some(exit), None);
                 }

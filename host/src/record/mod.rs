@@ -27,7 +27,7 @@ use rewarp_schema::{Outcome, TraceWriter};
 pub use runtime::*;
 
 use self::thread::Thread;
-use crate::context::Context;
+use crate::context::{Context, Trust};
 use crate::cpu::{self, Needs, Processor};
 use crate::error::Attempt;
 use crate::sys::affinity::Pin;
@@ -35,8 +35,8 @@ use crate::sys::alarm::Alarm;
 use crate::sys::process::{self, Forwarding};
 use crate::sys::spawn::{Confinement, Failure, spawn};
 use crate::sys::tracee::Tracee;
+use crate::translate::Mode;
 use crate::translate::routines::Routines;
-use crate::translate::{Mode, Shelf};
 use crate::{Error, Result};
 
 /// What to record.
@@ -97,8 +97,10 @@ pub fn record(command: &Command, trace: &mut TraceWriter, runtime: &mut dyn Runt
     let options = &command.options;
     let mut processor = Processor::new(options.cpu);
     let mut routines = Routines::new()?;
-    fast::add_routines(&mut routines)?;
-    let context = Context::new(routines, Shelf::find())?;
+    if !options.no_fast_path {
+        fast::add_routines(&mut routines)?;
+    }
+    let context = Context::new(routines, Trust::Trusted)?;
     let alarm = Alarm::new().to("start a thread")?;
     let _pin = Pin::here();
     let tracee = start(command, Confinement::Recorded)?;
@@ -107,11 +109,7 @@ pub fn record(command: &Command, trace: &mut TraceWriter, runtime: &mut dyn Runt
         log: log::Log::new(trace),
         runtime,
         context,
-        mode: Mode {
-            fast_path: !options.no_fast_path,
-            portable: !cpu::has_wide_state(&processor.features()),
-            ..Mode::default()
-        },
+        mode: Mode { portable: !cpu::has_wide_state(&processor.features()), ..Mode::default() },
         processor,
         unused: Needs::possible(),
         threads: BTreeMap::new(),

@@ -15,7 +15,7 @@ use crate::error::Attempt;
 use crate::regions::span;
 use crate::space::reserved_error;
 use crate::sys::descriptors;
-use crate::translate::layout::{RESERVED, overlap, whole_pages};
+use crate::translate::layout::{RESERVED, STACK_TOP, overlap, whole_pages};
 use crate::{Error, Registers, Result};
 
 struct Stopped<'a, 'trace> {
@@ -23,18 +23,31 @@ struct Stopped<'a, 'trace> {
     log: &'a mut Log<'trace>,
     streams: &'a Streams,
     registers: user_regs_struct,
+    /// A word of memory that is known already, with its address.
+    known: Option<(u64, u64)>,
 }
 
 impl Recorder<'_> {
     pub(super) fn code_mapped(&mut self, thread: &mut Thread, mapping: &CodeMapping) -> Result<()> {
-        let mut program =
-            Stopped { registers: thread.registers, thread, log: &mut self.log, streams: &self.streams };
+        let mut program = Stopped {
+            registers: thread.registers,
+            thread,
+            log: &mut self.log,
+            streams: &self.streams,
+            known: None,
+        };
         self.runtime.code_mapped(&mut program, mapping).map_err(|error| Error::Unsupported(error.0))
     }
 
     pub(super) fn trap(&mut self, thread: &mut Thread, id: u32) -> Result<()> {
-        let mut program =
-            Stopped { registers: thread.registers, thread, log: &mut self.log, streams: &self.streams };
+        let known = Some((thread.registers.rsp, self.context.get(STACK_TOP)));
+        let mut program = Stopped {
+            registers: thread.registers,
+            thread,
+            log: &mut self.log,
+            streams: &self.streams,
+            known,
+        };
         let outcome = self.runtime.trap(&mut program, TrapId(id));
         let registers = program.registers;
         match outcome.map_err(|error| Error::Unsupported(error.0))? {
@@ -91,12 +104,17 @@ impl Program for Stopped<'_, '_> {
     }
 
     fn read(&self, at: HostAddr, buffer: &mut [u8]) -> Result<()> {
+        if let Some((_, word)) = self.known.filter(|&(address, _)| (address, 8) == (at.0, buffer.len())) {
+            buffer.copy_from_slice(&word.to_le_bytes());
+            return Ok(());
+        }
         self.check_accessible(at, buffer.len())?;
         self.thread.space().memory.read(at.0, buffer)
     }
 
     fn write(&mut self, at: HostAddr, bytes: &[u8]) -> Result<()> {
         self.check_accessible(at, bytes.len())?;
+        self.known.take_if(|(address, _)| overlap(&span(*address, 8), &span(at.0, bytes.len() as u64)));
         self.thread.space().memory.write(at.0, bytes)?;
         self.log.bytes(self.thread, at.0, bytes)
     }
@@ -115,6 +133,7 @@ impl Program for Stopped<'_, '_> {
         if overlap(&span(at.0, len), &RESERVED) {
             return Err(reserved_error());
         }
+        self.known = None;
         self.thread.tracee.inject(libc::SYS_munmap, &[at.0, len]).to("unmap memory in the program")?;
         self.log.effect(self.thread, Effect::Unmap { at, len: whole_pages(len) });
         Ok(())

@@ -32,13 +32,13 @@ impl Machine {
         let (thread, stub) = self.world.parts(tid)?;
         let mode = Mode { foreign_estimates: self.estimates.is_some(), ..stub.space.cache.borrow().mode() };
         stub.space.cache.borrow_mut().set_mode(mode);
-        stub.space.launch(&self.context, &mut stub.tracee, &thread.registers, pace)?;
+        let entry = stub.space.launch(&self.context, &mut stub.tracee, &thread.registers, pace)?;
         let arrival = loop {
             match stub.tracee.wait().to("wait for the replayed process")? {
                 Status::Doorbell => {
                     break stub
                         .space
-                        .arrive(&self.context, &mut stub.tracee)?
+                        .arrive(&self.context, &mut stub.tracee, &entry)?
                         .map(|(at, exit)| (at, Halt::Exit(exit)));
                 }
                 Status::Signal(signal) if stub.tracee.is_fault(signal).unwrap_or(true) => {

@@ -26,7 +26,7 @@ use rewarp_schema::{Blob, EventIndex, HostAddr, Pid, Ticks, Tid, Trace};
 use self::backing::{Backings, SharedContents};
 use self::stub::Stub;
 use self::world::{ThreadState, World};
-use crate::context::Context;
+use crate::context::{Context, Trust};
 use crate::cpu::estimates::Estimates;
 use crate::regions::span;
 use crate::sys::affinity::Pin;
@@ -76,7 +76,7 @@ impl Machine {
             ));
         }
         crate::sys::process::allow_many_files();
-        let (_pin, context) = (Pin::here(), Context::new(Routines::new()?, None)?);
+        let (_pin, context) = (Pin::here(), Context::new(Routines::new()?, Trust::Sealed)?);
         let first = trace.event(EventIndex(0))?;
         let pid = options.process.unwrap_or(Pid(first.tid.0));
         let began = match pid.0 == first.tid.0 && !options.from_last_exec {

@@ -88,6 +88,16 @@ impl Tracee {
         Ok(*self.registers.insert(registers))
     }
 
+    /// Saves asking the kernel.
+    pub fn assume_registers(&mut self, registers: user_regs_struct) {
+        self.registers = Some(registers);
+    }
+
+    /// If the thread stands at one, and they are known without asking.
+    pub fn registers_at_doorbell(&self) -> Option<user_regs_struct> {
+        self.registers.filter(|_| self.at_doorbell)
+    }
+
     pub fn set_registers(&mut self, mut registers: user_regs_struct) -> io::Result<()> {
         // SAFETY: the request reads a `user_regs_struct`.
         unsafe { self.exchange(libc::PTRACE_SETREGS, 0, &mut registers)? };

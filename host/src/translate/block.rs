@@ -62,9 +62,12 @@ impl Block<'_> {
             }
             let own = &bytes[offset..decoder.position()];
             if let Some(reason) = instruction::needs_supervisor(&instruction, own) {
-                if reason == Reason::Syscall && self.cache.mode.fast_path {
+                if reason == Reason::Syscall {
                     self.fast_syscall(&instruction);
                     continue;
+                }
+                if let Reason::Trap(_) = reason {
+                    self.note_stack_top(pc);
                 }
                 self.leave(reason, pc);
                 break;
@@ -90,6 +93,9 @@ impl Block<'_> {
                 FlowControl::Return | FlowControl::IndirectBranch => break self.indirect(&instruction),
                 _ => {
                     let displacement = || decoder.get_constant_offsets(&instruction).displacement_offset();
+                    if instruction::changes_segment(&instruction) {
+                        self.cache.hot.store_dword(SEGMENTS_CHANGED, 1);
+                    }
                     self.mark(pc);
                     self.ordinary(&instruction, own, displacement);
                     self.lent = self.lent.without(uses.overwritten);
@@ -271,6 +277,14 @@ impl Block<'_> {
             self.encode(&in_use);
         }
         self.cache.hot.load(register, BORROWED);
+    }
+
+    /// A trap nearly always returns to its caller, and this saves the supervisor a syscall.
+    fn note_stack_top(&mut self, pc: u64) {
+        self.lend(Lent::of(SPARE));
+        self.mark(pc);
+        self.cache.hot.load_stack_top();
+        self.cache.hot.store(STACK_TOP, SPARE);
     }
 
     fn fast_syscall(&mut self, instruction: &Instruction) {

@@ -126,6 +126,10 @@ impl Cache {
         self.finish_changes();
     }
 
+    pub fn notes_first_uses(&self) -> bool {
+        self.unused != Needs::default()
+    }
+
     fn finish_changes(&mut self) {
         if self.cold.here() + HEADROOM > COLD.end { self.clear() } else { self.commit() }
     }

@@ -111,6 +111,12 @@ pub fn x87_pointer_offset(instruction: &Instruction) -> Option<i64> {
     }
 }
 
+pub fn changes_segment(instruction: &Instruction) -> bool {
+    use Mnemonic::{Lfs, Lgs, Lss, Wrfsbase, Wrgsbase};
+    instruction.op0_register().is_segment_register()
+        || matches!(instruction.mnemonic(), Wrfsbase | Wrgsbase | Lfs | Lgs | Lss)
+}
+
 pub fn is_xsave(instruction: &Instruction) -> bool {
     matches!(instruction.code(), Code::Xsave_mem | Code::Xsave64_mem)
 }

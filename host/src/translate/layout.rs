@@ -14,11 +14,6 @@ pub const STUBS: u64 = 0x7000_0000;
 pub const STUBS_BYTES: u64 = 0x1_0000;
 /// A `syscall` instruction that stops the thread.
 pub const DOORBELL: u64 = STUBS;
-/// Saves what `syscall` clobbers, and rings the doorbell.
-pub const LEAVE: u64 = STUBS + 0x40;
-/// Ways into [`LEAVE`] for code that has saved `rax`, or `rcx` too.
-pub const LEAVE_RAX_SAVED: u64 = LEAVE + 7;
-pub const LEAVE_BOTH_SAVED: u64 = LEAVE + 14;
 /// Where an indirect branch goes if its target has no translation.
 pub const MISS: u64 = STUBS + 0x80;
 /// The one `syscall` instruction that a recording lets pass unseen.
@@ -41,6 +36,13 @@ pub const STEP_BY_CALL: u64 = STUBS + 0x620;
 pub const MISS_BY_CALL: u64 = STUBS + 0x630;
 /// What an empty entry of the return table holds.
 pub const NO_RETURN: u64 = STUBS + 0x660;
+/// Saves the registers, and goes to [`BELL`].
+pub const LEAVE: u64 = STUBS + 0x700;
+/// Ways into [`LEAVE`] for code that has saved `rax`, or `rcx` too.
+pub const LEAVE_RAX_SAVED: u64 = LEAVE + 7;
+pub const LEAVE_BOTH_SAVED: u64 = LEAVE + 14;
+/// Stops the thread as [`DOORBELL`] does. Then it loads the registers and goes on.
+pub const BELL: u64 = STUBS + 0x800;
 /// Tries a syscall without stopping.
 pub const FAST_PATH: u64 = STUBS + 0x1000;
 
@@ -51,10 +53,18 @@ pub const CONTEXT_BYTES: u64 = BUFFER + BUFFER_BYTES - CONTEXT;
 pub const BUDGET: u64 = CONTEXT;
 /// Which exit was taken.
 pub const EXIT: u64 = CONTEXT + 0x08;
-pub const SAVED_RAX: u64 = CONTEXT + 0x10;
-pub const SAVED_RCX: u64 = CONTEXT + 0x18;
-pub const SAVED_R11: u64 = CONTEXT + 0x20;
-pub const SAVED_RSP: u64 = CONTEXT + 0x28;
+/// Nonzero once the thread has come through [`LEAVE`].
+pub const HAS_LEFT: u64 = CONTEXT + 0x10;
+/// Nonzero if it may have changed a segment register or its base.
+pub const SEGMENTS_CHANGED: u64 = CONTEXT + 0x18;
+/// At a trap, the word to which `rsp` points.
+pub const STACK_TOP: u64 = CONTEXT + 0x20;
+/// The general registers, by number.
+pub const REGISTERS: u64 = CONTEXT + 0x80;
+pub const SAVED_RAX: u64 = REGISTERS;
+pub const SAVED_RCX: u64 = REGISTERS + 8;
+pub const SAVED_RSP: u64 = REGISTERS + 4 * 8;
+pub const SAVED_R11: u64 = REGISTERS + 11 * 8;
 /// A register that one instruction's translation borrows.
 pub const BORROWED: u64 = SAVED_RAX;
 /// The address of the access being checked.

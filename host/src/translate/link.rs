@@ -17,7 +17,7 @@ use super::lent::{COUNTER, Lent, SPARE};
 
 /// How far before the code to which a call returns the program's own return address lies, as an immediate.
 pub const RETURN_ADDRESS_BEFORE: u8 = 13;
-const CALL_STUB_BYTES: u64 = 16;
+pub const CALL_STUB_BYTES: u64 = 16;
 
 /// How code is arrived at. Ticks are counted at the target, so that a branch which is not taken costs nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, borsh::BorshSerialize, borsh::BorshDeserialize)]
@@ -54,6 +54,11 @@ impl Code {
         // pop rcx; push r10; movzx r10d, sp; mov [RETURN_TABLE + (r10 + 8) * 4], ecx
         self.raw(&[0x59, 0x41, 0x52, 0x44, 0x0f, 0xb7, 0xd4, 0x42, 0x89, 0x0c, 0x95]);
         self.dword(RETURN_TABLE.start + 8 * 4);
+    }
+
+    /// `mov r10, [rsp]`
+    pub fn load_stack_top(&mut self) {
+        self.raw(&[0x4c, 0x8b, 0x14, 0x24]);
     }
 
     /// `mov [rsp], rcx`
@@ -189,8 +194,7 @@ impl Block<'_> {
         let is_return = instruction.flow_control() == FlowControl::Return;
         let is_plain_return = is_return && instruction.op_count() == 0 && !self.once;
         if is_plain_return {
-            // mov r10, [rsp]
-            self.cache.hot.raw(&[0x4c, 0x8b, 0x14, 0x24]);
+            self.cache.hot.load_stack_top();
         } else if is_return {
             // pop r10; lea rsp, [rsp + operand]
             self.cache.hot.raw(&[0x41, 0x5a, 0x48, 0x8d, 0xa4, 0x24]);

@@ -5,6 +5,7 @@ mod block;
 mod blocks;
 mod cache;
 mod emit;
+pub mod handover;
 mod instruction;
 pub mod layout;
 mod lent;
@@ -68,7 +69,6 @@ pub enum Watching {
 /// What a cache's translations do besides running the program.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Mode {
-    pub fast_path: bool,
     /// `xsave` stores only what x86-64-v3 has.
     pub portable: bool,
     /// Estimates such as `rcpps` stop, since this CPU has other results than the recording's.

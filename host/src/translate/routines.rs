@@ -3,6 +3,7 @@
 use iced_x86::code_asm::*;
 
 use super::emit::{Code, JRCXZ};
+use super::handover;
 use super::layout::*;
 use super::link::RETURN_ADDRESS_BEFORE;
 use crate::{Error, Result};
@@ -16,7 +17,10 @@ impl Routines {
     pub fn new() -> Result<Self> {
         let mut routines = Self(vec![0; (FAST_PATH - STUBS) as usize]);
         routines.add(DOORBELL, |a| a.syscall().and_then(|()| a.ud2()))?;
-        routines.add(LEAVE, leave)?;
+        routines.add(LEAVE, |a| a.db(&handover::leave().bytes))?;
+        routines.add(BELL, |a| a.db(&handover::bell().bytes))?;
+        // Only a recording has a real one.
+        routines.add(FAST_PATH, |a| a.jmp(LEAVE))?;
         routines.add(MISS, |a| a.mov(dword_ptr(EXIT), 0).and_then(|()| a.jmp(LEAVE)))?;
         routines.add(RETURN_MISS, |a| a.db(&return_routine().bytes))?;
         routines.add(LEAVE_BY_CALL, leave_by_call)?;
@@ -40,17 +44,6 @@ impl Routines {
         self.0[start..][..code.len()].copy_from_slice(&code);
         Ok(())
     }
-}
-
-fn leave(a: &mut CodeAssembler) -> Assembled {
-    // The entries lie seven bytes apart, which the assembler's own form for `rax` would not keep.
-    let mut code = Code { base: LEAVE, bytes: Vec::new() };
-    code.store(SAVED_RAX, rax.into());
-    code.store(SAVED_RCX, rcx.into());
-    a.db(&code.bytes)?;
-    a.mov(qword_ptr(SAVED_R11), r11)?;
-    a.mov(eax, libc::SYS_getpid as u32)?;
-    a.jmp(DOORBELL)
 }
 
 fn return_routine() -> Code {

@@ -16,6 +16,14 @@ int main(void) {
     __asm__ volatile("syscall; 1: lea 1b(%%rip), %1" : "=c"(rcx), "=r"(next), "+a"(rax) : : "r11");
     assert(rcx == next);
 
+    // A segment's base and the direction flag outlast stops.
+    uint64_t base = 0x1234000, flags;
+    __asm__ volatile("wrgsbase %0; std; rdtsc; lea -128(%%rsp), %%rsp; pushf; pop %1; lea 128(%%rsp), %%rsp; cld"
+                     : "+S"(base), "=D"(flags) : : "rax", "rdx");
+    sched_yield();
+    __asm__ volatile("rdgsbase %0" : "=r"(base));
+    assert(base == 0x1234000 && flags & 0x400);
+
     static char area[16384] __attribute__((aligned(64)));
     __asm__ volatile("fld1; fstp %%st; fnstenv 832(%0); xsave (%0)" : : "D"(area), "a"(7), "d"(0) : "memory");
     witness(area, 832 + 28);
