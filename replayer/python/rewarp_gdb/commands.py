@@ -125,7 +125,7 @@ def install() -> None:
     add_command("origin", ORIGIN_HELP, functools.partial(origin, session))
     for name in ("when", "goto", "bookmark", "save-core"):
         add_command(name, session.monitor.run(f"{name} --help"), functools.partial(session.ask_server, name))
-    add_command("rewarp-prepare", "Runs before each motion.", lambda it: session.prepare(it == "step"))
+    add_command("rewarp-prepare", "Runs before each motion.", session.before_motion)
     add_command("rewarp-settle", "Runs after each motion.", lambda _: session.after_motion())
     gdb.events.stop.connect(session.note_stop)
     gdb.events.before_prompt.connect(session.before_prompt)

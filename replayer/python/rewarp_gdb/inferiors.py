@@ -28,6 +28,10 @@ def thread_id(thread: gdb.InferiorThread) -> int:
     return int(thread.ptid[1] or thread.ptid[2])
 
 
+def gpu_threads() -> list[gdb.InferiorThread]:
+    return [thread for it in gdb.inferiors() if it.num == 2 for thread in it.threads()]
+
+
 def forget_state() -> None:
     quiet("maintenance flush register-cache")
     quiet("thread find ^$")

@@ -13,7 +13,7 @@ from rewarp_monitor import (
 )
 
 from .breakpoints import Breakpoints
-from .inferiors import forget_state, name_of, quiet, quote, side_now, thread_id
+from .inferiors import forget_state, gpu_threads, name_of, quiet, quote, side_now, thread_id
 
 # The server puts this package beside its sockets.
 FOLDER = Path(__file__).parent.parent
@@ -34,6 +34,7 @@ SETTINGS = (
     "stack-cache off",
 )
 MOST_LIBRARY_FRAMES = 32
+UNKNOWN_LANE = "gpu"
 
 
 def system_root(libraries: list[str]) -> Path:
@@ -105,6 +106,12 @@ class Session:
         self.breakpoints.reword_host_conditions()
         self.monitor.select(side_now(), self.threads, self.breakpoints.device_conditions(), stepping)
 
+    def before_motion(self, kind: str) -> None:
+        self.prepare(stepping=kind == "step")
+        # GDB would announce the stop with the name of the lane that the thread stood for before.
+        for thread in gpu_threads() if kind == "run" and not self.busy else ():
+            thread.name = UNKNOWN_LANE
+
     def is_users(self, frame: gdb.Frame) -> bool:
         source = frame.find_sal().symtab
         if not source or self.library.search(source.fullname()):
@@ -163,16 +170,16 @@ class Session:
             self.busy = False
         gdb.write(answer["text"])
         self.threads, side = answer["threads"], answer["side"]
-        if announced and not resumed:
+        is_unnamed = any(it.name == UNKNOWN_LANE for it in gpu_threads())
+        for thread in gpu_threads() if is_unnamed or side == "gpu" else ():
+            thread.name = name_of(thread)
+        if announced and not resumed and not (is_unnamed and side == "gpu"):
             return
         number = SIDES.index(side) + 1
         quiet(f"inferior {number}")
         for thread in gdb.selected_inferior().threads():
             if thread_id(thread) == self.threads[number - 1]:
                 thread.switch()
-        if side == "gpu":
-            for thread in gdb.selected_inferior().threads():
-                thread.name = name_of(thread)
         if not gdb.selected_thread():
             gdb.write(f"[{answer['reason']}]\n")
         elif side != announced or side in resumed:
@@ -180,6 +187,8 @@ class Session:
             if answer["reason"] == "last write":
                 self.select_users_frame()
             gdb.execute("frame")
+        elif is_unnamed and side == "gpu":
+            gdb.write(f"[gpu, {name_of(gdb.selected_thread())}: {answer['reason']}]\n")
         elif answer["reason"] not in ("step", "breakpoint"):
             gdb.write(f"[{answer['reason']}]\n")
 

@@ -43,5 +43,8 @@ break dot.cu:27
 reverse-continue
 #> gpu, block\(7,0,0\) thread\(0,0,0\): breakpoint
 #> ^27\s
+reverse-continue
+#> \[gpu, block\(6,0,0\) thread\(0,0,0\): breakpoint
+#! block\(7
 goto start
 #> start of the recording
