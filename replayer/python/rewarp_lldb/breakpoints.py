@@ -21,6 +21,7 @@ PROPERTIES = (
     ("IsOneShot", "SetOneShot"),
     ("GetAutoContinue", "SetAutoContinue"),
 )
+CONDITION = 1
 
 # An address means something else in the other target.
 MIRRORED_RESOLVERS = ("FileAndLine", "SymbolName", "SourceRegex")
@@ -48,6 +49,21 @@ def set_properties(breakpoint: lldb.SBBreakpoint, values: list[Any]) -> None:
         for line in lines:
             commands.AppendString(line)
         breakpoint.SetCommandLineCommands(commands)
+
+
+def warn_of_kept_condition(host: lldb.SBBreakpoint, old: str | None, new: str | None) -> None:
+    """The server decides most device conditions, so this is the host's trouble above all."""
+    if (
+        old
+        and new
+        and old != new
+        and any(it.IsEnabled() for it in host)
+        and " 22." in lldb.SBDebugger.GetVersionString()
+    ):
+        print(
+            f"warning: LLDB 22 goes on using `{old}` where it has evaluated that; set a new breakpoint instead",
+            flush=True,
+        )
 
 
 @dataclass
@@ -108,6 +124,7 @@ class Mirror:
             return False
         for half in halves:
             if (now := properties(half)) != pair.known:
+                warn_of_kept_condition(halves[0], pair.known[CONDITION], now[CONDITION])
                 pair.known = now
                 for either in halves:
                     set_properties(either, now)
