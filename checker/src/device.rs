@@ -158,6 +158,7 @@ impl<'a, 'r> Pass<'a, 'r> {
                         }
                         Work::Copy { from, to } => self.copy(operation, from, to),
                         Work::Fill(to) => self.transfer(operation, to, true, "fill").into_iter().collect(),
+                        Work::Free(start) => self.free(operation, *start).into_iter().collect(),
                         _ => Vec::new(),
                     };
                     for draft in self.order.ran(operation, *tid, uses, &self.buffers) {
@@ -229,6 +230,23 @@ impl<'a, 'r> Pass<'a, 'r> {
         uses.into_iter().flatten().collect()
     }
 
+    fn is_opencl(&self) -> bool {
+        self.log.device().is_some_and(|it| it.runtime.eq_ignore_ascii_case("opencl"))
+    }
+
+    /// OpenCL keeps a buffer for as long as any command uses it.
+    fn free(&self, operation: &Operation, start: DeviceAddr) -> Option<Use> {
+        let mut bytes = Ranges::default();
+        bytes.insert(self.buffers.holding(start.0).filter(|_| !self.is_opencl())?.bytes.clone());
+        Some(Use {
+            place: Place::Call(operation.submitted),
+            what: "free",
+            writes: true,
+            atomic: false,
+            bytes,
+        })
+    }
+
     fn transfer(
         &mut self,
         operation: &Operation,
@@ -237,7 +255,7 @@ impl<'a, 'r> Pass<'a, 'r> {
         what: &'static str,
     ) -> Option<Use> {
         // CUDA and HIP are done with ordinary host memory when the call returns. OpenCL need not be.
-        let lingers = self.log.device().is_some_and(|it| it.runtime.eq_ignore_ascii_case("opencl"));
+        let lingers = self.is_opencl();
         let bytes =
             Some(bytes_of(region)).filter(|it| it.iter().len() > 0 && (lingers || !region.on_host))?;
         if writes && !region.on_host {

@@ -130,7 +130,7 @@ impl Order {
             self.windows.callback_threads.insert(tid);
             self.close(operation.submitted, |chain, id, _| clock.get(&chain).is_some_and(|&over| id <= over));
         }
-        let this = Unawaited {
+        let mut this = Unawaited {
             id: operation.id,
             stream: operation.stream,
             submitted: operation.submitted,
@@ -140,7 +140,12 @@ impl Order {
             let over = clock.get(chain).copied();
             waiting.iter().rev().take_while(move |it| over.is_none_or(|over| over < it.id))
         });
-        let races = unordered.filter_map(|earlier| race(earlier, &this, buffers)).collect();
+        let mut races: Vec<_> = unordered.filter_map(|earlier| race(earlier, &this, buffers)).collect();
+        // Later uses of a freed buffer fault, unless its addresses have become another's.
+        if let Work::Free(_) = operation.work {
+            races.iter_mut().for_each(blame_free);
+            this.uses.clear();
+        }
         for it in this.uses.iter().filter(|it| !it.atomic) {
             let shared = |bytes: &Range<u64>| {
                 buffers
@@ -164,6 +169,14 @@ impl Order {
         self.clocks.insert(operation.id, Rc::new(clock));
         races
     }
+}
+
+/// Rewords a race whose later side is a free.
+fn blame_free(race: &mut Draft) {
+    race.faults.reverse();
+    race.faults[1].1 = "the free".into();
+    race.kind = Kind::UseAfterFree;
+    race.message = format!("nothing orders {} before the buffer's free in another stream", race.faults[0].1);
 }
 
 fn race(earlier: &Unawaited, later: &Unawaited, buffers: &Buffers) -> Option<Draft> {

@@ -83,6 +83,7 @@ struct Operation {
     }
     fill @9 :Region;
     launch @10 :Launch;
+    free @13 :UInt64;  # in stream order; a `freed` record comes just before
   }
   began @11 :UInt64;
   nanoseconds @12 :UInt64;

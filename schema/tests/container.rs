@@ -44,6 +44,7 @@ fn records(blob: &Blob) -> Vec<DeviceRecord> {
         Work::Callback,
         Work::Copy { from: region, to: Region { on_host: false, ..region } },
         Work::Fill(region),
+        Work::Free(DeviceAddr(7)),
         launch(LaunchEnd::Finished, None),
         launch(LaunchEnd::Faulted { message: "why".into() }, Some(Step(0))),
         launch(LaunchEnd::Interrupted, Some(Step(9))),

@@ -168,7 +168,7 @@ impl Reader<'_> {
     ) {
         let place = |it: &Region| format!("{} {:#x}", if it.on_host { "host" } else { "device" }, it.start);
         let (name, kind, details) = match &operation.work {
-            Work::Marker => return,
+            Work::Marker | Work::Free(_) => return,
             Work::Callback => ("host function", "call", json!({"goto": goto})),
             Work::Copy { from, to } => (
                 "copy",

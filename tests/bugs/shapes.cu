@@ -174,6 +174,18 @@ template <bool fixed> void copied_infinity(int *a, int *b, int *fresh) {
   compare<fixed><<<1, 64>>>(a, b, fresh, 1);
 }
 
+KERNEL(use_pooled) { a[T] = 1; }  // BUG early_free use-after-free
+template <bool fixed> void early_free(int *a, int *, int *) {
+  cudaStream_t owner, user;
+  cudaEvent_t used;
+  cudaStreamCreate(&owner), cudaStreamCreate(&user), cudaEventCreate(&used);
+  cudaMallocAsync((void **)&a, 256, owner), cudaStreamSynchronize(owner);
+  use_pooled<fixed><<<1, 64, 0, user>>>(a, a, a, 1);
+  cudaEventRecord(used, user);
+  if (fixed) cudaStreamWaitEvent(owner, used, 0);
+  cudaFreeAsync(a, owner);  // BUG early_free use-after-free
+}
+
 template <bool fixed> void no_memory(int *a, int *, int *) {
   cudaMalloc(&a, 1ull << 50);  // BUG no_memory api-error
   if (fixed) cudaGetLastError();
@@ -207,5 +219,6 @@ int main(int count, char **words) {
   RUN(unset_index, 1, 1) RUN(uneven_loop, 1, 128) RUN(zero_norm, 1, 64) RUN(log_of_zero, 1, 64)
   RUN(negative_base, 1, 64) RUN(summed_roots, 1, 8) RUN(null_member, 1, 64)
   CALL(branches) CALL(copied_gap) CALL(copied_infinity) CALL(no_memory) CALL(early_string)
+  CALL(early_free)
   return cudaDeviceSynchronize() != cudaSuccess;
 }

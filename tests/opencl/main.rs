@@ -56,6 +56,7 @@ fn check_finds_each_fault_and_none_in_its_fix() {
         ("overflow", "nan"),
         ("two_queues", "stream-race"),
         ("neighbour", "out-of-bounds"),
+        ("local_neighbour", "out-of-bounds"),
         ("negative_log", "nan"),
         ("early_read", "host-race"),
         ("out_of_order", "stream-race"),

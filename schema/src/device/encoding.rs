@@ -177,6 +177,7 @@ impl Operation {
                 target.write(to.init_to());
             }
             Work::Fill(region) => region.write(to.init_fill()),
+            Work::Free(start) => to.set_free(start.0),
             Work::Launch(run) => run.write(to.init_launch()),
         }
     }
@@ -189,6 +190,7 @@ impl Operation {
                 Work::Copy { from: Region::read(copy.get_from()?), to: Region::read(copy.get_to()?) }
             }
             operation::Fill(region) => Work::Fill(Region::read(region?)),
+            operation::Free(start) => Work::Free(DeviceAddr(start)),
             operation::Launch(run) => Work::Launch(KernelRun::read(run?)?),
         };
         Ok(Self {

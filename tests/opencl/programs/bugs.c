@@ -26,6 +26,12 @@ static const char *source = SOURCE(
     fresh[i] = weight / (weight + 1);
   }
   kernel void neighbour(global int *values, global int *fresh) { fresh[get_global_id(0) + (FIXED ? 0 : 1 << 15)] = 1; }
+  kernel void local_neighbour(global int *values, global int *fresh, local int *tile, local int *next) {
+    size_t i = get_local_id(0);
+    tile[i + (FIXED ? 0 : 1)] = i;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    next[i] = i;
+  }
   kernel void negative_log(global int *values, global float *fresh) {
     fresh[get_global_id(0)] = log(values[1] - (FIXED ? 0.0f : 2.0f));
   }
@@ -43,6 +49,7 @@ int main(int count, char **argv) {
   if (!strcmp(argv[1], "out_of_order") && is_faulty)
     queue = clCreateCommandQueue(context, device, CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE, NULL);
   OK(clSetKernelArg(kernel, 1, sizeof fresh, &fresh));
+  for (int i = 2; i < 4 && !strcmp(argv[1], "local_neighbour"); i++) OK(clSetKernelArg(kernel, i, 256, NULL));
   OK(clEnqueueNDRangeKernel(queue, kernel, 1, NULL, &items, &items, 0, NULL, NULL));
   if (!strcmp(argv[1], "two_queues") && is_faulty) queue = clCreateCommandQueue(context, device, 0, NULL);
   int first;

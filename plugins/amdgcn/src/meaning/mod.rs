@@ -66,6 +66,7 @@ pub fn describe(module: &Amdgpu) -> Meanings {
     let is_one_wave = |(_, it): &(_, &isa::Kernel)| it.max_threads_per_block.is_some_and(|most| most <= 64);
     let single_waves = module.entries.iter().zip(&module.kernels).filter(is_one_wave);
     Meanings {
+        shared_arguments: Default::default(),
         instructions,
         arrays,
         variables: pointers::variables(module),

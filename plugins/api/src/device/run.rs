@@ -10,7 +10,7 @@ impl Device {
     /// Returns what to log, and why the recording must end once that is logged.
     pub(super) fn perform(&mut self, host: &mut dyn Host, job: Job) -> Result<(Work, Option<Fatal>), Fatal> {
         let (result, work) = match job {
-            Job::Free(start) => (Ok(self.free(host, start)?), Work::Marker),
+            Job::Free(start) => (Ok(self.free(host, start)?), Work::Free(start)),
             _ if self.fault.is_some() => (Ok(()), Work::Marker),
             Job::Marker | Job::Gate | Job::Callback(_) => (Ok(()), Work::Marker),
             Job::Copy { from, to } => (self.copy(host, &from, &to), Work::Copy { from, to }),

@@ -2,10 +2,11 @@
 
 mod roots;
 
+use rewarp_api::isa::Kernel;
 use rewarp_simt::{Float, Input, Meaning, Meanings, Role};
 
 use crate::exec::{Given, Note, Used};
-use crate::module::PtxModule;
+use crate::module::{Entry, PtxModule};
 use crate::types::Type;
 
 pub fn describe(module: &PtxModule) -> Meanings {
@@ -21,8 +22,15 @@ pub fn describe(module: &PtxModule) -> Meanings {
     Meanings {
         instructions,
         shared: module.routines.iter().map(|routine| routine.shared.clone()).collect(),
+        shared_arguments: module.entries.iter().zip(&module.kernels).map(shared_arguments).collect(),
         ..Meanings::default()
     }
+}
+
+fn shared_arguments((entry, kernel): (&Entry, &Kernel)) -> (usize, Vec<(String, usize)>) {
+    let all =
+        kernel.parameters.iter().enumerate().filter(|(_, it)| entry.shared.pointers.contains(&it.start));
+    (entry.function, all.map(|(index, it)| (format!("argument {index}"), it.start)).collect())
 }
 
 /// The instruction's name and modifiers.

@@ -3,25 +3,32 @@
 use std::ops::Range;
 
 use rewarp_api::check::Kind;
-use rewarp_api::isa::{Fault, FaultKind};
+use rewarp_api::isa::{Fault, FaultKind, Launch};
 use rewarp_schema::DeviceAddr;
 
 use super::report::Details;
-use super::{Checker, Now, Root, SharedVariable};
+use super::{Checker, Meanings, Now, Root};
 use crate::{Access, Mask, Program, Row, each, first, window};
 
 /// The kernel's shared variables, by generic address.
 pub struct Variables<'a>(Vec<(Range<u64>, &'a str)>);
 
 impl<'a> Variables<'a> {
-    pub fn new(variables: &'a [SharedVariable], dynamic_bytes: u32) -> Self {
-        let start = |it: &SharedVariable| window::SHARED + u64::from(it.start);
-        Variables(
-            variables
-                .iter()
-                .map(|it| (start(it)..start(it) + u64::from(it.size.unwrap_or(dynamic_bytes)), &it.name[..]))
-                .collect(),
-        )
+    pub fn new(meanings: &'a Meanings, kernel: usize, launch: &Launch) -> Self {
+        let arguments = meanings.shared_arguments.get(&kernel).map_or(&[][..], |all| all);
+        let pointer = |at: usize| Some(u64::from_le_bytes(*launch.arguments.get(at..)?.first_chunk()?));
+        let mut all = Vec::new();
+        for variable in &meanings.shared[kernel] {
+            let start = window::SHARED + u64::from(variable.start);
+            let mut rest = start..start + u64::from(variable.size.unwrap_or(launch.dynamic_shared_bytes));
+            for (name, at) in arguments.iter().rev().filter(|_| variable.size.is_none()) {
+                if let Some(start) = pointer(*at).filter(|it| rest.contains(it)) {
+                    all.push((start..std::mem::replace(&mut rest.end, start), &name[..]));
+                }
+            }
+            all.push((rest, &variable.name[..]));
+        }
+        Variables(all)
     }
 
     fn find(&self, address: u64) -> Option<&(Range<u64>, &'a str)> {

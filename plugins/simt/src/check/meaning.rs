@@ -146,6 +146,8 @@ pub struct Meanings {
     pub instructions: Vec<Meaning>,
     /// For each function.
     pub shared: Vec<Vec<SharedVariable>>,
+    /// For a kernel: a name for each argument that points to its own part of dynamic shared memory, and where it lies.
+    pub shared_arguments: HashMap<usize, Vec<(String, usize)>>,
     /// The allocations that the device's libraries hand from thread to thread, in which nothing counts as a race.
     pub services: Vec<u64>,
     /// For a wave: the module's variables in order, and the bytes of each function's arrays. Those are counted from

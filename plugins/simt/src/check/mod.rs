@@ -121,10 +121,7 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
             initial: self.global.clone(),
             causes: taint::Causes::default(),
             objects: pointers::Objects::default(),
-            variables: bounds::Variables::new(
-                &program.meanings().shared[self.kernel],
-                self.launch.dynamic_shared_bytes,
-            ),
+            variables: bounds::Variables::new(program.meanings(), self.kernel, &self.launch),
         };
         let until = until.map_or(u64::MAX, |step| step.0);
         let stop = with_vector_units(
