@@ -138,7 +138,12 @@ impl DeviceLog {
         });
         compared.map_err(|error| rewarp_schema::Error::Damaged(error.to_string()))?;
         let Some(Difference { address, words: [recorded, found] }) = first else {
-            return Ok(Fidelity::Exact);
+            return match record.steps.filter(|&steps| *stop == Stop::Finished && steps != execution.step()) {
+                Some(steps) => {
+                    differs(format!("it takes {} steps, and took {}", execution.step().0, steps.0))
+                }
+                None => Ok(Fidelity::Exact),
+            };
         };
         differs(format!(
             "{count} 32-bit words, the first at {address}: recorded {recorded:#010x} ({:?} as a float), \

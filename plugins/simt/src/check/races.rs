@@ -279,8 +279,11 @@ impl<const W: usize> Checker<'_, W> {
         }
         if let Some((other, step, other_thread)) = rival.filter(|_| lanes != 0) {
             let thread = now.thread(first(lanes));
-            self.report.add(now, lanes, (Kind::BarrierDivergence, site.min(other), site.max(other)), |report| Details {
-                message: "threads of one block wait at different barriers, which all of them must reach together".into(),
+            let key = (Kind::BarrierDivergence, site.min(other), site.max(other));
+            let message =
+                "threads of one block wait at different barriers, which all of them must reach together";
+            self.report.add(now, lanes, key, |report| Details {
+                message: message.into(),
                 spots: vec![
                     (report.spot(other, step, other_thread), "some threads wait here".into()),
                     (report.spot(site, now.at.step, thread), "others went past it, and wait here".into()),
