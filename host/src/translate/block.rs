@@ -210,6 +210,13 @@ impl Block<'_> {
         if let Some(offset) = instruction::x87_pointer_offset(instruction) {
             return self.save_state(instruction, offset);
         }
+        // Some CPUs touch the place of every component that is asked for, which may lie past the area.
+        if instruction::is_xrstor(instruction) && self.can_mask_components(instruction) {
+            self.borrow(RAX);
+            self.mask_components();
+            self.encode(instruction);
+            return self.cache.hot.load(RAX, BORROWED);
+        }
         if !instruction.is_ip_rel_memory_operand() {
             return self.copy(bytes);
         }
@@ -246,17 +253,11 @@ impl Block<'_> {
         let mut clear = field(Op::Mov_rm64_imm32, pointer_offset);
         clear.set_op1_kind(OpKind::Immediate32to64);
         clear.set_immediate32to64(0);
-        let uses_rax = [instruction.memory_base(), instruction.memory_index()]
-            .iter()
-            .any(|it| it.full_register() == RAX);
-        let relative = instruction.is_ip_rel_memory_operand();
-        let masked = self.cache.mode.portable && instruction::is_xsave(instruction) && !uses_rax && !relative;
+        let masked = instruction::is_xsave(instruction) && self.can_mask_components(instruction);
         let register = if masked { RAX } else { Register::RSI };
         self.borrow(register);
         if masked {
-            // movzx eax, al; movzx eax, byte [PORTABLE_COMPONENTS + rax]
-            self.cache.hot.raw(&[0x0f, 0xb6, 0xc0, 0x0f, 0xb6, 0x80]);
-            self.cache.hot.dword(PORTABLE_COMPONENTS);
+            self.mask_components();
         }
         self.through(*instruction, register);
         self.through(clear, register);
@@ -285,6 +286,19 @@ impl Block<'_> {
         self.mark(pc);
         self.cache.hot.load_stack_top();
         self.cache.hot.store(STACK_TOP, SPARE);
+    }
+
+    fn can_mask_components(&self, instruction: &Instruction) -> bool {
+        let parts = [instruction.memory_base(), instruction.memory_index()];
+        let uses_rax = parts.iter().any(|it| it.full_register() == RAX);
+        self.cache.mode.portable && !uses_rax && !instruction.is_ip_rel_memory_operand()
+    }
+
+    /// Leaves in `eax` only the XSAVE components that the program has been told of.
+    fn mask_components(&mut self) {
+        // movzx eax, al; movzx eax, byte [PORTABLE_COMPONENTS + rax]
+        self.cache.hot.raw(&[0x0f, 0xb6, 0xc0, 0x0f, 0xb6, 0x80]);
+        self.cache.hot.dword(PORTABLE_COMPONENTS);
     }
 
     fn fast_syscall(&mut self, instruction: &Instruction) {

@@ -121,6 +121,10 @@ pub fn is_xsave(instruction: &Instruction) -> bool {
     matches!(instruction.code(), Code::Xsave_mem | Code::Xsave64_mem)
 }
 
+pub fn is_xrstor(instruction: &Instruction) -> bool {
+    matches!(instruction.code(), Code::Xrstor_mem | Code::Xrstor64_mem)
+}
+
 pub fn is_repeated(instruction: &Instruction) -> bool {
     instruction.is_string_instruction() && (instruction.has_rep_prefix() || instruction.has_repne_prefix())
 }

@@ -27,5 +27,13 @@ int main(void) {
     static char area[16384] __attribute__((aligned(64)));
     __asm__ volatile("fld1; fstp %%st; fnstenv 832(%0); xsave (%0)" : : "D"(area), "a"(7), "d"(0) : "memory");
     witness(area, 832 + 28);
+
+    // As the dynamic linker does, ask for components that the CPU may not have, with room for those that it admits to.
+    unsigned leaf = 13, size, subleaf = 0, mask = 0xee;
+    __asm__ volatile("cpuid" : "+a"(leaf), "=b"(size), "+c"(subleaf) : : "rdx");
+    char *pages = mmap(0, 5 * 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), *end = pages + 4 * 4096;
+    assert(!mprotect(end, 4096, PROT_NONE));
+    __asm__ volatile("xsave (%1); xrstor (%1)" : "+a"(mask) : "D"(end - (size + 63) / 64 * 64), "d"(0) : "memory");
+    assert(mask == 0xee);
     say("done");
 }
