@@ -247,7 +247,10 @@ impl Module for Amdgpu {
             generic: None,
             stand_in: false,
         });
-        rewarp_simt::stand_in_registers().into_iter().filter(|it| it.name != "v0").chain(own).collect()
+        // GDB finds a floating-point result by the stand-in's number, so that only gives up its name.
+        let renamed =
+            |it: isa::Register| if it.name == "v0" { isa::Register { name: "q0".into(), ..it } } else { it };
+        rewarp_simt::stand_in_registers().into_iter().map(renamed).chain(own).collect()
     }
 
     fn line(&self, pc: CodeAddr) -> Option<SourceLine> {

@@ -93,7 +93,9 @@ impl<'a, Op> Image<'a, Op> {
         self.add_coordinates();
     }
 
-    pub fn end_unit(&mut self) {
+    /// `is_wave` says that results lie in a wave's vector registers.
+    pub fn end_unit(&mut self, is_wave: bool) {
+        crate::results::adapt(&mut self.dwarf.unit, is_wave);
         self.units.add(std::mem::replace(&mut self.dwarf.unit, Unit::new(ENCODING, LineProgram::none())));
     }
 

@@ -19,6 +19,7 @@ mod order;
 mod parallel;
 mod program;
 mod regular;
+mod results;
 mod sample;
 mod shuffle;
 mod stretch;

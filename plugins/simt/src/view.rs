@@ -151,6 +151,7 @@ impl<'a, P: Program<W>, const W: usize> Thread<'a, P, W> {
             "x0" => return Some(self.returned()[..8].into()),
             "x1" => return Some(self.returned()[8..].into()),
             "v0" if P::WAVE.is_none() => return Some(self.returned()),
+            "q0" => return Some(self.returned()),
             "cpsr" => return Some(vec![0; 4]),
             _ if name
                 .strip_prefix('x')
@@ -199,7 +200,7 @@ impl<'a, P: Program<W>, const W: usize> Thread<'a, P, W> {
     fn returned(&self) -> Vec<u8> {
         let own = self.path.frame.register_row + crate::Function::RESULT_ROW;
         let row = P::WAVE.map_or(own, |wave| (wave.vector_row)(&self.grid.program, self.path.pc));
-        self.column(&self.warp.stacks.registers[row as usize..], 0).take(16).collect()
+        self.column(&self.warp.stacks.registers[row as usize..], 0).chain([0; 16]).take(16).collect()
     }
 
     fn frame_pointer(&self, frame: Frame) -> u64 {

@@ -96,13 +96,12 @@ fn registers(modules: &Modules) -> Vec<Register> {
     }));
     all.push(core("sp".into(), 64, "data_ptr", 31, Some("sp")));
     all.push(core("cpsr".into(), 32, "uint32", 33, Some("flags")));
-    // Debuggers look for a floating-point result in `v0`. AMD's code has a register of that name, and of that use.
+    // LLDB looks for a floating-point result in `v0`, and GDB in the register after `cpsr`. AMD's code has a `v0`.
     let owns_v0 = modules
         .loaded()
         .any(|(_, module)| module.registers().iter().any(|it| it.name == "v0" && !it.stand_in));
-    if !owns_v0 {
-        all.push(Register { feature: "rewarp.device", ..core("v0".into(), 128, "vec128", 64, None) });
-    }
+    let name = if owns_v0 { "q0" } else { "v0" };
+    all.push(Register { feature: "rewarp.device", ..core(name.into(), 128, "vec128", 64, None) });
 
     let mut known: HashMap<String, usize> = all.iter().map(|it| it.name.clone()).zip(0..).collect();
     let is_plain = |name: &str| name.chars().all(|it| it.is_ascii_alphanumeric() || "%_.".contains(it));

@@ -11,6 +11,9 @@ struct Counter {
     }
 };
 
+__device__ double half_of(int whole) { return whole / 2.0; }
+__device__ float2 both_signs() { return make_float2(half_of(3), -1.5f); }
+
 __device__ int scale[2] = {3, 5};
 
 __global__ void work(int *out, int limit) {
@@ -30,6 +33,7 @@ __global__ void work(int *out, int limit) {
     }
     int *mine = &first[t]; // joined
     out[t] = counter.total + *mine * scale[1] + second[t] + flag + few[2] + weight; // stored
+    both_signs();
     if (t == 69) printf("lane %d has %s\n", t, "printed");
     assert(t != limit); // asserted
 }

@@ -84,6 +84,6 @@ pub fn image(module: &Amdgpu) -> Result<Vec<u8>, IsaError> {
             image.add_lines(function.code.clone(), &rows.collect::<Vec<_>>());
         }
     }
-    image.end_unit();
+    image.end_unit(true);
     image.finish(&module.kernels)
 }

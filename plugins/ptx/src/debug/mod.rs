@@ -70,7 +70,7 @@ fn convert(module: &PtxModule) -> Result<Builder<'_>, IsaError> {
                 builder.describe(function);
             }
         }
-        builder.image.end_unit();
+        builder.image.end_unit(false);
     }
     Ok(builder)
 }

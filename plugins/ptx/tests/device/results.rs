@@ -6,7 +6,7 @@ use rewarp_api::isa::Launch;
 use rewarp_schema::{DeviceAddr, Dim3};
 use rewarp_testing::{build, python_packages, repository, run, tool};
 
-use crate::support::{OUT, case, clang_ptx, launch, load, output, ptx};
+use crate::support::{OUT, case, clang_ptx, kernel, launch, load, output, ptx};
 
 fn agrees_with_the_host(name: &str, builds: &[String]) {
     let program = build(case(name), &["-arch=compute_80", "-code=compute_80", "-Xcompiler=-frounding-math"]);
@@ -81,6 +81,17 @@ fn tritons_products_agree_with_numpy() {
         let found: Vec<_> = output(&*loaded.finish(&launch)).into_iter().flat_map(u32::to_le_bytes).collect();
         assert!(found.starts_with(&c), "{}", folder.display());
     }
+}
+
+/// Neither the compiler nor the processor may choose, or a trace would replay differently elsewhere.
+#[test]
+fn a_double_nan_is_the_first_among_the_operands_made_quiet() {
+    let body = "mov.b64 %rd1, 0x7ff0000000000001; mov.b64 %rd2, 0xfff8000000000002;
+        st.global.b64 [%rd0], %rd1; red.global.add.f64 [%rd0], %rd2;
+        st.global.b64 [%rd0+8], %rd2; red.global.add.f64 [%rd0+8], %rd1;
+        cvt.rzi.f64.f64 %rd3, %rd1; st.global.b64 [%rd0+16], %rd3; ret;";
+    let found = output(&*load(&kernel(body)).finish(&launch("run", 1, 1)));
+    assert_eq!(found[..6], [1, 0x7ff8_0000, 2, 0xfff8_0000, 1, 0x7ff8_0000]);
 }
 
 #[test]

@@ -1,0 +1,106 @@
+//! Changes the types of results that a debugger would misread after `finish`.
+//!
+//! As on AArch64, it looks for each number of an all-floating-point result in a vector register of its own, and for
+//! anything else of up to 16 bytes in `x0` and `x1`. Here only one vector register stands in.
+
+use std::collections::HashMap;
+
+use gimli::write::{AttributeValue, DebuggingInformationEntry as Entry, Unit, UnitEntryId};
+use gimli::{DwAt, constants as c};
+
+/// How many entries of one type are looked at.
+const MAX_ENTRIES: u32 = 256;
+const MAX_BYTES: u64 = 16;
+
+fn number(entry: &Entry, name: DwAt) -> Option<u64> {
+    Some(match *entry.get(name)? {
+        AttributeValue::Data1(value) => value.into(),
+        AttributeValue::Data2(value) => value.into(),
+        AttributeValue::Data4(value) => value.into(),
+        AttributeValue::Data8(value) | AttributeValue::Udata(value) => value,
+        AttributeValue::Sdata(value) => value as u64,
+        AttributeValue::Encoding(encoding) => encoding.0.into(),
+        _ => return None,
+    })
+}
+
+fn type_of(entry: &Entry) -> Option<UnitEntryId> {
+    if let AttributeValue::UnitRef(ty) = *entry.get(c::DW_AT_type)? { Some(ty) } else { None }
+}
+
+/// Adds the size of each scalar in a type and whether it is a floating-point number, and returns the type's size.
+fn scalars(unit: &Unit, ty: UnitEntryId, left: &mut u32, into: &mut Vec<(u64, bool)>) -> Option<u64> {
+    *left = left.checked_sub(1)?;
+    let ty = unit.get(ty);
+    let is = |name, value: u8| number(ty, name) == Some(value.into());
+    let mut children = ty.children().map(|&child| unit.get(child));
+    let scalar = match ty.tag() {
+        c::DW_TAG_pointer_type | c::DW_TAG_reference_type | c::DW_TAG_rvalue_reference_type => (8, false),
+        c::DW_TAG_base_type | c::DW_TAG_enumeration_type => {
+            (number(ty, c::DW_AT_byte_size)?, is(c::DW_AT_encoding, c::DW_ATE_float.0))
+        }
+        _ if is(c::DW_AT_calling_convention, c::DW_CC_pass_by_reference.0) => return None,
+        c::DW_TAG_structure_type | c::DW_TAG_class_type | c::DW_TAG_union_type => {
+            for member in children.filter(|it| it.get(c::DW_AT_data_member_location).is_some()) {
+                scalars(unit, type_of(member)?, left, into)?;
+            }
+            return number(ty, c::DW_AT_byte_size);
+        }
+        c::DW_TAG_array_type => {
+            let length = |it| {
+                number(it, c::DW_AT_count)
+                    .or(number(it, c::DW_AT_upper_bound).map(|last| last.wrapping_add(1)))
+            };
+            let count = children.try_fold(1, |count, it| length(it)?.checked_mul(count))?;
+            return (0..count)
+                .try_fold(0, |size, _| scalars(unit, type_of(ty)?, left, into)?.checked_add(size));
+        }
+        _ => return scalars(unit, type_of(ty)?, left, into),
+    };
+    into.push(scalar);
+    Some(scalar.0)
+}
+
+/// A union of `ty` with an integer, which is looked for in `x0` and `x1`.
+fn with_bits(unit: &mut Unit, ty: UnitEntryId, size: u64) -> UnitEntryId {
+    let [union, bits] = [c::DW_TAG_union_type, c::DW_TAG_base_type].map(|tag| unit.add(unit.root(), tag));
+    unit.get_mut(union).set(c::DW_AT_byte_size, AttributeValue::Udata(size));
+    let integer = unit.get_mut(bits);
+    integer.set(c::DW_AT_name, AttributeValue::String("unsigned int".into()));
+    integer.set(c::DW_AT_byte_size, AttributeValue::Udata(4));
+    integer.set(c::DW_AT_encoding, AttributeValue::Encoding(c::DW_ATE_unsigned));
+    for (name, ty) in [("value", ty), ("first_word", bits)] {
+        let member = unit.add(union, c::DW_TAG_member);
+        let member = unit.get_mut(member);
+        member.set(c::DW_AT_name, AttributeValue::String(name.into()));
+        member.set(c::DW_AT_type, AttributeValue::UnitRef(ty));
+        member.set(c::DW_AT_data_member_location, AttributeValue::Udata(0));
+    }
+    union
+}
+
+/// What a function that returns `ty` is said to return.
+///
+/// A wave's own `v0` has 32 bits, and LLDB takes it for the stand-in. Beyond eight bytes, each scalar begins a register.
+fn stand_in(unit: &mut Unit, ty: UnitEntryId, is_wave: bool) -> Option<UnitEntryId> {
+    let mut all = Vec::new();
+    let size = scalars(unit, ty, &mut { MAX_ENTRIES }, &mut all).filter(|&size| size <= MAX_BYTES)?;
+    let is_dense = all.iter().all(|it| (4..=MAX_BYTES).contains(&it.0))
+        && all.iter().map(|it| it.0).sum::<u64>() == size;
+    let misses_floats = all.iter().all(|it| it.1) && (all.len() > 1 || is_wave && size > 4);
+    (!is_wave || size <= 8 || is_dense)
+        .then(|| if misses_floats { with_bits(unit, ty, size.max(4)) } else { ty })
+}
+
+pub(crate) fn adapt(unit: &mut Unit, is_wave: bool) {
+    let (mut entries, mut known) = (vec![unit.root()], HashMap::new());
+    while let Some(id) = entries.pop() {
+        let entry = unit.get(id);
+        entries.extend(entry.children());
+        let Some(ty) = type_of(entry).filter(|_| entry.tag() == c::DW_TAG_subprogram) else { continue };
+        match *known.entry(ty).or_insert_with(|| stand_in(unit, ty, is_wave)) {
+            Some(ty) => unit.get_mut(id).set(c::DW_AT_type, AttributeValue::UnitRef(ty)),
+            None => unit.get_mut(id).delete(c::DW_AT_type),
+        }
+    }
+}
