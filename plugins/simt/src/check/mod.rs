@@ -153,6 +153,7 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
     fn run_checked(&mut self, program: &P, checker: &mut Checker<'_, W>, until: u64) -> Stop {
         let (meanings, mut batches) = (&program.meanings().instructions[..], FxHashMap::default());
         let (mut parked, mut current) = (FxHashMap::default(), (u64::MAX, self.new_shadow()));
+        let (mut address_tags, mut variable_tags) = (Row::ZERO, Row::ZERO);
         loop {
             let Some((block, _, path)) = self.issue() else { return Stop::Finished };
             if self.step >= until {
@@ -178,10 +179,11 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
             let reads_ahead = batch.reads_ahead || P::WAVE.is_some();
             let mut before = reads_ahead.then(|| taint::Before::read(&meanings[0], self.rows(start)));
             let tags = &mut shadow.warps[start.warp].pointers;
-            let pointers = meanings[0].pointers.address.map(|row| *tags.get(row));
-            let indexed = P::WAVE.and_then(|_| {
-                checker.objects.indexed(program, (pc, self.rows(start)), &checker.variables, tags)
-            });
+            let address = meanings[0].pointers.address.inspect(|&row| address_tags = *tags.get(row));
+            let pointers = address.map(|_| &address_tags);
+            let (variables, place) = (&checker.variables, (pc, self.rows(start)));
+            let is_indexed = P::WAVE.is_some()
+                && checker.objects.indexed(program, place, variables, tags, &mut variable_tags);
 
             self.effects.observe();
             let outcome = self.advance(batch.instructions.min(until - step), &Filter::NONE);
@@ -193,14 +195,7 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
             let (grid, registers) = (&*self, self.rows(start));
             let now = |index: u64, lanes| {
                 let at = At { step: step + index, pc: pc + index as Pc, ..start };
-                Now {
-                    grid,
-                    meaning: &meanings[index as usize],
-                    at,
-                    lanes,
-                    registers,
-                    pointers: pointers.as_ref(),
-                }
+                Now { grid, meaning: &meanings[index as usize], at, lanes, registers, pointers }
             };
             let warp = &mut shadow.warps[start.warp];
             if last > 0 && !registers.is_empty() && (warp.tagged || batch.has_special(registers, present)) {
@@ -215,7 +210,12 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
                 return Stop::Fault(fault);
             }
             if let Some(before) = before.filter(|_| P::WAVE.is_some() && !registers.is_empty()) {
-                checker.objects.follow(&now, &mut warp.pointers, indexed.as_ref(), before.decides[0]);
+                checker.objects.follow(
+                    &now,
+                    &mut warp.pointers,
+                    is_indexed.then_some(&variable_tags),
+                    before.decides[0],
+                );
             }
             checker.examine(&now, shadow, before);
         }

@@ -22,6 +22,8 @@ const HIGH_WORDS: Range<u32> = 0x100..0x1_0000;
 /// One wave's tags.
 pub struct Tags<const W: usize> {
     registers: Vec<Row<W>>,
+    /// Whether each of those has a tag in any lane. Few do.
+    marked: Vec<bool>,
     locals: Vec<Row<W>>,
     /// The low words of the two terms of the last 64-bit sum.
     low_words: [Row<W>; 2],
@@ -29,15 +31,29 @@ pub struct Tags<const W: usize> {
 
 impl<const W: usize> Tags<W> {
     pub fn new(rows: usize) -> Self {
-        Tags { registers: vec![Row::ZERO; rows], locals: Vec::new(), low_words: [Row::ZERO; 2] }
+        Tags {
+            registers: vec![Row::ZERO; rows],
+            marked: vec![false; rows],
+            locals: Vec::new(),
+            low_words: [Row::ZERO; 2],
+        }
     }
 
     pub fn get(&self, row: u32) -> &Row<W> {
         self.registers.get(row as usize).unwrap_or(&Row::ZERO)
     }
 
+    #[inline(always)]
+    fn is_marked(&self, row: u32) -> bool {
+        self.marked.get(row as usize) == Some(&true)
+    }
+
+    #[inline(always)]
     fn set(&mut self, row: u32, tags: &Row<W>, lanes: Mask) {
-        self.registers.get_mut(row as usize).into_iter().for_each(|row| row.assign(tags, lanes));
+        if let Some(to) = self.registers.get_mut(row as usize) {
+            to.assign(tags, lanes);
+            self.marked[row as usize] = to.nonzero() != 0;
+        }
     }
 
     fn of(&self, input: Option<&Input>, word: u32) -> Row<W> {
@@ -55,6 +71,42 @@ impl<const W: usize> Tags<W> {
         let mut total = total.unwrap_or(Row::ZERO);
         sum.less.iter().for_each(|&row| total.assign(&Row([MIXED; W]), self.get(row).nonzero()));
         total
+    }
+
+    /// Gives an instruction's results the tags of what it has copied or added.
+    #[inline(never)]
+    fn carry<P: Program<W>>(
+        &mut self,
+        now: &Now<'_, P, W>,
+        variables: Option<&Row<W>>,
+        chose_first: Mask,
+        lanes: &dyn Fn(u32) -> Mask,
+    ) {
+        let Meaning { role, inputs, results, pointers, .. } = now.meaning;
+        let mut words = [None; 2];
+        match (role, results.first()) {
+            (Role::Select, Some(&(row, count))) => {
+                for (word, to) in (0..count).zip(&mut words) {
+                    let mut chosen = self.of(inputs.get(1), word);
+                    chosen.assign(&self.of(inputs.first(), word), chose_first);
+                    *to = Some((row + word, chosen));
+                }
+            }
+            (Role::Shuffle, Some(&(row, _))) => {
+                let from = self.of(inputs.first(), 0);
+                let targets = &now.grid.effects.targets;
+                words[0] = Some((row, Row::from_fn(|lane| *from.get(targets[lane] as usize).unwrap_or(&0))));
+            }
+            _ => {
+                for (sum, to) in pointers.sums.iter().zip(&mut words) {
+                    *to = Some((sum.to, self.add(sum, variables)));
+                }
+            }
+        }
+        for row in results.iter().flat_map(|&(row, count)| row..row + count) {
+            let word = words.iter().flatten().find(|word| word.0 == row);
+            self.set(row, word.map_or(&Row::ZERO, |word| &word.1), lanes(row));
+        }
     }
 
     /// Keeps the tags of whole words that go to the thread's own memory.
@@ -135,14 +187,17 @@ impl Objects {
         }
     }
 
-    /// Before an instruction: the tags of the shared or local variables to whose addresses it adds something.
+    /// Before an instruction: whether it adds something to the addresses of shared or local variables, which
+    /// then have their tags in `found`.
+    #[inline(always)]
     pub fn indexed<P: Program<W>, const W: usize>(
         &mut self,
         program: &P,
         (pc, registers): (Pc, &[Row<W>]),
         shared: &Variables<'_>,
         tags: &mut Tags<W>,
-    ) -> Option<Row<W>> {
+        found: &mut Row<W>,
+    ) -> bool {
         let meanings = program.meanings();
         let pointers = &meanings.instructions[pc as usize].pointers;
         for (to, from) in tags.low_words.iter_mut().zip(&pointers.low_words) {
@@ -151,7 +206,7 @@ impl Objects {
                 Input::Constant(bits) => Row([bits as u32; W]),
             };
         }
-        let mut found = None;
+        let mut is_found = false;
         for (low, &row) in tags.low_words.iter().zip(&pointers.high_words) {
             let Some(row) = row else { continue };
             let high = &registers[row as usize];
@@ -167,14 +222,18 @@ impl Objects {
                 let start = window::local(0, frame[*base].wrapping_add(bytes.start));
                 start..start + bytes.len() as u64
             });
-            self.tag(found.get_or_insert(Row::ZERO), lanes, [low, high], |address| {
+            if !std::mem::replace(&mut is_found, true) {
+                *found = Row::ZERO;
+            }
+            self.tag(found, lanes, [low, high], |address| {
                 variable(shared.named().chain(arrays.clone()), window::from_aperture(0, address))
             });
         }
-        found
+        is_found
     }
 
     /// After an instruction: tags its results, given what `indexed` found and which lanes chose its first input.
+    #[inline(always)]
     pub(super) fn follow<P: Program<W>, const W: usize>(
         &mut self,
         now: &Now<'_, P, W>,
@@ -187,32 +246,25 @@ impl Objects {
         if pointers.scrambles {
             tags.registers.fill(Row::ZERO);
         }
-        let mut words = [None; 2];
-        match (role, results.first()) {
-            (Role::Select, Some(&(row, count))) => {
-                for (word, to) in (0..count).zip(&mut words) {
-                    let mut chosen = tags.of(inputs.get(1), word);
-                    chosen.assign(&tags.of(inputs.first(), word), chose_first);
-                    *to = Some((row + word, chosen));
-                }
-            }
-            (Role::Shuffle, Some(&(row, _))) => {
-                let from = tags.of(inputs.first(), 0);
-                let targets = &now.grid.effects.targets;
-                words[0] = Some((row, Row::from_fn(|lane| *from.get(targets[lane] as usize).unwrap_or(&0))));
-            }
-            _ => {
-                for (sum, to) in pointers.sums.iter().zip(&mut words) {
-                    *to = Some((sum.to, tags.add(sum, variables)));
-                }
-            }
-        }
         // A scalar register has one value for all lanes, though one lane loads it.
         let scalars = P::WAVE.map_or(0, |wave| (wave.vector_row)(&now.grid.program, now.at.pc));
         let lanes = |row: u32| if row < scalars { Row::<W>::ALL } else { now.lanes };
-        for row in results.iter().flat_map(|&(row, count)| row..row + count) {
-            let word = words.iter().flatten().find(|word| word.0 == row);
-            tags.set(row, word.map_or(&Row::ZERO, |word| &word.1), lanes(row));
+        let is_marked = |input: &Input| matches!(*input, Input::Register(row, words) if (row..row + words).any(|row| tags.is_marked(row)));
+        let carries = match role {
+            Role::Select | Role::Shuffle => inputs.iter().any(is_marked),
+            _ => pointers.sums.iter().any(|sum| {
+                variables.is_some() || sum.terms.iter().chain(&sum.less).any(|&row| tags.is_marked(row))
+            }),
+        };
+        if carries {
+            tags.carry(now, variables, chose_first, &lanes);
+        }
+        for &(first_row, count) in results.iter().filter(|_| !carries) {
+            for row in first_row..first_row + count {
+                if tags.is_marked(row) {
+                    tags.set(row, &Row::ZERO, lanes(row));
+                }
+            }
         }
         if let Some(row) = pointers.locates {
             self.locate(now, tags, row, now.grid.program.meanings());
