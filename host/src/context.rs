@@ -8,7 +8,7 @@ use std::rc::Rc;
 use crate::Result;
 use crate::error::Attempt;
 use crate::sys::shared::SharedMemory;
-use crate::translate::layout::{CONTEXT, CONTEXT_BYTES, NO_RETURN, RETURN_TABLE};
+use crate::translate::layout::{CONTEXT, CONTEXT_BYTES, RETURN_MISS, RETURN_TABLE};
 use crate::translate::routines::Routines;
 use crate::translate::{Cache, Mode, Shelf};
 
@@ -82,7 +82,7 @@ impl Context {
     /// Empties the return table, unless it is for the same `epoch`.
     pub fn serve(&self, epoch: u64) {
         if self.epoch.replace(epoch) != epoch {
-            let empty = [(NO_RETURN as u32).to_le_bytes(); 1024];
+            let empty = [(RETURN_MISS as u32).to_le_bytes(); 1024];
             for at in RETURN_TABLE.step_by(size_of_val(&empty)) {
                 self.write(at, empty.as_flattened());
             }

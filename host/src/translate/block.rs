@@ -1,7 +1,7 @@
 //! Translates one block: a straight run of code, with its side exits.
 
 use iced_x86::Register::{RAX, RCX};
-use iced_x86::{Code as Op, Decoder, DecoderOptions, FlowControl, Instruction, OpKind, Register};
+use iced_x86::{Code as Op, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
 
 use super::blocks::BlockId;
 use super::cache::{Cache, Exit, Mark};
@@ -29,8 +29,8 @@ pub(super) struct Block<'a> {
 }
 
 impl Block<'_> {
-    /// `link` is how the block is arrived at.
-    pub fn translate(&mut self, link: Link) {
+    /// `link` is how the block is arrived at. A loop stays in one piece up to `loop_end`, though that repeats its first pass.
+    pub fn translate(&mut self, link: Link, loop_end: u64) {
         let mut buffer = [0; BLOCK_BYTES];
         let (len, volatile) = self.cache.pages.fetch(self.source, self.start, self.id, &mut buffer);
         let bytes = &buffer[..len];
@@ -44,9 +44,7 @@ impl Block<'_> {
             end = last.map_or(len, |last| last.next_ip().wrapping_sub(self.start) as usize);
             self.check_unchanged(&bytes[..end]);
         }
-        // A loop stays in one piece, though that repeats code from its first pass.
-        let apart_until = if link.ticks() { instruction::loop_end(bytes, self.start) } else { 0 };
-        let (mut instruction, mut needs) = (Instruction::default(), Needs::default());
+        let (mut instruction, mut needs, mut after_call) = (Instruction::default(), Needs::default(), false);
         loop {
             let (pc, offset) = (decoder.ip(), decoder.position());
             if !self.once && self.cache.breakpoints.contains(&pc) {
@@ -55,8 +53,16 @@ impl Block<'_> {
             }
             decoder.decode_out(&mut instruction);
             let cut = instruction.is_invalid() && len - offset < LONGEST_INSTRUCTION;
-            let joins = || pc >= apart_until && self.cache.starts_block(pc, Link::Jump(self.lent));
-            if offset > 0 && (self.once || cut || offset >= end || joins()) {
+            let joins = || pc >= loop_end && self.cache.starts_block(pc, Link::Jump(self.lent));
+            // Padding after a call that never returns leads to another function, which is better off behind its entry.
+            if std::mem::replace(&mut after_call, instruction.is_call_near())
+                && instruction.mnemonic() == Mnemonic::Nop
+                && instruction.len() > 1
+                && !self.once
+            {
+                break self.leave_once(Reason::Branch, pc);
+            }
+            if offset > 0 && (self.once || cut || offset >= end) || (offset > 0 || link.ticks()) && joins() {
                 self.link(&[0xe9], pc, Link::Jump(self.lent));
                 break;
             }
@@ -71,6 +77,9 @@ impl Block<'_> {
                 }
                 self.leave(reason, pc);
                 break;
+            }
+            if matches!(instruction.mnemonic(), Mnemonic::Nop | Mnemonic::Endbr64) {
+                continue;
             }
             let more = Needs::of(&instruction);
             if more.meets(self.cache.unused) {
@@ -284,7 +293,8 @@ impl Block<'_> {
     fn note_stack_top(&mut self, pc: u64) {
         self.lend(Lent::of(SPARE));
         self.mark(pc);
-        self.cache.hot.load_stack_top();
+        // mov r10, [rsp]
+        self.cache.hot.raw(&[0x4c, 0x8b, 0x14, 0x24]);
         self.cache.hot.store(STACK_TOP, SPARE);
     }
 

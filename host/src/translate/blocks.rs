@@ -61,6 +61,7 @@ impl Cache {
         let block =
             Translation { pc, link, head, body, other, changed: 0, dead: false, exit: 0, saved: [0; _] };
         self.translations.push(block);
+        self.region.starts.add(pc);
         if let Some(sleeper) = sleeper {
             let newer =
                 self.variants(pc).find(|(_, block)| block.other == Some(sleeper)).map_or(id, |it| it.0);

@@ -63,6 +63,8 @@ pub struct Cache {
     /// The blocks that need more than plain x86-64.
     pub(super) needs: Vec<(BlockId, Needs)>,
     pub(super) call_stubs: u64,
+    /// The latest jump to [`RETURN_MISS`] in the code being emitted, or 0.
+    pub(super) return_miss: u64,
     /// How much of the code came from disk.
     pub(super) loaded_bytes: u64,
     /// The end of the part that has huge pages.
@@ -99,6 +101,7 @@ impl Cache {
             needs: Vec::new(),
             loaded_bytes: 0,
             call_stubs: 0,
+            return_miss: 0,
             huge_end: CACHE,
             pages: Pages::default(),
             blocks: FxHashMap::default(),
@@ -166,6 +169,7 @@ impl Cache {
     }
 
     fn flush(&mut self) {
+        self.return_miss = 0;
         for code in [&mut self.hot, &mut self.cold] {
             self.memory.write((code.base - CACHE) as usize, &code.bytes);
             code.restart(code.here());
@@ -249,7 +253,7 @@ impl Cache {
         self.hot.restart(ONCE.start);
         self.cold.restart(ONCE.start + PAGE);
         Block { cache: self, source, start: pc, id: None, once: true, lent: Lent::NONE }
-            .translate(Link::Jump(Lent::NONE));
+            .translate(Link::Jump(Lent::NONE), 0);
         self.flush();
         self.hot.restart(places.0);
         self.cold.restart(places.1);

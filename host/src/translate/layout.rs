@@ -24,18 +24,16 @@ pub const PORTABLE_COMPONENTS: u64 = STUBS + 0x400;
 pub const PATH: u64 = STUBS + 0x100;
 /// Tells whether an access touches a watched range.
 pub const WATCH_CHECK: u64 = STUBS + 0x200;
-/// Returns to the address in `r10`, which is still on the stack.
+/// Returns to the address in `r10`, which has just been popped.
 pub const RETURN: u64 = STUBS + 0x540;
-/// Where [`RETURN`] goes if the return table does not match.
+/// Where [`RETURN`] goes if the return table is wrong or empty, and for the last tick of a budget.
 pub const RETURN_MISS: u64 = RETURN - 0x20;
 /// Completes a call whose target has no entry yet, and stops.
 pub const LEAVE_BY_CALL: u64 = STUBS + 0x600;
 /// The same for a single step, whose code does not last long enough to be returned to.
-pub const STEP_BY_CALL: u64 = STUBS + 0x620;
-/// Completes an indirect call, and stops.
-pub const MISS_BY_CALL: u64 = STUBS + 0x630;
-/// What an empty entry of the return table holds.
-pub const NO_RETURN: u64 = STUBS + 0x660;
+pub const STEP_BY_CALL: u64 = STUBS + 0x640;
+/// The same for an indirect call.
+pub const MISS_BY_CALL: u64 = STUBS + 0x660;
 /// Saves the registers, and goes to [`BELL`].
 pub const LEAVE: u64 = STUBS + 0x700;
 /// Ways into [`LEAVE`] for code that has saved `rax`, or `rcx` too.
@@ -92,7 +90,6 @@ pub const SLOW_FDS_COUNT: usize = 1024;
 /// A byte for each value of an address's low 16 bits: nonzero if an access there may be watched.
 pub const WATCH_FILTER: u64 = CONTEXT + 0x1_0000;
 /// For the low 16 bits of `rsp` before the last call there: the 32-bit address in the cache to which that returns.
-/// The last eight entries stay empty.
 pub const RETURN_TABLE: Range<u64> = CONTEXT + 0x2_0000..CONTEXT + 0x6_0020;
 /// The fast path's log.
 pub const BUFFER: u64 = CONTEXT + 0x6_1000;

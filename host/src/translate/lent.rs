@@ -94,6 +94,9 @@ impl Block<'_> {
     }
 
     pub(super) fn reclaim(&mut self, registers: Lent) {
+        if registers.0 & self.lent.0 == 0 {
+            return;
+        }
         for (register, home) in Lent(registers.0 & self.lent.0).homes() {
             if register == COUNTER {
                 self.cache.hot.store(BUDGET, COUNTER);

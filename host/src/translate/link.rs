@@ -2,8 +2,9 @@
 //!
 //! A call is a real `call` and a return a real `ret`, so that the CPU predicts them. The address in the cache is on
 //! the program's stack only for a few instructions: the callee's entry notes it in the return table, under the low bits
-//! of `rsp`, and puts the program's own address in its place. A return that does not match that table, and
-//! every other indirect branch, goes through the branch table to a chain of landing pads.
+//! of `rsp`, and puts the program's own address in its place. A return goes where that table says, and is checked there.
+//! If it was meant for elsewhere it goes, as every other indirect branch does, through the branch table to a chain of
+//! landing pads.
 
 use iced_x86::Register::RCX;
 use iced_x86::{Code as Op, FlowControl, Instruction, OpKind};
@@ -11,13 +12,11 @@ use iced_x86::{Code as Op, FlowControl, Instruction, OpKind};
 use super::Reason;
 use super::block::Block;
 use super::cache::{Cache, Exit};
-use super::emit::{Code, IF_ZERO, JRCXZ, SHORT_JUMP};
+use super::emit::{Code, IF_ZERO, JRCXZ, JUMP_BYTES, SHORT_JUMP};
 use super::layout::*;
 use super::lent::{COUNTER, Lent, SPARE};
 
-/// How far before the code to which a call returns the program's own return address lies, as an immediate.
-pub const RETURN_ADDRESS_BEFORE: u8 = 13;
-pub const CALL_STUB_BYTES: u64 = 16;
+pub const CALL_STUB_BYTES: u64 = 64;
 
 /// How code is arrived at. Ticks are counted at the target, so that a branch which is not taken costs nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, borsh::BorshSerialize, borsh::BorshDeserialize)]
@@ -49,21 +48,11 @@ impl Link {
 }
 
 impl Code {
-    /// Completes a direct call.
+    /// Completes a call.
     pub fn note_call(&mut self) {
         // pop rcx; push r10; movzx r10d, sp; mov [RETURN_TABLE + (r10 + 8) * 4], ecx
         self.raw(&[0x59, 0x41, 0x52, 0x44, 0x0f, 0xb7, 0xd4, 0x42, 0x89, 0x0c, 0x95]);
         self.dword(RETURN_TABLE.start + 8 * 4);
-    }
-
-    /// `mov r10, [rsp]`
-    pub fn load_stack_top(&mut self) {
-        self.raw(&[0x4c, 0x8b, 0x14, 0x24]);
-    }
-
-    /// `mov [rsp], rcx`
-    pub fn replace_return_address(&mut self) {
-        self.raw(&[0x48, 0x89, 0x0c, 0x24]);
     }
 
     /// `mov [rsp - 8], r10`, for the slot that a return has popped.
@@ -78,7 +67,7 @@ impl Code {
     }
 
     /// Counts a tick through `rcx`, and after the last of the budget goes to `spent`, which is just before here.
-    fn tick(&mut self, spent: u64) {
+    pub fn tick(&mut self, spent: u64) {
         // lea r11, [r11 - 1]; mov ecx, r11d
         self.raw(&[0x4d, 0x8d, 0x5b, 0xff, 0x44, 0x89, 0xd9]);
         self.back(JRCXZ, spent);
@@ -102,6 +91,7 @@ impl Code {
 impl Cache {
     /// Emits what a call or an indirect branch needs in front of the translation of `pc`, which comes next.
     pub(super) fn emit_entry(&mut self, pc: u64, link: Link) {
+        self.emit_return_miss();
         let via = if link == Link::Indirect { LEAVE } else { LEAVE_BY_CALL };
         let (spent, exit) = (self.hot.here(), self.exit(Exit::new(Reason::Budget, pc, Lent::ALL), via));
         self.hot.jump(exit);
@@ -121,6 +111,12 @@ impl Cache {
             self.entries.insert((pc, Link::Call { ticks: false }), self.hot.here() as u32);
             self.hot.note_call();
         }
+    }
+
+    /// A way to [`RETURN_MISS`] for the next calls, since a branch that keeps the flags reaches only 128 bytes.
+    fn emit_return_miss(&mut self) {
+        self.return_miss = self.hot.here();
+        self.hot.jump(RETURN_MISS);
     }
 
     /// Emits the tick of a jump back to `pc`, and returns where that is entered. Only with dead flags is that its start.
@@ -166,7 +162,8 @@ impl Cache {
     fn call_stub(&mut self) -> u64 {
         let base = CALL_STUBS.start + self.call_stubs * CALL_STUB_BYTES % (CALL_STUBS.end - CALL_STUBS.start);
         let mut stub = Code { base, bytes: Vec::new() };
-        stub.replace_return_address();
+        stub.note_call();
+        stub.load(SPARE, BORROWED);
         stub.look_up_target();
         self.write(base, &stub.bytes);
         self.call_stubs += 1;
@@ -178,12 +175,34 @@ impl Block<'_> {
     pub(super) fn call(&mut self, instruction: &Instruction) {
         let target = instruction.near_branch_target();
         self.lend(Lent::ALL);
-        self.mark(instruction.ip());
-        // mov r10, the program's return address
-        self.cache.hot.raw(&[0x49, 0xba]);
-        self.cache.hot.raw(&instruction.next_ip().to_le_bytes());
+        self.begin_call(instruction);
         self.link(&[0xe8], target, Link::Call { ticks: target <= instruction.ip() });
-        self.cache.hot.restore_return_address();
+        self.end_call(instruction);
+    }
+
+    /// What comes just before a `call`.
+    fn begin_call(&mut self, instruction: &Instruction) {
+        /// From here to the end of [`Block::end_call`].
+        const LONGEST: u64 = 42;
+        self.mark(instruction.ip());
+        if !(self.cache.return_miss..self.cache.return_miss + 128 - LONGEST).contains(&self.cache.hot.here())
+        {
+            // It must lie beyond the jump that puts a block to sleep.
+            let head = self.id.map_or(0, |id| self.cache.translations[id as usize].head.into());
+            self.cache.hot.nop((head + JUMP_BYTES).saturating_sub(self.cache.hot.here() + 3));
+            // The start of a `nop` whose last five bytes do not matter.
+            self.cache.hot.raw(&[0x0f, 0x1f, 0x84]);
+            self.cache.emit_return_miss();
+        }
+        self.cache.hot.constant(SPARE, instruction.next_ip());
+    }
+
+    /// Where a return comes back to, though it may be meant for elsewhere.
+    fn end_call(&mut self, instruction: &Instruction) {
+        let hot = &mut self.cache.hot;
+        hot.restore_return_address();
+        hot.compare_into_rcx(SPARE, instruction.next_ip().wrapping_sub(1));
+        hot.back_unless_rcx_is_one(self.cache.return_miss);
     }
 
     /// A return, or a jump or call through a register or memory.
@@ -192,49 +211,39 @@ impl Block<'_> {
         self.lend(Lent::ALL.without(Lent::of(COUNTER)));
         self.mark(instruction.ip());
         let is_return = instruction.flow_control() == FlowControl::Return;
-        let is_plain_return = is_return && instruction.op_count() == 0 && !self.once;
-        if is_plain_return {
-            self.cache.hot.load_stack_top();
-        } else if is_return {
-            // pop r10; lea rsp, [rsp + operand]
-            self.cache.hot.raw(&[0x41, 0x5a, 0x48, 0x8d, 0xa4, 0x24]);
-            self.cache.hot.dword(if instruction.op_count() == 0 {
-                0
-            } else {
-                instruction.immediate16().into()
-            });
+        let is_plain_return = is_return && instruction.op_count() == 0;
+        if is_return {
+            // pop r10
+            self.cache.hot.raw(&[0x41, 0x5a]);
         } else {
             self.load_target(instruction);
         }
         self.lend(Lent::ALL);
         if instruction.is_call_near_indirect() {
-            self.call_target(instruction);
+            return self.call_target(instruction);
+        }
+        if is_return && !is_plain_return {
+            // lea rsp, [rsp + operand]
+            self.cache.hot.raw(&[0x48, 0x8d, 0xa4, 0x24]);
+            self.cache.hot.dword(instruction.immediate16().into());
+        }
+        if self.once {
+            self.cache.hot.jump(MISS);
         } else if is_plain_return {
             self.cache.hot.jump(RETURN);
-        } else if self.once {
-            self.cache.hot.jump(MISS);
+            self.cache.emit_return_miss();
         } else {
             self.cache.hot.look_up_target();
         }
     }
 
-    /// The target leaves no register for the stub to note the call with, so that is done here.
     fn call_target(&mut self, instruction: &Instruction) {
-        self.mark(instruction.ip());
         let stub = if self.once { MISS_BY_CALL } else { self.cache.call_stub() };
-        let hot = &mut self.cache.hot;
-        if !self.once {
-            // movzx ecx, sp; mov dword [RETURN_TABLE + rcx * 4], where it returns to
-            hot.raw(&[0x0f, 0xb7, 0xcc, 0xc7, 0x04, 0x8d]);
-            hot.dword(RETURN_TABLE.start);
-            hot.dword(hot.here() + 6 + u64::from(RETURN_ADDRESS_BEFORE));
-        }
-        // mov rcx, the program's return address; call
-        hot.raw(&[0x48, 0xb9]);
-        hot.raw(&instruction.next_ip().to_le_bytes());
-        hot.raw(&[0xe8]);
-        hot.displacement(stub);
-        hot.restore_return_address();
+        self.cache.hot.store(BORROWED, SPARE);
+        self.begin_call(instruction);
+        self.cache.hot.raw(&[0xe8]);
+        self.cache.hot.displacement(stub);
+        self.end_call(instruction);
     }
 
     fn load_target(&mut self, instruction: &Instruction) {

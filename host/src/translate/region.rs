@@ -5,9 +5,10 @@ use std::collections::BinaryHeap;
 
 use rustc_hash::FxHashSet;
 
-use super::block::Block;
+use super::block::{BLOCK_BYTES, Block};
 use super::cache::{Cache, Exit};
 use super::emit::JUMP_BYTES;
+use super::instruction;
 use super::layout::{LEAVE, LEAVE_BY_CALL};
 use super::link::Link;
 use super::source::Source;
@@ -20,13 +21,37 @@ const REGION_BYTES: usize = 3000;
 pub struct Region {
     branches: Vec<Exit>,
     wanted: FxHashSet<(u64, Link)>,
+    /// Where a block starts or has been wanted, in any region.
+    pub starts: Filter,
     /// Places in `branches`. A function is finished, in its own order, before one that it calls is begun.
     queue: BinaryHeap<Reverse<(u64, usize)>>,
+}
+
+/// A bit for the low bits of each address. Neighbours share a cache line, as they do not in a hash table.
+pub struct Filter(Vec<u64>);
+
+impl Filter {
+    const WORDS: usize = 1 << 16;
+
+    pub fn add(&mut self, pc: u64) {
+        self.0[pc as usize / 64 % Self::WORDS] |= 1 << (pc % 64);
+    }
+
+    fn may_hold(&self, pc: u64) -> bool {
+        self.0[pc as usize / 64 % Self::WORDS] >> (pc % 64) & 1 != 0
+    }
+}
+
+impl Default for Filter {
+    fn default() -> Self {
+        Self(vec![0; Self::WORDS])
+    }
 }
 
 impl Region {
     pub fn add(&mut self, branch: Exit) {
         if self.wanted.insert((branch.pc, branch.link)) {
+            self.starts.add(branch.pc);
             let rank = if let Link::Call { .. } = branch.link { u64::MAX } else { branch.pc };
             self.queue.push(Reverse((rank, self.branches.len())));
         }
@@ -41,7 +66,8 @@ impl Region {
 impl Cache {
     /// Whether there is such a block, or will soon be. Code that ran on past its start would be there twice.
     pub(super) fn starts_block(&self, pc: u64, link: Link) -> bool {
-        self.region.wanted.contains(&(pc, link)) || self.block(pc, link).is_some()
+        self.region.starts.may_hold(pc)
+            && (self.region.wanted.contains(&(pc, link)) || self.block(pc, link).is_some())
     }
 
     pub(super) fn translate_region(&mut self, source: Source, pc: u64, link: Link) {
@@ -77,16 +103,34 @@ impl Cache {
         }
     }
 
+    /// Keeps a loop of `bytes` from taking one more cache line than it needs.
+    fn align_loop(&mut self, bytes: u64) {
+        const LINE: u64 = 64;
+        const TICK_BYTES: u64 = 20;
+        let (offset, len) = (self.hot.here() % LINE, bytes + TICK_BYTES);
+        if len <= 2 * LINE && (offset + len).div_ceil(LINE) > len.div_ceil(LINE) {
+            self.hot.raw(&[0xcc; LINE as usize][offset as usize..]);
+        }
+    }
+
     /// Translates a block, and in place of a jump at its end, the block to which that leads.
     fn translate_chain(&mut self, source: Source, mut start: u64, mut link: Link) {
+        let mut falls_in = false;
         loop {
-            let mut head = self.hot.here();
+            let (mut head, mut loop_end) = (self.hot.here(), 0);
             if let Link::Back(lent) = link {
+                let mut bytes = [0; BLOCK_BYTES];
+                let (len, _) = self.pages.fetch(source, start, None, &mut bytes);
+                loop_end = instruction::loop_end(&bytes[..len], start);
+                if loop_end != 0 && !falls_in {
+                    self.align_loop(loop_end - start);
+                }
                 let flags_dead = self.flags_dead_at(source, start);
                 head = self.emit_tick(start, lent, flags_dead);
             }
             let id = Some(self.add_block(start, link, head));
-            Block { cache: self, source, start, id, once: false, lent: link.lent() }.translate(link);
+            Block { cache: self, source, start, id, once: false, lent: link.lent() }
+                .translate(link, loop_end);
             let jump = self.hot.here() - JUMP_BYTES;
             let Some(&last) = self.region.branches.last() else { return };
             let is_next = u64::from(last.site) == jump + 1
@@ -101,7 +145,7 @@ impl Cache {
             self.hot.bytes.truncate((jump - self.hot.base) as usize);
             // A block that is put to sleep gets a jump over its head.
             self.hot.nop((head + JUMP_BYTES).saturating_sub(jump));
-            (start, link) = (last.pc, last.link);
+            (start, link, falls_in) = (last.pc, last.link, true);
         }
     }
 }

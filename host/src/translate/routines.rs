@@ -2,10 +2,9 @@
 
 use iced_x86::code_asm::*;
 
-use super::emit::{Code, JRCXZ};
+use super::emit::Code;
 use super::handover;
 use super::layout::*;
-use super::link::RETURN_ADDRESS_BEFORE;
 use crate::{Error, Result};
 
 pub type Assembled = Result<(), IcedError>;
@@ -25,11 +24,7 @@ impl Routines {
         routines.add(RETURN_MISS, |a| a.db(&return_routine().bytes))?;
         routines.add(LEAVE_BY_CALL, leave_by_call)?;
         routines.add(STEP_BY_CALL, |a| a.mov(qword_ptr(rsp), r10).and_then(|()| a.jmp(LEAVE)))?;
-        routines.add(MISS_BY_CALL, |a| a.mov(qword_ptr(rsp), rcx).and_then(|()| a.jmp(MISS)))?;
-        // No code can have this address, and no poisoned stack is likely to hold it.
-        routines.add(NO_RETURN - u64::from(RETURN_ADDRESS_BEFORE), |a| {
-            a.db(&b"no such address"[..RETURN_ADDRESS_BEFORE.into()]).and_then(|()| a.ud2())
-        })?;
+        routines.add(MISS_BY_CALL, miss_by_call)?;
         routines.add(WATCH_CHECK, watch_check)?;
         routines
             .add(PORTABLE_COMPONENTS, |a| a.db(&(0..=255).map(|byte: u8| byte & 7).collect::<Vec<_>>()))?;
@@ -48,28 +43,24 @@ impl Routines {
 
 fn return_routine() -> Code {
     let mut code = Code { base: RETURN_MISS, bytes: Vec::new() };
-    // A `ret` to the next instruction keeps the CPU's own stack of calls in step: mov qword [rsp], next; ret
-    let miss = code.here();
-    code.raw(&[0x48, 0xc7, 0x04, 0x24]);
-    code.dword(code.here() + 5);
-    code.raw(&[0xc3]);
+    // The tick is left to a landing pad: lea r11, [r11 + 1]
+    code.raw(&[0x4d, 0x8d, 0x5b, 1]);
     code.restore_return_address();
     code.look_up_target();
     code.bytes.resize((RETURN - RETURN_MISS) as usize, 0xcc);
 
-    // movzx ecx, sp; mov ecx, [RETURN_TABLE + (rcx + 8) * 4]
+    code.tick(RETURN_MISS);
+    // movzx ecx, sp; mov ecx, [RETURN_TABLE + rcx * 4]; push rcx; ret
     code.raw(&[0x0f, 0xb7, 0xcc, 0x8b, 0x0c, 0x8d]);
-    code.dword(RETURN_TABLE.start + 8 * 4);
-    code.replace_return_address();
-    // mov rcx, [rcx - RETURN_ADDRESS_BEFORE]; not rcx; lea rcx, [rcx + r10 + 2]
-    code.raw(&[0x48, 0x8b, 0x49, RETURN_ADDRESS_BEFORE.wrapping_neg()]);
-    code.raw(&[0x48, 0xf7, 0xd1, 0x4a, 0x8d, 0x4c, 0x11, 0x02]);
-    code.back_unless_rcx_is_one(miss);
-    // The last tick of a budget is left to a landing pad: lea ecx, [r11 - 1]; jrcxz miss; mov r11d, ecx; ret
-    code.raw(&[0x41, 0x8d, 0x4b, 0xff]);
-    code.back(JRCXZ, miss);
-    code.raw(&[0x41, 0x89, 0xcb, 0xc3]);
+    code.dword(RETURN_TABLE.start);
+    code.raw(&[0x51, 0xc3]);
     code
+}
+
+fn miss_by_call(a: &mut CodeAssembler) -> Assembled {
+    a.mov(qword_ptr(rsp), r10)?;
+    a.mov(r10, qword_ptr(BORROWED))?;
+    a.jmp(MISS)
 }
 
 fn leave_by_call(a: &mut CodeAssembler) -> Assembled {

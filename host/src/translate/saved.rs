@@ -167,6 +167,7 @@ impl Cache {
             BorshDeserialize::deserialize_reader(from)?;
         self.entries = entries.into_iter().collect();
         self.blocks = self.translations.iter().zip(0..).map(|(block, id)| (block.pc, id)).collect();
+        self.translations.iter().for_each(|block| self.region.starts.add(block.pc));
         if !(HOT.start..HOT.end - HEADROOM).contains(&hot) || !COLD.contains(&cold) {
             return Err(io::ErrorKind::InvalidData.into());
         }
