@@ -5,7 +5,8 @@ use std::ops::Range;
 use iced_x86::{Instruction, InstructionInfoFactory, Mnemonic, OpAccess, Register, UsedMemory};
 use libc::user_regs_struct;
 
-use super::instruction::{is_repeated, is_xsave};
+use super::instruction::is_repeated;
+use super::state::Form;
 use crate::registers::{general_register, vector_register};
 
 const DIRECTION_FLAG: u64 = 1 << 10;
@@ -28,7 +29,7 @@ pub(super) fn reads(access: OpAccess) -> bool {
 pub(super) fn bytes(instruction: &Instruction, memory: &UsedMemory) -> u64 {
     let element = if instruction.is_string_instruction() { instruction.memory_size().size() } else { 0 };
     match memory.memory_size().size().max(element) {
-        0 if is_xsave(instruction) => 832,
+        0 if Form::of(instruction).is_some_and(Form::has_mask) => 832,
         size => size.max(1) as u64,
     }
 }

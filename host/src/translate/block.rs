@@ -1,7 +1,7 @@
 //! Translates one block: a straight run of code, with its side exits.
 
 use iced_x86::Register::{RAX, RCX};
-use iced_x86::{Code as Op, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
+use iced_x86::{Code as Op, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, Register};
 
 use super::blocks::BlockId;
 use super::cache::{Cache, Exit, Mark};
@@ -11,6 +11,7 @@ use super::layout::*;
 use super::lent::{Lent, SPARE};
 use super::link::Link;
 use super::source::{LONGEST_INSTRUCTION, Source};
+use super::state::Form;
 use super::{Oddity, Reason, Watching};
 use crate::cpu::Needs;
 use crate::cpu::estimates::is_estimate;
@@ -216,15 +217,8 @@ impl Block<'_> {
     }
 
     fn ordinary(&mut self, instruction: &Instruction, bytes: &[u8], displacement: impl FnOnce() -> usize) {
-        if let Some(offset) = instruction::x87_pointer_offset(instruction) {
-            return self.save_state(instruction, offset);
-        }
-        // Some CPUs touch the place of every component that is asked for, which may lie past the area.
-        if instruction::is_xrstor(instruction) && self.can_mask_components(instruction) {
-            self.borrow(RAX);
-            self.mask_components();
-            self.encode(instruction);
-            return self.cache.hot.load(RAX, BORROWED);
+        if let Some(form) = Form::of(instruction) {
+            return self.move_state(instruction, form);
         }
         if !instruction.is_ip_rel_memory_operand() {
             return self.copy(bytes);
@@ -250,45 +244,6 @@ impl Block<'_> {
         }
     }
 
-    /// Keeps the cache's addresses, and what depends on the CPU or on past context switches, out of saved state.
-    fn save_state(&mut self, instruction: &Instruction, pointer_offset: i64) {
-        let field = |code, offset: i64| {
-            let mut store = *instruction;
-            store.set_code(code);
-            store.set_memory_displacement64(store.memory_displacement64().wrapping_add_signed(offset));
-            store.set_memory_displ_size(8);
-            store
-        };
-        let mut clear = field(Op::Mov_rm64_imm32, pointer_offset);
-        clear.set_op1_kind(OpKind::Immediate32to64);
-        clear.set_immediate32to64(0);
-        let masked = instruction::is_xsave(instruction) && self.can_mask_components(instruction);
-        let register = if masked { RAX } else { Register::RSI };
-        self.borrow(register);
-        if masked {
-            self.mask_components();
-        }
-        self.through(*instruction, register);
-        self.through(clear, register);
-        if pointer_offset == 8 {
-            // AMD's CPUs seldom store the x87 data pointer, and have another mask for MXCSR.
-            clear.set_memory_displacement64(clear.memory_displacement64().wrapping_add(8));
-            self.through(clear, register);
-            let mut mask = field(Op::Mov_rm32_imm32, 28);
-            mask.set_op1_kind(OpKind::Immediate32);
-            mask.set_immediate32(0xffff);
-            self.through(mask, register);
-        }
-        if masked {
-            // Every component that was asked for is marked as in use.
-            let mut in_use = field(Op::Mov_rm8_r8, 512);
-            in_use.set_op1_kind(OpKind::Register);
-            in_use.set_op1_register(Register::AL);
-            self.encode(&in_use);
-        }
-        self.cache.hot.load(register, BORROWED);
-    }
-
     /// A trap nearly always returns to its caller, and this saves the supervisor a syscall.
     fn note_stack_top(&mut self, pc: u64) {
         self.lend(Lent::of(SPARE));
@@ -296,19 +251,6 @@ impl Block<'_> {
         // mov r10, [rsp]
         self.cache.hot.raw(&[0x4c, 0x8b, 0x14, 0x24]);
         self.cache.hot.store(STACK_TOP, SPARE);
-    }
-
-    fn can_mask_components(&self, instruction: &Instruction) -> bool {
-        let parts = [instruction.memory_base(), instruction.memory_index()];
-        let uses_rax = parts.iter().any(|it| it.full_register() == RAX);
-        self.cache.mode.portable && !uses_rax && !instruction.is_ip_rel_memory_operand()
-    }
-
-    /// Leaves in `eax` only the XSAVE components that the program has been told of.
-    fn mask_components(&mut self) {
-        // movzx eax, al; movzx eax, byte [PORTABLE_COMPONENTS + rax]
-        self.cache.hot.raw(&[0x0f, 0xb6, 0xc0, 0x0f, 0xb6, 0x80]);
-        self.cache.hot.dword(PORTABLE_COMPONENTS);
     }
 
     fn fast_syscall(&mut self, instruction: &Instruction) {

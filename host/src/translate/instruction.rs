@@ -102,27 +102,10 @@ pub fn loaded_register(instruction: &Instruction) -> Option<Register> {
     plain.then(|| instruction.op0_register().full_register())
 }
 
-/// Where `instruction` stores the x87 instruction pointer, which would be an address in the cache.
-pub fn x87_pointer_offset(instruction: &Instruction) -> Option<i64> {
-    match instruction.code() {
-        Code::Fnstenv_m28byte | Code::Fnsave_m108byte => Some(12),
-        Code::Fxsave_m512byte | Code::Fxsave64_m512byte => Some(8),
-        _ => is_xsave(instruction).then_some(8),
-    }
-}
-
 pub fn changes_segment(instruction: &Instruction) -> bool {
     use Mnemonic::{Lfs, Lgs, Lss, Wrfsbase, Wrgsbase};
     instruction.op0_register().is_segment_register()
         || matches!(instruction.mnemonic(), Wrfsbase | Wrgsbase | Lfs | Lgs | Lss)
-}
-
-pub fn is_xsave(instruction: &Instruction) -> bool {
-    matches!(instruction.code(), Code::Xsave_mem | Code::Xsave64_mem)
-}
-
-pub fn is_xrstor(instruction: &Instruction) -> bool {
-    matches!(instruction.code(), Code::Xrstor_mem | Code::Xrstor64_mem)
 }
 
 pub fn is_repeated(instruction: &Instruction) -> bool {

@@ -14,6 +14,7 @@ mod region;
 pub mod routines;
 mod saved;
 pub mod source;
+mod state;
 pub mod watch;
 
 pub use cache::{Cache, Exit, unique_number};
@@ -69,7 +70,7 @@ pub enum Watching {
 /// What a cache's translations do besides running the program.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Mode {
-    /// `xsave` stores only what x86-64-v3 has.
+    /// `xsave` and its relatives move only what x86-64-v3 has.
     pub portable: bool,
     /// Estimates such as `rcpps` stop, since this CPU has other results than the recording's.
     pub foreign_estimates: bool,

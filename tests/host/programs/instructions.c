@@ -28,12 +28,16 @@ int main(void) {
     __asm__ volatile("fld1; fstp %%st; fnstenv 832(%0); xsave (%0)" : : "D"(area), "a"(7), "d"(0) : "memory");
     witness(area, 832 + 28);
 
-    // As the dynamic linker does, ask for components that the CPU may not have, with room for those that it admits to.
-    unsigned leaf = 13, size, subleaf = 0, mask = 0xee;
-    __asm__ volatile("cpuid" : "+a"(leaf), "=b"(size), "+c"(subleaf) : : "rdx");
-    char *pages = mmap(0, 5 * 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), *end = pages + 4 * 4096;
-    assert(!mprotect(end, 4096, PROT_NONE));
-    __asm__ volatile("xsave (%1); xrstor (%1)" : "+a"(mask) : "D"(end - (size + 63) / 64 * 64), "d"(0) : "memory");
-    assert(mask == 0xee);
+    // As in glibc, the area has the size that cpuid gives, and the mask names more. The page after it is not mapped.
+    __cpuid_count(0xd, 0, words[0], words[1], words[2], words[3]);
+    char *end = pages(5, PROT_READ | PROT_WRITE, MAP_PRIVATE) + 4 * 4096, *tight = end - (words[1] + 63) / 64 * 64;
+    assert(!munmap(end, 4096));
+    uint64_t mask = 0xee, kept;
+    __asm__ volatile("movq %2, %%xmm1; xsave (%2); xsaveopt -0xee(%2, %%rax); pxor %%xmm1, %%xmm1;"
+                     "xrstor (%2); xrstor -0xee(%2, %%rax); movq %%xmm1, %1"
+                     : "+a"(mask), "=&r"(kept) : "r"(tight), "d"(0) : "xmm1", "memory");
+    assert(mask == 0xee && kept == (uint64_t)tight);
+    __asm__ volatile("xsave %0; xrstor %0" : "+m"(area) : "a"(0xee), "d"(0));
+    witness(area, 832);
     say("done");
 }

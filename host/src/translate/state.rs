@@ -1,0 +1,106 @@
+//! Translates the instructions that save and restore x87 and vector state.
+//!
+//! The cache's addresses stay out of saved state, and so does what depends on the CPU or on past context switches.
+
+use iced_x86::Register::{self, RAX};
+use iced_x86::{Code as Op, Instruction, OpKind};
+
+use super::block::Block;
+use super::layout::{BORROWED, PORTABLE_COMPONENTS};
+use super::lent::{Lent, SPARE};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Form {
+    /// `fnstenv` and `fnsave`.
+    X87,
+    Fxsave,
+    Xsave,
+    /// `xsavec`, which leaves out components that are not in use.
+    Compacted,
+    Restore,
+}
+
+impl Form {
+    pub fn of(instruction: &Instruction) -> Option<Self> {
+        Some(match instruction.code() {
+            Op::Fnstenv_m28byte | Op::Fnsave_m108byte => Form::X87,
+            Op::Fxsave_m512byte | Op::Fxsave64_m512byte => Form::Fxsave,
+            Op::Xsave_mem | Op::Xsave64_mem | Op::Xsaveopt_mem | Op::Xsaveopt64_mem => Form::Xsave,
+            Op::Xsavec_mem | Op::Xsavec64_mem => Form::Compacted,
+            Op::Xrstor_mem | Op::Xrstor64_mem => Form::Restore,
+            _ => return None,
+        })
+    }
+
+    /// Whether `eax` chooses components.
+    pub fn has_mask(self) -> bool {
+        matches!(self, Form::Xsave | Form::Compacted | Form::Restore)
+    }
+}
+
+impl Block<'_> {
+    pub(super) fn move_state(&mut self, instruction: &Instruction, form: Form) {
+        // The operand may name `rax`, which is about to change.
+        self.lend(Lent::of(SPARE));
+        self.mark(instruction.ip());
+        self.operand_into_spare(instruction);
+        let at = |code, offset: u64| {
+            let mut access = *instruction;
+            access.set_code(code);
+            access.set_memory_base(SPARE);
+            access.set_memory_index(Register::None);
+            access.set_memory_index_scale(1);
+            access.set_memory_displacement64(offset);
+            access.set_memory_displ_size(8);
+            access
+        };
+        // The program has made room only for what `cpuid` offers, and a CPU may probe all that the mask names.
+        let masked = self.cache.mode.portable && form.has_mask();
+        if masked {
+            self.borrow(RAX);
+            // movzx eax, al; movzx eax, byte [PORTABLE_COMPONENTS + rax]
+            self.cache.hot.raw(&[0x0f, 0xb6, 0xc0, 0x0f, 0xb6, 0x80]);
+            self.cache.hot.dword(PORTABLE_COMPONENTS);
+        }
+        let code = match instruction.code() {
+            Op::Xsaveopt_mem => Op::Xsave_mem,
+            Op::Xsaveopt64_mem => Op::Xsave64_mem,
+            code => code,
+        };
+        self.encode(&at(code, 0));
+        // The x87 instruction pointer. AMD's CPUs seldom store the data pointer, and have another mask for MXCSR.
+        let fields: &[(u64, u32, u32)] = match form {
+            Form::X87 => &[(12, 0, 2)],
+            Form::Restore => &[],
+            _ => &[(8, 0, 4), (28, 0xffff, 1)],
+        };
+        for &(start, value, words) in fields {
+            for word in 0..words {
+                let mut store = at(Op::Mov_rm32_imm32, start + 4 * u64::from(word));
+                store.set_op1_kind(OpKind::Immediate32);
+                store.set_immediate32(value);
+                self.encode(&store);
+            }
+        }
+        if masked && form == Form::Xsave {
+            // Every component that was asked for is marked as in use.
+            let mut in_use = at(Op::Mov_rm8_r8, 512);
+            in_use.set_op1_kind(OpKind::Register);
+            in_use.set_op1_register(Register::AL);
+            self.encode(&in_use);
+        }
+        if masked {
+            self.cache.hot.load(RAX, BORROWED);
+        }
+    }
+
+    /// The address, without its segment's base.
+    fn operand_into_spare(&mut self, instruction: &Instruction) {
+        let mut lea = *instruction;
+        lea.set_code(Op::Lea_r64_m);
+        lea.set_op0_kind(OpKind::Register);
+        lea.set_op0_register(SPARE);
+        lea.set_op1_kind(OpKind::Memory);
+        self.through(lea, SPARE);
+    }
+}
