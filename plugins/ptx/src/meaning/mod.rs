@@ -11,6 +11,9 @@ use crate::types::Type;
 
 pub fn describe(module: &PtxModule) -> Meanings {
     let mut instructions: Vec<_> = module.notes.iter().map(|note| meaning(module, note)).collect();
+    for (meaning, site) in instructions.iter_mut().zip(&module.code.sites) {
+        meaning.only_computes &= !site.meets;
+    }
     let locals = crate::debug::local_variables(module);
     for (index, function) in module.code.functions.iter().enumerate() {
         let locals = locals.get(&index).map_or(&[][..], |it| it);

@@ -2,8 +2,9 @@
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
+use rewarp_api::check::{Kind, Knowledge, Request};
 use rewarp_api::isa::{FaultKind, Goal, Stop};
-use rewarp_schema::Step;
+use rewarp_schema::{LaunchIndex, Step};
 
 use crate::support::{kernel, launch, load, output, ptx, try_load};
 
@@ -84,5 +85,36 @@ fn damaged_text_never_panics() {
             Ok(())
         });
         outcome.unwrap();
+    }
+}
+
+#[test]
+fn the_quick_paths_of_the_checks_change_no_finding() {
+    // Lane 0 reads the kernel's argument, and the others read at `%rd2`.
+    let beside = |others: &str| {
+        format!(
+            "mov.u64 %rd1, out; cvta.param.u64 %rd1, %rd1; add.u64 %rd2, {others}; setp.eq.u32 %p0, %r0, 0;
+            selp.b64 %rd3, %rd1, %rd2, %p0; ld.u32 %r1, [%rd3]; mad.wide.u32 %rd3, %r0, 4, %rd0; st.u32 [%rd3+512], %r1;"
+        )
+    };
+    let elected =
+        "setp.eq.u32 %p0, %r0, 0; @%p0 st.u32 [%rd0], 1; elect.sync %r1|%p1, -1; ld.u32 %r2, [%rd0];";
+    let cases = [
+        (beside("%rd0, 0"), vec![(Kind::Uninitialized, 31)]),
+        (beside("%rd1, 4096"), vec![(Kind::OutOfBounds, 31)]),
+        (elected.into(), vec![]),
+        // All lanes store the same over what lane 1 has stored.
+        (
+            "mad.wide.u32 %rd1, %r0, 4, %rd0; st.u32 [%rd1], 1; st.u32 [%rd0+4], 2;".into(),
+            vec![(Kind::GlobalRace, 1)],
+        ),
+    ];
+    for (body, wanted) in cases {
+        let (loaded, known) = (load(&kernel(&body)), &mut Knowledge::default());
+        let request = Request { launch: LaunchIndex(0), until: None, known };
+        let checked = loaded.module.check(&launch("run", 1, 32), loaded.memory, request).unwrap();
+        let count = |it: &rewarp_api::check::Mistake| it.threads.iter().flatten().count();
+        let found: Vec<_> = checked.mistakes.iter().map(|it| (it.kind, count(it))).collect();
+        assert_eq!(found, wanted, "{body}");
     }
 }

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::taint::classify;
 use super::{Float, Input, Meaning, Role};
-use crate::{Mask, Row};
+use crate::{Access, AccessKind, Mask, Row, first, window};
 
 const MAX_INSTRUCTIONS: usize = 64;
 
@@ -33,6 +33,17 @@ fn deciding(meaning: &Meaning) -> impl Iterator<Item = Range<u32>> {
         Input::Mask(row) => Some(row..row + 2),
         Input::Constant(_) => None,
     })
+}
+
+/// Whether all lanes make the same valid read of the kernel's arguments, which is the only access inside a batch.
+#[inline(always)]
+pub fn reads_an_argument<const W: usize>(access: &Access<W>, argument_bytes: usize) -> bool {
+    let Access { kind, lanes, ref addresses, size, .. } = *access;
+    let lead = addresses.get(first(lanes) % W);
+    (window::of(lead), kind) == (window::ARGUMENTS, AccessKind::Read)
+        && lead.is_multiple_of(size.into())
+        && lead - window::ARGUMENTS + u64::from(size) <= argument_bytes as u64
+        && lanes & !(addresses.low.equal_to(lead as u32) & addresses.high.equal_to((lead >> 32) as u32)) == 0
 }
 
 impl Batch {

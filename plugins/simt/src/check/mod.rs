@@ -190,7 +190,7 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
             let last = self.step - step - u64::from(outcome.is_ok());
             checker.counts.divergent += u64::from(is_divergent) * (last + 1);
             if let Some(accesses) = self.effects.accesses.as_mut().filter(|_| last > 0) {
-                accesses.retain(|it| window::of(it.addresses.get(first(it.lanes) % W)) != window::ARGUMENTS);
+                accesses.retain(|it| !batch::reads_an_argument(it, self.launch.arguments.len()));
             }
             let (grid, registers) = (&*self, self.rows(start));
             let now = |index: u64, lanes| {

@@ -78,6 +78,8 @@ struct Usual<'a, const W: usize> {
 
 impl<const W: usize> Usual<'_, W> {
     /// Takes lanes whose words are in `cells`, at the bits `keep` of their offsets. Returns the others.
+    ///
+    /// No write is taken after one that is left, since it could replace that one's rival.
     #[inline(always)]
     fn take_cells(&self, warps: &[WarpShadow<W>], cells: &mut [Cell], keep: u32, lanes: Mask) -> Mask {
         let mut left = 0;
@@ -92,7 +94,9 @@ impl<const W: usize> Usual<'_, W> {
                     }
                     _ => false,
                 };
-                if !is_usual {
+                if !is_usual && self.stored.is_some() {
+                    return lanes >> lane << lane;
+                } else if !is_usual {
                     left |= 1 << lane;
                     break;
                 }
@@ -208,7 +212,7 @@ impl<const W: usize> Checker<'_, W> {
         let (&Usual { actor, offsets, words, released, .. }, pairs) = (usual, lanes & lanes << 1);
         let (follow, repeat) = (usual.neighbours(4 * words as u32) & pairs, usual.neighbours(0) & pairs);
         let mut left = 0;
-        while let Some(head) = each(lanes).next() {
+        while let Some(head) = each(lanes).next().filter(|_| left == 0 || usual.stored.is_none()) {
             let [following, repeating] = [follow, repeat].map(|it| (it >> head >> 1).trailing_ones());
             let count = 1 + following.max(repeating);
             let (mut own, address) = (Mask::MAX >> (64 - count) << head, high + u64::from(offsets[head]));
@@ -251,6 +255,6 @@ impl<const W: usize> Checker<'_, W> {
             }
             left |= usual.take_cells(warps, cells, PAGE_SIZE as u32 - 1, own);
         }
-        left
+        left | lanes
     }
 }
