@@ -10,12 +10,16 @@ use crate::{AccessKind, Grid, Program, each, window};
 /// A shorter leap would not pay for its copy of the launch.
 const LEAST_LEAP: u64 = 1 << 10;
 const MOST_LEAP: u64 = 1 << 24;
+/// The most steps to take singly before the next try.
+const MOST_PAUSE: u64 = 1 << 18;
 
 /// When a watched launch next tries to run at full speed, and for how many steps.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Leap {
     from: u64,
     steps: u64,
+    /// It grows while the watched pages are busy, since each try may copy a large block.
+    pause: u64,
 }
 
 fn is_global(watch: &Watch) -> bool {
@@ -48,7 +52,13 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
             *self = ahead;
         }
         let steps = if is_clear { (2 * made).min(MOST_LEAP) } else { made / 8 };
-        self.leap = Leap { from: if steps < LEAST_LEAP { self.step + LEAST_LEAP } else { 0 }, steps };
+        let pause = self.leap.pause.saturating_sub(if is_clear { made } else { 0 });
+        self.leap = if steps < LEAST_LEAP {
+            let pause = (2 * pause).clamp(LEAST_LEAP, MOST_PAUSE);
+            Leap { from: self.step + pause, steps, pause }
+        } else {
+            Leap { from: 0, steps, pause }
+        };
         Some(if is_clear { stop } else { Stop::Reached })
     }
 
