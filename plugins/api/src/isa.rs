@@ -69,6 +69,8 @@ pub struct Kernel {
     pub entry: CodeAddr,
     /// Where each parameter lies in [`Launch::arguments`].
     pub parameters: Vec<Range<usize>>,
+    /// The starts of the parameters whose argument is an offset in dynamic shared memory, as OpenCL's `local` ones.
+    pub shared_parameters: Vec<usize>,
     pub static_shared_bytes: u32,
     pub max_threads_per_block: Option<u32>,
 }

@@ -35,6 +35,7 @@ impl Isa for Beads {
             name: listing.name.clone(),
             entry: base,
             parameters: vec![0..8, 8..16],
+            shared_parameters: Vec::new(),
             static_shared_bytes: 0,
             max_threads_per_block: None,
         };

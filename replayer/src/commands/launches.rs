@@ -44,9 +44,14 @@ fn arguments(modules: &Modules, symbols: &mut SymbolCache, record: &LaunchRecord
     }
     let each = kernel.parameters.iter().enumerate().map(|(i, range)| {
         let bytes = record.launch.arguments.get(range.clone()).unwrap_or_default();
-        match described.get(i) {
-            Some(Variable { name, kind, .. }) => format!("{name}={}", value(kind, bytes)),
-            None => value(&Type::Other, bytes),
+        let (name, kind) = match described.get(i) {
+            Some(Variable { name, kind, .. }) => (format!("{name}="), kind),
+            None => (String::new(), &Type::Other),
+        };
+        if kernel.shared_parameters.contains(&range.start) {
+            format!("{name}<local memory + {}>", value(&Type::Other, bytes))
+        } else {
+            name + &value(kind, bytes)
         }
     });
     each.collect::<Vec<_>>().join(", ")

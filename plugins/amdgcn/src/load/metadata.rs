@@ -54,6 +54,7 @@ impl Described {
             name: self.name.clone(),
             entry,
             parameters: explicit.map(|it| it.offset..it.offset + it.size).collect(),
+            shared_parameters: Vec::new(),
             static_shared_bytes: self.shared_bytes,
             max_threads_per_block: self.max_threads,
         }

@@ -103,6 +103,7 @@ pub fn load(code: &[u8], base: CodeAddr, place: &mut Placer<'_>) -> Result<PtxMo
                 name: name.clone(),
                 entry: CodeAddr(base.0 + 4 * u64::from(code.start)),
                 parameters: layout.arguments.clone(),
+                shared_parameters: definition.shared.pointers.clone(),
                 static_shared_bytes: definition.shared.used,
                 max_threads_per_block: syntax.max_threads,
             });
