@@ -75,9 +75,11 @@ fn local_arguments_lie_apart_from_local_variables() {
     expect_as_on_pocl("locals.c");
     let recording = record("soft", &program("locals.c"), &[]);
     recording.run("check", &[]).success();
-    let commands = ["b program-1.cl:7", "continue", "p first[3]", "p second[2]", "p *inner"];
+    let commands = ["gpu launch 0", "b program-1.cl:7", "continue", "p first[3]", "p second[2]", "p *inner"];
     let session = debug(&recording, &commands);
     assert!(["int) 1003\n", "long) 14\n", "int) 4\n"].iter().all(|it| session.contains(it)), "{session}");
+    let listed = "first=<local memory + 0x0>, second=<local memory + 0x800>, factor=7)";
+    assert!(session.contains(listed) && session.contains("factor=<unavailable>"), "{session}");
 }
 
 #[test]

@@ -7,8 +7,8 @@ use std::ops::Range;
 
 use gimli::write::{
     Address, AttributeValue, CallFrameInstruction, CommonInformationEntry, Dwarf, DwarfUnit, EndianVec,
-    Expression, FileId, FrameDescriptionEntry, FrameTable, LineProgram, LineString, Sections, Unit,
-    UnitEntryId, UnitTable,
+    Expression, FileId, FrameDescriptionEntry, FrameTable, LineProgram, LineString, Location, LocationList,
+    Sections, Unit, UnitEntryId, UnitTable,
 };
 use gimli::{AArch64, DwAt, DwTag, Encoding, Format, LittleEndian};
 use rewarp_api::disguise::{self, StandIn};
@@ -63,6 +63,17 @@ impl Home {
             Home::Generic(address) => expression.op_constu(address),
         }
     }
+}
+
+/// A variable's location, which holds at the addresses `within` or else everywhere.
+pub fn location(unit: &mut Unit, data: Expression, within: Option<Range<u64>>) -> AttributeValue {
+    let Some(within) = within else { return AttributeValue::Exprloc(data) };
+    let [begin, end] = [within.start, within.end].map(Address::Constant);
+    AttributeValue::LocationListRef(unit.locations.add(LocationList(vec![Location::StartEnd {
+        begin,
+        end,
+        data,
+    }])))
 }
 
 fn text(text: &str) -> Vec<u8> {

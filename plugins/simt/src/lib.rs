@@ -35,7 +35,7 @@ pub use context::Context;
 pub use coordinate::Coordinate;
 pub use fuse::{Formula, Operation, Word};
 pub use grid::Grid;
-pub use image::{Home, Image, LineRow};
+pub use image::{Home, Image, LineRow, location};
 pub use lanes::{Mask, Row, each, first};
 pub use order::Graph;
 pub use program::{

@@ -9,7 +9,7 @@ use object::{Object, ObjectSymbol};
 use rewarp_simt::Home;
 
 use super::entries::Entry;
-use super::{Reader, Unit};
+use super::{Lines, Reader, Unit};
 use crate::decode::Operand;
 use crate::module::{Amdgpu, Routine};
 
@@ -25,6 +25,8 @@ pub struct Locations<'m, 'a> {
     /// The function whose entries these are, and where its frame's address lies in the call record.
     routine: Option<Routine>,
     frame: Option<i64>,
+    /// Its addresses after the prologue.
+    body: Option<Range<u64>>,
     managed: HashMap<u64, u64>,
 }
 
@@ -54,7 +56,14 @@ fn register(number: u16) -> Option<Operand> {
 
 impl<'m, 'a> Locations<'m, 'a> {
     pub fn new(module: &'m Amdgpu, unit: Unit<'a>) -> Self {
-        Locations { module, unit, routine: None, frame: None, managed: managed_pointers(&module.file) }
+        Locations {
+            module,
+            unit,
+            routine: None,
+            frame: None,
+            body: None,
+            managed: managed_pointers(&module.file),
+        }
     }
 
     /// Begins a function. A declaration, as of a local class's method, changes nothing.
@@ -64,6 +73,10 @@ impl<'m, 'a> Locations<'m, 'a> {
         };
         let base = function.attr_value(c::DW_AT_frame_base).ok().flatten().and_then(|it| it.exprloc_value());
         self.routine = Some(self.module.routine(pc));
+        let (code, rows) = (&self.module.code, &Lines::of(self.module).rows);
+        let end = code.function_at(pc).code.end;
+        let start = (pc..end).find(|&pc| rows[pc as usize].ends_prologue);
+        self.body = start.map(|start| code.address(start).0..code.address(end).0);
         self.frame = match base.and_then(|it| self.operations(it)).as_deref() {
             _ if self.module.routine(pc).entry.is_some() => Some(0),
             Some([Operation::Register { register: gimli::Register(65) }]) => Some(0),
@@ -76,7 +89,11 @@ impl<'m, 'a> Locations<'m, 'a> {
         let value = entry.attr_value(c::DW_AT_location).ok()??;
         let size = self.size(entry);
         if let Some(expression) = value.exprloc_value() {
-            return self.convert(expression, size).map(AttributeValue::Exprloc);
+            // A parameter is in the frame only once the prologue has copied it there.
+            let is_copied = entry.tag() == c::DW_TAG_formal_parameter
+                && matches!(self.operations(expression)?[..], [Operation::FrameOffset { .. }, ..]);
+            let within = self.body.clone().filter(|_| is_copied);
+            return Some(rewarp_simt::location(into, self.convert(expression, size)?, within));
         }
         let mut list = self.unit.attr_locations(value).ok()??;
         let list = std::iter::from_fn(|| list.next().ok()?).filter_map(|it| {

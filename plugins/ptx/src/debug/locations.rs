@@ -29,13 +29,23 @@ impl Variable<'_, '_, '_> {
         let (module, mut claims, mut others) = (self.builder.module, Vec::new(), Vec::new());
         if let Some(expression) = given.exprloc_value() {
             let translated = self.translate(expression.0, false);
+            let mut body = None;
             if let (Some(bytes), Some(scope), false) =
                 (self.local_bytes(expression.0), self.scope, self.is_address(expression.0))
             {
                 self.builder.locals.entry(scope.function).or_default().push(bytes);
+                // A parameter is in the frame only once the prologue has copied it there.
+                let end = module.code.functions[scope.function].code.end;
+                let is_parameter = self.entry.tag() == gimli::DW_TAG_formal_parameter;
+                let start = is_parameter.then(|| self.builder.prologue_end(scope.function)).flatten();
+                body = start.filter(|&start| scope.code.start < start).map(|start| start..end);
             }
             match (translated, self.scope) {
-                (Some(Translated::Other(expression)), _) => return Ok(Some(Out::Exprloc(expression))),
+                (Some(Translated::Other(expression)), _) => {
+                    let body = body.map(|code| self.builder.addresses(code));
+                    let unit = &mut self.builder.image.dwarf.unit;
+                    return Ok(Some(rewarp_simt::location(unit, expression, body)));
+                }
                 (Some(Translated::Register(register)), Some(scope)) => {
                     claims.push(Claim { code: scope.code.clone(), holder: Some(Holder::Row(register.row)) })
                 }

@@ -93,15 +93,22 @@ impl Builder<'_> {
     }
 
     /// The prologue is what the function's opening `.loc` covers, unless that branches.
+    fn prologue_end(&self, function: usize) -> Option<Pc> {
+        let (code, points) = (&self.module.code.functions[function].code, &self.module.lines.points);
+        code.clone().find(|&pc| {
+            let (at, is_first) = (pc as usize, pc == code.start);
+            let branches = !matches!(self.module.code.sites[at].successors, Successors::Next);
+            branches || !is_first && points[at - 1] != points[at] && points[at].0.line != 0
+        })
+    }
+
     fn add_lines(&mut self, function: usize) -> bool {
         let (code, points) = (self.module.code.functions[function].code.clone(), &self.module.lines.points);
-        let (mut rows, mut in_prologue) = (Vec::<LineRow>::new(), true);
+        let (mut rows, prologue_end) = (Vec::<LineRow>::new(), self.prologue_end(function));
         for pc in code.clone() {
             let point = points[pc as usize].0;
-            let branches = !matches!(self.module.code.sites[pc as usize].successors, Successors::Next);
             let changed = pc == code.start || points[pc as usize - 1] != points[pc as usize];
-            let ends_prologue = in_prologue && (branches || changed && pc != code.start && point.line != 0);
-            in_prologue &= !ends_prologue;
+            let ends_prologue = prologue_end == Some(pc);
             if let Some(file) = self.file(point.file).filter(|_| changed || ends_prologue) {
                 rows.push(LineRow { pc, file, line: point.line, column: point.column, ends_prologue });
             }
