@@ -12,11 +12,15 @@ fn rocprim_agrees_with_the_cpu_and_gives_no_finding() {
 
 #[test]
 fn printf_and_a_failed_assertion_reach_the_programs_streams() {
-    let program = build_as_hip("tests/debugger/programs/waves.hip", Hip::Seven, &["-g", "-O0"]);
+    const SOURCE: &str = "tests/debugger/programs/waves.hip";
+    let text = std::fs::read_to_string(rewarp_testing::repository(SOURCE)).unwrap();
+    let line = 1 + text.lines().position(|it| it.ends_with("// asserted")).unwrap();
+    let program = build_as_hip(SOURCE, Hip::Seven, &["-g", "-O0"]);
     let output = Recording::of(program, &[]).output;
     assert!(output.stdout.starts_with("lane 69 has printed\nhipError"), "{}", output.stdout);
-    let complaint = "waves.hip:33: void work(int *, int): Device-side assertion `t != limit' failed.\n";
-    assert!(output.stderr.contains(complaint), "{}", output.stderr);
+    let complaint =
+        format!("waves.hip:{line}: void work(int *, int): Device-side assertion `t != limit' failed.\n");
+    assert!(output.stderr.contains(&complaint), "{}", output.stderr);
 }
 
 #[test]
