@@ -14,7 +14,7 @@ use crate::error::Attempt;
 use crate::registers::{after_syscall, general_register};
 use crate::sys::process;
 use crate::sys::tracee::Status;
-use crate::syscalls::{Handling, Out, Syscall, TABLE};
+use crate::syscalls::{Handling, Out, Syscall, fast_calls};
 use crate::translate::layout::*;
 use crate::translate::routines::{Assembled, Routines};
 
@@ -69,8 +69,7 @@ fn dispatch(a: &mut CodeAssembler) -> Assembled {
         copy: a.create_label(),
         finish: a.create_label(),
     };
-    let mut rows: Vec<_> =
-        TABLE.iter().filter(|row| row.is_fast()).map(|row| (row, a.create_label())).collect();
+    let mut rows: Vec<_> = fast_calls().into_iter().map(|call| (call, a.create_label())).collect();
     for (slot, register) in [(SAVED_RAX, rax), (SAVED_RCX, rcx), (SAVED_R11, r11), (SAVED_RSP, rsp)] {
         a.mov(qword_ptr(slot), register)?;
     }
@@ -80,8 +79,15 @@ fn dispatch(a: &mut CodeAssembler) -> Assembled {
     a.ja(to.decline)?;
     a.cmp(rax, NUMBERS as i32)?;
     a.jae(to.decline)?;
-    for (row, label) in &rows {
-        a.cmp(eax, row.number)?;
+    for ((command, row), label) in &rows {
+        if let Some(command) = *command {
+            a.mov(ecx, command)?;
+            a.xor(ecx, esi)?;
+            a.lea(r11d, dword_ptr(rax - row.number as i32))?;
+            a.or(ecx, r11d)?;
+        } else {
+            a.cmp(eax, row.number)?;
+        }
         a.je(*label)?;
     }
     a.set_label(&mut to.decline)?;
@@ -89,7 +95,7 @@ fn dispatch(a: &mut CodeAssembler) -> Assembled {
     a.mov(rax, qword_ptr(SAVED_RAX))?;
     a.mov(r11, qword_ptr(SAVED_R11))?;
     a.jmp(LEAVE_BOTH_SAVED)?;
-    for (row, label) in &mut rows {
+    for ((_, row), label) in &mut rows {
         a.set_label(label)?;
         one_syscall(a, row, &to)?;
     }
@@ -105,8 +111,8 @@ fn restore(a: &mut CodeAssembler) -> Assembled {
 /// After `call`, `r11` points to the record and `rdi` to its end, and `rax` is the result.
 fn one_syscall(a: &mut CodeAssembler, row: &Syscall, to: &Labels) -> Assembled {
     let argument = |arg: usize| qword_ptr(r11 + ARGS + 8 * arg);
-    if let Handling::FastOnFd = row.handling {
-        a.mov(ecx, edi)?;
+    if let Handling::FastOnFd(fd) = row.handling {
+        a.mov(ecx, [edi, esi, edx][fd])?;
         a.cmp(ecx, SLOW_FDS_COUNT as u32)?;
         a.jae(to.decline)?;
         a.cmp(byte_ptr(rcx + SLOW_FDS as i32), 0)?;

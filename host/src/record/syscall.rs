@@ -68,7 +68,9 @@ impl Recorder<'_> {
                     row.name
                 )));
             }
-            Handling::Command(arg, mask, commands) => {
+            Handling::Command(.., commands) | Handling::FdCommand(commands, _) => {
+                let (arg, mask) =
+                    if let Handling::Command(arg, mask, _) = row.handling { (arg, mask) } else { (1, !0) };
                 match commands.iter().find(|it| it.0 == args[arg] as u32 & mask) {
                     Some(&(_, _, outputs)) => call.outputs = outputs,
                     None if call.number == libc::SYS_ioctl => return self.unknown_ioctl(thread),
@@ -77,7 +79,7 @@ impl Recorder<'_> {
                 }
             }
             Handling::Own => call.may_wait = false,
-            Handling::Plain | Handling::Fast | Handling::FastOnFd | Handling::FastOpen(_) => {}
+            Handling::Plain | Handling::Fast | Handling::FastOnFd(_) | Handling::FastOpen(_) => {}
         }
         if let Some(result) = self.prepare(thread, &mut call)? {
             return self.finish_syscall(thread, result);

@@ -45,12 +45,14 @@ pub enum Handling {
     Plain,
     /// Plain, and it never waits for another task, so it needs no stop.
     Fast,
-    /// Fast, where argument 0 is a descriptor that is known not to wait.
-    FastOnFd,
+    /// Fast, where this argument is a descriptor that is known not to wait.
+    FastOnFd(Arg),
     /// Fast, unless the path in this argument may name a device.
     FastOpen(Arg),
     /// Plain, but what it writes depends on the command in this argument, under this mask.
     Command(Arg, u32, Commands),
+    /// The same for a descriptor and a command, in arguments 0 and 1. The named commands are as `FastOnFd`.
+    FdCommand(Commands, &'static [&'static str]),
     /// The recorder has code for it.
     Own,
     /// It is answered with an error that programs fall back from.
@@ -59,7 +61,7 @@ pub enum Handling {
     Refused(&'static str),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 pub struct Syscall {
     pub number: u32,
     pub name: &'static str,
@@ -67,10 +69,21 @@ pub struct Syscall {
     pub outputs: &'static [Out],
 }
 
-impl Syscall {
-    pub fn is_fast(&self) -> bool {
-        matches!(self.handling, Handling::Fast | Handling::FastOnFd | Handling::FastOpen(_))
+/// Each syscall that may need no stop, with the command in argument 1 if that decides it.
+pub fn fast_calls() -> Vec<(Option<u32>, Syscall)> {
+    let mut calls = Vec::new();
+    for &row in TABLE {
+        match row.handling {
+            Handling::Fast | Handling::FastOnFd(_) | Handling::FastOpen(_) => calls.push((None, row)),
+            Handling::FdCommand(commands, fast) => {
+                for &(command, _, outputs) in commands.iter().filter(|it| fast.contains(&it.1)) {
+                    calls.push((Some(command), Syscall { handling: Handling::FastOnFd(0), outputs, ..row }));
+                }
+            }
+            _ => {}
+        }
     }
+    calls
 }
 
 pub fn lookup(number: u32) -> Option<&'static Syscall> {
@@ -101,7 +114,7 @@ mod tests {
 
     #[test]
     fn fast_rows_write_only_what_the_fast_path_can_copy() {
-        let outputs = TABLE.iter().filter(|row| row.is_fast()).flat_map(|row| row.outputs);
+        let outputs = fast_calls().into_iter().flat_map(|(_, row)| row.outputs);
         outputs.for_each(|out| {
             assert!(matches!(out, Out::Fixed(_, ..=512) | Out::Returned(_, _, 1)), "{out:?}")
         });

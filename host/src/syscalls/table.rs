@@ -23,10 +23,10 @@ macro_rules! table {
 }
 
 table! {
-    0 read(Returned(1, 2, 1)) => FastOnFd;
-    1 write => FastOnFd;
+    0 read(Returned(1, 2, 1)) => FastOnFd(0);
+    1 write => FastOnFd(0);
     2 open => FastOpen(0);
-    3 close => FastOnFd;
+    3 close => FastOnFd(0);
     4 stat(Fixed(1, STAT)) => Fast;
     5 fstat(Fixed(1, STAT)) => Fast;
     6 lstat(Fixed(1, STAT)) => Fast;
@@ -39,9 +39,9 @@ table! {
     13 rt_sigaction(Fixed(2, 32)) => Fast;
     14 rt_sigprocmask(Fixed(2, 8)) => Plain;
     15 rt_sigreturn => Own;
-    16 ioctl => Command(1, !0, IOCTL);
-    17 pread64(Returned(1, 2, 1)) => FastOnFd;
-    18 pwrite64 => FastOnFd;
+    16 ioctl => FdCommand(IOCTL, &["TCGETS", "FIOCLEX", "FICLONE"]);
+    17 pread64(Returned(1, 2, 1)) => FastOnFd(0);
+    18 pwrite64 => FastOnFd(0);
     19 readv(Vectored(1, 2)) => Plain;
     20 writev => Plain;
     21 access => Fast;
@@ -95,12 +95,12 @@ table! {
     69 msgsnd => Plain;
     70 msgrcv(Counted(1, 8, 2, 1)) => Plain;
     71 msgctl => Command(1, 0xff, MSGCTL);
-    72 fcntl => Command(1, !0, FCNTL);
+    72 fcntl => FdCommand(FCNTL, &["F_GETFD", "F_SETFD", "F_GETFL"]);
     73 flock => Plain;
     74 fsync => Plain;
     75 fdatasync => Plain;
     76 truncate => Plain;
-    77 ftruncate => FastOnFd;
+    77 ftruncate => FastOnFd(0);
     78 getdents(Returned(1, 2, 1)) => Fast;
     79 getcwd(Returned(0, 1, 1)) => Fast;
     80 chdir => Fast;
@@ -308,7 +308,7 @@ table! {
     282 signalfd => Plain;
     283 timerfd_create => Plain;
     284 eventfd => Plain;
-    285 fallocate => FastOnFd;
+    285 fallocate => FastOnFd(0);
     286 timerfd_settime(Fixed(3, TIMER)) => Plain;
     287 timerfd_gettime(Fixed(1, TIMER)) => Plain;
     288 accept4(Measured(1, 2)) => Plain;
@@ -349,7 +349,7 @@ table! {
     323 userfaultfd => Fails(ENOSYS);
     324 membarrier => Plain;
     325 mlock2 => Plain;
-    326 copy_file_range(Fixed(1, 8), Fixed(3, 8)) => Plain;
+    326 copy_file_range(Fixed(1, 8), Fixed(3, 8)) => FastOnFd(2);
     327 preadv2(Vectored(1, 2)) => Plain;
     328 pwritev2 => Plain;
     329 pkey_mprotect => Own;

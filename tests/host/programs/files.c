@@ -24,6 +24,12 @@ int main(void) {
     WITNESS(about), WITNESS(text);
     say("%ld %d", syscall(SYS_read, file, 8, 1), stat("missing", &about.stat));
 
+    int copy = open("folder/copy", O_CREAT | O_RDWR | O_CLOEXEC, 0600);
+    off_t from = 1, to = 2;
+    long copied = copy_file_range(file, &from, copy, &to, 4, 0), rest = copy_file_range(file, 0, copy, 0, 4, 0);
+    say("%ld %ld %ld %ld %d %o %d", copied, rest, from, to, fcntl(copy, F_GETFD), fcntl(copy, F_GETFL), isatty(copy));
+    assert(!fcntl(copy, F_SETFD, 0) && !fcntl(copy, F_GETFD) && !ioctl(copy, FIOCLEX) && fcntl(copy, F_GETFD));
+
     off_t offset = 3;
     assert(sendfile(1, file, &offset, 100) == 6 && offset == 9);
     struct iovec parts[2] = {{"two ", 4}, {"parts\n", 6}};
