@@ -15,7 +15,7 @@ const SLICE_TICKS: u64 = 4_000_000;
 const SLICE_EVENTS: u64 = 1_000;
 /// A seek drops no more checkpoints once it is this near its goal.
 const NEAR_TICKS: u64 = 100_000;
-/// A long run spends at most one part in this many on checkpoints.
+/// A long run spends about one part in this many on making checkpoints.
 const CHECKPOINT_SHARE: u32 = 20;
 
 /// Where a backward search ends. The floor itself is not searched.
@@ -131,10 +131,11 @@ impl HostTrack {
             let machine = self.machine.as_mut().ok_or_else(no_host)?;
             let added = machine.changed_bytes();
             self.checkpoints.insert(now, work(now), Some(machine.checkpoint()?));
+            // Making room is rare and slow. Were it counted, a long stretch would follow with no checkpoint.
+            self.run_time_due = started.elapsed() * CHECKPOINT_SHARE;
             self.checkpoints.fit(now, work(now), added, self.budget.bytes, |all| {
                 machine.bytes_held_by(all.into_iter().flatten())
             });
-            self.run_time_due = started.elapsed() * CHECKPOINT_SHARE;
         }
         Ok(())
     }
@@ -210,7 +211,7 @@ impl HostTrack {
 
     /// The last stop between `floor` and `end` that `accept` takes. A watchpoint also counts at `end` itself.
     ///
-    /// It looks in windows that grow fourfold, so the work is in proportion to the distance.
+    /// It looks in windows that grow, quickly while they are short, so the work is in proportion to the distance.
     pub fn search_back<T>(
         &mut self,
         floor: Floor,
@@ -221,7 +222,13 @@ impl HostTrack {
         let mut window = 1_000;
         while floor.is_before(end) {
             let ticks = Ticks(end.ticks.0.saturating_sub(window));
-            self.seek_ticks(ticks)?;
+            // The way from a checkpoint must be run anyway, and if searched now, is not run again.
+            let (saved, _) = self.checkpoints.latest(|saved, _| saved.ticks < ticks);
+            if window >= SLICE_TICKS && ticks.0.saturating_sub(saved.ticks.0) <= window {
+                self.rewind(|it| it <= saved)?;
+            } else {
+                self.seek_ticks(ticks)?;
+            }
             let last = ticks.0 == 0 || !floor.is_before(self.now());
             match floor {
                 Floor::Moment(moment) if self.now() < moment => self.seek(moment)?,
@@ -244,7 +251,7 @@ impl HostTrack {
                 return Ok(found);
             }
             end = end.min(from);
-            window = window.saturating_mul(4);
+            window = if window < SLICE_TICKS { 4 * window } else { window.saturating_add(window / 2) };
         }
         Ok(None)
     }
