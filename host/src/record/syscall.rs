@@ -68,9 +68,7 @@ impl Recorder<'_> {
                     row.name
                 )));
             }
-            Handling::Command(.., commands) | Handling::FdCommand(commands, _) => {
-                let (arg, mask) =
-                    if let Handling::Command(arg, mask, _) = row.handling { (arg, mask) } else { (1, !0) };
+            Handling::Command(arg, mask, commands) => {
                 match commands.iter().find(|it| it.0 == args[arg] as u32 & mask) {
                     Some(&(_, _, outputs)) => call.outputs = outputs,
                     None if call.number == libc::SYS_ioctl => return self.unknown_ioctl(thread),

@@ -7,6 +7,9 @@ use super::Out::*;
 /// The kernel's `SEMMSL`.
 const SEMAPHORES_LIMIT: u64 = 32000;
 
+/// The commands of `ioctl` and `fcntl` that need no stop, on a descriptor that is known not to wait.
+pub const FAST: &[&str] = &["TCGETS", "FIOCLEX", "FICLONE", "F_GETFD", "F_SETFD", "F_GETFL"];
+
 pub const IOCTL: Commands = &[
     (2, "FIGETBSZ", &[Fixed(2, 4)]),
     (0x1260, "BLKGETSIZE", &[Fixed(2, 8)]),

@@ -51,8 +51,6 @@ pub enum Handling {
     FastOpen(Arg),
     /// Plain, but what it writes depends on the command in this argument, under this mask.
     Command(Arg, u32, Commands),
-    /// The same for a descriptor and a command, in arguments 0 and 1. The named commands are as `FastOnFd`.
-    FdCommand(Commands, &'static [&'static str]),
     /// The recorder has code for it.
     Own,
     /// It is answered with an error that programs fall back from.
@@ -75,8 +73,8 @@ pub fn fast_calls() -> Vec<(Option<u32>, Syscall)> {
     for &row in TABLE {
         match row.handling {
             Handling::Fast | Handling::FastOnFd(_) | Handling::FastOpen(_) => calls.push((None, row)),
-            Handling::FdCommand(commands, fast) => {
-                for &(command, _, outputs) in commands.iter().filter(|it| fast.contains(&it.1)) {
+            Handling::Command(1, u32::MAX, all) => {
+                for &(command, _, outputs) in all.iter().filter(|it| commands::FAST.contains(&it.1)) {
                     calls.push((Some(command), Syscall { handling: Handling::FastOnFd(0), outputs, ..row }));
                 }
             }

@@ -39,7 +39,7 @@ table! {
     13 rt_sigaction(Fixed(2, 32)) => Fast;
     14 rt_sigprocmask(Fixed(2, 8)) => Plain;
     15 rt_sigreturn => Own;
-    16 ioctl => FdCommand(IOCTL, &["TCGETS", "FIOCLEX", "FICLONE"]);
+    16 ioctl => Command(1, !0, IOCTL);
     17 pread64(Returned(1, 2, 1)) => FastOnFd(0);
     18 pwrite64 => FastOnFd(0);
     19 readv(Vectored(1, 2)) => Plain;
@@ -95,7 +95,7 @@ table! {
     69 msgsnd => Plain;
     70 msgrcv(Counted(1, 8, 2, 1)) => Plain;
     71 msgctl => Command(1, 0xff, MSGCTL);
-    72 fcntl => FdCommand(FCNTL, &["F_GETFD", "F_SETFD", "F_GETFL"]);
+    72 fcntl => Command(1, !0, FCNTL);
     73 flock => Plain;
     74 fsync => Plain;
     75 fdatasync => Plain;
