@@ -5,7 +5,7 @@
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
-use rewarp_api::DeviceLog;
+use rewarp_analysis::DeviceLog;
 use rewarp_schema::{CodeAddr, DeviceAddr, EventIndex, Trace};
 
 static PARSER: LazyLock<String> =
@@ -13,7 +13,7 @@ static PARSER: LazyLock<String> =
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| match &**PARSER {
     "trace" => trace(bytes),
-    "fatbin" | "bundle" => rewarp_cuda::fuzz_image(bytes),
+    "fatbin" | "bundle" => rewarp_cuda_hip::fuzz_image(bytes),
     "packets" => {
         let launch = Path::new(env!("CARGO_MANIFEST_DIR")).join("../traces/v1-cuda-dot.rwt");
         rewarp_replayer::fuzz_packets(&launch, bytes);

@@ -47,12 +47,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let suppressions = args.suppressions.as_deref().map(suppressions::read).transpose()?.unwrap_or_default();
     let trace = crate::input::open(&args.trace)?;
     let launches: u64 =
-        rewarp_api::DeviceLog::open_all(&trace)?.iter().map(|log| log.launches().len() as u64).sum();
+        rewarp_analysis::DeviceLog::open_all(&trace)?.iter().map(|log| log.launches().len() as u64).sum();
     if let Some(missing) = args.launch.iter().find(|&&index| index >= launches) {
         anyhow::bail!("the trace has no launch {missing}; `rewarp info` lists the launches");
     }
     let bar = progress::bar("checking launches", launches);
-    let wanted = |launch: &rewarp_api::LaunchRecord| {
+    let wanted = |launch: &rewarp_analysis::LaunchRecord| {
         (args.launch.is_empty() || args.launch.contains(&launch.index.0))
             && args.kernel.as_ref().is_none_or(|it| it.is_match(&launch.name))
     };

@@ -8,8 +8,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use element::Element;
-use rewarp_api::DeviceLog;
-use rewarp_api::log::{Divergence, DivergenceKind, first_divergence};
+use rewarp_analysis::{DeviceLog, Divergence, DivergenceKind, first_divergence};
 use serde::Serialize;
 
 use crate::status;

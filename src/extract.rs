@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use rewarp_api::{DeviceLog, LogError};
+use rewarp_analysis::{DeviceLog, LogError};
 use rewarp_schema::{Header, LaunchIndex, Outcome, TraceWriter};
 
 use crate::output::Target;

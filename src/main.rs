@@ -12,6 +12,7 @@ mod extract;
 mod info;
 mod input;
 mod live;
+mod log;
 mod manual;
 mod output;
 mod pack;
@@ -62,7 +63,7 @@ enum Verb {
     Completions(completions::Args),
     /// Write the man pages
     Manual(manual::Args),
-    #[command(name = rewarp_api::vendor::SERVE_VERB, hide = true)]
+    #[command(name = rewarp_device::vendor::SERVE_VERB, hide = true)]
     ServeVendor(serve_vendor::Args),
 }
 
@@ -78,6 +79,9 @@ fn main() -> ExitCode {
         Verb::Live(args) if args.run => status::REWARP_FAILED,
         _ => status::ERROR,
     };
+    if let Err(error) = log::start() {
+        return status::failed(&error, failure);
+    }
     let result = match verb {
         Verb::Record(args) => record::run(args),
         Verb::Replay(args) => replay::run(args),

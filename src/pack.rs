@@ -11,7 +11,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::Result;
-use rewarp_api::DeviceLog;
+use rewarp_analysis::DeviceLog;
 use rewarp_schema::{StoredFile, Trace, TraceWriter};
 use rewarp_symbols::{debug_file, read_regular};
 

@@ -6,8 +6,8 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
+use rewarp_analysis::{DeviceLog, Fidelity, LaunchRecord};
 use rewarp_api::isa::{Goal, Stop};
-use rewarp_api::{DeviceLog, Fidelity, LaunchRecord};
 use rewarp_host::replay::{Machine, Options};
 use rewarp_schema::device::LaunchEnd;
 use rewarp_schema::{Pid, Step, Trace};
@@ -66,10 +66,8 @@ fn newest_trace() -> Result<PathBuf> {
 
 /// Re-executes an extracted launch, and shows what it prints.
 fn run_launch(log: &DeviceLog, launch: &LaunchRecord) -> Result<ExitCode> {
-    let isa = rewarp_plugins::isa(&log.module(launch.module)?.isa);
-    let isa = isa.context("the trace has no code for its launch that the software device runs")?;
-    let mut execution =
-        log.load_module(launch.module, isa)?.begin(&launch.launch, log.memory_before(launch.index)?)?;
+    let module = log.code(launch.module).context("cannot run the launch")?;
+    let mut execution = module.begin(&launch.launch, log.memory_before(launch.index)?)?;
     let until = launch
         .steps
         .map(|steps| Step(steps.0.saturating_add(u64::from(launch.end != LaunchEnd::Interrupted))));

@@ -7,7 +7,9 @@ use rewarp_schema::Outcome;
 
 use crate::text::printable;
 
+const FOUND: u8 = 1;
 pub const ERROR: u8 = 2;
+const UNCHECKED: u8 = 3;
 
 /// These three are for the commands that otherwise give the program's own status.
 pub const REWARP_FAILED: u8 = 125;
@@ -28,6 +30,36 @@ pub fn of_program(outcome: &Outcome) -> ExitCode {
 
 pub fn of_findings(found: bool) -> ExitCode {
     ExitCode::from(u8::from(found))
+}
+
+/// The option of the commands that examine a trace.
+#[derive(clap::Args)]
+pub struct Leniency {
+    /// Exit with 0, not 3, if nothing is found but something could not be examined
+    #[arg(long)]
+    allow_unchecked: bool,
+}
+
+/// What `check`, `verify` or `diff` came to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    /// All that was asked for was examined, and nothing was found.
+    Clean,
+    Found,
+    /// Nothing was found, but something could not be examined.
+    Unchecked,
+}
+
+impl Leniency {
+    pub fn status(&self, verdict: Verdict) -> ExitCode {
+        match verdict {
+            Verdict::Clean => ExitCode::SUCCESS,
+            Verdict::Found => ExitCode::from(FOUND),
+            Verdict::Unchecked if self.allow_unchecked => ExitCode::SUCCESS,
+            Verdict::Unchecked => ExitCode::from(UNCHECKED),
+        }
+    }
 }
 
 pub fn of_debugger(succeeded: bool) -> ExitCode {

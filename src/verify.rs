@@ -1,13 +1,12 @@
 //! `rewarp verify`
 
-use std::collections::HashMap;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::Result;
-use rewarp_api::{DeviceLog, Fidelity, LaunchRecord, LogError};
+use rewarp_analysis::{DeviceLog, Fidelity, LaunchRecord, NoCode};
 use rewarp_host::replay::{Machine, Options};
 use rewarp_schema::Trace;
 use serde::Serialize;
@@ -70,23 +69,16 @@ fn replay_host(trace: &Arc<Trace>) -> Result<(&'static str, Option<String>)> {
 }
 
 fn re_execute(log: &DeviceLog) -> Result<Vec<Launch>> {
-    let (mut modules, bar) =
-        (HashMap::new(), progress::bar("re-executing launches", log.launches().len() as u64));
+    let bar = progress::bar("re-executing launches", log.launches().len() as u64);
     let mut last = None::<(&LaunchRecord, Fidelity)>;
     let launches = bar.wrap_iter(log.launches().iter()).map(|launch| {
-        let isa = rewarp_plugins::isa(&log.module(launch.module)?.isa);
-        let module = isa
-            .map(|isa| modules.entry(launch.module).or_insert_with(|| log.load_module(launch.module, isa)));
-        let fidelity = match module {
+        let fidelity = match log.code(launch.module) {
             _ if let Some((_, same)) = last.take().filter(|(earlier, _)| log.repeats(earlier, launch)) => {
                 same
             }
-            Some(Ok(module)) => log.verify(launch.index, module.clone())?,
-            Some(Err(LogError::Isa(error))) => Fidelity::BoundaryOnly(error.to_string()),
-            Some(Err(error)) => anyhow::bail!("{error}"),
-            None => {
-                Fidelity::BoundaryOnly("the trace has no code for it that the software device runs".into())
-            }
+            Ok(module) => log.verify(launch.index, module)?,
+            Err(NoCode::Damaged(error)) => anyhow::bail!("{error}"),
+            Err(reason) => Fidelity::BoundaryOnly(reason.to_string()),
         };
         let (kernel, detail) = (launch.name.clone(), fidelity.detail().map(String::from));
         let fidelity = last.insert((launch, fidelity)).1.name();

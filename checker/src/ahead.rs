@@ -5,9 +5,10 @@
 
 use std::sync::Arc;
 
+use rewarp_analysis::LaunchRecord;
+use rewarp_api::DeviceMemory;
 use rewarp_api::check::{Checked, Knowledge, Request};
 use rewarp_api::isa::Module;
-use rewarp_api::{DeviceMemory, LaunchRecord};
 use rewarp_schema::Step;
 use rewarp_schema::device::LaunchEnd;
 

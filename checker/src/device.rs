@@ -1,12 +1,11 @@
 //! The pass over one process's device records.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
 
 use rayon::prelude::*;
+use rewarp_analysis::{DeviceLog, LaunchRecord, LogError};
 use rewarp_api::check::{Checked, Kind, Knowledge, Mistake, Ranges, Spot};
-use rewarp_api::isa::{FaultKind, Module, Stop};
-use rewarp_api::{DeviceLog, LaunchRecord, LogError};
+use rewarp_api::isa::{FaultKind, Stop};
 use rewarp_schema::device::{Action, LaunchEnd, MemoryKind, Operation, Region, Work};
 use rewarp_schema::{CodeAddr, DeviceAddr, DeviceRecord, EventIndex, LaunchIndex, ModuleId};
 use rewarp_symbols::Symbols;
@@ -23,30 +22,20 @@ const MAX_ROWS: u64 = 1 << 16;
 const MAX_DRAFTS: usize = 10_000;
 const LAUNCHES_PER_CORE: usize = 8;
 
-/// Modules and their symbols, each loaded at its first use.
+/// The symbols of device code, read at each module's first use.
 pub struct Modules<'a> {
     log: &'a DeviceLog,
-    loaded: HashMap<ModuleId, Result<Arc<dyn Module>, String>>,
     symbols: HashMap<ModuleId, Symbols>,
 }
 
 impl<'a> Modules<'a> {
     pub fn new(log: &'a DeviceLog) -> Self {
-        Modules { log, loaded: HashMap::new(), symbols: HashMap::new() }
-    }
-
-    pub fn get(&mut self, id: ModuleId) -> Result<Arc<dyn Module>, String> {
-        let load = || {
-            let isa = rewarp_plugins::isa(&self.log.module(id).map_err(|error| error.to_string())?.isa);
-            let isa = isa.ok_or("the trace has no code for it that the software device runs")?;
-            self.log.load_module(id, isa).map_err(|error| error.to_string())
-        };
-        self.loaded.entry(id).or_insert_with(load).clone()
+        Modules { log, symbols: HashMap::new() }
     }
 
     pub fn frames(&mut self, spot: &Spot) -> Vec<Frame> {
         let Ok(id) = self.log.launch(spot.launch).map(|launch| launch.module) else { return Vec::new() };
-        let Ok(module) = self.get(id) else { return Vec::new() };
+        let Ok(module) = self.log.code(id) else { return Vec::new() };
         let symbols = self
             .symbols
             .entry(id)
@@ -273,7 +262,11 @@ impl<'a, 'r> Pass<'a, 'r> {
             return Ok(Err("the trace has no snapshot of its memory".into()));
         }
         let memory = self.log.memory_before(launch.index)?;
-        Ok(self.modules.get(launch.module).map(|module| Ready { launch, module, memory }))
+        Ok(self.log.code(launch.module).map_err(|reason| reason.to_string()).map(|module| Ready {
+            launch,
+            module,
+            memory,
+        }))
     }
 
     /// Checks the launches from `first` on, as many as keep all cores busy.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use rewarp_api::DeviceLog;
+use rewarp_analysis::DeviceLog;
 use rewarp_api::check::{Kind, Spot};
 use rewarp_schema::{EventIndex, LaunchIndex};
 use serde::Serialize;

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use rewarp_api::DeviceLog;
+use rewarp_analysis::DeviceLog;
 use rewarp_api::check::{Kind, Ranges};
 use rewarp_host::replay::{Goal, Machine, Options, Stop, Watch};
 use rewarp_schema::{Blob, EventIndex, HostAddr, Trace};

@@ -20,9 +20,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use finding::{Finding, Frame, Note, Site};
+use rewarp_analysis::{DeviceLog, LaunchRecord};
 use rewarp_api::check::Counts;
 pub use rewarp_api::check::Kind;
-use rewarp_api::{DeviceLog, LaunchRecord};
 use rewarp_schema::Trace;
 use serde::Serialize;
 pub use unwritten::unwritten;
@@ -30,7 +30,7 @@ pub use unwritten::unwritten;
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
-    Log(#[from] rewarp_api::LogError),
+    Log(#[from] rewarp_analysis::LogError),
     #[error(transparent)]
     Trace(#[from] rewarp_schema::Error),
     #[error(transparent)]

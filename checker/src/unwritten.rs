@@ -2,14 +2,14 @@
 
 use std::ops::Range;
 
+use rewarp_analysis::{DeviceLog, LaunchRecord, LogError};
 use rewarp_api::check::{Checked, Knowledge, Ranges};
 use rewarp_api::isa::Stop;
-use rewarp_api::{DeviceLog, LaunchRecord, LogError};
 use rewarp_schema::device::{Action, MemoryKind, Operation, Work};
 use rewarp_schema::{DeviceAddr, LaunchIndex};
 
 use crate::ahead::Ready;
-use crate::device::{Modules, bytes_of};
+use crate::device::bytes_of;
 
 /// So many launches are re-executed at most, and so many runs of bytes are kept. The rest counts as written.
 const MAX_LAUNCHES: usize = 256;
@@ -17,12 +17,8 @@ const MAX_RUNS: usize = 4096;
 /// The checks look this far around a read, to tell padding from memory that nothing has touched.
 const AROUND: u64 = 512;
 
-fn check(
-    log: &DeviceLog,
-    modules: &mut Modules<'_>,
-    launch: &LaunchRecord,
-) -> Result<Option<Checked>, LogError> {
-    let Some(module) = modules.get(launch.module).ok().filter(|_| launch.snapshots) else { return Ok(None) };
+fn check(log: &DeviceLog, launch: &LaunchRecord) -> Result<Option<Checked>, LogError> {
+    let Some(module) = log.code(launch.module).ok().filter(|_| launch.snapshots) else { return Ok(None) };
     let mut known = Knowledge::default();
     known.written.insert(0..u64::MAX);
     Ok(Ready { launch, module, memory: log.memory_before(launch.index)? }.check(&mut known).ok())
@@ -58,8 +54,9 @@ fn never_copied(log: &DeviceLog, launch: &LaunchRecord, mut open: Ranges) -> (Ra
 
 /// Re-executes earlier launches, the latest first, until each byte that this one uses has a writer.
 pub fn unwritten(log: &DeviceLog, index: LaunchIndex) -> Result<Vec<Range<DeviceAddr>>, LogError> {
-    let (launch, mut modules, mut around) = (log.launch(index)?, Modules::new(log), Ranges::default());
-    let Some(Checked { inherited, .. }) = check(log, &mut modules, launch)? else { return Ok(Vec::new()) };
+    let launch = log.launch(index)?;
+    let mut around = Ranges::default();
+    let Some(Checked { inherited, .. }) = check(log, launch)? else { return Ok(Vec::new()) };
     inherited
         .iter()
         .for_each(|it| around.insert(it.start / AROUND * AROUND..it.end.next_multiple_of(AROUND)));
@@ -69,9 +66,7 @@ pub fn unwritten(log: &DeviceLog, index: LaunchIndex) -> Result<Vec<Range<Device
         if count == MAX_LAUNCHES || found.first_common(&inherited).is_none() {
             return Ok(Vec::new());
         }
-        let Some(Checked { touches, stop: Stop::Finished, partial: false, .. }) =
-            check(log, &mut modules, earlier)?
-        else {
+        let Some(Checked { touches, stop: Stop::Finished, partial: false, .. }) = check(log, earlier)? else {
             return Ok(Vec::new());
         };
         touches.iter().filter(|it| it.writes).flat_map(|it| it.bytes.iter()).for_each(|it| found.remove(it));

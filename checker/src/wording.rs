@@ -1,6 +1,6 @@
 //! Names threads for people.
 
-use rewarp_api::DeviceLog;
+use rewarp_analysis::DeviceLog;
 use rewarp_api::check::{Ranges, Spot};
 use rewarp_api::isa::Launch;
 use rewarp_schema::Dim3;

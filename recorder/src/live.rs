@@ -5,9 +5,8 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, OnceLock};
 
 use rewarp_api::DeviceMemory;
-use rewarp_api::device::{Finished, KernelJob, Observer};
 use rewarp_api::isa::Module;
-use rewarp_api::plugin::Options;
+use rewarp_api::plugin::{Finished, KernelJob, Observer, Options};
 use rewarp_host::live::{Goal, Live, Stop, Waker};
 use rewarp_host::record::{CodeMapping, Command, Program, Runtime, RuntimeError, TrapId, TrapOutcome};
 use rewarp_schema::device::ModuleRecord;

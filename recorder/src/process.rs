@@ -4,8 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::atomic::AtomicBool;
 
 use libc::{PROT_EXEC, PROT_NONE, PROT_READ, PROT_WRITE};
-use rewarp_api::device::{DEVICE_WINDOW, Observer};
-use rewarp_api::plugin::{BadPointer, Fatal, Host};
+use rewarp_api::plugin::{BadPointer, DEVICE_WINDOW, Fatal, Host, Observer};
 use rewarp_host::record::{Program, TrapId, trap_at, trap_code};
 use rewarp_schema::{EventIndex, HostAddr, Pid, Tid, TraceWriter};
 

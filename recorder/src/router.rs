@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::os::unix::fs::MetadataExt;
 
-use rewarp_api::device::{Device, Observer, log_call};
-use rewarp_api::plugin::{Call, Fatal, Host, Options, Reply, Session};
+use rewarp_api::plugin::{Call, DeviceControl, Fatal, Host, Observer, Options, Reply, Session};
+use rewarp_device::log_call;
 use rewarp_host::record::{
     CodeMapping, Program, Runtime, RuntimeError, TrapId, TrapOutcome, trap_at, trap_code,
 };
@@ -58,7 +58,7 @@ impl Router {
     }
 
     /// The first device that a process has used.
-    pub fn device(&mut self, pid: Pid) -> Option<&mut Device> {
+    pub fn device(&mut self, pid: Pid) -> Option<&mut dyn DeviceControl> {
         self.processes.get_mut(&pid)?.1.devices().next().map(|(_, device)| device)
     }
 }
@@ -136,7 +136,7 @@ impl Runtimes {
         Ok(TrapOutcome::Done)
     }
 
-    fn devices(&mut self) -> impl Iterator<Item = (usize, &mut Device)> {
+    fn devices(&mut self) -> impl Iterator<Item = (usize, &mut dyn DeviceControl)> {
         self.sessions.iter_mut().filter_map(|(&plugin, session)| Some((plugin, session.device()?)))
     }
 

@@ -14,7 +14,7 @@ pub enum Error {
     #[error(transparent)]
     Isa(#[from] rewarp_api::isa::IsaError),
     #[error(transparent)]
-    Log(#[from] rewarp_api::LogError),
+    Log(#[from] rewarp_analysis::LogError),
     /// What the user asked for cannot be done. The text names the cause and the fix.
     #[error("{0}")]
     Refused(String),

@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use rewarp_api::device::KernelJob;
+use rewarp_analysis::LaunchRecord;
+use rewarp_api::DeviceMemory;
 use rewarp_api::isa::{Execution, Goal};
-use rewarp_api::{DeviceMemory, LaunchRecord};
+use rewarp_api::plugin::KernelJob;
 use rewarp_host::replay::{Mapping, Thread};
 use rewarp_host::{Registers, live};
 use rewarp_recorder::{LiveProgram, Report};

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
-use rewarp_api::{DeviceLog, LaunchRecord};
+use rewarp_analysis::{DeviceLog, LaunchRecord};
 use rewarp_host::replay;
 use rewarp_schema::device::{Action, LaunchEnd};
 use rewarp_schema::{Dim3, Outcome, Trace};

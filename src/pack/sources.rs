@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use gimli::{EndianSlice, LittleEndian};
 use object::{Object, ObjectSection};
-use rewarp_api::DeviceLog;
+use rewarp_analysis::DeviceLog;
 use rewarp_schema::ModuleId;
 
 /// Whether a file belongs to the system or to a toolkit, and not to the program.
@@ -60,7 +60,6 @@ fn line_table_files(dwarf: &gimli::Dwarf<EndianSlice<'_, LittleEndian>>) -> giml
 }
 
 pub fn of_module(log: &DeviceLog, id: ModuleId) -> BTreeSet<PathBuf> {
-    let image =
-        || log.load_module(id, rewarp_plugins::isa(&log.module(id).ok()?.isa)?).ok()?.debug_image().ok();
+    let image = || log.code(id).ok()?.debug_image().ok();
     image().map(|image| of_elf(&image)).unwrap_or_default()
 }

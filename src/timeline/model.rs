@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use rewarp_api::DeviceLog;
+use rewarp_analysis::DeviceLog;
 use rewarp_checker::Finding;
 use rewarp_schema::DeviceRecord;
 use rewarp_schema::device::{Action, LaunchEnd, Operation, Region, Span, Work};

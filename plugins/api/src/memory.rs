@@ -8,6 +8,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use rewarp_schema::DeviceAddr;
+use rewarp_schema::device::MemoryKind;
 
 use pages::{Node, Page, Pages};
 pub use pages::{PAGE_SIZE, PageBytes};
@@ -27,6 +28,30 @@ pub enum AllocationKind {
     Managed,
 }
 
+impl From<MemoryKind> for AllocationKind {
+    fn from(kind: MemoryKind) -> Self {
+        match kind {
+            MemoryKind::Global => Self::Global,
+            MemoryKind::Variable => Self::Variable,
+            MemoryKind::Constant => Self::Constant,
+            MemoryKind::Pinned => Self::Pinned,
+            MemoryKind::Managed => Self::Managed,
+        }
+    }
+}
+
+impl From<AllocationKind> for MemoryKind {
+    fn from(kind: AllocationKind) -> Self {
+        match kind {
+            AllocationKind::Global => Self::Global,
+            AllocationKind::Variable => Self::Variable,
+            AllocationKind::Constant => Self::Constant,
+            AllocationKind::Pinned => Self::Pinned,
+            AllocationKind::Managed => Self::Managed,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Allocation {
     pub start: DeviceAddr,
@@ -35,6 +60,15 @@ pub struct Allocation {
 }
 
 impl Allocation {
+    /// Whether the program can touch it too.
+    pub fn is_mirrored(&self) -> bool {
+        matches!(self.kind, AllocationKind::Pinned | AllocationKind::Managed)
+    }
+
+    pub fn range(&self) -> Range<u64> {
+        self.start.0..self.start.0 + self.size
+    }
+
     /// Whether all `len` bytes at `address` lie inside.
     #[inline]
     pub fn holds(&self, address: DeviceAddr, len: u64) -> bool {
@@ -95,7 +129,7 @@ impl DeviceMemory {
 
     /// The last allocation that starts at or below `address`.
     #[inline]
-    pub(crate) fn allocation_below(&self, address: DeviceAddr) -> Option<Allocation> {
+    pub fn allocation_below(&self, address: DeviceAddr) -> Option<Allocation> {
         let index = self.allocations.partition_point(|allocation| allocation.start <= address);
         self.allocations[..index].last().copied()
     }
@@ -187,7 +221,7 @@ impl DeviceMemory {
     }
 
     /// Replaces the page that holds `address` by one that `load` fills at its first use, or fails to.
-    pub(crate) fn defer_page(
+    pub fn defer_page(
         &mut self,
         address: DeviceAddr,
         load: impl Fn(&mut PageBytes) -> bool + Send + Sync + 'static,

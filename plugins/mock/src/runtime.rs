@@ -1,11 +1,12 @@
 //! The runtime API of `abacus.h`. Every call waits for its work.
 
 use rewarp_api::AllocationKind;
-use rewarp_api::device::{Device, DeviceError, Job, KernelJob, ModuleSource, Software, linear, log_failure};
 use rewarp_api::isa::Launch;
 use rewarp_api::plugin::{
-    Backend, Call, Diagnosis, Export, Fatal, Library, Options, Out, Plugin, Reply, Session,
+    Backend, Call, DeviceControl, Diagnosis, Export, Fatal, KernelJob, Library, Options, Out, Plugin, Reply,
+    Session,
 };
+use rewarp_device::{Device, DeviceError, Job, ModuleSource, Software, linear, log_failure};
 use rewarp_schema::device::{DeviceInfo, Region};
 use rewarp_schema::{Dim3, ModuleId, OperationId, StreamId};
 
@@ -102,8 +103,8 @@ impl Session for Process {
         log_failure(call.host, function, &error).map(|()| Reply::Return(FAILED))
     }
 
-    fn device(&mut self) -> Option<&mut Device> {
-        self.context.as_mut().map(|context| &mut context.device)
+    fn device(&mut self) -> Option<&mut dyn DeviceControl> {
+        Some(&mut self.context.as_mut()?.device)
     }
 
     fn forked(&self) -> Box<dyn Session> {

@@ -64,6 +64,6 @@ impl Plugin for OpenCl {
     }
 
     fn serve_vendor(&self) -> Result<(), Fatal> {
-        rewarp_api::vendor::serve(vendor::Runtime::open)
+        rewarp_device::vendor::serve(vendor::Runtime::open)
     }
 }

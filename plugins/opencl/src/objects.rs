@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rewarp_api::device::Callback;
+use rewarp_api::plugin::Callback;
 
 use crate::state::Result;
 

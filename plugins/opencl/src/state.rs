@@ -2,9 +2,11 @@
 
 use std::collections::HashMap;
 
-use rewarp_api::device::{Device, DeviceError, Executor, log_failure};
 use rewarp_api::isa::Isa;
-use rewarp_api::plugin::{Backend, BadPointer, Call, Fatal, Host, Options, Out, Reply, Session};
+use rewarp_api::plugin::{
+    Backend, BadPointer, Call, DeviceControl, Fatal, Host, Options, Out, Reply, Session,
+};
+use rewarp_device::{Device, DeviceError, Executor, log_failure};
 use rewarp_schema::device::DeviceInfo;
 use rewarp_schema::{OperationId, Tid};
 
@@ -192,8 +194,8 @@ impl Session for Lazy {
         Ok(Reply::Return(if row.returns == Returns::Status { error as u32 as u64 } else { value }))
     }
 
-    fn device(&mut self) -> Option<&mut Device> {
-        self.state.as_mut().map(|state| &mut state.device)
+    fn device(&mut self) -> Option<&mut dyn DeviceControl> {
+        Some(&mut self.state.as_mut()?.device)
     }
 
     fn forked(&self) -> Box<dyn Session> {

@@ -7,12 +7,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use rewarp_api::device::{
-    DEVICE_WINDOW, DeviceModule, Executor, KernelJob, Loaded, ModuleSource, Ran, Software,
-};
 use rewarp_api::isa::{Goal, Isa, IsaError, Module, Stop};
-use rewarp_api::plugin::Fatal;
+use rewarp_api::plugin::{DEVICE_WINDOW, Fatal, KernelJob};
 use rewarp_api::{Allocation, AllocationKind, DeviceMemory, PAGE_SIZE};
+use rewarp_device::{DeviceModule, Executor, Loaded, ModuleSource, Ran, Software};
 use rewarp_schema::device::LaunchEnd;
 use rewarp_schema::{CodeAddr, DeviceAddr, ModuleId, Step};
 

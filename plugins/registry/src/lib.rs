@@ -6,8 +6,8 @@ use rewarp_api::plugin::Plugin;
 static ISAS: &[&dyn Isa] = &[&rewarp_ptx::Ptx, &rewarp_amdgcn::Amdgcn, &rewarp_mock::Beads];
 
 static PLUGINS: &[&dyn Plugin] = &[
-    &rewarp_cuda::Runtime::cuda(&rewarp_ptx::Ptx),
-    &rewarp_cuda::Runtime::hip(&rewarp_amdgcn::Amdgcn),
+    &rewarp_cuda_hip::Runtime::cuda(&rewarp_ptx::Ptx),
+    &rewarp_cuda_hip::Runtime::hip(&rewarp_amdgcn::Amdgcn),
     &rewarp_opencl::OpenCl(&rewarp_ptx::Ptx),
     &rewarp_mock::Abacus,
 ];

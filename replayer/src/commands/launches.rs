@@ -1,7 +1,7 @@
 //! Describes launches, with their arguments by name.
 
 use regex_lite::Regex;
-use rewarp_api::{DeviceLog, LaunchRecord};
+use rewarp_analysis::{DeviceLog, LaunchRecord};
 use rewarp_schema::device::{Action, LaunchEnd};
 use rewarp_schema::{DeviceAddr, LaunchIndex};
 

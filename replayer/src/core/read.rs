@@ -6,8 +6,9 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use rewarp_analysis::{DeviceLog, LaunchRecord};
+use rewarp_api::DeviceMemory;
 use rewarp_api::isa::{Execution, LaneId};
-use rewarp_api::{DeviceLog, DeviceMemory, LaunchRecord};
 use rewarp_host::Registers;
 use rewarp_host::replay::{Mapping, Thread};
 use rewarp_schema::device::{LaunchEnd, ModuleRecord};

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use rewarp_api::LaunchRecord;
+use rewarp_analysis::LaunchRecord;
 use rewarp_api::isa::{Execution, Goal, Issue, LaneId, LaneState, Stop, Watch};
 use rewarp_schema::device::LaunchEnd;
 use rewarp_schema::{CodeAddr, LaunchIndex, Step};

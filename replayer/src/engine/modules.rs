@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use rewarp_analysis::{DeviceLog, LaunchRecord, NoCode};
 use rewarp_api::isa::Module;
-use rewarp_api::{DeviceLog, LaunchRecord};
 use rewarp_schema::device::ModuleRecord;
 use rewarp_schema::{CodeAddr, ModuleId};
 
@@ -23,8 +23,10 @@ impl Modules {
     pub fn load(log: &DeviceLog) -> Self {
         let mut modules = Self::default();
         for record in log.modules() {
-            let isa = rewarp_plugins::isa(&record.isa).ok_or_else(|| MACHINE_CODE_ONLY.to_owned());
-            let code = isa.and_then(|isa| log.load_module(record.id, isa).map_err(|error| error.to_string()));
+            let code = log.code(record.id).map_err(|reason| match reason {
+                NoCode::MachineCodeOnly => MACHINE_CODE_ONLY.to_owned(),
+                other => other.to_string(),
+            });
             modules.add(record.clone(), code);
         }
         modules

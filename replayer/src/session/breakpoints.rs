@@ -1,6 +1,6 @@
 //! Turns a debugger's breakpoints and watchpoints into triggers.
 
-use rewarp_api::device::MIRRORED_WINDOW;
+use rewarp_api::plugin::MIRRORED_WINDOW;
 use rewarp_api::{DeviceMemory, isa};
 use rewarp_host::replay as host;
 use rewarp_schema::{CodeAddr, DeviceAddr, HostAddr};

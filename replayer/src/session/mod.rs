@@ -17,7 +17,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 pub use breakpoints::Access;
 pub use report::{Reason, Report};
 pub use resume::Resume;
-use rewarp_api::Fidelity;
+use rewarp_analysis::Fidelity;
 use rewarp_api::isa::LaneId;
 use rewarp_schema::{DeviceAddr, HostAddr, LaunchIndex, Tid};
 

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::atomic::Ordering;
 
-use rewarp_api::Fidelity;
+use rewarp_analysis::Fidelity;
 use rewarp_api::isa::{self, LaneId, LaneState};
 use rewarp_schema::{LaunchIndex, Outcome, Step};
 

@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 
+use rewarp_analysis::LaunchRecord;
+use rewarp_api::DeviceMemory;
 use rewarp_api::isa::{Execution, LaneId};
-use rewarp_api::{DeviceMemory, LaunchRecord};
 use rewarp_host::Registers;
 use rewarp_host::replay::{DetourGoal, Machine, Mapping, Thread};
 use rewarp_schema::device::ModuleRecord;

@@ -3,8 +3,8 @@
 use std::collections::{BTreeSet, HashMap};
 use std::ops::RangeInclusive;
 
-use rewarp_api::log::{Write, Writer};
-use rewarp_api::{DeviceLog, LaunchRecord, isa};
+use rewarp_analysis::{DeviceLog, LaunchRecord, Write, Writer};
+use rewarp_api::isa;
 use rewarp_schema::device::LaunchEnd;
 use rewarp_schema::{DeviceAddr, EventIndex, LaunchIndex};
 

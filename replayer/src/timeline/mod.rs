@@ -11,8 +11,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use host::{Floor, HostTrack};
+use rewarp_analysis::{DeviceLog, LaunchRecord};
 use rewarp_api::isa::{self, Execution};
-use rewarp_api::{DeviceLog, LaunchRecord};
 use rewarp_host::replay::{Machine, Moment, Options};
 use rewarp_schema::{EventIndex, LaunchIndex, Pid, Step, Trace};
 

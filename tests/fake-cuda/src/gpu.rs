@@ -119,7 +119,7 @@ impl Gpu {
         let substitute = || std::fs::read(std::env::var_os("FAKE_CUDA_PTX")?).ok();
         let (isa, code): (&dyn Isa, _) = match image.starts_with(b"\x7fELF") {
             true => (&rewarp_amdgcn::Amdgcn, image.into()),
-            false => (&rewarp_ptx::Ptx, rewarp_cuda::ptx_in(image).or_else(substitute).ok_or(209u32)?),
+            false => (&rewarp_ptx::Ptx, rewarp_cuda_hip::ptx_in(image).or_else(substitute).ok_or(209u32)?),
         };
         let handle = self.modules.len() as u64 + 1;
         let module = isa.load(&code, CodeAddr(handle << 32), &mut |variable| {

@@ -31,7 +31,7 @@ exports! { gpu;
     cuDeviceGetName: (out: *mut [u8; 9]) => *out = *b"Fake GPU\0";
     cuDeviceGetUuid_v2: (out: *mut [u8; 16]) => *out = [7; 16];
     cuMemGetInfo_v2 | hipMemGetInfo: (free: *mut u64, total: *mut u64) => (*free, *total) = (1 << 30, 1 << 30);
-    cuDeviceGetAttribute: (out: *mut i32, attribute: u32) => *out = rewarp_cuda::software_attribute(attribute);
+    cuDeviceGetAttribute: (out: *mut i32, attribute: u32) => *out = rewarp_cuda_hip::software_attribute(attribute);
     cuMemGetAllocationGranularity | hipMemGetAllocationGranularity: (out: *mut u64) => *out = gpu::GRANULE;
     cuMemAddressReserve | hipMemAddressReserve: (out: *mut u64, len: u64, _: u64, hint: u64) => gpu.reserve(hint, len).map(|()| *out = hint);
     cuMemMap | hipMemMap: (at: u64, len: u64) => gpu.map(at, len);
@@ -74,7 +74,7 @@ exports! { gpu;
         out.byte_add(288).cast::<u64>().write_unaligned(1 << 30);
         out.byte_add(1160).cast::<[u8; 6]>().write(*b"gfx942")
     };
-    hipDeviceGetAttribute: (out: *mut i32, attribute: u32) => rewarp_cuda::hip_software_attribute(attribute).map(|it| *out = it).ok_or(1);
+    hipDeviceGetAttribute: (out: *mut i32, attribute: u32) => rewarp_cuda_hip::hip_software_attribute(attribute).map(|it| *out = it).ok_or(1);
 }
 
 /// A fat binary, PTX text, or the last code object of an offload bundle.

@@ -80,7 +80,7 @@ fn clang(release: Hip) -> Command {
 }
 
 fn link_names(folder: &Path, release: u32) {
-    let table = fs::read_to_string(repository("plugins/cuda/src/hip/functions.txt")).unwrap();
+    let table = fs::read_to_string(repository("plugins/cuda-hip/src/hip/functions.txt")).unwrap();
     let (mut source, mut versions) = (String::new(), BTreeMap::<_, String>::new());
     for words in table.lines().skip(1).map(|line| line.split(' ').collect::<Vec<_>>()) {
         if release == 7 || words[1] < "hip_6.5" {

@@ -1,16 +1,20 @@
 //! What a runtime API offers the recorder: the functions to trap, and a session that answers them.
 
 mod call;
+mod device;
 mod fields;
+mod observer;
 
 use std::sync::atomic::AtomicBool;
 
 pub use call::{Argument, Call, Out, Plain};
+pub use device::{Callback, DEVICE_WINDOW, DeviceControl, KernelJob, MIRRORED_WINDOW};
 pub use fields::Fields;
+pub use observer::{Finished, Observer};
 use regex_lite::Regex;
 use rewarp_schema::{EventIndex, HostAddr, OperationId, Pid, Tid, TraceWriter};
 
-use crate::device::{Device, Observer};
+use crate::MemoryError;
 
 /// Ends the recording. The text names the cause and the fix.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -19,6 +23,12 @@ pub struct Fatal(pub String);
 
 impl From<rewarp_schema::Error> for Fatal {
     fn from(error: rewarp_schema::Error) -> Self {
+        Self(error.to_string())
+    }
+}
+
+impl From<MemoryError> for Fatal {
+    fn from(error: MemoryError) -> Self {
         Self(error.to_string())
     }
 }
@@ -116,7 +126,7 @@ pub trait Session {
     fn call(&mut self, function: &str, call: &mut Call<'_>) -> Result<Reply, Fatal>;
 
     /// `None` until the program has used one.
-    fn device(&mut self) -> Option<&mut Device>;
+    fn device(&mut self) -> Option<&mut dyn DeviceControl>;
 
     /// Whether `function` would now do nothing but return 0, in every thread. The recorder may then skip its calls.
     fn returns_zero(&self, _function: &str) -> bool {

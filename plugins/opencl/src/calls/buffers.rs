@@ -1,7 +1,7 @@
 //! Memory objects: creating, mapping and releasing them.
 
-use rewarp_api::device::{Job, linear};
 use rewarp_api::{Allocation, AllocationKind};
+use rewarp_device::{Job, linear};
 use rewarp_schema::DeviceAddr;
 use rewarp_schema::device::Region;
 

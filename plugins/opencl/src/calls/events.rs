@@ -1,6 +1,6 @@
 //! Events: their status, callbacks and times.
 
-use rewarp_api::device::Job;
+use rewarp_device::Job;
 use rewarp_schema::OperationId;
 use rewarp_schema::device::Span;
 

@@ -1,8 +1,8 @@
 //! Images and samplers. An image is rows in device memory, with a descriptor that `images.cl` reads.
 
 use rewarp_api::AllocationKind;
-use rewarp_api::device::Job;
 use rewarp_api::plugin::{Fields, Out, Plain};
+use rewarp_device::Job;
 use rewarp_schema::DeviceAddr;
 use rewarp_schema::device::Region;
 
@@ -218,7 +218,7 @@ impl Cx<'_, '_> {
             let memory = self.new_memory(context, flags, len, pointer)?;
             self.initialize(
                 &memory,
-                if keeps_pitch { rewarp_api::device::linear(true, pointer, len) } else { given },
+                if keeps_pitch { rewarp_device::linear(true, pointer, len) } else { given },
             )?;
             memory
         };

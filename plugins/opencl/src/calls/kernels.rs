@@ -1,8 +1,8 @@
 //! Kernels, their arguments and their launches.
 
-use rewarp_api::device::{Job, KernelJob};
 use rewarp_api::isa::{self, Launch};
-use rewarp_api::plugin::{Out, Plain};
+use rewarp_api::plugin::{KernelJob, Out, Plain};
+use rewarp_device::Job;
 use rewarp_schema::{DeviceAddr, Dim3, ModuleId};
 
 use super::platform::DEVICE;

@@ -1,7 +1,6 @@
 //! The platform, the device and contexts, and the optional features that are not offered.
 
-use rewarp_api::device::Callback;
-use rewarp_api::plugin::{Out, Plain};
+use rewarp_api::plugin::{Callback, Out, Plain};
 use rewarp_schema::HostAddr;
 
 use super::Query;

@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use rewarp_api::device::{DeviceError, Job, ModuleSource};
 use rewarp_api::plugin::{Fatal, Out, Plain};
+use rewarp_device::{DeviceError, Job, ModuleSource};
 use rewarp_schema::{ModuleId, StoredFile};
 
 use super::Query;

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rewarp_api::device::{Callback, Job};
-use rewarp_api::plugin::{Argument, BadPointer, Call, Out};
+use rewarp_api::plugin::{Argument, BadPointer, Call, Callback, Out};
+use rewarp_device::Job;
 use rewarp_schema::device::Span;
 use rewarp_schema::{OperationId, StreamId};
 

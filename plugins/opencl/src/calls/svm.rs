@@ -1,7 +1,7 @@
 //! Shared virtual memory. Both sides see it at one address all the time, so maps only order work.
 
 use rewarp_api::AllocationKind;
-use rewarp_api::device::{Job, linear};
+use rewarp_device::{Job, linear};
 use rewarp_schema::DeviceAddr;
 use rewarp_schema::device::Region;
 

@@ -1,6 +1,6 @@
 //! Reads, writes, copies and fills of buffers.
 
-use rewarp_api::device::{Job, linear};
+use rewarp_device::{Job, linear};
 use rewarp_schema::device::Region;
 
 use super::queues::Events;

@@ -1,0 +1,50 @@
+//! What the recorder needs of a session's device. `rewarp_device::Device` implements it.
+
+use std::ops::Range;
+
+use rewarp_schema::{DeviceAddr, HostAddr, ModuleId, OperationId};
+
+use super::{Fatal, Host};
+use crate::DeviceMemory;
+use crate::isa::Launch;
+
+/// For memory that only the device can touch. The recorder reserves it in the program, with no access.
+pub const DEVICE_WINDOW: Range<u64> = 0x2000_0000_0000..0x2800_0000_0000;
+/// For memory that both sides see at one address.
+pub const MIRRORED_WINDOW: Range<u64> = DEVICE_WINDOW.end..0x3000_0000_0000;
+
+/// A device, as the recorder drives it between calls.
+pub trait DeviceControl {
+    fn memory(&self) -> &DeviceMemory;
+
+    /// A debugger's write. Returns false for memory that the host sees too, which must be changed there.
+    fn poke(&mut self, at: DeviceAddr, bytes: &[u8]) -> bool;
+
+    fn is_complete(&self, id: OperationId) -> bool;
+
+    fn has_callbacks(&self) -> bool;
+
+    /// The next function to call. Its operation is complete after [`DeviceControl::callback_returned`].
+    fn take_callback(&mut self) -> Option<(OperationId, Callback)>;
+
+    fn callback_returned(&mut self, host: &mut dyn Host, id: OperationId) -> Result<(), Fatal>;
+}
+
+#[derive(Clone, Debug)]
+pub struct KernelJob {
+    pub module: ModuleId,
+    /// The kernel's name for people.
+    pub name: String,
+    pub launch: Launch,
+    /// Whatever else a vendor's driver needs, in the plugin's own encoding.
+    pub native: Vec<u8>,
+    /// Device memory to write just before the launch.
+    pub preset: Vec<(DeviceAddr, Vec<u8>)>,
+}
+
+/// A function of the program, which runs on a thread of the runtime.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Callback {
+    pub function: HostAddr,
+    pub arguments: [u64; 4],
+}
