@@ -202,7 +202,11 @@ impl DeviceLog {
         if !launch.snapshots {
             return Ok(DeviceMemory::default());
         }
-        Ok(self.history.after(&self.records, launch.record).memory)
+        let mut memory = self.history.after(&self.records, launch.record).memory;
+        if let Action::Ran(Operation { work: Work::Launch(run), .. }) = &self.records[launch.record].action {
+            memory.confine(&run.out_of_reach);
+        }
+        Ok(memory)
     }
 
     pub fn memory_after(&self, index: LaunchIndex) -> Result<DeviceMemory, LogError> {

@@ -52,6 +52,7 @@ impl Device {
         self.pull_mirrors(host)?;
         self.log_written(host)?;
 
+        self.memory.confine(&job.out_of_reach);
         let (module, mut result) = (&self.modules[job.module.0 as usize], None);
         match host.observer().and_then(|observer| observer.launching(&job, &self.memory)) {
             Some((execution, stop)) => result = Some(Ok(Ran::of(module, &job, &*execution, stop))),
@@ -61,6 +62,7 @@ impl Device {
         }
         let ran = result.ok_or_else(|| Fatal(format!("the kernel {} did not start", job.name)))??;
         let before = std::mem::replace(&mut self.memory, ran.memory);
+        self.memory.unconfine();
         self.push_mirrors(host, &before)?;
         self.printed.stdout.extend(ran.printed.stdout);
         self.printed.stderr.extend(ran.printed.stderr);
@@ -92,6 +94,7 @@ impl Device {
             end,
             steps,
             snapshots,
+            out_of_reach: job.out_of_reach,
         };
         Ok((Work::Launch(run), last.map(Fatal)))
     }

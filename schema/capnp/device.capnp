@@ -121,4 +121,5 @@ struct Launch {
   steps @10 :UInt64 = 0xffffffffffffffff;  # all ones where the back end does not count them
   snapshots @11 :Bool = true;  # if not, device memory is unknown until the next launch that has them
   shuffle @12 :UInt64;  # the seed of a shuffled schedule, or 0 for the plain one
+  outOfReach @13 :List(Bytes);  # sorted; the allocations that start here belong to devices that it cannot access
 }

@@ -37,6 +37,7 @@ fn records(blob: &Blob) -> Vec<DeviceRecord> {
             end,
             steps,
             snapshots: false,
+            out_of_reach: vec![DeviceAddr(1)..DeviceAddr(2), DeviceAddr(4)..DeviceAddr(9)],
         })
     };
     let work = [

@@ -92,6 +92,8 @@ pub enum MemoryError {
 pub struct DeviceMemory {
     /// Sorted by address.
     allocations: Arc<Vec<Allocation>>,
+    /// Those of other devices, which [`DeviceMemory::confine`] has set aside. Sorted by address.
+    foreign: Arc<Vec<Allocation>>,
     pages: Pages,
 }
 
@@ -114,6 +116,36 @@ impl DeviceMemory {
         // Only a page that cannot be loaded fails, and it stays unreadable.
         let _ = self.fill(start, self.allocations[index].size, &[0]);
         Some(Arc::make_mut(&mut self.allocations).remove(index))
+    }
+
+    /// Sets aside the allocations that start in the sorted ranges `out_of_reach`, so that a kernel faults on them.
+    pub fn confine(&mut self, out_of_reach: &[Range<DeviceAddr>]) {
+        if out_of_reach.is_empty() {
+            return;
+        }
+        let is_foreign = |allocation: &Allocation| {
+            let index = out_of_reach.partition_point(|range| range.end <= allocation.start);
+            out_of_reach.get(index).is_some_and(|range| range.contains(&allocation.start))
+        };
+        let (foreign, own) = self.allocations.iter().copied().partition(is_foreign);
+        self.foreign = Arc::new(foreign);
+        self.allocations = Arc::new(own);
+    }
+
+    /// Undoes [`DeviceMemory::confine`].
+    pub fn unconfine(&mut self) {
+        if self.foreign.is_empty() {
+            return;
+        }
+        let allocations = Arc::make_mut(&mut self.allocations);
+        allocations.extend(std::mem::take(&mut self.foreign).iter());
+        allocations.sort_by_key(|allocation| allocation.start);
+    }
+
+    /// The allocation of another device that holds the byte at `address`, and that this one cannot access.
+    pub fn foreign_at(&self, address: DeviceAddr) -> Option<Allocation> {
+        let index = self.foreign.partition_point(|allocation| allocation.start <= address);
+        self.foreign[..index].last().copied().filter(|allocation| allocation.holds(address, 1))
     }
 
     /// In address order.
@@ -143,17 +175,22 @@ impl DeviceMemory {
 
     pub fn read(&self, address: DeviceAddr, into: &mut [u8]) -> Result<(), MemoryError> {
         self.check(address, into.len() as u64)?;
+        self.read_pages(address, into)
+    }
+
+    fn read_pages(&self, address: DeviceAddr, into: &mut [u8]) -> Result<(), MemoryError> {
         for (at, within, part) in pieces(address, into.len() as u64) {
             into[part].copy_from_slice(&self.page(at)?[within]);
         }
         Ok(())
     }
 
-    /// Reads as far as the end of the allocation, and returns how many bytes that was.
+    /// Reads as a debugger does, on any device, as far as the end of the allocation, and returns how many bytes that was.
     pub fn read_allocated(&self, address: DeviceAddr, into: &mut [u8]) -> usize {
-        let left = self.allocation_at(address).map_or(0, |it| it.size - (address.0 - it.start.0));
+        let allocation = self.allocation_at(address).or_else(|| self.foreign_at(address));
+        let left = allocation.map_or(0, |it| it.size - (address.0 - it.start.0));
         let len = left.min(into.len() as u64) as usize;
-        self.read(address, &mut into[..len]).map_or(0, |()| len)
+        self.read_pages(address, &mut into[..len]).map_or(0, |()| len)
     }
 
     pub fn write(&mut self, address: DeviceAddr, bytes: &[u8]) -> Result<(), MemoryError> {

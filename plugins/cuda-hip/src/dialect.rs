@@ -29,6 +29,8 @@ pub struct Dialect {
     /// The least and the greatest priority of a stream.
     pub priorities: [i32; 2],
     pub resolve: for<'a> fn(symbol: &'a str, &dyn Host) -> Resolved<'a>,
+    /// The row of a function, by its name without suffixes.
+    pub row: fn(&str) -> Option<&'static Row>,
     /// The nearest code that the API has, and its name.
     pub error: fn(Code, driver: bool) -> (Code, String),
     /// The software device with this ordinal.
@@ -100,6 +102,7 @@ pub static CUDA: Dialect = Dialect {
     end_of_options: 0,
     priorities: [0, -5],
     resolve: crate::names::resolve,
+    row: crate::calls::find,
     error: |code, driver| (if driver { code.for_driver() } else { code }, code.name(driver)),
     software: |_, ordinal| Machine::software(ordinal),
     structure: |c, structure, at| c.call.fields(at, structure as usize),

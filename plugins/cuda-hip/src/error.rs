@@ -1,12 +1,12 @@
 //! CUDA's error codes, and the other ways in which a call stops short.
 
 use rewarp_api::isa::FaultKind;
-use rewarp_api::plugin::{BadPointer, Fatal};
+use rewarp_api::plugin::{BadPointer, Failure, Fatal};
 use rewarp_device::DeviceError;
 use rewarp_schema::OperationId;
 
 macro_rules! codes {
-    ($($name:ident = $value:literal, $driver:literal, $text:literal;)*) => {
+    ($($name:ident = $value:literal, $driver:literal, $text:literal $(, $failure:ident)?;)*) => {
         /// The variants are the runtime's names, without `cudaError`. Both APIs share the numbers.
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
         pub enum Code {
@@ -22,6 +22,13 @@ macro_rules! codes {
                 match self { $(Self::$name => $text,)* }
             }
 
+            pub fn failure(self) -> Failure {
+                match self {
+                    $($(Self::$name => Failure::$failure,)?)*
+                    _ => Failure::Mistake,
+                }
+            }
+
             /// Empty where only the runtime has the code.
             fn driver_suffix(self) -> &'static str {
                 match self { $(Self::$name => $driver,)* }
@@ -30,12 +37,13 @@ macro_rules! codes {
     };
 }
 
+// The number, the name in the driver API, the text, and what the error means if not a mistake.
 codes! {
     Success = 0, "SUCCESS", "no error";
     InvalidValue = 1, "INVALID_VALUE", "invalid argument";
-    MemoryAllocation = 2, "OUT_OF_MEMORY", "out of memory";
+    MemoryAllocation = 2, "OUT_OF_MEMORY", "out of memory", OutOfMemory;
     InitializationError = 3, "NOT_INITIALIZED", "initialization error";
-    CudartUnloading = 4, "DEINITIALIZED", "driver shutting down";
+    CudartUnloading = 4, "DEINITIALIZED", "driver shutting down", Harmless;
     InvalidConfiguration = 9, "", "invalid configuration argument";
     InvalidPitchValue = 12, "", "invalid pitch argument";
     InvalidSymbol = 13, "", "invalid device symbol";
@@ -59,19 +67,19 @@ codes! {
     InvalidResourceHandle = 400, "INVALID_HANDLE", "invalid resource handle";
     IllegalState = 401, "ILLEGAL_STATE", "the operation cannot be performed in the present state";
     SymbolNotFound = 500, "NOT_FOUND", "named symbol not found";
-    NotReady = 600, "NOT_READY", "device not ready";
-    IllegalAddress = 700, "ILLEGAL_ADDRESS", "an illegal memory access was encountered";
+    NotReady = 600, "NOT_READY", "device not ready", Harmless;
+    IllegalAddress = 700, "ILLEGAL_ADDRESS", "an illegal memory access was encountered", StickyFault;
     LaunchOutOfResources = 701, "LAUNCH_OUT_OF_RESOURCES", "too many resources requested for launch";
-    LaunchTimeout = 702, "LAUNCH_TIMEOUT", "the launch timed out and was terminated";
-    PeerAccessAlreadyEnabled = 704, "PEER_ACCESS_ALREADY_ENABLED", "peer access is already enabled";
+    LaunchTimeout = 702, "LAUNCH_TIMEOUT", "the launch timed out and was terminated", StickyFault;
+    PeerAccessAlreadyEnabled = 704, "PEER_ACCESS_ALREADY_ENABLED", "peer access is already enabled", Harmless;
     PeerAccessNotEnabled = 705, "PEER_ACCESS_NOT_ENABLED", "peer access has not been enabled";
-    Assert = 710, "ASSERT", "device-side assert triggered";
+    Assert = 710, "ASSERT", "device-side assert triggered", StickyFault;
     HostMemoryAlreadyRegistered = 712, "HOST_MEMORY_ALREADY_REGISTERED", "part or all of the requested memory range is already mapped";
     HostMemoryNotRegistered = 713, "HOST_MEMORY_NOT_REGISTERED", "pointer does not correspond to a registered memory region";
-    HardwareStackError = 714, "HARDWARE_STACK_ERROR", "hardware stack error";
-    IllegalInstruction = 715, "ILLEGAL_INSTRUCTION", "an illegal instruction was encountered";
-    MisalignedAddress = 716, "MISALIGNED_ADDRESS", "misaligned address";
-    LaunchFailure = 719, "LAUNCH_FAILED", "unspecified launch failure";
+    HardwareStackError = 714, "HARDWARE_STACK_ERROR", "hardware stack error", StickyFault;
+    IllegalInstruction = 715, "ILLEGAL_INSTRUCTION", "an illegal instruction was encountered", StickyFault;
+    MisalignedAddress = 716, "MISALIGNED_ADDRESS", "misaligned address", StickyFault;
+    LaunchFailure = 719, "LAUNCH_FAILED", "unspecified launch failure", StickyFault;
     CooperativeLaunchTooLarge = 720, "COOPERATIVE_LAUNCH_TOO_LARGE", "too many blocks in cooperative launch";
     NotPermitted = 800, "NOT_PERMITTED", "operation not permitted";
     NotSupported = 801, "NOT_SUPPORTED", "operation not supported";
@@ -124,6 +132,9 @@ impl From<FaultKind> for Code {
         }
     }
 }
+
+/// Follows the name of an error in the trace where the APIs give one code for this and for other mistakes.
+pub const OF_ANOTHER_DEVICE: &str = " (it belongs to another device)";
 
 /// Why a call does not succeed now.
 #[derive(Debug)]

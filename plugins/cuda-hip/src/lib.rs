@@ -14,8 +14,9 @@ mod state;
 mod vendor;
 
 use dialect::Dialect;
+use error::{Code, OF_ANOTHER_DEVICE};
 use rewarp_api::isa::Isa;
-use rewarp_api::plugin::{Diagnosis, Fatal, Library, Options, Plugin, Session};
+use rewarp_api::plugin::{Diagnosis, Failure, Fatal, Library, Options, Plugin, Role, Session};
 
 /// One of the two APIs, with the instruction set that runs its kernels.
 pub struct Runtime {
@@ -62,6 +63,23 @@ impl Plugin for Runtime {
             return served.map_err(|error| Fatal(format!("lost the recorder: {error}")));
         }
         rewarp_device::vendor::serve(|| vendor::Gpu::open(self.dialect.binding))
+    }
+
+    fn role(&self, function: &str) -> Role {
+        let name = names::Name::parse(function.trim_end_matches("_spt"));
+        (self.dialect.row)(name.base).map_or(Role::Other, |row| row.role)
+    }
+
+    fn failure(&self, function: &str, error: &str) -> Failure {
+        if error.ends_with(OF_ANOTHER_DEVICE) {
+            return Failure::WrongDevice;
+        }
+        let is_named = |code: Code, driver| (self.dialect.error)(code, driver).1 == error;
+        let code = Code::ALL.iter().find(|&&code| is_named(code, false) || is_named(code, true));
+        match code.map_or(Failure::Mistake, |code| code.failure()) {
+            Failure::Mistake if self.role(function) == Role::Query => Failure::Harmless,
+            failure => failure,
+        }
     }
 }
 

@@ -149,10 +149,7 @@ impl Context {
         let [grid, block] = [blocks, threads].map(|x| Dim3 { x, y: 1, z: 1 });
         let launch =
             Launch { kernel: name.clone(), grid, block, dynamic_shared_bytes: 0, arguments, shuffle: None };
-        self.run(
-            call,
-            Job::Kernel(KernelJob { module, name, launch, native: Vec::new(), preset: Vec::new() }),
-        )
+        self.run(call, Job::Kernel(KernelJob::new(module, name, launch)))
     }
 
     fn run(&mut self, call: &mut Call<'_>, job: Job) -> Outcome {

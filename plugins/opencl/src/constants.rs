@@ -12,6 +12,11 @@ pub fn error_name(error: i32) -> Option<&'static str> {
     ALL.iter().find(|(_, value)| error < 0 && *value == i64::from(error)).map(|(name, _)| *name)
 }
 
+pub fn error_named(name: &str) -> Option<i32> {
+    let (_, value) = ALL.iter().find(|(own, _)| *own == name)?;
+    i32::try_from(*value).ok()
+}
+
 constants! {
     i32 {
         CL_SUCCESS = 0, CL_DEVICE_NOT_FOUND = -1, CL_MEM_OBJECT_ALLOCATION_FAILURE = -4,

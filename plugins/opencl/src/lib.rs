@@ -14,7 +14,9 @@ mod twin;
 mod vendor;
 
 use rewarp_api::isa::Isa;
-use rewarp_api::plugin::{Diagnosis, Export, Fatal, Library, Options, Plugin, Session};
+use rewarp_api::plugin::{
+    Diagnosis, Export, Failure, Fatal, Library, MemoryRules, Options, Plugin, Role, Session,
+};
 
 const NAME: &str = "opencl";
 
@@ -65,5 +67,23 @@ impl Plugin for OpenCl {
 
     fn serve_vendor(&self) -> Result<(), Fatal> {
         rewarp_device::vendor::serve(vendor::Runtime::open)
+    }
+
+    fn memory_rules(&self) -> MemoryRules {
+        MemoryRules { buffers_outlive_commands: true, copies_outlive_calls: true }
+    }
+
+    fn role(&self, function: &str) -> Role {
+        calls::find(function).map_or(Role::Other, |row| row.role)
+    }
+
+    fn failure(&self, function: &str, error: &str) -> Failure {
+        if self.role(function) == Role::Query {
+            return Failure::Harmless;
+        }
+        match constants::error_named(error) {
+            Some(constants::CL_MEM_OBJECT_ALLOCATION_FAILURE) => Failure::OutOfMemory,
+            _ => Failure::Mistake,
+        }
     }
 }

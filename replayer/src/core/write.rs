@@ -155,6 +155,7 @@ fn write_device(engine: &dyn Engine, trace: &mut TraceWriter) -> Result<()> {
             end: record.end.clone(),
             steps: None,
             snapshots: true,
+            out_of_reach: Vec::new(),
         };
         let (id, stream, submitted, time) = Default::default();
         Action::Ran(Operation {

@@ -241,6 +241,12 @@ impl KernelRun {
         to.set_shuffle(self.shuffle.map_or(0, u64::from));
         to.set_steps(self.steps.map_or(UNCOUNTED, |steps| steps.0));
         to.set_snapshots(self.snapshots);
+        let mut list = to.reborrow().init_out_of_reach(self.out_of_reach.len() as u32);
+        for (i, range) in self.out_of_reach.iter().enumerate() {
+            let mut to = list.reborrow().get(i as u32);
+            to.set_start(range.start.0);
+            to.set_end(range.end.0);
+        }
         match &self.end {
             LaunchEnd::Finished => to.set_finished(()),
             LaunchEnd::Faulted { message } => to.set_faulted(message),
@@ -265,6 +271,11 @@ impl KernelRun {
             },
             steps: Some(Step(from.get_steps())).filter(|steps| steps.0 != UNCOUNTED),
             snapshots: from.get_snapshots(),
+            out_of_reach: from
+                .get_out_of_reach()?
+                .iter()
+                .map(|it| DeviceAddr(it.get_start())..DeviceAddr(it.get_end()))
+                .collect(),
         })
     }
 }

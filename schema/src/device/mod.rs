@@ -198,6 +198,8 @@ pub struct KernelRun {
     pub steps: Option<Step>,
     /// Without them, device memory is unknown from here until the next launch that has them.
     pub snapshots: bool,
+    /// Sorted. The allocations that start here belong to other devices, which the kernel cannot access.
+    pub out_of_reach: Vec<Range<DeviceAddr>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

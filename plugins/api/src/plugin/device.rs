@@ -40,6 +40,14 @@ pub struct KernelJob {
     pub native: Vec<u8>,
     /// Device memory to write just before the launch.
     pub preset: Vec<(DeviceAddr, Vec<u8>)>,
+    /// Sorted. The allocations that start here belong to other devices, which the kernel cannot access.
+    pub out_of_reach: Vec<Range<DeviceAddr>>,
+}
+
+impl KernelJob {
+    pub fn new(module: ModuleId, name: String, launch: Launch) -> Self {
+        Self { module, name, launch, native: Vec::new(), preset: Vec::new(), out_of_reach: Vec::new() }
+    }
 }
 
 /// A function of the program, which runs on a thread of the runtime.

@@ -4,6 +4,7 @@ mod call;
 mod device;
 mod fields;
 mod observer;
+mod rules;
 
 use std::sync::atomic::AtomicBool;
 
@@ -13,6 +14,7 @@ pub use fields::Fields;
 pub use observer::{Finished, Observer};
 use regex_lite::Regex;
 use rewarp_schema::{EventIndex, HostAddr, OperationId, Pid, Tid, TraceWriter};
+pub use rules::{Failure, MemoryRules, Role};
 
 use crate::MemoryError;
 
@@ -92,6 +94,7 @@ pub struct Library {
 
 /// One runtime API.
 pub trait Plugin: Sync {
+    /// A trace gives this name for its runtime, in any case of letters.
     fn name(&self) -> &'static str;
 
     fn libraries(&self) -> Vec<Library>;
@@ -104,6 +107,20 @@ pub trait Plugin: Sync {
 
     /// The main function of the child process that holds the vendor's driver.
     fn serve_vendor(&self) -> Result<(), Fatal>;
+
+    fn memory_rules(&self) -> MemoryRules {
+        MemoryRules::default()
+    }
+
+    /// `function` is a name from the trace.
+    fn role(&self, _function: &str) -> Role {
+        Role::Other
+    }
+
+    /// `function` and `error` are the names in a record of a failed call.
+    fn failure(&self, _function: &str, _error: &str) -> Failure {
+        Failure::Mistake
+    }
 }
 
 /// One thing that recording can use.

@@ -30,7 +30,7 @@ calls! { c;
     };
     Context cudaStreamIsCapturing | cuStreamIsCapturing(stream: u64, out: Out<u32>) =>
         c.capture_status(stream).and_then(|(status, _)| c.put(out, status));
-    Context cudaStreamGetCaptureInfo | cuStreamGetCaptureInfo(stream: u64, status_out: Out<u32>, id: Out<u64>) => {
+    #[Query] Context cudaStreamGetCaptureInfo | cuStreamGetCaptureInfo(stream: u64, status_out: Out<u32>, id: Out<u64>) => {
         let (status, capture) = c.capture_status(stream)?;
         c.put(status_out, status)?;
         capture.map_or(Ok(()), |capture| c.describe_capture(id, &capture))

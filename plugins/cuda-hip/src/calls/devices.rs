@@ -16,65 +16,65 @@ const DEFAULT_LIMITS: [u64; 7] = [1 << 10, 1 << 20, 8 << 20, 2, 2048, 64, 0];
 const HEAP_LIMIT: u32 = 2;
 
 calls! { c;
-    Nothing cudaGetLastError() => {
+    #[ClearsError] Nothing cudaGetLastError() => {
         let last = std::mem::take(&mut c.thread().last_error);
         c.error_or_fault(last)
     };
-    Nothing cudaPeekAtLastError() => {
+    #[Query] Nothing cudaPeekAtLastError() => {
         let last = c.thread().last_error;
         c.error_or_fault(last)
     };
-    Nothing cudaGetErrorName(code: u32) =>
+    #[Query] Nothing cudaGetErrorName(code: u32) =>
         c.constant_text(&Code::from_number(code).map_or(UNKNOWN_ERROR.into(), |it| it.name(false))).map(Value);
-    Nothing cudaGetErrorString(code: u32) =>
+    #[Query] Nothing cudaGetErrorString(code: u32) =>
         c.constant_text(Code::from_number(code).map_or(UNKNOWN_ERROR, Code::text)).map(Value);
-    Nothing cuGetErrorName(code: u32, out: Out<u64>) => c.describe_error(code, out, |it| it.name(true));
-    Nothing cuGetErrorString(code: u32, out: Out<u64>) => c.describe_error(code, out, |it| it.text().into());
-    Nothing cudaDriverGetVersion | cuDriverGetVersion(out: Out<u32>) => c.put(out, DRIVER_VERSION);
-    Nothing cudaRuntimeGetVersion(out: Out<u32>) => c.put(out, if c.release == 12 { 12090 } else { DRIVER_VERSION });
+    #[Query] Nothing cuGetErrorName(code: u32, out: Out<u64>) => c.describe_error(code, out, |it| it.name(true));
+    #[Query] Nothing cuGetErrorString(code: u32, out: Out<u64>) => c.describe_error(code, out, |it| it.text().into());
+    #[Query] Nothing cudaDriverGetVersion | cuDriverGetVersion(out: Out<u32>) => c.put(out, DRIVER_VERSION);
+    #[Query] Nothing cudaRuntimeGetVersion(out: Out<u32>) => c.put(out, if c.release == 12 { 12090 } else { DRIVER_VERSION });
     Nothing cudaProfilerStart | cudaProfilerStop | cuProfilerStart | cuProfilerStop() => ();
-    Nothing cudaGetExportTable | cuGetExportTable() => unsupported::<()>(
+    #[Query] Nothing cudaGetExportTable | cuGetExportTable() => unsupported::<()>(
         "(undocumented; a stripped static CUDA runtime, as in cuBLAS, cannot start without it)"
     );
-    Nothing cuGetProcAddress(name: u64, out: Out<u64>, release: u32, flags: u64, status: Out<u32>) =>
+    #[Query] Nothing cuGetProcAddress(name: u64, out: Out<u64>, release: u32, flags: u64, status: Out<u32>) =>
         c.entry_point(name, out, release, flags, if c.revision > 1 { status } else { Out::at(0) });
-    Nothing cudaGetDriverEntryPoint(name: u64, out: Out<u64>, flags: u64, status: Out<u32>) =>
+    #[Query] Nothing cudaGetDriverEntryPoint(name: u64, out: Out<u64>, flags: u64, status: Out<u32>) =>
         c.entry_point(name, out, c.release * 1000, flags, status);
-    Nothing cudaGetDriverEntryPointByVersion(name: u64, out: Out<u64>, release: u32, flags: u64, status: Out<u32>) =>
+    #[Query] Nothing cudaGetDriverEntryPointByVersion(name: u64, out: Out<u64>, release: u32, flags: u64, status: Out<u32>) =>
         c.entry_point(name, out, release, flags, status);
 
     Device cuInit(flags: u32) => ensure(flags == 0, Code::InvalidValue);
     Device cudaInitDevice(device: i32) => c.machine(device).map(drop);
-    Device cudaGetDeviceCount | cuDeviceGetCount(out: Out<u32>) => c.put(out, c.state.machines.len() as u32);
-    Device cuDeviceGet(out: Out<u32>, device: i32) => c.put(out, c.valid_ordinal(device)? as u32);
+    #[Query] Device cudaGetDeviceCount | cuDeviceGetCount(out: Out<u32>) => c.put(out, c.state.machines.len() as u32);
+    #[Query] Device cuDeviceGet(out: Out<u32>, device: i32) => c.put(out, c.valid_ordinal(device)? as u32);
     Device cudaChooseDevice(out: Out<u32>) => c.put(out, 0);
     Device cudaSetValidDevices() => ();
-    Device cudaGetDevice(out: Out<u32>) => c.put(out, c.ordinal() as u32);
+    #[Query] Device cudaGetDevice(out: Out<u32>) => c.put(out, c.ordinal() as u32);
     Device cudaSetDevice(device: i32) => c.make_current(primary_context(c.valid_ordinal(device)?));
-    Device cudaGetDeviceProperties(out: u64, device: i32) => {
+    #[Query] Device cudaGetDeviceProperties(out: u64, device: i32) => {
         let properties = c.machine(device)?.properties(if c.revision == u8::MAX { 13 } else { 12 });
         c.call.write(out, &properties.0)?
     };
-    Device cudaDeviceGetAttribute | cuDeviceGetAttribute(out: Out<i32>, attribute: u32, device: i32) => {
+    #[Query] Device cudaDeviceGetAttribute | cuDeviceGetAttribute(out: Out<i32>, attribute: u32, device: i32) => {
         let value = c.machine(device)?.attributes.get(attribute as usize).filter(|_| attribute > 0);
         c.put(out, *value.ok_or(Code::InvalidValue)?)
     };
-    Device cuDeviceGetName(out: u64, len: i32, device: i32) => c.put_text(out, len, &c.machine(device)?.name.clone());
-    Device cuDeviceGetUuid(out: Out<[u8; 16]>, device: i32) => c.put(out, c.machine(device)?.uuid);
+    #[Query] Device cuDeviceGetName(out: u64, len: i32, device: i32) => c.put_text(out, len, &c.machine(device)?.name.clone());
+    #[Query] Device cuDeviceGetUuid(out: Out<[u8; 16]>, device: i32) => c.put(out, c.machine(device)?.uuid);
     Device cuDeviceTotalMem(out: Out<u64>, device: i32) => c.put(out, c.machine(device)?.bytes);
     Device cuDeviceComputeCapability(major: Out<i32>, minor: Out<i32>, device: i32) => {
         let architecture = c.machine(device)?.architecture();
         c.put(major, architecture / 10).and(c.put(minor, architecture % 10))
     };
-    Device cudaDeviceGetPCIBusId | cuDeviceGetPCIBusId(out: u64, len: i32, device: i32) =>
+    #[Query] Device cudaDeviceGetPCIBusId | cuDeviceGetPCIBusId(out: u64, len: i32, device: i32) =>
         c.put_text(out, len, &c.machine(device)?.bus_id());
-    Device cudaDeviceGetByPCIBusId | cuDeviceGetByPCIBusId(out: Out<u32>, id: u64) => {
+    #[Query] Device cudaDeviceGetByPCIBusId | cuDeviceGetByPCIBusId(out: Out<u32>, id: u64) => {
         let id = c.call.string(id)?.to_lowercase();
         c.put(out, c.state.machines.iter().position(|it| it.bus_id() == id).ok_or(Code::InvalidDevice)? as u32)
     };
-    Device cudaDeviceCanAccessPeer | cuDeviceCanAccessPeer(out: Out<u32>, device: i32, peer: i32) =>
+    #[Query] Device cudaDeviceCanAccessPeer | cuDeviceCanAccessPeer(out: Out<u32>, device: i32, peer: i32) =>
         c.put(out, (c.valid_ordinal(device)? != c.valid_ordinal(peer)?).into());
-    Device cudaDeviceGetP2PAttribute | cuDeviceGetP2PAttribute(out: Out<u32>, attribute: u32, device: i32, peer: i32) => {
+    #[Query] Device cudaDeviceGetP2PAttribute | cuDeviceGetP2PAttribute(out: Out<u32>, attribute: u32, device: i32, peer: i32) => {
         ensure(c.valid_ordinal(device)? != c.valid_ordinal(peer)?, Code::InvalidDevice)?;
         c.put(out, (attribute > 1).into())
     };
@@ -91,19 +91,19 @@ calls! { c;
         }
         c.set("limit", c.ordinal() as u64, limit, value)
     };
-    Context cudaDeviceGetLimit | cudaThreadGetLimit | cuCtxGetLimit(out: Out<u64>, limit: u32) => {
+    #[Query] Context cudaDeviceGetLimit | cudaThreadGetLimit | cuCtxGetLimit(out: Out<u64>, limit: u32) => {
         let default = DEFAULT_LIMITS.get(limit as usize).ok_or(Code::UnsupportedLimit)?;
         c.put(out, c.setting("limit", c.ordinal() as u64, limit).unwrap_or(*default))
     };
     Device cudaSetDeviceFlags | cuCtxSetFlags(flags: u32) => c.set("flags", c.ordinal() as u64, 0, flags.into());
-    Device cudaGetDeviceFlags | cuCtxGetFlags(out: Out<u32>) => c.put_setting(out, "flags", c.ordinal());
+    #[Query] Device cudaGetDeviceFlags | cuCtxGetFlags(out: Out<u32>) => c.put_setting(out, "flags", c.ordinal());
     Context cudaDeviceSetCacheConfig | cudaThreadSetCacheConfig | cuCtxSetCacheConfig(value: u32) =>
         c.set("cache", c.ordinal() as u64, 0, value.into());
-    Context cudaDeviceGetCacheConfig | cudaThreadGetCacheConfig | cuCtxGetCacheConfig(out: Out<u32>) =>
+    #[Query] Context cudaDeviceGetCacheConfig | cudaThreadGetCacheConfig | cuCtxGetCacheConfig(out: Out<u32>) =>
         c.put_setting(out, "cache", c.ordinal());
     Context cudaDeviceSetSharedMemConfig | cuCtxSetSharedMemConfig | cudaCtxResetPersistingL2Cache
         | cuCtxResetPersistingL2Cache() => ();
-    Context cudaDeviceGetSharedMemConfig | cuCtxGetSharedMemConfig(out: Out<u32>) => c.put(out, 1);
+    #[Query] Context cudaDeviceGetSharedMemConfig | cuCtxGetSharedMemConfig(out: Out<u32>) => c.put(out, 1);
     Context cudaDeviceSynchronize | cudaThreadSynchronize() => c.synchronize(c.ordinal());
     Context cuCtxSynchronize(context: u64) => c.synchronize(c.context_device(if c.revision > 1 { context } else { 0 })?);
     Device cudaDeviceReset | cudaThreadExit() => c.reset(c.ordinal());
@@ -113,7 +113,7 @@ calls! { c;
     Device cuDevicePrimaryCtxReset(device: i32) => c.reset(c.valid_ordinal(device)?);
     Device cuDevicePrimaryCtxSetFlags(device: i32, flags: u32) =>
         c.set("flags", c.valid_ordinal(device)? as u64, 0, flags.into());
-    Device cuDevicePrimaryCtxGetState(device: i32, flags: Out<u32>, active: Out<u32>) =>
+    #[Query] Device cuDevicePrimaryCtxGetState(device: i32, flags: Out<u32>, active: Out<u32>) =>
         c.put_setting(flags, "flags", c.valid_ordinal(device)?).and(c.put(active, 1));
     Device cuCtxCreate(out: Out<u64>, words: [u64; 2], fourth: i32, fifth: i32) => {
         let device = match c.revision {
@@ -132,7 +132,7 @@ calls! { c;
         c.state.threads.values_mut().for_each(|thread| thread.contexts.retain(|&it| it != context))
     };
     Device cuCtxSetCurrent(context: u64) => c.make_current(context);
-    Device cuCtxGetCurrent(out: Out<u64>) => c.put(out, c.current_context().unwrap_or(0));
+    #[Query] Device cuCtxGetCurrent(out: Out<u64>) => c.put(out, c.current_context().unwrap_or(0));
     Device cuCtxPushCurrent(context: u64) => {
         ensure(c.state.contexts.contains_key(&context), Code::DeviceUninitialized)?;
         c.thread().contexts.push(context)
@@ -141,10 +141,10 @@ calls! { c;
         let context = c.thread().contexts.pop().ok_or(Code::DeviceUninitialized)?;
         c.put_optional(out, context)
     };
-    Device cuCtxGetDevice(out: Out<u32>, context: u64) =>
+    #[Query] Device cuCtxGetDevice(out: Out<u32>, context: u64) =>
         c.put(out, c.context_device(if c.revision > 1 { context } else { 0 })? as u32);
-    Device cuCtxGetApiVersion(context: u64, out: Out<u32>) => c.context_device(context).and_then(|_| c.put(out, 3020));
-    Device cuCtxGetId(context: u64, out: Out<u64>) => {
+    #[Query] Device cuCtxGetApiVersion(context: u64, out: Out<u32>) => c.context_device(context).and_then(|_| c.put(out, 3020));
+    #[Query] Device cuCtxGetId(context: u64, out: Out<u64>) => {
         c.context_device(context)?;
         c.put(out, c.current_context().filter(|_| context == 0).unwrap_or(context))
     };

@@ -32,7 +32,7 @@ calls! { c;
         c.record(event, stream, flags);
     Context cudaStreamWaitEvent | cuStreamWaitEvent(stream: u64, event: u64, flags: u32) => c.wait_event(stream, event, flags);
     Context cudaEventSynchronize | cuEventSynchronize(event: u64) => c.event_work(event).and_then(|work| c.finish_after(work));
-    Context cudaEventQuery | cuEventQuery(event: u64) =>
+    #[Query] Context cudaEventQuery | cuEventQuery(event: u64) =>
         c.event_work(event).and_then(|work| ensure(c.poll(&work)?, Code::NotReady));
     Context cudaEventElapsedTime | cuEventElapsedTime(out: Out<f32>, start: u64, end: u64) => {
         let nanoseconds = c.time(end)? as i64 - c.time(start)? as i64;

@@ -63,12 +63,12 @@ calls! { c;
 
     Context cudaGraphKernelNodeSetAttribute | cuGraphKernelNodeSetAttribute(node: u64, attribute: u32, value: u64) =>
         c.node(node).map(drop).and_then(|()| c.set_hint(node, attribute, value));
-    Context cudaGraphKernelNodeGetAttribute | cuGraphKernelNodeGetAttribute(node: u64, attribute: u32, out: u64) =>
+    #[Query] Context cudaGraphKernelNodeGetAttribute | cuGraphKernelNodeGetAttribute(node: u64, attribute: u32, out: u64) =>
         c.node(node).map(drop).and_then(|()| c.put_hint(node, attribute, out));
 
     Context cudaGraphNodeSetEnabled | cuGraphNodeSetEnabled(graph: u64, node: u64, enabled: u32) =>
         c.node_in(Some(graph), node).map(|node| node.enabled = enabled != 0);
-    Context cudaGraphNodeGetEnabled | cuGraphNodeGetEnabled(graph: u64, node: u64, out: Out<u32>) => {
+    #[Query] Context cudaGraphNodeGetEnabled | cuGraphNodeGetEnabled(graph: u64, node: u64, out: Out<u32>) => {
         let enabled = c.node_in(Some(graph), node)?.enabled;
         c.put(out, enabled.into())
     };

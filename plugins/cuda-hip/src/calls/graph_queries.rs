@@ -13,16 +13,16 @@ use crate::dialect::Structure;
 use crate::error::{Code, Result};
 
 calls! { c;
-    Context cudaGraphKernelNodeGetParams | cuGraphKernelNodeGetParams(node: u64, out: u64) => match c.action(node)? {
+    #[Query] Context cudaGraphKernelNodeGetParams | cuGraphKernelNodeGetParams(node: u64, out: u64) => match c.action(node)? {
         Action::Job(Job::Kernel(job)) => c.describe_kernel(&job, out),
         _ => wrong_kind(),
     };
-    Context cudaGraphMemcpyNodeGetParams | cuGraphMemcpyNodeGetParams(node: u64, out: u64) => match c.action(node)? {
+    #[Query] Context cudaGraphMemcpyNodeGetParams | cuGraphMemcpyNodeGetParams(node: u64, out: u64) => match c.action(node)? {
         Action::Job(Job::Copy { from, to }) if c.driver => c.put_structure(Structure::Boxes, out, &describe_copy(&from, &to, true)),
         Action::Job(Job::Copy { from, to }) => c.call.write(out, &describe_copy(&from, &to, false).0).map_err(Into::into),
         _ => wrong_kind(),
     };
-    Context cudaGraphMemsetNodeGetParams | cuGraphMemsetNodeGetParams(node: u64, out: u64) => match c.action(node)? {
+    #[Query] Context cudaGraphMemsetNodeGetParams | cuGraphMemsetNodeGetParams(node: u64, out: u64) => match c.action(node)? {
         Action::Job(Job::Fill { to, pattern }) => {
             let (mut it, element) = (Fields::zeroed(Structure::FillNode as usize), pattern.len() as u64);
             it.set(0, [to.start, to.row_pitch]).set_bytes(16, &pattern).set(20, element as u32);
@@ -30,16 +30,16 @@ calls! { c;
         }
         _ => wrong_kind(),
     };
-    Context cudaGraphHostNodeGetParams | cuGraphHostNodeGetParams(node: u64, out: Out<[u64; 2]>) => match c.action(node)? {
+    #[Query] Context cudaGraphHostNodeGetParams | cuGraphHostNodeGetParams(node: u64, out: Out<[u64; 2]>) => match c.action(node)? {
         Action::Job(Job::Callback(it)) => c.put(out, [it.function.0, it.arguments[0]]),
         _ => wrong_kind(),
     };
-    Context cudaGraphEventRecordNodeGetEvent | cuGraphEventRecordNodeGetEvent | cudaGraphEventWaitNodeGetEvent
+    #[Query] Context cudaGraphEventRecordNodeGetEvent | cuGraphEventRecordNodeGetEvent | cudaGraphEventWaitNodeGetEvent
         | cuGraphEventWaitNodeGetEvent(node: u64, out: Out<u64>) => match c.action(node)? {
         Action::Record(event) | Action::Wait(event) => c.put(out, event),
         _ => wrong_kind(),
     };
-    Context cudaGraphMemAllocNodeGetParams | cuGraphMemAllocNodeGetParams(node: u64, out: u64) => match c.action(node)? {
+    #[Query] Context cudaGraphMemAllocNodeGetParams | cuGraphMemAllocNodeGetParams(node: u64, out: u64) => match c.action(node)? {
         Action::Allocate { at, size } => {
             // Pinned memory, on this device.
             let mut it = Fields::zeroed(120);
@@ -47,7 +47,7 @@ calls! { c;
         }
         _ => wrong_kind(),
     };
-    Context cudaGraphMemFreeNodeGetParams | cuGraphMemFreeNodeGetParams(node: u64, out: Out<u64>) => match c.action(node)? {
+    #[Query] Context cudaGraphMemFreeNodeGetParams | cuGraphMemFreeNodeGetParams(node: u64, out: Out<u64>) => match c.action(node)? {
         Action::Free(at) => c.put(out, at),
         _ => wrong_kind(),
     };

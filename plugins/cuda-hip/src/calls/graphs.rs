@@ -136,27 +136,27 @@ calls! { c;
     Context cudaGraphAddDependencies | cuGraphAddDependencies(graph: u64, from: u64, to: u64) => c.link(graph, from, to, true);
     Context cudaGraphRemoveDependencies | cuGraphRemoveDependencies(graph: u64, from: u64, to: u64) =>
         c.link(graph, from, to, false);
-    Context cudaGraphNodeGetType | cuGraphNodeGetType(node: u64, out: Out<u32>) => {
+    #[Query] Context cudaGraphNodeGetType | cuGraphNodeGetType(node: u64, out: Out<u32>) => {
         let kind = c.node(node)?.action.kind();
         c.put(out, kind)
     };
-    Context cudaGraphGetNodes | cuGraphGetNodes(graph: u64, out: u64) => {
+    #[Query] Context cudaGraphGetNodes | cuGraphGetNodes(graph: u64, out: u64) => {
         let nodes = c.graph(graph)?.nodes.keys().copied().collect();
         c.put_lists(vec![(out, nodes)], false)
     };
-    Context cudaGraphGetRootNodes | cuGraphGetRootNodes(graph: u64, out: u64) => {
+    #[Query] Context cudaGraphGetRootNodes | cuGraphGetRootNodes(graph: u64, out: u64) => {
         let roots = c.graph(graph)?.nodes.iter().filter(|(_, it)| it.after.is_empty()).map(|(&id, _)| id).collect();
         c.put_lists(vec![(out, roots)], false)
     };
-    Context cudaGraphGetEdges | cuGraphGetEdges(graph: u64, from_out: u64, to_out: u64) => {
+    #[Query] Context cudaGraphGetEdges | cuGraphGetEdges(graph: u64, from_out: u64, to_out: u64) => {
         let (from, to) = c.graph(graph)?.edges().unzip();
         c.put_lists(vec![(from_out, from), (to_out, to)], c.revision > 1)
     };
-    Context cudaGraphNodeGetDependencies | cuGraphNodeGetDependencies(node: u64, out: u64) => {
+    #[Query] Context cudaGraphNodeGetDependencies | cuGraphNodeGetDependencies(node: u64, out: u64) => {
         let after = c.node(node)?.after.clone();
         c.put_lists(vec![(out, after)], c.revision > 1)
     };
-    Context cudaGraphNodeGetDependentNodes | cuGraphNodeGetDependentNodes(node: u64, out: u64) => {
+    #[Query] Context cudaGraphNodeGetDependentNodes | cuGraphNodeGetDependentNodes(node: u64, out: u64) => {
         let dependents = c.owner_graph(node)?.edges().filter(|edge| edge.0 == node).map(|edge| edge.1).collect();
         c.put_lists(vec![(out, dependents)], c.revision > 1)
     };
@@ -171,7 +171,7 @@ calls! { c;
         let graph = c.state.graphs.executables.remove(&executable).ok_or(Code::InvalidValue)?;
         c.let_go(graph)
     };
-    Context cudaGraphExecGetFlags | cuGraphExecGetFlags(executable: u64, out: Out<u64>) =>
+    #[Query] Context cudaGraphExecGetFlags | cuGraphExecGetFlags(executable: u64, out: Out<u64>) =>
         c.executable(executable).map(drop).and_then(|()| c.put(out, c.setting("graph flags", executable, 0).unwrap_or(0)));
     Context cudaGraphUpload | cuGraphUpload(executable: u64) => c.executable(executable).map(drop);
     Context cudaGraphLaunch | cuGraphLaunch(executable: u64, stream: u64) => c.launch_graph(executable, stream);

@@ -42,20 +42,20 @@ calls! { c;
         let it = c.thread().configurations.pop().ok_or(Code::MissingConfiguration)?;
         c.put(grid, it.0).and(c.put(block, it.1)).and(c.put(shared_bytes, it.2)).and(c.put(stream, it.3))
     };
-    Context __cudaLaunchKernel | cudaLaunchKernel() => c.runtime_launch(false);
-    Context cudaLaunchCooperativeKernel() => c.runtime_launch(true);
-    Context cuLaunchKernel() => c.driver_launch(false);
-    Context cuLaunchCooperativeKernel() => c.driver_launch(true);
-    Context cudaLaunchKernelExC | cuLaunchKernelEx(at: u64, function: u64, parameters: u64, extra: u64) => {
+    #[Launch] Context __cudaLaunchKernel | cudaLaunchKernel() => c.runtime_launch(false);
+    #[Launch] Context cudaLaunchCooperativeKernel() => c.runtime_launch(true);
+    #[Launch] Context cuLaunchKernel() => c.driver_launch(false);
+    #[Launch] Context cuLaunchCooperativeKernel() => c.driver_launch(true);
+    #[Launch] Context cudaLaunchKernelExC | cuLaunchKernelEx(at: u64, function: u64, parameters: u64, extra: u64) => {
         let it = c.call.fields(at, 52)?;
         let (shared_bytes, extra) = if c.driver { (it.get::<u32>(24).into(), extra) } else { (it.get(24), 0) };
         let request = Request { function, grid: it.get(0), block: it.get(12), shared_bytes, parameters, extra };
         c.launch(&request, c.is_cooperative(it.get(40), it.get(48))?, it.get(32))
     };
 
-    Device cuFuncGetAttribute | cuKernelGetAttribute(out: Out<i32>, attribute: u32, function: u64) =>
+    #[Query] Device cuFuncGetAttribute | cuKernelGetAttribute(out: Out<i32>, attribute: u32, function: u64) =>
         c.function_attribute(function, attribute).and_then(|value| c.put(out, value));
-    Context cudaFuncGetAttributes(out: u64, function: u64) =>
+    #[Query] Context cudaFuncGetAttributes(out: u64, function: u64) =>
         c.put_function_attributes(out, function, 76, [24, 0, 8, 16, 28, 32, 36, 40, 44, 48]);
     Device cudaFuncSetAttribute | cuFuncSetAttribute | cudaKernelSetAttributeForDevice(function: u64, attribute: u32, value: i32) =>
         c.set_function_attribute(function, attribute, value);
@@ -63,9 +63,9 @@ calls! { c;
     Device cudaFuncSetCacheConfig | cuFuncSetCacheConfig | cuKernelSetCacheConfig | cudaFuncSetSharedMemConfig
         | cuFuncSetSharedMemConfig | cuFuncLoad(function: u64) => c.function(function).map(drop);
     Device cuFuncIsLoaded(out: Out<u32>, function: u64) => c.function(function).and_then(|_| c.put(out, 1));
-    Device cudaFuncGetName | cuFuncGetName | cuKernelGetName(out: Out<u64>, function: u64) =>
+    #[Query] Device cudaFuncGetName | cuFuncGetName | cuKernelGetName(out: Out<u64>, function: u64) =>
         c.function(function).and_then(|(_, kernel)| c.constant_text(&kernel.name)).and_then(|name| c.put(out, name));
-    Device cudaFuncGetParamInfo | cuFuncGetParamInfo | cuKernelGetParamInfo(function: u64, index: u64, offset: Out<u64>, size: Out<u64>) => {
+    #[Query] Device cudaFuncGetParamInfo | cuFuncGetParamInfo | cuKernelGetParamInfo(function: u64, index: u64, offset: Out<u64>, size: Out<u64>) => {
         let range = c.function(function)?.1.parameters.get(index as usize).cloned().ok_or(Code::InvalidValue)?;
         c.put(offset, range.start as u64).and(c.put_optional(size, range.len() as u64))
     };
@@ -170,7 +170,7 @@ impl Cx<'_, '_> {
             arguments,
             shuffle: None,
         };
-        Ok(Job::Kernel(KernelJob { module, name, launch, native, preset: Vec::new() }))
+        Ok(Job::Kernel(KernelJob { native, ..KernelJob::new(module, name, launch) }))
     }
 
     fn arguments(&self, request: &Request, kernel: &Kernel) -> Result<Vec<u8>> {

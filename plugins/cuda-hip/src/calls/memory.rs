@@ -61,21 +61,21 @@ calls! { c;
         ensure(at != 0, Code::InvalidValue)?;
         c.free(at, is_registered, Code::HostMemoryNotRegistered)
     };
-    Context cudaHostGetDevicePointer | cuMemHostGetDevicePointer(out: Out<u64>, at: u64) =>
+    #[Query] Context cudaHostGetDevicePointer | cuMemHostGetDevicePointer(out: Out<u64>, at: u64) =>
         c.allocation_at(at).filter(Allocation::is_mirrored).map_or(Err(Code::InvalidValue.into()), |_| c.put(out, at));
-    Context cudaHostGetFlags | cuMemHostGetFlags(out: Out<u32>, at: u64) => {
+    #[Query] Context cudaHostGetFlags | cuMemHostGetFlags(out: Out<u32>, at: u64) => {
         let pinned = c.allocation_at(at).filter(|it| it.kind == Kind::Pinned).ok_or(Code::InvalidValue)?;
         c.put(out, c.owner(pinned).1)
     };
-    Context cudaMemGetInfo | cuMemGetInfo(free_out: Out<u64>, total_out: Out<u64>) => {
+    #[Query] Context cudaMemGetInfo | cuMemGetInfo(free_out: Out<u64>, total_out: Out<u64>) => {
         let (free, total) = c.device()?.0.usage();
         c.put_optional(free_out, free).and(c.put_optional(total_out, total))
     };
-    Context cuMemGetAddressRange(start: Out<u64>, size: Out<u64>, at: u64) => {
+    #[Query] Context cuMemGetAddressRange(start: Out<u64>, size: Out<u64>, at: u64) => {
         let allocation = c.allocation_at(at).ok_or(Code::SymbolNotFound)?;
         c.put_optional(start, allocation.start.0).and(c.put_optional(size, allocation.size))
     };
-    Device cudaPointerGetAttributes(out: Out<[u64; 3]>, at: u64) => {
+    #[Query] Device cudaPointerGetAttributes(out: Out<[u64; 3]>, at: u64) => {
         const NO_DEVICE: i32 = -2;
         let (kind, device, on_device, on_host) = match c.allocation_at(at) {
             None => (0, NO_DEVICE, 0, at),
@@ -84,11 +84,11 @@ calls! { c;
         };
         c.put(out, [u64::from(device as u32) << 32 | kind, on_device, on_host])
     };
-    Device cuPointerGetAttribute(out: u64, attribute: u32, at: u64) => {
+    #[Query] Device cuPointerGetAttribute(out: u64, attribute: u32, at: u64) => {
         ensure(c.allocation_at(at).is_some(), Code::InvalidValue)?;
         c.pointer_attribute(out, attribute, at)
     };
-    Device cuPointerGetAttributes(count: u32, attributes: u64, outs: u64, at: u64) => {
+    #[Query] Device cuPointerGetAttributes(count: u32, attributes: u64, outs: u64, at: u64) => {
         let pairs = c.call.array(outs, count.into())?.into_iter().zip(c.call.array(attributes, count.into())?);
         pairs.into_iter().try_for_each(|(out, attribute)| c.pointer_attribute(out, attribute, at))
     };
@@ -107,17 +107,17 @@ calls! { c;
     Context cudaMallocFromPoolAsync | cuMemAllocFromPoolAsync(out: Out<u64>, size: u64, pool: u64, stream: u64) =>
         c.allocate_in_order(out, size, pool, stream);
     Context cudaFreeAsync | cuMemFreeAsync(at: u64, stream: u64) => c.free_in_order(at, stream);
-    Device cudaDeviceGetDefaultMemPool | cuDeviceGetDefaultMemPool(out: Out<u64>, device: i32) =>
+    #[Query] Device cudaDeviceGetDefaultMemPool | cuDeviceGetDefaultMemPool(out: Out<u64>, device: i32) =>
         c.put(out, default_pool(c.valid_ordinal(device)?));
-    Device cudaDeviceGetMemPool | cuDeviceGetMemPool(out: Out<u64>, device: i32) => c.put(out, c.current_pool(c.valid_ordinal(device)?));
-    Device cudaMemGetDefaultMemPool | cuMemGetDefaultMemPool(out: Out<u64>, location: u64) =>
+    #[Query] Device cudaDeviceGetMemPool | cuDeviceGetMemPool(out: Out<u64>, device: i32) => c.put(out, c.current_pool(c.valid_ordinal(device)?));
+    #[Query] Device cudaMemGetDefaultMemPool | cuMemGetDefaultMemPool(out: Out<u64>, location: u64) =>
         c.put(out, default_pool(c.device_at(location)?));
-    Device cudaMemGetMemPool | cuMemGetMemPool(out: Out<u64>, location: u64) => c.put(out, c.current_pool(c.device_at(location)?));
-    Device cudaMemPoolGetAccess | cuMemPoolGetAccess(out: Out<u32>, _: u64, location: u64) => {
+    #[Query] Device cudaMemGetMemPool | cuMemGetMemPool(out: Out<u64>, location: u64) => c.put(out, c.current_pool(c.device_at(location)?));
+    #[Query] Device cudaMemPoolGetAccess | cuMemPoolGetAccess(out: Out<u32>, _: u64, location: u64) => {
         const READ_AND_WRITE: u32 = 3;
         c.device_at(location).and_then(|_| c.put(out, READ_AND_WRITE))
     };
-    Device cudaDeviceGetGraphMemAttribute | cuDeviceGetGraphMemAttribute(device: i32, _: u32, out: Out<u64>) => {
+    #[Query] Device cudaDeviceGetGraphMemAttribute | cuDeviceGetGraphMemAttribute(device: i32, _: u32, out: Out<u64>) => {
         let (ordinal, sizes) = (c.valid_ordinal(device)?, c.state.memory.of_graphs.iter().filter_map(|&at| c.allocation_at(at)));
         c.put(out, sizes.filter(|&it| c.owner(it).0 == ordinal).map(|it| it.size).sum())
     };
@@ -136,7 +136,7 @@ calls! { c;
         let value = if attribute < RELEASE_THRESHOLD { c.call.get::<u32>(value)?.into() } else { c.call.get(value)? };
         c.set("pool attribute", pool, attribute, value)
     };
-    Device cudaMemPoolGetAttribute | cuMemPoolGetAttribute(pool: u64, attribute: u32, out: u64) =>
+    #[Query] Device cudaMemPoolGetAttribute | cuMemPoolGetAttribute(pool: u64, attribute: u32, out: u64) =>
         match (attribute, c.setting("pool attribute", pool, attribute)) {
             (..RELEASE_THRESHOLD, value) => c.put(Out::at(out), value.unwrap_or(1) as u32),
             (RELEASE_THRESHOLD, value) => c.put(Out::at(out), value.unwrap_or(0)),

@@ -1,11 +1,13 @@
 //! The supported calls, one row each. A row serves all revisions and per-thread forms of its functions.
 
-/// Declares rows: `needs name | name (parameters) => body;`. A body gives nothing, or the value to return.
+/// Declares rows: `#[role] needs name | name (parameters) => body;`. Most rows have no role.
+/// A body gives nothing, or the value to return.
 macro_rules! calls {
-    ($cx:ident; $($needs:ident $($name:ident)|+ ($($parameter:tt: $type:ty),*) => $body:expr;)*) => {
+    ($cx:ident; $($(#[$role:ident])? $needs:ident $($name:ident)|+ ($($parameter:tt: $type:ty),*) => $body:expr;)*) => {
         pub static ROWS: &[$crate::calls::Row] = &[$($crate::calls::Row {
             names: &[$(stringify!($name)),+],
             needs: $crate::calls::Needs::$needs,
+            role: rewarp_api::role!($($role)?),
             #[allow(unused_variables)]
             run: |$cx| {
                 $(let $parameter: $type = $cx.call.argument()?;)*
@@ -38,6 +40,7 @@ pub use graphs::Graphs;
 pub use launches::Request;
 pub use memory::{Memory, is_registered};
 pub use modules::Kernels;
+use rewarp_api::plugin::Role;
 pub use streams::Streams;
 pub use textures::Textures;
 
@@ -57,6 +60,7 @@ pub enum Needs {
 pub struct Row {
     pub names: &'static [&'static str],
     pub needs: Needs,
+    pub role: Role,
     pub run: fn(&mut Cx<'_, '_>) -> Result<u64>,
 }
 

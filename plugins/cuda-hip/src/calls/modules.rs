@@ -73,7 +73,7 @@ calls! { c;
         c.unit(unit)?.managed.push((name, pointer))
     };
     Device __cudaInitModule(unit: u64) => c.module(unit).map(|_| Value(1));
-    Nothing __cudaGetKernel | cudaGetKernel | cudaGetFuncBySymbol(out: Out<u64>, stub: u64) =>
+    #[Query] Nothing __cudaGetKernel | cudaGetKernel | cudaGetFuncBySymbol(out: Out<u64>, stub: u64) =>
         ensure(c.state.kernels.functions.contains_key(&stub), Code::InvalidDeviceFunction).and_then(|()| c.put(out, stub));
     Context cudaGetSymbolAddress(out: Out<u64>, symbol: u64) => c.symbol(symbol).and_then(|it| c.put(out, it.start.0));
     Context cudaGetSymbolSize(out: Out<u64>, symbol: u64) => c.symbol(symbol).and_then(|it| c.put(out, it.size));
@@ -85,20 +85,20 @@ calls! { c;
     Device cuLibraryLoadFromFile | cudaLibraryLoadFromFile(out: Out<u64>, path: u64) =>
         c.load(out, Image::from_bytes(c.read_file(path)?));
     Device cuModuleUnload | cuLibraryUnload | cudaLibraryUnload(unit: u64) => c.unload(unit);
-    Device cuModuleGetLoadingMode(out: Out<u32>) => c.put(out, 2);
-    Device cuLibraryGetModule(out: Out<u64>, unit: u64) => c.unit(unit).map(drop).and_then(|()| c.put(out, unit));
-    Device cuModuleGetFunction | cuLibraryGetKernel | cudaLibraryGetKernel(out: Out<u64>, unit: u64, name: u64) =>
+    #[Query] Device cuModuleGetLoadingMode(out: Out<u32>) => c.put(out, 2);
+    #[Query] Device cuLibraryGetModule(out: Out<u64>, unit: u64) => c.unit(unit).map(drop).and_then(|()| c.put(out, unit));
+    #[Query] Device cuModuleGetFunction | cuLibraryGetKernel | cudaLibraryGetKernel(out: Out<u64>, unit: u64, name: u64) =>
         c.function_handle(unit, c.call.string(name)?).and_then(|handle| c.put(out, handle));
-    Device cuKernelGetFunction(out: Out<u64>, kernel: u64) => c.function(kernel).and_then(|_| c.put(out, kernel));
-    Device cuFuncGetModule | cuKernelGetLibrary(out: Out<u64>, function: u64) =>
+    #[Query] Device cuKernelGetFunction(out: Out<u64>, kernel: u64) => c.function(kernel).and_then(|_| c.put(out, kernel));
+    #[Query] Device cuFuncGetModule | cuKernelGetLibrary(out: Out<u64>, function: u64) =>
         c.put(out, c.state.kernels.functions.get(&function).ok_or(Code::InvalidResourceHandle)?.0);
-    Device cuModuleGetFunctionCount | cuLibraryGetKernelCount | cudaLibraryGetKernelCount(out: Out<u32>, unit: u64) =>
+    #[Query] Device cuModuleGetFunctionCount | cuLibraryGetKernelCount | cudaLibraryGetKernelCount(out: Out<u32>, unit: u64) =>
         c.kernel_names(unit).and_then(|names| c.put(out, names.len() as u32));
     Device cuModuleEnumerateFunctions | cuLibraryEnumerateKernels | cudaLibraryEnumerateKernels(out: u64, count: u32, unit: u64) =>
         (0..count.into()).zip(c.kernel_names(unit)?).try_for_each(|(i, name): (u64, _)| {
             c.function_handle(unit, name).and_then(|handle| c.put(Out::at(out + 8 * i), handle))
         });
-    Device cuModuleGetGlobal | cuLibraryGetGlobal | cuLibraryGetManaged | cudaLibraryGetGlobal
+    #[Query] Device cuModuleGetGlobal | cuLibraryGetGlobal | cuLibraryGetManaged | cudaLibraryGetGlobal
         | cudaLibraryGetManaged(start: Out<u64>, size: Out<u64>, unit: u64, name: u64) => {
         let variable = c.variable(unit, &c.call.string(name)?)?.ok_or(Code::SymbolNotFound)?;
         c.put_optional(start, variable.start.0).and(c.put_optional(size, variable.size))

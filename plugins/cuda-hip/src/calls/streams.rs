@@ -106,23 +106,23 @@ calls! { c;
         let id = c.state.streams.handles.remove(&handle).ok_or(Code::InvalidResourceHandle)?;
         c.state.streams.get(id).map(|stream| stream.destroyed = true)
     };
-    Device cudaDeviceGetStreamPriorityRange | cuCtxGetStreamPriorityRange(least: Out<i32>, greatest: Out<i32>) =>
+    #[Query] Device cudaDeviceGetStreamPriorityRange | cuCtxGetStreamPriorityRange(least: Out<i32>, greatest: Out<i32>) =>
         c.put_optional(least, c.state.dialect.priorities[0]).and(c.put_optional(greatest, c.state.dialect.priorities[1]));
-    Context cudaStreamGetFlags | cuStreamGetFlags(stream: u64, out: Out<u32>) => c.describe(stream, out, |it| it.flags);
-    Context cudaStreamGetPriority | cuStreamGetPriority(stream: u64, out: Out<i32>) =>
+    #[Query] Context cudaStreamGetFlags | cuStreamGetFlags(stream: u64, out: Out<u32>) => c.describe(stream, out, |it| it.flags);
+    #[Query] Context cudaStreamGetPriority | cuStreamGetPriority(stream: u64, out: Out<i32>) =>
         c.describe(stream, out, |it| it.priority);
-    Context cudaStreamGetDevice | cuStreamGetDevice(stream: u64, out: Out<u32>) =>
+    #[Query] Context cudaStreamGetDevice | cuStreamGetDevice(stream: u64, out: Out<u32>) =>
         c.describe(stream, out, |it| it.ordinal as u32);
-    Context cuStreamGetCtx(stream: u64, out: Out<u64>, green: Out<u64>) => {
+    #[Query] Context cuStreamGetCtx(stream: u64, out: Out<u64>, green: Out<u64>) => {
         c.put_optional(if c.revision > 1 { green } else { Out::at(0) }, 0)?;
         let current = c.current_context().map(|context| (c.ordinal(), context));
         c.describe(stream, out, |it| current.filter(|own| own.0 == it.ordinal).map_or(primary_context(it.ordinal), |own| own.1))
     };
-    Context cudaStreamGetId | cuStreamGetId(stream: u64, out: Out<u64>) => c.stream(stream).and_then(|id| c.put(out, id.0));
+    #[Query] Context cudaStreamGetId | cuStreamGetId(stream: u64, out: Out<u64>) => c.stream(stream).and_then(|id| c.put(out, id.0));
     // The attributes are hints about caches and priority.
     Context cudaStreamSetAttribute | cuStreamSetAttribute(stream: u64, attribute: u32, value: u64) =>
         c.stream(stream).and_then(|id| c.set_hint(id.0, attribute, value));
-    Context cudaStreamGetAttribute | cuStreamGetAttribute(stream: u64, attribute: u32, out: u64) =>
+    #[Query] Context cudaStreamGetAttribute | cuStreamGetAttribute(stream: u64, attribute: u32, out: u64) =>
         c.stream(stream).and_then(|id| c.put_hint(id.0, attribute, out));
     Context cudaStreamCopyAttributes | cuStreamCopyAttributes(to: u64, from: u64) => {
         let (to, from) = (c.stream(to)?.0, c.stream(from)?.0);
@@ -131,7 +131,7 @@ calls! { c;
     };
     Context cudaStreamSynchronize | cuStreamSynchronize(stream: u64) =>
         c.stream_work(stream).and_then(|work| c.finish_after(work));
-    Context cudaStreamQuery | cuStreamQuery(stream: u64) =>
+    #[Query] Context cudaStreamQuery | cuStreamQuery(stream: u64) =>
         c.stream_work(stream).and_then(|work| ensure(c.poll(&work)?, Code::NotReady));
     Context cudaLaunchHostFunc | cuLaunchHostFunc(stream: u64, function: u64, data: u64) =>
         c.enqueue_on(stream, callback(function, [data, 0, 0, 0])?);

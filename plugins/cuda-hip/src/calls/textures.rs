@@ -53,17 +53,17 @@ calls! { c;
         c.free(c.array(handle)?.texture.start.0, |_| true, Code::InvalidResourceHandle)?;
         ensure(c.state.textures.arrays.remove(&handle).is_some(), Code::InvalidResourceHandle)
     };
-    Context cudaGetChannelDesc(out: Out<[u32; 5]>, array: u64) => c.put(out, channel_description(&c.array(array)?.texture));
-    Context cudaArrayGetInfo(format: Out<[u32; 5]>, extent: Out<[u64; 3]>, flags: Out<u32>, array: u64) => {
+    #[Query] Context cudaGetChannelDesc(out: Out<[u32; 5]>, array: u64) => c.put(out, channel_description(&c.array(array)?.texture));
+    #[Query] Context cudaArrayGetInfo(format: Out<[u32; 5]>, extent: Out<[u64; 3]>, flags: Out<u32>, array: u64) => {
         let array = c.array(array)?;
         c.put_optional(format, channel_description(&array.texture))?;
         c.put_optional(extent, array.extent).and(c.put_optional(flags, array.flags))
     };
-    Context cuArrayGetDescriptor(out: u64, array: u64) => {
+    #[Query] Context cuArrayGetDescriptor(out: u64, array: u64) => {
         let (array, mut it) = (c.array(array)?, Fields::zeroed(24));
         c.call.write(out, &it.set(0, [array.extent[0], array.extent[1]]).set(16, format_number(&array.texture)).0)?
     };
-    Context cuArray3DGetDescriptor(out: u64, array: u64) => {
+    #[Query] Context cuArray3DGetDescriptor(out: u64, array: u64) => {
         let (array, mut it) = (c.array(array)?, Fields::zeroed(36));
         c.call.write(out, &it.set(0, array.extent).set(24, format_number(&array.texture)).set(32, array.flags).0)?
     };
@@ -76,10 +76,10 @@ calls! { c;
     };
     Context cudaCreateSurfaceObject | cuSurfObjectCreate(out: Out<u64>, resource: u64) =>
         c.create_texture(&c.call.fields(resource, RESOURCE_BYTES)?, None).and_then(|it| c.put(out, it));
-    Context cudaGetTextureObjectResourceDesc | cuTexObjectGetResourceDesc | cudaGetSurfaceObjectResourceDesc
+    #[Query] Context cudaGetTextureObjectResourceDesc | cuTexObjectGetResourceDesc | cudaGetSurfaceObjectResourceDesc
         | cuSurfObjectGetResourceDesc(out: u64, object: u64) => c.put_description(out, object, 0);
-    Context cudaGetTextureObjectTextureDesc | cuTexObjectGetTextureDesc(out: u64, object: u64) => c.put_description(out, object, 1);
-    Device cudaDeviceGetTexture1DLinearMaxWidth(out: Out<u64>, _: u64, device: i32) => c.put(out, c.machine(device)?.limit(69));
+    #[Query] Context cudaGetTextureObjectTextureDesc | cuTexObjectGetTextureDesc(out: u64, object: u64) => c.put_description(out, object, 1);
+    #[Query] Device cudaDeviceGetTexture1DLinearMaxWidth(out: Out<u64>, _: u64, device: i32) => c.put(out, c.machine(device)?.limit(69));
     Context cudaDestroyTextureObject | cuTexObjectDestroy | cudaDestroySurfaceObject | cuSurfObjectDestroy(object: u64) =>
         c.destroy_texture(object);
 }

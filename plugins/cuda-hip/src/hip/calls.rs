@@ -13,28 +13,28 @@ use crate::error::{Code, Result, ensure, unsupported};
 const HINTS: u32 = 1 << 28;
 
 calls! { c;
-    Nothing hipGetErrorName(code: u32) => c.constant_text(&errors::name(known(code))).map(Value);
-    Nothing hipGetErrorString(code: u32) => match c.release {
+    #[Query] Nothing hipGetErrorName(code: u32) => c.constant_text(&errors::name(known(code))).map(Value);
+    #[Query] Nothing hipGetErrorString(code: u32) => match c.release {
         5 => c.constant_text(&errors::name(known(code))).map(Value),
         _ => c.constant_text(errors::text(known(code))).map(Value),
     };
-    Nothing hipDrvGetErrorName(code: u32, out: Out<u64>) =>
+    #[Query] Nothing hipDrvGetErrorName(code: u32, out: Out<u64>) =>
         c.constant_text(&errors::name(errors::from_number(code).ok_or(Code::InvalidValue)?)).and_then(|it| c.put(out, it));
-    Nothing hipDrvGetErrorString(code: u32, out: Out<u64>) =>
+    #[Query] Nothing hipDrvGetErrorString(code: u32, out: Out<u64>) =>
         c.constant_text(errors::text(errors::from_number(code).ok_or(Code::InvalidValue)?)).and_then(|it| c.put(out, it));
-    Nothing hipExtGetLastError() => Value(std::mem::take(&mut c.thread().last_error) as u64);
-    Nothing hipDriverGetVersion | hipRuntimeGetVersion(out: Out<u32>) =>
+    #[ClearsError] Nothing hipExtGetLastError() => Value(std::mem::take(&mut c.thread().last_error) as u64);
+    #[Query] Nothing hipDriverGetVersion | hipRuntimeGetVersion(out: Out<u32>) =>
         c.put(out, match c.release { 5 => 50_700_000, 6 => 60_400_000, _ => 70_200_000 });
-    Nothing hipGetProcAddress(name: u64, out: Out<u64>, version: u32, flags: u64, status: Out<u32>) =>
+    #[Query] Nothing hipGetProcAddress(name: u64, out: Out<u64>, version: u32, flags: u64, status: Out<u32>) =>
         c.hip_entry_point(name, out, version, flags, status);
-    Nothing hipGetDriverEntryPoint(name: u64, out: Out<u64>, flags: u64, status: Out<u32>) =>
+    #[Query] Nothing hipGetDriverEntryPoint(name: u64, out: Out<u64>, flags: u64, status: Out<u32>) =>
         c.hip_entry_point(name, out, u32::MAX, flags, status);
 
-    Device hipDeviceGetAttribute(out: Out<i32>, attribute: u32, device: i32) =>
+    #[Query] Device hipDeviceGetAttribute(out: Out<i32>, attribute: u32, device: i32) =>
         c.put(out, machine::attribute(c.machine(device)?, attribute).ok_or(Code::InvalidValue)?);
-    Device hipGetDeviceProperties | hipGetDevicePropertiesR0000(out: u64, device: i32) =>
+    #[Query] Device hipGetDeviceProperties | hipGetDevicePropertiesR0000(out: u64, device: i32) =>
         c.call.write(out, &machine::old_properties(c.machine(device)?).0)?;
-    Device hipGetDevicePropertiesR0600(out: u64, device: i32) => c.call.write(out, &machine::properties(c.machine(device)?).0)?;
+    #[Query] Device hipGetDevicePropertiesR0600(out: u64, device: i32) => c.call.write(out, &machine::properties(c.machine(device)?).0)?;
 
     Context hipHostMalloc | hipHostAlloc(out: Out<u64>, size: u64, flags: u32) => {
         const COHERENT_AND_NOT: u32 = 3 << 30;
@@ -45,8 +45,8 @@ calls! { c;
         ensure(flags <= 4, Code::InvalidValue).and_then(|()| c.allocate_to(out, size, Kind::Global, 0));
     Context hipFree | hipHostFree | hipFreeHost(at: u64) =>
         c.free(at, |it| !crate::calls::is_registered(it), Code::InvalidValue);
-    Context hipMemPtrGetInfo(at: u64, out: Out<u64>) => c.put(out, c.allocation_at(at).ok_or(Code::InvalidValue)?.size);
-    Device hipPointerGetAttributes(out: u64, at: u64) => {
+    #[Query] Context hipMemPtrGetInfo(at: u64, out: Out<u64>) => c.put(out, c.allocation_at(at).ok_or(Code::InvalidValue)?.size);
+    #[Query] Device hipPointerGetAttributes(out: u64, at: u64) => {
         let (allocation, mut fields) = (c.allocation_at(at), Fields::zeroed(32));
         ensure(allocation.is_some() || c.release > 5, Code::InvalidValue)?;
         match allocation {
@@ -73,23 +73,23 @@ calls! { c;
     Context hipEventCreateWithFlags(out: Out<u64>, flags: u32) => c.create_event(out, flags % HINTS);
     // The mask only says where kernels may run.
     Context hipExtStreamCreateWithCUMask(out: Out<u64>) => c.create_stream(out, 0, 0);
-    Context hipGetStreamDeviceId(stream: u64) =>
+    #[Query] Context hipGetStreamDeviceId(stream: u64) =>
         c.stream(stream).and_then(|id| Ok(Value(c.state.streams.get(id)?.ordinal as u64)));
     Context hipGraphInstantiate(out: Out<u64>, graph: u64) => c.instantiate(out, graph, 0);
     Context hipGraphInstantiateWithParams(out: Out<u64>, graph: u64, at: u64) => {
         c.instantiate(out, graph, c.call.get(at + 8)?)?;
         c.put(Out::at(at), 0u64).and(c.put(Out::at(at + 16), 0u32))
     };
-    Context hipGraphNodeGetType(node: u64, out: Out<u32>) => match c.release {
+    #[Query] Context hipGraphNodeGetType(node: u64, out: Out<u32>) => match c.release {
         5 => unsupported("in release 5, within which its numbers changed,"),
         _ => c.node(node).map(|it| it.action.kind()).and_then(|kind| c.put(out, kind)),
     };
 
-    Context hipLaunchCooperativeKernel(function: u64, grid: Dim3, block: Dim3, parameters: u64, shared_bytes: u32, stream: u64) =>
+    #[Launch] Context hipLaunchCooperativeKernel(function: u64, grid: Dim3, block: Dim3, parameters: u64, shared_bytes: u32, stream: u64) =>
         c.launch(&Request { function, grid, block, shared_bytes: shared_bytes.into(), parameters, extra: 0 }, true, stream);
-    Context hipExtLaunchKernel(function: u64, grid: Dim3, block: Dim3, parameters: u64, shared_bytes: u64, stream: u64) =>
+    #[Launch] Context hipExtLaunchKernel(function: u64, grid: Dim3, block: Dim3, parameters: u64, shared_bytes: u64, stream: u64) =>
         c.launch_between_events(&Request { function, grid, block, shared_bytes, parameters, extra: 0 }, stream);
-    Context hipExtModuleLaunchKernel | hipHccModuleLaunchKernel(
+    #[Launch] Context hipExtModuleLaunchKernel | hipHccModuleLaunchKernel(
         function: u64, all_x: u32, all_y: u32, all_z: u32, x: u32, y: u32, z: u32, shared_bytes: u64, stream: u64, parameters: u64, extra: u64
     ) => {
         ensure(x.min(y).min(z) > 0, Code::InvalidConfiguration)?;
@@ -102,7 +102,7 @@ calls! { c;
     Context hipOccupancyMaxPotentialBlockSize | hipModuleOccupancyMaxPotentialBlockSize
         | hipModuleOccupancyMaxPotentialBlockSizeWithFlags(grid: Out<u32>, block: Out<u32>, function: u64, shared_bytes: u64, limit: u32) =>
         c.best_block_size([grid, block], function, shared_bytes, limit);
-    Context hipFuncGetAttributes(out: u64, function: u64) =>
+    #[Query] Context hipFuncGetAttributes(out: u64, function: u64) =>
         c.put_function_attributes(out, function, 56, [28, 48, 8, 16, 32, 40, 0, 4, 24, 36]);
     Device hipKernelNameRef | hipKernelNameRefByPtr(function: u64) =>
         c.function(function).map_or(Ok(0), |(_, kernel)| c.constant_text(&kernel.name)).map(Value);

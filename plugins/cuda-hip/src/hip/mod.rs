@@ -25,6 +25,7 @@ pub static HIP: Dialect = Dialect {
     end_of_options: 3,
     priorities: [1, -1],
     resolve: names::resolve,
+    row: |name| names::row(name).map(|(_, row)| row),
     error: |code, _| (errors::nearest(code), errors::name(errors::nearest(code))),
     software: machine::software,
     structure: structures::read,

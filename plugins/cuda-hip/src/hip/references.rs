@@ -18,8 +18,8 @@ calls! { c;
         c.bind_to_memory(offset, reference, 3, start, format, [width, height, pitch]);
     Context hipBindTextureToArray(reference: u64, array: u64) => c.bind(reference, Fields::zeroed(64).set(8, array));
     Context hipUnbindTexture(reference: u64) => c.unbind(reference);
-    Context hipGetTextureAlignmentOffset(out: Out<u64>) => c.put(out, 0);
-    Nothing hipGetTextureReference(out: Out<u64>, symbol: u64) => c.put(out, symbol);
+    #[Query] Context hipGetTextureAlignmentOffset(out: Out<u64>) => c.put(out, 0);
+    #[Query] Nothing hipGetTextureReference(out: Out<u64>, symbol: u64) => c.put(out, symbol);
 }
 
 impl Cx<'_, '_> {

@@ -31,7 +31,7 @@ pub struct Program {
 
 calls! { c;
     Nothing hiprtcVersion(major: Out<u32>, minor: Out<u32>) => c.put(major, 9).and(c.put(minor, 0));
-    Nothing hiprtcGetErrorString(result: u32) => {
+    #[Query] Nothing hiprtcGetErrorString(result: u32) => {
         let name = RESULTS.get(result as usize).map(|name| format!("HIPRTC_{name}"));
         c.constant_text(name.as_deref().unwrap_or("Invalid HIPRTC error code")).map(Value)
     };
@@ -58,20 +58,20 @@ calls! { c;
     });
     Nothing hiprtcCompileProgram(program: u64, count: i32, options: u64) =>
         c.with_program(program, |c, it| c.compile(it, c.texts(options, count)?));
-    Nothing hiprtcGetLoweredName(program: u64, expression: u64, out: Out<u64>) => c.with_program(program, |c, it| {
+    #[Query] Nothing hiprtcGetLoweredName(program: u64, expression: u64, out: Out<u64>) => c.with_program(program, |c, it| {
         let expression = c.call.c_bytes(expression)?;
         match it.source.expressions.iter().zip(&it.compiled.lowered).find(|it| *it.0 == expression) {
             Some((_, name)) => c.constant_text(name).and_then(|name| c.put(out, name)).map(|()| 0),
             None => Ok(NAME_EXPRESSION_NOT_VALID),
         }
     });
-    Nothing hiprtcGetCodeSize(program: u64, out: Out<u64>) =>
+    #[Query] Nothing hiprtcGetCodeSize(program: u64, out: Out<u64>) =>
         c.with_program(program, |c, it| c.put(out, it.compiled.code.len() as u64).map(|()| 0));
-    Nothing hiprtcGetProgramLogSize(program: u64, out: Out<u64>) =>
+    #[Query] Nothing hiprtcGetProgramLogSize(program: u64, out: Out<u64>) =>
         c.with_program(program, |c, it| c.put(out, it.compiled.log.len() as u64).map(|()| 0));
-    Nothing hiprtcGetCode(program: u64, out: u64) =>
+    #[Query] Nothing hiprtcGetCode(program: u64, out: u64) =>
         c.with_program(program, |c, it| Ok(c.call.write(out, &it.compiled.code).map_or(INVALID_INPUT, |()| 0)));
-    Nothing hiprtcGetProgramLog(program: u64, out: u64) =>
+    #[Query] Nothing hiprtcGetProgramLog(program: u64, out: u64) =>
         c.with_program(program, |c, it| Ok(c.call.write(out, &it.compiled.log).map_or(INVALID_INPUT, |()| 0)));
 }
 

@@ -56,7 +56,7 @@ calls! { c;
     };
     Status clSetMemObjectDestructorCallback(memory: u64, function: u64, data: u64) =>
         c.s.memories.object(memory)?.destructors.push(callback(function, [memory, data, 0, 0])?);
-    Status clGetMemObjectInfo(memory: u64, query: Query) => {
+    #[Query] Status clGetMemObjectInfo(memory: u64, query: Query) => {
         let parent = c.s.memories.get(memory)?.parent;
         let base = c.s.memories.get(parent).ok().map(|parent| parent.start);
         let object = c.s.memories.object(memory)?;

@@ -59,7 +59,7 @@ calls! { c;
         let operation = c.s.device.submit(c.call.host, NO_QUEUE, vec![event.it.operation], Job::Callback(callback))?;
         c.s.device.demand(c.call.host, &[operation])?
     };
-    Status clGetEventInfo(handle: u64, query: Query) => {
+    #[Query] Status clGetEventInfo(handle: u64, query: Query) => {
         let event = c.s.events.object(handle)?;
         let answer = info! { query.name;
             CL_EVENT_COMMAND_QUEUE => event.it.queue,
@@ -70,7 +70,7 @@ calls! { c;
         };
         c.answer(&query, answer)
     };
-    Status clGetEventProfilingInfo(event: u64, query: Query) => {
+    #[Query] Status clGetEventProfilingInfo(event: u64, query: Query) => {
         let event = *c.s.events.get(event)?;
         let profiles = c.s.queues.get(event.queue).is_ok_and(|queue| queue.properties & CL_QUEUE_PROFILING_ENABLE != 0);
         let time = c.s.device.times(event.operation).filter(|_| profiles).ok_or(CL_PROFILING_INFO_NOT_AVAILABLE)?;

@@ -30,7 +30,7 @@ const TYPES: [(u32, u64); 12] = [
 ];
 
 calls! { c;
-    Status clGetSupportedImageFormats(context: u64, _: u64, _: u32, capacity: u32, out: u64, count: Out<u32>) => {
+    #[Query] Status clGetSupportedImageFormats(context: u64, _: u64, _: u32, capacity: u32, out: u64, count: Out<u32>) => {
         c.s.contexts.get(context)?;
         let all = ORDERS.iter().flat_map(|order| TYPES.map(|(data_type, _)| [order.0, data_type]));
         c.list(&all.filter(|&it| format(it).is_some()).collect::<Vec<_>>(), capacity, out, count)
@@ -43,7 +43,7 @@ calls! { c;
         c.create_image(context, flags, format, [CL_MEM_OBJECT_IMAGE2D.into(), width, height, 0, 0, pitch, 0, 0, 0], pointer);
     Handle clCreateImage3D(context: u64, flags: u64, format: u64, width: u64, height: u64, depth: u64, row: u64, slice: u64, pointer: u64) =>
         c.create_image(context, flags, format, [CL_MEM_OBJECT_IMAGE3D.into(), width, height, depth, 0, row, slice, 0, 0], pointer);
-    Status clGetImageInfo(memory: u64, query: Query) => {
+    #[Query] Status clGetImageInfo(memory: u64, query: Query) => {
         let memory = c.s.memories.get(memory)?;
         let (it, _) = memory.image.ok_or(CL_INVALID_MEM_OBJECT)?;
         let only = |kinds: &[u32], value| if kinds.contains(&it.kind) { value } else { 0u64 };
@@ -108,7 +108,7 @@ calls! { c;
     };
     Status clRetainSampler(sampler: u64) => c.s.samplers.retain(sampler);
     Status clReleaseSampler(sampler: u64) => c.s.samplers.release(sampler).map(drop);
-    Status clGetSamplerInfo(sampler: u64, query: Query) => {
+    #[Query] Status clGetSamplerInfo(sampler: u64, query: Query) => {
         let sampler = c.s.samplers.object(sampler)?;
         let Argument::Sampler { normalized, addressing, filter } = sampler.it else { return Err(CL_INVALID_SAMPLER.into()) };
         let answer = info! { query.name;

@@ -54,7 +54,7 @@ calls! { c;
     };
     // Every kernel can reach all shared virtual memory.
     Status clSetKernelExecInfo(kernel: u64) => c.s.kernels.get(kernel).map(drop);
-    Status clGetKernelInfo(kernel: u64, query: Query) => {
+    #[Query] Status clGetKernelInfo(kernel: u64, query: Query) => {
         let kernel = c.s.kernels.object(kernel)?;
         let answer = info! { query.name;
             CL_KERNEL_FUNCTION_NAME => &*kernel.it.signature.name,
@@ -69,7 +69,7 @@ calls! { c;
         };
         c.answer(&query, answer)
     };
-    Status clGetKernelArgInfo(kernel: u64, index: u32, query: Query) => {
+    #[Query] Status clGetKernelArgInfo(kernel: u64, index: u32, query: Query) => {
         let it = c.s.kernels.get(kernel)?.signature.parameters.get(index as usize).ok_or(CL_INVALID_ARG_INDEX)?;
         ensure(it.address != 0, CL_KERNEL_ARG_INFO_NOT_AVAILABLE)?;
         let answer = info! { query.name;
@@ -81,7 +81,7 @@ calls! { c;
         };
         c.answer(&query, answer)
     };
-    Status clGetKernelWorkGroupInfo(kernel: u64, device: u64, query: Query) => {
+    #[Query] Status clGetKernelWorkGroupInfo(kernel: u64, device: u64, query: Query) => {
         let it = c.s.kernels.get(kernel)?.clone();
         ensure([0, DEVICE].contains(&device), CL_INVALID_DEVICE)?;
         c.answer(&query, info! { query.name;
@@ -92,7 +92,7 @@ calls! { c;
             CL_KERNEL_PRIVATE_MEM_SIZE => 0u64,
         })
     };
-    Status clEnqueueNDRangeKernel(queue: u64, kernel: u64, dimensions: u32, offset: u64, global: u64, local: u64, events: Events) => {
+    #[Launch] Status clEnqueueNDRangeKernel(queue: u64, kernel: u64, dimensions: u32, offset: u64, global: u64, local: u64, events: Events) => {
         let kernel = c.kernel_for(queue, kernel)?;
         ensure((1..=3).contains(&dimensions), CL_INVALID_WORK_DIMENSION)?;
         let sizes = |at, rest| -> Result<Option<[u64; 3]>> {
@@ -103,7 +103,7 @@ calls! { c;
         let job = c.launch(&kernel, dimensions, offset, global, local)?;
         c.command(queue, CL_COMMAND_NDRANGE_KERNEL, job, events, 0, 0)
     };
-    Status clEnqueueTask(queue: u64, kernel: u64, events: Events) => {
+    #[Launch] Status clEnqueueTask(queue: u64, kernel: u64, events: Events) => {
         let job = c.kernel_for(queue, kernel).and_then(|kernel| c.launch(&kernel, 1, [0; 3], [1; 3], Some([1; 3])))?;
         c.command(queue, CL_COMMAND_TASK, job, events, 0, 0)
     };
@@ -313,6 +313,6 @@ impl Cx<'_, '_> {
             arguments: packed,
             shuffle: None,
         };
-        Ok(Job::Kernel(KernelJob { module: kernel.module, name, launch, native, preset }))
+        Ok(Job::Kernel(KernelJob { native, preset, ..KernelJob::new(kernel.module, name, launch) }))
     }
 }

@@ -1,11 +1,13 @@
 //! The calls, one row each.
 
-/// Declares rows: `returns name | name (parameters) => body;`. The error pointer of a `Handle` is implied.
+/// Declares rows: `#[role] returns name | name (parameters) => body;`. Most rows have no role.
+/// The error pointer of a `Handle` is implied.
 macro_rules! calls {
-    ($cx:ident; $($returns:ident $($name:ident)|+ ($($parameter:tt: $type:ty),*) => $body:expr;)*) => {
+    ($cx:ident; $($(#[$role:ident])? $returns:ident $($name:ident)|+ ($($parameter:tt: $type:ty),*) => $body:expr;)*) => {
         pub(super) static ROWS: &[super::Row] = &[$(super::Row {
             names: &[$(stringify!($name)),+],
             returns: super::Returns::$returns,
+            role: rewarp_api::role!($($role)?),
             #[allow(unused_variables)]
             run: |$cx, finishing| {
                 $(let $parameter: $type = $cx.call.argument()?;)*
@@ -50,7 +52,7 @@ pub use events::Event;
 pub use kernels::Kernel;
 pub use programs::Program;
 pub use queues::{Order, Queue};
-use rewarp_api::plugin::{Argument, BadPointer, Call, Out, Plain};
+use rewarp_api::plugin::{Argument, BadPointer, Call, Out, Plain, Role};
 use rewarp_schema::OperationId;
 
 use crate::constants::CL_INVALID_VALUE;
@@ -72,6 +74,7 @@ type Finishing = Option<(Vec<OperationId>, u64)>;
 pub struct Row {
     pub names: &'static [&'static str],
     pub returns: Returns,
+    pub role: Role,
     pub run: fn(&mut Cx<'_, '_>, Finishing) -> Result<u64>,
 }
 

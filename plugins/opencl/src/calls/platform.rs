@@ -13,27 +13,27 @@ pub const DEVICE: u64 = 0x1e00_0000_0020;
 const PLATFORM_NAMES: std::ops::Range<u32> = 0x900..0xa00;
 
 calls! { c;
-    Status clGetPlatformIDs(capacity: u32, out: u64, count: Out<u32>) =>
+    #[Query] Status clGetPlatformIDs(capacity: u32, out: u64, count: Out<u32>) =>
         ensure(out != 0 || !count.is_null(), CL_INVALID_VALUE).and_then(|()| c.list(&[PLATFORM], capacity, out, count));
-    Status clGetPlatformInfo(platform: u64, query: Query) => {
+    #[Query] Status clGetPlatformInfo(platform: u64, query: Query) => {
         ensure([0, PLATFORM].contains(&platform), CL_INVALID_PLATFORM)?;
         let answer = c.s.description.0.get(&query.name).filter(|_| PLATFORM_NAMES.contains(&query.name));
         c.answer(&query, answer.ok_or(CL_INVALID_VALUE)?.clone())
     };
-    Status clGetDeviceIDs(platform: u64, kind: u64, capacity: u32, out: u64, count: Out<u32>) => {
+    #[Query] Status clGetDeviceIDs(platform: u64, kind: u64, capacity: u32, out: u64, count: Out<u32>) => {
         ensure([0, PLATFORM].contains(&platform), CL_INVALID_PLATFORM)?;
         ensure(out != 0 || !count.is_null(), CL_INVALID_VALUE)?;
         c.call.put_optional(count, 0)?;
         c.has_device(kind).and_then(|()| c.list(&[DEVICE], capacity, out, count))
     };
-    Status clGetDeviceInfo(device: u64, query: Query) => {
+    #[Query] Status clGetDeviceInfo(device: u64, query: Query) => {
         ensure(device == DEVICE, CL_INVALID_DEVICE)?;
         let answer = c.s.description.0.get(&query.name).filter(|_| !PLATFORM_NAMES.contains(&query.name)).cloned();
         c.answer(&query, if query.name == CL_DEVICE_PLATFORM { PLATFORM.to_bytes() } else { answer.ok_or(CL_INVALID_VALUE)? })
     };
     Status clRetainDevice | clReleaseDevice(device: u64) => ensure(device == DEVICE, CL_INVALID_DEVICE);
     Status clUnloadCompiler | clUnloadPlatformCompiler() => ();
-    Pointer clGetExtensionFunctionAddress | clGetExtensionFunctionAddressForPlatform() => 0;
+    #[Query] Pointer clGetExtensionFunctionAddress | clGetExtensionFunctionAddressForPlatform() => 0;
 
     Handle clCreateContext(properties: u64, count: u32, devices: u64, notify: u64, data: u64) => {
         ensure(count > 0 && devices != 0 && (notify != 0 || data == 0), CL_INVALID_VALUE)?;
@@ -53,7 +53,7 @@ calls! { c;
     };
     Status clSetContextDestructorCallback(context: u64, function: u64, data: u64) =>
         c.s.contexts.object(context)?.destructors.push(callback(function, [context, data, 0, 0])?);
-    Status clGetContextInfo(context: u64, query: Query) => {
+    #[Query] Status clGetContextInfo(context: u64, query: Query) => {
         let context = c.s.contexts.object(context)?;
         let answer = info! { query.name;
             CL_CONTEXT_REFERENCE_COUNT => context.references,
@@ -64,7 +64,7 @@ calls! { c;
         c.answer(&query, answer)
     };
 
-    Status clCreateSubDevices | clEnqueueNativeKernel | clGetPipeInfo | clGetKernelSubGroupInfo | clGetHostTimer
+    #[Query] Status clCreateSubDevices | clEnqueueNativeKernel | clGetPipeInfo | clGetKernelSubGroupInfo | clGetHostTimer
         | clGetDeviceAndHostTimer | clSetDefaultDeviceCommandQueue | clSetProgramReleaseCallback
         | clSetProgramSpecializationConstant | clSetCommandQueueProperty() => unsupported();
     Handle clCreateProgramWithIL(_: u64, _: u64, _: u64) => unsupported();

@@ -95,7 +95,7 @@ calls! { c;
         let result = c.build(program, if library { CL_PROGRAM_BINARY_TYPE_LIBRARY } else { CL_PROGRAM_BINARY_TYPE_EXECUTABLE });
         c.notify(program, notify, data, result.map_err(|stop| renamed(stop, CL_INVALID_LINKER_OPTIONS, CL_LINK_PROGRAM_FAILURE)))
     };
-    Status clGetProgramBuildInfo(program: u64, device: u64, query: Query) => {
+    #[Query] Status clGetProgramBuildInfo(program: u64, device: u64, query: Query) => {
         let it = c.s.programs.get(program)?;
         ensure(device == DEVICE, CL_INVALID_DEVICE)?;
         let answer = info! { query.name;
@@ -107,7 +107,7 @@ calls! { c;
         };
         c.answer(&query, answer)
     };
-    Status clGetProgramInfo(program: u64, query: Query) => {
+    #[Query] Status clGetProgramInfo(program: u64, query: Query) => {
         let object = c.s.programs.object(program)?;
         let it = &object.it;
         let names = || it.executable.as_ref().map(|it| it.1.iter().map(|it| &*it.name).collect::<Vec<_>>()).ok_or(CL_INVALID_PROGRAM_EXECUTABLE);

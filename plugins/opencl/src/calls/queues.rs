@@ -55,7 +55,7 @@ calls! { c;
     };
     Status clRetainCommandQueue(queue: u64) => c.s.queues.retain(queue);
     Status clReleaseCommandQueue(queue: u64) => c.s.queues.release(queue).map(drop);
-    Status clGetCommandQueueInfo(queue: u64, query: Query) => {
+    #[Query] Status clGetCommandQueueInfo(queue: u64, query: Query) => {
         let queue = c.s.queues.object(queue)?;
         let answer = info! { query.name;
             CL_QUEUE_CONTEXT => queue.context,
