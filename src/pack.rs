@@ -13,7 +13,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use rewarp_analysis::DeviceLog;
 use rewarp_schema::{StoredFile, Trace, TraceWriter};
-use rewarp_symbols::{debug_file, read_regular};
+use rewarp_symbols::{debug_file, is_toolkit_file, read_regular};
 
 use crate::output::Target;
 use crate::progress;
@@ -59,7 +59,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 fn gather(trace: &Arc<Trace>, system: bool) -> Result<BTreeMap<PathBuf, Vec<u8>>> {
     let (mut additions, mut named) = (BTreeMap::new(), BTreeSet::new());
     let present: BTreeSet<_> = trace.attachments()?.into_iter().map(|file| file.path).collect();
-    let wanted = |path: &PathBuf| (system || !sources::is_system(path)) && !present.contains(path);
+    let wanted = |path: &PathBuf| (system || !is_toolkit_file(path)) && !present.contains(path);
     for file in trace.files()?.into_iter().filter(|file| wanted(&file.path)) {
         let elf = trace.read_blob(&file.contents)?;
         let debug = debug_file(&file.path, &elf, read_regular).filter(|(path, _)| !present.contains(path));

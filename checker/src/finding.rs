@@ -56,7 +56,7 @@ pub struct Frame {
 impl Site {
     /// Whether it lies in the headers of a compiler or a vendor.
     pub fn is_in_library(&self) -> bool {
-        rewarp_symbols::is_library_source(&self.file)
+        rewarp_symbols::is_toolkit_file(&*self.file)
     }
 }
 

@@ -99,6 +99,14 @@ class Monitor:
         """Whether a compiler has made up the host code there, to stand for device code."""
         return bool(self.ask(f"is-stub {address}"))
 
+    def is_toolkit_file(self, path: str) -> bool:
+        """Whether a source is of the system, a compiler or a toolkit, and not the user's."""
+        return bool(self.ask(f"is-toolkit-file -- {shlex.quote(path)}"))
+
+    def is_helper_name(self, function: str) -> bool:
+        """Whether a toolkit's function only serves a launch or a runtime call."""
+        return bool(self.ask(f"is-helper-name -- {shlex.quote(function)}"))
+
     def ask(self, line: str) -> Any:
         return json.loads(self.run(line))
 

@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 use std::fmt;
 use std::str::FromStr;
 
+use rewarp_api::isa::{LaneId, Launch};
 use rewarp_host::replay::Moment;
 use rewarp_schema::{EventIndex, HostAddr, LaunchIndex, Step, Ticks};
 
@@ -29,15 +30,32 @@ impl Position {
             Position::Device { event, .. } => event,
         }
     }
+
+    pub fn launch(self) -> Option<LaunchIndex> {
+        match self {
+            Position::Host(_) => None,
+            Position::Device { launch, .. } => Some(launch),
+        }
+    }
+
+    /// The text of a [`Place`] that selects `lane` here. The position must be in a launch.
+    pub fn with_lane(self, lane: LaneId) -> String {
+        format!("{self}:{}:{}", lane.block, lane.thread)
+    }
 }
 
 impl Ord for Position {
     fn cmp(&self, other: &Self) -> Ordering {
-        let key = |position: &Self| match *position {
-            Position::Host(moment) => (moment.event, None, Some(moment)),
-            Position::Device { event, launch, step } => (event, Some((launch, step)), None),
+        let within_event = match (*self, *other) {
+            (Position::Host(own), Position::Host(other)) => own.cmp(&other),
+            (Position::Host(_), Position::Device { .. }) => Ordering::Less,
+            (Position::Device { .. }, Position::Host(_)) => Ordering::Greater,
+            (
+                Position::Device { launch, step, .. },
+                Position::Device { launch: other_launch, step: other_step, .. },
+            ) => launch.cmp(&other_launch).then(step.cmp(&other_step)),
         };
-        key(self).cmp(&key(other))
+        self.event().cmp(&other.event()).then(within_event)
     }
 }
 
@@ -76,32 +94,71 @@ impl From<Position> for Destination {
     }
 }
 
-impl FromStr for Destination {
+/// A destination, and the thread to select there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Place {
+    pub destination: Destination,
+    pub lane: Option<LaneId>,
+}
+
+impl FromStr for Place {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        parse(text).ok_or_else(|| {
+        let place = match text.strip_prefix('L') {
+            Some(rest) => parse_in_launch(rest),
+            None => parse_on_host(text).map(|destination| Place { destination, lane: None }),
+        };
+        place.ok_or_else(|| {
             format!("{text:?} is not a position or a bookmark; give `start`, `end`, or what `when` prints")
         })
     }
 }
 
-fn parse(text: &str) -> Option<Destination> {
+/// Refuses a thread that the launch does not have.
+pub fn check_lane(launch: &Launch, lane: LaneId) -> Result<(), String> {
+    let blocks = launch.grid.count();
+    let threads = launch.block.count();
+    if lane.block < blocks && u64::from(lane.thread) < threads {
+        return Ok(());
+    }
+    Err(format!(
+        "there is no thread {} in block {}: the launch has {blocks} blocks of {threads} threads, counted from 0",
+        lane.thread, lane.block
+    ))
+}
+
+/// Reads `LAUNCH[:STEP[:BLOCK:THREAD]]`.
+fn parse_in_launch(text: &str) -> Option<Place> {
+    let fields: Vec<&str> = text.split(':').collect();
+    let launch = LaunchIndex(fields[0].parse().ok()?);
+    let step = match fields.get(1) {
+        None => Step(0),
+        Some(&"end") => AFTER_LAUNCH,
+        Some(digits) => Step(digits.parse().ok()?),
+    };
+    let lane = match fields[..] {
+        [_] | [_, _] => None,
+        [_, _, block, thread] => Some(LaneId { block: block.parse().ok()?, thread: thread.parse().ok()? }),
+        _ => return None,
+    };
+    Some(Place { destination: Destination::Launch(launch, step), lane })
+}
+
+fn parse_on_host(text: &str) -> Option<Destination> {
     if let Some(event) = text.strip_prefix('E') {
         return Some(Destination::BeforeEvent(EventIndex(event.parse().ok()?)));
     }
-    if let Some(rest) = text.strip_prefix('L') {
-        let (launch, step) = rest.split_once(':').unwrap_or((rest, "0"));
-        let step = if step == "end" { AFTER_LAUNCH } else { Step(step.parse().ok()?) };
-        return Some(Destination::Launch(LaunchIndex(launch.parse().ok()?), step));
+    match *text.split(':').collect::<Vec<_>>() {
+        ["start"] => Some(Destination::Start),
+        ["end"] => Some(Destination::End),
+        [event, ticks, pc] => parse_moment(event, ticks, pc, "0"),
+        [event, ticks, pc, repeats] => parse_moment(event, ticks, pc, repeats),
+        _ => None,
     }
-    let (event, ticks, pc, repeats) = match *text.split(':').collect::<Vec<_>>() {
-        ["start"] => return Some(Destination::Start),
-        ["end"] => return Some(Destination::End),
-        [event, ticks, pc] => (event, ticks, pc, "0"),
-        [event, ticks, pc, repeats] => (event, ticks, pc, repeats),
-        _ => return None,
-    };
+}
+
+fn parse_moment(event: &str, ticks: &str, pc: &str, repeats: &str) -> Option<Destination> {
     Some(Destination::Moment(Moment {
         event: EventIndex(event.parse().ok()?),
         ticks: Ticks(ticks.parse().ok()?),
@@ -135,14 +192,34 @@ mod tests {
         ];
         assert!(positions.is_sorted_by(|a, b| a < b));
         for position in positions {
-            assert_eq!(position.to_string().parse(), Ok(Destination::from(position)));
+            assert_eq!(position.to_string().parse(), Ok(Place { destination: position.into(), lane: None }));
         }
     }
 
     #[test]
+    fn a_position_in_a_launch_can_select_a_thread() {
+        let position = device(4, 3, Step(1234));
+        let lane = LaneId { block: 5, thread: 7 };
+        assert_eq!(position.with_lane(lane), "L3:1234:5:7");
+        assert_eq!("L3:1234:5:7".parse(), Ok(Place { destination: position.into(), lane: Some(lane) }));
+    }
+
+    #[test]
     fn other_text_is_no_position() {
-        for text in ["", "L", "L1:", "E-1", "1:2", "1:2:zz", "1:2:3:4:5", "L99999999999999999999"] {
-            assert!(text.parse::<Destination>().is_err(), "{text}");
+        for text in [
+            "",
+            "L",
+            "L1:",
+            "L1:2:3",
+            "L1:2:3:-4",
+            "L1:2:3:4:5",
+            "E-1",
+            "1:2",
+            "1:2:zz",
+            "1:2:3:4:5",
+            "L99999999999999999999",
+        ] {
+            assert!(text.parse::<Place>().is_err(), "{text}");
         }
     }
 }

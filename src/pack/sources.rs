@@ -4,30 +4,12 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use gimli::{EndianSlice, LittleEndian};
 use object::{Object, ObjectSection};
 use rewarp_analysis::DeviceLog;
 use rewarp_schema::ModuleId;
-
-/// Whether a file belongs to the system or to a toolkit, and not to the program.
-pub fn is_system(path: &Path) -> bool {
-    const ROOTS: [&str; 9] = [
-        "/usr/include",
-        "/usr/lib",
-        "/usr/lib64",
-        "/usr/bin",
-        "/usr/share",
-        "/lib",
-        "/lib64",
-        "/bin",
-        "/etc",
-    ];
-    const PARTS: [&str; 5] = ["/nvidia/cu", "/local/cuda", "/opt/rocm", "/site-packages/", "/dist-packages/"];
-    ROOTS.iter().any(|root| path.starts_with(root))
-        || PARTS.iter().any(|part| path.to_string_lossy().contains(part))
-}
 
 /// The files in the line tables. A file without DWARF, or with bad DWARF, names none.
 pub fn of_elf(bytes: &[u8]) -> BTreeSet<PathBuf> {

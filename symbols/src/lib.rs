@@ -3,6 +3,7 @@
 mod calls;
 mod separate;
 mod stubs;
+mod toolkit;
 mod types;
 mod unwind;
 mod variables;
@@ -11,12 +12,12 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ops::Range;
 use std::path::Path;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 pub use calls::{Calls, Loaded};
 use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol, SymbolKind};
-use regex_lite::Regex;
 pub use separate::{debug_file, own_debug_file, read_regular};
+pub use toolkit::{is_helper_name, is_toolkit_file};
 pub use types::{Scalar, Type};
 pub use unwind::Unwinding;
 pub use variables::{Address, Place, Variable};
@@ -53,7 +54,7 @@ pub struct Scope {
 
 impl Scope {
     pub fn is_users(&self) -> bool {
-        self.line.as_ref().is_some_and(|line| !is_library_source(&line.file))
+        self.line.as_ref().is_some_and(|line| !is_toolkit_file(&line.file))
     }
 }
 
@@ -63,15 +64,6 @@ impl std::fmt::Display for Scope {
         let Some(Line { file, line }) = &self.line else { return Ok(()) };
         write!(f, " at {}:{line}", file.rsplit('/').next().unwrap_or(file))
     }
-}
-
-/// Matches the paths of the system's and toolkits' sources, and of generated ones. Python reads it too.
-pub const LIBRARY_SOURCES: &str = r"^/usr/(bin/\.\./)?(include|lib)|^(\.\.?/)*(sysdeps|nptl|stdlib|string|csu|libio)/|/tmpxft_|/(cuda|cu\d\d|rocm)[^/]*/(.*/)?include/|/include/(c\+\+|hip|rocprim)/|/lib/clang/|\.stub\.c$";
-
-pub fn is_library_source(path: &str) -> bool {
-    static PATTERN: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(LIBRARY_SOURCES).expect("the pattern is valid"));
-    PATTERN.is_match(path)
 }
 
 /// A name with its long lists of template arguments left out.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from pathlib import Path
 
 import gdb
@@ -67,7 +66,6 @@ class Session:
         for setting in SETTINGS:
             quiet(f"set {setting}")
         targets = self.monitor.ask("targets")
-        self.library = re.compile(targets["library_sources"])
         self.is_live: bool = targets["is_live"]
         quiet(f"set sysroot {system_root(targets['cpu']['libraries'])}")
         if root := targets["attached"]:
@@ -114,7 +112,7 @@ class Session:
 
     def is_users(self, frame: gdb.Frame) -> bool:
         source = frame.find_sal().symtab
-        if not source or self.library.search(source.fullname()):
+        if not source or self.monitor.is_toolkit_file(source.fullname()):
             return False
         return side_now() == "gpu" or not self.monitor.is_stub(frame.pc() - (frame.level() > 0))
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import lldb
+from rewarp_monitor import Monitor
 
 MOST_LIBRARY_FRAMES = 32
 TRAP = b"\x0f\xb9\x80"
@@ -52,9 +52,8 @@ def has_line(frame: lldb.SBFrame) -> bool:
 class Sources:
     """Tells the user's own frames from those of a toolkit's headers and generated stubs."""
 
-    def __init__(self, library_pattern: str, is_stub_at: Callable[[int], bool]) -> None:
-        self.library = re.compile(library_pattern)
-        self.is_stub_at = is_stub_at
+    def __init__(self, monitor: Monitor) -> None:
+        self.monitor = monitor
 
     def is_stub(self, frame: lldb.SBFrame) -> bool:
         is_host = frame.GetThread().GetProcess().GetTarget().GetLabel() == "cpu"
@@ -62,16 +61,14 @@ class Sources:
         callee = frame.GetThread().GetFrameAtIndex(max(frame.GetFrameID() - 1, 0))
         if not is_host or (not frame.IsInlined() and callee.IsInlined()):
             return False
-        return self.is_stub_at(frame.FindRegister("rip").GetValueAsUnsigned() - (frame.GetFrameID() > 0))
+        return self.monitor.is_stub(frame.FindRegister("rip").GetValueAsUnsigned() - (frame.GetFrameID() > 0))
 
     def is_library(self, frame: lldb.SBFrame) -> bool:
         path = frame.GetLineEntry().GetFileSpec().fullpath or ""
-        return not has_line(frame) or bool(self.library.search(path))
+        return not has_line(frame) or self.monitor.is_toolkit_file(path)
 
     def is_helper(self, frame: lldb.SBFrame) -> bool:
-        return self.is_library(frame) and bool(
-            re.match(r"(::)?(__|dim3::|cuda|hip)", frame.GetFunctionName() or "")
-        )
+        return self.is_library(frame) and self.monitor.is_helper_name(frame.GetFunctionName() or "")
 
     def select_users_frame(self, thread: lldb.SBThread) -> None:
         for frame in map(thread.GetFrameAtIndex, range(MOST_LIBRARY_FRAMES)):

@@ -59,7 +59,7 @@ class Session:
         described = self.monitor.ask("targets")
         self.is_live: bool = described["is_live"]
         self.registers: int = described["gpu"]["registers"]
-        self.sources = frames.Sources(described["library_sources"], self.monitor.is_stub)
+        self.sources = frames.Sources(self.monitor)
         if root := described["attached"]:
             folders = {str(it.parent) for it in Path(root).rglob("*.debug")} | {f"{root}/usr/lib/debug"}
             self.native(f"settings set target.debug-file-search-paths {' '.join(map(quote, folders))}")

@@ -13,10 +13,10 @@ use serde_json::json;
 
 use crate::engine::Output;
 use crate::origin::Reading;
-use crate::position::Destination;
+use crate::position::Place;
 use crate::session::{Bookmark, Session};
 use crate::stepping::{Frame, StepKind};
-use crate::symbols::LIBRARY_SOURCES;
+use crate::symbols::{is_helper_name, is_toolkit_file};
 use crate::target::{Side, executable_bias};
 use crate::{Error, Result, printable};
 
@@ -27,7 +27,7 @@ enum Command {
     When,
     /// Go to a position, passing all breakpoints
     Goto {
-        /// `start`, `end`, a bookmark, or what `when` prints
+        /// `start`, `end`, a bookmark, what `when` prints, or LAUNCH:STEP:BLOCK:THREAD as in `L3:1234:0:7`
         position: String,
     },
     /// Name the position for `goto`, or list the bookmarks
@@ -41,6 +41,10 @@ enum Command {
     Targets,
     #[command(hide = true)]
     IsStub { address: u64 },
+    #[command(hide = true)]
+    IsToolkitFile { path: PathBuf },
+    #[command(hide = true)]
+    IsHelperName { function: String },
     #[command(hide = true)]
     Select { json: String },
     #[command(hide = true)]
@@ -89,9 +93,9 @@ pub fn run(session: &mut Session, line: &str, output: Output) -> Result<String> 
         Command::When => return Ok(printable(&session.describe_position()?) + "\n"),
         Command::Goto { position } => match session.bookmarks.get(&position) {
             Some(&bookmark) => session.go_to_bookmark(bookmark)?,
-            None => session.go(position.parse().map_err(Error::Refused)?)?,
+            None => session.go_to_place(position.parse().map_err(Error::Refused)?)?,
         },
-        Command::Bookmark { name: Some(name) } if name.parse::<Destination>().is_ok() => {
+        Command::Bookmark { name: Some(name) } if name.parse::<Place>().is_ok() => {
             return Err(Error::refused(format!("{name:?} is a position already; choose another name")));
         }
         Command::Bookmark { name: Some(name) } => {
@@ -107,6 +111,8 @@ pub fn run(session: &mut Session, line: &str, output: Output) -> Result<String> 
         Command::Gpu(command) => return gpu::run(session, command),
         Command::Targets => return Ok(targets(session)?.to_string()),
         Command::IsStub { address } => return Ok(session.is_host_stub(address).to_string()),
+        Command::IsToolkitFile { path } => return Ok(is_toolkit_file(path).to_string()),
+        Command::IsHelperName { function } => return Ok(is_helper_name(&function).to_string()),
         Command::Select { json } => {
             let selection = serde_json::from_str(&json).map_err(|error| Error::refused(error.to_string()))?;
             return Ok(json!(session.select(selection)).to_string());
@@ -150,6 +156,5 @@ fn targets(session: &Session) -> Result<serde_json::Value> {
         "cpu": describe(Side::Cpu),
         "gpu": describe(Side::Gpu),
         "is_live": session.scratch.is_this_machines(),
-        "library_sources": LIBRARY_SOURCES,
     }))
 }

@@ -3,12 +3,13 @@
 use std::fs::File;
 use std::sync::Arc;
 
+use rewarp_api::isa::LaneId;
 use rewarp_schema::device::LaunchEnd;
 use rewarp_schema::{Outcome, Pid, Trace};
 
 use crate::engine::{Budget, Cause, Engine, lanes_of};
 use crate::origin::Search;
-use crate::position::Destination;
+use crate::position::{Destination, Place, check_lane};
 use crate::scratch::Scratch;
 use crate::symbols::SymbolCache;
 use crate::timeline::Timeline;
@@ -18,6 +19,8 @@ use crate::{Error, Result};
 pub struct Moment {
     timeline: Timeline,
     cause: Cause,
+    /// The thread that the position names.
+    lane: Option<LaneId>,
 }
 
 impl Moment {
@@ -25,14 +28,19 @@ impl Moment {
     pub fn find(trace: Arc<Trace>, process: Option<Pid>, position: Option<&str>) -> Result<Self> {
         let mut timeline =
             Timeline::open(trace, process, Budget { count: 2, ..Default::default() }, Arc::default())?;
-        let destination = position.map(str::parse).transpose().map_err(Error::Refused)?;
+        let place: Option<Place> = position.map(str::parse).transpose().map_err(Error::Refused)?;
+        let destination = place.map(|place| place.destination);
+        let lane = place.and_then(|place| place.lane);
+        if let (Some(Destination::Launch(index, _)), Some(lane)) = (destination, lane) {
+            check_lane(&timeline.log().launch(index)?.launch, lane).map_err(Error::Refused)?;
+        }
         let unfinished =
             timeline.launches().iter().find(|it| it.end != LaunchEnd::Finished).map(|it| it.index);
         let cause = timeline.moving(|timeline| match (destination, unfinished) {
             (None, Some(launch)) => timeline.go_to_last_step(launch),
             _ => timeline.go(destination.unwrap_or(Destination::End)),
         })?;
-        Ok(Self { timeline, cause })
+        Ok(Self { timeline, cause, lane })
     }
 
     pub fn write_core(mut self, file: File) -> Result<()> {
@@ -42,6 +50,7 @@ impl Moment {
             _ => libc::SIGSTOP,
         };
         let focus = match &self.cause {
+            _ if self.lane.is_some() => self.lane,
             Cause::Fault(fault) => Some(fault.lane),
             _ => self.timeline.execution().and_then(|it| lanes_of(it.next_issue()?).next()),
         };

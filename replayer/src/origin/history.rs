@@ -226,6 +226,13 @@ impl Search<'_> {
 }
 
 impl Actor {
+    pub fn lane(self) -> Option<LaneId> {
+        match self {
+            Actor::Thread(_) => None,
+            Actor::Lane(_, lane) => Some(lane),
+        }
+    }
+
     pub fn side(self) -> Side {
         if let Actor::Thread(_) = self { Side::Cpu } else { Side::Gpu }
     }

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use rewarp_api::isa::LaneId;
 use rewarp_schema::{CodeAddr, LaunchIndex};
 
 use super::history::{Actor, Executed};
@@ -25,6 +26,7 @@ pub enum Hop {
 #[derive(Default)]
 struct Row {
     position: Option<Position>,
+    lane: Option<LaneId>,
     place: String,
     actor: String,
     /// The latest first.
@@ -79,7 +81,12 @@ impl Story {
         }
         let cells = |row: Row| {
             let text = row.text();
-            [row.position.map(|it| it.to_string()).unwrap_or_default(), row.place, row.actor, text]
+            let position = match (row.position, row.lane) {
+                (Some(position), Some(lane)) => position.with_lane(lane),
+                (Some(position), None) => position.to_string(),
+                (None, _) => String::new(),
+            };
+            [position, row.place, row.actor, text]
         };
         self.rows.into_iter().map(cells).collect()
     }
@@ -153,17 +160,16 @@ impl Search<'_> {
             Actor::Thread(thread) => format!("host thread {thread}"),
             Actor::Lane(launch, lane) => lane_name(&self.timeline.log().launch(launch)?.launch, lane),
         };
-        let launch =
-            |position| if let Position::Device { launch, .. } = position { Some(launch) } else { None };
-        let is_here = |it: &Row| {
-            (&it.place, &it.actor) == (&place, &actor)
-                && it.position.and_then(launch) == launch(executed.position)
+        let is_here = |row: &Row| {
+            let launch = row.position.and_then(Position::launch);
+            row.place == place && row.actor == actor && launch == executed.position.launch()
         };
         if !story.open.as_ref().is_some_and(is_here) {
             story.close();
         }
         let row = story.open.get_or_insert(Row {
             position: Some(executed.position),
+            lane: executed.actor.lane(),
             place,
             actor,
             ..Row::default()

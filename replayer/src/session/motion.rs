@@ -9,7 +9,7 @@ use super::resume::Plan;
 use super::{Bookmark, Reason, Session};
 use crate::condition::Condition;
 use crate::engine::{Cause, Engine, Output, Triggers};
-use crate::position::{Destination, Position};
+use crate::position::{Destination, Place, Position, check_lane};
 use crate::stepping::{Frame, LaneWalk, StepKind, ThreadWalk, step_back};
 use crate::target::{Side, ThreadId};
 use crate::timeline::Timeline;
@@ -80,10 +80,24 @@ impl Session {
         self.jump(|timeline| timeline.go(destination), None)
     }
 
-    pub fn go_to_bookmark(&mut self, Bookmark { position, lane }: Bookmark) -> Result<()> {
-        self.go(position.into())?;
-        if self.engine.execution().is_some() {
+    pub fn go_to_place(&mut self, place: Place) -> Result<()> {
+        if let (Destination::Launch(index, _), Some(lane)) = (place.destination, place.lane) {
+            let record = self.engine.timeline_mut()?.log().launch(index)?;
+            check_lane(&record.launch, lane).map_err(Error::Refused)?;
+        }
+        self.go(place.destination)?;
+        if let Some(lane) = place.lane
+            && self.engine.execution().is_some()
+        {
             self.focus.1 = lane;
+        }
+        Ok(())
+    }
+
+    pub fn go_to_bookmark(&mut self, bookmark: Bookmark) -> Result<()> {
+        self.go(bookmark.position.into())?;
+        if self.engine.execution().is_some() {
+            self.focus.1 = bookmark.lane;
         }
         Ok(())
     }

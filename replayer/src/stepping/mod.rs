@@ -10,7 +10,7 @@ pub use lane::LaneWalk;
 
 use crate::Result;
 use crate::position::Position;
-use crate::symbols::{Line, Loaded, Scope, is_library_source};
+use crate::symbols::{Line, Loaded, Scope, is_helper_name, is_toolkit_file};
 
 /// After this many instructions of one line, its start is searched for with breakpoints.
 const LONG_LINE: usize = 200;
@@ -110,10 +110,8 @@ fn shared(a: &[Scope], b: &[Scope]) -> usize {
 
 /// Steps pass over the C++ library and a compiler's helpers, as they do forward.
 fn is_avoided(scope: &Scope) -> bool {
-    let is_helper =
-        || ["__", "dim3::", "cuda", "hip"].iter().any(|prefix| scope.function.starts_with(prefix));
-    scope.function.starts_with("std::")
-        || is_helper() && scope.line.as_ref().is_some_and(|it| is_library_source(&it.file))
+    let is_toolkits = scope.line.as_ref().is_some_and(|line| is_toolkit_file(&line.file));
+    scope.function.starts_with("std::") || is_toolkits && is_helper_name(&scope.function)
 }
 
 fn leave_inlined(walk: &mut dyn Walk, mut visit: Visit, frame: &[Scope]) -> Result<Option<Visit>> {

@@ -10,7 +10,7 @@ use super::placeholder::{self, Placeholder};
 use super::{Library, Register, Target, Thread, ThreadId};
 use crate::engine::{Engine, Modules};
 use crate::scratch::{Scratch, plain_name};
-use crate::symbols::is_library_source;
+use crate::symbols::is_toolkit_file;
 use crate::{Error, Result};
 
 /// Debuggers slow down with the number of registers. Variables in the others still show.
@@ -51,7 +51,7 @@ impl GpuFiles {
             };
             let mut lines = module.kernels().iter().flat_map(first_lines).peekable();
             let first = lines.peek().cloned();
-            let source = lines.find(|it| !is_library_source(&it.file)).or(first);
+            let source = lines.find(|it| !is_toolkit_file(&*it.file)).or(first);
             let stem = source.as_ref().and_then(|line| line.file.rsplit('/').next()).unwrap_or("module");
             let name = plain_name(&format!("{stem}.{}", record.isa));
             let image = module.debug_image().map_err(Error::from);
