@@ -1,12 +1,16 @@
 //! `rewarp core`
 
+use std::fs::File;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use rewarp_analysis::secrets;
 use rewarp_schema::Pid;
 
+use crate::input;
 use crate::output::Target;
+use crate::text::printable;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -22,8 +26,19 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let trace = crate::input::open(&args.trace)?;
+    let trace = input::open(&args.trace)?;
+    let secrets = secrets::find(&trace)?;
     let moment = rewarp_replayer::Moment::find(trace, args.process.map(Pid), args.at.as_deref())?;
     args.target.write(|file| Ok(moment.write_core(file)?))?;
+
+    let path = args.target.path()?;
+    // What went into a pipe cannot be searched.
+    let held = if path.is_file() { secrets::held_by(File::open(&path)?, secrets)? } else { secrets };
+    if !held.is_empty() {
+        eprintln!(
+            "rewarp: the core holds what looks like secrets: {}. A core of a packed trace has them overwritten",
+            printable(&secrets::names(&held))
+        );
+    }
     Ok(ExitCode::SUCCESS)
 }

@@ -5,10 +5,10 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use rewarp_analysis::{DeviceLog, LogError};
-use rewarp_schema::{Header, LaunchIndex, Outcome, TraceWriter};
+use rewarp_schema::LaunchIndex;
 
+use crate::input;
 use crate::output::Target;
-use crate::pack::sources;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,26 +21,14 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let (trace, index) = (crate::input::open(&args.trace)?, LaunchIndex(args.launch));
+    let trace = input::open(&args.trace)?;
     let logs = DeviceLog::open_all(&trace)?;
-    let found = logs.iter().find_map(|log| Some((log, log.launch(index).ok()?)));
-    let (log, launch) = found.ok_or(LogError::NoLaunch(index))?;
+    let index = LaunchIndex(args.launch);
+    let (log, launch) = DeviceLog::find_launch(&logs, index).ok_or(LogError::NoLaunch(index))?;
     ensure!(launch.snapshots, "launch {index} has no snapshots; record again with `--snapshots all`");
-    let header = Header {
-        recorder: trace.header().recorder.clone(),
-        command: vec![launch.name.clone().into()],
-        ..Header::default()
-    };
     args.target.write(|file| {
-        let mut writer = TraceWriter::dense(file, &header, trace.raw_bytes())?;
-        log.extract(index, rewarp_checker::unwritten(log, index)?, &mut writer)?;
-        // A packed trace keeps the sources of this module, and no others.
-        let wanted = sources::of_module(log, launch.module);
-        for mut file in trace.attachments()?.into_iter().filter(|file| wanted.contains(&file.path)) {
-            file.contents = writer.store(&trace.read_blob(&file.contents)?)?;
-            writer.attachment(&file)?;
-        }
-        Ok(writer.finish(&Outcome::Exited(0))?)
+        let unwritten = rewarp_checker::unwritten(log, index)?;
+        Ok(rewarp_analysis::extract(log, launch, unwritten, file)?)
     })?;
     Ok(ExitCode::SUCCESS)
 }

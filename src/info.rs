@@ -1,15 +1,17 @@
 //! `rewarp info`
 
+use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use anyhow::Result;
-
-mod summary;
+use rewarp_analysis::secrets::{self, Searcher};
+use rewarp_analysis::summary::{End, Launch, Summary};
+use rewarp_schema::Trace;
 
 use crate::text::{bytes, printable};
-use summary::{Launch, Summary};
 
 /// The processes and launches that are listed for people. `--json` lists all.
 const LISTED: usize = 20;
@@ -20,13 +22,33 @@ pub struct Args {
     /// Print JSON, with every launch
     #[arg(long)]
     json: bool,
-    /// Print Markdown, to paste in a bug report
+    /// Print Markdown, to paste in a bug report, with secrets overwritten
     #[arg(long, conflicts_with = "json")]
     markdown: bool,
 }
 
+struct Row {
+    label: &'static str,
+    text: String,
+}
+
+#[derive(Default)]
+struct Rows(Vec<Row>);
+
+impl Rows {
+    fn add(&mut self, label: &'static str, text: impl ToString) {
+        self.0.push(Row { label, text: text.to_string() });
+    }
+}
+
 pub fn run(args: Args) -> Result<ExitCode> {
-    let summary = Summary::of(&args.trace)?;
+    let trace = Arc::new(Trace::open(&args.trace)?);
+    let summary = if args.markdown {
+        let searcher = Searcher::new(&secrets::find(&trace)?);
+        Summary::of(&trace, &|command| searcher.overwrite_command(command))?
+    } else {
+        Summary::of(&trace, &<[OsString]>::to_vec)?
+    };
     let mut out = io::stdout().lock();
     if args.json {
         writeln!(out, "{}", serde_json::to_string_pretty(&summary)?)?;
@@ -37,65 +59,72 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if args.markdown {
         writeln!(out, "### rewarp trace\n\nOpen it with `rewarp replay`; that needs no GPU.\n")?;
     }
-    for (label, value) in rows(&summary) {
-        writeln!(out, "{indent}{label:<10} {}", printable(&value))?;
+    let mut rows = Rows::default();
+    describe_recording(&mut rows, &summary);
+    describe_processes(&mut rows, &summary);
+    describe_devices(&mut rows, &summary);
+    for Row { label, text } in rows.0 {
+        writeln!(out, "{indent}{label:<10} {}", printable(&text))?;
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn rows(summary: &Summary) -> Vec<(&'static str, String)> {
-    let Summary { sizes, launches, .. } = summary;
-    let mut rows = vec![
-        ("command", summary.command_line.clone()),
-        ("folder", summary.directory.clone()),
-        ("outcome", summary.outcome.clone()),
-        ("needs", "x86-64 Linux; no GPU, driver or other file".into()),
-        ("recorder", format!("rewarp {}", summary.recorder)),
-        ("host", format!("{} events, {} mapped files", summary.events, summary.files.len())),
-        (
-            "size",
-            format!(
-                "{}: host events {}, device records {}, files and memory {}",
-                bytes(sizes.total),
-                bytes(sizes.host_events),
-                bytes(sizes.device_records),
-                bytes(sizes.data)
-            ),
-        ),
-    ];
-    if !summary.cpu_features.is_empty() {
-        rows.push(("cpu", summary.cpu_features.join(" ")));
-    }
-    rows.push(("processes", summary.processes.len().to_string()));
-    let shown = summary.processes.iter().enumerate().filter(|(place, it)| *place < LISTED || it.used_runtime);
-    rows.extend(shown.map(|(_, it)| {
-        ("", format!("{}: {} ({})", it.pid, it.command, it.outcome.as_deref().unwrap_or("still running")))
-    }));
-    rows.extend(summary.devices.iter().map(|it| {
-        ("device", format!("{} ({}, {} back end) in process {}", it.name, it.runtime, it.backend, it.pid))
-    }));
-    rows.extend(
-        summary
-            .errors
-            .iter()
-            .map(|it| ("error", format!("{} from {}, {}x", it.error, it.function, it.count))),
+fn describe_recording(rows: &mut Rows, summary: &Summary) {
+    rows.add("command", &summary.command_line);
+    rows.add("folder", &summary.directory);
+    rows.add("outcome", &summary.outcome);
+    rows.add("needs", "x86-64 Linux; no GPU, driver or other file");
+    rows.add("recorder", format!("rewarp {}", summary.recorder));
+    rows.add("host", format!("{} events, {} mapped files", summary.events, summary.files.len()));
+    let size = format!(
+        "{}: host events {}, device records {}, files and memory {}",
+        bytes(summary.sizes.total),
+        bytes(summary.sizes.host_events),
+        bytes(summary.sizes.device_records),
+        bytes(summary.sizes.data)
     );
-    rows.push(("launches", launches.len().to_string()));
-    let listed = |&(place, launch): &(usize, &Launch)| place < LISTED || launch.end != "finished";
-    rows.extend(launches.iter().enumerate().filter(listed).map(|(_, launch)| ("", describe(launch))));
-    if launches.len() > LISTED {
-        rows.push(("", "... --json lists them all".into()));
+    rows.add("size", size);
+    if !summary.cpu_features.is_empty() {
+        rows.add("cpu", summary.cpu_features.join(" "));
     }
-    rows
 }
 
-fn describe(launch: &Launch) -> String {
+fn describe_processes(rows: &mut Rows, summary: &Summary) {
+    rows.add("processes", summary.processes.len());
+    for (place, process) in summary.processes.iter().enumerate() {
+        if place < LISTED || process.used_runtime {
+            let outcome = process.outcome.as_deref().unwrap_or("still running");
+            rows.add("", format!("{}: {} ({outcome})", process.pid, process.command));
+        }
+    }
+}
+
+fn describe_devices(rows: &mut Rows, summary: &Summary) {
+    for device in &summary.devices {
+        let kind = format!("{}, {} back end", device.runtime, device.backend);
+        rows.add("device", format!("{} ({kind}) in process {}", device.name, device.pid));
+    }
+    for call in &summary.errors {
+        rows.add("error", format!("{} from {}, {}x", call.error, call.function, call.count));
+    }
+    rows.add("launches", summary.launches.len());
+    for (place, launch) in summary.launches.iter().enumerate() {
+        if place < LISTED || launch.end != End::Finished {
+            rows.add("", describe_launch(launch));
+        }
+    }
+    if summary.launches.len() > LISTED {
+        rows.add("", "... --json lists them all");
+    }
+}
+
+fn describe_launch(launch: &Launch) -> String {
     let size = |[x, y, z]: [u32; 3]| format!("({x},{y},{z})");
     let line =
         format!("{}: {}<<<{}, {}>>>", launch.index, launch.kernel, size(launch.grid), size(launch.block));
-    match (launch.end, &launch.fault) {
-        (_, Some(fault)) => format!("{line} faulted: {fault}"),
-        ("finished", None) => line,
-        (end, None) => format!("{line} {end}"),
+    match launch.end {
+        End::Finished => line,
+        End::Faulted => format!("{line} faulted: {}", launch.fault.as_deref().unwrap_or_default()),
+        End::Interrupted => format!("{line} interrupted"),
     }
 }

@@ -1,26 +1,22 @@
 //! `rewarp pack`
 
-mod reveals;
-pub mod sources;
-
-use std::collections::{BTreeMap, BTreeSet};
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::io::{self, Write};
-use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::Result;
-use rewarp_analysis::DeviceLog;
-use rewarp_schema::{StoredFile, Trace, TraceWriter};
-use rewarp_symbols::{debug_file, is_toolkit_file, read_regular};
+use anyhow::{Result, bail};
+use rewarp_analysis::pack::{self, Additions};
+use rewarp_analysis::secrets::{self, Overwritten, Searcher, Secret, Source};
+use rewarp_schema::{StoredFile, Trace};
 
 use crate::output::Target;
-use crate::progress;
 use crate::text::{bytes, printable};
+use crate::{input, progress};
 
 const GITHUB_ATTACHMENT_LIMIT: u64 = 25_000_000;
-const SOURCE_LIMIT: u64 = 64 << 20;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,95 +26,148 @@ pub struct Args {
     /// Also add the sources and debug info of system libraries and toolkits
     #[arg(long)]
     system: bool,
+    /// Keep the values of variables and arguments that look like secrets
+    #[arg(long)]
+    keep_secrets: bool,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let trace = crate::input::open(&args.trace)?;
-    let additions = gather(&trace, args.system)?;
-    let reveals = reveals::of(&trace)?;
-    args.target.write(|file| {
-        let (mut writer, bar) = (
-            TraceWriter::dense(file, trace.header(), trace.raw_bytes())?,
-            progress::bar("compressing", trace.raw_bytes()),
-        );
-        writer.copy_from(&trace, |bytes| bar.inc(bytes))?;
-        for (path, bytes) in additions {
-            let contents = writer.store(&bytes)?;
-            writer.attachment(&StoredFile { path, contents })?;
+    let original = input::open(&args.trace)?;
+    let secrets = secrets::find(&original)?;
+    let (trace, attached) = args.target.write(|file| {
+        let unwanted = if args.keep_secrets { &[] } else { &secrets[..] };
+        let trace = without_secrets(&original, unwanted)?;
+        let mut additions = pack::gather(&trace, args.system)?;
+        warn_of_sources(&additions);
+        let searcher = Searcher::new(unwanted);
+        for contents in additions.files.values_mut() {
+            searcher.overwrite(contents);
         }
-        Ok(match trace.outcome() {
-            Some(outcome) => writer.finish(outcome),
-            None => writer.flush(),
-        }?)
+        let mut attached = paths(&trace.attachments()?);
+        attached.extend(additions.files.keys().map(|path| path.display().to_string()));
+        let bar = progress::bar("compressing", trace.raw_bytes());
+        pack::write(&trace, additions, file, |bytes| bar.inc(bytes))?;
+        Ok((trace, attached))
     })?;
-    report(&Trace::open(&args.target.path()?)?, &reveals)?;
+
+    let path = args.target.path()?;
+    if !path.is_file() {
+        // The trace went into a pipe, which may be standard output.
+        return Ok(ExitCode::SUCCESS);
+    }
+    let packed = Trace::open(&path)?;
+    let size = bytes(packed.sizes().total);
+    let mut out = io::stdout().lock();
+    writeln!(out, "The trace takes {size}. Whoever gets it can read all that the program read, and:")?;
+    list(&mut out, "sources and debug info", attached)?;
+    list(&mut out, "programs and libraries", paths(&trace.files()?))?;
+    list_opened_files(&mut out, &trace)?;
+    list_secrets(&mut out, &secrets, args.keep_secrets)?;
+    if packed.sizes().total > GITHUB_ATTACHMENT_LIMIT {
+        warn_of_size(&packed)?;
+    }
     Ok(ExitCode::SUCCESS)
 }
 
-/// The files to add, by the paths under which the debugger will look for them.
-fn gather(trace: &Arc<Trace>, system: bool) -> Result<BTreeMap<PathBuf, Vec<u8>>> {
-    let (mut additions, mut named) = (BTreeMap::new(), BTreeSet::new());
-    let present: BTreeSet<_> = trace.attachments()?.into_iter().map(|file| file.path).collect();
-    let wanted = |path: &PathBuf| (system || !is_toolkit_file(path)) && !present.contains(path);
-    for file in trace.files()?.into_iter().filter(|file| wanted(&file.path)) {
-        let elf = trace.read_blob(&file.contents)?;
-        let debug = debug_file(&file.path, &elf, read_regular).filter(|(path, _)| !present.contains(path));
-        named.extend(sources::of_elf(debug.as_ref().map_or(&elf, |(_, bytes)| bytes)));
-        additions.extend(debug);
-    }
-    for log in DeviceLog::open_all(trace)? {
-        named.extend(log.modules().iter().flat_map(|module| sources::of_module(&log, module.id)));
-    }
-    for path in named.into_iter().filter(wanted) {
-        let source = trace.header().directory.join(&path);
-        let Some(file) = source.metadata().ok().filter(|it| it.is_file() && it.len() <= SOURCE_LIMIT) else {
-            continue;
-        };
-        if trace.header().started > 0 && file.mtime() > trace.header().started as i64 {
-            eprintln!("rewarp: {source:?} has changed since the recording, so its lines may not match");
+fn without_secrets(trace: &Arc<Trace>, secrets: &[Secret]) -> Result<Arc<Trace>> {
+    match secrets::overwrite(trace, secrets)? {
+        Overwritten::Done { trace, cover } => {
+            if cover.keeps_punctuation {
+                eprintln!(
+                    "rewarp: secrets keep their punctuation, such as `-`, since the run depends on that"
+                );
+            }
+            Ok(trace)
         }
-        match std::fs::read(&source) {
-            Ok(bytes) => _ = additions.insert(path, bytes),
-            Err(error) => eprintln!("rewarp: left out {source:?}: {error}"),
-        }
+        Overwritten::Needed(needed) => bail!(
+            "no file was written, since the run depends on what looks like a secret: {}. Record again {}, \
+             or pack with --keep-secrets",
+            secrets::names(&needed),
+            how_to_record_without(&needed)
+        ),
+        Overwritten::Unproven(error) => bail!(
+            "no file was written: only a replay can show that the run does without {}, and {error}. \
+             Record again {}, or pack with --keep-secrets",
+            secrets::names(secrets),
+            how_to_record_without(secrets)
+        ),
     }
-    Ok(additions)
 }
 
-fn report(packed: &Trace, reveals: &reveals::Reveals) -> Result<()> {
-    let (mut out, sizes, mut files) = (io::stdout().lock(), packed.sizes(), packed.files()?);
-    let paths = |files: &[StoredFile]| {
-        files.iter().map(|file| file.path.display().to_string()).collect::<BTreeSet<_>>()
+fn how_to_record_without(secrets: &[Secret]) -> String {
+    let variables = secrets.iter().filter(|secret| secret.source == Source::Variable);
+    let names: Vec<&str> = variables.map(|secret| secret.label.as_str()).collect();
+    if names.is_empty() {
+        "without it or with a made-up value".into()
+    } else {
+        format!("with `--unset {}` or with made-up values", names.join(","))
+    }
+}
+
+fn warn_of_sources(additions: &Additions) {
+    for source in &additions.changed {
+        eprintln!("rewarp: {source:?} has changed since the recording, so its lines may not match");
+    }
+    for (source, error) in &additions.unreadable {
+        eprintln!("rewarp: left out {source:?}: {error}");
+    }
+}
+
+fn paths(files: &[StoredFile]) -> BTreeSet<String> {
+    files.iter().map(|file| file.path.display().to_string()).collect()
+}
+
+fn list(out: &mut impl Write, heading: &str, items: BTreeSet<String>) -> io::Result<()> {
+    if items.is_empty() {
+        return writeln!(out, "{heading}: none");
+    }
+    writeln!(out, "{heading}:")?;
+    for item in items {
+        writeln!(out, "  {}", printable(&item))?;
+    }
+    Ok(())
+}
+
+fn list_opened_files(out: &mut impl Write, trace: &Arc<Trace>) -> io::Result<()> {
+    const HEADING: &str = "files that the program opened";
+    if trace.event_count() == 0 {
+        return list(out, HEADING, BTreeSet::new());
+    }
+    match rewarp_host::replay::files_opened(trace.clone()) {
+        Ok(opened) => list(out, HEADING, opened.iter().map(|path| path.display().to_string()).collect()),
+        Err(error) => writeln!(out, "{HEADING}: unknown, since {}", printable(&error.to_string())),
+    }
+}
+
+fn list_secrets(out: &mut impl Write, secrets: &[Secret], are_kept: bool) -> io::Result<()> {
+    if are_kept {
+        return list(out, "these secrets, which were kept", secrets.iter().map(Secret::to_string).collect());
+    }
+    let describe = |secret: &Secret| {
+        if secret.is_plain() {
+            format!("{secret}, only after its name, since the value could be any other word or number")
+        } else {
+            secret.to_string()
+        }
     };
-    writeln!(
-        out,
-        "The trace takes {}. Whoever gets it can read all that the program read, and:",
-        bytes(sizes.total)
-    )?;
-    for (heading, items) in [
-        ("sources and debug info", &paths(&packed.attachments()?)),
-        ("programs and libraries", &paths(&files)),
-        ("files that the program opened", &reveals.opened),
-        (
-            "environment variables that look like secrets (`record --unset NAME` leaves one out)",
-            &reveals.secrets,
-        ),
-    ] {
-        writeln!(out, "{heading}:{}", if items.is_empty() { " none" } else { "" })?;
-        items.iter().try_for_each(|item| writeln!(out, "  {}", printable(item)))?;
-    }
-    if sizes.total > GITHUB_ATTACHMENT_LIMIT {
-        files.sort_by_key(|file| std::cmp::Reverse(file.contents.len()));
-        let largest: Vec<_> =
-            files.iter().take(3).map(|it| format!("{:?} {}", it.path, bytes(it.contents.len()))).collect();
-        eprintln!(
-            "rewarp: this is over GitHub's 25 MB limit for attachments. Host events take {}, device records {}, and files and \
-             memory {}; before compression the largest files are {}. `rewarp extract` keeps one launch alone",
-            bytes(sizes.host_events),
-            bytes(sizes.device_records),
-            bytes(sizes.chunks),
-            largest.join(", ")
-        );
-    }
+    let heading = "Secrets that were overwritten, with no change to the run";
+    list(out, heading, secrets.iter().map(describe).collect())
+}
+
+fn warn_of_size(packed: &Trace) -> Result<()> {
+    let sizes = packed.sizes();
+    let mut files = packed.files()?;
+    files.sort_by_key(|file| Reverse(file.contents.len()));
+    let describe = |file: &StoredFile| format!("{:?} {}", file.path, bytes(file.contents.len()));
+    let largest: Vec<String> = files.iter().take(3).map(describe).collect();
+    eprintln!(
+        "rewarp: this is over GitHub's 25 MB limit for attachments. Host events take {}, device records {}, \
+         and files and memory {}; before compression the largest files are {}. `rewarp extract` keeps one \
+         launch alone",
+        bytes(sizes.host_events),
+        bytes(sizes.device_records),
+        bytes(sizes.chunks),
+        largest.join(", ")
+    );
     Ok(())
 }

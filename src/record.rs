@@ -3,15 +3,16 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::mpsc;
 
 use anyhow::Result;
 use rewarp_api::plugin::Snapshots;
-use rewarp_host::Error::{NotExecutable, NotFound};
 use rewarp_host::record::{Command, Cpu, Options};
 use rewarp_schema::{Header, Outcome, TraceWriter};
 
 use crate::device::DeviceOptions;
-use crate::{output, status};
+use crate::output::{self, Pending, Place};
+use crate::status;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,8 +30,8 @@ pub struct Args {
     /// What cpuid offers the program
     #[arg(long, value_enum, default_value_t = CpuChoice::Portable)]
     cpu: CpuChoice,
-    /// Leave a variable out of the program's environment, and so out of the trace
-    #[arg(long, value_name = "NAME")]
+    /// Leave variables out of the program's environment, and so out of the trace
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',', value_parser = variable_name)]
     unset: Vec<OsString>,
     /// Stop the program at every syscall, the frequent ones too
     #[arg(long, hide = true)]
@@ -48,6 +49,14 @@ enum CpuChoice {
     Native,
 }
 
+fn variable_name(text: &str) -> Result<OsString, &'static str> {
+    let name = text.trim();
+    if name.is_empty() || name.contains(['=', '$', '*', ' ']) {
+        return Err("give the names of variables alone, as in `--unset HF_TOKEN,GH_PAT`");
+    }
+    Ok(name.into())
+}
+
 fn snapshots(text: &str) -> Result<Snapshots, regex_lite::Error> {
     Ok(match text {
         "all" => Snapshots::All,
@@ -57,14 +66,14 @@ fn snapshots(text: &str) -> Result<Snapshots, regex_lite::Error> {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let (path, file) = match &args.output {
-        Some(pattern) => {
-            let path = output::expand(pattern)?;
-            let file = output::create(&path, args.force)?;
-            (path, file)
-        }
-        None => output::create_after(&args.command[0])?,
+    let place = match &args.output {
+        Some(pattern) => Place::Given { path: output::expand(pattern)?, force: args.force },
+        None => Place::NamedAfter(args.command[0].clone()),
     };
+    let (file, pending) = Pending::create(place)?;
+    for name in args.unset.iter().filter(|name| std::env::var_os(name).is_none()) {
+        tracing::info!("--unset names {name:?}, which is not set");
+    }
     let (device, chaos) = args.device.options(args.snapshots);
     let cpu = match args.cpu {
         CpuChoice::Portable => Cpu::Portable,
@@ -77,16 +86,18 @@ pub fn run(args: Args) -> Result<ExitCode> {
         options: Options { chaos, cpu, no_fast_path: args.no_fast_path },
     };
     let mut trace = TraceWriter::new(file, &Header::new(args.command))?;
-    let outcome = match rewarp_recorder::record(command, &device, &mut trace) {
-        Ok(outcome) => outcome,
-        Err(error @ (NotFound(_) | NotExecutable { .. })) => {
-            if path.is_file() {
-                std::fs::remove_file(&path)?;
-            }
-            return Err(error.into());
-        }
-        Err(error) => Outcome::Failed(error.to_string()),
+    let (sender, published) = mpsc::channel();
+    trace.when_started(move || {
+        // The receiver outlives the recording.
+        let _ = sender.send(pending.publish()?);
+        Ok(())
+    });
+    let result = rewarp_recorder::record(command, &device, &mut trace);
+    let Ok(path) = published.try_recv() else {
+        // The program never started, so there is no trace, and an older one stays.
+        return Ok(status::of_program(&result?));
     };
+    let outcome = result.unwrap_or_else(|error| Outcome::Failed(error.to_string()));
     trace.finish(&outcome)?;
     if args.output.is_none() {
         eprintln!("rewarp: wrote {}", path.display());

@@ -51,6 +51,26 @@ pub enum Verdict {
     Unchecked,
 }
 
+impl Verdict {
+    pub fn of(found: bool, has_gaps: bool) -> Self {
+        if found {
+            Self::Found
+        } else if has_gaps {
+            Self::Unchecked
+        } else {
+            Self::Clean
+        }
+    }
+}
+
+/// A report as JSON, with its verdict as one more field.
+#[derive(serde::Serialize)]
+pub struct Judged<'a, R> {
+    pub verdict: Verdict,
+    #[serde(flatten)]
+    pub report: &'a R,
+}
+
 impl Leniency {
     pub fn status(&self, verdict: Verdict) -> ExitCode {
         match verdict {
@@ -69,13 +89,12 @@ pub fn of_debugger(succeeded: bool) -> ExitCode {
 pub fn usage(error: &clap::Error) -> ExitCode {
     // There is nowhere left to report a failure to print.
     let _ = error.print();
-    let runs_program =
-        std::env::args_os().skip(1).enumerate().any(|(i, it)| (i == 0 && it == "record") || it == "--run");
-    ExitCode::from(match () {
-        () if !error.use_stderr() => 0,
-        () if runs_program => REWARP_FAILED,
-        () => ERROR,
-    })
+    if !error.use_stderr() {
+        return ExitCode::SUCCESS;
+    }
+    let is_record = std::env::args_os().nth(1).is_some_and(|verb| verb == "record");
+    let runs_program = is_record || std::env::args_os().any(|argument| argument == "--run");
+    ExitCode::from(if runs_program { REWARP_FAILED } else { ERROR })
 }
 
 pub fn failed(error: &anyhow::Error, status: u8) -> ExitCode {

@@ -1,18 +1,6 @@
 //! Text for people, made from a trace that may be hostile.
 
-use std::ffi::OsString;
-
 pub use rewarp_replayer::printable;
-
-/// A command line as it could be typed in a shell.
-pub fn command_line(words: &[OsString]) -> String {
-    let plain = |character: char| character.is_alphanumeric() || "%+,-./:=@_".contains(character);
-    let quoted = words.iter().map(|word| match printable(&word.to_string_lossy()) {
-        word if !word.is_empty() && word.chars().all(plain) => word,
-        word => format!("'{}'", word.replace('\'', r"'\''")),
-    });
-    quoted.collect::<Vec<_>>().join(" ")
-}
 
 pub fn bytes(count: u64) -> String {
     match count {

@@ -1,18 +1,17 @@
 //! `rewarp timeline`
 
-mod model;
-mod perfetto;
-
 use std::io::{BufWriter, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use model::Timeline;
+use rewarp_analysis::timeline::{Finding, Run, Timeline};
+use rewarp_analysis::{DeviceLog, Unfinished};
+use rewarp_schema::Trace;
 
+use crate::input;
 use crate::output::Target;
-
-const PAGE: &str = include_str!("timeline/page.html");
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,22 +26,51 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let as_page = match args.target.path()?.extension().and_then(|it| it.to_str()) {
+    let as_page = match args.target.path()?.extension().and_then(|extension| extension.to_str()) {
         Some("html" | "htm") => true,
         Some("json") => false,
         _ => bail!("-o must end in .json, for Perfetto, or in .html"),
     };
-    let timeline = Timeline::of(&args.traces, !args.no_check)?;
+    let traces = args.traces.iter().map(|path| input::open(path)).collect::<Result<Vec<_>>>()?;
     args.target.write(|file| {
+        let mut timeline = Timeline::spanning(traces.iter().map(Arc::as_ref));
+        for (path, trace) in args.traces.iter().zip(&traces) {
+            timeline.add(examine(path, trace, !args.no_check)?);
+        }
         let mut out = BufWriter::new(file);
         if as_page {
-            // With no `<` in it, nothing that a trace says can end the script element.
-            let data = serde_json::to_string(&timeline)?.replace('<', "\\u003c");
-            out.write_all(PAGE.replacen("TIMELINE_DATA", &data, 1).as_bytes())?;
+            timeline.write_page(&mut out)?;
         } else {
-            perfetto::write(&timeline, &mut out)?;
+            timeline.write_perfetto(&mut out)?;
         }
         Ok(out.flush()?)
     })?;
     Ok(ExitCode::SUCCESS)
+}
+
+fn examine(path: &Path, trace: &Arc<Trace>, check: bool) -> Result<Run<'static>> {
+    let mut run = Run {
+        name: path.file_name().unwrap_or_default().display().to_string(),
+        logs: DeviceLog::open_all(trace)?,
+        arguments: &rewarp_replayer::launch_arguments,
+        findings: Vec::new(),
+        counts: Default::default(),
+        is_partly_checked: false,
+    };
+    if check {
+        let report = rewarp_checker::check(trace, &|_| true, &mut || ())?;
+        run.is_partly_checked = !report.unchecked.is_empty()
+            || report.host_unchecked.is_some()
+            || Unfinished::of(trace).is_some();
+        run.counts = report.counts;
+        for finding in report.findings {
+            run.findings.push(Finding {
+                kind: finding.kind.name(),
+                message: finding.message,
+                position: finding.position.to_string(),
+                launch: finding.launch,
+            });
+        }
+    }
+    Ok(run)
 }

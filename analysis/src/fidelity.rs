@@ -3,12 +3,13 @@
 use std::fmt;
 use std::sync::Arc;
 
+use rewarp_api::isa::{Execution, FaultKind, Goal, Module, Stop};
+use rewarp_api::{DeviceMemory, MemoryError};
 use rewarp_schema::device::LaunchEnd;
 use rewarp_schema::{DeviceAddr, LaunchIndex};
 
-use super::{DeviceLog, LaunchRecord, LogError, history};
-use rewarp_api::isa::{Execution, FaultKind, Goal, Module, Stop};
-use rewarp_api::{DeviceMemory, MemoryError};
+use crate::reach::damaged;
+use crate::{DeviceLog, LaunchRecord, LogError, history};
 
 /// How far stepping inside a launch can be trusted.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,42 +45,47 @@ impl fmt::Display for Fidelity {
     }
 }
 
-/// An aligned 32-bit word that two memories disagree on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Difference {
-    pub address: DeviceAddr,
-    pub words: [u32; 2],
-}
-
-/// Calls `each` with every word that differs, in address order.
-pub fn differences(
-    memories: [&DeviceMemory; 2],
-    mut each: impl FnMut(Difference),
-) -> Result<(), MemoryError> {
-    for start in memories[0].changed_pages(memories[1]) {
-        let (left, right) = (memories[0].page(start)?, memories[1].page(start)?);
-        if left == right {
+/// Describes the aligned 32-bit words that two memories disagree on, if there are any.
+fn difference(recorded: &DeviceMemory, found: &DeviceMemory) -> Result<Option<String>, MemoryError> {
+    let mut count = 0u64;
+    let mut first = None;
+    for start in recorded.changed_pages(found) {
+        let recorded = recorded.page(start)?;
+        let found = found.page(start)?;
+        if recorded == found {
             continue;
         }
-        for (offset, (left, right)) in
-            (0..).step_by(4).zip(left.as_chunks().0.iter().zip(right.as_chunks().0))
-        {
-            if left != right {
-                let words = [*left, *right].map(u32::from_le_bytes);
-                each(Difference { address: DeviceAddr(start.0 + offset), words });
+        let words = recorded.as_chunks().0.iter().zip(found.as_chunks().0);
+        for (address, (recorded, found)) in (start.0..).step_by(size_of::<u32>()).zip(words) {
+            if recorded != found {
+                count += 1;
+                first.get_or_insert((
+                    DeviceAddr(address),
+                    u32::from_le_bytes(*recorded),
+                    u32::from_le_bytes(*found),
+                ));
             }
         }
     }
-    Ok(())
+    let Some((address, recorded, found)) = first else { return Ok(None) };
+    Ok(Some(format!(
+        "{count} 32-bit words, the first at {address}: recorded {recorded:#010x} ({:?} as a float), \
+         re-executed {found:#010x} ({:?})",
+        f32::from_bits(recorded),
+        f32::from_bits(found),
+    )))
 }
 
 impl DeviceLog {
     /// Whether `later` is `earlier` again, with the same memory before and after, as in a benchmark's loop.
     pub fn repeats(&self, earlier: &LaunchRecord, later: &LaunchRecord) -> bool {
-        let [first, second] =
-            [earlier, later].map(|it| (it.module, &it.launch, &it.end, it.steps, it.snapshots));
-        let between = self.records.get(earlier.record..=later.record);
-        first == second && between.is_some_and(|all| !all.iter().any(|it| history::alters_memory(&it.action)))
+        let is_same = earlier.module == later.module
+            && earlier.launch == later.launch
+            && earlier.end == later.end
+            && earlier.steps == later.steps
+            && earlier.snapshots == later.snapshots;
+        let Some(between) = self.records.get(earlier.record..=later.record) else { return false };
+        is_same && !between.iter().any(|record| history::alters_memory(&record.action))
     }
 
     /// Re-executes a launch of `module` from its snapshot, and compares the result.
@@ -131,25 +137,14 @@ impl DeviceLog {
             }
             _ => return differs("re-execution does not end where the recording did".into()),
         }
-        let (mut count, mut first) = (0u64, None);
-        let compared = differences([&self.memory_after(index)?, &execution.memory()], |difference| {
-            count += 1;
-            first.get_or_insert(difference);
-        });
-        compared.map_err(|error| rewarp_schema::Error::Damaged(error.to_string()))?;
-        let Some(Difference { address, words: [recorded, found] }) = first else {
-            return match record.steps.filter(|&steps| *stop == Stop::Finished && steps != execution.step()) {
-                Some(steps) => {
-                    differs(format!("it takes {} steps, and took {}", execution.step().0, steps.0))
-                }
-                None => Ok(Fidelity::Exact),
-            };
-        };
-        differs(format!(
-            "{count} 32-bit words, the first at {address}: recorded {recorded:#010x} ({:?} as a float), \
-             re-executed {found:#010x} ({:?})",
-            f32::from_bits(recorded),
-            f32::from_bits(found),
-        ))
+        if let Some(detail) = difference(&self.memory_after(index)?, &execution.memory()).map_err(damaged)? {
+            return differs(detail);
+        }
+        match record.steps {
+            Some(steps) if *stop == Stop::Finished && steps != execution.step() => {
+                differs(format!("it takes {} steps, and took {}", execution.step().0, steps.0))
+            }
+            _ => Ok(Fidelity::Exact),
+        }
     }
 }

@@ -1,14 +1,21 @@
-//! Questions to a trace: its launches, its device memory at any time, and how runs compare.
+//! Questions to a trace: its launches, its device memory at any time, how runs compare, and what it reveals.
 
-mod diff;
+pub mod diff;
 mod extract;
 mod fidelity;
 mod history;
 mod log;
 mod modules;
+pub mod pack;
 mod reach;
+pub mod secrets;
+pub mod summary;
+pub mod timeline;
+mod unfinished;
+pub mod verify;
 
-pub use diff::{Divergence, Kind as DivergenceKind, first_divergence};
-pub use fidelity::{Difference, Fidelity, differences};
+pub use extract::extract;
+pub use fidelity::Fidelity;
 pub use log::{DeviceLog, LaunchRecord, LogError, Write, Writer};
 pub use modules::NoCode;
+pub use unfinished::Unfinished;

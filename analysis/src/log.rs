@@ -15,6 +15,10 @@ use rewarp_api::isa::{Launch, Module};
 pub enum LogError {
     #[error(transparent)]
     Trace(#[from] rewarp_schema::Error),
+    #[error(transparent)]
+    Host(#[from] rewarp_host::Error),
+    #[error("{0}")]
+    DamagedModule(String),
     #[error("the trace has no launch {0}; `rewarp info` lists the launches")]
     NoLaunch(LaunchIndex),
     #[error("the trace is damaged: it lacks module {0}; get another copy of it")]
@@ -82,21 +86,18 @@ impl DeviceLog {
 
     /// One log for each process that used a device, in the order in which they began to. `exec` begins another.
     pub fn open_all(trace: &Arc<Trace>) -> Result<Vec<Self>, LogError> {
-        let (mut logs, mut next_launch) = (Vec::<Self>::new(), LaunchIndex(0));
+        let mut logs = Vec::<Self>::new();
+        let mut next_launch = LaunchIndex(0);
         for index in 0..trace.device_record_count() {
             let record = trace.device_record(index)?;
             history::check(&record)?;
-            let restarts =
-                |log: &usize| matches!(record.action, Action::Started(_)) && logs[*log].device().is_some();
-            let log = logs
-                .iter()
-                .rposition(|log| log.pid == Some(record.pid))
-                .filter(|log| !restarts(log))
-                .unwrap_or_else(|| {
-                    logs.push(Self::empty(trace.clone(), Some(record.pid)));
-                    logs.len() - 1
-                });
-            logs[log].add(record, &mut next_launch);
+            let starts = matches!(record.action, Action::Started(_));
+            match logs.iter_mut().rfind(|log| log.pid == Some(record.pid)) {
+                Some(log) if !starts || log.device().is_none() => log.add(record, &mut next_launch),
+                _ => {
+                    logs.push_mut(Self::empty(trace.clone(), Some(record.pid))).add(record, &mut next_launch)
+                }
+            }
         }
         Ok(logs)
     }
@@ -194,6 +195,11 @@ impl DeviceLog {
     pub fn launch(&self, index: LaunchIndex) -> Result<&LaunchRecord, LogError> {
         let found = self.launches.binary_search_by_key(&index, |launch| launch.index);
         found.map(|at| &self.launches[at]).map_err(|_| LogError::NoLaunch(index))
+    }
+
+    /// A launch and its log, among those of [`DeviceLog::open_all`].
+    pub fn find_launch(logs: &[Self], index: LaunchIndex) -> Option<(&Self, &LaunchRecord)> {
+        logs.iter().find_map(|log| Some((log, log.launch(index).ok()?)))
     }
 
     /// Pages load on demand. Where the trace has no snapshot, the memory has no allocations.

@@ -9,6 +9,10 @@ pub(crate) const CHUNK_BYTES: usize = 4096;
 /// The offset of an extent that holds only zeros, and so takes no space.
 pub(crate) const ZEROS: u64 = u64::MAX;
 
+/// A place in a trace's chunk store.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct StoreOffset(pub u64);
+
 /// Bytes in a trace's chunk store. Within one trace, equal blobs hold equal bytes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Blob {
@@ -33,12 +37,21 @@ impl Blob {
         self.extents.is_empty()
     }
 
+    /// Where the byte at `position` is stored. Runs of zeros are stored nowhere.
+    pub fn store_offset(&self, position: u64) -> Option<StoreOffset> {
+        match self.locate(position)? {
+            (ZEROS, _) => None,
+            (offset, _) => Some(StoreOffset(offset)),
+        }
+    }
+
     pub(crate) fn push(&mut self, offset: u64, length: u64) {
         let start = self.len();
         let end = start + length;
         match self.extents.last_mut() {
             Some(last) if last.is_continued_by(offset) => {
-                (last.length, last.end) = (last.length + length, end)
+                last.length += length;
+                last.end = end;
             }
             Some(last) if (last.offset, last.length) == (offset, length) => last.end = end,
             _ => self.extents.push(Extent { offset, length, start, end }),
@@ -68,7 +81,9 @@ impl Blob {
     pub(crate) fn read(from: blob::Reader<'_>) -> Result<Self, Error> {
         let mut blob = Self::default();
         for extent in from.get_extents()? {
-            let (offset, length, start) = (extent.get_offset(), extent.get_length(), blob.len());
+            let offset = extent.get_offset();
+            let length = extent.get_length();
+            let start = blob.len();
             let end = start.saturating_add(length.saturating_mul(extent.get_times()));
             Error::check_limit("the size of a blob", end, limits::BLOB_BYTES)?;
             if end == start || (offset != ZEROS && offset.checked_add(length).is_none()) {

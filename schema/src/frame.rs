@@ -78,10 +78,11 @@ impl Frame {
         let (checked, checksum) = bytes.split_at(Self::CHECKED_BYTES);
         let [stream, items, stored_bytes, raw_bytes] =
             [0, 4, 8, 12].map(|at| u32::from_le_bytes(field(bytes, at)));
-        let stream = Stream::ALL
-            .get(stream as usize)
-            .filter(|_| cfg!(fuzzing) || checksum == Self::checksum(offset, checked));
-        let &stream = stream.ok_or_else(|| Error::damaged(format!("no frame starts at byte {offset}")))?;
+        let is_intact = cfg!(fuzzing) || checksum == Self::checksum(offset, checked);
+        let stream = match Stream::ALL.get(stream as usize) {
+            Some(&stream) if is_intact => stream,
+            _ => return Err(Error::damaged(format!("no frame starts at byte {offset}"))),
+        };
         let size = stored_bytes.max(raw_bytes);
         Error::check_limit("the size of a frame", size.into(), limits::FRAME_BYTES as u64)?;
         if items > raw_bytes || (stream == Stream::Chunks && items != raw_bytes) {

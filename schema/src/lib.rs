@@ -13,13 +13,13 @@ mod reader;
 mod units;
 mod writer;
 
-pub use blob::Blob;
+pub use blob::{Blob, StoreOffset};
 pub use common::{Header, Outcome, StoredFile};
 pub use device::DeviceRecord;
 pub use error::Error;
 pub use frame::FORMAT_VERSION;
 pub use host::HostEvent;
-pub use reader::{Sizes, Trace};
+pub use reader::{Patch, Sizes, Trace};
 pub use units::*;
 pub use writer::TraceWriter;
 

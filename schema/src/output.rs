@@ -58,11 +58,16 @@ impl Output {
         let compressor = zstd::bulk::Compressor::new(level)?;
         let file =
             Mutex::new(Sink { file, offset: frame::PREAMBLE_BYTES as u64, compressor, index: Vec::new() });
-        let (frames, writer, broken) = Default::default();
-        let output = Arc::new(Self { frame_bytes, frames, file, writer, broken });
+        let output = Arc::new(Self {
+            frame_bytes,
+            frames: Mutex::default(),
+            file,
+            writer: OnceLock::new(),
+            broken: OnceLock::new(),
+        });
+        let weak = Arc::downgrade(&output);
         // The thread inherits this mask, so that it never takes a signal meant for the supervisor.
-        let (mask, weak) =
-            (SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?, Arc::downgrade(&output));
+        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
         let spawned = thread::Builder::new().name("trace writer".into()).spawn(move || write_behind(&weak));
         mask.thread_set_mask()?;
         let thread = spawned?.thread().clone();
@@ -101,12 +106,17 @@ impl Output {
         frames.seal(stream);
         let is_behind = frames.sealed.len() > BACKLOG;
         drop(frames);
-        self.writer.get().inspect(|writer| writer.unpark());
+        if let Some(writer) = self.writer.get() {
+            writer.unpark();
+        }
         if is_behind { self.drain() } else { Ok(()) }
     }
 
     fn health(&self) -> Result<(), Error> {
-        self.broken.get().map_or(Ok(()), |cause| Err(Error::Write(io::Error::other(cause.clone()))))
+        match self.broken.get() {
+            Some(cause) => Err(Error::Write(io::Error::other(cause.clone()))),
+            None => Ok(()),
+        }
     }
 
     pub fn flush(&self) -> Result<(), Error> {
@@ -115,8 +125,11 @@ impl Output {
     }
 
     fn drain(&self) -> Result<(), Error> {
-        let (mut file, next) = (lock(&self.file), || lock(&self.frames).sealed.pop_front());
-        while let Some((stream, payload)) = next().filter(|_| self.broken.get().is_none()) {
+        let mut file = lock(&self.file);
+        loop {
+            let next = lock(&self.frames).sealed.pop_front();
+            let Some((stream, payload)) = next else { break };
+            self.health()?;
             if let Err(cause) = file.write(stream, &payload) {
                 self.broken.get_or_init(|| cause.to_string());
             }
@@ -126,7 +139,8 @@ impl Output {
 
     pub fn finish(&self, outcome: &Outcome) -> Result<(), Error> {
         self.flush()?;
-        let (mut sink, mut end) = (lock(&self.file), Payload { bytes: Vec::new(), items: 1 });
+        let mut sink = lock(&self.file);
+        let mut end = Payload { bytes: Vec::new(), items: 1 };
         let trailer = [sink.offset.to_le_bytes(), frame::TRAILER_MAGIC].concat();
         message::encode(&End { outcome: outcome.clone(), index: sink.index.clone() }, &mut end.bytes)?;
         sink.write(Stream::End, &end).and_then(|()| sink.file.write_all(&trailer)).map_err(Error::Write)

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -33,6 +33,7 @@ pub struct TraceWriter {
     secret: [u8; DEFAULT_SECRET_LENGTH],
     chunk_bytes: u64,
     next_event: EventIndex,
+    when_started: Option<Box<dyn FnOnce() -> io::Result<()> + Send>>,
 }
 
 impl TraceWriter {
@@ -58,18 +59,40 @@ impl TraceWriter {
 
     /// Copies all of `trace` into a writer that holds nothing yet, so that its blobs stay valid.
     pub fn copy_from(&mut self, trace: &Trace, mut progress: impl FnMut(u64)) -> Result<(), Error> {
-        for stream in [Stream::Chunks, Stream::Files, Stream::Attachments, Stream::Device, Stream::Host] {
-            trace.frames(stream, |bytes, items| {
-                if stream == Stream::Chunks {
-                    self.chunk_bytes += u64::from(items);
-                }
+        let store = trace.chunk_store();
+        let mut buffer = vec![0; FRAME_TARGET_BYTES];
+        for position in (0..store.len()).step_by(FRAME_TARGET_BYTES) {
+            let length = (store.len() - position).min(FRAME_TARGET_BYTES as u64);
+            let piece = &mut buffer[..length as usize];
+            trace.read_blob_at(&store, position, piece)?;
+            self.output.append(Stream::Chunks, piece, length as u32)?;
+            progress(length);
+        }
+        self.chunk_bytes = store.len();
 
+        let mut copy_frames = |stream| {
+            trace.frames(stream, |bytes, items| {
                 progress(bytes.len() as u64);
                 self.output.append(stream, bytes, items)
-            })?;
+            })
+        };
+        copy_frames(Stream::Files)?;
+        copy_frames(Stream::Attachments)?;
+        copy_frames(Stream::Device)?;
+        if trace.has_patched_events() {
+            for index in 0..trace.event_count() {
+                self.output.message(Stream::Host, &trace.event(EventIndex(index))?)?;
+            }
+        } else {
+            copy_frames(Stream::Host)?;
         }
         self.next_event = EventIndex(trace.event_count());
         Ok(())
+    }
+
+    /// Has `action` run just before the first host event, when the program is known to have started.
+    pub fn when_started(&mut self, action: impl FnOnce() -> io::Result<()> + Send + 'static) {
+        self.when_started = Some(Box::new(action));
     }
 
     fn start(file: File, header: &Header, level: i32, frame_bytes: usize) -> Result<Self, Error> {
@@ -78,7 +101,14 @@ impl TraceWriter {
         output.flush()?;
         let random = RandomState::new();
         let secret = std::array::from_fn(|place| random.hash_one(place) as u8);
-        Ok(Self { output, chunks: HashMap::new(), secret, chunk_bytes: 0, next_event: EventIndex(0) })
+        Ok(Self {
+            output,
+            chunks: HashMap::new(),
+            secret,
+            chunk_bytes: 0,
+            next_event: EventIndex(0),
+            when_started: None,
+        })
     }
 
     /// Puts `bytes` in the chunk store. Chunks that are already there, or all zeros, take no space.
@@ -90,7 +120,8 @@ impl TraceWriter {
 
     /// Like [`TraceWriter::store`], for data of any size.
     pub fn store_reader(&mut self, mut reader: impl Read) -> Result<Blob, Error> {
-        let (mut blob, mut buffer) = (Blob::default(), Vec::with_capacity(FRAME_TARGET_BYTES));
+        let mut blob = Blob::default();
+        let mut buffer = Vec::with_capacity(FRAME_TARGET_BYTES);
         loop {
             buffer.clear();
             let mut piece = reader.by_ref().take(FRAME_TARGET_BYTES as u64);
@@ -148,6 +179,9 @@ impl TraceWriter {
     }
 
     pub fn host_event(&mut self, event: &HostEvent) -> Result<(), Error> {
+        if let Some(action) = self.when_started.take() {
+            action().map_err(Error::Write)?;
+        }
         self.output.message(Stream::Host, event)?;
         self.next_event.0 += 1;
         Ok(())

@@ -1,13 +1,15 @@
 //! The commands that compare, shrink and draw traces, and what becomes of a trace that is cut or damaged.
 
 mod damage;
+mod diff;
+mod files;
+mod secrets;
 mod sharing;
 mod timeline;
 
 use std::path::Path;
 
 use rewarp_testing::{Output, Recording, build, rewarp, run};
-use serde_json::json;
 
 fn stages(args: &[&str]) -> Recording {
     let recording = Recording::of(build("tests/traces/programs/stages.cu", &["-g", "-G"]), args);
@@ -17,25 +19,6 @@ fn stages(args: &[&str]) -> Recording {
 
 fn on(verb: &str, trace: &Path, args: &[&str]) -> Output {
     run(rewarp().arg(verb).arg(trace).args(args))
-}
-
-#[test]
-fn diff_finds_the_first_launch_that_differs() {
-    let base = stages(&["0.5", "3"]);
-    let diff = |args: &[&str], options: &[&str]| {
-        base.run("diff", &[&[stages(args).trace.to_str().unwrap(), "--json"], options].concat())
-    };
-    let found = |output: Output| {
-        let first = &output.expect_status(1).json()["first"];
-        json!([first["launch"], first["kind"], first["elements"][0]["index"], first["elements"][0]["values"]])
-    };
-    assert_eq!(diff(&["0.5", "3"], &[]).success().json()["first"], json!(null));
-    assert_eq!(found(diff(&["0.5001", "3"], &[])), json!([1, "outputs", 5, ["5.5", "5.5001"]]));
-    assert_eq!(found(diff(&["0.5001", "4"], &["--tolerance", "1e-3"])), json!([2, "inputs", 0, ["3", "4"]]));
-
-    let other = Recording::of(build("examples/dot.cu", &["-g", "-G"]), &[]);
-    let report = base.run("diff", &[other.trace.to_str().unwrap()]);
-    assert!(report.expect_status(1).stdout.contains("the other run has dot<<<"), "{report:?}");
 }
 
 #[test]

@@ -1,19 +1,23 @@
 //! Reads any part of a trace, a frame at a time.
 
 mod container;
+mod patch;
 
 use std::io::Write;
 use std::path::Path;
+use std::sync::Arc;
 
 use self::container::Container;
+pub use self::patch::Patch;
 use crate::blob::ZEROS;
 use crate::frame::Stream;
 use crate::{Blob, DeviceRecord, Error, EventIndex, Header, HostEvent, Outcome, StoredFile, limits};
 
 /// An open trace. Every frame is checked against its digest before anything of it is returned.
 pub struct Trace {
-    container: Container,
+    container: Arc<Container>,
     header: Header,
+    patch: Patch,
 }
 
 /// The bytes that each part takes in the file.
@@ -33,16 +37,22 @@ impl Trace {
         if container.items(Stream::Header) == 0 {
             return Err(Error::Empty(path.to_owned()));
         }
-        Ok(Self { header: container.message(Stream::Header, 0)?, container })
+        let header = container.message(Stream::Header, 0)?;
+        Ok(Self { container: Arc::new(container), header, patch: Patch::default() })
+    }
+
+    /// The same file, read with `patch` laid over it.
+    pub fn patched(&self, patch: Patch) -> Self {
+        Self { container: self.container.clone(), header: self.header.clone(), patch }
     }
 
     pub fn header(&self) -> &Header {
-        &self.header
+        self.patch.header.as_ref().unwrap_or(&self.header)
     }
 
     /// `None` if the trace was cut short.
     pub fn outcome(&self) -> Option<&Outcome> {
-        self.container.outcome.as_ref()
+        self.patch.outcome.as_ref().or(self.container.outcome.as_ref())
     }
 
     pub fn event_count(&self) -> u64 {
@@ -50,7 +60,10 @@ impl Trace {
     }
 
     pub fn event(&self, index: EventIndex) -> Result<HostEvent, Error> {
-        self.container.message(Stream::Host, index.0)
+        match self.patch.events.get(&index) {
+            Some(event) => Ok(event.clone()),
+            None => self.container.message(Stream::Host, index.0),
+        }
     }
 
     pub fn device_record_count(&self) -> u64 {
@@ -71,7 +84,32 @@ impl Trace {
         (0..count).map(|i| self.container.message(Stream::Attachments, i)).collect()
     }
 
-    /// Calls `each` with the contents and the item count of every frame of a stream.
+    /// All of the chunk store, as one blob. In a trace that was cut short, nothing may refer to its end.
+    pub fn chunk_store(&self) -> Blob {
+        let mut blob = Blob::default();
+        let length = self.container.items(Stream::Chunks);
+        if length > 0 {
+            blob.push(0, length);
+        }
+        blob
+    }
+
+    /// Calls `each` with the encoded device records and lists of files, for a search through all their fields.
+    pub fn encoded_records(&self, mut each: impl FnMut(&[u8])) -> Result<(), Error> {
+        for stream in [Stream::Files, Stream::Attachments, Stream::Device] {
+            self.frames(stream, |bytes, _| {
+                each(bytes);
+                Ok(())
+            })?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn has_patched_events(&self) -> bool {
+        !self.patch.events.is_empty()
+    }
+
+    /// Calls `each` with the contents and the item count of every frame of a stream, with no patch.
     pub(crate) fn frames(
         &self,
         stream: Stream,
@@ -98,9 +136,11 @@ impl Trace {
             let (offset, available) =
                 blob.locate(position).ok_or_else(|| Error::damaged("a blob is too short"))?;
             let (piece, rest) = into.split_at_mut(available.min(into.len() as u64) as usize);
-            match offset {
-                ZEROS => piece.fill(0),
-                _ => self.container.read_chunks(offset, piece)?,
+            if offset == ZEROS {
+                piece.fill(0);
+            } else {
+                self.container.read_chunks(offset, piece)?;
+                self.patch.apply(offset, piece);
             }
             position += piece.len() as u64;
             into = rest;

@@ -1,17 +1,15 @@
 //! The facts that `rewarp info` prints.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::ffi::OsString;
 use std::sync::Arc;
 
-use anyhow::Result;
-use rewarp_analysis::{DeviceLog, LaunchRecord};
 use rewarp_host::replay;
 use rewarp_schema::device::{Action, LaunchEnd};
 use rewarp_schema::{Dim3, Outcome, Trace};
 use serde::Serialize;
 
-use crate::text::command_line;
+use crate::{DeviceLog, LaunchRecord, LogError};
 
 #[derive(Serialize)]
 pub struct Summary {
@@ -78,30 +76,44 @@ pub struct Launch {
     pub snapshots: bool,
     /// The warp instructions that it took, if it ran on the software device.
     pub steps: Option<u64>,
-    pub end: &'static str,
+    pub end: End,
     pub fault: Option<String>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum End {
+    Finished,
+    Faulted,
+    Interrupted,
+}
+
 impl Summary {
-    pub fn of(path: &Path) -> Result<Self> {
-        let trace = Arc::new(Trace::open(path)?);
-        let logs = DeviceLog::open_all(&trace)?;
-        let (header, sizes) = (trace.header(), trace.sizes());
+    /// Every command line goes through `censor`.
+    pub fn of(trace: &Arc<Trace>, censor: &dyn Fn(&[OsString]) -> Vec<OsString>) -> Result<Self, LogError> {
+        let logs = DeviceLog::open_all(trace)?;
+        let header = trace.header();
+        let sizes = trace.sizes();
+        let command = censor(&header.command);
         let mut launches: Vec<_> = logs.iter().flat_map(DeviceLog::launches).map(Launch::of).collect();
         launches.sort_by_key(|launch| launch.index);
-        let processes = replay::processes(&trace)?;
-        let mut cpu_features: Vec<_> = processes.iter().flat_map(|it| it.new_features.clone()).collect();
+        let mut processes = replay::processes(trace)?;
+        for process in &mut processes {
+            process.command = censor(&process.command);
+        }
+        let mut cpu_features: Vec<_> =
+            processes.iter().flat_map(|process| process.new_features.clone()).collect();
         cpu_features.sort();
+        let outcome = match trace.outcome() {
+            Some(outcome) => describe(outcome),
+            None => "incomplete: the trace was cut short, and replays up to there".into(),
+        };
         Ok(Self {
-            cpu_features,
             complete: trace.outcome().is_some(),
-            command: header.command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
-            command_line: command_line(&header.command),
+            command: command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
+            command_line: command_line(&command),
             directory: header.directory.display().to_string(),
-            outcome: trace
-                .outcome()
-                .map_or("incomplete: the trace was cut short, and replays up to there".into(), describe),
-            processes: processes.into_iter().map(Process::of).collect(),
+            outcome,
             recorder: header.recorder.clone(),
             started: header.started,
             events: trace.event_count(),
@@ -112,11 +124,27 @@ impl Summary {
                 device_records: sizes.device_records,
                 data: sizes.chunks,
             },
+            processes: processes.into_iter().map(Process::of).collect(),
+            cpu_features,
             devices: logs.iter().filter_map(Device::of).collect(),
             errors: failed_calls(&logs),
             launches,
         })
     }
+}
+
+/// A command line as it could be typed in a shell.
+fn command_line(words: &[OsString]) -> String {
+    let is_plain = |character: char| character.is_alphanumeric() || "%+,-./:=@_".contains(character);
+    let quote = |word: &OsString| {
+        let word = word.to_string_lossy();
+        if !word.is_empty() && word.chars().all(is_plain) {
+            word.into_owned()
+        } else {
+            format!("'{}'", word.replace('\'', r"'\''"))
+        }
+    };
+    words.iter().map(quote).collect::<Vec<_>>().join(" ")
 }
 
 fn describe(outcome: &Outcome) -> String {
@@ -128,13 +156,13 @@ fn describe(outcome: &Outcome) -> String {
 }
 
 impl Process {
-    fn of(it: replay::Process) -> Self {
+    fn of(process: replay::Process) -> Self {
         Self {
-            pid: it.pid.0,
-            parent: it.parent.map(|pid| pid.0),
-            command: command_line(&it.command),
-            outcome: it.outcome.as_ref().map(describe),
-            used_runtime: it.used_runtime,
+            pid: process.pid.0,
+            parent: process.parent.map(|pid| pid.0),
+            command: command_line(&process.command),
+            outcome: process.outcome.as_ref().map(describe),
+            used_runtime: process.used_runtime,
         }
     }
 }
@@ -160,9 +188,9 @@ impl Launch {
     fn of(record: &LaunchRecord) -> Self {
         let size = |Dim3 { x, y, z }| [x, y, z];
         let (end, fault) = match &record.end {
-            LaunchEnd::Finished => ("finished", None),
-            LaunchEnd::Faulted { message } => ("faulted", Some(message.clone())),
-            LaunchEnd::Interrupted => ("interrupted", None),
+            LaunchEnd::Finished => (End::Finished, None),
+            LaunchEnd::Faulted { message } => (End::Faulted, Some(message.clone())),
+            LaunchEnd::Interrupted => (End::Interrupted, None),
         };
         Self {
             index: record.index.0,
@@ -172,7 +200,7 @@ impl Launch {
             block: size(record.launch.block),
             shared_bytes: record.launch.dynamic_shared_bytes,
             snapshots: record.snapshots,
-            steps: record.steps.map(|it| it.0),
+            steps: record.steps.map(|steps| steps.0),
             end,
             fault,
         }

@@ -1,0 +1,157 @@
+//! Pairs the buffers of a launch in one run with those in the other, whose addresses may differ.
+
+use std::collections::BTreeMap;
+
+use rewarp_api::{Allocation, DeviceMemory, PAGE_SIZE};
+use rewarp_schema::DeviceAddr;
+
+use crate::reach::{damaged, pages_of, pointee, pointers};
+use crate::{DeviceLog, LaunchRecord, LogError};
+
+/// A launch in one of the two runs.
+pub(super) struct Side<'a> {
+    pub log: &'a DeviceLog,
+    pub launch: &'a LaunchRecord,
+    pub before: DeviceMemory,
+    pub after: DeviceMemory,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct BufferPair {
+    pub left: Allocation,
+    pub right: Allocation,
+    /// If not, only a module's variable leads to it, and that belongs to all of the module's kernels.
+    pub from_arguments: bool,
+}
+
+/// The pairs, by where their left buffers start.
+pub(super) struct Buffers<'a> {
+    left: &'a Side<'a>,
+    right: &'a Side<'a>,
+    /// The pages that hold anything in the left run.
+    written: Vec<DeviceAddr>,
+    pairs: BTreeMap<DeviceAddr, BufferPair>,
+}
+
+impl<'a> Buffers<'a> {
+    /// Two buffers are a pair if the same argument, variable or stored pointer leads to them.
+    pub fn pair(left: &'a Side<'a>, right: &'a Side<'a>) -> Result<Self, LogError> {
+        let written = left.before.changed_pages(&DeviceMemory::default());
+        let mut buffers = Self { left, right, written, pairs: BTreeMap::new() };
+        let arguments = pointers(&left.launch.launch.arguments).zip(pointers(&right.launch.launch.arguments));
+        buffers.follow(arguments.collect(), true)?;
+        buffers.follow(variables(left, right)?, false)?;
+
+        // A kernel may compute a pointer that it was never given, and what it wrote there shows that.
+        let changed = [left, right].into_iter().flat_map(|side| side.after.changed_pages(&side.before));
+        let last_bytes = changed.map(|page| DeviceAddr(page.0 + PAGE_SIZE as u64 - 1));
+        let starts = last_bytes.filter_map(|last| Some(left.before.allocation_below(last)?.start));
+        let unpaired = starts.filter(|start| buffers.is_unpaired_twin(*start));
+        buffers.follow(unpaired.map(|start| (start, start)).collect(), false)?;
+        Ok(buffers)
+    }
+
+    /// Whether both runs have a buffer of one size at `start`, and neither has a partner.
+    fn is_unpaired_twin(&self, start: DeviceAddr) -> bool {
+        !self.pairs.contains_key(&start)
+            && self.left.before.allocation_at(start) == self.right.before.allocation_at(start)
+            && self.iter().all(|pair| pair.right.start != start)
+    }
+
+    fn follow(
+        &mut self,
+        mut pending: Vec<(DeviceAddr, DeviceAddr)>,
+        from_arguments: bool,
+    ) -> Result<(), LogError> {
+        pending.reverse();
+        while let Some((left, right)) = pending.pop() {
+            let Some(left) = pointee(&self.left.before, left) else { continue };
+            let Some(right) = pointee(&self.right.before, right) else { continue };
+            if self.pairs.contains_key(&left.start) {
+                continue;
+            }
+            let pair = BufferPair { left, right, from_arguments };
+            self.pairs.insert(left.start, pair);
+            pending.extend(self.stored_pointers(pair)?.into_values());
+        }
+        Ok(())
+    }
+
+    /// For each unpaired buffer that the left one points into: such a pointer, and the right one's at that offset.
+    fn stored_pointers(
+        &self,
+        pair: BufferPair,
+    ) -> Result<BTreeMap<DeviceAddr, (DeviceAddr, DeviceAddr)>, LogError> {
+        let mut found = BTreeMap::new();
+        for &page in pages_of(&self.written, &pair.left) {
+            let words = pointers(self.left.before.page(page).map_err(damaged)?);
+            for (address, pointer) in (page.0..).step_by(size_of::<u64>()).zip(words) {
+                let Some(target) = pointee(&self.left.before, pointer) else { continue };
+                if self.pairs.contains_key(&target.start) || !pair.left.range().contains(&address) {
+                    continue;
+                }
+                let offset = address - pair.left.start.0;
+                if let Some(other) = word_at(&self.right.before, pair.right, offset) {
+                    found.entry(target.start).or_insert((pointer, other));
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &BufferPair> {
+        self.pairs.values()
+    }
+
+    /// Whether the words that hold `offset` point to the same place in paired buffers.
+    pub fn hold_same_pointer(&self, memories: [&DeviceMemory; 2], pair: &BufferPair, offset: u64) -> bool {
+        let offset = offset - offset % size_of::<u64>() as u64;
+        let left = word_at(memories[0], pair.left, offset);
+        let right = word_at(memories[1], pair.right, offset);
+        left.zip(right).is_some_and(|(left, right)| self.are_same_pointer(left, right))
+    }
+
+    fn are_same_pointer(&self, left: DeviceAddr, right: DeviceAddr) -> bool {
+        let Some(target) = pointee(&self.left.before, left) else { return false };
+        let Some(pair) = self.pairs.get(&target.start) else { return false };
+        right.0.checked_sub(pair.right.start.0) == Some(left.0 - pair.left.start.0)
+    }
+
+    pub fn arguments_differ(&self) -> bool {
+        let left = &self.left.launch.launch.arguments;
+        let right = &self.right.launch.launch.arguments;
+        let differ = |(left, right): (&[u8], &[u8])| {
+            let mut as_pointers = pointers(left).zip(pointers(right));
+            left != right && !as_pointers.any(|(left, right)| self.are_same_pointer(left, right))
+        };
+        left.len() != right.len()
+            || left.chunks(size_of::<u64>()).zip(right.chunks(size_of::<u64>())).any(differ)
+    }
+}
+
+fn word_at(memory: &DeviceMemory, buffer: Allocation, offset: u64) -> Option<DeviceAddr> {
+    let address = DeviceAddr(buffer.start.0 + offset);
+    let mut bytes = [0; size_of::<u64>()];
+    if !buffer.holds(address, bytes.len() as u64) {
+        return None;
+    }
+    memory.read(address, &mut bytes).ok()?;
+    Some(DeviceAddr(u64::from_le_bytes(bytes)))
+}
+
+/// Pairs variables by name. The name of a private one may come from its file's, so the rest are paired in order.
+fn variables(left: &Side<'_>, right: &Side<'_>) -> Result<Vec<(DeviceAddr, DeviceAddr)>, LogError> {
+    let mut others: Vec<_> = right.log.module(right.launch.module)?.variables.iter().collect();
+    let mut pairs = Vec::new();
+    let mut unnamed = Vec::new();
+    for (name, address) in &left.log.module(left.launch.module)?.variables {
+        match others.iter().position(|(other, _)| other == name) {
+            Some(place) => pairs.push((*address, others.remove(place).1)),
+            None => unnamed.push(*address),
+        }
+    }
+    if unnamed.len() == others.len() {
+        pairs.extend(unnamed.into_iter().zip(others.iter().map(|(_, address)| *address)));
+    }
+    Ok(pairs)
+}

@@ -1,0 +1,33 @@
+//! Follows which pages of two memories differ, as both change.
+
+use std::collections::BTreeSet;
+
+use rewarp_api::DeviceMemory;
+use rewarp_schema::DeviceAddr;
+
+use crate::LogError;
+use crate::reach::damaged;
+
+#[derive(Default)]
+pub(super) struct UnequalPages {
+    memories: [DeviceMemory; 2],
+    pages: BTreeSet<DeviceAddr>,
+}
+
+impl UnequalPages {
+    /// The pages on which `memories` differ, in order. It compares only those that changed since the last call.
+    pub fn advance(&mut self, memories: [DeviceMemory; 2]) -> Result<Vec<DeviceAddr>, LogError> {
+        let [left, right] = &memories;
+        let mut changed = left.changed_pages(&self.memories[0]);
+        changed.extend(right.changed_pages(&self.memories[1]));
+        for page in changed {
+            if left.page(page).map_err(damaged)? == right.page(page).map_err(damaged)? {
+                self.pages.remove(&page);
+            } else {
+                self.pages.insert(page);
+            }
+        }
+        self.memories = memories;
+        Ok(self.pages.iter().copied().collect())
+    }
+}

@@ -1,0 +1,93 @@
+//! Makes a trace ready for another machine: with its sources and separate debug info, and compressed hard.
+
+pub(crate) mod sources;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use rewarp_schema::{StoredFile, Trace, TraceWriter};
+use rewarp_symbols::{debug_file, is_toolkit_file, read_regular};
+
+use crate::{DeviceLog, LogError};
+
+const SOURCE_LIMIT: u64 = 64 << 20;
+
+/// The files of this machine that a trace refers to.
+#[derive(Default)]
+pub struct Additions {
+    /// By the paths under which the debugger will look for them.
+    pub files: BTreeMap<PathBuf, Vec<u8>>,
+    /// The sources that are newer than the recording.
+    pub changed: Vec<PathBuf>,
+    pub unreadable: Vec<(PathBuf, io::Error)>,
+}
+
+/// Finds what the trace lacks. The files of the system and of toolkits count only `with_system`.
+pub fn gather(trace: &Arc<Trace>, with_system: bool) -> Result<Additions, LogError> {
+    let present: BTreeSet<PathBuf> = trace.attachments()?.into_iter().map(|file| file.path).collect();
+    let is_wanted = |path: &PathBuf| (with_system || !is_toolkit_file(path)) && !present.contains(path);
+    let mut additions = Additions::default();
+    let mut sources = BTreeSet::new();
+    for file in trace.files()?.into_iter().filter(|file| is_wanted(&file.path)) {
+        let elf = trace.read_blob(&file.contents)?;
+        match debug_file(&file.path, &elf, read_regular) {
+            Some((path, debug_info)) if !present.contains(&path) => {
+                sources.extend(sources::of_elf(&debug_info));
+                additions.files.insert(path, debug_info);
+            }
+            _ => sources.extend(sources::of_elf(&elf)),
+        }
+    }
+    for log in DeviceLog::open_all(trace)? {
+        for module in log.modules() {
+            sources.extend(sources::of_module(&log, module.id));
+        }
+    }
+    for path in sources.into_iter().filter(is_wanted) {
+        additions.add_source(trace, path);
+    }
+    Ok(additions)
+}
+
+impl Additions {
+    fn add_source(&mut self, trace: &Trace, path: PathBuf) {
+        let source = trace.header().directory.join(&path);
+        let metadata = match source.metadata() {
+            Ok(metadata) if metadata.is_file() && metadata.len() <= SOURCE_LIMIT => metadata,
+            _ => return tracing::info!("{source:?} is left out: it is missing, or too large for a source"),
+        };
+        let started = trace.header().started;
+        if started > 0 && metadata.mtime() > started as i64 {
+            self.changed.push(source.clone());
+        }
+        match fs::read(&source) {
+            Ok(bytes) => {
+                self.files.insert(path, bytes);
+            }
+            Err(error) => self.unreadable.push((source, error)),
+        }
+    }
+}
+
+/// `progress` is told of each run of [`Trace::raw_bytes`] that is done.
+pub fn write(
+    trace: &Trace,
+    additions: Additions,
+    file: File,
+    progress: impl FnMut(u64),
+) -> Result<(), rewarp_schema::Error> {
+    let mut writer = TraceWriter::dense(file, trace.header(), trace.raw_bytes())?;
+    writer.copy_from(trace, progress)?;
+    for (path, bytes) in additions.files {
+        let contents = writer.store(&bytes)?;
+        writer.attachment(&StoredFile { path, contents })?;
+    }
+    match trace.outcome() {
+        Some(outcome) => writer.finish(outcome),
+        None => writer.flush(),
+    }
+}

@@ -1,0 +1,194 @@
+//! Finds every byte of a trace that belongs to a secret.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::os::unix::ffi::OsStrExt;
+
+use rewarp_schema::device::Action;
+use rewarp_schema::host::{Cause, Effect};
+use rewarp_schema::{Blob, Error, EventIndex, HostEvent, StoreOffset, Tid, Trace};
+
+use super::search::{BLOCK_BYTES, Searcher};
+use super::secret::Secret;
+
+/// The syscalls by which a program may get a value in several pieces.
+const READS: [i64; 5] =
+    [libc::SYS_read, libc::SYS_readv, libc::SYS_pread64, libc::SYS_recvfrom, libc::SYS_recvmsg];
+
+/// Where a trace holds a byte.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Place {
+    Stored(StoreOffset),
+    /// In the bytes that [`inline_bytes`] gives.
+    Inline {
+        event: EventIndex,
+        effect: usize,
+        offset: usize,
+    },
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Occurrences {
+    pub places: BTreeSet<Place>,
+    /// It is also in the program's output, in a path or on the device, where replay could not show a change.
+    pub is_used: bool,
+}
+
+/// The bytes that an effect holds itself.
+pub(super) fn inline_bytes(effect: &mut Effect) -> &mut [u8] {
+    match effect {
+        Effect::Write { bytes, .. } | Effect::Vectors(bytes) | Effect::Name(bytes) => bytes,
+        Effect::Exec(image) => &mut image.arguments,
+        Effect::Register { value, .. } => zerocopy::IntoBytes::as_mut_bytes(value),
+        _ => &mut [],
+    }
+}
+
+/// The end of what a thread has read so far.
+#[derive(Default)]
+struct Input {
+    bytes: Vec<u8>,
+    places: Vec<Option<Place>>,
+}
+
+struct Locator<'a> {
+    trace: &'a Trace,
+    whole: &'a Searcher,
+    pieces: &'a Searcher,
+    /// For each secret.
+    found: Vec<Occurrences>,
+    inputs: HashMap<Tid, Input>,
+}
+
+/// The occurrences of each of `secrets`, but for those in the header and the outcome.
+pub(super) fn locate(trace: &Trace, secrets: &[Secret]) -> Result<Vec<Occurrences>, Error> {
+    let mut locator = Locator {
+        trace,
+        whole: &Searcher::new(secrets),
+        pieces: &Searcher::for_registers(secrets),
+        found: vec![Occurrences::default(); secrets.len()],
+        inputs: HashMap::new(),
+    };
+    // The store holds chunks that no record names, and a blob may join chunks that lie apart in the store.
+    locator.search_blob(&trace.chunk_store(), locator.whole)?;
+    let files = trace.files()?.into_iter().chain(trace.attachments()?);
+    for contents in files.map(|file| file.contents).collect::<HashSet<_>>() {
+        locator.search_blob(&contents, locator.whole)?;
+    }
+    for index in 0..trace.event_count() {
+        locator.search_event(EventIndex(index), trace.event(EventIndex(index))?)?;
+    }
+    locator.search_device()?;
+    Ok(locator.found)
+}
+
+impl Locator<'_> {
+    /// Returns the secrets that the blob holds.
+    fn search_blob(&mut self, blob: &Blob, searcher: &Searcher) -> Result<BTreeSet<usize>, Error> {
+        let mut present = BTreeSet::new();
+        let mut block = Vec::new();
+        for start in (0..blob.len()).step_by(BLOCK_BYTES) {
+            let length = (blob.len() - start).min((BLOCK_BYTES + searcher.overlap()) as u64);
+            block.resize(length as usize, 0);
+            self.trace.read_blob_at(blob, start, &mut block)?;
+            for hit in searcher.hits(&block) {
+                let offsets = hit.bytes.filter_map(|offset| blob.store_offset(start + offset as u64));
+                self.found[hit.secret].places.extend(offsets.map(Place::Stored));
+                present.insert(hit.secret);
+            }
+        }
+        Ok(present)
+    }
+
+    fn mark_used_in(&mut self, bytes: &[u8]) {
+        for hit in self.whole.hits(bytes) {
+            self.found[hit.secret].is_used = true;
+        }
+    }
+
+    fn mark_used_in_blob(&mut self, blob: &Blob) -> Result<(), Error> {
+        for secret in self.search_blob(blob, self.whole)? {
+            self.found[secret].is_used = true;
+        }
+        Ok(())
+    }
+
+    fn search_event(&mut self, index: EventIndex, mut event: HostEvent) -> Result<(), Error> {
+        let is_read = matches!(event.cause, Cause::Syscall(number) if READS.contains(&number.into()));
+        // A signal's frame is a copy of the registers.
+        let writes_frame = matches!(event.cause, Cause::Signal { .. });
+        for (number, effect) in event.effects.iter_mut().enumerate() {
+            let holds_registers =
+                writes_frame || matches!(effect, Effect::Register { .. } | Effect::Vectors(_));
+            let searcher = if holds_registers { self.pieces } else { self.whole };
+            let inline = |offset| Place::Inline { event: index, effect: number, offset };
+            for hit in searcher.hits(inline_bytes(effect)) {
+                self.found[hit.secret].places.extend(hit.bytes.map(inline));
+            }
+            match &*effect {
+                Effect::Write { bytes, .. } if is_read => {
+                    self.search_input(event.tid, bytes, |offset| Some(inline(offset)));
+                }
+                Effect::WriteStored { bytes: blob, .. } => {
+                    self.search_blob(blob, searcher)?;
+                    if is_read {
+                        self.search_stored_input(event.tid, blob)?;
+                    }
+                }
+                Effect::OutputStored { bytes: blob, .. } => self.mark_used_in_blob(blob)?,
+                Effect::Map(mapping) => self.mark_used_in(mapping.path.as_os_str().as_bytes()),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Finds a value that began in what the thread read earlier, as when a shell reads a line byte by byte.
+    fn search_input(&mut self, tid: Tid, bytes: &[u8], place: impl Fn(usize) -> Option<Place>) {
+        let input = self.inputs.entry(tid).or_default();
+        let overlap = self.whole.overlap();
+        let head = bytes.len().min(overlap);
+        input.bytes.extend(&bytes[..head]);
+        input.places.extend((0..head).map(&place));
+        for hit in self.whole.hits(&input.bytes) {
+            self.found[hit.secret].places.extend(input.places[hit.bytes].iter().flatten());
+        }
+
+        let tail = head.max(bytes.len().saturating_sub(overlap));
+        input.bytes.extend(&bytes[tail..]);
+        input.places.extend((tail..bytes.len()).map(&place));
+        let excess = input.bytes.len().saturating_sub(overlap);
+        input.bytes.drain(..excess);
+        input.places.drain(..excess);
+    }
+
+    fn search_stored_input(&mut self, tid: Tid, blob: &Blob) -> Result<(), Error> {
+        for start in (0..blob.len()).step_by(BLOCK_BYTES) {
+            let mut block = vec![0; (blob.len() - start).min(BLOCK_BYTES as u64) as usize];
+            self.trace.read_blob_at(blob, start, &mut block)?;
+            self.search_input(tid, &block, |offset| {
+                blob.store_offset(start + offset as u64).map(Place::Stored)
+            });
+        }
+        Ok(())
+    }
+
+    fn search_device(&mut self) -> Result<(), Error> {
+        let trace = self.trace;
+        trace.encoded_records(|bytes| self.mark_used_in(bytes))?;
+        for index in 0..trace.device_record_count() {
+            let changes = match trace.device_record(index)?.action {
+                Action::Loaded(module) => {
+                    self.mark_used_in_blob(&module.code)?;
+                    continue;
+                }
+                Action::Written(changes) => changes,
+                Action::Ran(operation) => operation.changes,
+                _ => continue,
+            };
+            for pages in changes {
+                self.mark_used_in_blob(&pages.contents)?;
+            }
+        }
+        Ok(())
+    }
+}

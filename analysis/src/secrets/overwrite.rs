@@ -1,0 +1,135 @@
+//! Overwrites secrets, and proves by replay that the run is the same without them.
+
+use std::collections::btree_map::Entry;
+use std::sync::Arc;
+
+use rewarp_host::replay::{Machine, Options};
+use rewarp_schema::{Header, Outcome, Patch, Trace};
+
+use super::locate::{Occurrences, Place, inline_bytes, locate};
+use super::search::Searcher;
+use super::secret::{Cover, Secret};
+
+pub enum Overwritten {
+    /// The trace without the secrets. It replays as the original does.
+    Done { trace: Arc<Trace>, cover: Cover },
+    /// The run depends on these.
+    Needed(Vec<Secret>),
+    /// The original does not replay here, for this reason.
+    Unproven(rewarp_host::Error),
+}
+
+/// A digest of a replay's output. Replay itself checks the registers at every event.
+type Behaviour = blake3::Hash;
+
+struct Attempts<'a> {
+    trace: &'a Trace,
+    secrets: &'a [Secret],
+    occurrences: Vec<Occurrences>,
+    original: Behaviour,
+}
+
+pub fn overwrite(trace: &Arc<Trace>, secrets: &[Secret]) -> Result<Overwritten, rewarp_host::Error> {
+    if secrets.is_empty() {
+        return Ok(Overwritten::Done { trace: trace.clone(), cover: Cover::WHOLE });
+    }
+    let occurrences = locate(trace, secrets)?;
+    let original = match replay(trace) {
+        Ok(behaviour) => behaviour,
+        Err(error) => return Ok(Overwritten::Unproven(error)),
+    };
+    let attempts = Attempts { trace, secrets, occurrences, original };
+    let all: Vec<usize> = (0..secrets.len()).collect();
+    for cover in Cover::all() {
+        if let Some(trace) = attempts.without(&all, cover)? {
+            return Ok(Overwritten::Done { trace, cover });
+        }
+    }
+    let needed = attempts.needed_among(&all)?;
+    Ok(Overwritten::Needed(needed.into_iter().map(|index| secrets[index].clone()).collect()))
+}
+
+fn replay(trace: &Arc<Trace>) -> Result<Behaviour, rewarp_host::Error> {
+    let mut output = blake3::Hasher::new();
+    if trace.event_count() > 0 {
+        let machine = Machine::start(trace.clone(), Options::default())?;
+        machine.finish(&mut |_, bytes| {
+            output.update(bytes);
+        })?;
+    }
+    Ok(output.finalize())
+}
+
+impl Attempts<'_> {
+    /// The trace without the chosen secrets, if it replays as the original does.
+    fn without(&self, chosen: &[usize], cover: Cover) -> Result<Option<Arc<Trace>>, rewarp_host::Error> {
+        if chosen.iter().any(|&index| self.occurrences[index].is_used) {
+            return Ok(None);
+        }
+        let patched = Arc::new(self.trace.patched(self.patch(chosen, cover)?));
+        match replay(&patched) {
+            Ok(behaviour) if behaviour == self.original => Ok(Some(patched)),
+            Ok(_) => Ok(None),
+            Err(error) => {
+                tracing::info!("without {} secrets, {error}", chosen.len());
+                Ok(None)
+            }
+        }
+    }
+
+    /// Narrows down a group that cannot be overwritten, by halves.
+    fn needed_among(&self, group: &[usize]) -> Result<Vec<usize>, rewarp_host::Error> {
+        let mut needed = Vec::new();
+        if group.len() > 1 {
+            let (first, second) = group.split_at(group.len() / 2);
+            for half in [first, second] {
+                if self.without(half, Cover::ALL_BUT_PUNCTUATION)?.is_none() {
+                    needed.extend(self.needed_among(half)?);
+                }
+            }
+        }
+        if needed.is_empty() {
+            needed.extend(group);
+        }
+        Ok(needed)
+    }
+
+    fn patch(&self, chosen: &[usize], cover: Cover) -> Result<Patch, rewarp_schema::Error> {
+        let secrets: Vec<Secret> = chosen.iter().map(|&index| self.secrets[index].clone()).collect();
+        let searcher = Searcher::covering(&secrets, cover);
+        let header = self.trace.header();
+        let command = searcher.overwrite_command(&header.command);
+        let mut patch = Patch { header: Some(Header { command, ..header.clone() }), ..Patch::default() };
+        if let Some(Outcome::Failed(reason)) = self.trace.outcome() {
+            let mut reason = reason.clone().into_bytes();
+            searcher.overwrite(&mut reason);
+            patch.outcome = Some(Outcome::Failed(String::from_utf8_lossy(&reason).into_owned()));
+        }
+        for &index in chosen {
+            let cover = self.secrets[index].cover(cover);
+            for &place in &self.occurrences[index].places {
+                let byte = self.byte_at(&mut patch, place)?;
+                *byte = cover.byte(*byte);
+            }
+        }
+        Ok(patch)
+    }
+
+    /// Brings the byte at `place` into `patch`, unless it is there.
+    fn byte_at<'a>(&self, patch: &'a mut Patch, place: Place) -> Result<&'a mut u8, rewarp_schema::Error> {
+        match place {
+            Place::Stored(offset) => {
+                let mut original = [0];
+                self.trace.read_blob_at(&self.trace.chunk_store(), offset.0, &mut original)?;
+                Ok(patch.stored.entry(offset).or_insert(original[0]))
+            }
+            Place::Inline { event, effect, offset } => {
+                let event = match patch.events.entry(event) {
+                    Entry::Occupied(known) => known.into_mut(),
+                    Entry::Vacant(vacant) => vacant.insert(self.trace.event(event)?),
+                };
+                Ok(&mut inline_bytes(&mut event.effects[effect])[offset])
+            }
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! What `pack`, `core` and `info --markdown` do about secrets.
+
+use std::fs;
+use std::path::Path;
+
+use rewarp_testing::{Recording, build, tool};
+
+use crate::on;
+
+const TOKEN: &str = "Zq7rT2mK9xW4bN6vC1sD8fG3hJ5";
+
+fn holds(bytes: &[u8], text: &str) -> bool {
+    bytes.windows(text.len()).any(|window| window == text.as_bytes())
+}
+
+/// All frames of a trace, decompressed as docs/trace-format.md says.
+fn contents(trace: &Path) -> Vec<u8> {
+    let file = fs::read(trace).unwrap();
+    let mut rest = &file[12..file.len() - 16];
+    let mut contents = Vec::new();
+    while !rest.is_empty() {
+        let stored = u32::from_le_bytes(rest[8..12].try_into().unwrap()) as usize;
+        contents.extend(zstd::decode_all(&rest[40..40 + stored]).unwrap());
+        rest = &rest[40 + stored..];
+    }
+    contents
+}
+
+fn shell(script: &str, args: &[&str]) -> Recording {
+    let recording = Recording::with(|record| {
+        record.env_clear().env("PATH", "/usr/bin:/bin").env("GH_PAT", TOKEN).env("DB_PASSWORD", "letmein");
+        record.arg("--").arg(tool("sh")).args(["-c", script, "sh"]).args(args)
+    });
+    recording.output.success();
+    recording
+}
+
+#[test]
+fn pack_overwrites_secrets_in_every_process() {
+    let shaped = format!("hf_{}", "aB3".repeat(11));
+    let arguments = ["--password=hunter2", "--api-key", "k3y-0123456789", &shaped];
+    let recording = shell("cat /proc/self/environ >/dev/null; env true \"$@\"; echo done", &arguments);
+    let values = [TOKEN, "letmein", "hunter2", "k3y-0123456789", &shaped];
+    let original = contents(&recording.trace);
+    assert!(values.iter().all(|value| holds(&original, value)));
+
+    let report = recording.run("pack", &["-o", "packed.rwt"]);
+    for name in ["GH_PAT", "DB_PASSWORD", "--password", "--api-key", "Hugging Face"] {
+        assert!(report.success().stdout.contains(name), "{report:?}");
+    }
+    let packed = recording.folder().join("packed.rwt");
+    let clean = contents(&packed);
+    let markdown = recording.run("info", &["--markdown"]).success().stdout.clone();
+    for value in values {
+        assert!(
+            !holds(&clean, value) && !report.stdout.contains(value) && !markdown.contains(value),
+            "{value}"
+        );
+    }
+    assert_eq!(on("replay", &packed, &["--run"]).success().stdout, "done\n");
+}
+
+#[test]
+fn pack_overwrites_a_secret_that_was_read_byte_by_byte() {
+    let recording = shell("echo $GH_PAT | { read line; echo ${#line}; }", &[]);
+    recording.run("pack", &["-o", "packed.rwt"]).success();
+    let packed = rewarp_schema::Trace::open(&recording.folder().join("packed.rwt")).unwrap();
+    let mut single_bytes = Vec::new();
+    for index in 0..packed.event_count() {
+        for effect in packed.event(rewarp_schema::EventIndex(index)).unwrap().effects {
+            match effect {
+                rewarp_schema::host::Effect::Write { bytes, .. } if bytes.len() == 1 => {
+                    single_bytes.extend(bytes)
+                }
+                _ => {}
+            }
+        }
+    }
+    assert_eq!(String::from_utf8_lossy(&single_bytes).trim(), "x".repeat(TOKEN.len()));
+}
+
+#[test]
+fn pack_writes_nothing_where_the_run_depends_on_a_secret() {
+    for script in ["echo $GH_PAT", "case $GH_PAT in Z*) echo yes;; esac"] {
+        let recording = shell(script, &[]);
+        let refusal = recording.run("pack", &["-o", "packed.rwt"]);
+        refusal.expect_status(2).expect_stderr("`--unset GH_PAT`").expect_stderr("--keep-secrets");
+        assert_eq!(fs::read_dir(recording.folder()).unwrap().count(), 1);
+
+        let report = recording.run("pack", &["-o", "packed.rwt", "--keep-secrets"]);
+        assert!(report.success().stdout.contains("GH_PAT"), "{report:?}");
+        let replay = on("replay", &recording.folder().join("packed.rwt"), &["--run"]);
+        assert_eq!(replay.success().stdout, recording.output.stdout);
+    }
+}
+
+#[test]
+fn a_core_names_the_secrets_that_it_holds() {
+    let dot = build("examples/dot.cu", &["-g", "-G"]);
+    let recording = Recording::with(|record| record.env_clear().env("GH_PAT", TOKEN).arg(&dot));
+    recording.run("core", &["--at", "L0", "-o", "core"]).success().expect_stderr("GH_PAT");
+
+    recording.run("pack", &["-o", "trace.rwt", "--force"]).success();
+    assert_eq!(recording.run("core", &["--at", "L0", "-o", "core", "--force"]).success().stderr, "");
+    assert!(!holds(&fs::read(recording.folder().join("core")).unwrap(), TOKEN));
+}
+
+#[test]
+fn unset_takes_a_list() {
+    let recording = Recording::with(|record| {
+        record.env_clear().envs([("A", "1"), ("B", "2"), ("C", "3"), ("D", "4")]);
+        record.args(["--unset", "A,B", "--unset", "C", "--"]).arg(tool("sh")).args(["-c", "echo $A$B$C$D"])
+    });
+    assert_eq!(recording.output.success().stdout, "4\n");
+}
