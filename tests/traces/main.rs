@@ -3,6 +3,7 @@
 mod damage;
 mod diff;
 mod files;
+mod samples;
 mod secrets;
 mod sharing;
 mod timeline;

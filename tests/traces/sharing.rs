@@ -1,10 +1,10 @@
-//! `pack` and `extract`, and the sample traces.
+//! `pack` and `extract`.
 
 use std::fs;
 use std::process::Command;
 
 use rewarp_schema::Trace;
-use rewarp_testing::{Recording, build, repository, run, tool};
+use rewarp_testing::{Recording, build, run, tool};
 use serde_json::json;
 
 use crate::{on, stages};
@@ -76,18 +76,4 @@ fn an_extracted_launch_stands_alone() {
         .expect_status(2)
         .expect_stderr("no launch 3");
     assert!(!recording.folder().join("none.rwt").exists());
-}
-
-#[test]
-fn every_sample_trace_still_verifies() {
-    let paths = fs::read_dir(repository("traces")).unwrap().map(|entry| entry.unwrap().path());
-    let traces: Vec<_> = paths.filter(|path| path.extension().is_some_and(|it| it == "rwt")).collect();
-    assert!(!traces.is_empty());
-    for trace in traces {
-        let report = on("verify", &trace, &[]);
-        assert!(
-            report.success().stdout.contains(": exact") && !report.stdout.contains("boundary"),
-            "{trace:?}: {report:?}"
-        );
-    }
 }
