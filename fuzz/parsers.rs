@@ -37,7 +37,8 @@ fn trace(bytes: &[u8]) {
 }
 
 fn code(isa: &str, bytes: &[u8]) {
-    let (isa, mut next) = (rewarp_plugins::isa(isa).expect("PARSER names a parser"), 0x2000_0000_0000);
+    let isa = rewarp_plugins::isa(isa).expect("PARSER names a parser");
+    let mut next = 0x2000_0000_0000;
     let module = isa.load(bytes, CodeAddr(1 << 32), &mut |variable| {
         next += 1 << 32;
         Ok(variable.inside.unwrap_or(DeviceAddr(next)))

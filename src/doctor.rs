@@ -10,18 +10,30 @@ use rewarp_api::plugin::Diagnosis;
 use crate::status;
 
 pub fn run() -> Result<ExitCode> {
-    let needed = [("recording", round_trip()), ("LLDB", found(rewarp_replayer::find_lldb()))]
-        .map(|(subject, finding)| Diagnosis { subject, finding });
+    let needed = [
+        Diagnosis { subject: "recording", finding: round_trip() },
+        Diagnosis { subject: "LLDB", finding: found(rewarp_replayer::find_lldb()) },
+    ];
     let gdb = found(rewarp_replayer::find_gdb()).map_err(|fix| format!("only `--gdb` needs it: {fix}"));
-    let plugins = rewarp_plugins::all().iter().flat_map(|plugin| plugin.diagnose());
-    let optional: Vec<_> = [Diagnosis { subject: "GDB", finding: gdb }].into_iter().chain(plugins).collect();
-    for (diagnoses, lack) in [(&needed[..], "MISSING"), (&optional, "absent")] {
-        for Diagnosis { subject, finding } in diagnoses {
-            let (verdict, text) = finding.as_ref().map_or_else(|fix| (lack, fix), |found| ("ok", found));
-            writeln!(io::stdout(), "{verdict:<8}{subject}: {text}")?;
+    let mut optional = vec![Diagnosis { subject: "GDB", finding: gdb }];
+    for plugin in rewarp_plugins::all() {
+        optional.extend(plugin.diagnose());
+    }
+    print(&needed, "MISSING")?;
+    print(&optional, "absent")?;
+    let is_ready = needed.iter().all(|diagnosis| diagnosis.finding.is_ok());
+    Ok(if is_ready { ExitCode::SUCCESS } else { ExitCode::from(status::FOUND) })
+}
+
+/// `lack` is the word for something that this machine does not have.
+fn print(diagnoses: &[Diagnosis], lack: &str) -> io::Result<()> {
+    for Diagnosis { subject, finding } in diagnoses {
+        match finding {
+            Ok(found) => writeln!(io::stdout(), "{:<8}{subject}: {found}", "ok")?,
+            Err(fix) => writeln!(io::stdout(), "{lack:<8}{subject}: {fix}")?,
         }
     }
-    Ok(status::of_findings(needed.iter().any(|it| it.finding.is_err())))
+    Ok(())
 }
 
 fn found(debugger: rewarp_replayer::Result<PathBuf>) -> Result<String, String> {
@@ -37,7 +49,7 @@ fn round_trip() -> Result<String, String> {
             .args(arguments)
             .current_dir(&folder)
             .output()
-            .map_err(|it| it.to_string())?;
+            .map_err(|error| error.to_string())?;
         if !output.status.success() {
             let cause = String::from_utf8_lossy(&output.stderr);
             return Err(format!(

@@ -7,7 +7,7 @@ use rewarp_schema::Outcome;
 
 use crate::text::printable;
 
-const FOUND: u8 = 1;
+pub const FOUND: u8 = 1;
 pub const ERROR: u8 = 2;
 const UNCHECKED: u8 = 3;
 

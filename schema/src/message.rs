@@ -41,7 +41,8 @@ pub(crate) fn boundaries(bytes: &[u8]) -> Result<Vec<usize>, Error> {
         traversal_limit_in_words: Some(limits::MESSAGE_BYTES / size_of::<Word>()),
         nesting_limit: limits::NESTING,
     };
-    let (mut rest, mut ends) = (bytes, Vec::new());
+    let mut rest = bytes;
+    let mut ends = Vec::new();
     while !rest.is_empty() {
         serialize::read_message_from_flat_slice_no_alloc(&mut rest, options)?;
         ends.push(bytes.len() - rest.len());

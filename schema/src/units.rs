@@ -74,8 +74,10 @@ impl Dim3 {
 
     /// The inverse of [`Dim3::index_of`].
     pub fn point_at(self, index: u64) -> Dim3 {
-        let (x, y) = (u64::from(self.x.max(1)), u64::from(self.y.max(1)));
-        Dim3 { x: (index % x) as u32, y: (index / x % y) as u32, z: (index / x / y) as u32 }
+        let width = u64::from(self.x.max(1));
+        let height = u64::from(self.y.max(1));
+        let row = index / width;
+        Dim3 { x: (index % width) as u32, y: (row % height) as u32, z: (row / height) as u32 }
     }
 }
 

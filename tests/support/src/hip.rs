@@ -69,7 +69,9 @@ fn clang(release: Hip) -> Command {
     }
     let mut clang = Command::new(tool("clang++-22"));
     clang.args([format!("--offload-arch={processor}"), format!("-mcode-object-version={version}")]);
-    clang.args((release == Hip::Seven).then_some("--offload-compress"));
+    if release == Hip::Seven {
+        clang.arg("--offload-compress");
+    }
     clang.args(["-nogpuinc", "-no-hip-rt", "-I"]).arg(hip_7_headers());
     clang.args(["-include", "__clang_hip_runtime_wrapper.h", "-Wl,--no-as-needed"]).arg(library);
     for path in [folder, hip_7_headers().with_file_name("lib")] {
@@ -81,7 +83,8 @@ fn clang(release: Hip) -> Command {
 
 fn link_names(folder: &Path, release: u32) {
     let table = fs::read_to_string(repository("plugins/cuda-hip/src/hip/functions.txt")).unwrap();
-    let (mut source, mut versions) = (String::new(), BTreeMap::<_, String>::new());
+    let mut source = String::new();
+    let mut versions = BTreeMap::<_, String>::new();
     for words in table.lines().skip(1).map(|line| line.split(' ').collect::<Vec<_>>()) {
         if release == 7 || words[1] < "hip_6.5" {
             source += &format!("void {}(void) {{}}\n", words[0]);
