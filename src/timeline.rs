@@ -6,8 +6,8 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
+use rewarp_analysis::DeviceLog;
 use rewarp_analysis::timeline::{Finding, Run, Timeline};
-use rewarp_analysis::{DeviceLog, Unfinished};
 use rewarp_schema::Trace;
 
 use crate::input;
@@ -58,10 +58,8 @@ fn examine(path: &Path, trace: &Arc<Trace>, check: bool) -> Result<Run<'static>>
         is_partly_checked: false,
     };
     if check {
-        let report = rewarp_checker::check(trace, &|_| true, &mut || ())?;
-        run.is_partly_checked = !report.unchecked.is_empty()
-            || report.host_unchecked.is_some()
-            || Unfinished::of(trace).is_some();
+        let report = rewarp_checker::check(trace, &rewarp_checker::Options::default(), &mut || ())?;
+        run.is_partly_checked = report.has_gaps();
         run.counts = report.counts;
         for finding in report.findings {
             run.findings.push(Finding {

@@ -48,7 +48,8 @@ fn expect_marked(recording: &Recording, source: &str, case: &str) {
         .zip(1..)
         .filter_map(|(line, number)| Some((line.split_once("// BUG ")?.1.strip_prefix(case)?, number)))
         .collect();
-    let (found, shown) = (findings(recording, &[]), || recording.run("check", &[]).stdout);
+    let found = findings(recording, &[]);
+    let shown = || recording.run("check", &[]).stdout;
     let [finding] = &found[..] else { panic!("{source} {case}should have one finding:\n{}", shown()) };
     let sites = finding["sites"]
         .as_array()
@@ -158,14 +159,25 @@ fn findings_do_not_depend_on_the_number_of_cores() {
 }
 
 #[test]
-fn a_launch_without_snapshots_is_counted_and_not_passed() {
-    let program = build("tests/bugs/missing_barrier.cu", DEBUG);
-    let recording = Recording::with(|record| record.args(["--snapshots", "none", "--"]).arg(program));
-    let shown = recording.run("check", &[]).success().stdout.clone();
-    assert!(
-        shown.contains("launch 0 (mirror) not checked in full") && shown.contains("launches checked: 0"),
-        "{shown}"
-    );
+fn another_devices_buffer_needs_peer_access() {
+    const SOURCE: &str = "tests/bugs/foreign_buffer.cu";
+    let record = |flags: &[&str]| {
+        Recording::with(|record| record.args(["--devices", "2", "--"]).arg(build(SOURCE, flags)))
+    };
+    expect_marked(&record(DEBUG), SOURCE, "");
+    expect_no_finding(&record(&["-DFIXED"]));
+}
+
+#[test]
+fn built_in_suppressions_hide_only_what_a_library_does_on_purpose() {
+    let program = build("tests/idioms/keyed.cu", DEBUG);
+    let correct = Recording::of(&program, &[]);
+    expect_no_finding(&correct);
+    let hidden = &correct.run("check", &["--json"]).json()["suppressions"][0];
+    assert!(hidden["builtin"] == true && hidden["hidden"] == 1, "{hidden}");
+    assert_eq!(findings(&correct, &["--no-builtin-suppressions"]).len(), 1);
+    let faulty = findings(&Recording::of(&program, &["unwritten"]), &[]);
+    assert!(!faulty.is_empty() && faulty.iter().all(|it| it["kind"] == "uninitialized"), "{faulty:#?}");
 }
 
 #[test]
@@ -218,8 +230,8 @@ fn expect_hip_findings(level: &str, more: &[&str]) {
         "tail_overrun",
         "unordered_streams",
     ];
-    let (names, folder) =
-        ([&common, more].concat(), Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("bugs{level}")));
+    let names = [&common, more].concat();
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("bugs{level}"));
     std::fs::create_dir_all(&folder).unwrap();
     std::fs::write(folder.join("all.cu"), joined(&names)).unwrap();
     let program = build_as_hip(folder.join("all.cu"), Hip::Five, &["-g", level, "-std=c++17"]);

@@ -1,209 +1,170 @@
-//! Replays the host, for its races with the device and for the backtraces of its calls.
+//! Finds the host's accesses to memory that the device may still be using, by replaying it under watchpoints.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
-use std::path::PathBuf;
-use std::rc::Rc;
+use std::collections::{HashMap, HashSet};
 
 use rewarp_analysis::DeviceLog;
 use rewarp_api::check::{Kind, Ranges};
-use rewarp_host::replay::{Goal, Machine, Options, Stop, Watch};
-use rewarp_schema::{Blob, EventIndex, HostAddr, Trace};
-use rewarp_symbols::{Calls, Loaded, Symbols, Unwinding};
+use rewarp_host::replay::{Goal, Stop, Watch};
+use rewarp_schema::{EventIndex, HostAddr};
 
-use crate::Error;
-use crate::finding::{Draft, Frame, Place};
-use crate::order::{Window, Windows};
+use crate::backtrace::{Replay, Stopped};
+use crate::draft::{Draft, Drafts, Place};
+use crate::error::Error;
 use crate::strings::Scan;
-use crate::symbols::read;
+use crate::windows::{Window, Windows};
 
-const MAX_FRAMES: usize = 64;
-const MAX_DEBUG_BYTES: u64 = 4 << 30;
-const MAX_WATCHES: usize = 256;
-/// After so many hits of watches between two events, the rest until the next event is not watched.
-const MAX_HITS: usize = 200;
+/// Each hit costs a stop. After so many races between two events, the rest until the next event is not watched.
+const MAX_RACES: usize = 200;
+/// The same for hits that turn out to be no race.
+const MAX_HARMLESS_HITS: usize = 20_000;
+/// An instruction and its caller tell one racing access from another, as for `memcpy`.
+const IDENTIFYING_FRAMES: usize = 2;
 
-struct Host<'a> {
-    machine: Machine,
-    trace: &'a Trace,
-    files: HashMap<PathBuf, Blob>,
-    symbols: HashMap<PathBuf, Rc<Symbols>>,
-    /// The host's instructions that have been found in a race, each with its caller, as for `memcpy`.
+/// Why races may be missing.
+#[derive(Debug, thiserror::Error)]
+pub enum Gap {
+    #[error(transparent)]
+    Replay(#[from] Error),
+    #[error(
+        "before event {0}, its string functions read beside the device's memory too often to be followed"
+    )]
+    TooManyHits(EventIndex),
+}
+
+pub fn find_races(log: &DeviceLog, windows: &Windows, drafts: &mut Drafts) -> Result<(), Gap> {
+    let mut waiting: Vec<_> = windows.all.iter().filter(|window| !window.events.is_empty()).collect();
+    if waiting.is_empty() || log.trace().event_count() == 0 {
+        return Ok(());
+    }
+    waiting.sort_by_key(|window| std::cmp::Reverse(window.events.start));
+    let mut search = Search {
+        host: Replay::start(log)?,
+        windows,
+        waiting,
+        open: Vec::new(),
+        drafts,
+        racing: HashSet::new(),
+        scans: HashMap::new(),
+        gap: None,
+    };
+    while search.watch_one_event()? {}
+    search.gap.map_or(Ok(()), Err)
+}
+
+struct Search<'a> {
+    host: Replay<'a>,
+    windows: &'a Windows,
+    /// The windows that are yet to open, the next one last.
+    waiting: Vec<&'a Window>,
+    open: Vec<&'a Window>,
+    drafts: &'a mut Drafts,
+    /// The accesses that have been found in a race.
     racing: HashSet<Vec<u64>>,
     scans: HashMap<HostAddr, Option<Scan>>,
+    gap: Option<Gap>,
 }
 
-/// Adds the host's races to `drafts`, and returns the backtrace of each call that they name.
-pub fn replay(
-    log: &DeviceLog,
-    windows: &Windows,
-    drafts: &mut Vec<Draft>,
-) -> Result<HashMap<EventIndex, Vec<Frame>>, Error> {
-    let mut waiting: Vec<_> = windows.all.iter().filter(|window| !window.events.is_empty()).collect();
-    waiting.sort_by_key(|window| std::cmp::Reverse(window.events.start));
-    if log.trace().event_count() == 0 {
-        return Ok(HashMap::new());
-    }
-    if !waiting.is_empty() {
-        Host::start(log)?.find_races(waiting, windows, drafts)?;
-    }
-    let places = drafts.iter().flat_map(|draft| draft.faults.iter().chain(&draft.context));
-    let calls: BTreeSet<_> = places
-        .filter_map(|(place, _)| if let Place::Call(event) = place { Some(*event) } else { None })
-        .collect();
-    let mut backtraces = HashMap::new();
-    if !calls.is_empty() {
-        let mut host = Host::start(log)?;
-        for event in calls {
-            if host.go_to(event)? {
-                backtraces.insert(event, host.backtrace(true));
+impl Search<'_> {
+    /// Watches the host from one event to the next, where a window is open. False once there is no more to watch.
+    fn watch_one_event(&mut self) -> Result<bool, Error> {
+        if self.open.is_empty() {
+            let Some(window) = self.waiting.last() else { return Ok(false) };
+            if !self.host.go_to(window.events.start)? {
+                return Ok(false);
             }
         }
-    }
-    Ok(backtraces)
-}
-
-impl<'a> Host<'a> {
-    fn start(log: &'a DeviceLog) -> Result<Self, Error> {
-        let machine =
-            Machine::start(log.trace().clone(), Options { process: log.pid(), ..Options::default() })?;
-        let files = rewarp_host::replay::files(log.trace())?.into_iter().collect();
-        let (symbols, racing, scans) = Default::default();
-        Ok(Host { machine, trace: log.trace(), files, symbols, racing, scans })
-    }
-
-    fn run(&mut self, goal: &Goal<'_>) -> Result<Stop, Error> {
-        loop {
-            match self.machine.run(goal, &mut |_, _| {})? {
-                Stop::Signal(_) => {}
-                stop => return Ok(stop),
-            }
+        // What the runtime itself writes comes with the event, and is not watched.
+        let event = self.host.machine.now().event;
+        if self.host.run(&Goal { single_step: true, ..Goal::default() })? == Stop::End {
+            return Ok(false);
         }
+        let next = self.host.machine.now().event.max(EventIndex(event.0 + 1));
+        while let Some(window) = self.waiting.pop_if(|window| window.events.start < next) {
+            self.open.push(window);
+        }
+        self.open.retain(|window| window.events.end >= next);
+        self.watch_until(next)
     }
 
     /// False if the process ends first.
-    fn go_to(&mut self, event: EventIndex) -> Result<bool, Error> {
-        Ok(self.run(&Goal { before_event: Some(event), ..Goal::default() })? != Stop::End
-            && self.machine.now().event == event)
-    }
-
-    /// `waiting` is in the reverse order of opening.
-    fn find_races(
-        &mut self,
-        mut waiting: Vec<&Window>,
-        windows: &Windows,
-        drafts: &mut Vec<Draft>,
-    ) -> Result<(), Error> {
-        let mut open: Vec<&Window> = Vec::new();
+    fn watch_until(&mut self, event: EventIndex) -> Result<bool, Error> {
+        let mut watches = watches(&self.open);
+        let mut races = 0;
+        let mut harmless = 0;
         loop {
-            if open.is_empty() && !waiting.last().map_or(Ok(false), |next| self.go_to(next.events.start))? {
-                return Ok(());
+            let goal = Goal { before_event: Some(event), watches: &watches, ..Goal::default() };
+            let watch = match self.host.run(&goal)? {
+                Stop::Watch { watch } => &watches[watch],
+                stop => return Ok(stop != Stop::End),
+            };
+            // Only one thread runs between two events.
+            let is_callback = self.windows.callback_threads.contains(&self.host.machine.current_thread());
+            if is_callback {
+                watches.clear();
+                continue;
             }
-            // What the runtime itself writes comes with the event, and is not watched.
-            let event = self.machine.now().event;
-            if self.run(&Goal { single_step: true, ..Goal::default() })? == Stop::End {
-                return Ok(());
+            if self.is_overread(watch) {
+                harmless += 1;
+            } else {
+                races += 1;
+                self.report_race(watch);
             }
-            let next = self.machine.now().event.max(EventIndex(event.0 + 1));
-            open.extend(std::iter::from_fn(|| waiting.pop_if(|window| window.events.start < next)));
-            open.retain(|window| window.events.end >= next);
-            let watches = watches(&open);
-            for hit in 0.. {
-                let watches = if hit < MAX_HITS { &watches[..] } else { &[] };
-                match self.run(&Goal { before_event: Some(next), watches, ..Goal::default() })? {
-                    Stop::End => return Ok(()),
-                    Stop::Watch { .. }
-                        if windows.callback_threads.contains(&self.machine.current_thread()) => {}
-                    Stop::Watch { watch } => drafts.extend(self.race(&watches[watch], &open)),
-                    _ => break,
-                }
+            if harmless == MAX_HARMLESS_HITS {
+                self.gap.get_or_insert(Gap::TooManyHits(event));
+                watches.clear();
+            } else if races == MAX_RACES {
+                tracing::info!(
+                    event = event.0,
+                    "the host's further races before this event are not looked for"
+                );
+                watches.clear();
             }
         }
     }
 
-    fn race(&mut self, watch: &Watch, open: &[&Window]) -> Option<Draft> {
-        let now = self.machine.now();
-        let overlaps = |window: &&&Window| {
-            window.by.writes == watch.reads
-                && (watch.range.start.0..watch.range.end.0).contains(&window.bytes.start)
+    fn report_race(&mut self, watch: &Watch) {
+        let is_watched = |window: &&&Window| {
+            window.by.used.writes == watch.reads && watch.range.contains(&HostAddr(window.bytes.start))
         };
-        let window = open.iter().rev().find(overlaps).filter(|_| !self.is_overread(now.pc, watch))?;
-        let calls = self.return_addresses(false, 2);
-        let position = self.racing.insert(calls).then(|| now.to_string())?;
+        let Some(window) = self.open.iter().rev().find(is_watched) else { return };
+        if !self.racing.insert(self.host.return_addresses(Stopped::AfterAccess, IDENTIFYING_FRAMES)) {
+            return;
+        }
+        let position = self.host.machine.now().to_string();
+        let place = Place::Host { position, frames: self.host.backtrace(Stopped::AfterAccess) };
         let verb = if watch.reads { "uses" } else { "writes" };
-        let message =
-            format!("the host {verb} memory before it has waited for {} of it", window.by.describe());
-        let host = (Place::Host { position, frames: self.backtrace(false) }, format!("the host {verb} it"));
-        let mut draft =
-            Draft::new(Kind::HostRace, message, vec![host, (window.by.place.clone(), window.by.describe())]);
-        if let Place::Device(spot) = &window.by.place {
-            draft.launch = Some(spot.launch);
-            draft
-                .context
-                .push((Place::Call(window.events.start), format!("launch {} was submitted", spot.launch)));
-        }
-        Some(draft)
-    }
-
-    fn with_calls<T>(&mut self, look: impl FnOnce(&mut Calls) -> T) -> T {
-        let (mappings, machine) = (self.machine.mappings(), &self.machine);
-        let parse = |path: &PathBuf| {
-            let bytes = self.files.get(path).and_then(|blob| self.trace.read_blob(blob).ok());
-            Rc::new(Symbols::parse_host(path, &bytes.unwrap_or_default(), |it| {
-                read(self.trace, it, MAX_DEBUG_BYTES)
-            }))
-        };
-        let mut find = |pc: u64| {
-            let mapping = mappings.iter().find(|it| pc.wrapping_sub(it.start.0) < it.len)?;
-            let symbols = self.symbols.entry(mapping.path.clone()?).or_insert_with_key(parse).clone();
-            Loaded::mapped(symbols, mapping.offset.checked_add(pc - mapping.start.0)?, pc)
-        };
-        look(&mut Calls {
-            loaded: &mut |pc| find(pc).unwrap_or_default(),
-            read: &|at, into| machine.read(HostAddr(at), into),
-        })
-    }
-
-    /// The current thread's, where it is just past an access or else at the entry of a runtime's function.
-    fn return_addresses(&mut self, in_call: bool, most: usize) -> Vec<u64> {
-        let Ok(registers) = self.machine.registers(self.machine.current_thread()) else { return Vec::new() };
-        let at =
-            Unwinding { pc: registers.general.rip, sp: registers.general.rsp, fp: registers.general.rbp };
-        let own = (!in_call).then_some(at.pc);
-        self.with_calls(|calls| {
-            own.into_iter().chain(calls.return_addresses(at, in_call)).take(most).collect()
-        })
-    }
-
-    fn backtrace(&mut self, in_call: bool) -> Vec<Frame> {
-        let addresses = self.return_addresses(in_call, MAX_FRAMES);
-        self.with_calls(|calls| calls.frames(&addresses)).into_iter().map(Frame::from).collect()
+        let used = &window.by.used;
+        let message = format!("the host {verb} memory before it has waited for {used} of it");
+        let faults = vec![place.remark(format!("the host {verb} it")), used.remark()];
+        let mut draft = Draft::new(Kind::HostRace, message, faults);
+        draft.mention_launch(&used.place, window.by.submitted);
+        self.drafts.add(draft);
     }
 
     /// Whether the access just made was a string function's, of bytes in `watch` that are not its string's.
-    fn is_overread(&mut self, pc: HostAddr, watch: &Watch) -> bool {
-        if !self.scans.contains_key(&pc) {
-            let scan = self.with_calls(|calls| Scan::before(pc.0, &(calls.loaded)(pc.0), calls.read));
-            self.scans.insert(pc, scan);
-        }
-        let registers = self.machine.registers(self.machine.current_thread()).ok();
-        let range = watch.range.start.0..watch.range.end.0;
-        self.scans[&pc].zip(registers).is_some_and(|(scan, registers)| !scan.reaches(&registers, range))
+    fn is_overread(&mut self, watch: &Watch) -> bool {
+        let pc = self.host.machine.now().pc;
+        let scan = self.scans.entry(pc).or_insert_with(|| {
+            self.host.with_calls(|calls| Scan::before(pc.0, &(calls.loaded)(pc.0), calls.read))
+        });
+        let Some(scan) = scan else { return false };
+        let Ok(registers) = self.host.machine.registers(self.host.machine.current_thread()) else {
+            return false;
+        };
+        !scan.reaches(&registers, watch.range.start.0..watch.range.end.0)
     }
 }
 
 /// The host may not touch what the device writes, nor write what it reads.
 fn watches(open: &[&Window]) -> Vec<Watch> {
-    let watches = [true, false].into_iter().flat_map(|device_writes| {
-        let mut ranges = Ranges::default();
-        open.iter()
-            .filter(|window| window.by.writes == device_writes)
-            .for_each(|window| ranges.insert(window.bytes.clone()));
-        let watch = |range: std::ops::Range<u64>| Watch {
-            range: HostAddr(range.start)..HostAddr(range.end),
-            reads: device_writes,
-            writes: true,
-        };
-        ranges.iter().take(MAX_WATCHES).map(watch).collect::<Vec<_>>()
-    });
-    watches.collect()
+    let mut watches = Vec::new();
+    for device_writes in [true, false] {
+        let windows = open.iter().filter(|window| window.by.used.writes == device_writes);
+        let ranges: Ranges = windows.map(|window| window.bytes.clone()).collect();
+        for range in ranges.iter() {
+            let range = HostAddr(range.start)..HostAddr(range.end);
+            watches.push(Watch { range, reads: device_writes, writes: true });
+        }
+    }
+    watches
 }

@@ -29,8 +29,12 @@ impl Scan {
             return None;
         }
         let function = loaded.symbols.unwound_range(inside.wrapping_sub(loaded.bias))?;
-        let len = function.end.checked_sub(function.start).filter(|&len| len <= MOST_BYTES)?;
-        let (start, mut bytes) = (function.start.wrapping_add(loaded.bias), vec![0; len as usize]);
+        let len = function.end.checked_sub(function.start)?;
+        if len > MOST_BYTES {
+            return None;
+        }
+        let start = function.start.wrapping_add(loaded.bias);
+        let mut bytes = vec![0; len as usize];
         read(start, &mut bytes);
         let code = Vec::from_iter(Decoder::with_ip(64, &bytes, start, DecoderOptions::NONE));
         let at = code.iter().position(|it| it.next_ip() == pc)?;
@@ -42,8 +46,8 @@ impl Scan {
             matches!(it.mnemonic(), And | Or) && it.op0_register().full_register() == load.memory_base()
         };
         let is_rounded = code[at.saturating_sub(ROUNDING_DISTANCE)..at].iter().any(rounds);
-        (load.op0_kind() != OpKind::Memory && load.memory_size().size() >= 8 && code.iter().any(searches))
-            .then_some(Self { load, is_rounded })
+        let is_vector_load = load.op0_kind() != OpKind::Memory && load.memory_size().size() >= 8;
+        if is_vector_load && code.iter().any(searches) { Some(Self { load, is_rounded }) } else { None }
     }
 
     /// Whether the string certainly has bytes in `range`. Its pointer has got no further than its end.
@@ -57,8 +61,11 @@ impl Scan {
 }
 
 fn general(registers: &Registers, register: Register) -> u64 {
+    if !register.is_gpr64() {
+        return 0;
+    }
     let it = &registers.general;
     let low = [it.rax, it.rcx, it.rdx, it.rbx, it.rsp, it.rbp, it.rsi, it.rdi];
     let high = [it.r8, it.r9, it.r10, it.r11, it.r12, it.r13, it.r14, it.r15];
-    low.into_iter().chain(high).nth(register.number()).filter(|_| register.is_gpr64()).unwrap_or(0)
+    low.into_iter().chain(high).nth(register.number()).unwrap_or(0)
 }

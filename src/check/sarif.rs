@@ -1,7 +1,10 @@
 //! Findings as a SARIF 2.1.0 log.
 
-use rewarp_checker::{Kind, Report, Site};
+use rewarp_checker::{Finding, Kind, Report, Site};
 use serde_json::{Value, json};
+
+use super::text;
+use crate::status::Verdict;
 
 fn location(site: &Site) -> Value {
     let escape = |byte: u8| match byte {
@@ -14,35 +17,49 @@ fn location(site: &Site) -> Value {
     json!({"physicalLocation": {"artifactLocation": {"uri": uri}, "region": {"startLine": site.line}}})
 }
 
-pub fn log(report: &Report) -> Value {
-    let results = report.findings.iter().map(|finding| {
-        let mut sites: Vec<_> = finding.sites.iter().collect();
-        sites.sort_by_key(|site| site.is_in_library());
-        let locations: Vec<_> = sites.into_iter().map(location).collect();
-        let (first, others) = locations.split_at(locations.len().min(1));
-        json!({
-            "ruleId": finding.kind.name(),
-            "level": "error",
-            "message": {"text": finding.message},
-            "locations": first,
-            "relatedLocations": others,
-            "properties": {"position": finding.position},
-        })
-    });
-    let unchecked = report
-        .unchecked
-        .iter()
-        .map(|it| format!("launch {} was not checked in full: {}", it.launch, it.reason));
-    let gaps = unchecked
-        .chain(report.host_unchecked.iter().map(|reason| format!("the host was not checked: {reason}")));
-    let notices: Vec<_> = gaps.map(|text| json!({"level": "warning", "message": {"text": text}})).collect();
+fn result(finding: &Finding) -> Value {
+    let mut sites: Vec<_> = finding.sites.iter().collect();
+    sites.sort_by_key(|site| site.is_in_toolkit());
+    let locations: Vec<_> = sites.into_iter().map(location).collect();
+    let (first, others) = locations.split_at(locations.len().min(1));
+    json!({
+        "ruleId": finding.kind.name(),
+        "level": "error",
+        "message": {"text": finding.message},
+        "locations": first,
+        "relatedLocations": others,
+        "properties": {"position": finding.position},
+    })
+}
+
+fn notification(level: &str, text: String) -> Value {
+    json!({"level": level, "message": {"text": text}})
+}
+
+/// In SARIF, a run with a notification of level `error` has failed, and its results may be incomplete.
+fn invocation(report: &Report, verdict: Verdict) -> Value {
+    let gaps: Vec<_> = text::gaps(report).into_iter().map(|gap| notification("error", gap)).collect();
+    let mut suppressions = Vec::new();
+    for suppressed in &report.suppressions {
+        let level = if suppressed.builtin { "note" } else { "warning" };
+        suppressions.extend(text::suppression(suppressed).map(|line| notification(level, line)));
+    }
+    json!({
+        "executionSuccessful": !report.has_gaps(),
+        "toolExecutionNotifications": gaps,
+        "toolConfigurationNotifications": suppressions,
+        "properties": {"verdict": verdict},
+    })
+}
+
+pub fn log(report: &Report, verdict: Verdict) -> Value {
     let rules: Vec<_> = Kind::ALL.iter().map(|kind| json!({"id": kind.name()})).collect();
     json!({
         "version": "2.1.0",
         "runs": [{
             "tool": {"driver": {"name": "rewarp", "version": env!("CARGO_PKG_VERSION"), "rules": rules}},
-            "invocations": [{"executionSuccessful": true, "toolExecutionNotifications": notices}],
-            "results": results.collect::<Vec<_>>(),
+            "invocations": [invocation(report, verdict)],
+            "results": report.findings.iter().map(result).collect::<Vec<_>>(),
         }],
     })
 }

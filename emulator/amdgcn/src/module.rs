@@ -162,6 +162,7 @@ impl Program<LANES> for Amdgpu {
     type Op = Op;
 
     const TELLS_ORDER: bool = true;
+    const ALLOWS_UNALIGNED: bool = true;
 
     const WAVE: Option<Wave<Self, LANES>> = Some(Wave {
         start: dispatch::start,

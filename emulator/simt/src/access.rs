@@ -1,6 +1,7 @@
 //! Loads, stores and atomics of a whole warp, by generic address.
 
 use rewarp_api::PAGE_SIZE;
+pub use rewarp_api::check::AccessKind;
 use rewarp_api::isa::FaultKind;
 use rewarp_schema::DeviceAddr;
 
@@ -21,27 +22,21 @@ impl<const W: usize> Addresses<W> {
         u64::from(self.high[lane]) << 32 | u64::from(self.low[lane])
     }
 
+    /// The address of the first of `lanes`.
+    #[inline(always)]
+    pub fn lead(&self, lanes: Mask) -> u64 {
+        self.get(first(lanes) % W)
+    }
+
+    /// The lanes whose address has the same high word as `address`.
+    #[inline(always)]
+    pub(crate) fn in_window_of(&self, address: u64) -> Mask {
+        self.high.equal_to((address >> 32) as u32)
+    }
+
     pub fn from_fn(address: impl Fn(usize) -> u64) -> Self {
         let low = Row::from_fn(|lane| address(lane) as u32);
         Addresses { low, high: Row::from_fn(|lane| (address(lane) >> 32) as u32) }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum AccessKind {
-    Read,
-    Write,
-    /// A read and a write in one.
-    Atomic,
-}
-
-impl AccessKind {
-    pub(crate) fn noun(self) -> &'static str {
-        match self {
-            AccessKind::Read => "read",
-            AccessKind::Write => "write",
-            AccessKind::Atomic => "atomic update",
-        }
     }
 }
 
@@ -77,9 +72,6 @@ struct Span<const W: usize> {
 }
 
 impl<const W: usize> Context<'_, W> {
-    /// Machines with 64 lanes load and store any number of words at any address.
-    pub(crate) const UNALIGNED: bool = W == 64;
-
     /// Reads `size` bytes in each lane into rows of words, zero-extended.
     #[inline(always)]
     pub fn load(&mut self, addresses: &Addresses<W>, size: u32, into: &mut [Row<W>]) -> Result<(), Flow> {
@@ -213,7 +205,7 @@ impl<const W: usize> Context<'_, W> {
                 );
                 let lanes = pages.equal_to(pages[lane]) & left;
                 footprint.is_ordered |= self.global.page(page).is_err();
-                footprint.defer((pc, size), page, lanes, &addresses.low, &operands);
+                footprint.defer(pc, size, page, lanes, &addresses.low, &operands);
                 left &= !lanes;
             }
         }
@@ -245,7 +237,7 @@ impl<const W: usize> Context<'_, W> {
             _ => u32::MAX,
         };
         let (mut least, mut most, mut odd) = (u32::MAX, 0, 0);
-        let align = if Self::UNALIGNED && kind != AccessKind::Atomic { size.min(4) } else { size };
+        let align = if self.allows_unaligned && kind != AccessKind::Atomic { size.min(4) } else { size };
         for lane in 0..W {
             offsets[lane] &= keep;
             // `min` and `max` would be calls in the test profile.
@@ -349,7 +341,7 @@ impl<const W: usize> Context<'_, W> {
             for (index, row) in into.iter_mut().enumerate() {
                 let (mut word, address) = ([0; 4], addresses.get(lane) + 4 * index as u64);
                 match size {
-                    _ if Self::UNALIGNED && !address.is_multiple_of(4) => {
+                    _ if self.allows_unaligned && !address.is_multiple_of(4) => {
                         self.peek(lane, address, &mut word[..size.min(4) as usize])
                     }
                     4.. => self.read_checked(lane, address, &mut word),
@@ -368,7 +360,7 @@ impl<const W: usize> Context<'_, W> {
             for (index, row) in from.iter().enumerate() {
                 let (word, address) = (row[lane].to_le_bytes(), addresses.get(lane) + 4 * index as u64);
                 match size {
-                    _ if Self::UNALIGNED && !address.is_multiple_of(4) => (0..size.min(4) as usize)
+                    _ if self.allows_unaligned && !address.is_multiple_of(4) => (0..size.min(4) as usize)
                         .for_each(|at| self.write_checked(lane, address + at as u64, &word[at..=at])),
                     4.. => self.write_checked(lane, address, &word),
                     _ => self.write_checked(lane, address, &word[..size as usize]),
@@ -394,7 +386,7 @@ impl<const W: usize> Context<'_, W> {
         for lane in each(self.lanes) {
             let address = addresses.get(lane);
             let (fault, problem) = match window::of(address) {
-                _ if (!Self::UNALIGNED || kind == AccessKind::Atomic)
+                _ if (!self.allows_unaligned || kind == AccessKind::Atomic)
                     && !address.is_multiple_of(size.into()) =>
                 {
                     (FaultKind::Misaligned, "is misaligned")

@@ -3,7 +3,7 @@
 use rewarp_api::isa::{LaneId, Launch};
 
 use crate::warp::{BARRIERS, State, Warp};
-use crate::{Function, Mask, Program, Row, Votes};
+use crate::{Function, Mask, Program, Row, Votes, each};
 
 #[derive(Clone, Copy, Default)]
 struct Barrier {
@@ -26,8 +26,18 @@ pub(crate) struct Block<const W: usize> {
     barriers: [Barrier; BARRIERS],
     /// One bit for each barrier that a thread has reached.
     reached: u64,
-    /// The barriers that have opened and the warps that they held, until an observer takes them.
-    pub opened: Vec<(u8, u64)>,
+    /// The barriers that have opened, until an observer takes them.
+    pub opened: Vec<Opening>,
+    /// One of its warps has been found spinning in a loop that has no backward jump.
+    pub yields_at_any_jump: bool,
+}
+
+/// A barrier that has opened.
+#[derive(Clone, Copy)]
+pub(crate) struct Opening {
+    pub barrier: u8,
+    /// One bit for each warp that it held.
+    pub warps: u64,
 }
 
 impl<const W: usize> Block<W> {
@@ -35,12 +45,17 @@ impl<const W: usize> Block<W> {
     pub fn start(&mut self, index: u64, kernel: &Function, threads: usize, shared_bytes: usize) {
         self.warps.resize_with(threads.div_ceil(W), Warp::default);
         for (number, warp) in self.warps.iter_mut().enumerate() {
-            warp.start(kernel, Row::<W>::ALL >> (W - (threads - number * W).min(W)));
+            let lanes = (threads - number * W).min(W);
+            warp.start(kernel, Row::<W>::ALL >> (W - lanes));
         }
         self.shared.clear();
         self.shared.resize(shared_bytes, 0);
-        (self.index, self.current) = (index, 0);
-        crate::each(std::mem::take(&mut self.reached)).for_each(|id| self.barriers[id] = Barrier::default());
+        self.index = index;
+        self.current = 0;
+        self.yields_at_any_jump = false;
+        for id in each(std::mem::take(&mut self.reached)) {
+            self.barriers[id] = Barrier::default();
+        }
         self.live = u64::MAX >> (64 - self.warps.len());
     }
 
@@ -57,7 +72,8 @@ impl<const W: usize> Block<W> {
     #[inline(always)]
     pub fn arrive<P: Program<W>>(&mut self, program: &P, id: usize, warps: u8, lanes: Mask, yes: Mask) {
         let barrier = &mut self.barriers[id];
-        (barrier.expected, self.reached) = (warps, self.reached | 1 << id);
+        self.reached |= 1 << id;
+        barrier.expected = warps;
         barrier.votes.yes += yes.count_ones();
         barrier.votes.all += lanes.count_ones();
         self.warps[self.current].arrived[id] |= lanes;
@@ -71,12 +87,14 @@ impl<const W: usize> Block<W> {
         if warp.live == 0 {
             self.live &= !(1 << self.current);
         }
-        crate::each(self.reached).for_each(|id| self.count(program, id));
+        each(self.reached).for_each(|id| self.count(program, id));
     }
 
+    /// Counts the current warp at barrier `id` once all its live lanes are there, and opens that once all warps are.
     #[inline(always)]
     fn count<P: Program<W>>(&mut self, program: &P, id: usize) {
-        let (warp, barrier) = (&mut self.warps[self.current], &mut self.barriers[id]);
+        let warp = &mut self.warps[self.current];
+        let barrier = &mut self.barriers[id];
         if warp.arrived[id] != 0 && warp.live & !warp.arrived[id] == 0 {
             warp.arrived[id] = 0;
             barrier.arrived |= 1 << self.current;
@@ -90,8 +108,8 @@ impl<const W: usize> Block<W> {
     fn open<P: Program<W>>(&mut self, program: &P, id: usize) {
         let Barrier { arrived, votes, .. } = std::mem::take(&mut self.barriers[id]);
         self.reached &= !(1 << id);
-        self.opened.push((id as u8, arrived));
-        for number in crate::each(arrived) {
+        self.opened.push(Opening { barrier: id as u8, warps: arrived });
+        for number in each(arrived) {
             let warp = &mut self.warps[number];
             for path in warp.paths.iter_mut().filter(|path| path.state == State::Barrier(id as u8)) {
                 path.state = State::Ready;
@@ -101,11 +119,29 @@ impl<const W: usize> Block<W> {
         }
     }
 
+    /// Ends the turn of those of `lanes` that have just jumped, if that took them round a loop. Returns whether any did.
+    #[inline(always)]
+    pub fn yield_paths(&mut self, lanes: Mask) -> bool {
+        let mut yielded = false;
+        for path in &mut self.warps[self.current].paths {
+            if path.lanes & lanes != 0 && (path.looped || self.yields_at_any_jump) {
+                path.state = State::Yielded;
+                yielded = true;
+            }
+        }
+        yielded
+    }
+
     /// Gives the turn to the next warp that can run, and lastly to the current one. False if none can.
     #[inline]
     pub fn next_warp<P: Program<W>>(&mut self, program: &P) -> bool {
-        let later = self.live & !1 << self.current;
-        let mut order = crate::each(later).chain(crate::each(self.live & !later));
-        order.find(|&number| self.warps[number].choose(program)).map(|number| self.current = number).is_some()
+        let later = self.live & (!1 << self.current);
+        for number in each(later).chain(each(self.live & !later)) {
+            if self.warps[number].choose(program) {
+                self.current = number;
+                return true;
+            }
+        }
+        false
     }
 }

@@ -32,6 +32,8 @@ pub struct Context<'a, const W: usize> {
     pub met: Option<&'a Meeting<W>>,
     /// See [`Flow`].
     pub targets: &'a mut Row<W>,
+    /// See [`crate::Program::ALLOWS_UNALIGNED`].
+    pub(crate) allows_unaligned: bool,
     pub(crate) effects: &'a mut Effects<W>,
 }
 
@@ -65,6 +67,13 @@ impl<const W: usize> Effects<W> {
         }
     }
 
+    /// Says that what is being done must not come before the end of the blocks ahead.
+    pub fn depend_on_order(&mut self) {
+        if let Some(footprint) = &mut self.footprint {
+            footprint.is_ordered = true;
+        }
+    }
+
     /// Asks for the next instruction's effects.
     pub fn observe(&mut self) {
         self.accesses.get_or_insert_default().clear();
@@ -87,12 +96,19 @@ impl<const W: usize> Context<'_, W> {
 
     /// Says that this instruction must not run before the blocks ahead of it have ended.
     pub fn depend_on_order(&mut self) {
-        self.effects.footprint.iter_mut().for_each(|footprint| footprint.is_ordered = true);
+        self.effects.depend_on_order();
     }
 
     pub fn print(&mut self, text: &[u8]) {
-        if self.effects.printed.stdout.len() < MAX_PRINTED {
-            self.effects.printed.stdout.extend_from_slice(text);
+        let printed = &mut self.effects.printed.stdout;
+        if printed.len() >= MAX_PRINTED {
+            return;
+        }
+        printed.extend_from_slice(text);
+        if printed.len() >= MAX_PRINTED {
+            tracing::warn!(kernel = self.launch.kernel, "the launch's further output is dropped");
+            printed
+                .extend_from_slice(b"\n[rewarp: this launch has printed 64 MiB, and the rest is dropped]\n");
         }
     }
 
@@ -104,7 +120,8 @@ impl<const W: usize> Context<'_, W> {
 
     /// What has been written to standard error so far, to add to.
     pub fn errors(&mut self) -> Option<&mut Vec<u8>> {
-        Some(&mut self.effects.printed.stderr).filter(|text| text.len() < MAX_PRINTED)
+        let text = &mut self.effects.printed.stderr;
+        if text.len() < MAX_PRINTED { Some(text) } else { None }
     }
 
     /// Sets the text that accompanies a fault.

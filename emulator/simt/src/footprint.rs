@@ -1,4 +1,4 @@
-//! What a run of blocks does to global memory while other runs go on beside it, and how that is merged.
+//! What a share of blocks does to global memory while other shares run beside it, and how that is merged.
 
 use std::ops::Range;
 
@@ -8,19 +8,50 @@ use rustc_hash::FxHashMap;
 
 use crate::{AccessKind, Mask, Pc, Program, Row, each};
 
-#[derive(Clone, Default)]
-pub(crate) struct Footprint {
-    pages: FxHashMap<u64, Spans>,
-    /// Pages that were accessed lately, which are yet to be added to the others.
-    recent: [Option<(u64, Spans)>; 32],
-    deferred: Vec<Deferred>,
-    /// For each lane of those: its place in the page, and its operand.
-    offsets: Vec<u16>,
-    operands: Vec<u64>,
-    /// Once the run has finished: by page, a span around their bytes.
-    updated: FxHashMap<u64, Range<u16>>,
-    /// It did something else whose outcome depends on the blocks before it.
-    pub is_ordered: bool,
+const RECENT_PAGES: usize = 32;
+
+/// A page's place in a cache of `SLOTS`, a power of two, by Fibonacci hashing.
+#[inline(always)]
+pub(crate) fn slot_of<const SLOTS: usize>(page: u64) -> usize {
+    const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
+    (page.wrapping_mul(GOLDEN_RATIO) >> const { u64::BITS - SLOTS.ilog2() }) as usize
+}
+
+/// From the first to the last of some bytes of a page.
+#[derive(Clone, Copy)]
+struct Span {
+    start: u16,
+    end: u16,
+}
+
+impl Default for Span {
+    /// Empty, and such that widening it by any span gives that span.
+    fn default() -> Self {
+        Span { start: u16::MAX, end: 0 }
+    }
+}
+
+impl Span {
+    #[inline(always)]
+    fn widen(&mut self, other: Span) {
+        self.start = self.start.min(other.start);
+        self.end = self.end.max(other.end);
+    }
+
+    fn is_empty(self) -> bool {
+        self.start >= self.end
+    }
+
+    fn overlaps(self, other: Span) -> bool {
+        self.start < other.end && other.start < self.end
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct PageUse {
+    /// Read or written.
+    accessed: Span,
+    written: Span,
 }
 
 /// Atomic updates by one instruction in one page. Nothing uses their results, so they wait for the merge.
@@ -29,64 +60,68 @@ struct Deferred {
     pc: Pc,
     size: u16,
     page: u64,
+    /// Their entries in [`Footprint::offsets`] and [`Footprint::operands`].
     lanes: Range<usize>,
 }
 
-fn overlap(a: &Range<u16>, b: &Range<u16>) -> bool {
-    a.start < b.end && b.start < a.end
-}
-
-/// In one page: a span around the bytes that were accessed, and one around those that were written.
-type Spans = [Range<u16>; 2];
-
-#[inline(always)]
-fn widen(span: &mut Range<u16>, other: &Range<u16>) {
-    *span = span.start.min(other.start)..span.end.max(other.end);
+#[derive(Clone, Default)]
+pub(crate) struct Footprint {
+    /// By the page's address.
+    pages: FxHashMap<u64, PageUse>,
+    /// Pages that were accessed lately, which are yet to be added to the others.
+    recent: [Option<(u64, PageUse)>; RECENT_PAGES],
+    deferred: Vec<Deferred>,
+    /// For each lane of those: its place in the page, and its operand.
+    offsets: Vec<u16>,
+    operands: Vec<u64>,
+    /// Once the share has finished: the bytes of those updates.
+    updated: FxHashMap<u64, Span>,
+    /// It did something else whose outcome depends on the blocks before it.
+    pub is_ordered: bool,
 }
 
 impl Footprint {
-    const NOTHING: Range<u16> = Range { start: u16::MAX, end: 0 };
-
-    fn spans(&mut self, page: u64) -> &mut Spans {
-        self.pages.entry(page).or_insert([Self::NOTHING; 2])
-    }
-
     #[inline(always)]
     pub fn add(&mut self, address: u64, len: usize, kind: AccessKind) {
         let start = address as usize % PAGE_SIZE;
         self.is_ordered |= start + len > PAGE_SIZE;
-        let (page, bytes) = (address - start as u64, start as u16..(start + len) as u16);
-        let slot = (page.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 59) as usize;
-        if self.recent[slot].as_ref().is_none_or(|(held, _)| *held != page) {
-            self.replace(slot, Some((page, [Self::NOTHING; 2])));
+        let page = address - start as u64;
+        let slot = slot_of::<RECENT_PAGES>(page);
+        if self.recent[slot].is_none_or(|(held, _)| held != page) {
+            self.evict(slot);
+            self.recent[slot] = Some((page, PageUse::default()));
         }
-        if let Some((_, [accessed, written])) = &mut self.recent[slot] {
-            widen(accessed, &bytes);
+        if let Some((_, used)) = &mut self.recent[slot] {
+            let bytes = Span { start: start as u16, end: (start + len) as u16 };
+            used.accessed.widen(bytes);
             if kind != AccessKind::Read {
-                widen(written, &bytes);
+                used.written.widen(bytes);
             }
         }
     }
 
     #[inline(never)]
-    fn replace(&mut self, slot: usize, new: Option<(u64, Spans)>) {
-        if let Some((page, old)) = std::mem::replace(&mut self.recent[slot], new) {
-            self.spans(page).iter_mut().zip(&old).for_each(|(span, old)| widen(span, old));
+    fn evict(&mut self, slot: usize) {
+        if let Some((page, lately)) = self.recent[slot].take() {
+            let used = self.pages.entry(page).or_default();
+            used.accessed.widen(lately.accessed);
+            used.written.widen(lately.written);
         }
     }
 
-    /// `lanes` all lie in the page of `address`.
+    /// `lanes` all lie in the page of `address`, at the low words `addresses`.
     #[inline(always)]
     pub fn defer<const W: usize>(
         &mut self,
-        (pc, size): (Pc, u32),
+        pc: Pc,
+        size: u32,
         address: DeviceAddr,
         lanes: Mask,
-        offsets: &Row<W>,
+        addresses: &Row<W>,
         operands: &[u64; W],
     ) {
-        let (start, offsets) =
-            (self.offsets.len(), offsets.map(|offset| (offset as usize % PAGE_SIZE) as u16));
+        let start = self.offsets.len();
+        let offsets = addresses.map(|address| (address as usize % PAGE_SIZE) as u16);
         if lanes == Row::<W>::ALL {
             self.offsets.extend_from_slice(&offsets);
             self.operands.extend_from_slice(operands);
@@ -98,30 +133,32 @@ impl Footprint {
         self.deferred.push(Deferred { pc, size: size as u16, page, lanes: start..self.offsets.len() });
     }
 
-    /// `None` if the run has looked at bytes whose updates it deferred.
+    /// `None` if the share has looked at bytes whose updates it deferred.
     pub fn finish(mut self) -> Option<Self> {
-        (0..self.recent.len()).for_each(|slot| self.replace(slot, None));
-        for Deferred { size, page, lanes, .. } in &self.deferred {
-            let ([least, most], offsets) = (&mut [u16::MAX, 0], &self.offsets[lanes.clone()]);
-            offsets.iter().for_each(|&offset| (*least, *most) = (offset.min(*least), offset.max(*most)));
-            widen(self.updated.entry(*page).or_insert(Self::NOTHING), &(*least..*most + size));
+        for slot in 0..RECENT_PAGES {
+            self.evict(slot);
         }
-        let is_seen =
-            |(page, updated)| self.pages.get(page).is_some_and(|[accessed, _]| overlap(accessed, updated));
-        (!self.updated.iter().any(is_seen)).then_some(self)
+        for Deferred { size, page, lanes, .. } in &self.deferred {
+            let mut span = Span::default();
+            for &offset in &self.offsets[lanes.clone()] {
+                span.widen(Span { start: offset, end: offset + size });
+            }
+            self.updated.entry(*page).or_default().widen(span);
+        }
+        let has_seen_update =
+            self.updated.iter().any(|(&page, &span)| self.use_of(page).accessed.overlaps(span));
+        if has_seen_update { None } else { Some(self) }
     }
 
-    fn written(&self, page: u64) -> Option<&Range<u16>> {
-        self.pages.get(&page).map(|[_, written]| written).filter(|written| !written.is_empty())
+    fn use_of(&self, page: u64) -> PageUse {
+        self.pages.get(&page).copied().unwrap_or_default()
     }
 
     pub fn depends_on(&self, earlier: &Footprint) -> bool {
-        self.pages
-            .iter()
-            .any(|(&page, [accessed, _])| earlier.written(page).is_some_and(|it| overlap(it, accessed)))
+        self.pages.iter().any(|(&page, used)| earlier.use_of(page).written.overlaps(used.accessed))
     }
 
-    /// Does to `memory` what the run did to its `own`, and adds that to the `earlier` runs' writes.
+    /// Does to `memory` what the share did to its `own`, and adds that to the `earlier` shares' writes.
     pub fn apply<P: Program<W>, const W: usize>(
         &self,
         program: &P,
@@ -129,29 +166,43 @@ impl Footprint {
         memory: &mut DeviceMemory,
         earlier: &mut Footprint,
     ) {
-        for (&page, [_, written]) in self.pages.iter().filter(|(_, [_, written])| !written.is_empty()) {
-            let (at, bytes) = (DeviceAddr(page), usize::from(written.start)..usize::from(written.end));
-            if earlier.written(page).is_none() {
-                memory.share_page(own, at);
-            } else if let (Ok(to), Ok(from)) = (memory.page_mut(at), own.page(at)) {
+        for (&page, used) in self.pages.iter().filter(|(_, used)| !used.written.is_empty()) {
+            let address = DeviceAddr(page);
+            let all_written = &mut earlier.pages.entry(page).or_default().written;
+            if all_written.is_empty() {
+                memory.share_page(own, address);
+            } else if let (Ok(to), Ok(from)) = (memory.page_mut(address), own.page(address)) {
+                let bytes = usize::from(used.written.start)..usize::from(used.written.end);
                 to[bytes.clone()].copy_from_slice(&from[bytes]);
             }
-            widen(&mut earlier.spans(page)[1], written);
+            all_written.widen(used.written);
         }
-        for Deferred { pc, size, page, lanes } in &self.deferred {
-            // The run has loaded the page.
-            let Ok(bytes) = memory.page_mut(DeviceAddr(*page)) else { continue };
-            let Some(change) = program.change(&program.code().sites[*pc as usize].op) else { continue };
-            for (&at, &operand) in self.offsets[lanes.clone()].iter().zip(&self.operands[lanes.clone()]) {
-                if *size == 4 {
-                    let word = &mut bytes.as_chunks_mut().0[usize::from(at) / 4];
-                    *word = (change(u32::from_le_bytes(*word).into(), operand, 0) as u32).to_le_bytes();
-                } else {
-                    let word = &mut bytes.as_chunks_mut().0[usize::from(at) / 8];
-                    *word = change(u64::from_le_bytes(*word), operand, 0).to_le_bytes();
-                }
+        for deferred in &self.deferred {
+            self.apply_updates(program, deferred, memory);
+        }
+        for (&page, &span) in &self.updated {
+            earlier.pages.entry(page).or_default().written.widen(span);
+        }
+    }
+
+    fn apply_updates<P: Program<W>, const W: usize>(
+        &self,
+        program: &P,
+        deferred: &Deferred,
+        memory: &mut DeviceMemory,
+    ) {
+        // The share has loaded the page.
+        let Ok(bytes) = memory.page_mut(DeviceAddr(deferred.page)) else { return };
+        let Some(change) = program.change(&program.code().sites[deferred.pc as usize].op) else { return };
+        let lanes = deferred.lanes.clone();
+        for (&offset, &operand) in self.offsets[lanes.clone()].iter().zip(&self.operands[lanes]) {
+            if deferred.size == 4 {
+                let word = &mut bytes.as_chunks_mut().0[usize::from(offset) / 4];
+                *word = (change(u32::from_le_bytes(*word).into(), operand, 0) as u32).to_le_bytes();
+            } else {
+                let word = &mut bytes.as_chunks_mut().0[usize::from(offset) / 8];
+                *word = change(u64::from_le_bytes(*word), operand, 0).to_le_bytes();
             }
         }
-        self.updated.iter().for_each(|(&page, updated)| widen(&mut earlier.spans(page)[1], updated));
     }
 }

@@ -1,7 +1,7 @@
 //! A launch in progress, and the canonical schedule.
 //!
 //! Blocks start in index order. A block's warps take turns, each until it waits or ends. Only at a
-//! backward jump can a path, a warp or a block lose its turn, and only once it has used up its share.
+//! jump can a path, a warp or a block lose its turn, and only once it has used up its share.
 //! A shuffled launch draws its order and its turns from a seed. Where a run is stopped has no effect on any of this.
 
 use std::ops::Range;
@@ -27,6 +27,11 @@ const BLOCK_TURN: u64 = 1 << 22;
 /// How many threads may be under way when blocks wait for each other, and how many blocks otherwise.
 const RESIDENT_THREADS: u64 = 1 << 18;
 const RESIDENT_BUSY_BLOCKS: usize = 16;
+/// A warp that polls this often in one turn spins in a loop that has no backward jump. A compiler makes one when it
+/// puts a loop's head last, and lets the body run on into it.
+const SPIN_POLLS: u32 = 1 << 14;
+/// What a wave's local memory grows by, beyond doubling.
+const LOCAL_GROWTH: u32 = 256;
 
 const MAX_BLOCK_THREADS: u64 = 1024;
 const MAX_SHARED_BYTES: u64 = 1 << 20;
@@ -141,12 +146,13 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
         block.opened.clear();
         let warp = &mut block.warps[block.current];
         warp.passed.clear();
-        let lead = (warp.paths.len() > 1).then(|| warp.lead(sites));
+        let lead = if warp.paths.len() > 1 { Some(warp.lead(sites)) } else { None };
         let path = &mut warp.paths[0];
-        let (lanes, mut pc, mut targets) = (path.lanes, path.pc, Row::ZERO);
+        let mut pc = path.pc;
+        let mut targets = Row::ZERO;
         let end = self.cut.min(self.step + if path.met.is_some() { 1 } else { limit });
         let mut context = Context {
-            lanes,
+            lanes: path.lanes,
             registers: &mut warp.stacks.registers[path.frame.register_row as usize..],
             locals: &mut warp.stacks.locals[..path.local_end as usize / 4],
             local_byte: path.frame.local_byte,
@@ -159,22 +165,29 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
             step: Step(self.step),
             met: path.met.as_deref(),
             targets: &mut targets,
+            allows_unaligned: P::ALLOWS_UNALIGNED,
             effects: &mut self.effects,
         };
         let stretch = Stretch { end, filter, lead, turn_start: self.warp_turn_start };
         let flow = stretch.run(program, &mut pc, &mut context);
-        let (step, chosen, turn_is_over) = (context.step.0, context.lanes, stretch.turn_is_over(&context));
+        let step = context.step.0;
+        let chosen = context.lanes;
+        let turn_is_over = stretch.turn_is_over(&context);
         path.pc = pc;
         if self.effects.accesses.is_some() {
-            (self.effects.executed, self.effects.targets) = (chosen, targets);
+            self.effects.executed = chosen;
+            self.effects.targets = targets;
             self.effects.met = path.met.as_ref().map_or(0, |met| met.lanes);
         }
         if flow == Flow::Call {
             self.effects.failure = check_call(program, pc, path.frame, &targets, chosen);
         }
         if let Some(failure) = self.effects.failure.take() {
-            let is_first = std::mem::replace(&mut self.step, step - 1) == step - 1;
-            let more = 2 * path.local_end + 256;
+            let failed_step = step - 1;
+            let is_first = self.step == failed_step;
+            self.step = failed_step;
+            // A wave's stack grows on demand, and the instruction is then tried again.
+            let more = 2 * path.local_end + LOCAL_GROWTH;
             if failure.kind == FaultKind::IllegalAddress && warp.grow(program, more) {
                 self.effects.accesses.iter_mut().for_each(Vec::clear);
                 return if is_first { self.advance(limit, filter) } else { Ok(()) };
@@ -184,26 +197,26 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
         self.step = step;
         path.pc += 1;
         let met = path.met.take().is_some();
-        let is_plain = flow == Flow::Next && !sites[pc as usize + 1].joins && !sites[pc as usize + 1].meets;
+        let next = pc as usize + 1;
+        let is_plain = flow == Flow::Next && !sites[next].joins && !sites[next].meets;
         if is_plain && !met && step != self.cut {
             return Ok(());
         }
         follow(program, block, flow, pc, &targets, chosen);
-        let warp = &mut block.warps[block.current];
         let mut yielded = false;
         if turn_is_over && matches!(flow, Flow::Jump(_) | Flow::Scatter) {
-            for path in warp.paths.iter_mut().filter(|path| path.looped && path.lanes & chosen != 0) {
-                (path.state, yielded) = (State::Yielded, true);
-            }
+            block.yields_at_any_jump |= self.effects.polls >= SPIN_POLLS;
+            yielded = block.yield_paths(chosen);
         }
-        if yielded || step == self.cut || !warp.choose(program) {
+        if yielded || step == self.cut || !block.warps[block.current].choose(program) {
             self.next_warp(yielded);
         }
         Ok(())
     }
 
     fn begin_turn(&mut self) {
-        (self.warp_turn_start, self.effects.polls) = (self.step, 0);
+        self.warp_turn_start = self.step;
+        self.effects.polls = 0;
         if let Some(shuffle) = &mut self.shuffle {
             self.cut = self.step + shuffle.turn();
         }
@@ -227,26 +240,33 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
         let is_spent = self.shuffle.is_some() || self.step - self.block_turn_start >= BLOCK_TURN;
         if !self.deadlocked && round_is_over && (polling || is_spent) {
             let threads = (self.blocks.len() as u64 + 1) * self.launch.block.count();
-            let room = self.blocks.len() < RESIDENT_BUSY_BLOCKS || polling && threads <= RESIDENT_THREADS;
-            self.effects.footprint.iter_mut().for_each(|footprint| footprint.is_ordered = true);
+            let has_room = self.blocks.len() < RESIDENT_BUSY_BLOCKS || polling && threads <= RESIDENT_THREADS;
+            self.effects.depend_on_order();
             self.current += 1;
-            self.next_block(room.then(Shared::default));
+            self.next_block(if has_room { Some(Shared::default()) } else { None });
         }
     }
 
     /// Gives the turn to the block at `current`. Past the last one, starts another in `storage`, if any.
     fn next_block(&mut self, storage: Option<Shared<Block<W>>>) {
-        (self.block_turn_start, self.effects.global_polls) = (self.step, 0);
+        self.block_turn_start = self.step;
+        self.effects.global_polls = 0;
         if self.current < self.blocks.len() {
             return;
         }
-        let Some(mut block) = storage.filter(|_| self.started < self.end) else {
-            self.current = 0;
-            return;
+        let mut block = match storage {
+            Some(block) if self.started < self.end => block,
+            _ => {
+                self.current = 0;
+                return;
+            }
         };
         let kernel = &self.program.code().functions[self.kernel];
-        let (count, fresh) = (self.launch.grid.count(), Shared::make_mut(&mut block));
-        let index = self.shuffle.as_mut().map_or(self.started, |shuffle| shuffle.block(self.started, count));
+        let index = match &mut self.shuffle {
+            Some(shuffle) => shuffle.block(self.started, self.launch.grid.count()),
+            None => self.started,
+        };
+        let fresh = Shared::make_mut(&mut block);
         fresh.start(index, kernel, self.launch.block.count() as usize, self.shared_bytes);
         fresh.dispatch(&*self.program, self.kernel, &self.launch);
         if let Some(shuffle) = &mut self.shuffle {
@@ -254,18 +274,20 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
         }
         self.current = self.blocks.partition_point(|other| other.index < index);
         self.blocks.insert(self.current, block);
-        (self.started, self.fresh_at) = (self.started + 1, self.step);
+        self.started += 1;
+        self.fresh_at = self.step;
     }
 
     /// The block whose first instruction is next, if no other is under way and the order is the plain one.
     pub(crate) fn sole_fresh_block(&self) -> Option<u64> {
         let [block] = &self.blocks[..] else { return None };
-        (self.step == self.fresh_at && self.shuffle.is_none()).then_some(block.index)
+        if self.step == self.fresh_at && self.shuffle.is_none() { Some(block.index) } else { None }
     }
 
     /// Drops the blocks under way, and goes on as if all before `block` had ended.
     pub(crate) fn restart_at(&mut self, block: u64) {
-        (self.started, self.current) = (block, 0);
+        self.started = block;
+        self.current = 0;
         self.blocks.clear();
         self.begin_turn();
         self.next_block(Some(Shared::default()));
@@ -298,7 +320,10 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
     }
 
     fn fault(&self, Failure { kind, lane, message }: Failure) -> Fault {
-        let (warp, pc) = self.issue().map_or_else(Default::default, |(_, warp, path)| (warp, path.pc));
+        let (warp, pc) = match self.issue() {
+            Some((_, warp, path)) => (warp, path.pc),
+            None => Default::default(),
+        };
         let lane = LaneId { thread: warp.thread + lane as u32, ..warp };
         Fault { kind, lane, pc: self.program.code().address(pc), message }
     }
@@ -337,7 +362,8 @@ fn follow<P: Program<W>, const W: usize>(
     targets: &Row<W>,
     lanes: Mask,
 ) {
-    let (code, warp) = (program.code(), &mut block.warps[block.current]);
+    let code = program.code();
+    let warp = &mut block.warps[block.current];
     match flow {
         Flow::Next | Flow::Fault => {}
         Flow::Jump(to) => warp.jump(code, pc, to, lanes),

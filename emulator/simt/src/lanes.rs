@@ -40,7 +40,8 @@ impl<const W: usize> Row<W> {
 
     /// Each lane's number, times `stride`.
     pub(crate) const fn steps(stride: u32) -> Self {
-        let (mut row, mut lane) = (Self::ZERO, 0);
+        let mut row = Self::ZERO;
+        let mut lane = 0;
         while lane < W {
             row.0[lane] = stride * lane as u32;
             lane += 1;
@@ -86,10 +87,24 @@ impl<const W: usize> Row<W> {
 #[inline(always)]
 pub fn each(mut mask: Mask) -> impl Iterator<Item = usize> + Clone {
     std::iter::from_fn(move || {
-        let lane = (mask != 0).then(|| first(mask));
-        mask &= mask.wrapping_sub(1);
-        lane
+        if mask == 0 {
+            return None;
+        }
+        let lane = first(mask);
+        mask &= mask - 1;
+        Some(lane)
     })
+}
+
+#[inline(always)]
+pub(crate) fn has_lane(mask: Mask, lane: usize) -> bool {
+    mask >> lane & 1 != 0
+}
+
+/// Those of `lanes` that pass `test`.
+#[inline(always)]
+pub(crate) fn lanes_where(lanes: Mask, test: impl Fn(usize) -> bool) -> Mask {
+    each(lanes).fold(0, |passed, lane| passed | Mask::from(test(lane)) << lane)
 }
 
 /// The lowest lane of a mask that is not empty.

@@ -25,6 +25,9 @@ pub trait Program<const W: usize>: Sized + Send + Sync + 'static {
     /// [`Context::global`] directly must then call [`Context::depend_on_order`].
     const TELLS_ORDER: bool = false;
 
+    /// Whether loads and stores of any size may have any address. Atomic updates never may.
+    const ALLOWS_UNALIGNED: bool = false;
+
     fn code(&self) -> &Code<Self::Op>;
 
     /// Runs one instruction for the lanes of `context.lanes`. After a fault, nothing has changed.
@@ -91,7 +94,8 @@ impl<Op> Code<Op> {
 
     pub fn pc(&self, address: CodeAddr) -> Option<Pc> {
         let offset = address.0.checked_sub(self.base.0)?;
-        (offset % 4 == 0 && offset / 4 < self.sites.len() as u64).then_some((offset / 4) as Pc)
+        let index = offset / 4;
+        if offset % 4 == 0 && index < self.sites.len() as u64 { Some(index as Pc) } else { None }
     }
 
     pub fn function_index(&self, pc: Pc) -> usize {

@@ -53,7 +53,7 @@ impl<const W: usize> Context<'_, W> {
     fn extent<const N: usize>(&self, Pattern { lead, is_uniform }: Pattern) -> Option<Extent> {
         let (head, tail) = (first(self.lanes), self.lanes.checked_ilog2()? as usize);
         let (stride, align) =
-            (if is_uniform { 0 } else { 4 * N }, if Self::UNALIGNED { 4 } else { 4 * N as u64 });
+            (if is_uniform { 0 } else { 4 * N }, if self.allows_unaligned { 4 } else { 4 * N as u64 });
         (!self.is_observed() && lead.is_multiple_of(align)).then_some(Extent {
             skipped: stride * head,
             whole: stride * (W - 1) + 4 * N,

@@ -1,6 +1,11 @@
 //! The generic addresses of everything that is not global memory.
 
-/// The block's shared memory. Each window holds 4 GiB.
+use rewarp_api::isa::Space;
+
+/// The size of each window.
+pub(crate) const BYTES: u64 = 1 << 32;
+
+/// The block's shared memory.
 pub const SHARED: u64 = 0x3000_0000_0000;
 /// Local memory, [`LOCAL_BYTES`] for each thread of the block.
 pub const LOCAL: u64 = 0x3100_0000_0000;
@@ -12,7 +17,7 @@ pub(crate) const CALLS: u64 = 0x3300_0000_0000;
 pub(crate) const REGISTERS: u64 = 0x3400_0000_0000;
 pub(crate) const END: u64 = 0x3800_0000_0000;
 
-/// Where AMD's machine code finds shared memory, and the local memory of whichever thread looks. It can
+/// Where a wave's machine code finds shared memory, and the local memory of whichever thread looks. It can
 /// name only the top 16 bits of such an address. These make a signalling NaN, which other data is unlikely to hold.
 pub const SHARED_APERTURE: u64 = 0x7fb5 << 48;
 pub const LOCAL_APERTURE: u64 = 0x7fb6 << 48;
@@ -26,7 +31,17 @@ pub(crate) const RECORD_BYTES: u64 = 32;
 /// The window that `address` would lie in.
 #[inline(always)]
 pub fn of(address: u64) -> u64 {
-    address & !0xffff_ffff
+    address & !(BYTES - 1)
+}
+
+/// The kind of memory that a generic address is in.
+pub(crate) fn space(address: u64) -> Space {
+    match of(address) {
+        SHARED => Space::Shared,
+        LOCAL => Space::Local,
+        ARGUMENTS => Space::Constant,
+        _ => Space::Global,
+    }
 }
 
 /// The generic address of byte `offset` of a thread's local memory.

@@ -1,11 +1,15 @@
 //! What a checked re-execution of one launch finds, and what it carries on to the next.
 
+mod ranges;
+
 use std::collections::BTreeMap;
+use std::fmt;
 use std::ops::Range;
 
+pub use ranges::Ranges;
 use rewarp_schema::{CodeAddr, DeviceAddr, LaunchIndex, Step};
 
-use crate::isa::{LaneId, Stop};
+use crate::isa::{LaneId, Space, Stop};
 
 macro_rules! kinds {
     ($($variant:ident = $name:literal,)*) => {
@@ -19,6 +23,10 @@ macro_rules! kinds {
             pub fn name(self) -> &'static str {
                 match self { $(Kind::$variant => $name),* }
             }
+
+            pub fn named(name: &str) -> Option<Kind> {
+                match name { $($name => Some(Kind::$variant),)* _ => None }
+            }
         }
     };
 }
@@ -28,6 +36,7 @@ kinds! {
     UseAfterFree = "use-after-free",
     Misaligned = "misaligned",
     HostPointer = "host-pointer",
+    WrongDevice = "wrong-device",
     Uninitialized = "uninitialized",
     SharedRace = "shared-race",
     GlobalRace = "global-race",
@@ -37,6 +46,7 @@ kinds! {
     Nan = "nan",
     Assert = "assert",
     Hang = "hang",
+    Fault = "fault",
     ApiError = "api-error",
 }
 
@@ -50,19 +60,90 @@ pub struct Spot {
     pub stack: Vec<CodeAddr>,
 }
 
+impl Spot {
+    pub fn remark(self, text: impl Into<String>) -> Remark {
+        Remark { spot: self, text: text.into() }
+    }
+}
+
+/// A few words on what happened at a spot.
+#[derive(Clone, Debug)]
+pub struct Remark {
+    pub spot: Spot,
+    pub text: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AccessKind {
+    Read,
+    Write,
+    /// A read and a write in one.
+    Atomic,
+}
+
+impl AccessKind {
+    pub fn noun(self) -> &'static str {
+        match self {
+            AccessKind::Read => "read",
+            AccessKind::Write => "write",
+            AccessKind::Atomic => "atomic update",
+        }
+    }
+}
+
+/// One thread's access to memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Access {
+    pub kind: AccessKind,
+    pub address: DeviceAddr,
+    pub size: u32,
+    /// The pointer that the address was computed from, where that is known.
+    pub base: Option<DeviceAddr>,
+}
+
+impl fmt::Display for Access {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the {}-byte {} at {:#x}", self.size, self.kind.noun(), self.address.0)
+    }
+}
+
+/// What a bad value did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Effect {
+    Branch,
+    Address,
+    /// It reached global memory.
+    Store,
+}
+
+/// How far apart two racing threads are. A GPU is more likely to reorder those that are further apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Distance {
+    SameWarp,
+    SameBlock,
+    OtherBlock,
+}
+
+/// What is known of a mistake beyond its kind. Each field is for some kinds only.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Circumstances {
+    pub memory: Option<Space>,
+    pub effect: Option<Effect>,
+    pub distance: Option<Distance>,
+    /// It is a race between lanes of one wave, unless the source has a barrier for them that leaves no instruction.
+    pub in_lockstep: bool,
+}
+
 /// One mistake in a launch, however many threads made it.
 #[derive(Clone, Debug)]
 pub struct Mistake {
     pub kind: Kind,
     pub message: String,
-    /// Where it first showed, then what else takes part, each with a few words on what happened there.
-    pub spots: Vec<(Spot, String)>,
-    /// The first address at fault.
-    pub address: Option<DeviceAddr>,
-    /// The pointer that the address was computed from, where that is known.
-    pub base: Option<DeviceAddr>,
-    /// It is a race between lanes of one wave, unless the source has a barrier for them that leaves no instruction.
-    pub in_lockstep: bool,
+    /// Where it showed, then what else takes part.
+    pub spots: Vec<Remark>,
+    /// The access at fault, if it is one to memory that the runtime may know of.
+    pub access: Option<Access>,
+    pub circumstances: Circumstances,
     /// Threads by their index in the grid.
     pub threads: Ranges,
 }
@@ -85,6 +166,13 @@ pub struct Knowledge {
 }
 
 impl Knowledge {
+    /// Every byte has been written, and none holds an infinity that a kernel made.
+    pub fn all_written() -> Self {
+        let mut known = Knowledge::default();
+        known.written.insert(0..u64::MAX);
+        known
+    }
+
     /// The infinities that begin in these bytes.
     pub fn infinities_in(&self, bytes: Range<u64>) -> impl Iterator<Item = (&DeviceAddr, &Spot)> {
         self.infinities.range(DeviceAddr(bytes.start)..DeviceAddr(bytes.end.max(bytes.start)))
@@ -108,6 +196,14 @@ pub struct Counts {
     pub stored: u64,
 }
 
+impl std::ops::AddAssign for Counts {
+    fn add_assign(&mut self, other: Counts) {
+        self.divergent += other.divergent;
+        self.loaded += other.loaded;
+        self.stored += other.stored;
+    }
+}
+
 pub struct Checked {
     pub counts: Counts,
     pub stop: Stop,
@@ -117,84 +213,4 @@ pub struct Checked {
     pub inherited: Ranges,
     /// Whether it touched more global memory than can be followed.
     pub partial: bool,
-}
-
-/// A set of numbers, as runs.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Ranges(BTreeMap<u64, u64>);
-
-impl Ranges {
-    pub fn insert(&mut self, Range { mut start, mut end }: Range<u64>) {
-        if start >= end {
-            return;
-        }
-        while let Some((&from, to)) = self.0.range_mut(..=end).next_back().filter(|(_, to)| **to >= start) {
-            if from <= start {
-                *to = end.max(*to);
-                return;
-            }
-            (start, end) = (start.min(from), end.max(*to));
-            self.0.remove(&from);
-        }
-        self.0.insert(start, end);
-    }
-
-    pub fn remove(&mut self, range: Range<u64>) {
-        let overlapping = self.0.range(..range.end).rev().take_while(|(_, end)| **end > range.start);
-        for (start, end) in overlapping.map(|(&start, &end)| (start, end)).collect::<Vec<_>>() {
-            self.0.remove(&start);
-            self.0.extend(
-                [(start, range.start), (range.end, end)].into_iter().filter(|(start, end)| start < end),
-            );
-        }
-    }
-
-    pub fn iter(&self) -> impl DoubleEndedIterator<Item = Range<u64>> + ExactSizeIterator {
-        self.0.iter().map(|(&start, &end)| start..end)
-    }
-
-    /// The parts that lie in `range`, last first.
-    pub fn within(&self, range: Range<u64>) -> impl Iterator<Item = Range<u64>> {
-        let parts = self
-            .0
-            .range(..range.end)
-            .rev()
-            .map(move |(&start, &end)| start.max(range.start)..end.min(range.end));
-        parts.take_while(|part| !part.is_empty())
-    }
-
-    /// The least number that both sets hold.
-    pub fn first_common(&self, other: &Ranges) -> Option<u64> {
-        let (few, many) = if self.0.len() <= other.0.len() { (self, other) } else { (other, self) };
-        few.iter().find_map(|range| many.within(range).last()).map(|part| part.start)
-    }
-
-    pub fn count(&self) -> u64 {
-        self.iter().map(|range| range.end - range.start).sum()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn ranges_agree_with_a_set_of_bits() {
-        let (mut ranges, mut bits, mut seed) = (Ranges::default(), 0_u128, 1_u64);
-        for _ in 0..5000 {
-            seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1);
-            let range = (seed >> 57).min(110)..(seed >> 57).min(110) + (seed >> 40) % 9 + 1;
-            let mask = range.clone().fold(0, |all, bit| all | 1_u128 << bit);
-            let inside: u64 = ranges.within(range.clone()).map(|part| part.end - part.start).sum();
-            assert_eq!(inside, u64::from((bits & mask).count_ones()));
-            bits = if seed >> 30 & 1 == 0 { bits | mask } else { bits & !mask };
-            if seed >> 30 & 1 == 0 {
-                ranges.insert(range)
-            } else {
-                ranges.remove(range)
-            }
-            assert_eq!(ranges.iter().flatten().fold(0, |all, bit| all | 1 << bit), bits);
-            assert_eq!(ranges.iter().len() as u32, (bits & !(bits << 1)).count_ones());
-        }
-    }
 }

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::taint::classify;
 use super::{Float, Input, Meaning, Role};
-use crate::{Access, AccessKind, Mask, Row, first, window};
+use crate::{Access, AccessKind, Mask, Row, window};
 
 const MAX_INSTRUCTIONS: usize = 64;
 
@@ -15,7 +15,7 @@ const MAX_INSTRUCTIONS: usize = 64;
 pub struct Batch {
     pub instructions: u64,
     /// The first instruction overwrites an input that the checks need.
-    pub reads_ahead: bool,
+    pub overwrites_input: bool,
     /// The rows and the formats of the floating-point results.
     numbers: Vec<(u32, Float)>,
 }
@@ -38,18 +38,23 @@ fn deciding(meaning: &Meaning) -> impl Iterator<Item = Range<u32>> {
 /// Whether all lanes make the same valid read of the kernel's arguments, which is the only access inside a batch.
 #[inline(always)]
 pub fn reads_an_argument<const W: usize>(access: &Access<W>, argument_bytes: usize) -> bool {
-    let Access { kind, lanes, ref addresses, size, .. } = *access;
-    let lead = addresses.get(first(lanes) % W);
-    (window::of(lead), kind) == (window::ARGUMENTS, AccessKind::Read)
-        && lead.is_multiple_of(size.into())
-        && lead - window::ARGUMENTS + u64::from(size) <= argument_bytes as u64
-        && lanes & !(addresses.low.equal_to(lead as u32) & addresses.high.equal_to((lead >> 32) as u32)) == 0
+    let address = access.addresses.lead(access.lanes);
+    if window::of(address) != window::ARGUMENTS || access.kind != AccessKind::Read {
+        return false;
+    }
+    let size = u64::from(access.size);
+    let is_valid =
+        address.is_multiple_of(size) && address - window::ARGUMENTS + size <= argument_bytes as u64;
+    let same = access.addresses.low.equal_to(address as u32) & access.addresses.in_window_of(address);
+    is_valid && access.lanes & !same == 0
 }
 
 impl Batch {
     /// The batch that begins with the first of these.
     pub fn of(instructions: &[Meaning]) -> Batch {
-        let (mut batch, mut needed) = (Batch::default(), Vec::new());
+        let mut batch = Batch::default();
+        // The rows whose values the checks will need, and that later instructions must leave alone.
+        let mut needed = Vec::new();
         for meaning in instructions.iter().take(MAX_INSTRUCTIONS) {
             let writes = |rows: &Range<u32>| {
                 meaning.results.iter().any(|&(row, count)| row < rows.end && rows.start < row + count)
@@ -59,11 +64,13 @@ impl Batch {
                 break;
             }
             batch.instructions += 1;
-            batch.reads_ahead |= overwrites_own;
+            batch.overwrites_input |= overwrites_own;
             if !meaning.only_computes || meaning.guard.is_some() || meaning.refuses {
                 break;
             }
-            needed.extend(deciding(meaning).filter(|_| !overwrites_own));
+            if !overwrites_own {
+                needed.extend(deciding(meaning));
+            }
             if let Some((row, format)) = meaning.number() {
                 needed.push(row..row + format.bits.div_ceil(32));
                 batch.numbers.push((row, format));
@@ -76,8 +83,7 @@ impl Batch {
     #[inline(always)]
     pub fn has_special<const W: usize>(&self, registers: &[Row<W>], lanes: Mask) -> bool {
         for &(row, format) in &self.numbers {
-            let (nan, infinite) = classify(&registers[row as usize..], format);
-            if (nan | infinite) & lanes != 0 {
+            if classify(&registers[row as usize..], format).lanes() & lanes != 0 {
                 return true;
             }
         }

@@ -4,9 +4,15 @@ use std::ops::Range;
 
 use rewarp_api::PAGE_SIZE;
 
-use super::report::SiteId;
-
+/// How many words a page has.
 pub const WORDS: usize = PAGE_SIZE / 4;
+
+/// Some bytes of a word, one bit for each.
+pub type Bytes = u8;
+pub const WHOLE_WORD: Bytes = 0b1111;
+
+/// An instruction with the calls that led to it. In the kernel's own function, it is the instruction's index.
+pub type SiteId = u32;
 
 /// How an access relates to other threads' accesses.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -20,30 +26,45 @@ pub enum Strength {
     /// An atomic sum or count.
     Tally,
     /// A plain write that sums have followed. It is kept among the reads, since it may still race with later sums.
-    Start,
+    BeforeTally,
 }
 
-/// One thread's access to one word.
+/// One thread's access to one word. Each word of memory has three, so it is kept to 16 bytes.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Stamp {
-    step: u32,
+    step_low: u32,
     step_high: u16,
     /// Its index in the grid, less any multiple of 2^32.
     pub thread: u32,
     pub site: SiteId,
-    /// One bit for each byte. 0 if there was no access.
-    pub bytes: u8,
+    /// 0 if there was no access.
+    pub bytes: Bytes,
     pub strength: Strength,
 }
 
 impl Stamp {
-    pub fn new(step: u64, site: SiteId, strength: Strength) -> Stamp {
-        Stamp { step: step as u32, step_high: (step >> 32) as u16, thread: 0, site, bytes: 0, strength }
+    /// An access to the whole word.
+    #[inline(always)]
+    pub fn new(step: u64, thread: u32, site: SiteId, strength: Strength) -> Stamp {
+        Stamp {
+            step_low: step as u32,
+            step_high: (step >> 32) as u16,
+            thread,
+            site,
+            bytes: WHOLE_WORD,
+            strength,
+        }
     }
 
     #[inline(always)]
     pub fn step(self) -> u64 {
-        u64::from(self.step_high) << 32 | u64::from(self.step)
+        u64::from(self.step_high) << 32 | u64::from(self.step_low)
+    }
+
+    /// The same access by a later thread.
+    #[inline(always)]
+    pub fn moved_by(self, threads: u32) -> Stamp {
+        Stamp { thread: self.thread.wrapping_add(threads), ..self }
     }
 }
 
@@ -55,34 +76,80 @@ pub struct Cell {
     /// What the last write stored, and that value's tag.
     pub value: u32,
     pub tag: u32,
-    /// One bit for each byte: those that have ever been written, and those that this launch wrote and read.
-    pub defined: u8,
-    pub written: u8,
-    pub read: u8,
+    /// The bytes that have ever been written.
+    pub defined: Bytes,
+    /// The bytes that this launch has accessed without going astray.
+    pub written: Bytes,
+    pub read: Bytes,
     /// The bytes that this launch has stored so far, and those that it loaded before that.
-    pub stored: u8,
-    pub inherited: u8,
+    pub stored: Bytes,
+    pub inherited: Bytes,
     /// Whether the last write published what came before it.
     pub released: bool,
 }
 
 impl Cell {
+    /// Stands for what an atomic update or a misaligned write has stored.
+    pub const UNKNOWN_VALUE: u32 = u32::MAX;
+
+    /// Whether a load of the word gives a value with no tag.
+    #[inline(always)]
+    pub fn is_clean(&self) -> bool {
+        (self.defined == WHOLE_WORD) & (self.tag == 0)
+    }
+
     /// A plain write of the whole word, with no tag.
     #[inline(always)]
-    pub fn store(&mut self, stamp: Stamp, value: u32, released: bool) {
-        (self.write, self.value, self.tag, self.released) = (stamp, value, 0, released);
-        (self.defined, self.written, self.stored) = (0xf, 0xf, 0xf);
+    pub fn enter_plain_write(&mut self, stamp: Stamp, value: u32, released: bool) {
+        self.write = stamp;
+        self.value = value;
+        self.tag = 0;
+        self.released = released;
+        self.defined = WHOLE_WORD;
+        self.written = WHOLE_WORD;
+        self.stored = WHOLE_WORD;
+    }
+
+    /// Notes that the value of these bytes is used.
+    #[inline(always)]
+    pub fn enter_load(&mut self, bytes: Bytes) {
+        self.inherited |= bytes & !self.stored;
+    }
+
+    /// Of the two reads before this one, keeps that of the thread further away, which is more often a rival.
+    #[inline(always)]
+    pub fn enter_read(&mut self, stamp: Stamp, is_unordered: impl Fn(Stamp) -> bool) {
+        let [last, earlier] = self.reads;
+        let distance = |read: Stamp| if is_unordered(read) { read.thread ^ stamp.thread } else { 0 };
+        if distance(last) > distance(earlier) {
+            self.reads[1] = last;
+        }
+        self.reads[0] = stamp;
+        self.read |= stamp.bytes;
     }
 }
 
-pub fn byte_mask(bytes: Range<u64>) -> u8 {
-    ((1_u32 << bytes.end) - (1 << bytes.start)) as u8
+/// The part of an access that lies in one aligned word.
+#[derive(Clone, Copy)]
+pub struct Word {
+    pub address: u64,
+    pub bytes: Bytes,
 }
 
-/// The words of an access, each with its address and the bytes of it that are accessed.
+impl Word {
+    #[inline(always)]
+    pub fn index_in_window(self) -> usize {
+        self.address as u32 as usize / 4
+    }
+}
+
+/// The words that `size` bytes from `address` lie in.
 #[inline]
-pub fn words(address: u64, size: u32) -> impl Iterator<Item = (u64, u8)> {
+pub fn words(address: u64, size: u32) -> impl Iterator<Item = Word> {
+    let mask = |bytes: Range<u64>| ((1_u32 << bytes.end) - (1 << bytes.start)) as Bytes;
     let end = address + u64::from(size);
-    let bytes = move |word: u64| byte_mask(address.saturating_sub(word)..(end - word).min(4));
-    (address / 4..end.div_ceil(4)).map(move |index| (4 * index, bytes(4 * index)))
+    (address / 4..end.div_ceil(4)).map(move |index| {
+        let start = 4 * index;
+        Word { address: start, bytes: mask(address.saturating_sub(start)..(end - start).min(4)) }
+    })
 }

@@ -25,20 +25,16 @@ const FUNCTIONS: [&str; 17] = [
 /// The high words of the NaNs that libraries return.
 pub const NANS: [u32; 5] = [0x7fc0_0000, 0xffc0_0000, 0x7fff_ffff, 0x7ff8_0000, 0xfff8_0000];
 
+/// The function's own name in a mangled one, such as `logf` in `_Z4logff`.
+fn mangled_identifier(symbol: &str) -> Option<&str> {
+    let rest = symbol.strip_prefix("_Z")?.trim_start_matches('L');
+    let (length, name) = rest.split_at(rest.find(|it: char| !it.is_ascii_digit())?);
+    name.get(..length.parse().ok()?)
+}
+
 /// Takes `logf`, `_Z3logf`, `__nv_logf` and `__ocml_log_f32` alike.
 fn has_domain(symbol: &str) -> bool {
-    let name = match symbol.strip_prefix("_Z") {
-        Some(rest) => {
-            let rest = rest.trim_start_matches('L');
-            let name = rest.trim_start_matches(|it: char| it.is_ascii_digit());
-            rest[..rest.len() - name.len()]
-                .parse()
-                .ok()
-                .and_then(|length| name.get(..length))
-                .unwrap_or_default()
-        }
-        None => symbol,
-    };
+    let name = mangled_identifier(symbol).unwrap_or(symbol);
     let name = ["__nv_", "__ocml_", "__clc_"].iter().find_map(|it| name.strip_prefix(it)).unwrap_or(name);
     let name = ["_f32", "_f64", "f"].iter().find_map(|it| name.strip_suffix(it)).unwrap_or(name);
     FUNCTIONS.contains(&name)
@@ -46,7 +42,10 @@ fn has_domain(symbol: &str) -> bool {
 
 /// Sets [`Meaning::refuses`] in a module's instructions.
 pub fn mark_refusals(functions: &[Function], instructions: &mut [Meaning]) {
-    let is_nan = |input: &Input| matches!(*input, Input::Constant(bits) if NANS.contains(&(bits as u32)) || NANS.contains(&((bits >> 32) as u32)));
+    let is_nan = |input: &Input| match *input {
+        Input::Constant(bits) => NANS.contains(&(bits as u32)) || NANS.contains(&((bits >> 32) as u32)),
+        _ => false,
+    };
     for pc in functions.iter().filter(|it| has_domain(&it.name)).flat_map(|it| it.code.clone()) {
         if let Some(it) = instructions.get_mut(pc as usize) {
             it.refuses = matches!(it.role, Role::Move | Role::Select) && it.inputs.iter().any(is_nan);

@@ -4,31 +4,49 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use rewarp_api::PAGE_SIZE;
-use rewarp_api::check::{Knowledge, Ranges, Touch};
+use rewarp_api::check::{Knowledge, Ranges, Spot, Touch};
 use rewarp_schema::DeviceAddr;
 use rustc_hash::FxHashMap;
 
-use super::cells::{Cell, Stamp, Strength, WORDS, byte_mask};
+use super::cells::{Bytes, Cell, SiteId, Stamp, Strength, WHOLE_WORD, WORDS, Word, words};
 use super::journal::Journal;
-use super::report::{Report, SiteId};
+use super::report::Report;
+use crate::footprint::slot_of;
 
 /// The memory that one launch's pages may take. It is enough for 128 MiB as cells, or 512 MiB as journals.
 const ROOM: usize = 2 << 30;
 const CELLS_BYTES: usize = WORDS * size_of::<Cell>();
 const JOURNAL_BYTES: usize = CELLS_BYTES / 4;
+const MAX_INFINITIES: usize = 1 << 20;
+const RECENT_PAGES: usize = 64;
 
 enum Page {
     Journal(Box<Journal>),
     Cells(Box<[Cell]>),
 }
 
+/// A page's number, and its index among [`Global::pages`].
+#[derive(Clone, Copy)]
+struct Recent {
+    number: u64,
+    index: usize,
+}
+
+/// What a launch did with global memory.
+pub struct Usage {
+    pub touches: Vec<Touch>,
+    /// The bytes whose earlier values it used.
+    pub inherited: Ranges,
+}
+
 pub struct Global<'a> {
-    pub known: &'a mut Knowledge,
+    known: &'a mut Knowledge,
     block_threads: u32,
-    numbers: FxHashMap<u64, usize>,
+    /// By page number.
+    indices: FxHashMap<u64, usize>,
     pages: Vec<Page>,
     /// The pages last used, by a hash of their numbers.
-    recent: [(u64, usize); 64],
+    recent: [Recent; RECENT_PAGES],
     room: usize,
     pub overflowed: bool,
 }
@@ -38,9 +56,9 @@ impl<'a> Global<'a> {
         Global {
             known,
             block_threads,
-            numbers: FxHashMap::default(),
+            indices: FxHashMap::default(),
             pages: Vec::new(),
-            recent: [(u64::MAX, 0); 64],
+            recent: [Recent { number: u64::MAX, index: 0 }; RECENT_PAGES],
             room: ROOM,
             overflowed: false,
         }
@@ -49,11 +67,11 @@ impl<'a> Global<'a> {
     #[inline(always)]
     fn index(&mut self, address: u64) -> Option<usize> {
         let number = address / PAGE_SIZE as u64;
-        let slot = (number.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 58) as usize;
-        if self.recent[slot].0 != number {
-            self.recent[slot] = (number, self.find(number)?);
+        let slot = slot_of::<RECENT_PAGES>(number);
+        if self.recent[slot].number != number {
+            self.recent[slot] = Recent { number, index: self.find(number)? };
         }
-        Some(self.recent[slot].1)
+        Some(self.recent[slot].index)
     }
 
     /// The page's journal, unless it has cells.
@@ -78,18 +96,25 @@ impl<'a> Global<'a> {
         Some(&mut self.cells(address)?[address as usize % PAGE_SIZE / 4])
     }
 
-    /// The cell, after noting that these of its bytes are loaded.
+    /// The word's cell, after noting that its bytes are loaded.
     #[inline]
-    pub fn loaded(&mut self, address: u64, bytes: u8) -> Option<&mut Cell> {
-        let cell = self.cell(address)?;
-        cell.inherited |= bytes & !cell.stored;
+    pub fn loaded(&mut self, word: Word) -> Option<&mut Cell> {
+        let cell = self.cell(word.address)?;
+        cell.enter_load(word.bytes);
         Some(cell)
     }
 
-    fn reserve(&mut self, bytes: usize) -> Option<()> {
-        self.overflowed |= bytes > self.room;
-        self.room = self.room.checked_sub(bytes)?;
-        Some(())
+    /// False if there is no room.
+    fn reserve(&mut self, bytes: usize) -> bool {
+        if bytes <= self.room {
+            self.room -= bytes;
+            return true;
+        }
+        if !self.overflowed {
+            tracing::warn!("the launch's further global memory is not followed");
+            self.overflowed = true;
+        }
+        false
     }
 
     /// The bytes of a page that had been written before the launch.
@@ -101,74 +126,95 @@ impl<'a> Global<'a> {
 
     #[inline(never)]
     fn find(&mut self, number: u64) -> Option<usize> {
-        if let Some(&index) = self.numbers.get(&number) {
+        if let Some(&index) = self.indices.get(&number) {
             return Some(index);
         }
-        self.reserve(JOURNAL_BYTES)?;
+        if !self.reserve(JOURNAL_BYTES) {
+            return None;
+        }
         let words = self.defined(number).map(|part| part.start.div_ceil(4) as usize..part.end as usize / 4);
         let journal = Journal::new(words.filter(|words| !words.is_empty()));
-        self.numbers.insert(number, self.pages.len());
+        self.indices.insert(number, self.pages.len());
         self.pages.push(Page::Journal(Box::new(journal)));
         Some(self.pages.len() - 1)
     }
 
     #[inline(never)]
     fn expand(&mut self, index: usize, number: u64) {
-        let (Some(()), Page::Journal(journal)) =
-            (self.reserve(CELLS_BYTES - JOURNAL_BYTES), &self.pages[index])
-        else {
+        if !self.reserve(CELLS_BYTES - JOURNAL_BYTES) {
             return;
-        };
+        }
+        let Page::Journal(journal) = &self.pages[index] else { return };
         let is_whole = self.defined(number).next() == Some(0..PAGE_SIZE as u64);
-        let mut cells = vec![Cell { defined: if is_whole { 0xf } else { 0 }, ..Cell::default() }; WORDS];
-        for part in self.defined(number).filter(|_| !is_whole) {
-            for word in part.start / 4..part.end.div_ceil(4) {
-                cells[word as usize].defined |=
-                    byte_mask(part.start.saturating_sub(4 * word)..(part.end - 4 * word).min(4));
+        let mut cells =
+            vec![Cell { defined: if is_whole { WHOLE_WORD } else { 0 }, ..Cell::default() }; WORDS];
+        if !is_whole {
+            for word in
+                self.defined(number).flat_map(|part| words(part.start, (part.end - part.start) as u32))
+            {
+                cells[word.index_in_window()].defined |= word.bytes;
             }
         }
         journal.replay(&mut cells, self.block_threads);
         self.pages[index] = Page::Cells(cells.into());
     }
 
-    /// Adds the launch's writes to what is known. Says what each instruction touched, and whose earlier values were used.
-    pub fn finish(self, report: &Report) -> (Vec<Touch>, Ranges) {
-        let (mut touches, mut inherited) = (BTreeMap::<(SiteId, bool), Touch>::new(), Ranges::default());
-        let mut flush = |stamp: Stamp, writes: bool, range: Range<u64>| {
-            let spot = || report.spot(stamp.site, stamp.step(), stamp.thread.into());
+    /// Adds the launch's writes to what is known, and says what each instruction touched.
+    pub fn finish(self, report: &Report) -> Usage {
+        let mut touches = BTreeMap::<(SiteId, bool), Touch>::new();
+        let mut inherited = Ranges::default();
+        let mut add_touch = |stamp: Stamp, writes: bool, bytes: Range<u64>| {
             let new = || Touch {
-                spot: spot(),
+                spot: report.spot_at(stamp),
                 writes,
                 atomic: stamp.strength != Strength::Plain,
-                bytes: Default::default(),
+                bytes: Ranges::default(),
             };
-            touches.entry((stamp.site, writes)).or_insert_with(new).bytes.insert(range);
+            touches.entry((stamp.site, writes)).or_insert_with(new).bytes.insert(bytes);
         };
-        for (number, index) in self.numbers.into_iter().collect::<BTreeMap<_, _>>() {
+        for (number, index) in BTreeMap::from_iter(self.indices) {
             let start = number * PAGE_SIZE as u64;
-            let bytes = |words: Range<usize>| start + 4 * words.start as u64..start + 4 * words.end as u64;
-            let cells = match &self.pages[index] {
-                Page::Cells(cells) => cells,
+            match &self.pages[index] {
                 Page::Journal(journal) => {
+                    let bytes =
+                        |words: Range<usize>| start + 4 * words.start as u64..start + 4 * words.end as u64;
                     for writes in [false, true] {
-                        journal.last_accesses(writes, |stamp, words| flush(stamp, writes, bytes(words)));
+                        journal.last_accesses(writes, |stamp, words| add_touch(stamp, writes, bytes(words)));
                     }
                     journal.inherited(|words| inherited.insert(bytes(words)));
-                    continue;
                 }
-            };
-            runs(cells, start, |it| (it.read, it.reads[0].site), |it, run| flush(it.reads[0], false, run));
-            runs(cells, start, |it| (it.written, it.write.site), |it, run| flush(it.write, true, run));
-            runs(cells, start, |it| (it.inherited, 0), |_, run| inherited.insert(run));
+                Page::Cells(cells) => {
+                    let reads = |cell: &Cell| Marks { bytes: cell.read, site: cell.reads[0].site };
+                    for_each_run(cells, start, reads, |cell, run| add_touch(cell.reads[0], false, run));
+                    let writes = |cell: &Cell| Marks { bytes: cell.written, site: cell.write.site };
+                    for_each_run(cells, start, writes, |cell, run| add_touch(cell.write, true, run));
+                    let loads = |cell: &Cell| Marks { bytes: cell.inherited, site: 0 };
+                    for_each_run(cells, start, loads, |_, run| inherited.insert(run));
+                }
+            }
         }
-        let written = touches.values().filter(|touch| touch.writes).flat_map(|touch| touch.bytes.iter());
-        written.for_each(|range| self.known.written.insert(range));
-        (touches.into_values().collect(), inherited)
+        for touch in touches.values().filter(|touch| touch.writes) {
+            self.known.written.extend(touch.bytes.iter());
+        }
+        Usage { touches: touches.into_values().collect(), inherited }
     }
 
     #[inline(always)]
     pub fn has_infinity(&self, bytes: Range<u64>) -> bool {
         !self.known.infinities.is_empty() && self.known.infinities_in(bytes).next().is_some()
+    }
+
+    /// Where the infinity at an address was made.
+    #[inline(always)]
+    pub fn infinity_at(&self, address: u64) -> Option<&Spot> {
+        if self.known.infinities.is_empty() { None } else { self.known.infinities.get(&DeviceAddr(address)) }
+    }
+
+    /// Past a limit, a NaN that comes of the infinity is still found, but no longer names the overflow.
+    pub fn remember_infinity(&mut self, address: u64, made_at: &Spot) {
+        if self.known.infinities.len() < MAX_INFINITIES {
+            self.known.infinities.insert(DeviceAddr(address), made_at.clone());
+        }
     }
 
     pub fn forget_infinity(&mut self, address: u64) {
@@ -178,24 +224,33 @@ impl<'a> Global<'a> {
     }
 }
 
-/// Calls `each` with every run of the bytes that `marks` gives for one site, and with the run's first cell.
+/// The bytes of a word that one site has accessed.
+#[derive(PartialEq, Eq)]
+struct Marks {
+    bytes: Bytes,
+    site: SiteId,
+}
+
+/// Calls `each` with every run of bytes that have the same marks, and with the run's first cell.
 #[inline(always)]
-fn runs(
+fn for_each_run(
     cells: &[Cell],
-    start: u64,
-    marks: impl Fn(&Cell) -> (u8, SiteId),
+    page_start: u64,
+    marks: impl Fn(&Cell) -> Marks,
     mut each: impl FnMut(&Cell, Range<u64>),
 ) {
-    let mut word = start;
-    for group in cells.chunk_by(|a, b| marks(a) == marks(b)) {
-        let (bytes, end) = (marks(&group[0]).0, word + 4 * group.len() as u64);
-        match bytes {
+    let mut start = page_start;
+    for group in cells.chunk_by(|one, next| marks(one) == marks(next)) {
+        let end = start + 4 * group.len() as u64;
+        match marks(&group[0]).bytes {
             0 => {}
-            0xf => each(&group[0], word..end),
-            _ => {
-                (word..end).filter(|at| bytes >> (at % 4) & 1 != 0).for_each(|at| each(&group[0], at..at + 1))
+            WHOLE_WORD => each(&group[0], start..end),
+            bytes => {
+                for address in (start..end).filter(|address| bytes >> (address % 4) & 1 != 0) {
+                    each(&group[0], address..address + 1);
+                }
             }
         }
-        word = end;
+        start = end;
     }
 }

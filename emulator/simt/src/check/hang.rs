@@ -1,60 +1,64 @@
 //! Describes a launch that does not end.
 
-use rewarp_api::check::{Kind, Mistake, Ranges};
+use rewarp_api::check::{Circumstances, Kind, Mistake, Ranges};
 use rewarp_api::isa::LaneId;
 
-use super::report::{Report, SiteId};
+use super::cells::SiteId;
+use super::report::Report;
 use crate::warp::State;
 use crate::{Grid, Program, each, first};
 
+const MAX_GROUPS: usize = 8;
+
+/// Threads that are at the same place.
+struct Group {
+    site: SiteId,
+    first_thread: u64,
+    count: u64,
+    at_barrier: bool,
+}
+
 impl<P: Program<W>, const W: usize> Grid<P, W> {
-    /// Says where the threads are, those at the same place together.
+    /// Says where the threads are, those that run before those that wait.
     pub(super) fn report_hang(&self, report: &mut Report, message: &str) {
-        const MOST_PLACES: usize = 8;
-        let mut places = Vec::<(SiteId, u64, bool, u64)>::new();
+        let mut groups = Vec::<Group>::new();
         let mut threads = Ranges::default();
-        for block in self.blocks.iter().cycle().skip(self.current).take(self.blocks.len()) {
-            for (number, path) in block
-                .warps
-                .iter()
-                .enumerate()
-                .flat_map(|(number, warp)| warp.paths.iter().map(move |path| (number, path)))
-            {
-                let waits = matches!(path.state, State::Barrier(_));
-                let thread = |lane| {
-                    block
-                        .index
-                        .wrapping_mul(self.launch.block.count())
-                        .wrapping_add((number * W + lane) as u64)
-                };
-                let lane = LaneId { block: block.index, thread: (number * W + first(path.lanes)) as u32 };
-                let site = report.site(self, lane, path.pc - u32::from(waits), path.frame);
-                each(path.lanes)
-                    .for_each(|lane| threads.insert(thread(lane)..thread(lane).saturating_add(1)));
-                match places.iter().position(|place| place.0 == site) {
-                    Some(index) => places[index].3 += u64::from(path.lanes.count_ones()),
-                    None if places.len() < MOST_PLACES => {
-                        places.push((site, thread(first(path.lanes)), waits, path.lanes.count_ones().into()))
+        let (earlier, from_current) = self.blocks.split_at(self.current);
+        for block in from_current.iter().chain(earlier) {
+            for (number, warp) in block.warps.iter().enumerate() {
+                let in_block = |lane: usize| (number * W + lane) as u32;
+                for path in &warp.paths {
+                    let members = each(path.lanes).map(|lane| self.thread_index(block.index, in_block(lane)));
+                    threads.extend(members.map(|thread| thread..thread.saturating_add(1)));
+
+                    // A path that waits is already past the barrier's instruction.
+                    let at_barrier = matches!(path.state, State::Barrier(_));
+                    let lane = LaneId { block: block.index, thread: in_block(first(path.lanes)) };
+                    let site = report.site(self, lane, path.pc - u32::from(at_barrier), path.frame);
+                    let count = u64::from(path.lanes.count_ones());
+                    if let Some(group) = groups.iter_mut().find(|group| group.site == site) {
+                        group.count += count;
+                    } else if groups.len() < MAX_GROUPS {
+                        let first_thread = self.thread_index(lane.block, lane.thread);
+                        groups.push(Group { site, first_thread, count, at_barrier });
                     }
-                    None => {}
                 }
             }
         }
-        places.sort_by_key(|place| place.2);
-        let spots = places.into_iter().map(|(site, thread, waits, count)| {
-            (
-                report.spot(site, self.step, thread),
-                format!("{count} threads {}", if waits { "wait at this barrier" } else { "run here" }),
-            )
-        });
-        let (spots, message) = (spots.collect(), message.into());
+        groups.sort_by_key(|group| group.at_barrier);
+        let remark = |group: &Group| {
+            let doing = if group.at_barrier { "wait at this barrier" } else { "run here" };
+            report
+                .spot(group.site, self.step, group.first_thread)
+                .remark(format!("{} threads {doing}", group.count))
+        };
+        let spots = groups.iter().map(remark).collect();
         report.mistakes.push(Mistake {
             kind: Kind::Hang,
-            message,
+            message: message.into(),
             spots,
-            address: None,
-            base: None,
-            in_lockstep: false,
+            access: None,
+            circumstances: Circumstances::default(),
             threads,
         });
     }

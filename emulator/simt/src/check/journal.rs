@@ -4,15 +4,14 @@
 
 use std::ops::Range;
 
-use super::cells::{Cell, Stamp, WORDS};
-use super::races::keep_read;
-use super::report::SiteId;
+use super::cells::{Cell, SiteId, Stamp, WHOLE_WORD, WORDS};
 
 /// A page with more entries is better kept as cells.
 const MAX_RUNS: usize = 256;
 
-/// What is known of a word: all its bytes have a value, and what this launch has done to it.
+/// The flags of a word. With this one, all its bytes have a value.
 const DEFINED: u8 = 1;
+/// What this launch has done to it.
 const READ: u8 = 2;
 const WRITTEN: u8 = 4;
 /// It was read before this launch wrote it.
@@ -42,6 +41,14 @@ impl Shape {
         let start = usize::from(self.start) + usize::from(lane) * usize::from(self.stride);
         start..start + usize::from(self.words)
     }
+
+    /// The last lane that accesses a word of the range.
+    fn last_lane_at(self, word: usize) -> u8 {
+        match self.stride {
+            0 => self.lanes - 1,
+            stride => ((word - usize::from(self.start)) / usize::from(stride)) as u8,
+        }
+    }
 }
 
 /// Plain accesses of whole words, by neighbouring lanes in one instruction.
@@ -53,16 +60,15 @@ pub struct Run {
     pub writes: bool,
     /// See [`Cell::released`].
     pub released: bool,
-    /// The first thread of the block, and when the warp last passed a barrier.
-    pub block: u32,
+    /// The first thread of the block.
+    pub block_start: u32,
+    /// When the warp last passed a barrier.
     pub passed: u64,
 }
 
 impl Run {
     fn stamp_of(&self, lane: u8) -> Stamp {
-        let mut stamp = self.stamp;
-        stamp.thread = stamp.thread.wrapping_add(lane.into());
-        stamp
+        self.stamp.moved_by(lane.into())
     }
 }
 
@@ -77,7 +83,9 @@ impl Journal {
     /// `defined` has ranges of words.
     pub fn new(defined: impl Iterator<Item = Range<usize>>) -> Journal {
         let mut flags = [0; WORDS];
-        defined.for_each(|words| flags[words].fill(DEFINED));
+        for words in defined {
+            flags[words].fill(DEFINED);
+        }
         Journal { runs: Vec::new(), flags, values: Vec::new() }
     }
 
@@ -85,27 +93,25 @@ impl Journal {
     #[inline(always)]
     pub fn add(&mut self, run: Run) -> bool {
         let words = run.shape.range();
-        let Some(flags) = self.flags.get_mut(words.clone()).filter(|_| self.runs.len() < MAX_RUNS) else {
+        if self.runs.len() == MAX_RUNS {
             return false;
-        };
-        let (any, all) = flags.iter().fold((0, !0), |(any, all), it| (any | it, all & it));
-        let is_spread = run.shape.stride != 0;
-        let is_repeat = || {
-            let overlaps = |other: Range<usize>| other.start < words.end && words.start < other.end;
-            let last = self.runs.iter().rfind(|it| overlaps(it.shape.range()));
-            is_spread && last.is_some_and(|it| it.shape == run.shape && it.stamp.thread == run.stamp.thread)
-        };
+        }
+        let Some(flags) = self.flags.get_mut(words) else { return false };
+        let in_any = flags.iter().fold(0, |any, it| any | it);
+        let in_all = flags.iter().fold(u8::MAX, |all, it| all & it);
+        let lanes_share_words = run.shape.stride == 0;
         if run.writes {
-            if !is_spread || any & COMMON != 0 || any & (READ | WRITTEN) != 0 && !is_repeat() {
+            let is_untouched = in_any & (READ | WRITTEN) == 0;
+            if lanes_share_words || in_any & COMMON != 0 || !(is_untouched || repeats_last(&self.runs, run)) {
                 return false;
             }
             flags.iter_mut().for_each(|it| *it |= WRITTEN | DEFINED);
-        } else if all & DEFINED == 0 {
+        } else if in_all & DEFINED == 0 {
             return false;
-        } else if any & WRITTEN == 0 {
-            let common = |it: u8| if it & READ != 0 || !is_spread { COMMON } else { 0 };
+        } else if in_any & WRITTEN == 0 {
+            let common = |it: u8| if it & READ != 0 || lanes_share_words { COMMON } else { 0 };
             flags.iter_mut().for_each(|it| *it |= READ | INHERITED | common(*it));
-        } else if is_repeat() {
+        } else if !lanes_share_words && repeats_last(&self.runs, run) {
             flags.iter_mut().for_each(|it| *it |= READ);
         } else {
             return false;
@@ -126,17 +132,17 @@ impl Journal {
         for run in &self.runs {
             for lane in 0..run.shape.lanes {
                 let stamp = run.stamp_of(lane);
-                let unordered = |it: Stamp| {
-                    let is_near = it.thread.wrapping_sub(run.block) < block_threads;
-                    it.bytes != 0 && !(is_near && it.step() < run.passed)
+                let is_unordered = |read: Stamp| {
+                    let is_of_block = read.thread.wrapping_sub(run.block_start) < block_threads;
+                    read.bytes != 0 && !(is_of_block && read.step() < run.passed)
                 };
                 for word in run.shape.of_lane(lane) {
                     let cell = &mut cells[word];
                     if run.writes {
-                        cell.store(stamp, self.values[word], run.released);
+                        cell.enter_plain_write(stamp, self.values[word], run.released);
                     } else {
-                        cell.inherited |= 0xf & !cell.stored;
-                        keep_read(cell, stamp, unordered);
+                        cell.enter_load(WHOLE_WORD);
+                        cell.enter_read(stamp, is_unordered);
                     }
                 }
             }
@@ -149,13 +155,15 @@ impl Journal {
         if runs().next().is_none() {
             return;
         }
-        let mut sites = [SiteId::MAX; WORDS];
-        runs().for_each(|run| sites[run.shape.range()].fill(run.stamp.site));
-        for (site, words) in groups(&sites).filter(|(site, _)| *site != SiteId::MAX) {
+        const UNTOUCHED: SiteId = SiteId::MAX;
+        let mut sites = [UNTOUCHED; WORDS];
+        for run in runs() {
+            sites[run.shape.range()].fill(run.stamp.site);
+        }
+        for (site, words) in groups(&sites).filter(|(site, _)| *site != UNTOUCHED) {
             let is_last = |run: &&Run| run.stamp.site == site && run.shape.range().contains(&words.start);
-            if let Some(run @ Run { shape, .. }) = runs().rfind(is_last) {
-                let lane = (words.start - usize::from(shape.start)).checked_div(shape.stride.into());
-                each(run.stamp_of(lane.map_or(shape.lanes - 1, |lane| lane as u8)), words);
+            if let Some(run) = runs().rfind(is_last) {
+                each(run.stamp_of(run.shape.last_lane_at(words.start)), words);
             }
         }
     }
@@ -166,13 +174,25 @@ impl Journal {
     }
 }
 
-/// Each value with the places that have it in a row. Most pages have only one.
+/// Whether the last run to touch any of a run's words had the same threads at the same words.
+#[inline(always)]
+fn repeats_last(runs: &[Run], run: Run) -> bool {
+    let words = run.shape.range();
+    let overlaps = |other: Range<usize>| other.start < words.end && words.start < other.end;
+    let last = runs.iter().rfind(|it| overlaps(it.shape.range()));
+    last.is_some_and(|it| it.shape == run.shape && it.stamp.thread == run.stamp.thread)
+}
+
+/// Each value with the places that have it in a row.
 fn groups<T: Copy + Eq>(all: &[T; WORDS]) -> impl Iterator<Item = (T, Range<usize>)> {
-    let (is_uniform, mut start) = (all.iter().fold(true, |same, it| same & (*it == all[0])), 0);
+    // Most pages have only one value. Without an early exit, this test takes a few vector instructions.
+    let is_uniform = all.iter().fold(true, |same, it| same & (*it == all[0]));
+    let mut end = 0;
     std::iter::from_fn(move || {
-        let (value, from) = (*all.get(start)?, start);
-        start += if is_uniform { WORDS } else { all[from..].iter().take_while(|it| **it == value).count() };
-        Some((value, from..start))
+        let start = end;
+        let value = *all.get(start)?;
+        end += if is_uniform { WORDS } else { all[start..].iter().take_while(|it| **it == value).count() };
+        Some((value, start..end))
     })
 }
 
@@ -187,10 +207,9 @@ mod tests {
         let place = (0..12_u16, 1..4_u8, 1..3_u8, prop::bool::weighted(0.8));
         (place, 0..2_u32, any::<bool>(), 0..3_u32).prop_map(
             |((start, lanes, words, spread), thread, writes, site)| {
-                let mut stamp = Stamp::new(0, site, Strength::Plain);
-                (stamp.thread, stamp.bytes) = (thread, 0xf);
+                let stamp = Stamp::new(0, thread, site, Strength::Plain);
                 let shape = Shape { start, lanes, words, stride: if spread { words } else { 0 } };
-                Run { stamp, shape, writes, released: false, block: 0, passed: 0 }
+                Run { stamp, shape, writes, released: false, block_start: 0, passed: 0 }
             },
         )
     }
@@ -213,7 +232,8 @@ mod tests {
                     run.shape.of_lane(lane).for_each(|word| lists[word].push(access));
                 }
             }
-            let (mut last, mut inherited) = ([[None; 20]; 2], [false; 20]);
+            let mut last = [[None; 20]; 2];
+            let mut inherited = [false; 20];
             for (writes, sites) in [false, true].into_iter().zip(&mut last) {
                 journal.last_accesses(writes, |stamp, words| sites[words].fill(Some(stamp.site)));
             }

@@ -98,7 +98,7 @@ pub struct Meaning {
     pub floats: Option<(Float, Float)>,
     /// It accesses memory in a way that is meant to meet other threads' accesses.
     pub strong: bool,
-    /// It is an atomic update that may store its first input, as the loops that add floats on AMD's GPUs do.
+    /// It is an atomic update that may store its first input, as a loop that adds floats by compare-and-swap does.
     pub swaps: bool,
     /// It publishes the writes before it, as a fence does.
     pub releases: bool,
@@ -113,20 +113,29 @@ impl Meaning {
     /// The first row and the format of its result, if that is a floating-point number.
     #[inline(always)]
     pub(crate) fn number(&self) -> Option<(u32, Float)> {
-        let (&(row, rows), (_, format)) = (self.results.first()?, self.floats?);
-        (32 * rows >= format.bits).then_some((row, format))
+        let &(row, rows) = self.results.first()?;
+        let (_, format) = self.floats?;
+        if 32 * rows >= format.bits { Some((row, format)) } else { None }
     }
 
-    /// The inputs and the results that belong to one of `count` accesses. A wave's accesses each have their own.
-    pub(crate) fn share<P: Program<W>, const W: usize>(
-        &self,
-        index: usize,
-        count: usize,
-    ) -> (&[Input], &[(u32, u32)]) {
-        let (index, count) = if P::WAVE.is_some() { (index, count) } else { (0, 1) };
+    /// What belongs to access number `index` of `count`. A wave's accesses each have their own.
+    pub(crate) fn data_of<P: Program<W>, const W: usize>(&self, index: usize, count: usize) -> Data<'_> {
+        if P::WAVE.is_none() {
+            return Data { inputs: &self.inputs, results: &self.results };
+        }
         let part = |length: usize| length * index / count..length * (index + 1) / count;
-        (&self.inputs[part(self.inputs.len())], &self.results[part(self.results.len())])
+        Data {
+            inputs: &self.inputs[part(self.inputs.len())],
+            results: &self.results[part(self.results.len())],
+        }
     }
+}
+
+/// The values that one access stores, and the registers that it loads.
+#[derive(Clone, Copy)]
+pub(crate) struct Data<'a> {
+    pub inputs: &'a [Input],
+    pub results: &'a [(u32, u32)],
 }
 
 /// A variable in a kernel's shared memory.

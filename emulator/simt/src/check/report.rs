@@ -1,46 +1,89 @@
 //! Collects mistakes, one for each kind and place.
 
-use rewarp_api::check::{Kind, Mistake, Spot};
+use rewarp_api::check::{self, Circumstances, Effect, Kind, Mistake, Ranges, Remark, Spot};
 use rewarp_api::isa::{LaneId, Launch};
 use rewarp_schema::{CodeAddr, DeviceAddr, LaunchIndex, Step};
 use rustc_hash::FxHashMap;
 
-use super::Now;
-use crate::{Frame, Grid, Mask, Pc, Program, each, first};
+use super::cells::{SiteId, Stamp};
+use super::executed::Executed;
+use crate::{Access, Frame, Grid, Mask, Pc, Program, each, first};
 
-/// An instruction with the calls that led to it. In the kernel's own function, it is the instruction's index.
-pub type SiteId = u32;
-
+/// The ids from here on are those of instructions in called functions.
 const FIRST_NESTED: SiteId = 1 << 24;
-const MAX_STACK: usize = 24;
 const MAX_NESTED_SITES: usize = 1 << 20;
-const MAX_MISTAKES: usize = 1000;
+const MAX_STACK: usize = 24;
+const MAX_MISTAKES_OF_A_KIND: usize = 1000;
+
+/// What makes two mistakes the same, whichever threads make them.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Identity {
+    kind: Kind,
+    sites: [SiteId; 2],
+}
+
+impl Identity {
+    pub fn of(kind: Kind, site: SiteId) -> Self {
+        Identity { kind, sites: [site; 2] }
+    }
+
+    pub fn of_pair(kind: Kind, one: SiteId, other: SiteId) -> Self {
+        Identity { kind, sites: [one.min(other), one.max(other)] }
+    }
+}
+
+/// Some mistakes are later dropped for their circumstances, so those must not stand in for others.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Key {
+    identity: Identity,
+    effect: Option<Effect>,
+    in_lockstep: bool,
+}
+
+/// The parts of a mistake that are made only when they will be kept.
+pub struct Details {
+    pub message: String,
+    pub spots: Vec<Remark>,
+    pub access: Option<check::Access>,
+}
+
+/// One lane's part of a warp's access.
+pub fn one_access<const W: usize>(access: &Access<W>, lane: usize, base: Option<u64>) -> check::Access {
+    check::Access {
+        kind: access.kind,
+        address: DeviceAddr(access.addresses.get(lane)),
+        size: access.size,
+        base: base.map(DeviceAddr),
+    }
+}
 
 pub struct Report {
     launch: LaunchIndex,
     base: CodeAddr,
     block_threads: u64,
+    /// The stack of each nested site, innermost first, and the way back to its id.
     stacks: Vec<Vec<Pc>>,
     ids: FxHashMap<Vec<Pc>, SiteId>,
     scratch: Vec<Pc>,
-    known: FxHashMap<(Kind, SiteId, SiteId), usize>,
+    indices: FxHashMap<Key, usize>,
+    /// How many mistakes there are of each kind. Those in lockstep may turn out to be none, and count apart.
+    counts: FxHashMap<(Kind, bool), usize>,
     pub mistakes: Vec<Mistake>,
-}
-
-/// The parts of a mistake that are made only when it is new.
-#[derive(Default)]
-pub struct Details {
-    pub message: String,
-    pub spots: Vec<(Spot, String)>,
-    pub address: Option<u64>,
-    pub base: Option<u64>,
-    pub in_lockstep: bool,
 }
 
 impl Report {
     pub fn new(launch: LaunchIndex, base: CodeAddr, shape: &Launch) -> Self {
-        let (stacks, ids, scratch, known, mistakes) = Default::default();
-        Report { launch, base, block_threads: shape.block.count(), stacks, ids, scratch, known, mistakes }
+        Report {
+            launch,
+            base,
+            block_threads: shape.block.count(),
+            stacks: Vec::new(),
+            ids: FxHashMap::default(),
+            scratch: Vec::new(),
+            indices: FxHashMap::default(),
+            counts: FxHashMap::default(),
+            mistakes: Vec::new(),
+        }
     }
 
     pub fn site<P: Program<W>, const W: usize>(
@@ -50,16 +93,15 @@ impl Report {
         pc: Pc,
         frame: Frame,
     ) -> SiteId {
-        let Some(block) = grid.block(lane.block).filter(|_| frame.depth > 0) else { return pc };
-        let frames = block.warps[lane.thread as usize / W].frames(
-            grid.program.code(),
-            lane.thread as usize % W,
-            pc,
-            frame,
-        );
+        if frame.depth == 0 {
+            return pc;
+        }
+        let Some(block) = grid.block(lane.block) else { return pc };
+        let thread = lane.thread as usize;
+        let callers = block.warps[thread / W].frames(grid.program.code(), thread % W, pc, frame).skip(1);
         self.scratch.clear();
-        self.scratch
-            .extend(frames.take(MAX_STACK).enumerate().map(|(index, (pc, _))| pc - u32::from(index > 0)));
+        self.scratch.push(pc);
+        self.scratch.extend(callers.take(MAX_STACK - 1).map(|(returns_to, _)| returns_to - 1));
         if let Some(&id) = self.ids.get(&self.scratch) {
             return id;
         }
@@ -72,62 +114,97 @@ impl Report {
         id
     }
 
-    pub(super) fn here<P: Program<W>, const W: usize>(&mut self, now: &Now<'_, P, W>) -> SiteId {
-        let lane = LaneId { block: now.at.block, thread: (now.at.warp * W + first(now.at.present)) as u32 };
-        self.site(now.grid, lane, now.at.pc, now.at.frame)
+    pub fn site_of<P: Program<W>, const W: usize>(&mut self, instruction: &Executed<'_, P, W>) -> SiteId {
+        let at = instruction.at;
+        let lane = LaneId { block: at.block, thread: instruction.thread_in_block(first(at.present)) };
+        self.site(instruction.grid, lane, at.pc, at.frame)
     }
 
+    /// `thread` is an index in the grid.
     pub fn spot(&self, site: SiteId, step: u64, thread: u64) -> Spot {
-        let alone = [site];
-        let stack = site.checked_sub(FIRST_NESTED).map_or(&alone[..], |index| &self.stacks[index as usize]);
-        let lane =
-            LaneId { block: thread / self.block_threads, thread: (thread % self.block_threads) as u32 };
-        let stack = stack.iter().map(|&pc| CodeAddr(self.base.0 + 4 * u64::from(pc))).collect();
-        Spot { launch: self.launch, step: Step(step), lane, stack }
+        let stack = match site.checked_sub(FIRST_NESTED) {
+            Some(index) => &self.stacks[index as usize][..],
+            None => &[site],
+        };
+        Spot {
+            launch: self.launch,
+            step: Step(step),
+            lane: LaneId { block: thread / self.block_threads, thread: (thread % self.block_threads) as u32 },
+            stack: stack.iter().map(|&pc| CodeAddr(self.base.0 + 4 * u64::from(pc))).collect(),
+        }
+    }
+
+    pub fn spot_at(&self, stamp: Stamp) -> Spot {
+        self.spot(stamp.site, stamp.step(), stamp.thread.into())
+    }
+
+    pub fn spot_of<P: Program<W>, const W: usize>(
+        &self,
+        instruction: &Executed<'_, P, W>,
+        site: SiteId,
+        lane: usize,
+    ) -> Spot {
+        self.spot(site, instruction.at.step, instruction.thread(lane))
+    }
+
+    /// Notes that `lanes` made a mistake. Its details are those of the first time, or of the widest race.
+    pub fn add<P: Program<W>, const W: usize>(
+        &mut self,
+        instruction: &Executed<'_, P, W>,
+        lanes: Mask,
+        identity: Identity,
+        circumstances: Circumstances,
+        describe: impl FnOnce(&Report) -> Details,
+    ) {
+        let key = Key { identity, effect: circumstances.effect, in_lockstep: circumstances.in_lockstep };
+        let mistake = |report: &Report, threads| {
+            let Details { message, spots, access } = describe(report);
+            Mistake { kind: identity.kind, message, spots, access, circumstances, threads }
+        };
+        let index = match self.indices.get(&key).copied() {
+            Some(index) => {
+                if circumstances.distance > self.mistakes[index].circumstances.distance {
+                    let threads = std::mem::take(&mut self.mistakes[index].threads);
+                    self.mistakes[index] = mistake(self, threads);
+                }
+                index
+            }
+            None if self.make_room(key) => {
+                self.indices.insert(key, self.mistakes.len());
+                self.mistakes.push(mistake(self, Ranges::default()));
+                self.mistakes.len() - 1
+            }
+            None => return,
+        };
+        for lane in each(lanes) {
+            let thread = instruction.thread(lane);
+            self.mistakes[index].threads.insert(thread..thread.saturating_add(1));
+        }
+    }
+
+    /// Counts a new mistake. False if there are too many like it.
+    fn make_room(&mut self, key: Key) -> bool {
+        let count = self.counts.entry((key.identity.kind, key.in_lockstep)).or_default();
+        *count += 1;
+        if *count == MAX_MISTAKES_OF_A_KIND + 1 {
+            let kind = key.identity.kind.name();
+            tracing::warn!(launch = self.launch.0, kind, "further mistakes of this kind are not kept");
+        }
+        *count <= MAX_MISTAKES_OF_A_KIND
     }
 
     /// A read that came too early is a race, and is not also reported as a read of unwritten memory.
     pub fn finish(mut self) -> Vec<Mistake> {
-        let races = self
-            .mistakes
-            .iter()
-            .filter(|it| matches!(it.kind, Kind::SharedRace | Kind::GlobalRace) && !it.in_lockstep);
-        let racing: Vec<_> = races.flat_map(|it| &it.spots).map(|(spot, _)| spot.stack.clone()).collect();
-        self.mistakes.retain(|it| it.kind != Kind::Uninitialized || !racing.contains(&it.spots[0].0.stack));
+        let mut racing = Vec::new();
+        for mistake in &self.mistakes {
+            if matches!(mistake.kind, Kind::SharedRace | Kind::GlobalRace)
+                && !mistake.circumstances.in_lockstep
+            {
+                racing.extend(mistake.spots.iter().map(|it| it.spot.stack.clone()));
+            }
+        }
         self.mistakes
-    }
-
-    /// Races in lockstep may turn out to be none, and must leave room for other mistakes.
-    pub fn is_half_full(&self) -> bool {
-        self.mistakes.len() >= MAX_MISTAKES / 2
-    }
-
-    /// Notes that `lanes` made a mistake that these two sites tell from others.
-    pub(super) fn add<P: Program<W>, const W: usize>(
-        &mut self,
-        now: &Now<'_, P, W>,
-        lanes: Mask,
-        key: (Kind, SiteId, SiteId),
-        details: impl FnOnce(&Report) -> Details,
-    ) {
-        if !self.known.contains_key(&key) && self.mistakes.len() < MAX_MISTAKES {
-            let Details { message, spots, address, base, in_lockstep } = details(self);
-            let (address, base) = (address.map(DeviceAddr), base.map(DeviceAddr));
-            self.known.insert(key, self.mistakes.len());
-            self.mistakes.push(Mistake {
-                kind: key.0,
-                message,
-                spots,
-                address,
-                base,
-                in_lockstep,
-                threads: Default::default(),
-            });
-        }
-        if let Some(&index) = self.known.get(&key) {
-            each(lanes)
-                .map(|lane| now.thread(lane))
-                .for_each(|thread| self.mistakes[index].threads.insert(thread..thread.saturating_add(1)));
-        }
+            .retain(|it| it.kind != Kind::Uninitialized || !racing.contains(&it.spots[0].spot.stack));
+        self.mistakes
     }
 }

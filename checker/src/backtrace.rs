@@ -1,0 +1,124 @@
+//! Replays the host, and tells where it is.
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use rewarp_analysis::DeviceLog;
+use rewarp_host::replay::{Goal, Machine, Options, Stop};
+use rewarp_schema::{Blob, EventIndex, HostAddr, Trace};
+use rewarp_symbols::{Calls, Loaded, Symbols, Unwinding};
+
+use crate::draft::{Draft, Place};
+use crate::error::Error;
+use crate::finding::Frame;
+use crate::frames::{frame_of, read_file};
+
+const MAX_FRAMES: usize = 64;
+const MAX_DEBUG_BYTES: u64 = 4 << 30;
+
+/// The backtrace of each runtime call that the drafts name.
+pub fn of_calls(log: &DeviceLog, drafts: &[Draft]) -> Result<HashMap<EventIndex, Vec<Frame>>, Error> {
+    let mut calls = BTreeSet::new();
+    for remark in drafts.iter().flat_map(|draft| draft.faults.iter().chain(&draft.context)) {
+        if let Place::Call(event) = remark.place {
+            calls.insert(event);
+        }
+    }
+    let mut backtraces = HashMap::new();
+    if calls.is_empty() || log.trace().event_count() == 0 {
+        return Ok(backtraces);
+    }
+    let mut host = Replay::start(log)?;
+    for event in calls {
+        if host.go_to(event)? {
+            backtraces.insert(event, host.backtrace(Stopped::InCall));
+        }
+    }
+    Ok(backtraces)
+}
+
+/// Where the current thread stands.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stopped {
+    /// At the entry of a runtime's function, which is left out of its backtrace.
+    InCall,
+    AfterAccess,
+}
+
+/// One process's replay, with its symbols.
+pub struct Replay<'a> {
+    pub machine: Machine,
+    trace: &'a Trace,
+    files: HashMap<PathBuf, Blob>,
+    symbols: HashMap<PathBuf, Rc<Symbols>>,
+}
+
+impl<'a> Replay<'a> {
+    pub fn start(log: &'a DeviceLog) -> Result<Self, Error> {
+        let options = Options { process: log.pid(), ..Options::default() };
+        Ok(Replay {
+            machine: Machine::start(log.trace().clone(), options)?,
+            trace: log.trace(),
+            files: rewarp_host::replay::files(log.trace())?.into_iter().collect(),
+            symbols: HashMap::new(),
+        })
+    }
+
+    /// Runs past any signals.
+    pub fn run(&mut self, goal: &Goal<'_>) -> Result<Stop, Error> {
+        loop {
+            match self.machine.run(goal, &mut |_, _| {})? {
+                Stop::Signal(_) => {}
+                stop => return Ok(stop),
+            }
+        }
+    }
+
+    /// False if the process ends first.
+    pub fn go_to(&mut self, event: EventIndex) -> Result<bool, Error> {
+        let stop = self.run(&Goal { before_event: Some(event), ..Goal::default() })?;
+        Ok(stop != Stop::End && self.machine.now().event == event)
+    }
+
+    /// Lends out the process's symbols and memory.
+    pub fn with_calls<T>(&mut self, look: impl FnOnce(&mut Calls) -> T) -> T {
+        let machine = &self.machine;
+        let mappings = machine.mappings();
+        let parse = |path: &PathBuf| {
+            let bytes = self.files.get(path).and_then(|blob| self.trace.read_blob(blob).ok());
+            let read = |debug_file: &_| read_file(self.trace, debug_file, MAX_DEBUG_BYTES);
+            Rc::new(Symbols::parse_host(path, &bytes.unwrap_or_default(), read))
+        };
+        let mut find = |pc: u64| {
+            let mapping = mappings.iter().find(|it| pc.wrapping_sub(it.start.0) < it.len)?;
+            let symbols = self.symbols.entry(mapping.path.clone()?).or_insert_with_key(parse).clone();
+            Loaded::mapped(symbols, mapping.offset.checked_add(pc - mapping.start.0)?, pc)
+        };
+        look(&mut Calls {
+            loaded: &mut |pc| find(pc).unwrap_or_default(),
+            read: &|at, into| machine.read(HostAddr(at), into),
+        })
+    }
+
+    /// The current thread's, innermost first.
+    pub fn return_addresses(&mut self, stopped: Stopped, most: usize) -> Vec<u64> {
+        let Ok(registers) = self.machine.registers(self.machine.current_thread()) else { return Vec::new() };
+        let at =
+            Unwinding { pc: registers.general.rip, sp: registers.general.rsp, fp: registers.general.rbp };
+        let mut addresses = Vec::new();
+        if stopped == Stopped::AfterAccess {
+            addresses.push(at.pc);
+        }
+        let callers = most - addresses.len();
+        self.with_calls(|calls| {
+            addresses.extend(calls.return_addresses(at, stopped == Stopped::InCall).take(callers))
+        });
+        addresses
+    }
+
+    pub fn backtrace(&mut self, stopped: Stopped) -> Vec<Frame> {
+        let addresses = self.return_addresses(stopped, MAX_FRAMES);
+        self.with_calls(|calls| calls.frames(&addresses)).into_iter().map(frame_of).collect()
+    }
+}

@@ -1,0 +1,109 @@
+//! Follows which bytes of device memory have been written, and which hold infinities, outside launches.
+
+use std::ops::Range;
+
+use rewarp_analysis::DeviceLog;
+use rewarp_api::check::{Knowledge, Ranges};
+use rewarp_schema::DeviceAddr;
+use rewarp_schema::device::{Action, MemoryKind, Region};
+
+/// A region of more rows than this counts as holding its gaps too.
+const MAX_ROWS: u64 = 1 << 22;
+
+/// Bytes that begin or cease to count as written.
+pub struct Change {
+    pub bytes: Range<u64>,
+    pub is_written: bool,
+}
+
+impl Change {
+    pub fn apply(self, known: &mut Knowledge) {
+        if self.is_written {
+            known.written.insert(self.bytes);
+        } else {
+            known.written.remove(self.bytes);
+        }
+    }
+}
+
+/// The changes that a record makes outside any stream.
+pub fn direct_changes(log: &DeviceLog, action: &Action) -> Vec<Change> {
+    match action {
+        &Action::Allocated { start, size, kind } => {
+            // An extracted launch has none of the writes before it, and says what they left out.
+            let is_extracted = log.trace().event_count() == 0;
+            // Variables start as zeros, and the host's writes to what it shares are not followed.
+            let is_written = is_extracted || kind != MemoryKind::Global;
+            vec![Change { bytes: start.0..start.0.saturating_add(size), is_written }]
+        }
+        Action::Written(runs) => {
+            let bytes = runs.iter().map(|run| run.start.0..run.start.0.saturating_add(run.contents.len()));
+            bytes.map(|bytes| Change { bytes, is_written: true }).collect()
+        }
+        Action::Unwritten(ranges) => {
+            ranges.iter().map(|it| Change { bytes: it.start.0..it.end.0, is_written: false }).collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+/// A region's rows in order, if it has some, and not too many.
+fn rows_of(region: &Region) -> Option<impl Iterator<Item = Range<u64>>> {
+    let span = region.span()?;
+    if span.is_empty() || region.rows.saturating_mul(region.slices) > MAX_ROWS {
+        return None;
+    }
+    Some((0..region.rows * region.slices).map(|index| {
+        let slice = index / region.rows;
+        let row = index % region.rows;
+        let start = region.start + slice * region.slice_pitch + row * region.row_pitch;
+        start..start + region.width
+    }))
+}
+
+/// The memory that a fill or one side of a copy covers.
+pub fn bytes_of(region: &Region) -> Ranges {
+    match rows_of(region) {
+        Some(rows) => rows.collect(),
+        None => region.span().into_iter().collect(),
+    }
+}
+
+/// Gives a region values of which nothing more is known.
+pub fn overwrite(known: &mut Knowledge, region: &Region) {
+    if region.on_host {
+        return;
+    }
+    for bytes in bytes_of(region).iter() {
+        let addresses = DeviceAddr(bytes.start)..DeviceAddr(bytes.end);
+        known.infinities.extract_if(addresses, |_, _| true).for_each(drop);
+        known.written.insert(bytes);
+    }
+}
+
+/// A copy within the device takes along what is known of its bytes.
+pub fn copy(known: &mut Knowledge, from: &Region, to: &Region) {
+    let mut gaps = Vec::new();
+    let mut infinities = Vec::new();
+    if from.width == to.width
+        && let Some(sources) = rows_of(from)
+        && let Some(targets) = rows_of(to)
+    {
+        for (source, target) in sources.zip(targets) {
+            let moved = |address: u64| address - source.start + target.start;
+            let mut unwritten = Ranges::from_iter([source.clone()]);
+            for part in known.written.within(source.clone()) {
+                unwritten.remove(part);
+            }
+            gaps.extend(unwritten.iter().map(|gap| moved(gap.start)..moved(gap.end)));
+            for (address, spot) in known.infinities_in(source.clone()) {
+                infinities.push((DeviceAddr(moved(address.0)), spot.clone()));
+            }
+        }
+    }
+    overwrite(known, to);
+    for gap in gaps {
+        known.written.remove(gap);
+    }
+    known.infinities.extend(infinities);
+}

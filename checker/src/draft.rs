@@ -1,0 +1,138 @@
+//! Findings that name instructions and events, and do not have their source lines yet.
+
+use std::collections::{BTreeMap, HashMap};
+
+use rewarp_api::check::{Circumstances, Effect, Kind, Spot};
+use rewarp_schema::{CodeAddr, EventIndex, LaunchIndex};
+
+use crate::finding::Frame;
+use crate::options::Options;
+use crate::report::Report;
+
+const MAX_DRAFTS_OF_A_KIND: usize = 10_000;
+
+#[derive(Clone, Debug)]
+pub enum Place {
+    Device(Spot),
+    /// A call of the runtime.
+    Call(EventIndex),
+    Host {
+        position: String,
+        frames: Vec<Frame>,
+    },
+}
+
+impl Place {
+    pub fn remark(self, text: impl Into<String>) -> Remark {
+        Remark { place: self, text: text.into() }
+    }
+}
+
+/// A few words on what happened at a place.
+pub struct Remark {
+    pub place: Place,
+    pub text: String,
+}
+
+pub struct Draft {
+    pub kind: Kind,
+    pub message: String,
+    /// What went wrong. Never empty.
+    pub faults: Vec<Remark>,
+    /// Where launches and buffers came from.
+    pub context: Vec<Remark>,
+    pub launch: Option<LaunchIndex>,
+    pub threads: Option<String>,
+    pub circumstances: Circumstances,
+    /// The other launches that made the same mistake at the same instructions.
+    pub repeats: Vec<LaunchIndex>,
+}
+
+impl Draft {
+    pub fn new(kind: Kind, message: String, faults: Vec<Remark>) -> Self {
+        Draft {
+            kind,
+            message,
+            faults,
+            context: Vec::new(),
+            launch: None,
+            threads: None,
+            circumstances: Circumstances::default(),
+            repeats: Vec::new(),
+        }
+    }
+
+    /// If `place` is in a launch, names that launch and the call that submitted it.
+    pub fn mention_launch(&mut self, place: &Place, submitted: EventIndex) {
+        if let Place::Device(spot) = place {
+            self.launch.get_or_insert(spot.launch);
+            self.context.push(Place::Call(submitted).remark(format!("launch {} was submitted", spot.launch)));
+        }
+    }
+
+    /// `None` unless all of its faults are in launches.
+    fn identity(&self) -> Option<Identity> {
+        let stack = |fault: &Remark| match &fault.place {
+            Place::Device(spot) => Some(spot.stack.clone()),
+            _ => None,
+        };
+        Some(Identity {
+            kind: self.kind,
+            effect: self.circumstances.effect,
+            in_lockstep: self.circumstances.in_lockstep,
+            stacks: self.faults.iter().map(stack).collect::<Option<_>>()?,
+        })
+    }
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct Identity {
+    kind: Kind,
+    effect: Option<Effect>,
+    in_lockstep: bool,
+    stacks: Vec<Vec<CodeAddr>>,
+}
+
+/// The drafts of one process. Launches that repeat a mistake share one.
+#[derive(Default)]
+pub struct Drafts {
+    all: Vec<Draft>,
+    indices: HashMap<Identity, usize>,
+    /// How many different ones there have been, kept or not.
+    counts: BTreeMap<Kind, usize>,
+}
+
+impl Drafts {
+    pub fn add(&mut self, mut draft: Draft) {
+        let identity = draft.identity();
+        if let Some(&index) = identity.as_ref().and_then(|it| self.indices.get(it)) {
+            let kept = &mut self.all[index];
+            if draft.circumstances.distance > kept.circumstances.distance {
+                std::mem::swap(kept, &mut draft);
+            }
+            kept.repeats.extend(draft.launch);
+            kept.repeats.extend(draft.repeats);
+            return;
+        }
+        let count = self.counts.entry(draft.kind).or_default();
+        *count += 1;
+        if *count <= MAX_DRAFTS_OF_A_KIND {
+            if let Some(identity) = identity {
+                self.indices.insert(identity, self.all.len());
+            }
+            self.all.push(draft);
+        }
+    }
+
+    pub fn finish(self, options: &Options, report: &mut Report) -> Vec<Draft> {
+        for (kind, count) in self.counts {
+            if count > MAX_DRAFTS_OF_A_KIND && options.wants_kind(kind) {
+                let kind = kind.name();
+                report.add_limit(format!(
+                    "only the first {MAX_DRAFTS_OF_A_KIND} mistakes of kind `{kind}` are kept"
+                ));
+            }
+        }
+        self.all
+    }
+}

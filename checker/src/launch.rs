@@ -1,0 +1,125 @@
+//! Sets a launch's re-execution beside its record, and says what that comes to.
+
+use rewarp_analysis::{DeviceLog, LaunchRecord};
+use rewarp_api::check::{Checked, Counts, Kind, Mistake};
+use rewarp_api::isa::{FaultKind, Stop};
+use rewarp_schema::device::{Action, LaunchEnd};
+use rewarp_schema::{EventIndex, Outcome as ProgramOutcome};
+
+use crate::buffers::Buffers;
+use crate::draft::{Draft, Place};
+use crate::frames::without_template_arguments;
+use crate::reexecution::Outcome;
+use crate::uses::Use;
+use crate::wording;
+
+#[derive(Default)]
+pub struct Review {
+    pub drafts: Vec<Draft>,
+    pub uses: Vec<Use>,
+    pub counts: Counts,
+    /// Why it is not checked in full, if it is not.
+    pub gap: Option<String>,
+    /// Whether all that it wrote is known.
+    pub has_all_writes: bool,
+}
+
+pub fn review(
+    log: &DeviceLog,
+    launch: &LaunchRecord,
+    submitted: EventIndex,
+    outcome: Outcome,
+    buffers: &Buffers,
+) -> Review {
+    let checked = match outcome {
+        Ok(checked) => checked,
+        Err(obstacle) => {
+            let drafts = Vec::from_iter(recorded_end(log, launch, submitted));
+            return Review { drafts, gap: Some(obstacle.to_string()), ..Review::default() };
+        }
+    };
+    let gap = gap(launch, &checked);
+    let runs_on = checked.stop == Stop::Reached && launch.end != LaunchEnd::Interrupted;
+    let mut drafts = Vec::new();
+    for mistake in checked.mistakes {
+        // It is only the canonical schedule that does not end.
+        let is_our_hang = runs_on && mistake.kind == Kind::Hang;
+        if !is_our_hang && !mistake.spots.is_empty() {
+            drafts.push(draft_of(mistake, launch, submitted, buffers));
+        }
+    }
+    let has_ended_alike = match &checked.stop {
+        // Where steps were counted, it was the software device that ran the launch, and stopped at the same place.
+        Stop::Fault(fault) if fault.kind == FaultKind::Unsupported => launch.steps.is_some(),
+        Stop::Fault(_) => true,
+        Stop::Reached => !runs_on,
+        _ => launch.end == LaunchEnd::Interrupted,
+    };
+    if !has_ended_alike {
+        drafts.extend(recorded_end(log, launch, submitted));
+    }
+    Review {
+        drafts,
+        uses: checked.touches.into_iter().map(Use::from).collect(),
+        counts: checked.counts,
+        has_all_writes: gap.is_none() && checked.stop == Stop::Finished,
+        gap,
+    }
+}
+
+fn gap(launch: &LaunchRecord, checked: &Checked) -> Option<String> {
+    match &checked.stop {
+        Stop::Fault(fault) if fault.kind == FaultKind::Unsupported => Some(fault.message.clone()),
+        Stop::Reached if launch.end != LaunchEnd::Interrupted => {
+            Some("its re-execution runs on, though the recorded launch ended".into())
+        }
+        _ if checked.partial => {
+            Some("it touches more global memory than can be followed for races and unwritten reads".into())
+        }
+        _ => None,
+    }
+}
+
+fn draft_of(mistake: Mistake, launch: &LaunchRecord, submitted: EventIndex, buffers: &Buffers) -> Draft {
+    let faults = mistake.spots.into_iter().map(|it| Place::Device(it.spot).remark(it.text));
+    let mut draft = Draft::new(mistake.kind, mistake.message, faults.collect());
+    draft.launch = Some(launch.index);
+    draft.threads = Some(wording::threads(&launch.launch, &mistake.threads));
+    draft.circumstances = mistake.circumstances;
+    draft.context.push(Place::Call(submitted).remark(launched(launch)));
+    if let Some(access) = mistake.access {
+        buffers.explain_access(&mut draft, access);
+    }
+    draft
+}
+
+fn launched(launch: &LaunchRecord) -> String {
+    format!("`{}` was launched", without_template_arguments(&launch.name))
+}
+
+/// The finding for a launch that did not finish when it was recorded, where re-execution tells nothing more.
+fn recorded_end(log: &DeviceLog, launch: &LaunchRecord, submitted: EventIndex) -> Option<Draft> {
+    let faults = vec![Place::Call(submitted).remark(launched(launch))];
+    let mut draft = match &launch.end {
+        LaunchEnd::Finished => return None,
+        LaunchEnd::Faulted { .. } if has_stopped_recording(log, launch) => return None,
+        LaunchEnd::Faulted { message } => {
+            Draft::new(Kind::Fault, format!("the kernel faulted when it was recorded: {message}"), faults)
+        }
+        LaunchEnd::Interrupted => {
+            Draft::new(Kind::Hang, "the kernel was still running when it was interrupted".into(), faults)
+        }
+    };
+    draft.launch = Some(launch.index);
+    Some(draft)
+}
+
+/// A program goes on after its own fault. But where the software device lacks an instruction, rewarp stops it in the
+/// very call that ran the launch, and that call never returns.
+fn has_stopped_recording(log: &DeviceLog, launch: &LaunchRecord) -> bool {
+    let has_returned =
+        log.records()[launch.record..].iter().any(|it| matches!(it.action, Action::Called { .. }));
+    matches!(log.trace().outcome(), Some(ProgramOutcome::Failed(_)))
+        && launch.steps.is_some()
+        && !has_returned
+}

@@ -1,0 +1,152 @@
+//! Re-executes launches under the checks, several at once.
+//!
+//! A launch's check depends on what earlier ones have left in memory. So those that run ahead guess that every byte
+//! has been written, and that none holds an infinity that a kernel made. A result stands if that turns out to be
+//! true of all that the launch used, so findings do not depend on the cores.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use rayon::prelude::*;
+use rewarp_analysis::{DeviceLog, LaunchRecord, LogError, NoCode};
+use rewarp_api::DeviceMemory;
+use rewarp_api::check::{Checked, Knowledge, Request};
+use rewarp_api::isa::{IsaError, Module};
+use rewarp_schema::device::LaunchEnd;
+use rewarp_schema::{LaunchIndex, Step};
+
+use crate::options::Options;
+
+const LAUNCHES_PER_CORE: usize = 8;
+
+/// Why a launch cannot be re-executed.
+#[derive(Debug, thiserror::Error)]
+pub enum Obstacle {
+    #[error("the trace has no snapshot of its memory")]
+    NoSnapshot,
+    #[error(transparent)]
+    NoCode(#[from] NoCode),
+    #[error(transparent)]
+    Refused(#[from] IsaError),
+}
+
+pub type Outcome = Result<Checked, Obstacle>;
+
+/// A launch with all that its check needs.
+struct Ready<'a> {
+    launch: &'a LaunchRecord,
+    module: Arc<dyn Module>,
+    memory: DeviceMemory,
+}
+
+impl<'a> Ready<'a> {
+    fn new(log: &DeviceLog, launch: &'a LaunchRecord) -> Result<Result<Self, Obstacle>, LogError> {
+        if !launch.snapshots {
+            return Ok(Err(Obstacle::NoSnapshot));
+        }
+        Ok(match log.code(launch.module) {
+            Ok(module) => Ok(Ready { launch, module, memory: log.memory_before(launch.index)? }),
+            Err(reason) => Err(reason.into()),
+        })
+    }
+
+    fn check(self, known: &mut Knowledge) -> Outcome {
+        let request = Request { launch: self.launch.index, until: Some(step_limit(self.launch)), known };
+        Ok(self.module.check(&self.launch.launch, self.memory, request)?)
+    }
+
+    fn guess(self) -> Option<Guessed> {
+        let mut known = Knowledge::all_written();
+        let checked = self.check(&mut known).ok()?;
+        Some(Guessed { checked, known })
+    }
+}
+
+/// A launch that ran on a GPU has no count of steps, and may never end in the canonical schedule.
+fn step_limit(launch: &LaunchRecord) -> Step {
+    const IF_INTERRUPTED: Step = Step(1 << 22);
+    const IF_ENDED: Step = Step(1 << 34);
+    match (&launch.end, launch.steps) {
+        (LaunchEnd::Interrupted, Some(steps)) => steps,
+        (LaunchEnd::Interrupted, None) => IF_INTERRUPTED,
+        // One more lets it reach its fault.
+        (_, Some(steps)) => Step(steps.0.saturating_add(1)),
+        (_, None) => IF_ENDED,
+    }
+}
+
+/// Checks one launch, and brings `known` up to its end.
+pub fn check_alone(
+    log: &DeviceLog,
+    launch: &LaunchRecord,
+    known: &mut Knowledge,
+) -> Result<Outcome, LogError> {
+    Ok(Ready::new(log, launch)?.and_then(|ready| ready.check(known)))
+}
+
+struct Guessed {
+    checked: Checked,
+    known: Knowledge,
+}
+
+impl Guessed {
+    /// If the guess was right, brings `known` up to the end of the launch.
+    fn confirm(self, known: &mut Knowledge) -> Option<Checked> {
+        let Checked { inherited, touches, partial, .. } = &self.checked;
+        let has_infinity = |bytes| known.infinities_in(bytes).next().is_some();
+        let meets_infinity = touches.iter().flat_map(|touch| touch.bytes.iter()).any(has_infinity);
+        if *partial || meets_infinity || !inherited.iter().all(|bytes| known.written.covers(bytes)) {
+            return None;
+        }
+        for touch in touches.iter().filter(|touch| touch.writes) {
+            known.written.extend(touch.bytes.iter());
+        }
+        known.infinities.extend(self.known.infinities);
+        Some(self.checked)
+    }
+}
+
+pub struct Reexecutor<'a> {
+    log: &'a DeviceLog,
+    options: &'a Options,
+    /// The launches that have run ahead. It has `None` for one that could not.
+    guesses: HashMap<LaunchIndex, Option<Guessed>>,
+}
+
+impl<'a> Reexecutor<'a> {
+    pub fn new(log: &'a DeviceLog, options: &'a Options) -> Self {
+        Reexecutor { log, options, guesses: HashMap::new() }
+    }
+
+    /// Checks the next launch that is wanted, and brings `known` up to its end.
+    pub fn check(&mut self, launch: &LaunchRecord, known: &mut Knowledge) -> Result<Outcome, LogError> {
+        if !self.guesses.contains_key(&launch.index) && rayon::current_num_threads() > 1 {
+            self.run_ahead(launch.index)?;
+        }
+        if let Some(Some(guessed)) = self.guesses.remove(&launch.index) {
+            match guessed.confirm(known) {
+                Some(checked) => return Ok(Ok(checked)),
+                None => tracing::debug!(launch = launch.index.0, "the launch is checked again, in order"),
+            }
+        }
+        check_alone(self.log, launch, known)
+    }
+
+    /// Checks the launches from `first` on, as many as keep all cores busy.
+    fn run_ahead(&mut self, first: LaunchIndex) -> Result<(), LogError> {
+        let launches = self.log.launches();
+        let later = &launches[launches.partition_point(|launch| launch.index < first)..];
+        let wanted = later.iter().filter(|launch| self.options.wants_launch(launch));
+        let mut batch = Vec::new();
+        for launch in wanted.take(LAUNCHES_PER_CORE * rayon::current_num_threads()) {
+            self.guesses.insert(launch.index, None);
+            batch.extend(Ready::new(self.log, launch)?);
+        }
+        if batch.len() > 1 {
+            let guesses =
+                batch.into_par_iter().with_max_len(1).map(|ready| (ready.launch.index, ready.guess()));
+            self.guesses.par_extend(guesses);
+        }
+        Ok(())
+    }
+}

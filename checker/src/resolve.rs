@@ -1,0 +1,245 @@
+//! Gives drafts their source lines, leaves out those that are not to be reported, and merges the rest into findings.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use rewarp_analysis::DeviceLog;
+use rewarp_api::check::{Distance, Kind};
+use rewarp_schema::{EventIndex, LaunchIndex};
+
+use crate::draft::{Draft, Place, Remark};
+use crate::finding::{Finding, Frame, Identity, Note, Site};
+use crate::frames::DeviceSymbols;
+use crate::lockstep::{Sources, WaveOrder};
+use crate::options::Options;
+use crate::report::Report;
+use crate::suppressions::{Candidate, Tally};
+use crate::wording;
+
+const WAVE_ORDER_UNKNOWN: &str = "lanes of one wave share memory, and only the source can tell whether they race; \
+    build with -g, and keep the source or pack it into the trace";
+
+/// A finding, while drafts may still join it.
+struct Merged {
+    finding: Finding,
+    distance: Option<Distance>,
+    /// The launches that have made the mistake, and how many calls or host instructions have.
+    launches: BTreeSet<LaunchIndex>,
+    others: u64,
+}
+
+pub struct Resolver<'a, 's> {
+    log: &'a DeviceLog,
+    options: &'a Options,
+    calls: &'a HashMap<EventIndex, Vec<Frame>>,
+    tally: &'a mut Tally<'s>,
+    symbols: DeviceSymbols<'a>,
+    sources: Sources<'a>,
+    merged: Vec<Merged>,
+    indices: HashMap<Identity, usize>,
+    filtered: HashSet<Identity>,
+    /// The reads of unwritten memory that have been dealt with. Only the first effect of each is reported.
+    unwritten_reads: HashSet<Vec<Frame>>,
+    /// The accesses that race in a wave.
+    racing: HashSet<Vec<Frame>>,
+    /// The launches in which that cannot be told.
+    undecided: BTreeSet<LaunchIndex>,
+}
+
+impl<'a, 's> Resolver<'a, 's> {
+    pub fn new(
+        log: &'a DeviceLog,
+        options: &'a Options,
+        calls: &'a HashMap<EventIndex, Vec<Frame>>,
+        tally: &'a mut Tally<'s>,
+    ) -> Self {
+        Resolver {
+            log,
+            options,
+            calls,
+            tally,
+            symbols: DeviceSymbols::new(log),
+            sources: Sources::new(log.trace()),
+            merged: Vec::new(),
+            indices: HashMap::new(),
+            filtered: HashSet::new(),
+            unwritten_reads: HashSet::new(),
+            racing: HashSet::new(),
+            undecided: BTreeSet::new(),
+        }
+    }
+
+    pub fn resolve(mut self, drafts: Vec<Draft>, report: &mut Report) {
+        for draft in drafts {
+            self.add(draft);
+        }
+        report.filtered += self.filtered.len();
+        for Merged { mut finding, launches, others, .. } in self.merged {
+            // A read that came too early is a race, and is not also reported as a read of unwritten memory.
+            if finding.kind == Kind::Uninitialized && self.racing.contains(&finding.notes[0].frames) {
+                continue;
+            }
+            finding.occurrences = launches.len() as u64 + others;
+            report.findings.push(finding);
+        }
+        let unchecked: HashSet<_> = report.unchecked.iter().map(|it| LaunchIndex(it.launch)).collect();
+        for index in self.undecided {
+            if !unchecked.contains(&index)
+                && let Ok(launch) = self.log.launch(index)
+            {
+                report.checked -= 1;
+                report.add_unchecked(launch, WAVE_ORDER_UNKNOWN.into());
+            }
+        }
+    }
+
+    fn add(&mut self, draft: Draft) {
+        let notes: Vec<_> = draft.faults.iter().map(|fault| self.note(fault)).collect();
+        let sites = sites_of(&notes);
+        let mut wave_order = None;
+        if draft.circumstances.in_lockstep {
+            wave_order = Some(self.sources.order_of(&notes));
+        }
+        // A compiler may make two instructions of one barrier.
+        let is_one_barrier = draft.kind == Kind::BarrierDivergence
+            && !sites.is_empty()
+            && notes.iter().all(|note| note.frames == notes[0].frames);
+        let is_further_effect = draft.kind == Kind::Uninitialized
+            && self.unwritten_reads.contains(&notes[0].frames)
+            && !self.indices.contains_key(&identity_of(&draft, &notes, &sites));
+        if is_one_barrier || is_further_effect || wave_order == Some(WaveOrder::MayBeOrdered) {
+            return;
+        }
+        if wave_order == Some(WaveOrder::Unordered) {
+            self.racing.extend(notes.iter().map(|note| note.frames.clone()));
+        }
+
+        let identity = identity_of(&draft, &notes, &sites);
+        let launch = draft.launch.and_then(|index| self.log.launch(index).ok());
+        let kernel = launch.map(|launch| launch.name.clone());
+        let candidate = Candidate {
+            kind: draft.kind,
+            circumstances: draft.circumstances,
+            notes: &notes,
+            sites: &sites,
+            kernel: kernel.as_deref(),
+        };
+        let hidden = self.tally.hide(&candidate, &identity);
+        let has_lines = !sites.is_empty();
+        if draft.kind == Kind::Uninitialized && has_lines && hidden.is_none_or(|by| !by.depends_on_effect()) {
+            self.unwritten_reads.insert(notes[0].frames.clone());
+        }
+        if hidden.is_some() {
+            return;
+        }
+        let is_wanted =
+            self.options.wants_kind(draft.kind) && (launch.is_some() || !self.options.filters_launches());
+        if wave_order == Some(WaveOrder::Unknown) {
+            if is_wanted {
+                self.undecided.extend(draft.launch.iter().chain(&draft.repeats));
+            }
+        } else if is_wanted {
+            self.merge(identity, draft, notes, sites, kernel);
+        } else {
+            self.filtered.insert(identity);
+        }
+    }
+
+    /// A finding is described by its first draft, or by that of the widest race.
+    fn merge(
+        &mut self,
+        identity: Identity,
+        draft: Draft,
+        notes: Vec<Note>,
+        sites: Vec<Site>,
+        kernel: Option<String>,
+    ) {
+        let distance = draft.circumstances.distance;
+        let index = *self.indices.entry(identity).or_insert(self.merged.len());
+        if index == self.merged.len() {
+            let finding = self.finding(&draft, notes, sites, kernel);
+            self.merged.push(Merged { finding, distance, launches: BTreeSet::new(), others: 0 });
+        } else if distance > self.merged[index].distance {
+            self.merged[index].finding = self.finding(&draft, notes, sites, kernel);
+            self.merged[index].distance = distance;
+        }
+        let merged = &mut self.merged[index];
+        merged.launches.extend(draft.launch.iter().chain(&draft.repeats));
+        if draft.launch.is_none() {
+            merged.others += 1;
+        }
+    }
+
+    fn finding(
+        &mut self,
+        draft: &Draft,
+        mut notes: Vec<Note>,
+        sites: Vec<Site>,
+        kernel: Option<String>,
+    ) -> Finding {
+        // An extracted launch has no calls to go to.
+        let has_calls = self.log.trace().event_count() > 0;
+        for remark in &draft.context {
+            if has_calls || !matches!(remark.place, Place::Call(_)) {
+                notes.push(self.note(remark));
+            }
+        }
+        Finding {
+            kind: draft.kind,
+            message: draft.message.clone(),
+            position: notes[0].position.clone(),
+            sites,
+            launch: draft.launch.map(|launch| launch.0),
+            kernel,
+            threads: draft.threads.clone(),
+            occurrences: 0,
+            notes,
+        }
+    }
+
+    fn note(&mut self, Remark { place, text }: &Remark) -> Note {
+        match place {
+            Place::Device(spot) => Note {
+                text: format!("{text}, {}", wording::thread(self.log, spot)),
+                position: format!("L{}:{}:{}:{}", spot.launch, spot.step, spot.lane.block, spot.lane.thread),
+                frames: self.symbols.frames(spot),
+                is_call: false,
+            },
+            Place::Call(event) => Note {
+                text: text.clone(),
+                position: format!("E{event}"),
+                frames: self.calls.get(event).cloned().unwrap_or_default(),
+                is_call: true,
+            },
+            Place::Host { position, frames } => Note {
+                text: text.clone(),
+                position: position.clone(),
+                frames: frames.clone(),
+                is_call: false,
+            },
+        }
+    }
+}
+
+/// Of each note: its innermost line, and the innermost that is the user's.
+fn sites_of(notes: &[Note]) -> Vec<Site> {
+    let mut sites = Vec::new();
+    for note in notes {
+        let innermost = note.frames.iter().find_map(|frame| frame.site.as_ref());
+        for site in innermost.into_iter().chain(note.users_site()) {
+            if !sites.contains(site) {
+                sites.push(site.clone());
+            }
+        }
+    }
+    sites
+}
+
+fn identity_of(draft: &Draft, notes: &[Note], sites: &[Site]) -> Identity {
+    if sites.is_empty() {
+        return Identity::Message(draft.kind, draft.message.clone());
+    }
+    // One call of a library may go wrong on several of its lines.
+    let all_have_users_lines = notes.iter().all(|note| note.users_site().is_some());
+    let lines = sites.iter().filter(|site| !(all_have_users_lines && site.is_in_toolkit()));
+    Identity::Lines(draft.kind, lines.cloned().collect())
+}

@@ -1,0 +1,144 @@
+//! Finds operations that use the same memory with nothing to order them.
+//!
+//! If anything in a chain races with a new operation, the chain's last use of those bytes in that manner does. So that
+//! is all that has to be kept, however long the host goes without waiting.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use rangemap::RangeMap;
+use rewarp_api::check::Kind;
+use rewarp_schema::OperationId;
+
+use crate::buffers::Buffers;
+use crate::draft::Draft;
+use crate::order::{Chain, Clock, Placed};
+use crate::uses::{OperationUse, Use, User};
+
+/// Most chains never meet another, so uses are indexed only when one does, or when there are this many.
+const MAX_UNINDEXED: usize = 1024;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Manner {
+    writes: bool,
+    atomic: bool,
+}
+
+impl Manner {
+    fn of(used: &Use) -> Self {
+        Manner { writes: used.writes, atomic: used.atomic }
+    }
+
+    fn conflicts_with(self, other: Manner) -> bool {
+        (self.writes || other.writes) && !(self.atomic && other.atomic)
+    }
+}
+
+/// Equal only to itself, so that a map joins the neighbouring bytes of one use.
+#[derive(Clone)]
+struct Last(Rc<OperationUse>);
+
+impl PartialEq for Last {
+    fn eq(&self, other: &Self) -> bool {
+        Rc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Last {}
+
+/// The uses of one chain.
+struct History {
+    latest: OperationId,
+    indexed: BTreeMap<Manner, RangeMap<u64, Last>>,
+    unindexed: Vec<Rc<OperationUse>>,
+}
+
+impl History {
+    fn index(&mut self) {
+        for last in self.unindexed.drain(..) {
+            let map = self.indexed.entry(Manner::of(&last.used)).or_default();
+            for bytes in last.used.bytes.iter() {
+                map.insert(bytes, Last(last.clone()));
+            }
+        }
+    }
+
+    /// Calls `found` with the indexed uses that conflict with `used`, and with an address of both.
+    fn conflicts(&self, used: &Use, mut found: impl FnMut(&OperationUse, u64)) {
+        let maps = self.indexed.iter().filter(|(manner, _)| manner.conflicts_with(Manner::of(used)));
+        for (_, map) in maps {
+            for bytes in used.bytes.iter() {
+                for (others, Last(other)) in map.overlapping(&bytes) {
+                    found(other, bytes.start.max(others.start));
+                }
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct StreamRaces {
+    chains: BTreeMap<Chain, History>,
+}
+
+impl StreamRaces {
+    pub fn remember(&mut self, chain: Chain, uses: Vec<Rc<OperationUse>>) {
+        let Some(operation) = uses.first().map(|it| it.operation) else { return };
+        let new = || History { latest: operation, indexed: BTreeMap::new(), unindexed: Vec::new() };
+        let history = self.chains.entry(chain).or_insert_with(new);
+        history.latest = operation.max(history.latest);
+        history.unindexed.extend(uses);
+        if history.unindexed.len() > MAX_UNINDEXED {
+            history.index();
+        }
+    }
+
+    /// Drops the chains that the host knows to be `over`.
+    pub fn forget(&mut self, over: &Clock) {
+        self.chains.retain(|&chain, history| !over.includes(chain, history.latest));
+    }
+
+    /// The races of one operation's `uses`, one for each earlier operation at most.
+    pub fn find(&mut self, placed: &Placed, uses: &[Rc<OperationUse>], buffers: &Buffers) -> Vec<Draft> {
+        let mut races = BTreeMap::new();
+        for (&chain, history) in &mut self.chains {
+            if uses.is_empty() || placed.after.includes(chain, history.latest) {
+                continue;
+            }
+            history.index();
+            for later in uses {
+                history.conflicts(&later.used, |earlier, address| {
+                    if !placed.after.includes(chain, earlier.operation) {
+                        races
+                            .entry(earlier.operation)
+                            .or_insert_with(|| race(earlier, later, address, buffers));
+                    }
+                });
+            }
+        }
+        races.into_values().rev().collect()
+    }
+}
+
+fn race(earlier: &OperationUse, later: &OperationUse, address: u64, buffers: &Buffers) -> Draft {
+    let mut draft = if later.used.user == User::Free {
+        let message = format!("nothing orders {} before the buffer's free in another stream", earlier.used);
+        Draft::new(Kind::UseAfterFree, message, vec![earlier.used.remark(), later.used.remark()])
+    } else {
+        let place = if earlier.stream == later.stream {
+            "one graph or out-of-order queue"
+        } else {
+            "different streams"
+        };
+        let message =
+            format!("nothing orders {} and {} of the same memory, in {place}", earlier.used, later.used);
+        Draft::new(Kind::StreamRace, message, vec![later.used.remark(), earlier.used.remark()])
+    };
+    for side in [later, earlier] {
+        draft.mention_launch(&side.used.place, side.submitted);
+    }
+    if let Some(buffer) = buffers.holding(address) {
+        buffer.mention(&mut draft, address);
+    }
+    draft
+}

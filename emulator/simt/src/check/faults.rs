@@ -1,0 +1,75 @@
+//! Describes the fault that has ended a launch.
+
+use rewarp_api::check::{Circumstances, Kind};
+use rewarp_api::isa::{Fault, FaultKind};
+use rewarp_schema::DeviceAddr;
+
+use super::Checker;
+use super::executed::Executed;
+use super::report::{Details, Identity, one_access};
+use crate::lanes::lanes_where;
+use crate::{Access, Program, first};
+
+impl<const W: usize> Checker<'_, W> {
+    pub(super) fn report_fault<P: Program<W>>(&mut self, instruction: &Executed<'_, P, W>, fault: &Fault) {
+        let kind = match fault.kind {
+            FaultKind::IllegalAddress | FaultKind::StackOverflow => Kind::OutOfBounds,
+            FaultKind::Misaligned => Kind::Misaligned,
+            FaultKind::Assert | FaultKind::Trap => Kind::Assert,
+            // The one is reported as a hang, and the other is not the program's.
+            FaultKind::Deadlock | FaultKind::Unsupported => return,
+        };
+        if let Some(access) = instruction.accesses().last() {
+            return self.report_failed_access(instruction, access, kind, fault);
+        }
+        let site = self.report.site_of(instruction);
+        let lane = fault.lane.thread as usize % W;
+        let lanes = if kind == Kind::Assert { instruction.lanes } else { 1 << lane };
+        self.report.add(instruction, lanes, Identity::of(kind, site), Circumstances::default(), |report| {
+            Details {
+                message: fault.message.clone(),
+                spots: vec![report.spot_of(instruction, site, lane).remark("the kernel stopped")],
+                access: None,
+            }
+        });
+    }
+
+    fn report_failed_access<P: Program<W>>(
+        &mut self,
+        instruction: &Executed<'_, P, W>,
+        access: &Access<W>,
+        mut kind: Kind,
+        fault: &Fault,
+    ) {
+        let would_fault = |lane: usize| {
+            let address = access.addresses.get(lane);
+            match kind {
+                Kind::Misaligned => !address.is_multiple_of(access.size.into()),
+                _ => instruction.grid.view(instruction.at.block, address, &mut [0]) == 0,
+            }
+        };
+        let lanes = lanes_where(access.lanes, would_fault) | 1 << (fault.lane.thread as usize % W);
+        let lane = first(lanes);
+        let object = self.object(instruction, lane);
+        if kind == Kind::OutOfBounds && object.is_some() {
+            return self.report_strays(instruction, access, lanes, object);
+        }
+        let failed = one_access(access, lane, object.map(|it| it.base));
+        let mut message = fault.message.clone();
+        let is_foreign = |address: DeviceAddr| instruction.grid.global.foreign_at(address).is_some();
+        if kind == Kind::OutOfBounds && is_foreign(failed.address) {
+            kind = Kind::WrongDevice;
+            message = format!("{failed} is in another device's memory, and peer access to it is not enabled");
+        }
+        let site = self.report.site_of(instruction);
+        self.report.add(instruction, lanes, Identity::of(kind, site), Circumstances::default(), |report| {
+            Details {
+                message,
+                spots: vec![
+                    report.spot_of(instruction, site, lane).remark(format!("the {}", access.kind.noun())),
+                ],
+                access: Some(failed),
+            }
+        });
+    }
+}

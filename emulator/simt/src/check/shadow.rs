@@ -1,0 +1,94 @@
+//! What the checks remember of each warp and block that is under way.
+
+use rustc_hash::FxHashMap;
+
+use super::barriers::{Absence, Arrival};
+use super::cells::Cell;
+use super::fast_path::PostponedRead;
+use super::ordering::Clock;
+use super::{pointers, taint};
+use crate::{Frame, Grid, Program, Row, Stacks};
+
+pub struct WarpShadow<const W: usize> {
+    /// A tag in the place of each value.
+    pub tags: Stacks<W>,
+    /// Whether any register may have a tag.
+    pub tagged: bool,
+    pub pointers: pointers::Tags<W>,
+    pub clock: Clock<W>,
+    /// For a wave, the lanes that were masked out at its last barrier.
+    pub absence: Option<Absence>,
+}
+
+pub struct BlockShadow<const W: usize> {
+    pub warps: Vec<WarpShadow<W>>,
+    /// One for each word of shared memory.
+    pub shared: Vec<Cell>,
+    /// The step at which all its warps last passed a barrier together.
+    pub settled: u64,
+    /// Reads, since then, of what was written before then.
+    pub postponed: Vec<PostponedRead<W>>,
+    /// Whether one of its threads has executed a fence.
+    pub fenced: bool,
+    /// The first aligned barrier reached since the last one opened.
+    pub barrier: Option<Arrival>,
+}
+
+impl<const W: usize> BlockShadow<W> {
+    fn new<P: Program<W>>(grid: &Grid<P, W>) -> Self {
+        let kernel = &grid.program.code().functions[grid.kernel];
+        let pointer_rows = if P::WAVE.is_some() { kernel.register_rows as usize } else { 0 };
+        let new_warp = |_| {
+            let mut tags = Stacks::default();
+            taint::open_frame(&mut tags, Frame::default(), kernel, Row::<W>::ALL);
+            WarpShadow {
+                tags,
+                tagged: false,
+                pointers: pointers::Tags::new(pointer_rows),
+                clock: Clock::default(),
+                absence: None,
+            }
+        };
+        let warps = (grid.launch.block.count() as usize).div_ceil(W);
+        BlockShadow {
+            warps: (0..warps).map(new_warp).collect(),
+            shared: vec![Cell::default(); grid.shared_bytes / 4],
+            settled: 0,
+            postponed: Vec::new(),
+            fenced: false,
+            barrier: None,
+        }
+    }
+}
+
+/// The shadows of all blocks that are under way.
+pub struct Shadows<const W: usize> {
+    /// The block that ran last.
+    current_block: Option<u64>,
+    current: BlockShadow<W>,
+    waiting: FxHashMap<u64, BlockShadow<W>>,
+}
+
+impl<const W: usize> Shadows<W> {
+    pub fn new<P: Program<W>>(grid: &Grid<P, W>) -> Self {
+        Shadows { current_block: None, current: BlockShadow::new(grid), waiting: FxHashMap::default() }
+    }
+
+    /// The shadow of the block that runs next.
+    #[inline(always)]
+    pub fn switch_to<P: Program<W>>(&mut self, grid: &Grid<P, W>, block: u64) -> &mut BlockShadow<W> {
+        if self.current_block != Some(block) {
+            let next = self.waiting.remove(&block).unwrap_or_else(|| BlockShadow::new(grid));
+            let mut shadow = std::mem::replace(&mut self.current, next);
+            if let Some(previous) = self.current_block.replace(block)
+                && grid.block(previous).is_some()
+            {
+                // Thousands of blocks may wait, so none keeps a buffer of postponed reads.
+                shadow.enter_postponed();
+                shadow.postponed = Vec::new();
+                self.waiting.insert(previous, shadow);
+            }
+        }
+        &mut self.current
+    }
+}

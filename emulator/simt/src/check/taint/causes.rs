@@ -1,0 +1,102 @@
+//! What tags stand for.
+
+use rewarp_api::check::{Access, Spot};
+use rewarp_schema::{CodeAddr, LaunchIndex};
+use rustc_hash::FxHashMap;
+
+use crate::check::cells::SiteId;
+
+/// 0 for an ordinary value, else a number that [`Causes`] has given out.
+///
+/// Tags move through rows of words as values do, so all that is known of one must fit in the number. Each cause has
+/// two: an even one, and the next for an unwritten value that is [`used`]. Of two tags, the greater one is kept.
+pub type Tag = u32;
+
+/// The tag of memory that was never written. It gets a cause when it is read.
+pub const NEVER_WRITTEN: Tag = Tag::MAX;
+
+/// The tag of an unwritten value that has been computed with, or copied from a gap too large to be padding.
+pub fn used(tag: Tag) -> Tag {
+    tag | 1
+}
+
+pub fn is_used(tag: Tag) -> bool {
+    tag == used(tag)
+}
+
+#[derive(Clone, Copy)]
+pub enum Cause {
+    /// This read found nothing written.
+    Unwritten(Access),
+    Infinity,
+    /// With the tag of the infinity that it came from, or 0.
+    Nan {
+        infinity: Tag,
+    },
+}
+
+/// The first time that an instruction made a value with some cause.
+pub struct Origin {
+    pub cause: Cause,
+    pub site: SiteId,
+    pub spot: Spot,
+}
+
+/// Values with the same key share a tag.
+#[derive(PartialEq, Eq, Hash)]
+enum Key {
+    Unwritten(SiteId),
+    Infinity(SiteId),
+    Nan {
+        site: SiteId,
+        infinity: Tag,
+    },
+    /// An infinity that was found in global memory.
+    Stored {
+        launch: LaunchIndex,
+        pc: CodeAddr,
+    },
+}
+
+#[derive(Default)]
+pub struct Causes {
+    origins: Vec<Origin>,
+    tags: FxHashMap<Key, Tag>,
+}
+
+impl Causes {
+    pub fn get(&self, tag: Tag) -> Option<&Origin> {
+        self.origins.get((tag as usize / 2).checked_sub(1)?)
+    }
+
+    pub fn cause(&self, tag: Tag) -> Option<Cause> {
+        Some(self.get(tag)?.cause)
+    }
+
+    pub fn is_unwritten(&self, tag: Tag) -> bool {
+        matches!(self.cause(tag), Some(Cause::Unwritten(_)))
+    }
+
+    /// The tag of the values that `site` makes with this cause.
+    pub fn tag(&mut self, cause: Cause, site: SiteId, spot: impl FnOnce() -> Spot) -> Tag {
+        let key = match cause {
+            Cause::Unwritten(_) => Key::Unwritten(site),
+            Cause::Infinity => Key::Infinity(site),
+            Cause::Nan { infinity } => Key::Nan { site, infinity },
+        };
+        self.intern(key, || Origin { cause, site, spot: spot() })
+    }
+
+    /// The tag of an infinity in global memory, which this launch or an earlier one made at `spot`.
+    pub fn tag_of_stored_infinity(&mut self, spot: &Spot) -> Tag {
+        let key = Key::Stored { launch: spot.launch, pc: spot.stack[0] };
+        self.intern(key, || Origin { cause: Cause::Infinity, site: 0, spot: spot.clone() })
+    }
+
+    fn intern(&mut self, key: Key, origin: impl FnOnce() -> Origin) -> Tag {
+        *self.tags.entry(key).or_insert_with(|| {
+            self.origins.push(origin());
+            2 * self.origins.len() as Tag
+        })
+    }
+}

@@ -1,0 +1,198 @@
+//! Moves tags between registers and memory.
+
+use rewarp_api::check::{self, Effect};
+use rewarp_schema::DeviceAddr;
+
+use super::causes::{Cause, NEVER_WRITTEN, Tag, is_used, used};
+use crate::check::cells::{WHOLE_WORD, Word, words};
+use crate::check::executed::Executed;
+use crate::check::meaning::Data;
+use crate::check::shadow::BlockShadow;
+use crate::check::{Checker, Input, Role};
+use crate::lanes::has_lane;
+use crate::window::{self, LOCAL_BYTES};
+use crate::{Access, AccessKind, Mask, Program, Row, each};
+
+/// An aligned piece of this size that is all unwritten is more than the padding of a structure or of a row.
+const SHARED_GAP_BYTES: u32 = 32;
+const GLOBAL_GAP_BYTES: u32 = 512;
+
+/// One value in one lane's access.
+#[derive(Clone, Copy)]
+struct Element {
+    lane: usize,
+    address: u64,
+    size: u32,
+}
+
+impl Element {
+    #[inline(always)]
+    fn of<const W: usize>(access: &Access<W>, lane: usize, index: usize, size: u32) -> Self {
+        Element { lane, address: access.addresses.get(lane) + u64::from(size) * index as u64, size }
+    }
+}
+
+#[inline(always)]
+fn local_row(word: Word) -> usize {
+    (word.address as u32 % LOCAL_BYTES) as usize / 4
+}
+
+impl<const W: usize> Checker<'_, W> {
+    pub(in crate::check) fn follow_access<P: Program<W>>(
+        &mut self,
+        instruction: &Executed<'_, P, W>,
+        shadow: &mut BlockShadow<W>,
+        access: &Access<W>,
+        strays: Mask,
+        data: Data<'_>,
+    ) {
+        if access.lanes & access.addresses.in_window_of(window::SHARED) != 0 {
+            shadow.enter_postponed();
+        }
+        if access.kind != AccessKind::Read {
+            self.follow_write(instruction, shadow, access, strays, data.inputs);
+        }
+        let meaning = instruction.meaning;
+        let is_followed = meaning.role == Role::Load
+            && !meaning.strong
+            && window::of(access.addresses.lead(access.lanes)) != window::ARGUMENTS;
+        let size = (access.size / data.results.len().max(1) as u32).max(1);
+        for (index, &result) in data.results.iter().enumerate() {
+            let mut tags = Row::ZERO;
+            if is_followed {
+                for lane in each(access.lanes & !strays) {
+                    tags[lane] = self.load_tag(instruction, shadow, Element::of(access, lane, index, size));
+                }
+            }
+            shadow.warps[instruction.at.warp].set_tags(
+                instruction.at.frame,
+                result,
+                &tags,
+                instruction.lanes,
+            );
+        }
+    }
+
+    #[inline(always)]
+    fn follow_write<P: Program<W>>(
+        &mut self,
+        instruction: &Executed<'_, P, W>,
+        shadow: &mut BlockShadow<W>,
+        access: &Access<W>,
+        strays: Mask,
+        inputs: &[Input],
+    ) {
+        let meaning = instruction.meaning;
+        let is_tally = meaning.role == Role::Tally;
+        let elements = if meaning.role == Role::Store { inputs.len() } else { 1 };
+        let stores_input = meaning.role == Role::Store || is_tally || meaning.swaps;
+        let size = access.size / elements.max(1) as u32;
+        for index in 0..elements {
+            let input = if stores_input { inputs.get(index) } else { None };
+            let tags = shadow.warps[instruction.at.warp].tags_of(instruction.at.frame, input);
+            for lane in each(access.lanes) {
+                let element = Element::of(access, lane, index, size);
+                let mut tag = tags[lane];
+                if is_tally && !has_lane(strays, lane) {
+                    let sum = self.load_tag(instruction, shadow, element);
+                    tag = tag.max(if self.causes.is_unwritten(sum) { used(sum) } else { sum });
+                }
+                self.store_tag(instruction, shadow, element, tag);
+            }
+        }
+    }
+
+    /// A value counts as written if any of its bytes is.
+    #[inline]
+    fn load_tag<P: Program<W>>(
+        &mut self,
+        instruction: &Executed<'_, P, W>,
+        shadow: &mut BlockShadow<W>,
+        Element { lane, address, size }: Element,
+    ) -> Tag {
+        let space = window::of(address);
+        let mut tag = NEVER_WRITTEN;
+        for word in words(address, size) {
+            let cell = match space {
+                window::ARGUMENTS => return 0,
+                window::LOCAL => {
+                    tag = tag.min(shadow.warps[instruction.at.warp].tags.locals[local_row(word)][lane]);
+                    continue;
+                }
+                window::SHARED => shadow.shared.get_mut(word.index_in_window()),
+                _ => self.global.loaded(word),
+            };
+            match cell {
+                Some(cell) if cell.defined & word.bytes == 0 => {}
+                Some(cell) => tag = tag.min(cell.tag),
+                None => tag = 0,
+            }
+        }
+        if tag == NEVER_WRITTEN {
+            let read =
+                check::Access { kind: AccessKind::Read, address: DeviceAddr(address), size, base: None };
+            let tag = self.new_tag(instruction, lane, Cause::Unwritten(read));
+            return if self.is_in_wide_gap(shadow, address) { used(tag) } else { tag };
+        }
+        if tag == 0
+            && space < window::SHARED
+            && let Some(spot) = self.global.infinity_at(address)
+        {
+            return self.causes.tag_of_stored_infinity(spot);
+        }
+        tag
+    }
+
+    fn is_in_wide_gap(&mut self, shadow: &BlockShadow<W>, address: u64) -> bool {
+        let around = |size: u32| words(address - address % u64::from(size), size);
+        match window::of(address) {
+            window::LOCAL => false,
+            window::SHARED => around(SHARED_GAP_BYTES)
+                .all(|word| shadow.shared.get(word.index_in_window()).is_none_or(|cell| cell.defined == 0)),
+            _ => around(GLOBAL_GAP_BYTES)
+                .all(|word| self.global.cell(word.address).is_some_and(|cell| cell.defined == 0)),
+        }
+    }
+
+    #[inline]
+    fn store_tag<P: Program<W>>(
+        &mut self,
+        instruction: &Executed<'_, P, W>,
+        shadow: &mut BlockShadow<W>,
+        Element { lane, address, size }: Element,
+        mut tag: Tag,
+    ) {
+        let space = window::of(address);
+        // Global memory keeps no tags: a value that gets there is reported, or remembered as an infinity.
+        if !matches!(space, window::LOCAL | window::SHARED) {
+            self.global.forget_infinity(address);
+            if let Some(origin) = self.causes.get(tag) {
+                match origin.cause {
+                    Cause::Infinity => self.global.remember_infinity(address, &origin.spot),
+                    Cause::Unwritten(_) if !is_used(tag) => {}
+                    Cause::Unwritten(_) | Cause::Nan { .. } => {
+                        self.report_effect(instruction, lane, tag, Effect::Store)
+                    }
+                }
+            }
+            tag = 0;
+        }
+        for word in words(address, size) {
+            // A word has one tag, so a part of it cannot make the rest unwritten.
+            let tag = if word.bytes != WHOLE_WORD && self.causes.is_unwritten(tag) { 0 } else { tag };
+            let cell = match space {
+                window::LOCAL => {
+                    shadow.warps[instruction.at.warp].tags.locals[local_row(word)][lane] = tag;
+                    continue;
+                }
+                window::SHARED => shadow.shared.get_mut(word.index_in_window()),
+                _ => self.global.cell(word.address),
+            };
+            if let Some(cell) = cell {
+                cell.defined |= word.bytes;
+                cell.stored |= word.bytes;
+                cell.tag = tag;
+            }
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! Follows unwritten values, infinities and NaNs, and reports those that have an effect.
+//!
+//! Each value has a tag, which is 0 unless the value is of one of those kinds. Padding may be copied, and a NaN may
+//! be made and then discarded, without any finding.
+
+mod causes;
+mod memory;
+mod values;
+
+pub use causes::Causes;
+use rewarp_api::check::{Circumstances, Effect, Kind};
+pub use values::{Operands, classify};
+
+use super::executed::Executed;
+use super::report::{Details, Identity};
+use super::shadow::WarpShadow;
+use super::{Checker, Input, Role};
+use crate::{Frame, Function, Mask, Program, Row, Stacks, each, window};
+use causes::{Cause, NEVER_WRITTEN, Tag};
+
+/// Makes room for a frame's tags.
+pub fn open_frame<const W: usize>(tags: &mut Stacks<W>, frame: Frame, function: &Function, lanes: Mask) {
+    tags.open(frame, function, lanes, false);
+    for row in &mut tags.locals[frame.local_byte as usize / 4..][..function.local_bytes as usize / 4] {
+        row.assign(&Row([NEVER_WRITTEN; W]), lanes);
+    }
+}
+
+/// Keeps up with a wave's stack, which grows on demand.
+pub fn grow_locals<const W: usize>(tags: &mut Stacks<W>, rows: usize) {
+    if tags.locals.len() < rows {
+        tags.locals.resize(rows, Row([NEVER_WRITTEN; W]));
+    }
+}
+
+impl<const W: usize> WarpShadow<W> {
+    pub(super) fn tags_of(&self, frame: Frame, input: Option<&Input>) -> Row<W> {
+        match input {
+            Some(&(Input::Register(row, _) | Input::Mask(row))) => {
+                self.tags.registers[(frame.register_row + row) as usize]
+            }
+            _ => Row::ZERO,
+        }
+    }
+
+    /// `result` is as in [`super::Meaning::results`].
+    fn set_tags(&mut self, frame: Frame, result: (u32, u32), tags: &Row<W>, lanes: Mask) {
+        let (first_row, rows) = result;
+        self.tagged |= tags.nonzero() & lanes != 0;
+        for row in &mut self.tags.registers[(frame.register_row + first_row) as usize..][..rows as usize] {
+            row.assign(tags, lanes);
+        }
+    }
+}
+
+impl<const W: usize> Checker<'_, W> {
+    /// The tag of a value that this instruction has made in a lane.
+    fn new_tag<P: Program<W>>(&mut self, instruction: &Executed<'_, P, W>, lane: usize, cause: Cause) -> Tag {
+        let site = self.report.site_of(instruction);
+        self.causes.tag(cause, site, || self.report.spot_of(instruction, site, lane))
+    }
+
+    /// Looks for unwritten values in an address, or in whatever decides if a store or a jump happens.
+    pub(super) fn check_decisions<P: Program<W>>(
+        &mut self,
+        instruction: &Executed<'_, P, W>,
+        warp: &WarpShadow<W>,
+    ) {
+        let meaning = instruction.meaning;
+        let mut check = |input: Input, lanes: Mask, effect| {
+            let tags = warp.tags_of(instruction.at.frame, Some(&input));
+            for lane in each(tags.nonzero() & lanes) {
+                if self.causes.is_unwritten(tags[lane]) {
+                    self.report_effect(instruction, lane, tags[lane], effect);
+                }
+            }
+        };
+        if let Some(row) = meaning.guard
+            && meaning.results.is_empty()
+        {
+            check(Input::Register(row, 1), instruction.at.present, Effect::Branch);
+        }
+        if let Some(row) = meaning.address {
+            check(Input::Register(row, 1), instruction.lanes, Effect::Address);
+        }
+        if meaning.role == Role::Branch
+            && let Some(&input) = meaning.inputs.first()
+        {
+            check(input, instruction.lanes, Effect::Branch);
+        }
+    }
+
+    fn report_effect<P: Program<W>>(
+        &mut self,
+        instruction: &Executed<'_, P, W>,
+        lane: usize,
+        tag: Tag,
+        effect: Effect,
+    ) {
+        let site = self.report.site_of(instruction);
+        let Some(origin) = self.causes.get(tag) else { return };
+        let mut circumstances = Circumstances { effect: Some(effect), ..Circumstances::default() };
+        match origin.cause {
+            Cause::Unwritten(read) => {
+                circumstances.memory = Some(window::space(read.address.0));
+                let identity = Identity::of(Kind::Uninitialized, origin.site);
+                let text = match effect {
+                    Effect::Branch => "the value decides a branch",
+                    Effect::Address => "the value is part of an address",
+                    Effect::Store => "the value reaches global memory",
+                };
+                self.report.add(instruction, 1 << lane, identity, circumstances, |report| Details {
+                    message: format!(
+                        "{} is read before anything has written it",
+                        self.variables.describe(read.address.0)
+                    ),
+                    spots: vec![
+                        origin.spot.clone().remark("the read"),
+                        report.spot_of(instruction, site, lane).remark(text),
+                    ],
+                    access: Some(read),
+                });
+            }
+            Cause::Nan { infinity } => {
+                let identity = Identity::of(Kind::Nan, origin.site);
+                self.report.add(instruction, 1 << lane, identity, circumstances, |_| {
+                    let mut spots = vec![origin.spot.clone().remark("the NaN is made")];
+                    let mut source = "numbers";
+                    if let Some(overflow) = self.causes.get(infinity) {
+                        spots.push(overflow.spot.clone().remark("the result became infinite"));
+                        source = "an infinity";
+                    }
+                    let message = format!("a NaN is made from {source}, and reaches global memory");
+                    Details { message, spots, access: None }
+                });
+            }
+            Cause::Infinity => {}
+        }
+    }
+}

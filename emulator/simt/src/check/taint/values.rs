@@ -1,0 +1,238 @@
+//! Follows tags through instructions that access no memory.
+
+use super::causes::{Cause, Tag, used};
+use crate::check::domain::NANS;
+use crate::check::executed::Executed;
+use crate::check::shadow::WarpShadow;
+use crate::check::{Checker, Float, Input, Meaning, Role};
+use crate::lanes::has_lane;
+use crate::{Mask, Program, Row, each};
+
+/// The lanes whose number is not finite.
+#[derive(Clone, Copy, Default)]
+pub struct NotFinite {
+    nan: Mask,
+    infinite: Mask,
+}
+
+impl NotFinite {
+    #[inline(always)]
+    pub fn lanes(self) -> Mask {
+        self.nan | self.infinite
+    }
+}
+
+/// Looks at the number that begins in the first of `rows`.
+#[inline(always)]
+pub fn classify<const W: usize>(rows: &[Row<W>], format: Float) -> NotFinite {
+    let is_double = format.bits == 64;
+    let top = &rows[usize::from(is_double)];
+    let magnitude_bits = (1_u32 << (format.bits.min(32) - 1)) - 1;
+    let fraction_bits = (1 << (format.fraction % 32)) - 1;
+    let exponent_bits = magnitude_bits & !fraction_bits;
+    let not_finite = Row::<W>::from_fn(|lane| top[lane] & exponent_bits).equal_to(exponent_bits);
+    if not_finite == 0 {
+        return NotFinite::default();
+    }
+    let mut infinite = Row::<W>::from_fn(|lane| top[lane] & magnitude_bits).equal_to(exponent_bits);
+    if is_double {
+        infinite &= rows[0].equal_to(0);
+    }
+    NotFinite { nan: not_finite & !infinite, infinite }
+}
+
+/// What the checks need of an instruction's input values, which it may overwrite.
+#[derive(Clone, Copy, Default)]
+pub struct Operands {
+    /// The lanes in which some input is a NaN, and those in which a register is infinite.
+    numbers: NotFinite,
+    /// For each of the first two inputs, the lanes in which it alone decides the result.
+    pub decides: [Mask; 2],
+}
+
+impl Operands {
+    pub fn read<const W: usize>(meaning: &Meaning, registers: &[Row<W>]) -> Self {
+        let lanes_equal = |index: usize, value: u32| match meaning.inputs.get(index) {
+            Some(&Input::Register(row, 1)) => registers[row as usize].equal_to(value),
+            Some(&Input::Mask(row)) => {
+                let word = |row: u32| Mask::from(registers[row as usize][0]);
+                let mask = word(row + 1) << 32 | word(row);
+                if value == 0 { !mask } else { mask }
+            }
+            Some(&Input::Constant(bits)) if bits == value.into() => Mask::MAX,
+            _ => 0,
+        };
+        let decides = match meaning.role {
+            Role::Select => {
+                let is_false = lanes_equal(2, 0);
+                [!is_false, is_false]
+            }
+            Role::Absorb(value) => [lanes_equal(0, value), lanes_equal(1, value)],
+            _ => [0; 2],
+        };
+        let mut numbers = NotFinite::default();
+        let Some((format, _)) = meaning.floats else { return Operands { numbers, decides } };
+        for &input in &meaning.inputs {
+            match input {
+                Input::Register(row, rows) if 32 * rows >= format.bits => {
+                    let own = classify(&registers[row as usize..], format);
+                    numbers.nan |= own.nan;
+                    numbers.infinite |= own.infinite;
+                }
+                Input::Register(..) | Input::Mask(_) => {}
+                Input::Constant(bits) => {
+                    let one_lane = [Row([bits as u32]), Row([(bits >> 32) as u32])];
+                    if classify(&one_lane, format).nan != 0 {
+                        numbers.nan = Mask::MAX;
+                    }
+                }
+            }
+        }
+        Operands { numbers, decides }
+    }
+}
+
+/// The tags of one instruction's inputs.
+struct InputTags<'a, P, const W: usize> {
+    instruction: &'a Executed<'a, P, W>,
+    warp: &'a WarpShadow<W>,
+}
+
+impl<P: Program<W>, const W: usize> InputTags<'_, P, W> {
+    fn get(&self, index: usize) -> Row<W> {
+        self.warp.tags_of(self.instruction.at.frame, self.instruction.meaning.inputs.get(index))
+    }
+
+    fn greatest(&self) -> Row<W> {
+        let mut greatest = Row::<W>::ZERO;
+        for index in 0..self.instruction.meaning.inputs.len() {
+            let tags = self.get(index);
+            greatest = Row::from_fn(|lane| greatest[lane].max(tags[lane]));
+        }
+        greatest
+    }
+
+    /// The lanes in which every register among the inputs has a tag.
+    fn all_tagged(&self) -> Mask {
+        let mut lanes = Row::<W>::ALL;
+        for (index, input) in self.instruction.meaning.inputs.iter().enumerate() {
+            if matches!(input, Input::Register(..)) {
+                lanes &= self.get(index).nonzero();
+            }
+        }
+        lanes
+    }
+}
+
+impl<const W: usize> Checker<'_, W> {
+    /// Tags the results of an instruction that accesses no memory. With no `operands`, its inputs are still there.
+    pub(in crate::check) fn follow_values<P: Program<W>>(
+        &mut self,
+        instruction: &Executed<'_, P, W>,
+        warp: &mut WarpShadow<W>,
+        operands: Option<Operands>,
+    ) {
+        let meaning = instruction.meaning;
+        let frame = instruction.at.frame;
+        for row in meaning.filled.clone() {
+            warp.tags.locals[(frame.local_byte / 4 + row) as usize].assign(&Row::ZERO, instruction.lanes);
+        }
+        let Some(&(row, rows)) = meaning.results.first() else { return };
+        let result = match meaning.number() {
+            Some((_, format)) => classify(&instruction.registers[row as usize..], format),
+            None => NotFinite::default(),
+        };
+        let mut refused = 0;
+        if meaning.refuses {
+            let high_words = &instruction.registers[(row + rows - 1) as usize];
+            refused = NANS.iter().fold(0, |lanes, &nan| lanes | high_words.equal_to(nan));
+        }
+        if !warp.tagged && (result.lanes() | refused) & instruction.lanes == 0 {
+            return;
+        }
+
+        let operands = operands.unwrap_or_else(|| Operands::read(meaning, instruction.registers));
+        let mut tags = self.result_tags(&InputTags { instruction, warp }, operands, result);
+        for lane in each(refused & !tags.nonzero() & instruction.lanes) {
+            tags[lane] = self.new_tag(instruction, lane, Cause::Nan { infinity: 0 });
+        }
+        let first_vector_row = instruction.first_vector_row();
+        for (index, &(row, rows)) in meaning.results.iter().enumerate() {
+            // A mask is written whole.
+            if row < first_vector_row {
+                warp.set_tags(frame, (row, rows), &Row::ZERO, !instruction.lanes & Row::<W>::ALL);
+            }
+            // A shuffle's second result says only whether its source lane exists.
+            let is_predicate = index > 0 && meaning.role == Role::Shuffle;
+            warp.set_tags(
+                frame,
+                (row, rows),
+                if is_predicate { &Row::ZERO } else { &tags },
+                instruction.lanes,
+            );
+        }
+    }
+
+    #[inline(always)]
+    fn result_tags<P: Program<W>>(
+        &mut self,
+        inputs: &InputTags<'_, P, W>,
+        operands: Operands,
+        result: NotFinite,
+    ) -> Row<W> {
+        let instruction = inputs.instruction;
+        let mut tags = Row::ZERO;
+        match instruction.meaning.role {
+            // Words that are joined count as written if any is.
+            Role::Move => tags.assign(&inputs.greatest(), inputs.all_tagged()),
+            Role::Select => {
+                tags.assign(&inputs.get(0), operands.decides[0]);
+                tags.assign(&inputs.get(1), operands.decides[1]);
+                // In machine code, a library function overflows by choosing an infinity.
+                if P::WAVE.is_some() {
+                    for lane in each(result.infinite & !tags.nonzero() & instruction.lanes) {
+                        tags[lane] = self.new_tag(instruction, lane, Cause::Infinity);
+                    }
+                }
+            }
+            Role::Shuffle => {
+                let sources = &instruction.grid.effects.targets;
+                let shuffled = inputs.get(0);
+                tags = Row::from_fn(|lane| shuffled[sources[lane] as usize % W]);
+            }
+            Role::Compute | Role::Absorb(_) => {
+                let decided_by = |index: usize| operands.decides[index] & !inputs.get(index).nonzero();
+                let greatest = inputs.greatest();
+                let tainted = greatest.nonzero() & !(decided_by(0) | decided_by(1));
+                for lane in each((tainted | result.lanes()) & instruction.lanes) {
+                    tags[lane] =
+                        self.computed_tag(instruction, lane, greatest[lane], operands.numbers, result);
+                }
+            }
+            _ => {}
+        }
+        tags
+    }
+
+    /// The tag of a lane's result of arithmetic, whose inputs' greatest tag is `input`.
+    #[inline(always)]
+    fn computed_tag<P: Program<W>>(
+        &mut self,
+        instruction: &Executed<'_, P, W>,
+        lane: usize,
+        input: Tag,
+        operands: NotFinite,
+        result: NotFinite,
+    ) -> Tag {
+        let passed_on = (result.nan & operands.nan) | (result.infinite & operands.infinite);
+        let cause = match self.causes.cause(input) {
+            Some(Cause::Unwritten(_)) => return used(input),
+            _ if has_lane(passed_on, lane) => return input,
+            Some(Cause::Infinity) if has_lane(result.nan, lane) => Cause::Nan { infinity: input },
+            _ if has_lane(result.nan, lane) => Cause::Nan { infinity: 0 },
+            _ if has_lane(result.infinite, lane) => Cause::Infinity,
+            _ => return 0,
+        };
+        self.new_tag(instruction, lane, cause)
+    }
+}

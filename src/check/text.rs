@@ -1,0 +1,91 @@
+//! A report in words.
+
+use std::io::{self, Write};
+
+use rewarp_checker::{Finding, Frame, Note, Report, Suppressed};
+
+use crate::text::printable;
+
+pub fn print(out: &mut impl Write, report: &Report) -> io::Result<()> {
+    for finding in &report.findings {
+        print_finding(out, finding)?;
+    }
+    for line in report.suppressions.iter().filter_map(suppression).chain(gaps(report)) {
+        writeln!(out, "{}", printable(&line))?;
+    }
+    write!(out, "findings: {}; launches checked: {}", report.findings.len(), report.checked)?;
+    let suppressed: usize = report.suppressions.iter().map(|it| it.hidden).sum();
+    let left_out = report.filtered + suppressed;
+    if left_out > 0 {
+        write!(out, "; filtered or suppressed: {left_out}")?;
+    }
+    if !report.unchecked.is_empty() {
+        write!(out, "; launches not checked in full: {}", report.unchecked.len())?;
+    }
+    writeln!(out)
+}
+
+/// A line for each thing that could not be examined.
+pub fn gaps(report: &Report) -> Vec<String> {
+    let mut lines = Vec::new();
+    for run in report.unchecked.chunk_by(|one, next| one.kernel == next.kernel && one.reason == next.reason) {
+        let first = &run[0];
+        let more = if run.len() > 1 { format!(" and {} more", run.len() - 1) } else { String::new() };
+        lines.push(format!(
+            "launch {}{more} ({}) not checked in full: {}",
+            first.launch, first.kernel, first.reason
+        ));
+    }
+    if let Some(reason) = &report.host_unchecked {
+        lines.push(format!("the host was not checked in full: {reason}"));
+    }
+    if let Some(reason) = &report.unfinished {
+        lines.push(format!("the rest of the run was not checked: {reason}"));
+    }
+    lines.extend(report.limits_reached.iter().map(|limit| format!("not checked in full: {limit}")));
+    lines
+}
+
+/// A line for a suppression that the user may not expect to have hidden what it has.
+pub fn suppression(Suppressed { text, line, builtin, hidden }: &Suppressed) -> Option<String> {
+    if *builtin {
+        Some(format!("findings hidden by the built-in suppression `{text}`: {hidden}"))
+    } else if *hidden == 0 {
+        Some(format!("the suppression `{text}`, on line {line}, matches nothing"))
+    } else {
+        None
+    }
+}
+
+fn print_finding(out: &mut impl Write, finding: &Finding) -> io::Result<()> {
+    let site = finding.sites.iter().find(|site| !site.is_in_toolkit()).or(finding.sites.first());
+    let place = site.map(|site| format!("{}:{}: ", site.file, site.line)).unwrap_or_default();
+    writeln!(out, "{}", printable(&format!("{place}{}: {}", finding.kind.name(), finding.message)))?;
+    if let Some(threads) = &finding.threads {
+        writeln!(out, "  {threads}")?;
+    }
+    for note in &finding.notes {
+        writeln!(out, "  {} (goto {})", printable(&note.text), note.position)?;
+        for frame in frames_to_show(note) {
+            let site = frame.site.as_ref().map(|site| format!(" at {}:{}", site.file, site.line));
+            writeln!(out, "      {}", printable(&format!("{}{}", frame.function, site.unwrap_or_default())))?;
+        }
+    }
+    if finding.occurrences > 1 {
+        writeln!(out, "  found {} times; this is one of them", finding.occurrences)?;
+    }
+    writeln!(out)
+}
+
+/// Between the instruction itself and the user's own lines, a toolkit's frames are only noise.
+fn frames_to_show(note: &Note) -> Vec<&Frame> {
+    let mut frames: Vec<_> = note.frames.iter().filter(|frame| frame.is_users()).collect();
+    let innermost = note.frames.iter().find(|frame| frame.site.is_some()).or(note.frames.first());
+    if let Some(innermost) = innermost
+        && !innermost.is_users()
+        && (frames.is_empty() || !note.is_call)
+    {
+        frames.insert(0, innermost);
+    }
+    frames
+}
