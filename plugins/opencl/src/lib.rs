@@ -10,7 +10,6 @@ mod naming;
 mod objects;
 mod program;
 mod state;
-mod twin;
 mod vendor;
 
 use rewarp_api::isa::Isa;
@@ -57,8 +56,7 @@ impl Plugin for OpenCl {
             )
         };
         let device = vendor::Vendor::start().map(|(_, description)| description.name()).map_err(missing);
-        let compiler =
-            compiler::Compiler::find(compiler::Purpose::Stepping).map(|compiler| compiler.to_string());
+        let compiler = compiler::Compiler::find().map(|compiler| compiler.to_string());
         vec![
             Diagnosis { subject: "OpenCL runtime", finding: device },
             Diagnosis { subject: "OpenCL compiler", finding: compiler },

@@ -6,7 +6,7 @@ use rewarp_api::isa::Isa;
 use rewarp_api::plugin::{
     Backend, BadPointer, Call, DeviceControl, Fatal, Host, Options, Out, Reply, Session,
 };
-use rewarp_device::{Device, DeviceError, Executor, log_failure};
+use rewarp_device::{Device, DeviceError, Executor, Software, log_failure};
 use rewarp_schema::device::DeviceInfo;
 use rewarp_schema::{OperationId, Tid};
 
@@ -16,7 +16,6 @@ use crate::description::Description;
 use crate::naming::Names;
 use crate::objects::Objects;
 use crate::program::Argument;
-use crate::twin::Twinned;
 use crate::vendor::Vendor;
 
 /// Why a call does not succeed now.
@@ -114,7 +113,7 @@ impl State {
         };
         let (backend, executor, description): (_, Box<dyn Executor>, _) = match vendor {
             Some((vendor, description)) => ("vendor", Box::new(vendor), description),
-            None => ("software", Box::new(Twinned::new(ptx)), Description::software()),
+            None => ("software", Box::new(Software), Description::software()),
         };
         if options.backend == Backend::Auto && backend == "vendor" {
             host.warn(&format!("OpenCL kernels run on {}", description.name()));

@@ -9,12 +9,11 @@ use rewarp_schema::{ModuleId, StoredFile};
 use super::Query;
 use super::platform::{DEVICE, callback};
 use super::queues::NO_QUEUE;
-use crate::compiler::{Compiled, Compiler, Purpose};
+use crate::compiler::{Compiled, Compiler};
 use crate::constants::*;
 use crate::description::c_text;
 use crate::program::{BuildError, Signature, Unit};
 use crate::state::{Cx, Result, Stop, ensure};
-use crate::twin::Twinned;
 
 /// A binary is its units' sources, so that a program made from one can be stepped too.
 const BINARY_MAGIC: &[u8] = b"rewarp OpenCL program 1\0";
@@ -224,8 +223,7 @@ impl Cx<'_, '_> {
     ) -> Result<Result<(String, Option<Executable>), BuildError>> {
         let folder = PathBuf::from(format!("/proc/{}/cwd", self.call.host.tid()));
         let name = self.s.source_names.of(units, self.call.host.tid()).unwrap_or(format!("program-{number}"));
-        let compile =
-            || Compiler::find(Purpose::Stepping).map(|compiler| compiler.compile(units, &name, &folder));
+        let compile = || Compiler::find().map(|compiler| compiler.compile(units, &name, &folder));
         let built = self.s.vendor().map(|vendor| match foreign {
             Some(binary) => vendor.load_binary(binary, Some(options)),
             None => vendor.build(units, link, &folder),
@@ -279,13 +277,7 @@ impl Cx<'_, '_> {
             .load_module(self.call.host, &ModuleSource { name, portable, native, managed: Vec::new() })
         {
             Err(DeviceError::Code(error)) => Ok(Err(BuildError(CL_BUILD_PROGRAM_FAILURE, error.to_string()))),
-            module => {
-                let module = module?;
-                if let Some(software) = self.s.device.executor::<Twinned>() {
-                    software.add_source(module, units, folder);
-                }
-                Ok(Ok((log, Some((module, signatures)))))
-            }
+            module => Ok(Ok((log, Some((module?, signatures))))),
         }
     }
 }

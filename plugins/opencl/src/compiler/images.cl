@@ -9,7 +9,10 @@ typedef struct {
   uchar components[4];
 } __rewarp_image;
 
-typedef uint __rewarp_sampler_t;
+// A sampler stays OpenCL's own type, which may be declared wherever the language allows. To clang it is a pointer that
+// this function makes from the `CLK_` flags. Here the flags are the pointer's value.
+__REWARP_LINKED constant void *__translate_sampler_initializer(int flags) { return (constant void *)(ulong)flags; }
+#define __REWARP_FLAGS(sampler) ((uint)__builtin_astype(sampler, ulong))
 #define __REWARP_IMAGE const volatile global __rewarp_image *
 
 __REWARP global uchar *__rewarp_texel(__REWARP_IMAGE image, int4 at) {
@@ -99,11 +102,12 @@ static __attribute__((nodebug, unused)) uint4 __rewarp_sample(__REWARP_IMAGE ima
 }
 
 #define __REWARP_ACCESS(KIND, N, AXES, PLACE, SUFFIX, TYPE) \
-  __REWARP TYPE __rewarp_read_image##SUFFIX(const volatile global KIND *image, uint sampler, float##N at) { \
-    return as_##TYPE(__rewarp_sample(&image->it, sampler, (float4)(PLACE), AXES)); \
+  __REWARP TYPE __rewarp_read_image##SUFFIX(const volatile global KIND *image, sampler_t sampler, float##N at) { \
+    return as_##TYPE(__rewarp_sample(&image->it, __REWARP_FLAGS(sampler), (float4)(PLACE), AXES)); \
   } \
-  __REWARP TYPE __rewarp_read_image##SUFFIX(const volatile global KIND *image, uint sampler, int##N at) { \
-    return __rewarp_read_image##SUFFIX(image, sampler & 0xe, convert_float##N(at)); \
+  __REWARP TYPE __rewarp_read_image##SUFFIX(const volatile global KIND *image, sampler_t sampler, int##N index) { \
+    float##N at = convert_float##N(index); \
+    return as_##TYPE(__rewarp_sample(&image->it, __REWARP_FLAGS(sampler) & 0xe, (float4)(PLACE), AXES)); \
   } \
   __REWARP TYPE __rewarp_read_image##SUFFIX(const volatile global KIND *image, int##N at) { \
     return as_##TYPE(__rewarp_load(&image->it, (int4)(PLACE))); \
@@ -141,7 +145,6 @@ __REWARP int4 __rewarp_dim(const volatile global __rewarp_image3d_t *image) {
 #define image2d_t global __rewarp_image2d_t *
 #define image2d_array_t global __rewarp_image2d_array_t *
 #define image3d_t global __rewarp_image3d_t *
-#define sampler_t __rewarp_sampler_t
 #define read_only const
 #define __read_only const
 #define write_only volatile

@@ -59,7 +59,6 @@ fn parameter(space: u64, type_name: &str, qualifiers: &str, name: &str) -> Param
     let qualifiers = bits.into_iter().filter(|(word, _)| qualifiers.contains(word)).map(|(_, bit)| bit).sum();
     let (type_name, access, qualifiers) = match type_name.strip_prefix("__rewarp_") {
         None => (type_name, CL_KERNEL_ARG_ACCESS_NONE, qualifiers),
-        Some("sampler_t") => ("sampler_t", CL_KERNEL_ARG_ACCESS_NONE, 0),
         Some(image) if qualifiers & CL_KERNEL_ARG_TYPE_VOLATILE != 0 => {
             (image.trim_end_matches('*'), CL_KERNEL_ARG_ACCESS_WRITE_ONLY, 0)
         }

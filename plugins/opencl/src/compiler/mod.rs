@@ -26,14 +26,7 @@ const TARGET: &str = "-target nvptx64-nvidia-nvcl -march=sm_75 -Xclang -target-f
 const LANGUAGE: &str = "-S -x cl -cl-std=CL1.2 -cl-kernel-arg-info -emit-llvm -fgnu89-inline -Dinline= -U__NVPTX__ -U__PTX__ \
     -D__OPENCL_VERSION__=300 -D__IMAGE_SUPPORT__=1 -Wno-duplicate-decl-specifier -Wno-error=incompatible-pointer-types";
 
-#[derive(Clone, Copy)]
-pub enum Purpose {
-    Stepping,
-    Speed,
-}
-
 pub struct Compiler {
-    purpose: Purpose,
     clang: OsString,
     libclc: PathBuf,
 }
@@ -81,7 +74,7 @@ fn options(text: &str) -> Result<Vec<String>, BuildError> {
 
 impl Compiler {
     /// The error says what to install.
-    pub fn find(purpose: Purpose) -> Result<Self, String> {
+    pub fn find() -> Result<Self, String> {
         let exists = |name: &OsString| {
             Path::new(name).is_file()
                 || std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
@@ -96,7 +89,7 @@ impl Compiler {
             .find(|path| path.is_file());
         let missing =
             || format!("clang or libclc is missing: apt-get install clang-{RELEASE} libclc-{RELEASE}");
-        clang.zip(libclc).map(|(clang, libclc)| Self { purpose, clang, libclc }).ok_or_else(missing)
+        clang.zip(libclc).map(|(clang, libclc)| Self { clang, libclc }).ok_or_else(missing)
     }
 
     /// `folder` is where the program's relative include paths start.
@@ -178,10 +171,8 @@ impl Compiler {
 
     fn command(&self, folder: &Path) -> Command {
         let mut clang = Command::new(&self.clang);
-        clang.args(match self.purpose {
-            Purpose::Stepping => ["-O0", "-g"],
-            Purpose::Speed => ["-O2", "-fno-strict-aliasing"],
-        });
+        // The code that runs is the code that is stepped, so it is not optimised.
+        clang.args(["-O0", "-g"]);
         clang.args(TARGET.split_whitespace()).args(["-o", "-"]).current_dir(folder).stdin(Stdio::null());
         clang
     }
