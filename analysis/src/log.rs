@@ -33,6 +33,8 @@ pub struct LaunchRecord {
     pub name: String,
     pub launch: Launch,
     pub end: LaunchEnd,
+    /// Why it faulted. Older traces do not say.
+    pub fault: Option<rewarp_schema::device::FaultCause>,
     pub steps: Option<Step>,
     /// Whether the trace holds device memory before and after it.
     pub snapshots: bool,
@@ -133,6 +135,7 @@ impl DeviceLog {
                         shuffle: run.shuffle,
                     },
                     end: run.end.clone(),
+                    fault: run.fault,
                     steps: run.steps,
                     snapshots: run.snapshots,
                     record: self.records.len(),

@@ -24,16 +24,25 @@ impl Default for Addresses {
     }
 }
 
+impl Addresses {
+    /// Keeps the next allocation of device memory this far from the last.
+    pub fn leave_room(&mut self, bytes: u64) {
+        self.device = self.device.saturating_add(bytes).min(DEVICE_WINDOW.end);
+    }
+}
+
 /// The first free place from `next` on, going round `window` once.
 fn find(memory: &DeviceMemory, window: Range<u64>, next: &mut u64, size: u64) -> Option<DeviceAddr> {
-    let (mut floor, mut wrapped) = (*next, false);
+    let mut floor = *next;
+    let mut wrapped = false;
     loop {
         let start = (floor + GUARD).next_multiple_of(GUARD);
         let end = start.checked_add(size)?;
         if end > window.end - GUARD {
-            if std::mem::replace(&mut wrapped, true) {
+            if wrapped {
                 return None;
             }
+            wrapped = true;
             floor = window.start;
             continue;
         }
@@ -57,9 +66,13 @@ fn charge(allocation: &Allocation) -> u64 {
 }
 
 impl Device {
-    /// Free and total bytes.
-    pub fn usage(&self) -> (u64, u64) {
-        (self.capacity.saturating_sub(self.allocated), self.capacity)
+    pub fn free_bytes(&self) -> u64 {
+        self.capacity.saturating_sub(self.allocated)
+    }
+
+    /// The bytes of the device's own memory that are in use.
+    pub fn allocated_bytes(&self) -> u64 {
+        self.allocated
     }
 
     /// The new memory holds zeros.
@@ -70,7 +83,7 @@ impl Device {
         kind: AllocationKind,
     ) -> Result<DeviceAddr, DeviceError> {
         let mut allocation = Allocation { start: DeviceAddr(0), size, kind };
-        if size > self.capacity || charge(&allocation) > self.usage().0 {
+        if size > self.capacity || charge(&allocation) > self.free_bytes() {
             return Err(DeviceError::OutOfMemory);
         }
         let (window, next) = if allocation.is_mirrored() {

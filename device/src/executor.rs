@@ -5,12 +5,27 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use rewarp_schema::device::LaunchEnd;
-use rewarp_schema::{DeviceAddr, Step};
+use rewarp_schema::{CodeAddr, DeviceAddr, ModuleId, Step};
 
-use super::DeviceModule;
-use rewarp_api::DeviceMemory;
-use rewarp_api::isa::{Execution, FaultKind, Goal, Isa, IsaError, Kernel, Printed, Stop, Variable};
+use crate::polling;
+use rewarp_api::isa::{
+    Execution, Fault, FaultKind, Goal, Isa, IsaError, Kernel, Module, Printed, Stop, Variable,
+};
 use rewarp_api::plugin::{Fatal, KernelJob};
+use rewarp_api::{Allocation, DeviceMemory};
+
+/// The least size of an instruction. This far before a return address lies the call.
+const INSTRUCTION_BYTES: u64 = 4;
+
+/// Device code that has been loaded.
+pub struct DeviceModule {
+    pub id: ModuleId,
+    pub kernels: Vec<Kernel>,
+    pub variables: Vec<(String, Allocation)>,
+    pub portable: Option<Arc<dyn Module>>,
+    /// What the vendor's driver calls it.
+    pub handle: u64,
+}
 
 /// Device code as the program gave it.
 #[derive(Clone, Default)]
@@ -40,6 +55,8 @@ pub struct Ran {
     pub steps: Option<Step>,
     pub memory: DeviceMemory,
     pub printed: Printed,
+    /// It was stopped because it only waited for memory to change.
+    pub is_waiting: bool,
 }
 
 pub trait Executor: Any {
@@ -79,41 +96,60 @@ impl Executor for Software {
         memory: &DeviceMemory,
         interrupt: &AtomicBool,
     ) -> Result<Ran, Fatal> {
-        let cannot =
-            |why: &dyn std::fmt::Display| Fatal(format!("cannot run the kernel {}: {why}", job.name));
-        let code = module.portable.as_ref().ok_or_else(|| cannot(&"it has machine code only"))?;
-        let mut execution =
-            Arc::clone(code).begin(&job.launch, memory.clone()).map_err(|why| cannot(&why))?;
-        let stop = execution.run(&Goal { interrupt: Some(interrupt), ..Goal::default() });
-        Ok(Ran::of(module, job, &*execution, stop))
+        let mut execution = begin(module, job, memory.clone())?;
+        let stop = match job.patience {
+            Some(patience) => polling::run_unless_waiting(&mut *execution, patience, interrupt),
+            None => Some(execution.run(&Goal { interrupt: Some(interrupt), ..Goal::default() })),
+        };
+        let is_waiting = stop.is_none();
+        Ok(Ran { is_waiting, ..Ran::of(module, job, &*execution, stop.unwrap_or(Stop::Interrupted)) })
     }
+}
+
+/// Starts a launch on the software device.
+pub(super) fn begin(
+    module: &DeviceModule,
+    job: &KernelJob,
+    memory: DeviceMemory,
+) -> Result<Box<dyn Execution>, Fatal> {
+    let cannot = |why: &dyn std::fmt::Display| Fatal(format!("cannot run the kernel {}: {why}", job.name));
+    let code = module.portable.as_ref().ok_or_else(|| cannot(&"it has machine code only"))?;
+    Arc::clone(code).begin(&job.launch, memory).map_err(|why| cannot(&why))
 }
 
 impl Ran {
     /// The result of an execution that has ended with `stop`.
     pub(super) fn of(module: &DeviceModule, job: &KernelJob, execution: &dyn Execution, stop: Stop) -> Self {
-        let (end, fault) = match stop {
-            Stop::Finished => (LaunchEnd::Finished, None),
-            Stop::Fault(fault) => {
-                let block = job.launch.grid.point_at(fault.lane.block);
-                let thread = job.launch.block.point_at(fault.lane.thread.into());
-                let line = module
-                    .portable
-                    .as_ref()
-                    .and_then(|code| {
-                        let calls = execution
-                            .return_addresses(fault.lane)
-                            .into_iter()
-                            .map(|it| rewarp_schema::CodeAddr(it.0 - 4));
-                        std::iter::once(fault.pc).chain(calls).find_map(|pc| code.line(pc))
-                    })
-                    .map(|it| format!(" at {}:{}", it.file, it.line));
-                let place = format!("block{block} thread{thread}{}", line.unwrap_or_default());
-                (LaunchEnd::Faulted { message: format!("{}, in {place}", fault.message) }, Some(fault.kind))
-            }
-            Stop::Interrupted | Stop::Reached | Stop::Watch { .. } => (LaunchEnd::Interrupted, None),
+        let mut ran = Ran {
+            end: LaunchEnd::Interrupted,
+            fault: None,
+            steps: Some(execution.step()),
+            memory: execution.memory(),
+            printed: execution.printed(),
+            is_waiting: false,
         };
-        let (memory, printed) = (execution.memory(), execution.printed());
-        Ran { end, fault, steps: Some(execution.step()), memory, printed }
+        match stop {
+            Stop::Finished => ran.end = LaunchEnd::Finished,
+            Stop::Fault(fault) => {
+                ran.end = LaunchEnd::Faulted { message: describe(&fault, module, job, execution) };
+                ran.fault = Some(fault.kind);
+            }
+            Stop::Interrupted | Stop::Reached | Stop::Watch { .. } => {}
+        }
+        ran
+    }
+}
+
+/// The fault's message, with its thread and the innermost source line that is known.
+fn describe(fault: &Fault, module: &DeviceModule, job: &KernelJob, execution: &dyn Execution) -> String {
+    let block = job.launch.grid.point_at(fault.lane.block);
+    let thread = job.launch.block.point_at(fault.lane.thread.into());
+    let message = format!("{}, in block{block} thread{thread}", fault.message);
+    let returns = execution.return_addresses(fault.lane);
+    let calls = returns.iter().map(|address| CodeAddr(address.0 - INSTRUCTION_BYTES));
+    let line = std::iter::once(fault.pc).chain(calls).find_map(|pc| module.portable.as_ref()?.line(pc));
+    match line {
+        Some(line) => format!("{message} at {}:{}", line.file, line.line),
+        None => message,
     }
 }

@@ -7,16 +7,17 @@ mod executor;
 mod journal;
 mod mirror;
 mod modules;
+mod polling;
+mod postpone;
 mod queue;
 mod run;
 mod transfer;
 pub mod vendor;
 
 use allocate::Addresses;
-pub use executor::{Executor, Loaded, ModuleSource, Ran, Software};
+pub use executor::{DeviceModule, Executor, Loaded, ModuleSource, Ran, Software};
 use journal::Journal;
 use mirror::Mirror;
-pub use modules::DeviceModule;
 pub use queue::Job;
 use queue::Queue;
 use rewarp_schema::device::{Action, DeviceInfo, Span};
@@ -55,8 +56,10 @@ pub struct Device {
     /// After a fault, no more work runs.
     fault: Option<FaultKind>,
     printed: Printed,
-    /// For the modules that are loaded from now on.
-    pub heap_bytes: Option<u64>,
+    /// The size of the heaps of modules that are loaded from now on, if the program has chosen one.
+    heap_bytes: Option<u64>,
+    /// Without it, no kernel is postponed.
+    idle_function: Option<&'static str>,
 }
 
 impl Device {
@@ -84,6 +87,7 @@ impl Device {
             fault: None,
             printed: Printed::default(),
             heap_bytes: None,
+            idle_function: None,
         })
     }
 

@@ -39,6 +39,12 @@ impl Mirror {
         self.exposed.contains_key(&start.0)
     }
 
+    /// Whether memory that both sides touch lies in the page that starts at `page`.
+    pub(super) fn overlaps_page(&self, page: DeviceAddr) -> bool {
+        let last = self.exposed.range(..page.0 + PAGE).next_back();
+        last.is_some_and(|(_, allocation)| allocation.range().end > page.0)
+    }
+
     /// Exposes whatever the aligned words of `bytes`, which lie at `address`, point into or just past.
     pub fn scan(&mut self, address: u64, bytes: &[u8]) {
         let (Some(first), Some(last)) = (self.hidden.values().next(), self.hidden.values().next_back())

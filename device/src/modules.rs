@@ -1,13 +1,11 @@
 //! Loads device code, and gives its variables their memory.
 
-use std::sync::Arc;
-
 use rewarp_schema::device::{Action, ModuleRecord};
 use rewarp_schema::{CodeAddr, DeviceAddr, ModuleId};
 
 use super::journal::log;
-use super::{Device, DeviceError, Loaded, ModuleSource};
-use rewarp_api::isa::{HEAP_VARIABLE, IsaError, Kernel, Module, Variable};
+use super::{Device, DeviceError, DeviceModule, Loaded, ModuleSource};
+use rewarp_api::isa::{HEAP_VARIABLE, IsaError, Variable};
 use rewarp_api::plugin::{Fatal, Host};
 use rewarp_api::{Allocation, AllocationKind};
 
@@ -17,20 +15,13 @@ const CODE_SPACING: u64 = 0x400_0000;
 /// The instruction set that is recorded for code that only a GPU can run.
 const MACHINE_CODE: &str = "machine code";
 
-pub struct DeviceModule {
-    pub id: ModuleId,
-    pub kernels: Vec<Kernel>,
-    pub variables: Vec<(String, Allocation)>,
-    pub portable: Option<Arc<dyn Module>>,
-    /// What the vendor's driver calls it.
-    pub handle: u64,
-}
-
 fn kind_of(variable: &Variable, source: &ModuleSource) -> AllocationKind {
-    match () {
-        () if source.managed.contains(&variable.name) => AllocationKind::Managed,
-        () if variable.constant => AllocationKind::Constant,
-        () => AllocationKind::Variable,
+    if source.managed.contains(&variable.name) {
+        AllocationKind::Managed
+    } else if variable.constant {
+        AllocationKind::Constant
+    } else {
+        AllocationKind::Variable
     }
 }
 
@@ -54,23 +45,20 @@ impl Device {
         }
         let mut placed = Vec::new();
         let mut place = |variable: &Variable| {
-            let known = module.variables.iter().find(|(name, _)| native.is_some() && *name == variable.name);
-            let start = match known {
+            let by_driver =
+                module.variables.iter().find(|(name, _)| native.is_some() && *name == variable.name);
+            let start = match by_driver {
                 Some((_, allocation)) => allocation.start,
-                None if let Some(start) = variable.inside => {
-                    let (size, kind) = (variable.size, kind_of(variable, source));
-                    module.variables.push((variable.name.clone(), Allocation { start, size, kind }));
-                    start
-                }
                 None => {
-                    let kind = kind_of(variable, source);
-                    let size =
-                        self.heap_bytes.filter(|_| variable.name == HEAP_VARIABLE).unwrap_or(variable.size);
-                    let start = self.allocate(host, size, kind).map_err(|error| {
-                        IsaError::Unsupported(format!("cannot place the variable {}: {error}", variable.name))
-                    })?;
-                    module.variables.push((variable.name.clone(), Allocation { start, size, kind }));
-                    start
+                    let allocation =
+                        self.place(host, variable, kind_of(variable, source)).map_err(|error| {
+                            IsaError::Unsupported(format!(
+                                "cannot place the variable {}: {error}",
+                                variable.name
+                            ))
+                        })?;
+                    module.variables.push((variable.name.clone(), allocation));
+                    allocation.start
                 }
             };
             placed.push((variable.name.clone(), start));
@@ -102,16 +90,79 @@ impl Device {
             Some((isa, code)) if module.portable.is_some() => (isa.name(), code),
             _ => (MACHINE_CODE, &source.native),
         };
-        let (bytes, code) = (code, host.trace().store(code).map_err(Fatal::from)?);
-        let record =
-            ModuleRecord { id, name: source.name.clone(), isa: isa.into(), code, base, variables: placed };
+        let stored = host.trace().store(code).map_err(Fatal::from)?;
+        let record = ModuleRecord {
+            id,
+            name: source.name.clone(),
+            isa: isa.into(),
+            code: stored,
+            base,
+            variables: placed,
+        };
         if let Some(observer) = host.observer() {
-            observer.loaded(&record, bytes, module.portable.clone());
+            observer.loaded(&record, code, module.portable.clone());
         }
         log(host, Action::Loaded(record))?;
         self.log_written(host)?;
         self.modules.push(module);
         Ok(id)
+    }
+
+    fn place(
+        &mut self,
+        host: &mut dyn Host,
+        variable: &Variable,
+        kind: AllocationKind,
+    ) -> Result<Allocation, DeviceError> {
+        if let Some(start) = variable.inside {
+            return Ok(Allocation { start, size: variable.size, kind });
+        }
+        let is_heap = variable.name == HEAP_VARIABLE;
+        let size = if is_heap { self.heap_bytes.unwrap_or(variable.size) } else { variable.size };
+        let start = self.allocate(host, size, kind)?;
+        if is_heap {
+            // Code holds the heap's address, so it can only grow where it is.
+            self.addresses.leave_room(self.capacity);
+        }
+        Ok(Allocation { start, size, kind })
+    }
+
+    /// Sets the size of the heaps of `modules`, and of those that are loaded later.
+    /// Returns false, and changes nothing, if a kernel has already allocated from one.
+    pub fn resize_heaps(
+        &mut self,
+        host: &mut dyn Host,
+        modules: &[ModuleId],
+        size: u64,
+    ) -> Result<bool, DeviceError> {
+        let heaps: Vec<_> = modules
+            .iter()
+            .filter_map(|&id| Some((id, *self.heap_of(id)?)))
+            .filter(|(_, heap)| heap.size != size)
+            .collect();
+        for (_, heap) in &heaps {
+            if self.memory.page(heap.start)?.iter().any(|&byte| byte != 0) {
+                return Ok(false);
+            }
+            if size.saturating_sub(heap.size) > self.free_bytes() {
+                return Err(DeviceError::OutOfMemory);
+            }
+        }
+        for (id, heap) in heaps {
+            let resized = Allocation { size, ..heap };
+            self.free(host, heap.start)?;
+            self.adopt(host, resized)?;
+            if let Some(heap) = self.heap_of(id) {
+                *heap = resized;
+            }
+        }
+        self.heap_bytes = Some(size);
+        Ok(true)
+    }
+
+    fn heap_of(&mut self, id: ModuleId) -> Option<&mut Allocation> {
+        let variables = &mut self.modules[id.0 as usize].variables;
+        variables.iter_mut().find(|(name, _)| name == HEAP_VARIABLE).map(|(_, heap)| heap)
     }
 
     fn adopt_variables(
@@ -121,7 +172,8 @@ impl Device {
         native: &Loaded,
         module: &mut DeviceModule,
     ) -> Result<(), DeviceError> {
-        (module.handle, module.kernels) = (native.handle, native.kernels.clone());
+        module.handle = native.handle;
+        module.kernels = native.kernels.clone();
         for (variable, start, contents) in &native.variables {
             let allocation =
                 Allocation { start: *start, size: variable.size, kind: kind_of(variable, source) };

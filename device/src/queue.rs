@@ -1,11 +1,14 @@
 //! Orders device work. An operation runs inside the call that meets its last dependency.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::time::Instant;
 
 use rewarp_schema::device::{Action, Operation, Region, Span, Work};
 use rewarp_schema::{DeviceAddr, EventIndex, OperationId, StreamId};
 
 use super::journal::log;
+use super::postpone::{FIRST_PATIENCE, Postponed};
+use super::run::Performed;
 use super::{Device, DeviceError};
 use rewarp_api::DeviceMemory;
 use rewarp_api::plugin::{Callback, DeviceControl, Fatal, Host, KernelJob};
@@ -31,6 +34,8 @@ pub enum Job {
         pattern: Vec<u8>,
     },
     Kernel(KernelJob),
+    /// The place in a stream from which the buffer that starts here may be used.
+    Allocate(DeviceAddr),
     Free(DeviceAddr),
 }
 
@@ -50,7 +55,10 @@ pub(super) struct Queue {
     next: u64,
     pending: BTreeMap<OperationId, Pending>,
     ready: BTreeSet<OperationId>,
-    callbacks: VecDeque<(OperationId, Callback)>,
+    pub callbacks: VecDeque<(OperationId, Callback)>,
+    pub postponed: BTreeMap<OperationId, Postponed>,
+    /// What the latest call that had to wait waits for.
+    pub blocking: Vec<OperationId>,
     times: HashMap<OperationId, Span>,
 }
 
@@ -61,8 +69,11 @@ impl Device {
         host: &mut dyn Host,
         stream: StreamId,
         mut after: Vec<OperationId>,
-        job: Job,
+        mut job: Job,
     ) -> Result<OperationId, Fatal> {
+        if let (Job::Kernel(job), Some(_)) = (&mut job, self.idle_function) {
+            job.patience = Some(FIRST_PATIENCE);
+        }
         let queue = &mut self.queue;
         let id = OperationId(queue.next);
         queue.next += 1;
@@ -78,9 +89,17 @@ impl Device {
         if let (Job::Kernel(_), Some(observer)) = (&job, host.observer()) {
             observer.submitted(id);
         }
-        let (submitted, job, dependents) = (host.event(), Some(job), Vec::new());
-        queue.pending.insert(id, Pending { stream, submitted, after, job, unmet, dependents, wanted: false });
-        if self.options.chaos.is_none() {
+        let pending = Pending {
+            stream,
+            submitted: host.event(),
+            after,
+            job: Some(job),
+            unmet,
+            dependents: Vec::new(),
+            wanted: false,
+        };
+        queue.pending.insert(id, pending);
+        if self.options.chaos.is_none() || !queue.postponed.is_empty() {
             self.demand(host, &[id])?;
         }
         Ok(id)
@@ -105,16 +124,7 @@ impl Device {
 
     /// Runs as much as it can of `operations` and of what they come after.
     pub fn demand(&mut self, host: &mut dyn Host, operations: &[OperationId]) -> Result<(), Fatal> {
-        let mut stack = operations.to_vec();
-        while let Some(id) = stack.pop() {
-            if let Some(pending) = self.queue.pending.get_mut(&id).filter(|pending| !pending.wanted) {
-                pending.wanted = true;
-                stack.extend(&pending.after);
-                if pending.unmet == 0 {
-                    self.queue.ready.insert(id);
-                }
-            }
-        }
+        self.queue.want(operations.to_vec());
         self.pump(host)
     }
 
@@ -147,19 +157,26 @@ impl Device {
         while let Some(id) = self.queue.ready.pop_first() {
             match self.queue.pending.get_mut(&id).and_then(|pending| pending.job.take()) {
                 Some(Job::Callback(callback)) => self.queue.callbacks.push_back((id, callback)),
-                Some(job) => {
-                    if let Some(observer) = host.observer() {
-                        observer.beginning(id);
-                    }
-                    let began = Span::now();
-                    let (work, last) = self.perform(host, job)?;
-                    self.complete(host, id, began, work)?;
-                    last.map_or(Ok(()), Err)?;
-                }
+                Some(job) => self.begin(host, id, job)?,
                 None => {}
             }
         }
         Ok(())
+    }
+
+    fn begin(&mut self, host: &mut dyn Host, id: OperationId, job: Job) -> Result<(), Fatal> {
+        if let Some(observer) = host.observer() {
+            observer.beginning(id);
+        }
+        let began = Span::now();
+        let clock = Instant::now();
+        match self.perform(host, job)? {
+            Performed::Waits(job) => self.postpone(host, id, job, clock.elapsed()),
+            Performed::Done { work, fatal } => {
+                self.complete(host, id, began, work)?;
+                fatal.map_or(Ok(()), Err)
+            }
+        }
     }
 
     fn complete(
@@ -204,12 +221,48 @@ impl DeviceControl for Device {
     }
 
     fn callback_returned(&mut self, host: &mut dyn Host, id: OperationId) -> Result<(), Fatal> {
-        self.complete(host, id, Span::now(), Work::Callback)?;
+        if self.queue.postponed.contains_key(&id) {
+            self.try_again(host, id)?;
+        } else {
+            self.complete(host, id, Span::now(), Work::Callback)?;
+        }
         self.pump(host)
     }
 }
 
 impl Queue {
+    /// Lets `operations`, and all that they come after, run as soon as they can.
+    fn want(&mut self, mut operations: Vec<OperationId>) {
+        while let Some(id) = operations.pop() {
+            if let Some(pending) = self.pending.get_mut(&id).filter(|pending| !pending.wanted) {
+                pending.wanted = true;
+                operations.extend(&pending.after);
+                if pending.unmet == 0 {
+                    self.ready.insert(id);
+                }
+            }
+        }
+    }
+
+    pub fn want_all(&mut self) {
+        self.want(self.pending.keys().copied().collect());
+    }
+
+    /// Gives an operation its job again, without making it ready.
+    pub fn put_back(&mut self, id: OperationId, job: Job) {
+        if let Some(pending) = self.pending.get_mut(&id) {
+            pending.job = Some(job);
+        }
+    }
+
+    /// For a job that was put back. A kernel's last try runs for as long as it takes.
+    pub fn make_ready(&mut self, id: OperationId, is_last_try: bool) {
+        if is_last_try && let Some(Pending { job: Some(Job::Kernel(job)), .. }) = self.pending.get_mut(&id) {
+            job.patience = None;
+        }
+        self.ready.insert(id);
+    }
+
     fn meet_one(&mut self, id: OperationId) {
         if let Some(pending) = self.pending.get_mut(&id) {
             pending.unmet -= 1;

@@ -122,4 +122,17 @@ struct Launch {
   snapshots @11 :Bool = true;  # if not, device memory is unknown until the next launch that has them
   shuffle @12 :UInt64;  # the seed of a shuffled schedule, or 0 for the plain one
   outOfReach @13 :List(Bytes);  # sorted; the allocations that start here belong to devices that it cannot access
+  fault @14 :FaultCause;
+}
+
+enum FaultCause {
+  none @0;  # also in traces that do not say
+  illegalAddress @1;
+  misaligned @2;
+  assert @3;
+  trap @4;
+  stackOverflow @5;
+  deadlock @6;
+  unsupported @7;
+  wrongDevice @8;
 }

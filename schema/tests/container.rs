@@ -37,6 +37,7 @@ fn records(blob: &Blob) -> Vec<DeviceRecord> {
             end,
             steps,
             snapshots: false,
+            fault: Some(rewarp_schema::device::FaultCause::WrongDevice),
             out_of_reach: vec![DeviceAddr(1)..DeviceAddr(2), DeviceAddr(4)..DeviceAddr(9)],
         })
     };

@@ -27,6 +27,10 @@ impl<P: Program<W>, const W: usize> Execution for Grid<P, W> {
         Step(self.step)
     }
 
+    fn is_polling(&self) -> bool {
+        self.effects.global_polls > 0
+    }
+
     fn next_issue(&self) -> Option<Issue> {
         self.issue().map(|(block, warp, path)| Issue {
             warp,

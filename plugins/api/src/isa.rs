@@ -313,6 +313,11 @@ pub trait Execution: Send {
         0
     }
 
+    /// Whether the running block has just read global memory in the way of a thread that waits for another.
+    fn is_polling(&self) -> bool {
+        false
+    }
+
     /// Without this, a value cannot be followed through the launch's registers.
     fn flow(&mut self) -> Option<&mut dyn DataFlow> {
         None

@@ -153,6 +153,7 @@ fn write_device(engine: &dyn Engine, trace: &mut TraceWriter) -> Result<()> {
             arguments: launch.arguments,
             shuffle: launch.shuffle,
             end: record.end.clone(),
+            fault: record.fault,
             steps: None,
             snapshots: true,
             out_of_reach: Vec::new(),

@@ -4,6 +4,7 @@ use capnp::{primitive_list, struct_list};
 
 use super::*;
 use crate::Error;
+use crate::generated::device_capnp::FaultCause as StoredCause;
 use crate::generated::device_capnp::{
     self as schema, dim3, launch, module, operation, pages, record, region,
 };
@@ -241,6 +242,7 @@ impl KernelRun {
         to.set_shuffle(self.shuffle.map_or(0, u64::from));
         to.set_steps(self.steps.map_or(UNCOUNTED, |steps| steps.0));
         to.set_snapshots(self.snapshots);
+        to.set_fault(FaultCause::write(self.fault));
         let mut list = to.reborrow().init_out_of_reach(self.out_of_reach.len() as u32);
         for (i, range) in self.out_of_reach.iter().enumerate() {
             let mut to = list.reborrow().get(i as u32);
@@ -271,12 +273,43 @@ impl KernelRun {
             },
             steps: Some(Step(from.get_steps())).filter(|steps| steps.0 != UNCOUNTED),
             snapshots: from.get_snapshots(),
+            fault: from.get_fault().ok().and_then(FaultCause::read),
             out_of_reach: from
                 .get_out_of_reach()?
                 .iter()
                 .map(|it| DeviceAddr(it.get_start())..DeviceAddr(it.get_end()))
                 .collect(),
         })
+    }
+}
+
+impl FaultCause {
+    fn write(cause: Option<Self>) -> StoredCause {
+        match cause {
+            None => StoredCause::None,
+            Some(Self::IllegalAddress) => StoredCause::IllegalAddress,
+            Some(Self::Misaligned) => StoredCause::Misaligned,
+            Some(Self::Assert) => StoredCause::Assert,
+            Some(Self::Trap) => StoredCause::Trap,
+            Some(Self::StackOverflow) => StoredCause::StackOverflow,
+            Some(Self::Deadlock) => StoredCause::Deadlock,
+            Some(Self::Unsupported) => StoredCause::Unsupported,
+            Some(Self::WrongDevice) => StoredCause::WrongDevice,
+        }
+    }
+
+    fn read(cause: StoredCause) -> Option<Self> {
+        match cause {
+            StoredCause::None => None,
+            StoredCause::IllegalAddress => Some(Self::IllegalAddress),
+            StoredCause::Misaligned => Some(Self::Misaligned),
+            StoredCause::Assert => Some(Self::Assert),
+            StoredCause::Trap => Some(Self::Trap),
+            StoredCause::StackOverflow => Some(Self::StackOverflow),
+            StoredCause::Deadlock => Some(Self::Deadlock),
+            StoredCause::Unsupported => Some(Self::Unsupported),
+            StoredCause::WrongDevice => Some(Self::WrongDevice),
+        }
     }
 }
 

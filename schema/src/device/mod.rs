@@ -194,12 +194,28 @@ pub struct KernelRun {
     /// The seed of a shuffled schedule.
     pub shuffle: Option<std::num::NonZeroU64>,
     pub end: LaunchEnd,
+    /// Why it faulted. Older traces do not say.
+    pub fault: Option<FaultCause>,
     /// Where the launch ended, if the back end counts steps.
     pub steps: Option<Step>,
     /// Without them, device memory is unknown from here until the next launch that has them.
     pub snapshots: bool,
     /// Sorted. The allocations that start here belong to other devices, which the kernel cannot access.
     pub out_of_reach: Vec<Range<DeviceAddr>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FaultCause {
+    IllegalAddress,
+    Misaligned,
+    Assert,
+    Trap,
+    StackOverflow,
+    Deadlock,
+    /// The software device lacks an instruction.
+    Unsupported,
+    /// The address is in the memory of another device, which this one cannot access.
+    WrongDevice,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -2,11 +2,10 @@
 
 use std::ops::Range;
 
-use rewarp_schema::{DeviceAddr, HostAddr, ModuleId, OperationId};
+use rewarp_schema::{DeviceAddr, HostAddr, OperationId};
 
 use super::{Fatal, Host};
 use crate::DeviceMemory;
-use crate::isa::Launch;
 
 /// For memory that only the device can touch. The recorder reserves it in the program, with no access.
 pub const DEVICE_WINDOW: Range<u64> = 0x2000_0000_0000..0x2800_0000_0000;
@@ -28,26 +27,6 @@ pub trait DeviceControl {
     fn take_callback(&mut self) -> Option<(OperationId, Callback)>;
 
     fn callback_returned(&mut self, host: &mut dyn Host, id: OperationId) -> Result<(), Fatal>;
-}
-
-#[derive(Clone, Debug)]
-pub struct KernelJob {
-    pub module: ModuleId,
-    /// The kernel's name for people.
-    pub name: String,
-    pub launch: Launch,
-    /// Whatever else a vendor's driver needs, in the plugin's own encoding.
-    pub native: Vec<u8>,
-    /// Device memory to write just before the launch.
-    pub preset: Vec<(DeviceAddr, Vec<u8>)>,
-    /// Sorted. The allocations that start here belong to other devices, which the kernel cannot access.
-    pub out_of_reach: Vec<Range<DeviceAddr>>,
-}
-
-impl KernelJob {
-    pub fn new(module: ModuleId, name: String, launch: Launch) -> Self {
-        Self { module, name, launch, native: Vec::new(), preset: Vec::new(), out_of_reach: Vec::new() }
-    }
 }
 
 /// A function of the program, which runs on a thread of the runtime.

@@ -3,14 +3,16 @@
 mod call;
 mod device;
 mod fields;
+mod job;
 mod observer;
 mod rules;
 
 use std::sync::atomic::AtomicBool;
 
 pub use call::{Argument, Call, Out, Plain};
-pub use device::{Callback, DEVICE_WINDOW, DeviceControl, KernelJob, MIRRORED_WINDOW};
+pub use device::{Callback, DEVICE_WINDOW, DeviceControl, MIRRORED_WINDOW};
 pub use fields::Fields;
+pub use job::KernelJob;
 pub use observer::{Finished, Observer};
 use regex_lite::Regex;
 use rewarp_schema::{EventIndex, HostAddr, OperationId, Pid, Tid, TraceWriter};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rewarp_schema::device::ModuleRecord;
 use rewarp_schema::{DeviceRecord, OperationId};
 
-use super::KernelJob;
+use super::job::KernelJob;
 use crate::DeviceMemory;
 use crate::isa::{Execution, Module, Stop};
 

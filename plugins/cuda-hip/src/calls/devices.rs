@@ -87,7 +87,8 @@ calls! { c;
         ensure((limit as usize) < DEFAULT_LIMITS.len(), Code::UnsupportedLimit)?;
         c.vendor().map_or(Ok(()), |vendor| vendor.set_limit(limit, value)).map_err(|_| Code::InvalidValue)?;
         if limit == HEAP_LIMIT {
-            c.device()?.0.heap_bytes = Some(value);
+            let (device, host) = c.device()?;
+            device.resize_heaps(host, &[], value)?;
         }
         c.set("limit", c.ordinal() as u64, limit, value)
     };

@@ -68,7 +68,7 @@ calls! { c;
         c.put(out, c.owner(pinned).1)
     };
     #[Query] Context cudaMemGetInfo | cuMemGetInfo(free_out: Out<u64>, total_out: Out<u64>) => {
-        let (free, total) = c.device()?.0.usage();
+        let (free, total) = (c.device()?.0.free_bytes(), c.state.machines[0].free_bytes);
         c.put_optional(free_out, free).and(c.put_optional(total_out, total))
     };
     #[Query] Context cuMemGetAddressRange(start: Out<u64>, size: Out<u64>, at: u64) => {

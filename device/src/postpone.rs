@@ -1,0 +1,108 @@
+//! Postpones a kernel that waits for the host or for another stream.
+//!
+//! A launch runs from start to end with nothing beside it, so one that waits for a flag would never end. Such a
+//! try is thrown away. The program and the other streams go on, and the runtime's callback thread comes back for
+//! another try, with twice the patience. The trace holds only the try that ends.
+//!
+//! Nobody sees what a discarded try wrote. So a kernel that signals, and then waits for the answer, is refused.
+
+use std::time::{Duration, Instant};
+
+use rewarp_api::DeviceMemory;
+use rewarp_api::plugin::{Callback, Fatal, Host, KernelJob};
+use rewarp_schema::{OperationId, Step};
+
+use crate::queue::Job;
+use crate::{Device, Ran, polling};
+
+pub(super) const FIRST_PATIENCE: Step = Step(1 << 21);
+/// A kernel that may have signalled is refused once it has waited this long.
+const LAST_PATIENCE: Step = Step(1 << 28);
+/// How long the callback thread rests between looks at the clock.
+const REST: Duration = Duration::from_millis(1);
+/// While a thread waits for the device, the program gets this fraction of a try's time before the next.
+const SHARE_WHILE_BLOCKED: u32 = 8;
+
+/// A discarded try.
+pub(super) struct Postponed {
+    ended: Instant,
+    took: Duration,
+}
+
+impl Device {
+    /// Lets kernels be postponed. The callback thread calls the plugin's `idle_function`, which must do nothing.
+    pub fn allow_postponing(&mut self, idle_function: &'static str) {
+        self.idle_function = Some(idle_function);
+    }
+
+    /// Notes that a thread's call cannot return before `operations` are complete.
+    pub fn note_blocked(&mut self, operations: &[OperationId]) {
+        self.queue.blocking = operations.to_vec();
+    }
+
+    /// Why the waiting launch `ran` cannot be postponed any longer, if so.
+    pub(super) fn refusal(&self, job: &KernelJob, ran: &Ran) -> Option<String> {
+        if ran.steps < Some(LAST_PATIENCE) {
+            return None;
+        }
+        let partner = if self.changes_mirrored_memory(&ran.memory) {
+            "the host"
+        } else if !self.queue.postponed.is_empty() {
+            "another kernel"
+        } else {
+            return None;
+        };
+        Some(format!(
+            "cannot run the kernel {}: it still waits for memory to change, and {partner} may be waiting for it in \
+             turn. Signals in both directions are not supported, since a kernel's writes show only when it ends; \
+             split the kernel where it waits",
+            job.name
+        ))
+    }
+
+    fn changes_mirrored_memory(&self, after: &DeviceMemory) -> bool {
+        polling::changed_pages(after, &self.memory).any(|page| self.mirror.overlaps_page(page))
+    }
+
+    pub(super) fn postpone(
+        &mut self,
+        host: &mut dyn Host,
+        id: OperationId,
+        job: KernelJob,
+        took: Duration,
+    ) -> Result<(), Fatal> {
+        tracing::info!("the kernel {} waits for memory to change, and is postponed", job.name);
+        self.queue.put_back(id, Job::Kernel(job));
+        self.queue.postponed.insert(id, Postponed { ended: Instant::now(), took });
+        // Whatever `--chaos` holds back may be what it waits for.
+        self.queue.want_all();
+        self.come_back(host, id)
+    }
+
+    fn come_back(&mut self, host: &mut dyn Host, id: OperationId) -> Result<(), Fatal> {
+        let function = host.function(self.idle_function.unwrap_or_default())?;
+        let function = function.ok_or_else(|| Fatal("the runtime has no function to idle in".into()))?;
+        self.queue.callbacks.push_back((id, Callback { function, arguments: [0; 4] }));
+        Ok(())
+    }
+
+    /// Makes a postponed kernel ready, once the program has had its share of time.
+    pub(super) fn try_again(&mut self, host: &mut dyn Host, id: OperationId) -> Result<(), Fatal> {
+        let Some(&Postponed { ended, took }) = self.queue.postponed.get(&id) else { return Ok(()) };
+        let is_blocked = self.queue.blocking.iter().any(|&it| !self.is_complete(it));
+        let is_last_try = is_blocked && self.queue.callbacks.is_empty() && has_one_thread(host);
+        let share = if is_blocked { took / SHARE_WHILE_BLOCKED } else { took };
+        if !is_last_try && ended.elapsed() < share {
+            std::thread::sleep(REST);
+            return self.come_back(host, id);
+        }
+        self.queue.postponed.remove(&id);
+        self.queue.make_ready(id, is_last_try);
+        Ok(())
+    }
+}
+
+/// Besides the callback thread.
+fn has_one_thread(host: &dyn Host) -> bool {
+    std::fs::read_dir(format!("/proc/{}/task", host.tid())).is_ok_and(|threads| threads.count() <= 2)
+}

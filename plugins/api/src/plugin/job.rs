@@ -1,0 +1,40 @@
+//! A launch, as a runtime hands it to the device.
+
+use std::ops::Range;
+
+use rewarp_schema::{DeviceAddr, ModuleId, Step};
+
+use crate::isa::Launch;
+
+#[derive(Clone, Debug)]
+pub struct KernelJob {
+    pub module: ModuleId,
+    /// The kernel's name for people.
+    pub name: String,
+    pub launch: Launch,
+    /// The ordinal of the device that runs it.
+    pub device: usize,
+    /// Whatever else a vendor's driver needs, in the plugin's own encoding.
+    pub native: Vec<u8>,
+    /// Device memory to write just before the launch.
+    pub preset: Vec<(DeviceAddr, Vec<u8>)>,
+    /// Sorted. The allocations that start here belong to other devices, which the kernel cannot access.
+    pub out_of_reach: Vec<Range<DeviceAddr>>,
+    /// From this step on, the launch is stopped if it only waits for memory to change. The device sets it.
+    pub patience: Option<Step>,
+}
+
+impl KernelJob {
+    pub fn new(module: ModuleId, name: String, launch: Launch) -> Self {
+        Self {
+            module,
+            name,
+            launch,
+            device: 0,
+            native: Vec::new(),
+            preset: Vec::new(),
+            out_of_reach: Vec::new(),
+            patience: None,
+        }
+    }
+}
