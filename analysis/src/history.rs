@@ -97,7 +97,8 @@ fn changes(action: &Action) -> &[Pages] {
 pub(super) fn check(record: &DeviceRecord) -> Result<(), Error> {
     let mut total = 0u64;
     for pages in changes(&record.action) {
-        let (start, len) = (pages.start.0, pages.contents.len());
+        let start = pages.start.0;
+        let len = pages.contents.len();
         if !(start | len).is_multiple_of(PAGE_SIZE as u64) || start.saturating_add(len) > ADDRESS_LIMIT {
             return Err(Error::Damaged(format!(
                 "{len} bytes at {} are not pages of device memory",

@@ -18,7 +18,7 @@ fn register(thread: u32, row: u32) -> u64 {
     window::REGISTERS + u64::from(thread) * REGISTER_BYTES + 4 * u64::from(row)
 }
 
-fn rows(thread: u32, frame: Frame, (row, count): (u32, u32)) -> Range<u64> {
+pub(crate) fn rows(thread: u32, frame: Frame, (row, count): (u32, u32)) -> Range<u64> {
     register(thread, frame.register_row + row)..register(thread, frame.register_row + row + count)
 }
 
@@ -77,7 +77,8 @@ impl<P: Program<W>, const W: usize> Executed<'_, P, W> {
     fn assign(&self, lane: usize, to: Range<u64>, relation: Relation, from: Vec<Operand>) -> Assignment {
         let is_known = !matches!(relation, Relation::Unknown | Relation::Unset);
         let value = if is_known { self.grid.bytes(self.warp.block, &to) } else { Vec::new() };
-        Assignment { lane: LaneId { thread: self.thread(lane), ..self.warp }, to, value, from, relation }
+        let lane = LaneId { thread: self.thread(lane), ..self.warp };
+        Assignment { lane, to, value, from, relation, arithmetic: self.meaning.arithmetic }
     }
 
     fn accesses(&self) -> &[Access<W>] {
@@ -140,7 +141,9 @@ impl<P: Program<W>, const W: usize> Executed<'_, P, W> {
 
     /// Lets the instruction set pass row numbers in place of values, and sees where they arrive.
     fn passed(&self, call: Pc, passing: Passing, stacks: &Stacks<W>, lane: usize) -> Vec<Assignment> {
-        let (thread, program, mut all) = (self.thread(lane), &self.grid.program, Vec::new());
+        let thread = self.thread(lane);
+        let program = &self.grid.program;
+        let mut all = Vec::new();
         if !passing.returning {
             let function = &program.code().functions[passing.function];
             let locals = window::local(thread, passing.callee.local_byte);
@@ -175,7 +178,9 @@ impl<P: Program<W>, const W: usize> Executed<'_, P, W> {
             all.extend((0..self.meaning.results.len()).map(|index| self.result(index, lane)));
             let [start, end] = [self.meaning.filled.start, self.meaning.filled.end]
                 .map(|row| window::local(self.thread(lane), self.frame.local_byte + 4 * row));
-            all.extend((start < end).then(|| self.assign(lane, start..end, Relation::Unknown, Vec::new())));
+            if start < end {
+                all.push(self.assign(lane, start..end, Relation::Unknown, Vec::new()));
+            }
         }
         for access in self.accesses().iter().filter(|it| it.kind != AccessKind::Read) {
             all.extend(each(access.lanes & lanes).flat_map(|lane| self.writes(access, lane)));
@@ -201,7 +206,8 @@ fn element<const W: usize>(access: &Access<W>, lane: usize, index: usize, count:
 impl<P: Program<W>, const W: usize> DataFlow for Grid<P, W> {
     fn explain(&mut self, lanes: u64) -> Vec<Assignment> {
         let Some((block, warp, path)) = self.issue() else { return Vec::new() };
-        let (program, frame) = (self.program.clone(), path.frame);
+        let program = self.program.clone();
+        let frame = path.frame;
         let meaning = &program.meanings().instructions[path.pc as usize];
         let registers =
             &block.warps[warp.thread as usize / W].stacks.registers[frame.register_row as usize..];

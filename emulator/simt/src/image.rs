@@ -169,8 +169,10 @@ impl<'a, Op> Image<'a, Op> {
         for it in rows {
             let row = lines.row();
             row.address_offset = 4 * u64::from(it.pc - code.start);
-            (row.file, row.line, row.column, row.prologue_end) =
-                (it.file, it.line.into(), it.column.into(), it.ends_prologue);
+            row.file = it.file;
+            row.line = it.line.into();
+            row.column = it.column.into();
+            row.prologue_end = it.ends_prologue;
             lines.generate_row();
         }
         lines.end_sequence(4 * u64::from(code.end - code.start));
@@ -236,12 +238,15 @@ impl<'a, Op> Image<'a, Op> {
             IsaError::Malformed(format!("cannot convert the device code's debug info: {error}"))
         };
         let mut sections = Sections::new(EndianVec::new(LittleEndian));
-        let (units, strings) = (std::mem::take(&mut self.units), std::mem::take(&mut self.dwarf.strings));
+        let units = std::mem::take(&mut self.units);
+        let strings = std::mem::take(&mut self.dwarf.strings);
         Dwarf { units, strings, ..Dwarf::new() }.write(&mut sections).map_err(|error| failed(&error))?;
         self.frames(kernels).write_debug_frame(&mut sections.debug_frame).map_err(|error| failed(&error))?;
         let mut named = Vec::new();
         let Ok(()) = sections.for_each_mut(|id, data| {
-            named.extend(Some((id.name(), data.take())).filter(|(_, bytes)| !bytes.is_empty()));
+            if !data.slice().is_empty() {
+                named.push((id.name(), data.take()));
+            }
             Ok::<_, std::convert::Infallible>(())
         });
         let code = self.code;

@@ -26,13 +26,16 @@ pub(crate) struct Thread<'a, P, const W: usize> {
 impl<P: Program<W>, const W: usize> Grid<P, W> {
     pub(crate) fn thread(&self, id: LaneId) -> Option<Thread<'_, P, W>> {
         let block = self.block(id.block)?;
-        let (warp, lane) = (block.warps.get(id.thread as usize / W)?, id.thread as usize % W);
+        let warp = block.warps.get(id.thread as usize / W)?;
+        let lane = id.thread as usize % W;
         let path = warp.paths.iter().find(|path| path.lanes >> lane & 1 != 0)?;
-        let (is_active, mut path) = (warp.active(&*self.program, path) >> lane & 1 != 0, path.clone());
+        let is_active = warp.active(&*self.program, path) >> lane & 1 != 0;
+        let mut path = path.clone();
         // A lane that was masked out at a call has not made it.
         if let Some(depth) = warp.calls.iter().position(|call| call.lanes >> lane & 1 == 0) {
-            (path.pc, path.frame.depth, path.state) =
-                (warp.calls[depth].returns_to - 1, depth as u32, State::Ready);
+            path.pc = warp.calls[depth].returns_to - 1;
+            path.frame.depth = depth as u32;
+            path.state = State::Ready;
         }
         Some(Thread { grid: self, id, warp, path, is_active, lane })
     }
@@ -76,46 +79,52 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
     /// Changes bytes that [`Grid::view`] can read. Return addresses stay as they are.
     pub(crate) fn change(&mut self, block: u64, address: u64, bytes: &[u8]) -> Option<()> {
         self.fresh_at = u64::MAX;
-        let (offset, index) = (address as u32 as usize, self.blocks.iter().position(|it| it.index == block));
-        let stride = match window::of(address) {
-            window::CALLS => return None,
-            window::LOCAL => LOCAL_BYTES as usize,
-            window::REGISTERS => REGISTER_BYTES as usize,
+        let offset = address as u32 as usize;
+        let range = offset..offset + bytes.len();
+        match window::of(address) {
+            window::CALLS => None,
+            window::LOCAL | window::REGISTERS => self.change_stack(block, address, bytes),
             window::SHARED => {
-                return Arc::make_mut(&mut self.blocks[index?])
-                    .shared
-                    .get_mut(offset..offset + bytes.len())
-                    .map(|to| to.copy_from_slice(bytes));
+                let block = self.blocks.iter_mut().find(|it| it.index == block)?;
+                Arc::make_mut(block).shared.get_mut(range)?.copy_from_slice(bytes);
+                Some(())
             }
+            // Threads that have begun hold their arguments in registers, and would not see the change.
+            window::ARGUMENTS if self.step > 0 => None,
             window::ARGUMENTS => {
-                return std::sync::Arc::make_mut(&mut self.launch)
-                    .arguments
-                    .get_mut(offset..offset + bytes.len())
-                    .map(|to| to.copy_from_slice(bytes));
+                std::sync::Arc::make_mut(&mut self.launch).arguments.get_mut(range)?.copy_from_slice(bytes);
+                Some(())
             }
-            _ => return self.global.write(DeviceAddr(address), bytes).ok(),
-        };
-        let (thread, range, is_local) = (
-            offset / stride,
-            offset % stride..offset % stride + bytes.len(),
-            window::of(address) == window::LOCAL,
-        );
-        let mut frames = self.thread(LaneId { block, thread: thread as u32 })?.frames();
-        if !is_local
-            && P::WAVE.is_none()
-            && frames.any(|(_, frame)| {
-                (range.start / 4..range.end.div_ceil(4)).contains(&(frame.register_row as usize))
-            })
-        {
+            _ => self.global.write(DeviceAddr(address), bytes).ok(),
+        }
+    }
+
+    /// Changes a thread's local memory or registers.
+    fn change_stack(&mut self, block: u64, address: u64, bytes: &[u8]) -> Option<()> {
+        let is_local = window::of(address) == window::LOCAL;
+        let stride = if is_local { LOCAL_BYTES as usize } else { REGISTER_BYTES as usize };
+        let offset = address as u32 as usize;
+        let thread = offset / stride;
+        let range = offset % stride..offset % stride + bytes.len();
+        let owner = self.thread(LaneId { block, thread: thread as u32 })?;
+        // Each frame's first row holds its return address, except in a wave.
+        let changed_rows = range.start / 4..range.end.div_ceil(4);
+        let holds_return =
+            owner.frames().any(|(_, frame)| changed_rows.contains(&(frame.register_row as usize)));
+        if !is_local && P::WAVE.is_none() && holds_return {
             return None;
         }
-        drop(frames);
-        let pc = self.thread(LaneId { block, thread: thread as u32 })?.path.pc;
-        let scalars = P::WAVE.filter(|_| !is_local).map_or(0, |wave| (wave.vector_row)(&self.program, pc));
-        let stacks = &mut Arc::make_mut(&mut self.blocks[index?]).warps[thread / W].stacks;
+        // A wave's first rows are scalar registers, which all its lanes share.
+        let scalars = match P::WAVE {
+            Some(wave) if !is_local => (wave.vector_row)(&self.program, owner.path.pc),
+            _ => 0,
+        };
+        let block = self.blocks.iter_mut().find(|it| it.index == block)?;
+        let stacks = &mut Arc::make_mut(block).warps[thread / W].stacks;
         let rows = if is_local { &mut stacks.locals } else { &mut stacks.registers };
         for (at, &byte) in range.zip(bytes) {
-            let (word, shift) = (&mut rows[at / 4][thread % W], at % 4 * 8);
+            let word = &mut rows[at / 4][thread % W];
+            let shift = at % 4 * 8;
             *word = *word & !(0xff << shift) | u32::from(byte) << shift;
             if at / 4 < scalars as usize {
                 rows[at / 4] = crate::Row([*word; W]);
@@ -142,7 +151,8 @@ impl<'a, P: Program<W>, const W: usize> Thread<'a, P, W> {
     }
 
     pub fn register(&self, name: &str) -> Option<Vec<u8>> {
-        let (code, frame) = (self.grid.program.code(), self.path.frame);
+        let code = self.grid.program.code();
+        let frame = self.path.frame;
         let word = match name {
             "pc" => code.address(self.path.pc).0,
             "sp" => self.stack_pointer(),
@@ -180,7 +190,8 @@ impl<'a, P: Program<W>, const W: usize> Thread<'a, P, W> {
 
     /// The start and the size of each part of the thread's windows that is in use.
     pub fn windows(&self) -> [(u64, u64); 4] {
-        let (calls, sp) = (window::CALLS + u64::from(self.id.thread) * CALL_BYTES, self.stack_pointer());
+        let calls = window::CALLS + u64::from(self.id.thread) * CALL_BYTES;
+        let sp = self.stack_pointer();
         let rows =
             self.path.frame.register_row + self.grid.program.code().function_at(self.path.pc).register_rows;
         [
@@ -222,7 +233,8 @@ impl<'a, P: Program<W>, const W: usize> Thread<'a, P, W> {
 
     /// An address in an aperture does not say whose it is, so it shows as the generic one.
     fn locals(&self, start: usize) -> impl Iterator<Item = u8> {
-        let (lane, thread) = (self.lane, self.id.thread);
+        let lane = self.lane;
+        let thread = self.id.thread;
         let rows = &self.warp.stacks.locals[..self.path.local_end as usize / 4];
         let may_point = move |row: usize, wave: Wave<P, W>| {
             !self.frames().any(|(pc, frame)| {

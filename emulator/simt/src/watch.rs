@@ -12,6 +12,18 @@ const LEAST_LEAP: u64 = 1 << 10;
 const MOST_LEAP: u64 = 1 << 24;
 /// The most steps to take singly before the next try.
 const MOST_PAUSE: u64 = 1 << 18;
+/// The most of a watched register variable that is compared.
+const MOST_REGISTER_BYTES: u64 = 64;
+
+/// A watched variable that lives in a register, just before an instruction.
+struct WatchedRegister {
+    /// Its place among the watches.
+    watch: usize,
+    lane: LaneId,
+    contents: Vec<u8>,
+    /// The instruction assigns it, if only with the value that it has.
+    is_result: bool,
+}
 
 /// When a watched launch next tries to run at full speed, and for how many steps.
 #[derive(Clone, Copy, Default)]
@@ -39,7 +51,8 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
         if self.step < self.leap.from || goal.lane.is_some() || !goal.watches.iter().all(leaves_marks) {
             return None;
         }
-        let (mut ahead, end) = (self.clone(), Step(self.step + self.leap.steps.max(LEAST_LEAP)));
+        let mut ahead = self.clone();
+        let end = Step(self.step + self.leap.steps.max(LEAST_LEAP));
         let until = Some(goal.until.map_or(end, |step| step.min(end)));
         let stop = ahead.run(&Goal { until, watches: &[], ..*goal });
         let is_clear = ahead.global.changed_pages(&self.global).iter().all(|page| {
@@ -64,40 +77,70 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
 
     /// Executes one instruction, and finds the first watch that it triggers.
     pub(crate) fn watched_step(&mut self, issue: Issue, watches: &[Watch], filter: &Filter) -> Option<Stop> {
-        let here = |watch: &Watch| is_reached_from(watch, issue.warp.block);
-        let registers: Vec<_> = (0..watches.len())
-            .filter(|&index| here(&watches[index]) && watches[index].writes)
-            .filter_map(|index| Some((index, self.watched_register(&watches[index])?)))
-            .collect();
+        let reached = || watches.iter().enumerate().filter(|(_, it)| is_reached_from(it, issue.warp.block));
+        let registers: Vec<_> =
+            reached().filter_map(|(index, it)| self.watched_register(index, it)).collect();
         self.effects.observe();
         if let Err(fault) = self.advance(1, filter) {
             return Some(Stop::Fault(fault));
         }
-        let lane = |index: usize| LaneId { thread: issue.warp.thread + index as u32, ..issue.warp };
-        for (index, watch) in watches.iter().enumerate().filter(|(_, watch)| here(watch)) {
-            for access in self.effects.accesses.iter().flatten() {
-                let wanted = watch.reads && access.kind != AccessKind::Write
-                    || watch.writes && access.kind != AccessKind::Read;
-                let overlaps = |&index: &usize| {
-                    let start = access.addresses.get(index);
-                    start < watch.range.end.0 && watch.range.start.0 < start + u64::from(access.size)
-                };
-                if wanted && let Some(hit) = each(access.lanes).find(overlaps) {
-                    return Some(Stop::Watch { watch: index, lane: lane(hit) });
-                }
+        for (index, watch) in reached() {
+            if let Some(slot) = self.accessing_lane(watch) {
+                let lane = LaneId { thread: issue.warp.thread + slot as u32, ..issue.warp };
+                return Some(Stop::Watch { watch: index, lane });
             }
         }
-        let changed = |(index, before): &(usize, (LaneId, Vec<u8>))| {
-            self.watched_register(&watches[*index]).is_some_and(|after| after != *before)
-        };
-        registers.into_iter().find(changed).map(|(watch, (lane, _))| Stop::Watch { watch, lane })
+        let written = registers.into_iter().find(|before| {
+            let has_executed = self.effects.executed >> (before.lane.thread as usize % W) & 1 != 0;
+            // A call or a return changes registers that are no results of its own.
+            let after = self.register_contents(&watches[before.watch]);
+            before.is_result && has_executed || after.is_some_and(|after| after != before.contents)
+        })?;
+        Some(Stop::Watch { watch: written.watch, lane: written.lane })
     }
 
-    /// The owner and the contents of a watched variable that lives in a register.
-    fn watched_register(&self, watch: &Watch) -> Option<(LaneId, Vec<u8>)> {
-        let offset = watch.range.start.0.checked_sub(window::REGISTERS).filter(|&offset| offset < 1 << 32)?;
-        let mut bytes = vec![0; watch.range.end.0.saturating_sub(watch.range.start.0).min(64) as usize];
-        let lane = LaneId { block: watch.block, thread: (offset / window::REGISTER_BYTES) as u32 };
-        (self.read(watch.block, watch.range.start, &mut bytes) == bytes.len()).then_some((lane, bytes))
+    /// The first lane of the warp in which the instruction just executed has accessed the watched memory.
+    fn accessing_lane(&self, watch: &Watch) -> Option<usize> {
+        let is_wanted =
+            |kind| watch.reads && kind != AccessKind::Write || watch.writes && kind != AccessKind::Read;
+        let mut accesses = self.effects.accesses.iter().flatten().filter(|access| is_wanted(access.kind));
+        accesses.find_map(|access| {
+            each(access.lanes).find(|&slot| {
+                let start = access.addresses.get(slot);
+                start < watch.range.end.0 && watch.range.start.0 < start + u64::from(access.size)
+            })
+        })
+    }
+
+    /// `None` unless the watch is for writes to a variable that lives in a register.
+    fn watched_register(&self, index: usize, watch: &Watch) -> Option<WatchedRegister> {
+        if !watch.writes || window::of(watch.range.start.0) != window::REGISTERS {
+            return None;
+        }
+        let thread = (watch.range.start.0 - window::REGISTERS) / window::REGISTER_BYTES;
+        let lane = LaneId { block: watch.block, thread: thread as u32 };
+        let contents = self.register_contents(watch)?;
+        Some(WatchedRegister { watch: index, lane, contents, is_result: self.is_next_result(lane, watch) })
+    }
+
+    fn register_contents(&self, watch: &Watch) -> Option<Vec<u8>> {
+        let len = watch.range.end.0.saturating_sub(watch.range.start.0).min(MOST_REGISTER_BYTES);
+        let mut bytes = vec![0; len as usize];
+        if self.read(watch.block, watch.range.start, &mut bytes) < bytes.len() {
+            return None;
+        }
+        Some(bytes)
+    }
+
+    /// Whether the next instruction is of the lane's warp, and has the watched register among its results.
+    fn is_next_result(&self, lane: LaneId, watch: &Watch) -> bool {
+        let Some((_, warp, path)) = self.issue() else { return false };
+        if warp.thread as usize / W != lane.thread as usize / W {
+            return false;
+        }
+        self.program.meanings().instructions[path.pc as usize].results.iter().any(|&result| {
+            let written = crate::flow::rows(lane.thread, path.frame, result);
+            written.start < watch.range.end.0 && watch.range.start.0 < written.end
+        })
     }
 }

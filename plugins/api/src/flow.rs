@@ -51,6 +51,17 @@ pub enum Relation {
     Unset,
 }
 
+/// Integer arithmetic whose exact result may not fit in its register. The operands may come in either order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Arithmetic {
+    Add,
+    Subtract,
+    Multiply,
+    /// The first operand times the second, plus the third.
+    MultiplyAdd,
+    ShiftLeft,
+}
+
 /// One result of one instruction in one thread.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Assignment {
@@ -60,6 +71,8 @@ pub struct Assignment {
     pub value: Vec<u8>,
     pub from: Vec<Operand>,
     pub relation: Relation,
+    /// `None` for an instruction that cannot overflow.
+    pub arithmetic: Option<Arithmetic>,
 }
 
 /// A launch in progress, as a flow of values.

@@ -3,123 +3,186 @@
 //! Instructions do not say whether their integers are signed, so only a later widening, or the type of the
 //! user's variable, shows how a result with its top bit set was meant.
 
-use rewarp_api::flow::{Assignment, Relation};
+use std::ops::Range;
 
-use super::number::{integer, is_negative};
+use rewarp_api::flow::{Arithmetic, Assignment, Relation};
 
-/// Each way in which the operands may have been combined, as text and exactly.
-fn candidates(assignment: &Assignment, signed: bool) -> Vec<(String, i128)> {
-    let width = assignment.from.iter().filter(|it| it.address.is_some()).map(|it| it.value.len()).min();
-    let values = assignment.from.iter().map(|it| match it.address {
-        Some(_) => integer(&it.value, signed),
-        None => integer(&it.value[..it.value.len().min(width.unwrap_or(8))], true),
+use super::number::{integer, is_like_pointer, is_negative};
+
+/// The sums that a register's bits are more likely to stand for than for a huge unsigned number.
+const SMALL_NEGATIVES: Range<i128> = -65536..0;
+
+/// One way in which the operands may have been combined.
+struct Formula {
+    text: String,
+    /// Its result, with no limit on the bits.
+    exact: i128,
+}
+
+fn shift(value: i128, count: i128) -> Option<Formula> {
+    if !(0..64).contains(&count) {
+        return None;
+    }
+    Some(Formula { text: format!("{value} << {count}"), exact: value << count })
+}
+
+fn difference(a: i128, b: i128) -> Formula {
+    Formula { text: format!("{a} - {b}"), exact: a - b }
+}
+
+fn product(a: i128, b: i128) -> Option<Formula> {
+    Some(Formula { text: format!("{a} * {b}"), exact: a.checked_mul(b)? })
+}
+
+fn product_plus(a: i128, b: i128, c: i128) -> Option<Formula> {
+    let product = product(a, b)?;
+    Some(Formula { text: format!("{} + {c}", product.text), exact: product.exact.checked_add(c)? })
+}
+
+/// A constant has no width of its own, and takes that of the registers.
+fn operands(assignment: &Assignment, signed: bool) -> Vec<i128> {
+    let registers = assignment.from.iter().filter(|operand| operand.address.is_some());
+    let width = registers.map(|operand| operand.value.len()).min().unwrap_or(8);
+    let values = assignment.from.iter().map(|operand| match operand.address {
+        Some(_) => integer(&operand.value, signed),
+        None => integer(&operand.value[..operand.value.len().min(width)], true),
     });
-    let shift = |a: i128, b: i128| (0..64).contains(&b).then(|| (format!("{a} << {b}"), a << b));
-    let product = |a: i128, b: i128| Some((format!("{a} * {b}"), a.checked_mul(b)?));
-    let all = match (assignment.relation, &values.collect::<Vec<_>>()[..]) {
-        (Relation::Copy | Relation::Rearrangement, &[a]) => vec![Some((a.to_string(), a))],
-        (Relation::Rearrangement, &[a, b]) => vec![shift(a, b), shift(b, a)],
-        (Relation::Other { .. }, &[a, b]) => {
-            vec![
-                Some((format!("{a} + {b}"), a + b)),
-                Some((format!("{a} - {b}"), a - b)),
-                product(a, b),
-                shift(a, b),
-                shift(b, a),
-            ]
-        }
-        (Relation::Other { .. }, &[a, b, c]) => {
-            vec![product(a, b).and_then(|(text, it)| Some((format!("{text} + {c}"), it.checked_add(c)?)))]
-        }
+    values.collect()
+}
+
+/// The formulas that give the result's bits, with the operands read as `signed` says.
+fn formulas(assignment: &Assignment, signed: bool) -> Vec<Formula> {
+    let is_move = matches!(assignment.relation, Relation::Copy | Relation::Rearrangement);
+    let mut all: Vec<Formula> = match (assignment.arithmetic, &operands(assignment, signed)[..]) {
+        (None, &[a]) if is_move => vec![Formula { text: a.to_string(), exact: a }],
+        (Some(Arithmetic::Add), &[a, b]) => vec![Formula { text: format!("{a} + {b}"), exact: a + b }],
+        (Some(Arithmetic::Subtract), &[a, b]) => vec![difference(a, b), difference(b, a)],
+        (Some(Arithmetic::Multiply), &[a, b]) => Vec::from_iter(product(a, b)),
+        (Some(Arithmetic::MultiplyAdd), &[a, b, c]) => Vec::from_iter(product_plus(a, b, c)),
+        (Some(Arithmetic::ShiftLeft), &[a, b]) => shift(a, b).into_iter().chain(shift(b, a)).collect(),
         _ => Vec::new(),
     };
-    let bits = 8 * assignment.value.len().min(8);
-    let gives_result =
-        |it: &(String, i128)| it.1.wrapping_sub(integer(&assignment.value, false)) % (1 << bits) == 0;
-    all.into_iter().flatten().filter(gives_result).collect()
+    let modulus = 1 << (8 * assignment.value.len().min(8));
+    let result = integer(&assignment.value, false);
+    all.retain(|formula| formula.exact.wrapping_sub(result) % modulus == 0);
+    all
 }
 
 /// Says what wrapped. `signed` is how the result was meant, where that is known.
 pub fn wrapped(assignment: &Assignment, signed: Option<bool>) -> Option<String> {
-    let value =
-        Some(&assignment.value).filter(|_| assignment.relation != Relation::Other { carries: true })?;
-    let meant =
-        |exact: i128| [true, false].iter().any(|&it| signed != Some(!it) && exact == integer(value, it));
-    let all =
-        [signed != Some(false), signed == Some(false)].map(|signed| candidates(assignment, signed)).concat();
-    let (text, exact) = all.first().filter(|_| !all.iter().any(|it| meant(it.1)))?;
-    // Offsets into shared and local memory are cut from whole addresses.
-    if assignment.from.len() == 1 && super::number::is_like_pointer(*exact) {
+    if assignment.relation == (Relation::Other { carries: true }) {
         return None;
     }
-    let sum = if assignment.from.len() == 1 { text.clone() } else { format!("{text} = {exact}") };
-    Some(describe(&sum, value, signed))
+    let value = &assignment.value;
+    let fits = |exact: i128| match signed {
+        Some(signed) => exact == integer(value, signed),
+        None => exact == integer(value, true) || exact == integer(value, false),
+    };
+    let is_likely_signed = signed != Some(false);
+    let mut all = formulas(assignment, is_likely_signed);
+    all.extend(formulas(assignment, !is_likely_signed));
+    if all.iter().any(|formula| fits(formula.exact)) {
+        return None;
+    }
+    let Formula { text, exact } = all.first()?;
+    if assignment.from.len() > 1 {
+        return Some(describe(&format!("{text} = {exact}"), value, signed));
+    }
+    // Offsets into shared and local memory are cut from whole addresses.
+    if is_like_pointer(*exact) {
+        return None;
+    }
+    Some(describe(text, value, signed))
 }
 
 /// Says what wrapped, if a register that looks like a small negative number was meant as one.
 ///
 /// Such a register may as well hold what has wrapped before, so this counts only where nothing else is found.
 pub fn wrapped_below_zero(assignment: &Assignment, signed: Option<bool>) -> Option<String> {
-    let is_sum = matches!(assignment.relation, Relation::Other { carries: false }) && signed == Some(false);
-    let (text, exact) =
-        candidates(assignment, true).into_iter().find(|it| is_sum && (-65536..0).contains(&it.1))?;
+    if assignment.relation != (Relation::Other { carries: false }) || signed != Some(false) {
+        return None;
+    }
+    let mut all = formulas(assignment, true).into_iter();
+    let Formula { text, exact } = all.find(|formula| SMALL_NEGATIVES.contains(&formula.exact))?;
     Some(describe(&format!("{text} = {exact}"), &assignment.value, signed))
 }
 
-fn describe(sum: &str, result: &[u8], signed: Option<bool>) -> String {
-    let (bits, kind) = (8 * result.len(), if signed == Some(false) { " unsigned" } else { "" });
-    format!(
-        "wraps: {sum} does not fit in {bits}{kind} bits, and becomes {}",
-        integer(result, signed != Some(false))
-    )
+fn describe(formula: &str, result: &[u8], signed: Option<bool>) -> String {
+    let is_unsigned = signed == Some(false);
+    let bits = 8 * result.len();
+    let kind = if is_unsigned { " unsigned" } else { "" };
+    let becomes = integer(result, !is_unsigned);
+    format!("wraps: {formula} does not fit in {bits}{kind} bits, and becomes {becomes}")
 }
 
-/// How the lower `len` bytes of a value were meant, where the rest is their extension.
+/// Whether the lower `len` bytes of a value were meant as signed, where the rest is their extension.
 pub fn extension(value: &[u8], len: usize) -> Option<bool> {
-    let (low, high) = value.split_at_checked(len).filter(|it| !it.1.is_empty())?;
-    [true, false]
-        .into_iter()
-        .find(|&signed| is_negative(low) && high.iter().all(|&it| it == 0xff * u8::from(signed)))
+    let (low, high) = value.split_at_checked(len)?;
+    if high.is_empty() || !is_negative(low) {
+        None
+    } else if high.iter().all(|&byte| byte == 0xff) {
+        Some(true)
+    } else if high.iter().all(|&byte| byte == 0) {
+        Some(false)
+    } else {
+        None
+    }
 }
 
-/// How an operand was meant, given how the result was.
+/// Whether an operand was meant as signed, given how the result was.
 pub fn signedness(assignment: &Assignment, operand: &[u8], signed: Option<bool>) -> Option<bool> {
-    let value = &assignment.value;
-    match [true, false].map(|signed| !candidates(assignment, signed).is_empty()) {
-        _ if !is_negative(operand) => None,
-        [as_signed, as_unsigned] if as_signed != as_unsigned => Some(as_signed),
-        // The upper half of a widening, where it is an instruction of its own.
-        _ if value.iter().all(|&byte| byte == 0xff) && operand != value => Some(true),
-        _ => signed.filter(|_| is_negative(value)),
+    if !is_negative(operand) {
+        return None;
     }
+    let works_signed = !formulas(assignment, true).is_empty();
+    let works_unsigned = !formulas(assignment, false).is_empty();
+    if works_signed != works_unsigned {
+        return Some(works_signed);
+    }
+    let value = &assignment.value;
+    // The upper half of a widening, where it is an instruction of its own.
+    if value.iter().all(|&byte| byte == 0xff) && operand != value {
+        return Some(true);
+    }
+    if is_negative(value) { signed } else { None }
 }
 
 #[cfg(test)]
 mod tests {
+    use rewarp_api::flow::Arithmetic::{Add, Multiply, MultiplyAdd, ShiftLeft, Subtract};
     use rewarp_api::flow::Operand;
 
     use super::*;
 
-    fn wraps(from: &[i64], result: i64, signed: Option<bool>) -> bool {
+    fn wraps(arithmetic: Option<Arithmetic>, from: &[i64], result: i64, signed: Option<bool>) -> bool {
         let word = |value: &i64| value.to_le_bytes()[..4].to_vec();
-        let from = from.iter().map(|it| Operand { address: Some(0), value: word(it) }).collect();
-        let relation = Relation::Other { carries: false };
-        wrapped(
-            &Assignment { lane: Default::default(), to: 0..4, value: word(&result), from, relation },
-            signed,
-        )
-        .is_some()
+        let assignment = Assignment {
+            lane: Default::default(),
+            to: 0..4,
+            value: word(&result),
+            from: from.iter().map(|value| Operand { address: Some(0), value: word(value) }).collect(),
+            relation: Relation::Other { carries: false },
+            arithmetic,
+        };
+        wrapped(&assignment, signed).is_some()
     }
 
     #[test]
     fn only_results_that_do_not_fit_have_wrapped() {
-        assert!(wraps(&[50_000, 50_000], 2_500_000_000, Some(true)));
-        assert!(!wraps(&[50_000, 50_000], 2_500_000_000, Some(false)));
-        assert!(!wraps(&[50_000, 50_000], 2_500_000_000, None));
-        assert!(wraps(&[70_000, 70_000, 1], 4_900_000_001, None));
-        assert!(wraps(&[0, 1], -1, Some(false)));
-        assert!(!wraps(&[0, 1], -1, Some(true)));
-        assert!(!wraps(&[-1, 5], 4, None));
-        assert!(!wraps(&[12, 10], 6, None));
+        assert!(wraps(Some(Multiply), &[50_000, 50_000], 2_500_000_000, Some(true)));
+        assert!(!wraps(Some(Multiply), &[50_000, 50_000], 2_500_000_000, Some(false)));
+        assert!(!wraps(Some(Multiply), &[50_000, 50_000], 2_500_000_000, None));
+        assert!(wraps(Some(MultiplyAdd), &[70_000, 70_000, 1], 4_900_000_001, None));
+        assert!(wraps(Some(Subtract), &[0, 1], -1, Some(false)));
+        assert!(!wraps(Some(Subtract), &[0, 1], -1, Some(true)));
+        assert!(!wraps(Some(Add), &[-1, 5], 4, None));
+    }
+
+    /// `64 >> 31`, `64 / (1 << 26)` and `64 & (1 << 26)` have the bits of a shift or a product that overflows.
+    #[test]
+    fn the_same_bits_from_another_operation_have_not_wrapped() {
+        assert!(wraps(Some(ShiftLeft), &[64, 31], 0, None));
+        assert!(!wraps(None, &[64, 31], 0, None));
+        assert!(!wraps(None, &[64, 1 << 26], 0, None));
     }
 }

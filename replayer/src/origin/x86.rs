@@ -3,7 +3,7 @@
 use iced_x86::{
     Decoder, DecoderOptions, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register,
 };
-use rewarp_api::flow::{Assignment, Float, Operand, Relation};
+use rewarp_api::flow::{Arithmetic, Assignment, Float, Operand, Relation};
 use rewarp_host::Registers;
 use rewarp_host::record::trap_at;
 use rewarp_schema::HostAddr;
@@ -93,6 +93,7 @@ pub struct Pending {
     writes: Vec<Place>,
     from: Vec<Operand>,
     relation: Relation,
+    arithmetic: Option<Arithmetic>,
     /// The bytes of its result, if it leaves the rest of the register as it is.
     scalar: Option<usize>,
 }
@@ -130,12 +131,28 @@ fn relation(name: &str, results: usize) -> Relation {
     }
 }
 
+fn arithmetic(mnemonic: Mnemonic) -> Option<Arithmetic> {
+    match mnemonic {
+        Mnemonic::Add | Mnemonic::Lea | Mnemonic::Xadd => Some(Arithmetic::Add),
+        Mnemonic::Sub => Some(Arithmetic::Subtract),
+        Mnemonic::Imul | Mnemonic::Mul => Some(Arithmetic::Multiply),
+        Mnemonic::Shl | Mnemonic::Sal | Mnemonic::Shlx => Some(Arithmetic::ShiftLeft),
+        _ => None,
+    }
+}
+
 impl Pending {
     pub fn of(process: &dyn Process, registers: &Registers) -> Self {
         let (instruction, is_trap) = decode(process, registers.general.rip);
         if is_trap || instruction.mnemonic() == Mnemonic::Syscall {
             let writes = vec![Place::Register(Register::RAX)];
-            return Self { writes, from: Vec::new(), relation: Relation::Unknown, scalar: None };
+            return Self {
+                writes,
+                from: Vec::new(),
+                relation: Relation::Unknown,
+                arithmetic: None,
+                scalar: None,
+            };
         }
         let mut factory = InstructionInfoFactory::new();
         let info = factory.info(&instruction);
@@ -193,7 +210,7 @@ impl Pending {
         {
             from.remove(0);
         }
-        Self { writes, from, relation, scalar }
+        Self { writes, from, relation, arithmetic: arithmetic(instruction.mnemonic()), scalar }
     }
 
     /// The instruction has been executed.
@@ -208,6 +225,7 @@ impl Pending {
                 value,
                 from: self.from.clone(),
                 relation: self.relation,
+                arithmetic: self.arithmetic,
             })
         };
         self.writes.iter().filter_map(assignment).collect()

@@ -2,6 +2,7 @@
 
 mod pointers;
 
+use rewarp_api::flow::Arithmetic;
 use rewarp_api::isa;
 use rewarp_simt::{Float, Input, Meaning, Meanings, Pc, Role, SharedVariable};
 
@@ -28,6 +29,14 @@ const MOVES: [&str; 13] = [
     "s_pack",
     "s_or_b32",
     "s_bitset",
+];
+/// How the names begin of the integer instructions that can overflow.
+const ARITHMETIC: [(Arithmetic, &[&str]); 5] = [
+    (Arithmetic::Add, &["v_add_u", "v_add_i", "v_add_co", "s_add_", "s_addk"]),
+    (Arithmetic::Subtract, &["v_sub_u", "v_sub_i", "v_sub_co", "v_subrev_u", "v_subrev_co", "s_sub_"]),
+    (Arithmetic::Multiply, &["v_mul_lo", "v_mul_u32_u24", "v_mul_i32_i24", "s_mul_i32", "s_mulk"]),
+    (Arithmetic::MultiplyAdd, &["v_mad_u", "v_mad_i"]),
+    (Arithmetic::ShiftLeft, &["v_lshlrev_b", "s_lshl_b"]),
 ];
 /// `s_waitcnt vmcnt(0)`, which waits for nothing else.
 const WAIT_FOR_MEMORY: i32 = 0xf70;
@@ -134,7 +143,9 @@ impl Placed<'_> {
 
     fn meaning(&self) -> Meaning {
         let results = self.it.results.iter().filter_map(|&it| self.rows(it)).collect();
-        let plain = Meaning { inputs: self.inputs(Type::B32), results, ..Meaning::default() };
+        let arithmetic =
+            ARITHMETIC.iter().find(|(_, names)| self.is(names)).map(|&(arithmetic, _)| arithmetic);
+        let plain = Meaning { inputs: self.inputs(Type::B32), results, arithmetic, ..Meaning::default() };
         let branch = |on| Meaning { role: Role::Branch, inputs: vec![on], ..Meaning::default() };
         match &self.it.spec.action {
             Action::Scalar(scalar) => self.scalar_meaning(*scalar, plain),

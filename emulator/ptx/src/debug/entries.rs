@@ -11,6 +11,9 @@ use super::locations::Variable;
 use super::{Builder, MAX_DEPTH};
 use crate::load::Linked;
 
+const CLASSES: [gimli::DwTag; 3] =
+    [gimli::DW_TAG_structure_type, gimli::DW_TAG_class_type, gimli::DW_TAG_union_type];
+
 pub type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 pub type Entry<'a, 'd> = gimli::DebuggingInformationEntry<'a, 'a, Bytes<'d>>;
 
@@ -82,7 +85,12 @@ impl Copier<'_, '_> {
             if depth != open.len() || depth > MAX_DEPTH || is_left_out(unit, entry, depth)? {
                 continue;
             }
-            let (parent, outer) = open[depth - 1].clone();
+            let (mut parent, mut outer) = open[depth - 1].clone();
+            // LLDB evaluates nothing in a method of a class that lies in a block, as a lambda's does.
+            if outer.is_some() && CLASSES.contains(&entry.tag()) {
+                parent = self.builder.image.dwarf.unit.root();
+                outer = None;
+            }
             let copy = self.builder.image.add(parent, entry.tag());
             self.copies.insert(section_offset(unit, entry.offset()), copy);
             let scope = self.copy_ranges(unit, entry, copy, outer)?;

@@ -2,11 +2,12 @@
 
 use gimli::write::{Address, AttributeValue as Out, Expression, Location, LocationList};
 use gimli::{AttributeValue as In, Reader, UnitRef};
-use rewarp_simt::{Home, Pc};
+use rewarp_simt::{Home, Pc, Successors, window};
 
 use super::entries::{Bytes, Entry, Scope};
 use super::tracking::{Claim, Holder, track};
 use super::{Builder, assemble};
+use crate::exec::Given;
 use crate::load::{Linked, Register, Symbol};
 
 pub struct Variable<'a, 'b, 'c> {
@@ -28,6 +29,9 @@ impl Variable<'_, '_, '_> {
         let Some(given) = self.entry.attr_value(gimli::DW_AT_location)? else { return Ok(None) };
         let (module, mut claims, mut others) = (self.builder.module, Vec::new(), Vec::new());
         if let Some(expression) = given.exprloc_value() {
+            if let Some(list) = self.argument_in_register(expression.0) {
+                return Ok(Some(Out::LocationListRef(self.builder.image.dwarf.unit.locations.add(list))));
+            }
             let translated = self.translate(expression.0, false);
             let mut body = None;
             if let (Some(bytes), Some(scope), false) =
@@ -96,6 +100,46 @@ impl Variable<'_, '_, '_> {
         let pieces: Vec<_> = pieces.collect();
         Ok((!pieces.is_empty())
             .then(|| Out::LocationListRef(self.builder.image.dwarf.unit.locations.add(LocationList(pieces)))))
+    }
+
+    /// The places of an argument that the kernel loads once, at its start, into a register that keeps it.
+    ///
+    /// From then on the kernel reads only that register, so that is what an assignment must change.
+    fn argument_in_register(&self, mut bytes: Bytes<'_>) -> Option<LocationList> {
+        if bytes.read_u8().ok()? != gimli::DW_OP_addr.0 {
+            return None;
+        }
+        let address = bytes.read_u64().ok()?;
+        if !bytes.is_empty() || window::of(address) != window::ARGUMENTS {
+            return None;
+        }
+        let module = self.builder.module;
+        let code = module.code.functions[self.scope?.function].code.clone();
+        let note = |pc: Pc| &module.notes[pc as usize];
+        let loads_it = |&pc: &Pc| matches!(note(pc).given, Some(Given::Argument(at)) if at == address as u32);
+        let [load] = code.clone().filter(loads_it).collect::<Vec<_>>()[..] else { return None };
+        let [register] = note(load).writes[..] else { return None };
+        let writes_it = |&pc: &Pc| note(pc).writes.iter().any(|written| written.row == register.row);
+        let falls_through = |pc: Pc| matches!(module.code.sites[pc as usize].successors, Successors::Next);
+        if self.size()? != u64::from(register.ty.bytes())
+            || code.clone().filter(writes_it).count() > 1
+            || !(code.start..=load).all(falls_through)
+        {
+            return None;
+        }
+        let places =
+            [(code.start..load + 1, Home::Generic(address)), (load + 1..code.end, Home::Row(register.row))];
+        let locations = places.map(|(code, home)| {
+            let mut data = Expression::new();
+            home.push(&mut data);
+            let range = self.builder.addresses(code);
+            Location::StartEnd {
+                begin: Address::Constant(range.start),
+                end: Address::Constant(range.end),
+                data,
+            }
+        });
+        Some(LocationList(locations.into()))
     }
 
     /// Whether the variable points at this place in the frame. nvcc says that as if the variable lay there.

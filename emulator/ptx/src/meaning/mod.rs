@@ -2,6 +2,7 @@
 
 mod roots;
 
+use rewarp_api::flow::Arithmetic;
 use rewarp_api::isa::Kernel;
 use rewarp_simt::{Float, Input, Meaning, Meanings, Role};
 
@@ -83,6 +84,16 @@ fn meaning(module: &PtxModule, note: &Note) -> Meaning {
         }
         _ => Role::Compute,
     };
+    let arithmetic = match words[0] {
+        _ if has(&["hi", "sat"]) || types.iter().any(|ty| ty.is_float()) => None,
+        "add" => Some(Arithmetic::Add),
+        "atom" | "red" if has(&["add"]) => Some(Arithmetic::Add),
+        "sub" => Some(Arithmetic::Subtract),
+        "mul" | "mul24" => Some(Arithmetic::Multiply),
+        "mad" | "mad24" => Some(Arithmetic::MultiplyAdd),
+        "shl" => Some(Arithmetic::ShiftLeft),
+        _ => None,
+    };
     let compares = matches!(words[0], "set" | "setp" | "testp" | "slct");
     let floats = types.last().and_then(|&ty| float(ty)).zip(types.first().and_then(|&ty| float(ty)));
     let input = |used: &Used| match *used {
@@ -107,6 +118,7 @@ fn meaning(module: &PtxModule, note: &Note) -> Meaning {
             .find_map(|used| if let Input::Register(row, _) = input(used) { Some(row) } else { None }),
         roots: Vec::new(),
         floats: floats.filter(|_| role == Role::Compute && !compares),
+        arithmetic,
         strong: is_atomic
             || has(&[
                 "volatile",

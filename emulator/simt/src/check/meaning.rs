@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
+use rewarp_api::flow::Arithmetic;
 pub use rewarp_api::flow::Float;
 
 use crate::Program;
@@ -96,6 +97,8 @@ pub struct Meaning {
     pub roots: Vec<Root>,
     /// The formats of its inputs and of its result, for arithmetic.
     pub floats: Option<(Float, Float)>,
+    /// What it computes from integers, if that can overflow.
+    pub arithmetic: Option<Arithmetic>,
     /// It accesses memory in a way that is meant to meet other threads' accesses.
     pub strong: bool,
     /// It is an atomic update that may store its first input, as the loops that add floats on AMD's GPUs do.
