@@ -86,7 +86,7 @@ fn a_run_that_rewarp_stopped_is_neither_passed_nor_blamed() {
 #[test]
 fn a_recorded_fault_is_a_finding_without_its_snapshot() {
     let finding = only_finding(&record_with(&["--snapshots", "none"], &["stray"]));
-    assert_eq!(finding["launch"], 0);
+    assert!(finding["launch"] == 0 && finding["kind"] == "out-of-bounds", "{finding:#}");
     assert!(finding["message"].as_str().unwrap().contains("reports.cu:7"), "{finding:#}");
 }
 

@@ -1,10 +1,10 @@
 //! Sets a launch's re-execution beside its record, and says what that comes to.
 
-use rewarp_analysis::{DeviceLog, LaunchRecord};
+use rewarp_analysis::LaunchRecord;
 use rewarp_api::check::{Checked, Counts, Kind, Mistake};
 use rewarp_api::isa::{FaultKind, Stop};
-use rewarp_schema::device::{Action, LaunchEnd};
-use rewarp_schema::{EventIndex, Outcome as ProgramOutcome};
+use rewarp_schema::EventIndex;
+use rewarp_schema::device::{FaultCause, LaunchEnd};
 
 use crate::buffers::Buffers;
 use crate::draft::{Draft, Place};
@@ -24,17 +24,11 @@ pub struct Review {
     pub has_all_writes: bool,
 }
 
-pub fn review(
-    log: &DeviceLog,
-    launch: &LaunchRecord,
-    submitted: EventIndex,
-    outcome: Outcome,
-    buffers: &Buffers,
-) -> Review {
+pub fn review(launch: &LaunchRecord, submitted: EventIndex, outcome: Outcome, buffers: &Buffers) -> Review {
     let checked = match outcome {
         Ok(checked) => checked,
         Err(obstacle) => {
-            let drafts = Vec::from_iter(recorded_end(log, launch, submitted));
+            let drafts = Vec::from_iter(recorded_end(launch, submitted));
             return Review { drafts, gap: Some(obstacle.to_string()), ..Review::default() };
         }
     };
@@ -56,7 +50,7 @@ pub fn review(
         _ => launch.end == LaunchEnd::Interrupted,
     };
     if !has_ended_alike {
-        drafts.extend(recorded_end(log, launch, submitted));
+        drafts.extend(recorded_end(launch, submitted));
     }
     Review {
         drafts,
@@ -98,14 +92,15 @@ fn launched(launch: &LaunchRecord) -> String {
 }
 
 /// The finding for a launch that did not finish when it was recorded, where re-execution tells nothing more.
-fn recorded_end(log: &DeviceLog, launch: &LaunchRecord, submitted: EventIndex) -> Option<Draft> {
+fn recorded_end(launch: &LaunchRecord, submitted: EventIndex) -> Option<Draft> {
     let faults = vec![Place::Call(submitted).remark(launched(launch))];
     let mut draft = match &launch.end {
         LaunchEnd::Finished => return None,
-        LaunchEnd::Faulted { .. } if has_stopped_recording(log, launch) => return None,
-        LaunchEnd::Faulted { message } => {
-            Draft::new(Kind::Fault, format!("the kernel faulted when it was recorded: {message}"), faults)
-        }
+        LaunchEnd::Faulted { message } => Draft::new(
+            kind_of(launch.fault)?,
+            format!("the kernel faulted when it was recorded: {message}"),
+            faults,
+        ),
         LaunchEnd::Interrupted => {
             Draft::new(Kind::Hang, "the kernel was still running when it was interrupted".into(), faults)
         }
@@ -114,12 +109,16 @@ fn recorded_end(log: &DeviceLog, launch: &LaunchRecord, submitted: EventIndex) -
     Some(draft)
 }
 
-/// A program goes on after its own fault. But where the software device lacks an instruction, rewarp stops it in the
-/// very call that ran the launch, and that call never returns.
-fn has_stopped_recording(log: &DeviceLog, launch: &LaunchRecord) -> bool {
-    let has_returned =
-        log.records()[launch.record..].iter().any(|it| matches!(it.action, Action::Called { .. }));
-    matches!(log.trace().outcome(), Some(ProgramOutcome::Failed(_)))
-        && launch.steps.is_some()
-        && !has_returned
+/// `None` if the fault is not the program's.
+fn kind_of(cause: Option<FaultCause>) -> Option<Kind> {
+    Some(match cause {
+        Some(FaultCause::IllegalAddress | FaultCause::StackOverflow) => Kind::OutOfBounds,
+        Some(FaultCause::Misaligned) => Kind::Misaligned,
+        Some(FaultCause::Assert | FaultCause::Trap) => Kind::Assert,
+        Some(FaultCause::Deadlock) => Kind::Hang,
+        Some(FaultCause::WrongDevice) => Kind::WrongDevice,
+        Some(FaultCause::Unsupported) => return None,
+        // All that is known is that the runtime refused to go on.
+        None => Kind::ApiError,
+    })
 }

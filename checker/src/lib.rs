@@ -63,6 +63,7 @@ pub fn check(trace: &Arc<Trace>, options: &Options, done: &mut dyn FnMut()) -> R
         });
         resolve::Resolver::new(log, options, &calls, &mut tally).resolve(drafts, &mut report);
     }
+    report.suppressed = tally.total();
     report.suppressions = tally.finish();
     // Damage is an error, and no mere reason to leave a launch out.
     if !report.unchecked.is_empty() || report.host_unchecked.is_some() {

@@ -155,7 +155,7 @@ impl<'a> Pass<'a> {
             return Ok(Vec::new());
         }
         let result = self.reexecutor.check(launch, &mut self.known)?;
-        let review = launch::review(self.log, launch, submitted, result, &self.buffers);
+        let review = launch::review(launch, submitted, result, &self.buffers);
         if !review.has_all_writes {
             self.assume_all_written();
         }

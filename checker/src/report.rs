@@ -23,6 +23,8 @@ pub struct Report {
     pub limits_reached: Vec<String>,
     /// How many findings were left out for their kind, or for belonging to no launch that was asked for.
     pub filtered: usize,
+    /// How many findings the suppressions hid.
+    pub suppressed: usize,
     /// Each of the user's suppressions, and the built-in ones that hid something.
     pub suppressions: Vec<Suppressed>,
     /// By kernel, for those whose launches were all checked in full.

@@ -14,8 +14,7 @@ pub fn print(out: &mut impl Write, report: &Report) -> io::Result<()> {
         writeln!(out, "{}", printable(&line))?;
     }
     write!(out, "findings: {}; launches checked: {}", report.findings.len(), report.checked)?;
-    let suppressed: usize = report.suppressions.iter().map(|it| it.hidden).sum();
-    let left_out = report.filtered + suppressed;
+    let left_out = report.filtered + report.suppressed;
     if left_out > 0 {
         write!(out, "; filtered or suppressed: {left_out}")?;
     }

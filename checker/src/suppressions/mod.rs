@@ -99,12 +99,19 @@ impl<'a> Tally<'a> {
     pub(crate) fn hide(&mut self, candidate: &Candidate<'_>, identity: &Identity) -> Option<&'a Rule> {
         let mut last = None;
         for (line, hidden) in &mut self.lines {
-            if line.rule.matches(candidate) {
+            // The built-in rules come first. Those may overlap, and only the first that matches counts.
+            let is_repeat = line.is_builtin && last.is_some();
+            if !is_repeat && line.rule.matches(candidate) {
                 hidden.insert(identity.clone());
                 last = Some(&line.rule);
             }
         }
         last
+    }
+
+    /// How many different findings have been hidden.
+    pub fn total(&self) -> usize {
+        self.lines.iter().flat_map(|(_, hidden)| hidden).collect::<HashSet<_>>().len()
     }
 
     pub fn finish(self) -> Vec<Suppressed> {

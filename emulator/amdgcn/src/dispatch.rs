@@ -1,8 +1,11 @@
 //! What AMD's runtime and command processor give a kernel: hidden arguments, a dispatch packet and first registers.
 
 use rewarp_api::isa::{LaneId, Launch};
+use rewarp_schema::Dim3;
 use rewarp_simt::{Function, window};
+use zerocopy::IntoBytes;
 
+use crate::abi::{DispatchPacket, KernelDescriptor, SystemRegister, UserRegisters};
 use crate::load::metadata::Described;
 use crate::module::Amdgpu;
 use crate::registers::{EXEC, LANES, MODE, Row, SCALARS, set_pair, splat};
@@ -13,125 +16,164 @@ const DYNAMIC_STACK_BYTES: u32 = 64 << 10;
 const GUESSED_BYTES: u32 = 16 << 10;
 /// Kernels may read this far past their arguments.
 const PADDING: usize = 256;
-const PACKET_BYTES: usize = 64;
+const PACKET_BYTES: usize = size_of::<DispatchPacket>();
+/// The descriptor of a buffer that interleaves the lanes' bytes, begins at 0 and has no end.
+const SCRATCH_DESCRIPTOR: [u64; 2] = [1 << 63, 0x00ea_4fac_ffff_ffff];
+/// `v0` has this many bits for each of a thread's coordinates.
+const COORDINATE_BITS: u32 = 10;
 
-/// The fields of a kernel descriptor.
-pub struct Descriptor {
-    pub entry: u64,
-    private_bytes: u32,
-    resources: [u32; 2],
-    properties: u32,
-}
-
+/// A kernel.
 pub struct Entry {
     pub function: usize,
-    pub descriptor: Descriptor,
+    pub descriptor: KernelDescriptor,
     pub described: Described,
 }
 
-impl Descriptor {
-    pub fn read(address: u64, bytes: &[u8; 64]) -> Descriptor {
-        let word = |at: usize| u32::from_le_bytes(bytes.as_chunks().0[at / 4]);
-        Descriptor {
-            entry: address.wrapping_add(u64::from(word(20)) << 32 | u64::from(word(16))),
-            private_bytes: word(4).min(u32::MAX / 2),
-            resources: [word(48), word(52)],
-            properties: word(56),
-        }
+impl Entry {
+    /// A damaged size must not overflow.
+    fn private_bytes(&self) -> u32 {
+        self.descriptor.private_segment_fixed_size.min(u32::MAX / 2)
     }
 
     /// The most local memory that a thread may use.
     pub fn stack_bytes(&self) -> u32 {
-        self.private_bytes + if self.properties >> 11 & 1 == 1 { DYNAMIC_STACK_BYTES } else { 0 }
+        self.private_bytes() + if self.descriptor.uses_dynamic_stack() { DYNAMIC_STACK_BYTES } else { 0 }
     }
 
-    /// What a thread starts with.
-    pub fn first_bytes(&self) -> u32 {
-        let known = self.private_bytes.checked_sub(GUESSED_BYTES).unwrap_or(self.private_bytes);
+    /// The local memory that a thread starts with.
+    pub fn first_stack_bytes(&self) -> u32 {
+        let asked = self.private_bytes();
+        let known = asked.checked_sub(GUESSED_BYTES).unwrap_or(asked);
         known.next_multiple_of(Function::LOCAL_ALIGNMENT)
     }
-}
 
-impl Entry {
     pub fn shared_bytes(&self, launch: &Launch) -> u64 {
         u64::from(self.described.shared_bytes) + u64::from(launch.dynamic_shared_bytes)
     }
 
     /// The launch with its hidden arguments, and then its dispatch packet.
     pub fn complete(&self, launch: &Launch, module: &Amdgpu) -> Launch {
-        let ([grid, block], mut bytes) =
-            ([launch.grid, launch.block].map(|it| [it.x, it.y, it.z]), launch.arguments.clone());
+        let mut bytes = launch.arguments.clone();
         let end = self.described.arguments.iter().map(|it| it.offset + it.size).max().unwrap_or(0);
-        let packet = (end.max(bytes.len()) + PADDING).next_multiple_of(PACKET_BYTES);
-        bytes.resize(packet + PACKET_BYTES, 0);
-        let mut put = |at: usize, size: usize, value: u64| {
-            bytes[at..at + size].iter_mut().zip(value.to_le_bytes()).for_each(|(to, from)| *to = from);
-        };
+        bytes.resize((end.max(bytes.len()) + PADDING).next_multiple_of(PACKET_BYTES), 0);
         for argument in &self.described.arguments {
-            let Some(kind) = argument.kind.strip_prefix("hidden_") else { continue };
-            let axis = |prefix: &str| {
-                ["x", "y", "z"].iter().position(|axis| kind.strip_prefix(prefix) == Some(axis))
-            };
-            let value = match kind {
-                _ if let Some(axis) = axis("block_count_") => grid[axis].into(),
-                _ if let Some(axis) = axis("group_size_") => block[axis].into(),
-                "grid_dims" => 3,
-                "hostcall_buffer" => module.services.start,
-                "multigrid_sync_arg" => module.barrier,
-                "dynamic_lds_size" => launch.dynamic_shared_bytes.into(),
-                "private_base" => window::LOCAL_APERTURE >> 32,
-                "shared_base" => window::SHARED_APERTURE >> 32,
-                _ => 0,
-            };
-            put(argument.offset, argument.size, value);
+            if let Some(kind) = argument.kind.strip_prefix("hidden_") {
+                let value = hidden_argument(kind, launch, module).to_le_bytes();
+                let size = argument.size.min(value.len());
+                bytes[argument.offset..][..size].copy_from_slice(&value[..size]);
+            }
         }
-        // The packet's type, and its three dimensions.
-        put(packet, 4, 3 << 16 | 2);
-        for axis in 0..3 {
-            put(packet + 4 + 2 * axis, 2, block[axis].into());
-            put(packet + 12 + 4 * axis, 4, u64::from(grid[axis]) * u64::from(block[axis]));
-        }
-        put(packet + 24, 4, self.descriptor.stack_bytes().into());
-        put(packet + 28, 4, self.shared_bytes(launch));
-        put(packet + 40, 8, window::ARGUMENTS);
+        bytes.extend(self.packet(launch).as_bytes());
         Launch { arguments: bytes, ..launch.clone() }
+    }
+
+    fn packet(&self, launch: &Launch) -> DispatchPacket {
+        let Launch { grid, block, .. } = launch;
+        DispatchPacket {
+            header: DispatchPacket::TYPE,
+            setup: 3,
+            workgroup_size_x: block.x as u16,
+            workgroup_size_y: block.y as u16,
+            workgroup_size_z: block.z as u16,
+            grid_size_x: grid.x.wrapping_mul(block.x),
+            grid_size_y: grid.y.wrapping_mul(block.y),
+            grid_size_z: grid.z.wrapping_mul(block.z),
+            private_segment_size: self.stack_bytes(),
+            group_segment_size: self.shared_bytes(launch) as u32,
+            kernarg_address: window::ARGUMENTS,
+            ..DispatchPacket::default()
+        }
+    }
+}
+
+fn hidden_argument(kind: &str, launch: &Launch, module: &Amdgpu) -> u64 {
+    match kind {
+        "block_count_x" => launch.grid.x.into(),
+        "block_count_y" => launch.grid.y.into(),
+        "block_count_z" => launch.grid.z.into(),
+        "group_size_x" => launch.block.x.into(),
+        "group_size_y" => launch.block.y.into(),
+        "group_size_z" => launch.block.z.into(),
+        "grid_dims" => 3,
+        "hostcall_buffer" => module.services.start,
+        "multigrid_sync_arg" => module.barrier,
+        "heap_v1" => window::LIBRARY_HEAP,
+        "dynamic_lds_size" => launch.dynamic_shared_bytes.into(),
+        "private_base" => window::LOCAL_APERTURE >> 32,
+        "shared_base" => window::SHARED_APERTURE >> 32,
+        _ => 0,
     }
 }
 
 /// Fills the registers of a wave of the kernel that is function number `kernel`.
 pub fn start(module: &Amdgpu, kernel: usize, launch: &Launch, first: LaneId, rows: &mut [Row]) {
-    let (Some(entry), layout) = (module.routines[kernel].entry, module.routines[kernel].layout) else {
-        return;
-    };
-    let Descriptor { resources, properties, .. } = module.entries[entry].descriptor;
+    let routine = module.routines[kernel];
+    let Some(entry) = routine.entry else { return };
+    let descriptor = &module.entries[entry].descriptor;
+    let vector_row = routine.layout.vector_row();
+    let lanes = (launch.block.count() as u32 - first.thread).min(LANES as u32);
+    set_user_registers(descriptor, launch, rows);
+    let system_rows = rows[SCALARS..vector_row].iter_mut().skip(descriptor.user_sgpr_count());
+    for (row, value) in system_rows.zip(system_registers(descriptor, launch, first)) {
+        *row = splat(value);
+    }
+    set_thread_ids(descriptor, launch.block, first.thread, &mut rows[vector_row][..lanes as usize]);
+    set_pair(rows, EXEC, u64::MAX >> (64 - lanes));
+    rows[MODE] = splat(descriptor.mode());
+}
+
+fn set_user_registers(descriptor: &KernelDescriptor, launch: &Launch, rows: &mut [Row]) {
     let packet = window::ARGUMENTS + (launch.arguments.len() - PACKET_BYTES) as u64;
-    // The descriptor of scratch memory, the packet, the queue, the arguments, the dispatch's id, and flat scratch.
-    let user: [&[u64]; 6] =
-        [&[1 << 63, 0x00ea_4fac_ffff_ffff], &[packet], &[0], &[window::ARGUMENTS], &[0], &[0]];
-    let enabled = (0..user.len()).filter(|bit| properties >> bit & 1 == 1).flat_map(|bit| user[bit]);
-    enabled.enumerate().for_each(|(index, &value)| set_pair(rows, SCALARS + 2 * index, value));
-
-    let (block, threads) = (launch.grid.point_at(first.block), launch.block.count() as u32);
-    let info = u32::from(first.thread == 0) << 31
-        | (first.thread / LANES as u32) << 6
-        | threads.div_ceil(LANES as u32);
-    let system = [(7, block.x), (8, block.y), (9, block.z), (10, info)];
-    let scalars = rows[SCALARS..layout.vector_row()].iter_mut().skip((resources[1] >> 1 & 31) as usize);
-    let enabled = system.iter().filter(|(bit, _)| resources[1] >> bit & 1 == 1);
-    scalars.zip(enabled).for_each(|(row, &(_, value))| *row = splat(value));
-
-    let (size, mut at) = (launch.block, launch.block.point_at(first.thread.into()));
-    let lanes = (threads - first.thread).min(LANES as u32);
-    // Code that asks for x alone takes the whole register for it.
-    let asked = [0x3ff, 0xf_ffff, u32::MAX, u32::MAX][(resources[1] >> 11 & 3) as usize];
-    for id in &mut rows[layout.vector_row()][..lanes as usize] {
-        *id = (at.x | at.y << 10 | at.z << 20) & asked;
-        at.x += 1;
-        if at.x == size.x {
-            (at.x, at.y, at.z) = if at.y + 1 == size.y { (0, 0, at.z + 1) } else { (0, at.y + 1, at.z) };
+    let all: [(UserRegisters, &[u64]); _] = [
+        (UserRegisters::PrivateSegmentBuffer, &SCRATCH_DESCRIPTOR),
+        (UserRegisters::DispatchPtr, &[packet]),
+        (UserRegisters::QueuePtr, &[0]),
+        (UserRegisters::KernargSegmentPtr, &[window::ARGUMENTS]),
+        (UserRegisters::DispatchId, &[0]),
+        (UserRegisters::FlatScratchInit, &[0]),
+    ];
+    let mut row = SCALARS;
+    for (registers, pairs) in all {
+        if descriptor.asks_for_user(registers) {
+            for &pair in pairs {
+                set_pair(rows, row, pair);
+                row += 2;
+            }
         }
     }
-    set_pair(rows, EXEC, u64::MAX >> (64 - lanes));
-    rows[MODE] =
-        splat(resources[0] >> 12 & 0xff | (resources[0] >> 21 & 1) << 8 | (resources[0] >> 23 & 1) << 9);
+}
+
+fn system_registers(
+    descriptor: &KernelDescriptor,
+    launch: &Launch,
+    first: LaneId,
+) -> impl Iterator<Item = u32> {
+    let block = launch.grid.point_at(first.block);
+    let wave = first.thread / LANES as u32;
+    let waves = launch.block.count().div_ceil(LANES as u64) as u32;
+    let all = [
+        (SystemRegister::WorkgroupIdX, block.x),
+        (SystemRegister::WorkgroupIdY, block.y),
+        (SystemRegister::WorkgroupIdZ, block.z),
+        (SystemRegister::WorkgroupInfo, u32::from(wave == 0) << 31 | wave << 6 | waves),
+    ];
+    all.into_iter().filter(|&(register, _)| descriptor.asks_for_system(register)).map(|(_, value)| value)
+}
+
+fn set_thread_ids(descriptor: &KernelDescriptor, block: Dim3, first_thread: u32, ids: &mut [u32]) {
+    // Code that asks for x alone takes the whole register for it.
+    let asked_bits = (1 << (COORDINATE_BITS * descriptor.workitem_id_axes().min(3))) - 1;
+    let mut at = block.point_at(first_thread.into());
+    for id in ids {
+        *id = (at.x | at.y << COORDINATE_BITS | at.z << (2 * COORDINATE_BITS)) & asked_bits;
+        at.x += 1;
+        if at.x == block.x {
+            at.x = 0;
+            at.y += 1;
+        }
+        if at.y == block.y {
+            at.y = 0;
+            at.z += 1;
+        }
+    }
 }

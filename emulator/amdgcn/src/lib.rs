@@ -1,5 +1,6 @@
 //! AMD's CDNA machine code: load, execute, disassemble, debug info.
 
+pub mod abi;
 mod debug;
 mod decode;
 mod dispatch;

@@ -21,6 +21,10 @@ use crate::registers::{EXEC, LANES, Layout, NAMED, Row, SCALARS, pair};
 use crate::table::memory::{Kind, Transfer};
 use crate::table::{Action, Table};
 
+/// The scalar registers that the calling convention gives these jobs.
+const STACK_POINTER: usize = 32;
+const FRAME_POINTER: usize = 33;
+
 /// An instruction, which is compiled when a wave first reaches it.
 pub struct Op {
     pc: Pc,
@@ -28,21 +32,25 @@ pub struct Op {
     pub address: u64,
     /// The rows of two masks, which together are the lanes on whose behalf it runs.
     masks: [u16; 2],
+    /// See [`Op::end`].
+    is_end: bool,
     run: OnceLock<Run>,
 }
 
 impl Op {
     pub fn new(pc: Pc, address: u64, masks: [u16; 2]) -> Op {
-        Op { pc, address, masks, run: OnceLock::new() }
+        Op { pc, address, masks, is_end: false, run: OnceLock::new() }
     }
 
     /// What follows a function's last instruction, and stops a wave that runs past it.
+    ///
+    /// Its address is odd, so that it sorts after that instruction and is no other's.
     pub fn end(pc: Pc, end: u64) -> Op {
-        Op::new(pc, (end - 1) | 1, [EXEC as u16; 2])
+        Op { is_end: true, ..Op::new(pc, (end - 1) | 1, [EXEC as u16; 2]) }
     }
 
     pub fn is_end(&self) -> bool {
-        self.address % 2 == 1
+        self.is_end
     }
 }
 
@@ -135,7 +143,7 @@ impl Amdgpu {
         if self.routine(pc).entry.is_some() {
             [0; 2]
         } else {
-            [33, 32].map(|number| rows[SCALARS + number][0] / scale)
+            [FRAME_POINTER, STACK_POINTER].map(|number| rows[SCALARS + number][0] / scale)
         }
     }
 
@@ -152,8 +160,9 @@ impl Amdgpu {
             return Err(IsaError::Unsupported(why.into()));
         }
         exec::grid::prepare(&self, &entry.described, launch, &mut memory);
-        let (function, shared, launch) =
-            (entry.function, entry.shared_bytes(launch), entry.complete(launch, &self));
+        let function = entry.function;
+        let shared = entry.shared_bytes(launch);
+        let launch = entry.complete(launch, &self);
         Grid::new(self, function, shared, &launch, memory)
     }
 }
@@ -172,7 +181,7 @@ impl Program<LANES> for Amdgpu {
         },
         frame: Amdgpu::frame,
         stack_bytes: |module, kernel| {
-            module.routines[kernel].entry.map_or(0, |entry| module.entries[entry].descriptor.stack_bytes())
+            module.routines[kernel].entry.map_or(0, |entry| module.entries[entry].stack_bytes())
         },
         holds_number: crate::debug::holds_number,
         vector_row: |module, pc| module.routine(pc).layout.vector_row() as u32,

@@ -3,7 +3,7 @@
 use half::f16;
 use rewarp_simt::{Mask, window};
 
-use crate::decode::Operand;
+use crate::decode::{INLINE_FLOATS, Operand, code};
 use crate::table::Type;
 
 pub const LANES: usize = 64;
@@ -44,8 +44,8 @@ impl Layout {
         let (count, first) = match operand.code {
             _ if operand.words == 0 => return,
             ..Operand::SCALARS => (&mut self.scalars, 0),
-            Operand::VECTOR..Operand::ACCUMULATOR => (&mut self.vectors, Operand::VECTOR),
-            Operand::ACCUMULATOR.. => (&mut self.accumulators, Operand::ACCUMULATOR),
+            code::VECTOR..code::ACCUMULATOR => (&mut self.vectors, code::VECTOR),
+            code::ACCUMULATOR.. => (&mut self.accumulators, code::ACCUMULATOR),
             _ => return,
         };
         *count = (*count).max(operand.code - first + u16::from(operand.words));
@@ -63,30 +63,30 @@ impl Layout {
     pub fn row(self, operand: Operand) -> Option<usize> {
         let (row, first, count) = match operand.code {
             ..Operand::SCALARS => (SCALARS, 0, self.scalars),
-            102 | 103 => (FLAT_SCRATCH, 102, 2),
-            106 | 107 => (VCC, 106, 2),
-            124 => (M0, 124, 1),
-            126 | 127 => (EXEC, 126, 2),
-            253 => (SCC, 253, 1),
-            Operand::VECTOR..Operand::ACCUMULATOR => (self.vector_row(), Operand::VECTOR, self.vectors),
-            Operand::ACCUMULATOR.. => {
-                (self.vector_row() + usize::from(self.vectors), Operand::ACCUMULATOR, self.accumulators)
+            code::FLAT_SCRATCH..code::XNACK_MASK => (FLAT_SCRATCH, code::FLAT_SCRATCH, 2),
+            code::VCC..code::TRAP_TEMPORARY => (VCC, code::VCC, 2),
+            code::M0 => (M0, code::M0, 1),
+            code::EXEC..code::ZERO => (EXEC, code::EXEC, 2),
+            code::SCC => (SCC, code::SCC, 1),
+            code::VECTOR..code::ACCUMULATOR => (self.vector_row(), code::VECTOR, self.vectors),
+            code::ACCUMULATOR.. => {
+                (self.vector_row() + usize::from(self.vectors), code::ACCUMULATOR, self.accumulators)
             }
             _ => return None,
         };
         let fits = operand.words > 0 && operand.code - first + u16::from(operand.words) <= count;
-        fits.then_some(row + usize::from(operand.code - first))
+        if fits { Some(row + usize::from(operand.code - first)) } else { None }
     }
 
     /// The row and the words of a register, by its name.
     pub fn find(self, name: &str) -> Option<(usize, u32)> {
-        if let Some(&(_, row, words)) = NAMED.iter().find(|it| it.0 == name) {
+        if let Some(&(_, row, words)) = NAMED.iter().find(|(known, ..)| *known == name) {
             return Some((row, words));
         }
         let (first, count) = match name.get(..1)? {
             "s" => (0, self.scalars),
-            "v" => (Operand::VECTOR, self.vectors),
-            "a" => (Operand::ACCUMULATOR, self.accumulators),
+            "v" => (code::VECTOR, self.vectors),
+            "a" => (code::ACCUMULATOR, self.accumulators),
             _ => return None,
         };
         let number = name[1..].parse().ok().filter(|&number: &u16| number < count)?;
@@ -96,19 +96,24 @@ impl Layout {
 
 /// The bits of an operand that is a constant, as a value of type `ty`.
 pub fn constant(code: u16, literal: u32, ty: Type) -> Option<u64> {
+    /// 1/2π, as the hardware has it.
+    const INVERSE_TAU: f64 = f64::from_bits(0x3fc4_5f30_6dc9_c882);
+    let integer = |bits: u64| Some(if ty.bits() == 64 { bits } else { bits & u64::from(u32::MAX) });
+    let last_byte = u64::from(u32::MAX);
     let number = match code {
-        128..=192 => return Some(u64::from(code) - 128),
-        193..=208 => return Some(192_u64.wrapping_sub(code.into()) & u64::MAX >> (64 - ty.bits().max(32))),
-        235..=238 => {
-            let base = if code < 237 { window::SHARED_APERTURE } else { window::LOCAL_APERTURE };
-            let address = if code % 2 == 1 { base } else { base | 0xffff_ffff };
-            return Some(if ty.bits() == 64 { address } else { address & 0xffff_ffff });
+        code::ZERO..code::MINUS_ONE => return integer((code - code::ZERO).into()),
+        code::MINUS_ONE..=code::MINUS_SIXTEEN => {
+            return integer(u64::MAX - u64::from(code - code::MINUS_ONE));
         }
-        240..=247 => [0.5, -0.5, 1.0, -1.0, 2.0, -2.0, 4.0, -4.0][usize::from(code) - 240],
-        248 => f64::from_bits(0x3fc4_5f30_6dc9_c882),
-        Operand::LITERAL if ty == Type::F64 => return Some(u64::from(literal) << 32),
-        Operand::LITERAL if ty == Type::I64 => return Some(literal as i32 as u64),
-        Operand::LITERAL => return Some(literal.into()),
+        code::SHARED_BASE => return integer(window::SHARED_APERTURE),
+        code::SHARED_LIMIT => return integer(window::SHARED_APERTURE + last_byte),
+        code::PRIVATE_BASE => return integer(window::LOCAL_APERTURE),
+        code::PRIVATE_LIMIT => return integer(window::LOCAL_APERTURE + last_byte),
+        code::HALF..code::INVERSE_TAU => INLINE_FLOATS[usize::from(code - code::HALF)],
+        code::INVERSE_TAU => INVERSE_TAU,
+        code::LITERAL if ty == Type::F64 => return Some(u64::from(literal) << 32),
+        code::LITERAL if ty == Type::I64 => return Some(literal as i32 as u64),
+        code::LITERAL => return Some(literal.into()),
         _ => return None,
     };
     Some(match ty {

@@ -1,14 +1,13 @@
 //! Texture and surface objects, as the runtime lays them out and as image instructions find them.
 //!
-//! An object is an image descriptor of twelve words and a sampler of eight, and the device library reads a few of
-//! those. The words that only a GPU would read lead to the [`Texture`] that follows them.
+//! The first words of a [`TextureObject`] lead to the [`Texture`] that follows it.
 
 use rewarp_api::DeviceMemory;
-use rewarp_api::plugin::Fields;
 use rewarp_api::texture::{Channel, Texture};
 use rewarp_schema::DeviceAddr;
+use zerocopy::IntoBytes;
 
-const DESCRIPTORS_BYTES: usize = 80;
+use crate::abi::TextureObject;
 
 /// Word 3 is this plus the shape. No descriptor of a real buffer has these top bits.
 const MARK: u32 = 0xf1ac_0000;
@@ -43,20 +42,27 @@ impl Shape {
 /// The bytes of an object that lies at `at`.
 pub fn texture_object(texture: &Texture, shape: Shape, at: DeviceAddr) -> Vec<u8> {
     const FILTERS: u32 = 1 << 20;
+    // HSA numbers the types of each kind by their width: 8, 16 and 32 bits. Floats begin with 16.
+    const SIGNED_INT8: u32 = 8;
+    const UNSIGNED_INT8: u32 = 11;
+    const HALF_FLOAT: u32 = 14;
+    const ORDERS_R_RG_RGBA: [u32; 3] = [1, 3, 8];
     let width = texture.channel_bytes.ilog2();
-    // `hsa_ext_image_channel_type_t` and `hsa_ext_image_channel_order_t`, which turn a surface's bytes into elements.
-    let channel_type = match texture.channel {
-        Channel::Signed => 8 + width,
-        Channel::Unsigned => 11 + width,
-        Channel::Float => 13 + width,
+    let address = at.0 + size_of::<TextureObject>() as u64;
+    let object = TextureObject {
+        image_head: [address as u32, (address >> 32) as u32, 0, MARK + shape as u32],
+        channel_type: match texture.channel {
+            Channel::Signed => SIGNED_INT8 + width,
+            Channel::Unsigned => UNSIGNED_INT8 + width,
+            Channel::Float => HALF_FLOAT + width - 1,
+        },
+        channel_order: ORDERS_R_RG_RGBA[texture.channels.ilog2() as usize],
+        width: texture.size[0],
+        // The library rounds coordinates for a sampler that does not filter. Here the texture does that.
+        sampler_filters: FILTERS,
+        ..TextureObject::default()
     };
-    let order: u32 = [1, 3, 8][texture.channels.ilog2() as usize];
-    let mut fields = Fields::zeroed(DESCRIPTORS_BYTES);
-    fields.set(0, at.0 + DESCRIPTORS_BYTES as u64).set(12, MARK + shape as u32);
-    fields.set(32, [channel_type, order, texture.size[0]]);
-    // The library rounds coordinates for a sampler that does not filter. Here the texture does that.
-    fields.set(56, FILTERS);
-    [fields.0, texture.descriptor()].concat()
+    [object.as_bytes(), &texture.descriptor()].concat()
 }
 
 /// What the first four words of a descriptor stand for.

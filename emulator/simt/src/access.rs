@@ -2,7 +2,6 @@
 
 use rewarp_api::PAGE_SIZE;
 pub use rewarp_api::check::AccessKind;
-use rewarp_api::isa::FaultKind;
 use rewarp_schema::DeviceAddr;
 
 use crate::vector::{gather_near, with_vector_units};
@@ -119,7 +118,8 @@ impl<const W: usize> Context<'_, W> {
 
     #[inline(always)]
     fn store_any(&mut self, addresses: &Addresses<W>, size: u32, from: &[Row<W>]) -> Result<(), Flow> {
-        if let (4, Some(from)) = (size, from.first_chunk::<1>())
+        if size == 4
+            && let Some(from) = from.first_chunk::<1>()
             && self
                 .pattern::<1>(&addresses.low, &addresses.high)
                 .and_then(|it| self.store_regular(it, from))
@@ -197,12 +197,11 @@ impl<const W: usize> Context<'_, W> {
         let is_global =
             matches!(self.locate(addresses, size, AccessKind::Atomic).place, Place::Page(_) | Place::Pages);
         if is_global {
-            let (mut left, operands) = (self.lanes, std::array::from_fn(operands));
+            let mut left = self.lanes;
+            let operands = std::array::from_fn(operands);
             while let Some(lane) = each(left).next() {
-                let (page, pages) = (
-                    DeviceAddr(addresses.get(lane)),
-                    Row::<W>::from_fn(|it| addresses.low[it] / PAGE_SIZE as u32),
-                );
+                let page = DeviceAddr(addresses.get(lane));
+                let pages = Row::<W>::from_fn(|it| addresses.low[it] / PAGE_SIZE as u32);
                 let lanes = pages.equal_to(pages[lane]) & left;
                 footprint.is_ordered |= self.global.page(page).is_err();
                 footprint.defer(pc, size, page, lanes, &addresses.low, &operands);
@@ -213,30 +212,25 @@ impl<const W: usize> Context<'_, W> {
         is_global
     }
 
-    /// Reads on behalf of a library function, unobserved. False if the bytes are not all there.
-    pub fn peek(&self, lane: usize, address: u64, into: &mut [u8]) -> bool {
-        let there = self.holds(address, into.len() as u64);
-        there
-            && into
-                .iter_mut()
-                .zip(address..)
-                .all(|(byte, at)| self.read_checked(lane, at, std::slice::from_mut(byte)))
-    }
-
     #[inline(always)]
     fn locate(&mut self, addresses: &Addresses<W>, size: u32, kind: AccessKind) -> Span<W> {
         if self.effects.accesses.is_some() {
             self.observe(addresses, size, kind);
         }
-        let lead = addresses.get(first(self.lanes) % W);
-        let (mut offsets, mut high) = (Row([lead as u32; W]), Row([(lead >> 32) as u32; W]));
+        let lead = addresses.lead(self.lanes);
+        let mut offsets = Row([lead as u32; W]);
+        let mut high = Row([(lead >> 32) as u32; W]);
         offsets.assign(&addresses.low, self.lanes);
         high.assign(&addresses.high, self.lanes);
+        // Each lane's local memory is a column of the same rows.
         let keep = match window::of(lead) {
             window::LOCAL => LOCAL_BYTES - 1,
             _ => u32::MAX,
         };
-        let (mut least, mut most, mut odd) = (u32::MAX, 0, 0);
+        let mut least = u32::MAX;
+        let mut most = 0;
+        // Not 0 if any lane is misaligned, or in another window.
+        let mut odd = 0;
         let align = if self.allows_unaligned && kind != AccessKind::Atomic { size.min(4) } else { size };
         for lane in 0..W {
             offsets[lane] &= keep;
@@ -279,9 +273,9 @@ impl<const W: usize> Context<'_, W> {
             window::LOCAL => window::local(self.first_thread + lane as u32, addresses.low[lane]),
             _ => addresses.get(lane),
         });
-        self.effects.accesses.iter_mut().for_each(|all| {
-            all.push(Access { kind, lanes: self.lanes, addresses, size, stored: self.effects.stored.len() })
-        });
+        if let Some(all) = &mut self.effects.accesses {
+            all.push(Access { kind, lanes: self.lanes, addresses, size, stored: self.effects.stored.len() });
+        }
     }
 
     /// `None` if a page cannot be loaded.
@@ -308,8 +302,8 @@ impl<const W: usize> Context<'_, W> {
             let bytes = self.global.page_mut(page).ok()?;
             for (index, row) in from.iter().enumerate() {
                 for lane in each(lanes) {
-                    let (at, word) =
-                        (addresses.low[lane] as usize % PAGE_SIZE + 4 * index, row[lane].to_le_bytes());
+                    let at = addresses.low[lane] as usize % PAGE_SIZE + 4 * index;
+                    let word = row[lane].to_le_bytes();
                     match size {
                         4.. => bytes.as_chunks_mut().0[at / 4] = word,
                         _ => bytes[at..][..size as usize].copy_from_slice(&word[..size as usize]),
@@ -326,139 +320,6 @@ impl<const W: usize> Context<'_, W> {
             let all = each(lanes).map(|lane| addresses.get(lane));
             let (least, most) = all.fold((u64::MAX, 0), |(least, most), at| (at.min(least), at.max(most)));
             footprint.add(least, (most - least) as usize + size as usize, kind);
-        }
-    }
-
-    #[inline(never)]
-    fn load_scattered(
-        &mut self,
-        addresses: &Addresses<W>,
-        size: u32,
-        into: &mut [Row<W>],
-    ) -> Result<(), Flow> {
-        self.probe(addresses, size, AccessKind::Read)?;
-        for lane in each(self.lanes) {
-            for (index, row) in into.iter_mut().enumerate() {
-                let (mut word, address) = ([0; 4], addresses.get(lane) + 4 * index as u64);
-                match size {
-                    _ if self.allows_unaligned && !address.is_multiple_of(4) => {
-                        self.peek(lane, address, &mut word[..size.min(4) as usize])
-                    }
-                    4.. => self.read_checked(lane, address, &mut word),
-                    _ => self.read_checked(lane, address, &mut word[..size as usize]),
-                };
-                row[lane] = u32::from_le_bytes(word);
-            }
-        }
-        Ok(())
-    }
-
-    #[inline(never)]
-    fn store_scattered(&mut self, addresses: &Addresses<W>, size: u32, from: &[Row<W>]) -> Result<(), Flow> {
-        self.probe(addresses, size, AccessKind::Write)?;
-        for lane in each(self.lanes) {
-            for (index, row) in from.iter().enumerate() {
-                let (word, address) = (row[lane].to_le_bytes(), addresses.get(lane) + 4 * index as u64);
-                match size {
-                    _ if self.allows_unaligned && !address.is_multiple_of(4) => (0..size.min(4) as usize)
-                        .for_each(|at| self.write_checked(lane, address + at as u64, &word[at..=at])),
-                    4.. => self.write_checked(lane, address, &word),
-                    _ => self.write_checked(lane, address, &word[..size as usize]),
-                }
-            }
-        }
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn holds(&self, address: u64, size: u64) -> bool {
-        let offset = u64::from(address as u32);
-        match window::of(address) {
-            window::SHARED => offset + size <= self.shared.len() as u64,
-            window::LOCAL => offset % u64::from(LOCAL_BYTES) + size <= 4 * self.locals.len() as u64,
-            window::ARGUMENTS => offset + size <= self.launch.arguments.len() as u64,
-            _ => self.global.check(DeviceAddr(address), size).is_ok(),
-        }
-    }
-
-    /// Faults as the access would, without making it.
-    pub fn probe(&mut self, addresses: &Addresses<W>, size: u32, kind: AccessKind) -> Result<(), Flow> {
-        for lane in each(self.lanes) {
-            let address = addresses.get(lane);
-            let (fault, problem) = match window::of(address) {
-                _ if (!self.allows_unaligned || kind == AccessKind::Atomic)
-                    && !address.is_multiple_of(size.into()) =>
-                {
-                    (FaultKind::Misaligned, "is misaligned")
-                }
-                window::ARGUMENTS if kind != AccessKind::Read => {
-                    (FaultKind::IllegalAddress, "changes a kernel argument")
-                }
-                window::SHARED | window::LOCAL | window::ARGUMENTS if self.holds(address, size.into()) => {
-                    continue;
-                }
-                window::SHARED => (FaultKind::IllegalAddress, "is outside the block's shared memory"),
-                window::LOCAL => (FaultKind::IllegalAddress, "is outside the thread's local memory"),
-                // Libraries update a byte or a half through the whole word around it.
-                _ if !self.holds(
-                    address,
-                    if size == 4 && address.is_multiple_of(4) && kind != AccessKind::Write {
-                        1
-                    } else {
-                        size.into()
-                    },
-                ) =>
-                {
-                    (FaultKind::IllegalAddress, "is outside every allocation")
-                }
-                _ if self.global.page(DeviceAddr(address)).is_ok() => {
-                    self.effects.touch(address, size as usize, kind);
-                    continue;
-                }
-                _ => (FaultKind::Unsupported, "needs memory that cannot be loaded from the trace"),
-            };
-            let verb = kind.noun();
-            return Err(self.fail(fault, lane, format!("the {size}-byte {verb} at {address:#x} {problem}")));
-        }
-        Ok(())
-    }
-
-    /// Reads bytes that are there and aligned. False if their page cannot be loaded.
-    #[inline(always)]
-    fn read_checked(&self, lane: usize, address: u64, into: &mut [u8]) -> bool {
-        let (offset, length) = (address as u32 as usize, into.len());
-        match window::of(address) {
-            window::SHARED => into.copy_from_slice(&self.shared[offset..][..length]),
-            window::ARGUMENTS => into.copy_from_slice(&self.launch.arguments[offset..][..length]),
-            window::LOCAL => {
-                for (byte, at) in into.iter_mut().zip(offset % LOCAL_BYTES as usize..) {
-                    *byte = self.locals[at / 4][lane].to_le_bytes()[at % 4];
-                }
-            }
-            _ => match self.global.page(DeviceAddr(address)) {
-                Ok(page) => into.copy_from_slice(&page[offset % PAGE_SIZE..][..length]),
-                Err(_) => return false,
-            },
-        }
-        true
-    }
-
-    #[inline(always)]
-    fn write_checked(&mut self, lane: usize, address: u64, from: &[u8]) {
-        let offset = address as u32 as usize;
-        match window::of(address) {
-            window::SHARED => self.shared[offset..][..from.len()].copy_from_slice(from),
-            window::LOCAL => {
-                for (&byte, at) in from.iter().zip(offset % LOCAL_BYTES as usize..) {
-                    let (word, shift) = (&mut self.locals[at / 4][lane], at % 4 * 8);
-                    *word = *word & !(0xff << shift) | u32::from(byte) << shift;
-                }
-            }
-            _ => {
-                if let Ok(page) = self.global.page_mut(DeviceAddr(address)) {
-                    page[offset % PAGE_SIZE..][..from.len()].copy_from_slice(from);
-                }
-            }
         }
     }
 }
@@ -479,7 +340,8 @@ fn by_page<const W: usize>(
     mut lanes: Mask,
 ) -> impl Iterator<Item = (DeviceAddr, Mask)> {
     std::iter::from_fn(move || {
-        let (lead, before) = (each(lanes).next()?, lanes);
+        let lead = each(lanes).next()?;
+        let before = lanes;
         while lanes != 0 && (addresses.low[first(lanes)] ^ addresses.low[lead]) < PAGE_SIZE as u32 {
             lanes &= lanes - 1;
         }
@@ -489,7 +351,8 @@ fn by_page<const W: usize>(
 
 #[inline(always)]
 fn gather<const W: usize>(bytes: &[u8], span: &Span<W>, size: u32) -> Row<W> {
-    let (words, offsets) = (bytes.as_chunks::<4>().0, &span.offsets);
+    let words = bytes.as_chunks::<4>().0;
+    let offsets = &span.offsets;
     match size {
         1 => Row::from_fn(|lane| bytes[offsets[lane] as usize].into()),
         2 => Row::from_fn(|lane| u16::from_le_bytes(bytes.as_chunks().0[offsets[lane] as usize / 2]).into()),

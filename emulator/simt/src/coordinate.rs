@@ -26,7 +26,8 @@ fn along(point: Dim3, axis: u8) -> u32 {
 impl<const W: usize> Context<'_, W> {
     #[inline(always)]
     pub fn coordinate(&self, coordinate: Coordinate) -> Row<W> {
-        let (grid, block) = (self.launch.grid, self.launch.block);
+        let grid = self.launch.grid;
+        let block = self.launch.block;
         Row([match coordinate {
             Coordinate::Thread(axis) => return thread_indices(block, self.first_thread, axis),
             Coordinate::Block(0) if (grid.y, grid.z) == (1, 1) => self.block as u32,

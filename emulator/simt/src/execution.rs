@@ -42,7 +42,8 @@ impl<P: Program<W>, const W: usize> Execution for Grid<P, W> {
     fn run(&mut self, goal: &Goal<'_>) -> Stop {
         let breakpoints = goal.breakpoints.into_iter().flatten();
         let filter = Filter::new(breakpoints.filter_map(|&address| self.program.code().pc(address)));
-        let (until, start) = (goal.until.map_or(u64::MAX, |step| step.0), self.step);
+        let until = goal.until.map_or(u64::MAX, |step| step.0);
+        let start = self.step;
         self.effects.accesses = None;
         let is_unobserved = goal.lane.is_none()
             && goal.watches.is_empty()
@@ -68,7 +69,7 @@ impl<P: Program<W>, const W: usize> Execution for Grid<P, W> {
                 let limit = if followed || unmasks { 1 } else { (until - self.step).min(STRIDE) };
                 self.advance(limit, &filter).err().map(Stop::Fault)
             } else if let Some(stop) = self.leap(goal) {
-                Some(stop).filter(|stop| *stop != Stop::Reached)
+                if stop == Stop::Reached { None } else { Some(stop) }
             } else {
                 self.watched_step(issue, goal.watches, &filter)
             };

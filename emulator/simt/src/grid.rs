@@ -19,7 +19,7 @@ use crate::program::Failure;
 use crate::shuffle::Shuffle;
 use crate::stretch::{Filter, Stretch};
 use crate::vector::with_vector_units;
-use crate::warp::{BARRIERS, Stacks, State, partition};
+use crate::warp::{BARRIERS, SPARE_STACK_BYTES, Stacks, State, partition};
 use crate::watch::Leap;
 use crate::{Context, Flow, Frame, Mask, Pc, Program, Row, first};
 
@@ -30,8 +30,6 @@ const RESIDENT_BUSY_BLOCKS: usize = 16;
 /// A warp that polls this often in one turn spins in a loop that has no backward jump. A compiler makes one when it
 /// puts a loop's head last, and lets the body run on into it.
 const SPIN_POLLS: u32 = 1 << 14;
-/// What a wave's local memory grows by, beyond doubling.
-const LOCAL_GROWTH: u32 = 256;
 
 const MAX_BLOCK_THREADS: u64 = 1024;
 const MAX_SHARED_BYTES: u64 = 1 << 20;
@@ -187,9 +185,11 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
             let is_first = self.step == failed_step;
             self.step = failed_step;
             // A wave's stack grows on demand, and the instruction is then tried again.
-            let more = 2 * path.local_end + LOCAL_GROWTH;
+            let more = 2 * path.local_end + SPARE_STACK_BYTES;
             if failure.kind == FaultKind::IllegalAddress && warp.grow(program, more) {
-                self.effects.accesses.iter_mut().for_each(Vec::clear);
+                if let Some(accesses) = &mut self.effects.accesses {
+                    accesses.clear();
+                }
                 return if is_first { self.advance(limit, filter) } else { Ok(()) };
             }
             return Err(self.fault(failure));

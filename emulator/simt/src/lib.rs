@@ -15,12 +15,13 @@ mod grid;
 mod image;
 mod lanes;
 pub mod library;
-mod order;
 mod parallel;
 mod program;
+mod ranking;
 mod regular;
 mod results;
 mod sample;
+mod scattered;
 mod shuffle;
 mod stretch;
 mod vector;
@@ -37,10 +38,10 @@ pub use fuse::{Formula, Operation, Word};
 pub use grid::Grid;
 pub use image::{Home, Image, LineRow, location};
 pub use lanes::{Mask, Row, each, first};
-pub use order::Graph;
 pub use program::{
     Change, Code, Flow, Frame, Function, Meeting, Passing, Pc, Program, Site, Successors, Votes, Wave,
 };
+pub use ranking::Graph;
 pub use regular::Pattern;
 pub use rewarp_api::disguise::stand_in_registers;
 pub use vector::{Run, has_vector_units, vectorised};

@@ -5,7 +5,7 @@ use std::ops::Range;
 use rewarp_api::isa::{FaultKind, LaneId, Launch};
 use rewarp_schema::CodeAddr;
 
-use crate::fuse::Fusion;
+use crate::fuse::HotSpot;
 use crate::{Context, Formula, Mask, Meanings, Row, Stacks};
 
 /// An instruction's index in its module. Each instruction takes four bytes of code addresses.
@@ -120,7 +120,7 @@ pub struct Site<Op> {
     pub(crate) loop_end: u32,
     /// How many of the next instructions have the next ranks, and do not meet.
     pub(crate) straight: u32,
-    pub(crate) fusion: Fusion,
+    pub(crate) hot_spot: HotSpot,
 }
 
 impl<Op> Site<Op> {
@@ -133,7 +133,7 @@ impl<Op> Site<Op> {
             rank: 0,
             loop_end: 0,
             straight: 0,
-            fusion: Fusion::default(),
+            hot_spot: HotSpot::default(),
         }
     }
 }

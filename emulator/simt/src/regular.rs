@@ -8,8 +8,6 @@ use rewarp_schema::DeviceAddr;
 use crate::window::{self, LOCAL_BYTES};
 use crate::{AccessKind, Context, Row, first, vector};
 
-const WINDOW_BYTES: u64 = 1 << 32;
-
 /// Where the executing lanes of a regular access lie.
 #[derive(Clone, Copy)]
 pub struct Pattern {
@@ -39,22 +37,29 @@ impl<const W: usize> Context<'_, W> {
     /// The pattern of these addresses, for an access of `N` words. Each lane's local memory counts as the same.
     #[inline(always)]
     pub fn pattern<const N: usize>(&self, low: &Row<W>, high: &Row<W>) -> Option<Pattern> {
-        let (head, tail) = (first(self.lanes) % W, self.lanes.checked_ilog2()? as usize % W);
-        let (lead, span) =
-            (u64::from(high[head]) << 32 | u64::from(low[head]), low[tail].checked_sub(low[head])?);
+        let head = first(self.lanes) % W;
+        let tail = self.lanes.checked_ilog2()? as usize % W;
+        let lead = u64::from(high[head]) << 32 | u64::from(low[head]);
+        let span = low[tail].checked_sub(low[head])?;
         let is_local = window::of(lead) == window::LOCAL;
         let steps = if is_local || span == 0 { &Row::ZERO } else { &const { Row::steps(4 * N as u32) } };
         let keep = if is_local { LOCAL_BYTES - 1 } else { u32::MAX };
-        vector::follows(low, high, head, steps, keep, self.lanes)
-            .then_some(Pattern { lead, is_uniform: is_local || span == 0 })
+        if !vector::follows(low, high, head, steps, keep, self.lanes) {
+            return None;
+        }
+        Some(Pattern { lead, is_uniform: is_local || span == 0 })
     }
 
     #[inline(always)]
     fn extent<const N: usize>(&self, Pattern { lead, is_uniform }: Pattern) -> Option<Extent> {
-        let (head, tail) = (first(self.lanes), self.lanes.checked_ilog2()? as usize);
-        let (stride, align) =
-            (if is_uniform { 0 } else { 4 * N }, if self.allows_unaligned { 4 } else { 4 * N as u64 });
-        (!self.is_observed() && lead.is_multiple_of(align)).then_some(Extent {
+        let head = first(self.lanes);
+        let tail = self.lanes.checked_ilog2()? as usize;
+        let stride = if is_uniform { 0 } else { 4 * N };
+        let align = if self.allows_unaligned { 4 } else { 4 * N as u64 };
+        if self.is_observed() || !lead.is_multiple_of(align) {
+            return None;
+        }
+        Some(Extent {
             skipped: stride * head,
             whole: stride * (W - 1) + 4 * N,
             len: stride * (tail - head) + 4 * N,
@@ -65,15 +70,17 @@ impl<const W: usize> Context<'_, W> {
     #[inline(always)]
     pub fn load_regular<const N: usize>(&mut self, pattern: Pattern) -> Option<[Row<W>; N]> {
         // Each kind gets code of its own.
-        match pattern.is_uniform {
-            true => self.load_pattern(Pattern { is_uniform: true, ..pattern }),
-            false => self.load_pattern(Pattern { is_uniform: false, ..pattern }),
+        if pattern.is_uniform {
+            self.load_pattern(Pattern { is_uniform: true, ..pattern })
+        } else {
+            self.load_pattern(Pattern { is_uniform: false, ..pattern })
         }
     }
 
     #[inline(always)]
     fn load_pattern<const N: usize>(&mut self, pattern: Pattern) -> Option<[Row<W>; N]> {
-        let (Extent { skipped, whole, len }, lead) = (self.extent::<N>(pattern)?, pattern.lead);
+        let Extent { skipped, whole, len } = self.extent::<N>(pattern)?;
+        let lead = pattern.lead;
         let within =
             |space: u64| ((lead % space) as usize).checked_sub(skipped).map(|start| start..start + whole);
         let bytes = match window::of(lead) {
@@ -83,14 +90,15 @@ impl<const W: usize> Context<'_, W> {
                 self.effects.touch(lead, len, AccessKind::Read);
                 bytes
             }
-            window::SHARED => self.shared.get(within(WINDOW_BYTES)?)?,
-            window::ARGUMENTS => self.launch.arguments.get(within(WINDOW_BYTES)?)?,
+            window::SHARED => self.shared.get(within(window::BYTES)?)?,
+            window::ARGUMENTS => self.launch.arguments.get(within(window::BYTES)?)?,
             window::LOCAL if pattern.is_uniform => {
                 return self.locals.get(within(LOCAL_BYTES.into())?.start / 4..)?.first_chunk().copied();
             }
             _ => return None,
         };
-        let (words, mut rows) = (bytes.as_chunks::<4>().0, [Row::ZERO; N]);
+        let words = bytes.as_chunks::<4>().0;
+        let mut rows = [Row::ZERO; N];
         if pattern.is_uniform {
             for (row, word) in rows.iter_mut().zip(words.first_chunk::<N>()?) {
                 *row = Row([u32::from_le_bytes(*word); W]);
@@ -114,8 +122,9 @@ impl<const W: usize> Context<'_, W> {
 
     #[inline(always)]
     pub fn store_regular<const N: usize>(&mut self, pattern: Pattern, from: &[Row<W>; N]) -> Option<()> {
-        let (Extent { skipped, whole, len }, lead, lanes) =
-            (self.extent::<N>(pattern)?, pattern.lead, self.lanes);
+        let Extent { skipped, whole, len } = self.extent::<N>(pattern)?;
+        let lead = pattern.lead;
+        let lanes = self.lanes;
         let within =
             |space: u64| ((lead % space) as usize).checked_sub(skipped).map(|start| start..start + whole);
         let bytes = match window::of(lead) {
@@ -126,7 +135,7 @@ impl<const W: usize> Context<'_, W> {
                 self.effects.touch(lead, len, AccessKind::Write);
                 &mut page[range]
             }
-            window::SHARED => self.shared.get_mut(within(WINDOW_BYTES)?)?,
+            window::SHARED => self.shared.get_mut(within(window::BYTES)?)?,
             window::LOCAL if pattern.is_uniform => {
                 let rows =
                     self.locals.get_mut(within(LOCAL_BYTES.into())?.start / 4..)?.first_chunk_mut::<N>()?;

@@ -28,17 +28,26 @@ fn type_of(entry: &Entry) -> Option<UnitEntryId> {
     if let AttributeValue::UnitRef(ty) = *entry.get(c::DW_AT_type)? { Some(ty) } else { None }
 }
 
-/// Adds the size of each scalar in a type and whether it is a floating-point number, and returns the type's size.
-fn scalars(unit: &Unit, ty: UnitEntryId, left: &mut u32, into: &mut Vec<(u64, bool)>) -> Option<u64> {
+#[derive(Clone, Copy)]
+struct Scalar {
+    size: u64,
+    is_float: bool,
+}
+
+/// Adds each scalar in a type, and returns the type's size.
+fn scalars(unit: &Unit, ty: UnitEntryId, left: &mut u32, into: &mut Vec<Scalar>) -> Option<u64> {
     *left = left.checked_sub(1)?;
     let ty = unit.get(ty);
     let is = |name, value: u8| number(ty, name) == Some(value.into());
     let mut children = ty.children().map(|&child| unit.get(child));
     let scalar = match ty.tag() {
-        c::DW_TAG_pointer_type | c::DW_TAG_reference_type | c::DW_TAG_rvalue_reference_type => (8, false),
-        c::DW_TAG_base_type | c::DW_TAG_enumeration_type => {
-            (number(ty, c::DW_AT_byte_size)?, is(c::DW_AT_encoding, c::DW_ATE_float.0))
+        c::DW_TAG_pointer_type | c::DW_TAG_reference_type | c::DW_TAG_rvalue_reference_type => {
+            Scalar { size: 8, is_float: false }
         }
+        c::DW_TAG_base_type | c::DW_TAG_enumeration_type => Scalar {
+            size: number(ty, c::DW_AT_byte_size)?,
+            is_float: is(c::DW_AT_encoding, c::DW_ATE_float.0),
+        },
         _ if is(c::DW_AT_calling_convention, c::DW_CC_pass_by_reference.0) => return None,
         c::DW_TAG_structure_type | c::DW_TAG_class_type | c::DW_TAG_union_type => {
             for member in children.filter(|it| it.get(c::DW_AT_data_member_location).is_some()) {
@@ -58,7 +67,7 @@ fn scalars(unit: &Unit, ty: UnitEntryId, left: &mut u32, into: &mut Vec<(u64, bo
         _ => return scalars(unit, type_of(ty)?, left, into),
     };
     into.push(scalar);
-    Some(scalar.0)
+    Some(scalar.size)
 }
 
 /// A union of `ty` with an integer, which is looked for in `x0` and `x1`.
@@ -85,19 +94,25 @@ fn with_bits(unit: &mut Unit, ty: UnitEntryId, size: u64) -> UnitEntryId {
 fn stand_in(unit: &mut Unit, ty: UnitEntryId, is_wave: bool) -> Option<UnitEntryId> {
     let mut all = Vec::new();
     let size = scalars(unit, ty, &mut { MAX_ENTRIES }, &mut all).filter(|&size| size <= MAX_BYTES)?;
-    let is_dense = all.iter().all(|it| (4..=MAX_BYTES).contains(&it.0))
-        && all.iter().map(|it| it.0).sum::<u64>() == size;
-    let misses_floats = all.iter().all(|it| it.1) && (all.len() > 1 || is_wave && size > 4);
-    (!is_wave || size <= 8 || is_dense)
-        .then(|| if misses_floats { with_bits(unit, ty, size.max(4)) } else { ty })
+    let is_dense = all.iter().all(|it| (4..=MAX_BYTES).contains(&it.size))
+        && all.iter().map(|it| it.size).sum::<u64>() == size;
+    let misses_floats = all.iter().all(|it| it.is_float) && (all.len() > 1 || is_wave && size > 4);
+    if is_wave && size > 8 && !is_dense {
+        return None;
+    }
+    Some(if misses_floats { with_bits(unit, ty, size.max(4)) } else { ty })
 }
 
 pub(crate) fn adapt(unit: &mut Unit, is_wave: bool) {
-    let (mut entries, mut known) = (vec![unit.root()], HashMap::new());
+    let mut entries = vec![unit.root()];
+    let mut known = HashMap::new();
     while let Some(id) = entries.pop() {
         let entry = unit.get(id);
         entries.extend(entry.children());
-        let Some(ty) = type_of(entry).filter(|_| entry.tag() == c::DW_TAG_subprogram) else { continue };
+        if entry.tag() != c::DW_TAG_subprogram {
+            continue;
+        }
+        let Some(ty) = type_of(entry) else { continue };
         match *known.entry(ty).or_insert_with(|| stand_in(unit, ty, is_wave)) {
             Some(ty) => unit.get_mut(id).set(c::DW_AT_type, AttributeValue::UnitRef(ty)),
             None => unit.get_mut(id).delete(c::DW_AT_type),

@@ -34,7 +34,8 @@ impl Shuffle {
 
     /// The block that starts after `started` others, of `count`.
     pub fn block(&mut self, started: u64, count: u64) -> u64 {
-        let (base, done) = (started - started % NEIGHBOURS, started % NEIGHBOURS);
+        let base = started - started % NEIGHBOURS;
+        let done = started % NEIGHBOURS;
         let choice = self.below((count - base).min(NEIGHBOURS) - done) as usize;
         let offset = (0..NEIGHBOURS).filter(|offset| self.taken >> offset & 1 == 0).nth(choice).unwrap_or(0);
         self.taken = if done + 1 == NEIGHBOURS { 0 } else { self.taken | 1 << offset };

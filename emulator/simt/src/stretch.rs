@@ -2,7 +2,7 @@
 
 use crate::{Context, Flow, Pc, Program, Site};
 
-/// Program counters to stop at. It may also hold some that were never added.
+/// Program counters to stop at. It has one bit for each pc modulo 4,096, so it may hold more than were added.
 pub(crate) struct Filter(Option<[u64; 64]>);
 
 impl Filter {
@@ -10,7 +10,9 @@ impl Filter {
 
     pub fn new(pcs: impl Iterator<Item = Pc>) -> Self {
         let mut bits = None;
-        pcs.for_each(|pc| bits.get_or_insert([0; 64])[pc as usize / 64 % 64] |= 1 << (pc % 64));
+        for pc in pcs {
+            bits.get_or_insert([0; 64])[pc as usize / 64 % 64] |= 1 << (pc % 64);
+        }
         Filter(bits)
     }
 
@@ -51,27 +53,32 @@ impl Stretch<'_> {
         pc: &mut Pc,
         context: &mut Context<'_, W>,
     ) -> Flow {
-        let (sites, lanes) = (&program.code().sites[..], context.lanes);
+        let sites = &program.code().sites[..];
+        let lanes = context.lanes;
         loop {
-            let (before, rest) = (context.step.0, &sites[*pc as usize..]);
+            let before = context.step.0;
+            let rest = &sites[*pc as usize..];
             let room = self
                 .lead
                 .map_or(u32::MAX, |lead| rest[0].room_below(lead))
                 .min(self.filter.room_from(*pc + 1));
             let count = (u64::from(room) + 1).min(self.end - before).min(rest.len() as u64);
-            let (mut flow, mut left) = (Flow::Next, &rest[..count as usize]);
+            let mut flow = Flow::Next;
+            let mut left = &rest[..count as usize];
             while let [site, later @ ..] = left {
                 context.lanes = lanes;
                 if !later.is_empty()
-                    && let Some(fused) = site.fusion.visit(program, || *pc + (context.step.0 - before) as Pc)
-                    && let Some(after) = left.get(fused.instructions..)
-                    && fused.run(context)
+                    && let Some(run) = site.hot_spot.visit(program, || *pc + (context.step.0 - before) as Pc)
+                    && let Some(after) = left.get(run.instructions..)
+                    && run.run(context)
                 {
-                    (left, context.step.0) = (after, context.step.0 + fused.instructions as u64);
+                    left = after;
+                    context.step.0 = context.step.0 + run.instructions as u64;
                     continue;
                 }
                 flow = program.execute(&site.op, context);
-                (left, context.step.0) = (later, context.step.0 + 1);
+                left = later;
+                context.step.0 = context.step.0 + 1;
                 if !matches!(flow, Flow::Next) {
                     break;
                 }
@@ -82,10 +89,11 @@ impl Stretch<'_> {
                 Flow::Jump(to) if context.lanes == lanes && !self.turn_is_over(context) => to,
                 _ => return flow,
             };
+            // Whether another path of the warp, of this rank, would be chosen before `next`.
             let overtakes = |lead: u32| {
-                let (from, Site { meets, rank, loop_end, .. }) =
-                    (sites[*pc as usize].rank, &sites[next as usize]);
-                *meets || lead <= if *rank <= from && flow != Flow::Next { *loop_end } else { *rank }
+                let Site { meets, rank, loop_end, .. } = sites[next as usize];
+                let has_looped = flow != Flow::Next && rank <= sites[*pc as usize].rank;
+                meets || lead <= if has_looped { loop_end } else { rank }
             };
             if self.lead.is_some_and(overtakes)
                 || context.step.0 == self.end

@@ -118,7 +118,8 @@ fn by_sign(signs: __m256i, set: __m256i, clear: __m256i) -> __m256i {
 #[target_feature(enable = "avx2")]
 #[inline]
 fn signs_of(lanes: Mask, index: usize) -> __m256i {
-    let (word, top) = ((lanes >> (index / 4 * 32)) as i32, 31 - index as i32 % 4 * 8);
+    let word = (lanes >> (index / 4 * 32)) as i32;
+    let top = 31 - index as i32 % 4 * 8;
     let shifts = _mm256_sub_epi32(_mm256_set1_epi32(top), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
     _mm256_sllv_epi32(_mm256_set1_epi32(word), shifts)
 }
@@ -127,6 +128,9 @@ fn signs_of(lanes: Mask, index: usize) -> __m256i {
 fn blend_slowly<const W: usize>(old: &mut Row<W>, new: Row<W>, lanes: Mask) {
     crate::each(lanes).for_each(|lane| old[lane % W] = new[lane % W]);
 }
+
+/// The bits that the offset of one of eight aligned words may have.
+const NEAR_BITS: u32 = 0b1_1100;
 
 twins! {
     fn blend(old: &mut Row<W>, new: &Row<W>, lanes: Mask) -> () {
@@ -172,7 +176,8 @@ twins! {
     fn follows(low: &Row<W>, high: &Row<W>, head: usize, steps: &Row<W>, keep: u32, lanes: Mask) -> bool {
         avx2: {
             let base = _mm256_set1_epi32(low[head].wrapping_sub(steps[head]) as i32);
-            let (top, keep) = (_mm256_set1_epi32(high[head] as i32), _mm256_set1_epi32(keep as i32));
+            let top = _mm256_set1_epi32(high[head] as i32);
+            let keep = _mm256_set1_epi32(keep as i32);
             let mut odd = _mm256_setzero_si256();
             for index in 0..W / 8 {
                 let off = _mm256_xor_si256(_mm256_sub_epi32(eight(low, index), eight(steps, index)), base);
@@ -193,24 +198,32 @@ twins! {
     /// The words `offset` after `places`, if each eight lanes find theirs among eight aligned words from their first.
     fn gather_near(bytes: &[u8], places: &Row<W>, offset: u32) -> Option<Row<W>> {
         avx2: {
-            let (mut row, mut odd, mut starts) = (Row::ZERO, _mm256_setzero_si256(), 0);
+            let mut row = Row::ZERO;
+            let mut odd = _mm256_setzero_si256();
+            let mut starts = 0;
             let last = bytes.len().checked_sub(32)?;
             for index in 0..W / 8 {
-                let start = Some(places[8 * index].wrapping_add(offset) as usize).filter(|&start| start <= last)?;
+                let start = places[8 * index].wrapping_add(offset) as usize;
+                if start > last {
+                    return None;
+                }
                 // SAFETY: `start` is at least 32 bytes before the end.
                 let words = unsafe { _mm256_loadu_si256(bytes.as_ptr().add(start).cast()) };
                 let within = _mm256_sub_epi32(eight(places, index), _mm256_set1_epi32(places[8 * index] as i32));
-                (odd, starts) = (_mm256_or_si256(odd, within), starts | start);
+                odd = _mm256_or_si256(odd, within);
+                starts = starts | start;
                 set_eight(&mut row, index, _mm256_permutevar8x32_epi32(words, _mm256_srli_epi32::<2>(within)));
             }
-            (_mm256_testz_si256(odd, _mm256_set1_epi32(!0x1c)) != 0 && starts % 4 == 0).then_some(row)
+            let are_near = _mm256_testz_si256(odd, _mm256_set1_epi32(!NEAR_BITS as i32)) != 0;
+            if are_near && starts % 4 == 0 { Some(row) } else { None }
         }
         portable: {
             let mut row = Row::ZERO;
             for lane in 0..W {
                 let start = places[lane & !7].wrapping_add(offset) as usize;
-                let (words, within) = (bytes.get(start..start + 32)?, places[lane].wrapping_sub(places[lane & !7]));
-                if within & !0x1c != 0 || !start.is_multiple_of(4) {
+                let words = bytes.get(start..start + 32)?;
+                let within = places[lane].wrapping_sub(places[lane & !7]);
+                if within & !NEAR_BITS != 0 || !start.is_multiple_of(4) {
                     return None;
                 }
                 row[lane] = u32::from_le_bytes(words.as_chunks().0[within as usize / 4]);
@@ -236,7 +249,8 @@ mod tests {
         #[test]
         fn twins_agree(a in row(any::<u32>()), b in row(any::<u32>()), test in row(0..3_u32), lanes: u64) {
             has_vector_units();
-            let (mut fast, mut slow) = (a, a);
+            let mut fast = a;
+            let mut slow = a;
             blend(&mut fast, &b, lanes);
             portable::blend(&mut slow, &b, lanes);
             prop_assert_eq!(fast, slow);
@@ -247,8 +261,10 @@ mod tests {
         #[test]
         fn a_stray_lane_breaks_a_pattern(base: u32, lanes in 1..Mask::MAX, all: bool, stray in 0..64_usize, in_high: bool) {
             has_vector_units();
-            let (lanes, steps) = (if all { Mask::MAX } else { lanes }, Row::steps(4));
-            let (mut low, mut high) = (Row::<64>::from_fn(|lane| base.wrapping_add(steps[lane])), Row([7; 64]));
+            let lanes = if all { Mask::MAX } else { lanes };
+            let steps = Row::steps(4);
+            let mut low = Row::<64>::from_fn(|lane| base.wrapping_add(steps[lane]));
+            let mut high = Row([7; 64]);
             (if in_high { &mut high } else { &mut low })[stray] ^= 16;
             let expected = lanes >> stray & 1 == 0 || lanes.is_power_of_two();
             for follows in [follows, portable::follows] {

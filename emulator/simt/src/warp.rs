@@ -9,6 +9,8 @@ use crate::{Code, Frame, Function, Mask, Meeting, Passing, Pc, Program, Row, Sit
 
 pub(crate) const BARRIERS: usize = 16;
 pub(crate) const MAX_DEPTH: u32 = 8192;
+/// A wave's stack grows by this much more than is asked for.
+pub(crate) const SPARE_STACK_BYTES: u32 = 256;
 
 /// Each lane has a column of each stack, so lanes in different functions do not disturb each other.
 #[derive(Clone, Default)]
@@ -114,8 +116,10 @@ impl<const W: usize> Warp<W> {
     pub fn start(&mut self, kernel: &Function, lanes: Mask) {
         let frame = Frame::default();
         self.stacks.open(frame, kernel, lanes, true);
-        (self.live, self.arrived) = (lanes, [0; BARRIERS]);
-        let (pc, local_end) = (kernel.code.start, kernel.local_bytes);
+        self.live = lanes;
+        self.arrived = [0; BARRIERS];
+        let pc = kernel.code.start;
+        let local_end = kernel.local_bytes;
         self.paths.clear();
         self.calls.clear();
         self.paths.push(Path { lanes, pc, frame, local_end, state: State::Ready, looped: false, met: None });
@@ -144,7 +148,8 @@ impl<const W: usize> Warp<W> {
         let outermost = self.calls.first().map_or(self.paths[0].pc, |call| call.returns_to);
         let most =
             P::WAVE.map_or(0, |wave| (wave.stack_bytes)(program, program.code().function_index(outermost)));
-        let (old, new) = (self.paths[0].local_end, bytes.min(most).min(LOCAL_BYTES / 2).next_multiple_of(4));
+        let old = self.paths[0].local_end;
+        let new = bytes.min(most).min(LOCAL_BYTES / 2).next_multiple_of(4);
         if new > old {
             self.stacks.locals.truncate(old as usize / 4);
             self.stacks.locals.resize(new as usize / 4, Row::ZERO);
@@ -156,9 +161,10 @@ impl<const W: usize> Warp<W> {
     /// The lanes of `path` that are not masked out.
     #[inline]
     pub fn active<P: Program<W>>(&self, program: &P, path: &Path<W>) -> Mask {
-        path.lanes
-            & self.calls.last().map_or(!0, |call| call.lanes)
-            & P::WAVE.map_or(!0, |wave| (wave.active)(program, path.pc, &self.stacks.registers))
+        let calling = self.calls.last().map_or(Mask::MAX, |call| call.lanes);
+        let unmasked =
+            P::WAVE.map_or(Mask::MAX, |wave| (wave.active)(program, path.pc, &self.stacks.registers));
+        path.lanes & calling & unmasked
     }
 
     /// Gives `lanes` of the running path a path of their own, for the caller to direct.
@@ -175,7 +181,8 @@ impl<const W: usize> Warp<W> {
 
     pub fn jump<Op>(&mut self, code: &Code<Op>, from: Pc, to: Pc, lanes: Mask) {
         let path = self.split(lanes);
-        (path.pc, path.looped) = (to, code.sites[to as usize].rank <= code.sites[from as usize].rank);
+        path.pc = to;
+        path.looped = code.sites[to as usize].rank <= code.sites[from as usize].rank;
     }
 
     pub fn call<P: Program<W>>(&mut self, program: &P, from: Pc, to: Pc, lanes: Mask) {
@@ -188,15 +195,18 @@ impl<const W: usize> Warp<W> {
             });
             // A debugger may look at the new frame before the code does.
             let [_, top] = (wave.frame)(program, to, &self.stacks.registers);
-            self.grow(program, top.saturating_add(256));
-            (self.paths[0].pc, self.paths[0].frame.depth) = (to, self.calls.len() as u32);
+            self.grow(program, top.saturating_add(SPARE_STACK_BYTES));
+            self.paths[0].pc = to;
+            self.paths[0].frame.depth = self.calls.len() as u32;
             return;
         }
         let code = program.code();
         let function = code.function_index(to);
         let path = self.split(lanes);
-        let (caller, callee) = (path.frame, path.frame.above(code.function_at(from)));
-        (path.pc, path.frame) = (to, callee);
+        let caller = path.frame;
+        let callee = path.frame.above(code.function_at(from));
+        path.pc = to;
+        path.frame = callee;
         path.local_end = callee.local_byte + code.functions[function].local_bytes;
         self.stacks.open(callee, &code.functions[function], lanes, lanes == self.live);
         self.stacks.registers[callee.register_row as usize].assign(&Row([from + 1; W]), lanes);
@@ -207,10 +217,12 @@ impl<const W: usize> Warp<W> {
 
     pub fn return_from<P: Program<W>>(&mut self, program: &P, from: Pc, lanes: Mask) {
         if let Some(Call { returns_to: to, .. }) = self.calls.pop() {
-            (self.paths[0].pc, self.paths[0].frame.depth) = (to, self.calls.len() as u32);
+            self.paths[0].pc = to;
+            self.paths[0].frame.depth = self.calls.len() as u32;
             return;
         }
-        let (code, callee) = (program.code(), self.paths[0].frame);
+        let code = program.code();
+        let callee = self.paths[0].frame;
         for (to, lanes) in partition(self.stacks.registers[callee.register_row as usize], lanes) {
             let caller = callee.below(code.function_at(to - 1));
             let passing =
@@ -218,7 +230,9 @@ impl<const W: usize> Warp<W> {
             self.passed.push((to - 1, passing));
             program.pass(&code.sites[to as usize - 1].op, passing, &mut self.stacks);
             let path = self.split(lanes);
-            (path.pc, path.frame, path.local_end) = (to, caller, callee.local_byte);
+            path.pc = to;
+            path.frame = caller;
+            path.local_end = callee.local_byte;
         }
     }
 
@@ -272,13 +286,19 @@ impl<const W: usize> Warp<W> {
             self.paths.pop();
         }
         loop {
-            let (mut best, mut index) = (u128::MAX, usize::MAX);
+            let mut best = u128::MAX;
+            let mut index = usize::MAX;
             for (at, path) in self.paths.iter().enumerate().filter(|(_, path)| path.state == State::Ready) {
+                // First a path that has met others, then the deepest call, the lowest rank and the lowest lane.
+                // One number compares faster than a tuple.
                 let priority = u64::from(path.met.is_none()) << 63
                     | u64::from(MAX_DEPTH - path.frame.depth) << 32
                     | u64::from(path.rank(sites));
                 let key = u128::from(priority) << 8 | first(path.lanes) as u128;
-                (best, index) = if key < best { (key, at) } else { (best, index) };
+                if key < best {
+                    best = key;
+                    index = at;
+                }
             }
             if index == usize::MAX {
                 if self.wake(program) {
@@ -308,7 +328,8 @@ impl<const W: usize> Warp<W> {
     fn absorb(&mut self) {
         self.paths[0].looped = false;
         for index in (1..self.paths.len()).rev() {
-            let (path, other) = (&self.paths[0], &self.paths[index]);
+            let path = &self.paths[0];
+            let other = &self.paths[index];
             let free = !matches!(other.state, State::Barrier(_)) && other.met.is_none() && path.met.is_none();
             if other.pc == path.pc && other.frame == path.frame && free {
                 self.paths[0].lanes |= self.paths.swap_remove(index).lanes;
@@ -343,15 +364,20 @@ impl<const W: usize> Warp<W> {
         }
         let meeting = Arc::new(meeting);
         for path in self.paths.iter_mut().filter(|path| path.lanes & lanes != 0) {
-            (path.state, path.met) = (State::Ready, Some(meeting.clone()));
+            path.state = State::Ready;
+            path.met = Some(meeting.clone());
         }
         true
     }
 
     /// With no path ready, readies those that yielded, or else those whose partners wait at a barrier.
     fn wake<P: Program<W>>(&mut self, program: &P) -> bool {
-        let yielded = self.paths.iter_mut().filter(|path| path.state == State::Yielded);
-        yielded.map(|path| path.state = State::Ready).count() > 0 || self.meet(program, true)
+        let mut has_woken = false;
+        for path in self.paths.iter_mut().filter(|path| path.state == State::Yielded) {
+            path.state = State::Ready;
+            has_woken = true;
+        }
+        has_woken || self.meet(program, true)
     }
 }
 

@@ -15,6 +15,8 @@ pub const ARGUMENTS: u64 = 0x3200_0000_0000;
 pub(crate) const CALLS: u64 = 0x3300_0000_0000;
 /// For debuggers: each thread's registers, frame after frame.
 pub(crate) const REGISTERS: u64 = 0x3400_0000_0000;
+/// Where a vendor's library is told that its own heap lies. There is none, so an access names what is lacking.
+pub const LIBRARY_HEAP: u64 = 0x3500_0000_0000;
 pub(crate) const END: u64 = 0x3800_0000_0000;
 
 /// Where a wave's machine code finds shared memory, and the local memory of whichever thread looks. It can

@@ -46,7 +46,6 @@ kinds! {
     Nan = "nan",
     Assert = "assert",
     Hang = "hang",
-    Fault = "fault",
     ApiError = "api-error",
 }
 

@@ -7,7 +7,7 @@ use gimli::{AttributeValue, Operation, constants as c};
 
 use super::entries::Entry;
 use super::shared::measure;
-use super::{Reader, Sections, Unit};
+use super::{FRAME_POINTER, Reader, STACK_POINTER, Sections, Unit};
 use crate::module::Amdgpu;
 
 /// An array's bytes, counted from the frame pointer (0) or the stack pointer (1).
@@ -21,7 +21,10 @@ fn only_operation<'a>(
     let mut operations = entry.attr_value(attribute).ok()??.exprloc_value()?.operations(unit.encoding());
     let first = operations.next().ok()??;
     // What may follow names the address space.
-    matches!(operations.next().ok()?, None | Some(Operation::UnsignedConstant { .. })).then_some(first)
+    match operations.next().ok()? {
+        None | Some(Operation::UnsignedConstant { .. }) => Some(first),
+        Some(_) => None,
+    }
 }
 
 pub(super) fn reference<'a, 'u>(
@@ -43,12 +46,21 @@ pub(super) fn placed<'a, 'u>(
     };
     let origin = reference(unit, variable, c::DW_AT_abstract_origin);
     let declared = origin.as_ref().unwrap_or(variable);
-    let (start, (size, _)) = (u32::try_from(offset).ok()?, measure(*unit, declared)?);
+    let start = u32::try_from(offset).ok()?;
+    let size = measure(*unit, declared)?.size;
     Some((start..start.checked_add(size as u32)?, reference(unit, declared, c::DW_AT_type)?))
 }
 
-/// The function's index, and which pointer its frame is counted from.
-fn unoptimised<'a>(module: &Amdgpu, unit: Unit<'a>, function: &Entry<'a, '_>) -> Option<(usize, usize)> {
+/// A function that was built without optimisation.
+#[derive(Clone, Copy)]
+pub(super) struct Owner {
+    /// Its index.
+    pub function: usize,
+    /// Its frame is counted from the frame pointer (0) or the stack pointer (1).
+    pub base: usize,
+}
+
+fn unoptimised<'a>(module: &Amdgpu, unit: Unit<'a>, function: &Entry<'a, '_>) -> Option<Owner> {
     // Compilers describe the calls of optimised functions, and of no others.
     if [c::DW_AT_call_all_calls, c::DW_AT_GNU_all_call_sites]
         .into_iter()
@@ -60,21 +72,20 @@ fn unoptimised<'a>(module: &Amdgpu, unit: Unit<'a>, function: &Entry<'a, '_>) ->
     let index = module.code.function_index(module.code.pc(rewarp_schema::CodeAddr(range.start))?);
     let base = match only_operation(unit, function, c::DW_AT_frame_base) {
         _ if module.routines[index].entry.is_some() => 0,
-        Some(Operation::Register { register: gimli::Register(65) }) => 0,
-        Some(Operation::Register { register: gimli::Register(64) }) => 1,
+        Some(Operation::Register { register: FRAME_POINTER }) => 0,
+        Some(Operation::Register { register: STACK_POINTER }) => 1,
         _ => return None,
     };
-    Some((index, base))
+    Some(Owner { function: index, base })
 }
 
-/// Visits each variable and parameter in the frame of such a function, with what [`unoptimised`] gives.
-pub(super) fn in_frames(
-    module: &Amdgpu,
-    mut visit: impl for<'a> FnMut(Unit<'a>, &Entry<'a, '_>, (usize, usize)),
-) {
+/// Visits each variable and parameter in the frame of such a function.
+pub(super) fn in_frames(module: &Amdgpu, mut visit: impl for<'a> FnMut(Unit<'a>, &Entry<'a, '_>, Owner)) {
     Sections::read(module).with_units(|units| {
         for &unit in units {
-            let (mut entries, mut owners, mut depth) = (unit.entries(), vec![None], 0);
+            let mut entries = unit.entries();
+            let mut owners = vec![None];
+            let mut depth = 0;
             while let Ok(Some((step, entry))) = entries.next_dfs() {
                 depth += step;
                 owners.truncate(depth.max(1) as usize);
@@ -97,10 +108,14 @@ pub(super) fn in_frames(
 /// Has an entry for each such function that has variables in its frame, by its index.
 pub fn arrays(module: &Amdgpu) -> HashMap<usize, Vec<Array>> {
     let mut all = HashMap::<_, Vec<_>>::new();
-    in_frames(module, |unit, entry, (function, base)| {
-        let is_array = |it: &(Range<u32>, Entry<'_, '_>)| it.1.tag() == c::DW_TAG_array_type;
-        let array = placed(&unit, entry).filter(|it| is_array(it) && entry.tag() == c::DW_TAG_variable);
-        all.entry(function).or_default().extend(array.map(|(bytes, _)| (base, bytes)));
+    in_frames(module, |unit, entry, Owner { function, base }| {
+        let arrays = all.entry(function).or_default();
+        if entry.tag() == c::DW_TAG_variable
+            && let Some((bytes, ty)) = placed(&unit, entry)
+            && ty.tag() == c::DW_TAG_array_type
+        {
+            arrays.push((base, bytes));
+        }
     });
     all
 }

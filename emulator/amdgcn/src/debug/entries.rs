@@ -25,7 +25,9 @@ struct Copier<'a, 'b> {
 
 pub fn copy(module: &Amdgpu, units: &[Unit<'_>], image: &mut Image<'_, Op>) {
     let mut copier = Copier { module, image, ids: HashMap::new(), files: HashMap::new() };
-    units.iter().for_each(|&unit| copier.create(unit));
+    for &unit in units {
+        copier.create(unit);
+    }
     for (variable, offset) in shared::offsets(module, &shared::layouts(module, units)) {
         if let Some((&id, offset)) = copier.ids.get(&variable).zip(offset) {
             let mut location = Expression::new();
@@ -35,7 +37,8 @@ pub fn copy(module: &Amdgpu, units: &[Unit<'_>], image: &mut Image<'_, Op>) {
     }
     for &unit in units {
         copier.files.clear();
-        let (mut entries, mut locations) = (unit.entries(), Locations::new(module, unit));
+        let mut entries = unit.entries();
+        let mut locations = Locations::new(module, unit);
         while let Ok(Some((_, entry))) = entries.next_dfs() {
             if let Some(&id) = copier.ids.get(&entry.offset().to_unit_section_offset(&unit)) {
                 copier.fill(unit, entry, id, &mut locations);
@@ -52,14 +55,15 @@ impl Amdgpu {
     /// The module's addresses of a range in the file.
     pub(super) fn moved_range(&self, range: gimli::Range) -> Option<Range<u64>> {
         let [start, end] = [range.begin, range.end].map(|address| self.code.address(self.pc_from(address)).0);
-        Some(start..end).filter(|_| range.begin >= self.text.start && start < end)
+        if range.begin >= self.text.start && start < end { Some(start..end) } else { None }
     }
 }
 
 impl Copier<'_, '_> {
     fn create(&mut self, unit: Unit<'_>) {
-        let (mut entries, mut parents, mut depth) =
-            (unit.entries(), vec![Some(self.image.dwarf.unit.root())], 0);
+        let mut entries = unit.entries();
+        let mut parents = vec![Some(self.image.dwarf.unit.root())];
+        let mut depth = 0;
         while let Ok(Some((step, entry))) = entries.next_dfs() {
             depth += step;
             let Ok(depth @ 1..) = usize::try_from(depth) else { continue };
@@ -71,13 +75,13 @@ impl Copier<'_, '_> {
             let is_wanted = !is_coordinate
                 && depth < MAX_DEPTH
                 && ![c::DW_TAG_call_site, c::DW_TAG_GNU_call_site, c::DW_TAG_label].contains(&entry.tag());
-            let id = parents
-                .last()
-                .copied()
-                .flatten()
-                .filter(|_| is_wanted)
-                .map(|parent| self.image.add(parent, entry.tag()));
-            self.ids.extend(id.map(|id| (entry.offset().to_unit_section_offset(&unit), id)));
+            let id = match parents.last() {
+                Some(&Some(parent)) if is_wanted => Some(self.image.add(parent, entry.tag())),
+                _ => None,
+            };
+            if let Some(id) = id {
+                self.ids.insert(entry.offset().to_unit_section_offset(&unit), id);
+            }
             parents.push(id);
         }
     }
@@ -100,8 +104,7 @@ impl Copier<'_, '_> {
             self.image.set(id, c::DW_AT_location, location);
             // Without a linkage name, LLDB would take a global for a local, and out of scope between launches.
             let is_global = self.image.dwarf.unit.get(id).parent() == Some(self.image.dwarf.unit.root());
-            if let Some(name) = entry.attr_value(c::DW_AT_name).ok().flatten().filter(|_| is_global) {
-                let name = unit.attr_string(name).map(|it| it.to_string_lossy()).unwrap_or_default();
+            if is_global && let Some(name) = name(unit, entry, c::DW_AT_name) {
                 self.image.set_text(id, c::DW_AT_linkage_name, &name);
             }
         }
@@ -144,13 +147,15 @@ impl Copier<'_, '_> {
                 (_, In::Block(bytes)) => Some(Out::Block(bytes.to_vec())),
                 (_, In::Exprloc(bytes)) => Some(Out::Exprloc(Expression::raw(bytes.0.to_vec()))),
                 (name, value) => {
-                    unit.attr_string(value)
-                        .iter()
-                        .for_each(|text| self.image.set_text(id, name, &text.to_string_lossy()));
+                    if let Ok(text) = unit.attr_string(value) {
+                        self.image.set_text(id, name, &text.to_string_lossy());
+                    }
                     None
                 }
             };
-            value.into_iter().for_each(|value| self.image.set(id, attribute.name(), value));
+            if let Some(value) = value {
+                self.image.set(id, attribute.name(), value);
+            }
         }
     }
 }

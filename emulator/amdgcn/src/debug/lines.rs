@@ -7,7 +7,7 @@ use rewarp_api::isa::SourceLine;
 use rewarp_simt::{Pc, Successors};
 
 use super::{Reader, Sections, Unit};
-use crate::decode::{Encoding, Operand};
+use crate::decode::{Encoding, Operand, code};
 use crate::module::Amdgpu;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -29,7 +29,8 @@ pub struct Lines {
 /// The path of one of a unit's files.
 pub fn path(unit: Unit<'_>, index: u64) -> Option<String> {
     let header = unit.line_program.as_ref()?.header();
-    let (file, text) = (header.file(index)?, |it: Reader<'_>| it.to_string_lossy().into_owned());
+    let file = header.file(index)?;
+    let text = |it: Reader<'_>| it.to_string_lossy().into_owned();
     let folder = file.directory(header).and_then(|it| unit.attr_string(it).ok());
     let parts = unit.comp_dir.into_iter().chain(folder).chain([unit.attr_string(file.path_name()).ok()?]);
     let whole: std::path::PathBuf = parts.map(text).collect();
@@ -55,12 +56,13 @@ impl Lines {
 
     fn add(&mut self, module: &Amdgpu, unit: Unit<'_>) {
         let Some(mut rows) = unit.line_program.clone().map(|it| it.rows()) else { return };
-        let (mut files, mut last) = (HashMap::new(), None::<(u64, Line)>);
+        let mut files = HashMap::new();
+        let mut last = None::<(u64, Line)>;
         let mut is_discarded = None;
         while let Ok(Some((_, row))) = rows.next_row() {
             // The linker leaves the lines of functions that it has dropped at address 0.
             let skips = *is_discarded.get_or_insert(row.address() < module.text.start);
-            if let Some((start, line)) = last.filter(|_| !skips) {
+            if !skips && let Some((start, line)) = last {
                 let range = module.pc_from(start) as usize..module.pc_from(row.address()) as usize;
                 for (index, to) in self.rows.get_mut(range).into_iter().flatten().enumerate() {
                     *to = Line { ends_prologue: line.ends_prologue && index == 0, ..line };
@@ -81,7 +83,8 @@ impl Lines {
                 Line { file, line: row.line().map_or(0, |it| it.get() as u32), column, ends_prologue },
             ));
             if row.end_sequence() {
-                (last, is_discarded) = (None, None);
+                last = None;
+                is_discarded = None;
             }
         }
     }
@@ -95,12 +98,13 @@ impl Lines {
         });
         for target in targets {
             for placed in (target..).map_while(|pc| module.placed(pc)) {
-                let (name, it) = (&placed.it.spec.name[..], placed.it);
+                let name = &placed.it.spec.name[..];
+                let it = placed.it;
                 let is_spill = matches!(it.encoding, Encoding::Buffer { .. } | Encoding::Scratch)
                     || ["v_readlane", "v_accvgpr", "s_waitcnt", "s_nop", "s_mov"]
                         .iter()
                         .any(|it| name.starts_with(it))
-                    || name == "s_or_saveexec_b64" && it.sources[0].code >= 128;
+                    || name == "s_or_saveexec_b64" && it.sources[0].code >= code::ZERO;
                 if name == "s_or_b64" && it.results[0] == Operand::EXEC && placed.pc > target {
                     self.rows[target as usize..=placed.pc as usize].iter_mut().for_each(|row| row.line = 0);
                 }

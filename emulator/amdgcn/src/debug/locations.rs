@@ -9,15 +9,16 @@ use object::{Object, ObjectSymbol};
 use rewarp_simt::Home;
 
 use super::entries::Entry;
-use super::{Lines, Reader, Unit};
-use crate::decode::Operand;
+use super::{FRAME_POINTER, Lines, Reader, STACK_POINTER, Unit};
+use crate::decode::{Operand, code};
 use crate::module::{Amdgpu, Routine};
 
 /// The compiler gives all shared variables the address 0.
 const SHARED_SPACE: u64 = 2;
 const PRIVATE_SPACE: u64 = 1;
-/// The DWARF numbers of `s32` and `s33`.
-const STACK_POINTERS: [u16; 2] = [64, 65];
+/// Where a call record has the frame's address, and a wave's stack pointer.
+const FRAME_IN_RECORD: i64 = 0;
+const STACK_IN_RECORD: i64 = 8;
 
 pub struct Locations<'m, 'a> {
     module: &'m Amdgpu,
@@ -42,13 +43,13 @@ fn managed_pointers(file: &[u8]) -> HashMap<u64, u64> {
     file.symbols().filter_map(pointer).collect()
 }
 
-/// A register, by its DWARF number.
+/// A register, by its DWARF number: `s0` to `s63`, the further scalar ones, then those of a wave of 64 lanes.
 fn register(number: u16) -> Option<Operand> {
     let code = match number {
         32..96 => number - 32,
         1088..1126 => number - 1088 + 64,
-        2560..2816 => number - 2560 + Operand::VECTOR,
-        3072..3328 => number - 3072 + Operand::ACCUMULATOR,
+        2560..2816 => number - 2560 + code::VECTOR,
+        3072..3328 => number - 3072 + code::ACCUMULATOR,
         _ => return None,
     };
     Some(Operand { code, words: 1 })
@@ -73,14 +74,15 @@ impl<'m, 'a> Locations<'m, 'a> {
         };
         let base = function.attr_value(c::DW_AT_frame_base).ok().flatten().and_then(|it| it.exprloc_value());
         self.routine = Some(self.module.routine(pc));
-        let (code, rows) = (&self.module.code, &Lines::of(self.module).rows);
+        let code = &self.module.code;
+        let rows = &Lines::of(self.module).rows;
         let end = code.function_at(pc).code.end;
         let start = (pc..end).find(|&pc| rows[pc as usize].ends_prologue);
         self.body = start.map(|start| code.address(start).0..code.address(end).0);
         self.frame = match base.and_then(|it| self.operations(it)).as_deref() {
-            _ if self.module.routine(pc).entry.is_some() => Some(0),
-            Some([Operation::Register { register: gimli::Register(65) }]) => Some(0),
-            Some([Operation::Register { register: gimli::Register(64) }]) => Some(8),
+            _ if self.module.routine(pc).entry.is_some() => Some(FRAME_IN_RECORD),
+            Some([Operation::Register { register: FRAME_POINTER }]) => Some(FRAME_IN_RECORD),
+            Some([Operation::Register { register: STACK_POINTER }]) => Some(STACK_IN_RECORD),
             _ => None,
         };
     }
@@ -92,7 +94,7 @@ impl<'m, 'a> Locations<'m, 'a> {
             // A parameter is in the frame only once the prologue has copied it there.
             let is_copied = entry.tag() == c::DW_TAG_formal_parameter
                 && matches!(self.operations(expression)?[..], [Operation::FrameOffset { .. }, ..]);
-            let within = self.body.clone().filter(|_| is_copied);
+            let within = if is_copied { self.body.clone() } else { None };
             return Some(rewarp_simt::location(into, self.convert(expression, size)?, within));
         }
         let mut list = self.unit.attr_locations(value).ok()??;
@@ -101,7 +103,10 @@ impl<'m, 'a> Locations<'m, 'a> {
             let [begin, end] = [range.start, range.end].map(Address::Constant);
             Some(Location::StartEnd { begin, end, data: self.convert(it.data, size)? })
         });
-        let list = Some(LocationList(list.collect())).filter(|list| !list.0.is_empty())?;
+        let list = LocationList(list.collect());
+        if list.0.is_empty() {
+            return None;
+        }
         Some(AttributeValue::LocationListRef(into.locations.add(list)))
     }
 
@@ -110,7 +115,7 @@ impl<'m, 'a> Locations<'m, 'a> {
             Some(gimli::AttributeValue::UnitRef(offset)) => Some(self.unit.entry(offset).ok()?),
             _ => None,
         };
-        super::shared::measure(self.unit, origin.as_ref().unwrap_or(variable)).map(|it| it.0)
+        super::shared::measure(self.unit, origin.as_ref().unwrap_or(variable)).map(|it| it.size)
     }
 
     fn operations(&self, expression: gimli::Expression<Reader<'a>>) -> Option<Vec<Operation<Reader<'a>>>> {
@@ -119,7 +124,8 @@ impl<'m, 'a> Locations<'m, 'a> {
     }
 
     fn convert(&self, expression: gimli::Expression<Reader<'a>>, size: Option<u64>) -> Option<Expression> {
-        let (operations, mut out) = (self.operations(expression)?, Expression::new());
+        let operations = self.operations(expression)?;
+        let mut out = Expression::new();
         for part in operations.split_inclusive(|it| matches!(it, Operation::Piece { .. })) {
             match *part {
                 [ref place @ .., Operation::Piece { size_in_bits, bit_offset: None }]
@@ -149,12 +155,14 @@ impl<'m, 'a> Locations<'m, 'a> {
             _ => (operations, None),
         };
         let data = |address: u64| {
-            self.module.data.address(address).filter(|_| address != 0 && space != Some(SHARED_SPACE))
+            if address == 0 || space == Some(SHARED_SPACE) { None } else { self.module.data.address(address) }
         };
         let global = |address, out: &mut Expression| {
             let pointer = self.managed.get(&address).copied();
             Home::Generic(data(pointer.unwrap_or(address))?).push(out);
-            pointer.into_iter().for_each(|_| out.op_deref());
+            if pointer.is_some() {
+                out.op_deref();
+            }
             Some(())
         };
         match *operations {
@@ -177,7 +185,9 @@ impl<'m, 'a> Locations<'m, 'a> {
             }
             // With that read after it, a register that holds a value looks like one that holds its address.
             [RegisterOffset { register: number, offset: 0, .. }]
-                if space == Some(PRIVATE_SPACE) && size? <= 4 && !STACK_POINTERS.contains(&number.0) =>
+                if space == Some(PRIVATE_SPACE)
+                    && size? <= 4
+                    && ![STACK_POINTER, FRAME_POINTER].contains(&number) =>
             {
                 Home::Row(self.routine?.layout.row(register(number.0)?)? as u32).push(out);
             }
@@ -204,7 +214,10 @@ impl<'m, 'a> Locations<'m, 'a> {
                 out.op_consts(value);
                 out.op(c::DW_OP_stack_value);
             }
-            _ => return None,
+            _ => {
+                tracing::debug!(?operations, "a variable with this location is unavailable");
+                return None;
+            }
         }
         Some(())
     }

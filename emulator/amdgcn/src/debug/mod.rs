@@ -24,6 +24,10 @@ use crate::module::Amdgpu;
 type Reader<'a> = EndianSlice<'a, LittleEndian>;
 type Unit<'a> = gimli::UnitRef<'a, Reader<'a>>;
 
+/// The DWARF numbers of `s32` and `s33`.
+const STACK_POINTER: gimli::Register = gimli::Register(64);
+const FRAME_POINTER: gimli::Register = gimli::Register(65);
+
 struct Sections<'a>(DwarfSections<Cow<'a, [u8]>>);
 
 impl<'a> Sections<'a> {
@@ -40,7 +44,16 @@ impl<'a> Sections<'a> {
     fn with_units<T>(&self, visit: impl FnOnce(&[Unit<'_>]) -> T) -> T {
         let dwarf = self.0.borrow(|bytes| EndianSlice::new(bytes, LittleEndian));
         let mut headers = dwarf.units();
-        let units: Vec<_> = std::iter::from_fn(|| dwarf.unit(headers.next().ok()??).ok()).collect();
+        let mut units = Vec::new();
+        while let Some(header) = headers.next().transpose() {
+            match header.and_then(|header| dwarf.unit(header)) {
+                Ok(unit) => units.push(unit),
+                Err(error) => {
+                    tracing::warn!(%error, "the code object's further debug info is left out");
+                    break;
+                }
+            }
+        }
         visit(&units.iter().map(|unit| unit.unit_ref(&dwarf)).collect::<Vec<_>>())
     }
 }
@@ -60,7 +73,8 @@ pub fn shared_variables(module: &Amdgpu) -> Vec<(usize, SharedVariable)> {
 
 /// All units become one, since those of a linked program refer to each other.
 pub fn image(module: &Amdgpu) -> Result<Vec<u8>, IsaError> {
-    let (mut image, lines) = (Image::new(&module.code), Lines::of(module));
+    let mut image = Image::new(&module.code);
+    let lines = Lines::of(module);
     Sections::read(module).with_units(|units| {
         let name =
             units.first().and_then(|unit| unit.name).map_or("module".into(), |it| it.to_string_lossy());

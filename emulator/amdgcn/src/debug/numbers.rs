@@ -9,7 +9,7 @@ use gimli::constants as c;
 use rewarp_simt::Pc;
 
 use super::Unit;
-use super::arrays::{in_frames, placed, reference};
+use super::arrays::{Owner, in_frames, placed, reference};
 use super::entries::Entry;
 use super::shared::{measure, number};
 use crate::module::Amdgpu;
@@ -40,16 +40,20 @@ enum Pointers {
 impl Pointers {
     /// `None` if the type is not understood.
     fn of<'a>(unit: Unit<'a>, ty: &Entry<'a, '_>, depth: u32, left: &mut u32) -> Option<Pointers> {
-        *left = left.checked_sub(1).filter(|_| depth < MAX_DEPTH)?;
+        if depth >= MAX_DEPTH {
+            return None;
+        }
+        *left = left.checked_sub(1)?;
         let mut inner =
             |it: &Entry<'a, '_>| Self::of(unit, &reference(&unit, it, c::DW_AT_type)?, depth + 1, left);
         Some(match ty.tag() {
             c::DW_TAG_pointer_type | c::DW_TAG_reference_type | c::DW_TAG_rvalue_reference_type => Self::Here,
             c::DW_TAG_base_type | c::DW_TAG_enumeration_type => Self::Parts(Vec::new()),
-            c::DW_TAG_array_type => Self::Elements(measure(unit, ty)?.0, inner(ty)?.into()),
+            c::DW_TAG_array_type => Self::Elements(measure(unit, ty)?.size, inner(ty)?.into()),
             c::DW_TAG_structure_type | c::DW_TAG_class_type | c::DW_TAG_union_type => {
                 number(ty, c::DW_AT_byte_size)?;
-                let (mut tree, mut parts) = (unit.entries_tree(Some(ty.offset())).ok()?, Vec::new());
+                let mut tree = unit.entries_tree(Some(ty.offset())).ok()?;
+                let mut parts = Vec::new();
                 let mut children = tree.root().ok()?.children();
                 while let Some(child) = children.next().ok()? {
                     let part = child.entry();
@@ -79,7 +83,7 @@ impl Pointers {
 impl Numbers {
     fn read(module: &Amdgpu) -> Numbers {
         let mut all = HashMap::<_, Vec<_>>::new();
-        in_frames(module, |unit, entry, (function, base)| {
+        in_frames(module, |unit, entry, Owner { function, base }| {
             let variable = placed(&unit, entry).and_then(|(bytes, ty)| {
                 Some(Variable { base, bytes, pointers: Pointers::of(unit, &ty, 0, &mut { MAX_ENTRIES })? })
             });

@@ -3,6 +3,7 @@
 //! LLVM packs a kernel's variables by a rule that depends only on their sizes, alignments and names. A variable gets
 //! a place here if the rule, for one of the likely sets of variables, gives just the size that the kernel has.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use gimli::{AttributeValue, UnitOffset, UnitSectionOffset, constants as c};
@@ -40,18 +41,27 @@ fn type_of(entry: &Entry<'_, '_>) -> Option<UnitOffset> {
     }
 }
 
-/// The size of a variable, and whether it is an array.
-pub(super) fn measure(unit: Unit<'_>, variable: &Entry<'_, '_>) -> Option<(u64, bool)> {
-    let (mut offset, mut count) = (type_of(variable)?, None);
-    for _ in 0..32 {
+pub(super) struct Measure {
+    pub size: u64,
+    pub is_array: bool,
+}
+
+/// `None` for a variable that is too large for shared or local memory.
+pub(super) fn measure(unit: Unit<'_>, variable: &Entry<'_, '_>) -> Option<Measure> {
+    const MAX_NESTING: usize = 32;
+    const MAX_BYTES: u64 = 1 << 20;
+    let mut offset = type_of(variable)?;
+    let mut count = None;
+    for _ in 0..MAX_NESTING {
         let entry = unit.entry(offset).ok()?;
-        if let Some(size) =
-            number(&entry, c::DW_AT_byte_size).or((entry.tag() == c::DW_TAG_pointer_type).then_some(8))
-        {
-            return Some((
-                size.checked_mul(count.unwrap_or(1)).filter(|size| (1..1 << 20).contains(size))?,
-                count.is_some(),
-            ));
+        let mut element = number(&entry, c::DW_AT_byte_size);
+        if entry.tag() == c::DW_TAG_pointer_type {
+            element.get_or_insert(8);
+        }
+        if let Some(element) = element {
+            let size =
+                element.checked_mul(count.unwrap_or(1)).filter(|size| (1..MAX_BYTES).contains(size))?;
+            return Some(Measure { size, is_array: count.is_some() });
         }
         let mut tree = unit.entries_tree(Some(offset)).ok()?;
         let mut ranges = tree.root().ok()?.children();
@@ -72,11 +82,13 @@ fn variable<'a>(
     const SHARED_SUFFIX: [u8; 3] = [c::DW_OP_lit2.0, c::DW_OP_swap.0, c::DW_OP_xderef.0];
     let has = |attribute| entry.attr_value(attribute).ok().flatten();
     let is_marked = match has(c::DW_AT_location) {
-        Some(location) => location.exprloc_value()?.0.ends_with(&SHARED_SUFFIX).then_some(true)?,
+        Some(location) if location.exprloc_value()?.0.ends_with(&SHARED_SUFFIX) => true,
+        Some(_) => return None,
         None if has(c::DW_AT_const_value).or(has(c::DW_AT_declaration)).is_some() => return None,
         None => false,
     };
-    let (own, (size, is_array)) = (name(unit, entry, c::DW_AT_name)?, measure(unit, entry)?);
+    let own = name(unit, entry, c::DW_AT_name)?;
+    let Measure { size, is_array } = measure(unit, entry)?;
     let id = entry.offset().to_unit_section_offset(&unit);
     let order = match (llvm, owner) {
         (Some(15), _) => Some(format!("{:020}", entry.offset().0)),
@@ -90,7 +102,9 @@ fn variable<'a>(
 }
 
 fn candidates(module: &Amdgpu, unit: Unit<'_>, into: &mut Vec<Variable>) {
-    let (mut entries, mut owners, mut depth) = (unit.entries(), vec![None], 0);
+    let mut entries = unit.entries();
+    let mut owners = vec![None];
+    let mut depth = 0;
     let mut llvm = None;
     while let Ok(Some((step, entry))) = entries.next_dfs() {
         depth += step;
@@ -115,10 +129,11 @@ fn candidates(module: &Amdgpu, unit: Unit<'_>, into: &mut Vec<Variable>) {
 ///
 /// Variables that could have changed places are left out.
 fn pack(mut variables: Vec<&Variable>, start: u64) -> (Vec<(Variable, u64)>, u64) {
-    variables.sort_by_key(|it| (!it.align, !it.size, &it.order));
+    variables.sort_by_key(|it| (Reverse(it.align), Reverse(it.size), &it.order));
     let start = start.next_multiple_of(variables.first().map_or(1, |it| it.align));
     let all = variables.clone();
-    let (mut placed, mut end) = (Vec::new(), 0_u64);
+    let mut placed = Vec::new();
+    let mut end = 0_u64;
     while let Some(best) =
         (0..variables.len()).min_by_key(|&index| end.next_multiple_of(variables[index].align))
     {
@@ -140,7 +155,9 @@ pub fn layouts(module: &Amdgpu, units: &[Unit<'_>]) -> Layouts {
     /// Packing takes the square of their number.
     const MOST_VARIABLES: usize = 64;
     let mut all = Vec::new();
-    units.iter().for_each(|&unit| candidates(module, unit, &mut all));
+    for &unit in units {
+        candidates(module, unit, &mut all);
+    }
     let has_marks = all.iter().any(|it| it.is_marked);
     all.retain(|it| it.is_marked == has_marks);
     let is_kernel =
@@ -166,14 +183,17 @@ pub fn layouts(module: &Amdgpu, units: &[Unit<'_>]) -> Layouts {
         }
         sets.retain(|(first, second)| first.len() + second.len() <= MOST_VARIABLES);
         // Dynamic shared memory may have added padding for its own alignment.
-        [1, 4, 8, 16].into_iter().flat_map(|align| sets.iter().map(move |set| (align, set.clone()))).find_map(
-            |(align, (first, second))| {
-                let (first, middle) = pack(first, 0);
-                let (second, end) = pack(second, middle);
-                let fits = end.next_multiple_of(align) == u64::from(entry.described.shared_bytes);
-                fits.then(|| (entry.function, [first, second].concat()))
-            },
-        )
+        for align in [1, 4, 8, 16] {
+            for (first, second) in &sets {
+                let (first, middle) = pack(first.clone(), 0);
+                let (second, end) = pack(second.clone(), middle);
+                if end.next_multiple_of(align) == u64::from(entry.described.shared_bytes) {
+                    return Some((entry.function, [first, second].concat()));
+                }
+            }
+        }
+        tracing::info!(kernel = entry.described.name, "the places of its shared variables are not known");
+        None
     };
     module.entries.iter().filter(|entry| entry.described.shared_bytes > 0).filter_map(layout).collect()
 }

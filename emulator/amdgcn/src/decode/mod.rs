@@ -1,43 +1,14 @@
 //! Takes an instruction's bits apart.
 
+mod operand;
 mod text;
 mod vector;
+
+pub use operand::{INLINE_FLOATS, Operand, code};
 
 use crate::table::memory::{INTO_SHARED, Image, Kind, Transfer};
 use crate::table::scalar::Control;
 use crate::table::{Action, Family, Spec, Table};
-
-/// Registers or a constant, by the code that instructions give them. With no words, there is no operand.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Operand {
-    pub code: u16,
-    pub words: u8,
-}
-
-impl Operand {
-    pub const SCALARS: u16 = 102;
-    pub const LITERAL: u16 = 255;
-    pub const VECTOR: u16 = 256;
-    pub const ACCUMULATOR: u16 = 512;
-    pub const NONE: Operand = Operand { code: 0, words: 0 };
-    pub const VCC: Operand = Operand { code: 106, words: 2 };
-    pub const EXEC: Operand = Operand { code: 126, words: 2 };
-
-    fn new(code: u32, words: u8) -> Operand {
-        if words == 0 { Operand::NONE } else { Operand { code: code as u16, words } }
-    }
-
-    fn vector(number: u32, words: u8, accumulator: bool) -> Operand {
-        Operand::new(
-            number + u32::from(if accumulator { Operand::ACCUMULATOR } else { Operand::VECTOR }),
-            words,
-        )
-    }
-
-    pub fn exists(self) -> bool {
-        self.words > 0
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Encoding {
@@ -71,7 +42,14 @@ pub struct Sdwa {
     pub sources: [u8; 2],
     pub signed: [bool; 2],
     pub result: u8,
+    /// What becomes of the result's other bits.
     pub unused: u8,
+}
+
+impl Sdwa {
+    pub const PAD: u8 = 0;
+    pub const SIGN_EXTEND: u8 = 1;
+    pub const PRESERVE: u8 = 2;
 }
 
 /// Which lane each lane takes its first source from.
@@ -93,8 +71,10 @@ pub struct Modifiers {
     pub op_sel_hi: u8,
     pub clamp: bool,
     pub omod: u8,
-    /// A memory instruction's `glc`, `slc` and `scc`.
-    pub cache: [bool; 3],
+    /// What a memory instruction asks of the caches. gfx942 calls these `sc0`, `nt` and `sc1`.
+    pub glc: bool,
+    pub slc: bool,
+    pub scc: bool,
 }
 
 /// A memory instruction's sources are its vector address, its data, more data or a descriptor, and a scalar address
@@ -131,10 +111,20 @@ impl Bits {
     }
 }
 
-/// Decodes the start of `code`. The error is the length of an instruction that the table lacks.
-pub fn decode(table: &'static Table, code: &[u8]) -> Result<Instruction, usize> {
+impl Modifiers {
+    /// Reads `glc`, `slc` and `scc` from the bits with these numbers.
+    fn read_cache_policy(&mut self, bits: Bits, [glc, slc, scc]: [u32; 3]) {
+        self.glc = bits.has(glc);
+        self.slc = bits.has(slc);
+        self.scc = bits.has(scc);
+    }
+}
+
+/// Decodes the start of `machine_code`. The error is the length of an instruction that the table lacks.
+pub fn decode(table: &'static Table, machine_code: &[u8]) -> Result<Instruction, usize> {
     let mut bytes = [0; 8];
-    bytes.iter_mut().zip(code).for_each(|(to, from)| *to = *from);
+    let length = machine_code.len().min(bytes.len());
+    bytes[..length].copy_from_slice(&machine_code[..length]);
     let bits = Bits(u64::from_le_bytes(bytes));
     let decoded = match bits.at(26, 6) {
         0..0x20 => vector::short(table, bits),
@@ -147,21 +137,35 @@ pub fn decode(table: &'static Table, code: &[u8]) -> Result<Instruction, usize> 
         0x3c => image(table, bits),
         _ => None,
     };
-    let has_more = bits.at(26, 6) >= 0x30 || !bits.has(31) && matches!(bits.at(0, 9), 249 | 250 | 255);
-    decoded.filter(|it| it.bytes <= code.len()).ok_or(if has_more { 8 } else { 4 })
+    let has_long_encoding = bits.at(26, 6) >= 0x30;
+    let is_short_vector = !bits.has(31);
+    let is_extended =
+        is_short_vector && matches!(bits.at(0, 9) as u16, code::SDWA | code::DPP | code::LITERAL);
+    decoded.filter(|it| it.bytes <= length).ok_or(if has_long_encoding || is_extended { 8 } else { 4 })
 }
 
 impl Instruction {
     fn new(table: &'static Table, family: Family, opcode: u32, encoding: Encoding) -> Option<Self> {
-        let (results, sources, literal, immediate, modifiers) = Default::default();
-        let spec = table.get(family, opcode)?;
-        Some(Instruction { table, spec, encoding, bytes: 8, results, sources, literal, immediate, modifiers })
+        Some(Instruction {
+            table,
+            spec: table.get(family, opcode)?,
+            encoding,
+            bytes: 8,
+            results: Default::default(),
+            sources: Default::default(),
+            literal: 0,
+            immediate: 0,
+            modifiers: Modifiers::default(),
+        })
     }
 
     /// Ends a four-byte instruction, which a literal may follow.
     fn with_literal(mut self, bits: Bits) -> Self {
-        let has_literal = self.sources.iter().any(|source| source.code == Operand::LITERAL);
-        (self.bytes, self.literal) = if has_literal { (8, bits.at(32, 32)) } else { (4, 0) };
+        if self.sources.iter().any(|source| source.code == code::LITERAL) {
+            self.literal = bits.at(32, 32);
+        } else {
+            self.bytes = 4;
+        }
         self
     }
 
@@ -190,9 +194,7 @@ impl Instruction {
         let (read, written) = match transfer.kind {
             Kind::Load { .. } => (0, words),
             Kind::IntoShared => (0, 0),
-            Kind::Atomic { operands, .. } => {
-                (words * operands, if self.modifiers.cache[0] { words } else { 0 })
-            }
+            Kind::Atomic { operands, .. } => (words * operands, if self.modifiers.glc { words } else { 0 }),
             _ => (words, 0),
         };
         self.results[0] = Operand::vector(result, written, accumulators);
@@ -223,7 +225,9 @@ fn scalar(table: &'static Table, bits: Bits) -> Option<Instruction> {
     it.results[0] = Operand::new(bits.at(16, 7), result);
     it.immediate = bits.signed(0, 16);
     it.sources[0] = match family {
-        _ if it.control() == Some(Control::SetRegister { literal: true }) => Operand::new(255, 1),
+        _ if it.control() == Some(Control::SetRegister { literal: true }) => {
+            Operand { code: code::LITERAL, words: 1 }
+        }
         Family::Sopk => Operand::new(bits.at(16, 7), a),
         _ => Operand::new(bits.at(0, 8), a),
     };
@@ -239,7 +243,7 @@ fn scalar_memory(table: &'static Table, bits: Bits) -> Option<Instruction> {
         Action::ScalarLoad(words) => {
             it.results[0] = Operand::new(bits.at(6, 7), words);
             it.sources[0] = Operand::new(2 * bits.at(0, 6), 2);
-            it.modifiers.cache[0] = bits.has(16);
+            it.modifiers.glc = bits.has(16);
             it.immediate = if bits.has(17) { bits.signed(32, 21) } else { 0 };
             if bits.has(14) || !bits.has(17) {
                 it.sources[1] = Operand::new(bits.at(if bits.has(14) { 57 } else { 32 }, 7), 1);
@@ -254,7 +258,8 @@ fn scalar_memory(table: &'static Table, bits: Bits) -> Option<Instruction> {
 fn shared(table: &'static Table, bits: Bits) -> Option<Instruction> {
     let mut it = Instruction::new(table, Family::Ds, bits.at(17, 8), Encoding::Shared)?;
     let transfer = it.transfer().filter(|it| bits.has(16) == matches!(it.kind, Kind::GridBarrier))?;
-    let (words, pairs) = (transfer.bytes.div_ceil(4) as u8, u8::from(transfer.stride.is_some()));
+    let words = transfer.bytes.div_ceil(4) as u8;
+    let pairs = u8::from(transfer.stride.is_some());
     let [result, first, second] = match transfer.kind {
         Kind::Load { .. } => [1 + pairs, 0, 0],
         Kind::Store { .. } => [0, 1, pairs],
@@ -276,7 +281,8 @@ fn flat(table: &'static Table, bits: Bits) -> Option<Instruction> {
     let into_shared = bits.has(13) && !table.is_gfx942();
     let opcode = bits.at(18, 7) + if into_shared { INTO_SHARED } else { 0 };
     let mut it = Instruction::new(table, Family::Memory, opcode, encoding)?;
-    let has_base = bits.at(48, 7) != 0x7f;
+    const NO_BASE: u32 = 0x7f;
+    let has_base = bits.at(48, 7) != NO_BASE;
     let (vector, scalar) = match encoding {
         _ if it.transfer()?.bytes == 0 => return None,
         Encoding::Scratch if table.is_gfx942() => (bits.has(13).into(), has_base.into()),
@@ -288,16 +294,19 @@ fn flat(table: &'static Table, bits: Bits) -> Option<Instruction> {
     it.sources[0] = Operand::vector(bits.at(32, 8), vector, false);
     it.sources[3] = Operand::new(bits.at(48, 7), scalar);
     it.immediate = if encoding == Encoding::Flat { bits.at(0, 12) as i32 } else { bits.signed(0, 13) };
-    it.modifiers.cache = [16, 17, 25].map(|bit| bits.has(bit));
+    it.modifiers.read_cache_policy(bits, [16, 17, 25]);
     it.with_data(bits.at(56, 8), bits.at(40, 8), bits.has(55))
 }
 
 fn buffer(table: &'static Table, bits: Bits) -> Option<Instruction> {
-    let (offset, index) = (bits.has(12), bits.has(13));
+    let offset = bits.has(12);
+    let index = bits.has(13);
     let opcode = bits.at(18, 7) + if bits.has(16) { INTO_SHARED } else { 0 };
     let mut it = Instruction::new(table, Family::Memory, opcode, Encoding::Buffer { offset, index })?;
     let moves = it.transfer().is_none_or(|it| it.bytes > 0);
-    it.modifiers.cache = [14, 17, 15].map(|bit| bits.has(bit) && (moves || table.is_gfx942()));
+    if moves || table.is_gfx942() {
+        it.modifiers.read_cache_policy(bits, [14, 17, 15]);
+    }
     if moves {
         it.sources[0] = Operand::vector(bits.at(32, 8), u8::from(offset) + u8::from(index), false);
         it.sources[2] = Operand::new(4 * bits.at(48, 5), 4);
@@ -322,10 +331,11 @@ fn image(table: &'static Table, bits: Bits) -> Option<Instruction> {
     match it.spec.action {
         Action::Image(Image::Store) => it.sources[1] = data,
         Action::Image(Image::Sample) => {
-            (it.results[0], it.sources[3]) = (data, Operand::new(4 * bits.at(53, 5), 4))
+            it.results[0] = data;
+            it.sources[3] = Operand::new(4 * bits.at(53, 5), 4);
         }
         _ => it.results[0] = data,
     }
-    it.modifiers.cache = [13, 25, 7].map(|bit| bits.has(bit));
+    it.modifiers.read_cache_policy(bits, [13, 25, 7]);
     Some(it)
 }

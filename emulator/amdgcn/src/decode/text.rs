@@ -2,50 +2,11 @@
 
 use std::fmt;
 
-use super::{Dpp, Encoding, Instruction, Operand, Sdwa};
+use super::operand::INVERSE_TAU_TEXT;
+use super::{Dpp, Encoding, Instruction, Operand, Sdwa, code};
 use crate::table::memory::{Kind, Transfer};
 use crate::table::scalar::Control;
 use crate::table::{Action, Element, Family, Form, Kernel, Type};
-
-const FLOATS: [&str; 9] = ["0.5", "-0.5", "1.0", "-1.0", "2.0", "-2.0", "4.0", "-4.0", "0.15915494"];
-
-impl fmt::Display for Operand {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (code, is_wide) = (self.code, self.words > 1);
-        let (family, number) = match code {
-            _ if self.words == 0 => return write!(f, "off"),
-            ..Operand::SCALARS => ("s", code),
-            108..124 => ("ttmp", code - 108),
-            Operand::VECTOR..Operand::ACCUMULATOR => ("v", code - Operand::VECTOR),
-            Operand::ACCUMULATOR.. => ("a", code - Operand::ACCUMULATOR),
-            102..108 | 126 | 127 => {
-                let name =
-                    ["flat_scratch", "xnack_mask", "vcc"].get(usize::from(code - 102) / 2).unwrap_or(&"exec");
-                return write!(
-                    f,
-                    "{name}{}",
-                    if is_wide { "" } else { ["_lo", "_hi"][usize::from(code % 2)] }
-                );
-            }
-            124 => return write!(f, "m0"),
-            128..=192 => return write!(f, "{}", code - 128),
-            193..=208 => return write!(f, "-{}", code - 192),
-            235..=238 => {
-                let (space, end) =
-                    (if code < 237 { "shared" } else { "private" }, ["limit", "base"][usize::from(code % 2)]);
-                return write!(f, "src_{space}_{end}");
-            }
-            248 if is_wide => return write!(f, "0.15915494309189532"),
-            240..=248 => return write!(f, "{}", FLOATS[usize::from(code) - 240]),
-            251..=253 => return write!(f, "src_{}", ["vccz", "execz", "scc"][usize::from(code) - 251]),
-            _ => return write!(f, "operand({code})"),
-        };
-        match is_wide {
-            true => write!(f, "{family}[{number}:{}]", number + u16::from(self.words) - 1),
-            false => write!(f, "{family}{number}"),
-        }
-    }
-}
 
 /// The operands, and what follows them.
 #[derive(Default)]
@@ -56,7 +17,9 @@ struct Parts {
 
 impl Parts {
     fn option(&mut self, wanted: bool, text: impl ToString) {
-        self.options.extend(wanted.then(|| text.to_string()));
+        if wanted {
+            self.options.push(text.to_string());
+        }
     }
 
     fn bits(&mut self, name: &str, bits: u8, count: usize, usual: u8) {
@@ -91,8 +54,10 @@ impl fmt::Display for Instruction {
             _ => self.other(&mut parts),
         }
         write!(f, "{prefix}{}{suffix}", self.spec.name)?;
-        let operands = (!parts.operands.is_empty()).then(|| parts.operands.join(", "));
-        operands.iter().chain(&parts.options).try_for_each(|part| write!(f, " {part}"))
+        if !parts.operands.is_empty() {
+            write!(f, " {}", parts.operands.join(", "))?;
+        }
+        parts.options.iter().try_for_each(|option| write!(f, " {option}"))
     }
 }
 
@@ -120,7 +85,7 @@ fn hardware_register(bits: u32) -> String {
 
 impl Instruction {
     fn operand(&self, operand: Operand) -> String {
-        if operand.code == Operand::LITERAL { format!("{:#x}", self.literal) } else { operand.to_string() }
+        if operand.code == code::LITERAL { format!("{:#x}", self.literal) } else { operand.to_string() }
     }
 
     fn other(&self, parts: &mut Parts) {
@@ -134,19 +99,21 @@ impl Instruction {
             }
             Action::ScalarLoad(_) => {
                 let has_register = self.sources[1].exists();
-                parts.operands.extend((!has_register).then(|| offset(self.immediate)));
+                if !has_register {
+                    parts.operands.push(offset(self.immediate));
+                }
                 parts.option(
                     has_register && self.immediate != 0,
                     format!("offset:{}", offset(self.immediate)),
                 );
-                parts.option(self.modifiers.cache[0], "glc");
+                parts.option(self.modifiers.glc, "glc");
             }
             Action::Matrix(matrix) => {
-                if self.sources[2].code == 248 && matrix.elements[0] != Element::F64 {
-                    parts.operands[3] = FLOATS[8].into();
+                if self.sources[2].code == code::INVERSE_TAU && matrix.elements[0] != Element::F64 {
+                    parts.operands[3] = INVERSE_TAU_TEXT.into();
                 }
-                let (m, negates) =
-                    (self.modifiers, self.table.is_gfx942() && matrix.elements[0] == Element::F64);
+                let m = self.modifiers;
+                let negates = self.table.is_gfx942() && matrix.elements[0] == Element::F64;
                 for (name, value) in
                     [("cbsz", m.abs), ("abid", m.op_sel), ("blgp", if negates { 0 } else { m.neg })]
                 {
@@ -171,7 +138,7 @@ impl Instruction {
                     ("expcnt", constant >> 4 & 7, 7),
                     ("lgkmcnt", constant >> 8 & 15, 15),
                 ];
-                let waits_for_none = counters.iter().all(|it| it.1 == it.2);
+                let waits_for_none = counters.iter().all(|(_, count, most)| count == most);
                 for (name, count, most) in counters {
                     parts.option(count != most || waits_for_none, format!("{name}({count})"));
                 }
@@ -179,19 +146,22 @@ impl Instruction {
             Action::Control(Control::GetRegister) => parts.operands.push(hardware_register(constant)),
             Action::Control(Control::SetRegister { literal }) => {
                 if literal {
-                    let is_same = |&code: &u16| {
-                        crate::registers::constant(code, 0, Type::B32) == Some(self.literal.into())
+                    let is_same = |it: &Operand| {
+                        it.is_inline_constant()
+                            && crate::registers::constant(it.code, 0, Type::B32) == Some(self.literal.into())
                     };
                     let inline =
-                        (128..=208).chain(240..=248).find(is_same).map(|code| Operand { code, words: 1 });
+                        (code::ZERO..code::LITERAL).map(|code| Operand { code, words: 1 }).find(is_same);
                     parts.operands[0] = self.operand(inline.unwrap_or(self.sources[0]));
                 }
                 parts.operands.insert(0, hardware_register(constant));
             }
             Action::Control(Control::IndexOn) => {
                 let names = ["SRC0", "SRC1", "SRC2", "DST"].into_iter().enumerate();
-                let names: Vec<_> =
-                    names.filter(|it| constant >> (8 + it.0) & 1 == 1).map(|it| it.1).collect();
+                let names: Vec<_> = names
+                    .filter(|(index, _)| constant >> (8 + index) & 1 == 1)
+                    .map(|(_, name)| name)
+                    .collect();
                 parts.operands.push(format!("gpr_idx({})", names.join(",")));
             }
             _ => {}
@@ -199,14 +169,15 @@ impl Instruction {
     }
 
     fn vector(&self, form: Form, kernel: &Kernel, parts: &mut Parts) {
-        let (m, is_mixed) = (self.modifiers, matches!(form, Form::Mixed(_)));
+        let m = self.modifiers;
+        let is_mixed = matches!(form, Form::Mixed(_));
         let accumulates = matches!(form, Form::Accumulate | Form::PackedAccumulate);
         let count = kernel.sources.len().min(if accumulates { 2 } else { 3 });
         parts.operands = self.results.iter().filter(|it| it.exists()).map(|it| it.to_string()).collect();
         for (index, &source) in self.sources[..count].iter().enumerate() {
             let has = |bits: u8| bits >> index & 1 == 1 && (self.encoding != Encoding::Packed || is_mixed);
             let mut text = match kernel.sources[index] {
-                Type::F32 | Type::B32 if source.code == 248 => FLOATS[8].into(),
+                Type::F32 | Type::B32 if source.code == code::INVERSE_TAU => INVERSE_TAU_TEXT.into(),
                 _ => self.operand(source),
             };
             if let Encoding::Sdwa(sdwa) = self.encoding
@@ -214,9 +185,8 @@ impl Instruction {
             {
                 text = format!("sext({text})");
             }
-            let is_constant = matches!(source.code, 128..=208 | 240..=248);
             parts.operands.push(match (has(m.neg), has(m.abs)) {
-                (true, false) if is_constant => format!("neg({text})"),
+                (true, false) if source.is_inline_constant() => format!("neg({text})"),
                 (neg, abs) => {
                     format!("{}{1}{text}{1}", if neg { "-" } else { "" }, if abs { "|" } else { "" })
                 }
@@ -247,7 +217,8 @@ impl Instruction {
     }
 
     fn memory(&self, transfer: Option<&Transfer>, parts: &mut Parts) {
-        let (result, [address, data, more, base]) = (self.results[0], self.sources);
+        let result = self.results[0];
+        let [address, data, more, base] = self.sources;
         let listed = match self.encoding {
             Encoding::Buffer { .. } if !more.exists() => vec![],
             Encoding::Image { channels, unnormalized, .. } => {
@@ -282,7 +253,11 @@ impl Instruction {
         }
         parts.option(matches!(kind, Some(Kind::GridBarrier)), "gds");
         let names = if self.table.is_gfx942() { ["sc0", "nt", "sc1"] } else { ["glc", "slc", "scc"] };
-        (0..3).for_each(|at| parts.option(self.modifiers.cache[at], names[at]));
+        for (is_set, name) in
+            [self.modifiers.glc, self.modifiers.slc, self.modifiers.scc].into_iter().zip(names)
+        {
+            parts.option(is_set, name);
+        }
         parts.option(matches!(kind, Some(Kind::IntoShared)) && !self.spec.name.contains("lds"), "lds");
         parts.option(matches!(self.encoding, Encoding::Image { layered: true, .. }), "da");
     }
@@ -294,22 +269,26 @@ fn quad(pattern: i32) -> String {
 
 fn swizzle(pattern: i32) -> String {
     let [and, or, xor] = [0, 5, 10].map(|at| (pattern >> at & 31) as u32);
-    match () {
-        _ if pattern >> 8 == 0x80 => format!("swizzle(QUAD_PERM,{})", quad(pattern)),
-        _ if pattern >= 0x8000 => pattern.to_string(),
-        _ if and == 31 && or == 0 && xor.is_power_of_two() => format!("swizzle(SWAP,{xor})"),
-        _ if and == 31 && or == 0 && xor > 0 && (xor + 1).is_power_of_two() => {
-            format!("swizzle(REVERSE,{})", xor + 1)
-        }
-        _ if and < 31 && (32 - and).is_power_of_two() && or < 32 - and && xor == 0 => {
-            format!("swizzle(BROADCAST,{},{or})", 32 - and)
-        }
-        _ => {
-            let letter = |at: u32| {
-                ['0', 'i', 'p', '1'][(((or ^ xor) >> at & 1) + 2 * (((and | or) ^ xor) >> at & 1)) as usize]
-            };
-            format!("swizzle(BITMASK_PERM,\"{}\")", (0..5).rev().map(letter).collect::<String>())
-        }
+    let only_flips = and == 31 && or == 0;
+    if pattern >> 8 == 0x80 {
+        format!("swizzle(QUAD_PERM,{})", quad(pattern))
+    } else if pattern >= 0x8000 {
+        pattern.to_string()
+    } else if only_flips && xor.is_power_of_two() {
+        format!("swizzle(SWAP,{xor})")
+    } else if only_flips && xor > 0 && (xor + 1).is_power_of_two() {
+        format!("swizzle(REVERSE,{})", xor + 1)
+    } else if and < 31 && (32 - and).is_power_of_two() && or < 32 - and && xor == 0 {
+        format!("swizzle(BROADCAST,{},{or})", 32 - and)
+    } else {
+        // What becomes of a bit of the lane's number, if that is 0 and if it is 1.
+        let letter = |bit: u32| match ((or ^ xor) >> bit & 1, ((and | or) ^ xor) >> bit & 1) {
+            (0, 0) => '0',
+            (0, _) => 'p',
+            (_, 0) => 'i',
+            _ => '1',
+        };
+        format!("swizzle(BITMASK_PERM,\"{}\")", (0..5).rev().map(letter).collect::<String>())
     }
 }
 

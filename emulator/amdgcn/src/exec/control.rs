@@ -12,6 +12,15 @@ use crate::table::scalar::{Condition, Control};
 
 /// Clocks count this much for each step.
 const CYCLES: u64 = 8;
+/// The operands of `s_sendmsg` and `s_trap` that interrupt the host, and that only stop a debugger.
+const INTERRUPT: u32 = 1;
+const DEBUG_TRAP: u32 = 3;
+/// The ids of hardware registers. Those from `STATUS` to `IB_STS`, and `XCC_ID`, read as 0 here.
+const HW_MODE: u32 = 1;
+const HW_STATUS: u32 = 2;
+const HW_IB_STS: u32 = 7;
+const HW_SH_MEM_BASES: u32 = 15;
+const HW_XCC_ID: u32 = 20;
 
 /// The instruction at an address, if a function begins there.
 fn entry(entries: &[Pc], base: CodeAddr, address: u64) -> Option<Pc> {
@@ -30,11 +39,16 @@ impl Amdgpu {
 
 impl Placed<'_> {
     pub(super) fn control(&self, control: Control) -> Compiled {
-        let (module, constant) = (self.module, u32::from(self.it.immediate as u16));
-        let (d, a) = (self.row(self.it.results[0])?, self.integer(self.it.sources[0])?);
-        let (base, entries) = (module.code.base, module.starts.clone());
+        let module = self.module;
+        let constant = u32::from(self.it.immediate as u16);
+        let d = self.row(self.it.results[0])?;
+        let a = self.integer(self.it.sources[0])?;
+        let base = module.code.base;
+        let entries = module.starts.clone();
         // The field of a hardware register.
-        let (id, low, field) = (constant % 64, constant >> 6 & 31, u32::MAX >> (31 - (constant >> 11)));
+        let id = constant % 64;
+        let low = constant >> 6 & 31;
+        let field = u32::MAX >> (31 - (constant >> 11));
         Ok(match control {
             Control::Nothing(_) | Control::Wait => Box::new(|_| Flow::Next),
             Control::End => Box::new(|_| Flow::Exit),
@@ -82,31 +96,33 @@ impl Placed<'_> {
                     Flow::Call
                 })
             }
-            Control::Message if constant == 1 => host::serve(module.services.start),
+            Control::Message if constant == INTERRUPT => host::serve(module.services.start),
             Control::Message => return Err("this message".into()),
-            Control::Trap if constant == 3 => Box::new(|_| Flow::Next),
+            Control::Trap if constant == DEBUG_TRAP => Box::new(|_| Flow::Next),
             Control::Trap => Box::new(host::trap),
             Control::GetRegister => {
                 let apertures = (window::SHARED_APERTURE >> 32 | window::LOCAL_APERTURE >> 48) as u32;
                 let fixed = match id {
-                    1 => None,
-                    15 => Some(apertures),
-                    2..=7 | 20 => Some(0),
+                    HW_MODE => None,
+                    HW_SH_MEM_BASES => Some(apertures),
+                    HW_STATUS..=HW_IB_STS | HW_XCC_ID => Some(0),
                     _ => return Err("this hardware register".into()),
                 };
                 step(move |context| {
                     context.registers[d] = splat(fixed.unwrap_or(context.registers[MODE][0]) >> low & field);
                 })
             }
-            Control::SetRegister { .. } if id == 1 => step(move |context| {
+            Control::SetRegister { .. } if id == HW_MODE => step(move |context| {
                 let rows = &mut *context.registers;
                 rows[MODE] = splat(rows[MODE][0] & !(field << low) | (a.row(rows)[0] & field) << low);
             }),
             Control::SetRegister { .. } => return Err("this hardware register".into()),
             Control::Relative { words, writes } => {
-                let (from, end) = (self.row(self.it.sources[0])?, SCALARS + usize::from(self.layout.scalars));
+                let from = self.row(self.it.sources[0])?;
+                let end = SCALARS + usize::from(self.layout.scalars);
                 step(move |context| {
-                    let (distance, words) = (context.registers[M0][0] as usize, usize::from(words));
+                    let distance = context.registers[M0][0] as usize;
+                    let words = usize::from(words);
                     let (to, from) = if writes { (d + distance, from) } else { (d, from + distance) };
                     if to.max(from) + words <= end {
                         context.registers.copy_within(from..from + words, to);
@@ -114,7 +130,8 @@ impl Placed<'_> {
                 })
             }
             Control::IndexOn => step(move |context| {
-                let (rows, index) = (&mut *context.registers, constant >> 8 << 12);
+                let rows = &mut *context.registers;
+                let index = constant >> 8 << 12;
                 rows[M0] = splat(rows[M0][0] & !0xf0ff | index & 0xf000 | a.row(rows)[0] & 0xff);
                 rows[MODE] = splat(rows[MODE][0] | INDEXED);
             }),

@@ -3,20 +3,27 @@
 //! On gfx942 the device library counts blocks in a structure that a hidden argument points at. On gfx90a it leaves
 //! that to `ds_gws_barrier`, which here counts in the same word: arrivals in its low half, and rounds in its high.
 
+use std::mem::offset_of;
+
 use rewarp_api::DeviceMemory;
 use rewarp_api::isa::{IsaError, Launch, Variable};
 use rewarp_schema::DeviceAddr;
 use rewarp_simt::{Addresses, Flow, first};
 
 use super::{Compiled, Placed};
+use crate::abi::GridSyncInfo;
 use crate::load::Place;
 use crate::load::metadata::Described;
 use crate::module::Amdgpu;
 use crate::registers::{EXEC, ROUND, pair, splat};
 
-const COUNTER: u64 = 32;
-const BLOCKS: u64 = 40;
-const BYTES: u64 = 48;
+const COUNTER: u64 = offset_of!(GridSyncInfo, sgs) as u64;
+const BLOCKS: u64 = offset_of!(GridSyncInfo, num_wg) as u64;
+const BYTES: u64 = size_of::<GridSyncInfo>() as u64;
+/// The counter's low half.
+const ARRIVALS: u32 = 0xffff;
+/// The upper half of the first word of `ds_gws_barrier`.
+const GWS_BARRIER: u32 = 0xd93b;
 
 /// An unoptimised kernel lists every hidden argument, so there only the library's function tells.
 fn may_synchronize(module: &Amdgpu, kernel: &Described) -> bool {
@@ -26,9 +33,9 @@ fn may_synchronize(module: &Amdgpu, kernel: &Described) -> bool {
 }
 
 pub fn place(module: &mut Amdgpu, place: Place<'_>) -> Result<(), IsaError> {
-    // The first word of `ds_gws_barrier`. A literal that looks like it only costs an unused variable.
+    // A literal that looks like the instruction only costs an unused variable.
     let has_instruction =
-        module.text.bytes.as_chunks().0.iter().any(|&word| u32::from_le_bytes(word) >> 16 == 0xd93b);
+        module.text.bytes.as_chunks().0.iter().any(|&word| u32::from_le_bytes(word) >> 16 == GWS_BARRIER);
     if has_instruction || module.entries.iter().any(|entry| may_synchronize(module, &entry.described)) {
         let name = "<grid barrier>".into();
         module.barrier = place(&Variable { name, size: BYTES, align: 8, constant: false, inside: None })?.0;
@@ -48,18 +55,26 @@ pub fn prepare(module: &Amdgpu, kernel: &Described, launch: &Launch, memory: &mu
 impl Placed<'_> {
     /// The operand is the number of other waves. A wave repeats the instruction until the round is over.
     pub(super) fn grid_barrier(&self) -> Compiled {
-        let (others, pc, counter) = (self.row(self.it.sources[0])?, self.pc, self.module.barrier + COUNTER);
+        let others = self.row(self.it.sources[0])?;
+        let pc = self.pc;
+        let counter = self.module.barrier + COUNTER;
         Ok(Box::new(move |context| {
             let lane = first(pair(context.registers, EXEC) | 1 << 63);
-            let (others, awaited, mut round) =
-                (context.registers[others][lane], context.registers[ROUND][0], 0);
+            let others = context.registers[others][lane];
+            let awaited = context.registers[ROUND][0];
+            let mut round = 0;
             let wave = std::mem::replace(&mut context.lanes, 1 << lane);
             let counted = context.update(&Addresses::from_fn(|_| counter), 4, |_, old| {
                 let old = old as u32;
-                let is_last = awaited == 0 && old & 0xffff == others;
-                let is_over = is_last || awaited != 0 && awaited != old | 0xffff;
-                round = if is_over { 0 } else { old | 0xffff };
-                u64::from(if is_last { old | 0xffff } else { old }.wrapping_add((awaited == 0).into()))
+                // This names the present round, and is never 0.
+                let present = old | ARRIVALS;
+                let is_arriving = awaited == 0;
+                let is_last = is_arriving && old & ARRIVALS == others;
+                let is_over = is_last || !is_arriving && awaited != present;
+                round = if is_over { 0 } else { present };
+                // The last arrival carries into the next round.
+                let counted = if is_last { present } else { old };
+                counted.wrapping_add(is_arriving.into()).into()
             });
             if let Err(fault) = counted {
                 return fault;

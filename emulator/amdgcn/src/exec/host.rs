@@ -3,31 +3,38 @@
 //! The device library writes a packet for a wave, pushes it on a list, and interrupts the host. Here the wave's own
 //! interrupt serves the packet. All state is in device memory, so checkpoints hold it.
 
+use std::mem::offset_of;
+
 use rewarp_api::DeviceMemory;
-use rewarp_api::isa::{FaultKind, HEAP_VARIABLE, IsaError, Variable};
+use rewarp_api::isa::{FaultKind, HEAP_VARIABLE, IsaError, Printed, Variable};
 use rewarp_schema::DeviceAddr;
 use rewarp_simt::library::{Arguments, Heap, Outcome, format};
 use rewarp_simt::{Flow, Pc, each};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::{Context, Run, fail};
+use crate::abi::{HostcallBuffer, HostcallHeader, Signal};
 use crate::load::Place;
 use crate::module::Amdgpu;
-use crate::registers::{EXEC, Source, pair};
+use crate::registers::{EXEC, LANES, Source, pair};
 
-/// Offsets in the buffer. It begins with the library's structure, whose fifth word is the list of packets to serve.
-const READY: u64 = 32;
+/// Offsets in the memory for these calls, which begins with a [`HostcallBuffer`].
+const READY: u64 = offset_of!(HostcallBuffer, ready_stack) as u64;
 const SIGNAL: u64 = 64;
-const MAILBOX: u64 = 128;
+const MAILBOX: u64 = SIGNAL + size_of::<Signal>() as u64;
 /// The first free piece of a message, and how many pieces have ever been used.
-const FREE: u64 = 136;
-const USED: u64 = 144;
+const FREE: u64 = MAILBOX + 8;
+const USED: u64 = FREE + 8;
 const HEADERS: u64 = 256;
 const PAYLOADS: u64 = 4096;
-const PIECES: u64 = PAYLOADS + 4096 * PACKETS;
+const PIECES: u64 = PAYLOADS + PAYLOAD_BYTES * PACKETS;
 const BYTES: u64 = 4 << 20;
 
 const PACKETS: u64 = 8;
-const HEADER_BYTES: u64 = 24;
+const HEADER_BYTES: u64 = size_of::<HostcallHeader>() as u64;
+/// A packet's payload has a slot for each lane, which holds one part of a message.
+const SLOT_BYTES: u64 = 64;
+const PAYLOAD_BYTES: u64 = SLOT_BYTES * LANES as u64;
 const PRINTF: u32 = 2;
 
 const MALLOC: &str = "__ockl_dm_alloc";
@@ -44,21 +51,58 @@ pub fn place(module: &mut Amdgpu, place: Place<'_>) -> Result<(), IsaError> {
     let mut arguments = module.entries.iter().flat_map(|entry| &entry.described.arguments);
     if arguments.any(|argument| argument.kind == "hidden_hostcall_buffer") {
         let start = allocate("<host calls>", BYTES)?.0;
-        let mut words = vec![0; (HEADERS + PACKETS * HEADER_BYTES) as usize / 8];
-        words[..6].copy_from_slice(&[
-            start + HEADERS,
-            start + PAYLOADS,
-            start + SIGNAL,
-            PACKETS - 1,
-            0,
-            PACKETS - 1,
-        ]);
-        words[SIGNAL as usize / 8 + 2] = start + MAILBOX;
-        (1..PACKETS).for_each(|packet| words[(HEADERS + packet * HEADER_BYTES) as usize / 8] = packet - 1);
-        module.initial_data.push((DeviceAddr(start), words.into_iter().flat_map(u64::to_le_bytes).collect()));
+        module.initial_data.push((DeviceAddr(start), empty_buffer(start)));
         module.services = start..start + BYTES;
     }
     Ok(())
+}
+
+/// The first bytes of the memory for calls, if that lies at `start`. Every packet but the first is free.
+fn empty_buffer(start: u64) -> Vec<u8> {
+    let buffer = HostcallBuffer {
+        headers: start + HEADERS,
+        payloads: start + PAYLOADS,
+        doorbell: start + SIGNAL,
+        free_stack: PACKETS - 1,
+        ready_stack: 0,
+        index_mask: PACKETS - 1,
+    };
+    let mut bytes = buffer.as_bytes().to_vec();
+    bytes.resize(SIGNAL as usize, 0);
+    bytes.extend(Signal { event_mailbox_ptr: start + MAILBOX, ..Signal::default() }.as_bytes());
+    bytes.resize(HEADERS as usize, 0);
+    for packet in 0..PACKETS {
+        bytes.extend(
+            HostcallHeader { next: packet.saturating_sub(1), ..HostcallHeader::default() }.as_bytes(),
+        );
+    }
+    bytes
+}
+
+/// The first word of a part of a message.
+#[derive(Clone, Copy)]
+struct PartHead(u64);
+
+impl PartHead {
+    const ID_SHIFT: u32 = 8;
+
+    fn is_first(self) -> bool {
+        self.0 & 1 != 0
+    }
+
+    fn is_last(self) -> bool {
+        self.0 & 2 != 0
+    }
+
+    /// How many words follow it.
+    fn length(self) -> u64 {
+        self.0 >> 5 & 7
+    }
+
+    /// What the host answered to the part before: here, where that part is kept.
+    fn previous(self) -> u64 {
+        self.0 >> Self::ID_SHIFT
+    }
 }
 
 struct Buffer<'a> {
@@ -71,85 +115,93 @@ fn damaged<E>(_: E) -> (FaultKind, String) {
 }
 
 impl Buffer<'_> {
+    fn read<T: FromBytes + IntoBytes>(&self, offset: u64) -> Outcome<T> {
+        let mut value = T::new_zeroed();
+        self.memory
+            .read(DeviceAddr(self.start.wrapping_add(offset)), value.as_mut_bytes())
+            .map_err(damaged)?;
+        Ok(value)
+    }
+
     fn get(&self, offset: u64) -> Outcome {
-        let mut word = [0; 8];
-        self.memory.read(DeviceAddr(self.start.wrapping_add(offset)), &mut word).map_err(damaged)?;
-        Ok(u64::from_le_bytes(word))
+        self.read(offset)
     }
 
-    fn set(&mut self, offset: u64, value: u64) -> Outcome<()> {
-        self.memory.write(DeviceAddr(self.start.wrapping_add(offset)), &value.to_le_bytes()).map_err(damaged)
+    fn set(&mut self, offset: u64, value: impl IntoBytes + Immutable) -> Outcome<()> {
+        self.memory.write(DeviceAddr(self.start.wrapping_add(offset)), value.as_bytes()).map_err(damaged)
     }
 
-    /// Keeps the part of a message that is at `slot`, and returns the offset of the copy.
-    fn keep(&mut self, slot: u64) -> Outcome {
-        let piece = match (self.get(FREE)?, self.get(USED)?) {
-            (0, used) if used < (BYTES - PIECES) / 64 => {
-                self.set(USED, used + 1).map(|()| PIECES + 64 * used)?
-            }
-            (0, _) => {
-                return Err((FaultKind::Unsupported, "too much `printf` text is under way at once".into()));
-            }
-            (free, _) => self.set(FREE, self.get(free)?).map(|()| free)?,
-        };
-        (0..64).step_by(8).try_for_each(|at| self.set(piece + at, self.get(slot + at)?)).map(|()| piece)
+    fn new_piece(&mut self) -> Outcome {
+        let free = self.get(FREE)?;
+        if free != 0 {
+            self.set(FREE, self.get(free)?)?;
+            return Ok(free);
+        }
+        let used = self.get(USED)?;
+        if used >= (BYTES - PIECES) / SLOT_BYTES {
+            return Err((FaultKind::Unsupported, "too much `printf` text is under way at once".into()));
+        }
+        self.set(USED, used + 1)?;
+        Ok(PIECES + SLOT_BYTES * used)
     }
 
-    /// Takes one lane's part of a message, and returns the message if that was its end.
-    ///
-    /// A part's first word has a flag for the first part and one for the last, its length in bits 5 to 7, and above
-    /// them what the host answered to the part before: here, where that part is kept.
-    fn receive(&mut self, slot: u64) -> Outcome<Option<Vec<u64>>> {
-        let (mut piece, head) = (self.keep(slot)?, self.get(slot)?);
-        if head & 2 == 0 {
-            return self.set(slot, piece << 8).map(|()| None);
+    /// Keeps one lane's part of a message, and returns the message if that was its end.
+    fn receive(&mut self, slot: u64) -> Outcome<Option<Message>> {
+        let mut piece = self.new_piece()?;
+        self.set(piece, self.read::<[u8; SLOT_BYTES as usize]>(slot)?)?;
+        if !PartHead(self.get(slot)?).is_last() {
+            self.set(slot, piece << PartHead::ID_SHIFT)?;
+            return Ok(None);
         }
         let mut words = Vec::new();
-        for _ in 0..BYTES / 64 {
-            let head = self.get(piece)?;
-            for index in (1..=head >> 5 & 7).rev() {
+        for _ in 0..BYTES / SLOT_BYTES {
+            let head = PartHead(self.get(piece)?);
+            for index in (1..=head.length()).rev() {
                 words.push(self.get(piece + 8 * index)?);
             }
             self.set(piece, self.get(FREE)?)?;
             self.set(FREE, piece)?;
-            if head & 1 == 1 {
-                return Ok(Some(words));
+            if head.is_first() {
+                return Ok(Some(Message(words)));
             }
-            piece = head >> 8;
+            piece = head.previous();
         }
         Err(damaged(()))
     }
 
-    /// Serves the packets that are ready, and returns what they print on the two streams.
-    fn serve(&mut self) -> Outcome<[Vec<u8>; 2]> {
-        let (mut next, mut printed) = (self.get(READY)?, [Vec::new(), Vec::new()]);
-        self.set(READY, 0)?;
+    /// Serves the packets that are ready.
+    fn serve(&mut self) -> Outcome<Printed> {
+        let mut printed = Printed::default();
+        let mut next = self.get(READY)?;
+        self.set(READY, 0_u64)?;
         for _ in 0..PACKETS {
             if next == 0 {
                 break;
             }
-            let (header, payload) =
-                (HEADERS + next % PACKETS * HEADER_BYTES, PAYLOADS + next % PACKETS * 4096);
-            let service = self.get(header + 16)? as u32;
-            if service != PRINTF {
-                return Err((
-                    FaultKind::Unsupported,
-                    format!("the software device lacks host call service {service}"),
-                ));
+            let packet = next % PACKETS;
+            let header: HostcallHeader = self.read(HEADERS + packet * HEADER_BYTES)?;
+            if header.service != PRINTF {
+                let message = format!("the software device lacks host call service {}", header.service);
+                return Err((FaultKind::Unsupported, message));
             }
-            for slot in each(self.get(header + 8)?).map(|lane| payload + 64 * lane as u64) {
-                let Some(mut message) = self.receive(slot)?.map(Message) else { continue };
-                let (stream, text) =
-                    (message.number(8, 8) & 1, message.string(usize::MAX)?.unwrap_or_default());
-                let text = format(&text, &mut message)?;
-                self.set(slot, text.len() as u64)?;
-                printed[stream as usize].extend(text);
+            for lane in each(header.activemask) {
+                self.print(PAYLOADS + packet * PAYLOAD_BYTES + lane as u64 * SLOT_BYTES, &mut printed)?;
             }
-            // This clears the flag that the wave waits for.
-            self.set(header + 16, service.into())?;
-            next = self.get(header)?;
+            next = header.next;
+            self.set(HEADERS + packet * HEADER_BYTES, HostcallHeader { control: 0, ..header })?;
         }
         Ok(printed)
+    }
+
+    fn print(&mut self, slot: u64, printed: &mut Printed) -> Outcome<()> {
+        let Some(mut message) = self.receive(slot)? else { return Ok(()) };
+        let is_error = message.number(8, 8) & 1 != 0;
+        let template = message.string(usize::MAX)?.unwrap_or_default();
+        let text = format(&template, &mut message)?;
+        self.set(slot, text.len() as u64)?;
+        let stream = if is_error { &mut printed.stderr } else { &mut printed.stdout };
+        stream.extend(text);
+        Ok(())
     }
 }
 
@@ -182,9 +234,11 @@ fn attempt(context: &mut Context<'_>, change: impl FnOnce(&mut Context<'_>) -> O
 pub fn serve(start: u64) -> Run {
     Box::new(move |context| {
         attempt(context, |context| {
-            let [output, errors] = Buffer { memory: context.global, start }.serve()?;
-            context.print(&output);
-            context.errors().into_iter().for_each(|all| all.extend(&errors));
+            let printed = Buffer { memory: context.global, start }.serve()?;
+            context.print(&printed.stdout);
+            if let Some(errors) = context.errors() {
+                errors.extend(printed.stderr);
+            }
             Ok(Flow::Next)
         })
     })
@@ -202,18 +256,23 @@ pub fn trap(context: &mut Context<'_>) -> Flow {
 
 /// The library's allocator takes 2 MiB for each size of block, so the device's own heap stands in for it.
 pub fn heap_call(module: &Amdgpu, pc: Pc) -> Option<Run> {
-    let function = Some(module.code.function_at(pc))
-        .filter(|it| it.code.start == pc && [MALLOC, RELEASE].contains(&&it.name[..]))?;
-    let (allocates, start, row) =
-        (function.name == MALLOC, module.heap, module.routine(pc).layout.vector_row());
+    let function = module.code.function_at(pc);
+    if function.code.start != pc || ![MALLOC, RELEASE].contains(&function.name.as_str()) {
+        return None;
+    }
+    let allocates = function.name == MALLOC;
+    let start = module.heap;
+    let row = module.routine(pc).layout.vector_row();
     Some(Box::new(move |context| {
         attempt(context, |context| {
-            let (rows, mut heap) = (&mut *context.registers, Heap { memory: context.global, start });
+            let rows = &mut *context.registers;
+            let mut heap = Heap { memory: context.global, start };
             let mut results = [rows[row], rows[row + 1]];
             for lane in each(pair(rows, EXEC)) {
                 let argument = Source::Row(row).lane(rows, true, lane);
                 let result = if allocates { heap.malloc(argument)? } else { heap.free(argument)? };
-                (results[0][lane], results[1][lane]) = (result as u32, (result >> 32) as u32);
+                results[0][lane] = result as u32;
+                results[1][lane] = (result >> 32) as u32;
             }
             rows[row..row + 2].copy_from_slice(&results);
             Ok(Flow::Return)

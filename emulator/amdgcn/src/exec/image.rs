@@ -54,7 +54,8 @@ fn store(
     places: &[[u32; 3]],
     values: [Row; 4],
 ) -> Result<(), Flow> {
-    let (size, bits) = (surface.element_bytes(), 8 * usize::from(surface.channel_bytes));
+    let size = surface.element_bytes();
+    let bits = 8 * usize::from(surface.channel_bytes);
     let address = |lane: usize| {
         let [x, y, z] = places[lane].map(u64::from);
         surface.address([x * size, y, z], size)
@@ -91,7 +92,8 @@ impl Placed<'_> {
             _ => return Err("formatted loads with no index".into()),
         };
         let data = self.row(if image == Image::Store { data } else { self.it.results[0] })?;
-        let (address, descriptor) = (self.row(address)?, self.row(descriptor)?);
+        let address = self.row(address)?;
+        let descriptor = self.row(descriptor)?;
         // Each channel that has a register, with its row.
         let channels: Vec<_> = (0..4).filter(|channel| mask >> channel & 1 == 1).zip(data..).collect();
         Ok(masked(move |context| {
@@ -109,11 +111,14 @@ impl Placed<'_> {
                 ));
             };
             let shape = if matches!(image, Image::Fetch(_)) { Shape::Line } else { shape };
-            let (texture, mut values) = (viewed(texture, shape, image), [Row::ZERO; 4]);
+            let texture = viewed(texture, shape, image);
+            let mut values = [Row::ZERO; 4];
             let places: [_; LANES] =
                 std::array::from_fn(|lane| place(context.registers, address, shape, lane));
             if image == Image::Store {
-                channels.iter().for_each(|&(channel, row)| values[channel] = context.registers[row]);
+                for &(channel, row) in &channels {
+                    values[channel] = context.registers[row];
+                }
                 return store(context, &texture, &places, values);
             }
             for lane in each(context.lanes) {

@@ -16,11 +16,15 @@ pub struct Shuffle {
     zeros: bool,
 }
 
+/// The lane that `lane` reads under a DPP control, if any. The disassembler has each control's name.
 fn source_lane(control: usize, lane: usize) -> Compiled<Option<usize>> {
-    let (count, row, column) = (control % 16, lane / 16 * 16, lane % 16);
+    let count = control % 16;
+    let row = lane / 16 * 16;
+    let column = lane % 16;
     Ok(match control {
         ..=0xff => Some(lane / 4 * 4 + (control >> (lane % 4 * 2) & 3)),
-        0x101..=0x10f => (column + count < 16).then_some(lane + count),
+        0x101..=0x10f if column + count < 16 => Some(lane + count),
+        0x101..=0x10f => None,
         0x111..=0x11f => column.checked_sub(count).map(|column| row + column),
         0x121..=0x12f => Some(row + (column + 16 - count) % 16),
         0x130 => Some(lane + 1),
@@ -30,7 +34,8 @@ fn source_lane(control: usize, lane: usize) -> Compiled<Option<usize>> {
         0x140 => Some(lane ^ 15),
         0x141 => Some(lane ^ 7),
         0x142 => row.checked_sub(1),
-        0x143 => (lane >= 32).then_some(31),
+        0x143 if lane >= 32 => Some(31),
+        0x143 => None,
         0x150..0x160 => Some(row + count),
         _ => return Err("this DPP control".into()),
     })
@@ -50,7 +55,9 @@ impl Shuffle {
     #[inline(always)]
     pub fn apply(&self, rows: &mut [Row], exec: Mask, from: &mut Row) -> Mask {
         *from = self.from;
-        rows.iter_mut().for_each(|row| *row = gather(row, from, exec));
+        for row in rows {
+            *row = gather(row, from, exec);
+        }
         let fed = Row::from_fn(|lane| exec.checked_shr(from[lane]).unwrap_or(0) as u32 & 1).nonzero();
         exec & self.enabled & if self.zeros { Row::ALL } else { fed }
     }
@@ -74,21 +81,28 @@ fn swizzled(pattern: u32, lane: u32) -> u32 {
 impl Placed<'_> {
     pub(super) fn lane(&self, action: Lane) -> Compiled {
         let d = self.row(self.it.results[0])?;
-        let (a, b) = (self.integer(self.it.sources[0])?, self.integer(self.it.sources[1])?);
+        let a = self.integer(self.it.sources[0])?;
+        let b = self.integer(self.it.sources[1])?;
         let other = if action == Lane::Swap { self.row(self.it.sources[0])? } else { 0 };
         Ok(vectorised(
             #[inline(always)]
             move |context| {
                 let rows = &mut *context.registers;
-                let (exec, named) = (pair(rows, EXEC), b.row(rows)[0] as usize % LANES);
+                let exec = pair(rows, EXEC);
+                let named = b.row(rows)[0] as usize % LANES;
                 match action {
                     Lane::ReadFirst | Lane::Read => {
                         let lane = if action == Lane::Read { named } else { first(exec) % LANES };
-                        (rows[d], *context.targets) = (splat(a.row(rows)[lane]), splat(lane as u32));
+                        rows[d] = splat(a.row(rows)[lane]);
+                        *context.targets = splat(lane as u32);
                     }
-                    Lane::Write => (rows[d][named], context.lanes) = (a.row(rows)[0], 1 << named),
+                    Lane::Write => {
+                        rows[d][named] = a.row(rows)[0];
+                        context.lanes = 1 << named;
+                    }
                     Lane::CountBelow { high } => {
-                        let (a, b) = (a.row(rows), b.row(rows));
+                        let a = a.row(rows);
+                        let b = b.row(rows);
                         let below = |lane: usize| (((1_u64 << lane) - 1) >> (32 * u32::from(high))) as u32;
                         let counts =
                             Row::from_fn(|lane| (a[lane] & below(lane)).count_ones().wrapping_add(b[lane]));
@@ -96,7 +110,8 @@ impl Placed<'_> {
                         context.lanes = exec;
                     }
                     Lane::Swap => {
-                        let (first, second) = (rows[d], rows[other]);
+                        let first = rows[d];
+                        let second = rows[other];
                         rows[d].assign(&second, exec);
                         rows[other].assign(&first, exec);
                         context.lanes = exec;
@@ -109,15 +124,18 @@ impl Placed<'_> {
 
     /// `ds_swizzle`, `ds_permute` and `ds_bpermute`, which use no memory.
     pub(super) fn permute(&self, kind: Kind) -> Compiled {
-        let (d, address) = (self.row(self.it.results[0])?, self.row(self.it.sources[0])?);
-        let (data, offset) = (self.row(self.it.sources[1])?, self.it.immediate as u32);
+        let d = self.row(self.it.results[0])?;
+        let address = self.row(self.it.sources[0])?;
+        let data = self.row(self.it.sources[1])?;
+        let offset = self.it.immediate as u32;
         if matches!(kind, Kind::Swizzle) && offset >= 0xc000 {
             return Err("this swizzle".into());
         }
         Ok(vectorised(
             #[inline(always)]
             move |context| {
-                let (rows, from) = (&mut *context.registers, &mut *context.targets);
+                let rows = &mut *context.registers;
+                let from = &mut *context.targets;
                 context.lanes = pair(rows, EXEC);
                 let named = Row::from_fn(|lane| rows[address][lane].wrapping_add(offset) / 4 % LANES as u32);
                 match kind {

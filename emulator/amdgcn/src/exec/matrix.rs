@@ -38,18 +38,22 @@ impl Matrix {
 
 impl Placed<'_> {
     pub(super) fn matrix(&self, matrix: Matrix) -> Compiled {
-        let (m, is_wide) = (self.it.modifiers, matrix.elements[0] == Element::F64);
-        let (d, words) = (self.row(self.it.results[0])?, usize::from(self.it.results[0].words));
+        let m = self.it.modifiers;
+        let is_wide = matrix.elements[0] == Element::F64;
+        let d = self.row(self.it.results[0])?;
+        let words = usize::from(self.it.results[0].words);
         let source =
             |index: usize| self.source(self.it.sources[index], if is_wide { Type::F64 } else { Type::F32 });
-        let (factors, c) = ([source(0)?, source(1)?], source(2)?);
+        let factors = [source(0)?, source(1)?];
+        let c = source(2)?;
         let negated = if is_wide && self.it.table.is_gfx942() { m.neg } else { 0 };
         let (shared, pattern) = if is_wide { (0, 0) } else { ((1_usize << m.abs) - 1, m.neg) };
         if shared >= matrix.blocks {
             return Err("this `cbsz`".into());
         }
         Ok(Box::new(move |context| {
-            let (rows, Matrix { size, depth, blocks, elements }) = (&mut *context.registers, matrix);
+            let rows = &mut *context.registers;
+            let Matrix { size, depth, blocks, elements } = matrix;
             let sign = |index: usize| if negated >> index & 1 == 1 { -1.0 } else { 1.0 };
             let mut sums = vec![Row::ZERO; words];
             for block in 0..blocks {
@@ -82,7 +86,8 @@ impl Placed<'_> {
                     if is_wide {
                         let sum = pairs.fold(sign(2) * f64::from_bits(old), |sum, (a, b)| a.mul_add(*b, sum));
                         let sum = settled(Type::F64, sum.to_bits(), []);
-                        (sums[2 * index][lane], sums[2 * index + 1][lane]) = (sum as u32, (sum >> 32) as u32);
+                        sums[2 * index][lane] = sum as u32;
+                        sums[2 * index + 1][lane] = (sum >> 32) as u32;
                         continue;
                     }
                     let product: f64 = pairs.map(|(a, b)| a * b).sum();

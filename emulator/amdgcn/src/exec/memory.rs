@@ -2,143 +2,18 @@
 
 use std::ops::Range;
 
-use rewarp_simt::{Flow, Mask, first, vectorised, window};
+use rewarp_simt::{Flow, Pc, first, vectorised, window};
 
-use super::{Compiled, Context, Placed, regular};
+use super::addressing::{Addresses, Addressing, Pieces, in_window};
+use super::{Compiled, Context, Placed, Run, regular};
 use crate::decode::Encoding;
 use crate::registers::{EXEC, LANES, M0, Row, Source, pair, splat};
-use crate::table::memory::{Kind, Transfer};
-
-type Addresses = rewarp_simt::Addresses<LANES>;
-
-/// An access beyond a block's shared memory faults here, where a GPU reads zeros and drops stores. rocBLAS counts on
-/// the GPU's way, at addresses whose top twelve bits are these.
-const NOWHERE: u32 = 0x00f;
-
-/// How an instruction finds its addresses.
-#[derive(Clone)]
-pub(super) struct Addressing {
-    pub encoding: Encoding,
-    pub vector: Source,
-    pub scalar: Source,
-    /// Whether the vector part is the whole address.
-    pub is_whole: bool,
-    /// The row of a buffer's descriptor.
-    buffer: usize,
-}
-
-/// The accesses that an instruction makes: how many, the bytes of each, and their offsets.
-#[derive(Clone, Copy)]
-struct Pieces {
-    count: usize,
-    bytes: u32,
-    offsets: [i32; 4],
-}
-
-#[inline(always)]
-fn in_window(window: u64, offset: impl Fn(usize) -> u32) -> Addresses {
-    Addresses { low: Row::from_fn(offset), high: splat((window >> 32) as u32) }
-}
-
-#[inline(always)]
-fn sum(low: &Row, high: &Row, add: u64) -> Addresses {
-    let sums = Row::from_fn(|lane| low[lane].wrapping_add(add as u32));
-    let carry = |lane: usize| u32::from(sums[lane] < low[lane]);
-    Addresses {
-        high: Row::from_fn(|lane| high[lane].wrapping_add((add >> 32) as u32).wrapping_add(carry(lane))),
-        low: sums,
-    }
-}
-
-impl Addressing {
-    /// Whether a buffer's descriptor is that of scratch memory, which interleaves the lanes.
-    #[inline(always)]
-    pub fn is_scratch(&self, rows: &[Row]) -> bool {
-        rows[self.buffer + 1][0] >> 31 == 1
-    }
-
-    /// A buffer's end is checked for each word, so an access that passes it goes word by word.
-    #[inline(always)]
-    fn pieces(&self, whole: Pieces, rows: &[Row], lanes: Mask) -> Pieces {
-        let (mut inside, Pieces { bytes, offsets: [offset, ..], .. }) = (lanes, whole);
-        if bytes > 4 && matches!(self.encoding, Encoding::Buffer { .. }) {
-            self.addresses(rows, offset, bytes, &mut inside);
-        }
-        match inside == lanes {
-            true => whole,
-            false => {
-                Pieces { count: bytes as usize / 4, bytes: 4, offsets: [0, 4, 8, 12].map(|it| offset + it) }
-            }
-        }
-    }
-
-    /// Takes those that lie beyond a buffer out of `lanes`.
-    #[inline(always)]
-    fn addresses(&self, rows: &[Row], offset: i32, bytes: u32, lanes: &mut Mask) -> Addresses {
-        let (low, high) = self.vector.rows(rows, self.is_whole);
-        let near = self.scalar.row(rows)[0];
-        match self.encoding {
-            Encoding::Shared => {
-                if low.iter().fold(0, |all, word| all | word) >> 20 != 0 {
-                    *lanes &= Row::from_fn(|lane| low[lane] >> 20 ^ NOWHERE).nonzero();
-                }
-                in_window(window::SHARED, |lane| low[lane].wrapping_add_signed(offset))
-            }
-            Encoding::Scratch => {
-                in_window(window::LOCAL, |lane| low[lane].wrapping_add(near).wrapping_add_signed(offset))
-            }
-            // A scalar offset counts the bytes of all lanes.
-            Encoding::Buffer { .. } if self.is_scratch(rows) => {
-                let add = (near / LANES as u32).wrapping_add_signed(offset);
-                in_window(window::LOCAL, |lane| low[lane].wrapping_add(add))
-            }
-            Encoding::Buffer { offset: has_offset, index } => {
-                self.in_buffer(rows, offset, bytes, [index, has_offset], lanes)
-            }
-            Encoding::Global if !self.is_whole => {
-                sum(low, &Row::ZERO, self.scalar.lane(rows, true, 0).wrapping_add_signed(offset.into()))
-            }
-            _ => {
-                let Addresses { low, high } = sum(low, high, offset as u64);
-                let top = |address: u64| (address >> 32) as u32;
-                let high = Row::from_fn(|lane| match high[lane] {
-                    it if it == top(window::SHARED_APERTURE) => top(window::SHARED),
-                    it if it == top(window::LOCAL_APERTURE) && low[lane] < window::LOCAL_BYTES => {
-                        top(window::LOCAL)
-                    }
-                    it => it,
-                });
-                Addresses { low, high }
-            }
-        }
-    }
-
-    fn in_buffer(
-        &self,
-        rows: &[Row],
-        offset: i32,
-        bytes: u32,
-        [has_index, has_offset]: [bool; 2],
-        lanes: &mut Mask,
-    ) -> Addresses {
-        let (descriptor, records) = (pair(rows, self.buffer), u64::from(rows[self.buffer + 2][0]));
-        let (stride, near) = (descriptor >> 48 & 0x3fff, self.scalar.lane(rows, false, 0));
-        let (first, second) = self.vector.rows(rows, has_index && has_offset);
-        let index = |lane: usize| if has_index { u64::from(first[lane]) } else { 0 };
-        let within = |lane: usize| u64::from(if has_offset { second[lane] } else { 0 }) + offset as u64;
-        let is_inside = |lane| match stride {
-            0 => within(lane) + near + u64::from(bytes) <= records,
-            _ => index(lane) < records,
-        };
-        *lanes &= Row::from_fn(|lane| is_inside(lane).into()).nonzero();
-        Addresses::from_fn(|lane| (descriptor & ((1 << 48) - 1)) + near + index(lane) * stride + within(lane))
-    }
-}
+use crate::table::memory::{Kind, Transfer, Update};
 
 /// Says that the lanes may be waiting for others, unless it is for the device's own services.
 #[inline(always)]
 fn poll(context: &mut Context<'_>, addresses: &Addresses, services: &Range<u64>) {
-    let address = addresses.get(first(context.lanes) % LANES);
+    let address = addresses.lead(context.lanes);
     if window::of(address) != window::LOCAL && !services.contains(&address) {
         context.poll(window::of(address) != window::SHARED);
     }
@@ -146,9 +21,7 @@ fn poll(context: &mut Context<'_>, addresses: &Addresses, services: &Range<u64>)
 
 /// Runs `access` for the active lanes, if there are any.
 #[inline(always)]
-pub(super) fn masked(
-    access: impl Fn(&mut Context<'_>) -> Result<(), Flow> + Send + Sync + 'static,
-) -> super::Run {
+pub(super) fn masked(access: impl Fn(&mut Context<'_>) -> Result<(), Flow> + Send + Sync + 'static) -> Run {
     vectorised(
         #[inline(always)]
         move |context| {
@@ -158,9 +31,164 @@ pub(super) fn masked(
     )
 }
 
+/// What every kind of memory instruction needs at run time.
+#[derive(Clone)]
+struct Operands {
+    at: Addressing,
+    whole: Pieces,
+    /// The row of the result.
+    result: usize,
+    /// The rows of the data, and of an atomic's or a double store's further data.
+    data: [usize; 2],
+    services: Range<u64>,
+}
+
+impl Operands {
+    #[inline(always)]
+    fn words(&self) -> usize {
+        self.whole.bytes.div_ceil(4) as usize
+    }
+
+    /// Those of access number `index`. The lanes that lie beyond a buffer leave `context.lanes`.
+    #[inline(always)]
+    fn addresses(&self, context: &mut Context<'_>, pieces: Pieces, index: usize) -> Addresses {
+        self.at.addresses(context.registers, pieces.offsets[index], pieces.bytes, &mut context.lanes)
+    }
+
+    /// Lanes that lie beyond a buffer load zeros.
+    #[inline(always)]
+    fn load(
+        &self,
+        context: &mut Context<'_>,
+        polls: bool,
+        signed: bool,
+        half: Option<u32>,
+    ) -> Result<(), Flow> {
+        let exec = context.lanes;
+        let mut loaded = [Row::ZERO; 4];
+        let pieces = self.at.pieces(self.whole, context.registers, exec);
+        let parts = loaded.chunks_mut(pieces.bytes.div_ceil(4) as usize);
+        for (index, into) in parts.take(pieces.count).enumerate() {
+            let addresses = self.addresses(context, pieces, index);
+            if context.lanes != 0 {
+                context.load(&addresses, pieces.bytes, into)?;
+            }
+            if polls {
+                poll(context, &addresses, &self.services);
+            }
+            if context.lanes != exec {
+                for row in into {
+                    row.assign(&Row::ZERO, !context.lanes);
+                }
+                context.lanes = exec;
+            }
+        }
+        if signed || half.is_some() {
+            loaded[0] = widened(&loaded[0], &context.registers[self.result], self.whole.bytes, signed, half);
+        }
+        let rows = &mut context.registers[self.result..][..self.whole.count * self.words()];
+        for (to, from) in rows.iter_mut().zip(&loaded) {
+            to.assign(from, exec);
+        }
+        Ok(())
+    }
+
+    fn load_into_shared(&self, context: &mut Context<'_>) -> Result<(), Flow> {
+        let exec = context.lanes;
+        let mut loaded = [Row::ZERO];
+        let addresses = self.addresses(context, self.whole, 0);
+        if context.lanes != 0 {
+            context.load(&addresses, 4, &mut loaded)?;
+        }
+        loaded[0].assign(&Row::ZERO, !context.lanes);
+        context.lanes = exec;
+        let start = (context.registers[M0][0] & 0xffff).wrapping_add_signed(self.whole.offsets[0]);
+        context.store(&in_window(window::SHARED, |lane| start.wrapping_add(4 * lane as u32)), 4, &loaded)
+    }
+
+    /// With `high`, it stores from the upper half of its register.
+    #[inline(always)]
+    fn store(&self, context: &mut Context<'_>, high: bool) -> Result<(), Flow> {
+        let exec = context.lanes;
+        let is_double = self.whole.count == 2;
+        // If the second of two stores faults, the first must not have happened.
+        if is_double {
+            let second = self.addresses(context, self.whole, 1);
+            let end = (context.shared.len() as u32).saturating_sub(self.whole.bytes - 1);
+            if Row::from_fn(|lane| (second.low[lane] >= end).into()).nonzero() & context.lanes != 0 {
+                context.store(&second, self.whole.bytes, &[Row::ZERO; 2][..self.words()])?;
+            }
+        }
+        let pieces = self.at.pieces(self.whole, context.registers, exec);
+        for index in 0..pieces.count {
+            context.lanes = exec;
+            let row = if is_double { self.data[index] } else { self.data[0] + index };
+            let addresses = self.addresses(context, pieces, index);
+            if context.lanes == 0 {
+                continue;
+            }
+            // A store needs none of the registers that the context holds.
+            let registers = std::mem::take(&mut context.registers);
+            let rows = &registers[row..][..pieces.bytes.div_ceil(4) as usize];
+            let stored = if high {
+                context.store(&addresses, pieces.bytes, &[Row::from_fn(|lane| rows[0][lane] >> 16)])
+            } else {
+                context.store(&addresses, pieces.bytes, rows)
+            };
+            context.registers = registers;
+            stored?;
+        }
+        Ok(())
+    }
+
+    /// `update` takes `operands` values besides the old one.
+    #[inline(always)]
+    fn atomic(
+        &self,
+        context: &mut Context<'_>,
+        pc: Pc,
+        update: Update,
+        operands: u8,
+        returns: bool,
+    ) -> Result<(), Flow> {
+        let bytes = self.whole.bytes;
+        let addresses = self.addresses(context, self.whole, 0);
+        if context.lanes == 0 {
+            return Ok(());
+        }
+        let registers = std::mem::take(&mut context.registers);
+        let operand = |index: usize, lane| Source::Row(self.data[index]).lane(registers, bytes == 8, lane);
+        if !returns && operands == 1 && context.defer(pc, &addresses, bytes, |lane| operand(0, lane)) {
+            context.registers = registers;
+            return Ok(());
+        }
+        let mut old = [Row::ZERO; 2];
+        let mut changed = false;
+        let updated = context.update(&addresses, bytes, |lane, value| {
+            let new = update(value, operand(0, lane), operand(usize::from(operands) - 1, lane));
+            old[0][lane] = value as u32;
+            old[1][lane] = (value >> 32) as u32;
+            changed |= (new ^ value) << (64 - 8 * bytes) != 0;
+            new
+        });
+        context.registers = registers;
+        updated?;
+        if returns {
+            for (to, from) in context.registers[self.result..][..self.words()].iter_mut().zip(&old) {
+                to.assign(from, context.lanes);
+            }
+            if !changed {
+                poll(context, &addresses, &self.services);
+            }
+        }
+        Ok(())
+    }
+}
+
 impl Placed<'_> {
-    pub(super) fn memory(&self, Transfer { kind, bytes, stride }: Transfer) -> Compiled {
-        let (it, [address, data, more, scalar]) = (&self.it, self.it.sources);
+    fn memory_operands(&self, Transfer { bytes, stride, .. }: Transfer) -> Compiled<Operands> {
+        let it = &self.it;
+        let [address, data, more, scalar] = it.sources;
         let at = Addressing {
             encoding: it.encoding,
             vector: self.integer(address)?,
@@ -168,152 +196,71 @@ impl Placed<'_> {
             is_whole: address.words == 2,
             buffer: self.row(more)?,
         };
-        let (d, words, services) =
-            (self.row(it.results[0])?, bytes.div_ceil(4) as usize, self.module.services.clone());
-        let second = if it.encoding == Encoding::Shared { self.row(more)? } else { self.row(data)? + words };
-        let data = [self.row(data)?, second];
-        let (count, offsets) = match stride {
-            Some(stride) => (2, [it.immediate & 0xff, it.immediate >> 8].map(|units| units * stride as i32)),
-            None => (1, [it.immediate; 2]),
+        let whole = match stride {
+            // Each byte of the offset is that of one access, in units of the stride.
+            Some(stride) => {
+                let [first, second] =
+                    [it.immediate & 0xff, it.immediate >> 8].map(|units| units * stride as i32);
+                Pieces { count: 2, bytes, offsets: [first, second, 0, 0] }
+            }
+            None => Pieces { count: 1, bytes, offsets: [it.immediate, 0, 0, 0] },
         };
-        let whole = Pieces { count, bytes, offsets: [offsets[0], offsets[1], 0, 0] };
-        let (polls, returns) = (it.modifiers.cache[0] || it.modifiers.cache[2], it.results[0].exists());
-        let (pc, again) = (self.pc, at.clone());
-        let general: super::Run = match kind {
+        let data = self.row(data)?;
+        let further =
+            if it.encoding == Encoding::Shared { self.row(more)? } else { data + bytes.div_ceil(4) as usize };
+        let result = self.row(it.results[0])?;
+        Ok(Operands { at, whole, result, data: [data, further], services: self.module.services.clone() })
+    }
+
+    pub(super) fn memory(&self, transfer: Transfer) -> Compiled {
+        let operands = self.memory_operands(transfer)?;
+        let Operands { at, whole, result, data, .. } = operands.clone();
+        let offsets = &whole.offsets[..whole.count];
+        Ok(match transfer.kind {
             Kind::GridBarrier => self.grid_barrier()?,
             Kind::Fence => Box::new(|_| Flow::Next),
-            Kind::Swizzle | Kind::Permute { .. } => self.permute(kind)?,
-            Kind::Load { signed, half } => masked(
-                #[inline(always)]
-                move |context| {
-                    let (exec, mut loaded) = (context.lanes, [Row::ZERO; 4]);
-                    let pieces = at.pieces(whole, context.registers, exec);
-                    let rows = loaded.chunks_mut(pieces.bytes.div_ceil(4) as usize);
-                    for (into, &offset) in rows.zip(&pieces.offsets[..pieces.count]) {
-                        let addresses =
-                            at.addresses(context.registers, offset, pieces.bytes, &mut context.lanes);
-                        if context.lanes != 0 {
-                            context.load(&addresses, pieces.bytes, into)?;
-                        }
-                        if polls {
-                            poll(context, &addresses, &services);
-                        }
-                        if context.lanes != exec {
-                            into.iter_mut().for_each(|row| row.assign(&Row::ZERO, !context.lanes));
-                            context.lanes = exec;
-                        }
-                    }
-                    if signed || half.is_some() {
-                        loaded[0] = widened(&loaded[0], &context.registers[d], bytes, signed, half);
-                    }
-                    for (to, from) in context.registers[d..][..count * words].iter_mut().zip(&loaded) {
-                        to.assign(from, exec);
-                    }
-                    Ok(())
-                },
-            ),
-            Kind::IntoShared => masked(move |context| {
-                let (exec, mut loaded, mut words) = (context.lanes, [Row::ZERO], [Row::ZERO]);
-                let addresses = at.addresses(context.registers, offsets[0], bytes, &mut context.lanes);
-                if context.lanes != 0 {
-                    context.load(&addresses, 4, &mut loaded)?;
+            Kind::Swizzle | Kind::Permute { .. } => self.permute(transfer.kind)?,
+            Kind::IntoShared => masked(move |context| operands.load_into_shared(context)),
+            Kind::Load { signed, half } => {
+                let polls = self.it.modifiers.glc || self.it.modifiers.scc;
+                let general = masked(
+                    #[inline(always)]
+                    move |context| operands.load(context, polls, signed, half),
+                );
+                if polls || half.is_some() {
+                    general
+                } else {
+                    regular::load(at, whole.bytes, offsets, result, general)
                 }
-                words[0].assign(&loaded[0], std::mem::replace(&mut context.lanes, exec));
-                let start = (context.registers[M0][0] & 0xffff).wrapping_add_signed(offsets[0]);
-                context.store(
-                    &in_window(window::SHARED, |lane| start.wrapping_add(4 * lane as u32)),
-                    4,
-                    &words,
-                )
-            }),
-            Kind::Store { high } => masked(
-                #[inline(always)]
-                move |context| {
-                    let exec = context.lanes;
-                    // If the second of two stores faults, the first must not have happened.
-                    if count == 2 {
-                        let second = at.addresses(context.registers, offsets[1], bytes, &mut context.lanes);
-                        let end = (context.shared.len() as u32).saturating_sub(bytes - 1);
-                        if Row::from_fn(|lane| (second.low[lane] >= end).into()).nonzero() & context.lanes
-                            != 0
-                        {
-                            context.store(&second, bytes, &[Row::ZERO; 2][..words])?;
-                        }
-                    }
-                    let Pieces { count, bytes, offsets } = at.pieces(whole, context.registers, exec);
-                    let words = bytes.div_ceil(4) as usize;
-                    for (index, &offset) in offsets[..count].iter().enumerate() {
-                        context.lanes = exec;
-                        let row = if stride.is_some() { data[index] } else { data[0] + index };
-                        let addresses = at.addresses(context.registers, offset, bytes, &mut context.lanes);
-                        // A store needs none of the registers that the context holds.
-                        let registers = std::mem::take(&mut context.registers);
-                        let stored = match &registers[row..][..words] {
-                            _ if context.lanes == 0 => Ok(()),
-                            rows if high => {
-                                context.store(&addresses, bytes, &[Row::from_fn(|lane| rows[0][lane] >> 16)])
-                            }
-                            rows => context.store(&addresses, bytes, rows),
-                        };
-                        context.registers = registers;
-                        stored?;
-                    }
-                    Ok(())
-                },
-            ),
-            Kind::Atomic { update, operands, .. } => masked(
-                #[inline(always)]
-                move |context| {
-                    let addresses = at.addresses(context.registers, offsets[0], bytes, &mut context.lanes);
-                    if context.lanes == 0 {
-                        return Ok(());
-                    }
-                    let (registers, mut old, mut changed) =
-                        (std::mem::take(&mut context.registers), [Row::ZERO; 2], false);
-                    let operand =
-                        |index: usize, lane| Source::Row(data[index]).lane(registers, words == 2, lane);
-                    if !returns
-                        && operands == 1
-                        && context.defer(pc, &addresses, bytes, |lane| operand(0, lane))
-                    {
-                        context.registers = registers;
-                        return Ok(());
-                    }
-                    let updated = context.update(&addresses, bytes, |lane, value| {
-                        let new = update(value, operand(0, lane), operand(usize::from(operands) - 1, lane));
-                        (old[0][lane], old[1][lane]) = (value as u32, (value >> 32) as u32);
-                        changed |= (new ^ value) << (64 - 8 * bytes) != 0;
-                        new
-                    });
-                    context.registers = registers;
-                    updated?;
-                    if returns {
-                        (0..words)
-                            .for_each(|word| context.registers[d + word].assign(&old[word], context.lanes));
-                        if !changed {
-                            poll(context, &addresses, &services);
-                        }
-                    }
-                    Ok(())
-                },
-            ),
-        };
-        Ok(match kind {
-            Kind::Load { half: None, .. } if !polls => {
-                regular::load(again, bytes, &offsets[..count], d, general)
             }
-            Kind::Store { high: false } => regular::store(again, bytes, &offsets[..count], data[0], general),
-            _ => general,
+            Kind::Store { high } => {
+                let general = masked(
+                    #[inline(always)]
+                    move |context| operands.store(context, high),
+                );
+                if high { general } else { regular::store(at, whole.bytes, offsets, data[0], general) }
+            }
+            Kind::Atomic { update, operands: count, .. } => {
+                let pc = self.pc;
+                let returns = self.it.results[0].exists();
+                masked(
+                    #[inline(always)]
+                    move |context| operands.atomic(context, pc, update, count, returns),
+                )
+            }
         })
     }
 
     pub(super) fn scalar_load(&self, words: usize) -> Compiled {
-        let (d, base) = (self.row(self.it.results[0])?, self.row(self.it.sources[0])?);
-        let (more, offset) = (self.integer(self.it.sources[1])?, i64::from(self.it.immediate));
+        let d = self.row(self.it.results[0])?;
+        let base = self.row(self.it.sources[0])?;
+        let more = self.integer(self.it.sources[1])?;
+        let offset = i64::from(self.it.immediate);
         Ok(vectorised(
             #[inline(always)]
             move |context| {
-                let (is_observed, rows) = (context.is_observed(), &mut *context.registers);
+                let is_observed = context.is_observed();
+                let rows = &mut *context.registers;
                 let address =
                     pair(rows, base).wrapping_add(more.lane(rows, false, 0)).wrapping_add_signed(offset) & !3;
                 if window::of(address) == window::ARGUMENTS
@@ -335,12 +282,17 @@ impl Placed<'_> {
 
 /// The compiler widens scalar loads, and moves them out of branches that no lane takes. Neither may fault.
 fn load_uniform(context: &mut Context<'_>, address: u64, rows: Range<usize>) -> Result<(), Flow> {
-    let (mut loaded, active) = ([Row::ZERO; 16], pair(context.registers, EXEC) & context.live);
-    let end = context.global.allocation_at(rewarp_schema::DeviceAddr(address)).map(|it| it.start.0 + it.size);
-    let end = end.or(Some(window::ARGUMENTS + context.launch.arguments.len() as u64)
-        .filter(|end| (window::ARGUMENTS..*end).contains(&address)));
+    let mut loaded = [Row::ZERO; 16];
+    let active = pair(context.registers, EXEC) & context.live;
+    let arguments = window::ARGUMENTS..window::ARGUMENTS + context.launch.arguments.len() as u64;
+    let end = match context.global.allocation_at(rewarp_schema::DeviceAddr(address)) {
+        Some(allocation) => Some(allocation.range().end),
+        None if arguments.contains(&address) => Some(arguments.end),
+        None => None,
+    };
     let words = end.map_or(1, |end| (end - address).div_ceil(4) as usize).min(rows.len());
-    let (all, lane) = (context.lanes, first(active) % LANES);
+    let all = context.lanes;
+    let lane = first(active) % LANES;
     if active != 0 || end.is_some() {
         let whole = end.map_or(4, |end| (end - address).min(4 * words as u64) as u32);
         context.lanes = 1 << lane;
@@ -354,7 +306,9 @@ fn load_uniform(context: &mut Context<'_>, address: u64, rows: Range<usize>) -> 
         }
     }
     context.lanes = all;
-    context.registers[rows].iter_mut().zip(&loaded).for_each(|(to, from)| *to = splat(from[lane]));
+    for (to, from) in context.registers[rows].iter_mut().zip(&loaded) {
+        *to = splat(from[lane]);
+    }
     Ok(())
 }
 

@@ -1,5 +1,6 @@
 //! Turns a decoded instruction into a closure that runs it for a whole wave.
 
+mod addressing;
 mod control;
 pub mod grid;
 pub mod host;
@@ -45,8 +46,9 @@ pub fn compile(module: &Amdgpu, pc: Pc) -> Run {
     }
     let placed = module.placed(pc).ok_or_else(|| "this instruction".to_owned());
     placed.and_then(|placed| placed.compile()).unwrap_or_else(|what| {
-        let (text, address, function) =
-            (module.text(pc), module.address(pc), &module.code.function_at(pc).name);
+        let text = module.text(pc);
+        let address = module.address(pc);
+        let function = &module.code.function_at(pc).name;
         let message = format!(
             "cannot execute `{text}` at {address:#x} in {function}: the software device lacks {what}"
         );
@@ -77,10 +79,10 @@ impl Placed<'_> {
 
     /// The row of a register, or 0 if there is no operand.
     fn row(&self, operand: Operand) -> Compiled<usize> {
-        match operand.exists() {
-            true => self.layout.row(operand).ok_or_else(|| format!("the operand {operand}")),
-            false => Ok(0),
+        if !operand.exists() {
+            return Ok(0);
         }
+        self.layout.row(operand).ok_or_else(|| format!("the operand {operand}"))
     }
 
     /// With no operand, it is 0.
@@ -97,7 +99,8 @@ impl Placed<'_> {
     }
 
     fn scalar(&self, Scalar { words, compute }: Scalar) -> Compiled {
-        let (d, a) = (self.row(self.it.results[0])?, self.integer(self.it.sources[0])?);
+        let d = self.row(self.it.results[0])?;
+        let a = self.integer(self.it.sources[0])?;
         let b = match self.it.encoding {
             Encoding::Scalar(Family::Sopk) => Source::constant((self.it.immediate as u32).into()),
             _ => self.integer(self.it.sources[1])?,
@@ -106,7 +109,7 @@ impl Placed<'_> {
             #[inline(always)]
             move |context| {
                 let rows = &mut *context.registers;
-                let Out(value, scc, exec) = compute(In {
+                let Out { value, scc, exec } = compute(In {
                     a: a.lane(rows, words[1] == 2, 0),
                     b: b.lane(rows, words[2] == 2, 0),
                     d: Source::Row(d).lane(rows, words[0] == 2, 0),

@@ -2,7 +2,7 @@
 
 use rewarp_simt::{Flow, Pattern, vectorised, window};
 
-use super::memory::Addressing;
+use super::addressing::{Addressing, SHARED_BITS};
 use super::{Context, Run};
 use crate::decode::Encoding;
 use crate::registers::{EXEC, LANES, Row, Source, pair};
@@ -12,7 +12,8 @@ impl Addressing {
     #[inline(always)]
     fn pattern<const N: usize>(&self, context: &Context<'_>, offset: i32) -> Option<Pattern> {
         let rows = &*context.registers;
-        let ((low, high), near) = (self.vector.rows(rows, self.is_whole), self.scalar.row(rows)[0]);
+        let (low, high) = self.vector.rows(rows, self.is_whole);
+        let scalar = self.scalar.row(rows)[0];
         let mut pattern = match self.vector {
             Source::Constant(_) => Pattern::uniform(self.vector.lane(rows, self.is_whole, 0)),
             Source::Row(_) => context.pattern::<N>(low, if self.is_whole { high } else { &Row::ZERO })?,
@@ -21,9 +22,9 @@ impl Addressing {
             |add: u32| u64::from((pattern.lead as u32).wrapping_add(add).wrapping_add_signed(offset));
         let sum = pattern.lead.wrapping_add_signed(offset.into());
         pattern.lead = match self.encoding {
-            Encoding::Shared if pattern.lead >> 20 == 0 => window::SHARED + within(0),
-            Encoding::Scratch => window::LOCAL + within(near),
-            Encoding::Buffer { .. } if self.is_scratch(rows) => window::LOCAL + within(near / LANES as u32),
+            Encoding::Shared if pattern.lead >> SHARED_BITS == 0 => window::SHARED + within(0),
+            Encoding::Scratch => window::LOCAL + within(scalar),
+            Encoding::Buffer { .. } if self.is_scratch(rows) => window::LOCAL + within(scalar / LANES as u32),
             Encoding::Global if !self.is_whole => sum.wrapping_add(self.scalar.lane(rows, true, 0)),
             Encoding::Global | Encoding::Flat if window::of(sum) == window::of(pattern.lead) => {
                 window::from_aperture(0, sum)
@@ -36,8 +37,8 @@ impl Addressing {
     #[inline(always)]
     fn load<const N: usize>(&self, context: &mut Context<'_>, offset: i32) -> Option<[Row; N]> {
         if N == 1
-            && let (Encoding::Shared, places) = (self.encoding, self.vector.row(context.registers))
-            && let Some(row) = context.load_shared(places, offset as u32)
+            && matches!(self.encoding, Encoding::Shared)
+            && let Some(row) = context.load_shared(self.vector.row(context.registers), offset as u32)
         {
             return Some([row; N]);
         }
@@ -67,7 +68,9 @@ fn load_words<const N: usize, const COUNT: usize>(
         #[inline(always)]
         move |context| {
             // An observer would see the first again if the second failed.
-            (COUNT == 1 || !context.is_observed()).then_some(())?;
+            if COUNT > 1 && context.is_observed() {
+                return None;
+            }
             let first = at.load::<N>(context, offsets[0])?;
             if COUNT == 2 {
                 let second = at.load::<N>(context, offsets[COUNT - 1])?;

@@ -4,40 +4,47 @@ use rewarp_api::isa::FaultKind;
 use rewarp_simt::{Flow, Mask, vectorised};
 
 use super::{Compiled, Placed, fail, lanes};
-use crate::decode::{Encoding, Modifiers, Operand};
+use crate::decode::{Encoding, Modifiers, Sdwa, code};
 use crate::registers::{EXEC, LANES, M0, MODE, Row, Source, constant, pair, set_pair};
 use crate::table::kernel::{Operands, from_half, to_half};
 use crate::table::rounding::Rounding;
 use crate::table::{Form, Kernel, Type};
 
-/// The bits of `mode` that keep subnormal `f32` sources, and results.
-const KEEPS_SUBNORMALS: u32 = 0x30;
+/// The bits of `mode` that keep subnormal `f32` numbers.
+const KEEPS_SOURCES: u32 = 0x10;
+const KEEPS_RESULTS: u32 = 0x20;
+const KEEPS_SUBNORMALS: u32 = KEEPS_SOURCES | KEEPS_RESULTS;
 /// The bit of `mode` that adds the low byte of `m0` to the registers that bits 12 to 15 of `m0` choose.
 pub const INDEXED: u32 = 1 << 27;
 
-/// A field of a word: its lowest bit, its width, and whether its sign is extended.
+/// A field of a word.
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct Part(u32, u32, bool);
+struct Part {
+    low: u32,
+    bits: u32,
+    signed: bool,
+}
 
 impl Part {
-    const WHOLE: Part = Part(0, 32, false);
+    const WHOLE: Part = Part { low: 0, bits: 32, signed: false };
 
     fn half(high: bool) -> Part {
-        Part(16 * u32::from(high), 16, false)
+        Part { low: 16 * u32::from(high), bits: 16, signed: false }
     }
 
+    /// By one of SDWA's selectors.
     fn selected(selector: u8, signed: bool) -> Part {
         match u32::from(selector) {
-            byte @ 0..4 => Part(8 * byte, 8, signed),
-            half @ 4..6 => Part(16 * (half - 4), 16, signed),
+            byte @ 0..4 => Part { low: 8 * byte, bits: 8, signed },
+            half @ 4..6 => Part { low: 16 * (half - 4), bits: 16, signed },
             _ => Part::WHOLE,
         }
     }
 
     #[inline(always)]
     fn of(self, word: u32) -> u32 {
-        let top = word << (32 - self.0 - self.1);
-        if self.2 { (top as i32 >> (32 - self.1)) as u32 } else { top >> (32 - self.1) }
+        let top = word << (32 - self.low - self.bits);
+        if self.signed { (top as i32 >> (32 - self.bits)) as u32 } else { top >> (32 - self.bits) }
     }
 }
 
@@ -49,7 +56,8 @@ struct Feed {
     /// It is an `f16` that the kernel takes as an `f32`.
     widens: bool,
     /// The bits to clear and then to flip, in the word that has the sign.
-    signs: (u32, u32),
+    cleared: u32,
+    flipped: u32,
 }
 
 /// One run of the kernel. A packed instruction has two.
@@ -64,7 +72,8 @@ struct Pass {
 impl Pass {
     /// Whether the kernel can work on the registers as they are.
     fn is_plain(&self) -> bool {
-        let is_whole = |feed: &Feed| feed.part == Part::WHOLE && !feed.widens && feed.signs == (0, 0);
+        let is_whole =
+            |feed: &Feed| feed.part == Part::WHOLE && !feed.widens && feed.cleared | feed.flipped == 0;
         self.part == Part::WHOLE && self.feeds.iter().all(is_whole)
     }
 
@@ -92,7 +101,8 @@ struct Modified {
 
 impl Placed<'_> {
     pub(super) fn vector(&self, form: Form, kernel: &'static Kernel) -> Compiled {
-        let (it, m) = (&self.it, self.it.modifiers);
+        let it = &self.it;
+        let m = self.it.modifiers;
         let saturates = it.spec.saturates;
         if (m.clamp && !saturates || m.omod != 0) && kernel.result.is_some_and(|ty| !ty.is_float()) {
             return Err("this instruction's output modifier".into());
@@ -100,7 +110,8 @@ impl Placed<'_> {
         let halves = if matches!(form, Form::Packed | Form::PackedAccumulate) { 2 } else { 1 };
         let passes: Vec<_> =
             (0..halves).map(|half| self.pass(form, kernel, half == 1)).collect::<Compiled<_>>()?;
-        let (result, mask) = (self.row(it.results[0])?, kernel.flag.then_some(self.row(it.results[1])?));
+        let result = self.row(it.results[0])?;
+        let mask = if kernel.flag { Some(self.row(it.results[1])?) } else { None };
         let shuffle = match it.encoding {
             Encoding::Dpp(dpp) => Some(lanes::Shuffle::new(dpp)?),
             _ => None,
@@ -111,7 +122,8 @@ impl Placed<'_> {
             && m.omod == 0
             && passes.iter().all(Pass::is_plain)
             && !passes[1..].iter().flat_map(|pass| &pass.feeds).any(reads_result);
-        let (direct, second) = (passes[0].operands(result), passes.get(1).map(|pass| pass.operands(result)));
+        let direct = passes[0].operands(result);
+        let second = passes.get(1).map(|pass| pass.operands(result));
         let copies_bits =
             ["v_cndmask", "v_cmp_class", "v_cmpx_class"].iter().any(|name| it.spec.name.starts_with(name));
         let modified = Modified {
@@ -127,7 +139,8 @@ impl Placed<'_> {
             rounding: Rounding::of(&it.spec.name, kernel.result),
         };
         let usual = if modified.flushes { KEEPS_SUBNORMALS } else { 0 };
-        let (watched, name) = (usual | INDEXED | modified.rounding.field, &it.spec.name);
+        let watched = usual | INDEXED | modified.rounding.field;
+        let name = &it.spec.name;
         let slow = vectorised(
             #[inline(always)]
             move |context| {
@@ -163,10 +176,18 @@ impl Placed<'_> {
     fn pass(&self, form: Form, kernel: &Kernel, high: bool) -> Compiled<Pass> {
         let m = self.it.modifiers;
         let feeds = kernel.sources.iter().enumerate().map(|(index, &ty)| {
-            let (operand, has) = (self.it.sources[index], |bits: u8| bits >> index & 1 == 1);
+            let operand = self.it.sources[index];
+            let has = |bits: u8| bits >> index & 1 == 1;
             let sign = |bits: u8| u32::from(has(bits) && ty != Type::Mask) << (ty.bits().min(32) - 1);
-            let (source, signs) = (self.source(operand, ty)?, (sign(m.abs), sign(m.neg)));
-            let mut feed = Feed { source, ty, part: Part::WHOLE, widens: false, signs };
+            let source = self.source(operand, ty)?;
+            let mut feed = Feed {
+                source,
+                ty,
+                part: Part::WHOLE,
+                widens: false,
+                cleared: sign(m.abs),
+                flipped: sign(m.neg),
+            };
             match (form, self.it.encoding) {
                 (_, Encoding::Sdwa(sdwa)) if index < 2 => {
                     feed.part = Part::selected(sdwa.sources[index], sdwa.signed[index])
@@ -175,18 +196,23 @@ impl Placed<'_> {
                 (Form::PackedAccumulate, _) => feed.part = Part::half(high),
                 (Form::Packed | Form::PackedMove, _) => {
                     let is_high = has(if high { m.op_sel_hi } else { m.op_sel });
-                    feed.signs = (0, sign(if high { m.abs } else { m.neg }));
+                    feed.cleared = 0;
+                    feed.flipped = sign(if high { m.abs } else { m.neg });
                     match &mut feed.source {
                         _ if ty.bits() == 16 => feed.part = Part::half(is_high),
                         Source::Row(row) => *row += usize::from(is_high),
                         Source::Constant(_) => {}
                     }
                 }
-                (Form::Dot, _) if ty == Type::Pair => feed.signs = (0, sign(m.neg) >> 16 | sign(m.abs)),
+                (Form::Dot, _) if ty == Type::Pair => {
+                    feed.cleared = 0;
+                    feed.flipped = sign(m.neg) >> 16 | sign(m.abs);
+                }
                 (Form::Mixed(_), _) if has(m.op_sel_hi) => {
-                    (feed.part, feed.widens) = (Part::half(has(m.op_sel)), true);
-                    if let Some(bits) =
-                        constant(operand.code, 0, Type::F16).filter(|_| operand.code < Operand::VECTOR)
+                    feed.part = Part::half(has(m.op_sel));
+                    feed.widens = true;
+                    if operand.code < code::VECTOR
+                        && let Some(bits) = constant(operand.code, 0, Type::F16)
                     {
                         feed.source = Source::constant(bits);
                     }
@@ -197,9 +223,11 @@ impl Placed<'_> {
         });
         let is_half = kernel.result.is_some_and(|ty| ty.bits() == 16);
         let (word, part, keeps) = match (form, self.it.encoding) {
-            (_, Encoding::Sdwa(sdwa)) if self.it.results[0].words == 1 => {
-                (0, Part::selected(sdwa.result, sdwa.unused == 1), sdwa.unused == 2)
-            }
+            (_, Encoding::Sdwa(sdwa)) if self.it.results[0].words == 1 => (
+                0,
+                Part::selected(sdwa.result, sdwa.unused == Sdwa::SIGN_EXTEND),
+                sdwa.unused == Sdwa::PRESERVE,
+            ),
             (Form::Halves, _) if is_half => (0, Part::half(m.op_sel & 8 != 0), true),
             (Form::Packed | Form::PackedAccumulate, _) if is_half => (0, Part::half(high), true),
             (Form::Mixed(Some(half)), _) => (0, Part::half(half == 1), true),
@@ -225,7 +253,8 @@ fn finish(rows: &mut [Row], mask: Option<usize>, form: Form, flags: Mask) -> Flo
 fn indexed(operands: &Operands, m0: u32, vectors: &std::ops::Range<usize>) -> Operands {
     let moved = |row: usize, bit: usize| match row + (m0 & 0xff) as usize {
         _ if m0 >> (12 + bit) & 1 == 0 || !vectors.contains(&row) => row,
-        far => Some(far).filter(|far| far + 1 < vectors.end).unwrap_or(vectors.start),
+        far if far + 1 < vectors.end => far,
+        _ => vectors.start,
     };
     let sources = std::array::from_fn(|index| match &operands.sources[index] {
         &Source::Row(row) if index < 3 => Source::Row(moved(row, index)),
@@ -236,19 +265,22 @@ fn indexed(operands: &Operands, m0: u32, vectors: &std::ops::Range<usize>) -> Op
 
 #[inline(always)]
 fn flush(row: &mut Row) {
-    *row = Row::from_fn(|lane| if row[lane] & 0x7f80_0000 == 0 { row[lane] & 1 << 31 } else { row[lane] });
+    const EXPONENT: u32 = f32::INFINITY.to_bits();
+    const SIGN: u32 = 1 << 31;
+    *row = Row::from_fn(|lane| if row[lane] & EXPONENT == 0 { row[lane] & SIGN } else { row[lane] });
 }
 
 impl Modified {
     #[inline(always)]
     fn run(&self, rows: &mut [Row], lanes: &mut Mask, from: &mut Row) -> Mask {
         let flushes = if self.flushes { !rows[MODE][0] & KEEPS_SUBNORMALS } else { 0 };
-        let (mut work, mut flags) = ([Row::ZERO; RESULT + 2], 0);
+        let mut work = [Row::ZERO; RESULT + 2];
+        let mut flags = 0;
         let mut result = [rows[self.result], Row::ZERO];
         for pass in &self.passes {
             for (feed, work) in pass.feeds.iter().zip(work.as_chunks_mut().0) {
                 feed.read(rows, work);
-                if flushes & 0x10 != 0 && feed.ty == Type::F32 {
+                if flushes & KEEPS_SOURCES != 0 && feed.ty == Type::F32 {
                     flush(&mut work[0]);
                 }
             }
@@ -259,24 +291,28 @@ impl Modified {
             if let Some(compute) = self.rounding.directed(rows[MODE][0]) {
                 for lane in 0..LANES {
                     let bits = compute([0, 2, 4].map(|row| Source::Row(row).lane(&work, true, lane)));
-                    (work[RESULT][lane], work[RESULT + 1][lane]) = (bits as u32, (bits >> 32) as u32);
+                    work[RESULT][lane] = bits as u32;
+                    work[RESULT + 1][lane] = (bits >> 32) as u32;
                 }
             }
             if self.modifiers.clamp || self.modifiers.omod != 0 {
                 self.scale(&mut work[RESULT..]);
             }
-            if flushes & 0x20 != 0 && self.kernel.result == Some(Type::F32) {
+            if flushes & KEEPS_RESULTS != 0 && self.kernel.result == Some(Type::F32) {
                 flush(&mut work[RESULT]);
             }
-            let (Part(low, bits, signed), word) = (pass.part, &mut result[pass.word]);
+            let Part { low, bits, .. } = pass.part;
+            let narrowed = Part { low: 0, ..pass.part };
+            let word = &mut result[pass.word];
             let kept = if pass.keeps { !(u32::MAX >> (32 - bits) << low) } else { 0 };
-            *word =
-                Row::from_fn(|lane| word[lane] & kept | Part(0, bits, signed).of(work[RESULT][lane]) << low);
+            *word = Row::from_fn(|lane| word[lane] & kept | narrowed.of(work[RESULT][lane]) << low);
             if self.passes.len() == 1 {
                 result[1] = work[RESULT + 1];
             }
         }
-        (0..self.words).for_each(|word| rows[self.result + word].assign(&result[word], *lanes));
+        for word in 0..self.words {
+            rows[self.result + word].assign(&result[word], *lanes);
+        }
         flags
     }
 
@@ -295,7 +331,8 @@ impl Modified {
                 Some(Type::F32) => (change(f32::from_bits(bits as u32).into()) as f32).to_bits().into(),
                 _ => change(f64::from_bits(bits)).to_bits(),
             };
-            (result[0][lane], result[1][lane]) = (bits as u32, (bits >> 32) as u32);
+            result[0][lane] = bits as u32;
+            result[1][lane] = (bits >> 32) as u32;
         }
     }
 }
@@ -312,6 +349,6 @@ impl Feed {
             into[0] = Row::from_fn(|lane| from_half(into[0][lane]).to_bits());
         }
         let top = &mut into[usize::from(is_wide)];
-        *top = Row::from_fn(|lane| top[lane] & !self.signs.0 ^ self.signs.1);
+        *top = Row::from_fn(|lane| (top[lane] & !self.cleared) ^ self.flipped);
     }
 }

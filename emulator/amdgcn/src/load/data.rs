@@ -42,8 +42,13 @@ fn sections<'a, 'b>(
     })
 }
 
-/// Where each pointer in the data lies, and what it points to.
-pub fn pointers(file: &File<'_>) -> Result<Vec<(u64, u64)>, IsaError> {
+/// A pointer in the data.
+pub struct Pointer {
+    pub at: u64,
+    pub target: u64,
+}
+
+pub fn pointers(file: &File<'_>) -> Result<Vec<Pointer>, IsaError> {
     let pointer = |(at, relocation): (u64, object::Relocation)| {
         let base = match (relocation.flags(), relocation.target(), file.dynamic_symbol_table()) {
             (RelocationFlags::Elf { r_type: R_AMDGPU_RELATIVE64 }, ..) => 0,
@@ -65,7 +70,7 @@ pub fn pointers(file: &File<'_>) -> Result<Vec<(u64, u64)>, IsaError> {
                 return Err(IsaError::Unsupported(format!("the code object has the relocation {flags:?}")));
             }
         };
-        Ok((at, base.wrapping_add_signed(relocation.addend())))
+        Ok(Pointer { at, target: base.wrapping_add_signed(relocation.addend()) })
     };
     file.dynamic_relocations().into_iter().flatten().map(pointer).collect()
 }
@@ -75,22 +80,22 @@ impl Data {
         let mut data = Data::default();
         for (name, constant) in [("<constants>", true), ("<data>", false)] {
             let ranges = || sections(file, !constant).map(|it| it.address()..it.address() + it.size());
-            let (Some(start), Some(end)) =
-                (ranges().map(|it| it.start).min(), ranges().map(|it| it.end).max())
-            else {
-                continue;
-            };
+            let Some(start) = ranges().map(|it| it.start).min() else { continue };
+            let end = ranges().map(|it| it.end).max().unwrap_or(start);
             let range = start / ALIGNMENT * ALIGNMENT..end.next_multiple_of(4).max(start + 4);
             let size = range.end - range.start;
             let block =
                 place(&Variable { name: name.into(), size, align: ALIGNMENT, constant, inside: None })?;
             for symbol in file.dynamic_symbols().filter(|it| it.kind() == SymbolKind::Data && it.size() > 0) {
-                let (name, start, size) =
-                    (symbol.name().map_err(malformed)?, symbol.address(), symbol.size());
+                let name = symbol.name().map_err(malformed)?;
+                let start = symbol.address();
+                let size = symbol.size();
                 if range.contains(&start) && size <= range.end - start && !name.ends_with(".kd") {
                     let inside = Some(DeviceAddr(block.0.wrapping_add(start - range.start)));
                     let placed = place(&Variable { name: name.into(), size, align: 1, constant, inside })?;
-                    data.apart.extend((inside != Some(placed)).then_some((start..start + size, placed)));
+                    if inside != Some(placed) {
+                        data.apart.push((start..start + size, placed));
+                    }
                 }
             }
             data.blocks.push((range, block));
@@ -108,19 +113,20 @@ impl Data {
         Some(placed.0.wrapping_add(address.wrapping_sub(range.start)))
     }
 
-    /// The first contents, given where the pointers lie and their values.
+    /// The first contents, given the pointers with their new targets.
     pub fn contents(
         &self,
         file: &File<'_>,
-        pointers: &[(u64, u64)],
+        pointers: &[Pointer],
     ) -> Result<Vec<(DeviceAddr, Vec<u8>)>, IsaError> {
         let mut all = Vec::new();
         for section in sections(file, false).chain(sections(file, true)) {
-            let (start, mut bytes) = (section.address(), section.data().map_err(malformed)?.to_vec());
+            let start = section.address();
+            let mut bytes = section.data().map_err(malformed)?.to_vec();
             let within = |address: u64| address.wrapping_sub(start) as usize;
-            for &(at, value) in pointers {
+            for &Pointer { at, target } in pointers {
                 if let Some(word) = bytes.get_mut(within(at)..).and_then(|rest| rest.first_chunk_mut()) {
-                    *word = value.to_le_bytes();
+                    *word = target.to_le_bytes();
                 }
             }
             for (range, placed) in &self.apart {
@@ -132,10 +138,11 @@ impl Data {
                 .blocks
                 .iter()
                 .find(|(range, _)| range.contains(&start) && start + bytes.len() as u64 <= range.end);
-            let block = block.filter(|_| !bytes.is_empty());
-            all.extend(
-                block.map(|(range, placed)| (DeviceAddr(placed.0.wrapping_add(start - range.start)), bytes)),
-            );
+            if let Some((range, placed)) = block
+                && !bytes.is_empty()
+            {
+                all.push((DeviceAddr(placed.0.wrapping_add(start - range.start)), bytes));
+            }
         }
         Ok(all)
     }

@@ -7,7 +7,7 @@ use object::{Object, ObjectSymbol, SymbolKind};
 use rewarp_simt::{Function, Pc, Site, Successors};
 
 use super::metadata::File;
-use crate::decode::{Instruction, Operand, decode};
+use crate::decode::{Instruction, Operand, code, decode};
 use crate::module::{Op, Routine, Text};
 use crate::registers::{EXEC, Layout};
 use crate::table::Table;
@@ -17,8 +17,10 @@ use crate::table::scalar::{Condition, Control};
 #[derive(Clone, Copy)]
 enum Shape {
     Plain,
-    /// To this address, and maybe onward.
-    Branch(u64, bool),
+    Branch {
+        target: u64,
+        is_conditional: bool,
+    },
     /// A long branch or a tail call to this address.
     Far(u64),
     Call,
@@ -42,19 +44,33 @@ pub struct Functions {
     pub sites: Vec<Site<Op>>,
     pub functions: Vec<Function>,
     pub routines: Vec<Routine>,
-    /// Each `s_getpc`, with the address that it helps to make and the distance that is added to it.
-    pub located: Vec<(Pc, u64, u64)>,
+    pub located: Vec<Located>,
 }
 
-/// The distance that the two instructions at the start of `code` add to the pair of registers `pair`.
-fn distance(table: &'static Table, code: &[u8], pair: Operand) -> Option<(u64, usize)> {
-    let part = |code: &[u8], names: [&str; 2], register: u16| {
-        let it = decode(table, code).ok().filter(|it| it.sources[0].code == register)?;
+/// An `s_getpc`, with the distance that is added to it, and the address that this makes.
+pub struct Located {
+    pub pc: Pc,
+    pub distance: u64,
+    pub target: u64,
+}
+
+/// A pair of registers that holds an address in the file, when the instruction at `ready_at` is reached.
+#[derive(Clone, Copy)]
+struct Prepared {
+    ready_at: u64,
+    pair: Operand,
+    target: u64,
+}
+
+/// The distance that the two instructions at the start of `text` add to the registers `pair`, and their bytes.
+fn distance(table: &'static Table, text: &[u8], pair: Operand) -> Option<(u64, usize)> {
+    let part = |text: &[u8], names: [&str; 2], register: u16| {
+        let it = decode(table, text).ok().filter(|it| it.sources[0].code == register)?;
         let value = crate::registers::constant(it.sources[1].code, it.literal, crate::table::Type::B32)?;
         Some((names.iter().position(|&name| name == it.spec.name)?, value, it.bytes))
     };
-    let (subtracts, low, first) = part(code, ["s_add_u32", "s_sub_u32"], pair.code)?;
-    let (_, high, second) = part(&code[first..], ["s_addc_u32", "s_subb_u32"], pair.code + 1)?;
+    let (subtracts, low, first) = part(text, ["s_add_u32", "s_sub_u32"], pair.code)?;
+    let (_, high, second) = part(&text[first..], ["s_addc_u32", "s_subb_u32"], pair.code + 1)?;
     Some((if subtracts == 1 { (high << 32 | low).wrapping_neg() } else { high << 32 | low }, first + second))
 }
 
@@ -69,9 +85,11 @@ struct Masks {
 
 impl Masks {
     fn next(&mut self, it: &Instruction) -> [u16; 2] {
-        let (name, result, [a, b, ..]) = (&it.spec.name[..], it.results[0], it.sources);
-        let (now, is_constant) =
-            (self.saved.unwrap_or(Operand::EXEC.code), matches!(a.code, 128..=208 | 255));
+        let name = &it.spec.name[..];
+        let result = it.results[0];
+        let [a, b, ..] = it.sources;
+        let now = self.saved.unwrap_or(Operand::EXEC.code);
+        let is_constant = a.is_inline_integer() || a.code == code::LITERAL;
         match name {
             "s_or_saveexec_b64" | "s_xor_saveexec_b64" if is_constant => {
                 self.saved = self.saved.or(Some(result.code))
@@ -84,7 +102,7 @@ impl Masks {
             }
             _ => {}
         }
-        self.copy = (name == "s_mov_b64" && a == Operand::EXEC).then_some(result.code);
+        self.copy = if name == "s_mov_b64" && a == Operand::EXEC { Some(result.code) } else { None };
         // Where lanes join, those that waited are there already.
         if name == "s_or_b64" && result == Operand::EXEC && a == Operand::EXEC {
             [now, b.code]
@@ -95,7 +113,10 @@ impl Masks {
 }
 
 fn scan(table: &'static Table, text: &Text) -> Vec<Scanned> {
-    let (mut all, mut offset, mut masks, mut far) = (Vec::new(), 0, Masks::default(), None);
+    let mut all = Vec::new();
+    let mut offset = 0;
+    let mut masks = Masks::default();
+    let mut prepared = None::<Prepared>;
     while offset < text.bytes.len() {
         let address = text.start + offset as u64;
         let mut scanned =
@@ -106,21 +127,23 @@ fn scan(table: &'static Table, text: &Text) -> Vec<Scanned> {
             it.results.iter().chain(&it.sources).for_each(|&operand| scanned.uses.include(operand));
             scanned.masks = masks.next(&it);
             scanned.shape = match it.control() {
-                Some(Control::Branch(condition)) => Shape::Branch(
-                    (address + 4).wrapping_add_signed(4 * i64::from(it.immediate)),
-                    condition != Condition::Always,
-                ),
+                Some(Control::Branch(condition)) => Shape::Branch {
+                    target: (address + 4).wrapping_add_signed(4 * i64::from(it.immediate)),
+                    is_conditional: condition != Condition::Always,
+                },
                 Some(Control::GetPc)
                     if let Some((distance, bytes)) =
                         distance(table, &text.bytes[offset..], it.results[0]) =>
                 {
                     let target = (address + 4).wrapping_add(distance);
-                    far = Some((address + 4 + bytes as u64, it.results[0], target));
+                    prepared =
+                        Some(Prepared { ready_at: address + 4 + bytes as u64, pair: it.results[0], target });
                     Shape::Locate(target)
                 }
                 Some(Control::SetPc)
-                    if let Some((.., target)) =
-                        far.filter(|far| (far.0, far.1) == (address, it.sources[0])) =>
+                    if let Some(Prepared { ready_at, pair, target }) = prepared
+                        && ready_at == address
+                        && pair == it.sources[0] =>
                 {
                     Shape::Far(target)
                 }
@@ -200,7 +223,8 @@ impl Functions {
     }
 
     fn add(&mut self, name: &str, range: &Range<u64>, body: &[Scanned], routine: Routine) {
-        let (start, layout) = (self.sites.len() as Pc, routine.layout);
+        let start = self.sites.len() as Pc;
+        let layout = routine.layout;
         let find =
             |target: u64| Some(start + body.binary_search_by_key(&target, |it| it.address).ok()? as Pc);
         let end = start + body.len() as Pc;
@@ -208,15 +232,15 @@ impl Functions {
             let successors = match it.shape {
                 Shape::Far(target) => Successors::Listed(find(target).into_iter().collect()),
                 // A branch to code that cannot be reached may leave the function.
-                Shape::Branch(target, onward) => {
+                Shape::Branch { target, is_conditional } => {
                     let target = find(target).unwrap_or(end);
-                    Successors::Listed([target].into_iter().chain(onward.then_some(pc + 1)).collect())
+                    Successors::Listed(if is_conditional { [target, pc + 1].into() } else { [target].into() })
                 }
                 Shape::Call => Successors::Call,
                 Shape::Barrier => Successors::Barrier,
                 Shape::Leave => Successors::Listed([].into()),
                 Shape::Locate(target) => {
-                    self.located.push((pc, target, target.wrapping_sub(it.address + 4)));
+                    self.located.push(Located { pc, distance: target.wrapping_sub(it.address + 4), target });
                     Successors::Next
                 }
                 Shape::Plain => Successors::Next,

@@ -68,6 +68,7 @@ pub fn open(code: &[u8]) -> Result<File<'_>, IsaError> {
     {
         return Err(malformed("it is not a linked AMDGPU ELF file"));
     }
+    // The header's numbers begin with version 2.
     match u32::from(header.e_ident.abi_version) + 2 {
         4..=6 => Ok(file),
         version => Err(IsaError::Unsupported(format!(
@@ -78,7 +79,8 @@ pub fn open(code: &[u8]) -> Result<File<'_>, IsaError> {
 
 /// The processor's name, and the kernels.
 pub fn read(file: &File<'_>) -> Result<(String, Vec<Described>), IsaError> {
-    let (mut target, mut kernels) = (None, Vec::new());
+    let mut target = None;
+    let mut kernels = Vec::new();
     for segment in file.elf_program_headers() {
         let Some(mut notes) = segment.notes(LittleEndian, file.data()).map_err(malformed)? else { continue };
         while let Some(note) = notes.next().map_err(malformed)? {

@@ -4,6 +4,7 @@ mod data;
 mod functions;
 pub mod metadata;
 
+use std::collections::HashMap;
 use std::fmt::Display;
 use std::sync::{Arc, OnceLock};
 
@@ -11,13 +12,15 @@ use object::{Object, ObjectSection, ObjectSymbol};
 use rewarp_api::isa::{IsaError, Variable};
 use rewarp_schema::{CodeAddr, DeviceAddr};
 use rewarp_simt::Code;
+use zerocopy::FromBytes;
 
 pub use data::Data;
 use functions::Functions;
-use metadata::File;
+use metadata::{Described, File};
 
 use crate::ARCHITECTURES;
-use crate::dispatch::{Descriptor, Entry};
+use crate::abi::KernelDescriptor;
+use crate::dispatch::Entry;
 use crate::exec::host;
 use crate::module::{Amdgpu, Text};
 use crate::table::{Architecture, Table};
@@ -28,54 +31,77 @@ pub fn malformed(why: impl Display) -> IsaError {
     IsaError::Malformed(format!("the AMD code object is damaged: {why}"))
 }
 
-fn descriptor(file: &File<'_>, address: Option<u64>) -> Option<Descriptor> {
-    let bytes = file.sections().find_map(|section| section.data_range(address?, 64).ok()?)?;
-    Some(Descriptor::read(address?, bytes.try_into().ok()?))
+fn table_for(processor: &str) -> Result<&'static Table, IsaError> {
+    match processor {
+        "gfx90a" => Ok(Table::of(Architecture::Gfx90a)),
+        "gfx942" => Ok(Table::of(Architecture::Gfx942)),
+        _ => {
+            let options = ARCHITECTURES.map(|it| format!("--offload-arch={it}")).join(" or ");
+            Err(IsaError::Unsupported(format!("the code object is for {processor}; build with {options}")))
+        }
+    }
+}
+
+fn text(file: &File<'_>) -> Result<Text, IsaError> {
+    match file.section_by_name(".text") {
+        Some(section) if section.address() < 1 << 48 && section.address() % 4 == 0 => {
+            Ok(Text { start: section.address(), bytes: section.data().map_err(malformed)?.into() })
+        }
+        _ => Ok(Text::default()),
+    }
+}
+
+/// A kernel, before its function is known.
+struct Declared {
+    described: Described,
+    descriptor: KernelDescriptor,
+    /// The address in the file of its first instruction.
+    start: u64,
+}
+
+fn declare(file: &File<'_>, kernels: Vec<Described>) -> Result<Vec<Declared>, IsaError> {
+    let symbols: HashMap<_, _> =
+        file.dynamic_symbols().filter_map(|it| Some((it.name().ok()?, it.address()))).collect();
+    let descriptor_at = |address: u64| {
+        let size = size_of::<KernelDescriptor>() as u64;
+        let bytes = file.sections().find_map(|section| section.data_range(address, size).ok()?)?;
+        KernelDescriptor::read_from_bytes(bytes).ok()
+    };
+    let declare = |described: Described| {
+        if let Some(&address) = symbols.get(described.symbol.as_str())
+            && let Some(descriptor) = descriptor_at(address)
+        {
+            let start = address.wrapping_add_signed(descriptor.kernel_code_entry_byte_offset);
+            return Ok(Declared { described, descriptor, start });
+        }
+        Err(malformed(format!("{} has no descriptor", described.name)))
+    };
+    kernels.into_iter().map(declare).collect()
 }
 
 pub fn load(code: &[u8], base: CodeAddr, place: Place<'_>) -> Result<Amdgpu, IsaError> {
     let file = metadata::open(code)?;
     let (processor, described) = metadata::read(&file)?;
-    let table = Table::of(match &processor[..] {
-        "gfx90a" => Architecture::Gfx90a,
-        "gfx942" => Architecture::Gfx942,
-        _ => {
-            let options = ARCHITECTURES.map(|it| format!("--offload-arch={it}")).join(" or ");
-            return Err(IsaError::Unsupported(format!(
-                "the code object is for {processor}; build with {options}"
-            )));
-        }
-    });
-    let text = match file
-        .section_by_name(".text")
-        .filter(|it| it.address() < 1 << 48 && it.address() % 4 == 0)
-    {
-        Some(section) => Text { start: section.address(), bytes: section.data().map_err(malformed)?.into() },
-        None => Text::default(),
-    };
-    let symbols: std::collections::HashMap<_, _> =
-        file.dynamic_symbols().filter_map(|it| Some((it.name().ok()?, it.address()))).collect();
-    let descriptors = described.iter().map(|it| {
-        descriptor(&file, symbols.get(&it.symbol[..]).copied())
-            .ok_or_else(|| malformed(format!("{} has no descriptor", it.name)))
-    });
-    let descriptors: Vec<_> = descriptors.collect::<Result<_, _>>()?;
-    let mut starts: Vec<_> = descriptors.iter().map(|it| it.entry).collect();
+    let table = table_for(&processor)?;
+    let text = text(&file)?;
+    let declared = declare(&file, described)?;
+    let mut starts: Vec<_> = declared.iter().map(|it| it.start).collect();
     starts.sort_unstable();
-    let pointers = data::pointers(&file)?;
-    let pointed: Vec<_> = pointers.iter().map(|it| it.1).collect();
+    let mut pointers = data::pointers(&file)?;
+    let pointed: Vec<_> = pointers.iter().map(|it| it.target).collect();
     let Functions { sites, mut functions, mut routines, located } =
         Functions::read(&file, table, &text, &starts, &pointed);
 
-    let (mut kernels, mut entries) = (Vec::new(), Vec::new());
-    for (described, descriptor) in described.into_iter().zip(descriptors) {
-        let function =
-            functions.binary_search_by_key(&descriptor.entry, |it| sites[it.code.start as usize].op.address);
+    let mut kernels = Vec::new();
+    let mut entries = Vec::new();
+    for Declared { described, descriptor, start } in declared {
+        let function = functions.binary_search_by_key(&start, |it| sites[it.code.start as usize].op.address);
         let function = function.map_err(|_| malformed(format!("{} has no code", described.name)))?;
-        functions[function].local_bytes = descriptor.first_bytes();
-        routines[function].entry = Some(entries.len());
         kernels.push(described.kernel(CodeAddr(base.0 + 4 * u64::from(functions[function].code.start))));
-        entries.push(Entry { function, descriptor, described });
+        let entry = Entry { function, descriptor, described };
+        functions[function].local_bytes = entry.first_stack_bytes();
+        routines[function].entry = Some(entries.len());
+        entries.push(entry);
     }
     let mut module = Amdgpu {
         file: code.into(),
@@ -96,14 +122,13 @@ pub fn load(code: &[u8], base: CodeAddr, place: Place<'_>) -> Result<Amdgpu, Isa
         numbers: OnceLock::new(),
         meanings: OnceLock::new(),
     };
-    module.distances = located
-        .iter()
-        .map(|&(pc, target, distance)| (pc, module.moved(target).wrapping_sub(distance)))
-        .collect();
-    let pointers: Vec<_> = pointers
-        .iter()
-        .map(|&(at, target)| (at, if target == 0 { 0 } else { module.moved(target) }))
-        .collect();
+    module.distances =
+        located.iter().map(|it| (it.pc, module.moved(it.target).wrapping_sub(it.distance))).collect();
+    for pointer in &mut pointers {
+        if pointer.target != 0 {
+            pointer.target = module.moved(pointer.target);
+        }
+    }
     module.initial_data = module.data.contents(&file, &pointers)?;
     host::place(&mut module, place)?;
     crate::exec::grid::place(&mut module, place)?;

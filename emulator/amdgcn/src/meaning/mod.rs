@@ -9,7 +9,7 @@ use rewarp_simt::{Float, Input, Meaning, Meanings, Pc, Role, SharedVariable};
 use crate::decode::{Encoding, Operand};
 use crate::exec::Placed;
 use crate::module::Amdgpu;
-use crate::registers::{SCC, VCC, constant};
+use crate::registers::{LANES, SCC, VCC, constant};
 use crate::table::memory::{Kind, Transfer};
 use crate::table::scalar::{Condition, Control, In, Scalar};
 use crate::table::{Action, Family, Form, Kernel, Lane, Type};
@@ -57,13 +57,15 @@ pub fn describe(module: &Amdgpu) -> Meanings {
             size,
         }));
     }
-    let (arrays, mut instructions) = (crate::debug::arrays(module), Vec::new());
+    let arrays = crate::debug::arrays(module);
+    let mut instructions = Vec::new();
     for pc in 0..module.code.sites.len() as Pc {
         let Some(placed) = module.placed(pc) else {
             instructions.push(Meaning::default());
             continue;
         };
-        let (meaning, function) = (placed.meaning(), module.code.function_index(pc));
+        let meaning = placed.meaning();
+        let function = module.code.function_index(pc);
         let pointers = placed.pointers(&meaning, !arrays.contains_key(&function));
         instructions.push(Meaning { pointers, meets: placed.joins_lanes(), ..meaning });
         if placed.it.encoding == Encoding::Shared && has_names[function] {
@@ -72,7 +74,8 @@ pub fn describe(module: &Amdgpu) -> Meanings {
         }
     }
     rewarp_simt::mark_refusals(&module.code.functions, &mut instructions);
-    let is_one_wave = |(_, it): &(_, &isa::Kernel)| it.max_threads_per_block.is_some_and(|most| most <= 64);
+    let is_one_wave =
+        |(_, it): &(_, &isa::Kernel)| it.max_threads_per_block.is_some_and(|most| most as usize <= LANES);
     let single_waves = module.entries.iter().zip(&module.kernels).filter(is_one_wave);
     Meanings {
         shared_arguments: Default::default(),
@@ -154,7 +157,7 @@ impl Placed<'_> {
             Action::ScalarLoad(_) => Meaning {
                 role: Role::Load,
                 results: self.words(&self.it.results).collect(),
-                strong: self.it.modifiers.cache[0],
+                strong: self.it.modifiers.glc,
                 ..Meaning::default()
             },
             Action::Control(Control::Barrier) => Meaning { role: Role::AlignedBarrier, ..plain },
@@ -170,20 +173,23 @@ impl Placed<'_> {
     }
 
     fn scalar_meaning(&self, scalar: Scalar, mut meaning: Meaning) -> Meaning {
-        let (out, [a, b, ..]) = ((scalar.compute)(In::default()), self.it.sources);
-        if out.2.is_some() || self.it.results[0] == Operand::EXEC {
+        let out = (scalar.compute)(In::default());
+        let [a, b, ..] = self.it.sources;
+        if out.exec.is_some() || self.it.results[0] == Operand::EXEC {
             // Whatever narrows `exec` is a branch. Widening it only undoes one.
             let decides = !self.is(&["s_or", "s_xor"]);
             meaning.role = if decides { Role::Branch } else { Role::Opaque };
             meaning.inputs = vec![self.input(if a == Operand::EXEC { b } else { a }, Type::Mask)];
-            meaning.results.retain(|_| self.it.results[0] != Operand::EXEC);
+            if self.it.results[0] == Operand::EXEC {
+                meaning.results.clear();
+            }
             return meaning;
         }
         if self.it.encoding == Encoding::Scalar(Family::Sopk) {
             meaning.inputs.push(Input::Constant((self.it.immediate as u32).into()));
         } else if self.is(&["s_and_b64", "s_or_b64"]) {
-            (meaning.role, meaning.inputs) =
-                (Role::Absorb(self.is(&["s_or"]).into()), self.inputs(Type::Mask));
+            meaning.role = Role::Absorb(self.is(&["s_or"]).into());
+            meaning.inputs = self.inputs(Type::Mask);
         } else if self.is(&["s_cselect"]) {
             meaning.role = Role::Select;
             meaning.inputs.push(CONDITION);
@@ -191,12 +197,15 @@ impl Placed<'_> {
         if self.is(&MOVES) {
             meaning.role = Role::Move;
         }
-        meaning.results.extend(out.1.map(|_| (SCC as u32, 1)));
+        if out.scc.is_some() {
+            meaning.results.push((SCC as u32, 1));
+        }
         meaning
     }
 
     fn vector_meaning(&self, form: Form, kernel: &Kernel, mut meaning: Meaning) -> Meaning {
-        let (it, m) = (&self.it, self.it.modifiers);
+        let it = &self.it;
+        let m = self.it.modifiers;
         meaning.inputs =
             kernel.sources.iter().zip(it.sources).map(|(&ty, operand)| self.input(operand, ty)).collect();
         meaning.role = match it.encoding {
@@ -216,7 +225,7 @@ impl Placed<'_> {
                 Form::PackedMove => [(it.sources[0], m.op_sel), (it.sources[1], m.op_sel >> 1)],
                 _ => [(it.sources[0], 0), (it.sources[0], 1)],
             };
-            if halves.iter().all(|half| self.rows(half.0).is_some()) {
+            if halves.iter().all(|&(operand, _)| self.rows(operand).is_some()) {
                 meaning.inputs =
                     halves.map(|(operand, index)| self.input(word(operand, index), Type::B32)).into();
             }
@@ -233,13 +242,14 @@ impl Placed<'_> {
     }
 
     fn memory_meaning(&self, transfer: Transfer, plain: Meaning) -> Meaning {
-        let (it, [address, ..]) = (&self.it, self.it.sources);
+        let it = &self.it;
+        let [address, ..] = self.it.sources;
         let data = &it.sources[1..if it.encoding == Encoding::Shared { 3 } else { 2 }];
         let access = Meaning {
             inputs: self.words(data).map(|(row, words)| Input::Register(row, words)).collect(),
             results: self.words(&it.results).collect(),
             address: self.rows(address).map(|(row, _)| row),
-            strong: it.modifiers.cache[0] || it.modifiers.cache[2] || self.is_volatile_store(transfer),
+            strong: it.modifiers.glc || it.modifiers.scc || self.is_volatile_store(transfer),
             ..Meaning::default()
         };
         match transfer.kind {
@@ -250,7 +260,8 @@ impl Placed<'_> {
             Kind::Store { .. } => Meaning { role: Role::Store, ..access },
             Kind::Atomic { tallies, .. } => {
                 let role = if tallies { Role::Tally } else { Role::Opaque };
-                let (name, mut inputs) = (&it.spec.name, access.inputs);
+                let name = &it.spec.name;
+                let mut inputs = access.inputs;
                 // In shared memory, the value to compare comes first.
                 if name.contains("cmpst") {
                     inputs.reverse();

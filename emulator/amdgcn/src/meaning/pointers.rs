@@ -38,7 +38,7 @@ pub fn variables(module: &Amdgpu) -> Vec<Range<u64>> {
         Some(start..start.checked_add(it.size())?)
     });
     let mut all: Vec<_> = placed.collect();
-    all.sort_by_key(|it| (it.start, !it.end));
+    all.sort_by_key(|it| (it.start, std::cmp::Reverse(it.end)));
     all.dedup_by_key(|it| it.start);
     all
 }
@@ -49,7 +49,8 @@ impl Placed<'_> {
     }
 
     fn sums(&self, meaning: &Meaning) -> Vec<Sum> {
-        let (it, sources) = (&self.it, self.it.sources);
+        let it = &self.it;
+        let sources = self.it.sources;
         let Some((to, words)) = self.rows(it.results[0]) else { return Vec::new() };
         let (added, taken): (&[usize], _) = match it.encoding {
             Encoding::Sdwa(_) | Encoding::Dpp(_) => return Vec::new(),
@@ -63,8 +64,8 @@ impl Placed<'_> {
             }
             // A shift by 32 takes a pointer apart, or puts it together.
             _ if self.is(&["v_lshrrev_b64", "s_lshr_b64", "v_lshlrev_b64", "s_lshl_b64"]) => {
-                let (value, up) =
-                    (sources[usize::from(self.is(&["v_"]))], u32::from(self.is(&["v_lshl", "s_lshl"])));
+                let value = sources[usize::from(self.is(&["v_"]))];
+                let up = u32::from(self.is(&["v_lshl", "s_lshl"]));
                 return vec![Sum {
                     to: to + up,
                     terms: Vec::from_iter(self.word(value, 1 - up)),
@@ -73,7 +74,9 @@ impl Placed<'_> {
             }
             _ if self.is(&["v_lshl_add_u64"]) && meaning.inputs[1] == Input::Constant(0) => (&[0, 2], None),
             _ if self.is(&["v_lshl_add_u64"]) => (&[2], None),
-            _ if let Some(&(_, added, taken)) = SUMS.iter().find(|row| self.is(row.0)) => (added, taken),
+            _ if let Some(&(_, added, taken)) = SUMS.iter().find(|(names, ..)| self.is(names)) => {
+                (added, taken)
+            }
             _ => return Vec::new(),
         };
         let sum = |word: u32| Sum {
@@ -121,7 +124,8 @@ pub fn has_one_variable(module: &Amdgpu, all: &[Meaning], pc: Pc) -> bool {
     if Lines::of(module).rows[pc as usize].column == 0 {
         return false;
     }
-    let (function, mut wanted) = (module.code.function_at(pc), Vec::from_iter(all[pc as usize].address));
+    let function = module.code.function_at(pc);
+    let mut wanted = Vec::from_iter(all[pc as usize].address);
     for meaning in all[function.code.start as usize..pc as usize].iter().rev().take(REACH) {
         let before = wanted.len();
         wanted.retain(|row| {

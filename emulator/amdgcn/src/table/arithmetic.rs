@@ -112,20 +112,28 @@ pub fn middle<T: Ord + Copy>(a: T, b: T, c: T) -> T {
 /// normal numbers. The flag says that the quotient must be scaled back.
 #[inline(always)]
 pub fn div_scale<T: Float>(value: T, denominator: T, numerator: T) -> (T, bool) {
-    let (low, high) = (denominator.exponent(), numerator.exponent());
+    let low = denominator.exponent();
+    let high = numerator.exponent();
     let bias = 1 - T::LEAST;
     let tiny_reciprocal = low >= 2 * bias - 1;
     let tiny_quotient = high - low <= T::LEAST;
     let scale_if = |which: T, power| if value == which { value.scaled(power) } else { value };
-    match () {
-        _ if numerator.into() == 0.0 || denominator.into() == 0.0 => (T::of(f64::NAN), false),
-        _ if high - low >= (bias + 1) / 4 * 3 => (scale_if(denominator, T::SCALE), true),
-        _ if low == 0 => (value.scaled(T::SCALE), false),
-        _ if tiny_reciprocal && tiny_quotient => (scale_if(denominator, -T::SCALE), true),
-        _ if tiny_reciprocal => (value.scaled(-T::SCALE), false),
-        _ if tiny_quotient => (scale_if(numerator, T::SCALE), true),
-        _ if high <= T::FRACTION + 1 => (value.scaled(T::SCALE), false),
-        _ => (value, false),
+    if numerator.into() == 0.0 || denominator.into() == 0.0 {
+        (T::of(f64::NAN), false)
+    } else if high - low >= (bias + 1) / 4 * 3 {
+        (scale_if(denominator, T::SCALE), true)
+    } else if low == 0 {
+        (value.scaled(T::SCALE), false)
+    } else if tiny_reciprocal && tiny_quotient {
+        (scale_if(denominator, -T::SCALE), true)
+    } else if tiny_reciprocal {
+        (value.scaled(-T::SCALE), false)
+    } else if tiny_quotient {
+        (scale_if(numerator, T::SCALE), true)
+    } else if high <= T::FRACTION + 1 {
+        (value.scaled(T::SCALE), false)
+    } else {
+        (value, false)
     }
 }
 
@@ -137,7 +145,8 @@ pub fn div_fmas<T: Float>(a: T, b: T, c: T, scale: bool) -> T {
         false => sum,
         true if c.into().abs() >= 1.0 => sum.scaled(T::SCALE),
         true => {
-            let (lost, error) = (sum - sum.scaled(-T::SCALE).scaled(T::SCALE), a.fused(b, c - sum).into());
+            let lost = sum - sum.scaled(-T::SCALE).scaled(T::SCALE);
+            let error = a.fused(b, c - sum).into();
             let is_tie = lost.into().abs() == libm::scalbn(1.0, T::LEAST - T::FRACTION - 1 + T::SCALE);
             if is_tie && error != 0.0 { sum.toward(error > 0.0) } else { sum }.scaled(-T::SCALE)
         }
@@ -167,13 +176,20 @@ pub fn trig_preop(argument: f64, segment: u32) -> f64 {
 /// The bit that `v_cmp_class` tests, for a number whose format has `bits` bits, `fraction` of them its fraction.
 #[inline(always)]
 pub fn class(value: u64, bits: u32, fraction: u32) -> u32 {
-    let (magnitude, normal) = (value & ((1 << (bits - 1)) - 1), 1_u64 << fraction);
+    let magnitude = value & ((1 << (bits - 1)) - 1);
+    let normal = 1_u64 << fraction;
     let infinity = (1 << (bits - 1)) - normal;
     let size = u32::from(magnitude > 0) + u32::from(magnitude >= normal) + u32::from(magnitude >= infinity);
-    match () {
-        _ if magnitude > infinity => 1 << u32::from(magnitude & (normal / 2) != 0),
-        _ if magnitude == value => 64 << size,
-        _ => 32 >> size,
+    // From bit 0: signalling and quiet NaNs, then from -∞ up to -0, then from +0 up to +∞.
+    const NEGATIVE_ZERO: u32 = 1 << 5;
+    const POSITIVE_ZERO: u32 = 1 << 6;
+    if magnitude > infinity {
+        let is_quiet = magnitude & (normal / 2) != 0;
+        1 << u32::from(is_quiet)
+    } else if magnitude == value {
+        POSITIVE_ZERO << size
+    } else {
+        NEGATIVE_ZERO >> size
     }
 }
 
@@ -229,7 +245,7 @@ pub fn distance(a: u32, b: u32, bits: u32) -> u32 {
 /// The distance between the bytes of two words, where those of `reference` are not 0.
 #[inline(always)]
 pub fn masked_distance(a: u32, reference: u32) -> u32 {
-    elements(a, reference, 8, false).filter(|it| it.1 != 0).map(|(a, b)| a.abs_diff(b) as u32).sum()
+    elements(a, reference, 8, false).filter(|&(_, byte)| byte != 0).map(|(a, b)| a.abs_diff(b) as u32).sum()
 }
 
 /// Adds to each of four 16-bit sums the measure of the word that begins at that byte.
@@ -241,10 +257,12 @@ pub fn sliding(bytes: u64, sums: u64, measure: impl Fn(u32) -> u32) -> u64 {
 /// The face of a cube that a direction meets, the two coordinates along it, and twice the one toward it.
 pub fn on_cube(x: f32, y: f32, z: f32) -> [f32; 4] {
     let toward = |major: f32, value: f32| if major < 0.0 { -value } else { value };
-    let (face, major, s, t) = match () {
-        _ if z.abs() >= x.abs() && z.abs() >= y.abs() => (4.0, z, toward(z, x), -y),
-        _ if y.abs() >= x.abs() => (2.0, y, x, toward(y, z)),
-        _ => (0.0, x, toward(x, -z), -y),
+    let (face, major, s, t) = if z.abs() >= x.abs() && z.abs() >= y.abs() {
+        (4.0, z, toward(z, x), -y)
+    } else if y.abs() >= x.abs() {
+        (2.0, y, x, toward(y, z))
+    } else {
+        (0.0, x, toward(x, -z), -y)
     };
     [face + f32::from(major < 0.0), s, t, 2.0 * major]
 }
@@ -256,7 +274,8 @@ pub fn half_toward_zero(value: f32) -> u32 {
 
 /// gfx942's 8-bit formats have one zero, no infinity, and one NaN in the place of -0.
 pub fn from_byte(byte: u32, fraction: u32) -> f32 {
-    let (magnitude, bias) = (byte & 0x7f, 1 << (6 - fraction));
+    let magnitude = byte & 0x7f;
+    let bias = 1 << (6 - fraction);
     let above = (magnitude >> fraction).saturating_sub(1);
     let value =
         libm::scalbnf((magnitude - (above << fraction)) as f32, above as i32 + 1 - bias - fraction as i32);

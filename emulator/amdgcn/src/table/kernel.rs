@@ -124,7 +124,8 @@ values! {
 
 /// Each lane's bit in the low word of a mask, and in the high word.
 static BITS: [[u32; LANES]; 2] = {
-    let (mut bits, mut lane) = ([[0; LANES]; 2], 0);
+    let mut bits = [[0; LANES]; 2];
+    let mut lane = 0;
     while lane < LANES {
         bits[lane / 32][lane] = 1 << (lane % 32);
         lane += 1;
@@ -223,20 +224,26 @@ macro_rules! lanewise {
         impl<$($ty: Input,)* R: Output, F: Fn($($ty),*) -> R + Send + Sync + 'static> Lanewise<($($ty,)*)> for F {
             fn kernel(self) -> Kernel {
                 let run = vectorised(#[inline(always)] move |rows, operands, lanes| {
-                    let (mut low, mut high, mut flags) = (Row::ZERO, Row::ZERO, Row::ZERO);
+                    let mut low = Row::ZERO;
+                    let mut high = Row::ZERO;
+                    let mut flags = Row::ZERO;
                     $(let $source = operands.sources[$index].rows(rows, $ty::TYPE.bits() == 64);)*
                     for lane in 0..LANES {
                         let parts = self($($ty::read($source.0[lane], $source.1[lane], lane)),*).parts();
-                        (low.0[lane], high.0[lane], flags.0[lane]) = (parts.0, parts.1, parts.2.into());
+                        low.0[lane] = parts.0;
+                        high.0[lane] = parts.1;
+                        flags.0[lane] = parts.2.into();
                     }
                     if let Some(result) = R::VALUE {
                         if result.is_float() && !R::IS_RAW
                             && let lanes @ 1.. = nan::suspects(result, if result.bits() == 64 { &high } else { &low }) & lanes
                         {
-                            let operands = [$(($ty::PASSES_NAN.then_some($ty::TYPE), $source)),*];
-                            let (mut settled_low, mut settled_high) = (low, high);
+                            let operands = [$((if $ty::PASSES_NAN { Some($ty::TYPE) } else { None }, $source)),*];
+                            let mut settled_low = low;
+                            let mut settled_high = high;
                             nan::settle(result, lanes, [&mut settled_low, &mut settled_high], &operands);
-                            (low, high) = (settled_low, settled_high);
+                            low = settled_low;
+                            high = settled_high;
                         }
                         rows[operands.result].assign(&low, lanes);
                         if result.bits() == 64 {

@@ -51,7 +51,8 @@ pub struct Matrix {
 impl Matrix {
     /// The registers of each factor, and of the sum.
     pub fn words(&self) -> (u8, u8) {
-        let (bits, per_element) = (self.elements[0].bits(), self.size * self.blocks);
+        let bits = self.elements[0].bits();
+        let per_element = self.size * self.blocks;
         (
             (per_element * self.depth * bits / 2048) as u8,
             (per_element * self.size * bits.max(32) / 2048) as u8,

@@ -25,9 +25,9 @@ pub enum Kind {
     Store {
         high: bool,
     },
-    /// `update` is given the old value and the operands. One in global memory returns if its `glc` bit is set.
+    /// One in global memory returns if its `glc` bit is set.
     Atomic {
-        update: fn(u64, u64, u64) -> u64,
+        update: Update,
         operands: u8,
         returns: bool,
         tallies: bool,
@@ -77,7 +77,8 @@ fn add_brain_halves(old: u64, a: u64, _: u64) -> u64 {
     [0, 16].map(|at| u64::from(bf16::from_f32(f32::from_bits(sum(at))).to_bits()) << at).iter().sum()
 }
 
-type Update = fn(u64, u64, u64) -> u64;
+/// Gives the new value, from the old one and two operands.
+pub type Update = fn(u64, u64, u64) -> u64;
 
 /// The name and the opcode in shared memory, the same in global memory, the bytes, and the update. An opcode of
 /// `NONE` does not exist. In shared memory, the form that returns has an opcode 0x20 higher.

@@ -8,18 +8,27 @@ use super::Type;
 use crate::registers::Row;
 
 /// The bits of a floating-point type's sign and of its infinity, and the width of its fraction.
+struct Format {
+    sign: u64,
+    infinity: u64,
+    fraction: u32,
+}
+
+/// With its sign set and no payload.
+const DEFAULT_NAN: (Type, u64) = (Type::F16, 0xfe00);
+
 #[inline(always)]
-fn fields(ty: Type) -> (u64, u64, u32) {
+fn format(ty: Type) -> Format {
     match ty {
-        Type::F16 => (1 << 15, 0x7c00, 10),
-        Type::F32 => (1 << 31, 0xff << 23, 23),
-        _ => (1 << 63, 0x7ff << 52, 52),
+        Type::F16 => Format { sign: 1 << 15, infinity: 0x1f << 10, fraction: 10 },
+        Type::F32 => Format { sign: 1 << 31, infinity: 0xff << 23, fraction: 23 },
+        _ => Format { sign: 1 << 63, infinity: 0x7ff << 52, fraction: 52 },
     }
 }
 
 #[inline(always)]
 fn is_nan(ty: Type, bits: u64) -> bool {
-    let (sign, infinity, _) = fields(ty);
+    let Format { sign, infinity, .. } = format(ty);
     ty.is_float() && bits & (sign - 1) > infinity
 }
 
@@ -29,16 +38,17 @@ pub fn settled(ty: Type, result: u64, operands: impl IntoIterator<Item = (Type, 
     if !is_nan(ty, result) {
         return result;
     }
-    let (from, bits) = operands.into_iter().find(|it| is_nan(it.0, it.1)).unwrap_or((Type::F16, 0xfe00));
-    let ((sign, infinity, fraction), (old_sign, _, old_fraction)) = (fields(ty), fields(from));
-    let payload = (bits << (64 - old_fraction) | 1 << 63) >> (64 - fraction);
-    infinity | payload | if bits & old_sign == 0 { 0 } else { sign }
+    let (from, bits) = operands.into_iter().find(|&(ty, bits)| is_nan(ty, bits)).unwrap_or(DEFAULT_NAN);
+    let Format { sign, infinity, fraction } = format(ty);
+    let old = format(from);
+    let payload = (bits << (64 - old.fraction) | 1 << 63) >> (64 - fraction);
+    infinity | payload | if bits & old.sign == 0 { 0 } else { sign }
 }
 
 /// The lanes whose `f16` or `f32` is a NaN, or whose `f64` with this high word is not finite.
 #[inline(always)]
 pub fn suspects(ty: Type, tops: &Row) -> Mask {
-    let (sign, infinity, _) = fields(ty);
+    let Format { sign, infinity, .. } = format(ty);
     let (magnitude, most) = match ty {
         Type::F64 => (i32::MAX, (infinity >> 32) as i32 - 1),
         _ => ((sign - 1) as i32, infinity as i32),
@@ -57,7 +67,8 @@ pub fn settle(ty: Type, lanes: Mask, [low, high]: [&mut Row; 2], operands: &[(Op
     for lane in each(lanes) {
         let bits = |(low, high): (&Row, &Row)| u64::from(high[lane]) << 32 | u64::from(low[lane]);
         let result =
-            settled(ty, bits((low, high)), operands.iter().filter_map(|it| Some((it.0?, bits(it.1)))));
-        (low[lane], high[lane]) = (result as u32, (result >> 32) as u32);
+            settled(ty, bits((low, high)), operands.iter().filter_map(|&(ty, rows)| Some((ty?, bits(rows)))));
+        low[lane] = result as u32;
+        high[lane] = (result >> 32) as u32;
     }
 }

@@ -13,8 +13,12 @@ pub struct In {
     pub scc: bool,
 }
 
-/// The destination's value, and those of `scc` and `exec` if they change.
-pub struct Out(pub u64, pub Option<bool>, pub Option<u64>);
+/// What it writes: its destination, and `scc` and `exec` if they change.
+pub struct Out {
+    pub value: u64,
+    pub scc: Option<bool>,
+    pub exec: Option<u64>,
+}
 
 #[derive(Clone, Copy)]
 pub struct Scalar {
@@ -61,16 +65,16 @@ pub enum Control {
 }
 
 fn plain(value: impl Into<u64>) -> Out {
-    Out(value.into(), None, None)
+    Out { value: value.into(), scc: None, exec: None }
 }
 
 fn tested(value: impl Into<u64>) -> Out {
     let value = value.into();
-    Out(value, Some(value != 0), None)
+    Out { value, scc: Some(value != 0), exec: None }
 }
 
 fn flagged((value, flag): (u32, bool)) -> Out {
-    Out(value.into(), Some(flag), None)
+    Out { value: value.into(), scc: Some(flag), exec: None }
 }
 
 fn signed((value, flag): (i32, bool)) -> Out {
@@ -86,7 +90,7 @@ fn test(holds: bool) -> Out {
 }
 
 fn masked(saved: u64, exec: u64) -> Out {
-    Out(saved, Some(exec != 0), Some(exec))
+    Out { value: saved, scc: Some(exec != 0), exec: Some(exec) }
 }
 
 /// The field that `place` describes, of a value with `bits` bits.
@@ -112,7 +116,10 @@ pub(super) fn rows(table: &mut Table) {
         (|$s:ident, $a:ident, $b:ident, $i:ident, $j:ident| $($family:ident $opcode:literal $name:ident $words:tt $body:expr;)*) => {$(
             #[allow(unused_variables)]
             let compute = |$s: In| {
-                let ($a, $b, $i, $j) = ($s.a as u32, $s.b as u32, $s.a as i32, $s.b as i32);
+                let $a = $s.a as u32;
+                let $b = $s.b as u32;
+                let $i = $s.a as i32;
+                let $j = $s.b as i32;
                 $body
             };
             table.add($family, $opcode, stringify!($name), Action::Scalar(Scalar { words: $words, compute }));

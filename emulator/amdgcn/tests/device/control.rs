@@ -14,7 +14,8 @@ fn a_launch_that_goes_on_from_checkpoints_ends_the_same() {
     let loaded = load(cases(BUILDS[0]));
     for kernel in ["run_calls", "run_printing"] {
         let launch = launch(kernel, [1; 3], [10, 5, 3]);
-        let (mut whole, mut pieces) = (loaded.begin(&launch), loaded.begin(&launch));
+        let mut whole = loaded.begin(&launch);
+        let mut pieces = loaded.begin(&launch);
         assert_eq!(whole.run(&Goal::default()), Stop::Finished);
         while pieces.run(&Goal { until: Some(Step(pieces.step().0 + 997)), ..Goal::default() })
             == Stop::Reached
@@ -44,7 +45,8 @@ fn the_checks_find_nothing_in_correct_cases() {
 
 #[test]
 fn a_stripped_code_object_computes_the_same() {
-    let (whole, stripped) = (cases(BUILDS[3]), tempfile::NamedTempFile::new().unwrap().into_temp_path());
+    let whole = cases(BUILDS[3]);
+    let stripped = tempfile::NamedTempFile::new().unwrap().into_temp_path();
     run(Command::new(tool("llvm-strip-22")).arg(&whole).arg("-o").arg(&stripped)).success();
     let [expected, found] = [&*whole, &*stripped].map(|path| {
         let mut execution = load(path).begin(&launch("run_calls", [1; 3], [10, 5, 3]));

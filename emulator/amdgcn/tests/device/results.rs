@@ -28,10 +28,12 @@ fn compare<const WORDS: usize>(name: &str, agree: impl Fn(usize, [u32; WORDS], [
     let host = run(Command::new(*HOST).env("CASE", name));
     let numbers: Vec<u32> =
         host.success().stderr.split_whitespace().map(|word| word.parse().unwrap()).collect();
-    let ([grid, block], expected) = ([0, 1].map(|at| numbers.as_chunks().0[at]), &numbers[6..]);
+    let [grid, block] = [0, 1].map(|at| numbers.as_chunks().0[at]);
+    let expected = &numbers[6..];
     assert!(expected.iter().any(|&word| word != 0), "the case computes nothing");
     let launch = launch(&format!("run_{name}"), grid, block);
-    let (threads, mut wrong) = ((launch.grid.count() * launch.block.count()) as usize, Vec::new());
+    let threads = (launch.grid.count() * launch.block.count()) as usize;
+    let mut wrong = Vec::new();
     for (build, loaded) in BUILDS.iter().zip(&*LOADED) {
         let mut execution = loaded.begin(&launch);
         assert_eq!(execution.run(&Goal::default()), Stop::Finished, "{build:?}");

@@ -43,11 +43,14 @@ struct Emitter<'a> {
 pub(super) fn emit(formula: &Formula, lanes: usize) -> Option<Emitted> {
     // The first constants move each lane's bit to its sign.
     let emitted = Emitted { constants: (24..32).rev().collect(), ..Emitted::default() };
-    let (a, row_bytes) = (CodeAssembler::new(64).ok()?, 4 * lanes as u32);
+    let a = CodeAssembler::new(64).ok()?;
+    let row_bytes = 4 * lanes as u32;
     let mut emitter =
         Emitter { a, formula, row_bytes, emitted, uses: Vec::new(), held: [None; FREE], spilled: Vec::new() };
-    let (a, frame) = (&mut emitter.a, 32 * MAX_SPILLS as i32);
-    let (all, some) = (a.create_label(), a.create_label());
+    let a = &mut emitter.a;
+    let frame = 32 * MAX_SPILLS as i32;
+    let all = a.create_label();
+    let some = a.create_label();
     a.sub(rsp, frame).ok()?;
     a.mov(rax, u64::MAX >> (64 - lanes)).ok()?;
     a.cmp(rsi, rax).and_then(|()| a.jne(some)).ok()?;
@@ -87,14 +90,17 @@ impl Emitter<'_> {
 
     fn body(&mut self, is_masked: bool) -> Option<()> {
         let Formula { nodes, rows, .. } = self.formula;
-        let is_last_store = |index| matches!(nodes[index], Node::Store(row, _) if rows[&row].1 == index);
-        (self.uses, self.held) = (vec![Vec::new(); nodes.len()], [None; FREE]);
+        let is_last_store = |index| matches!(nodes[index], Node::Store(row, _) if rows[&row].store == index);
+        self.uses = vec![Vec::new(); nodes.len()];
+        self.held = [None; FREE];
         self.spilled.clear();
         for (index, node) in nodes.iter().enumerate().rev() {
             match node {
                 Node::Store(_, word) if is_last_store(index) => self.uses[word.0].push(index),
                 Node::Compute(_, words, _) if !self.uses[index].is_empty() => {
-                    words.iter().for_each(|word| self.uses[word.0].push(index))
+                    for word in words {
+                        self.uses[word.0].push(index);
+                    }
                 }
                 _ => {}
             }
@@ -102,7 +108,8 @@ impl Emitter<'_> {
         for (index, node) in nodes.iter().enumerate() {
             match *node {
                 Node::Store(row, word) if is_last_store(index) => {
-                    let (mut from, to) = (self.fetch(word, &[])?, self.row(row)?);
+                    let mut from = self.fetch(word, &[])?;
+                    let to = self.row(row)?;
                     if is_masked {
                         self.a
                             .vmovups(OLD, to)
@@ -116,7 +123,8 @@ impl Emitter<'_> {
                 _ if self.uses[index].is_empty() => {}
                 // The row may be overwritten before the last use.
                 Node::Row(row) => {
-                    let (to, from) = (self.take(Word(index), &[])?, self.row(row)?);
+                    let to = self.take(Word(index), &[])?;
+                    let from = self.row(row)?;
                     self.a.vmovups(to, from).ok()?;
                 }
                 Node::Compute(code, ref words, immediate) => {
@@ -130,14 +138,17 @@ impl Emitter<'_> {
 
     fn row(&mut self, row: u32) -> Option<AsmMemoryOperand> {
         self.emitted.rows = self.emitted.rows.max(row as usize + 1);
-        (row < MAX_PLACE).then(|| ymmword_ptr(rdi + row * self.row_bytes))
+        if row < MAX_PLACE { Some(ymmword_ptr(rdi + row * self.row_bytes)) } else { None }
     }
 
     fn compute(&mut self, result: Word, code: Code, words: &[Word], immediate: Option<u8>) -> Option<()> {
         let from: Vec<_> = words.iter().map(|&word| self.fetch(word, words)).collect::<Option<_>>()?;
         let to = self.take(result, words)?;
-        words.iter().for_each(|word| _ = self.uses[word.0].pop());
-        let (d, operand) = (Register::from(to), |index: usize| Register::from(from[index]));
+        for word in words {
+            self.uses[word.0].pop();
+        }
+        let d = Register::from(to);
+        let operand = |index: usize| Register::from(from[index]);
         let instruction = match (words.len(), immediate.map(u32::from)) {
             (1, None) => Instruction::with2(code, d, operand(0)),
             (1, Some(immediate)) => Instruction::with3(code, d, operand(0), immediate),
@@ -157,7 +168,8 @@ impl Emitter<'_> {
         if let Some(index) = self.held.iter().position(|it| *it == Some(word)) {
             return Some(YMM[index]);
         }
-        let (to, emitted) = (self.take(word, kept)?, &mut self.emitted);
+        let to = self.take(word, kept)?;
+        let emitted = &mut self.emitted;
         match self.formula.nodes[word.0] {
             Node::Constant(bits) => {
                 self.a.vpbroadcastd(to, dword_ptr(rcx + 4 * place(&mut emitted.constants, bits)))
@@ -185,7 +197,10 @@ impl Emitter<'_> {
             && !self.uses[old.0].is_empty()
             && matches!(self.formula.nodes[old.0], Node::Row(_) | Node::Compute(..))
         {
-            let slot = Some(place(&mut self.spilled, old)).filter(|&slot| (slot as usize) < MAX_SPILLS)?;
+            let slot = place(&mut self.spilled, old);
+            if slot as usize >= MAX_SPILLS {
+                return None;
+            }
             self.a.vmovups(ymmword_ptr(rsp + 32 * slot), YMM[index]).ok()?;
         }
         Some(YMM[index])

@@ -69,8 +69,13 @@ pub(super) enum Node {
 pub struct Formula {
     pub(super) nodes: Vec<Node>,
     known: HashMap<Node, Word>,
-    /// For each row that has been set: its word, and the node of its last store.
-    pub(super) rows: BTreeMap<u32, (Word, usize)>,
+    pub(super) rows: BTreeMap<u32, Assigned>,
+}
+
+/// What a row was last set to, and the node that does so.
+pub(super) struct Assigned {
+    word: Word,
+    pub store: usize,
 }
 
 impl Formula {
@@ -87,12 +92,12 @@ impl Formula {
     }
 
     pub fn row(&mut self, row: u32) -> Word {
-        self.rows.get(&row).map(|&(word, _)| word).unwrap_or_else(|| self.node(Node::Row(row)))
+        self.rows.get(&row).map(|it| it.word).unwrap_or_else(|| self.node(Node::Row(row)))
     }
 
     /// An instruction sets its results after it has read all its operands, and only if it has a formula.
     pub fn set(&mut self, row: u32, word: Word) {
-        self.rows.insert(row, (word, self.nodes.len()));
+        self.rows.insert(row, Assigned { word, store: self.nodes.len() });
         self.nodes.push(Node::Store(row, word));
     }
 

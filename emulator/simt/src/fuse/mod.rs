@@ -21,27 +21,27 @@ const VISITS_BEFORE: u16 = 1000;
 const NEVER: u16 = u16::MAX;
 const MAX_INSTRUCTIONS: Pc = 48;
 
-/// The compiled run that begins at an instruction.
+/// How often an instruction has been reached, and then the compiled run that begins at it.
 #[derive(Default)]
-pub(crate) struct Fusion {
+pub(crate) struct HotSpot {
     visits: AtomicU16,
-    run: OnceLock<Option<Box<Fused>>>,
+    run: OnceLock<Option<Box<CompiledRun>>>,
 }
 
-pub(crate) struct Fused {
+pub(crate) struct CompiledRun {
     pub instructions: usize,
     code: Mmap,
     needs: Emitted,
 }
 
-impl Fusion {
-    /// Counts a visit of the instruction at `pc`, whose fusion this is.
+impl HotSpot {
+    /// Counts a visit of the instruction at `pc`, which this belongs to.
     #[inline(always)]
     pub fn visit<P: Program<W>, const W: usize>(
         &self,
         program: &P,
         pc: impl FnOnce() -> Pc,
-    ) -> Option<&Fused> {
+    ) -> Option<&CompiledRun> {
         match self.visits.load(Ordering::Relaxed) {
             NEVER => None,
             _ if let Some(Some(run)) = self.run.get() => Some(run),
@@ -62,29 +62,49 @@ impl Fusion {
         match self.run.get_or_init(|| compile(program, pc)) {
             None => self.visits.store(NEVER, Ordering::Relaxed),
             // The rest of the run has been visited as often, and is about to be once more.
-            Some(run) => program.code().sites[pc as usize..][1..run.instructions]
-                .iter()
-                .filter(|site| site.fusion.run.get().is_none())
-                .for_each(|site| site.fusion.visits.store(0, Ordering::Relaxed)),
+            Some(run) => {
+                for site in &program.code().sites[pc as usize..][1..run.instructions] {
+                    if site.hot_spot.run.get().is_none() {
+                        site.hot_spot.visits.store(0, Ordering::Relaxed);
+                    }
+                }
+            }
         }
     }
 }
 
-fn compile<P: Program<W>, const W: usize>(program: &P, start: Pc) -> Option<Box<Fused>> {
-    let (mut formula, sites) = (Formula::default(), &program.code().sites);
+fn compile<P: Program<W>, const W: usize>(program: &P, start: Pc) -> Option<Box<CompiledRun>> {
+    let mut formula = Formula::default();
+    let sites = &program.code().sites;
     // A run ends before a join, where diverged lanes stop and loops begin.
     let pcs = (start..start + MAX_INSTRUCTIONS).take_while(|&pc| {
         sites.get(pc as usize).is_some_and(|site| pc == start || !site.joins)
             && program.describe(pc, &mut formula)
     });
-    let instructions = Some(pcs.count()).filter(|&count| count > 0 && has_vector_units())?;
-    let needs = emit::emit(&formula, W)?;
-    let mut code = MmapMut::map_anon(needs.code.len()).ok()?;
-    code.copy_from_slice(&needs.code);
-    Some(Box::new(Fused { instructions, code: code.make_exec().ok()?, needs }))
+    let instructions = pcs.count();
+    if instructions == 0 || !has_vector_units() {
+        return None;
+    }
+    let Some(needs) = emit::emit(&formula, W) else {
+        tracing::debug!(pc = start, "this run is too large to compile, and stays interpreted");
+        return None;
+    };
+    match executable(&needs.code) {
+        Ok(code) => Some(Box::new(CompiledRun { instructions, code, needs })),
+        Err(error) => {
+            tracing::info!(pc = start, %error, "no memory can be made executable, so this run stays interpreted");
+            None
+        }
+    }
 }
 
-impl Fused {
+fn executable(code: &[u8]) -> std::io::Result<Mmap> {
+    let mut memory = MmapMut::map_anon(code.len())?;
+    memory.copy_from_slice(code);
+    memory.make_exec()
+}
+
+impl CompiledRun {
     /// False if the instructions have to be interpreted.
     #[inline(always)]
     #[allow(unsafe_code)]
@@ -110,7 +130,8 @@ impl Fused {
                 },
             );
         }
-        let (lanes, arguments) = (context.lanes & Row::<W>::ALL, context.launch.arguments.as_ptr());
+        let lanes = context.lanes & Row::<W>::ALL;
+        let arguments = context.launch.arguments.as_ptr();
         // SAFETY: the code is such a function for rows of this width, and `compile` has seen that the processor can run
         // it. It reaches only the rows and the bytes that have been checked above, and its own constants.
         unsafe {

@@ -11,7 +11,8 @@ use super::Outcome;
 
 const TABLE_BYTES: u64 = 1024;
 const HEADER_BYTES: u64 = 16;
-const IN_USE: u64 = 0x6573_755f_6e69;
+const IN_USE: u64 = u64::from_le_bytes(*b"in_use\0\0");
+const CLASSES: u64 = 80;
 
 /// Four classes for each power of two.
 fn class_bytes(class: u64) -> u64 {
@@ -49,8 +50,9 @@ impl Heap<'_> {
 
     pub fn malloc(&mut self, bytes: u64) -> Outcome {
         let wanted = bytes.saturating_add(HEADER_BYTES);
-        let Some(class) = (0..80).find(|&class| class_bytes(class) >= wanted) else { return Ok(0) };
-        let (list, used) = (8 * (class + 1), self.word(0)?.clamp(TABLE_BYTES, self.bytes()));
+        let Some(class) = (0..CLASSES).find(|&class| class_bytes(class) >= wanted) else { return Ok(0) };
+        let list = 8 * (class + 1);
+        let used = self.word(0)?.clamp(TABLE_BYTES, self.bytes());
         let mut block = self.word(list)?;
         if block != 0 {
             self.set_word(list, self.word(block)?)?;
@@ -76,7 +78,7 @@ impl Heap<'_> {
                 format!("`free` of {pointer:#x}, which this module's `malloc` does not hold"),
             ));
         }
-        let list = 8 * (self.word(block)? % 80 + 1);
+        let list = 8 * (self.word(block)? % CLASSES + 1);
         self.set_word(block, self.word(list)?)?;
         self.set_word(block + 8, 0)?;
         self.set_word(list, block)

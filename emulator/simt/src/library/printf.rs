@@ -76,8 +76,11 @@ impl Conversion {
                 .fold(0_i32, |all, digit| all.saturating_mul(10).saturating_add((digit - b'0').into())),
             _ => star(),
         };
-        let (mut flags, width) = (take(text, b"-+ #0").to_vec(), number(text));
-        flags.extend((width < 0).then_some(b'-'));
+        let mut flags = take(text, b"-+ #0").to_vec();
+        let width = number(text);
+        if width < 0 {
+            flags.push(b'-');
+        }
         let precision = if take(text, b".").is_empty() { None } else { usize::try_from(number(text)).ok() };
         let elements = if take(text, b"v").is_empty() { 0 } else { number(text).clamp(1, 16) as u64 };
         let bits = match take(text, b"hlLzjt") {
@@ -98,11 +101,14 @@ impl Conversion {
     }
 
     fn vector(&self, out: &mut Vec<u8>, argument: &mut dyn FnMut(u64, u64) -> u64) {
-        let (size, slots) = (u64::from(self.bits / 8), self.elements.next_power_of_two());
+        let size = u64::from(self.bits / 8);
+        let slots = self.elements.next_power_of_two();
         let values: Vec<_> =
             (0..slots).map(|slot| argument(size, if slot == 0 { size * slots } else { size })).collect();
         for (index, &bits) in values[..self.elements as usize].iter().enumerate() {
-            out.extend((index > 0).then_some(b','));
+            if index > 0 {
+                out.push(b',');
+            }
             match (self.letter, size) {
                 (b'd' | b'i' | b'u' | b'o' | b'x' | b'X', _) => self.integer(out, bits),
                 (_, 8) => self.float(out, f64::from_bits(bits)),
@@ -116,27 +122,36 @@ impl Conversion {
     }
 
     fn sign(&self, negative: bool) -> &'static str {
-        [(negative, "-"), (self.has(b'+'), "+"), (self.has(b' '), " ")]
-            .iter()
-            .find(|it| it.0)
-            .map_or("", |it| it.1)
+        if negative {
+            "-"
+        } else if self.has(b'+') {
+            "+"
+        } else if self.has(b' ') {
+            " "
+        } else {
+            ""
+        }
     }
 
     fn pad(&self, out: &mut Vec<u8>, prefix: &str, body: &[u8], zeros: bool) {
         let fill = |byte| vec![byte; self.width.saturating_sub(prefix.len() + body.len())];
-        let (start, prefix) = (out.len(), prefix.as_bytes());
-        out.extend(match () {
-            _ if self.has(b'-') => [prefix, body, &fill(b' ')].concat(),
-            _ if self.has(b'0') && zeros => [prefix, &fill(b'0'), body].concat(),
-            _ => [&fill(b' '), prefix, body].concat(),
-        });
+        let start = out.len();
+        let prefix = prefix.as_bytes();
+        if self.has(b'-') {
+            out.extend([prefix, body, &fill(b' ')].concat());
+        } else if self.has(b'0') && zeros {
+            out.extend([prefix, &fill(b'0'), body].concat());
+        } else {
+            out.extend([&fill(b' '), prefix, body].concat());
+        }
         if self.letter.is_ascii_uppercase() {
             out[start..].make_ascii_uppercase();
         }
     }
 
     fn integer(&self, out: &mut Vec<u8>, bits: u64) {
-        let (unused, signed) = (64 - self.bits, matches!(self.letter, b'd' | b'i'));
+        let unused = 64 - self.bits;
+        let signed = matches!(self.letter, b'd' | b'i');
         let value = (bits << unused) as i64 >> unused;
         let magnitude = if signed { value.unsigned_abs() } else { bits << unused >> unused };
         let digits = match self.letter {
@@ -156,7 +171,8 @@ impl Conversion {
     }
 
     fn float(&self, out: &mut Vec<u8>, value: f64) {
-        let (sign, magnitude) = (self.sign(value.is_sign_negative()), value.abs());
+        let sign = self.sign(value.is_sign_negative());
+        let magnitude = value.abs();
         if !value.is_finite() {
             return self.pad(out, sign, if value.is_nan() { b"nan" } else { b"inf" }, false);
         }
@@ -196,7 +212,8 @@ impl Conversion {
 }
 
 fn hexadecimal(magnitude: f64, precision: Option<usize>) -> (String, Option<i32>) {
-    let (field, fraction) = ((magnitude.to_bits() >> 52) as i32, magnitude.to_bits() & ((1 << 52) - 1));
+    let field = (magnitude.to_bits() >> 52) as i32;
+    let fraction = magnitude.to_bits() & ((1 << 52) - 1);
     let places = precision.unwrap_or(13);
     let unit = (1_u64 << (4 * 13_usize.saturating_sub(places))) as f64;
     let rounded = (((u64::from(field != 0) << 52 | fraction) as f64 / unit).round_ties_even() * unit) as u64;

@@ -105,14 +105,19 @@ impl<'a, Op> Ranking<'a, Op> {
 
     /// The strongly connected components of `part` in topological order, each with its entry first.
     fn components(&mut self, part: &[usize]) -> Vec<Vec<usize>> {
-        part.iter().for_each(|&block| self.visit[block] = NEW);
-        let (mut found, mut open, mut count) = (Vec::new(), Vec::new(), 0);
+        for &block in part {
+            self.visit[block] = NEW;
+        }
+        let mut found = Vec::new();
+        let mut open = Vec::new();
+        let mut count = 0;
         for &root in part {
             let mut path = if self.visit[root] == NEW { vec![(root, 0)] } else { Vec::new() };
             while let Some((block, edge)) = path.pop() {
                 if edge == 0 {
                     count += 1;
-                    (self.visit[block], self.low[block]) = (count, count);
+                    self.visit[block] = count;
+                    self.low[block] = count;
                     open.push(block);
                 }
                 // Later successors are searched first, so that earlier ones rank first.
@@ -125,7 +130,9 @@ impl<'a, Op> Ranking<'a, Op> {
                     }
                 } else if self.low[block] == self.visit[block] {
                     let component = open.split_off(open.iter().rposition(|&it| it == block).unwrap_or(0));
-                    component.iter().for_each(|&member| self.visit[member] = DONE);
+                    for &member in &component {
+                        self.visit[member] = DONE;
+                    }
                     found.push(component);
                 } else if let Some(&(parent, _)) = path.last() {
                     self.low[parent] = self.low[parent].min(self.low[block]);
