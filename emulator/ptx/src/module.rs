@@ -15,6 +15,7 @@ use rewarp_simt::{
 
 use crate::exec::{Context, LANES, Note, Op, Row};
 use crate::load::{Lines, Place, Register, SharedUse, member};
+use crate::syntax::Demands;
 
 /// Debuggers are offered no more registers of one family than this, since they ask about each.
 const MAX_LISTED_REGISTERS: u32 = 256;
@@ -32,6 +33,34 @@ pub struct Routine {
 pub struct Entry {
     pub function: usize,
     pub shared: SharedUse,
+    pub demands: Demands,
+}
+
+impl Entry {
+    /// A GPU fails a launch that the kernel's directives rule out.
+    fn check(&self, launch: &Launch) -> Result<(), IsaError> {
+        if let Some(directive) = &self.demands.unsupported {
+            return Err(IsaError::Unsupported(format!(
+                "the software device lacks its directive .{directive}"
+            )));
+        }
+        if let Some(block) = self.demands.block.filter(|&block| block != launch.block) {
+            let message = format!(
+                "its .reqntid demands blocks of {block} threads, and the launch has {}",
+                launch.block
+            );
+            return Err(IsaError::Malformed(message));
+        }
+        let grid = launch.grid;
+        match self.demands.cluster {
+            Some(cluster) if [grid.x % cluster.x, grid.y % cluster.y, grid.z % cluster.z] != [0; 3] => {
+                Err(IsaError::Malformed(format!(
+                    "its grid of {grid} blocks is not made of whole clusters of {cluster}"
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
 }
 
 pub struct PtxModule {
@@ -54,7 +83,9 @@ impl PtxModule {
         let index = self.kernels.iter().position(|kernel| kernel.name == launch.kernel);
         let index = index
             .ok_or_else(|| IsaError::Malformed(format!("the module has no kernel {}", launch.kernel)))?;
-        let (&Entry { function, ref shared }, mut launch) = (&self.entries[index], launch.clone());
+        self.entries[index].check(launch)?;
+        let &Entry { function, ref shared, .. } = &self.entries[index];
+        let mut launch = launch.clone();
         for &at in &shared.pointers {
             if let Some(word) = launch.arguments.get_mut(at..).and_then(|rest| rest.first_chunk_mut()) {
                 let start = rewarp_simt::window::SHARED + u64::from(shared.dynamic);

@@ -222,6 +222,9 @@ pub fn barrier(d: &mut Decoder<'_, '_>) -> Decoded {
     if d.has("warp") {
         return warp::sync(d);
     }
+    if d.has("cluster") {
+        return Err("the software device lacks barriers across a cluster".into());
+    }
     d.modifiers.retain(|it| !matches!(*it, "cta" | "aligned"));
     let verb = d.mode(&["sync", "arrive", "red"])?;
     let (at, wait) = (usize::from(verb == "red"), verb != "arrive");

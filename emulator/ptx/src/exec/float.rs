@@ -109,13 +109,19 @@ pub fn only(d: &mut Decoder<'_, '_>) -> Decoded {
 }
 
 pub fn arithmetic(d: &mut Decoder<'_, '_>, ty: Type) -> Decoded {
-    let (modes, approximate) = (Modes::read(d), d.one_of(&["approx", "full"]) == Some("approx"));
-    let (plain, rounding) = (modes.is_plain(), modes.rounding);
+    let modes = Modes::read(d);
+    let approximate = d.one_of(&["approx", "full"]) == Some("approx");
+    let plain = modes.is_plain();
+    let rounding = modes.rounding;
     match (d.name, ty) {
         ("min" | "max", _) => extreme(d, ty, modes),
         ("abs" | "neg", _) => sign(d, ty, modes),
         ("copysign", Type::F32) => d.map2(|a: f32, b: f32| b.copysign(a)),
         ("copysign", Type::F64) => d.map2(|a: f64, b: f64| b.copysign(a)),
+        ("rcp", Type::F64) if approximate && modes.flush => d.map1(|a: u64| upper_words(a, f64::recip)),
+        ("rsqrt", Type::F64) if approximate && modes.flush => {
+            d.map1(|a: u64| upper_words(a, |a| a.sqrt().recip()))
+        }
         ("div", Type::F32) if approximate => elementwise(d, ty, modes, |[a, b]| {
             if b.abs() > 2.0_f64.powi(126) { a * 0.0_f64.copysign(b) } else { a / b }
         }),
@@ -171,6 +177,18 @@ pub fn arithmetic(d: &mut Decoder<'_, '_>, ty: Type) -> Decoded {
             elementwise(d, ty, modes, move |[a]| f(a))
         }
     }
+}
+
+/// `rcp` and `rsqrt` with `.approx.ftz.f64` read only the upper word of their operand, and give only an upper word.
+fn upper_words(operand: u64, f: fn(f64) -> f64) -> u64 {
+    const UPPER: u64 = 0xffff_ffff << 32;
+    const HALF_OF_LAST_PLACE: u64 = 1 << 31;
+    const NAN: u64 = 0x7fff_ffff << 32;
+    let result = f(f64::from_bits(Format::F64.flush(operand & UPPER)));
+    if result.is_nan() || f64::from_bits(operand).is_nan() {
+        return NAN;
+    }
+    Format::F64.flush((result.to_bits() + HALF_OF_LAST_PLACE) & UPPER)
 }
 
 pub fn soft_rounding(rounding: Rounding) -> Round {

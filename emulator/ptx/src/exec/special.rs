@@ -12,11 +12,14 @@ pub fn read(d: &mut Decoder<'_, '_>, name: &str, ty: Type) -> Decoded {
     let to = d.destination(0, ty)?;
     let (stem, element) = name.split_once('.').unwrap_or((name, ""));
     let index = ["x", "y", "z"].iter().position(|it| *it == element);
+    if let Some(run) = super::cluster::read(d, to, stem, index) {
+        return Ok(run);
+    }
     let coordinate = index.and_then(|axis| match stem {
         "%tid" => Some(Coordinate::Thread(axis as u8)),
         "%ntid" => Some(Coordinate::BlockSize(axis as u8)),
-        "%ctaid" | "%clusterid" => Some(Coordinate::Block(axis as u8)),
-        "%nctaid" | "%nclusterid" => Some(Coordinate::GridSize(axis as u8)),
+        "%ctaid" => Some(Coordinate::Block(axis as u8)),
+        "%nctaid" => Some(Coordinate::GridSize(axis as u8)),
         _ => None,
     });
     if let Some(coordinate) = coordinate {
@@ -59,11 +62,11 @@ pub fn read(d: &mut Decoder<'_, '_>, name: &str, ty: Type) -> Decoded {
             },
         ))
     };
-    let (workspace, shared) = (d.linked.workspace, d.function.shared.used);
+    let workspace = d.linked.workspace;
+    let shared = d.function.shared.used;
     match (stem, index) {
-        ("%cluster_ctaid", Some(_))
-        | ("%cluster_ctarank" | "%is_explicit_cluster" | "%smid" | "%gridid", _) => fixed(0),
-        ("%cluster_nctaid", Some(_)) | ("%cluster_nctarank" | "%nsmid", _) => fixed(1),
+        ("%smid", _) => fixed(0),
+        ("%nsmid", _) => fixed(1),
         ("%laneid", _) => per_lane(|lane| lane),
         ("%lanemask_eq", _) => per_lane(|lane| 1 << lane),
         ("%lanemask_lt", _) => per_lane(|lane| !(!0 << lane)),
@@ -84,7 +87,7 @@ pub fn read(d: &mut Decoder<'_, '_>, name: &str, ty: Type) -> Decoded {
         ("%envreg1", _) => fixed(workspace >> 32),
         ("%envreg2", _) => fixed(workspace & 0xffff_ffff),
         _ if stem.starts_with("%envreg") => fixed(0),
-        _ => Err(format!("the register `{name}` is unknown")),
+        _ => Err(format!("the software device lacks the register `{name}`")),
     }
 }
 

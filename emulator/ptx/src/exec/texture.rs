@@ -71,6 +71,9 @@ pub fn tex(d: &mut Decoder<'_, '_>) -> Decoded {
     if d.count() > 2 + levels {
         return Err("the software device lacks its offset and depth operands".into());
     }
+    if matches!(d.operand(0)?, crate::syntax::Operand::Pair(_)) {
+        return Err("the software device lacks its predicate of residency".into());
+    }
     let (to, place) = (d.destinations(0, result)?, Place::read(d, 1, geometry)?);
     Ok(Box::new(move |context| {
         let (mut texels, mut last) = ([[0; 4]; LANES], None);

@@ -98,14 +98,18 @@ pub fn load(code: &[u8], base: CodeAddr, place: &mut Placer<'_>) -> Result<PtxMo
         let (name, register_rows, local_bytes) =
             (syntax.name.to_owned(), layout.register_rows, layout.local_bytes);
         if syntax.is_kernel {
-            entries.push(Entry { function: index, shared: definition.shared.clone() });
+            entries.push(Entry {
+                function: index,
+                shared: definition.shared.clone(),
+                demands: syntax.demands.clone(),
+            });
             kernels.push(Kernel {
                 name: name.clone(),
                 entry: CodeAddr(base.0 + 4 * u64::from(code.start)),
                 parameters: layout.arguments.clone(),
                 shared_parameters: definition.shared.pointers.clone(),
                 static_shared_bytes: definition.shared.used,
-                max_threads_per_block: syntax.max_threads,
+                max_threads_per_block: syntax.demands.max_threads,
             });
         }
         functions.push(Function { name, code: code.clone(), register_rows, local_bytes });

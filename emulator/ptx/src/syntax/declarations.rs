@@ -27,8 +27,12 @@ impl<'a> Parser<'a> {
     }
 
     fn head(&mut self, linkage: Linkage) -> Parsed<Declaration<'a>> {
-        let (mut space, mut ty, mut vector, mut align) = (None, None, 1, None);
-        let (mut is_pointer, mut points_to_shared) = (false, false);
+        let mut space = None;
+        let mut ty = None;
+        let mut vector = 1;
+        let mut align = None;
+        let mut is_pointer = false;
+        let mut points_to_shared = false;
         while let Token::Directive(word) = self.token {
             self.advance()?;
             match word {
@@ -37,12 +41,15 @@ impl<'a> Parser<'a> {
                     if !value.is_power_of_two() {
                         return Err(self.error("an alignment must be a power of two"));
                     }
-                    align = if is_pointer { align } else { Some(u64::from(value)) };
+                    // After `.ptr`, it is the alignment of what the parameter points to.
+                    if !is_pointer {
+                        align = Some(u64::from(value));
+                    }
                 }
                 "v2" => vector = 2,
                 "v4" => vector = 4,
                 "ptr" => is_pointer = true,
-                "attribute" => self.skip_past(b')')?,
+                "attribute" => self.attribute()?,
                 "texref" | "samplerref" | "surfref" => ty = Some(Type::B64),
                 _ => match (Space::named(word), Type::named(word)) {
                     (Some(found), _) if is_pointer => points_to_shared = found == Space::Shared,
@@ -56,19 +63,31 @@ impl<'a> Parser<'a> {
             return Err(self.expected("a state space and a type"));
         };
         let size = u64::from(ty.bytes() * vector);
-        let (align, initial) = (align.unwrap_or(size), Vec::new());
         Ok(Declaration {
             name: "",
             linkage,
             space,
             ty,
             vector,
-            align,
+            align: align.unwrap_or(size),
             size,
             family: None,
             points_to_shared,
-            initial,
+            initial: Vec::new(),
         })
+    }
+
+    /// A managed variable is like any other to a kernel. The runtime gives it memory that the host sees.
+    fn attribute(&mut self) -> Parsed<()> {
+        self.expect(b'(')?;
+        match self.token {
+            Token::Directive("managed") => self.advance()?,
+            Token::Directive(other) => {
+                return Err(self.error(&format!("the software device lacks the attribute `.{other}`")));
+            }
+            _ => return Err(self.expected("an attribute")),
+        };
+        self.expect(b')')
     }
 
     fn declarator(&mut self, mut it: Declaration<'a>) -> Parsed<Declaration<'a>> {
@@ -84,7 +103,9 @@ impl<'a> Parser<'a> {
         }
         it.size = lengths.iter().fold(it.size, |size, &length| size.saturating_mul(length));
         if self.eat(b'=')? {
-            lengths.extend((it.vector > 1).then_some(u64::from(it.vector)));
+            if it.vector > 1 {
+                lengths.push(it.vector.into());
+            }
             self.initialiser(&mut it.initial, &lengths)?;
             it.size = it.size.max(it.initial.len() as u64 * u64::from(it.ty.bytes()));
         }

@@ -9,6 +9,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 pub use parser::parse;
+use rewarp_schema::Dim3;
 
 use crate::types::{Space, Type};
 
@@ -104,8 +105,21 @@ pub struct Function<'a> {
     pub is_kernel: bool,
     pub results: Vec<Declaration<'a>>,
     pub parameters: Vec<Declaration<'a>>,
-    pub max_threads: Option<u32>,
+    pub demands: Demands,
     pub body: Option<Vec<Statement<'a>>>,
+}
+
+/// What a kernel's directives demand of its launches.
+#[derive(Clone, Debug, Default)]
+pub struct Demands {
+    pub max_threads: Option<u32>,
+    /// From `.reqntid`.
+    pub block: Option<Dim3>,
+    /// The blocks of a cluster, from `.reqnctapercluster`.
+    pub cluster: Option<Dim3>,
+    pub is_explicit_cluster: bool,
+    /// A directive that the software device does not follow.
+    pub unsupported: Option<String>,
 }
 
 #[derive(Debug)]

@@ -1,8 +1,11 @@
 //! Parses a unit's directives, functions and statements.
 
+use rewarp_schema::Dim3;
+
 use super::lexer::{Lexer, Token};
 use super::{
-    Function, Instruction, Linkage, Location, Point, Reference, Section, Statement, SyntaxError, Unit,
+    Demands, Function, Instruction, Linkage, Location, Point, Reference, Section, Statement, SyntaxError,
+    Unit,
 };
 use crate::types::Space;
 
@@ -109,12 +112,13 @@ impl<'a> Parser<'a> {
         self.advance()?;
         match directive {
             "version" => drop(self.separated(Self::advance)?),
-            "target" => unit.is_opencl = self.separated(Self::word)?.contains(&"texmode_independent"),
+            "target" => self.target(unit)?,
             "address_size" if self.count()? == 64 => {}
             "address_size" => return Err(self.error("addresses must have 64 bits: build with -m64")),
             "file" => unit.files.push(self.file()?),
             "entry" | "func" => unit.functions.push(self.function(linkage, directive == "entry")?),
             "section" => self.section(&mut unit.sections)?,
+            // By the specification, no pragma changes what code means.
             "pragma" => self.skip_past(b';')?,
             "alias" => {
                 let alias = self.word()?;
@@ -122,6 +126,18 @@ impl<'a> Parser<'a> {
                 unit.aliases.push((alias, self.word()?));
             }
             _ => return Err(self.error(&format!("unknown directive `.{directive}`"))),
+        }
+        Ok(())
+    }
+
+    fn target(&mut self, unit: &mut Unit<'a>) -> Parsed<()> {
+        for word in self.separated(Self::word)? {
+            match word {
+                "texmode_independent" => unit.is_opencl = true,
+                "texmode_unified" | "debug" => {}
+                _ if word.starts_with("sm_") || word.starts_with("compute_") => {}
+                _ => return Err(self.error(&format!("the software device lacks the target `{word}`"))),
+            }
         }
         Ok(())
     }
@@ -143,18 +159,49 @@ impl<'a> Parser<'a> {
         let results = self.parameters()?;
         let name = self.word()?;
         let parameters = self.parameters()?;
-        let mut max_threads = None;
+        let demands = self.demands()?;
+        let body = if self.eat(b'{')? { Some(self.body()?) } else { None };
+        Ok(Function { name, linkage, is_kernel, results, parameters, demands, body })
+    }
+
+    /// The directives between a function's parameters and its body.
+    fn demands(&mut self) -> Parsed<Demands> {
+        let mut demands = Demands::default();
         while let Token::Directive(directive) = self.token {
             self.advance()?;
             if directive == "pragma" {
                 self.skip_past(b';')?;
-            } else if let Token::Integer(_) = self.token {
-                let product = self.separated(Self::count)?.into_iter().fold(1, u32::saturating_mul);
-                max_threads = matches!(directive, "maxntid" | "reqntid").then_some(product).or(max_threads);
+                continue;
+            }
+            let numbers =
+                if let Token::Integer(_) = self.token { self.separated(Self::count)? } else { Vec::new() };
+            let axis = |index: usize| numbers.get(index).copied().unwrap_or(1);
+            let size = Dim3 { x: axis(0), y: axis(1), z: axis(2) };
+            let product = numbers.iter().copied().fold(1, u32::saturating_mul);
+            match directive {
+                "maxntid" => demands.max_threads = Some(product),
+                "reqntid" => {
+                    demands.max_threads = Some(product);
+                    demands.block = Some(size);
+                }
+                "reqnctapercluster" if product == 0 => return Err(self.error("a cluster has no blocks")),
+                "reqnctapercluster" => {
+                    demands.cluster = Some(size);
+                    demands.is_explicit_cluster = true;
+                }
+                "explicitcluster" => demands.is_explicit_cluster = true,
+                // These only guide the assembler, or limit launches with clusters, which are refused.
+                "maxnreg"
+                | "minnctapersm"
+                | "maxnctapersm"
+                | "maxclusterrank"
+                | "noreturn"
+                | "abi_preserve"
+                | "abi_preserve_control" => {}
+                _ => demands.unsupported = Some(directive.into()),
             }
         }
-        let body = if self.eat(b'{')? { Some(self.body()?) } else { None };
-        Ok(Function { name, linkage, is_kernel, results, parameters, max_threads, body })
+        Ok(demands)
     }
 
     fn body(&mut self) -> Parsed<Vec<Statement<'a>>> {

@@ -34,7 +34,12 @@ pub fn wmma(d: &mut Decoder<'_, '_>) -> Decoded {
 /// Sums are exact, or nearly, and rounded once. Hardware leaves its order and rounding unspecified.
 pub fn mma(d: &mut Decoder<'_, '_>) -> Decoded {
     Exchange::whole_warp(d)?;
-    d.modifiers.retain(|it| !matches!(*it, "row" | "col" | "rn" | "popc" | "and"));
+    // A fragment of `wmma` is laid out alike whichever way it was loaded. For `mma` the layouts say where elements are.
+    let layouts: Vec<_> = std::iter::from_fn(|| d.one_of(&["row", "col"])).collect();
+    if d.name == "mma" && layouts != ["row", "col"] {
+        return Err("the software device lacks its layouts; it has only .row.col".into());
+    }
+    d.modifiers.retain(|it| !matches!(*it, "rn" | "popc" | "and"));
     let (shape, saturate, differences) = (shape(d)?, d.has("satfinite"), d.has("xor"));
     let elements: Vec<_> = std::iter::from_fn(|| d.take(Element::named)).collect();
     let [result, left, right, start] = match elements[..] {
