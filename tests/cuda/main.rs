@@ -2,7 +2,9 @@
 
 mod api;
 mod clients;
+mod code;
 mod failures;
+mod rules;
 mod vendor;
 
 use std::path::{Path, PathBuf};

@@ -16,7 +16,7 @@ fn the_dot_product_records_with_each_release_and_version_of_code_object() {
 
 #[test]
 fn cuda_programs_pass_unchanged() {
-    for name in ["memory", "streams", "graphs"] {
+    for name in ["memory", "streams", "graphs", "waiting"] {
         let program = build_as_hip(format!("tests/cuda/programs/{name}.cu"), Hip::Seven, &["-O1"]);
         record(&program, &[]).expect_ok();
     }

@@ -108,6 +108,12 @@ fn built_in_functions_that_libclc_lacks() {
 }
 
 #[test]
+fn a_result_does_not_depend_on_the_length_of_its_launch() {
+    let recording = record("soft", &program("overflow.c"), &[]);
+    assert_eq!(recording.expect_exact_launches().output.success().stdout, "wrapped: 48\n".repeat(2));
+}
+
+#[test]
 fn images() {
     expect_as_on_pocl("images.c");
 }

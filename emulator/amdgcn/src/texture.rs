@@ -4,7 +4,7 @@
 //! those. The words that only a GPU would read lead to the [`Texture`] that follows them.
 
 use rewarp_api::DeviceMemory;
-use rewarp_api::plugin::Fields;
+use rewarp_api::plugin::Plain;
 use rewarp_api::texture::{Channel, Texture};
 use rewarp_schema::DeviceAddr;
 
@@ -51,12 +51,24 @@ pub fn texture_object(texture: &Texture, shape: Shape, at: DeviceAddr) -> Vec<u8
         Channel::Float => 13 + width,
     };
     let order: u32 = [1, 3, 8][texture.channels.ilog2() as usize];
-    let mut fields = Fields::zeroed(DESCRIPTORS_BYTES);
-    fields.set(0, at.0 + DESCRIPTORS_BYTES as u64).set(12, MARK + shape as u32);
-    fields.set(32, [channel_type, order, texture.size[0]]);
+    let address = at.0 + DESCRIPTORS_BYTES as u64;
+    let image = [
+        address as u32,
+        (address >> 32) as u32,
+        0,
+        MARK + shape as u32,
+        0,
+        0,
+        0,
+        0,
+        channel_type,
+        order,
+        texture.size[0],
+        0,
+    ];
     // The library rounds coordinates for a sampler that does not filter. Here the texture does that.
-    fields.set(56, FILTERS);
-    [fields.0, texture.descriptor()].concat()
+    let sampler = [0, 0, FILTERS, 0, 0, 0, 0, 0];
+    [image.to_bytes(), sampler.to_bytes(), texture.descriptor()].concat()
 }
 
 /// What the first four words of a descriptor stand for.

@@ -1,8 +1,8 @@
 //! Texture and surface objects. A handle is the device address of a descriptor, so snapshots hold both.
 
 use rewarp_schema::DeviceAddr;
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
-use crate::plugin::Fields;
 use crate::{DeviceMemory, MemoryError};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -75,44 +75,72 @@ fn on_cube([x, y, z]: [f32; 3]) -> (u32, [f32; 2]) {
     (face + u32::from(length < 0.0), place.map(|it| (it / length.abs() + 1.0) / 2.0))
 }
 
-impl Texture {
-    const DESCRIPTOR_BYTES: usize = 56;
+/// A texture in device memory. Traces hold these, so the layout must not change.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Descriptor {
+    start: u64,
+    row_pitch: u64,
+    size: [u32; 3],
+    border: [u32; 4],
+    channel: u8,
+    channel_bytes: u8,
+    channels: u8,
+    addressing: [u8; 3],
+    linear_filter: u8,
+    normalized_coordinates: u8,
+    normalized_values: u8,
+    _padding: [u8; 3],
+}
 
+impl Channel {
+    /// In the order of their numbers.
+    pub const ALL: [Self; 3] = [Self::Signed, Self::Unsigned, Self::Float];
+}
+
+impl Texture {
     pub fn descriptor(&self) -> Vec<u8> {
-        let flags = [self.linear_filter, self.normalized_coordinates, self.normalized_values].map(u8::from);
-        let mut fields = Fields::zeroed(Self::DESCRIPTOR_BYTES);
-        fields.set(0, self.start.0).set(8, self.row_pitch).set(16, self.size).set(28, self.border);
-        fields.set(44, [self.channel as u8, self.channel_bytes, self.channels]);
-        fields.set(47, self.addressing.map(|mode| mode as u8)).set(50, flags);
-        fields.0
+        let descriptor = Descriptor {
+            start: self.start.0,
+            row_pitch: self.row_pitch,
+            size: self.size,
+            border: self.border,
+            channel: self.channel as u8,
+            channel_bytes: self.channel_bytes,
+            channels: self.channels,
+            addressing: self.addressing.map(|mode| mode as u8),
+            linear_filter: self.linear_filter.into(),
+            normalized_coordinates: self.normalized_coordinates.into(),
+            normalized_values: self.normalized_values.into(),
+            _padding: [0; 3],
+        };
+        descriptor.as_bytes().to_vec()
     }
 
     pub fn load(memory: &DeviceMemory, handle: DeviceAddr) -> Result<Self, MemoryError> {
-        let mut fields = Fields::zeroed(Self::DESCRIPTOR_BYTES);
-        memory.read(handle, &mut fields.0)?;
-        let ([channel, channel_bytes, channels], size) =
-            (fields.get::<[u8; 3]>(44), fields.get::<[u32; 3]>(16));
-        if channel > 2
-            || ![1, 2, 4].contains(&channel_bytes)
-            || !(1..=4).contains(&channels)
-            || size.contains(&0)
+        let mut stored = Descriptor::new_zeroed();
+        memory.read(handle, stored.as_mut_bytes())?;
+        let invalid = MemoryError::Outside { address: handle, len: size_of::<Descriptor>() as u64 };
+        if !matches!(stored.channel_bytes, 1 | 2 | 4)
+            || !matches!(stored.channels, 1..=4)
+            || stored.size.contains(&0)
         {
-            return Err(MemoryError::Outside { address: handle, len: Self::DESCRIPTOR_BYTES as u64 });
+            return Err(invalid);
         }
-        let [linear_filter, normalized_coordinates, normalized_values] =
-            fields.get::<[u8; 3]>(50).map(|it| it != 0);
         Ok(Self {
-            start: DeviceAddr(fields.get(0)),
-            size,
-            row_pitch: fields.get(8),
-            channel: [Channel::Signed, Channel::Unsigned, Channel::Float][usize::from(channel)],
-            channel_bytes,
-            channels,
-            addressing: fields.get::<[u8; 3]>(47).map(|mode| Addressing::ALL[usize::from(mode & 3)]),
-            border: fields.get(28),
-            linear_filter,
-            normalized_coordinates,
-            normalized_values,
+            start: DeviceAddr(stored.start),
+            size: stored.size,
+            row_pitch: stored.row_pitch,
+            channel: *Channel::ALL.get(usize::from(stored.channel)).ok_or(invalid)?,
+            channel_bytes: stored.channel_bytes,
+            channels: stored.channels,
+            addressing: stored
+                .addressing
+                .map(|mode| Addressing::ALL[usize::from(mode) % Addressing::ALL.len()]),
+            border: stored.border,
+            linear_filter: stored.linear_filter != 0,
+            normalized_coordinates: stored.normalized_coordinates != 0,
+            normalized_values: stored.normalized_values != 0,
         })
     }
 

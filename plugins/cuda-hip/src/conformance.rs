@@ -23,8 +23,9 @@ fn releases() -> [(u32, &'static str, PathBuf); 2] {
 /// Builds and runs C++ statements against a release's headers and library.
 fn evaluate(home: &Path, soname: &str, statements: &str) -> String {
     let folder = tempfile::tempdir().unwrap();
-    let headers =
-        ["cstddef", "cstdio", "cuda.h", "cuda_runtime_api.h"].map(|it| format!("#include <{it}>\n")).concat();
+    let headers = ["cstddef", "cstdio", "cuda.h", "cuda_runtime_api.h", "fatbinary_section.h"]
+        .map(|it| format!("#include <{it}>\n"))
+        .concat();
     std::fs::write(folder.path().join("a.cc"), format!("{headers}int main() {{\n{statements}}}")).unwrap();
     let mut compile = Command::new(tool("g++"));
     compile.current_dir(&folder).arg("a.cc").arg(home.join("lib").join(soname));
@@ -66,7 +67,7 @@ fn the_driver_stand_in_exports_all_that_the_header_declares() {
     }
     assert_eq!(names::driver_symbol("cuCtxCreate", 12000, false).as_deref(), Ok("cuCtxCreate_v3"));
     assert_eq!(names::driver_symbol("cuMemcpyHtoD", 13000, true).as_deref(), Ok("cuMemcpyHtoD_v2_ptds"));
-    assert_eq!(names::driver_symbol("cuLaunchKernelEx", 11000, false), Err(true));
+    assert_eq!(names::driver_symbol("cuLaunchKernelEx", 11000, false), Err(names::NoSymbol::InLaterRelease));
 }
 
 #[test]
@@ -106,9 +107,13 @@ fn device_properties_are_laid_out_as_in_both_releases() {
         let (mut numbers, ours) =
             (output.lines().map(|line| line.parse().unwrap()), machine.properties(release));
         for ((name, attributes), offset) in fields.iter().zip(&mut numbers) {
-            assert_eq!(ours.get::<u32>(offset) as usize, attributes[0], "{name} in release {release}");
+            assert_eq!(
+                crate::code::field::<u32>(&ours, offset).unwrap() as usize,
+                attributes[0],
+                "{name} in release {release}"
+            );
         }
-        assert_eq!(numbers.next(), Some(ours.0.len()));
+        assert_eq!(numbers.next(), Some(ours.len()));
     }
 }
 
@@ -121,49 +126,20 @@ fn support_page() {
     rewarp_testing::expect_support_page("cuda", "CUDA functions", names.map(|name| (name, is_served(name))));
 }
 
-/// The offsets and sizes at which the rows read and write structures. `=` gives the whole's least size.
-#[rustfmt::skip]
-const LAYOUTS: &[(&str, &str)] = &[
-    ("CUDA_MEMCPY2D", "srcY 8 srcMemoryType 16 srcHost 24 srcDevice 32 srcArray 40 srcPitch 48 dstXInBytes 56 WidthInBytes 112 = 128"),
-    ("CUDA_MEMCPY3D", "srcZ 16 srcMemoryType 32 srcArray 56 srcPitch 72 srcHeight 80 dstXInBytes 88 WidthInBytes 176 = 200"),
-    ("CUDA_MEMCPY3D_PEER", "srcMemoryType 32 srcPitch 72 dstXInBytes 88 WidthInBytes 176 = 200"),
-    ("cudaMemcpy3DParms", "srcPos 8 srcPtr 32 dstArray 64 extent 128 kind 152 = 160"),
-    ("cudaMemcpy3DPeerParms", "srcPos 8 srcPtr 32 dstArray 72 dstPos 80 dstPtr 104 extent 144 = 168"),
-    ("cudaKernelNodeParams", "gridDim 8 blockDim 20 sharedMemBytes 32 kernelParams 40 extra 48 = 56"),
-    ("CUDA_KERNEL_NODE_PARAMS", "gridDimX 8 blockDimX 20 sharedMemBytes 32 kernelParams 40 extra 48 kern 56 = 72"),
-    ("cudaMemsetParams", "pitch 8 value 16 elementSize 20 width 24 height 32 = 40"),
-    ("CUDA_MEMSET_NODE_PARAMS", "pitch 8 value 16 elementSize 20 width 24 height 32 = 40"),
-    ("cudaMemAllocNodeParams", "poolProps.location 8 bytesize 104 dptr 112 = 120"),
-    ("CUDA_MEM_ALLOC_NODE_PARAMS", "poolProps.location 8 bytesize 104 dptr 112 = 120"),
-    ("cudaGraphNodeParams", "kernel 16 memcpy.copyParams 32 free.dptr 16"),
-    ("CUgraphNodeParams", "kernel 16 memcpy.copyParams 32 free.dptr 16"),
-    ("cudaGraphInstantiateParams", "flags 0 errNode_out 16 result_out 24"),
-    ("cudaLaunchConfig_t", "blockDim 12 dynamicSmemBytes 24 stream 32 attrs 40 numAttrs 48"),
-    ("CUlaunchConfig", "blockDimX 12 sharedMemBytes 24 hStream 32 attrs 40 numAttrs 48"),
-    ("cudaLaunchAttribute", "val 8 = 72"),
-    ("cudaFuncAttributes", "constSizeBytes 8 localSizeBytes 16 maxThreadsPerBlock 24 numRegs 28 preferredShmemCarveout 48 = 76"),
-    ("cudaPointerAttributes", "device 4 devicePointer 8 hostPointer 16"),
-    ("cudaResourceDesc", "res.linear.desc 16 res.linear.sizeInBytes 40 res.pitch2D.pitchInBytes 56 = 64"),
-    ("CUDA_RESOURCE_DESC", "res.linear.format 16 res.linear.sizeInBytes 24 res.pitch2D.pitchInBytes 40 = 64"),
-    ("cudaTextureDesc", "filterMode 12 readMode 16 borderColor 24 normalizedCoords 40 = 72"),
-    ("CUDA_TEXTURE_DESC", "filterMode 12 flags 16 borderColor 40 = 72"),
-    ("CUDA_ARRAY_DESCRIPTOR", "Height 8 Format 16 NumChannels 20"),
-    ("CUDA_ARRAY3D_DESCRIPTOR", "Depth 16 Format 24 Flags 32"),
-    ("CUmemAllocationProp", "location 8 = 32"),
-];
-
 #[test]
-fn other_structures_are_laid_out_as_in_both_releases() {
-    let mut statements = String::new();
-    for (structure, fields) in LAYOUTS {
-        for [field, number] in fields.split(' ').collect::<Vec<_>>().as_chunks().0 {
-            let claim = match *field {
-                "=" => format!("sizeof({structure}) >= {number}"),
-                _ => format!("offsetof({structure}, {field}) == {number}"),
-            };
-            writeln!(statements, "static_assert({claim});").unwrap();
-        }
-    }
+fn structures_are_laid_out_as_in_both_releases() {
+    use crate::structures::{copies, graphs, launches, memory, properties, textures};
+    let claims = [
+        copies::claims(),
+        graphs::claims(),
+        launches::claims(),
+        memory::claims(),
+        properties::claims(),
+        textures::claims(),
+    ]
+    .concat();
+    assert!(claims.len() > 300);
+    let statements: String = claims.iter().map(|claim| format!("static_assert({claim});\n")).collect();
     for (_, soname, home) in releases() {
         evaluate(&home, soname, &statements);
     }

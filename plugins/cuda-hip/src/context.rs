@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
-use rewarp_api::plugin::{Backend, Call, Fatal, Fields, Host, Out, Plain};
+use rewarp_api::plugin::{Backend, Call, Fatal, Host, Out, Plain};
 use rewarp_device::{Device, Executor, Software};
 use rewarp_schema::OperationId;
 use rewarp_schema::device::DeviceInfo;
 
-use crate::calls::Needs;
-use crate::dialect::{Dialect, Structure};
+use crate::calls::{Needs, Pools, Settings};
+use crate::dialect::Dialect;
 use crate::error::{Code, Result, Stop, ensure};
 use crate::machine::Machine;
 use crate::state::{State, Thread};
@@ -27,6 +27,8 @@ pub struct Cx<'a, 'b> {
     pub revision: u8,
     /// Of the runtime that the program is linked with.
     pub release: u32,
+    /// The device that this call acts on, if that is not the thread's current one.
+    pub acting_device: Option<usize>,
 }
 
 pub fn primary_context(ordinal: usize) -> u64 {
@@ -42,14 +44,6 @@ impl Cx<'_, '_> {
         self.driver && self.state.dialect.separate_driver
     }
 
-    pub fn structure(&self, structure: Structure, at: u64) -> Result<Fields> {
-        Ok((self.state.dialect.structure)(self, structure, at)?)
-    }
-
-    pub fn put_structure(&mut self, structure: Structure, at: u64, fields: &Fields) -> Result {
-        Ok(self.call.write(at, &(self.state.dialect.own_structure)(structure, fields).0)?)
-    }
-
     /// A path that the program gives. A relative one starts at the program's own folder.
     pub fn program_path(&self, at: u64) -> Result<PathBuf> {
         Ok(PathBuf::from(format!("/proc/{}/cwd", self.call.host.tid())).join(self.call.string(at)?))
@@ -57,12 +51,14 @@ impl Cx<'_, '_> {
 
     /// Takes a `cudaLaunchAttributeValue`.
     pub fn set_hint(&mut self, owner: u64, attribute: u32, value: u64) -> Result {
-        self.state.hints.insert((owner, attribute), self.call.get(value)?);
+        let value = self.call.get(value)?;
+        self.state.hints.entry(owner).or_default().insert(attribute, value);
         Ok(())
     }
 
     pub fn put_hint(&mut self, owner: u64, attribute: u32, out: u64) -> Result {
-        self.put(Out::at(out), self.state.hints.get(&(owner, attribute)).copied().unwrap_or_default())
+        let value = self.state.hints.get(&owner).and_then(|hints| hints.get(&attribute));
+        self.put(Out::at(out), value.copied().unwrap_or_default())
     }
 
     /// Starts the device if this is the first call that needs it, and checks what the call needs.
@@ -74,43 +70,69 @@ impl Cx<'_, '_> {
         if needs == Needs::Device {
             return Ok(());
         }
-        self.state.sticky.map_or(Ok(()), Err)?;
+        self.check_sticky()?;
         if self.thread().contexts.is_empty() {
             ensure(!self.is_separate_driver(), Code::DeviceUninitialized)?;
-            self.thread().contexts.push(primary_context(0));
+            let thread = self.thread();
+            thread.contexts.push(primary_context(thread.default_device));
         }
         Ok(())
     }
 
-    fn start(&mut self) -> Result<(), Fatal> {
-        let Dialect { runtime, maker, software, .. } = self.state.dialect;
-        let start = || Vendor::start(self.state.dialect, self.state.isa);
-        let vendor = match self.state.options.backend {
-            Backend::Soft => None,
-            Backend::Vendor => Some(start().map_err(|why| {
-                Fatal(format!("found no {maker} GPU ({why}); install its driver, or use --device soft"))
-            })?),
-            Backend::Auto => start()
-                .inspect_err(|why| {
-                    self.call.host.warn(&format!(
-                        "found no {maker} GPU ({why}), so {runtime} kernels run on the software device"
-                    ));
-                })
-                .ok(),
-        };
-        let (backend, executor): (_, Box<dyn Executor>);
-        (backend, self.state.machines, executor) = match vendor {
-            Some(vendor) => ("vendor", vec![vendor.machine.clone()], Box::new(vendor) as _),
-            None => {
-                let ordinals = 0..self.state.options.devices.max(1);
-                ("software", ordinals.map(|it| software(self, it)).collect(), Box::new(Software) as _)
+    fn check_sticky(&self) -> Result {
+        self.state.sticky.map_or(Ok(()), |fault| Err(fault.into()))
+    }
+
+    /// `None` where kernels are to run on the software device.
+    fn start_vendor(&mut self) -> Result<Option<Vendor>, Fatal> {
+        let Dialect { runtime, maker, .. } = self.state.dialect;
+        let backend = self.state.options.backend;
+        if backend == Backend::Soft {
+            return Ok(None);
+        }
+        match Vendor::start(self.state.dialect, self.state.isa) {
+            Ok(vendor) => Ok(Some(vendor)),
+            Err(why) if backend == Backend::Vendor => {
+                Err(Fatal(format!("found no {maker} GPU ({why}); install its driver, or use --device soft")))
             }
+            Err(why) => {
+                self.call.host.warn(&format!(
+                    "found no {maker} GPU ({why}), so {runtime} kernels run on the software device"
+                ));
+                Ok(None)
+            }
+        }
+    }
+
+    fn start(&mut self) -> Result<(), Fatal> {
+        let dialect = self.state.dialect;
+        let vendor = self.start_vendor()?;
+        let machines: Vec<_> = match &vendor {
+            Some(vendor) => vec![vendor.machine.clone()],
+            None => (0..self.state.options.devices.max(1))
+                .map(|ordinal| (dialect.software)(self, ordinal))
+                .collect(),
         };
-        let (state, host) = (&mut *self.state, &mut *self.call.host);
-        state.contexts.extend((0..state.machines.len()).map(|ordinal| (primary_context(ordinal), ordinal)));
-        let Machine { name, free_bytes, .. } = state.machines[0].clone();
-        let info = DeviceInfo { runtime: (*runtime).into(), backend: backend.into(), name };
-        state.device = Some(Device::start(host, info, free_bytes, executor, &state.options)?);
+        let backend = if vendor.is_some() { "vendor" } else { "software" };
+        let executor: Box<dyn Executor> = match vendor {
+            Some(vendor) => Box::new(vendor),
+            None => Box::new(Software),
+        };
+        let info = DeviceInfo {
+            runtime: dialect.runtime.into(),
+            backend: backend.into(),
+            name: machines[0].name.clone(),
+        };
+        let capacity = machines.iter().map(|machine| machine.free_bytes).sum();
+        let mut device = Device::start(self.call.host, info, capacity, executor, &self.state.options)?;
+        device.allow_postponing(dialect.idle_function);
+
+        let state = &mut *self.state;
+        state.contexts.extend((0..machines.len()).map(|ordinal| (primary_context(ordinal), ordinal)));
+        state.settings = vec![Settings::default(); machines.len()];
+        state.pools = Pools::new(machines.len());
+        state.machines = machines;
+        state.device = Some(device);
         Ok(())
     }
 
@@ -126,16 +148,22 @@ impl Cx<'_, '_> {
         self.state.threads.get(&self.call.host.tid())?.contexts.last().copied()
     }
 
-    /// The calling thread's current device.
+    /// The device that the call acts on: as a rule, the calling thread's current one.
     pub fn ordinal(&self) -> usize {
-        self.current_context().and_then(|context| self.state.contexts.get(&context)).copied().unwrap_or(0)
+        let current = self.current_context().and_then(|context| self.state.contexts.get(&context).copied());
+        let default =
+            || self.state.threads.get(&self.call.host.tid()).map_or(0, |thread| thread.default_device);
+        self.acting_device.or(current).unwrap_or_else(default)
+    }
+
+    /// An attribute of that device.
+    pub fn limit(&self, attribute: usize) -> u64 {
+        self.state.machines[self.ordinal()].limit(attribute)
     }
 
     pub fn valid_ordinal(&self, ordinal: i32) -> Result<usize> {
-        Ok(usize::try_from(ordinal)
-            .ok()
-            .filter(|&it| it < self.state.machines.len())
-            .ok_or(Code::InvalidDevice)?)
+        ensure((0..self.state.machines.len() as i32).contains(&ordinal), Code::InvalidDevice)?;
+        Ok(ordinal as usize)
     }
 
     pub fn machine(&self, ordinal: i32) -> Result<&Machine> {
@@ -161,14 +189,6 @@ impl Cx<'_, '_> {
         Ok(self.call.host.constant(&[text.as_bytes(), &[0]].concat())?.0)
     }
 
-    pub fn set(&mut self, name: &'static str, owner: u64, key: u32, value: u64) {
-        self.state.settings.insert((name, owner, key.into()), value);
-    }
-
-    pub fn setting(&self, name: &'static str, owner: u64, key: u32) -> Option<u64> {
-        self.state.settings.get(&(name, owner, key.into())).copied()
-    }
-
     /// Whether `operations` are complete. If so, the program learns what they printed, and of any fault.
     pub fn poll(&mut self, operations: &[OperationId]) -> Result<bool> {
         let (device, host) = self.device()?;
@@ -177,7 +197,8 @@ impl Cx<'_, '_> {
         }
         device.flush_output(host)?;
         self.state.sticky = device.fault().map(Code::from);
-        Ok(self.state.sticky.map_or(Ok(true), Err)?)
+        self.check_sticky()?;
+        Ok(true)
     }
 
     /// If `operations` are not complete, the whole call is made again when they are.

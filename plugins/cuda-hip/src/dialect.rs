@@ -1,15 +1,17 @@
 //! What sets CUDA and HIP apart. All else is shared, in CUDA's numbers and layouts.
 
 use rewarp_amdgcn::Shape;
-use rewarp_api::plugin::{BadPointer, Call, Fields, Host, Library};
+use rewarp_api::plugin::{BadPointer, Call, Host, Library};
 use rewarp_api::texture::Texture;
 use rewarp_schema::DeviceAddr;
 
 use crate::calls::Row;
 use crate::code::Image;
 use crate::context::Cx;
-use crate::error::Code;
+use crate::error::{Code, Named};
 use crate::machine::Machine;
+use crate::structures::textures::WholeTextureDesc;
+use crate::structures::{CudaLayouts, Layouts};
 use crate::vendor::Binding;
 
 pub struct Dialect {
@@ -26,19 +28,25 @@ pub struct Dialect {
     pub keeps_errors_from: u32,
     /// The word that ends a launch's list of options.
     pub end_of_options: u64,
-    /// The least and the greatest priority of a stream.
-    pub priorities: [i32; 2],
+    /// An upload from ordinary memory returns once its source is read, and any copy within the host is synchronous.
+    pub stages_copies: bool,
+    /// A synchronous free waits for the device even if the memory is from a pool.
+    pub waits_to_free_pooled: bool,
+    /// A kernel runs on the device of its stream, which need not be the current one.
+    pub launches_follow_streams: bool,
+    /// Of a stream. Lower numbers are greater.
+    pub least_priority: i32,
+    pub greatest_priority: i32,
+    /// A function that does nothing.
+    pub idle_function: &'static str,
     pub resolve: for<'a> fn(symbol: &'a str, &dyn Host) -> Resolved<'a>,
     /// The row of a function, by its name without suffixes.
     pub row: fn(&str) -> Option<&'static Row>,
     /// The nearest code that the API has, and its name.
-    pub error: fn(Code, driver: bool) -> (Code, String),
+    pub error: fn(Code, driver: bool) -> Named,
     /// The software device with this ordinal.
     pub software: fn(&Cx<'_, '_>, u32) -> Machine,
-    /// Reads a structure of the program into CUDA's layout.
-    pub structure: fn(&Cx<'_, '_>, Structure, at: u64) -> Result<Fields, BadPointer>,
-    /// The reverse, for the parameters of nodes.
-    pub own_structure: fn(Structure, &Fields) -> Fields,
+    pub layouts: &'static dyn Layouts,
     pub texturing: Texturing,
     pub binding: &'static Binding,
     pub read_image: fn(&Call<'_>, at: u64) -> Result<Image, BadPointer>,
@@ -49,7 +57,9 @@ pub struct Dialect {
 /// How the API describes textures, and how its kernels reach them.
 pub struct Texturing {
     /// As much of the runtime's description of sampling as the driver's has too.
-    pub sampling_bytes: usize,
+    pub sampling_bytes: u64,
+    /// The runtime's description of sampling can ask for filtering across the faces of a cube.
+    pub has_seamless_cubemaps: bool,
     /// Sampling that does not suit the format is an error.
     pub checks_sampling: bool,
     /// The bytes of a texture or surface object that lies at this address.
@@ -75,19 +85,10 @@ pub struct Prepared {
     pub portable: Result<Vec<u8>, String>,
     /// What the vendor's driver loads.
     pub native: Vec<u8>,
-}
-
-/// The structures whose layouts differ, with their sizes in CUDA.
-#[derive(Clone, Copy)]
-pub enum Structure {
-    /// `cudaKernelNodeParams`
-    KernelNode = 56,
-    /// `cudaMemsetParams`
-    FillNode = 40,
-    /// `CUDA_MEMCPY2D`
-    Planes = 128,
-    /// `CUDA_MEMCPY3D`
-    Boxes = 200,
+    /// The variables that the code itself declares as managed.
+    pub managed: Vec<String>,
+    /// What the portable code lacks of the debug info that the program was built with.
+    pub losses: Vec<String>,
 }
 
 pub static CUDA: Dialect = Dialect {
@@ -100,15 +101,23 @@ pub static CUDA: Dialect = Dialect {
     checks_direction: true,
     keeps_errors_from: 0,
     end_of_options: 0,
-    priorities: [0, -5],
+    stages_copies: true,
+    waits_to_free_pooled: false,
+    launches_follow_streams: false,
+    least_priority: 0,
+    greatest_priority: -5,
+    idle_function: "cuProfilerStop",
     resolve: crate::names::resolve,
     row: crate::calls::find,
-    error: |code, driver| (if driver { code.for_driver() } else { code }, code.name(driver)),
+    error: |code, driver| Named {
+        code: if driver { code.for_driver() } else { code },
+        name: code.name(driver),
+    },
     software: |_, ordinal| Machine::software(ordinal),
-    structure: |c, structure, at| c.call.fields(at, structure as usize),
-    own_structure: |_, fields| fields.clone(),
+    layouts: &CudaLayouts,
     texturing: Texturing {
-        sampling_bytes: 72,
+        sampling_bytes: size_of::<WholeTextureDesc>() as u64,
+        has_seamless_cubemaps: true,
         checks_sampling: true,
         object: |texture, _, _| texture.descriptor(),
         opcodes: &["tex", "tld4", "txq", "suld", "sust", "sured", "suq"],
@@ -116,5 +125,5 @@ pub static CUDA: Dialect = Dialect {
     },
     binding: &crate::vendor::NVIDIA,
     read_image: Image::read,
-    prepare: |image, _| image.prepare(),
+    prepare: |image, machine| image.prepare(machine.architecture() as u32),
 };

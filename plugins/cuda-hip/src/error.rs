@@ -91,6 +91,7 @@ codes! {
     StreamCaptureIsolation = 905, "STREAM_CAPTURE_ISOLATION", "dependency created on uncaptured work in another stream";
     StreamCaptureImplicit = 906, "STREAM_CAPTURE_IMPLICIT", "operation would make the legacy stream depend on a capturing blocking stream";
     CapturedEvent = 907, "CAPTURED_EVENT", "operation not permitted on an event last recorded in a capturing stream";
+    StreamCaptureWrongThread = 908, "STREAM_CAPTURE_WRONG_THREAD", "attempt to terminate a thread-local capture sequence from another thread";
     GraphExecUpdateFailure = 910, "GRAPH_EXEC_UPDATE_FAILURE", "the graph update was not performed because it included changes which violated constraints specific to instantiated graph update";
     Unknown = 999, "UNKNOWN", "unknown error";
 }
@@ -133,6 +134,12 @@ impl From<FaultKind> for Code {
     }
 }
 
+/// An error as one of the APIs has it.
+pub struct Named {
+    pub code: Code,
+    pub name: String,
+}
+
 /// Follows the name of an error in the trace where the APIs give one code for this and for other mistakes.
 pub const OF_ANOTHER_DEVICE: &str = " (it belongs to another device)";
 
@@ -140,6 +147,8 @@ pub const OF_ANOTHER_DEVICE: &str = " (it belongs to another device)";
 #[derive(Debug)]
 pub enum Stop {
     Error(Code),
+    /// A stream or event belongs to another device. The program gets the invalid-handle error.
+    WrongDevice,
     /// rewarp lacks what is named. The program gets the not-supported error.
     Unsupported(String),
     /// Start the call again once these are complete.
@@ -151,6 +160,10 @@ pub type Result<T = (), E = Stop> = std::result::Result<T, E>;
 
 pub fn ensure(condition: bool, code: Code) -> Result {
     if condition { Ok(()) } else { Err(code.into()) }
+}
+
+pub fn ensure_same_device(one: usize, other: usize) -> Result {
+    if one == other { Ok(()) } else { Err(Stop::WrongDevice) }
 }
 
 pub fn unsupported<T>(what: &str) -> Result<T> {

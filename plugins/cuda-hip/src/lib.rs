@@ -11,6 +11,7 @@ mod hip;
 mod machine;
 mod names;
 mod state;
+mod structures;
 mod vendor;
 
 use dialect::Dialect;
@@ -74,7 +75,7 @@ impl Plugin for Runtime {
         if error.ends_with(OF_ANOTHER_DEVICE) {
             return Failure::WrongDevice;
         }
-        let is_named = |code: Code, driver| (self.dialect.error)(code, driver).1 == error;
+        let is_named = |code: Code, driver| (self.dialect.error)(code, driver).name == error;
         let code = Code::ALL.iter().find(|&&code| is_named(code, false) || is_named(code, true));
         match code.map_or(Failure::Mistake, |code| code.failure()) {
             Failure::Mistake if self.role(function) == Role::Query => Failure::Harmless,
@@ -85,7 +86,10 @@ impl Plugin for Runtime {
 
 /// The PTX that the software device would run for a fat binary, a cubin or PTX text.
 pub fn ptx_in(image: &[u8]) -> Option<Vec<u8>> {
-    code::Image::from_bytes(image.into()).ptx()
+    code::Image::from_bytes(image.into())
+        .prepare(machine::Machine::software(0).architecture() as u32)?
+        .portable
+        .ok()
 }
 
 /// A `CUdevice_attribute` of the software device.
@@ -101,7 +105,9 @@ pub fn hip_software_attribute(attribute: u32) -> Option<i32> {
 /// The way in for `scripts/fuzz`.
 #[cfg(any(test, fuzzing))]
 pub fn fuzz_image(bytes: &[u8]) {
-    let (image, machine) = (code::Image::from_bytes(bytes.into()), hip::machine::posing_as("gfx90a", 0));
-    let _ = (code::variable_names(bytes), hip::bundle::variable_names(bytes));
-    let _ = (image.clone().prepare(), hip::bundle::prepare(image, &machine));
+    let image = code::Image::from_bytes(bytes.into());
+    code::variable_names(bytes);
+    hip::bundle::variable_names(bytes);
+    image.clone().prepare(80);
+    hip::bundle::prepare(image, &hip::machine::posing_as("gfx90a", 0));
 }

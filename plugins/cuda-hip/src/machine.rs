@@ -1,7 +1,9 @@
 //! What the devices say about themselves: attributes, `cudaDeviceProp` and occupancy.
 
 use borsh::{BorshDeserialize, BorshSerialize};
-use rewarp_api::plugin::Fields;
+use rewarp_api::plugin::Plain;
+
+use crate::structures::properties::{Name, PropertiesHead};
 
 /// The numbers of `CUdevice_attribute`, which `cudaDeviceAttr` shares.
 pub mod attribute {
@@ -15,6 +17,7 @@ pub mod attribute {
     pub const PCI_DEVICE_ID: usize = 34;
     pub const MAX_THREADS_PER_MULTIPROCESSOR: usize = 39;
     pub const PCI_DOMAIN_ID: usize = 50;
+    pub const MAX_TEXTURE_1D_LINEAR_WIDTH: usize = 69;
     pub const COMPUTE_CAPABILITY_MAJOR: usize = 75;
     pub const COMPUTE_CAPABILITY_MINOR: usize = 76;
     pub const MAX_SHARED_MEMORY_PER_MULTIPROCESSOR: usize = 81;
@@ -84,7 +87,11 @@ pub const PROPERTIES: &[(&str, usize, &[usize], u32)] = &[
     ("timelineSemaphoreInteropSupported", 4, &[114], 0), ("memoryPoolsSupported", 4, &[115], 0),
 ];
 
-const TOTAL_MEMORY_OFFSET: usize = 288;
+/// The sizes of `cudaDeviceProp`.
+const PROPERTIES_12_BYTES: usize = 1032;
+const PROPERTIES_13_BYTES: usize = 1008;
+/// A block's shared memory is a multiple of this.
+pub const SHARED_GRANULE: u64 = 128;
 
 /// One device.
 #[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
@@ -148,12 +155,25 @@ impl Machine {
     }
 
     /// A `cudaDeviceProp` of release 12 or 13.
-    pub fn properties(&self, release: u32) -> Fields {
-        let mut fields = Fields::zeroed(if release == 12 { 1032 } else { 1008 });
-        fields.set_text(0, 256, &self.name).set(256, self.uuid).set(TOTAL_MEMORY_OFFSET, self.bytes);
-        let rows = PROPERTIES.iter().filter(|(.., only)| [0, release].contains(only));
-        lay_out(&mut fields, TOTAL_MEMORY_OFFSET + 8, self, rows.map(|it| (it.1, it.2)));
-        fields
+    pub fn properties(&self, release: u32) -> Vec<u8> {
+        let head =
+            PropertiesHead { name: Name::new(&self.name), uuid: self.uuid, _luid: [0; 4], bytes: self.bytes };
+        let mut bytes = head.to_bytes();
+        for &(_, element_bytes, attributes, only) in PROPERTIES {
+            if only == 0 || only == release {
+                self.append(&mut bytes, element_bytes, attributes);
+            }
+        }
+        bytes.resize(if release == 12 { PROPERTIES_12_BYTES } else { PROPERTIES_13_BYTES }, 0);
+        bytes
+    }
+
+    /// Adds a member to a structure: an aligned array with the values of `attributes`.
+    pub fn append(&self, structure: &mut Vec<u8>, element_bytes: usize, attributes: &[usize]) {
+        structure.resize(structure.len().next_multiple_of(element_bytes), 0);
+        for &attribute in attributes {
+            structure.extend(&i64::from(self.attributes[attribute]).to_le_bytes()[..element_bytes]);
+        }
     }
 
     /// How many blocks fit on one multiprocessor.
@@ -165,28 +185,13 @@ impl Machine {
             return 0;
         }
         let threads = threads.max(1).next_multiple_of(self.limit(WARP_SIZE).max(1));
-        let shared =
-            (shared_bytes + self.limit(RESERVED_SHARED_MEMORY_PER_BLOCK)).max(1).next_multiple_of(128);
+        let shared = (shared_bytes + self.limit(RESERVED_SHARED_MEMORY_PER_BLOCK))
+            .max(1)
+            .next_multiple_of(SHARED_GRANULE);
         let by_registers =
             self.limit(MAX_REGISTERS_PER_MULTIPROCESSOR) / (registers.max(1).next_multiple_of(8) * threads);
         let by_threads = self.limit(MAX_THREADS_PER_MULTIPROCESSOR) / threads;
         let by_shared = self.limit(MAX_SHARED_MEMORY_PER_MULTIPROCESSOR) / shared;
         self.limit(MAX_BLOCKS_PER_MULTIPROCESSOR).min(by_registers).min(by_threads).min(by_shared)
-    }
-}
-
-/// Writes fields from `offset` on. Each row has the bytes of an element, and the attribute of each element.
-pub fn lay_out(
-    fields: &mut Fields,
-    mut offset: usize,
-    machine: &Machine,
-    rows: impl Iterator<Item = (usize, &'static [usize])>,
-) {
-    for (bytes, attributes) in rows {
-        for &attribute in attributes {
-            offset = offset.next_multiple_of(bytes);
-            fields.set_bytes(offset, &i64::from(machine.attributes[attribute]).to_le_bytes()[..bytes]);
-            offset += bytes;
-        }
     }
 }

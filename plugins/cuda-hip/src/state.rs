@@ -1,16 +1,19 @@
 //! The CUDA or HIP state of one process, and the dispatch of its calls.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
 use rewarp_api::isa::Isa;
 use rewarp_api::plugin::{Call, DeviceControl, Fatal, Options, Reply, Session};
 use rewarp_device::{Device, log_failure};
-use rewarp_schema::{Dim3, OperationId, Tid};
+use rewarp_schema::{OperationId, Tid};
 
-use crate::calls::{Graphs, Kernels, Memory, Needs, Streams, Textures};
+use crate::calls::{
+    CaptureMode, Configuration, Event, Graphs, Kernels, Memory, Needs, Pools, Row, Settings, Streams,
+    Textures,
+};
 use crate::context::Cx;
-use crate::dialect::{Dialect, Resolved};
-use crate::error::{Code, Stop};
+use crate::dialect::Dialect;
+use crate::error::{Code, OF_ANOTHER_DEVICE, Stop};
 use crate::machine::Machine;
 
 /// Handles look like pointers, to memory that no program has.
@@ -20,18 +23,22 @@ pub struct State {
     pub dialect: &'static Dialect,
     pub isa: &'static dyn Isa,
     pub options: Options,
-    /// All devices share one memory and one order of work.
+    /// All devices share one space of addresses and one queue of work.
     pub device: Option<Device>,
     pub machines: Vec<Machine>,
     pub threads: HashMap<Tid, Thread>,
     /// The device of each context.
     pub contexts: HashMap<u64, usize>,
-    /// Values that the program may set and read back, and that change nothing else.
-    pub settings: HashMap<(&'static str, u64, u64), u64>,
-    /// The attributes of streams and kernel nodes, by owner and number. They change nothing either.
-    pub hints: BTreeMap<(u64, u32), [u64; 8]>,
+    /// One for each machine.
+    pub settings: Vec<Settings>,
+    /// The attributes of streams and kernel nodes that change nothing, by owner and then by number.
+    pub hints: HashMap<u64, HashMap<u32, [u64; 8]>>,
     pub memory: Memory,
+    pub pools: Pools,
     pub streams: Streams,
+    pub events: HashMap<u64, Event>,
+    /// How many captures have begun and not ended.
+    pub captures: usize,
     pub kernels: Kernels,
     pub graphs: Graphs,
     pub textures: Textures,
@@ -48,8 +55,10 @@ pub struct Thread {
     pub last_error: Code,
     /// The last is current.
     pub contexts: Vec<u64>,
-    /// From `<<<...>>>`: grid, block, shared bytes and stream.
-    pub configurations: Vec<(Dim3, Dim3, u64, u64)>,
+    /// The device that it uses until it chooses one.
+    pub default_device: usize,
+    pub capture_mode: CaptureMode,
+    pub configurations: Vec<Configuration>,
     /// The current call has done its work, and only waits for these.
     pub finishing: Option<Vec<OperationId>>,
 }
@@ -64,8 +73,11 @@ impl State {
             machines: Vec::new(),
             threads: HashMap::new(),
             contexts: HashMap::new(),
-            settings: HashMap::new(),
-            hints: BTreeMap::new(),
+            settings: Vec::new(),
+            hints: HashMap::new(),
+            pools: Pools::default(),
+            events: HashMap::new(),
+            captures: 0,
             memory: Memory::default(),
             streams: Streams::default(),
             kernels: Kernels::default(),
@@ -84,44 +96,69 @@ impl State {
     }
 }
 
-impl Session for State {
-    fn call(&mut self, function: &str, call: &mut Call<'_>) -> Result<Reply, Fatal> {
-        let dialect = self.dialect;
-        let Resolved { name, row, driver, per_thread, revision, release } =
-            (dialect.resolve)(function, call.host);
-        let mut cx = Cx { call, state: self, driver, per_thread, revision, release };
-        let result = match (cx.thread().finishing.take(), row) {
-            (Some(operations), _) => cx.finish_after(operations).map(|()| 0),
-            (None, Some(row)) if row.needs == Needs::Nothing => (row.run)(&mut cx),
-            (None, Some(row)) => cx.enter(row.needs).and_then(|()| (row.run)(&mut cx)),
-            (None, None) => Err(Stop::Unsupported(String::new())),
-        };
-        let (code, error) = match result {
-            Ok(value) => {
-                if release < dialect.keeps_errors_from && row.is_some_and(|row| row.needs != Needs::Nothing) {
-                    cx.thread().last_error = Code::Success;
-                }
-                return Ok(Reply::Return(value));
+impl Cx<'_, '_> {
+    fn run(&mut self, row: Option<&Row>) -> Result<u64, Stop> {
+        if let Some(operations) = self.thread().finishing.take() {
+            return self.finish_after(operations).map(|()| 0);
+        }
+        let row = row.ok_or(Stop::Unsupported(String::new()))?;
+        if row.needs == Needs::Nothing {
+            return (row.run)(self);
+        }
+        self.enter(row.needs)?;
+        let value = (row.run)(self)?;
+        if self.release < self.state.dialect.keeps_errors_from {
+            self.thread().last_error = Code::Success;
+        }
+        Ok(value)
+    }
+
+    /// Returns an error to the program. In the trace, `remark` follows its name.
+    fn fail(&mut self, function: &str, code: Code, remark: &str) -> Result<Reply, Fatal> {
+        let error = (self.state.dialect.error)(code, self.driver);
+        if code != Code::NotReady {
+            if !self.is_separate_driver() {
+                self.thread().last_error = error.code;
             }
-            Err(Stop::Wait(operations)) => return Ok(Reply::Wait(operations)),
-            Err(Stop::Fatal(fatal)) => return Err(fatal),
-            Err(Stop::Error(code)) => (dialect.error)(code, driver),
-            Err(Stop::Unsupported(what)) => {
-                let (what, (code, error)) =
-                    (format!("{name} {what}"), (dialect.error)(Code::NotSupported, driver));
+            log_failure(self.call.host, function, &(error.name + remark))?;
+        }
+        Ok(Reply::Return(error.code as u64))
+    }
+}
+
+impl Session for State {
+    fn call(&mut self, symbol: &str, call: &mut Call<'_>) -> Result<Reply, Fatal> {
+        let dialect = self.dialect;
+        let function = (dialect.resolve)(symbol, call.host);
+        let mut cx = Cx {
+            call,
+            state: self,
+            driver: function.driver,
+            per_thread: function.per_thread,
+            revision: function.revision,
+            release: function.release,
+            acting_device: None,
+        };
+        match cx.run(function.row) {
+            Ok(value) => Ok(Reply::Return(value)),
+            Err(Stop::Wait(operations)) => {
+                if let Some(device) = &mut self.device {
+                    device.note_blocked(&operations);
+                }
+                Ok(Reply::Wait(operations))
+            }
+            Err(Stop::Fatal(fatal)) => Err(fatal),
+            Err(Stop::Error(code)) => cx.fail(function.name, code, ""),
+            Err(Stop::WrongDevice) => cx.fail(function.name, Code::InvalidResourceHandle, OF_ANOTHER_DEVICE),
+            Err(Stop::Unsupported(detail)) => {
+                let what = format!("{} {detail}", function.name);
+                let error = (dialect.error)(Code::NotSupported, function.driver).name;
                 cx.call
                     .host
                     .warn(&format!("{} is not supported, so the program gets {error}", what.trim_end()));
-                (code, error)
+                cx.fail(function.name, Code::NotSupported, "")
             }
-        };
-        if code != Code::NotReady {
-            if !cx.is_separate_driver() {
-                cx.thread().last_error = code;
-            }
-            log_failure(cx.call.host, name, &error)?;
         }
-        Ok(Reply::Return(code as u64))
     }
 
     fn device(&mut self) -> Option<&mut dyn DeviceControl> {
@@ -135,8 +172,11 @@ impl Session for State {
     }
 
     fn forked(&self) -> Box<dyn Session> {
-        let (kernels, next_handle) = (self.kernels.clone(), self.next_handle);
-        let forked = self.forked || self.device.is_some();
-        Box::new(Self { kernels, next_handle, forked, ..Self::new(self.dialect, self.isa, &self.options) })
+        Box::new(Self {
+            kernels: self.kernels.clone(),
+            next_handle: self.next_handle,
+            forked: self.forked || self.device.is_some(),
+            ..Self::new(self.dialect, self.isa, &self.options)
+        })
     }
 }

@@ -26,6 +26,29 @@ fn constants_agree() {
 }
 
 #[test]
+fn an_images_description_is_laid_out_as_in_the_header() {
+    macro_rules! offsets {
+        ($($field:ident),*) => { [$((stringify!($field), std::mem::offset_of!(calls::ImageDesc, $field))),*] };
+    }
+    let offsets = offsets!(
+        image_type,
+        image_width,
+        image_height,
+        image_depth,
+        image_array_size,
+        image_row_pitch,
+        image_slice_pitch,
+        num_mip_levels,
+        num_samples,
+        buffer
+    );
+    let assertions = offsets.map(|(field, offset)| {
+        format!("_Static_assert(offsetof(cl_image_desc, {field}) == {offset}, \"\");\n")
+    });
+    compile(&assertions.concat(), "-fsyntax-only");
+}
+
+#[test]
 fn every_function_of_the_header_has_one_row() {
     let header = compile("", "-E");
     let calls = header.split('(').filter_map(|before| before.rsplit([' ', '\n']).next());

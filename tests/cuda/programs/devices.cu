@@ -28,14 +28,15 @@ int main() {
   GIVES(cudaSetDevice(2), cudaErrorInvalidDevice);
   for (int device = 0; device < 2; device++) {
     OK(cudaSetDevice(device));
-    OK(cudaDeviceSetLimit(cudaLimitMallocHeapSize, 32 << 20));
     OK(cudaMalloc(&values[device], 8 * sizeof(int)));
     bump<<<1, 1>>>(device + 1);
     OK(cudaMemcpyFromSymbol(&value, counter, sizeof value));
     EXPECT(value == device + 1);
   }
+  OK(cudaDeviceSetLimit(cudaLimitMallocHeapSize, 32 << 20));
   hoard<<<1, 1>>>(values[1]);
   EXPECT(fetch(values[1]) == 1 && fetch(values[1] + 1) == 0);
+  GIVES(cudaDeviceSetLimit(cudaLimitMallocHeapSize, 64 << 20), cudaErrorInvalidValue);
   void *arguments[] = {&values[1]};
   OK(cudaLaunchCooperativeKernel((void *)rotate, 4, 1, arguments));
   GIVES(cudaLaunchCooperativeKernel((void *)rotate, 1 << 20, 1, arguments), cudaErrorCooperativeLaunchTooLarge);

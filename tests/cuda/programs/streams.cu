@@ -26,11 +26,17 @@ int main() {
   OK(cudaEventCreate(&start));
   OK(cudaEventCreate(&middle));
 
+#ifdef __HIP__
+  // There a copy from ordinary memory is synchronous.
+  OK(cudaHostRegister(&staged, sizeof staged, 0));
+#endif
   // Nothing behind the host function may run until this thread lets it return.
   OK(cudaEventRecord(start, first));
   OK(cudaLaunchHostFunc(first, hold, nullptr));
   OK(cudaMemcpyAsync(number, &staged, sizeof staged, cudaMemcpyHostToDevice, first));
+#ifndef __HIP__
   staged = 9;
+#endif
   append<<<1, 1, 0, first>>>(number, 2);
   OK(cudaEventRecord(middle, first));
   OK(cudaStreamWaitEvent(second, middle, 0));

@@ -2,7 +2,7 @@
 #include "common.h"
 
 static const char *KERNELS = SOURCE(
-  constant sampler_t nearest = CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_CLAMP | CLK_FILTER_NEAREST;
+  const sampler_t nearest = CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_CLAMP | CLK_FILTER_NEAREST;
   kernel void probe(global int *out, read_only image2d_t grey, sampler_t smooth, write_only image2d_t colour, read_only image3d_t cube) {
     out[0] = read_imagef(grey, nearest, (int2)(1, 1)).x;
     out[1] = read_imagef(grey, nearest, (float2)(-4, 0)).x;

@@ -3,14 +3,18 @@
 use std::marker::PhantomData;
 
 use rewarp_schema::{Dim3, HostAddr};
+use zerocopy::IntoBytes;
 
-use super::{BadPointer, Fields, Host};
+use super::{BadPointer, Host};
 
 /// The longest string that is read from the program.
 const STRING_LIMIT: usize = 1 << 30;
 /// The most bytes that are read as one argument.
 const BYTES_LIMIT: u64 = 4 << 30;
 const HOST_PAGE: u64 = 4096;
+const WORD: usize = 8;
+/// A larger argument is passed on the stack.
+const MOST_REGISTERS_OF_ONE: usize = 2;
 
 /// A call in progress. Arguments are taken in order.
 pub struct Call<'a> {
@@ -36,28 +40,39 @@ impl<'a> Call<'a> {
         self.registers[self.used] = word;
     }
 
-    /// An argument of `N` words. It lies in registers only if it is small and all of it fits.
-    fn words<const N: usize>(&mut self) -> Result<[u64; N], BadPointer> {
-        if N <= 2 && self.used + N <= self.registers.len() {
-            self.used += N;
-            return Ok(std::array::from_fn(|i| self.registers[self.used - N + i]));
+    /// The next `N` arguments, each of one word.
+    pub fn arguments<const N: usize>(&mut self) -> Result<[u64; N], BadPointer> {
+        let mut words = [0; N];
+        for word in &mut words {
+            *word = self.argument()?;
         }
-        let fields = self.fields(self.stack, 8 * N)?;
-        self.stack += 8 * N as u64;
-        Ok(std::array::from_fn(|i| fields.get(8 * i)))
+        Ok(words)
+    }
+
+    /// An argument of integers, alone or in a structure. It lies in registers only if it is small and all of it fits.
+    pub fn by_value<T: Plain>(&mut self) -> Result<T, BadPointer> {
+        let words = T::BYTES.div_ceil(WORD);
+        if words <= MOST_REGISTERS_OF_ONE && self.used + words <= self.registers.len() {
+            let value = T::from_bytes(&self.registers[self.used..].as_bytes()[..T::BYTES]);
+            self.used += words;
+            return Ok(value);
+        }
+        let value = self.get(self.stack)?;
+        self.stack += (WORD * words) as u64;
+        Ok(value)
     }
 
     pub fn get<T: Plain>(&self, at: u64) -> Result<T, BadPointer> {
-        Ok(self.fields(at, T::BYTES)?.get(0))
+        Ok(T::from_bytes(&self.bytes(at, T::BYTES as u64)?))
+    }
+
+    pub fn set<T: Plain>(&mut self, at: u64, value: T) -> Result<(), BadPointer> {
+        self.write(at, &value.to_bytes())
     }
 
     pub fn array<T: Plain>(&self, at: u64, count: u64) -> Result<Vec<T>, BadPointer> {
         let bytes = self.bytes(at, count.saturating_mul(T::BYTES as u64))?;
         Ok(bytes.chunks(T::BYTES).map(T::from_bytes).collect())
-    }
-
-    pub fn fields(&self, at: u64, len: usize) -> Result<Fields, BadPointer> {
-        self.bytes(at, len as u64).map(Fields)
     }
 
     pub fn bytes(&self, at: u64, len: u64) -> Result<Vec<u8>, BadPointer> {
@@ -138,7 +153,7 @@ macro_rules! integers {
     ($($type:ty),*) => {$(
         impl Argument for $type {
             fn take(call: &mut Call<'_>) -> Result<Self, BadPointer> {
-                Ok(call.words::<1>()?[0] as Self)
+                call.by_value()
             }
         }
     )*};
@@ -160,7 +175,7 @@ impl<T: Plain, const N: usize> Plain for [T; N] {
 /// A structure of `N` words, passed by value.
 impl<const N: usize> Argument for [u64; N] {
     fn take(call: &mut Call<'_>) -> Result<Self, BadPointer> {
-        call.words()
+        call.by_value()
     }
 }
 
@@ -179,7 +194,7 @@ impl Plain for Dim3 {
 
 impl Argument for Dim3 {
     fn take(call: &mut Call<'_>) -> Result<Self, BadPointer> {
-        Ok(Self::from_bytes(&call.words::<2>()?.to_bytes()[..Self::BYTES]))
+        call.by_value()
     }
 }
 

@@ -2,7 +2,6 @@
 
 mod call;
 mod device;
-mod fields;
 mod job;
 mod observer;
 mod rules;
@@ -11,7 +10,6 @@ use std::sync::atomic::AtomicBool;
 
 pub use call::{Argument, Call, Out, Plain};
 pub use device::{Callback, DEVICE_WINDOW, DeviceControl, MIRRORED_WINDOW};
-pub use fields::Fields;
 pub use job::KernelJob;
 pub use observer::{Finished, Observer};
 use regex_lite::Regex;

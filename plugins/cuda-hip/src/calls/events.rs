@@ -5,17 +5,19 @@ use rewarp_device::Job;
 use rewarp_schema::OperationId;
 
 use super::capture::Capture;
-use super::graphs::Action;
+use super::graph::Action;
 use crate::context::Cx;
-use crate::error::{Code, Result, ensure};
+use crate::error::{Code, Result, ensure, ensure_same_device};
 
+const BLOCKING_SYNC: u32 = 1;
 const DISABLE_TIMING: u32 = 2;
 const INTERPROCESS: u32 = 4;
 /// Asks a capturing stream for a node of its own.
 const EXTERNAL: u32 = 1;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Event {
+    pub device: usize,
     flags: u32,
     pub recorded: Option<OperationId>,
     /// The place in a capture at which it was last recorded.
@@ -26,15 +28,21 @@ calls! { c;
     Context cudaEventCreate(out: Out<u64>) => c.create_event(out, 0);
     Context cudaEventCreateWithFlags | cuEventCreate(out: Out<u64>, flags: u32) => c.create_event(out, flags);
     Context cudaEventDestroy | cuEventDestroy(event: u64) =>
-        ensure(c.state.streams.events.remove(&event).is_some(), Code::InvalidResourceHandle);
+        ensure(c.state.events.remove(&event).is_some(), Code::InvalidResourceHandle);
     Context cudaEventRecord | cuEventRecord(event: u64, stream: u64) => c.record(event, stream, 0);
     Context cudaEventRecordWithFlags | cuEventRecordWithFlags(event: u64, stream: u64, flags: u32) =>
         c.record(event, stream, flags);
     Context cudaStreamWaitEvent | cuStreamWaitEvent(stream: u64, event: u64, flags: u32) => c.wait_event(stream, event, flags);
-    Context cudaEventSynchronize | cuEventSynchronize(event: u64) => c.event_work(event).and_then(|work| c.finish_after(work));
-    #[Query] Context cudaEventQuery | cuEventQuery(event: u64) =>
-        c.event_work(event).and_then(|work| ensure(c.poll(&work)?, Code::NotReady));
+    Context cudaEventSynchronize | cuEventSynchronize(event: u64) => {
+        let work = c.event_work(event)?;
+        c.finish_after(work)
+    };
+    #[Query] Context cudaEventQuery | cuEventQuery(event: u64) => {
+        let work = c.event_work(event)?;
+        ensure(c.poll(&work)?, Code::NotReady)
+    };
     Context cudaEventElapsedTime | cuEventElapsedTime(out: Out<f32>, start: u64, end: u64) => {
+        ensure_same_device(c.event(start)?.device, c.event(end)?.device)?;
         let nanoseconds = c.time(end)? as i64 - c.time(start)? as i64;
         c.put(out, nanoseconds as f32 / 1e6)
     };
@@ -42,56 +50,70 @@ calls! { c;
 
 impl Cx<'_, '_> {
     pub fn create_event(&mut self, out: Out<u64>, flags: u32) -> Result {
-        ensure(flags < 8 && (flags & INTERPROCESS == 0 || flags & DISABLE_TIMING != 0), Code::InvalidValue)?;
+        ensure(flags & !(BLOCKING_SYNC | DISABLE_TIMING | INTERPROCESS) == 0, Code::InvalidValue)?;
+        ensure(flags & INTERPROCESS == 0 || flags & DISABLE_TIMING != 0, Code::InvalidValue)?;
         let handle = self.state.handle();
         self.put(out, handle)?;
-        self.state.streams.events.insert(handle, Event { flags, ..Event::default() });
+        self.state.events.insert(handle, Event { device: self.ordinal(), flags, ..Event::default() });
         Ok(())
     }
 
     pub fn event(&mut self, handle: u64) -> Result<&mut Event> {
-        Ok(self.state.streams.events.get_mut(&handle).ok_or(Code::InvalidResourceHandle)?)
+        Ok(self.state.events.get_mut(&handle).ok_or(Code::InvalidResourceHandle)?)
     }
 
+    /// What a wait for the event waits for.
     fn event_work(&mut self, handle: u64) -> Result<Vec<OperationId>> {
-        let event = self.event(handle)?;
-        ensure(event.captured.is_none(), Code::CapturedEvent)?;
-        Ok(event.recorded.into_iter().collect())
+        let event = self.event(handle)?.clone();
+        if let Some(capture) = event.captured {
+            return self.invalidate(&capture, Code::CapturedEvent);
+        }
+        self.forbid_unsafe_call()?;
+        Ok(Vec::from_iter(event.recorded))
     }
 
     fn time(&mut self, handle: u64) -> Result<u64> {
         let event = self.event(handle)?;
-        let operation = event.recorded.filter(|_| event.flags & DISABLE_TIMING == 0);
-        let operation = operation.ok_or(Code::InvalidResourceHandle)?;
+        ensure(event.flags & DISABLE_TIMING == 0, Code::InvalidResourceHandle)?;
+        let operation = event.recorded.ok_or(Code::InvalidResourceHandle)?;
         Ok(self.device()?.0.times(operation).ok_or(Code::NotReady)?.ended())
     }
 
     pub fn record(&mut self, event: u64, stream: u64, flags: u32) -> Result {
-        self.event(event)?;
+        ensure(flags <= EXTERNAL, Code::InvalidValue)?;
+        ensure_same_device(self.event(event)?.device, self.stream_device(stream)?)?;
         let stream = self.stream(stream)?;
         match self.state.streams.get(stream)?.capture.clone() {
-            Some(_) if flags == EXTERNAL => return self.capture(stream, Action::Record(event)),
+            Some(_) if flags == EXTERNAL => self.capture(stream, Action::Record(event))?,
             Some(capture) => self.event(event)?.captured = Some(capture),
             None => {
                 let operation = self.submit(stream, Job::Marker, Vec::new())?;
-                let event = self.event(event)?;
-                (event.recorded, event.captured) = (Some(operation), None);
+                self.note_recorded(event, operation)?;
             }
         }
         Ok(())
     }
 
-    fn wait_event(&mut self, stream: u64, event: u64, flags: u32) -> Result {
+    pub fn note_recorded(&mut self, event: u64, operation: OperationId) -> Result {
+        let event = self.event(event)?;
+        event.recorded = Some(operation);
+        event.captured = None;
+        Ok(())
+    }
+
+    /// The event may be of another device.
+    fn wait_event(&mut self, stream: u64, handle: u64, flags: u32) -> Result {
+        ensure(flags <= EXTERNAL, Code::InvalidValue)?;
         let stream = self.stream(stream)?;
-        let Event { recorded, captured, .. } = self.event(event)?;
-        match (*recorded, captured.clone()) {
-            _ if flags == EXTERNAL && self.is_capturing(stream) => self.capture(stream, Action::Wait(event)),
-            (_, Some(capture)) => self.join_capture(stream, capture),
-            (Some(_), None) if self.is_capturing(stream) => {
-                self.forbid_capture(Code::StreamCaptureIsolation, |other, _| other == stream)
-            }
-            (Some(operation), None) => self.submit(stream, Job::Marker, vec![operation]).map(drop),
-            (None, None) => Ok(()),
+        let event = self.event(handle)?.clone();
+        if flags == EXTERNAL && self.is_capturing(stream) {
+            return self.capture(stream, Action::Wait(handle));
         }
+        if let Some(capture) = event.captured {
+            return self.join_capture(stream, capture);
+        }
+        let Some(operation) = event.recorded else { return Ok(()) };
+        self.forbid_capture(Code::StreamCaptureIsolation, |other, _| other == stream)?;
+        self.submit(stream, Job::Marker, vec![operation]).map(drop)
     }
 }

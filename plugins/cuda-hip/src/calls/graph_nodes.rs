@@ -1,16 +1,21 @@
 //! Adds nodes to graphs, and changes them. The calls of one kind of node end in the same parameters.
 
+use std::collections::BTreeSet;
+use std::mem::offset_of;
+
 use rewarp_api::plugin::Out;
 use rewarp_device::Job;
-use rewarp_schema::device::Region;
 
-use super::copies::{plane, row};
-use super::graphs::{Action, Node};
-use super::launches::Request;
+use super::graph::{Action, Node};
+use super::launches::{Request, check_launch_attribute, launch_attribute};
+use super::regions::{Transfer, bytes, plane};
 use super::streams::callback;
 use crate::context::Cx;
-use crate::dialect::Structure;
 use crate::error::{Code, Result, ensure, unsupported};
+use crate::structures::graphs::{
+    HostNodeParams, KernelNodeParamsV2, MemAllocNodeParams, NodeParams, node_type,
+};
+use crate::structures::launches::{LaunchAttribute, dim3};
 
 /// Takes a call's remaining arguments, and gives what the node is to do.
 type Parameters = fn(&mut Cx<'_, '_>) -> Result<Action>;
@@ -62,12 +67,14 @@ calls! { c;
         c.change(Some(graph), node, wait);
 
     Context cudaGraphKernelNodeSetAttribute | cuGraphKernelNodeSetAttribute(node: u64, attribute: u32, value: u64) =>
-        c.node(node).map(drop).and_then(|()| c.set_hint(node, attribute, value));
-    #[Query] Context cudaGraphKernelNodeGetAttribute | cuGraphKernelNodeGetAttribute(node: u64, attribute: u32, out: u64) =>
-        c.node(node).map(drop).and_then(|()| c.put_hint(node, attribute, out));
+        c.set_node_attribute(node, attribute, value);
+    #[Query] Context cudaGraphKernelNodeGetAttribute | cuGraphKernelNodeGetAttribute(node: u64, attribute: u32, out: u64) => {
+        c.node(node)?;
+        c.put_hint(node, attribute, out)
+    };
 
     Context cudaGraphNodeSetEnabled | cuGraphNodeSetEnabled(graph: u64, node: u64, enabled: u32) =>
-        c.node_in(Some(graph), node).map(|node| node.enabled = enabled != 0);
+        c.node_in(Some(graph), node)?.enabled = enabled != 0;
     #[Query] Context cudaGraphNodeGetEnabled | cuGraphNodeGetEnabled(graph: u64, node: u64, out: Out<u32>) => {
         let enabled = c.node_in(Some(graph), node)?.enabled;
         c.put(out, enabled.into())
@@ -80,8 +87,10 @@ impl Cx<'_, '_> {
     }
 
     fn add_with(&mut self, edge_data: bool, parameters: Parameters) -> Result {
-        let (out, graph) = (self.call.argument()?, self.call.argument()?);
-        let (after, action) = (self.dependencies(edge_data)?, parameters(self)?);
+        let out = self.call.argument()?;
+        let graph = self.call.argument()?;
+        let after = self.dependencies(edge_data)?;
+        let action = parameters(self)?;
         let node = self.add_node(graph, after, action)?;
         self.put(out, node)
     }
@@ -89,36 +98,52 @@ impl Cx<'_, '_> {
     fn node_in(&mut self, executable: Option<u64>, node: u64) -> Result<&mut Node> {
         match executable {
             Some(executable) => {
-                Ok(self.executable(executable)?.nodes.get_mut(&node).ok_or(Code::InvalidValue)?)
+                Ok(self.executable(executable)?.graph.nodes.get_mut(&node).ok_or(Code::InvalidValue)?)
             }
             None => self.node(node),
         }
     }
 
     fn change(&mut self, executable: Option<u64>, node: u64, parameters: Parameters) -> Result {
-        let (action, node) = (parameters(self)?, self.node_in(executable, node)?);
-        ensure(action.kind() == node.action.kind(), Code::InvalidValue)?;
+        let action = parameters(self)?;
+        let node = self.node_in(executable, node)?;
+        ensure(action.node_type() == node.action.node_type(), Code::InvalidValue)?;
         node.action = action;
         Ok(())
+    }
+
+    fn set_node_attribute(&mut self, node: u64, id: u32, value: u64) -> Result {
+        let attribute = LaunchAttribute { id, _padding: 0, value: self.call.get(value)? };
+        check_launch_attribute(&attribute)?;
+        let Action::Job(Job::Kernel(job)) = &mut self.node(node)?.action else {
+            return Err(Code::InvalidValue.into());
+        };
+        if id == launch_attribute::COOPERATIVE && job.native != crate::vendor::NOT_ON_GPU {
+            job.native = vec![(attribute.value[0] != 0).into()];
+        }
+        self.set_hint(node, id, value)
     }
 }
 
 /// From a `cudaGraphNodeParams`: a type, and then that type's own parameters.
 fn any(c: &mut Cx<'_, '_>) -> Result<Action> {
     let at: u64 = c.call.argument()?;
-    let (kind, own): (u32, _) = (c.call.get(at)?, at + 16);
-    let (parameters, argument): (Parameters, u64) = match kind {
-        0 => (kernel, own),
-        1 => (copy, own + 16),
-        2 => (fill, own),
-        3 => (host, own),
-        4 => (child, c.call.get(own)?),
-        5 => return Ok(Action::Job(Job::Marker)),
-        6 => (wait, c.call.get(own)?),
-        7 => (record, c.call.get(own)?),
-        10 => (allocate, own),
-        11 => return Ok(Action::Free(c.call.get(own)?)),
-        _ => return unsupported(&format!("with node type {kind}")),
+    let given: NodeParams = c.call.get(at)?;
+    let own = at + offset_of!(NodeParams, own) as u64;
+    // The parameters of some types are one handle or address.
+    let [handle, _] = given.own;
+    let (parameters, argument): (Parameters, u64) = match given.node_type {
+        node_type::KERNEL => (kernel, own),
+        node_type::MEMCPY => (copy, at + offset_of!(NodeParams, copy) as u64),
+        node_type::MEMSET => (fill, own),
+        node_type::HOST => (host, own),
+        node_type::GRAPH => (child, handle),
+        node_type::EMPTY => return Ok(Action::Job(Job::Marker)),
+        node_type::WAIT_EVENT => (wait, handle),
+        node_type::EVENT_RECORD => (record, handle),
+        node_type::MEM_ALLOC => (allocate, own),
+        node_type::MEM_FREE => return Ok(Action::Free(handle)),
+        other => return unsupported(&format!("with node type {other}")),
     };
     c.call.continue_with(argument);
     parameters(c)
@@ -126,65 +151,72 @@ fn any(c: &mut Cx<'_, '_>) -> Result<Action> {
 
 fn kernel(c: &mut Cx<'_, '_>) -> Result<Action> {
     let at = c.call.argument()?;
-    let it = c.structure(Structure::KernelNode, at)?;
-    let function = match it.get(0) {
-        0 if c.driver && c.revision > 1 => c.call.get(at + 56)?,
+    let given = c.state.dialect.layouts.kernel_node(c.call, at)?;
+    let function = match given.function {
+        0 if c.driver && c.revision > 1 => c.call.get::<KernelNodeParamsV2>(at)?.kernel,
         function => function,
     };
-    let (grid, block, shared_bytes) = (it.get(8), it.get(20), it.get::<u32>(32).into());
-    let request = Request { function, grid, block, shared_bytes, parameters: it.get(40), extra: it.get(48) };
-    c.kernel_job(&request, false).map(Action::Job)
+    let request = Request {
+        function,
+        grid: dim3(given.grid),
+        block: dim3(given.block),
+        shared_bytes: given.shared_bytes.into(),
+        parameters: given.parameters,
+        extra: given.extra,
+        is_cooperative: false,
+    };
+    c.kernel_job(&request).map(Action::Job)
 }
 
-fn copy_between(c: &mut Cx<'_, '_>, regions: [Region; 2], kind: u32) -> Result<Action> {
-    let [to, from] = c.locate(regions, kind)?;
+fn copy_action(c: &mut Cx<'_, '_>, transfer: Transfer) -> Result<Action> {
+    let Transfer { to, from, .. } = c.locate(transfer)?;
     Ok(Action::Job(Job::Copy { from, to }))
 }
 
 fn copy(c: &mut Cx<'_, '_>) -> Result<Action> {
     let at = c.call.argument()?;
-    let (regions, kind) = c.boxes(at)?;
-    copy_between(c, regions, kind)
+    copy_action(c, c.boxes(at)?)
 }
 
 fn copy_1d(c: &mut Cx<'_, '_>) -> Result<Action> {
-    let (to, from, len, kind) =
-        (c.call.argument()?, c.call.argument()?, c.call.argument()?, c.call.argument()?);
-    copy_between(c, [row(to, len), row(from, len)], kind)
-}
-
-fn copy_with_symbol(c: &mut Cx<'_, '_>, symbol_side: usize) -> Result<Action> {
-    let mut ends: [u64; 2] = [c.call.argument()?, c.call.argument()?];
-    let (len, offset, kind) = (c.call.argument()?, c.call.argument()?, c.call.argument()?);
-    ends[symbol_side] = c.symbol_range(ends[symbol_side], offset, len)?;
-    copy_between(c, ends.map(|at| row(at, len)), kind)
+    let [to, from, len, kind] = c.call.arguments()?;
+    copy_action(c, bytes(to, from, len, kind as u32))
 }
 
 fn copy_to_symbol(c: &mut Cx<'_, '_>) -> Result<Action> {
-    copy_with_symbol(c, 0)
+    let [symbol, from, len, offset, kind] = c.call.arguments()?;
+    let transfer = c.bytes_to_symbol(symbol, from, len, offset, kind as u32)?;
+    copy_action(c, transfer)
 }
 
 fn copy_from_symbol(c: &mut Cx<'_, '_>) -> Result<Action> {
-    copy_with_symbol(c, 1)
+    let [to, symbol, len, offset, kind] = c.call.arguments()?;
+    let transfer = c.bytes_from_symbol(to, symbol, len, offset, kind as u32)?;
+    copy_action(c, transfer)
 }
 
 fn fill(c: &mut Cx<'_, '_>) -> Result<Action> {
     let at = c.call.argument()?;
-    let it = c.structure(Structure::FillNode, at)?;
-    let element = u64::from(it.get::<u32>(20));
-    ensure(matches!(element, 1 | 2 | 4), Code::InvalidValue)?;
-    let to = plane(it.get(0), it.get(8), it.get::<u64>(24).saturating_mul(element), it.get(32));
-    c.fill_job(to, &it.0[16..16 + element as usize]).map(Action::Job)
+    let given = c.state.dialect.layouts.memset(c.call, at)?;
+    ensure(matches!(given.element_bytes, 1 | 2 | 4), Code::InvalidValue)?;
+    let to =
+        plane(given.to, given.pitch, given.width.saturating_mul(given.element_bytes.into()), given.height);
+    c.fill_job(to, &given.value.to_le_bytes()[..given.element_bytes as usize]).map(Action::Job)
 }
 
 fn allocate(c: &mut Cx<'_, '_>) -> Result<Action> {
-    let at: u64 = c.call.argument()?;
-    c.allocate_for_graph(Out::at(at + 112), c.call.get(at + 104)?)
+    let out: Out<MemAllocNodeParams> = c.call.argument()?;
+    let given: MemAllocNodeParams = c.call.get(out.address)?;
+    let device = c.device_at(given.pool.location)?;
+    let readers = c.with_access(BTreeSet::new(), given.access, given.access_count)?;
+    let at = c.allocate_for_graph(given.size, device, readers)?;
+    c.put(out, MemAllocNodeParams { address: at, ..given })?;
+    Ok(Action::Allocate { at, size: given.size })
 }
 
 fn host(c: &mut Cx<'_, '_>) -> Result<Action> {
     let at = c.call.argument()?;
-    let [function, data] = c.call.get(at)?;
+    let HostNodeParams { function, data } = c.call.get(at)?;
     callback(function, [data, 0, 0, 0]).map(Action::Job)
 }
 

@@ -2,15 +2,22 @@
 
 use std::fmt::Write;
 
-use rewarp_api::plugin::{Fields, KernelJob, Out, Plain};
+use rewarp_api::plugin::{KernelJob, Out, Plain};
 use rewarp_device::Job;
+use rewarp_schema::Dim3;
 use rewarp_schema::device::Region;
 
-use super::copies::ANY;
-use super::graphs::{Action, Graph};
+use super::graph::{Action, Graph};
+use super::regions::ANY;
 use crate::context::Cx;
-use crate::dialect::Structure;
 use crate::error::{Code, Result};
+use crate::structures::copies::{
+    End3D, Location, Memcpy3D, Memcpy3DParms, PitchedPtr, RuntimeEnd, memory_type,
+};
+use crate::structures::graphs::{
+    HostNodeParams, KernelNodeParams, KernelNodeParamsV2, MemAllocNodeParams, MemsetParams,
+};
+use crate::structures::memory::{MemLocation, PINNED};
 
 calls! { c;
     #[Query] Context cudaGraphKernelNodeGetParams | cuGraphKernelNodeGetParams(node: u64, out: u64) => match c.action(node)? {
@@ -18,20 +25,15 @@ calls! { c;
         _ => wrong_kind(),
     };
     #[Query] Context cudaGraphMemcpyNodeGetParams | cuGraphMemcpyNodeGetParams(node: u64, out: u64) => match c.action(node)? {
-        Action::Job(Job::Copy { from, to }) if c.driver => c.put_structure(Structure::Boxes, out, &describe_copy(&from, &to, true)),
-        Action::Job(Job::Copy { from, to }) => c.call.write(out, &describe_copy(&from, &to, false).0).map_err(Into::into),
+        Action::Job(Job::Copy { from, to }) => c.describe_copy(from, to, out),
         _ => wrong_kind(),
     };
     #[Query] Context cudaGraphMemsetNodeGetParams | cuGraphMemsetNodeGetParams(node: u64, out: u64) => match c.action(node)? {
-        Action::Job(Job::Fill { to, pattern }) => {
-            let (mut it, element) = (Fields::zeroed(Structure::FillNode as usize), pattern.len() as u64);
-            it.set(0, [to.start, to.row_pitch]).set_bytes(16, &pattern).set(20, element as u32);
-            c.put_structure(Structure::FillNode, out, it.set(24, [to.width / element, to.rows]))
-        }
+        Action::Job(Job::Fill { to, pattern }) => c.describe_fill(to, &pattern, out),
         _ => wrong_kind(),
     };
-    #[Query] Context cudaGraphHostNodeGetParams | cuGraphHostNodeGetParams(node: u64, out: Out<[u64; 2]>) => match c.action(node)? {
-        Action::Job(Job::Callback(it)) => c.put(out, [it.function.0, it.arguments[0]]),
+    #[Query] Context cudaGraphHostNodeGetParams | cuGraphHostNodeGetParams(node: u64, out: Out<HostNodeParams>) => match c.action(node)? {
+        Action::Job(Job::Callback(it)) => c.put(out, HostNodeParams { function: it.function.0, data: it.arguments[0] }),
         _ => wrong_kind(),
     };
     #[Query] Context cudaGraphEventRecordNodeGetEvent | cuGraphEventRecordNodeGetEvent | cudaGraphEventWaitNodeGetEvent
@@ -39,11 +41,12 @@ calls! { c;
         Action::Record(event) | Action::Wait(event) => c.put(out, event),
         _ => wrong_kind(),
     };
-    #[Query] Context cudaGraphMemAllocNodeGetParams | cuGraphMemAllocNodeGetParams(node: u64, out: u64) => match c.action(node)? {
+    #[Query] Context cudaGraphMemAllocNodeGetParams | cuGraphMemAllocNodeGetParams(node: u64, out: Out<MemAllocNodeParams>) => match c.action(node)? {
         Action::Allocate { at, size } => {
-            // Pinned memory, on this device.
-            let mut it = Fields::zeroed(120);
-            c.call.write(out, &it.set(0, [1, 0, 1, c.ordinal() as u32]).set(104, [size, at]).0).map_err(Into::into)
+            let mut parameters = MemAllocNodeParams { size, address: at, ..MemAllocNodeParams::default() };
+            parameters.pool.allocation_type = PINNED;
+            parameters.pool.location = MemLocation::device(c.state.memory.owned.get(&at).map_or(0, |owner| owner.device));
+            c.put(out, parameters)
         }
         _ => wrong_kind(),
     };
@@ -52,8 +55,8 @@ calls! { c;
         _ => wrong_kind(),
     };
     Context cudaGraphDebugDotPrint | cuGraphDebugDotPrint(graph: u64, path: u64) => {
-        let (text, path) = (as_dot(c.graph(graph)?), c.program_path(path)?);
-        std::fs::write(path, text).map_err(|_| Code::InvalidValue)?
+        let text = as_dot(c.graph(graph)?);
+        std::fs::write(c.program_path(path)?, text).map_err(|_| Code::InvalidValue)?
     };
 }
 
@@ -61,26 +64,25 @@ fn wrong_kind() -> Result {
     Err(Code::InvalidValue.into())
 }
 
-/// A `CUDA_MEMCPY3D` or a `cudaMemcpy3DParms`, which gives an array as the memory behind it.
-fn describe_copy(from: &Region, to: &Region, driver: bool) -> Fields {
-    const UNIFIED: u32 = 4;
-    let mut it = Fields::zeroed(if driver { Structure::Boxes as usize } else { 160 });
-    for (side, region) in [from, to].into_iter().enumerate() {
-        let height =
-            if region.slices > 1 { region.slice_pitch / region.row_pitch.max(1) } else { region.rows };
-        match driver {
-            true => it
-                .set(88 * side + 32, UNIFIED)
-                .set(88 * side + 48, region.start)
-                .set(88 * side + 72, [region.row_pitch, height]),
-            false => it.set(64 * side + 32, [region.start, region.row_pitch, region.width, height]),
-        };
-    }
-    it.set(if driver { 176 } else { 128 }, [to.width, to.rows, to.slices]);
-    if !driver {
-        it.set(152, ANY);
-    }
-    it
+/// The rows from one slice to the next.
+fn height_of(region: Region) -> u64 {
+    if region.slices > 1 { region.slice_pitch / region.row_pitch.max(1) } else { region.rows }
+}
+
+fn driver_end(region: Region) -> End3D {
+    let location =
+        Location { memory_type: memory_type::UNIFIED, device: region.start, ..Location::default() };
+    End3D { location, pitch: region.row_pitch, height: height_of(region), ..End3D::default() }
+}
+
+fn runtime_end(region: Region) -> RuntimeEnd {
+    let memory = PitchedPtr {
+        start: region.start,
+        pitch: region.row_pitch,
+        width: region.width,
+        height: height_of(region),
+    };
+    RuntimeEnd { memory, ..RuntimeEnd::default() }
 }
 
 /// For Graphviz.
@@ -101,7 +103,9 @@ fn as_dot(graph: &Graph) -> String {
         };
         let _ = writeln!(text, "  {id} [label={label:?}]");
     }
-    graph.edges().for_each(|(from, to)| _ = writeln!(text, "  {from} -> {to}"));
+    for edge in graph.edges() {
+        let _ = writeln!(text, "  {} -> {}", edge.from, edge.to);
+    }
     text + "}\n"
 }
 
@@ -110,24 +114,61 @@ impl Cx<'_, '_> {
         Ok(self.node(node)?.action.clone())
     }
 
+    /// An array is given as the memory behind it.
+    fn describe_copy(&mut self, from: Region, to: Region, out: u64) -> Result {
+        if self.driver {
+            let copy = Memcpy3D {
+                from: driver_end(from),
+                to: driver_end(to),
+                width_bytes: to.width,
+                height: to.rows,
+                depth: to.slices,
+            };
+            return Ok(self.state.dialect.layouts.put_memcpy_3d(self.call, out, copy)?);
+        }
+        let extent = [to.width, to.rows, to.slices];
+        self.put(
+            Out::at(out),
+            Memcpy3DParms { from: runtime_end(from), to: runtime_end(to), extent, kind: ANY, _padding: 0 },
+        )
+    }
+
+    fn describe_fill(&mut self, to: Region, pattern: &[u8], out: u64) -> Result {
+        let mut value = [0; 8];
+        value[..pattern.len()].copy_from_slice(pattern);
+        let fill = MemsetParams {
+            to: to.start,
+            pitch: to.row_pitch,
+            value: u64::from_le_bytes(value) as u32,
+            element_bytes: pattern.len() as u32,
+            width: to.width / pattern.len() as u64,
+            height: to.rows,
+        };
+        Ok(self.state.dialect.layouts.put_memset(self.call, out, fill)?)
+    }
+
     fn describe_kernel(&mut self, job: &KernelJob, out: u64) -> Result {
         let launch = &job.launch;
         let function =
             self.state.kernels.handle_of(job.module, &launch.kernel).ok_or(Code::InvalidDeviceFunction)?;
-        // The program may change what it is given, so a fresh handle keeps each copy apart from all others.
-        let mut own_copy = |bytes: &[u8]| -> Result<u64> {
-            Ok(self.call.host.constant(&[bytes, &self.state.handle().to_bytes()].concat())?.0)
-        };
-        let arguments = own_copy(&launch.arguments)?;
-        let parameters = self.function(function)?.1.parameters;
+        // The program may change what it is given, so a fresh handle keeps this copy apart from all others.
+        let unique = [launch.arguments.clone(), self.state.handle().to_bytes()].concat();
+        let arguments = self.call.host.constant(&unique)?.0;
+        let (_, kernel) = self.function(function)?;
         let pointers: Vec<_> =
-            parameters.iter().flat_map(|it| (arguments + it.start as u64).to_bytes()).collect();
-        let pointers = self.call.host.constant(&pointers)?.0;
-        let mut it = Fields::zeroed(Structure::KernelNode as usize);
-        it.set(0, function).set(8, launch.grid).set(20, launch.block).set(32, launch.dynamic_shared_bytes);
-        self.put_structure(Structure::KernelNode, out, it.set(40, pointers))?;
-        // The second revision ends in a kernel and a context, which the function stands for.
-        let later = self.is_separate_driver() && self.revision > 1;
-        self.put_optional(Out::at(if later { out + 56 } else { 0 }), [0u64; 2])
+            kernel.parameters.iter().flat_map(|it| (arguments + it.start as u64).to_bytes()).collect();
+        let axes = |size: Dim3| [size.x, size.y, size.z];
+        let node = KernelNodeParams {
+            function,
+            grid: axes(launch.grid),
+            block: axes(launch.block),
+            shared_bytes: launch.dynamic_shared_bytes,
+            parameters: self.call.host.constant(&pointers)?.0,
+            ..KernelNodeParams::default()
+        };
+        if self.is_separate_driver() && self.revision > 1 {
+            return self.put(Out::at(out), KernelNodeParamsV2 { first: node, kernel: 0, context: 0 });
+        }
+        Ok(self.state.dialect.layouts.put_kernel_node(self.call, out, node)?)
     }
 }

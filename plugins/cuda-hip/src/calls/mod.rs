@@ -19,30 +19,50 @@ macro_rules! calls {
 }
 pub(crate) use calls;
 
+mod arrays;
 mod capture;
+mod contexts;
 mod copies;
 mod devices;
 mod events;
+mod executables;
+mod fills;
+mod functions;
+mod graph;
 mod graph_nodes;
 mod graph_queries;
 mod graphs;
 mod launches;
+mod library;
 mod memory;
 mod modules;
+mod order;
+mod peers;
+mod pointers;
+mod pools;
+mod regions;
 mod streams;
 mod textures;
+mod units;
 mod user_objects;
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
+pub use capture::CaptureMode;
+pub use copies::Form;
+pub use devices::Settings;
+pub use events::Event;
 pub use graphs::Graphs;
-pub use launches::Request;
-pub use memory::{Memory, is_registered};
-pub use modules::Kernels;
+pub use launches::{Configuration, Request};
+pub use memory::{HOST_ALLOC_FLAGS, Memory, is_registered};
+pub use order::Streams;
+pub use pointers::NO_DEVICE;
+pub use pools::Pools;
+pub use regions::bytes;
 use rewarp_api::plugin::Role;
-pub use streams::Streams;
 pub use textures::Textures;
+pub use units::Kernels;
 
 use crate::context::Cx;
 use crate::error::Result;
@@ -90,10 +110,19 @@ impl<T: Returned> Returned for Result<T> {
 }
 
 pub fn rows() -> impl Iterator<Item = &'static Row> {
-    let state = [devices::ROWS, memory::ROWS, copies::ROWS, textures::ROWS, modules::ROWS];
-    let work = [streams::ROWS, events::ROWS, launches::ROWS];
-    let graphs = [capture::ROWS, graphs::ROWS, graph_nodes::ROWS, graph_queries::ROWS, user_objects::ROWS];
-    state.into_iter().chain(work).chain(graphs).flatten()
+    let devices = [library::ROWS, devices::ROWS, contexts::ROWS, peers::ROWS];
+    let memory =
+        [memory::ROWS, pointers::ROWS, pools::ROWS, copies::ROWS, fills::ROWS, arrays::ROWS, textures::ROWS];
+    let work = [modules::ROWS, functions::ROWS, streams::ROWS, events::ROWS, launches::ROWS];
+    let graphs = [
+        capture::ROWS,
+        graphs::ROWS,
+        executables::ROWS,
+        graph_nodes::ROWS,
+        graph_queries::ROWS,
+        user_objects::ROWS,
+    ];
+    devices.into_iter().chain(memory).chain(work).chain(graphs).flatten()
 }
 
 pub fn find(name: &str) -> Option<&'static Row> {

@@ -1,101 +1,17 @@
-//! Streams, host functions, and the order that both impose.
-
-use std::collections::{BTreeMap, HashMap};
+//! Streams and host functions.
 
 use rewarp_api::plugin::{Callback, Out};
 use rewarp_device::Job;
-use rewarp_schema::{HostAddr, OperationId, StreamId, Tid};
+use rewarp_schema::{HostAddr, OperationId, StreamId};
 
-use super::capture::Capture;
-use super::events::Event;
-use super::graphs::Action;
+use super::graph::Action;
+use super::order::{Builtin, NON_BLOCKING, Stream};
 use crate::context::{Cx, primary_context};
 use crate::error::{Code, Result, ensure};
 
+/// The handles `cudaStreamLegacy` and `cudaStreamPerThread`.
 const LEGACY: u64 = 1;
 const PER_THREAD: u64 = 2;
-const NON_BLOCKING: u32 = 1;
-
-pub struct Stream {
-    pub ordinal: usize,
-    flags: u32,
-    priority: i32,
-    legacy: bool,
-    /// It is kept until a wait for the whole device has covered its work.
-    destroyed: bool,
-    last: Option<OperationId>,
-    pub capture: Option<Capture>,
-}
-
-#[derive(Default)]
-pub struct Streams {
-    pub all: BTreeMap<StreamId, Stream>,
-    pub events: HashMap<u64, Event>,
-    handles: HashMap<u64, StreamId>,
-    /// By device, and for a per-thread stream by thread.
-    defaults: HashMap<(usize, Option<Tid>), StreamId>,
-    next: u64,
-}
-
-impl Stream {
-    fn blocks_legacy(&self, ordinal: usize) -> bool {
-        self.ordinal == ordinal && !self.legacy && self.flags & NON_BLOCKING == 0
-    }
-}
-
-impl Streams {
-    fn add(&mut self, ordinal: usize, flags: u32, priority: i32, legacy: bool) -> StreamId {
-        let id = StreamId(self.next);
-        self.next += 1;
-        self.all.insert(
-            id,
-            Stream { ordinal, flags, priority, legacy, destroyed: false, last: None, capture: None },
-        );
-        id
-    }
-
-    /// A stream for one job of the runtime's own.
-    pub fn passing(&mut self, ordinal: usize) -> StreamId {
-        let id = self.add(ordinal, NON_BLOCKING, 0, false);
-        self.all.entry(id).and_modify(|stream| stream.destroyed = true);
-        id
-    }
-
-    pub fn get(&mut self, id: StreamId) -> Result<&mut Stream> {
-        Ok(self.all.get_mut(&id).ok_or(Code::InvalidResourceHandle)?)
-    }
-
-    /// What the stream's next operation comes after, leaving out what its last one already did.
-    fn frontier(&self, id: StreamId) -> Vec<OperationId> {
-        let Some(stream) = self.all.get(&id) else { return Vec::new() };
-        let legacy = self.defaults.get(&(stream.ordinal, None)).and_then(|id| self.all.get(id));
-        let implied: Vec<_> = if stream.legacy {
-            self.all.values().filter(|other| other.blocks_legacy(stream.ordinal)).collect()
-        } else {
-            legacy.filter(|_| stream.blocks_legacy(stream.ordinal)).into_iter().collect()
-        };
-        implied
-            .into_iter()
-            .filter(|other| other.last > stream.last)
-            .chain([stream])
-            .filter_map(|it| it.last)
-            .collect()
-    }
-
-    /// The last operation of each of a device's streams.
-    pub fn outstanding(&self, ordinal: usize) -> Vec<OperationId> {
-        self.all
-            .values()
-            .filter(|stream| stream.ordinal == ordinal)
-            .filter_map(|stream| stream.last)
-            .collect()
-    }
-
-    pub fn reset(&mut self, ordinal: usize) {
-        self.all.retain(|_, stream| stream.ordinal != ordinal);
-        self.defaults.retain(|&(owner, _), _| owner != ordinal);
-    }
-}
 
 calls! { c;
     Context cudaStreamCreate(out: Out<u64>) => c.create_stream(out, 0, 0);
@@ -104,38 +20,64 @@ calls! { c;
         c.create_stream(out, flags, priority);
     Context cudaStreamDestroy | cuStreamDestroy(handle: u64) => {
         let id = c.state.streams.handles.remove(&handle).ok_or(Code::InvalidResourceHandle)?;
-        c.state.streams.get(id).map(|stream| stream.destroyed = true)
+        c.state.streams.get(id)?.is_destroyed = true
     };
-    #[Query] Device cudaDeviceGetStreamPriorityRange | cuCtxGetStreamPriorityRange(least: Out<i32>, greatest: Out<i32>) =>
-        c.put_optional(least, c.state.dialect.priorities[0]).and(c.put_optional(greatest, c.state.dialect.priorities[1]));
-    #[Query] Context cudaStreamGetFlags | cuStreamGetFlags(stream: u64, out: Out<u32>) => c.describe(stream, out, |it| it.flags);
-    #[Query] Context cudaStreamGetPriority | cuStreamGetPriority(stream: u64, out: Out<i32>) =>
-        c.describe(stream, out, |it| it.priority);
-    #[Query] Context cudaStreamGetDevice | cuStreamGetDevice(stream: u64, out: Out<u32>) =>
-        c.describe(stream, out, |it| it.ordinal as u32);
-    #[Query] Context cuStreamGetCtx(stream: u64, out: Out<u64>, green: Out<u64>) => {
-        c.put_optional(if c.revision > 1 { green } else { Out::at(0) }, 0)?;
-        let current = c.current_context().map(|context| (c.ordinal(), context));
-        c.describe(stream, out, |it| current.filter(|own| own.0 == it.ordinal).map_or(primary_context(it.ordinal), |own| own.1))
+    #[Query] Device cudaDeviceGetStreamPriorityRange | cuCtxGetStreamPriorityRange(least: Out<i32>, greatest: Out<i32>) => {
+        c.put_optional(least, c.state.dialect.least_priority)?;
+        c.put_optional(greatest, c.state.dialect.greatest_priority)
     };
-    #[Query] Context cudaStreamGetId | cuStreamGetId(stream: u64, out: Out<u64>) => c.stream(stream).and_then(|id| c.put(out, id.0));
-    // The attributes are hints about caches and priority.
-    Context cudaStreamSetAttribute | cuStreamSetAttribute(stream: u64, attribute: u32, value: u64) =>
-        c.stream(stream).and_then(|id| c.set_hint(id.0, attribute, value));
-    #[Query] Context cudaStreamGetAttribute | cuStreamGetAttribute(stream: u64, attribute: u32, out: u64) =>
-        c.stream(stream).and_then(|id| c.put_hint(id.0, attribute, out));
+    #[Query] Context cudaStreamGetFlags | cuStreamGetFlags(stream: u64, out: Out<u32>) => {
+        let flags = c.stream_state(stream)?.flags;
+        c.put(out, flags)
+    };
+    #[Query] Context cudaStreamGetPriority | cuStreamGetPriority(stream: u64, out: Out<i32>) => {
+        let priority = c.stream_state(stream)?.priority;
+        c.put(out, priority)
+    };
+    #[Query] Context cudaStreamGetDevice | cuStreamGetDevice(stream: u64, out: Out<u32>) => {
+        let device = c.stream_device(stream)?;
+        c.put(out, device as u32)
+    };
+    #[Query] Context cuStreamGetCtx(stream: u64, out: Out<u64>, green_context: Out<u64>) => {
+        if c.revision > 1 {
+            c.put_optional(green_context, 0)?;
+        }
+        let device = c.stream_device(stream)?;
+        match c.current_context() {
+            Some(current) if device == c.ordinal() => c.put(out, current),
+            _ => c.put(out, primary_context(device)),
+        }
+    };
+    #[Query] Context cudaStreamGetId | cuStreamGetId(stream: u64, out: Out<u64>) => {
+        let id = c.stream(stream)?;
+        c.put(out, id.0)
+    };
+    // A stream's attributes are hints about caches and priority.
+    Context cudaStreamSetAttribute | cuStreamSetAttribute(stream: u64, attribute: u32, value: u64) => {
+        let id = c.stream(stream)?;
+        c.set_hint(id.0, attribute, value)
+    };
+    #[Query] Context cudaStreamGetAttribute | cuStreamGetAttribute(stream: u64, attribute: u32, out: u64) => {
+        let id = c.stream(stream)?;
+        c.put_hint(id.0, attribute, out)
+    };
     Context cudaStreamCopyAttributes | cuStreamCopyAttributes(to: u64, from: u64) => {
-        let (to, from) = (c.stream(to)?.0, c.stream(from)?.0);
-        let copies: Vec<_> = c.state.hints.range((from, 0)..=(from, u32::MAX)).map(|(key, it)| ((to, key.1), *it)).collect();
-        c.state.hints.extend(copies)
+        let to = c.stream(to)?;
+        let from = c.stream(from)?;
+        let hints = c.state.hints.get(&from.0).cloned().unwrap_or_default();
+        c.state.hints.insert(to.0, hints);
     };
-    Context cudaStreamSynchronize | cuStreamSynchronize(stream: u64) =>
-        c.stream_work(stream).and_then(|work| c.finish_after(work));
-    #[Query] Context cudaStreamQuery | cuStreamQuery(stream: u64) =>
-        c.stream_work(stream).and_then(|work| ensure(c.poll(&work)?, Code::NotReady));
+    Context cudaStreamSynchronize | cuStreamSynchronize(stream: u64) => c.synchronize_stream(stream);
+    #[Query] Context cudaStreamQuery | cuStreamQuery(stream: u64) => {
+        let work = c.stream_work(stream)?;
+        ensure(c.poll(&work)?, Code::NotReady)
+    };
     Context cudaLaunchHostFunc | cuLaunchHostFunc(stream: u64, function: u64, data: u64) =>
         c.enqueue_on(stream, callback(function, [data, 0, 0, 0])?);
-    Context cudaStreamAddCallback | cuStreamAddCallback(stream: u64, function: u64, data: u64) => {
+    Context cudaStreamAddCallback | cuStreamAddCallback(stream: u64, function: u64, data: u64, flags: u32) => {
+        ensure(flags == 0, Code::InvalidValue)?;
+        let id = c.stream(stream)?;
+        c.forbid_capture(Code::StreamCaptureUnsupported, |other, _| other == id)?;
         let status = c.device()?.0.fault().map_or(Code::Success, Code::from);
         c.enqueue_on(stream, callback(function, [stream, status as u64, data, 0])?)
     };
@@ -149,64 +91,66 @@ pub fn callback(function: u64, arguments: [u64; 4]) -> Result<Job> {
 impl Cx<'_, '_> {
     pub fn create_stream(&mut self, out: Out<u64>, flags: u32, priority: i32) -> Result {
         ensure(flags <= NON_BLOCKING, Code::InvalidValue)?;
-        let (handle, ordinal) = (self.state.handle(), self.ordinal());
+        let handle = self.state.handle();
         self.put(out, handle)?;
-        let [least, greatest] = self.state.dialect.priorities;
-        let id = self.state.streams.add(ordinal, flags, priority.clamp(greatest, least), false);
+        let priority =
+            priority.clamp(self.state.dialect.greatest_priority, self.state.dialect.least_priority);
+        let stream = Stream { device: self.ordinal(), flags, priority, ..Stream::default() };
+        let id = self.state.streams.add(stream);
         self.state.streams.handles.insert(handle, id);
         Ok(())
     }
 
     pub fn stream(&mut self, handle: u64) -> Result<StreamId> {
-        let (ordinal, streams) = (self.ordinal(), &mut self.state.streams);
-        let thread = match handle {
-            0 if !self.per_thread => None,
-            LEGACY => None,
-            0 | PER_THREAD => Some(self.call.host.tid()),
+        let builtin = match handle {
+            0 if !self.per_thread => Builtin::Legacy,
+            LEGACY => Builtin::Legacy,
+            0 | PER_THREAD => Builtin::PerThread(self.call.host.tid()),
             _ => {
-                let id = *streams.handles.get(&handle).ok_or(Code::InvalidResourceHandle)?;
-                return streams.get(id).map(|_| id);
+                let id = *self.state.streams.handles.get(&handle).ok_or(Code::InvalidResourceHandle)?;
+                // A reset of its device may have ended it.
+                self.state.streams.get(id)?;
+                return Ok(id);
             }
         };
-        if let Some(&id) = streams.defaults.get(&(ordinal, thread)) {
-            return Ok(id);
-        }
-        let id = streams.add(ordinal, 0, 0, thread.is_none());
-        streams.defaults.insert((ordinal, thread), id);
-        Ok(id)
+        let device = self.ordinal();
+        Ok(self.state.streams.builtin(device, builtin))
+    }
+
+    fn stream_state(&mut self, handle: u64) -> Result<&mut Stream> {
+        let id = self.stream(handle)?;
+        self.state.streams.get(id)
+    }
+
+    pub fn stream_device(&mut self, handle: u64) -> Result<usize> {
+        Ok(self.stream_state(handle)?.device)
     }
 
     pub fn is_legacy(&self, id: StreamId) -> bool {
-        self.state.streams.all.get(&id).is_some_and(|stream| stream.legacy)
-    }
-
-    fn describe<T: rewarp_api::plugin::Plain>(
-        &mut self,
-        handle: u64,
-        out: Out<T>,
-        get: impl Fn(&Stream) -> T,
-    ) -> Result {
-        let id = self.stream(handle)?;
-        let value = get(self.state.streams.get(id)?);
-        self.put(out, value)
+        self.state.streams.all.get(&id).is_some_and(|stream| stream.is_legacy)
     }
 
     /// What a wait for the stream waits for.
-    pub fn stream_work(&mut self, handle: u64) -> Result<Vec<OperationId>> {
+    fn stream_work(&mut self, handle: u64) -> Result<Vec<OperationId>> {
         let id = self.stream(handle)?;
         self.forbid_capture(Code::StreamCaptureUnsupported, |other, _| other == id)?;
-        let streams = &mut self.state.streams;
-        Ok(if streams.get(id)?.legacy {
-            streams.frontier(id)
-        } else {
-            streams.get(id)?.last.into_iter().collect()
-        })
+        self.forbid_implicit_capture(id)?;
+        self.forbid_unsafe_call()?;
+        if self.is_legacy(id) {
+            return Ok(self.state.streams.frontier(id));
+        }
+        Ok(Vec::from_iter(self.state.streams.get(id)?.last))
     }
 
-    pub fn synchronize(&mut self, ordinal: usize) -> Result {
-        self.forbid_capture(Code::StreamCaptureUnsupported, |_, stream| stream.ordinal == ordinal)?;
-        self.finish_after(self.state.streams.outstanding(ordinal))?;
-        self.state.streams.all.retain(|_, stream| !stream.destroyed || stream.ordinal != ordinal);
+    pub fn synchronize_stream(&mut self, handle: u64) -> Result {
+        let work = self.stream_work(handle)?;
+        self.finish_after(work)
+    }
+
+    pub fn synchronize(&mut self, device: usize) -> Result {
+        self.forbid_capture(Code::StreamCaptureUnsupported, |_, stream| stream.device == device)?;
+        self.finish_after(self.state.streams.outstanding(device))?;
+        self.state.streams.all.retain(|_, stream| !stream.is_destroyed || stream.device != device);
         Ok(())
     }
 
@@ -218,21 +162,33 @@ impl Cx<'_, '_> {
     /// `None` if the stream is capturing, so that the job became a node of a graph.
     pub fn enqueue(&mut self, stream: StreamId, job: Job) -> Result<Option<OperationId>> {
         if self.is_capturing(stream) {
-            return self.capture(stream, Action::Job(job)).map(|()| None);
+            self.capture(stream, Action::Job(job))?;
+            return Ok(None);
         }
         self.submit(stream, job, Vec::new()).map(Some)
     }
 
     /// Adds work to the end of a stream, and after `also`.
-    pub fn submit(&mut self, stream: StreamId, job: Job, mut also: Vec<OperationId>) -> Result<OperationId> {
-        if self.is_legacy(stream) {
-            let ordinal = self.state.streams.get(stream)?.ordinal;
-            self.forbid_capture(Code::StreamCaptureImplicit, |_, other| other.blocks_legacy(ordinal))?;
-        }
+    pub fn submit(
+        &mut self,
+        stream: StreamId,
+        mut job: Job,
+        mut also: Vec<OperationId>,
+    ) -> Result<OperationId> {
+        self.forbid_implicit_capture(stream)?;
+        self.confine(&mut job);
         also.extend(self.state.streams.frontier(stream));
         let (device, host) = self.device()?;
         let operation = device.submit(host, stream, also, job)?;
         self.state.streams.get(stream)?.last = Some(operation);
+        Ok(operation)
+    }
+
+    /// Adds work that comes after all that `devices` have been given, and before all that they are given later.
+    pub fn submit_barrier(&mut self, stream: StreamId, job: Job, devices: &[usize]) -> Result<OperationId> {
+        let earlier = devices.iter().flat_map(|&device| self.state.streams.outstanding(device)).collect();
+        let operation = self.submit(stream, job, earlier)?;
+        self.state.streams.barriers.extend(devices.iter().map(|&device| (device, operation)));
         Ok(operation)
     }
 }

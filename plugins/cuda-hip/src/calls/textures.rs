@@ -1,231 +1,211 @@
-//! Arrays, and the texture and surface objects that read them. An array is dense rows in device memory.
+//! Texture and surface objects.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use rewarp_amdgcn::Shape;
 use rewarp_api::AllocationKind;
-use rewarp_api::plugin::{Fields, Out};
+use rewarp_api::isa::Module;
+use rewarp_api::plugin::Out;
 use rewarp_api::texture::{Addressing, Channel, Texture};
-use rewarp_schema::{DeviceAddr, ModuleId};
+use rewarp_schema::{CodeAddr, DeviceAddr, ModuleId};
 
-use super::Value;
+use super::arrays::{Array, CUBEMAP, LAYERED, driver_format, placed, runtime_format};
 use crate::context::Cx;
 use crate::dialect::Texturing;
 use crate::error::{Code, Result, ensure, unsupported};
+use crate::machine::attribute::MAX_TEXTURE_1D_LINEAR_WIDTH;
+use crate::structures::textures::{
+    ArrayFormat, DriverResourceDesc, DriverTextureDesc, ResourceDesc, TextureDesc, WholeTextureDesc,
+    resource_type,
+};
 
-const LAYERED: u32 = 1;
-const CUBEMAP: u32 = 4;
-const RESOURCE_BYTES: usize = 64;
+const LINEAR_FILTER: u32 = 1;
+const READ_NORMALIZED: u32 = 1;
+/// The flags of a `CUDA_TEXTURE_DESC`.
+const READ_AS_INTEGER: u32 = 0x01;
+const NORMALIZED_COORDINATES: u32 = 0x02;
+const SRGB: u32 = 0x10;
+const SEAMLESS_CUBEMAP: u32 = 0x40;
 
 #[derive(Default)]
 pub struct Textures {
-    arrays: HashMap<u64, Array>,
-    /// The resource and the sampling of each object, as the program described them.
-    descriptions: HashMap<u64, [Vec<u8>; 2]>,
+    pub arrays: HashMap<u64, Array>,
+    descriptions: HashMap<u64, Description>,
     /// Whether each kernel can reach a texture or surface instruction.
     users: HashMap<(ModuleId, String), bool>,
 }
 
-#[derive(Clone, Copy)]
-struct Array {
+/// An object as the program described it, for when it asks.
+#[derive(Clone, Default)]
+struct Description {
+    resource: Vec<u8>,
+    sampling: Vec<u8>,
+}
+
+/// What an object reads.
+pub struct Resource {
     texture: Texture,
-    /// As it was asked for, with zeros for unused dimensions.
-    extent: [u64; 3],
-    flags: u32,
+    shape: Shape,
+    /// Linear memory is only ever indexed, and never filtered.
+    is_linear: bool,
 }
 
 calls! { c;
-    Nothing cudaCreateChannelDesc(out: Out<[u32; 5]>, x: u32, y: u32, z: u32, w: u32, kind: u32) =>
-        c.put(out, [x, y, z, w, kind]).map(|()| Value(out.address));
-    Context cudaMallocArray(out: Out<u64>, format: u64, width: u64, height: u64, flags: u32) =>
-        c.create_array(out, runtime_format(c.call.get(format)?)?, [width, height, 0], flags);
-    Context cudaMalloc3DArray(out: Out<u64>, format: u64, extent: [u64; 3], flags: u32) =>
-        c.create_array(out, runtime_format(c.call.get(format)?)?, extent, flags);
-    Context cuArrayCreate(out: Out<u64>, at: u64) => {
-        let it = c.call.fields(at, 24)?;
-        c.create_array(out, driver_format(it.get(16))?, [it.get(0), it.get(8), 0], 0)
+    Context cudaCreateTextureObject | cuTexObjectCreate(out: Out<u64>, resource: u64, sampling: u64, view: u64) => match view {
+        0 => c.create_described(out, resource, Some(sampling)),
+        _ => unsupported("with a resource view"),
     };
-    Context cuArray3DCreate(out: Out<u64>, at: u64) => {
-        let it = c.call.fields(at, 36)?;
-        c.create_array(out, driver_format(it.get(24))?, it.get(0), it.get(32))
-    };
-    Context cudaFreeArray | cuArrayDestroy(handle: u64) => if handle == 0 { Ok(()) } else {
-        c.free(c.array(handle)?.texture.start.0, |_| true, Code::InvalidResourceHandle)?;
-        ensure(c.state.textures.arrays.remove(&handle).is_some(), Code::InvalidResourceHandle)
-    };
-    #[Query] Context cudaGetChannelDesc(out: Out<[u32; 5]>, array: u64) => c.put(out, channel_description(&c.array(array)?.texture));
-    #[Query] Context cudaArrayGetInfo(format: Out<[u32; 5]>, extent: Out<[u64; 3]>, flags: Out<u32>, array: u64) => {
-        let array = c.array(array)?;
-        c.put_optional(format, channel_description(&array.texture))?;
-        c.put_optional(extent, array.extent).and(c.put_optional(flags, array.flags))
-    };
-    #[Query] Context cuArrayGetDescriptor(out: u64, array: u64) => {
-        let (array, mut it) = (c.array(array)?, Fields::zeroed(24));
-        c.call.write(out, &it.set(0, [array.extent[0], array.extent[1]]).set(16, format_number(&array.texture)).0)?
-    };
-    #[Query] Context cuArray3DGetDescriptor(out: u64, array: u64) => {
-        let (array, mut it) = (c.array(array)?, Fields::zeroed(36));
-        c.call.write(out, &it.set(0, array.extent).set(24, format_number(&array.texture)).set(32, array.flags).0)?
-    };
-    Context cudaCreateTextureObject | cuTexObjectCreate(out: Out<u64>, resource: u64, sampling: u64, view: u64) => {
-        if view != 0 {
-            return unsupported("with a resource view");
-        }
-        let sampling = c.call.fields(sampling, c.state.dialect.texturing.sampling_bytes)?;
-        c.create_texture(&c.call.fields(resource, RESOURCE_BYTES)?, Some(&sampling)).and_then(|it| c.put(out, it))
-    };
-    Context cudaCreateSurfaceObject | cuSurfObjectCreate(out: Out<u64>, resource: u64) =>
-        c.create_texture(&c.call.fields(resource, RESOURCE_BYTES)?, None).and_then(|it| c.put(out, it));
+    Context cudaCreateSurfaceObject | cuSurfObjectCreate(out: Out<u64>, resource: u64) => c.create_described(out, resource, None);
     #[Query] Context cudaGetTextureObjectResourceDesc | cuTexObjectGetResourceDesc | cudaGetSurfaceObjectResourceDesc
-        | cuSurfObjectGetResourceDesc(out: u64, object: u64) => c.put_description(out, object, 0);
-    #[Query] Context cudaGetTextureObjectTextureDesc | cuTexObjectGetTextureDesc(out: u64, object: u64) => c.put_description(out, object, 1);
-    #[Query] Device cudaDeviceGetTexture1DLinearMaxWidth(out: Out<u64>, _: u64, device: i32) => c.put(out, c.machine(device)?.limit(69));
+        | cuSurfObjectGetResourceDesc(out: u64, object: u64) => c.call.write(out, &c.description(object)?.resource)?;
+    #[Query] Context cudaGetTextureObjectTextureDesc | cuTexObjectGetTextureDesc(out: u64, object: u64) =>
+        c.call.write(out, &c.description(object)?.sampling)?;
+    #[Query] Device cudaDeviceGetTexture1DLinearMaxWidth(out: Out<u64>, _: u64, device: i32) =>
+        c.put(out, c.machine(device)?.limit(MAX_TEXTURE_1D_LINEAR_WIDTH));
     Context cudaDestroyTextureObject | cuTexObjectDestroy | cudaDestroySurfaceObject | cuSurfObjectDestroy(object: u64) =>
         c.destroy_texture(object);
 }
 
-fn format(channel: Channel, bits: u32, channels: u32) -> Result<Texture> {
-    let valid =
-        matches!((bits, channels), (8 | 16 | 32, 1 | 2 | 4)) && (channel, bits) != (Channel::Float, 8);
-    ensure(valid, Code::InvalidChannelDescriptor)?;
-    Ok(Texture { channel, channel_bytes: bits as u8 / 8, channels: channels as u8, ..Texture::default() })
-}
-
-/// From a `cudaChannelFormatDesc`.
-fn runtime_format([x, y, z, w, kind]: [u32; 5]) -> Result<Texture> {
-    let Some(&channel) = [Channel::Signed, Channel::Unsigned, Channel::Float].get(kind as usize) else {
-        return unsupported("with a packed or compressed format");
-    };
-    ensure([y, z, w].iter().all(|bits| [0, x].contains(bits)), Code::InvalidChannelDescriptor)?;
-    format(channel, x, [x, y, z, w].iter().filter(|&&bits| bits != 0).count() as u32)
-}
-
-/// From a `CUarray_format` and a number of channels.
-fn driver_format([kind, channels]: [u32; 2]) -> Result<Texture> {
-    match kind {
-        1..=3 => format(Channel::Unsigned, 4 << kind, channels),
-        8..=10 => format(Channel::Signed, 8 << (kind - 8), channels),
-        16 | 32 => format(Channel::Float, kind, channels),
-        _ => unsupported("with a packed or compressed format"),
-    }
-}
-
-/// The reverse of [`driver_format`].
-fn format_number(texture: &Texture) -> [u32; 2] {
-    let width = texture.channel_bytes.ilog2();
-    let kind = match texture.channel {
-        Channel::Unsigned => 1 + width,
-        Channel::Signed => 8 + width,
-        Channel::Float => 8 << width,
-    };
-    [kind, texture.channels.into()]
-}
-
-fn channel_description(texture: &Texture) -> [u32; 5] {
-    let [x, y, z, w] =
-        [0, 1, 2, 3].map(|i| if i < texture.channels { 8 * u32::from(texture.channel_bytes) } else { 0 });
-    [x, y, z, w, texture.channel as u32]
-}
-
-fn sized(format: Texture, start: u64, extent: [u64; 3], pitch: Option<u64>) -> Result<Texture> {
-    ensure(extent[0] > 0 && extent.iter().all(|&it| it <= i32::MAX as u64), Code::InvalidValue)?;
-    let (size, row_pitch) =
-        (extent.map(|it| it.max(1) as u32), pitch.unwrap_or(extent[0] * format.element_bytes()));
-    Ok(Texture { start: DeviceAddr(start), size, row_pitch, ..format })
-}
-
 impl Cx<'_, '_> {
-    fn array(&self, handle: u64) -> Result<Array> {
-        Ok(*self.state.textures.arrays.get(&handle).ok_or(Code::InvalidResourceHandle)?)
+    /// With no sampling, it is a surface.
+    fn create_described(&mut self, out: Out<u64>, resource_at: u64, sampling_at: Option<u64>) -> Result {
+        let mut description = Description {
+            resource: self.call.bytes(resource_at, size_of::<ResourceDesc>() as u64)?,
+            sampling: Vec::new(),
+        };
+        let mut resource = if self.driver {
+            self.driver_resource(self.call.get(resource_at)?)?
+        } else {
+            self.runtime_resource(self.call.get(resource_at)?)?
+        };
+        if let Some(at) = sampling_at {
+            description.sampling = self.call.bytes(at, self.state.dialect.texturing.sampling_bytes)?;
+            let sampling = self.sampling(at, &resource.texture)?;
+            resource = self.sampled(resource, sampling)?;
+        }
+        let object = self.create_texture(resource)?;
+        self.state.textures.descriptions.insert(object, description);
+        self.put(out, object)
     }
 
-    /// The base, the pitch and height, and the bytes of an element.
-    pub fn array_layout(&self, handle: u64) -> Result<(u64, [u64; 2], u64)> {
-        let it = self.array(handle)?.texture;
-        Ok((it.start.0, [it.row_pitch, it.size[1].into()], it.element_bytes()))
+    pub fn runtime_resource(&self, given: ResourceDesc) -> Result<Resource> {
+        self.resource(given, || runtime_format(given.format))
     }
 
-    /// The address of byte `x` of row `y`, which has `width` more bytes, and the pitch.
-    pub fn array_corner(&self, handle: u64, x: u64, y: u64, width: u64) -> Result<(u64, u64)> {
-        let it = self.array(handle)?.texture;
-        Ok((it.address([x, y, 0], width).ok_or(Code::InvalidValue)?.0, it.row_pitch))
+    fn driver_resource(&self, given: DriverResourceDesc) -> Result<Resource> {
+        let DriverResourceDesc { resource_type, start, width, height, pitch, format, channels, .. } = given;
+        let resource = ResourceDesc { resource_type, start, width, height, pitch, ..ResourceDesc::default() };
+        self.resource(resource, || driver_format(ArrayFormat { format, channels }))
     }
 
-    fn create_array(&mut self, out: Out<u64>, format: Texture, extent: [u64; 3], flags: u32) -> Result {
-        let is_cube = extent[0] == extent[1] && extent[2] > 0 && extent[2].is_multiple_of(6);
-        ensure(flags & CUBEMAP == 0 || is_cube, Code::InvalidValue)?;
-        ensure(extent[1] > 0 || extent[2] == 0 || flags & LAYERED != 0, Code::InvalidValue)?;
-        let mut texture = sized(format, 0, extent, None)?;
-        let bytes = texture.row_pitch.saturating_mul(u64::from(texture.size[1]) * u64::from(texture.size[2]));
-        texture.start = DeviceAddr(self.allocate(bytes, AllocationKind::Global, 0)?);
-        let handle = self.state.handle();
-        self.state.textures.arrays.insert(handle, Array { texture, extent, flags });
-        self.put(out, handle)
-    }
-
-    /// From a `cudaResourceDesc` or a `CUDA_RESOURCE_DESC`, which differ only in the format's field.
-    fn resource(&self, it: &Fields) -> Result<(Texture, Shape)> {
-        let format = || if self.driver { driver_format(it.get(16)) } else { runtime_format(it.get(16)) };
-        let [width, height, pitch]: [u64; 3] = it.get(if self.driver { 24 } else { 40 });
-        match it.get::<u32>(0) {
-            0 => {
-                let Array { texture, extent, flags } = self.array(it.get(8))?;
-                Ok((texture, Shape::of(extent, flags & LAYERED != 0, flags & CUBEMAP != 0)))
+    fn resource(&self, given: ResourceDesc, format: impl Fn() -> Result<Texture>) -> Result<Resource> {
+        match given.resource_type {
+            resource_type::ARRAY => {
+                let Array { texture, extent, flags } = self.array(given.start)?;
+                Ok(Resource {
+                    texture,
+                    shape: Shape::of(extent, flags & LAYERED != 0, flags & CUBEMAP != 0),
+                    is_linear: false,
+                })
             }
-            1 => unsupported("for a mipmapped array"),
-            2 => {
-                let texture = sized(format()?, it.get(8), [width / format()?.element_bytes(), 0, 0], None)?;
-                Ok((Texture { addressing: [Addressing::Border; 3], ..texture }, Shape::Line))
+            resource_type::MIPMAPPED_ARRAY => unsupported("for a mipmapped array"),
+            resource_type::LINEAR => {
+                let elements = given.width / format()?.element_bytes();
+                let mut texture = placed(format()?, given.start, [elements, 0, 0], None)?;
+                texture.addressing = [Addressing::Border; 3];
+                Ok(Resource { texture, shape: Shape::Line, is_linear: true })
             }
-            3 => Ok((sized(format()?, it.get(8), [width, height, 0], Some(pitch))?, Shape::Plane)),
+            resource_type::PITCH_2D => {
+                let texture =
+                    placed(format()?, given.start, [given.width, given.height, 0], Some(given.pitch))?;
+                Ok(Resource { texture, shape: Shape::Plane, is_linear: false })
+            }
             _ => Err(Code::InvalidValue.into()),
         }
     }
 
-    /// Applies a `cudaTextureDesc` or a `CUDA_TEXTURE_DESC`.
-    fn sampled(&self, mut texture: Texture, it: &Fields) -> Result<Texture> {
-        let (is_float, is_wide) = (texture.channel == Channel::Float, texture.channel_bytes == 4);
-        let (normalized_values, normalized_coordinates, border) = match it.get::<u32>(16) {
-            flags if self.driver => (flags & 1 == 0 && !is_wide, flags & 2 != 0, it.get(40)),
-            read_mode => (read_mode == 1, it.get::<u32>(40) != 0, it.get(24)),
+    /// Reads a `cudaTextureDesc`, or makes one of a `CUDA_TEXTURE_DESC`.
+    fn sampling(&self, at: u64, texture: &Texture) -> Result<TextureDesc> {
+        let is_seamless;
+        let sampling = if self.driver {
+            let given: DriverTextureDesc = self.call.get(at)?;
+            is_seamless = given.flags & SEAMLESS_CUBEMAP != 0;
+            TextureDesc {
+                address_modes: given.address_modes,
+                filter_mode: given.filter_mode,
+                read_mode: (given.flags & READ_AS_INTEGER == 0 && texture.channel_bytes < 4).into(),
+                srgb: given.flags & SRGB,
+                border: given.border,
+                normalized_coordinates: given.flags & NORMALIZED_COORDINATES,
+            }
+        } else {
+            is_seamless = self.state.dialect.texturing.has_seamless_cubemaps
+                && self.call.get::<WholeTextureDesc>(at)?.seamless_cubemap != 0;
+            self.call.get(at)?
         };
-        let is_lenient = !self.state.dialect.texturing.checks_sampling;
-        ensure(!normalized_values || !is_wide || is_lenient, Code::InvalidNormSetting)?;
-        texture.normalized_values = normalized_values && !is_wide;
-        // A texture over linear memory is only ever indexed.
-        if texture.addressing == [Addressing::Border; 3] {
-            return Ok(texture);
+        if is_seamless && sampling.filter_mode == LINEAR_FILTER {
+            return unsupported("with a seamless cubemap");
         }
-        let (filters, can_filter) = (it.get::<u32>(12) == 1, is_float || texture.normalized_values);
-        ensure(!filters || can_filter || is_lenient, Code::InvalidFilterSetting)?;
-        let linear_filter = filters && can_filter;
-        let addressing = it.get::<[u32; 3]>(0).map(|mode| match Addressing::ALL[mode as usize & 3] {
-            Addressing::Wrap | Addressing::Mirror if !normalized_coordinates => Addressing::Clamp,
-            mode => mode,
-        });
-        Ok(Texture { addressing, border, linear_filter, normalized_coordinates, ..texture })
+        Ok(sampling)
     }
 
-    /// With no sampling, it is a surface.
-    pub fn create_texture(&mut self, resource: &Fields, sampling: Option<&Fields>) -> Result<u64> {
-        let (texture, shape) = self.resource(resource)?;
-        let texture = sampling.map_or(Ok(texture), |it| self.sampled(texture, it))?;
+    pub fn sampled(&self, mut resource: Resource, sampling: TextureDesc) -> Result<Resource> {
+        let texture = &mut resource.texture;
+        let is_lenient = !self.state.dialect.texturing.checks_sampling;
+        let normalizes = sampling.read_mode == READ_NORMALIZED;
+        let can_normalize = texture.channel_bytes < 4;
+        ensure(!normalizes || can_normalize || is_lenient, Code::InvalidNormSetting)?;
+        texture.normalized_values = normalizes && can_normalize;
+        if sampling.srgb != 0 && texture.normalized_values {
+            return unsupported("with sRGB conversion");
+        }
+        if resource.is_linear {
+            return Ok(resource);
+        }
+        let filters = sampling.filter_mode == LINEAR_FILTER;
+        let can_filter = texture.channel == Channel::Float || texture.normalized_values;
+        ensure(!filters || can_filter || is_lenient, Code::InvalidFilterSetting)?;
+        texture.linear_filter = filters && can_filter;
+        texture.normalized_coordinates = sampling.normalized_coordinates != 0;
+        texture.border = sampling.border;
+        texture.addressing =
+            sampling.address_modes.map(|mode| match Addressing::ALL[mode as usize % Addressing::ALL.len()] {
+                Addressing::Wrap | Addressing::Mirror if sampling.normalized_coordinates == 0 => {
+                    Addressing::Clamp
+                }
+                mode => mode,
+            });
+        Ok(resource)
+    }
+
+    /// An object is the address of a descriptor in device memory.
+    pub fn create_texture(&mut self, Resource { texture, shape, .. }: Resource) -> Result<u64> {
         ensure(self.allocation_at(texture.start.0).is_some(), Code::InvalidValue)?;
         let lay_out = self.state.dialect.texturing.object;
-        let object = |at| lay_out(&texture, shape, DeviceAddr(at));
-        let at = self.allocate(object(0).len() as u64, AllocationKind::Constant, 0)?;
+        let size = lay_out(&texture, shape, DeviceAddr(0)).len();
+        let at = DeviceAddr(self.allocate(size as u64, AllocationKind::Constant)?);
         let (device, host) = self.device()?;
-        device.initialize(host, DeviceAddr(at), &object(at))?;
-        let sampling = sampling.map(|it| it.0.clone()).unwrap_or_default();
-        self.state.textures.descriptions.insert(at, [resource.0.clone(), sampling]);
-        Ok(at)
+        device.initialize(host, at, &lay_out(&texture, shape, at))?;
+        self.state.textures.descriptions.insert(at.0, Description::default());
+        Ok(at.0)
     }
 
     pub fn destroy_texture(&mut self, object: u64) -> Result {
-        ensure(object == 0 || self.state.textures.descriptions.contains_key(&object), Code::InvalidValue)?;
-        self.free(object, |_| true, Code::InvalidValue)?;
+        if object == 0 {
+            return Ok(());
+        }
+        self.description(object)?;
+        let owner = self.state.memory.owned.get(&object).ok_or(Code::InvalidValue)?;
+        self.release_when_idle(object, owner.device)?;
         self.state.textures.descriptions.remove(&object);
         Ok(())
+    }
+
+    fn description(&self, object: u64) -> Result<Description> {
+        // A reset of the device frees the descriptor.
+        ensure(self.allocation_at(object).is_some(), Code::InvalidValue)?;
+        Ok(self.state.textures.descriptions.get(&object).cloned().ok_or(Code::InvalidValue)?)
     }
 
     /// Whether a kernel may use a texture or surface object. Those mean nothing to a GPU, so it must not run there.
@@ -233,37 +213,33 @@ impl Cx<'_, '_> {
         if self.state.textures.descriptions.is_empty() || self.vendor().is_none() {
             return Ok(false);
         }
-        let objects = &self.state.textures.descriptions;
-        let is_given =
-            arguments.as_chunks().0.iter().any(|word| objects.contains_key(&u64::from_le_bytes(*word)));
         let Some(code) = self.device()?.0.module(module).portable.clone() else {
-            return if is_given {
-                unsupported("with a texture, for a kernel that the software device cannot run,")
-            } else {
-                Ok(false)
-            };
+            let mut words = arguments.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
+            if words.any(|word| self.state.textures.descriptions.contains_key(&word)) {
+                return unsupported("with a texture, for a kernel that the software device cannot run,");
+            }
+            return Ok(false);
         };
-        let has = |range, opcodes: &[&str]| {
-            let mut words = code.disassemble(range).into_iter();
-            let is_wanted = |word: &str| opcodes.iter().any(|it| word.starts_with(it));
-            // A predicate may come first.
-            words.any(|(_, text)| {
-                text.split_whitespace().find(|it| !it.starts_with('@')).is_some_and(is_wanted)
-            })
-        };
-        let Texturing { opcodes, call, .. } = self.state.dialect.texturing;
-        let search = || {
-            let entry = code.kernels().iter().find(|it| it.name == kernel).map(|it| it.entry);
-            let own = entry.and_then(|it| code.function(it)).map_or(code.code_range(), |it| it.1);
-            has(if has(own.clone(), &[call]) { code.code_range() } else { own }, opcodes)
-        };
-        Ok(*self.state.textures.users.entry((module, kernel.into())).or_insert_with(search))
+        let texturing = &self.state.dialect.texturing;
+        let known = self.state.textures.users.entry((module, kernel.into()));
+        Ok(*known.or_insert_with(|| reaches_textures(&*code, kernel, texturing)))
     }
+}
 
-    fn put_description(&mut self, out: u64, object: u64, which: usize) -> Result {
-        let described =
-            self.state.textures.descriptions.get(&object).filter(|_| self.allocation_at(object).is_some());
-        let bytes = described.ok_or(Code::InvalidValue)?[which].clone();
-        Ok(self.call.write(out, &bytes)?)
-    }
+/// A kernel that makes calls is taken to reach all of its module.
+fn reaches_textures(code: &dyn Module, kernel: &str, texturing: &Texturing) -> bool {
+    let entry = code.kernels().iter().find(|it| it.name == kernel).map(|it| it.entry);
+    let reached = match entry.and_then(|entry| code.function(entry)) {
+        Some((_, own)) if !has_opcode(code, own.clone(), &[texturing.call]) => own,
+        _ => code.code_range(),
+    };
+    has_opcode(code, reached, texturing.opcodes)
+}
+
+fn has_opcode(code: &dyn Module, range: Range<CodeAddr>, prefixes: &[&str]) -> bool {
+    code.disassemble(range).iter().any(|(_, text)| {
+        // A predicate may come first.
+        let opcode = text.split_whitespace().find(|word| !word.starts_with('@')).unwrap_or_default();
+        prefixes.iter().any(|prefix| opcode.starts_with(prefix))
+    })
 }

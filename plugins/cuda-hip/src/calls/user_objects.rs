@@ -2,6 +2,7 @@
 
 use rewarp_api::plugin::Out;
 
+use super::graph::Graph;
 use super::streams::callback;
 use crate::context::Cx;
 use crate::error::{Code, Result, ensure};
@@ -37,7 +38,16 @@ calls! { c;
 }
 
 impl Cx<'_, '_> {
-    pub fn retain(&mut self, object: u64, count: u64) -> Result {
+    /// Takes the references that a copy of `graph` has.
+    pub fn retain_objects(&mut self, graph: &Graph) -> Result {
+        graph.objects.iter().try_for_each(|(&object, &count)| self.retain(object, count))
+    }
+
+    pub fn release_objects(&mut self, graph: Graph) -> Result {
+        graph.objects.into_iter().try_for_each(|(object, count)| self.release_object(object, count))
+    }
+
+    fn retain(&mut self, object: u64, count: u64) -> Result {
         if count > 0 {
             self.state.graphs.objects.get_mut(&object).ok_or(Code::InvalidValue)?.references += count;
         }
@@ -45,7 +55,7 @@ impl Cx<'_, '_> {
     }
 
     /// The destructor runs after all work so far, since a launch of a graph may still use the object.
-    pub fn release_object(&mut self, handle: u64, count: u64) -> Result {
+    fn release_object(&mut self, handle: u64, count: u64) -> Result {
         if count == 0 {
             return Ok(());
         }
@@ -54,9 +64,11 @@ impl Cx<'_, '_> {
         if object.references > 0 {
             return Ok(());
         }
-        let (job, ordinal) = (callback(object.destructor, [object.data, 0, 0, 0])?, self.ordinal());
+        let job = callback(object.destructor, [object.data, 0, 0, 0])?;
         self.state.graphs.objects.remove(&handle);
-        let (after, stream) = (self.state.streams.outstanding(ordinal), self.state.streams.passing(ordinal));
+        let ordinal = self.ordinal();
+        let after = self.state.streams.outstanding(ordinal);
+        let stream = self.state.streams.internal(ordinal);
         self.submit(stream, job, after).map(drop)
     }
 }

@@ -2,16 +2,19 @@
 
 use std::io::Read;
 
-use rewarp_api::plugin::{Fields, Plain};
+use rewarp_api::plugin::Plain;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 pub const MAGIC: u32 = 0xba55_ed50;
-pub const HEADER_BYTES: usize = 16;
+pub const HEADER_BYTES: usize = size_of::<Header>();
 /// The most bytes of one image, packed or not.
 pub const IMAGE_LIMIT: u64 = 2 << 30;
 
-const ENTRY_BYTES: usize = 64;
+/// The flags of an entry.
 const LZ4: u64 = 0x2000;
 const ZSTD: u64 = 0x8000;
+const FOR_ONE_ARCHITECTURE: u64 = 0x10_0000;
+const FOR_FAMILY: u64 = 0x20_0000;
 /// No LZ4 block expands further.
 const LZ4_RATIO: u64 = 255;
 
@@ -19,6 +22,33 @@ pub const PTX: u16 = 1;
 pub const ELF: u16 = 2;
 /// rewarp's own kind: linking is put off until the result is loaded, so that its PTX is not lost.
 pub const LINK_INPUT: u16 = 0x7277;
+
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Header {
+    magic: u32,
+    version: u16,
+    header_bytes: u16,
+    entries_bytes: u64,
+}
+
+#[derive(Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct EntryHeader {
+    kind: u16,
+    _version: u16,
+    header_bytes: u32,
+    /// With padding.
+    payload_bytes: u64,
+    packed_bytes: u32,
+    _options: u32,
+    _code_version: u32,
+    architecture: u32,
+    _name: [u32; 2],
+    flags: u64,
+    _reserved: u64,
+    unpacked_bytes: u64,
+}
 
 pub struct Entry<'a> {
     pub kind: u16,
@@ -29,61 +59,110 @@ pub struct Entry<'a> {
     payload: &'a [u8],
 }
 
+/// The GPUs that code runs on, from the most to the fewest.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reach {
+    General,
+    Family,
+    OneArchitecture,
+}
+
+impl Reach {
+    /// As in `sm_90a`.
+    pub fn suffix(self) -> &'static str {
+        match self {
+            Self::General => "",
+            Self::Family => "f",
+            Self::OneArchitecture => "a",
+        }
+    }
+}
+
 pub fn field<T: Plain>(bytes: &[u8], offset: usize) -> Option<T> {
     Some(T::from_bytes(bytes.get(offset..offset.checked_add(T::BYTES)?)?))
 }
 
-/// The size of the whole fat binary that begins with `header`.
-pub fn size(header: &[u8]) -> Option<u64> {
-    u64::from(field::<u16>(header, 6)?).checked_add(field(header, 8)?).filter(|&size| size <= IMAGE_LIMIT)
+/// The size of the whole fat binary that begins with `bytes`.
+pub fn size(bytes: &[u8]) -> Option<u64> {
+    let (header, _) = Header::read_from_prefix(bytes).ok()?;
+    header.entries_bytes.checked_add(header.header_bytes.into()).filter(|&size| size <= IMAGE_LIMIT)
+}
+
+/// A fat binary of these entries.
+fn wrap(entries: &[u8]) -> Vec<u8> {
+    let header = Header {
+        magic: MAGIC,
+        version: 1,
+        header_bytes: HEADER_BYTES as u16,
+        entries_bytes: entries.len() as u64,
+    };
+    [header.as_bytes(), entries].concat()
+}
+
+impl EntryHeader {
+    fn new(kind: u16, payload: &[u8]) -> Self {
+        Self {
+            kind,
+            header_bytes: size_of::<Self>() as u32,
+            payload_bytes: payload.len() as u64,
+            ..Self::default()
+        }
+    }
 }
 
 /// What `cuLinkComplete` hands to the program.
 pub fn bundle(inputs: &[Vec<u8>]) -> Vec<u8> {
-    let mut bytes = Fields::zeroed(HEADER_BYTES);
+    let mut entries = Vec::new();
     for input in inputs {
-        let mut entry = Fields::zeroed(ENTRY_BYTES);
-        entry.set(0, LINK_INPUT).set(4, ENTRY_BYTES as u32).set(8, input.len() as u64);
-        bytes.0.extend(entry.0.iter().chain(input));
+        entries.extend(EntryHeader::new(LINK_INPUT, input).as_bytes());
+        entries.extend(input);
     }
-    let len = bytes.0.len() - HEADER_BYTES;
-    bytes.set(0, MAGIC).set(4, [1, HEADER_BYTES as u16]).set(8, len as u64);
-    bytes.0
+    wrap(&entries)
 }
 
 /// `None` if the container is malformed.
 pub fn entries(fatbin: &[u8]) -> Option<Vec<Entry<'_>>> {
-    let mut rest = fatbin.get(field::<u16>(fatbin, 6)?.into()..size(fatbin)? as usize)?;
+    let (header, _) = Header::read_from_prefix(fatbin).ok()?;
+    let mut rest = fatbin.get(header.header_bytes.into()..size(fatbin)? as usize)?;
     let mut entries = Vec::new();
     while !rest.is_empty() {
-        let header_bytes = Some(field::<u32>(rest, 4)? as usize).filter(|&len| len >= ENTRY_BYTES)?;
-        let (header, after) = rest.split_at_checked(header_bytes)?;
-        let mut payload;
-        (payload, rest) = after.split_at_checked(field::<u64>(header, 8)? as usize)?;
-        let flags: u64 = field(header, 40)?;
-        if flags & (LZ4 | ZSTD) != 0 {
-            payload = payload.get(..field::<u32>(header, 16)? as usize)?;
+        let (header, _) = EntryHeader::read_from_prefix(rest).ok()?;
+        if (header.header_bytes as usize) < size_of::<EntryHeader>() {
+            return None;
         }
-        let (kind, architecture, unpacked_bytes) =
-            (field(header, 0)?, field(header, 28)?, field(header, 56)?);
+        let mut payload;
+        (payload, rest) =
+            rest.get(header.header_bytes as usize..)?.split_at_checked(header.payload_bytes as usize)?;
+        if header.flags & (LZ4 | ZSTD) != 0 {
+            payload = payload.get(..header.packed_bytes as usize)?;
+        }
+        let EntryHeader { kind, architecture, flags, unpacked_bytes, .. } = header;
         entries.push(Entry { kind, architecture, flags, unpacked_bytes, payload });
     }
     Some(entries)
 }
 
 impl Entry<'_> {
+    pub fn reach(&self) -> Reach {
+        if self.flags & FOR_ONE_ARCHITECTURE != 0 {
+            Reach::OneArchitecture
+        } else if self.flags & FOR_FAMILY != 0 {
+            Reach::Family
+        } else {
+            Reach::General
+        }
+    }
+
     pub fn unpack(&self) -> Option<Vec<u8>> {
         let limit = self.unpacked_bytes.min(IMAGE_LIMIT);
         if self.flags & ZSTD != 0 {
             let mut bytes = Vec::new();
             let decoder = zstd::Decoder::with_buffer(self.payload).ok()?.single_frame();
-            decoder.take(limit).read_to_end(&mut bytes).ok().map(|_| bytes)
+            decoder.take(limit).read_to_end(&mut bytes).ok()?;
+            Some(bytes)
         } else if self.flags & LZ4 != 0 {
-            lz4_flex::block::decompress(
-                self.payload,
-                limit.min(LZ4_RATIO * self.payload.len() as u64) as usize,
-            )
-            .ok()
+            let limit = limit.min(LZ4_RATIO * self.payload.len() as u64);
+            lz4_flex::block::decompress(self.payload, limit as usize).ok()
         } else {
             Some(self.payload.to_vec())
         }
@@ -104,11 +183,14 @@ mod tests {
             ZSTD => zstd::encode_all(TEXT, 1).unwrap(),
             _ => TEXT.to_vec(),
         };
-        let (mut fields, len) = (Fields::zeroed(HEADER_BYTES + ENTRY_BYTES), payload.len() as u64);
-        fields.set(0, MAGIC).set(6, HEADER_BYTES as u16).set(8, ENTRY_BYTES as u64 + len);
-        fields.set(16, PTX).set(20, ENTRY_BYTES as u32).set(24, len).set(32, len as u32).set(44, 75u32);
-        fields.set(56, flags).set(72, TEXT.len() as u64);
-        [fields.0, payload].concat()
+        let header = EntryHeader {
+            packed_bytes: payload.len() as u32,
+            architecture: 75,
+            flags,
+            unpacked_bytes: TEXT.len() as u64,
+            ..EntryHeader::new(PTX, &payload)
+        };
+        wrap(&[header.as_bytes(), &payload].concat())
     }
 
     #[test]

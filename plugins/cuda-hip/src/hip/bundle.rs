@@ -4,16 +4,24 @@ use std::io::Read;
 
 use object::{Object, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
 use rewarp_amdgcn::{ARCHITECTURES, processor};
+use rewarp_api::PAGE_SIZE;
 use rewarp_api::plugin::{BadPointer, Call};
 use rewarp_schema::HostAddr;
+use zerocopy::FromBytes;
 
 use crate::code::{ELF_MAGIC, IMAGE_LIMIT, Image, elf_size, field};
 use crate::dialect::Prepared;
 use crate::machine::Machine;
+use crate::structures::launches::FatbinWrapper;
 
 const WRAPPER_MAGIC: u32 = 0x4849_5046;
 const MAGIC: &[u8] = b"__CLANG_OFFLOAD_BUNDLE__";
 const PACKED_MAGIC: u32 = u32::from_le_bytes(*b"CCOB");
+const LONGEST_PACKED_HEADER: u64 = 32;
+const HASH_BYTES: usize = 8;
+/// The methods of compression.
+const ZLIB: u16 = 0;
+const ZSTD: u16 = 1;
 const ENTRY_LIMIT: u64 = 4096;
 const NAME_LIMIT: u64 = 4096;
 
@@ -24,15 +32,51 @@ struct Entry {
     len: u64,
 }
 
+/// The entry's name follows.
+#[derive(FromBytes)]
+#[repr(C)]
+struct EntryHeader {
+    offset: u64,
+    len: u64,
+    name_len: u64,
+}
+
+/// How a compressed bundle begins. Its sizes follow, in a form that depends on the version.
+#[derive(FromBytes)]
+#[repr(C)]
+struct PackedHeader {
+    _magic: u32,
+    version: u16,
+    method: u16,
+}
+
+struct Packed<'a> {
+    method: u16,
+    /// The first version does not give it.
+    whole_bytes: Option<u64>,
+    unpacked_bytes: u64,
+    /// From the end of the header on.
+    payload: &'a [u8],
+}
+
 /// `bytes` gives a part of the bundle, by offset and length.
 fn entries(bytes: impl Fn(u64, u64) -> Option<Vec<u8>>) -> Option<Vec<Entry>> {
-    let header = bytes(0, MAGIC.len() as u64 + 8).filter(|it| it.starts_with(MAGIC))?;
-    let (mut entries, mut at) = (Vec::new(), header.len() as u64);
-    for _ in 0..field(&header, MAGIC.len()).filter(|&count: &u64| count <= ENTRY_LIMIT)? {
-        let [offset, len, name_len]: [u64; 3] = field(&bytes(at, 24)?, 0)?;
-        let name = bytes(at + 24, Some(name_len).filter(|&it| it <= NAME_LIMIT)?)?;
-        at += 24 + name_len;
-        offset.checked_add(len).filter(|&end| end <= IMAGE_LIMIT)?;
+    const ENTRY_BYTES: u64 = size_of::<EntryHeader>() as u64;
+    let header = bytes(0, (MAGIC.len() + size_of::<u64>()) as u64)?;
+    let count: u64 = field(header.strip_prefix(MAGIC)?, 0)?;
+    if count > ENTRY_LIMIT {
+        return None;
+    }
+    let mut entries = Vec::new();
+    let mut at = header.len() as u64;
+    for _ in 0..count {
+        let EntryHeader { offset, len, name_len } =
+            EntryHeader::read_from_bytes(&bytes(at, ENTRY_BYTES)?).ok()?;
+        if name_len > NAME_LIMIT || offset.checked_add(len)? > IMAGE_LIMIT {
+            return None;
+        }
+        let name = bytes(at + ENTRY_BYTES, name_len)?;
+        at += ENTRY_BYTES + name_len;
         // As in `hipv4-amdgcn-amd-amdhsa--gfx90a:xnack-`.
         let name = String::from_utf8_lossy(&name);
         if let Some((_, target)) = name.split_once("amdhsa-") {
@@ -56,46 +100,61 @@ pub fn code_objects(image: &[u8]) -> Option<Vec<(String, &[u8])>> {
     entries.into_iter().map(|it| Some((it.architecture, part(image, it.offset, it.len)?))).collect()
 }
 
-/// The sizes in a compressed bundle's header: its own, the whole's if it is given, and the contents'.
-fn packed_sizes(header: &[u8]) -> Option<(usize, Option<u64>, u64)> {
-    let word = |offset| field::<u32>(header, offset).map(u64::from);
-    let sizes = match field::<u16>(header, 4)? {
-        1 => (20, None, word(8)?),
-        2 => (24, word(8), word(12)?),
-        3 => (32, field(header, 8), field(header, 16)?),
-        _ => return None,
-    };
-    Some(sizes).filter(|&(_, whole, contents)| whole.unwrap_or(0).max(contents) <= IMAGE_LIMIT)
+impl<'a> Packed<'a> {
+    fn parse(bytes: &'a [u8]) -> Option<Self> {
+        let (header, rest) = PackedHeader::read_from_prefix(bytes).ok()?;
+        let (whole_bytes, unpacked_bytes, rest) = match header.version {
+            1 => u32::read_from_prefix(rest).map(|(unpacked, rest)| (None, unpacked.into(), rest)).ok()?,
+            2 => <[u32; 2]>::read_from_prefix(rest)
+                .map(|([whole, unpacked], rest)| (Some(whole.into()), unpacked.into(), rest))
+                .ok()?,
+            3 => <[u64; 2]>::read_from_prefix(rest)
+                .map(|([whole, unpacked], rest)| (Some(whole), unpacked, rest))
+                .ok()?,
+            _ => return None,
+        };
+        if whole_bytes.unwrap_or(0).max(unpacked_bytes) > IMAGE_LIMIT {
+            return None;
+        }
+        Some(Self { method: header.method, whole_bytes, unpacked_bytes, payload: rest.get(HASH_BYTES..)? })
+    }
 }
 
 fn unpack(image: Vec<u8>) -> Option<Vec<u8>> {
     if field(&image, 0) != Some(PACKED_MAGIC) {
         return Some(image);
     }
-    let (header_len, _, len) = packed_sizes(&image)?;
-    let (packed, mut bytes) = (image.get(header_len..)?, Vec::new());
-    match field::<u16>(&image, 6)? {
-        0 => flate2::read::ZlibDecoder::new(packed).take(len).read_to_end(&mut bytes).ok()?,
-        1 => zstd::Decoder::new(packed).ok()?.single_frame().take(len).read_to_end(&mut bytes).ok()?,
+    let packed = Packed::parse(&image)?;
+    let decoder: Box<dyn Read> = match packed.method {
+        ZLIB => Box::new(flate2::read::ZlibDecoder::new(packed.payload)),
+        ZSTD => Box::new(zstd::Decoder::new(packed.payload).ok()?.single_frame()),
         _ => return None,
     };
+    let mut bytes = Vec::new();
+    decoder.take(packed.unpacked_bytes).read_to_end(&mut bytes).ok()?;
     Some(bytes)
+}
+
+/// Where the header gives no size, it is what can be read of as much as the contents would need.
+fn packed_size(call: &Call<'_>, at: u64) -> Option<u64> {
+    let header = call.bytes(at, LONGEST_PACKED_HEADER).ok()?;
+    let packed = Packed::parse(&header)?;
+    packed.whole_bytes.or_else(|| {
+        let most = LONGEST_PACKED_HEADER + packed.unpacked_bytes;
+        let mut pages = (at.next_multiple_of(PAGE_SIZE as u64) - at..most).step_by(PAGE_SIZE);
+        Some(pages.find(|&page| call.bytes(at + page, 1).is_err()).unwrap_or(most))
+    })
 }
 
 /// The APIs give no size: each format tells its own. Bytes of no known format give an empty image.
 pub fn read(call: &Call<'_>, mut at: u64) -> Result<Image, BadPointer> {
     if call.get::<u32>(at)? == WRAPPER_MAGIC {
-        at = call.get(at + 8)?;
+        at = call.get::<FatbinWrapper>(at)?.data;
     }
     let bytes = |offset: u64, len| call.bytes(at.wrapping_add(offset), len).ok();
     let len = match call.get::<u32>(at)? {
         ELF_MAGIC => elf_size(call, at),
-        PACKED_MAGIC => packed_sizes(&call.bytes(at, 32)?).and_then(|(header_len, whole, contents)| {
-            // Without a size, take what can be read of as much as the contents would need.
-            let most = header_len as u64 + contents;
-            let pages = (at.next_multiple_of(4096) - at..most).step_by(4096);
-            whole.or_else(|| pages.into_iter().find(|&page| bytes(page, 1).is_none())).or(Some(most))
-        }),
+        PACKED_MAGIC => packed_size(call, at),
         _ => entries(bytes).and_then(|all| all.iter().map(|it| it.offset + it.len).max()).or(Some(0)),
     };
     let len = len.filter(|&len| len <= IMAGE_LIMIT).ok_or(BadPointer(HostAddr(at)))?;
@@ -124,7 +183,7 @@ pub fn prepare(image: Image, machine: &Machine) -> Option<Prepared> {
             ARCHITECTURES[0]
         )
     });
-    Some(Prepared { portable, native })
+    Some(Prepared { portable, native, managed: Vec::new(), losses: Vec::new() })
 }
 
 /// The variables in a code object, and whether each is constant.

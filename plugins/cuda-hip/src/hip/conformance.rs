@@ -5,7 +5,7 @@ use std::fmt::Write;
 use std::path::PathBuf;
 use std::process::Command;
 
-use rewarp_api::plugin::{Export, Fields};
+use rewarp_api::plugin::Export;
 use rewarp_testing::{cuda_home, hip_7_headers, python_packages, run, tool};
 
 use super::machine::{self, ATTRIBUTES, LAST_PROPERTIES, OLD_PROPERTIES};
@@ -103,30 +103,52 @@ fn errors_and_attributes_have_their_numbers() {
 
 #[test]
 fn structures_are_laid_out_as_in_the_headers() {
-    for (release, boxes) in [(5, structures::BOXES_5), (7, structures::BOXES)] {
-        let layouts = [
-            ("hipKernelNodeParams", structures::KERNEL_NODE),
-            ("hipMemsetParams", structures::FILL_NODE),
-            ("HIP_MEMCPY3D", boxes),
-            ("textureReference", structures::TEXTURE_REFERENCE),
-        ];
-        let offsets = layouts.into_iter().flat_map(|(name, layout)| {
-            layout.iter().map(move |&(field, offset, ..)| (format!("offsetof({name}, {field})"), offset))
-        });
-        let textures = [
-            ("offsetof(textureReference, textureObject)", super::references::OBJECT as usize),
-            ("sizeof(hipTextureDesc)", super::HIP.texturing.sampling_bytes),
-        ];
-        expect(release, offsets.chain(textures.map(|(it, value)| (it.into(), value))));
+    for (release, own) in [(5, structures::release_5::claims()), (7, structures::later::claims())] {
+        let claims = structures::claims().into_iter().chain(own).map(|claim| (format!("({claim})"), 1));
+        let sampling = ("sizeof(hipTextureDesc)".into(), super::HIP.texturing.sampling_bytes as usize);
+        expect(release, claims.chain([sampling]));
     }
+}
+
+/// Where HIP has a structure of CUDA's under its own prefix, the calls read it as CUDA's.
+#[test]
+fn shared_structures_are_laid_out_as_in_cuda() {
+    use crate::structures::{copies, graphs, launches, memory, textures};
+    let shared = [
+        ("CUDA_MEMCPY2D", "hip_Memcpy2D"),
+        ("cudaMemcpy3DParms", "hipMemcpy3DParms"),
+        ("cudaMemcpy3DPeerParms", "hipMemcpy3DPeerParms"),
+        ("cudaMemcpyAttributes", "hipMemcpyAttributes"),
+        ("cudaMemPoolProps", "hipMemPoolProps"),
+        ("cudaMemAccessDesc", "hipMemAccessDesc"),
+        ("cudaMemAllocNodeParams", "hipMemAllocNodeParams"),
+        ("cudaHostNodeParams", "hipHostNodeParams"),
+        ("cudaGraphNodeParams", "hipGraphNodeParams"),
+        ("cudaLaunchConfig_t", "hipLaunchConfig_t"),
+        ("cudaLaunchAttribute", "hipLaunchAttribute"),
+        ("cudaResourceDesc", "hipResourceDesc"),
+        ("CUDA_RESOURCE_DESC", "HIP_RESOURCE_DESC"),
+        ("CUDA_TEXTURE_DESC", "HIP_TEXTURE_DESC"),
+        ("CUDA_ARRAY_DESCRIPTOR", "HIP_ARRAY_DESCRIPTOR"),
+        ("CUDA_ARRAY3D_DESCRIPTOR", "HIP_ARRAY3D_DESCRIPTOR"),
+    ];
+    let all = [copies::claims(), graphs::claims(), launches::claims(), memory::claims(), textures::claims()]
+        .concat();
+    let mut claims = Vec::new();
+    for (cuda, hip) in shared {
+        let own: Vec<_> = all.iter().filter(|claim| claim.contains(cuda)).collect();
+        assert!(!own.is_empty(), "{cuda}");
+        claims.extend(own.iter().map(|claim| (format!("({})", claim.replace(cuda, hip)), 1)));
+    }
+    expect(7, claims);
 }
 
 #[test]
 fn device_properties_are_laid_out_as_in_the_headers() {
-    let check = |release, lay_out: fn(&Machine) -> Fields, rows: Vec<(&str, &[usize])>| {
+    let check = |release, lay_out: fn(&Machine) -> Vec<u8>, rows: Vec<(&str, &[usize])>| {
         let folder = tempfile::tempdir().unwrap();
         let machine = Machine { attributes: (0..300).collect(), ..machine::posing_as("gfx942", 0) };
-        let bytes = lay_out(&machine).0;
+        let bytes = lay_out(&machine);
         let mut source = format!(
             "#include <assert.h>\n#include <string.h>\n#include <hip/hip_runtime_api.h>\n\
             union {{ unsigned char bytes[{}]; hipDeviceProp_t p; }} u = {{{{ {} }}}};\n\
@@ -143,11 +165,7 @@ fn device_properties_are_laid_out_as_in_the_headers() {
         run(&mut compiler(release, &(source + "}"), &folder)).success();
         run(&mut Command::new(folder.path().join("a.out"))).success();
     };
-    check(
-        5,
-        machine::old_properties,
-        OLD_PROPERTIES.iter().flat_map(|it| it.1).map(|it| (it.0, it.2)).collect(),
-    );
+    check(5, machine::old_properties, OLD_PROPERTIES.into_iter().flatten().map(|it| (it.0, it.2)).collect());
     let rows = PROPERTIES.iter().map(|it| (it.0, it.2)).chain(LAST_PROPERTIES.iter().map(|it| (it.0, it.2)));
     check(7, machine::properties, rows.collect());
 }

@@ -1,11 +1,12 @@
 //! What HIP's devices say about themselves, in terms of CUDA's attributes.
 
 use rewarp_amdgcn::ARCHITECTURES;
-use rewarp_api::plugin::Fields;
+use zerocopy::{FromBytes, IntoBytes};
 
 use super::bundle;
 use crate::context::Cx;
-use crate::machine::{Machine, lay_out};
+use crate::machine::Machine;
+use crate::structures::properties::{Name, PropertiesHead};
 
 /// Attributes that only AMD has follow CUDA's. Attribute 0 is always zero.
 const INSTRUCTION_CLOCK: usize = 200;
@@ -84,8 +85,8 @@ pub type Properties = &'static [(&'static str, usize, &'static [usize])];
 
 /// `hipDeviceProp_t` of release 5, from `sharedMemPerBlock` to `gcnArchName`, and from there on.
 #[rustfmt::skip]
-pub const OLD_PROPERTIES: [(usize, Properties); 2] = [
-    (264, &[
+pub const OLD_PROPERTIES: [Properties; 2] = [
+    &[
         ("sharedMemPerBlock", 8, &[8]), ("regsPerBlock", 4, &[12]), ("warpSize", 4, &[10]),
         ("maxThreadsPerBlock", 4, &[1]), ("maxThreadsDim", 4, &[2, 3, 4]), ("maxGridSize", 4, &[5, 6, 7]),
         ("clockRate", 4, &[13]), ("memoryClockRate", 4, &[36]), ("memoryBusWidth", 4, &[37]),
@@ -95,8 +96,8 @@ pub const OLD_PROPERTIES: [(usize, Properties); 2] = [
         ("pciDomainID", 4, &[50]), ("pciBusID", 4, &[33]), ("pciDeviceID", 4, &[34]),
         ("maxSharedMemoryPerMultiProcessor", 8, &[81]), ("isMultiGpuBoard", 4, &[84]), ("canMapHostMemory", 4, &[19]),
         ("gcnArch", 4, &[NUMBER]),
-    ]),
-    (OLD_TARGET + 256, &[
+    ],
+    &[
         ("integrated", 4, &[18]), ("cooperativeLaunch", 4, &[95]), ("cooperativeMultiDeviceLaunch", 4, &[96]),
         ("maxTexture1DLinear", 4, &[69]), ("maxTexture1D", 4, &[21]), ("maxTexture2D", 4, &[22, 23]),
         ("maxTexture3D", 4, &[24, 25, 26]), ("hdpMemFlushCntl", 8, &[0, 0]), ("memPitch", 8, &[11]),
@@ -105,10 +106,9 @@ pub const OLD_PROPERTIES: [(usize, Properties); 2] = [
         ("isLargeBar", 4, &[LARGE_BAR]), ("asicRevision", 4, &[REVISION]), ("managedMemory", 4, &[83]),
         ("directManagedMemAccessFromHost", 4, &[101]), ("concurrentManagedAccess", 4, &[89]),
         ("pageableMemoryAccess", 4, &[88]), ("pageableMemoryAccessUsesHostPageTables", 4, &[100]),
-    ]),
+    ],
 ];
-pub const OLD_TARGET: usize = 396;
-pub const OLD_BYTES: usize = 792;
+const OLD_BYTES: usize = 792;
 
 /// Since release 6, the structure is CUDA 12's, then `gcnArchName`, then these.
 #[rustfmt::skip]
@@ -117,7 +117,8 @@ pub const LAST_PROPERTIES: Properties = &[
     ("arch", 4, &[FEATURES]), ("hdpMemFlushCntl", 8, &[0, 0]), ("cooperativeMultiDeviceUnmatchedFunc", 4, &[0; 4]),
     ("isLargeBar", 4, &[LARGE_BAR]), ("asicRevision", 4, &[REVISION]),
 ];
-pub const TARGET: usize = 1160;
+/// Where `gcnArchName` begins.
+const TARGET: usize = 1160;
 pub const BYTES: usize = 1472;
 
 /// It poses as an architecture that the program has code for, since libraries tune themselves by it.
@@ -147,35 +148,48 @@ pub fn attribute(machine: &Machine, number: u32) -> Option<i32> {
 }
 
 /// A real device, from its `hipDeviceProp_tR0600` and its attributes.
-pub fn described(properties: &Fields, free_bytes: u64, ask: impl Fn(u32) -> Option<i32>) -> Machine {
-    let text = |at: usize| {
-        String::from_utf8_lossy(
-            properties.0[at..at + 256].split(|&byte| byte == 0).next().unwrap_or_default(),
-        )
-    };
+pub fn described(properties: &[u8; BYTES], free_bytes: u64, ask: impl Fn(u32) -> Option<i32>) -> Machine {
+    let (head, _) = PropertiesHead::read_from_prefix(properties).unwrap_or_default();
+    let (target, _) = Name::read_from_prefix(&properties[TARGET..]).unwrap_or_default();
+    let target = target.text();
     let mut machine = posing_as(ARCHITECTURES[0], 0);
-    for (number, own) in attributes().filter(|it| ![0, ONE].contains(&it.1)) {
-        machine.attributes[own] = ask(number).unwrap_or(machine.attributes[own]);
+    for (number, own) in attributes() {
+        if own != 0
+            && own != ONE
+            && let Some(value) = ask(number)
+        {
+            machine.attributes[own] = value;
+        }
     }
-    let (name, target) = (text(0).into(), text(TARGET).into_owned());
-    machine.attributes[NUMBER] =
-        target.split(':').next().and_then(|it| it.get(3..)?.parse().ok()).unwrap_or(910);
-    Machine { name, target, uuid: properties.get(256), bytes: properties.get(288), free_bytes, ..machine }
+    let processor = target.split(':').next().unwrap_or_default();
+    if let Ok(number) = processor.trim_start_matches("gfx").parse() {
+        machine.attributes[NUMBER] = number;
+    }
+    Machine { name: head.name.text(), target, uuid: head.uuid, bytes: head.bytes, free_bytes, ..machine }
 }
 
-pub fn old_properties(machine: &Machine) -> Fields {
-    let mut fields = Fields::zeroed(OLD_BYTES);
-    fields.set_text(0, 256, &machine.name).set(256, machine.bytes).set_text(OLD_TARGET, 256, &machine.target);
-    for (offset, rows) in OLD_PROPERTIES {
-        lay_out(&mut fields, offset, machine, rows.iter().map(|it| (it.1, it.2)));
+fn append(structure: &mut Vec<u8>, machine: &Machine, members: Properties) {
+    for &(_, element_bytes, attributes) in members {
+        machine.append(structure, element_bytes, attributes);
     }
-    fields
 }
 
-pub fn properties(machine: &Machine) -> Fields {
-    let mut fields = machine.properties(12);
-    fields.0.resize(BYTES, 0);
-    fields.set_text(TARGET, 256, &machine.target);
-    lay_out(&mut fields, TARGET + 256, machine, LAST_PROPERTIES.iter().map(|it| (it.1, it.2)));
-    fields
+pub fn old_properties(machine: &Machine) -> Vec<u8> {
+    let [before_target, after_target] = OLD_PROPERTIES;
+    let mut bytes = Name::new(&machine.name).as_bytes().to_vec();
+    bytes.extend(machine.bytes.as_bytes());
+    append(&mut bytes, machine, before_target);
+    bytes.extend(Name::new(&machine.target).as_bytes());
+    append(&mut bytes, machine, after_target);
+    bytes.resize(OLD_BYTES, 0);
+    bytes
+}
+
+pub fn properties(machine: &Machine) -> Vec<u8> {
+    let mut bytes = machine.properties(12);
+    bytes.resize(TARGET, 0);
+    bytes.extend(Name::new(&machine.target).as_bytes());
+    append(&mut bytes, machine, LAST_PROPERTIES);
+    bytes.resize(BYTES, 0);
+    bytes
 }

@@ -12,6 +12,7 @@ pub mod rtc;
 mod structures;
 
 use crate::dialect::{Dialect, Texturing};
+use crate::error::Named;
 
 pub static HIP: Dialect = Dialect {
     plugin: "hip",
@@ -23,15 +24,20 @@ pub static HIP: Dialect = Dialect {
     checks_direction: false,
     keeps_errors_from: 7,
     end_of_options: 3,
-    priorities: [1, -1],
+    stages_copies: false,
+    waits_to_free_pooled: true,
+    launches_follow_streams: true,
+    least_priority: 1,
+    greatest_priority: -1,
+    idle_function: "hipProfilerStop",
     resolve: names::resolve,
     row: |name| names::row(name).map(|(_, row)| row),
-    error: |code, _| (errors::nearest(code), errors::name(errors::nearest(code))),
+    error: |code, _| Named { code: errors::nearest(code), name: errors::name(errors::nearest(code)) },
     software: machine::software,
-    structure: structures::read,
-    own_structure: structures::own,
+    layouts: &structures::HipLayouts,
     texturing: Texturing {
         sampling_bytes: 64,
+        has_seamless_cubemaps: false,
         checks_sampling: false,
         object: rewarp_amdgcn::texture_object,
         opcodes: &["image_", "buffer_load_format"],

@@ -1,52 +1,52 @@
 //! Texture references: a `texture<>` variable, which is bound by giving it a texture object of its own.
 
-use rewarp_api::plugin::{Fields, Out};
+use std::mem::offset_of;
+
+use rewarp_api::plugin::Out;
 use rewarp_schema::DeviceAddr;
 
-use super::structures::{self, TEXTURE_REFERENCE};
+use super::structures::{TextureReference, rearranged};
 use crate::calls::calls;
 use crate::context::Cx;
 use crate::error::{Result, Stop};
+use crate::structures::textures::{ResourceDesc, TextureDesc, resource_type};
 
-/// Where a `textureReference` holds its object.
-pub const OBJECT: u64 = 72;
+const OBJECT: u64 = offset_of!(TextureReference, object) as u64;
 
 calls! { c;
-    Context hipBindTexture(offset: Out<u64>, reference: u64, start: u64, format: u64, bytes: u64) =>
-        c.bind_to_memory(offset, reference, 2, start, format, [bytes, 0, 0]);
-    Context hipBindTexture2D(offset: Out<u64>, reference: u64, start: u64, format: u64, width: u64, height: u64, pitch: u64) =>
-        c.bind_to_memory(offset, reference, 3, start, format, [width, height, pitch]);
-    Context hipBindTextureToArray(reference: u64, array: u64) => c.bind(reference, Fields::zeroed(64).set(8, array));
+    Context hipBindTexture(offset: Out<u64>, reference: u64, start: u64, format: u64, width: u64) => {
+        let format = c.call.get(format)?;
+        let resource = ResourceDesc { resource_type: resource_type::LINEAR, start, format, width, ..ResourceDesc::default() };
+        c.bind_to_memory(offset, reference, resource)
+    };
+    Context hipBindTexture2D(offset: Out<u64>, reference: u64, start: u64, format: u64, width: u64, height: u64, pitch: u64) => {
+        let format = c.call.get(format)?;
+        let resource = ResourceDesc { resource_type: resource_type::PITCH_2D, start, format, width, height, pitch, ..ResourceDesc::default() };
+        c.bind_to_memory(offset, reference, resource)
+    };
+    Context hipBindTextureToArray(reference: u64, array: u64) =>
+        c.bind(reference, ResourceDesc { resource_type: resource_type::ARRAY, start: array, ..ResourceDesc::default() });
     Context hipUnbindTexture(reference: u64) => c.unbind(reference);
     #[Query] Context hipGetTextureAlignmentOffset(out: Out<u64>) => c.put(out, 0);
     #[Query] Nothing hipGetTextureReference(out: Out<u64>, symbol: u64) => c.put(out, symbol);
 }
 
 impl Cx<'_, '_> {
-    /// `kind` is a `hipResourceType`.
-    fn bind_to_memory(
-        &mut self,
-        offset: Out<u64>,
-        reference: u64,
-        kind: u32,
-        start: u64,
-        format: u64,
-        mut sizes: [u64; 3],
-    ) -> Result {
+    fn bind_to_memory(&mut self, offset: Out<u64>, reference: u64, mut resource: ResourceDesc) -> Result {
         // The header's default size is the greatest `unsigned`.
-        if let Some(allocation) = self.allocation_at(start) {
-            sizes[0] = sizes[0].min(allocation.range().end - start);
+        if let Some(allocation) = self.allocation_at(resource.start) {
+            resource.width = resource.width.min(allocation.range().end - resource.start);
         }
-        let format: [u32; 5] = self.call.get(format)?;
-        self.bind(reference, Fields::zeroed(64).set(0, kind).set(8, start).set(16, format).set(40, sizes))?;
+        self.bind(reference, resource)?;
         self.put_optional(offset, 0)
     }
 
-    fn bind(&mut self, reference: u64, resource: &Fields) -> Result {
+    fn bind(&mut self, reference: u64, resource: ResourceDesc) -> Result {
         self.unbind(reference)?;
-        let sampling = structures::rearranged(self, reference, TEXTURE_REFERENCE, 64)?;
-        let copy = DeviceAddr(self.symbol_range(reference, OBJECT, 8)?);
-        let object = self.create_texture(resource, Some(&sampling))?;
+        let given: TextureReference = self.call.get(reference)?;
+        let sampling = rearranged!(given => TextureDesc: address_modes, filter_mode, read_mode, srgb, normalized_coordinates);
+        let copy = DeviceAddr(self.symbol_range(reference, OBJECT, size_of::<u64>() as u64)?);
+        let object = self.create_texture(self.sampled(self.runtime_resource(resource)?, sampling)?)?;
         self.put(Out::at(reference + OBJECT), object)?;
         let (device, host) = self.device()?;
         Ok(device.initialize(host, copy, &object.to_le_bytes())?)

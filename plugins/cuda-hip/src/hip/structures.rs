@@ -1,105 +1,222 @@
-//! Turns HIP's structures into CUDA's.
+//! The structures that HIP lays out in its own way, and how they become CUDA's.
 
-use rewarp_api::plugin::{BadPointer, Fields};
+use rewarp_api::plugin::{BadPointer, Call};
 
-use crate::context::Cx;
-use crate::dialect::Structure;
+use crate::structures::copies::{self, End3D, Location, memory_type};
+use crate::structures::{Layouts, graphs, structures};
 
-/// A field's name, its offset and size in HIP, and its offset in CUDA.
-pub type Layout = &'static [(&'static str, usize, usize, usize)];
-
-#[rustfmt::skip]
-pub const KERNEL_NODE: Layout = &[
-    ("blockDim", 0, 12, 20), ("extra", 16, 8, 48), ("func", 24, 8, 0), ("gridDim", 32, 12, 8),
-    ("kernelParams", 48, 8, 40), ("sharedMemBytes", 56, 4, 32),
-];
-
-#[rustfmt::skip]
-pub const FILL_NODE: Layout = &[
-    ("dst", 0, 8, 0), ("elementSize", 8, 4, 20), ("height", 16, 8, 32), ("pitch", 24, 8, 8),
-    ("value", 32, 4, 16), ("width", 40, 8, 24),
-];
-
-/// `HIP_MEMCPY3D` of release 5.
-#[rustfmt::skip]
-pub const BOXES_5: Layout = &[
-    ("srcXInBytes", 0, 4, 0), ("srcY", 4, 4, 8), ("srcZ", 8, 4, 16), ("srcMemoryType", 16, 4, 32),
-    ("srcHost", 24, 8, 40), ("srcDevice", 32, 8, 48), ("srcArray", 40, 8, 56), ("srcPitch", 48, 4, 72),
-    ("srcHeight", 52, 4, 80),
-    ("dstXInBytes", 56, 4, 88), ("dstY", 60, 4, 96), ("dstZ", 64, 4, 104), ("dstMemoryType", 72, 4, 120),
-    ("dstHost", 80, 8, 128), ("dstDevice", 88, 8, 136), ("dstArray", 96, 8, 144), ("dstPitch", 104, 4, 160),
-    ("dstHeight", 108, 4, 168),
-    ("WidthInBytes", 112, 4, 176), ("Height", 116, 4, 184), ("Depth", 120, 4, 192),
-];
-
-/// Later releases have CUDA's fields, without the reserved one on each side.
-#[rustfmt::skip]
-pub const BOXES: Layout = &[
-    ("srcXInBytes", 0, 24, 0), ("srcMemoryType", 32, 32, 32), ("srcPitch", 64, 16, 72),
-    ("dstXInBytes", 80, 24, 88), ("dstMemoryType", 112, 32, 120), ("dstPitch", 144, 16, 160),
-    ("WidthInBytes", 160, 24, 176),
-];
-
-/// The parts of a `textureReference` that a `cudaTextureDesc` has.
-#[rustfmt::skip]
-pub const TEXTURE_REFERENCE: Layout = &[
-    ("normalized", 0, 4, 40), ("readMode", 4, 4, 16), ("filterMode", 8, 4, 12), ("addressMode", 12, 12, 0),
-];
-
-/// Reads a structure into `len` bytes in CUDA's layout.
-pub fn rearranged(c: &Cx<'_, '_>, at: u64, layout: Layout, len: usize) -> Result<Fields, BadPointer> {
-    let (own, mut fields) = (c.call.fields(at, end(layout))?, Fields::zeroed(len));
-    for &(_, offset, len, to) in layout {
-        fields.set_bytes(to, &own.0[offset..offset + len]);
-    }
-    Ok(fields)
+/// The values of `hipMemoryType` from release 6 on. Before that, each is one less than CUDA's.
+pub mod hip_memory_type {
+    pub const UNREGISTERED: u32 = 0;
+    pub const HOST: u32 = 1;
+    pub const DEVICE: u32 = 2;
+    pub const MANAGED: u32 = 3;
+    pub const ARRAY: u32 = 10;
+    pub const UNIFIED: u32 = 11;
 }
 
-pub fn read(c: &Cx<'_, '_>, structure: Structure, at: u64) -> Result<Fields, BadPointer> {
-    let (layout, memory_types): (Layout, &[usize]) = match structure {
-        Structure::KernelNode => (KERNEL_NODE, &[]),
-        Structure::FillNode => (FILL_NODE, &[]),
-        Structure::Planes => (&[("", 0, Structure::Planes as usize, 0)], &[16, 72]),
-        Structure::Boxes => (if c.release == 5 { BOXES_5 } else { BOXES }, &[32, 120]),
-    };
-    let mut fields = rearranged(c, at, layout, structure as usize)?;
-    for &offset in memory_types {
-        fields.set(offset, driver_memory_type(fields.get(offset), c.release));
+structures! {
+    KernelNodeParams = "hipKernelNodeParams" {
+        block: [u32; 3] = "blockDim",
+        _block_padding: u32,
+        extra: u64 = "extra",
+        function: u64 = "func",
+        grid: [u32; 3] = "gridDim",
+        _grid_padding: u32,
+        parameters: u64 = "kernelParams",
+        shared_bytes: u32 = "sharedMemBytes",
+        _padding: u32,
     }
-    Ok(fields)
+
+    MemsetParams = "hipMemsetParams" {
+        to: u64 = "dst",
+        element_bytes: u32 = "elementSize",
+        _element_padding: u32,
+        height: u64 = "height",
+        pitch: u64 = "pitch",
+        value: u32 = "value",
+        _value_padding: u32,
+        width: u64 = "width",
+    }
+
+    FuncAttributes = "hipFuncAttributes" {
+        binary_version: i32 = "binaryVersion",
+        cache_mode: i32 = "cacheModeCA",
+        constant_bytes: u64 = "constSizeBytes",
+        local_bytes: u64 = "localSizeBytes",
+        max_dynamic_shared_bytes: i32 = "maxDynamicSharedSizeBytes",
+        max_threads: i32 = "maxThreadsPerBlock",
+        registers: i32 = "numRegs",
+        preferred_carveout: i32 = "preferredShmemCarveout",
+        ptx_version: i32 = "ptxVersion",
+        _padding: u32,
+        shared_bytes: u64 = "sharedSizeBytes",
+    }
+
+    /// The releases have different names for the first member.
+    PointerAttributes = "hipPointerAttribute_t" {
+        memory_type: u32,
+        device: i32 = "device",
+        device_pointer: u64 = "devicePointer",
+        host_pointer: u64 = "hostPointer",
+        is_managed: u32 = "isManaged",
+        flags: u32 = "allocationFlags",
+    }
+
+    TextureReference = "textureReference" {
+        normalized_coordinates: u32 = "normalized",
+        read_mode: u32 = "readMode",
+        filter_mode: u32 = "filterMode",
+        address_modes: [u32; 3] = "addressMode",
+        _format: [u32; 5],
+        srgb: u32 = "sRGB",
+        _mipmaps: [u32; 6],
+        object: u64 = "textureObject",
+    }
 }
 
-pub fn own(structure: Structure, fields: &Fields) -> Fields {
-    let layout = match structure {
-        Structure::KernelNode => KERNEL_NODE,
-        Structure::FillNode => FILL_NODE,
-        Structure::Planes | Structure::Boxes => BOXES,
-    };
-    let mut own = Fields::zeroed(end(layout));
-    for &(_, offset, len, from) in layout {
-        own.set_bytes(offset, &fields.0[from..from + len]);
-    }
-    if matches!(structure, Structure::Boxes) {
-        for offset in [32, 112] {
-            // HIP has CUDA's numbers for host and device memory, and its own for an array and for unified memory.
-            own.set(offset, own.get::<u32>(offset) + if own.get::<u32>(offset) > 2 { 7 } else { 0 });
+pub mod release_5 {
+    use crate::structures::copies::Location;
+
+    crate::structures::structures! {
+        End3D {
+            x_bytes: u32 = "XInBytes",
+            y: u32 = "Y",
+            z: u32 = "Z",
+            _level: u32,
+            location: Location = "",
+            pitch: u32 = "Pitch",
+            height: u32 = "Height",
+        }
+
+        Memcpy3D = "HIP_MEMCPY3D" {
+            from: End3D = "src",
+            to: End3D = "dst",
+            width_bytes: u32 = "WidthInBytes",
+            height: u32 = "Height",
+            depth: u32 = "Depth",
+            _padding: u32,
         }
     }
-    own
 }
 
-fn end(layout: Layout) -> usize {
-    layout.iter().map(|&(_, offset, len, _)| offset + len).max().unwrap_or(0)
-}
+pub mod later {
+    use crate::structures::copies::Location;
 
-/// The `CUmemorytype` of a `hipMemoryType`.
-fn driver_memory_type(own: u32, release: u32) -> u32 {
-    match own {
-        _ if release == 5 => own.saturating_add(1),
-        0 | 1 => 1,
-        2 => 2,
-        10 => 3,
-        3 | 11 => 4,
-        _ => 0,
+    crate::structures::structures! {
+        End3D {
+            x_bytes: u64 = "XInBytes",
+            y: u64 = "Y",
+            z: u64 = "Z",
+            _level: u64,
+            location: Location = "",
+            pitch: u64 = "Pitch",
+            height: u64 = "Height",
+        }
+
+        Memcpy3D = "HIP_MEMCPY3D" {
+            from: End3D = "src",
+            to: End3D = "dst",
+            width_bytes: u64 = "WidthInBytes",
+            height: u64 = "Height",
+            depth: u64 = "Depth",
+        }
+
+        InstantiateParams = "hipGraphInstantiateParams" {
+            error_node: u64 = "errNode_out",
+            flags: u64 = "flags",
+            result: u32 = "result_out",
+            _padding: u32,
+        }
     }
+}
+
+/// Makes a structure from the fields of the same names in another. Its other fields are given, or are zero.
+macro_rules! rearranged {
+    ($from:expr => $type:ty: $($field:ident),* $(; $($other:ident: $value:expr),*)?) => {{
+        let mut to = <$type as zerocopy::FromZeros>::new_zeroed();
+        $(to.$field = $from.$field.into();)*
+        $($(to.$other = $value;)*)?
+        to
+    }};
+}
+pub(super) use rearranged;
+
+/// Both of HIP's forms have the same fields.
+macro_rules! memcpy_3d {
+    ($own:expr, $release:expr) => {{
+        let [from, to] = [$own.from, $own.to].map(|end| {
+            rearranged!(end => End3D: x_bytes, y, z, pitch, height; location: cuda_location(end.location, $release))
+        });
+        rearranged!($own => copies::Memcpy3D: width_bytes, height, depth; from: from, to: to)
+    }};
+}
+
+pub struct HipLayouts;
+
+impl Layouts for HipLayouts {
+    fn kernel_node(&self, call: &Call<'_>, at: u64) -> Result<graphs::KernelNodeParams, BadPointer> {
+        let own: KernelNodeParams = call.get(at)?;
+        Ok(
+            rearranged!(own => graphs::KernelNodeParams: function, grid, block, shared_bytes, parameters, extra),
+        )
+    }
+
+    fn put_kernel_node(
+        &self,
+        call: &mut Call<'_>,
+        at: u64,
+        node: graphs::KernelNodeParams,
+    ) -> Result<(), BadPointer> {
+        call.set(
+            at,
+            rearranged!(node => KernelNodeParams: function, grid, block, shared_bytes, parameters, extra),
+        )
+    }
+
+    fn memset(&self, call: &Call<'_>, at: u64) -> Result<graphs::MemsetParams, BadPointer> {
+        let own: MemsetParams = call.get(at)?;
+        Ok(rearranged!(own => graphs::MemsetParams: to, pitch, value, element_bytes, width, height))
+    }
+
+    fn put_memset(&self, call: &mut Call<'_>, at: u64, fill: graphs::MemsetParams) -> Result<(), BadPointer> {
+        call.set(at, rearranged!(fill => MemsetParams: to, pitch, value, element_bytes, width, height))
+    }
+
+    fn memcpy_2d(&self, call: &Call<'_>, at: u64, release: u32) -> Result<copies::Memcpy2D, BadPointer> {
+        let mut copy: copies::Memcpy2D = call.get(at)?;
+        copy.from.location = cuda_location(copy.from.location, release);
+        copy.to.location = cuda_location(copy.to.location, release);
+        Ok(copy)
+    }
+
+    fn memcpy_3d(&self, call: &Call<'_>, at: u64, release: u32) -> Result<copies::Memcpy3D, BadPointer> {
+        if release == 5 {
+            let own: release_5::Memcpy3D = call.get(at)?;
+            return Ok(memcpy_3d!(own, release));
+        }
+        let own: later::Memcpy3D = call.get(at)?;
+        Ok(memcpy_3d!(own, release))
+    }
+
+    /// A node's copy is always described as one of unified memory.
+    fn put_memcpy_3d(&self, call: &mut Call<'_>, at: u64, copy: copies::Memcpy3D) -> Result<(), BadPointer> {
+        let [from, to] = [copy.from, copy.to].map(|end| {
+            let location = Location { memory_type: hip_memory_type::UNIFIED, ..end.location };
+            rearranged!(end => later::End3D: x_bytes, y, z, pitch, height; location: location)
+        });
+        call.set(at, rearranged!(copy => later::Memcpy3D: width_bytes, height, depth; from: from, to: to))
+    }
+}
+
+fn cuda_location(own: Location, release: u32) -> Location {
+    let memory_type = match own.memory_type {
+        number if release == 5 => number.saturating_add(1),
+        hip_memory_type::UNREGISTERED | hip_memory_type::HOST => memory_type::HOST,
+        hip_memory_type::DEVICE => memory_type::DEVICE,
+        hip_memory_type::ARRAY => memory_type::ARRAY,
+        hip_memory_type::MANAGED | hip_memory_type::UNIFIED => memory_type::UNIFIED,
+        _ => 0,
+    };
+    Location { memory_type, ..own }
 }

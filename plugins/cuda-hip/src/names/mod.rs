@@ -7,6 +7,9 @@ use crate::dialect::Resolved;
 /// Exported by release 12 of the runtime alone.
 const ONLY_IN_12: &str = "cudaGetDeviceProperties_v2";
 
+/// Stands for whichever revision of a function is the newest.
+pub const NEWEST_REVISION: u8 = u8::MAX;
+
 const STRIPPED: &str = "it holds NVIDIA's static CUDA runtime without symbols, so its calls cannot be \
     redirected; keep its symbols (no `strip`, no `-s`), or link it with `-cudart shared`";
 
@@ -76,20 +79,27 @@ pub fn driver() -> Library {
     }
 }
 
-/// The symbol that `cuGetProcAddress` means. `Err(true)` if only a later release has the function.
-pub fn driver_symbol(name: &str, release: u32, per_thread: bool) -> Result<String, bool> {
-    let function = Revisions::all().find(|function| function.name == name).ok_or(false)?;
+#[derive(Debug, PartialEq, Eq)]
+pub enum NoSymbol {
+    Unknown,
+    InLaterRelease,
+}
+
+/// The symbol that `cuGetProcAddress` means.
+pub fn driver_symbol(name: &str, release: u32, per_thread: bool) -> Result<String, NoSymbol> {
+    let function = Revisions::all().find(|function| function.name == name).ok_or(NoSymbol::Unknown)?;
     match function.releases.partition_point(|&since| since <= release) {
-        0 => Err(true),
+        0 => Err(NoSymbol::InLaterRelease),
         revision => Ok(function.symbol(revision, per_thread)),
     }
 }
 
 pub fn resolve<'a>(symbol: &'a str, host: &dyn Host) -> Resolved<'a> {
     let name = Name::parse(symbol);
-    let (driver, release) = (name.is_driver(), if host.is_linked(ONLY_IN_12) { 12 } else { 13 });
+    let driver = name.is_driver();
+    let release = if host.is_linked(ONLY_IN_12) { 12 } else { 13 };
     // Release 13 of the runtime dropped the old revisions, and gave their names to the newest.
-    let revision = name.revision.unwrap_or(if driver || release == 12 { 1 } else { u8::MAX });
+    let revision = name.revision.unwrap_or(if driver || release == 12 { 1 } else { NEWEST_REVISION });
     let row = crate::calls::find(name.base);
     Resolved { name: name.base, row, driver, per_thread: name.per_thread, revision, release }
 }

@@ -1,10 +1,11 @@
 //! Images and samplers. An image is rows in device memory, with a descriptor that `images.cl` reads.
 
 use rewarp_api::AllocationKind;
-use rewarp_api::plugin::{Fields, Out, Plain};
+use rewarp_api::plugin::{Out, Plain};
 use rewarp_device::Job;
 use rewarp_schema::DeviceAddr;
 use rewarp_schema::device::Region;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::queues::Events;
 use super::transfers::{copy_job, cuboid};
@@ -29,6 +30,36 @@ const TYPES: [(u32, u64); 12] = [
     (CL_SIGNED_INT32, 4), (CL_UNSIGNED_INT8, 1), (CL_UNSIGNED_INT16, 2), (CL_UNSIGNED_INT32, 4), (CL_HALF_FLOAT, 2), (CL_FLOAT, 4),
 ];
 
+/// A `cl_image_desc`.
+#[derive(Default, FromBytes)]
+#[repr(C)]
+pub struct ImageDesc {
+    pub image_type: u32,
+    pub image_width: u64,
+    pub image_height: u64,
+    pub image_depth: u64,
+    pub image_array_size: u64,
+    pub image_row_pitch: u64,
+    pub image_slice_pitch: u64,
+    pub num_mip_levels: u32,
+    pub num_samples: u32,
+    pub buffer: u64,
+}
+
+/// The `__rewarp_image` of `images.cl`.
+#[derive(IntoBytes, Immutable)]
+#[repr(C)]
+struct Descriptor {
+    data: u64,
+    row_pitch: u64,
+    size: [u32; 3],
+    order: u32,
+    data_type: u32,
+    channel_bytes: u32,
+    channels: u32,
+    components: [u8; 4],
+}
+
 calls! { c;
     #[Query] Status clGetSupportedImageFormats(context: u64, _: u64, _: u32, capacity: u32, out: u64, count: Out<u32>) => {
         c.s.contexts.get(context)?;
@@ -36,13 +67,22 @@ calls! { c;
         c.list(&all.filter(|&it| format(it).is_some()).collect::<Vec<_>>(), capacity, out, count)
     };
     Handle clCreateImage(context: u64, flags: u64, format: u64, description: u64, pointer: u64) =>
-        c.create_image(context, flags, format, c.call.get(description).map_err(|_| CL_INVALID_IMAGE_DESCRIPTOR)?, pointer);
+        c.create_image(context, flags, format, c.image_desc(description)?, pointer);
     Handle clCreateImageWithProperties(context: u64, _: u64, flags: u64, format: u64, description: u64, pointer: u64) =>
-        c.create_image(context, flags, format, c.call.get(description).map_err(|_| CL_INVALID_IMAGE_DESCRIPTOR)?, pointer);
-    Handle clCreateImage2D(context: u64, flags: u64, format: u64, width: u64, height: u64, pitch: u64, pointer: u64) =>
-        c.create_image(context, flags, format, [CL_MEM_OBJECT_IMAGE2D.into(), width, height, 0, 0, pitch, 0, 0, 0], pointer);
-    Handle clCreateImage3D(context: u64, flags: u64, format: u64, width: u64, height: u64, depth: u64, row: u64, slice: u64, pointer: u64) =>
-        c.create_image(context, flags, format, [CL_MEM_OBJECT_IMAGE3D.into(), width, height, depth, 0, row, slice, 0, 0], pointer);
+        c.create_image(context, flags, format, c.image_desc(description)?, pointer);
+    Handle clCreateImage2D(context: u64, flags: u64, format: u64, width: u64, height: u64, pitch: u64, pointer: u64) => {
+        let description = ImageDesc {
+            image_type: CL_MEM_OBJECT_IMAGE2D, image_width: width, image_height: height, image_row_pitch: pitch, ..ImageDesc::default()
+        };
+        c.create_image(context, flags, format, description, pointer)
+    };
+    Handle clCreateImage3D(context: u64, flags: u64, format: u64, width: u64, height: u64, depth: u64, row: u64, slice: u64, pointer: u64) => {
+        let description = ImageDesc {
+            image_type: CL_MEM_OBJECT_IMAGE3D, image_width: width, image_height: height, image_depth: depth,
+            image_row_pitch: row, image_slice_pitch: slice, ..ImageDesc::default()
+        };
+        c.create_image(context, flags, format, description, pointer)
+    };
     #[Query] Status clGetImageInfo(memory: u64, query: Query) => {
         let memory = c.s.memories.get(memory)?;
         let (it, _) = memory.image.ok_or(CL_INVALID_MEM_OBJECT)?;
@@ -166,19 +206,37 @@ impl Cx<'_, '_> {
             .add(context, Argument::Sampler { normalized: normalized != 0, addressing, filter }))
     }
 
-    /// `description` is a `cl_image_desc`.
+    fn image_desc(&self, at: u64) -> Result<ImageDesc> {
+        let bytes = self.call.bytes(at, size_of::<ImageDesc>() as u64).unwrap_or_default();
+        Ok(ImageDesc::read_from_bytes(&bytes).map_err(|_| CL_INVALID_IMAGE_DESCRIPTOR)?)
+    }
+
     fn create_image(
         &mut self,
         context: u64,
         flags: u64,
         format_at: u64,
-        description: [u64; 9],
+        description: ImageDesc,
         pointer: u64,
     ) -> Result<u64> {
-        let [kind, width, height, depth, layers, row, slice, _, buffer] = description;
+        let ImageDesc {
+            image_type: kind,
+            image_width: width,
+            image_height: height,
+            image_depth: depth,
+            image_array_size: layers,
+            buffer,
+            ..
+        } = description;
+        // The device offers neither mipmaps, nor multisampling, nor other images over a buffer's memory.
+        let is_plain = description.num_mip_levels <= 1 && description.num_samples == 0;
+        ensure(
+            is_plain && (buffer == 0 || kind == CL_MEM_OBJECT_IMAGE1D_BUFFER),
+            CL_INVALID_IMAGE_DESCRIPTOR,
+        )?;
         let [order, data_type] = self.call.get(format_at).map_err(|_| CL_INVALID_IMAGE_FORMAT_DESCRIPTOR)?;
         let (channels, bytes) = format([order, data_type]).ok_or(CL_IMAGE_FORMAT_NOT_SUPPORTED)?;
-        let (size, limit) = match kind as u32 {
+        let (size, limit) = match kind {
             CL_MEM_OBJECT_IMAGE1D_BUFFER => ([width, 1, 1], CL_DEVICE_IMAGE_MAX_BUFFER_SIZE),
             CL_MEM_OBJECT_IMAGE1D => ([width, 1, 1], CL_DEVICE_IMAGE2D_MAX_WIDTH),
             CL_MEM_OBJECT_IMAGE1D_ARRAY => ([width, 1, layers], CL_DEVICE_IMAGE2D_MAX_WIDTH),
@@ -192,8 +250,13 @@ impl Cx<'_, '_> {
             CL_INVALID_IMAGE_SIZE,
         )?;
         let element_bytes = bytes * channels.len() as u64;
-        let given =
-            cuboid(true, pointer.max(1), [0; 3], [width * element_bytes, size[1], size[2]], [row, slice]);
+        let given = cuboid(
+            true,
+            pointer.max(1),
+            [0; 3],
+            [width * element_bytes, size[1], size[2]],
+            [description.image_row_pitch, description.image_slice_pitch],
+        );
         let given = Region { start: pointer, ..given.map_err(|_| CL_INVALID_IMAGE_DESCRIPTOR)? };
         // Maps of the program's own memory have its layout, so the image has it too.
         let keeps_pitch = flags & CL_MEM_USE_HOST_PTR != 0;
@@ -203,7 +266,7 @@ impl Cx<'_, '_> {
             CL_INVALID_IMAGE_DESCRIPTOR,
         )?;
         let len = row_pitch.saturating_mul(size[1] * size[2] - 1).saturating_add(given.width);
-        let mut memory = if kind as u32 == CL_MEM_OBJECT_IMAGE1D_BUFFER {
+        let mut memory = if kind == CL_MEM_OBJECT_IMAGE1D_BUFFER {
             let whole = self
                 .s
                 .memories
@@ -222,17 +285,20 @@ impl Cx<'_, '_> {
             )?;
             memory
         };
-        let mut fields = Fields::zeroed(48);
-        fields
-            .set(0, [memory.start, row_pitch])
-            .set(16, size.map(|it| it as u32))
-            .set(28, [order, data_type, bytes as u32, channels.len() as u32]);
-        channels.iter().enumerate().for_each(|(i, &component)| _ = fields.set(44 + i, component as u8));
-        let descriptor = self.allocate(fields.0.len() as u64, AllocationKind::Constant)?;
-        self.s.device.initialize(self.call.host, DeviceAddr(descriptor), &fields.0)?;
+        let contents = Descriptor {
+            data: memory.start,
+            row_pitch,
+            size: size.map(|it| it as u32),
+            order,
+            data_type,
+            channel_bytes: bytes as u32,
+            channels: channels.len() as u32,
+            components: std::array::from_fn(|channel| channels.get(channel).map_or(0, |&it| it as u8)),
+        };
+        let descriptor = self.allocate(size_of::<Descriptor>() as u64, AllocationKind::Constant)?;
+        self.s.device.initialize(self.call.host, DeviceAddr(descriptor), contents.as_bytes())?;
         memory.owned.push(descriptor);
-        memory.image =
-            Some((Image { kind: kind as u32, order, data_type, element_bytes, size, row_pitch }, descriptor));
+        memory.image = Some((Image { kind, order, data_type, element_bytes, size, row_pitch }, descriptor));
         Ok(self.s.memories.add(context, memory))
     }
 

@@ -49,6 +49,8 @@ use std::sync::LazyLock;
 
 pub use buffers::Memory;
 pub use events::Event;
+#[cfg(test)]
+pub use images::ImageDesc;
 pub use kernels::Kernel;
 pub use programs::Program;
 pub use queues::{Order, Queue};

@@ -1,0 +1,83 @@
+//! Which device can reach which memory. Only kernels are limited: copies and fills cross devices freely.
+
+use std::ops::Range;
+
+use rewarp_api::plugin::Out;
+use rewarp_device::Job;
+use rewarp_schema::DeviceAddr;
+
+use super::memory::{Origin, Owner};
+use crate::context::Cx;
+use crate::error::{Code, Result, ensure};
+
+/// `cudaDevP2PAttrPerformanceRank`. The attributes after it say what is supported.
+const PERFORMANCE_RANK: u32 = 1;
+
+calls! { c;
+    #[Query] Device cudaDeviceCanAccessPeer | cuDeviceCanAccessPeer(out: Out<u32>, device: i32, peer: i32) =>
+        c.put(out, (c.valid_ordinal(device)? != c.valid_ordinal(peer)?).into());
+    #[Query] Device cudaDeviceGetP2PAttribute | cuDeviceGetP2PAttribute(out: Out<u32>, attribute: u32, device: i32, peer: i32) => {
+        ensure(c.valid_ordinal(device)? != c.valid_ordinal(peer)?, Code::InvalidDevice)?;
+        c.put(out, (attribute > PERFORMANCE_RANK).into())
+    };
+    Context cudaDeviceEnablePeerAccess(peer: i32, flags: u32) => c.enable_peer_access(c.valid_ordinal(peer)?, flags);
+    Context cuCtxEnablePeerAccess(peer: u64, flags: u32) => c.enable_peer_access(c.context_device(peer)?, flags);
+    Context cudaDeviceDisablePeerAccess(peer: i32) => c.disable_peer_access(c.valid_ordinal(peer)?);
+    Context cuCtxDisablePeerAccess(peer: u64) => c.disable_peer_access(c.context_device(peer)?);
+}
+
+impl Cx<'_, '_> {
+    fn enable_peer_access(&mut self, peer: usize, flags: u32) -> Result {
+        ensure(flags == 0, Code::InvalidValue)?;
+        ensure(peer != self.ordinal(), Code::InvalidDevice)?;
+        ensure(self.settings().peers.insert(peer), Code::PeerAccessAlreadyEnabled)
+    }
+
+    fn disable_peer_access(&mut self, peer: usize) -> Result {
+        ensure(peer != self.ordinal(), Code::InvalidDevice)?;
+        ensure(self.settings().peers.remove(&peer), Code::PeerAccessNotEnabled)
+    }
+
+    fn can_reach(&self, ordinal: usize, owner: &Owner) -> bool {
+        let is_shared = match &owner.origin {
+            Origin::Plain => self.state.settings[ordinal].peers.contains(&owner.device),
+            Origin::Pool { pool, .. } => self.state.pools.is_open_to(*pool, ordinal),
+            Origin::Graph { readers } => readers.contains(&ordinal),
+        };
+        owner.device == ordinal || is_shared
+    }
+
+    /// Tells a kernel that is about to be submitted what it cannot reach.
+    pub fn confine(&self, job: &mut Job) {
+        if let Job::Kernel(job) = job
+            && self.state.machines.len() > 1
+        {
+            job.out_of_reach = self.out_of_reach(job.device);
+        }
+    }
+
+    /// Neighbouring allocations share a range.
+    fn out_of_reach(&self, ordinal: usize) -> Vec<Range<DeviceAddr>> {
+        let Some(device) = &self.state.device else { return Vec::new() };
+        let variables = self.variable_owners();
+        let is_foreign = |start: DeviceAddr| match self.state.memory.owned.get(&start.0) {
+            Some(owner) => !self.can_reach(ordinal, owner),
+            None => variables
+                .get(&start)
+                .is_some_and(|&device| !self.can_reach(ordinal, &Owner { device, ..Owner::default() })),
+        };
+        let mut ranges: Vec<Range<DeviceAddr>> = Vec::new();
+        let mut follows_foreign = false;
+        for allocation in device.memory().allocations() {
+            let foreign = !allocation.is_mirrored() && is_foreign(allocation.start);
+            let end = DeviceAddr(allocation.range().end);
+            match ranges.last_mut() {
+                Some(last) if foreign && follows_foreign => last.end = end,
+                _ if foreign => ranges.push(allocation.start..end),
+                _ => {}
+            }
+            follows_foreign = foreign;
+        }
+        ranges
+    }
+}

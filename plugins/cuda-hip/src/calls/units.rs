@@ -1,0 +1,231 @@
+//! The device code that a program has registered or loaded, and its modules on each device.
+
+use std::collections::{BTreeMap, HashMap};
+
+use rewarp_api::isa::Kernel;
+use rewarp_api::plugin::{Fatal, Out};
+use rewarp_api::{Allocation, AllocationKind};
+use rewarp_device::{DeviceError, ModuleSource};
+use rewarp_schema::{DeviceAddr, ModuleId};
+
+use crate::code::Image;
+use crate::context::Cx;
+use crate::dialect::Prepared;
+use crate::error::{Code, Result, Stop, ensure};
+
+#[derive(Clone, Default)]
+pub struct Kernels {
+    /// By handle. A registered fat binary's handle is its own address.
+    pub units: BTreeMap<u64, Unit>,
+    /// By handle, or by the address of the host's stub.
+    pub functions: HashMap<u64, Symbol>,
+    /// By the address of the host's shadow.
+    pub variables: HashMap<u64, Symbol>,
+    /// What the program has set, by function and number.
+    pub attributes: HashMap<(u64, u32), i32>,
+    /// The architecture of each module's PTX. CUB picks its tuning by it.
+    pub targets: HashMap<ModuleId, u32>,
+    /// The inputs of each unfinished link.
+    pub links: HashMap<u64, Vec<Vec<u8>>>,
+}
+
+#[derive(Clone)]
+pub struct Symbol {
+    pub unit: u64,
+    /// The linkage name.
+    pub name: String,
+}
+
+/// A fat binary, a module or a library.
+#[derive(Clone, Default)]
+pub struct Unit {
+    /// `None` for a registered fat binary, which is read from the program when it is first needed.
+    pub image: Option<Image>,
+    /// Its kernels belong to no context.
+    pub is_library: bool,
+    /// Each managed variable, and where the program keeps its pointer to it.
+    pub managed: Vec<(String, u64)>,
+    /// Variables that point at managed memory, with their values.
+    pub pointers: Vec<(String, u64)>,
+    /// By device.
+    pub loaded: BTreeMap<usize, ModuleId>,
+    /// Those that its kernels have been given, by name.
+    pub handles: HashMap<String, u64>,
+}
+
+impl Kernels {
+    /// The oldest name that the program has for a kernel.
+    pub fn handle_of(&self, module: ModuleId, kernel: &str) -> Option<u64> {
+        let holds = |unit| self.units.get(&unit).is_some_and(|it| it.loaded.values().any(|&it| it == module));
+        let named = self.functions.iter().filter(|(_, symbol)| symbol.name == kernel && holds(symbol.unit));
+        named.map(|(&handle, _)| handle).min()
+    }
+
+    /// The addresses of the images that the program has registered.
+    pub fn registered(&self) -> impl Iterator<Item = u64> {
+        self.units.iter().filter(|(_, unit)| unit.image.is_none()).map(|(&at, _)| at)
+    }
+
+    pub fn is_of_library(&self, function: u64) -> bool {
+        let unit = self.functions.get(&function).and_then(|symbol| self.units.get(&symbol.unit));
+        unit.is_some_and(|unit| unit.is_library)
+    }
+
+    pub fn modules_on(&self, ordinal: usize) -> Vec<ModuleId> {
+        self.units.values().filter_map(|unit| unit.loaded.get(&ordinal).copied()).collect()
+    }
+
+    pub fn forget(&mut self, unit: u64) -> Option<Unit> {
+        self.functions.retain(|_, symbol| symbol.unit != unit);
+        self.variables.retain(|_, symbol| symbol.unit != unit);
+        self.units.remove(&unit)
+    }
+}
+
+impl Cx<'_, '_> {
+    pub fn unit(&mut self, handle: u64) -> Result<&mut Unit> {
+        Ok(self.state.kernels.units.get_mut(&handle).ok_or(Code::InvalidResourceHandle)?)
+    }
+
+    pub fn image(&self, at: u64) -> Result<Image> {
+        Ok((self.state.dialect.read_image)(self.call, at)?)
+    }
+
+    /// Has a variable of a unit hold `target` once it is loaded.
+    pub fn point_at(&mut self, unit: u64, name: String, target: u64) -> Result {
+        self.unit(unit)?.pointers.push((name, target));
+        Ok(())
+    }
+
+    /// The device of each variable, by its address. All devices share a module that has managed variables.
+    pub fn variable_owners(&self) -> HashMap<DeviceAddr, usize> {
+        let mut owners = HashMap::new();
+        let Some(device) = &self.state.device else { return owners };
+        for unit in self.state.kernels.units.values().filter(|unit| unit.managed.is_empty()) {
+            for (&ordinal, &module) in &unit.loaded {
+                owners.extend(device.module(module).variables.iter().map(|(_, it)| (it.start, ordinal)));
+            }
+        }
+        owners
+    }
+
+    pub fn unload_all(&mut self, ordinal: usize) -> Result {
+        // The program keeps its pointers to managed variables, so their modules stay.
+        let units = self.state.kernels.units.values_mut().filter(|unit| unit.managed.is_empty());
+        let loaded: Vec<_> = units.filter_map(|unit| unit.loaded.remove(&ordinal)).collect();
+        let (device, host) = self.device()?;
+        Ok(loaded.into_iter().try_for_each(|module| device.unload_module(host, module))?)
+    }
+
+    /// The unit's module on the current device, which is loaded if need be.
+    pub fn module(&mut self, handle: u64) -> Result<ModuleId> {
+        let ordinal = self.ordinal();
+        let unit = self.unit(handle)?;
+        // All devices share a managed variable, and so its module.
+        let shared = if unit.managed.is_empty() { None } else { unit.loaded.values().next() };
+        if let Some(&module) = unit.loaded.get(&ordinal).or(shared) {
+            return Ok(module);
+        }
+        let unit = unit.clone();
+        let module = self.load_unit(handle, &unit)?;
+        self.unit(handle)?.loaded.insert(ordinal, module);
+        self.connect_managed(handle, unit)?;
+        Ok(module)
+    }
+
+    fn load_unit(&mut self, handle: u64, unit: &Unit) -> Result<ModuleId> {
+        let is_registered = unit.image.is_none();
+        let image = unit.image.clone().map_or_else(|| self.image(handle), Ok)?;
+        let prepared = (self.state.dialect.prepare)(image, &self.state.machines[self.ordinal()]);
+        ensure(prepared.is_some() || is_registered, Code::InvalidKernelImage)?;
+        let Prepared { portable, native, mut managed, losses } = prepared.ok_or_else(|| {
+            Fatal("cannot load the program's device code: it is damaged, or in an unknown format".into())
+        })?;
+        managed.extend(unit.managed.iter().map(|(name, _)| name.clone()));
+        let source = ModuleSource {
+            name: format!("{} at {handle:#x}", if is_registered { "the fat binary" } else { "the module" }),
+            portable: portable.as_ref().ok().map(|code| (self.state.isa, code.clone())),
+            native,
+            managed,
+        };
+        let (device, host) = self.device()?;
+        let module = match device.load_module(host, &source) {
+            Ok(module) => module,
+            Err(DeviceError::Code(error)) => {
+                return Err(self.cannot_load(unit, Code::InvalidPtx, &error.to_string()));
+            }
+            Err(other) => return Err(other.into()),
+        };
+        let is_on_gpu = device.module(module).handle != 0;
+        for loss in &losses {
+            host.warn(loss);
+        }
+        match portable {
+            Err(reason) if !is_on_gpu => {
+                return Err(self.cannot_load(unit, Code::NoKernelImageForDevice, &reason));
+            }
+            Ok(code) if let Some(target) = crate::code::target(&code) => {
+                self.state.kernels.targets.insert(module, target);
+            }
+            _ => {}
+        }
+        Ok(module)
+    }
+
+    fn cannot_load(&mut self, unit: &Unit, code: Code, reason: &str) -> Stop {
+        let message = format!("cannot load the program's device code: {reason}");
+        // Programs that launch with `<<<>>>` seldom check, and would go on to a wrong result.
+        if unit.image.is_none() {
+            return Fatal(message).into();
+        }
+        self.call.host.warn(&message);
+        code.into()
+    }
+
+    /// Tells the program where the module's managed variables lie, and the module where the program's do.
+    fn connect_managed(&mut self, handle: u64, unit: Unit) -> Result {
+        for (name, pointer) in unit.managed {
+            let variable = self.variable(handle, &name)?.ok_or(Code::InvalidSymbol)?;
+            self.put(Out::at(pointer), variable.start.0)?;
+        }
+        for (name, target) in unit.pointers {
+            // The compiler drops a pointer that no kernel uses.
+            let Some(variable) = self.variable(handle, &name)? else { continue };
+            let (device, host) = self.device()?;
+            device.initialize(host, variable.start, &target.to_le_bytes())?;
+        }
+        Ok(())
+    }
+
+    pub fn function(&mut self, handle: u64) -> Result<(ModuleId, Kernel)> {
+        let Symbol { unit, name } =
+            self.state.kernels.functions.get(&handle).cloned().ok_or(Code::InvalidDeviceFunction)?;
+        let module = self.module(unit)?;
+        let kernel = self.device()?.0.module(module).kernels.iter().find(|kernel| kernel.name == name);
+        Ok((module, kernel.ok_or(Code::InvalidDeviceFunction)?.clone()))
+    }
+
+    pub fn variable(&mut self, unit: u64, name: &str) -> Result<Option<Allocation>> {
+        let module = self.module(unit)?;
+        let variables = &self.device()?.0.module(module).variables;
+        Ok(variables.iter().find(|(own, _)| own == name).map(|&(_, allocation)| allocation))
+    }
+
+    pub fn symbol(&mut self, shadow: u64) -> Result<Allocation> {
+        // A managed variable has no shadow: the program names it by its one address.
+        let found = match self.state.kernels.variables.get(&shadow).cloned() {
+            Some(Symbol { unit, name }) => self.variable(unit, &name)?,
+            None => self
+                .allocation_at(shadow)
+                .filter(|it| it.kind == AllocationKind::Managed && it.start.0 == shadow),
+        };
+        Ok(found.ok_or(Code::InvalidSymbol)?)
+    }
+
+    /// The address of `len` bytes at `offset` in a variable.
+    pub fn symbol_range(&mut self, shadow: u64, offset: u64, len: u64) -> Result<u64> {
+        let variable = self.symbol(shadow)?;
+        ensure(offset <= variable.size && len <= variable.size - offset, Code::InvalidValue)?;
+        Ok(variable.start.0 + offset)
+    }
+}

@@ -1,0 +1,47 @@
+//! Picks from a fat binary the code that a driver would run.
+
+use std::cmp::Reverse;
+
+use super::cubin::{self, Ptx};
+use super::fatbin::{self, Entry, Reach};
+use super::{MACHINE_CODE_ONLY, text};
+
+/// As a driver picks for a device of `architecture`: the newest code that it can run, and of that the most specific.
+/// Where all code is newer than the device, the device stands in for the oldest GPU that the program was built for.
+pub fn ptx_for(fatbin: &[u8], architecture: u32) -> Result<Ptx, String> {
+    let mut entries = fatbin::entries(fatbin).unwrap_or_default();
+    entries
+        .retain(|entry| matches!(entry.kind, fatbin::PTX | fatbin::ELF) && !is_outgrown(entry, architecture));
+    let distance =
+        |entry: &Entry<'_>| (entry.architecture > architecture, entry.architecture.abs_diff(architecture));
+    entries.sort_by_key(|entry| (entry.kind, distance(entry), Reverse(entry.reach())));
+    let (chosen, ptx) =
+        entries.iter().find_map(|entry| Some((entry, ptx_of(entry)?))).ok_or(MACHINE_CODE_ONLY)?;
+
+    // Machine code for one architecture or family may be another program than the general PTX beside it.
+    let rivals =
+        entries.iter().filter(|it| it.architecture == chosen.architecture && it.reach() > chosen.reach());
+    let Some(rival) = rivals.max_by_key(|it| it.reach()) else { return Ok(ptx) };
+    ptx_of(rival).ok_or_else(|| {
+        let name = format!("{}{}", rival.architecture, rival.reach().suffix());
+        format!(
+            "a GPU would run its machine code for sm_{name}, which may differ from the only PTX that it has; \
+             add `-gencode arch=compute_{name},code=compute_{name}` to the build, or record on a GPU"
+        )
+    })
+}
+
+/// Whether the code is for an older GPU, and for that alone.
+fn is_outgrown(entry: &Entry<'_>, architecture: u32) -> bool {
+    let major = |architecture: u32| architecture / 10;
+    match entry.reach() {
+        Reach::General => false,
+        Reach::Family => major(entry.architecture) < major(architecture),
+        Reach::OneArchitecture => entry.architecture < architecture,
+    }
+}
+
+fn ptx_of(entry: &Entry<'_>) -> Option<Ptx> {
+    let code = entry.unpack()?;
+    if entry.kind == fatbin::PTX { text(&code) } else { cubin::ptx_in(&code) }
+}

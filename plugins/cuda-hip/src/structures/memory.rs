@@ -1,0 +1,49 @@
+//! The descriptions of pointers, pools and places.
+
+/// `cudaMemLocationTypeDevice`
+pub const ON_DEVICE: u32 = 1;
+/// `cudaMemAllocationTypePinned`, which here means memory that does not migrate.
+pub const PINNED: u32 = 1;
+/// `cudaMemAccessFlagsProtReadWrite`
+pub const READ_AND_WRITE: u32 = 3;
+
+structures! {
+    PointerAttributes = "cudaPointerAttributes" {
+        memory_type: u32 = "type",
+        device: i32 = "device",
+        device_pointer: u64 = "devicePointer",
+        host_pointer: u64 = "hostPointer",
+    }
+
+    MemLocation = "cudaMemLocation" | "CUmemLocation" {
+        kind: u32 = "type",
+        id: i32 = "id",
+    }
+
+    MemAccessDesc = "cudaMemAccessDesc" | "CUmemAccessDesc" {
+        location: MemLocation = "location.",
+        flags: u32 = "flags",
+    }
+
+    MemPoolProps = "cudaMemPoolProps" | "CUmemPoolProps" {
+        allocation_type: u32 = "allocType",
+        _handle_types: u32,
+        location: MemLocation = "location.",
+        _security: u64,
+        max_size: u64 = "maxSize",
+        _reserved: [u64; 7],
+    }
+
+    MemAllocationProp = "CUmemAllocationProp" {
+        allocation_type: u32 = "type",
+        _handle_types: u32,
+        location: MemLocation = "location.",
+        _rest: [u64; 2],
+    }
+}
+
+impl MemLocation {
+    pub fn device(ordinal: usize) -> Self {
+        Self { kind: ON_DEVICE, id: ordinal as i32 }
+    }
+}

@@ -1,0 +1,61 @@
+//! The documented rules of order, capture and ownership.
+
+use rewarp_testing::Recording;
+
+use crate::{program, record};
+
+const TWO_DEVICES: &[&str] = &["--devices", "2"];
+
+fn kinds_found(recording: &Recording) -> Vec<String> {
+    let report = recording.run("check", &["--json"]).json();
+    report["findings"].as_array().unwrap().iter().map(|it| it["kind"].as_str().unwrap().into()).collect()
+}
+
+#[test]
+fn check_sees_the_order_that_the_headers_promise_and_no_more() {
+    let cases: [(&str, &[&str]); 10] = [
+        ("pageable upload", &["stream-race"]),
+        ("pageable upload waits for its stream", &[]),
+        ("pinned upload", &[]),
+        ("within the host", &[]),
+        ("free of pooled memory", &["use-after-free"]),
+        ("free of pooled memory after a wait", &[]),
+        ("prefetch", &[]),
+        ("one graph in two streams", &[]),
+        ("copy between devices", &[]),
+        ("use before allocation", &["stream-race"]),
+    ];
+    for (case, expected) in cases {
+        let recording = record(&program("ordering.cu", &[]), TWO_DEVICES, &[case]);
+        recording.output.success();
+        assert_eq!(kinds_found(&recording), expected, "{case}");
+    }
+}
+
+#[test]
+fn a_capture_forbids_what_its_graph_would_miss() {
+    record(&program("capture.cu", &[]), &[], &[]).expect_ok();
+}
+
+#[test]
+fn streams_and_events_belong_to_a_device_and_copies_cross_freely() {
+    let recording = record(&program("peers.cu", &[]), TWO_DEVICES, &[]);
+    recording.expect_ok();
+    assert!(recording.run("info", &[]).stdout.contains("belongs to another device"));
+}
+
+#[test]
+fn a_kernel_faults_on_another_devices_memory() {
+    for case in ["plain", "revoked", "pooled", "variable"] {
+        let recording = record(&program("peers.cu", &[]), TWO_DEVICES, &[case]);
+        recording.output.expect_stderr("the memory is another device's");
+        recording.expect_ok();
+    }
+}
+
+#[test]
+fn a_kernel_may_wait_for_the_host_or_another_stream() {
+    for options in [&[][..], &["--chaos=1"]] {
+        record(&program("waiting.cu", &[]), options, &[]).expect_ok();
+    }
+}
