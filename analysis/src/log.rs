@@ -246,7 +246,7 @@ impl DeviceLog {
                     let launch = launches.next()?;
                     (!run.snapshots || touches(&operation.changes)).then_some(Writer::Launch(launch.index))
                 }
-                Work::Marker | Work::Callback | Work::Free(_) => None,
+                Work::Marker | Work::Callback | Work::Allocate(_) | Work::Free(_) => None,
             },
             _ => None,
         };

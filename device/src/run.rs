@@ -28,7 +28,7 @@ impl Device {
             }
             _ if self.fault.is_some() => Work::Marker,
             Job::Marker | Job::Gate | Job::Callback(_) => Work::Marker,
-            Job::Allocate(_) => Work::Marker,
+            Job::Allocate(start) => Work::Allocate(start),
             Job::Copy { from, to } => {
                 let result = self.copy(host, &from, &to);
                 self.note_transfer(host, result)?;

@@ -84,6 +84,7 @@ struct Operation {
     fill @9 :Region;
     launch @10 :Launch;
     free @13 :UInt64;  # in stream order; a `freed` record comes just before
+    allocate @14 :UInt64;  # in stream order; the buffer may be used only by work that comes after this
   }
   began @11 :UInt64;
   nanoseconds @12 :UInt64;

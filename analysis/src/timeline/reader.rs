@@ -112,7 +112,7 @@ impl Reader<'_> {
         let track = format!("stream {}", operation.stream);
         let time = operation.time;
         match &operation.work {
-            Work::Marker | Work::Free(_) => {}
+            Work::Marker | Work::Allocate(_) | Work::Free(_) => {}
             Work::Callback => {
                 self.add_slice(track, "host function", SliceKind::Call, time, details(goto, json!({})))
             }

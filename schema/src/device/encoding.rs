@@ -178,6 +178,7 @@ impl Operation {
                 target.write(to.init_to());
             }
             Work::Fill(region) => region.write(to.init_fill()),
+            Work::Allocate(start) => to.set_allocate(start.0),
             Work::Free(start) => to.set_free(start.0),
             Work::Launch(run) => run.write(to.init_launch()),
         }
@@ -191,6 +192,7 @@ impl Operation {
                 Work::Copy { from: Region::read(copy.get_from()?), to: Region::read(copy.get_to()?) }
             }
             operation::Fill(region) => Work::Fill(Region::read(region?)),
+            operation::Allocate(start) => Work::Allocate(DeviceAddr(start)),
             operation::Free(start) => Work::Free(DeviceAddr(start)),
             operation::Launch(run) => Work::Launch(KernelRun::read(run?)?),
         };

@@ -131,6 +131,8 @@ pub enum Work {
         to: Region,
     },
     Fill(Region),
+    /// The buffer that starts here may be used only by work that comes after this.
+    Allocate(DeviceAddr),
     /// The buffer that starts here has just been freed, in stream order.
     Free(DeviceAddr),
     Launch(KernelRun),
