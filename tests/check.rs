@@ -286,6 +286,20 @@ fn other_shapes_of_fault_are_found_in_hip() {
 }
 
 #[test]
+fn a_race_in_a_wave_is_told_by_the_source_or_left_unchecked() {
+    const SOURCE: &str = "tests/bugs/waves.cu";
+    for (release, level) in [(Hip::Five, "-O0"), (Hip::Seven, "-O2")] {
+        let program = build_as_hip(SOURCE, release, &["-g", level]);
+        expect_no_finding(&Recording::of(&program, &[]));
+        for name in ["hasty", "unfenced"] {
+            expect_marked(&Recording::of(&program, &[name]), SOURCE, &format!("{name} "));
+        }
+    }
+    let without_lines = Recording::of(build_as_hip(SOURCE, Hip::Seven, &["-O2"]), &[]).run("check", &[]);
+    assert!(without_lines.expect_status(3).stdout.contains("build with -g"), "{without_lines:?}");
+}
+
+#[test]
 fn correct_pointers_and_waves_give_no_finding() {
     const SOURCE: &str = "tests/idioms/pointers.cu";
     expect_clean(SOURCE, DEBUG);

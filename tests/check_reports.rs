@@ -67,6 +67,12 @@ fn a_launch_without_snapshots_is_counted_and_not_passed() {
 }
 
 #[test]
+fn a_launch_that_touches_too_much_is_not_passed() {
+    let output = record("huge").run("check", &[]);
+    assert!(output.expect_status(3).stdout.contains("more global memory than can be followed"), "{output:?}");
+}
+
+#[test]
 fn a_trace_that_is_cut_short_is_not_passed() {
     let recording = record("fine");
     let file = std::fs::File::options().write(true).open(&recording.trace).unwrap();
@@ -130,6 +136,13 @@ fn no_number_of_operations_or_rows_hides_a_race() {
     assert_eq!(only_finding(&record("last_row"))["kind"], "host-race");
     assert_eq!(only_finding(&record_with(&[], &["wide_graph", "racing"]))["kind"], "stream-race");
     expect_unchecked(&record("wide_graph"), "parallel branches");
+}
+
+#[test]
+fn a_use_must_be_ordered_after_its_buffers_allocation() {
+    let finding = only_finding(&record("early_use"));
+    assert_eq!(finding["kind"], "stream-race");
+    assert_eq!(finding["notes"][1]["text"], "the allocation");
 }
 
 #[test]

@@ -70,7 +70,9 @@ impl<'a> Pass<'a> {
                 }
                 Work::Copy { from, to } => self.copy(from, to, operation.submitted),
                 Work::Fill(to) => self.fill(to, operation.submitted),
-                Work::Free(start) => self.free(*start, operation.submitted),
+                Work::Allocate(start) => self.buffer_use(User::Allocation, *start, operation.submitted),
+                Work::Free(_) if self.rules.buffers_outlive_commands => Vec::new(),
+                Work::Free(start) => self.buffer_use(User::Free, *start, operation.submitted),
                 Work::Launch(_) | Work::Marker | Work::Callback => Vec::new(),
             };
             self.place_in_order(record, operation, uses);
@@ -138,7 +140,7 @@ impl<'a> Pass<'a> {
             let buffer = self.buffers.holding(bytes.start);
             buffer.is_none_or(|it| matches!(it.kind, MemoryKind::Pinned | MemoryKind::Managed))
         };
-        for used in uses.iter().filter(|it| !it.used.atomic) {
+        for used in uses.iter().filter(|it| !it.used.atomic && it.used.user != User::Allocation) {
             for bytes in used.used.bytes.iter().filter(is_the_hosts_too) {
                 self.windows.open(placed.chain, used.clone(), bytes);
             }
@@ -204,19 +206,10 @@ impl<'a> Pass<'a> {
         Some(Use { place: Place::Call(submitted), user, writes, atomic: false, bytes })
     }
 
-    fn free(&self, start: DeviceAddr, submitted: EventIndex) -> Vec<Use> {
-        match self.buffers.holding(start.0) {
-            Some(buffer) if !self.rules.buffers_outlive_commands => {
-                let bytes = Ranges::from_iter([buffer.bytes.clone()]);
-                vec![Use {
-                    place: Place::Call(submitted),
-                    user: User::Free,
-                    writes: true,
-                    atomic: false,
-                    bytes,
-                }]
-            }
-            _ => Vec::new(),
-        }
+    /// An allocation or a free in a stream must be ordered with every use of the buffer, as a write of all of it must.
+    fn buffer_use(&self, user: User, start: DeviceAddr, submitted: EventIndex) -> Vec<Use> {
+        let Some(buffer) = self.buffers.holding(start.0) else { return Vec::new() };
+        let bytes = Ranges::from_iter([buffer.bytes.clone()]);
+        vec![Use { place: Place::Call(submitted), user, writes: true, atomic: false, bytes }]
     }
 }

@@ -108,7 +108,10 @@ impl StreamRaces {
             history.index();
             for later in uses {
                 history.conflicts(&later.used, |earlier, address| {
-                    if !placed.after.includes(chain, earlier.operation) {
+                    // What was submitted before an allocation was meant for an older buffer at the same addresses.
+                    let is_of_older_buffer =
+                        later.used.user == User::Allocation && earlier.submitted <= later.submitted;
+                    if !is_of_older_buffer && !placed.after.includes(chain, earlier.operation) {
                         races
                             .entry(earlier.operation)
                             .or_insert_with(|| race(earlier, later, address, buffers));

@@ -14,6 +14,7 @@ pub enum User {
     Kernel,
     Copy,
     Fill,
+    Allocation,
     Free,
 }
 
@@ -62,6 +63,7 @@ impl fmt::Display for Use {
             User::Kernel => write!(f, "a kernel's {access}"),
             User::Copy => write!(f, "a copy's {access}"),
             User::Fill => write!(f, "a fill's {access}"),
+            User::Allocation => write!(f, "the allocation"),
             User::Free => write!(f, "the free"),
         }
     }

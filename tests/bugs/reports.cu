@@ -24,6 +24,9 @@ __global__ void shift(int *out, int rounds) {
 
 __global__ void fill(int *out) { out[threadIdx.x] = threadIdx.x + 1; }
 __global__ void follow(int *a) { a[0] = a[a[20] % 8]; }
+__global__ void sparse(int *pages) {
+  if (pages[(blockIdx.x * blockDim.x + threadIdx.x) * 1024]) pages[0] = 1;
+}
 __global__ void unsupported() { asm volatile("{ .reg .u32 r; vmad.u32.u32.u32 r, 1, 2, 3; }"); }
 
 int main(int, char **words) {
@@ -36,6 +39,7 @@ int main(int, char **words) {
   if (is("shift")) shift<<<1, 64>>>(a, 2);
   if (is("fine")) fill<<<1, 64>>>(a);
   if (is("unsupported")) fill<<<1, 64>>>(a), unsupported<<<1, 1>>>();
+  if (is("huge")) cudaMalloc(&a, 520 << 20), cudaMemset(a, 0, 520 << 20), sparse<<<520, 256>>>(a);
   if (is("old_race")) {
     cudaMemsetAsync(a, 0, 256, one);
     for (int later = 0; later < 1500; later++) cudaMemsetAsync(b + later, 0, 4, one);
@@ -56,6 +60,7 @@ int main(int, char **words) {
     cudaStreamEndCapture(one, &graph), cudaGraphInstantiate(&ready, graph, nullptr, nullptr, 0);
     cudaGraphLaunch(ready, one);
   }
+  if (is("early_use")) cudaMallocAsync(&a, 256, one), fill<<<1, 64, 0, other>>>(a);
   if (is("last_row")) {
     cudaMemcpy2DAsync(pinned, 64, b, 4, 4, 1000, cudaMemcpyDeviceToHost, one);
     printf("%d\n", pinned[16 * 999]);

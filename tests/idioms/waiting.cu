@@ -8,7 +8,7 @@
 constexpr int BLOCKS = 600, THREADS = 64;
 
 __device__ unsigned work(unsigned seed) {
-  for (int round = 0; round < 100; round++) seed = seed * 5 + (seed >> 7) + 1;
+  for (int round = 0; round < 200; round++) seed = seed * 5 + (seed >> 7) + 1;
   return seed | 1;
 }
 

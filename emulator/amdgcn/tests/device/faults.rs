@@ -1,11 +1,14 @@
 //! What cannot be loaded or executed is named.
 
+use std::path::Path;
+use std::process::Command;
+
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use rewarp_amdgcn::Amdgcn;
 use rewarp_api::isa::{Fault, FaultKind, Goal, Isa, Stop};
 use rewarp_schema::Step;
-use rewarp_testing::{Hip, build_as_hip};
+use rewarp_testing::{Hip, build_as_hip, run, tool};
 
 use crate::support::{assemble, launch, load, try_load};
 
@@ -33,6 +36,18 @@ fn a_rounding_that_it_lacks_and_a_made_up_texture_are_named() {
     assert!(rounded.message.contains("rounds `v_cvt_f32_i32` only to the nearest"), "{}", rounded.message);
     let sampled = fault("image_sample v0, v[0:1], s[8:15], s[16:19] dmask:1");
     assert!(sampled.message.contains("a texture or surface is not valid"), "{}", sampled.message);
+}
+
+#[test]
+fn malloc_in_a_stripped_code_object_is_refused_by_name() {
+    let flags = ["--cuda-device-only", "--no-gpu-bundle-output", "-c", "-O2"];
+    let whole = build_as_hip("emulator/amdgcn/tests/cases/allocating.hip", Hip::Seven, &flags);
+    let stripped = tempfile::NamedTempFile::new().unwrap();
+    run(Command::new(tool("llvm-strip-22")).arg(&whole).arg("-o").arg(stripped.path())).success();
+    let stop = |path: &Path| load(path).begin(&launch("run", [1; 3], [1; 3])).run(&Goal::default());
+    assert_eq!(stop(&whole), Stop::Finished);
+    let Stop::Fault(fault) = stop(stripped.path()) else { panic!("it does not fault") };
+    assert!(fault.kind == FaultKind::Unsupported && fault.message.contains("stripped"), "{fault:?}");
 }
 
 #[test]

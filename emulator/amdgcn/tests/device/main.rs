@@ -3,5 +3,6 @@
 mod control;
 mod decoding;
 mod faults;
+mod layouts;
 mod results;
 mod support;

@@ -71,10 +71,15 @@ pub fn output(execution: &dyn Execution) -> Vec<u32> {
 
 /// Assembles a code object whose one kernel, `run`, starts with its arguments' address in `s[0:1]`.
 pub fn assemble(processor: &str, body: &str) -> TempPath {
+    assemble_with(processor, body, "")
+}
+
+/// The same, with further `directives` for the kernel's descriptor.
+pub fn assemble_with(processor: &str, body: &str, directives: &str) -> TempPath {
     let source = format!(
         ".text\n.globl run\n.protected run\n.p2align 8\n.type run,@function\nrun:\n{body}\ns_endpgm\n.size run, .-run
         .rodata\n.p2align 6\n.amdhsa_kernel run\n.amdhsa_user_sgpr_kernarg_segment_ptr 1\n.amdhsa_next_free_vgpr 64
-        .amdhsa_next_free_sgpr 32\n.amdhsa_accum_offset 32\n.amdhsa_float_denorm_mode_32 3\n.end_amdhsa_kernel
+        .amdhsa_next_free_sgpr 32\n.amdhsa_accum_offset 32\n.amdhsa_float_denorm_mode_32 3\n{directives}\n.end_amdhsa_kernel
         .amdgpu_metadata\n{{amdhsa.version: [1, 2], amdhsa.target: amdgcn-amd-amdhsa--{processor}, amdhsa.kernels: [\
         {{.name: run, .symbol: run.kd, .kernarg_segment_size: 8, .kernarg_segment_align: 8, .wavefront_size: 64, \
         .group_segment_fixed_size: 0, .private_segment_fixed_size: 0, .sgpr_count: 32, .vgpr_count: 64, \
