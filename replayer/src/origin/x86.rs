@@ -3,13 +3,14 @@
 use iced_x86::{
     Decoder, DecoderOptions, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register,
 };
-use rewarp_api::flow::{Assignment, Float, Operand, Relation};
+use rewarp_api::flow::{Arithmetic, Assignment, Float, Operand, Relation};
 use rewarp_host::Registers;
 use rewarp_host::record::trap_at;
 use rewarp_schema::HostAddr;
 
 use super::number::{DOUBLE, SINGLE, integer};
-use crate::engine::Process;
+use crate::engine::{MOST_INSTRUCTION_BYTES, Process};
+use crate::target::FXSAVE_XMM;
 
 /// Registers are given addresses from here up, where no memory is.
 pub const REGISTERS: u64 = 1 << 63;
@@ -47,7 +48,8 @@ enum Place {
 }
 
 fn register_value(registers: &Registers, register: Register) -> Option<Vec<u8>> {
-    let (it, number) = (&registers.general, register.full_register().number());
+    let it = &registers.general;
+    let number = register.full_register().number();
     let general = [
         it.rax, it.rcx, it.rdx, it.rbx, it.rsp, it.rbp, it.rsi, it.rdi, it.r8, it.r9, it.r10, it.r11, it.r12,
         it.r13, it.r14, it.r15,
@@ -56,7 +58,8 @@ fn register_value(registers: &Registers, register: Register) -> Option<Vec<u8>> 
         Register::FS => return Some(it.fs_base.to_le_bytes().into()),
         _ if register.is_gpr() => general[number].to_le_bytes()[high_byte(register)..].into(),
         _ if register.is_vector_register() && number < 16 => {
-            [&registers.fxsave[160 + 16 * number..][..16], &registers.ymm_high[16 * number..][..16]].concat()
+            [&registers.fxsave[FXSAVE_XMM + 16 * number..][..16], &registers.ymm_high[16 * number..][..16]]
+                .concat()
         }
         _ => return None,
     };
@@ -93,12 +96,13 @@ pub struct Pending {
     writes: Vec<Place>,
     from: Vec<Operand>,
     relation: Relation,
+    arithmetic: Option<Arithmetic>,
     /// The bytes of its result, if it leaves the rest of the register as it is.
     scalar: Option<usize>,
 }
 
 pub fn decode(process: &dyn Process, pc: u64) -> (Instruction, bool) {
-    let mut code = [0; 15];
+    let mut code = [0; MOST_INSTRUCTION_BYTES];
     let len = process.read(HostAddr(pc), &mut code);
     (Decoder::with_ip(64, &code[..len], pc, DecoderOptions::NONE).decode(), trap_at(&code[..len]).is_some())
 }
@@ -116,7 +120,10 @@ fn format_of(name: &str) -> Option<Float> {
 }
 
 fn relation(name: &str, results: usize) -> Relation {
-    let (before, after) = name.split_once('2').filter(|_| name.starts_with("cvt")).unwrap_or((name, name));
+    let (before, after) = match name.split_once('2') {
+        Some(halves) if name.starts_with("cvt") => halves,
+        _ => (name, name),
+    };
     match format_of(before).zip(format_of(after)) {
         Some((from, to))
             if ARITHMETIC.iter().any(|it| name.starts_with(it)) && !name.starts_with("addsub") =>
@@ -130,12 +137,28 @@ fn relation(name: &str, results: usize) -> Relation {
     }
 }
 
+fn arithmetic(mnemonic: Mnemonic) -> Option<Arithmetic> {
+    match mnemonic {
+        Mnemonic::Add | Mnemonic::Lea | Mnemonic::Xadd => Some(Arithmetic::Add),
+        Mnemonic::Sub => Some(Arithmetic::Subtract),
+        Mnemonic::Imul | Mnemonic::Mul => Some(Arithmetic::Multiply),
+        Mnemonic::Shl | Mnemonic::Sal | Mnemonic::Shlx => Some(Arithmetic::ShiftLeft),
+        _ => None,
+    }
+}
+
 impl Pending {
     pub fn of(process: &dyn Process, registers: &Registers) -> Self {
         let (instruction, is_trap) = decode(process, registers.general.rip);
         if is_trap || instruction.mnemonic() == Mnemonic::Syscall {
             let writes = vec![Place::Register(Register::RAX)];
-            return Self { writes, from: Vec::new(), relation: Relation::Unknown, scalar: None };
+            return Self {
+                writes,
+                from: Vec::new(),
+                relation: Relation::Unknown,
+                arithmetic: None,
+                scalar: None,
+            };
         }
         let mut factory = InstructionInfoFactory::new();
         let info = factory.info(&instruction);
@@ -184,7 +207,7 @@ impl Pending {
 
         let name = name(&instruction);
         let is_scalar = !name.starts_with('v') && (name.ends_with("ss") || name.ends_with("sd"));
-        let scalar = format_of(&name).filter(|_| is_scalar).map(|it| it.bits as usize / 8);
+        let scalar = if is_scalar { format_of(&name).map(|it| it.bits as usize / 8) } else { None };
         let relation = relation(name.trim_start_matches('v'), writes.len());
         let relation = if from.is_some() { relation } else { Relation::Unknown };
         let mut from = from.unwrap_or_default();
@@ -193,7 +216,7 @@ impl Pending {
         {
             from.remove(0);
         }
-        Self { writes, from, relation, scalar }
+        Self { writes, from, relation, arithmetic: arithmetic(instruction.mnemonic()), scalar }
     }
 
     /// The instruction has been executed.
@@ -208,6 +231,7 @@ impl Pending {
                 value,
                 from: self.from.clone(),
                 relation: self.relation,
+                arithmetic: self.arithmetic,
             })
         };
         self.writes.iter().filter_map(assignment).collect()
