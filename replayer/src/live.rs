@@ -154,6 +154,7 @@ impl Running {
             name: job.name.clone(),
             launch: job.launch.clone(),
             end: LaunchEnd::Finished,
+            fault: None,
             steps: None,
             snapshots: false,
             record: 0,

@@ -46,6 +46,7 @@ fn records(blob: &Blob) -> Vec<DeviceRecord> {
         Work::Callback,
         Work::Copy { from: region, to: Region { on_host: false, ..region } },
         Work::Fill(region),
+        Work::Allocate(DeviceAddr(6)),
         Work::Free(DeviceAddr(7)),
         launch(LaunchEnd::Finished, None),
         launch(LaunchEnd::Faulted { message: "why".into() }, Some(Step(0))),
