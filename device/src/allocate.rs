@@ -148,7 +148,9 @@ mod tests {
 
     #[test]
     fn addresses_are_reused_only_after_the_window_is_spent() {
-        let (window, mut next, mut memory) = (0..16 * GUARD, 0, DeviceMemory::default());
+        let window = 0..16 * GUARD;
+        let mut next = 0;
+        let mut memory = DeviceMemory::default();
         let mut take = |memory: &mut DeviceMemory| {
             let start = find(memory, window.clone(), &mut next, 3 * GUARD)?;
             memory.allocate(Allocation { start, size: 3 * GUARD, kind: AllocationKind::Global }).unwrap();

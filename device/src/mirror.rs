@@ -68,7 +68,8 @@ impl Mirror {
 impl Device {
     /// Brings the program's changes to the device.
     pub(super) fn pull_mirrors(&mut self, host: &mut dyn Host) -> Result<(), Fatal> {
-        let (mut pulled, mut buffer) = (BTreeMap::new(), Vec::new());
+        let mut pulled = BTreeMap::new();
+        let mut buffer = Vec::new();
         while pulled.len() < self.mirror.exposed.len() {
             for (start, allocation) in self.mirror.exposed.clone() {
                 if pulled.insert(start, ()).is_none() {
@@ -85,7 +86,8 @@ impl Device {
         allocation: Allocation,
         buffer: &mut Vec<u8>,
     ) -> Result<(), Fatal> {
-        let (mut at, end) = (allocation.start.0, allocation.range().end);
+        let mut at = allocation.start.0;
+        let end = allocation.range().end;
         while at < end {
             buffer.resize(((at / PIECE + 1) * PIECE).min(end).abs_diff(at) as usize, 0);
             // The program may unmap memory that it registered. The device then keeps what it had.
@@ -114,7 +116,8 @@ impl Device {
         }
         let mut runs: Vec<(u64, Vec<u8>)> = Vec::new();
         for page in self.memory.changed_pages(before) {
-            let (new, old) = (self.memory.page(page)?, before.page(page)?);
+            let new = self.memory.page(page)?;
+            let old = before.page(page)?;
             let candidates =
                 [&self.mirror.exposed, &self.mirror.hidden].into_iter().flat_map(|allocations| {
                     let below =

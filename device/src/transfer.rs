@@ -105,7 +105,8 @@ impl Device {
         from: &Region,
         to: &Region,
     ) -> Result<(), DeviceError> {
-        let (merge, mut buffer) = (is_dense(from) && is_dense(to), Vec::new());
+        let merge = is_dense(from) && is_dense(to);
+        let mut buffer = Vec::new();
         for ((source, len), (target, _)) in runs(*from, merge).zip(runs(*to, merge)) {
             buffer.resize(len as usize, 0);
             self.load(host, from.on_host, source, &mut buffer)?;

@@ -105,7 +105,8 @@ fn the_driver_api_loads_ptx_fat_binaries_and_cubins() {
 #[test]
 fn every_form_of_an_instruction_that_ptxas_accepts_runs() {
     let folder = tempfile::tempdir().unwrap();
-    let (module, ptxas) = (folder.path().join("all.ptx"), cuda_home().join("bin/ptxas"));
+    let module = folder.path().join("all.ptx");
+    let ptxas = cuda_home().join("bin/ptxas");
     let forms = run(Command::new(repository("scripts/instruction_kernels.py")).arg(ptxas).arg("sm_90"));
     assert!(forms.success().stdout.lines().count() > 1500);
     fs::write(&module, &forms.stdout).unwrap();

@@ -5,7 +5,8 @@ use std::env::join_paths;
 use rewarp_testing::{Recording, python_packages, repository};
 
 fn expect_script_ok(script: &str) {
-    let (packages, caches) = (["clients", "triton"].map(python_packages), tempfile::tempdir().unwrap());
+    let packages = ["clients", "triton"].map(python_packages);
+    let caches = tempfile::tempdir().unwrap();
     let toolkit = packages[0].join("nvidia/cu13");
     Recording::with(|record| {
         record.env("PYTHONPATH", join_paths(&packages).unwrap()).env("CUDA_HOME", &toolkit);

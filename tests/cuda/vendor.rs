@@ -33,7 +33,8 @@ fn a_different_result_is_reported() {
 
 #[test]
 fn machine_code_gives_its_boundaries() {
-    let (machine_code, ptx) = (["-gencode=arch=compute_90,code=sm_90"], build("examples/dot.cu", &["-ptx"]));
+    let machine_code = ["-gencode=arch=compute_90,code=sm_90"];
+    let ptx = build("examples/dot.cu", &["-ptx"]);
     let recording =
         on_double(&build("examples/dot.cu", &machine_code), &[], &[("FAKE_CUDA_PTX", ptx.to_str().unwrap())]);
     recording.output.success();

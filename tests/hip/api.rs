@@ -49,7 +49,8 @@ fn amds_compiler_builds_kernels_while_the_program_runs() {
 
 #[test]
 fn tritons_matrix_products_agree_with_numpy() {
-    let (packages, cache) = (["numpy", "triton"].map(python_packages), tempfile::tempdir().unwrap());
+    let packages = ["numpy", "triton"].map(python_packages);
+    let cache = tempfile::tempdir().unwrap();
     Recording::with(|record| {
         record.env("PYTHONPATH", std::env::join_paths(&packages).unwrap()).env("TRITON_HOME", cache.path());
         record.args(["--device", "soft", "python3"]).arg(repository("tests/cuda/programs/triton_matmul.py"))

@@ -84,7 +84,8 @@ fn local_arguments_lie_apart_from_local_variables() {
 
 #[test]
 fn a_vendors_binary_runs_on_that_vendor_only() {
-    let (program, binary) = (program("locals.c"), tempfile::NamedTempFile::new().unwrap());
+    let program = program("locals.c");
+    let binary = tempfile::NamedTempFile::new().unwrap();
     let native = run(Command::new(&program).arg("save").arg(binary.path()));
     let [vendor, soft] = BACKENDS.map(|it| record(it, &program, &["load", binary.path().to_str().unwrap()]));
     assert_eq!(vendor.output.success().expect_stderr("cannot be stepped").stdout, native.success().stdout);

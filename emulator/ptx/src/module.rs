@@ -191,7 +191,8 @@ impl Module for PtxModule {
     }
 
     fn registers(&self) -> Vec<isa::Register> {
-        let (mut all, mut seen) = (rewarp_simt::stand_in_registers(), HashSet::new());
+        let mut all = rewarp_simt::stand_in_registers();
+        let mut seen = HashSet::new();
         for (name, register, count) in
             self.routines.iter().flat_map(|it| &it.registers).filter(|it| it.0.starts_with('%'))
         {

@@ -287,7 +287,8 @@ impl DeviceMemory {
 fn pieces(address: DeviceAddr, len: u64) -> impl Iterator<Item = (DeviceAddr, Range<usize>, Range<usize>)> {
     let mut done = 0;
     std::iter::from_fn(move || {
-        let (at, from) = (DeviceAddr(address.0 + done), done as usize);
+        let at = DeviceAddr(address.0 + done);
+        let from = done as usize;
         let offset = (at.0 % PAGE) as usize;
         let count = (PAGE - offset as u64).min(len - done) as usize;
         done += count as u64;

@@ -163,7 +163,8 @@ impl Texture {
         let Some(address) = place.and_then(|place| self.address(place, self.element_bytes())) else {
             return Ok(self.border);
         };
-        let (mut bytes, mut texel) = ([0; 16], [0; 4]);
+        let mut bytes = [0; 16];
+        let mut texel = [0; 4];
         let bytes = &mut bytes[..self.element_bytes() as usize];
         memory.read(address, bytes)?;
         for (value, bytes) in texel.iter_mut().zip(bytes.chunks(self.channel_bytes.into())) {

@@ -81,9 +81,11 @@ fn each_row_names_real_functions_once() {
 
 #[test]
 fn error_codes_agree() {
-    let (mut statements, mut expected) = (String::new(), String::new());
+    let mut statements = String::new();
+    let mut expected = String::new();
     for &code in Code::ALL {
-        let (name, driver) = (code.name(false), code.name(true));
+        let name = code.name(false);
+        let driver = code.name(true);
         writeln!(statements, r#"printf("%d %d %s\n", {name}, {driver}, cudaGetErrorString({name}));"#)
             .unwrap();
         writeln!(expected, "{} {} {}", code as u32, code.for_driver() as u32, code.text()).unwrap();
@@ -104,8 +106,8 @@ fn device_properties_are_laid_out_as_in_both_releases() {
             soname,
             &offsets.chain([print("sizeof(cudaDeviceProp)".into())]).collect::<String>(),
         );
-        let (mut numbers, ours) =
-            (output.lines().map(|line| line.parse().unwrap()), machine.properties(release));
+        let mut numbers = output.lines().map(|line| line.parse().unwrap());
+        let ours = machine.properties(release);
         for ((name, attributes), offset) in fields.iter().zip(&mut numbers) {
             assert_eq!(
                 crate::code::field::<u32>(&ours, offset).unwrap() as usize,

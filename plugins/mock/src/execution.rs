@@ -42,7 +42,8 @@ impl Run {
         let (&[first, second], Some(threads)) = (launch.arguments.as_chunks().0, threads) else {
             return Err(IsaError::Malformed("a launch needs two arguments, and threads".into()));
         };
-        let (arguments, blocks) = ([first, second].map(u64::from_le_bytes), launch.grid.count());
+        let arguments = [first, second].map(u64::from_le_bytes);
+        let blocks = launch.grid.count();
         let (registers, lane, next, step) = Default::default();
         let shared = [0; SHARED_BYTES];
         let mut run = Self { code, arguments, blocks, threads, global, shared, registers, lane, next, step };
@@ -52,8 +53,9 @@ impl Run {
 
     fn start(&mut self, lane: LaneId) {
         let [first, second] = self.arguments;
-        (self.lane, self.next, self.registers) =
-            (lane, 0, [first, second, 0, 0, 0, 0, lane.block, lane.thread.into()]);
+        self.lane = lane;
+        self.next = 0;
+        self.registers = [first, second, 0, 0, 0, 0, lane.block, lane.thread.into()];
         if lane.thread == 0 {
             self.shared.fill(0);
         }
@@ -65,7 +67,9 @@ impl Run {
 
     /// Returns the address that the instruction accessed, and whether it wrote. After an error, nothing has changed.
     fn execute(&mut self) -> Result<Option<(u64, bool)>, Fault> {
-        let (registers, lane, pc) = (self.registers, self.lane, self.pc());
+        let registers = self.registers;
+        let lane = self.lane;
+        let pc = self.pc();
         let value = |operand| match operand {
             Operand::Register(number) => registers[number],
             Operand::Constant(value) => value,

@@ -56,16 +56,18 @@ impl Code {
     /// One unit, with one function and its lines.
     fn dwarf(&self) -> gimli::write::Result<Vec<(&'static str, Vec<u8>)>> {
         let encoding = gimli::Encoding { format: gimli::Format::Dwarf32, version: 4, address_size: 8 };
-        let (start, len) =
-            (Address::Constant(self.kernel.entry.0), 4 * self.listing.instructions.len() as u64);
+        let start = Address::Constant(self.kernel.entry.0);
+        let len = 4 * self.listing.instructions.len() as u64;
         let [folder, path] = [".", &self.listing.file].map(|it| LineString::String(it.into()));
         let mut lines = LineProgram::new(encoding, Default::default(), folder, None, path.clone(), None);
         let file = lines.add_file(path, lines.default_directory(), None);
         lines.begin_sequence(Some(start));
         for (&(_, line, _), index) in self.listing.instructions.iter().zip(0..) {
             let row = lines.row();
-            (row.address_offset, row.file, row.line, row.prologue_end) =
-                (4 * index, file, line.into(), index == 0);
+            row.address_offset = 4 * index;
+            row.file = file;
+            row.line = line.into();
+            row.prologue_end = index == 0;
             lines.generate_row();
         }
         lines.end_sequence(len);
@@ -81,7 +83,8 @@ impl Code {
             entry.set(gimli::DW_AT_high_pc, AttributeValue::Udata(len));
         }
         dwarf.unit.get_mut(root).set(gimli::DW_AT_language, AttributeValue::Language(gimli::DW_LANG_C99));
-        let (mut sections, mut all) = (Sections::new(EndianVec::new(gimli::LittleEndian)), Vec::new());
+        let mut sections = Sections::new(EndianVec::new(gimli::LittleEndian));
+        let mut all = Vec::new();
         dwarf.write(&mut sections)?;
         sections.for_each_mut(|id, data| {
             all.extend(Some((id.name(), data.take())).filter(|it| !it.1.is_empty()));

@@ -131,7 +131,9 @@ impl Context {
     }
 
     fn copy(&mut self, call: &mut Call<'_>, to_host: bool) -> Outcome {
-        let (to, from, bytes) = (call.argument()?, call.argument()?, call.argument()?);
+        let to = call.argument()?;
+        let from = call.argument()?;
+        let bytes = call.argument()?;
         let [to, from]: [Region; 2] = [linear(to_host, to, bytes), linear(!to_host, from, bytes)];
         self.device.check(call.host, &to)?;
         self.device.check(call.host, &from)?;

@@ -51,7 +51,8 @@ fn instruction(line: &str) -> Option<Instruction> {
 }
 
 pub fn parse(code: &[u8]) -> Result<Listing, IsaError> {
-    let (text, malformed) = (String::from_utf8_lossy(code).replace('\0', " "), IsaError::Malformed);
+    let text = String::from_utf8_lossy(code).replace('\0', " ");
+    let malformed = IsaError::Malformed;
     let mut lines = text.lines();
     let heading = lines.next().and_then(|line| {
         let (name, place) = line.strip_prefix("kernel ")?.split_once(' ')?;

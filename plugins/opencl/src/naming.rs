@@ -34,7 +34,8 @@ impl Names {
 /// The `.cl` files on the command line, and in and below the program's own folder and the one it runs in.
 fn nearby_files(thread: Tid) -> Vec<PathBuf> {
     let process = PathBuf::from(format!("/proc/{thread}"));
-    let (here, words) = (process.join("cwd"), fs::read(process.join("cmdline")).unwrap_or_default());
+    let here = process.join("cwd");
+    let words = fs::read(process.join("cmdline")).unwrap_or_default();
     let mut paths: Vec<_> =
         words.split(|&byte| byte == 0).map(|word| here.join(OsStr::from_bytes(word))).collect();
     let home = fs::read_link(process.join("exe")).ok().and_then(|exe| exe.parent().map(Path::to_path_buf));

@@ -52,7 +52,8 @@ impl<T> Objects<T> {
 
     /// Whether that was the last reference.
     pub fn release(&mut self, handle: u64) -> Result<bool> {
-        let (invalid, object) = (self.invalid, self.object(handle)?);
+        let invalid = self.invalid;
+        let object = self.object(handle)?;
         object.references = object.references.checked_sub(1).ok_or(invalid)?;
         Ok(object.references == 0)
     }

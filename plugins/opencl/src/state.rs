@@ -163,7 +163,8 @@ impl Session for Lazy {
                 "the program called {function}, which belongs to an extension that rewarp does not offer"
             )));
         };
-        let (tid, mut cx) = (call.host.tid(), Cx { call, s, error_out: Out::at(0) });
+        let tid = call.host.tid();
+        let mut cx = Cx { call, s, error_out: Out::at(0) };
         let finishing = cx.s.finishing.remove(&tid);
         let result = (row.run)(&mut cx, finishing);
         let (value, error) = match result {

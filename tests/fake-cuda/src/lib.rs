@@ -84,7 +84,8 @@ unsafe fn image_at<'a>(at: *const u8) -> &'a [u8] {
         if at.cast::<u32>().read_unaligned() == 0xba55_ed50 {
             std::slice::from_raw_parts(at, 16 + at.add(8).cast::<usize>().read_unaligned())
         } else if at.cast::<[u8; 4]>().read() == *b"__CL" {
-            let (word, mut entry) = (|offset: usize| at.add(offset).cast::<usize>().read_unaligned(), 32);
+            let word = |offset: usize| at.add(offset).cast::<usize>().read_unaligned();
+            let mut entry = 32;
             (1..word(24)).for_each(|_| entry += 24 + word(entry + 16));
             std::slice::from_raw_parts(at.add(word(entry)), word(entry + 8))
         } else {

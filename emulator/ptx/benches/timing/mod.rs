@@ -51,7 +51,8 @@ fn cpu_seconds() -> f64 {
 
 pub fn time(isa: &dyn Isa, code: &[u8]) {
     let scale: u32 = std::env::args().find_map(|argument| argument.parse().ok()).unwrap_or(256);
-    let (count, buffers) = (16384 * scale, [0x2000_0000_0000, 0x2001_0000_0000].map(DeviceAddr));
+    let count = 16384 * scale;
+    let buffers = [0x2000_0000_0000, 0x2001_0000_0000].map(DeviceAddr);
     let module = isa.load(code, CodeAddr(1 << 32), &mut |_| Ok(DeviceAddr(0))).unwrap();
     let mut memory = DeviceMemory::default();
     for start in buffers {
@@ -84,10 +85,12 @@ pub fn time(isa: &dyn Isa, code: &[u8]) {
                 shuffle: None,
             };
             let (steps, best) = rows.entry(kernel.into()).or_insert((0, [f64::MAX; 4]));
-            let (start, before) = (Instant::now(), cpu_seconds());
+            let start = Instant::now();
+            let before = cpu_seconds();
             let mut execution = module.clone().begin(&launch, memory.clone()).unwrap();
             assert_eq!(execution.run(&Goal::default()), Stop::Finished);
-            let (plain, between) = (start.elapsed().as_secs_f64(), cpu_seconds());
+            let plain = start.elapsed().as_secs_f64();
+            let between = cpu_seconds();
             *steps = execution.step().0;
             if checks {
                 let mut known = Knowledge::default();

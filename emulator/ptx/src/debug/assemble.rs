@@ -47,7 +47,8 @@ pub fn sections<'a>(linked: &Linked<'a>, index: usize, unit: &Unit<'a>) -> HashM
     let assembled = unit.sections.iter().map(|section| {
         let mut bytes = section.bytes.clone();
         for it in &section.references {
-            let (field, mut addend) = (&mut bytes[it.offset..][..it.size], [0; 8]);
+            let field = &mut bytes[it.offset..][..it.size];
+            let mut addend = [0; 8];
             addend[..it.size].copy_from_slice(field);
             let sum = u64::from_le_bytes(addend)
                 .wrapping_add(value(it.name))

@@ -76,7 +76,8 @@ fn section_offset(unit: UnitRef<'_, Bytes<'_>>, offset: gimli::UnitOffset) -> us
 
 impl Copier<'_, '_> {
     fn copy_unit(&mut self, unit: UnitRef<'_, Bytes<'_>>) -> gimli::Result<()> {
-        let (mut cursor, mut depth) = (unit.entries(), 0_usize);
+        let mut cursor = unit.entries();
+        let mut depth = 0_usize;
         cursor.next_dfs()?;
         let mut open = vec![(self.builder.image.dwarf.unit.root(), None::<Scope>)];
         while let Some((change, entry)) = cursor.next_dfs()? {
@@ -124,7 +125,8 @@ impl Copier<'_, '_> {
         outer: Option<Scope>,
     ) -> gimli::Result<Option<Scope>> {
         let code = &self.builder.module.code;
-        let (mut given, mut ranges) = (unit.die_ranges(entry)?, Vec::new());
+        let mut given = unit.die_ranges(entry)?;
+        let mut ranges = Vec::new();
         while let Some(range) = given.next()? {
             let pcs = code
                 .pc(rewarp_schema::CodeAddr(range.begin))

@@ -27,7 +27,9 @@ impl Variable<'_, '_, '_> {
     /// `None` if the variable is nowhere available.
     pub fn location(self) -> gimli::Result<Option<Out>> {
         let Some(given) = self.entry.attr_value(gimli::DW_AT_location)? else { return Ok(None) };
-        let (module, mut claims, mut others) = (self.builder.module, Vec::new(), Vec::new());
+        let module = self.builder.module;
+        let mut claims = Vec::new();
+        let mut others = Vec::new();
         if let Some(expression) = given.exprloc_value() {
             if let Some(list) = self.argument_in_register(expression.0) {
                 return Ok(Some(Out::LocationListRef(self.builder.image.dwarf.unit.locations.add(list))));
@@ -62,10 +64,8 @@ impl Variable<'_, '_, '_> {
             _ => given.udata_value(),
         };
         if let Some(offset) = list {
-            let (mut entries, whole) = (
-                self.unit.locations(gimli::LocationListsOffset(offset as usize))?,
-                &module.code.functions[scope.function].code,
-            );
+            let mut entries = self.unit.locations(gimli::LocationListsOffset(offset as usize))?;
+            let whole = &module.code.functions[scope.function].code;
             let pc = |address: u64| {
                 (address.saturating_sub(module.code.base.0) / 4).clamp(whole.start.into(), whole.end.into())
                     as Pc
@@ -162,7 +162,8 @@ impl Variable<'_, '_, '_> {
                 _ => None,
             }
         };
-        let (mut offset, mut is_this) = (Some(self.entry.offset()), false);
+        let mut offset = Some(self.entry.offset());
+        let mut is_this = false;
         for _ in 0..32 {
             let Some(entry) = offset.and_then(|offset| self.unit.entry(offset).ok()) else { break };
             is_this |= matches!(entry.attr_value(gimli::DW_AT_name), Ok(Some(In::String(name))) if name.slice() == b"this");
@@ -209,7 +210,8 @@ impl Variable<'_, '_, '_> {
 
     /// The size of the variable's type, where its entries state one.
     fn size(&self) -> Option<u64> {
-        let (mut offset, mut count) = (self.entry.offset(), 1_u64);
+        let mut offset = self.entry.offset();
+        let mut count = 1_u64;
         for _ in 0..32 {
             let entry = self.unit.entry(offset).ok()?;
             let attribute = |name| entry.attr_value(name).ok().flatten();
@@ -242,10 +244,14 @@ impl Variable<'_, '_, '_> {
 
     /// gimli's own reader of operations cannot be used: it allows a register's number only 16 bits.
     fn translate(&self, mut bytes: Bytes<'_>, in_list: bool) -> Option<Translated> {
-        let (mut out, mut in_register, mut is_constant) = (Expression::new(), None::<Register>, false);
-        let (whole, is_address) = (bytes.len(), self.is_address(bytes));
+        let mut out = Expression::new();
+        let mut in_register = None::<Register>;
+        let mut is_constant = false;
+        let whole = bytes.len();
+        let is_address = self.is_address(bytes);
         while !bytes.is_empty() {
-            let (first, op) = (bytes.len() == whole, gimli::DwOp(bytes.read_u8().ok()?));
+            let first = bytes.len() == whole;
+            let op = gimli::DwOp(bytes.read_u8().ok()?);
             is_constant = first && matches!(op, gimli::DW_OP_constu | gimli::DW_OP_consts);
             match op {
                 gimli::DW_OP_addr => assemble::home(bytes.read_u64().ok()?)?.push(&mut out),

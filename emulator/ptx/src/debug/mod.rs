@@ -36,7 +36,8 @@ struct Builder<'a> {
 
 /// The text is parsed again, so that a module that is only run keeps no DWARF.
 fn convert(module: &PtxModule) -> Result<Builder<'_>, IsaError> {
-    let (units, mut placed) = (parse_units(&module.text)?, module.placed.iter());
+    let units = parse_units(&module.text)?;
+    let mut placed = module.placed.iter();
     let linked = Linked::new(&units, module.code.base, &mut |_| {
         placed.next().copied().ok_or_else(|| malformed("it has changed"))
     })?;
@@ -94,17 +95,21 @@ impl Builder<'_> {
 
     /// The prologue is what the function's opening `.loc` covers, unless that branches.
     fn prologue_end(&self, function: usize) -> Option<Pc> {
-        let (code, points) = (&self.module.code.functions[function].code, &self.module.lines.points);
+        let code = &self.module.code.functions[function].code;
+        let points = &self.module.lines.points;
         code.clone().find(|&pc| {
-            let (at, is_first) = (pc as usize, pc == code.start);
+            let at = pc as usize;
+            let is_first = pc == code.start;
             let branches = !matches!(self.module.code.sites[at].successors, Successors::Next);
             branches || !is_first && points[at - 1] != points[at] && points[at].0.line != 0
         })
     }
 
     fn add_lines(&mut self, function: usize) -> bool {
-        let (code, points) = (self.module.code.functions[function].code.clone(), &self.module.lines.points);
-        let (mut rows, prologue_end) = (Vec::<LineRow>::new(), self.prologue_end(function));
+        let code = self.module.code.functions[function].code.clone();
+        let points = &self.module.lines.points;
+        let mut rows = Vec::<LineRow>::new();
+        let prologue_end = self.prologue_end(function);
         for pc in code.clone() {
             let point = points[pc as usize].0;
             let changed = pc == code.start || points[pc as usize - 1] != points[pc as usize];
@@ -130,7 +135,8 @@ impl Builder<'_> {
 
     /// Describes a function that has only lines, with the calls inlined in it.
     fn describe(&mut self, function: usize) {
-        let (lines, function) = (&self.module.lines, &self.module.code.functions[function]);
+        let lines = &self.module.lines;
+        let function = &self.module.code.functions[function];
         let entry = self.image.add(self.image.dwarf.unit.root(), gimli::DW_TAG_subprogram);
         self.set_names(entry, &function.name);
         self.image.set(entry, gimli::DW_AT_external, AttributeValue::Flag(true));

@@ -72,8 +72,8 @@ pub fn track(module: &PtxModule, scope: Range<Pc>, claims: &[Claim], sole: bool)
         return first.holder.map(|holder| (scope, holder)).into_iter().collect();
     }
     while let Some(pc) = open.pop_first() {
-        let (note, mut holders) =
-            (&module.notes[pc as usize], states[(pc - code.start) as usize].unwrap_or_default());
+        let note = &module.notes[pc as usize];
+        let mut holders = states[(pc - code.start) as usize].unwrap_or_default();
         let copied = note.copies
             && matches!(note.reads[..], [Used::Register(from)] if holders.contains(&Some(Holder::Row(from.row))));
         holders = holders.map(|holder| holder.filter(|_| !writes(pc, holder)));

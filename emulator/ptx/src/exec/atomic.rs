@@ -16,17 +16,22 @@ use crate::types::{Space, Type};
 
 /// `atom` and `red`.
 pub fn update(d: &mut Decoder<'_, '_>) -> Decoded {
-    let (_, space, ty, _) = (ordering(d), d.space(), d.ty()?, d.has("noftz"));
+    ordering(d);
+    let space = d.space();
+    let ty = d.ty()?;
+    d.has("noftz");
     let operation = d.mode(&["add", "and", "or", "xor", "exch", "cas", "min", "max", "inc", "dec"])?;
     if ty.bits() > 64 || ty.bits() < 16 {
         return wrong_type(ty);
     }
     let first = usize::from(d.name == "atom");
-    let (address, values) = (Address::read(d, first, space)?, d.sources(first + 1, ty)?);
+    let address = Address::read(d, first, space)?;
+    let values = d.sources(first + 1, ty)?;
     let other = if operation == "cas" { d.source(first + 2, ty)? } else { d.constant(0) };
     let results = if first == 1 { d.destinations(0, ty)? } else { vec![Register::SINK; values.len()] };
     vector_size(d, ty, values.len())?;
-    let (size, is_used) = (ty.bytes(), first == 1 && !d.result_is_unused);
+    let size = ty.bytes();
+    let is_used = first == 1 && !d.result_is_unused;
     let waits = is_used && !ty.is_float() && !matches!(operation, "min" | "max");
     let defers = (!is_used && operation != "cas" && size >= 4 && values.len() == 1).then_some(d.pc);
     let atomic =
@@ -120,7 +125,10 @@ impl Atomic {
                 let rows = source.rows(context.registers);
                 (rows[0], if size > 4 && source.is_wide() { rows[1] } else { Row::ZERO })
             };
-            let (value, other, mut olds, mut idle) = (rows(value), rows(&self.other), [0; LANES], false);
+            let value = rows(value);
+            let other = rows(&self.other);
+            let mut olds = [0; LANES];
+            let mut idle = false;
             let operand = |lane: usize| u64::join(value.0[lane], value.1[lane]);
             if self.defers.is_some_and(|pc| context.defer(pc, &addresses, size, operand)) {
                 break;
@@ -131,7 +139,8 @@ impl Atomic {
                 #[inline(always)]
                 |lane, old| {
                     let new = f(old, operand(lane), u64::join(other.0[lane], other.1[lane]));
-                    (olds[lane], idle) = (old, idle | ((new ^ old) << (64 - 8 * size) == 0));
+                    olds[lane] = old;
+                    idle = idle | ((new ^ old) << (64 - 8 * size) == 0);
                     new
                 },
             );

@@ -53,7 +53,8 @@ pub fn shr(d: &mut Decoder<'_, '_>) -> Decoded {
 
 pub fn shf(d: &mut Decoder<'_, '_>) -> Decoded {
     d.mode(&["b32"])?;
-    let (left, clamp) = (d.mode(&["l", "r"])? == "l", d.mode(&["clamp", "wrap"])? == "clamp");
+    let left = d.mode(&["l", "r"])? == "l";
+    let clamp = d.mode(&["clamp", "wrap"])? == "clamp";
     d.map3(move |low: u32, high: u32, count: u32| {
         let count = if clamp { count.min(32) } else { count % 32 };
         let right = if left { 32 - count } else { count };
@@ -74,7 +75,8 @@ pub fn count(d: &mut Decoder<'_, '_>) -> Decoded {
 }
 
 pub fn bfind(d: &mut Decoder<'_, '_>) -> Decoded {
-    let (ty, shift_amount) = (d.ty()?, d.has("shiftamt"));
+    let ty = d.ty()?;
+    let shift_amount = d.has("shiftamt");
     d.scalar(B32, [ty], move |[a]| {
         let value = number(ty, a);
         let found = value.max(!value).checked_ilog2();
@@ -85,9 +87,10 @@ pub fn bfind(d: &mut Decoder<'_, '_>) -> Decoded {
 pub fn fns(d: &mut Decoder<'_, '_>) -> Decoded {
     d.mode(&["b32"])?;
     d.scalar(B32, [B32; 3], |[mask, base, offset]| {
-        let (base, offset) = (base as u32 % 32, offset as i32);
-        let (is_set, skip) =
-            (|bit: &u32| mask >> bit & 1 != 0, (offset.unsigned_abs() as usize).saturating_sub(1));
+        let base = base as u32 % 32;
+        let offset = offset as i32;
+        let is_set = |bit: &u32| mask >> bit & 1 != 0;
+        let skip = (offset.unsigned_abs() as usize).saturating_sub(1);
         let found = match offset {
             0 => Some(base).filter(is_set),
             1.. => (base..32).filter(is_set).nth(skip),
@@ -109,7 +112,8 @@ pub fn bfe(d: &mut Decoder<'_, '_>) -> Decoded {
         });
     }
     d.scalar(ty, [ty, B32, B32], move |[a, start, length]| {
-        let (shifted, length) = (number(ty, a) >> (start & 0xff).min(64), (length & 0xff).min(64));
+        let shifted = number(ty, a) >> (start & 0xff).min(64);
+        let length = (length & 0xff).min(64);
         let negative = ty.is_signed() && length > 0 && shifted >> (length - 1) & 1 != 0;
         if negative { shifted as u64 | !ones(length) } else { shifted as u64 & ones(length) }
     })
@@ -126,7 +130,8 @@ pub fn bfi(d: &mut Decoder<'_, '_>) -> Decoded {
 
 /// `bmsk` and `szext`.
 pub fn mask(d: &mut Decoder<'_, '_>) -> Decoded {
-    let (ty, clamp) = (d.ty()?, d.mode(&["clamp", "wrap"])? == "clamp");
+    let ty = d.ty()?;
+    let clamp = d.mode(&["clamp", "wrap"])? == "clamp";
     let limit = move |count: u64| u64::from(if clamp { (count as u32).min(32) } else { count as u32 % 32 });
     if d.name == "bmsk" {
         return d.scalar(B32, [B32; 2], move |[start, length]| ones(limit(length)) << limit(start));
@@ -153,8 +158,8 @@ pub fn prmt(d: &mut Decoder<'_, '_>) -> Decoded {
         _ => None,
     });
     d.scalar(B32, [B32; 3], move |[a, b, c]| {
-        let (bytes, selector) =
-            ((b << 32 | a & 0xffff_ffff).to_le_bytes(), selectors.map_or(c, |all| all[c as usize % 4]));
+        let bytes = (b << 32 | a & 0xffff_ffff).to_le_bytes();
+        let selector = selectors.map_or(c, |all| all[c as usize % 4]);
         let byte = |index: usize| {
             let choice = (selector >> (4 * index)) as usize;
             if choice & 8 == 0 { bytes[choice % 8] } else { (bytes[choice % 8] as i8 >> 7) as u8 }

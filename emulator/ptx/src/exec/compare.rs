@@ -107,7 +107,8 @@ impl Comparison {
 }
 
 pub fn setp(d: &mut Decoder<'_, '_>) -> Decoded {
-    let (relation, ty) = (d.take(Relation::named).ok_or("its comparison is unknown")?, d.ty()?);
+    let relation = d.take(Relation::named).ok_or("its comparison is unknown")?;
+    let ty = d.ty()?;
     let modes = Modes::read(d);
     let simple =
         d.count() == 3 && matches!(d.operand(0)?, crate::syntax::Operand::Name(..)) && modes.is_plain();
@@ -127,8 +128,9 @@ pub fn setp(d: &mut Decoder<'_, '_>) -> Decoded {
 }
 
 pub fn set(d: &mut Decoder<'_, '_>) -> Decoded {
-    let (relation, result, ty) =
-        (d.take(Relation::named).ok_or("its comparison is unknown")?, d.ty()?, d.ty()?);
+    let relation = d.take(Relation::named).ok_or("its comparison is unknown")?;
+    let result = d.ty()?;
+    let ty = d.ty()?;
     let modes = Modes::read(d);
     let (comparison, sources) = Comparison::read(d, ty, relation, modes)?;
     let width = (result.bits() / comparison.elements()).clamp(1, 32);
@@ -150,7 +152,9 @@ pub fn selp(d: &mut Decoder<'_, '_>) -> Decoded {
 }
 
 pub fn slct(d: &mut Decoder<'_, '_>) -> Decoded {
-    let (ty, test, modes) = (d.ty()?, d.ty()?, Modes::read(d));
+    let ty = d.ty()?;
+    let test = d.ty()?;
+    let modes = Modes::read(d);
     d.scalar(ty, [ty, ty, test], move |[a, b, c]| {
         let first = if test.is_float() { modes.input(Format::F32, c) >= 0.0 } else { c as i32 >= 0 };
         if first { a } else { b }

@@ -37,7 +37,9 @@ pub fn bra(d: &mut Decoder<'_, '_>) -> Decoded {
 }
 
 pub fn brx(d: &mut Decoder<'_, '_>) -> Decoded {
-    let (_, _, index) = (d.has("uni"), d.mode(&["idx"])?, d.source(0, Type::B32)?);
+    d.has("uni");
+    d.mode(&["idx"])?;
+    let index = d.source(0, Type::B32)?;
     let Symbol::Targets(targets) = d.symbol(name(d, 1)?)? else { return Err("it names no table".into()) };
     leads_to(d, &targets);
     Ok(Box::new(move |context| {
@@ -115,8 +117,8 @@ fn places(d: &mut Decoder<'_, '_>, index: usize, written: bool) -> Decoded<Vec<P
 pub fn call(d: &mut Decoder<'_, '_>) -> Decoded {
     d.has("uni");
     let at = usize::from(matches!(d.operand(0)?, Operand::List(_)));
-    let (callee, call) =
-        (name(d, at)?, Call { results: places(d, 0, true)?, arguments: places(d, at + 1, false)? });
+    let callee = name(d, at)?;
+    let call = Call { results: places(d, 0, true)?, arguments: places(d, at + 1, false)? };
     let run = match d.symbol(callee) {
         Ok(Symbol::Function(function)) => {
             let entry = d.linked.definitions[function].code.start;
@@ -131,12 +133,15 @@ pub fn call(d: &mut Decoder<'_, '_>) -> Decoded {
         Ok(_) => indirect(d, at)?,
         Err(_) => return library::call(d, callee, call),
     };
-    (d.successors, d.extra) = (Successors::Call, Some(Extra::Call(call)));
+    d.successors = Successors::Call;
+    d.extra = Some(Extra::Call(call));
     Ok(run)
 }
 
 fn indirect(d: &mut Decoder<'_, '_>, index: usize) -> Decoded {
-    let (pointer, base, entries) = (d.source(index, Type::B64)?, d.linked.base.0, d.linked.entries.clone());
+    let pointer = d.source(index, Type::B64)?;
+    let base = d.linked.base.0;
+    let entries = d.linked.entries.clone();
     Ok(Box::new(move |context| {
         for lane in each(context.lanes) {
             let address = pointer.bits(context.registers, lane);
@@ -227,7 +232,8 @@ pub fn barrier(d: &mut Decoder<'_, '_>) -> Decoded {
     }
     d.modifiers.retain(|it| !matches!(*it, "cta" | "aligned"));
     let verb = d.mode(&["sync", "arrive", "red"])?;
-    let (at, wait) = (usize::from(verb == "red"), verb != "arrive");
+    let at = usize::from(verb == "red");
+    let wait = verb != "arrive";
     let id = d.source(at, Type::B32)?;
     let threads = if d.count() > 1 + 2 * at { d.source(at + 1, Type::B32)? } else { d.constant(0) };
     let mut vote = None::<Predicate>;
@@ -239,7 +245,8 @@ pub fn barrier(d: &mut Decoder<'_, '_>) -> Decoded {
         };
         let ty = d.ty()?;
         let to: Register = d.destination(0, ty)?;
-        (d.extra, vote) = (Some(Extra::Reduce(to, reduce)), Some(d.predicate(d.count() - 1)?));
+        d.extra = Some(Extra::Reduce(to, reduce));
+        vote = Some(d.predicate(d.count() - 1)?);
     }
     d.successors = Successors::Barrier;
     let arrival = move |id: u32, threads: u32| Flow::Barrier {

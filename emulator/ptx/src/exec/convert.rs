@@ -15,14 +15,16 @@ use crate::syntax::Operand;
 use crate::types::{Space, Type};
 
 pub fn mov(d: &mut Decoder<'_, '_>) -> Decoded {
-    let (vector, ty) = (d.one_of(&["v2", "v4"]).is_some(), d.ty()?);
+    let vector = d.one_of(&["v2", "v4"]).is_some();
+    let ty = d.ty()?;
     if let Some(run) = named_value(d, ty)? {
         return Ok(run);
     }
     let parts = |operand: &Operand<'_>| {
         if let Operand::Vector(parts) = operand { parts.len().max(1) as u32 } else { 1 }
     };
-    let (outputs, inputs) = (parts(d.operand(0)?), parts(d.operand(1)?));
+    let outputs = parts(d.operand(0)?);
+    let inputs = parts(d.operand(1)?);
     match ty {
         _ if vector => repack(d, ty, ty),
         _ if outputs > 1 || inputs > 1 || ty == Type::B128 => {
@@ -53,7 +55,8 @@ fn named_value(d: &mut Decoder<'_, '_>, ty: Type) -> Decoded<Option<super::Run>>
     Ok(Some(vectorised(
         #[inline(always)]
         move |context| {
-            let (thread, start) = (context.first_thread, context.local_byte.wrapping_add(start));
+            let thread = context.first_thread;
+            let start = context.local_byte.wrapping_add(start);
             to.fill_any(context, |lane| window::local(thread + lane as u32, start));
             Flow::Next
         },
@@ -62,12 +65,14 @@ fn named_value(d: &mut Decoder<'_, '_>, ty: Type) -> Decoded<Option<super::Run>>
 
 /// Joins the sources' bits, and cuts them up again for the destinations.
 fn repack(d: &mut Decoder<'_, '_>, output: Type, input: Type) -> Decoded {
-    let (to, from) = (d.destinations(0, output)?, d.sources(1, input)?);
+    let to = d.destinations(0, output)?;
+    let from = d.sources(1, input)?;
     let total = from.len() * input.bits() as usize;
     if total != to.len() * output.bits() as usize || total > 256 || input.bits() < 8 {
         return Err("its two sides differ in size".into());
     }
-    let (input, output) = (input.bits() as usize, output.bits() as usize);
+    let input = input.bits() as usize;
+    let output = output.bits() as usize;
     Ok(vectorised(
         #[inline(always)]
         move |context| {
@@ -96,11 +101,14 @@ fn repack(d: &mut Decoder<'_, '_>, output: Type, input: Type) -> Decoded {
 
 /// Only shared memory has addresses of its own. All others are generic from the start.
 pub fn cvta(d: &mut Decoder<'_, '_>) -> Decoded {
-    let (to_space, space, ty) = (d.has("to"), d.space(), d.ty()?);
+    let to_space = d.has("to");
+    let space = d.space();
+    let ty = d.ty()?;
     if let Some(run) = named_value(d, ty)? {
         return Ok(run);
     }
-    let ((to, [from]), shared_base) = (d.operands(ty, [Type::B32])?, d.linked.shared_base);
+    let (to, [from]) = d.operands(ty, [Type::B32])?;
+    let shared_base = d.linked.shared_base;
     match (space, to_space) {
         (Space::Shared | Space::Local, true) if ty.bits() == 32 => Ok(map1(to, from, |a: u32| a)),
         _ if ty.bits() != 64 => wrong_type(ty),
@@ -109,7 +117,8 @@ pub fn cvta(d: &mut Decoder<'_, '_>) -> Decoded {
         (Space::Local, false) => Ok(vectorised(
             #[inline(always)]
             move |context| {
-                let (thread, offsets) = (context.first_thread, from.rows(context.registers)[0]);
+                let thread = context.first_thread;
+                let offsets = from.rows(context.registers)[0];
                 to.fill(context, |lane| window::local(thread + lane as u32, offsets[lane]));
                 Flow::Next
             },
@@ -120,7 +129,8 @@ pub fn cvta(d: &mut Decoder<'_, '_>) -> Decoded {
 }
 
 pub fn isspacep(d: &mut Decoder<'_, '_>) -> Decoded {
-    let (space, (to, [address])) = (d.space(), d.operands(Type::Pred, [Type::B64])?);
+    let space = d.space();
+    let (to, [address]) = d.operands(Type::Pred, [Type::B64])?;
     Ok(Box::new(move |context| {
         for lane in rewarp_simt::each(context.lanes) {
             let address = address.bits(context.registers, lane);
@@ -144,7 +154,8 @@ pub fn cvt(d: &mut Decoder<'_, '_>) -> Decoded {
     if d.has("pack") {
         return pack(d);
     }
-    let (to, from) = (d.ty()?, d.ty()?);
+    let to = d.ty()?;
+    let from = d.ty()?;
     let whole = d.take(|name| Rounding::named(name.strip_suffix('i')?));
     match (Format::of(to), Format::of(from)) {
         (None, None) => between_integers(d, to, from),
@@ -165,13 +176,12 @@ fn between_integers(d: &mut Decoder<'_, '_>, to: Type, from: Type) -> Decoded {
     }
     let (register, [source]) = d.operands(to, [from])?;
     let extend = |ty: Type| {
-        let (unused, keep) = (
-            32 - ty.bits().min(32),
-            if ty.is_signed() { u32::MAX } else { u32::MAX >> (32 - ty.bits().min(32)) },
-        );
+        let unused = 32 - ty.bits().min(32);
+        let keep = if ty.is_signed() { u32::MAX } else { u32::MAX >> (32 - ty.bits().min(32)) };
         move |word: u32| ((word << unused) as i32 >> unused) as u32 & keep
     };
-    let (first, second) = (extend(from), extend(to));
+    let first = extend(from);
+    let second = extend(to);
     let signs = if if to.bits() >= 64 { from } else { to }.is_signed() { u32::MAX } else { 0 };
     Ok(match (register.ty.bits() > 32, to.bits().min(from.bits()) > 32) {
         (_, true) => map1(register, source, |a: u64| a),
@@ -224,9 +234,10 @@ fn to_integer(d: &mut Decoder<'_, '_>, to: Type, from: Type, format: Format, who
 /// `a as i32`, in a form that the compiler vectorises.
 #[inline(always)]
 fn truncated(a: f32) -> i32 {
-    let (bits, exponent) = (a.to_bits(), a.to_bits() >> 23 & 0xff);
-    let (sign, size) =
-        (bits as i32 >> 31, (bits << 8 | 1 << 31).unbounded_shr(158_u32.wrapping_sub(exponent)) as i32);
+    let bits = a.to_bits();
+    let exponent = a.to_bits() >> 23 & 0xff;
+    let sign = bits as i32 >> 31;
+    let size = (bits << 8 | 1 << 31).unbounded_shr(158_u32.wrapping_sub(exponent)) as i32;
     let whole = if exponent < 158 { (size ^ sign).wrapping_sub(sign) } else { i32::MAX ^ sign };
     if a.is_nan() { 0 } else { whole }
 }
@@ -248,7 +259,8 @@ fn between_floats(
     whole: Option<Rounding>,
 ) -> Decoded {
     let modes = Modes::read(d);
-    let (reading, writing) = (modes.for_conversion(input), modes.for_conversion(output));
+    let reading = modes.for_conversion(input);
+    let writing = modes.for_conversion(output);
     let convert = move |bits: u64| {
         let value = reading.input(input, bits);
         writing.output(output, whole.map_or(value, |whole| double(whole.to_integer(value), [value])))
@@ -266,7 +278,8 @@ fn between_floats(
 fn pack(d: &mut Decoder<'_, '_>) -> Decoded {
     d.mode(&["sat"])?;
     let kind = d.mode(&["u16", "s16", "u8", "s8", "u4", "s4", "u2", "s2"])?;
-    let (bits, signed) = (kind[1..].parse::<u32>().unwrap_or(16), kind.starts_with('s'));
+    let bits = kind[1..].parse::<u32>().unwrap_or(16);
+    let signed = kind.starts_with('s');
     d.mode(&["s32"])?;
     let rest: Source = if d.has("b32") { d.source(3, Type::B32)? } else { d.constant(0) };
     let sources = [d.source(1, Type::S32)?, d.source(2, Type::S32)?, rest];

@@ -103,13 +103,15 @@ impl<'a, 'b> Decoder<'a, 'b> {
         constants: &'b mut Constants,
     ) -> Self {
         let mut words = instruction.opcode.split('.').map(str::trim);
-        let (name, modifiers) = (words.next().unwrap_or_default(), words.collect());
+        let name = words.next().unwrap_or_default();
+        let modifiers = words.collect();
         let note = Note {
             span: instruction.span.clone(),
             opcode_bytes: instruction.opcode.len(),
             ..Note::default()
         };
-        let (successors, extra) = (Successors::Next, None);
+        let successors = Successors::Next;
+        let extra = None;
         Decoder {
             linked,
             function,

@@ -202,7 +202,8 @@ pub fn soft_rounding(rounding: Rounding) -> Round {
 }
 
 fn directed_double(d: &mut Decoder<'_, '_>, modes: Modes) -> Decoded {
-    let (ty, round) = (Type::F64, soft_rounding(modes.rounding));
+    let ty = Type::F64;
+    let round = soft_rounding(modes.rounding);
     let soft = |value: f64| Double::from_bits(value.to_bits().into());
     // Which NaN comes out is settled by the caller.
     let hard = |value: Double| f64::from_bits(value.to_bits() as u64);
@@ -217,7 +218,8 @@ fn directed_double(d: &mut Decoder<'_, '_>, modes: Modes) -> Decoded {
         }
         "sqrt" => elementwise(d, ty, modes, move |[a]| {
             // Scaling keeps the residual of a tiny operand from vanishing.
-            let (root, scale) = (a.sqrt(), if a < 1.0 { 2.0_f64.powi(300) } else { 1.0 });
+            let root = a.sqrt();
+            let scale = if a < 1.0 { 2.0_f64.powi(300) } else { 1.0 };
             let excess = (root * scale).mul_add(root * scale, -a * scale * scale);
             match round {
                 Round::TowardPositive if excess < 0.0 => root.next_up(),
@@ -237,7 +239,9 @@ pub fn pick(a: f64, b: f64, least: bool) -> f64 {
 }
 
 fn extreme(d: &mut Decoder<'_, '_>, ty: Type, modes: Modes) -> Decoded {
-    let (least, nan_wins, magnitudes) = (d.name == "min", d.has("NaN"), d.has("xorsign") && d.has("abs"));
+    let least = d.name == "min";
+    let nan_wins = d.has("NaN");
+    let magnitudes = d.has("xorsign") && d.has("abs");
     if ty == Type::F32 && modes.is_plain() && !nan_wins && !magnitudes {
         return d.map2(move |a: f32, b: f32| single(pick(a.into(), b.into(), least) as f32));
     }

@@ -170,7 +170,8 @@ pub fn odd_sum(a: f64, b: f64, rounding: Rounding) -> f64 {
 /// An integer, rounded to odd.
 pub fn odd_integer(value: i128) -> f64 {
     let spare = (128 - value.unsigned_abs().leading_zeros()).saturating_sub(53);
-    let (kept, lost) = (value.unsigned_abs() >> spare, value.unsigned_abs() & ((1 << spare) - 1));
+    let kept = value.unsigned_abs() >> spare;
+    let lost = value.unsigned_abs() & ((1 << spare) - 1);
     (((kept | u128::from(lost != 0)) << spare) as f64).copysign(value as f64)
 }
 

@@ -22,7 +22,8 @@ pub fn describe(f: &mut Formula, opcode: &str, note: &Note) -> Option<()> {
     let (&[to], None, None) = (&note.writes[..], &note.guard, &note.unsupported) else { return None };
     let (name, modifiers) = opcode.split_once('.')?;
     let (modifiers, ty) = modifiers.rsplit_once('.').unwrap_or(("", modifiers));
-    let (ty, zero) = (Type::named(ty)?, f.constant(0));
+    let ty = Type::named(ty)?;
+    let zero = f.constant(0);
     let mut value = |used: &Used| match *used {
         Used::Register(it) => Some([f.row(it.row), if it.rows() > 1 { f.row(it.row + 1) } else { zero }]),
         Used::Constant(bits) => Some([bits as u32, (bits >> 32) as u32].map(|word| f.constant(word))),
@@ -91,7 +92,8 @@ fn compare(f: &mut Formula, relation: &str, ty: Type, [a, b]: [Value; 2]) -> Opt
             f.apply(And, low, high)
         }
         (Type::U64 | Type::S64, _) => {
-            let (low, high) = (above(f, b[0], a[0], false), above(f, b[1], a[1], ty.is_signed()));
+            let low = above(f, b[0], a[0], false);
+            let high = above(f, b[1], a[1], ty.is_signed());
             let is_tied = f.apply(Equal, a[1], b[1]);
             f.select(is_tied, low, high)
         }
@@ -136,8 +138,8 @@ fn float(f: &mut Formula, name: &str, modifiers: &str, from: &[Value]) -> Option
         ("sqrt", "rn" | "approx", &[[a, _]]) => f.square_root(a),
         _ => return None,
     };
-    let (is_nan, nan) =
-        (f.apply(Unordered, result, result), f.constant(super::float::single(f32::NAN).to_bits()));
+    let is_nan = f.apply(Unordered, result, result);
+    let nan = f.constant(super::float::single(f32::NAN).to_bits());
     Some(f.select(is_nan, nan, result))
 }
 
@@ -181,7 +183,8 @@ fn sum(f: &mut Formula, a: Value, b: Value) -> Value {
 /// Shifts `near` by `count` toward `far`, which takes its bits.
 fn shift(f: &mut Formula, [toward, away]: [Operation; 2], [near, far]: Value, count: Word) -> Value {
     let whole = f.constant(32);
-    let (rest, excess) = (f.apply(Subtract, whole, count), f.apply(Subtract, count, whole));
+    let rest = f.apply(Subtract, whole, count);
+    let excess = f.apply(Subtract, count, whole);
     let [own, spilt, moved] =
         [f.apply(toward, far, count), f.apply(away, near, rest), f.apply(toward, near, excess)];
     let taken = f.apply(Or, spilt, moved);
@@ -194,13 +197,14 @@ fn wide(f: &mut Formula, name: &str, modifiers: &str, ty: Type, from: &[Value]) 
         ("not", "", &[a]) => a.map(|half| f.apply_constant(Xor, half, u32::MAX)),
         ("add", "", &[a, b]) => sum(f, a, b),
         ("sub", "", &[a, b]) => {
-            let ([low, high], borrows) =
-                ([0, 1].map(|half| f.apply(Subtract, a[half], b[half])), above(f, b[0], a[0], false));
+            let [low, high] = [0, 1].map(|half| f.apply(Subtract, a[half], b[half]));
+            let borrows = above(f, b[0], a[0], false);
             [low, f.apply(Add, high, borrows)]
         }
         ("mul", "lo", &[a, b]) => {
             let crossed = [f.apply(Multiply, a[0], b[1]), f.apply(Multiply, a[1], b[0])];
-            let (crossed, high) = (f.apply(Add, crossed[0], crossed[1]), f.multiply_high(a[0], b[0], false));
+            let crossed = f.apply(Add, crossed[0], crossed[1]);
+            let high = f.multiply_high(a[0], b[0], false);
             [f.apply(Multiply, a[0], b[0]), f.apply(Add, high, crossed)]
         }
         ("shl", "", &[a, [count, _]]) => shift(f, [ShiftLeft, ShiftRight], a, count),

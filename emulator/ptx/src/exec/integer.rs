@@ -182,7 +182,8 @@ pub fn mad(d: &mut Decoder<'_, '_>) -> Decoded {
 
 /// `mul24` and `mad24`.
 pub fn mul24(d: &mut Decoder<'_, '_>) -> Decoded {
-    let (ty, shift) = (d.ty()?, if d.mode(&["lo", "hi"])? == "hi" { 16 } else { 0 });
+    let ty = d.ty()?;
+    let shift = if d.mode(&["lo", "hi"])? == "hi" { 16 } else { 0 };
     let product = move |a: u64, b: u64| {
         number(ty, ((number(ty, a << 8) >> 8).wrapping_mul(number(ty, b << 8) >> 8) >> shift) as u64)
     };
@@ -268,7 +269,8 @@ pub fn sad(d: &mut Decoder<'_, '_>) -> Decoded {
 
 /// `dp4a` and `dp2a`.
 pub fn dot(d: &mut Decoder<'_, '_>) -> Decoded {
-    let (signed_a, signed_b) = (d.ty()?.is_signed(), d.ty()?.is_signed());
+    let signed_a = d.ty()?.is_signed();
+    let signed_b = d.ty()?.is_signed();
     let (count, skip) =
         if d.name == "dp4a" { (4, 0) } else { (2, if d.mode(&["lo", "hi"])? == "hi" { 16 } else { 0 }) };
     let a_type =

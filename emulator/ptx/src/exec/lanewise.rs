@@ -101,7 +101,8 @@ impl Register {
 
     #[inline(always)]
     fn assign<T: Value>(self, context: &mut Context<'_>, [low, high]: &[Row; 2]) {
-        let (at, lanes) = (self.row as usize, context.lanes);
+        let at = self.row as usize;
+        let lanes = context.lanes;
         let rows = &mut context.registers[at..at + 1 + usize::from(T::WIDE)];
         rows[0].assign(low, lanes);
         if T::WIDE {
@@ -112,7 +113,8 @@ impl Register {
 
 #[inline(always)]
 fn words<T: Value>(value: impl Fn(usize) -> T) -> [Row; 2] {
-    let (mut low, mut high) = (Row::ZERO, Row::ZERO);
+    let mut low = Row::ZERO;
+    let mut high = Row::ZERO;
     for lane in 0..LANES {
         let words = value(lane).split();
         low[lane] = words.0;
@@ -227,8 +229,9 @@ pub fn select<const N: usize>(d: Register, [set, clear, test]: [Source; 3]) -> R
         #[inline(always)]
         move |context| {
             let registers = &*context.registers;
-            let ([test], set, clear) =
-                (test.words(registers), set.words::<N>(registers), clear.words::<N>(registers));
+            let [test] = test.words(registers);
+            let set = set.words::<N>(registers);
+            let clear = clear.words::<N>(registers);
             let words = [test.select(&set[0], &clear[0]), test.select(&set[N - 1], &clear[N - 1])];
             if N == 1 {
                 d.assign::<u32>(context, &words)

@@ -49,7 +49,9 @@ pub fn call(d: &mut Decoder<'_, '_>, name: &str, call: Call) -> Decoded {
         let words: [[Row; 2]; 5] =
             std::array::from_fn(|argument| [0, 1].map(|index| word(argument, index).unwrap_or(Row::ZERO)));
         context.depend_on_order();
-        let (before, mut printed, mut results) = (context.global.clone(), Vec::new(), [Row::ZERO; 2]);
+        let before = context.global.clone();
+        let mut printed = Vec::new();
+        let mut results = [Row::ZERO; 2];
         for lane in each(context.lanes) {
             let arguments =
                 std::array::from_fn(|index| u64::join(words[index][0][lane], words[index][1][lane]));
@@ -85,7 +87,8 @@ impl Caller<'_, '_> {
     }
 
     fn string(&self, address: u64, limit: usize) -> Result<Vec<u8>, (FaultKind, String)> {
-        let (mut text, mut byte) = (Vec::new(), [0]);
+        let mut text = Vec::new();
+        let mut byte = [0];
         while text.len() < limit.min(MAX_STRING) {
             self.read(address.wrapping_add(text.len() as u64), &mut byte)?;
             if byte == [0] {
@@ -106,8 +109,10 @@ struct Packed<'a, 'b, 'c> {
 
 impl Arguments for Packed<'_, '_, '_> {
     fn number(&mut self, size: u64, align: u64) -> u64 {
-        let (at, mut word) = (self.next.wrapping_add(align - 1) & !(align - 1), [0; 8]);
-        (self.next, self.count) = (at.wrapping_add(size), self.count + 1);
+        let at = self.next.wrapping_add(align - 1) & !(align - 1);
+        let mut word = [0; 8];
+        self.next = at.wrapping_add(size);
+        self.count = self.count + 1;
         // Hardware prints rubbish for a missing argument, and does not fault.
         self.caller.context.peek(self.caller.lane, at, &mut word[..size as usize]);
         u64::from_le_bytes(word)
@@ -128,7 +133,8 @@ fn vprintf(caller: &mut Caller<'_, '_>) -> Outcome {
         return Ok(u64::MAX);
     }
     let mut arguments = Packed { caller, next, count: 0 };
-    let (printed, count) = (format(&caller.string(text, usize::MAX)?, &mut arguments)?, arguments.count);
+    let printed = format(&caller.string(text, usize::MAX)?, &mut arguments)?;
+    let count = arguments.count;
     caller.printed.extend(printed);
     Ok(count)
 }
@@ -139,8 +145,11 @@ fn assert_fail(caller: &mut Caller<'_, '_>) -> Outcome {
     let text = |address| {
         caller.string(address, MAX_STRING).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
     };
-    let (condition, file, function) = (text(condition)?, text(file)?, text(function).unwrap_or_default());
-    let (context, mut lines) = (&mut *caller.context, String::new());
+    let condition = text(condition)?;
+    let file = text(file)?;
+    let function = text(function).unwrap_or_default();
+    let context = &mut *caller.context;
+    let mut lines = String::new();
     let block = context.launch.grid.point_at(context.block);
     for lane in each(context.lanes) {
         let thread = context.launch.block.point_at(u64::from(context.first_thread) + lane as u64);

@@ -46,7 +46,10 @@ fn apply(to: Register, address: Address, operand: Source, waits: bool, f: fn(u64
 }
 
 pub fn mbarrier(d: &mut Decoder<'_, '_>) -> Decoded {
-    let (_, space, _, _) = (ordering(d), d.space(), d.mode(&["b64"])?, d.has("noComplete"));
+    ordering(d);
+    let space = d.space();
+    d.mode(&["b64"])?;
+    d.has("noComplete");
     let verb = d.mode(&[
         "init",
         "inval",
@@ -81,8 +84,12 @@ pub fn mbarrier(d: &mut Decoder<'_, '_>) -> Decoded {
 
 /// `cp.async.mbarrier.arrive`. All earlier copies are complete, so it arrives at once.
 pub fn copies_arrive(d: &mut Decoder<'_, '_>) -> Decoded {
-    let (_, _, space, counted) = (d.mode(&["arrive"])?, d.mode(&["b64"])?, d.space(), d.has("noinc"));
-    let (address, count) = (Address::read(d, 0, space)?, d.constant(counted.into()));
+    d.mode(&["arrive"])?;
+    d.mode(&["b64"])?;
+    let space = d.space();
+    let counted = d.has("noinc");
+    let address = Address::read(d, 0, space)?;
+    let count = d.constant(counted.into());
     Ok(apply(Register::SINK, address, count, false, |word, count| {
         (if count == 0 { word } else { arrive(word, count) }, 0)
     }))
@@ -90,15 +97,20 @@ pub fn copies_arrive(d: &mut Decoder<'_, '_>) -> Decoded {
 
 /// `cp.async.bulk` of one run of bytes, which is complete as soon as it is issued.
 pub fn bulk_copy(d: &mut Decoder<'_, '_>) -> Decoded {
-    let (_, to_space, from_space) = (ordering(d), d.space(), d.space());
+    ordering(d);
+    let to_space = d.space();
+    let from_space = d.space();
     let signals = d.mode(&["bulk_group", "mbarrier::complete_tx::bytes"])? != "bulk_group";
-    let (to, from, size) =
-        (Address::read(d, 0, to_space)?, Address::read(d, 1, from_space)?, d.source(2, Type::B32)?);
+    let to = Address::read(d, 0, to_space)?;
+    let from = Address::read(d, 1, from_space)?;
+    let size = d.source(2, Type::B32)?;
     let barrier = signals.then(|| Address::read(d, 3, Space::Shared)).transpose()?;
     Ok(Box::new(move |context| {
-        let (lanes, sizes) = (context.lanes, size.rows(context.registers)[0]);
-        let (to, from, barrier) =
-            (to.resolve(context), from.resolve(context), barrier.as_ref().map(|it| it.resolve(context)));
+        let lanes = context.lanes;
+        let sizes = size.rows(context.registers)[0];
+        let to = to.resolve(context);
+        let from = from.resolve(context);
+        let barrier = barrier.as_ref().map(|it| it.resolve(context));
         let pieces = (0..u64::from(u32::MAX)).step_by(16).map(|offset| {
             let [to, from] =
                 [&to, &from].map(|start| Addresses::from_fn(|lane| start.get(lane).wrapping_add(offset)));

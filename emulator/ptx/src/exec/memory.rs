@@ -144,8 +144,11 @@ pub fn vector_size(d: &mut Decoder<'_, '_>, ty: Type, count: usize) -> Decoded<u
 }
 
 pub fn load(d: &mut Decoder<'_, '_>) -> Decoded {
-    let (strong, space, ty) = (ordering(d), d.space(), d.ty()?);
-    let (to, address) = (d.destinations(0, ty)?, Address::read(d, 1, space)?);
+    let strong = ordering(d);
+    let space = d.space();
+    let ty = d.ty()?;
+    let to = d.destinations(0, ty)?;
+    let address = Address::read(d, 1, space)?;
     let size = vector_size(d, ty, to.len())?;
     let whole = !strong && ty.bits() >= 32 && to.iter().all(|it| it.ty.bits() == ty.bits());
     let rows: Vec<_> = to.iter().flat_map(|it| it.row..it.row + it.rows()).filter(|_| whole).collect();
@@ -154,7 +157,8 @@ pub fn load(d: &mut Decoder<'_, '_>) -> Decoded {
     let general = vectorised(
         #[inline(always)]
         move |context| {
-            let (addresses, mut words) = (from.resolve(context), [Row::ZERO; 8]);
+            let addresses = from.resolve(context);
+            let mut words = [Row::ZERO; 8];
             if let Err(fault) = context.load(&addresses, size, &mut words[..size.div_ceil(4) as usize]) {
                 return fault;
             }
@@ -240,8 +244,8 @@ fn load_words<const N: usize>(rows: [u32; N], address: Address) -> Run {
         rows,
         #[inline(always)]
         move |context| {
-            let (words, mut rows) =
-                (context.launch.arguments.get(offset..offset + 4 * N)?.as_chunks().0, [Row::ZERO; N]);
+            let words = context.launch.arguments.get(offset..offset + 4 * N)?.as_chunks().0;
+            let mut rows = [Row::ZERO; N];
             for index in 0..N {
                 rows[index].0 = [u32::from_le_bytes(words[index]); LANES];
             }
@@ -262,7 +266,8 @@ pub fn unpack(context: &mut Context<'_>, to: &[Register], ty: Type, words: &[Row
 /// Fills a register from the element of `ty` that begins at `byte` of `words`.
 #[inline(always)]
 fn extend(context: &mut Context<'_>, register: Register, ty: Type, words: &[Row], byte: u32) {
-    let (unused, rows) = (32 - 8 * ty.bytes().min(4), ty.bits().div_ceil(32) as usize);
+    let unused = 32 - 8 * ty.bytes().min(4);
+    let rows = ty.bits().div_ceil(32) as usize;
     let keep = if ty.is_signed() { u32::MAX } else { u32::MAX >> unused };
     let mut last = Row::ZERO;
     for index in 0..register.rows() as usize {
@@ -278,10 +283,14 @@ fn extend(context: &mut Context<'_>, register: Register, ty: Type, words: &[Row]
 }
 
 pub fn store(d: &mut Decoder<'_, '_>) -> Decoded {
-    let (_, space, ty) = (ordering(d), d.space(), d.ty()?);
-    let (address, from) = (Address::read(d, 0, space)?, d.sources(1, ty)?);
+    ordering(d);
+    let space = d.space();
+    let ty = d.ty()?;
+    let address = Address::read(d, 0, space)?;
+    let from = d.sources(1, ty)?;
     let size = vector_size(d, ty, from.len())?;
-    let (to, sources) = (address.clone(), from.clone());
+    let to = address.clone();
+    let sources = from.clone();
     let general = vectorised(
         #[inline(always)]
         move |context| {
@@ -301,7 +310,8 @@ pub fn store(d: &mut Decoder<'_, '_>) -> Decoded {
 /// The inverse of [`unpack`].
 #[inline(always)]
 pub fn packed(from: &[Source], ty: Type, registers: &[Row]) -> [Row; 8] {
-    let (mut words, keep) = ([Row::ZERO; 8], u32::MAX >> (32 - 8 * ty.bytes().min(4)));
+    let mut words = [Row::ZERO; 8];
+    let keep = u32::MAX >> (32 - 8 * ty.bytes().min(4));
     for (source, start) in from.iter().zip((0..).step_by(ty.bytes() as usize)) {
         let rows = &source.rows(registers)[..ty.bits().div_ceil(32) as usize];
         for (row, word) in rows.iter().zip(&mut words[start / 4..]) {
@@ -322,7 +332,8 @@ fn store_words<const SOURCES: usize, const N: usize>(
         #[inline(always)]
         move |context| {
             let Some(pattern) = address.pattern::<N>(context) else { return otherwise(context) };
-            let (mut words, each) = ([Row::ZERO; N], N / SOURCES);
+            let mut words = [Row::ZERO; N];
+            let each = N / SOURCES;
             for index in 0..N {
                 words[index] = from[index / each].rows(context.registers)[index % each];
             }
@@ -349,21 +360,25 @@ pub fn copy(d: &mut Decoder<'_, '_>) -> Decoded {
         return super::mbarrier::copies_arrive(d);
     }
     let hinted = usize::from(d.modifiers.contains(&"L2::cache_hint"));
-    let (_, to_space, from_space) = (ordering(d), d.space(), d.space());
-    let (to, from) = (Address::read(d, 0, to_space)?, Address::read(d, 1, from_space)?);
+    ordering(d);
+    let to_space = d.space();
+    let from_space = d.space();
+    let to = Address::read(d, 0, to_space)?;
+    let from = Address::read(d, 1, from_space)?;
     let &Operand::Number(Number::Integer(size @ (4 | 8 | 16))) = d.operand(2)? else {
         return Err("its size is not 4, 8 or 16".into());
     };
     let given = if d.count() > 3 + hinted { d.source(3, Type::B32)? } else { d.constant(size) };
     let skips = matches!(given, Source::Register(Register { ty: Type::Pred, .. }));
     Ok(Box::new(move |context| {
-        let (lanes, sources, given) =
-            (context.lanes, from.resolve(context), given.rows(context.registers)[0]);
+        let lanes = context.lanes;
+        let sources = from.resolve(context);
+        let given = given.rows(context.registers)[0];
         let lengths = Row::from_fn(|lane| {
             if skips { size as u32 * (1 - given[lane].min(1)) } else { given[lane].min(size as u32) }
         });
-        let (words, whole) =
-            (&mut [Row::ZERO; 4][..size as usize / 4], lengths.equal_to(size as u32) & lanes);
+        let words = &mut [Row::ZERO; 4][..size as usize / 4];
+        let whole = lengths.equal_to(size as u32) & lanes;
         if whole != 0 {
             context.lanes = whole;
             let mut loaded = [Row::ZERO; 4];
@@ -373,7 +388,8 @@ pub fn copy(d: &mut Decoder<'_, '_>) -> Decoded {
             words.iter_mut().zip(&loaded).for_each(|(word, loaded)| word.assign(loaded, whole));
         }
         for lane in each(lanes & !whole & lengths.nonzero()) {
-            let (mut bytes, address) = ([0; 16], sources.get(lane));
+            let mut bytes = [0; 16];
+            let address = sources.get(lane);
             context.depend_on_order();
             if !context.peek(lane, address, &mut bytes[..lengths[lane] as usize]) {
                 return context.fail(

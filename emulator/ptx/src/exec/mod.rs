@@ -149,8 +149,9 @@ pub fn decode(mut d: Decoder<'_, '_>) -> (Site<Op>, Note) {
         (d.jump, d.note.reads, d.note.writes, d.note.addresses) = Default::default();
         let message = format!("cannot execute `{}`: {why}", d.instruction.opcode);
         let next = d.note.guard.as_ref().map(|_| d.pc + 1).filter(|&next| next < d.function.code.end);
-        (d.successors, d.extra, d.note.unsupported) =
-            (Successors::Listed(next.into_iter().collect()), None, Some(why));
+        d.successors = Successors::Listed(next.into_iter().collect());
+        d.extra = None;
+        d.note.unsupported = Some(why);
         Box::new(move |context| context.fail(FaultKind::Unsupported, first(context.lanes), message.clone()))
     });
     let run = match d.note.guard.clone() {

@@ -10,12 +10,15 @@ use crate::syntax::{Number, Operand};
 use crate::types::Type;
 
 pub fn alloca(d: &mut Decoder<'_, '_>) -> Decoded {
-    let (ty, arena) = (d.ty()?, d.function.layout.arena.clone());
-    let (to, size) = (d.destination(0, ty)?, d.source(1, ty)?);
+    let ty = d.ty()?;
+    let arena = d.function.layout.arena.clone();
+    let to = d.destination(0, ty)?;
+    let size = d.source(1, ty)?;
     let alignment =
         if let Ok(&Operand::Number(Number::Integer(given @ 1..=4096))) = d.operand(2) { given } else { 8 };
     Ok(Box::new(move |context| {
-        let (floor, mut taken) = (u64::from(context.local_byte + arena.start), [(0, 0); LANES]);
+        let floor = u64::from(context.local_byte + arena.start);
+        let mut taken = [(0, 0); LANES];
         for lane in each(context.lanes) {
             let start = (floor + u64::from(context.registers[Register::ARENA_USED.row as usize][lane]))
                 .next_multiple_of(alignment);
@@ -37,7 +40,8 @@ pub fn alloca(d: &mut Decoder<'_, '_>) -> Decoded {
 
 /// `stacksave` and `stackrestore`.
 pub fn mark(d: &mut Decoder<'_, '_>) -> Decoded {
-    let (ty, used) = (d.ty()?, Register::ARENA_USED);
+    let ty = d.ty()?;
+    let used = Register::ARENA_USED;
     let (to, from) = if d.name == "stacksave" {
         (d.destination(0, ty)?, d.reads(used, Type::B32)?)
     } else {

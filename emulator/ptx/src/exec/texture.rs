@@ -32,8 +32,8 @@ impl Place {
             [] => return Err("it names no object".into()),
         };
         let coordinates = coordinates.iter().map(|it| d.value(it, Type::B32)).collect::<Decoded<_>>()?;
-        let (layered, dimensions) =
-            (geometry.starts_with('a'), geometry.trim_matches(['a', 'd']).parse().unwrap_or(0));
+        let layered = geometry.starts_with('a');
+        let dimensions = geometry.trim_matches(['a', 'd']).parse().unwrap_or(0);
         let dimensions = if geometry.ends_with("cube") { 3 } else { dimensions };
         Ok(Place { handle: d.value(handle, Type::B64)?, coordinates, layered, dimensions })
     }
@@ -60,8 +60,11 @@ fn invalid(context: &mut Context<'_>, lane: usize, error: impl std::fmt::Display
 
 pub fn tex(d: &mut Decoder<'_, '_>) -> Decoded {
     let cube = d.one_of(&["cube", "acube"]);
-    let (geometry, is_cube) = (cube.map_or_else(|| d.mode(&GEOMETRIES), Ok)?, cube.is_some());
-    let (_, result, coordinate) = (d.mode(&["v4"])?, d.ty()?, d.ty()?);
+    let geometry = cube.map_or_else(|| d.mode(&GEOMETRIES), Ok)?;
+    let is_cube = cube.is_some();
+    d.mode(&["v4"])?;
+    let result = d.ty()?;
+    let coordinate = d.ty()?;
     // Textures have one level.
     let levels = match d.one_of(&["base", "level", "grad"]) {
         Some("level") => 1,
@@ -74,9 +77,11 @@ pub fn tex(d: &mut Decoder<'_, '_>) -> Decoded {
     if matches!(d.operand(0)?, crate::syntax::Operand::Pair(_)) {
         return Err("the software device lacks its predicate of residency".into());
     }
-    let (to, place) = (d.destinations(0, result)?, Place::read(d, 1, geometry)?);
+    let to = d.destinations(0, result)?;
+    let place = Place::read(d, 1, geometry)?;
     Ok(Box::new(move |context| {
-        let (mut texels, mut last) = ([[0; 4]; LANES], None);
+        let mut texels = [[0; 4]; LANES];
+        let mut last = None;
         context.depend_on_order();
         for lane in each(context.lanes) {
             let (handle, point) = place.get(context, lane);
@@ -116,7 +121,9 @@ pub fn query(d: &mut Decoder<'_, '_>) -> Decoded {
     let axis = d
         .take(|name| ["width", "height", "depth"].iter().position(|it| *it == name))
         .ok_or("its query is unknown")?;
-    let (_, to, place) = (d.mode(&["b32"])?, d.destination(0, Type::B32)?, Place::read(d, 1, "")?);
+    d.mode(&["b32"])?;
+    let to = d.destination(0, Type::B32)?;
+    let place = Place::read(d, 1, "")?;
     Ok(Box::new(move |context| {
         let mut sizes = Row::ZERO;
         for lane in each(context.lanes) {
@@ -132,14 +139,19 @@ pub fn query(d: &mut Decoder<'_, '_>) -> Decoded {
 
 /// `suld.b` and `sust.b`.
 pub fn surface(d: &mut Decoder<'_, '_>) -> Decoded {
-    let (_, _, geometry, ty) = (ordering(d), d.mode(&["b"])?, d.mode(&GEOMETRIES)?, d.ty()?);
-    let (loads, outside) = (d.name == "suld", d.mode(&["trap", "clamp", "zero"])?.as_bytes()[0]);
+    ordering(d);
+    d.mode(&["b"])?;
+    let geometry = d.mode(&GEOMETRIES)?;
+    let ty = d.ty()?;
+    let loads = d.name == "suld";
+    let outside = d.mode(&["trap", "clamp", "zero"])?.as_bytes()[0];
     let place = Place::read(d, loads.into(), geometry)?;
     let (to, from) =
         if loads { (d.destinations(0, ty)?, Vec::new()) } else { (Vec::new(), d.sources(1, ty)?) };
     let size = memory::vector_size(d, ty, to.len() + from.len())?;
     Ok(Box::new(move |context| {
-        let (lanes, mut addresses) = (context.lanes, [0; LANES]);
+        let lanes = context.lanes;
+        let mut addresses = [0; LANES];
         for lane in each(lanes) {
             let (handle, point) = place.get(context, lane);
             let surface = match Texture::load(context.global, handle) {
@@ -161,7 +173,8 @@ pub fn surface(d: &mut Decoder<'_, '_>) -> Decoded {
                 }
             }
         }
-        let (addresses, count) = (Addresses::from_fn(|lane| addresses[lane]), size.div_ceil(4) as usize);
+        let addresses = Addresses::from_fn(|lane| addresses[lane]);
+        let count = size.div_ceil(4) as usize;
         if !loads {
             return done(context.store(
                 &addresses,
@@ -169,7 +182,8 @@ pub fn surface(d: &mut Decoder<'_, '_>) -> Decoded {
                 &memory::packed(&from, ty, context.registers)[..count],
             ));
         }
-        let (mut loaded, mut words) = ([Row::ZERO; 8], [Row::ZERO; 8]);
+        let mut loaded = [Row::ZERO; 8];
+        let mut words = [Row::ZERO; 8];
         if let Err(fault) = context.load(&addresses, size, &mut loaded[..count]) {
             return fault;
         }

@@ -12,7 +12,8 @@ pub fn video(d: &mut Decoder<'_, '_>) -> Decoded {
         Type::named(&format!("{}{}", &sign[..1], 32 / count)).ok_or_else(|| "its type is unknown".to_owned())
     };
     let result = if name == "vset" { Type::U32 } else { element()? };
-    let (left, right) = (element()?, element()?);
+    let left = element()?;
+    let right = element()?;
     let f: fn(i128, i128) -> i128 =
         match (name, d.one_of(&["eq", "ne", "lt", "le", "gt", "ge", "clamp", "wrap"])) {
             ("vadd", None) => |a, b| a + b,
@@ -33,7 +34,9 @@ pub fn video(d: &mut Decoder<'_, '_>) -> Decoded {
             ("vset", Some("ge")) => |a, b| (a >= b).into(),
             _ => return Err("its mode is unknown".into()),
         };
-    let (saturate, accumulate, bits) = (d.has("sat"), d.has("add"), 32 / count);
+    let saturate = d.has("sat");
+    let accumulate = d.has("add");
+    let bits = 32 / count;
     let compute = move |[a, b, c]: [u64; 3]| {
         let parts = (0..count).map(|index| {
             let value = f(number(left, a >> (index * bits)), number(right, b >> (index * bits)));

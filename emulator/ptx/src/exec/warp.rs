@@ -30,7 +30,9 @@ impl Exchange {
 
     /// Makes the instruction wait for the whole warp.
     pub fn whole_warp(d: &mut Decoder<'_, '_>) -> Decoded<()> {
-        let (_, _, members) = (d.mode(&["sync"])?, d.has("aligned"), d.constant(u32::MAX.into()));
+        d.mode(&["sync"])?;
+        d.has("aligned");
+        let members = d.constant(u32::MAX.into());
         d.extra = Some(Extra::Exchange(Exchange { value: members.clone(), members, negated: false }));
         Ok(())
     }
@@ -62,7 +64,8 @@ impl Exchange {
         f: impl Fn(u64, Mask, &[u64; LANES]) -> [u64; 2] + Send + Sync + 'static,
     ) -> Decoded {
         Ok(Box::new(move |context| {
-            let (meeting, members) = (self.gather(context), self.members.rows(context.registers)[0]);
+            let meeting = self.gather(context);
+            let members = self.members.rows(context.registers)[0];
             let values =
                 std::array::from_fn(|lane| u64::join(meeting.values[0][lane], meeting.values[1][lane]));
             for lane in each(context.lanes) {
@@ -96,7 +99,8 @@ pub fn sync(d: &mut Decoder<'_, '_>) -> Decoded {
 }
 
 pub fn activemask(d: &mut Decoder<'_, '_>) -> Decoded {
-    let (_, to) = (d.mode(&["b32"])?, d.destination(0, Type::B32)?);
+    d.mode(&["b32"])?;
+    let to = d.destination(0, Type::B32)?;
     Ok(Box::new(move |context| {
         let lanes = context.lanes as u32;
         to.fill(context, |_| lanes);
@@ -105,20 +109,23 @@ pub fn activemask(d: &mut Decoder<'_, '_>) -> Decoded {
 }
 
 pub fn shfl(d: &mut Decoder<'_, '_>) -> Decoded {
-    let (mode, _, to) = (
-        d.mode(&["up", "down", "bfly", "idx"])?.as_bytes()[0],
-        d.mode(&["b32"])?,
-        d.destination_pair(Type::B32)?,
-    );
-    let (value, b, c) = (d.source(1, Type::B32)?, d.source(2, Type::B32)?, d.source(3, Type::B32)?);
+    let mode = d.mode(&["up", "down", "bfly", "idx"])?.as_bytes()[0];
+    d.mode(&["b32"])?;
+    let to = d.destination_pair(Type::B32)?;
+    let value = d.source(1, Type::B32)?;
+    let b = d.source(2, Type::B32)?;
+    let c = d.source(3, Type::B32)?;
     let exchange = Exchange::read(d, value, false)?;
     Ok(vectorised(
         #[inline(always)]
         move |context| {
             let values = exchange.gather(context).values[0];
-            let (b, c) = (b.rows(context.registers)[0], c.rows(context.registers)[0]);
+            let b = b.rows(context.registers)[0];
+            let c = c.rows(context.registers)[0];
             let sources = Row::from_fn(|index| {
-                let (lane, b, segment) = (index as i32, b[index] as i32 & 31, c[index] as i32 >> 8 & 31);
+                let lane = index as i32;
+                let b = b[index] as i32 & 31;
+                let segment = c[index] as i32 >> 8 & 31;
                 let limit = lane & segment | c[index] as i32 & 31 & !segment;
                 let source = match mode {
                     b'u' => lane - b,
@@ -138,16 +145,20 @@ pub fn shfl(d: &mut Decoder<'_, '_>) -> Decoded {
 }
 
 pub fn vote(d: &mut Decoder<'_, '_>) -> Decoded {
-    let (mode, ty) = (d.mode(&["all", "any", "uni", "ballot"])?, d.ty()?);
-    let (to, Predicate(value, negated)) = (d.destination(0, ty)?, d.predicate(1)?);
+    let mode = d.mode(&["all", "any", "uni", "ballot"])?;
+    let ty = d.ty()?;
+    let to = d.destination(0, ty)?;
+    let Predicate(value, negated) = d.predicate(1)?;
     let exchange = Exchange::read(d, value, negated)?;
-    let (all, none, ballot) =
-        (matches!(mode, "all" | "uni"), matches!(mode, "uni" | "any"), mode == "ballot");
+    let all = matches!(mode, "all" | "uni");
+    let none = matches!(mode, "uni" | "any");
+    let ballot = mode == "ballot";
     let negate = mode == "any";
     Ok(vectorised(
         #[inline(always)]
         move |context| {
-            let (meeting, members) = (exchange.gather(context), exchange.members.rows(context.registers)[0]);
+            let meeting = exchange.gather(context);
+            let members = exchange.members.rows(context.registers)[0];
             let yes = meeting.values[0].nonzero() as u32;
             to.fill(context, |lane| {
                 let members = members[lane] & meeting.lanes as u32;
@@ -160,7 +171,9 @@ pub fn vote(d: &mut Decoder<'_, '_>) -> Decoded {
 }
 
 pub fn r#match(d: &mut Decoder<'_, '_>) -> Decoded {
-    let (any, ty, to) = (d.mode(&["any", "all"])? == "any", d.ty()?, d.destination_pair(Type::B32)?);
+    let any = d.mode(&["any", "all"])? == "any";
+    let ty = d.ty()?;
+    let to = d.destination_pair(Type::B32)?;
     let value = d.source(1, ty)?;
     Exchange::read(d, value, false)?.each_lane(to, move |own, members, values| {
         let same = each(members)
@@ -180,7 +193,8 @@ pub fn redux(d: &mut Decoder<'_, '_>) -> Decoded {
         _ => |a, b| a ^ b,
     };
     let ty = if d.mode(&["s32", "u32", "b32"])? == "s32" { Type::S32 } else { Type::U32 };
-    let (to, value) = (d.destination(0, ty)?, d.source(1, ty)?);
+    let to = d.destination(0, ty)?;
+    let value = d.source(1, ty)?;
     Exchange::read(d, value, false)?.each_lane([to, Register::SINK], move |own, members, values| {
         [each(members).map(|lane| number(ty, values[lane])).reduce(f).map_or(own, |result| result as u64), 0]
     })

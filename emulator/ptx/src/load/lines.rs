@@ -53,17 +53,16 @@ impl Lines {
             }
         }
         // `inlined_at` names the latest `.loc` with that point, which may itself be inlined.
-        let (mut latest, mut known) = (HashMap::new(), HashMap::new());
+        let mut latest = HashMap::new();
+        let mut known = HashMap::new();
         let mut current = (Point::default(), None);
         for statement in function.body() {
             match *statement {
                 Statement::Location(Location { point, inlined }) => {
                     let renumber =
                         |point: Point| Point { file: self.file(function.unit, point.file), ..point };
-                    let (point, inlined) = (
-                        renumber(point),
-                        inlined.map(|(label, offset, call)| (label, offset, renumber(call))),
-                    );
+                    let point = renumber(point);
+                    let inlined = inlined.map(|(label, offset, call)| (label, offset, renumber(call)));
                     let instance = inlined.map(|(label, offset, call)| {
                         let parent = latest.get(&call).copied().flatten();
                         *known.entry((label, offset, call, parent)).or_insert_with(|| {

@@ -85,7 +85,8 @@ impl<'a> Linked<'a> {
                 in_shared.push((owner, it));
                 continue;
             }
-            let (size, constant) = (it.size.max(1), it.space == Space::Constant);
+            let size = it.size.max(1);
+            let constant = it.space == Space::Constant;
             let address =
                 place(&Variable { name: it.name.into(), size, align: it.align, constant, inside: None })?;
             linked.define(owner, it, Symbol::Static { space: it.space, address: address.0 });
@@ -102,8 +103,8 @@ impl<'a> Linked<'a> {
             if used { place(&variable).map(|address| address.0) } else { Ok(0) }
         };
         let heap = hidden(rewarp_api::isa::HEAP_VARIABLE, rewarp_simt::library::Heap::BYTES, "malloc")?;
-        (linked.workspace, linked.heap) =
-            (hidden("<cooperative workspace>", WORKSPACE_BYTES, "%envreg1")?, heap);
+        linked.workspace = hidden("<cooperative workspace>", WORKSPACE_BYTES, "%envreg1")?;
+        linked.heap = heap;
         Ok(linked)
     }
 

@@ -31,7 +31,8 @@ pub fn malformed(error: impl std::fmt::Display) -> IsaError {
 
 /// Parses units that are joined by NUL.
 pub fn parse_units(text: &str) -> Result<Vec<Unit<'_>>, IsaError> {
-    let (mut units, mut start) = (Vec::new(), 0);
+    let mut units = Vec::new();
+    let mut start = 0;
     for part in text.split('\0') {
         if !part.trim().is_empty() {
             units.push(syntax::parse(&text[..start + part.len()], start).map_err(malformed)?);
@@ -65,9 +66,13 @@ pub fn load(code: &[u8], base: CodeAddr, place: &mut Placer<'_>) -> Result<PtxMo
     if linked.definitions.last().is_some_and(|last| last.code.end as usize > MAX_INSTRUCTIONS) {
         return Err(malformed(format!("it has more than {MAX_INSTRUCTIONS} instructions")));
     }
-    let (mut sites, mut notes, mut constants) = (Vec::new(), Vec::new(), Constants::default());
-    let (mut functions, mut routines, mut kernels, mut entries) =
-        (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    let mut sites = Vec::new();
+    let mut notes = Vec::new();
+    let mut constants = Constants::default();
+    let mut functions = Vec::new();
+    let mut routines = Vec::new();
+    let mut kernels = Vec::new();
+    let mut entries = Vec::new();
     let mut lines = Lines::default();
     for (index, definition) in linked.definitions.iter().enumerate() {
         let Definition { syntax, layout, code, .. } = definition;
@@ -95,8 +100,9 @@ pub fn load(code: &[u8], base: CodeAddr, place: &mut Placer<'_>) -> Result<PtxMo
             }
         }
         lines.add(&units[definition.unit], definition);
-        let (name, register_rows, local_bytes) =
-            (syntax.name.to_owned(), layout.register_rows, layout.local_bytes);
+        let name = syntax.name.to_owned();
+        let register_rows = layout.register_rows;
+        let local_bytes = layout.local_bytes;
         if syntax.is_kernel {
             entries.push(Entry {
                 function: index,
@@ -120,7 +126,8 @@ pub fn load(code: &[u8], base: CodeAddr, place: &mut Placer<'_>) -> Result<PtxMo
             shared: definition.shared.variables.clone(),
         });
     }
-    let (code, initial_data) = (Code::new(base, sites, functions), linked.initial_data()?);
+    let code = Code::new(base, sites, functions);
+    let initial_data = linked.initial_data()?;
     drop(linked);
     drop(units);
     Ok(PtxModule {

@@ -123,7 +123,9 @@ impl<'a> Layout<'a> {
         layout.local_bytes = u64::from(layout.local_bytes).next_multiple_of(alignment) as u32;
         let places =
             |all: &[Declaration<'_>]| all.iter().filter_map(|it| layout.find(0, it.name)?.place()).collect();
-        (layout.parameters, layout.results) = (places(&function.parameters), places(&function.results));
+        let parameters = places(&function.parameters);
+        layout.results = places(&function.results);
+        layout.parameters = parameters;
         layout
     }
 
@@ -142,7 +144,10 @@ impl<'a> Layout<'a> {
     }
 
     fn collect(&mut self, body: &'a [Statement<'a>], entry: Pc) {
-        let (mut scope, mut tables, mut ended, mut last_labels) = (0, Vec::new(), false, Vec::new());
+        let mut scope = 0;
+        let mut tables = Vec::new();
+        let mut ended = false;
+        let mut last_labels = Vec::new();
         for statement in body {
             match statement {
                 Statement::Open => {
@@ -207,7 +212,8 @@ impl<'a> Layout<'a> {
                     Symbol::Frame { offset: offset as u32, size: it.size.min(TOO_LARGE) as u32 },
                 );
             }
-            (rows, bytes) = (rows.min(TOO_LARGE), bytes.min(TOO_LARGE));
+            rows = rows.min(TOO_LARGE);
+            bytes = bytes.min(TOO_LARGE);
         }
         scope.end = (rows, bytes);
         self.register_rows = self.register_rows.max(rows as u32);
@@ -254,7 +260,8 @@ impl<'a> Layout<'a> {
 pub fn member(name: &str, family: impl Fn(&str) -> Option<(Register, u32)>) -> Option<Register> {
     let stem = name.trim_end_matches(|c: char| c.is_ascii_digit()).len();
     (stem..name.len().min(stem + 10)).find_map(|cut| {
-        let ((first, count), index) = (family(&name[..cut])?, name[cut..].parse().ok()?);
+        let (first, count) = family(&name[..cut])?;
+        let index = name[cut..].parse().ok()?;
         (index < count).then(|| first.nth(index))
     })
 }

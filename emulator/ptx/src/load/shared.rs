@@ -107,7 +107,8 @@ fn described(it: &Declaration<'_>, address: u64) -> SharedVariable {
 fn kernels_reaching(linked: &Linked<'_>, variables: usize) -> Vec<BTreeSet<usize>> {
     let definitions = &linked.definitions;
     let anywhere = definitions.len();
-    let (mut calls, mut uses) = (vec![BTreeSet::new(); anywhere + 1], vec![BTreeSet::new(); anywhere + 1]);
+    let mut calls = vec![BTreeSet::new(); anywhere + 1];
+    let mut uses = vec![BTreeSet::new(); anywhere + 1];
     calls[anywhere].extend((0..anywhere).filter(|&function| !definitions[function].syntax.is_kernel));
     for (function, definition) in definitions.iter().enumerate() {
         for (scope, name) in definition.mentions().filter(|(_, name)| !name.starts_with('%')) {
@@ -129,7 +130,8 @@ fn kernels_reaching(linked: &Linked<'_>, variables: usize) -> Vec<BTreeSet<usize
     }
     let mut users = vec![BTreeSet::new(); variables];
     for kernel in (0..anywhere).filter(|&function| definitions[function].syntax.is_kernel) {
-        let (mut seen, mut open) = (BTreeSet::from([kernel]), vec![kernel]);
+        let mut seen = BTreeSet::from([kernel]);
+        let mut open = vec![kernel];
         while let Some(function) = open.pop() {
             open.extend(calls[function].iter().filter(|&&callee| seen.insert(callee)));
             uses[function].iter().for_each(|&variable| users[variable].extend([kernel]));

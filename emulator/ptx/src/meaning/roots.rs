@@ -40,7 +40,8 @@ pub fn find(module: &PtxModule, code: Range<Pc>, locals: &[Range<u32>]) -> Vec<(
         }
     }
     for _ in 0..MAX_ROUNDS {
-        let (mut found, mut changed) = (Vec::new(), false);
+        let mut found = Vec::new();
+        let mut changed = false;
         for pc in code.clone() {
             if pc == code.start || targets.contains(&pc) {
                 tracer.latest.clear();

@@ -205,7 +205,8 @@ impl<'a> Parser<'a> {
     }
 
     fn body(&mut self) -> Parsed<Vec<Statement<'a>>> {
-        let (mut body, mut depth) = (Vec::new(), 0_usize);
+        let mut body = Vec::new();
+        let mut depth = 0_usize;
         loop {
             match self.token {
                 Token::Mark(b'}') if depth == 0 => return self.advance().map(|_| body),
@@ -266,7 +267,8 @@ impl<'a> Parser<'a> {
             return Ok(Location { point, inlined: None });
         }
         self.word()?;
-        let (name, offset) = (self.symbol()?, self.offset()?);
+        let name = self.symbol()?;
+        let offset = self.offset()?;
         self.expect(b',')?;
         self.word()?;
         Ok(Location { point, inlined: Some((name, offset, self.point()?)) })
@@ -324,7 +326,8 @@ impl<'a> Parser<'a> {
 
 /// Undoes the backslash and octal escapes of a path.
 fn unescape(text: &str) -> String {
-    let (mut bytes, mut rest) = (Vec::new(), text.as_bytes());
+    let mut bytes = Vec::new();
+    let mut rest = text.as_bytes();
     loop {
         let (byte, length) = match *rest {
             [] => return String::from_utf8_lossy(&bytes).into_owned(),

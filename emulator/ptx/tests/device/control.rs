@@ -29,13 +29,15 @@ fn where_a_run_stops_does_not_change_the_schedule() {
     for (name, seed) in [("waiting", 0), ("collectives", 0), ("waiting", 1), ("collectives", 2)] {
         let launch = shuffled(seed, 3, 160);
         let loaded = load(&ptx(name, &["-lineinfo", "--fmad=false"]));
-        let (start, code) = (loaded.begin(&launch), loaded.module.disassemble(loaded.module.code_range()));
+        let start = loaded.begin(&launch);
+        let code = loaded.module.disassemble(loaded.module.code_range());
         let end = loaded.finish(&launch).step().0.min(60_000);
         let config =
             Config { cases: 12, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
         let outcome =
             TestRunner::new(config).run(&(0..end, 1..40_u64, 0..code.len()), |(goal, stride, breakpoint)| {
-                let (mut direct, mut halting) = (start.fork(), start.fork());
+                let mut direct = start.fork();
+                let mut halting = start.fork();
                 direct.run(&until(goal));
                 let breakpoints = BTreeSet::from([code[breakpoint].0]);
                 while halting.step().0 < goal {
@@ -137,15 +139,18 @@ fn a_followed_lane_stops_at_its_own_instructions_only() {
     let loaded = load(&kernel(
         "setp.lt.u32 %p0, %r0, 40; @%p0 bra low; add.u32 %r1, %r0, 7; bra end; low: mov.u32 %r1, 1; end: ret;",
     ));
-    let (mut execution, lane) = (loaded.begin(&launch("run", 2, 64)), LaneId { block: 1, thread: 45 });
+    let mut execution = loaded.begin(&launch("run", 2, 64));
+    let lane = LaneId { block: 1, thread: 45 };
     assert_eq!(execution.lane(lane), LaneState::NotStarted);
-    let (mut seen, mut last) = (Vec::new(), None);
+    let mut seen = Vec::new();
+    let mut last = None;
     while execution.run(&Goal { lane: Some(lane), ..Goal::default() }) == Stop::Reached {
         let issue = execution.next_issue().unwrap();
         seen.push(((issue.pc.0 & 0xff) / 4, issue.lanes));
         last = execution.register(lane, "%r1");
     }
-    let (all, high) = (0xffff_ffff, 0xffff_ff00);
+    let all = 0xffff_ffff;
+    let high = 0xffff_ff00;
     assert_eq!(seen, [(0, all), (1, all), (2, all), (3, all), (4, high), (5, high), (7, all)]);
     assert_eq!((last, execution.lane(lane)), (Some(52_u32.to_le_bytes().into()), LaneState::Exited));
 }
@@ -156,11 +161,14 @@ fn watches_name_the_lane_in_each_space() {
         ".shared .b32 s[64]; .local .b32 l[2]; st.local.b32 [l+4], %r0; shl.b32 %r1, %r0, 2; st.shared.b32 [%r1], %r0;
         mad.wide.u32 %rd1, %r0, 4, %rd0; ld.global.b32 %r2, [%rd1]; st.global.b32 [%rd1], %r0; ret;",
     ));
-    let (start, lane) = (loaded.begin(&launch("run", 2, 64)), LaneId { block: 1, thread: 37 });
+    let start = loaded.begin(&launch("run", 2, 64));
+    let lane = LaneId { block: 1, thread: 37 };
     for (space, address, block) in
         [(Space::Local, 4, 1), (Space::Shared, 4 * 37, 1), (Space::Global, OUT.0 + 4 * 37, 0)]
     {
-        let (mut execution, address, mut word) = (start.fork(), start.generic(lane, space, address), [0; 4]);
+        let mut execution = start.fork();
+        let address = start.generic(lane, space, address);
+        let mut word = [0; 4];
         let watches =
             [Watch { range: address..DeviceAddr(address.0 + 4), block: 1, reads: false, writes: true }];
         let stop = execution.run(&Goal { watches: &watches, ..Goal::default() });
@@ -177,11 +185,11 @@ fn a_write_watch_stops_where_one_that_looks_at_every_step_does() {
         rem.u32 %r3, %r1, 400; mul.lo.u32 %r3, %r3, 20; mad.wide.u32 %rd1, %r3, 4, %rd0; setp.eq.u32 %p0, %r0, 33;
         @%p0 st.global.b32 [%rd1], 0; ret;",
     ));
-    let (start, range) =
-        (loaded.begin(&launch("run", 1001, 64)), DeviceAddr(OUT.0 + 80)..DeviceAddr(OUT.0 + 84));
+    let start = loaded.begin(&launch("run", 1001, 64));
+    let range = DeviceAddr(OUT.0 + 80)..DeviceAddr(OUT.0 + 84);
     let [quick, slow] = [false, true].map(|reads| {
-        let (mut execution, watches) =
-            (start.fork(), [Watch { range: range.clone(), block: 0, reads, writes: true }]);
+        let mut execution = start.fork();
+        let watches = [Watch { range: range.clone(), block: 0, reads, writes: true }];
         [(); 4].map(|()| (execution.run(&Goal { watches: &watches, ..Goal::default() }), execution.step()))
     });
     assert_eq!(quick, slow);
@@ -202,7 +210,8 @@ fn what_a_debugger_changes_is_what_the_kernel_then_reads() {
         ".shared .b32 s; .local .b32 l; ld.local.b32 %r1, [l]; ld.shared.b32 %r2, [s];
         st.global.v4.b32 [%rd0], {%r0, %r1, %r2, %r3}; ret;",
     ));
-    let (mut execution, lane) = (loaded.begin(&launch("run", 1, 1)), LaneId::default());
+    let mut execution = loaded.begin(&launch("run", 1, 1));
+    let lane = LaneId::default();
     execution.run(&until(2));
     assert!(
         execution.set_register(lane, "%r0", &[5, 0, 0, 0]) && !execution.set_register(lane, "pc", &[0; 8])

@@ -110,7 +110,8 @@ fn the_quick_paths_of_the_checks_change_no_finding() {
         ),
     ];
     for (body, wanted) in cases {
-        let (loaded, known) = (load(&kernel(&body)), &mut Knowledge::default());
+        let loaded = load(&kernel(&body));
+        let known = &mut Knowledge::default();
         let request = Request { launch: LaunchIndex(0), until: None, known };
         let checked = loaded.module.check(&launch("run", 1, 32), loaded.memory, request).unwrap();
         let count = |it: &rewarp_api::check::Mistake| it.threads.iter().flatten().count();

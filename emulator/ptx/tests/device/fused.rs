@@ -45,7 +45,8 @@ const THREADS: usize = 60;
 const ROUNDS: usize = 300;
 
 fn operand(kind: char, is_result: bool, choice: usize) -> String {
-    let (register, edge) = (choice % REGISTERS, |shift: usize| EDGES[(choice >> shift) % EDGES.len()]);
+    let register = choice % REGISTERS;
+    let edge = |shift: usize| EDGES[(choice >> shift) % EDGES.len()];
     match kind {
         'r' | 'c' if !is_result && choice.is_multiple_of(5) => format!("0f{:08x}", edge(8)),
         'd' if !is_result && choice.is_multiple_of(5) => {
@@ -124,7 +125,8 @@ fn compiled_runs_give_what_single_steps_give() {
                 .write(OUT, table.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>().as_slice())
                 .unwrap();
             // The second warp of each block has lanes that do not execute.
-            let (grid, block) = (Dim3 { x: 1, y: 2, z: 1 }, Dim3 { x: 20, y: 3, z: 1 });
+            let grid = Dim3 { x: 1, y: 2, z: 1 };
+            let block = Dim3 { x: 20, y: 3, z: 1 };
             let launch = Launch { grid, block, ..launch("run", 1, 1) };
             let mut stepped = loaded.begin(&launch);
             while stepped.run(&Goal { until: Some(Step(stepped.step().0 + 1)), ..Goal::default() })

@@ -44,7 +44,8 @@ fn optimised_code_has_inlined_frames_on_the_modules_own_lines() {
     let module = load(&ptx).module;
     let code = module.disassemble(module.code_range());
     let (store, _) = code.iter().find(|(_, text)| text.starts_with("st.global")).unwrap();
-    let (line, file) = (module.line(*store).unwrap(), image(&ptx));
+    let line = module.line(*store).unwrap();
+    let file = image(&ptx);
     let frames =
         run(Command::new(tool("llvm-symbolizer-22")).arg("--obj").arg(file.path()).arg(store.to_string()));
     let frames: Vec<_> = frames.success().stdout.trim().lines().collect();

@@ -62,7 +62,8 @@ cases! {
 /// Triton spreads operands over lanes and shared memory as hardware needs them, so a wrong layout gives a wrong product.
 #[test]
 fn tritons_products_agree_with_numpy() {
-    let (cases, cache) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let cases = tempfile::tempdir().unwrap();
+    let cache = tempfile::tempdir().unwrap();
     let packages = std::env::join_paths(["numpy", "triton"].map(python_packages)).unwrap();
     let mut python = Command::new(tool("python3"));
     python.arg(repository("emulator/ptx/tests/cases/triton_products.py")).arg(cases.path());
@@ -71,8 +72,8 @@ fn tritons_products_agree_with_numpy() {
     assert_eq!(folders.len(), 5);
     for folder in folders {
         let [ptx, a, b, c] = ["ptx", "a", "b", "c"].map(|name| std::fs::read(folder.join(name)).unwrap());
-        let (mut loaded, buffers) =
-            (load(str::from_utf8(&ptx).unwrap()), [1 << 16, 2 << 16, 0].map(|at| OUT.0 + at));
+        let mut loaded = load(str::from_utf8(&ptx).unwrap());
+        let buffers = [1 << 16, 2 << 16, 0].map(|at| OUT.0 + at);
         loaded.memory.write(DeviceAddr(buffers[0]), &a).unwrap();
         loaded.memory.write(DeviceAddr(buffers[1]), &b).unwrap();
         // Triton adds two scratch pointers, which this kernel does not use.

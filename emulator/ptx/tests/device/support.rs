@@ -58,7 +58,8 @@ pub struct Loaded {
 }
 
 pub fn try_load(ptx: &str) -> Result<Loaded, IsaError> {
-    let (mut memory, mut next) = (DeviceMemory::default(), OUT.0);
+    let mut memory = DeviceMemory::default();
+    let mut next = OUT.0;
     let mut allocate = |size: u64, kind| {
         let start = DeviceAddr(next);
         next += size.next_multiple_of(4096) + 4096;

@@ -16,11 +16,15 @@ fn at(offset: u64) -> DeviceAddr {
 
 #[test]
 fn writes_and_fills_match_a_vector_and_spare_clones() {
-    let (mut memory, mut model) = (memory(30_000), vec![0; 30_000]);
+    let mut memory = memory(30_000);
+    let mut model = vec![0; 30_000];
     let patterns: [&[u8]; 4] = [&[1, 2, 3, 4], &[0], &[5, 6, 7], &[9]];
     for round in 0..60usize {
-        let (before, model_before) = (memory.clone(), model.clone());
-        let (offset, len, pattern) = (round * 7919 % 15_000, round * 4099 % 15_000, patterns[round % 4]);
+        let before = memory.clone();
+        let model_before = model.clone();
+        let offset = round * 7919 % 15_000;
+        let len = round * 4099 % 15_000;
+        let pattern = patterns[round % 4];
         let bytes: Vec<u8> = pattern.iter().copied().cycle().take(len).collect();
         match round % 5 {
             0 => memory.write(at(offset as u64), &bytes).unwrap(),

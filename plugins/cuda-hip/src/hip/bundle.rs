@@ -225,8 +225,8 @@ mod tests {
     }
 
     fn packed(version: u16, zstd: bool) -> Vec<u8> {
-        let (contents, mut zlib) =
-            (bundle(), flate2::write::ZlibEncoder::new(Vec::new(), Default::default()));
+        let contents = bundle();
+        let mut zlib = flate2::write::ZlibEncoder::new(Vec::new(), Default::default());
         zlib.write_all(&contents).unwrap();
         let payload = if zstd { zstd::encode_all(&contents[..], 0) } else { zlib.finish() }.unwrap();
         let len = contents.len() as u64;

@@ -43,11 +43,14 @@ calls! { c;
     Handle clCreateSubBuffer(parent: u64, flags: u64, kind: u32, region: u64) => c.create_sub_buffer(parent, flags, kind, region);
     Status clRetainMemObject(memory: u64) => c.s.memories.retain(memory);
     Status clReleaseMemObject(memory: u64) => {
-        let (mut jobs, mut destructors, mut next) = (Vec::new(), Vec::new(), memory);
+        let mut jobs = Vec::new();
+        let mut destructors = Vec::new();
+        let mut next = memory;
         while c.s.memories.release(next)? {
             let Some(gone) = c.s.memories.all.remove(&next) else { break };
             jobs.extend(gone.it.owned.into_iter().map(|start| Job::Free(DeviceAddr(start))));
-            (destructors, next) = ([gone.destructors, destructors].concat(), gone.it.parent);
+            destructors = [gone.destructors, destructors].concat();
+            next = gone.it.parent;
             if next == 0 {
                 break;
             }
@@ -113,7 +116,8 @@ fn check_flags(flags: u64) -> Result {
 impl Cx<'_, '_> {
     /// A memory object of the queue's context.
     pub fn memory_for(&mut self, queue: u64, memory: u64) -> Result<&mut Memory> {
-        let (context, memory) = (self.s.queues.object(queue)?.context, self.s.memories.object(memory)?);
+        let context = self.s.queues.object(queue)?.context;
+        let memory = self.s.memories.object(memory)?;
         ensure(memory.context == context, CL_INVALID_CONTEXT)?;
         Ok(&mut memory.it)
     }
@@ -203,7 +207,8 @@ impl Cx<'_, '_> {
 
     /// Opens a map of a part of an object. Returns the job that fills it, and its address.
     pub fn map(&mut self, memory: u64, from: Region, flags: u64) -> Result<(Job, u64)> {
-        let (written, discarded) = (flags != CL_MAP_READ, flags & CL_MAP_WRITE_INVALIDATE_REGION != 0);
+        let written = flags != CL_MAP_READ;
+        let discarded = flags & CL_MAP_WRITE_INVALIDATE_REGION != 0;
         ensure(!discarded || flags == CL_MAP_WRITE_INVALIDATE_REGION, CL_INVALID_VALUE)?;
         let &mut Memory { size, view, .. } = self.s.memories.get(memory)?;
         self.s.memories.get(memory)?.allows_host(flags & CL_MAP_READ != 0, written)?;

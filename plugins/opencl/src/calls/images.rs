@@ -113,7 +113,8 @@ calls! { c;
         c.command(queue, CL_COMMAND_WRITE_IMAGE, job, events, blocking, 0)
     };
     Status clEnqueueCopyImage(queue: u64, source: u64, target: u64, from: u64, to: u64, size: u64, events: Events) => {
-        let ((from, a), (to, b)) = (c.image_box(queue, source, from, size)?, c.image_box(queue, target, to, size)?);
+        let (from, a) = c.image_box(queue, source, from, size)?;
+        let (to, b) = c.image_box(queue, target, to, size)?;
         ensure((a.order, a.data_type) == (b.order, b.data_type), CL_IMAGE_FORMAT_MISMATCH)?;
         c.command(queue, CL_COMMAND_COPY_IMAGE, copy_job(from, to)?, events, 0, 0)
     };
@@ -143,7 +144,8 @@ calls! { c;
     Handle clCreateSamplerWithProperties(context: u64, list: u64) => {
         let (pairs, _) = c.properties(list)?;
         let get = |name: u32, default| pairs.iter().find(|pair| pair[0] == u64::from(name)).map_or(default, |pair| pair[1] as u32);
-        let (addressing, filter) = (get(CL_SAMPLER_ADDRESSING_MODE, CL_ADDRESS_CLAMP), get(CL_SAMPLER_FILTER_MODE, CL_FILTER_NEAREST));
+        let addressing = get(CL_SAMPLER_ADDRESSING_MODE, CL_ADDRESS_CLAMP);
+        let filter = get(CL_SAMPLER_FILTER_MODE, CL_FILTER_NEAREST);
         c.create_sampler(context, get(CL_SAMPLER_NORMALIZED_COORDS, 1), addressing, filter)
     };
     Status clRetainSampler(sampler: u64) => c.s.samplers.retain(sampler);
@@ -164,14 +166,15 @@ calls! { c;
 
 /// The components of the channels, and the bytes of each.
 fn format([order, data_type]: [u32; 2]) -> Option<(&'static [usize], u64)> {
-    let (channels, bytes) =
-        (ORDERS.iter().find(|it| it.0 == order)?.1, TYPES.iter().find(|it| it.0 == data_type)?.1);
+    let channels = ORDERS.iter().find(|it| it.0 == order)?.1;
+    let bytes = TYPES.iter().find(|it| it.0 == data_type)?.1;
     (bytes == 1 || !matches!(order, CL_BGRA | CL_ARGB)).then_some((channels, bytes))
 }
 
 fn pixel(image: &Image, colour: [u32; 4]) -> Vec<u8> {
     let (channels, bytes) = format([image.order, image.data_type]).unwrap_or_default();
-    let (most, most_signed) = (u32::MAX >> (32 - 8 * bytes), i32::MAX >> (32 - 8 * bytes));
+    let most = u32::MAX >> (32 - 8 * bytes);
+    let most_signed = i32::MAX >> (32 - 8 * bytes);
     let encode = |value: u32| match image.data_type {
         CL_UNORM_INT8 | CL_UNORM_INT16 => {
             (f32::from_bits(value).clamp(0.0, 1.0) * most as f32).round_ties_even() as u32

@@ -30,7 +30,8 @@ pub struct Kernel {
 
 calls! { c;
     Handle clCreateKernel(program: u64, name: u64) => {
-        let (signatures, name) = (c.signatures(program)?, c.call.string(name)?);
+        let signatures = c.signatures(program)?;
+        let name = c.call.string(name)?;
         c.create_kernel(program, signatures.into_iter().find(|it| it.name == name).ok_or(CL_INVALID_KERNEL_NAME)?)
     };
     Status clCreateKernelsInProgram(program: u64, capacity: u32, out: u64, count: Out<u32>) => {
@@ -99,7 +100,9 @@ calls! { c;
             let given = if at == 0 { return Ok(None) } else { c.call.array(at, dimensions.into())? };
             Ok(Some(std::array::from_fn(|axis| given.get(axis).copied().unwrap_or(rest))))
         };
-        let (offset, global, local) = (sizes(offset, 0)?.unwrap_or_default(), sizes(global, 1)?.unwrap_or_default(), sizes(local, 1)?);
+        let offset = sizes(offset, 0)?.unwrap_or_default();
+        let global = sizes(global, 1)?.unwrap_or_default();
+        let local = sizes(local, 1)?;
         let job = c.launch(&kernel, dimensions, offset, global, local)?;
         c.command(queue, CL_COMMAND_NDRANGE_KERNEL, job, events, 0, 0)
     };
@@ -122,7 +125,8 @@ impl Kernel {
 
     /// The arguments as the software device takes them, and the local memory that they add.
     fn pack(&self, arguments: &[Argument]) -> (Vec<u8>, u32) {
-        let (mut packed, mut local_end) = (Vec::new(), 0_u64);
+        let mut packed = Vec::new();
+        let mut local_end = 0_u64;
         for (index, argument) in arguments.iter().enumerate() {
             let bytes = match *argument {
                 Argument::Value(ref bytes) => bytes.clone(),
@@ -175,7 +179,8 @@ impl Cx<'_, '_> {
     }
 
     fn kernel_for(&mut self, queue: u64, kernel: u64) -> Result<Kernel> {
-        let (context, kernel) = (self.s.queues.object(queue)?.context, self.s.kernels.object(kernel)?);
+        let context = self.s.queues.object(queue)?.context;
+        let kernel = self.s.kernels.object(kernel)?;
         ensure(kernel.context == context, CL_INVALID_CONTEXT)?;
         Ok(kernel.it.clone())
     }
@@ -196,8 +201,8 @@ impl Cx<'_, '_> {
             ensure(value == 0, CL_INVALID_ARG_VALUE).and(ensure(size > 0, CL_INVALID_ARG_SIZE))?;
             return Ok(Argument::Local(size));
         }
-        let (is_image, is_sampler) =
-            (parameter.access != CL_KERNEL_ARG_ACCESS_NONE, parameter.type_name == "sampler_t");
+        let is_image = parameter.access != CL_KERNEL_ARG_ACCESS_NONE;
+        let is_sampler = parameter.type_name == "sampler_t";
         let is_buffer = !is_image && !is_sampler && parameter.address != CL_KERNEL_ARG_ADDRESS_PRIVATE;
         ensure(value != 0 || is_buffer, CL_INVALID_ARG_VALUE)?;
         if !(is_buffer || is_image || is_sampler) {
@@ -250,8 +255,8 @@ impl Cx<'_, '_> {
     }
 
     fn group(&self, kernel: &Kernel, global: [u64; 3], given: Option<[u64; 3]>) -> Result<[u64; 3]> {
-        let (required, largest) =
-            (Some(kernel.signature.required_group).filter(|it| it[0] > 0), self.largest_group(kernel));
+        let required = Some(kernel.signature.required_group).filter(|it| it[0] > 0);
+        let largest = self.largest_group(kernel);
         let mut room = largest.min(USUAL_GROUP);
         let group = given.filter(|it| it[0] > 0).or(required).unwrap_or_else(|| {
             [0, 1, 2].map(|axis| {
@@ -296,7 +301,8 @@ impl Cx<'_, '_> {
             CL_OUT_OF_RESOURCES,
         )?;
         let [grid, block] = [groups, group].map(|[x, y, z]| Dim3 { x: x as u32, y: y as u32, z: z as u32 });
-        let ((packed, dynamic_shared_bytes), name) = (kernel.pack(&arguments), kernel.signature.name.clone());
+        let (packed, dynamic_shared_bytes) = kernel.pack(&arguments);
+        let name = kernel.signature.name.clone();
         let variables =
             self.s.device.module(kernel.module).variables.iter().filter(|(name, _)| name == LAUNCH_VARIABLE);
         let preset = variables

@@ -202,8 +202,9 @@ impl Cx<'_, '_> {
         let program = self.s.programs.get(handle)?.clone();
         let result = self.try_build(&program, number, binary_type == CL_PROGRAM_BINARY_TYPE_EXECUTABLE)?;
         let it = self.s.programs.get(handle)?;
-        (it.succeeded, it.executable, it.binary_type) =
-            (Some(result.is_ok()), None, CL_PROGRAM_BINARY_TYPE_NONE);
+        it.succeeded = Some(result.is_ok());
+        it.executable = None;
+        it.binary_type = CL_PROGRAM_BINARY_TYPE_NONE;
         match result {
             Ok((log, executable)) => (it.log, it.executable, it.binary_type) = (log, executable, binary_type),
             Err(BuildError(error, log)) => {
@@ -267,10 +268,9 @@ impl Cx<'_, '_> {
                 .and_then(|contents| trace.attachment(&StoredFile { path, contents }))
                 .map_err(Fatal::from)?;
         }
-        let (portable, native) = (
-            (!ptx.is_empty()).then_some((self.s.ptx, ptx)),
-            foreign.clone().unwrap_or_else(|| units.iter().flat_map(|it| it.source.clone()).collect()),
-        );
+        let portable = (!ptx.is_empty()).then_some((self.s.ptx, ptx));
+        let native =
+            foreign.clone().unwrap_or_else(|| units.iter().flat_map(|it| it.source.clone()).collect());
         match self
             .s
             .device

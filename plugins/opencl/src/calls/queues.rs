@@ -132,7 +132,9 @@ impl Cx<'_, '_> {
         if after.iter().any(|operation| self.s.order.failed.contains(operation)) {
             job = Job::Marker;
         }
-        let (waited, queued, queue) = (after.clone(), Span::now(), self.s.queues.get(handle)?);
+        let waited = after.clone();
+        let queued = Span::now();
+        let queue = self.s.queues.get(handle)?;
         let in_order = queue.properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE == 0;
         let joins = events.count == 0 && matches!(command, CL_COMMAND_MARKER | CL_COMMAND_BARRIER);
         after.extend(queue.barrier.iter().chain(queue.open.iter().filter(|_| joins)));

@@ -19,7 +19,8 @@ calls! { c;
         c.command(queue, CL_COMMAND_WRITE_BUFFER, job, events, blocking, 0)
     };
     Status clEnqueueCopyBuffer(queue: u64, source: u64, target: u64, from: u64, to: u64, len: u64, events: Events) => {
-        let (from, to) = (c.buffer_range(queue, source, from, len)?, c.buffer_range(queue, target, to, len)?);
+        let from = c.buffer_range(queue, source, from, len)?;
+        let to = c.buffer_range(queue, target, to, len)?;
         c.command(queue, CL_COMMAND_COPY_BUFFER, copy_job(from, to)?, events, 0, 0)
     };
     Status clEnqueueFillBuffer(queue: u64, memory: u64, pattern: u64, pattern_len: u64, offset: u64, len: u64, events: Events) => {
@@ -106,7 +107,8 @@ impl Cx<'_, '_> {
         size: u64,
         pitches: [u64; 2],
     ) -> Result<Region> {
-        let (origin, size) = (self.call.get(origin), self.call.get(size));
+        let origin = self.call.get(origin);
+        let size = self.call.get(size);
         self.inside_buffer(queue, memory, |start| cuboid(false, start, origin?, size?, pitches))
     }
 

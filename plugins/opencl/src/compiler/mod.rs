@@ -54,7 +54,8 @@ impl From<std::io::Error> for BuildError {
 /// The program's options that mean something here. No other reaches clang.
 fn options(text: &str) -> Result<Vec<String>, BuildError> {
     let invalid = |what: &str| BuildError(CL_INVALID_BUILD_OPTIONS, format!("invalid build option: {what}"));
-    let (mut words, mut kept) = (shlex::split(text).ok_or_else(|| invalid(text))?.into_iter(), Vec::new());
+    let mut words = shlex::split(text).ok_or_else(|| invalid(text))?.into_iter();
+    let mut kept = Vec::new();
     while let Some(word) = words.next() {
         match &*word {
             "-D" | "-I" => kept.push(format!("{word}{}", words.next().ok_or_else(|| invalid(&word))?)),
@@ -94,7 +95,9 @@ impl Compiler {
 
     /// `folder` is where the program's relative include paths start.
     pub fn compile(&self, units: &[Unit], name: &str, folder: &Path) -> Result<Compiled, BuildError> {
-        let (scratch, mut compiled, mut earlier) = (tempfile::tempdir()?, Compiled::default(), None);
+        let scratch = tempfile::tempdir()?;
+        let mut compiled = Compiled::default();
+        let mut earlier = None;
         for (number, unit) in (1..).zip(units) {
             let file = if units.len() == 1 { format!("{name}.cl") } else { format!("{name}-{number}.cl") };
             let stays_inside =
@@ -133,7 +136,8 @@ impl Compiler {
         file: &str,
         folder: &Path,
     ) -> Result<(String, String), BuildError> {
-        let (prelude, mut needs) = (scratch.join("rewarp-prelude.h"), Vec::new());
+        let prelude = scratch.join("rewarp-prelude.h");
+        let mut needs = Vec::new();
         let mut has_images = false;
         loop {
             std::fs::write(
@@ -152,7 +156,8 @@ impl Compiler {
                 .arg("-I.");
             let (ir, log) = self.run(clang.arg("-include").arg(&prelude).arg(scratch.join(file)), scratch)?;
             let ir = String::from_utf8_lossy(&ir).into_owned();
-            let (had_images, count) = (has_images, needs.len());
+            let had_images = has_images;
+            let count = needs.len();
             has_images |=
                 ["!\"image1d", "!\"image2d", "!\"image3d", "!\"sampler_t"].iter().any(|it| ir.contains(it));
             let lacking =

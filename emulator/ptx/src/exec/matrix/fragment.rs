@@ -93,7 +93,8 @@ impl Fragment {
 
     /// The row and the column of a lane's element number `index`.
     pub fn place(self, lane: usize, index: usize) -> (usize, usize) {
-        let (down, across) = (self.rows / 8, self.columns / (4 * self.run));
+        let down = self.rows / 8;
+        let across = self.columns / (4 * self.run);
         let tile = index / self.run % (down * across);
         let (row, column) =
             if self.is_right { (tile / across, tile % across) } else { (tile % down, tile / down) };
@@ -103,8 +104,8 @@ impl Fragment {
     pub fn read(self, sources: &[Source], registers: &[Row]) -> Vec<f64> {
         let mut values = vec![0.0; self.rows * self.columns];
         for index in 0..values.len() / LANES {
-            let (source, shift) =
-                (&sources[index / self.per_register()], index % self.per_register() * self.element.bits());
+            let source = &sources[index / self.per_register()];
+            let shift = index % self.per_register() * self.element.bits();
             let (top, left) = self.place(0, index);
             for lane in 0..LANES {
                 let at = (top + lane / 4) * self.columns + left + lane % 4 * self.run;

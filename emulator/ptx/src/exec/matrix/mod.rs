@@ -40,7 +40,9 @@ pub fn mma(d: &mut Decoder<'_, '_>) -> Decoded {
         return Err("the software device lacks its layouts; it has only .row.col".into());
     }
     d.modifiers.retain(|it| !matches!(*it, "rn" | "popc" | "and"));
-    let (shape, saturate, differences) = (shape(d)?, d.has("satfinite"), d.has("xor"));
+    let shape = shape(d)?;
+    let saturate = d.has("satfinite");
+    let differences = d.has("xor");
     let elements: Vec<_> = std::iter::from_fn(|| d.take(Element::named)).collect();
     let [result, left, right, start] = match elements[..] {
         [result, start] => [result, Element::Float(Format::F16), Element::Float(Format::F16), start],
@@ -58,7 +60,8 @@ pub fn mma(d: &mut Decoder<'_, '_>) -> Decoded {
             operands.each_ref().map(|(fragment, sources)| fragment.read(sources, context.registers));
         let [_, n, k] = shape;
         result.write(&to, context, saturate, |row, column| {
-            let (pairs, start) = (a[row * k..][..k].iter().zip(&b[column * k..]), c[row * n + column]);
+            let pairs = a[row * k..][..k].iter().zip(&b[column * k..]);
+            let start = c[row * n + column];
             match left.bits() {
                 64 => pairs.fold(start, |sum, (&a, &b)| super::float::double(a.mul_add(b, sum), [a, b, sum])),
                 _ if differences => pairs.fold(start, |sum, (a, b)| sum + (a - b).abs()),
@@ -72,17 +75,22 @@ pub fn mma(d: &mut Decoder<'_, '_>) -> Decoded {
 /// `wmma.load` and `wmma.store`.
 fn transfer(d: &mut Decoder<'_, '_>, loads: bool) -> Decoded {
     Exchange::whole_warp(d)?;
-    let (role, shape, space) = (d.mode(&["a", "b", "c", "d"])?, shape(d)?, d.space());
+    let role = d.mode(&["a", "b", "c", "d"])?;
+    let shape = shape(d)?;
+    let space = d.space();
     let fragment = Fragment::new(role, shape, d.take(Element::named).ok_or("its type is unknown")?)?;
     let along_rows = (d.mode(&["row", "col"])? == "row") != fragment.is_right;
-    let (address, ty) = (Address::read(d, loads.into(), space)?, fragment.register_type());
+    let address = Address::read(d, loads.into(), space)?;
+    let ty = fragment.register_type();
     let dense = if along_rows { fragment.columns } else { fragment.rows };
     let stride = if d.count() > 2 { d.source(2, Type::B32)? } else { d.constant(dense as u64) };
     // Elements smaller than a byte are always neighbours in memory, and move a register at a time.
-    let (bits, per_register) = (fragment.element.bits(), fragment.per_register());
+    let bits = fragment.element.bits();
+    let per_register = fragment.per_register();
     let (size, step) = if bits < 8 { (4, per_register) } else { (bits as u32 / 8, 1) };
     let addresses = move |context: &Context<'_>, index: usize| {
-        let (start, strides) = (address.resolve(context), &stride.rows(context.registers)[0]);
+        let start = address.resolve(context);
+        let strides = &stride.rows(context.registers)[0];
         Addresses::from_fn(|lane| {
             let (row, column) = fragment.place(lane, index);
             let (major, minor) = if along_rows { (row, column) } else { (column, row) };
@@ -140,8 +148,10 @@ fn transposed(matrix: &Row) -> Row {
 
 pub fn movmatrix(d: &mut Decoder<'_, '_>) -> Decoded {
     Exchange::whole_warp(d)?;
-    let (_, _, _, (to, [from])) =
-        (d.mode(&["m8n8"])?, d.mode(&["trans"])?, d.mode(&["b16"])?, d.operands(Type::B32, [Type::B32])?);
+    d.mode(&["m8n8"])?;
+    d.mode(&["trans"])?;
+    d.mode(&["b16"])?;
+    let (to, [from]) = d.operands(Type::B32, [Type::B32])?;
     Ok(Box::new(move |context| {
         let result = transposed(&from.rows(context.registers)[0]);
         to.fill(context, |lane| result[lane]);
@@ -152,8 +162,12 @@ pub fn movmatrix(d: &mut Decoder<'_, '_>) -> Decoded {
 /// `ldmatrix` and `stmatrix`. Each group of eight lanes gives the addresses of one matrix's rows.
 pub fn rows(d: &mut Decoder<'_, '_>) -> Decoded {
     Exchange::whole_warp(d)?;
-    let (_, _, _) = (d.mode(&["m8n8"])?, d.mode(&["b16"])?, d.mode(&["x1", "x2", "x4"])?);
-    let (loads, transposes, space) = (d.name == "ldmatrix", d.has("trans"), d.space());
+    d.mode(&["m8n8"])?;
+    d.mode(&["b16"])?;
+    d.mode(&["x1", "x2", "x4"])?;
+    let loads = d.name == "ldmatrix";
+    let transposes = d.has("trans");
+    let space = d.space();
     let address = Address::read(d, loads.into(), space)?;
     let turned = move |matrix: Row| if transposes { transposed(&matrix) } else { matrix };
     let addressing =
@@ -162,7 +176,8 @@ pub fn rows(d: &mut Decoder<'_, '_>) -> Decoded {
         let to = d.destinations(0, Type::B32)?;
         let addressing: u64 = addressing(to.len())?;
         return Ok(Box::new(move |context| {
-            let (lanes, mut words) = (context.lanes, [Row::ZERO; 4]);
+            let lanes = context.lanes;
+            let mut words = [Row::ZERO; 4];
             context.lanes &= addressing;
             if let Err(fault) = context.load(&address.resolve(context), 16, &mut words) {
                 return fault;

@@ -27,7 +27,8 @@ impl Shared {
     /// Where the piece that begins at this row and depth lies.
     fn offset(&self, descriptor: u64, row: usize, depth: usize) -> u64 {
         let [start, leading, stride] = [0, 16, 32].map(|bit| (descriptor >> bit & 0x3fff) as usize * PIECE);
-        let (span, per_piece) = ([1, 8, 4, 2][(descriptor >> 62) as usize], 8 * PIECE / self.element.bits());
+        let span = [1, 8, 4, 2][(descriptor >> 62) as usize];
+        let per_piece = 8 * PIECE / self.element.bits();
         let (line, piece) = if self.transposed { (depth, row / per_piece) } else { (row, depth / per_piece) };
         let (lines, pieces) =
             if self.transposed && span == 1 { (leading, stride) } else { (stride, leading) };
@@ -39,14 +40,16 @@ impl Shared {
 
     /// The values of `count` rows from `top`, row after row.
     fn read(&self, context: &mut Context<'_>, top: usize, count: usize) -> Result<Vec<f64>, Flow> {
-        let (descriptor, bits) =
-            (self.descriptor.bits(context.registers, first(context.lanes)), self.element.bits());
-        let (depth, per_piece) = (8 * DEPTH_BYTES / bits, 8 * PIECE / bits);
+        let descriptor = self.descriptor.bits(context.registers, first(context.lanes));
+        let bits = self.element.bits();
+        let depth = 8 * DEPTH_BYTES / bits;
+        let per_piece = 8 * PIECE / bits;
         let corner = |piece: usize| match self.transposed {
             true => (piece / depth * per_piece, piece % depth),
             false => (piece / 2, piece % 2 * per_piece),
         };
-        let (mut values, pieces) = (vec![0.0; count * depth], count * DEPTH_BYTES / PIECE);
+        let mut values = vec![0.0; count * depth];
+        let pieces = count * DEPTH_BYTES / PIECE;
         for batch in (0..pieces).step_by(LANES) {
             let corner = |lane: usize| corner((batch + lane).min(pieces - 1));
             let addresses = Addresses::from_fn(|lane| {
@@ -75,7 +78,8 @@ pub fn wgmma(d: &mut Decoder<'_, '_>) -> Decoded {
     }
     Exchange::whole_warp(d)?;
     d.modifiers.retain(|it| !matches!(*it, "popc" | "and"));
-    let ([m, n, k], saturate) = (super::shape(d)?, d.has("satfinite"));
+    let [m, n, k] = super::shape(d)?;
+    let saturate = d.has("satfinite");
     let [result, left, right] = decoder::exactly(std::iter::from_fn(|| d.take(Element::named)).collect())?;
     if m != 4 * WARP_ROWS || [left, right].iter().any(|it| k * it.bits() != 8 * DEPTH_BYTES) {
         return Err("its shape is unknown".into());
@@ -99,7 +103,8 @@ pub fn wgmma(d: &mut Decoder<'_, '_>) -> Decoded {
         Left::Shared(Shared { descriptor: d.source(1, Type::B64)?, element: left, transposed: transposed[0] })
     };
     let right = Shared { descriptor: d.source(2, Type::B64)?, element: right, transposed: transposed[1] };
-    let (result, accumulates) = (Fragment::new("d", [WARP_ROWS, n, k], result)?, d.predicate(3)?);
+    let result = Fragment::new("d", [WARP_ROWS, n, k], result)?;
+    let accumulates = d.predicate(3)?;
     let start = result.registers(d.sources(0, result.register_type())?)?;
     let to = d.destinations(0, result.register_type())?;
     let multiply = move |context: &mut Context<'_>| {
