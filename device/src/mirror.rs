@@ -3,7 +3,7 @@
 //! The program's copy is the true one. Pinned memory is mostly a staging buffer, so it is brought to the
 //! device only once a pointer into it has gone there.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rewarp_schema::{DeviceAddr, HostAddr};
 
@@ -68,11 +68,12 @@ impl Mirror {
 impl Device {
     /// Brings the program's changes to the device.
     pub(super) fn pull_mirrors(&mut self, host: &mut dyn Host) -> Result<(), Fatal> {
-        let mut pulled = BTreeMap::new();
+        let mut pulled = BTreeSet::new();
         let mut buffer = Vec::new();
+        // What is pulled may hold pointers that expose more.
         while pulled.len() < self.mirror.exposed.len() {
             for (start, allocation) in self.mirror.exposed.clone() {
-                if pulled.insert(start, ()).is_none() {
+                if pulled.insert(start) {
                     self.pull(host, allocation, &mut buffer)?;
                 }
             }

@@ -8,16 +8,15 @@
 
 use std::time::{Duration, Instant};
 
-use rewarp_api::DeviceMemory;
 use rewarp_api::plugin::{Callback, Fatal, Host, KernelJob};
 use rewarp_schema::{OperationId, Step};
 
 use crate::queue::Job;
 use crate::{Device, Ran, polling};
 
-pub(super) const FIRST_PATIENCE: Step = Step(1 << 21);
+pub(super) const FIRST_PATIENCE: Step = Step(1 << 20);
 /// A kernel that may have signalled is refused once it has waited this long.
-const LAST_PATIENCE: Step = Step(1 << 28);
+const LONGEST_WAIT: Duration = Duration::from_secs(10);
 /// How long the callback thread rests between looks at the clock.
 const REST: Duration = Duration::from_millis(1);
 /// While a thread waits for the device, the program gets this fraction of a try's time before the next.
@@ -41,13 +40,14 @@ impl Device {
     }
 
     /// Why the waiting launch `ran` cannot be postponed any longer, if so.
-    pub(super) fn refusal(&self, job: &KernelJob, ran: &Ran) -> Option<String> {
-        if ran.steps < Some(LAST_PATIENCE) {
+    pub(super) fn refusal(&self, job: &KernelJob, ran: &Ran, waited: Duration) -> Option<String> {
+        if waited < LONGEST_WAIT {
             return None;
         }
-        let partner = if self.changes_mirrored_memory(&ran.memory) {
+        let written: Vec<_> = polling::changed_pages(&ran.memory, &self.memory).collect();
+        let partner = if written.iter().any(|&page| self.mirror.overlaps_page(page)) {
             "the host"
-        } else if !self.queue.postponed.is_empty() {
+        } else if !written.is_empty() && !self.queue.postponed.is_empty() {
             "another kernel"
         } else {
             return None;
@@ -58,10 +58,6 @@ impl Device {
              split the kernel where it waits",
             job.name
         ))
-    }
-
-    fn changes_mirrored_memory(&self, after: &DeviceMemory) -> bool {
-        polling::changed_pages(after, &self.memory).any(|page| self.mirror.overlaps_page(page))
     }
 
     pub(super) fn postpone(
@@ -97,7 +93,14 @@ impl Device {
             return self.come_back(host, id);
         }
         self.queue.postponed.remove(&id);
-        self.queue.make_ready(id, is_last_try);
+        if is_last_try && let Some(job) = self.queue.kernel_of(id) {
+            host.warn(&format!(
+                "the kernel {} seems to wait for memory that nothing is left to change; Ctrl-C shows where",
+                job.name
+            ));
+            job.patience = None;
+        }
+        self.queue.ready.insert(id);
         Ok(())
     }
 }

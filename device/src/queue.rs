@@ -48,13 +48,15 @@ pub(super) struct Pending {
     unmet: usize,
     dependents: Vec<OperationId>,
     wanted: bool,
+    /// When it was first put back.
+    waiting_since: Option<Instant>,
 }
 
 #[derive(Default)]
 pub(super) struct Queue {
     next: u64,
     pending: BTreeMap<OperationId, Pending>,
-    ready: BTreeSet<OperationId>,
+    pub ready: BTreeSet<OperationId>,
     pub callbacks: VecDeque<(OperationId, Callback)>,
     pub postponed: BTreeMap<OperationId, Postponed>,
     /// What the latest call that had to wait waits for.
@@ -97,6 +99,7 @@ impl Device {
             unmet,
             dependents: Vec::new(),
             wanted: false,
+            waiting_since: None,
         };
         queue.pending.insert(id, pending);
         if self.options.chaos.is_none() || !queue.postponed.is_empty() {
@@ -170,7 +173,8 @@ impl Device {
         }
         let began = Span::now();
         let clock = Instant::now();
-        match self.perform(host, job)? {
+        let since = self.queue.pending.get(&id).and_then(|pending| pending.waiting_since);
+        match self.perform(host, job, clock - since.unwrap_or(clock))? {
             Performed::Waits(job) => self.postpone(host, id, job, clock.elapsed()),
             Performed::Done { work, fatal } => {
                 self.complete(host, id, began, work)?;
@@ -252,15 +256,15 @@ impl Queue {
     pub fn put_back(&mut self, id: OperationId, job: Job) {
         if let Some(pending) = self.pending.get_mut(&id) {
             pending.job = Some(job);
+            pending.waiting_since.get_or_insert_with(Instant::now);
         }
     }
 
-    /// For a job that was put back. A kernel's last try runs for as long as it takes.
-    pub fn make_ready(&mut self, id: OperationId, is_last_try: bool) {
-        if is_last_try && let Some(Pending { job: Some(Job::Kernel(job)), .. }) = self.pending.get_mut(&id) {
-            job.patience = None;
+    pub fn kernel_of(&mut self, id: OperationId) -> Option<&mut KernelJob> {
+        match &mut self.pending.get_mut(&id)?.job {
+            Some(Job::Kernel(job)) => Some(job),
+            _ => None,
         }
-        self.ready.insert(id);
     }
 
     fn meet_one(&mut self, id: OperationId) {

@@ -1,5 +1,7 @@
 //! Performs one job.
 
+use std::time::Duration;
+
 use rewarp_api::isa::{FaultKind, Goal, Stop};
 use rewarp_api::plugin::{Fatal, Host, KernelJob, Snapshots};
 use rewarp_schema::Step;
@@ -20,7 +22,13 @@ pub(super) enum Performed {
 }
 
 impl Device {
-    pub(super) fn perform(&mut self, host: &mut dyn Host, job: Job) -> Result<Performed, Fatal> {
+    /// `waited` is how long the job has been postponed.
+    pub(super) fn perform(
+        &mut self,
+        host: &mut dyn Host,
+        job: Job,
+        waited: Duration,
+    ) -> Result<Performed, Fatal> {
         let work = match job {
             Job::Free(start) => {
                 self.free(host, start)?;
@@ -44,7 +52,7 @@ impl Device {
                 self.note_transfer(host, result)?;
                 Work::Fill(to)
             }
-            Job::Kernel(job) => return self.launch(host, job),
+            Job::Kernel(job) => return self.launch(host, job, waited),
         };
         Ok(Performed::Done { work, fatal: None })
     }
@@ -62,7 +70,12 @@ impl Device {
         Ok(())
     }
 
-    fn launch(&mut self, host: &mut dyn Host, mut job: KernelJob) -> Result<Performed, Fatal> {
+    fn launch(
+        &mut self,
+        host: &mut dyn Host,
+        mut job: KernelJob,
+        waited: Duration,
+    ) -> Result<Performed, Fatal> {
         let snapshots = match &self.options.snapshots {
             Snapshots::All => true,
             Snapshots::None => false,
@@ -71,7 +84,7 @@ impl Device {
         self.journal.stale = !snapshots;
         self.prepare(host, &mut job)?;
         let mut ran = self.execute(host, &job)?;
-        let refusal = if ran.is_waiting { self.refusal(&job, &ran) } else { None };
+        let refusal = if ran.is_waiting { self.refusal(&job, &ran, waited) } else { None };
         if ran.is_waiting && refusal.is_none() {
             job.patience = ran.steps.map(|steps| Step(steps.0.saturating_mul(2)));
             return Ok(Performed::Waits(job));

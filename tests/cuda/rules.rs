@@ -41,7 +41,7 @@ fn a_capture_forbids_what_its_graph_would_miss() {
 fn streams_and_events_belong_to_a_device_and_copies_cross_freely() {
     let recording = record(&program("peers.cu", &[]), TWO_DEVICES, &[]);
     recording.expect_ok();
-    assert!(recording.run("info", &[]).stdout.contains("belongs to another device"));
+    assert_eq!(kinds_found(&recording).iter().filter(|kind| *kind == "wrong-device").count(), 3);
 }
 
 #[test]
@@ -50,6 +50,7 @@ fn a_kernel_faults_on_another_devices_memory() {
         let recording = record(&program("peers.cu", &[]), TWO_DEVICES, &[case]);
         recording.output.expect_stderr("the memory is another device's");
         recording.expect_ok();
+        assert_eq!(kinds_found(&recording), ["wrong-device"], "{case}");
     }
 }
 
@@ -58,4 +59,10 @@ fn a_kernel_may_wait_for_the_host_or_another_stream() {
     for options in [&[][..], &["--chaos=1"]] {
         record(&program("waiting.cu", &[]), options, &[]).expect_ok();
     }
+}
+
+#[test]
+fn a_kernel_that_signals_and_waits_for_the_answer_is_refused() {
+    let recording = record(&program("waiting.cu", &[]), &[], &["both ways"]);
+    recording.output.expect_status(125).expect_stderr("the kernel ask").expect_stderr("both directions");
 }

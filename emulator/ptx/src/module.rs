@@ -14,7 +14,7 @@ use rewarp_simt::{
 };
 
 use crate::exec::{Context, LANES, Note, Op, Row};
-use crate::load::{Lines, Place, Register, SharedUse, member};
+use crate::load::{Lines, NamedRegister, Place, SharedUse, member};
 use crate::syntax::Demands;
 
 /// Debuggers are offered no more registers of one family than this, since they ask about each.
@@ -24,7 +24,7 @@ const MAX_LISTED_REGISTERS: u32 = 256;
 pub struct Routine {
     pub parameters: Vec<Place>,
     pub results: Vec<Place>,
-    pub registers: Vec<(String, Register, Option<u32>)>,
+    pub registers: Vec<NamedRegister>,
     /// A kernel's shared variables.
     pub shared: Vec<SharedVariable>,
 }
@@ -149,13 +149,12 @@ impl Program<LANES> for PtxModule {
 
     fn register(&self, function: usize, name: &str) -> Option<(u32, u32)> {
         let name = format!("%{}", name.trim_start_matches('%'));
-        let find = |name: &str, family: bool| {
-            let found =
-                self.routines[function].registers.iter().find(|it| it.0 == name && it.2.is_some() == family);
-            found.map(|&(_, first, count)| (first, count.unwrap_or(1)))
+        let declared = &self.routines[function].registers;
+        let single = declared.iter().find(|it| it.name == name && it.family.is_none());
+        let family = |name: &str| {
+            declared.iter().find_map(|it| if it.name == name { Some((it.first, it.family?)) } else { None })
         };
-        let register =
-            find(&name, false).map(|it| it.0).or_else(|| member(&name, |family| find(family, true)))?;
+        let register = single.map(|it| it.first).or_else(|| member(&name, family))?;
         Some((register.row, register.ty.bytes()))
     }
 }
@@ -193,17 +192,18 @@ impl Module for PtxModule {
     fn registers(&self) -> Vec<isa::Register> {
         let mut all = rewarp_simt::stand_in_registers();
         let mut seen = HashSet::new();
-        for (name, register, count) in
-            self.routines.iter().flat_map(|it| &it.registers).filter(|it| it.0.starts_with('%'))
-        {
-            let members =
-                (0..count.unwrap_or(0).min(MAX_LISTED_REGISTERS)).map(|index| format!("{name}{index}"));
-            for name in
-                members.chain(count.is_none().then(|| name.clone())).filter(|name| seen.insert(name.clone()))
-            {
+        let declared = self.routines.iter().flat_map(|routine| &routine.registers);
+        for NamedRegister { name, first, family } in declared.filter(|it| it.name.starts_with('%')) {
+            let names = match *family {
+                Some(count) => {
+                    (0..count.min(MAX_LISTED_REGISTERS)).map(|index| format!("{name}{index}")).collect()
+                }
+                None => vec![name.clone()],
+            };
+            for name in names.into_iter().filter(|name| seen.insert(name.clone())) {
                 all.push(isa::Register {
                     name,
-                    bits: 8 * register.ty.bytes(),
+                    bits: 8 * first.ty.bytes(),
                     dwarf: None,
                     generic: None,
                     stand_in: false,

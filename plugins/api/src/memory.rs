@@ -292,6 +292,6 @@ fn pieces(address: DeviceAddr, len: u64) -> impl Iterator<Item = (DeviceAddr, Ra
         let offset = (at.0 % PAGE) as usize;
         let count = (PAGE - offset as u64).min(len - done) as usize;
         done += count as u64;
-        (count > 0).then_some((at, offset..offset + count, from..from + count))
+        if count == 0 { None } else { Some((at, offset..offset + count, from..from + count)) }
     })
 }

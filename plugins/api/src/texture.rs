@@ -33,7 +33,7 @@ impl Addressing {
             Self::Mirror => index.rem_euclid(2 * size).min(2 * size - 1 - index.rem_euclid(2 * size)),
             Self::Border => index,
         };
-        (0..size).contains(&index).then_some(index as u64)
+        if (0..size).contains(&index) { Some(index as u64) } else { None }
     }
 }
 
@@ -67,10 +67,12 @@ pub enum Coordinates {
 
 /// The face that a direction meets, and the place on it from 0 to 1.
 fn on_cube([x, y, z]: [f32; 3]) -> (u32, [f32; 2]) {
-    let (face, length, place) = match () {
-        () if x.abs() > y.abs() && x.abs() > z.abs() => (0, x, [-z * x.signum(), -y]),
-        () if y.abs() > z.abs() => (2, y, [x, z * y.signum()]),
-        () => (4, z, [x * z.signum(), -y]),
+    let (face, length, place) = if x.abs() > y.abs() && x.abs() > z.abs() {
+        (0, x, [-z * x.signum(), -y])
+    } else if y.abs() > z.abs() {
+        (2, y, [x, z * y.signum()])
+    } else {
+        (4, z, [x * z.signum(), -y])
     };
     (face + u32::from(length < 0.0), place.map(|it| (it / length.abs() + 1.0) / 2.0))
 }

@@ -21,6 +21,13 @@ const SHARED_BYTES: usize = 1024;
 /// There is nothing here, as threads have no local memory and no stack.
 const LOCAL: u64 = 0x3100_0000_0000;
 
+const WORD_BYTES: usize = 4;
+
+struct Access {
+    address: u64,
+    writes: bool,
+}
+
 #[derive(Clone)]
 pub struct Run {
     code: Arc<Code>,
@@ -44,10 +51,19 @@ impl Run {
         };
         let arguments = [first, second].map(u64::from_le_bytes);
         let blocks = launch.grid.count();
-        let (registers, lane, next, step) = Default::default();
-        let shared = [0; SHARED_BYTES];
-        let mut run = Self { code, arguments, blocks, threads, global, shared, registers, lane, next, step };
-        run.start(lane);
+        let mut run = Self {
+            code,
+            arguments,
+            blocks,
+            threads,
+            global,
+            shared: [0; SHARED_BYTES],
+            registers: [0; REGISTERS],
+            lane: LaneId::default(),
+            next: 0,
+            step: Step(0),
+        };
+        run.start(LaneId::default());
         Ok(run)
     }
 
@@ -65,8 +81,8 @@ impl Run {
         self.code.address(self.next)
     }
 
-    /// Returns the address that the instruction accessed, and whether it wrote. After an error, nothing has changed.
-    fn execute(&mut self) -> Result<Option<(u64, bool)>, Fault> {
+    /// After an error, nothing has changed.
+    fn execute(&mut self) -> Result<Option<Access>, Fault> {
         let registers = self.registers;
         let lane = self.lane;
         let pc = self.pc();
@@ -75,20 +91,18 @@ impl Run {
             Operand::Constant(value) => value,
         };
         let accessed = |len, address: u64, writes| {
+            if len == WORD_BYTES {
+                return Ok(Some(Access { address, writes }));
+            }
             let message = format!("the access at {address:#x} is outside every allocation");
-            (len == 4).then_some(Some((address, writes))).ok_or(Fault {
-                kind: FaultKind::IllegalAddress,
-                lane,
-                pc,
-                message,
-            })
+            Err(Fault { kind: FaultKind::IllegalAddress, lane, pc, message })
         };
         let mut access = None;
         match self.code.listing.instructions[self.next].0 {
             Instruction::Add(to, a, b) => self.registers[to] = value(a).wrapping_add(value(b)),
             Instruction::Multiply(to, a, b) => self.registers[to] = value(a).wrapping_mul(value(b)),
             Instruction::Load(to, at) => {
-                let mut word = [0; 4];
+                let mut word = [0; WORD_BYTES];
                 access = accessed(self.read(lane.block, DeviceAddr(value(at)), &mut word), value(at), false)?;
                 self.registers[to] = u32::from_le_bytes(word).into();
             }
@@ -138,11 +152,11 @@ impl Execution for Run {
                 Err(fault) => return Stop::Fault(fault),
             };
             self.step.0 += 1;
-            let Some((address, writes)) = access else { continue };
+            let Some(Access { address, writes }) = access else { continue };
             let hit = goal.watches.iter().position(|it| {
                 (if writes { it.writes } else { it.reads })
                     && (address < SHARED || it.block == lane.block)
-                    && (it.range.start.0 < address + 4 && address < it.range.end.0)
+                    && (it.range.start.0 < address + WORD_BYTES as u64 && address < it.range.end.0)
             });
             if let Some(watch) = hit {
                 return Stop::Watch { watch, lane };
@@ -217,14 +231,17 @@ impl Execution for Run {
     }
 
     fn set_register(&mut self, lane: LaneId, name: &str, bytes: &[u8]) -> bool {
-        let change = syntax::register(name).zip(bytes.try_into().ok()).filter(|_| lane == self.lane);
-        change.map(|(number, bytes)| self.registers[number] = u64::from_le_bytes(bytes)).is_some()
+        match (syntax::register(name), bytes.try_into()) {
+            (Some(number), Ok(bytes)) if lane == self.lane => {
+                self.registers[number] = u64::from_le_bytes(bytes);
+                true
+            }
+            _ => false,
+        }
     }
 
     fn private_memory(&self, block: u64) -> Vec<Range<DeviceAddr>> {
-        Vec::from_iter(
-            (block == self.lane.block)
-                .then_some(DeviceAddr(SHARED)..DeviceAddr(SHARED + SHARED_BYTES as u64)),
-        )
+        let shared = DeviceAddr(SHARED)..DeviceAddr(SHARED + SHARED_BYTES as u64);
+        if block == self.lane.block { vec![shared] } else { Vec::new() }
     }
 }

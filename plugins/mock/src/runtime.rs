@@ -144,9 +144,10 @@ impl Context {
         let (handle, blocks, threads): (u64, u32, u32) =
             (call.argument()?, call.argument()?, call.argument()?);
         let arguments = [call.argument::<u64>()?, call.argument()?].map(u64::to_le_bytes).concat();
-        let Some(&module) = self.modules.get(handle as usize).filter(|_| blocks > 0 && threads > 0) else {
+        let Some(&module) = self.modules.get(handle as usize) else { return Ok(false) };
+        if blocks == 0 || threads == 0 {
             return Ok(false);
-        };
+        }
         let name = self.device.module(module).kernels[0].name.clone();
         let [grid, block] = [blocks, threads].map(|x| Dim3 { x, y: 1, z: 1 });
         let launch =

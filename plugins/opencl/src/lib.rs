@@ -46,7 +46,7 @@ impl Plugin for OpenCl {
     }
 
     fn start(&self, options: &Options) -> Box<dyn Session> {
-        Box::new(state::Lazy { ptx: self.0, options: options.clone(), state: None, forked: false })
+        Box::new(state::Process { ptx: self.0, options: options.clone(), state: None, forked: false })
     }
 
     fn diagnose(&self) -> Vec<Diagnosis> {

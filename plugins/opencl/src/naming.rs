@@ -21,14 +21,21 @@ impl Names {
     /// The name without `.cl`. Text that the program has appended leaves the lines as they are.
     pub fn of(&mut self, units: &[Unit], thread: Tid) -> Option<String> {
         let [Unit { source, .. }] = units else { return None };
-        let matching = nearby_files(thread).into_iter().filter_map(|path| {
-            let len = fs::metadata(&path).ok().filter(|it| it.is_file())?.len();
-            ((1..=source.len() as u64).contains(&len) && source.starts_with(&fs::read(&path).ok()?))
-                .then_some((len, path))
-        });
-        let name = matching.max()?.1.file_stem()?.to_str()?.to_owned();
-        (self.0.entry(name.clone()).or_insert_with(|| source.clone()) == source).then_some(name)
+        let texts = nearby_files(thread)
+            .into_iter()
+            .filter_map(|path| Some((length_as_prefix(&path, source)?, path)));
+        let (_, longest) = texts.max()?;
+        let name = longest.file_stem()?.to_str()?.to_owned();
+        let owner = self.0.entry(name.clone()).or_insert_with(|| source.clone());
+        if owner == source { Some(name) } else { None }
     }
+}
+
+/// The length of the file, if `source` begins with it.
+fn length_as_prefix(path: &Path, source: &[u8]) -> Option<u64> {
+    let metadata = fs::metadata(path).ok()?;
+    let may_fit = metadata.is_file() && (1..=source.len() as u64).contains(&metadata.len());
+    if may_fit && source.starts_with(&fs::read(path).ok()?) { Some(metadata.len()) } else { None }
 }
 
 /// The `.cl` files on the command line, and in and below the program's own folder and the one it runs in.
@@ -40,7 +47,9 @@ fn nearby_files(thread: Tid) -> Vec<PathBuf> {
         words.split(|&byte| byte == 0).map(|word| here.join(OsStr::from_bytes(word))).collect();
     let home = fs::read_link(process.join("exe")).ok().and_then(|exe| exe.parent().map(Path::to_path_buf));
     let mut folders: VecDeque<_> = [here].into_iter().chain(home).map(|folder| (folder, 0)).collect();
-    while let Some((folder, depth)) = folders.pop_front().filter(|_| paths.len() < MOST_ENTRIES) {
+    while paths.len() < MOST_ENTRIES
+        && let Some((folder, depth)) = folders.pop_front()
+    {
         for entry in fs::read_dir(folder).into_iter().flatten().flatten().take(MOST_ENTRIES) {
             if depth < MOST_DEPTH && entry.file_type().is_ok_and(|it| it.is_dir()) {
                 folders.push_back((entry.path(), depth + 1));

@@ -11,7 +11,7 @@ pub struct Object<T> {
     pub context: u64,
     /// They run, last first, when the object goes.
     pub destructors: Vec<Callback>,
-    pub it: T,
+    pub value: T,
 }
 
 /// The objects of one type. One that the program has let go stays for those that still refer to it.
@@ -32,9 +32,9 @@ impl<T> Objects<T> {
         }
     }
 
-    pub fn add(&mut self, context: u64, it: T) -> u64 {
+    pub fn add(&mut self, context: u64, value: T) -> u64 {
         self.next += 16;
-        self.all.insert(self.next, Object { references: 1, context, destructors: Vec::new(), it });
+        self.all.insert(self.next, Object { references: 1, context, destructors: Vec::new(), value });
         self.next
     }
 
@@ -43,11 +43,13 @@ impl<T> Objects<T> {
     }
 
     pub fn get(&mut self, handle: u64) -> Result<&mut T> {
-        self.object(handle).map(|object| &mut object.it)
+        self.object(handle).map(|object| &mut object.value)
     }
 
     pub fn retain(&mut self, handle: u64) -> Result {
-        self.object(handle).map(|object| object.references = object.references.saturating_add(1))
+        let object = self.object(handle)?;
+        object.references = object.references.saturating_add(1);
+        Ok(())
     }
 
     /// Whether that was the last reference.

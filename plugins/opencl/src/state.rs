@@ -64,7 +64,7 @@ impl From<DeviceError> for Stop {
 }
 
 /// A session, which starts its device at the first call.
-pub struct Lazy {
+pub struct Process {
     pub ptx: &'static dyn Isa,
     pub options: Options,
     pub state: Option<State>,
@@ -93,28 +93,38 @@ pub struct State {
 /// One call in progress.
 pub struct Cx<'a, 'b> {
     pub call: &'a mut Call<'b>,
-    pub s: &'a mut State,
+    pub state: &'a mut State,
     /// Where a function that returns a pointer puts its error code.
     pub error_out: Out<i32>,
 }
 
+/// `None` where kernels are to run on the software device.
+fn start_vendor(backend: Backend, host: &mut dyn Host) -> Result<Option<(Vendor, Description)>, Fatal> {
+    if backend == Backend::Soft {
+        return Ok(None);
+    }
+    match Vendor::start() {
+        Ok(started) => Ok(Some(started)),
+        Err(why) if backend == Backend::Vendor => {
+            Err(Fatal(format!("found no OpenCL device ({why}); install a runtime, or use --device soft")))
+        }
+        Err(why) => {
+            host.warn(&format!("found no OpenCL device ({why}), so kernels run on the software device"));
+            Ok(None)
+        }
+    }
+}
+
 impl State {
     fn start(ptx: &'static dyn Isa, options: &Options, host: &mut dyn Host) -> Result<Self, Fatal> {
-        let missing = |why| format!("found no OpenCL device ({why})");
-        let vendor = match options.backend {
-            Backend::Soft => None,
-            Backend::Vendor => Some(
-                Vendor::start()
-                    .map_err(|why| Fatal(missing(why) + "; install a runtime, or use --device soft"))?,
-            ),
-            Backend::Auto => Vendor::start()
-                .map_err(|why| host.warn(&(missing(why) + ", so kernels run on the software device")))
-                .ok(),
-        };
-        let (backend, executor, description): (_, Box<dyn Executor>, _) = match vendor {
-            Some((vendor, description)) => ("vendor", Box::new(vendor), description),
-            None => ("software", Box::new(Software), Description::software()),
-        };
+        let mut backend = "software";
+        let mut executor: Box<dyn Executor> = Box::new(Software);
+        let mut description = Description::software();
+        if let Some((vendor, its_description)) = start_vendor(options.backend, host)? {
+            backend = "vendor";
+            executor = Box::new(vendor);
+            description = its_description;
+        }
         if options.backend == Backend::Auto && backend == "vendor" {
             host.warn(&format!("OpenCL kernels run on {}", description.name()));
         }
@@ -148,13 +158,13 @@ impl State {
     }
 }
 
-impl Session for Lazy {
+impl Session for Process {
     fn call(&mut self, function: &str, call: &mut Call<'_>) -> Result<Reply, Fatal> {
         if std::mem::take(&mut self.forked) {
             call.host
                 .warn("a process that used OpenCL has forked, and the child starts with no OpenCL objects");
         }
-        let s = match &mut self.state {
+        let state = match &mut self.state {
             Some(state) => state,
             None => self.state.insert(State::start(self.ptx, &self.options, call.host)?),
         };
@@ -164,15 +174,15 @@ impl Session for Lazy {
             )));
         };
         let tid = call.host.tid();
-        let mut cx = Cx { call, s, error_out: Out::at(0) };
-        let finishing = cx.s.finishing.remove(&tid);
+        let mut cx = Cx { call, state, error_out: Out::at(0) };
+        let finishing = cx.state.finishing.remove(&tid);
         let result = (row.run)(&mut cx, finishing);
         let (value, error) = match result {
             Ok(value) => (value, CL_SUCCESS),
             Err(Stop::Error(error)) => (0, error),
             Err(Stop::Fatal(fatal)) => return Err(fatal),
             Err(Stop::Finish(operations, value)) => {
-                cx.s.finishing.insert(tid, (operations.clone(), value));
+                cx.state.finishing.insert(tid, (operations.clone(), value));
                 return Ok(Reply::Wait(operations));
             }
             Err(Stop::Unsupported) => {

@@ -1,4 +1,4 @@
-// Kernels that wait for another stream and for the host.
+// Kernels that wait for another stream and for the host. With an argument, one signals the host and waits for its answer.
 #include <unistd.h>
 #include "check.h"
 
@@ -9,7 +9,12 @@ __global__ void answer(volatile int *flag, volatile int *out) {
 
 __global__ void raise_flag(volatile int *flag) { *flag = 10; }
 
-int main() {
+__global__ void ask(volatile int *words) {
+  words[0] = 1;
+  while (!words[1]) {}
+}
+
+int main(int count, char **) {
   int *words;
   volatile int *shared;
   cudaStream_t one, two;
@@ -19,6 +24,12 @@ int main() {
   OK(cudaStreamCreate(&one));
   OK(cudaStreamCreate(&two));
   for (int i = 0; i < 4; i++) shared[i] = 0;
+
+  if (count > 1) {
+    ask<<<1, 1, 0, one>>>(shared);
+    while (!shared[0]) {}
+    shared[1] = 1;
+  }
 
   answer<<<1, 1, 0, one>>>(words, words + 1);
   raise_flag<<<1, 1, 0, two>>>(words);
@@ -34,6 +45,7 @@ int main() {
 
   // The host makes no call while it waits for the answer.
   answer<<<1, 1, 0, one>>>(shared + 2, shared + 3);
+  GIVES(cudaStreamQuery(one), cudaErrorNotReady);
   shared[2] = 30;
   while (!shared[3]) {}
   EXPECT(shared[3] == 31);

@@ -44,16 +44,15 @@ pub struct Gpu {
 
 pub fn with(call: impl FnOnce(&mut Gpu) -> u32) -> u32 {
     static GPU: LazyLock<Mutex<Gpu>> = LazyLock::new(|| {
-        let (memory, reserved, mapped, modules, functions, variables) = Default::default();
         Mutex::new(Gpu {
             health: Ok(()),
-            memory,
+            memory: DeviceMemory::default(),
             next_own: OWN_MEMORY,
-            reserved,
-            mapped,
-            modules,
-            functions,
-            variables,
+            reserved: Vec::new(),
+            mapped: Vec::new(),
+            modules: Vec::new(),
+            functions: Vec::new(),
+            variables: Vec::new(),
         })
     });
     let mut gpu = GPU.lock().unwrap();
@@ -72,7 +71,9 @@ impl Gpu {
 
     pub fn map(&mut self, at: u64, len: u64) -> Result {
         let reserved = self.reserved.iter().any(|it| it.start <= at && at + len <= it.end);
-        (reserved && len > 0 && (at | len).is_multiple_of(GRANULE)).then_some(()).ok_or(1u32)?;
+        if !reserved || len == 0 || !(at | len).is_multiple_of(GRANULE) {
+            return Err(1);
+        }
         self.mapped.push(at..at + len);
         (at..at + len).step_by(GRANULE as usize).try_for_each(|at| self.add(at, GRANULE))
     }

@@ -135,7 +135,7 @@ impl Copier<'_, '_> {
         }
         let is_function = entry.tag() == gimli::DW_TAG_subprogram;
         let Some(span) = ranges.iter().cloned().reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)) else {
-            return Ok(outer.filter(|_| !is_function));
+            return Ok(if is_function { None } else { outer });
         };
         let function = code.function_index(span.start);
         let whole = code.functions[function].code.clone();

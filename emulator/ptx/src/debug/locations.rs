@@ -195,7 +195,11 @@ impl Variable<'_, '_, '_> {
         if bytes.read_u8().is_ok_and(|op| op == gimli::DW_OP_plus_uconst.0) {
             start = start.checked_add(bytes.read_uleb128().ok()?)?;
         }
-        bytes.is_empty().then_some(start.try_into().ok()?..start.checked_add(self.size()?)?.try_into().ok()?)
+        if !bytes.is_empty() {
+            return None;
+        }
+        let end = start.checked_add(self.size()?)?;
+        Some(start.try_into().ok()?..end.try_into().ok()?)
     }
 
     /// A register's number is its name in ASCII.
@@ -258,8 +262,8 @@ impl Variable<'_, '_, '_> {
                 gimli::DW_OP_regx => {
                     let register = self.register(bytes.read_uleb128().ok()?)?;
                     if first && bytes.is_empty() {
-                        return (self.size()? <= register.ty.bytes().into())
-                            .then_some(Translated::Register(register));
+                        let fits = self.size()? <= register.ty.bytes().into();
+                        return if fits { Some(Translated::Register(register)) } else { None };
                     }
                     Home::Row(register.row).push(&mut out);
                     in_register = Some(register);
@@ -284,7 +288,10 @@ impl Variable<'_, '_, '_> {
                 gimli::DW_OP_consts => out.op_consts(bytes.read_sleb128().ok()?),
                 gimli::DW_OP_deref => out.op_deref(),
                 gimli::DW_OP_plus | gimli::DW_OP_minus | gimli::DW_OP_stack_value => out.op(op),
-                _ => return None,
+                _ => {
+                    tracing::debug!("a variable is unavailable: its location has {op}");
+                    return None;
+                }
             }
             if in_register.is_some() {
                 return None;
@@ -294,6 +301,6 @@ impl Variable<'_, '_, '_> {
         if is_constant && in_list || is_address {
             out.op(gimli::DW_OP_stack_value);
         }
-        (whole > 0 && in_register.is_none()).then_some(Translated::Other(out))
+        if whole == 0 || in_register.is_some() { None } else { Some(Translated::Other(out)) }
     }
 }

@@ -29,7 +29,9 @@ pub struct Claim {
 type Holders = [Option<Holder>; 6];
 
 fn only(holder: Option<Holder>) -> Holders {
-    std::array::from_fn(|index| holder.filter(|_| index == 0))
+    let mut holders = Holders::default();
+    holders[0] = holder;
+    holders
 }
 
 /// With `sole`, the one claim is for all of `scope` and its start means nothing.
@@ -54,9 +56,9 @@ pub fn track(module: &PtxModule, scope: Range<Pc>, claims: &[Claim], sole: bool)
         let Some(state) = pc.checked_sub(code.start).and_then(|index| states.get_mut(index as usize)) else {
             return;
         };
-        let merged = Some(
-            state.map_or(arriving, |old| old.map(|holder| holder.filter(|_| arriving.contains(&holder)))),
-        );
+        let merged = Some(state.map_or(arriving, |old| {
+            old.map(|holder| if arriving.contains(&holder) { holder } else { None })
+        }));
         if std::mem::replace(state, merged) != merged {
             open.insert(pc);
         }
@@ -76,7 +78,7 @@ pub fn track(module: &PtxModule, scope: Range<Pc>, claims: &[Claim], sole: bool)
         let mut holders = states[(pc - code.start) as usize].unwrap_or_default();
         let copied = note.copies
             && matches!(note.reads[..], [Used::Register(from)] if holders.contains(&Some(Holder::Row(from.row))));
-        holders = holders.map(|holder| holder.filter(|_| !writes(pc, holder)));
+        holders = holders.map(|holder| if writes(pc, holder) { None } else { holder });
         if copied && let Some(free) = holders.iter_mut().find(|holder| holder.is_none()) {
             *free = note.writes.first().map(|it| Holder::Row(it.row));
         }
@@ -93,10 +95,10 @@ pub fn track(module: &PtxModule, scope: Range<Pc>, claims: &[Claim], sole: bool)
 
     let mut found: Vec<(Range<Pc>, Holder)> = Vec::new();
     for (pc, state) in code.clone().zip(states) {
-        let Some(holder) = state.into_iter().flatten().flatten().next().filter(|_| claim_at(pc).is_some())
-        else {
+        if claim_at(pc).is_none() {
             continue;
-        };
+        }
+        let Some(holder) = state.unwrap_or_default().into_iter().flatten().next() else { continue };
         match found.last_mut() {
             Some((code, last)) if code.end == pc && *last == holder => code.end += 1,
             _ => found.push((pc..pc + 1, holder)),

@@ -33,7 +33,8 @@ pub fn update(d: &mut Decoder<'_, '_>) -> Decoded {
     let size = ty.bytes();
     let is_used = first == 1 && !d.result_is_unused;
     let waits = is_used && !ty.is_float() && !matches!(operation, "min" | "max");
-    let defers = (!is_used && operation != "cas" && size >= 4 && values.len() == 1).then_some(d.pc);
+    let can_defer = !is_used && operation != "cas" && size >= 4 && values.len() == 1;
+    let defers = if can_defer { Some(d.pc) } else { None };
     let atomic =
         Atomic { address, elements: results.into_iter().zip(values).collect(), other, size, waits, defers };
     let Some((format, count)) = Format::of(ty) else {

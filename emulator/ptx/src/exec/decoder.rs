@@ -142,7 +142,7 @@ impl<'a, 'b> Decoder<'a, 'b> {
     }
 
     pub fn one_of(&mut self, choices: &[&str]) -> Option<&'a str> {
-        self.take(|modifier| choices.contains(&modifier).then_some(modifier))
+        self.take(|modifier| if choices.contains(&modifier) { Some(modifier) } else { None })
     }
 
     pub fn mode(&mut self, choices: &[&str]) -> Decoded<&'a str> {

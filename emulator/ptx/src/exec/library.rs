@@ -77,13 +77,13 @@ pub fn call(d: &mut Decoder<'_, '_>, name: &str, call: Call) -> Decoded {
 
 impl Caller<'_, '_> {
     fn read(&self, address: u64, into: &mut [u8]) -> Result<(), (FaultKind, String)> {
-        let problem = || {
-            (
-                FaultKind::IllegalAddress,
-                format!("a library function's read at {address:#x} is outside every allocation"),
-            )
-        };
-        self.context.peek(self.lane, address, into).then_some(()).ok_or_else(problem)
+        if self.context.peek(self.lane, address, into) {
+            return Ok(());
+        }
+        Err((
+            FaultKind::IllegalAddress,
+            format!("a library function's read at {address:#x} is outside every allocation"),
+        ))
     }
 
     fn string(&self, address: u64, limit: usize) -> Result<Vec<u8>, (FaultKind, String)> {

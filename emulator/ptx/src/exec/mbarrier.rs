@@ -12,17 +12,25 @@ use crate::load::Register;
 use crate::types::{Space, Type};
 
 const COUNT: u64 = (1 << 20) - 1;
-const PHASE: u64 = 1 << 63;
+const EXPECTED_SHIFT: u32 = 20;
+const BYTES_SHIFT: u32 = 40;
+const PHASE_SHIFT: u32 = 63;
 
+/// The last arrival, once all bytes are there, begins the next phase.
 fn arrive(word: u64, count: u64) -> u64 {
-    match (word & COUNT).saturating_sub(count) {
-        0 if word >> 40 & COUNT == 0 => (word & !COUNT | word >> 20 & COUNT) ^ PHASE,
-        pending => word & !COUNT | pending,
+    let pending = (word & COUNT).saturating_sub(count);
+    let expected = word >> EXPECTED_SHIFT & COUNT;
+    let bytes = word >> BYTES_SHIFT & COUNT;
+    if pending == 0 && bytes == 0 {
+        (word & !COUNT | expected) ^ 1 << PHASE_SHIFT
+    } else {
+        word & !COUNT | pending
     }
 }
 
-fn expect_bytes(word: u64, bytes: u64) -> u64 {
-    arrive(word & !(COUNT << 40) | ((word >> 40).wrapping_add(bytes) & COUNT) << 40, 0)
+fn expect_bytes(word: u64, more: u64) -> u64 {
+    let bytes = (word >> BYTES_SHIFT).wrapping_add(more) & COUNT;
+    arrive(word & !(COUNT << BYTES_SHIFT) | bytes << BYTES_SHIFT, 0)
 }
 
 /// `f` maps the word and the operand to the new word and the result.
@@ -69,15 +77,15 @@ pub fn mbarrier(d: &mut Decoder<'_, '_>) -> Decoded {
     let address = Address::read(d, first, space)?;
     let operand = if d.count() > first + 1 { d.source(first + 1, Type::B32)? } else { d.constant(1) };
     let f: fn(u64, u64) -> (u64, u64) = match verb {
-        "init" => |_, count| ((count & COUNT) << 20 | count & COUNT, 0),
+        "init" => |_, count| ((count & COUNT) << EXPECTED_SHIFT | count & COUNT, 0),
         "inval" => |_, _| (0, 0),
         "expect_tx" => |word, bytes| (expect_bytes(word, bytes), 0),
         "complete_tx" => |word, bytes| (expect_bytes(word, bytes.wrapping_neg()), 0),
         "arrive" if d.has("expect_tx") => |word, bytes| (arrive(expect_bytes(word, bytes), 1), word),
         "arrive" => |word, count| (arrive(word, count), word),
-        "arrive_drop" => |word, count| (arrive(word.wrapping_sub(count << 20), count), word),
-        _ if d.has("parity") => |word, parity| (word, (word >> 63 ^ parity) & 1),
-        _ => |word, state| (word, (word ^ state) >> 63),
+        "arrive_drop" => |word, count| (arrive(word.wrapping_sub(count << EXPECTED_SHIFT), count), word),
+        _ if d.has("parity") => |word, parity| (word, (word >> PHASE_SHIFT ^ parity) & 1),
+        _ => |word, state| (word, (word ^ state) >> PHASE_SHIFT),
     };
     Ok(apply(to, address, operand, verb.ends_with("wait"), f))
 }

@@ -88,7 +88,7 @@ impl Address {
         let sum = pattern.lead.wrapping_add(self.offset);
         let stays = window.is_some() || window::of(sum) == window::of(pattern.lead);
         pattern.lead = window.map_or(sum, |window| window + u64::from(sum as u32));
-        stays.then_some(pattern)
+        if stays { Some(pattern) } else { None }
     }
 
     #[inline(always)]
@@ -151,8 +151,14 @@ pub fn load(d: &mut Decoder<'_, '_>) -> Decoded {
     let address = Address::read(d, 1, space)?;
     let size = vector_size(d, ty, to.len())?;
     let whole = !strong && ty.bits() >= 32 && to.iter().all(|it| it.ty.bits() == ty.bits());
-    let rows: Vec<_> = to.iter().flat_map(|it| it.row..it.row + it.rows()).filter(|_| whole).collect();
-    d.note.given = address.argument(size).filter(|_| whole && to.len() == 1).map(Given::Argument);
+    // The fast paths take only loads that fill whole registers.
+    let mut rows = Vec::new();
+    if whole {
+        rows.extend(to.iter().flat_map(|it| it.row..it.row + it.rows()));
+    }
+    if whole && to.len() == 1 {
+        d.note.given = address.argument(size).map(Given::Argument);
+    }
     let from = address.clone();
     let general = vectorised(
         #[inline(always)]
@@ -271,12 +277,12 @@ fn extend(context: &mut Context<'_>, register: Register, ty: Type, words: &[Row]
     let keep = if ty.is_signed() { u32::MAX } else { u32::MAX >> unused };
     let mut last = Row::ZERO;
     for index in 0..register.rows() as usize {
-        last = match words.get(index).filter(|_| index < rows) {
-            Some(word) => {
+        last = match words.get(index) {
+            Some(word) if index < rows => {
                 Row::from_fn(|lane| ((word[lane] >> (8 * byte) << unused) as i32 >> unused) as u32 & keep)
             }
-            None if ty.is_signed() => Row::from_fn(|lane| (last[lane] as i32 >> 31) as u32),
-            None => Row::ZERO,
+            _ if ty.is_signed() => Row::from_fn(|lane| (last[lane] as i32 >> 31) as u32),
+            _ => Row::ZERO,
         };
         context.registers[register.row as usize + index].assign(&last, context.lanes);
     }

@@ -146,7 +146,11 @@ opcodes! {
 /// An instruction that cannot be decoded faults when a lane executes it.
 pub fn decode(mut d: Decoder<'_, '_>) -> (Site<Op>, Note) {
     let run = decode_whole(&mut d).unwrap_or_else(|why| {
-        (d.jump, d.note.reads, d.note.writes, d.note.addresses) = Default::default();
+        tracing::debug!("`{}` will fault if it is executed: {why}", d.instruction.opcode);
+        d.jump = None;
+        d.note.reads.clear();
+        d.note.writes.clear();
+        d.note.addresses.clear();
         let message = format!("cannot execute `{}`: {why}", d.instruction.opcode);
         let next = d.note.guard.as_ref().map(|_| d.pc + 1).filter(|&next| next < d.function.code.end);
         d.successors = Successors::Listed(next.into_iter().collect());
@@ -160,7 +164,7 @@ pub fn decode(mut d: Decoder<'_, '_>) -> (Site<Op>, Note) {
         None => run,
     };
     let meets = matches!(d.extra, Some(Extra::Exchange(_)));
-    let guard = d.note.guard.clone().filter(|_| meets).map(Box::new);
+    let guard = if meets { d.note.guard.clone().map(Box::new) } else { None };
     (Site::new(Op { run, extra: d.extra.map(Box::new), guard }, d.successors, meets), d.note)
 }
 
@@ -172,9 +176,10 @@ fn decode_whole(d: &mut Decoder<'_, '_>) -> Decoded {
     let run = decode_opcode(d)?;
     d.note.copies =
         d.name == "mov" && d.note.guard.is_none() && d.note.reads.len() == 1 && d.note.writes.len() == 1;
-    d.modifiers
-        .first()
-        .map_or(Ok(run), |modifier| Err(format!("the software device lacks its modifier .{modifier}")))
+    match d.modifiers.first() {
+        Some(modifier) => Err(format!("the software device lacks its modifier .{modifier}")),
+        None => Ok(run),
+    }
 }
 
 fn guarded(guard: Predicate, run: impl Fn(&mut Context<'_>) -> Flow + Send + Sync + 'static) -> Run {

@@ -87,7 +87,7 @@ pub fn tex(d: &mut Decoder<'_, '_>) -> Decoded {
             let (handle, point) = place.get(context, lane);
             let at = match coordinate {
                 Type::F32 if is_cube => {
-                    let layer = place.coordinates.first().filter(|_| place.layered);
+                    let layer = if place.layered { place.coordinates.first() } else { None };
                     let cube = layer.map_or(0, |it| it.bits(context.registers, lane) as u32);
                     Coordinates::Cube(point.map(f32::from_bits), cube)
                 }
@@ -144,7 +144,9 @@ pub fn surface(d: &mut Decoder<'_, '_>) -> Decoded {
     let geometry = d.mode(&GEOMETRIES)?;
     let ty = d.ty()?;
     let loads = d.name == "suld";
-    let outside = d.mode(&["trap", "clamp", "zero"])?.as_bytes()[0];
+    let outside = d.mode(&["trap", "clamp", "zero"])?;
+    let clamps = outside == "clamp";
+    let gives_zero = outside == "zero";
     let place = Place::read(d, loads.into(), geometry)?;
     let (to, from) =
         if loads { (d.destinations(0, ty)?, Vec::new()) } else { (Vec::new(), d.sources(1, ty)?) };
@@ -161,9 +163,9 @@ pub fn surface(d: &mut Decoder<'_, '_>) -> Decoded {
             let [width, height, depth] = surface.size.map(u64::from);
             let last = [(width * surface.element_bytes()).saturating_sub(size.into()), height - 1, depth - 1];
             let clamped = [0, 1, 2].map(|axis| ((point[axis] as i32).max(0) as u64).min(last[axis]));
-            match surface.address(if outside == b'c' { clamped } else { point.map(u64::from) }, size.into()) {
+            match surface.address(if clamps { clamped } else { point.map(u64::from) }, size.into()) {
                 Some(address) => addresses[lane] = address.0,
-                None if outside == b'z' => context.lanes &= !(1 << lane),
+                None if gives_zero => context.lanes &= !(1 << lane),
                 None => {
                     return context.fail(
                         FaultKind::IllegalAddress,

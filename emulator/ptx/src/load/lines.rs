@@ -36,7 +36,7 @@ impl Lines {
 
     pub fn source(&self, point: Point) -> Option<SourceLine> {
         let file = self.files.get(point.file.checked_sub(1)? as usize)?.clone();
-        (point.line != 0).then_some(SourceLine { file, line: point.line })
+        if point.line == 0 { None } else { Some(SourceLine { file, line: point.line }) }
     }
 
     /// The number of a unit's file, or 0.

@@ -10,7 +10,7 @@ use rewarp_simt::{Function as Frame, Pc};
 
 use super::shared::{self, SharedUse};
 use super::{Layout, Placer, Symbol, malformed};
-use crate::syntax::{Declaration, Function, Initial, Linkage, Operand, Statement, Unit};
+use crate::syntax::{Declaration, Function, Initial, Instruction, Linkage, Operand, Statement, Unit};
 use crate::types::Space;
 
 const WORKSPACE_BYTES: u64 = 256;
@@ -30,21 +30,26 @@ impl<'a> Definition<'a> {
         self.syntax.body.as_deref().unwrap_or_default()
     }
 
+    pub fn instructions(&self) -> impl Iterator<Item = &'a Instruction<'a>> + use<'a> {
+        self.body().iter().filter_map(|statement| match statement {
+            Statement::Instruction(instruction) => Some(instruction),
+            _ => None,
+        })
+    }
+
     /// Every name among the operands, with the scope in which it stands.
     pub fn mentions(&self) -> impl Iterator<Item = (usize, &'a str)> {
-        let instructions = self.body().iter().filter_map(|statement| match statement {
-            Statement::Instruction(instruction) => Some(&instruction.operands),
-            _ => None,
-        });
-        instructions.zip(&self.layout.instruction_scopes).flat_map(|(operands, &scope)| {
-            operands.iter().filter_map(move |operand| match operand {
-                Operand::Name(name, _) => Some((scope, *name)),
-                Operand::Address(parts) if let Some(Operand::Name(name, _)) = parts.first() => {
-                    Some((scope, *name))
-                }
-                _ => None,
-            })
-        })
+        self.instructions().zip(&self.layout.instruction_scopes).flat_map(
+            |(Instruction { operands, .. }, &scope)| {
+                operands.iter().filter_map(move |operand| match operand {
+                    Operand::Name(name, _) => Some((scope, *name)),
+                    Operand::Address(parts) if let Some(Operand::Name(name, _)) = parts.first() => {
+                        Some((scope, *name))
+                    }
+                    _ => None,
+                })
+            },
+        )
     }
 }
 
@@ -70,13 +75,25 @@ pub struct Linked<'a> {
     pub shared_base: u64,
 }
 
+/// The unit that alone can see a name, if only one can.
+fn scope_of(unit: usize, linkage: Linkage) -> Option<usize> {
+    if linkage == Linkage::Internal { Some(unit) } else { None }
+}
+
 impl<'a> Linked<'a> {
     pub fn new(units: &'a [Unit<'a>], base: CodeAddr, place: &mut Placer<'_>) -> Result<Self, IsaError> {
-        let (definitions, entries, names, initialised) = Default::default();
         let shared_base =
             if units.iter().any(|unit| unit.is_opencl) { rewarp_simt::window::SHARED } else { 0 };
-        let mut linked =
-            Linked { base, definitions, entries, names, initialised, heap: 0, workspace: 0, shared_base };
+        let mut linked = Linked {
+            base,
+            definitions: Vec::new(),
+            entries: Arc::default(),
+            names: HashMap::new(),
+            initialised: Vec::new(),
+            heap: 0,
+            workspace: 0,
+            shared_base,
+        };
         linked.define_functions(units);
         linked.entries = linked.definitions.iter().map(|it| it.code.start).collect();
         let mut in_shared = Vec::new();
@@ -94,7 +111,9 @@ impl<'a> Linked<'a> {
                 Owner::Unit(unit) => unit,
                 Owner::Scope { function, .. } => linked.definitions[function].unit,
             };
-            linked.initialised.extend((!it.initial.is_empty()).then_some((unit, it, address)));
+            if !it.initial.is_empty() {
+                linked.initialised.push((unit, it, address));
+            }
         }
         shared::lay_out(&mut linked, &in_shared);
         let mut hidden = |name: &str, size, user: &str| {
@@ -124,7 +143,7 @@ impl<'a> Linked<'a> {
             });
         let alignment = declared.fold(Frame::LOCAL_ALIGNMENT.into(), u64::max);
         for (unit, syntax) in all {
-            let key = ((syntax.linkage == Linkage::Internal).then_some(unit), syntax.name);
+            let key = (scope_of(unit, syntax.linkage), syntax.name);
             if self.names.contains_key(&key) {
                 continue;
             }
@@ -154,6 +173,14 @@ impl<'a> Linked<'a> {
             .flat_map(|(unit, it)| it.variables.iter().map(move |it| (Owner::Unit(unit), it)));
         let mut all: Vec<_> =
             outer.filter(|(_, it)| it.linkage != Linkage::External || it.space == Space::Shared).collect();
+        // Of several weak or common definitions, the largest holds what any of the units puts there.
+        let weak_size = |it: &Declaration<'_>| if it.linkage == Linkage::Weak { it.size } else { 0 };
+        let mut largest = HashMap::new();
+        for (_, it) in &all {
+            let size = largest.entry(it.name).or_insert(0);
+            *size = weak_size(it).max(*size);
+        }
+        all.retain(|(_, it)| it.linkage != Linkage::Weak || it.size == largest[it.name]);
         all.sort_by_key(|(_, it)| (it.linkage == Linkage::External, it.linkage == Linkage::Weak));
         let mut seen = HashSet::new();
         all.retain(|(_, it)| it.linkage == Linkage::Internal || seen.insert(it.name));
@@ -168,7 +195,7 @@ impl<'a> Linked<'a> {
     pub(super) fn define(&mut self, owner: Owner, it: &'a Declaration<'a>, symbol: Symbol) {
         match owner {
             Owner::Unit(unit) => {
-                drop(self.names.insert(((it.linkage == Linkage::Internal).then_some(unit), it.name), symbol))
+                self.names.insert((scope_of(unit, it.linkage), it.name), symbol);
             }
             Owner::Scope { function, scope } => {
                 self.definitions[function].layout.define(scope, it.name, symbol)

@@ -9,16 +9,16 @@ use std::collections::HashSet;
 
 use rewarp_api::isa::{IsaError, Kernel, Variable};
 use rewarp_schema::{CodeAddr, DeviceAddr};
-use rewarp_simt::{Code, Function};
+use rewarp_simt::{Code, Function, Pc, Site};
 
 pub use lines::Lines;
 pub use link::{Definition, Linked};
-pub use scope::{Layout, Place, Register, Symbol, member};
+pub use scope::{Layout, NamedRegister, Place, Register, Symbol, member};
 pub use shared::{RESERVED_SHARED_BYTES, SharedUse};
 
-use crate::exec::{self, Constants, Decoder, Note};
+use crate::exec::{self, Constants, Decoder, Note, Op};
 use crate::module::{Entry, PtxModule, Routine};
-use crate::syntax::{self, Statement, Unit};
+use crate::syntax::{self, Unit};
 
 /// A module's code must fit in 64 MiB of addresses.
 const MAX_INSTRUCTIONS: usize = 1 << 24;
@@ -57,6 +57,45 @@ fn rows_read(notes: &[Note], results: &[Place]) -> HashSet<u32> {
     notes.iter().flat_map(Note::rows_read).chain(returned.flatten()).collect()
 }
 
+/// One of each for every instruction.
+#[derive(Default)]
+struct Decoded {
+    sites: Vec<Site<Op>>,
+    notes: Vec<Note>,
+}
+
+/// An atomic whose result nobody reads is decoded a second time, to a form that may be put off.
+fn decode_function<'a>(
+    linked: &Linked<'a>,
+    definition: &Definition<'a>,
+    constants: &mut Constants,
+) -> Decoded {
+    let implied_return = syntax::Instruction { guard: None, opcode: "ret", operands: Vec::new(), span: 0..0 };
+    let written: Vec<_> = definition.instructions().collect();
+    let instruction = |index: usize| written.get(index).copied().unwrap_or(&implied_return);
+    let mut decode = |index: usize, result_is_unused| {
+        let scope = definition.layout.instruction_scopes.get(index).copied().unwrap_or(0);
+        let pc = definition.code.start + index as Pc;
+        let mut decoder = Decoder::new(linked, definition, scope, pc, instruction(index), constants);
+        decoder.result_is_unused = result_is_unused;
+        exec::decode(decoder)
+    };
+    let mut decoded = Decoded::default();
+    for index in 0..definition.code.len() {
+        let (site, note) = decode(index, false);
+        decoded.sites.push(site);
+        decoded.notes.push(note);
+    }
+    let mut read = None;
+    for index in (0..written.len()).filter(|&index| is_plain_atomic(written[index])) {
+        let read = read.get_or_insert_with(|| rows_read(&decoded.notes, &definition.layout.results));
+        if decoded.notes[index].writes.iter().all(|register| !read.contains(&register.row)) {
+            (decoded.sites[index], _) = decode(index, true);
+        }
+    }
+    decoded
+}
+
 pub fn load(code: &[u8], base: CodeAddr, place: &mut Placer<'_>) -> Result<PtxModule, IsaError> {
     let text = String::from_utf8_lossy(code).into_owned();
     let units = parse_units(&text)?;
@@ -76,29 +115,9 @@ pub fn load(code: &[u8], base: CodeAddr, place: &mut Placer<'_>) -> Result<PtxMo
     let mut lines = Lines::default();
     for (index, definition) in linked.definitions.iter().enumerate() {
         let Definition { syntax, layout, code, .. } = definition;
-        let instructions = definition.body().iter().filter_map(|statement| match statement {
-            Statement::Instruction(instruction) => Some(instruction),
-            _ => None,
-        });
-        let implied = syntax::Instruction { guard: None, opcode: "ret", operands: Vec::new(), span: 0..0 };
-        let all = instructions.zip(layout.instruction_scopes.iter().copied()).chain([(&implied, 0)]);
-        let mut decode = |(pc, (instruction, scope)), result_is_unused| {
-            let mut decoder = Decoder::new(&linked, definition, scope, pc, instruction, &mut constants);
-            decoder.result_is_unused = result_is_unused;
-            exec::decode(decoder)
-        };
-        let all = code.clone().zip(all);
-        for (site, note) in all.clone().map(|it| decode(it, false)) {
-            sites.push(site);
-            notes.push(note);
-        }
-        let mut read = None::<HashSet<u32>>;
-        for atomic @ (pc, _) in all.filter(|(_, (instruction, _))| is_plain_atomic(instruction)) {
-            let read = read.get_or_insert_with(|| rows_read(&notes[code.start as usize..], &layout.results));
-            if notes[pc as usize].writes.iter().all(|register| !read.contains(&register.row)) {
-                sites[pc as usize] = decode(atomic, true).0;
-            }
-        }
+        let decoded = decode_function(&linked, definition, &mut constants);
+        sites.extend(decoded.sites);
+        notes.extend(decoded.notes);
         lines.add(&units[definition.unit], definition);
         let name = syntax.name.to_owned();
         let register_rows = layout.register_rows;

@@ -241,19 +241,28 @@ impl<'a> Layout<'a> {
         self.scopes.iter().flat_map(|scope| &scope.names).map(|(name, symbol)| (*name, symbol))
     }
 
-    /// The outermost scope's registers, each with the size of its family if it has one.
-    pub fn named_registers(&self) -> Vec<(String, Register, Option<u32>)> {
+    /// Those of the outermost scope.
+    pub fn named_registers(&self) -> Vec<NamedRegister> {
         let scope = &self.scopes[0];
-        let single = scope.names.iter().filter_map(|(name, symbol)| match *symbol {
-            Symbol::Register(register, 1) => Some((name.to_string(), register, None)),
-            _ => None,
-        });
-        let families =
-            scope.families.iter().map(|(name, &(first, count))| (name.to_string(), first, Some(count)));
-        let mut all: Vec<_> = single.chain(families).collect();
-        all.sort_by_key(|(name, register, _)| (register.row, name.clone()));
+        let mut all = Vec::new();
+        for (&name, symbol) in &scope.names {
+            if let Symbol::Register(first, 1) = *symbol {
+                all.push(NamedRegister { name: name.into(), first, family: None });
+            }
+        }
+        for (&name, &(first, count)) in &scope.families {
+            all.push(NamedRegister { name: name.into(), first, family: Some(count) });
+        }
+        all.sort_by_key(|it| (it.first.row, it.name.clone()));
         all
     }
+}
+
+/// A register, or a family such as `%r<8>` with its size.
+pub struct NamedRegister {
+    pub name: String,
+    pub first: Register,
+    pub family: Option<u32>,
 }
 
 /// The register that `name` means as a member of some family.

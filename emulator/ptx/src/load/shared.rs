@@ -126,7 +126,9 @@ fn kernels_reaching(linked: &Linked<'_>, variables: usize) -> Vec<BTreeSet<usize
             }
             _ => false,
         };
-        calls[function].extend(definition.body().iter().any(is_indirect).then_some(anywhere));
+        if definition.body().iter().any(is_indirect) {
+            calls[function].insert(anywhere);
+        }
     }
     let mut users = vec![BTreeSet::new(); variables];
     for kernel in (0..anywhere).filter(|&function| definitions[function].syntax.is_kernel) {

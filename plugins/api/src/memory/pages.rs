@@ -48,7 +48,7 @@ impl Page {
             Page::Deferred(page) => {
                 let load = || {
                     let mut bytes = Box::new(ZEROS);
-                    (page.load)(&mut bytes).then_some(bytes)
+                    if (page.load)(&mut bytes) { Some(bytes) } else { None }
                 };
                 page.loaded.get_or_init(load).as_deref()
             }

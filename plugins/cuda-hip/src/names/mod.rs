@@ -52,7 +52,7 @@ impl Revisions {
     }
 
     fn symbol(&self, revision: usize, per_thread: bool) -> String {
-        let suffix = self.per_thread_suffix.filter(|_| per_thread).unwrap_or_default();
+        let suffix = if per_thread { self.per_thread_suffix.unwrap_or_default() } else { "" };
         if revision > 1 {
             format!("{}_v{revision}{suffix}", self.name)
         } else {

@@ -30,8 +30,14 @@ pub struct Memory {
     pub parent: u64,
     /// The allocations to free with it.
     pub owned: Vec<u64>,
-    /// Each open map: its part of the object, and whether to write that back.
-    pub maps: Vec<(Region, bool)>,
+    pub maps: Vec<Map>,
+}
+
+/// A map that is open.
+#[derive(Clone)]
+pub struct Map {
+    part: Region,
+    writes_back: bool,
 }
 
 calls! { c;
@@ -41,29 +47,15 @@ calls! { c;
         c.create_buffer(context, flags, size, pointer)
     };
     Handle clCreateSubBuffer(parent: u64, flags: u64, kind: u32, region: u64) => c.create_sub_buffer(parent, flags, kind, region);
-    Status clRetainMemObject(memory: u64) => c.s.memories.retain(memory);
-    Status clReleaseMemObject(memory: u64) => {
-        let mut jobs = Vec::new();
-        let mut destructors = Vec::new();
-        let mut next = memory;
-        while c.s.memories.release(next)? {
-            let Some(gone) = c.s.memories.all.remove(&next) else { break };
-            jobs.extend(gone.it.owned.into_iter().map(|start| Job::Free(DeviceAddr(start))));
-            destructors = [gone.destructors, destructors].concat();
-            next = gone.it.parent;
-            if next == 0 {
-                break;
-            }
-        }
-        c.destroy(jobs, destructors)
-    };
+    Status clRetainMemObject(memory: u64) => c.state.memories.retain(memory);
+    Status clReleaseMemObject(memory: u64) => c.release_memory(memory);
     Status clSetMemObjectDestructorCallback(memory: u64, function: u64, data: u64) =>
-        c.s.memories.object(memory)?.destructors.push(callback(function, [memory, data, 0, 0])?);
+        c.state.memories.object(memory)?.destructors.push(callback(function, [memory, data, 0, 0])?);
     #[Query] Status clGetMemObjectInfo(memory: u64, query: Query) => {
-        let parent = c.s.memories.get(memory)?.parent;
-        let base = c.s.memories.get(parent).ok().map(|parent| parent.start);
-        let object = c.s.memories.object(memory)?;
-        let it = &object.it;
+        let parent = c.state.memories.get(memory)?.parent;
+        let base = c.state.memories.get(parent).ok().map(|parent| parent.start);
+        let object = c.state.memories.object(memory)?;
+        let it = &object.value;
         let answer = info! { query.name;
             CL_MEM_TYPE => it.image.map_or(CL_MEM_OBJECT_BUFFER, |(image, _)| image.kind),
             CL_MEM_FLAGS => it.flags,
@@ -86,10 +78,10 @@ calls! { c;
     };
     Status clEnqueueUnmapMemObject(queue: u64, memory: u64, pointer: u64, events: Events) => {
         c.memory_for(queue, memory)?;
-        let it = c.s.memories.get(memory)?;
-        let place = it.maps.iter().rposition(|(part, _)| it.view_of(part).start == pointer).ok_or(CL_INVALID_VALUE)?;
-        let (to, written) = it.maps.remove(place);
-        let job = if written && it.view != it.start { Job::Copy { from: it.view_of(&to), to } } else { Job::Marker };
+        let it = c.state.memories.get(memory)?;
+        let place = it.maps.iter().rposition(|map| it.view_of(&map.part).start == pointer).ok_or(CL_INVALID_VALUE)?;
+        let Map { part: to, writes_back } = it.maps.remove(place);
+        let job = if writes_back && it.view != it.start { Job::Copy { from: it.view_of(&to), to } } else { Job::Marker };
         c.enqueue(queue, CL_COMMAND_UNMAP_MEM_OBJECT, job, events).map(drop)
     };
 }
@@ -116,31 +108,49 @@ fn check_flags(flags: u64) -> Result {
 impl Cx<'_, '_> {
     /// A memory object of the queue's context.
     pub fn memory_for(&mut self, queue: u64, memory: u64) -> Result<&mut Memory> {
-        let context = self.s.queues.object(queue)?.context;
-        let memory = self.s.memories.object(memory)?;
+        let context = self.state.queues.object(queue)?.context;
+        let memory = self.state.memories.object(memory)?;
         ensure(memory.context == context, CL_INVALID_CONTEXT)?;
-        Ok(&mut memory.it)
+        Ok(&mut memory.value)
+    }
+
+    /// The last reference to a sub-buffer may hold the last to its parent.
+    fn release_memory(&mut self, mut handle: u64) -> Result<u64> {
+        let mut frees = Vec::new();
+        let mut destructors = Vec::new();
+        while self.state.memories.release(handle)? {
+            let Some(gone) = self.state.memories.all.remove(&handle) else { break };
+            frees.extend(gone.value.owned.into_iter().map(|start| Job::Free(DeviceAddr(start))));
+            destructors = [gone.destructors, destructors].concat();
+            handle = gone.value.parent;
+            if handle == 0 {
+                break;
+            }
+        }
+        self.destroy(frees, destructors)
     }
 
     pub fn allocate(&mut self, size: u64, kind: AllocationKind) -> Result<u64> {
-        Ok(self.s.device.allocate(self.call.host, size, kind)?.0)
+        Ok(self.state.device.allocate(self.call.host, size, kind)?.0)
     }
 
     /// Memory with no contents yet, unless it is the program's own.
     pub fn new_memory(&mut self, context: u64, mut flags: u64, size: u64, pointer: u64) -> Result<Memory> {
-        self.s.contexts.get(context)?;
+        self.state.contexts.get(context)?;
         ensure(size > 0, CL_INVALID_BUFFER_SIZE)?;
         check_flags(flags)?;
         ensure(
             (pointer != 0) == (flags & (CL_MEM_USE_HOST_PTR | CL_MEM_COPY_HOST_PTR) != 0),
             CL_INVALID_HOST_PTR,
         )?;
-        ensure(size <= self.s.description.number(CL_DEVICE_MAX_MEM_ALLOC_SIZE), CL_INVALID_BUFFER_SIZE)?;
-        flags |= if flags == 0 { CL_MEM_READ_WRITE } else { 0 };
+        ensure(size <= self.state.description.number(CL_DEVICE_MAX_MEM_ALLOC_SIZE), CL_INVALID_BUFFER_SIZE)?;
+        if flags == 0 {
+            flags = CL_MEM_READ_WRITE;
+        }
         let view = if flags & CL_MEM_USE_HOST_PTR == 0 { 0 } else { pointer };
         let memory = Memory { start: view, size, flags, view, ..Memory::default() };
         if view != 0 {
-            self.s
+            self.state
                 .device
                 .check(self.call.host, &linear(true, view, size))
                 .map_err(|_| CL_INVALID_HOST_PTR)?;
@@ -148,7 +158,9 @@ impl Cx<'_, '_> {
                 return Ok(memory);
             }
             let shared = Allocation { start: DeviceAddr(view), size, kind: AllocationKind::Pinned };
-            if view.is_multiple_of(SHARING_ALIGNMENT) && self.s.device.adopt(self.call.host, shared).is_ok() {
+            if view.is_multiple_of(SHARING_ALIGNMENT)
+                && self.state.device.adopt(self.call.host, shared).is_ok()
+            {
                 return Ok(Memory { owned: vec![view], ..memory });
             }
         }
@@ -161,7 +173,7 @@ impl Cx<'_, '_> {
         if from.start == 0 || from.start == memory.start {
             return Ok(());
         }
-        let bytes = self.s.device.gather(self.call.host, &from).map_err(|_| CL_INVALID_HOST_PTR)?;
+        let bytes = self.state.device.gather(self.call.host, &from).map_err(|_| CL_INVALID_HOST_PTR)?;
         let to = Region {
             on_host: false,
             start: memory.start,
@@ -169,20 +181,24 @@ impl Cx<'_, '_> {
             slice_pitch: from.width * from.rows,
             ..from
         };
-        let copy =
-            self.s.device.submit(self.call.host, NO_QUEUE, Vec::new(), Job::Upload { from, to, bytes })?;
-        Ok(self.s.device.await_all(self.call.host, &[copy]).map(drop)?)
+        let copy = self.state.device.submit(
+            self.call.host,
+            NO_QUEUE,
+            Vec::new(),
+            Job::Upload { from, to, bytes },
+        )?;
+        Ok(self.state.device.await_all(self.call.host, &[copy]).map(drop)?)
     }
 
     fn create_buffer(&mut self, context: u64, flags: u64, size: u64, pointer: u64) -> Result<u64> {
         let memory = self.new_memory(context, flags, size, pointer)?;
         self.initialize(&memory, linear(true, pointer, size))?;
-        Ok(self.s.memories.add(context, memory))
+        Ok(self.state.memories.add(context, memory))
     }
 
     fn create_sub_buffer(&mut self, parent: u64, flags: u64, kind: u32, region: u64) -> Result<u64> {
         let (context, whole) =
-            self.s.memories.object(parent).map(|object| (object.context, object.it.clone()))?;
+            self.state.memories.object(parent).map(|object| (object.context, object.value.clone()))?;
         ensure(whole.parent == 0 && whole.image.is_none(), CL_INVALID_MEM_OBJECT)?;
         ensure(kind == CL_BUFFER_CREATE_TYPE_REGION && flags & PLACEMENT == 0, CL_INVALID_VALUE)?;
         let [offset, size]: [u64; 2] = self.call.get(region)?;
@@ -191,15 +207,15 @@ impl Cx<'_, '_> {
         let limits = whole.flags & (CL_MEM_READ_ONLY | CL_MEM_WRITE_ONLY);
         ensure(limits == 0 || flags & DEVICE_ACCESS & !limits == 0, CL_INVALID_VALUE)?;
         ensure(
-            offset.is_multiple_of(self.s.description.number(CL_DEVICE_MEM_BASE_ADDR_ALIGN) / 8),
+            offset.is_multiple_of(self.state.description.number(CL_DEVICE_MEM_BASE_ADDR_ALIGN) / 8),
             CL_MISALIGNED_SUB_BUFFER_OFFSET,
         )?;
         let inherited =
             [DEVICE_ACCESS, HOST_ACCESS, PLACEMENT].into_iter().filter(|group| flags & group == 0);
         let flags = inherited.fold(flags, |flags, group| flags | whole.flags & group);
         let view = if whole.flags & CL_MEM_USE_HOST_PTR == 0 { 0 } else { whole.view + offset };
-        self.s.memories.retain(parent)?;
-        Ok(self.s.memories.add(
+        self.state.memories.retain(parent)?;
+        Ok(self.state.memories.add(
             context,
             Memory { start: whole.start + offset, size, flags, view, parent, ..Memory::default() },
         ))
@@ -210,13 +226,13 @@ impl Cx<'_, '_> {
         let written = flags != CL_MAP_READ;
         let discarded = flags & CL_MAP_WRITE_INVALIDATE_REGION != 0;
         ensure(!discarded || flags == CL_MAP_WRITE_INVALIDATE_REGION, CL_INVALID_VALUE)?;
-        let &mut Memory { size, view, .. } = self.s.memories.get(memory)?;
-        self.s.memories.get(memory)?.allows_host(flags & CL_MAP_READ != 0, written)?;
+        let &mut Memory { size, view, .. } = self.state.memories.get(memory)?;
+        self.state.memories.get(memory)?.allows_host(flags & CL_MAP_READ != 0, written)?;
         let staging = if view == 0 { Some(self.allocate(size, AllocationKind::Pinned)?) } else { None };
-        let it = self.s.memories.get(memory)?;
+        let it = self.state.memories.get(memory)?;
         it.view = staging.unwrap_or(view);
         it.owned.extend(staging);
-        it.maps.push((from, written));
+        it.maps.push(Map { part: from, writes_back: written });
         let to = it.view_of(&from);
         Ok((if discarded || it.view == it.start { Job::Marker } else { Job::Copy { from, to } }, to.start))
     }

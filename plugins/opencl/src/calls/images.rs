@@ -62,7 +62,7 @@ struct Descriptor {
 
 calls! { c;
     #[Query] Status clGetSupportedImageFormats(context: u64, _: u64, _: u32, capacity: u32, out: u64, count: Out<u32>) => {
-        c.s.contexts.get(context)?;
+        c.state.contexts.get(context)?;
         let all = ORDERS.iter().flat_map(|order| TYPES.map(|(data_type, _)| [order.0, data_type]));
         c.list(&all.filter(|&it| format(it).is_some()).collect::<Vec<_>>(), capacity, out, count)
     };
@@ -84,7 +84,7 @@ calls! { c;
         c.create_image(context, flags, format, description, pointer)
     };
     #[Query] Status clGetImageInfo(memory: u64, query: Query) => {
-        let memory = c.s.memories.get(memory)?;
+        let memory = c.state.memories.get(memory)?;
         let (it, _) = memory.image.ok_or(CL_INVALID_MEM_OBJECT)?;
         let only = |kinds: &[u32], value| if kinds.contains(&it.kind) { value } else { 0u64 };
         let arrays = [CL_MEM_OBJECT_IMAGE1D_ARRAY, CL_MEM_OBJECT_IMAGE2D_ARRAY];
@@ -148,11 +148,11 @@ calls! { c;
         let filter = get(CL_SAMPLER_FILTER_MODE, CL_FILTER_NEAREST);
         c.create_sampler(context, get(CL_SAMPLER_NORMALIZED_COORDS, 1), addressing, filter)
     };
-    Status clRetainSampler(sampler: u64) => c.s.samplers.retain(sampler);
-    Status clReleaseSampler(sampler: u64) => c.s.samplers.release(sampler).map(drop);
+    Status clRetainSampler(sampler: u64) => c.state.samplers.retain(sampler);
+    Status clReleaseSampler(sampler: u64) => c.state.samplers.release(sampler).map(drop);
     #[Query] Status clGetSamplerInfo(sampler: u64, query: Query) => {
-        let sampler = c.s.samplers.object(sampler)?;
-        let Argument::Sampler { normalized, addressing, filter } = sampler.it else { return Err(CL_INVALID_SAMPLER.into()) };
+        let sampler = c.state.samplers.object(sampler)?;
+        let Argument::Sampler { normalized, addressing, filter } = sampler.value else { return Err(CL_INVALID_SAMPLER.into()) };
         let answer = info! { query.name;
             CL_SAMPLER_REFERENCE_COUNT => sampler.references,
             CL_SAMPLER_CONTEXT => sampler.context,
@@ -168,7 +168,8 @@ calls! { c;
 fn format([order, data_type]: [u32; 2]) -> Option<(&'static [usize], u64)> {
     let channels = ORDERS.iter().find(|it| it.0 == order)?.1;
     let bytes = TYPES.iter().find(|it| it.0 == data_type)?.1;
-    (bytes == 1 || !matches!(order, CL_BGRA | CL_ARGB)).then_some((channels, bytes))
+    let needs_bytes = matches!(order, CL_BGRA | CL_ARGB);
+    if needs_bytes && bytes != 1 { None } else { Some((channels, bytes)) }
 }
 
 fn pixel(image: &Image, colour: [u32; 4]) -> Vec<u8> {
@@ -199,12 +200,12 @@ fn alike(region: &Region, on_host: bool, start: u64, pitches: [u64; 2]) -> Resul
 
 impl Cx<'_, '_> {
     fn create_sampler(&mut self, context: u64, normalized: u32, addressing: u32, filter: u32) -> Result<u64> {
-        self.s.contexts.get(context)?;
+        self.state.contexts.get(context)?;
         let known = (CL_ADDRESS_NONE..=CL_ADDRESS_MIRRORED_REPEAT).contains(&addressing)
             && [CL_FILTER_NEAREST, CL_FILTER_LINEAR].contains(&filter);
         ensure(known, CL_INVALID_VALUE)?;
         Ok(self
-            .s
+            .state
             .samplers
             .add(context, Argument::Sampler { normalized: normalized != 0, addressing, filter }))
     }
@@ -249,7 +250,7 @@ impl Cx<'_, '_> {
             _ => return Err(CL_INVALID_IMAGE_DESCRIPTOR.into()),
         };
         ensure(
-            size.iter().all(|it| (1..=self.s.description.number(limit)).contains(it)),
+            size.iter().all(|it| (1..=self.state.description.number(limit)).contains(it)),
             CL_INVALID_IMAGE_SIZE,
         )?;
         let element_bytes = bytes * channels.len() as u64;
@@ -271,14 +272,14 @@ impl Cx<'_, '_> {
         let len = row_pitch.saturating_mul(size[1] * size[2] - 1).saturating_add(given.width);
         let mut memory = if kind == CL_MEM_OBJECT_IMAGE1D_BUFFER {
             let whole = self
-                .s
+                .state
                 .memories
                 .get(buffer)
                 .ok()
                 .filter(|it| it.size >= len)
                 .ok_or(CL_INVALID_IMAGE_DESCRIPTOR)?
                 .clone();
-            self.s.memories.retain(buffer)?;
+            self.state.memories.retain(buffer)?;
             Memory { start: whole.start, size: len, flags, parent: buffer, ..Memory::default() }
         } else {
             let memory = self.new_memory(context, flags, len, pointer)?;
@@ -299,10 +300,10 @@ impl Cx<'_, '_> {
             components: std::array::from_fn(|channel| channels.get(channel).map_or(0, |&it| it as u8)),
         };
         let descriptor = self.allocate(size_of::<Descriptor>() as u64, AllocationKind::Constant)?;
-        self.s.device.initialize(self.call.host, DeviceAddr(descriptor), contents.as_bytes())?;
+        self.state.device.initialize(self.call.host, DeviceAddr(descriptor), contents.as_bytes())?;
         memory.owned.push(descriptor);
         memory.image = Some((Image { kind, order, data_type, element_bytes, size, row_pitch }, descriptor));
-        Ok(self.s.memories.add(context, memory))
+        Ok(self.state.memories.add(context, memory))
     }
 
     fn image_box(&mut self, queue: u64, memory: u64, origin: u64, size: u64) -> Result<(Region, Image)> {

@@ -41,29 +41,29 @@ calls! { c;
         kernels.collect::<Result<Vec<_>>>().and_then(|kernels| c.list(&kernels, capacity, out, count))
     };
     Handle clCloneKernel(kernel: u64) => {
-        let (context, kernel) = c.s.kernels.object(kernel).map(|object| (object.context, object.it.clone()))?;
-        c.s.kernels.add(context, kernel)
+        let (context, kernel) = c.state.kernels.object(kernel).map(|object| (object.context, object.value.clone()))?;
+        c.state.kernels.add(context, kernel)
     };
-    Status clRetainKernel(kernel: u64) => c.s.kernels.retain(kernel);
-    Status clReleaseKernel(kernel: u64) => if c.s.kernels.release(kernel)? { c.s.kernels.all.remove(&kernel); };
+    Status clRetainKernel(kernel: u64) => c.state.kernels.retain(kernel);
+    Status clReleaseKernel(kernel: u64) => if c.state.kernels.release(kernel)? { c.state.kernels.all.remove(&kernel); };
     Status clSetKernelArg(kernel: u64, index: u32, size: u64, value: u64) =>
         c.argument(kernel, index as usize, size, value).and_then(|argument| c.set_argument(kernel, index, argument));
     Status clSetKernelArgSVMPointer(kernel: u64, index: u32, start: u64) => {
-        let allocation = c.s.device.memory().allocation_at(DeviceAddr(start)).filter(|_| c.is_svm(start, 0));
-        ensure(start == 0 || allocation.is_some(), CL_INVALID_ARG_VALUE)?;
+        let allocation = c.state.device.memory().allocation_at(DeviceAddr(start));
+        ensure(start == 0 || c.is_svm(start, 0), CL_INVALID_ARG_VALUE)?;
         c.set_argument(kernel, index, Argument::Buffer { start, size: allocation.map_or(0, |it| it.range().end - start) })
     };
     // Every kernel can reach all shared virtual memory.
-    Status clSetKernelExecInfo(kernel: u64) => c.s.kernels.get(kernel).map(drop);
+    Status clSetKernelExecInfo(kernel: u64) => c.state.kernels.get(kernel).map(drop);
     #[Query] Status clGetKernelInfo(kernel: u64, query: Query) => {
-        let kernel = c.s.kernels.object(kernel)?;
+        let kernel = c.state.kernels.object(kernel)?;
         let answer = info! { query.name;
-            CL_KERNEL_FUNCTION_NAME => &*kernel.it.signature.name,
-            CL_KERNEL_NUM_ARGS => kernel.it.arguments.len() as u32,
+            CL_KERNEL_FUNCTION_NAME => &*kernel.value.signature.name,
+            CL_KERNEL_NUM_ARGS => kernel.value.arguments.len() as u32,
             CL_KERNEL_REFERENCE_COUNT => kernel.references,
             CL_KERNEL_CONTEXT => kernel.context,
-            CL_KERNEL_PROGRAM => kernel.it.program,
-            CL_KERNEL_ATTRIBUTES => &*match kernel.it.signature.required_group {
+            CL_KERNEL_PROGRAM => kernel.value.program,
+            CL_KERNEL_ATTRIBUTES => &*match kernel.value.signature.required_group {
                 [0, ..] => String::new(),
                 [x, y, z] => format!("reqd_work_group_size({x},{y},{z})"),
             },
@@ -71,7 +71,7 @@ calls! { c;
         c.answer(&query, answer)
     };
     #[Query] Status clGetKernelArgInfo(kernel: u64, index: u32, query: Query) => {
-        let it = c.s.kernels.get(kernel)?.signature.parameters.get(index as usize).ok_or(CL_INVALID_ARG_INDEX)?;
+        let it = c.state.kernels.get(kernel)?.signature.parameters.get(index as usize).ok_or(CL_INVALID_ARG_INDEX)?;
         ensure(it.address != 0, CL_KERNEL_ARG_INFO_NOT_AVAILABLE)?;
         let answer = info! { query.name;
             CL_KERNEL_ARG_ADDRESS_QUALIFIER => it.address,
@@ -83,13 +83,13 @@ calls! { c;
         c.answer(&query, answer)
     };
     #[Query] Status clGetKernelWorkGroupInfo(kernel: u64, device: u64, query: Query) => {
-        let it = c.s.kernels.get(kernel)?.clone();
+        let it = c.state.kernels.get(kernel)?.clone();
         ensure([0, DEVICE].contains(&device), CL_INVALID_DEVICE)?;
         c.answer(&query, info! { query.name;
             CL_KERNEL_WORK_GROUP_SIZE => c.largest_group(&it),
             CL_KERNEL_COMPILE_WORK_GROUP_SIZE => it.signature.required_group,
             CL_KERNEL_LOCAL_MEM_SIZE => it.local_bytes(),
-            CL_KERNEL_PREFERRED_WORK_GROUP_SIZE_MULTIPLE => c.s.description.number(CL_DEVICE_PREFERRED_WORK_GROUP_SIZE_MULTIPLE).max(1),
+            CL_KERNEL_PREFERRED_WORK_GROUP_SIZE_MULTIPLE => c.state.description.number(CL_DEVICE_PREFERRED_WORK_GROUP_SIZE_MULTIPLE).max(1),
             CL_KERNEL_PRIVATE_MEM_SIZE => 0u64,
         })
     };
@@ -137,11 +137,9 @@ impl Kernel {
                     local_end = local_end.next_multiple_of(LOCAL_ALIGNMENT) + size;
                     (local_end - size).to_bytes()
                 }
-                // The values of OpenCL C's own `CLK_` constants.
-                Argument::Sampler { normalized, addressing, filter } => (u32::from(normalized)
-                    | (addressing - CL_ADDRESS_NONE) << 1
-                    | 0x10 << (filter - CL_FILTER_NEAREST))
-                    .to_bytes(),
+                Argument::Sampler { normalized, addressing, filter } => {
+                    sampler_flags(normalized, addressing, filter).to_bytes()
+                }
             };
             let place = self.portable.as_ref().and_then(|kernel| kernel.parameters.get(index).cloned());
             let place = place.unwrap_or_else(|| {
@@ -155,6 +153,16 @@ impl Kernel {
     }
 }
 
+/// A sampler in terms of OpenCL C's `CLK_` constants.
+fn sampler_flags(normalized: bool, addressing: u32, filter: u32) -> u32 {
+    const CLK_FILTER_NEAREST: u32 = 0x10;
+    const CLK_FILTER_LINEAR: u32 = 0x20;
+    // The addressing modes have the same order in both, and count in twos there.
+    let addressing = 2 * (addressing - CL_ADDRESS_NONE);
+    let filter = if filter == CL_FILTER_NEAREST { CLK_FILTER_NEAREST } else { CLK_FILTER_LINEAR };
+    u32::from(normalized) | addressing | filter
+}
+
 fn bound(&Memory { start, size, image, .. }: &Memory) -> Argument {
     image.map_or(Argument::Buffer { start, size }, |(image, descriptor)| Argument::Image {
         start,
@@ -166,33 +174,47 @@ fn bound(&Memory { start, size, image, .. }: &Memory) -> Argument {
 
 impl Cx<'_, '_> {
     fn signatures(&mut self, program: u64) -> Result<Vec<Signature>> {
-        Ok(self.s.programs.get(program)?.executable.as_ref().ok_or(CL_INVALID_PROGRAM_EXECUTABLE)?.1.clone())
+        Ok(self
+            .state
+            .programs
+            .get(program)?
+            .executable
+            .as_ref()
+            .ok_or(CL_INVALID_PROGRAM_EXECUTABLE)?
+            .signatures
+            .clone())
     }
 
     fn create_kernel(&mut self, program: u64, signature: Signature) -> Result<u64> {
-        let object = self.s.programs.object(program)?;
-        let module = object.it.executable.as_ref().ok_or(CL_INVALID_PROGRAM_EXECUTABLE)?.0;
-        let portable =
-            self.s.device.module(module).kernels.iter().find(|kernel| kernel.name == signature.name).cloned();
+        let object = self.state.programs.object(program)?;
+        let module = object.value.executable.as_ref().ok_or(CL_INVALID_PROGRAM_EXECUTABLE)?.module;
+        let portable = self
+            .state
+            .device
+            .module(module)
+            .kernels
+            .iter()
+            .find(|kernel| kernel.name == signature.name)
+            .cloned();
         let arguments = vec![None; signature.parameters.len()];
-        Ok(self.s.kernels.add(object.context, Kernel { program, module, signature, portable, arguments }))
+        Ok(self.state.kernels.add(object.context, Kernel { program, module, signature, portable, arguments }))
     }
 
     fn kernel_for(&mut self, queue: u64, kernel: u64) -> Result<Kernel> {
-        let context = self.s.queues.object(queue)?.context;
-        let kernel = self.s.kernels.object(kernel)?;
+        let context = self.state.queues.object(queue)?.context;
+        let kernel = self.state.kernels.object(kernel)?;
         ensure(kernel.context == context, CL_INVALID_CONTEXT)?;
-        Ok(kernel.it.clone())
+        Ok(kernel.value.clone())
     }
 
     fn set_argument(&mut self, kernel: u64, index: u32, argument: Argument) -> Result {
-        *self.s.kernels.get(kernel)?.arguments.get_mut(index as usize).ok_or(CL_INVALID_ARG_INDEX)? =
+        *self.state.kernels.get(kernel)?.arguments.get_mut(index as usize).ok_or(CL_INVALID_ARG_INDEX)? =
             Some(argument);
         Ok(())
     }
 
     fn argument(&mut self, kernel: u64, index: usize, size: u64, value: u64) -> Result<Argument> {
-        let kernel = self.s.kernels.get(kernel)?;
+        let kernel = self.state.kernels.get(kernel)?;
         let parameter = kernel.signature.parameters.get(index).ok_or(CL_INVALID_ARG_INDEX)?;
         if parameter.address == 0 {
             return self.undescribed_argument(size, value);
@@ -213,7 +235,7 @@ impl Cx<'_, '_> {
                 .map(|it| it.len() as u64);
             ensure(
                 expected.map_or(
-                    (1..=self.s.description.number(CL_DEVICE_MAX_PARAMETER_SIZE)).contains(&size),
+                    (1..=self.state.description.number(CL_DEVICE_MAX_PARAMETER_SIZE)).contains(&size),
                     |it| it == size,
                 ),
                 CL_INVALID_ARG_SIZE,
@@ -223,10 +245,10 @@ impl Cx<'_, '_> {
         ensure(size == 8, CL_INVALID_ARG_SIZE)?;
         let handle = if value == 0 { 0 } else { self.call.get(value).map_err(|_| CL_INVALID_ARG_VALUE)? };
         match handle {
-            _ if is_sampler => self.s.samplers.get(handle).cloned(),
+            _ if is_sampler => self.state.samplers.get(handle).cloned(),
             0 if is_buffer => Ok(Argument::Buffer { start: 0, size: 0 }),
             _ => {
-                let memory = self.s.memories.get(handle)?;
+                let memory = self.state.memories.get(handle)?;
                 ensure(memory.image.is_some() == is_image, CL_INVALID_MEM_OBJECT).map(|()| bound(memory))
             }
         }
@@ -238,17 +260,18 @@ impl Cx<'_, '_> {
             return Ok(Argument::Local(size));
         }
         ensure(
-            (1..=self.s.description.number(CL_DEVICE_MAX_PARAMETER_SIZE)).contains(&size),
+            (1..=self.state.description.number(CL_DEVICE_MAX_PARAMETER_SIZE)).contains(&size),
             CL_INVALID_ARG_SIZE,
         )?;
         let bytes = self.call.bytes(value, size).map_err(|_| CL_INVALID_ARG_VALUE)?;
         let handle = bytes[..].try_into().map_or(0, u64::from_le_bytes);
-        let object = self.s.memories.get(handle).map(|it| bound(it)).or(self.s.samplers.get(handle).cloned());
+        let object =
+            self.state.memories.get(handle).map(|it| bound(it)).or(self.state.samplers.get(handle).cloned());
         Ok(object.unwrap_or(Argument::Value(bytes)))
     }
 
     fn largest_group(&self, kernel: &Kernel) -> u64 {
-        self.s
+        self.state
             .description
             .number(CL_DEVICE_MAX_WORK_GROUP_SIZE)
             .min(kernel.signature.largest_group.unwrap_or(u64::MAX))
@@ -260,7 +283,7 @@ impl Cx<'_, '_> {
         let mut room = largest.min(USUAL_GROUP);
         let group = given.filter(|it| it[0] > 0).or(required).unwrap_or_else(|| {
             [0, 1, 2].map(|axis| {
-                let size = (1..=room.min(self.s.description.group_limit(axis)))
+                let size = (1..=room.min(self.state.description.group_limit(axis)))
                     .rfind(|it| global[axis].is_multiple_of(*it))
                     .unwrap_or(1);
                 room /= size;
@@ -272,7 +295,7 @@ impl Cx<'_, '_> {
             CL_INVALID_WORK_GROUP_SIZE,
         )?;
         ensure(
-            (0..3).all(|axis| group[axis] <= self.s.description.group_limit(axis)),
+            (0..3).all(|axis| group[axis] <= self.state.description.group_limit(axis)),
             CL_INVALID_WORK_ITEM_SIZE,
         )?;
         let divides = (0..3).all(|axis| global[axis].is_multiple_of(group[axis]));
@@ -297,19 +320,24 @@ impl Cx<'_, '_> {
         let groups = [0, 1, 2].map(|axis| global[axis] / group[axis]);
         ensure(groups.iter().all(|&count| count <= u32::MAX.into()), CL_INVALID_GLOBAL_WORK_SIZE)?;
         ensure(
-            kernel.local_bytes() <= self.s.description.number(CL_DEVICE_LOCAL_MEM_SIZE),
+            kernel.local_bytes() <= self.state.description.number(CL_DEVICE_LOCAL_MEM_SIZE),
             CL_OUT_OF_RESOURCES,
         )?;
         let [grid, block] = [groups, group].map(|[x, y, z]| Dim3 { x: x as u32, y: y as u32, z: z as u32 });
         let (packed, dynamic_shared_bytes) = kernel.pack(&arguments);
         let name = kernel.signature.name.clone();
-        let variables =
-            self.s.device.module(kernel.module).variables.iter().filter(|(name, _)| name == LAUNCH_VARIABLE);
+        let variables = self
+            .state
+            .device
+            .module(kernel.module)
+            .variables
+            .iter()
+            .filter(|(name, _)| name == LAUNCH_VARIABLE);
         let preset = variables
             .map(|(_, it)| (it.start, [offset[0], offset[1], offset[2], dimensions.into()].to_bytes()))
             .collect();
         let native =
-            borsh::to_vec(&Range { dimensions, offset, arguments, shares_addresses: self.s.uses_svm })
+            borsh::to_vec(&Range { dimensions, offset, arguments, shares_addresses: self.state.uses_svm })
                 .unwrap_or_default();
         let launch = Launch {
             kernel: name.clone(),

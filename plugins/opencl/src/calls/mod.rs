@@ -35,6 +35,7 @@ macro_rules! info {
 }
 
 mod buffers;
+mod builds;
 mod events;
 mod images;
 mod kernels;

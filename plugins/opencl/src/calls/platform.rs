@@ -17,7 +17,8 @@ calls! { c;
         ensure(out != 0 || !count.is_null(), CL_INVALID_VALUE).and_then(|()| c.list(&[PLATFORM], capacity, out, count));
     #[Query] Status clGetPlatformInfo(platform: u64, query: Query) => {
         ensure([0, PLATFORM].contains(&platform), CL_INVALID_PLATFORM)?;
-        let answer = c.s.description.0.get(&query.name).filter(|_| PLATFORM_NAMES.contains(&query.name));
+        ensure(PLATFORM_NAMES.contains(&query.name), CL_INVALID_VALUE)?;
+        let answer = c.state.description.0.get(&query.name);
         c.answer(&query, answer.ok_or(CL_INVALID_VALUE)?.clone())
     };
     #[Query] Status clGetDeviceIDs(platform: u64, kind: u64, capacity: u32, out: u64, count: Out<u32>) => {
@@ -28,7 +29,8 @@ calls! { c;
     };
     #[Query] Status clGetDeviceInfo(device: u64, query: Query) => {
         ensure(device == DEVICE, CL_INVALID_DEVICE)?;
-        let answer = c.s.description.0.get(&query.name).filter(|_| !PLATFORM_NAMES.contains(&query.name)).cloned();
+        ensure(!PLATFORM_NAMES.contains(&query.name), CL_INVALID_VALUE)?;
+        let answer = c.state.description.0.get(&query.name).cloned();
         c.answer(&query, if query.name == CL_DEVICE_PLATFORM { PLATFORM.to_bytes() } else { answer.ok_or(CL_INVALID_VALUE)? })
     };
     Status clRetainDevice | clReleaseDevice(device: u64) => ensure(device == DEVICE, CL_INVALID_DEVICE);
@@ -42,24 +44,21 @@ calls! { c;
     };
     Handle clCreateContextFromType(properties: u64, kind: u64, notify: u64, data: u64) =>
         ensure(notify != 0 || data == 0, CL_INVALID_VALUE).and(c.has_device(kind)).and_then(|()| c.create_context(properties));
-    Status clRetainContext(context: u64) => c.s.contexts.retain(context);
-    Status clReleaseContext(context: u64) => match c.s.contexts.release(context)? {
-        true => {
-            let destructors = std::mem::take(&mut c.s.contexts.object(context)?.destructors);
-            c.s.device.flush_output(c.call.host)?;
-            c.destroy(Vec::new(), destructors)
-        }
-        false => Ok(0),
+    Status clRetainContext(context: u64) => c.state.contexts.retain(context);
+    Status clReleaseContext(context: u64) => if c.state.contexts.release(context)? {
+        let destructors = std::mem::take(&mut c.state.contexts.object(context)?.destructors);
+        c.state.device.flush_output(c.call.host)?;
+        c.destroy(Vec::new(), destructors)?;
     };
     Status clSetContextDestructorCallback(context: u64, function: u64, data: u64) =>
-        c.s.contexts.object(context)?.destructors.push(callback(function, [context, data, 0, 0])?);
+        c.state.contexts.object(context)?.destructors.push(callback(function, [context, data, 0, 0])?);
     #[Query] Status clGetContextInfo(context: u64, query: Query) => {
-        let context = c.s.contexts.object(context)?;
+        let context = c.state.contexts.object(context)?;
         let answer = info! { query.name;
             CL_CONTEXT_REFERENCE_COUNT => context.references,
             CL_CONTEXT_NUM_DEVICES => 1u32,
             CL_CONTEXT_DEVICES => DEVICE,
-            CL_CONTEXT_PROPERTIES => context.it.clone(),
+            CL_CONTEXT_PROPERTIES => context.value.clone(),
         };
         c.answer(&query, answer)
     };
@@ -84,8 +83,10 @@ pub fn callback(function: u64, arguments: [u64; 4]) -> Result<Callback> {
 impl Cx<'_, '_> {
     /// The software device stands in for a CPU as well as a GPU.
     fn has_device(&mut self, kind: u64) -> Result {
-        let own = if self.s.vendor().is_some() { 0 } else { CL_DEVICE_TYPE_CPU }
-            | self.s.description.number(CL_DEVICE_TYPE);
+        let mut own = self.state.description.number(CL_DEVICE_TYPE);
+        if self.state.vendor().is_none() {
+            own |= CL_DEVICE_TYPE_CPU;
+        }
         ensure(kind & (own | CL_DEVICE_TYPE_DEFAULT) != 0, CL_DEVICE_NOT_FOUND)
     }
 
@@ -107,6 +108,6 @@ impl Cx<'_, '_> {
                 _ => return Err(CL_INVALID_PROPERTY.into()),
             }
         }
-        Ok(self.s.contexts.add(0, bytes))
+        Ok(self.state.contexts.add(0, bytes))
     }
 }

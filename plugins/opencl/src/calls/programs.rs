@@ -1,42 +1,37 @@
-//! Programs. A build goes to the vendor's runtime if there is one, and to clang for the code that is stepped.
+//! Programs: their sources, binaries and options.
 
-use std::path::PathBuf;
-
-use rewarp_api::plugin::{Fatal, Out, Plain};
-use rewarp_device::{DeviceError, Job, ModuleSource};
-use rewarp_schema::{ModuleId, StoredFile};
+use rewarp_api::plugin::{Out, Plain};
+use rewarp_device::Job;
 
 use super::Query;
+use super::builds::Executable;
 use super::platform::{DEVICE, callback};
 use super::queues::NO_QUEUE;
-use crate::compiler::{Compiled, Compiler};
 use crate::constants::*;
 use crate::description::c_text;
-use crate::program::{BuildError, Signature, Unit};
+use crate::program::{BuildError, Unit};
 use crate::state::{Cx, Result, Stop, ensure};
 
 /// A binary is its units' sources, so that a program made from one can be stepped too.
 const BINARY_MAGIC: &[u8] = b"rewarp OpenCL program 1\0";
 
-type Executable = (ModuleId, Vec<Signature>);
-
 #[derive(Clone, Default)]
 pub struct Program {
-    units: Vec<Unit>,
+    pub units: Vec<Unit>,
     from_source: bool,
     /// A binary of the vendor's own, in place of units.
-    foreign: Option<Vec<u8>>,
-    options: String,
-    log: String,
+    pub foreign: Option<Vec<u8>>,
+    pub options: String,
+    pub log: String,
     /// `None` before any build.
-    succeeded: Option<bool>,
-    binary_type: u32,
+    pub succeeded: Option<bool>,
+    pub binary_type: u32,
     pub executable: Option<Executable>,
 }
 
 calls! { c;
     Handle clCreateProgramWithSource(context: u64, count: u32, strings: u64, lengths: u64) => {
-        c.s.contexts.get(context)?;
+        c.state.contexts.get(context)?;
         ensure(count > 0, CL_INVALID_VALUE)?;
         let mut source = Vec::new();
         for (i, string) in (0..).zip(c.call.array(strings, count.into())?) {
@@ -44,10 +39,10 @@ calls! { c;
             source.extend(if len == 0 { c.call.c_bytes(string)? } else { c.call.bytes(string, len)? });
         }
         source.retain(|&byte| byte != 0);
-        c.s.programs.add(context, Program { units: vec![Unit { source, ..Unit::default() }], from_source: true, ..Program::default() })
+        c.state.programs.add(context, Program { units: vec![Unit { source, ..Unit::default() }], from_source: true, ..Program::default() })
     };
     Handle clCreateProgramWithBinary(context: u64, count: u32, devices: u64, lengths: u64, binaries: u64, status: Out<i32>) => {
-        c.s.contexts.get(context)?;
+        c.state.contexts.get(context)?;
         ensure(count > 0, CL_INVALID_VALUE).and_then(|()| c.check_devices(count, devices))?;
         let binary = c.call.bytes(c.call.get(binaries)?, c.call.get(lengths)?)?;
         let contents = binary.strip_prefix(BINARY_MAGIC).and_then(|rest| borsh::from_slice(rest).ok());
@@ -57,10 +52,10 @@ calls! { c;
             None => c.foreign_program(binary),
         };
         c.call.put_optional(status, program.as_ref().err().copied().unwrap_or(CL_SUCCESS))?;
-        c.s.programs.add(context, program?)
+        c.state.programs.add(context, program?)
     };
-    Status clRetainProgram(program: u64) => c.s.programs.retain(program);
-    Status clReleaseProgram(program: u64) => c.s.programs.release(program).map(drop);
+    Status clRetainProgram(program: u64) => c.state.programs.retain(program);
+    Status clReleaseProgram(program: u64) => c.state.programs.release(program).map(drop);
     Status clBuildProgram(program: u64, count: u32, devices: u64, options: u64, notify: u64, data: u64) => {
         c.begin_build(program, count, devices, options, [notify, data])?;
         let result = c.build(program, CL_PROGRAM_BINARY_TYPE_EXECUTABLE);
@@ -68,34 +63,34 @@ calls! { c;
     };
     Status clCompileProgram(program: u64, count: u32, devices: u64, options: u64, header_count: u32, headers: u64, names: u64, notify: u64, data: u64) => {
         c.begin_build(program, count, devices, options, [notify, data])?;
-        ensure(c.s.programs.get(program)?.from_source, CL_INVALID_OPERATION)?;
+        ensure(c.state.programs.get(program)?.from_source, CL_INVALID_OPERATION)?;
         let mut embedded = Vec::new();
         for (header, name) in c.call.array(headers, header_count.into())?.into_iter().zip(c.call.array(names, header_count.into())?) {
-            embedded.push((c.call.string(name)?, c.s.programs.get(header)?.units.iter().flat_map(|it| it.source.clone()).collect()));
+            embedded.push((c.call.string(name)?, c.state.programs.get(header)?.units.iter().flat_map(|it| it.source.clone()).collect()));
         }
-        c.s.programs.get(program)?.units[0].headers = embedded;
+        c.state.programs.get(program)?.units[0].headers = embedded;
         let result = c.build(program, CL_PROGRAM_BINARY_TYPE_COMPILED_OBJECT);
         c.notify(program, notify, data, result.map_err(|stop| renamed(stop, CL_INVALID_COMPILER_OPTIONS, CL_COMPILE_PROGRAM_FAILURE)))
     };
     Handle clLinkProgram(context: u64, count: u32, devices: u64, options: u64, input_count: u32, inputs: u64, notify: u64, data: u64) => {
-        c.s.contexts.get(context)?;
+        c.state.contexts.get(context)?;
         ensure(input_count > 0, CL_INVALID_VALUE)?;
         let mut units = Vec::new();
         for input in c.call.array(inputs, input_count.into())? {
-            let input = c.s.programs.get(input)?;
+            let input = c.state.programs.get(input)?;
             ensure([CL_PROGRAM_BINARY_TYPE_COMPILED_OBJECT, CL_PROGRAM_BINARY_TYPE_LIBRARY].contains(&input.binary_type), CL_INVALID_OPERATION)?;
             units.extend(input.units.clone());
         }
-        let program = c.s.programs.add(context, Program { units, ..Program::default() });
+        let program = c.state.programs.add(context, Program { units, ..Program::default() });
         c.begin_build(program, count, devices, options, [notify, data])?;
-        let options = &c.s.programs.get(program)?.options;
+        let options = &c.state.programs.get(program)?.options;
         let is_known = |word: &str| word.starts_with("-cl-") || ["-create-library", "-enable-link-options", "-g"].contains(&word);
         let library = ensure(options.split_whitespace().all(is_known), CL_INVALID_LINKER_OPTIONS).map(|()| options.contains("-create-library"))?;
         let result = c.build(program, if library { CL_PROGRAM_BINARY_TYPE_LIBRARY } else { CL_PROGRAM_BINARY_TYPE_EXECUTABLE });
         c.notify(program, notify, data, result.map_err(|stop| renamed(stop, CL_INVALID_LINKER_OPTIONS, CL_LINK_PROGRAM_FAILURE)))
     };
     #[Query] Status clGetProgramBuildInfo(program: u64, device: u64, query: Query) => {
-        let it = c.s.programs.get(program)?;
+        let it = c.state.programs.get(program)?;
         ensure(device == DEVICE, CL_INVALID_DEVICE)?;
         let answer = info! { query.name;
             CL_PROGRAM_BUILD_STATUS => it.succeeded.map_or(CL_BUILD_NONE, |ok| if ok { CL_SUCCESS } else { CL_BUILD_ERROR }),
@@ -107,9 +102,9 @@ calls! { c;
         c.answer(&query, answer)
     };
     #[Query] Status clGetProgramInfo(program: u64, query: Query) => {
-        let object = c.s.programs.object(program)?;
-        let it = &object.it;
-        let names = || it.executable.as_ref().map(|it| it.1.iter().map(|it| &*it.name).collect::<Vec<_>>()).ok_or(CL_INVALID_PROGRAM_EXECUTABLE);
+        let object = c.state.programs.object(program)?;
+        let it = &object.value;
+        let names = || it.executable.as_ref().map(|it| it.signatures.iter().map(|it| &*it.name).collect::<Vec<_>>()).ok_or(CL_INVALID_PROGRAM_EXECUTABLE);
         let answer = info! { query.name;
             CL_PROGRAM_REFERENCE_COUNT => object.references,
             CL_PROGRAM_CONTEXT => object.context,
@@ -155,7 +150,7 @@ impl Program {
 
 impl Cx<'_, '_> {
     fn foreign_program(&mut self, binary: Vec<u8>) -> Result<Program, i32> {
-        let Some(vendor) = self.s.vendor() else {
+        let Some(vendor) = self.state.vendor() else {
             self.call.host.warn("the software device cannot load a vendor's program binary; build from source, or use --device vendor");
             return Err(CL_INVALID_BINARY);
         };
@@ -175,13 +170,17 @@ impl Cx<'_, '_> {
         options: u64,
         [notify, data]: [u64; 2],
     ) -> Result {
-        self.s.programs.get(program)?;
+        self.state.programs.get(program)?;
         ensure(notify != 0 || data == 0, CL_INVALID_VALUE)
             .and_then(|()| self.check_devices(count, devices))?;
-        let has_kernels =
-            self.s.kernels.all.values().any(|kernel| kernel.references > 0 && kernel.it.program == program);
+        let has_kernels = self
+            .state
+            .kernels
+            .all
+            .values()
+            .any(|kernel| kernel.references > 0 && kernel.value.program == program);
         ensure(!has_kernels, CL_INVALID_OPERATION)?;
-        let it = self.s.programs.get(program)?;
+        let it = self.state.programs.get(program)?;
         it.options = if options == 0 { String::new() } else { self.call.string(options)? };
         if it.from_source {
             it.units[0].options = it.options.clone();
@@ -192,92 +191,8 @@ impl Cx<'_, '_> {
     fn notify(&mut self, program: u64, function: u64, data: u64, result: Result) -> Result<u64> {
         let Ok(callback) = callback(function, [program, data, 0, 0]) else { return result.map(|()| program) };
         let operation =
-            self.s.device.submit(self.call.host, NO_QUEUE, Vec::new(), Job::Callback(callback))?;
-        self.s.device.demand(self.call.host, &[operation])?;
+            self.state.device.submit(self.call.host, NO_QUEUE, Vec::new(), Job::Callback(callback))?;
+        self.state.device.demand(self.call.host, &[operation])?;
         result.and_then(|()| self.finish_after(vec![operation], program))
-    }
-
-    fn build(&mut self, handle: u64, binary_type: u32) -> Result {
-        let number = self.s.programs.all.range(..=handle).count();
-        let program = self.s.programs.get(handle)?.clone();
-        let result = self.try_build(&program, number, binary_type == CL_PROGRAM_BINARY_TYPE_EXECUTABLE)?;
-        let it = self.s.programs.get(handle)?;
-        it.succeeded = Some(result.is_ok());
-        it.executable = None;
-        it.binary_type = CL_PROGRAM_BINARY_TYPE_NONE;
-        match result {
-            Ok((log, executable)) => (it.log, it.executable, it.binary_type) = (log, executable, binary_type),
-            Err(BuildError(error, log)) => {
-                it.log = log;
-                return Err(error.into());
-            }
-        }
-        Ok(())
-    }
-
-    /// Returns the log, and with `link` the module and its kernels.
-    fn try_build(
-        &mut self,
-        Program { units, foreign, options, .. }: &Program,
-        number: usize,
-        link: bool,
-    ) -> Result<Result<(String, Option<Executable>), BuildError>> {
-        let folder = PathBuf::from(format!("/proc/{}/cwd", self.call.host.tid()));
-        let name = self.s.source_names.of(units, self.call.host.tid()).unwrap_or(format!("program-{number}"));
-        let compile = || Compiler::find().map(|compiler| compiler.compile(units, &name, &folder));
-        let built = self.s.vendor().map(|vendor| match foreign {
-            Some(binary) => vendor.load_binary(binary, Some(options)),
-            None => vendor.build(units, link, &folder),
-        });
-        let (compiled, log, signatures) = match built {
-            Some(Err(error)) => return Ok(Err(error)),
-            Some(Ok((log, _))) if !link => return Ok(Ok((log, None))),
-            Some(Ok((log, signatures))) if foreign.is_some() => {
-                self.call
-                    .host
-                    .warn("kernels from a vendor's program binary cannot be stepped; build them from source");
-                (None, log, signatures)
-            }
-            Some(Ok((log, signatures))) => {
-                let first_error =
-                    |log: String| log.lines().find(|line| line.contains("error")).unwrap_or(&log).to_owned();
-                let compiled = compile().and_then(|compiled| {
-                    compiled.map_err(|BuildError(_, log)| format!("clang says {}", first_error(log)))
-                });
-                let compiled = compiled.inspect_err(|why| {
-                    self.call.host.warn(&format!("OpenCL kernels cannot be stepped: {why}"))
-                });
-                (compiled.ok(), log, signatures)
-            }
-            None => match compile()
-                .map_err(|why| Fatal(format!("the software device cannot run OpenCL C: {why}")))?
-            {
-                Err(error) => return Ok(Err(error)),
-                Ok(compiled) if !link => return Ok(Ok((compiled.log, None))),
-                Ok(compiled) => (Some(compiled.clone()), compiled.log, compiled.signatures),
-            },
-        };
-        let Compiled { ptx, sources, .. } = compiled.unwrap_or_default();
-        for (path, source) in sources {
-            if let Some(observer) = self.call.host.observer() {
-                observer.attached(&path, &source);
-            }
-            let trace = self.call.host.trace();
-            trace
-                .store(&source)
-                .and_then(|contents| trace.attachment(&StoredFile { path, contents }))
-                .map_err(Fatal::from)?;
-        }
-        let portable = (!ptx.is_empty()).then_some((self.s.ptx, ptx));
-        let native =
-            foreign.clone().unwrap_or_else(|| units.iter().flat_map(|it| it.source.clone()).collect());
-        match self
-            .s
-            .device
-            .load_module(self.call.host, &ModuleSource { name, portable, native, managed: Vec::new() })
-        {
-            Err(DeviceError::Code(error)) => Ok(Err(BuildError(CL_BUILD_PROGRAM_FAILURE, error.to_string()))),
-            module => Ok(Ok((log, Some((module?, signatures))))),
-        }
     }
 }

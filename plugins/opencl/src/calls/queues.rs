@@ -15,6 +15,9 @@ use crate::state::{Cx, Result, Stop, ensure};
 /// For work that belongs to no queue.
 pub const NO_QUEUE: StreamId = StreamId(0);
 
+/// Out of order, profiling, on the device, and its default there.
+const KNOWN_PROPERTIES: u64 = 0xf;
+
 pub struct Queue {
     stream: StreamId,
     pub properties: u64,
@@ -23,6 +26,29 @@ pub struct Queue {
     barrier: Option<OperationId>,
     /// The commands that no later one of this queue is known to come after.
     open: BTreeSet<OperationId>,
+}
+
+impl Queue {
+    /// What a command with this wait list comes after. A marker or barrier without one waits for all.
+    fn dependencies(&mut self, command: u32, waited: &[OperationId]) -> Vec<OperationId> {
+        let mut after = waited.to_vec();
+        after.extend(self.barrier);
+        if waited.is_empty() && matches!(command, CL_COMMAND_MARKER | CL_COMMAND_BARRIER) {
+            after.extend(&self.open);
+        }
+        for operation in &after {
+            self.open.remove(operation);
+        }
+        after
+    }
+
+    fn add(&mut self, command: u32, operation: OperationId) {
+        self.open.insert(operation);
+        let is_in_order = self.properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE == 0;
+        if is_in_order || command == CL_COMMAND_BARRIER {
+            self.barrier = Some(operation);
+        }
+    }
 }
 
 /// What a failed user event needs to end the commands that depend on it.
@@ -53,25 +79,28 @@ calls! { c;
         ensure(pairs.iter().all(|pair| pair[0] == u64::from(CL_QUEUE_PROPERTIES)), CL_INVALID_VALUE)?;
         c.create_queue(context, device, pairs.last().map_or(0, |pair| pair[1]), bytes)
     };
-    Status clRetainCommandQueue(queue: u64) => c.s.queues.retain(queue);
-    Status clReleaseCommandQueue(queue: u64) => c.s.queues.release(queue).map(drop);
+    Status clRetainCommandQueue(queue: u64) => c.state.queues.retain(queue);
+    Status clReleaseCommandQueue(queue: u64) => c.state.queues.release(queue).map(drop);
     #[Query] Status clGetCommandQueueInfo(queue: u64, query: Query) => {
-        let queue = c.s.queues.object(queue)?;
+        let queue = c.state.queues.object(queue)?;
         let answer = info! { query.name;
             CL_QUEUE_CONTEXT => queue.context,
             CL_QUEUE_DEVICE => DEVICE,
             CL_QUEUE_REFERENCE_COUNT => queue.references,
-            CL_QUEUE_PROPERTIES => queue.it.properties,
-            CL_QUEUE_PROPERTIES_ARRAY => queue.it.property_list.clone(),
+            CL_QUEUE_PROPERTIES => queue.value.properties,
+            CL_QUEUE_PROPERTIES_ARRAY => queue.value.property_list.clone(),
             CL_QUEUE_DEVICE_DEFAULT => 0u64,
         };
         c.answer(&query, answer)
     };
-    Status clFlush(queue: u64) => c.s.queues.get(queue).map(drop);
+    Status clFlush(queue: u64) => c.state.queues.get(queue).map(drop);
     Status clFinish(queue: u64) => {
-        let open = c.s.queues.get(queue)?.open.iter().copied().collect();
-        // A command that a user event ended counts as finished.
-        c.finish_after(open, 0).or_else(|stop| if matches!(stop, Stop::Error(CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST)) { Ok(0) } else { Err(stop) })
+        let open = c.state.queues.get(queue)?.open.iter().copied().collect();
+        match c.finish_after(open, 0) {
+            // A command that a user event ended counts as finished.
+            Err(Stop::Error(CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST)) => Ok(0),
+            result => result,
+        }
     };
     Status clEnqueueMarkerWithWaitList(queue: u64, events: Events) => c.enqueue(queue, CL_COMMAND_MARKER, Job::Marker, events).map(drop);
     Status clEnqueueBarrierWithWaitList(queue: u64, events: Events) => c.enqueue(queue, CL_COMMAND_BARRIER, Job::Marker, events).map(drop);
@@ -98,16 +127,16 @@ impl Cx<'_, '_> {
         properties: u64,
         property_list: Vec<u8>,
     ) -> Result<u64> {
-        self.s.contexts.get(context)?;
+        self.state.contexts.get(context)?;
         ensure(device == DEVICE, CL_INVALID_DEVICE)?;
-        ensure(properties < 16, CL_INVALID_VALUE)?;
+        ensure(properties & !KNOWN_PROPERTIES == 0, CL_INVALID_VALUE)?;
         ensure(
-            properties & !self.s.description.number(CL_DEVICE_QUEUE_ON_HOST_PROPERTIES) == 0,
+            properties & !self.state.description.number(CL_DEVICE_QUEUE_ON_HOST_PROPERTIES) == 0,
             CL_INVALID_QUEUE_PROPERTIES,
         )?;
-        let stream = StreamId(self.s.queues.all.len() as u64 + 1);
+        let stream = StreamId(self.state.queues.all.len() as u64 + 1);
         Ok(self
-            .s
+            .state
             .queues
             .add(context, Queue { stream, properties, property_list, barrier: None, open: BTreeSet::new() }))
     }
@@ -119,44 +148,40 @@ impl Cx<'_, '_> {
         mut job: Job,
         events: Events,
     ) -> Result<OperationId> {
-        let context = self.s.queues.object(handle)?.context;
-        ensure((events.count == 0) == (events.list == 0), CL_INVALID_EVENT_WAIT_LIST)?;
-        let mut after = Vec::new();
-        for event in
-            self.call.array(events.list, events.count.into()).map_err(|_| CL_INVALID_EVENT_WAIT_LIST)?
-        {
-            let event = self.s.events.object(event).map_err(|_| CL_INVALID_EVENT_WAIT_LIST)?;
-            ensure(event.context == context, CL_INVALID_CONTEXT)?;
-            after.push(event.it.operation);
-        }
-        if after.iter().any(|operation| self.s.order.failed.contains(operation)) {
+        let context = self.state.queues.object(handle)?.context;
+        let waited = self.wait_list(context, events)?;
+        let has_failed = waited.iter().any(|operation| self.state.order.failed.contains(operation));
+        if has_failed {
             job = Job::Marker;
         }
-        let waited = after.clone();
         let queued = Span::now();
-        let queue = self.s.queues.get(handle)?;
-        let in_order = queue.properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE == 0;
-        let joins = events.count == 0 && matches!(command, CL_COMMAND_MARKER | CL_COMMAND_BARRIER);
-        after.extend(queue.barrier.iter().chain(queue.open.iter().filter(|_| joins)));
-        after.iter().for_each(|operation| _ = queue.open.remove(operation));
-        let operation = self.s.device.submit(self.call.host, queue.stream, after, job)?;
-        queue.open.insert(operation);
-        if in_order || command == CL_COMMAND_BARRIER {
-            queue.barrier = Some(operation);
-        }
-        if waited.iter().any(|operation| self.s.order.failed.contains(operation)) {
-            self.s.order.failed.insert(operation);
-        } else if !waited.is_empty() && !self.s.device.is_complete(operation) {
-            self.s.order.waiting.insert(operation, waited);
+        let queue = self.state.queues.get(handle)?;
+        let after = queue.dependencies(command, &waited);
+        let operation = self.state.device.submit(self.call.host, queue.stream, after, job)?;
+        queue.add(command, operation);
+        if has_failed {
+            self.state.order.failed.insert(operation);
+        } else if !waited.is_empty() && !self.state.device.is_complete(operation) {
+            self.state.order.waiting.insert(operation, waited);
         }
         if !events.out.is_null() {
-            let event = self
-                .s
-                .events
-                .add(context, Event { operation, queue: handle, command, queued, user_status: None });
-            self.call.put(events.out, event)?;
+            let event = Event { operation, queue: handle, command, queued, user_status: None };
+            self.call.put(events.out, self.state.events.add(context, event))?;
         }
         Ok(operation)
+    }
+
+    fn wait_list(&mut self, context: u64, events: Events) -> Result<Vec<OperationId>> {
+        ensure((events.count == 0) == (events.list == 0), CL_INVALID_EVENT_WAIT_LIST)?;
+        let handles =
+            self.call.array(events.list, events.count.into()).map_err(|_| CL_INVALID_EVENT_WAIT_LIST)?;
+        let mut operations = Vec::new();
+        for handle in handles {
+            let event = self.state.events.object(handle).map_err(|_| CL_INVALID_EVENT_WAIT_LIST)?;
+            ensure(event.context == context, CL_INVALID_CONTEXT)?;
+            operations.push(event.value.operation);
+        }
+        Ok(operations)
     }
 
     /// Enqueues, waits if the call is a blocking one, and returns `value`.
@@ -175,13 +200,13 @@ impl Cx<'_, '_> {
 
     /// Ends a call that has done its work, once `operations` are complete.
     pub fn finish_after(&mut self, operations: Vec<OperationId>, value: u64) -> Result<u64> {
-        if !self.s.device.await_all(self.call.host, &operations)? {
+        if !self.state.device.await_all(self.call.host, &operations)? {
             return Err(Stop::Finish(operations, value));
         }
-        self.s.device.flush_output(self.call.host)?;
-        ensure(self.s.device.fault().is_none(), CL_OUT_OF_RESOURCES)?;
+        self.state.device.flush_output(self.call.host)?;
+        ensure(self.state.device.fault().is_none(), CL_OUT_OF_RESOURCES)?;
         ensure(
-            !operations.iter().any(|it| self.s.order.failed.contains(it)),
+            !operations.iter().any(|it| self.state.order.failed.contains(it)),
             CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST,
         )?;
         Ok(value)
@@ -189,13 +214,13 @@ impl Cx<'_, '_> {
 
     /// Ends every command whose wait list leads to `gate`.
     pub fn fail_dependents(&mut self, gate: OperationId) {
-        let Order { waiting, failed } = &mut self.s.order;
+        let Order { waiting, failed } = &mut self.state.order;
         failed.insert(gate);
         for (operation, _) in waiting
             .extract_if(.., |_, waited| waited.iter().any(|it| failed.contains(it)))
             .collect::<Vec<_>>()
         {
-            self.s.device.cancel(operation);
+            self.state.device.cancel(operation);
             self.fail_dependents(operation);
         }
     }
@@ -203,11 +228,11 @@ impl Cx<'_, '_> {
     /// Runs `jobs` and then `destructors` once all commands so far are done, since any may use the object.
     pub fn destroy(&mut self, jobs: Vec<Job>, destructors: Vec<Callback>) -> Result<u64> {
         let mut after: Vec<_> =
-            self.s.queues.all.values().flat_map(|queue| queue.it.open.iter().copied()).collect();
-        let waits =
-            !destructors.is_empty() && after.iter().all(|&operation| self.s.device.is_complete(operation));
+            self.state.queues.all.values().flat_map(|queue| queue.value.open.iter().copied()).collect();
+        let waits = !destructors.is_empty()
+            && after.iter().all(|&operation| self.state.device.is_complete(operation));
         for job in jobs.into_iter().chain(destructors.into_iter().rev().map(Job::Callback)) {
-            after = vec![self.s.device.submit(self.call.host, NO_QUEUE, after, job)?];
+            after = vec![self.state.device.submit(self.call.host, NO_QUEUE, after, job)?];
         }
         if waits { self.finish_after(after, 0) } else { Ok(0) }
     }

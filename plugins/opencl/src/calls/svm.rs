@@ -13,13 +13,13 @@ use crate::state::{Cx, Result, ensure};
 
 calls! { c;
     Pointer clSVMAlloc(context: u64, flags: u64, size: u64) => {
-        c.s.contexts.get(context)?;
-        let offered = c.s.description.number(CL_DEVICE_SVM_CAPABILITIES) != 0 && flags & (CL_MEM_SVM_FINE_GRAIN_BUFFER | CL_MEM_SVM_ATOMICS) == 0;
-        ensure(offered && (1..=c.s.description.number(CL_DEVICE_MAX_MEM_ALLOC_SIZE)).contains(&size), CL_INVALID_VALUE)?;
-        c.s.uses_svm = true;
+        c.state.contexts.get(context)?;
+        let offered = c.state.description.number(CL_DEVICE_SVM_CAPABILITIES) != 0 && flags & (CL_MEM_SVM_FINE_GRAIN_BUFFER | CL_MEM_SVM_ATOMICS) == 0;
+        ensure(offered && (1..=c.state.description.number(CL_DEVICE_MAX_MEM_ALLOC_SIZE)).contains(&size), CL_INVALID_VALUE)?;
+        c.state.uses_svm = true;
         c.allocate(size, AllocationKind::Managed)
     };
-    Pointer clSVMFree(_: u64, pointer: u64) => if c.is_svm(pointer, 0) { c.s.device.free(c.call.host, DeviceAddr(pointer))? };
+    Pointer clSVMFree(_: u64, pointer: u64) => if c.is_svm(pointer, 0) { c.state.device.free(c.call.host, DeviceAddr(pointer))? };
     Status clEnqueueSVMFree(queue: u64, count: u32, list: u64, function: u64, data: u64, events: Events) => {
         let pointers = c.call.array::<u64>(list, count.into())?;
         let jobs = match callback(function, [queue, count.into(), 0, data]) {
@@ -48,13 +48,13 @@ calls! { c;
 
 impl Cx<'_, '_> {
     pub fn is_svm(&self, at: u64, len: u64) -> bool {
-        let allocation = self.s.device.memory().allocation_at(DeviceAddr(at));
+        let allocation = self.state.device.memory().allocation_at(DeviceAddr(at));
         allocation.is_some_and(|it| it.kind == AllocationKind::Managed && it.holds(DeviceAddr(at), len))
     }
 
     fn anywhere(&self, at: u64, len: u64) -> Result<Region> {
         let region = linear(!self.is_svm(at, 0), at, len);
-        self.s.device.check(self.call.host, &region)?;
+        self.state.device.check(self.call.host, &region)?;
         Ok(region)
     }
 }

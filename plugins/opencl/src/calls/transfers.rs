@@ -113,14 +113,14 @@ impl Cx<'_, '_> {
     }
 
     pub fn read_job(&mut self, memory: u64, from: Region, to: Region) -> Result<Job> {
-        self.s.device.check(self.call.host, &to)?;
-        self.s.memories.get(memory)?.allows_host(true, false)?;
+        self.state.device.check(self.call.host, &to)?;
+        self.state.memories.get(memory)?.allows_host(true, false)?;
         Ok(Job::Copy { from, to })
     }
 
     pub fn write_job(&mut self, memory: u64, from: Region, to: Region) -> Result<Job> {
-        self.s.device.check(self.call.host, &from)?;
-        self.s.memories.get(memory)?.allows_host(false, true)?;
+        self.state.device.check(self.call.host, &from)?;
+        self.state.memories.get(memory)?.allows_host(false, true)?;
         Ok(Job::Copy { from, to })
     }
 

@@ -80,7 +80,9 @@ pub fn adapt(ir: &str) -> String {
         let stub =
             adapted.find(line).and_then(|start| Some(start..start + adapted[start..].find("\n}\n")? + 3));
         // Any further mention is a call from another kernel.
-        if let Some(stub) = stub.filter(|_| adapted.matches(&body).count() == 2) {
+        if let Some(stub) = stub
+            && adapted.matches(&body).count() == 2
+        {
             adapted.replace_range(stub, "");
             adapted = adapted.replace(&body, &format!("ptx_kernel void @{name}("));
             adapted = adapted.replace(&format!("\"{BODY_PREFIX}{name}\""), &format!("\"{name}\""));

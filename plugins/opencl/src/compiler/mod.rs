@@ -1,11 +1,14 @@
 //! Compiles OpenCL C to PTX with clang and libclc, for the software device.
 
 mod ir;
+mod prelude;
 
 use std::ffi::OsString;
 use std::fmt;
 use std::path::{Component, Path, PathBuf};
 use std::process::{Command, Stdio};
+
+use prelude::Prelude;
 
 use crate::constants::{CL_BUILD_PROGRAM_FAILURE, CL_INVALID_BUILD_OPTIONS, CL_OUT_OF_HOST_MEMORY};
 use crate::description::EXTENSIONS;
@@ -128,7 +131,7 @@ impl Compiler {
         Ok(compiled)
     }
 
-    /// Returns LLVM's text form, and the log.
+    /// Returns LLVM's text form, and the log. It compiles again until the prelude has all that the code needs.
     fn front_end(
         &self,
         unit: &Unit,
@@ -136,42 +139,36 @@ impl Compiler {
         file: &str,
         folder: &Path,
     ) -> Result<(String, String), BuildError> {
-        let prelude = scratch.join("rewarp-prelude.h");
-        let mut needs = Vec::new();
-        let mut has_images = false;
+        let mut prelude = Prelude::default();
         loop {
-            std::fs::write(
-                &prelude,
-                [include_str!("prelude.cl"), if has_images { include_str!("images.cl") } else { "" }]
-                    .concat(),
-            )?;
-            let mut clang = self.command(folder);
-            clang.args(LANGUAGE.split_whitespace()).args(&needs).args(options(&unit.options)?);
-            clang.args(["-Xclang", &format!("-cl-ext=-all,+{}", EXTENSIONS.join(",+"))]);
-            clang.args(["-Xclang", "-mlink-builtin-bitcode", "-Xclang"]).arg(&self.libclc);
-            clang
-                .arg(format!("-fdebug-prefix-map={}={SOURCE_ROOT}", scratch.display()))
-                .arg("-I")
-                .arg(scratch)
-                .arg("-I.");
-            let (ir, log) = self.run(clang.arg("-include").arg(&prelude).arg(scratch.join(file)), scratch)?;
-            let ir = String::from_utf8_lossy(&ir).into_owned();
-            let had_images = has_images;
-            let count = needs.len();
-            has_images |=
-                ["!\"image1d", "!\"image2d", "!\"image3d", "!\"sampler_t"].iter().any(|it| ir.contains(it));
-            let lacking =
-                [("__nv_log", "-D__REWARP_NEEDS_LOG"), ("__nv_sinpi", "-D__REWARP_NEEDS_SINPI")].into_iter();
-            needs.extend(
-                lacking
-                    .filter(|(name, flag)| ir::lacks(&ir, name) && !needs.contains(flag))
-                    .map(|it| it.1)
-                    .collect::<Vec<_>>(),
-            );
-            if (had_images, count) == (has_images, needs.len()) {
+            let (ir, log) = self.compile_after(prelude, unit, scratch, file, folder)?;
+            let needed = prelude.extended_for(&ir);
+            if needed == prelude {
                 return Ok((ir, log));
             }
+            prelude = needed;
         }
+    }
+
+    fn compile_after(
+        &self,
+        prelude: Prelude,
+        unit: &Unit,
+        scratch: &Path,
+        file: &str,
+        folder: &Path,
+    ) -> Result<(String, String), BuildError> {
+        let header = scratch.join("rewarp-prelude.h");
+        std::fs::write(&header, prelude.text())?;
+        let mut clang = self.command(folder);
+        clang.args(LANGUAGE.split_whitespace()).args(options(&unit.options)?);
+        clang.args(["-Xclang", &format!("-cl-ext=-all,+{}", EXTENSIONS.join(",+"))]);
+        clang.args(["-Xclang", "-mlink-builtin-bitcode", "-Xclang"]).arg(&self.libclc);
+        clang.arg(format!("-fdebug-prefix-map={}={SOURCE_ROOT}", scratch.display()));
+        clang.arg("-I").arg(scratch).arg("-I.");
+        clang.arg("-include").arg(&header).arg(scratch.join(file));
+        let (ir, log) = self.run(&mut clang, scratch)?;
+        Ok((String::from_utf8_lossy(&ir).into_owned(), log))
     }
 
     fn command(&self, folder: &Path) -> Command {

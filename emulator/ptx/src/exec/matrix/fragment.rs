@@ -73,8 +73,10 @@ impl Fragment {
             _ => (m, n, 2),
         };
         let fits = rows % 8 == 0 && columns % (4 * run) == 0 && rows * columns * element.bits() >= 32 * LANES;
-        fits.then_some(Fragment { element, rows, columns, run, is_right: role == "b" })
-            .ok_or_else(|| "its shape is unknown".into())
+        if !fits {
+            return Err("its shape is unknown".into());
+        }
+        Ok(Fragment { element, rows, columns, run, is_right: role == "b" })
     }
 
     pub fn register_type(self) -> Type {

@@ -84,6 +84,10 @@ impl LineTable {
         self.rows.push(row);
     }
 
+    pub fn has_row_from(&self, address: u64) -> bool {
+        self.by_address.contains_key(&address)
+    }
+
     pub fn row_at(&self, address: u64) -> Option<Row> {
         let (_, &index) = self.by_address.range(section_start(address)..=address).next_back()?;
         Some(self.rows[index?])

@@ -39,6 +39,10 @@ impl<'a> Text<'a> {
         self.labels.range(..=line).next_back().map(|(_, label)| *label)
     }
 
+    pub fn label_after(&self, line: u64) -> Option<&'a str> {
+        self.labels.range(line..).next().map(|(_, label)| *label)
+    }
+
     /// The label that ends the function which holds `line`.
     pub fn function_end(&self, line: u64) -> Option<&'a str> {
         self.labels.range(line..).map(|(_, label)| *label).find(|label| label.contains(END_LABEL))

@@ -66,7 +66,9 @@ fn label_of(address: u64, text: &Text<'_>, ptx_lines: &LineTable) -> Option<Stri
     let first_line = ptx_lines.row_at(section_start(address))?.line;
     match ptx_lines.row_at(address) {
         _ if address == section_start(address) => text.function_begin(first_line),
-        Some(row) => text.label_before(row.line).map(String::from),
+        Some(row) if ptx_lines.has_row_from(address) => text.label_before(row.line).map(String::from),
+        // Only padding follows the last instruction, and has its line.
+        Some(row) => text.label_after(row.line).map(String::from),
         None => text.function_end(first_line).map(String::from),
     }
 }
