@@ -1,11 +1,14 @@
 //! Compiles OpenCL C to PTX with clang and libclc, for the software device.
 
 mod ir;
+mod prelude;
 
 use std::ffi::OsString;
 use std::fmt;
 use std::path::{Component, Path, PathBuf};
 use std::process::{Command, Stdio};
+
+use prelude::Prelude;
 
 use crate::constants::{CL_BUILD_PROGRAM_FAILURE, CL_INVALID_BUILD_OPTIONS, CL_OUT_OF_HOST_MEMORY};
 use crate::description::EXTENSIONS;
@@ -54,7 +57,8 @@ impl From<std::io::Error> for BuildError {
 /// The program's options that mean something here. No other reaches clang.
 fn options(text: &str) -> Result<Vec<String>, BuildError> {
     let invalid = |what: &str| BuildError(CL_INVALID_BUILD_OPTIONS, format!("invalid build option: {what}"));
-    let (mut words, mut kept) = (shlex::split(text).ok_or_else(|| invalid(text))?.into_iter(), Vec::new());
+    let mut words = shlex::split(text).ok_or_else(|| invalid(text))?.into_iter();
+    let mut kept = Vec::new();
     while let Some(word) = words.next() {
         match &*word {
             "-D" | "-I" => kept.push(format!("{word}{}", words.next().ok_or_else(|| invalid(&word))?)),
@@ -94,7 +98,9 @@ impl Compiler {
 
     /// `folder` is where the program's relative include paths start.
     pub fn compile(&self, units: &[Unit], name: &str, folder: &Path) -> Result<Compiled, BuildError> {
-        let (scratch, mut compiled, mut earlier) = (tempfile::tempdir()?, Compiled::default(), None);
+        let scratch = tempfile::tempdir()?;
+        let mut compiled = Compiled::default();
+        let mut earlier = None;
         for (number, unit) in (1..).zip(units) {
             let file = if units.len() == 1 { format!("{name}.cl") } else { format!("{name}-{number}.cl") };
             let stays_inside =
@@ -125,7 +131,7 @@ impl Compiler {
         Ok(compiled)
     }
 
-    /// Returns LLVM's text form, and the log.
+    /// Returns LLVM's text form, and the log. It compiles again until the prelude has all that the code needs.
     fn front_end(
         &self,
         unit: &Unit,
@@ -133,40 +139,36 @@ impl Compiler {
         file: &str,
         folder: &Path,
     ) -> Result<(String, String), BuildError> {
-        let (prelude, mut needs) = (scratch.join("rewarp-prelude.h"), Vec::new());
-        let mut has_images = false;
+        let mut prelude = Prelude::default();
         loop {
-            std::fs::write(
-                &prelude,
-                [include_str!("prelude.cl"), if has_images { include_str!("images.cl") } else { "" }]
-                    .concat(),
-            )?;
-            let mut clang = self.command(folder);
-            clang.args(LANGUAGE.split_whitespace()).args(&needs).args(options(&unit.options)?);
-            clang.args(["-Xclang", &format!("-cl-ext=-all,+{}", EXTENSIONS.join(",+"))]);
-            clang.args(["-Xclang", "-mlink-builtin-bitcode", "-Xclang"]).arg(&self.libclc);
-            clang
-                .arg(format!("-fdebug-prefix-map={}={SOURCE_ROOT}", scratch.display()))
-                .arg("-I")
-                .arg(scratch)
-                .arg("-I.");
-            let (ir, log) = self.run(clang.arg("-include").arg(&prelude).arg(scratch.join(file)), scratch)?;
-            let ir = String::from_utf8_lossy(&ir).into_owned();
-            let (had_images, count) = (has_images, needs.len());
-            has_images |=
-                ["!\"image1d", "!\"image2d", "!\"image3d", "!\"sampler_t"].iter().any(|it| ir.contains(it));
-            let lacking =
-                [("__nv_log", "-D__REWARP_NEEDS_LOG"), ("__nv_sinpi", "-D__REWARP_NEEDS_SINPI")].into_iter();
-            needs.extend(
-                lacking
-                    .filter(|(name, flag)| ir::lacks(&ir, name) && !needs.contains(flag))
-                    .map(|it| it.1)
-                    .collect::<Vec<_>>(),
-            );
-            if (had_images, count) == (has_images, needs.len()) {
+            let (ir, log) = self.compile_after(prelude, unit, scratch, file, folder)?;
+            let needed = prelude.extended_for(&ir);
+            if needed == prelude {
                 return Ok((ir, log));
             }
+            prelude = needed;
         }
+    }
+
+    fn compile_after(
+        &self,
+        prelude: Prelude,
+        unit: &Unit,
+        scratch: &Path,
+        file: &str,
+        folder: &Path,
+    ) -> Result<(String, String), BuildError> {
+        let header = scratch.join("rewarp-prelude.h");
+        std::fs::write(&header, prelude.text())?;
+        let mut clang = self.command(folder);
+        clang.args(LANGUAGE.split_whitespace()).args(options(&unit.options)?);
+        clang.args(["-Xclang", &format!("-cl-ext=-all,+{}", EXTENSIONS.join(",+"))]);
+        clang.args(["-Xclang", "-mlink-builtin-bitcode", "-Xclang"]).arg(&self.libclc);
+        clang.arg(format!("-fdebug-prefix-map={}={SOURCE_ROOT}", scratch.display()));
+        clang.arg("-I").arg(scratch).arg("-I.");
+        clang.arg("-include").arg(&header).arg(scratch.join(file));
+        let (ir, log) = self.run(&mut clang, scratch)?;
+        Ok((String::from_utf8_lossy(&ir).into_owned(), log))
     }
 
     fn command(&self, folder: &Path) -> Command {
