@@ -19,9 +19,9 @@ use crate::program::Failure;
 use crate::shuffle::Shuffle;
 use crate::stretch::{Filter, Stretch};
 use crate::vector::with_vector_units;
-use crate::warp::{BARRIERS, SPARE_STACK_BYTES, Stacks, State, partition};
+use crate::warp::{BARRIERS, SPARE_STACK_BYTES, State, partition};
 use crate::watch::Leap;
-use crate::{Context, Flow, Frame, Mask, Pc, Program, Row, first};
+use crate::{Context, Flow, Frame, Mask, Pc, Program, Row, Stacks, first};
 
 const BLOCK_TURN: u64 = 1 << 22;
 /// How many threads may be under way when blocks wait for each other, and how many blocks otherwise.

@@ -5,6 +5,7 @@
 mod access;
 mod block;
 mod check;
+mod choice;
 mod context;
 mod coordinate;
 mod execution;
@@ -23,6 +24,7 @@ mod results;
 mod sample;
 mod scattered;
 mod shuffle;
+mod stacks;
 mod stretch;
 mod vector;
 mod view;
@@ -44,6 +46,6 @@ pub use program::{
 pub use ranking::Graph;
 pub use regular::Pattern;
 pub use rewarp_api::disguise::stand_in_registers;
+pub use stacks::Stacks;
 pub use vector::{Run, has_vector_units, vectorised};
 pub use view::COORDINATES;
-pub use warp::Stacks;

@@ -80,7 +80,7 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
         let rows = match space {
             window::REGISTERS => &stacks.registers[..],
             window::LOCAL => &stacks.locals[..path.local_end as usize / 4],
-            _ if THREAD_INDEX.contains(&offset) && offset % 4 == 0 && size == 4 => {
+            _ if THREAD_INDEX.contains(&offset) && offset.is_multiple_of(4) && size == 4 => {
                 let axis = offset / 4;
                 let Dim3 { x, y, .. } = self.launch.block;
                 let is_flat = u64::from(x) == self.launch.block.count();

@@ -73,12 +73,12 @@ impl Stretch<'_> {
                     && run.run(context)
                 {
                     left = after;
-                    context.step.0 = context.step.0 + run.instructions as u64;
+                    context.step.0 += run.instructions as u64;
                     continue;
                 }
                 flow = program.execute(&site.op, context);
                 left = later;
-                context.step.0 = context.step.0 + 1;
+                context.step.0 += 1;
                 if !matches!(flow, Flow::Next) {
                     break;
                 }

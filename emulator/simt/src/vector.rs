@@ -211,7 +211,7 @@ twins! {
                 let words = unsafe { _mm256_loadu_si256(bytes.as_ptr().add(start).cast()) };
                 let within = _mm256_sub_epi32(eight(places, index), _mm256_set1_epi32(places[8 * index] as i32));
                 odd = _mm256_or_si256(odd, within);
-                starts = starts | start;
+                starts |= start;
                 set_eight(&mut row, index, _mm256_permutevar8x32_epi32(words, _mm256_srli_epi32::<2>(within)));
             }
             let are_near = _mm256_testz_si256(odd, _mm256_set1_epi32(!NEAR_BITS as i32)) != 0;
