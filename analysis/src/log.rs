@@ -37,6 +37,8 @@ pub struct LaunchRecord {
     pub name: String,
     pub launch: Launch,
     pub end: LaunchEnd,
+    /// Why it faulted. Older traces do not say.
+    pub fault: Option<rewarp_schema::device::FaultCause>,
     pub steps: Option<Step>,
     /// Whether the trace holds device memory before and after it.
     pub snapshots: bool,
@@ -134,6 +136,7 @@ impl DeviceLog {
                         shuffle: run.shuffle,
                     },
                     end: run.end.clone(),
+                    fault: run.fault,
                     steps: run.steps,
                     snapshots: run.snapshots,
                     record: self.records.len(),
@@ -243,7 +246,7 @@ impl DeviceLog {
                     let launch = launches.next()?;
                     (!run.snapshots || touches(&operation.changes)).then_some(Writer::Launch(launch.index))
                 }
-                Work::Marker | Work::Callback | Work::Free(_) => None,
+                Work::Marker | Work::Callback | Work::Allocate(_) | Work::Free(_) => None,
             },
             _ => None,
         };

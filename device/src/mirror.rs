@@ -3,7 +3,7 @@
 //! The program's copy is the true one. Pinned memory is mostly a staging buffer, so it is brought to the
 //! device only once a pointer into it has gone there.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rewarp_schema::{DeviceAddr, HostAddr};
 
@@ -39,6 +39,12 @@ impl Mirror {
         self.exposed.contains_key(&start.0)
     }
 
+    /// Whether memory that both sides touch lies in the page that starts at `page`.
+    pub(super) fn overlaps_page(&self, page: DeviceAddr) -> bool {
+        let last = self.exposed.range(..page.0 + PAGE).next_back();
+        last.is_some_and(|(_, allocation)| allocation.range().end > page.0)
+    }
+
     /// Exposes whatever the aligned words of `bytes`, which lie at `address`, point into or just past.
     pub fn scan(&mut self, address: u64, bytes: &[u8]) {
         let (Some(first), Some(last)) = (self.hidden.values().next(), self.hidden.values().next_back())
@@ -62,10 +68,12 @@ impl Mirror {
 impl Device {
     /// Brings the program's changes to the device.
     pub(super) fn pull_mirrors(&mut self, host: &mut dyn Host) -> Result<(), Fatal> {
-        let (mut pulled, mut buffer) = (BTreeMap::new(), Vec::new());
+        let mut pulled = BTreeSet::new();
+        let mut buffer = Vec::new();
+        // What is pulled may hold pointers that expose more.
         while pulled.len() < self.mirror.exposed.len() {
             for (start, allocation) in self.mirror.exposed.clone() {
-                if pulled.insert(start, ()).is_none() {
+                if pulled.insert(start) {
                     self.pull(host, allocation, &mut buffer)?;
                 }
             }
@@ -79,7 +87,8 @@ impl Device {
         allocation: Allocation,
         buffer: &mut Vec<u8>,
     ) -> Result<(), Fatal> {
-        let (mut at, end) = (allocation.start.0, allocation.range().end);
+        let mut at = allocation.start.0;
+        let end = allocation.range().end;
         while at < end {
             buffer.resize(((at / PIECE + 1) * PIECE).min(end).abs_diff(at) as usize, 0);
             // The program may unmap memory that it registered. The device then keeps what it had.
@@ -108,7 +117,8 @@ impl Device {
         }
         let mut runs: Vec<(u64, Vec<u8>)> = Vec::new();
         for page in self.memory.changed_pages(before) {
-            let (new, old) = (self.memory.page(page)?, before.page(page)?);
+            let new = self.memory.page(page)?;
+            let old = before.page(page)?;
             let candidates =
                 [&self.mirror.exposed, &self.mirror.hidden].into_iter().flat_map(|allocations| {
                     let below =

@@ -84,7 +84,8 @@ fn local_arguments_lie_apart_from_local_variables() {
 
 #[test]
 fn a_vendors_binary_runs_on_that_vendor_only() {
-    let (program, binary) = (program("locals.c"), tempfile::NamedTempFile::new().unwrap());
+    let program = program("locals.c");
+    let binary = tempfile::NamedTempFile::new().unwrap();
     let native = run(Command::new(&program).arg("save").arg(binary.path()));
     let [vendor, soft] = BACKENDS.map(|it| record(it, &program, &["load", binary.path().to_str().unwrap()]));
     assert_eq!(vendor.output.success().expect_stderr("cannot be stepped").stdout, native.success().stdout);
@@ -105,6 +106,12 @@ fn a_shuffled_schedule_is_kept_in_the_trace() {
 #[test]
 fn built_in_functions_that_libclc_lacks() {
     expect_as_on_pocl("builtins.c");
+}
+
+#[test]
+fn a_result_does_not_depend_on_the_length_of_its_launch() {
+    let recording = record("soft", &program("overflow.c"), &[]);
+    assert_eq!(recording.expect_exact_launches().output.success().stdout, "wrapped: 48\n".repeat(2));
 }
 
 #[test]

@@ -131,6 +131,8 @@ pub enum Work {
         to: Region,
     },
     Fill(Region),
+    /// The buffer that starts here may be used only by work that comes after this.
+    Allocate(DeviceAddr),
     /// The buffer that starts here has just been freed, in stream order.
     Free(DeviceAddr),
     Launch(KernelRun),
@@ -194,12 +196,28 @@ pub struct KernelRun {
     /// The seed of a shuffled schedule.
     pub shuffle: Option<std::num::NonZeroU64>,
     pub end: LaunchEnd,
+    /// Why it faulted. Older traces do not say.
+    pub fault: Option<FaultCause>,
     /// Where the launch ended, if the back end counts steps.
     pub steps: Option<Step>,
     /// Without them, device memory is unknown from here until the next launch that has them.
     pub snapshots: bool,
     /// Sorted. The allocations that start here belong to other devices, which the kernel cannot access.
     pub out_of_reach: Vec<Range<DeviceAddr>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FaultCause {
+    IllegalAddress,
+    Misaligned,
+    Assert,
+    Trap,
+    StackOverflow,
+    Deadlock,
+    /// The software device lacks an instruction.
+    Unsupported,
+    /// The address is in the memory of another device, which this one cannot access.
+    WrongDevice,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

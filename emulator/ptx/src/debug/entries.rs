@@ -11,6 +11,9 @@ use super::locations::Variable;
 use super::{Builder, MAX_DEPTH};
 use crate::load::Linked;
 
+const CLASSES: [gimli::DwTag; 3] =
+    [gimli::DW_TAG_structure_type, gimli::DW_TAG_class_type, gimli::DW_TAG_union_type];
+
 pub type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 pub type Entry<'a, 'd> = gimli::DebuggingInformationEntry<'a, 'a, Bytes<'d>>;
 
@@ -73,7 +76,8 @@ fn section_offset(unit: UnitRef<'_, Bytes<'_>>, offset: gimli::UnitOffset) -> us
 
 impl Copier<'_, '_> {
     fn copy_unit(&mut self, unit: UnitRef<'_, Bytes<'_>>) -> gimli::Result<()> {
-        let (mut cursor, mut depth) = (unit.entries(), 0_usize);
+        let mut cursor = unit.entries();
+        let mut depth = 0_usize;
         cursor.next_dfs()?;
         let mut open = vec![(self.builder.image.dwarf.unit.root(), None::<Scope>)];
         while let Some((change, entry)) = cursor.next_dfs()? {
@@ -82,7 +86,12 @@ impl Copier<'_, '_> {
             if depth != open.len() || depth > MAX_DEPTH || is_left_out(unit, entry, depth)? {
                 continue;
             }
-            let (parent, outer) = open[depth - 1].clone();
+            let (mut parent, mut outer) = open[depth - 1].clone();
+            // LLDB evaluates nothing in a method of a class that lies in a block, as a lambda's does.
+            if outer.is_some() && CLASSES.contains(&entry.tag()) {
+                parent = self.builder.image.dwarf.unit.root();
+                outer = None;
+            }
             let copy = self.builder.image.add(parent, entry.tag());
             self.copies.insert(section_offset(unit, entry.offset()), copy);
             let scope = self.copy_ranges(unit, entry, copy, outer)?;
@@ -116,7 +125,8 @@ impl Copier<'_, '_> {
         outer: Option<Scope>,
     ) -> gimli::Result<Option<Scope>> {
         let code = &self.builder.module.code;
-        let (mut given, mut ranges) = (unit.die_ranges(entry)?, Vec::new());
+        let mut given = unit.die_ranges(entry)?;
+        let mut ranges = Vec::new();
         while let Some(range) = given.next()? {
             let pcs = code
                 .pc(rewarp_schema::CodeAddr(range.begin))
@@ -125,7 +135,7 @@ impl Copier<'_, '_> {
         }
         let is_function = entry.tag() == gimli::DW_TAG_subprogram;
         let Some(span) = ranges.iter().cloned().reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)) else {
-            return Ok(outer.filter(|_| !is_function));
+            return Ok(if is_function { None } else { outer });
         };
         let function = code.function_index(span.start);
         let whole = code.functions[function].code.clone();

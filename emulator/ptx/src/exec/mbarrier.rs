@@ -12,17 +12,25 @@ use crate::load::Register;
 use crate::types::{Space, Type};
 
 const COUNT: u64 = (1 << 20) - 1;
-const PHASE: u64 = 1 << 63;
+const EXPECTED_SHIFT: u32 = 20;
+const BYTES_SHIFT: u32 = 40;
+const PHASE_SHIFT: u32 = 63;
 
+/// The last arrival, once all bytes are there, begins the next phase.
 fn arrive(word: u64, count: u64) -> u64 {
-    match (word & COUNT).saturating_sub(count) {
-        0 if word >> 40 & COUNT == 0 => (word & !COUNT | word >> 20 & COUNT) ^ PHASE,
-        pending => word & !COUNT | pending,
+    let pending = (word & COUNT).saturating_sub(count);
+    let expected = word >> EXPECTED_SHIFT & COUNT;
+    let bytes = word >> BYTES_SHIFT & COUNT;
+    if pending == 0 && bytes == 0 {
+        (word & !COUNT | expected) ^ 1 << PHASE_SHIFT
+    } else {
+        word & !COUNT | pending
     }
 }
 
-fn expect_bytes(word: u64, bytes: u64) -> u64 {
-    arrive(word & !(COUNT << 40) | ((word >> 40).wrapping_add(bytes) & COUNT) << 40, 0)
+fn expect_bytes(word: u64, more: u64) -> u64 {
+    let bytes = (word >> BYTES_SHIFT).wrapping_add(more) & COUNT;
+    arrive(word & !(COUNT << BYTES_SHIFT) | bytes << BYTES_SHIFT, 0)
 }
 
 /// `f` maps the word and the operand to the new word and the result.
@@ -46,7 +54,10 @@ fn apply(to: Register, address: Address, operand: Source, waits: bool, f: fn(u64
 }
 
 pub fn mbarrier(d: &mut Decoder<'_, '_>) -> Decoded {
-    let (_, space, _, _) = (ordering(d), d.space(), d.mode(&["b64"])?, d.has("noComplete"));
+    ordering(d);
+    let space = d.space();
+    d.mode(&["b64"])?;
+    d.has("noComplete");
     let verb = d.mode(&[
         "init",
         "inval",
@@ -66,23 +77,27 @@ pub fn mbarrier(d: &mut Decoder<'_, '_>) -> Decoded {
     let address = Address::read(d, first, space)?;
     let operand = if d.count() > first + 1 { d.source(first + 1, Type::B32)? } else { d.constant(1) };
     let f: fn(u64, u64) -> (u64, u64) = match verb {
-        "init" => |_, count| ((count & COUNT) << 20 | count & COUNT, 0),
+        "init" => |_, count| ((count & COUNT) << EXPECTED_SHIFT | count & COUNT, 0),
         "inval" => |_, _| (0, 0),
         "expect_tx" => |word, bytes| (expect_bytes(word, bytes), 0),
         "complete_tx" => |word, bytes| (expect_bytes(word, bytes.wrapping_neg()), 0),
         "arrive" if d.has("expect_tx") => |word, bytes| (arrive(expect_bytes(word, bytes), 1), word),
         "arrive" => |word, count| (arrive(word, count), word),
-        "arrive_drop" => |word, count| (arrive(word.wrapping_sub(count << 20), count), word),
-        _ if d.has("parity") => |word, parity| (word, (word >> 63 ^ parity) & 1),
-        _ => |word, state| (word, (word ^ state) >> 63),
+        "arrive_drop" => |word, count| (arrive(word.wrapping_sub(count << EXPECTED_SHIFT), count), word),
+        _ if d.has("parity") => |word, parity| (word, (word >> PHASE_SHIFT ^ parity) & 1),
+        _ => |word, state| (word, (word ^ state) >> PHASE_SHIFT),
     };
     Ok(apply(to, address, operand, verb.ends_with("wait"), f))
 }
 
 /// `cp.async.mbarrier.arrive`. All earlier copies are complete, so it arrives at once.
 pub fn copies_arrive(d: &mut Decoder<'_, '_>) -> Decoded {
-    let (_, _, space, counted) = (d.mode(&["arrive"])?, d.mode(&["b64"])?, d.space(), d.has("noinc"));
-    let (address, count) = (Address::read(d, 0, space)?, d.constant(counted.into()));
+    d.mode(&["arrive"])?;
+    d.mode(&["b64"])?;
+    let space = d.space();
+    let counted = d.has("noinc");
+    let address = Address::read(d, 0, space)?;
+    let count = d.constant(counted.into());
     Ok(apply(Register::SINK, address, count, false, |word, count| {
         (if count == 0 { word } else { arrive(word, count) }, 0)
     }))
@@ -90,15 +105,20 @@ pub fn copies_arrive(d: &mut Decoder<'_, '_>) -> Decoded {
 
 /// `cp.async.bulk` of one run of bytes, which is complete as soon as it is issued.
 pub fn bulk_copy(d: &mut Decoder<'_, '_>) -> Decoded {
-    let (_, to_space, from_space) = (ordering(d), d.space(), d.space());
+    ordering(d);
+    let to_space = d.space();
+    let from_space = d.space();
     let signals = d.mode(&["bulk_group", "mbarrier::complete_tx::bytes"])? != "bulk_group";
-    let (to, from, size) =
-        (Address::read(d, 0, to_space)?, Address::read(d, 1, from_space)?, d.source(2, Type::B32)?);
+    let to = Address::read(d, 0, to_space)?;
+    let from = Address::read(d, 1, from_space)?;
+    let size = d.source(2, Type::B32)?;
     let barrier = signals.then(|| Address::read(d, 3, Space::Shared)).transpose()?;
     Ok(Box::new(move |context| {
-        let (lanes, sizes) = (context.lanes, size.rows(context.registers)[0]);
-        let (to, from, barrier) =
-            (to.resolve(context), from.resolve(context), barrier.as_ref().map(|it| it.resolve(context)));
+        let lanes = context.lanes;
+        let sizes = size.rows(context.registers)[0];
+        let to = to.resolve(context);
+        let from = from.resolve(context);
+        let barrier = barrier.as_ref().map(|it| it.resolve(context));
         let pieces = (0..u64::from(u32::MAX)).step_by(16).map(|offset| {
             let [to, from] =
                 [&to, &from].map(|start| Addresses::from_fn(|lane| start.get(lane).wrapping_add(offset)));

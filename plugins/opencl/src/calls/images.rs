@@ -1,10 +1,11 @@
 //! Images and samplers. An image is rows in device memory, with a descriptor that `images.cl` reads.
 
 use rewarp_api::AllocationKind;
-use rewarp_api::plugin::{Fields, Out, Plain};
+use rewarp_api::plugin::{Out, Plain};
 use rewarp_device::Job;
 use rewarp_schema::DeviceAddr;
 use rewarp_schema::device::Region;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::queues::Events;
 use super::transfers::{copy_job, cuboid};
@@ -29,22 +30,61 @@ const TYPES: [(u32, u64); 12] = [
     (CL_SIGNED_INT32, 4), (CL_UNSIGNED_INT8, 1), (CL_UNSIGNED_INT16, 2), (CL_UNSIGNED_INT32, 4), (CL_HALF_FLOAT, 2), (CL_FLOAT, 4),
 ];
 
+/// A `cl_image_desc`.
+#[derive(Default, FromBytes)]
+#[repr(C)]
+pub struct ImageDesc {
+    pub image_type: u32,
+    pub image_width: u64,
+    pub image_height: u64,
+    pub image_depth: u64,
+    pub image_array_size: u64,
+    pub image_row_pitch: u64,
+    pub image_slice_pitch: u64,
+    pub num_mip_levels: u32,
+    pub num_samples: u32,
+    pub buffer: u64,
+}
+
+/// The `__rewarp_image` of `images.cl`.
+#[derive(IntoBytes, Immutable)]
+#[repr(C)]
+struct Descriptor {
+    data: u64,
+    row_pitch: u64,
+    size: [u32; 3],
+    order: u32,
+    data_type: u32,
+    channel_bytes: u32,
+    channels: u32,
+    components: [u8; 4],
+}
+
 calls! { c;
     #[Query] Status clGetSupportedImageFormats(context: u64, _: u64, _: u32, capacity: u32, out: u64, count: Out<u32>) => {
-        c.s.contexts.get(context)?;
+        c.state.contexts.get(context)?;
         let all = ORDERS.iter().flat_map(|order| TYPES.map(|(data_type, _)| [order.0, data_type]));
         c.list(&all.filter(|&it| format(it).is_some()).collect::<Vec<_>>(), capacity, out, count)
     };
     Handle clCreateImage(context: u64, flags: u64, format: u64, description: u64, pointer: u64) =>
-        c.create_image(context, flags, format, c.call.get(description).map_err(|_| CL_INVALID_IMAGE_DESCRIPTOR)?, pointer);
+        c.create_image(context, flags, format, c.image_desc(description)?, pointer);
     Handle clCreateImageWithProperties(context: u64, _: u64, flags: u64, format: u64, description: u64, pointer: u64) =>
-        c.create_image(context, flags, format, c.call.get(description).map_err(|_| CL_INVALID_IMAGE_DESCRIPTOR)?, pointer);
-    Handle clCreateImage2D(context: u64, flags: u64, format: u64, width: u64, height: u64, pitch: u64, pointer: u64) =>
-        c.create_image(context, flags, format, [CL_MEM_OBJECT_IMAGE2D.into(), width, height, 0, 0, pitch, 0, 0, 0], pointer);
-    Handle clCreateImage3D(context: u64, flags: u64, format: u64, width: u64, height: u64, depth: u64, row: u64, slice: u64, pointer: u64) =>
-        c.create_image(context, flags, format, [CL_MEM_OBJECT_IMAGE3D.into(), width, height, depth, 0, row, slice, 0, 0], pointer);
+        c.create_image(context, flags, format, c.image_desc(description)?, pointer);
+    Handle clCreateImage2D(context: u64, flags: u64, format: u64, width: u64, height: u64, pitch: u64, pointer: u64) => {
+        let description = ImageDesc {
+            image_type: CL_MEM_OBJECT_IMAGE2D, image_width: width, image_height: height, image_row_pitch: pitch, ..ImageDesc::default()
+        };
+        c.create_image(context, flags, format, description, pointer)
+    };
+    Handle clCreateImage3D(context: u64, flags: u64, format: u64, width: u64, height: u64, depth: u64, row: u64, slice: u64, pointer: u64) => {
+        let description = ImageDesc {
+            image_type: CL_MEM_OBJECT_IMAGE3D, image_width: width, image_height: height, image_depth: depth,
+            image_row_pitch: row, image_slice_pitch: slice, ..ImageDesc::default()
+        };
+        c.create_image(context, flags, format, description, pointer)
+    };
     #[Query] Status clGetImageInfo(memory: u64, query: Query) => {
-        let memory = c.s.memories.get(memory)?;
+        let memory = c.state.memories.get(memory)?;
         let (it, _) = memory.image.ok_or(CL_INVALID_MEM_OBJECT)?;
         let only = |kinds: &[u32], value| if kinds.contains(&it.kind) { value } else { 0u64 };
         let arrays = [CL_MEM_OBJECT_IMAGE1D_ARRAY, CL_MEM_OBJECT_IMAGE2D_ARRAY];
@@ -73,7 +113,8 @@ calls! { c;
         c.command(queue, CL_COMMAND_WRITE_IMAGE, job, events, blocking, 0)
     };
     Status clEnqueueCopyImage(queue: u64, source: u64, target: u64, from: u64, to: u64, size: u64, events: Events) => {
-        let ((from, a), (to, b)) = (c.image_box(queue, source, from, size)?, c.image_box(queue, target, to, size)?);
+        let (from, a) = c.image_box(queue, source, from, size)?;
+        let (to, b) = c.image_box(queue, target, to, size)?;
         ensure((a.order, a.data_type) == (b.order, b.data_type), CL_IMAGE_FORMAT_MISMATCH)?;
         c.command(queue, CL_COMMAND_COPY_IMAGE, copy_job(from, to)?, events, 0, 0)
     };
@@ -103,14 +144,15 @@ calls! { c;
     Handle clCreateSamplerWithProperties(context: u64, list: u64) => {
         let (pairs, _) = c.properties(list)?;
         let get = |name: u32, default| pairs.iter().find(|pair| pair[0] == u64::from(name)).map_or(default, |pair| pair[1] as u32);
-        let (addressing, filter) = (get(CL_SAMPLER_ADDRESSING_MODE, CL_ADDRESS_CLAMP), get(CL_SAMPLER_FILTER_MODE, CL_FILTER_NEAREST));
+        let addressing = get(CL_SAMPLER_ADDRESSING_MODE, CL_ADDRESS_CLAMP);
+        let filter = get(CL_SAMPLER_FILTER_MODE, CL_FILTER_NEAREST);
         c.create_sampler(context, get(CL_SAMPLER_NORMALIZED_COORDS, 1), addressing, filter)
     };
-    Status clRetainSampler(sampler: u64) => c.s.samplers.retain(sampler);
-    Status clReleaseSampler(sampler: u64) => c.s.samplers.release(sampler).map(drop);
+    Status clRetainSampler(sampler: u64) => c.state.samplers.retain(sampler);
+    Status clReleaseSampler(sampler: u64) => c.state.samplers.release(sampler).map(drop);
     #[Query] Status clGetSamplerInfo(sampler: u64, query: Query) => {
-        let sampler = c.s.samplers.object(sampler)?;
-        let Argument::Sampler { normalized, addressing, filter } = sampler.it else { return Err(CL_INVALID_SAMPLER.into()) };
+        let sampler = c.state.samplers.object(sampler)?;
+        let Argument::Sampler { normalized, addressing, filter } = sampler.value else { return Err(CL_INVALID_SAMPLER.into()) };
         let answer = info! { query.name;
             CL_SAMPLER_REFERENCE_COUNT => sampler.references,
             CL_SAMPLER_CONTEXT => sampler.context,
@@ -124,14 +166,16 @@ calls! { c;
 
 /// The components of the channels, and the bytes of each.
 fn format([order, data_type]: [u32; 2]) -> Option<(&'static [usize], u64)> {
-    let (channels, bytes) =
-        (ORDERS.iter().find(|it| it.0 == order)?.1, TYPES.iter().find(|it| it.0 == data_type)?.1);
-    (bytes == 1 || !matches!(order, CL_BGRA | CL_ARGB)).then_some((channels, bytes))
+    let channels = ORDERS.iter().find(|it| it.0 == order)?.1;
+    let bytes = TYPES.iter().find(|it| it.0 == data_type)?.1;
+    let needs_bytes = matches!(order, CL_BGRA | CL_ARGB);
+    if needs_bytes && bytes != 1 { None } else { Some((channels, bytes)) }
 }
 
 fn pixel(image: &Image, colour: [u32; 4]) -> Vec<u8> {
     let (channels, bytes) = format([image.order, image.data_type]).unwrap_or_default();
-    let (most, most_signed) = (u32::MAX >> (32 - 8 * bytes), i32::MAX >> (32 - 8 * bytes));
+    let most = u32::MAX >> (32 - 8 * bytes);
+    let most_signed = i32::MAX >> (32 - 8 * bytes);
     let encode = |value: u32| match image.data_type {
         CL_UNORM_INT8 | CL_UNORM_INT16 => {
             (f32::from_bits(value).clamp(0.0, 1.0) * most as f32).round_ties_even() as u32
@@ -156,29 +200,47 @@ fn alike(region: &Region, on_host: bool, start: u64, pitches: [u64; 2]) -> Resul
 
 impl Cx<'_, '_> {
     fn create_sampler(&mut self, context: u64, normalized: u32, addressing: u32, filter: u32) -> Result<u64> {
-        self.s.contexts.get(context)?;
+        self.state.contexts.get(context)?;
         let known = (CL_ADDRESS_NONE..=CL_ADDRESS_MIRRORED_REPEAT).contains(&addressing)
             && [CL_FILTER_NEAREST, CL_FILTER_LINEAR].contains(&filter);
         ensure(known, CL_INVALID_VALUE)?;
         Ok(self
-            .s
+            .state
             .samplers
             .add(context, Argument::Sampler { normalized: normalized != 0, addressing, filter }))
     }
 
-    /// `description` is a `cl_image_desc`.
+    fn image_desc(&self, at: u64) -> Result<ImageDesc> {
+        let bytes = self.call.bytes(at, size_of::<ImageDesc>() as u64).unwrap_or_default();
+        Ok(ImageDesc::read_from_bytes(&bytes).map_err(|_| CL_INVALID_IMAGE_DESCRIPTOR)?)
+    }
+
     fn create_image(
         &mut self,
         context: u64,
         flags: u64,
         format_at: u64,
-        description: [u64; 9],
+        description: ImageDesc,
         pointer: u64,
     ) -> Result<u64> {
-        let [kind, width, height, depth, layers, row, slice, _, buffer] = description;
+        let ImageDesc {
+            image_type: kind,
+            image_width: width,
+            image_height: height,
+            image_depth: depth,
+            image_array_size: layers,
+            buffer,
+            ..
+        } = description;
+        // The device offers neither mipmaps, nor multisampling, nor other images over a buffer's memory.
+        let is_plain = description.num_mip_levels <= 1 && description.num_samples == 0;
+        ensure(
+            is_plain && (buffer == 0 || kind == CL_MEM_OBJECT_IMAGE1D_BUFFER),
+            CL_INVALID_IMAGE_DESCRIPTOR,
+        )?;
         let [order, data_type] = self.call.get(format_at).map_err(|_| CL_INVALID_IMAGE_FORMAT_DESCRIPTOR)?;
         let (channels, bytes) = format([order, data_type]).ok_or(CL_IMAGE_FORMAT_NOT_SUPPORTED)?;
-        let (size, limit) = match kind as u32 {
+        let (size, limit) = match kind {
             CL_MEM_OBJECT_IMAGE1D_BUFFER => ([width, 1, 1], CL_DEVICE_IMAGE_MAX_BUFFER_SIZE),
             CL_MEM_OBJECT_IMAGE1D => ([width, 1, 1], CL_DEVICE_IMAGE2D_MAX_WIDTH),
             CL_MEM_OBJECT_IMAGE1D_ARRAY => ([width, 1, layers], CL_DEVICE_IMAGE2D_MAX_WIDTH),
@@ -188,12 +250,17 @@ impl Cx<'_, '_> {
             _ => return Err(CL_INVALID_IMAGE_DESCRIPTOR.into()),
         };
         ensure(
-            size.iter().all(|it| (1..=self.s.description.number(limit)).contains(it)),
+            size.iter().all(|it| (1..=self.state.description.number(limit)).contains(it)),
             CL_INVALID_IMAGE_SIZE,
         )?;
         let element_bytes = bytes * channels.len() as u64;
-        let given =
-            cuboid(true, pointer.max(1), [0; 3], [width * element_bytes, size[1], size[2]], [row, slice]);
+        let given = cuboid(
+            true,
+            pointer.max(1),
+            [0; 3],
+            [width * element_bytes, size[1], size[2]],
+            [description.image_row_pitch, description.image_slice_pitch],
+        );
         let given = Region { start: pointer, ..given.map_err(|_| CL_INVALID_IMAGE_DESCRIPTOR)? };
         // Maps of the program's own memory have its layout, so the image has it too.
         let keeps_pitch = flags & CL_MEM_USE_HOST_PTR != 0;
@@ -203,16 +270,16 @@ impl Cx<'_, '_> {
             CL_INVALID_IMAGE_DESCRIPTOR,
         )?;
         let len = row_pitch.saturating_mul(size[1] * size[2] - 1).saturating_add(given.width);
-        let mut memory = if kind as u32 == CL_MEM_OBJECT_IMAGE1D_BUFFER {
+        let mut memory = if kind == CL_MEM_OBJECT_IMAGE1D_BUFFER {
             let whole = self
-                .s
+                .state
                 .memories
                 .get(buffer)
                 .ok()
                 .filter(|it| it.size >= len)
                 .ok_or(CL_INVALID_IMAGE_DESCRIPTOR)?
                 .clone();
-            self.s.memories.retain(buffer)?;
+            self.state.memories.retain(buffer)?;
             Memory { start: whole.start, size: len, flags, parent: buffer, ..Memory::default() }
         } else {
             let memory = self.new_memory(context, flags, len, pointer)?;
@@ -222,18 +289,21 @@ impl Cx<'_, '_> {
             )?;
             memory
         };
-        let mut fields = Fields::zeroed(48);
-        fields
-            .set(0, [memory.start, row_pitch])
-            .set(16, size.map(|it| it as u32))
-            .set(28, [order, data_type, bytes as u32, channels.len() as u32]);
-        channels.iter().enumerate().for_each(|(i, &component)| _ = fields.set(44 + i, component as u8));
-        let descriptor = self.allocate(fields.0.len() as u64, AllocationKind::Constant)?;
-        self.s.device.initialize(self.call.host, DeviceAddr(descriptor), &fields.0)?;
+        let contents = Descriptor {
+            data: memory.start,
+            row_pitch,
+            size: size.map(|it| it as u32),
+            order,
+            data_type,
+            channel_bytes: bytes as u32,
+            channels: channels.len() as u32,
+            components: std::array::from_fn(|channel| channels.get(channel).map_or(0, |&it| it as u8)),
+        };
+        let descriptor = self.allocate(size_of::<Descriptor>() as u64, AllocationKind::Constant)?;
+        self.state.device.initialize(self.call.host, DeviceAddr(descriptor), contents.as_bytes())?;
         memory.owned.push(descriptor);
-        memory.image =
-            Some((Image { kind: kind as u32, order, data_type, element_bytes, size, row_pitch }, descriptor));
-        Ok(self.s.memories.add(context, memory))
+        memory.image = Some((Image { kind, order, data_type, element_bytes, size, row_pitch }, descriptor));
+        Ok(self.state.memories.add(context, memory))
     }
 
     fn image_box(&mut self, queue: u64, memory: u64, origin: u64, size: u64) -> Result<(Region, Image)> {

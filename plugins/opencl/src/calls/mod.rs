@@ -35,6 +35,7 @@ macro_rules! info {
 }
 
 mod buffers;
+mod builds;
 mod events;
 mod images;
 mod kernels;
@@ -49,6 +50,8 @@ use std::sync::LazyLock;
 
 pub use buffers::Memory;
 pub use events::Event;
+#[cfg(test)]
+pub use images::ImageDesc;
 pub use kernels::Kernel;
 pub use programs::Program;
 pub use queues::{Order, Queue};
