@@ -6,15 +6,20 @@ import codecs
 import contextlib
 import itertools
 import json
+import os
 import re
 import shlex
 import socket
 import struct
-from collections.abc import Callable
+import sys
+import traceback
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 SIDES = ("cpu", "gpu")
+# The exit status after a command, or the script itself, has failed.
+ERROR_STATUS = 2
 
 # The toolkits' 16-bit numbers, which are structures of bits, each with whether it is half a `float`.
 SHORT_FLOATS = {"__half": False, "__nv_bfloat16": True, "__hip_bfloat16": True, "hip_bfloat16": True}
@@ -25,6 +30,14 @@ ORIGIN_HELP = "Print where EXPR's value came from, step by step. With no EXPR, t
 
 class Refused(Exception):
     """A command cannot be done. The text names the cause and the fix."""
+
+
+def give_up(error: BaseException) -> NoReturn:
+    """Ends the debugger, which would otherwise go on without the script and exit with success."""
+    if not isinstance(error, Refused | OSError):
+        traceback.print_exception(error)
+    print(f"rewarp: the debugger's script has failed: {error}", file=sys.stderr, flush=True)
+    os._exit(ERROR_STATUS)
 
 
 def not_in_memory(expression: str) -> str:
@@ -89,11 +102,34 @@ class Monitor:
             self.socket.sendall(b"\x03")
 
     def select(
-        self, side: str | None, threads: list[int], conditions: dict[int, str], stepping: bool
+        self,
+        side: str,
+        threads: list[int],
+        conditions: dict[int, str],
+        stepping: bool,
+        watchpoints: Sequence[dict[str, Any]] = (),
     ) -> list[int]:
-        """Returns the addresses whose conditions the server will decide."""
-        selection = {"side": side, "threads": threads, "conditions": conditions, "stepping": stepping}
+        """Says what the user has chosen, before a motion. Returns the addresses whose conditions the server decides."""
+        selection = {
+            "side": side,
+            "threads": threads,
+            "conditions": conditions,
+            "stepping": stepping,
+            "watchpoints": watchpoints,
+        }
         return list(self.ask(f"select {shlex.quote(json.dumps(selection))}"))
+
+    def update_conditions(self, conditions: dict[int, str]) -> list[int]:
+        """Like `select`, in the middle of a motion."""
+        return list(self.ask(f"select {shlex.quote(json.dumps({'conditions': conditions}))}"))
+
+    def is_elsewhere(self, address: int) -> bool:
+        """Whether the CPU target shows bytes there that code on the host would not find."""
+        return bool(self.ask(f"is-elsewhere {address}"))
+
+    def is_managed_pointer(self, address: int) -> bool:
+        """Whether the host variable there is only the address of a `__managed__` variable."""
+        return bool(self.ask(f"is-managed-pointer {address}"))
 
     def is_stub(self, address: int) -> bool:
         """Whether a compiler has made up the host code there, to stand for device code."""

@@ -48,27 +48,27 @@ pub struct Running {
 
 impl Running {
     pub fn new(program: LiveProgram, interrupt: Arc<AtomicBool>) -> Self {
-        let (modules, sources, launches, memory) = Default::default();
         Self {
             report: None,
             program,
-            modules,
-            sources,
-            launches,
+            modules: Modules::default(),
+            sources: HashMap::new(),
+            launches: Vec::new(),
             submitted: HashMap::new(),
             callers: BTreeMap::new(),
             symbols: SymbolCache::default(),
             attachments: Vec::new(),
             track: None,
             announced: false,
-            memory,
+            memory: DeviceMemory::default(),
             has_vendor: false,
             interrupt,
         }
     }
 
     fn run(&mut self, step: Option<Tid>, triggers: &Triggers) -> Result<Cause> {
-        let (breakpoints, interrupt) = (Some(&triggers.host_breakpoints), self.interrupt.clone());
+        let breakpoints = Some(&triggers.host_breakpoints);
+        let interrupt = self.interrupt.clone();
         let goal =
             live::Goal { step, breakpoints, watches: &triggers.host_watches, interrupt: Some(&interrupt) };
         loop {
@@ -84,7 +84,8 @@ impl Running {
                 live::Stop::Interrupted => Cause::Interrupted,
                 live::Stop::Ended(outcome) => Cause::Exited(outcome),
                 live::Stop::Exec => {
-                    (self.modules, self.memory) = Default::default();
+                    self.modules = Modules::default();
+                    self.memory = DeviceMemory::default();
                     Cause::Exec
                 }
                 live::Stop::Runtime => match self.take_report(triggers) {
@@ -97,7 +98,7 @@ impl Running {
 
     fn take_report(&mut self, triggers: &Triggers) -> Option<Cause> {
         let mut report = self.program.reports.try_recv().ok()?;
-        let mut cause = (!report.news.modules.is_empty()).then_some(Cause::Loaded);
+        let mut cause = if report.news.modules.is_empty() { None } else { Some(Cause::Loaded) };
         for (record, source, code) in report.news.modules.drain(..) {
             self.sources.insert(record.id, source);
             self.modules.add(record, code.ok_or_else(|| MACHINE_CODE_ONLY.into()));
@@ -114,14 +115,17 @@ impl Running {
             match &record.action {
                 Action::Started(device) => self.has_vendor = device.backend != "software",
                 Action::Ran(Operation { work: Work::Launch(run), .. }) => {
-                    self.launches.last_mut().into_iter().for_each(|last| last.end = run.end.clone());
+                    if let Some(last) = self.launches.last_mut() {
+                        last.end = run.end.clone();
+                    }
                 }
                 Action::Ran(Operation { work: Work::Copy { to, .. } | Work::Fill(to), .. })
                     if !to.on_host =>
                 {
                     let hit =
                         triggers.copy_watches().find(|it| to.overlaps(&(it.range.start.0..it.range.end.0)));
-                    cause = hit.map(|watch| Cause::DeviceWatch(watch.clone(), None)).or(cause);
+                    cause =
+                        hit.map(|watch| Cause::CopyWatch { watch: watch.clone(), record: None }).or(cause);
                 }
                 _ => {}
             }
@@ -129,7 +133,8 @@ impl Running {
         if let Some((operation, job)) = &report.launch {
             self.add_launch(*operation, job);
         }
-        (self.memory, self.announced) = (report.memory.clone(), false);
+        self.memory = report.memory.clone();
+        self.announced = false;
         self.report = Some(report);
         cause
     }
@@ -155,25 +160,38 @@ impl Running {
         });
     }
 
+    /// Puts the waiting launch on the software device, unless a vendor's can run it unseen. Says why it stops at once.
+    fn begin_launch(&mut self, triggers: &Triggers) -> Option<Cause> {
+        let record = self.launch()?.clone();
+        let is_named = triggers.wants(EventKind::Launch, &record.name);
+        let reaches = triggers.device_breakpoints.iter().any(|&pc| self.modules.may_reach(&record, pc));
+        let is_watched = !triggers.watches_in(record.index).is_empty();
+        self.track = None;
+        if !self.has_vendor || is_named || reaches || is_watched {
+            let begun = self.modules.get(record.module).and_then(|module| {
+                module.clone().begin(&record.launch, self.memory.clone()).map_err(|error| error.to_string())
+            });
+            match begun {
+                Ok(execution) => {
+                    self.track = Some(LaunchTrack::new(&record, execution, 0, self.interrupt.clone()))
+                }
+                Err(reason) => tracing::info!("nothing can stop inside {}: {reason}", record.name),
+            }
+        }
+        if self.execution().is_some_and(|execution| triggers.hits(execution, None)) {
+            Some(Cause::DeviceBreakpoint)
+        } else if is_named {
+            Some(Cause::LaunchStart(format!("launch {} of {}", record.index, record.name)))
+        } else {
+            None
+        }
+    }
+
     /// Runs the waiting launch, if the software device is to, until it stops or its call has the result.
     fn finish_launch(&mut self, triggers: &Triggers) -> Result<Option<Cause>> {
         let is_fresh = !std::mem::replace(&mut self.announced, true);
-        if let Some(record) = self.launch().filter(|_| is_fresh) {
-            let is_named = triggers.wants(EventKind::Launch, &record.name);
-            let notice =
-                is_named.then(|| Cause::Notice(format!("launch {} of {}", record.index, record.name)));
-            let reaches = triggers.device_breakpoints.iter().any(|&pc| self.modules.may_reach(record, pc));
-            let is_wanted =
-                !self.has_vendor || is_named || reaches || !triggers.watches_in(record.index).is_empty();
-            let module = self.modules.get(record.module).ok().filter(|_| is_wanted);
-            let execution =
-                module.and_then(|module| module.clone().begin(&record.launch, self.memory.clone()).ok());
-            self.track =
-                execution.map(|execution| LaunchTrack::new(record, execution, 0, self.interrupt.clone()));
-            let is_hit = self.execution().is_some_and(|execution| triggers.hits(execution, None));
-            if let Some(cause) = is_hit.then_some(Cause::DeviceBreakpoint).or(notice) {
-                return Ok(Some(cause));
-            }
+        if is_fresh && let Some(cause) = self.begin_launch(triggers) {
+            return Ok(Some(cause));
         }
         let Some(track) = &mut self.track else { return Ok(None) };
         if let Some(cause) = track.run_to_trigger(triggers, is_fresh)? {
@@ -231,6 +249,7 @@ impl Engine for Running {
             (Motion::Run, _) => self.run(None, triggers),
             (Motion::StepThread(thread), _) => self.run(Some(thread), triggers),
             (Motion::StepLane(lane), Some(track)) => track.step_lane(lane, triggers, false),
+            (Motion::StepRange(lane), Some(track)) => track.step_range(lane, triggers),
             (Motion::RunLane(lane), Some(track)) => track.step_lane(lane, triggers, true),
             (_, None) => Err(no_kernel()),
         };

@@ -2,6 +2,8 @@
 
 use std::rc::Rc;
 
+use framehop::FrameAddress;
+
 use crate::stubs::{STUB, is_called_by_stub};
 use crate::{Scope, Symbols, Unwinding};
 
@@ -36,28 +38,40 @@ pub struct Calls<'a> {
 impl Calls<'_> {
     /// Innermost first. `at_entry` says that the thread is at a function's first instruction.
     pub fn return_addresses(&mut self, at: Unwinding, at_entry: bool) -> impl Iterator<Item = u64> {
-        let (read, loaded) = (self.read, &mut *self.loaded);
+        let read = self.read;
+        let loaded = &mut *self.loaded;
         let word = move |address| {
             let mut bytes = [0; 8];
-            (read(address, &mut bytes) == 8).then(|| u64::from_le_bytes(bytes))
+            if read(address, &mut bytes) < bytes.len() {
+                return None;
+            }
+            Some(u64::from_le_bytes(bytes))
         };
-        let (mut frame, mut is_first) = (at, true);
-        let next = move || {
-            let pc = frame.pc.wrapping_sub(u64::from(!is_first));
-            frame = if std::mem::take(&mut is_first) && at_entry {
+        let mut frame = at;
+        let callers = (0..MOST_FRAMES).map_while(move |depth| {
+            frame = if depth == 0 && at_entry {
                 Unwinding { pc: word(at.sp)?, sp: at.sp.wrapping_add(8), fp: at.fp }
+            } else if depth == 0 {
+                let Loaded { symbols, bias } = loaded(frame.pc);
+                symbols.caller(FrameAddress::InstructionPointer(frame.pc.wrapping_sub(bias)), frame, word)?
             } else {
-                let Loaded { symbols, bias } = loaded(pc);
-                symbols.caller(pc.wrapping_sub(bias), frame, word)?
+                // A call may be the last instruction of its file.
+                let Loaded { symbols, bias } = loaded(frame.pc.wrapping_sub(1));
+                symbols.caller(
+                    FrameAddress::from_return_address(frame.pc.wrapping_sub(bias))?,
+                    frame,
+                    word,
+                )?
             };
             Some(frame.pc)
-        };
-        std::iter::from_fn(next).take(MOST_FRAMES)
+        });
+        callers.fuse()
     }
 
     /// The functions that made these calls, up to `main`, without those that a compiler made for a launch.
     pub fn frames(&mut self, return_addresses: &[u64]) -> Vec<Scope> {
-        let (mut frames, mut is_callers_stub) = (Vec::new(), false);
+        let mut frames = Vec::new();
+        let mut is_callers_stub = false;
         for pc in return_addresses.iter().map(|it| it.wrapping_sub(1)) {
             let loaded = (self.loaded)(pc);
             // Any of these may be inlined.
@@ -67,7 +81,7 @@ impl Calls<'_> {
                 is_callers_stub = is_called_by_stub(&frame.function);
                 if is_stub { frames.clear() } else { frames.push(frame) }
             }
-            if loaded.symbols.function(pc.wrapping_sub(loaded.bias)).is_some_and(|it| it.1 == "main") {
+            if loaded.symbols.function(pc.wrapping_sub(loaded.bias)).is_some_and(|it| it.name == "main") {
                 break;
             }
         }

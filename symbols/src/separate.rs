@@ -14,7 +14,8 @@ pub fn debug_file(
     bytes: &[u8],
     read: impl Fn(&Path) -> Option<Vec<u8>>,
 ) -> Option<(PathBuf, Vec<u8>)> {
-    let (elf, folder) = (object::File::parse(bytes).ok()?, path.parent()?);
+    let elf = object::File::parse(bytes).ok()?;
+    let folder = path.parent()?;
     let id = elf.build_id().ok().flatten().filter(|id| id.len() > 1);
     let hex = |bytes: &[u8]| bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
     let by_id = id

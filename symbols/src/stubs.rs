@@ -2,7 +2,7 @@
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction};
 
-use crate::{Loaded, demangle};
+use crate::{Function, Loaded, demangle};
 
 /// In the name of every function that hands a launch to the runtime.
 pub(crate) const STUB: &str = "__device_stub_";
@@ -19,8 +19,10 @@ pub(crate) fn is_called_by_stub(name: &str) -> bool {
 
 impl Loaded {
     pub fn is_stub(&self, pc: u64, read: impl Fn(u64, &mut [u8]) -> usize) -> bool {
-        let (symbols, at) = (&self.symbols, pc.wrapping_sub(self.bias));
-        let (Some((range, name)), here) = (symbols.function(at), symbols.scopes(at)) else { return false };
+        let symbols = &self.symbols;
+        let at = pc.wrapping_sub(self.bias);
+        let Some(Function { code: range, name }) = symbols.function(at) else { return false };
+        let here = symbols.scopes(at);
         // nvcc gives a device function a host body that declares only `___`.
         if name.contains(STUB)
             || here.iter().any(|it| it.function.contains(STUB))
@@ -38,7 +40,7 @@ impl Loaded {
                 return false;
             }
             let callee =
-                symbols.function(it.near_branch_target()).map(|it| demangle(&it.1)).unwrap_or_default();
+                symbols.function(it.near_branch_target()).map(|it| demangle(&it.name)).unwrap_or_default();
             if here.is_empty() {
                 // The user's function would set up the launch by a call of its own.
                 return calls <= 1 && is_called_by_stub(&callee);

@@ -34,9 +34,17 @@ pub enum Type {
     /// Its own members, and then those of its bases.
     Struct {
         size: u64,
-        members: Vec<(String, u64, Type)>,
+        members: Vec<Member>,
     },
     Other,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Member {
+    pub name: String,
+    /// `None` for a bit field or a static member, which is listed only because its name hides others.
+    pub offset: Option<u64>,
+    pub kind: Type,
 }
 
 impl Type {
@@ -56,7 +64,8 @@ impl Search<'_> {
     pub(crate) fn type_of(&self, offset: UnitOffset) -> Type {
         let within = |depth| {
             let parts = Cell::new(0);
-            Some(self.part(offset, depth, &parts)?).filter(|_| parts.get() <= MOST_PARTS)
+            let kind = self.part(offset, depth, &parts);
+            if parts.get() <= MOST_PARTS { kind } else { None }
         };
         DEPTHS.into_iter().find_map(within).unwrap_or(Type::Other)
     }
@@ -67,7 +76,7 @@ impl Search<'_> {
 
     fn part(&self, mut offset: UnitOffset, depth: u32, parts: &Cell<u32>) -> Option<Type> {
         parts.set(parts.get().saturating_add(1));
-        let depth = depth.checked_sub(1).filter(|_| parts.get() <= MOST_PARTS);
+        let depth = if parts.get() <= MOST_PARTS { depth.checked_sub(1) } else { None };
         let inner = |offset| depth.and_then(|it| self.part(offset, it, parts)).unwrap_or(Type::Other);
         for _ in 0..MOST_DEPTH {
             offset = self.reference(self.attribute(offset, gimli::DW_AT_type)?)?;
@@ -118,13 +127,9 @@ impl Search<'_> {
         None
     }
 
-    /// A member with no simple place is listed too, since its name hides others.
-    fn members(
-        &self,
-        class: UnitOffset,
-        type_of: impl Fn(UnitOffset) -> Type,
-    ) -> Option<Vec<(String, u64, Type)>> {
-        let (mut own, mut inherited) = (Vec::new(), Vec::new());
+    fn members(&self, class: UnitOffset, type_of: impl Fn(UnitOffset) -> Type) -> Option<Vec<Member>> {
+        let mut own = Vec::new();
+        let mut inherited = Vec::new();
         let is_union = self.unit.entry(class).ok()?.tag() == gimli::DW_TAG_union_type;
         for member in self.children(class) {
             if ![gimli::DW_TAG_member, gimli::DW_TAG_inheritance]
@@ -135,14 +140,19 @@ impl Search<'_> {
             let is_plain = [gimli::DW_AT_bit_size, gimli::DW_AT_external]
                 .iter()
                 .all(|&it| self.attribute(member, it).is_none());
-            let start = self.member_offset(member).or(is_union.then_some(0)).filter(|_| is_plain);
-            let (start, kind) = start.map_or((u64::MAX, Type::Other), |start| (start, type_of(member)));
+            let offset = match self.member_offset(member) {
+                _ if !is_plain => None,
+                None if is_union => Some(0),
+                offset => offset,
+            };
+            let kind = if offset.is_some() { type_of(member) } else { Type::Other };
             match (self.name(member), kind) {
-                (Some(name), kind) => own.push((name, start, kind)),
+                (Some(name), kind) => own.push(Member { name, offset, kind }),
                 (None, Type::Struct { members, .. }) => {
-                    inherited.extend(
-                        members.into_iter().map(|(name, at, kind)| (name, start.saturating_add(at), kind)),
-                    );
+                    for inner in members {
+                        let offset = offset.zip(inner.offset).and_then(|(base, at)| base.checked_add(at));
+                        inherited.push(Member { offset, ..inner });
+                    }
                 }
                 (None, _) => {}
             }

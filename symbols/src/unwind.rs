@@ -1,10 +1,13 @@
 //! Unwinds an x86-64 thread, by `.eh_frame`.
 
+use std::cell::RefCell;
 use std::ops::Range;
+use std::sync::Arc;
 
-use gimli::{
-    BaseAddresses, CfaRule, EhFrame, LittleEndian, RegisterRule, UnwindContext, UnwindSection, X86_64,
-};
+use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64};
+use framehop::{ExplicitModuleSectionInfo, FrameAddress, Module, Unwinder};
+use gimli::{BaseAddresses, EhFrame, LittleEndian, UnwindSection};
+use object::{Object, ObjectSection};
 
 use crate::Symbols;
 
@@ -16,52 +19,69 @@ pub struct Unwinding {
     pub fp: u64,
 }
 
-/// Where a frame's caller is, at one pc.
-#[derive(Clone, Copy)]
-pub(crate) struct Rule {
-    /// The caller's `sp` is `offset` from `fp` or else from `sp`.
-    from_fp: bool,
-    offset: i64,
-    /// From the caller's `sp`.
-    pc: i64,
-    fp: Option<i64>,
+/// One file's call frame information, at the file's own addresses.
+pub(crate) struct CallFrames {
+    eh_frame: Arc<[u8]>,
+    eh_frame_address: u64,
+    unwinder: UnwinderX86_64<Arc<[u8]>>,
+    cache: RefCell<CacheX86_64>,
+}
+
+impl CallFrames {
+    pub(crate) fn of(file: &object::File) -> Option<Self> {
+        let addresses = |name| {
+            let section = file.section_by_name(name)?;
+            Some(section.address()..section.address().checked_add(section.size())?)
+        };
+        let data = |name| Some(Arc::<[u8]>::from(file.section_by_name(name)?.data().ok()?));
+        let eh_frame = data(".eh_frame")?;
+        let sections = ExplicitModuleSectionInfo {
+            text_svma: addresses(".text"),
+            got_svma: addresses(".got"),
+            eh_frame_svma: addresses(".eh_frame"),
+            eh_frame: Some(eh_frame.clone()),
+            eh_frame_hdr_svma: addresses(".eh_frame_hdr"),
+            eh_frame_hdr: data(".eh_frame_hdr"),
+            ..Default::default()
+        };
+        let mut unwinder = UnwinderX86_64::new();
+        unwinder.add_module(Module::new(String::new(), 0..u64::MAX, 0, sections));
+        let eh_frame_address = addresses(".eh_frame")?.start;
+        Some(Self { eh_frame, eh_frame_address, unwinder, cache: RefCell::new(CacheX86_64::new()) })
+    }
 }
 
 impl Symbols {
-    /// `pc` is where `frame` is in this file, and `word` reads the stack.
+    /// `at` is where `frame` is in this file, and `word` reads the stack.
     pub(crate) fn caller(
         &self,
-        pc: u64,
+        at: FrameAddress,
         frame: Unwinding,
         word: impl Fn(u64) -> Option<u64>,
     ) -> Option<Unwinding> {
-        let rule = (*self.known_rules.borrow_mut().entry(pc).or_insert_with(|| self.rule(pc)))?;
-        let sp = if rule.from_fp { frame.fp } else { frame.sp }.wrapping_add_signed(rule.offset);
-        let saved = |offset| word(sp.wrapping_add_signed(offset));
-        Some(Unwinding { pc: saved(rule.pc)?, sp, fp: rule.fp.and_then(saved).unwrap_or(frame.fp) })
+        let Some(frames) = &self.call_frames else {
+            tracing::debug!("a backtrace ends at {:#x}, whose file has no call frame information", frame.pc);
+            return None;
+        };
+        let mut registers = UnwindRegsX86_64::new(frame.pc, frame.sp, frame.fp);
+        let mut read = |address| word(address).ok_or(());
+        match frames.unwinder.unwind_frame(at, &mut registers, &mut frames.cache.borrow_mut(), &mut read) {
+            Ok(return_address) => {
+                Some(Unwinding { pc: return_address?, sp: registers.sp(), fp: registers.bp() })
+            }
+            Err(error) => {
+                tracing::debug!("a backtrace ends at {:#x}: {error}", frame.pc);
+                None
+            }
+        }
     }
 
     /// The addresses of the function that holds `pc`, even in a file with no symbols. This reads the whole section.
     pub fn unwound_range(&self, pc: u64) -> Option<Range<u64>> {
-        let bases = BaseAddresses::default().set_eh_frame(self.rules.1);
-        let rules = EhFrame::new(&self.rules.0, LittleEndian);
-        let entry = rules.fde_for_address(&bases, pc, EhFrame::cie_from_offset).ok()?;
+        let frames = self.call_frames.as_ref()?;
+        let bases = BaseAddresses::default().set_eh_frame(frames.eh_frame_address);
+        let section = EhFrame::new(&frames.eh_frame, LittleEndian);
+        let entry = section.fde_for_address(&bases, pc, EhFrame::cie_from_offset).ok()?;
         Some(entry.initial_address()..entry.end_address())
-    }
-
-    /// This reads the whole section.
-    fn rule(&self, pc: u64) -> Option<Rule> {
-        let (rules, mut context) = (EhFrame::new(&self.rules.0, LittleEndian), UnwindContext::new());
-        let bases = BaseAddresses::default().set_eh_frame(self.rules.1);
-        let row = rules.unwind_info_for_address(&bases, &mut context, pc, EhFrame::cie_from_offset).ok()?;
-        let CfaRule::RegisterAndOffset { register: base @ (X86_64::RSP | X86_64::RBP), offset } = *row.cfa()
-        else {
-            return None;
-        };
-        let saved = |register| match row.register(register) {
-            RegisterRule::Offset(offset) => Some(offset),
-            _ => None,
-        };
-        Some(Rule { from_fp: base == X86_64::RBP, offset, pc: saved(X86_64::RA)?, fp: saved(X86_64::RBP) })
     }
 }

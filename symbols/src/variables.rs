@@ -2,7 +2,7 @@
 
 use gimli::{AttributeValue, EntriesTreeNode, Operation, Reader as _, UnitOffset, UnitRef};
 
-use super::{Reader, Scalar, Symbols, Type};
+use super::{Member, Reader, Scalar, Symbols, Type};
 
 type Entry<'a> = gimli::DebuggingInformationEntry<'a, 'a, Reader>;
 
@@ -41,15 +41,17 @@ impl Variable {
         let unknown = Variable { name: name.into(), kind: Type::Other, place: None };
         let Type::Pointer(class) = self.kind else { return Some(unknown) };
         let Type::Struct { mut members, .. } = *class else { return Some(unknown) };
-        let find = |name: &str| members.iter().position(|it| it.0 == name);
-        let (found, offset, kind) = members.swap_remove(find(name).or(find("this")).or(find("__this"))?);
+        let find = |name: &str| members.iter().position(|member| member.name == name);
+        let Member { name: found, offset, kind } =
+            members.swap_remove(find(name).or(find("this")).or(find("__this"))?);
         let start = match self.place {
             Some(Place::Register(number)) => Some(Address::Register(number)),
             Some(Place::Memory(at)) => Some(Address::Load(at.into())),
             _ => None,
         };
-        let place =
-            start.map(|start| Place::Memory(Address::Sum(Box::new([start, Address::Constant(offset)]))));
+        let place = start
+            .zip(offset)
+            .map(|(start, offset)| Place::Memory(Address::Sum(Box::new([start, Address::Constant(offset)]))));
         let member = Variable { name: found, kind, place };
         if member.name == name { Some(member) } else { member.member(name) }
     }
@@ -89,7 +91,7 @@ pub(crate) struct Search<'a> {
 
 impl<'a> Search<'a> {
     fn new(symbols: &'a Symbols, pc: u64) -> Option<Self> {
-        let unit = symbols.dwarf.as_ref()?.1.find_dwarf_and_unit(pc).skip_all_loads()?;
+        let unit = symbols.dwarf.as_ref()?.find_dwarf_and_unit(pc).skip_all_loads()?;
         Some(Self { unit, pc, locals: Vec::new(), parameters: Vec::new(), frame_base: None })
     }
 
@@ -103,7 +105,8 @@ impl<'a> Search<'a> {
     }
 
     fn scope(&mut self, node: EntriesTreeNode<Reader>, depth: u32) -> Option<()> {
-        let (tag, mut inner) = (node.entry().tag(), None);
+        let tag = node.entry().tag();
+        let mut inner = None;
         let is_local = ![gimli::DW_TAG_compile_unit, gimli::DW_TAG_namespace].contains(&tag);
         if tag == gimli::DW_TAG_subprogram {
             self.frame_base = self.place(node.entry(), gimli::DW_AT_frame_base);
@@ -127,9 +130,11 @@ impl<'a> Search<'a> {
             }
         }
         let unit = self.unit.unit;
-        match inner.filter(|_| depth < MOST_DEPTH) {
-            Some(offset) => self.scope(unit.entries_tree(Some(offset)).ok()?.root().ok()?, depth + 1),
-            None => Some(()),
+        match inner {
+            Some(offset) if depth < MOST_DEPTH => {
+                self.scope(unit.entries_tree(Some(offset)).ok()?.root().ok()?, depth + 1)
+            }
+            _ => Some(()),
         }
     }
 
@@ -187,8 +192,11 @@ impl<'a> Search<'a> {
     /// Either the user or the compiler may have left out the outer scopes.
     fn global(&self, name: &str) -> Option<Variable> {
         let wanted: Vec<_> = name.rsplit("::").collect();
-        let (mut entries, mut depth, mut open, mut found) =
-            (self.unit.entries(), 0, Vec::<Entry>::new(), Vec::new());
+        let mut entries = self.unit.entries();
+        let mut depth = 0;
+        // The entries that the present one lies in, outermost first.
+        let mut open = Vec::<Entry>::new();
+        let mut found = Vec::new();
         while let Some((change, entry)) = entries.next_dfs().ok()? {
             depth = usize::saturating_add_signed(depth, change);
             open.truncate(depth);
@@ -228,13 +236,15 @@ impl<'a> Search<'a> {
                 entries.find(|it| (it.range.begin..it.range.end).contains(&self.pc))?.data
             }
         };
-        let (mut operations, mut stack) = (expression.operations(self.unit.encoding()), Vec::new());
+        let mut operations = expression.operations(self.unit.encoding());
+        let mut stack = Vec::new();
         let plus = |base, offset| Address::Sum(Box::new([base, Address::Constant(offset)]));
         for _ in 0..MOST_DEPTH {
             let Some(operation) = operations.next().ok()? else { return stack.pop().map(Place::Memory) };
             let address = match operation {
                 Operation::Register { register } => {
-                    return operations.next().ok()?.is_none().then_some(Place::Register(register.0));
+                    let is_whole = operations.next().ok()?.is_none();
+                    return if is_whole { Some(Place::Register(register.0)) } else { None };
                 }
                 Operation::Address { address: value } | Operation::UnsignedConstant { value } => {
                     Address::Constant(value)

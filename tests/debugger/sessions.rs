@@ -8,6 +8,9 @@ use serde_json::json;
 tests!(
     the_tour_runs,
     bad_input_gets_one_line,
+    files_of_commands_run_in_any_locale,
+    a_failure_of_the_script_is_an_error,
+    a_quoted_file_name_takes_a_breakpoint,
     editors_debug_traces_and_running_programs,
     ctrl_c_stops_a_kernel,
     stock_debuggers_open_a_core,
@@ -21,9 +24,12 @@ pub fn dot() -> Recording {
 }
 
 fn the_tour_runs() {
-    let (recording, tour) = (dot(), repository("examples/tour.lldb"));
+    let recording = dot();
+    let tour = repository("examples/tour.lldb");
     let output = run(rewarp().current_dir(recording.folder()).args(["replay", "--batch", "-x"]).arg(tour));
-    assert!(output.success().stdout.contains("dot = 1047552"), "{}", output.stdout);
+    for shown in ["dot = 1047552", "old value: 0\nnew value: 212864\n"] {
+        assert!(output.success().stdout.contains(shown), "{}", output.stdout);
+    }
     recording
         .run("replay", &["--batch", "-e", "goto nowhere"])
         .expect_status(2)
@@ -31,7 +37,8 @@ fn the_tour_runs() {
 }
 
 fn bad_input_gets_one_line() {
-    let (recording, empty) = (dot(), tempfile::tempdir().unwrap());
+    let recording = dot();
+    let empty = tempfile::tempdir().unwrap();
     let fails = |command: &mut Command, text: &str| {
         assert_eq!(run(command).expect_status(2).expect_stderr(text).stderr.lines().count(), 1);
     };
@@ -48,8 +55,58 @@ fn bad_input_gets_one_line() {
     fails(replay().args(["--process", "1"]), "process 1");
 }
 
+/// The output is piped, and must keep the order of the commands.
+fn files_of_commands_run_in_any_locale() {
+    let recording = dot();
+    let folder = recording.folder().join("é");
+    std::fs::create_dir(&folder).unwrap();
+    for (debugger, python) in [(&[][..], "script"), (&["--gdb"], "python")] {
+        std::fs::write(folder.join("commands"), format!("p 40 + 1\n{python} print('é' * 2)\np 40 + 3\n"))
+            .unwrap();
+        let mut replay = rewarp();
+        replay.env("LC_ALL", "C").env("TMPDIR", &folder).env_remove("PYTHONUNBUFFERED");
+        replay
+            .arg("replay")
+            .arg(&recording.trace)
+            .args(debugger)
+            .args(["--batch", "-x"])
+            .arg(folder.join("commands"));
+        let output = run(&mut replay);
+        let places = [" 41\n", "\néé\n", " 43\n"].map(|text| output.success().stdout.find(text));
+        assert!(places[0].is_some() && places.is_sorted(), "{output:?}");
+    }
+}
+
+/// A module of the same name takes the place of one that the scripts import, or that they use later.
+fn a_failure_of_the_script_is_an_error() {
+    let recording = dot();
+    let broken = tempfile::tempdir().unwrap();
+    for text in ["raise ImportError('broken')", "def quote(text): raise TypeError('broken')"] {
+        std::fs::write(broken.path().join("shlex.py"), text).unwrap();
+        for debugger in [&[][..], &["--gdb"]] {
+            let mut replay = rewarp();
+            replay.env("PYTHONPATH", broken.path()).arg("replay").arg(&recording.trace).args(debugger);
+            run(replay.args(["--batch", "-e", "when"])).expect_status(2).expect_stderr("broken");
+        }
+    }
+}
+
+fn a_quoted_file_name_takes_a_breakpoint() {
+    let folder = tempfile::tempdir().unwrap();
+    let source = folder.path().join("my file.cu");
+    std::fs::copy(repository("examples/dot.cu"), &source).unwrap();
+    let recording = Recording::of(build(&source, &["-g", "-G"]), &[]);
+    let commands =
+        [r#"b "my file.cu:11""#, "c", "br delete 1", "b 'my file.cu':57 if block == 3", "c", "p block"];
+    let arguments: Vec<_> =
+        commands.into_iter().flat_map(|command| ["-e", command]).chain(["--batch"]).collect();
+    let output = recording.run("replay", &arguments);
+    assert!(output.success().stdout.contains("-> 11") && output.stdout.ends_with("(int) 3\n"), "{output:?}");
+}
+
 fn editors_debug_traces_and_running_programs() {
-    let (recording, program) = (dot(), build("examples/dot.cu", &["-g", "-G"]));
+    let recording = dot();
+    let program = build("examples/dot.cu", &["-g", "-G"]);
     for launch in [json!({ "trace": recording.trace }), json!({ "program": program })] {
         let mut node = Command::new(tool("node"));
         node.env("NODE_PATH", python_packages("node").join("node_modules"))
@@ -75,7 +132,8 @@ fn ctrl_c_stops_a_kernel() {
 }
 
 fn stock_debuggers_open_a_core() {
-    let (recording, program) = (dot(), build("examples/dot.cu", &["-g", "-G"]));
+    let recording = dot();
+    let program = build("examples/dot.cu", &["-g", "-G"]);
     recording.run("core", &["--at", "L0:100", "-o", "core"]).success();
     recording.run("core", &["--at", "L7", "-o", "other"]).expect_status(2).expect_stderr("no launch 7");
     let core = recording.folder().join("core");
@@ -113,8 +171,8 @@ fn packed_sources_are_shown() {
 
 /// The commands come from a file, so that they pass through LLDB's own prompt.
 fn opencl_source_is_named_after_its_file() {
-    let (folder, program) =
-        (tempfile::tempdir().unwrap(), build("tests/debugger/programs/from_file.c", &["-lOpenCL"]));
+    let folder = tempfile::tempdir().unwrap();
+    let program = build("tests/debugger/programs/from_file.c", &["-lOpenCL"]);
     let source =
         "kernel void halve(global float *out) {\n  int i = get_global_id(0);\n  out[i] = i / 2.f;\n}\n";
     for (name, text) in [

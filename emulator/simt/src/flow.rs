@@ -9,7 +9,7 @@ use rewarp_schema::DeviceAddr;
 use crate::stretch::Filter;
 use crate::window::{self, LOCAL_BYTES, REGISTER_BYTES};
 use crate::{Access, AccessKind, Frame, Grid, Input, Mask, Meaning, Passing, Pc, Program, Role, Row, Stacks};
-use crate::{each, first};
+use crate::{Root, each, first};
 
 /// Marks a row of local memory among row numbers.
 const LOCAL_ROW: u32 = 1 << 31;
@@ -85,6 +85,15 @@ impl<P: Program<W>, const W: usize> Executed<'_, P, W> {
         self.grid.effects.accesses.as_deref().unwrap_or_default()
     }
 
+    /// The argument that has just been loaded into `to`. Reading one is no access.
+    fn argument(&self, to: Range<u64>) -> Option<Operand> {
+        let [Root::Variable(address)] = self.meaning.roots[..] else { return None };
+        if window::of(address) != window::ARGUMENTS {
+            return None;
+        }
+        Some(Operand { address: Some(address), value: self.grid.bytes(self.warp.block, &to) })
+    }
+
     fn result(&self, index: usize, lane: usize) -> Assignment {
         let Meaning { role, results, floats, .. } = self.meaning;
         let copy = |from: Option<Operand>| from.map(|it| (Relation::Copy, vec![it]));
@@ -95,7 +104,8 @@ impl<P: Program<W>, const W: usize> Executed<'_, P, W> {
                 let grid = self.before.as_ref().unwrap_or(self.grid);
                 copy(Some(self.memory(grid, element(access, lane, index, results.len()))))
             }
-            (_, [_, ..]) | (Role::Opaque | Role::AlignedBarrier | Role::Load, _) => None,
+            (Role::Load, []) => copy(self.argument(rows(self.thread(lane), self.frame, results[index]))),
+            (_, [_, ..]) | (Role::Opaque | Role::AlignedBarrier, _) => None,
             (Role::Select, _) => {
                 let is_true = self.input(2, lane).map(|it| it.value.iter().any(|&byte| byte != 0));
                 copy(is_true.and_then(|is_true| self.input(usize::from(!is_true), lane)))

@@ -5,6 +5,11 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
-from rewarp_gdb.commands import install  # noqa: E402
+from rewarp_monitor import give_up  # noqa: E402
 
-install()
+try:
+    from rewarp_gdb.commands import install
+
+    install()
+except Exception as error:
+    give_up(error)

@@ -6,10 +6,7 @@ import re
 import sys
 
 import gdb
-from rewarp_monitor import (
-    Monitor,
-    joined_conditions,
-)
+from rewarp_monitor import Monitor, joined_conditions
 
 from .inferiors import quiet, quote, selection_kept, side_now
 from .values import with_managed
@@ -27,7 +24,9 @@ def declared_at(address: int) -> int:
 
 class Breakpoints:
     def __init__(self, monitor: Monitor, is_live: bool, placeholder: str) -> None:
-        self.monitor, self.is_live, self.placeholder = monitor, is_live, placeholder
+        self.monitor = monitor
+        self.is_live = is_live
+        self.placeholder = placeholder
         self.is_misplaced = False
         self.judged: set[tuple[int, int]] = set()
         # Each host breakpoint's condition, once it has been looked through for `__managed__` variables.
@@ -38,15 +37,29 @@ class Breakpoints:
     def reword_host_conditions(self) -> None:
         for breakpoint in (it for it in gdb.breakpoints() if it.condition and it.type in CODE_BREAKPOINTS):
             places = [it for it in breakpoint.locations if it.enabled]
-            if places and all(it.thread_groups == [1] for it in places):
-                if self.reworded.get(breakpoint.number) != breakpoint.condition:
-                    with selection_kept():
-                        quiet("inferior 1")
-                        if (
-                            better := with_managed(places[0].address, breakpoint.condition)
-                        ) != breakpoint.condition:
-                            breakpoint.condition = better
-                    self.reworded[breakpoint.number] = breakpoint.condition
+            if not places or any(it.thread_groups != [1] for it in places):
+                continue
+            if self.reworded.get(breakpoint.number) == breakpoint.condition:
+                continue
+            with selection_kept():
+                quiet("inferior 1")
+                better = with_managed(self.monitor, places[0].address, breakpoint.condition)
+                if better != breakpoint.condition:
+                    breakpoint.condition = better
+            self.reworded[breakpoint.number] = breakpoint.condition
+
+    def refresh_watchpoints(self) -> None:
+        """GDB compares with the value that it saw last. After a jump in time, it must look again."""
+        watchpoints = [it for it in gdb.breakpoints() if it.type not in CODE_BREAKPOINTS and it.enabled]
+        if not watchpoints:
+            return
+        with selection_kept():
+            # Each is read only while its own inferior is selected.
+            for number in (1, 2):
+                quiet(f"inferior {number}")
+                for watchpoint in (it for it in watchpoints if it.is_valid()):
+                    watchpoint.enabled = False
+                    watchpoint.enabled = True
 
     def device_conditions(self) -> dict[int, str]:
         self.place_again()
@@ -78,7 +91,7 @@ class Breakpoints:
         locations = breakpoint.locations if breakpoint.type in CODE_BREAKPOINTS else []
         fresh = [it for it in locations if (breakpoint.number, it.address) not in self.judged]
         self.judged.update((breakpoint.number, it.address) for it in fresh)
-        line = re.search(r"(?::|-line |^)(\d+)$", breakpoint.location or "")
+        line = re.search(r"(?::|-line |^)(\d+)[\"']?$", breakpoint.location or "")
 
         def slide(location: gdb.BreakpointLocation) -> float:
             is_host = location.thread_groups == [1] and not (breakpoint.location or "").startswith(

@@ -4,24 +4,29 @@ from __future__ import annotations
 
 import functools
 import json
+import re
 from collections.abc import Callable
 
 import gdb
-from rewarp_monitor import (
-    ORIGIN_HELP,
-    Refused,
-    merge_lanes,
-    not_in_memory,
-    reading,
-)
+from rewarp_monitor import ERROR_STATUS, ORIGIN_HELP, Refused, merge_lanes, not_in_memory, reading
 
 from .inferiors import name_of, quiet, selection_kept, side_now, thread_id
 from .session import FOLDER, Session
-from .values import find_printer
+from .values import as_meant, find_printer
 
-RUNS = ("continue", "reverse-continue")
-STEPS = ("step", "next", "stepi", "nexti", "finish", "until", "advance")
-REVERSE_STEPS = ("reverse-step", "reverse-next", "reverse-stepi", "reverse-nexti", "reverse-finish")
+# GDB's commands that move, each with what the server is told of it.
+MOTIONS = {
+    "continue": "run",
+    "reverse-continue": "run",
+    "step": "into",
+    "next": "over",
+    **dict.fromkeys(("stepi", "nexti", "finish", "until", "advance"), "step"),
+    **dict.fromkeys(
+        ("reverse-step", "reverse-next", "reverse-stepi", "reverse-nexti", "reverse-finish"), "step"
+    ),
+}
+# The section in which nvcc keeps the host's pointers to `__managed__` variables.
+MANAGED_POINTERS = "__nv_managed_data__"
 
 
 def across_warp(expression: str) -> None:
@@ -47,27 +52,30 @@ def set_breakpoint(arguments: str) -> None:
     """GDB looks for a condition's names in the selected inferior alone."""
     try:
         gdb.execute(f"break {arguments}", from_tty=True)
-    except gdb.error as error:
-        if "in current context" not in str(error):
-            raise
+    except gdb.error:
         with selection_kept():
             quiet(f"inferior {2 if side_now() == 'cpu' else 1}")
             gdb.execute(f"break {arguments}", from_tty=True)
 
 
-def last(session: Session, expression: str) -> None:
-    value = gdb.parse_and_eval(expression)
+def in_memory(session: Session, expression: str) -> gdb.Value:
+    value = gdb.parse_and_eval(as_meant(session.monitor, expression))
+    if value.type.strip_typedefs().code in (gdb.TYPE_CODE_REF, gdb.TYPE_CODE_RVALUE_REF):
+        value = value.referenced_value()
     if value.address is None:
         raise Refused(not_in_memory(expression))
+    return value
+
+
+def last(session: Session, expression: str) -> None:
+    value = in_memory(session, expression)
     session.ask_server("last", f"{int(value.address)} {value.type.sizeof}")
 
 
 def origin(session: Session, expression: str) -> None:
     if not expression:
         return session.ask_server("origin", "")
-    value = gdb.parse_and_eval(expression)
-    if value.address is None:
-        raise Refused(not_in_memory(expression))
+    value = in_memory(session, expression)
     kind = value.type.strip_typedefs().unqualified()
     read_as = reading(str(kind), kind.code == gdb.TYPE_CODE_FLT, kind.is_scalar and kind.is_signed)
     gdb.write(f"{expression} is {value}\n")
@@ -76,7 +84,25 @@ def origin(session: Session, expression: str) -> None:
 
 def gpu(session: Session, arguments: str) -> None:
     first, _, rest = arguments.partition(" ")
-    across_warp(rest) if first == "print" else session.ask_server("gpu", arguments)
+    if first == "print":
+        across_warp(rest)
+    else:
+        session.ask_server("gpu", arguments)
+
+
+def restart(session: Session, arguments: str) -> None:
+    if arguments:
+        raise Refused("the program's arguments cannot be changed here")
+    if not session.is_live:
+        session.ask_server("goto", "start")
+    gdb.execute("continue")
+
+
+def print_as_meant(session: Session, arguments: str) -> None:
+    """`call` is the same as the `print` that this replaces."""
+    parts = re.fullmatch(r"((?:-.*?\s--\s+)?(?:/\w+\s*)?)(.*)", arguments, re.DOTALL)
+    assert parts, "any text is an expression"
+    gdb.execute(f"call {parts[1]}{as_meant(session.monitor, parts[2])}")
 
 
 def add_command(
@@ -103,13 +129,13 @@ def run_batch(startup: list[dict[str, str]]) -> None:
             gdb.execute(entry.get("command") or f"source {entry['file']}")
         except gdb.error as error:
             gdb.write(f"error: {str(error).removeprefix('error: ')}\n", gdb.STDERR)
-            status = 2
+            status = ERROR_STATUS
     gdb.execute(f"quit {status}")
 
 
 def install() -> None:
     session = Session()
-    gdb.pretty_printers.append(find_printer)
+    gdb.pretty_printers.append(functools.partial(find_printer, session.monitor))
     add_command("gpu", session.monitor.run("gpu --help"), functools.partial(gpu, session))
     add_command(
         "last",
@@ -125,14 +151,23 @@ def install() -> None:
     add_command("origin", ORIGIN_HELP, functools.partial(origin, session))
     for name in ("when", "goto", "bookmark", "save-core"):
         add_command(name, session.monitor.run(f"{name} --help"), functools.partial(session.ask_server, name))
+    for name in ("run", "r"):
+        add_command(
+            name, "Go to the start of the recording, and run forward.", functools.partial(restart, session)
+        )
+    if MANAGED_POINTERS in gdb.execute("info files", to_string=True):
+        for name in ("print", "p"):
+            action = functools.partial(print_as_meant, session)
+            add_command(name, "Print the value of an expression.", action, gdb.COMPLETE_EXPRESSION)
     add_command("rewarp-prepare", "Runs before each motion.", session.before_motion)
     add_command("rewarp-settle", "Runs after each motion.", lambda _: session.after_motion())
     gdb.events.stop.connect(session.note_stop)
     gdb.events.before_prompt.connect(session.before_prompt)
     add_command("rewarp-leave", "Runs before `finish`.", session.leave_kernel)
-    for name in RUNS + STEPS + REVERSE_STEPS:
+    for name, kind in MOTIONS.items():
         first = f"rewarp-leave {name}\n" if name.endswith("finish") else ""
-        gdb.execute(f"define hook-{name}\n{first}rewarp-prepare {'run' if name in RUNS else 'step'}\nend")
+        gdb.execute(f"define hook-{name}\n{first}rewarp-prepare {kind}\nend")
         gdb.execute(f"define hookpost-{name}\nrewarp-settle\nend")
-    if (settings := json.loads((FOLDER / "startup.json").read_text()))["batch"]:
+    settings = json.loads((FOLDER / "startup.json").read_bytes())
+    if settings["batch"]:
         run_batch(settings["commands"])

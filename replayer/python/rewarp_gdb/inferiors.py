@@ -6,9 +6,7 @@ import contextlib
 from collections.abc import Iterator
 
 import gdb
-from rewarp_monitor import (
-    SIDES,
-)
+from rewarp_monitor import SIDES
 
 
 def quiet(command: str) -> str:
@@ -48,7 +46,8 @@ def name_of(thread: gdb.InferiorThread) -> str:
 
 @contextlib.contextmanager
 def selection_kept() -> Iterator[None]:
-    thread, frame = gdb.selected_thread(), gdb.selected_frame()
+    thread = gdb.selected_thread()
+    frame = gdb.selected_frame()
     try:
         yield
     finally:

@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Any
 
 import gdb
-from rewarp_monitor import (
-    SIDES,
-    Monitor,
-    Refused,
-)
+from rewarp_monitor import SIDES, Monitor, Refused
 
 from .breakpoints import Breakpoints
 from .inferiors import forget_state, gpu_threads, name_of, quiet, quote, side_now, thread_id
@@ -54,6 +51,16 @@ def silent_breakpoint(address: int) -> gdb.Breakpoint:
     breakpoint = gdb.Breakpoint(f"*{address}", internal=True)
     breakpoint.silent = True
     return breakpoint
+
+
+def inlined_depth() -> int:
+    """How many inlined functions deep the innermost frame that GDB shows is."""
+    depth = 0
+    frame = gdb.newest_frame()
+    while frame.type() == gdb.INLINE_FRAME:
+        depth += 1
+        frame = frame.older()
+    return depth
 
 
 class Session:
@@ -105,7 +112,9 @@ class Session:
         self.monitor.select(side_now(), self.threads, self.breakpoints.device_conditions(), stepping)
 
     def before_motion(self, kind: str) -> None:
-        self.prepare(stepping=kind == "step")
+        self.prepare(stepping=kind != "run")
+        if kind in ("into", "over") and not self.busy and side_now() == "gpu":
+            self.monitor.run(f"pass-line {kind} {inlined_depth()}")
         # GDB would announce the stop with the name of the lane that the thread stood for before.
         for thread in gpu_threads() if kind == "run" and not self.busy else ():
             thread.name = UNKNOWN_LANE
@@ -139,35 +148,54 @@ class Session:
             gdb.newest_frame().select()
             quiet(command)
 
+    def take_in_new_code(self) -> None:
+        file = self.monitor.ask("targets")["cpu"]["file"]
+        if file != gdb.current_progspace().filename:
+            quiet(f"file {quote(file)}")
+        self.monitor.update_conditions(self.breakpoints.device_conditions())
+
+    def resume(self, side: str, is_watchpoint: bool) -> None:
+        """Lets the selected inferior pick up its stop."""
+        if self.monitor.ask(f"take {side}"):
+            forget_state()
+            return
+        command = "continue" if self.is_live else "with exec-direction forward -- continue"
+        if is_watchpoint:
+            # Only GDB's own announcement has the values.
+            gdb.execute(command)
+        else:
+            quiet(command)
+        self.read_real_pc()
+
+    def catch_up(self) -> tuple[dict[str, Any], set[str]]:
+        """Does what the server asks until the motion is over. Returns the stop, and the sides that were resumed."""
+        resumed = set()
+        self.read_real_pc()
+        while (answer := self.monitor.ask("settle"))["action"] != "show":
+            side = answer["side"]
+            goes_on = answer["action"] == "go-on"
+            if side == "gpu" or goes_on:
+                quiet("inferior 2")
+                self.load_modules()
+            quiet(f"inferior {SIDES.index(side) + 1}")
+            if goes_on:
+                self.take_in_new_code()
+            self.resume(side, is_watchpoint=answer.get("kind") == "watchpoint")
+            resumed.add(side)
+        return answer, resumed
+
     def settle(self, announced: str | None = None) -> None:
         """Lets each inferior pick up its stop, and selects the one that matters."""
         if self.busy:
             return
         self.busy = True
-        resumed = set()
         try:
-            self.read_real_pc()
-            while side := (answer := self.monitor.ask("settle"))["resume"]:
-                if side == "gpu" or answer["goes_on"]:
-                    quiet("inferior 2")
-                    self.load_modules()
-                quiet(f"inferior {SIDES.index(side) + 1}")
-                if answer["goes_on"]:
-                    if (
-                        file := self.monitor.ask("targets")["cpu"]["file"]
-                    ) != gdb.current_progspace().filename:
-                        quiet(f"file {quote(file)}")
-                    self.monitor.select(None, [0, 0], self.breakpoints.device_conditions(), False)
-                if self.monitor.ask(f"take {side}"):
-                    forget_state()
-                else:
-                    quiet("continue" if self.is_live else "with exec-direction forward -- continue")
-                    self.read_real_pc()
-                resumed.add(side)
+            stop, resumed = self.catch_up()
         finally:
             self.busy = False
-        gdb.write(answer["text"])
-        self.threads, side = answer["threads"], answer["side"]
+        gdb.write(stop["text"])
+        self.threads = stop["place"]["threads"]
+        side = stop["place"]["side"]
         is_unnamed = any(it.name == UNKNOWN_LANE for it in gpu_threads())
         for thread in gpu_threads() if is_unnamed or side == "gpu" else ():
             thread.name = name_of(thread)
@@ -179,16 +207,16 @@ class Session:
             if thread_id(thread) == self.threads[number - 1]:
                 thread.switch()
         if not gdb.selected_thread():
-            gdb.write(f"[{answer['reason']}]\n")
+            gdb.write(f"[{stop['reason']}]\n")
         elif side != announced or side in resumed:
-            gdb.write(f"[{side}, {name_of(gdb.selected_thread())}: {answer['reason']}]\n")
-            if answer["reason"] == "last write":
+            gdb.write(f"[{side}, {name_of(gdb.selected_thread())}: {stop['reason']}]\n")
+            if stop["kind"] == "last-write":
                 self.select_users_frame()
             gdb.execute("frame")
         elif is_unnamed and side == "gpu":
-            gdb.write(f"[gpu, {name_of(gdb.selected_thread())}: {answer['reason']}]\n")
-        elif answer["reason"] not in ("step", "breakpoint"):
-            gdb.write(f"[{answer['reason']}]\n")
+            gdb.write(f"[gpu, {name_of(gdb.selected_thread())}: {stop['reason']}]\n")
+        elif stop["kind"] not in ("step", "breakpoint"):
+            gdb.write(f"[{stop['reason']}]\n")
 
     def after_motion(self) -> None:
         """At the prompt, GDB runs a command's hooks without waiting for the stop."""
@@ -224,3 +252,4 @@ class Session:
         self.prepare(stepping=False)
         gdb.write(self.monitor.run(f"{command} {arguments}"))
         self.settle(announced=side_now())
+        self.breakpoints.refresh_watchpoints()

@@ -4,37 +4,39 @@ from __future__ import annotations
 
 import json
 import os
-import sys
 from pathlib import Path
 from typing import Any
 
 import lldb
-from rewarp_monitor import Refused
+from rewarp_monitor import ERROR_STATUS, give_up
 
 from . import commands, startup
 from .commands import Command, StopHook
+from .conditions import judge_condition
 from .session import Session
 
-__all__ = ["Command", "StopHook"]
+# LLDB finds these by name.
+__all__ = ["Command", "StopHook", "judge_condition"]
 
-ERROR_STATUS = 2
 
-
-def __lldb_init_module(debugger: lldb.SBDebugger, _: dict[str, Any]) -> None:
+def start(debugger: lldb.SBDebugger) -> None:
     # The server puts this package beside its sockets, with a file for each other way to start.
     folder = Path(__file__).parent.parent
     if (folder / "dap.json").exists():
         from .dap import serve
 
-        serve(debugger, **json.loads((folder / "dap.json").read_text()))
-    try:
-        session = Session(debugger, folder / "cpu")
-        commands.install(session)
-        session.show(session.settle())
-    except (Refused, OSError) as error:
-        print(f"rewarp: LLDB cannot connect: {error}", file=sys.stderr, flush=True)
-        os._exit(ERROR_STATUS)
-    settings = json.loads((folder / "startup.json").read_text())
-    has_succeeded = startup.run(session, settings["commands"])
+        serve(debugger, **json.loads((folder / "dap.json").read_bytes()))
+    settings = json.loads((folder / "startup.json").read_bytes())
+    session = Session(debugger, folder / "cpu")
+    commands.install(session)
+    session.show(session.settle())
+    has_succeeded = startup.run(session, settings["commands"]) and not session.has_crashed
     if settings["batch"] or session.command_files.has_quit:
         os._exit(debugger.GetCommandInterpreter().GetQuitStatus() if has_succeeded else ERROR_STATUS)
+
+
+def __lldb_init_module(debugger: lldb.SBDebugger, _: dict[str, Any]) -> None:
+    try:
+        start(debugger)
+    except Exception as error:
+        give_up(error)

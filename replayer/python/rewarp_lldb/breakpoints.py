@@ -21,7 +21,9 @@ PROPERTIES = (
     ("IsOneShot", "SetOneShot"),
     ("GetAutoContinue", "SetAutoContinue"),
 )
-CONDITION = 1
+
+# How many of a new breakpoint's locations are listed.
+MOST_PLACES = 7
 
 # An address means something else in the other target.
 MIRRORED_RESOLVERS = ("FileAndLine", "SymbolName", "SourceRegex")
@@ -49,21 +51,6 @@ def set_properties(breakpoint: lldb.SBBreakpoint, values: list[Any]) -> None:
         for line in lines:
             commands.AppendString(line)
         breakpoint.SetCommandLineCommands(commands)
-
-
-def warn_of_kept_condition(host: lldb.SBBreakpoint, old: str | None, new: str | None) -> None:
-    """The server decides most device conditions, so this is the host's trouble above all."""
-    if (
-        old
-        and new
-        and old != new
-        and any(it.IsEnabled() for it in host)
-        and " 22." in lldb.SBDebugger.GetVersionString()
-    ):
-        print(
-            f"warning: LLDB 22 goes on using `{old}` where it has evaluated that; set a new breakpoint instead",
-            flush=True,
-        )
 
 
 @dataclass
@@ -95,19 +82,22 @@ class Mirror:
 
     def copy(self, side: int, breakpoint: lldb.SBBreakpoint) -> None:
         self.seen.add((side, breakpoint.GetID()))
-        source, other = self.targets[side], self.targets[1 - side]
+        source = self.targets[side]
+        other = self.targets[1 - side]
         kind = resolver(breakpoint)
         if kind.get("Type") not in MIRRORED_RESOLVERS:
             # Using up an id keeps the two targets' numbers equal.
             other.BreakpointDelete(other.BreakpointCreateByName("rewarp placeholder").GetID())
             return
-        written, made = lldb.SBBreakpointList(source), lldb.SBBreakpointList(other)
+        written = lldb.SBBreakpointList(source)
+        made = lldb.SBBreakpointList(other)
         written.Append(breakpoint)
         with tempfile.NamedTemporaryFile(suffix=".json") as file:
             source.BreakpointsWriteToFile(lldb.SBFileSpec(file.name), written)
             other.BreakpointsCreateFromFile(lldb.SBFileSpec(file.name), made)
         if made.GetSize() == 1:
-            own, twin = breakpoint.GetID(), made.GetBreakpointAtIndex(0).GetID()
+            own = breakpoint.GetID()
+            twin = made.GetBreakpointAtIndex(0).GetID()
             self.seen.add((1 - side, twin))
             line = kind.get("Options", {}).get("LineNumber")
             self.pairs.append(Pair((twin, own) if side else (own, twin), line, properties(breakpoint)))
@@ -124,7 +114,6 @@ class Mirror:
             return False
         for half in halves:
             if (now := properties(half)) != pair.known:
-                warn_of_kept_condition(halves[0], pair.known[CONDITION], now[CONDITION])
                 pair.known = now
                 for either in halves:
                     set_properties(either, now)
@@ -196,8 +185,8 @@ class Mirror:
         if (locations := self.locations(side, id)) is None:
             return None
         places = [f"{name} {location.GetAddress()}" for name, location in locations]
-        if len(places) > 8:
-            places[7:] = [f"and {len(places) - 7} more"]
+        if len(places) > MOST_PLACES + 1:
+            places[MOST_PLACES:] = [f"and {len(places) - MOST_PLACES} more"]
         if len(places) > 1:
             return "\n  ".join([f"Breakpoint {id}:", *places]) + "\n"
         return f"Breakpoint {id}: {places[0] if places else 'no locations yet (pending)'}\n"

@@ -12,8 +12,14 @@ from pathlib import Path
 import lldb
 
 from .expressions import PRINTS
+from .managed import VARIABLE_COMMANDS
 
 SOURCES = re.compile(r"\s*com\w*\s+so\w*\s")
+UNTIL = re.compile(r"\s*th\w*\s+u\w*((?:\s+\d+)+)\s*")
+
+
+def may_be_put_right(command: str) -> bool:
+    return any(it.fullmatch(command) for it in (PRINTS, UNTIL, VARIABLE_COMMANDS))
 
 
 class CommandFiles:
@@ -38,8 +44,9 @@ class CommandFiles:
             return
         if self.is_put_right or self.has_failed:
             self.prints.clear()
-        self.is_put_right, self.has_failed = had_failed and result.Succeeded(), not has_succeeded
-        if PRINTS.fullmatch(command):
+        self.is_put_right = had_failed and result.Succeeded()
+        self.has_failed = not has_succeeded
+        if may_be_put_right(command):
             self.prints.append(command.strip())
 
     def finish(self, *words: str) -> None:
@@ -47,11 +54,15 @@ class CommandFiles:
         *options, path = words
         lines = self.lines_of(path) if self.is_put_right else []
         while self.is_put_right and (lines := lines[self.lines_done(lines) :]):
-            self.prints, self.is_put_right = [], False
+            self.forget()
             with tempfile.NamedTemporaryFile(prefix="rest-") as rest:
                 Path(rest.name).write_bytes(b"".join(lines))
                 self.source(options, rest.name)
-        self.prints, self.is_put_right = [], False
+        self.forget()
+
+    def forget(self) -> None:
+        self.prints = []
+        self.is_put_right = False
 
     @staticmethod
     def lines_of(path: str) -> list[bytes]:
@@ -60,7 +71,7 @@ class CommandFiles:
 
     def lines_done(self, lines: list[bytes]) -> int:
         texts = [line.decode(errors="replace").strip() for line in lines]
-        places = [at for at, text in enumerate(texts) if PRINTS.fullmatch(text)]
+        places = [at for at, text in enumerate(texts) if may_be_put_right(text)]
         prints = [texts[at] for at in places]
         counts = (it for it in range(len(places), 0, -1) if prints[:it] == self.prints[-it:])
         return next((places[count - 1] + 1 for count in counts), len(lines))

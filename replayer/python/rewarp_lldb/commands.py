@@ -5,15 +5,21 @@ from __future__ import annotations
 import contextlib
 import re
 import shlex
+import traceback
 from dataclasses import dataclass
 from typing import Any
 
 import lldb
-from rewarp_monitor import ORIGIN_HELP, SIDES, Refused, not_in_memory, reading
+from rewarp_monitor import ORIGIN_HELP, SIDES, Refused, reading
 
 from . import values
 from .motions import Action, restart, run_on, step, step_back
-from .session import Session
+from .session import Session, quote
+
+FILE_AND_LINE = re.compile(r"(?P<file>.+?):(?P<line>\d+)(?::(?P<column>\d+))?")
+PLACE_AND_CONDITION = re.compile(
+    r"""(?P<place>(?:"[^"]*"|'[^']*')?.*?)(?:\s+(?:if|-c)\s+(?P<condition>.*))?""", re.DOTALL
+)
 
 
 @dataclass
@@ -39,7 +45,7 @@ def gpu_print(session: Session, expression: str) -> str:
         if frame.EvaluateExpression(expression).GetError().Fail():
             with contextlib.suppress(Refused):
                 return ask_server("gpu print")(session, shlex.quote(expression))
-    return values.across_warp(thread, expression)
+    return values.across_warp(session.monitor, thread, expression)
 
 
 def gpu(session: Session, arguments: str) -> str:
@@ -48,30 +54,27 @@ def gpu(session: Session, arguments: str) -> str:
         return gpu_print(session, rest.strip())
     words = rest.split()
     if first == "read" and len(words) > 1 and not words[1][0].isdigit() and not words[1].startswith("-"):
-        value = values.checked_value(session.thread().GetSelectedFrame(), words[1])
+        value = values.checked_value(session.monitor, session.thread().GetSelectedFrame(), words[1])
         address = value.GetValueAsUnsigned() if value.GetValue() else value.GetLoadAddress()
         arguments = " ".join([first, words[0], str(address), *words[2:]])
     return ask_server("gpu")(session, arguments)
 
 
 def last(session: Session, expression: str) -> str:
-    value = values.checked_value(session.thread().GetSelectedFrame(), expression)
-    if value.GetLoadAddress() == lldb.LLDB_INVALID_ADDRESS or not value.GetByteSize():
-        raise Refused(not_in_memory(expression))
+    value = values.in_memory(session.monitor, session.thread().GetSelectedFrame(), expression)
     return ask_server("last")(session, f"{value.GetLoadAddress()} {value.GetByteSize()}")
 
 
 def origin(session: Session, expression: str) -> str:
     if not expression:
         return ask_server("origin")(session, "")
-    value = values.checked_value(session.thread().GetSelectedFrame(), expression)
-    if value.GetLoadAddress() == lldb.LLDB_INVALID_ADDRESS or not value.GetByteSize():
-        raise Refused(f"{not_in_memory(expression)}, or give none for the address being accessed")
+    value = values.in_memory(session.monitor, session.thread().GetSelectedFrame(), expression)
     kind = value.GetType().GetCanonicalType().GetUnqualifiedType()
     flags = kind.GetTypeFlags()
     read_as = reading(kind.GetName(), bool(flags & lldb.eTypeIsFloat), bool(flags & lldb.eTypeIsSigned))
+    shown = values.text_of(value)
     steps = ask_server("origin")(session, f"{value.GetLoadAddress()} {value.GetByteSize()} {read_as}")
-    return f"{expression} is {values.text_of(value)}\n{steps}"
+    return f"{expression} is {shown}\n{steps}"
 
 
 def with_breakpoints(session: Session, command: str, condition: str | None = None) -> str:
@@ -87,14 +90,27 @@ def with_breakpoints(session: Session, command: str, condition: str | None = Non
     return (made.IsValid() and session.mirror.describe(SIDES.index(session.side()), made.GetID())) or text
 
 
-def set_breakpoint(command: str) -> Action:
+def breakpoint_command(place: str, is_one_shot: bool) -> str:
+    """LLDB's own shorthand takes quotes for part of a file's name."""
+    if re.search(r"""["'\\]""", place):
+        with contextlib.suppress(ValueError):
+            words = shlex.split(place)
+            if len(words) == 1 and (parts := FILE_AND_LINE.fullmatch(words[0])):
+                command = f"breakpoint set --file {quote(parts['file'])} --line {parts['line']}"
+                if parts["column"]:
+                    command += f" --column {parts['column']}"
+                return f"{command} --one-shot {str(is_one_shot).lower()}"
+    return f"{'_regexp-tbreak' if is_one_shot else '_regexp-break'} {place}"
+
+
+def set_breakpoint(is_one_shot: bool) -> Action:
     def action(session: Session, arguments: str) -> str:
         if not arguments:
             return breakpoint(session, "list")
-        place, *condition = re.split(r"\s+(?:if|-c)\s+", arguments, maxsplit=1)
-        return with_breakpoints(
-            session, f"{command} {place}", re.sub(r"^(['\"])(.*)\1$", r"\2", "".join(condition))
-        )
+        parts = PLACE_AND_CONDITION.fullmatch(arguments)
+        assert parts, "any text is a place"
+        condition = re.sub(r"^(['\"])(.*)\1$", r"\2", parts["condition"] or "")
+        return with_breakpoints(session, breakpoint_command(parts["place"], is_one_shot), condition)
 
     return action
 
@@ -145,8 +161,10 @@ ENTRIES = [
     Entry("nexti ni", "Step one instruction, over calls.", step("step-inst-over")),
     Entry("finish", "Run until this frame returns.", step("step-out")),
     Entry("run r", "Go to the start of the recording, and run forward.", restart),
-    Entry("b", "Set a breakpoint in both targets: FILE:LINE, FUNCTION, ...", set_breakpoint("_regexp-break")),
-    Entry("tbreak", "Like `b`, for one stop.", set_breakpoint("_regexp-tbreak")),
+    Entry(
+        "b", "Set a breakpoint in both targets: FILE:LINE, FUNCTION, ...", set_breakpoint(is_one_shot=False)
+    ),
+    Entry("tbreak", "Like `b`, for one stop.", set_breakpoint(is_one_shot=True)),
     Entry("br break", "LLDB's `breakpoint` commands, reporting on both targets.", breakpoint),
     Entry("w wa watch", "LLDB's `watchpoint` commands, in the target that has watchpoints.", watchpoint),
     Entry("di dis", "Disassemble; on the GPU, the real instructions.", disassemble),
@@ -183,6 +201,9 @@ class Command:
                 result.AppendMessage(text.removesuffix("\n"))
         except Refused as error:
             result.SetError(str(error))
+        except Exception:
+            # LLDB would print it, and take the command for a success.
+            result.SetError(traceback.format_exc())
 
     def act(self, arguments: str) -> str:
         if not self.session.busy:
@@ -213,7 +234,8 @@ class StopHook:
 
     def handle_stop(self, _: lldb.SBExecutionContext, output: lldb.SBStream) -> bool:
         if not self.session.busy:
-            output.Print(self.session.settle(announced=self.side))
+            with self.session.noting_crashes():
+                output.Print(self.session.settle(announced=self.side))
         return True
 
 

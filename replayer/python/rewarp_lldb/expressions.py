@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 import re
 import struct
+from collections.abc import Callable
 
 import lldb
+from rewarp_monitor import NAME, Monitor
 
 from . import managed
 
@@ -32,11 +34,12 @@ def literal(value: lldb.SBValue) -> str | None:
     """The number, with its type."""
     if value.GetType().IsReferenceType():
         value = value.Dereference()
-    kind, error = value.GetType().GetCanonicalType().GetUnqualifiedType(), lldb.SBError()
+    kind = value.GetType().GetCanonicalType().GetUnqualifiedType()
     if value.GetError().Fail() or not kind.GetTypeFlags() & lldb.eTypeIsScalar or kind.IsPointerType():
         return None
     if not kind.GetTypeFlags() & lldb.eTypeIsFloat:
         return f"(({kind.GetName()}){value.GetValueAsUnsigned() & (1 << 64) - 1}ull)"
+    error = lldb.SBError()
     raw = value.GetData().ReadRawData(error, 0, value.GetByteSize())
     if error.Fail() or len(raw) not in (4, 8):
         return None
@@ -79,20 +82,29 @@ def operand_value(frame: lldb.SBFrame, text: str) -> lldb.SBValue:
     return value
 
 
-def with_values(frame: lldb.SBFrame, expression: str) -> str:
-    """Puts each number in its variable's place. LLDB's compiler then does the conversions itself."""
+def with_values(frame: lldb.SBFrame, expression: str, is_wanted: Callable[[str], bool]) -> str:
+    """Puts each wanted operand's number in its place. LLDB's compiler then does the conversions itself."""
     found = list(TOKEN.finditer(expression))
-    tokens, pieces, at, copied = [it[0] for it in found], [], 0, 0
+    tokens = [it[0] for it in found]
+    pieces = []
+    # The next token, and how much of the expression is among the pieces.
+    at = 0
+    copied = 0
     while at < len(tokens):
-        before, end = tokens[at - 1] if at else "(", after_operand(tokens, at)
-        operand, after = tokens[at:end], "".join(tokens[end : end + 1])
+        before = tokens[at - 1] if at else "("
+        end = after_operand(tokens, at)
+        operand = tokens[at:end]
+        after = "".join(tokens[end : end + 1])
         is_product = tokens[at] == "*" and (before[-1].isalnum() or before[-1] in ")]._'")
-        is_read = not (is_product or before in (".", "->", "::", "++", "--") or after == "(")
+        is_address = before == "&" and (at < 2 or not (is_name(tokens[at - 2]) or tokens[at - 2] in ")]"))
+        is_read = not (is_product or is_address or before in (".", "->", "::", "++", "--") or after == "(")
         text = None
         if tokens[at] in BUILT_IN and after == "(":
             text = f"__builtin_{tokens[at]}"
         elif operand and is_read and not any(map(CHANGES.fullmatch, [*operand, after])):
-            text = literal(operand_value(frame, expression[found[at].start() : found[end - 1].end()]))
+            source = expression[found[at].start() : found[end - 1].end()]
+            if is_wanted(source):
+                text = literal(operand_value(frame, source))
         if text:
             pieces += [expression[copied : found[at].start()], text]
             copied = found[end - 1].end()
@@ -100,33 +112,63 @@ def with_values(frame: lldb.SBFrame, expression: str) -> str:
     return "".join(pieces) + expression[copied:]
 
 
-def reworded(frame: lldb.SBFrame, expression: str, error: str) -> str | None:
+def for_host(monitor: Monitor, frame: lldb.SBFrame, expression: str, error: str) -> str:
+    """LLDB reads device memory through the server, but any code that it runs on the host cannot."""
+    tokens = TOKEN.findall(expression)
+    # Whatever it has changed must not happen twice.
+    if not error and any(map(CHANGES.fullmatch, tokens)):
+        return expression
+
+    def is_on_device(operand: str) -> bool:
+        value = frame.GetValueForVariablePath(operand)
+        # Taking an address is slow, and only needed where the host's code has faulted at it.
+        if error and value.GetError().Fail():
+            value = operand_value(frame, f"&({operand})").Dereference()
+        elif value.GetError().Fail() and (name := NAME.match(operand)):
+            value = frame.GetThread().GetProcess().GetTarget().FindFirstGlobalVariable(name[0])
+        return bool(value.IsValid()) and monitor.is_elsewhere(value.GetLoadAddress())
+
+    better = expression
+    if after_operand(tokens, 0) < len(tokens) or tokens[:1] == ["("]:
+        better = with_values(frame, expression, is_on_device)
+    # Nor must a call, unless it was given a wrong value.
+    if better == expression and not error and CALL.search(expression):
+        return expression
+    return managed.in_frame(frame, better)
+
+
+def reworded(monitor: Monitor, frame: lldb.SBFrame, expression: str, error: str) -> str | None:
     """What to evaluate instead, now that LLDB has tried `expression` and given this error, if any."""
-    if frame.GetThread().GetProcess().GetTarget().GetLabel() == "gpu":
-        better = with_values(frame, expression) if NEEDS_CODE.search(error) else expression
-    else:
-        # Whatever it has changed or called must not happen twice.
-        has_effects = any(map(CHANGES.fullmatch, TOKEN.findall(expression))) or CALL.search(expression)
-        better = expression if has_effects and not error else managed.in_frame(frame, expression)
+    better = expression
+    if frame.GetThread().GetProcess().GetTarget().GetLabel() == "cpu":
+        better = for_host(monitor, frame, expression, error)
+    elif NEEDS_CODE.search(error):
+        better = with_values(frame, expression, lambda _: True)
     return better if better != expression else None
 
 
+def replace_result(result: lldb.SBCommandReturnObject, text: str) -> None:
+    result.Clear()
+    result.AppendMessage(text.removesuffix("\n"))
+    result.SetStatus(lldb.eReturnStatusSuccessFinishResult)
+
+
 def print_again(
-    debugger: lldb.SBDebugger, frame: lldb.SBFrame, command: str, result: lldb.SBCommandReturnObject
+    monitor: Monitor, frame: lldb.SBFrame, command: str, result: lldb.SBCommandReturnObject
 ) -> bool:
     """Replaces the result of a command such as `p`, if its expression needs rewording. Returns whether it did."""
     error = "" if result.Succeeded() else result.GetError() or ""
     if not (parts := PRINTS.fullmatch(command)) or not frame.IsValid():
         return False
-    second, better = lldb.SBCommandReturnObject(), reworded(frame, parts[2], error)
+    second = lldb.SBCommandReturnObject()
+    better = reworded(monitor, frame, parts[2], error)
     if better:
+        debugger = frame.GetThread().GetProcess().GetTarget().GetDebugger()
         debugger.GetCommandInterpreter().HandleCommand(
             parts[1] + better, lldb.SBExecutionContext(frame), second
         )
     if better and second.Succeeded():
-        result.Clear()
-        result.AppendMessage((second.GetOutput() or "").removesuffix("\n"))
-        result.SetStatus(lldb.eReturnStatusSuccessFinishResult)
+        replace_result(result, second.GetOutput() or "")
         return True
     if CANNOT_INTERPRET not in error:
         return False

@@ -8,7 +8,9 @@ import lldb
 from rewarp_monitor import Monitor
 
 MOST_LIBRARY_FRAMES = 32
-TRAP = b"\x0f\xb9\x80"
+# The functions in which the server shows a GPU thread that has no code.
+EXITED = "thread_exited"
+PLACEHOLDERS = ("no_kernel_running", EXITED, "thread_not_started")
 
 
 def real_frames(thread: lldb.SBThread) -> Iterator[lldb.SBFrame]:
@@ -77,16 +79,15 @@ class Sources:
                 return
 
 
+def inlined_depth(thread: lldb.SBThread) -> int:
+    """How many inlined functions deep the innermost frame that LLDB shows is."""
+    return int(next(real_frames(thread)).GetFrameID())
+
+
 def select_inlined(thread: lldb.SBThread, depth: int) -> None:
     """LLDB shows the innermost inlined function, though the step was over it."""
-    thread.SetSelectedFrame(max(next(real_frames(thread)).GetFrameID() - depth, 0))
+    thread.SetSelectedFrame(max(inlined_depth(thread) - depth, 0))
 
 
 def is_placeholder(frame: lldb.SBFrame) -> bool:
-    return frame.GetFunctionName() in ("no_kernel_running", "thread_exited", "thread_not_started")
-
-
-def is_in_runtime_call(thread: lldb.SBThread) -> bool:
-    """A runtime's function is one trap instruction, which is nothing to look at."""
-    code = thread.GetProcess().ReadMemory(thread.GetFrameAtIndex(0).GetPC(), len(TRAP), lldb.SBError())
-    return bool(code == TRAP)
+    return frame.GetFunctionName() in PLACEHOLDERS

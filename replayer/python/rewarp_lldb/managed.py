@@ -1,6 +1,7 @@
 """Makes host expressions mean a `__managed__` variable's value.
 
-The host has only a pointer to it. nvcc describes that pointer, and clang the initial value.
+The host has only a pointer to it. nvcc describes that pointer, and clang the initial value. The server shows the
+real value in the place of clang's, but code that LLDB runs on the host does not ask the server.
 """
 
 from __future__ import annotations
@@ -11,11 +12,18 @@ from collections.abc import Callable
 import lldb
 from rewarp_monitor import NAME
 
+# The section in which nvcc keeps the pointers.
+POINTERS = "__nv_managed_data__"
+# The commands that take variables' names: `frame variable`, `target variable` and `watchpoint set variable`.
+VARIABLE_COMMANDS = re.compile(
+    r"\s*(?P<command>(?:v|var|vo|(?:fr|ta)\w*\s+v\w*|(?P<watch>w\w*\s+s\w*\s+v\w*))\s+)(?P<names>.+)"
+)
+
 
 def reworded(target: lldb.SBTarget, find: Callable[[str], lldb.SBValue], expression: str) -> str:
     def meaning(name: re.Match[str]) -> str:
         address = find(name[0]).GetAddress()
-        if address.GetSection().GetName() == "__nv_managed_data__":
+        if address.GetSection().GetName() == POINTERS:
             return f"(*{name[0]})"
         symbol = address.GetSymbol().GetMangledName() or address.GetSymbol().GetName() or ""
         if not symbol.endswith(".managed"):
@@ -26,18 +34,31 @@ def reworded(target: lldb.SBTarget, find: Callable[[str], lldb.SBValue], express
     return NAME.sub(meaning, expression)
 
 
+def find_variable(frame: lldb.SBFrame, name: str) -> lldb.SBValue:
+    variable = frame.GetValueForVariablePath(name)
+    if variable.GetError().Fail():
+        return frame.GetThread().GetProcess().GetTarget().FindFirstGlobalVariable(name)
+    return variable
+
+
 def in_frame(frame: lldb.SBFrame, expression: str) -> str:
     target = frame.GetThread().GetProcess().GetTarget()
+    return reworded(target, lambda name: find_variable(frame, name), expression)
 
-    def find(name: str) -> lldb.SBValue:
-        variable = frame.GetValueForVariablePath(name)
-        return target.FindFirstGlobalVariable(name) if variable.GetError().Fail() else variable
 
-    return reworded(target, find, expression)
+def through_pointers(frame: lldb.SBFrame, names: str) -> str:
+    """Puts a `*` before each of a command's words that names one of nvcc's pointers."""
+
+    def meaning(word: re.Match[str]) -> str:
+        is_pointer = find_variable(frame, word[0]).GetAddress().GetSection().GetName() == POINTERS
+        return f"*{word[0]}" if is_pointer else word[0]
+
+    return re.sub(r"(?<!\S)[A-Za-z_][\w:]*(?!\S)", meaning, names)
 
 
 def at_address(target: lldb.SBTarget, address: lldb.SBAddress, expression: str) -> str:
-    hidden, block = set(), address.GetBlock()
+    hidden = set()
+    block = address.GetBlock()
     while block.IsValid():
         hidden |= {it.GetName() for it in block.GetVariables(target, True, True, True)}
         block = block.GetParent()

@@ -14,6 +14,8 @@ Action = Callable[[Session, str], str]
 
 # A step gives up after it has entered this many of a compiler's helper functions.
 MOST_HELPERS = 16
+# LLDB's steps by lines, and the server's names for them.
+LINE_STEPS = {"step-in": "into", "step-over": "over"}
 
 
 def run_on(flags: str) -> Action:
@@ -46,7 +48,7 @@ def step_back(kind: str) -> Action:
             frame = frames.describe(session.thread(), session.side() == "gpu")
             session.monitor.run(f"back {kind} {frame}")
             text = session.settle(inlined=int(frame.split()[0]) if kind == "over" else None)
-            if session.reason != "reverse step":
+            if session.stop_kind != "reverse-step":
                 break
         return text
 
@@ -97,11 +99,13 @@ def step(command: str) -> Action:
         if command == "step-in":
             session.monitor.run("enter-launch")
         try:
-            with session.quietly():
+            with session.quietly(), session.conditions.judging():
                 thread = session.thread()
-                if command in ("step-in", "step-over") or leaves:
+                if command in LINE_STEPS or leaves:
                     if not return_to_selected_frame(thread) or (leaves and command == "step-out"):
                         return session.settle(came_from="gpu" if leaves else None)
+                if command in LINE_STEPS and session.side() == "gpu":
+                    session.monitor.run(f"pass-line {LINE_STEPS[command]} {frames.inlined_depth(thread)}")
                 if command == "step-in":
                     step_in(session, arguments)
                 else:
@@ -110,10 +114,10 @@ def step(command: str) -> Action:
             session.settle(always=False)
             raise
         text = session.settle(came_from="gpu" if leaves else None)
-        is_at_launch = command == "step-in" and session.reason.startswith("launch")
+        is_at_launch = command == "step-in" and session.stop_kind == "launch"
         if is_at_launch and frames.has_line(session.thread().GetFrameAtIndex(0)):
             # Arguments that the kernel copies have no value before its first line.
-            return text.partition("* thread")[0] + step("step-over")(session, "")
+            return session.notes + step("step-over")(session, "")
         return text
 
     return action

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 import sys
+import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -13,9 +14,11 @@ from typing import Any
 import lldb
 from rewarp_monitor import SIDES, Monitor, Refused
 
-from . import expressions, frames, values
+from . import amendments, frames, values
 from .breakpoints import Mirror
 from .command_files import CommandFiles
+from .conditions import Conditions
+from .watchpoints import Watchpoints
 
 SETTINGS = (
     # A trace comes from a stranger.
@@ -25,12 +28,15 @@ SETTINGS = (
     "interpreter.prompt-on-quit false",
 )
 
-GPU_SETTINGS = (
+TARGET_SETTINGS = {
+    # A cache line would reach past the end of a device buffer, and outlast a change made through the other target.
+    "cpu": ("target.process.disable-memory-cache true",),
     # Stand-in instructions do not show where the real ones branch.
-    "target.use-fast-stepping false",
-    # A cache line would reach past the end of a buffer.
-    "target.process.disable-memory-cache true",
-)
+    "gpu": ("target.process.disable-memory-cache true", "target.use-fast-stepping false"),
+}
+
+# After these stops on the GPU, the innermost frame is the one to show, even if it is a toolkit's.
+ASKED_FOR = ("step", "breakpoint", "reverse-step", "focus")
 
 
 def quote(text: str) -> str:
@@ -46,8 +52,11 @@ class Session:
         self.shows_stops = True
         self.has_hooks = False
         self.command_files = CommandFiles(self.source)
-        # Why the selected target last stopped.
-        self.reason = ""
+        # Part of the script has raised an exception that LLDB would only have printed.
+        self.has_crashed = False
+        # The server's kind for the last stop, and the notes that came with it.
+        self.stop_kind = ""
+        self.notes = ""
         # The device addresses whose conditions the server decides in this motion.
         self.decided: list[int] = []
         # Takes the program's output.
@@ -68,6 +77,8 @@ class Session:
             for side in SIDES:
                 self.connect(side, *(described[side][key] for key in ("triple", "file", "socket")))
         self.mirror = Mirror(self.targets["cpu"], self.targets["gpu"], self.monitor.is_stub)
+        self.conditions = Conditions(self.targets, self.monitor)
+        self.watchpoints = Watchpoints(self.targets, self.monitor)
 
     def connect(self, side: str, triple: str, file: str | None, socket: str) -> None:
         error = lldb.SBError()
@@ -93,7 +104,7 @@ class Session:
         self.debugger.SetSelectedTarget(target)
         # SBTarget.ConnectRemote leaves its first stop to the event thread, which races with the next resume.
         self.native(f"process connect -p gdb-remote {quote('unix-connect://' + socket)}")
-        for setting in GPU_SETTINGS if self.side() == "gpu" else ():
+        for setting in TARGET_SETTINGS[self.side()]:
             self.native(f"settings set {setting}")
 
     def context(self) -> lldb.SBExecutionContext:
@@ -105,7 +116,7 @@ class Session:
         """Runs one of LLDB's commands in the selected target."""
         result = lldb.SBCommandReturnObject()
         self.debugger.GetCommandInterpreter().HandleCommand(command, self.context(), result)
-        self.amend(command, result)
+        amendments.amend(self, command, result)
         if not result.Succeeded():
             raise Refused((result.GetError() or "").strip().removeprefix("error: "))
         return str(result.GetOutput() or "")
@@ -118,20 +129,46 @@ class Session:
             self.command_files.has_failed = True
             print(result.GetError() or "", end="", file=sys.stderr, flush=True)
 
-    def amend(self, command: str, result: lldb.SBCommandReturnObject) -> bool:
-        return expressions.print_again(self.debugger, self.context().GetFrame(), command, result)
+    @contextlib.contextmanager
+    def noting_crashes(self) -> Iterator[None]:
+        """For code that LLDB calls. It would print an exception, and go on as if all were well."""
+        try:
+            yield
+        except Exception:
+            traceback.print_exc()
+            self.has_crashed = True
 
     def print_result(self, result: lldb.SBCommandReturnObject) -> int:
         """LLDB offers a copy of each result before it prints it."""
-        command, had_failed = result.GetCommand() or "", not result.Succeeded()
-        is_amended = self.amend(command, result)
-        self.command_files.note(command, had_failed, result)
-        if not is_amended:
-            return int(lldb.eCommandReturnObjectPrintCallbackSkipped)
+        with self.noting_crashes():
+            command = result.GetCommand() or ""
+            had_failed = not result.Succeeded()
+            self.flush()
+            is_amended = amendments.amend(self, command, result)
+            self.command_files.note(command, had_failed, result)
+            self.publish_selection()
+            if is_amended:
+                self.print_output(result)
+                return int(lldb.eCommandReturnObjectPrintCallbackHandled)
+        return int(lldb.eCommandReturnObjectPrintCallbackSkipped)
+
+    def publish_selection(self) -> None:
+        """LLDB sets these for a `script` command, but not for one that runs within this script."""
+        context = self.context()
+        lldb.target = context.GetTarget()
+        lldb.process = context.GetProcess()
+        lldb.thread = context.GetThread()
+        lldb.frame = context.GetFrame()
+
+    def flush(self) -> None:
+        """LLDB and Python each have a buffer for the same output."""
         self.debugger.GetOutputFile().Flush()
+        sys.stdout.flush()
+
+    def print_output(self, result: lldb.SBCommandReturnObject) -> None:
+        self.flush()
         print(result.GetOutput() or "", end="", flush=True)
         print(result.GetError() or "", end="", file=sys.stderr, flush=True)
-        return int(lldb.eCommandReturnObjectPrintCallbackHandled)
 
     def side(self) -> str:
         return "gpu" if self.debugger.GetSelectedTarget() == self.targets.get("gpu") else "cpu"
@@ -142,7 +179,8 @@ class Session:
     @contextlib.contextmanager
     def quietly(self) -> Iterator[None]:
         """Within this, a resume returns at the next stop, and nothing is announced."""
-        was_async, was_busy = self.debugger.GetAsync(), self.busy
+        was_async = self.debugger.GetAsync()
+        was_busy = self.busy
         self.debugger.SetAsync(False)
         self.busy = True
         if not was_busy:
@@ -158,7 +196,8 @@ class Session:
     def switch_hooks(self, verb: str) -> None:
         """A stop hook makes LLDB print a heading for each thread, even if the hook itself says nothing."""
         for target in self.targets.values() if self.has_hooks else ():
-            context, result = lldb.SBExecutionContext(target), lldb.SBCommandReturnObject()
+            context = lldb.SBExecutionContext(target)
+            result = lldb.SBCommandReturnObject()
             self.debugger.GetCommandInterpreter().HandleCommand(f"target stop-hook {verb} 1", context, result)
 
     def has_exited(self) -> bool:
@@ -169,7 +208,10 @@ class Session:
             raise Refused("the program has ended; to run it again, start `rewarp live` again")
         self.mirror.update()
         threads = [self.thread(side).GetThreadID() for side in SIDES]
-        self.decided = self.monitor.select(self.side(), threads, self.mirror.device_conditions(), stepping)
+        conditions = self.mirror.device_conditions()
+        self.decided = self.monitor.select(
+            self.side(), threads, conditions, stepping, self.watchpoints.describe()
+        )
 
     def settle(
         self,
@@ -194,67 +236,86 @@ class Session:
         self, announced: str | None, always: bool, came_from: str | None, inlined: int | None
     ) -> str:
         before = came_from or self.side()
-        answer, resumed = self.catch_up()
-        side, self.reason = answer["side"], answer["reason"]
+        stop, resumed = self.catch_up()
+        place = stop["place"]
+        side = place["side"]
+        self.stop_kind = stop["kind"]
+        text = str(stop["text"])
         if not resumed and not always:
-            return str(answer["text"])
+            return text
         self.debugger.SetSelectedTarget(self.targets[side])
         if self.has_exited():
-            return f"{answer['text']}[{self.reason}]\n"
-        for other, thread in zip(SIDES, answer["threads"], strict=True):
-            self.forget_steps(other)
-            if self.thread(other).GetThreadID() != thread:
-                self.targets[other].GetProcess().SetSelectedThreadByID(thread)
+            return f"{text}[{stop['reason']}]\n"
+        for either in SIDES:
+            self.forget_steps(either)
+        self.select_threads(place)
 
-        thread, text = self.thread(), answer["text"]
-        if frames.is_in_runtime_call(self.thread("cpu")):
-            self.sources.select_users_frame(self.thread("cpu"))
-        is_asked_for = self.reason in ("step", "breakpoint", "reverse step", "focus")
-        if self.reason == "last write" or (side == "gpu" and not is_asked_for):
-            self.sources.select_users_frame(thread)
-        elif inlined is not None and self.reason == "reverse step":
-            frames.select_inlined(thread, inlined)
-        if (
-            self.reason.startswith("watchpoint")
-            and frames.is_in_runtime_call(self.thread("cpu"))
-            and not answer["in_launch"]
-        ):
+        if self.stop_kind == "last-write" or (side == "gpu" and self.stop_kind not in ASKED_FOR):
+            self.sources.select_users_frame(self.thread())
+        elif inlined is not None and self.stop_kind == "reverse-step":
+            frames.select_inlined(self.thread(), inlined)
+        if self.stop_kind == "watchpoint" and place["in_runtime_call"] and not place["in_launch"]:
             text += "[this runtime call writes it; `last EXPR` finds where the value came from]\n"
         if self.shows_stops and side != before:
             text += f"[switching to the {side} target]\n"
-        return str(text) + (
-            self.status() if self.shows_stops and (side != announced or side in resumed) else ""
-        )
+        self.notes = text
+        if self.shows_stops and (side != announced or side in resumed):
+            text += self.status()
+        return text
+
+    def select_threads(self, place: dict[str, Any]) -> None:
+        for side, thread in zip(SIDES, place["threads"], strict=True):
+            if self.thread(side).GetThreadID() != thread:
+                self.targets[side].GetProcess().SetSelectedThreadByID(thread)
+        if place["in_runtime_call"]:
+            self.sources.select_users_frame(self.thread("cpu"))
 
     def catch_up(self) -> tuple[dict[str, Any], set[str]]:
-        """Returns the server's last answer, and the targets that were resumed."""
+        """Does what the server asks until the motion is over. Returns the stop, and the targets that were resumed."""
         resumed = set()
+        hit = ""
         with self.quietly():
-            while side := (answer := self.monitor.ask("settle"))["resume"]:
-                if answer["goes_on"]:
-                    self.load_executable()
-                    self.learn_registers()
-                    self.mirror.update()
-                    self.decided = self.monitor.select(None, [0, 0], self.mirror.device_conditions(), False)
-                else:
-                    self.forget_steps(side)
-                with self.mirror.without_conditions(self.decided if side == "gpu" else []):
-                    error = self.targets[side].GetProcess().ContinueInDirection(lldb.eRunForward)
-                if error.Fail():
-                    raise Refused(f"the {side} target cannot follow the timeline: {error}")
-                resumed.add(side)
+            while (answer := self.monitor.ask("settle"))["action"] != "show":
+                if answer["action"] == "pick-up":
+                    self.forget_steps(answer["side"])
+                elif answer["action"] == "go-on":
+                    self.take_in_new_code()
+                elif hit := self.judge_hit(answer["hit"], answer["place"]):
+                    continue
+                self.resume(answer["side"])
+                resumed.add(answer["side"])
         self.decided = []
-        return answer, resumed
+        return {**answer, "text": answer["text"] + hit}, resumed
+
+    def resume(self, side: str) -> None:
+        with self.mirror.without_conditions(self.decided if side == "gpu" else []), self.conditions.judging():
+            error = self.targets[side].GetProcess().ContinueInDirection(lldb.eRunForward)
+        if error.Fail():
+            raise Refused(f"the {side} target cannot follow the timeline: {error}")
+
+    def judge_hit(self, hit: dict[str, Any], place: dict[str, Any]) -> str:
+        """What to show of a watchpoint's hit. With nothing, the motion goes on."""
+        self.select_threads(place)
+        sides = [hit["side"], place["side"]]
+        return self.watchpoints.judge(hit, [self.thread(side).GetSelectedFrame() for side in sides]) or ""
+
+    def take_in_new_code(self) -> None:
+        self.load_executable()
+        self.learn_registers()
+        self.mirror.update()
+        self.decided = self.monitor.update_conditions(self.mirror.device_conditions())
 
     def load_executable(self) -> None:
         """After an `exec`, LLDB finds the new program's libraries but not the program."""
-        target, described = self.targets["cpu"], self.monitor.ask("targets")["cpu"]
+        target = self.targets["cpu"]
+        described = self.monitor.ask("targets")["cpu"]
         if not target.FindModule(lldb.SBFileSpec(described["file"], False)).IsValid():
             target.SetModuleLoadAddress(target.AddModule(described["file"], None, None), described["bias"])
 
     def learn_registers(self) -> None:
         """LLDB asks for the list of registers only when it connects, and new device code has new ones."""
-        target, described = self.targets["gpu"], self.monitor.ask("targets")["gpu"]
+        target = self.targets["gpu"]
+        described = self.monitor.ask("targets")["gpu"]
         # Its watchpoints would not survive.
         if self.registers < described["registers"] and not target.GetNumWatchpoints():
             self.registers = described["registers"]
@@ -265,10 +326,12 @@ class Session:
             self.debugger.SetSelectedTarget(selected)
 
     def status(self) -> str:
-        thread, stream = self.thread(), lldb.SBStream()
+        thread = self.thread()
+        stream = lldb.SBStream()
         thread.GetStatus(stream)
         # A step's own breakpoint has a negative number.
-        text, frame = re.sub(r" -\d+\.\d+", "", stream.GetData() or "", count=1), thread.GetSelectedFrame()
+        text = re.sub(r" -\d+\.\d+", "", stream.GetData() or "", count=1)
+        frame = thread.GetSelectedFrame()
         head = "".join(it for it in text.splitlines(True) if re.match(r"\* |Return value|    frame #0", it))
         if frame.GetFrameID() > 0:
             return f"{head}    {self.native('frame select')}"

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import sys
-
 import lldb
 
+from .amendments import amend
 from .session import Session
 
 
@@ -23,24 +22,24 @@ def run_command(session: Session, command: str) -> bool:
     result = lldb.SBCommandReturnObject()
     # Within an import, LLDB 23 would take the context from before the targets were made.
     session.debugger.GetCommandInterpreter().HandleCommand(command, session.context(), result)
-    session.debugger.GetOutputFile().Flush()
-    session.amend(command, result)
-    print(result.GetOutput() or "", end="", flush=True)
-    print(result.GetError() or "", end="", file=sys.stderr, flush=True)
+    session.flush()
+    amend(session, command, result)
+    session.print_output(result)
     session.command_files.note(command, False, result)
     return not session.command_files.has_failed
 
 
 def run(session: Session, startup: list[dict[str, str]]) -> bool:
     """Returns whether every command has succeeded."""
-    was_async, outcomes = session.debugger.GetAsync(), []
+    was_async = session.debugger.GetAsync()
+    outcomes = []
     session.debugger.SetAsync(False)
     for entry in startup:
+        session.publish_selection()
         outcomes.append(
             run_file(session, entry["file"]) if "file" in entry else run_command(session, entry["command"])
         )
-        session.debugger.GetOutputFile().Flush()
-        sys.stdout.flush()
+        session.flush()
         if session.command_files.has_quit:
             break
     session.debugger.SetAsync(was_async)

@@ -9,18 +9,22 @@ use super::table;
 use crate::condition::Value;
 use crate::engine::Modules;
 use crate::session::Session;
-use crate::symbols::{Scalar, Scope, SymbolCache, Type, Variable, demangle, shorten};
+use crate::symbols::{Scalar, Scope, SymbolCache, Type, Variable, demangle, parameter_scalars, shorten};
 use crate::{Error, Result, printable};
+
+const MOST_MEMBERS: usize = 64;
 
 fn value(kind: &Type, bytes: &[u8]) -> String {
     let number = |scalar| Value::from_bytes(scalar, bytes);
     let text = match kind {
         Type::Scalar(scalar) => number(*scalar).map(|value| value.to_string()),
         Type::Struct { members, .. } if !members.is_empty() => {
-            let members = members.iter().take(64).map(|(name, offset, kind)| {
-                let rest = bytes.get(*offset as usize..).unwrap_or_default();
-                let held = kind.size().and_then(|size| rest.get(..size as usize));
-                format!("{name}={}", held.map_or("...".into(), |bytes| value(kind, bytes)))
+            let members = members.iter().take(MOST_MEMBERS).map(|member| {
+                let rest = member.offset.and_then(|offset| bytes.get(offset as usize..)).unwrap_or_default();
+                match member.kind.size().and_then(|size| rest.get(..size as usize)) {
+                    Some(bytes) => format!("{}={}", member.name, value(&member.kind, bytes)),
+                    None => format!("{}=...", member.name),
+                }
             });
             Some(format!("{{{}}}", members.collect::<Vec<_>>().join(", ")))
         }
@@ -42,16 +46,21 @@ fn arguments(modules: &Modules, symbols: &mut SymbolCache, record: &LaunchRecord
     if described.len() != kernel.parameters.len() {
         described.clear();
     }
+    // Without debug info, a linkage name still tells the types of numbers.
+    let mut scalars = parameter_scalars(&kernel.name);
+    if scalars.len() != kernel.parameters.len() {
+        scalars.clear();
+    }
     let each = kernel.parameters.iter().enumerate().map(|(i, range)| {
         let bytes = record.launch.arguments.get(range.clone()).unwrap_or_default();
         let (name, kind) = match described.get(i) {
-            Some(Variable { name, kind, .. }) => (format!("{name}="), kind),
-            None => (String::new(), &Type::Other),
+            Some(Variable { name, kind, .. }) => (format!("{name}="), kind.clone()),
+            None => (String::new(), scalars.get(i).copied().flatten().map_or(Type::Other, Type::Scalar)),
         };
         if kernel.shared_parameters.contains(&range.start) {
             format!("{name}<local memory + {}>", value(&Type::Other, bytes))
         } else {
-            name + &value(kind, bytes)
+            name + &value(&kind, bytes)
         }
     });
     each.collect::<Vec<_>>().join(", ")

@@ -170,7 +170,7 @@ impl Node {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use rewarp_symbols::{Address, Place, Type, Variable};
+    use rewarp_symbols::{Address, Member, Place, Type, Variable};
 
     /// The byte at each address is the address, and register 0 holds -2.
     struct Counting;
@@ -193,7 +193,13 @@ mod tests {
                 "a" => (Type::Array(short.into(), None), at),
                 "m" => (Type::Array(Type::Array(short.into(), Some(3)).into(), Some(2)), at),
                 "n::N" => (Type::Scalar(Scalar::Signed(4)), Place::Constant(7)),
-                "s" => (Type::Struct { size: 4, members: vec![("y".into(), 2, short)] }, at),
+                "s" => (
+                    Type::Struct {
+                        size: 4,
+                        members: vec![Member { name: "y".into(), offset: Some(2), kind: short }],
+                    },
+                    at,
+                ),
                 _ => return None,
             };
             Some(Variable { name: name.into(), kind, place: Some(place) })

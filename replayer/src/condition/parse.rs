@@ -6,7 +6,7 @@ use regex_lite::Regex;
 
 use super::Node;
 use super::value::{Binary, Rank, Unary, Value};
-use rewarp_symbols::{Address, Place, Scalar, Type, Variable};
+use rewarp_symbols::{Address, Member, Place, Scalar, Type, Variable};
 
 /// This also bounds the depth of recursion.
 const MOST_TOKENS: usize = 200;
@@ -164,8 +164,10 @@ impl Operand {
         let Operand::Object(start, Type::Struct { members, .. }) = self else {
             return Err("that has no members".into());
         };
-        let (_, offset, kind) =
-            members.into_iter().find(|it| it.0 == name).ok_or(format!("no member {name:?}"))?;
+        let member = members.into_iter().find(|member| member.name == name);
+        let Some(Member { offset: Some(offset), kind, .. }) = member else {
+            return Err(format!("no member {name:?} has a simple place"));
+        };
         Ok(Operand::object(binary(Binary::Add, start, address(offset)), kind))
     }
 }

@@ -18,11 +18,11 @@ use rewarp_recorder::LiveProgram;
 use rewarp_schema::{Pid, Trace};
 use serde_json::json;
 
-use crate::engine::{Budget, Engine};
+use crate::engine::Budget;
 use crate::live::Running;
 use crate::remote::{self, Listeners};
 use crate::scratch::{Folder, Scratch};
-use crate::session::Session;
+use crate::session::{Program, Session};
 use crate::target::Side;
 use crate::timeline::Timeline;
 use crate::{Error, Result, core};
@@ -53,79 +53,118 @@ pub enum Startup {
     Command(String),
 }
 
+/// What the script finds in `startup.json`.
+#[derive(serde::Serialize)]
+struct Settings<'a> {
+    commands: &'a [Startup],
+    batch: bool,
+}
+
 /// Debugs a trace or a core. Returns once the debugger has quit, with whether it did so with success.
 pub fn debug(path: &Path, options: &Options) -> Result<bool> {
     if core::is_core(path) {
-        return open(options, |_| core::open(path));
+        return open(options, |_| {
+            let (core, scratch) = core::open(path)?;
+            Ok((Program::Present(core), scratch))
+        });
     }
     let trace = Arc::new(Trace::open(path)?);
     open(options, |interrupt| {
         let scratch = Scratch::of_trace(trace.clone())?;
-        Ok((Box::new(Timeline::open(trace, options.process, options.checkpoints, interrupt)?), scratch))
+        let timeline = Timeline::open(trace, options.process, options.checkpoints, interrupt)?;
+        Ok((Program::Recording(timeline.into()), scratch))
     })
 }
 
 /// Like [`debug`], for a program that runs natively. It ends when the debugger quits.
 pub fn debug_live(command: record::Command, device: plugin::Options, options: &Options) -> Result<bool> {
     open(options, |interrupt| {
-        Ok((
-            Box::new(Running::new(LiveProgram::start(command, device)?, interrupt)),
-            Scratch::of_this_machine()?,
-        ))
+        let running = Running::new(LiveProgram::start(command, device)?, interrupt);
+        Ok((Program::Present(Box::new(running)), Scratch::of_this_machine()?))
     })
 }
 
 fn open(
     options: &Options,
-    start: impl FnOnce(Arc<AtomicBool>) -> Result<(Box<dyn Engine>, Scratch)>,
+    start: impl FnOnce(Arc<AtomicBool>) -> Result<(Program, Scratch)>,
 ) -> Result<bool> {
-    let program = (!options.serve).then(if options.gdb { find::gdb } else { find::lldb }).transpose()?;
+    let debugger = match options {
+        Options { serve: true, .. } => None,
+        Options { gdb: true, .. } => Some(find::gdb()?),
+        _ => Some(find::lldb()?),
+    };
     let interrupt = Arc::new(AtomicBool::new(false));
-    let (engine, scratch) = start(interrupt.clone())?;
-    let mut session = Session::new(engine, scratch, interrupt)?;
+    let (program, scratch) = start(interrupt.clone())?;
+    let mut session = Session::new(program, scratch, interrupt)?;
     let sockets = Side::BOTH.map(|side| session.socket(side));
     let mut listeners =
         Listeners::bind(sockets.clone()).map_err(Error::system("create a socket; try a shorter $TMPDIR"))?;
 
     let folder = &session.scratch.folder;
     scripts::write(folder)?;
-    scripts::leave(folder, "startup.json", &json!({ "commands": options.startup, "batch": options.batch }))?;
-    let arguments = match options.gdb {
-        true => scripts::gdb_arguments(folder, if options.batch { &[] } else { &options.startup }),
-        false => scripts::lldb_arguments(folder),
+    scripts::leave(folder, "startup.json", &Settings { commands: &options.startup, batch: options.batch })?;
+    let arguments = if options.gdb {
+        scripts::gdb_arguments(folder, options)
+    } else {
+        scripts::lldb_arguments(folder, options.batch)
     };
 
-    let Some(program) = program else {
-        let listen =
-            |at| listeners.listen(at).map_err(Error::system(format!("listen on {at} and the next port")));
-        let (scheme, [cpu, gpu]) = match options.listen.map(listen).transpose()? {
-            Some(ports) => ("connect://", ports.map(|it| it.to_string())),
-            None => ("unix-connect://", sockets.map(|it| it.display().to_string())),
-        };
-        if options.listen.is_some_and(|it| !it.ip().is_loopback()) {
+    let Some(debugger) = debugger else {
+        print_endpoints(options, &mut listeners, sockets, &arguments)?;
+        remote::serve(&mut session, listeners, None)?;
+        return Ok(true);
+    };
+    let mut command = command(&debugger, arguments);
+    // Paths and commands reach the script as UTF-8, and an embedded Python takes its encoding from the locale.
+    command.env("LC_ALL", "C.UTF-8");
+    let Some(status) = remote::serve(&mut session, listeners, Some(command))? else {
+        return Ok(false);
+    };
+    let has_succeeded = succeeded(&debugger, status)?;
+    if has_succeeded && !session.had_script {
+        return Err(Error::refused(format!(
+            "{} did not run rewarp's script; check that its Python support is installed",
+            debugger.display()
+        )));
+    }
+    Ok(has_succeeded)
+}
+
+/// Opens the TCP ports, if any are asked for, and says how to connect a debugger with these `arguments`.
+fn print_endpoints(
+    options: &Options,
+    listeners: &mut Listeners,
+    sockets: [PathBuf; 2],
+    arguments: &[OsString],
+) -> Result<()> {
+    let mut scheme = "unix-connect://";
+    let mut endpoints = sockets.map(|path| path.display().to_string());
+    if let Some(address) = options.listen {
+        let failed = Error::system(format!("listen on {address} and the next port"));
+        scheme = "connect://";
+        endpoints = listeners.listen(address).map_err(failed)?.map(|port| port.to_string());
+        if !address.ip().is_loopback() {
             eprintln!(
                 "rewarp: anyone who can reach these ports can debug the program and write files, as you"
             );
         }
-        let scheme = if options.gdb { "" } else { scheme };
-        let quote =
-            |word: &OsString| shlex::try_quote(&word.to_string_lossy()).unwrap_or_default().into_owned();
-        let words: Vec<_> = arguments.iter().map(quote).collect();
-        println!("cpu: {scheme}{cpu}\ngpu: {scheme}{gpu}");
-        println!(
-            "To connect to both: {} {}",
-            if options.gdb { "gdb-multiarch" } else { "lldb" },
-            words.join(" ")
-        );
-        return remote::serve(&mut session, listeners, None).map(|_| true);
-    };
-    let status = remote::serve(&mut session, listeners, Some(command(&program, arguments)))?;
-    status.map_or(Ok(false), |status| succeeded(&program, status))
+    }
+    if options.gdb {
+        scheme = "";
+    }
+    let [cpu, gpu] = endpoints;
+    println!("cpu: {scheme}{cpu}\ngpu: {scheme}{gpu}");
+    let quote = |word: &OsString| shlex::try_quote(&word.to_string_lossy()).unwrap_or_default().into_owned();
+    let words: Vec<_> = arguments.iter().map(quote).collect();
+    let debugger = if options.gdb { "gdb-multiarch" } else { "lldb" };
+    println!("To connect to both: {debugger} {}", words.join(" "));
+    Ok(())
 }
 
 /// Serves the Debug Adapter Protocol on standard input and output. `rewarp` is the command to start sessions with.
 pub fn serve_dap(rewarp: &Path) -> Result<bool> {
-    let (lldb, folder) = (find::lldb()?, Folder::new()?);
+    let lldb = find::lldb()?;
+    let folder = Folder::new()?;
     scripts::write(&folder)?;
     scripts::leave(
         &folder,
@@ -135,7 +174,7 @@ pub fn serve_dap(rewarp: &Path) -> Result<bool> {
     // LLDB keeps its standard streams for itself, so the client's move aside.
     let mut arguments =
         vec!["-c".into(), r#"exec "$@" 3<&0 4>&1 </dev/null >&2"#.into(), "sh".into(), lldb.clone().into()];
-    arguments.extend(scripts::lldb_arguments(&folder));
+    arguments.extend(scripts::lldb_arguments(&folder, true));
     succeeded(&lldb, command("/bin/sh".as_ref(), arguments).status().map_err(Error::system("start LLDB"))?)
 }
 

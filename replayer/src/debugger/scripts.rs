@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use super::Startup;
+use super::{Options, Startup};
 use crate::scratch::Folder;
 use crate::{Error, Result};
 
@@ -20,9 +20,11 @@ const FILES: &[(&str, &str)] = embedded![
     "rewarp_gdb/session.py",
     "rewarp_gdb/values.py",
     "rewarp_lldb/__init__.py",
+    "rewarp_lldb/amendments.py",
     "rewarp_lldb/breakpoints.py",
     "rewarp_lldb/command_files.py",
     "rewarp_lldb/commands.py",
+    "rewarp_lldb/conditions.py",
     "rewarp_lldb/dap/__init__.py",
     "rewarp_lldb/dap/adapter.py",
     "rewarp_lldb/dap/inspection.py",
@@ -34,6 +36,7 @@ const FILES: &[(&str, &str)] = embedded![
     "rewarp_lldb/session.py",
     "rewarp_lldb/startup.py",
     "rewarp_lldb/values.py",
+    "rewarp_lldb/watchpoints.py",
     "rewarp_monitor.py",
 ];
 
@@ -47,16 +50,25 @@ pub fn leave(folder: &Folder, name: &str, settings: &impl serde::Serialize) -> R
     folder.write(name, &json).map(drop)
 }
 
-pub fn lldb_arguments(folder: &Folder) -> Vec<OsString> {
+/// The script ends a `batch` itself. Should it fail to load, LLDB must not wait at its prompt.
+pub fn lldb_arguments(folder: &Folder, batch: bool) -> Vec<OsString> {
     let quote =
         |path: &Path| path.to_string_lossy().replace('\\', r"\\").replace('"', "\\\"").replace('`', r"\`");
     let import = format!("command script import \"{}\"", quote(&folder.path("rewarp_lldb")));
-    vec!["-Q".into(), "-o".into(), import.into()]
+    let mut words = vec!["-Q".into(), "-o".into(), import.into()];
+    if batch {
+        words.push("--batch".into());
+    }
+    words
 }
 
-pub fn gdb_arguments(folder: &Folder, startup: &[Startup]) -> Vec<OsString> {
+pub fn gdb_arguments(folder: &Folder, options: &Options) -> Vec<OsString> {
     let mut words = vec!["-q".into(), "-x".into(), folder.path("rewarp_gdb/__main__.py").into()];
-    words.extend(startup.iter().flat_map(|startup| match startup {
+    if options.batch {
+        words.push("-batch".into());
+        return words;
+    }
+    words.extend(options.startup.iter().flat_map(|startup| match startup {
         Startup::File(path) => ["-x".into(), path.into()],
         Startup::Command(text) => ["-ex".into(), text.into()],
     }));

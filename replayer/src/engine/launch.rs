@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use rewarp_analysis::LaunchRecord;
 use rewarp_api::isa::{Execution, Goal, Issue, LaneId, LaneState, Stop, Watch};
@@ -16,6 +16,11 @@ use crate::{Error, Result};
 const SLICE_STEPS: u64 = 1 << 18;
 /// A seek drops no more checkpoints once it is this near its goal.
 const NEAR_STEPS: u64 = 1 << 13;
+/// A search back begins with this many steps.
+const FIRST_WINDOW: u64 = 256;
+
+pub(super) const THREAD_EXITED: &str =
+    "the thread has exited; `next` goes on to the host, and `gpu focus` to another thread";
 
 pub struct LaunchTrack {
     index: LaunchIndex,
@@ -48,7 +53,10 @@ impl LaunchTrack {
         interrupt: Arc<AtomicBool>,
     ) -> Self {
         let checkpoints = Checkpoints::new(Step(0), execution.fork(), budget);
-        let cut = record.steps.filter(|_| record.end == LaunchEnd::Interrupted).unwrap_or(Step(u64::MAX));
+        let cut = match (&record.end, record.steps) {
+            (LaunchEnd::Interrupted, Some(steps)) => steps,
+            _ => Step(u64::MAX),
+        };
         Self {
             index: record.index,
             execution,
@@ -70,6 +78,11 @@ impl LaunchTrack {
     /// Earlier checkpoints will not have the change.
     pub fn execution_mut(&mut self) -> &mut dyn Execution {
         &mut *self.execution
+    }
+
+    /// Goes back to a copy that was made earlier.
+    pub(super) fn restore(&mut self, execution: Box<dyn Execution>) {
+        self.execution = execution;
     }
 
     pub fn into_execution(self) -> Box<dyn Execution> {
@@ -177,7 +190,7 @@ impl LaunchTrack {
         lane: Option<LaneId>,
         mut visit: impl FnMut(&dyn Execution, &Stop) -> bool,
     ) -> Result<()> {
-        let mut window = 256;
+        let mut window = FIRST_WINDOW;
         while floor < end {
             let wanted = Step(end.0.saturating_sub(window));
             // The way from a checkpoint must be run anyway, and if searched now, is not run again.
@@ -206,7 +219,8 @@ impl LaunchTrack {
 
     /// Runs to the launch's next trigger. A fault at the first step counts only if the launch is `fresh`.
     pub fn run_to_trigger(&mut self, triggers: &Triggers, fresh: bool) -> Result<Option<Cause>> {
-        let (origin, watches) = (self.step(), triggers.watches_in(self.index()));
+        let origin = self.step();
+        let watches = triggers.watches_in(self.index());
         let breakpoints = Some(&triggers.device_breakpoints);
         let goal = Goal { breakpoints, watches: &watches, ..Goal::default() };
         loop {
@@ -228,15 +242,16 @@ impl LaunchTrack {
         let goal = Goal { watches: &watches, ..Goal::default() };
         let mut waiting = self.issue_of(lane).is_none();
         loop {
+            // An execution looks at this flag only in a run of more than one instruction.
+            if self.interrupt.load(Ordering::Relaxed) {
+                return Err(Error::Interrupted);
+            }
             let stop = self.advance_lane(lane, &goal)?;
             if !matches!(stop, Stop::Reached | Stop::Finished) {
                 return Ok(cause_of(stop, &watches));
             }
             if stop == Stop::Finished || self.execution().lane(lane) == LaneState::Exited {
-                return Ok(Cause::Notice(
-                    "the thread has exited; `next` goes on to the host, and `gpu focus` to another thread"
-                        .into(),
-                ));
+                return Ok(Cause::Notice(THREAD_EXITED.into()));
             }
             if std::mem::take(&mut waiting) {
                 continue;
@@ -253,9 +268,9 @@ impl LaunchTrack {
 
 pub fn cause_of(stop: Stop, watches: &[Watch]) -> Cause {
     match stop {
-        Stop::Watch { watch, lane } => Cause::DeviceWatch(watches[watch].clone(), Some(lane)),
+        Stop::Watch { watch, lane } => Cause::DeviceWatch(watches[watch].clone(), lane),
         Stop::Fault(fault) => Cause::Fault(fault),
-        Stop::Interrupted => Cause::Notice("the recording was interrupted here".into()),
+        Stop::Interrupted => Cause::CutShort,
         Stop::Finished | Stop::Reached => Cause::Arrived,
     }
 }

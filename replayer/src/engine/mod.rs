@@ -3,6 +3,7 @@
 mod checkpoints;
 mod launch;
 mod modules;
+mod range;
 mod triggers;
 
 use std::path::PathBuf;
@@ -10,17 +11,20 @@ use std::path::PathBuf;
 pub use checkpoints::{Budget, Checkpoints};
 pub use launch::{LaunchTrack, cause_of, issues, lanes_of};
 pub use modules::{MACHINE_CODE_ONLY, Modules};
+pub use range::StepRange;
 use rewarp_analysis::LaunchRecord;
 use rewarp_api::DeviceMemory;
 use rewarp_api::isa::{Execution, LaneId};
 use rewarp_host::Registers;
 use rewarp_host::replay::{Mapping, Thread};
 use rewarp_schema::device::ModuleRecord;
-use rewarp_schema::{DeviceAddr, DeviceRecord, HostAddr, LaunchIndex, Pid, Tid};
+use rewarp_schema::{DeviceAddr, DeviceRecord, HostAddr, LaunchIndex, ModuleId, Pid, Tid};
 pub use triggers::{Cause, DeviceWatch, EventKind, EventTrigger, Triggers};
 
-use crate::timeline::Timeline;
 use crate::{Error, Result};
+
+/// The length of the longest x86 instruction.
+pub const MOST_INSTRUCTION_BYTES: usize = 15;
 
 /// Receives the program's output, by file descriptor.
 pub type Output<'a> = &'a mut dyn FnMut(i32, &[u8]);
@@ -36,6 +40,13 @@ pub trait Process {
     fn auxv(&self) -> Vec<u8>;
     fn executable(&self) -> PathBuf;
     fn mappings(&self) -> Vec<Mapping>;
+
+    /// Whether the instruction at `pc` is the trap that stands for a whole function of a runtime.
+    fn is_runtime_call(&self, pc: HostAddr) -> bool {
+        let mut code = [0; MOST_INSTRUCTION_BYTES];
+        let len = self.read(pc, &mut code);
+        rewarp_host::record::trap_at(&code[..len]).is_some()
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -45,6 +56,8 @@ pub enum Motion {
     /// One instruction.
     StepThread(Tid),
     StepLane(LaneId),
+    /// Until this lane leaves [`Triggers::step_range`].
+    StepRange(LaneId),
     /// To this lane's next breakpoint.
     RunLane(LaneId),
 }
@@ -64,6 +77,11 @@ pub trait Engine {
 
     /// The code that a module was loaded from.
     fn module_source(&self, record: &ModuleRecord) -> Result<Vec<u8>>;
+
+    /// False for a module that a recording loads only later.
+    fn has_loaded(&self, _: ModuleId) -> bool {
+        true
+    }
 
     fn launches(&self) -> &[LaunchRecord];
 
@@ -114,18 +132,6 @@ pub trait Engine {
     fn change(&mut self, _change: Change) -> Result<()> {
         Err(Error::refused("a core cannot be changed"))
     }
-
-    fn timeline(&self) -> Option<&Timeline> {
-        None
-    }
-
-    fn timeline_mut(&mut self) -> Result<&mut Timeline> {
-        Err(needs_recording())
-    }
-}
-
-pub fn needs_recording() -> Error {
-    Error::refused("this needs a recording; make one with `rewarp record`, and open it with `rewarp replay`")
 }
 
 pub fn no_kernel() -> Error {

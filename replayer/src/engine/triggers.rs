@@ -8,6 +8,7 @@ use rewarp_host::replay as host;
 use rewarp_schema::device::{Action, Operation, Region, Work};
 use rewarp_schema::{CodeAddr, HostAddr, LaunchIndex, Outcome};
 
+use super::StepRange;
 use super::launch::lanes_of;
 use crate::condition::Condition;
 
@@ -22,6 +23,8 @@ pub struct Triggers {
     pub events: Vec<EventTrigger>,
     /// For one motion: a step into a launch.
     pub next_launch: bool,
+    /// For one motion: what a step of the focused lane passes.
+    pub step_range: Option<StepRange>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,8 +32,8 @@ pub struct DeviceWatch {
     pub watch: isa::Watch,
     /// Shared and local memory last for one launch.
     pub launch: Option<LaunchIndex>,
-    /// It stands for a host watchpoint on memory that both sides see, and catches kernels only.
-    pub for_host: bool,
+    /// Both sides see this memory, and a watch on the host catches all else that writes it.
+    pub kernels_only: bool,
 }
 
 pub struct EventTrigger {
@@ -54,9 +57,17 @@ pub enum Cause {
     HostWatch(host::Watch),
     Signal(i32),
     DeviceBreakpoint,
-    /// With no lane, a runtime call made the access.
-    DeviceWatch(isa::Watch, Option<LaneId>),
+    DeviceWatch(isa::Watch, LaneId),
+    /// A runtime call has written watched device memory. A recording tells by which of its device records.
+    CopyWatch {
+        watch: isa::Watch,
+        record: Option<usize>,
+    },
     Fault(Fault),
+    /// The start of a launch that the user has asked to stop at, with its name.
+    LaunchStart(String),
+    /// The recording was interrupted at this step of a launch.
+    CutShort,
     /// Something that the user must be told in words.
     Notice(String),
     /// A running program has loaded device code, in which breakpoints may now find a place.
@@ -86,12 +97,7 @@ impl Triggers {
 
     /// Those that a copy or a fill can trigger.
     pub fn copy_watches(&self) -> impl Iterator<Item = &isa::Watch> {
-        self.device_watches.iter().filter(|it| !it.for_host && it.watch.writes).map(|it| &it.watch)
-    }
-
-    /// Whether `watch` stands for a host watchpoint.
-    pub fn is_for_host(&self, watch: &isa::Watch) -> bool {
-        self.device_watches.iter().any(|it| it.for_host && it.watch == *watch)
+        self.device_watches.iter().filter(|it| !it.kernels_only && it.watch.writes).map(|it| &it.watch)
     }
 
     pub fn wants(&self, kind: EventKind, text: &str) -> bool {
@@ -110,7 +116,7 @@ impl Triggers {
             }
             _ => return None,
         };
-        self.wants(kind, &text).then_some(text)
+        if self.wants(kind, &text) { Some(text) } else { None }
     }
 
     /// The lanes that are about to execute a breakpoint whose condition may hold, lowest first.

@@ -11,11 +11,15 @@ use rewarp_schema::{DeviceAddr, LaunchIndex, Step, Ticks, Tid};
 
 use super::writer::Found;
 use super::{Bytes, Search, x86};
-use crate::engine::{Cause, Process};
+use crate::engine::Process;
 use crate::position::{Destination, Position};
 use crate::target::Side;
+use crate::timeline::Time;
 use crate::{Error, Result};
 
+/// How far back a history reaches at first, on the host and in a launch. It doubles up to the limit.
+const FIRST_TICKS: u64 = 4;
+const FIRST_STEPS: u64 = 128;
 const MOST_WINDOW: u64 = 1 << 16;
 /// A longer history forgets its later part.
 const MOST_KEPT: usize = 1 << 18;
@@ -50,13 +54,21 @@ pub struct History {
 pub enum Source {
     /// With the index of the assignment.
     Instruction(Rc<Executed>, usize),
-    /// The value was in these bytes at this position.
-    Copy(Bytes, Position, Option<String>),
+    /// The value was in these bytes at that time.
+    Copy {
+        from: Bytes,
+        at: Time,
+        text: String,
+    },
     End(Option<Position>, String),
 }
 
 fn assigning(executed: &Rc<Executed>, address: u64) -> Option<Source> {
-    let index = executed.assignments.iter().rposition(|it| it.to.contains(&address))?;
+    let covers = |assignment: &Assignment| assignment.to.contains(&address);
+    let is_own =
+        |assignment: &Assignment| covers(assignment) && Some(assignment.lane) == executed.actor.lane();
+    let all = &executed.assignments;
+    let index = all.iter().rposition(is_own).or_else(|| all.iter().rposition(covers))?;
     Some(Source::Instruction(executed.clone(), index))
 }
 
@@ -72,27 +84,22 @@ impl Search<'_> {
     }
 
     /// What gave the first of `bytes` the value that it has at `at`. A thread is the `owner` of what only it writes.
-    pub(super) fn source(&mut self, bytes: Bytes, owner: Option<Actor>, at: Position) -> Result<Source> {
+    pub(super) fn source(&mut self, bytes: Bytes, owner: Option<Actor>, at: Time) -> Result<Source> {
         if let Some(actor) = owner {
-            return self.in_history(actor, bytes.start, at);
+            return self.in_history(actor, bytes.start, at.position);
         }
-        let lanes = match self.find(Bytes { len: 1, ..bytes }, at)? {
+        let lane = match self.find(Bytes { len: 1, ..bytes }, at)? {
             None => return Ok(Source::End(None, bytes.unwritten())),
-            Some(Found::Mirrored(position)) => return Ok(Source::Copy(bytes, position, None)),
-            Some(Found::Copy(from, position, text)) => {
-                return Ok(Source::Copy(Bytes { len: bytes.len, ..from }, position, Some(text)));
+            Some(Found::Copy { from, at, text }) => {
+                return Ok(Source::Copy { from: Bytes { len: bytes.len, ..from }, at, text });
             }
-            Some(Found::Write(Cause::Notice(text))) => {
-                return Ok(Source::End(Some(self.timeline.position()), text));
-            }
-            Some(Found::Write(Cause::DeviceWatch(_, lane))) => lane,
-            Some(Found::Write(_)) => None,
+            Some(Found::Other(text)) => return Ok(Source::End(Some(self.timeline.position()), text)),
+            Some(Found::Instruction(lane)) => lane,
         };
         let position = self.timeline.position();
-        let executed = match lanes {
-            Some(lane) => Some(self.explain_lane(lane, !0)?),
-            None if matches!(position, Position::Host(_)) => self.explain_thread()?,
-            None => None,
+        let executed = match lane {
+            Some(lane) => Some(self.explain_lane(lane, u64::MAX)?),
+            None => self.explain_thread()?,
         };
         let source = executed.and_then(|executed| assigning(&Rc::new(executed), bytes.start));
         Ok(source
@@ -101,7 +108,7 @@ impl Search<'_> {
 
     fn in_history(&mut self, actor: Actor, address: u64, at: Position) -> Result<Source> {
         let covers = |it: &History| it.actor == actor && it.span.start <= at && at <= it.span.end;
-        let window = if matches!(actor, Actor::Thread(_)) { 4 } else { 128 };
+        let window = if matches!(actor, Actor::Thread(_)) { FIRST_TICKS } else { FIRST_STEPS };
         let fresh = History { actor, span: at..at, window, is_whole: false, instructions: Vec::new() };
         let mut history = self.history.take().filter(covers).unwrap_or(fresh);
         let mut later = history.instructions.partition_point(|it| it.position >= at);
@@ -122,7 +129,8 @@ impl Search<'_> {
                 break Source::End(Some(history.span.start), text.into());
             }
             if history.instructions.len() > MOST_KEPT {
-                (history.span.end, history.instructions) = (history.span.start, Vec::new());
+                history.span.end = history.span.start;
+                history.instructions.clear();
             }
             later = history.instructions.len();
             let earlier = match actor {
@@ -169,16 +177,17 @@ impl Search<'_> {
     fn explain_lane(&mut self, lane: LaneId, lanes: u64) -> Result<Executed> {
         let position = self.timeline.position();
         let track = self.timeline.launch_track()?;
-        let (actor, step) = (Actor::Lane(track.index(), lane), track.step());
+        let actor = Actor::Lane(track.index(), lane);
+        let step = track.step();
         let stack = track.issue_of(lane).into_iter().chain(track.execution().return_addresses(lane));
         let stack = stack.map(|pc| pc.0).collect();
         let assignments = track.execution_mut().flow().map(|flow| flow.explain(lanes));
-        let assignments = assignments.filter(|_| track.step() > step).ok_or_else(|| {
-            Error::refused(
+        match assignments {
+            Some(assignments) if track.step() > step => Ok(Executed { position, actor, stack, assignments }),
+            _ => Err(Error::refused(
                 "values cannot be followed through this kernel's instructions; `last` finds the write",
-            )
-        })?;
-        Ok(Executed { position, actor, stack, assignments })
+            )),
+        }
     }
 
     fn extend_thread(&mut self, thread: Tid, history: &mut History) -> Result<Vec<Executed>> {
@@ -205,23 +214,22 @@ impl Search<'_> {
 
     /// Executes the current thread's next instruction. `None` if the thread was only preempted, or has ended.
     fn explain_thread(&mut self) -> Result<Option<Executed>> {
-        let (position, thread) = (self.timeline.position(), self.timeline.current_thread());
+        let position = self.timeline.position();
+        let thread = self.timeline.current_thread();
         let before = self.timeline.registers(thread);
-        let pending =
-            before.as_ref().map(|before| (x86::Pending::of(self.timeline, before), before.general.rip));
+        let pending = before.as_ref().map(|before| x86::Pending::of(self.timeline, before));
         self.timeline.host_track()?.rerun(&host::Goal { single_step: true, ..host::Goal::default() })?;
         self.stepped += 1;
-        let Some(((pending, pc), after)) = pending.zip(self.timeline.registers(thread)) else {
+        let (Some(before), Some(pending), Some(after)) = (before, pending, self.timeline.registers(thread))
+        else {
             return Ok(None);
         };
-        let was_preempted = after.general.rip == pc && self.timeline.position().event() != position.event();
+        let pc = before.general.rip;
+        if after.general.rip == pc && self.timeline.position().event() != position.event() {
+            return Ok(None);
+        }
         let assignments = pending.finish(self.timeline, &after);
-        Ok((!was_preempted).then(|| Executed {
-            position,
-            actor: Actor::Thread(thread),
-            stack: vec![pc],
-            assignments,
-        }))
+        Ok(Some(Executed { position, actor: Actor::Thread(thread), stack: vec![pc], assignments }))
     }
 }
 

@@ -29,16 +29,30 @@ pub enum Weight {
     Explains,
 }
 
-#[derive(Default)]
+/// An operand to follow.
+#[derive(Clone)]
+pub struct Lead<'a> {
+    pub operand: &'a Operand,
+    /// Which of its bytes.
+    pub part: Range<usize>,
+    pub kind: Kind,
+}
+
+impl<'a> Lead<'a> {
+    pub fn integer(operand: &'a Operand, signed: bool) -> Self {
+        Self { operand, part: 0..operand.value.len().min(8), kind: Kind::Integer { signed } }
+    }
+}
+
 pub struct Verdict<'a> {
     /// To follow the instruction's name.
     pub remark: Option<(Weight, String)>,
-    /// The operand to follow, and which of its bytes.
-    pub next: Option<(&'a Operand, Range<usize>, Kind)>,
+    /// The likeliest first. There are several only where each is a NaN, or each an infinity.
+    pub leads: Vec<Lead<'a>>,
 }
 
 fn end(text: impl Into<String>) -> Verdict<'static> {
-    Verdict { remark: Some((Weight::Explains, text.into())), next: None }
+    Verdict { remark: Some((Weight::Explains, text.into())), leads: Vec::new() }
 }
 
 fn noun(special: f64) -> &'static str {
@@ -71,7 +85,7 @@ pub fn judge(assignment: &Assignment, part: Range<usize>, kind: Kind) -> Verdict
         _ => None,
     };
     match (passed, kind) {
-        (Some((operand, part)), _) => Verdict { remark: None, next: Some((operand, part, kind)) },
+        (Some((operand, part)), _) => Verdict { remark: None, leads: vec![Lead { operand, part, kind }] },
         (_, Kind::Integer { signed }) => integers(assignment, signed),
         _ => match kind.special(value) {
             Some(special) => {
@@ -99,16 +113,24 @@ fn find_bytes<'a>(from: &'a [Operand], value: &[u8], offset: usize) -> Option<(&
 /// A result that is a NaN or an infinity, with those of its operands that are.
 fn inherit<'a>(
     result: f64,
-    specials: impl DoubleEndedIterator<Item = (&'a Operand, f64)>,
+    specials: impl Iterator<Item = (&'a Operand, f64)>,
     operands: String,
     part: Range<usize>,
     kind: Kind,
 ) -> Verdict<'a> {
-    let cause = specials.rev().max_by_key(|(operand, value)| (value.is_nan(), operand.address.is_some()));
-    let is_passed = cause.is_some_and(|(_, value)| value.is_nan() == result.is_nan());
+    let mut causes: Vec<_> = specials.collect();
+    let has_nan = causes.iter().any(|(_, value)| value.is_nan());
+    causes.retain(|(_, value)| value.is_nan() == has_nan);
+    // Constants come last.
+    causes.sort_by_key(|(operand, _)| operand.address.is_none());
+    let is_passed = !causes.is_empty() && has_nan == result.is_nan();
     Verdict {
-        remark: (!is_passed).then(|| (Weight::Explains, format!("makes the {}{operands}", noun(result)))),
-        next: cause.map(|(operand, _)| (operand, part, kind)),
+        remark: if is_passed {
+            None
+        } else {
+            Some((Weight::Explains, format!("makes the {}{operands}", noun(result))))
+        },
+        leads: causes.into_iter().map(|(operand, _)| Lead { operand, part: part.clone(), kind }).collect(),
     }
 }
 
@@ -126,7 +148,11 @@ fn arithmetic(assignment: &Assignment, element: usize, from: Float, to: Float) -
     let largest = operands.filter(|it| it.0.address.is_some()).max_by(|a, b| a.1.abs().total_cmp(&b.1.abs()));
     Verdict {
         remark: Some((Weight::Computes, format!("computes {}{text}", show_float(result, to)))),
-        next: largest.map(|(operand, _)| (operand, part(from), Kind::Float(from))),
+        leads: Vec::from_iter(largest.map(|(operand, _)| Lead {
+            operand,
+            part: part(from),
+            kind: Kind::Float(from),
+        })),
     }
 }
 
@@ -145,6 +171,6 @@ fn integers(assignment: &Assignment, signed: bool) -> Verdict<'_> {
     let largest = assignment.from.iter().filter(|it| it.address.is_some()).max_by_key(size);
     Verdict {
         remark: Some((Weight::Computes, text)),
-        next: largest.map(|it| (it, 0..it.value.len().min(8), Kind::Integer { signed })),
+        leads: Vec::from_iter(largest.map(|operand| Lead::integer(operand, signed))),
     }
 }

@@ -2,7 +2,10 @@
 
 mod history;
 mod judge;
+mod memcpy;
 mod number;
+mod oldest;
+mod overflow;
 mod story;
 mod trail;
 mod turning;
@@ -14,6 +17,7 @@ use history::History;
 pub use number::Reading;
 use rewarp_schema::LaunchIndex;
 use rewarp_schema::device::Action;
+pub use writer::Found;
 
 use crate::engine::Cause;
 use crate::position::{Destination, Position};
@@ -62,7 +66,8 @@ impl<'a> Search<'a> {
         symbols: &mut SymbolCache,
         look: impl FnOnce(&mut Search) -> Result<T>,
     ) -> Result<T> {
-        let (here, mut found) = (timeline.position(), None);
+        let here = timeline.position();
+        let mut found = None;
         let outcome = timeline.moving(|timeline| {
             found = Some(look(&mut Search::new(timeline, scratch, symbols))?);
             Ok(Cause::Arrived)
@@ -91,7 +96,9 @@ impl<'a> Search<'a> {
 
     /// The host's return addresses at the call that asked for a launch.
     pub fn launch_callers(&mut self, launch: LaunchIndex) -> Result<Vec<u64>> {
-        let (call, locate) = (self.go_to_submission(launch)?, |path: &_| self.scratch.copy_of(path));
-        Ok(call.map(|_| return_addresses(self.timeline, self.symbols, &locate)).unwrap_or_default())
+        if self.go_to_submission(launch)?.is_none() {
+            return Ok(Vec::new());
+        }
+        Ok(return_addresses(self.timeline, self.symbols, &|path| self.scratch.copy_of(path)))
     }
 }

@@ -1,12 +1,12 @@
 //! Skips the updates of a sum that was a NaN or an infinity already, of which there may be millions.
 
 use rewarp_api::isa;
-use rewarp_host::replay as host;
+use rewarp_host::replay::{self as host, Moment};
 use rewarp_schema::{DeviceAddr, HostAddr, Step};
 
-use super::Search;
 use super::judge::Kind;
 use super::trail::Datum;
+use super::{Bytes, Search};
 use crate::Result;
 use crate::engine::Process;
 use crate::position::Position;
@@ -17,42 +17,66 @@ impl Search<'_> {
     ///
     /// The timeline must be at the last write. `None` if there is nothing to skip.
     pub(super) fn turning_point(&mut self, datum: &Datum, kind: Kind) -> Result<Option<(Position, Vec<u8>)>> {
-        let (start, end) = (datum.bytes.start, datum.bytes.start + datum.bytes.len);
-        let class = |value: &[u8]| kind.special(value).map(f64::is_nan);
-        let (wanted, mut value) = (class(&datum.value), datum.value.clone());
+        let is_nan = |value: &[u8]| kind.special(value).map(f64::is_nan);
+        let is_alike = |value: &[u8]| is_nan(value) == is_nan(&datum.value);
         let last = self.timeline.position();
-        match last {
-            Position::Host(moment) => {
-                let watches =
-                    [host::Watch { range: HostAddr(start)..HostAddr(end), reads: false, writes: true }];
-                let goal = host::Goal { watches: &watches, ..host::Goal::default() };
-                let track = self.timeline.host_track()?;
-                let other =
-                    track.search_back(Floor::Moment(track.start()), moment, &goal, |machine, _| {
-                        machine.read(HostAddr(start), &mut value);
-                        (class(&value) != wanted).then(|| machine.now())
-                    })?;
-                let Some(other) = other else { return Ok(None) };
-                track.seek(other)?;
-                track.rerun(&goal)?;
-                self.timeline.read(HostAddr(start), &mut value);
+        let value = match last {
+            Position::Host(moment) => self.turn_on_host(datum.bytes, moment, is_alike)?,
+            Position::Device { step, .. } => Some(self.turn_in_launch(datum.bytes, step, is_alike)?),
+        };
+        let turn = self.timeline.position();
+        Ok(value.filter(|value| turn < last && is_alike(value)).map(|value| (turn, value)))
+    }
+
+    /// Goes past the write that follows the last one before `end` whose value is not alike, and returns its value.
+    fn turn_on_host(
+        &mut self,
+        bytes: Bytes,
+        end: Moment,
+        is_alike: impl Fn(&[u8]) -> bool,
+    ) -> Result<Option<Vec<u8>>> {
+        let start = HostAddr(bytes.start);
+        let watches =
+            [host::Watch { range: start..HostAddr(bytes.start + bytes.len), reads: false, writes: true }];
+        let goal = host::Goal { watches: &watches, ..host::Goal::default() };
+        let mut value = vec![0; bytes.len as usize];
+        let track = self.timeline.host_track()?;
+        let unlike = track.search_back(Floor::Moment(track.start()), end, &goal, |machine, _| {
+            machine.read(start, &mut value);
+            if is_alike(&value) { None } else { Some(machine.now()) }
+        })?;
+        let Some(unlike) = unlike else { return Ok(None) };
+        track.seek(unlike)?;
+        track.rerun(&goal)?;
+        self.timeline.read(start, &mut value);
+        Ok(Some(value))
+    }
+
+    /// The same within a launch. If all its writes are alike, this goes past the first.
+    fn turn_in_launch(
+        &mut self,
+        bytes: Bytes,
+        end: Step,
+        is_alike: impl Fn(&[u8]) -> bool,
+    ) -> Result<Vec<u8>> {
+        let start = DeviceAddr(bytes.start);
+        let block = bytes.owner.map_or(0, |(_, block)| block);
+        let range = start..DeviceAddr(bytes.start + bytes.len);
+        let watches = [isa::Watch { range, block, reads: false, writes: true }];
+        let goal = isa::Goal { watches: &watches, ..isa::Goal::default() };
+        let mut value = vec![0; bytes.len as usize];
+        let mut unlike = None;
+        let track = self.timeline.launch_track()?;
+        track.search_back(Step(0), end, &goal, None, |execution, _| {
+            execution.read(block, start, &mut value);
+            if !is_alike(&value) {
+                unlike = Some(execution.step());
             }
-            Position::Device { step, .. } => {
-                let (range, block) =
-                    (DeviceAddr(start)..DeviceAddr(end), datum.bytes.owner.map_or(0, |it| it.1));
-                let watches = [isa::Watch { range, block, reads: false, writes: true }];
-                let (goal, mut other) = (isa::Goal { watches: &watches, ..isa::Goal::default() }, None);
-                let track = self.timeline.launch_track()?;
-                track.search_back(Step(0), step, &goal, None, |execution, _| {
-                    execution.read(block, DeviceAddr(start), &mut value);
-                    other = (class(&value) != wanted).then(|| execution.step()).or(other);
-                    other.is_some()
-                })?;
-                track.seek(other.unwrap_or_default())?;
-                track.run(&goal)?;
-                track.execution().read(block, DeviceAddr(start), &mut value);
-            }
-        }
-        Ok(Some((self.timeline.position(), value)).filter(|it| it.0 < last && class(&it.1) == wanted))
+            unlike.is_some()
+        })?;
+        track.seek(unlike.unwrap_or_default())?;
+        track.run(&goal)?;
+        track.execution().read(block, start, &mut value);
+        Ok(value)
     }
 }

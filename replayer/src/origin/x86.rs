@@ -9,7 +9,8 @@ use rewarp_host::record::trap_at;
 use rewarp_schema::HostAddr;
 
 use super::number::{DOUBLE, SINGLE, integer};
-use crate::engine::Process;
+use crate::engine::{MOST_INSTRUCTION_BYTES, Process};
+use crate::target::FXSAVE_XMM;
 
 /// Registers are given addresses from here up, where no memory is.
 pub const REGISTERS: u64 = 1 << 63;
@@ -47,7 +48,8 @@ enum Place {
 }
 
 fn register_value(registers: &Registers, register: Register) -> Option<Vec<u8>> {
-    let (it, number) = (&registers.general, register.full_register().number());
+    let it = &registers.general;
+    let number = register.full_register().number();
     let general = [
         it.rax, it.rcx, it.rdx, it.rbx, it.rsp, it.rbp, it.rsi, it.rdi, it.r8, it.r9, it.r10, it.r11, it.r12,
         it.r13, it.r14, it.r15,
@@ -56,7 +58,8 @@ fn register_value(registers: &Registers, register: Register) -> Option<Vec<u8>> 
         Register::FS => return Some(it.fs_base.to_le_bytes().into()),
         _ if register.is_gpr() => general[number].to_le_bytes()[high_byte(register)..].into(),
         _ if register.is_vector_register() && number < 16 => {
-            [&registers.fxsave[160 + 16 * number..][..16], &registers.ymm_high[16 * number..][..16]].concat()
+            [&registers.fxsave[FXSAVE_XMM + 16 * number..][..16], &registers.ymm_high[16 * number..][..16]]
+                .concat()
         }
         _ => return None,
     };
@@ -99,7 +102,7 @@ pub struct Pending {
 }
 
 pub fn decode(process: &dyn Process, pc: u64) -> (Instruction, bool) {
-    let mut code = [0; 15];
+    let mut code = [0; MOST_INSTRUCTION_BYTES];
     let len = process.read(HostAddr(pc), &mut code);
     (Decoder::with_ip(64, &code[..len], pc, DecoderOptions::NONE).decode(), trap_at(&code[..len]).is_some())
 }
@@ -117,7 +120,10 @@ fn format_of(name: &str) -> Option<Float> {
 }
 
 fn relation(name: &str, results: usize) -> Relation {
-    let (before, after) = name.split_once('2').filter(|_| name.starts_with("cvt")).unwrap_or((name, name));
+    let (before, after) = match name.split_once('2') {
+        Some(halves) if name.starts_with("cvt") => halves,
+        _ => (name, name),
+    };
     match format_of(before).zip(format_of(after)) {
         Some((from, to))
             if ARITHMETIC.iter().any(|it| name.starts_with(it)) && !name.starts_with("addsub") =>
@@ -201,7 +207,7 @@ impl Pending {
 
         let name = name(&instruction);
         let is_scalar = !name.starts_with('v') && (name.ends_with("ss") || name.ends_with("sd"));
-        let scalar = format_of(&name).filter(|_| is_scalar).map(|it| it.bits as usize / 8);
+        let scalar = if is_scalar { format_of(&name).map(|it| it.bits as usize / 8) } else { None };
         let relation = relation(name.trim_start_matches('v'), writes.len());
         let relation = if from.is_some() { relation } else { Relation::Unknown };
         let mut from = from.unwrap_or_default();

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::framing::{MOST_PACKET_BYTES, escape, unescape};
-use super::number;
+use super::packet::Packet;
 use crate::session::Session;
 use crate::target::{Side, Target, ThreadId};
 
@@ -84,19 +84,21 @@ impl Discovery {
         let Hit { plugin_name, breakpoint } = serde_json::from_slice(&unescape(arguments.as_bytes())).ok()?;
         let is_ours =
             plugin_name == PLUGIN && (1..=runtime_functions().len()).contains(&breakpoint.identifier);
-        is_ours.then(|| match self.is_connected {
-            true => json!({ "disable_bp": true, "auto_resume_native": true }),
-            false => {
-                json!({ "disable_bp": true, "auto_resume_native": false, "actions": self.connect(session) })
-            }
-        })
+        if !is_ours {
+            None
+        } else if self.is_connected {
+            Some(json!({ "disable_bp": true, "auto_resume_native": true }))
+        } else {
+            Some(json!({ "disable_bp": true, "auto_resume_native": false, "actions": self.connect(session) }))
+        }
     }
 }
 
 pub fn feature(session: &Session, side: Side) -> Option<&'static str> {
     match side {
         // The script makes the GPU target itself.
-        Side::Cpu => (!session.has_script).then_some("accelerator-plugins+"),
+        Side::Cpu if session.has_script => None,
+        Side::Cpu => Some("accelerator-plugins+"),
         Side::Gpu => Some("address-spaces+"),
     }
 }
@@ -106,44 +108,42 @@ pub fn answer(
     side: Side,
     thread: ThreadId,
     discovery: &mut Discovery,
-    packet: &str,
+    packet: Packet,
 ) -> Option<Vec<u8>> {
-    let (name, arguments) = packet.split_once(':').unwrap_or((packet, ""));
-    let reply = match (side, name) {
-        (Side::Cpu, "jAcceleratorPluginInitialize") => json!([discovery.initialize(session)]),
-        (Side::Cpu, "jAcceleratorPluginBreakpointHit") => match discovery.hit(session, arguments) {
+    let reply = match (side, packet) {
+        (Side::Cpu, Packet::AcceleratorInitialize) => json!([discovery.initialize(session)]),
+        (Side::Cpu, Packet::AcceleratorBreakpointHit(arguments)) => match discovery.hit(session, arguments) {
             Some(reply) => reply,
             None => return Some(b"E16".into()),
         },
-        (_, "jAcceleratorPluginGetDynamicLoaderLibraryInfo") => {
+        (_, Packet::AcceleratorLibraries) => {
             // Each is linked at its own addresses.
             let libraries = session.gpu().libraries().into_iter();
             let infos: Value = libraries.map(|it| json!({ "pathname": it.path, "load": true })).collect();
             json!({ "library_infos": infos })
         }
-        (Side::Gpu, "jAddressSpacesInfo") => {
+        (Side::Gpu, Packet::AddressSpaces) => {
             let describe = |((name, space), id): (&(&str, Space), u32)| {
                 let is_thread_specific = matches!(space, Space::Shared | Space::Local);
                 json!({ "name": name, "space_id": id, "is_thread_specific": is_thread_specific })
             };
             SPACES.iter().zip(1..).map(describe).collect()
         }
-        (Side::Gpu, _) => {
-            let (range, space) = packet.strip_prefix('m')?.split_once(";address_space:")?;
-            return Some(
-                read(session, thread, range, space).map_or("E0e".into(), |bytes| hex::encode(bytes).into()),
-            );
+        (Side::Gpu, Packet::ReadMemory { address, len, space: Some(space) }) => {
+            let bytes = read(session, thread, address, len, space);
+            return Some(bytes.map_or("E0e".into(), |bytes| hex::encode(bytes).into()));
         }
         _ => return None,
     };
     Some(escape(reply.to_string().as_bytes()))
 }
 
-fn read(session: &Session, thread: ThreadId, range: &str, space: &str) -> Option<Vec<u8>> {
-    let (gpu, (address, len)) = (session.gpu(), range.split_once(',')?);
-    let (_, space) = SPACES.get(number(space.trim_end_matches(';'))?.saturating_sub(1) as usize)?;
-    let mut bytes = vec![0; number(len)?.min(MOST_PACKET_BYTES as u64 / 2) as usize];
+fn read(session: &Session, thread: ThreadId, address: u64, len: u64, space: u64) -> Option<Vec<u8>> {
+    let gpu = session.gpu();
+    let (_, space) = SPACES.get(space.saturating_sub(1) as usize)?;
+    let mut bytes = vec![0; len.min(MOST_PACKET_BYTES as u64 / 2) as usize];
     let lane = gpu.lane(thread).unwrap_or(gpu.focus);
-    let len = gpu.read(gpu.generic(lane, *space, number(address)?)?, &mut bytes);
-    (len > 0).then(|| bytes[..len].into())
+    let len = gpu.read(gpu.generic(lane, *space, address)?, &mut bytes);
+    bytes.truncate(len);
+    if bytes.is_empty() { None } else { Some(bytes) }
 }

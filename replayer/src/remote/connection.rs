@@ -3,17 +3,18 @@
 use std::fmt::Write;
 use std::os::unix::ffi::OsStrExt;
 
+use super::accelerator;
 use super::files::Files;
 use super::framing::{MOST_PACKET_BYTES, escape, frame};
+use super::packet::{PERMISSIONS, Packet, Request};
 use super::standard::{self, Answer};
 use super::stop::{self, Dialect};
-use super::{accelerator, number};
 use crate::commands;
 use crate::session::{Reason, Resume, Session};
 use crate::target::{Side, Target, ThreadId};
 
-const PERMISSIONS: [(i32, char); 3] =
-    [(libc::PROT_READ, 'r'), (libc::PROT_WRITE, 'w'), (libc::PROT_EXEC, 'x')];
+/// How many bytes of text go in one packet.
+const TEXT_BYTES: usize = 2048;
 
 /// Sends bytes to the debugger.
 pub type Send<'a> = &'a mut dyn FnMut(Vec<u8>);
@@ -21,8 +22,9 @@ pub type Send<'a> = &'a mut dyn FnMut(Vec<u8>);
 pub struct Connection {
     side: Side,
     dialect: Dialect,
-    /// The threads that `Hg` and `Hc` chose since the last stop.
-    chosen: [Option<ThreadId>; 2],
+    /// The threads that `Hg` and `Hc` have chosen since the last stop.
+    thread: Option<ThreadId>,
+    thread_to_step: Option<ThreadId>,
     /// It asked for the target's features, so it is a debugger, and not a script that only sends commands.
     is_debugger: bool,
     /// It has asked about the targets, as a script does before it connects them.
@@ -33,28 +35,24 @@ pub struct Connection {
     files: Files,
 }
 
-fn thread_id(digits: &str) -> Option<ThreadId> {
-    Some(ThreadId(number(digits)?.try_into().ok()?)).filter(|id| id.0 != 0)
-}
-
 fn show(send: Send, text: &[u8]) {
-    for piece in text.chunks(2048) {
+    for piece in text.chunks(TEXT_BYTES) {
         send(frame(format!("O{}", hex::encode(piece)).as_bytes()));
     }
 }
 
 impl Connection {
     pub fn new(side: Side, gpu_url: String) -> Self {
-        let (dialect, chosen, files) = Default::default();
         Self {
             side,
-            dialect,
-            chosen,
+            dialect: Dialect::default(),
+            thread: None,
+            thread_to_step: None,
             is_debugger: false,
             is_script: false,
             can_stop_silently: false,
             discovery: accelerator::Discovery::new(gpu_url),
-            files,
+            files: Files::default(),
         }
     }
 
@@ -79,48 +77,52 @@ impl Connection {
         send(frame(&reply));
     }
 
-    fn answer(&mut self, session: &mut Session, packet: &str, send: Send) -> Vec<u8> {
-        let suffixed = packet.strip_suffix(';').and_then(|rest| rest.rsplit_once(";thread:"));
-        let (packet, suffix) = suffixed.map_or((packet, None), |(packet, id)| (packet, thread_id(id)));
-        let is_step = matches!(packet, "bs" | "s") || packet.starts_with('S');
-        let thread = suffix.or(self.chosen[1].filter(|_| is_step)).or(self.chosen[0]);
-        let thread = thread.unwrap_or(session.report(self.side).thread);
-        if let Some(reply) = self.answer_own(session, thread, packet, send) {
-            return reply.into();
-        }
-        let file = |request| session.with_target(self.side, |target| self.files.answer(target, request));
-        let extension = packet.strip_prefix("vFile:").and_then(file);
-        if let Some(reply) =
-            extension.or_else(|| accelerator::answer(session, self.side, thread, &mut self.discovery, packet))
-        {
-            return reply;
-        }
-        let answer = match packet.as_bytes() {
-            [b's'] | [b'S', _, _] => Answer::Resume(Resume { step: Some(thread), ..Resume::default() }),
-            [b'C', _, _] => Answer::Resume(Resume::default()),
-            [b'm', ..] => standard::answer(session, self.side, thread, bounded_read(packet).as_bytes()),
-            // GDB 13 keeps one list of features for all its connections.
-            bytes if packet.starts_with("qSupported") && packet.contains("qRelocInsn") => {
-                standard::answer(session, Side::Cpu, thread, bytes)
+    fn answer(&mut self, session: &mut Session, text: &str, send: Send) -> Vec<u8> {
+        let Request { packet, thread, text } = Request::parse(text);
+        let chosen = match packet {
+            Packet::Step | Packet::ReverseStep => self.thread_to_step.or(self.thread),
+            _ => self.thread,
+        };
+        let thread = thread.or(chosen).unwrap_or(session.report(self.side).thread);
+        let answer = match packet {
+            Packet::Step => Answer::Resume(Resume { reverse: false, step: Some(thread) }),
+            Packet::ReverseStep => Answer::Resume(Resume { reverse: true, step: Some(thread) }),
+            Packet::Continue => Answer::Resume(Resume::default()),
+            Packet::Supported(features) => return self.greet(session, text, features),
+            Packet::ReadMemory { address, len, space: None } => {
+                // One piece of gdbstub's buffer, which would otherwise go on past a gap.
+                let len = len.min(MOST_PACKET_BYTES as u64 / 2).min(u64::MAX - address);
+                standard::answer(session, self.side, thread, format!("m{address:x},{len:x}").as_bytes())
             }
-            bytes => standard::answer(session, self.side, thread, bytes),
+            packet => match self.answer_own(session, thread, packet, send) {
+                Some(reply) => Answer::Reply(reply),
+                None => standard::answer(session, self.side, thread, text.as_bytes()),
+            },
         };
         match answer {
+            Answer::Reply(reply) => reply,
             Answer::Resume(request) => {
                 session.resume(self.side, request, &mut |_, bytes| show(send, bytes));
-                self.chosen = [None; 2];
+                self.thread = None;
+                self.thread_to_step = None;
                 self.resume_reply(session, send).into()
             }
-            Answer::Reply(features) if packet.starts_with("qSupported") => {
-                self.is_debugger = true;
-                session.attach(self.side);
-                let features = String::from_utf8_lossy(&features);
-                let kept =
-                    features.split(';').filter(|it| !it.contains("fork") && !it.starts_with("multiprocess"));
-                kept.chain(accelerator::feature(session, self.side)).collect::<Vec<_>>().join(";").into()
-            }
-            Answer::Reply(reply) => reply,
         }
+    }
+
+    /// Answers `qSupported`, whose whole text is `packet`.
+    fn greet(&mut self, session: &mut Session, packet: &str, features: &str) -> Vec<u8> {
+        // GDB 13, which alone has this feature, keeps one list of features for all its connections.
+        let side = if features.contains("qRelocInsn") { Side::Cpu } else { self.side };
+        let Answer::Reply(offered) = standard::answer(session, side, ThreadId::default(), packet.as_bytes())
+        else {
+            return b"E16".into();
+        };
+        self.is_debugger = true;
+        session.attach(self.side);
+        let offered = String::from_utf8_lossy(&offered);
+        let kept = offered.split(';').filter(|it| !it.contains("fork") && !it.starts_with("multiprocess"));
+        kept.chain(accelerator::feature(session, self.side)).collect::<Vec<_>>().join(";").into()
     }
 
     fn resume_reply(&self, session: &Session, send: Send) -> String {
@@ -130,7 +132,7 @@ impl Connection {
                 show(send, format!("{text}\n").as_bytes())
             }
             // The stop is the other target's.
-            Reason::Note(_)
+            Reason::Note(..)
                 if self.can_stop_silently
                     && session.side != self.side
                     && let Some(number) = session.with_target(self.side, pc_number) =>
@@ -147,103 +149,102 @@ impl Connection {
         stop::reply(report, thread.unwrap_or(report.thread), self.dialect)
     }
 
-    /// Answers the packets that gdbstub does not know, or that need state.
+    /// Answers the packets that gdbstub does not know, or that need state. With `None`, it is gdbstub's after all.
     fn answer_own(
         &mut self,
         session: &mut Session,
         thread: ThreadId,
-        packet: &str,
+        packet: Packet,
         send: Send,
-    ) -> Option<String> {
-        let machine = |session: &Session| {
-            let triple = session.with_target(self.side, |target| hex::encode(target.triple()));
-            format!("triple:{triple};ptrsize:8;endian:little;")
-        };
-        let after = |prefix| packet.strip_prefix(prefix);
-        Some(match packet {
-            "QThreadSuffixSupported" | "QListThreadsInStopReply" => {
+    ) -> Option<Vec<u8>> {
+        let on_gpu = self.side == Side::Gpu;
+        let is_gdb = self.dialect == Dialect::Gdb;
+        let reply: String = match packet {
+            Packet::EnableLldbExtension => {
                 self.dialect = Dialect::Lldb;
                 "OK".into()
             }
-            "?" => self.stop_reply(session, None),
-            "qC" => format!("QC{:x}", session.report(self.side).thread.0),
-            "qHostInfo" => machine(session) + "watchpoint_exceptions_received:after;",
-            "qProcessInfo" => {
-                format!("pid:{:x};{}", session.with_target(self.side, |it| it.pid()), machine(session))
-            }
-            "qWatchpointSupportInfo:" => "num:1024;".into(),
-            "jThreadsInfo" => session.with_target(self.side, |target| {
-                let number = pc_number(target);
-                let info = stop::threads_info(session.report(self.side), |id| {
-                    Some((number?, target.register(id, number?)?))
-                });
-                String::from_utf8_lossy(&escape(info.as_bytes())).into()
-            }),
-            // GDB's script loads the device's libraries.
-            _ if self.side == Side::Gpu && after("qXfer:libraries-svr4:read").is_some() => {
-                "l<library-list-svr4 version=\"1.0\"/>".into()
-            }
-            _ if self.side == Side::Gpu && after("qXfer:auxv").or(after("qXfer:exec-file")).is_some() => {
-                "E01".into()
-            }
-            "k" => "X09".into(),
-            "D" => {
+            Packet::Kill => "X09".into(),
+            Packet::Detach => {
                 self.close(session);
                 "OK".into()
             }
-            _ if let Some(request) = after("_M").filter(|_| self.side == Side::Cpu) => {
-                let (len, letters) = request.split_once(',')?;
-                let prot = PERMISSIONS.iter().filter(|it| letters.contains(it.1)).map(|it| it.0).sum();
-                session.engine.allocate(number(len)?, prot)?.map_or("E0c".into(), |at| format!("{:x}", at.0))
+            Packet::HostInfo => self.machine(session) + "watchpoint_exceptions_received:after;",
+            Packet::ProcessInfo => {
+                let pid = session.with_target(self.side, |target| target.pid());
+                format!("pid:{pid:x};{}", self.machine(session))
+            }
+            Packet::CurrentThread => format!("QC{:x}", session.report(self.side).thread.0),
+            Packet::ThreadsInfo => return Some(escape(self.threads_info(session).as_bytes())),
+            Packet::WatchpointSupport => "num:1024;".into(),
+            Packet::StopReason(thread) => self.stop_reply(session, thread),
+            Packet::ChooseThread(thread) => {
+                self.thread = thread;
+                "OK".into()
+            }
+            Packet::ChooseThreadToStep(thread) => {
+                self.thread_to_step = thread;
+                "OK".into()
             }
             // GDB gives up a whole list of registers at the first error.
-            _ if let Some(index) = after("p").and_then(number).filter(|_| self.dialect == Dialect::Gdb) => {
-                let missing = |it: &dyn Target| {
-                    it.registers()
-                        .get(index as usize)
-                        .filter(|_| it.register(thread, index as usize).is_none())
-                        .map(|it| it.bits)
-                };
-                "x".repeat(session.with_target(self.side, missing)? as usize / 4)
+            Packet::ReadRegister(number) if is_gdb => {
+                session.with_target(self.side, |target| unavailable_register(target, thread, number))?
             }
-            _ if let Some((address, _)) = after("Z0,").or(after("z0,")).and_then(|it| it.split_once(','))
-                && session.has_script
-                && self.dialect == Dialect::Gdb
-                && number(address) == Some(self.side.silent_address()) =>
+            Packet::Allocate { len, prot } if !on_gpu => match session.engine.allocate(len, prot)? {
+                Ok(address) => format!("{:x}", address.0),
+                Err(_) => "E0c".into(),
+            },
+            Packet::MemoryRegion(address) => self.region(session, address)?,
+            Packet::Breakpoint { address, is_present }
+                if is_gdb && session.has_script && address == self.side.silent_address() =>
             {
-                self.can_stop_silently = packet.starts_with('Z');
+                self.can_stop_silently = is_present;
                 "OK".into()
             }
-            _ if let Some(id) = after("qThreadStopInfo") => self.stop_reply(session, thread_id(id)),
-            _ if let Some(id) = after("Hg").or(after("Hc")) => {
-                self.chosen[usize::from(packet.starts_with("Hc"))] = thread_id(id);
-                "OK".into()
+            // GDB's script loads the device's libraries.
+            Packet::HostLibraries if on_gpu => "l<library-list-svr4 version=\"1.0\"/>".into(),
+            Packet::HostDocument if on_gpu => "E01".into(),
+            Packet::File(request) => {
+                return session.with_target(self.side, |it| self.files.answer(it, request));
             }
-            _ if let Some(address) = after("qMemoryRegionInfo:") => self.region(session, number(address)?)?,
-            _ if let Some(line) = after("qRcmd,") => {
-                let line = String::from_utf8(hex::decode(line).ok()?).ok()?;
-                if line == "targets" {
-                    (self.is_script, session.has_script) = (true, true);
-                }
-                match commands::run(session, &line, &mut |_, bytes| show(send, bytes)) {
-                    Ok(text) => show(send, text.as_bytes()),
-                    Err(error) if !self.is_debugger => {
-                        return Some(format!("E01;{}", hex::encode(error.to_string())));
-                    }
-                    // Debuggers show no reason with an error's number.
-                    Err(error) => show(send, format!("error: {error}\n").as_bytes()),
-                }
-                "OK".into()
-            }
-            _ => return None,
+            Packet::Monitor(line) => self.monitor(session, &line, send),
+            packet => return accelerator::answer(session, self.side, thread, &mut self.discovery, packet),
+        };
+        Some(reply.into())
+    }
+
+    fn machine(&self, session: &Session) -> String {
+        let triple = session.with_target(self.side, |target| hex::encode(target.triple()));
+        format!("triple:{triple};ptrsize:8;endian:little;")
+    }
+
+    fn threads_info(&self, session: &Session) -> String {
+        session.with_target(self.side, |target| {
+            let number = pc_number(target);
+            stop::threads_info(session.report(self.side), |id| Some((number?, target.register(id, number?)?)))
         })
+    }
+
+    fn monitor(&mut self, session: &mut Session, line: &str, send: Send) -> String {
+        if line == "targets" {
+            self.is_script = true;
+            session.has_script = true;
+            session.had_script = true;
+        }
+        match commands::run(session, line, &mut |_, bytes| show(send, bytes)) {
+            Ok(text) => show(send, text.as_bytes()),
+            // Debuggers show no reason with an error's number.
+            Err(error) if self.is_debugger => show(send, format!("error: {error}\n").as_bytes()),
+            Err(error) => return format!("E01;{}", hex::encode(error.to_string())),
+        }
+        "OK".into()
     }
 
     fn region(&self, session: &Session, address: u64) -> Option<String> {
         let region = session.with_target(self.side, |target| target.region(address))?;
         let mut reply = format!("start:{:x};size:{:x};", region.start, region.len);
         let letters: String =
-            PERMISSIONS.iter().filter(|it| region.prot & it.0 != 0).map(|it| it.1).collect();
+            PERMISSIONS.iter().filter(|(bit, _)| region.prot & bit != 0).map(|(_, letter)| letter).collect();
         if !letters.is_empty() {
             let _ = write!(reply, "permissions:{letters};");
         }
@@ -258,10 +259,8 @@ fn pc_number(target: &dyn Target) -> Option<usize> {
     target.registers().iter().position(|it| it.kind == "code_ptr")
 }
 
-/// Shortens a read to one piece of gdbstub's buffer, which would otherwise go on past a gap.
-fn bounded_read(packet: &str) -> String {
-    let parsed =
-        packet.split_once(',').and_then(|(address, len)| Some((number(&address[1..])?, number(len)?)));
-    let Some((address, len)) = parsed else { return packet.into() };
-    format!("m{address:x},{:x}", len.min(MOST_PACKET_BYTES as u64 / 2).min(u64::MAX - address))
+/// The protocol's way to say that a register holds no value, if this one holds none.
+fn unavailable_register(target: &dyn Target, thread: ThreadId, number: usize) -> Option<String> {
+    let digits = target.registers().get(number)?.bits as usize / 4;
+    if target.register(thread, number).is_some() { None } else { Some("x".repeat(digits)) }
 }

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 
 use super::framing::{MOST_PACKET_BYTES, escape};
-use super::number;
+use super::packet::number;
 use crate::target::Target;
 
 /// The protocol's own numbers for errors.

@@ -9,7 +9,7 @@ use rewarp_schema::Trace;
 use super::connection::Connection;
 use super::framing::{Deframer, Frame, frame};
 use crate::scratch::Scratch;
-use crate::session::Session;
+use crate::session::{Program, Session};
 use crate::target::Side;
 use crate::timeline::Timeline;
 
@@ -21,7 +21,7 @@ fn open(path: &Path) -> crate::Result<Session> {
     let (trace, interrupt) = (Arc::new(Trace::open(path)?), Arc::default());
     let (scratch, options) = (Scratch::of_trace(trace.clone())?, crate::Options::default());
     let timeline = Timeline::open(trace, None, options.checkpoints, Arc::clone(&interrupt))?;
-    Session::new(Box::new(timeline), scratch, interrupt)
+    Session::new(Program::Recording(timeline.into()), scratch, interrupt)
 }
 
 /// Sends each line of `bytes` to the GPU target of a trace, both framed and as it is.

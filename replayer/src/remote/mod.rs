@@ -9,6 +9,7 @@ mod framing;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
 mod network;
+mod packet;
 mod standard;
 mod stop;
 mod tcp;
@@ -24,17 +25,14 @@ pub use network::Listeners;
 use crate::session::Session;
 use crate::{Error, Result};
 
-fn number(digits: &str) -> Option<u64> {
-    u64::from_str_radix(digits, 16).ok()
-}
-
 /// Serves until `debugger` has exited, or with none until a signal comes.
 pub fn serve(
     session: &mut Session,
     listeners: Listeners,
     debugger: Option<Command>,
 ) -> Result<Option<ExitStatus>> {
-    let ((sender, events), interrupt) = (mpsc::channel(), session.interrupt.clone());
+    let (sender, events) = mpsc::channel();
+    let interrupt = session.interrupt.clone();
     let network = rewarp_host::on_all_cores(|| {
         std::thread::spawn(move || network::run(listeners, debugger, interrupt, sender))
     });
@@ -51,7 +49,9 @@ pub fn serve(
                 let _ = replies.blocking_send(None);
             }
             Event::Closed(connection) => {
-                connections.remove(&connection).into_iter().for_each(|mut it| it.close(session))
+                if let Some(mut connection) = connections.remove(&connection) {
+                    connection.close(session);
+                }
             }
         }
     }

@@ -39,7 +39,7 @@ fn lldb_reason(reason: &Reason) -> (&'static str, String) {
         Reason::Breakpoint => ("breakpoint", String::new()),
         Reason::Watch(address, _) => ("watchpoint", address.to_string()),
         Reason::Signal(_) => ("signal", String::new()),
-        Reason::Note(text) | Reason::Refused(text) => ("exception", text.clone()),
+        Reason::Note(_, text) | Reason::Refused(text) => ("exception", text.clone()),
         Reason::Exec => ("exec", String::new()),
         Reason::Exited(_) => ("exception", reason.to_string()),
         Reason::Start | Reason::End => ("history boundary", reason.to_string()),
@@ -50,7 +50,7 @@ fn signal_of(reason: &Reason, dialect: Dialect) -> u8 {
     match *reason {
         Reason::Signal(signal) => signal_number(signal, dialect),
         // GDB would announce a trap.
-        Reason::Note(_) if dialect == Dialect::Gdb => 0,
+        Reason::Note(..) if dialect == Dialect::Gdb => 0,
         // GDB gives up a call, and puts the thread back, only for a signal.
         Reason::Refused(_) if dialect == Dialect::Gdb => signal_number(libc::SIGSYS, dialect),
         _ => libc::SIGTRAP as u8,
@@ -72,7 +72,7 @@ pub fn reply(report: &Report, thread: ThreadId, dialect: Dialect) -> String {
         }
         _ => {}
     }
-    let reason = Some(&report.reason).filter(|_| thread == report.thread);
+    let reason = if thread == report.thread { Some(&report.reason) } else { None };
     let mut text = format!("T{:02x}thread:{:x};", reason.map_or(0, |it| signal_of(it, dialect)), thread.0);
     if dialect == Dialect::Gdb {
         let _ = match reason {
@@ -121,7 +121,8 @@ pub fn threads_info(report: &Report, pc: impl Fn(ThreadId) -> Option<(usize, Vec
         }
         if thread.id == report.thread {
             let (reason, description) = lldb_reason(&report.reason);
-            (info["reason"], info["description"]) = (reason.into(), description.into());
+            info["reason"] = reason.into();
+            info["description"] = description.into();
             info["signal"] = signal_of(&report.reason, Dialect::Lldb).into();
         }
         info

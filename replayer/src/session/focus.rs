@@ -1,10 +1,10 @@
 //! Moves to another thread of the grid, at the point in its life that matches the present one.
 
-use rewarp_api::isa::{Goal, LaneId, LaneState, Stop};
+use rewarp_api::isa::{Goal, LaneId, LaneState, Module, Stop};
 use rewarp_schema::{CodeAddr, Step};
 
 use super::resume::Plan;
-use super::{Reason, Session};
+use super::{Bookmark, Reason, Session, StopKind};
 use crate::Result;
 use crate::engine::{Cause, LaunchTrack, no_kernel};
 use crate::position::Destination;
@@ -32,60 +32,89 @@ fn each_visit(
     }
 }
 
+/// Where in its life a lane does what another is doing.
+struct Counterpart {
+    /// `None` if it never comes there.
+    step: Option<Step>,
+    /// How it falls short of the same visit.
+    remark: Option<String>,
+}
+
+/// Finds the visit by `to` that matches the one at which `from` is. The track ends anywhere.
+fn counterpart(
+    track: &mut LaunchTrack,
+    module: &dyn Module,
+    from: LaneId,
+    to: LaneId,
+) -> Result<Counterpart> {
+    let now = track.step();
+    let pc = match track.execution().lane(from) {
+        LaneState::Live { pc, .. } => pc,
+        _ => track.execution().next_issue().map(|issue| issue.pc).unwrap_or_default(),
+    };
+    let line = module.line(pc);
+    let mut earlier_visits = 0;
+    each_visit(track, from, |step, at| {
+        if step < now && at == pc {
+            earlier_visits += 1;
+        }
+        step < now
+    })?;
+
+    let mut visits = 0;
+    let mut last_at_pc = None;
+    let mut first_on_line = None;
+    each_visit(track, to, |step, at| {
+        if at == pc {
+            visits += 1;
+            last_at_pc = Some(step);
+        } else if first_on_line.is_none() && line.is_some() && module.line(at) == line {
+            first_on_line = Some(step);
+        }
+        visits <= earlier_visits
+    })?;
+    let remark = match (last_at_pc, first_on_line) {
+        _ if visits > earlier_visits => None,
+        (Some(_), _) => Some(format!("the thread comes here only {visits} times; this is the last")),
+        (None, Some(_)) => {
+            Some("the thread never runs this instruction; this is its first on the line".into())
+        }
+        (None, None) => Some("the thread never runs this line, so the position is unchanged".into()),
+    };
+    Ok(Counterpart { step: last_at_pc.or(first_on_line), remark })
+}
+
 impl Session {
     /// Goes to `lane`'s same visit of the focused lane's place, else to its nearest, else stays.
     pub fn focus_on(&mut self, lane: LaneId) -> Result<()> {
+        let reason = Reason::note(StopKind::Focus, "focus");
         let Some(origin) = self.engine.timeline().map(Timeline::position) else {
-            self.focus.1 = lane;
+            self.focus.lane = lane;
             self.run.plan = Some(Plan::Stay);
-            (self.side, self.views[Side::Gpu as usize].pending) =
-                (Side::Gpu, Some(Reason::Note("focus".into())));
+            self.side = Side::Gpu;
+            self.views[Side::Gpu as usize].pending = Some(reason);
             return Ok(());
         };
         let module = self.engine.launch().and_then(|record| self.engine.modules().get(record.module).ok());
-        let (module, execution) = module.cloned().zip(self.engine.execution()).ok_or_else(no_kernel)?;
+        let module = module.cloned().ok_or_else(no_kernel)?;
         // A thread that was selected without moving says nothing of the place.
-        let from = self.anchor.filter(|it| it.0 == origin).map_or(self.focus.1, |it| it.1);
-        self.anchor = Some((origin, from));
-        let (now, launch) = (execution.step(), self.focus.0);
-        let pc = match execution.lane(from) {
-            LaneState::Live { pc, .. } => Some(pc),
-            _ => execution.next_issue().map(|issue| issue.pc),
+        let from = match self.anchor {
+            Some(anchor) if anchor.position == origin => anchor.lane,
+            _ => self.focus.lane,
         };
-        let pc = pc.unwrap_or_default();
-        let line = module.line(pc);
+        self.anchor = Some(Bookmark { position: origin, lane: from });
 
+        let launch = self.focus.launch;
         let mut remark = None;
-        self.focus.1 = lane;
+        self.focus.lane = lane;
         let motion = |timeline: &mut Timeline| {
-            let track = timeline.launch_track()?;
-            let mut wanted = 0;
-            each_visit(track, from, |step, at| {
-                wanted += usize::from(step < now && at == pc);
-                step < now
-            })?;
-            let (mut count, mut at_pc, mut at_line) = (0, None, None);
-            each_visit(track, lane, |step, at| {
-                if at == pc {
-                    (count, at_pc) = (count + 1, Some(step));
-                } else if at_line.is_none() && line.is_some() && module.line(at) == line {
-                    at_line = Some(step);
-                }
-                count <= wanted
-            })?;
-            remark = match (at_pc, at_line) {
-                _ if count > wanted => None,
-                (Some(_), _) => Some(format!("the thread comes here only {count} times; this is the last")),
-                (None, Some(_)) => {
-                    Some("the thread never runs this instruction; this is its first on the line".into())
-                }
-                (None, None) => Some("the thread never runs this line, so the position is unchanged".into()),
-            };
-            timeline.go(at_pc.or(at_line).map_or(origin.into(), |step| Destination::Launch(launch, step)))?;
+            let found = counterpart(timeline.launch_track()?, &*module, from, lane)?;
+            remark = found.remark;
+            timeline.go(found.step.map_or(origin.into(), |step| Destination::Launch(launch, step)))?;
             Ok(Cause::Arrived)
         };
-        let result = self.jump(motion, Some(Reason::Note("focus".into())));
-        self.focus.1 = if result.is_ok() { lane } else { from };
+        let result = self.jump(motion, Some(reason));
+        self.focus.lane = if result.is_ok() { lane } else { from };
         if let Some(remark) = remark {
             self.note(remark);
         }

@@ -2,10 +2,17 @@
 
 mod breakpoints;
 mod focus;
+mod hits;
+mod introduction;
 mod motion;
+mod program;
 mod questions;
+mod reason;
 mod report;
 mod resume;
+mod settle;
+mod step_range;
+mod watchpoints;
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
@@ -14,18 +21,20 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-pub use breakpoints::Access;
-pub use report::{Reason, Report};
+pub use program::Program;
+pub use reason::{Reason, StopKind};
+pub use report::Report;
 pub use resume::Resume;
 use rewarp_analysis::Fidelity;
 use rewarp_api::isa::LaneId;
 use rewarp_schema::{DeviceAddr, HostAddr, LaunchIndex, Tid};
+pub use watchpoints::Access;
 
-use crate::engine::{Change, Engine, Triggers};
+use crate::engine::{Change, Triggers};
 use crate::position::Position;
 use crate::scratch::Scratch;
 use crate::symbols::SymbolCache;
-use crate::target::{Cpu, Gpu, GpuFiles, Side, Target, ThreadId};
+use crate::target::{Cpu, Gpu, GpuFiles, Location, ShadowCache, Side, Target, ThreadId};
 use crate::{Error, Result};
 
 /// A position, and the lane that was focused there.
@@ -35,8 +44,15 @@ pub struct Bookmark {
     pub lane: LaneId,
 }
 
+/// The lane whose warp the GPU target shows.
+#[derive(Clone, Copy, Default)]
+struct Focus {
+    launch: LaunchIndex,
+    lane: LaneId,
+}
+
 pub struct Session {
-    pub engine: Box<dyn Engine>,
+    pub engine: Program,
     /// Set to cut long work short.
     pub interrupt: Arc<AtomicBool>,
     pub triggers: Triggers,
@@ -45,10 +61,13 @@ pub struct Session {
     pub bookmarks: BTreeMap<String, Bookmark>,
     /// One of rewarp's scripts is connected.
     pub has_script: bool,
-    /// The launch and the lane that the GPU target shows the warp of.
-    focus: (LaunchIndex, LaneId),
+    /// One has been, at any time.
+    pub had_script: bool,
+    focus: Focus,
+    watchpoints: watchpoints::Watchpoints,
+    shadows: ShadowCache,
     /// The lane that was focused before `gpu focus` was first used at this position.
-    anchor: Option<(Position, LaneId)>,
+    anchor: Option<Bookmark>,
     /// The selected host thread.
     thread: Tid,
     /// The target that the user is looking at.
@@ -63,8 +82,14 @@ pub struct Session {
     unshown: Vec<u8>,
 }
 
+fn unavailable_variable() -> Error {
+    Error::refused(
+        "this device variable is unavailable: its module is not loaded yet, or has machine code only",
+    )
+}
+
 impl Session {
-    pub fn new(engine: Box<dyn Engine>, scratch: Scratch, interrupt: Arc<AtomicBool>) -> Result<Self> {
+    pub fn new(engine: Program, scratch: Scratch, interrupt: Arc<AtomicBool>) -> Result<Self> {
         let mut session = Self {
             thread: engine.process().current_thread(),
             unshown: Vec::new(),
@@ -78,7 +103,10 @@ impl Session {
             symbols: SymbolCache::default(),
             bookmarks: BTreeMap::new(),
             has_script: false,
-            focus: Default::default(),
+            had_script: false,
+            focus: Focus::default(),
+            watchpoints: Default::default(),
+            shadows: ShadowCache::default(),
             side: Side::Cpu,
             views: Default::default(),
             run: resume::Run::default(),
@@ -86,7 +114,8 @@ impl Session {
         };
         session.update_files();
         if let Some((cause, lane)) = session.engine.first_stop() {
-            session.focus = (session.engine.launch().map(|record| record.index).unwrap_or_default(), lane);
+            let launch = session.engine.launch().map(|record| record.index).unwrap_or_default();
+            session.focus = Focus { launch, lane };
             session.stopped(Ok(cause), Some(session.whereabouts(Side::Gpu)));
         }
         for side in Side::BOTH {
@@ -120,12 +149,12 @@ impl Session {
         loaded.is_stub(pc, |at, into| process.read(HostAddr(at), into))
     }
 
-    fn cpu(&self) -> Cpu<'_> {
-        Cpu { process: self.engine.process(), scratch: &self.scratch }
+    pub fn cpu(&self) -> Cpu<'_> {
+        Cpu { engine: &*self.engine, scratch: &self.scratch, shadow_cache: &self.shadows }
     }
 
     pub fn gpu(&self) -> Gpu<'_> {
-        Gpu { engine: &*self.engine, files: &self.files, focus: self.focus.1 }
+        Gpu { engine: &*self.engine, files: &self.files, focus: self.focus.lane }
     }
 
     pub fn with_target<T>(&self, side: Side, use_it: impl FnOnce(&dyn Target) -> T) -> T {
@@ -136,10 +165,17 @@ impl Session {
     }
 
     pub fn write_memory(&mut self, side: Side, address: u64, bytes: &[u8]) -> Result<()> {
-        self.engine.change(match side {
-            Side::Cpu => Change::HostMemory(HostAddr(address), bytes),
-            Side::Gpu => Change::DeviceMemory(self.focus.1.block, DeviceAddr(address), bytes),
-        })
+        let location = if side == Side::Cpu { self.cpu().locate(address) } else { Location::Device(address) };
+        let block = self.focus.lane.block;
+        let change = match location {
+            Location::Mirrored(at) if self.engine.execution().is_some() => {
+                Change::DeviceMemory(block, DeviceAddr(at), bytes)
+            }
+            Location::Host(at) | Location::Mirrored(at) => Change::HostMemory(HostAddr(at), bytes),
+            Location::Device(at) => Change::DeviceMemory(block, DeviceAddr(at), bytes),
+            Location::Unavailable => return Err(unavailable_variable()),
+        };
+        self.engine.change(change)
     }
 
     pub fn write_register(
@@ -164,11 +200,11 @@ impl Session {
         let signal =
             if let Reason::Signal(signal) = self.report(Side::Cpu).reason { signal } else { libc::SIGSTOP };
         let file = file.map_err(Error::system(format!("create {path:?}")))?;
-        crate::core::write(&*self.engine, &self.scratch, self.focus.1, callers, signal, file)
+        crate::core::write(&*self.engine, &self.scratch, self.focus.lane, callers, signal, file)
     }
 
     pub fn focus(&self) -> LaneId {
-        self.focus.1
+        self.focus.lane
     }
 
     fn selected_thread(&self, side: Side) -> ThreadId {
@@ -181,7 +217,7 @@ impl Session {
     fn select_thread(&mut self, side: Side, thread: ThreadId) {
         match side {
             Side::Cpu => self.thread = Tid(thread.0 as i32),
-            Side::Gpu => self.focus.1 = self.gpu().lane(thread).unwrap_or(self.focus.1),
+            Side::Gpu => self.focus.lane = self.gpu().lane(thread).unwrap_or(self.focus.lane),
         }
     }
 

@@ -2,15 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use rewarp_api::isa::LaneState;
+use rewarp_api::isa::{LaneId, LaneState};
 use rewarp_schema::CodeAddr;
 
 use super::resume::Plan;
+use super::watchpoints::Scripted;
 use super::{Bookmark, Reason, Session};
 use crate::condition::Condition;
-use crate::engine::{Cause, Engine, Output, Triggers};
+use crate::engine::{Cause, Engine, Output, Triggers, no_kernel};
 use crate::position::{Destination, Place, Position, check_lane};
-use crate::stepping::{Frame, LaneWalk, StepKind, ThreadWalk, step_back};
+use crate::stepping::{Call, Frame, LaneWalk, StepKind, ThreadWalk, step_back};
+use crate::symbols::SymbolCache;
 use crate::target::{Side, ThreadId};
 use crate::timeline::Timeline;
 use crate::{Error, Result};
@@ -25,6 +27,8 @@ pub struct Selection {
     threads: [ThreadId; 2],
     /// The condition of each device breakpoint, by address.
     conditions: BTreeMap<u64, String>,
+    /// The watchpoints whose hits the script judges and shows.
+    watchpoints: Vec<Scripted>,
     /// The debugger is about to step the selected thread by itself.
     stepping: bool,
 }
@@ -34,19 +38,25 @@ impl Session {
     pub fn select(&mut self, selection: Selection) -> Vec<u64> {
         if let Some(side) = selection.side {
             self.forget_interrupt();
-            (self.side, self.run.stepping) = (side, selection.stepping.then_some(side));
+            self.side = side;
+            self.run.stepping = if selection.stepping { Some(side) } else { None };
             for side in Side::BOTH {
                 self.select_thread(side, selection.threads[side as usize]);
             }
+            self.watchpoints.scripted = selection.watchpoints;
+            self.relocate_watchpoints();
         }
-        let conditions = selection
-            .conditions
-            .iter()
-            .filter_map(|(&pc, text)| Some((CodeAddr(pc), self.compile(text, CodeAddr(pc)).ok()?)));
-        let conditions = conditions.collect();
+        self.triggers.conditions.clear();
         // A step may put a breakpoint of its own at the same address.
-        self.triggers.conditions =
-            if self.run.stepping == Some(Side::Gpu) { BTreeMap::new() } else { conditions };
+        if self.run.stepping == Some(Side::Gpu) {
+            return Vec::new();
+        }
+        for (pc, text) in selection.conditions {
+            match self.compile(&text, CodeAddr(pc)) {
+                Ok(condition) => _ = self.triggers.conditions.insert(CodeAddr(pc), condition),
+                Err(error) => tracing::info!("the condition `{text}` is left to the debugger: {error}"),
+            }
+        }
         self.triggers.conditions.keys().map(|pc| pc.0).collect()
     }
 
@@ -66,9 +76,10 @@ impl Session {
     }
 
     pub fn run_on(&mut self, reverse: bool, output: Output) -> Result<()> {
-        match reverse {
-            true => _ = self.engine.timeline_mut()?,
-            false => self.engine.check_runs()?,
+        if reverse {
+            self.engine.timeline_mut()?;
+        } else {
+            self.engine.check_runs()?;
         }
         self.run.other_hits.clear();
         self.run.plan = Some(if reverse { Plan::Backward } else { Plan::Forward });
@@ -89,7 +100,7 @@ impl Session {
         if let Some(lane) = place.lane
             && self.engine.execution().is_some()
         {
-            self.focus.1 = lane;
+            self.focus.lane = lane;
         }
         Ok(())
     }
@@ -97,7 +108,7 @@ impl Session {
     pub fn go_to_bookmark(&mut self, bookmark: Bookmark) -> Result<()> {
         self.go(bookmark.position.into())?;
         if self.engine.execution().is_some() {
-            self.focus.1 = bookmark.lane;
+            self.focus.lane = bookmark.lane;
         }
         Ok(())
     }
@@ -119,7 +130,7 @@ impl Session {
         self.run.other_hits.clear();
         self.run.plan = Some(Plan::Stay);
         let cause = self.walk_back(kind, frame).inspect_err(|_| self.run.plan = None)?;
-        self.stopped(Ok(cause), Some(Reason::Note("reverse step".into())));
+        self.stopped(Ok(cause), Some(Reason::reverse_step()));
         Ok(())
     }
 
@@ -131,41 +142,22 @@ impl Session {
         self.stopped(cause, Some(Reason::Step));
     }
 
-    fn walk_back(&mut self, kind: StepKind, mut frame: Frame) -> Result<Cause> {
-        let Self { engine, triggers, scratch, symbols, run, thread, side, focus: (_, lane), .. } = self;
+    fn walk_back(&mut self, kind: StepKind, frame: Frame) -> Result<Cause> {
+        let Self { engine, triggers, scratch, symbols, run, thread, side, focus, .. } = self;
         let timeline = engine.timeline_mut()?;
-        let (origin, trace) = (timeline.position(), timeline.log().trace().clone());
-        let lane = (*side == Side::Gpu).then_some(*lane);
+        let origin = timeline.position();
+        let lane = if *side == Side::Gpu { Some(focus.lane) } else { None };
         timeline.moving(|timeline| {
             let goal = match lane {
+                Some(lane) => lane_goal(timeline, symbols, lane, kind, frame)?,
                 None => {
-                    let host = timeline.host_track()?;
-                    step_back(&mut ThreadWalk::new(host, &trace, scratch, symbols, *thread)?, kind, frame)?
-                }
-                Some(lane) => {
-                    let track = timeline.launch_track()?;
-                    let (pc, depth) = match track.execution().lane(lane) {
-                        LaneState::Live { pc, depth, .. } => (Some(pc), depth),
-                        _ => (None, 0),
-                    };
-                    for call in [&mut frame.waits_in, &mut frame.made_by] {
-                        let outer = call.and_then(|(_, out)| depth.checked_sub(out.try_into().ok()?));
-                        *call = outer.map(|depth| (0, LaneWalk::level(depth)));
-                    }
-                    if kind == StepKind::Out && frame.made_by.is_none() && frame.inlined == 0 {
-                        let call = Position::Host(timeline.host_track()?.now());
-                        run.plan = Some(Plan::Back { goal: call, lane: Some(lane) });
-                        return timeline.backward_to(call, origin, triggers, Some(lane));
-                    }
-                    let modules = timeline.modules();
-                    let module = timeline.launch().and_then(|record| modules.get(record.module).ok());
-                    let pc = pc.or(module.map(|module| module.code_range().start)).unwrap_or(CodeAddr(0));
-                    let loaded = symbols.device(modules, pc);
-                    let track = timeline.launch_track()?;
-                    step_back(&mut LaneWalk::new(track, origin.event(), lane, loaded)?, kind, frame)?
+                    let trace = timeline.log().trace().clone();
+                    let mut walk =
+                        ThreadWalk::new(timeline.host_track()?, &trace, scratch, symbols, *thread)?;
+                    step_back(&mut walk, kind, frame)?.map(|visit| visit.position)
                 }
             };
-            let Some(goal) = goal.map(|visit| visit.position) else {
+            let Some(goal) = goal else {
                 timeline.go(origin.into())?;
                 return Ok(match origin {
                     _ if origin == timeline.start() => Cause::Start,
@@ -180,4 +172,33 @@ impl Session {
             timeline.backward_to(goal, origin, triggers, lane)
         })
     }
+}
+
+/// Where a reverse step of a lane ends. Out of the kernel's own frame, that is at the call that launched it.
+fn lane_goal(
+    timeline: &mut Timeline,
+    symbols: &mut SymbolCache,
+    lane: LaneId,
+    kind: StepKind,
+    mut frame: Frame,
+) -> Result<Option<Position>> {
+    let event = timeline.position().event();
+    let depth = match timeline.launch_track()?.execution().lane(lane) {
+        LaneState::Live { depth, .. } => u64::from(depth),
+        _ => 0,
+    };
+    // The script counts a lane's frames from the innermost.
+    let by_depth =
+        |call: Call| Some(Call { level: LaneWalk::level(depth.checked_sub(call.level)? as u32), ..call });
+    frame.waits_in = frame.waits_in.and_then(by_depth);
+    frame.made_by = frame.made_by.and_then(by_depth);
+    if kind == StepKind::Out && frame.made_by.is_none() && frame.inlined == 0 {
+        return Ok(Some(Position::Host(timeline.host_track()?.now())));
+    }
+    let modules = timeline.modules();
+    let module =
+        timeline.launch().and_then(|record| modules.get(record.module).ok()).ok_or_else(no_kernel)?;
+    let loaded = symbols.device(modules, module.code_range().start);
+    let mut walk = LaneWalk::new(timeline.launch_track()?, event, lane, loaded)?;
+    Ok(step_back(&mut walk, kind, frame)?.map(|visit| visit.position))
 }

@@ -3,33 +3,51 @@
 use rewarp_schema::LaunchIndex;
 
 use super::resume::Plan;
-use super::{Reason, Session};
+use super::{Reason, Session, StopKind, unavailable_variable};
 use crate::engine::{Cause, no_kernel};
-use crate::origin::{Bytes, Reading, Search};
+use crate::origin::{Bytes, Found, Reading, Search};
 use crate::symbols::{Scope, frames_of};
-use crate::target::Side;
+use crate::target::{Location, Side, Target};
 use crate::{Error, Result};
 
 impl Session {
-    fn bytes(&self, side: Side, start: u64, len: u64) -> Bytes {
-        let owner =
-            (side == Side::Gpu && self.is_private(start)).then_some((self.focus.0, self.focus.1.block));
-        Bytes { side, start, len, owner }
+    /// The bytes that a target shows at `start`, where they really are.
+    fn bytes(&self, side: Side, start: u64, len: u64) -> Result<Bytes> {
+        if side == Side::Gpu {
+            let owner =
+                if self.is_private(start) { Some((self.focus.launch, self.focus.lane.block)) } else { None };
+            return Ok(Bytes { side, start, len, owner });
+        }
+        match self.cpu().locate(start) {
+            Location::Host(start) | Location::Mirrored(start) => Ok(Bytes { side, start, len, owner: None }),
+            Location::Device(start) => Ok(Bytes { side: Side::Gpu, start, len, owner: None }),
+            Location::Unavailable => Err(unavailable_variable()),
+        }
     }
 
     pub fn last_write(&mut self, start: u64, len: u64) -> Result<()> {
-        let (bytes, mut copies) = (self.bytes(self.side, start, len), Vec::new());
+        let bytes = self.bytes(self.side, start, len)?;
+        let mut outcome = None;
         let cause = self.engine.timeline_mut()?.moving(|timeline| {
-            let cause;
-            (cause, copies) = Search::new(timeline, &self.scratch, &mut self.symbols).last_write(bytes)?;
-            Ok(cause)
+            outcome = Some(Search::new(timeline, &self.scratch, &mut self.symbols).last_write(bytes)?);
+            Ok(Cause::Arrived)
         })?;
-        copies.into_iter().for_each(|copy| self.note(copy));
-        let is_write = matches!(cause, Cause::HostWatch(_) | Cause::DeviceWatch(_, Some(_)));
         self.run.plan = Some(Plan::Stay);
-        self.stopped(Ok(cause), None);
-        if is_write {
-            self.views[self.side as usize].pending = Some(Reason::Note("last write".into()));
+        let Some((found, copies)) = outcome else {
+            self.stopped(Ok(cause), None);
+            return Ok(());
+        };
+        for copy in copies {
+            self.note(copy);
+        }
+        let text = match &found {
+            Found::Other(text) => format!("last write: {text}"),
+            _ => "last write".into(),
+        };
+        self.stopped(Ok(cause), Some(Reason::note(StopKind::LastWrite, &text)));
+        self.thread = self.engine.process().current_thread();
+        if let Found::Instruction(Some(lane)) = found {
+            self.focus.lane = lane;
         }
         Ok(())
     }
@@ -37,18 +55,18 @@ impl Session {
     /// The register that holds the address of the focused lane's next access.
     fn accessed_address(&mut self) -> Result<Bytes> {
         let mut execution = self.engine.execution().ok_or_else(no_kernel)?.fork();
-        let register = execution.flow().and_then(|flow| flow.address_operand(self.focus.1));
+        let register = execution.flow().and_then(|flow| flow.address_operand(self.focus.lane));
         let register = register.ok_or_else(|| {
             Error::refused("the thread is at no access through a register; name a variable or an element")
         })?;
-        Ok(self.bytes(Side::Gpu, register.start.0, register.end.0 - register.start.0))
+        self.bytes(Side::Gpu, register.start.0, register.end.0 - register.start.0)
     }
 
     /// The steps that led to a value, the latest first. The position stays.
     pub fn origin(&mut self, memory: Option<(u64, u64)>, reading: Reading) -> Result<Vec<[String; 4]>> {
         self.engine.timeline_mut()?;
         let bytes = match memory {
-            Some((start, len)) => self.bytes(self.side, start, len),
+            Some((start, len)) => self.bytes(self.side, start, len)?,
             None => self.accessed_address()?,
         };
         if !(1..=8).contains(&bytes.len) {
@@ -57,7 +75,11 @@ impl Session {
             ));
         }
         let mut value = vec![0; bytes.len as usize];
-        if self.with_target(bytes.side, |target| target.read(bytes.start, &mut value)) < value.len() {
+        let len = match memory {
+            Some((start, _)) => self.with_target(self.side, |target| target.read(start, &mut value)),
+            None => self.gpu().read(bytes.start, &mut value),
+        };
+        if len < value.len() {
             return Err(Error::refused(format!(
                 "there is no memory at {:#x} here; at a fault, `origin` alone follows the address",
                 bytes.start
@@ -71,7 +93,8 @@ impl Session {
         let mut backtraces: Vec<_> = if self.engine.timeline().is_some() {
             self.looking_back(|search| launches.iter().map(|&it| search.launch_backtrace(it)).collect())?
         } else {
-            let (engine, symbols) = (&*self.engine, &mut self.symbols);
+            let engine = &*self.engine;
+            let symbols = &mut self.symbols;
             launches
                 .iter()
                 .map(|&it| frames_of(engine.launch_callers(it), engine.process(), &self.scratch, symbols))

@@ -2,13 +2,14 @@
 //!
 //! A debugger learns of a new state only by resuming. So a motion leaves a pending stop, and the script resumes
 //! that target, which is then answered without moving. The debugger may go on by itself, as when a condition
-//! is false, so a motion lasts until the script settles it.
+//! is false, so a motion lasts until the script settles it. `docs/targets.md` has the whole protocol.
 
 use rewarp_api::isa::{LaneId, LaneState};
 use rewarp_schema::{CodeAddr, LaunchIndex, Tid};
 
-use super::{Reason, Session};
-use crate::engine::{Cause, DeviceWatch, Motion, Output};
+use super::hits::Hit;
+use super::{Reason, Session, StopKind};
+use crate::engine::{Cause, Motion, Output};
 use crate::position::Position;
 use crate::printable;
 use crate::target::{Side, ThreadId};
@@ -21,6 +22,9 @@ pub struct Resume {
     pub step: Option<ThreadId>,
 }
 
+/// The debugger's breakpoints of one step that are remembered.
+const MOST_INSERTED: usize = 64;
+
 /// A motion that one of the script's commands began.
 #[derive(Clone, Copy, Debug)]
 pub enum Plan {
@@ -31,6 +35,8 @@ pub enum Plan {
         goal: Position,
         lane: Option<LaneId>,
     },
+    /// This lane runs until it leaves the step range.
+    Until(LaneId),
     /// It has ended, wherever the debugger would like to go.
     Stay,
 }
@@ -41,52 +47,54 @@ pub struct Run {
     pub plan: Option<Plan>,
     /// The debugger is stepping the selected thread of this target by itself, with the script's knowledge.
     pub stepping: Option<Side>,
+    /// It is stepping over lines of the focused lane, in a frame that is this many inlined functions deep.
+    pub steps_over: Option<usize>,
     /// The lanes at the breakpoint that the debugger has not been offered, the next one last.
     pub other_hits: Vec<LaneId>,
-    pub lifted_watches: Vec<DeviceWatch>,
+    /// The hit of a watchpoint that the script has yet to judge.
+    pub hit: Option<Hit>,
+    /// The target to select in the end, where another must judge the stop first.
+    pub ends_in: Option<Side>,
     pub introduced: Option<LaunchIndex>,
     /// The stop is only for the debugger to find new code.
     pub goes_on: bool,
     pub is_at_end: bool,
     /// A script settles each motion.
-    is_scripted: bool,
+    pub is_scripted: bool,
     /// The user has seen the last stop.
     settled: bool,
     /// The breakpoint last taken out, and those put in, since the last stop.
     removed: Option<(Side, u64)>,
     inserted: Vec<CodeAddr>,
     /// Where the debugger took a breakpoint out to step a lane over it.
-    lifted_at: Option<(Option<Position>, LaneId, Vec<LaneId>)>,
+    lifted_at: Option<Lifted>,
+}
+
+struct Lifted {
+    position: Option<Position>,
+    lane: LaneId,
+    other_hits: Vec<LaneId>,
 }
 
 impl Run {
     pub fn breakpoint_changed(&mut self, side: Side, address: u64, present: bool) {
-        match present {
-            true if side == Side::Gpu && self.inserted.len() < 64 => self.inserted.push(CodeAddr(address)),
-            true => {}
-            false => self.removed = Some((side, address)),
+        if !present {
+            self.removed = Some((side, address));
+        } else if side == Side::Gpu && self.inserted.len() < MOST_INSERTED {
+            self.inserted.push(CodeAddr(address));
         }
     }
 
-    pub fn follows(&self) -> bool {
-        self.stepping == Some(Side::Gpu) || matches!(self.plan, Some(Plan::Back { lane: Some(_), .. }))
+    /// Begins afresh, once a script has shown the stop.
+    pub fn settle(&mut self) {
+        *self = Run { is_scripted: true, settled: true, introduced: self.introduced, ..Run::default() };
     }
-}
 
-/// What the script must do next.
-#[derive(serde::Serialize)]
-pub struct Settled {
-    /// Resume this target and ask again. With none, the motion is over.
-    resume: Option<Side>,
-    /// The motion has only paused. The script must look at its breakpoints again before it resumes.
-    goes_on: bool,
-    /// The target to select.
-    side: Side,
-    /// The threads to select, on the CPU and on the GPU.
-    threads: [ThreadId; 2],
-    reason: String,
-    in_launch: bool,
-    text: String,
+    /// Whether the motion is of the focused lane, so that other lanes hit no breakpoints.
+    pub fn follows(&self) -> bool {
+        self.stepping == Some(Side::Gpu)
+            || matches!(self.plan, Some(Plan::Back { lane: Some(_), .. } | Plan::Until(_)))
+    }
 }
 
 impl Session {
@@ -106,7 +114,9 @@ impl Session {
             return;
         }
         let is_pending = self.views[side as usize].pending.is_some();
-        if let Some(thread) = request.step.filter(|_| is_pending || self.run.plan.is_some()) {
+        if let Some(thread) = request.step
+            && (is_pending || self.run.plan.is_some())
+        {
             return self.pretend_to_step(side, thread);
         }
         let was_at_end = self.report(side).reason == Reason::End;
@@ -120,11 +130,13 @@ impl Session {
         while !self.run.is_scripted && self.side != side && std::mem::take(&mut self.run.goes_on) {
             self.obey(side, request, output);
         }
-        (self.run.removed, self.run.inserted, self.run.settled) = Default::default();
+        self.run.removed = None;
+        self.run.inserted.clear();
+        self.run.settled = false;
         let reason = match self.views[side as usize].pending.take() {
             // LLDB's steps resume for ever at a history boundary.
             Some(Reason::End) if self.run.plan.is_none() && was_at_end => {
-                Reason::Note(Reason::End.to_string())
+                Reason::Note(StopKind::Boundary, Reason::End.to_string())
             }
             reason => reason.unwrap_or_else(|| self.whereabouts(side)),
         };
@@ -134,7 +146,9 @@ impl Session {
     /// A debugger steps off a breakpoint before it continues, and insists until the pc has changed.
     fn pretend_to_step(&mut self, side: Side, thread: ThreadId) {
         let report = &mut self.views[side as usize].report;
-        (report.reason, report.thread, report.libraries_changed) = (Reason::Step, thread, false);
+        report.reason = Reason::Step;
+        report.thread = thread;
+        report.libraries_changed = false;
         for stepped in report.threads.iter_mut().filter(|it| it.id == thread) {
             stepped.pc = stepped.pc.wrapping_add(1);
         }
@@ -158,34 +172,43 @@ impl Session {
                 self.views[side as usize].pending = Some(Reason::Breakpoint);
             }
             (false, None) if side == Side::Gpu && self.is_finishing() => {
-                let cause = self.engine.advance(Motion::RunLane(self.focus.1), &self.triggers, output);
+                let cause = self.engine.advance(Motion::RunLane(self.focus.lane), &self.triggers, output);
                 self.stopped(cause, Some(Reason::Step));
+                self.forget_step_range_once_left();
             }
             (false, None) => {
                 // Other warps may have passed breakpoints while that lane made its step.
-                if let Some((position, lane, other_hits)) = lifted_at
+                if let Some(Lifted { position, lane, other_hits }) = lifted_at
                     && position.is_none_or(|position| {
                         self.moving(|timeline, _| timeline.go(position.into())).is_ok()
                     })
                 {
-                    (self.focus.1, self.run.other_hits) = (lane, other_hits);
+                    self.focus.lane = lane;
+                    self.run.other_hits = other_hits;
                 }
                 self.go_on(Plan::Forward, output);
             }
         }
         self.unshown.extend(kept);
         // The other target is about to pick up its stop by a forward resume, and must go on in this direction.
-        if self.run.is_scripted && self.side != side && request.step.is_none() && self.run.stepping.is_none()
-        {
-            self.run.plan = Some(if request.reverse { Plan::Backward } else { Plan::Forward });
+        if self.run.is_scripted && self.side != side {
+            self.run.plan = match self.run.stepping {
+                Some(Side::Gpu) if self.run.ends_in.is_some() => Some(Plan::Stay),
+                None if request.step.is_none() && request.reverse => Some(Plan::Backward),
+                None if request.step.is_none() => Some(Plan::Forward),
+                _ => self.run.plan,
+            };
         }
     }
 
     fn step_instruction(&mut self, side: Side, thread: ThreadId, output: Output) {
         self.select_thread(side, thread);
         let is_lifting = self.report(side).pc(thread).is_some_and(|pc| self.run.removed == Some((side, pc)));
-        let origin =
-            (self.engine.timeline().map(Timeline::position), self.focus.1, self.run.other_hits.clone());
+        let origin = Lifted {
+            position: self.engine.timeline().map(Timeline::position),
+            lane: self.focus.lane,
+            other_hits: self.run.other_hits.clone(),
+        };
         let cause = match side {
             Side::Cpu => {
                 self.engine.advance(Motion::StepThread(Tid(thread.0 as i32)), &self.triggers, output)
@@ -193,16 +216,22 @@ impl Session {
             Side::Gpu if self.engine.execution().is_none() => Ok(Cause::Notice(
                 "no kernel is running, so there is no thread to step; `continue` runs on".into(),
             )),
-            Side::Gpu => self.engine.advance(Motion::StepLane(self.focus.1), &self.triggers, output),
+            // The breakpoint that is out may be in the range.
+            Side::Gpu if !is_lifting => self.step_lane(output),
+            Side::Gpu => self.engine.advance(Motion::StepLane(self.focus.lane), &self.triggers, output),
         };
         // A debugger that only steps off a breakpoint must go on, though the thread exits there.
-        let has_exited = self.engine.execution().is_none_or(|it| it.lane(self.focus.1) == LaneState::Exited);
+        let has_exited =
+            self.engine.execution().is_none_or(|it| it.lane(self.focus.lane) == LaneState::Exited);
         let is_passing = side == Side::Gpu && is_lifting && has_exited && self.run.stepping.is_none();
         let cause =
             cause.map(|it| if is_passing && matches!(it, Cause::Notice(_)) { Cause::Arrived } else { it });
         let is_plain = matches!(cause, Ok(Cause::Arrived));
         self.stopped(cause, Some(Reason::Step));
-        self.run.lifted_at = (side == Side::Gpu && is_lifting && is_plain).then_some(origin);
+        self.forget_step_range_once_left();
+        if side == Side::Gpu && is_lifting && is_plain {
+            self.run.lifted_at = Some(origin);
+        }
     }
 
     /// A debugger that has stepped onto a breakpoint expects to hit it when it continues.
@@ -216,7 +245,7 @@ impl Session {
     /// Whether the debugger continues only to get the selected lane out of a call.
     fn is_finishing(&self) -> bool {
         let Some(execution) = self.engine.execution() else { return false };
-        let is_return_address = |address| execution.return_addresses(self.focus.1).contains(address);
+        let is_return_address = |address| execution.return_addresses(self.focus.lane).contains(address);
         self.run.stepping == Some(Side::Gpu) || self.run.inserted.iter().any(is_return_address)
     }
 
@@ -226,66 +255,29 @@ impl Session {
 
     fn go_on(&mut self, plan: Plan, output: Output) {
         if let Some(lane) = self.run.other_hits.pop() {
-            self.focus.1 = lane;
+            self.focus.lane = lane;
             self.views[Side::Gpu as usize].pending = Some(Reason::Breakpoint);
             return;
         }
-        let cause = match plan {
-            Plan::Forward => self.engine.advance(Motion::Run, &self.triggers, output),
-            Plan::Backward => self.moving(Timeline::backward),
-            Plan::Back { goal, lane } => {
-                self.moving(|it, triggers| it.backward_to(goal, it.position(), triggers, lane))
+        loop {
+            let cause = match plan {
+                Plan::Forward => self.engine.advance(Motion::Run, &self.triggers, output),
+                Plan::Backward => self.moving(Timeline::backward),
+                Plan::Back { goal, lane } => {
+                    self.moving(|it, triggers| it.backward_to(goal, it.position(), triggers, lane))
+                }
+                Plan::Until(lane) => self.engine.advance(Motion::StepRange(lane), &self.triggers, output),
+                Plan::Stay => Ok(Cause::Arrived),
+            };
+            let arrival = match plan {
+                Plan::Back { .. } => Some(Reason::reverse_step()),
+                Plan::Until(_) => Some(Reason::note(StopKind::Step, "step until")),
+                _ => None,
+            };
+            self.stopped(cause, arrival);
+            if !self.run.hit.as_ref().is_some_and(|hit| hit.is_passed) {
+                return;
             }
-            Plan::Stay => Ok(Cause::Arrived),
-        };
-        self.stopped(cause, matches!(plan, Plan::Back { .. }).then(|| Reason::Note("reverse step".into())));
-    }
-
-    /// Another debugger may come, and nobody will settle its motions.
-    pub fn forget_script(&mut self) {
-        (self.has_script, self.run) = Default::default();
-    }
-
-    /// For a debugger that can forget what it knows without resuming. Refuses a stop that it must judge.
-    pub fn take_stop(&mut self, side: Side) -> bool {
-        let is_plain =
-            |it: &mut Reason| matches!(it, Reason::Step | Reason::Note(_) | Reason::Start | Reason::End);
-        self.views[side as usize].pending.take_if(is_plain).map(|reason| self.deliver(side, reason)).is_some()
-    }
-
-    /// Ends the motion if both targets show where it stopped, and otherwise says which to resume.
-    pub fn settle(&mut self) -> Settled {
-        let pending = Side::BOTH.into_iter().find(|&side| self.views[side as usize].pending.is_some());
-        let stale = Side::BOTH.into_iter().find(|&side| self.is_stale(side));
-        if let (None, Some(side)) = (pending, stale) {
-            self.views[side as usize].pending = Some(self.whereabouts(side));
-        }
-        let goes_on = pending.or(stale).is_none() && std::mem::take(&mut self.run.goes_on);
-        let resume = pending.or(stale).or(goes_on.then_some(Side::Cpu));
-        let mut text = Vec::new();
-        if resume.is_none() {
-            self.introduce_launch();
-            let outcome = self.engine.timeline().and_then(|timeline| timeline.log().trace().outcome());
-            if let Some(outcome) = outcome.filter(|_| self.run.is_at_end) {
-                self.note(format!("[{}]", Reason::Exited(outcome.clone())));
-            }
-            if self.engine.execution().is_none() && matches!(self.report(self.side).reason, Reason::Watch(..))
-            {
-                self.side = Side::Cpu;
-            }
-            (self.triggers.conditions, self.triggers.next_launch) = Default::default();
-            self.run =
-                Run { is_scripted: true, settled: true, introduced: self.run.introduced, ..Run::default() };
-            text = std::mem::take(&mut self.unshown);
-        }
-        Settled {
-            resume,
-            goes_on,
-            side: self.side,
-            threads: Side::BOTH.map(|side| self.selected_thread(side)),
-            in_launch: self.engine.launch().is_some(),
-            reason: self.report(self.side).reason.to_string(),
-            text: String::from_utf8_lossy(&text).into_owned(),
         }
     }
 }

@@ -66,15 +66,23 @@ pub enum StepKind {
     Out,
 }
 
+/// A call that has yet to return.
+#[derive(Clone, Copy, Debug)]
+pub struct Call {
+    pub return_address: u64,
+    /// That of the frame that made it.
+    pub level: u64,
+}
+
 /// The frame that the user has selected, as the debugger has unwound it.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Frame {
     /// How many inlined functions deep it is, within its real function.
     pub inlined: usize,
-    /// The return address and the level of the call that it waits in, unless it is the innermost real frame.
-    pub waits_in: Option<(u64, u64)>,
-    /// The same for the call that made it.
-    pub made_by: Option<(u64, u64)>,
+    /// The call that it waits in, unless it is the innermost real frame.
+    pub waits_in: Option<Call>,
+    /// The call that made it.
+    pub made_by: Option<Call>,
 }
 
 /// Where the step ends. `None` if the thread has no earlier instruction.
@@ -83,17 +91,19 @@ pub fn step_back(walk: &mut dyn Walk, kind: StepKind, frame: Frame) -> Result<Op
     if kind == StepKind::Instruction {
         return Ok(walk.previous(here)?.map(|(visit, _)| visit));
     }
-    let from = match frame.waits_in.filter(|_| kind != StepKind::Into) {
-        Some((address, level)) => walk.call(here, address, level)?.unwrap_or(here),
-        None => here,
+    let from = match frame.waits_in {
+        Some(call) if kind != StepKind::Into => {
+            walk.call(here, call.return_address, call.level)?.unwrap_or(here)
+        }
+        _ => here,
     };
     let mut scopes = scopes(walk, from.pc);
     scopes.truncate(frame.inlined + 1);
     match (kind, frame.made_by) {
         (StepKind::Out, _) if frame.inlined > 0 => leave_inlined(walk, from, &scopes),
         (StepKind::Out, None) => Ok(None),
-        (StepKind::Out, Some((address, level))) => walk.call(from, address, level),
-        (_, Some((address, level))) if scopes.is_empty() => walk.call(from, address, level),
+        (StepKind::Out, Some(call)) => walk.call(from, call.return_address, call.level),
+        (_, Some(call)) if scopes.is_empty() => walk.call(from, call.return_address, call.level),
         _ => LineWalk { walk, over: kind == StepKind::Over, frame: scopes }.run(from),
     }
 }
@@ -138,7 +148,8 @@ struct LineWalk<'a> {
 
 impl LineWalk<'_> {
     fn run(&mut self, from: Visit) -> Result<Option<Visit>> {
-        let (mut visit, mut walked) = (from, 0);
+        let mut visit = from;
+        let mut walked = 0;
         // The line, and its earliest visit so far.
         let mut found: Option<(Line, Visit)> = None;
         while let Some((mut previous, link)) = self.walk.previous(visit)? {
@@ -149,7 +160,10 @@ impl LineWalk<'_> {
                 {
                     break;
                 }
-                Link::Return if !self.over && self.can_enter(previous.pc) => (found, walked) = (None, 0),
+                Link::Return if !self.over && self.can_enter(previous.pc) => {
+                    found = None;
+                    walked = 0;
+                }
                 Link::Return => {
                     previous = self.walk.call(previous, visit.pc, visit.level)?.unwrap_or(previous)
                 }
@@ -160,7 +174,8 @@ impl LineWalk<'_> {
                 Link::Call => self.frame = scopes(self.walk, previous.pc),
                 Link::Plain => {}
             }
-            (visit, walked) = (previous, walked + 1);
+            visit = previous;
+            walked += 1;
             let all = scopes(self.walk, visit.pc);
             if found.is_none() {
                 self.frame.truncate(shared(&all, &self.frame).max(1));
@@ -182,7 +197,7 @@ impl LineWalk<'_> {
             }
         }
         let visit = found.map_or(visit, |(_, first)| first);
-        Ok((visit.position != self.walk.here().position).then_some(visit))
+        Ok(if visit.position == self.walk.here().position { None } else { Some(visit) })
     }
 
     fn is_called_from_other(&mut self, line: &Line, returned_to: Visit) -> bool {
@@ -200,9 +215,10 @@ impl LineWalk<'_> {
     }
 
     fn line_in(&self, scopes: &[Scope]) -> Option<Line> {
-        let depth = match self.over {
-            true => shared(scopes, &self.frame),
-            false => scopes.iter().take_while(|scope| !is_avoided(scope)).count(),
+        let depth = if self.over {
+            shared(scopes, &self.frame)
+        } else {
+            scopes.iter().take_while(|scope| !is_avoided(scope)).count()
         };
         scopes.get(depth.saturating_sub(1))?.line.clone()
     }
@@ -210,8 +226,10 @@ impl LineWalk<'_> {
     /// Jumps to the first visit of a line that loops, without walking over each turn.
     fn skip(&mut self, line: &Line, visit: Visit) -> Result<Visit> {
         let Loaded { symbols, bias } = self.walk.symbols(visit.pc);
-        let Some((range, _)) = symbols.function(visit.pc.wrapping_sub(bias)) else { return Ok(visit) };
-        let (mut own, mut others) = (BTreeSet::from([visit.pc]), BTreeSet::new());
+        let Some(function) = symbols.function(visit.pc.wrapping_sub(bias)) else { return Ok(visit) };
+        let range = &function.code;
+        let mut own = BTreeSet::from([visit.pc]);
+        let mut others = BTreeSet::new();
         for (start, _) in symbols.rows(range.clone()) {
             match self.line_in(&symbols.scopes(start)) {
                 Some(found) if found == *line && start != range.start => own.insert(start.wrapping_add(bias)),

@@ -1,6 +1,5 @@
 //! Finds the calls that an engine's current thread is in.
 
-use rewarp_host::record::trap_at;
 use rewarp_schema::HostAddr;
 
 use super::cache::Locate;
@@ -40,9 +39,7 @@ pub fn return_addresses(process: &dyn Process, symbols: &mut SymbolCache, locate
     let Some(at) = process.registers(process.current_thread()).map(|it| it.general) else {
         return Vec::new();
     };
-    // A trap stands for a whole runtime function.
-    let mut code = [0; 8];
-    let at_trap = process.read(HostAddr(at.rip), &mut code) == code.len() && trap_at(&code).is_some();
+    let at_trap = process.is_runtime_call(HostAddr(at.rip));
     let start = Unwinding { pc: at.rip, sp: at.rsp, fp: at.rbp };
     with_calls(process, symbols, locate, |calls| calls.return_addresses(start, at_trap).collect())
 }

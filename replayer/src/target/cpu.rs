@@ -4,16 +4,30 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use rewarp_host::Registers;
-use rewarp_schema::{HostAddr, Tid};
+use rewarp_schema::Tid;
 
-use super::{Library, Region, Register, Target, Thread, ThreadId, link_map};
-use crate::engine::{Change, Process};
+use super::{Library, Region, Register, ShadowCache, Target, Thread, ThreadId, link_map};
+use crate::engine::{Change, Engine};
 use crate::scratch::Scratch;
 
 pub struct Cpu<'a> {
-    pub process: &'a dyn Process,
+    pub engine: &'a dyn Engine,
     pub scratch: &'a Scratch,
+    pub shadow_cache: &'a ShadowCache,
 }
+
+/// Offsets in the `fxsave` area: the byte of the status word that has the stack's top, the abridged tags, and the
+/// registers, which take 16 bytes each.
+const FXSAVE_STATUS_HIGH: usize = 3;
+const FXSAVE_TAGS: usize = 4;
+const FXSAVE_X87: usize = 32;
+pub const FXSAVE_XMM: usize = 160;
+
+/// What the x87 tag word says of a register.
+const TAG_VALID: u16 = 0;
+const TAG_ZERO: u16 = 1;
+const TAG_SPECIAL: u16 = 2;
+const TAG_EMPTY: u16 = 3;
 
 /// Where a register's value is.
 #[derive(Clone, Copy)]
@@ -35,7 +49,7 @@ static TABLE: LazyLock<Table> = LazyLock::new(|| {
     let mut table = Table { registers: Vec::new(), sources: Vec::new() };
     let mut add = |feature, group, name: &str, bits, kind, source| {
         // LLDB knows the other generic names, and all the DWARF numbers.
-        let generic = (name == "fs_base").then_some("tp");
+        let generic = if name == "fs_base" { Some("tp") } else { None };
         table.registers.push(Register {
             name: name.into(),
             bits,
@@ -52,14 +66,15 @@ static TABLE: LazyLock<Table> = LazyLock::new(|| {
             add($feature, "general", stringify!($name), $bits, $kind, Source::General(|it| &mut it.$name));
         )*};
     }
-    let (core, sse) = ("org.gnu.gdb.i386.core", "org.gnu.gdb.i386.sse");
+    let core = "org.gnu.gdb.i386.core";
+    let sse = "org.gnu.gdb.i386.sse";
     general!(core, 64, "int64", rax rbx rcx rdx rsi rdi);
     general!(core, 64, "data_ptr", rbp rsp);
     general!(core, 64, "int64", r8 r9 r10 r11 r12 r13 r14 r15);
     general!(core, 64, "code_ptr", rip);
     general!(core, 32, "int32", eflags cs ss ds es fs gs);
     for i in 0..8 {
-        add(core, "float", &format!("st{i}"), 80, "i387_ext", Source::Saved(32 + 16 * i, 10));
+        add(core, "float", &format!("st{i}"), 80, "i387_ext", Source::Saved(FXSAVE_X87 + 16 * i, 10));
     }
     for (name, source) in [
         ("fctrl", Source::Saved(0, 2)),
@@ -74,7 +89,7 @@ static TABLE: LazyLock<Table> = LazyLock::new(|| {
         add(core, "float", name, 32, "int32", source);
     }
     for i in 0..16 {
-        add(sse, "vector", &format!("xmm{i}"), 128, "vec128", Source::Saved(160 + 16 * i, 16));
+        add(sse, "vector", &format!("xmm{i}"), 128, "vec128", Source::Saved(FXSAVE_XMM + 16 * i, 16));
     }
     add(sse, "vector", "mxcsr", 32, "int32", Source::Saved(24, 4));
     add("org.gnu.gdb.i386.linux", "system", "orig_rax", 64, "int64", Source::General(|it| &mut it.orig_rax));
@@ -86,14 +101,16 @@ static TABLE: LazyLock<Table> = LazyLock::new(|| {
 });
 
 fn tags(fxsave: &[u8; 512]) -> u16 {
-    let top = usize::from(fxsave[3] >> 3 & 7);
+    let top = usize::from(fxsave[FXSAVE_STATUS_HIGH] >> 3 & 7);
     let tag = |physical: usize| {
-        let value = &fxsave[32 + 16 * ((physical + 8 - top) % 8)..][..10];
-        match u16::from_le_bytes([value[8], value[9]]) & 0x7fff {
-            _ if fxsave[4] >> physical & 1 == 0 => 3,
-            0 if value[..8] == [0; 8] => 1,
-            0 | 0x7fff => 2,
-            _ => 2 * u16::from(value[7] < 0x80),
+        let value = &fxsave[FXSAVE_X87 + 16 * ((physical + 8 - top) % 8)..][..10];
+        let exponent = u16::from_le_bytes([value[8], value[9]]) & 0x7fff;
+        let has_integer_bit = value[7] >= 0x80;
+        match exponent {
+            _ if fxsave[FXSAVE_TAGS] >> physical & 1 == 0 => TAG_EMPTY,
+            0 if value[..8] == [0; 8] => TAG_ZERO,
+            1..0x7fff if has_integer_bit => TAG_VALID,
+            _ => TAG_SPECIAL,
         }
     };
     (0..8).map(|physical| tag(physical) << (2 * physical)).sum()
@@ -112,7 +129,7 @@ impl Cpu<'_> {
     /// The thread's registers with one replaced.
     pub fn changed(&self, thread: ThreadId, number: usize, bytes: &[u8]) -> Option<Change<'static>> {
         let thread = Tid(thread.0 as i32);
-        let mut registers = self.process.registers(thread)?;
+        let mut registers = self.engine.process().registers(thread)?;
         let mut word = [0; 8];
         word.iter_mut().zip(bytes).for_each(|(to, from)| *to = *from);
         match *TABLE.sources.get(number)? {
@@ -121,8 +138,9 @@ impl Cpu<'_> {
                 registers.fxsave[offset..][..len].copy_from_slice(bytes.get(..len)?)
             }
             Source::Tags => {
-                registers.fxsave[4] =
-                    (0..8).map(|i| u8::from(u64::from_le_bytes(word) >> (2 * i) & 3 != 3) << i).sum()
+                let tags = u16::from_le_bytes([word[0], word[1]]);
+                let in_use = (0..8).filter(|physical| tags >> (2 * physical) & 3 != TAG_EMPTY);
+                registers.fxsave[FXSAVE_TAGS] = in_use.map(|physical| 1 << physical).sum();
             }
             Source::YmmHigh(i) => registers.ymm_high[16 * i..][..16].copy_from_slice(bytes.get(..16)?),
         }
@@ -136,20 +154,20 @@ impl Target for Cpu<'_> {
     }
 
     fn pid(&self) -> u32 {
-        self.process.pid().0 as u32
+        self.engine.process().pid().0 as u32
     }
 
     fn threads(&self) -> Vec<Thread> {
-        let threads = self.process.threads().into_iter().map(|thread| Thread {
+        let threads = self.engine.process().threads().into_iter().map(|thread| Thread {
             id: ThreadId(thread.tid.0 as u32),
-            pc: self.process.registers(thread.tid).map_or(0, |registers| registers.general.rip),
+            pc: self.engine.process().registers(thread.tid).map_or(0, |registers| registers.general.rip),
             name: thread.name,
         });
         let threads: Vec<_> = threads.collect();
-        match threads.is_empty() {
-            true => vec![Thread { id: ThreadId(self.pid().max(1)), name: "no thread".into(), pc: 0 }],
-            false => threads,
+        if threads.is_empty() {
+            return vec![Thread { id: ThreadId(self.pid().max(1)), name: "no thread".into(), pc: 0 }];
         }
+        threads
     }
 
     fn registers(&self) -> &[Register] {
@@ -157,10 +175,11 @@ impl Target for Cpu<'_> {
     }
 
     fn register(&self, thread: ThreadId, number: usize) -> Option<Vec<u8>> {
-        let Some(registers) = self.process.registers(Tid(thread.0 as i32)) else {
+        let Some(registers) = self.engine.process().registers(Tid(thread.0 as i32)) else {
             // GDB cannot resume without a pc, and so would never hear of the program's end.
             let is_pc = TABLE.registers.get(number)?.kind == "code_ptr";
-            return (is_pc && self.process.threads().is_empty()).then(|| vec![0; 8]);
+            let has_ended = self.engine.process().threads().is_empty();
+            return if is_pc && has_ended { Some(vec![0; 8]) } else { None };
         };
         let mut bytes = value(&registers, *TABLE.sources.get(number)?);
         bytes.resize(TABLE.registers[number].bits as usize / 8, 0);
@@ -168,23 +187,27 @@ impl Target for Cpu<'_> {
     }
 
     fn read(&self, address: u64, into: &mut [u8]) -> usize {
-        self.process.read(HostAddr(address), into)
+        self.read_through(address, into)
     }
 
     fn libraries(&self) -> Vec<Library> {
         link_map::libraries(self)
     }
 
+    fn executable_bias(&self) -> Option<u64> {
+        link_map::executable_bias(self.engine.process())
+    }
+
     fn auxv(&self) -> Option<Vec<u8>> {
-        Some(self.process.auxv())
+        Some(self.engine.process().auxv())
     }
 
     fn executable(&self) -> Option<PathBuf> {
-        self.scratch.copy_of(&self.process.executable())
+        self.scratch.copy_of(&self.engine.process().executable())
     }
 
     fn region(&self, address: u64) -> Option<Region> {
-        let mappings = self.process.mappings();
+        let mappings = self.engine.process().mappings();
         if let Some(it) = mappings.iter().find(|it| address.wrapping_sub(it.start.0) < it.len) {
             let path = it.path.as_ref().and_then(|path| self.scratch.copy_of(path));
             return Some(Region { start: it.start.0, len: it.len, prot: it.prot, path });

@@ -39,7 +39,8 @@ impl GpuFiles {
 
     /// Takes in new modules, and returns a line for each that cannot be shown.
     pub fn update(&mut self, modules: &Modules, scratch: &Scratch) -> Vec<String> {
-        let (known, mut problems) = (self.modules, Vec::new());
+        let known = self.modules;
+        let mut problems = Vec::new();
         for (record, module) in modules.loaded().skip(known) {
             // An optimised kernel may begin with what was inlined from a header.
             let first_lines = |kernel: &Kernel| {
@@ -91,7 +92,12 @@ fn registers(modules: &Modules) -> Vec<Register> {
     };
     let mut all = vec![core("pc".into(), 64, "code_ptr", 32, Some("pc"))];
     all.extend((0..31).map(|i| {
-        let generic = [(0, "arg1"), (29, "fp"), (30, "ra")].into_iter().find(|it| it.0 == i).map(|it| it.1);
+        let generic = match i {
+            0 => Some("arg1"),
+            29 => Some("fp"),
+            30 => Some("ra"),
+            _ => None,
+        };
         core(format!("x{i}"), 64, "uint64", i, generic)
     }));
     all.push(core("sp".into(), 64, "data_ptr", 31, Some("sp")));
@@ -114,14 +120,13 @@ fn registers(modules: &Modules) -> Vec<Register> {
         if let Some(same) = all.get_mut(number) {
             same.bits = same.bits.max(bits);
         } else if all.len() < MOST_REGISTERS {
-            let (name, dwarf) = (register.name, register.dwarf);
             all.push(Register {
-                name,
+                name: register.name,
                 bits,
                 feature: "rewarp.device",
                 group: "general",
                 kind: "",
-                dwarf,
+                dwarf: register.dwarf,
                 generic: None,
             });
         }
@@ -153,14 +158,18 @@ impl<'a> Gpu<'a> {
         let (launch, execution) = self.running()?;
         let slot = thread.0.checked_sub(1).filter(|&slot| slot < execution.warp_size())?;
         let thread = self.focus.thread - self.focus.thread % execution.warp_size() + slot;
-        (u64::from(thread) < launch.block.count()).then_some(LaneId { thread, ..self.focus })
+        if u64::from(thread) >= launch.block.count() {
+            return None;
+        }
+        Some(LaneId { thread, ..self.focus })
     }
 
     /// `None` for shared and local memory while no kernel runs.
     pub fn generic(&self, lane: LaneId, space: Space, address: u64) -> Option<u64> {
         match self.engine.execution() {
             Some(execution) => Some(execution.generic(lane, space, address).0),
-            None => matches!(space, Space::Global | Space::Constant).then_some(address),
+            None if matches!(space, Space::Global | Space::Constant) => Some(address),
+            None => None,
         }
     }
 

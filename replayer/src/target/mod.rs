@@ -1,6 +1,7 @@
 //! What a debugger reads of the CPU and of the GPU: threads, registers, memory and libraries.
 
 mod cpu;
+mod device_view;
 mod gpu;
 mod link_map;
 mod placeholder;
@@ -8,9 +9,10 @@ mod registers;
 
 use std::path::PathBuf;
 
-pub use cpu::Cpu;
+pub use cpu::{Cpu, FXSAVE_XMM};
+pub use device_view::{Location, ShadowCache};
 pub use gpu::{Gpu, GpuFiles, lane_name};
-pub use link_map::{auxiliary, executable_bias};
+pub use link_map::auxiliary;
 pub use registers::{Register, describe};
 
 #[derive(
@@ -93,6 +95,11 @@ pub trait Target {
     }
 
     fn executable(&self) -> Option<PathBuf> {
+        None
+    }
+
+    /// What is added to the addresses in the executable's file.
+    fn executable_bias(&self) -> Option<u64> {
         None
     }
 

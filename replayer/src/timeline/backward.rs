@@ -7,7 +7,7 @@ use rewarp_schema::{LaunchIndex, Step};
 
 use super::host::at_breakpoint;
 use super::marks::{MarkKind, is_handover, marks};
-use super::{Floor, LAST_STEP, Timeline};
+use super::{Floor, LAST_STEP, Time, Timeline};
 use crate::Result;
 use crate::engine::{Cause, Triggers, cause_of};
 use crate::position::{AFTER_LAUNCH, Position};
@@ -29,29 +29,39 @@ impl Timeline {
         triggers: &Triggers,
         lane: Option<LaneId>,
     ) -> Result<Cause> {
-        match self.last_trigger(goal, origin, triggers, lane)? {
+        match self.last_trigger(goal, origin.into(), triggers, lane)? {
             Some(cause) => Ok(cause),
             None => self.go(goal.into()).map(|_| Cause::Arrived),
         }
     }
 
-    fn last_trigger(
+    /// Like [`Timeline::backward_to`], but with no trigger it ends wherever it has looked last.
+    pub fn last_trigger(
         &mut self,
         goal: Position,
-        origin: Position,
+        from: Time,
         triggers: &Triggers,
         lane: Option<LaneId>,
     ) -> Result<Option<Cause>> {
+        let origin = from.position;
+        let past_records = self.records_at(from);
         // All of the host from here on has been searched.
         let mut searched = origin;
         for mark in marks(self, triggers, goal.event()..=origin.event()).into_iter().rev() {
             let at = |launch, step| Position::Device { event: mark.event, launch, step };
             let is_behind = match mark.kind {
-                MarkKind::Launch(index) => at(index, Step(0)) < origin && goal < at(index, AFTER_LAUNCH),
+                MarkKind::Launch(index) | MarkKind::QuietLaunch(index) => {
+                    at(index, Step(0)) < origin && goal < at(index, AFTER_LAUNCH)
+                }
                 MarkKind::Call(_) => mark.event < origin.event() || !matches!(origin, Position::Host(_)),
-                MarkKind::Write(_) => mark.event < origin.event(),
+                MarkKind::Write(_) => mark.record < past_records,
             };
             if !is_behind {
+                continue;
+            }
+            if let MarkKind::QuietLaunch(index) = mark.kind
+                && !self.reaches_watch(index, triggers)?
+            {
                 continue;
             }
             if let Some(cause) = self.search_host(Floor::Call(mark.event), searched, triggers)? {
@@ -59,7 +69,7 @@ impl Timeline {
             }
             searched = at(LaunchIndex(0), Step(0));
             let cause = match mark.kind {
-                MarkKind::Launch(index) => {
+                MarkKind::Launch(index) | MarkKind::QuietLaunch(index) => {
                     let step_in = |position| match position {
                         Position::Device { launch, step, .. } if launch == index => Some(step),
                         _ => None,
@@ -70,11 +80,17 @@ impl Timeline {
                         None => continue,
                     }
                 }
-                MarkKind::Call(text) => Cause::Notice(text),
-                MarkKind::Write(watch) => Cause::DeviceWatch(watch, None),
+                MarkKind::Call(text) => {
+                    self.entered = None;
+                    self.go_to_call(mark.event)?;
+                    Cause::Notice(text)
+                }
+                MarkKind::Write(watch) => {
+                    self.go_before_record(mark.event, mark.record)?;
+                    Cause::CopyWatch { watch, record: Some(mark.record) }
+                }
             };
-            self.entered = None;
-            if Position::Host(self.go_to_call(mark.event)?) >= goal {
+            if self.position() >= goal {
                 return Ok(Some(cause));
             }
         }

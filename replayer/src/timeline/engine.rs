@@ -7,8 +7,8 @@ use rewarp_api::DeviceMemory;
 use rewarp_api::isa::{Execution, LaneId};
 use rewarp_host::Registers;
 use rewarp_host::replay::{DetourGoal, Machine, Mapping, Thread};
-use rewarp_schema::device::ModuleRecord;
-use rewarp_schema::{DeviceRecord, HostAddr, Pid, Tid};
+use rewarp_schema::device::{Action, ModuleRecord};
+use rewarp_schema::{DeviceRecord, HostAddr, ModuleId, Pid, Tid};
 
 use super::detour::Detour;
 use super::{Entered, Phase, Timeline};
@@ -28,6 +28,11 @@ impl Engine for Timeline {
         Ok(self.log.trace().read_blob(&record.code)?)
     }
 
+    fn has_loaded(&self, module: ModuleId) -> bool {
+        let past = &self.log.records()[..self.records_before(self.position())];
+        past.iter().any(|record| matches!(&record.action, Action::Loaded(loaded) if loaded.id == module))
+    }
+
     fn launches(&self) -> &[LaunchRecord] {
         self.log.launches()
     }
@@ -41,7 +46,10 @@ impl Engine for Timeline {
     }
 
     fn execution(&self) -> Option<&dyn Execution> {
-        self.track.as_ref().filter(|_| self.is_running()).map(LaunchTrack::execution)
+        if !self.is_running() {
+            return None;
+        }
+        self.track.as_ref().map(LaunchTrack::execution)
     }
 
     fn device_memory(&self) -> Result<DeviceMemory> {
@@ -62,6 +70,7 @@ impl Engine for Timeline {
             Motion::Run => timeline.forward(triggers, output),
             Motion::StepThread(thread) => timeline.step_thread(thread, triggers, output),
             Motion::StepLane(lane) => timeline.launch_track()?.step_lane(lane, triggers, false),
+            Motion::StepRange(lane) => timeline.launch_track()?.step_range(lane, triggers),
             Motion::RunLane(lane) => timeline.launch_track()?.step_lane(lane, triggers, true),
         })
     }
@@ -94,14 +103,6 @@ impl Engine for Timeline {
             }
             _ => Err(Error::refused("a recording cannot be changed")),
         }
-    }
-
-    fn timeline(&self) -> Option<&Timeline> {
-        Some(self)
-    }
-
-    fn timeline_mut(&mut self) -> Result<&mut Timeline> {
-        Ok(self)
     }
 }
 

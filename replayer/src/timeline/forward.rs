@@ -51,9 +51,7 @@ impl Timeline {
     }
 
     fn is_at_call(&self) -> bool {
-        let mut code = [0; 7];
-        let len = self.read(self.host.now().pc, &mut code);
-        rewarp_host::record::trap_at(&code[..len]).is_some()
+        self.is_runtime_call(self.host.now().pc)
     }
 
     /// Runs through the marks up to those of `last`. With `None`, nothing stopped the run.
@@ -64,21 +62,24 @@ impl Timeline {
         output: Output,
     ) -> Result<Option<Cause>> {
         let origin = self.position();
-        let inside = self.launch().map(|record| record.index);
         let mut marks = marks(self, triggers, origin.event()..=last);
-        if let Some(index) = inside {
-            let marked = marks.iter().any(|mark| matches!(mark.kind, MarkKind::Launch(it) if it == index));
-            if marked && let Some(cause) = self.finish_launch(triggers, false)? {
+        if let Some(launch) = self.launch().cloned() {
+            let is_marked = marks.iter().any(|mark| mark.record == launch.record);
+            if is_marked && let Some(cause) = self.finish_launch(triggers, false)? {
                 return Ok(Some(cause));
             }
-            self.enter(index, AFTER_LAUNCH)?;
+            self.enter(launch.index, AFTER_LAUNCH)?;
             marks.retain(|mark| match mark.kind {
                 MarkKind::Call(_) => mark.event > origin.event(),
-                MarkKind::Launch(other) => other > index,
-                MarkKind::Write(_) => true,
+                _ => mark.record > launch.record,
             });
         }
         for mark in marks {
+            if let MarkKind::QuietLaunch(index) = mark.kind
+                && !self.reaches_watch(index, triggers)?
+            {
+                continue;
+            }
             let to_call = Goal { before_event: Some(mark.event), ..triggers.host_goal() };
             match self.run_host(triggers, to_call, output)? {
                 // A recording can end inside a launch, whose call then never returns.
@@ -88,11 +89,16 @@ impl Timeline {
             }
             self.call = Some(self.host.now());
             let cause = match mark.kind {
-                MarkKind::Call(text) => (self.position() != origin).then_some(Cause::Notice(text)),
-                MarkKind::Launch(index) => self.run_launch(index, triggers)?,
+                MarkKind::Call(_) if self.position() == origin => None,
+                MarkKind::Call(text) => Some(Cause::Notice(text)),
+                MarkKind::Launch(index) | MarkKind::QuietLaunch(index) => self.run_launch(index, triggers)?,
                 MarkKind::Write(watch) => {
-                    self.run_host(triggers, Goal { single_step: true, ..Goal::default() }, output)?;
-                    Some(Cause::DeviceWatch(watch, None))
+                    if let Some(next) = self.launch_after(mark.event, mark.record) {
+                        self.enter(next, Step(0))?;
+                    } else {
+                        self.run_host(triggers, Goal { single_step: true, ..Goal::default() }, output)?;
+                    }
+                    Some(Cause::CopyWatch { watch, record: Some(mark.record) })
                 }
             };
             if cause.is_some() {
@@ -104,7 +110,8 @@ impl Timeline {
 
     /// With `None`, the run reached the limit of `goal`.
     fn run_host(&mut self, triggers: &Triggers, goal: Goal, output: Output) -> Result<Option<Cause>> {
-        let (origin, is_at_call) = (self.host.now(), self.is_at_call());
+        let origin = self.host.now();
+        let is_at_call = self.is_at_call();
         let mut stop = self.host.run(&goal, output);
         if let Ok(Stop::Watch { watch }) = stop
             && is_at_call
@@ -123,7 +130,8 @@ impl Timeline {
             Stop::Watch { watch } => Some(Cause::HostWatch(triggers.host_watches[watch].clone())),
             Stop::Signal(signal) => Some(Cause::Signal(signal)),
             Stop::End => Some(Cause::End),
-            _ => (moved && at_breakpoint(self.host.now(), &goal)).then_some(Cause::HostBreakpoint),
+            _ if moved && at_breakpoint(self.host.now(), &goal) => Some(Cause::HostBreakpoint),
+            _ => None,
         })
     }
 
@@ -151,7 +159,7 @@ impl Timeline {
                 format!("{name} faults ({message}), and is boundary-only: {reason}")
             }
             (Some(reason), _) => format!("{name} is boundary-only, so nothing can stop inside it: {reason}"),
-            _ if triggers.wants(EventKind::Launch, &record.name) => name,
+            _ if triggers.wants(EventKind::Launch, &record.name) => return Some(Cause::LaunchStart(name)),
             _ => return None,
         }))
     }

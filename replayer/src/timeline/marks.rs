@@ -1,11 +1,11 @@
 //! Finds the launches and runtime calls that a run may have to stop in. It passes the others unexamined.
 
-use std::collections::{BTreeSet, HashMap};
-use std::ops::RangeInclusive;
+use std::collections::HashMap;
+use std::ops::{Range, RangeInclusive};
 
 use rewarp_analysis::{DeviceLog, LaunchRecord, Write, Writer};
 use rewarp_api::isa;
-use rewarp_schema::device::LaunchEnd;
+use rewarp_schema::device::{Action, LaunchEnd, Operation, Pages, Work};
 use rewarp_schema::{DeviceAddr, EventIndex, LaunchIndex};
 
 use super::Timeline;
@@ -13,74 +13,136 @@ use crate::engine::{DeviceWatch, EventKind, Triggers};
 
 pub struct Mark {
     pub event: EventIndex,
+    /// Its place among the device records.
+    pub record: usize,
     pub kind: MarkKind,
 }
 
-/// Within one event, marks come in this order.
 pub enum MarkKind {
-    /// A call to stop at, with its description.
+    /// A call to stop at, with its description. It comes before all else of its event.
     Call(String),
     Launch(LaunchIndex),
-    /// A call that writes watched device memory.
+    /// A launch that left watched memory as it was. It may still have written it, if it can reach it.
+    QuietLaunch(LaunchIndex),
+    /// A copy, a fill or an initial value, in watched device memory.
     Write(isa::Watch),
+}
+
+fn addresses(watch: &isa::Watch) -> Range<u64> {
+    watch.range.start.0..watch.range.end.0
+}
+
+fn touches(changes: &[Pages], watch: &isa::Watch) -> bool {
+    let overlaps = |pages: &Pages| {
+        pages.start < watch.range.end && watch.range.start.0 < pages.start.0 + pages.contents.len()
+    };
+    changes.iter().any(overlaps)
+}
+
+/// Whether something other than a kernel writes the watched memory.
+fn writes(action: &Action, watch: &isa::Watch) -> bool {
+    match action {
+        Action::Written(changes) => touches(changes, watch),
+        Action::Ran(Operation { work: Work::Copy { to, .. } | Work::Fill(to), .. }) => {
+            !to.on_host && to.overlaps(&addresses(watch))
+        }
+        _ => false,
+    }
+}
+
+/// The watches for writes to memory that outlives a launch.
+fn global_watches(triggers: &Triggers) -> impl Iterator<Item = &isa::Watch> {
+    let watches = triggers.device_watches.iter().filter(|it| it.launch.is_none() && it.watch.writes);
+    watches.map(|it| &it.watch)
 }
 
 /// The marks of `events`, in time order.
 pub fn marks(timeline: &Timeline, triggers: &Triggers, events: RangeInclusive<EventIndex>) -> Vec<Mark> {
-    let mut marks = calls(timeline, triggers, &events);
-
-    let (mut writes, mut writing) = (Vec::new(), BTreeSet::new());
-    for watch in triggers.device_watches.iter().filter(|it| it.launch.is_none() && it.watch.writes) {
-        for write in timeline.log.writes(watch.watch.range.clone()) {
-            match write.writer {
-                Writer::Launch(index) => _ = writing.insert(index),
-                _ if watch.for_host => {}
-                _ => writes.push(Mark { event: write.event, kind: MarkKind::Write(watch.watch.clone()) }),
-            }
+    let mut marks = launch_marks(timeline, triggers, &events);
+    let records = timeline.log.records();
+    let first = records.partition_point(|record| record.event < *events.start());
+    for (index, record) in records.iter().enumerate().skip(first) {
+        if record.event > *events.end() {
+            break;
+        }
+        let mut mark = |kind| marks.push(Mark { event: record.event, record: index, kind });
+        if let Some(text) = triggers.stops_at(&record.action) {
+            mark(MarkKind::Call(text));
+        }
+        for watch in triggers.copy_watches().filter(|watch| writes(&record.action, watch)) {
+            mark(MarkKind::Write(watch.clone()));
         }
     }
+    marks.sort_by_key(|mark| (mark.event, !matches!(mark.kind, MarkKind::Call(_)), mark.record));
+    marks
+}
 
+fn launch_marks(timeline: &Timeline, triggers: &Triggers, events: &RangeInclusive<EventIndex>) -> Vec<Mark> {
+    let mut marks = Vec::new();
     let mut has_breakpoint = HashMap::new();
     let launches = timeline.log.launches();
     let first = launches.partition_point(|launch| launch.event < *events.start());
-    for record in launches[first..].iter().take_while(|launch| launch.event <= *events.end()) {
-        let reaches = || triggers.device_breakpoints.iter().any(|&pc| timeline.modules.may_reach(record, pc));
-        if record.end != LaunchEnd::Finished
-            || writing.contains(&record.index)
-            || is_watched(triggers, record)
-            || triggers.wants(EventKind::Launch, &record.name)
-            || *has_breakpoint.entry((record.module, &record.launch.kernel)).or_insert_with(reaches)
+    for launch in launches[first..].iter().take_while(|launch| launch.event <= *events.end()) {
+        let reaches = || triggers.device_breakpoints.iter().any(|&pc| timeline.modules.may_reach(launch, pc));
+        let kind = if launch.end != LaunchEnd::Finished
+            || global_watches(triggers).any(|watch| may_change(&timeline.log, launch, watch))
+            || is_watched(triggers, launch)
+            || triggers.wants(EventKind::Launch, &launch.name)
+            || *has_breakpoint.entry((launch.module, &launch.launch.kernel)).or_insert_with(reaches)
         {
-            marks.push(Mark { event: record.event, kind: MarkKind::Launch(record.index) });
-        }
+            MarkKind::Launch(launch.index)
+        } else if global_watches(triggers).next().is_some() {
+            MarkKind::QuietLaunch(launch.index)
+        } else {
+            continue;
+        };
+        marks.push(Mark { event: launch.event, record: launch.record, kind });
     }
-
-    marks.extend(writes.into_iter().filter(|mark| events.contains(&mark.event)));
-    marks.sort_by_key(|mark| mark.event);
     marks
+}
+
+fn may_change(log: &DeviceLog, launch: &LaunchRecord, watch: &isa::Watch) -> bool {
+    match &log.records()[launch.record].action {
+        Action::Ran(operation) if launch.snapshots => touches(&operation.changes, watch),
+        _ => true,
+    }
+}
+
+/// Snapshots tell which launches change global memory, but not which read it or use their own memory.
+fn is_watched(triggers: &Triggers, record: &LaunchRecord) -> bool {
+    triggers.device_watches.iter().any(|it| it.launch.map_or(it.watch.reads, |only| only == record.index))
 }
 
 /// Whether a host watchpoint fired at `event` only because the runtime handed over what a kernel had written.
 pub fn is_handover(log: &DeviceLog, triggers: &Triggers, watch: usize, event: EventIndex) -> bool {
     let range = &triggers.host_watches[watch].range;
     let range = DeviceAddr(range.start.0)..DeviceAddr(range.end.0);
-    let is_twin = |it: &DeviceWatch| it.for_host && it.watch.range == range;
+    let is_twin = |it: &DeviceWatch| it.kernels_only && it.watch.range == range;
     let is_kernel = |it: &Write| matches!(it.writer, Writer::Launch(_));
     triggers.device_watches.iter().any(is_twin)
         && log.writes(range.clone()).iter().rfind(|it| it.event == event).is_some_and(is_kernel)
 }
 
-/// Snapshots tell which launches write global memory, but not which read it or use their own memory.
-fn is_watched(triggers: &Triggers, record: &LaunchRecord) -> bool {
-    triggers.device_watches.iter().any(|it| it.launch.map_or(it.watch.reads, |only| only == record.index))
-}
-
-fn calls(timeline: &Timeline, triggers: &Triggers, events: &RangeInclusive<EventIndex>) -> Vec<Mark> {
-    if triggers.events.is_empty() {
-        return Vec::new();
+impl Timeline {
+    /// Whether a launch that changed no watched page has to be run, since it may have stored what was there.
+    pub(super) fn reaches_watch(&self, index: LaunchIndex, triggers: &Triggers) -> crate::Result<bool> {
+        let launch = self.log.launch(index)?;
+        if let Err(reason) = self.modules.get(launch.module) {
+            tracing::debug!("launch {index} is taken not to write what it left unchanged: {reason}");
+            return Ok(false);
+        }
+        let memory = self.log.memory_before(index)?;
+        let watched: Vec<_> =
+            global_watches(triggers).filter_map(|watch| memory.allocation_at(watch.range.start)).collect();
+        if watched.is_empty() {
+            return Ok(false);
+        }
+        let (words, _) = launch.launch.arguments.as_chunks();
+        let mut pointers = words.iter().map(|word| DeviceAddr(u64::from_le_bytes(*word)));
+        if pointers.any(|pointer| watched.iter().any(|allocation| allocation.holds(pointer, 0))) {
+            return Ok(true);
+        }
+        // This reads all the memory that the launch can reach.
+        Ok(self.log.reachable(index, &memory)?.iter().any(|allocation| watched.contains(allocation)))
     }
-    let records = timeline.log.records().iter().filter(|record| events.contains(&record.event));
-    records
-        .filter_map(|it| Some(Mark { event: it.event, kind: MarkKind::Call(triggers.stops_at(&it.action)?) }))
-        .collect()
 }

@@ -6,11 +6,13 @@ mod engine;
 mod forward;
 mod host;
 mod marks;
+mod records;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use host::{Floor, HostTrack};
+pub use records::Time;
 use rewarp_analysis::{DeviceLog, LaunchRecord};
 use rewarp_api::isa::{self, Execution};
 use rewarp_host::replay::{Machine, Moment, Options};
@@ -61,12 +63,12 @@ impl Timeline {
         let log = DeviceLog::open(trace.clone(), process)?;
         let options = Options { process: log.pid(), from_last_exec: true };
         let is_extract = trace.event_count() == 0 && !log.launches().is_empty();
-        let machine = (!is_extract).then(|| Machine::start(trace, options)).transpose()?;
+        let machine = if is_extract { None } else { Some(Machine::start(trace, options)?) };
         let host = HostTrack::new(machine, budget, interrupt.clone())?;
-        let (detour, modules) = (Default::default(), Modules::load(&log));
+        let modules = Modules::load(&log);
         let mut timeline = Self {
             host,
-            detour,
+            detour: detour::Detour::default(),
             log,
             modules,
             track: None,
@@ -97,9 +99,11 @@ impl Timeline {
     }
 
     pub fn start(&self) -> Position {
-        match self.log.launches().first().filter(|_| self.machine().is_err()) {
-            Some(first) => Position::Device { event: first.event, launch: first.index, step: Step(0) },
-            None => Position::Host(self.host.start()),
+        match self.log.launches().first() {
+            Some(first) if self.machine().is_err() => {
+                Position::Device { event: first.event, launch: first.index, step: Step(0) }
+            }
+            _ => Position::Host(self.host.start()),
         }
     }
 
@@ -159,6 +163,7 @@ impl Timeline {
                     LaunchTrack::new(&record, execution, self.checkpoints, self.interrupt.clone())
                 }
                 Err(reason) => {
+                    tracing::info!("launch {index} is boundary-only: {reason}");
                     self.entered = Some(Entered { record, phase: Phase::BoundaryOnly(reason) });
                     return Ok(isa::Stop::Reached);
                 }
@@ -228,8 +233,9 @@ impl Timeline {
             let stop = self.enter(index, step)?;
             let arrived = matches!(self.position(), Position::Device { step: found, .. } if found == step);
             return Ok(match stop {
-                isa::Stop::Fault(fault) => arrived.then_some(Cause::Fault(fault)),
-                _ => arrived.then_some(Cause::Arrived),
+                _ if !arrived => None,
+                isa::Stop::Fault(fault) => Some(Cause::Fault(fault)),
+                _ => Some(Cause::Arrived),
             });
         }
         self.entered = None;
@@ -246,6 +252,6 @@ impl Timeline {
             }
             _ => return self.try_to_go(self.start().into()).map(|_| Some(Cause::Start)),
         };
-        Ok(arrived.then_some(Cause::Arrived))
+        Ok(if arrived { Some(Cause::Arrived) } else { None })
     }
 }

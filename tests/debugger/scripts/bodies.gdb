@@ -20,4 +20,4 @@ break bodies.cu:@print
 continue
 #> ^@print\s
 print rounds
-#> = (4|<managed: .*>)$
+#> = 4$

@@ -17,18 +17,22 @@ from ..session import Session
 from .inspection import Inspection, thread_number
 from .wire import Message, Wire
 
+# The protocol's reason for each of the server's kinds of stop that has one.
 REASONS = {
-    lldb.eStopReasonBreakpoint: "breakpoint",
-    lldb.eStopReasonWatchpoint: "data breakpoint",
-    lldb.eStopReasonSignal: "exception",
-    lldb.eStopReasonHistoryBoundary: "pause",
+    "breakpoint": "breakpoint",
+    "watchpoint": "data breakpoint",
+    "fault": "exception",
+    "boundary": "pause",
+    "interrupted": "pause",
 }
 
 
 class Adapter(Inspection):
     def __init__(self, debugger: lldb.SBDebugger, wire: Wire, rewarp: str) -> None:
         super().__init__()
-        self.debugger, self.wire, self.rewarp = debugger, wire, rewarp
+        self.debugger = debugger
+        self.wire = wire
+        self.rewarp = rewarp
         self.server: subprocess.Popen[str] | None = None
         self.stops_on_entry = False
         # What to do once the response has been sent.
@@ -131,7 +135,8 @@ class Adapter(Inspection):
         return {"id": id, "verified": bool(lines), **({"line": lines[0]} if lines else {})}
 
     def on_setBreakpoints(self, arguments: Message) -> Message:
-        path, target = arguments["source"]["path"], self.session.targets["cpu"]
+        path = arguments["source"]["path"]
+        target = self.session.targets["cpu"]
         # Source that a program compiles as it runs has no folder of its own.
         name = os.path.basename(path) if path.endswith(".cl") else path
         return self.replace_breakpoints(
@@ -181,15 +186,15 @@ class Adapter(Inspection):
                 self.wire.event("breakpoint", reason="changed", breakpoint=breakpoint)
         thread = self.session.thread()
         text = thread.GetStopDescription(1024)
-        is_plain = (
-            thread.GetStopReason() != lldb.eStopReasonException
-            or text == "reverse step"
-            or otherwise != "step"
-        )
-        reason = REASONS.get(thread.GetStopReason(), otherwise if is_plain else "exception")
+        reason = REASONS.get(self.session.stop_kind, otherwise)
+        if otherwise == "entry":
+            reason = otherwise
+        elif thread.GetStopReason() == lldb.eStopReasonPlanComplete:
+            # A step may end at a breakpoint of its own.
+            reason = "step"
         self.wire.event(
             "stopped",
-            reason="pause" if text == "interrupted" else reason,
+            reason=reason,
             description=text,
             text=text,
             threadId=thread_number(self.session.side(), thread),
@@ -229,7 +234,8 @@ class Adapter(Inspection):
             else self.session.thread().GetSelectedFrame()
         )
         line = arguments["expression"].strip()
-        word, interpreter = line.partition(" ")[0], self.debugger.GetCommandInterpreter()
+        word = line.partition(" ")[0]
+        interpreter = self.debugger.GetCommandInterpreter()
         is_command = (
             interpreter.CommandExists(word)
             or interpreter.AliasExists(word)

@@ -56,7 +56,8 @@ class Inspection:
 
     def on_stackTrace(self, arguments: Message) -> Message:
         _, thread = self.find_thread(arguments["threadId"])
-        first, total = arguments.get("startFrame", 0), thread.GetNumFrames()
+        first = arguments.get("startFrame", 0)
+        total = thread.GetNumFrames()
         end = min(first + (arguments.get("levels") or total), total)
         return {
             "stackFrames": [self.frame(thread.GetFrameAtIndex(i)) for i in range(first, end)],
@@ -117,18 +118,20 @@ class Inspection:
     def on_setVariable(self, arguments: Message) -> Message:
         if not self.session.is_live:
             raise Refused("only a running program can be changed")
-        error, name = lldb.SBError(), arguments["name"]
+        error = lldb.SBError()
+        name = arguments["name"]
         variable = [it for it in self.children(arguments) if it.GetName() == name][-1]
         if not variable.SetValueFromCString(arguments["value"], error):
             raise Refused(f"cannot set {name}: {error.GetCString()}")
         return self.value(variable, "value")
 
     def evaluate(self, frame: lldb.SBFrame, expression: str) -> Message:
-        return self.value(checked_value(frame, expression), "result")
+        return self.value(checked_value(self.session.monitor, frame, expression), "result")
 
     def on_readMemory(self, arguments: Message) -> Message:
         side, _, start = arguments["memoryReference"].partition(":")
-        address, count = int(start, 16) + arguments.get("offset", 0), min(arguments["count"], MOST_BYTES_READ)
+        address = int(start, 16) + arguments.get("offset", 0)
+        count = min(arguments["count"], MOST_BYTES_READ)
         data = (
             self.session.targets[side].GetProcess().ReadMemory(address, count, lldb.SBError())
             if count

@@ -1,0 +1,80 @@
+"""Replaces the results of LLDB's own commands where they are wrong. A script cannot take such a command's name."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING
+
+import lldb
+from rewarp_monitor import Refused
+
+from . import expressions, frames, managed, watchpoints
+from .command_files import UNTIL
+
+if TYPE_CHECKING:
+    from .session import Session
+
+
+def run_until(session: Session, lines: str) -> str:
+    """LLDB's needs a caller to set a breakpoint in, and looks for the lines in the wrong file."""
+    if session.thread().GetSelectedFrame().GetFrameID() > frames.inlined_depth(session.thread()):
+        raise Refused("on the GPU, `thread until` works in the innermost function; `finish` first")
+    session.tell_selection()
+    session.monitor.run(f"until {lines}", session.show)
+    return session.settle()
+
+
+def with_managed(session: Session, parts: re.Match[str]) -> str | None:
+    """Runs a command on variables again, if it has taken a managed one for a pointer."""
+    names = managed.through_pointers(session.context().GetFrame(), parts["names"])
+    if names == parts["names"]:
+        return None
+    if parts["watch"]:
+        target = session.targets["cpu"]
+        target.DeleteWatchpoint(target.GetWatchpointAtIndex(target.GetNumWatchpoints() - 1).GetID())
+    return session.native(parts["command"] + names)
+
+
+def watch_unreadable(session: Session, arguments: str) -> str | None:
+    """LLDB watches no variable that it cannot read, as a device's is until a running program has loaded it."""
+    options, _, name = arguments.rpartition(" ")
+    target = session.targets["cpu"]
+    variable = target.FindFirstGlobalVariable(name)
+    if not variable.IsValid():
+        return None
+    for context in target.FindSymbols(name, lldb.eSymbolTypeData):
+        address = context.GetSymbol().GetStartAddress().GetLoadAddress(target)
+        if session.monitor.is_elsewhere(address):
+            kind = variable.GetType()
+            pointer = f"({kind.GetPointerType().GetName()}){address:#x}"
+            return session.native(f"watchpoint set expression {options} -s {kind.GetByteSize()} -- {pointer}")
+    return None
+
+
+def better_output(session: Session, command: str, result: lldb.SBCommandReturnObject) -> str | None:
+    until = UNTIL.fullmatch(command)
+    if until and session.side() == "gpu" and not result.Succeeded():
+        return run_until(session, until[1])
+    parts = managed.VARIABLE_COMMANDS.fullmatch(command)
+    if parts and session.side() == "cpu":
+        if result.Succeeded() and (text := with_managed(session, parts)):
+            return text
+        if not result.Succeeded() and parts["watch"]:
+            return watch_unreadable(session, parts["names"])
+    if watchpoints.DESCRIBES.fullmatch(command) and result.Succeeded():
+        return watchpoints.without_values(result.GetOutput() or "")
+    return None
+
+
+def amend(session: Session, command: str, result: lldb.SBCommandReturnObject) -> bool:
+    """Returns whether the result has been replaced."""
+    try:
+        text = better_output(session, command, result)
+    except Refused as error:
+        result.Clear()
+        result.SetError(str(error))
+        return True
+    if text is None:
+        return expressions.print_again(session.monitor, session.context().GetFrame(), command, result)
+    expressions.replace_result(result, text)
+    return True

@@ -1,0 +1,92 @@
+"""Judges the breakpoint conditions that LLDB would get wrong.
+
+LLDB 22 goes on using a condition that it has compiled once, even after it is changed. And where it runs a condition
+as code on the host, that reads a device variable's shadow. While the script resumes a target, it takes such conditions
+off their breakpoints, and a callback evaluates them.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from typing import ClassVar
+
+import lldb
+from rewarp_monitor import NAME, Monitor, Refused
+
+from . import values
+
+# A breakpoint: its target's label, and its id.
+Key = tuple[str, int]
+
+
+def key_of(breakpoint: lldb.SBBreakpoint) -> Key:
+    return breakpoint.GetTarget().GetLabel(), breakpoint.GetID()
+
+
+class Conditions:
+    # LLDB calls the callback by name, with nothing of ours.
+    current: ClassVar[Conditions]
+
+    def __init__(self, targets: dict[str, lldb.SBTarget], monitor: Monitor) -> None:
+        self.targets = targets
+        self.monitor = monitor
+        # The condition that each breakpoint had at its first run, which LLDB may have compiled.
+        self.first: dict[Key, str] = {}
+        self.lifted: dict[Key, str] = {}
+        Conditions.current = self
+
+    def is_misjudged(self, breakpoint: lldb.SBBreakpoint, condition: str) -> bool:
+        if self.first.setdefault(key_of(breakpoint), condition) != condition:
+            return True
+        target = breakpoint.GetTarget()
+        if target.GetLabel() == "gpu":
+            return False
+        variables = [target.FindFirstGlobalVariable(name) for name in NAME.findall(condition)]
+        return any(it.IsValid() and self.monitor.is_elsewhere(it.GetLoadAddress()) for it in variables)
+
+    @contextlib.contextmanager
+    def judging(self) -> Iterator[None]:
+        # Each breakpoint or location, with the condition to give back.
+        taken: list[tuple[lldb.SBBreakpoint | lldb.SBBreakpointLocation, str]] = []
+        for target in self.targets.values():
+            for breakpoint in target.breakpoint_iter():
+                condition = breakpoint.GetCondition()
+                if not condition or not self.is_misjudged(breakpoint, condition):
+                    continue
+                self.lifted[key_of(breakpoint)] = condition
+                breakpoint.SetCondition("")
+                taken.append((breakpoint, condition))
+                for location in breakpoint:
+                    location.SetScriptCallbackBody("return rewarp_lldb.judge_condition(frame, bp_loc)")
+                    if own := location.GetCondition():
+                        location.SetCondition("")
+                        taken.append((location, own))
+        try:
+            yield
+        finally:
+            self.lifted.clear()
+            for owner, condition in taken:
+                owner.SetCondition(condition)
+
+
+def judge_condition(frame: lldb.SBFrame, location: lldb.SBBreakpointLocation) -> bool:
+    """Returns whether to stop. It stands in for the breakpoint's own callback, so it runs the commands too."""
+    breakpoint = location.GetBreakpoint()
+    condition = Conditions.current.lifted.get(key_of(breakpoint))
+    try:
+        if condition and not values.is_true(Conditions.current.monitor, frame, condition):
+            return False
+    except Refused as error:
+        print(f"error: the condition `{condition}` cannot be evaluated: {error}", file=sys.stderr, flush=True)
+    lines = lldb.SBStringList()
+    breakpoint.GetCommandLineCommands(lines)
+    interpreter = breakpoint.GetTarget().GetDebugger().GetCommandInterpreter()
+    for line in lines:
+        if line.strip() in ("c", "continue", "process continue"):
+            return False
+        result = lldb.SBCommandReturnObject()
+        interpreter.HandleCommand(line, lldb.SBExecutionContext(frame), result)
+        print(f"(lldb) {line}\n{result.GetOutput() or ''}{result.GetError() or ''}", end="", flush=True)
+    return True

@@ -1,0 +1,114 @@
+"""Judges and shows the hits of watchpoints.
+
+LLDB compares and prints the value that it saw last, which after any jump in time is the wrong one. Nor can it stop
+one target for a watchpoint of the other. So the server reports hits to this script, with the real values.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from typing import Any
+
+import lldb
+from rewarp_monitor import Monitor, Refused
+
+from . import values
+
+# The commands that describe watchpoints, and the part of that which is left out.
+DESCRIBES = re.compile(r"\s*w\w*\s+[ls]\w*(\s.*)?")
+LAST_VALUES = re.compile(
+    r"\n*Watchpoint \d+ hit:\n.*?(?=\n +condition|\n +hit_count|\n *watchpoint commands|\nWatchpoint \d+:|\Z)",
+    re.DOTALL,
+)
+UNSIGNED = {
+    1: lldb.eBasicTypeUnsignedChar,
+    2: lldb.eBasicTypeUnsignedShort,
+    8: lldb.eBasicTypeUnsignedLong,
+}
+
+
+def description(watchpoint: lldb.SBWatchpoint) -> str:
+    stream = lldb.SBStream()
+    watchpoint.GetDescription(stream, lldb.eDescriptionLevelFull)
+    return str(stream.GetData() or "")
+
+
+def type_of(target: lldb.SBTarget, watchpoint: lldb.SBWatchpoint) -> lldb.SBType:
+    """LLDB gives a watchpoint on an expression the type of its address."""
+    kind = watchpoint.GetType()
+    size = watchpoint.GetWatchSize()
+    if watchpoint.GetWatchValueKind() == lldb.eWatchPointValueKindExpression:
+        kind = kind.GetPointeeType() if kind.IsPointerType() else kind.GetArrayElementType()
+    if not kind.IsValid() or not kind.GetByteSize() or size % kind.GetByteSize():
+        kind = target.GetBasicType(UNSIGNED.get(size, lldb.eBasicTypeUnsignedInt))
+    if size % kind.GetByteSize():
+        kind = target.GetBasicType(lldb.eBasicTypeUnsignedChar)
+    return kind if kind.GetByteSize() == size else kind.GetArrayType(size // kind.GetByteSize())
+
+
+def text_of(target: lldb.SBTarget, watchpoint: lldb.SBWatchpoint, digits: str | None) -> str:
+    if digits is None:
+        return "(unavailable)"
+    data = lldb.SBData()
+    data.SetDataWithOwnership(lldb.SBError(), bytes.fromhex(digits), lldb.eByteOrderLittle, 8)
+    return values.text_of(target.CreateValueFromData("value", data, type_of(target, watchpoint)))
+
+
+def without_values(text: str) -> str:
+    """LLDB's description of watchpoints, without the values that it saw last."""
+    return LAST_VALUES.sub("", text)
+
+
+class Watchpoints:
+    def __init__(self, targets: dict[str, lldb.SBTarget], monitor: Monitor) -> None:
+        self.targets = targets
+        self.monitor = monitor
+        # By target and id.
+        self.hits: Counter[tuple[str, int]] = Counter()
+
+    def describe(self) -> list[dict[str, Any]]:
+        """For the server. Only LLDB can run a watchpoint's commands, so one that has any is left to it."""
+        described = []
+        for side, target in self.targets.items():
+            for watchpoint in target.watchpoint_iter():
+                # LLDB's API has neither the commands nor the difference between `modify` and `write`.
+                text = description(watchpoint)
+                if watchpoint.IsEnabled() and "watchpoint commands:" not in text:
+                    entry = {
+                        "id": watchpoint.GetID(),
+                        "side": side,
+                        "address": watchpoint.GetWatchAddress(),
+                        "size": watchpoint.GetWatchSize(),
+                        "changes_only": bool(re.search(r" type = m$", text, re.MULTILINE)),
+                    }
+                    described.append(entry)
+        return described
+
+    def judge(self, hit: dict[str, Any], frames: list[lldb.SBFrame]) -> str | None:
+        """What to show, or `None` if the motion goes on. A condition is tried in the first frame where it can be."""
+        target = self.targets[hit["side"]]
+        watchpoint = target.FindWatchpointByID(hit["id"])
+        if hit["is_passed"] or not watchpoint.IsValid():
+            return None
+        self.hits[hit["side"], hit["id"]] += 1
+        if self.hits[hit["side"], hit["id"]] <= watchpoint.GetIgnoreCount():
+            return None
+        text = f"\nWatchpoint {hit['id']} hit:\n"
+        try:
+            if watchpoint.GetCondition() and not self.holds(watchpoint.GetCondition(), frames):
+                return None
+        except Refused as error:
+            text += f"error: its condition cannot be evaluated here: {error}\n"
+        if not watchpoint.IsWatchingWrites():
+            return text + f"value: {text_of(target, watchpoint, hit['new'])}\n"
+        text += f"old value: {text_of(target, watchpoint, hit['old'])}\n"
+        return text + f"new value: {text_of(target, watchpoint, hit['new'])}\n"
+
+    def holds(self, condition: str, frames: list[lldb.SBFrame]) -> bool:
+        for frame in frames[:-1]:
+            try:
+                return values.is_true(self.monitor, frame, condition)
+            except Refused:
+                continue
+        return values.is_true(self.monitor, frames[-1], condition)

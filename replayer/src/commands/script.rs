@@ -1,0 +1,140 @@
+//! The commands that only rewarp's scripts send. Those that ask something are answered in JSON.
+
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use super::table;
+use crate::engine::Output;
+use crate::origin::Reading;
+use crate::session::Session;
+use crate::stepping::{Call, Frame, StepKind};
+use crate::symbols::{is_helper_name, is_toolkit_file};
+use crate::target::{Location, Side};
+use crate::{Error, Result};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// What a script needs to connect its debugger
+    #[command(hide = true)]
+    Targets,
+    #[command(hide = true)]
+    IsStub { address: u64 },
+    #[command(hide = true)]
+    IsToolkitFile { path: PathBuf },
+    #[command(hide = true)]
+    IsHelperName { function: String },
+    /// Whether what the CPU target shows there is out of the host's own reach
+    #[command(hide = true)]
+    IsElsewhere { address: u64 },
+    #[command(hide = true)]
+    IsManagedPointer { address: u64 },
+    /// What the user has selected and set, before a motion
+    #[command(hide = true)]
+    Select { json: String },
+    /// What the script must do next, after a motion
+    #[command(hide = true)]
+    Settle,
+    /// Picks up a target's stop without a resume, if the debugger need not judge it
+    #[command(hide = true)]
+    Take { side: Side },
+    /// Makes this motion stop at the next launch
+    #[command(hide = true)]
+    EnterLaunch,
+    /// Lets the debugger's steps of the focused lane pass the rest of its line
+    #[command(hide = true)]
+    PassLine { kind: StepKind, inlined: usize },
+    #[command(hide = true)]
+    Until {
+        #[arg(required = true)]
+        lines: Vec<u32>,
+    },
+    #[command(hide = true)]
+    Continue {
+        #[arg(long)]
+        reverse: bool,
+    },
+    /// A reverse step. Each call is a return address and a level
+    #[command(hide = true)]
+    Back {
+        kind: StepKind,
+        inlined: usize,
+        #[arg(long, num_args = 2)]
+        waits_in: Vec<u64>,
+        #[arg(long, num_args = 2)]
+        made_by: Vec<u64>,
+    },
+    #[command(hide = true)]
+    Last { address: u64, bytes: u64 },
+    /// With no memory, it asks about the address of the selected lane's next access
+    #[command(hide = true)]
+    Origin {
+        #[arg(requires_all = ["bytes", "reading"])]
+        address: Option<u64>,
+        bytes: Option<u64>,
+        reading: Option<Reading>,
+    },
+}
+
+fn call(words: &[u64]) -> Option<Call> {
+    let &[return_address, level] = words.first_chunk()?;
+    Some(Call { return_address, level })
+}
+
+pub fn run(session: &mut Session, command: Command, output: Output) -> Result<String> {
+    match command {
+        Command::Targets => return Ok(targets(session)?.to_string()),
+        Command::IsStub { address } => return Ok(session.is_host_stub(address).to_string()),
+        Command::IsToolkitFile { path } => return Ok(is_toolkit_file(path).to_string()),
+        Command::IsHelperName { function } => return Ok(is_helper_name(&function).to_string()),
+        Command::IsElsewhere { address } => {
+            let is_own = matches!(session.cpu().locate(address), Location::Host(at) | Location::Mirrored(at) if at == address);
+            return Ok((!is_own).to_string());
+        }
+        Command::IsManagedPointer { address } => {
+            return Ok(session.cpu().is_managed_pointer(address).to_string());
+        }
+        Command::Select { json } => {
+            let selection = serde_json::from_str(&json).map_err(|error| Error::refused(error.to_string()))?;
+            return Ok(json!(session.select(selection)).to_string());
+        }
+        Command::Settle => return Ok(json!(session.settle()).to_string()),
+        Command::Take { side } => return Ok(session.take_stop(side).to_string()),
+        Command::EnterLaunch => session.triggers.next_launch = true,
+        Command::PassLine { kind, inlined } => session.pass_line(inlined, kind == StepKind::Over),
+        Command::Until { lines } => session.run_until(&lines, output)?,
+        Command::Continue { reverse } => session.run_on(reverse, output)?,
+        Command::Back { kind, inlined, waits_in, made_by } => {
+            session.step_back(kind, Frame { inlined, waits_in: call(&waits_in), made_by: call(&made_by) })?;
+        }
+        Command::Last { address, bytes } => session.last_write(address, bytes)?,
+        Command::Origin { address, bytes, reading } => {
+            let steps = session.origin(address.zip(bytes), reading.unwrap_or(Reading::Unsigned))?;
+            return Ok(table::format(["position", "where", "thread", "what happens to the value"], steps));
+        }
+    }
+    Ok(String::new())
+}
+
+fn targets(session: &Session) -> Result<serde_json::Value> {
+    let describe = |side| {
+        session.with_target(side, |target| {
+            let libraries: Vec<_> = target.libraries().into_iter().map(|library| library.path).collect();
+            json!({
+                "triple": target.triple(),
+                "file": target.executable(),
+                "bias": target.executable_bias().unwrap_or(0),
+                "socket": session.socket(side),
+                "libraries": libraries,
+                "registers": target.registers().len(),
+                "silent_address": side.silent_address(),
+            })
+        })
+    };
+    Ok(json!({
+        "attached": session.scratch.unpack_attachments()?,
+        "cpu": describe(Side::Cpu),
+        "gpu": describe(Side::Gpu),
+        "is_live": session.scratch.is_this_machines(),
+    }))
+}

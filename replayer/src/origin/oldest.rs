@@ -1,0 +1,136 @@
+//! Chooses among operands that are all NaNs, or all infinities, the one that leads to the oldest.
+//!
+//! One bad input makes many NaNs on its way, such as `inf - inf` where a maximum has dropped it. Those are only
+//! its effects. So at a fork all branches are explored, as far as a budget allows.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
+
+use super::Search;
+use super::history::Executed;
+use super::judge::{Kind, Lead, judge};
+use super::trail::{Datum, Link};
+use crate::Result;
+use crate::position::Position;
+
+/// How many values one trail explores at its forks, and how many of them may be in memory that threads share.
+const MOST_VALUES: usize = 4_000;
+const MOST_SHARED_VALUES: usize = 32;
+
+/// An assignment: the position of its instruction, and the address that it assigns.
+type Fork = (Position, u64);
+
+/// What a trail has learned of its forks.
+#[derive(Default)]
+pub struct Forks {
+    /// The lead to take at each.
+    choices: BTreeMap<Fork, usize>,
+    values: usize,
+    shared_values: usize,
+}
+
+struct Node {
+    datum: Datum,
+    kind: Kind,
+    parent: Option<usize>,
+    /// The lead by which the parent came to it, unless that was a copy.
+    choice: Option<(Fork, usize)>,
+}
+
+impl Node {
+    /// A NaN counts for more than any infinity, and then the older value for more.
+    fn rank(&self) -> impl Ord + use<> {
+        (self.kind.special(&self.datum.value).is_some_and(f64::is_nan), Reverse(self.datum.at))
+    }
+}
+
+fn fork_at(executed: &Executed, index: usize) -> Fork {
+    (executed.position, executed.assignments[index].to.start)
+}
+
+impl Search<'_> {
+    pub(super) fn choose_lead<'a, 'b>(
+        &mut self,
+        forks: &mut Forks,
+        executed: &Executed,
+        index: usize,
+        leads: &'a [Lead<'b>],
+    ) -> Result<Option<&'a Lead<'b>>> {
+        let fork = fork_at(executed, index);
+        if leads.len() > 1 && !forks.choices.contains_key(&fork) && forks.values < MOST_VALUES {
+            // What the search steps through must not count against the trail itself.
+            let stepped = self.stepped;
+            self.explore(forks, executed, index, leads)?;
+            self.stepped = stepped;
+        }
+        Ok(forks.choices.get(&fork).and_then(|&choice| leads.get(choice)).or(leads.first()))
+    }
+
+    fn branches(
+        &mut self,
+        executed: &Executed,
+        index: usize,
+        leads: &[Lead],
+        parent: Option<usize>,
+    ) -> Result<Vec<Node>> {
+        let mut nodes = Vec::new();
+        for (number, lead) in leads.iter().enumerate() {
+            if let Some(datum) = self.operand(executed, lead)? {
+                nodes.push(Node {
+                    datum,
+                    kind: lead.kind,
+                    parent,
+                    choice: Some((fork_at(executed, index), number)),
+                });
+            }
+        }
+        Ok(nodes)
+    }
+
+    /// Notes the choices that lead from a fork to the oldest value found behind it.
+    fn explore(
+        &mut self,
+        forks: &mut Forks,
+        executed: &Executed,
+        index: usize,
+        leads: &[Lead],
+    ) -> Result<()> {
+        let mut nodes = self.branches(executed, index, leads, None)?;
+        let mut waiting: BinaryHeap<_> = nodes.iter().map(Node::rank).zip((0..).map(Reverse)).collect();
+        let mut seen = BTreeSet::new();
+        while let Some((_, Reverse(number))) = waiting.pop() {
+            if forks.values >= MOST_VALUES {
+                tracing::info!("the search for the oldest NaN ends after {MOST_VALUES} values");
+                break;
+            }
+            let mut datum: Datum = nodes[number].datum.clone();
+            let mut kind = nodes[number].kind;
+            if datum.owner.is_none() {
+                if forks.shared_values == MOST_SHARED_VALUES {
+                    continue;
+                }
+                forks.shared_values += 1;
+            }
+            forks.values += 1;
+            let children = match self.link_number(&mut datum, &mut kind)? {
+                Link::Copy(datum, _) => vec![Node { datum, kind, parent: Some(number), choice: None }],
+                Link::Instruction(executed, index) if seen.insert(fork_at(&executed, index)) => {
+                    let assignment = &executed.assignments[index];
+                    let verdict = judge(assignment, datum.part_of(assignment), kind);
+                    self.branches(&executed, index, &verdict.leads, Some(number))?
+                }
+                _ => Vec::new(),
+            };
+            for child in children.into_iter().filter(|it| it.kind.special(&it.datum.value).is_some()) {
+                waiting.push((child.rank(), Reverse(nodes.len())));
+                nodes.push(child);
+            }
+        }
+        let mut next = (0..nodes.len()).max_by_key(|&number| (nodes[number].rank(), Reverse(number)));
+        while let Some(number) = next {
+            forks.choices.extend(nodes[number].choice);
+            next = nodes[number].parent;
+        }
+        Ok(())
+    }
+}

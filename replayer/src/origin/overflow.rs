@@ -1,0 +1,130 @@
+//! Looks through all that an integer was computed from, the largest values first, for arithmetic that wrapped.
+
+use std::collections::{BTreeSet, BinaryHeap};
+use std::rc::Rc;
+
+use rewarp_api::flow::Assignment;
+
+use super::history::Executed;
+use super::judge::{Kind, Lead, Weight, judge};
+use super::story::Hop;
+use super::trail::{Datum, Link};
+use super::{Search, number, wrap};
+use crate::Result;
+use crate::target::Side;
+
+/// How many values are looked at, and how many of them may be in memory that threads share.
+const MOST_VALUES: usize = 20_000;
+const MOST_SHARED_VALUES: usize = 48;
+
+struct Node {
+    datum: Datum,
+    /// How the value was meant, where that is known.
+    signed: Option<bool>,
+    /// The node that was computed from this one.
+    parent: Option<usize>,
+    /// How it was, the latest step first.
+    hops: Vec<Hop>,
+}
+
+/// The steps from the root to a node, the latest first, and then `last`.
+fn path_to(mut nodes: Vec<Node>, node: usize, last: Hop) -> Vec<Hop> {
+    let mut hops = vec![last];
+    let mut next = Some(node);
+    while let Some(number) = next {
+        hops.extend(nodes[number].hops.drain(..).rev());
+        next = nodes[number].parent;
+    }
+    hops.reverse();
+    hops
+}
+
+impl Search<'_> {
+    /// The steps from `root` back to the arithmetic, the latest first.
+    pub(super) fn find_overflow(&mut self, root: &Datum, signed: bool) -> Result<Option<Vec<Hop>>> {
+        let signed = if number::is_negative(&root.value) { Some(signed) } else { None };
+        let mut nodes = vec![Node { datum: root.clone(), signed, parent: None, hops: Vec::new() }];
+        // Nodes, each after the number of bits in its value.
+        let mut waiting = BinaryHeap::from([(0, 0)]);
+        let mut seen = BTreeSet::new();
+        let mut shared = 0;
+        let mut found = None;
+        while let Some((_, number)) = waiting.pop() {
+            if nodes.len() >= MOST_VALUES {
+                tracing::info!("the search for an overflow ends after {MOST_VALUES} values");
+                break;
+            }
+            let datum: Datum = nodes[number].datum.clone();
+            let signed = nodes[number].signed;
+            if datum.owner.is_none() {
+                shared += 1;
+                if shared > MOST_SHARED_VALUES {
+                    continue;
+                }
+            }
+            let children = match self.link(&datum)? {
+                Link::End(_) => continue,
+                Link::Copy(datum, hop) => vec![Node { datum, signed, parent: Some(number), hops: vec![hop] }],
+                Link::Instruction(executed, index) => {
+                    let assignment = &executed.assignments[index];
+                    let signed = wrap::extension(&datum.value, datum.part_of(assignment).len()).or(signed);
+                    if !seen.insert((executed.position, assignment.to.start, signed)) {
+                        continue;
+                    }
+                    let explains = |text| Hop::Instruction(executed.clone(), Some((Weight::Explains, text)));
+                    if let Some(text) = wrap::wrapped(assignment, signed) {
+                        return Ok(Some(path_to(nodes, number, explains(text))));
+                    }
+                    if let Some(text) = wrap::wrapped_below_zero(assignment, signed) {
+                        found = Some((number, explains(text)));
+                    }
+                    self.inputs(&executed, assignment, &datum, signed, number)?
+                }
+            };
+            for child in children {
+                let bits = number::integer(&child.datum.value, true).abs().checked_ilog2().unwrap_or(0);
+                waiting.push((bits, nodes.len()));
+                nodes.push(child);
+            }
+        }
+        Ok(found.map(|(number, hop)| path_to(nodes, number, hop)))
+    }
+
+    /// All that an assignment made `datum` from, which is that of the node `parent`.
+    fn inputs(
+        &mut self,
+        executed: &Rc<Executed>,
+        assignment: &Assignment,
+        datum: &Datum,
+        signed: Option<bool>,
+        parent: usize,
+    ) -> Result<Vec<Node>> {
+        let part = datum.part_of(assignment);
+        let is_signed = signed != Some(false);
+        let verdict = judge(assignment, part.clone(), Kind::Integer { signed: is_signed });
+        let only_moves = verdict.remark.is_none() && !verdict.leads.is_empty();
+        let leads = if only_moves {
+            verdict.leads
+        } else {
+            assignment.from.iter().map(|operand| Lead::integer(operand, is_signed)).collect()
+        };
+        let mut nodes = Vec::new();
+        for lead in &leads {
+            let Some(source) = self.operand(executed, lead)? else { continue };
+            let remarks = [self.passage(executed, datum, Some(&source)), verdict.remark.clone()];
+            nodes.push(Node {
+                signed: wrap::signedness(assignment, &source.value, signed),
+                datum: source,
+                parent: Some(parent),
+                hops: remarks.map(|remark| Hop::Instruction(executed.clone(), remark)).into(),
+            });
+        }
+        // Some instruction sets compute the halves of an address apart.
+        if part.len() < datum.value.len() && datum.bytes.side == Side::Gpu {
+            let mut rest = datum.clone();
+            rest.skip(part.len());
+            nodes.push(Node { datum: rest, signed, parent: Some(parent), hops: Vec::new() });
+        }
+        Ok(nodes)
+    }
+}

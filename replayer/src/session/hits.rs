@@ -1,0 +1,187 @@
+//! Reports a watchpoint's hit, with the values just before and just after the access.
+//!
+//! A debugger knows only the value that it saw last, which may be of any time. So LLDB's script shows these instead.
+
+use rewarp_api::isa::Execution;
+use rewarp_api::{AllocationKind, DeviceMemory};
+use rewarp_schema::{DeviceAddr, Step};
+
+use super::resume::Plan;
+use super::watchpoints::{Armed, Scripted};
+use super::{Reason, Session, StopKind};
+use crate::engine::{Cause, LaunchTrack};
+use crate::target::Side;
+use crate::{Error, Result};
+
+/// The values of larger watchpoints are neither compared nor shown.
+const MOST_BYTES: u64 = 1 << 24;
+
+/// A hit for the script to judge.
+#[derive(serde::Serialize)]
+pub struct Hit {
+    id: u32,
+    /// The target that the watchpoint belongs to.
+    side: Side,
+    /// In hexadecimal, in the program's order whichever way the motion goes. `None` if unavailable.
+    old: Option<String>,
+    new: Option<String>,
+    /// The watchpoint is for changes, and this is none.
+    pub is_passed: bool,
+}
+
+/// The same bytes at two times.
+struct Values {
+    old: Option<Vec<u8>>,
+    new: Option<Vec<u8>>,
+}
+
+/// Device bytes, as one block sees them.
+#[derive(Clone, Copy)]
+struct Span {
+    block: u64,
+    start: DeviceAddr,
+    len: u64,
+}
+
+/// `None` unless `read` gives all `len` bytes.
+fn whole(len: u64, read: impl FnOnce(&mut [u8]) -> usize) -> Option<Vec<u8>> {
+    if len > MOST_BYTES {
+        return None;
+    }
+    let mut bytes = vec![0; len as usize];
+    if read(&mut bytes) == bytes.len() { Some(bytes) } else { None }
+}
+
+impl Span {
+    fn of(armed: &Armed, scripted: &Scripted) -> Option<Self> {
+        let start = DeviceAddr(armed.watchpoint.real_address(scripted.address)?);
+        Some(Self { block: armed.on_device.as_ref()?.block, start, len: scripted.size })
+    }
+
+    fn in_launch(self, execution: &dyn Execution) -> Option<Vec<u8>> {
+        whole(self.len, |into| execution.read(self.block, self.start, into))
+    }
+
+    fn in_memory(self, memory: &DeviceMemory) -> Option<Vec<u8>> {
+        whole(self.len, |into| memory.read_allocated(self.start, into))
+    }
+
+    /// The values around the instruction that is next, or else was the last. The track stays where it is.
+    fn around(self, track: &mut LaunchTrack, is_next: bool) -> Result<Values> {
+        let here = track.step();
+        let before = if is_next { here } else { Step(here.0.saturating_sub(1)) };
+        let mut read = |step| {
+            track.seek(step)?;
+            Ok::<_, Error>(self.in_launch(track.execution()))
+        };
+        let old = read(before);
+        let new = read(Step(before.0 + 1));
+        track.seek(here)?;
+        Ok(Values { old: old?, new: new? })
+    }
+}
+
+impl Session {
+    /// If a watchpoint is the cause, leaves the stop for the targets to pick up, and returns true.
+    pub(super) fn report_hit(&mut self, cause: &Cause) -> bool {
+        let index = self.watchpoints.armed.iter().position(|armed| match cause {
+            Cause::HostWatch(watch) => armed.on_host.as_ref() == Some(watch),
+            Cause::DeviceWatch(watch, _) | Cause::CopyWatch { watch, .. } => {
+                armed.on_device.as_ref() == Some(watch)
+            }
+            _ => false,
+        });
+        let Some(index) = index else { return false };
+        let Armed { watchpoint, scripted, .. } = &self.watchpoints.armed[index];
+        let remark = match cause {
+            Cause::CopyWatch { .. } => Some("a runtime call writes the watched device memory".into()),
+            Cause::DeviceWatch(..) if watchpoint.side == Side::Cpu => {
+                let verb = if watchpoint.access.reads { "accesses" } else { "writes" };
+                Some(format!(
+                    "this thread {verb} {:#x}, which the cpu target watches",
+                    watchpoint.range.start
+                ))
+            }
+            _ => None,
+        };
+        // The target in which the access is made.
+        let place = self.side;
+
+        if let Some(scripted) = scripted.clone() {
+            let id = scripted.id;
+            let text =
+                remark.map_or(format!("watchpoint {id}"), |remark| format!("watchpoint {id}: {remark}"));
+            self.views[place as usize].pending = Some(Reason::Note(StopKind::Watchpoint, text));
+            let Values { old, new } = self.values(index, &scripted, cause);
+            let is_passed = scripted.changes_only && old.is_some() && old == new;
+            let old = old.map(hex::encode);
+            self.run.hit = Some(Hit { id, side: scripted.side, old, new: new.map(hex::encode), is_passed });
+            return true;
+        }
+
+        self.views[place as usize].pending = remark.map(|text| Reason::Note(StopKind::Watchpoint, text));
+        // The debugger judges the hit in the watchpoint's own target, where that can read the new value.
+        if !self.is_pinned_in_launch(watchpoint.side, watchpoint.range.start) {
+            self.side = watchpoint.side;
+            self.views[self.side as usize].pending =
+                Some(Reason::Watch(watchpoint.range.start, watchpoint.access));
+            self.run.ends_in = Some(place);
+        }
+        true
+    }
+
+    /// The host's view of pinned memory lags behind a kernel's.
+    fn is_pinned_in_launch(&self, side: Side, address: u64) -> bool {
+        let Some(execution) = self.engine.execution() else { return false };
+        let allocation = execution.memory().allocation_at(DeviceAddr(address));
+        side == Side::Cpu && allocation.is_some_and(|it| it.kind == AllocationKind::Pinned)
+    }
+
+    fn values(&mut self, index: usize, scripted: &Scripted, cause: &Cause) -> Values {
+        let is_backward = matches!(self.run.plan, Some(Plan::Backward | Plan::Back { .. }));
+        let armed = &self.watchpoints.armed[index];
+        let span = Span::of(armed, scripted);
+        // The memory need not have been allocated at the last stop, so a recording is asked for both values.
+        if let (Some(span), Ok(timeline)) = (span, self.engine.timeline_mut()) {
+            let found = match *cause {
+                Cause::DeviceWatch(..) => {
+                    timeline.launch_track().and_then(|it| span.around(it, is_backward)).map(Some)
+                }
+                Cause::CopyWatch { record: Some(record), .. } => timeline
+                    .memory_around(record)
+                    .map(|[old, new]| Some(Values { old: span.in_memory(&old), new: span.in_memory(&new) })),
+                _ => Ok(None),
+            };
+            match found {
+                Ok(Some(values)) => return values,
+                Ok(None) => {}
+                Err(error) => {
+                    tracing::warn!("the values around a watchpoint's hit are taken from the stops: {error}")
+                }
+            }
+        }
+        // Every write makes a stop, so there has been none since the last.
+        let earlier = armed.value.clone();
+        let now = self.watched_value(armed, scripted);
+        if is_backward { Values { old: now, new: earlier } } else { Values { old: earlier, new: now } }
+    }
+
+    fn watched_value(&self, armed: &Armed, scripted: &Scripted) -> Option<Vec<u8>> {
+        if let (Some(span), Some(execution)) = (Span::of(armed, scripted), self.engine.execution())
+            && (armed.on_host.is_none() || self.engine.timeline().is_none())
+        {
+            return span.in_launch(execution);
+        }
+        whole(scripted.size, |into| {
+            self.with_target(scripted.side, |target| target.read(scripted.address, into))
+        })
+    }
+
+    pub(super) fn remember_watched_values(&mut self) {
+        let mut all = std::mem::take(&mut self.watchpoints.armed);
+        for armed in &mut all {
+            armed.value = armed.scripted.as_ref().and_then(|scripted| self.watched_value(armed, scripted));
+        }
+        self.watchpoints.armed = all;
+    }
+}

@@ -1,0 +1,109 @@
+//! Ends a motion, once both targets show where it has stopped.
+
+use rewarp_schema::HostAddr;
+
+use super::hits::Hit;
+use super::{Reason, Session, StopKind};
+use crate::target::{Side, ThreadId};
+
+/// What the script must do next.
+#[derive(serde::Serialize)]
+#[serde(tag = "action", rename_all = "kebab-case")]
+pub enum Next {
+    /// Resume this target, which is answered with a stop of this kind, and ask again.
+    PickUp { side: Side, kind: StopKind },
+    /// The motion has only paused for new code. Look at the breakpoints again, resume this target, and ask again.
+    GoOn { side: Side },
+    /// Decide whether this hit stops the motion. If not, resume `side`. Then ask again.
+    Judge { hit: Hit, side: Side, place: Selected },
+    /// The motion is over.
+    Show {
+        place: Selected,
+        kind: StopKind,
+        /// For people: why it has stopped, and the program's output and rewarp's notes since the last stop.
+        reason: String,
+        text: String,
+    },
+}
+
+/// What the debugger is to select.
+#[derive(serde::Serialize)]
+pub struct Selected {
+    side: Side,
+    /// On the CPU and on the GPU.
+    threads: [ThreadId; 2],
+    in_launch: bool,
+    /// The CPU target's thread is at a function of a runtime, which has nothing to show.
+    in_runtime_call: bool,
+}
+
+impl Session {
+    /// Another debugger may come, and nobody will settle its motions.
+    pub fn forget_script(&mut self) {
+        self.has_script = false;
+        self.run = Default::default();
+        self.forget_motion();
+    }
+
+    /// For a debugger that can forget what it knows without resuming. Refuses a stop that it must judge.
+    pub fn take_stop(&mut self, side: Side) -> bool {
+        let is_plain =
+            |it: &mut Reason| matches!(it, Reason::Step | Reason::Note(..) | Reason::Start | Reason::End);
+        let Some(reason) = self.views[side as usize].pending.take_if(is_plain) else { return false };
+        self.deliver(side, reason);
+        true
+    }
+
+    pub fn settle(&mut self) -> Next {
+        for side in Side::BOTH {
+            if let Some(reason) = &self.views[side as usize].pending {
+                return Next::PickUp { side, kind: reason.kind() };
+            }
+        }
+        if let Some(side) = Side::BOTH.into_iter().find(|&side| self.is_stale(side)) {
+            self.views[side as usize].pending = Some(self.whereabouts(side));
+            return Next::PickUp { side, kind: StopKind::Moved };
+        }
+        if std::mem::take(&mut self.run.goes_on) {
+            return Next::GoOn { side: Side::Cpu };
+        }
+        if let Some(hit) = self.run.hit.take() {
+            return Next::Judge { hit, side: self.run.stepping.unwrap_or(self.side), place: self.selected() };
+        }
+
+        self.introduce_launch();
+        if self.run.is_at_end
+            && let Some(outcome) =
+                self.engine.timeline().and_then(|timeline| timeline.log().trace().outcome())
+        {
+            self.note(format!("[{}]", Reason::Exited(outcome.clone())));
+        }
+        self.side = self.run.ends_in.unwrap_or(self.side);
+        self.run.settle();
+        self.forget_motion();
+        let text = String::from_utf8_lossy(&std::mem::take(&mut self.unshown)).into_owned();
+        let reason = &self.report(self.side).reason;
+        Next::Show { place: self.selected(), kind: reason.kind(), reason: reason.to_string(), text }
+    }
+
+    /// Drops what the script has asked for one motion only.
+    fn forget_motion(&mut self) {
+        self.triggers.conditions.clear();
+        self.triggers.next_launch = false;
+        self.triggers.step_range = None;
+        self.watchpoints.lifted.clear();
+        self.watchpoints.scripted.clear();
+        self.relocate_watchpoints();
+    }
+
+    fn selected(&self) -> Selected {
+        let process = self.engine.process();
+        let pc = process.registers(self.thread).map(|registers| HostAddr(registers.general.rip));
+        Selected {
+            side: self.side,
+            threads: Side::BOTH.map(|side| self.selected_thread(side)),
+            in_launch: self.engine.launch().is_some(),
+            in_runtime_call: pc.is_some_and(|pc| process.is_runtime_call(pc)),
+        }
+    }
+}

@@ -1,0 +1,32 @@
+# program: tests/debugger/programs/shadows.cu -g -G
+# also as hip: -g -O0
+# options: --gdb
+break shadows.cu:@done
+run
+#> ^@done\s
+delete
+bookmark done
+print counter
+#> = 4$
+print gain
+#> = \{1, 2\}$
+p rounds + 1
+#> = 5$
+x/4fw d
+#> 1\s+2\s+1\s+2$
+origin d[1]
+#> shadows.cu:@store .*thread\(1,0,0\)
+last d[1]
+#> thread\(1,0,0\): last write
+#> ^@store\s
+goto done
+watch -l d[1]
+reverse-continue
+#> Old value = 2\nNew value = 7$
+#> gpu, .*thread\(1,0,0\)
+#> ^@store\s
+goto done
+reverse-continue
+#> Old value = 2\nNew value = 7$
+reverse-continue
+#> Old value = 7\nNew value = 0$
