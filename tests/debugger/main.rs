@@ -20,6 +20,7 @@ mod conformance;
 mod endpoints;
 mod manual;
 mod sessions;
+mod writes;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -137,7 +138,8 @@ fn main() {
         trial(path.file_name().unwrap().display().to_string(), Box::new(move || check(&path, None)))
     });
     let twins = paths.iter().filter_map(|path| {
-        let (path, script) = (path.clone(), fs::read_to_string(path).unwrap());
+        let script = fs::read_to_string(path).unwrap();
+        let path = path.clone();
         let flags = script.lines().find_map(|line| line.strip_prefix("# also as hip:"))?.to_owned();
         let name = format!("hip_{}", path.file_name().unwrap().display());
         let test = move || {
@@ -147,7 +149,7 @@ fn main() {
         };
         Some(trial(name, Box::new(test)))
     });
-    let others = [endpoints::TESTS, manual::TESTS, sessions::TESTS].concat();
+    let others = [endpoints::TESTS, manual::TESTS, sessions::TESTS, writes::TESTS].concat();
     let others = others.into_iter().map(|(name, test)| trial(name.into(), Box::new(test)));
     let conformance = conformance::tests().into_iter().map(|(name, test)| trial(name, test));
     libtest_mimic::run(

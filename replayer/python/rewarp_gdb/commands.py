@@ -21,9 +21,7 @@ MOTIONS = {
     "step": "into",
     "next": "over",
     **dict.fromkeys(("stepi", "nexti", "finish", "until", "advance"), "step"),
-    **dict.fromkeys(
-        ("reverse-step", "reverse-next", "reverse-stepi", "reverse-nexti", "reverse-finish"), "step"
-    ),
+    **dict.fromkeys(("reverse-stepi", "reverse-nexti", "reverse-finish"), "step"),
 }
 # The section in which nvcc keeps the host's pointers to `__managed__` variables.
 MANAGED_POINTERS = "__nv_managed_data__"
@@ -98,6 +96,37 @@ def restart(session: Session, arguments: str) -> None:
     gdb.execute("continue")
 
 
+def describe_frame() -> str:
+    """The selected frame of a lane, as the server's `back` command takes it. Calls are counted from the innermost."""
+    selected = gdb.selected_frame()
+    frame = gdb.newest_frame()
+    inner_calls = 0
+    while frame != selected:
+        inner_calls += frame.type() != gdb.INLINE_FRAME
+        frame = frame.older()
+    inlined = 0
+    while frame.type() == gdb.INLINE_FRAME:
+        inlined += 1
+        frame = frame.older()
+    words = [str(inlined)]
+    if inner_calls:
+        words.append(f"--waits-in {frame.pc()} {inner_calls}")
+    if caller := frame.older():
+        words.append(f"--made-by {caller.pc()} {inner_calls + 1}")
+    return " ".join(words)
+
+
+def step_back(session: Session, forward: str, count: str) -> None:
+    """GDB's own reverse step stops within lines, and runs past a lane's calls to wherever the timeline starts."""
+    if side_now() == "cpu":
+        gdb.execute(f"with exec-direction reverse -- {forward} {count}")
+        return
+    for _ in range(int(gdb.parse_and_eval(count or "1"))):
+        session.ask_server("back", f"{MOTIONS[forward]} {describe_frame()}")
+        if session.stop_kind != "reverse-step":
+            break
+
+
 def print_as_meant(session: Session, arguments: str) -> None:
     """`call` is the same as the `print` that this replaces."""
     parts = re.fullmatch(r"((?:-.*?\s--\s+)?(?:/\w+\s*)?)(.*)", arguments, re.DOTALL)
@@ -155,6 +184,11 @@ def install() -> None:
         add_command(
             name, "Go to the start of the recording, and run forward.", functools.partial(restart, session)
         )
+    for name, forward, help in (
+        ("reverse-next", "next", "Go back one line, over calls. Takes a count."),
+        ("reverse-step", "step", "Go back one line, into calls. Takes a count."),
+    ):
+        add_command(name, help, functools.partial(step_back, session, forward))
     if MANAGED_POINTERS in gdb.execute("info files", to_string=True):
         for name in ("print", "p"):
             action = functools.partial(print_as_meant, session)

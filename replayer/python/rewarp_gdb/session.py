@@ -69,6 +69,8 @@ class Session:
         self.busy = False
         self.is_unsettled = False
         self.threads = [0, 0]
+        # The server's kind for the last stop.
+        self.stop_kind = ""
         self.is_pc_made_up = False
         for setting in SETTINGS:
             quiet(f"set {setting}")
@@ -194,6 +196,7 @@ class Session:
         finally:
             self.busy = False
         gdb.write(stop["text"])
+        self.stop_kind = stop["kind"]
         self.threads = stop["place"]["threads"]
         side = stop["place"]["side"]
         is_unnamed = any(it.name == UNKNOWN_LANE for it in gpu_threads())
