@@ -2,7 +2,9 @@
 
 use std::process::Command;
 
-use rewarp_testing::{Recording, build, lldb, python_packages, repository, rewarp, rewarp_path, run, tool};
+use rewarp_testing::{
+    Recording, build, build_together, lldb, python_packages, repository, rewarp, rewarp_path, run, tool,
+};
 use serde_json::json;
 
 tests!(
@@ -13,6 +15,7 @@ tests!(
     a_quoted_file_name_takes_a_breakpoint,
     editors_debug_traces_and_running_programs,
     ctrl_c_stops_a_kernel,
+    static_variables_of_one_name_are_kept_apart,
     stock_debuggers_open_a_core,
     packed_sources_are_shown,
     opencl_source_is_named_after_its_file,
@@ -128,6 +131,19 @@ fn ctrl_c_stops_a_kernel() {
             "{}",
             output.stdout
         );
+    }
+}
+
+fn static_variables_of_one_name_are_kept_apart() {
+    let sources =
+        [".cu", "_other.cu", "_host.cc"].map(|end| format!("tests/debugger/programs/same_names{end}"));
+    let recording = Recording::of(build_together(&sources, &["-g"]), &[]);
+    let commands = ["b same_names.cu:13", "continue", "target variable level"];
+    let arguments: Vec<_> =
+        commands.into_iter().flat_map(|command| ["-e", command]).chain(["--batch"]).collect();
+    let output = recording.run("replay", &arguments);
+    for value in ["level = 11\n", "level = 22\n", "level = 33\n"] {
+        assert!(output.success().stdout.contains(value), "{output:?}");
     }
 }
 

@@ -62,7 +62,7 @@ def better_output(session: Session, command: str, result: lldb.SBCommandReturnOb
         if not result.Succeeded() and parts["watch"]:
             return watch_unreadable(session, parts["names"])
     if watchpoints.DESCRIBES.fullmatch(command) and result.Succeeded():
-        return watchpoints.without_values(result.GetOutput() or "")
+        return session.watchpoints.corrected(session.side(), result.GetOutput() or "")
     return None
 
 

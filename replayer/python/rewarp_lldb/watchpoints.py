@@ -21,6 +21,7 @@ LAST_VALUES = re.compile(
     r"\n*Watchpoint \d+ hit:\n.*?(?=\n +condition|\n +hit_count|\n *watchpoint commands|\nWatchpoint \d+:|\Z)",
     re.DOTALL,
 )
+HIT_COUNT = re.compile(r"(?P<before>Watchpoint (?P<id>\d+):.*?hit_count = )(?P<hits>\d+)", re.DOTALL)
 UNSIGNED = {
     1: lldb.eBasicTypeUnsignedChar,
     2: lldb.eBasicTypeUnsignedShort,
@@ -55,11 +56,6 @@ def text_of(target: lldb.SBTarget, watchpoint: lldb.SBWatchpoint, digits: str | 
     return values.text_of(target.CreateValueFromData("value", data, type_of(target, watchpoint)))
 
 
-def without_values(text: str) -> str:
-    """LLDB's description of watchpoints, without the values that it saw last."""
-    return LAST_VALUES.sub("", text)
-
-
 class Watchpoints:
     def __init__(self, targets: dict[str, lldb.SBTarget], monitor: Monitor) -> None:
         self.targets = targets
@@ -85,14 +81,19 @@ class Watchpoints:
                     described.append(entry)
         return described
 
+    def corrected(self, side: str, text: str) -> str:
+        """LLDB's description of a target's watchpoints, without the values that it saw last, and with all their hits."""
+
+        def with_hits(parts: re.Match[str]) -> str:
+            return f"{parts['before']}{int(parts['hits']) + self.hits[side, int(parts['id'])]}"
+
+        return HIT_COUNT.sub(with_hits, LAST_VALUES.sub("", text))
+
     def judge(self, hit: dict[str, Any], frames: list[lldb.SBFrame]) -> str | None:
         """What to show, or `None` if the motion goes on. A condition is tried in the first frame where it can be."""
         target = self.targets[hit["side"]]
         watchpoint = target.FindWatchpointByID(hit["id"])
         if hit["is_passed"] or not watchpoint.IsValid():
-            return None
-        self.hits[hit["side"], hit["id"]] += 1
-        if self.hits[hit["side"], hit["id"]] <= watchpoint.GetIgnoreCount():
             return None
         text = f"\nWatchpoint {hit['id']} hit:\n"
         try:
@@ -100,6 +101,9 @@ class Watchpoints:
                 return None
         except Refused as error:
             text += f"error: its condition cannot be evaluated here: {error}\n"
+        self.hits[hit["side"], hit["id"]] += 1
+        if self.hits[hit["side"], hit["id"]] <= watchpoint.GetIgnoreCount():
+            return None
         if not watchpoint.IsWatchingWrites():
             return text + f"value: {text_of(target, watchpoint, hit['new'])}\n"
         text += f"old value: {text_of(target, watchpoint, hit['old'])}\n"
