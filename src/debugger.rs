@@ -63,7 +63,9 @@ impl FromArgMatches for DebuggerOptions {
 
         let mut options = Options::default();
         options.startup = startup.into_iter().map(|(_, startup)| startup).collect();
-        (options.gdb, options.batch, options.serve) = (flags.gdb, flags.batch, flags.serve);
+        options.gdb = flags.gdb;
+        options.batch = flags.batch;
+        options.serve = flags.serve;
         options.listen = flags.listen;
         Ok(Self(options))
     }

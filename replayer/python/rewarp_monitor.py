@@ -155,7 +155,8 @@ class Monitor:
                 self.is_waiting = reply.startswith(b"O") and reply != b"OK"
                 return reply
             if head == b"-":
-                self.received, self.is_waiting = b"", False
+                self.received = b""
+                self.is_waiting = False
                 raise Refused("the command is too long")
             # The server hears Ctrl-C too, and answers at once.
             with contextlib.suppress(KeyboardInterrupt):

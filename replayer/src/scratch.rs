@@ -120,25 +120,30 @@ impl Scratch {
                 _ => {}
             }
         }
-        // A name that cannot be written only leaves that source unavailable.
-        let _ = self.folder.write(Path::new("attached").join(inside), contents);
+        if let Err(error) = self.folder.write(Path::new("attached").join(inside), contents) {
+            tracing::warn!("a source is unavailable: {error}");
+        }
     }
 
     /// Writes out a file that the program mapped, the first time that it is asked for.
     ///
     /// Each has a folder to itself, so that no other file of the trace can pass for a script beside it.
     pub fn copy_of(&self, recorded: &Path) -> Option<PathBuf> {
-        let Some(trace) = &self.trace else { return recorded.is_file().then(|| recorded.into()) };
+        let Some(trace) = &self.trace else {
+            return if recorded.is_file() { Some(recorded.into()) } else { None };
+        };
         let (number, blob) = self.files.get(recorded)?;
         let Some(Component::Normal(name)) = recorded.components().next_back() else { return None };
         let path = self.folder.path(format!("host/{number}/{}", plain_name(&name.to_string_lossy())));
         if !path.exists() {
             fs::create_dir_all(path.parent()?).ok()?;
-            if trace.copy_blob(blob, File::create(&path).ok()?).is_err() {
+            if let Err(error) = trace.copy_blob(blob, File::create(&path).ok()?) {
+                tracing::warn!("{} cannot be shown to the debugger: {error}", recorded.display());
                 return fs::remove_file(&path).ok().and(None);
             }
-            // Without it, there are only fewer lines.
-            let _ = copy_debug_info(trace, recorded, &path);
+            if copy_debug_info(trace, recorded, &path).is_none() {
+                tracing::debug!("{} has no separate debug info", recorded.display());
+            }
         }
         Some(path)
     }

@@ -23,7 +23,8 @@ fn comparable(text: &str) -> Vec<String> {
 }
 
 fn follow(page: &str) {
-    let (text, folder) = (std::fs::read_to_string(repository(page)).unwrap(), tempfile::tempdir().unwrap());
+    let text = std::fs::read_to_string(repository(page)).unwrap();
+    let folder = tempfile::tempdir().unwrap();
     let blocks = text.split("```console").skip(1).map(|rest| rest.split_once("\n```").unwrap().0);
     let transcript: String = blocks.collect();
     assert!(transcript.contains("\n(lldb) "), "{page} has no session");

@@ -25,7 +25,8 @@ def check(debugger, seed, *expressions):
     """Each expression gives the address of 512 bytes to compare."""
     frame = debugger.GetSelectedTarget().GetProcess().GetSelectedThread().GetFrameAtIndex(0)
     ranges = [(frame.EvaluateExpression(it).GetValueAsUnsigned(), 512) for it in expressions]
-    generator, memories = random.Random(seed), set()
+    generator = random.Random(seed)
+    memories = set()
     for _ in range(6):
         states = []
         for _ in range(generator.randint(1, 30)):

@@ -10,7 +10,7 @@ use rewarp_api::isa::{Execution, LaneId, LaneState, Launch, Module, SourceLine};
 use rewarp_schema::{CodeAddr, Dim3};
 
 use super::table;
-use crate::engine::{issues, no_kernel};
+use crate::engine::issues;
 use crate::session::Session;
 use crate::symbols::Loaded;
 use crate::{Error, Result};
@@ -159,7 +159,8 @@ impl Lister<'_> {
     }
 
     fn runs(&self, block: u64) -> Vec<Run> {
-        let (first, last) = (*self.threads.start(), *self.threads.end());
+        let first = *self.threads.start();
+        let last = *self.threads.end();
         let has_begun = self.execution.lane(LaneId { block, thread: 0 }) != LaneState::NotStarted;
         let group = if has_begun { self.group } else { last + 1 };
         let is_wanted = |&(state, pc): &(State, Option<CodeAddr>)| {
@@ -195,15 +196,20 @@ fn span<T: PartialEq + ToString>(first: T, last: T) -> String {
 
 pub fn list(session: &mut Session, grouping: Grouping, filter: &Filter) -> Result<String> {
     let engine = &session.engine;
-    let (record, execution) = engine.launch().zip(engine.execution()).ok_or_else(no_kernel)?;
-    let (launch, warp_size) = (&record.launch, execution.warp_size());
+    let (record, execution) = engine.running()?;
+    let launch = &record.launch;
+    let warp_size = execution.warp_size();
     let module = &**engine.modules().get(record.module).map_err(Error::Refused)?;
     let (block, thread) = filter.indices(launch)?;
     let size = launch.block.count() as u32;
     let threads = thread.map_or(0..=size.saturating_sub(1), |thread| thread..=thread);
-    let (symbols, lines) =
-        (session.symbols.device(engine.modules(), module.code_range().start), RefCell::default());
-    let group = [size, warp_size, 1][grouping as usize];
+    let symbols = session.symbols.device(engine.modules(), module.code_range().start);
+    let lines = RefCell::default();
+    let group = match grouping {
+        Grouping::Blocks => size,
+        Grouping::Warps => warp_size,
+        Grouping::Lanes => 1,
+    };
     let lister = Lister { execution, module, symbols, lines, filter, threads, group };
 
     let mut rows = Vec::<(RangeInclusive<u64>, Vec<Run>)>::new();
@@ -224,7 +230,8 @@ pub fn list(session: &mut Session, grouping: Grouping, filter: &Filter) -> Resul
     let focus = session.focus();
     let rows = rows.iter().flat_map(|(blocks, runs)| runs.iter().map(move |run| (blocks, run)));
     let row = |(blocks, run): (&RangeInclusive<u64>, &Run)| {
-        let (first, last) = (*run.threads.start(), *run.threads.end());
+        let first = *run.threads.start();
+        let last = *run.threads.end();
         [
             if blocks.contains(&focus.block) && run.threads.contains(&focus.thread) { "*" } else { "" }
                 .into(),

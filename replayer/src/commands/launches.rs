@@ -68,7 +68,8 @@ fn arguments(modules: &Modules, symbols: &mut SymbolCache, record: &LaunchRecord
 
 /// The arguments of each launch, by name where the kernel has debug info.
 pub fn launch_arguments(log: &DeviceLog) -> Vec<String> {
-    let (modules, mut symbols) = (Modules::load(log), SymbolCache::default());
+    let modules = Modules::load(log);
+    let mut symbols = SymbolCache::default();
     log.launches().iter().map(|record| arguments(&modules, &mut symbols, record)).collect()
 }
 
@@ -89,7 +90,8 @@ pub fn list(session: &mut Session, kernel: Option<Regex>, with_backtraces: bool)
     let is_wanted = |it: &&LaunchRecord| kernel.as_ref().is_none_or(|regex| regex.is_match(&it.name));
     let indices: Vec<_> = session.engine.launches().iter().filter(is_wanted).map(|it| it.index).collect();
     let backtraces = if with_backtraces { session.launch_backtraces(&indices)? } else { Vec::new() };
-    let (modules, here) = (session.engine.modules(), session.engine.launch().map(|record| record.index));
+    let modules = session.engine.modules();
+    let here = session.engine.launch().map(|record| record.index);
     let wanted = session.engine.launches().iter().filter(is_wanted);
     let rows = wanted.map(|record| {
         [

@@ -2,6 +2,7 @@
 
 mod gpu;
 mod grid;
+mod inspect;
 mod launches;
 mod script;
 mod table;

@@ -30,17 +30,27 @@ trait Warp {
 
 fn each(mut lanes: u64) -> impl Iterator<Item = usize> {
     std::iter::from_fn(move || {
-        let lane = Some(lanes.trailing_zeros() as usize).filter(|_| lanes != 0);
-        lanes &= lanes.wrapping_sub(1);
-        lane
+        if lanes == 0 {
+            return None;
+        }
+        let lane = lanes.trailing_zeros() as usize;
+        lanes &= lanes - 1;
+        Some(lane)
     })
 }
 
-/// With the warp's first thread.
-impl Warp for (&dyn Execution, LaneId) {
+/// The threads of a launch from `first` on.
+struct Threads<'a> {
+    execution: &'a dyn Execution,
+    first: LaneId,
+}
+
+impl Warp for Threads<'_> {
     fn sample(&self, what: Sample<'_>, lanes: u64, values: &mut [u64; 64]) -> u64 {
-        let (execution, LaneId { block, thread }) = *self;
-        let is_next = execution.next_issue().is_some_and(|it| it.warp == self.1 && lanes & !it.lanes == 0);
+        let execution = self.execution;
+        let LaneId { block, thread } = self.first;
+        let is_next =
+            execution.next_issue().is_some_and(|it| it.warp == self.first && lanes & !it.lanes == 0);
         let mut done = if is_next { execution.sample(what, lanes, values) } else { 0 };
         for lane in each(lanes & !done) {
             let mut bytes = [0; 8];
@@ -53,7 +63,8 @@ impl Warp for (&dyn Execution, LaneId) {
                     value.map(|value| bytes.iter_mut().zip(value).for_each(|(to, from)| *to = from)).is_some()
                 }
             };
-            (values[lane], done) = (u64::from_le_bytes(bytes), done | u64::from(is_read) << lane);
+            values[lane] = u64::from_le_bytes(bytes);
+            done |= u64::from(is_read) << lane;
         }
         done
     }
@@ -68,7 +79,7 @@ struct Column {
 
 impl Column {
     fn get(&self, lane: usize) -> Value {
-        Value(self.rank, self.bits[lane])
+        Value { rank: self.rank, bits: self.bits[lane] }
     }
 
     fn truths(&self) -> u64 {
@@ -79,8 +90,11 @@ impl Column {
     fn change(&mut self, change: impl Fn(usize, Value) -> Option<Value>) {
         let rank = self.rank;
         for lane in each(self.known) {
-            match change(lane, Value(rank, self.bits[lane])) {
-                Some(value) => Value(self.rank, self.bits[lane]) = value,
+            match change(lane, Value { rank, bits: self.bits[lane] }) {
+                Some(value) => {
+                    self.rank = value.rank;
+                    self.bits[lane] = value.bits;
+                }
                 None => self.known &= !(1 << lane),
             }
         }
@@ -98,13 +112,13 @@ impl Condition {
 
     /// The lanes at the instruction for which it may hold.
     pub fn filter(&self, execution: &dyn Execution, issue: Issue) -> u64 {
-        let column = self.0.evaluate(&(execution, issue.warp), issue.lanes);
+        let column = self.0.evaluate(&Threads { execution, first: issue.warp }, issue.lanes);
         issue.lanes & (column.truths() | !column.known)
     }
 
     pub fn value(&self, execution: &dyn Execution, lane: LaneId) -> Option<Value> {
-        let column = self.0.evaluate(&(execution, lane), 1);
-        (column.known == 1).then(|| column.get(0))
+        let column = self.0.evaluate(&Threads { execution, first: lane }, 1);
+        if column.known == 1 { Some(column.get(0)) } else { None }
     }
 }
 
@@ -118,15 +132,20 @@ impl Node {
     fn evaluate_into(&self, warp: &impl Warp, column: &mut Column) {
         let load = |column: &mut Column, what, scalar| {
             column.known &= warp.sample(what, column.known, &mut column.bits);
-            column.change(|_, value| Some(Value::from_bits(scalar, value.1)));
+            column.change(|_, value| Some(Value::from_bits(scalar, value.bits)));
         };
         match self {
             _ if column.known == 0 => {}
-            &Node::Constant(Value(rank, bits)) => (column.rank, column.bits) = (rank, [bits; 64]),
+            Node::Constant(value) => {
+                column.rank = value.rank;
+                column.bits = [value.bits; 64];
+            }
             Node::Register(name, scalar) => load(column, Sample::Register(name), *scalar),
             Node::Load(address, scalar) => {
                 address.evaluate_into(warp, column);
-                column.known *= u64::from(column.rank < Rank::Float);
+                if column.rank >= Rank::Float {
+                    column.known = 0;
+                }
                 load(column, Sample::Memory(scalar.size()), *scalar);
             }
             Node::Unary(operator, operand) => {
@@ -151,7 +170,8 @@ impl Node {
                     ($($rank:ident $operator:pat => $same:expr),*) => {
                         match (column.rank, right.rank, *operator) {
                             $((Rank::$rank, Rank::$rank, $operator) => column.change(|lane, it| {
-                                Value(Rank::$rank, it.1).binary($same, Value(Rank::$rank, right.bits[lane]))
+                                let left = Value { rank: Rank::$rank, bits: it.bits };
+                                left.binary($same, Value { rank: Rank::$rank, bits: right.bits[lane] })
                             }),)*
                             _ => column.change(|lane, value| value.binary(*operator, right.get(lane))),
                         }
@@ -187,7 +207,8 @@ mod tests {
 
     fn holds(text: &str) -> Option<bool> {
         let variable = |name: &str| {
-            let (short, at) = (Type::Scalar(Scalar::Unsigned(2)), Place::Memory(Address::Constant(16)));
+            let short = Type::Scalar(Scalar::Unsigned(2));
+            let at = Place::Memory(Address::Constant(16));
             let (kind, place) = match name {
                 "i" => (Type::Scalar(Scalar::Signed(4)), Place::Register(0)),
                 "a" => (Type::Array(short.into(), None), at),
@@ -206,7 +227,7 @@ mod tests {
         };
         let node = parse::parse(text, &variable, &|_| Some("r".into())).ok()?;
         let column = node.evaluate(&Counting, 1);
-        (column.known == 1).then(|| column.truths() == 1)
+        if column.known == 1 { Some(column.truths() == 1) } else { None }
     }
 
     #[test]

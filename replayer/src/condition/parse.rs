@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use regex_lite::Regex;
 
 use super::Node;
-use super::value::{Binary, Rank, Unary, Value};
+use super::value::{Binary, Outcomes, Rank, Unary, Value};
 use rewarp_symbols::{Address, Member, Place, Scalar, Type, Variable};
 
 /// This also bounds the depth of recursion.
@@ -18,12 +18,12 @@ const OPERATORS: [(&str, u8, Binary); 18] = [
     ("|", 3, Binary::BitOr),
     ("^", 4, Binary::BitXor),
     ("&", 5, Binary::BitAnd),
-    ("==", 6, Binary::Compare([false, true, false, false])),
-    ("!=", 6, Binary::Compare([true, false, true, true])),
-    ("<", 7, Binary::Compare([true, false, false, false])),
-    ("<=", 7, Binary::Compare([true, true, false, false])),
-    (">", 7, Binary::Compare([false, false, true, false])),
-    (">=", 7, Binary::Compare([false, true, true, false])),
+    ("==", 6, Binary::Compare(Outcomes { equal: true, ..Outcomes::NONE })),
+    ("!=", 6, Binary::Compare(Outcomes { less: true, equal: false, greater: true, unordered: true })),
+    ("<", 7, Binary::Compare(Outcomes { less: true, ..Outcomes::NONE })),
+    ("<=", 7, Binary::Compare(Outcomes { less: true, equal: true, ..Outcomes::NONE })),
+    (">", 7, Binary::Compare(Outcomes { greater: true, ..Outcomes::NONE })),
+    (">=", 7, Binary::Compare(Outcomes { greater: true, equal: true, ..Outcomes::NONE })),
     ("<<", 8, Binary::ShiftLeft),
     (">>", 8, Binary::ShiftRight),
     ("+", 9, Binary::Add),
@@ -183,7 +183,7 @@ impl<'a> Parser<'a> {
 
     fn closed_by(&mut self, close: &str) -> Parsed<Operand> {
         let inner = self.expression(0)?;
-        self.take(close).then_some(inner).ok_or_else(|| format!("{close:?} is missing"))
+        if self.take(close) { Ok(inner) } else { Err(format!("{close:?} is missing")) }
     }
 
     fn expression(&mut self, above: u8) -> Parsed<Operand> {
@@ -234,12 +234,15 @@ impl<'a> Parser<'a> {
             },
         };
         loop {
-            operand = match () {
-                () if self.take("[") => operand.element(self.closed_by("]")?.number()?)?,
-                () if self.take(".") => operand.member(self.next()?)?,
-                () if self.take("->") => operand.element(address(0))?.member(self.next()?)?,
-                () => return Ok(operand),
-            };
+            if self.take("[") {
+                operand = operand.element(self.closed_by("]")?.number()?)?;
+            } else if self.take(".") {
+                operand = operand.member(self.next()?)?;
+            } else if self.take("->") {
+                operand = operand.element(address(0))?.member(self.next()?)?;
+            } else {
+                return Ok(operand);
+            }
         }
     }
 
@@ -274,8 +277,10 @@ impl<'a> Parser<'a> {
 }
 
 fn literal(token: &str) -> Option<Value> {
-    let token =
-        token.starts_with(|it: char| it.is_ascii_digit() || it == '.').then(|| token.to_lowercase())?;
+    if !token.starts_with(|it: char| it.is_ascii_digit() || it == '.') {
+        return None;
+    }
+    let token = token.to_lowercase();
     let hexadecimal = token.strip_prefix("0x");
     if hexadecimal.is_none() && token.contains(['.', 'e']) {
         return Some(match token.strip_suffix('f') {
@@ -292,9 +297,13 @@ fn literal(token: &str) -> Option<Value> {
     };
     let value =
         u64::from_str_radix(hexadecimal.unwrap_or(&token).trim_end_matches(['u', 'l']), radix).ok()?;
-    let (unsigned, long) = (token.contains('u'), token.contains('l'));
-    let allowed = [!unsigned && !long, !long && (unsigned || radix != 10), !unsigned, true];
-    let ranks = [Rank::Int, Rank::Unsigned, Rank::Long, Rank::UnsignedLong].into_iter().zip(allowed);
-    let mut candidates = ranks.filter(|it| it.1).map(|(rank, _)| Value::whole(rank, value));
-    candidates.find(|it| it.integer() == Some(value.into()))
+    // It has the first of the types that its suffix allows in which it fits.
+    let ranks: &[Rank] = match (token.contains('u'), token.contains('l')) {
+        (false, false) if radix == 10 => &[Rank::Int, Rank::Long, Rank::UnsignedLong],
+        (false, false) => &[Rank::Int, Rank::Unsigned, Rank::Long, Rank::UnsignedLong],
+        (true, false) => &[Rank::Unsigned, Rank::UnsignedLong],
+        (false, true) => &[Rank::Long, Rank::UnsignedLong],
+        (true, true) => &[Rank::UnsignedLong],
+    };
+    ranks.iter().map(|&rank| Value::whole(rank, value)).find(|it| it.integer() == Some(value.into()))
 }

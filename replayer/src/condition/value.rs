@@ -16,9 +16,35 @@ pub enum Rank {
     Double,
 }
 
-/// An integer is extended to 64 bits, and any other number has the bits of a double.
 #[derive(Clone, Copy, Debug)]
-pub struct Value(pub(super) Rank, pub(super) u64);
+pub struct Value {
+    pub(super) rank: Rank,
+    /// An integer is extended to 64 bits, and any other number has the bits of a double.
+    pub(super) bits: u64,
+}
+
+/// The outcomes of a comparison for which an operator is true.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Outcomes {
+    pub less: bool,
+    pub equal: bool,
+    pub greater: bool,
+    pub unordered: bool,
+}
+
+impl Outcomes {
+    pub const NONE: Self = Self { less: false, equal: false, greater: false, unordered: false };
+
+    #[inline(always)]
+    fn include(self, order: Option<Ordering>) -> bool {
+        match order {
+            Some(Ordering::Less) => self.less,
+            Some(Ordering::Equal) => self.equal,
+            Some(Ordering::Greater) => self.greater,
+            None => self.unordered,
+        }
+    }
+}
 
 #[derive(Clone, Copy, Debug)]
 pub enum Unary {
@@ -43,8 +69,7 @@ pub enum Binary {
     BitOr,
     BitXor,
     BitAnd,
-    /// True for these outcomes of a comparison: less, equal, greater, unordered.
-    Compare([bool; 4]),
+    Compare(Outcomes),
     ShiftLeft,
     ShiftRight,
     Add,
@@ -56,16 +81,16 @@ pub enum Binary {
 
 impl From<bool> for Value {
     fn from(truth: bool) -> Self {
-        Value(Rank::Int, truth.into())
+        Value { rank: Rank::Int, bits: truth.into() }
     }
 }
 
 impl fmt::Display for Value {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (self.integer(), self.0) {
+        match (self.integer(), self.rank) {
             (Some(value), _) => write!(f, "{value}"),
-            (_, Rank::Float) => write!(f, "{:?}", f64::from_bits(self.1) as f32),
-            _ => write!(f, "{:?}", f64::from_bits(self.1)),
+            (_, Rank::Float) => write!(f, "{:?}", f64::from_bits(self.bits) as f32),
+            _ => write!(f, "{:?}", f64::from_bits(self.bits)),
         }
     }
 }
@@ -74,15 +99,16 @@ impl Value {
     #[inline(always)]
     pub(super) fn whole(rank: Rank, bits: u64) -> Self {
         match rank {
-            Rank::Int => Value(rank, bits as i32 as u64),
-            Rank::Unsigned => Value(rank, (bits as u32).into()),
-            _ => Value(rank, bits),
+            Rank::Int => Value { rank, bits: bits as i32 as u64 },
+            Rank::Unsigned => Value { rank, bits: (bits as u32).into() },
+            _ => Value { rank, bits },
         }
     }
 
     #[inline(always)]
     pub(super) fn real(rank: Rank, value: f64) -> Self {
-        Value(rank, if rank == Rank::Float { (value as f32).into() } else { value }.to_bits())
+        let rounded = if rank == Rank::Float { (value as f32).into() } else { value };
+        Value { rank, bits: rounded.to_bits() }
     }
 
     /// From as many of the low bits as the type has.
@@ -91,12 +117,12 @@ impl Value {
         let unused = 64 - 8 * scalar.size() as u32;
         match scalar {
             Scalar::Float(4) => Value::real(Rank::Float, f32::from_bits(bits as u32).into()),
-            Scalar::Float(_) => Value(Rank::Double, bits),
-            Scalar::Signed(8) => Value(Rank::Long, bits),
-            Scalar::Signed(_) => Value(Rank::Int, ((bits << unused) as i64 >> unused) as u64),
-            Scalar::Unsigned(8) => Value(Rank::UnsignedLong, bits),
+            Scalar::Float(_) => Value { rank: Rank::Double, bits },
+            Scalar::Signed(8) => Value { rank: Rank::Long, bits },
+            Scalar::Signed(_) => Value { rank: Rank::Int, bits: ((bits << unused) as i64 >> unused) as u64 },
+            Scalar::Unsigned(8) => Value { rank: Rank::UnsignedLong, bits },
             Scalar::Unsigned(4) => Value::whole(Rank::Unsigned, bits),
-            Scalar::Unsigned(_) => Value(Rank::Int, bits << unused >> unused),
+            Scalar::Unsigned(_) => Value { rank: Rank::Int, bits: bits << unused >> unused },
         }
     }
 
@@ -108,21 +134,21 @@ impl Value {
 
     #[inline(always)]
     pub fn is_true(self) -> bool {
-        self.fraction().map_or(self.1 != 0, |value| value != 0.0)
+        self.fraction().map_or(self.bits != 0, |value| value != 0.0)
     }
 
     #[inline(always)]
     pub fn integer(self) -> Option<i128> {
-        match self.0 {
+        match self.rank {
             Rank::Float | Rank::Double => None,
-            Rank::UnsignedLong => Some(self.1.into()),
-            _ => Some((self.1 as i64).into()),
+            Rank::UnsignedLong => Some(self.bits.into()),
+            _ => Some((self.bits as i64).into()),
         }
     }
 
     #[inline(always)]
     fn fraction(self) -> Option<f64> {
-        (self.0 >= Rank::Float).then_some(f64::from_bits(self.1))
+        if self.rank >= Rank::Float { Some(f64::from_bits(self.bits)) } else { None }
     }
 
     /// To the same rank or a higher one, or between integers, or between other numbers.
@@ -131,14 +157,14 @@ impl Value {
         match (self.integer(), rank) {
             (Some(value), Rank::Float) => Value::real(rank, (value as f32).into()),
             (Some(value), Rank::Double) => Value::real(rank, value as f64),
-            (Some(_), _) => Value::whole(rank, self.1),
-            (None, _) => Value::real(rank, f64::from_bits(self.1)),
+            (Some(_), _) => Value::whole(rank, self.bits),
+            (None, _) => Value::real(rank, f64::from_bits(self.bits)),
         }
     }
 
     #[inline(always)]
     pub(super) fn unary(self, operator: Unary) -> Option<Self> {
-        let Value(rank, bits) = self;
+        let Value { rank, bits } = self;
         Some(match (operator, self.fraction()) {
             (Unary::Not, _) => (!self.is_true()).into(),
             (Unary::Negate, Some(value)) => Value::real(rank, -value),
@@ -165,14 +191,12 @@ impl Value {
     #[inline(always)]
     pub(super) fn binary(self, operator: Binary, other: Self) -> Option<Self> {
         let is_shift = matches!(operator, Binary::ShiftLeft | Binary::ShiftRight);
-        let rank = if is_shift { self.0 } else { self.0.max(other.0) };
-        let (left, right) = (self.convert(rank), if is_shift { other } else { other.convert(rank) });
-        let compare = |outcomes: [bool; 4], order: Option<Ordering>| {
-            Some(outcomes[order.map_or(3, |order| (order as isize + 1) as usize)].into())
-        };
+        let rank = if is_shift { self.rank } else { self.rank.max(other.rank) };
+        let left = self.convert(rank);
+        let right = if is_shift { other } else { other.convert(rank) };
         if let Some((a, b)) = left.fraction().zip(right.fraction()) {
             let value = match operator {
-                Binary::Compare(outcomes) => return compare(outcomes, a.partial_cmp(&b)),
+                Binary::Compare(outcomes) => return Some(outcomes.include(a.partial_cmp(&b)).into()),
                 Binary::Add => a + b,
                 Binary::Subtract => a - b,
                 Binary::Multiply => a * b,
@@ -182,9 +206,10 @@ impl Value {
             return Some(Value::real(rank, value));
         }
         let (a, b) = left.integer().zip(right.integer())?;
-        let count = (0..if rank < Rank::Long { 32 } else { 64 }).contains(&b).then_some(b as u32);
+        let width = if rank < Rank::Long { 32 } else { 64 };
+        let count = if (0..width).contains(&b) { Some(b as u32) } else { None };
         let value = match operator {
-            Binary::Compare(outcomes) => return compare(outcomes, Some(a.cmp(&b))),
+            Binary::Compare(outcomes) => return Some(outcomes.include(Some(a.cmp(&b))).into()),
             Binary::BitOr => a | b,
             Binary::BitXor => a ^ b,
             Binary::BitAnd => a & b,

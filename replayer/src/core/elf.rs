@@ -4,32 +4,67 @@ use std::os::unix::ffi::OsStrExt;
 
 use object::write::elf::{FileHeader, ProgramHeader, Writer};
 use object::{Endianness, elf};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use super::{Manifest, SavedThread};
 
 pub const PAGE: u64 = 4096;
 
-/// Sizes and offsets in `elf_prstatus`, `elf_prpsinfo` and the XSAVE area.
-const STATUS_BYTES: usize = 336;
-const STATUS_SIGNAL: usize = 12;
-const STATUS_PID: usize = 32;
-const STATUS_REGISTERS: usize = 112;
-const INFO_BYTES: usize = 136;
-const INFO_PID: usize = 24;
-const INFO_NAME: usize = 40;
-const INFO_ARGUMENTS: usize = 56;
-const XSAVE_BYTES: usize = 832;
-const XSAVE_ENABLED: usize = 464;
-const XSAVE_IN_USE: usize = 512;
-const XSAVE_YMM_HIGH: usize = 576;
-const X87_SSE_AVX: u8 = 7;
+/// The bits of the x87, SSE and AVX state in XSAVE's masks.
+const X87_SSE_AVX: u64 = 7;
+/// The part of the `fxsave` area that the processor defines. In the rest, the kernel says what is enabled.
+const FXSAVE_DEFINED_BYTES: usize = 464;
 
-fn record(len: usize, fields: &[(usize, &[u8])]) -> Vec<u8> {
-    let mut bytes = vec![0; len];
-    for (offset, field) in fields {
-        bytes[*offset..][..field.len()].copy_from_slice(field);
-    }
-    bytes
+/// `struct elf_prstatus`. What is not named stays zero.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Prstatus {
+    si_signo: i32,
+    _si_code_and_errno: [i32; 2],
+    pr_cursig: i16,
+    _padding: i16,
+    _signal_sets: [u64; 2],
+    pr_pid: i32,
+    _other_ids: [i32; 3],
+    _times: [u64; 8],
+    pr_reg: [u64; 27],
+    _pr_fpvalid: u64,
+}
+
+/// `struct elf_prpsinfo`.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Prpsinfo {
+    _state_and_flags: [u64; 2],
+    _owner: [u32; 2],
+    pr_pid: i32,
+    _other_ids: [i32; 3],
+    pr_fname: [u8; 16],
+    pr_psargs: [u8; 80],
+}
+
+/// The XSAVE area, as far as AVX.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Xsave {
+    fxsave: [u8; FXSAVE_DEFINED_BYTES],
+    xcr0: u64,
+    _software: [u64; 5],
+    xstate_bv: u64,
+    _header: [u64; 7],
+    ymm_high: [u8; 256],
+}
+
+/// Copies as much as fits.
+fn fill(to: &mut [u8], from: &[u8]) {
+    let len = to.len().min(from.len());
+    to[..len].copy_from_slice(&from[..len]);
+}
+
+/// The same, with a NUL at the end.
+fn fill_text(to: &mut [u8], text: &[u8]) {
+    let room = to.len() - 1;
+    fill(&mut to[..room], text);
 }
 
 fn note(to: &mut Vec<u8>, owner: &str, kind: u32, contents: &[u8]) {
@@ -45,28 +80,29 @@ fn words(words: impl IntoIterator<Item = u64>) -> Vec<u8> {
 }
 
 fn thread_notes(to: &mut Vec<u8>, thread: &SavedThread, signal: i32) {
-    let (signal, tid, general) = ([signal as u8], thread.tid.to_le_bytes(), words(thread.general));
-    let status =
-        [(0, &signal[..]), (STATUS_SIGNAL, &signal), (STATUS_PID, &tid), (STATUS_REGISTERS, &general)];
-    note(to, "CORE", elf::NT_PRSTATUS, &record(STATUS_BYTES, &status));
+    let mut status = Prstatus::new_zeroed();
+    status.si_signo = signal;
+    status.pr_cursig = signal as i16;
+    status.pr_pid = thread.tid;
+    status.pr_reg = thread.general;
+    note(to, "CORE", elf::NT_PRSTATUS, status.as_bytes());
     note(to, "CORE", elf::NT_PRFPREG, &thread.fxsave);
-    let parts = &[X87_SSE_AVX, 0, 0, 0, 0, 0, 0, 0][..];
-    let area = [
-        (0, &thread.fxsave[..]),
-        (XSAVE_ENABLED, parts),
-        (XSAVE_IN_USE, parts),
-        (XSAVE_YMM_HIGH, &thread.ymm_high),
-    ];
-    note(to, "LINUX", elf::NT_X86_XSTATE, &record(XSAVE_BYTES, &area));
+
+    let mut area = Xsave::new_zeroed();
+    fill(&mut area.fxsave, &thread.fxsave);
+    fill(&mut area.ymm_high, &thread.ymm_high);
+    area.xcr0 = X87_SSE_AVX;
+    area.xstate_bv = X87_SSE_AVX;
+    note(to, "LINUX", elf::NT_X86_XSTATE, area.as_bytes());
 }
 
 fn notes(manifest: &Manifest, signal: i32) -> Vec<u8> {
     let mut notes = Vec::new();
-    let path = manifest.executable.as_os_str().as_bytes();
-    let name = manifest.executable.file_name().unwrap_or_default().as_bytes();
-    let (name, path) = (&name[..name.len().min(15)], &path[..path.len().min(79)]);
-    let info = [(INFO_PID, &manifest.pid.to_le_bytes()[..]), (INFO_NAME, name), (INFO_ARGUMENTS, path)];
-    note(&mut notes, "CORE", elf::NT_PRPSINFO, &record(INFO_BYTES, &info));
+    let mut info = Prpsinfo::new_zeroed();
+    info.pr_pid = manifest.pid;
+    fill_text(&mut info.pr_fname, manifest.executable.file_name().unwrap_or_default().as_bytes());
+    fill_text(&mut info.pr_psargs, manifest.executable.as_os_str().as_bytes());
+    note(&mut notes, "CORE", elf::NT_PRPSINFO, info.as_bytes());
     for (i, thread) in manifest.threads.iter().enumerate() {
         thread_notes(&mut notes, thread, if i == 0 { signal } else { 0 });
     }
@@ -82,17 +118,17 @@ fn notes(manifest: &Manifest, signal: i32) -> Vec<u8> {
 
 /// All that comes before the segments' bytes. It gives each segment its offset.
 pub fn head(manifest: &mut Manifest, signal: i32) -> object::write::Result<Vec<u8>> {
-    let (notes, mut bytes) = (notes(manifest, signal), Vec::new());
+    let notes = notes(manifest, signal);
+    let mut bytes = Vec::new();
     let mut file = Writer::new(Endianness::Little, true, &mut bytes);
     file.reserve_file_header();
     file.reserve_program_headers(1 + manifest.segments.len() as u32);
     let notes_offset = file.reserve(notes.len(), 4) as u64;
-    let (e_type, e_machine) = (elf::ET_CORE, elf::EM_X86_64);
     file.write_file_header(&FileHeader {
         os_abi: 0,
         abi_version: 0,
-        e_type,
-        e_machine,
+        e_type: elf::ET_CORE,
+        e_machine: elf::EM_X86_64,
         e_entry: 0,
         e_flags: 0,
     })?;
@@ -115,10 +151,44 @@ pub fn head(manifest: &mut Manifest, signal: i32) -> object::write::Result<Vec<u
     for segment in &mut manifest.segments {
         let bits =
             [(libc::PROT_READ, elf::PF_R), (libc::PROT_WRITE, elf::PF_W), (libc::PROT_EXEC, elf::PF_X)];
-        let flags = bits.iter().filter(|it| segment.prot & it.0 != 0).map(|it| it.1).sum();
+        let flags = bits.iter().filter(|(prot, _)| segment.prot & prot != 0).map(|(_, flag)| flag).sum();
         header(elf::PT_LOAD, flags, offset, segment.start, segment.len, PAGE);
-        (segment.offset, offset) = (offset, offset + segment.len);
+        segment.offset = offset;
+        offset += segment.len;
     }
     file.write(&notes);
     Ok(bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::mem::offset_of;
+    use std::process::Command;
+
+    use super::*;
+
+    #[test]
+    fn the_notes_are_laid_out_as_in_the_systems_header() {
+        let facts = [
+            ("sizeof(struct elf_prstatus)", size_of::<Prstatus>()),
+            ("offsetof(struct elf_prstatus, pr_info.si_signo)", offset_of!(Prstatus, si_signo)),
+            ("offsetof(struct elf_prstatus, pr_cursig)", offset_of!(Prstatus, pr_cursig)),
+            ("offsetof(struct elf_prstatus, pr_pid)", offset_of!(Prstatus, pr_pid)),
+            ("offsetof(struct elf_prstatus, pr_reg)", offset_of!(Prstatus, pr_reg)),
+            ("sizeof(struct elf_prpsinfo)", size_of::<Prpsinfo>()),
+            ("offsetof(struct elf_prpsinfo, pr_pid)", offset_of!(Prpsinfo, pr_pid)),
+            ("offsetof(struct elf_prpsinfo, pr_fname)", offset_of!(Prpsinfo, pr_fname)),
+            ("offsetof(struct elf_prpsinfo, pr_psargs)", offset_of!(Prpsinfo, pr_psargs)),
+            ("sizeof(struct _xstate)", size_of::<Xsave>()),
+            ("offsetof(struct _xstate, xstate_hdr)", offset_of!(Xsave, xstate_bv)),
+            ("offsetof(struct _xstate, ymmh)", offset_of!(Xsave, ymm_high)),
+        ];
+        let mut source = String::from("#include <signal.h>\n#include <stddef.h>\n#include <sys/procfs.h>\n");
+        for (expression, ours) in facts {
+            source += &format!("_Static_assert({expression} == {ours}, \"{expression}\");\n");
+        }
+        let file = tempfile::Builder::new().suffix(".c").tempfile().unwrap();
+        std::fs::write(&file, source).unwrap();
+        assert!(Command::new("gcc").arg("-fsyntax-only").arg(file.path()).status().unwrap().success());
+    }
 }

@@ -64,7 +64,8 @@ impl Launch {
             let bases = SPACES.map(|space| execution.generic(id, space, 0).0);
             Some(Lane { pc: pc.0, waiting, inactive, return_addresses, registers: values.collect(), bases })
         };
-        let (mut exited, mut resident) = (Vec::<Range<u64>>::new(), BTreeMap::new());
+        let mut exited = Vec::<Range<u64>>::new();
+        let mut resident = BTreeMap::new();
         for block in 0..launch.grid.count() {
             if execution.lane(LaneId { block, thread: 0 }) == LaneState::NotStarted {
                 continue;
@@ -85,7 +86,8 @@ impl Launch {
             }
         }
         let issue = execution.next_issue().map(|it| (it.warp.block, it.warp.thread, it.lanes, it.pc.0));
-        let (step, warp_size) = (execution.step().0, execution.warp_size());
+        let step = execution.step().0;
+        let warp_size = execution.warp_size();
         Self {
             index,
             focus: (focus.block, focus.thread),
@@ -100,21 +102,26 @@ impl Launch {
 }
 
 #[derive(Clone)]
-pub struct Frozen(pub Arc<Launch>, pub DeviceMemory);
+pub struct Frozen {
+    pub launch: Arc<Launch>,
+    pub memory: DeviceMemory,
+}
 
 impl Frozen {
     fn live(&self, id: LaneId) -> Option<&Lane> {
-        self.0.resident.get(&id.block)?.lanes.get(id.thread as usize)?.as_ref()
+        self.launch.resident.get(&id.block)?.lanes.get(id.thread as usize)?.as_ref()
     }
 }
 
 impl Execution for Frozen {
     fn step(&self) -> Step {
-        Step(self.0.step)
+        Step(self.launch.step)
     }
 
     fn next_issue(&self) -> Option<Issue> {
-        let (block, thread, lanes, pc) = self.0.issue.filter(|it| it.1 < u32::MAX - u64::BITS)?;
+        let (block, thread, lanes, pc) = self.launch.issue?;
+        // A damaged core must not make a lane's number overflow.
+        thread.checked_add(u64::BITS)?;
         Some(Issue { warp: LaneId { block, thread }, lanes, pc: CodeAddr(pc) })
     }
 
@@ -127,7 +134,7 @@ impl Execution for Frozen {
     }
 
     fn memory(&self) -> DeviceMemory {
-        self.1.clone()
+        self.memory.clone()
     }
 
     fn printed(&self) -> Printed {
@@ -135,12 +142,13 @@ impl Execution for Frozen {
     }
 
     fn warp_size(&self) -> u32 {
-        self.0.warp_size.clamp(1, u64::BITS)
+        self.launch.warp_size.clamp(1, u64::BITS)
     }
 
     fn lane(&self, id: LaneId) -> LaneState {
         let has_begun = || {
-            self.0.resident.contains_key(&id.block) || self.0.exited.iter().any(|it| it.contains(&id.block))
+            self.launch.resident.contains_key(&id.block)
+                || self.launch.exited.iter().any(|it| it.contains(&id.block))
         };
         match self.live(id) {
             Some(it) => LaneState::Live {
@@ -159,7 +167,8 @@ impl Execution for Frozen {
     }
 
     fn register(&self, id: LaneId, name: &str) -> Option<Vec<u8>> {
-        hex::decode(self.live(id)?.registers.get(&self.0.registers.iter().position(|it| it == name)?)?).ok()
+        hex::decode(self.live(id)?.registers.get(&self.launch.registers.iter().position(|it| it == name)?)?)
+            .ok()
     }
 
     fn set_register(&mut self, _: LaneId, _: &str, _: &[u8]) -> bool {
@@ -173,7 +182,7 @@ impl Execution for Frozen {
     }
 
     fn private_memory(&self, block: u64) -> Vec<Range<DeviceAddr>> {
-        let pieces = self.0.resident.get(&block).into_iter().flat_map(|block| &block.memory);
+        let pieces = self.launch.resident.get(&block).into_iter().flat_map(|block| &block.memory);
         pieces
             .map(|(&start, digits)| {
                 DeviceAddr(start)..DeviceAddr(start.saturating_add(digits.len() as u64 / 2))
@@ -183,7 +192,7 @@ impl Execution for Frozen {
 
     fn read(&self, block: u64, address: DeviceAddr, into: &mut [u8]) -> usize {
         let mut private = || {
-            let (start, digits) = self.0.resident.get(&block)?.memory.range(..=address.0).next_back()?;
+            let (start, digits) = self.launch.resident.get(&block)?.memory.range(..=address.0).next_back()?;
             let digits = digits.as_bytes().get(usize::try_from(address.0 - start).ok()?.checked_mul(2)?..)?;
             let len = into.len().min(digits.len() / 2);
             hex::decode_to_slice(&digits[..2 * len], &mut into[..len])
@@ -191,7 +200,7 @@ impl Execution for Frozen {
                 .map(|()| len)
                 .filter(|&len| len > 0)
         };
-        private().unwrap_or_else(|| self.1.read_allocated(address, into))
+        private().unwrap_or_else(|| self.memory.read_allocated(address, into))
     }
 
     fn write(&mut self, _: u64, _: DeviceAddr, _: &[u8]) -> usize {

@@ -61,13 +61,15 @@ macro_rules! saved_registers {
         impl SavedThread {
             fn new(tid: i32, name: String, registers: &Registers) -> Self {
                 let general = [$(registers.general.$name),*];
-                let (fxsave, ymm_high) = (registers.fxsave.into(), registers.ymm_high.into());
+                let fxsave = registers.fxsave.into();
+                let ymm_high = registers.ymm_high.into();
                 Self { tid, name, general, fxsave, ymm_high }
             }
 
             fn registers(&self) -> Option<Registers> {
                 let [$($name),*] = self.general;
-                let (fxsave, ymm_high) = (*self.fxsave.first_chunk()?, *self.ymm_high.first_chunk()?);
+                let fxsave = *self.fxsave.first_chunk()?;
+                let ymm_high = *self.ymm_high.first_chunk()?;
                 Some(Registers { general: libc::user_regs_struct { $($name),* }, fxsave, ymm_high })
             }
         }

@@ -54,7 +54,8 @@ impl Moment {
             Cause::Fault(fault) => Some(fault.lane),
             _ => self.timeline.execution().and_then(|it| lanes_of(it.next_issue()?).next()),
         };
-        let (scratch, mut symbols) = (Scratch::of_trace(trace)?, SymbolCache::default());
+        let scratch = Scratch::of_trace(trace)?;
+        let mut symbols = SymbolCache::default();
         let launch = self.timeline.launch().map(|it| it.index);
         let callers =
             |it| Search::run(&mut self.timeline, &scratch, &mut symbols, |search| search.launch_callers(it));

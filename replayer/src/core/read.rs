@@ -21,6 +21,8 @@ use crate::scratch::Scratch;
 use crate::{Error, Result};
 
 const TRAILER_BYTES: u64 = 16;
+/// All of a core's device records belong to event 0.
+const AFTER_RECORDS: EventIndex = EventIndex(1);
 
 struct Core {
     file: File,
@@ -33,9 +35,12 @@ struct Core {
 
 /// Where the core's trace begins and ends.
 fn trailer(file: &File) -> Option<(u64, u64)> {
-    let (end, mut words) = (file.metadata().ok()?.len().checked_sub(TRAILER_BYTES)?, [[0; 8]; 2]);
+    let end = file.metadata().ok()?.len().checked_sub(TRAILER_BYTES)?;
+    let mut words = [[0; 8]; 2];
     file.read_exact_at(words.as_flattened_mut(), end).ok()?;
-    Some((u64::from_le_bytes(words[0]), end)).filter(|&(start, _)| words[1] == *MAGIC && start <= end)
+    let [offset, magic] = words;
+    let start = u64::from_le_bytes(offset);
+    if magic == *MAGIC && start <= end { Some((start, end)) } else { None }
 }
 
 pub fn is_core(path: &Path) -> bool {
@@ -67,8 +72,11 @@ pub fn open(path: &Path) -> Result<(Box<dyn Engine>, Scratch)> {
         Scratch::of_files(trace.clone(), files.into_iter().map(|it| (it.path, it.contents)).collect())?;
 
     let log = DeviceLog::open(trace, None)?;
-    let frozen = manifest.launch.take().map(|launch| Frozen(launch.into(), log.memory_at(EventIndex(1))));
-    let index = LaunchIndex(frozen.as_ref().map_or(0, |frozen| frozen.0.index));
+    let frozen = manifest
+        .launch
+        .take()
+        .map(|launch| Frozen { launch: launch.into(), memory: log.memory_at(AFTER_RECORDS) });
+    let index = LaunchIndex(frozen.as_ref().map_or(0, |frozen| frozen.launch.index));
     let launch = log.launches().first().map(|record| LaunchRecord { index, ..record.clone() });
     Ok((Box::new(Core { file, manifest, modules: Modules::load(&log), log, launch, frozen }), scratch))
 }
@@ -103,11 +111,11 @@ impl Engine for Core {
     }
 
     fn device_memory(&self) -> Result<DeviceMemory> {
-        Ok(self.log.memory_at(EventIndex(1)))
+        Ok(self.log.memory_at(AFTER_RECORDS))
     }
 
     fn first_stop(&self) -> Option<(Cause, LaneId)> {
-        let (block, thread) = self.frozen.as_ref().map(|frozen| frozen.0.focus).unwrap_or_default();
+        let (block, thread) = self.frozen.as_ref().map(|frozen| frozen.launch.focus).unwrap_or_default();
         let cause = match (self.launch.as_ref().map(|record| &record.end), self.log.trace().outcome()) {
             (Some(LaunchEnd::Faulted { message }), _) => {
                 Cause::Notice(format!("in a launch that faults: {message}"))

@@ -104,6 +104,11 @@ pub trait Engine {
 
     fn execution(&self) -> Option<&dyn Execution>;
 
+    /// The launch that can be looked into here, with its state.
+    fn running(&self) -> Result<(&LaunchRecord, &dyn Execution)> {
+        self.launch().zip(self.execution()).ok_or_else(no_kernel)
+    }
+
     /// Global and constant memory.
     fn device_memory(&self) -> Result<DeviceMemory>;
 

@@ -42,11 +42,14 @@ pub fn is_negative(bytes: &[u8]) -> bool {
 /// The number at the start of `bytes`.
 pub fn float(bytes: &[u8], Float { bits, fraction }: Float) -> Option<f64> {
     let raw = integer(bytes.get(..bits as usize / 8)?, false) as u64;
-    let (top, digits) = ((1 << (bits - 1 - fraction)) - 1, raw & ((1 << fraction) - 1));
-    let (exponent, share) = ((raw >> fraction) as i32 & top, digits as f64 / (1u64 << fraction) as f64);
+    let top = (1 << (bits - 1 - fraction)) - 1;
+    let bias = top / 2;
+    let exponent = (raw >> fraction) as i32 & top;
+    let digits = raw & ((1 << fraction) - 1);
+    let share = digits as f64 / (1u64 << fraction) as f64;
     let magnitude = match exponent {
-        0 => share * 2f64.powi(1 - top / 2),
-        _ if exponent < top => (1.0 + share) * 2f64.powi(exponent - top / 2),
+        0 => share * 2f64.powi(1 - bias),
+        _ if exponent < top => (1.0 + share) * 2f64.powi(exponent - bias),
         _ if digits == 0 => f64::INFINITY,
         _ => f64::NAN,
     };

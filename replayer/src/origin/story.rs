@@ -63,12 +63,11 @@ impl Story {
     /// A loop's rounds are counted, if they explain nothing.
     fn close(&mut self) {
         let Some(row) = self.open.take() else { return };
-        let is_plain = |row: &Row| row.remarks.iter().all(|it| it.0 != Weight::Explains);
-        let is_same = |it: &&mut Row| (&it.place, &it.actor) == (&row.place, &row.actor) && is_plain(it);
-        let recent = self.rows.iter_mut().rev().take(MOST_ROWS).take_while(|it| is_plain(it));
-        match recent.filter(|_| is_plain(&row)).find(is_same) {
-            Some(earlier) => earlier.repeats += 1,
-            None => self.rows.push(row),
+        let is_plain = |row: &Row| row.remarks.iter().all(|(weight, _)| *weight != Weight::Explains);
+        let mut recent = self.rows.iter_mut().rev().take(MOST_ROWS).take_while(|it| is_plain(it));
+        match recent.find(|earlier| earlier.place == row.place && earlier.actor == row.actor) {
+            Some(earlier) if is_plain(&row) => earlier.repeats += 1,
+            _ => self.rows.push(row),
         }
     }
 
@@ -94,6 +93,12 @@ impl Story {
 
 fn users(frames: &[Scope]) -> Option<&Scope> {
     frames.iter().find(|it| it.is_users()).or(frames.first())
+}
+
+/// The library's function that the user's code has called, if the innermost frame is a library's.
+fn library_call(frames: &[Scope]) -> Option<&Scope> {
+    let users = frames.iter().position(Scope::is_users)?;
+    frames[..users].last().filter(|frame| frame.function != "?")
 }
 
 impl Search<'_> {
@@ -176,16 +181,15 @@ impl Search<'_> {
         });
         let Some((weight, mut text)) = remark else { return Ok(()) };
         if weight != Weight::Moves {
-            let library = frames
-                .iter()
-                .take_while(|it| !it.is_users())
-                .last()
-                .filter(|_| frames.iter().any(Scope::is_users));
-            let within = library
-                .filter(|it| it.function != "?")
-                .map(|it| format!(" in {}", shorten(&it.function)))
-                .unwrap_or_default();
-            text = format!("`{}`{within} {text}", self.instruction(&executed, text.starts_with("gives")));
+            let within = library_call(&frames).map(|it| format!(" in {}", shorten(&it.function)));
+            // With no operand to follow, the instruction's own are all that there is to show.
+            let is_whole =
+                executed.assignments.iter().all(|it| it.from.iter().all(|it| it.address.is_none()));
+            text = format!(
+                "`{}`{} {text}",
+                self.instruction(&executed, is_whole && weight == Weight::Explains),
+                within.unwrap_or_default()
+            );
         }
         if weight == Weight::Explains {
             row.position = Some(executed.position);
@@ -202,8 +206,10 @@ impl Search<'_> {
         let name = kernels.iter().find(|it| it.name == record.launch.kernel).and_then(|kernel| {
             let index = kernel.parameters.iter().position(|it| it.contains(&offset))?;
             let named = self.symbols.device(modules, kernel.entry).symbols.parameters(kernel.entry.0);
-            let name = named.get(index).filter(|_| named.len() == kernel.parameters.len());
-            Some(name.map_or(format!("{}", index + 1), |it| format!("`{}`", it.name)))
+            if named.len() == kernel.parameters.len() {
+                return Some(format!("`{}`", named[index].name));
+            }
+            Some((index + 1).to_string())
         });
         let text = format!("passes it to launch {launch} in argument {}", name.unwrap_or_default());
         Ok(Hop::Remark(self.go_to_submission(launch)?, text))

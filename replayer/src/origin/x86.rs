@@ -85,7 +85,7 @@ impl Place {
             Place::Register(register) => register_value(registers, register),
             Place::Memory(address, len) => {
                 let mut bytes = vec![0; len];
-                (process.read(HostAddr(address), &mut bytes) == len).then_some(bytes)
+                if process.read(HostAddr(address), &mut bytes) == len { Some(bytes) } else { None }
             }
         }
     }

@@ -2,6 +2,7 @@
 
 /// A longer packet is dropped, and answered as a damaged one.
 pub const MOST_PACKET_BYTES: usize = 0x2_0000;
+const CTRL_C: u8 = 3;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Frame {
@@ -24,21 +25,29 @@ fn checksum(payload: &[u8]) -> u8 {
 
 impl Deframer {
     pub fn push(&mut self, byte: u8) -> Option<Frame> {
-        match (byte, &mut self.payload, &mut self.digits) {
-            (b'$', ..) => *self = Self { payload: Some(Vec::new()), digits: None },
-            (3, None, _) => return Some(Frame::Interrupt),
-            (_, None, _) => {}
-            (b'#', Some(_), None) => self.digits = Some(Vec::new()),
-            (_, Some(payload), None) => payload.extend((payload.len() <= MOST_PACKET_BYTES).then_some(byte)),
-            (_, Some(_), Some(digits)) if digits.is_empty() => digits.push(byte),
-            (_, Some(payload), Some(digits)) => {
-                let is_whole = payload.len() <= MOST_PACKET_BYTES
-                    && hex::decode([digits[0], byte]).is_ok_and(|sum| sum == [checksum(payload)]);
-                let payload = std::mem::take(self).payload;
-                return Some(payload.filter(|_| is_whole).map_or(Frame::Damaged, Frame::Packet));
-            }
+        if byte == b'$' {
+            *self = Self { payload: Some(Vec::new()), digits: None };
+            return None;
         }
-        None
+        let Some(payload) = &mut self.payload else {
+            return if byte == CTRL_C { Some(Frame::Interrupt) } else { None };
+        };
+        let Some(digits) = &mut self.digits else {
+            if byte == b'#' {
+                self.digits = Some(Vec::new());
+            } else if payload.len() <= MOST_PACKET_BYTES {
+                payload.push(byte);
+            }
+            return None;
+        };
+        digits.push(byte);
+        if digits.len() < 2 {
+            return None;
+        }
+        let is_whole = payload.len() <= MOST_PACKET_BYTES
+            && hex::decode(digits).is_ok_and(|sum| sum == [checksum(payload)]);
+        let payload = std::mem::take(self).payload?;
+        Some(if is_whole { Frame::Packet(payload) } else { Frame::Damaged })
     }
 }
 
@@ -76,7 +85,8 @@ mod tests {
 
         #[test]
         fn a_packet_is_found_after_any_noise(noise: Vec<u8>, payload: Vec<u8>) {
-            let (mut deframer, payload) = (Deframer::default(), escape(&payload));
+            let mut deframer = Deframer::default();
+            let payload = escape(&payload);
             noise.into_iter().for_each(|byte| drop(deframer.push(byte)));
             let frames: Vec<_> = frame(&payload).into_iter().filter_map(|byte| deframer.push(byte)).collect();
             prop_assert_eq!(frames, [Frame::Packet(payload)]);

@@ -18,8 +18,10 @@ thread_local! {
 }
 
 fn open(path: &Path) -> crate::Result<Session> {
-    let (trace, interrupt) = (Arc::new(Trace::open(path)?), Arc::default());
-    let (scratch, options) = (Scratch::of_trace(trace.clone())?, crate::Options::default());
+    let trace = Arc::new(Trace::open(path)?);
+    let interrupt = Arc::default();
+    let scratch = Scratch::of_trace(trace.clone())?;
+    let options = crate::Options::default();
     let timeline = Timeline::open(trace, None, options.checkpoints, Arc::clone(&interrupt))?;
     Session::new(Program::Recording(timeline.into()), scratch, interrupt)
 }
@@ -28,7 +30,8 @@ fn open(path: &Path) -> crate::Result<Session> {
 pub fn fuzz_packets(trace: &Path, bytes: &[u8]) {
     SESSION.with_borrow_mut(|session| {
         let session = session.get_or_insert_with(|| open(trace).expect("the trace is sound"));
-        let (mut connection, mut deframer) = (Connection::new(Side::Gpu, String::new()), Deframer::default());
+        let mut connection = Connection::new(Side::Gpu, String::new());
+        let mut deframer = Deframer::default();
         let stream = bytes.split(|&byte| byte == b'\n').flat_map(|line| [frame(line), line.into()]).flatten();
         for frame in stream.filter_map(|byte| deframer.push(byte)) {
             match frame {

@@ -94,9 +94,9 @@ async fn accept(
             tokio::spawn(link.accept_tcp(tokio::net::TcpListener::from_std(listener)?, gpu));
         }
     }
-    let [interrupted, terminated, hung_up] =
-        [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()].map(signal);
-    let (mut interrupted, mut terminated, mut hung_up) = (interrupted?, terminated?, hung_up?);
+    let mut interrupted = signal(SignalKind::interrupt())?;
+    let mut terminated = signal(SignalKind::terminate())?;
+    let mut hung_up = signal(SignalKind::hangup())?;
     let mut child =
         debugger.map(|it| tokio::process::Command::from(it).kill_on_drop(true).spawn()).transpose()?;
     loop {
@@ -104,10 +104,12 @@ async fn accept(
         tokio::select! {
             Some(status) = async { Some(child.as_mut()?.wait().await) } => return status.map(Some),
             // The terminal sends it to the debugger too.
-            _ = interrupted.recv() => match has_child {
-                true => link.interrupt.store(true, Ordering::Relaxed),
-                false => return Ok(None),
-            },
+            _ = interrupted.recv() => {
+                if !has_child {
+                    return Ok(None);
+                }
+                link.interrupt.store(true, Ordering::Relaxed);
+            }
             _ = terminated.recv() => return Ok(None),
             _ = hung_up.recv() => return Ok(None),
         }
@@ -142,7 +144,8 @@ impl Link {
     }
 
     async fn converse(self, stream: impl AsyncRead + AsyncWrite + Unpin, gpu_url: String) {
-        let (connection, mut is_busy) = (self.connections.fetch_add(1, Ordering::Relaxed), false);
+        let connection = self.connections.fetch_add(1, Ordering::Relaxed);
+        let mut is_busy = false;
         let _ = self.events.send(Event::Opened { connection, side: self.side, gpu_url });
         // However the stream ends, the session only needs to know that it has.
         let _ = self.relay(connection, stream, &mut is_busy).await;
@@ -157,8 +160,10 @@ impl Link {
         is_busy: &mut bool,
     ) -> io::Result<()> {
         let (replies, mut outgoing) = tokio::sync::mpsc::channel(64);
-        let (mut deframer, mut waiting) = (Deframer::default(), VecDeque::new());
-        let (mut buffer, mut acknowledges) = (vec![0; 1 << 14], true);
+        let mut deframer = Deframer::default();
+        let mut waiting = VecDeque::new();
+        let mut buffer = vec![0; 1 << 14];
+        let mut acknowledges = true;
         while waiting.len() <= MOST_WAITING {
             if !*is_busy && let Some(packet) = waiting.pop_front() {
                 self.events

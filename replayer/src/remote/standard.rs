@@ -41,7 +41,8 @@ pub fn answer(session: &mut Session, side: Side, thread: ThreadId, packet: &[u8]
             other => other,
         };
     }
-    let (is_running, failed) = (matches!(state, Some(GdbStubStateMachine::Running(_))), state.is_none());
+    let is_running = matches!(state, Some(GdbStubStateMachine::Running(_)));
+    let failed = state.is_none();
     drop(state);
     match written.as_slice() {
         _ if is_running => Answer::Resume(stub.resume),
@@ -145,10 +146,10 @@ impl Stub<'_> {
 
     fn register(&self, target: &dyn Target, number: usize) -> Option<Vec<u8>> {
         let report = self.session.report(self.side);
-        match report.is_pretended && target.registers().get(number)?.kind == "code_ptr" {
-            true => Some(report.pc(self.thread)?.to_le_bytes().into()),
-            false => target.register(self.thread, number),
+        if report.is_pretended && target.registers().get(number)?.kind == "code_ptr" {
+            return Some(report.pc(self.thread)?.to_le_bytes().into());
         }
+        target.register(self.thread, number)
     }
 
     fn library_list(&self, offset: u64, into: &mut [u8]) -> Outcome<usize> {
@@ -320,7 +321,7 @@ impl MultiThreadSingleStep for Stub<'_> {
 
 impl ReverseStep<Tid> for Stub<'_> {
     fn reverse_step(&mut self, _: Tid) -> Done {
-        (self.resume.reverse, self.resume.step) = (true, Some(self.thread));
+        self.resume = Resume { reverse: true, step: Some(self.thread) };
         Ok(())
     }
 }

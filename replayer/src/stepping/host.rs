@@ -9,6 +9,7 @@ use rewarp_schema::{EventIndex, HostAddr, Ticks, Tid, Trace};
 
 use super::{Link, Visit, Walk};
 use crate::Result;
+use crate::engine::MOST_INSTRUCTION_BYTES;
 use crate::position::Position;
 use crate::scratch::Scratch;
 use crate::symbols::{Loaded, SymbolCache};
@@ -37,7 +38,7 @@ fn visit(machine: &Machine, thread: Tid) -> Option<Visit> {
 }
 
 fn running_visit(machine: &Machine, thread: Tid) -> Option<Visit> {
-    (machine.current_thread() == thread).then(|| visit(machine, thread)).flatten()
+    if machine.current_thread() == thread { visit(machine, thread) } else { None }
 }
 
 fn moment(visit: Visit) -> Moment {
@@ -48,7 +49,7 @@ fn moment(visit: Visit) -> Moment {
 }
 
 fn link(machine: &Machine) -> Link {
-    let mut code = [0; 15];
+    let mut code = [0; MOST_INSTRUCTION_BYTES];
     let len = machine.read(machine.now().pc, &mut code);
     let instruction = Decoder::new(64, &code[..len], DecoderOptions::NONE).decode();
     match instruction.flow_control() {
@@ -116,7 +117,8 @@ impl<'a> ThreadWalk<'a> {
     }
 
     fn search(&mut self, end: Visit, pcs: &BTreeSet<u64>, level: u64) -> Result<Option<Visit>> {
-        let (thread, floor) = (self.thread, Floor::Moment(self.host.start()));
+        let thread = self.thread;
+        let floor = Floor::Moment(self.host.start());
         let goal = Goal { breakpoints: Some(&addresses(pcs)), ..Goal::default() };
         let accept = |machine: &Machine, _| running_visit(machine, thread).filter(|it| it.level >= level);
         self.host.search_back(floor, moment(end), &goal, accept)

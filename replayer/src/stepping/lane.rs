@@ -66,7 +66,8 @@ impl<'a> LaneWalk<'a> {
 
     /// The visits that `accept` takes, from the last window before `end` that has any.
     fn search(&mut self, end: Visit, accept: impl Fn(&Visit) -> bool) -> Result<Vec<Visit>> {
-        let (subject, mut found) = (self.subject, Vec::new());
+        let subject = self.subject;
+        let mut found = Vec::new();
         self.track.search_back(Step(0), step(end), &subject.goal(), Some(subject.lane), |execution, _| {
             found.extend(Some(subject.visit(execution)).filter(&accept));
             !found.is_empty()

@@ -40,7 +40,13 @@ impl SymbolCache {
 
     pub fn device(&mut self, modules: &Modules, pc: CodeAddr) -> Loaded {
         let Some((record, module)) = modules.at(pc) else { return Loaded::default() };
-        let parse = || Rc::new(Symbols::parse(&module.debug_image().unwrap_or_default()));
+        let parse = || match module.debug_image() {
+            Ok(image) => Rc::new(Symbols::parse(&image)),
+            Err(error) => {
+                tracing::warn!("{} has no symbols: {error}", record.name);
+                Rc::default()
+            }
+        };
         Loaded { symbols: self.device.entry(record.id).or_insert_with(parse).clone(), bias: 0 }
     }
 }

@@ -193,16 +193,26 @@ impl Cpu<'_> {
     /// Static variables of several files may have one name. Each file's kernels tell its module.
     fn variable(&self, name: &str, kernels: &[String]) -> Real {
         let modules = self.engine.modules();
-        let has_kernels = |record: &&ModuleRecord| {
-            let own = modules.get(record.id).map_or(&[][..], |module| module.kernels());
-            kernels.iter().all(|name| own.iter().any(|kernel| kernel.name == *name))
+        let own_kernels =
+            |record: &ModuleRecord| modules.get(record.id).map_or(&[][..], |module| module.kernels());
+        let address_in =
+            |record: &ModuleRecord| record.variables.iter().find(|(own, _)| own == name).map(|it| it.1);
+        let has_kernels = |record: &ModuleRecord| {
+            kernels.iter().all(|name| own_kernels(record).iter().any(|kernel| kernel.name == *name))
         };
-        for record in modules.records().filter(has_kernels) {
-            if let Some(&(_, address)) = record.variables.iter().find(|(own, _)| own == name) {
-                return Real::Variable(record.id, address);
-            }
+        let mut found: Vec<_> =
+            modules.records().filter(|it| address_in(it).is_some() && has_kernels(it)).collect();
+        // A module that was linked from several files has more kernels than any of them.
+        let fewest = found.iter().map(|record| own_kernels(record).len()).min();
+        found.retain(|record| Some(own_kernels(record).len()) == fewest);
+        // Each device has a copy of the same code.
+        if let Some(first) = found.first()
+            && found.iter().all(|record| record.code == first.code)
+            && let Some(address) = address_in(first)
+        {
+            return Real::Variable(first.id, address);
         }
-        tracing::debug!("the device variable {name} is in no module that has been loaded");
+        tracing::debug!("the device variable {name} is unavailable: {} modules may hold it", found.len());
         Real::Unavailable
     }
 }

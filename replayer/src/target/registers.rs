@@ -24,9 +24,10 @@ const VECTOR_TYPES: &str = r#"<vector id="v4f" type="ieee_single" count="4"/>
 
 pub fn describe(triple: &str, registers: &[Register]) -> String {
     let mut xml = String::from(r#"<?xml version="1.0"?><target version="1.0">"#);
-    xml += match triple.starts_with("x86_64") {
-        true => "<architecture>i386:x86-64</architecture><osabi>GNU/Linux</osabi>",
-        false => "<architecture>aarch64</architecture>",
+    xml += if triple.starts_with("x86_64") {
+        "<architecture>i386:x86-64</architecture><osabi>GNU/Linux</osabi>"
+    } else {
+        "<architecture>aarch64</architecture>"
     };
     let mut numbers = 0..;
     for feature in registers.chunk_by(|a, b| a.feature == b.feature) {

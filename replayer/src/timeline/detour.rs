@@ -9,47 +9,63 @@ use crate::{Error, Result};
 
 const PAGE: u64 = 4096;
 const MOST_BYTES: u64 = 256 << 20;
+/// Below the stack pointer: the bytes that a function may use, and the most that a debugger's call frame takes.
+const RED_ZONE: u64 = 128;
+const FRAME_BYTES: u64 = 1 << 16;
 
 /// Debuggers keep the memory that they allocate across motions, so it is kept here, and put into each copy.
 #[derive(Default)]
 pub struct Detour {
-    allocations: Vec<(HostAddr, i32, Vec<u8>)>,
-    /// The thread whose registers were changed, and its real pc and stack pointer.
-    caller: Option<(Tid, [u64; 2])>,
+    allocations: Vec<Allocation>,
+    caller: Option<Caller>,
+}
+
+struct Allocation {
+    start: HostAddr,
+    prot: i32,
+    bytes: Vec<u8>,
+}
+
+/// The thread whose registers were changed, and where it really is.
+#[derive(Clone, Copy)]
+struct Caller {
+    thread: Tid,
+    pc: u64,
+    sp: u64,
+}
+
+impl Allocation {
+    fn offset_of(&self, at: HostAddr) -> Option<usize> {
+        let offset = at.0.wrapping_sub(self.start.0) as usize;
+        if offset < self.bytes.len() { Some(offset) } else { None }
+    }
 }
 
 impl Detour {
-    /// The debugger's own memory from `at` on, as an allocation and an offset.
-    fn find(&self, at: HostAddr) -> Option<(usize, usize)> {
-        let offsets =
-            self.allocations.iter().map(|(start, _, bytes)| (at.0.wrapping_sub(start.0), bytes.len()));
-        offsets
-            .enumerate()
-            .find(|&(_, (offset, len))| offset < len as u64)
-            .map(|(i, (offset, _))| (i, offset as usize))
-    }
-
     fn begin(&mut self, machine: &mut Machine) -> Result<()> {
-        if !machine.is_on_detour() {
-            self.caller = None;
-            for (start, prot, bytes) in &self.allocations {
-                if machine.detour_allocate(bytes.len() as u64, *prot)? != *start {
-                    return Err(Error::refused("the program has taken the memory that the debugger had"));
-                }
-                machine.detour_write(*start, bytes)?;
+        if machine.is_on_detour() {
+            return Ok(());
+        }
+        self.caller = None;
+        for Allocation { start, prot, bytes } in &self.allocations {
+            if machine.detour_allocate(bytes.len() as u64, *prot)? != *start {
+                return Err(Error::refused("the program has taken the memory that the debugger had"));
             }
+            machine.detour_write(*start, bytes)?;
         }
         Ok(())
     }
 
     pub fn allocate(&mut self, machine: &mut Machine, len: u64, prot: i32) -> Result<HostAddr> {
-        if len.saturating_add(self.allocations.iter().map(|it| it.2.len() as u64).sum()) > MOST_BYTES {
+        let held: u64 = self.allocations.iter().map(|it| it.bytes.len() as u64).sum();
+        if len.saturating_add(held) > MOST_BYTES {
             return Err(Error::refused("the debugger has allocated too much"));
         }
-        let (was_on_detour, len) = (machine.is_on_detour(), len.max(1).next_multiple_of(PAGE));
+        let was_on_detour = machine.is_on_detour();
+        let len = len.max(1).next_multiple_of(PAGE);
         self.begin(machine)?;
         let start = machine.detour_allocate(len, prot)?;
-        self.allocations.push((start, prot, vec![0; len as usize]));
+        self.allocations.push(Allocation { start, prot, bytes: vec![0; len as usize] });
         if !was_on_detour {
             machine.end_detour()?;
         }
@@ -57,17 +73,24 @@ impl Detour {
     }
 
     pub fn read(&self, machine: &Machine, at: HostAddr, into: &mut [u8]) -> usize {
-        let Some((i, offset)) = self.find(at).filter(|_| !machine.is_on_detour()) else {
-            return machine.read(at, into);
-        };
-        into.iter_mut().zip(&self.allocations[i].2[offset..]).map(|(to, from)| *to = *from).count()
+        let own = self.allocations.iter().find_map(|it| Some(&it.bytes[it.offset_of(at)?..]));
+        match own {
+            Some(own) if !machine.is_on_detour() => {
+                let len = own.len().min(into.len());
+                into[..len].copy_from_slice(&own[..len]);
+                len
+            }
+            _ => machine.read(at, into),
+        }
     }
 
     /// The program's own data cannot be changed, except by a call. The free part of a stack can.
     pub fn write(&mut self, machine: &mut Machine, at: HostAddr, bytes: &[u8]) -> Result<()> {
-        if let Some(own) =
-            self.find(at).and_then(|(i, offset)| self.allocations[i].2[offset..].get_mut(..bytes.len()))
-        {
+        let own = self.allocations.iter_mut().find_map(|allocation| {
+            let offset = allocation.offset_of(at)?;
+            allocation.bytes[offset..].get_mut(..bytes.len())
+        });
+        if let Some(own) = own {
             own.copy_from_slice(bytes);
             if !machine.is_on_detour() {
                 return Ok(());
@@ -80,12 +103,10 @@ impl Detour {
     }
 
     fn is_free_stack(&self, machine: &Machine, at: HostAddr) -> bool {
-        const RED_ZONE: u64 = 128;
-        const FRAME_BYTES: u64 = 1 << 16;
         let is_near = |thread: replay::Thread| {
             let top = machine.registers(thread.tid).map_or(0, |it| it.general.rsp);
             // The debugger may have lowered the stack pointer already.
-            let is_lowered = machine.is_on_detour() && self.caller.is_some_and(|it| it.0 == thread.tid);
+            let is_lowered = machine.is_on_detour() && self.caller.is_some_and(|it| it.thread == thread.tid);
             (RED_ZONE..FRAME_BYTES).contains(&top.wrapping_sub(at.0))
                 || is_lowered && top.abs_diff(at.0) < FRAME_BYTES
         };
@@ -94,17 +115,21 @@ impl Detour {
 
     pub fn set_registers(&mut self, machine: &mut Machine, thread: Tid, registers: &Registers) -> Result<()> {
         self.begin(machine)?;
-        let real = machine.registers(thread)?.general;
-        self.caller.take_if(|it| it.0 != thread);
-        self.caller.get_or_insert((thread, [real.rip, real.rsp]));
+        if self.caller.is_none_or(|caller| caller.thread != thread) {
+            let real = machine.registers(thread)?.general;
+            self.caller = Some(Caller { thread, pc: real.rip, sp: real.rsp });
+        }
         Ok(machine.detour_set_registers(thread, registers)?)
     }
 
     /// The thread that the debugger has sent into a function, and not yet put back.
     pub fn calling(&self, machine: &Machine) -> Option<Tid> {
-        let (thread, real) = self.caller.filter(|_| machine.is_on_detour())?;
-        let now = machine.registers(thread).ok()?.general;
-        ([now.rip, now.rsp] != real).then_some(thread)
+        if !machine.is_on_detour() {
+            return None;
+        }
+        let caller = self.caller?;
+        let now = machine.registers(caller.thread).ok()?.general;
+        if now.rip == caller.pc && now.rsp == caller.sp { None } else { Some(caller.thread) }
     }
 
     pub fn run(machine: &mut Machine, goal: &DetourGoal, output: Output) -> Result<Cause> {

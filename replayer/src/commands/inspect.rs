@@ -1,0 +1,125 @@
+//! The `gpu` commands that show values, memory, registers and instructions.
+
+use std::fmt::Write;
+
+use rewarp_api::isa::{LaneState, Space};
+use rewarp_schema::Dim3;
+
+use super::{grid, launches, table};
+use crate::engine::no_kernel;
+use crate::session::Session;
+use crate::symbols::demangle;
+use crate::target::{Target, ThreadId};
+use crate::{Error, Result, printable};
+
+const MOST_BYTES_READ: u64 = 1 << 16;
+const ROW_BYTES: usize = 16;
+/// How many instructions are shown before the thread's, and from it on.
+const INSTRUCTIONS_BEFORE: usize = 4;
+const INSTRUCTIONS_AFTER: usize = 8;
+
+struct LaneValue {
+    thread: Dim3,
+    text: String,
+}
+
+/// For a debugger with no script, and for what LLDB cannot evaluate. It sees the lanes' innermost frames.
+pub fn print(session: &mut Session, text: &str) -> Result<String> {
+    let (_, execution) = session.engine.running()?;
+    let LaneState::Live { pc: here, .. } = execution.lane(session.focus()) else { return Err(no_kernel()) };
+    let expression = session.compile(text, here)?;
+    let (record, execution) = session.engine.running()?;
+    let mut values = Vec::new();
+    for lane in (1..).map_while(|id| session.gpu().lane(ThreadId(id))) {
+        let text = match execution.lane(lane) {
+            LaneState::Live { pc, .. } if pc == here => {
+                expression.value(execution, lane).map_or("(unavailable)".into(), |value| value.to_string())
+            }
+            LaneState::Live { .. } => "(elsewhere)".into(),
+            _ => "(exited)".into(),
+        };
+        values.push(LaneValue { thread: record.launch.block.point_at(lane.thread.into()), text });
+    }
+    let line = |run: &[LaneValue]| match run {
+        [first, .., last] => format!("thread{}-{}: {}\n", first.thread, last.thread, first.text),
+        _ => format!("thread{}: {}\n", run[0].thread, run[0].text),
+    };
+    Ok(values.chunk_by(|a, b| a.text == b.text).map(line).collect())
+}
+
+pub fn read(session: &Session, space: Space, address: u64, len: u64) -> Result<String> {
+    if len > MOST_BYTES_READ {
+        return Err(Error::refused(format!(
+            "`gpu read` shows at most {MOST_BYTES_READ} bytes; ask for fewer"
+        )));
+    }
+    let generic = session.gpu().generic(session.focus(), space, address).ok_or_else(no_kernel)?;
+    let mut bytes = vec![0; len as usize];
+    let found = session.gpu().read(generic, &mut bytes);
+    if found == 0 && len > 0 {
+        let space = format!("{space:?}").to_lowercase();
+        return Err(Error::refused(format!("there is no {space} memory at {address:#x} here")));
+    }
+    let mut text = String::new();
+    for (row, at) in bytes[..found].chunks(ROW_BYTES).zip((address..).step_by(ROW_BYTES)) {
+        let row: Vec<_> = row.iter().map(|byte| format!("{byte:02x}")).collect();
+        let _ = writeln!(text, "{at:#014x}: {}", row.join(" "));
+    }
+    if generic != address {
+        let _ = writeln!(text, "In expressions, that is the generic address {generic:#x}.");
+    }
+    Ok(text)
+}
+
+pub fn registers(session: &Session) -> Result<String> {
+    let (record, execution) = session.engine.running()?;
+    let registers = session.engine.modules().get(record.module).map_err(Error::Refused)?.registers();
+    let rows = registers.into_iter().filter(|register| !register.stand_in).filter_map(|register| {
+        let mut bytes = execution.register(session.focus(), &register.name)?;
+        bytes.reverse();
+        Some([register.name, format!("0x{}", hex::encode(bytes))])
+    });
+    Ok(table::format(["register", "value"], rows))
+}
+
+pub fn allocations(session: &Session) -> Result<String> {
+    let memory = session.engine.device_memory()?;
+    let rows = memory.allocations().iter().map(|allocation| {
+        [
+            allocation.start.to_string(),
+            allocation.size.to_string(),
+            format!("{:?}", allocation.kind).to_lowercase(),
+            launches::origin(session, allocation.start),
+        ]
+    });
+    Ok(table::format(["address", "bytes", "kind", "origin"], rows))
+}
+
+pub fn disassemble(session: &Session, whole: bool) -> Result<String> {
+    let (_, execution) = session.engine.running()?;
+    let LaneState::Live { pc, .. } = execution.lane(session.focus()) else {
+        return Err(Error::refused("the selected thread is not running; select another"));
+    };
+    let (_, module) = session.engine.modules().at(pc).ok_or_else(no_kernel)?;
+    let (name, range) = module.function(pc).ok_or_else(no_kernel)?;
+    let mut instructions = module.disassemble(range);
+    if !whole {
+        let here = instructions.partition_point(|&(at, _)| at < pc);
+        instructions.truncate(here + INSTRUCTIONS_AFTER);
+        instructions.drain(..here.saturating_sub(INSTRUCTIONS_BEFORE));
+    }
+    let mut text = format!("{}:\n", printable(&demangle(&name)));
+    let mut last_line = None;
+    for (at, instruction) in instructions {
+        let line = module.line(at);
+        if line != last_line
+            && let Some(line) = &line
+        {
+            let _ = writeln!(text, "    ; {}", printable(&grid::short_line(line)));
+        }
+        last_line = line;
+        let arrow = if at == pc { "->" } else { "  " };
+        let _ = writeln!(text, "{arrow}  {at}: {}", printable(&instruction));
+    }
+    Ok(text)
+}
