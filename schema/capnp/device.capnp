@@ -84,6 +84,7 @@ struct Operation {
     fill @9 :Region;
     launch @10 :Launch;
     free @13 :UInt64;  # in stream order; a `freed` record comes just before
+    allocate @14 :UInt64;  # in stream order; the buffer may be used only by work that comes after this
   }
   began @11 :UInt64;
   nanoseconds @12 :UInt64;
@@ -121,4 +122,18 @@ struct Launch {
   steps @10 :UInt64 = 0xffffffffffffffff;  # all ones where the back end does not count them
   snapshots @11 :Bool = true;  # if not, device memory is unknown until the next launch that has them
   shuffle @12 :UInt64;  # the seed of a shuffled schedule, or 0 for the plain one
+  outOfReach @13 :List(Bytes);  # sorted; the allocations that start here belong to devices that it cannot access
+  fault @14 :FaultCause;
+}
+
+enum FaultCause {
+  none @0;  # also in traces that do not say
+  illegalAddress @1;
+  misaligned @2;
+  assert @3;
+  trap @4;
+  stackOverflow @5;
+  deadlock @6;
+  unsupported @7;
+  wrongDevice @8;
 }

@@ -16,7 +16,7 @@ fn the_dot_product_records_with_each_release_and_version_of_code_object() {
 
 #[test]
 fn cuda_programs_pass_unchanged() {
-    for name in ["memory", "streams", "graphs"] {
+    for name in ["memory", "streams", "graphs", "waiting"] {
         let program = build_as_hip(format!("tests/cuda/programs/{name}.cu"), Hip::Seven, &["-O1"]);
         record(&program, &[]).expect_ok();
     }
@@ -49,7 +49,8 @@ fn amds_compiler_builds_kernels_while_the_program_runs() {
 
 #[test]
 fn tritons_matrix_products_agree_with_numpy() {
-    let (packages, cache) = (["numpy", "triton"].map(python_packages), tempfile::tempdir().unwrap());
+    let packages = ["numpy", "triton"].map(python_packages);
+    let cache = tempfile::tempdir().unwrap();
     Recording::with(|record| {
         record.env("PYTHONPATH", std::env::join_paths(&packages).unwrap()).env("TRITON_HOME", cache.path());
         record.args(["--device", "soft", "python3"]).arg(repository("tests/cuda/programs/triton_matmul.py"))

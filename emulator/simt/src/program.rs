@@ -5,7 +5,7 @@ use std::ops::Range;
 use rewarp_api::isa::{FaultKind, LaneId, Launch};
 use rewarp_schema::CodeAddr;
 
-use crate::fuse::Fusion;
+use crate::fuse::HotSpot;
 use crate::{Context, Formula, Mask, Meanings, Row, Stacks};
 
 /// An instruction's index in its module. Each instruction takes four bytes of code addresses.
@@ -24,6 +24,9 @@ pub trait Program<const W: usize>: Sized + Send + Sync + 'static {
     /// Lets blocks run on all cores. Every instruction that reads [`Context::step`], prints, or uses the contents of
     /// [`Context::global`] directly must then call [`Context::depend_on_order`].
     const TELLS_ORDER: bool = false;
+
+    /// Whether loads and stores of any size may have any address. Atomic updates never may.
+    const ALLOWS_UNALIGNED: bool = false;
 
     fn code(&self) -> &Code<Self::Op>;
 
@@ -91,7 +94,8 @@ impl<Op> Code<Op> {
 
     pub fn pc(&self, address: CodeAddr) -> Option<Pc> {
         let offset = address.0.checked_sub(self.base.0)?;
-        (offset % 4 == 0 && offset / 4 < self.sites.len() as u64).then_some((offset / 4) as Pc)
+        let index = offset / 4;
+        if offset % 4 == 0 && index < self.sites.len() as u64 { Some(index as Pc) } else { None }
     }
 
     pub fn function_index(&self, pc: Pc) -> usize {
@@ -116,7 +120,7 @@ pub struct Site<Op> {
     pub(crate) loop_end: u32,
     /// How many of the next instructions have the next ranks, and do not meet.
     pub(crate) straight: u32,
-    pub(crate) fusion: Fusion,
+    pub(crate) hot_spot: HotSpot,
 }
 
 impl<Op> Site<Op> {
@@ -129,7 +133,7 @@ impl<Op> Site<Op> {
             rank: 0,
             loop_end: 0,
             straight: 0,
-            fusion: Fusion::default(),
+            hot_spot: HotSpot::default(),
         }
     }
 }

@@ -11,11 +11,13 @@ mod hip;
 mod machine;
 mod names;
 mod state;
+mod structures;
 mod vendor;
 
 use dialect::Dialect;
+use error::{Code, OF_ANOTHER_DEVICE};
 use rewarp_api::isa::Isa;
-use rewarp_api::plugin::{Diagnosis, Fatal, Library, Options, Plugin, Session};
+use rewarp_api::plugin::{Diagnosis, Failure, Fatal, Library, Options, Plugin, Role, Session};
 
 /// One of the two APIs, with the instruction set that runs its kernels.
 pub struct Runtime {
@@ -63,11 +65,31 @@ impl Plugin for Runtime {
         }
         rewarp_device::vendor::serve(|| vendor::Gpu::open(self.dialect.binding))
     }
+
+    fn role(&self, function: &str) -> Role {
+        let name = names::Name::parse(function.trim_end_matches("_spt"));
+        (self.dialect.row)(name.base).map_or(Role::Other, |row| row.role)
+    }
+
+    fn failure(&self, function: &str, error: &str) -> Failure {
+        if error.ends_with(OF_ANOTHER_DEVICE) {
+            return Failure::WrongDevice;
+        }
+        let is_named = |code: Code, driver| (self.dialect.error)(code, driver).name == error;
+        let code = Code::ALL.iter().find(|&&code| is_named(code, false) || is_named(code, true));
+        match code.map_or(Failure::Mistake, |code| code.failure()) {
+            Failure::Mistake if self.role(function) == Role::Query => Failure::Harmless,
+            failure => failure,
+        }
+    }
 }
 
 /// The PTX that the software device would run for a fat binary, a cubin or PTX text.
 pub fn ptx_in(image: &[u8]) -> Option<Vec<u8>> {
-    code::Image::from_bytes(image.into()).ptx()
+    code::Image::from_bytes(image.into())
+        .prepare(machine::Machine::software(0).architecture() as u32)?
+        .portable
+        .ok()
 }
 
 /// A `CUdevice_attribute` of the software device.
@@ -83,7 +105,9 @@ pub fn hip_software_attribute(attribute: u32) -> Option<i32> {
 /// The way in for `scripts/fuzz`.
 #[cfg(any(test, fuzzing))]
 pub fn fuzz_image(bytes: &[u8]) {
-    let (image, machine) = (code::Image::from_bytes(bytes.into()), hip::machine::posing_as("gfx90a", 0));
-    let _ = (code::variable_names(bytes), hip::bundle::variable_names(bytes));
-    let _ = (image.clone().prepare(), hip::bundle::prepare(image, &machine));
+    let image = code::Image::from_bytes(bytes.into());
+    code::variable_names(bytes);
+    hip::bundle::variable_names(bytes);
+    image.clone().prepare(80);
+    hip::bundle::prepare(image, &hip::machine::posing_as("gfx90a", 0));
 }

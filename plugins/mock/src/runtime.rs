@@ -131,7 +131,9 @@ impl Context {
     }
 
     fn copy(&mut self, call: &mut Call<'_>, to_host: bool) -> Outcome {
-        let (to, from, bytes) = (call.argument()?, call.argument()?, call.argument()?);
+        let to = call.argument()?;
+        let from = call.argument()?;
+        let bytes = call.argument()?;
         let [to, from]: [Region; 2] = [linear(to_host, to, bytes), linear(!to_host, from, bytes)];
         self.device.check(call.host, &to)?;
         self.device.check(call.host, &from)?;
@@ -142,17 +144,15 @@ impl Context {
         let (handle, blocks, threads): (u64, u32, u32) =
             (call.argument()?, call.argument()?, call.argument()?);
         let arguments = [call.argument::<u64>()?, call.argument()?].map(u64::to_le_bytes).concat();
-        let Some(&module) = self.modules.get(handle as usize).filter(|_| blocks > 0 && threads > 0) else {
+        let Some(&module) = self.modules.get(handle as usize) else { return Ok(false) };
+        if blocks == 0 || threads == 0 {
             return Ok(false);
-        };
+        }
         let name = self.device.module(module).kernels[0].name.clone();
         let [grid, block] = [blocks, threads].map(|x| Dim3 { x, y: 1, z: 1 });
         let launch =
             Launch { kernel: name.clone(), grid, block, dynamic_shared_bytes: 0, arguments, shuffle: None };
-        self.run(
-            call,
-            Job::Kernel(KernelJob { module, name, launch, native: Vec::new(), preset: Vec::new() }),
-        )
+        self.run(call, Job::Kernel(KernelJob::new(module, name, launch)))
     }
 
     fn run(&mut self, call: &mut Call<'_>, job: Job) -> Outcome {

@@ -10,11 +10,12 @@ mod naming;
 mod objects;
 mod program;
 mod state;
-mod twin;
 mod vendor;
 
 use rewarp_api::isa::Isa;
-use rewarp_api::plugin::{Diagnosis, Export, Fatal, Library, Options, Plugin, Session};
+use rewarp_api::plugin::{
+    Diagnosis, Export, Failure, Fatal, Library, MemoryRules, Options, Plugin, Role, Session,
+};
 
 const NAME: &str = "opencl";
 
@@ -45,7 +46,7 @@ impl Plugin for OpenCl {
     }
 
     fn start(&self, options: &Options) -> Box<dyn Session> {
-        Box::new(state::Lazy { ptx: self.0, options: options.clone(), state: None, forked: false })
+        Box::new(state::Process { ptx: self.0, options: options.clone(), state: None, forked: false })
     }
 
     fn diagnose(&self) -> Vec<Diagnosis> {
@@ -55,8 +56,7 @@ impl Plugin for OpenCl {
             )
         };
         let device = vendor::Vendor::start().map(|(_, description)| description.name()).map_err(missing);
-        let compiler =
-            compiler::Compiler::find(compiler::Purpose::Stepping).map(|compiler| compiler.to_string());
+        let compiler = compiler::Compiler::find().map(|compiler| compiler.to_string());
         vec![
             Diagnosis { subject: "OpenCL runtime", finding: device },
             Diagnosis { subject: "OpenCL compiler", finding: compiler },
@@ -65,5 +65,23 @@ impl Plugin for OpenCl {
 
     fn serve_vendor(&self) -> Result<(), Fatal> {
         rewarp_device::vendor::serve(vendor::Runtime::open)
+    }
+
+    fn memory_rules(&self) -> MemoryRules {
+        MemoryRules { buffers_outlive_commands: true, copies_outlive_calls: true }
+    }
+
+    fn role(&self, function: &str) -> Role {
+        calls::find(function).map_or(Role::Other, |row| row.role)
+    }
+
+    fn failure(&self, function: &str, error: &str) -> Failure {
+        if self.role(function) == Role::Query {
+            return Failure::Harmless;
+        }
+        match constants::error_named(error) {
+            Some(constants::CL_MEM_OBJECT_ALLOCATION_FAILURE) => Failure::OutOfMemory,
+            _ => Failure::Mistake,
+        }
     }
 }

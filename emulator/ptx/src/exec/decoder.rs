@@ -103,13 +103,15 @@ impl<'a, 'b> Decoder<'a, 'b> {
         constants: &'b mut Constants,
     ) -> Self {
         let mut words = instruction.opcode.split('.').map(str::trim);
-        let (name, modifiers) = (words.next().unwrap_or_default(), words.collect());
+        let name = words.next().unwrap_or_default();
+        let modifiers = words.collect();
         let note = Note {
             span: instruction.span.clone(),
             opcode_bytes: instruction.opcode.len(),
             ..Note::default()
         };
-        let (successors, extra) = (Successors::Next, None);
+        let successors = Successors::Next;
+        let extra = None;
         Decoder {
             linked,
             function,
@@ -140,7 +142,7 @@ impl<'a, 'b> Decoder<'a, 'b> {
     }
 
     pub fn one_of(&mut self, choices: &[&str]) -> Option<&'a str> {
-        self.take(|modifier| choices.contains(&modifier).then_some(modifier))
+        self.take(|modifier| if choices.contains(&modifier) { Some(modifier) } else { None })
     }
 
     pub fn mode(&mut self, choices: &[&str]) -> Decoded<&'a str> {

@@ -59,7 +59,6 @@ fn parameter(space: u64, type_name: &str, qualifiers: &str, name: &str) -> Param
     let qualifiers = bits.into_iter().filter(|(word, _)| qualifiers.contains(word)).map(|(_, bit)| bit).sum();
     let (type_name, access, qualifiers) = match type_name.strip_prefix("__rewarp_") {
         None => (type_name, CL_KERNEL_ARG_ACCESS_NONE, qualifiers),
-        Some("sampler_t") => ("sampler_t", CL_KERNEL_ARG_ACCESS_NONE, 0),
         Some(image) if qualifiers & CL_KERNEL_ARG_TYPE_VOLATILE != 0 => {
             (image.trim_end_matches('*'), CL_KERNEL_ARG_ACCESS_WRITE_ONLY, 0)
         }
@@ -81,7 +80,9 @@ pub fn adapt(ir: &str) -> String {
         let stub =
             adapted.find(line).and_then(|start| Some(start..start + adapted[start..].find("\n}\n")? + 3));
         // Any further mention is a call from another kernel.
-        if let Some(stub) = stub.filter(|_| adapted.matches(&body).count() == 2) {
+        if let Some(stub) = stub
+            && adapted.matches(&body).count() == 2
+        {
             adapted.replace_range(stub, "");
             adapted = adapted.replace(&body, &format!("ptx_kernel void @{name}("));
             adapted = adapted.replace(&format!("\"{BODY_PREFIX}{name}\""), &format!("\"{name}\""));

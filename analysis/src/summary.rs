@@ -1,0 +1,208 @@
+//! The facts that `rewarp info` prints.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::sync::Arc;
+
+use rewarp_host::replay;
+use rewarp_schema::device::{Action, LaunchEnd};
+use rewarp_schema::{Dim3, Outcome, Trace};
+use serde::Serialize;
+
+use crate::{DeviceLog, LaunchRecord, LogError};
+
+#[derive(Serialize)]
+pub struct Summary {
+    pub complete: bool,
+    pub command: Vec<String>,
+    #[serde(skip)]
+    pub command_line: String,
+    pub directory: String,
+    pub outcome: String,
+    pub recorder: String,
+    /// Seconds since 1970.
+    pub started: u64,
+    pub events: u64,
+    pub files: Vec<String>,
+    pub sizes: Sizes,
+    pub processes: Vec<Process>,
+    /// The extensions of x86-64 that replay needs.
+    pub cpu_features: Vec<String>,
+    pub devices: Vec<Device>,
+    pub errors: Vec<FailedCall>,
+    pub launches: Vec<Launch>,
+}
+
+#[derive(Serialize)]
+pub struct Sizes {
+    pub total: u64,
+    pub host_events: u64,
+    pub device_records: u64,
+    pub data: u64,
+}
+
+#[derive(Serialize)]
+pub struct Process {
+    pub pid: i32,
+    pub parent: Option<i32>,
+    pub command: String,
+    pub outcome: Option<String>,
+    pub used_runtime: bool,
+}
+
+#[derive(Serialize)]
+pub struct Device {
+    pub pid: i32,
+    pub runtime: String,
+    pub backend: String,
+    pub name: String,
+}
+
+#[derive(Serialize)]
+pub struct FailedCall {
+    pub function: String,
+    pub error: String,
+    pub count: u64,
+}
+
+#[derive(Serialize)]
+pub struct Launch {
+    pub index: u64,
+    pub kernel: String,
+    pub symbol: String,
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    pub shared_bytes: u32,
+    pub snapshots: bool,
+    /// The warp instructions that it took, if it ran on the software device.
+    pub steps: Option<u64>,
+    pub end: End,
+    pub fault: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum End {
+    Finished,
+    Faulted,
+    Interrupted,
+}
+
+impl Summary {
+    /// Every command line goes through `censor`.
+    pub fn of(trace: &Arc<Trace>, censor: &dyn Fn(&[OsString]) -> Vec<OsString>) -> Result<Self, LogError> {
+        let logs = DeviceLog::open_all(trace)?;
+        let header = trace.header();
+        let sizes = trace.sizes();
+        let command = censor(&header.command);
+        let mut launches: Vec<_> = logs.iter().flat_map(DeviceLog::launches).map(Launch::of).collect();
+        launches.sort_by_key(|launch| launch.index);
+        let mut processes = replay::processes(trace)?;
+        for process in &mut processes {
+            process.command = censor(&process.command);
+        }
+        let mut cpu_features: Vec<_> =
+            processes.iter().flat_map(|process| process.new_features.clone()).collect();
+        cpu_features.sort();
+        let outcome = match trace.outcome() {
+            Some(outcome) => describe(outcome),
+            None => "incomplete: the trace was cut short, and replays up to there".into(),
+        };
+        Ok(Self {
+            complete: trace.outcome().is_some(),
+            command: command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
+            command_line: command_line(&command),
+            directory: header.directory.display().to_string(),
+            outcome,
+            recorder: header.recorder.clone(),
+            started: header.started,
+            events: trace.event_count(),
+            files: trace.files()?.iter().map(|file| file.path.display().to_string()).collect(),
+            sizes: Sizes {
+                total: sizes.total,
+                host_events: sizes.host_events,
+                device_records: sizes.device_records,
+                data: sizes.chunks,
+            },
+            processes: processes.into_iter().map(Process::of).collect(),
+            cpu_features,
+            devices: logs.iter().filter_map(Device::of).collect(),
+            errors: failed_calls(&logs),
+            launches,
+        })
+    }
+}
+
+/// A command line as it could be typed in a shell.
+fn command_line(words: &[OsString]) -> String {
+    let is_plain = |character: char| character.is_alphanumeric() || "%+,-./:=@_".contains(character);
+    let quote = |word: &OsString| {
+        let word = word.to_string_lossy();
+        if !word.is_empty() && word.chars().all(is_plain) {
+            word.into_owned()
+        } else {
+            format!("'{}'", word.replace('\'', r"'\''"))
+        }
+    };
+    words.iter().map(quote).collect::<Vec<_>>().join(" ")
+}
+
+fn describe(outcome: &Outcome) -> String {
+    match outcome {
+        Outcome::Exited(code) => format!("exited with status {code}"),
+        Outcome::Signaled(signal) => format!("killed by signal {signal}"),
+        Outcome::Failed(reason) => format!("stopped by rewarp: {reason}"),
+    }
+}
+
+impl Process {
+    fn of(process: replay::Process) -> Self {
+        Self {
+            pid: process.pid.0,
+            parent: process.parent.map(|pid| pid.0),
+            command: command_line(&process.command),
+            outcome: process.outcome.as_ref().map(describe),
+            used_runtime: process.used_runtime,
+        }
+    }
+}
+
+impl Device {
+    fn of(log: &DeviceLog) -> Option<Self> {
+        let device = log.device()?.clone();
+        Some(Self { pid: log.pid()?.0, runtime: device.runtime, backend: device.backend, name: device.name })
+    }
+}
+
+fn failed_calls(logs: &[DeviceLog]) -> Vec<FailedCall> {
+    let mut counts = BTreeMap::new();
+    for record in logs.iter().flat_map(DeviceLog::records) {
+        if let Action::Failed { function, error } = &record.action {
+            *counts.entry((function.clone(), error.clone())).or_default() += 1;
+        }
+    }
+    counts.into_iter().map(|((function, error), count)| FailedCall { function, error, count }).collect()
+}
+
+impl Launch {
+    fn of(record: &LaunchRecord) -> Self {
+        let size = |Dim3 { x, y, z }| [x, y, z];
+        let (end, fault) = match &record.end {
+            LaunchEnd::Finished => (End::Finished, None),
+            LaunchEnd::Faulted { message } => (End::Faulted, Some(message.clone())),
+            LaunchEnd::Interrupted => (End::Interrupted, None),
+        };
+        Self {
+            index: record.index.0,
+            kernel: record.name.clone(),
+            symbol: record.launch.kernel.clone(),
+            grid: size(record.launch.grid),
+            block: size(record.launch.block),
+            shared_bytes: record.launch.dynamic_shared_bytes,
+            snapshots: record.snapshots,
+            steps: record.steps.map(|steps| steps.0),
+            end,
+            fault,
+        }
+    }
+}
