@@ -3,11 +3,13 @@
 //! `programs/writes.cu` takes its operations as arguments. Few values are used, so that many stores leave memory
 //! as it was. The model here does the same operations in order, and keeps for each cell the write that made its value.
 
+use std::process::Command;
+
 use proptest::prelude::*;
 use proptest::strategy::ValueTree;
 use proptest::test_runner::{RngSeed, TestRunner};
 use regex_lite::Regex;
-use rewarp_testing::{Recording, build};
+use rewarp_testing::{Recording, build, lldb, rewarp_path, run};
 
 tests!(last_and_origin_agree_with_a_log_of_writes);
 
@@ -168,10 +170,10 @@ fn check(operations: &[Operation], in_graphs: bool, record_options: &[&str]) {
         commands.extend(["goto done".into(), format!("origin {cell}"), format!("last {cell}")]);
         commands.extend(["when".into(), "p number".into()]);
     }
-    let mut replay = std::process::Command::new("sh");
-    replay.args(["-c", r#"exec "$@" 2>&1"#, "sh"]).arg(rewarp_testing::rewarp_path());
-    replay.env("REWARP_LLDB", rewarp_testing::lldb()).args(["replay", "--batch"]).arg(&recording.trace);
-    let transcript = rewarp_testing::run(replay.args(commands.iter().flat_map(|it| ["-e", it]))).stdout;
+    let mut replay = Command::new("sh");
+    replay.args(["-c", r#"exec "$@" 2>&1"#, "sh"]).arg(rewarp_path());
+    replay.env("REWARP_LLDB", lldb()).args(["replay", "--batch"]).arg(&recording.trace);
+    let transcript = run(replay.args(commands.iter().flat_map(|it| ["-e", it]))).stdout;
 
     let log = log_of(operations);
     let answers: Vec<_> = transcript.split("(lldb) origin ").skip(1).collect();

@@ -12,6 +12,12 @@ from .inferiors import quiet, quote, selection_kept, side_now
 from .values import with_managed
 
 CODE_BREAKPOINTS = (gdb.BP_BREAKPOINT, gdb.BP_HARDWARE_BREAKPOINT)
+WATCHPOINTS = (
+    gdb.BP_WATCHPOINT,
+    gdb.BP_HARDWARE_WATCHPOINT,
+    gdb.BP_READ_WATCHPOINT,
+    gdb.BP_ACCESS_WATCHPOINT,
+)
 
 
 def declared_at(address: int) -> int:
@@ -20,6 +26,11 @@ def declared_at(address: int) -> int:
     while block and not block.function:
         block = block.superblock
     return int(block.function.line) if block else 0
+
+
+def watchpoints() -> list[gdb.Breakpoint]:
+    """Those that are enabled."""
+    return [it for it in gdb.breakpoints() if it.enabled and it.type in WATCHPOINTS]
 
 
 class Breakpoints:
@@ -50,14 +61,13 @@ class Breakpoints:
 
     def refresh_watchpoints(self) -> None:
         """GDB compares with the value that it saw last. After a jump in time, it must look again."""
-        watchpoints = [it for it in gdb.breakpoints() if it.type not in CODE_BREAKPOINTS and it.enabled]
-        if not watchpoints:
+        if not watchpoints():
             return
         with selection_kept():
             # Each is read only while its own inferior is selected.
             for number in (1, 2):
                 quiet(f"inferior {number}")
-                for watchpoint in (it for it in watchpoints if it.is_valid()):
+                for watchpoint in watchpoints():
                     watchpoint.enabled = False
                     watchpoint.enabled = True
 

@@ -8,7 +8,7 @@ from typing import Any
 import gdb
 from rewarp_monitor import SIDES, Monitor, Refused
 
-from .breakpoints import Breakpoints
+from .breakpoints import Breakpoints, watchpoints
 from .inferiors import forget_state, gpu_threads, name_of, quiet, quote, side_now, thread_id
 
 # The server puts this package beside its sockets.
@@ -154,15 +154,17 @@ class Session:
         file = self.monitor.ask("targets")["cpu"]["file"]
         if file != gdb.current_progspace().filename:
             quiet(f"file {quote(file)}")
+        # A device variable can be read from now on.
+        self.breakpoints.refresh_watchpoints()
         self.monitor.update_conditions(self.breakpoints.device_conditions())
 
-    def resume(self, side: str, is_watchpoint: bool) -> None:
+    def resume(self, side: str, may_hit_watchpoint: bool) -> None:
         """Lets the selected inferior pick up its stop."""
         if self.monitor.ask(f"take {side}"):
             forget_state()
             return
         command = "continue" if self.is_live else "with exec-direction forward -- continue"
-        if is_watchpoint:
+        if may_hit_watchpoint:
             # Only GDB's own announcement has the values.
             gdb.execute(command)
         else:
@@ -182,7 +184,8 @@ class Session:
             quiet(f"inferior {SIDES.index(side) + 1}")
             if goes_on:
                 self.take_in_new_code()
-            self.resume(side, is_watchpoint=answer.get("kind") == "watchpoint")
+            may_hit_watchpoint = bool(watchpoints()) if goes_on else answer["kind"] == "watchpoint"
+            self.resume(side, may_hit_watchpoint)
             resumed.add(side)
         return answer, resumed
 
@@ -199,6 +202,7 @@ class Session:
         self.stop_kind = stop["kind"]
         self.threads = stop["place"]["threads"]
         side = stop["place"]["side"]
+        is_hit = stop["kind"] == "watchpoint"
         is_unnamed = any(it.name == UNKNOWN_LANE for it in gpu_threads())
         for thread in gpu_threads() if is_unnamed or side == "gpu" else ():
             thread.name = name_of(thread)
@@ -211,7 +215,7 @@ class Session:
                 thread.switch()
         if not gdb.selected_thread():
             gdb.write(f"[{stop['reason']}]\n")
-        elif side != announced or side in resumed:
+        elif side != announced or side in resumed or (side == "gpu" and "cpu" in resumed and is_hit):
             gdb.write(f"[{side}, {name_of(gdb.selected_thread())}: {stop['reason']}]\n")
             if stop["kind"] == "last-write":
                 self.select_users_frame()

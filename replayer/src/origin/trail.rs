@@ -165,7 +165,7 @@ impl Search<'_> {
         from: Option<&Datum>,
     ) -> Option<(Weight, String)> {
         let memory = |datum: &Datum| {
-            let space = match (datum.bytes.side, datum.home) {
+            let space = match (executed.actor.side(), datum.home) {
                 _ if datum.owner.is_some() => return None,
                 (Side::Cpu, _) => "host",
                 (_, Home::Global) => "global",
