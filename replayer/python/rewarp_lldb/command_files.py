@@ -12,13 +12,14 @@ from pathlib import Path
 import lldb
 
 from .expressions import PRINTS
+from .managed import VARIABLE_COMMANDS
 
 SOURCES = re.compile(r"\s*com\w*\s+so\w*\s")
 UNTIL = re.compile(r"\s*th\w*\s+u\w*((?:\s+\d+)+)\s*")
 
 
 def may_be_put_right(command: str) -> bool:
-    return bool(PRINTS.fullmatch(command) or UNTIL.fullmatch(command))
+    return any(it.fullmatch(command) for it in (PRINTS, UNTIL, VARIABLE_COMMANDS))
 
 
 class CommandFiles:

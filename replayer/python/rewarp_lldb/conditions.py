@@ -10,7 +10,7 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import lldb
 from rewarp_monitor import NAME, Monitor, Refused
@@ -59,7 +59,7 @@ class Conditions:
                 breakpoint.SetCondition("")
                 taken.append((breakpoint, condition))
                 for location in breakpoint:
-                    location.SetScriptCallbackFunction("rewarp_lldb.judge_condition")
+                    location.SetScriptCallbackBody("return rewarp_lldb.judge_condition(frame, bp_loc)")
                     if own := location.GetCondition():
                         location.SetCondition("")
                         taken.append((location, own))
@@ -71,7 +71,7 @@ class Conditions:
                 owner.SetCondition(condition)
 
 
-def judge_condition(frame: lldb.SBFrame, location: lldb.SBBreakpointLocation, _: dict[str, Any]) -> bool:
+def judge_condition(frame: lldb.SBFrame, location: lldb.SBBreakpointLocation) -> bool:
     """Returns whether to stop. It stands in for the breakpoint's own callback, so it runs the commands too."""
     breakpoint = location.GetBreakpoint()
     condition = Conditions.current.lifted.get(key_of(breakpoint))

@@ -12,11 +12,12 @@ from collections.abc import Callable
 import lldb
 from rewarp_monitor import NAME
 
-
 # The section in which nvcc keeps the pointers.
 POINTERS = "__nv_managed_data__"
 # The commands that take variables' names: `frame variable`, `target variable` and `watchpoint set variable`.
-VARIABLE_COMMANDS = re.compile(r"\s*((?:v|var|vo|(?:fr|ta)\w*\s+v\w*|(?P<watch>w\w*\s+s\w*\s+v\w*))\s+)(.+)")
+VARIABLE_COMMANDS = re.compile(
+    r"\s*(?P<command>(?:v|var|vo|(?:fr|ta)\w*\s+v\w*|(?P<watch>w\w*\s+s\w*\s+v\w*))\s+)(?P<names>.+)"
+)
 
 
 def reworded(target: lldb.SBTarget, find: Callable[[str], lldb.SBValue], expression: str) -> str:

@@ -14,9 +14,9 @@ from typing import Any
 import lldb
 from rewarp_monitor import SIDES, Monitor, Refused
 
-from . import expressions, frames, managed, values
+from . import amendments, frames, values
 from .breakpoints import Mirror
-from .command_files import UNTIL, CommandFiles
+from .command_files import CommandFiles
 from .conditions import Conditions
 from .watchpoints import Watchpoints
 
@@ -116,7 +116,7 @@ class Session:
         """Runs one of LLDB's commands in the selected target."""
         result = lldb.SBCommandReturnObject()
         self.debugger.GetCommandInterpreter().HandleCommand(command, self.context(), result)
-        self.amend(command, result)
+        amendments.amend(self, command, result)
         if not result.Succeeded():
             raise Refused((result.GetError() or "").strip().removeprefix("error: "))
         return str(result.GetOutput() or "")
@@ -128,41 +128,6 @@ class Session:
         if not result.Succeeded():
             self.command_files.has_failed = True
             print(result.GetError() or "", end="", file=sys.stderr, flush=True)
-
-    def amend(self, command: str, result: lldb.SBCommandReturnObject) -> bool:
-        """Replaces the result of one of LLDB's own commands, where that is wrong. Returns whether it has."""
-        frame = self.context().GetFrame()
-        try:
-            if (until := UNTIL.fullmatch(command)) and not result.Succeeded() and self.side() == "gpu":
-                expressions.replace_result(result, self.run_until(until[1]))
-                return True
-            if (parts := managed.VARIABLE_COMMANDS.fullmatch(command)) and result.Succeeded():
-                return self.amend_variables(frame, parts, result)
-        except Refused as error:
-            result.Clear()
-            result.SetError(str(error))
-            return True
-        return expressions.print_again(self.monitor, frame, command, result)
-
-    def run_until(self, lines: str) -> str:
-        """LLDB needs a caller to set a breakpoint in, and looks for the lines in the wrong file."""
-        if self.thread().GetSelectedFrame().GetFrameID() > frames.inlined_depth(self.thread()):
-            raise Refused("on the GPU, `thread until` works in the innermost function; `finish` first")
-        self.tell_selection()
-        self.monitor.run(f"until {lines}", self.show)
-        return self.settle()
-
-    def amend_variables(
-        self, frame: lldb.SBFrame, parts: re.Match[str], result: lldb.SBCommandReturnObject
-    ) -> bool:
-        names = managed.through_pointers(frame, parts[3])
-        if names == parts[3]:
-            return False
-        if parts["watch"]:
-            target = self.targets["cpu"]
-            target.DeleteWatchpoint(target.GetWatchpointAtIndex(target.GetNumWatchpoints() - 1).GetID())
-        expressions.replace_result(result, self.native(parts[1] + names))
-        return True
 
     @contextlib.contextmanager
     def noting_crashes(self) -> Iterator[None]:
@@ -179,12 +144,21 @@ class Session:
             command = result.GetCommand() or ""
             had_failed = not result.Succeeded()
             self.flush()
-            is_amended = self.amend(command, result)
+            is_amended = amendments.amend(self, command, result)
             self.command_files.note(command, had_failed, result)
+            self.publish_selection()
             if is_amended:
                 self.print_output(result)
                 return int(lldb.eCommandReturnObjectPrintCallbackHandled)
         return int(lldb.eCommandReturnObjectPrintCallbackSkipped)
+
+    def publish_selection(self) -> None:
+        """LLDB sets these for a `script` command, but not for one that runs within this script."""
+        context = self.context()
+        lldb.target = context.GetTarget()
+        lldb.process = context.GetProcess()
+        lldb.thread = context.GetThread()
+        lldb.frame = context.GetFrame()
 
     def flush(self) -> None:
         """LLDB and Python each have a buffer for the same output."""

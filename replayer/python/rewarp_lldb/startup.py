@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import lldb
 
+from .amendments import amend
 from .session import Session
 
 
@@ -22,7 +23,7 @@ def run_command(session: Session, command: str) -> bool:
     # Within an import, LLDB 23 would take the context from before the targets were made.
     session.debugger.GetCommandInterpreter().HandleCommand(command, session.context(), result)
     session.flush()
-    session.amend(command, result)
+    amend(session, command, result)
     session.print_output(result)
     session.command_files.note(command, False, result)
     return not session.command_files.has_failed
@@ -34,6 +35,7 @@ def run(session: Session, startup: list[dict[str, str]]) -> bool:
     outcomes = []
     session.debugger.SetAsync(False)
     for entry in startup:
+        session.publish_selection()
         outcomes.append(
             run_file(session, entry["file"]) if "file" in entry else run_command(session, entry["command"])
         )

@@ -15,6 +15,19 @@ from rewarp_monitor import Monitor, Refused
 
 from . import values
 
+# The commands that describe watchpoints, and the part of that which is left out.
+DESCRIBES = re.compile(r"\s*w\w*\s+[ls]\w*(\s.*)?")
+LAST_VALUES = re.compile(
+    r"\n*Watchpoint \d+ hit:\n.*?(?=\n +condition|\n +hit_count|\n *watchpoint commands|\nWatchpoint \d+:|\Z)",
+    re.DOTALL,
+)
+HIT_COUNT = re.compile(r"(?P<before>Watchpoint (?P<id>\d+):.*?hit_count = )(?P<hits>\d+)", re.DOTALL)
+UNSIGNED = {
+    1: lldb.eBasicTypeUnsignedChar,
+    2: lldb.eBasicTypeUnsignedShort,
+    8: lldb.eBasicTypeUnsignedLong,
+}
+
 
 def description(watchpoint: lldb.SBWatchpoint) -> str:
     stream = lldb.SBStream()
@@ -22,12 +35,25 @@ def description(watchpoint: lldb.SBWatchpoint) -> str:
     return str(stream.GetData() or "")
 
 
+def type_of(target: lldb.SBTarget, watchpoint: lldb.SBWatchpoint) -> lldb.SBType:
+    """LLDB gives a watchpoint on an expression the type of its address."""
+    kind = watchpoint.GetType()
+    size = watchpoint.GetWatchSize()
+    if watchpoint.GetWatchValueKind() == lldb.eWatchPointValueKindExpression:
+        kind = kind.GetPointeeType() if kind.IsPointerType() else kind.GetArrayElementType()
+    if not kind.IsValid() or not kind.GetByteSize() or size % kind.GetByteSize():
+        kind = target.GetBasicType(UNSIGNED.get(size, lldb.eBasicTypeUnsignedInt))
+    if size % kind.GetByteSize():
+        kind = target.GetBasicType(lldb.eBasicTypeUnsignedChar)
+    return kind if kind.GetByteSize() == size else kind.GetArrayType(size // kind.GetByteSize())
+
+
 def text_of(target: lldb.SBTarget, watchpoint: lldb.SBWatchpoint, digits: str | None) -> str:
     if digits is None:
         return "(unavailable)"
     data = lldb.SBData()
     data.SetDataWithOwnership(lldb.SBError(), bytes.fromhex(digits), lldb.eByteOrderLittle, 8)
-    return values.text_of(target.CreateValueFromData("value", data, watchpoint.GetType()))
+    return values.text_of(target.CreateValueFromData("value", data, type_of(target, watchpoint)))
 
 
 class Watchpoints:
@@ -55,14 +81,19 @@ class Watchpoints:
                     described.append(entry)
         return described
 
+    def corrected(self, side: str, text: str) -> str:
+        """LLDB's description of a target's watchpoints, without the values that it saw last, and with all their hits."""
+
+        def with_hits(parts: re.Match[str]) -> str:
+            return f"{parts['before']}{int(parts['hits']) + self.hits[side, int(parts['id'])]}"
+
+        return HIT_COUNT.sub(with_hits, LAST_VALUES.sub("", text))
+
     def judge(self, hit: dict[str, Any], frames: list[lldb.SBFrame]) -> str | None:
         """What to show, or `None` if the motion goes on. A condition is tried in the first frame where it can be."""
         target = self.targets[hit["side"]]
         watchpoint = target.FindWatchpointByID(hit["id"])
         if hit["is_passed"] or not watchpoint.IsValid():
-            return None
-        self.hits[hit["side"], hit["id"]] += 1
-        if self.hits[hit["side"], hit["id"]] <= watchpoint.GetIgnoreCount():
             return None
         text = f"\nWatchpoint {hit['id']} hit:\n"
         try:
@@ -70,6 +101,9 @@ class Watchpoints:
                 return None
         except Refused as error:
             text += f"error: its condition cannot be evaluated here: {error}\n"
+        self.hits[hit["side"], hit["id"]] += 1
+        if self.hits[hit["side"], hit["id"]] <= watchpoint.GetIgnoreCount():
+            return None
         if not watchpoint.IsWatchingWrites():
             return text + f"value: {text_of(target, watchpoint, hit['new'])}\n"
         text += f"old value: {text_of(target, watchpoint, hit['old'])}\n"

@@ -114,7 +114,10 @@ fn open(
         remote::serve(&mut session, listeners, None)?;
         return Ok(true);
     };
-    let Some(status) = remote::serve(&mut session, listeners, Some(command(&debugger, arguments)))? else {
+    let mut command = command(&debugger, arguments);
+    // Paths and commands reach the script as UTF-8, and an embedded Python takes its encoding from the locale.
+    command.env("LC_ALL", "C.UTF-8");
+    let Some(status) = remote::serve(&mut session, listeners, Some(command))? else {
         return Ok(false);
     };
     let has_succeeded = succeeded(&debugger, status)?;
@@ -179,8 +182,6 @@ fn command(program: &Path, arguments: Vec<OsString>) -> Command {
     let mut command = Command::new(program);
     // Looking up a stranger's files would tell a server about them.
     command.args(arguments).env("PYTHONDONTWRITEBYTECODE", "1").env_remove("DEBUGINFOD_URLS");
-    // Paths and commands reach the script as UTF-8, whatever the locale.
-    command.env("PYTHONUTF8", "1");
     command
 }
 

@@ -20,6 +20,7 @@ const FILES: &[(&str, &str)] = embedded![
     "rewarp_gdb/session.py",
     "rewarp_gdb/values.py",
     "rewarp_lldb/__init__.py",
+    "rewarp_lldb/amendments.py",
     "rewarp_lldb/breakpoints.py",
     "rewarp_lldb/command_files.py",
     "rewarp_lldb/commands.py",

@@ -113,7 +113,9 @@ impl Search<'_> {
                 (Cause::DeviceWatch(_, lane), _) => {
                     Sighting::Write(Found::Instruction(Some(self.prevailing_lane(bytes, lane))))
                 }
-                (Cause::CopyWatch { record: Some(record), .. }, _) => self.in_record(bytes, record)?,
+                (Cause::CopyWatch { record: Some(record), .. }, _) => {
+                    self.in_record(bytes, record, is_mirrored)?
+                }
                 (Cause::HostWatch(_), Position::Host(now)) if self.timeline.is_runtime_call(now.pc) => {
                     self.in_call(bytes, now.event, is_mirrored)?
                 }
@@ -175,7 +177,7 @@ impl Search<'_> {
             _ => false,
         });
         match writer {
-            Some(record) => self.in_record(bytes, record),
+            Some(record) => self.in_record(bytes, record, is_mirrored),
             // The runtime has only brought the host's view up to date. The device's records tell who wrote.
             None if is_mirrored => Ok(Sighting::Before(self.timeline.go_before_record(event, end)?)),
             None => Ok(other("this runtime call writes it")),
@@ -183,14 +185,17 @@ impl Search<'_> {
     }
 
     /// Looks at a device record that writes the bytes, or at least their page.
-    fn in_record(&mut self, bytes: Bytes, index: usize) -> Result<Sighting> {
+    fn in_record(&mut self, bytes: Bytes, index: usize, is_mirrored: bool) -> Result<Sighting> {
         let records = self.timeline.records();
         let record = records[index].clone();
         let follows_load = records[..index].last().is_some_and(|it| matches!(it.action, Action::Loaded(_)));
         let mut at = self.timeline.go_before_record(record.event, index)?;
         let operation = match record.action {
             Action::Ran(operation) => operation,
-            _ if follows_load => return Ok(other("this call loads the variable with its initial value")),
+            // The host's own changes to memory that both sides see are found on the host.
+            _ if follows_load && !is_mirrored => {
+                return Ok(other("this call loads the variable with its initial value"));
+            }
             _ => return Ok(Sighting::Before(at)),
         };
         // The call that asked for the work says more than the one in which it ran.

@@ -15,7 +15,6 @@ use crate::{Error, Result};
 
 /// The values of larger watchpoints are neither compared nor shown.
 const MOST_BYTES: u64 = 1 << 24;
-const BY_CALL: &str = "a runtime call writes the watched device memory";
 
 /// A hit for the script to judge.
 #[derive(serde::Serialize)]
@@ -94,14 +93,24 @@ impl Session {
         });
         let Some(index) = index else { return false };
         let Armed { watchpoint, scripted, .. } = &self.watchpoints.armed[index];
-        let is_by_call = matches!(cause, Cause::CopyWatch { .. });
+        let remark = match cause {
+            Cause::CopyWatch { .. } => Some("a runtime call writes the watched device memory".into()),
+            Cause::DeviceWatch(..) if watchpoint.side == Side::Cpu => {
+                let verb = if watchpoint.access.reads { "accesses" } else { "writes" };
+                Some(format!(
+                    "this thread {verb} {:#x}, which the cpu target watches",
+                    watchpoint.range.start
+                ))
+            }
+            _ => None,
+        };
         // The target in which the access is made.
         let place = self.side;
 
         if let Some(scripted) = scripted.clone() {
             let id = scripted.id;
             let text =
-                if is_by_call { format!("watchpoint {id}: {BY_CALL}") } else { format!("watchpoint {id}") };
+                remark.map_or(format!("watchpoint {id}"), |remark| format!("watchpoint {id}: {remark}"));
             self.views[place as usize].pending = Some(Reason::Note(StopKind::Watchpoint, text));
             let Values { old, new } = self.values(index, &scripted, cause);
             let is_passed = scripted.changes_only && old.is_some() && old == new;
@@ -110,13 +119,7 @@ impl Session {
             return true;
         }
 
-        let text = if is_by_call {
-            BY_CALL.into()
-        } else {
-            let verb = if watchpoint.access.reads { "accesses" } else { "writes" };
-            format!("this thread {verb} {:#x}, which the cpu target watches", watchpoint.range.start)
-        };
-        self.views[place as usize].pending = Some(Reason::Note(StopKind::Watchpoint, text));
+        self.views[place as usize].pending = remark.map(|text| Reason::Note(StopKind::Watchpoint, text));
         // The debugger judges the hit in the watchpoint's own target, where that can read the new value.
         if !self.is_pinned_in_launch(watchpoint.side, watchpoint.range.start) {
             self.side = watchpoint.side;

@@ -47,6 +47,8 @@ pub struct Run {
     pub plan: Option<Plan>,
     /// The debugger is stepping the selected thread of this target by itself, with the script's knowledge.
     pub stepping: Option<Side>,
+    /// It is stepping over lines of the focused lane, in a frame that is this many inlined functions deep.
+    pub steps_over: Option<usize>,
     /// The lanes at the breakpoint that the debugger has not been offered, the next one last.
     pub other_hits: Vec<LaneId>,
     /// The hit of a watchpoint that the script has yet to judge.
@@ -215,7 +217,7 @@ impl Session {
                 "no kernel is running, so there is no thread to step; `continue` runs on".into(),
             )),
             // The breakpoint that is out may be in the range.
-            Side::Gpu if !is_lifting && self.triggers.step_range.is_some() => self.step_through_range(output),
+            Side::Gpu if !is_lifting => self.step_lane(output),
             Side::Gpu => self.engine.advance(Motion::StepLane(self.focus.lane), &self.triggers, output),
         };
         // A debugger that only steps off a breakpoint must go on, though the thread exits there.

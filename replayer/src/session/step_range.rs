@@ -42,6 +42,7 @@ impl Session {
     /// Lets the debugger's next steps pass the rest of the line, in a frame that is `inlined` functions deep.
     pub fn pass_line(&mut self, inlined: usize, passes_calls: bool) {
         self.triggers.step_range = None;
+        self.run.steps_over = if passes_calls { Some(inlined) } else { None };
         let Ok(Here { pc, depth, module }) = self.here() else { return };
         let symbols = self.symbols.device(self.engine.modules(), pc).symbols;
         let mut frame = symbols.scopes(pc.0);
@@ -54,12 +55,15 @@ impl Session {
         self.triggers.step_range = Some(StepRange::new(module, depth, passes_calls, passes));
     }
 
-    /// The debugger takes the result for that of one instruction, and finds any breakpoint there by itself.
-    pub(super) fn step_through_range(&mut self, output: Output) -> Result<Cause> {
-        match self.engine.advance(Motion::StepRange(self.focus.lane), &self.triggers, output)? {
-            Cause::DeviceBreakpoint => Ok(Cause::Arrived),
-            cause => Ok(cause),
+    /// Steps the focused lane through the rest of its line, if the script has allowed that.
+    pub(super) fn step_lane(&mut self, output: Output) -> Result<Cause> {
+        // A command such as `next 3` goes on from line to line.
+        if self.triggers.step_range.is_none()
+            && let Some(inlined) = self.run.steps_over
+        {
+            self.pass_line(inlined, true);
         }
+        self.engine.advance(Motion::StepRange(self.focus.lane), &self.triggers, output)
     }
 
     /// A later step of the same command may come back to the line, and must stop there.
