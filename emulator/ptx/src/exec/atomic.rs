@@ -141,7 +141,7 @@ impl Atomic {
                 |lane, old| {
                     let new = f(old, operand(lane), u64::join(other.0[lane], other.1[lane]));
                     olds[lane] = old;
-                    idle = idle | ((new ^ old) << (64 - 8 * size) == 0);
+                    idle |= (new ^ old) << (64 - 8 * size) == 0;
                     new
                 },
             );

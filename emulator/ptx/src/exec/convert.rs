@@ -177,25 +177,24 @@ fn between_integers(d: &mut Decoder<'_, '_>, to: Type, from: Type) -> Decoded {
     let (register, [source]) = d.operands(to, [from])?;
     let extend = |ty: Type| {
         let unused = 32 - ty.bits().min(32);
-        let keep = if ty.is_signed() { u32::MAX } else { u32::MAX >> (32 - ty.bits().min(32)) };
+        let keep = if ty.is_signed() { u32::MAX } else { u32::MAX >> unused };
         move |word: u32| ((word << unused) as i32 >> unused) as u32 & keep
     };
-    let first = extend(from);
-    let second = extend(to);
-    let signs = if if to.bits() >= 64 { from } else { to }.is_signed() { u32::MAX } else { 0 };
-    Ok(match (register.ty.bits() > 32, to.bits().min(from.bits()) > 32) {
-        (_, true) => map1(register, source, |a: u64| a),
-        (false, _) if to.bits().min(from.bits()) == 32 => map1(register, source, |a: u32| a),
-        (true, _) if to.bits().min(from.bits()) == 32 && signs == 0 => {
-            map1(register, source, |a: u32| Halves(a, 0))
-        }
-        (true, _) if to.bits().min(from.bits()) == 32 => {
-            map1(register, source, |a: i32| Halves(a as u32, (a >> 31) as u32))
-        }
-        (false, _) => map1(register, source, move |a: u32| second(first(a))),
-        (true, _) => map1(register, source, move |a: u32| {
-            let low = second(first(a));
-            Halves(low, (low as i32 >> 31) as u32 & signs)
+    let as_source = extend(from);
+    let as_target = extend(to);
+    // The upper word follows the sign of the last type that is narrower than it.
+    let is_signed = if to.bits() >= 64 { from.is_signed() } else { to.is_signed() };
+    let sign_mask = if is_signed { u32::MAX } else { 0 };
+    let is_wide = register.ty.bits() > 32;
+    Ok(match to.bits().min(from.bits()) {
+        64.. => map1(register, source, |a: u64| a),
+        32 if !is_wide => map1(register, source, |a: u32| a),
+        32 if is_signed => map1(register, source, |a: i32| Halves(a as u32, (a >> 31) as u32)),
+        32 => map1(register, source, |a: u32| Halves(a, 0)),
+        _ if !is_wide => map1(register, source, move |a: u32| as_target(as_source(a))),
+        _ => map1(register, source, move |a: u32| {
+            let low = as_target(as_source(a));
+            Halves(low, (low as i32 >> 31) as u32 & sign_mask)
         }),
     })
 }
@@ -234,11 +233,13 @@ fn to_integer(d: &mut Decoder<'_, '_>, to: Type, from: Type, format: Format, who
 /// `a as i32`, in a form that the compiler vectorises.
 #[inline(always)]
 fn truncated(a: f32) -> i32 {
+    /// The biased exponent of 2 to the 31st, from which on no value fits.
+    const TOO_LARGE: u32 = 127 + 31;
     let bits = a.to_bits();
-    let exponent = a.to_bits() >> 23 & 0xff;
+    let exponent = bits >> 23 & 0xff;
     let sign = bits as i32 >> 31;
-    let size = (bits << 8 | 1 << 31).unbounded_shr(158_u32.wrapping_sub(exponent)) as i32;
-    let whole = if exponent < 158 { (size ^ sign).wrapping_sub(sign) } else { i32::MAX ^ sign };
+    let size = (bits << 8 | 1 << 31).unbounded_shr(TOO_LARGE.wrapping_sub(exponent)) as i32;
+    let whole = if exponent < TOO_LARGE { (size ^ sign).wrapping_sub(sign) } else { i32::MAX ^ sign };
     if a.is_nan() { 0 } else { whole }
 }
 

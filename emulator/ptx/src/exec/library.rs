@@ -112,7 +112,7 @@ impl Arguments for Packed<'_, '_, '_> {
         let at = self.next.wrapping_add(align - 1) & !(align - 1);
         let mut word = [0; 8];
         self.next = at.wrapping_add(size);
-        self.count = self.count + 1;
+        self.count += 1;
         // Hardware prints rubbish for a missing argument, and does not fault.
         self.caller.context.peek(self.caller.lane, at, &mut word[..size as usize]);
         u64::from_le_bytes(word)

@@ -108,8 +108,26 @@ pub fn activemask(d: &mut Decoder<'_, '_>) -> Decoded {
     }))
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Shuffle {
+    Up,
+    Down,
+    Butterfly,
+    Index,
+}
+
+/// The operand `c` of `shfl` holds the last lane of a segment, and from bit 8 on the lane bits that number segments.
 pub fn shfl(d: &mut Decoder<'_, '_>) -> Decoded {
-    let mode = d.mode(&["up", "down", "bfly", "idx"])?.as_bytes()[0];
+    const LANE_BITS: i32 = LANES as i32 - 1;
+    const SEGMENT_SHIFT: u32 = 8;
+    /// Added to a source lane that lies within the segment. One row then serves both results, and the checks.
+    const IS_VALID: i32 = LANES as i32;
+    let mode = match d.mode(&["up", "down", "bfly", "idx"])? {
+        "up" => Shuffle::Up,
+        "down" => Shuffle::Down,
+        "bfly" => Shuffle::Butterfly,
+        _ => Shuffle::Index,
+    };
     d.mode(&["b32"])?;
     let to = d.destination_pair(Type::B32)?;
     let value = d.source(1, Type::B32)?;
@@ -124,21 +142,21 @@ pub fn shfl(d: &mut Decoder<'_, '_>) -> Decoded {
             let c = c.rows(context.registers)[0];
             let sources = Row::from_fn(|index| {
                 let lane = index as i32;
-                let b = b[index] as i32 & 31;
-                let segment = c[index] as i32 >> 8 & 31;
-                let limit = lane & segment | c[index] as i32 & 31 & !segment;
+                let b = b[index] as i32 & LANE_BITS;
+                let segment = c[index] as i32 >> SEGMENT_SHIFT & LANE_BITS;
+                let limit = lane & segment | c[index] as i32 & LANE_BITS & !segment;
                 let source = match mode {
-                    b'u' => lane - b,
-                    b'd' => lane + b,
-                    b'b' => lane ^ b,
-                    _ => lane & segment | b & !segment,
+                    Shuffle::Up => lane - b,
+                    Shuffle::Down => lane + b,
+                    Shuffle::Butterfly => lane ^ b,
+                    Shuffle::Index => lane & segment | b & !segment,
                 };
-                let valid = if mode == b'u' { source >= limit } else { source <= limit };
-                (if valid { source | 32 } else { lane }) as u32
+                let valid = if mode == Shuffle::Up { source >= limit } else { source <= limit };
+                (if valid { source | IS_VALID } else { lane }) as u32
             });
             to[0].fill(context, |lane| values[sources[lane] as usize % LANES]);
             *context.targets = sources;
-            to[1].fill(context, |lane| sources[lane] >= 32);
+            to[1].fill(context, |lane| sources[lane] >= IS_VALID as u32);
             Flow::Next
         },
     ))
@@ -150,6 +168,7 @@ pub fn vote(d: &mut Decoder<'_, '_>) -> Decoded {
     let to = d.destination(0, ty)?;
     let Predicate(value, negated) = d.predicate(1)?;
     let exchange = Exchange::read(d, value, negated)?;
+    // All modes are one formula without branches: `any` is "not none", and `uni` is "all or none".
     let all = matches!(mode, "all" | "uni");
     let none = matches!(mode, "uni" | "any");
     let ballot = mode == "ballot";

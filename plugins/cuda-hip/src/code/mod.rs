@@ -42,13 +42,8 @@ impl Image {
             return read_bare(call, at).map(Self::from_bytes);
         }
         let wrapper: FatbinWrapper = call.get(at)?;
-        let mut parts = Vec::new();
-        while wrapper.version == WITH_PARTS && wrapper.parts != 0 {
-            match call.get(wrapper.parts + (size_of::<u64>() * parts.len()) as u64)? {
-                0 => break,
-                part => parts.push(read_bare(call, part)?),
-            }
-        }
+        let has_parts = wrapper.version == WITH_PARTS && wrapper.parts != 0;
+        let parts = if has_parts { read_list(call, wrapper.parts)? } else { Vec::new() };
         Ok(Self { bytes: read_bare(call, wrapper.data)?, parts })
     }
 
@@ -100,6 +95,17 @@ impl Image {
             }
             Err(why) => Prepared { portable: Err(why), native, managed: Vec::new(), losses: Vec::new() },
         })
+    }
+}
+
+/// The images in a list of pointers that ends with null.
+fn read_list(call: &Call<'_>, list: u64) -> Result<Vec<Vec<u8>>, BadPointer> {
+    let mut images = Vec::new();
+    loop {
+        match call.get(list + (size_of::<u64>() * images.len()) as u64)? {
+            0 => return Ok(images),
+            image => images.push(read_bare(call, image)?),
+        }
     }
 }
 
