@@ -22,6 +22,8 @@ static void launch(CUmodule module) {
   unsigned result[4], amount = 5, base = 100;
   GIVES(CALL(cuModuleGetFunction, &function, module, "absent"), CUDA_ERROR_NOT_FOUND);
   OK(CALL(cuModuleGetFunction, &function, module, "add"));
+  OK(CALL(cuModuleGetGlobal, &global, &size, module, "seen_by_host"));
+  EXPECT(((unsigned *)global)[1] == 6);
   OK(CALL(cuModuleGetGlobal, &global, &size, module, "base"));
   OK(CALL(cuMemcpyHtoD, global, &base, size));
   OK(CALL(cuMemAlloc, &values, sizeof result));

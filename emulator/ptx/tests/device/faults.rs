@@ -47,6 +47,29 @@ fn warps_at_different_barriers_are_a_deadlock() {
 }
 
 #[test]
+fn directives_that_are_not_followed_are_refused_by_name() {
+    let module = |target: &str, rest: &str| format!(".version 9.0 .target {target} .address_size 64 {rest}");
+    let launches = [
+        (".reqntid 32, 2", ".reqntid"),
+        (".reqnctapercluster 2", "whole clusters"),
+        (".reqntid 64 .reqnctapercluster 3 .blocksareclusters", ".blocksareclusters"),
+    ];
+    for (directives, named) in launches {
+        let loaded = load(&module("sm_90", &format!(".entry run(.param .b64 out) {directives} {{ ret; }}")));
+        let error = loaded.module.begin(&launch("run", 3, 64), loaded.memory).err().unwrap();
+        assert!(error.to_string().contains(named), "{error}");
+    }
+    let loads = [
+        (module("sm_90, map_f64_to_f32", ""), "map_f64_to_f32"),
+        (module("sm_90", ".global .attribute(.unified(1, 2)) .b32 word;"), ".unified"),
+    ];
+    for (text, named) in loads {
+        let error = try_load(&text).err().unwrap();
+        assert!(error.to_string().contains(named), "{error}");
+    }
+}
+
+#[test]
 fn a_syntax_error_names_its_line() {
     let error = try_load(&kernel("\nadd.u32 %r1 %r2;")).err().unwrap().to_string();
     assert!(error.contains("line 7") && error.contains("expected `;`, found `%r2`"), "{error}");
