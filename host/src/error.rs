@@ -24,8 +24,22 @@ pub enum Error {
     NoProcess(Pid),
     #[error("cannot {action}: {source}")]
     System { action: &'static str, source: io::Error },
+    #[error("cannot {action}: `ulimit -f` allows files of only {limit} bytes; raise it")]
+    FileSizeLimit { action: &'static str, limit: u64 },
     #[error(transparent)]
     Trace(#[from] rewarp_schema::Error),
+}
+
+impl Error {
+    /// `source` is why it was not possible to do `action`.
+    pub fn system(action: &'static str, source: io::Error) -> Self {
+        match crate::file_size_limit() {
+            Some(limit) if source.kind() == io::ErrorKind::FileTooLarge => {
+                Error::FileSizeLimit { action, limit }
+            }
+            _ => Error::System { action, source },
+        }
+    }
 }
 
 /// Says what a failed syscall was for.
@@ -35,6 +49,6 @@ pub(crate) trait Attempt<T> {
 
 impl<T> Attempt<T> for io::Result<T> {
     fn to(self, action: &'static str) -> Result<T> {
-        self.map_err(|source| Error::System { action, source })
+        self.map_err(|source| Error::system(action, source))
     }
 }

@@ -1,19 +1,29 @@
-//! What record and replay share: process control, the translator and the syscall table.
+//! The CPU side of a program: recording it, replaying it, and running it live.
+//!
+//! `record`, `replay` and `live` are the three ways to run a program. They rest on `space` and `translate`,
+//! which run it from a code cache, and on `sys`, which talks to the kernel.
 
-mod context;
+mod command;
 mod cpu;
 mod error;
+mod layout;
 pub mod live;
 pub mod record;
 mod regions;
 mod registers;
 pub mod replay;
+mod runtime;
 mod space;
 mod sys;
 mod syscalls;
 mod translate;
+mod trap;
 
 pub use error::{Error, Result};
 pub use registers::Registers;
 pub use sys::affinity::on_all_cores;
 pub use sys::allocator::keep_freed_memory;
+pub use sys::limits::{file_size_limit, survive_file_size_limit};
+pub use sys::signal_state::{Disposition, SignalState};
+pub use sys::signals::{Forwarded, forwarded, spawn_without_signals};
+pub use translate::saved::{cache_folder, remember_own_trace};

@@ -1,7 +1,14 @@
 //! A thread's registers, as the program sees them.
 
+use std::mem::offset_of;
+
 use iced_x86::Register;
 use libc::user_regs_struct;
+use zerocopy::{FromZeros, IntoBytes, transmute, transmute_mut};
+
+use crate::cpu::{AVX, COMPONENTS_PORTABLE, COMPONENTS_WIDE, SSE, X87, wide_offsets};
+use crate::layout::SYSCALL_BYTES;
+use crate::sys::abi::{FpState, XState};
 
 /// The registers of one thread. They are the program's own values, never the code cache's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,75 +20,108 @@ pub struct Registers {
     pub ymm_high: [u8; 256],
 }
 
-/// Offsets in an XSAVE area of the standard layout.
-const IN_USE: usize = 512;
-const YMM_HIGH: usize = 576;
-const X87_POINTER: std::ops::Range<usize> = 8..16;
+const XMM_BYTES: usize = 16;
+
+/// The start of an XSAVE area, with zeros for what that lacks.
+fn read_state(area: &[u8]) -> XState {
+    let mut state = XState::new_zeroed();
+    let len = area.len().min(size_of::<XState>());
+    state.as_mut_bytes()[..len].copy_from_slice(&area[..len]);
+    state
+}
+
+fn write_state(state: &XState, area: &mut [u8]) {
+    let len = area.len().min(size_of::<XState>());
+    area[..len].copy_from_slice(&state.as_bytes()[..len]);
+}
 
 impl Registers {
     pub(crate) fn new(general: user_regs_struct, vectors: &[u8]) -> Self {
-        let byte = |at: usize| vectors.get(at).copied().unwrap_or(0);
-        let mut fxsave = std::array::from_fn(byte);
+        let mut state = read_state(vectors);
         // It points into the code cache.
-        fxsave[X87_POINTER].fill(0);
-        Self { general, fxsave, ymm_high: std::array::from_fn(|i| byte(YMM_HIGH + i)) }
+        state.fpstate.rip = 0;
+        Self { general, fxsave: transmute!(state.fpstate), ymm_high: state.ymmh }
     }
 
     /// Puts the vector registers into an XSAVE area.
     pub(crate) fn store_vectors(&self, area: &mut [u8]) {
-        area[..IN_USE].copy_from_slice(&self.fxsave);
-        area[IN_USE] |= 3;
-        if let Some(high) = area.get_mut(YMM_HIGH..YMM_HIGH + 256) {
-            high.copy_from_slice(&self.ymm_high);
-            area[IN_USE] |= 4;
+        let mut state = read_state(area);
+        state.fpstate = transmute!(self.fxsave);
+        state.xstate_hdr.xfeatures |= X87 | SSE;
+        if area.len() >= size_of::<XState>() {
+            state.ymmh = self.ymm_high;
+            state.xstate_hdr.xfeatures |= AVX;
         }
+        write_state(&state, area);
     }
 
     pub(crate) fn set_ymm(&mut self, number: usize, value: &[u8; 32]) {
-        self.fxsave[160 + number * 16..][..16].copy_from_slice(&value[..16]);
-        self.ymm_high[number * 16..][..16].copy_from_slice(&value[16..]);
+        let [low, high]: [[u8; XMM_BYTES]; 2] = transmute!(*value);
+        let mut state: FpState = transmute!(self.fxsave);
+        state.xmm_space[number] = low;
+        self.fxsave = transmute!(state);
+        let highs: &mut [[u8; XMM_BYTES]; 16] = transmute_mut!(&mut self.ymm_high);
+        highs[number] = high;
     }
 }
 
 /// The bytes of a vector or mask register, from this machine's XSAVE area. What that lacks is zero.
 pub(crate) fn vector_register(area: &[u8], register: Register) -> [u8; 64] {
-    let (number, [masks, zmm_high, later_zmm]) = (register.number(), crate::cpu::wide_offsets());
-    let parts = match number {
-        _ if register.is_k() => vec![(masks, 8, number)],
-        ..16 => vec![(Some(160), 16, number), (Some(YMM_HIGH), 16, number), (zmm_high, 32, number)],
-        _ => vec![(later_zmm, 64, number - 16)],
+    // Fills `into` from an array of registers of its size, which starts at `array`.
+    let read = |into: &mut [u8], array: Option<usize>, place: usize| {
+        if let Some(bytes) = array.and_then(|start| area.get(start + place * into.len()..)?.get(..into.len()))
+        {
+            into.copy_from_slice(bytes);
+        }
     };
-    let mut bytes = parts.into_iter().flat_map(|(start, len, place)| {
-        (0..len).map(move |i| start.and_then(|start| area.get(start + place * len + i).copied()))
-    });
-    std::array::from_fn(|_| bytes.next().flatten().unwrap_or(0))
+    let number = register.number();
+    let wide = wide_offsets();
+    let mut bytes = [0; 64];
+    if register.is_k() {
+        read(&mut bytes[..8], wide.masks, number);
+    } else if number < 16 {
+        read(&mut bytes[..16], Some(offset_of!(XState, fpstate.xmm_space)), number);
+        read(&mut bytes[16..32], Some(offset_of!(XState, ymmh)), number);
+        read(&mut bytes[32..], wide.zmm_high, number);
+    } else {
+        read(&mut bytes, wide.zmm_from_16, number - 16);
+    }
+    bytes
 }
 
-/// A recorded XSAVE area, as this machine's kernel takes it.
+/// A recorded XSAVE area, as this machine's kernel takes it. AVX-512 state is kept only if `wide`.
 pub(crate) fn fit_vectors(recorded: &[u8], len: usize, wide: bool) -> Vec<u8> {
-    let mut area = recorded[..recorded.len().min(if wide { len } else { YMM_HIGH + 256 })].to_vec();
-    area.resize(len.max(YMM_HIGH), 0);
-    area[IN_USE] &= if wide { 0xe7 } else { 0x07 };
-    area[IN_USE + 1..YMM_HIGH].fill(0);
+    let kept = if wide { len } else { size_of::<XState>() };
+    let mut area = recorded[..recorded.len().min(kept)].to_vec();
+    area.resize(len.max(offset_of!(XState, ymmh)), 0);
+    let mut state = read_state(&area);
+    let in_use = state.xstate_hdr.xfeatures & if wide { COMPONENTS_WIDE } else { COMPONENTS_PORTABLE };
+    state.xstate_hdr.zero();
+    state.xstate_hdr.xfeatures = in_use;
+    write_state(&state, &mut area);
     area
 }
 
 /// The 64-bit register of which `register` is a part.
 pub(crate) fn general_register(of: &mut user_regs_struct, register: Register) -> Option<&mut u64> {
+    if !register.is_gpr() {
+        return None;
+    }
     let user_regs_struct {
         rax, rcx, rdx, rbx, rsp, rbp, rsi, rdi, r8, r9, r10, r11, r12, r13, r14, r15, ..
     } = of;
     let all = [rax, rcx, rdx, rbx, rsp, rbp, rsi, rdi, r8, r9, r10, r11, r12, r13, r14, r15];
-    all.into_iter().nth(register.full_register().number()).filter(|_| register.is_gpr())
+    all.into_iter().nth(register.full_register().number())
 }
 
 /// What the `syscall` instruction itself does. An event holds only what else has changed.
 pub(crate) fn after_syscall(before: &user_regs_struct) -> user_regs_struct {
-    let next = before.rip.wrapping_add(2);
+    let next = before.rip.wrapping_add(SYSCALL_BYTES);
     user_regs_struct { rip: next, rcx: next, r11: before.eflags, ..*before }
 }
 
 /// Covers the sixteen general registers. It leaves out the flags, some of which are undefined.
+/// It belongs to the trace format.
 pub(crate) fn digest(of: &user_regs_struct) -> u32 {
     let words = [
         of.rax, of.rcx, of.rdx, of.rbx, of.rsp, of.rbp, of.rsi, of.rdi, of.r8, of.r9, of.r10, of.r11, of.r12,

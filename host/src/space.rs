@@ -2,23 +2,26 @@
 
 use std::cell::RefCell;
 use std::fs::File;
+use std::ops::Range;
 use std::rc::Rc;
 
 use iced_x86::Register;
 use libc::{
-    MAP_ANONYMOUS, MAP_FIXED, MAP_FIXED_NOREPLACE, MAP_PRIVATE, MAP_SHARED, PROT_EXEC, PROT_READ, PROT_WRITE,
-    user_regs_struct,
+    MAP_ANONYMOUS, MAP_FIXED, MAP_FIXED_NOREPLACE, MAP_NORESERVE, MAP_PRIVATE, MAP_SHARED, PROT_EXEC,
+    PROT_READ, PROT_WRITE, user_regs_struct,
 };
 use rewarp_schema::host::Effect;
 
-use crate::context::{Context, Trust};
+use crate::cpu::RESUME_FLAG;
 use crate::error::Attempt;
+use crate::layout::*;
 use crate::regions::{Regions, remapped_by, written_by};
 use crate::registers::general_register;
 use crate::sys::descriptors;
 use crate::sys::memory::Memory;
+use crate::sys::shared::{Handle, SharedMemory};
 use crate::sys::tracee::Tracee;
-use crate::translate::layout::*;
+use crate::translate::context::{Context, Trust};
 use crate::translate::source::Source;
 use crate::translate::{Cache, Exit, Mode, Reason, handover, unique_number};
 use crate::{Error, Result};
@@ -47,51 +50,99 @@ pub enum Pace {
     Step,
 }
 
+impl Pace {
+    pub fn budget(self) -> u64 {
+        match self {
+            Pace::Run { budget, .. } => budget,
+            Pace::Step => 1,
+        }
+    }
+}
+
+/// Where and how one of the supervisor's files is mapped.
+pub struct Placement {
+    pub range: Range<u64>,
+    pub prot: i32,
+    /// `MAP_*` bits.
+    pub flags: i32,
+    pub offset: u64,
+    /// How the file is opened, which bounds what `mprotect` can allow later.
+    pub access: i32,
+}
+
+/// Sets aside [`RESERVED`]. There is no doorbell yet, so the program's first instruction is made one for a moment.
+fn reserve(tracee: &mut Tracee, memory: &Memory) -> Result<()> {
+    let entry = tracee.registers().to("read registers")?.rip;
+    let mut original = SYSCALL;
+    memory.read(entry, &mut original)?;
+    memory.write(entry, &SYSCALL)?;
+    tracee.doorbell = entry;
+    let len = RESERVED.end - RESERVED.start;
+    let prot = PROT_READ | PROT_EXEC;
+    let flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE | MAP_NORESERVE;
+    let mapped = tracee.inject(libc::SYS_mmap, &[RESERVED.start, len, prot as u64, flags as u64, NO_FD, 0]);
+    mapped.map_err(|error| match error.raw_os_error() {
+        Some(libc::ENOMEM) => Error::Unsupported(format!(
+            "the program's limit on address space leaves no room for rewarp's {} MB; raise `ulimit -v`",
+            len >> 20
+        )),
+        _ => reserved_error(),
+    })?;
+    tracee.doorbell = DOORBELL;
+    memory.write(entry, &original)
+}
+
 impl Space {
     /// Maps the routines, the context and an empty cache into a process that has just done `execve`.
     pub fn install(tracee: &mut Tracee, context: &Context, mode: Mode) -> Result<Self> {
         let memory = Memory::open(tracee.tid).to("open the program's memory")?;
-        let entry = tracee.registers().to("read registers")?.rip;
-        let mut original = [0; 2];
-        memory.read(entry, &mut original)?;
-        memory.write(entry, &[0x0f, 0x05])?;
-        tracee.doorbell = entry;
-        let (prot, flags) =
-            (PROT_READ | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE | libc::MAP_NORESERVE);
-        let reserve = [STUBS, RESERVED.end - STUBS, prot as u64, flags as u64, !0, 0];
-        tracee.inject(libc::SYS_mmap, &reserve).map_err(|error| match error.raw_os_error() {
-            Some(libc::ENOMEM) => Error::Unsupported(format!(
-                "the program's limit on address space leaves no room for rewarp's {} MB; raise `ulimit -v`",
-                (RESERVED.end - STUBS) >> 20
-            )),
-            _ => reserved_error(),
-        })?;
-        tracee.doorbell = DOORBELL;
-        memory.write(entry, &original)?;
+        reserve(tracee, &memory)?;
         memory.write(STUBS, &context.routines.0)?;
         let scratch = [SCRATCH.start, SCRATCH.end - SCRATCH.start, (PROT_READ | PROT_WRITE) as u64];
         tracee.inject(libc::SYS_mprotect, &scratch).to("map memory in the program")?;
         let program = std::fs::read_link(format!("/proc/{}/exe", tracee.tid)).to("name the program")?;
         let cache = context.cache_for(&program, mode)?;
-        let mut space =
-            Self { memory, regions: Regions::default(), cache, version: unique_number(), clashes: 0 };
-        let place = [CONTEXT, CONTEXT_BYTES, (PROT_READ | PROT_WRITE) as u64, MAP_SHARED as u64, 0];
-        space.map_file(tracee, &context.memory.file, place)?;
+        let space = Self { memory, regions: Regions::default(), cache, version: unique_number(), clashes: 0 };
+        space.map_shared(tracee, &context.memory, span(CONTEXT, CONTEXT_BYTES), PROT_READ | PROT_WRITE)?;
         space.map_cache(tracee)?;
         Ok(space)
     }
 
-    fn map_cache(&mut self, tracee: &mut Tracee) -> Result<()> {
-        let place = [CACHE, CACHE_BYTES, (PROT_READ | PROT_EXEC) as u64, MAP_SHARED as u64, 0];
-        self.map_file(tracee, &self.cache.borrow().memory.file, place)
+    fn map_cache(&self, tracee: &mut Tracee) -> Result<()> {
+        self.map_shared(tracee, &self.cache.borrow().memory, span(CACHE, CACHE_BYTES), PROT_READ | PROT_EXEC)
     }
 
-    /// Maps one of the supervisor's files. `place` is the address, length, protection, flags and offset.
-    pub fn map_file(&self, tracee: &mut Tracee, file: &File, place: [u64; 5]) -> Result<()> {
-        let [at, len, prot, flags, offset] = place;
-        let access = if flags == MAP_SHARED as u64 && at != CACHE { libc::O_RDWR } else { libc::O_RDONLY };
+    /// `prot` allows either writing or executing.
+    fn map_shared(
+        &self,
+        tracee: &mut Tracee,
+        memory: &SharedMemory,
+        range: Range<u64>,
+        prot: i32,
+    ) -> Result<()> {
+        let is_writable = prot & PROT_WRITE != 0;
+        match memory.handle {
+            Handle::File(ref file) => {
+                let access = if is_writable { libc::O_RDWR } else { libc::O_RDONLY };
+                self.map_file(tracee, file, Placement { range, prot, flags: MAP_SHARED, offset: 0, access })
+            }
+            Handle::SystemV(id) => {
+                let access = if is_writable { 0 } else { libc::SHM_RDONLY | libc::SHM_EXEC };
+                let args = [id as u64, range.start, (libc::SHM_REMAP | access) as u64];
+                tracee
+                    .inject(libc::SYS_shmat, &args)
+                    .map(drop)
+                    .to("share memory with the program under `ulimit -f`")
+            }
+        }
+    }
+
+    pub fn map_file(&self, tracee: &mut Tracee, file: &File, placement: Placement) -> Result<()> {
+        let Placement { range, prot, flags, offset, access } = placement;
         let fd = descriptors::give(tracee, &self.memory, file, access).to("share memory with the program")?;
-        let mapped = tracee.inject(libc::SYS_mmap, &[at, len, prot, flags | MAP_FIXED as u64, fd, offset]);
+        let args =
+            [range.start, range.end - range.start, prot as u64, (flags | MAP_FIXED) as u64, fd, offset];
+        let mapped = tracee.inject(libc::SYS_mmap, &args);
         tracee.inject(libc::SYS_close, &[fd]).and(mapped).map(drop).to("map memory in the program")
     }
 
@@ -108,7 +159,8 @@ impl Space {
     }
 
     pub fn use_cache(&mut self, tracee: &mut Tracee, cache: Rc<RefCell<Cache>>) -> Result<()> {
-        (self.cache, self.version) = (cache, unique_number());
+        self.cache = cache;
+        self.version = unique_number();
         self.clashes = 0;
         self.map_cache(tracee)
     }
@@ -119,28 +171,49 @@ impl Space {
 
     /// Brings the map and the cache up to date with something that has happened to the memory.
     pub fn note(&mut self, effect: &Effect) {
-        let written = written_by(effect);
-        let remapped = written.is_empty();
-        let ranges = if remapped { remapped_by(effect) } else { [written, 0..0] };
-        let ignored = if remapped { 0 } else { PROT_WRITE };
+        if let Some(written) = written_by(effect) {
+            // Writable code checks itself before it runs.
+            let is_fixed_code = |prot| prot & (PROT_EXEC | PROT_WRITE) == PROT_EXEC;
+            if self.regions.within(written.clone()).any(|region| is_fixed_code(region.prot)) {
+                self.code_changed([written].into_iter());
+            }
+            return;
+        }
+        let ranges = remapped_by(effect);
         let has_code = |regions: &Regions| {
-            let mut parts =
-                ranges.iter().filter(|it| !it.is_empty()).flat_map(|it| regions.within(it.clone()));
-            parts.any(|region| region.prot & (PROT_EXEC | ignored) == PROT_EXEC)
+            ranges.clone().flat_map(|range| regions.within(range)).any(|region| region.prot & PROT_EXEC != 0)
         };
         let had_code = has_code(&self.regions);
         self.regions.apply(effect);
-        if had_code || remapped && has_code(&self.regions) {
-            let (old, mut cache) =
-                (std::mem::replace(&mut self.version, unique_number()), self.cache.borrow_mut());
-            if cache.version == old {
-                ranges
-                    .into_iter()
-                    .filter(|range| !range.is_empty())
-                    .for_each(|range| cache.refresh(self.source(), range));
-                cache.version = self.version;
-            }
+        if had_code || has_code(&self.regions) {
+            self.code_changed(ranges);
         }
+    }
+
+    /// If the cache has been serving a relative, it is left for [`Space::claim_cache`] to check.
+    fn code_changed(&mut self, ranges: impl Iterator<Item = Range<u64>>) {
+        let old = std::mem::replace(&mut self.version, unique_number());
+        let mut cache = self.cache.borrow_mut();
+        if cache.version == old {
+            for range in ranges.filter(|range| !range.is_empty()) {
+                cache.refresh(self.source(), range);
+            }
+            cache.version = self.version;
+        }
+    }
+
+    /// Makes the cache agree with this space's code.
+    fn claim_cache(&mut self, tracee: &mut Tracee) -> Result<()> {
+        self.clashes += 1;
+        if self.clashes > CLASH_LIMIT {
+            tracing::debug!(tid = tracee.tid, "a process stops sharing its relatives' translations");
+            let own = self.cache.borrow().empty_twin().to("make a code cache")?;
+            self.use_cache(tracee, Rc::new(own.into()))?;
+        }
+        let mut cache = self.cache.borrow_mut();
+        cache.refresh(self.source(), 0..u64::MAX);
+        cache.version = self.version;
+        Ok(())
     }
 
     /// Lets a stopped thread run from `registers`. Returns the real registers with which it starts.
@@ -152,30 +225,25 @@ impl Space {
         pace: Pace,
     ) -> Result<user_regs_struct> {
         if self.cache.borrow().version != self.version {
-            self.clashes += 1;
-            if self.clashes > CLASH_LIMIT {
-                let own = self.cache.borrow().empty_twin().to("make a code cache")?;
-                self.use_cache(tracee, Rc::new(own.into()))?;
-            }
-            self.cache.borrow_mut().refresh(self.source(), 0..u64::MAX);
-            self.cache.borrow_mut().version = self.version;
+            self.claim_cache(tracee)?;
         }
         let mut cache = self.cache.borrow_mut();
-        let ((rip, lent), budget) = match pace {
-            Pace::Run { budget, from } => {
+        let (rip, stolen) = match pace {
+            Pace::Run { from, .. } => {
                 let entry = cache.enter(self.source(), registers.rip, from);
-                context.serve(cache.epoch);
-                (entry, budget)
+                context.prepare_return_table(cache.epoch);
+                entry
             }
-            Pace::Step => (cache.enter_once(self.source(), registers.rip), 1),
+            Pace::Step => cache.enter_single_step(self.source(), registers.rip),
         };
         let mut entry = user_regs_struct { rip, orig_rax: NO_SYSCALL, ..*registers };
-        lent.take(context, &mut entry, budget);
+        stolen.take(context, &mut entry, pace.budget());
         context.set(HAS_LEFT, 0);
         context.set(SEGMENTS_CHANGED, 0);
         // Without new registers from here, the kernel makes whichever syscall the thread is at.
-        let known = tracee.registers_at_doorbell().filter(|_| context.trust == Trust::Trusted);
-        if !known.is_some_and(|now| handover::send(context, &now, &entry)) {
+        let is_sent = context.trust == Trust::Trusted
+            && tracee.registers_at_doorbell().is_some_and(|now| handover::send(context, &now, &entry));
+        if !is_sent {
             tracee.set_registers(entry).to("resume the program")?;
         }
         tracee.resume(0).to("resume the program")?;
@@ -195,18 +263,18 @@ impl Space {
         } else {
             tracee.registers().to("read registers")?
         };
-        let (number, mut cache) = (context.get(EXIT), self.cache.borrow_mut());
-        let Some((real, mut exit)) = handover::received(context, &rest).zip(cache.exit_numbered(number))
-        else {
-            return Ok(None);
-        };
+        let number = context.get(EXIT);
+        let mut cache = self.cache.borrow_mut();
+        let Some(real) = handover::received(context, &rest) else { return Ok(None) };
+        let Some(mut exit) = cache.exit_numbered(number) else { return Ok(None) };
         tracee.assume_registers(real);
-        if number == 0 {
+        if number == MISS_EXIT {
             exit.pc = real.r10;
         }
         let mut registers = user_regs_struct { rip: exit.pc, orig_rax: NO_SYSCALL, ..real };
-        exit.link.lent().give_back(context, &mut registers);
+        exit.link.stolen().give_back(context, &mut registers);
         if exit.link.ticks() {
+            // A tick is counted at its target, which the thread has not reached.
             registers.eflags = cache.flags_after(self.source(), &exit, real.eflags);
             let budget = context.get(BUDGET).wrapping_sub(1);
             context.set(BUDGET, budget);
@@ -223,16 +291,15 @@ impl Space {
 
     /// The program's registers, for a thread that has faulted in translated code.
     pub fn faulted(&self, context: &Context, tracee: &mut Tracee) -> Result<Option<user_regs_struct>> {
-        const RESUME_FLAG: u64 = 1 << 16;
         let mut registers = tracee.registers().to("read registers")?;
-        let Some(mark) = self.cache.borrow().mark_at(registers.rip) else { return Ok(None) };
-        if let Some(register) =
-            mark.borrowed.and_then(|it| general_register(&mut registers, Register::RAX + u32::from(it)))
+        let Some(site) = self.cache.borrow().fault_site_at(registers.rip) else { return Ok(None) };
+        if let Some(number) = site.temporary
+            && let Some(register) = general_register(&mut registers, Register::RAX + u32::from(number))
         {
-            *register = context.get(BORROWED);
+            *register = context.get(TEMPORARY);
         }
-        mark.lent.give_back(context, &mut registers);
-        Ok(Some(user_regs_struct { rip: mark.pc, eflags: registers.eflags & !RESUME_FLAG, ..registers }))
+        site.stolen.give_back(context, &mut registers);
+        Ok(Some(user_regs_struct { rip: site.pc, eflags: registers.eflags & !RESUME_FLAG, ..registers }))
     }
 }
 

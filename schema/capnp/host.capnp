@@ -45,6 +45,7 @@ struct Effect {
     endProcess :group { pid @31 :Int32; status @32 :Int32; }
     feature @33 :Text;  # the code before this event is the first to use this extension, such as "avx2"
     estimates @34 :List(UInt32);  # pairs of first input and result: rsqrtss from 1 to 4, rcpss from 4 to 8
+    writeShared :group { number @36 :UInt32; offset @37 :UInt64; len @38 :UInt64; bytes @39 :Blob; }  # zeros follow the bytes
   }
 }
 
@@ -58,6 +59,7 @@ struct Mapping {
     zeros @5 :Void;
     file @6 :Blob;
     shared @7 :UInt32;  # mappings with one number share their memory
+    copyOnWrite @8 :UInt32;  # shows that shared memory, but for the pages that the process has written
   }
 }
 

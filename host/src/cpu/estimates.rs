@@ -2,6 +2,8 @@
 //!
 //! A trace holds the recording CPU's results. Where the replaying CPU's are others, replay looks them up.
 
+use std::ops::Range;
+
 use iced_x86::{EncodingKind, Instruction, Mnemonic};
 
 use crate::registers::vector_register;
@@ -12,7 +14,9 @@ const INFINITY: u32 = 0xff << 23;
 const QUIET: u32 = 1 << 22;
 /// The step from one exponent to the next.
 const DOUBLE: u32 = 1 << 23;
-const ONE: u32 = 127 * DOUBLE;
+const ONE: u32 = 1f32.to_bits();
+const FOUR: u32 = 4f32.to_bits();
+const EIGHT: u32 = 8f32.to_bits();
 
 pub fn is_estimate(instruction: &Instruction) -> bool {
     use Mnemonic::*;
@@ -28,27 +32,38 @@ fn is_root(instruction: &Instruction) -> bool {
 #[derive(PartialEq, Eq)]
 pub struct Estimates(pub Vec<[u32; 2]>);
 
-impl Estimates {
-    pub fn of_this_cpu() -> Self {
-        let (mut steps, mut input) = (Vec::new(), ONE);
-        for (function, end) in
-            [(reciprocal_root as fn(u32) -> u32, ONE + 2 * DOUBLE), (reciprocal, ONE + 3 * DOUBLE)]
-        {
-            while input < end {
-                let (result, mut beyond) = (function(input), end);
-                steps.push([input, result]);
-                while input + 1 < beyond {
-                    let middle = input.midpoint(beyond);
-                    *(if function(middle) == result { &mut input } else { &mut beyond }) = middle;
-                }
-                input = beyond;
+/// The first input and the result of each step of `function`, found by bisection.
+fn staircase(function: fn(u32) -> u32, inputs: Range<u32>) -> Vec<[u32; 2]> {
+    let mut steps = Vec::new();
+    let mut first = inputs.start;
+    while first < inputs.end {
+        let result = function(first);
+        steps.push([first, result]);
+        let mut last = first;
+        let mut beyond = inputs.end;
+        while last + 1 < beyond {
+            let middle = last.midpoint(beyond);
+            if function(middle) == result {
+                last = middle;
+            } else {
+                beyond = middle;
             }
         }
+        first = beyond;
+    }
+    steps
+}
+
+impl Estimates {
+    pub fn of_this_cpu() -> Self {
+        let mut steps = staircase(reciprocal_root, ONE..FOUR);
+        steps.extend(staircase(reciprocal, FOUR..EIGHT));
         Self(steps)
     }
 
     fn estimate(&self, input: u32, root: bool) -> u32 {
-        let (sign, size) = (input & SIGN, input & !SIGN);
+        let sign = input & SIGN;
+        let size = input & !SIGN;
         match size {
             ..DOUBLE => return sign | INFINITY,
             _ if size > INFINITY => return input | QUIET,
@@ -57,19 +72,20 @@ impl Estimates {
             _ => {}
         }
         // The input is brought into the table's range by a power of two, or of four.
-        let scaled =
-            if root { ONE + size.wrapping_sub(ONE) % (2 * DOUBLE) } else { ONE + 2 * DOUBLE + size % DOUBLE };
-        let step = self.0[..self.0.partition_point(|step| step[0] <= scaled)].last();
+        let scaled = if root { ONE + size.wrapping_sub(ONE) % (2 * DOUBLE) } else { FOUR + size % DOUBLE };
+        let step = self.0[..self.0.partition_point(|&[first, _]| first <= scaled)].last();
         let shift = (i64::from(size) - i64::from(scaled)) / if root { 2 } else { 1 };
-        let result = i64::from(step.map_or(0, |step| step[1])) - shift;
+        let result = i64::from(step.map_or(0, |&[_, result]| result)) - shift;
         sign | if result < DOUBLE.into() { 0 } else { result as u32 }
     }
 
     /// The new value of the destination's `ymm` register. `source` is the last operand, and `area` the XSAVE area.
     pub fn execute(&self, instruction: &Instruction, source: &[u8], area: &[u8]) -> [u8; 32] {
+        // A scalar or legacy form keeps part of some register.
         let (kept, len) = match instruction.encoding() {
             EncodingKind::Legacy => (instruction.op0_register(), 32),
-            _ => (instruction.op1_register(), if instruction.op_count() == 3 { 16 } else { 0 }),
+            _ if instruction.op_count() == 3 => (instruction.op1_register(), 16),
+            _ => (instruction.op1_register(), 0),
         };
         let mut result = [0; 32];
         result[..len].copy_from_slice(&vector_register(area, kept)[..len]);

@@ -5,14 +5,14 @@ use std::sync::LazyLock;
 use iced_x86::CpuidFeature::{self, *};
 use iced_x86::Instruction;
 
-use super::{EAX, EBX, ECX, EDX, estimates, real};
-use crate::record::Cpu;
+use super::{Cpu, EAX, EBX, ECX, EDX, estimates, real};
 
 type Bits = &'static [(u32, CpuidFeature)];
 
 /// One word of feature bits.
 pub(super) struct Word {
-    pub leaf: (u32, u32),
+    pub leaf: u32,
+    pub subleaf: u32,
     pub register: usize,
     /// The features of x86-64-v3, and a few more that all such machines have.
     portable: Bits,
@@ -24,15 +24,16 @@ pub(super) struct Word {
     harmless: u32,
 }
 
-const NONE: Word = Word { leaf: (7, 0), register: EAX, portable: &[], native: &[], hidden: &[], harmless: 0 };
+const NONE: Word =
+    Word { leaf: 7, subleaf: 0, register: EAX, portable: &[], native: &[], hidden: &[], harmless: 0 };
 
 /// In the order of `Image::features`. Whatever is not here is hidden too, such as transactions and protection keys.
 #[rustfmt::skip]
 pub(super) const WORDS: [Word; 7] = [
-    Word { leaf: (1, 0), register: ECX, harmless: 1 << 27 | 1 << 30 | 1 << 31, portable: &[
+    Word { leaf: 1, register: ECX, harmless: 1 << 27 | 1 << 30 | 1 << 31, portable: &[
         (0, SSE3), (1, PCLMULQDQ), (9, SSSE3), (12, FMA), (13, CMPXCHG16B), (19, SSE4_1), (20, SSE4_2),
         (22, MOVBE), (23, POPCNT), (25, AES), (26, XSAVE), (28, AVX), (29, F16C)], ..NONE },
-    Word { leaf: (1, 0), register: EDX, harmless: !0, ..NONE },
+    Word { leaf: 1, register: EDX, harmless: !0, ..NONE },
     Word { register: EBX, harmless: 1 << 9 | 1 << 18,
         portable: &[(0, FSGSBASE), (3, BMI1), (5, AVX2), (8, BMI2)], native: &[
         (16, AVX512F), (17, AVX512DQ), (19, ADX), (21, AVX512_IFMA), (23, CLFLUSHOPT), (24, CLWB),
@@ -42,9 +43,9 @@ pub(super) const WORDS: [Word; 7] = [
         (12, AVX512_BITALG), (14, AVX512_VPOPCNTDQ)], ..NONE },
     Word { register: EDX, harmless: 1 << 4, native: &[(14, SERIALIZE), (23, AVX512_FP16)],
         hidden: &[(8, AVX512_VP2INTERSECT)], ..NONE },
-    Word { leaf: (0x8000_0001, 0), register: ECX, harmless: 1 | 1 << 8 | 1 << 22,
+    Word { leaf: 0x8000_0001, subleaf: 0, register: ECX, harmless: 1 | 1 << 8 | 1 << 22,
         portable: &[(5, LZCNT)], native: &[(6, SSE4A)], hidden: &[(11, XOP), (16, FMA4), (21, TBM)] },
-    Word { leaf: (7, 1), hidden: &[(4, AVX_VNNI), (5, AVX512_BF16), (23, AVX_IFMA)], ..NONE },
+    Word { subleaf: 1, hidden: &[(4, AVX_VNNI), (5, AVX512_BF16), (23, AVX_IFMA)], ..NONE },
 ];
 
 impl Word {
@@ -63,7 +64,7 @@ fn present() -> &'static [CpuidFeature] {
     static PRESENT: LazyLock<Vec<CpuidFeature>> = LazyLock::new(|| {
         let mut present = Vec::new();
         for word in &WORDS {
-            let bits = real(word.leaf.0, word.leaf.1)[word.register];
+            let bits = real(word.leaf, word.subleaf)[word.register];
             present.extend(word.rows().filter(|(bit, _)| bits >> bit & 1 != 0).map(|&(_, feature)| feature));
         }
         present
@@ -81,7 +82,9 @@ pub fn is_present(feature: &str) -> bool {
 
 /// Whether a program that was offered these features may have AVX-512 state.
 pub fn has_wide_state(offered: &[u32]) -> bool {
-    offered.get(2).is_some_and(|word| word >> 16 & 1 != 0)
+    let has_it =
+        |(word, bits): (&Word, &u32)| word.rows().any(|&(bit, it)| it == AVX512F && bits >> bit & 1 != 0);
+    WORDS.iter().zip(offered).any(has_it)
 }
 
 /// What instructions need of the CPU: a bit for each of [`all`], and [`ESTIMATES`].
@@ -97,7 +100,9 @@ fn all() -> impl Iterator<Item = CpuidFeature> {
 fn bits(features: &[CpuidFeature]) -> u64 {
     static BITS: LazyLock<[u64; 256]> = LazyLock::new(|| {
         let mut bits = [0; 256];
-        all().enumerate().for_each(|(place, feature)| bits[feature as usize] = 1 << place);
+        for (place, feature) in all().enumerate() {
+            bits[feature as usize] = 1 << place;
+        }
         bits
     });
     features.iter().fold(0, |bits, &feature| bits | BITS[feature as usize])
@@ -110,10 +115,8 @@ impl Needs {
     }
 
     pub fn of(instruction: &Instruction) -> Self {
-        Self(
-            bits(instruction.cpuid_features())
-                | if estimates::is_estimate(instruction) { ESTIMATES } else { 0 },
-        )
+        let features = bits(instruction.cpuid_features());
+        if estimates::is_estimate(instruction) { Self(features | ESTIMATES) } else { Self(features) }
     }
 
     pub fn with(self, other: Self) -> Self {
@@ -124,10 +127,18 @@ impl Needs {
         self.0 & other.0 != 0
     }
 
-    /// Removes what `instruction` needs. Returns the features that go, and whether the estimates do.
-    pub fn take(&mut self, instruction: &Instruction) -> (Vec<String>, bool) {
+    /// Removes what `instruction` needs, and returns that.
+    pub fn take(&mut self, instruction: &Instruction) -> Self {
         let taken = self.0 & Self::of(instruction).0;
         self.0 &= !taken;
-        (all().filter(|&it| taken & bits(&[it]) != 0).map(name).collect(), taken & ESTIMATES != 0)
+        Self(taken)
+    }
+
+    pub fn feature_names(self) -> impl Iterator<Item = String> {
+        all().filter(move |&feature| self.0 & bits(&[feature]) != 0).map(name)
+    }
+
+    pub fn has_estimates(self) -> bool {
+        self.0 & ESTIMATES != 0
     }
 }

@@ -5,14 +5,17 @@ use std::sync::Arc;
 
 use rewarp_schema::{HostAddr, Pid};
 
-use super::runtime::{Call, Job, Progress};
-use super::{Goal, Live, State, Stop, Task};
+use super::runtime::{Call, Progress};
+use super::{Goal, Live, NO_SIGNAL, State, Stop, Task};
 use crate::Result;
+use crate::command::outcome_of;
 use crate::error::Attempt;
-use crate::record::{CodeMapping, Runtime, TrapOutcome, outcome_of, read_maps, trap_at};
+use crate::runtime::{CodeMapping, Runtime, TrapOutcome};
 use crate::sys::memory::Memory;
 use crate::sys::process;
+use crate::sys::procfs::{self, Fields};
 use crate::sys::tracee::{Status, Tracee};
+use crate::trap::{TRAP_BYTES, trap_at};
 
 /// Programs get these in their ordinary work. 32 and 33 are the C library's own.
 const QUIET_SIGNALS: [i32; 10] = [
@@ -28,28 +31,23 @@ const QUIET_SIGNALS: [i32; 10] = [
     33,
 ];
 
-/// The place of `si_code` in `siginfo_t`.
-const CODE: usize = 2;
-
-fn status_field(tid: i32, name: &str) -> Option<i32> {
-    let status = fs::read(format!("/proc/{tid}/status")).ok()?;
-    String::from_utf8_lossy(&status).lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok())
-}
-
 impl<R: Runtime + 'static> Live<R> {
     /// Waits for one thing to happen, or for a few milliseconds.
     pub(super) fn next(&mut self, goal: &Goal) -> Result<Option<Stop>> {
         if let Some(tid) = self.worker.caller() {
             return self.follow_call(tid);
         }
-        let parked = self.tasks.iter().find_map(|(&tid, task)| match task.state {
-            State::Parked(status) => Some((tid, status)),
-            _ => None,
-        });
-        if let Some((tid, status)) = parked {
-            return self.handle(tid, status, goal);
+        for (&tid, task) in &mut self.tasks {
+            match task.state {
+                State::Parked(status) => return self.handle(tid, status, goal),
+                State::AtBreakpoint => {
+                    task.state = State::Stopped(NO_SIGNAL);
+                    return self.report(tid, Some(Stop::Breakpoint), goal);
+                }
+                _ => {}
+            }
         }
-        match self.alarm.during(|| process::peek(true)) {
+        match self.alarm.during(process::wait_for_any) {
             Some(tid) => self.park(tid)?,
             None => {
                 // A thread that takes this long over one step waits for another.
@@ -63,33 +61,24 @@ impl<R: Runtime + 'static> Live<R> {
     /// Takes a thread's report, for [`Live::handle`].
     pub(super) fn park(&mut self, tid: i32) -> Result<()> {
         if !self.tasks.contains_key(&tid) {
-            let pid = status_field(tid, "Tgid:").unwrap_or(tid);
-            if pid == tid
-                && let Ok(memory) = Memory::open(pid)
-            {
-                let parent = Pid(status_field(tid, "PPid:").unwrap_or_default());
-                self.memories.insert(pid, memory.into());
-                self.worker.send(Job::Other(Box::new(move |runtime| runtime.forked(parent, Pid(pid)))));
-            }
-            self.tasks.insert(
-                tid,
-                Task { tracee: Tracee::new(tid), pid, state: State::Running, watches: Default::default() },
-            );
+            self.adopt(tid);
         }
         let Some(task) = self.tasks.get_mut(&tid) else { return Ok(()) };
         let status = task.tracee.wait().to("wait for the program")?;
         task.state = State::Parked(status);
         // A thread that has hit a breakpoint goes back onto it. If the hit is not reported, it hits it again.
         if status == Status::Signal(libc::SIGTRAP)
-            && task.tracee.signal_info().is_ok_and(|info| info[CODE] == libc::SI_KERNEL)
+            && task.tracee.signal_info().is_ok_and(|info| info.si_code == libc::SI_KERNEL)
             && let Ok(mut registers) = task.tracee.registers()
             && let Some(original) = self.triggers.original(registers.rip - 1)
         {
             registers.rip -= 1;
             task.tracee.set_registers(registers).to("set registers")?;
-            let is_reported = task.pid == self.pid && !self.halted;
-            task.state = if is_reported { State::Parked(Status::Signal(0)) } else { State::Stopped(0) };
-            if let Some(memory) = self.memories.get(&task.pid).filter(|_| task.pid != self.pid) {
+            let is_debugged = task.pid == self.pid;
+            task.state =
+                if is_debugged && !self.halted { State::AtBreakpoint } else { State::Stopped(NO_SIGNAL) };
+            // A child of `fork` has inherited the breakpoint.
+            if !is_debugged && let Some(memory) = self.memories.get(&task.pid) {
                 memory.write(registers.rip, &[original])?;
                 self.go_on(tid)?;
             }
@@ -97,38 +86,66 @@ impl<R: Runtime + 'static> Live<R> {
         Ok(())
     }
 
+    /// Adds a thread that has made its first report.
+    fn adopt(&mut self, tid: i32) {
+        let status = Fields::read(tid, "status");
+        let id = |name| status.as_ref().ok()?.number(name, 10).map(|id| id as i32);
+        let pid = id("Tgid").unwrap_or(tid);
+        if pid == tid
+            && let Ok(memory) = Memory::open(pid)
+        {
+            let parent = Pid(id("PPid").unwrap_or_default());
+            self.memories.insert(pid, memory.into());
+            self.worker.send(move |runtime| runtime.forked(parent, Pid(pid)));
+        }
+        self.tasks
+            .insert(tid, Task { tracee: Tracee::new(tid), pid, state: State::Running, watches: Vec::new() });
+    }
+
+    /// A thread that has been killed cannot be resumed, and reports its end by itself. So those errors are ignored.
     fn handle(&mut self, tid: i32, status: Status, goal: &Goal) -> Result<Option<Stop>> {
         let Some(task) = self.tasks.get_mut(&tid) else { return Ok(None) };
         let pid = task.pid;
-        task.state = State::Stopped(0);
+        task.state = State::Stopped(NO_SIGNAL);
         let stop = match status {
             Status::Gone(status) => return self.gone(tid, status),
-            Status::Signal(0) => Some(Stop::Breakpoint),
             Status::Signal(signal) => self.signalled(tid, signal, goal),
-            Status::Doorbell | Status::Event(libc::PTRACE_EVENT_EXEC, _) => {
-                if status != Status::Doorbell {
+            Status::Doorbell | Status::Exec => {
+                task.state = State::Running;
+                let _ = task.tracee.resume_syscall();
+                if status == Status::Exec {
                     // The kernel has ended the other threads, and given this one the process's id.
                     self.memories.remove(&pid);
                     self.tasks.retain(|&other, task| other == tid || task.pid != pid);
                 }
-                if let Some(task) = self.tasks.get_mut(&tid) {
-                    task.state = State::Running;
-                    let _ = task.tracee.resume_syscall();
-                }
                 None
             }
             Status::SyscallDone if !self.memories.contains_key(&pid) => {
-                self.new_image(tid).map(|()| Some(Stop::Exec))?
+                self.new_image(tid)?;
+                Some(Stop::Exec)
             }
-            Status::SyscallDone => self.mapped(tid).map(|()| self.stepped(tid))?,
-            Status::Event(libc::PTRACE_EVENT_STOP, signal) if signal != libc::SIGTRAP => {
+            Status::SyscallDone => {
+                self.mapped(tid)?;
+                self.stepped(tid)
+            }
+            Status::GroupStop => {
                 task.state = State::Running;
                 let _ = task.tracee.listen();
                 None
             }
-            Status::Event(..) => None,
+            Status::Interrupted | Status::Spawned { .. } => None,
         };
-        self.stop_or_go_on(tid, stop.filter(|_| pid == self.pid && goal.interrupt.is_some()))
+        self.report(tid, stop, goal)
+    }
+
+    /// Only a debugger hears of a stop, and only of one in its own process.
+    fn report(&mut self, tid: i32, stop: Option<Stop>, goal: &Goal) -> Result<Option<Stop>> {
+        let is_heard = self.is_debugged(tid) && goal.has_debugger();
+        self.stop_or_go_on(tid, if is_heard { stop } else { None })
+    }
+
+    fn is_debugged(&self, tid: i32) -> bool {
+        self.tasks.get(&tid).is_some_and(|task| task.pid == self.pid)
     }
 
     fn stop_or_go_on(&mut self, tid: i32, stop: Option<Stop>) -> Result<Option<Stop>> {
@@ -142,14 +159,15 @@ impl<R: Runtime + 'static> Live<R> {
 
     /// The thread has done one instruction.
     fn stepped(&mut self, tid: i32) -> Option<Stop> {
-        let (_, is_goal) = self.stepping.take_if(|(stepping, _)| *stepping == tid)?;
-        is_goal.then_some(Stop::Stepped)
+        let step = self.stepping.take_if(|step| step.tid == tid)?;
+        if step.ends_run { Some(Stop::Stepped) } else { None }
     }
 
     fn signalled(&mut self, tid: i32, signal: i32, goal: &Goal) -> Option<Stop> {
         let task = self.tasks.get_mut(&tid)?;
-        let (code, pc) = (task.tracee.signal_info().ok()?[CODE], task.tracee.registers().ok()?.rip);
-        let mut instruction = [0; 7];
+        let code = task.tracee.signal_info().ok()?.si_code;
+        let pc = task.tracee.registers().ok()?.rip;
+        let mut instruction = [0; TRAP_BYTES];
         if signal == libc::SIGILL
             && self.memories.get(&task.pid)?.read(pc, &mut instruction).is_ok()
             && let Some(id) = trap_at(&instruction)
@@ -157,26 +175,23 @@ impl<R: Runtime + 'static> Live<R> {
             self.call(tid, Call::Trap(id));
             return None;
         }
-        if signal == libc::SIGTRAP
-            && code > 0
-            && code != libc::SI_KERNEL
-            && task.pid == self.pid
-            && goal.interrupt.is_some()
-        {
+        // From a step or a debug register, and not from `kill` or `int3`.
+        let is_debug_trap = signal == libc::SIGTRAP && code > libc::SI_USER && code != libc::SI_KERNEL;
+        if is_debug_trap && task.pid == self.pid && goal.has_debugger() {
             return self.triggers.hit(task).map(Stop::Watch).or_else(|| self.stepped(tid));
         }
         // The supervisor hears Ctrl-C too.
-        if signal == libc::SIGINT && code == libc::SI_KERNEL && goal.interrupt.is_some() {
+        if signal == libc::SIGINT && code == libc::SI_KERNEL && goal.has_debugger() {
             return None;
         }
         task.state = State::Stopped(signal);
-        (!QUIET_SIGNALS.contains(&signal)).then_some(Stop::Signal(signal))
+        if QUIET_SIGNALS.contains(&signal) { None } else { Some(Stop::Signal(signal)) }
     }
 
     fn gone(&mut self, tid: i32, status: i32) -> Result<Option<Stop>> {
         if self.tasks.remove(&tid).is_some_and(|task| task.pid == tid) {
             self.memories.remove(&tid);
-            self.worker.send(Job::Other(Box::new(move |runtime| runtime.address_space_ended(Pid(tid)))));
+            self.worker.send(move |runtime| runtime.address_space_ended(Pid(tid)));
         }
         if tid == self.pid {
             let outcome = outcome_of(status);
@@ -189,14 +204,16 @@ impl<R: Runtime + 'static> Live<R> {
     /// The thread is at the end of an `execve`.
     pub(super) fn new_image(&mut self, pid: i32) -> Result<()> {
         self.memories.insert(pid, Memory::open(pid).to("open the program's memory")?.into());
-        self.worker.send(Job::Other(Box::new(move |runtime| runtime.address_space_ended(Pid(pid)))));
+        self.worker.send(move |runtime| runtime.address_space_ended(Pid(pid)));
         if pid == self.pid {
             self.triggers.forget();
         }
-        for line in read_maps(pid)?.into_iter().filter(|line| line.prot & libc::PROT_EXEC != 0) {
-            let Ok(file) = File::open(&line.path) else { continue };
-            let (start, len) = (HostAddr(line.range.start), line.range.end - line.range.start);
-            self.announce(pid, CodeMapping { path: line.path, file, start, len, offset: line.offset })?;
+        let areas = procfs::areas(pid).to("read the program's memory map")?;
+        for area in areas.into_iter().filter(|area| area.prot & libc::PROT_EXEC != 0) {
+            let Ok(file) = File::open(&area.path) else { continue };
+            let start = HostAddr(area.range.start);
+            let len = area.range.end - area.range.start;
+            self.announce(pid, CodeMapping { path: area.path, file, start, len, offset: area.offset })?;
         }
         Ok(())
     }
@@ -243,23 +260,25 @@ impl<R: Runtime + 'static> Live<R> {
         match progress {
             Ok(Progress::Woken) => {}
             Ok(Progress::Done { outcome: TrapOutcome::Blocked, .. }) => task.state = State::Blocked,
-            _ => task.state = State::Stopped(0),
+            _ => task.state = State::Stopped(NO_SIGNAL),
         }
         progress
     }
 
     fn follow_call(&mut self, tid: i32) -> Result<Option<Stop>> {
         let progress = self.progress(tid)?;
-        let is_debugged = self.tasks.get(&tid).is_some_and(|task| task.pid == self.pid);
+        let is_debugged = self.is_debugged(tid);
         match progress {
             Progress::Woken => {
-                self.current = if is_debugged { tid } else { self.current };
+                if is_debugged {
+                    self.current = tid;
+                }
                 Ok(Some(Stop::Runtime))
             }
             Progress::Done { outcome: TrapOutcome::Blocked, .. } => Ok(None),
             Progress::Done { written, .. } => {
                 self.retry_blocked();
-                let watch = self.triggers.written(&written).filter(|_| is_debugged);
+                let watch = if is_debugged { self.triggers.written(&written) } else { None };
                 let stop = watch.map(Stop::Watch).or_else(|| self.stepped(tid));
                 self.stop_or_go_on(tid, stop)
             }

@@ -7,10 +7,12 @@ use rewarp_schema::{HostAddr, Pid, Tid};
 
 use super::Live;
 use crate::error::Attempt;
-use crate::record::read_maps;
+use crate::layout::NO_SYSCALL;
 use crate::replay::{Mapping, Thread};
+use crate::sys::procfs;
 use crate::sys::tracee::Tracee;
 use crate::{Error, Registers, Result};
+use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 
 pub(super) fn set_vectors(tracee: &Tracee, registers: &Registers) -> io::Result<()> {
     let mut area = tracee.vectors()?;
@@ -33,11 +35,10 @@ impl<R> Live<R> {
     }
 
     pub fn threads(&self) -> Vec<Thread> {
-        let name = |tid| fs::read(format!("/proc/{tid}/comm")).unwrap_or_default();
         let own = self.tasks.iter().filter(|(_, task)| task.pid == self.pid);
         own.map(|(&tid, _)| Thread {
             tid: Tid(tid),
-            name: String::from_utf8_lossy(name(tid).trim_ascii_end()).into(),
+            name: String::from_utf8_lossy(&procfs::thread_name(tid)).into(),
         })
         .collect()
     }
@@ -53,7 +54,7 @@ impl<R> Live<R> {
         let mut general = registers.general;
         // Otherwise the kernel would step back to restart an interrupted syscall.
         if task.tracee.registers().is_ok_and(|old| old.rip != general.rip) {
-            general.orig_rax = !0;
+            general.orig_rax = NO_SYSCALL;
         }
         task.tracee
             .set_registers(general)
@@ -63,14 +64,9 @@ impl<R> Live<R> {
 
     /// Returns how many bytes the program itself could read.
     pub fn read(&self, at: HostAddr, into: &mut [u8]) -> usize {
-        let (local, remote) = (into.len(), at.0 as usize);
-        let remote = [nix::sys::uio::RemoteIoVec { base: remote, len: local }];
-        nix::sys::uio::process_vm_readv(
-            nix::unistd::Pid::from_raw(self.current),
-            &mut [io::IoSliceMut::new(into)],
-            &remote,
-        )
-        .unwrap_or(0)
+        let remote = [RemoteIoVec { base: at.0 as usize, len: into.len() }];
+        let thread = nix::unistd::Pid::from_raw(self.current);
+        process_vm_readv(thread, &mut [io::IoSliceMut::new(into)], &remote).unwrap_or(0)
     }
 
     pub fn write(&mut self, at: HostAddr, bytes: &[u8]) -> Result<()> {
@@ -86,12 +82,12 @@ impl<R> Live<R> {
     }
 
     pub fn mappings(&self) -> Vec<Mapping> {
-        let mappings = read_maps(self.current).unwrap_or_default().into_iter().map(|line| Mapping {
-            start: HostAddr(line.range.start),
-            len: line.range.end - line.range.start,
-            prot: line.prot,
-            offset: line.offset,
-            path: Some(line.path).filter(|path| !path.as_os_str().is_empty()),
+        let mappings = procfs::areas(self.current).unwrap_or_default().into_iter().map(|area| Mapping {
+            start: HostAddr(area.range.start),
+            len: area.range.end - area.range.start,
+            prot: area.prot,
+            offset: area.offset,
+            path: Some(area.path).filter(|path| !path.as_os_str().is_empty()),
         });
         mappings.collect()
     }

@@ -15,21 +15,25 @@ use std::time::{Duration, Instant};
 
 use rewarp_schema::{HostAddr, Outcome, Tid};
 pub use runtime::Waker;
-use runtime::{Job, Worker};
+use runtime::Worker;
 use triggers::Triggers;
 
 use crate::Result;
+use crate::command::Command;
 use crate::error::Attempt;
-use crate::record::{Command, Runtime};
 use crate::replay::Watch;
+use crate::runtime::Runtime;
 use crate::sys::alarm::Alarm;
 use crate::sys::memory::Memory;
 use crate::sys::process;
+use crate::sys::signals::Forwarding;
 use crate::sys::spawn::Confinement;
 use crate::sys::tracee::{Status, Tracee};
 
 /// A thread that takes longer to stop, as one does in `vfork`, is shown without registers.
 const HALT_TIME: Duration = Duration::from_millis(250);
+/// Resumes a thread without giving it a signal.
+const NO_SIGNAL: i32 = 0;
 
 #[derive(Clone, Copy, Default)]
 pub struct Goal<'a> {
@@ -39,6 +43,12 @@ pub struct Goal<'a> {
     pub watches: &'a [Watch],
     /// With this, a debugger is there: signals stop the run, and Ctrl-C does not reach the program.
     pub interrupt: Option<&'a AtomicBool>,
+}
+
+impl Goal<'_> {
+    fn has_debugger(&self) -> bool {
+        self.interrupt.is_some()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -61,6 +71,8 @@ enum State {
     Stopped(i32),
     /// It has stopped with a status that has not been looked at.
     Parked(Status),
+    /// It has hit a breakpoint, and that has yet to be reported.
+    AtBreakpoint,
     /// The runtime has it.
     Held,
     /// At a trap that waits for another thread.
@@ -72,7 +84,15 @@ struct Task {
     pid: i32,
     state: State,
     /// What its debug registers hold.
-    watches: triggers::Slots,
+    watches: Vec<triggers::Slot>,
+}
+
+/// A thread that runs one instruction.
+#[derive(Clone, Copy)]
+struct Step {
+    tid: i32,
+    /// The debugger asked for it. Otherwise it only takes the thread off a breakpoint.
+    ends_run: bool,
 }
 
 pub struct Live<R> {
@@ -85,20 +105,19 @@ pub struct Live<R> {
     alarm: Alarm,
     /// Whether the debugged process is kept from running.
     halted: bool,
-    /// The thread that makes one step, and whether that ends the run.
-    stepping: Option<(i32, bool)>,
+    stepping: Option<Step>,
     outcome: Option<Outcome>,
 }
 
 impl<R: Runtime + 'static> Live<R> {
     /// Stops before the first instruction. The runtime is made, and runs, on a thread of its own.
     pub fn start(command: &Command, runtime: impl FnOnce(Waker) -> R + Send + 'static) -> Result<Self> {
-        let tracee = crate::record::start(command, Confinement::Live)?;
+        let tracee = command.start(Confinement::Live)?;
         let pid = tracee.tid;
         let mut live = Self {
             tasks: BTreeMap::from([(
                 pid,
-                Task { tracee, pid, state: State::Stopped(0), watches: Default::default() },
+                Task { tracee, pid, state: State::Stopped(NO_SIGNAL), watches: Default::default() },
             )]),
             memories: HashMap::new(),
             pid,
@@ -144,7 +163,7 @@ impl<R: Runtime + 'static> Live<R> {
 
     /// While the result lives, signals that would end this process go to the program.
     pub fn forward_signals(&self) -> impl Sized + use<R> {
-        process::Forwarding::to(self.pid)
+        Forwarding::to(self.pid)
     }
 
     /// Lets the processes that outlive the first run to their end.
@@ -159,26 +178,33 @@ impl<R: Runtime + 'static> Live<R> {
         self.triggers.want(goal)?;
         let pc = self.registers(Tid(self.current)).map(|registers| HostAddr(registers.general.rip));
         let is_at_breakpoint = pc.zip(goal.breakpoints).is_some_and(|(pc, all)| all.contains(&pc));
-        let stepping =
-            goal.step.map(|tid| (tid.0, true)).or(is_at_breakpoint.then_some((self.current, false)));
-        self.stepping = stepping.filter(|(tid, _)| self.tasks.contains_key(tid));
+        let step = match goal.step {
+            Some(tid) => Some(Step { tid: tid.0, ends_run: true }),
+            None if is_at_breakpoint => Some(Step { tid: self.current, ends_run: false }),
+            None => None,
+        };
+        self.stepping = step.filter(|step| self.tasks.contains_key(&step.tid));
         match self.stepping {
-            Some((tid, _)) => self.go_on(tid),
+            Some(step) => self.go_on(step.tid),
             None => self.release(),
         }
     }
 
     /// Puts the breakpoints in, and lets every thread run.
     fn release(&mut self) -> Result<()> {
-        if std::mem::take(&mut self.halted) {
-            self.memories.get(&self.pid).into_iter().for_each(|memory| self.triggers.insert(memory));
+        if self.halted
+            && let Some(memory) = self.memories.get(&self.pid)
+        {
+            self.triggers.insert(memory);
         }
-        self.tasks.keys().copied().collect::<Vec<_>>().into_iter().try_for_each(|tid| self.go_on(tid))
+        self.halted = false;
+        let all: Vec<i32> = self.tasks.keys().copied().collect();
+        all.into_iter().try_for_each(|tid| self.go_on(tid))
     }
 
     /// Resumes a stopped thread, unless the debugger keeps it back.
     fn go_on(&mut self, tid: i32) -> Result<()> {
-        let steps = self.stepping.is_some_and(|(stepping, _)| stepping == tid);
+        let steps = self.stepping.is_some_and(|step| step.tid == tid);
         let Some(task) = self.tasks.get_mut(&tid) else { return Ok(()) };
         let State::Stopped(signal) = task.state else { return Ok(()) };
         if task.pid == self.pid {
@@ -195,17 +221,22 @@ impl<R: Runtime + 'static> Live<R> {
 
     /// Stops every thread of the process, and takes the breakpoints out.
     pub fn halt(&mut self) -> Result<()> {
-        (self.halted, self.stepping) = (true, None);
+        self.halted = true;
+        self.stepping = None;
         let pid = self.pid;
         let runs = move |task: &&Task| task.pid == pid && matches!(task.state, State::Running);
-        self.tasks.values().filter(runs).for_each(|task| drop(task.tracee.interrupt()));
+        for task in self.tasks.values().filter(runs) {
+            let _ = task.tracee.interrupt();
+        }
         let deadline = Instant::now() + HALT_TIME;
         while self.tasks.values().any(|task| runs(&task)) && Instant::now() < deadline {
-            if let Some(tid) = self.alarm.during(|| process::peek(true)) {
+            if let Some(tid) = self.alarm.during(process::wait_for_any) {
                 self.park(tid)?;
             }
         }
-        self.memories.get(&pid).into_iter().for_each(|memory| self.triggers.remove(memory));
+        if let Some(memory) = self.memories.get(&pid) {
+            self.triggers.remove(memory);
+        }
         Ok(())
     }
 
@@ -214,19 +245,21 @@ impl<R: Runtime + 'static> Live<R> {
         &self,
         work: impl FnOnce(&mut R) -> T + Send + 'static,
     ) -> Option<T> {
+        if self.worker.caller().is_some() {
+            return None;
+        }
         let (sender, result) = std::sync::mpsc::channel();
-        self.worker
-            .caller()
-            .is_none()
-            .then(|| self.worker.send(Job::Other(Box::new(move |it| drop(sender.send(work(it)))))))?;
+        self.worker.send(move |runtime| drop(sender.send(work(runtime))));
         result.recv().ok()
     }
 }
 
 impl<R> Drop for Live<R> {
     fn drop(&mut self) {
-        self.tasks.values().for_each(|task| process::kill(task.pid, libc::SIGKILL));
-        while let Some(tid) = process::peek(true) {
+        for task in self.tasks.values() {
+            process::kill(task.pid, libc::SIGKILL);
+        }
+        while let Some(tid) = process::wait_for_any() {
             process::kill(tid, libc::SIGKILL);
             let _ = Tracee::new(tid).wait();
         }

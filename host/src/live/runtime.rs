@@ -9,18 +9,23 @@ use libc::user_regs_struct;
 use rewarp_schema::{EventIndex, Header, HostAddr, Pid, Tid, TraceWriter};
 
 use crate::error::Attempt;
-use crate::record::{CodeMapping, Program, Runtime, RuntimeError, TrapId, TrapOutcome, read_maps};
-use crate::sys::descriptors;
+use crate::layout::{NO_FD, NO_SYSCALL, SYSCALL};
+use crate::runtime::{CodeMapping, Program, Runtime, RuntimeError, TrapOutcome};
 use crate::sys::memory::Memory;
 use crate::sys::tracee::{Status, Tracee};
+use crate::sys::{descriptors, errno_of, procfs};
+use crate::trap::TrapId;
 use crate::{Error, Registers, Result};
+
+/// As much as a main thread usually has.
+const STACK_BYTES: usize = 8 << 20;
 
 pub enum Call {
     Trap(TrapId),
     CodeMapped(CodeMapping),
 }
 
-pub enum Job<R> {
+enum Job<R> {
     Call { pid: i32, tid: i32, memory: Arc<Memory>, registers: Box<user_regs_struct>, call: Call },
     Other(Box<dyn FnOnce(&mut R) + Send>),
 }
@@ -61,7 +66,8 @@ fn gone() -> io::Error {
 
 impl<R: Runtime + 'static> Worker<R> {
     pub fn start(runtime: impl FnOnce(Waker) -> R + Send + 'static) -> Result<Self> {
-        let ((jobs, incoming), (outgoing, messages)) = (mpsc::channel(), mpsc::channel());
+        let (jobs, incoming) = mpsc::channel();
+        let (outgoing, messages) = mpsc::channel();
         let mut trace = TraceWriter::create("/dev/null".as_ref(), &Header::default())?;
         let work = move || {
             let mut runtime = runtime(Waker(outgoing.clone()));
@@ -94,7 +100,7 @@ impl<R: Runtime + 'static> Worker<R> {
         };
         std::thread::Builder::new()
             .name("runtime".into())
-            .stack_size(8 << 20)
+            .stack_size(STACK_BYTES)
             .spawn(work)
             .to("start a thread")?;
         Ok(Self { jobs, messages, caller: None })
@@ -104,14 +110,19 @@ impl<R: Runtime + 'static> Worker<R> {
         self.caller
     }
 
-    pub fn send(&self, job: Job<R>) {
+    /// Has `work` done on the runtime's thread, after whatever was sent before.
+    pub fn send(&self, work: impl FnOnce(&mut R) + Send + 'static) {
+        self.queue(Job::Other(Box::new(work)));
+    }
+
+    fn queue(&self, job: Job<R>) {
         // A runtime that has gone is noticed by the next call.
         let _ = self.jobs.send(job);
     }
 
     pub fn call(&mut self, pid: i32, tid: i32, memory: Arc<Memory>, registers: user_regs_struct, call: Call) {
         self.caller = Some(tid);
-        self.send(Job::Call { pid, tid, memory, registers: registers.into(), call });
+        self.queue(Job::Call { pid, tid, memory, registers: registers.into(), call });
     }
 
     pub fn serve(&mut self, tracee: &mut Tracee) -> Result<Progress> {
@@ -151,23 +162,38 @@ impl Remote<'_> {
         result.recv().map_err(|_| gone())?
     }
 
-    /// Makes the thread run a syscall, at a `syscall` instruction of the vDSO.
-    fn syscall(&self, number: i64, [rdi, rsi, rdx, r10]: [u64; 4]) -> io::Result<()> {
+    /// The address of a `syscall` instruction in the vDSO.
+    fn syscall_instruction(&self) -> io::Result<u64> {
+        let missing = || io::Error::other("it has no vDSO");
+        let areas = procfs::areas(self.tid)?;
         let vdso =
-            read_maps(self.tid).ok().into_iter().flatten().find(|line| line.path.as_os_str() == "[vdso]");
-        let range = vdso.map(|line| line.range).unwrap_or_default();
-        let mut code = vec![0; (range.end - range.start) as usize];
-        self.memory.read_some(range.start, &mut code);
-        let offset = code
-            .windows(2)
-            .rposition(|pair| pair == [0x0f, 0x05])
-            .ok_or(io::Error::other("it has no vDSO"))?;
-        let (rip, rax) = (range.start + offset as u64, number as u64);
-        let call =
-            user_regs_struct { rip, rax, rdi, rsi, rdx, r10, r8: !0, r9: 0, orig_rax: !0, ..*self.registers };
+            areas.into_iter().find(|area| area.path.as_os_str() == "[vdso]").ok_or_else(missing)?.range;
+        let mut code = vec![0; (vdso.end - vdso.start) as usize];
+        self.memory.read_some(vdso.start, &mut code);
+        let offset = code.windows(SYSCALL.len()).rposition(|bytes| bytes == SYSCALL).ok_or_else(missing)?;
+        Ok(vdso.start + offset as u64)
+    }
+
+    /// Makes the thread run `mmap` or `munmap`, with no file.
+    fn syscall(&self, number: i64, [rdi, rsi, rdx, r10]: [u64; 4]) -> io::Result<()> {
+        let rip = self.syscall_instruction()?;
+        let rax = number as u64;
+        let call = user_regs_struct {
+            rip,
+            rax,
+            rdi,
+            rsi,
+            rdx,
+            r10,
+            r8: NO_FD,
+            r9: 0,
+            orig_rax: NO_SYSCALL,
+            ..*self.registers
+        };
         self.on_tracer(move |tracee| {
-            let (saved, mask) = (tracee.registers()?, tracee.signal_mask()?);
-            tracee.set_signal_mask(!0)?;
+            let saved = tracee.registers()?;
+            let mask = tracee.signal_mask()?;
+            tracee.set_signal_mask(u64::MAX)?;
             tracee.set_registers(call)?;
             // It stops on entering the syscall, and on leaving it.
             let mut stops = 0;
@@ -182,7 +208,10 @@ impl Remote<'_> {
             let result = tracee.registers()?.rax as i64;
             tracee.set_signal_mask(mask)?;
             tracee.set_registers(saved)?;
-            if result < 0 { Err(io::Error::from_raw_os_error(-result as i32)) } else { Ok(()) }
+            match errno_of(result) {
+                Some(errno) => Err(io::Error::from_raw_os_error(errno)),
+                None => Ok(()),
+            }
         })
     }
 }

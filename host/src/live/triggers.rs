@@ -16,9 +16,33 @@ use crate::{Error, Result};
 const INT3: u8 = 0xcc;
 const DEBUG_STATUS: usize = 6;
 const DEBUG_CONTROL: usize = 7;
+const ADDRESS_REGISTERS: usize = 4;
 
-/// For each debug register in use: an address, its four bits of the control register, and its watch.
-pub type Slots = Vec<(u64, u64, usize)>;
+/// What one debug register watches.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Slot {
+    address: u64,
+    /// 1, 2, 4 or 8, and the address is a multiple of it.
+    len: u64,
+    reads: bool,
+    /// The place of the watch of which this is a part.
+    watch: usize,
+}
+
+impl Slot {
+    /// Its bits of the control register, if it is in the register `number`.
+    fn control_bits(&self, number: usize) -> u64 {
+        let enable = 1 << (2 * number);
+        let condition = if self.reads { 0b11 } else { 0b01 };
+        let len = match self.len {
+            1 => 0b00,
+            2 => 0b01,
+            4 => 0b11,
+            _ => 0b10,
+        };
+        enable | (len << 2 | condition) << (16 + 4 * number)
+    }
+}
 
 #[derive(Default)]
 pub struct Triggers {
@@ -27,7 +51,7 @@ pub struct Triggers {
     /// The byte under every breakpoint that there has been. A child that `fork` made may still have the `int3`.
     originals: BTreeMap<u64, u8>,
     watches: Vec<Watch>,
-    slots: Slots,
+    slots: Vec<Slot>,
 }
 
 fn debug_register(number: usize) -> ptrace::AddressType {
@@ -37,19 +61,20 @@ fn debug_register(number: usize) -> ptrace::AddressType {
 impl Triggers {
     pub fn want(&mut self, goal: &Goal) -> Result<()> {
         self.wanted = goal.breakpoints.into_iter().flatten().map(|address| address.0).collect();
-        (self.watches, self.slots) = (goal.watches.into(), Slots::new());
+        self.watches = goal.watches.into();
+        self.slots.clear();
         for (index, watch) in goal.watches.iter().enumerate() {
-            let (mut at, end) = (watch.range.start.0, watch.range.end.0);
-            while let Some((len, code)) = [(8, 2), (4, 3), (2, 1), (1, 0)]
-                .into_iter()
-                .find(|&(len, _)| at % len == 0 && len <= end.saturating_sub(at))
+            let mut at = watch.range.start.0;
+            let end = watch.range.end.0;
+            while let Some(len) =
+                [8, 4, 2, 1].into_iter().find(|&len| at.is_multiple_of(len) && len <= end.saturating_sub(at))
             {
-                if self.slots.len() == 4 {
+                if self.slots.len() == ADDRESS_REGISTERS {
                     return Err(Error::Unsupported(
                         "a running program can have four aligned words watched; delete a watchpoint".into(),
                     ));
                 }
-                self.slots.push((at, code << 2 | if watch.reads { 3 } else { 1 }, index));
+                self.slots.push(Slot { address: at, len, reads: watch.reads, watch: index });
                 at += len;
             }
         }
@@ -76,7 +101,7 @@ impl Triggers {
 
     pub fn remove(&mut self, memory: &Memory) {
         // The library may have been unloaded since.
-        for address in self.inserted.drain(..).filter(|&address| memory.word(address) as u8 == INT3) {
+        for address in self.inserted.drain(..).filter(|&address| memory.get::<u8>(address) == INT3) {
             let _ = memory.write(address, &[self.originals[&address]]);
         }
     }
@@ -89,26 +114,35 @@ impl Triggers {
         if task.watches == self.slots {
             return Ok(());
         }
+        let tid = Pid::from_raw(task.tracee.tid);
         let write = |number, value: u64| {
-            ptrace::write_user(Pid::from_raw(task.tracee.tid), debug_register(number), value as _)
+            ptrace::write_user(tid, debug_register(number), value as _)
+                .map_err(std::io::Error::from)
+                .to("set a watchpoint")
         };
-        let control = self.slots.iter().zip(0..).map(|(slot, i)| 1 << (2 * i) | slot.1 << (16 + 4 * i)).sum();
-        let addresses = self.slots.iter().enumerate().map(|(i, slot)| (i, slot.0));
-        let mut values = [(DEBUG_CONTROL, 0)].into_iter().chain(addresses).chain([(DEBUG_CONTROL, control)]);
-        values
-            .try_for_each(|(number, value)| write(number, value))
-            .map_err(std::io::Error::from)
-            .to("set a watchpoint")?;
+        // The kernel checks each address against the length that the control register has for it.
+        write(DEBUG_CONTROL, 0)?;
+        let mut control = 0;
+        for (number, slot) in self.slots.iter().enumerate() {
+            write(number, slot.address)?;
+            control |= slot.control_bits(number);
+        }
+        write(DEBUG_CONTROL, control)?;
         task.watches = self.slots.clone();
         Ok(())
     }
 
     /// The watch that has just trapped in `task`.
     pub fn hit(&self, task: &Task) -> Option<Watch> {
-        let tid = Some(Pid::from_raw(task.tracee.tid)).filter(|_| !task.watches.is_empty())?;
+        if task.watches.is_empty() {
+            return None;
+        }
+        let tid = Pid::from_raw(task.tracee.tid);
         let status = ptrace::read_user(tid, debug_register(DEBUG_STATUS)).ok()?;
         ptrace::write_user(tid, debug_register(DEBUG_STATUS), 0).ok()?;
-        self.watches.get(task.watches.get(status.trailing_zeros() as usize)?.2).cloned()
+        // The low bits say which register has matched.
+        let slot = task.watches.get(status.trailing_zeros() as usize)?;
+        self.watches.get(slot.watch).cloned()
     }
 
     /// The first watch that a runtime call has written.

@@ -3,60 +3,79 @@
 use std::os::unix::fs::FileTypeExt;
 
 use super::Recorder;
+use super::advice::prepare_madvise;
+use super::ending::Leaving;
+use super::remap::check_mremap;
 use super::syscall::{Call, arguments};
 use super::thread::Thread;
 use crate::Result;
-use crate::sys::{affinity, process};
+use crate::layout::{RESERVED, overlap, span};
+use crate::sys::abi::CloneArgs;
+use crate::sys::{affinity, failure, procfs};
+
+const UNTRACED: u64 = libc::CLONE_UNTRACED as u64;
 
 impl Recorder<'_> {
     /// Gives the result, for a call that the kernel is not to see.
-    pub(super) fn prepare(&mut self, thread: &mut Thread, call: &mut Call) -> Result<Option<i64>> {
-        let args = call.args;
+    pub fn prepare(&mut self, thread: &mut Thread, call: &mut Call) -> Result<Option<i64>> {
+        let [first, second, third, ..] = call.args;
+        let reaches_reserved = overlap(&span(first, second), &RESERVED);
         match call.number {
             libc::SYS_sched_yield => return Ok(Some(0)),
             libc::SYS_sched_getaffinity | libc::SYS_sched_setaffinity => {
                 return self.affinity(thread, call).map(Some);
             }
-            libc::SYS_clone => call.args[0] &= !(libc::CLONE_UNTRACED as u64),
-            libc::SYS_clone3 if thread.space().memory.word(args[0]) & libc::CLONE_UNTRACED as u64 != 0 => {
-                return Ok(Some(-i64::from(libc::ENOSYS)));
+            libc::SYS_clone => call.args[0] &= !UNTRACED,
+            // The C library then uses `clone`.
+            libc::SYS_clone3 if thread.space().memory.get::<CloneArgs>(first).flags & UNTRACED != 0 => {
+                return Ok(Some(failure(libc::ENOSYS)));
             }
-            libc::SYS_prctl if args[0] as i32 == libc::PR_GET_DUMPABLE => {
-                return Ok(Some(thread.memory.borrow().dumpable));
+            libc::SYS_prctl if first as i32 == libc::PR_GET_DUMPABLE => {
+                return Ok(Some(thread.memory.borrow().dumpable.into()));
             }
-            libc::SYS_prctl if args[0] as i32 == libc::PR_SET_DUMPABLE && args[1] <= 1 => {
-                thread.memory.borrow_mut().dumpable = args[1] as i64;
+            libc::SYS_prctl if first as i32 == libc::PR_SET_DUMPABLE && second <= 1 => {
+                thread.memory.borrow_mut().dumpable = second == 1;
                 return Ok(Some(0));
             }
-            libc::SYS_set_tid_address => thread.clear_tid = args[0],
-            libc::SYS_set_robust_list => thread.robust_list = args[0],
-            libc::SYS_close => thread.slow_fds.borrow_mut().add(args[0]),
-            libc::SYS_dup2 | libc::SYS_dup3 => thread.slow_fds.borrow_mut().add(args[1]),
-            libc::SYS_close_range => drop(thread.slow_fds.take()),
-            libc::SYS_exit => self.note_held_futexes(thread, false),
+            libc::SYS_set_tid_address => thread.clear_tid = first,
+            libc::SYS_set_robust_list => thread.robust_list = first,
+            libc::SYS_close => thread.slow_fds.borrow_mut().add(first),
+            libc::SYS_dup2 | libc::SYS_dup3 => thread.slow_fds.borrow_mut().add(second),
+            libc::SYS_close_range => thread.slow_fds.borrow_mut().add_all(),
+            libc::SYS_exit => self.note_held_futexes(thread, Leaving::Thread),
             libc::SYS_exit_group | libc::SYS_execve | libc::SYS_execveat => {
-                self.note_held_futexes(thread, true)
+                self.note_held_futexes(thread, Leaving::Process)
             }
+            libc::SYS_kill => return self.prepare_kill(thread, call),
             // What goes from a pipe straight to the output cannot be seen.
-            libc::SYS_splice if self.streams.of(thread, args[2]).is_some() => {
-                return Ok(Some(-i64::from(libc::EINVAL)));
+            libc::SYS_splice if self.streams.of(thread, third).is_some() => {
+                return Ok(Some(failure(libc::EINVAL)));
             }
-            _ => return self.prepare_mapping(thread, call),
+            libc::SYS_mmap => return self.prepare_mmap(thread, call),
+            libc::SYS_mremap => check_mremap(call)?,
+            libc::SYS_madvise => return Ok(prepare_madvise(thread, call)),
+            libc::SYS_munmap if reaches_reserved => {
+                return self.unmap_around_reserved(thread, span(first, second)).map(Some);
+            }
+            libc::SYS_mprotect | libc::SYS_pkey_mprotect if reaches_reserved => {
+                return Ok(Some(failure(libc::ENOMEM)));
+            }
+            _ => {}
         }
         Ok(None)
     }
 
     /// Only a device has commands of its own that a program cannot do without.
-    pub(super) fn unknown_ioctl(&mut self, thread: &mut Thread) -> Result<()> {
+    pub fn unknown_ioctl(&mut self, thread: &mut Thread) -> Result<()> {
+        const ORDINARY: [&str; 6] =
+            ["/dev/null", "/dev/zero", "/dev/tty", "/dev/pt", "/dev/random", "/dev/urandom"];
         let [fd, command, ..] = arguments(&thread.registers);
         let Ok(kind) = std::fs::metadata(thread.fd_path(fd)).map(|file| file.file_type()) else {
             return self.fail(thread, libc::EBADF);
         };
         let path = std::fs::read_link(thread.fd_path(fd)).unwrap_or_default();
-        let ordinary = ["/dev/null", "/dev/zero", "/dev/tty", "/dev/pt", "/dev/random", "/dev/urandom"]
-            .iter()
-            .any(|it| path.to_string_lossy().starts_with(it));
-        if ordinary || !kind.is_char_device() && !kind.is_block_device() {
+        let is_device = kind.is_char_device() || kind.is_block_device();
+        if !is_device || ORDINARY.iter().any(|start| path.to_string_lossy().starts_with(start)) {
             return self.fail(thread, libc::ENOTTY);
         }
         Err(super::mappings::device_error(&format!("sends ioctl {:#x} to", command as u32), &path))
@@ -64,37 +83,41 @@ impl Recorder<'_> {
 
     /// The program sees the cores that it would have had, while it really stays on one.
     fn affinity(&mut self, thread: &mut Thread, call: &Call) -> Result<i64> {
-        let [tid, len, at, ..] = call.args;
-        let (tid, mut mask) = (tid as i32, vec![0; (len as u32).min(128) as usize]);
-        let invalid = -i64::from(libc::EINVAL);
+        let [id, len, at, ..] = call.args;
+        let mut mask = vec![0; size_of::<libc::cpu_set_t>().min(len as u32 as usize)];
         if thread.space().memory.read(at, &mut mask).is_err() {
-            return Ok(-i64::from(libc::EFAULT));
+            return Ok(failure(libc::EFAULT));
         }
-        let target =
-            if tid == 0 || tid == thread.tid() { Some(&mut *thread) } else { self.threads.get_mut(&tid) };
-        // The id is that of a process outside the recording.
-        let mut elsewhere = None;
-        let own = match target {
-            Some(target) => &mut target.affinity,
-            None if process::state(tid).is_some() => &mut elsewhere,
-            None => return Ok(-i64::from(libc::ESRCH)),
+        let tid = match id as i32 {
+            0 => Some(thread.tid()),
+            id => self.outer_id(thread, id),
         };
-        let all = affinity::allowed_mask();
+        let Some(tid) = tid else { return Ok(failure(libc::ESRCH)) };
+        let mut outside_the_recording = None;
+        let own = match self.threads.get_mut(&tid) {
+            Some(other) => &mut other.affinity,
+            None if tid == thread.tid() => &mut thread.affinity,
+            None if procfs::run_state(tid).is_some() => &mut outside_the_recording,
+            None => return Ok(failure(libc::ESRCH)),
+        };
+        let allowed = affinity::allowed_mask();
         if call.number == libc::SYS_sched_setaffinity {
-            mask.resize(all.len(), 0);
-            mask.iter_mut().zip(&all).for_each(|(wanted, allowed)| *wanted &= allowed);
+            mask.resize(allowed.len(), 0);
+            for (wanted, allowed) in mask.iter_mut().zip(&allowed) {
+                *wanted &= allowed;
+            }
             if mask.iter().all(|&byte| byte == 0) {
-                return Ok(invalid);
+                return Ok(failure(libc::EINVAL));
             }
             *own = Some(mask);
             return Ok(0);
         }
-        let answer = own.clone().unwrap_or(all);
-        if mask.len() < answer.len() || len % 8 != 0 {
-            return Ok(invalid);
+        let answer = own.clone().unwrap_or(allowed);
+        if mask.len() < answer.len() || !len.is_multiple_of(size_of::<u64>() as u64) {
+            return Ok(failure(libc::EINVAL));
         }
         thread.space().memory.write(at, &answer)?;
-        self.log.bytes(thread, at, &answer)?;
+        self.log.bytes(&thread.memory, at, &answer)?;
         Ok(answer.len() as i64)
     }
 }

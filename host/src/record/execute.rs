@@ -4,35 +4,51 @@ use libc::user_regs_struct;
 use rewarp_schema::host::{Cause, Effect};
 
 use super::Recorder;
+use super::signals::Held;
+use super::syscall::arguments;
 use super::thread::{State, Thread};
+use crate::cpu::TRAP_FLAG;
 use crate::cpu::estimates::Estimates;
 use crate::error::Attempt;
+use crate::layout::{BUDGET, STOP_AFTER_SYSCALL, STOP_TAKEN, SYSCALL_BYTES};
 use crate::space::Pace;
 use crate::sys::tracee::Status;
-use crate::translate::layout::BUDGET;
 use crate::translate::{Exit, Reason, handover};
 use crate::{Error, Result};
 
 /// What a stop takes from a turn, in ticks.
 const STOP_COST: u64 = 1000;
-const TRAP_FLAG: u64 = 1 << 8;
+
+/// How a run of translated code ended.
+enum Halt {
+    /// With the program's own registers.
+    Exit(user_regs_struct, Exit),
+    /// The thread stands at the delivery of this signal, and at a known moment.
+    Signal(user_regs_struct, i32),
+    /// By job control, before it had moved.
+    Stopped,
+    Gone(i32),
+}
+
+impl Thread {
+    /// The thread was found in the way of a job-control stop.
+    pub fn stop(&mut self) -> Result<()> {
+        self.state = State::Stopped;
+        self.tracee.listen().to("stop the program")
+    }
+}
 
 impl Recorder<'_> {
-    pub(super) fn turn(&mut self, thread: &mut Thread, mut budget: u64) -> Result<()> {
-        thread.memory.borrow_mut().space.memory.use_thread(thread.tid());
-        match (thread.report.take(), std::mem::take(&mut thread.state)) {
-            (Some(Status::Gone(status)), state) => {
-                thread.state = state;
-                return self.killed(thread, status);
-            }
-            (Some(status), State::InSyscall(call)) => self.follow_syscall(thread, *call, Some(status))?,
-            (Some(Status::Event(libc::PTRACE_EVENT_STOP, signal)), _) if signal != libc::SIGTRAP => {
-                self.stop(thread)?
-            }
-            _ => {}
-        }
+    /// `budget` is the turn's length, in ticks.
+    pub fn turn(&mut self, thread: &mut Thread, mut budget: u64) -> Result<()> {
+        thread.attach_memory();
+        self.act_on_report(thread)?;
+        // The exit by which the thread has just stopped, if it is only to be linked.
         let mut from = None;
         while budget > 0 && matches!(thread.state, State::Ready) {
+            if self.catch_up_with_files(thread)? {
+                from = None;
+            }
             let before = self.log.ticks;
             let exit = self.run_translated(thread, budget, from.take())?;
             budget = budget.saturating_sub(self.log.ticks.0 - before.0);
@@ -44,10 +60,14 @@ impl Recorder<'_> {
                     from = Some(exit);
                 }
                 Reason::Stale | Reason::Budget | Reason::Breakpoint | Reason::Step => {}
-                Reason::Syscall if thread.registers.rax == libc::SYS_sched_yield as u64 => {
-                    return self.syscall(thread);
+                Reason::Syscall => {
+                    let number = thread.registers.rax as i64;
+                    let args = arguments(&thread.registers);
+                    self.syscall(thread)?;
+                    if number == libc::SYS_sched_yield || self.await_victims(number, args) {
+                        return Ok(());
+                    }
                 }
-                Reason::Syscall => self.syscall(thread)?,
                 Reason::Trap(id) => self.trap(thread, id)?,
                 Reason::Faulting => self.provoke_fault(thread)?,
                 Reason::Logged => {
@@ -69,14 +89,27 @@ impl Recorder<'_> {
         Ok(())
     }
 
-    fn note_first_use(&mut self, thread: &Thread) {
-        let (features, estimates) =
-            self.unused.take(&thread.space().source().instruction(thread.registers.rip));
-        self.log.needs.extend(features.into_iter().map(Effect::Feature));
-        self.log.needs.extend(estimates.then(|| Effect::Estimates(Estimates::of_this_cpu().0)));
+    /// Deals with what the kernel said of the thread since its last turn.
+    fn act_on_report(&mut self, thread: &mut Thread) -> Result<()> {
+        if let Some(Status::Gone(status)) = thread.report {
+            return self.killed(thread, status);
+        }
+        match std::mem::replace(&mut thread.state, State::Ready) {
+            State::InSyscall(call) => self.follow_syscall(thread, *call),
+            _ if thread.report.take() == Some(Status::GroupStop) => thread.stop(),
+            _ => Ok(()),
+        }
     }
 
-    /// Runs the thread until it takes an exit, or until a signal has been dealt with.
+    fn note_first_use(&mut self, thread: &Thread) {
+        let first = self.unused.take(&thread.space().source().instruction(thread.registers.rip));
+        self.log.needs.extend(first.feature_names().map(Effect::Feature));
+        if first.has_estimates() {
+            self.log.needs.push(Effect::Estimates(Estimates::of_this_cpu().0));
+        }
+    }
+
+    /// Runs the thread until it takes an exit. `None` if something else stopped it, which has been dealt with.
     fn run_translated(
         &mut self,
         thread: &mut Thread,
@@ -92,59 +125,80 @@ impl Recorder<'_> {
             &thread.registers,
             pace,
         )?;
+        let mut held = None;
+        let halt = self.await_halt(thread, &entry, budget, &mut held)?;
+        self.files.note_changes_while_running();
+        let registers = match halt {
+            Halt::Exit(registers, _) | Halt::Signal(registers, _) => registers,
+            Halt::Stopped => return thread.stop().map(|()| None),
+            Halt::Gone(status) => return self.killed_while_running(thread, status).map(|()| None),
+        };
+        if let Some(held) = held {
+            held.release(thread)?;
+        }
         let started = self.log.ticks;
-        // The program's own mask, while signals are held back until the thread is at a known moment.
-        let mut mask = None;
-        let (registers, exit, signal) = loop {
-            let status = self.wait_translated(thread)?;
-            let unmoved = |thread: &mut Thread| {
-                let same = |real| {
-                    handover::is_waiting(&real) || entry == user_regs_struct { eflags: entry.eflags, ..real }
-                };
-                thread.tracee.registers().is_ok_and(same) && self.context.get(BUDGET) == budget
-            };
-            match status {
+        self.log_fast_syscalls(thread, budget)?;
+        self.log.ticks.0 = started.0 + budget.saturating_sub(self.context.get(BUDGET));
+        thread.registers = registers;
+        thread.moved = true;
+        match halt {
+            Halt::Signal(_, signal) => self.deliver(thread, signal, registers)?,
+            // The thread has left by the exit of a syscall that is done already.
+            _ if self.context.get(STOP_AFTER_SYSCALL) == STOP_TAKEN => {
+                thread.registers.rip += SYSCALL_BYTES;
+                self.log_fast_open(thread, registers.rax)?;
+                self.log.pause_if_needed(thread)?;
+            }
+            Halt::Exit(_, exit) => return Ok(Some(exit)),
+            Halt::Stopped | Halt::Gone(_) => {}
+        }
+        Ok(None)
+    }
+
+    /// The thread was launched with the real registers `entry`. Signals that come on the way are `held` back.
+    fn await_halt(
+        &mut self,
+        thread: &mut Thread,
+        entry: &user_regs_struct,
+        budget: u64,
+        held: &mut Option<Held>,
+    ) -> Result<Halt> {
+        loop {
+            match self.wait_translated(thread)? {
                 Status::Doorbell => {
                     let arrival =
-                        thread.memory.borrow().space.arrive(&self.context, &mut thread.tracee, &entry)?;
+                        thread.memory.borrow().space.arrive(&self.context, &mut thread.tracee, entry)?;
                     let (registers, exit) = arrival.ok_or_else(escaped)?;
-                    break (registers, Some(exit), None);
+                    return Ok(Halt::Exit(registers, exit));
                 }
-                Status::Gone(status) => return self.killed(thread, status).map(|()| None),
-                Status::Signal(signal) if mask.is_none() && unmoved(thread) => {
-                    break (thread.registers, None, Some(signal));
+                Status::Gone(status) => return Ok(Halt::Gone(status)),
+                Status::Signal(signal) if held.is_none() && self.is_unmoved(thread, entry, budget) => {
+                    return Ok(Halt::Signal(thread.registers, signal));
                 }
                 Status::Signal(signal) if thread.tracee.is_fault(signal).to("read a signal")? => {
                     let registers =
                         thread.memory.borrow().space.faulted(&self.context, &mut thread.tracee)?;
-                    let registers = registers.filter(|it| it.eflags & TRAP_FLAG == 0);
-                    break (registers.ok_or_else(escaped)?, None, Some(signal));
+                    let registers = registers.filter(|it| it.eflags & TRAP_FLAG == 0).ok_or_else(escaped)?;
+                    return Ok(Halt::Signal(registers, signal));
                 }
-                Status::Signal(signal) => self.hold_back(thread, signal, &mut mask)?,
-                Status::Event(libc::PTRACE_EVENT_STOP, signal)
-                    if signal != libc::SIGTRAP && mask.is_none() && unmoved(thread) =>
-                {
-                    return self.stop(thread).map(|()| None);
+                Status::Signal(signal) => self.hold_back(thread, signal, held)?,
+                Status::GroupStop if held.is_none() && self.is_unmoved(thread, entry, budget) => {
+                    return Ok(Halt::Stopped);
                 }
-                _ => self.resume_translated(thread)?,
+                _ => {
+                    self.leave_fast_syscall(thread)?;
+                    thread.tracee.resume(0).to("resume the program")?;
+                }
             }
-        };
-        if let Some(held) = mask {
-            self.release(thread, held)?;
         }
-        self.log_fast_syscalls(thread, started, budget)?;
-        self.log.ticks.0 = started.0 + budget.saturating_sub(self.context.get(BUDGET));
-        (thread.registers, thread.moved) = (registers, true);
-        if let Some(signal) = signal {
-            self.deliver(thread, signal, registers)?;
-        }
-        Ok(exit)
     }
 
-    /// The thread was found in the way of a job-control stop.
-    pub(super) fn stop(&mut self, thread: &mut Thread) -> Result<()> {
-        thread.state = State::Stopped;
-        thread.tracee.listen().to("stop the program")
+    /// Whether a thread that was launched with `entry` and `budget` has yet to run any of the program's code.
+    fn is_unmoved(&self, thread: &mut Thread, entry: &user_regs_struct, budget: u64) -> bool {
+        let Ok(real) = thread.tracee.registers() else { return false };
+        let is_at_entry =
+            handover::is_waiting(&real) || *entry == user_regs_struct { eflags: entry.eflags, ..real };
+        is_at_entry && self.context.get(BUDGET) == budget
     }
 }
 

@@ -3,13 +3,15 @@
 use std::ops::Range;
 
 use libc::user_regs_struct;
-use rewarp_schema::host::{Cause, Effect};
+use rewarp_schema::host::{Backing, Cause, Effect, Mapping};
 use rewarp_schema::{Blob, HostAddr, HostEvent, Ticks, Tid, TraceWriter};
 
-use super::thread::Thread;
+use super::thread::{MemoryRef, Thread};
 use crate::Result;
 use crate::error::Attempt;
+use crate::regions::FileView;
 use crate::registers::digest;
+use crate::sys::procfs;
 use crate::sys::tracee::to_words;
 
 /// Longer data goes to the chunk store.
@@ -24,57 +26,82 @@ pub struct Log<'a> {
     pub needs: Vec<Effect>,
 }
 
+/// A mapping of private memory that has no file.
+pub fn zeros(range: Range<u64>, prot: i32, name: &str) -> Mapping {
+    let len = range.end - range.start;
+    Mapping { at: HostAddr(range.start), len, prot, offset: 0, path: name.into(), backing: Backing::Zeros }
+}
+
 impl<'a> Log<'a> {
     pub fn new(trace: &'a mut TraceWriter) -> Self {
         Self { trace, ticks: Ticks(0), effects: Vec::new(), needs: Vec::new() }
     }
 
-    /// Something that has happened to the memory of `thread`.
-    pub fn effect(&mut self, thread: &Thread, effect: Effect) {
-        thread.memory.borrow_mut().space.note(&effect);
+    /// The effects that follow apply to this thread, and to its memory.
+    pub fn select(&mut self, tid: i32) {
+        self.effects.push(Effect::Select(Tid(tid)));
+    }
+
+    /// Something that has happened to `memory`.
+    pub fn effect(&mut self, memory: &MemoryRef, effect: Effect) {
+        memory.borrow_mut().space.note(&effect);
         self.effects.push(effect);
     }
 
-    pub fn bytes(&mut self, thread: &Thread, at: u64, bytes: &[u8]) -> Result<()> {
+    pub fn map(&mut self, memory: &MemoryRef, mapping: Mapping, view: Option<FileView>) {
+        let at = mapping.at.0;
+        self.effect(memory, Effect::Map(Box::new(mapping)));
+        if let Some(view) = view {
+            memory.borrow_mut().space.regions.set_view(at, view);
+        }
+    }
+
+    pub fn unmap(&mut self, memory: &MemoryRef, range: Range<u64>) {
+        self.effect(memory, Effect::Unmap { at: HostAddr(range.start), len: range.end - range.start });
+    }
+
+    pub fn bytes(&mut self, memory: &MemoryRef, at: u64, bytes: &[u8]) -> Result<()> {
         let at = HostAddr(at);
         match bytes.len() {
             0 => {}
-            1..=INLINE_BYTES => self.effect(thread, Effect::Write { at, bytes: bytes.to_vec() }),
+            1..=INLINE_BYTES => self.effect(memory, Effect::Write { at, bytes: bytes.to_vec() }),
             _ => {
                 let bytes = self.trace.store(bytes)?;
-                self.effect(thread, Effect::WriteStored { at, bytes });
+                self.effect(memory, Effect::WriteStored { at, bytes });
             }
         }
         Ok(())
     }
 
     /// What `range` holds now, as far as the program has memory there.
-    pub fn memory(&mut self, thread: &Thread, range: Range<u64>) -> Result<()> {
-        let mut end = range.start;
-        for region in thread.space().regions.within(range.clone()) {
-            end = if region.start == end { region.end } else { break };
-        }
-        let mut piece = vec![0; (end - range.start).min(PIECE_BYTES) as usize];
-        if end - range.start <= PIECE_BYTES {
-            let len = thread.space().memory.read_some(range.start, &mut piece);
-            return self.bytes(thread, range.start, &piece[..len]);
+    pub fn memory(&mut self, memory: &MemoryRef, range: Range<u64>) -> Result<()> {
+        let len = memory.borrow().space.regions.mapped(range.clone());
+        let read = |at, into: &mut [u8]| memory.borrow().space.memory.read_some(at, into);
+        let mut piece = vec![0; len.min(PIECE_BYTES) as usize];
+        if len <= PIECE_BYTES {
+            let done = read(range.start, &mut piece);
+            return self.bytes(memory, range.start, &piece[..done]);
         }
         let mut bytes = Blob::default();
-        for at in (range.start..end).step_by(PIECE_BYTES as usize) {
-            let len = thread.space().memory.read_some(at, &mut piece[..(end - at).min(PIECE_BYTES) as usize]);
-            self.trace.store_onto(&mut bytes, &piece[..len])?;
-            if len < piece.len() {
+        for offset in (0..len).step_by(PIECE_BYTES as usize) {
+            let wanted = (len - offset).min(PIECE_BYTES) as usize;
+            let done = read(range.start + offset, &mut piece[..wanted]);
+            self.trace.store_onto(&mut bytes, &piece[..done])?;
+            if done < wanted {
                 break;
             }
         }
-        self.effect(thread, Effect::WriteStored { at: HostAddr(range.start), bytes });
+        self.effect(memory, Effect::WriteStored { at: HostAddr(range.start), bytes });
         Ok(())
     }
 
     pub fn registers(&mut self, before: &user_regs_struct, after: &user_regs_struct) {
-        let pairs = to_words(before).into_iter().zip(to_words(after));
-        let changed = (0..).zip(pairs).filter(|(_, (before, after))| before != after);
-        self.effects.extend(changed.map(|(index, (_, value))| Effect::Register { index, value }));
+        let before = to_words(before);
+        for (index, value) in to_words(after).into_iter().enumerate() {
+            if value != before[index] {
+                self.effects.push(Effect::Register { index: index as u8, value });
+            }
+        }
     }
 
     pub fn vectors(&mut self, thread: &Thread) -> Result<()> {
@@ -82,6 +109,11 @@ impl<'a> Log<'a> {
         area.truncate(area.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1));
         self.effects.push(Effect::Vectors(area));
         Ok(())
+    }
+
+    /// The name that thread `tid` has now.
+    pub fn name(&mut self, tid: i32) {
+        self.effects.push(Effect::Name(procfs::thread_name(tid)));
     }
 
     /// Ends an event that gives `thread` new registers.
@@ -97,11 +129,23 @@ impl<'a> Log<'a> {
         self.write(thread.tid(), &thread.registers, cause)
     }
 
+    /// Writes a pause, if anything has happened that no event holds yet.
+    pub fn pause_if_needed(&mut self, thread: &mut Thread) -> Result<()> {
+        if self.effects.is_empty() { Ok(()) } else { self.finish(thread, Cause::Pause) }
+    }
+
     pub fn write(&mut self, tid: i32, before: &user_regs_struct, cause: Cause) -> Result<()> {
         self.effects.append(&mut self.needs);
-        let (tid, pc, effects) = (Tid(tid), HostAddr(before.rip), std::mem::take(&mut self.effects));
-        let event = HostEvent { tid, ticks: self.ticks, pc, digest: digest(before), cause, effects };
+        let event = HostEvent {
+            tid: Tid(tid),
+            ticks: self.ticks,
+            pc: HostAddr(before.rip),
+            digest: digest(before),
+            cause,
+            effects: std::mem::take(&mut self.effects),
+        };
         self.trace.host_event(&event)?;
+        // The next event uses the same allocation.
         self.effects = event.effects;
         self.effects.clear();
         Ok(())

@@ -1,73 +1,49 @@
 //! Runs a program under the translator and logs whatever replay cannot work out by itself.
 
+mod advice;
+mod buffers;
 mod emulate;
+mod ending;
 mod execute;
 mod fast;
 mod files;
 mod image;
-mod lifecycle;
+mod kills;
 mod log;
 mod mappings;
-mod outsiders;
 mod program;
-mod runtime;
+mod remap;
 mod schedule;
 mod signals;
+mod spawning;
 mod streams;
 mod syscall;
 mod thread;
+mod writes;
 
 use std::collections::BTreeMap;
-use std::ffi::{CString, OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::ops::Range;
 
-pub(crate) use image::read_maps;
 use rewarp_schema::{Outcome, TraceWriter};
-pub use runtime::*;
 
 use self::thread::Thread;
-use crate::context::{Context, Trust};
+use crate::Result;
+pub use crate::command::{Command, Options};
+pub use crate::cpu::Cpu;
 use crate::cpu::{self, Needs, Processor};
 use crate::error::Attempt;
+pub use crate::runtime::*;
 use crate::sys::affinity::Pin;
 use crate::sys::alarm::Alarm;
-use crate::sys::process::{self, Forwarding};
-use crate::sys::spawn::{Confinement, Failure, spawn};
+use crate::sys::limits;
+use crate::sys::signals::Forwarding;
+use crate::sys::spawn::Confinement;
 use crate::sys::tracee::Tracee;
 use crate::translate::Mode;
+use crate::translate::context::{Context, Trust};
 use crate::translate::routines::Routines;
-use crate::{Error, Result};
-
-/// What to record.
-#[derive(Clone, Debug, Default)]
-pub struct Command {
-    /// A path, or a name to look up in the `PATH` of `env`.
-    pub program: OsString,
-    /// The arguments after the program's name.
-    pub args: Vec<OsString>,
-    /// The program's whole environment.
-    pub env: Vec<(OsString, OsString)>,
-    pub options: Options,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Options {
-    /// Varies the thread schedule, from this seed.
-    pub chaos: Option<u64>,
-    pub cpu: Cpu,
-    /// Stops the program at every syscall, the frequent ones too.
-    pub no_fast_path: bool,
-}
-
-/// What `cpuid` offers the program.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Cpu {
-    /// At most x86-64-v3, so that the trace replays on other machines.
-    #[default]
-    Portable,
-    Native,
-}
+use crate::translate::saved::SavedCaches;
+pub use crate::trap::{TRAP_BYTES, TrapId, trap_at, trap_code};
 
 /// A recording in progress.
 struct Recorder<'a> {
@@ -80,14 +56,15 @@ struct Recorder<'a> {
     unused: Needs,
     /// All but the one whose turn it is.
     threads: BTreeMap<i32, Thread>,
+    /// Threads that have ended for the trace, but not yet for the kernel.
+    unreaped: Vec<Tracee>,
     schedule: schedule::Schedule,
     files: files::Files,
     streams: streams::Streams,
+    inode_filter: fast::InodeFilter,
     alarm: Alarm,
     /// What the kernel may write as the current thread ends, or replaces its program.
-    released: Vec<std::ops::Range<u64>>,
-    /// When to look next for other processes in the shared memory.
-    outsiders_due: Option<std::time::Instant>,
+    released: Vec<Range<u64>>,
     first_process: i32,
     outcome: Option<Outcome>,
 }
@@ -100,11 +77,18 @@ pub fn record(command: &Command, trace: &mut TraceWriter, runtime: &mut dyn Runt
     if !options.no_fast_path {
         fast::add_routines(&mut routines)?;
     }
-    let context = Context::new(routines, Trust::Trusted)?;
+    limits::survive_file_size_limit();
+    let context = Context::new(routines, Trust::Trusted, SavedCaches::find())?;
+    let streams = streams::Streams::new();
+    let mut inode_filter = fast::InodeFilter::default();
+    for id in streams.files() {
+        inode_filter.add(&context, id);
+    }
     let alarm = Alarm::new().to("start a thread")?;
     let _pin = Pin::here();
-    let tracee = start(command, Confinement::Recorded)?;
+    let tracee = command.start(Confinement::Recorded)?;
     let _forwarding = Forwarding::to(tracee.tid);
+    limits::allow_many_files();
     let mut recorder = Recorder {
         log: log::Log::new(trace),
         runtime,
@@ -113,12 +97,13 @@ pub fn record(command: &Command, trace: &mut TraceWriter, runtime: &mut dyn Runt
         processor,
         unused: Needs::possible(),
         threads: BTreeMap::new(),
+        unreaped: Vec::new(),
         schedule: schedule::Schedule::new(options.chaos),
         files: files::Files::new(),
-        streams: streams::Streams::new(),
+        streams,
+        inode_filter,
         alarm,
         released: Vec::new(),
-        outsiders_due: None,
         first_process: tracee.tid,
         outcome: None,
     };
@@ -131,66 +116,4 @@ pub fn record(command: &Command, trace: &mut TraceWriter, runtime: &mut dyn Runt
             Ok(Outcome::Failed(error.to_string()))
         }
     }
-}
-
-/// Starts the program, stopped before its first instruction.
-pub(crate) fn start(command: &Command, confinement: Confinement) -> Result<Tracee> {
-    let path = find(command)?;
-    let c_string = |text: &OsStr| {
-        CString::new(text.as_bytes())
-            .map_err(|_| Error::Unsupported(format!("{text:?} holds a NUL byte; remove it")))
-    };
-    let args = [&command.program].into_iter().chain(&command.args).map(|arg| c_string(arg));
-    let env =
-        command.env.iter().map(|(name, value)| c_string(&[name.as_os_str(), value].join(OsStr::new("="))));
-    let (args, env) = (args.collect::<Result<Vec<_>>>()?, env.collect::<Result<Vec<_>>>()?);
-
-    spawn(&c_string(path.as_os_str())?, &args, &env, confinement).map_err(|failure| match failure {
-        Failure::Exec(source) => Error::NotExecutable { path, source },
-        Failure::System(source) => {
-            Error::System { action: "run the program under ptrace and seccomp", source }
-        }
-    })
-}
-
-impl Recorder<'_> {
-    /// Ends every process that is left.
-    fn abandon(&mut self) {
-        let mut threads: Vec<_> =
-            self.threads.values().map(|thread| (thread.tid() == thread.pid, thread.tid())).collect();
-        self.threads.values().for_each(|thread| process::kill(thread.pid, libc::SIGKILL));
-        // A leader is reported only after the other threads.
-        threads.sort();
-        threads.into_iter().for_each(|(_, tid)| process::reap(tid));
-    }
-}
-
-/// `status` is as `waitpid` gives it.
-pub(crate) fn outcome_of(status: i32) -> Outcome {
-    if libc::WIFEXITED(status) {
-        Outcome::Exited(libc::WEXITSTATUS(status))
-    } else {
-        Outcome::Signaled(libc::WTERMSIG(status))
-    }
-}
-
-/// Looks for the program as a shell does.
-fn find(command: &Command) -> Result<PathBuf> {
-    let name = Path::new(&command.program);
-    let found = if command.program.as_bytes().contains(&b'/') {
-        name.exists().then(|| name.to_owned())
-    } else {
-        let folders = command
-            .env
-            .iter()
-            .find(|(name, _)| name == "PATH")
-            .map_or(OsStr::new("/bin:/usr/bin"), |(_, it)| it);
-        let files: Vec<_> = std::env::split_paths(folders)
-            .map(|folder| folder.join(name))
-            .filter(|it| it.is_file())
-            .collect();
-        let executable = |path: &&PathBuf| nix::unistd::access(*path, nix::unistd::AccessFlags::X_OK).is_ok();
-        files.iter().find(executable).or(files.first()).cloned()
-    };
-    found.ok_or_else(|| Error::NotFound(name.to_owned()))
 }

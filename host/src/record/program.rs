@@ -1,21 +1,20 @@
 //! Lets the runtime act on a stopped thread, and logs what it does.
 
 use std::io::Write;
+use std::ops::Range;
 
 use libc::user_regs_struct;
 use rewarp_schema::host::{Cause, Effect};
 use rewarp_schema::{EventIndex, HostAddr, Pid, Tid, TraceWriter};
 
-use super::log::Log;
-use super::mappings::zeros;
+use super::log::{Log, zeros};
 use super::streams::Streams;
 use super::thread::{State, Thread};
 use super::{CodeMapping, Program, Recorder, TrapId, TrapOutcome};
 use crate::error::Attempt;
-use crate::regions::span;
+use crate::layout::{NO_FD, RESERVED, STACK_TOP, overlap, span, whole_pages};
 use crate::space::reserved_error;
 use crate::sys::descriptors;
-use crate::translate::layout::{RESERVED, STACK_TOP, overlap, whole_pages};
 use crate::{Error, Registers, Result};
 
 struct Stopped<'a, 'trace> {
@@ -23,44 +22,40 @@ struct Stopped<'a, 'trace> {
     log: &'a mut Log<'trace>,
     streams: &'a Streams,
     registers: user_regs_struct,
-    /// A word of memory that is known already, with its address.
-    known: Option<(u64, u64)>,
+    /// The word to which the thread's `rsp` pointed at the trap, while it is known without a syscall.
+    stack_top: Option<[u8; 8]>,
 }
 
 impl Recorder<'_> {
-    pub(super) fn code_mapped(&mut self, thread: &mut Thread, mapping: &CodeMapping) -> Result<()> {
-        let mut program = Stopped {
-            registers: thread.registers,
-            thread,
-            log: &mut self.log,
-            streams: &self.streams,
-            known: None,
-        };
+    pub fn code_mapped(&mut self, thread: &mut Thread, mapping: &CodeMapping) -> Result<()> {
+        let mut program = Stopped::new(thread, &mut self.log, &self.streams);
         self.runtime.code_mapped(&mut program, mapping).map_err(|error| Error::Unsupported(error.0))
     }
 
-    pub(super) fn trap(&mut self, thread: &mut Thread, id: u32) -> Result<()> {
-        let known = Some((thread.registers.rsp, self.context.get(STACK_TOP)));
-        let mut program = Stopped {
-            registers: thread.registers,
-            thread,
-            log: &mut self.log,
-            streams: &self.streams,
-            known,
-        };
+    pub fn trap(&mut self, thread: &mut Thread, id: u32) -> Result<()> {
+        let mut program = Stopped::new(thread, &mut self.log, &self.streams);
+        program.stack_top = Some(self.context.get(STACK_TOP).to_le_bytes());
         let outcome = self.runtime.trap(&mut program, TrapId(id));
         let registers = program.registers;
         match outcome.map_err(|error| Error::Unsupported(error.0))? {
             TrapOutcome::Done => self.log.finish_with(thread, Cause::Trap(id), registers),
             TrapOutcome::Blocked => {
                 thread.state = State::AtTrap;
-                if self.log.effects.is_empty() { Ok(()) } else { self.log.finish(thread, Cause::Pause) }
+                self.log.pause_if_needed(thread)
             }
         }
     }
 }
 
-impl Stopped<'_, '_> {
+impl<'a, 'trace> Stopped<'a, 'trace> {
+    fn new(thread: &'a mut Thread, log: &'a mut Log<'trace>, streams: &'a Streams) -> Self {
+        Self { registers: thread.registers, thread, log, streams, stack_top: None }
+    }
+
+    fn stack_top_range(&self) -> Range<u64> {
+        span(self.thread.registers.rsp, size_of::<u64>() as u64)
+    }
+
     /// The kernel lets a tracer at memory that the program itself cannot touch, such as the device's window.
     fn check_accessible(&self, at: HostAddr, len: usize) -> Result<()> {
         match self.thread.space().regions.accessible(span(at.0, len as u64)) {
@@ -104,8 +99,10 @@ impl Program for Stopped<'_, '_> {
     }
 
     fn read(&self, at: HostAddr, buffer: &mut [u8]) -> Result<()> {
-        if let Some((_, word)) = self.known.filter(|&(address, _)| (address, 8) == (at.0, buffer.len())) {
-            buffer.copy_from_slice(&word.to_le_bytes());
+        if let Some(word) = self.stack_top
+            && span(at.0, buffer.len() as u64) == self.stack_top_range()
+        {
+            buffer.copy_from_slice(&word);
             return Ok(());
         }
         self.check_accessible(at, buffer.len())?;
@@ -114,18 +111,20 @@ impl Program for Stopped<'_, '_> {
 
     fn write(&mut self, at: HostAddr, bytes: &[u8]) -> Result<()> {
         self.check_accessible(at, bytes.len())?;
-        self.known.take_if(|(address, _)| overlap(&span(*address, 8), &span(at.0, bytes.len() as u64)));
+        if overlap(&self.stack_top_range(), &span(at.0, bytes.len() as u64)) {
+            self.stack_top = None;
+        }
         self.thread.space().memory.write(at.0, bytes)?;
-        self.log.bytes(self.thread, at.0, bytes)
+        self.log.bytes(&self.thread.memory, at.0, bytes)
     }
 
     fn map(&mut self, at: HostAddr, len: u64, prot: i32) -> Result<()> {
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED_NOREPLACE | libc::MAP_NORESERVE;
         self.thread
             .tracee
-            .inject(libc::SYS_mmap, &[at.0, len, prot as u64, flags as u64, !0, 0])
+            .inject(libc::SYS_mmap, &[at.0, len, prot as u64, flags as u64, NO_FD, 0])
             .to("map memory in the program")?;
-        self.log.effect(self.thread, Effect::Map(Box::new(zeros(span(at.0, whole_pages(len)), prot, ""))));
+        self.log.map(&self.thread.memory, zeros(span(at.0, whole_pages(len)), prot, ""), None);
         Ok(())
     }
 
@@ -133,9 +132,9 @@ impl Program for Stopped<'_, '_> {
         if overlap(&span(at.0, len), &RESERVED) {
             return Err(reserved_error());
         }
-        self.known = None;
+        self.stack_top = None;
         self.thread.tracee.inject(libc::SYS_munmap, &[at.0, len]).to("unmap memory in the program")?;
-        self.log.effect(self.thread, Effect::Unmap { at, len: whole_pages(len) });
+        self.log.unmap(&self.thread.memory, span(at.0, whole_pages(len)));
         Ok(())
     }
 

@@ -4,23 +4,28 @@ use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
 use libc::user_regs_struct;
-use rewarp_schema::host::{Cause, Effect};
+use rewarp_schema::host::Cause;
 
 use super::Recorder;
-use super::signals::{Action, action};
 use super::thread::{State, Thread};
 use crate::error::Attempt;
+use crate::layout::{DOORBELL, NO_SYSCALL, SYSCALL_BYTES};
 use crate::registers::after_syscall;
-use crate::sys::process;
+use crate::sys::procfs::{self, RunState};
+use crate::sys::signal_state::Disposition;
+use crate::sys::signals::Ignoring;
 use crate::sys::tracee::Status;
-use crate::syscalls::outputs::{self, Scratch};
-use crate::syscalls::{self, Handling, Out};
-use crate::translate::layout::{DOORBELL, NO_SYSCALL, SCRATCH};
+use crate::sys::{errno_of, failure};
+use crate::syscalls::output::Output;
+use crate::syscalls::scratch::Scratch;
+use crate::syscalls::{self, Handling};
 use crate::{Error, Result};
 
-/// The results by which the kernel says that a signal has interrupted a call that it may restart.
+/// The results by which the kernel says that a signal has interrupted a call that it may restart: from
+/// `ERESTART_RESTARTBLOCK` to `ERESTARTSYS`.
 pub const RESTARTS: RangeInclusive<i64> = -516..=-512;
-const RESTART_UNLESS_HANDLED: i64 = -514;
+/// Restarts the call unless the signal has a handler.
+const ERESTARTNOHAND: i32 = 514;
 /// Under ptrace, even a signal that the program ignores would make these fail.
 const NEVER_RESTARTED: [i64; 6] = [
     libc::SYS_epoll_wait,
@@ -33,21 +38,25 @@ const NEVER_RESTARTED: [i64; 6] = [
 /// A call that is busy for this long is left to itself, as one that sleeps is.
 const PATIENCE: Duration = Duration::from_millis(50);
 
+/// When other threads may run before a call returns.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Overlap {
+    Never,
+    /// It writes to buffers that they can see.
+    WhileAsleep,
+    WhileAsleepOrSlow,
+}
+
 /// A syscall on its way through the kernel.
 pub struct Call {
     pub number: i64,
     /// As the kernel gets them.
     pub args: [u64; 6],
-    outputs: &'static [Out],
-    scratch: Scratch,
-    /// Whether other threads may run before it returns.
-    may_wait: bool,
-}
-
-impl Call {
-    pub fn new(number: i64, args: [u64; 6], outputs: &'static [Out]) -> Self {
-        Self { number, args, outputs, scratch: Scratch::default(), may_wait: true }
-    }
+    pub outputs: &'static [Output],
+    pub scratch: Scratch,
+    pub overlap: Overlap,
+    /// A signal that the call sends, and that the recorder is not to get.
+    pub ignoring: Option<Ignoring>,
 }
 
 pub fn arguments(registers: &user_regs_struct) -> [u64; 6] {
@@ -56,10 +65,17 @@ pub fn arguments(registers: &user_regs_struct) -> [u64; 6] {
 
 impl Recorder<'_> {
     /// The thread stands at a `syscall` instruction.
-    pub(super) fn syscall(&mut self, thread: &mut Thread) -> Result<()> {
-        let (number, args) = (thread.registers.rax as u32, arguments(&thread.registers));
+    pub fn syscall(&mut self, thread: &mut Thread) -> Result<()> {
+        let number = thread.registers.rax as u32;
         let Some(row) = syscalls::lookup(number) else { return self.fail(thread, libc::ENOSYS) };
-        let mut call = Call::new(number.into(), args, row.outputs);
+        let mut call = Call {
+            number: number.into(),
+            args: arguments(&thread.registers),
+            outputs: row.outputs,
+            scratch: Scratch::default(),
+            overlap: Overlap::WhileAsleepOrSlow,
+            ignoring: None,
+        };
         match row.handling {
             Handling::Fails(error) => return self.fail(thread, error),
             Handling::Refused(why) => {
@@ -68,23 +84,21 @@ impl Recorder<'_> {
                     row.name
                 )));
             }
-            Handling::Command(arg, mask, commands) => {
-                match commands.iter().find(|it| it.0 == args[arg] as u32 & mask) {
-                    Some(&(_, _, outputs)) => call.outputs = outputs,
-                    None if call.number == libc::SYS_ioctl => return self.unknown_ioctl(thread),
-                    None if call.number == libc::SYS_futex => return self.fail(thread, libc::ENOSYS),
-                    None => return self.fail(thread, libc::EINVAL),
-                }
-            }
-            Handling::Own => call.may_wait = false,
-            Handling::Plain | Handling::Fast | Handling::FastOnFd(_) | Handling::FastOpen(_) => {}
+            Handling::ByCommand(arg, commands) => match commands.find(call.args[arg]) {
+                Some(command) => call.outputs = command.output.as_slice(),
+                None if call.number == libc::SYS_ioctl => return self.unknown_ioctl(thread),
+                None if call.number == libc::SYS_futex => return self.fail(thread, libc::ENOSYS),
+                None => return self.fail(thread, libc::EINVAL),
+            },
+            Handling::Own => call.overlap = Overlap::Never,
+            Handling::Plain | Handling::Fast | Handling::FastOnFd(_) | Handling::FastOpen { .. } => {}
         }
         if let Some(result) = self.prepare(thread, &mut call)? {
             return self.finish_syscall(thread, result);
         }
         // A futex is known by its address.
         if !self.threads.is_empty() && !call.outputs.is_empty() && call.number != libc::SYS_futex {
-            use_scratch(thread, &mut call);
+            call.use_scratch(thread);
         }
         thread
             .tracee
@@ -92,151 +106,147 @@ impl Recorder<'_> {
             .to("start a syscall")?;
         match call.number {
             libc::SYS_exit | libc::SYS_exit_group => self.exit(thread, call.number),
-            _ => self.follow_syscall(thread, call, None),
+            _ => self.follow_syscall(thread, call),
         }
     }
 
-    /// Sees a call through, until it ends or has to wait. `status` is what has been heard of it.
-    pub(super) fn follow_syscall(
-        &mut self,
-        thread: &mut Thread,
-        mut call: Call,
-        mut status: Option<Status>,
-    ) -> Result<()> {
+    /// Sees a call through, until it ends or has to wait. It starts from the thread's report, if there is one.
+    pub fn follow_syscall(&mut self, thread: &mut Thread, mut call: Call) -> Result<()> {
         loop {
-            let Some(status) =
-                status.take().map_or_else(|| self.await_syscall(thread, &call), |it| Ok(Some(it)))?
-            else {
-                // A lock with priority inheritance is marked as contended before the wait.
-                if call.number == libc::SYS_futex && !call.outputs.is_empty() {
-                    self.log_outputs(thread, &call, 0)?;
-                    self.log.finish(thread, Cause::Pause)?;
-                }
-                thread.state = State::InSyscall(Box::new(call));
-                return Ok(());
+            let Some(status) = self.await_syscall(thread, &call)? else {
+                return self.leave_waiting(thread, call);
             };
-            match status {
+            let resumed = match status {
                 Status::Gone(status) => return self.killed(thread, status),
                 Status::SyscallDone => {
                     let real = thread.tracee.registers().to("read registers")?;
                     let result = real.rax as i64;
-                    if result == -i64::from(libc::EINTR) && NEVER_RESTARTED.contains(&call.number) {
-                        let rax = RESTART_UNLESS_HANDLED as u64;
+                    if result == failure(libc::EINTR) && NEVER_RESTARTED.contains(&call.number) {
+                        let rax = failure(ERESTARTNOHAND) as u64;
                         thread.tracee.set_registers(user_regs_struct { rax, ..real }).to("set registers")?;
                     } else if !RESTARTS.contains(&result) || call.number == libc::SYS_rt_sigreturn {
-                        return self.complete(thread, &call, result);
+                        return self.complete(thread, &call, real);
                     }
                     // Either a signal is delivered, or the call comes back to the doorbell.
                     thread.tracee.resume(0)
                 }
-                Status::Signal(signal) => match action(thread, signal)? {
-                    Action::Ignore | Action::Stop => thread.tracee.resume(signal),
-                    Action::Handle | Action::Kill => return self.interrupt_syscall(thread, &call, signal),
+                Status::Signal(signal) => match thread.disposition(signal).to("read signal handlers")? {
+                    Disposition::Ignore => thread.tracee.resume(0),
+                    Disposition::Stop => thread.tracee.resume(signal),
+                    Disposition::Handle | Disposition::Kill => {
+                        return self.interrupt_syscall(thread, &call, signal);
+                    }
                 },
-                Status::Event(libc::PTRACE_EVENT_STOP, libc::SIGTRAP) => thread.tracee.resume(0),
-                Status::Event(libc::PTRACE_EVENT_STOP, _) => {
-                    call.may_wait = true;
+                Status::Interrupted => thread.tracee.resume(0),
+                Status::GroupStop => {
+                    call.overlap = Overlap::WhileAsleepOrSlow;
                     thread.tracee.listen()
                 }
-                Status::Event(libc::PTRACE_EVENT_EXEC, _) => return self.exec(thread, call.number),
-                Status::Event(event, _) => {
+                Status::Exec => return self.exec(thread, call.number),
+                Status::Spawned { parent_waits } => {
                     self.spawned(thread, &call)?;
-                    if event == libc::PTRACE_EVENT_VFORK {
-                        call.may_wait = true;
+                    if parent_waits {
+                        call.overlap = Overlap::WhileAsleepOrSlow;
                         thread.state = State::InSyscall(Box::new(call));
                         return thread.tracee.resume_syscall().to("resume the program");
                     }
                     thread.tracee.resume_syscall()
                 }
                 Status::Doorbell => thread.tracee.resume_syscall(),
-            }
-            .to("resume the program")?;
+            };
+            resumed.to("resume the program")?;
         }
     }
 
     /// `None` if the call waits, and other threads should run.
     fn await_syscall(&mut self, thread: &mut Thread, call: &Call) -> Result<Option<Status>> {
+        if let Some(status) = thread.report.take() {
+            return Ok(Some(status));
+        }
         if matches!(call.number, libc::SYS_execve | libc::SYS_execveat) {
             return self.await_exec(thread).map(Some);
         }
-        if self.threads.is_empty() || !call.may_wait {
+        let is_alone = self.threads.is_empty() && self.unreaped.is_empty();
+        if is_alone || call.overlap == Overlap::Never {
             return thread.tracee.wait().map(Some).to("wait for the program");
         }
-        let mut started = None;
+        // Most calls are done by the time that the recorder has yielded once.
+        let mut started: Option<Instant> = None;
         loop {
             if let Some(status) = thread.tracee.poll().to("wait for the program")? {
                 return Ok(Some(status));
             }
-            if started.is_some_and(|it: Instant| {
-                it.elapsed() > PATIENCE || process::state(thread.tid()) == Some(b'S')
-            }) {
-                return Ok(None);
+            if let Some(started) = started {
+                let is_slow = call.overlap == Overlap::WhileAsleepOrSlow && started.elapsed() > PATIENCE;
+                if is_slow || procfs::run_state(thread.tid()) == Some(RunState::Sleeping) {
+                    return Ok(None);
+                }
             }
-            started = started.or_else(|| Some(Instant::now()));
+            started.get_or_insert_with(Instant::now);
             std::thread::yield_now();
         }
+    }
+
+    fn leave_waiting(&mut self, thread: &mut Thread, call: Call) -> Result<()> {
+        // A lock with priority inheritance is marked as contended before the wait.
+        if call.number == libc::SYS_futex && !call.outputs.is_empty() {
+            self.log_outputs(thread, &call, 0)?;
+            self.log.finish(thread, Cause::Pause)?;
+        }
+        if call.overlap == Overlap::WhileAsleep {
+            self.warn_of_visible_buffer(thread, &call);
+        }
+        thread.state = State::InSyscall(Box::new(call));
+        Ok(())
     }
 
     fn interrupt_syscall(&mut self, thread: &mut Thread, call: &Call, signal: i32) -> Result<()> {
         let real = thread.tracee.registers().to("read registers")?;
         self.log_outputs(thread, call, 0)?;
-        release_scratch(thread, call);
+        call.release_scratch(thread);
         // The kernel picks between `EINTR` and a restart as it builds the frame, unless it has gone back already.
-        let saved = match real.rip == DOORBELL {
-            true => thread.registers,
-            false => user_regs_struct {
+        let saved = if real.rip == DOORBELL {
+            thread.registers
+        } else {
+            user_regs_struct {
                 rax: real.rax,
                 orig_rax: call.number as u64,
                 ..after_syscall(&thread.registers)
-            },
+            }
         };
         self.deliver(thread, signal, saved)
     }
 
-    fn log_outputs(&mut self, thread: &Thread, call: &Call, result: i64) -> Result<()> {
-        let ranges = outputs::written(call.outputs, &call.args, result, &thread.space().memory);
-        for range in ranges {
-            let Some((stand_in, origin)) = call.scratch.origin(range.clone()) else {
-                self.log.memory(thread, range)?;
-                continue;
-            };
-            let mut bytes = vec![0; (stand_in.end - stand_in.start) as usize];
-            thread.space().memory.read(stand_in.start, &mut bytes)?;
-            // Another thread may have unmapped the buffer since.
-            if thread.space().memory.write(origin, &bytes).is_ok() {
-                self.log.bytes(thread, origin, &bytes)?;
-            }
-        }
-        Ok(())
-    }
-
-    fn complete(&mut self, thread: &mut Thread, call: &Call, result: i64) -> Result<()> {
+    /// The call has returned, and left the registers `real`.
+    fn complete(&mut self, thread: &mut Thread, call: &Call, real: user_regs_struct) -> Result<()> {
         // With a bad frame, it returns like any other call.
-        let real = thread.tracee.registers().to("read registers")?;
-        if call.number == libc::SYS_rt_sigreturn && real.rip != DOORBELL + 2 {
+        if call.number == libc::SYS_rt_sigreturn && real.rip != DOORBELL + SYSCALL_BYTES {
             self.log.vectors(thread)?;
             return self.finish_syscall_with(thread, user_regs_struct { orig_rax: NO_SYSCALL, ..real });
         }
-        self.log_outputs(thread, call, result)?;
-        release_scratch(thread, call);
-        if result == -i64::from(libc::ENOMEM) {
-            self.complete_around_hole(thread, call)?;
-        } else if !(-4095..0).contains(&result) {
-            self.complete_write(thread, call, result as u64)?;
-            self.complete_mapping(thread, call, result as u64)?;
+        let user_regs_struct { rax, fs_base, gs_base, .. } = real;
+        self.log_outputs(thread, call, rax as i64)?;
+        call.release_scratch(thread);
+        if errno_of(rax as i64).is_some() {
+            self.complete_failed_mapping(thread, call)?;
+        } else {
+            self.complete_write(thread, call, rax)?;
+            self.complete_mapping(thread, call, rax)?;
             if call.number == libc::SYS_prctl && call.args[0] as i32 == libc::PR_SET_NAME {
-                self.log.effects.push(name_of(thread));
+                self.log.name(thread.tid());
             }
         }
-        let (rax, fs_base, gs_base) = (result as u64, real.fs_base, real.gs_base);
         self.finish_syscall_with(
             thread,
             user_regs_struct { rax, fs_base, gs_base, ..after_syscall(&thread.registers) },
         )
     }
 
-    pub(super) fn fail(&mut self, thread: &mut Thread, error: i32) -> Result<()> {
-        self.finish_syscall(thread, -i64::from(error))
+    /// Answers the call with an error, and keeps it from the kernel.
+    pub fn fail(&mut self, thread: &mut Thread, error: i32) -> Result<()> {
+        let name = syscalls::name(thread.registers.rax as u32);
+        tracing::debug!(name, error = ?nix::errno::Errno::from_raw(error), "a syscall is not supported");
+        self.finish_syscall(thread, failure(error))
     }
 
     fn finish_syscall(&mut self, thread: &mut Thread, result: i64) -> Result<()> {
@@ -252,38 +262,4 @@ impl Recorder<'_> {
         thread.registers = after;
         Ok(())
     }
-}
-
-pub fn name_of(thread: &Thread) -> Effect {
-    let mut name = std::fs::read(format!("/proc/{}/comm", thread.tid())).unwrap_or_default();
-    name.pop();
-    Effect::Name(name)
-}
-
-/// Uses the largest gap in the scratch area. A buffer that is larger still is written in place.
-fn use_scratch(thread: &Thread, call: &mut Call) {
-    let mut memory = thread.memory.borrow_mut();
-    memory.scratch.sort_by_key(|held| held.start);
-    let starts = [SCRATCH.start].into_iter().chain(memory.scratch.iter().map(|held| held.end));
-    let ends = memory.scratch.iter().map(|held| held.start).chain([SCRATCH.end]);
-    let Some(gap) =
-        starts.zip(ends).map(|(start, end)| start..end).max_by_key(|gap| gap.end.saturating_sub(gap.start))
-    else {
-        return;
-    };
-    let writable = |range: std::ops::Range<u64>| {
-        let parts =
-            memory.space.regions.within(range.clone()).filter(|region| region.prot & libc::PROT_WRITE != 0);
-        parts.map(|region| region.end - region.start).sum::<u64>() == range.end - range.start
-    };
-    if let Some(scratch) =
-        Scratch::redirect(call.outputs, &mut call.args, gap, &memory.space.memory, &writable)
-    {
-        memory.scratch.extend(Some(scratch.used()).filter(|used| !used.is_empty()));
-        call.scratch = scratch;
-    }
-}
-
-fn release_scratch(thread: &Thread, call: &Call) {
-    thread.memory.borrow_mut().scratch.retain(|held| *held != call.scratch.used());
 }

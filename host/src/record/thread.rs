@@ -1,27 +1,34 @@
 //! What the recorder knows of each thread.
 
-use std::cell::RefCell;
-use std::ops::Range;
+use std::cell::{Ref, RefCell};
+use std::collections::HashSet;
+use std::fs;
 use std::rc::Rc;
 
 use libc::user_regs_struct;
+use rangemap::RangeSet;
 
+use super::Recorder;
 use super::fast::SlowFds;
-use super::files::SharedKey;
 use super::syscall::Call;
+use crate::regions::{FileId, Region};
 use crate::space::Space;
+use crate::sys::procfs::Fields;
 use crate::sys::tracee::{Status, Tracee};
 
 pub struct AddressSpace {
     pub space: Space,
     pub program_break: u64,
-    /// Where `madvise` may have changed what a fork inherits.
-    pub fork_advice: Vec<Range<u64>>,
+    /// `madvise` may have changed what a fork inherits.
+    pub has_fork_advice: bool,
     /// The parts of the scratch area that waiting syscalls hold.
-    pub scratch: Vec<Range<u64>>,
+    pub scratch: RangeSet<u64>,
     /// What the program has set. The real flag would lock the recorder out of `/proc`.
-    pub dumpable: i64,
+    pub dumpable: bool,
 }
+
+/// The threads that share an address space each hold this.
+pub type MemoryRef = Rc<RefCell<AddressSpace>>;
 
 #[derive(Default)]
 pub enum State {
@@ -42,7 +49,7 @@ pub enum State {
 pub struct Thread {
     pub tracee: Tracee,
     pub pid: i32,
-    pub memory: Rc<RefCell<AddressSpace>>,
+    pub memory: MemoryRef,
     pub slow_fds: Rc<RefCell<SlowFds>>,
     /// At the last moment that is known. In a syscall, that is just before it.
     pub registers: user_regs_struct,
@@ -61,12 +68,7 @@ pub struct Thread {
 }
 
 impl Thread {
-    pub fn new(
-        tracee: Tracee,
-        pid: i32,
-        memory: Rc<RefCell<AddressSpace>>,
-        registers: user_regs_struct,
-    ) -> Self {
+    pub fn new(tracee: Tracee, pid: i32, memory: MemoryRef, registers: user_regs_struct) -> Self {
         Self {
             tracee,
             pid,
@@ -91,32 +93,91 @@ impl Thread {
         !matches!(self.state, State::Dying | State::Zombie | State::Gone)
     }
 
-    pub fn space(&self) -> std::cell::Ref<'_, Space> {
-        std::cell::Ref::map(self.memory.borrow(), |it| &it.space)
+    /// Whether the kernel has reported its end.
+    pub fn is_reaped(&self) -> bool {
+        matches!(self.report, Some(Status::Gone(_)))
+    }
+
+    /// Takes what the kernel has to say of it, without waiting.
+    pub fn poll(&mut self) {
+        if let Ok(Some(status)) = self.tracee.poll() {
+            self.report = Some(status);
+        }
+    }
+
+    pub fn space(&self) -> Ref<'_, Space> {
+        Ref::map(self.memory.borrow(), |it| &it.space)
+    }
+
+    /// Has its memory be read through this thread, since the one that was used last may have gone.
+    pub fn attach_memory(&self) {
+        self.memory.borrow_mut().space.memory.use_thread(self.tid());
     }
 
     pub fn fd_path(&self, fd: u64) -> String {
         format!("/proc/{}/fd/{}", self.tid(), fd as i32)
     }
 
-    /// Whether it has a descriptor that can write `file`.
-    pub fn can_write(&self, file: SharedKey) -> bool {
-        let mut links = std::fs::read_dir(format!("/proc/{}/fd", self.tid())).into_iter().flatten().flatten();
-        links.any(|link| {
-            link.metadata().is_ok_and(|it| !it.permissions().readonly())
-                && std::fs::metadata(link.path()).is_ok_and(|it| SharedKey::of(&it) == file)
-        })
+    pub fn fd_file(&self, fd: u64) -> Option<FileId> {
+        fs::metadata(self.fd_path(fd)).ok().map(|about| FileId::of(&about))
     }
 
-    /// A number from `/proc/TID/fdinfo/FD`.
-    pub fn fd_info(&self, fd: u64, field: &str, radix: u32) -> Option<u64> {
-        let text = std::fs::read_to_string(format!("/proc/{}/fdinfo/{}", self.tid(), fd as i32)).ok()?;
-        number_in(&text, field, radix)
+    /// The link in `/proc` has the permissions with which the file was opened.
+    pub fn fd_can_write(&self, fd: u64) -> bool {
+        fs::symlink_metadata(self.fd_path(fd)).is_ok_and(|link| !link.permissions().readonly())
+    }
+
+    pub fn fd_position(&self, fd: u64) -> Option<u64> {
+        Fields::read(self.tid(), &format!("fdinfo/{}", fd as i32)).ok()?.number("pos", 10)
+    }
+
+    pub fn is_namespace_init(&self) -> bool {
+        Fields::read(self.pid, "status").is_ok_and(|status| status.is_namespace_init())
+    }
+
+    /// Its id in each of its pid namespaces, the recorder's first.
+    pub fn namespace_ids(&self) -> Vec<i32> {
+        Fields::read(self.tid(), "status").map(|status| status.namespace_ids()).unwrap_or_default()
     }
 }
 
-/// The value of a `field: value` line.
-pub fn number_in(text: &str, field: &str, radix: u32) -> Option<u64> {
-    let value = text.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?;
-    u64::from_str_radix(value.trim(), radix).ok()
+/// A region of some process, with a thread through which effects reach it.
+pub struct RegionOf {
+    pub tid: i32,
+    pub memory: MemoryRef,
+    pub region: Region,
+}
+
+impl Recorder<'_> {
+    /// `current` is the thread whose turn it is.
+    pub fn living<'a>(&'a self, current: &'a Thread) -> impl Iterator<Item = &'a Thread> {
+        [current].into_iter().chain(self.threads.values()).filter(|thread| thread.is_alive())
+    }
+
+    /// The regions of all address spaces that pass `test`.
+    pub fn all_regions(&self, current: &Thread, test: impl Fn(&Region) -> bool) -> Vec<RegionOf> {
+        let mut seen = HashSet::new();
+        let mut found = Vec::new();
+        for thread in self.living(current).filter(|thread| seen.insert(thread.memory.as_ptr())) {
+            thread.attach_memory();
+            for region in thread.space().regions.iter().filter(&test) {
+                found.push(RegionOf { tid: thread.tid(), memory: thread.memory.clone(), region });
+            }
+        }
+        found
+    }
+
+    /// The recorder's id for the thread that `current` knows as `id`. They differ in a pid namespace.
+    pub fn outer_id(&self, current: &Thread, id: i32) -> Option<i32> {
+        let depth = current.namespace_ids().len();
+        if depth <= 1 {
+            return Some(id);
+        }
+        let namespace = |thread: &Thread| fs::read_link(format!("/proc/{}/ns/pid", thread.tid())).ok();
+        let all = [current].into_iter().chain(self.threads.values());
+        let named: Vec<_> = all.filter(|thread| thread.namespace_ids().get(depth - 1) == Some(&id)).collect();
+        // Namespaces side by side use the same ids.
+        let neighbour = named.iter().find(|thread| namespace(thread) == namespace(current));
+        neighbour.or(named.first()).map(|thread| thread.tid())
+    }
 }

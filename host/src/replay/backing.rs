@@ -8,13 +8,15 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use rewarp_schema::{Blob, Trace};
 
 use crate::error::Attempt;
-use crate::sys::shared::{memory_file, next_data};
-use crate::{Error, Result};
+use crate::sys::shared::{data_runs, memory_file, punch_hole};
+use crate::{Error, Result, file_size_limit};
 
 /// Every file is this long, and mostly a hole. Where the program ran off the end of one, the trace has a signal.
 const FILE_BYTES: u64 = 1 << 46;
 /// The most that one mapped file, or one write, may hold.
 const DATA_LIMIT: u64 = 32 << 30;
+/// The unit of `st_blocks`.
+const BLOCK_BYTES: u64 = 512;
 
 #[derive(Default)]
 pub struct Backings {
@@ -22,12 +24,31 @@ pub struct Backings {
     shared: HashMap<u32, File>,
 }
 
-/// The contents of all shared memory: for each number, runs of bytes and their offsets.
-pub struct SharedContents(Vec<(u32, u64, Vec<u8>)>);
+/// Bytes of one piece of shared memory, between two holes.
+struct Run {
+    number: u32,
+    offset: u64,
+    bytes: Vec<u8>,
+}
+
+/// The contents of all shared memory.
+pub struct SharedContents(Vec<Run>);
 
 impl SharedContents {
     pub fn bytes(&self) -> u64 {
-        self.0.iter().map(|(.., bytes)| bytes.len() as u64).sum()
+        self.0.iter().map(|run| run.bytes.len() as u64).sum()
+    }
+}
+
+fn file_bytes() -> u64 {
+    file_size_limit().map_or(FILE_BYTES, |limit| limit.min(FILE_BYTES))
+}
+
+/// Whether a memory file can have bytes up to `end`.
+pub fn check_file_limit(end: u64) -> Result<()> {
+    match file_size_limit() {
+        Some(limit) if end > limit => Err(Error::FileSizeLimit { action: "replay a mapped file", limit }),
+        _ => Ok(()),
     }
 }
 
@@ -48,7 +69,8 @@ impl Backings {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(place) => {
                 check_size(contents)?;
-                let file = memory_file(FILE_BYTES).to("make a memory file")?;
+                check_file_limit(contents.len())?;
+                let file = memory_file(file_bytes()).to("make a memory file")?;
                 trace.copy_blob(contents, &file)?;
                 place.insert(file)
             }
@@ -58,21 +80,21 @@ impl Backings {
     pub fn shared(&mut self, number: u32) -> Result<&File> {
         Ok(match self.shared.entry(number) {
             Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(place) => place.insert(memory_file(FILE_BYTES).to("make a memory file")?),
+            Entry::Vacant(place) => place.insert(memory_file(file_bytes()).to("make a memory file")?),
         })
     }
 
     pub fn shared_bytes(&self) -> u64 {
-        self.shared.values().filter_map(|file| file.metadata().ok()).map(|it| it.blocks() * 512).sum()
+        self.shared.values().filter_map(|file| file.metadata().ok()).map(|it| it.blocks() * BLOCK_BYTES).sum()
     }
 
     pub fn save_shared(&self) -> Result<SharedContents> {
         let mut runs = Vec::new();
         for (&number, file) in &self.shared {
-            for run in std::iter::successors(next_data(file, 0), |last| next_data(file, last.end)) {
+            for run in data_runs(file, 0) {
                 let mut bytes = vec![0; (run.end - run.start) as usize];
                 file.read_exact_at(&mut bytes, run.start).to("copy shared memory")?;
-                runs.push((number, run.start, bytes));
+                runs.push(Run { number, offset: run.start, bytes });
             }
         }
         Ok(SharedContents(runs))
@@ -80,10 +102,10 @@ impl Backings {
 
     pub fn restore_shared(&mut self, contents: &SharedContents) -> Result<()> {
         for file in self.shared.values() {
-            file.set_len(0).and_then(|()| file.set_len(FILE_BYTES)).to("clear shared memory")?;
+            punch_hole(file, 0..FILE_BYTES).to("clear shared memory")?;
         }
-        for (number, offset, bytes) in &contents.0 {
-            self.shared(*number)?.write_all_at(bytes, *offset).to("restore shared memory")?;
+        for run in &contents.0 {
+            self.shared(run.number)?.write_all_at(&run.bytes, run.offset).to("restore shared memory")?;
         }
         Ok(())
     }

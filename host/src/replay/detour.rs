@@ -12,18 +12,20 @@ use rewarp_schema::{HostAddr, Tid};
 
 use super::execute::Halt;
 use super::{Machine, Output};
-use crate::cpu::Processor;
-use crate::record::Cpu;
-use crate::regions::span;
+use crate::cpu::{Cpu, Processor};
+use crate::layout::{USER_END, span, whole_pages};
 use crate::registers::after_syscall;
 use crate::space::Pace;
-use crate::translate::Reason;
-use crate::translate::layout::{USER_END, whole_pages};
+use crate::sys::failure;
+use crate::translate::{Exit, Reason};
 use crate::{Error, Registers, Result, syscalls};
 
 /// New memory lies from here on, between a program's heap and its libraries.
 const ALLOCATIONS: u64 = 0x6800_0000_0000;
+/// The most ticks between two looks at the interrupt flag.
 const SLICE: u64 = 2_000_000;
+/// The most that one `write` prints.
+const WRITE_BYTES: u64 = 1 << 20;
 
 /// Why a thread on a detour stopped.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -69,13 +71,8 @@ impl Machine {
     }
 
     pub fn detour_write(&mut self, at: HostAddr, bytes: &[u8]) -> Result<()> {
-        let len = self
-            .world
-            .parts(self.current_thread())?
-            .1
-            .space
-            .regions
-            .accessible(span(at.0, bytes.len() as u64));
+        let regions = &self.world.process(self.current_thread())?.space.regions;
+        let len = regions.accessible(span(at.0, bytes.len() as u64));
         if len < bytes.len() as u64 {
             return Err(Error::BadAddress(HostAddr(at.0 + len)));
         }
@@ -86,15 +83,19 @@ impl Machine {
         self.begin_detour()?;
         let mut area = self.world.vectors(thread)?.to_vec();
         registers.store_vectors(&mut area);
-        self.world.parts(thread)?.0.registers = registers.general;
+        self.world.thread_mut(thread)?.registers = registers.general;
         self.apply_effect(&mut { thread }, &Effect::Vectors(area), &mut |_, _| {})
     }
 
     /// Maps zeroed memory with `PROT_*` bits `prot`.
     pub fn detour_allocate(&mut self, len: u64, prot: i32) -> Result<HostAddr> {
-        let (len, mut at) = (whole_pages(len), ALLOCATIONS);
-        for region in self.world.parts(self.current_thread())?.1.space.regions.within(at..USER_END) {
-            at = if region.start - at < len { region.end } else { break };
+        let len = whole_pages(len);
+        let mut at = ALLOCATIONS;
+        for region in self.world.process_mut(self.current_thread())?.space.regions.within(at..USER_END) {
+            if region.start - at >= len {
+                break;
+            }
+            at = region.end;
         }
         let at = HostAddr(at);
         self.change(Effect::Map(Box::new(Mapping {
@@ -111,65 +112,84 @@ impl Machine {
     /// Runs one thread by itself. It can get memory and print, and stops at any other syscall.
     pub fn detour_run(&mut self, goal: &DetourGoal, output: Output) -> Result<DetourStop> {
         self.begin_detour()?;
-        let cache = self.world.parts(goal.thread)?.1.space.cache.clone();
-        goal.breakpoints.iter().for_each(|pc| cache.borrow_mut().set_breakpoint(pc.0, true));
-        let (mut pace, mut processor) = (Pace::Step, Processor::new(Cpu::Portable));
+        for pc in goal.breakpoints {
+            self.world.process(goal.thread)?.space.cache.borrow_mut().set_breakpoint(pc.0, true);
+        }
+        let mut processor = Processor::new(Cpu::Portable);
+        let mut pace = Pace::Step;
         while !goal.interrupt.is_some_and(|flag| flag.load(Ordering::Relaxed)) {
-            let exit = match self.execute(goal.thread, pace)?.0 {
-                Halt::Exit(exit) => exit,
-                Halt::Fault(signal) => return Ok(DetourStop::Fault(signal)),
+            let exit = match self.execute(goal.thread, pace)? {
+                (Halt::Exit(exit), _) => exit,
+                (Halt::Fault(signal), _) => return Ok(DetourStop::Fault(signal)),
             };
-            let (thread, stub) = self.world.parts(goal.thread)?;
-            let (before, instruction) = (thread.registers, stub.space.source().instruction(exit.pc));
-            match exit.reason {
-                Reason::Logged => processor.execute(&instruction, &mut thread.registers)?,
-                Reason::Syscall => match self.detour_syscall(&before, output) {
-                    Some(result) => {
-                        self.world.parts(goal.thread)?.0.registers =
-                            user_regs_struct { rax: result as u64, ..after_syscall(&before) }
-                    }
-                    None => {
-                        return Ok(DetourStop::Refused(format!(
-                            "the syscall {}",
-                            syscalls::name(before.rax as u32)
-                        )));
-                    }
-                },
-                Reason::Faulting if instruction.mnemonic() == iced_x86::Mnemonic::Int3 => {
-                    return Ok(DetourStop::Fault(libc::SIGTRAP));
-                }
-                Reason::Faulting
-                    if stub.space.regions.at(exit.pc).is_some_and(|it| it.prot & libc::PROT_EXEC != 0) =>
-                {
-                    return Ok(DetourStop::Fault(libc::SIGILL));
-                }
-                Reason::Faulting => return Ok(DetourStop::Fault(libc::SIGSEGV)),
-                Reason::Trap(_) => return Ok(DetourStop::Refused("a call of the GPU runtime".into())),
-                Reason::Unsupported(what) => return Ok(DetourStop::Refused(what.to_string())),
-                Reason::Branch
-                | Reason::Stale
-                | Reason::FirstUse
-                | Reason::Budget
-                | Reason::Breakpoint
-                | Reason::Step => {}
+            if let Some(stop) = self.detour_exit(goal.thread, exit, &mut processor, output)? {
+                return Ok(stop);
             }
-            if goal.single_step
-                || goal.breakpoints.contains(&HostAddr(self.world.thread(goal.thread)?.registers.rip))
-            {
+            let pc = HostAddr(self.world.thread(goal.thread)?.registers.rip);
+            if goal.single_step || goal.breakpoints.contains(&pc) {
                 return Ok(DetourStop::Reached);
             }
             pace = match exit.reason {
                 Reason::Breakpoint | Reason::Step => Pace::Step,
-                reason => Pace::Run { budget: SLICE, from: Some(exit).filter(|_| reason == Reason::Branch) },
+                Reason::Branch => Pace::Run { budget: SLICE, from: Some(exit) },
+                _ => Pace::Run { budget: SLICE, from: None },
             };
         }
         Ok(DetourStop::Interrupted)
     }
 
+    /// Does what the thread has stopped for, or says why it cannot go on.
+    fn detour_exit(
+        &mut self,
+        tid: Tid,
+        exit: Exit,
+        processor: &mut Processor,
+        output: Output,
+    ) -> Result<Option<DetourStop>> {
+        let instruction = self.world.instruction(tid)?;
+        match exit.reason {
+            Reason::Logged => processor.execute(&instruction, &mut self.world.thread_mut(tid)?.registers)?,
+            Reason::Syscall => {
+                let call = self.world.thread(tid)?.registers;
+                let Some(result) = self.detour_syscall(&call, output) else {
+                    return Ok(Some(DetourStop::Refused(format!(
+                        "the syscall {}",
+                        syscalls::name(call.rax as u32)
+                    ))));
+                };
+                self.world.thread_mut(tid)?.registers =
+                    user_regs_struct { rax: result as u64, ..after_syscall(&call) };
+            }
+            Reason::Faulting => {
+                let region = self.world.process(tid)?.space.regions.at(exit.pc);
+                let signal = if instruction.mnemonic() == iced_x86::Mnemonic::Int3 {
+                    libc::SIGTRAP
+                } else if region.is_some_and(|region| region.prot & libc::PROT_EXEC != 0) {
+                    libc::SIGILL
+                } else {
+                    libc::SIGSEGV
+                };
+                return Ok(Some(DetourStop::Fault(signal)));
+            }
+            Reason::Trap(_) => return Ok(Some(DetourStop::Refused("a call of the GPU runtime".into()))),
+            Reason::Unsupported(what) => return Ok(Some(DetourStop::Refused(what.to_string()))),
+            Reason::Branch
+            | Reason::Stale
+            | Reason::FirstUse
+            | Reason::Budget
+            | Reason::Breakpoint
+            | Reason::Step => {}
+        }
+        Ok(None)
+    }
+
     /// `None` for a call that needs the outside world or another thread.
     fn detour_syscall(&mut self, call: &user_regs_struct, output: Output) -> Option<i64> {
-        let (at, len, prot) = (HostAddr(call.rdi), whole_pages(call.rsi), call.rdx as i32);
-        let or_fail = |result: Result<i64>| result.unwrap_or(-i64::from(libc::ENOMEM));
+        let at = HostAddr(call.rdi);
+        let len = whole_pages(call.rsi);
+        let prot = call.rdx as i32;
+        let is_output = matches!(call.rdi as i32, libc::STDOUT_FILENO | libc::STDERR_FILENO);
+        let or_fail = |result: Result<i64>| result.unwrap_or(failure(libc::ENOMEM));
         Some(match call.rax as i64 {
             libc::SYS_mmap
                 if call.r10 as i32 & (libc::MAP_ANONYMOUS | libc::MAP_FIXED) == libc::MAP_ANONYMOUS =>
@@ -181,20 +201,18 @@ impl Machine {
             // A heap that cannot grow makes `malloc` use `mmap`.
             libc::SYS_brk => 0,
             libc::SYS_getpid => self.pid.0.into(),
-            libc::SYS_write if matches!(call.rdi, 1 | 2) => {
-                let mut bytes = vec![0; call.rdx.min(1 << 20) as usize];
+            libc::SYS_write if is_output => {
+                let mut bytes = vec![0; call.rdx.min(WRITE_BYTES) as usize];
                 let len = self.read(HostAddr(call.rsi), &mut bytes);
                 output(call.rdi as i32, &bytes[..len]);
-                if len == 0 && call.rdx != 0 { -i64::from(libc::EFAULT) } else { len as i64 }
+                if len == 0 && call.rdx != 0 { failure(libc::EFAULT) } else { len as i64 }
             }
-            libc::SYS_futex if call.rsi as i32 & 0x7f == libc::FUTEX_WAKE => 0,
+            libc::SYS_futex if call.rsi as i32 & libc::FUTEX_CMD_MASK == libc::FUTEX_WAKE => 0,
             // The first `malloc` wants a random word, for which any will do.
             libc::SYS_getrandom if call.rsi <= 8 => call.rsi as i64,
             // `malloc` and `printf` try these, and do without.
-            libc::SYS_mremap | libc::SYS_madvise => -i64::from(libc::ENOSYS),
-            libc::SYS_fstat | libc::SYS_newfstatat | libc::SYS_ioctl if matches!(call.rdi, 1 | 2) => {
-                -i64::from(libc::ENOSYS)
-            }
+            libc::SYS_mremap | libc::SYS_madvise => failure(libc::ENOSYS),
+            libc::SYS_fstat | libc::SYS_newfstatat | libc::SYS_ioctl if is_output => failure(libc::ENOSYS),
             _ => return None,
         })
     }

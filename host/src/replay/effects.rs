@@ -1,42 +1,27 @@
 //! Applies an event's effects. They come from the trace, so each is checked first.
 
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::rc::Rc;
 
-use libc::{
-    MAP_ANONYMOUS, MAP_FIXED, MAP_NORESERVE, MAP_PRIVATE, MAP_SHARED, PROT_EXEC, PROT_READ, PROT_WRITE,
-};
-use rewarp_schema::host::{Backing, Cause, Effect, Image, Mapping};
-use rewarp_schema::{Blob, EventIndex, HostEvent, Pid, Tid};
+use rewarp_schema::host::{Cause, Effect, Image};
+use rewarp_schema::{EventIndex, HostEvent, Pid, Tid};
 
-use super::backing::check_size;
+use super::memory::{pieces, real_protection};
 use super::world::ThreadState;
 use super::{Machine, Output};
 use crate::cpu::estimates::Estimates;
 use crate::error::Attempt;
-use crate::regions::{remapped_by, span, written_by};
+use crate::layout::{RESERVED, overlap, span};
+use crate::regions::{remapped_by, written_by};
 use crate::registers::{after_syscall, digest, fit_vectors};
 use crate::sys::tracee::{from_words, to_words, zeroed_registers};
 use crate::translate::Mode;
-use crate::translate::layout::{RESERVED, overlap};
 use crate::{Error, Result, cpu, syscalls};
 
-const PIECE_BYTES: u64 = 1 << 20;
 /// More than a kernel runs by default.
 const PROCESS_LIMIT: usize = 1 << 15;
-
-/// The program's own pages never run, only their translations.
-fn real_protection(prot: i32) -> u64 {
-    (prot & (PROT_READ | PROT_WRITE) | if prot & PROT_EXEC != 0 { PROT_READ } else { 0 }) as u64
-}
-
-fn pieces(range: Range<u64>) -> impl Iterator<Item = (u64, Vec<u8>)> {
-    range
-        .clone()
-        .step_by(PIECE_BYTES as usize)
-        .map(move |at| (at, vec![0; (range.end - at).min(PIECE_BYTES) as usize]))
-}
+/// As the digest of some output, this says that the trace has none.
+const NO_DIGEST: u32 = 0;
 
 pub fn describe(cause: Cause) -> String {
     match cause {
@@ -52,41 +37,64 @@ pub fn describe(cause: Cause) -> String {
 impl Machine {
     /// The current thread is at `event`. Returns what it wrote in the debugged process.
     pub(super) fn apply(&mut self, event: &HostEvent, output: Output) -> Result<Vec<Range<u64>>> {
-        let (mut tid, mut written) = (event.tid, Vec::new());
         if self.world.progress.event != EventIndex(0) {
-            if digest(&self.world.thread(tid)?.registers) != event.digest {
-                let (what, pc) = (describe(event.cause), event.pc);
-                return Err(self
-                    .world
-                    .diverged(format!("thread {tid} has other registers than it had for {what} at {pc}")));
+            let thread = self.world.thread_mut(event.tid)?;
+            if digest(&thread.registers) != event.digest {
+                let what = describe(event.cause);
+                let detail = format!(
+                    "thread {} has other registers than it had for {what} at {}",
+                    event.tid, event.pc
+                );
+                return Err(self.world.diverged(detail));
             }
-            let thread = self.world.parts(tid)?.0;
             thread.arrived = false;
             if let Cause::Syscall(_) = event.cause {
                 thread.registers = after_syscall(&thread.registers);
             }
         }
+        let mut tid = event.tid;
+        let mut written = Vec::new();
         for effect in &event.effects {
             self.apply_effect(&mut tid, effect, output)?;
-            let range = written_by(effect);
-            if !range.is_empty() && self.world.thread(tid)?.pid == self.pid {
-                written.push(range);
-            }
+            self.note_written(tid, effect, &mut written)?;
         }
-        if let Ok((thread, _)) = self.world.parts(event.tid) {
+        if let Ok(thread) = self.world.thread_mut(event.tid) {
             thread.arrived = thread.registers.rip != event.pc.0;
         }
         self.advance_to(EventIndex(self.world.progress.event.0 + 1))?;
         Ok(written)
     }
 
+    /// Adds the addresses of the debugged process that `effect` has written.
+    fn note_written(&self, tid: Tid, effect: &Effect, written: &mut Vec<Range<u64>>) -> Result<()> {
+        if let Some(range) = written_by(effect)
+            && self.world.thread(tid)?.pid == self.pid
+        {
+            written.push(range);
+        } else if let Effect::WriteShared { number, offset, len, .. } = *effect
+            && let Ok(process) = self.world.process(self.current_thread())
+        {
+            let views = process.space.regions.iter().filter(|region| region.shows() == Some(number));
+            written.extend(
+                views.map(|region| region.addresses_of(&span(offset, len))).filter(|it| !it.is_empty()),
+            );
+        }
+        Ok(())
+    }
+
     pub(super) fn advance_to(&mut self, index: EventIndex) -> Result<()> {
-        let next = (index.0 < self.trace.event_count()).then(|| self.trace.event(index)).transpose()?;
-        next.iter().try_for_each(|event| self.meet_needs(event))?;
+        let mut next = None;
+        if index.0 < self.trace.event_count() {
+            let event = self.trace.event(index)?;
+            self.meet_needs(&event)?;
+            self.world.progress.current = event.tid;
+            next = Some(Rc::new(event));
+        }
         let progress = &mut self.world.progress;
-        progress.current = next.as_ref().map_or(progress.current, |event| event.tid);
-        (progress.event, progress.next, progress.repeats, progress.announced) =
-            (index, next.map(Rc::new), 0, false);
+        progress.event = index;
+        progress.next = next;
+        progress.repeats = 0;
+        progress.announced = false;
         let is_debugged = |tid: &Tid| progress.threads.get(tid).is_some_and(|thread| thread.pid == self.pid);
         let mut choices =
             [progress.current, progress.focus].into_iter().chain(progress.threads.keys().copied());
@@ -96,71 +104,57 @@ impl Machine {
 
     /// `tid` is the thread that it applies to, which it may change for the effects that follow.
     pub(super) fn apply_effect(&mut self, tid: &mut Tid, effect: &Effect, output: Output) -> Result<()> {
-        let forbidden = |range: &Range<u64>| overlap(range, &RESERVED) || RESERVED.contains(&range.start);
-        if remapped_by(effect).iter().any(forbidden) || forbidden(&written_by(effect)) {
+        let is_forbidden = |range: Range<u64>| overlap(&range, &RESERVED) || RESERVED.contains(&range.start);
+        if remapped_by(effect).chain(written_by(effect)).any(is_forbidden) {
             return Err(self.world.diverged("the trace reaches into rewarp's own memory"));
         }
-        self.perform(tid, effect, output)?;
-        if let Ok((_, stub)) = self.world.parts(*tid) {
-            stub.space.note(effect);
+        match effect {
+            Effect::Exec(image) => *tid = self.exec(*tid, image)?,
+            Effect::Select(other) => *tid = *other,
+            _ => self.perform(*tid, effect, output)?,
+        }
+        if let Ok(process) = self.world.process_mut(*tid) {
+            process.space.note(effect);
         }
         Ok(())
     }
 
-    fn perform(&mut self, tid: &mut Tid, effect: &Effect, output: Output) -> Result<()> {
-        let inject = |machine: &mut Self, number, args: &[u64]| {
-            machine
-                .world
-                .parts(*tid)?
-                .1
-                .tracee
-                .inject(number, args)
-                .map(drop)
-                .to("change the replayed memory map")
-        };
+    fn perform(&mut self, tid: Tid, effect: &Effect, output: Output) -> Result<()> {
         match *effect {
-            Effect::Register { index, value } => {
-                let mut words = to_words(&self.world.thread(*tid)?.registers);
-                *words
-                    .get_mut(usize::from(index))
-                    .ok_or_else(|| self.world.diverged("the trace sets an unknown register"))? = value;
-                self.world.parts(*tid)?.0.registers = from_words(words);
-            }
+            Effect::Register { index, value } => self.set_register(tid, index, value)?,
             Effect::Vectors(ref area) => {
-                let wide = self.world.progress.wide;
-                let (thread, stub) = self.world.parts(*tid)?;
-                let wide = wide || cpu::has_wide_state(&thread.image.features);
-                thread.vectors = fit_vectors(area, thread.vectors.len(), wide).into();
-                stub.loaded.take_if(|loaded| loaded == tid);
+                let thread = self.world.thread(tid)?;
+                let wide = self.world.progress.wide || cpu::has_wide_state(&thread.image.features);
+                let area = fit_vectors(area, thread.vectors.len(), wide);
+                self.world.set_vectors(tid, area)?;
             }
-            Effect::Write { at, ref bytes } => self.write(*tid, at.0, bytes)?,
+            Effect::Write { at, ref bytes } => self.write(tid, at.0, bytes)?,
             Effect::WriteStored { at, ref bytes } => {
                 self.each_piece(bytes, |machine, offset, piece| {
-                    machine.write(*tid, at.0.wrapping_add(offset), piece)
+                    machine.write(tid, at.0.wrapping_add(offset), piece)
                 })?;
             }
-            Effect::Map(ref mapping) => self.map(*tid, mapping)?,
-            Effect::Unmap { at, len } => inject(self, libc::SYS_munmap, &[at.0, len])?,
+            Effect::WriteShared { number, offset, len, ref bytes } => {
+                self.write_shared(number, span(offset, len), bytes)?
+            }
+            Effect::Map(ref mapping) => self.map(tid, mapping)?,
+            Effect::Unmap { at, len } => self.change_map(tid, libc::SYS_munmap, &[at.0, len])?,
             Effect::Protect { at, len, prot } => {
-                inject(self, libc::SYS_mprotect, &[at.0, len, real_protection(prot)])?
+                self.change_map(tid, libc::SYS_mprotect, &[at.0, len, real_protection(prot) as u64])?
             }
             Effect::Remap { at, len, to, new_len } => {
-                // The room to grow may be part of what is set aside for the stack.
-                if at == to && new_len > len {
-                    inject(self, libc::SYS_munmap, &[at.0.saturating_add(len), new_len - len])?;
-                }
-                let flags = if at == to { 0 } else { libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED };
-                inject(self, libc::SYS_mremap, &[at.0, len, new_len, flags as u64, to.0])?;
+                self.remap(tid, span(at.0, len), span(to.0, new_len))?
             }
             Effect::Discard { at, len } => {
-                inject(self, libc::SYS_madvise, &[at.0, len, libc::MADV_DONTNEED as u64])?
+                self.change_map(tid, libc::SYS_madvise, &[at.0, len, libc::MADV_DONTNEED as u64])?
             }
             Effect::Output { fd, at, len, digest } => {
-                if digest != 0 && self.world.parts(*tid)?.1.space.memory.digest(span(at.0, len)) != digest {
+                let memory = &self.world.process(tid)?.space.memory;
+                if digest != NO_DIGEST && memory.digest(span(at.0, len)) != digest {
                     return Err(self.world.diverged(format!("thread {tid} prints other bytes than it did")));
                 }
                 for (at, mut piece) in pieces(span(at.0, len)) {
-                    self.world.parts(*tid)?.1.space.memory.read(at, &mut piece)?;
+                    memory.read(at, &mut piece)?;
                     output(fd, &piece);
                 }
             }
@@ -168,16 +162,22 @@ impl Machine {
                 output(fd, piece);
                 Ok(())
             })?,
-            Effect::Spawn { tid: child, pid, shares_memory } => {
-                self.spawn(*tid, child, pid, shares_memory)?
-            }
-            Effect::Exec(ref image) => *tid = self.exec(*tid, image)?,
-            Effect::Select(other) => *tid = other,
-            Effect::Name(ref name) => self.world.parts(*tid)?.0.name = name[..].into(),
-            Effect::Feature(_) | Effect::Estimates(_) => {}
-            Effect::EndThread => self.world.end_threads(|other, _| other == *tid),
+            Effect::Spawn { tid: child, pid, shares_memory } => self.spawn(tid, child, pid, shares_memory)?,
+            Effect::Name(ref name) => self.world.thread_mut(tid)?.name = name[..].into(),
+            Effect::EndThread => self.world.end_threads(|other, _| other == tid),
             Effect::EndProcess { pid, .. } => self.world.end_threads(|_, thread| thread.pid == pid),
+            Effect::Exec(_) | Effect::Select(_) | Effect::Feature(_) | Effect::Estimates(_) => {}
         }
+        Ok(())
+    }
+
+    fn set_register(&mut self, tid: Tid, index: u8, value: u64) -> Result<()> {
+        let mut words = to_words(&self.world.thread(tid)?.registers);
+        let Some(word) = words.get_mut(usize::from(index)) else {
+            return Err(self.world.diverged("the trace sets an unknown register"));
+        };
+        *word = value;
+        self.world.thread_mut(tid)?.registers = from_words(words);
         Ok(())
     }
 
@@ -190,8 +190,8 @@ impl Machine {
                 }
                 Effect::Feature(_) => return Err(self.missing_features()?),
                 Effect::Estimates(steps) => {
-                    self.estimates =
-                        Some(Estimates(steps.clone())).filter(|it| *it != Estimates::of_this_cpu());
+                    let recorded = Estimates(steps.clone());
+                    self.estimates = if recorded == Estimates::of_this_cpu() { None } else { Some(recorded) };
                 }
                 _ => {}
             }
@@ -209,57 +209,8 @@ impl Machine {
         )))
     }
 
-    fn each_piece(
-        &mut self,
-        blob: &Blob,
-        mut take: impl FnMut(&mut Self, u64, &[u8]) -> Result<()>,
-    ) -> Result<()> {
-        check_size(blob)?;
-        pieces(0..blob.len()).try_for_each(|(offset, mut piece)| {
-            self.trace.read_blob_at(blob, offset, &mut piece)?;
-            take(self, offset, &piece)
-        })
-    }
-
-    /// Shared memory is written through its file, since the mapping may be read-only.
-    fn write(&mut self, tid: Tid, at: u64, bytes: &[u8]) -> Result<()> {
-        let space = &self.world.parts(tid)?.1.space;
-        for region in space.regions.within(span(at, bytes.len() as u64)) {
-            let part = &bytes[(region.start - at) as usize..(region.end - at) as usize];
-            match region.shared() {
-                Some(number) => self
-                    .backings
-                    .shared(number)?
-                    .write_all_at(part, region.offset)
-                    .to("write shared memory")?,
-                None => space.memory.write(region.start, part)?,
-            }
-        }
-        Ok(())
-    }
-
-    fn map(&mut self, tid: Tid, mapping: &Mapping) -> Result<()> {
-        let stub = self.world.parts(tid)?.1;
-        let (at, len, prot) = (mapping.at.0, mapping.len, real_protection(mapping.prot));
-        let (file, flags) = match &mapping.backing {
-            Backing::File(contents) => {
-                (self.backings.file(&self.trace, contents)?, MAP_PRIVATE | MAP_NORESERVE)
-            }
-            Backing::Shared(number) => (self.backings.shared(*number)?, MAP_SHARED),
-            Backing::Zeros => {
-                let flags = (MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE) as u64;
-                return stub
-                    .tracee
-                    .inject(libc::SYS_mmap, &[at, len, prot, flags, !0, 0])
-                    .map(drop)
-                    .to("map replayed memory");
-            }
-        };
-        stub.space.map_file(&mut stub.tracee, file, [at, len, prot, flags as u64, mapping.offset])
-    }
-
     fn spawn(&mut self, parent: Tid, tid: Tid, pid: Pid, shares_memory: bool) -> Result<()> {
-        if self.world.progress.threads.contains_key(&tid) || self.world.stubs.len() >= PROCESS_LIMIT {
+        if self.world.progress.threads.contains_key(&tid) || self.world.processes.len() >= PROCESS_LIMIT {
             return Err(self.world.diverged(format!("the trace cannot start thread {tid}")));
         }
         let mut child = ThreadState {
@@ -269,9 +220,9 @@ impl Machine {
             ..self.world.thread(parent)?.clone()
         };
         if !shares_memory {
-            let mut stub = self.world.parts(parent)?.1.fork()?;
-            stub.loaded = None;
-            child.space = self.world.add_space(stub);
+            let mut process = self.world.process_mut(parent)?.fork()?;
+            process.loaded = None;
+            child.space = self.world.add_space(process);
         }
         self.world.progress.threads.insert(tid, child);
         Ok(())
@@ -280,18 +231,18 @@ impl Machine {
     fn exec(&mut self, tid: Tid, image: &Image) -> Result<Tid> {
         let pid = self.world.thread(tid).map_or(Pid(tid.0), |thread| thread.pid);
         self.world.end_threads(|other, thread| thread.pid == pid || other.0 == pid.0);
-        let mut stub = self.empty.fork()?;
+        let mut process = self.empty.fork()?;
         let mode = Mode { portable: !cpu::has_wide_state(&image.features), ..Mode::default() };
-        stub.space.use_cache(&mut stub.tracee, self.context.cache_for(&image.path, mode)?)?;
-        let vectors = stub.tracee.vectors().to("read vector registers")?.into();
-        let (space, image) = (self.world.add_space(stub), Rc::new(image.clone()));
+        process.space.use_cache(&mut process.tracee, self.context.cache_for(&image.path, mode)?)?;
+        let vectors = process.tracee.vectors().to("read vector registers")?.into();
+        let space = self.world.add_space(process);
         let thread = ThreadState {
             pid,
             space,
             registers: zeroed_registers(),
             vectors,
             name: Rc::default(),
-            image,
+            image: Rc::new(image.clone()),
             arrived: true,
         };
         self.world.progress.threads.insert(Tid(pid.0), thread);

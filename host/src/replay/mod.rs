@@ -6,10 +6,11 @@ mod effects;
 mod execute;
 mod footprint;
 mod goal;
+mod memory;
 mod opened;
 mod processes;
 mod run;
-mod stub;
+mod sealed;
 mod world;
 
 use std::cell::RefCell;
@@ -24,13 +25,15 @@ pub use processes::{Process, processes};
 use rewarp_schema::{Blob, EventIndex, HostAddr, Pid, Ticks, Tid, Trace};
 
 use self::backing::{Backings, SharedContents};
-use self::stub::Stub;
-use self::world::{ThreadState, World};
-use crate::context::{Context, Trust};
+use self::sealed::SealedProcess;
+use self::world::World;
 use crate::cpu::estimates::Estimates;
-use crate::regions::span;
+use crate::layout::span;
 use crate::sys::affinity::Pin;
+use crate::sys::limits;
+use crate::translate::context::{Context, Trust};
 use crate::translate::routines::Routines;
+use crate::translate::saved::SavedCaches;
 use crate::{Error, Registers, Result};
 
 /// Takes a descriptor, 1 or 2, and what the program wrote to it.
@@ -45,7 +48,7 @@ pub struct Machine {
     context: Context,
     backings: Backings,
     /// Every `exec` starts from a copy of this.
-    empty: Stub,
+    empty: SealedProcess,
     /// The ranges that the watch checks look for, and when the checks were last needed.
     watched: Vec<Range<u64>>,
     last_watched: Ticks,
@@ -75,27 +78,26 @@ impl Machine {
                 "the trace ends before its program starts; record it again".into(),
             ));
         }
-        crate::sys::process::allow_many_files();
-        let (_pin, context) = (Pin::here(), Context::new(Routines::new()?, Trust::Sealed)?);
+        limits::allow_many_files();
+        limits::survive_file_size_limit();
+        let _pin = Pin::here();
+        let saved = SavedCaches::for_replay_of(trace.file_metadata());
+        let context = Context::new(Routines::new()?, Trust::Sealed, saved)?;
         let first = trace.event(EventIndex(0))?;
         let pid = options.process.unwrap_or(Pid(first.tid.0));
-        let began = match pid.0 == first.tid.0 && !options.from_last_exec {
-            true => EventIndex(0),
-            false => {
-                processes(&trace)?
-                    .iter()
-                    .find(|process| process.pid == pid)
-                    .ok_or(Error::NoProcess(pid))?
-                    .began
-            }
+        let began = if pid.0 == first.tid.0 && !options.from_last_exec {
+            EventIndex(0)
+        } else {
+            let process = processes(&trace)?.into_iter().find(|process| process.pid == pid);
+            process.ok_or(Error::NoProcess(pid))?.began
         };
-        let (empty, world, backings) = (Stub::empty(&context)?, World::default(), Backings::default());
+        let empty = SealedProcess::empty(&context)?;
         let mut machine = Machine {
             trace,
             pid,
-            world,
+            world: World::default(),
             context,
-            backings,
+            backings: Backings::default(),
             empty,
             watched: Vec::new(),
             last_watched: Ticks(0),
@@ -150,38 +152,27 @@ impl Machine {
         Ok(Registers::new(self.world.thread(thread)?.registers, &self.world.vectors(thread)?))
     }
 
-    fn focus(&self) -> Option<(&ThreadState, &Stub)> {
-        let thread = self.world.thread(self.current_thread()).ok()?;
-        Some((thread, self.world.stubs.get(&thread.space)?))
-    }
-
     /// Reads as much as the program itself could.
     pub fn read(&self, at: HostAddr, buffer: &mut [u8]) -> usize {
-        let Some((_, stub)) = self.focus() else { return 0 };
-        let len = stub.space.regions.accessible(span(at.0, buffer.len() as u64));
-        stub.space.memory.read_some(at.0, &mut buffer[..len as usize])
+        let Ok(process) = self.world.process(self.current_thread()) else { return 0 };
+        let len = process.space.regions.accessible(span(at.0, buffer.len() as u64));
+        process.space.memory.read_some(at.0, &mut buffer[..len as usize])
     }
 
     pub fn auxv(&self) -> Vec<u8> {
-        self.focus().map(|(thread, _)| thread.image.auxv.clone()).unwrap_or_default()
+        self.world.thread(self.current_thread()).map(|thread| thread.image.auxv.clone()).unwrap_or_default()
     }
 
     pub fn executable(&self) -> PathBuf {
-        self.focus().map(|(thread, _)| thread.image.path.clone()).unwrap_or_default()
+        self.world.thread(self.current_thread()).map(|thread| thread.image.path.clone()).unwrap_or_default()
     }
 
     pub fn mappings(&self) -> Vec<Mapping> {
-        let regions = self.focus().into_iter().flat_map(|(_, stub)| stub.space.regions.iter());
-        let mappings = regions.map(|region| {
+        let Ok(process) = self.world.process(self.current_thread()) else { return Vec::new() };
+        let mappings = process.space.regions.iter().map(|region| {
             let path = Some(region.source.path.clone()).filter(|path| path.is_absolute());
             let offset = if path.is_some() { region.offset } else { 0 };
-            Mapping {
-                start: HostAddr(region.start),
-                len: region.end - region.start,
-                prot: region.prot,
-                offset,
-                path,
-            }
+            Mapping { start: HostAddr(region.start), len: region.len(), prot: region.prot, offset, path }
         });
         mappings.collect()
     }

@@ -58,10 +58,11 @@ pub fn processes(trace: &Trace) -> Result<Vec<Process>> {
                     let words =
                         image.arguments.strip_suffix(&[0]).unwrap_or_default().split(|&byte| byte == 0);
                     all[place].command = words.map(|word| OsStr::from_bytes(word).to_owned()).collect();
-                    (all[place].executable, all[place].began) = (image.path, index);
+                    all[place].executable = image.path;
+                    all[place].began = index;
                 }
                 Effect::EndProcess { status, .. } => {
-                    all[place].outcome = Some(crate::record::outcome_of(status))
+                    all[place].outcome = Some(crate::command::outcome_of(status))
                 }
                 Effect::Feature(name) => all[place].new_features.push(name),
                 _ => {}

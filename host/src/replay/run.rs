@@ -3,18 +3,17 @@
 use std::ops::Range;
 use std::sync::atomic::Ordering;
 
-use libc::user_regs_struct;
 use rewarp_schema::host::{Cause, Effect};
 use rewarp_schema::{HostEvent, Ticks};
 
 use super::effects::describe;
 use super::execute::Halt;
 use super::world::SpaceId;
-use super::{Goal, Machine, Moment, Output, Stop};
+use super::{Goal, Machine, Moment, Output, Stop, Watch};
 use crate::Result;
+use crate::layout::{SYSCALL, overlap};
 use crate::space::Pace;
 use crate::sys::affinity::Pin;
-use crate::translate::layout::overlap;
 use crate::translate::{Exit, Mode, Reason, Watching, access, is_repeated, watch};
 
 /// The most ticks between two looks at the interrupt flag.
@@ -40,7 +39,7 @@ impl Machine {
         let mut run = Run { goal, start: self.now(), exit: None, armed: None };
         self.publish_watches(goal);
         loop {
-            let (now, debugged) = (self.now(), self.runs_debugged());
+            let now = self.now();
             if self.is_met(&run, now) {
                 return Ok(Stop::Reached);
             }
@@ -48,34 +47,14 @@ impl Machine {
             if goal.interrupt.is_some_and(|flag| flag.load(Ordering::Relaxed)) {
                 return Ok(Stop::Interrupted);
             }
-            let hit = if (now.ticks, now.pc) != (event.ticks, event.pc) {
+            let hit = if now.ticks != event.ticks || now.pc != event.pc {
                 self.approach(&mut run, &event)?
             } else if let Some(iterations) = self.iterations_before(&event)? {
                 self.repeat(&run, iterations)?
-            } else if goal.before_event == Some(now.event) {
-                return Ok(Stop::Reached);
-            } else if let Cause::Signal { number, .. } = event.cause
-                && debugged
-                && !std::mem::replace(&mut self.world.progress.announced, true)
-            {
-                return Ok(Stop::Signal(number));
-            } else if event
-                .effects
-                .iter()
-                .any(|it| matches!(it, Effect::EndProcess { pid, .. } if *pid == self.pid))
-            {
-                return Ok(Stop::End);
+            } else if let Some(stop) = self.stop_before(goal, &event) {
+                return Ok(stop);
             } else {
-                let thread = self.world.progress.current;
-                let written = self.apply(&event, output)?;
-                run.exit = None;
-                // The first half of a `clone` is no step yet.
-                if event.cause == Cause::Pause && self.world.progress.current == thread && run.start == now {
-                    run.start = self.now();
-                }
-                goal.watches
-                    .iter()
-                    .position(|watch| watch.writes && written.iter().any(|range| touches(watch, range)))
+                self.pass(&mut run, &event, output)?
             };
             if let Some(watch) = hit {
                 return Ok(Stop::Watch { watch });
@@ -83,12 +62,43 @@ impl Machine {
         }
     }
 
+    /// Why `event`, at which the current thread stands, is not to be applied yet.
+    fn stop_before(&mut self, goal: &Goal, event: &HostEvent) -> Option<Stop> {
+        if goal.before_event == Some(self.world.progress.event) {
+            return Some(Stop::Reached);
+        }
+        if let Cause::Signal { number, .. } = event.cause
+            && self.runs_debugged()
+            && !self.world.progress.announced
+        {
+            self.world.progress.announced = true;
+            return Some(Stop::Signal(number));
+        }
+        let ends_debugged =
+            |effect: &Effect| matches!(effect, Effect::EndProcess { pid, .. } if *pid == self.pid);
+        if event.effects.iter().any(ends_debugged) { Some(Stop::End) } else { None }
+    }
+
+    /// Applies `event`. Returns the watch that it has hit.
+    fn pass(&mut self, run: &mut Run, event: &HostEvent, output: Output) -> Result<Option<usize>> {
+        let before = self.now();
+        let written = self.apply(event, output)?;
+        run.exit = None;
+        // The first half of a `clone` is no step yet.
+        if event.cause == Cause::Pause && self.world.progress.current == event.tid && run.start == before {
+            run.start = self.now();
+        }
+        let is_hit = |watch: &Watch| watch.writes && written.iter().any(|range| touches(watch, range));
+        Ok(run.goal.watches.iter().position(is_hit))
+    }
+
     pub(super) fn runs_debugged(&self) -> bool {
         self.world.thread(self.world.progress.current).is_ok_and(|thread| thread.pid == self.pid)
     }
 
     fn is_met(&self, run: &Run, now: Moment) -> bool {
-        let (goal, current) = (run.goal, self.world.progress.current);
+        let goal = run.goal;
+        let current = self.world.progress.current;
         let at_breakpoint = || {
             goal.breakpoints.is_some_and(|all| all.contains(&now.pc))
                 && now.repeats == 0
@@ -103,7 +113,9 @@ impl Machine {
 
     /// Moves the current thread some way towards `event`. Returns the watch that it has hit.
     fn approach(&mut self, run: &mut Run, event: &HostEvent) -> Result<Option<usize>> {
-        let (goal, now, debugged) = (run.goal, self.now(), self.runs_debugged());
+        let goal = run.goal;
+        let now = self.now();
+        let debugged = self.runs_debugged();
         let exit = run.exit.take();
         let blocked = exit.is_some_and(|exit| {
             !matches!(
@@ -112,46 +124,49 @@ impl Machine {
             )
         });
         if blocked || (now.ticks, now.pc) > (event.ticks, event.pc) {
-            let (tid, what) = (event.tid, describe(event.cause));
+            let tid = event.tid;
+            let what = describe(event.cause);
             return Err(self.world.diverged(format!(
                 "thread {tid} is at {} after {} ticks, but {what} was at {} after {}",
                 now.pc, now.ticks, event.pc, event.ticks
             )));
         }
-        // Between ticks, a thread stops by itself only where the supervisor is needed.
-        let stops_itself = match event.cause {
-            Cause::Syscall(_) | Cause::Instruction | Cause::Trap(_) => true,
-            _ => {
-                self.world.parts(event.tid)?.1.space.memory.word(event.pc.0) as u16
-                    == u16::from_le_bytes([0x0f, 0x05])
-            }
-        };
-        let limits = [
-            Some(Ticks(event.ticks.0.saturating_add(stops_itself.into()))),
-            goal.until.filter(|until| until.event == now.event).map(|until| until.ticks),
-            goal.until_ticks,
-        ];
-        let budget = limits
-            .into_iter()
-            .flatten()
-            .fold(SLICE, |budget, limit| budget.min(limit.0.saturating_sub(now.ticks.0)));
+        let budget = self.budget_towards(goal, event)?;
         let in_the_way = exit.is_some_and(|exit| matches!(exit.reason, Reason::Breakpoint | Reason::Step));
         if budget == 0 || in_the_way || goal.single_step && debugged {
             return self.step(run);
         }
-        let changed = debugged && self.arm(run)?;
-        run.exit = Some(self.advance(Pace::Run {
-            budget,
-            from: exit.filter(|exit| exit.reason == Reason::Branch && !changed),
-        })?);
+        let cache_changed = debugged && self.arm(run)?;
+        let from = exit.filter(|exit| exit.reason == Reason::Branch && !cache_changed);
+        let exit = self.advance(Pace::Run { budget, from })?;
+        run.exit = Some(exit);
+        // A breakpoint stays in the cache until it is hit while no goal has it.
         let pc = self.now().pc;
         if debugged
-            && run.exit.is_some_and(|exit| exit.reason == Reason::Breakpoint)
+            && exit.reason == Reason::Breakpoint
             && !goal.breakpoints.is_some_and(|all| all.contains(&pc))
         {
-            self.world.parts(event.tid)?.1.space.cache.borrow_mut().set_breakpoint(pc.0, false);
+            self.world.process(event.tid)?.space.cache.borrow_mut().set_breakpoint(pc.0, false);
         }
         Ok(None)
+    }
+
+    /// How many ticks the current thread can run without passing `event` or the goal. With none, it has to step.
+    fn budget_towards(&self, goal: &Goal, event: &HostEvent) -> Result<u64> {
+        let now = self.now();
+        // Between ticks, a thread stops by itself only where the supervisor is needed.
+        let stops_itself = match event.cause {
+            Cause::Syscall(_) | Cause::Instruction | Cause::Trap(_) => true,
+            _ => self.world.process(event.tid)?.space.memory.get::<[u8; 2]>(event.pc.0) == SYSCALL,
+        };
+        let mut limit = Ticks(event.ticks.0.saturating_add(stops_itself.into()));
+        if let Some(until) = goal.until.filter(|until| until.event == now.event) {
+            limit = limit.min(until.ticks);
+        }
+        if let Some(ticks) = goal.until_ticks {
+            limit = limit.min(ticks);
+        }
+        Ok(limit.0.saturating_sub(now.ticks.0).min(SLICE))
     }
 
     fn step(&mut self, run: &mut Run) -> Result<Option<usize>> {
@@ -165,12 +180,16 @@ impl Machine {
             return Ok((self.advance(Pace::Step)?, None));
         }
         let tid = self.world.progress.current;
-        let (thread, stub) = self.world.parts(tid)?;
-        let (before, instruction) = (thread.registers, stub.space.source().instruction(thread.registers.rip));
-        let vectors = access::mask_of(&instruction).map(|_| self.world.vectors(tid)).transpose()?;
+        let before = self.world.thread(tid)?.registers;
+        let instruction = self.world.instruction(tid)?;
+        let vectors = if access::mask_of(&instruction).is_some() {
+            self.world.vectors(tid)?
+        } else {
+            Default::default()
+        };
         let exit = self.advance(Pace::Step)?;
         let after = self.world.thread(tid)?.registers;
-        let accesses = access::accesses(&instruction, &before, &after, &vectors.unwrap_or_default());
+        let accesses = access::accesses(&instruction, &before, &after, &vectors);
         let hit = goal.watches.iter().position(|watch| {
             accesses.iter().any(|access| {
                 (watch.reads && access.reads || watch.writes && access.writes)
@@ -183,29 +202,31 @@ impl Machine {
     /// How often the `rep` instruction at which a fault came has yet to repeat.
     fn iterations_before(&mut self, event: &HostEvent) -> Result<Option<u64>> {
         let Cause::Signal { rcx, .. } = event.cause else { return Ok(None) };
-        let (thread, stub) = self.world.parts(event.tid)?;
-        let left = thread.registers.rcx.saturating_sub(rcx);
-        Ok((left > 0 && is_repeated(&stub.space.source().instruction(event.pc.0))).then_some(left))
+        let left = self.world.thread(event.tid)?.registers.rcx.saturating_sub(rcx);
+        if left > 0 && is_repeated(&self.world.instruction(event.tid)?) { Ok(Some(left)) } else { Ok(None) }
     }
 
+    /// Runs only `iterations` of the `rep` instruction at which the current thread stands.
     fn repeat(&mut self, run: &Run, iterations: u64) -> Result<Option<usize>> {
         let tid = self.world.progress.current;
-        let registers = &mut self.world.parts(tid)?.0.registers;
-        let before = std::mem::replace(registers, user_regs_struct { rcx: iterations, ..*registers });
+        let before = self.world.thread(tid)?.registers;
+        self.world.thread_mut(tid)?.registers.rcx = iterations;
         let (_, hit) = self.watched_step(run.goal)?;
-        let registers = &mut self.world.parts(tid)?.0.registers;
-        (registers.rip, registers.rcx) = (before.rip, before.rcx - iterations);
+        let registers = &mut self.world.thread_mut(tid)?.registers;
+        registers.rip = before.rip;
+        registers.rcx = before.rcx - iterations;
         self.world.progress.repeats += iterations;
         Ok(hit)
     }
 
     /// Runs the current thread to its next exit. A recorded fault is an event, so none is expected.
     fn advance(&mut self, pace: Pace) -> Result<Exit> {
-        let (tid, before) = (self.world.progress.current, self.now());
+        let tid = self.world.progress.current;
+        let before = self.now();
         let (halt, ticks) = self.execute(tid, pace)?;
         self.world.progress.ticks.0 = before.ticks.0.saturating_add(ticks);
         let now = self.now();
-        self.world.parts(tid)?.0.arrived |= now != before;
+        self.world.thread_mut(tid)?.arrived |= now != before;
         match halt {
             Halt::Exit(exit) => Ok(exit),
             Halt::Fault(signal) => {
@@ -226,26 +247,25 @@ impl Machine {
     /// Compiles the goal's breakpoints and watches into the current thread's cache. Says if that changed it.
     fn arm(&mut self, run: &mut Run) -> Result<bool> {
         let ticks = self.world.progress.ticks;
-        let (thread, stub) = self.world.parts(self.world.progress.current)?;
-        let mut cache = stub.space.cache.borrow_mut();
+        let (thread, process) = self.world.parts(self.world.progress.current)?;
+        let mut cache = process.space.cache.borrow_mut();
         let epoch = cache.epoch;
-        let needed = run
-            .goal
-            .watches
-            .iter()
-            .map(|watch| if watch.reads { Watching::Everything } else { Watching::Writes });
-        let (needed, mode) = (needed.max().unwrap_or_default(), cache.mode());
+        let checks = |watch: &Watch| if watch.reads { Watching::Everything } else { Watching::Writes };
+        let needed = run.goal.watches.iter().map(checks).max().unwrap_or_default();
+        let mode = cache.mode();
         if needed >= mode.watching || ticks.0.abs_diff(self.last_watched.0) > LINGER {
             cache.set_mode(Mode { watching: needed, ..mode });
             self.last_watched = ticks;
         }
         if run.armed.replace(thread.space) != Some(thread.space) {
-            run.goal.breakpoints.into_iter().flatten().for_each(|pc| cache.set_breakpoint(pc.0, true));
+            for pc in run.goal.breakpoints.into_iter().flatten() {
+                cache.set_breakpoint(pc.0, true);
+            }
         }
         Ok(cache.epoch != epoch)
     }
 }
 
-fn touches(watch: &super::Watch, range: &Range<u64>) -> bool {
+fn touches(watch: &Watch, range: &Range<u64>) -> bool {
     overlap(&(watch.range.start.0..watch.range.end.0), range)
 }

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use iced_x86::Instruction;
 use libc::user_regs_struct;
 use rewarp_schema::host::Image;
 use rewarp_schema::{EventIndex, HostAddr, HostEvent, Pid, Ticks, Tid};
 
 use super::Moment;
-use super::stub::Stub;
+use super::sealed::SealedProcess;
 use crate::error::Attempt;
 use crate::{Error, Result};
 
@@ -51,7 +52,7 @@ pub struct Progress {
 #[derive(Default)]
 pub struct World {
     pub progress: Progress,
-    pub stubs: BTreeMap<SpaceId, Stub>,
+    pub processes: BTreeMap<SpaceId, SealedProcess>,
 }
 
 impl World {
@@ -69,15 +70,37 @@ impl World {
         self.progress.threads.get(&tid).ok_or_else(|| self.diverged(format!("there is no thread {tid}")))
     }
 
-    pub fn parts(&mut self, tid: Tid) -> Result<(&mut ThreadState, &mut Stub)> {
-        let (event, thread) = (self.progress.event, self.progress.threads.get_mut(&tid));
-        let parts = thread.and_then(|thread| self.stubs.get_mut(&thread.space).map(|stub| (thread, stub)));
+    pub fn thread_mut(&mut self, tid: Tid) -> Result<&mut ThreadState> {
+        self.parts(tid).map(|(thread, _)| thread)
+    }
+
+    /// The process that holds the memory of `tid`.
+    pub fn process(&self, tid: Tid) -> Result<&SealedProcess> {
+        self.processes
+            .get(&self.thread(tid)?.space)
+            .ok_or_else(|| self.diverged(format!("thread {tid} has no memory")))
+    }
+
+    pub fn process_mut(&mut self, tid: Tid) -> Result<&mut SealedProcess> {
+        self.parts(tid).map(|(_, process)| process)
+    }
+
+    /// The instruction at which `tid` stands.
+    pub fn instruction(&self, tid: Tid) -> Result<Instruction> {
+        Ok(self.process(tid)?.space.source().instruction(self.thread(tid)?.registers.rip))
+    }
+
+    pub fn parts(&mut self, tid: Tid) -> Result<(&mut ThreadState, &mut SealedProcess)> {
+        let event = self.progress.event;
+        let thread = self.progress.threads.get_mut(&tid);
+        let parts =
+            thread.and_then(|thread| self.processes.get_mut(&thread.space).map(|process| (thread, process)));
         parts.ok_or_else(|| Error::Diverged { event, detail: format!("there is no thread {tid}") })
     }
 
-    pub fn add_space(&mut self, stub: Stub) -> SpaceId {
+    pub fn add_space(&mut self, process: SealedProcess) -> SpaceId {
         self.progress.last_space += 1;
-        self.stubs.insert(self.progress.last_space, stub);
+        self.processes.insert(self.progress.last_space, process);
         self.progress.last_space
     }
 
@@ -85,34 +108,47 @@ impl World {
     pub fn end_threads(&mut self, ends: impl Fn(Tid, &ThreadState) -> bool) {
         let threads = &mut self.progress.threads;
         threads.retain(|&tid, thread| !ends(tid, thread));
-        self.stubs.retain(|&id, stub| {
-            stub.loaded.take_if(|tid| !threads.contains_key(tid));
+        self.processes.retain(|&id, process| {
+            process.loaded.take_if(|tid| !threads.contains_key(tid));
             threads.values().any(|thread| thread.space == id)
         });
     }
 
     pub fn vectors(&self, tid: Tid) -> Result<Rc<[u8]>> {
         let thread = self.thread(tid)?;
-        match self.stubs.get(&thread.space).filter(|stub| stub.loaded == Some(tid)) {
-            Some(stub) => Ok(stub.tracee.vectors().to("read vector registers")?.into()),
+        match self.processes.get(&thread.space).filter(|process| process.loaded == Some(tid)) {
+            Some(process) => Ok(process.tracee.vectors().to("read vector registers")?.into()),
             None => Ok(thread.vectors.clone()),
         }
     }
 
+    pub fn set_vectors(&mut self, tid: Tid, area: Vec<u8>) -> Result<()> {
+        let (thread, process) = self.parts(tid)?;
+        thread.vectors = area.into();
+        if process.loaded == Some(tid) {
+            process.loaded = None;
+        }
+        Ok(())
+    }
+
     /// Puts the vector registers of `tid` into the CPU.
     pub fn load(&mut self, tid: Tid) -> Result<()> {
-        match self.parts(tid)?.1.loaded {
+        match self.process_mut(tid)?.loaded {
             Some(loaded) if loaded == tid => return Ok(()),
-            Some(other) => self.parts(other)?.0.vectors = self.vectors(other)?,
+            Some(other) => self.thread_mut(other)?.vectors = self.vectors(other)?,
             None => {}
         }
-        let (thread, stub) = self.parts(tid)?;
-        stub.loaded = Some(tid);
-        stub.tracee.set_vectors(&thread.vectors).to("set vector registers")
+        let (thread, process) = self.parts(tid)?;
+        process.loaded = Some(tid);
+        process.tracee.set_vectors(&thread.vectors).to("set vector registers")
     }
 
     pub fn fork(&mut self) -> Result<Self> {
-        let stubs = self.stubs.iter_mut().map(|(&id, stub)| Ok((id, stub.fork()?))).collect::<Result<_>>()?;
-        Ok(Self { progress: self.progress.clone(), stubs })
+        let processes = self
+            .processes
+            .iter_mut()
+            .map(|(&id, process)| Ok((id, process.fork()?)))
+            .collect::<Result<_>>()?;
+        Ok(Self { progress: self.progress.clone(), processes })
     }
 }

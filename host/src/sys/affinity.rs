@@ -58,8 +58,13 @@ fn pin() {
     PINNED.set(core.map(|core| Pinned { core, since: Instant::now() }));
 }
 
+/// Returns whether the thread was pinned.
 fn unpin() -> bool {
-    PINNED.take().inspect(|_| _ = sched_setaffinity(THIS_THREAD, &ALL.get())).is_some()
+    let was_pinned = PINNED.take().is_some();
+    if was_pinned {
+        let _ = sched_setaffinity(THIS_THREAD, &ALL.get());
+    }
+    was_pinned
 }
 
 /// Moves a thread that is about to run to this thread's core. `core` is where it was put last.
@@ -81,7 +86,8 @@ pub fn roaming<T>(wait: impl FnOnce() -> T) -> T {
 
 /// The cores that this thread had before it was pinned, as the bytes that `sched_getaffinity` gives.
 pub fn allowed_mask() -> Vec<u8> {
-    let (mut mask, all) = (vec![0; 8], ALL.get());
+    let all = ALL.get();
+    let mut mask = vec![0; size_of::<u64>()];
     for core in (0..CpuSet::count()).filter(|&core| all.is_set(core) == Ok(true)) {
         mask.resize((core / 64 + 1) * 8, 0);
         mask[core / 8] |= 1 << (core % 8);

@@ -9,8 +9,12 @@ pub fn time_stamp() -> u64 {
 
 /// The XSAVE components that the kernel has turned on.
 pub fn enabled_components() -> u64 {
+    const X87_AND_SSE: u64 = 0b11;
+    if !std::is_x86_feature_detected!("xsave") {
+        return X87_AND_SSE;
+    }
     // SAFETY: the check shows that `xgetbv` exists, and register 0 always does.
-    if std::is_x86_feature_detected!("xsave") { unsafe { _xgetbv(0) } } else { 3 }
+    unsafe { _xgetbv(0) }
 }
 
 pub fn random() -> u64 {

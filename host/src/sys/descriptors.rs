@@ -2,12 +2,15 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd};
 
+use zerocopy::{FromBytes, FromZeros, IntoBytes};
+
+use super::abi::{CMsgHdr, MsgHdr};
 use super::check;
 use super::memory::Memory;
 use super::tracee::Tracee;
-use crate::translate::layout::{PATH, SCRATCH};
+use crate::layout::{PATH, SCRATCH};
 
 /// Whether descriptor `fd` of `tid` is the same open file as the supervisor's `own`, if the kernel says.
 pub fn same_open_file(tid: i32, fd: i32, own: i32) -> Option<bool> {
@@ -16,7 +19,7 @@ pub fn same_open_file(tid: i32, fd: i32, own: i32) -> Option<bool> {
     let order = unsafe {
         libc::syscall(libc::SYS_kcmp, tid, std::process::id(), KCMP_FILE, fd as usize, own as usize)
     };
-    (order >= 0).then_some(order == 0)
+    if order < 0 { None } else { Some(order == 0) }
 }
 
 /// A copy of descriptor `fd` of `pid`.
@@ -30,9 +33,8 @@ fn take(pid: i32, fd: i32) -> io::Result<File> {
 
 /// A way to write to descriptor `fd` of `pid`. `own` is the supervisor's descriptor for the same file, if any.
 pub fn writer(pid: i32, fd: i32, own: Option<i32>) -> io::Result<File> {
-    use std::os::fd::AsFd;
     match own {
-        Some(2) => io::stderr().as_fd().try_clone_to_owned().map(File::from),
+        Some(libc::STDERR_FILENO) => io::stderr().as_fd().try_clone_to_owned().map(File::from),
         Some(_) => io::stdout().as_fd().try_clone_to_owned().map(File::from),
         None => take(pid, fd).or_else(|_| File::options().append(true).open(format!("/proc/{pid}/fd/{fd}"))),
     }
@@ -47,54 +49,70 @@ pub fn give(tracee: &mut Tracee, memory: &Memory, file: &File, access: i32) -> i
             send(tracee, memory, file)
         }
         Err(error) if error.raw_os_error() == Some(libc::EMFILE) => {
-            let old = descriptor_limit(tracee.tid, None)?;
-            descriptor_limit(tracee.tid, Some(libc::rlimit { rlim_cur: old.rlim_max, ..old }))?;
+            let old = swap_descriptor_limit(tracee.tid, None)?;
+            swap_descriptor_limit(tracee.tid, Some(libc::rlimit { rlim_cur: old.rlim_max, ..old }))?;
             let opened = tracee.inject(libc::SYS_open, &[PATH, access as u64]);
-            descriptor_limit(tracee.tid, Some(old)).and(opened)
+            swap_descriptor_limit(tracee.tid, Some(old))?;
+            opened
         }
         opened => opened,
     }
 }
 
 /// Returns the limit that `pid` had.
-fn descriptor_limit(pid: i32, new: Option<libc::rlimit>) -> io::Result<libc::rlimit> {
-    let (mut old, new) = (
-        libc::rlimit { rlim_cur: 0, rlim_max: 0 },
-        new.as_ref().map_or(std::ptr::null(), std::ptr::from_ref),
-    );
+fn swap_descriptor_limit(pid: i32, new: Option<libc::rlimit>) -> io::Result<libc::rlimit> {
+    let mut old = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    let new = new.as_ref().map_or(std::ptr::null(), std::ptr::from_ref);
     // SAFETY: `new` is null or valid, and `old` is a valid place for the result.
-    check(unsafe { libc::prlimit(pid, libc::RLIMIT_NOFILE, new, &mut old) }).map(|_| old)
+    check(unsafe { libc::prlimit(pid, libc::RLIMIT_NOFILE, new, &mut old) })?;
+    Ok(old)
 }
 
-/// For a program that has changed its user or its root folder, and so cannot see the supervisor in `/proc`.
+/// A control message with one descriptor.
+#[derive(FromBytes, IntoBytes)]
+#[repr(C)]
+struct Rights {
+    header: CMsgHdr,
+    fd: i32,
+    _pad: u32,
+}
+
+/// Passes `file` through a socket. That is for a program that has changed its user or its root folder, and so
+/// cannot see the supervisor in `/proc`.
 fn send(tracee: &mut Tracee, memory: &Memory, file: &File) -> io::Result<u64> {
-    let (header, control) = (SCRATCH.end - 128, SCRATCH.end - 64);
-    tracee.inject(libc::SYS_socketpair, &[libc::AF_UNIX as u64, libc::SOCK_DGRAM as u64, 0, header])?;
-    let ends = [memory.word(header) & 0xffff_ffff, memory.word(header) >> 32];
-    let received = take(tracee.tid, ends[0] as i32).and_then(|socket| {
+    let rights_at = SCRATCH.end - size_of::<Rights>() as u64;
+    let header_at = rights_at - size_of::<MsgHdr>() as u64;
+    tracee.inject(libc::SYS_socketpair, &[libc::AF_UNIX as u64, libc::SOCK_DGRAM as u64, 0, header_at])?;
+    let [sender, receiver]: [i32; 2] = memory.get(header_at);
+    let received = take(tracee.tid, sender).and_then(|socket| {
         send_rights(&socket, file)?;
-        // A `msghdr` that asks for nothing but one control message.
-        memory
-            .write(header, &[0, 0, 0, 0, control, 24, 0].map(u64::to_le_bytes).concat())
-            .map_err(io::Error::other)?;
-        tracee.inject(libc::SYS_recvmsg, &[ends[1], header, 0])
+        let header = MsgHdr {
+            msg_control: rights_at,
+            msg_controllen: size_of::<Rights>() as u64,
+            ..MsgHdr::new_zeroed()
+        };
+        memory.write(header_at, header.as_bytes()).map_err(io::Error::other)?;
+        tracee.inject(libc::SYS_recvmsg, &[receiver as u64, header_at, 0])
     });
-    ends.into_iter().try_for_each(|end| tracee.inject(libc::SYS_close, &[end]).map(drop))?;
-    received.map(|_| memory.word(control + 16) & 0xffff_ffff)
+    for end in [sender, receiver] {
+        tracee.inject(libc::SYS_close, &[end as u64])?;
+    }
+    received?;
+    Ok(memory.get::<Rights>(rights_at).fd as u64)
 }
 
 fn send_rights(socket: &File, file: &File) -> io::Result<()> {
-    // A `cmsghdr` of 20 bytes, with one descriptor.
-    let mut control =
-        [20, (libc::SCM_RIGHTS as u64) << 32 | libc::SOL_SOCKET as u64, file.as_raw_fd() as u64];
-    // SAFETY: zeros are a valid `msghdr`, and its one pointer leads to `control`, which outlives the call.
+    let cmsg_len = (size_of::<CMsgHdr>() + size_of::<i32>()) as u64;
+    let header = CMsgHdr { cmsg_len, cmsg_level: libc::SOL_SOCKET, cmsg_type: libc::SCM_RIGHTS };
+    let mut rights = Rights { header, fd: file.as_raw_fd(), _pad: 0 };
+    // SAFETY: zeros are a valid `msghdr`, and its one pointer leads to `rights`, which outlives the call.
     check(unsafe {
-        let header = libc::msghdr {
-            msg_control: control.as_mut_ptr().cast(),
-            msg_controllen: size_of_val(&control),
+        let message = libc::msghdr {
+            msg_control: (&raw mut rights).cast(),
+            msg_controllen: size_of::<Rights>(),
             ..std::mem::zeroed()
         };
-        libc::sendmsg(socket.as_raw_fd(), &header, 0)
-    })
-    .map(drop)
+        libc::sendmsg(socket.as_raw_fd(), &message, 0)
+    })?;
+    Ok(())
 }

@@ -1,10 +1,14 @@
 //! Reads and writes another process's memory.
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
 
 use rewarp_schema::HostAddr;
+use zerocopy::{FromBytes, IntoBytes};
 
 use crate::{Error, Result};
 
@@ -46,9 +50,10 @@ impl Memory {
 
     /// The CRC-32 of what can be read of `range`.
     pub fn digest(&self, range: std::ops::Range<u64>) -> u32 {
-        let (mut sum, mut piece) =
-            (crc32fast::Hasher::new(), vec![0; (range.end - range.start).min(1 << 16) as usize]);
-        for at in range.clone().step_by(1 << 16) {
+        const PIECE_BYTES: u64 = 64 << 10;
+        let mut sum = crc32fast::Hasher::new();
+        let mut piece = vec![0; (range.end - range.start).min(PIECE_BYTES) as usize];
+        for at in range.clone().step_by(PIECE_BYTES as usize) {
             let wanted = piece.len().min((range.end - at) as usize);
             let len = self.read_some(at, &mut piece[..wanted]);
             sum.update(&piece[..len]);
@@ -59,11 +64,18 @@ impl Memory {
         sum.finalize()
     }
 
-    /// The word at `at`, or 0 where there is no memory.
-    pub fn word(&self, at: u64) -> u64 {
-        let mut bytes = [0; 8];
+    /// The value at `at`, with zeros where there is no memory.
+    pub fn get<T: FromBytes + IntoBytes>(&self, at: u64) -> T {
+        let mut value = T::new_zeroed();
+        self.read_some(at, value.as_mut_bytes());
+        value
+    }
+
+    /// The path at `at`, as a syscall would read it.
+    pub fn path(&self, at: u64) -> PathBuf {
+        let mut bytes = [0; libc::PATH_MAX as usize];
         self.read_some(at, &mut bytes);
-        u64::from_le_bytes(bytes)
+        OsStr::from_bytes(bytes.split(|&byte| byte == 0).next().unwrap_or_default()).into()
     }
 
     /// Writes private memory whatever its protection.
@@ -77,7 +89,7 @@ impl Memory {
         let local = libc::iovec { iov_base: local.cast(), iov_len: len };
         let remote = libc::iovec { iov_base: at as *mut _, iov_len: len };
         // SAFETY: both callers pass a slice that is valid for the direction that they ask for.
-        unsafe { libc::syscall(syscall, self.thread, &local, 1usize, &remote, 1usize, 0usize) }.max(0)
-            as usize
+        let done = unsafe { libc::syscall(syscall, self.thread, &local, 1usize, &remote, 1usize, 0usize) };
+        done.max(0) as usize
     }
 }

@@ -4,9 +4,8 @@ use std::ffi::{CStr, CString};
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 
-use super::check;
 use super::tracee::{Status, Tracee};
-use crate::translate::layout::UNTRACED;
+use super::{check, seccomp};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Confinement {
@@ -29,43 +28,6 @@ impl From<io::Error> for Failure {
     }
 }
 
-const AUDIT_ARCH_X86_64: u32 = 0xc000_003e;
-
-fn filter(confinement: Confinement) -> Vec<libc::sock_filter> {
-    let op = |code: u32, k, jf| libc::sock_filter { code: code as u16, jt: 0, jf, k };
-    let load = |offset| op(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, offset, 0);
-    let unless = |value, skip| op(libc::BPF_JMP | libc::BPF_JEQ, value, skip);
-    let answer = |action| op(libc::BPF_RET, action, 0);
-    let trace = answer(libc::SECCOMP_RET_TRACE);
-    // The offsets are those of `arch` and `instruction_pointer` in `seccomp_data`.
-    match confinement {
-        Confinement::Sealed => {
-            vec![load(4), unless(AUDIT_ARCH_X86_64, 1), trace, answer(libc::SECCOMP_RET_KILL_PROCESS)]
-        }
-        // The offsets are those of `nr`, and of the arguments `prot` and `flags`.
-        Confinement::Live => {
-            let has_bit = |bit: i32, jt, jf| libc::sock_filter {
-                jt,
-                ..op(libc::BPF_JMP | libc::BPF_JSET, bit as u32, jf)
-            };
-            vec![
-                load(0),
-                unless(libc::SYS_mmap as u32, 5),
-                load(32),
-                has_bit(libc::PROT_EXEC, 0, 3),
-                load(40),
-                has_bit(libc::MAP_ANONYMOUS, 1, 0),
-                trace,
-                answer(libc::SECCOMP_RET_ALLOW),
-            ]
-        }
-        Confinement::Recorded => {
-            let allow = answer(libc::SECCOMP_RET_ALLOW);
-            vec![load(8), unless(UNTRACED as u32 + 2, 3), load(12), unless(0, 1), allow, trace]
-        }
-    }
-}
-
 /// The thread is left at the end of its `execve`.
 pub fn spawn(
     path: &CStr,
@@ -73,11 +35,15 @@ pub fn spawn(
     env: &[CString],
     confinement: Confinement,
 ) -> Result<Tracee, Failure> {
-    let pointers = |list: &[CString]| -> Vec<_> {
-        list.iter().map(|it| it.as_ptr()).chain([std::ptr::null()]).collect()
+    let args = pointers(args);
+    let env = pointers(env);
+    let mut filter = match confinement {
+        Confinement::Recorded => seccomp::stop_off_the_fast_path(),
+        Confinement::Sealed => seccomp::stop_at_every_syscall(),
+        Confinement::Live => seccomp::stop_at_mapping_code(),
     };
-    let (args, env, mut filter) = (pointers(args), pointers(env), filter(confinement));
-    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
+    let filter = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
+    // The child waits for a byte from this pipe, which comes once it is traced.
     let (gate, mut opener) = io::pipe()?;
     // SAFETY: the child makes only async-signal-safe calls, on memory prepared above, and never returns.
     let pid = unsafe {
@@ -87,24 +53,7 @@ pub fn spawn(
             if libc::read(gate.as_raw_fd(), [0u8].as_mut_ptr().cast(), 1) != 1 {
                 libc::_exit(libc::EPIPE);
             }
-            // Rust's runtime ignores it, which the program would inherit.
-            libc::signal(libc::SIGPIPE, libc::SIG_DFL);
-            libc::personality((libc::personality(0xffff_ffff) | libc::ADDR_NO_RANDOMIZE) as _);
-            if confinement == Confinement::Sealed {
-                libc::setpgid(0, 0);
-                libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 });
-                if libc::syscall(libc::SYS_close_range, 0, u32::MAX, 0) != 0 {
-                    (0..libc::sysconf(libc::_SC_OPEN_MAX) as i32).for_each(|fd| _ = libc::close(fd));
-                }
-            }
-            if libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0
-                && libc::syscall(
-                    libc::SYS_seccomp,
-                    libc::SECCOMP_SET_MODE_FILTER,
-                    libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW,
-                    &program,
-                ) == 0
-            {
+            if confine(confinement, &filter) {
                 libc::execve(path.as_ptr(), args.as_ptr(), env.as_ptr());
             }
             libc::_exit(*libc::__errno_location());
@@ -112,19 +61,50 @@ pub fn spawn(
         pid
     };
     let seized = Tracee::seize(pid).and_then(|tracee| opener.write_all(&[0]).map(|()| tracee));
-    let mut tracee = seized.inspect_err(|_| super::process::kill_and_reap(pid))?;
-    let mut tried = false;
+    await_exec(seized.inspect_err(|_| super::process::kill_and_reap(pid))?)
+}
+
+fn pointers(list: &[CString]) -> Vec<*const libc::c_char> {
+    list.iter().map(|text| text.as_ptr()).chain([std::ptr::null()]).collect()
+}
+
+/// Returns whether the filter is in place. Only a child that is about to `execve` may call it.
+unsafe fn confine(confinement: Confinement, filter: &libc::sock_fprog) -> bool {
+    const READ_PERSONALITY: libc::c_ulong = 0xffff_ffff;
+    // SAFETY: the calls read only their arguments, and the child has no more use for its descriptors.
+    unsafe {
+        // Rust's runtime ignores it, which the program would inherit.
+        libc::signal(libc::SIGPIPE, libc::SIG_DFL);
+        libc::personality((libc::personality(READ_PERSONALITY) | libc::ADDR_NO_RANDOMIZE) as _);
+        if confinement == Confinement::Sealed {
+            libc::setpgid(0, 0);
+            libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 });
+            if libc::syscall(libc::SYS_close_range, 0, u32::MAX, 0) != 0 {
+                for fd in 0..libc::sysconf(libc::_SC_OPEN_MAX) as i32 {
+                    libc::close(fd);
+                }
+            }
+        }
+        let flags = libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
+        libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0
+            && libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, filter) == 0
+    }
+}
+
+/// A child that fails exits with its `errno`.
+fn await_exec(mut tracee: Tracee) -> Result<Tracee, Failure> {
+    let mut tried_exec = false;
     loop {
         match tracee.wait()? {
-            Status::Event(libc::PTRACE_EVENT_EXEC, _) => tracee.resume_syscall()?,
+            Status::Exec => tracee.resume_syscall()?,
             Status::SyscallDone => return Ok(tracee),
             Status::Signal(signal) => tracee.resume(signal)?,
             Status::Gone(status) => {
                 let error = io::Error::from_raw_os_error(libc::WEXITSTATUS(status));
-                return Err(if tried { Failure::Exec(error) } else { Failure::System(error) });
+                return Err(if tried_exec { Failure::Exec(error) } else { Failure::System(error) });
             }
             _ => {
-                tried |= tracee.registers()?.orig_rax == libc::SYS_execve as u64;
+                tried_exec |= tracee.registers()?.orig_rax == libc::SYS_execve as u64;
                 tracee.resume(0)?;
             }
         }

@@ -1,14 +1,13 @@
 //! One thread under ptrace.
-//!
-//! Translated code stops by making a syscall that seccomp reports: it rings the doorbell. That
-//! syscall is then skipped, or turned into the one that the supervisor wants.
 
 use std::io;
 
 use libc::user_regs_struct;
+use zerocopy::FromZeros;
 
+use super::abi::SigInfo;
 use super::{affinity, check};
-use crate::translate::layout::{DOORBELL, NO_SYSCALL};
+use crate::layout::DOORBELL;
 
 pub const FAULTS: [i32; 5] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGTRAP];
 const NT_X86_XSTATE: usize = 0x202;
@@ -18,23 +17,41 @@ const XSAVE_LIMIT: usize = 16 << 10;
 /// Why a thread stopped, or that it has gone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {
+    /// At a syscall that seccomp reports.
     Doorbell,
     SyscallDone,
     Signal(i32),
-    /// A `PTRACE_EVENT_*` and the signal that came with it.
-    Event(i32, i32),
+    /// By job control.
+    GroupStop,
+    /// By [`Tracee::interrupt`], at the end of a group stop, or as a new thread.
+    Interrupted,
+    /// An `execve` has replaced the program, and has yet to return.
+    Exec,
+    /// A `clone` or `fork` has made its child, and has yet to return. In `vfork`, the parent waits.
+    Spawned {
+        parent_waits: bool,
+    },
     /// With the status that `waitpid` gave.
     Gone(i32),
 }
 
 impl Status {
     fn of(status: i32) -> Self {
-        match (status >> 16, libc::WSTOPSIG(status)) {
-            _ if !libc::WIFSTOPPED(status) => Status::Gone(status),
-            (libc::PTRACE_EVENT_SECCOMP, _) => Status::Doorbell,
-            (0, signal) if signal == libc::SIGTRAP | 0x80 => Status::SyscallDone,
-            (0, signal) => Status::Signal(signal),
-            (event, signal) => Status::Event(event, signal),
+        /// `PTRACE_O_TRACESYSGOOD` marks a syscall stop so.
+        const SYSCALL_TRAP: i32 = libc::SIGTRAP | 0x80;
+        if !libc::WIFSTOPPED(status) {
+            return Status::Gone(status);
+        }
+        let signal = libc::WSTOPSIG(status);
+        match status >> 16 {
+            0 if signal == SYSCALL_TRAP => Status::SyscallDone,
+            0 => Status::Signal(signal),
+            libc::PTRACE_EVENT_SECCOMP => Status::Doorbell,
+            libc::PTRACE_EVENT_STOP if signal == libc::SIGTRAP => Status::Interrupted,
+            libc::PTRACE_EVENT_STOP => Status::GroupStop,
+            libc::PTRACE_EVENT_EXEC => Status::Exec,
+            libc::PTRACE_EVENT_VFORK => Status::Spawned { parent_waits: true },
+            _ => Status::Spawned { parent_waits: false },
         }
     }
 }
@@ -48,11 +65,13 @@ pub struct Tracee {
     core: Option<usize>,
     /// The stopped thread's registers, once they are known.
     registers: Option<user_regs_struct>,
+    /// [`Status::Gone`], once the kernel has reported that. It does so only once.
+    final_status: Option<Status>,
 }
 
 impl Tracee {
     pub fn new(tid: i32) -> Self {
-        Self { tid, doorbell: DOORBELL, at_doorbell: false, core: None, registers: None }
+        Self { tid, doorbell: DOORBELL, at_doorbell: false, core: None, registers: None, final_status: None }
     }
 
     pub fn seize(tid: i32) -> io::Result<Self> {
@@ -93,9 +112,13 @@ impl Tracee {
         self.registers = Some(registers);
     }
 
+    pub fn is_at_doorbell(&self) -> bool {
+        self.at_doorbell
+    }
+
     /// If the thread stands at one, and they are known without asking.
     pub fn registers_at_doorbell(&self) -> Option<user_regs_struct> {
-        self.registers.filter(|_| self.at_doorbell)
+        if self.at_doorbell { self.registers } else { None }
     }
 
     pub fn set_registers(&mut self, mut registers: user_regs_struct) -> io::Result<()> {
@@ -121,32 +144,33 @@ impl Tracee {
         unsafe { self.exchange(libc::PTRACE_SETREGSET, NT_X86_XSTATE, &mut vector) }
     }
 
-    /// The `siginfo_t` of the signal that is about to be delivered, as 32-bit words.
-    pub fn signal_info(&self) -> io::Result<[i32; 32]> {
-        let mut info = [0; 32];
-        // SAFETY: the request fills 128 bytes.
-        unsafe { self.exchange(libc::PTRACE_GETSIGINFO, 0, &mut info) }.map(|()| info)
+    /// Of the signal that is about to be delivered.
+    pub fn signal_info(&self) -> io::Result<SigInfo> {
+        let mut info = SigInfo::new_zeroed();
+        // SAFETY: the request fills a `siginfo_t`.
+        unsafe { self.exchange(libc::PTRACE_GETSIGINFO, 0, &mut info)? };
+        Ok(info)
     }
 
     /// Whether the signal at which the thread stands came from one of its instructions.
     pub fn is_fault(&self, signal: i32) -> io::Result<bool> {
-        Ok(FAULTS.contains(&signal) && self.signal_info()?[2] > 0)
+        Ok(FAULTS.contains(&signal) && self.signal_info()?.si_code > libc::SI_USER)
     }
 
-    pub fn set_signal_info(&self, mut info: [i32; 32]) -> io::Result<()> {
-        // SAFETY: the request reads 128 bytes.
+    pub fn set_signal_info(&self, mut info: SigInfo) -> io::Result<()> {
+        // SAFETY: the request reads a `siginfo_t`.
         unsafe { self.exchange(libc::PTRACE_SETSIGINFO, 0, &mut info) }
     }
 
     pub fn signal_mask(&self) -> io::Result<u64> {
         let mut mask = 0u64;
         // SAFETY: the request fills as many bytes as its address says.
-        unsafe { self.exchange(libc::PTRACE_GETSIGMASK, 8, &mut mask) }.map(|()| mask)
+        unsafe { self.exchange(libc::PTRACE_GETSIGMASK, size_of::<u64>(), &mut mask) }.map(|()| mask)
     }
 
     pub fn set_signal_mask(&self, mut mask: u64) -> io::Result<()> {
         // SAFETY: the request reads as many bytes as its address says.
-        unsafe { self.exchange(libc::PTRACE_SETSIGMASK, 8, &mut mask) }
+        unsafe { self.exchange(libc::PTRACE_SETSIGMASK, size_of::<u64>(), &mut mask) }
     }
 
     /// The thread id that comes with a clone or exec event.
@@ -157,7 +181,8 @@ impl Tracee {
     }
 
     fn restart(&mut self, request: u32, signal: i32) -> io::Result<()> {
-        (self.at_doorbell, self.registers) = (false, None);
+        self.at_doorbell = false;
+        self.registers = None;
         affinity::bring(self.tid, &mut self.core);
         self.command(request, signal)
     }
@@ -178,6 +203,11 @@ impl Tracee {
     /// Leaves the thread in its group stop, and asks to hear when that ends.
     pub fn listen(&mut self) -> io::Result<()> {
         self.restart(libc::PTRACE_LISTEN, 0)
+    }
+
+    /// Lets the thread go on untraced, and drops the signal at which it stands.
+    pub fn detach(&mut self) -> io::Result<()> {
+        self.restart(libc::PTRACE_DETACH, 0)
     }
 
     pub fn interrupt(&self) -> io::Result<()> {
@@ -208,7 +238,11 @@ impl Tracee {
             Ok(0) => Ok(None),
             Ok(_) => {
                 let status = Status::of(status);
-                (self.at_doorbell, self.registers) = (status == Status::Doorbell, None);
+                self.at_doorbell = status == Status::Doorbell;
+                self.registers = None;
+                if let Status::Gone(_) = status {
+                    self.final_status = Some(status);
+                }
                 Ok(Some(status))
             }
             Err(error) if error.kind() == io::ErrorKind::Interrupted => Ok(None),
@@ -216,73 +250,13 @@ impl Tracee {
         }
     }
 
+    pub fn final_status(&self) -> Option<Status> {
+        self.final_status
+    }
+
     /// Whether a thread that should be stopped has been killed.
     pub fn is_dying(&self) -> bool {
         self.signal_mask().is_err_and(|error| error.raw_os_error() == Some(libc::ESRCH))
-    }
-
-    /// Sends the thread to the doorbell. It gets there, unless a signal comes first.
-    pub fn ring(&mut self, signal: i32) -> io::Result<()> {
-        let registers = self.registers()?;
-        self.set_registers(user_regs_struct {
-            rip: self.doorbell,
-            rax: libc::SYS_getpid as u64,
-            orig_rax: NO_SYSCALL,
-            ..registers
-        })?;
-        self.resume(signal)
-    }
-
-    /// Turns the doorbell at which the thread stands into a syscall, and lets it begin.
-    pub fn begin_syscall(&mut self, base: &user_regs_struct, number: u64, args: [u64; 6]) -> io::Result<()> {
-        let [rdi, rsi, rdx, r10, r8, r9] = args;
-        let rip = self.doorbell + 2;
-        self.set_registers(user_regs_struct { orig_rax: number, rip, rdi, rsi, rdx, r10, r8, r9, ..*base })?;
-        self.resume_syscall()
-    }
-
-    /// Makes a syscall of the supervisor's own. It overwrites the general registers.
-    pub fn inject(&mut self, number: i64, args: &[u64]) -> io::Result<u64> {
-        let mut mask = None;
-        if !self.at_doorbell {
-            self.ring(0)?;
-            loop {
-                match self.wait()? {
-                    Status::Doorbell => break,
-                    Status::Gone(_) => return Err(io::Error::from_raw_os_error(libc::ESRCH)),
-                    // The kernel queues a blocked signal again.
-                    Status::Signal(signal) if signal != libc::SIGSTOP => {
-                        mask = mask.or(Some(self.signal_mask()?));
-                        self.set_signal_mask(!0)?;
-                        if self.is_fault(signal)? {
-                            return Err(io::Error::from_raw_os_error(libc::EFAULT));
-                        }
-                        self.resume(signal)?;
-                    }
-                    _ => self.resume(0)?,
-                }
-            }
-        }
-        if let Some(mask) = mask {
-            self.set_signal_mask(mask)?;
-        }
-        let mut all = [0; 6];
-        all[..args.len()].copy_from_slice(args);
-        let base = self.registers()?;
-        self.begin_syscall(&base, number as u64, all)?;
-        loop {
-            match self.wait()? {
-                Status::SyscallDone => break,
-                Status::Gone(_) => return Err(io::Error::from_raw_os_error(libc::ESRCH)),
-                _ => self.resume_syscall()?,
-            }
-        }
-        match self.registers()?.rax {
-            result if (-4095..0).contains(&(result as i64)) => {
-                Err(io::Error::from_raw_os_error(-(result as i32)))
-            }
-            result => Ok(result),
-        }
     }
 }
 

@@ -1,43 +1,24 @@
 //! Every syscall, declared once: how it is recorded, and which memory it writes.
 
 mod commands;
-pub mod outputs;
+pub mod output;
+pub mod scratch;
 mod table;
+pub mod written;
 
+use output::Output;
 pub use table::TABLE;
 
 /// The place of a syscall's argument, from 0.
 pub type Arg = usize;
 
-/// Memory that a syscall may write. The first field is always the argument that points to it.
 #[derive(Clone, Copy, Debug)]
-pub enum Out {
-    /// This many bytes.
-    Fixed(Arg, u64),
-    /// As many items as the result says. The other fields are the room for items, and the bytes of one.
-    Returned(Arg, Arg, u64),
-    /// A header of this many bytes, then as many items as an argument says, of this many bytes each.
-    Counted(Arg, u64, Arg, u64),
-    /// As many bytes as the `socklen_t` behind the second argument says, and that too.
-    Measured(Arg, Arg),
-    /// As many bytes as the result says, spread over the `iovec`s that the second argument counts.
-    Vectored(Arg, Arg),
-    /// As many bits as the second argument says, in whole words.
-    Bits(Arg, Arg),
-    /// A byte for each page of the length in argument 1.
-    PerPage(Arg),
-    /// A received `msghdr`.
-    Message(Arg),
-    /// As many `mmsghdr`s as the result says, of as many as the second argument says.
-    Messages(Arg, Arg),
-    /// A header of this many bytes, then as many items as its 32 bits at an offset say, of this many bytes each.
-    Flexible(Arg, u64, u64, u64),
-    /// A structure that points, at the first offset, to as many bytes as its 32 bits at the second say.
-    Pointed(Arg, u64, u64),
+pub struct Syscall {
+    pub number: u32,
+    pub name: &'static str,
+    pub handling: Handling,
+    pub outputs: &'static [Output],
 }
-
-/// The commands of a syscall such as `ioctl`, each with its name and what it writes.
-pub type Commands = &'static [(u32, &'static str, &'static [Out])];
 
 #[derive(Clone, Copy, Debug)]
 pub enum Handling {
@@ -47,11 +28,11 @@ pub enum Handling {
     Fast,
     /// Fast, where this argument is a descriptor that is known not to wait.
     FastOnFd(Arg),
-    /// Fast, unless the path in this argument may name a device.
-    FastOpen(Arg),
-    /// Plain, but what it writes depends on the command in this argument, under this mask.
-    Command(Arg, u32, Commands),
-    /// The recorder has code for it.
+    /// Fast. The new descriptor is known not to wait, unless it may lead to a device or to memory.
+    FastOpen { path: Arg, flags: Arg },
+    /// Plain, but what it writes depends on the command in this argument.
+    ByCommand(Arg, &'static Commands),
+    /// The recorder has code for it, and lets no other thread run until it returns.
     Own,
     /// It is answered with an error that programs fall back from.
     Fails(i32),
@@ -59,23 +40,49 @@ pub enum Handling {
     Refused(&'static str),
 }
 
-#[derive(Clone, Copy, Debug)]
-pub struct Syscall {
-    pub number: u32,
-    pub name: &'static str,
-    pub handling: Handling,
-    pub outputs: &'static [Out],
+/// The commands of a syscall such as `ioctl`.
+#[derive(Debug)]
+pub struct Commands {
+    /// The bits of the argument that hold the command. The others are flags.
+    mask: u32,
+    rows: &'static [Command],
 }
 
-/// Each syscall that may need no stop, with the command in argument 1 if that decides it.
-pub fn fast_calls() -> Vec<(Option<u32>, Syscall)> {
+#[derive(Debug)]
+pub struct Command {
+    number: u32,
+    name: &'static str,
+    pub output: Option<Output>,
+}
+
+impl Commands {
+    pub fn find(&self, argument: u64) -> Option<&Command> {
+        self.rows.iter().find(|command| command.number == argument as u32 & self.mask)
+    }
+}
+
+/// A syscall that may need no stop.
+pub struct FastCall {
+    pub syscall: Syscall,
+    /// The command that its second argument must hold, if that decides it.
+    pub command: Option<u32>,
+}
+
+pub fn fast_calls() -> Vec<FastCall> {
     let mut calls = Vec::new();
-    for &row in TABLE {
-        match row.handling {
-            Handling::Fast | Handling::FastOnFd(_) | Handling::FastOpen(_) => calls.push((None, row)),
-            Handling::Command(1, u32::MAX, all) => {
-                for &(command, _, outputs) in all.iter().filter(|it| commands::FAST.contains(&it.1)) {
-                    calls.push((Some(command), Syscall { handling: Handling::FastOnFd(0), outputs, ..row }));
+    for &syscall in TABLE {
+        match syscall.handling {
+            Handling::Fast | Handling::FastOnFd(_) | Handling::FastOpen { .. } => {
+                calls.push(FastCall { syscall, command: None });
+            }
+            Handling::ByCommand(_, commands) => {
+                for command in commands.rows.iter().filter(|it| commands::FAST.contains(&it.name)) {
+                    let syscall = Syscall {
+                        handling: Handling::FastOnFd(0),
+                        outputs: command.output.as_slice(),
+                        ..syscall
+                    };
+                    calls.push(FastCall { syscall, command: Some(command.number) });
                 }
             }
             _ => {}
@@ -85,15 +92,20 @@ pub fn fast_calls() -> Vec<(Option<u32>, Syscall)> {
 }
 
 pub fn lookup(number: u32) -> Option<&'static Syscall> {
-    TABLE.binary_search_by_key(&number, |row| row.number).ok().map(|index| &TABLE[index])
+    let index = TABLE.binary_search_by_key(&number, |row| row.number).ok()?;
+    Some(&TABLE[index])
 }
 
 pub fn name(number: u32) -> String {
-    lookup(number).map_or_else(|| format!("syscall {number}"), |row| row.name.to_owned())
+    match lookup(number) {
+        Some(row) => row.name.to_owned(),
+        None => format!("syscall {number}"),
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::output::Extent;
     use super::*;
 
     #[test]
@@ -103,19 +115,35 @@ mod tests {
         let known: Vec<_> = defined.map(|(name, number)| (name, number.parse::<u32>().unwrap())).collect();
         assert!(known.len() > 300 && TABLE.is_sorted_by_key(|row| row.number));
         // A syscall that is newer than the table is answered with `ENOSYS`.
-        for (expected, number) in
-            known.into_iter().filter(|(_, number)| *number <= TABLE[TABLE.len() - 1].number)
-        {
+        let newest = TABLE[TABLE.len() - 1].number;
+        for (expected, number) in known.into_iter().filter(|(_, number)| *number <= newest) {
             assert_eq!(name(number), expected);
         }
     }
 
     #[test]
+    fn commands_have_the_numbers_of_the_kernel_headers() {
+        /// Debian 12's headers lack these.
+        const NEWER: [&str; 2] = ["F_DUPFD_QUERY", "F_CREATED_QUERY"];
+        let headers = "asm/termios.h asm/prctl.h linux/fcntl.h linux/fiemap.h linux/fs.h linux/futex.h linux/kd.h
+            linux/msg.h linux/mtio.h linux/nsfs.h linux/prctl.h linux/random.h linux/sem.h linux/shm.h linux/sockios.h";
+        let mut claims = Vec::new();
+        for row in TABLE {
+            if let Handling::ByCommand(_, commands) = row.handling {
+                let rows = commands.rows.iter().filter(|it| !NEWER.contains(&it.name));
+                claims.extend(rows.map(|it| format!("{} == {}", it.name, it.number)));
+            }
+        }
+        crate::sys::abi::assert_in_c(&headers.split_whitespace().collect::<Vec<_>>(), &claims);
+    }
+
+    #[test]
     fn fast_rows_write_only_what_the_fast_path_can_copy() {
-        let outputs = fast_calls().into_iter().flat_map(|(_, row)| row.outputs);
-        outputs.for_each(|out| {
-            assert!(matches!(out, Out::Fixed(_, ..=512) | Out::Returned(_, _, 1)), "{out:?}")
-        });
+        for output in fast_calls().into_iter().flat_map(|call| call.syscall.outputs) {
+            let fits =
+                matches!(output.extent, Extent::Fixed { bytes: ..=512 } | Extent::Returned { item: 1, .. });
+            assert!(fits, "{output:?}");
+        }
     }
 
     #[test]

@@ -7,9 +7,10 @@ use libc::user_regs_struct;
 
 use super::instruction::is_repeated;
 use super::state::Form;
+use crate::cpu::DIRECTION_FLAG;
+use crate::layout::span;
 use crate::registers::{general_register, vector_register};
-
-const DIRECTION_FLAG: u64 = 1 << 10;
+use crate::sys::abi::XState;
 
 pub struct Access {
     pub range: Range<u64>,
@@ -29,7 +30,7 @@ pub(super) fn reads(access: OpAccess) -> bool {
 pub(super) fn bytes(instruction: &Instruction, memory: &UsedMemory) -> u64 {
     let element = if instruction.is_string_instruction() { instruction.memory_size().size() } else { 0 };
     match memory.memory_size().size().max(element) {
-        0 if Form::of(instruction).is_some_and(Form::has_mask) => 832,
+        0 if Form::of(instruction).is_some_and(Form::has_mask) => size_of::<XState>() as u64,
         size => size.max(1) as u64,
     }
 }
@@ -59,49 +60,78 @@ pub fn accesses(
     after: &user_regs_struct,
     vectors: &[u8],
 ) -> Vec<Access> {
-    let value = |register: Register, element: usize, width: usize| match register {
-        Register::FS => Some(before.fs_base),
-        Register::GS => Some(before.gs_base),
+    let mut found = Vec::new();
+    for memory in InstructionInfoFactory::new().info(instruction).used_memory() {
+        let address = |element| {
+            memory.try_virtual_address(element, |register, element, width| {
+                address_part(before, vectors, register, element, width)
+            })
+        };
+        let mut add = |start: Option<u64>, len: u64| {
+            if let Some(start) = start
+                && len > 0
+            {
+                found.push(Access {
+                    range: span(start, len),
+                    reads: reads(memory.access()),
+                    writes: writes(memory.access()),
+                });
+            }
+        };
+        let size = bytes(instruction, memory);
+        if let Some((register, width)) = mask_of(instruction) {
+            let mask = vector_register(vectors, register);
+            let is_picked = |element: &usize| {
+                // A vector register picks an element by its top bit.
+                let bit = if register.is_k() { *element } else { 8 * width * (element + 1) - 1 };
+                mask[bit / 8] >> (bit % 8) & 1 != 0
+            };
+            let index_bytes = memory.vsib_size() as usize;
+            if index_bytes == 0 {
+                for element in (0..size as usize / width).filter(is_picked) {
+                    add(address(0).map(|start| start.wrapping_add((element * width) as u64)), width as u64);
+                }
+            } else {
+                let data = instruction.op0_register().size().max(instruction.op1_register().size());
+                let count = (memory.index().size() / index_bytes).min(data / width);
+                for element in (0..count).filter(is_picked) {
+                    add(address(element), width as u64);
+                }
+            }
+        } else if is_repeated(instruction) {
+            let len = size.saturating_mul(before.rcx.wrapping_sub(after.rcx));
+            let below = if before.eflags & DIRECTION_FLAG != 0 { len.saturating_sub(size) } else { 0 };
+            add(address(0).map(|start| start.wrapping_sub(below)), len);
+        } else {
+            add(address(0), size);
+        }
+    }
+    found
+}
+
+/// What `register` adds to an address. Of a vector register, that is one `element` of `width` bytes.
+fn address_part(
+    general: &user_regs_struct,
+    vectors: &[u8],
+    register: Register,
+    element: usize,
+    width: usize,
+) -> Option<u64> {
+    match register {
+        Register::FS => Some(general.fs_base),
+        Register::GS => Some(general.gs_base),
         _ if register.is_segment_register() => Some(0),
         _ if register.is_vector_register() => {
             let mut word = [0; 8];
             word[..width].copy_from_slice(vector_register(vectors, register).chunks(width).nth(element)?);
             Some(u64::from_le_bytes(word))
         }
-        _ => Some(*general_register(&mut { *before }, register)? & u64::MAX >> (64 - 8 * register.size())),
-    };
-    let mut found = Vec::new();
-    for memory in InstructionInfoFactory::new().info(instruction).used_memory() {
-        let mut add = |start: Option<u64>, len: u64| {
-            let (reads, writes) = (reads(memory.access()), writes(memory.access()));
-            let range = start.filter(|_| len > 0).map(|start| start..start.saturating_add(len));
-            found.extend(range.map(|range| Access { range, reads, writes }));
-        };
-        let (start, size) = (memory.try_virtual_address(0, value), bytes(instruction, memory));
-        if let Some((register, width)) = mask_of(instruction) {
-            let mask = vector_register(vectors, register);
-            let bit = |element: usize| if register.is_k() { element } else { 8 * width * (element + 1) - 1 };
-            let data = instruction.op0_register().size().max(instruction.op1_register().size());
-            let count = match memory.vsib_size() as usize {
-                0 => size as usize / width,
-                index => (memory.index().size() / index).min(data / width),
-            };
-            for element in (0..count).filter(|&it| mask[bit(it) / 8] >> (bit(it) % 8) & 1 != 0) {
-                let at = match memory.vsib_size() {
-                    0 => start.map(|start| start.wrapping_add((element * width) as u64)),
-                    _ => memory.try_virtual_address(element, value),
-                };
-                add(at, width as u64);
-            }
-        } else if is_repeated(instruction) {
-            let len = size.saturating_mul(before.rcx.wrapping_sub(after.rcx));
-            let below = if before.eflags & DIRECTION_FLAG != 0 { len.saturating_sub(size) } else { 0 };
-            add(start.map(|start| start.wrapping_sub(below)), len);
-        } else {
-            add(start, size);
+        _ => {
+            let mut general = *general;
+            let whole = *general_register(&mut general, register)?;
+            Some(whole & u64::MAX >> (64 - 8 * register.size()))
         }
     }
-    found
 }
 
 #[cfg(test)]
@@ -116,7 +146,7 @@ mod tests {
         let mut assembler = CodeAssembler::new(64).unwrap();
         write(&mut assembler).unwrap();
         let instruction = iced_x86::Decoder::new(64, &assembler.assemble(0).unwrap(), 0).decode();
-        let mut area = [0; 832];
+        let mut area = [0; size_of::<XState>()];
         (area[180], area[184], area[188], area[192 + 7], area[192 + 11]) = (10, 20, 30, 0x80, 0x80);
         let registers = user_regs_struct { rdi: 1000, ..zeroed_registers() };
         accesses(&instruction, &registers, &registers, &area)

@@ -1,22 +1,22 @@
 //! Which translations exist, and whether they are valid for the code that is mapped now.
 //!
-//! A block whose code has changed or gone is put to sleep, by a jump over its head, and woken if the same code comes
-//! back. So a cache can serve the next run of its program, and going back over a `dlopen` costs little.
+//! A block whose code has changed or gone is invalidated, by a jump over its head, and revalidated if the same code
+//! comes back. So a cache can serve the next run of its program, and going back over a `dlopen` costs little.
 
 use std::ops::Range;
 
 use super::Reason;
 use super::cache::{Cache, Exit, unique_number};
 use super::emit::{self, JUMP_BYTES};
-use super::layout::{CACHE, COLD, HEADROOM, LEAVE};
 use super::link::Link;
 use super::source::{Contents, Page, Source};
 use crate::cpu::Needs;
+use crate::layout::{CACHE, COLD, HEADROOM, LEAVE};
 
 /// A place in the cache's list of blocks.
 pub type BlockId = u32;
 
-#[derive(borsh::BorshSerialize, borsh::BorshDeserialize)]
+#[derive(Clone, Copy, borsh::BorshSerialize, borsh::BorshDeserialize)]
 pub struct Translation {
     pub pc: u64,
     pub link: Link,
@@ -27,27 +27,29 @@ pub struct Translation {
     other: Option<BlockId>,
     /// How many of the pages that it rests on are different now, and one more if it needs an unused feature.
     changed: u32,
-    dead: bool,
-    /// Its exit while it sleeps, or 0, and the bytes that the jump there replaces.
-    exit: u32,
+    /// A newer translation has taken its place.
+    is_replaced: bool,
+    /// Where its head jumps while it is invalid.
+    exit: Option<u32>,
+    /// The bytes that this jump replaces.
     saved: [u8; JUMP_BYTES as usize],
 }
 
 impl Cache {
-    /// The blocks for `pc` that have not been replaced, asleep or not.
+    /// The blocks for `pc` that have not been replaced, valid or not.
     pub(super) fn variants(&self, pc: u64) -> impl Iterator<Item = (BlockId, &Translation)> {
         let ids =
             std::iter::successors(self.blocks.get(&pc).copied(), |&id| self.translations[id as usize].other);
         ids.map(|id| (id, &self.translations[id as usize]))
     }
 
-    pub(super) fn awake(&self, pc: u64) -> impl Iterator<Item = &Translation> {
+    pub(super) fn valid_blocks(&self, pc: u64) -> impl Iterator<Item = &Translation> {
         self.variants(pc).map(|(_, block)| block).filter(|block| block.changed == 0)
     }
 
     /// The translation that is in use for `pc`, when that is arrived at by `link`.
     pub(super) fn block(&self, pc: u64, link: Link) -> Option<u64> {
-        self.awake(pc).find(|block| block.link == link).map(|block| block.head.into())
+        self.valid_blocks(pc).find(|block| block.link == link).map(|block| block.head.into())
     }
 
     pub(super) fn variant(&self, pc: u64, link: Link) -> Option<BlockId> {
@@ -56,40 +58,48 @@ impl Cache {
 
     /// Its body comes next.
     pub(super) fn add_block(&mut self, pc: u64, link: Link, head: u64) -> BlockId {
-        let (id, sleeper) = (self.translations.len() as BlockId, self.variant(pc, link));
-        let (head, body, other) = (head as u32, self.hot.here() as u32, self.blocks.insert(pc, id));
-        let block =
-            Translation { pc, link, head, body, other, changed: 0, dead: false, exit: 0, saved: [0; _] };
-        self.translations.push(block);
+        let id = self.translations.len() as BlockId;
+        let replaced = self.variant(pc, link);
+        self.translations.push(Translation {
+            pc,
+            link,
+            head: head as u32,
+            body: self.hot.here() as u32,
+            other: self.blocks.insert(pc, id),
+            changed: 0,
+            is_replaced: false,
+            exit: None,
+            saved: [0; _],
+        });
         self.region.starts.add(pc);
-        if let Some(sleeper) = sleeper {
-            let newer =
-                self.variants(pc).find(|(_, block)| block.other == Some(sleeper)).map_or(id, |it| it.0);
-            self.translations[newer as usize].other = self.translations[sleeper as usize].other;
-            self.translations[sleeper as usize].dead = true;
+        if let Some(replaced) = replaced {
+            // It leaves the list of the blocks for `pc`.
+            let before = self.variants(pc).find(|(_, block)| block.other == Some(replaced));
+            let before = before.map_or(id, |(id, _)| id);
+            self.translations[before as usize].other = self.translations[replaced as usize].other;
+            self.translations[replaced as usize].is_replaced = true;
         }
         id
     }
 
-    fn sleep(&mut self, id: BlockId) {
-        let Translation { pc, link, head, mut exit, changed, .. } = self.translations[id as usize];
-        let mut saved = self.translations[id as usize].saved;
-        if changed == 0 {
-            if exit == 0 {
-                exit = self.exit(Exit { reason: Reason::Branch, pc, site: head + 1, link }, LEAVE) as u32;
-            }
-            self.memory.read((u64::from(head) - CACHE) as usize, &mut saved);
-            let [a, b, c, d] = emit::displacement(u64::from(head) + 1, exit.into());
-            self.write(head.into(), &[0xe9, a, b, c, d]);
+    /// Adds one reason for the block to be invalid. [`Cache::revalidate`] takes one away.
+    fn invalidate(&mut self, id: BlockId) {
+        let mut block = self.translations[id as usize];
+        if block.changed == 0 {
+            let way_out =
+                Exit { reason: Reason::Branch, pc: block.pc, site: Some(block.head + 1), link: block.link };
+            let exit = *block.exit.get_or_insert_with(|| self.exit(way_out, LEAVE) as u32);
+            self.read(block.head.into(), &mut block.saved);
+            self.write(block.head.into(), &emit::jump(block.head.into(), exit.into()));
         }
-        self.translations[id as usize] =
-            Translation { exit, saved, changed: changed + 1, ..self.translations[id as usize] };
+        block.changed += 1;
+        self.translations[id as usize] = block;
     }
 
-    fn wake(&mut self, id: BlockId) {
+    fn revalidate(&mut self, id: BlockId) {
         let block = &mut self.translations[id as usize];
         block.changed -= 1;
-        if block.changed == 0 && !block.dead {
+        if block.changed == 0 && !block.is_replaced {
             self.memory.write((u64::from(block.head) - CACHE) as usize, &block.saved);
         }
     }
@@ -104,13 +114,15 @@ impl Cache {
         let mut pages = std::mem::take(&mut self.pages);
         for Page { current, blocks, .. } in pages.toggle_changed(range, now) {
             self.epoch = unique_number();
-            blocks.iter().for_each(|&id| if *current { self.wake(id) } else { self.sleep(id) });
+            for &id in blocks {
+                if *current { self.revalidate(id) } else { self.invalidate(id) }
+            }
         }
         self.pages = pages;
         self.finish_changes();
     }
 
-    /// From now on, instructions that need any of `unused` stop. Blocks from an earlier recording that hold one sleep.
+    /// From now on, instructions that need any of `unused` stop. Blocks from an earlier recording that hold one are invalid.
     pub fn set_unused(&mut self, unused: Needs) {
         let old = std::mem::replace(&mut self.unused, unused);
         if old == unused {
@@ -119,8 +131,8 @@ impl Cache {
         self.begin();
         for place in 0..self.needs.len() {
             match self.needs[place] {
-                (id, needs) if needs.meets(unused) && !needs.meets(old) => self.sleep(id),
-                (id, needs) if needs.meets(old) && !needs.meets(unused) => self.wake(id),
+                (id, needs) if needs.meets(unused) && !needs.meets(old) => self.invalidate(id),
+                (id, needs) if needs.meets(old) && !needs.meets(unused) => self.revalidate(id),
                 _ => {}
             }
         }
@@ -140,17 +152,23 @@ impl Cache {
     pub fn discard(&mut self, pc: u64) {
         self.begin();
         let ids: Vec<_> = self.variants(pc).map(|(id, _)| id).collect();
-        ids.into_iter().for_each(|id| self.sleep(id));
+        for id in ids {
+            self.invalidate(id);
+        }
         self.finish_changes();
     }
 
     pub fn set_breakpoint(&mut self, pc: u64, on: bool) {
-        if if on { self.breakpoints.insert(pc) } else { self.breakpoints.remove(&pc) } {
-            let starts = self.pages.blocks_at(pc).iter().map(|&id| self.translations[id as usize].pc);
-            let near: Vec<_> =
-                starts.filter(|&start| pc.wrapping_sub(start) <= super::block::BLOCK_BYTES as u64).collect();
-            near.into_iter().for_each(|start| self.discard(start));
-            self.epoch = unique_number();
+        let changed = if on { self.breakpoints.insert(pc) } else { self.breakpoints.remove(&pc) };
+        if !changed {
+            return;
         }
+        let starts = self.pages.blocks_at(pc).iter().map(|&id| self.translations[id as usize].pc);
+        let near: Vec<_> =
+            starts.filter(|&start| pc.wrapping_sub(start) <= super::block::BLOCK_BYTES as u64).collect();
+        for start in near {
+            self.discard(start);
+        }
+        self.epoch = unique_number();
     }
 }

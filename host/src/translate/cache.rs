@@ -10,13 +10,13 @@ use super::block::Block;
 use super::blocks::{BlockId, Translation};
 use super::emit::{self, Code};
 use super::instruction::{LOOKAHEAD_BYTES, overwrites_flags};
-use super::layout::*;
-use super::lent::Lent;
 use super::link::Link;
 use super::region::Region;
 use super::source::{Pages, Source};
+use super::steal::Stolen;
 use super::{Mode, Reason};
-use crate::cpu::Needs;
+use crate::cpu::{ARITHMETIC_FLAGS, Needs, PARITY_FLAG, ZERO_FLAG};
+use crate::layout::*;
 use crate::sys::shared::SharedMemory;
 
 const HUGE_PAGE: u64 = 2 << 20;
@@ -25,31 +25,31 @@ const HUGE_PAGE: u64 = 2 << 20;
 pub struct Exit {
     pub reason: Reason,
     pub pc: u64,
-    /// The displacement that leads here, if it can be pointed at the translation of `pc`. Otherwise 0.
-    pub site: u32,
+    /// The displacement that leads here, if it can be pointed at the translation of `pc`.
+    pub site: Option<u32>,
     pub link: Link,
 }
 
 impl Exit {
-    pub(super) fn new(reason: Reason, pc: u64, lent: Lent) -> Self {
-        Self { reason, pc, site: 0, link: Link::Jump(lent) }
+    pub(super) fn new(reason: Reason, pc: u64, stolen: Stolen) -> Self {
+        Self { reason, pc, site: None, link: Link::Jump(stolen) }
     }
 
     /// For an instruction that the supervisor has done itself.
     pub fn to(pc: u64) -> Self {
-        Self::new(Reason::Branch, pc, Lent::ALL)
+        Self::new(Reason::Branch, pc, Stolen::ALL)
     }
 }
 
 /// Where the translation of one instruction starts, or that of a run of instructions that are copied unchanged.
 #[derive(Clone, Copy, Debug, borsh::BorshSerialize, borsh::BorshDeserialize)]
-pub struct Mark {
+pub struct FaultSite {
     pub at: u32,
     pub pc: u64,
     pub copied: bool,
-    /// The number of the general register whose value is in [`BORROWED`].
-    pub borrowed: Option<u8>,
-    pub lent: Lent,
+    /// The number of the general register whose value is in [`TEMPORARY`].
+    pub temporary: Option<u8>,
+    pub stolen: Stolen,
 }
 
 pub struct Cache {
@@ -75,18 +75,19 @@ pub struct Cache {
     pub(super) blocks: FxHashMap<u64, BlockId>,
     pub(super) translations: Vec<Translation>,
     pub(super) breakpoints: FxHashSet<u64>,
-    pub(super) marks: Vec<Mark>,
+    pub(super) fault_sites: Vec<FaultSite>,
     pub(super) hot: Code,
     pub(super) cold: Code,
     pub(super) region: Region,
     pub(super) encoder: Encoder,
     pub(super) info: InstructionInfoFactory,
-    /// Exit 0 is [`MISS`].
+    /// The first is [`MISS_EXIT`].
     pub(super) exits: Vec<Exit>,
     /// The code in front of a block, for each way in which it has been arrived at.
     pub(super) entries: FxHashMap<(u64, Link), u32>,
-    /// How many exits and marks there are without those of the last single step.
-    lasting: (usize, usize),
+    /// How many exits and fault sites there are without those of the last single step.
+    lasting_exits: usize,
+    lasting_sites: usize,
 }
 
 impl Cache {
@@ -107,7 +108,7 @@ impl Cache {
             blocks: FxHashMap::default(),
             translations: Vec::new(),
             breakpoints: FxHashSet::default(),
-            marks: Vec::new(),
+            fault_sites: Vec::new(),
             hot: Code::default(),
             cold: Code::default(),
             region: Region::default(),
@@ -116,7 +117,8 @@ impl Cache {
             exits: Vec::new(),
             entries: FxHashMap::default(),
             epoch: 0,
-            lasting: (0, 0),
+            lasting_exits: 0,
+            lasting_sites: 0,
         };
         cache.clear();
         Ok(cache)
@@ -135,13 +137,16 @@ impl Cache {
         self.needs.clear();
         self.loaded_bytes = 0;
         self.epoch = unique_number();
-        self.marks.clear();
+        self.fault_sites.clear();
         self.exits = vec![Exit { link: Link::Indirect, ..Exit::to(0) }];
-        self.lasting = (1, 0);
+        self.lasting_exits = self.exits.len();
+        self.lasting_sites = 0;
         self.hot.restart(HOT.start);
         self.cold.restart(COLD.start);
         let misses = MISS.to_le_bytes().repeat(PAGE as usize / 8);
-        BRANCH_TABLE.step_by(PAGE as usize).for_each(|at| self.write(at, &misses));
+        for at in BRANCH_TABLE.step_by(PAGE as usize) {
+            self.write(at, &misses);
+        }
     }
 
     pub fn code_bytes(&self) -> u64 {
@@ -158,16 +163,21 @@ impl Cache {
         }
     }
 
+    pub(super) fn read(&self, at: u64, into: &mut [u8]) {
+        self.memory.read((at - CACHE) as usize, into);
+    }
+
     pub(super) fn write(&self, at: u64, bytes: &[u8]) {
         self.memory.write((at - CACHE) as usize, bytes);
     }
 
     /// Drops what the last single step added.
     pub(super) fn begin(&mut self) {
-        self.exits.truncate(self.lasting.0);
-        self.marks.truncate(self.lasting.1);
+        self.exits.truncate(self.lasting_exits);
+        self.fault_sites.truncate(self.lasting_sites);
     }
 
+    /// Copies the code that has been emitted into the cache's memory.
     fn flush(&mut self) {
         self.return_miss = 0;
         for code in [&mut self.hot, &mut self.cold] {
@@ -176,6 +186,7 @@ impl Cache {
         }
     }
 
+    /// Makes all that has been emitted last.
     pub(super) fn commit(&mut self) {
         // Translated code is spread more thinly than the program's own, and would miss the TLB more.
         while self.huge_end < self.hot.here() && self.code_bytes() > HUGE_PAGE / 4 {
@@ -183,9 +194,11 @@ impl Cache {
             self.huge_end += HUGE_PAGE;
         }
         self.flush();
-        self.lasting = (self.exits.len(), self.marks.len());
+        self.lasting_exits = self.exits.len();
+        self.lasting_sites = self.fault_sites.len();
     }
 
+    /// Emits a way out through the routine `via`, and returns its address.
     pub(super) fn exit(&mut self, exit: Exit, via: u64) -> u64 {
         let at = self.cold.here();
         self.cold.store_dword(EXIT, self.exits.len() as u64);
@@ -198,25 +211,34 @@ impl Cache {
         self.exits.get(number as usize).copied()
     }
 
-    /// The translation of `pc`, and what is lent there. `from` is the exit that asked for it, which is not taken again.
-    pub fn enter(&mut self, source: Source, pc: u64, mut from: Option<Exit>) -> (u64, Lent) {
+    /// The translation of `pc`, and what is stolen there. `from` is the exit that asked for it, which is not taken again.
+    pub fn enter(&mut self, source: Source, pc: u64, mut from: Option<Exit>) -> (u64, Stolen) {
         self.begin();
         if self.hot.here() + HEADROOM > HOT.end || self.cold.here() + HEADROOM > COLD.end {
+            tracing::info!("the code cache is full, so all code is translated again");
             self.clear();
             from = None;
         }
-        let link = from.map(|exit| exit.link).or_else(|| self.awake(pc).next().map(|block| block.link));
-        let link = link.unwrap_or(Link::Jump(Lent::ALL));
+        let link = match from {
+            Some(exit) => exit.link,
+            // Any translation will do.
+            None => self.valid_blocks(pc).next().map_or(Link::Jump(Stolen::ALL), |block| block.link),
+        };
         loop {
-            let block = self.awake(pc).find(|block| block.link == link.of_block());
-            if let Some(block) = block.filter(|_| self.find(pc, link).is_some()) {
-                from.inspect(|exit| self.patch(exit));
-                return (block.body.into(), link.lent());
+            let block = self.valid_blocks(pc).find(|block| block.link == link.of_block());
+            if let Some(block) = block
+                && self.find(pc, link).is_some()
+            {
+                if let Some(exit) = &from {
+                    self.patch(exit);
+                }
+                return (block.body.into(), link.stolen());
             }
             self.translate_region(source, pc, link);
         }
     }
 
+    /// Where a branch to `pc` by `link` should go.
     pub(super) fn find(&self, pc: u64, link: Link) -> Option<u64> {
         match link {
             Link::Jump(_) | Link::Back(_) => self.block(pc, link),
@@ -227,45 +249,55 @@ impl Cache {
     /// Whether a jump back to `pc` sets the flags as `cmp eax, eax` does. The block there rests on the same pages.
     pub(super) fn flags_dead_at(&mut self, source: Source, pc: u64) -> bool {
         let mut bytes = [0; LOOKAHEAD_BYTES];
-        let (len, volatile) = self.pages.fetch(source, pc, None, &mut bytes);
-        !volatile && overwrites_flags(&bytes[..len])
+        let fetched = self.pages.fetch(source, pc, None, &mut bytes);
+        !fetched.is_volatile && overwrites_flags(&bytes[..fetched.len])
     }
 
     /// The flags after the tick that `exit` has left undone.
     pub fn flags_after(&mut self, source: Source, exit: &Exit, flags: u64) -> u64 {
-        const ARITHMETIC: u64 = 0x8d5;
-        const ZERO_AND_PARITY: u64 = 0x44;
         let dead = matches!(exit.link, Link::Back(_)) && self.flags_dead_at(source, exit.pc);
-        if dead { flags & !ARITHMETIC | ZERO_AND_PARITY } else { flags }
+        if dead { flags & !ARITHMETIC_FLAGS | ZERO_FLAG | PARITY_FLAG } else { flags }
     }
 
     /// Points the branch that leads to `exit` at its target, if that is translated.
     fn patch(&self, exit: &Exit) {
-        if let Some(target) = self.find(exit.pc, exit.link).filter(|_| exit.site != 0) {
-            self.write(exit.site.into(), &emit::displacement(exit.site.into(), target));
+        if let Some(site) = exit.site
+            && let Some(target) = self.find(exit.pc, exit.link)
+        {
+            self.write(site.into(), &emit::displacement(site.into(), target));
         }
     }
 
     /// A translation of the one instruction at `pc`. It lasts until the cache is next used.
-    pub fn enter_once(&mut self, source: Source, pc: u64) -> (u64, Lent) {
+    pub fn enter_single_step(&mut self, source: Source, pc: u64) -> (u64, Stolen) {
         self.begin();
-        let places = (self.hot.base, self.cold.base);
-        self.hot.restart(ONCE.start);
-        self.cold.restart(ONCE.start + PAGE);
-        Block { cache: self, source, start: pc, id: None, once: true, lent: Lent::NONE }
-            .translate(Link::Jump(Lent::NONE), 0);
+        let hot_end = self.hot.base;
+        let cold_end = self.cold.base;
+        self.hot.restart(SINGLE_STEP.start);
+        self.cold.restart(SINGLE_STEP.start + PAGE);
+        Block { cache: self, source, start: pc, id: None, single_step: true, stolen: Stolen::NONE }
+            .translate(Link::Jump(Stolen::NONE), None);
         self.flush();
-        self.hot.restart(places.0);
-        self.cold.restart(places.1);
-        (ONCE.start, Lent::NONE)
+        self.hot.restart(hot_end);
+        self.cold.restart(cold_end);
+        (SINGLE_STEP.start, Stolen::NONE)
     }
 
     /// The instruction whose translation holds `address`.
-    pub fn mark_at(&self, address: u64) -> Option<Mark> {
-        let (lasting, once) = self.marks.split_at(self.lasting.1);
-        let marks = [(HOT, lasting), (ONCE, once)].into_iter().find(|(area, _)| area.contains(&address))?.1;
-        let mark = *marks[..marks.partition_point(|mark| u64::from(mark.at) <= address)].last()?;
-        Some(if mark.copied { Mark { pc: mark.pc + (address - u64::from(mark.at)), ..mark } } else { mark })
+    pub fn fault_site_at(&self, address: u64) -> Option<FaultSite> {
+        let (lasting, single_step) = self.fault_sites.split_at(self.lasting_sites);
+        let sites = if HOT.contains(&address) {
+            lasting
+        } else if SINGLE_STEP.contains(&address) {
+            single_step
+        } else {
+            return None;
+        };
+        let mut site = *sites[..sites.partition_point(|site| u64::from(site.at) <= address)].last()?;
+        if site.copied {
+            site.pc += address - u64::from(site.at);
+        }
+        Some(site)
     }
 }
 

@@ -45,11 +45,13 @@ impl Code {
 
     /// Writes the low 32 bits of `value`.
     pub fn store_dword(&mut self, slot: u64, value: u64) {
+        // The displacement counts from the end of the instruction, which is after the value.
         self.raw(&[0xc7, 0x05]);
         self.displacement(slot - 4);
         self.dword(value);
     }
 
+    /// `mov register, value`
     pub fn constant(&mut self, register: Register, value: u64) {
         let number = register.number() as u8;
         if value <= u64::from(u32::MAX) {
@@ -71,6 +73,7 @@ impl Code {
     /// Takes one from `slot`, and leaves the result in `rcx` too.
     pub fn decrement_through_rcx(&mut self, slot: u64) {
         self.load(Register::RCX, slot);
+        // lea rcx, [rcx - 1]
         self.raw(&[0x48, 0x8d, 0x49, 0xff]);
         self.store(slot, Register::RCX);
     }
@@ -79,23 +82,25 @@ impl Code {
     pub fn compare_into_rcx(&mut self, register: Register, value: u64) {
         let number = register.number() as u8;
         if value < 1 << 31 {
+            // lea rcx, [register - value]
             self.raw(&[0x48 | number >> 3, 0x8d, 0x88 | number & 7]);
             self.dword(value.wrapping_neg());
         } else {
             self.constant(Register::RCX, value.wrapping_neg());
+            // lea rcx, [rcx + register]
             self.raw(&[0x48 | (number >> 3) << 1, 0x8d, 0x0c, (number & 7) << 3 | 1]);
         }
     }
 
     /// Returns where the displacement lies.
     pub fn jump(&mut self, target: u64) -> u64 {
-        self.raw(&[0xe9]);
+        self.raw(&[JUMP]);
         self.displacement(target)
     }
 
     /// `condition` is the low four bits of a `jcc` opcode. Returns where the displacement lies.
     pub fn jump_if(&mut self, condition: u8, target: u64) -> u64 {
-        self.raw(&[0x0f, 0x80 | condition]);
+        self.raw(&jump_if_opcode(condition));
         self.displacement(target)
     }
 
@@ -135,10 +140,25 @@ impl Code {
     }
 }
 
+pub const INT3: u8 = 0xcc;
+pub const LOOP: u8 = 0xe2;
 pub const JRCXZ: u8 = 0xe3;
+pub const CALL: u8 = 0xe8;
+pub const JUMP: u8 = 0xe9;
 pub const SHORT_JUMP: u8 = 0xeb;
 pub const IF_ZERO: u8 = 4;
 pub const JUMP_BYTES: u64 = 5;
+
+/// `condition` is the low four bits of a `jcc` opcode.
+pub fn jump_if_opcode(condition: u8) -> [u8; 2] {
+    [0x0f, 0x80 | condition]
+}
+
+/// A jump from `at` to `target`.
+pub fn jump(at: u64, target: u64) -> [u8; JUMP_BYTES as usize] {
+    let [a, b, c, d] = displacement(at + 1, target);
+    [JUMP, a, b, c, d]
+}
 
 /// The four bytes at `site` that make a branch go to `target`.
 pub fn displacement(site: u64, target: u64) -> [u8; 4] {

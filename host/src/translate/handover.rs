@@ -3,14 +3,13 @@
 use iced_x86::Register;
 use libc::user_regs_struct;
 
+use super::context::Context;
 use super::emit::Code;
-use super::layout::*;
-use crate::context::Context;
+use crate::layout::*;
 use crate::registers::general_register;
 
 /// Where a thread stands that has come through [`LEAVE`].
-const RUNG: u64 = BELL + 2;
-const FLAGS: u64 = OWN_STACK - 8;
+const RUNG: u64 = BELL + SYSCALL_BYTES;
 
 fn slots() -> impl Iterator<Item = (Register, u64)> {
     (0..16u32).map(|number| (Register::RAX + number, REGISTERS + 8 * u64::from(number)))
@@ -19,7 +18,9 @@ fn slots() -> impl Iterator<Item = (Register, u64)> {
 /// The routine at [`LEAVE`].
 pub(super) fn leave() -> Code {
     let mut code = Code { base: LEAVE, bytes: Vec::new() };
-    slots().for_each(|(register, slot)| code.store(slot, register));
+    for (register, slot) in slots() {
+        code.store(slot, register);
+    }
     code.constant(Register::RSP, OWN_STACK);
     // pushf
     code.raw(&[0x9c]);
@@ -32,12 +33,13 @@ pub(super) fn leave() -> Code {
 
 /// The routine at [`BELL`].
 pub(super) fn bell() -> Code {
-    // syscall
-    let mut code = Code { base: BELL, bytes: vec![0x0f, 0x05] };
-    code.constant(Register::RSP, FLAGS);
+    let mut code = Code { base: BELL, bytes: SYSCALL.to_vec() };
+    code.constant(Register::RSP, SAVED_FLAGS);
     // popf
     code.raw(&[0x9d]);
-    slots().for_each(|(register, slot)| code.load(register, slot));
+    for (register, slot) in slots() {
+        code.load(register, slot);
+    }
     // jmp [CONTINUE]
     code.raw(&[0xff, 0x25]);
     code.displacement(CONTINUE);
@@ -46,25 +48,30 @@ pub(super) fn bell() -> Code {
 
 /// The registers with which a thread came to [`LEAVE`], if it did. `rest` has those that are not saved there.
 pub fn received(context: &Context, rest: &user_regs_struct) -> Option<user_regs_struct> {
-    let (rip, orig_rax, eflags) = (RUNG, libc::SYS_getpid as u64, context.get(FLAGS));
-    let mut registers = user_regs_struct { rip, orig_rax, eflags, ..*rest };
+    if context.get(HAS_LEFT) == 0 {
+        return None;
+    }
+    let eflags = context.get(SAVED_FLAGS);
+    let mut registers = user_regs_struct { rip: RUNG, orig_rax: libc::SYS_getpid as u64, eflags, ..*rest };
     for (register, slot) in slots() {
         *general_register(&mut registers, register)? = context.get(slot);
     }
-    (context.get(HAS_LEFT) != 0).then_some(registers)
+    Some(registers)
 }
 
 /// Has a thread whose real registers are `now` load `wanted` by itself, if it can.
 pub fn send(context: &Context, now: &user_regs_struct, wanted: &user_regs_struct) -> bool {
     let segments = |it: &user_regs_struct| [it.cs, it.ss, it.ds, it.es, it.fs, it.gs, it.fs_base, it.gs_base];
-    if (now.rip, now.orig_rax) != (RUNG, libc::SYS_getpid as u64) || segments(now) != segments(wanted) {
+    if now.rip != RUNG || now.orig_rax != libc::SYS_getpid as u64 || segments(now) != segments(wanted) {
         return false;
     }
     let mut wanted = *wanted;
     for (register, slot) in slots() {
-        general_register(&mut wanted, register).into_iter().for_each(|value| context.set(slot, *value));
+        if let Some(value) = general_register(&mut wanted, register) {
+            context.set(slot, *value);
+        }
     }
-    context.set(FLAGS, wanted.eflags);
+    context.set(SAVED_FLAGS, wanted.eflags);
     context.set(CONTINUE, wanted.rip);
     true
 }

@@ -2,8 +2,8 @@
 
 use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
 
-use super::{Oddity, Reason};
-use crate::record::trap_at;
+use super::{Reason, Untranslatable};
+use crate::trap::trap_at;
 
 /// Why `instruction` is left to the supervisor, if it is.
 pub fn needs_supervisor(instruction: &Instruction, bytes: &[u8]) -> Option<Reason> {
@@ -14,14 +14,14 @@ pub fn needs_supervisor(instruction: &Instruction, bytes: &[u8]) -> Option<Reaso
             Reason::Logged
         }
         Ud1 => trap_at(bytes).map_or(Reason::Faulting, |id| Reason::Trap(id.0)),
-        Int if instruction.immediate8() == 0x80 => Reason::Unsupported(Oddity::OldSyscall),
-        Sysenter => Reason::Unsupported(Oddity::OldSyscall),
+        Int if instruction.immediate8() == 0x80 => Reason::Unsupported(Untranslatable::OldSyscall),
+        Sysenter => Reason::Unsupported(Untranslatable::OldSyscall),
         INVALID | Ud0 | Ud2 | Int | Int1 | Int3 | Hlt | Sysret | Sysretq | Sysexit | Sysexitq | Vmcall
         | Vmmcall => Reason::Faulting,
-        Xbegin => Reason::Unsupported(Oddity::Transaction),
-        Retf | Iret | Iretd | Iretq => Reason::Unsupported(Oddity::FarBranch),
+        Xbegin => Reason::Unsupported(Untranslatable::Transaction),
+        Retf | Iret | Iretd | Iretq => Reason::Unsupported(Untranslatable::FarBranch),
         Jmp | Call if instruction.is_jmp_far_indirect() || instruction.is_call_far_indirect() => {
-            Reason::Unsupported(Oddity::FarBranch)
+            Reason::Unsupported(Untranslatable::FarBranch)
         }
         _ => return None,
     })
@@ -38,12 +38,12 @@ pub fn overwrites_flags(code: &[u8]) -> bool {
     matches!(uses.find(|it| !matches!(it, FlagUse::Unaffected)), Some(FlagUse::Overwritten))
 }
 
-/// Where the straight run of `code` at `start` last jumps back to there, or 0.
-pub fn loop_end(code: &[u8], start: u64) -> u64 {
-    let mut end = 0;
+/// Where the straight run of `code` at `start` last jumps back to there.
+pub fn loop_end(code: &[u8], start: u64) -> Option<u64> {
+    let mut end = None;
     for instruction in Decoder::with_ip(64, code, start, DecoderOptions::NONE) {
         if instruction.near_branch_target() == start {
-            end = instruction.next_ip();
+            end = Some(instruction.next_ip());
         }
         use FlowControl::{Exception, IndirectBranch, Return, UnconditionalBranch};
         if matches!(instruction.flow_control(), UnconditionalBranch | IndirectBranch | Return | Exception) {
@@ -99,7 +99,7 @@ pub fn loaded_register(instruction: &Instruction) -> Option<Register> {
         instruction.code(),
         Mov_r64_rm64 | Mov_r32_rm32 | Movzx_r32_rm8 | Movzx_r32_rm16 | Movsxd_r64_rm32
     );
-    plain.then(|| instruction.op0_register().full_register())
+    if plain { Some(instruction.op0_register().full_register()) } else { None }
 }
 
 pub fn changes_segment(instruction: &Instruction) -> bool {

@@ -12,18 +12,18 @@ use iced_x86::{Code as Op, FlowControl, Instruction, OpKind};
 use super::Reason;
 use super::block::Block;
 use super::cache::{Cache, Exit};
-use super::emit::{Code, IF_ZERO, JRCXZ, JUMP_BYTES, SHORT_JUMP};
-use super::layout::*;
-use super::lent::{COUNTER, Lent, SPARE};
+use super::emit::{CALL, Code, IF_ZERO, JRCXZ, JUMP_BYTES, LOOP, SHORT_JUMP};
+use super::steal::{COUNTER, SPARE, Stolen};
+use crate::layout::*;
 
 pub const CALL_STUB_BYTES: u64 = 64;
 
 /// How code is arrived at. Ticks are counted at the target, so that a branch which is not taken costs nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, borsh::BorshSerialize, borsh::BorshDeserialize)]
 pub enum Link {
-    Jump(Lent),
+    Jump(Stolen),
     /// A direct jump that ticks. It leads to a block of its own, which starts with the tick.
-    Back(Lent),
+    Back(Stolen),
     /// [`SPARE`] holds the target. This and a call lead to a piece of code in front of a block.
     Indirect,
     /// [`SPARE`] holds the address to return to.
@@ -37,13 +37,13 @@ impl Link {
         matches!(self, Link::Back(_) | Link::Indirect | Link::Call { ticks: true })
     }
 
-    pub fn lent(self) -> Lent {
-        if let Link::Jump(lent) | Link::Back(lent) = self { lent } else { Lent::ALL }
+    pub fn stolen(self) -> Stolen {
+        if let Link::Jump(stolen) | Link::Back(stolen) = self { stolen } else { Stolen::ALL }
     }
 
     /// How the block itself is arrived at.
     pub fn of_block(self) -> Link {
-        if let Link::Back(_) = self { self } else { Link::Jump(self.lent()) }
+        if let Link::Back(_) = self { self } else { Link::Jump(self.stolen()) }
     }
 }
 
@@ -76,15 +76,43 @@ impl Code {
     /// Goes to `target`, which is just before here, unless `rcx` is 1.
     pub fn back_unless_rcx_is_one(&mut self, target: u64) {
         if crate::cpu::has_fast_loop() {
-            self.back(0xe2, target);
+            self.back(LOOP, target);
         } else {
+            // lea rcx, [rcx - 1], and skip the jump if that is zero
             self.raw(&[0x48, 0x8d, 0x49, 0xff, JRCXZ, 2]);
             self.back(SHORT_JUMP, target);
         }
     }
 
+    /// A short branch to `target`.
     pub fn back(&mut self, opcode: u8, target: u64) {
         self.raw(&[opcode, target.wrapping_sub(self.here() + 2) as u8]);
+    }
+}
+
+/// Frees `rcx` for a tick, unless it is stolen already.
+fn save_rcx(code: &mut Code, stolen: Stolen) {
+    if stolen.has(RCX) {
+        return;
+    }
+    if stolen.has(SPARE) {
+        // mov r10, rcx
+        code.raw(&[0x49, 0x89, 0xca]);
+    } else {
+        code.store(TEMPORARY, RCX);
+    }
+}
+
+/// Undoes [`save_rcx`].
+fn restore_rcx(code: &mut Code, stolen: Stolen) {
+    if stolen.has(RCX) {
+        return;
+    }
+    if stolen.has(SPARE) {
+        // mov rcx, r10
+        code.raw(&[0x4c, 0x89, 0xd1]);
+    } else {
+        code.load(RCX, TEMPORARY);
     }
 }
 
@@ -93,12 +121,15 @@ impl Cache {
     pub(super) fn emit_entry(&mut self, pc: u64, link: Link) {
         self.emit_return_miss();
         let via = if link == Link::Indirect { LEAVE } else { LEAVE_BY_CALL };
-        let (spent, exit) = (self.hot.here(), self.exit(Exit::new(Reason::Budget, pc, Lent::ALL), via));
+        let spent = self.hot.here();
+        let exit = self.exit(Exit::new(Reason::Budget, pc, Stolen::ALL), via);
         self.hot.jump(exit);
         if link == Link::Indirect {
             let slot = BRANCH_TABLE.start + (pc & 0xffff) * 8;
-            let (mut other, mismatch) = ([0; 8], self.hot.here());
-            self.memory.read((slot - CACHE) as usize, &mut other);
+            // The new landing pad goes to the front of its chain.
+            let mismatch = self.hot.here();
+            let mut other = [0; 8];
+            self.read(slot, &mut other);
             self.hot.jump(u64::from_le_bytes(other));
             self.write(slot, &self.hot.here().to_le_bytes());
             self.entries.insert((pc, link), self.hot.here() as u32);
@@ -120,11 +151,11 @@ impl Cache {
     }
 
     /// Emits the tick of a jump back to `pc`, and returns where that is entered. Only with dead flags is that its start.
-    pub(super) fn emit_tick(&mut self, pc: u64, lent: Lent, flags_dead: bool) -> u64 {
+    pub(super) fn emit_tick(&mut self, pc: u64, stolen: Stolen, flags_dead: bool) -> u64 {
         let start = self.hot.here();
         if flags_dead {
-            let exit = self.exit(Exit::new(Reason::Budget, pc, lent), LEAVE);
-            if lent.has(COUNTER) {
+            let exit = self.exit(Exit::new(Reason::Budget, pc, stolen), LEAVE);
+            if stolen.has(COUNTER) {
                 // sub r11, 1
                 self.hot.raw(&[0x49, 0x83, 0xeb, 1]);
             } else {
@@ -135,26 +166,18 @@ impl Cache {
             self.hot.raw(&[0x39, 0xc0]);
             return start;
         }
-        let keep_rcx = |code: &mut Code, restore: bool| match (lent.has(RCX), lent.has(SPARE), restore) {
-            (true, ..) => {}
-            // mov r10, rcx, or the other way
-            (_, true, false) => code.raw(&[0x49, 0x89, 0xca]),
-            (_, true, true) => code.raw(&[0x4c, 0x89, 0xd1]),
-            (_, false, false) => code.store(BORROWED, RCX),
-            (_, false, true) => code.load(RCX, BORROWED),
-        };
         self.hot.jump(self.cold.here());
-        keep_rcx(&mut self.cold, true);
-        self.exit(Exit::new(Reason::Budget, pc, lent), LEAVE);
+        restore_rcx(&mut self.cold, stolen);
+        self.exit(Exit::new(Reason::Budget, pc, stolen), LEAVE);
         let head = self.hot.here();
-        keep_rcx(&mut self.hot, false);
-        if lent.has(COUNTER) {
+        save_rcx(&mut self.hot, stolen);
+        if stolen.has(COUNTER) {
             self.hot.tick(start);
         } else {
             self.hot.decrement_through_rcx(BUDGET);
             self.hot.back(JRCXZ, start);
         }
-        keep_rcx(&mut self.hot, true);
+        restore_rcx(&mut self.hot, stolen);
         head
     }
 
@@ -163,7 +186,7 @@ impl Cache {
         let base = CALL_STUBS.start + self.call_stubs * CALL_STUB_BYTES % (CALL_STUBS.end - CALL_STUBS.start);
         let mut stub = Code { base, bytes: Vec::new() };
         stub.note_call();
-        stub.load(SPARE, BORROWED);
+        stub.load(SPARE, TEMPORARY);
         stub.look_up_target();
         self.write(base, &stub.bytes);
         self.call_stubs += 1;
@@ -174,9 +197,9 @@ impl Cache {
 impl Block<'_> {
     pub(super) fn call(&mut self, instruction: &Instruction) {
         let target = instruction.near_branch_target();
-        self.lend(Lent::ALL);
+        self.steal(Stolen::ALL);
         self.begin_call(instruction);
-        self.link(&[0xe8], target, Link::Call { ticks: target <= instruction.ip() });
+        self.link(&[CALL], target, Link::Call { ticks: target <= instruction.ip() });
         self.end_call(instruction);
     }
 
@@ -184,14 +207,18 @@ impl Block<'_> {
     fn begin_call(&mut self, instruction: &Instruction) {
         /// From here to the end of [`Block::end_call`].
         const LONGEST: u64 = 42;
-        self.mark(instruction.ip());
-        if !(self.cache.return_miss..self.cache.return_miss + 128 - LONGEST).contains(&self.cache.hot.here())
-        {
-            // It must lie beyond the jump that puts a block to sleep.
+        const SHORT_REACH: u64 = 128;
+        /// The start of a `nop` whose last five bytes do not matter.
+        const NOP_START: [u8; 3] = [0x0f, 0x1f, 0x84];
+        self.may_fault(instruction.ip());
+        let in_reach = self.cache.return_miss..self.cache.return_miss + SHORT_REACH - LONGEST;
+        if !in_reach.contains(&self.cache.hot.here()) {
+            // It must lie beyond the jump that invalidates a block.
             let head = self.id.map_or(0, |id| self.cache.translations[id as usize].head.into());
-            self.cache.hot.nop((head + JUMP_BYTES).saturating_sub(self.cache.hot.here() + 3));
-            // The start of a `nop` whose last five bytes do not matter.
-            self.cache.hot.raw(&[0x0f, 0x1f, 0x84]);
+            self.cache
+                .hot
+                .nop((head + JUMP_BYTES).saturating_sub(self.cache.hot.here() + NOP_START.len() as u64));
+            self.cache.hot.raw(&NOP_START);
             self.cache.emit_return_miss();
         }
         self.cache.hot.constant(SPARE, instruction.next_ip());
@@ -208,8 +235,8 @@ impl Block<'_> {
     /// A return, or a jump or call through a register or memory.
     pub(super) fn indirect(&mut self, instruction: &Instruction) {
         // The operand may name any of the three, so the counter comes last.
-        self.lend(Lent::ALL.without(Lent::of(COUNTER)));
-        self.mark(instruction.ip());
+        self.steal(Stolen::ALL.without(Stolen::of(COUNTER)));
+        self.may_fault(instruction.ip());
         let is_return = instruction.flow_control() == FlowControl::Return;
         let is_plain_return = is_return && instruction.op_count() == 0;
         if is_return {
@@ -218,7 +245,7 @@ impl Block<'_> {
         } else {
             self.load_target(instruction);
         }
-        self.lend(Lent::ALL);
+        self.steal(Stolen::ALL);
         if instruction.is_call_near_indirect() {
             return self.call_target(instruction);
         }
@@ -227,7 +254,7 @@ impl Block<'_> {
             self.cache.hot.raw(&[0x48, 0x8d, 0xa4, 0x24]);
             self.cache.hot.dword(instruction.immediate16().into());
         }
-        if self.once {
+        if self.single_step {
             self.cache.hot.jump(MISS);
         } else if is_plain_return {
             self.cache.hot.jump(RETURN);
@@ -238,10 +265,10 @@ impl Block<'_> {
     }
 
     fn call_target(&mut self, instruction: &Instruction) {
-        let stub = if self.once { MISS_BY_CALL } else { self.cache.call_stub() };
-        self.cache.hot.store(BORROWED, SPARE);
+        let stub = if self.single_step { MISS_BY_CALL } else { self.cache.call_stub() };
+        self.cache.hot.store(TEMPORARY, SPARE);
         self.begin_call(instruction);
-        self.cache.hot.raw(&[0xe8]);
+        self.cache.hot.raw(&[CALL]);
         self.cache.hot.displacement(stub);
         self.end_call(instruction);
     }

@@ -1,25 +1,30 @@
 //! Translates x86-64 to x86-64 that counts ticks, and stops wherever the outside world comes in.
+//!
+//! `cache` holds the translations, and `blocks` knows which are valid. `region` picks the blocks to translate, and `block`
+//! goes through one. Its instructions go to `rewrite`, `link` and `state`, which keep to the registers that `steal` allows.
 
 pub mod access;
 mod block;
 mod blocks;
 mod cache;
+pub mod context;
 mod emit;
 pub mod handover;
 mod instruction;
-pub mod layout;
-mod lent;
 mod link;
 mod region;
+mod rewrite;
 pub mod routines;
-mod saved;
+pub mod saved;
+mod serialize;
 pub mod source;
 mod state;
+mod steal;
+mod volatile;
 pub mod watch;
 
 pub use cache::{Cache, Exit, unique_number};
 pub use instruction::is_repeated;
-pub use saved::Shelf;
 
 /// Why translated code stopped. The instruction at the exit's pc has not run yet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, borsh::BorshSerialize, borsh::BorshDeserialize)]
@@ -36,7 +41,7 @@ pub enum Reason {
     Trap(u32),
     /// The instruction can only raise a signal.
     Faulting,
-    Unsupported(Oddity),
+    Unsupported(Untranslatable),
     Breakpoint,
     /// The instruction may be the recording's first to use some feature of the CPU.
     FirstUse,
@@ -48,7 +53,7 @@ pub enum Reason {
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, thiserror::Error, borsh::BorshSerialize, borsh::BorshDeserialize,
 )]
-pub enum Oddity {
+pub enum Untranslatable {
     #[error("a 32-bit syscall (int 0x80 or sysenter)")]
     OldSyscall,
     #[error("a hardware transaction (xbegin)")]

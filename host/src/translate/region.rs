@@ -7,11 +7,11 @@ use rustc_hash::FxHashSet;
 
 use super::block::{BLOCK_BYTES, Block};
 use super::cache::{Cache, Exit};
-use super::emit::JUMP_BYTES;
+use super::emit::{INT3, JUMP, JUMP_BYTES};
 use super::instruction;
-use super::layout::{LEAVE, LEAVE_BY_CALL};
 use super::link::Link;
 use super::source::Source;
+use crate::layout::{LEAVE, LEAVE_BY_CALL};
 
 /// How much code one stop translates ahead of need. A stop costs as much as a few hundred bytes.
 const REGION_BYTES: usize = 3000;
@@ -23,7 +23,7 @@ pub struct Region {
     wanted: FxHashSet<(u64, Link)>,
     /// Where a block starts or has been wanted, in any region.
     pub starts: Filter,
-    /// Places in `branches`. A function is finished, in its own order, before one that it calls is begun.
+    /// Places in `branches`, by rank. A function is finished, in its own order, before one that it calls is begun.
     queue: BinaryHeap<Reverse<(u64, usize)>>,
 }
 
@@ -59,7 +59,8 @@ impl Region {
     }
 
     fn next(&mut self) -> Option<(u64, Link)> {
-        self.queue.pop().map(|Reverse((_, place))| (self.branches[place].pc, self.branches[place].link))
+        let Reverse((_, place)) = self.queue.pop()?;
+        Some((self.branches[place].pc, self.branches[place].link))
     }
 }
 
@@ -75,7 +76,7 @@ impl Cache {
         while self.hot.bytes.len() < REGION_BYTES
             && let Some((pc, link)) = self.region.next()
         {
-            // A sleeper may yet wake, so it is replaced only when it is needed.
+            // An invalid block may become valid again, so it is replaced only when it is needed.
             if self.block(pc, link.of_block()).is_some() || self.variant(pc, link.of_block()).is_none() {
                 self.translate_target(source, pc, link);
             }
@@ -83,10 +84,10 @@ impl Cache {
         self.region.wanted.clear();
         self.region.queue.clear();
         while let Some(branch) = self.region.branches.pop() {
-            if branch.site != 0 {
+            if let Some(site) = branch.site {
                 let via = if let Link::Call { .. } = branch.link { LEAVE_BY_CALL } else { LEAVE };
                 let target = self.find(branch.pc, branch.link).unwrap_or_else(|| self.exit(branch, via));
-                self.hot.point(branch.site.into(), target);
+                self.hot.point(site.into(), target);
             }
         }
         self.commit();
@@ -96,7 +97,9 @@ impl Cache {
         let block = self.block(pc, link.of_block());
         if link != link.of_block() && self.find(pc, link).is_none() {
             self.emit_entry(pc, link);
-            block.inspect(|&block| _ = self.hot.jump(block));
+            if let Some(block) = block {
+                self.hot.jump(block);
+            }
         }
         if block.is_none() {
             self.translate_chain(source, pc, link.of_block());
@@ -107,9 +110,10 @@ impl Cache {
     fn align_loop(&mut self, bytes: u64) {
         const LINE: u64 = 64;
         const TICK_BYTES: u64 = 20;
-        let (offset, len) = (self.hot.here() % LINE, bytes + TICK_BYTES);
+        let offset = self.hot.here() % LINE;
+        let len = bytes + TICK_BYTES;
         if len <= 2 * LINE && (offset + len).div_ceil(LINE) > len.div_ceil(LINE) {
-            self.hot.raw(&[0xcc; LINE as usize][offset as usize..]);
+            self.hot.raw(&[INT3; LINE as usize][offset as usize..]);
         }
     }
 
@@ -117,35 +121,42 @@ impl Cache {
     fn translate_chain(&mut self, source: Source, mut start: u64, mut link: Link) {
         let mut falls_in = false;
         loop {
-            let (mut head, mut loop_end) = (self.hot.here(), 0);
-            if let Link::Back(lent) = link {
+            let mut head = self.hot.here();
+            let mut loop_end = None;
+            if let Link::Back(stolen) = link {
                 let mut bytes = [0; BLOCK_BYTES];
-                let (len, _) = self.pages.fetch(source, start, None, &mut bytes);
+                let len = self.pages.fetch(source, start, None, &mut bytes).len;
                 loop_end = instruction::loop_end(&bytes[..len], start);
-                if loop_end != 0 && !falls_in {
-                    self.align_loop(loop_end - start);
+                if let Some(end) = loop_end
+                    && !falls_in
+                {
+                    self.align_loop(end - start);
                 }
                 let flags_dead = self.flags_dead_at(source, start);
-                head = self.emit_tick(start, lent, flags_dead);
+                head = self.emit_tick(start, stolen, flags_dead);
             }
             let id = Some(self.add_block(start, link, head));
-            Block { cache: self, source, start, id, once: false, lent: link.lent() }
+            Block { cache: self, source, start, id, single_step: false, stolen: link.stolen() }
                 .translate(link, loop_end);
             let jump = self.hot.here() - JUMP_BYTES;
             let Some(&last) = self.region.branches.last() else { return };
-            let is_next = u64::from(last.site) == jump + 1
-                && self.hot.bytes[(jump - self.hot.base) as usize] == 0xe9
+            let is_next = last.site == Some(jump as u32 + 1)
+                && self.hot.bytes[(jump - self.hot.base) as usize] == JUMP
                 && self.hot.bytes.len() < 2 * REGION_BYTES
                 && self.variant(last.pc, last.link).is_none()
                 && (!last.link.ticks() || self.flags_dead_at(source, last.pc));
             if !is_next {
                 return;
             }
-            self.region.branches.last_mut().into_iter().for_each(|last| last.site = 0);
+            if let Some(last) = self.region.branches.last_mut() {
+                last.site = None;
+            }
             self.hot.bytes.truncate((jump - self.hot.base) as usize);
-            // A block that is put to sleep gets a jump over its head.
+            // A block that is invalidated gets a jump over its head.
             self.hot.nop((head + JUMP_BYTES).saturating_sub(jump));
-            (start, link, falls_in) = (last.pc, last.link, true);
+            start = last.pc;
+            link = last.link;
+            falls_in = true;
         }
     }
 }

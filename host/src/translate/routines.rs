@@ -2,9 +2,10 @@
 
 use iced_x86::code_asm::*;
 
-use super::emit::Code;
+use super::emit::{Code, INT3};
 use super::handover;
-use super::layout::*;
+use crate::cpu::{COMPONENTS_PORTABLE, DIRECTION_FLAG};
+use crate::layout::*;
 use crate::{Error, Result};
 
 pub type Assembled = Result<(), IcedError>;
@@ -15,19 +16,28 @@ pub struct Routines(pub Vec<u8>);
 impl Routines {
     pub fn new() -> Result<Self> {
         let mut routines = Self(vec![0; (FAST_PATH - STUBS) as usize]);
-        routines.add(DOORBELL, |a| a.syscall().and_then(|()| a.ud2()))?;
+        routines.add(DOORBELL, |a| {
+            a.syscall()?;
+            a.ud2()
+        })?;
         routines.add(LEAVE, |a| a.db(&handover::leave().bytes))?;
         routines.add(BELL, |a| a.db(&handover::bell().bytes))?;
         // Only a recording has a real one.
         routines.add(FAST_PATH, |a| a.jmp(LEAVE))?;
-        routines.add(MISS, |a| a.mov(dword_ptr(EXIT), 0).and_then(|()| a.jmp(LEAVE)))?;
+        routines.add(MISS, |a| {
+            a.mov(dword_ptr(EXIT), MISS_EXIT as u32)?;
+            a.jmp(LEAVE)
+        })?;
         routines.add(RETURN_MISS, |a| a.db(&return_routine().bytes))?;
         routines.add(LEAVE_BY_CALL, leave_by_call)?;
-        routines.add(STEP_BY_CALL, |a| a.mov(qword_ptr(rsp), r10).and_then(|()| a.jmp(LEAVE)))?;
+        routines.add(STEP_BY_CALL, |a| {
+            a.mov(qword_ptr(rsp), r10)?;
+            a.jmp(LEAVE)
+        })?;
         routines.add(MISS_BY_CALL, miss_by_call)?;
         routines.add(WATCH_CHECK, watch_check)?;
-        routines
-            .add(PORTABLE_COMPONENTS, |a| a.db(&(0..=255).map(|byte: u8| byte & 7).collect::<Vec<_>>()))?;
+        let masked: Vec<u8> = (0..=u8::MAX).map(|byte| byte & COMPONENTS_PORTABLE as u8).collect();
+        routines.add(PORTABLE_COMPONENTS, |a| a.db(&masked))?;
         Ok(routines)
     }
 
@@ -47,7 +57,7 @@ fn return_routine() -> Code {
     code.raw(&[0x4d, 0x8d, 0x5b, 1]);
     code.restore_return_address();
     code.look_up_target();
-    code.bytes.resize((RETURN - RETURN_MISS) as usize, 0xcc);
+    code.bytes.resize((RETURN - RETURN_MISS) as usize, INT3);
 
     code.tick(RETURN_MISS);
     // movzx ecx, sp; mov ecx, [RETURN_TABLE + rcx * 4]; push rcx; ret
@@ -59,7 +69,7 @@ fn return_routine() -> Code {
 
 fn miss_by_call(a: &mut CodeAssembler) -> Assembled {
     a.mov(qword_ptr(rsp), r10)?;
-    a.mov(r10, qword_ptr(BORROWED))?;
+    a.mov(r10, qword_ptr(TEMPORARY))?;
     a.jmp(MISS)
 }
 
@@ -70,19 +80,23 @@ fn leave_by_call(a: &mut CodeAssembler) -> Assembled {
     a.jmp(LEAVE)
 }
 
-/// Compares [`ACCESS`] and [`ACCESS_BYTES`] with every range. `rcx` is lent.
+/// Compares [`ACCESS`] and [`ACCESS_BYTES`] with every range. `rcx` is stolen.
 fn watch_check(a: &mut CodeAssembler) -> Assembled {
-    let (mut next, mut hit, mut done) = (a.create_label(), a.create_label(), a.create_label());
+    /// A start and an end.
+    const RANGE_BYTES: u32 = 16;
+    let mut next = a.create_label();
+    let mut hit = a.create_label();
+    let mut done = a.create_label();
     a.mov(qword_ptr(SAVED_RAX), rax)?;
     a.mov(qword_ptr(SAVED_RSP), rsp)?;
     a.mov(esp, OWN_STACK as u32)?;
     a.pushfq()?;
     // A string instruction that runs downwards always stops.
-    a.test(byte_ptr(rsp + 1), 4)?;
+    a.test(byte_ptr(rsp + 1), (DIRECTION_FLAG >> 8) as i32)?;
     a.jnz(hit)?;
-    a.mov(ecx, WATCH_RANGES as u32 - 16)?;
+    a.mov(ecx, WATCH_RANGES as u32 - RANGE_BYTES)?;
     a.set_label(&mut next)?;
-    a.add(ecx, 16)?;
+    a.add(ecx, RANGE_BYTES as i32)?;
     a.cmp(qword_ptr(rcx + 8), 0)?;
     a.je(done)?;
     a.mov(rax, qword_ptr(ACCESS))?;

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use iced_x86::{Decoder, DecoderOptions, Instruction};
 
 use super::blocks::BlockId;
-use super::layout::{PAGE, page_of};
+use crate::layout::{PAGE, page_of};
 use crate::regions::Regions;
 use crate::sys::memory::Memory;
 
@@ -32,7 +32,7 @@ impl Source<'_> {
     pub(super) fn page(&self, page: u64) -> Contents {
         match self.regions.at(page).filter(|region| region.prot & libc::PROT_EXEC != 0) {
             None => Contents::NotCode,
-            Some(region) if region.prot & libc::PROT_WRITE != 0 || region.shared().is_some() => {
+            Some(region) if region.prot & libc::PROT_WRITE != 0 || region.shows().is_some() => {
                 Contents::Volatile
             }
             Some(_) => {
@@ -61,32 +61,37 @@ pub struct Page {
     pub blocks: Vec<BlockId>,
 }
 
+pub struct Fetched {
+    pub len: usize,
+    /// Some of it can change at any time.
+    pub is_volatile: bool,
+}
+
 /// Every page that a cache's translations were made from, as it was then.
 #[derive(Default, borsh::BorshSerialize, borsh::BorshDeserialize)]
 pub struct Pages(BTreeMap<u64, Page>);
 
 impl Pages {
-    /// Notes that `block` rests on the page at `at`. Blocks that rested on other contents there sleep for good.
+    /// Notes that `block` rests on the page at `at`. Blocks that rested on other contents there stay invalid.
     fn touch(&mut self, source: Source, at: u64, block: Option<BlockId>) -> &Contents {
         let read = || Page { contents: source.page(at), current: true, blocks: Vec::new() };
         let page = self.0.entry(at).or_insert_with(read);
         if !page.current {
             *page = read();
         }
-        page.blocks.extend(block.filter(|block| page.blocks.last() != Some(block)));
+        if let Some(block) = block
+            && page.blocks.last() != Some(&block)
+        {
+            page.blocks.push(block);
+        }
         &page.contents
     }
 
-    /// Reads code from `pc` on, for `block`. Returns how much there is, and whether any of it is volatile.
+    /// Reads code from `pc` on, for `block`.
     /// It goes past the end of a page only for an instruction that starts near there.
-    pub fn fetch(
-        &mut self,
-        source: Source,
-        pc: u64,
-        block: Option<BlockId>,
-        into: &mut [u8],
-    ) -> (usize, bool) {
-        let (mut done, mut volatile) = (0, false);
+    pub fn fetch(&mut self, source: Source, pc: u64, block: Option<BlockId>, into: &mut [u8]) -> Fetched {
+        let mut done = 0;
+        let mut is_volatile = false;
         while done < LONGEST_INSTRUCTION {
             let Some(at) = pc.checked_add(done as u64) else { break };
             let offset = (at - page_of(at)) as usize;
@@ -94,13 +99,13 @@ impl Pages {
             match self.touch(source, page_of(at), block) {
                 Contents::Fixed(bytes) => into[done..][..len].copy_from_slice(&bytes[offset..][..len]),
                 Contents::Volatile if source.memory.read(at, &mut into[done..][..len]).is_ok() => {
-                    volatile = true
+                    is_volatile = true
                 }
                 _ => break,
             }
             done += len;
         }
-        (done, volatile)
+        Fetched { len: done, is_volatile }
     }
 
     pub fn blocks_at(&self, address: u64) -> &[BlockId] {
@@ -116,7 +121,11 @@ impl Pages {
         let start = page_of(range.start);
         self.0.range_mut(start..range.end.max(start)).filter_map(move |(&at, page)| {
             let current = now(at) == page.contents;
-            (std::mem::replace(&mut page.current, current) != current).then_some(&*page)
+            if page.current == current {
+                return None;
+            }
+            page.current = current;
+            Some(&*page)
         })
     }
 }

@@ -2,12 +2,15 @@
 //!
 //! The cache's addresses stay out of saved state, and so does what depends on the CPU or on past context switches.
 
+use std::mem::offset_of;
+
+use crate::sys::abi::{FpState, XState};
 use iced_x86::Register::{self, RAX};
 use iced_x86::{Code as Op, Instruction, OpKind};
 
 use super::block::Block;
-use super::layout::{BORROWED, PORTABLE_COMPONENTS};
-use super::lent::{Lent, SPARE};
+use super::steal::{SPARE, Stolen};
+use crate::layout::{PORTABLE_COMPONENTS, TEMPORARY};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Form {
@@ -18,6 +21,13 @@ pub enum Form {
     /// `xsavec`, which leaves out components that are not in use.
     Compacted,
     Restore,
+}
+
+/// Part of the saved state, and the value that each 32 bits of it get.
+struct Field {
+    offset: usize,
+    bytes: usize,
+    value: u32,
 }
 
 impl Form {
@@ -32,6 +42,21 @@ impl Form {
         })
     }
 
+    /// What is overwritten after the state is saved.
+    fn fixed_fields(self) -> &'static [Field] {
+        /// In the environment that `fnstenv` stores: the instruction's offset, selector and opcode.
+        const X87_POINTER: Field = Field { offset: 12, bytes: 8, value: 0 };
+        /// The x87 instruction pointer, and the data pointer, which AMD's CPUs seldom store.
+        const POINTERS: Field = Field { offset: offset_of!(FpState, rip), bytes: 16, value: 0 };
+        /// AMD's CPUs have another.
+        const MXCSR_MASK: Field = Field { offset: offset_of!(FpState, mxcsr_mask), bytes: 4, value: 0xffff };
+        match self {
+            Form::X87 => &[X87_POINTER],
+            Form::Restore => &[],
+            Form::Fxsave | Form::Xsave | Form::Compacted => &[POINTERS, MXCSR_MASK],
+        }
+    }
+
     /// Whether `eax` chooses components.
     pub fn has_mask(self) -> bool {
         matches!(self, Form::Xsave | Form::Compacted | Form::Restore)
@@ -41,8 +66,8 @@ impl Form {
 impl Block<'_> {
     pub(super) fn move_state(&mut self, instruction: &Instruction, form: Form) {
         // The operand may name `rax`, which is about to change.
-        self.lend(Lent::of(SPARE));
-        self.mark(instruction.ip());
+        self.steal(Stolen::of(SPARE));
+        self.may_fault(instruction.ip());
         self.operand_into_spare(instruction);
         let at = |code, offset: u64| {
             let mut access = *instruction;
@@ -57,7 +82,7 @@ impl Block<'_> {
         // The program has made room only for what `cpuid` offers, and a CPU may probe all that the mask names.
         let masked = self.cache.mode.portable && form.has_mask();
         if masked {
-            self.borrow(RAX);
+            self.spill(RAX);
             // movzx eax, al; movzx eax, byte [PORTABLE_COMPONENTS + rax]
             self.cache.hot.raw(&[0x0f, 0xb6, 0xc0, 0x0f, 0xb6, 0x80]);
             self.cache.hot.dword(PORTABLE_COMPONENTS);
@@ -68,29 +93,23 @@ impl Block<'_> {
             code => code,
         };
         self.encode(&at(code, 0));
-        // The x87 instruction pointer. AMD's CPUs seldom store the data pointer, and have another mask for MXCSR.
-        let fields: &[(u64, u32, u32)] = match form {
-            Form::X87 => &[(12, 0, 2)],
-            Form::Restore => &[],
-            _ => &[(8, 0, 4), (28, 0xffff, 1)],
-        };
-        for &(start, value, words) in fields {
-            for word in 0..words {
-                let mut store = at(Op::Mov_rm32_imm32, start + 4 * u64::from(word));
+        for Field { offset, bytes, value } in form.fixed_fields() {
+            for offset in (*offset..offset + bytes).step_by(size_of::<u32>()) {
+                let mut store = at(Op::Mov_rm32_imm32, offset as u64);
                 store.set_op1_kind(OpKind::Immediate32);
-                store.set_immediate32(value);
+                store.set_immediate32(*value);
                 self.encode(&store);
             }
         }
         if masked && form == Form::Xsave {
             // Every component that was asked for is marked as in use.
-            let mut in_use = at(Op::Mov_rm8_r8, 512);
+            let mut in_use = at(Op::Mov_rm8_r8, offset_of!(XState, xstate_hdr.xfeatures) as u64);
             in_use.set_op1_kind(OpKind::Register);
             in_use.set_op1_register(Register::AL);
             self.encode(&in_use);
         }
         if masked {
-            self.cache.hot.load(RAX, BORROWED);
+            self.cache.hot.load(RAX, TEMPORARY);
         }
     }
 

@@ -69,6 +69,10 @@ impl Effect {
             Self::WriteStored { at, ref bytes } => {
                 bytes.write(set!(to.init_write_stored(), set_at(at.0)).init_bytes())
             }
+            Self::WriteShared { number, offset, len, ref bytes } => {
+                let to = set!(to.init_write_shared(), set_number(number), set_offset(offset), set_len(len));
+                bytes.write(to.init_bytes())
+            }
             Self::Map(ref mapping) => mapping.write(to.init_map()),
             Self::Unmap { at, len } => _ = set!(to.init_unmap(), set_at(at.0), set_len(len)),
             Self::Protect { at, len, prot } => {
@@ -110,6 +114,12 @@ impl Effect {
             effect::WriteStored(it) => {
                 Self::WriteStored { at: HostAddr(it.get_at()), bytes: Blob::read(it.get_bytes()?)? }
             }
+            effect::WriteShared(it) => Self::WriteShared {
+                number: it.get_number(),
+                offset: it.get_offset(),
+                len: it.get_len(),
+                bytes: Blob::read(it.get_bytes()?)?,
+            },
             effect::Map(it) => Self::Map(Box::new(Mapping::read(it?)?)),
             effect::Unmap(it) => Self::Unmap { at: HostAddr(it.get_at()), len: it.get_len() },
             effect::Protect(it) => {
@@ -158,6 +168,7 @@ impl Mapping {
             Backing::Zeros => to.set_zeros(()),
             Backing::File(contents) => contents.write(to.init_file()),
             Backing::Shared(number) => to.set_shared(*number),
+            Backing::CopyOnWrite(number) => to.set_copy_on_write(*number),
         }
     }
 
@@ -172,6 +183,7 @@ impl Mapping {
                 mapping::Zeros(()) => Backing::Zeros,
                 mapping::File(contents) => Backing::File(Blob::read(contents?)?),
                 mapping::Shared(number) => Backing::Shared(number),
+                mapping::CopyOnWrite(number) => Backing::CopyOnWrite(number),
             },
         })
     }

@@ -55,6 +55,13 @@ pub enum Effect {
         at: HostAddr,
         bytes: Blob,
     },
+    /// `len` bytes of shared memory become `bytes`, and then zeros.
+    WriteShared {
+        number: u32,
+        offset: u64,
+        len: u64,
+        bytes: Blob,
+    },
     Map(Box<Mapping>),
     Unmap {
         at: HostAddr,
@@ -132,6 +139,8 @@ pub enum Backing {
     File(Blob),
     /// Mappings with one number share their memory, which starts as zeros.
     Shared(u32),
+    /// Shows that shared memory, but for the pages that the process has written.
+    CopyOnWrite(u32),
 }
 
 /// A program that a process runs.

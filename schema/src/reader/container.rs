@@ -1,7 +1,7 @@
 //! Finds a trace's frames, checks and decompresses them, and keeps the latest few.
 
 use std::collections::VecDeque;
-use std::fs::{File, OpenOptions};
+use std::fs::{File, Metadata, OpenOptions};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -19,6 +19,7 @@ const CACHE_FRAMES: usize = 256;
 
 pub(super) struct Container {
     file: File,
+    pub metadata: Metadata,
     pub length: u64,
     pub outcome: Option<Outcome>,
     /// Each stream's frames, with the number of the first item in each.
@@ -50,8 +51,14 @@ impl Container {
             .map_err(failed)?;
         let metadata = file.metadata().map_err(failed)?;
         let length = if metadata.is_file() { metadata.len() } else { 0 };
-        let mut container =
-            Self { file, length, outcome: None, streams: Default::default(), cache: Mutex::default() };
+        let mut container = Self {
+            file,
+            metadata,
+            length,
+            outcome: None,
+            streams: Default::default(),
+            cache: Mutex::default(),
+        };
 
         let preamble = container.read_at::<{ frame::PREAMBLE_BYTES }>(0)?;
         let preamble = preamble.filter(|bytes| bytes.starts_with(&frame::MAGIC));

@@ -46,6 +46,11 @@ impl Trace {
         Self { container: self.container.clone(), header: self.header.clone(), patch }
     }
 
+    /// Of the file, when it was opened.
+    pub fn file_metadata(&self) -> &std::fs::Metadata {
+        &self.container.metadata
+    }
+
     pub fn header(&self) -> &Header {
         self.patch.header.as_ref().unwrap_or(&self.header)
     }

@@ -3,34 +3,11 @@
 use std::fs::File;
 use std::path::PathBuf;
 
+use rewarp_schema::host::Mapping;
 use rewarp_schema::{EventIndex, HostAddr, Pid, Tid, TraceWriter};
 
+use crate::trap::TrapId;
 use crate::{Registers, Result};
-
-/// Names one function of a runtime. Only the low 24 bits count.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct TrapId(pub u32);
-
-/// The top byte of a trap's displacement. Sanitizers use `ud1` with small displacements only.
-const TRAP_TAG: u8 = 0x52;
-
-/// The instruction that hands a thread to [`Runtime::trap`]: `ud1 eax, [rax + id]`.
-///
-/// It clobbers nothing, and raises `SIGILL` where the program runs untranslated.
-pub fn trap_code(id: TrapId) -> [u8; 7] {
-    let [low, middle, high, _] = id.0.to_le_bytes();
-    [0x0f, 0xb9, 0x80, low, middle, high, TRAP_TAG]
-}
-
-/// The inverse of [`trap_code`], for code that starts with a trap.
-pub fn trap_at(code: &[u8]) -> Option<TrapId> {
-    match *code {
-        [0x0f, 0xb9, 0x80, low, middle, high, TRAP_TAG, ..] => {
-            Some(TrapId(u32::from_le_bytes([low, middle, high, 0])))
-        }
-        _ => None,
-    }
-}
 
 /// An executable mapping of a file.
 #[derive(Debug)]
@@ -43,10 +20,17 @@ pub struct CodeMapping {
     pub offset: u64,
 }
 
+impl CodeMapping {
+    /// The offset of `mapping` is one in `file`.
+    pub(crate) fn new(mapping: Mapping, file: File) -> Self {
+        Self { path: mapping.path, file, start: mapping.at, len: mapping.len, offset: mapping.offset }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TrapOutcome {
     Done,
-    /// The call has changed nothing in the program yet: run other threads, then ask again.
+    /// The call has yet to return, and has changed no register: run other threads, then ask again.
     Blocked,
 }
 

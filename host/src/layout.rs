@@ -51,6 +51,8 @@ pub const CONTEXT_BYTES: u64 = BUFFER + BUFFER_BYTES - CONTEXT;
 pub const BUDGET: u64 = CONTEXT;
 /// Which exit was taken.
 pub const EXIT: u64 = CONTEXT + 0x08;
+/// The number of the exit through [`MISS`], whose target is in `r10`.
+pub const MISS_EXIT: u64 = 0;
 /// Nonzero once the thread has come through [`LEAVE`].
 pub const HAS_LEFT: u64 = CONTEXT + 0x10;
 /// Nonzero if it may have changed a segment register or its base.
@@ -63,8 +65,8 @@ pub const SAVED_RAX: u64 = REGISTERS;
 pub const SAVED_RCX: u64 = REGISTERS + 8;
 pub const SAVED_RSP: u64 = REGISTERS + 4 * 8;
 pub const SAVED_R11: u64 = REGISTERS + 11 * 8;
-/// A register that one instruction's translation borrows.
-pub const BORROWED: u64 = SAVED_RAX;
+/// The program's value of a register that one instruction's translation uses as a temporary.
+pub const TEMPORARY: u64 = SAVED_RAX;
 /// The address of the access being checked.
 pub const ACCESS: u64 = CONTEXT + 0x38;
 /// Where a fixed routine goes on.
@@ -75,18 +77,28 @@ pub const FAST_PC: u64 = CONTEXT + 0x48;
 pub const BUFFER_USED: u64 = CONTEXT + 0x50;
 /// The most bytes that the access being checked touches.
 pub const ACCESS_BYTES: u64 = CONTEXT + 0x58;
-/// Nonzero if descriptors that the fast path opens must stay off it.
-pub const NEW_FDS_SLOW: u64 = CONTEXT + 0x60;
-/// The program's values of the registers that are lent, with `rcx` first.
-pub const HOMES: u64 = CONTEXT + 0x68;
+/// Whether the thread is to stop as soon as the syscall on the fast path is done: one of the three values below.
+pub const STOP_AFTER_SYSCALL: u64 = CONTEXT + 0x60;
+pub const STOP_NOT_WANTED: u64 = 0;
+pub const STOP_WANTED: u64 = 1;
+pub const STOP_TAKEN: u64 = 2;
+/// The program's values of the registers that are stolen, with `rcx` first.
+pub const SPILL_SLOTS: u64 = CONTEXT + 0x68;
 /// The start and end of each watched range, and then two zeros.
 pub const WATCH_RANGES: u64 = CONTEXT + 0x400;
 pub const WATCH_RANGES_LIMIT: usize = 64;
 /// The top of a small stack for fixed routines.
 pub const OWN_STACK: u64 = CONTEXT + 0x1000;
+/// The first word on that stack.
+pub const SAVED_FLAGS: u64 = OWN_STACK - 8;
 /// A byte for each file descriptor: nonzero if it must stay off the fast path.
 pub const SLOW_FDS: u64 = CONTEXT + 0x1000;
 pub const SLOW_FDS_COUNT: usize = 1024;
+/// Where the fast path puts the `stat` of a file that it has opened for writing.
+pub const OPENED_STAT: u64 = CONTEXT + 0x2000;
+/// A byte for each value of an inode number's low bits: nonzero if writes to such a file must stay off the fast path.
+pub const INODE_FILTER: u64 = CONTEXT + 0x8000;
+pub const INODE_FILTER_BYTES: u64 = 0x8000;
 /// A byte for each value of an address's low 16 bits: nonzero if an access there may be watched.
 pub const WATCH_FILTER: u64 = CONTEXT + 0x1_0000;
 /// For the low 16 bits of `rsp` before the last call there: the 32-bit address in the cache to which that returns.
@@ -95,7 +107,7 @@ pub const RETURN_TABLE: Range<u64> = CONTEXT + 0x2_0000..CONTEXT + 0x6_0020;
 pub const BUFFER: u64 = CONTEXT + 0x6_1000;
 pub const BUFFER_BYTES: u64 = 1 << 20;
 
-/// Private memory that stands in for the buffers of syscalls that may wait.
+/// Private memory for the scratch buffers of syscalls that may wait.
 pub const SCRATCH: Range<u64> = 0x7020_0000..CACHE;
 
 /// Translated code, which the program can only read and execute.
@@ -106,8 +118,8 @@ pub const BRANCH_TABLE: Range<u64> = CACHE..CACHE + 0x8_0000;
 /// The second halves of indirect calls.
 pub const CALL_STUBS: Range<u64> = BRANCH_TABLE.end..CACHE + 0xa_0000;
 /// Code that is run once, for a single step.
-pub const ONCE: Range<u64> = CALL_STUBS.end..CACHE + 0x10_0000;
-pub const HOT: Range<u64> = ONCE.end..CACHE + 0x0800_0000;
+pub const SINGLE_STEP: Range<u64> = CALL_STUBS.end..CACHE + 0x10_0000;
+pub const HOT: Range<u64> = SINGLE_STEP.end..CACHE + 0x0800_0000;
 /// Exits and constants.
 pub const COLD: Range<u64> = HOT.end..CACHE + CACHE_BYTES;
 
@@ -116,6 +128,18 @@ pub const HEADROOM: u64 = 1 << 20;
 
 /// As `orig_rax`, this makes the kernel skip a syscall.
 pub const NO_SYSCALL: u64 = u64::MAX;
+
+/// The descriptor of an anonymous mapping.
+pub const NO_FD: u64 = u64::MAX;
+
+/// The `syscall` instruction, and its length.
+pub const SYSCALL: [u8; 2] = [0x0f, 0x05];
+pub const SYSCALL_BYTES: u64 = SYSCALL.len() as u64;
+
+/// The `len` bytes from `at`, as far as there are addresses.
+pub fn span(at: u64, len: u64) -> Range<u64> {
+    at..at.saturating_add(len)
+}
 
 pub fn page_of(address: u64) -> u64 {
     address & !(PAGE - 1)

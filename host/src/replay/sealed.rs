@@ -5,23 +5,23 @@ use std::ffi::CString;
 use rewarp_schema::Tid;
 
 use crate::Result;
-use crate::context::Context;
 use crate::error::Attempt;
+use crate::layout::{RESERVED, USER_END};
 use crate::space::Space;
 use crate::sys::process;
 use crate::sys::spawn::{Confinement, Failure, spawn};
 use crate::sys::tracee::Tracee;
 use crate::translate::Mode;
-use crate::translate::layout::{RESERVED, USER_END};
+use crate::translate::context::Context;
 
-pub struct Stub {
+pub struct SealedProcess {
     pub tracee: Tracee,
     pub space: Space,
     /// The thread whose vector registers are in the CPU.
     pub loaded: Option<Tid>,
 }
 
-impl Stub {
+impl SealedProcess {
     /// A process with nothing in it but rewarp's own memory.
     pub fn empty(context: &Context) -> Result<Self> {
         // Any program would do, since none of it runs.
@@ -30,13 +30,14 @@ impl Stub {
         let mut tracee = spawned.to("start a process under ptrace and seccomp")?;
         let space = Space::install(&mut tracee, context, Mode::default())
             .inspect_err(|_| process::kill_and_reap(tracee.tid))?;
-        let mut stub = Self { tracee, space, loaded: None };
+        let mut process = Self { tracee, space, loaded: None };
         for range in [0..RESERVED.start, RESERVED.end..USER_END] {
-            stub.tracee
+            process
+                .tracee
                 .inject(libc::SYS_munmap, &[range.start, range.end - range.start])
                 .to("empty a process")?;
         }
-        Ok(stub)
+        Ok(process)
     }
 
     pub fn fork(&mut self) -> Result<Self> {
@@ -51,7 +52,7 @@ impl Stub {
     }
 }
 
-impl Drop for Stub {
+impl Drop for SealedProcess {
     fn drop(&mut self) {
         process::kill_and_reap(self.tracee.tid);
     }

@@ -1,0 +1,99 @@
+//! `madvise`, some of whose advice changes what memory holds.
+
+use std::ops::Range;
+
+use libc::*;
+use rewarp_schema::HostAddr;
+use rewarp_schema::host::{Backing, Effect};
+
+use super::Recorder;
+use super::syscall::Call;
+use super::thread::Thread;
+use crate::Result;
+use crate::error::Attempt;
+use crate::layout::{PAGE, RESERVED, overlap, span};
+use crate::sys::{failure, procfs};
+
+/// Gives the result, for a call that the kernel is not to see.
+pub fn prepare_madvise(thread: &Thread, call: &mut Call) -> Option<i64> {
+    let [at, len, advice, ..] = call.args;
+    let range = span(at, len);
+    // Later advice poisons pages or installs guards, or is too new to be known.
+    if advice as i32 > MADV_COLLAPSE {
+        return Some(failure(EINVAL));
+    }
+    if overlap(&range, &RESERVED) {
+        return Some(failure(ENOMEM));
+    }
+    // The kernel would free the pages at a time of its own choosing. It takes this advice only for anonymous memory.
+    if advice as i32 == MADV_FREE {
+        if thread.regions_within(range).iter().any(|region| region.source.backing != Backing::Zeros) {
+            return Some(failure(EINVAL));
+        }
+        call.args[2] = MADV_DONTNEED as u64;
+    }
+    None
+}
+
+impl Recorder<'_> {
+    /// The kernel has taken `advice` for all of `range`.
+    pub fn log_advice(&mut self, thread: &Thread, range: Range<u64>, advice: i32) -> Result<()> {
+        match advice {
+            MADV_DONTNEED | MADV_DONTNEED_LOCKED => {
+                let effect = Effect::Discard { at: HostAddr(range.start), len: range.end - range.start };
+                self.log.effect(&thread.memory, effect);
+            }
+            MADV_REMOVE => {
+                for region in thread.regions_within(range) {
+                    let offsets = span(region.offset, region.len());
+                    if let Some(view) = &region.view {
+                        self.log_own_change(thread, view.id, offsets)?;
+                    } else if let Some(number) = region.shared() {
+                        let bytes = Default::default();
+                        self.log.effects.push(Effect::WriteShared {
+                            number,
+                            offset: offsets.start,
+                            len: region.len(),
+                            bytes,
+                        });
+                    }
+                }
+            }
+            MADV_POPULATE_WRITE => self.log_populated(thread, range)?,
+            MADV_DONTFORK | MADV_WIPEONFORK => thread.memory.borrow_mut().has_fork_advice = true,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// The kernel goes through the areas in order, past any holes, up to the first that refuses the advice.
+    /// Giving it again changes nothing, and shows which area that is.
+    pub fn log_failed_advice(&mut self, thread: &mut Thread, range: Range<u64>, advice: i32) -> Result<()> {
+        if !range.start.is_multiple_of(PAGE) || !range.end.is_multiple_of(PAGE) {
+            return Ok(());
+        }
+        if !matches!(advice, MADV_DONTNEED | MADV_DONTNEED_LOCKED | MADV_REMOVE) {
+            return self.log_advice(thread, range, advice);
+        }
+        for area in procfs::areas_within(thread.tid(), &range).to("read the program's memory map")? {
+            let args = [area.range.start, area.range.end - area.range.start, advice as u64];
+            if thread.tracee.inject(SYS_madvise, &args).is_err() {
+                break;
+            }
+            self.log_advice(thread, area.range, advice)?;
+        }
+        Ok(())
+    }
+
+    /// Logs what `MADV_DONTFORK` and `MADV_WIPEONFORK` have done to a new process.
+    pub fn log_fork_advice(&mut self, parent: &Thread, child: &Thread) -> Result<()> {
+        if !parent.memory.borrow().has_fork_advice {
+            return Ok(());
+        }
+        let advice = procfs::fork_advice(parent.tid()).to("read the program's memory map")?;
+        for range in advice.left_out {
+            self.log.unmap(&child.memory, range);
+        }
+        advice.wiped.into_iter().try_for_each(|range| self.log_advice(child, range, MADV_DONTNEED))
+    }
+}

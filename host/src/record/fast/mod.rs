@@ -1,0 +1,177 @@
+//! The fast path: frequent syscalls are made and logged inside the program, without a stop.
+//!
+//! A fixed routine makes the call and appends a record to a buffer, which the recorder turns into ordinary events at
+//! the thread's next stop. A call may go that way only if it never waits, and changes nothing that replay shows but its
+//! own outputs. So a descriptor is fast only if the routine itself has opened it, and found an ordinary file.
+
+mod routine;
+
+use std::collections::{HashMap, HashSet};
+
+use libc::user_regs_struct;
+use rewarp_schema::Ticks;
+use rewarp_schema::host::Cause;
+pub use routine::add_routines;
+use routine::{OutputHeader, Record, SAVED};
+use zerocopy::FromBytes;
+
+use super::Recorder;
+use super::execute::escaped;
+use super::syscall::RESTARTS;
+use super::thread::Thread;
+use crate::Result;
+use crate::error::Attempt;
+use crate::layout::*;
+use crate::regions::FileId;
+use crate::registers::{after_syscall, general_register};
+use crate::sys::procfs::{self, RunState};
+use crate::sys::tracee::Status;
+use crate::translate::context::Context;
+
+/// In [`SLOW_FDS`] and [`INODE_FILTER`].
+const FAST: u8 = 0;
+const SLOW: u8 = 1;
+
+/// The descriptors of a process that stay off the fast path: all but those that it opened there.
+#[derive(Clone)]
+pub struct SlowFds([u8; SLOW_FDS_COUNT]);
+
+impl Default for SlowFds {
+    fn default() -> Self {
+        Self([SLOW; SLOW_FDS_COUNT])
+    }
+}
+
+impl SlowFds {
+    pub fn add(&mut self, fd: u64) {
+        if let Some(slot) = self.0.get_mut(fd as u32 as usize) {
+            *slot = SLOW;
+        }
+    }
+
+    pub fn add_all(&mut self) {
+        *self = Self::default();
+    }
+}
+
+/// The files that the routine must not open for fast writing. It knows them by the low bits of their inode numbers.
+#[derive(Default)]
+pub struct InodeFilter {
+    /// How many files each byte of [`INODE_FILTER`] stands for.
+    counts: HashMap<u64, u32>,
+}
+
+impl InodeFilter {
+    fn slot(id: FileId) -> u64 {
+        INODE_FILTER + id.inode % INODE_FILTER_BYTES
+    }
+
+    pub fn add(&mut self, context: &Context, id: FileId) {
+        *self.counts.entry(Self::slot(id)).or_default() += 1;
+        context.write(Self::slot(id), &[SLOW]);
+    }
+
+    pub fn remove(&mut self, context: &Context, id: FileId) {
+        let count = self.counts.entry(Self::slot(id)).or_default();
+        *count = count.saturating_sub(1);
+        if *count == 0 {
+            context.write(Self::slot(id), &[FAST]);
+        }
+    }
+}
+
+impl Recorder<'_> {
+    /// Takes writes to the file off the fast path, through descriptors that are open and those that will be.
+    pub fn stop_at_writes_to(&mut self, current: &Thread, id: FileId) {
+        self.inode_filter.add(&self.context, id);
+        let mut seen = HashSet::new();
+        for thread in self.living(current).filter(|thread| seen.insert(thread.slow_fds.as_ptr())) {
+            for (fd, slot) in (0..).zip(&mut thread.slow_fds.borrow_mut().0) {
+                if *slot == FAST && thread.fd_can_write(fd) && thread.fd_file(fd) == Some(id) {
+                    tracing::debug!(fd, "a descriptor leaves the fast path, since its file is mapped");
+                    *slot = SLOW;
+                }
+            }
+        }
+    }
+
+    pub fn prepare_fast_path(&mut self, thread: &Thread) {
+        self.context.set(STOP_AFTER_SYSCALL, STOP_NOT_WANTED);
+        self.context.set(BUFFER_USED, 0);
+        self.context.write(SLOW_FDS, &thread.slow_fds.borrow().0);
+    }
+
+    /// Waits for a thread that runs translated code, and interrupts it if a fast syscall makes it sleep.
+    pub fn wait_translated(&mut self, thread: &mut Thread) -> Result<Status> {
+        loop {
+            if let Some(status) =
+                self.alarm.during(|| thread.tracee.wait_once()).to("wait for the program")?
+            {
+                return Ok(status);
+            }
+            if procfs::run_state(thread.tid()) == Some(RunState::Sleeping) {
+                thread.tracee.interrupt().to("interrupt the program")?;
+            }
+        }
+    }
+
+    /// If a signal has found the thread at the end of a fast syscall, has it stop before the program goes on.
+    /// A call that was interrupted is kept from restarting, and then takes the slow path.
+    pub fn leave_fast_syscall(&mut self, thread: &mut Thread) -> Result<()> {
+        let real = thread.tracee.registers().to("read registers")?;
+        if real.rip != UNTRACED + SYSCALL_BYTES {
+            return Ok(());
+        }
+        self.context.set(STOP_AFTER_SYSCALL, STOP_WANTED);
+        if RESTARTS.contains(&(real.rax as i64)) {
+            if real.rdi < SLOW_FDS_COUNT as u64 {
+                tracing::debug!(
+                    fd = real.rdi,
+                    "a descriptor leaves the fast path, since a call on it waited"
+                );
+                self.context.write(SLOW_FDS + real.rdi, &[SLOW]);
+            }
+            thread
+                .tracee
+                .set_registers(user_regs_struct { orig_rax: NO_SYSCALL, ..real })
+                .to("set registers")?;
+        }
+        Ok(())
+    }
+
+    /// Turns the records into ordinary events. The thread began its run at the log's ticks, with `budget`.
+    pub fn log_fast_syscalls(&mut self, thread: &Thread, budget: u64) -> Result<()> {
+        self.context.read(SLOW_FDS, &mut thread.slow_fds.borrow_mut().0);
+        let mut buffer = vec![0; self.context.get(BUFFER_USED).min(BUFFER_BYTES) as usize];
+        self.context.read(BUFFER, &mut buffer);
+        let started = self.log.ticks;
+        let mut at = 0;
+        // The program can write the buffer, so nothing in it is trusted.
+        while at < buffer.len() {
+            let (record, _) = Record::read_from_prefix(&buffer[at..]).map_err(|_| escaped())?;
+            let outputs = buffer.get(at + size_of::<Record>()..record.end as usize).ok_or_else(escaped)?;
+            self.log.ticks = Ticks(started.0 + budget.saturating_sub(record.budget_left));
+            self.log_record(thread, &record, outputs)?;
+            at = record.end as usize;
+        }
+        Ok(())
+    }
+
+    fn log_record(&mut self, thread: &Thread, record: &Record, mut outputs: &[u8]) -> Result<()> {
+        while !outputs.is_empty() {
+            let (header, rest) = OutputHeader::read_from_prefix(outputs).map_err(|_| escaped())?;
+            let (bytes, rest) = rest.split_at_checked(header.len as usize).ok_or_else(escaped)?;
+            self.log.bytes(&thread.memory, header.at, bytes)?;
+            outputs = rest;
+        }
+        let mut before = user_regs_struct { rip: record.pc, eflags: record.flags, ..thread.registers };
+        for (register, value) in SAVED.into_iter().zip(record.registers) {
+            if let Some(register) = general_register(&mut before, register.into()) {
+                *register = value;
+            }
+        }
+        let after = after_syscall(&before);
+        self.log.registers(&after, &user_regs_struct { rax: record.result, ..after });
+        self.log.write(thread.tid(), &before, Cause::Syscall(before.rax as u32))
+    }
+}

@@ -1,0 +1,280 @@
+//! The machine code of the fast path.
+
+use std::mem::offset_of;
+
+use iced_x86::code_asm::*;
+use zerocopy::FromBytes;
+
+use super::{FAST, SLOW};
+use crate::Result;
+use crate::layout::*;
+use crate::record::syscall::RESTARTS;
+use crate::syscalls::output::Extent;
+use crate::syscalls::{Arg, FastCall, Handling, Syscall, fast_calls};
+use crate::translate::routines::{Assembled, Routines};
+
+/// One syscall in the buffer. Each output follows, as an [`OutputHeader`] and its bytes.
+#[derive(FromBytes)]
+#[repr(C)]
+pub struct Record {
+    /// Those of [`SAVED`], as they were before the call.
+    pub registers: [u64; 16],
+    pub flags: u64,
+    pub pc: u64,
+    pub budget_left: u64,
+    pub result: u64,
+    /// Where in the buffer its last output ends.
+    pub end: u64,
+}
+
+#[derive(FromBytes)]
+#[repr(C)]
+pub struct OutputHeader {
+    pub at: u64,
+    pub len: u64,
+}
+
+/// First the registers that the routine uses, then the six arguments, then the rest.
+pub const SAVED: [AsmRegister64; 16] =
+    [rax, rcx, r11, rsp, rdi, rsi, rdx, r10, r8, r9, rbx, rbp, r12, r13, r14, r15];
+/// Where the routine keeps the first of those.
+const SLOTS: [u64; 4] = [SAVED_RAX, SAVED_RCX, SAVED_R11, SAVED_RSP];
+const WORD: usize = size_of::<u64>();
+/// A call with a larger buffer takes the slow path.
+const OUTPUT_LIMIT: u64 = 256 << 10;
+/// Every syscall's number is below this.
+const NUMBER_LIMIT: i32 = 512;
+/// The `st_blksize` of the files in `/proc`.
+const PROC_BLOCK_BYTES: i32 = 1024;
+const FIRST_AFTER_STDERR: i32 = libc::STDERR_FILENO + 1;
+
+struct Labels {
+    /// Leaves the call to the slow path.
+    decline: CodeLabel,
+    /// A subroutine that makes the call and starts its record. Afterwards `r11` points to the record, `rdi` to its
+    /// end, and `rax` is the result.
+    call: CodeLabel,
+    /// A subroutine that appends the `rcx` bytes at `rsi`, unless that is null.
+    copy: CodeLabel,
+    /// Closes the record, and goes back to the program.
+    finish: CodeLabel,
+}
+
+pub fn add_routines(routines: &mut Routines) -> Result<()> {
+    routines.add(UNTRACED, |a| {
+        a.syscall()?;
+        a.ret()
+    })?;
+    routines.add(FAST_PATH, dispatch)
+}
+
+/// An argument, in the record.
+fn argument(arg: Arg) -> AsmMemoryOperand {
+    r11 + WORD * (SLOTS.len() + arg)
+}
+
+fn dispatch(a: &mut CodeAssembler) -> Assembled {
+    let mut to = Labels {
+        decline: a.create_label(),
+        call: a.create_label(),
+        copy: a.create_label(),
+        finish: a.create_label(),
+    };
+    let mut rows: Vec<_> = fast_calls().into_iter().map(|call| (call, a.create_label())).collect();
+    for (slot, register) in SLOTS.into_iter().zip(SAVED) {
+        a.mov(qword_ptr(slot), register)?;
+    }
+    a.mov(esp, OWN_STACK as u32)?;
+    a.pushfq()?;
+    a.cmp(qword_ptr(BUFFER_USED), (BUFFER_BYTES - OUTPUT_LIMIT - PAGE) as i32)?;
+    a.ja(to.decline)?;
+    a.cmp(rax, NUMBER_LIMIT)?;
+    a.jae(to.decline)?;
+    for (FastCall { syscall, command }, label) in &rows {
+        if let Some(command) = *command {
+            // Zero only if both the command and the number match.
+            a.mov(ecx, command)?;
+            a.xor(ecx, esi)?;
+            a.lea(r11d, dword_ptr(rax - syscall.number as i32))?;
+            a.or(ecx, r11d)?;
+        } else {
+            a.cmp(eax, syscall.number)?;
+        }
+        a.je(*label)?;
+    }
+    a.set_label(&mut to.decline)?;
+    restore_flags_and_stack(a)?;
+    a.mov(rax, qword_ptr(SAVED_RAX))?;
+    a.mov(r11, qword_ptr(SAVED_R11))?;
+    a.jmp(LEAVE_BOTH_SAVED)?;
+    for (call, label) in &mut rows {
+        a.set_label(label)?;
+        one_syscall(a, &call.syscall, &to)?;
+    }
+    a.set_label(&mut to.call)?;
+    call_and_start_record(a, &to)?;
+    a.set_label(&mut to.copy)?;
+    copy_output(a)?;
+    a.set_label(&mut to.finish)?;
+    finish(a)
+}
+
+fn restore_flags_and_stack(a: &mut CodeAssembler) -> Assembled {
+    a.mov(esp, SAVED_FLAGS as u32)?;
+    a.popfq()?;
+    a.mov(rsp, qword_ptr(SAVED_RSP))
+}
+
+fn one_syscall(a: &mut CodeAssembler, row: &Syscall, to: &Labels) -> Assembled {
+    if let Handling::FastOnFd(fd) = row.handling {
+        a.mov(ecx, [edi, esi, edx][fd])?;
+        a.cmp(ecx, SLOW_FDS_COUNT as u32)?;
+        a.jae(to.decline)?;
+        a.cmp(byte_ptr(rcx + SLOW_FDS as i32), i32::from(FAST))?;
+        a.jne(to.decline)?;
+    }
+    if i64::from(row.number) == libc::SYS_close {
+        a.mov(byte_ptr(rcx + SLOW_FDS as i32), i32::from(SLOW))?;
+    }
+    for output in row.outputs {
+        if let Extent::Returned { room, .. } = output.extent {
+            a.cmp(SAVED[SLOTS.len() + room], OUTPUT_LIMIT as i32)?;
+            a.ja(to.decline)?;
+        }
+    }
+    a.call(to.call)?;
+    a.test(rax, rax)?;
+    a.js(to.finish)?;
+    for output in row.outputs {
+        a.mov(rsi, qword_ptr(argument(output.pointer)))?;
+        match output.extent {
+            Extent::Fixed { bytes } => a.mov(ecx, bytes as u32)?,
+            Extent::Returned { room, .. } => {
+                a.mov(rcx, qword_ptr(argument(room)))?;
+                a.cmp(rax, rcx)?;
+                a.cmovb(rcx, rax)?;
+            }
+            _ => {}
+        }
+        a.call(to.copy)?;
+    }
+    if let Handling::FastOpen { path, flags } = row.handling {
+        check_writable_file(a, flags, to)?;
+        admit_descriptor(a, path, to)?;
+    }
+    a.jmp(to.finish)
+}
+
+/// Goes to `finish` if the new descriptor in `rax` can write, unless it leads to a plain file that replay does not show.
+fn check_writable_file(a: &mut CodeAssembler, flags: Arg, to: &Labels) -> Assembled {
+    let field = |offset: usize| OPENED_STAT + offset as u64;
+    let mut is_unfiltered = a.create_label();
+    let mut passed = a.create_label();
+    a.test(dword_ptr(argument(flags)), libc::O_ACCMODE | libc::O_TRUNC)?;
+    a.jz(passed)?;
+    for register in [rax, rdi, r11] {
+        a.push(register)?;
+    }
+    a.mov(edi, eax)?;
+    a.mov(esi, OPENED_STAT as u32)?;
+    a.mov(eax, libc::SYS_fstat as u32)?;
+    a.call(UNTRACED)?;
+    a.test(rax, rax)?;
+    for register in [r11, rdi, rax] {
+        a.pop(register)?;
+    }
+    a.jnz(to.finish)?;
+    a.mov(ecx, dword_ptr(field(offset_of!(libc::stat, st_ino))))?;
+    a.and(ecx, INODE_FILTER_BYTES as u32 - 1)?;
+    a.cmp(byte_ptr(rcx + INODE_FILTER as i32), i32::from(FAST))?;
+    a.je(is_unfiltered)?;
+    // The call may have cut a mapped file short.
+    a.mov(qword_ptr(STOP_AFTER_SYSCALL), STOP_WANTED as i32)?;
+    a.jmp(to.finish)?;
+    a.set_label(&mut is_unfiltered)?;
+    a.mov(ecx, dword_ptr(field(offset_of!(libc::stat, st_mode))))?;
+    a.and(ecx, libc::S_IFMT)?;
+    a.cmp(ecx, libc::S_IFREG)?;
+    a.jne(to.finish)?;
+    a.cmp(qword_ptr(field(offset_of!(libc::stat, st_blksize))), PROC_BLOCK_BYTES)?;
+    a.je(to.finish)?;
+    // The label lies on the next instruction that is emitted.
+    a.set_label(&mut passed)
+}
+
+/// Marks the new descriptor in `rax` as fast, unless its path may start with `/dev` or `/proc`, where reads may wait.
+fn admit_descriptor(a: &mut CodeAssembler, path: Arg, to: &Labels) -> Assembled {
+    let mut ordinary = a.create_label();
+    a.lea(rcx, qword_ptr(rax - FIRST_AFTER_STDERR))?;
+    a.cmp(rcx, SLOW_FDS_COUNT as i32 - FIRST_AFTER_STDERR)?;
+    a.jae(to.finish)?;
+    a.mov(rsi, qword_ptr(argument(path)))?;
+    a.cmp(byte_ptr(rsi), i32::from(b'/'))?;
+    a.jne(ordinary)?;
+    for start in [b"/d", b"/p"] {
+        a.cmp(word_ptr(rsi), i32::from(u16::from_le_bytes(*start)))?;
+        a.je(to.finish)?;
+    }
+    a.set_label(&mut ordinary)?;
+    a.mov(byte_ptr(rax + SLOW_FDS as i32), i32::from(FAST))
+}
+
+fn call_and_start_record(a: &mut CodeAssembler, to: &Labels) -> Assembled {
+    a.call(UNTRACED)?;
+    a.lea(rcx, qword_ptr(rax - *RESTARTS.start() as i32))?;
+    a.cmp(rcx, (RESTARTS.end() - RESTARTS.start()) as i32)?;
+    a.jbe(to.decline)?;
+    // Part of a buffer may have been written. Such a call is made again, on the slow path.
+    a.cmp(rax, -libc::EFAULT)?;
+    a.je(to.decline)?;
+    a.mov(r11, qword_ptr(BUFFER_USED))?;
+    a.add(r11, BUFFER as i32)?;
+    let others = [
+        (offset_of!(Record, flags), SAVED_FLAGS),
+        (offset_of!(Record, pc), FAST_PC),
+        (offset_of!(Record, budget_left), BUDGET),
+    ];
+    for (offset, slot) in (0..).step_by(WORD).zip(SLOTS).chain(others) {
+        a.mov(rcx, qword_ptr(slot))?;
+        a.mov(qword_ptr(r11 + offset), rcx)?;
+    }
+    for (place, register) in SAVED.into_iter().enumerate().skip(SLOTS.len()) {
+        a.mov(qword_ptr(r11 + WORD * place), register)?;
+    }
+    a.mov(qword_ptr(r11 + offset_of!(Record, result)), rax)?;
+    a.lea(rdi, qword_ptr(r11 + size_of::<Record>()))?;
+    a.ret()
+}
+
+fn copy_output(a: &mut CodeAssembler) -> Assembled {
+    let mut null = a.create_label();
+    a.test(rsi, rsi)?;
+    a.jz(null)?;
+    a.mov(qword_ptr(rdi + offset_of!(OutputHeader, at)), rsi)?;
+    a.mov(qword_ptr(rdi + offset_of!(OutputHeader, len)), rcx)?;
+    a.add(rdi, size_of::<OutputHeader>() as i32)?;
+    a.cld()?;
+    a.rep().movsb()?;
+    a.set_label(&mut null)?;
+    a.ret()
+}
+
+fn finish(a: &mut CodeAssembler) -> Assembled {
+    let mut go_on = a.create_label();
+    a.sub(rdi, BUFFER as i32)?;
+    a.mov(qword_ptr(r11 + offset_of!(Record, end)), rdi)?;
+    a.mov(qword_ptr(BUFFER_USED), rdi)?;
+    a.cmp(qword_ptr(STOP_AFTER_SYSCALL), STOP_NOT_WANTED as i32)?;
+    a.je(go_on)?;
+    a.mov(qword_ptr(STOP_AFTER_SYSCALL), STOP_TAKEN as i32)?;
+    a.mov(qword_ptr(CONTINUE), LEAVE as i32)?;
+    a.set_label(&mut go_on)?;
+    a.mov(rdi, qword_ptr(argument(0)))?;
+    a.mov(rsi, qword_ptr(argument(1)))?;
+    // As the `syscall` instruction leaves them.
+    a.mov(rcx, qword_ptr(FAST_PC))?;
+    a.add(rcx, SYSCALL_BYTES as i32)?;
+    a.mov(r11, qword_ptr(r11 + offset_of!(Record, flags)))?;
+    restore_flags_and_stack(a)?;
+    a.jmp(qword_ptr(CONTINUE))
+}

@@ -1,0 +1,150 @@
+//! Logs the changes of mapped files.
+
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use rewarp_schema::host::Cause;
+
+use super::snapshots::store_part;
+use super::watcher::Timing;
+use crate::Result;
+use crate::layout::whole_pages;
+use crate::record::Recorder;
+use crate::record::thread::Thread;
+use crate::regions::FileId;
+
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+
+impl Recorder<'_> {
+    /// A syscall of `thread` has written the offsets `written` of a file, and may have changed its length.
+    pub fn log_own_change(&mut self, thread: &Thread, id: FileId, written: Range<u64>) -> Result<()> {
+        let was_pending = self.files.watcher.pending.contains_key(&id);
+        self.files.collect_notices(Timing::AtRest);
+        if !was_pending {
+            self.files.watcher.pending.remove(&id);
+        }
+        let Some(mapped) = self.files.mapped.get_mut(&id) else { return Ok(()) };
+        let old_len = mapped.stamp.len;
+        mapped.stamp = mapped.current_stamp();
+        let len = mapped.stamp.len;
+        if mapped.mirror.is_none() {
+            return self.start_mirror(thread, id);
+        }
+        self.update_mirror(id, written)?;
+        // An append goes to the end whatever its offset.
+        if len != old_len {
+            self.update_mirror(id, len.min(old_len)..whole_pages(len.max(old_len)))?;
+        }
+        // Cutting a file short drops the private copies of its last pages too.
+        if len < old_len { self.log_private_views(thread, id) } else { Ok(()) }
+    }
+
+    /// A syscall of `thread` may have changed the length of some file that it named by a path.
+    pub fn log_resized_files(&mut self, thread: &Thread) -> Result<()> {
+        let mut resized = Vec::new();
+        for (&id, mapped) in &self.files.mapped {
+            if mapped.current_stamp().len != mapped.stamp.len {
+                resized.push(id);
+            }
+        }
+        resized.into_iter().try_for_each(|id| self.log_own_change(thread, id, 0..0))
+    }
+
+    /// If the fast path has just opened a mapped file as `fd`, it may have cut that short.
+    pub fn log_fast_open(&mut self, thread: &Thread, fd: u64) -> Result<()> {
+        let Some(id) = thread.fd_file(fd) else { return Ok(()) };
+        if self.files.mapped.get(&id).is_some_and(|mapped| mapped.current_stamp().len == 0) {
+            self.files.watcher.pending.remove(&id);
+            self.log_own_change(thread, id, 0..0)?;
+        }
+        Ok(())
+    }
+
+    /// `thread` is about to run. Returns whether there was an event to log.
+    pub fn catch_up_with_files(&mut self, thread: &mut Thread) -> Result<bool> {
+        self.files.collect_notices(Timing::AtRest);
+        if self.files.watcher.pending.is_empty() {
+            return Ok(false);
+        }
+        self.log_outside_changes(thread)?;
+        self.log.finish(thread, Cause::Pause)?;
+        Ok(true)
+    }
+
+    pub(super) fn log_outside_changes(&mut self, thread: &Thread) -> Result<()> {
+        while let Some((id, timing)) = self.files.watcher.pending.pop_first() {
+            if !self.confirm_change(id, timing)? {
+                continue;
+            }
+            if self.files.mapped.get(&id).is_some_and(|mapped| mapped.mirror.is_some()) {
+                self.update_mirror(id, 0..u64::MAX)?;
+                self.log_private_views(thread, id)?;
+            } else {
+                self.start_mirror(thread, id)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the contents may really differ. If so, and a thread may have seen that, the user is told.
+    fn confirm_change(&mut self, id: FileId, timing: Timing) -> Result<bool> {
+        let Some(mapped) = self.files.mapped.get_mut(&id) else { return Ok(false) };
+        mapped.stamp = mapped.current_stamp();
+        if timing == Timing::AtRest {
+            return Ok(true);
+        }
+        if let Some(snapshot) = &mapped.snapshot
+            && snapshot.len() == mapped.stamp.len
+            && *snapshot == store_part(self.log.trace, &mapped.file, 0..u64::MAX)?
+        {
+            return Ok(false);
+        }
+        mapped.warn_once("was changed by another process");
+        Ok(true)
+    }
+
+    fn log_private_views(&mut self, thread: &Thread, id: FileId) -> Result<()> {
+        for view in self.views_of(thread, id).iter().filter(|view| view.region.shared().is_none()) {
+            self.log.select(view.tid);
+            self.log_copied_pages(view)?;
+            self.log.select(thread.tid());
+        }
+        Ok(())
+    }
+
+    /// Finds the changes that inotify does not tell of, and lets go of the files that are no longer mapped.
+    pub fn poll_files_if_due(&mut self) -> Result<()> {
+        if Instant::now() < self.files.poll_due {
+            return Ok(());
+        }
+        for id in self.files.mapped.keys().copied().collect::<Vec<_>>() {
+            self.release_if_unmapped(id)?;
+            self.poll_file(id);
+        }
+        self.files.poll_due = Instant::now() + POLL_INTERVAL;
+        Ok(())
+    }
+
+    pub(super) fn poll_file(&mut self, id: FileId) {
+        if !self.files.mapped.get(&id).is_some_and(|mapped| mapped.looks_changed()) {
+            return;
+        }
+        self.files.collect_notices(Timing::AtRest);
+        self.files.watcher.pending.entry(id).or_insert(Timing::WhileRunning);
+    }
+
+    pub fn release_if_unmapped(&mut self, id: FileId) -> Result<()> {
+        if self.files.mapped.get(&id).is_none_or(|mapped| mapped.is_mapped()) {
+            return Ok(());
+        }
+        self.poll_file(id);
+        if let Some(timing) = self.files.watcher.pending.remove(&id) {
+            self.confirm_change(id, timing)?;
+        }
+        if let Some(watch) = self.files.mapped.remove(&id).and_then(|mapped| mapped.watch) {
+            self.files.watcher.unwatch(watch);
+        }
+        self.inode_filter.remove(&self.context, id);
+        Ok(())
+    }
+}

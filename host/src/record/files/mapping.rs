@@ -1,0 +1,190 @@
+//! Logs a new mapping of a file, and moves a file's mappings to its mirror.
+
+use std::fs::File;
+use std::ops::Range;
+
+use rewarp_schema::HostAddr;
+use rewarp_schema::host::{Backing, Effect, Mapping};
+
+use super::snapshots::{Snapshot, store_part};
+use super::{MappedFile, Mirror, SharedKey};
+use crate::Result;
+use crate::error::Attempt;
+use crate::layout::{PAGE, span};
+use crate::record::Recorder;
+use crate::record::thread::{RegionOf, Thread};
+use crate::regions::{FileId, FileView, Region};
+use crate::sys::procfs;
+use crate::sys::shared::data_runs;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Sharing {
+    Private,
+    /// `MAP_SHARED`, from a descriptor that can only read.
+    SharedReadOnly,
+    /// `MAP_SHARED`, and it is writable or can be made so.
+    SharedWritable,
+}
+
+fn mirror_backing(number: u32, shared: bool) -> Backing {
+    if shared { Backing::Shared(number) } else { Backing::CopyOnWrite(number) }
+}
+
+/// The offsets of its file that a region shows.
+fn file_offsets(region: &Region) -> Range<u64> {
+    let backing_offset = region.view.as_ref().map_or(0, |view| view.backing_offset);
+    span(backing_offset + region.offset, region.len())
+}
+
+impl Recorder<'_> {
+    /// Logs `mapping`, whose offset is one in `file`.
+    pub fn map_file(
+        &mut self,
+        thread: &Thread,
+        mut mapping: Mapping,
+        file: &File,
+        sharing: Sharing,
+    ) -> Result<()> {
+        let id = self.track(thread, file, &mapping)?;
+        let shared = sharing != Sharing::Private;
+        if sharing == Sharing::SharedWritable {
+            self.start_mirror(thread, id)?;
+        }
+        let Some(mapped) = self.files.mapped.get_mut(&id) else { return Ok(()) };
+        mapped.is_written_in_place |= sharing == Sharing::SharedWritable;
+        let mut view = FileView { id, _file: mapped.file.clone(), backing_offset: 0, shared };
+        let offsets = span(mapping.offset, mapping.len.max(PAGE));
+        if let Some(mirror) = &mapped.mirror {
+            mapping.backing = mirror_backing(mirror.number, shared);
+            if !shared && super::is_elf(&mapped.file) {
+                // A debugger reads symbols from the snapshot.
+                self.files.snapshots.take(self.log.trace, &mapping.path, &mapped.file, offsets.clone())?;
+                self.files.snapshots.forget(id);
+            }
+            self.extend_mirror(id, offsets)?;
+        } else {
+            match self.files.snapshots.take(self.log.trace, &mapping.path, &mapped.file, offsets)? {
+                Snapshot::Whole(contents) => {
+                    mapped.snapshot = Some(contents.clone());
+                    mapping.backing = Backing::File(contents);
+                }
+                Snapshot::Part(contents) => {
+                    view.backing_offset = std::mem::take(&mut mapping.offset);
+                    mapping.backing = Backing::File(contents);
+                }
+            }
+        }
+        self.log.map(&thread.memory, mapping, Some(view));
+        self.suspect_outsiders(thread, id, sharing)
+    }
+
+    /// Adds `file` to those that are mapped, or else brings the trace up to date with it.
+    fn track(&mut self, thread: &Thread, file: &File, mapping: &Mapping) -> Result<FileId> {
+        let about = file.metadata().to("read a mapped file")?;
+        let id = FileId::of(&about);
+        self.release_if_unmapped(id)?;
+        if self.files.is_mapped(id) {
+            self.poll_file(id);
+            self.log_outside_changes(thread)?;
+            return Ok(id);
+        }
+        let mut mapped = MappedFile::new(file.try_clone().to("open a mapped file")?, &mapping.path, &about);
+        if mapped.is_data {
+            self.files.watcher.watch(id, &mut mapped);
+        }
+        self.files.mapped.insert(id, mapped);
+        self.stop_at_writes_to(thread, id);
+        Ok(id)
+    }
+
+    /// The end of a mapping of a file has moved, by `mremap`. `added` is its new part.
+    pub fn log_grown_view(&mut self, thread: &Thread, added: &Region) -> Result<()> {
+        let Some(view) = &added.view else { return Ok(()) };
+        if self.files.mapped.get(&view.id).is_some_and(|mapped| mapped.snapshot.is_some()) {
+            return Ok(());
+        }
+        self.start_mirror(thread, view.id)?;
+        self.extend_mirror(view.id, file_offsets(added))
+    }
+
+    /// Gives the file a mirror, unless it has one, and has all its mappings show that.
+    pub(super) fn start_mirror(&mut self, thread: &Thread, id: FileId) -> Result<()> {
+        let number = self.files.number_of(SharedKey::File(id));
+        let Some(mapped) = self.files.mapped.get_mut(&id).filter(|mapped| mapped.mirror.is_none()) else {
+            return Ok(());
+        };
+        tracing::debug!(path = ?mapped.path, "a snapshot no longer serves for this file");
+        mapped.mirror = Some(Mirror { number, logged: Default::default() });
+        mapped.snapshot = None;
+        self.files.snapshots.forget(id);
+        for RegionOf { tid, memory, region } in self.views_of(thread, id) {
+            let Some(view) = region.view.clone() else { continue };
+            let offsets = file_offsets(&region);
+            self.extend_mirror(id, offsets.clone())?;
+            let mapping = Mapping {
+                at: HostAddr(region.start),
+                len: region.len(),
+                prot: region.prot,
+                offset: offsets.start,
+                path: region.source.path.clone(),
+                backing: mirror_backing(number, view.shared),
+            };
+            self.log.select(tid);
+            self.log.map(&memory, mapping, Some(FileView { backing_offset: 0, ..view }));
+            if !view.shared {
+                self.log_copied_pages(&RegionOf { tid, memory, region })?;
+            }
+            self.log.select(thread.tid());
+        }
+        Ok(())
+    }
+
+    /// Every region, in any process, that shows the file.
+    pub(super) fn views_of(&self, thread: &Thread, id: FileId) -> Vec<RegionOf> {
+        self.all_regions(thread, |region| region.view.as_ref().is_some_and(|view| view.id == id))
+    }
+
+    /// Makes the mirror cover `offsets` too.
+    fn extend_mirror(&mut self, id: FileId, offsets: Range<u64>) -> Result<()> {
+        let Some(MappedFile { mirror: Some(mirror), .. }) = self.files.mapped.get_mut(&id) else {
+            return Ok(());
+        };
+        let gaps: Vec<_> = mirror.logged.gaps(&offsets).collect();
+        mirror.logged.insert(offsets);
+        gaps.into_iter().try_for_each(|gap| self.update_mirror(id, gap))
+    }
+
+    /// Logs what the file now holds at `offsets`, as far as its mirror covers them.
+    pub fn update_mirror(&mut self, id: FileId, offsets: Range<u64>) -> Result<()> {
+        let Some(MappedFile { file, mirror: Some(mirror), .. }) = self.files.mapped.get(&id) else {
+            return Ok(());
+        };
+        for covered in mirror.logged.overlapping(&offsets) {
+            let mut offset = covered.start.max(offsets.start);
+            let end = covered.end.min(offsets.end);
+            let mut runs = data_runs(file, offset).take_while(|run| run.start < end).peekable();
+            // Each effect takes one run of data, and the hole after it.
+            while offset < end {
+                let bytes = match runs.next_if(|run| run.start == offset) {
+                    Some(run) => store_part(self.log.trace, file, offset..run.end.min(end))?,
+                    None => Default::default(),
+                };
+                let next = runs.peek().map_or(end, |run| run.start);
+                let len = next - offset;
+                self.log.effects.push(Effect::WriteShared { number: mirror.number, offset, len, bytes });
+                offset = next;
+            }
+        }
+        Ok(())
+    }
+
+    /// Logs which pages of a private mapping have stopped showing the file, and what they hold.
+    pub fn log_copied_pages(&mut self, RegionOf { tid, memory, region }: &RegionOf) -> Result<()> {
+        let copied = procfs::copied_pages(*tid, region.range()).unwrap_or_else(|error| {
+            tracing::warn!(%error, "without pagemap, every page of a private mapping counts as written");
+            [region.range()].into()
+        });
+        self.log.effect(memory, Effect::Discard { at: HostAddr(region.start), len: region.len() });
+        copied.into_iter().try_for_each(|pages| self.log.memory(memory, pages))
+    }
+}

@@ -1,0 +1,90 @@
+//! Collects the changes that processes outside the recording make to mapped files.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::{Files, MappedFile};
+use crate::regions::FileId;
+use crate::sys::inotify::{Inotify, Notice, WatchId};
+
+/// When a change came.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Timing {
+    /// No thread ran, so none has seen it yet.
+    AtRest,
+    /// A thread may have seen it, at a moment that the trace lacks.
+    WhileRunning,
+}
+
+#[derive(Default)]
+pub struct Watcher {
+    /// Closing it takes milliseconds, so it is made only for the first file that needs it.
+    inotify: Option<Inotify>,
+    watched: HashMap<WatchId, FileId>,
+    /// The changes that have yet to be logged.
+    pub pending: BTreeMap<FileId, Timing>,
+}
+
+impl Watcher {
+    pub fn watch(&mut self, id: FileId, mapped: &mut MappedFile) {
+        let inotify = match self.inotify.take() {
+            Some(inotify) => Ok(inotify),
+            None => Inotify::new(),
+        };
+        match inotify.and_then(|inotify| self.inotify.insert(inotify).watch(&mapped.file)) {
+            Ok(watch) => {
+                self.watched.insert(watch, id);
+                mapped.watch = Some(watch);
+            }
+            Err(error) => {
+                tracing::warn!(%error, path = ?mapped.path, "changes of this file will be found late")
+            }
+        }
+    }
+
+    pub fn unwatch(&mut self, watch: WatchId) {
+        self.watched.remove(&watch);
+        if let Some(inotify) = &self.inotify {
+            inotify.unwatch(watch);
+        }
+    }
+
+    pub fn add(&mut self, id: FileId, timing: Timing) {
+        let known = self.pending.entry(id).or_insert(timing);
+        *known = timing.max(*known);
+    }
+}
+
+impl Files {
+    /// A thread has just stopped running.
+    pub fn note_changes_while_running(&mut self) {
+        self.collect_notices(Timing::WhileRunning);
+    }
+
+    /// `timing` holds for all that has happened since the last call.
+    pub(super) fn collect_notices(&mut self, timing: Timing) {
+        let watcher = &mut self.watcher;
+        if watcher.watched.is_empty() {
+            return;
+        }
+        while let Some(notice) = watcher.inotify.as_ref().and_then(Inotify::next_notice) {
+            match notice {
+                Notice::Modified(watch) => {
+                    if let Some(&id) = watcher.watched.get(&watch) {
+                        watcher.add(id, timing);
+                    }
+                }
+                // As by `touch`, which is not to look like a change of contents.
+                Notice::Attributes(watch) => {
+                    if let Some(mapped) = watcher.watched.get(&watch).and_then(|id| self.mapped.get_mut(id)) {
+                        mapped.stamp.modified = mapped.current_stamp().modified;
+                    }
+                }
+                Notice::Overflow => {
+                    for id in watcher.watched.values().copied().collect::<Vec<_>>() {
+                        watcher.add(id, timing);
+                    }
+                }
+            }
+        }
+    }
+}
