@@ -96,14 +96,23 @@ impl Executor for Software {
         memory: &DeviceMemory,
         interrupt: &AtomicBool,
     ) -> Result<Ran, Fatal> {
-        let mut execution = begin(module, job, memory.clone())?;
-        let stop = match job.patience {
-            Some(patience) => polling::run_unless_waiting(&mut *execution, patience, interrupt),
-            None => Some(execution.run(&Goal { interrupt: Some(interrupt), ..Goal::default() })),
-        };
-        let is_waiting = stop.is_none();
-        Ok(Ran { is_waiting, ..Ran::of(module, job, &*execution, stop.unwrap_or(Stop::Interrupted)) })
+        Ok(go_on(module, job, &mut *begin(module, job, memory.clone())?, interrupt))
     }
+}
+
+/// Runs a launch on the software device until it ends, is interrupted, or only waits.
+pub(super) fn go_on(
+    module: &DeviceModule,
+    job: &KernelJob,
+    execution: &mut dyn Execution,
+    interrupt: &AtomicBool,
+) -> Ran {
+    let stop = match job.patience {
+        Some(patience) => polling::run_unless_waiting(execution, patience, interrupt),
+        None => Some(execution.run(&Goal { interrupt: Some(interrupt), ..Goal::default() })),
+    };
+    let is_waiting = stop.is_none();
+    Ran { is_waiting, ..Ran::of(module, job, execution, stop.unwrap_or(Stop::Interrupted)) }
 }
 
 /// Starts a launch on the software device.

@@ -7,6 +7,7 @@ mod executor;
 mod journal;
 mod mirror;
 mod modules;
+mod pause;
 mod polling;
 mod postpone;
 mod queue;
@@ -50,6 +51,7 @@ pub struct Device {
     modules: Vec<DeviceModule>,
     executor: Box<dyn Executor>,
     queue: Queue,
+    paused: Option<pause::Paused>,
     journal: Journal,
     options: Options,
 
@@ -81,6 +83,7 @@ impl Device {
             modules: Vec::new(),
             executor,
             queue: Queue::default(),
+            paused: None,
             journal: Journal::default(),
             options: options.clone(),
 

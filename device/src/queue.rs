@@ -57,6 +57,8 @@ pub(super) struct Queue {
     next: u64,
     pending: BTreeMap<OperationId, Pending>,
     pub ready: BTreeSet<OperationId>,
+    /// A kernel that goes on before anything else runs.
+    paused: Option<OperationId>,
     pub callbacks: VecDeque<(OperationId, Callback)>,
     pub postponed: BTreeMap<OperationId, Postponed>,
     /// What the latest call that had to wait waits for.
@@ -157,11 +159,14 @@ impl Device {
     }
 
     fn pump(&mut self, host: &mut dyn Host) -> Result<(), Fatal> {
-        while let Some(id) = self.queue.ready.pop_first() {
+        while let Some(id) = self.queue.paused.take().or_else(|| self.queue.ready.pop_first()) {
             match self.queue.pending.get_mut(&id).and_then(|pending| pending.job.take()) {
                 Some(Job::Callback(callback)) => self.queue.callbacks.push_back((id, callback)),
                 Some(job) => self.begin(host, id, job)?,
                 None => {}
+            }
+            if self.queue.paused.is_some() {
+                break;
             }
         }
         Ok(())
@@ -176,7 +181,14 @@ impl Device {
         let since = self.queue.pending.get(&id).and_then(|pending| pending.waiting_since);
         match self.perform(host, job, clock - since.unwrap_or(clock))? {
             Performed::Waits(job) => self.postpone(host, id, job, clock.elapsed()),
+            Performed::Paused(job) => {
+                self.queue.put_back(id, Job::Kernel(job));
+                self.queue.paused = Some(id);
+                Ok(())
+            }
             Performed::Done { work, fatal } => {
+                // A paused kernel may have been cancelled.
+                self.paused = None;
                 self.complete(host, id, began, work)?;
                 fatal.map_or(Ok(()), Err)
             }
@@ -214,6 +226,10 @@ impl DeviceControl for Device {
 
     fn is_complete(&self, id: OperationId) -> bool {
         Device::is_complete(self, id)
+    }
+
+    fn resume(&mut self, host: &mut dyn Host) -> Result<(), Fatal> {
+        self.pump(host)
     }
 
     fn has_callbacks(&self) -> bool {

@@ -8,7 +8,7 @@ use rewarp_schema::Step;
 use rewarp_schema::device::{FaultCause, KernelRun, LaunchEnd, Work};
 
 use crate::executor::begin;
-use crate::{Device, DeviceError, Job, Ran};
+use crate::{Device, DeviceError, Job, Ran, Software};
 
 /// Knuth's linear congruential generator, which gives each launch a seed of its own.
 const SEED_MULTIPLIER: u64 = 6_364_136_223_846_793_005;
@@ -19,6 +19,8 @@ pub(super) enum Performed {
     Done { work: Work, fatal: Option<Fatal> },
     /// The kernel waits for memory to change. Nothing of it has happened.
     Waits(KernelJob),
+    /// The kernel has paused, so that the program can take a signal.
+    Paused(KernelJob),
 }
 
 impl Device {
@@ -83,7 +85,7 @@ impl Device {
         };
         self.journal.stale = !snapshots;
         self.prepare(host, &mut job)?;
-        let mut ran = self.execute(host, &job)?;
+        let Some(mut ran) = self.execute(host, &job)? else { return Ok(Performed::Paused(job)) };
         let refusal = if ran.is_waiting { self.refusal(&job, &ran, waited) } else { None };
         if ran.is_waiting && refusal.is_none() {
             job.patience = ran.steps.map(|steps| Step(steps.0.saturating_mul(2)));
@@ -141,18 +143,22 @@ impl Device {
         self.log_written(host)
     }
 
-    /// Has a live debugger run the launch, or else the executor.
-    fn execute(&mut self, host: &mut dyn Host, job: &KernelJob) -> Result<Ran, Fatal> {
+    /// Has a live debugger run the launch, or else the executor. `None` if it pauses.
+    fn execute(&mut self, host: &mut dyn Host, job: &KernelJob) -> Result<Option<Ran>, Fatal> {
+        let is_pausable = self.executor::<Software>().is_some();
         let module = &self.modules[job.module.0 as usize];
         let mut memory = self.memory.clone();
         memory.confine(&job.out_of_reach);
         if let Some((execution, stop)) = host.observer().and_then(|observer| observer.launching(job, &memory))
         {
-            return Ok(Ran::of(module, job, &*execution, stop));
+            return Ok(Some(Ran::of(module, job, &*execution, stop)));
+        }
+        if is_pausable {
+            return self.run_pausably(host, job, memory);
         }
         let mut result = Err(Fatal(format!("the kernel {} did not start", job.name)));
         host.interruptible(&mut |interrupt| result = self.executor.run(module, job, &memory, interrupt));
-        result
+        result.map(Some)
     }
 
     fn cause(&self, kind: FaultKind, job: &KernelJob, step: Option<Step>) -> FaultCause {

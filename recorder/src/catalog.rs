@@ -1,34 +1,45 @@
 //! Numbers every function of every plugin.
 
 use std::collections::HashMap;
-use std::io;
-use std::path::Path;
 
 use rewarp_api::plugin::{Export, Library, Plugin};
 use rewarp_host::record::TrapId;
 
+use crate::library_folder::StandIn;
 use crate::stand_in;
 
 /// Lower numbers are the recorder's own traps.
 const FIRST_FUNCTION: u32 = 16;
 
+/// A place in [`Catalog::plugins`].
+pub type PluginIndex = usize;
+
+#[derive(Clone, Copy)]
+struct Entry {
+    plugin: PluginIndex,
+    /// A place in [`Catalog::libraries`].
+    library: usize,
+    /// A place in that library's functions.
+    function: usize,
+}
+
 pub struct Catalog {
     pub plugins: &'static [&'static dyn Plugin],
     pub libraries: Vec<Library>,
-    /// Each function's plugin and library, and its place there.
-    functions: Vec<[usize; 3]>,
+    /// In the order of their ids.
+    entries: Vec<Entry>,
     ids: HashMap<Box<[u8]>, TrapId>,
 }
 
 impl Catalog {
     pub fn new(plugins: &'static [&'static dyn Plugin]) -> Self {
-        let mut catalog = Self { plugins, libraries: Vec::new(), functions: Vec::new(), ids: HashMap::new() };
+        let mut catalog = Self { plugins, libraries: Vec::new(), entries: Vec::new(), ids: HashMap::new() };
         for (plugin, libraries) in plugins.iter().map(|plugin| plugin.libraries()).enumerate() {
             for library in libraries {
-                for (place, name) in library.functions.iter().enumerate() {
-                    let id = TrapId(FIRST_FUNCTION + catalog.functions.len() as u32);
+                for (function, name) in library.functions.iter().enumerate() {
+                    let id = TrapId(FIRST_FUNCTION + catalog.entries.len() as u32);
                     catalog.ids.insert(name.as_bytes().into(), id);
-                    catalog.functions.push([plugin, catalog.libraries.len(), place]);
+                    catalog.entries.push(Entry { plugin, library: catalog.libraries.len(), function });
                 }
                 catalog.libraries.push(library);
             }
@@ -40,34 +51,35 @@ impl Catalog {
         self.ids.get(name).copied()
     }
 
-    fn entry(&self, id: TrapId) -> Option<[usize; 3]> {
-        self.functions.get(id.0.checked_sub(FIRST_FUNCTION)? as usize).copied()
+    fn entry(&self, id: TrapId) -> Option<Entry> {
+        self.entries.get(id.0.checked_sub(FIRST_FUNCTION)? as usize).copied()
     }
 
     /// The function's plugin and name.
-    pub fn function(&self, id: TrapId) -> Option<(usize, &str)> {
-        self.entry(id).map(|[plugin, library, place]| (plugin, &*self.libraries[library].functions[place]))
+    pub fn function(&self, id: TrapId) -> Option<(PluginIndex, &str)> {
+        let entry = self.entry(id)?;
+        Some((entry.plugin, &self.libraries[entry.library].functions[entry.function]))
     }
 
     pub fn library(&self, id: TrapId) -> Option<usize> {
-        self.entry(id).map(|[_, library, _]| library)
+        self.entry(id).map(|entry| entry.library)
     }
 
-    pub fn write_stand_ins(&self, folder: &Path) -> io::Result<()> {
+    pub fn stand_ins(&self) -> object::write::Result<Vec<StandIn>> {
+        let mut all = Vec::new();
         for library in &self.libraries {
-            for soname in library.stand_ins {
-                let functions = library.functions.iter();
-                let functions: Vec<_> = functions
-                    .map(|name| (name.as_str(), self.ids[name.as_bytes()], (library.export)(soname, name)))
-                    .filter(|(.., export)| *export != Export::Absent)
-                    .collect();
-                let bytes = stand_in::generate(soname, &functions).map_err(io::Error::other)?;
-                std::fs::write(folder.join(soname), bytes)?;
-            }
-            for alias in library.aliases {
-                std::os::unix::fs::symlink(library.stand_ins[0], folder.join(alias))?;
+            for (place, &soname) in library.stand_ins.iter().enumerate() {
+                let mut functions = Vec::new();
+                for name in &library.functions {
+                    let export = (library.export)(soname, name);
+                    if export != Export::Absent {
+                        functions.push(stand_in::Function { name, id: self.ids[name.as_bytes()], export });
+                    }
+                }
+                let aliases = if place == 0 { library.aliases } else { &[] };
+                all.push(StandIn { soname, aliases, bytes: stand_in::generate(soname, &functions)? });
             }
         }
-        Ok(())
+        Ok(all)
     }
 }

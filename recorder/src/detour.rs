@@ -5,7 +5,11 @@ use rewarp_api::plugin::{Fatal, Host};
 use rewarp_host::record::TrapId;
 use rewarp_schema::{HostAddr, OperationId};
 
+use crate::catalog::PluginIndex;
 use crate::process::{Caller, fatal};
+
+const WORD: u64 = 8;
+const STACK_ALIGNMENT: u64 = 16;
 
 /// Where a detour returns to.
 pub const RETURNED: TrapId = TrapId(0);
@@ -21,14 +25,21 @@ pub struct Detour {
     pub purpose: Purpose,
 }
 
+/// In the program's memory.
+#[derive(Clone, Copy)]
+pub struct Buffer {
+    pub at: HostAddr,
+    pub len: u64,
+}
+
 #[derive(Clone, Copy)]
 pub enum Purpose {
     /// The text lies in this buffer, which is free again afterwards.
-    Print(HostAddr, u64),
+    Print(Buffer),
     StartWorker,
     DetachWorker,
     Callback {
-        plugin: usize,
+        plugin: PluginIndex,
         operation: OperationId,
     },
 }
@@ -36,10 +47,12 @@ pub enum Purpose {
 impl Caller<'_> {
     /// Returns `value` from the function whose first instruction the thread is at.
     pub fn emulate_return(&mut self, value: u64) -> Result<(), Fatal> {
-        let (mut registers, mut target) = (self.program.general_registers(), [0; 8]);
+        let mut registers = self.program.general_registers();
+        let mut target = [0; WORD as usize];
         self.program.read(HostAddr(registers.rsp), &mut target).map_err(fatal)?;
-        (registers.rax, registers.rip, registers.rsp) =
-            (value, u64::from_le_bytes(target), registers.rsp + 8);
+        registers.rax = value;
+        registers.rip = u64::from_le_bytes(target);
+        registers.rsp += WORD;
         self.program.set_general_registers(&registers);
         Ok(())
     }
@@ -61,11 +74,14 @@ impl Caller<'_> {
         let mut registers = resume;
         // A frame-pointer frame, so that debuggers unwind through the trap that has no CFI.
         let frame = [self.trap_address(RETURNED)?.0, resume.rbp, resume.rip];
-        registers.rsp = (resume.rsp & !15) - 8 * frame.len() as u64;
+        registers.rsp = resume.rsp - resume.rsp % STACK_ALIGNMENT - size_of_val(&frame) as u64;
         self.write(HostAddr(registers.rsp), frame.map(u64::to_le_bytes).as_flattened())
             .map_err(|_| Fatal("a thread's stack overflowed in a runtime call".into()))?;
         [registers.rdi, registers.rsi, registers.rdx, registers.rcx] = arguments;
-        (registers.rip, registers.rbp, registers.rax) = (function.0, registers.rsp + 8, 0);
+        registers.rip = function.0;
+        registers.rbp = registers.rsp + WORD;
+        // A variadic function is told that no vector register holds an argument.
+        registers.rax = 0;
         self.program.set_general_registers(&registers);
         Ok(Detour { resume, purpose })
     }

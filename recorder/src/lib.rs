@@ -1,11 +1,14 @@
 //! Runs a program and routes its runtime calls to plugins.
 
+mod callbacks;
 mod catalog;
 mod detour;
 mod interrupt;
+mod library_folder;
 mod live;
 mod process;
 mod router;
+mod runtimes;
 mod shortcut;
 mod stand_in;
 mod symbols;
@@ -20,7 +23,6 @@ use rewarp_host::Error;
 use rewarp_host::record::Command;
 use rewarp_schema::{Outcome, TraceWriter};
 use router::Router;
-use tempfile::TempDir;
 
 /// Records `command` until its last process has ended. The caller finishes the trace.
 pub fn record(
@@ -28,18 +30,19 @@ pub fn record(
     options: &Options,
     trace: &mut TraceWriter,
 ) -> rewarp_host::Result<Outcome> {
-    let (catalog, _stand_ins) = prepare(&mut command)?;
+    let catalog = prepare(&mut command)?;
     rewarp_host::record::record(&command, trace, &mut Router::new(catalog, options.clone()))
 }
 
-/// Writes the stand-in libraries to a folder, and has the program look there first.
-fn prepare(command: &mut Command) -> rewarp_host::Result<(Catalog, TempDir)> {
+/// Provides the stand-in libraries, and has the program look for them first.
+fn prepare(command: &mut Command) -> rewarp_host::Result<Catalog> {
+    rewarp_host::survive_file_size_limit();
     let catalog = Catalog::new(rewarp_plugins::all());
-    let failed = |source| Error::System { action: "write the stand-in libraries to $TMPDIR", source };
-    let folder = tempfile::Builder::new().prefix("rewarp-").tempdir().map_err(failed)?;
-    catalog.write_stand_ins(folder.path()).map_err(failed)?;
-    prepend_library_path(&mut command.env, folder.path());
-    Ok((catalog, folder))
+    let libraries = catalog
+        .stand_ins()
+        .map_err(|error| Error::system("make the stand-in libraries", std::io::Error::other(error)))?;
+    prepend_library_path(&mut command.env, &library_folder::provide(&libraries)?);
+    Ok(catalog)
 }
 
 fn prepend_library_path(env: &mut Vec<(OsString, OsString)>, folder: &Path) {

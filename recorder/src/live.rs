@@ -11,7 +11,6 @@ use rewarp_host::live::{Goal, Live, Stop, Waker};
 use rewarp_host::record::{CodeMapping, Command, Program, Runtime, RuntimeError, TrapId, TrapOutcome};
 use rewarp_schema::device::ModuleRecord;
 use rewarp_schema::{DeviceAddr, DeviceRecord, OperationId, Outcome, Pid};
-use tempfile::TempDir;
 
 use crate::router::Router;
 
@@ -42,7 +41,6 @@ pub struct LiveProgram {
     pub host: Live<Observed>,
     /// One is ready at each [`Stop::Runtime`].
     pub reports: Receiver<Report>,
-    _stand_ins: TempDir,
 }
 
 /// The router, with the first process's device observed.
@@ -79,8 +77,9 @@ impl LiveProgram {
     }
 
     fn begin(mut command: Command, options: Options, observes: bool) -> rewarp_host::Result<Self> {
-        let (catalog, stand_ins) = crate::prepare(&mut command)?;
-        let ((sender, reports), pid) = (mpsc::channel(), Arc::new(OnceLock::new()));
+        let catalog = crate::prepare(&mut command)?;
+        let (sender, reports) = mpsc::channel();
+        let pid = Arc::new(OnceLock::new());
         let observed = pid.clone();
         let host = Live::start(&command, move |waker| Observed {
             router: Router::new(catalog, options),
@@ -90,21 +89,24 @@ impl LiveProgram {
         if observes {
             pid.get_or_init(|| host.pid());
         }
-        Ok(Self { host, reports, _stand_ins: stand_ins })
+        Ok(Self { host, reports })
     }
 
     /// Changes device memory between calls. Returns whether that was done.
     pub fn write_device(&self, at: DeviceAddr, bytes: Vec<u8>) -> bool {
         let pid = self.host.pid();
-        self.host.with_runtime(move |it| it.router.device(pid).is_some_and(|device| device.poke(at, &bytes)))
-            == Some(true)
+        let poke = move |observed: &mut Observed| {
+            observed.router.device(pid).is_some_and(|device| device.poke(at, &bytes))
+        };
+        self.host.with_runtime(poke).unwrap_or(false)
     }
 }
 
 impl Reporter {
     fn report(&mut self, memory: DeviceMemory, launch: Option<KernelJob>) -> Option<Finished> {
         let (answer, answered) = mpsc::channel();
-        let (news, launch) = (std::mem::take(&mut self.news), launch.map(|job| (self.operation, job)));
+        let news = std::mem::take(&mut self.news);
+        let launch = launch.map(|job| (self.operation, job));
         self.reports.send(Report { news, memory, launch, answer }).ok()?;
         self.waker.wake();
         answered.recv().ok()
@@ -144,11 +146,11 @@ impl Runtime for Observed {
 
     fn trap(&mut self, program: &mut dyn Program, id: TrapId) -> Result<TrapOutcome, RuntimeError> {
         let pid = program.pid();
-        let observer = (self.pid.get() == Some(&pid)).then_some(&mut self.reporter as _);
+        let observer = if self.pid.get() == Some(&pid) { Some(&mut self.reporter as _) } else { None };
         let outcome = self.router.observed_trap(program, id, observer)?;
         if !self.reporter.news.records.is_empty() || !self.reporter.news.submitted.is_empty() {
-            self.reporter
-                .report(self.router.device(pid).map(|it| it.memory().clone()).unwrap_or_default(), None);
+            let memory = self.router.device(pid).map(|device| device.memory().clone());
+            self.reporter.report(memory.unwrap_or_default(), None);
         }
         Ok(outcome)
     }

@@ -5,18 +5,19 @@ use std::sync::atomic::AtomicBool;
 
 use libc::{PROT_EXEC, PROT_NONE, PROT_READ, PROT_WRITE};
 use rewarp_api::plugin::{BadPointer, DEVICE_WINDOW, Fatal, Host, Observer};
-use rewarp_host::record::{Program, TrapId, trap_at, trap_code};
+use rewarp_host::record::{Program, TRAP_BYTES, TrapId, trap_at, trap_code};
 use rewarp_schema::{EventIndex, HostAddr, Pid, Tid, TraceWriter};
 
 use crate::catalog::Catalog;
-use crate::interrupt;
+use crate::interrupt::{self, Interruption};
 use crate::shortcut::Shortcuts;
 
 /// The recorder's own pages lie just below the device window: one trap for each id, then data.
 const TRAPS: u64 = 0x1fff_0000_0000;
-const TRAP_BYTES: u64 = 8;
+const TRAP_SPACING: u64 = 8;
 const DATA: u64 = TRAPS + (1 << 20);
 const DATA_GROWTH: u64 = 64 << 10;
+const DATA_ALIGNMENT: u64 = 16;
 
 /// Whatever lives in the address space, and so passes to a child at `fork`.
 #[derive(Clone, Default)]
@@ -37,16 +38,34 @@ pub struct Caller<'a> {
     pub space: &'a mut Space,
     pub catalog: &'a Catalog,
     pub warned: &'a mut HashSet<String>,
+    /// All that are recorded.
+    pub processes: &'a [Pid],
     pub observer: Option<&'a mut dyn Observer>,
     /// What the program is to print before it goes on.
     pub stdout: Vec<u8>,
+    /// Why the last kernel of this call was interrupted.
+    pub interruption: Option<Interruption>,
 }
 
 pub fn fatal(error: rewarp_host::Error) -> Fatal {
     Fatal(error.to_string())
 }
 
+pub fn holds_trap(program: &dyn Program, at: HostAddr, id: TrapId) -> bool {
+    let mut code = [0; TRAP_BYTES];
+    program.read(at, &mut code).is_ok() && trap_at(&code) == Some(id)
+}
+
 impl Caller<'_> {
+    pub fn has_paused_kernel(&self) -> bool {
+        self.interruption == Some(Interruption::Pause)
+    }
+
+    fn run_kernel(&mut self, can_pause: bool, work: &mut dyn FnMut(&AtomicBool)) {
+        let kernel = interrupt::Kernel { caller: self.tid(), processes: self.processes.to_vec(), can_pause };
+        self.interruption = rewarp_host::on_all_cores(|| interrupt::during(kernel, work));
+    }
+
     /// Reserves the device window, at a process's first call.
     pub fn prepare(&mut self) -> Result<(), Fatal> {
         if !std::mem::replace(&mut self.space.prepared, true) {
@@ -60,14 +79,12 @@ impl Caller<'_> {
 
     /// An address that holds this trap.
     pub fn trap_address(&mut self, id: TrapId) -> Result<HostAddr, Fatal> {
-        let mut code = [0; 7];
         if let Some(&at) = self.space.traps.get(&id)
-            && self.program.read(at, &mut code).is_ok()
-            && trap_at(&code) == Some(id)
+            && holds_trap(self.program, at, id)
         {
             return Ok(at);
         }
-        let at = HostAddr(TRAPS + TRAP_BYTES * u64::from(id.0));
+        let at = HostAddr(TRAPS + TRAP_SPACING * u64::from(id.0));
         self.program.write(at, &trap_code(id)).map_err(fatal)?;
         self.space.traps.insert(id, at);
         Ok(at)
@@ -75,8 +92,9 @@ impl Caller<'_> {
 
     /// Writable memory that is never given back.
     pub fn reserve(&mut self, len: u64) -> Result<HostAddr, Fatal> {
-        let (at, mapped) = (self.space.data_used, self.space.data_mapped);
-        self.space.data_used = (at + len).next_multiple_of(16);
+        let at = self.space.data_used;
+        let mapped = self.space.data_mapped;
+        self.space.data_used = (at + len).next_multiple_of(DATA_ALIGNMENT);
         if self.space.data_used > mapped {
             self.space.data_mapped = self.space.data_used.next_multiple_of(DATA_GROWTH);
             self.map(HostAddr(DATA + mapped), self.space.data_mapped - mapped, true)?;
@@ -154,7 +172,14 @@ impl Host for Caller<'_> {
     }
 
     fn interruptible(&mut self, work: &mut dyn FnMut(&AtomicBool)) {
-        rewarp_host::on_all_cores(|| interrupt::during(work));
+        self.run_kernel(false, work);
+    }
+
+    fn pausable(&mut self, work: &mut dyn FnMut(&AtomicBool)) -> bool {
+        if !self.has_paused_kernel() {
+            self.run_kernel(true, work);
+        }
+        self.has_paused_kernel()
     }
 
     fn observer(&mut self) -> Option<&mut dyn Observer> {

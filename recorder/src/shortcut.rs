@@ -41,8 +41,12 @@ impl Shortcuts {
         if !returns_zero(id) {
             return Ok(());
         }
-        let calls = shortcuts.extract_if(.., |it| it.at == at).next().map_or(1, |it| it.calls + 1);
-        shortcuts.push(Shortcut { at, id, calls });
-        if calls < CALLS_BEFORE { Ok(()) } else { program.write(at, &RETURN_ZERO) }
+        let shortcut = match shortcuts.iter().position(|it| it.at == at) {
+            Some(place) => &mut shortcuts[place],
+            None => shortcuts.push_mut(Shortcut { at, id, calls: 0 }),
+        };
+        shortcut.id = id;
+        shortcut.calls += 1;
+        if shortcut.calls < CALLS_BEFORE { Ok(()) } else { program.write(at, &RETURN_ZERO) }
     }
 }

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::fs::File;
 
 use object::elf::{self, FileHeader64};
-use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, Sym};
+use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, SectionTable, Sym};
 use object::{LittleEndian as LE, ReadCache, SectionIndex};
-use rewarp_host::record::TrapId;
+use rewarp_host::record::{CodeMapping, TrapId};
 
 use crate::catalog::Catalog;
 
@@ -23,62 +23,88 @@ pub struct Findings {
     pub refusal: Option<&'static str>,
 }
 
+type Header = FileHeader64<LE>;
+type Data<'a> = &'a ReadCache<&'a File>;
+/// The symbols of interest, with the offsets of those that the file defines.
+type Symbols<'a> = HashMap<&'a [u8], Vec<u64>>;
+
 /// A file that is no well-formed ELF file holds nothing of interest.
-pub fn inspect(file: &File, catalog: &Catalog) -> Findings {
-    try_inspect(&ReadCache::new(file), catalog).unwrap_or_default()
+pub fn inspect(mapping: &CodeMapping, catalog: &Catalog) -> Findings {
+    try_inspect(&ReadCache::new(&mapping.file), catalog).unwrap_or_else(|error| {
+        tracing::info!(%error, path = ?mapping.path, "mapped code is not searched for a runtime");
+        Findings::default()
+    })
 }
 
-fn try_inspect(data: &ReadCache<&File>, catalog: &Catalog) -> object::Result<Findings> {
-    let header = FileHeader64::<LE>::parse(data)?;
-    let (segments, sections) = (header.program_headers(LE, data)?, header.sections(LE, data)?);
-    let offset_of = |address: u64| {
-        let mut loads = segments.iter().filter(|it| it.p_type(LE) == elf::PT_LOAD);
-        let segment = loads.find(|it| address.wrapping_sub(it.p_vaddr(LE)) < it.p_filesz(LE))?;
-        Some((address - segment.p_vaddr(LE)).wrapping_add(segment.p_offset(LE)))
-    };
-
-    // The symbols of interest, with the offsets of those that this file defines.
-    let mut found: HashMap<&[u8], Vec<u64>> = HashMap::new();
-    for table in sections.iter().filter(|it| matches!(it.sh_type(LE), elf::SHT_SYMTAB | elf::SHT_DYNSYM)) {
-        let strings = sections.section(SectionIndex(table.sh_link(LE) as usize))?.data(LE, data)?;
-        for symbol in table.data_as_array::<elf::Sym64<LE>, _>(LE, data)? {
-            let rest = strings.get(symbol.st_name(LE) as usize..).unwrap_or_default();
-            if rest.starts_with(b"_Z") || !matches!(symbol.st_type(), elf::STT_FUNC | elf::STT_NOTYPE) {
-                continue;
-            }
-            let name = rest.split(|&byte| byte == 0).next().unwrap_or_default();
-            let from_libc = LIBC_FUNCTIONS.iter().chain([&LIBC_MARKER]).any(|it| it.as_bytes() == name);
-            if from_libc || catalog.id(name).is_some() {
-                let offsets = found.entry(name).or_default();
-                let offset = offset_of(symbol.st_value(LE)).filter(|_| !symbol.is_undefined(LE));
-                offsets.extend(offset.filter(|offset| !offsets.contains(offset)));
-            }
-        }
-    }
-    let defined = |name: &str| found.get(name.as_bytes()).and_then(|offsets| offsets.first().copied());
+fn try_inspect(data: Data, catalog: &Catalog) -> object::Result<Findings> {
+    let header = Header::parse(data)?;
+    let segments = header.program_headers(LE, data)?;
+    let sections = header.sections(LE, data)?;
+    let symbols = find_symbols(data, segments, &sections, catalog)?;
+    let offset_of = |name: &str| symbols.get(name.as_bytes())?.first().copied();
+    let is_executable =
+        header.e_type(LE) == elf::ET_EXEC || segments.iter().any(|it| it.p_type(LE) == elf::PT_INTERP);
 
     let mut findings = Findings::default();
-    let executable =
-        header.e_type(LE) == elf::ET_EXEC || segments.iter().any(|it| it.p_type(LE) == elf::PT_INTERP);
     for (index, library) in catalog.libraries.iter().enumerate() {
-        if library.markers.iter().all(|marker| defined(marker).is_some()) {
-            for (name, offsets) in &found {
-                let id = catalog.id(name).filter(|&id| catalog.library(id) == Some(index));
-                findings.traps.extend(id.into_iter().flat_map(|id| offsets.iter().map(move |&at| (id, at))));
+        if library.markers.iter().all(|marker| offset_of(marker).is_some()) {
+            for (name, offsets) in &symbols {
+                if let Some(id) = catalog.id(name).filter(|&id| catalog.library(id) == Some(index)) {
+                    findings.traps.extend(offsets.iter().map(|&offset| (id, offset)));
+                }
             }
         } else if let Some((section, reason)) = library.stripped
-            && executable
+            && is_executable
             && sections.section_by_name(LE, section.as_bytes()).is_some()
-            && !library.markers.iter().any(|marker| found.contains_key(marker.as_bytes()))
+            && !library.markers.iter().any(|marker| symbols.contains_key(marker.as_bytes()))
         {
             findings.refusal = Some(reason);
         }
     }
     findings.traps.sort();
-    // Before glibc 2.34, the thread functions had a library of their own.
-    for name in LIBC_FUNCTIONS.into_iter().filter(|name| *name != "printf" || defined(LIBC_MARKER).is_some())
-    {
-        findings.libc.extend(defined(name).map(|offset| (name, offset)));
+    for name in LIBC_FUNCTIONS {
+        // Before glibc 2.34, the thread functions had a library of their own.
+        let is_trusted = name != "printf" || offset_of(LIBC_MARKER).is_some();
+        if is_trusted && let Some(offset) = offset_of(name) {
+            findings.libc.push((name, offset));
+        }
     }
     Ok(findings)
+}
+
+fn find_symbols<'a>(
+    data: Data<'a>,
+    segments: &[elf::ProgramHeader64<LE>],
+    sections: &SectionTable<'a, Header, Data<'a>>,
+    catalog: &Catalog,
+) -> object::Result<Symbols<'a>> {
+    let offset_of = |address: u64| {
+        let mut loads = segments.iter().filter(|it| it.p_type(LE) == elf::PT_LOAD);
+        let segment = loads.find(|it| address.wrapping_sub(it.p_vaddr(LE)) < it.p_filesz(LE))?;
+        Some((address - segment.p_vaddr(LE)).wrapping_add(segment.p_offset(LE)))
+    };
+    let mut found = Symbols::new();
+    for table in sections.iter().filter(|it| matches!(it.sh_type(LE), elf::SHT_SYMTAB | elf::SHT_DYNSYM)) {
+        let strings = sections.section(SectionIndex(table.sh_link(LE) as usize))?.data(LE, data)?;
+        for symbol in table.data_as_array::<elf::Sym64<LE>, _>(LE, data)? {
+            let rest = strings.get(symbol.st_name(LE) as usize..).unwrap_or_default();
+            // No runtime has C++ names, and most of a large library's are.
+            if rest.starts_with(b"_Z") || !matches!(symbol.st_type(), elf::STT_FUNC | elf::STT_NOTYPE) {
+                continue;
+            }
+            let name = rest.split(|&byte| byte == 0).next().unwrap_or_default();
+            let is_from_libc = LIBC_FUNCTIONS.iter().chain([&LIBC_MARKER]).any(|it| it.as_bytes() == name);
+            if !is_from_libc && catalog.id(name).is_none() {
+                continue;
+            }
+            let offsets = found.entry(name).or_default();
+            if !symbol.is_undefined(LE)
+                && let Some(offset) = offset_of(symbol.st_value(LE))
+                && !offsets.contains(&offset)
+            {
+                offsets.push(offset);
+            }
+        }
+    }
+    Ok(found)
 }

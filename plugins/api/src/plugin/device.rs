@@ -21,6 +21,11 @@ pub trait DeviceControl {
 
     fn is_complete(&self, id: OperationId) -> bool;
 
+    /// Goes on with a kernel that [`Host::pausable`] has paused, if there is one.
+    fn resume(&mut self, _host: &mut dyn Host) -> Result<(), Fatal> {
+        Ok(())
+    }
+
     fn has_callbacks(&self) -> bool;
 
     /// The next function to call. Its operation is complete after [`DeviceControl::callback_returned`].

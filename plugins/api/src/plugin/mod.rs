@@ -177,6 +177,9 @@ pub trait Host {
     fn warn(&mut self, message: &str);
     /// Runs `work` with a flag that is set when the user interrupts.
     fn interruptible(&mut self, work: &mut dyn FnMut(&AtomicBool));
+    /// The same, for work that can go on later. Returns true if it is to pause, perhaps before it has begun, so that
+    /// the program can take a signal. The call then returns to the program only after [`DeviceControl::resume`].
+    fn pausable(&mut self, work: &mut dyn FnMut(&AtomicBool)) -> bool;
     fn trace(&mut self) -> &mut TraceWriter;
     /// The live debugger, if one has this process.
     fn observer(&mut self) -> Option<&mut dyn Observer> {

@@ -1,0 +1,48 @@
+//! Pauses a long kernel on the software device, so that the program can take a signal.
+//!
+//! The device does nothing else before the kernel has gone on. If its memory has changed all the same, as when a
+//! handler stores to managed memory, the kernel starts again.
+
+use rewarp_api::DeviceMemory;
+use rewarp_api::isa::Execution;
+use rewarp_api::plugin::{Fatal, Host, KernelJob};
+use rewarp_schema::device::LaunchEnd;
+
+use crate::executor::{begin, go_on};
+use crate::{Device, Ran, polling};
+
+pub(super) struct Paused {
+    execution: Box<dyn Execution>,
+    /// What the kernel began with.
+    memory: DeviceMemory,
+}
+
+impl Device {
+    /// Runs `job` on `memory`, from where it paused if it did. `None` if it pauses.
+    pub(super) fn run_pausably(
+        &mut self,
+        host: &mut dyn Host,
+        job: &KernelJob,
+        memory: DeviceMemory,
+    ) -> Result<Option<Ran>, Fatal> {
+        let module = &self.modules[job.module.0 as usize];
+        let is_current = |paused: &Paused| {
+            paused.memory.allocations() == memory.allocations()
+                && polling::changed_pages(&memory, &paused.memory).next().is_none()
+        };
+        let mut execution = match self.paused.take().filter(is_current) {
+            Some(paused) => paused.execution,
+            None => begin(module, job, memory.clone())?,
+        };
+        let mut ran = None;
+        let must_pause =
+            host.pausable(&mut |interrupt| ran = Some(go_on(module, job, &mut *execution, interrupt)));
+        let is_over = ran.as_ref().is_some_and(|ran| ran.end != LaunchEnd::Interrupted || ran.is_waiting);
+        if must_pause && !is_over {
+            tracing::debug!("the kernel {} pauses for a signal", job.name);
+            self.paused = Some(Paused { execution, memory });
+            return Ok(None);
+        }
+        Ok(ran)
+    }
+}

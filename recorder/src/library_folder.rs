@@ -1,0 +1,116 @@
+//! Keeps the stand-in libraries where the program can load them, and where no other user can change them.
+//!
+//! They lie in the user's cache, in a folder that is named after their contents. So there is nothing to clean up,
+//! however a recording ends, and recordings side by side share one folder.
+
+use std::fs::{self, DirBuilder, File};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, symlink};
+use std::path::{Path, PathBuf};
+
+use nix::sys::statvfs::{FsFlags, statvfs};
+use nix::unistd::geteuid;
+use rewarp_host::{Error, Result};
+
+/// The dynamic linker gives these a meaning in `LD_LIBRARY_PATH`.
+const SPECIAL_BYTES: &[u8] = b":;$";
+const OTHERS_CAN_WRITE: u32 = libc::S_IWGRP | libc::S_IWOTH;
+
+#[derive(Hash)]
+pub struct StandIn {
+    pub soname: &'static str,
+    /// Other file names for it.
+    pub aliases: &'static [&'static str],
+    pub bytes: Vec<u8>,
+}
+
+/// Returns the folder that holds `libraries`.
+pub fn provide(libraries: &[StandIn]) -> Result<PathBuf> {
+    let mut hasher = DefaultHasher::new();
+    libraries.hash(&mut hasher);
+    let name = format!("stand-ins-{:016x}", hasher.finish());
+    let mut refusals = Vec::new();
+    for place in places() {
+        match provide_in(&place, &name, libraries) {
+            Ok(folder) => return Ok(folder),
+            Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {
+                return Err(Error::system("write the stand-in libraries", error));
+            }
+            Err(error) => {
+                tracing::info!(%error, ?place, "the stand-in libraries cannot go here");
+                refusals.push(format!("{}: {error}", place.display()));
+            }
+        }
+    }
+    Err(Error::Unsupported(format!(
+        "there is no place for the stand-in libraries ({}); set XDG_CACHE_HOME to a folder of your own, on a file \
+         system that is not mounted noexec",
+        refusals.join("; ")
+    )))
+}
+
+/// The best first.
+fn places() -> impl Iterator<Item = PathBuf> {
+    let common = ["/var/tmp".into(), std::env::temp_dir(), "/tmp".into(), "/dev/shm".into()];
+    let own = common.into_iter().map(|folder: PathBuf| folder.join(format!("rewarp-cache-{}", geteuid())));
+    rewarp_host::cache_folder().into_iter().chain(own)
+}
+
+fn provide_in(place: &Path, name: &str, libraries: &[StandIn]) -> io::Result<PathBuf> {
+    let mut private = DirBuilder::new();
+    private.recursive(true).mode(0o700);
+    private.create(place)?;
+    let folder = place.canonicalize()?.join(name);
+    if folder.as_os_str().as_bytes().iter().any(|byte| SPECIAL_BYTES.contains(byte)) {
+        return Err(io::Error::other("LD_LIBRARY_PATH cannot hold its name"));
+    }
+    if statvfs(place)?.flags().contains(FsFlags::ST_NOEXEC) {
+        return Err(io::Error::other("it is mounted noexec"));
+    }
+    for above in folder.ancestors().skip(1) {
+        check_above(above)?;
+    }
+    private.create(&folder)?;
+    let about = fs::symlink_metadata(&folder)?;
+    if about.uid() != geteuid().as_raw() || about.mode() & OTHERS_CAN_WRITE != 0 {
+        return Err(io::Error::other("another user can write it"));
+    }
+    for library in libraries {
+        write_unless_there(&folder.join(library.soname), &library.bytes)?;
+        for alias in library.aliases {
+            match symlink(library.soname, folder.join(alias)) {
+                Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
+                _ => {}
+            }
+        }
+    }
+    Ok(folder)
+}
+
+/// Whoever can write a folder can replace what is in it, unless it is sticky.
+fn check_above(folder: &Path) -> io::Result<()> {
+    /// In a user namespace, the files of the real root show this owner.
+    const OVERFLOW_UID: u32 = 65534;
+    let about = fs::metadata(folder)?;
+    let has_trusted_owner = [0, OVERFLOW_UID, geteuid().as_raw()].contains(&about.uid());
+    let is_open = about.mode() & OTHERS_CAN_WRITE != 0 && about.mode() & libc::S_ISVTX == 0;
+    if is_open || !has_trusted_owner {
+        return Err(io::Error::other(format!("another user can write {}", folder.display())));
+    }
+    Ok(())
+}
+
+/// The file appears whole, since another recording may be about to load it.
+fn write_unless_there(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    if fs::read(path).is_ok_and(|there| there == bytes) {
+        return Ok(());
+    }
+    // Machines that share a home folder may give two recorders one process id.
+    let unique = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), std::process::id());
+    let draft = path.with_file_name(format!(".draft-{unique:x}"));
+    let mut file = File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
+    let result = file.write_all(bytes).and_then(|()| fs::rename(&draft, path));
+    result.inspect_err(|_| drop(fs::remove_file(draft)))
+}

@@ -1,0 +1,142 @@
+//! The runtimes of one process, and the calls that its threads make to them.
+
+use std::collections::{BTreeMap, HashMap};
+
+use libc::user_regs_struct;
+use rewarp_api::plugin::{Call, DeviceControl, Fatal, Host, Options, Reply, Session};
+use rewarp_device::log_call;
+use rewarp_host::record::{TrapId, TrapOutcome};
+use rewarp_schema::device::Span;
+use rewarp_schema::{HostAddr, OperationId, Tid};
+
+use crate::callbacks::Detours;
+use crate::catalog::PluginIndex;
+use crate::detour::{RETURNED, WORKER_IDLE, WORKER_STARTED};
+use crate::process::Caller;
+
+/// Names a call in progress. A signal handler may call the runtime during a wait, so the thread is not enough.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct CallSite {
+    tid: Tid,
+    stack: u64,
+}
+
+/// Why a call has not returned. Its thread stays at the trap, where it can take signals.
+enum Wait {
+    /// The plugin is asked again once these are complete.
+    Operations(Vec<OperationId>),
+    /// The plugin has answered `result`, but a kernel of the call is paused. `registers` tell this call from a later
+    /// one, should a handler never come back to it.
+    PausedKernel { result: u64, registers: Box<user_regs_struct> },
+}
+
+#[derive(Default)]
+pub struct Runtimes {
+    sessions: BTreeMap<PluginIndex, Box<dyn Session>>,
+    waits: HashMap<CallSite, Wait>,
+    pub detours: Detours,
+}
+
+impl Runtimes {
+    /// Those of a child that `fork` made.
+    pub fn forked(&self) -> Self {
+        let sessions = self.sessions.iter().map(|(&plugin, session)| (plugin, session.forked())).collect();
+        Self { sessions, ..Self::default() }
+    }
+
+    pub fn returns_zero(&self, plugin: PluginIndex, function: &str) -> bool {
+        self.sessions.get(&plugin).is_some_and(|session| session.returns_zero(function))
+    }
+
+    pub fn devices(&mut self) -> impl Iterator<Item = (PluginIndex, &mut dyn DeviceControl)> {
+        self.sessions.iter_mut().filter_map(|(&plugin, session)| Some((plugin, session.device()?)))
+    }
+
+    pub fn trap(
+        &mut self,
+        caller: &mut Caller<'_>,
+        id: TrapId,
+        options: &Options,
+    ) -> Result<TrapOutcome, Fatal> {
+        let outcome = match id {
+            RETURNED => self.returned(caller)?,
+            WORKER_STARTED => self.detach_worker(caller)?,
+            WORKER_IDLE => self.next_callback(caller)?,
+            _ => self.call(caller, id, options)?,
+        };
+        // Detours stack: the one that is added last runs first.
+        let mut is_diverted = self.start_worker_if_needed(caller)?;
+        if !caller.stdout.is_empty() {
+            self.print(caller)?;
+            is_diverted = true;
+        }
+        Ok(if is_diverted { TrapOutcome::Done } else { outcome })
+    }
+
+    /// Lets a paused kernel go on. Returns false if it has paused again.
+    pub fn resume_kernel(&mut self, caller: &mut Caller<'_>) -> Result<bool, Fatal> {
+        for (_, device) in self.devices() {
+            device.resume(caller)?;
+        }
+        Ok(!caller.has_paused_kernel())
+    }
+
+    fn call(&mut self, caller: &mut Caller<'_>, id: TrapId, options: &Options) -> Result<TrapOutcome, Fatal> {
+        let registers = caller.program.general_registers();
+        let site = CallSite { tid: caller.tid(), stack: registers.rsp };
+        if self.waits.contains_key(&site) && !(self.resume_kernel(caller)? && self.is_over(site)) {
+            return Ok(TrapOutcome::Blocked);
+        }
+        if let Some(Wait::PausedKernel { result, registers: before }) = self.waits.remove(&site)
+            && (user_regs_struct { eflags: registers.eflags, ..*before }) == registers
+        {
+            caller.emulate_return(result)?;
+            return Ok(TrapOutcome::Done);
+        }
+        // After a wait is noted, what the call has done so far is one event.
+        match self.ask_plugin(caller, id, options)? {
+            Reply::Return(result) if caller.has_paused_kernel() => {
+                self.waits.insert(site, Wait::PausedKernel { result, registers: Box::new(registers) });
+            }
+            Reply::Return(result) => caller.emulate_return(result)?,
+            Reply::Wait(operations) => drop(self.waits.insert(site, Wait::Operations(operations))),
+        }
+        Ok(TrapOutcome::Done)
+    }
+
+    fn is_over(&mut self, site: CallSite) -> bool {
+        let Some(Wait::Operations(operations)) = self.waits.get(&site) else { return true };
+        let mut devices = self.sessions.values_mut().filter_map(|session| session.device());
+        devices.all(|device| operations.iter().all(|&operation| device.is_complete(operation)))
+    }
+
+    fn ask_plugin(&mut self, caller: &mut Caller<'_>, id: TrapId, options: &Options) -> Result<Reply, Fatal> {
+        let catalog = caller.catalog;
+        let unknown = || Fatal(format!("the program reached the unknown trap {}", id.0));
+        let (plugin, function) = catalog.function(id).ok_or_else(unknown)?;
+        let rival = self.devices().map(|(owner, _)| owner).find(|&owner| owner != plugin);
+        let session = self.sessions.entry(plugin).or_insert_with(|| catalog.plugins[plugin].start(options));
+        caller.prepare()?;
+        let user_regs_struct { rdi, rsi, rdx, rcx, r8, r9, rsp, .. } = caller.program.general_registers();
+        let began = Span::now();
+        let mut call = Call::new(caller, [rdi, rsi, rdx, rcx, r8, r9], HostAddr(rsp));
+        // The call that starts a device may start a driver's process, which should have all cores.
+        let reply = if session.device().is_some() {
+            session.call(function, &mut call)?
+        } else {
+            rewarp_host::on_all_cores(|| session.call(function, &mut call))?
+        };
+        if session.device().is_none() {
+            return Ok(reply);
+        }
+        if let Some(rival) = rival {
+            return Err(Fatal(format!(
+                "cannot record a process that uses both {} and {}; run them in separate processes",
+                catalog.plugins[rival].name(),
+                catalog.plugins[plugin].name()
+            )));
+        }
+        log_call(caller, function, began)?;
+        Ok(reply)
+    }
+}
