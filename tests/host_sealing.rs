@@ -18,7 +18,7 @@ fn replay_altered(recording: &Recording, mut alter: impl FnMut(u64, &mut HostEve
         let mut event = trace.event(EventIndex(index)).unwrap();
         for effect in &mut event.effects {
             let blob = match effect {
-                Effect::WriteStored { bytes, .. } => bytes,
+                Effect::WriteStored { bytes, .. } | Effect::WriteShared { bytes, .. } => bytes,
                 Effect::Map(mapping) => match &mut mapping.backing {
                     Backing::File(contents) => contents,
                     _ => continue,
@@ -81,6 +81,7 @@ fn impossible_events_are_errors() {
         Effect::Register { index: 200, value: 0 },
         Effect::Register { index: 16, value: u64::MAX },
         Effect::Vectors(vec![0xff; 100_000]),
+        Effect::WriteShared { number: 1, offset: u64::MAX - 9, len: 5, bytes: Default::default() },
         Effect::EndThread,
     ];
     for effect in effects {
