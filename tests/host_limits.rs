@@ -24,7 +24,8 @@ fn refusals_name_their_cause() {
 
 /// Sends `SIGTERM` to the recorder. Returns its status, which the replay must have too.
 fn terminated(what: &str, after: Duration) -> i32 {
-    let (folder, program) = (tempfile::tempdir().unwrap(), build("tests/host/refused.c", &[]));
+    let folder = tempfile::tempdir().unwrap();
+    let program = build("tests/host/refused.c", &[]);
     let trace = folder.path().join("trace.rwt");
     let mut recorder = rewarp()
         .args(["record", "-o"])
@@ -49,7 +50,8 @@ fn a_signal_to_the_recorder_reaches_the_program_or_ends_what_it_left_behind() {
 
 #[test]
 fn memory_that_an_outside_process_can_write_is_refused() {
-    let (folder, program) = (tempfile::tempdir().unwrap(), build("tests/host/refused.c", &[]));
+    let folder = tempfile::tempdir().unwrap();
+    let program = build("tests/host/refused.c", &[]);
     let path = folder.path().join("common");
     let mut outsider =
         Command::new(&program).arg("share").arg(&path).arg("stay").stdout(Stdio::piped()).spawn().unwrap();

@@ -163,7 +163,8 @@ fn threads_memory_and_files_are_described() {
     assert_eq!(subject.machine.current_thread(), first);
 
     assert_eq!(subject.machine.read(HostAddr(subject.addresses[FORBIDDEN]), &mut [0; 8]), 0);
-    let (program, mappings) = (subject.machine.executable(), subject.machine.mappings());
+    let program = subject.machine.executable();
+    let mappings = subject.machine.mappings();
     let code = mappings
         .iter()
         .find(|it| (it.start.0..it.start.0 + it.len).contains(&subject.addresses[VISIT]))
@@ -195,7 +196,8 @@ fn a_function_call_leaves_the_timeline_untouched() {
     (0..4).for_each(|_| _ = subject.next_visit());
     let (moment, before, thread) =
         (subject.machine.now(), subject.registers(), subject.machine.current_thread());
-    let (counter, shared) = (subject.addresses[COUNTER], subject.addresses[SHARED]);
+    let counter = subject.addresses[COUNTER];
+    let shared = subject.addresses[SHARED];
     let back = subject.machine.detour_allocate(16, 7).unwrap();
     let goal =
         DetourGoal { thread, single_step: false, breakpoints: &BTreeSet::from([back]), interrupt: None };

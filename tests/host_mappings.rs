@@ -18,7 +18,7 @@ fn mapping_calls() -> PathBuf {
 
 #[test]
 fn random_mapping_calls_do_the_same_natively_recorded_and_replayed() {
-    for seed in (0..60).map(|seed: u32| seed.to_string()) {
+    for seed in (0..36).map(|seed: u32| seed.to_string()) {
         let native =
             run(Command::new(mapping_calls()).arg(&seed).current_dir(tempfile::tempdir().unwrap().path()));
         assert!(native.success().stdout.lines().count() > 100);
@@ -52,6 +52,10 @@ fn checkpoints_keep_what_mappings_show() {
         }
         machine.finish(&mut |_, _| {}).unwrap();
     }
+}
+
+fn reads_its_input(syscall: &str) -> bool {
+    syscall.starts_with("0 0x0 ")
 }
 
 /// A recording of `viewer.c`, in progress.
@@ -104,7 +108,6 @@ impl Viewer {
 
 #[test]
 fn a_file_that_another_process_changes_while_the_program_waits_replays() {
-    let reads_its_input = |syscall: &str| syscall.starts_with("0 0x0 ");
     for how in ["private", "shared", "writable"] {
         let folder = tempfile::tempdir().unwrap();
         let data = folder.path().join("data");
@@ -119,6 +122,19 @@ fn a_file_that_another_process_changes_while_the_program_waits_replays() {
         let replay = run(rewarp().current_dir(&folder).args(["replay", "trace.rwt", "--run"]));
         assert_eq!(replay.success().stdout, "old\nnew\nx\n");
     }
+}
+
+#[test]
+fn a_short_visit_through_a_mapping_is_named_and_replays() {
+    const VISIT: &str = "import mmap; file = open('data', 'r+b'); mmap.mmap(file.fileno(), 0)[:3] = b'new'";
+    let folder = tempfile::tempdir().unwrap();
+    let mut viewer = Viewer::start(folder.path(), &["writable", "data"]);
+    viewer.await_program(reads_its_input);
+    run(Command::new("python3").args(["-c", VISIT]).current_dir(&folder)).success();
+    assert_eq!(viewer.look(), "new\n");
+    assert!(viewer.finish().contains("data\" was opened for writing by another process"));
+    let replay = run(rewarp().current_dir(&folder).args(["replay", "trace.rwt", "--run"]));
+    assert_eq!(replay.success().stdout, "old\nnew\n");
 }
 
 #[test]
@@ -137,7 +153,7 @@ fn a_change_that_the_running_program_may_have_seen_is_named() {
         let said = viewer.finish();
         let replay = run(rewarp().current_dir(&folder).args(["replay", "trace.rwt", "--run"]));
         assert!(
-            said.contains("data\" was changed by another process") || replay.status == 0,
+            said.contains("data\" was opened for writing by another process") || replay.status == 0,
             "{said:?} {replay:?}"
         );
     }

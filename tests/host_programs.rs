@@ -14,7 +14,8 @@ fn faults(source: &Path, options: &[&str]) -> Option<String> {
         build(source, &["-O1", "-pthread"].into_iter().chain(flags.split_whitespace()).collect::<Vec<_>>());
     let native = run(Command::new(&program).current_dir(tempfile::tempdir().unwrap().path()));
     let recording = Recording::with(|record| record.args(options).arg("--").arg(&program));
-    let (recorded, replayed) = (&recording.output, recording.run("replay", &["--run"]));
+    let recorded = &recording.output;
+    let replayed = recording.run("replay", &["--run"]);
     let right = !native.stdout.is_empty() && !native.stderr.contains("Assertion");
     let same =
         (native.status, &native.stdout) == (recorded.status, &recorded.stdout) && *recorded == replayed;

@@ -12,7 +12,8 @@ use rewarp_testing::{Output, Recording, build, rewarp, run};
 
 /// Replays a copy of the trace, in which `alter` has changed each event.
 fn replay_altered(recording: &Recording, mut alter: impl FnMut(u64, &mut HostEvent)) -> Output {
-    let (trace, path) = (Trace::open(&recording.trace).unwrap(), recording.folder().join("altered.rwt"));
+    let trace = Trace::open(&recording.trace).unwrap();
+    let path = recording.folder().join("altered.rwt");
     let mut copy = TraceWriter::create(&path, trace.header()).unwrap();
     for index in 0..trace.event_count() {
         let mut event = trace.event(EventIndex(index)).unwrap();
@@ -47,8 +48,10 @@ fn idle_recording(path: &str, port: u16) -> (Recording, HostAddr) {
 
 #[test]
 fn replayed_code_reaches_no_file_and_no_listener() {
-    let (folder, listener) = (tempfile::tempdir().unwrap(), TcpListener::bind("127.0.0.1:0").unwrap());
-    let (scratch, port) = (folder.path().join("scratch"), listener.local_addr().unwrap().port());
+    let folder = tempfile::tempdir().unwrap();
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let scratch = folder.path().join("scratch");
+    let port = listener.local_addr().unwrap().port();
     listener.set_nonblocking(true).unwrap();
     let (recording, at) = idle_recording(scratch.to_str().unwrap(), port);
     assert_eq!(replay_altered(&recording, |_, _| {}), recording.output);

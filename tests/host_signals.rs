@@ -66,6 +66,17 @@ fn sigterm_during_an_endless_kernel_runs_the_handler_or_ends_the_program() {
 }
 
 #[test]
+fn sigterm_ends_an_endless_kernel_that_runs_live() {
+    let mut live = rewarp();
+    live.args(["live", "--run", "--device", "soft"]).arg(build("tests/host/signalled.cu", &[]));
+    let mut live = live.args([ENDLESS, "default"]).stdout(Stdio::piped()).spawn().unwrap();
+    BufReader::new(live.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
+    std::thread::sleep(Duration::from_millis(300));
+    run(Command::new("sh").args(["-c", &format!("kill -TERM {}", live.id())])).success();
+    assert_eq!(live.wait().unwrap().code(), Some(SIGTERM_STATUS));
+}
+
+#[test]
 fn a_kernel_goes_on_after_a_handler() {
     let program = build("tests/host/alarms.cu", &[]);
     Recording::with(|record| record.args(["--device", "soft"]).arg(&program)).expect_ok();

@@ -89,7 +89,8 @@ impl Generator {
     fn code(&mut self, count: usize, depth: usize) -> String {
         let mut code = String::new();
         for _ in 0..count {
-            let (form, width) = (FORMS[self.below(FORMS.len())], self.below(2));
+            let form = FORMS[self.below(FORMS.len())];
+            let width = self.below(2);
             self.labels += 1;
             let label = format!(".L{}x", self.labels);
             for letter in form.chars() {
@@ -135,7 +136,8 @@ fn program(seed: u64, access: &str) -> String {
 #[test]
 fn generated_code_runs_as_it_does_natively() {
     let folder = tempfile::tempdir().unwrap();
-    let (source, binary) = (folder.path().join("code.s"), folder.path().join("code"));
+    let source = folder.path().join("code.s");
+    let binary = folder.path().join("code");
     for seed in 0..12 {
         // Code at a low address, and code that is writable, are translated differently.
         let (flag, access) = [("-pie", "ax"), ("-no-pie", "ax"), ("-pie", "awx")][seed as usize % 3];

@@ -1,19 +1,16 @@
 //! Acts on each stop of a thread.
 
-use std::fs::{self, File};
-use std::sync::Arc;
+use rewarp_schema::Pid;
 
-use rewarp_schema::{HostAddr, Pid};
-
-use super::runtime::{Call, Progress};
+use super::runtime::Call;
 use super::{Goal, Live, NO_SIGNAL, State, Stop, Task};
 use crate::Result;
 use crate::command::outcome_of;
 use crate::error::Attempt;
-use crate::runtime::{CodeMapping, Runtime, TrapOutcome};
+use crate::runtime::Runtime;
 use crate::sys::memory::Memory;
 use crate::sys::process;
-use crate::sys::procfs::{self, Fields};
+use crate::sys::procfs::Fields;
 use crate::sys::tracee::{Status, Tracee};
 use crate::trap::{TRAP_BYTES, trap_at};
 
@@ -52,7 +49,7 @@ impl<R: Runtime + 'static> Live<R> {
             None => {
                 // A thread that takes this long over one step waits for another.
                 self.release()?;
-                self.retry_blocked();
+                self.retry_blocked()?;
             }
         }
         Ok(None)
@@ -144,11 +141,11 @@ impl<R: Runtime + 'static> Live<R> {
         self.stop_or_go_on(tid, if is_heard { stop } else { None })
     }
 
-    fn is_debugged(&self, tid: i32) -> bool {
+    pub(super) fn is_debugged(&self, tid: i32) -> bool {
         self.tasks.get(&tid).is_some_and(|task| task.pid == self.pid)
     }
 
-    fn stop_or_go_on(&mut self, tid: i32, stop: Option<Stop>) -> Result<Option<Stop>> {
+    pub(super) fn stop_or_go_on(&mut self, tid: i32, stop: Option<Stop>) -> Result<Option<Stop>> {
         match stop {
             Some(_) => self.current = tid,
             None if self.halted && self.stepping.is_none() => self.release()?,
@@ -158,7 +155,7 @@ impl<R: Runtime + 'static> Live<R> {
     }
 
     /// The thread has done one instruction.
-    fn stepped(&mut self, tid: i32) -> Option<Stop> {
+    pub(super) fn stepped(&mut self, tid: i32) -> Option<Stop> {
         let step = self.stepping.take_if(|step| step.tid == tid)?;
         if step.ends_run { Some(Stop::Stepped) } else { None }
     }
@@ -199,96 +196,5 @@ impl<R: Runtime + 'static> Live<R> {
         }
         self.stepped(tid);
         self.stop_or_go_on(tid, None)
-    }
-
-    /// The thread is at the end of an `execve`.
-    pub(super) fn new_image(&mut self, pid: i32) -> Result<()> {
-        self.memories.insert(pid, Memory::open(pid).to("open the program's memory")?.into());
-        self.worker.send(move |runtime| runtime.address_space_ended(Pid(pid)));
-        if pid == self.pid {
-            self.triggers.forget();
-        }
-        let areas = procfs::areas(pid).to("read the program's memory map")?;
-        for area in areas.into_iter().filter(|area| area.prot & libc::PROT_EXEC != 0) {
-            let Ok(file) = File::open(&area.path) else { continue };
-            let start = HostAddr(area.range.start);
-            let len = area.range.end - area.range.start;
-            self.announce(pid, CodeMapping { path: area.path, file, start, len, offset: area.offset })?;
-        }
-        Ok(())
-    }
-
-    /// The thread is at the end of an `mmap` of a file's code.
-    fn mapped(&mut self, tid: i32) -> Result<()> {
-        let Some(Ok(call)) = self.tasks.get_mut(&tid).map(|task| task.tracee.registers()) else {
-            return Ok(());
-        };
-        let link = format!("/proc/{tid}/fd/{}", call.r8 as i32);
-        match (fs::read_link(&link), File::open(&link)) {
-            (Ok(path), Ok(file)) if call.rax as i64 >= 0 => self.announce(
-                tid,
-                CodeMapping { path, file, start: HostAddr(call.rax), len: call.rsi, offset: call.r9 },
-            ),
-            _ => Ok(()),
-        }
-    }
-
-    fn announce(&mut self, tid: i32, mapping: CodeMapping) -> Result<()> {
-        self.call(tid, Call::CodeMapped(mapping));
-        while let Some(tid) = self.worker.caller() {
-            self.progress(tid)?;
-        }
-        Ok(())
-    }
-
-    fn call(&mut self, tid: i32, call: Call) {
-        let Some(task) = self.tasks.get_mut(&tid) else { return };
-        if let (Some(memory), Ok(registers)) = (self.memories.get(&task.pid), task.tracee.registers()) {
-            task.state = State::Held;
-            self.worker.call(task.pid, tid, Arc::clone(memory), registers, call);
-        }
-    }
-
-    /// Serves the runtime until it wakes the debugger, or its call ends.
-    fn progress(&mut self, tid: i32) -> Result<Progress> {
-        let task = self
-            .tasks
-            .get_mut(&tid)
-            .ok_or(std::io::Error::from_raw_os_error(libc::ESRCH))
-            .to("finish a runtime call")?;
-        let progress = self.worker.serve(&mut task.tracee);
-        match progress {
-            Ok(Progress::Woken) => {}
-            Ok(Progress::Done { outcome: TrapOutcome::Blocked, .. }) => task.state = State::Blocked,
-            _ => task.state = State::Stopped(NO_SIGNAL),
-        }
-        progress
-    }
-
-    fn follow_call(&mut self, tid: i32) -> Result<Option<Stop>> {
-        let progress = self.progress(tid)?;
-        let is_debugged = self.is_debugged(tid);
-        match progress {
-            Progress::Woken => {
-                if is_debugged {
-                    self.current = tid;
-                }
-                Ok(Some(Stop::Runtime))
-            }
-            Progress::Done { outcome: TrapOutcome::Blocked, .. } => Ok(None),
-            Progress::Done { written, .. } => {
-                self.retry_blocked();
-                let watch = if is_debugged { self.triggers.written(&written) } else { None };
-                let stop = watch.map(Stop::Watch).or_else(|| self.stepped(tid));
-                self.stop_or_go_on(tid, stop)
-            }
-        }
-    }
-
-    /// Blocked threads make their calls again.
-    fn retry_blocked(&mut self) {
-        for task in self.tasks.values_mut().filter(|task| matches!(task.state, State::Blocked)) {
-            task.state = State::Parked(Status::Signal(libc::SIGILL));
-        }
     }
 }

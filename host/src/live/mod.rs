@@ -3,8 +3,10 @@
 //! The whole process tree is traced, so that any process can use a runtime, but only the first is debugged.
 //! The program stops only to map code, at traps and signals, and where the debugger asks.
 
+mod calls;
 mod events;
 mod inspect;
+mod remote;
 mod runtime;
 mod triggers;
 

@@ -46,7 +46,7 @@ impl Recorder<'_> {
 
     /// Logs what was noted in `released`, through whichever thread can still see it. `thread` has left already.
     pub fn log_released(&mut self, thread: &Thread) -> Result<()> {
-        self.files.poll_soon();
+        self.files.note_process_gone();
         let released = std::mem::take(&mut self.released);
         if let Some(heir) = self.heir(thread) {
             heir.attach_memory();

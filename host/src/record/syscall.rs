@@ -93,6 +93,7 @@ impl Recorder<'_> {
             Handling::Own => call.overlap = Overlap::Never,
             Handling::Plain | Handling::Fast | Handling::FastOnFd(_) | Handling::FastOpen { .. } => {}
         }
+        self.files.note_syscall(call.number);
         if let Some(result) = self.prepare(thread, &mut call)? {
             return self.finish_syscall(thread, result);
         }

@@ -19,6 +19,8 @@ pub enum Notice {
     Modified(WatchId),
     /// Its times, owner, mode or links have.
     Attributes(WatchId),
+    /// The last descriptor or mapping has gone that came from one opening of the file for writing.
+    WriterLeft(WatchId),
     /// Notices were lost.
     Overflow,
 }
@@ -35,7 +37,7 @@ impl Inotify {
 
     pub fn watch(&self, file: &File) -> io::Result<WatchId> {
         let path = CString::new(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
-        let events = libc::IN_MODIFY | libc::IN_ATTRIB;
+        let events = libc::IN_MODIFY | libc::IN_ATTRIB | libc::IN_CLOSE_WRITE;
         // SAFETY: the path is a C string.
         check(unsafe { libc::inotify_add_watch(self.0.as_raw_fd(), path.as_ptr(), events) }).map(WatchId)
     }
@@ -55,6 +57,8 @@ impl Inotify {
                 return Some(Notice::Overflow);
             } else if event.mask & libc::IN_MODIFY != 0 {
                 return Some(Notice::Modified(WatchId(event.wd)));
+            } else if event.mask & libc::IN_CLOSE_WRITE != 0 {
+                return Some(Notice::WriterLeft(WatchId(event.wd)));
             } else if event.mask & libc::IN_ATTRIB != 0 {
                 return Some(Notice::Attributes(WatchId(event.wd)));
             }

@@ -86,16 +86,15 @@ pub fn accesses(
                 let bit = if register.is_k() { *element } else { 8 * width * (element + 1) - 1 };
                 mask[bit / 8] >> (bit % 8) & 1 != 0
             };
-            let index_bytes = memory.vsib_size() as usize;
-            if index_bytes == 0 {
-                for element in (0..size as usize / width).filter(is_picked) {
-                    add(address(0).map(|start| start.wrapping_add((element * width) as u64)), width as u64);
+            // Only a gather or a scatter has indices.
+            if let Some(indices) = memory.index().size().checked_div(memory.vsib_size() as usize) {
+                let data = instruction.op0_register().size().max(instruction.op1_register().size());
+                for element in (0..indices.min(data / width)).filter(is_picked) {
+                    add(address(element), width as u64);
                 }
             } else {
-                let data = instruction.op0_register().size().max(instruction.op1_register().size());
-                let count = (memory.index().size() / index_bytes).min(data / width);
-                for element in (0..count).filter(is_picked) {
-                    add(address(element), width as u64);
+                for element in (0..size as usize / width).filter(is_picked) {
+                    add(address(0).map(|start| start.wrapping_add((element * width) as u64)), width as u64);
                 }
             }
         } else if is_repeated(instruction) {

@@ -24,6 +24,7 @@ impl Recorder<'_> {
             self.files.watcher.pending.remove(&id);
         }
         let Some(mapped) = self.files.mapped.get_mut(&id) else { return Ok(()) };
+        mapped.has_outside_writer &= was_pending;
         let old_len = mapped.stamp.len;
         mapped.stamp = mapped.current_stamp();
         let len = mapped.stamp.len;
@@ -63,6 +64,7 @@ impl Recorder<'_> {
     /// `thread` is about to run. Returns whether there was an event to log.
     pub fn catch_up_with_files(&mut self, thread: &mut Thread) -> Result<bool> {
         self.files.collect_notices(Timing::AtRest);
+        self.files.watcher.program_may_have_closed = false;
         if self.files.watcher.pending.is_empty() {
             return Ok(false);
         }
@@ -99,7 +101,7 @@ impl Recorder<'_> {
         {
             return Ok(false);
         }
-        mapped.warn_once("was changed by another process");
+        mapped.warn_once("was opened for writing by another process");
         Ok(true)
     }
 

@@ -61,6 +61,8 @@ struct MappedFile {
     mirror: Option<Mirror>,
     /// The program can write it through a mapping, so its time of change tells nothing.
     is_written_in_place: bool,
+    /// A process outside the recording has changed it by a syscall, and has yet to close it.
+    has_outside_writer: bool,
     /// It is neither code nor part of the system.
     is_data: bool,
     watch: Option<WatchId>,
@@ -84,6 +86,7 @@ impl MappedFile {
             snapshot: None,
             mirror: None,
             is_written_in_place: false,
+            has_outside_writer: false,
             watch: None,
             has_warned: false,
         }
@@ -159,7 +162,8 @@ impl Files {
     }
 
     /// A process has gone, and with it perhaps the last mapping of some file.
-    pub fn poll_soon(&mut self) {
+    pub fn note_process_gone(&mut self) {
+        self.watcher.program_may_have_closed = true;
         self.poll_due = Instant::now();
     }
 }

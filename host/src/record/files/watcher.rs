@@ -20,6 +20,8 @@ pub struct Watcher {
     /// Closing it takes milliseconds, so it is made only for the first file that needs it.
     inotify: Option<Inotify>,
     watched: HashMap<WatchId, FileId>,
+    /// Since the program last ran, it may itself have closed or unmapped a file.
+    pub program_may_have_closed: bool,
     /// The changes that have yet to be logged.
     pub pending: BTreeMap<FileId, Timing>,
 }
@@ -55,6 +57,24 @@ impl Watcher {
 }
 
 impl Files {
+    /// The syscall `number` is about to be made.
+    pub fn note_syscall(&mut self, number: i64) {
+        use libc::*;
+        const CLOSING: [i64; 10] = [
+            SYS_close,
+            SYS_close_range,
+            SYS_dup2,
+            SYS_dup3,
+            SYS_mmap,
+            SYS_munmap,
+            SYS_mremap,
+            SYS_shmat,
+            SYS_execve,
+            SYS_execveat,
+        ];
+        self.watcher.program_may_have_closed |= CLOSING.contains(&number);
+    }
+
     /// A thread has just stopped running.
     pub fn note_changes_while_running(&mut self) {
         self.collect_notices(Timing::WhileRunning);
@@ -69,8 +89,20 @@ impl Files {
         while let Some(notice) = watcher.inotify.as_ref().and_then(Inotify::next_notice) {
             match notice {
                 Notice::Modified(watch) => {
-                    if let Some(&id) = watcher.watched.get(&watch) {
-                        watcher.add(id, timing);
+                    let Some(&id) = watcher.watched.get(&watch) else { continue };
+                    watcher.add(id, timing);
+                    if let Some(mapped) = self.mapped.get_mut(&id) {
+                        mapped.has_outside_writer = true;
+                    }
+                }
+                Notice::WriterLeft(watch) => {
+                    let Some(&id) = watcher.watched.get(&watch) else { continue };
+                    let Some(mapped) = self.mapped.get_mut(&id) else { continue };
+                    // A writer that made no syscall may have stored through a mapping, and nothing tells when.
+                    let is_explained =
+                        std::mem::take(&mut mapped.has_outside_writer) || watcher.program_may_have_closed;
+                    if !is_explained && (mapped.is_written_in_place || mapped.looks_changed()) {
+                        watcher.add(id, Timing::WhileRunning);
                     }
                 }
                 // As by `touch`, which is not to look like a change of contents.
