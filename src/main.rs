@@ -69,6 +69,7 @@ enum Verb {
 
 fn main() -> ExitCode {
     rewarp_host::keep_freed_memory();
+    rewarp_host::survive_file_size_limit();
     let verb = match Verb::try_parse() {
         Ok(verb) => verb,
         Err(error) => return status::usage(&error),

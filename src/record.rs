@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::mpsc;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use rewarp_api::plugin::Snapshots;
 use rewarp_host::record::{Command, Cpu, Options};
 use rewarp_schema::{Header, Outcome, TraceWriter};
@@ -65,16 +65,7 @@ fn snapshots(text: &str) -> Result<Snapshots, regex_lite::Error> {
     })
 }
 
-/// Names `ulimit -f`, if there is one that a write may have met.
-fn explain_size_limit(error: rewarp_schema::Error) -> anyhow::Error {
-    match rewarp_host::file_size_limit() {
-        Some(limit) => anyhow!("{error}; `ulimit -f` allows files of only {limit} bytes, so raise it"),
-        None => error.into(),
-    }
-}
-
 pub fn run(args: Args) -> Result<ExitCode> {
-    rewarp_host::survive_file_size_limit();
     let place = match &args.output {
         Some(pattern) => Place::Given { path: output::expand(pattern)?, force: args.force },
         None => Place::NamedAfter(args.command[0].clone()),
@@ -94,7 +85,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         env: std::env::vars_os().filter(|(name, _)| !args.unset.contains(name)).collect(),
         options: Options { chaos, cpu, no_fast_path: args.no_fast_path },
     };
-    let mut trace = TraceWriter::new(file, &Header::new(args.command)).map_err(explain_size_limit)?;
+    let mut trace = TraceWriter::new(file, &Header::new(args.command))?;
     let (sender, published) = mpsc::channel();
     trace.when_started(move || {
         // The receiver outlives the recording.
@@ -107,7 +98,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         return Ok(status::of_program(&result?));
     };
     let outcome = result.unwrap_or_else(|error| Outcome::Failed(error.to_string()));
-    trace.finish(&outcome).map_err(explain_size_limit)?;
+    trace.finish(&outcome)?;
     rewarp_host::remember_own_trace(&path);
     if args.output.is_none() {
         eprintln!("rewarp: wrote {}", path.display());

@@ -28,10 +28,6 @@ pub fn of_program(outcome: &Outcome) -> ExitCode {
     }
 }
 
-pub fn of_findings(found: bool) -> ExitCode {
-    ExitCode::from(u8::from(found))
-}
-
 /// The option of the commands that examine a trace.
 #[derive(clap::Args)]
 pub struct Leniency {
@@ -97,6 +93,14 @@ pub fn usage(error: &clap::Error) -> ExitCode {
     ExitCode::from(if runs_program { REWARP_FAILED } else { ERROR })
 }
 
+/// Whether the error may come from the limit on a file's size.
+fn is_too_large(error: &(dyn std::error::Error + 'static)) -> bool {
+    if let Some(error) = error.downcast_ref::<std::io::Error>() {
+        return error.kind() == ErrorKind::FileTooLarge;
+    }
+    matches!(error.downcast_ref(), Some(rewarp_schema::Error::Write(_)))
+}
+
 pub fn failed(error: &anyhow::Error, status: u8) -> ExitCode {
     if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
         return ExitCode::from(status);
@@ -107,6 +111,11 @@ pub fn failed(error: &anyhow::Error, status: u8) -> ExitCode {
         if !line.ends_with(&cause) {
             line = if line.is_empty() { cause } else { format!("{line}: {cause}") };
         }
+    }
+    if error.chain().any(is_too_large)
+        && let Some(limit) = rewarp_host::file_size_limit()
+    {
+        line += &format!("; `ulimit -f` allows files of only {limit} bytes, so raise it");
     }
     eprintln!("rewarp: {}", printable(&line));
     ExitCode::from(match error.downcast_ref() {

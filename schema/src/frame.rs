@@ -3,7 +3,7 @@
 use crate::{Error, limits};
 
 /// The newest format that this release reads, and the one that it writes.
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;
 
 /// As in PNG, these bytes show a transfer that dropped the high bit or changed line ends.
 pub(crate) const MAGIC: [u8; 8] = *b"\x89RWT\r\n\x1a\n";

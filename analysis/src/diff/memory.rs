@@ -151,5 +151,9 @@ fn reads(side: &Side<'_>) -> Option<Ranges> {
     if checked.partial || checked.stop != Stop::Finished {
         return None;
     }
-    Some(checked.inherited)
+    let mut read = checked.inherited;
+    for buffer in checked.sampled {
+        read.insert(buffer.range());
+    }
+    Some(read)
 }

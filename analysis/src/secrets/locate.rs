@@ -134,6 +134,9 @@ impl Locator<'_> {
                         self.search_stored_input(event.tid, blob)?;
                     }
                 }
+                Effect::WriteShared { bytes: blob, .. } => {
+                    self.search_blob(blob, searcher)?;
+                }
                 Effect::OutputStored { bytes: blob, .. } => self.mark_used_in_blob(blob)?,
                 Effect::Map(mapping) => self.mark_used_in(mapping.path.as_os_str().as_bytes()),
                 _ => {}

@@ -1,8 +1,11 @@
 //! What one instruction can see and change.
 
-use rewarp_api::DeviceMemory;
+use std::collections::BTreeSet;
+
 use rewarp_api::isa::{FaultKind, Launch, Printed};
-use rewarp_schema::Step;
+use rewarp_api::texture::{Coordinates, Texture};
+use rewarp_api::{DeviceMemory, MemoryError};
+use rewarp_schema::{DeviceAddr, Step};
 
 use crate::footprint::Footprint;
 use crate::program::Failure;
@@ -56,6 +59,8 @@ pub(crate) struct Effects<const W: usize> {
     pub executed: Mask,
     pub met: Mask,
     pub targets: Row<W>,
+    /// Where the textures start that have been sampled under observation. Samples are no accesses.
+    pub sampled: BTreeSet<DeviceAddr>,
 }
 
 impl<const W: usize> Effects<W> {
@@ -97,6 +102,13 @@ impl<const W: usize> Context<'_, W> {
     /// Says that this instruction must not run before the blocks ahead of it have ended.
     pub fn depend_on_order(&mut self) {
         self.effects.depend_on_order();
+    }
+
+    pub fn sample(&mut self, texture: &Texture, at: Coordinates) -> Result<[u32; 4], MemoryError> {
+        if self.is_observed() {
+            self.effects.sampled.insert(texture.start);
+        }
+        texture.sample(self.global, at)
     }
 
     pub fn print(&mut self, text: &[u8]) {

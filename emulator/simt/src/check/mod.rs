@@ -81,12 +81,14 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
         }
         let partial = checker.global.overflowed;
         let usage = checker.global.finish(&checker.report);
+        let sampled = self.effects.sampled.iter().filter_map(|&start| self.global.allocation_at(start));
         Checked {
             counts: checker.counts,
             stop,
             mistakes: checker.report.finish(),
             touches: usage.touches,
             inherited: usage.inherited,
+            sampled: sampled.collect(),
             partial,
         }
     }
