@@ -31,7 +31,14 @@ fn lines_and_inlined_calls_come_out_of_a_cubin() {
 
 #[test]
 fn variables_come_out_of_a_cubin() {
-    let recording = record(&program("cubin.cu", &["-G", MACHINE_CODE_ONLY]), &[], &[]);
+    // nvcc has another compiler for the newer architectures.
+    for target in [MACHINE_CODE_ONLY, "-gencode=arch=compute_100,code=sm_100"] {
+        expect_variables(target);
+    }
+}
+
+fn expect_variables(target: &str) {
+    let recording = record(&program("cubin.cu", &["-G", target]), &[], &[]);
     let commands = [
         "b cubin.cu:9",
         "b cubin.cu:17",
