@@ -4,6 +4,7 @@
 
 mod allocate;
 mod executor;
+mod job;
 mod journal;
 mod mirror;
 mod modules;
@@ -17,9 +18,9 @@ pub mod vendor;
 
 use allocate::Addresses;
 pub use executor::{DeviceModule, Executor, Loaded, ModuleSource, Ran, Software};
+pub use job::Job;
 use journal::Journal;
 use mirror::Mirror;
-pub use queue::Job;
 use queue::Queue;
 use rewarp_schema::device::{Action, DeviceInfo, Span};
 pub use transfer::linear;

@@ -9,24 +9,18 @@
 use std::time::{Duration, Instant};
 
 use rewarp_api::plugin::{Callback, Fatal, Host, KernelJob};
-use rewarp_schema::{OperationId, Step};
+use rewarp_schema::OperationId;
 
-use crate::queue::Job;
+use crate::job::Job;
+use crate::queue::Postponed;
 use crate::{Device, Ran, polling};
 
-pub(super) const FIRST_PATIENCE: Step = Step(1 << 20);
 /// A kernel that may have signalled is refused once it has waited this long.
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 /// How long the callback thread rests between looks at the clock.
 const REST: Duration = Duration::from_millis(1);
 /// While a thread waits for the device, the program gets this fraction of a try's time before the next.
 const SHARE_WHILE_BLOCKED: u32 = 8;
-
-/// A discarded try.
-pub(super) struct Postponed {
-    ended: Instant,
-    took: Duration,
-}
 
 impl Device {
     /// Lets kernels be postponed. The callback thread calls the plugin's `idle_function`, which must do nothing.

@@ -1,42 +1,25 @@
 //! Orders device work. An operation runs inside the call that meets its last dependency.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rewarp_schema::device::{Action, Operation, Region, Span, Work};
-use rewarp_schema::{DeviceAddr, EventIndex, OperationId, StreamId};
+use rewarp_schema::{DeviceAddr, EventIndex, OperationId, Step, StreamId};
 
+use super::job::Job;
 use super::journal::log;
-use super::postpone::{FIRST_PATIENCE, Postponed};
 use super::run::Performed;
 use super::{Device, DeviceError};
 use rewarp_api::DeviceMemory;
 use rewarp_api::plugin::{Callback, DeviceControl, Fatal, Host, KernelJob};
 
-#[derive(Clone, Debug)]
-pub enum Job {
-    Marker,
-    /// Stays incomplete until [`Device::open_gate`].
-    Gate,
-    Callback(Callback),
-    Copy {
-        from: Region,
-        to: Region,
-    },
-    /// A copy whose source was read when it was submitted.
-    Upload {
-        from: Region,
-        to: Region,
-        bytes: Vec<u8>,
-    },
-    Fill {
-        to: Region,
-        pattern: Vec<u8>,
-    },
-    Kernel(KernelJob),
-    /// The place in a stream from which the buffer that starts here may be used.
-    Allocate(DeviceAddr),
-    Free(DeviceAddr),
+/// The patience of a kernel's first try.
+const FIRST_PATIENCE: Step = Step(1 << 20);
+
+/// A try of a kernel that was thrown away, since the kernel only waited.
+pub(super) struct Postponed {
+    pub ended: Instant,
+    pub took: Duration,
 }
 
 pub(super) struct Pending {

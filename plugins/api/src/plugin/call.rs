@@ -5,7 +5,8 @@ use std::marker::PhantomData;
 use rewarp_schema::{Dim3, HostAddr};
 use zerocopy::IntoBytes;
 
-use super::{BadPointer, Host};
+use super::error::BadPointer;
+use super::host::Host;
 
 /// The longest string that is read from the program.
 const STRING_LIMIT: usize = 1 << 30;

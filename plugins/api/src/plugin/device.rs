@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use rewarp_schema::{DeviceAddr, HostAddr, OperationId};
 
-use super::{Fatal, Host};
+use super::error::Fatal;
+use super::host::Host;
 use crate::DeviceMemory;
 
 /// For memory that only the device can touch. The recorder reserves it in the program, with no access.

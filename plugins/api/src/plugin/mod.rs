@@ -2,43 +2,21 @@
 
 mod call;
 mod device;
+mod error;
+mod host;
 mod job;
 mod observer;
 mod rules;
 
-use std::sync::atomic::AtomicBool;
-
 pub use call::{Argument, Call, Out, Plain};
 pub use device::{Callback, DEVICE_WINDOW, DeviceControl, MIRRORED_WINDOW};
+pub use error::{BadPointer, Fatal};
+pub use host::Host;
 pub use job::KernelJob;
 pub use observer::{Finished, Observer};
 use regex_lite::Regex;
-use rewarp_schema::{EventIndex, HostAddr, OperationId, Pid, Tid, TraceWriter};
+use rewarp_schema::OperationId;
 pub use rules::{Failure, MemoryRules, Role};
-
-use crate::MemoryError;
-
-/// Ends the recording. The text names the cause and the fix.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Fatal(pub String);
-
-impl From<rewarp_schema::Error> for Fatal {
-    fn from(error: rewarp_schema::Error) -> Self {
-        Self(error.to_string())
-    }
-}
-
-impl From<MemoryError> for Fatal {
-    fn from(error: MemoryError) -> Self {
-        Self(error.to_string())
-    }
-}
-
-/// The program passed a pointer to memory that it does not have.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("the program has no memory at {0}")]
-pub struct BadPointer(pub HostAddr);
 
 /// Where kernels run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -152,37 +130,4 @@ pub trait Session {
 
     /// The session of a child that `fork` made.
     fn forked(&self) -> Box<dyn Session>;
-}
-
-/// The calling process, stopped.
-pub trait Host {
-    fn pid(&self) -> Pid;
-    fn tid(&self) -> Tid;
-    /// The event that this call makes.
-    fn event(&self) -> EventIndex;
-    fn read(&self, at: HostAddr, into: &mut [u8]) -> Result<(), BadPointer>;
-    fn write(&mut self, at: HostAddr, bytes: &[u8]) -> Result<(), BadPointer>;
-    /// Maps zeroed memory that the program can read and write, or else only reserves the range.
-    fn map(&mut self, at: HostAddr, len: u64, accessible: bool) -> Result<(), Fatal>;
-    fn unmap(&mut self, at: HostAddr, len: u64) -> Result<(), Fatal>;
-    /// Where the program can call one of the plugin's functions.
-    fn function(&mut self, name: &str) -> Result<Option<HostAddr>, Fatal>;
-    /// Whether a library that the program has loaded holds this function of the plugin.
-    fn is_linked(&self, name: &str) -> bool;
-    /// Where the program can read `bytes` for as long as it runs.
-    fn constant(&mut self, bytes: &[u8]) -> Result<HostAddr, Fatal>;
-    /// Prints as the vendor's runtime would: standard output goes through the program's own buffer.
-    fn print(&mut self, stdout: &[u8], stderr: &[u8]) -> Result<(), Fatal>;
-    /// Tells the user, unless this very message was given before.
-    fn warn(&mut self, message: &str);
-    /// Runs `work` with a flag that is set when the user interrupts.
-    fn interruptible(&mut self, work: &mut dyn FnMut(&AtomicBool));
-    /// The same, for work that can go on later. Returns true if it is to pause, perhaps before it has begun, so that
-    /// the program can take a signal. The call then returns to the program only after [`DeviceControl::resume`].
-    fn pausable(&mut self, work: &mut dyn FnMut(&AtomicBool)) -> bool;
-    fn trace(&mut self) -> &mut TraceWriter;
-    /// The live debugger, if one has this process.
-    fn observer(&mut self) -> Option<&mut dyn Observer> {
-        None
-    }
 }

@@ -1,0 +1,31 @@
+//! The kinds of work that a device is given.
+
+use rewarp_api::plugin::{Callback, KernelJob};
+use rewarp_schema::DeviceAddr;
+use rewarp_schema::device::Region;
+
+#[derive(Clone, Debug)]
+pub enum Job {
+    Marker,
+    /// Stays incomplete until [`crate::Device::open_gate`].
+    Gate,
+    Callback(Callback),
+    Copy {
+        from: Region,
+        to: Region,
+    },
+    /// A copy whose source was read when it was submitted.
+    Upload {
+        from: Region,
+        to: Region,
+        bytes: Vec<u8>,
+    },
+    Fill {
+        to: Region,
+        pattern: Vec<u8>,
+    },
+    Kernel(KernelJob),
+    /// The place in a stream from which the buffer that starts here may be used.
+    Allocate(DeviceAddr),
+    Free(DeviceAddr),
+}

@@ -1,0 +1,41 @@
+//! What a plugin can do with the program that has called it.
+
+use std::sync::atomic::AtomicBool;
+
+use rewarp_schema::{EventIndex, HostAddr, Pid, Tid, TraceWriter};
+
+use super::error::{BadPointer, Fatal};
+use super::observer::Observer;
+
+/// The calling process, stopped.
+pub trait Host {
+    fn pid(&self) -> Pid;
+    fn tid(&self) -> Tid;
+    /// The event that this call makes.
+    fn event(&self) -> EventIndex;
+    fn read(&self, at: HostAddr, into: &mut [u8]) -> Result<(), BadPointer>;
+    fn write(&mut self, at: HostAddr, bytes: &[u8]) -> Result<(), BadPointer>;
+    /// Maps zeroed memory that the program can read and write, or else only reserves the range.
+    fn map(&mut self, at: HostAddr, len: u64, accessible: bool) -> Result<(), Fatal>;
+    fn unmap(&mut self, at: HostAddr, len: u64) -> Result<(), Fatal>;
+    /// Where the program can call one of the plugin's functions.
+    fn function(&mut self, name: &str) -> Result<Option<HostAddr>, Fatal>;
+    /// Whether a library that the program has loaded holds this function of the plugin.
+    fn is_linked(&self, name: &str) -> bool;
+    /// Where the program can read `bytes` for as long as it runs.
+    fn constant(&mut self, bytes: &[u8]) -> Result<HostAddr, Fatal>;
+    /// Prints as the vendor's runtime would: standard output goes through the program's own buffer.
+    fn print(&mut self, stdout: &[u8], stderr: &[u8]) -> Result<(), Fatal>;
+    /// Tells the user, unless this very message was given before.
+    fn warn(&mut self, message: &str);
+    /// Runs `work` with a flag that is set when the user interrupts.
+    fn interruptible(&mut self, work: &mut dyn FnMut(&AtomicBool));
+    /// The same, for work that can go on later. Returns true if it is to pause, perhaps before it has begun, so that
+    /// the program can take a signal. The call then returns to the program only after [`DeviceControl::resume`].
+    fn pausable(&mut self, work: &mut dyn FnMut(&AtomicBool)) -> bool;
+    fn trace(&mut self) -> &mut TraceWriter;
+    /// The live debugger, if one has this process.
+    fn observer(&mut self) -> Option<&mut dyn Observer> {
+        None
+    }
+}
