@@ -1,13 +1,13 @@
 //! Keeps the stand-in libraries where the program can load them, and where no other user can change them.
 //!
-//! They lie in the user's cache, in a folder that is named after their contents. So there is nothing to clean up,
-//! however a recording ends, and recordings side by side share one folder.
+//! They lie in a folder that is named after their contents. So there is nothing to clean up, however a recording
+//! ends, and recordings side by side share one folder. They hold nothing private, and anybody may read them.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, DirBuilder, File, Permissions};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, symlink};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use nix::sys::statvfs::{FsFlags, statvfs};
@@ -17,6 +17,16 @@ use rewarp_host::{Error, Result};
 /// The dynamic linker gives these a meaning in `LD_LIBRARY_PATH`.
 const SPECIAL_BYTES: &[u8] = b":;$";
 const OTHERS_CAN_WRITE: u32 = libc::S_IWGRP | libc::S_IWOTH;
+const CACHE_MODE: u32 = 0o700;
+const FOLDER_MODE: u32 = 0o755;
+const LIBRARY_MODE: u32 = 0o644;
+
+/// Where the libraries' folder may be.
+#[derive(Debug)]
+struct Place {
+    parent: PathBuf,
+    name: String,
+}
 
 #[derive(Hash)]
 pub struct StandIn {
@@ -32,15 +42,15 @@ pub fn provide(libraries: &[StandIn]) -> Result<PathBuf> {
     libraries.hash(&mut hasher);
     let name = format!("stand-ins-{:016x}", hasher.finish());
     let mut refusals = Vec::new();
-    for place in places() {
-        match provide_in(&place, &name, libraries) {
+    for place in places(&name) {
+        match provide_in(&place, libraries) {
             Ok(folder) => return Ok(folder),
             Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {
                 return Err(Error::system("write the stand-in libraries", error));
             }
             Err(error) => {
                 tracing::info!(%error, ?place, "the stand-in libraries cannot go here");
-                refusals.push(format!("{}: {error}", place.display()));
+                refusals.push(format!("{}: {error}", place.parent.display()));
             }
         }
     }
@@ -52,30 +62,46 @@ pub fn provide(libraries: &[StandIn]) -> Result<PathBuf> {
 }
 
 /// The best first.
-fn places() -> impl Iterator<Item = PathBuf> {
-    let common = ["/var/tmp".into(), std::env::temp_dir(), "/tmp".into(), "/dev/shm".into()];
-    let own = common.into_iter().map(|folder: PathBuf| folder.join(format!("rewarp-cache-{}", geteuid())));
-    rewarp_host::cache_folder().into_iter().chain(own)
+fn places(name: &str) -> Vec<Place> {
+    let user = geteuid();
+    let mut places = Vec::new();
+    for parent in ["/var/tmp".into(), "/tmp".into(), "/dev/shm".into(), std::env::temp_dir()] {
+        if parent.is_dir() {
+            places.push(Place { parent, name: format!("rewarp-{user}-{name}") });
+        }
+    }
+    if let Some(parent) = rewarp_host::cache_folder() {
+        let cache = Place { parent, name: name.into() };
+        // Root's program may become another user, who cannot enter root's cache.
+        if user.is_root() {
+            places.push(cache);
+        } else {
+            places.insert(0, cache);
+        }
+    }
+    places
 }
 
-fn provide_in(place: &Path, name: &str, libraries: &[StandIn]) -> io::Result<PathBuf> {
-    let mut private = DirBuilder::new();
-    private.recursive(true).mode(0o700);
-    private.create(place)?;
-    let folder = place.canonicalize()?.join(name);
+fn provide_in(place: &Place, libraries: &[StandIn]) -> io::Result<PathBuf> {
+    DirBuilder::new().recursive(true).mode(CACHE_MODE).create(&place.parent)?;
+    let folder = place.parent.canonicalize()?.join(&place.name);
     if folder.as_os_str().as_bytes().iter().any(|byte| SPECIAL_BYTES.contains(byte)) {
         return Err(io::Error::other("LD_LIBRARY_PATH cannot hold its name"));
     }
-    if statvfs(place)?.flags().contains(FsFlags::ST_NOEXEC) {
+    if statvfs(&place.parent)?.flags().contains(FsFlags::ST_NOEXEC) {
         return Err(io::Error::other("it is mounted noexec"));
     }
     for above in folder.ancestors().skip(1) {
         check_above(above)?;
     }
-    private.create(&folder)?;
+    DirBuilder::new().recursive(true).mode(FOLDER_MODE).create(&folder)?;
     let about = fs::symlink_metadata(&folder)?;
     if about.uid() != geteuid().as_raw() || about.mode() & OTHERS_CAN_WRITE != 0 {
         return Err(io::Error::other("another user can write it"));
+    }
+    // The umask may have been stricter.
+    if about.mode() & FOLDER_MODE != FOLDER_MODE {
+        fs::set_permissions(&folder, Permissions::from_mode(FOLDER_MODE))?;
     }
     for library in libraries {
         write_unless_there(&folder.join(library.soname), &library.bytes)?;
@@ -110,7 +136,10 @@ fn write_unless_there(path: &Path, bytes: &[u8]) -> io::Result<()> {
     // Machines that share a home folder may give two recorders one process id.
     let unique = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), std::process::id());
     let draft = path.with_file_name(format!(".draft-{unique:x}"));
-    let mut file = File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
+    let mut file = File::options().write(true).create_new(true).mode(LIBRARY_MODE).open(&draft)?;
+    if let Err(error) = file.set_permissions(Permissions::from_mode(LIBRARY_MODE)) {
+        tracing::info!(%error, ?path, "other users may be unable to load this stand-in");
+    }
     let result = file.write_all(bytes).and_then(|()| fs::rename(&draft, path));
     result.inspect_err(|_| drop(fs::remove_file(draft)))
 }
