@@ -10,7 +10,7 @@ use crate::error::Attempt;
 use crate::runtime::Runtime;
 use crate::sys::memory::Memory;
 use crate::sys::process;
-use crate::sys::procfs::Fields;
+use crate::sys::procfs::{self, Fields, RunState};
 use crate::sys::tracee::{Status, Tracee};
 use crate::trap::{TRAP_BYTES, trap_at};
 
@@ -47,12 +47,21 @@ impl<R: Runtime + 'static> Live<R> {
         match self.alarm.during(process::wait_for_any) {
             Some(tid) => self.park(tid)?,
             None => {
-                // A thread that takes this long over one step waits for another.
-                self.release()?;
+                // A thread that sleeps in its step may be waiting for another.
+                if !self.is_step_under_way() {
+                    self.release()?;
+                }
                 self.retry_blocked()?;
             }
         }
         Ok(None)
+    }
+
+    /// Whether the stepping thread needs only a core or a disk. It may not have left its breakpoint yet.
+    fn is_step_under_way(&self) -> bool {
+        let Some(step) = self.stepping else { return false };
+        let is_resumed = self.tasks.get(&step.tid).is_some_and(|task| matches!(task.state, State::Running));
+        is_resumed && procfs::run_state(step.tid) == Some(RunState::Other)
     }
 
     /// Takes a thread's report, for [`Live::handle`].
