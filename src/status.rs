@@ -98,7 +98,11 @@ fn is_too_large(error: &(dyn std::error::Error + 'static)) -> bool {
     if let Some(error) = error.downcast_ref::<std::io::Error>() {
         return error.kind() == ErrorKind::FileTooLarge;
     }
-    matches!(error.downcast_ref(), Some(rewarp_schema::Error::Write(_)))
+    let of_trace = match error.downcast_ref() {
+        Some(rewarp_analysis::LogError::Trace(inner)) => Some(inner),
+        _ => error.downcast_ref(),
+    };
+    matches!(of_trace, Some(rewarp_schema::Error::Write(_)))
 }
 
 pub fn failed(error: &anyhow::Error, status: u8) -> ExitCode {
