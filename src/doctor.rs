@@ -51,10 +51,15 @@ fn round_trip() -> Result<String, String> {
             .output()
             .map_err(|error| error.to_string())?;
         if !output.status.success() {
-            let cause = String::from_utf8_lossy(&output.stderr);
+            // An error names its own fix. `verify` tells of a divergence on standard output.
+            let said = if output.stderr.is_empty() { &output.stdout } else { &output.stderr };
+            let said = String::from_utf8_lossy(said);
+            let lines: Vec<&str> = said.lines().map(|line| line.trim_start_matches("rewarp: ")).collect();
             return Err(format!(
-                "{}; rewarp needs ptrace: kernel.yama.ptrace_scope of 0 or 1, and in a container --cap-add SYS_PTRACE",
-                cause.trim().trim_start_matches("rewarp: ")
+                "`rewarp {}` failed ({}): {}",
+                arguments[0],
+                output.status,
+                lines.join("; ")
             ));
         }
     }

@@ -47,9 +47,9 @@ impl Command {
         }
         spawn(&c_string(path.as_os_str())?, &args, &env, confinement).map_err(|failure| match failure {
             Failure::Exec(source) => Error::NotExecutable { path, source },
-            Failure::System(source) => {
-                Error::System { action: "run the program under ptrace and seccomp", source }
-            }
+            Failure::Ptrace(source) => Error::PtraceRefused(source),
+            Failure::Seccomp(source) => Error::SeccompRefused(source),
+            Failure::System(source) => Error::system("start the program", source),
         })
     }
 

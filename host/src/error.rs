@@ -13,6 +13,16 @@ pub enum Error {
     NotFound(PathBuf),
     #[error("{}: cannot be executed: {source}", path.display())]
     NotExecutable { path: PathBuf, source: io::Error },
+    #[error(
+        "this system refuses ptrace: {0}; rewarp needs kernel.yama.ptrace_scope of 0 or 1, in a container \
+         --cap-add SYS_PTRACE, and no other tracer that follows its children"
+    )]
+    PtraceRefused(io::Error),
+    #[error(
+        "this system refuses a seccomp filter: {0}; rewarp needs a kernel with CONFIG_SECCOMP_FILTER, and in a \
+         container a profile that allows `seccomp` and `prctl`"
+    )]
+    SeccompRefused(io::Error),
     /// The program did something that cannot be recorded.
     #[error("{0}")]
     Unsupported(String),

@@ -4,7 +4,6 @@ use std::ffi::CString;
 
 use rewarp_schema::Tid;
 
-use crate::Result;
 use crate::error::Attempt;
 use crate::layout::{RESERVED, USER_END};
 use crate::space::Space;
@@ -13,6 +12,7 @@ use crate::sys::spawn::{Confinement, Failure, spawn};
 use crate::sys::tracee::Tracee;
 use crate::translate::Mode;
 use crate::translate::context::Context;
+use crate::{Error, Result};
 
 pub struct SealedProcess {
     pub tracee: Tracee,
@@ -26,8 +26,11 @@ impl SealedProcess {
     pub fn empty(context: &Context) -> Result<Self> {
         // Any program would do, since none of it runs.
         let spawned = spawn(c"/proc/self/exe", &[CString::from(c"rewarp-replay")], &[], Confinement::Sealed);
-        let spawned = spawned.map_err(|(Failure::Exec(error) | Failure::System(error))| error);
-        let mut tracee = spawned.to("start a process under ptrace and seccomp")?;
+        let mut tracee = spawned.map_err(|failure| match failure {
+            Failure::Ptrace(source) => Error::PtraceRefused(source),
+            Failure::Seccomp(source) => Error::SeccompRefused(source),
+            Failure::Exec(source) | Failure::System(source) => Error::system("start a process", source),
+        })?;
         let space = Space::install(&mut tracee, context, Mode::default())
             .inspect_err(|_| process::kill_and_reap(tracee.tid))?;
         let mut process = Self { tracee, space, loaded: None };

@@ -4,6 +4,7 @@ use std::ffi::{CStr, CString};
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 
+use super::process::kill_and_reap;
 use super::tracee::{Status, Tracee};
 use super::{check, seccomp};
 
@@ -19,6 +20,8 @@ pub enum Confinement {
 
 pub enum Failure {
     Exec(io::Error),
+    Ptrace(io::Error),
+    Seccomp(io::Error),
     System(io::Error),
 }
 
@@ -60,8 +63,9 @@ pub fn spawn(
         }
         pid
     };
-    let seized = Tracee::seize(pid).and_then(|tracee| opener.write_all(&[0]).map(|()| tracee));
-    await_exec(seized.inspect_err(|_| super::process::kill_and_reap(pid))?)
+    let tracee = Tracee::seize(pid).map_err(Failure::Ptrace).inspect_err(|_| kill_and_reap(pid))?;
+    opener.write_all(&[0]).inspect_err(|_| kill_and_reap(pid))?;
+    await_exec(tracee)
 }
 
 fn pointers(list: &[CString]) -> Vec<*const libc::c_char> {
@@ -75,6 +79,7 @@ unsafe fn confine(confinement: Confinement, filter: &libc::sock_fprog) -> bool {
     unsafe {
         // Rust's runtime ignores it, which the program would inherit.
         libc::signal(libc::SIGPIPE, libc::SIG_DFL);
+        // Containers often refuse this. Addresses then differ between runs, and a trace holds those of its own.
         libc::personality((libc::personality(READ_PERSONALITY) | libc::ADDR_NO_RANDOMIZE) as _);
         if confinement == Confinement::Sealed {
             libc::setpgid(0, 0);
@@ -85,9 +90,14 @@ unsafe fn confine(confinement: Confinement, filter: &libc::sock_fprog) -> bool {
                 }
             }
         }
-        let flags = libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
-        libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0
-            && libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, filter) == 0
+        if libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 {
+            return false;
+        }
+        let install = |flags: libc::c_ulong| {
+            libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, filter) == 0
+        };
+        // The flag only saves time, and gVisor does not know it.
+        install(libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW) || install(0)
     }
 }
 
@@ -101,7 +111,7 @@ fn await_exec(mut tracee: Tracee) -> Result<Tracee, Failure> {
             Status::Signal(signal) => tracee.resume(signal)?,
             Status::Gone(status) => {
                 let error = io::Error::from_raw_os_error(libc::WEXITSTATUS(status));
-                return Err(if tried_exec { Failure::Exec(error) } else { Failure::System(error) });
+                return Err(if tried_exec { Failure::Exec(error) } else { Failure::Seccomp(error) });
             }
             _ => {
                 tried_exec |= tracee.registers()?.orig_rax == libc::SYS_execve as u64;
