@@ -87,6 +87,7 @@ impl<R> Live<R> {
             len: area.range.end - area.range.start,
             prot: area.prot,
             offset: area.offset,
+            is_stack: area.path.as_os_str() == crate::record::STACK_NAME,
             path: Some(area.path).filter(|path| !path.as_os_str().is_empty()),
         });
         mappings.collect()

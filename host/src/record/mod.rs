@@ -26,6 +26,7 @@ use std::ops::Range;
 
 use rewarp_schema::{Outcome, TraceWriter};
 
+pub(crate) use self::image::STACK_NAME;
 use self::thread::Thread;
 use crate::Result;
 pub use crate::command::{Command, Options};

@@ -91,4 +91,6 @@ pub struct Mapping {
     pub offset: u64,
     /// The path that the file had when it was recorded.
     pub path: Option<PathBuf>,
+    /// It is part of the main stack. In a replay, that includes all the room into which it could grow.
+    pub is_stack: bool,
 }

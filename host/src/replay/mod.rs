@@ -172,7 +172,15 @@ impl Machine {
         let mappings = process.space.regions.iter().map(|region| {
             let path = Some(region.source.path.clone()).filter(|path| path.is_absolute());
             let offset = if path.is_some() { region.offset } else { 0 };
-            Mapping { start: HostAddr(region.start), len: region.len(), prot: region.prot, offset, path }
+            let is_stack = region.source.path.as_os_str() == crate::record::STACK_NAME;
+            Mapping {
+                start: HostAddr(region.start),
+                len: region.len(),
+                prot: region.prot,
+                offset,
+                path,
+                is_stack,
+            }
         });
         mappings.collect()
     }

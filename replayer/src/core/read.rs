@@ -186,6 +186,7 @@ impl Process for Core {
                 prot: it.prot,
                 offset: offset.unwrap_or(0),
                 path,
+                is_stack: false,
             }
         });
         mappings.collect()

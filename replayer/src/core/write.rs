@@ -7,6 +7,7 @@ use std::os::unix::fs::FileExt;
 
 use rewarp_api::DeviceMemory;
 use rewarp_api::isa::LaneId;
+use rewarp_host::replay::Mapping;
 use rewarp_schema::device::{Action, KernelRun, ModuleRecord, Operation, Work};
 use rewarp_schema::{DeviceRecord, Header, HostAddr, Outcome, StoredFile, TraceWriter};
 
@@ -14,11 +15,12 @@ use super::elf::{self, PAGE};
 use super::{MAGIC, MANIFEST, Manifest, SavedThread, Segment, frozen};
 use crate::engine::{Engine, Process};
 use crate::scratch::Scratch;
-use crate::target::auxiliary;
 use crate::{Error, Result};
 
 /// How much of the main stack is kept below the stack pointer. Replay maps far more.
 const STACK_MARGIN: u64 = 128 << 10;
+/// How much of it is kept while no thread is on it, as when a coroutine runs. This is the usual limit on its size.
+const IDLE_STACK_BYTES: u64 = 8 << 20;
 const PIECE_BYTES: usize = 1 << 20;
 
 /// `callers` are the return addresses at the call that made the current launch, and `signal` is the one that the current thread has stopped with.
@@ -74,23 +76,6 @@ fn manifest(engine: &dyn Engine, focus: LaneId, callers: Vec<u64>) -> Manifest {
     let process = engine.process();
     let mut threads = process.threads();
     threads.sort_by_key(|thread| thread.tid != process.current_thread());
-    let stack_pointers: Vec<_> =
-        threads.iter().filter_map(|it| Some(process.registers(it.tid)?.general.rsp)).collect();
-
-    let main_stack = auxiliary(&process.auxv(), libc::AT_RANDOM);
-    let readable = process
-        .mappings()
-        .into_iter()
-        .filter(|it| process.read(HostAddr(it.start.0 + it.len - 1), &mut [0]) == 1);
-    let segments = readable.filter(|it| it.prot != libc::PROT_NONE).map(|mapping| {
-        let (mut start, end) = (mapping.start.0, mapping.start.0 + mapping.len);
-        if main_stack.is_some_and(|address| (start..end).contains(&address)) {
-            let lowest = stack_pointers.iter().copied().filter(|it| (start..end).contains(it)).min();
-            start = start.max(lowest.unwrap_or(end).saturating_sub(STACK_MARGIN) / PAGE * PAGE);
-        }
-        let file = mapping.path.filter(|path| path.is_absolute()).map(|path| (path, mapping.offset));
-        Segment { start, len: end - start, prot: mapping.prot, file, offset: 0 }
-    });
 
     let launch = engine.launch().zip(engine.execution()).and_then(|(record, execution)| {
         let module = engine.modules().get(record.module).ok()?;
@@ -104,10 +89,40 @@ fn manifest(engine: &dyn Engine, focus: LaneId, callers: Vec<u64>) -> Manifest {
         threads: saved.collect(),
         auxv: process.auxv(),
         executable: process.executable(),
-        segments: segments.collect(),
+        segments: segments(process),
         launch,
         callers,
     }
+}
+
+/// The lowest address of the main stack that is kept. Other mappings may have cut that stack into pieces.
+fn stack_floor(process: &dyn Process, mappings: &[Mapping]) -> u64 {
+    let pieces: Vec<_> =
+        mappings.iter().filter(|it| it.is_stack).map(|it| it.start.0..it.start.0 + it.len).collect();
+    let pointers =
+        process.threads().into_iter().filter_map(|it| Some(process.registers(it.tid)?.general.rsp));
+    let lowest = pointers.filter(|pointer| pieces.iter().any(|piece| piece.contains(pointer))).min();
+    let top = pieces.iter().map(|piece| piece.end).max().unwrap_or_default();
+    match lowest {
+        Some(pointer) => pointer.saturating_sub(STACK_MARGIN) / PAGE * PAGE,
+        None => top.saturating_sub(IDLE_STACK_BYTES),
+    }
+}
+
+fn segments(process: &dyn Process) -> Vec<Segment> {
+    let mappings = process.mappings();
+    let floor = stack_floor(process, &mappings);
+    let mut segments = Vec::new();
+    for mapping in mappings {
+        let start = if mapping.is_stack { mapping.start.0.max(floor) } else { mapping.start.0 };
+        let end = mapping.start.0 + mapping.len;
+        let is_readable = mapping.prot != libc::PROT_NONE && process.read(HostAddr(end - 1), &mut [0]) == 1;
+        if is_readable && start < end {
+            let file = mapping.path.filter(|path| path.is_absolute()).map(|path| (path, mapping.offset));
+            segments.push(Segment { start, len: end - start, prot: mapping.prot, file, offset: 0 });
+        }
+    }
+    segments
 }
 
 /// Leaves a hole in the file where the memory is zeros.
