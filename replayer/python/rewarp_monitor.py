@@ -25,7 +25,11 @@ ERROR_STATUS = 2
 SHORT_FLOATS = {"__half": False, "__nv_bfloat16": True, "__hip_bfloat16": True, "hip_bfloat16": True}
 # A name in an expression, other than a member's.
 NAME = re.compile(r"(?<![\w.$])(?<!->)[A-Za-z_]\w*(?:::\w+)*")
-ORIGIN_HELP = "Print where EXPR's value came from, step by step. With no EXPR, the address being accessed."
+ORIGIN_HELP = (
+    "Print where EXPR's value came from, step by step. With no EXPR, the address being accessed. "
+    "`--operand N` follows that operand of the latest operation, and `--address` the address of a kernel's load."
+)
+ORIGIN_OPTION = re.compile(r"(?<!\S)--(?:operand(?:[=\s]+\S+)?|address)(?!\S)")
 
 
 class Refused(Exception):
@@ -49,6 +53,11 @@ def reading(type_name: str, is_float: bool, is_signed: bool) -> str:
     if type_name in SHORT_FLOATS:
         return "bfloat" if SHORT_FLOATS[type_name] else "float"
     return "float" if is_float else "signed" if is_signed else "unsigned"
+
+
+def origin_arguments(arguments: str) -> tuple[str, str]:
+    """The expression, and the options before and after it."""
+    return ORIGIN_OPTION.sub("", arguments).strip(), " ".join(ORIGIN_OPTION.findall(arguments))
 
 
 def short_float(type_name: str, bits: int) -> str:
@@ -118,6 +127,10 @@ class Monitor:
             "watchpoints": watchpoints,
         }
         return list(self.ask(f"select {shlex.quote(json.dumps(selection))}"))
+
+    def update_watchpoints(self, watchpoints: Sequence[dict[str, Any]]) -> None:
+        """Like `select`, for motions that the debugger may make by itself."""
+        self.run(f"watchpoints {shlex.quote(json.dumps(watchpoints))}")
 
     def update_conditions(self, conditions: dict[int, str]) -> list[int]:
         """Like `select`, in the middle of a motion."""

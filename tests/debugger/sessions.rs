@@ -16,7 +16,10 @@ tests!(
     editors_debug_traces_and_running_programs,
     ctrl_c_stops_a_kernel,
     static_variables_of_one_name_are_kept_apart,
+    a_variable_is_that_of_the_device_used_last,
     stock_debuggers_open_a_core,
+    a_core_leaves_out_the_unused_stack,
+    save_core_names_secrets,
     packed_sources_are_shown,
     opencl_source_is_named_after_its_file,
     live_mode_runs_with_no_debugger
@@ -144,6 +147,48 @@ fn static_variables_of_one_name_are_kept_apart() {
     let output = recording.run("replay", &arguments);
     for value in ["level = 11\n", "level = 22\n", "level = 33\n"] {
         assert!(output.success().stdout.contains(value), "{output:?}");
+    }
+}
+
+fn a_variable_is_that_of_the_device_used_last() {
+    let program = build("tests/debugger/programs/two_devices.cu", &["-g"]);
+    let recording = Recording::with(|record| record.args(["--devices", "2", "--"]).arg(&program));
+    let commands = ["b look", "c", "p counter", "c", "p counter", "c", "p counter"];
+    let arguments: Vec<_> =
+        commands.into_iter().flat_map(|command| ["-e", command]).chain(["--batch"]).collect();
+    let output = recording.run("replay", &arguments);
+    let printed = output.success().stdout.lines().filter_map(|line| line.strip_prefix("(int) "));
+    assert!(printed.eq(["11", "201", "11"]), "{output:?}");
+    assert_eq!(output.stdout.matches("each device has its own copy").count(), 1, "{output:?}");
+}
+
+fn a_core_leaves_out_the_unused_stack() {
+    let program = build("tests/debugger/programs/aborts.c", &["-g", "-static"]);
+    let recording = Recording::with(|record| record.arg("--").arg(&program));
+    recording.run("core", &["-o", "core"]).success();
+    let core = recording.folder().join("core");
+    assert!(core.metadata().unwrap().len() < 16 << 20);
+    let mut replay = rewarp();
+    replay.arg("replay").arg(core).args(["--batch", "-e", "frame select 3", "-e", "p *mapped"]);
+    let output = run(&mut replay);
+    assert!(output.success().stdout.ends_with("(int) 42\n"), "{output:?}");
+}
+
+fn save_core_names_secrets() {
+    const TOKEN: &str = "q7Zr41xWk9Lm2Vb8";
+    let program = build("tests/debugger/programs/two_calls.c", &["-g"]);
+    let password = "--password=h5Tn03pYc6Ds";
+    let recording =
+        Recording::with(|record| record.env("SERVICE_TOKEN", TOKEN).arg("--").arg(&program).arg(password));
+    let replayed = recording.run("replay", &["--batch", "-e", "save-core replayed"]);
+    let mut live = rewarp();
+    live.current_dir(recording.folder()).env("SERVICE_TOKEN", TOKEN);
+    let live = run(live.args(["live", "--batch", "-e", "save-core live", "--"]).arg(&program).arg(password));
+    for output in [replayed, live] {
+        for name in ["SERVICE_TOKEN (variable)", "--password (argument)"] {
+            assert!(output.success().stdout.contains(name), "{output:?}");
+        }
+        assert!(!output.stdout.contains(TOKEN));
     }
 }
 

@@ -45,12 +45,24 @@ pub fn find(trace: &Trace) -> Result<Vec<Secret>, Error> {
             }
         }
     }
-    let secrets =
-        collector.values.into_iter().map(|((source, label), values)| Secret { source, label, values });
-    Ok(secrets.collect())
+    Ok(collector.finish())
+}
+
+/// The secrets of a process that has no trace. `strings` are its arguments and variables, each ending with a NUL.
+pub fn find_in_strings(strings: &[u8]) -> Vec<Secret> {
+    let mut collector = Collector::default();
+    for entry in strings.split(|&byte| byte == 0).filter(|entry| !entry.starts_with(b"-")) {
+        collector.add_stack(entry);
+    }
+    collector.add_arguments(strings);
+    collector.finish()
 }
 
 impl Collector {
+    fn finish(self) -> Vec<Secret> {
+        self.values.into_iter().map(|((source, label), values)| Secret { source, label, values }).collect()
+    }
+
     fn add_arguments(&mut self, arguments: &[u8]) {
         let words: Vec<&[u8]> = arguments.split(|&byte| byte == 0).collect();
         for word in &words {

@@ -7,7 +7,7 @@ mod recognize;
 mod search;
 mod secret;
 
-pub use find::find;
+pub use find::{find, find_in_strings};
 pub use overwrite::{Overwritten, overwrite};
 pub use search::{Searcher, held_by};
 pub use secret::{Cover, Secret, Source, names};

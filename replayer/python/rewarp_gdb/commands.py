@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 
 import gdb
-from rewarp_monitor import ERROR_STATUS, ORIGIN_HELP, Refused, merge_lanes, not_in_memory, reading
+from rewarp_monitor import ERROR_STATUS, ORIGIN_HELP, Refused, merge_lanes, not_in_memory, origin_arguments, reading
 
 from .inferiors import name_of, quiet, selection_kept, side_now, thread_id
 from .session import FOLDER, Session
@@ -70,14 +70,15 @@ def last(session: Session, expression: str) -> None:
     session.ask_server("last", f"{int(value.address)} {value.type.sizeof}")
 
 
-def origin(session: Session, expression: str) -> None:
+def origin(session: Session, arguments: str) -> None:
+    expression, options = origin_arguments(arguments)
     if not expression:
-        return session.ask_server("origin", "")
+        return session.ask_server("origin", options)
     value = in_memory(session, expression)
     kind = value.type.strip_typedefs().unqualified()
     read_as = reading(str(kind), kind.code == gdb.TYPE_CODE_FLT, kind.is_scalar and kind.is_signed)
     gdb.write(f"{expression} is {value}\n")
-    session.ask_server("origin", f"{int(value.address)} {kind.sizeof} {read_as}")
+    session.ask_server("origin", f"{int(value.address)} {kind.sizeof} {read_as} {options}")
 
 
 def gpu(session: Session, arguments: str) -> None:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import lldb
-from rewarp_monitor import ORIGIN_HELP, SIDES, Refused, reading
+from rewarp_monitor import ORIGIN_HELP, SIDES, Refused, origin_arguments, reading
 
 from . import values
 from .motions import Action, restart, run_on, step, step_back
@@ -65,15 +65,16 @@ def last(session: Session, expression: str) -> str:
     return ask_server("last")(session, f"{value.GetLoadAddress()} {value.GetByteSize()}")
 
 
-def origin(session: Session, expression: str) -> str:
+def origin(session: Session, arguments: str) -> str:
+    expression, options = origin_arguments(arguments)
     if not expression:
-        return ask_server("origin")(session, "")
+        return ask_server("origin")(session, options)
     value = values.in_memory(session.monitor, session.thread().GetSelectedFrame(), expression)
     kind = value.GetType().GetCanonicalType().GetUnqualifiedType()
     flags = kind.GetTypeFlags()
     read_as = reading(kind.GetName(), bool(flags & lldb.eTypeIsFloat), bool(flags & lldb.eTypeIsSigned))
     shown = values.text_of(value)
-    steps = ask_server("origin")(session, f"{value.GetLoadAddress()} {value.GetByteSize()} {read_as}")
+    steps = ask_server("origin")(session, f"{value.GetLoadAddress()} {value.GetByteSize()} {read_as} {options}")
     return f"{expression} is {shown}\n{steps}"
 
 
@@ -115,21 +116,12 @@ def set_breakpoint(is_one_shot: bool) -> Action:
     return action
 
 
-def in_target(session: Session, side: str, command: str) -> str:
-    selected = session.debugger.GetSelectedTarget()
-    session.debugger.SetSelectedTarget(session.targets[side])
-    try:
-        return session.native(command)
-    finally:
-        session.debugger.SetSelectedTarget(selected)
-
-
 def breakpoint(session: Session, arguments: str) -> str:
     if not arguments or not "list".startswith(arguments.split()[0]):
         return with_breakpoints(session, f"breakpoint {arguments}")
     session.mirror.update()
     return "".join(
-        f"In the {side} target: {in_target(session, side, f'breakpoint {arguments}')}" for side in SIDES
+        f"In the {side} target: {session.run_in(side, f'breakpoint {arguments}')}" for side in SIDES
     )
 
 
@@ -137,7 +129,7 @@ def watchpoint(session: Session, arguments: str) -> str:
     """An address belongs to one target, and so does its watchpoint."""
     owners = [side for side in SIDES if session.targets[side].GetNumWatchpoints()]
     is_elsewhere = owners and session.side() not in owners and not arguments.startswith("s")
-    return in_target(session, owners[0] if is_elsewhere else session.side(), f"watchpoint {arguments}")
+    return session.run_in(owners[0] if is_elsewhere else session.side(), f"watchpoint {arguments}")
 
 
 def disassemble(session: Session, arguments: str) -> str:

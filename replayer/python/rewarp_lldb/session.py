@@ -18,7 +18,7 @@ from . import amendments, frames, values
 from .breakpoints import Mirror
 from .command_files import CommandFiles
 from .conditions import Conditions
-from .watchpoints import Watchpoints
+from .watchpoints import Watchpoints, commands_of
 
 SETTINGS = (
     # A trace comes from a stranger.
@@ -37,6 +37,7 @@ TARGET_SETTINGS = {
 
 # After these stops on the GPU, the innermost frame is the one to show, even if it is a toolkit's.
 ASKED_FOR = ("step", "breakpoint", "reverse-step", "focus")
+CONTINUE = re.compile(r"(process\s+)?(c|cont|continue)")
 
 
 def quote(text: str) -> str:
@@ -147,6 +148,7 @@ class Session:
             is_amended = amendments.amend(self, command, result)
             self.command_files.note(command, had_failed, result)
             self.publish_selection()
+            self.watchpoints.publish()
             if is_amended:
                 self.print_output(result)
                 return int(lldb.eCommandReturnObjectPrintCallbackHandled)
@@ -297,7 +299,33 @@ class Session:
         """What to show of a watchpoint's hit. With nothing, the motion goes on."""
         self.select_threads(place)
         sides = [hit["side"], place["side"]]
-        return self.watchpoints.judge(hit, [self.thread(side).GetSelectedFrame() for side in sides]) or ""
+        text = self.watchpoints.judge(hit, [self.thread(side).GetSelectedFrame() for side in sides])
+        if not text:
+            return ""
+        for command in commands_of(self.targets[hit["side"]].FindWatchpointByID(hit["id"])):
+            if CONTINUE.fullmatch(command):
+                self.show(text)
+                return ""
+            try:
+                text += self.run_in_either(command, place["side"], hit["side"])
+            except Refused as error:
+                return f"{text}error: {error}\n"
+        return text
+
+    def run_in(self, side: str, command: str) -> str:
+        selected = self.debugger.GetSelectedTarget()
+        self.debugger.SetSelectedTarget(self.targets[side])
+        try:
+            return self.native(command)
+        finally:
+            self.debugger.SetSelectedTarget(selected)
+
+    def run_in_either(self, command: str, first: str, second: str) -> str:
+        """A kernel's write may hit a watchpoint whose commands name the host's variables."""
+        if first != second:
+            with contextlib.suppress(Refused):
+                return self.run_in(first, command)
+        return self.run_in(second, command)
 
     def take_in_new_code(self) -> None:
         self.load_executable()

@@ -40,6 +40,7 @@ def run(session: Session, startup: list[dict[str, str]]) -> bool:
             run_file(session, entry["file"]) if "file" in entry else run_command(session, entry["command"])
         )
         session.flush()
+        session.watchpoints.publish()
         if session.command_files.has_quit:
             break
     session.debugger.SetAsync(was_async)

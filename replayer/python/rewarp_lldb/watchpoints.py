@@ -22,6 +22,7 @@ LAST_VALUES = re.compile(
     re.DOTALL,
 )
 HIT_COUNT = re.compile(r"(?P<before>Watchpoint (?P<id>\d+):.*?hit_count = )(?P<hits>\d+)", re.DOTALL)
+COMMANDS = re.compile(r"watchpoint commands:\n(.*)", re.DOTALL)
 UNSIGNED = {
     1: lldb.eBasicTypeUnsignedChar,
     2: lldb.eBasicTypeUnsignedShort,
@@ -33,6 +34,22 @@ def description(watchpoint: lldb.SBWatchpoint) -> str:
     stream = lldb.SBStream()
     watchpoint.GetDescription(stream, lldb.eDescriptionLevelFull)
     return str(stream.GetData() or "")
+
+
+def commands_of(watchpoint: lldb.SBWatchpoint) -> list[str]:
+    listed = COMMANDS.search(description(watchpoint))
+    return [line.strip() for line in listed[1].splitlines() if line.strip()] if listed else []
+
+
+def has_callback(target: lldb.SBTarget, watchpoint: lldb.SBWatchpoint) -> bool:
+    """LLDB lists a callback's Python as it lists commands."""
+    interpreter = target.GetDebugger().GetCommandInterpreter()
+    for command in commands_of(watchpoint):
+        result = lldb.SBCommandReturnObject()
+        interpreter.ResolveCommand(command, result)
+        if not result.Succeeded():
+            return True
+    return False
 
 
 def type_of(target: lldb.SBTarget, watchpoint: lldb.SBWatchpoint) -> lldb.SBType:
@@ -62,15 +79,22 @@ class Watchpoints:
         self.monitor = monitor
         # By target and id.
         self.hits: Counter[tuple[str, int]] = Counter()
+        self.published: list[dict[str, Any]] = []
+
+    def publish(self) -> None:
+        """After each command, since the next may be a motion that LLDB makes by itself."""
+        if (described := self.describe()) != self.published:
+            self.monitor.update_watchpoints(described)
+            self.published = described
 
     def describe(self) -> list[dict[str, Any]]:
-        """For the server. Only LLDB can run a watchpoint's commands, so one that has any is left to it."""
+        """For the server. Only LLDB can run a Python callback, so a watchpoint that has one is left to it."""
         described = []
         for side, target in self.targets.items():
             for watchpoint in target.watchpoint_iter():
-                # LLDB's API has neither the commands nor the difference between `modify` and `write`.
+                # LLDB's API does not tell the difference between `modify` and `write`.
                 text = description(watchpoint)
-                if watchpoint.IsEnabled() and "watchpoint commands:" not in text:
+                if watchpoint.IsEnabled() and not has_callback(target, watchpoint):
                     entry = {
                         "id": watchpoint.GetID(),
                         "side": side,

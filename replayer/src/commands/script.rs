@@ -1,12 +1,13 @@
 //! The commands that only rewarp's scripts send. Those that ask something are answered in JSON.
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use serde_json::json;
 
 use super::table;
 use crate::engine::Output;
-use crate::origin::Reading;
+use crate::origin::{Reading, Route};
 use crate::session::Session;
 use crate::stepping::{Call, Frame, StepKind};
 use crate::symbols::{is_helper_name, is_toolkit_file};
@@ -32,6 +33,9 @@ pub enum Command {
     /// What the user has selected and set, before a motion
     #[command(hide = true)]
     Select { json: String },
+    /// The watchpoints whose hits the script judges, whenever they have changed
+    #[command(hide = true)]
+    Watchpoints { json: String },
     /// What the script must do next, after a motion
     #[command(hide = true)]
     Settle,
@@ -70,9 +74,15 @@ pub enum Command {
     #[command(hide = true)]
     Origin {
         #[arg(requires_all = ["bytes", "reading"])]
-        address: Option<u64>,
+        start: Option<u64>,
         bytes: Option<u64>,
         reading: Option<Reading>,
+        /// Follow this operand, counted from 1, of the latest operation. Again for the operation before it
+        #[arg(long, value_name = "N")]
+        operand: Vec<NonZeroUsize>,
+        /// Follow the address of the next load that a kernel makes from global or shared memory
+        #[arg(long)]
+        address: bool,
     },
 }
 
@@ -98,6 +108,10 @@ pub fn run(session: &mut Session, command: Command, output: Output) -> Result<St
             let selection = serde_json::from_str(&json).map_err(|error| Error::refused(error.to_string()))?;
             return Ok(json!(session.select(selection)).to_string());
         }
+        Command::Watchpoints { json } => {
+            let scripted = serde_json::from_str(&json).map_err(|error| Error::refused(error.to_string()))?;
+            session.set_scripted_watchpoints(scripted);
+        }
         Command::Settle => return Ok(json!(session.settle()).to_string()),
         Command::Take { side } => return Ok(session.take_stop(side).to_string()),
         Command::EnterLaunch => session.triggers.next_launch = true,
@@ -108,8 +122,9 @@ pub fn run(session: &mut Session, command: Command, output: Output) -> Result<St
             session.step_back(kind, Frame { inlined, waits_in: call(&waits_in), made_by: call(&made_by) })?;
         }
         Command::Last { address, bytes } => session.last_write(address, bytes)?,
-        Command::Origin { address, bytes, reading } => {
-            let steps = session.origin(address.zip(bytes), reading.unwrap_or(Reading::Unsigned))?;
+        Command::Origin { start, bytes, reading, operand, address } => {
+            let route = Route { operands: operand.into(), address };
+            let steps = session.origin(start.zip(bytes), reading.unwrap_or(Reading::Unsigned), route)?;
             return Ok(table::format(["position", "where", "thread", "what happens to the value"], steps));
         }
     }

@@ -85,6 +85,12 @@ pub trait Engine {
 
     fn launches(&self) -> &[LaunchRecord];
 
+    /// Of these modules, the one that the program has launched, loaded or copied a variable of most recently.
+    fn used_last(&self, modules: &[&ModuleRecord]) -> Option<ModuleId> {
+        let mut launched = self.launches().iter().rev().map(|launch| launch.module);
+        launched.find(|&id| modules.iter().any(|module| module.id == id))
+    }
+
     /// The host's return addresses at the call that asked for a launch, where there is no going back to it.
     fn launch_callers(&self, _: LaunchIndex) -> &[u64] {
         &[]

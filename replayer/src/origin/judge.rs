@@ -42,6 +42,29 @@ impl<'a> Lead<'a> {
     pub fn integer(operand: &'a Operand, signed: bool) -> Self {
         Self { operand, part: 0..operand.value.len().min(8), kind: Kind::Integer { signed } }
     }
+
+    /// One that the user has chosen. `part` of the result holds a value of this `kind`.
+    pub fn chosen(assignment: &Assignment, operand: &'a Operand, part: &Range<usize>, kind: Kind) -> Self {
+        if let Relation::Float(from, to) = assignment.relation {
+            let element = part.start * 8 / to.bits as usize;
+            let size = from.bits as usize / 8;
+            let part = element * size..(element + 1) * size;
+            if part.end <= operand.value.len() {
+                return Self { operand, part, kind: Kind::Float(from) };
+            }
+        }
+        Self::integer(operand, !matches!(kind, Kind::Integer { signed: false }))
+    }
+
+    pub fn show(&self) -> String {
+        let bytes = &self.operand.value[self.part.clone()];
+        match self.kind {
+            Kind::Float(format) => {
+                float(bytes, format).map(|value| show_float(value, format)).unwrap_or_default()
+            }
+            Kind::Integer { signed } => show_integer(bytes, signed),
+        }
+    }
 }
 
 pub struct Verdict<'a> {

@@ -6,6 +6,7 @@ mod memcpy;
 mod number;
 mod oldest;
 mod overflow;
+mod route;
 mod story;
 mod trail;
 mod turning;
@@ -17,6 +18,7 @@ use history::History;
 pub use number::Reading;
 use rewarp_schema::LaunchIndex;
 use rewarp_schema::device::Action;
+pub use route::Route;
 pub use writer::Found;
 
 use crate::engine::Cause;

@@ -13,6 +13,7 @@ use super::history::{Actor, Executed, Source};
 use super::judge::{Kind, Lead, Verdict, Weight, judge};
 use super::number::Reading;
 use super::oldest::Forks;
+use super::route::Route;
 use super::story::{Hop, Story};
 use super::{Bytes, Search, x86};
 use crate::Result;
@@ -29,7 +30,7 @@ const UPPER_HALF: Float = Float { bits: 32, fraction: 20 };
 #[derive(Clone)]
 pub struct Datum {
     pub bytes: Bytes,
-    home: Home,
+    pub home: Home,
     /// The only thread that can write it.
     pub owner: Option<Actor>,
     pub at: Time,
@@ -61,7 +62,13 @@ pub enum Link {
 
 impl Search<'_> {
     /// The steps that led to `value`, which `bytes` hold now.
-    pub fn origin(&mut self, bytes: Bytes, value: Vec<u8>, reading: Reading) -> Result<Vec<[String; 4]>> {
+    pub fn origin(
+        &mut self,
+        bytes: Bytes,
+        value: Vec<u8>,
+        reading: Reading,
+        mut route: Route,
+    ) -> Result<Vec<[String; 4]>> {
         let at = self.timeline.position().into();
         let mut datum = Datum { bytes, home: Home::Global, owner: None, at, value };
         if let Some((launch, block)) = bytes.owner {
@@ -70,16 +77,30 @@ impl Search<'_> {
                 datum.owner = Some(Actor::Lane(launch, lane));
             }
         }
-        let signed = reading == Reading::Signed;
+        let mut kind = match reading.format(datum.value.len()) {
+            Some(format) => Kind::Float(format),
+            None => Kind::Integer { signed: reading == Reading::Signed },
+        };
         let mut story = Story::default();
-        if let Some(format) = reading.format(datum.value.len()) {
-            self.follow(datum, Kind::Float(format), &mut story)?;
-        } else if let Some(hops) = self.find_overflow(&datum, signed)? {
+        while !route.is_empty() {
+            match self.follow(datum, kind, &mut route, &mut story)? {
+                Some(turn) => (datum, kind) = turn,
+                None => {
+                    if let Some(missed) = route.missed() {
+                        self.tell(&mut story, Hop::Remark(None, missed))?;
+                    }
+                    return Ok(story.rows());
+                }
+            }
+        }
+        if let Kind::Integer { signed } = kind
+            && let Some(hops) = self.find_overflow(&datum, signed)?
+        {
             for hop in hops {
                 self.tell(&mut story, hop)?;
             }
         } else {
-            self.follow(datum, Kind::Integer { signed }, &mut story)?;
+            self.follow(datum, kind, &mut route, &mut story)?;
         }
         Ok(story.rows())
     }
@@ -188,7 +209,14 @@ impl Search<'_> {
         Some((Weight::Moves, text))
     }
 
-    fn follow(&mut self, mut datum: Datum, mut kind: Kind, story: &mut Story) -> Result<()> {
+    /// Goes to the end of the trail, or else to the route's next turn, and returns the value to go on with.
+    fn follow(
+        &mut self,
+        mut datum: Datum,
+        mut kind: Kind,
+        route: &mut Route,
+        story: &mut Story,
+    ) -> Result<Option<(Datum, Kind)>> {
         let mut computed = 0;
         // Each instruction that has been seen to write shared bytes, with their address.
         let mut writers = HashSet::new();
@@ -197,7 +225,7 @@ impl Search<'_> {
         loop {
             let (executed, index) = match self.link_number(&mut datum, &mut kind)? {
                 Link::Instruction(executed, index) => (executed, index),
-                Link::End(hop) => return self.tell(story, hop),
+                Link::End(hop) => return self.tell(story, hop).map(|()| None),
                 Link::Copy(source, hop) => {
                     self.tell(story, hop)?;
                     datum = source;
@@ -219,6 +247,9 @@ impl Search<'_> {
             }
 
             let assignment = &executed.assignments[index];
+            if let Some(number) = route.operand_at(assignment) {
+                return self.turn_to_operand(&executed, index, &datum, kind, number, story);
+            }
             let Verdict { mut remark, leads } = judge(assignment, datum.part_of(assignment), kind);
             let mut source = None;
             if let Some(lead) = self.choose_lead(&mut forks, &executed, index, &leads)? {
@@ -236,11 +267,15 @@ impl Search<'_> {
             }
             self.tell(story, Hop::Instruction(executed.clone(), remark))?;
             match source {
+                Some(source) if route.takes_address(&executed, &source) => {
+                    return self.turn_to_address(&executed, story);
+                }
                 Some(_) if computed == MOST_COMPUTED => {
-                    return self.tell(story, Hop::Remark(None, "and so on; go there and ask again".into()));
+                    self.tell(story, Hop::Remark(None, "and so on; go there and ask again".into()))?;
+                    return Ok(None);
                 }
                 Some(source) => datum = source,
-                None => return Ok(()),
+                None => return Ok(None),
             }
         }
     }

@@ -6,7 +6,6 @@ use rewarp_api::isa::Execution;
 use rewarp_api::{AllocationKind, DeviceMemory};
 use rewarp_schema::{DeviceAddr, Step};
 
-use super::resume::Plan;
 use super::watchpoints::{Armed, Scripted};
 use super::{Reason, Session, StopKind};
 use crate::engine::{Cause, LaunchTrack};
@@ -138,7 +137,7 @@ impl Session {
     }
 
     fn values(&mut self, index: usize, scripted: &Scripted, cause: &Cause) -> Values {
-        let is_backward = matches!(self.run.plan, Some(Plan::Backward | Plan::Back { .. }));
+        let is_backward = self.run.is_backward();
         let armed = &self.watchpoints.armed[index];
         let span = Span::of(armed, scripted);
         // The memory need not have been allocated at the last stop, so a recording is asked for both values.

@@ -15,7 +15,26 @@ const NO_LINES: &str = "[this kernel has no lines or variables; build it with `-
 const NO_VARIABLES: &str =
     "[this kernel has lines but no variables; build it with `-G` (nvcc) or `-g` (others) to see them]";
 
+const COPIES: &str = "[each device has its own copy of a device variable; in a host frame, its name means the copy that was used last]";
+
 impl Session {
+    /// Once, at the first stop where a variable's name could mean more than one thing.
+    pub(super) fn explain_copies(&mut self) {
+        if self.has_explained_copies {
+            return;
+        }
+        let modules: Vec<_> = self.engine.modules().records().filter(|it| !it.variables.is_empty()).collect();
+        let is_loaded_copy = |index: usize| {
+            let module = modules[index];
+            modules[..index].iter().any(|earlier| earlier.code == module.code)
+                && self.engine.has_loaded(module.id)
+        };
+        if (0..modules.len()).any(is_loaded_copy) {
+            self.has_explained_copies = true;
+            self.note(COPIES);
+        }
+    }
+
     pub fn fidelity(&mut self, index: LaunchIndex) -> Result<Fidelity> {
         if let Some(known) = self.fidelity.get(&index) {
             return Ok(known.clone());

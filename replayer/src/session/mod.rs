@@ -10,14 +10,13 @@ mod questions;
 mod reason;
 mod report;
 mod resume;
+mod save;
 mod settle;
 mod step_range;
 mod watchpoints;
 
 use std::collections::{BTreeMap, HashMap};
-use std::fs::File;
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -78,6 +77,8 @@ pub struct Session {
     views: [report::View; 2],
     run: resume::Run,
     fidelity: HashMap<LaunchIndex, Fidelity>,
+    /// The user has been told which device's copy a variable's name means.
+    has_explained_copies: bool,
     /// What the user has yet to be shown: the program's output, and rewarp's notes.
     unshown: Vec<u8>,
 }
@@ -111,6 +112,7 @@ impl Session {
             views: Default::default(),
             run: resume::Run::default(),
             fidelity: HashMap::new(),
+            has_explained_copies: false,
         };
         session.update_files();
         if let Some((cause, lane)) = session.engine.first_stop() {
@@ -192,15 +194,6 @@ impl Session {
             Side::Gpu => self.gpu().lane(thread).map(|lane| Change::LaneRegister(lane, &name, bytes)),
         };
         self.engine.change(change.ok_or_else(|| Error::refused("there is no such register"))?)
-    }
-
-    pub fn save_core(&mut self, path: &Path) -> Result<()> {
-        let callers = self.launch_callers()?;
-        let file = File::options().write(true).create_new(true).mode(0o600).open(path);
-        let signal =
-            if let Reason::Signal(signal) = self.report(Side::Cpu).reason { signal } else { libc::SIGSTOP };
-        let file = file.map_err(Error::system(format!("create {path:?}")))?;
-        crate::core::write(&*self.engine, &self.scratch, self.focus.lane, callers, signal, file)
     }
 
     pub fn focus(&self) -> LaneId {

@@ -43,8 +43,7 @@ impl Session {
             for side in Side::BOTH {
                 self.select_thread(side, selection.threads[side as usize]);
             }
-            self.watchpoints.scripted = selection.watchpoints;
-            self.relocate_watchpoints();
+            self.set_scripted_watchpoints(selection.watchpoints);
         }
         self.triggers.conditions.clear();
         // A step may put a breakpoint of its own at the same address.

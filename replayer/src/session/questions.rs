@@ -5,7 +5,7 @@ use rewarp_schema::LaunchIndex;
 use super::resume::Plan;
 use super::{Reason, Session, StopKind, unavailable_variable};
 use crate::engine::{Cause, no_kernel};
-use crate::origin::{Bytes, Found, Reading, Search};
+use crate::origin::{Bytes, Found, Reading, Route, Search};
 use crate::symbols::{Scope, frames_of};
 use crate::target::{Location, Side, Target};
 use crate::{Error, Result};
@@ -63,7 +63,12 @@ impl Session {
     }
 
     /// The steps that led to a value, the latest first. The position stays.
-    pub fn origin(&mut self, memory: Option<(u64, u64)>, reading: Reading) -> Result<Vec<[String; 4]>> {
+    pub fn origin(
+        &mut self,
+        memory: Option<(u64, u64)>,
+        reading: Reading,
+        route: Route,
+    ) -> Result<Vec<[String; 4]>> {
         self.engine.timeline_mut()?;
         let bytes = match memory {
             Some((start, len)) => self.bytes(self.side, start, len)?,
@@ -85,7 +90,7 @@ impl Session {
                 bytes.start
             )));
         }
-        self.looking_back(|search| search.origin(bytes, value, reading))
+        self.looking_back(|search| search.origin(bytes, value, reading, route))
     }
 
     /// The host's calls that made each launch. A trace of one launch has none.

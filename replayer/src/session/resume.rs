@@ -53,6 +53,8 @@ pub struct Run {
     pub other_hits: Vec<LaneId>,
     /// The hit of a watchpoint that the script has yet to judge.
     pub hit: Option<Hit>,
+    /// The debugger's own last resume was backward. A plan has its own direction.
+    is_reversed: bool,
     /// The target to select in the end, where another must judge the stop first.
     pub ends_in: Option<Side>,
     pub introduced: Option<LaunchIndex>,
@@ -88,6 +90,13 @@ impl Run {
     /// Begins afresh, once a script has shown the stop.
     pub fn settle(&mut self) {
         *self = Run { is_scripted: true, settled: true, introduced: self.introduced, ..Run::default() };
+    }
+
+    pub fn is_backward(&self) -> bool {
+        match self.plan {
+            Some(plan) => matches!(plan, Plan::Backward | Plan::Back { .. }),
+            None => self.is_reversed,
+        }
     }
 
     /// Whether the motion is of the focused lane, so that other lanes hit no breakpoints.
@@ -160,6 +169,7 @@ impl Session {
         if self.run.plan.is_some() {
             return self.follow_plan(output);
         }
+        self.run.is_reversed = request.reverse;
         let mut kept = Vec::new();
         let keeps = self.run.stepping.is_some();
         let output: Output =
@@ -190,8 +200,8 @@ impl Session {
             }
         }
         self.unshown.extend(kept);
-        // The other target is about to pick up its stop by a forward resume, and must go on in this direction.
-        if self.run.is_scripted && self.side != side {
+        // The script is about to resume forward, for the other target's stop or past a hit, and must keep this direction.
+        if self.run.is_scripted && (self.side != side || self.run.hit.is_some()) {
             self.run.plan = match self.run.stepping {
                 Some(Side::Gpu) if self.run.ends_in.is_some() => Some(Plan::Stay),
                 None if request.step.is_none() && request.reverse => Some(Plan::Backward),

@@ -42,6 +42,7 @@ impl Session {
     pub fn forget_script(&mut self) {
         self.has_script = false;
         self.run = Default::default();
+        self.watchpoints.scripted.clear();
         self.forget_motion();
     }
 
@@ -72,6 +73,7 @@ impl Session {
         }
 
         self.introduce_launch();
+        self.explain_copies();
         if self.run.is_at_end
             && let Some(outcome) =
                 self.engine.timeline().and_then(|timeline| timeline.log().trace().outcome())
@@ -92,7 +94,6 @@ impl Session {
         self.triggers.next_launch = false;
         self.triggers.step_range = None;
         self.watchpoints.lifted.clear();
-        self.watchpoints.scripted.clear();
         self.relocate_watchpoints();
     }
 

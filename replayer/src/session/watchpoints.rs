@@ -55,7 +55,7 @@ pub struct Watchpoints {
     set: Vec<Watchpoint>,
     /// Those taken out in this motion. Debuggers put them back, and they must then watch the same block.
     pub lifted: Vec<Watchpoint>,
-    /// They last for one motion.
+    /// They last until the script lists others, so also through motions that the debugger makes by itself.
     pub scripted: Vec<Scripted>,
     pub armed: Vec<Armed>,
 }
@@ -122,6 +122,11 @@ impl Session {
             self.watchpoints.lifted.push(self.watchpoints.set.remove(index));
         }
         self.update_watch_triggers();
+    }
+
+    pub fn set_scripted_watchpoints(&mut self, scripted: Vec<Scripted>) {
+        self.watchpoints.scripted = scripted;
+        self.relocate_watchpoints();
     }
 
     fn new_watchpoint(&self, side: Side, range: Range<u64>, access: Access) -> Watchpoint {

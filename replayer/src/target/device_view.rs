@@ -206,6 +206,12 @@ impl Cpu<'_> {
         let fewest = found.iter().map(|record| own_kernels(record).len()).min();
         found.retain(|record| Some(own_kernels(record).len()) == fewest);
         // Each device has a copy of the same code.
+        if found.len() > 1
+            && found.iter().all(|record| record.code == found[0].code)
+            && let Some(used) = self.engine.used_last(&found)
+        {
+            found.retain(|record| record.id == used);
+        }
         if let Some(first) = found.first()
             && found.iter().all(|record| record.code == first.code)
             && let Some(address) = address_in(first)

@@ -7,13 +7,29 @@ use rewarp_api::DeviceMemory;
 use rewarp_api::isa::{Execution, LaneId};
 use rewarp_host::Registers;
 use rewarp_host::replay::{DetourGoal, Machine, Mapping, Thread};
-use rewarp_schema::device::{Action, ModuleRecord};
+use rewarp_schema::device::{Action, ModuleRecord, Region, Work};
 use rewarp_schema::{DeviceRecord, HostAddr, ModuleId, Pid, Tid};
 
 use super::detour::Detour;
 use super::{Entered, Phase, Timeline};
 use crate::engine::{Cause, Change, Engine, LaunchTrack, Modules, Motion, Output, Process, Triggers};
 use crate::{Error, Result};
+
+/// Whether the action loads the module, launches one of its kernels, or copies one of its variables.
+fn uses(action: &Action, module: &ModuleRecord) -> bool {
+    let is_variable = |region: &Region| {
+        !region.on_host && module.variables.iter().any(|(_, address)| address.0 == region.start)
+    };
+    match action {
+        Action::Loaded(loaded) => loaded.id == module.id,
+        Action::Ran(operation) => match &operation.work {
+            Work::Launch(run) => run.module == module.id,
+            Work::Copy { from, to } => is_variable(from) || is_variable(to),
+            _ => false,
+        },
+        _ => false,
+    }
+}
 
 impl Engine for Timeline {
     fn process(&self) -> &dyn Process {
@@ -31,6 +47,15 @@ impl Engine for Timeline {
     fn has_loaded(&self, module: ModuleId) -> bool {
         let past = &self.log.records()[..self.records_before(self.position())];
         past.iter().any(|record| matches!(&record.action, Action::Loaded(loaded) if loaded.id == module))
+    }
+
+    fn used_last(&self, modules: &[&ModuleRecord]) -> Option<ModuleId> {
+        let end = match self.launch() {
+            Some(launch) => launch.record + 1,
+            None => self.records_before(self.position()),
+        };
+        let mut past = self.log.records()[..end].iter().rev();
+        past.find_map(|record| Some(modules.iter().find(|module| uses(&record.action, module))?.id))
     }
 
     fn launches(&self) -> &[LaunchRecord] {
