@@ -12,6 +12,10 @@ use crate::Result;
 use crate::engine::{Cause, Triggers, cause_of};
 use crate::position::{AFTER_LAUNCH, Position};
 
+/// Up to this length, a launch is first run once to see whether it hits a watch at all. A longer one gains more
+/// from the checkpoints of a run that has no watches.
+const SHORT_LAUNCH: Step = Step(1 << 20);
+
 impl Timeline {
     /// Goes to the last trigger before the position, or to the start.
     pub fn backward(&mut self, triggers: &Triggers) -> Result<Cause> {
@@ -133,6 +137,16 @@ impl Timeline {
         Ok(Some(cause))
     }
 
+    /// False only if the launch runs to its end with no hit. Most launches on a long search do.
+    fn hits_watch(&mut self, index: LaunchIndex, watches: &[isa::Watch]) -> Result<bool> {
+        self.enter(index, Step(0))?;
+        if !self.is_running() {
+            return Ok(true);
+        }
+        let stop = self.launch_track()?.run(&isa::Goal { watches, ..isa::Goal::default() })?;
+        Ok(stop != isa::Stop::Finished)
+    }
+
     /// Searches the steps after `floor` and before `end`.
     fn search_launch(
         &mut self,
@@ -145,7 +159,17 @@ impl Timeline {
         let watches = triggers.watches_in(index);
         let record = self.log.launch(index)?;
         let reaches = triggers.device_breakpoints.iter().any(|&pc| self.modules.may_reach(record, pc));
-        if reaches || !watches.is_empty() || record.end != LaunchEnd::Finished {
+        let is_finished = record.end == LaunchEnd::Finished;
+        let is_short_and_whole =
+            end == AFTER_LAUNCH && record.steps.is_some_and(|steps| steps <= SHORT_LAUNCH);
+        let may_stop = if reaches || !is_finished {
+            true
+        } else if is_short_and_whole && !watches.is_empty() {
+            self.hits_watch(index, &watches)?
+        } else {
+            !watches.is_empty()
+        };
+        if may_stop {
             let stop = self.enter(index, end.min(LAST_STEP))?;
             if self.is_running() {
                 if end == AFTER_LAUNCH && stop != isa::Stop::Finished {

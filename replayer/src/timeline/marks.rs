@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::ops::{Range, RangeInclusive};
+use std::sync::atomic::Ordering;
 
 use rewarp_analysis::{DeviceLog, LaunchRecord, Write, Writer};
 use rewarp_api::isa;
@@ -10,6 +11,9 @@ use rewarp_schema::{DeviceAddr, EventIndex, LaunchIndex};
 
 use super::Timeline;
 use crate::engine::{DeviceWatch, EventKind, Triggers};
+
+/// Roughly how much memory is searched for pointers in the time of one step of a launch.
+const SEARCHED_BYTES_PER_STEP: u64 = 256;
 
 pub struct Mark {
     pub event: EventIndex,
@@ -126,6 +130,9 @@ pub fn is_handover(log: &DeviceLog, triggers: &Triggers, watch: usize, event: Ev
 impl Timeline {
     /// Whether a launch that changed no watched page has to be run, since it may have stored what was there.
     pub(super) fn reaches_watch(&self, index: LaunchIndex, triggers: &Triggers) -> crate::Result<bool> {
+        if self.interrupt.load(Ordering::Relaxed) {
+            return Err(crate::Error::Interrupted);
+        }
         let launch = self.log.launch(index)?;
         if let Err(reason) = self.modules.get(launch.module) {
             tracing::debug!("launch {index} is taken not to write what it left unchanged: {reason}");
@@ -138,8 +145,13 @@ impl Timeline {
             return Ok(false);
         }
         let (words, _) = launch.launch.arguments.as_chunks();
-        let mut pointers = words.iter().map(|word| DeviceAddr(u64::from_le_bytes(*word)));
-        if pointers.any(|pointer| watched.iter().any(|allocation| allocation.holds(pointer, 0))) {
+        let pointers = words.iter().map(|word| DeviceAddr(u64::from_le_bytes(*word)));
+        if pointers.clone().any(|pointer| watched.iter().any(|allocation| allocation.holds(pointer, 0))) {
+            return Ok(true);
+        }
+        // A short launch on a large buffer is sooner run than that buffer is searched for pointers.
+        let largest = pointers.filter_map(|pointer| Some(memory.allocation_at(pointer)?.size)).max();
+        if launch.steps.is_some_and(|steps| steps.0 < largest.unwrap_or(0) / SEARCHED_BYTES_PER_STEP) {
             return Ok(true);
         }
         // This reads all the memory that the launch can reach.
