@@ -8,7 +8,15 @@ import re
 from collections.abc import Callable
 
 import gdb
-from rewarp_monitor import ERROR_STATUS, ORIGIN_HELP, Refused, merge_lanes, not_in_memory, origin_arguments, reading
+from rewarp_monitor import (
+    ERROR_STATUS,
+    ORIGIN_HELP,
+    Refused,
+    merge_lanes,
+    not_in_memory,
+    origin_arguments,
+    reading,
+)
 
 from .inferiors import name_of, quiet, selection_kept, side_now, thread_id
 from .session import FOLDER, Session

@@ -74,7 +74,9 @@ def origin(session: Session, arguments: str) -> str:
     flags = kind.GetTypeFlags()
     read_as = reading(kind.GetName(), bool(flags & lldb.eTypeIsFloat), bool(flags & lldb.eTypeIsSigned))
     shown = values.text_of(value)
-    steps = ask_server("origin")(session, f"{value.GetLoadAddress()} {value.GetByteSize()} {read_as} {options}")
+    steps = ask_server("origin")(
+        session, f"{value.GetLoadAddress()} {value.GetByteSize()} {read_as} {options}"
+    )
     return f"{expression} is {shown}\n{steps}"
 
 

@@ -62,7 +62,7 @@ impl Search<'_> {
                     continue;
                 }
             }
-            let children = match self.link(&datum)? {
+            let children = match self.link(&datum, Kind::Integer { signed: signed != Some(false) })? {
                 Link::End(_) => continue,
                 Link::Copy(datum, hop) => vec![Node { datum, signed, parent: Some(number), hops: vec![hop] }],
                 Link::Instruction(executed, index) => {

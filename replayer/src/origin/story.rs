@@ -139,7 +139,7 @@ impl Search<'_> {
         let text = text.map(|it| it.1).unwrap_or_default();
         let text = text.split("//").next().unwrap_or_default();
         let words = text.trim_end_matches(';').split_whitespace().skip_while(|word| word.starts_with('@'));
-        words.take(if whole { 4 } else { 1 }).collect::<Vec<_>>().join(" ")
+        words.take(if whole { 4 } else { 1 }).collect::<Vec<_>>().join(" ").trim_end_matches(',').into()
     }
 
     pub(super) fn tell(&mut self, story: &mut Story, hop: Hop) -> Result<()> {

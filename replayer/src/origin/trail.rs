@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use std::ops::Range;
 use std::rc::Rc;
 
-use rewarp_api::flow::{Assignment, Float, Home, Relation};
+use rewarp_api::flow::{Assignment, Float, Home, Operand, Relation};
 
 use super::history::{Actor, Executed, Source};
 use super::judge::{Kind, Lead, Verdict, Weight, judge};
@@ -43,6 +43,14 @@ impl Datum {
         let start = self.bytes.start - assignment.to.start;
         let end = (start + self.bytes.len).min(assignment.to.end - assignment.to.start);
         start as usize..end as usize
+    }
+
+    /// Whether it begins with the re-executed bytes. Devices differ in the bits that they give a NaN.
+    fn agrees_with(&self, bytes: &[u8], kind: Kind) -> bool {
+        let is_nan = |value| kind.special(value).is_some_and(f64::is_nan);
+        // The lower half of a NaN may be anything.
+        self.value.starts_with(bytes)
+            || is_nan(&self.value) && (bytes.len() < self.value.len() || is_nan(bytes))
     }
 
     pub fn skip(&mut self, count: usize) {
@@ -135,7 +143,7 @@ impl Search<'_> {
         Ok(Some(datum))
     }
 
-    pub(super) fn link(&mut self, datum: &Datum) -> Result<Link> {
+    pub(super) fn link(&mut self, datum: &Datum, kind: Kind) -> Result<Link> {
         if let (Home::Argument(offset), Some((launch, _))) = (datum.home, datum.bytes.owner) {
             return self.argument(launch, offset).map(Link::End);
         }
@@ -152,7 +160,7 @@ impl Search<'_> {
             Source::Instruction(executed, index) => {
                 let assignment = &executed.assignments[index];
                 match assignment.value.get(datum.part_of(assignment)) {
-                    Some(value) if !datum.value.starts_with(value) => {
+                    Some(value) if !datum.agrees_with(value, kind) => {
                         let text = "writes other bytes there, so it cannot be followed further".into();
                         Link::End(Hop::Instruction(executed, Some((Weight::Explains, text))))
                     }
@@ -164,7 +172,7 @@ impl Search<'_> {
 
     /// Like [`Search::link`]. Where the halves of a special double have travelled apart, it keeps to the upper one.
     pub(super) fn link_number(&mut self, datum: &mut Datum, kind: &mut Kind) -> Result<Link> {
-        let link = self.link(datum)?;
+        let link = self.link(datum, *kind)?;
         let Link::Instruction(executed, index) = &link else { return Ok(link) };
         let assignment = &executed.assignments[*index];
         let is_joined = !matches!(assignment.relation, Relation::Float(..))
@@ -175,7 +183,7 @@ impl Search<'_> {
         }
         datum.skip(4);
         *kind = Kind::Float(UPPER_HALF);
-        self.link(datum)
+        self.link(datum, *kind)
     }
 
     /// Words the passage of a value between a thread and the world.
@@ -207,6 +215,24 @@ impl Search<'_> {
             (None, to, _) => format!("writes it to {}", to?),
         };
         Some((Weight::Moves, text))
+    }
+
+    /// Where the halves of a device address are added apart, the lower half of a buffer's address is not the cause.
+    fn offset_operand<'a>(&self, executed: &Executed, assignment: &'a Assignment) -> Option<&'a Operand> {
+        let (Side::Gpu, Relation::Other { carries: true }, [first, second]) =
+            (executed.actor.side(), assignment.relation, &assignment.from[..])
+        else {
+            return None;
+        };
+        let memory = self.timeline.device_memory().ok()?;
+        let is_base = |operand: &Operand| {
+            memory.allocations().iter().any(|it| operand.value == (it.start.0 as u32).to_le_bytes())
+        };
+        match (is_base(first), is_base(second)) {
+            (true, false) => Some(second),
+            (false, true) => Some(first),
+            _ => None,
+        }
     }
 
     /// Goes to the end of the trail, or else to the route's next turn, and returns the value to go on with.
@@ -250,7 +276,10 @@ impl Search<'_> {
             if let Some(number) = route.operand_at(assignment) {
                 return self.turn_to_operand(&executed, index, &datum, kind, number, story);
             }
-            let Verdict { mut remark, leads } = judge(assignment, datum.part_of(assignment), kind);
+            let Verdict { mut remark, mut leads } = judge(assignment, datum.part_of(assignment), kind);
+            if let Some(offset) = self.offset_operand(&executed, assignment) {
+                leads = vec![Lead::integer(offset, true)];
+            }
             let mut source = None;
             if let Some(lead) = self.choose_lead(&mut forks, &executed, index, &leads)? {
                 kind = lead.kind;
