@@ -7,12 +7,13 @@ use std::collections::HashSet;
 use std::ops::Range;
 use std::rc::Rc;
 
-use rewarp_api::flow::{Assignment, Float, Home, Relation};
+use rewarp_api::flow::{Assignment, Float, Home, Operand, Relation};
 
 use super::history::{Actor, Executed, Source};
 use super::judge::{Kind, Lead, Verdict, Weight, judge};
 use super::number::Reading;
 use super::oldest::Forks;
+use super::route::Route;
 use super::story::{Hop, Story};
 use super::{Bytes, Search, x86};
 use crate::Result;
@@ -29,7 +30,7 @@ const UPPER_HALF: Float = Float { bits: 32, fraction: 20 };
 #[derive(Clone)]
 pub struct Datum {
     pub bytes: Bytes,
-    home: Home,
+    pub home: Home,
     /// The only thread that can write it.
     pub owner: Option<Actor>,
     pub at: Time,
@@ -42,6 +43,14 @@ impl Datum {
         let start = self.bytes.start - assignment.to.start;
         let end = (start + self.bytes.len).min(assignment.to.end - assignment.to.start);
         start as usize..end as usize
+    }
+
+    /// Whether it begins with the re-executed bytes. Devices differ in the bits that they give a NaN.
+    fn agrees_with(&self, bytes: &[u8], kind: Kind) -> bool {
+        let is_nan = |value| kind.special(value).is_some_and(f64::is_nan);
+        // The lower half of a NaN may be anything.
+        self.value.starts_with(bytes)
+            || is_nan(&self.value) && (bytes.len() < self.value.len() || is_nan(bytes))
     }
 
     pub fn skip(&mut self, count: usize) {
@@ -61,7 +70,13 @@ pub enum Link {
 
 impl Search<'_> {
     /// The steps that led to `value`, which `bytes` hold now.
-    pub fn origin(&mut self, bytes: Bytes, value: Vec<u8>, reading: Reading) -> Result<Vec<[String; 4]>> {
+    pub fn origin(
+        &mut self,
+        bytes: Bytes,
+        value: Vec<u8>,
+        reading: Reading,
+        mut route: Route,
+    ) -> Result<Vec<[String; 4]>> {
         let at = self.timeline.position().into();
         let mut datum = Datum { bytes, home: Home::Global, owner: None, at, value };
         if let Some((launch, block)) = bytes.owner {
@@ -70,16 +85,30 @@ impl Search<'_> {
                 datum.owner = Some(Actor::Lane(launch, lane));
             }
         }
-        let signed = reading == Reading::Signed;
+        let mut kind = match reading.format(datum.value.len()) {
+            Some(format) => Kind::Float(format),
+            None => Kind::Integer { signed: reading == Reading::Signed },
+        };
         let mut story = Story::default();
-        if let Some(format) = reading.format(datum.value.len()) {
-            self.follow(datum, Kind::Float(format), &mut story)?;
-        } else if let Some(hops) = self.find_overflow(&datum, signed)? {
+        while !route.is_empty() {
+            match self.follow(datum, kind, &mut route, &mut story)? {
+                Some(turn) => (datum, kind) = turn,
+                None => {
+                    if let Some(missed) = route.missed() {
+                        self.tell(&mut story, Hop::Remark(None, missed))?;
+                    }
+                    return Ok(story.rows());
+                }
+            }
+        }
+        if let Kind::Integer { signed } = kind
+            && let Some(hops) = self.find_overflow(&datum, signed)?
+        {
             for hop in hops {
                 self.tell(&mut story, hop)?;
             }
         } else {
-            self.follow(datum, Kind::Integer { signed }, &mut story)?;
+            self.follow(datum, kind, &mut route, &mut story)?;
         }
         Ok(story.rows())
     }
@@ -114,7 +143,7 @@ impl Search<'_> {
         Ok(Some(datum))
     }
 
-    pub(super) fn link(&mut self, datum: &Datum) -> Result<Link> {
+    pub(super) fn link(&mut self, datum: &Datum, kind: Kind) -> Result<Link> {
         if let (Home::Argument(offset), Some((launch, _))) = (datum.home, datum.bytes.owner) {
             return self.argument(launch, offset).map(Link::End);
         }
@@ -131,7 +160,7 @@ impl Search<'_> {
             Source::Instruction(executed, index) => {
                 let assignment = &executed.assignments[index];
                 match assignment.value.get(datum.part_of(assignment)) {
-                    Some(value) if !datum.value.starts_with(value) => {
+                    Some(value) if !datum.agrees_with(value, kind) => {
                         let text = "writes other bytes there, so it cannot be followed further".into();
                         Link::End(Hop::Instruction(executed, Some((Weight::Explains, text))))
                     }
@@ -143,7 +172,7 @@ impl Search<'_> {
 
     /// Like [`Search::link`]. Where the halves of a special double have travelled apart, it keeps to the upper one.
     pub(super) fn link_number(&mut self, datum: &mut Datum, kind: &mut Kind) -> Result<Link> {
-        let link = self.link(datum)?;
+        let link = self.link(datum, *kind)?;
         let Link::Instruction(executed, index) = &link else { return Ok(link) };
         let assignment = &executed.assignments[*index];
         let is_joined = !matches!(assignment.relation, Relation::Float(..))
@@ -154,7 +183,7 @@ impl Search<'_> {
         }
         datum.skip(4);
         *kind = Kind::Float(UPPER_HALF);
-        self.link(datum)
+        self.link(datum, *kind)
     }
 
     /// Words the passage of a value between a thread and the world.
@@ -188,7 +217,32 @@ impl Search<'_> {
         Some((Weight::Moves, text))
     }
 
-    fn follow(&mut self, mut datum: Datum, mut kind: Kind, story: &mut Story) -> Result<()> {
+    /// Where the halves of a device address are added apart, the lower half of a buffer's address is not the cause.
+    fn offset_operand<'a>(&self, executed: &Executed, assignment: &'a Assignment) -> Option<&'a Operand> {
+        let (Side::Gpu, Relation::Other { carries: true }, [first, second]) =
+            (executed.actor.side(), assignment.relation, &assignment.from[..])
+        else {
+            return None;
+        };
+        let memory = self.timeline.device_memory().ok()?;
+        let is_base = |operand: &Operand| {
+            memory.allocations().iter().any(|it| operand.value == (it.start.0 as u32).to_le_bytes())
+        };
+        match (is_base(first), is_base(second)) {
+            (true, false) => Some(second),
+            (false, true) => Some(first),
+            _ => None,
+        }
+    }
+
+    /// Goes to the end of the trail, or else to the route's next turn, and returns the value to go on with.
+    fn follow(
+        &mut self,
+        mut datum: Datum,
+        mut kind: Kind,
+        route: &mut Route,
+        story: &mut Story,
+    ) -> Result<Option<(Datum, Kind)>> {
         let mut computed = 0;
         // Each instruction that has been seen to write shared bytes, with their address.
         let mut writers = HashSet::new();
@@ -197,7 +251,7 @@ impl Search<'_> {
         loop {
             let (executed, index) = match self.link_number(&mut datum, &mut kind)? {
                 Link::Instruction(executed, index) => (executed, index),
-                Link::End(hop) => return self.tell(story, hop),
+                Link::End(hop) => return self.tell(story, hop).map(|()| None),
                 Link::Copy(source, hop) => {
                     self.tell(story, hop)?;
                     datum = source;
@@ -219,7 +273,13 @@ impl Search<'_> {
             }
 
             let assignment = &executed.assignments[index];
-            let Verdict { mut remark, leads } = judge(assignment, datum.part_of(assignment), kind);
+            if let Some(number) = route.operand_at(assignment) {
+                return self.turn_to_operand(&executed, index, &datum, kind, number, story);
+            }
+            let Verdict { mut remark, mut leads } = judge(assignment, datum.part_of(assignment), kind);
+            if let Some(offset) = self.offset_operand(&executed, assignment) {
+                leads = vec![Lead::integer(offset, true)];
+            }
             let mut source = None;
             if let Some(lead) = self.choose_lead(&mut forks, &executed, index, &leads)? {
                 kind = lead.kind;
@@ -236,11 +296,15 @@ impl Search<'_> {
             }
             self.tell(story, Hop::Instruction(executed.clone(), remark))?;
             match source {
+                Some(source) if route.takes_address(&executed, &source) => {
+                    return self.turn_to_address(&executed, story);
+                }
                 Some(_) if computed == MOST_COMPUTED => {
-                    return self.tell(story, Hop::Remark(None, "and so on; go there and ask again".into()));
+                    self.tell(story, Hop::Remark(None, "and so on; go there and ask again".into()))?;
+                    return Ok(None);
                 }
                 Some(source) => datum = source,
-                None => return Ok(()),
+                None => return Ok(None),
             }
         }
     }
