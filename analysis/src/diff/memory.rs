@@ -151,9 +151,5 @@ fn reads(side: &Side<'_>) -> Option<Ranges> {
     if checked.partial || checked.stop != Stop::Finished {
         return None;
     }
-    let mut read = checked.inherited;
-    for buffer in checked.sampled {
-        read.insert(buffer.range());
-    }
-    Some(read)
+    Some(checked.inherited)
 }

@@ -1,6 +1,6 @@
 //! What one instruction can see and change.
 
-use std::collections::BTreeSet;
+use std::ops::Range;
 
 use rewarp_api::isa::{FaultKind, Launch, Printed};
 use rewarp_api::texture::{Coordinates, Texture};
@@ -59,8 +59,15 @@ pub(crate) struct Effects<const W: usize> {
     pub executed: Mask,
     pub met: Mask,
     pub targets: Row<W>,
-    /// Where the textures start that have been sampled under observation. Samples are no accesses.
-    pub sampled: BTreeSet<DeviceAddr>,
+    /// What it read through a texture. That is no [`Access`], since one lane may read several texels.
+    pub texels: Vec<Texel>,
+}
+
+/// An element of a texture that a lane has read.
+#[derive(Clone)]
+pub(crate) struct Texel {
+    pub lane: usize,
+    pub bytes: Range<u64>,
 }
 
 impl<const W: usize> Effects<W> {
@@ -83,6 +90,7 @@ impl<const W: usize> Effects<W> {
     pub fn observe(&mut self) {
         self.accesses.get_or_insert_default().clear();
         self.stored.clear();
+        self.texels.clear();
     }
 }
 
@@ -104,11 +112,20 @@ impl<const W: usize> Context<'_, W> {
         self.effects.depend_on_order();
     }
 
-    pub fn sample(&mut self, texture: &Texture, at: Coordinates) -> Result<[u32; 4], MemoryError> {
-        if self.is_observed() {
-            self.effects.sampled.insert(texture.start);
-        }
-        texture.sample(self.global, at)
+    pub fn sample(
+        &mut self,
+        lane: usize,
+        texture: &Texture,
+        at: Coordinates,
+    ) -> Result<[u32; 4], MemoryError> {
+        let mut read = |address: DeviceAddr, into: &mut [u8]| {
+            self.global.read(address, into)?;
+            if self.is_observed() {
+                self.effects.texels.push(Texel { lane, bytes: address.0..address.0 + into.len() as u64 });
+            }
+            Ok(())
+        };
+        texture.sample(&mut read, at)
     }
 
     pub fn print(&mut self, text: &[u8]) {

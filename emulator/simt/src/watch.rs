@@ -85,7 +85,7 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
             return Some(Stop::Fault(fault));
         }
         for (index, watch) in reached() {
-            if let Some(slot) = self.accessing_lane(watch) {
+            if let Some(slot) = self.accessing_lane(watch).or_else(|| self.sampling_lane(watch)) {
                 let lane = LaneId { thread: issue.warp.thread + slot as u32, ..issue.warp };
                 return Some(Stop::Watch { watch: index, lane });
             }
@@ -110,6 +110,17 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
                 start < watch.range.end.0 && watch.range.start.0 < start + u64::from(access.size)
             })
         })
+    }
+
+    /// The same, for its reads through a texture.
+    fn sampling_lane(&self, watch: &Watch) -> Option<usize> {
+        if !watch.reads {
+            return None;
+        }
+        let mut texels = self.effects.texels.iter();
+        let texel =
+            texels.find(|it| it.bytes.start < watch.range.end.0 && watch.range.start.0 < it.bytes.end)?;
+        Some(texel.lane)
     }
 
     /// `None` unless the watch is for writes to a variable that lives in a register.

@@ -9,7 +9,6 @@ use std::ops::Range;
 pub use ranges::Ranges;
 use rewarp_schema::{CodeAddr, DeviceAddr, LaunchIndex, Step};
 
-use crate::Allocation;
 use crate::isa::{LaneId, Space, Stop};
 
 macro_rules! kinds {
@@ -211,8 +210,6 @@ pub struct Checked {
     pub touches: Vec<Touch>,
     /// The global memory whose earlier contents it used.
     pub inherited: Ranges,
-    /// The buffers that it read through textures, which the other fields leave out.
-    pub sampled: Vec<Allocation>,
     /// Whether it touched more global memory than can be followed.
     pub partial: bool,
 }

@@ -65,6 +65,11 @@ pub enum Coordinates {
     Cube([f32; 3], u32),
 }
 
+/// Fills a buffer with the bytes of the texel at an address.
+pub trait ReadTexel: FnMut(DeviceAddr, &mut [u8]) -> Result<(), MemoryError> {}
+
+impl<F: FnMut(DeviceAddr, &mut [u8]) -> Result<(), MemoryError>> ReadTexel for F {}
+
 /// The face that a direction meets, and the place on it from 0 to 1.
 fn on_cube([x, y, z]: [f32; 3]) -> (u32, [f32; 2]) {
     let (face, length, place) = if x.abs() > y.abs() && x.abs() > z.abs() {
@@ -158,7 +163,7 @@ impl Texture {
         Some(DeviceAddr(self.start.0.wrapping_add(offset)))
     }
 
-    fn texel(&self, memory: &DeviceMemory, index: [i64; 3]) -> Result<[u32; 4], MemoryError> {
+    fn texel(&self, read: &mut impl ReadTexel, index: [i64; 3]) -> Result<[u32; 4], MemoryError> {
         let [x, y, z] =
             [0, 1, 2].map(|axis| self.addressing[axis].apply(index[axis], self.size[axis].into()));
         let place = x.zip(y).zip(z).map(|((x, y), z)| [x * self.element_bytes(), y, z]);
@@ -168,7 +173,7 @@ impl Texture {
         let mut bytes = [0; 16];
         let mut texel = [0; 4];
         let bytes = &mut bytes[..self.element_bytes() as usize];
-        memory.read(address, bytes)?;
+        read(address, bytes)?;
         for (value, bytes) in texel.iter_mut().zip(bytes.chunks(self.channel_bytes.into())) {
             *value = self.widen(bytes.iter().rfold(0, |word, &byte| word << 8 | u32::from(byte)));
         }
@@ -188,15 +193,15 @@ impl Texture {
     }
 
     /// The four 32-bit channels at `at`.
-    pub fn sample(&self, memory: &DeviceMemory, at: Coordinates) -> Result<[u32; 4], MemoryError> {
+    pub fn sample(&self, read: &mut impl ReadTexel, at: Coordinates) -> Result<[u32; 4], MemoryError> {
         let (point, layer) = match at {
-            Coordinates::Integer(index) => return self.texel(memory, index.map(i64::from)),
+            Coordinates::Integer(index) => return self.texel(read, index.map(i64::from)),
             Coordinates::Float(point) => (point, None),
             Coordinates::Cube(direction, cube) => {
                 let (face, place) = on_cube(direction);
                 let layer = cube.min((self.size[2] / 6).saturating_sub(1)) * 6 + face;
                 let flat = Self { normalized_coordinates: true, addressing: [Addressing::Clamp; 3], ..*self };
-                return flat.sample(memory, Coordinates::Layered(place, layer));
+                return flat.sample(read, Coordinates::Layered(place, layer));
             }
             Coordinates::Layered([x, y], layer) => ([x, y, 0.0], Some(layer.min(self.size[2] - 1))),
         };
@@ -212,7 +217,7 @@ impl Texture {
             }
         });
         if !self.linear_filter {
-            return self.texel(memory, axes.map(|(index, _)| index));
+            return self.texel(read, axes.map(|(index, _)| index));
         }
         let mut sum = [0f32; 4];
         for corner in 0..8 {
@@ -220,7 +225,7 @@ impl Texture {
             let weight: f32 =
                 (0..3).map(|axis| if far[axis] { axes[axis].1 } else { 1.0 - axes[axis].1 }).product();
             if weight != 0.0 {
-                let texel = self.texel(memory, [0, 1, 2].map(|axis| axes[axis].0 + i64::from(far[axis])))?;
+                let texel = self.texel(read, [0, 1, 2].map(|axis| axes[axis].0 + i64::from(far[axis])))?;
                 sum.iter_mut().zip(texel).for_each(|(sum, value)| *sum += weight * f32::from_bits(value));
             }
         }

@@ -126,7 +126,7 @@ impl Placed<'_> {
                     Image::Sample => sampled_at(shape, places[lane].map(f32::from_bits)),
                     _ => Coordinates::Integer(places[lane].map(|it| it as i32)),
                 };
-                let texel = context.sample(&texture, at).map_err(|why| invalid(context, lane, why))?;
+                let texel = context.sample(lane, &texture, at).map_err(|why| invalid(context, lane, why))?;
                 values.iter_mut().zip(texel).for_each(|(row, value)| row[lane] = value);
             }
             for &(channel, row) in &channels {

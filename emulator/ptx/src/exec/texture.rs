@@ -101,7 +101,7 @@ pub fn tex(d: &mut Decoder<'_, '_>) -> Decoded {
                 last.filter(|&(known, _)| known == handle)
                     .unwrap_or_else(|| (handle, Texture::load(context.global, handle))),
             );
-            match texture.and_then(|texture| context.sample(&texture, at)) {
+            match texture.and_then(|texture| context.sample(lane, &texture, at)) {
                 Ok(texel) => texels[lane] = texel,
                 Err(error) => return invalid(context, lane, error),
             }

@@ -20,6 +20,7 @@ mod pointers;
 mod races;
 mod report;
 mod run;
+mod samples;
 mod shadow;
 mod taint;
 mod variables;
@@ -37,6 +38,7 @@ use crate::{Access, AccessKind, Grid, Program, window};
 use executed::Executed;
 use global::Global;
 use report::Report;
+use samples::Samples;
 use shadow::BlockShadow;
 use taint::Operands;
 
@@ -45,6 +47,7 @@ struct Checker<'a, const W: usize> {
     report: Report,
     counts: Counts,
     global: Global<'a>,
+    samples: Samples,
     /// Global memory before the launch.
     initial: DeviceMemory,
     causes: taint::Causes,
@@ -60,6 +63,7 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
             report: Report::new(launch, program.code().base, &self.launch),
             counts: Counts::default(),
             global: Global::new(known, self.launch.block.count() as u32),
+            samples: Samples::default(),
             initial: self.global.clone(),
             causes: taint::Causes::default(),
             objects: pointers::Objects::default(),
@@ -80,15 +84,14 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
             _ => {}
         }
         let partial = checker.global.overflowed;
-        let usage = checker.global.finish(&checker.report);
-        let sampled = self.effects.sampled.iter().filter_map(|&start| self.global.allocation_at(start));
+        let mut usage = checker.global.finish(&checker.report);
+        checker.samples.finish(&mut usage);
         Checked {
             counts: checker.counts,
             stop,
             mistakes: checker.report.finish(),
             touches: usage.touches,
             inherited: usage.inherited,
-            sampled: sampled.collect(),
             partial,
         }
     }
@@ -119,6 +122,7 @@ impl<const W: usize> Checker<'_, W> {
         shadow: &mut BlockShadow<W>,
         operands: Option<Operands>,
     ) {
+        self.samples.add(&mut self.report, instruction);
         let Some(block) = instruction.grid.block(instruction.at.block) else { return };
         let meaning = instruction.meaning;
         let warp = &mut shadow.warps[instruction.at.warp];
