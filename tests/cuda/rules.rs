@@ -13,9 +13,10 @@ fn kinds_found(recording: &Recording) -> Vec<String> {
 
 #[test]
 fn check_sees_the_order_that_the_headers_promise_and_no_more() {
-    let cases: [(&str, &[&str]); 10] = [
+    let cases: [(&str, &[&str]); 11] = [
         ("pageable upload", &["stream-race"]),
         ("pageable upload waits for its stream", &[]),
+        ("pageable upload to another device", &[]),
         ("pinned upload", &[]),
         ("within the host", &[]),
         ("free of pooled memory", &["use-after-free"]),

@@ -25,6 +25,12 @@ int main(int, char **argv) {
     pageable = 7;
     EXPECT(fetch(second) == 6);
   }
+  CASE("pageable upload to another device") {
+    OK(cudaSetDevice(1));
+    OK(cudaMemcpy(first, &pageable, sizeof(int), cudaMemcpyHostToDevice));
+    OK(cudaSetDevice(0));
+    load<<<1, 1>>>(first, second);
+  }
   CASE("pinned upload") {
     OK(cudaMallocHost(&other, sizeof(int)));
     OK(cudaMemcpy(first, other, sizeof(int), cudaMemcpyHostToDevice));

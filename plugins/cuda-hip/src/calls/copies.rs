@@ -156,7 +156,8 @@ impl Cx<'_, '_> {
             }
             (_, Pageable, _) | (Pageable, Pinned, _) => Progress::Complete,
             (Pinned, Pinned, _) if is_cuda => Progress::Complete,
-            (Pageable, Device(_), Sync) if is_cuda => Progress::StagedAfterWait,
+            // The headers do not say in which default stream the rest of an upload to another device would be.
+            (Pageable, Device(to), Sync) if is_cuda && to == self.ordinal() => Progress::StagedAfterWait,
             (Pageable, _, Async(_)) if is_cuda => Progress::Staged,
             (Pageable, _, _) => Progress::Complete,
             (Device(_), Device(_), Sync) | (_, _, Async(_)) => Progress::Queued,
