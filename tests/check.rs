@@ -94,6 +94,7 @@ bugs! {
     shared_neighbour: DEBUG OPTIMISED,
     softmax_overflow: DEBUG OPTIMISED,
     split_barrier: DEBUG,
+    swapped_texture: DEBUG OPTIMISED,
     tail_overrun: DEBUG,
     uncleared_sum: DEBUG,
     unopened_barrier: DEBUG,
@@ -178,6 +179,18 @@ fn built_in_suppressions_hide_only_what_a_library_does_on_purpose() {
     assert_eq!(findings(&correct, &["--no-builtin-suppressions"]).len(), 1);
     let faulty = findings(&Recording::of(&program, &["unwritten"]), &[]);
     assert!(!faulty.is_empty() && faulty.iter().all(|it| it["kind"] == "uninitialized"), "{faulty:#?}");
+}
+
+#[test]
+fn exchanges_that_hip_compiles_to_stores_are_no_race() {
+    const SOURCE: &str = "tests/idioms/exchange.cu";
+    let program = build_as_hip(SOURCE, Hip::Five, &["-g", "-O2"]);
+    let correct = Recording::of(&program, &[]);
+    expect_no_finding(&correct);
+    let hidden = findings(&correct, &["--no-builtin-suppressions"]);
+    let kinds: BTreeSet<_> = hidden.iter().map(|it| it["kind"].as_str().unwrap()).collect();
+    assert_eq!(kinds, ["global-race", "shared-race"].into());
+    expect_marked(&Recording::of(&program, &["mixed"]), SOURCE, "");
 }
 
 #[test]

@@ -134,6 +134,7 @@ impl DeviceLog {
                         dynamic_shared_bytes: run.dynamic_shared_bytes,
                         arguments: run.arguments.clone(),
                         shuffle: run.shuffle,
+                        schedule: run.schedule,
                     },
                     end: run.end.clone(),
                     fault: run.fault,

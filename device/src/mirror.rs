@@ -110,10 +110,14 @@ impl Device {
         Ok(())
     }
 
-    /// Brings the device's changes since `before` to the program.
-    pub(super) fn push_mirrors(&mut self, host: &mut dyn Host, before: &DeviceMemory) -> Result<(), Fatal> {
+    /// Brings the device's changes since `before` to the program. Returns the first that it could not write.
+    pub(super) fn push_mirrors(
+        &mut self,
+        host: &mut dyn Host,
+        before: &DeviceMemory,
+    ) -> Result<Option<HostAddr>, Fatal> {
         if self.mirror.exposed.is_empty() && self.mirror.hidden.is_empty() {
-            return Ok(());
+            return Ok(None);
         }
         let mut runs: Vec<(u64, Vec<u8>)> = Vec::new();
         for page in self.memory.changed_pages(before) {
@@ -138,13 +142,12 @@ impl Device {
                 }
             }
         }
+        let mut unmapped = None;
         for (at, bytes) in runs {
             if host.write(HostAddr(at), &bytes).is_err() {
-                host.warn(&format!(
-                    "a kernel wrote to host memory at {at:#x}, which the program has unmapped"
-                ));
+                unmapped.get_or_insert(HostAddr(at));
             }
         }
-        Ok(())
+        Ok(unmapped)
     }
 }

@@ -124,6 +124,12 @@ struct Launch {
   shuffle @12 :UInt64;  # the seed of a shuffled schedule, or 0 for the plain one
   outOfReach @13 :List(Bytes);  # sorted; the allocations that start here belong to devices that it cannot access
   fault @14 :FaultCause;
+  schedule @15 :Schedule;
+}
+
+enum Schedule {
+  format1 @0;  # paths yield only at backward jumps
+  format2 @1;
 }
 
 enum FaultCause {

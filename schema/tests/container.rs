@@ -34,6 +34,7 @@ fn records(blob: &Blob) -> Vec<DeviceRecord> {
             dynamic_shared_bytes: 7,
             arguments,
             shuffle: std::num::NonZeroU64::new(8),
+            schedule: Schedule::Format2,
             end,
             steps,
             snapshots: false,

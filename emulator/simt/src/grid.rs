@@ -10,6 +10,7 @@ use std::sync::Arc;
 use rewarp_api::DeviceMemory;
 use rewarp_api::isa::{Fault, FaultKind, IsaError, LaneId, Launch};
 use rewarp_schema::Step;
+use rewarp_schema::device::Schedule;
 // Unlike the standard one, this `Arc` needs no atomic update to be written through.
 use triomphe::Arc as Shared;
 
@@ -27,9 +28,10 @@ const BLOCK_TURN: u64 = 1 << 22;
 /// How many threads may be under way when blocks wait for each other, and how many blocks otherwise.
 const RESIDENT_THREADS: u64 = 1 << 18;
 const RESIDENT_BUSY_BLOCKS: usize = 16;
-/// A warp that polls this often in one turn spins in a loop that has no backward jump. A compiler makes one when it
-/// puts a loop's head last, and lets the body run on into it.
+/// A warp whose turn has had this many polls or steps is in a loop that has no backward jump. A compiler makes one
+/// when it puts a loop's head last, and lets the body run on into it.
 const SPIN_POLLS: u32 = 1 << 14;
+const SPIN_STEPS: u64 = 1 << 22;
 
 const MAX_BLOCK_THREADS: u64 = 1024;
 const MAX_SHARED_BYTES: u64 = 1 << 20;
@@ -205,7 +207,8 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
         follow(program, block, flow, pc, &targets, chosen);
         let mut yielded = false;
         if turn_is_over && matches!(flow, Flow::Jump(_) | Flow::Scatter) {
-            block.yields_at_any_jump |= self.effects.polls >= SPIN_POLLS;
+            let spins = self.effects.polls >= SPIN_POLLS || step - self.warp_turn_start >= SPIN_STEPS;
+            block.yields_at_any_jump |= spins && self.launch.schedule != Schedule::Format1;
             yielded = block.yield_paths(chosen);
         }
         if yielded || step == self.cut || !block.warps[block.current].choose(program) {

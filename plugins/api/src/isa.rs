@@ -9,6 +9,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use rewarp_schema::device::Schedule;
 use rewarp_schema::{CodeAddr, DeviceAddr, Dim3, Step};
 
 use crate::DeviceMemory;
@@ -142,6 +143,8 @@ pub struct Launch {
     pub arguments: Vec<u8>,
     /// The seed of a shuffled schedule. A runtime leaves it to the device.
     pub shuffle: Option<NonZeroU64>,
+    /// A runtime gives the default. A recorded launch keeps the one that it ran under.
+    pub schedule: Schedule,
 }
 
 /// A thread of a grid, by linear indices.

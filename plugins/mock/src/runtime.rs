@@ -150,8 +150,15 @@ impl Context {
         }
         let name = self.device.module(module).kernels[0].name.clone();
         let [grid, block] = [blocks, threads].map(|x| Dim3 { x, y: 1, z: 1 });
-        let launch =
-            Launch { kernel: name.clone(), grid, block, dynamic_shared_bytes: 0, arguments, shuffle: None };
+        let launch = Launch {
+            kernel: name.clone(),
+            grid,
+            block,
+            dynamic_shared_bytes: 0,
+            arguments,
+            shuffle: None,
+            schedule: Default::default(),
+        };
         self.run(call, Job::Kernel(KernelJob::new(module, name, launch)))
     }
 

@@ -152,6 +152,7 @@ fn write_device(engine: &dyn Engine, trace: &mut TraceWriter) -> Result<()> {
             dynamic_shared_bytes: launch.dynamic_shared_bytes,
             arguments: launch.arguments,
             shuffle: launch.shuffle,
+            schedule: launch.schedule,
             end: record.end.clone(),
             fault: record.fault,
             steps: None,

@@ -242,6 +242,10 @@ impl KernelRun {
         to.set_dynamic_shared_bytes(self.dynamic_shared_bytes);
         to.set_arguments(&self.arguments);
         to.set_shuffle(self.shuffle.map_or(0, u64::from));
+        to.set_schedule(match self.schedule {
+            Schedule::Format1 => schema::Schedule::Format1,
+            Schedule::Format2 => schema::Schedule::Format2,
+        });
         to.set_steps(self.steps.map_or(UNCOUNTED, |steps| steps.0));
         to.set_snapshots(self.snapshots);
         to.set_fault(FaultCause::write(self.fault));
@@ -268,6 +272,10 @@ impl KernelRun {
             dynamic_shared_bytes: from.get_dynamic_shared_bytes(),
             arguments: from.get_arguments()?.to_vec(),
             shuffle: from.get_shuffle().try_into().ok(),
+            schedule: match from.get_schedule()? {
+                schema::Schedule::Format1 => Schedule::Format1,
+                schema::Schedule::Format2 => Schedule::Format2,
+            },
             end: match from.which()? {
                 launch::Finished(()) => LaunchEnd::Finished,
                 launch::Faulted(message) => LaunchEnd::Faulted { message: message?.to_string()? },

@@ -195,6 +195,7 @@ pub struct KernelRun {
     pub arguments: Vec<u8>,
     /// The seed of a shuffled schedule.
     pub shuffle: Option<std::num::NonZeroU64>,
+    pub schedule: Schedule,
     pub end: LaunchEnd,
     /// Why it faulted. Older traces do not say.
     pub fault: Option<FaultCause>,
@@ -204,6 +205,16 @@ pub struct KernelRun {
     pub snapshots: bool,
     /// Sorted. The allocations that start here belong to other devices, which the kernel cannot access.
     pub out_of_reach: Vec<Range<DeviceAddr>>,
+}
+
+/// The rules by which the software device numbers a launch's steps, named for the format that brought them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Schedule {
+    /// A path yields only at a backward jump.
+    Format1,
+    /// It yields also in a loop that has none.
+    #[default]
+    Format2,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -170,6 +170,7 @@ impl Gpu {
             dynamic_shared_bytes,
             arguments,
             shuffle: None,
+            schedule: Default::default(),
         };
         let is_the_programs = launch.kernel != "digest";
         if is_the_programs && mode_is("crash") {

@@ -54,7 +54,15 @@ pub fn load(path: impl AsRef<Path>) -> Loaded {
 pub fn launch(kernel: &str, grid: [u32; 3], block: [u32; 3]) -> Launch {
     let [grid, block] = [grid, block].map(|[x, y, z]| Dim3 { x, y, z });
     let arguments = OUT.0.to_le_bytes().into();
-    Launch { kernel: kernel.into(), grid, block, dynamic_shared_bytes: 1024, arguments, shuffle: None }
+    Launch {
+        kernel: kernel.into(),
+        grid,
+        block,
+        dynamic_shared_bytes: 1024,
+        arguments,
+        shuffle: None,
+        schedule: Default::default(),
+    }
 }
 
 impl Loaded {

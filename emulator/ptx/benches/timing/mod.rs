@@ -83,6 +83,7 @@ pub fn time(isa: &dyn Isa, code: &[u8]) {
                 dynamic_shared_bytes: 0,
                 arguments,
                 shuffle: None,
+                schedule: Default::default(),
             };
             let (steps, best) = rows.entry(kernel.into()).or_insert((0, [f64::MAX; 4]));
             let start = Instant::now();

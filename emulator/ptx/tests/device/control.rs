@@ -6,6 +6,8 @@ use std::sync::atomic::AtomicBool;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use rewarp_api::isa::{Execution, Goal, LaneId, LaneState, Launch, Space, Stop, Watch};
+use rewarp_api::texture::Texture;
+use rewarp_schema::device::Schedule;
 use rewarp_schema::{CodeAddr, DeviceAddr, Step};
 
 use crate::support::{OUT, kernel, launch, load, output, ptx};
@@ -96,6 +98,49 @@ fn shuffled_blocks_can_wait_for_earlier_ones() {
         add.u32 %r2, %r2, 1; st.volatile.global.u32 [%rd1+4], %r2; ret;",
     ));
     assert_eq!(output(&*loaded.finish(&shuffled(1, 300, 32)))[300], 300);
+}
+
+#[test]
+fn a_wait_by_atomics_that_change_memory_ends_in_a_loop_with_no_backward_jump() {
+    // The first block takes and returns a count until the second has added its own.
+    let loaded = load(&kernel(
+        "mov.u32 %r1, %ctaid.x; setp.eq.u32 %p0, %r1, 0; @%p0 bra head; red.global.add.u32 [%rd0], 7; ret;
+        body: red.global.add.u32 [%rd0], -1;
+        head: atom.global.add.u32 %r2, [%rd0], 1; setp.eq.u32 %p0, %r2, 0; @%p0 bra body; ret;",
+    ));
+    let mut execution = loaded.begin(&launch("run", 2, 1));
+    assert_eq!(execution.run(&until(5 << 20)), Stop::Finished);
+    assert_eq!(output(&*execution)[0], 8);
+}
+
+#[test]
+fn a_launch_of_format_1_never_yields_in_a_loop_with_no_backward_jump() {
+    // The first warp polls for a long time. Then each thread takes a ticket, and the first ticket names its taker.
+    let loaded = load(&kernel(
+        "setp.lt.u32 %p0, %r0, 32; selp.u32 %r1, 20000, 1, %p0; bra head;
+        body: ld.volatile.global.u32 %r2, [%rd0+8]; add.u32 %r3, %r3, 1;
+        head: setp.lt.u32 %p0, %r3, %r1; @%p0 bra body;
+        atom.global.add.u32 %r2, [%rd0], 1; setp.eq.u32 %p0, %r2, 0; @%p0 st.global.u32 [%rd0+4], %r0; ret;",
+    ));
+    let first = |schedule| output(&*loaded.finish(&Launch { schedule, ..launch("run", 1, 64) }))[1];
+    assert_eq!(first(Schedule::Format1), 0);
+    assert_eq!(first(Schedule::Format2), 32);
+}
+
+#[test]
+fn a_watch_for_reads_sees_a_texture_fetch() {
+    // The descriptor is at the start of the buffer, and the texels are a page further on.
+    let mut loaded = load(&kernel("tex.1d.v4.u32.s32 {%r1, %r2, %r3, %r4}, [%rd0, {%r0}]; ret;"));
+    let start = DeviceAddr(OUT.0 + 4096);
+    let texture = Texture { start, size: [64, 1, 1], channel_bytes: 4, channels: 1, ..Texture::default() };
+    loaded.memory.write(OUT, &texture.descriptor()).unwrap();
+    let range = DeviceAddr(start.0 + 4 * 40)..DeviceAddr(start.0 + 4 * 41);
+    let stop = |reads| {
+        let watches = &[Watch { range: range.clone(), block: 0, reads, writes: true }];
+        loaded.begin(&launch("run", 1, 64)).run(&Goal { watches, ..Goal::default() })
+    };
+    assert_eq!(stop(true), Stop::Watch { watch: 0, lane: LaneId { block: 0, thread: 40 } });
+    assert_eq!(stop(false), Stop::Finished);
 }
 
 #[test]

@@ -91,6 +91,7 @@ pub fn launch(kernel: &str, blocks: u32, threads: u32) -> Launch {
         dynamic_shared_bytes: 1024,
         arguments: OUT.0.to_le_bytes().into(),
         shuffle: None,
+        schedule: Default::default(),
     }
 }
 

@@ -200,6 +200,7 @@ impl Cx<'_, '_> {
             dynamic_shared_bytes: request.shared_bytes as u32,
             arguments,
             shuffle: None,
+            schedule: Default::default(),
         };
         Ok(Job::Kernel(KernelJob { device: self.ordinal(), native, ..KernelJob::new(module, name, launch) }))
     }

@@ -346,6 +346,7 @@ impl Cx<'_, '_> {
             dynamic_shared_bytes,
             arguments: packed,
             shuffle: None,
+            schedule: Default::default(),
         };
         Ok(Job::Kernel(KernelJob { native, preset, ..KernelJob::new(kernel.module, name, launch) }))
     }
