@@ -1,6 +1,6 @@
 //! Shows a running program to a session.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -66,34 +66,8 @@ impl Running {
         }
     }
 
-    fn pc(&self, thread: Tid) -> Option<HostAddr> {
-        self.registers(thread).map(|registers| HostAddr(registers.general.rip))
-    }
-
-    /// A thread at a breakpoint first steps off it, with that one out. Other threads are let go if the step is
-    /// slow, and the breakpoints then go in: the thread would hit its own again if it had yet to be scheduled.
-    fn run_on(&mut self, triggers: &Triggers) -> Result<Cause> {
-        let thread = self.current_thread();
-        let mut others = triggers.host_breakpoints.clone();
-        if self.report.is_none() && self.pc(thread).is_some_and(|pc| others.remove(&pc)) {
-            let cause = self.run(Some(thread), &others, triggers)?;
-            if cause != Cause::Arrived {
-                return Ok(cause);
-            }
-            if self.pc(thread).is_some_and(|pc| others.contains(&pc)) {
-                return Ok(Cause::HostBreakpoint);
-            }
-        }
-        self.run(None, &triggers.host_breakpoints, triggers)
-    }
-
-    fn run(
-        &mut self,
-        step: Option<Tid>,
-        breakpoints: &BTreeSet<HostAddr>,
-        triggers: &Triggers,
-    ) -> Result<Cause> {
-        let breakpoints = Some(breakpoints);
+    fn run(&mut self, step: Option<Tid>, triggers: &Triggers) -> Result<Cause> {
+        let breakpoints = Some(&triggers.host_breakpoints);
         let interrupt = self.interrupt.clone();
         let goal =
             live::Goal { step, breakpoints, watches: &triggers.host_watches, interrupt: Some(&interrupt) };
@@ -273,8 +247,8 @@ impl Engine for Running {
 
     fn advance(&mut self, motion: Motion, triggers: &Triggers, _: Output) -> Result<Cause> {
         let cause = match (motion, &mut self.track) {
-            (Motion::Run, _) => self.run_on(triggers),
-            (Motion::StepThread(thread), _) => self.run(Some(thread), &triggers.host_breakpoints, triggers),
+            (Motion::Run, _) => self.run(None, triggers),
+            (Motion::StepThread(thread), _) => self.run(Some(thread), triggers),
             (Motion::StepLane(lane), Some(track)) => track.step_lane(lane, triggers, false),
             (Motion::StepRange(lane), Some(track)) => track.step_range(lane, triggers),
             (Motion::RunLane(lane), Some(track)) => track.step_lane(lane, triggers, true),
