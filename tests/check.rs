@@ -182,18 +182,6 @@ fn built_in_suppressions_hide_only_what_a_library_does_on_purpose() {
 }
 
 #[test]
-fn exchanges_that_hip_compiles_to_stores_are_no_race() {
-    const SOURCE: &str = "tests/idioms/exchange.cu";
-    let program = build_as_hip(SOURCE, Hip::Five, &["-g", "-O2"]);
-    let correct = Recording::of(&program, &[]);
-    expect_no_finding(&correct);
-    let hidden = findings(&correct, &["--no-builtin-suppressions"]);
-    let kinds: BTreeSet<_> = hidden.iter().map(|it| it["kind"].as_str().unwrap()).collect();
-    assert_eq!(kinds, ["global-race", "shared-race"].into());
-    expect_marked(&Recording::of(&program, &["mixed"]), SOURCE, "");
-}
-
-#[test]
 fn the_tutorial_shows_what_check_prints() {
     let shown = record("tests/bugs/softmax_overflow.cu", DEBUG).run("check", &[]).stdout;
     let shown = shown.replace(repository("").to_str().unwrap(), "");

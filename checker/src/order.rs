@@ -71,14 +71,26 @@ impl Order {
     }
 
     pub fn ran(&mut self, operation: &Operation) -> Placed {
-        let before_submission = &self.host[..self.host.partition_point(|it| it.since <= operation.submitted)];
-        let mut clock = before_submission.last().map(|it| it.over.clone()).unwrap_or_default();
-        self.join_operations(&mut clock, &operation.after);
+        let mut clock = self.before(operation);
         let chain = self.extend_chain(operation, &mut clock);
         clock.add(chain, operation.id);
         let after = Rc::new(clock);
         self.clocks.insert(operation.id, after.clone());
         Placed { chain, after }
+    }
+
+    /// For an operation that no later one is compared with, and that so needs no chain. Returns all that it comes after.
+    pub fn ran_without_chain(&mut self, operation: &Operation) -> Rc<Clock> {
+        let after = Rc::new(self.before(operation));
+        self.clocks.insert(operation.id, after.clone());
+        after
+    }
+
+    fn before(&self, operation: &Operation) -> Clock {
+        let before_submission = &self.host[..self.host.partition_point(|it| it.since <= operation.submitted)];
+        let mut clock = before_submission.last().map(|it| it.over.clone()).unwrap_or_default();
+        self.join_operations(&mut clock, &operation.after);
+        clock
     }
 
     fn join_operations(&self, clock: &mut Clock, operations: &[OperationId]) {

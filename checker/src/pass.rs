@@ -1,6 +1,7 @@
 //! The pass over one process's device records.
 
 use std::ops::Range;
+use std::rc::Rc;
 
 use rewarp_analysis::{DeviceLog, LaunchRecord, LogError};
 use rewarp_api::check::{Kind, Knowledge, Ranges};
@@ -12,11 +13,11 @@ use crate::buffers::{Buffer, Buffers};
 use crate::draft::{Drafts, Place};
 use crate::failures::Failures;
 use crate::options::Options;
-use crate::order::{MAX_CHAINS, Order};
+use crate::order::{Clock, MAX_CHAINS, Order};
 use crate::reexecution::Reexecutor;
 use crate::report::Report;
 use crate::stream_races::StreamRaces;
-use crate::uses::{Use, User};
+use crate::uses::{OperationUse, Use, User};
 use crate::windows::Windows;
 use crate::{contents, launch};
 
@@ -122,20 +123,19 @@ impl<'a> Pass<'a> {
 
     /// Compares an operation's uses of memory with those of the operations that nothing orders it after.
     fn place_in_order(&mut self, record: &DeviceRecord, operation: &Operation, uses: Vec<Use>) {
+        let uses: Vec<_> = uses.into_iter().map(|it| it.by(operation)).collect();
+        // Later uses of a freed buffer fault, unless its addresses have become another's.
+        if matches!(operation.work, Work::Free(_)) {
+            let after = self.order.ran_without_chain(operation);
+            return self.find_races(&after, &uses);
+        }
         let placed = self.order.ran(operation);
         if operation.work == Work::Callback {
             // A callback may tell the rest of the program, in ways that are not followed.
             self.windows.callback_threads.insert(record.tid);
             self.windows.close_over(&placed.after, operation.submitted);
         }
-        let uses: Vec<_> = uses.into_iter().map(|it| it.by(operation)).collect();
-        for race in self.races.find(&placed, &uses, &self.buffers) {
-            self.drafts.add(race);
-        }
-        // Later uses of a freed buffer fault, unless its addresses have become another's.
-        if matches!(operation.work, Work::Free(_)) {
-            return;
-        }
+        self.find_races(&placed.after, &uses);
         let is_the_hosts_too = |bytes: &Range<u64>| {
             let buffer = self.buffers.holding(bytes.start);
             buffer.is_none_or(|it| matches!(it.kind, MemoryKind::Pinned | MemoryKind::Managed))
@@ -146,6 +146,12 @@ impl<'a> Pass<'a> {
             }
         }
         self.races.remember(placed.chain, uses);
+    }
+
+    fn find_races(&mut self, after: &Clock, uses: &[Rc<OperationUse>]) {
+        for race in self.races.find(after, uses, &self.buffers) {
+            self.drafts.add(race);
+        }
     }
 
     fn launch(&mut self, launch: &'a LaunchRecord, submitted: EventIndex) -> Result<Vec<Use>, LogError> {

@@ -12,7 +12,7 @@ use rewarp_schema::OperationId;
 
 use crate::buffers::Buffers;
 use crate::draft::Draft;
-use crate::order::{Chain, Clock, Placed};
+use crate::order::{Chain, Clock};
 use crate::uses::{OperationUse, Use, User};
 
 /// Most chains never meet another, so uses are indexed only when one does, or when there are this many.
@@ -98,11 +98,11 @@ impl StreamRaces {
         self.chains.retain(|&chain, history| !over.includes(chain, history.latest));
     }
 
-    /// The races of one operation's `uses`, one for each earlier operation at most.
-    pub fn find(&mut self, placed: &Placed, uses: &[Rc<OperationUse>], buffers: &Buffers) -> Vec<Draft> {
+    /// The races of an operation's `uses` with what it does not come `after`, one for each earlier operation at most.
+    pub fn find(&mut self, after: &Clock, uses: &[Rc<OperationUse>], buffers: &Buffers) -> Vec<Draft> {
         let mut races = BTreeMap::new();
         for (&chain, history) in &mut self.chains {
-            if uses.is_empty() || placed.after.includes(chain, history.latest) {
+            if uses.is_empty() || after.includes(chain, history.latest) {
                 continue;
             }
             history.index();
@@ -111,7 +111,7 @@ impl StreamRaces {
                     // What was submitted before an allocation was meant for an older buffer at the same addresses.
                     let is_of_older_buffer =
                         later.used.user == User::Allocation && earlier.submitted <= later.submitted;
-                    if !is_of_older_buffer && !placed.after.includes(chain, earlier.operation) {
+                    if !is_of_older_buffer && !after.includes(chain, earlier.operation) {
                         races
                             .entry(earlier.operation)
                             .or_insert_with(|| race(earlier, later, address, buffers));

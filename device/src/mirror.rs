@@ -110,14 +110,10 @@ impl Device {
         Ok(())
     }
 
-    /// Brings the device's changes since `before` to the program. Returns the first that it could not write.
-    pub(super) fn push_mirrors(
-        &mut self,
-        host: &mut dyn Host,
-        before: &DeviceMemory,
-    ) -> Result<Option<HostAddr>, Fatal> {
+    /// Brings the device's changes since `before` to the program.
+    pub(super) fn push_mirrors(&mut self, host: &mut dyn Host, before: &DeviceMemory) -> Result<(), Fatal> {
         if self.mirror.exposed.is_empty() && self.mirror.hidden.is_empty() {
-            return Ok(None);
+            return Ok(());
         }
         let mut runs: Vec<(u64, Vec<u8>)> = Vec::new();
         for page in self.memory.changed_pages(before) {
@@ -142,12 +138,18 @@ impl Device {
                 }
             }
         }
-        let mut unmapped = None;
         for (at, bytes) in runs {
-            if host.write(HostAddr(at), &bytes).is_err() {
-                unmapped.get_or_insert(HostAddr(at));
+            if host.write(HostAddr(at), &bytes).is_err() && is_alive(host) {
+                host.warn(&format!(
+                    "a kernel wrote to host memory at {at:#x}, which the program has unmapped"
+                ));
             }
         }
-        Ok(unmapped)
+        Ok(())
     }
+}
+
+/// The program may be killed during a kernel, as when live mode is quit. The link goes when its memory does.
+fn is_alive(host: &dyn Host) -> bool {
+    std::fs::read_link(format!("/proc/{}/exe", host.tid())).is_ok()
 }

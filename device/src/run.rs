@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use rewarp_api::isa::{FaultKind, Goal, Stop};
 use rewarp_api::plugin::{Fatal, Host, KernelJob, Snapshots};
+use rewarp_schema::Step;
 use rewarp_schema::device::{FaultCause, KernelRun, LaunchEnd, Work};
-use rewarp_schema::{HostAddr, Step};
 
 use crate::executor::begin;
 use crate::{Device, DeviceError, Job, Ran, Software};
@@ -99,13 +99,7 @@ impl Device {
 
         ran.memory.unconfine();
         let before = std::mem::replace(&mut self.memory, ran.memory);
-        let unmapped = self.push_mirrors(host, &before)?;
-        // An interrupt ends the recording, and the program may be gone already.
-        if let Some(HostAddr(at)) = unmapped
-            && ran.end != LaunchEnd::Interrupted
-        {
-            host.warn(&format!("a kernel wrote to host memory at {at:#x}, which the program has unmapped"));
-        }
+        self.push_mirrors(host, &before)?;
         self.printed.stdout.extend(ran.printed.stdout);
         self.printed.stderr.extend(ran.printed.stderr);
         self.fault = ran.fault;

@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use rewarp_testing::{Recording, build, rewarp, run};
+use rewarp_testing::{Recording, build, lldb, rewarp, run};
 
 use crate::{program, record};
 
@@ -70,4 +70,14 @@ fn a_kernel_that_never_ends_can_be_interrupted() {
         run(rewarp().args(["info", "--json"]).arg(&trace)).json()["launches"][1]["end"],
         "interrupted"
     );
+}
+
+#[test]
+fn quitting_live_mode_in_a_kernel_is_no_write_to_unmapped_memory() {
+    let mut live = rewarp();
+    live.env("REWARP_LLDB", lldb()).args(["live", "--device", "soft", "--batch"]);
+    live.args(["-e", "b square", "-e", "continue", "--"]);
+    let output = run(live.arg(build("tests/debugger/programs/chain.cu", &["-g", "-G"])));
+    assert!(output.success().stdout.contains("thread(0,0,0)"), "{output:?}");
+    assert!(!format!("{output:?}").contains("unmapped"), "{output:?}");
 }

@@ -8,12 +8,13 @@ const TWO_DEVICES: &[&str] = &["--devices", "2"];
 
 fn kinds_found(recording: &Recording) -> Vec<String> {
     let report = recording.run("check", &["--json"]).json();
+    assert_ne!(report["verdict"], "unchecked", "{report:#}");
     report["findings"].as_array().unwrap().iter().map(|it| it["kind"].as_str().unwrap().into()).collect()
 }
 
 #[test]
 fn check_sees_the_order_that_the_headers_promise_and_no_more() {
-    let cases: [(&str, &[&str]); 11] = [
+    let cases: [(&str, &[&str]); 12] = [
         ("pageable upload", &["stream-race"]),
         ("pageable upload waits for its stream", &[]),
         ("pageable upload to another device", &[]),
@@ -21,6 +22,7 @@ fn check_sees_the_order_that_the_headers_promise_and_no_more() {
         ("within the host", &[]),
         ("free of pooled memory", &["use-after-free"]),
         ("free of pooled memory after a wait", &[]),
+        ("many frees of pooled memory", &[]),
         ("prefetch", &[]),
         ("one graph in two streams", &[]),
         ("copy between devices", &[]),

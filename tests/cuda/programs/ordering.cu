@@ -47,6 +47,13 @@ int main(int, char **argv) {
     store<<<1, 1, 0, one>>>(other);
     OK(cudaFree(other));
   }
+  CASE("many frees of pooled memory") {
+    for (int round = 0; round < 200; round++) {
+      OK(cudaMallocAsync(&other, sizeof(int), one));
+      OK(cudaStreamSynchronize(one));
+      OK(cudaFree(other));
+    }
+  }
   CASE("free of pooled memory after a wait") {
     OK(cudaMallocAsync(&other, sizeof(int), one));
     store<<<1, 1, 0, one>>>(other);
