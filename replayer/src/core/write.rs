@@ -185,7 +185,8 @@ fn write_device(engine: &dyn Engine, trace: &mut TraceWriter) -> Result<()> {
             changes: Vec::new(),
         })
     }));
-    let (pid, tid) = (engine.process().pid(), engine.process().current_thread());
+    let pid = engine.process().pid();
+    let tid = engine.process().current_thread();
     for action in actions {
         trace.device_record(&DeviceRecord { event: Default::default(), pid, tid, action })?;
     }

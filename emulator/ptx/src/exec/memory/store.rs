@@ -1,0 +1,68 @@
+//! `st`, with its fast path.
+
+use rewarp_simt::Flow;
+
+use super::{Address, done, ordering, vector_size};
+use crate::exec::lanewise::{Source, vectorised};
+use crate::exec::{Decoded, Decoder, Row, Run};
+use crate::types::Type;
+
+pub fn store(d: &mut Decoder<'_, '_>) -> Decoded {
+    ordering(d);
+    let space = d.space();
+    let ty = d.ty()?;
+    let address = Address::read(d, 0, space)?;
+    let from = d.sources(1, ty)?;
+    let size = vector_size(d, ty, from.len())?;
+    let to = address.clone();
+    let sources = from.clone();
+    let general = vectorised(
+        #[inline(always)]
+        move |context| {
+            let words = packed(&sources, ty, context.registers);
+            done(context.store(&to.resolve(context), size, &words[..size.div_ceil(4) as usize]))
+        },
+    );
+    Ok(match (from.len(), ty.bytes()) {
+        (1, 4) => store_words::<1, 1>(address, &from, general),
+        (1, 8) => store_words::<1, 2>(address, &from, general),
+        (2, 4) => store_words::<2, 2>(address, &from, general),
+        (4, 4) => store_words::<4, 4>(address, &from, general),
+        _ => general,
+    })
+}
+
+/// The inverse of [`unpack`].
+#[inline(always)]
+pub fn packed(from: &[Source], ty: Type, registers: &[Row]) -> [Row; 8] {
+    let mut words = [Row::ZERO; 8];
+    let keep = u32::MAX >> (32 - 8 * ty.bytes().min(4));
+    for (source, start) in from.iter().zip((0..).step_by(ty.bytes() as usize)) {
+        let rows = &source.rows(registers)[..ty.bits().div_ceil(32) as usize];
+        for (row, word) in rows.iter().zip(&mut words[start / 4..]) {
+            *word = Row::from_fn(|lane| word[lane] | (row[lane] & keep) << (start % 4 * 8));
+        }
+    }
+    words
+}
+
+/// Stores `N` words in all, from `SOURCES` operands. Tries the regular way first.
+fn store_words<const SOURCES: usize, const N: usize>(
+    address: Address,
+    from: &[Source],
+    otherwise: Run,
+) -> Run {
+    let from: [Source; SOURCES] = std::array::from_fn(|index| from[index].clone());
+    vectorised(
+        #[inline(always)]
+        move |context| {
+            let Some(pattern) = address.pattern::<N>(context) else { return otherwise(context) };
+            let mut words = [Row::ZERO; N];
+            let each = N / SOURCES;
+            for index in 0..N {
+                words[index] = from[index / each].rows(context.registers)[index % each];
+            }
+            context.store_regular(pattern, &words).map_or_else(|| otherwise(context), |()| Flow::Next)
+        },
+    )
+}
