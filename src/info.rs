@@ -126,5 +126,6 @@ fn describe_launch(launch: &Launch) -> String {
         End::Finished => line,
         End::Faulted => format!("{line} faulted: {}", launch.fault.as_deref().unwrap_or_default()),
         End::Interrupted => format!("{line} interrupted"),
+        End::Unknown => format!("{line} has no known end: {}", launch.fault.as_deref().unwrap_or_default()),
     }
 }

@@ -25,7 +25,7 @@ pub struct Args {
     #[command(flatten)]
     device: DeviceOptions,
     /// The kernels whose memory is kept, so that they can be stepped
-    #[arg(long, value_name = "all|none|REGEX", default_value = "all", value_parser = snapshots)]
+    #[arg(long, value_name = "auto|all|none|REGEX", default_value = "all", value_parser = snapshots)]
     snapshots: Snapshots,
     /// What cpuid offers the program
     #[arg(long, value_enum, default_value_t = CpuChoice::Portable)]
@@ -59,6 +59,7 @@ fn variable_name(text: &str) -> Result<OsString, &'static str> {
 
 fn snapshots(text: &str) -> Result<Snapshots, regex_lite::Error> {
     Ok(match text {
+        "auto" => Snapshots::Auto,
         "all" => Snapshots::All,
         "none" => Snapshots::None,
         pattern => Snapshots::Matching(pattern.parse()?),

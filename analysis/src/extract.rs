@@ -7,7 +7,7 @@ use std::ops::Range;
 use rewarp_api::{Allocation, DeviceMemory};
 use rewarp_schema::device::{Action, ModuleRecord, Operation, Pages, Span};
 use rewarp_schema::{
-    DeviceAddr, DeviceRecord, EventIndex, Header, OperationId, Outcome, Pid, StoredFile, StreamId, Tid,
+    Blob, DeviceAddr, DeviceRecord, EventIndex, Header, OperationId, Outcome, Pid, StoredFile, StreamId, Tid,
     TraceWriter,
 };
 
@@ -67,13 +67,13 @@ fn actions(
     let mut inputs = BTreeSet::new();
     for allocation in before.allocations().iter().filter(is_needed) {
         let Allocation { start, size, kind } = *allocation;
-        actions.push(Action::Allocated { start, size, kind: kind.into() });
+        actions.push(Action::Allocated { start, size, kind: kind.into(), device: 0 });
         inputs.extend(pages_of(&written, allocation));
     }
 
     let module = log.module(launch.module)?;
     let code = writer.store(&log.trace().read_blob(&module.code)?)?;
-    actions.push(Action::Loaded(ModuleRecord { code, ..module.clone() }));
+    actions.push(Action::Loaded(ModuleRecord { code, native: Blob::default(), ..module.clone() }));
     actions.push(Action::Written(store(&before, inputs, writer)?));
     actions.push(Action::Unwritten(unwritten));
     actions.push(Action::Ran(Operation {
@@ -84,6 +84,7 @@ fn actions(
         work: operation.work.clone(),
         time: Span { began: 0, ..operation.time },
         changes: store(&after, changed, writer)?,
+        recipe: None,
     }));
     Ok(actions)
 }

@@ -56,7 +56,7 @@ impl History {
         match action {
             Action::Started(_) => *state = State::default(),
             // No recorder writes overlapping allocations. If a file holds one, its bytes stay unreadable.
-            &Action::Allocated { start, size, kind } => {
+            &Action::Allocated { start, size, kind, .. } => {
                 state.memory.allocate(Allocation { start, size, kind: kind.into() }).unwrap_or_default()
             }
             Action::Freed(start) => _ = state.memory.free(*start),

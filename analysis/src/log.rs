@@ -131,6 +131,7 @@ impl DeviceLog {
                         kernel: run.kernel.clone(),
                         grid: run.grid,
                         block: run.block,
+                        cluster: run.cluster,
                         dynamic_shared_bytes: run.dynamic_shared_bytes,
                         arguments: run.arguments.clone(),
                         shuffle: run.shuffle,

@@ -86,6 +86,7 @@ pub enum End {
     Finished,
     Faulted,
     Interrupted,
+    Unknown,
 }
 
 impl Summary {
@@ -191,6 +192,7 @@ impl Launch {
             LaunchEnd::Finished => (End::Finished, None),
             LaunchEnd::Faulted { message } => (End::Faulted, Some(message.clone())),
             LaunchEnd::Interrupted => (End::Interrupted, None),
+            LaunchEnd::Unknown { reason } => (End::Unknown, Some(reason.clone())),
         };
         Self {
             index: record.index.0,

@@ -29,14 +29,14 @@ impl Change {
 /// The changes that a record makes outside any stream.
 pub fn direct_changes(log: &DeviceLog, action: &Action) -> Vec<Change> {
     match action {
-        &Action::Allocated { start, size, kind } => {
+        &Action::Allocated { start, size, kind, .. } => {
             // An extracted launch has none of the writes before it, and says what they left out.
             let is_extracted = log.trace().event_count() == 0;
             // Variables start as zeros, and the host's writes to what it shares are not followed.
             let is_written = is_extracted || kind != MemoryKind::Global;
             vec![Change { bytes: start.0..start.0.saturating_add(size), is_written }]
         }
-        Action::Written(runs) => {
+        Action::Written(runs) | Action::Input(runs) => {
             let bytes = runs.iter().map(|run| run.start.0..run.start.0.saturating_add(run.contents.len()));
             bytes.map(|bytes| Change { bytes, is_written: true }).collect()
         }

@@ -101,6 +101,7 @@ fn recorded_end(launch: &LaunchRecord, submitted: EventIndex) -> Option<Draft> {
             format!("the kernel faulted when it was recorded: {message}"),
             faults,
         ),
+        LaunchEnd::Unknown { reason } => Draft::new(kind_of(Some(launch.fault?))?, reason.clone(), faults),
         LaunchEnd::Interrupted => {
             Draft::new(Kind::Hang, "the kernel was still running when it was interrupted".into(), faults)
         }

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use rewarp_analysis::{DeviceLog, LaunchRecord, LogError};
 use rewarp_api::check::{Kind, Knowledge, Ranges};
 use rewarp_api::plugin::MemoryRules;
-use rewarp_schema::device::{Action, LaunchEnd, MemoryKind, Operation, Region, Work};
+use rewarp_schema::device::{Action, MemoryKind, Operation, Region, Work};
 use rewarp_schema::{DeviceAddr, DeviceRecord, EventIndex};
 
 use crate::buffers::{Buffer, Buffers};
@@ -98,7 +98,7 @@ impl<'a> Pass<'a> {
         match &record.action {
             Action::Called { function, .. } => self.failures.called(function),
             Action::Failed { function, error } => self.failures.failed(function, error, event),
-            &Action::Allocated { start, size, kind } => {
+            &Action::Allocated { start, size, kind, .. } => {
                 let bytes = start.0..start.0.saturating_add(size);
                 self.buffers.add(Buffer { bytes, kind, allocated: event, freed: None });
                 self.failures.allocated();
@@ -116,6 +116,12 @@ impl<'a> Pass<'a> {
             Action::Started(_)
             | Action::Loaded(_)
             | Action::Written(_)
+            | Action::Input(_)
+            | Action::Keyframe { .. }
+            | Action::Configured(_)
+            | Action::Finished(_)
+            | Action::Abandoned { .. }
+            | Action::Recomputed(_)
             | Action::Unwritten(_)
             | Action::Ran(_) => {}
         }
@@ -155,7 +161,7 @@ impl<'a> Pass<'a> {
     }
 
     fn launch(&mut self, launch: &'a LaunchRecord, submitted: EventIndex) -> Result<Vec<Use>, LogError> {
-        if launch.end != LaunchEnd::Finished {
+        if launch.end.is_abnormal() || launch.fault.is_some() {
             self.failures.launch_faulted();
         }
         if !self.options.wants_launch(launch) {

@@ -1,5 +1,6 @@
 //! Hands out device addresses: the same ones in every run, with guard gaps and late reuse.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use rewarp_schema::device::Action;
@@ -7,6 +8,7 @@ use rewarp_schema::{DeviceAddr, HostAddr};
 
 use super::journal::log;
 use super::{Device, DeviceError};
+use crate::backend::{Cause, Failure};
 use rewarp_api::plugin::{DEVICE_WINDOW, Fatal, Host, MIRRORED_WINDOW};
 use rewarp_api::{Allocation, AllocationKind, DeviceMemory, MemoryError, PAGE_SIZE};
 
@@ -16,11 +18,13 @@ const GUARD: u64 = 64 << 10;
 pub(super) struct Addresses {
     device: u64,
     mirrored: u64,
+    /// The allocations whose memory in the program was mapped for them.
+    mapped: BTreeSet<DeviceAddr>,
 }
 
 impl Default for Addresses {
     fn default() -> Self {
-        Self { device: DEVICE_WINDOW.start, mirrored: MIRRORED_WINDOW.start }
+        Self { device: DEVICE_WINDOW.start, mirrored: MIRRORED_WINDOW.start, mapped: BTreeSet::new() }
     }
 }
 
@@ -65,6 +69,10 @@ fn charge(allocation: &Allocation) -> u64 {
     if allocation.is_mirrored() { 0 } else { allocation.size }
 }
 
+fn refusal(failure: Failure) -> DeviceError {
+    if failure.cause == Cause::OutOfMemory { DeviceError::OutOfMemory } else { failure.into() }
+}
+
 impl Device {
     pub fn free_bytes(&self) -> u64 {
         self.capacity.saturating_sub(self.allocated)
@@ -75,15 +83,27 @@ impl Device {
         self.allocated
     }
 
-    /// The new memory holds zeros.
+    /// On the first GPU. The new memory holds zeros.
     pub fn allocate(
         &mut self,
         host: &mut dyn Host,
         size: u64,
         kind: AllocationKind,
     ) -> Result<DeviceAddr, DeviceError> {
+        self.allocate_on(host, 0, size, kind)
+    }
+
+    /// `device` is the ordinal of a GPU.
+    pub fn allocate_on(
+        &mut self,
+        host: &mut dyn Host,
+        device: u32,
+        size: u64,
+        kind: AllocationKind,
+    ) -> Result<DeviceAddr, DeviceError> {
         let mut allocation = Allocation { start: DeviceAddr(0), size, kind };
-        if size > self.capacity || charge(&allocation) > self.free_bytes() {
+        // A vendor's driver knows for itself what fits.
+        if self.is_software() && (size > self.capacity || charge(&allocation) > self.free_bytes()) {
             return Err(DeviceError::OutOfMemory);
         }
         let (window, next) = if allocation.is_mirrored() {
@@ -91,38 +111,94 @@ impl Device {
         } else {
             (DEVICE_WINDOW, &mut self.addresses.device)
         };
-        allocation.start = find(&self.memory, window, next, size).ok_or(DeviceError::OutOfMemory)?;
-        if allocation.is_mirrored() {
-            let at = HostAddr(allocation.start.0);
-            host.map(at, mapped_bytes(&allocation), true).map_err(|_| DeviceError::OutOfMemory)?;
+        allocation.start = find(&self.layout, window, next, size).ok_or(DeviceError::OutOfMemory)?;
+        if self.is_backed(&allocation) {
+            allocation.start = self.backend.allocate(allocation, device).map_err(refusal)?;
         }
-        self.adopt(host, allocation)?;
+        if allocation.is_mirrored() {
+            if host.map(HostAddr(allocation.start.0), mapped_bytes(&allocation), true).is_err() {
+                self.backend.free(allocation.start);
+                return Err(DeviceError::OutOfMemory);
+            }
+            self.addresses.mapped.insert(allocation.start);
+        }
+        self.layout.allocate(allocation)?;
+        if self.is_backed(&allocation) {
+            self.note_backed(size);
+        }
+        self.announce(host, allocation, device)?;
         Ok(allocation.start)
     }
 
-    /// Adds memory whose address someone else chose: the program's own, or a driver's.
+    /// Adds memory of the first GPU whose address someone else chose: the program, or a driver.
     pub fn adopt(&mut self, host: &mut dyn Host, allocation: Allocation) -> Result<(), DeviceError> {
-        self.memory.allocate(allocation)?;
-        self.journal.logged.allocate(allocation)?;
+        self.adopt_on(host, 0, allocation)
+    }
+
+    pub fn adopt_on(
+        &mut self,
+        host: &mut dyn Host,
+        device: u32,
+        allocation: Allocation,
+    ) -> Result<(), DeviceError> {
+        self.layout.allocate(allocation)?;
+        if self.is_backed(&allocation)
+            && let Err(error) = self.back_in_place(allocation, device)
+        {
+            self.layout.free(allocation.start);
+            return Err(error);
+        }
+        Ok(self.announce(host, allocation, device)?)
+    }
+
+    /// A vendor's device gets pinned memory only when a kernel may reach it.
+    fn is_backed(&self, allocation: &Allocation) -> bool {
+        self.is_software()
+            || allocation.kind != AllocationKind::Pinned
+            || self.mirror.is_exposed(allocation.start)
+    }
+
+    pub(super) fn back_in_place(&mut self, allocation: Allocation, device: u32) -> Result<(), DeviceError> {
+        let start = self.backend.allocate(allocation, device).map_err(refusal)?;
+        if start != allocation.start {
+            self.backend.free(start);
+            return Err(
+                Failure::driver("the driver cannot place memory at that address; use --device soft").into()
+            );
+        }
+        self.note_backed(allocation.size);
+        Ok(())
+    }
+
+    fn note_backed(&mut self, size: u64) {
+        self.in_use += size;
+        self.review_budget();
+    }
+
+    fn announce(&mut self, host: &mut dyn Host, allocation: Allocation, device: u32) -> Result<(), Fatal> {
         self.allocated += charge(&allocation);
         self.mirror.added(allocation);
         let Allocation { start, size, kind } = allocation;
-        Ok(log(host, Action::Allocated { start, size, kind: kind.into() })?)
+        log(host, Action::Allocated { start, size, kind: kind.into(), device })
     }
 
     /// The allocation that begins exactly at `start`.
     pub fn allocation(&self, start: DeviceAddr) -> Option<Allocation> {
-        self.memory.allocation_below(start).filter(|allocation| allocation.start == start)
+        self.layout.allocation_below(start).filter(|allocation| allocation.start == start)
     }
 
     pub fn free(&mut self, host: &mut dyn Host, start: DeviceAddr) -> Result<(), Fatal> {
-        let Some(allocation) = self.memory.free(start) else {
+        let Some(allocation) = self.layout.free(start) else {
             return Ok(());
         };
-        self.journal.logged.free(start);
+        if self.is_backed(&allocation) {
+            self.backend.free(start);
+            self.in_use -= allocation.size;
+        }
+        self.presets.remove(&start);
         self.allocated -= charge(&allocation);
         self.mirror.removed(start);
-        if MIRRORED_WINDOW.contains(&start.0) {
+        if self.addresses.mapped.remove(&start) {
             host.unmap(HostAddr(start.0), mapped_bytes(&allocation))?;
         }
         log(host, Action::Freed(start))
@@ -135,10 +211,10 @@ impl Device {
         at: DeviceAddr,
         bytes: &[u8],
     ) -> Result<(), DeviceError> {
-        let allocation = self.memory.allocation_at(at);
+        let allocation = self.layout.allocation_at(at);
         allocation.ok_or(MemoryError::Outside { address: at, len: bytes.len() as u64 })?;
         self.store(host, false, at.0, bytes)?;
-        Ok(self.log_written(host)?)
+        self.log_written(host)
     }
 }
 

@@ -1,18 +1,46 @@
-//! Writes device records, with the pages that changed since the last one.
+//! Writes device records, each with the pages that it changed or with the recipe for them.
 
-use rewarp_schema::DeviceRecord;
-use rewarp_schema::device::{Action, Pages};
+use std::ops::Range;
 
-use super::Device;
-use rewarp_api::DeviceMemory;
+use rangemap::RangeSet;
 use rewarp_api::plugin::{Fatal, Host, Snapshots};
+use rewarp_schema::device::{Action, Pages};
+use rewarp_schema::{DeviceAddr, DeviceRecord};
 
-#[derive(Default)]
+use crate::backend::{ALL_ADDRESSES, copy_pages, read_pages};
+use crate::budget::Budget;
+use crate::{Device, DeviceError};
+
+/// With these, a record stays far below the size of a message.
+const KEYFRAME_PART_BYTES: u64 = 1 << 30;
+const MOST_INPUT_RUNS: usize = 1 << 16;
+
+/// What the trace gets of the work that is done now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Keeping {
+    Changes,
+    Recipes,
+    Nothing,
+}
+
 pub(super) struct Journal {
-    /// Device memory as a reader of the trace knows it.
-    pub logged: DeviceMemory,
-    /// A launch without snapshots has run, so changes wait for the next launch that has them.
-    pub stale: bool,
+    pub keeping: Keeping,
+    pub budget: Budget,
+    /// The pages that are known to have changed, and that the trace lacks.
+    dirty: RangeSet<u64>,
+    /// While recipes are kept: what the host has written since the last record.
+    pub inputs: Vec<Pages>,
+}
+
+impl Journal {
+    pub fn new(snapshots: &Snapshots) -> Self {
+        let keeping = if matches!(snapshots, Snapshots::None) { Keeping::Nothing } else { Keeping::Changes };
+        Self { keeping, budget: Budget::default(), dirty: RangeSet::new(), inputs: Vec::new() }
+    }
+
+    fn dirty_bytes(&self) -> u64 {
+        self.dirty.iter().map(|pages| pages.end - pages.start).sum()
+    }
 }
 
 pub(super) fn log(host: &mut dyn Host, action: Action) -> Result<(), Fatal> {
@@ -24,26 +52,158 @@ pub(super) fn log(host: &mut dyn Host, action: Action) -> Result<(), Fatal> {
 }
 
 impl Device {
-    /// Stores the pages that the trace does not have yet.
-    pub(super) fn changes(&mut self, host: &mut dyn Host) -> Result<Vec<Pages>, Fatal> {
-        let mut changes: Vec<Pages> = Vec::new();
-        if self.journal.stale || matches!(self.options.snapshots, Snapshots::None) {
+    fn is_budgeted(&self) -> bool {
+        matches!(self.options.snapshots, Snapshots::Auto)
+    }
+
+    /// Settles what the trace gets of the launch of `kernel`, and takes a keyframe before it if one is needed.
+    pub(super) fn choose_keeping(&mut self, host: &mut dyn Host, kernel: &str) -> Result<(), DeviceError> {
+        let is_software = self.is_software();
+        let budget = &mut self.journal.budget;
+        let wanted = match &self.options.snapshots {
+            Snapshots::All => Keeping::Changes,
+            Snapshots::Matching(pattern) if pattern.is_match(kernel) => Keeping::Changes,
+            Snapshots::Matching(_) | Snapshots::None => Keeping::Nothing,
+            Snapshots::Auto if budget.is_exhausted() => Keeping::Recipes,
+            Snapshots::Auto if is_software => Keeping::Changes,
+            Snapshots::Auto if budget.search(self.in_use, self.layout.allocations().len()) => {
+                Keeping::Changes
+            }
+            Snapshots::Auto => Keeping::Recipes,
+        };
+        let needs_keyframe = match wanted {
+            Keeping::Changes => self.journal.keeping != Keeping::Changes,
+            Keeping::Recipes => self.journal.budget.is_keyframe_due(self.in_use),
+            Keeping::Nothing => false,
+        };
+        if needs_keyframe && !self.settle_all(host)? {
+            tracing::info!("no keyframe is taken before {kernel}, since earlier work still runs");
+            self.stop_keeping_changes();
+            return Ok(());
+        }
+        if needs_keyframe && self.fault.is_none() {
+            self.keyframe(host)?;
+        }
+        self.journal.keeping = wanted;
+        Ok(())
+    }
+
+    pub(super) fn stop_keeping_changes(&mut self) {
+        self.journal.keeping = match self.options.snapshots {
+            Snapshots::Auto | Snapshots::All => Keeping::Recipes,
+            Snapshots::None | Snapshots::Matching(_) => Keeping::Nothing,
+        };
+    }
+
+    /// To be called when more memory is in use.
+    pub(super) fn review_budget(&mut self) {
+        if self.is_budgeted() && !self.is_software() && !self.journal.budget.allows_search(self.in_use) {
+            self.stop_keeping_changes();
+        }
+    }
+
+    /// Brings the trace up to date. The device must be idle.
+    pub(super) fn keyframe(&mut self, host: &mut dyn Host) -> Result<(), DeviceError> {
+        self.log_written(host)?;
+        self.look_for_changes(host, &[ALL_ADDRESSES])?;
+        tracing::info!("a keyframe stores {} bytes", self.journal.dirty_bytes());
+        let mut changes = Vec::new();
+        let mut part_bytes = 0;
+        for pages in std::mem::take(&mut self.journal.dirty) {
+            read_pages(&mut *self.backend, pages, |at, bytes| -> Result<(), DeviceError> {
+                host.trace().store_pages(&mut changes, at, bytes).map_err(Fatal::from)?;
+                part_bytes += bytes.len() as u64;
+                if part_bytes >= KEYFRAME_PART_BYTES {
+                    part_bytes = 0;
+                    log(host, Action::Keyframe { changes: std::mem::take(&mut changes), is_last: false })?;
+                }
+                Ok(())
+            })?;
+        }
+        self.journal.budget.note_keyframe();
+        Ok(log(host, Action::Keyframe { changes, is_last: true })?)
+    }
+
+    /// Has the back end say what has changed, and passes that on to the program and to a live debugger.
+    pub(super) fn look_for_changes(
+        &mut self,
+        host: &mut dyn Host,
+        within: &[Range<u64>],
+    ) -> Result<(), DeviceError> {
+        let changes = self.backend.changes(within)?;
+        self.push_mirrors(host, &changes)?;
+        for pages in changes {
+            if host.observer().is_some() && !self.is_software() {
+                copy_pages(&mut *self.backend, pages.clone(), &mut self.layout)?;
+            }
+            self.journal.dirty.insert(pages);
+        }
+        Ok(())
+    }
+
+    /// Whether each change to device memory has to be seen when it happens.
+    pub(super) fn follows_changes(&self, host: &mut dyn Host) -> bool {
+        self.journal.keeping == Keeping::Changes || host.observer().is_some()
+    }
+
+    /// Pays for the changes that the device's own work has made, or else turns to recipes.
+    pub(super) fn pay_for_changes(&mut self) {
+        let is_paying = self.is_budgeted() && self.journal.keeping == Keeping::Changes;
+        if is_paying && !self.journal.budget.spend(self.journal.dirty_bytes(), self.in_use) {
+            tracing::info!("snapshots are no longer stored, and will be recomputed on demand");
+            self.stop_keeping_changes();
+        }
+    }
+
+    /// Stores the pages that the trace does not have yet, if it keeps changes.
+    pub(super) fn store_changes(&mut self, host: &mut dyn Host) -> Result<Vec<Pages>, DeviceError> {
+        let mut changes = Vec::new();
+        if self.journal.keeping != Keeping::Changes {
             return Ok(changes);
         }
-        for start in self.memory.changed_pages(&self.journal.logged) {
-            let page = self.memory.page(start)?;
-            if page == self.journal.logged.page(start)? {
-                continue;
-            }
-            host.trace().store_pages(&mut changes, start, page)?;
+        for pages in std::mem::take(&mut self.journal.dirty) {
+            read_pages(&mut *self.backend, pages, |at, bytes| -> Result<(), DeviceError> {
+                Ok(host.trace().store_pages(&mut changes, at, bytes).map_err(Fatal::from)?)
+            })?;
         }
-        self.journal.logged = self.memory.clone();
         Ok(changes)
     }
 
-    /// Logs changes that no operation made.
-    pub(super) fn log_written(&mut self, host: &mut dyn Host) -> Result<(), Fatal> {
-        let changes = self.changes(host)?;
-        if changes.is_empty() { Ok(()) } else { log(host, Action::Written(changes)) }
+    /// Notes bytes that go from the host to the device.
+    pub(super) fn note_input(
+        &mut self,
+        host: &mut dyn Host,
+        at: DeviceAddr,
+        bytes: &[u8],
+    ) -> Result<(), Fatal> {
+        if self.follows_changes(host) {
+            self.written.insert(at.0..at.0 + bytes.len() as u64);
+        }
+        if self.journal.keeping != Keeping::Recipes {
+            return Ok(());
+        }
+        if self.journal.inputs.len() >= MOST_INPUT_RUNS {
+            log(host, Action::Input(std::mem::take(&mut self.journal.inputs)))?;
+        }
+        Ok(host.trace().store_pages(&mut self.journal.inputs, at, bytes)?)
+    }
+
+    /// Looks for the changes that the host's writes have made.
+    pub(super) fn look_at_written(&mut self, host: &mut dyn Host) -> Result<(), DeviceError> {
+        let written = Vec::from_iter(std::mem::take(&mut self.written));
+        if written.is_empty() { Ok(()) } else { self.look_for_changes(host, &written) }
+    }
+
+    /// Logs what the host has written outside any stream.
+    pub(super) fn log_written(&mut self, host: &mut dyn Host) -> Result<(), DeviceError> {
+        self.look_at_written(host)?;
+        let changes = self.store_changes(host)?;
+        if !changes.is_empty() {
+            log(host, Action::Written(changes))?;
+        }
+        if !self.journal.inputs.is_empty() {
+            log(host, Action::Input(std::mem::take(&mut self.journal.inputs)))?;
+        }
+        Ok(())
     }
 }

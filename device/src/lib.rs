@@ -1,33 +1,49 @@
 //! The device as a recorded process sees it: memory, modules and ordered work, all logged to the trace.
 //!
-//! The recorder holds all of device memory. Copies and fills act on that; only kernels go to an [`Executor`].
+//! A [`Backend`] owns the bytes and does the work. The rest is the same for all: addresses, the order of the work, the
+//! memory that the host sees too, and what goes into the trace.
 
 mod allocate;
-mod executor;
+pub mod backend;
+mod budget;
+pub mod cpu;
+mod flight;
 mod job;
 mod journal;
+mod launch;
 mod mirror;
 mod modules;
 mod pause;
 mod polling;
 mod postpone;
 mod queue;
+pub mod region;
 mod run;
+mod software;
 mod transfer;
 pub mod vendor;
+mod wait;
+
+use std::any::Any;
+use std::collections::HashMap;
 
 use allocate::Addresses;
-pub use executor::{DeviceModule, Executor, Loaded, ModuleSource, Ran, Software};
+pub use backend::{Backend, Failure, Task};
+use flight::Flight;
 pub use job::Job;
 use journal::Journal;
 use mirror::Mirror;
+pub use modules::{DeviceModule, ModuleSource};
 use queue::Queue;
-use rewarp_schema::device::{Action, DeviceInfo, Span};
-pub use transfer::linear;
-
+use rangemap::RangeSet;
+pub use region::linear;
 use rewarp_api::isa::{FaultKind, IsaError, Printed};
 use rewarp_api::plugin::{BadPointer, Fatal, Host, Options};
 use rewarp_api::{DeviceMemory, MemoryError};
+use rewarp_schema::DeviceAddr;
+use rewarp_schema::device::{Action, DeviceInfo, Span};
+pub use software::{Software, page_runs};
+use vendor::Remote;
 
 #[derive(Debug, thiserror::Error)]
 pub enum DeviceError {
@@ -39,25 +55,39 @@ pub enum DeviceError {
     Pointer(#[from] BadPointer),
     #[error(transparent)]
     Code(#[from] IsaError),
+    /// If it is a fault, the device has stopped.
+    #[error(transparent)]
+    Backend(#[from] Failure),
     #[error(transparent)]
     Fatal(#[from] Fatal),
 }
 
 pub struct Device {
-    memory: DeviceMemory,
+    backend: Box<dyn Backend>,
+    /// The allocations. It has the bytes only of what the host sees too, and for a live debugger of a vendor's device.
+    layout: DeviceMemory,
     capacity: u64,
+    /// Of the device's own memory.
     allocated: u64,
+    /// Of all memory that the back end holds.
+    in_use: u64,
     addresses: Addresses,
     mirror: Mirror,
     modules: Vec<DeviceModule>,
-    executor: Box<dyn Executor>,
     queue: Queue,
+    flight: Flight,
     paused: Option<pause::Paused>,
     journal: Journal,
+    /// What the host has written since changes were last looked for.
+    written: RangeSet<u64>,
+    /// What launches have had written before them, by address.
+    presets: HashMap<DeviceAddr, Vec<u8>>,
     options: Options,
 
     /// After a fault, no more work runs.
     fault: Option<FaultKind>,
+    /// What has stopped a vendor's device, for good.
+    failure: Option<Failure>,
     printed: Printed,
     /// The size of the heaps of modules that are loaded from now on, if the program has chosen one.
     heap_bytes: Option<u64>,
@@ -71,37 +101,63 @@ impl Device {
         host: &mut dyn Host,
         info: DeviceInfo,
         capacity: u64,
-        executor: Box<dyn Executor>,
+        backend: Box<dyn Backend>,
         options: &Options,
     ) -> Result<Self, Fatal> {
         journal::log(host, Action::Started(info))?;
         Ok(Self {
-            memory: DeviceMemory::default(),
+            backend,
+            layout: DeviceMemory::default(),
             capacity,
             allocated: 0,
+            in_use: 0,
             addresses: Addresses::default(),
             mirror: Mirror::default(),
             modules: Vec::new(),
-            executor,
             queue: Queue::default(),
+            flight: Flight::default(),
             paused: None,
-            journal: Journal::default(),
+            journal: Journal::new(&options.snapshots),
+            written: RangeSet::new(),
+            presets: HashMap::new(),
             options: options.clone(),
 
             fault: None,
+            failure: None,
             printed: Printed::default(),
             heap_bytes: None,
             idle_function: None,
         })
     }
 
+    /// The allocations. Their contents are read with [`Device::gather`].
     pub fn memory(&self) -> &DeviceMemory {
-        &self.memory
+        &self.layout
     }
 
-    /// The executor, if it is an `E`.
-    pub fn executor<E: Executor>(&mut self) -> Option<&mut E> {
-        (&mut *self.executor as &mut dyn std::any::Any).downcast_mut()
+    fn memory_for_debugger(&self) -> &DeviceMemory {
+        self.backend.memory().unwrap_or(&self.layout)
+    }
+
+    pub fn is_software(&self) -> bool {
+        self.backend.memory().is_some()
+    }
+
+    /// The driver's process, if the device is a vendor's.
+    pub fn remote(&mut self) -> Option<&mut Remote> {
+        (&mut *self.backend as &mut dyn Any).downcast_mut()
+    }
+
+    /// Changes a [`vendor::Driver::Setting`], now and whenever the trace is recomputed. Returns the driver's answer.
+    pub fn configure(
+        &mut self,
+        host: &mut dyn Host,
+        setting: &impl borsh::BorshSerialize,
+    ) -> Result<Vec<u8>, DeviceError> {
+        let setting = borsh::to_vec(setting).map_err(Failure::driver)?;
+        let answer = self.backend.configure(&setting)?;
+        journal::log(host, Action::Configured(setting))?;
+        Ok(answer)
     }
 
     /// What ended the launch that stopped the device.
@@ -109,15 +165,24 @@ impl Device {
         self.fault
     }
 
-    /// Lets work run again after a fault.
+    /// The same in the words of a vendor's driver.
+    pub fn failure(&self) -> Option<&Failure> {
+        self.failure.as_ref()
+    }
+
+    /// Lets work run again after a fault, unless that was a vendor's device's.
     pub fn clear_fault(&mut self) {
-        self.fault = None;
+        if self.failure.is_none() {
+            self.fault = None;
+        }
     }
 
     /// Prints what kernels have printed so far.
     pub fn flush_output(&mut self, host: &mut dyn Host) -> Result<(), Fatal> {
-        let Printed { stdout, stderr } = std::mem::take(&mut self.printed);
-        host.print(&stdout, &stderr)
+        for Printed { stdout, stderr } in [std::mem::take(&mut self.printed), self.backend.printed()] {
+            host.print(&stdout, &stderr)?;
+        }
+        Ok(())
     }
 }
 

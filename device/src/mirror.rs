@@ -1,18 +1,19 @@
 //! Keeps memory that both sides touch equal in the program and on the device.
 //!
-//! The program's copy is the true one. Pinned memory is mostly a staging buffer, so it is brought to the
-//! device only once a pointer into it has gone there.
+//! The program's copy is the true one, and `Device::layout` holds what the two last agreed on. Pinned memory is mostly a
+//! staging buffer, so it is brought to the device only once a pointer into it has gone there.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
+use rewarp_api::plugin::{Fatal, Host};
+use rewarp_api::{Allocation, AllocationKind, PAGE_SIZE};
 use rewarp_schema::{DeviceAddr, HostAddr};
 
-use super::Device;
-use rewarp_api::plugin::{Fatal, Host};
-use rewarp_api::{Allocation, AllocationKind, DeviceMemory, PAGE_SIZE};
+use crate::region::PIECE;
+use crate::{Device, DeviceError};
 
 const PAGE: u64 = PAGE_SIZE as u64;
-const PIECE: u64 = 1 << 20;
 
 #[derive(Default)]
 pub(super) struct Mirror {
@@ -35,21 +36,37 @@ impl Mirror {
         self.exposed.remove(&start.0);
     }
 
-    pub(super) fn is_exposed(&self, start: DeviceAddr) -> bool {
+    pub fn is_exposed(&self, start: DeviceAddr) -> bool {
         self.exposed.contains_key(&start.0)
     }
 
+    pub fn has_exposed(&self) -> bool {
+        !self.exposed.is_empty()
+    }
+
     /// Whether memory that both sides touch lies in the page that starts at `page`.
-    pub(super) fn overlaps_page(&self, page: DeviceAddr) -> bool {
+    pub fn overlaps_page(&self, page: DeviceAddr) -> bool {
         let last = self.exposed.range(..page.0 + PAGE).next_back();
         last.is_some_and(|(_, allocation)| allocation.range().end > page.0)
     }
 
+    /// The parts of `bytes` that are mirrored.
+    fn parts_of(&self, bytes: &Range<u64>) -> Vec<Range<u64>> {
+        let mut parts = Vec::new();
+        for allocations in [&self.exposed, &self.hidden] {
+            let below = allocations.range(..bytes.end).rev().map(|(_, allocation)| allocation.range());
+            let overlapping = below.take_while(|range| range.end > bytes.start);
+            parts.extend(overlapping.map(|range| range.start.max(bytes.start)..range.end.min(bytes.end)));
+        }
+        parts
+    }
+
     /// Exposes whatever the aligned words of `bytes`, which lie at `address`, point into or just past.
-    pub fn scan(&mut self, address: u64, bytes: &[u8]) {
+    fn scan(&mut self, address: u64, bytes: &[u8]) -> Vec<Allocation> {
+        let mut found = Vec::new();
         let (Some(first), Some(last)) = (self.hidden.values().next(), self.hidden.values().next_back())
         else {
-            return;
+            return found;
         };
         let bounds = first.start.0..=last.range().end;
         let aligned = bytes.get((address.wrapping_neg() % 8) as usize..).unwrap_or_default();
@@ -60,93 +77,130 @@ impl Mirror {
             {
                 self.hidden.remove(&start);
                 self.exposed.insert(start, allocation);
+                found.push(allocation);
             }
         }
+        found
     }
 }
 
 impl Device {
+    /// Lets kernels reach the pinned memory that `bytes`, which go to `address` on the device, point into.
+    pub(super) fn expose(&mut self, address: u64, bytes: &[u8]) -> Result<(), DeviceError> {
+        for allocation in self.mirror.scan(address, bytes) {
+            if !self.is_software() {
+                self.back_in_place(allocation, 0).map_err(|error| {
+                    Fatal(format!(
+                        "cannot let the GPU reach the host memory at {}: {error}",
+                        allocation.start
+                    ))
+                })?;
+            }
+        }
+        Ok(())
+    }
+
     /// Brings the program's changes to the device.
-    pub(super) fn pull_mirrors(&mut self, host: &mut dyn Host) -> Result<(), Fatal> {
+    pub(super) fn pull_mirrors(&mut self, host: &mut dyn Host) -> Result<(), DeviceError> {
         let mut pulled = BTreeSet::new();
-        let mut buffer = Vec::new();
         // What is pulled may hold pointers that expose more.
         while pulled.len() < self.mirror.exposed.len() {
             for (start, allocation) in self.mirror.exposed.clone() {
                 if pulled.insert(start) {
-                    self.pull(host, allocation, &mut buffer)?;
+                    self.pull(host, allocation.range())?;
                 }
             }
         }
         Ok(())
     }
 
-    fn pull(
-        &mut self,
-        host: &mut dyn Host,
-        allocation: Allocation,
-        buffer: &mut Vec<u8>,
-    ) -> Result<(), Fatal> {
-        let mut at = allocation.start.0;
-        let end = allocation.range().end;
-        while at < end {
-            buffer.resize(((at / PIECE + 1) * PIECE).min(end).abs_diff(at) as usize, 0);
+    fn pull(&mut self, host: &mut dyn Host, bytes: Range<u64>) -> Result<(), DeviceError> {
+        let mut buffer = Vec::new();
+        for piece in pieces(bytes, PIECE) {
+            buffer.resize((piece.end - piece.start) as usize, 0);
             // The program may unmap memory that it registered. The device then keeps what it had.
-            if host.read(HostAddr(at), buffer).is_err() {
+            if host.read(HostAddr(piece.start), &mut buffer).is_err() {
                 return Ok(());
             }
-            let mut rest = &buffer[..];
-            while !rest.is_empty() {
-                let offset = (at % PAGE) as usize;
-                let piece;
-                (piece, rest) = rest.split_at(rest.len().min(PAGE_SIZE - offset));
-                if self.memory.page(DeviceAddr(at))?[offset..offset + piece.len()] != *piece {
-                    self.memory.write(DeviceAddr(at), piece)?;
-                    self.mirror.scan(at, piece);
-                }
-                at += piece.len() as u64;
+            for run in self.disagreements(piece.start, &buffer)? {
+                self.put(host, DeviceAddr(piece.start + run.start as u64), &buffer[run])?;
             }
         }
         Ok(())
     }
 
-    /// Brings the device's changes since `before` to the program.
-    pub(super) fn push_mirrors(&mut self, host: &mut dyn Host, before: &DeviceMemory) -> Result<(), Fatal> {
-        if self.mirror.exposed.is_empty() && self.mirror.hidden.is_empty() {
-            return Ok(());
-        }
-        let mut runs: Vec<(u64, Vec<u8>)> = Vec::new();
-        for page in self.memory.changed_pages(before) {
-            let new = self.memory.page(page)?;
-            let old = before.page(page)?;
-            let candidates =
-                [&self.mirror.exposed, &self.mirror.hidden].into_iter().flat_map(|allocations| {
-                    let below =
-                        allocations.range(..page.0 + PAGE).rev().map(|(_, allocation)| allocation.range());
-                    below.take_while(|range| range.end > page.0)
-                });
-            for range in candidates {
-                let within =
-                    range.start.saturating_sub(page.0) as usize..(range.end - page.0).min(PAGE) as usize;
-                if new[within.clone()] == old[within.clone()] {
-                    continue;
+    /// Brings the program what the device has changed in `changes`.
+    pub(super) fn push_mirrors(
+        &mut self,
+        host: &mut dyn Host,
+        changes: &[Range<u64>],
+    ) -> Result<(), DeviceError> {
+        let parts: Vec<_> = changes.iter().flat_map(|pages| self.mirror.parts_of(pages)).collect();
+        let mut buffer = Vec::new();
+        for piece in parts.into_iter().flat_map(|part| pieces(part, PIECE)) {
+            buffer.resize((piece.end - piece.start) as usize, 0);
+            self.backend.read(DeviceAddr(piece.start), &mut buffer)?;
+            for run in self.disagreements(piece.start, &buffer)? {
+                let at = piece.start + run.start as u64;
+                self.layout.write(DeviceAddr(at), &buffer[run.clone()])?;
+                if host.write(HostAddr(at), &buffer[run]).is_err() && is_alive(host) {
+                    host.warn(&format!(
+                        "a kernel wrote to host memory at {at:#x}, which the program has unmapped"
+                    ));
+                    return Ok(());
                 }
-                let at = page.0 + within.start as u64;
-                match runs.last_mut() {
-                    Some((start, bytes)) if *start + bytes.len() as u64 == at => bytes.extend(&new[within]),
-                    _ => runs.push((at, new[within].to_vec())),
-                }
-            }
-        }
-        for (at, bytes) in runs {
-            if host.write(HostAddr(at), &bytes).is_err() && is_alive(host) {
-                host.warn(&format!(
-                    "a kernel wrote to host memory at {at:#x}, which the program has unmapped"
-                ));
             }
         }
         Ok(())
     }
+
+    /// Brings the program what kernels have changed in the memory that both sides touch.
+    pub(super) fn look_at_mirrors(&mut self, host: &mut dyn Host) -> Result<(), DeviceError> {
+        let exposed: Vec<_> = self.mirror.exposed.values().map(Allocation::range).collect();
+        if exposed.is_empty() { Ok(()) } else { self.look_for_changes(host, &exposed) }
+    }
+
+    /// Both ways, beside a kernel that is running.
+    pub(super) fn exchange_mirrors(&mut self, host: &mut dyn Host) -> Result<(), DeviceError> {
+        self.pull_mirrors(host)?;
+        if !self.journal.inputs.is_empty() {
+            self.journal.budget.ask_for_keyframe();
+        }
+        self.log_written(host)?;
+        self.look_at_mirrors(host)
+    }
+
+    /// Where `bytes`, which lie at `start`, differ from what both sides last agreed on. Those are whole pages, unless
+    /// both sides have been running, and so may have written to one page.
+    fn disagreements(&self, start: u64, bytes: &[u8]) -> Result<Vec<Range<usize>>, DeviceError> {
+        let mut runs: Vec<Range<usize>> = Vec::new();
+        let mut add = |run: Range<usize>| match runs.last_mut() {
+            Some(last) if last.end == run.start => last.end = run.end,
+            _ => runs.push(run),
+        };
+        for piece in pieces(start..start + bytes.len() as u64, PAGE) {
+            let place = (piece.start - start) as usize..(piece.end - start) as usize;
+            let agreed =
+                &self.layout.page(DeviceAddr(piece.start))?[(piece.start % PAGE) as usize..][..place.len()];
+            if *agreed == bytes[place.clone()] {
+                continue;
+            }
+            if !self.flight.has_overlapped {
+                add(place);
+                continue;
+            }
+            for (at, _) in place.zip(agreed).filter(|&(at, old)| bytes[at] != *old) {
+                add(at..at + 1);
+            }
+        }
+        Ok(runs)
+    }
+}
+
+/// Cuts `bytes` at the multiples of `size`.
+fn pieces(bytes: Range<u64>, size: u64) -> impl Iterator<Item = Range<u64>> {
+    let starts = (bytes.start / size * size..bytes.end).step_by(size as usize);
+    starts.map(move |start| start.max(bytes.start)..(start + size).min(bytes.end)).filter(|it| !it.is_empty())
 }
 
 /// The program may be killed during a kernel, as when live mode is quit. The link goes when its memory does.

@@ -1,19 +1,44 @@
 //! Loads device code, and gives its variables their memory.
 
-use rewarp_schema::device::{Action, ModuleRecord};
-use rewarp_schema::{CodeAddr, DeviceAddr, ModuleId};
+use std::sync::Arc;
 
-use super::journal::log;
-use super::{Device, DeviceError, DeviceModule, Loaded, ModuleSource};
-use rewarp_api::isa::{HEAP_VARIABLE, IsaError, Variable};
+use rewarp_api::isa::{HEAP_VARIABLE, Isa, IsaError, Kernel, Module, Variable};
 use rewarp_api::plugin::{Fatal, Host};
-use rewarp_api::{Allocation, AllocationKind};
+use rewarp_api::{Allocation, AllocationKind, PAGE_SIZE};
+use rewarp_schema::device::{Action, ModuleRecord};
+use rewarp_schema::{Blob, CodeAddr, DeviceAddr, ModuleId};
+
+use crate::backend::Loaded;
+use crate::journal::log;
+use crate::{Device, DeviceError};
 
 const FIRST_CODE: u64 = 0x1_0000_0000;
 const CODE_SPACING: u64 = 0x400_0000;
 
 /// The instruction set that is recorded for code that only a GPU can run.
 const MACHINE_CODE: &str = "machine code";
+
+/// Device code that has been loaded.
+pub struct DeviceModule {
+    pub id: ModuleId,
+    pub kernels: Vec<Kernel>,
+    pub variables: Vec<(String, Allocation)>,
+    pub portable: Option<Arc<dyn Module>>,
+    /// A vendor's driver has loaded it. Otherwise its kernels run on the CPU.
+    pub is_native: bool,
+}
+
+/// Device code as the program gave it.
+#[derive(Clone, Default)]
+pub struct ModuleSource {
+    pub name: String,
+    /// Code that the software device runs, if the program has any.
+    pub portable: Option<(&'static dyn Isa, Vec<u8>)>,
+    /// What [`crate::vendor::Driver::load`] gets, in the plugin's own encoding. If it is empty, no driver loads the module.
+    pub native: Vec<u8>,
+    /// The variables that the program touches directly.
+    pub managed: Vec<String>,
+}
 
 fn kind_of(variable: &Variable, source: &ModuleSource) -> AllocationKind {
     if source.managed.contains(&variable.name) {
@@ -37,9 +62,9 @@ impl Device {
     ) -> Result<ModuleId, DeviceError> {
         let id = ModuleId(self.modules.len() as u32);
         let base = CodeAddr(FIRST_CODE + u64::from(id.0) * CODE_SPACING);
-        let native = self.executor.load(source)?;
+        let native = self.load_natively(host, id, source)?;
         let mut module =
-            DeviceModule { id, kernels: Vec::new(), variables: Vec::new(), portable: None, handle: 0 };
+            DeviceModule { id, kernels: Vec::new(), variables: Vec::new(), portable: None, is_native: false };
         if let Some(native) = &native {
             self.adopt_variables(host, source, native, &mut module)?;
         }
@@ -77,7 +102,7 @@ impl Device {
         if let Some(portable) = &module.portable {
             let from_driver = |at: DeviceAddr| {
                 let mut variables = native.iter().flat_map(|native| &native.variables);
-                variables.any(|(variable, start, _)| (start.0..start.0 + variable.size).contains(&at.0))
+                variables.any(|(variable, start)| (start.0..start.0 + variable.size).contains(&at.0))
             };
             for (at, bytes) in portable.initial_data().into_iter().filter(|(at, _)| !from_driver(*at)) {
                 self.store(host, false, at.0, &bytes)?;
@@ -91,6 +116,10 @@ impl Device {
             _ => (MACHINE_CODE, &source.native),
         };
         let stored = host.trace().store(code).map_err(Fatal::from)?;
+        let mut stored_native = Blob::default();
+        if module.is_native {
+            stored_native = host.trace().store(&source.native).map_err(Fatal::from)?;
+        }
         let record = ModuleRecord {
             id,
             name: source.name.clone(),
@@ -98,6 +127,7 @@ impl Device {
             code: stored,
             base,
             variables: placed,
+            native: stored_native,
         };
         if let Some(observer) = host.observer() {
             observer.loaded(&record, code, module.portable.clone());
@@ -106,6 +136,24 @@ impl Device {
         self.log_written(host)?;
         self.modules.push(module);
         Ok(id)
+    }
+
+    /// `None` if no driver loads it.
+    fn load_natively(
+        &mut self,
+        host: &mut dyn Host,
+        id: ModuleId,
+        source: &ModuleSource,
+    ) -> Result<Option<Loaded>, DeviceError> {
+        match self.backend.load(id, &source.native) {
+            Ok(loaded) => Ok(loaded),
+            // It is an earlier launch's.
+            Err(failure) if failure.fault().is_some() => {
+                self.poll(host)?;
+                Err(failure.into())
+            }
+            Err(failure) => Err(IsaError::Malformed(failure.message).into()),
+        }
     }
 
     fn place(
@@ -141,7 +189,9 @@ impl Device {
             .filter(|(_, heap)| heap.size != size)
             .collect();
         for (_, heap) in &heaps {
-            if self.memory.page(heap.start)?.iter().any(|&byte| byte != 0) {
+            let mut head = [0; PAGE_SIZE];
+            self.backend.read(heap.start, &mut head)?;
+            if head != [0; PAGE_SIZE] {
                 return Ok(false);
             }
             if size.saturating_sub(heap.size) > self.free_bytes() {
@@ -172,16 +222,18 @@ impl Device {
         native: &Loaded,
         module: &mut DeviceModule,
     ) -> Result<(), DeviceError> {
-        module.handle = native.handle;
+        module.is_native = true;
         module.kernels = native.kernels.clone();
-        for (variable, start, contents) in &native.variables {
+        for (variable, start) in &native.variables {
             let allocation =
                 Allocation { start: *start, size: variable.size, kind: kind_of(variable, source) };
             if allocation.is_mirrored() {
                 self.map_foreign(host, allocation)?;
             }
             self.adopt(host, allocation)?;
-            self.store(host, false, start.0, contents)?;
+            let mut contents = vec![0; variable.size as usize];
+            self.backend.read(*start, &mut contents)?;
+            self.store(host, false, start.0, &contents)?;
             module.variables.push((variable.name.clone(), allocation));
         }
         Ok(())
@@ -189,9 +241,9 @@ impl Device {
 
     /// Gives the program the pages of a managed variable that a driver placed. Variables share pages.
     fn map_foreign(&self, host: &mut dyn Host, allocation: Allocation) -> Result<(), Fatal> {
-        const PAGE: u64 = rewarp_api::PAGE_SIZE as u64;
+        const PAGE: u64 = PAGE_SIZE as u64;
         for page in (allocation.start.0 / PAGE * PAGE..allocation.range().end).step_by(PAGE as usize) {
-            let neighbour = self.memory.allocation_below(DeviceAddr(page + PAGE - 1));
+            let neighbour = self.layout.allocation_below(DeviceAddr(page + PAGE - 1));
             if !neighbour.is_some_and(|other| other.is_mirrored() && other.range().end > page) {
                 host.map(rewarp_schema::HostAddr(page), PAGE, true)?;
             }
@@ -204,7 +256,7 @@ impl Device {
         let variables = std::mem::take(&mut self.modules[id.0 as usize].variables);
         for (_, allocation) in variables {
             // One that lies inside another goes with it.
-            if self.memory.allocation_below(allocation.start) == Some(allocation) {
+            if self.layout.allocation_below(allocation.start) == Some(allocation) {
                 self.free(host, allocation.start)?;
             }
         }

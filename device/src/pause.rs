@@ -8,8 +8,8 @@ use rewarp_api::isa::Execution;
 use rewarp_api::plugin::{Fatal, Host, KernelJob};
 use rewarp_schema::device::LaunchEnd;
 
-use crate::executor::{begin, go_on};
-use crate::{Device, Ran, polling};
+use crate::cpu::{Ran, begin, go_on};
+use crate::{Device, polling};
 
 pub(super) struct Paused {
     execution: Box<dyn Execution>,
@@ -23,9 +23,10 @@ impl Device {
         &mut self,
         host: &mut dyn Host,
         job: &KernelJob,
-        memory: DeviceMemory,
+        mut memory: DeviceMemory,
     ) -> Result<Option<Ran>, Fatal> {
-        let module = &self.modules[job.module.0 as usize];
+        let module = self.modules[job.module.0 as usize].portable.as_ref();
+        memory.confine(&job.out_of_reach);
         let is_current = |paused: &Paused| {
             paused.memory.allocations() == memory.allocations()
                 && polling::changed_pages(&memory, &paused.memory).next().is_none()

@@ -8,12 +8,14 @@
 
 use std::time::{Duration, Instant};
 
+use rewarp_api::DeviceMemory;
 use rewarp_api::plugin::{Callback, Fatal, Host, KernelJob};
 use rewarp_schema::OperationId;
 
+use crate::cpu::Ran;
 use crate::job::Job;
 use crate::queue::Postponed;
-use crate::{Device, Ran, polling};
+use crate::{Device, polling};
 
 /// A kernel that may have signalled is refused once it has waited this long.
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
@@ -34,11 +36,17 @@ impl Device {
     }
 
     /// Why the waiting launch `ran` cannot be postponed any longer, if so.
-    pub(super) fn refusal(&self, job: &KernelJob, ran: &Ran, waited: Duration) -> Option<String> {
+    pub(super) fn refusal(
+        &self,
+        job: &KernelJob,
+        ran: &Ran,
+        before: &DeviceMemory,
+        waited: Duration,
+    ) -> Option<String> {
         if waited < LONGEST_WAIT {
             return None;
         }
-        let written: Vec<_> = polling::changed_pages(&ran.memory, &self.memory).collect();
+        let written: Vec<_> = polling::changed_pages(&ran.memory, before).collect();
         let partner = if written.iter().any(|&page| self.mirror.overlaps_page(page)) {
             "the host"
         } else if !written.is_empty() && !self.queue.postponed.is_empty() {
@@ -69,7 +77,7 @@ impl Device {
         self.come_back(host, id)
     }
 
-    fn come_back(&mut self, host: &mut dyn Host, id: OperationId) -> Result<(), Fatal> {
+    pub(super) fn come_back(&mut self, host: &mut dyn Host, id: OperationId) -> Result<(), Fatal> {
         let function = host.function(self.idle_function.unwrap_or_default())?;
         let function = function.ok_or_else(|| Fatal("the runtime has no function to idle in".into()))?;
         self.queue.callbacks.push_back((id, Callback { function, arguments: [0; 4] }));
@@ -80,7 +88,8 @@ impl Device {
     pub(super) fn try_again(&mut self, host: &mut dyn Host, id: OperationId) -> Result<(), Fatal> {
         let Some(&Postponed { ended, took }) = self.queue.postponed.get(&id) else { return Ok(()) };
         let is_blocked = self.queue.blocking.iter().any(|&it| !self.is_complete(it));
-        let is_last_try = is_blocked && self.queue.callbacks.is_empty() && has_one_thread(host);
+        // One of the two threads is the callback thread.
+        let is_last_try = is_blocked && self.queue.callbacks.is_empty() && thread_count(host) <= 2;
         let share = if is_blocked { took / SHARE_WHILE_BLOCKED } else { took };
         if !is_last_try && ended.elapsed() < share {
             std::thread::sleep(REST);
@@ -99,7 +108,6 @@ impl Device {
     }
 }
 
-/// Besides the callback thread.
-fn has_one_thread(host: &dyn Host) -> bool {
-    std::fs::read_dir(format!("/proc/{}/task", host.tid())).is_ok_and(|threads| threads.count() <= 2)
+pub(super) fn thread_count(host: &dyn Host) -> usize {
+    std::fs::read_dir(format!("/proc/{}/task", host.tid())).map_or(usize::MAX, Iterator::count)
 }

@@ -1,17 +1,16 @@
-//! Orders device work. An operation runs inside the call that meets its last dependency.
+//! Orders device work. An operation is done, or given to a vendor's device, inside the call that meets its last dependency.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use rewarp_schema::device::{Action, Operation, Region, Span, Work};
-use rewarp_schema::{DeviceAddr, EventIndex, OperationId, Step, StreamId};
+use rewarp_api::plugin::{Callback, Fatal, Host, KernelJob};
+use rewarp_schema::device::{Action, Operation, Region, Span};
+use rewarp_schema::{EventIndex, OperationId, Step, StreamId};
 
-use super::job::Job;
-use super::journal::log;
-use super::run::Performed;
-use super::{Device, DeviceError};
-use rewarp_api::DeviceMemory;
-use rewarp_api::plugin::{Callback, DeviceControl, Fatal, Host, KernelJob};
+use crate::job::Job;
+use crate::journal::{Keeping, log};
+use crate::run::{Done, Performed, Turn};
+use crate::{Device, DeviceError};
 
 /// The patience of a kernel's first try.
 const FIRST_PATIENCE: Step = Step(1 << 20);
@@ -46,7 +45,7 @@ pub(super) struct Queue {
     pub postponed: BTreeMap<OperationId, Postponed>,
     /// What the latest call that had to wait waits for.
     pub blocking: Vec<OperationId>,
-    times: HashMap<OperationId, Span>,
+    pub times: HashMap<OperationId, Span>,
 }
 
 impl Device {
@@ -87,43 +86,26 @@ impl Device {
             waiting_since: None,
         };
         queue.pending.insert(id, pending);
-        if self.options.chaos.is_none() || !queue.postponed.is_empty() {
+        if self.options.chaos.is_none() || !queue.postponed.is_empty() || self.flight.is_overdue() {
             self.demand(host, &[id])?;
         }
+        self.throttle(host)?;
         Ok(id)
     }
 
     /// A copy out of memory that the program may change as soon as the call returns.
-    pub fn staged_copy(&self, host: &dyn Host, from: Region, to: Region) -> Result<Job, DeviceError> {
-        if self.options.chaos.is_none() && self.queue.pending.is_empty() {
+    pub fn staged_copy(&mut self, host: &mut dyn Host, from: Region, to: Region) -> Result<Job, DeviceError> {
+        let is_next = self.options.chaos.is_none() && self.queue.pending.is_empty();
+        if is_next && (self.is_small_upload(&from, &to) || self.settle_all(host)?) {
             return Ok(Job::Copy { from, to });
         }
         Ok(Job::Upload { from, to, bytes: self.gather(host, &from)? })
-    }
-
-    pub fn is_complete(&self, id: OperationId) -> bool {
-        !self.queue.pending.contains_key(&id)
-    }
-
-    /// When a complete operation ran.
-    pub fn times(&self, id: OperationId) -> Option<Span> {
-        self.queue.times.get(&id).copied()
     }
 
     /// Runs as much as it can of `operations` and of what they come after.
     pub fn demand(&mut self, host: &mut dyn Host, operations: &[OperationId]) -> Result<(), Fatal> {
         self.queue.want(operations.to_vec());
         self.pump(host)
-    }
-
-    /// Whether `operations` are complete. If so, the trace notes that this thread knows it.
-    pub fn await_all(&mut self, host: &mut dyn Host, operations: &[OperationId]) -> Result<bool, Fatal> {
-        self.demand(host, operations)?;
-        let complete = operations.iter().all(|&id| self.is_complete(id));
-        if complete && !operations.is_empty() {
-            log(host, Action::Awaited(operations.to_vec()))?;
-        }
-        Ok(complete)
     }
 
     pub fn open_gate(&mut self, host: &mut dyn Host, id: OperationId) -> Result<(), Fatal> {
@@ -141,12 +123,19 @@ impl Device {
         }
     }
 
-    fn pump(&mut self, host: &mut dyn Host) -> Result<(), Fatal> {
+    pub(super) fn pump(&mut self, host: &mut dyn Host) -> Result<(), Fatal> {
         while let Some(id) = self.queue.paused.take().or_else(|| self.queue.ready.pop_first()) {
-            match self.queue.pending.get_mut(&id).and_then(|pending| pending.job.take()) {
-                Some(Job::Callback(callback)) => self.queue.callbacks.push_back((id, callback)),
-                Some(job) => self.begin(host, id, job)?,
-                None => {}
+            let Some(pending) = self.queue.pending.get_mut(&id) else { continue };
+            let Some(job) = pending.job.take() else { continue };
+            let waited = pending.waiting_since.map(|since| since.elapsed()).unwrap_or_default();
+            let turn = Turn { id, stream: pending.stream, after: pending.after.clone(), waited };
+            if self.needs_results(&job) && !self.settle(host, &turn.after)? {
+                self.queue.put_back(id, job);
+                self.flight.held.push(id);
+            } else if let Job::Callback(callback) = job {
+                self.queue.callbacks.push_back((id, callback));
+            } else {
+                self.begin(host, &turn, job)?;
             }
             if self.queue.paused.is_some() {
                 break;
@@ -155,85 +144,64 @@ impl Device {
         Ok(())
     }
 
-    fn begin(&mut self, host: &mut dyn Host, id: OperationId, job: Job) -> Result<(), Fatal> {
+    fn begin(&mut self, host: &mut dyn Host, turn: &Turn, job: Job) -> Result<(), Fatal> {
         if let Some(observer) = host.observer() {
-            observer.beginning(id);
+            observer.beginning(turn.id);
         }
         let began = Span::now();
         let clock = Instant::now();
-        let since = self.queue.pending.get(&id).and_then(|pending| pending.waiting_since);
-        match self.perform(host, job, clock - since.unwrap_or(clock))? {
-            Performed::Waits(job) => self.postpone(host, id, job, clock.elapsed()),
+        match self.perform(host, turn, job)? {
+            Performed::Waits(job) => self.postpone(host, turn.id, job, clock.elapsed()),
             Performed::Paused(job) => {
-                self.queue.put_back(id, Job::Kernel(job));
-                self.queue.paused = Some(id);
+                self.queue.put_back(turn.id, Job::Kernel(job));
+                self.queue.paused = Some(turn.id);
                 Ok(())
             }
-            Performed::Done { work, fatal } => {
+            Performed::Done(done) => {
                 // A paused kernel may have been cancelled.
                 self.paused = None;
-                self.complete(host, id, began, work)?;
-                fatal.map_or(Ok(()), Err)
+                self.complete(host, turn.id, began, *done)
             }
         }
     }
 
-    fn complete(
+    /// Logs an operation, and lets those that come after it begin.
+    pub(super) fn complete(
         &mut self,
         host: &mut dyn Host,
         id: OperationId,
         began: u64,
-        work: Work,
+        done: Done,
     ) -> Result<(), Fatal> {
         let Some(Pending { stream, submitted, after, dependents, .. }) = self.queue.pending.remove(&id)
         else {
             return Ok(());
         };
-        let time = Span::since(began);
-        self.queue.times.insert(id, time);
-        dependents.into_iter().for_each(|dependent| self.queue.meet_one(dependent));
-        let changes = self.changes(host)?;
-        log(host, Action::Ran(Operation { id, stream, submitted, after, work, time, changes }))
-    }
-}
-
-impl DeviceControl for Device {
-    fn memory(&self) -> &DeviceMemory {
-        &self.memory
-    }
-
-    fn poke(&mut self, at: DeviceAddr, bytes: &[u8]) -> bool {
-        let is_device_only = self.memory.allocation_at(at).is_some_and(|it| !it.is_mirrored());
-        is_device_only && self.memory.write(at, bytes).is_ok()
-    }
-
-    fn is_complete(&self, id: OperationId) -> bool {
-        Device::is_complete(self, id)
-    }
-
-    fn resume(&mut self, host: &mut dyn Host) -> Result<(), Fatal> {
-        self.pump(host)
-    }
-
-    fn has_callbacks(&self) -> bool {
-        !self.queue.callbacks.is_empty()
-    }
-
-    fn take_callback(&mut self) -> Option<(OperationId, Callback)> {
-        self.queue.callbacks.pop_front()
-    }
-
-    fn callback_returned(&mut self, host: &mut dyn Host, id: OperationId) -> Result<(), Fatal> {
-        if self.queue.postponed.contains_key(&id) {
-            self.try_again(host, id)?;
-        } else {
-            self.complete(host, id, Span::now(), Work::Callback)?;
+        let time = done.time.unwrap_or_else(|| Span::since(began));
+        if !self.flight.holds(id) {
+            self.queue.times.insert(id, time);
         }
-        self.pump(host)
+        dependents.into_iter().for_each(|dependent| self.queue.meet_one(dependent));
+        let changes =
+            self.store_changes(host).map_err(|error| Fatal(format!("cannot take a snapshot: {error}")))?;
+        let recipe = if self.journal.keeping == Keeping::Recipes { done.recipe } else { None };
+        log(
+            host,
+            Action::Ran(Operation { id, stream, submitted, after, work: done.work, time, changes, recipe }),
+        )?;
+        done.fatal.map_or(Ok(()), Err)
     }
 }
 
 impl Queue {
+    pub fn is_pending(&self, id: OperationId) -> bool {
+        self.pending.contains_key(&id)
+    }
+
+    pub fn is_drained(&self) -> bool {
+        self.pending.is_empty()
+    }
+
     /// Lets `operations`, and all that they come after, run as soon as they can.
     fn want(&mut self, mut operations: Vec<OperationId>) {
         while let Some(id) = operations.pop() {

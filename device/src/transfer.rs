@@ -1,35 +1,19 @@
 //! Copies and fills, in up to three dimensions, on either side.
 
-use rewarp_schema::device::Region;
-use rewarp_schema::{DeviceAddr, HostAddr};
-
-use super::{Device, DeviceError};
 use rewarp_api::MemoryError;
 use rewarp_api::plugin::{BadPointer, Host};
+use rewarp_schema::device::{Digest, Recipe, Region, Work};
+use rewarp_schema::{DeviceAddr, HostAddr};
+use twox_hash::XxHash3_128;
 
-/// Bounds the recorder's buffers. It is a multiple of every fill pattern and of the trace's chunk size.
-const PIECE: u64 = 1 << 20;
+use crate::backend::Command;
+use crate::journal::Keeping;
+use crate::region::{is_dense, paired_runs, runs};
+use crate::run::{Done, Turn};
+use crate::{Device, DeviceError};
 
-/// `len` consecutive bytes.
-pub fn linear(on_host: bool, start: u64, len: u64) -> Region {
-    Region { on_host, start, width: len, rows: 1, row_pitch: len, slices: 1, slice_pitch: len }
-}
-
-fn is_dense(region: &Region) -> bool {
-    (region.rows == 1 || region.row_pitch == region.width)
-        && (region.slices == 1 || Some(region.slice_pitch) == region.width.checked_mul(region.rows))
-}
-
-/// The start and length of each run of bytes. With `merge`, a region without gaps is one run.
-fn runs(mut region: Region, merge: bool) -> impl Iterator<Item = (u64, u64)> {
-    if merge || region.width == 0 {
-        region = linear(region.on_host, region.start, region.width * region.rows * region.slices);
-    }
-    let Region { start, width, rows, row_pitch, slices, slice_pitch, .. } = region;
-    let starts =
-        (0..slices).flat_map(move |z| (0..rows).map(move |y| start + z * slice_pitch + y * row_pitch));
-    starts.flat_map(move |at| (0..width).step_by(PIECE as usize).map(move |x| (at + x, PIECE.min(width - x))))
-}
+/// An upload of up to this size is handed over whole, to be done in its turn. A larger one waits for that.
+const SMALL_UPLOAD_BYTES: u64 = 32 << 20;
 
 impl Device {
     /// Succeeds if the region lies in one allocation, or for the host, if both its ends are mapped.
@@ -37,7 +21,7 @@ impl Device {
         let outside = MemoryError::Outside { address: DeviceAddr(region.start), len: region.width };
         let span = region.span().ok_or(outside)?;
         if !region.on_host {
-            return Ok(self.memory.check(DeviceAddr(span.start), span.end - span.start)?);
+            return Ok(self.layout.check(DeviceAddr(span.start), span.end - span.start)?);
         }
         if !span.is_empty() {
             host.read(HostAddr(span.start), &mut [0])?;
@@ -46,12 +30,26 @@ impl Device {
         Ok(())
     }
 
-    fn load(&self, host: &dyn Host, on_host: bool, at: u64, into: &mut [u8]) -> Result<(), DeviceError> {
-        if on_host || self.memory.allocation_at(DeviceAddr(at)).is_some_and(|it| it.is_mirrored()) {
-            Ok(host.read(HostAddr(at), into)?)
-        } else {
-            Ok(self.memory.read(DeviceAddr(at), into)?)
+    fn is_mirrored(&self, at: u64) -> bool {
+        self.layout.allocation_at(DeviceAddr(at)).is_some_and(|it| it.is_mirrored())
+    }
+
+    /// Whether only the device has the region.
+    pub(super) fn is_own(&self, region: &Region) -> bool {
+        !region.on_host && !self.is_mirrored(region.start)
+    }
+
+    pub(super) fn is_small_upload(&self, from: &Region, to: &Region) -> bool {
+        let is_small = to.span().is_some_and(|span| span.end - span.start <= SMALL_UPLOAD_BYTES);
+        !self.is_own(from) && self.is_own(to) && is_dense(to) && is_small
+    }
+
+    fn load(&mut self, host: &dyn Host, on_host: bool, at: u64, into: &mut [u8]) -> Result<(), DeviceError> {
+        if on_host || self.is_mirrored(at) {
+            return Ok(host.read(HostAddr(at), into)?);
         }
+        self.layout.check(DeviceAddr(at), into.len() as u64)?;
+        Ok(self.backend.read(DeviceAddr(at), into)?)
     }
 
     pub(super) fn store(
@@ -61,21 +59,39 @@ impl Device {
         at: u64,
         bytes: &[u8],
     ) -> Result<(), DeviceError> {
-        let mirrored = self.memory.allocation_at(DeviceAddr(at)).filter(|it| !on_host && it.is_mirrored());
+        let mirrored = self.layout.allocation_at(DeviceAddr(at)).filter(|it| !on_host && it.is_mirrored());
         if on_host || mirrored.is_some() {
             host.write(HostAddr(at), bytes)?;
         }
-        if !on_host && mirrored.is_none_or(|it| self.mirror.is_exposed(it.start)) {
-            self.memory.write(DeviceAddr(at), bytes)?;
-            self.mirror.scan(at, bytes);
+        if on_host || mirrored.is_some_and(|it| !self.mirror.is_exposed(it.start)) {
+            return Ok(());
         }
-        Ok(())
+        self.put(host, DeviceAddr(at), bytes)
+    }
+
+    /// Writes the device's side alone.
+    pub(super) fn put(
+        &mut self,
+        host: &mut dyn Host,
+        at: DeviceAddr,
+        bytes: &[u8],
+    ) -> Result<(), DeviceError> {
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        self.layout.check(at, bytes.len() as u64)?;
+        if self.is_mirrored(at.0) {
+            self.layout.write(at, bytes)?;
+        }
+        self.backend.write(at, bytes)?;
+        self.note_input(host, at, bytes)?;
+        self.expose(at.0, bytes)
     }
 
     /// The bytes of a region, without its gaps.
-    pub fn gather(&self, host: &dyn Host, from: &Region) -> Result<Vec<u8>, DeviceError> {
+    pub fn gather(&mut self, host: &dyn Host, from: &Region) -> Result<Vec<u8>, DeviceError> {
         let mut bytes = Vec::new();
-        for (at, len) in runs(*from, is_dense(from)) {
+        for (at, len) in runs(from) {
             let done = bytes.len();
             bytes.try_reserve(len as usize).map_err(|_| BadPointer(HostAddr(at)))?;
             bytes.resize(done + len as usize, 0);
@@ -84,13 +100,8 @@ impl Device {
         Ok(bytes)
     }
 
-    pub(super) fn scatter(
-        &mut self,
-        host: &mut dyn Host,
-        to: &Region,
-        mut bytes: &[u8],
-    ) -> Result<(), DeviceError> {
-        for (at, len) in runs(*to, is_dense(to)) {
+    fn scatter(&mut self, host: &mut dyn Host, to: &Region, mut bytes: &[u8]) -> Result<(), DeviceError> {
+        for (at, len) in runs(to) {
             let piece;
             (piece, bytes) = bytes.split_at(bytes.len().min(len as usize));
             self.store(host, to.on_host, at, piece)?;
@@ -98,38 +109,116 @@ impl Device {
         Ok(())
     }
 
+    /// A copy whose source has been read.
+    pub(super) fn upload(
+        &mut self,
+        host: &mut dyn Host,
+        turn: &Turn,
+        from: Region,
+        to: Region,
+        bytes: Vec<u8>,
+    ) -> Result<Done, DeviceError> {
+        let work = Work::Copy { from, to };
+        if self.flight.among(&turn.after).is_empty() || self.check(host, &to).is_err() || bytes.is_empty() {
+            let result = self.scatter(host, &to, &bytes);
+            return self.end_transfer(host, work, result);
+        }
+        let at = DeviceAddr(to.start);
+        self.note_input(host, at, &bytes)?;
+        self.expose(at.0, &bytes)?;
+        let recipe = Recipe::Upload(std::mem::take(&mut self.journal.inputs));
+        self.delegate(host, turn.task(Command::Write { at, bytes }), Done::new(work, Some(recipe)))
+    }
+
     /// Both regions have the same width, rows and slices.
     pub(super) fn copy(
         &mut self,
         host: &mut dyn Host,
-        from: &Region,
-        to: &Region,
-    ) -> Result<(), DeviceError> {
-        let merge = is_dense(from) && is_dense(to);
+        turn: &Turn,
+        from: Region,
+        to: Region,
+    ) -> Result<Done, DeviceError> {
+        let work = Work::Copy { from, to };
+        if self.is_own(&from) && self.is_own(&to) {
+            return match self.check(host, &from).and_then(|()| self.check(host, &to)) {
+                Ok(()) => {
+                    self.transfer_within(host, turn.task(Command::Copy { from, to }), &to, work, Recipe::Copy)
+                }
+                fault => self.end_transfer(host, work, fault),
+            };
+        }
+        if !self.flight.among(&turn.after).is_empty() {
+            return match self.gather(host, &from) {
+                Ok(bytes) => self.upload(host, turn, from, to, bytes),
+                Err(error) => self.end_transfer(host, work, Err(error)),
+            };
+        }
+        let is_evidence = self.is_own(&from) && self.journal.keeping == Keeping::Recipes;
+        let mut hasher = XxHash3_128::new();
         let mut buffer = Vec::new();
-        for ((source, len), (target, _)) in runs(*from, merge).zip(runs(*to, merge)) {
+        let result = paired_runs(&from, &to).try_for_each(|(source, target, len)| {
             buffer.resize(len as usize, 0);
             self.load(host, from.on_host, source, &mut buffer)?;
-            self.store(host, to.on_host, target, &buffer)?;
+            if is_evidence {
+                hasher.write(&buffer);
+            }
+            self.store(host, to.on_host, target, &buffer)
+        });
+        let is_whole = result.is_ok();
+        let mut done = self.end_transfer(host, work, result)?;
+        if is_evidence && is_whole && done.recipe == Some(Recipe::Upload(Vec::new())) {
+            done.recipe = Some(Recipe::Download(Digest(hasher.finish_128())));
         }
-        Ok(())
+        Ok(done)
     }
 
     pub(super) fn fill(
         &mut self,
         host: &mut dyn Host,
-        to: &Region,
-        pattern: &[u8],
-    ) -> Result<(), DeviceError> {
-        let mirrored = self.memory.allocation_at(DeviceAddr(to.start)).is_some_and(|it| it.is_mirrored());
-        for (at, len) in runs(*to, is_dense(to)) {
-            if mirrored || to.on_host {
+        turn: &Turn,
+        to: Region,
+        pattern: Vec<u8>,
+    ) -> Result<Done, DeviceError> {
+        let work = Work::Fill(to);
+        if !self.is_own(&to) {
+            let result = runs(&to).try_for_each(|(at, len)| {
                 let bytes = pattern.repeat((len as usize).div_ceil(pattern.len()));
-                self.store(host, to.on_host, at, &bytes[..len as usize])?;
-            } else {
-                self.memory.fill(DeviceAddr(at), len, pattern)?;
-            }
+                self.store(host, to.on_host, at, &bytes[..len as usize])
+            });
+            return self.end_transfer(host, work, result);
         }
-        Ok(())
+        let recipe = Recipe::Fill(pattern.clone());
+        match self.check(host, &to) {
+            Ok(()) => self.transfer_within(host, turn.task(Command::Fill { to, pattern }), &to, work, recipe),
+            fault => self.end_transfer(host, work, fault),
+        }
+    }
+
+    fn transfer_within(
+        &mut self,
+        host: &mut dyn Host,
+        task: crate::Task,
+        to: &Region,
+        work: Work,
+        recipe: Recipe,
+    ) -> Result<Done, DeviceError> {
+        let done = self.delegate(host, task, Done::new(work, Some(recipe)))?;
+        if self.follows_changes(host) {
+            self.look_for_changes(host, to.span().as_slice())?;
+            self.pay_for_changes();
+        }
+        Ok(done)
+    }
+
+    /// Ends a transfer that went through this process.
+    fn end_transfer(
+        &mut self,
+        host: &mut dyn Host,
+        work: Work,
+        result: Result<(), DeviceError>,
+    ) -> Result<Done, DeviceError> {
+        self.note_transfer(host, result)?;
+        self.look_at_written(host)?;
+        Ok(Done::new(work, Some(Recipe::Upload(std::mem::take(&mut self.journal.inputs)))))
     }
 }

@@ -18,6 +18,7 @@ struct Record {
       start @7 :UInt64;
       size @8 :UInt64;
       kind @9 :MemoryKind;
+      device @20 :UInt32;
     }
     freed @10 :UInt64;
     written @11 :List(Pages);
@@ -33,6 +34,18 @@ struct Record {
       nanoseconds @18 :UInt64;
     }
     unwritten @19 :List(Bytes);
+    input @21 :List(Pages);  # like `written`, between keyframes; these runs need not be whole pages
+    keyframe :group {
+      changes @22 :List(Pages);
+      isLast @23 :Bool;
+    }
+    configured @24 :Data;
+    finished @25 :List(Finished);
+    abandoned :group {
+      launches @26 :List(UInt64);
+      ending @27 :Ending;
+    }
+    recomputed @28 :Snapshot;
   }
 }
 
@@ -51,6 +64,7 @@ struct Module {
   code @3 :Blob;
   base @4 :UInt64;
   variables @5 :List(Variable);
+  native @6 :Blob;  # what the vendor's driver loaded
 
   struct Variable {
     name @0 :Text;
@@ -88,6 +102,56 @@ struct Operation {
   }
   began @11 :UInt64;
   nanoseconds @12 :UInt64;
+  recipe @15 :Recipe;  # null if `changes` says it all, or nothing does
+}
+
+struct Digest {
+  low @0 :UInt64;
+  high @1 :UInt64;
+}
+
+struct Recipe {
+  union {
+    upload @0 :List(Pages);
+    download @1 :Digest;
+    copy @2 :Void;
+    fill @3 :Data;
+    launch :group {
+      device @4 :UInt32;
+      native @5 :Data;
+      changed @6 :List(Bytes);
+      digest @7 :Digest;  # null, and `changed` is empty, if it ran on a vendor's device
+    }
+  }
+}
+
+struct Finished {
+  operation @0 :UInt64;
+  began @1 :UInt64;
+  nanoseconds @2 :UInt64;
+}
+
+struct Ending {
+  union {
+    finished @0 :Void;
+    faulted @1 :Text;
+    interrupted @2 :Void;
+    unknown @3 :Text;
+  }
+  fault @4 :FaultCause;
+}
+
+struct Snapshot {
+  record @0 :UInt64;  # the place of its launch among all device records
+  before @1 :List(Pages);
+  after @2 :List(Pages);
+  leftOut @3 :List(Bytes);
+  ending @4 :Ending;
+  union {
+    agrees @5 :Void;
+    unconfirmed @6 :Void;
+    differs @7 :Text;
+  }
 }
 
 struct Region {
@@ -118,6 +182,7 @@ struct Launch {
     finished @7 :Void;
     faulted @8 :Text;
     interrupted @9 :Void;
+    unknown @17 :Text;
   }
   steps @10 :UInt64 = 0xffffffffffffffff;  # all ones where the back end does not count them
   snapshots @11 :Bool = true;  # if not, device memory is unknown until the next launch that has them
@@ -125,6 +190,7 @@ struct Launch {
   outOfReach @13 :List(Bytes);  # sorted; the allocations that start here belong to devices that it cannot access
   fault @14 :FaultCause;
   schedule @15 :Schedule;
+  cluster @16 :Dim3;  # null if it has none
 }
 
 enum Schedule {

@@ -2,10 +2,12 @@
 
 use std::fmt;
 
+use borsh::{BorshDeserialize, BorshSerialize};
+
 macro_rules! units {
     ($($(#[$doc:meta])* $name:ident($inner:ty) = $format:literal;)*) => {$(
         $(#[$doc])*
-        #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, BorshSerialize, BorshDeserialize)]
         pub struct $name(pub $inner);
 
         impl fmt::Display for $name {
@@ -50,7 +52,7 @@ units! {
 }
 
 /// A size or a coordinate in a grid or a block.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, BorshSerialize, BorshDeserialize)]
 pub struct Dim3 {
     pub x: u32,
     pub y: u32,

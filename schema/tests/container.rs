@@ -31,6 +31,7 @@ fn records(blob: &Blob) -> Vec<DeviceRecord> {
             name,
             grid,
             block,
+            cluster: Some(block),
             dynamic_shared_bytes: 7,
             arguments,
             shuffle: std::num::NonZeroU64::new(8),
@@ -38,7 +39,7 @@ fn records(blob: &Blob) -> Vec<DeviceRecord> {
             end,
             steps,
             snapshots: false,
-            fault: Some(rewarp_schema::device::FaultCause::WrongDevice),
+            fault: Some(FaultCause::WrongDevice),
             out_of_reach: vec![DeviceAddr(1)..DeviceAddr(2), DeviceAddr(4)..DeviceAddr(9)],
         })
     };
@@ -52,9 +53,23 @@ fn records(blob: &Blob) -> Vec<DeviceRecord> {
         launch(LaunchEnd::Finished, None),
         launch(LaunchEnd::Faulted { message: "why".into() }, Some(Step(0))),
         launch(LaunchEnd::Interrupted, Some(Step(9))),
+        launch(LaunchEnd::Unknown { reason: "unsaid".into() }, None),
     ];
     let (id, stream, submitted) = (OperationId(3), StreamId(2), EventIndex(1));
     let time = Span { began: 10, nanoseconds: 11 };
+    let ranges = vec![DeviceAddr(8)..DeviceAddr(12), DeviceAddr(16)..DeviceAddr(17)];
+    let digest = Digest(5 << 70 | 3);
+    let launch_recipe = |result| Recipe::Launch(LaunchRecipe { device: 2, native: vec![1, 2], result });
+    let mut recipes = [
+        Recipe::Upload(changes.clone()),
+        Recipe::Download(digest),
+        Recipe::Copy,
+        Recipe::Fill(vec![7, 8]),
+        launch_recipe(None),
+        launch_recipe(Some(LaunchResult { changed: ranges.clone(), digest })),
+    ]
+    .into_iter();
+    let ending = Ending { end: LaunchEnd::Faulted { message: "how".into() }, fault: Some(FaultCause::Trap) };
     let ran = work.map(|work| {
         Action::Ran(Operation {
             id,
@@ -64,6 +79,7 @@ fn records(blob: &Blob) -> Vec<DeviceRecord> {
             work,
             time,
             changes: changes.clone(),
+            recipe: recipes.next(),
         })
     });
     let variables = vec![("v".into(), DeviceAddr(8))];
@@ -74,13 +90,27 @@ fn records(blob: &Blob) -> Vec<DeviceRecord> {
             name: "m".into(),
             isa: "i".into(),
             code: blob.clone(),
+            native: blob.clone(),
             base: CodeAddr(16),
             variables,
         }),
-        Action::Allocated { start: DeviceAddr(8), size: 9, kind: MemoryKind::Managed },
+        Action::Allocated { start: DeviceAddr(8), size: 9, kind: MemoryKind::Managed, device: 3 },
         Action::Freed(DeviceAddr(8)),
+        Action::Input(changes.clone()),
+        Action::Keyframe { changes: changes.clone(), is_last: true },
+        Action::Configured(vec![4, 5]),
+        Action::Finished(vec![Finished { operation: id, time }]),
+        Action::Abandoned { launches: vec![id], ending: ending.clone() },
+        Action::Recomputed(Snapshot {
+            record: 12,
+            before: changes.clone(),
+            after: Vec::new(),
+            left_out: ranges.clone(),
+            ending,
+            agreement: Agreement::Differs("where".into()),
+        }),
         Action::Written(changes),
-        Action::Unwritten(vec![DeviceAddr(8)..DeviceAddr(12), DeviceAddr(16)..DeviceAddr(17)]),
+        Action::Unwritten(ranges),
         Action::Awaited(vec![id]),
         Action::Called { function: "g".into(), time },
         Action::Failed { function: "f".into(), error: "e".into() },

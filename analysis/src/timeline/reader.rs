@@ -125,7 +125,7 @@ impl Reader<'_> {
                 self.add_slice(track, "fill", SliceKind::Copy, time, details(goto, facts));
             }
             Work::Launch(run) => {
-                let kind = if run.end == LaunchEnd::Finished { SliceKind::Kernel } else { SliceKind::Error };
+                let kind = if run.end.is_abnormal() { SliceKind::Error } else { SliceKind::Kernel };
                 let details = self.count_launch(operation, run);
                 self.add_slice(track, &run.name, kind, time, details);
             }

@@ -9,6 +9,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use rewarp_schema::device::Schedule;
 use rewarp_schema::{CodeAddr, DeviceAddr, Dim3, Step};
 
@@ -51,7 +52,7 @@ pub trait Isa: Send + Sync {
 pub const HEAP_VARIABLE: &str = "<device heap>";
 
 /// A module-level variable in global or constant memory.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
 pub struct Variable {
     pub name: String,
     pub size: u64,
@@ -63,7 +64,7 @@ pub struct Variable {
 }
 
 /// What a runtime must know to launch a kernel.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
 pub struct Kernel {
     /// The linkage name.
     pub name: String,
@@ -133,12 +134,14 @@ pub trait Module: Send + Sync {
 }
 
 /// One kernel launch.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 pub struct Launch {
     /// The kernel's linkage name.
     pub kernel: String,
     pub grid: Dim3,
     pub block: Dim3,
+    /// In blocks.
+    pub cluster: Option<Dim3>,
     pub dynamic_shared_bytes: u32,
     pub arguments: Vec<u8>,
     /// The seed of a shuffled schedule. A runtime leaves it to the device.

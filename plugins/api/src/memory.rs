@@ -7,6 +7,7 @@ mod tests;
 use std::ops::Range;
 use std::sync::Arc;
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use rewarp_schema::DeviceAddr;
 use rewarp_schema::device::MemoryKind;
 
@@ -16,7 +17,7 @@ pub use pages::{PAGE_SIZE, PageBytes};
 const PAGE: u64 = PAGE_SIZE as u64;
 const ADDRESS_LIMIT: u64 = PAGE << Pages::BITS;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 pub enum AllocationKind {
     Global,
     /// A module's variable in global memory.
@@ -52,7 +53,7 @@ impl From<AllocationKind> for MemoryKind {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 pub struct Allocation {
     pub start: DeviceAddr,
     pub size: u64,
@@ -178,7 +179,8 @@ impl DeviceMemory {
         self.read_pages(address, into)
     }
 
-    fn read_pages(&self, address: DeviceAddr, into: &mut [u8]) -> Result<(), MemoryError> {
+    /// Like [`DeviceMemory::read`], whether or not the bytes are allocated.
+    pub fn read_pages(&self, address: DeviceAddr, into: &mut [u8]) -> Result<(), MemoryError> {
         for (at, within, part) in pieces(address, into.len() as u64) {
             into[part].copy_from_slice(&self.page(at)?[within]);
         }
@@ -255,6 +257,12 @@ impl DeviceMemory {
     #[inline]
     pub fn page_mut(&mut self, address: DeviceAddr) -> Result<&mut PageBytes, MemoryError> {
         self.pages.get_mut(address.0 / PAGE).bytes_mut().ok_or(MemoryError::Unavailable(address))
+    }
+
+    /// Replaces the page that holds `address`, whether or not it is allocated.
+    pub fn set_page(&mut self, address: DeviceAddr, bytes: &PageBytes) {
+        let is_zero = *bytes == [0; PAGE_SIZE];
+        *self.pages.get_mut(address.0 / PAGE) = if is_zero { Page::Zero } else { Page::holding(bytes) };
     }
 
     /// Replaces the page that holds `address` by one that `load` fills at its first use, or fails to.

@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use rewarp_api::plugin::{Backend, Call, Fatal, Host, Out, Plain};
-use rewarp_device::{Device, Executor, Software};
+use rewarp_device::vendor::Remote;
+use rewarp_device::{Device, Software};
 use rewarp_schema::OperationId;
 use rewarp_schema::device::DeviceInfo;
 
@@ -12,7 +13,7 @@ use crate::dialect::Dialect;
 use crate::error::{Code, Result, Stop, ensure};
 use crate::machine::Machine;
 use crate::state::{State, Thread};
-use crate::vendor::Vendor;
+use crate::vendor;
 
 /// The primary context of device 0. Those of the others follow.
 const PRIMARY_CONTEXTS: u64 = 0x1ffd_0000_0000;
@@ -84,13 +85,13 @@ impl Cx<'_, '_> {
     }
 
     /// `None` where kernels are to run on the software device.
-    fn start_vendor(&mut self) -> Result<Option<Vendor>, Fatal> {
+    fn start_vendor(&mut self) -> Result<Option<(Remote, Machine)>, Fatal> {
         let Dialect { runtime, maker, .. } = self.state.dialect;
         let backend = self.state.options.backend;
         if backend == Backend::Soft {
             return Ok(None);
         }
-        match Vendor::start(self.state.dialect, self.state.isa) {
+        match vendor::start(self.state.dialect) {
             Ok(vendor) => Ok(Some(vendor)),
             Err(why) if backend == Backend::Vendor => {
                 Err(Fatal(format!("found no {maker} GPU ({why}); install its driver, or use --device soft")))
@@ -108,15 +109,15 @@ impl Cx<'_, '_> {
         let dialect = self.state.dialect;
         let vendor = self.start_vendor()?;
         let machines: Vec<_> = match &vendor {
-            Some(vendor) => vec![vendor.machine.clone()],
+            Some((_, machine)) => vec![machine.clone()],
             None => (0..self.state.options.devices.max(1))
                 .map(|ordinal| (dialect.software)(self, ordinal))
                 .collect(),
         };
         let backend = if vendor.is_some() { "vendor" } else { "software" };
-        let executor: Box<dyn Executor> = match vendor {
-            Some(vendor) => Box::new(vendor),
-            None => Box::new(Software),
+        let owner: Box<dyn rewarp_device::Backend> = match vendor {
+            Some((remote, _)) => Box::new(remote),
+            None => Box::<Software>::default(),
         };
         let info = DeviceInfo {
             runtime: dialect.runtime.into(),
@@ -124,7 +125,7 @@ impl Cx<'_, '_> {
             name: machines[0].name.clone(),
         };
         let capacity = machines.iter().map(|machine| machine.free_bytes).sum();
-        let mut device = Device::start(self.call.host, info, capacity, executor, &self.state.options)?;
+        let mut device = Device::start(self.call.host, info, capacity, owner, &self.state.options)?;
         device.allow_postponing(dialect.idle_function);
 
         let state = &mut *self.state;
@@ -136,8 +137,8 @@ impl Cx<'_, '_> {
         Ok(())
     }
 
-    pub fn vendor(&mut self) -> Option<&mut Vendor> {
-        self.state.device.as_mut()?.executor()
+    pub fn vendor(&mut self) -> Option<&mut Remote> {
+        self.state.device.as_mut()?.remote()
     }
 
     pub fn device(&mut self) -> Result<(&mut Device, &mut dyn Host)> {
@@ -192,18 +193,23 @@ impl Cx<'_, '_> {
     /// Whether `operations` are complete. If so, the program learns what they printed, and of any fault.
     pub fn poll(&mut self, operations: &[OperationId]) -> Result<bool> {
         let (device, host) = self.device()?;
-        if !device.await_all(host, operations)? {
+        if !device.query_all(host, operations)? {
             return Ok(false);
         }
-        device.flush_output(host)?;
-        self.state.sticky = device.fault().map(Code::from);
-        self.check_sticky()?;
-        Ok(true)
+        self.learn_results().map(|()| true)
     }
 
     /// If `operations` are not complete, the whole call is made again when they are.
     pub fn wait(&mut self, operations: Vec<OperationId>) -> Result {
-        if self.poll(&operations)? { Ok(()) } else { Err(Stop::Wait(operations)) }
+        let (device, host) = self.device()?;
+        if device.await_all(host, &operations)? { self.learn_results() } else { Err(Stop::Wait(operations)) }
+    }
+
+    fn learn_results(&mut self) -> Result {
+        let (device, host) = self.device()?;
+        device.flush_output(host)?;
+        self.state.sticky = device.fault().map(Code::from);
+        self.check_sticky()
     }
 
     /// Ends a call that has done its work, and must not do it again.

@@ -194,6 +194,10 @@ impl From<DeviceError> for Stop {
             DeviceError::OutOfMemory => Code::MemoryAllocation.into(),
             DeviceError::Memory(_) | DeviceError::Pointer(_) => Code::InvalidValue.into(),
             DeviceError::Code(error) => Fatal(error.to_string()).into(),
+            DeviceError::Backend(failure) => match failure.fault() {
+                Some(fault) => Code::from(fault).into(),
+                None => Fatal(failure.message).into(),
+            },
             DeviceError::Fatal(fatal) => fatal.into(),
         }
     }

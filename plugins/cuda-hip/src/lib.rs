@@ -52,10 +52,10 @@ impl Plugin for Runtime {
         let maker = self.dialect.maker;
         let missing =
             |why| format!("{why}; kernels run on the software device unless {maker}'s driver is installed");
-        let vendor = vendor::Vendor::start(self.dialect, self.isa);
+        let vendor = vendor::start(self.dialect);
         vec![Diagnosis {
             subject: self.dialect.gpu,
-            finding: vendor.map(|it| it.machine.name).map_err(missing),
+            finding: vendor.map(|(_, machine)| machine.name).map_err(missing),
         }]
     }
 

@@ -90,7 +90,8 @@ impl Session for Process {
                     backend: "software".into(),
                     name: "Abacus".into(),
                 };
-                let device = Device::start(call.host, info, CAPACITY, Box::new(Software), &self.options)?;
+                let device =
+                    Device::start(call.host, info, CAPACITY, Box::<Software>::default(), &self.options)?;
                 none.insert(Context { device, modules: Vec::new(), last: None })
             }
         };
@@ -156,6 +157,7 @@ impl Context {
             block,
             dynamic_shared_bytes: 0,
             arguments,
+            cluster: None,
             shuffle: None,
             schedule: Default::default(),
         };

@@ -55,7 +55,7 @@ impl Plugin for OpenCl {
                 "{why}; kernels run on the software device unless you install one, such as pocl-opencl-icd"
             )
         };
-        let device = vendor::Vendor::start().map(|(_, description)| description.name()).map_err(missing);
+        let device = vendor::start().map(|(_, description)| description.name()).map_err(missing);
         let compiler = compiler::Compiler::find().map(|compiler| compiler.to_string());
         vec![
             Diagnosis { subject: "OpenCL runtime", finding: device },

@@ -3,7 +3,7 @@
 use borsh::{BorshDeserialize, BorshSerialize};
 
 /// One source text, to be compiled by itself.
-#[derive(Clone, Debug, Default, BorshSerialize, BorshDeserialize)]
+#[derive(Clone, Debug, Default, PartialEq, BorshSerialize, BorshDeserialize)]
 pub struct Unit {
     pub source: Vec<u8>,
     pub options: String,
@@ -76,6 +76,4 @@ pub struct Range {
     pub dimensions: u32,
     pub offset: [u64; 3],
     pub arguments: Vec<Argument>,
-    /// The kernel may follow pointers that are stored in memory.
-    pub shares_addresses: bool,
 }

@@ -6,7 +6,8 @@ use rewarp_api::isa::Isa;
 use rewarp_api::plugin::{
     Backend, BadPointer, Call, DeviceControl, Fatal, Host, Options, Out, Reply, Session,
 };
-use rewarp_device::{Device, DeviceError, Executor, Software, log_failure};
+use rewarp_device::vendor::Remote;
+use rewarp_device::{Device, DeviceError, Software, log_failure};
 use rewarp_schema::device::DeviceInfo;
 use rewarp_schema::{OperationId, Tid};
 
@@ -16,7 +17,7 @@ use crate::description::Description;
 use crate::naming::Names;
 use crate::objects::Objects;
 use crate::program::Argument;
-use crate::vendor::Vendor;
+use crate::vendor;
 
 /// Why a call does not succeed now.
 #[derive(Debug)]
@@ -58,6 +59,7 @@ impl From<DeviceError> for Stop {
             DeviceError::OutOfMemory => CL_MEM_OBJECT_ALLOCATION_FAILURE.into(),
             DeviceError::Memory(_) | DeviceError::Pointer(_) => CL_INVALID_VALUE.into(),
             DeviceError::Code(error) => Fatal(error.to_string()).into(),
+            DeviceError::Backend(_) => CL_OUT_OF_RESOURCES.into(),
             DeviceError::Fatal(fatal) => fatal.into(),
         }
     }
@@ -86,7 +88,6 @@ pub struct State {
     pub source_names: Names,
     pub kernels: Objects<Kernel>,
     pub order: Order,
-    pub uses_svm: bool,
     finishing: HashMap<Tid, (Vec<OperationId>, u64)>,
 }
 
@@ -99,11 +100,11 @@ pub struct Cx<'a, 'b> {
 }
 
 /// `None` where kernels are to run on the software device.
-fn start_vendor(backend: Backend, host: &mut dyn Host) -> Result<Option<(Vendor, Description)>, Fatal> {
+fn start_vendor(backend: Backend, host: &mut dyn Host) -> Result<Option<(Remote, Description)>, Fatal> {
     if backend == Backend::Soft {
         return Ok(None);
     }
-    match Vendor::start() {
+    match vendor::start() {
         Ok(started) => Ok(Some(started)),
         Err(why) if backend == Backend::Vendor => {
             Err(Fatal(format!("found no OpenCL device ({why}); install a runtime, or use --device soft")))
@@ -118,26 +119,23 @@ fn start_vendor(backend: Backend, host: &mut dyn Host) -> Result<Option<(Vendor,
 impl State {
     fn start(ptx: &'static dyn Isa, options: &Options, host: &mut dyn Host) -> Result<Self, Fatal> {
         let mut backend = "software";
-        let mut executor: Box<dyn Executor> = Box::new(Software);
+        let mut owner: Box<dyn rewarp_device::Backend> = Box::<Software>::default();
         let mut description = Description::software();
         if let Some((vendor, its_description)) = start_vendor(options.backend, host)? {
             backend = "vendor";
-            executor = Box::new(vendor);
+            owner = Box::new(vendor);
             description = its_description;
         }
         if options.backend == Backend::Auto && backend == "vendor" {
             host.warn(&format!("OpenCL kernels run on {}", description.name()));
         }
         let info = DeviceInfo { runtime: "OpenCL".into(), backend: backend.into(), name: description.name() };
+        let mut device =
+            Device::start(host, info, description.number(CL_DEVICE_GLOBAL_MEM_SIZE), owner, options)?;
+        device.allow_postponing("clUnloadCompiler");
         Ok(Self {
             ptx,
-            device: Device::start(
-                host,
-                info,
-                description.number(CL_DEVICE_GLOBAL_MEM_SIZE),
-                executor,
-                options,
-            )?,
+            device,
             description,
             contexts: Objects::new(CL_INVALID_CONTEXT),
             queues: Objects::new(CL_INVALID_COMMAND_QUEUE),
@@ -148,13 +146,8 @@ impl State {
             source_names: Names::default(),
             kernels: Objects::new(CL_INVALID_KERNEL),
             order: Order::default(),
-            uses_svm: false,
             finishing: HashMap::new(),
         })
-    }
-
-    pub fn vendor(&mut self) -> Option<&mut Vendor> {
-        self.device.executor()
     }
 }
 
@@ -182,6 +175,7 @@ impl Session for Process {
             Err(Stop::Error(error)) => (0, error),
             Err(Stop::Fatal(fatal)) => return Err(fatal),
             Err(Stop::Finish(operations, value)) => {
+                cx.state.device.note_blocked(&operations);
                 cx.state.finishing.insert(tid, (operations.clone(), value));
                 return Ok(Reply::Wait(operations));
             }

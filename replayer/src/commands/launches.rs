@@ -78,6 +78,7 @@ fn call(modules: &Modules, symbols: &mut SymbolCache, record: &LaunchRecord) -> 
         LaunchEnd::Finished => String::new(),
         LaunchEnd::Faulted { message } => format!(" faults: {message}"),
         LaunchEnd::Interrupted => " was interrupted".into(),
+        LaunchEnd::Unknown { reason } => format!(" has no known end: {reason}"),
     };
     format!("{}({}){end}", shorten(&record.name), arguments(modules, symbols, record))
 }

@@ -4,7 +4,6 @@ use std::fs::File;
 use std::sync::Arc;
 
 use rewarp_api::isa::LaneId;
-use rewarp_schema::device::LaunchEnd;
 use rewarp_schema::{Outcome, Pid, Trace};
 
 use crate::engine::{Budget, Cause, Engine, lanes_of};
@@ -34,8 +33,7 @@ impl Moment {
         if let (Some(Destination::Launch(index, _)), Some(lane)) = (destination, lane) {
             check_lane(&timeline.log().launch(index)?.launch, lane).map_err(Error::Refused)?;
         }
-        let unfinished =
-            timeline.launches().iter().find(|it| it.end != LaunchEnd::Finished).map(|it| it.index);
+        let unfinished = timeline.launches().iter().find(|it| it.end.is_abnormal()).map(|it| it.index);
         let cause = timeline.moving(|timeline| match (destination, unfinished) {
             (None, Some(launch)) => timeline.go_to_last_step(launch),
             _ => timeline.go(destination.unwrap_or(Destination::End)),

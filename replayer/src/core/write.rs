@@ -142,13 +142,14 @@ fn write_device(engine: &dyn Engine, trace: &mut TraceWriter) -> Result<()> {
     let mut actions = Vec::new();
     for record in engine.modules().records() {
         let code = trace.store(&engine.module_source(record)?)?;
-        actions.push(Action::Loaded(ModuleRecord { code, ..record.clone() }));
+        actions.push(Action::Loaded(ModuleRecord { code, native: Default::default(), ..record.clone() }));
     }
     let memory = engine.device_memory()?;
     actions.extend(memory.allocations().iter().map(|it| Action::Allocated {
         start: it.start,
         size: it.size,
         kind: it.kind.into(),
+        device: 0,
     }));
     let mut pages = Vec::new();
     for start in memory.changed_pages(&DeviceMemory::default()) {
@@ -163,6 +164,7 @@ fn write_device(engine: &dyn Engine, trace: &mut TraceWriter) -> Result<()> {
             kernel: launch.kernel,
             name: record.name.clone(),
             grid: launch.grid,
+            cluster: launch.cluster,
             block: launch.block,
             dynamic_shared_bytes: launch.dynamic_shared_bytes,
             arguments: launch.arguments,
@@ -183,6 +185,7 @@ fn write_device(engine: &dyn Engine, trace: &mut TraceWriter) -> Result<()> {
             after: Vec::new(),
             work: Work::Launch(run),
             changes: Vec::new(),
+            recipe: None,
         })
     }));
     let pid = engine.process().pid();

@@ -139,7 +139,7 @@ impl Search<'_> {
         let past = &self.timeline.records()[..self.timeline.records_at(time)];
         let (index, start, kind) =
             past.iter().enumerate().rev().find_map(|(index, record)| match record.action {
-                Action::Allocated { start, size, kind } if bytes.start.wrapping_sub(start.0) < size => {
+                Action::Allocated { start, size, kind, .. } if bytes.start.wrapping_sub(start.0) < size => {
                     Some((index, start, kind))
                 }
                 _ => None,

@@ -2,7 +2,6 @@
 
 use rewarp_api::isa::{self, LaneId};
 use rewarp_host::replay::{Moment, Stop};
-use rewarp_schema::device::LaunchEnd;
 use rewarp_schema::{LaunchIndex, Step};
 
 use super::host::at_breakpoint;
@@ -159,7 +158,7 @@ impl Timeline {
         let watches = triggers.watches_in(index);
         let record = self.log.launch(index)?;
         let reaches = triggers.device_breakpoints.iter().any(|&pc| self.modules.may_reach(record, pc));
-        let is_finished = record.end == LaunchEnd::Finished;
+        let is_finished = !record.end.is_abnormal();
         let is_short_and_whole =
             end == AFTER_LAUNCH && record.steps.is_some_and(|steps| steps <= SHORT_LAUNCH);
         let may_stop = if reaches || !is_finished {

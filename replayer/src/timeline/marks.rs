@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 
 use rewarp_analysis::{DeviceLog, LaunchRecord, Write, Writer};
 use rewarp_api::isa;
-use rewarp_schema::device::{Action, LaunchEnd, Operation, Pages, Work};
+use rewarp_schema::device::{Action, Operation, Pages, Work};
 use rewarp_schema::{DeviceAddr, EventIndex, LaunchIndex};
 
 use super::Timeline;
@@ -46,7 +46,7 @@ fn touches(changes: &[Pages], watch: &isa::Watch) -> bool {
 /// Whether something other than a kernel writes the watched memory.
 fn writes(action: &Action, watch: &isa::Watch) -> bool {
     match action {
-        Action::Written(changes) => touches(changes, watch),
+        Action::Written(changes) | Action::Input(changes) => touches(changes, watch),
         Action::Ran(Operation { work: Work::Copy { to, .. } | Work::Fill(to), .. }) => {
             !to.on_host && to.overlaps(&addresses(watch))
         }
@@ -88,7 +88,7 @@ fn launch_marks(timeline: &Timeline, triggers: &Triggers, events: &RangeInclusiv
     let first = launches.partition_point(|launch| launch.event < *events.start());
     for launch in launches[first..].iter().take_while(|launch| launch.event <= *events.end()) {
         let reaches = || triggers.device_breakpoints.iter().any(|&pc| timeline.modules.may_reach(launch, pc));
-        let kind = if launch.end != LaunchEnd::Finished
+        let kind = if launch.end.is_abnormal()
             || global_watches(triggers).any(|watch| may_change(&timeline.log, launch, watch))
             || is_watched(triggers, launch)
             || triggers.wants(EventKind::Launch, &launch.name)

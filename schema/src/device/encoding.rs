@@ -6,7 +6,7 @@ use super::*;
 use crate::Error;
 use crate::generated::device_capnp::FaultCause as StoredCause;
 use crate::generated::device_capnp::{
-    self as schema, dim3, launch, module, operation, pages, record, region,
+    self as schema, bytes, dim3, launch, module, operation, pages, record, region,
 };
 use crate::message::{Message, write_list};
 
@@ -27,10 +27,11 @@ impl Message for DeviceRecord {
                 to.set_device(&device.name);
             }
             Action::Loaded(module) => module.write(to.init_loaded()),
-            Action::Allocated { start, size, kind } => {
+            Action::Allocated { start, size, kind, device } => {
                 let mut to = to.init_allocated();
                 to.set_start(start.0);
                 to.set_size(*size);
+                to.set_device(*device);
                 to.set_kind(match kind {
                     MemoryKind::Global => schema::MemoryKind::Global,
                     MemoryKind::Variable => schema::MemoryKind::Variable,
@@ -41,14 +42,21 @@ impl Message for DeviceRecord {
             }
             Action::Freed(start) => to.set_freed(start.0),
             Action::Written(changes) => write_list!(to.init_written, changes),
-            Action::Unwritten(ranges) => {
-                let mut list = to.init_unwritten(ranges.len() as u32);
-                for (i, range) in ranges.iter().enumerate() {
-                    let mut to = list.reborrow().get(i as u32);
-                    to.set_start(range.start.0);
-                    to.set_end(range.end.0);
-                }
+            Action::Input(runs) => write_list!(to.init_input, runs),
+            Action::Keyframe { changes, is_last } => {
+                let mut to = to.init_keyframe();
+                to.set_is_last(*is_last);
+                write_list!(to.init_changes, changes);
             }
+            Action::Configured(setting) => to.set_configured(setting),
+            Action::Finished(work) => write_list!(to.init_finished, work),
+            Action::Abandoned { launches, ending } => {
+                let mut to = to.init_abandoned();
+                write_ids(launches, to.reborrow().init_launches(launches.len() as u32));
+                ending.write(to.init_ending());
+            }
+            Action::Recomputed(snapshot) => snapshot.write(to.init_recomputed()),
+            Action::Unwritten(ranges) => write_ranges(ranges, to.init_unwritten(ranges.len() as u32)),
             Action::Ran(operation) => operation.write(to.init_ran()),
             Action::Awaited(ids) => write_ids(ids, to.init_awaited(ids.len() as u32)),
             Action::Failed { function, error } => {
@@ -76,6 +84,7 @@ impl Message for DeviceRecord {
             record::Allocated(from) => Action::Allocated {
                 start: DeviceAddr(from.get_start()),
                 size: from.get_size(),
+                device: from.get_device(),
                 kind: match from.get_kind()? {
                     schema::MemoryKind::Global => MemoryKind::Global,
                     schema::MemoryKind::Variable => MemoryKind::Variable,
@@ -86,9 +95,19 @@ impl Message for DeviceRecord {
             },
             record::Freed(start) => Action::Freed(DeviceAddr(start)),
             record::Written(from) => Action::Written(Pages::read_all(from?)?),
-            record::Unwritten(from) => Action::Unwritten(
-                from?.iter().map(|it| DeviceAddr(it.get_start())..DeviceAddr(it.get_end())).collect(),
-            ),
+            record::Input(from) => Action::Input(Pages::read_all(from?)?),
+            record::Keyframe(from) => Action::Keyframe {
+                changes: Pages::read_all(from.get_changes()?)?,
+                is_last: from.get_is_last(),
+            },
+            record::Configured(setting) => Action::Configured(setting?.to_vec()),
+            record::Finished(from) => Action::Finished(from?.iter().map(Finished::read).collect()),
+            record::Abandoned(from) => Action::Abandoned {
+                launches: from.get_launches()?.iter().map(OperationId).collect(),
+                ending: Ending::read(from.get_ending()?)?,
+            },
+            record::Recomputed(from) => Action::Recomputed(Snapshot::read(from?)?),
+            record::Unwritten(from) => Action::Unwritten(read_ranges(from?)),
             record::Ran(from) => Action::Ran(Operation::read(from?)?),
             record::Awaited(from) => Action::Awaited(from?.iter().map(OperationId).collect()),
             record::Failed(from) => Action::Failed {
@@ -115,6 +134,18 @@ fn write_ids(ids: &[OperationId], mut to: primitive_list::Builder<'_, u64>) {
     }
 }
 
+pub(super) fn write_ranges(ranges: &[Range<DeviceAddr>], mut list: struct_list::Builder<'_, bytes::Owned>) {
+    for (i, range) in ranges.iter().enumerate() {
+        let mut to = list.reborrow().get(i as u32);
+        to.set_start(range.start.0);
+        to.set_end(range.end.0);
+    }
+}
+
+pub(super) fn read_ranges(list: struct_list::Reader<'_, bytes::Owned>) -> Vec<Range<DeviceAddr>> {
+    list.iter().map(|it| DeviceAddr(it.get_start())..DeviceAddr(it.get_end())).collect()
+}
+
 impl ModuleRecord {
     fn write(&self, mut to: module::Builder<'_>) {
         to.set_id(self.id.0);
@@ -122,6 +153,7 @@ impl ModuleRecord {
         to.set_isa(&self.isa);
         to.set_base(self.base.0);
         self.code.write(to.reborrow().init_code());
+        self.native.write(to.reborrow().init_native());
         let mut variables = to.init_variables(self.variables.len() as u32);
         for (i, (name, address)) in self.variables.iter().enumerate() {
             let mut to = variables.reborrow().get(i as u32);
@@ -137,6 +169,7 @@ impl ModuleRecord {
             name: from.get_name()?.to_string()?,
             isa: from.get_isa()?.to_string()?,
             code: Blob::read(from.get_code()?)?,
+            native: Blob::read(from.get_native()?)?,
             base: CodeAddr(from.get_base()),
             variables: variables
                 .map(|from| Ok((from.get_name()?.to_string()?, DeviceAddr(from.get_address()))))
@@ -146,12 +179,12 @@ impl ModuleRecord {
 }
 
 impl Pages {
-    fn write(&self, mut to: pages::Builder<'_>) {
+    pub(super) fn write(&self, mut to: pages::Builder<'_>) {
         to.set_start(self.start.0);
         self.contents.write(to.init_contents());
     }
 
-    fn read_all(from: struct_list::Reader<'_, pages::Owned>) -> Result<Vec<Self>, Error> {
+    pub(super) fn read_all(from: struct_list::Reader<'_, pages::Owned>) -> Result<Vec<Self>, Error> {
         from.iter()
             .map(|from| {
                 Ok(Self { start: DeviceAddr(from.get_start()), contents: Blob::read(from.get_contents()?)? })
@@ -169,6 +202,9 @@ impl Operation {
         to.set_nanoseconds(self.time.nanoseconds);
         write_ids(&self.after, to.reborrow().init_after(self.after.len() as u32));
         write_list!(to.init_changes, &self.changes);
+        if let Some(recipe) = &self.recipe {
+            recipe.write(to.reborrow().init_recipe());
+        }
         match &self.work {
             Work::Marker => to.set_marker(()),
             Work::Callback => to.set_callback(()),
@@ -204,6 +240,7 @@ impl Operation {
             after: from.get_after()?.iter().map(OperationId).collect(),
             work,
             changes: Pages::read_all(from.get_changes()?)?,
+            recipe: if from.has_recipe() { Some(Recipe::read(from.get_recipe()?)?) } else { None },
         })
     }
 }
@@ -239,6 +276,9 @@ impl KernelRun {
         to.set_name(&self.name);
         self.grid.write(to.reborrow().init_grid());
         self.block.write(to.reborrow().init_block());
+        if let Some(cluster) = self.cluster {
+            cluster.write(to.reborrow().init_cluster());
+        }
         to.set_dynamic_shared_bytes(self.dynamic_shared_bytes);
         to.set_arguments(&self.arguments);
         to.set_shuffle(self.shuffle.map_or(0, u64::from));
@@ -249,16 +289,12 @@ impl KernelRun {
         to.set_steps(self.steps.map_or(UNCOUNTED, |steps| steps.0));
         to.set_snapshots(self.snapshots);
         to.set_fault(FaultCause::write(self.fault));
-        let mut list = to.reborrow().init_out_of_reach(self.out_of_reach.len() as u32);
-        for (i, range) in self.out_of_reach.iter().enumerate() {
-            let mut to = list.reborrow().get(i as u32);
-            to.set_start(range.start.0);
-            to.set_end(range.end.0);
-        }
+        write_ranges(&self.out_of_reach, to.reborrow().init_out_of_reach(self.out_of_reach.len() as u32));
         match &self.end {
             LaunchEnd::Finished => to.set_finished(()),
             LaunchEnd::Faulted { message } => to.set_faulted(message),
             LaunchEnd::Interrupted => to.set_interrupted(()),
+            LaunchEnd::Unknown { reason } => to.set_unknown(reason),
         }
     }
 
@@ -269,6 +305,7 @@ impl KernelRun {
             name: from.get_name()?.to_string()?,
             grid: Dim3::read(from.get_grid()?),
             block: Dim3::read(from.get_block()?),
+            cluster: if from.has_cluster() { Some(Dim3::read(from.get_cluster()?)) } else { None },
             dynamic_shared_bytes: from.get_dynamic_shared_bytes(),
             arguments: from.get_arguments()?.to_vec(),
             shuffle: from.get_shuffle().try_into().ok(),
@@ -280,21 +317,18 @@ impl KernelRun {
                 launch::Finished(()) => LaunchEnd::Finished,
                 launch::Faulted(message) => LaunchEnd::Faulted { message: message?.to_string()? },
                 launch::Interrupted(()) => LaunchEnd::Interrupted,
+                launch::Unknown(reason) => LaunchEnd::Unknown { reason: reason?.to_string()? },
             },
             steps: Some(Step(from.get_steps())).filter(|steps| steps.0 != UNCOUNTED),
             snapshots: from.get_snapshots(),
             fault: from.get_fault().ok().and_then(FaultCause::read),
-            out_of_reach: from
-                .get_out_of_reach()?
-                .iter()
-                .map(|it| DeviceAddr(it.get_start())..DeviceAddr(it.get_end()))
-                .collect(),
+            out_of_reach: read_ranges(from.get_out_of_reach()?),
         })
     }
 }
 
 impl FaultCause {
-    fn write(cause: Option<Self>) -> StoredCause {
+    pub(super) fn write(cause: Option<Self>) -> StoredCause {
         match cause {
             None => StoredCause::None,
             Some(Self::IllegalAddress) => StoredCause::IllegalAddress,
@@ -308,7 +342,7 @@ impl FaultCause {
         }
     }
 
-    fn read(cause: StoredCause) -> Option<Self> {
+    pub(super) fn read(cause: StoredCause) -> Option<Self> {
         match cause {
             StoredCause::None => None,
             StoredCause::IllegalAddress => Some(Self::IllegalAddress),

@@ -1,8 +1,13 @@
 //! Device records: what happened on the device, and the order that the program asked for.
 
 mod encoding;
+mod recipe;
+mod recipe_encoding;
 
 use std::ops::Range;
+
+use borsh::{BorshDeserialize, BorshSerialize};
+pub use recipe::{Agreement, Digest, Ending, Finished, LaunchRecipe, LaunchResult, Recipe, Snapshot};
 
 use crate::{Blob, CodeAddr, DeviceAddr, Dim3, EventIndex, ModuleId, OperationId, Pid, Step, StreamId, Tid};
 
@@ -25,10 +30,30 @@ pub enum Action {
         start: DeviceAddr,
         size: u64,
         kind: MemoryKind,
+        /// The ordinal of the GPU that holds it.
+        device: u32,
     },
     Freed(DeviceAddr),
     /// A change outside any stream: a variable's first value, or the host's writes to mirrored memory.
     Written(Vec<Pages>),
+    /// The same between keyframes, for recomputation. These runs need not be whole pages.
+    Input(Vec<Pages>),
+    /// Pages that changed while none were stored. After its last part, device memory is known again.
+    Keyframe {
+        changes: Vec<Pages>,
+        is_last: bool,
+    },
+    /// A setting of the vendor's driver, in the plugin's own encoding.
+    Configured(Vec<u8>),
+    /// Work that was logged when a vendor's device was given it has ended well.
+    Finished(Vec<Finished>),
+    /// A fault or an interrupt stopped a vendor's device before these launches were known to have ended.
+    Abandoned {
+        launches: Vec<OperationId>,
+        ending: Ending,
+    },
+    /// A launch's snapshots, added after the recording.
+    Recomputed(Snapshot),
     /// In an extracted launch, where memory counts as written: bytes that the program had never written.
     Unwritten(Vec<Range<DeviceAddr>>),
     Ran(Operation),
@@ -47,7 +72,7 @@ pub enum Action {
 }
 
 /// A stretch of the recording machine's time. Only timelines use it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 pub struct Span {
     /// Nanoseconds since 1970.
     pub began: u64,
@@ -97,6 +122,8 @@ pub struct ModuleRecord {
     pub base: CodeAddr,
     /// In the order in which the instruction set asked for them.
     pub variables: Vec<(String, DeviceAddr)>,
+    /// What the vendor's driver loaded, in the plugin's own encoding. Empty if it loaded nothing.
+    pub native: Blob,
 }
 
 /// The new contents of whole pages of device memory.
@@ -118,6 +145,8 @@ pub struct Operation {
     pub work: Work,
     pub time: Span,
     pub changes: Vec<Pages>,
+    /// Stands in for `changes` between keyframes.
+    pub recipe: Option<Recipe>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -139,7 +168,7 @@ pub enum Work {
 }
 
 /// A box of memory: `slices` times `rows` runs of `width` bytes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 pub struct Region {
     /// In host memory that the device cannot reach.
     pub on_host: bool,
@@ -191,6 +220,8 @@ pub struct KernelRun {
     pub name: String,
     pub grid: Dim3,
     pub block: Dim3,
+    /// In blocks.
+    pub cluster: Option<Dim3>,
     pub dynamic_shared_bytes: u32,
     pub arguments: Vec<u8>,
     /// The seed of a shuffled schedule.
@@ -201,14 +232,14 @@ pub struct KernelRun {
     pub fault: Option<FaultCause>,
     /// Where the launch ended, if the back end counts steps.
     pub steps: Option<Step>,
-    /// Without them, device memory is unknown from here until the next launch that has them.
+    /// Without them, stored memory is out of date until the next keyframe, or the next launch that has them.
     pub snapshots: bool,
     /// Sorted. The allocations that start here belong to other devices, which the kernel cannot access.
     pub out_of_reach: Vec<Range<DeviceAddr>>,
 }
 
 /// The rules by which the software device numbers a launch's steps, named for the format that brought them.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 pub enum Schedule {
     /// A path yields only at a backward jump.
     Format1,
@@ -234,6 +265,19 @@ pub enum FaultCause {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum LaunchEnd {
     Finished,
-    Faulted { message: String },
+    Faulted {
+        message: String,
+    },
     Interrupted,
+    /// A vendor's device never said, for this reason.
+    Unknown {
+        reason: String,
+    },
+}
+
+impl LaunchEnd {
+    /// Whether the launch is known to have faulted or been interrupted.
+    pub fn is_abnormal(&self) -> bool {
+        matches!(self, Self::Faulted { .. } | Self::Interrupted)
+    }
 }

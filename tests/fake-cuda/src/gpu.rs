@@ -169,6 +169,7 @@ impl Gpu {
             block,
             dynamic_shared_bytes,
             arguments,
+            cluster: None,
             shuffle: None,
             schedule: Default::default(),
         };

@@ -60,6 +60,7 @@ pub fn launch(kernel: &str, grid: [u32; 3], block: [u32; 3]) -> Launch {
         block,
         dynamic_shared_bytes: 1024,
         arguments,
+        cluster: None,
         shuffle: None,
         schedule: Default::default(),
     }

@@ -82,6 +82,7 @@ pub fn time(isa: &dyn Isa, code: &[u8]) {
                 block,
                 dynamic_shared_bytes: 0,
                 arguments,
+                cluster: None,
                 shuffle: None,
                 schedule: Default::default(),
             };

@@ -90,6 +90,7 @@ pub fn launch(kernel: &str, blocks: u32, threads: u32) -> Launch {
         block,
         dynamic_shared_bytes: 1024,
         arguments: OUT.0.to_le_bytes().into(),
+        cluster: None,
         shuffle: None,
         schedule: Default::default(),
     }

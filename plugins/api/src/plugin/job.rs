@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use rewarp_schema::{DeviceAddr, ModuleId, Step};
 
 use crate::isa::Launch;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
 pub struct KernelJob {
     pub module: ModuleId,
     /// The kernel's name for people.
@@ -16,6 +17,8 @@ pub struct KernelJob {
     pub device: usize,
     /// Whatever else a vendor's driver needs, in the plugin's own encoding.
     pub native: Vec<u8>,
+    /// It runs on the software device, even where there is a vendor's.
+    pub needs_cpu: bool,
     /// Device memory to write just before the launch.
     pub preset: Vec<(DeviceAddr, Vec<u8>)>,
     /// Sorted. The allocations that start here belong to other devices, which the kernel cannot access.
@@ -32,6 +35,7 @@ impl KernelJob {
             launch,
             device: 0,
             native: Vec::new(),
+            needs_cpu: false,
             preset: Vec::new(),
             out_of_reach: Vec::new(),
             patience: None,

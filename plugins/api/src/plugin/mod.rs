@@ -31,7 +31,9 @@ pub enum Backend {
 /// The kernels whose memory before and after goes into the trace.
 #[derive(Clone, Debug, Default)]
 pub enum Snapshots {
+    /// All, while that is cheap. The others can be recomputed.
     #[default]
+    Auto,
     All,
     None,
     Matching(Regex),

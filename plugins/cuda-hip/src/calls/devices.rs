@@ -89,8 +89,9 @@ impl Cx<'_, '_> {
 
     fn set_limit(&mut self, limit: u32, value: u64) -> Result {
         ensure((limit as usize) < DEFAULT_LIMITS.len(), Code::UnsupportedLimit)?;
-        if let Some(vendor) = self.vendor() {
-            vendor.set_limit(limit, value).map_err(|_| Code::InvalidValue)?;
+        if self.vendor().is_some() {
+            let (device, host) = self.device()?;
+            crate::vendor::set_limit(device, host, limit, value).map_err(|_| Code::InvalidValue)?;
         }
         if limit == HEAP_LIMIT {
             let modules = self.state.kernels.modules_on(self.ordinal());

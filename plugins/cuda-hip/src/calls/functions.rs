@@ -104,9 +104,9 @@ impl Cx<'_, '_> {
 
     pub fn function_attribute(&mut self, function: u64, attribute: u32) -> Result<i32> {
         let (module, kernel) = self.function(function)?;
-        let handle = self.device()?.0.module(module).handle;
-        if let Some(value) =
-            self.vendor().and_then(|it| it.function_attribute(handle, &kernel.name, attribute))
+        if let Some(value) = self
+            .vendor()
+            .and_then(|it| crate::vendor::function_attribute(it, module, &kernel.name, attribute))
         {
             return Ok(value);
         }

@@ -118,7 +118,7 @@ impl Cx<'_, '_> {
         let Action::Job(Job::Kernel(job)) = &mut self.node(node)?.action else {
             return Err(Code::InvalidValue.into());
         };
-        if id == launch_attribute::COOPERATIVE && job.native != crate::vendor::NOT_ON_GPU {
+        if id == launch_attribute::COOPERATIVE {
             job.native = vec![(attribute.value[0] != 0).into()];
         }
         self.set_hint(node, id, value)

@@ -186,12 +186,12 @@ impl Cx<'_, '_> {
         self.check_sizes(request)?;
         let name = display_name(&kernel.name);
         let arguments = self.arguments(request, &kernel)?;
-        let mut native = vec![request.is_cooperative.into()];
-        if self.may_use_textures(module, &kernel.name, &arguments)? {
+        let native = vec![request.is_cooperative.into()];
+        let needs_cpu = self.may_use_textures(module, &kernel.name, &arguments)?;
+        if needs_cpu {
             self.call
                 .host
                 .warn(&format!("the kernel {name} uses textures, so it runs on the software device"));
-            native = crate::vendor::NOT_ON_GPU.into();
         }
         let launch = Launch {
             kernel: kernel.name,
@@ -199,10 +199,16 @@ impl Cx<'_, '_> {
             block: request.block,
             dynamic_shared_bytes: request.shared_bytes as u32,
             arguments,
+            cluster: None,
             shuffle: None,
             schedule: Default::default(),
         };
-        Ok(Job::Kernel(KernelJob { device: self.ordinal(), native, ..KernelJob::new(module, name, launch) }))
+        Ok(Job::Kernel(KernelJob {
+            device: self.ordinal(),
+            native,
+            needs_cpu,
+            ..KernelJob::new(module, name, launch)
+        }))
     }
 
     fn check_sizes(&mut self, request: &Request) -> Result {

@@ -142,12 +142,19 @@ impl Cx<'_, '_> {
             Fatal("cannot load the program's device code: it is damaged, or in an unknown format".into())
         })?;
         managed.extend(unit.managed.iter().map(|(name, _)| name.clone()));
-        let source = ModuleSource {
+        let mut source = ModuleSource {
             name: format!("{} at {handle:#x}", if is_registered { "the fat binary" } else { "the module" }),
             portable: portable.as_ref().ok().map(|code| (self.state.isa, code.clone())),
             native,
             managed,
         };
+        if self.vendor().is_some() {
+            let machine = &self.state.machines[self.ordinal()];
+            if let Err(error) = crate::vendor::wrap(self.state.dialect, machine, self.state.isa, &mut source)
+            {
+                return Err(self.cannot_load(unit, Code::InvalidPtx, &error.to_string()));
+            }
+        }
         let (device, host) = self.device()?;
         let module = match device.load_module(host, &source) {
             Ok(module) => module,
@@ -156,7 +163,7 @@ impl Cx<'_, '_> {
             }
             Err(other) => return Err(other.into()),
         };
-        let is_on_gpu = device.module(module).handle != 0;
+        let is_on_gpu = device.module(module).is_native;
         for loss in &losses {
             host.warn(loss);
         }

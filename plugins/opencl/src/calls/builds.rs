@@ -11,6 +11,7 @@ use crate::compiler::{Compiled, Compiler};
 use crate::constants::*;
 use crate::program::{BuildError, Signature, Unit};
 use crate::state::{Cx, Result};
+use crate::vendor::{self, Source};
 
 #[derive(Clone)]
 pub struct Executable {
@@ -26,6 +27,17 @@ struct Build<'a> {
     /// Where its relative includes start.
     folder: PathBuf,
     links: bool,
+}
+
+impl Build<'_> {
+    fn source(&self) -> Source {
+        match &self.program.foreign {
+            Some(binary) => {
+                Source::Binary { binary: binary.clone(), options: Some(self.program.options.clone()) }
+            }
+            None => Source::text(&self.program.units, self.links, &self.folder),
+        }
+    }
 }
 
 /// A failed build is an answer for the program, not an error of the call.
@@ -71,13 +83,11 @@ impl Cx<'_, '_> {
         for (path, source) in &compiled.sources {
             self.attach(path, source)?;
         }
-        let Program { units, foreign, .. } = build.program;
+        let native = borsh::to_vec(&build.source()).unwrap_or_default();
         let source = ModuleSource {
             name: build.name,
             portable: if compiled.ptx.is_empty() { None } else { Some((self.state.ptx, compiled.ptx)) },
-            native: foreign
-                .clone()
-                .unwrap_or_else(|| units.iter().flat_map(|it| it.source.clone()).collect()),
+            native,
             managed: Vec::new(),
         };
         match self.state.device.load_module(self.call.host, &source) {
@@ -91,17 +101,13 @@ impl Cx<'_, '_> {
 
     /// With a vendor, the log and the signatures are its own, and clang's part may be missing.
     fn compile(&mut self, build: &Build<'_>) -> Outcome<Compiled> {
-        let Program { units, foreign, options, .. } = build.program;
-        let Some(vendor) = self.state.vendor() else {
+        let Program { units, foreign, .. } = build.program;
+        let Some(remote) = self.state.device.remote() else {
             let compiler = Compiler::find()
                 .map_err(|why| Fatal(format!("the software device cannot run OpenCL C: {why}")))?;
             return Ok(compiler.compile(units, &build.name, &build.folder));
         };
-        let built = match foreign {
-            Some(binary) => vendor.load_binary(binary, Some(options)),
-            None => vendor.build(units, build.links, &build.folder),
-        };
-        let (log, signatures) = match built {
+        let (log, signatures) = match vendor::build(remote, &build.source()) {
             Ok(built) => built,
             Err(error) => return Ok(Err(error)),
         };

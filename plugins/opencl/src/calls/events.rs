@@ -86,7 +86,7 @@ calls! { c;
 impl Cx<'_, '_> {
     fn status(&mut self, handle: u64) -> Result<i32> {
         let event = *self.state.events.get(handle)?;
-        let complete = self.state.device.await_all(self.call.host, &[event.operation])?;
+        let complete = self.state.device.query_all(self.call.host, &[event.operation])?;
         Ok(if event.queue == 0 {
             event.user_status.unwrap_or(CL_SUBMITTED as i32)
         } else if !complete {

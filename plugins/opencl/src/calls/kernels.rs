@@ -336,15 +336,14 @@ impl Cx<'_, '_> {
         let preset = variables
             .map(|(_, it)| (it.start, [offset[0], offset[1], offset[2], dimensions.into()].to_bytes()))
             .collect();
-        let native =
-            borsh::to_vec(&Range { dimensions, offset, arguments, shares_addresses: self.state.uses_svm })
-                .unwrap_or_default();
+        let native = borsh::to_vec(&Range { dimensions, offset, arguments }).unwrap_or_default();
         let launch = Launch {
             kernel: name.clone(),
             grid,
             block,
             dynamic_shared_bytes,
             arguments: packed,
+            cluster: None,
             shuffle: None,
             schedule: Default::default(),
         };

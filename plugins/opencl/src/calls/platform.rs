@@ -84,7 +84,7 @@ impl Cx<'_, '_> {
     /// The software device stands in for a CPU as well as a GPU.
     fn has_device(&mut self, kind: u64) -> Result {
         let mut own = self.state.description.number(CL_DEVICE_TYPE);
-        if self.state.vendor().is_none() {
+        if self.state.device.is_software() {
             own |= CL_DEVICE_TYPE_CPU;
         }
         ensure(kind & (own | CL_DEVICE_TYPE_DEFAULT) != 0, CL_DEVICE_NOT_FOUND)

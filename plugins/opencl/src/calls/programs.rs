@@ -11,6 +11,7 @@ use crate::constants::*;
 use crate::description::c_text;
 use crate::program::{BuildError, Unit};
 use crate::state::{Cx, Result, Stop, ensure};
+use crate::vendor::{self, Source};
 
 /// A binary is its units' sources, so that a program made from one can be stepped too.
 const BINARY_MAGIC: &[u8] = b"rewarp OpenCL program 1\0";
@@ -150,11 +151,12 @@ impl Program {
 
 impl Cx<'_, '_> {
     fn foreign_program(&mut self, binary: Vec<u8>) -> Result<Program, i32> {
-        let Some(vendor) = self.state.vendor() else {
+        let Some(remote) = self.state.device.remote() else {
             self.call.host.warn("the software device cannot load a vendor's program binary; build from source, or use --device vendor");
             return Err(CL_INVALID_BINARY);
         };
-        vendor.load_binary(&binary, None).map_err(|BuildError(error, _)| error)?;
+        vendor::build(remote, &Source::Binary { binary: binary.clone(), options: None })
+            .map_err(|BuildError(error, _)| error)?;
         Ok(Program {
             foreign: Some(binary),
             binary_type: CL_PROGRAM_BINARY_TYPE_EXECUTABLE,

@@ -16,7 +16,6 @@ calls! { c;
         c.state.contexts.get(context)?;
         let offered = c.state.description.number(CL_DEVICE_SVM_CAPABILITIES) != 0 && flags & (CL_MEM_SVM_FINE_GRAIN_BUFFER | CL_MEM_SVM_ATOMICS) == 0;
         ensure(offered && (1..=c.state.description.number(CL_DEVICE_MAX_MEM_ALLOC_SIZE)).contains(&size), CL_INVALID_VALUE)?;
-        c.state.uses_svm = true;
         c.allocate(size, AllocationKind::Managed)
     };
     Pointer clSVMFree(_: u64, pointer: u64) => if c.is_svm(pointer, 0) { c.state.device.free(c.call.host, DeviceAddr(pointer))? };

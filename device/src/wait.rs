@@ -1,0 +1,90 @@
+//! Tells the program, and the recorder on its behalf, when work is complete.
+
+use rewarp_api::DeviceMemory;
+use rewarp_api::plugin::{Callback, DeviceControl, Fatal, Host};
+use rewarp_schema::device::{Action, Span, Work};
+use rewarp_schema::{DeviceAddr, OperationId};
+
+use crate::Device;
+use crate::flight::WATCH;
+use crate::journal::log;
+use crate::run::Done;
+
+impl Device {
+    /// As far as is known, without asking the device.
+    pub fn is_complete(&self, id: OperationId) -> bool {
+        !self.queue.is_pending(id) && !self.flight.holds(id)
+    }
+
+    /// When a complete operation ran.
+    pub fn times(&self, id: OperationId) -> Option<Span> {
+        self.queue.times.get(&id).copied()
+    }
+
+    /// Waits for `operations`, unless the program must go on for them to end. Returns whether they are complete.
+    /// If so, the trace notes that this thread knows it.
+    pub fn await_all(&mut self, host: &mut dyn Host, operations: &[OperationId]) -> Result<bool, Fatal> {
+        self.demand(host, operations)?;
+        self.block_on(host, operations)?;
+        self.conclude_wait(host, operations)
+    }
+
+    /// Like [`Device::await_all`], but it does not wait for a vendor's device.
+    pub fn query_all(&mut self, host: &mut dyn Host, operations: &[OperationId]) -> Result<bool, Fatal> {
+        self.demand(host, operations)?;
+        if !self.flight.among(operations).is_empty() {
+            self.poll(host)?;
+        }
+        self.conclude_wait(host, operations)
+    }
+
+    fn conclude_wait(&mut self, host: &mut dyn Host, operations: &[OperationId]) -> Result<bool, Fatal> {
+        self.pump(host)?;
+        let is_complete = operations.iter().all(|&id| self.is_complete(id));
+        if is_complete && !operations.is_empty() {
+            log(host, Action::Awaited(operations.to_vec()))?;
+        }
+        Ok(is_complete)
+    }
+}
+
+impl DeviceControl for Device {
+    fn memory(&self) -> &DeviceMemory {
+        self.memory_for_debugger()
+    }
+
+    fn poke(&mut self, at: DeviceAddr, bytes: &[u8]) -> bool {
+        let is_device_only = self.layout.allocation_at(at).is_some_and(|it| !it.is_mirrored());
+        is_device_only
+            && (self.is_software() || self.layout.write(at, bytes).is_ok())
+            && self.backend.write(at, bytes).is_ok()
+    }
+
+    /// Work in flight counts, since a call that is made again waits for it. Overdue work is watched instead.
+    fn is_complete(&self, id: OperationId) -> bool {
+        !self.queue.is_pending(id) && !(self.flight.holds(id) && self.flight.is_overdue())
+    }
+
+    fn resume(&mut self, host: &mut dyn Host) -> Result<(), Fatal> {
+        self.pump(host)
+    }
+
+    fn has_callbacks(&self) -> bool {
+        !self.queue.callbacks.is_empty()
+    }
+
+    fn take_callback(&mut self) -> Option<(OperationId, Callback)> {
+        self.queue.callbacks.pop_front()
+    }
+
+    fn callback_returned(&mut self, host: &mut dyn Host, id: OperationId) -> Result<(), Fatal> {
+        if id == WATCH {
+            self.watch(host)?;
+        } else if self.queue.postponed.contains_key(&id) {
+            self.try_again(host, id)?;
+        } else {
+            self.complete(host, id, Span::now(), Done::new(Work::Callback, None))?;
+        }
+        self.pump(host)
+    }
+}

@@ -1,0 +1,81 @@
+//! What a trace keeps of work whose changes it does not store, and what is added to it later.
+
+use std::ops::Range;
+
+use borsh::{BorshDeserialize, BorshSerialize};
+
+use super::{FaultCause, LaunchEnd, Pages, Span};
+use crate::{DeviceAddr, OperationId};
+
+/// The 128-bit XXH3 hash of some bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Digest(pub u128);
+
+/// What doing an operation again needs, besides its work.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Recipe {
+    /// The bytes that came from the host. These runs need not be whole pages.
+    Upload(Vec<Pages>),
+    /// Of the bytes that went to the host, row after row.
+    Download(Digest),
+    /// Within the device.
+    Copy,
+    /// Its pattern.
+    Fill(Vec<u8>),
+    Launch(LaunchRecipe),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LaunchRecipe {
+    /// The ordinal of the GPU that ran it.
+    pub device: u32,
+    /// Whatever else the vendor's driver needed, in the plugin's own encoding.
+    pub native: Vec<u8>,
+    /// Only a launch that ran on the software device has one.
+    pub result: Option<LaunchResult>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LaunchResult {
+    /// Sorted. They cover every page that it changed.
+    pub changed: Vec<Range<DeviceAddr>>,
+    /// Of the address and the new bytes of each such page.
+    pub digest: Digest,
+}
+
+/// Work that a device has done.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
+pub struct Finished {
+    pub operation: OperationId,
+    pub time: Span,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Ending {
+    pub end: LaunchEnd,
+    pub fault: Option<FaultCause>,
+}
+
+/// How recomputed memory compares with what was recorded after it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Agreement {
+    Agrees,
+    /// Nothing was recorded to compare it with.
+    Unconfirmed,
+    Differs(String),
+}
+
+/// Device memory around a launch.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Snapshot {
+    /// The place of the launch among all of the trace's device records.
+    pub record: u64,
+    /// What has changed since the keyframe.
+    pub before: Vec<Pages>,
+    /// What the launch changes.
+    pub after: Vec<Pages>,
+    /// Pages that have changed too, but that the launch cannot reach.
+    pub left_out: Vec<Range<DeviceAddr>>,
+    pub ending: Ending,
+    pub agreement: Agreement,
+}
