@@ -14,6 +14,7 @@ use rewarp_analysis::DeviceLog;
 use rewarp_checker::{Kind, Options, Suppressions};
 use rewarp_schema::LaunchIndex;
 
+use crate::device::Recomputing;
 use crate::progress;
 use crate::status::{Judged, Leniency, Verdict};
 
@@ -43,6 +44,8 @@ pub struct Args {
     no_builtin_suppressions: bool,
     #[command(flatten)]
     leniency: Leniency,
+    #[command(flatten)]
+    recomputing: Recomputing,
 }
 
 fn kind_parser() -> impl TypedValueParser<Value = Kind> {
@@ -51,6 +54,7 @@ fn kind_parser() -> impl TypedValueParser<Value = Kind> {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    args.recomputing.apply();
     let mut suppressions =
         if args.no_builtin_suppressions { Suppressions::default() } else { Suppressions::builtin() };
     if let Some(path) = &args.suppressions {

@@ -8,6 +8,7 @@ use anyhow::Result;
 use rewarp_analysis::secrets;
 use rewarp_schema::Pid;
 
+use crate::device::Recomputing;
 use crate::input;
 use crate::output::Target;
 use crate::text::printable;
@@ -23,9 +24,12 @@ pub struct Args {
     process: Option<i32>,
     #[command(flatten)]
     target: Target,
+    #[command(flatten)]
+    recomputing: Recomputing,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    args.recomputing.apply();
     let trace = input::open(&args.trace)?;
     let secrets = secrets::find(&trace)?;
     let moment = rewarp_replayer::Moment::find(trace, args.process.map(Pid), args.at.as_deref())?;

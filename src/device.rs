@@ -1,8 +1,11 @@
-//! The device options that `record` and `live` share.
+//! The device options: those that `record` and `live` share, and that of the verbs that recompute snapshots.
 
 use std::time::SystemTime;
 
+use rewarp_analysis::recompute;
 use rewarp_api::plugin::{self, Backend, Snapshots};
+
+use crate::progress;
 
 #[derive(clap::Args)]
 pub struct DeviceOptions {
@@ -27,16 +30,42 @@ enum DeviceChoice {
     Soft,
 }
 
+impl From<DeviceChoice> for Backend {
+    fn from(choice: DeviceChoice) -> Self {
+        match choice {
+            DeviceChoice::Auto => Self::Auto,
+            DeviceChoice::Vendor => Self::Vendor,
+            DeviceChoice::Soft => Self::Soft,
+        }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Recomputing {
+    /// Where snapshots that were not stored are recomputed; auto uses a vendor's device only for your own recordings
+    #[arg(long, value_enum, default_value_t = DeviceChoice::Auto)]
+    device: DeviceChoice,
+}
+
+impl Recomputing {
+    pub fn apply(&self) {
+        recompute_on(self.device.into());
+    }
+}
+
+pub fn recompute_on(device: Backend) {
+    let progress = |launches| -> recompute::Progress {
+        let bar = progress::slow_bar("recomputing launches", launches);
+        Box::new(move |done| bar.inc(done))
+    };
+    recompute::configure(recompute::Settings { device, progress });
+}
+
 impl DeviceOptions {
     /// Also gives the seed of `--chaos`.
     pub fn options(&self, snapshots: Snapshots) -> (plugin::Options, Option<u64>) {
         let chaos = self.chaos.map(|seed| seed.unwrap_or_else(fresh_seed));
-        let backend = match self.device {
-            DeviceChoice::Auto => Backend::Auto,
-            DeviceChoice::Vendor => Backend::Vendor,
-            DeviceChoice::Soft => Backend::Soft,
-        };
-        let device = plugin::Options { backend, snapshots, devices: self.devices, chaos };
+        let device = plugin::Options { backend: self.device.into(), snapshots, devices: self.devices, chaos };
         (device, chaos)
     }
 }

@@ -8,6 +8,7 @@ use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use rewarp_analysis::diff::{self, Divergence, Element, Kind, Options, Report};
 
+use crate::device::Recomputing;
 use crate::input;
 use crate::status::{Judged, Leniency, Verdict};
 use crate::text::printable;
@@ -27,6 +28,8 @@ pub struct Args {
     tolerance: Option<f64>,
     #[command(flatten)]
     leniency: Leniency,
+    #[command(flatten)]
+    recomputing: Recomputing,
 }
 
 fn element_parser() -> impl TypedValueParser<Value = Element> {
@@ -44,6 +47,7 @@ fn tolerance(text: &str) -> Result<f64, &'static str> {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    args.recomputing.apply();
     let options = Options { element: args.element, tolerance: args.tolerance };
     let report = diff::compare([&input::open(&args.a)?, &input::open(&args.b)?], options)?;
     let verdict = Verdict::of(report.first.is_some(), report.has_gaps());

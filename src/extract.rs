@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 use rewarp_analysis::{DeviceLog, LogError};
 use rewarp_schema::LaunchIndex;
 
+use crate::device::Recomputing;
 use crate::input;
 use crate::output::Target;
 
@@ -18,9 +19,12 @@ pub struct Args {
     launch: u64,
     #[command(flatten)]
     target: Target,
+    #[command(flatten)]
+    recomputing: Recomputing,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    args.recomputing.apply();
     let trace = input::open(&args.trace)?;
     let logs = DeviceLog::open_all(&trace)?;
     let index = LaunchIndex(args.launch);

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use rewarp_analysis::secrets::{self, Searcher};
-use rewarp_analysis::summary::{End, Launch, Summary};
+use rewarp_analysis::summary::{End, Launch, Need, Summary};
 use rewarp_schema::Trace;
 
 use crate::text::{bytes, printable};
@@ -73,7 +73,11 @@ fn describe_recording(rows: &mut Rows, summary: &Summary) {
     rows.add("command", &summary.command_line);
     rows.add("folder", &summary.directory);
     rows.add("outcome", &summary.outcome);
-    rows.add("needs", "x86-64 Linux; no GPU, driver or other file");
+    if summary.launches.iter().any(|launch| launch.needs == Some(Need::Vendor)) {
+        rows.add("needs", "x86-64 Linux, and for some launches' snapshots a GPU like the recording's");
+    } else {
+        rows.add("needs", "x86-64 Linux; no GPU, driver or other file");
+    }
     rows.add("recorder", format!("rewarp {}", summary.recorder));
     rows.add("host", format!("{} events, {} mapped files", summary.events, summary.files.len()));
     let size = format!(
@@ -109,12 +113,40 @@ fn describe_devices(rows: &mut Rows, summary: &Summary) {
     }
     rows.add("launches", summary.launches.len());
     for (place, launch) in summary.launches.iter().enumerate() {
-        if place < LISTED || launch.end != End::Finished {
+        let is_remarkable = matches!(launch.end, End::Faulted | End::Interrupted) || launch.is_first_suspect;
+        if place < LISTED || is_remarkable {
             rows.add("", describe_launch(launch));
         }
     }
     if summary.launches.len() > LISTED {
         rows.add("", "... --json lists them all");
+    }
+    describe_snapshots(rows, &summary.launches);
+}
+
+fn describe_snapshots(rows: &mut Rows, launches: &[Launch]) {
+    if launches.iter().all(|launch| launch.snapshots) {
+        return;
+    }
+    let mut label = "snapshots";
+    let runs = launches.chunk_by(|a, b| a.snapshots == b.snapshots && a.needs == b.needs);
+    for (place, run) in runs.enumerate() {
+        if place == LISTED {
+            return rows.add("", "... --json tells of each launch");
+        }
+        let which = match run {
+            [first, .., last] => format!("{}-{}", first.index, last.index),
+            _ => run[0].index.to_string(),
+        };
+        let state = match run[0].needs {
+            _ if run[0].snapshots => "stored",
+            Some(Need::Any) => "recomputed on demand, on any machine",
+            Some(Need::Vendor) => {
+                "recomputed on demand, on a GPU like the recording's; `pack --launch` stores them"
+            }
+            None => "left out by --snapshots",
+        };
+        rows.add(std::mem::take(&mut label), format!("{which}: {state}"));
     }
 }
 

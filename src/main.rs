@@ -19,6 +19,7 @@ mod pack;
 mod progress;
 mod record;
 mod replay;
+mod reproduce;
 mod serve_vendor;
 mod status;
 mod text;

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 pub use pattern::expand;
 pub use pending::{Pending, Place};
-pub use target::Target;
+pub use target::{Target, write};
 use tempfile::{Builder, TempPath};
 
 const DRAFT_PREFIX: &str = ".rewarp-";

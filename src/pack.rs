@@ -1,17 +1,20 @@
 //! `rewarp pack`
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use rewarp_analysis::pack::{self, Additions};
 use rewarp_analysis::secrets::{self, Overwritten, Searcher, Secret, Source};
-use rewarp_schema::{StoredFile, Trace};
+use rewarp_analysis::{DeviceLog, LaunchRecord, LogError};
+use rewarp_schema::{LaunchIndex, StoredFile, Trace};
 
+use crate::device::Recomputing;
 use crate::output::Target;
 use crate::text::{bytes, printable};
 use crate::{input, progress};
@@ -29,10 +32,40 @@ pub struct Args {
     /// Keep the values of variables and arguments that look like secrets
     #[arg(long)]
     keep_secrets: bool,
+    /// Store these launches' snapshots, so that they open anywhere at once
+    #[arg(long, value_name = "N[-M],...", value_delimiter = ',', value_parser = launch_range)]
+    launch: Vec<RangeInclusive<u64>>,
+    #[command(flatten)]
+    recomputing: Recomputing,
+}
+
+fn launch_range(text: &str) -> Result<RangeInclusive<u64>, &'static str> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    match (first.trim().parse(), last.trim().parse()) {
+        (Ok(first), Ok(last)) if first <= last => Ok(first..=last),
+        _ => Err("give launches as `rewarp info` numbers them, such as `7` or `7-12`"),
+    }
+}
+
+/// In order, so that each is recomputed from the one before.
+fn find_launches<'a>(
+    logs: &'a [DeviceLog],
+    ranges: &[RangeInclusive<u64>],
+) -> Result<Vec<(&'a DeviceLog, &'a LaunchRecord)>> {
+    let mut launches = BTreeMap::new();
+    for index in ranges.iter().cloned().flatten().map(LaunchIndex) {
+        let (log, launch) = DeviceLog::find_launch(logs, index).ok_or(LogError::NoLaunch(index))?;
+        ensure!(launch.snapshots, "`--snapshots` left launch {index} out; record again without that option");
+        launches.insert(index, (log, launch));
+    }
+    Ok(launches.into_values().collect())
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    args.recomputing.apply();
     let original = input::open(&args.trace)?;
+    let logs = if args.launch.is_empty() { Vec::new() } else { DeviceLog::open_all(&original)? };
+    let launches = find_launches(&logs, &args.launch)?;
     let secrets = secrets::find(&original)?;
     let (trace, attached) = args.target.write(|file| {
         let unwanted = if args.keep_secrets { &[] } else { &secrets[..] };
@@ -46,27 +79,38 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let mut attached = paths(&trace.attachments()?);
         attached.extend(additions.files.keys().map(|path| path.display().to_string()));
         let bar = progress::bar("compressing", trace.raw_bytes());
-        pack::write(&trace, additions, file, |bytes| bar.inc(bytes))?;
+        pack::write(&trace, additions, &launches, file, |bytes| bar.inc(bytes))?;
         Ok((trace, attached))
     })?;
 
     let path = args.target.path()?;
     if !path.is_file() {
         // The trace went into a pipe, which may be standard output.
+        let mut out = io::stderr().lock();
+        writeln!(out, "Whoever gets the trace can read all that the program read, and:")?;
+        list_contents(&mut out, &trace, attached)?;
+        list_secrets(&mut out, &secrets, args.keep_secrets)?;
         return Ok(ExitCode::SUCCESS);
     }
     let packed = Trace::open(&path)?;
+    if rewarp_host::is_own_trace(original.file_metadata()) {
+        rewarp_host::remember_own_trace(&path);
+    }
     let size = bytes(packed.sizes().total);
     let mut out = io::stdout().lock();
     writeln!(out, "The trace takes {size}. Whoever gets it can read all that the program read, and:")?;
-    list(&mut out, "sources and debug info", attached)?;
-    list(&mut out, "programs and libraries", paths(&trace.files()?))?;
-    list_opened_files(&mut out, &trace)?;
+    list_contents(&mut out, &trace, attached)?;
     list_secrets(&mut out, &secrets, args.keep_secrets)?;
     if packed.sizes().total > GITHUB_ATTACHMENT_LIMIT {
         warn_of_size(&packed)?;
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn list_contents(out: &mut impl Write, trace: &Arc<Trace>, attached: BTreeSet<String>) -> Result<()> {
+    list(out, "sources and debug info", attached)?;
+    list(out, "programs and libraries", paths(&trace.files()?))?;
+    Ok(list_opened_files(out, trace)?)
 }
 
 fn without_secrets(trace: &Arc<Trace>, secrets: &[Secret]) -> Result<Arc<Trace>> {

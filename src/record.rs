@@ -12,7 +12,7 @@ use rewarp_schema::{Header, Outcome, TraceWriter};
 
 use crate::device::DeviceOptions;
 use crate::output::{self, Pending, Place};
-use crate::status;
+use crate::{reproduce, status};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,8 +24,8 @@ pub struct Args {
     force: bool,
     #[command(flatten)]
     device: DeviceOptions,
-    /// The kernels whose memory is kept, so that they can be stepped
-    #[arg(long, value_name = "auto|all|none|REGEX", default_value = "all", value_parser = snapshots)]
+    /// The kernels whose memory is stored; auto stores all while that is cheap, and recomputes the rest on demand
+    #[arg(long, value_name = "auto|all|none|REGEX", default_value = "auto", value_parser = snapshots)]
     snapshots: Snapshots,
     /// What cpuid offers the program
     #[arg(long, value_enum, default_value_t = CpuChoice::Portable)]
@@ -101,6 +101,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let outcome = result.unwrap_or_else(|error| Outcome::Failed(error.to_string()));
     trace.finish(&outcome)?;
     rewarp_host::remember_own_trace(&path);
+    if rewarp_device::has_vendor_faulted() && path.is_file() {
+        reproduce::explain_faults(&path);
+    }
     if args.output.is_none() {
         eprintln!("rewarp: wrote {}", path.display());
     }

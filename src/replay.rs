@@ -13,6 +13,7 @@ use rewarp_schema::device::LaunchEnd;
 use rewarp_schema::{Pid, Step, Trace};
 
 use crate::debugger::DebuggerOptions;
+use crate::device::Recomputing;
 use crate::status;
 use crate::text::printable;
 
@@ -34,9 +35,12 @@ pub struct Args {
     pub run: bool,
     #[command(flatten)]
     debugger: DebuggerOptions,
+    #[command(flatten)]
+    recomputing: Recomputing,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    args.recomputing.apply();
     let path = args.trace.map_or_else(newest_trace, Ok)?;
     if args.run {
         return run_to_end(Arc::new(Trace::open(&path)?));

@@ -10,6 +10,7 @@ use rewarp_analysis::DeviceLog;
 use rewarp_analysis::timeline::{Finding, Run, Timeline};
 use rewarp_schema::Trace;
 
+use crate::device::Recomputing;
 use crate::input;
 use crate::output::Target;
 
@@ -23,9 +24,12 @@ pub struct Args {
     /// Leave out the findings of `rewarp check`, which re-executes every launch
     #[arg(long)]
     no_check: bool,
+    #[command(flatten)]
+    recomputing: Recomputing,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    args.recomputing.apply();
     let as_page = match args.target.path()?.extension().and_then(|extension| extension.to_str()) {
         Some("html" | "htm") => true,
         Some("json") => false,

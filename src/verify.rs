@@ -11,6 +11,7 @@ use rewarp_analysis::verify::{Launch, Report, verify};
 use rewarp_schema::Trace;
 use serde_json::{Value, json};
 
+use crate::device::Recomputing;
 use crate::progress;
 use crate::status::{Leniency, Verdict};
 use crate::text::printable;
@@ -23,9 +24,12 @@ pub struct Args {
     json: bool,
     #[command(flatten)]
     leniency: Leniency,
+    #[command(flatten)]
+    recomputing: Recomputing,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    args.recomputing.apply();
     let trace = Arc::new(Trace::open(&args.trace)?);
     let bar = progress::bar("re-executing launches", 0);
     let report = verify(&trace, &mut |done, total| {

@@ -5,14 +5,15 @@ use std::fs::File;
 use std::ops::Range;
 
 use rewarp_api::{Allocation, DeviceMemory};
-use rewarp_schema::device::{Action, ModuleRecord, Operation, Pages, Span};
+use rewarp_schema::device::{Action, Agreement, ModuleRecord, Operation, Snapshot, Span, Work};
 use rewarp_schema::{
     Blob, DeviceAddr, DeviceRecord, EventIndex, Header, OperationId, Outcome, Pid, StoredFile, StreamId, Tid,
     TraceWriter,
 };
 
 use crate::pack::sources;
-use crate::reach::{damaged, pages_of};
+use crate::reach::pages_of;
+use crate::store::store_pages;
 use crate::{DeviceLog, LaunchRecord, LogError};
 
 /// Writes a trace with no host events, whose launch is number 0. `unwritten` is what the launch reads although
@@ -74,29 +75,34 @@ fn actions(
     let module = log.module(launch.module)?;
     let code = writer.store(&log.trace().read_blob(&module.code)?)?;
     actions.push(Action::Loaded(ModuleRecord { code, native: Blob::default(), ..module.clone() }));
-    actions.push(Action::Written(store(&before, inputs, writer)?));
+    actions.push(Action::Written(store_pages(&before, inputs, writer)?));
     actions.push(Action::Unwritten(unwritten));
+    let mut work = operation.work.clone();
+    if let Work::Launch(run) = &mut work {
+        run.snapshots = true;
+    }
+    let changes = store_pages(&after, changed, writer)?;
     actions.push(Action::Ran(Operation {
         id: OperationId(0),
         stream: StreamId(0),
         submitted: EventIndex(0),
         after: Vec::new(),
-        work: operation.work.clone(),
+        work,
         time: Span { began: 0, ..operation.time },
-        changes: store(&after, changed, writer)?,
+        changes: changes.clone(),
         recipe: None,
     }));
-    Ok(actions)
-}
-
-fn store(
-    memory: &DeviceMemory,
-    pages: impl IntoIterator<Item = DeviceAddr>,
-    writer: &mut TraceWriter,
-) -> Result<Vec<Pages>, LogError> {
-    let mut runs: Vec<Pages> = Vec::new();
-    for start in pages {
-        writer.store_pages(&mut runs, start, memory.page(start).map_err(damaged)?)?;
+    // A doubt about recomputed memory goes along with it.
+    let agreement = log.agreement(launch);
+    if agreement != Agreement::Agrees {
+        actions.push(Action::Recomputed(Snapshot {
+            record: actions.len() as u64 - 1,
+            before: Vec::new(),
+            after: changes,
+            left_out: Vec::new(),
+            ending: launch.ending(),
+            agreement,
+        }));
     }
-    Ok(runs)
+    Ok(actions)
 }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use rewarp_api::isa::{Execution, FaultKind, Goal, Module, Stop};
 use rewarp_api::{DeviceMemory, MemoryError};
-use rewarp_schema::device::LaunchEnd;
+use rewarp_device::cpu::result_of;
+use rewarp_schema::device::{Agreement, LaunchEnd, Operation, Recipe};
 use rewarp_schema::{DeviceAddr, LaunchIndex};
 
 use crate::reach::damaged;
@@ -17,6 +18,8 @@ pub enum Fidelity {
     Exact,
     /// Re-execution ends otherwise than the recording, as described.
     Differs(String),
+    /// Its snapshots were recomputed, and the recording has nothing to compare them with.
+    Unconfirmed(String),
     /// The launch cannot be re-executed, for this reason.
     BoundaryOnly(String),
 }
@@ -26,6 +29,7 @@ impl Fidelity {
         match self {
             Self::Exact => "exact",
             Self::Differs(_) => "differs",
+            Self::Unconfirmed(_) => "unconfirmed",
             Self::BoundaryOnly(_) => "boundary-only",
         }
     }
@@ -33,7 +37,7 @@ impl Fidelity {
     pub fn detail(&self) -> Option<&str> {
         match self {
             Self::Exact => None,
-            Self::Differs(detail) | Self::BoundaryOnly(detail) => Some(detail),
+            Self::Differs(detail) | Self::Unconfirmed(detail) | Self::BoundaryOnly(detail) => Some(detail),
         }
     }
 }
@@ -46,7 +50,10 @@ impl fmt::Display for Fidelity {
 }
 
 /// Describes the aligned 32-bit words that two memories disagree on, if there are any.
-fn difference(recorded: &DeviceMemory, found: &DeviceMemory) -> Result<Option<String>, MemoryError> {
+pub(crate) fn difference(
+    recorded: &DeviceMemory,
+    found: &DeviceMemory,
+) -> Result<Option<String>, MemoryError> {
     let mut count = 0u64;
     let mut first = None;
     for start in recorded.changed_pages(found) {
@@ -98,7 +105,11 @@ impl DeviceLog {
         if interrupted && record.steps.is_none() {
             return Ok(Fidelity::BoundaryOnly("it was interrupted at an unknown point".into()));
         }
-        let mut execution = match module.begin(&record.launch, self.memory_before(index)?) {
+        let before = match self.memory_before(index) {
+            Err(LogError::Unavailable(reason)) => return Ok(Fidelity::BoundaryOnly(reason)),
+            before => before?,
+        };
+        let mut execution = match module.begin(&record.launch, before) {
             Ok(execution) => execution,
             Err(error) => return Ok(Fidelity::BoundaryOnly(error.to_string())),
         };
@@ -117,6 +128,32 @@ impl DeviceLog {
         stop: &Stop,
     ) -> Result<Fidelity, LogError> {
         let record = self.launch(index)?;
+        let fidelity = match self.compare_with_snapshot(record, execution, stop) {
+            Err(LogError::Unavailable(reason)) => return Ok(Fidelity::BoundaryOnly(reason)),
+            fidelity => fidelity?,
+        };
+        if fidelity != Fidelity::Exact {
+            return Ok(fidelity);
+        }
+        Ok(match self.agreement(record) {
+            Agreement::Agrees => Fidelity::Exact,
+            // The recording's own fault has come again.
+            Agreement::Unconfirmed if record.end.is_abnormal() => Fidelity::Exact,
+            Agreement::Unconfirmed => Fidelity::Unconfirmed(
+                "its memory is recomputed, and the program read none back after it".into(),
+            ),
+            Agreement::Differs(detail) => {
+                Fidelity::Differs(format!("its memory is recomputed, and is not the run's: {detail}"))
+            }
+        })
+    }
+
+    fn compare_with_snapshot(
+        &self,
+        record: &LaunchRecord,
+        execution: &dyn Execution,
+        stop: &Stop,
+    ) -> Result<Fidelity, LogError> {
         let differs = |detail: String| Ok(Fidelity::Differs(detail));
         match (&record.end, stop) {
             (_, Stop::Fault(fault)) if fault.kind == FaultKind::Unsupported => {
@@ -126,7 +163,13 @@ impl DeviceLog {
             (LaunchEnd::Faulted { .. }, Stop::Fault(_)) if record.steps.is_none() => {
                 return Ok(Fidelity::Exact);
             }
-            (LaunchEnd::Finished, Stop::Finished)
+            (LaunchEnd::Unknown { reason }, Stop::Fault(fault)) => {
+                return Ok(Fidelity::Unconfirmed(format!(
+                    "re-execution faults ({}), and {reason}",
+                    fault.message
+                )));
+            }
+            (LaunchEnd::Finished | LaunchEnd::Unknown { .. }, Stop::Finished)
             | (LaunchEnd::Faulted { .. }, Stop::Fault(_))
             | (LaunchEnd::Interrupted, Stop::Reached) => {}
             (_, Stop::Fault(fault)) => {
@@ -137,7 +180,7 @@ impl DeviceLog {
             }
             _ => return differs("re-execution does not end where the recording did".into()),
         }
-        if let Some(detail) = difference(&self.memory_after(index)?, &execution.memory()).map_err(damaged)? {
+        if let Some(detail) = self.difference_after(record, execution.memory())? {
             return differs(detail);
         }
         match record.steps {
@@ -146,5 +189,29 @@ impl DeviceLog {
             }
             _ => Ok(Fidelity::Exact),
         }
+    }
+
+    fn difference_after(
+        &self,
+        record: &LaunchRecord,
+        mut found: DeviceMemory,
+    ) -> Result<Option<String>, LogError> {
+        let result = match self.operation(record.record) {
+            Some(Operation { recipe: Some(Recipe::Launch(recipe)), .. }) if !record.is_stored => {
+                recipe.result.as_ref()
+            }
+            _ => None,
+        };
+        let Some(recorded) = result else {
+            return difference(&self.memory_after(record.index)?, &found).map_err(damaged);
+        };
+        found.unconfine();
+        if result_of(&found, &self.memory_after_records(record.record)?).map_err(damaged)?.digest
+            != recorded.digest
+        {
+            return Ok(Some("the pages that it changes have another digest than they had".into()));
+        }
+        self.recomputer().offer(record.record, found);
+        Ok(None)
     }
 }

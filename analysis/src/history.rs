@@ -1,9 +1,10 @@
-//! Rebuilds device memory after any number of records.
+//! Rebuilds device memory from the stored pages, after any number of records.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use rewarp_schema::device::{Action, Pages, Work};
+use rewarp_schema::device::{Action, Operation, Pages, Recipe};
 use rewarp_schema::{DeviceAddr, DeviceRecord, Error, Trace, limits};
 
 use rewarp_api::{Allocation, DeviceMemory, PAGE_SIZE};
@@ -15,20 +16,7 @@ const ADDRESS_LIMIT: u64 = 1 << 48;
 pub(super) struct History {
     trace: Arc<Trace>,
     /// By the number of records applied: the checkpoints, and the state last asked for.
-    states: Mutex<BTreeMap<usize, State>>,
-}
-
-#[derive(Clone, Default)]
-pub(super) struct State {
-    pub memory: DeviceMemory,
-    /// A launch without snapshots has changed the memory since.
-    stale: bool,
-}
-
-impl State {
-    pub fn known(self) -> DeviceMemory {
-        if self.stale { DeviceMemory::default() } else { self.memory }
-    }
+    states: Mutex<BTreeMap<usize, DeviceMemory>>,
 }
 
 impl History {
@@ -37,7 +25,7 @@ impl History {
     }
 
     /// The state after the first `count` of `records`.
-    pub fn after(&self, records: &[DeviceRecord], count: usize) -> State {
+    pub fn after(&self, records: &[DeviceRecord], count: usize) -> DeviceMemory {
         let spacing = (records.len() / CHECKPOINTS).max(CHECKPOINTS);
         let mut states = self.states.lock().unwrap_or_else(PoisonError::into_inner);
         let nearest = states.range(..=count).next_back();
@@ -52,60 +40,93 @@ impl History {
         states.entry(count).or_insert(state).clone()
     }
 
-    fn apply(&self, state: &mut State, action: &Action) {
+    fn apply(&self, memory: &mut DeviceMemory, action: &Action) {
         match action {
-            Action::Started(_) => *state = State::default(),
+            Action::Started(_) => *memory = DeviceMemory::default(),
             // No recorder writes overlapping allocations. If a file holds one, its bytes stay unreadable.
             &Action::Allocated { start, size, kind, .. } => {
-                state.memory.allocate(Allocation { start, size, kind: kind.into() }).unwrap_or_default()
+                memory.allocate(Allocation { start, size, kind: kind.into() }).unwrap_or_default()
             }
-            Action::Freed(start) => _ = state.memory.free(*start),
-            Action::Ran(operation) => {
-                if let Work::Launch(run) = &operation.work {
-                    state.stale = !run.snapshots;
-                }
-            }
-            _ => {}
-        }
-        for pages in changes(action) {
-            let source = Arc::new((self.trace.clone(), pages.contents.clone()));
-            for offset in (0..pages.contents.len()).step_by(PAGE_SIZE) {
-                let source = source.clone();
-                state.memory.defer_page(DeviceAddr(pages.start.0 + offset), move |page| {
-                    source.0.read_blob_at(&source.1, offset, page).is_ok()
-                });
-            }
+            Action::Freed(start) => _ = memory.free(*start),
+            _ => defer(&self.trace, memory, changes(action)),
         }
     }
 }
 
-/// Whether device memory, or what is allocated, is otherwise afterwards.
+/// Has these pages of `memory` load from the trace when they are first used.
+pub(crate) fn defer(trace: &Arc<Trace>, memory: &mut DeviceMemory, changes: &[Pages]) {
+    for pages in changes {
+        let source = Arc::new((trace.clone(), pages.contents.clone()));
+        for offset in (0..pages.contents.len()).step_by(PAGE_SIZE) {
+            let source = source.clone();
+            memory.defer_page(DeviceAddr(pages.start.0 + offset), move |page| {
+                source.0.read_blob_at(&source.1, offset, page).is_ok()
+            });
+        }
+    }
+}
+
+pub(crate) fn make_unavailable(memory: &mut DeviceMemory, pages: &Range<DeviceAddr>) {
+    for page in (pages.start.0..pages.end.0).step_by(PAGE_SIZE) {
+        memory.defer_page(DeviceAddr(page), |_| false);
+    }
+}
+
+/// Whether device memory, or what is allocated, may be otherwise afterwards.
 pub(super) fn alters_memory(action: &Action) -> bool {
-    matches!(action, Action::Started(_) | Action::Allocated { .. } | Action::Freed(_))
-        || !changes(action).is_empty()
+    match action {
+        Action::Started(_) | Action::Allocated { .. } | Action::Freed(_) | Action::Input(_) => true,
+        Action::Ran(Operation { recipe: Some(recipe), .. }) => match recipe {
+            Recipe::Download(_) => false,
+            Recipe::Launch(launch) => launch.result.as_ref().is_none_or(|result| !result.changed.is_empty()),
+            Recipe::Upload(_) | Recipe::Copy | Recipe::Fill(_) => true,
+        },
+        _ => !changes(action).is_empty(),
+    }
 }
 
 fn changes(action: &Action) -> &[Pages] {
     match action {
-        Action::Written(changes) => changes,
+        Action::Written(changes) | Action::Keyframe { changes, .. } => changes,
         Action::Ran(operation) => &operation.changes,
         _ => &[],
     }
 }
 
+/// What the host has sent to the device, where its pages are not stored.
+pub(crate) fn inputs(action: &Action) -> &[Pages] {
+    match action {
+        Action::Input(runs) | Action::Ran(Operation { recipe: Some(Recipe::Upload(runs)), .. }) => runs,
+        _ => &[],
+    }
+}
+
+/// All the device memory that a record holds.
+pub(crate) fn contents(action: &Action) -> impl Iterator<Item = &Pages> {
+    whole_pages(action).chain(inputs(action))
+}
+
+fn whole_pages(action: &Action) -> impl Iterator<Item = &Pages> {
+    let added: [&[Pages]; 2] = match action {
+        Action::Recomputed(snapshot) => [&snapshot.before, &snapshot.after],
+        _ => [&[], &[]],
+    };
+    changes(action).iter().chain(added.into_iter().flatten())
+}
+
 /// Refuses a record whose changes are not whole pages of a plausible device.
 pub(super) fn check(record: &DeviceRecord) -> Result<(), Error> {
+    let left_out =
+        if let Action::Recomputed(snapshot) = &record.action { &snapshot.left_out[..] } else { &[] };
+    let left_out = left_out.iter().map(|pages| (pages.start, pages.end.0.wrapping_sub(pages.start.0)));
+    let pages = whole_pages(&record.action).map(|pages| (pages.start, pages.contents.len())).chain(left_out);
     let mut total = 0u64;
-    for pages in changes(&record.action) {
-        let start = pages.start.0;
-        let len = pages.contents.len();
-        if !(start | len).is_multiple_of(PAGE_SIZE as u64) || start.saturating_add(len) > ADDRESS_LIMIT {
-            return Err(Error::Damaged(format!(
-                "{len} bytes at {} are not pages of device memory",
-                pages.start
-            )));
-        }
+    for (start, len) in pages {
+        check_run(start, len, PAGE_SIZE as u64)?;
         total = total.saturating_add(len);
+    }
+    for run in inputs(&record.action) {
+        check_run(run.start, run.contents.len(), 1)?;
     }
     if total > limits::CHANGE_BYTES {
         return Err(Error::TooLarge {
@@ -113,6 +134,13 @@ pub(super) fn check(record: &DeviceRecord) -> Result<(), Error> {
             found: total,
             limit: limits::CHANGE_BYTES,
         });
+    }
+    Ok(())
+}
+
+fn check_run(start: DeviceAddr, len: u64, alignment: u64) -> Result<(), Error> {
+    if !(start.0 | len).is_multiple_of(alignment) || start.0.saturating_add(len) > ADDRESS_LIMIT {
+        return Err(Error::Damaged(format!("{len} bytes at {start} are not pages of device memory")));
     }
     Ok(())
 }

@@ -1,14 +1,20 @@
 //! Questions to a trace: its launches, its device memory at any time, how runs compare, and what it reveals.
 
+mod amend;
 pub mod diff;
 mod extract;
 mod fidelity;
 mod history;
 mod log;
+mod memory;
 mod modules;
 pub mod pack;
 mod reach;
+pub mod recompute;
+pub mod reproduce;
 pub mod secrets;
+mod store;
+mod stretch;
 pub mod summary;
 pub mod timeline;
 mod unfinished;

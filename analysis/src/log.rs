@@ -1,15 +1,20 @@
-//! Reads one process's device records: its modules, its launches, and its device memory at any time.
+//! Reads one process's device records: its modules, its launches, and what wrote where.
 
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use rewarp_schema::device::{Action, DeviceInfo, LaunchEnd, ModuleRecord, Operation, Pages, Region, Work};
+use rewarp_api::isa::{Launch, Module};
+use rewarp_schema::device::{
+    Action, DeviceInfo, Ending, KernelRun, LaunchEnd, ModuleRecord, Operation, Pages, Region, Snapshot, Work,
+};
 use rewarp_schema::{DeviceAddr, DeviceRecord, EventIndex, LaunchIndex, ModuleId, Pid, Step, Tid, Trace};
 
-use crate::history::{self, History};
+use crate::amend::Amended;
+use crate::history::History;
 use crate::modules::{CodeCache, NoCode};
-use rewarp_api::DeviceMemory;
-use rewarp_api::isa::{Launch, Module};
+use crate::recompute::Recomputer;
+use crate::stretch::Stretches;
 
 #[derive(Debug, thiserror::Error)]
 pub enum LogError {
@@ -23,6 +28,9 @@ pub enum LogError {
     NoLaunch(LaunchIndex),
     #[error("the trace is damaged: it lacks module {0}; get another copy of it")]
     NoModule(ModuleId),
+    /// Snapshots that were not stored cannot be recomputed, for this reason.
+    #[error("{0}")]
+    Unavailable(String),
 }
 
 #[derive(Clone, Debug)]
@@ -40,10 +48,33 @@ pub struct LaunchRecord {
     /// Why it faulted. Older traces do not say.
     pub fault: Option<rewarp_schema::device::FaultCause>,
     pub steps: Option<Step>,
-    /// Whether the trace holds device memory before and after it.
+    /// Whether the trace holds device memory before and after it, or what recomputing that needs.
     pub snapshots: bool,
+    /// Whether it holds the memory itself.
+    pub is_stored: bool,
+    /// It was under way when a vendor's device faulted, and so were others.
+    pub is_suspect: bool,
     /// Its place in [`DeviceLog::records`].
     pub record: usize,
+}
+
+impl LaunchRecord {
+    pub(crate) fn ending(&self) -> Ending {
+        Ending { end: self.end.clone(), fault: self.fault }
+    }
+}
+
+pub(crate) fn launch_of(run: &KernelRun) -> Launch {
+    Launch {
+        kernel: run.kernel.clone(),
+        grid: run.grid,
+        block: run.block,
+        cluster: run.cluster,
+        dynamic_shared_bytes: run.dynamic_shared_bytes,
+        arguments: run.arguments.clone(),
+        shuffle: run.shuffle,
+        schedule: run.schedule,
+    }
 }
 
 /// Something that may have written device memory.
@@ -55,7 +86,7 @@ pub struct Write {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Writer {
-    /// The launch changed a page of the range, or has no snapshots.
+    /// The launch changed a page of the range, or the trace does not say.
     Launch(LaunchIndex),
     Copy {
         from: Region,
@@ -74,7 +105,15 @@ pub struct DeviceLog {
     modules: Vec<ModuleRecord>,
     code: CodeCache,
     launches: Vec<LaunchRecord>,
-    history: History,
+    /// The place of each launch among the whole trace's device records.
+    pub(crate) places: Vec<u64>,
+    /// The GPU of each allocation that is not on the first.
+    devices: HashMap<DeviceAddr, u32>,
+    pub(crate) history: History,
+    pub(crate) stretches: Stretches,
+    /// The snapshots that were added after the recording, by their launches' records.
+    pub(crate) added: BTreeMap<usize, Snapshot>,
+    recomputer: Mutex<Recomputer>,
 }
 
 impl DeviceLog {
@@ -90,16 +129,25 @@ impl DeviceLog {
     pub fn open_all(trace: &Arc<Trace>) -> Result<Vec<Self>, LogError> {
         let mut logs = Vec::<Self>::new();
         let mut next_launch = LaunchIndex(0);
-        for index in 0..trace.device_record_count() {
-            let record = trace.device_record(index)?;
-            history::check(&record)?;
-            let starts = matches!(record.action, Action::Started(_));
-            match logs.iter_mut().rfind(|log| log.pid == Some(record.pid)) {
-                Some(log) if !starts || log.device().is_none() => log.add(record, &mut next_launch),
-                _ => {
-                    logs.push_mut(Self::empty(trace.clone(), Some(record.pid))).add(record, &mut next_launch)
-                }
+        let Amended { records, mut snapshots, suspects, .. } = Amended::read(trace)?;
+        let suspects: HashSet<_> = suspects.into_iter().flatten().collect();
+        for (place, record) in records.into_iter().enumerate() {
+            if matches!(record.action, Action::Recomputed(_) | Action::Finished(_)) {
+                continue;
             }
+            let starts = matches!(record.action, Action::Started(_));
+            let log = match logs.iter_mut().rfind(|log| log.pid == Some(record.pid)) {
+                Some(log) if !starts || log.device().is_none() => log,
+                _ => logs.push_mut(Self::empty(trace.clone(), Some(record.pid))),
+            };
+            log.stretches.add(log.records.len(), &record.action);
+            if let Action::Ran(Operation { work: Work::Launch(run), .. }) = &record.action {
+                log.added.extend(snapshots.remove(&place).map(|snapshot| (log.records.len(), snapshot)));
+                log.add_launch(next_launch, &record, run, suspects.contains(&place));
+                log.places.push(place as u64);
+                next_launch.0 += 1;
+            }
+            log.add(record);
         }
         Ok(logs)
     }
@@ -113,41 +161,58 @@ impl DeviceLog {
             modules: Vec::new(),
             code: CodeCache::default(),
             launches: Vec::new(),
+            places: Vec::new(),
+            devices: HashMap::new(),
             history,
+            stretches: Stretches::default(),
+            added: BTreeMap::new(),
+            recomputer: Mutex::default(),
         }
     }
 
-    fn add(&mut self, record: DeviceRecord, next_launch: &mut LaunchIndex) {
+    fn add(&mut self, record: DeviceRecord) {
         match &record.action {
             Action::Loaded(module) => self.modules.push(module.clone()),
-            Action::Ran(Operation { work: Work::Launch(run), .. }) => {
-                self.launches.push(LaunchRecord {
-                    index: *next_launch,
-                    event: record.event,
-                    tid: record.tid,
-                    module: run.module,
-                    name: run.name.clone(),
-                    launch: Launch {
-                        kernel: run.kernel.clone(),
-                        grid: run.grid,
-                        block: run.block,
-                        cluster: run.cluster,
-                        dynamic_shared_bytes: run.dynamic_shared_bytes,
-                        arguments: run.arguments.clone(),
-                        shuffle: run.shuffle,
-                        schedule: run.schedule,
-                    },
-                    end: run.end.clone(),
-                    fault: run.fault,
-                    steps: run.steps,
-                    snapshots: run.snapshots,
-                    record: self.records.len(),
-                });
-                next_launch.0 += 1;
-            }
+            &Action::Allocated { start, device, .. } if device != 0 => _ = self.devices.insert(start, device),
             _ => {}
         }
         self.records.push(record);
+    }
+
+    /// Its record is the next one.
+    fn add_launch(&mut self, index: LaunchIndex, record: &DeviceRecord, run: &KernelRun, is_suspect: bool) {
+        let place = self.records.len();
+        let is_stored = run.snapshots || self.added.contains_key(&place);
+        self.launches.push(LaunchRecord {
+            index,
+            event: record.event,
+            tid: record.tid,
+            module: run.module,
+            name: run.name.clone(),
+            launch: launch_of(run),
+            end: run.end.clone(),
+            fault: run.fault,
+            steps: run.steps,
+            snapshots: self.stretches.around(place + 1).is_none_or(|stretch| stretch.broken_at > place),
+            is_stored,
+            is_suspect,
+            record: place,
+        });
+    }
+
+    pub(crate) fn recomputer(&self) -> MutexGuard<'_, Recomputer> {
+        self.recomputer.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn device_of(&self, start: DeviceAddr) -> u32 {
+        self.devices.get(&start).copied().unwrap_or(0)
+    }
+
+    /// The launches whose records are among `records`.
+    pub(crate) fn launches_among(&self, records: Range<usize>) -> &[LaunchRecord] {
+        let first = self.launches.partition_point(|launch| launch.record < records.start);
+        let end = self.launches.partition_point(|launch| launch.record < records.end);
+        &self.launches[first..end.max(first)]
     }
 
     pub fn trace(&self) -> &Arc<Trace> {
@@ -207,28 +272,6 @@ impl DeviceLog {
         logs.iter().find_map(|log| Some((log, log.launch(index).ok()?)))
     }
 
-    /// Pages load on demand. Where the trace has no snapshot, the memory has no allocations.
-    pub fn memory_before(&self, index: LaunchIndex) -> Result<DeviceMemory, LogError> {
-        let launch = self.launch(index)?;
-        if !launch.snapshots {
-            return Ok(DeviceMemory::default());
-        }
-        let mut memory = self.history.after(&self.records, launch.record).memory;
-        if let Action::Ran(Operation { work: Work::Launch(run), .. }) = &self.records[launch.record].action {
-            memory.confine(&run.out_of_reach);
-        }
-        Ok(memory)
-    }
-
-    pub fn memory_after(&self, index: LaunchIndex) -> Result<DeviceMemory, LogError> {
-        Ok(self.history.after(&self.records, self.launch(index)?.record + 1).known())
-    }
-
-    /// Device memory just before `event` is applied.
-    pub fn memory_at(&self, event: EventIndex) -> DeviceMemory {
-        self.history.after(&self.records, self.records.partition_point(|record| record.event < event)).known()
-    }
-
     /// Whatever may have written `range`, in order.
     pub fn writes(&self, range: Range<DeviceAddr>) -> Vec<Write> {
         let range = range.start.0..range.end.0;
@@ -240,13 +283,17 @@ impl DeviceLog {
         let covers = |region: &Region| !region.on_host && region.overlaps(&range);
         let mut launches = self.launches.iter();
         let mut writer = |action: &Action| match action {
-            Action::Written(changes) => touches(changes).then_some(Writer::Host),
+            Action::Written(changes) | Action::Input(changes) => touches(changes).then_some(Writer::Host),
             Action::Ran(operation) => match &operation.work {
                 Work::Copy { from, to } => covers(to).then_some(Writer::Copy { from: *from, to: *to }),
                 Work::Fill(to) => covers(to).then_some(Writer::Fill(*to)),
-                Work::Launch(run) => {
+                Work::Launch(_) => {
                     let launch = launches.next()?;
-                    (!run.snapshots || touches(&operation.changes)).then_some(Writer::Launch(launch.index))
+                    let overlaps =
+                        |pages: &Range<DeviceAddr>| pages.start.0 < range.end && range.start < pages.end.0;
+                    let may_write =
+                        self.recorded_changes(launch).is_none_or(|changes| changes.iter().any(overlaps));
+                    may_write.then_some(Writer::Launch(launch.index))
                 }
                 Work::Marker | Work::Callback | Work::Allocate(_) | Work::Free(_) => None,
             },

@@ -2,25 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use rewarp_api::{Allocation, DeviceMemory, MemoryError, PAGE_SIZE};
+use rewarp_api::{Allocation, DeviceMemory, MemoryError};
+pub(crate) use rewarp_device::backend::pages_of;
+pub(crate) use rewarp_device::cpu::pointers;
 use rewarp_schema::{DeviceAddr, LaunchIndex};
 
 use crate::{DeviceLog, LogError};
 
 pub(crate) fn damaged(error: MemoryError) -> LogError {
     rewarp_schema::Error::Damaged(error.to_string()).into()
-}
-
-/// The pages of `pages`, which is sorted, that hold any of `allocation`.
-pub(crate) fn pages_of<'a>(pages: &'a [DeviceAddr], allocation: &Allocation) -> &'a [DeviceAddr] {
-    let first = pages.partition_point(|page| page.0 + PAGE_SIZE as u64 <= allocation.start.0);
-    let end = pages.partition_point(|page| page.0 < allocation.range().end);
-    &pages[first..end.max(first)]
-}
-
-/// Every aligned word, as if it were a pointer.
-pub(crate) fn pointers(bytes: &[u8]) -> impl Iterator<Item = DeviceAddr> {
-    bytes.as_chunks().0.iter().map(|word| DeviceAddr(u64::from_le_bytes(*word)))
 }
 
 /// The allocation that `pointer` points into, or just past.

@@ -1,11 +1,11 @@
 //! The facts that `rewarp info` prints.
 
-use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::collections::{BTreeMap, HashSet};
+use std::ffi::{OsStr, OsString};
 use std::sync::Arc;
 
 use rewarp_host::replay;
-use rewarp_schema::device::{Action, LaunchEnd};
+use rewarp_schema::device::{Action, LaunchEnd, ModuleRecord};
 use rewarp_schema::{Dim3, Outcome, Trace};
 use serde::Serialize;
 
@@ -73,11 +73,17 @@ pub struct Launch {
     pub grid: [u32; 3],
     pub block: [u32; 3],
     pub shared_bytes: u32,
+    /// Whether they are stored.
     pub snapshots: bool,
+    /// What recomputes them, if they are not stored and anything can.
+    pub needs: Option<Need>,
     /// The warp instructions that it took, if it ran on the software device.
     pub steps: Option<u64>,
     pub end: End,
     pub fault: Option<String>,
+    /// It stands for a fault that any of the launches from here on may have had.
+    #[serde(skip)]
+    pub is_first_suspect: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
@@ -89,14 +95,23 @@ pub enum End {
     Unknown,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Need {
+    /// The software device, or a vendor's.
+    Any,
+    /// A launch since the keyframe has machine code only.
+    Vendor,
+}
+
 impl Summary {
-    /// Every command line goes through `censor`.
+    /// Every command line, and the reason for a stop, goes through `censor`.
     pub fn of(trace: &Arc<Trace>, censor: &dyn Fn(&[OsString]) -> Vec<OsString>) -> Result<Self, LogError> {
         let logs = DeviceLog::open_all(trace)?;
         let header = trace.header();
         let sizes = trace.sizes();
         let command = censor(&header.command);
-        let mut launches: Vec<_> = logs.iter().flat_map(DeviceLog::launches).map(Launch::of).collect();
+        let mut launches: Vec<_> = logs.iter().flat_map(Launch::all_of).collect();
         launches.sort_by_key(|launch| launch.index);
         let mut processes = replay::processes(trace)?;
         for process in &mut processes {
@@ -106,6 +121,10 @@ impl Summary {
             processes.iter().flat_map(|process| process.new_features.clone()).collect();
         cpu_features.sort();
         let outcome = match trace.outcome() {
+            Some(Outcome::Failed(reason)) => {
+                let reason = censor(&[reason.into()]).join(OsStr::new("")).to_string_lossy().into_owned();
+                describe(&Outcome::Failed(reason))
+            }
             Some(outcome) => describe(outcome),
             None => "incomplete: the trace was cut short, and replays up to there".into(),
         };
@@ -186,7 +205,26 @@ fn failed_calls(logs: &[DeviceLog]) -> Vec<FailedCall> {
 }
 
 impl Launch {
-    fn of(record: &LaunchRecord) -> Self {
+    fn all_of(log: &DeviceLog) -> Vec<Self> {
+        let is_portable = |module: &&ModuleRecord| rewarp_plugins::isa(&module.isa).is_some();
+        let portable: HashSet<_> = log.modules().iter().filter(is_portable).map(|module| module.id).collect();
+        let mut last_machine_code = None;
+        let mut launches = Vec::new();
+        for record in log.launches() {
+            if !portable.contains(&record.module) {
+                last_machine_code = Some(record.record);
+            }
+            let needs = match log.stretches.around(record.record + 1) {
+                _ if record.is_stored || !record.snapshots => None,
+                Some(stretch) if last_machine_code >= Some(stretch.first) => Some(Need::Vendor),
+                _ => Some(Need::Any),
+            };
+            launches.push(Self::of(record, needs));
+        }
+        launches
+    }
+
+    fn of(record: &LaunchRecord, needs: Option<Need>) -> Self {
         let size = |Dim3 { x, y, z }| [x, y, z];
         let (end, fault) = match &record.end {
             LaunchEnd::Finished => (End::Finished, None),
@@ -201,10 +239,12 @@ impl Launch {
             grid: size(record.launch.grid),
             block: size(record.launch.block),
             shared_bytes: record.launch.dynamic_shared_bytes,
-            snapshots: record.snapshots,
+            snapshots: record.is_stored,
+            needs,
             steps: record.steps.map(|steps| steps.0),
             end,
             fault,
+            is_first_suspect: record.is_suspect && record.fault.is_some(),
         }
     }
 }

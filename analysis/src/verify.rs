@@ -55,7 +55,8 @@ impl Report {
 
     /// Whether a part of the run could not be examined.
     pub fn has_gaps(&self) -> bool {
-        let is_unchecked = |launch: &Launch| matches!(launch.fidelity, Fidelity::BoundaryOnly(_));
+        let is_unchecked =
+            |launch: &Launch| matches!(launch.fidelity, Fidelity::BoundaryOnly(_) | Fidelity::Unconfirmed(_));
         self.unfinished.is_some()
             || matches!(self.host, Host::Unchecked(_))
             || self.launches.iter().any(is_unchecked)

@@ -22,6 +22,7 @@ mod pass;
 mod reexecution;
 mod report;
 mod resolve;
+mod site;
 mod stream_races;
 mod strings;
 mod suppressions;
@@ -39,6 +40,7 @@ pub use report::{Report, Unchecked};
 use rewarp_analysis::{DeviceLog, Unfinished};
 pub use rewarp_api::check::Kind;
 use rewarp_schema::Trace;
+pub use site::launch_site;
 pub use suppressions::{Suppressed, Suppressions};
 pub use unwritten::unwritten;
 

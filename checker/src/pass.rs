@@ -6,7 +6,7 @@ use std::rc::Rc;
 use rewarp_analysis::{DeviceLog, LaunchRecord, LogError};
 use rewarp_api::check::{Kind, Knowledge, Ranges};
 use rewarp_api::plugin::MemoryRules;
-use rewarp_schema::device::{Action, MemoryKind, Operation, Region, Work};
+use rewarp_schema::device::{Action, Agreement, MemoryKind, Operation, Region, Work};
 use rewarp_schema::{DeviceAddr, DeviceRecord, EventIndex};
 
 use crate::buffers::{Buffer, Buffers};
@@ -169,7 +169,13 @@ impl<'a> Pass<'a> {
             return Ok(Vec::new());
         }
         let result = self.reexecutor.check(launch, &mut self.known)?;
-        let review = launch::review(launch, submitted, result, &self.buffers);
+        let mut review = launch::review(launch, submitted, result, &self.buffers);
+        if review.gap.is_none()
+            && let Agreement::Differs(detail) = self.log.agreement(launch)
+        {
+            review.gap =
+                Some(format!("it was checked on recomputed memory, which is not the run's: {detail}"));
+        }
         if !review.has_all_writes {
             self.assume_all_written();
         }

@@ -24,6 +24,8 @@ const LAUNCHES_PER_CORE: usize = 8;
 pub enum Obstacle {
     #[error("the trace has no snapshot of its memory")]
     NoSnapshot,
+    #[error("{0}")]
+    NotRecomputed(String),
     #[error(transparent)]
     NoCode(#[from] NoCode),
     #[error(transparent)]
@@ -45,7 +47,10 @@ impl<'a> Ready<'a> {
             return Ok(Err(Obstacle::NoSnapshot));
         }
         Ok(match log.code(launch.module) {
-            Ok(module) => Ok(Ready { launch, module, memory: log.memory_before(launch.index)? }),
+            Ok(module) => match log.memory_before(launch.index) {
+                Err(LogError::Unavailable(reason)) => Err(Obstacle::NotRecomputed(reason)),
+                memory => Ok(Ready { launch, module, memory: memory? }),
+            },
             Err(reason) => Err(reason.into()),
         })
     }

@@ -26,7 +26,7 @@ pub trait Backend: Any + Send {
 
     fn free(&mut self, start: DeviceAddr);
 
-    /// The bytes lie inside one allocation.
+    /// The bytes lie inside one allocation. A vendor's device also takes more, and drops what lies outside.
     fn write(&mut self, at: DeviceAddr, bytes: &[u8]) -> Result<(), Failure>;
 
     /// What lies outside every allocation reads as zeros.
@@ -184,6 +184,17 @@ impl Failure {
 
     pub fn driver(message: impl ToString) -> Self {
         Self::new(Cause::Driver, message)
+    }
+
+    pub fn of_fault(kind: FaultKind, message: &str) -> Self {
+        let cause = match kind {
+            FaultKind::IllegalAddress => Cause::IllegalAddress,
+            FaultKind::Misaligned => Cause::Misaligned,
+            FaultKind::Assert => Cause::Assert,
+            FaultKind::Trap | FaultKind::StackOverflow | FaultKind::Deadlock => Cause::Fault,
+            FaultKind::Unsupported => Cause::Driver,
+        };
+        Self::new(cause, message)
     }
 
     /// The fault of a kernel that this is, if it is one.

@@ -5,6 +5,7 @@
 //! thread keeps looking at the device, and keeps the memory that both sides touch equal.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use rewarp_api::plugin::{Fatal, Host};
@@ -30,6 +31,13 @@ const WATCH_SLICE: Duration = Duration::from_millis(1);
 const TASKS_PER_POLL: u32 = 256;
 /// With this many in flight, the program waits for the older half.
 const MOST_TASKS: usize = 4096;
+
+static HAS_FAULTED: AtomicBool = AtomicBool::new(false);
+
+/// Whether a vendor's device has faulted for any program that this process records. It saves searching a long trace.
+pub fn has_vendor_faulted() -> bool {
+    HAS_FAULTED.load(Ordering::Relaxed)
+}
 
 #[derive(Default)]
 pub(super) struct Flight {
@@ -265,6 +273,7 @@ impl Device {
         let kind = failure.fault().unwrap_or(rewarp_api::isa::FaultKind::Unsupported);
         self.fault = Some(kind);
         self.failure = Some(failure.clone());
+        HAS_FAULTED.fetch_or(failure.fault().is_some(), Ordering::Relaxed);
         if failure.cause == Cause::Interrupted {
             return Ending { end: LaunchEnd::Interrupted, fault: None };
         }

@@ -30,6 +30,7 @@ use std::collections::HashMap;
 use allocate::Addresses;
 pub use backend::{Backend, Failure, Task};
 use flight::Flight;
+pub use flight::has_vendor_faulted;
 pub use job::Job;
 use journal::Journal;
 use mirror::Mirror;
@@ -38,7 +39,7 @@ use queue::Queue;
 use rangemap::RangeSet;
 pub use region::linear;
 use rewarp_api::isa::{FaultKind, IsaError, Printed};
-use rewarp_api::plugin::{BadPointer, Fatal, Host, Options};
+use rewarp_api::plugin::{BadPointer, Fatal, Host, Options, Snapshots};
 use rewarp_api::{DeviceMemory, MemoryError};
 use rewarp_schema::DeviceAddr;
 use rewarp_schema::device::{Action, DeviceInfo, Span};
@@ -105,6 +106,10 @@ impl Device {
         options: &Options,
     ) -> Result<Self, Fatal> {
         journal::log(host, Action::Started(info))?;
+        if matches!(options.snapshots, Snapshots::None) {
+            // A keyframe that never ends tells readers that they know nothing of device memory.
+            journal::log(host, Action::Keyframe { changes: Vec::new(), is_last: false })?;
+        }
         Ok(Self {
             backend,
             layout: DeviceMemory::default(),

@@ -26,4 +26,4 @@ pub use sys::allocator::keep_freed_memory;
 pub use sys::limits::{file_size_limit, survive_file_size_limit};
 pub use sys::signal_state::{Disposition, SignalState};
 pub use sys::signals::{Forwarded, forwarded, spawn_without_signals};
-pub use translate::saved::{cache_folder, remember_own_trace};
+pub use translate::saved::{cache_folder, is_own_trace, remember_own_trace};

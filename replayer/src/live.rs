@@ -157,6 +157,8 @@ impl Running {
             fault: None,
             steps: None,
             snapshots: false,
+            is_stored: false,
+            is_suspect: false,
             record: 0,
         });
     }

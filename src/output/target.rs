@@ -36,21 +36,25 @@ impl Target {
     /// The file appears only when `fill` has succeeded. So it may be the command's own input, and a command that
     /// is killed leaves nothing.
     pub fn write<T>(&self, fill: impl FnOnce(File) -> Result<T>) -> Result<T> {
-        let path = self.path()?;
-        let place = match Destination::of(&path, self.force)? {
-            Destination::Stream(file) => return fill(file),
-            Destination::File(place) => place,
-        };
-        let file = unnamed_file(place.folder()).with_context(|| format!("cannot create {path:?}"))?;
-        let value = fill(file.try_clone()?)?;
-
-        // A signal waits for the short time in which there is a draft to leave behind.
-        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
-        let published = name_draft(file, &place).and_then(|draft| place.take(draft));
-        mask.thread_set_mask()?;
-        published?;
-        Ok(value)
+        write(&self.path()?, self.force, fill)
     }
+}
+
+/// Like [`Target::write`].
+pub fn write<T>(path: &Path, force: bool, fill: impl FnOnce(File) -> Result<T>) -> Result<T> {
+    let place = match Destination::of(path, force)? {
+        Destination::Stream(file) => return fill(file),
+        Destination::File(place) => place,
+    };
+    let file = unnamed_file(place.folder()).with_context(|| format!("cannot create {path:?}"))?;
+    let value = fill(file.try_clone()?)?;
+
+    // A signal waits for the short time in which there is a draft to leave behind.
+    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+    let published = name_draft(file, &place).and_then(|draft| place.take(draft));
+    mask.thread_set_mask()?;
+    published?;
+    Ok(value)
 }
 
 fn unnamed_file(folder: &Path) -> io::Result<File> {

@@ -1,5 +1,7 @@
 //! Records OpenCL programs on PoCL and on the software device, and compares them with PoCL alone.
 
+mod recompute;
+
 use std::path::{Path, PathBuf};
 use std::process::Command;
 

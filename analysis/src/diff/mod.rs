@@ -8,6 +8,7 @@ mod unequal;
 use std::mem::discriminant;
 use std::sync::Arc;
 
+use rewarp_schema::device::{Agreement, LaunchEnd};
 use rewarp_schema::{LaunchIndex, Trace};
 use serde::Serialize;
 
@@ -120,9 +121,14 @@ pub fn compare(traces: [&Arc<Trace>; 2], options: Options) -> Result<Report, Log
                 break;
             }
         };
-        let has_snapshots = left.snapshots && right.snapshots;
-        if has_snapshots {
-            let sides = [side(left_log, left)?, side(right_log, right)?];
+        let mut sides = None;
+        if let Some(left) = side(left_log, left)?
+            && let Some(right) = side(right_log, right)?
+        {
+            sides = Some([left, right]);
+        }
+        let has_snapshots = sides.is_some();
+        if let Some(sides) = sides {
             report.first = compare_launch(sides.each_ref(), &mut unequal, options)?;
         } else {
             report.unchecked += 1;
@@ -146,11 +152,26 @@ fn have_same_shape(left: &LaunchRecord, right: &LaunchRecord) -> bool {
 }
 
 fn end_differently(left: &LaunchRecord, right: &LaunchRecord) -> bool {
-    discriminant(&left.end) != discriminant(&right.end)
+    let is_known = |launch: &LaunchRecord| !matches!(launch.end, LaunchEnd::Unknown { .. });
+    is_known(left) && is_known(right) && discriminant(&left.end) != discriminant(&right.end)
 }
 
-fn side<'a>(log: &'a DeviceLog, launch: &'a LaunchRecord) -> Result<Side<'a>, LogError> {
-    Ok(Side { log, launch, before: log.memory_before(launch.index)?, after: log.memory_after(launch.index)? })
+/// `None` unless the run's own memory can be had.
+fn side<'a>(log: &'a DeviceLog, launch: &'a LaunchRecord) -> Result<Option<Side<'a>>, LogError> {
+    if !launch.snapshots {
+        return Ok(None);
+    }
+    let memories =
+        log.memory_before(launch.index).and_then(|before| Ok((before, log.memory_after(launch.index)?)));
+    let (before, after) = match memories {
+        Err(LogError::Unavailable(reason)) => {
+            tracing::info!("launch {} is not compared: {reason}", launch.index);
+            return Ok(None);
+        }
+        memories => memories?,
+    };
+    let is_the_runs = !matches!(log.agreement(launch), Agreement::Differs(_));
+    Ok(if is_the_runs { Some(Side { log, launch, before, after }) } else { None })
 }
 
 fn compare_launch(

@@ -12,7 +12,8 @@ use std::sync::Arc;
 use rewarp_schema::{StoredFile, Trace, TraceWriter};
 use rewarp_symbols::{debug_file, is_toolkit_file, read_regular};
 
-use crate::{DeviceLog, LogError};
+use crate::store::add_snapshots;
+use crate::{DeviceLog, LaunchRecord, LogError};
 
 const SOURCE_LIMIT: u64 = 64 << 20;
 
@@ -73,21 +74,25 @@ impl Additions {
     }
 }
 
-/// `progress` is told of each run of [`Trace::raw_bytes`] that is done.
+/// Also stores the snapshots of `launches`. `progress` is told of each run of [`Trace::raw_bytes`] that is done.
 pub fn write(
     trace: &Trace,
     additions: Additions,
+    launches: &[(&DeviceLog, &LaunchRecord)],
     file: File,
     progress: impl FnMut(u64),
-) -> Result<(), rewarp_schema::Error> {
+) -> Result<(), LogError> {
     let mut writer = TraceWriter::dense(file, trace.header(), trace.raw_bytes())?;
     writer.copy_from(trace, progress)?;
     for (path, bytes) in additions.files {
         let contents = writer.store(&bytes)?;
         writer.attachment(&StoredFile { path, contents })?;
     }
+    for (log, launch) in launches.iter().filter(|(_, launch)| !launch.is_stored) {
+        add_snapshots(log, launch, launch.ending(), &mut writer)?;
+    }
     match trace.outcome() {
-        Some(outcome) => writer.finish(outcome),
-        None => writer.flush(),
+        Some(outcome) => Ok(writer.finish(outcome)?),
+        None => Ok(writer.flush()?),
     }
 }

@@ -179,16 +179,12 @@ impl Locator<'_> {
         let trace = self.trace;
         trace.encoded_records(|bytes| self.mark_used_in(bytes))?;
         for index in 0..trace.device_record_count() {
-            let changes = match trace.device_record(index)?.action {
-                Action::Loaded(module) => {
-                    self.mark_used_in_blob(&module.code)?;
-                    continue;
-                }
-                Action::Written(changes) => changes,
-                Action::Ran(operation) => operation.changes,
-                _ => continue,
-            };
-            for pages in changes {
+            let action = trace.device_record(index)?.action;
+            if let Action::Loaded(module) = &action {
+                self.mark_used_in_blob(&module.code)?;
+                self.mark_used_in_blob(&module.native)?;
+            }
+            for pages in crate::history::contents(&action) {
                 self.mark_used_in_blob(&pages.contents)?;
             }
         }

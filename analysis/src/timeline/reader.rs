@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use rewarp_schema::device::{Action, KernelRun, LaunchEnd, Operation, Region, Span, Work};
+use rewarp_schema::device::{
+    Action, KernelRun, LaunchEnd, LaunchRecipe, Operation, Recipe, Region, Span, Work,
+};
 use rewarp_schema::{DeviceAddr, DeviceRecord, LaunchIndex};
 use serde_json::{Value, json};
 
@@ -153,6 +155,9 @@ impl Reader<'_> {
             "changed buffers": changed.join(", "),
             "warp instructions": steps,
         });
+        if !run.snapshots && changed.is_empty() {
+            facts["changed buffers"] = json!("not recorded");
+        }
         if let LaunchEnd::Faulted { message } = &run.end {
             facts["fault"] = json!(message);
         }
@@ -162,9 +167,14 @@ impl Reader<'_> {
     /// By each buffer's start, how many of its bytes lie in changed pages.
     fn changed_buffers(&self, operation: &Operation) -> BTreeMap<DeviceAddr, u64> {
         let mut changed = BTreeMap::new();
-        for pages in &operation.changes {
-            let from = pages.start.0;
-            let to = from + pages.contents.len();
+        let mut runs: Vec<_> =
+            operation.changes.iter().map(|it| (it.start.0, it.start.0 + it.contents.len())).collect();
+        if let Some(Recipe::Launch(LaunchRecipe { result: Some(result), .. })) = &operation.recipe {
+            runs.extend(
+                result.changed.iter().filter(|it| it.start < it.end).map(|it| (it.start.0, it.end.0)),
+            );
+        }
+        for (from, to) in runs {
             for (&start, &size) in self.buffers.range(..DeviceAddr(to)).rev() {
                 let end = start.0.saturating_add(size);
                 if end <= from {

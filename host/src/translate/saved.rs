@@ -85,6 +85,11 @@ pub fn remember_own_trace(path: &Path) {
     }
 }
 
+/// Whether this user recorded the file `trace` on this machine, and it has not changed since.
+pub fn is_own_trace(trace: &Metadata) -> bool {
+    SavedCaches::for_replay_of(trace).is_some()
+}
+
 /// The user's folder of saved caches. Only speed depends on it.
 pub struct SavedCaches {
     folder: PathBuf,

@@ -118,6 +118,11 @@ pub trait Engine {
     /// Global and constant memory.
     fn device_memory(&self) -> Result<DeviceMemory>;
 
+    /// Its allocations, with bytes that may be out of date. Unlike the memory, they never have to be recomputed.
+    fn device_layout(&self) -> DeviceMemory {
+        self.device_memory().unwrap_or_default()
+    }
+
     /// Why the program is where it is at first, and the lane to show, unless it is at its start.
     fn first_stop(&self) -> Option<(Cause, LaneId)> {
         None

@@ -70,8 +70,7 @@ impl Cpu<'_> {
     }
 
     fn locate_pointer(&self, address: u64) -> Location {
-        let memory = self.engine.device_memory().unwrap_or_default();
-        match memory.allocation_at(DeviceAddr(address)) {
+        match self.engine.device_layout().allocation_at(DeviceAddr(address)) {
             Some(allocation) if allocation.is_mirrored() => Location::Mirrored(address),
             Some(_) => Location::Device(address),
             None if MIRRORED_WINDOW.contains(&address) => Location::Mirrored(address),
@@ -107,24 +106,23 @@ impl Cpu<'_> {
     }
 
     fn read_pointer(&self, address: u64, into: &mut [u8]) -> usize {
-        let memory = self.engine.device_memory().unwrap_or_default();
-        let is_on_device = match memory.allocation_at(DeviceAddr(address)).map(|it| it.kind) {
-            None | Some(AllocationKind::Pinned) => false,
-            // The host's copy is brought up to date when the call returns.
-            Some(AllocationKind::Managed) => self.engine.launch().is_some(),
-            Some(_) => true,
-        };
+        let is_on_device =
+            match self.engine.device_layout().allocation_at(DeviceAddr(address)).map(|it| it.kind) {
+                None | Some(AllocationKind::Pinned) => false,
+                // The host's copy is brought up to date when the call returns.
+                Some(AllocationKind::Managed) => self.engine.launch().is_some(),
+                Some(_) => true,
+            };
         if is_on_device {
-            memory.read_allocated(DeviceAddr(address), into)
+            self.engine.device_memory().map_or(0, |memory| memory.read_allocated(DeviceAddr(address), into))
         } else {
             self.engine.process().read(HostAddr(address), into)
         }
     }
 
     fn read_variable(&self, module: ModuleId, address: DeviceAddr, into: &mut [u8]) -> usize {
-        let memory = self.engine.device_memory().unwrap_or_default();
-        if memory.allocation_at(address).is_some() || self.engine.has_loaded(module) {
-            return memory.read_allocated(address, into);
+        if self.engine.device_layout().allocation_at(address).is_some() || self.engine.has_loaded(module) {
+            return self.engine.device_memory().map_or(0, |memory| memory.read_allocated(address, into));
         }
         // A module is loaded at its first use. Until then, its variables have their initial values.
         let Ok(code) = self.engine.modules().get(module) else { return 0 };

@@ -86,6 +86,14 @@ impl Engine for Timeline {
         })
     }
 
+    fn device_layout(&self) -> DeviceMemory {
+        match (&self.entered, self.execution()) {
+            (_, Some(execution)) => execution.memory(),
+            (Some(Entered { record, .. }), _) => self.log.layout_after(record.record),
+            (None, _) => self.log.layout_at(self.host.now().event),
+        }
+    }
+
     fn first_stop(&self) -> Option<(Cause, LaneId)> {
         self.launch().map(|_| (Cause::Arrived, LaneId::default()))
     }

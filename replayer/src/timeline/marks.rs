@@ -89,7 +89,7 @@ fn launch_marks(timeline: &Timeline, triggers: &Triggers, events: &RangeInclusiv
     for launch in launches[first..].iter().take_while(|launch| launch.event <= *events.end()) {
         let reaches = || triggers.device_breakpoints.iter().any(|&pc| timeline.modules.may_reach(launch, pc));
         let kind = if launch.end.is_abnormal()
-            || global_watches(triggers).any(|watch| may_change(&timeline.log, launch, watch))
+            || global_watches(triggers).any(|watch| timeline.log.may_change(launch, &watch.range))
             || is_watched(triggers, launch)
             || triggers.wants(EventKind::Launch, &launch.name)
             || *has_breakpoint.entry((launch.module, &launch.launch.kernel)).or_insert_with(reaches)
@@ -103,13 +103,6 @@ fn launch_marks(timeline: &Timeline, triggers: &Triggers, events: &RangeInclusiv
         marks.push(Mark { event: launch.event, record: launch.record, kind });
     }
     marks
-}
-
-fn may_change(log: &DeviceLog, launch: &LaunchRecord, watch: &isa::Watch) -> bool {
-    match &log.records()[launch.record].action {
-        Action::Ran(operation) if launch.snapshots => touches(&operation.changes, watch),
-        _ => true,
-    }
 }
 
 /// Snapshots tell which launches change global memory, but not which read it or use their own memory.

@@ -1,0 +1,136 @@
+//! Device memory at any place in a log: from stored pages where those are up to date, and otherwise recomputed.
+
+use std::ops::Range;
+
+use rewarp_api::DeviceMemory;
+use rewarp_schema::device::{Action, Agreement, Operation, Pages, Recipe, Work};
+use rewarp_schema::{DeviceAddr, EventIndex, LaunchIndex};
+
+use crate::history;
+use crate::{DeviceLog, LaunchRecord, LogError};
+
+impl DeviceLog {
+    /// Pages load on demand. Where `--snapshots` left the launch out, the memory has no allocations.
+    pub fn memory_before(&self, index: LaunchIndex) -> Result<DeviceMemory, LogError> {
+        let launch = self.launch(index)?;
+        if !launch.snapshots {
+            return Ok(DeviceMemory::default());
+        }
+        let mut memory = self.memory_after_records(launch.record)?;
+        if let Some(Operation { work: Work::Launch(run), .. }) = self.operation(launch.record) {
+            memory.confine(&run.out_of_reach);
+        }
+        Ok(memory)
+    }
+
+    pub fn memory_after(&self, index: LaunchIndex) -> Result<DeviceMemory, LogError> {
+        self.memory_after_records(self.launch(index)?.record + 1)
+    }
+
+    /// Device memory just before `event` is applied. It has no allocations if it is unknown, or if it was recomputed
+    /// and differs from the recording.
+    pub fn memory_at(&self, event: EventIndex) -> DeviceMemory {
+        let count = self.records_before(event);
+        let latest =
+            self.launches()[..self.launches().partition_point(|launch| launch.record < count)].last();
+        let is_recomputed =
+            |launch: &&LaunchRecord| self.stretches.around(count).is_some_and(|it| it.first <= launch.record);
+        let memory = self.memory_after_records(count);
+        match (memory, latest.filter(is_recomputed)) {
+            (Err(error), _) => tracing::warn!("device memory is unavailable: {error}"),
+            (Ok(_), Some(launch)) if let Agreement::Differs(detail) = self.agreement(launch) => {
+                tracing::warn!("device memory is unavailable, since its recomputation differs: {detail}");
+            }
+            (Ok(memory), _) => return memory,
+        }
+        DeviceMemory::default()
+    }
+
+    /// What is allocated just before `event` is applied. The bytes may be out of date, and nothing is recomputed.
+    pub fn layout_at(&self, event: EventIndex) -> DeviceMemory {
+        self.stored_pages(self.records_before(event))
+    }
+
+    fn records_before(&self, event: EventIndex) -> usize {
+        self.records.partition_point(|record| record.event < event)
+    }
+
+    /// The same after `count` records.
+    pub fn layout_after(&self, count: usize) -> DeviceMemory {
+        self.stored_pages(count)
+    }
+
+    pub(crate) fn stored_pages(&self, count: usize) -> DeviceMemory {
+        self.history.after(&self.records, count)
+    }
+
+    pub(crate) fn memory_after_records(&self, count: usize) -> Result<DeviceMemory, LogError> {
+        match self.stretches.around(count) {
+            None => Ok(self.stored_pages(count)),
+            Some(stretch) if stretch.broken_at < count => Ok(DeviceMemory::default()),
+            Some(stretch) => self.recomputer().state(self, stretch, count),
+        }
+    }
+
+    /// The memory before or after a launch whose snapshots were added to the trace.
+    pub(crate) fn added_snapshot(&self, record: usize, is_after: bool) -> DeviceMemory {
+        let mut memory = self.stored_pages(record);
+        let Some(snapshot) = self.added.get(&record) else { return memory };
+        history::defer(&self.trace, &mut memory, &snapshot.before);
+        for pages in &snapshot.left_out {
+            history::make_unavailable(&mut memory, pages);
+        }
+        if is_after {
+            history::defer(&self.trace, &mut memory, &snapshot.after);
+        }
+        memory
+    }
+
+    /// Whether the memory around a launch is the run's. To find out, this may recompute up to what was recorded next.
+    pub fn agreement(&self, launch: &LaunchRecord) -> Agreement {
+        if let Some(snapshot) = self.added.get(&launch.record) {
+            return snapshot.agreement.clone();
+        }
+        match self.stretches.around(launch.record + 1) {
+            Some(stretch) if launch.snapshots => self.recomputer().agreement(self, stretch, launch.record),
+            _ => Agreement::Agrees,
+        }
+    }
+
+    /// The pages that a launch changed, or more, if the trace says.
+    pub fn recorded_changes(&self, launch: &LaunchRecord) -> Option<Vec<Range<DeviceAddr>>> {
+        let ranges = |changes: &[Pages]| {
+            changes.iter().map(|it| it.start..DeviceAddr(it.start.0 + it.contents.len())).collect()
+        };
+        if let Some(snapshot) = self.added.get(&launch.record) {
+            return Some(ranges(&snapshot.after));
+        }
+        let operation = self.operation(launch.record)?;
+        match &operation.recipe {
+            Some(Recipe::Launch(recipe)) => Some(recipe.result.as_ref()?.changed.clone()),
+            _ if launch.is_stored => Some(ranges(&operation.changes)),
+            _ => None,
+        }
+    }
+
+    /// False if the launch left the pages of `range` as they were. To find out, this may recompute it.
+    pub fn may_change(&self, launch: &LaunchRecord, range: &Range<DeviceAddr>) -> bool {
+        let mut changes = self.recorded_changes(launch);
+        if changes.is_none()
+            && launch.snapshots
+            && let Some(stretch) = self.stretches.around(launch.record + 1)
+        {
+            changes = self.recomputer().changes(self, stretch, launch.record).ok();
+        }
+        changes.is_none_or(|changes| {
+            changes.iter().any(|pages| pages.start < range.end && range.start < pages.end)
+        })
+    }
+
+    pub(crate) fn operation(&self, record: usize) -> Option<&Operation> {
+        match &self.records.get(record)?.action {
+            Action::Ran(operation) => Some(operation),
+            _ => None,
+        }
+    }
+}

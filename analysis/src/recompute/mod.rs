@@ -1,0 +1,244 @@
+//! Computes the device memory that a trace did not store, by doing its work again from the keyframe before.
+
+mod cache;
+mod runner;
+mod settings;
+mod vendor;
+mod verdicts;
+mod work;
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
+
+use cache::Cache;
+use rewarp_api::DeviceMemory;
+use rewarp_device::Failure;
+use rewarp_schema::DeviceAddr;
+use rewarp_schema::device::Agreement;
+use runner::Runner;
+pub use settings::{Progress, Settings, configure};
+use verdicts::Verdicts;
+
+use crate::stretch::{Stretch, is_evidence};
+use crate::{DeviceLog, LogError};
+
+/// With more memory than this, no states are kept on the way to the one that is wanted.
+const MOST_WAYSIDE_BYTES: u64 = 256 << 20;
+
+#[derive(Default)]
+pub(crate) struct Recomputer {
+    /// It stays where it last got to, since the next question is often about what comes next.
+    runner: Option<Runner>,
+    /// Whether launches run on the vendor's device. It is settled at the first.
+    is_on_vendor: Option<bool>,
+    cache: Cache,
+    verdicts: Verdicts,
+    /// By the record of a launch.
+    changes: HashMap<usize, Vec<Range<DeviceAddr>>>,
+    /// The records that cannot be done again, and why.
+    obstacles: BTreeMap<usize, String>,
+}
+
+impl Recomputer {
+    /// Device memory after `count` records.
+    pub fn state(
+        &mut self,
+        log: &DeviceLog,
+        stretch: Stretch,
+        count: usize,
+    ) -> Result<DeviceMemory, LogError> {
+        let (from, base) = self.nearest(log, stretch, count);
+        let launches = log.launches_among(from..count);
+        if launches.is_empty() {
+            // Copies and fills need no driver.
+            let mut runner = Runner::on_cpu(from, base);
+            let memory = runner.advance(log, count, &mut self.verdicts).and_then(|()| runner.memory());
+            let memory = memory.map_err(|failure| LogError::Unavailable(failure.message))?;
+            self.cache.insert(count, memory.clone());
+            return Ok(memory);
+        }
+        // States lie thicker near the one that is wanted, so that going back from it is quick.
+        let is_small = base.allocations().iter().map(|it| it.size).sum::<u64>() <= MOST_WAYSIDE_BYTES;
+        let distances =
+            (0..usize::BITS).rev().map(|power| 1 << power).filter(|&it| is_small && it < launches.len());
+        let progress = settings::progress(launches.len());
+        for distance in distances {
+            self.keep(log, stretch, launches[launches.len() - distance].record, &progress)?;
+        }
+        self.keep(log, stretch, count, &progress)
+    }
+
+    fn keep(
+        &mut self,
+        log: &DeviceLog,
+        stretch: Stretch,
+        count: usize,
+        progress: &dyn Fn(u64),
+    ) -> Result<DeviceMemory, LogError> {
+        self.go_to(log, stretch, count, progress)?;
+        let memory = self.with_runner(log, |runner, _| runner.memory())?;
+        self.cache.insert(count, memory.clone());
+        Ok(memory)
+    }
+
+    /// Takes the state after a launch that has been re-executed for another reason, and whose result is the recorded one.
+    pub fn offer(&mut self, record: usize, after: DeviceMemory) {
+        self.verdicts.note(record, None);
+        self.cache.insert(record + 1, after);
+    }
+
+    /// The latest state that is at hand, up to `count`.
+    fn nearest(&mut self, log: &DeviceLog, stretch: Stretch, count: usize) -> (usize, DeviceMemory) {
+        let cached = self.cache.nearest(stretch.first..=count);
+        let from = cached.as_ref().map_or(stretch.first, |(from, _)| *from);
+        // A launch cannot run on a snapshot with holes, unless it is the snapshot's own.
+        let usable = log.added.range(from..=count).next_back().filter(|&(&record, snapshot)| {
+            snapshot.left_out.is_empty() || log.launches_among(record + 1..count).is_empty()
+        });
+        match usable {
+            Some((&record, snapshot)) => {
+                if let Agreement::Differs(detail) = &snapshot.agreement {
+                    self.verdicts.note(record, Some(detail.clone()));
+                }
+                (count.min(record + 1), log.added_snapshot(record, record < count))
+            }
+            None => cached.unwrap_or_else(|| (from, log.stored_pages(from))),
+        }
+    }
+
+    /// Brings the runner to `count`. `progress` is told of launches that are done.
+    fn go_to(
+        &mut self,
+        log: &DeviceLog,
+        stretch: Stretch,
+        count: usize,
+        progress: &dyn Fn(u64),
+    ) -> Result<(), LogError> {
+        let (from, base) = self.nearest(log, stretch, count);
+        if let Some((_, reason)) = self.obstacles.range(from..count).next() {
+            return Err(LogError::Unavailable(reason.clone()));
+        }
+        let is_on_the_way = |runner: &Runner| {
+            (stretch.first..=count).contains(&runner.at) && log.launches_among(runner.at..from).is_empty()
+        };
+        if !self.runner.as_ref().is_some_and(is_on_the_way) {
+            self.runner = Some(self.runner_at(log, from, base)?);
+        }
+        self.with_runner(log, |runner, verdicts| {
+            for batch in log.launches_among(runner.at..count).chunks(runner.batch_launches()) {
+                runner.advance(log, batch[batch.len() - 1].record + 1, verdicts)?;
+                progress(batch.len() as u64);
+            }
+            runner.advance(log, count, verdicts)
+        })
+    }
+
+    fn runner_at(&mut self, log: &DeviceLog, count: usize, memory: DeviceMemory) -> Result<Runner, LogError> {
+        let mut runner = self.runner.take().filter(Runner::is_on_vendor);
+        if runner.is_none() && self.is_on_vendor != Some(false) {
+            runner = vendor::start(log, self.is_on_vendor.is_some())?;
+        }
+        self.is_on_vendor = Some(runner.is_some());
+        let Some(mut runner) = runner else { return Ok(Runner::on_cpu(count, memory)) };
+        runner.seek(log, count, memory).map_err(|failure| LogError::Unavailable(failure.message))?;
+        Ok(runner)
+    }
+
+    /// A runner that fails is dropped, and what it failed at is not tried again.
+    fn with_runner<T>(
+        &mut self,
+        log: &DeviceLog,
+        work: impl FnOnce(&mut Runner, &mut Verdicts) -> Result<T, Failure>,
+    ) -> Result<T, LogError> {
+        let mut runner =
+            self.runner.take().ok_or_else(|| LogError::Unavailable("recomputation has not begun".into()))?;
+        match rewarp_host::on_all_cores(|| work(&mut runner, &mut self.verdicts)) {
+            Ok(value) => {
+                self.runner = Some(runner);
+                Ok(value)
+            }
+            Err(failure) => {
+                let which = match log.launches_among(runner.unconfirmed()) {
+                    [] => String::new(),
+                    [launch] => format!("launch {} ({}): ", launch.index, launch.name),
+                    [first, .., last] => format!("one of launches {}-{}: ", first.index, last.index),
+                };
+                let reason = format!("recomputation stops at {which}{failure}");
+                self.obstacles.insert(runner.unconfirmed().end - 1, reason.clone());
+                Err(LogError::Unavailable(reason))
+            }
+        }
+    }
+
+    /// How the memory after the launch at `record` compares with the next thing that was recorded.
+    pub fn agreement(&mut self, log: &DeviceLog, stretch: Stretch, record: usize) -> Agreement {
+        let end = stretch.known_from.min(stretch.broken_at).min(log.records.len());
+        let evidence = (record..end)
+            .find(|&place| self.verdicts.covers(place) || is_evidence(&log.records[place].action));
+        let has_differed = self.verdicts.first_difference(stretch.first..record).is_some();
+        if let Some(evidence) = evidence
+            && !has_differed
+            && !self.verdicts.covers(evidence)
+        {
+            let progress = settings::progress(log.launches_among(record..evidence).len());
+            let result = self.go_to(log, stretch, evidence, &progress).and_then(|()| {
+                self.with_runner(log, |runner, verdicts| runner.advance(log, evidence + 1, verdicts))
+            });
+            if let Err(error) = result {
+                tracing::info!("recomputed memory cannot be compared with the recording: {error}");
+            }
+        }
+        if let Some(detail) = self.verdicts.first_difference(stretch.first..evidence.unwrap_or(record) + 1) {
+            return Agreement::Differs(detail);
+        }
+        // What the recording's own device makes of the same inputs stands, unless something speaks against it.
+        let is_confirmed =
+            evidence.is_some_and(|it| self.verdicts.covers(it)) || self.is_on_vendor == Some(true);
+        if is_confirmed { Agreement::Agrees } else { Agreement::Unconfirmed }
+    }
+
+    /// The pages that the launch at `record` changes.
+    pub fn changes(
+        &mut self,
+        log: &DeviceLog,
+        stretch: Stretch,
+        record: usize,
+    ) -> Result<Vec<Range<DeviceAddr>>, LogError> {
+        if let Some(known) = self.changes.get(&record) {
+            return Ok(known.clone());
+        }
+        self.go_to(log, stretch, record, &|_| {})?;
+        let changes = self.with_runner(log, |runner, verdicts| {
+            runner.look()?;
+            runner.advance(log, record + 1, verdicts)?;
+            runner.look()
+        })?;
+        let changes =
+            changes.into_iter().map(|pages| DeviceAddr(pages.start)..DeviceAddr(pages.end)).collect();
+        Ok(self.changes.entry(record).or_insert(changes).clone())
+    }
+
+    /// Does `records` one at a time, and returns the first that faults.
+    pub fn first_fault(
+        &mut self,
+        log: &DeviceLog,
+        stretch: Stretch,
+        records: Range<usize>,
+    ) -> Result<Option<(usize, Failure)>, LogError> {
+        let progress = settings::progress(log.launches_among(stretch.first..records.end).len());
+        self.go_to(log, stretch, records.start, &progress)?;
+        let Some(mut runner) = self.runner.take() else { return Ok(None) };
+        for launch in log.launches_among(records) {
+            match rewarp_host::on_all_cores(|| runner.advance(log, launch.record + 1, &mut self.verdicts)) {
+                Ok(()) => progress(1),
+                Err(failure) if failure.fault().is_some() => {
+                    // That the fault has come again is the last thing to compare with.
+                    self.verdicts.note(launch.record, None);
+                    return Ok(Some((launch.record, failure)));
+                }
+                Err(failure) => return Err(LogError::Unavailable(failure.message)),
+            }
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,59 @@
+//! Starts a vendor's driver for recomputation, where that is allowed and of use.
+
+use std::collections::HashSet;
+
+use rewarp_api::plugin;
+use rewarp_device::Backend;
+use rewarp_device::vendor::Remote;
+use rewarp_schema::device::Action;
+
+use super::runner::Runner;
+use super::settings;
+use crate::{DeviceLog, LogError};
+
+/// `None` if the software device is to recompute. `has_begun` says that the vendor's has done a part already.
+pub(super) fn start(log: &DeviceLog, has_begun: bool) -> Result<Option<Runner>, LogError> {
+    let is_asked_for = settings::device() == plugin::Backend::Vendor;
+    // A GPU is outside the seal, so it runs a stranger's code only on request.
+    let is_trusted =
+        settings::device() == plugin::Backend::Auto && rewarp_host::is_own_trace(log.trace().file_metadata());
+    let has_native_code = log.modules().iter().any(|module| !module.native.is_empty());
+    if !has_native_code || !(is_asked_for || is_trusted) {
+        return Ok(None);
+    }
+    match rewarp_host::on_all_cores(|| with_modules(log)) {
+        Ok(remote) => Ok(Some(Runner::on_vendor(remote))),
+        Err(why) if is_asked_for || has_begun => Err(LogError::Unavailable(format!(
+            "the vendor's device cannot recompute: {why}; try --device soft"
+        ))),
+        Err(why) => {
+            tracing::warn!("the software device recomputes, since the vendor's cannot: {why}");
+            Ok(None)
+        }
+    }
+}
+
+fn with_modules(log: &DeviceLog) -> Result<Remote, String> {
+    let runtime = log.device().map(|device| device.runtime.as_str()).unwrap_or_default();
+    let plugin = rewarp_plugins::for_runtime(runtime).ok_or("this release lacks the trace's runtime")?;
+    let mut remote = Remote::start(plugin.name(), &[])?;
+    let mut recorded = HashSet::new();
+    for record in log.records() {
+        if let Action::Allocated { start, size, .. } = record.action {
+            recorded.insert((start, size));
+        }
+    }
+    for module in log.modules() {
+        let native = log.trace().read_blob(&module.native).map_err(|error| error.to_string())?;
+        let loaded = remote.load(module.id, &native).map_err(|failure| failure.message)?;
+        for (variable, start) in loaded.unwrap_or_default().variables {
+            if !recorded.contains(&(start, variable.size)) {
+                return Err(format!(
+                    "its driver puts the variable {} elsewhere than it did before",
+                    variable.name
+                ));
+            }
+        }
+    }
+    Ok(remote)
+}

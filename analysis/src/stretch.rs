@@ -1,0 +1,62 @@
+//! The stretches of a device log in which the stored pages are out of date.
+
+use rewarp_schema::device::{Action, Operation, Recipe, Work};
+
+/// Places are those of records, and a count is of the records that lie in the past.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Stretch {
+    /// The first record whose changes are not stored.
+    pub first: usize,
+    /// The count from which the stored pages are right again.
+    pub known_from: usize,
+    /// The first record that changes memory and has no recipe.
+    pub broken_at: usize,
+}
+
+#[derive(Default)]
+pub(crate) struct Stretches(Vec<Stretch>);
+
+impl Stretches {
+    /// Records are added in order.
+    pub fn add(&mut self, place: usize, action: &Action) {
+        let (known_from, has_recipe) = match action {
+            Action::Keyframe { is_last: true, .. } => (Some(place + 1), true),
+            // Where none is under way, this says that nothing will be stored.
+            Action::Keyframe { .. } => (None, self.open().is_some()),
+            Action::Input(_) | Action::Ran(Operation { recipe: Some(_), .. }) => (None, true),
+            Action::Ran(Operation { work: Work::Launch(run), .. }) if run.snapshots => (Some(place), true),
+            Action::Ran(Operation { work: Work::Launch(_), .. }) => (None, false),
+            _ => return,
+        };
+        if known_from.is_none() && self.open().is_none() {
+            self.0.push(Stretch { first: place, known_from: usize::MAX, broken_at: usize::MAX });
+        }
+        let Some(open) = self.open() else { return };
+        if let Some(count) = known_from {
+            open.known_from = count;
+        }
+        if !has_recipe {
+            open.broken_at = open.broken_at.min(place);
+        }
+    }
+
+    fn open(&mut self) -> Option<&mut Stretch> {
+        self.0.last_mut().filter(|last| last.known_from == usize::MAX)
+    }
+
+    /// `None` if the stored pages are right after `count` records.
+    pub fn around(&self, count: usize) -> Option<Stretch> {
+        let earlier = &self.0[..self.0.partition_point(|stretch| stretch.first < count)];
+        earlier.last().copied().filter(|stretch| count < stretch.known_from)
+    }
+}
+
+/// Whether a record holds something that recomputed memory can be compared with.
+pub(crate) fn is_evidence(action: &Action) -> bool {
+    match action {
+        Action::Keyframe { is_last, .. } => *is_last,
+        Action::Ran(Operation { recipe: Some(Recipe::Download(_)), .. }) => true,
+        Action::Ran(Operation { recipe: Some(Recipe::Launch(launch)), .. }) => launch.result.is_some(),
+        _ => false,
+    }
+}
