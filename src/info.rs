@@ -144,7 +144,7 @@ fn describe_snapshots(rows: &mut Rows, launches: &[Launch]) {
             Some(Need::Vendor) => {
                 "recomputed on demand, on a GPU like the recording's; `pack --launch` stores them"
             }
-            None => "left out by --snapshots",
+            None => "left out",
         };
         rows.add(std::mem::take(&mut label), format!("{which}: {state}"));
     }

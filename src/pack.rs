@@ -55,7 +55,7 @@ fn find_launches<'a>(
     let mut launches = BTreeMap::new();
     for index in ranges.iter().cloned().flatten().map(LaunchIndex) {
         let (log, launch) = DeviceLog::find_launch(logs, index).ok_or(LogError::NoLaunch(index))?;
-        ensure!(launch.snapshots, "`--snapshots` left launch {index} out; record again without that option");
+        ensure!(launch.snapshots, "launch {index} cannot be stored: {}", LaunchRecord::NO_SNAPSHOTS);
         launches.insert(index, (log, launch));
     }
     Ok(launches.into_values().collect())

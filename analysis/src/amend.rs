@@ -46,6 +46,16 @@ impl Amended {
                     self.end(place, Ending { end: LaunchEnd::Finished, fault: None });
                 }
             }
+            // They go on, but their recipes are of no use.
+            Action::Abandoned { launches, ending } if !ending.end.is_abnormal() => {
+                for &id in launches.iter() {
+                    if let Some(operation) =
+                        self.unfinished.get(&(record.pid, id)).copied().and_then(|it| self.operation(it))
+                    {
+                        operation.recipe = None;
+                    }
+                }
+            }
             Action::Abandoned { launches, ending } => {
                 let places = launches.iter().filter_map(|&id| self.unfinished.remove(&(record.pid, id)));
                 let mut places: Vec<_> = places.collect();

@@ -3,9 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use rewarp_api::isa::{Execution, FaultKind, Goal, Module, Stop};
+use rewarp_api::isa::{Execution, FaultKind, Module, Stop};
 use rewarp_api::{DeviceMemory, MemoryError};
-use rewarp_device::cpu::result_of;
+use rewarp_device::cpu::{self, result_of};
 use rewarp_schema::device::{Agreement, LaunchEnd, Operation, Recipe};
 use rewarp_schema::{DeviceAddr, LaunchIndex};
 
@@ -99,10 +99,9 @@ impl DeviceLog {
     pub fn verify(&self, index: LaunchIndex, module: Arc<dyn Module>) -> Result<Fidelity, LogError> {
         let record = self.launch(index)?;
         if !record.snapshots {
-            return Ok(Fidelity::BoundaryOnly("`--snapshots` left this kernel out".into()));
+            return Ok(Fidelity::BoundaryOnly(LaunchRecord::NO_SNAPSHOTS.into()));
         }
-        let interrupted = record.end == LaunchEnd::Interrupted;
-        if interrupted && record.steps.is_none() {
+        if record.end == LaunchEnd::Interrupted && record.steps.is_none() {
             return Ok(Fidelity::BoundaryOnly("it was interrupted at an unknown point".into()));
         }
         let before = match self.memory_before(index) {
@@ -113,10 +112,11 @@ impl DeviceLog {
             Ok(execution) => execution,
             Err(error) => return Ok(Fidelity::BoundaryOnly(error.to_string())),
         };
-        // One step more than was recorded reaches the fault, and bounds a launch that would never end.
-        let until =
-            record.steps.map(|steps| rewarp_schema::Step(steps.0.saturating_add(u64::from(!interrupted))));
-        let stop = execution.run(&Goal { until, ..Goal::default() });
+        let stop = match cpu::run_again(&mut *execution, &record.end, record.steps, &self.interrupt) {
+            Some(Stop::Interrupted) => return Err(LogError::Interrupted),
+            Some(stop) => stop,
+            None => return Ok(Fidelity::BoundaryOnly("it waits for the host or for another kernel".into())),
+        };
         self.compare(index, &*execution, &stop)
     }
 

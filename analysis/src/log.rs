@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rewarp_api::isa::{Launch, Module};
@@ -31,6 +32,8 @@ pub enum LogError {
     /// Snapshots that were not stored cannot be recomputed, for this reason.
     #[error("{0}")]
     Unavailable(String),
+    #[error("recomputation was interrupted")]
+    Interrupted,
 }
 
 #[derive(Clone, Debug)]
@@ -59,6 +62,10 @@ pub struct LaunchRecord {
 }
 
 impl LaunchRecord {
+    /// Why one may lack [`LaunchRecord::snapshots`].
+    pub const NO_SNAPSHOTS: &str =
+        "`--snapshots` left this kernel out, or the host wrote to its memory while it ran";
+
     pub(crate) fn ending(&self) -> Ending {
         Ending { end: self.end.clone(), fault: self.fault }
     }
@@ -114,6 +121,7 @@ pub struct DeviceLog {
     /// The snapshots that were added after the recording, by their launches' records.
     pub(crate) added: BTreeMap<usize, Snapshot>,
     recomputer: Mutex<Recomputer>,
+    pub(crate) interrupt: Arc<AtomicBool>,
 }
 
 impl DeviceLog {
@@ -167,6 +175,7 @@ impl DeviceLog {
             stretches: Stretches::default(),
             added: BTreeMap::new(),
             recomputer: Mutex::default(),
+            interrupt: Arc::default(),
         }
     }
 
@@ -198,6 +207,11 @@ impl DeviceLog {
             is_suspect,
             record: place,
         });
+    }
+
+    /// Recomputation stops whenever `flag` is set.
+    pub fn interrupt_by(&mut self, flag: Arc<AtomicBool>) {
+        self.interrupt = flag;
     }
 
     pub(crate) fn recomputer(&self) -> MutexGuard<'_, Recomputer> {

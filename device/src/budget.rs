@@ -25,11 +25,18 @@ pub(super) struct Budget {
     is_exhausted: bool,
     started: Instant,
     next_keyframe: Duration,
+    needs_keyframe: bool,
 }
 
 impl Default for Budget {
     fn default() -> Self {
-        Self { spent: 0, is_exhausted: false, started: Instant::now(), next_keyframe: FIRST_KEYFRAME }
+        Self {
+            spent: 0,
+            is_exhausted: false,
+            started: Instant::now(),
+            next_keyframe: FIRST_KEYFRAME,
+            needs_keyframe: false,
+        }
     }
 }
 
@@ -63,17 +70,18 @@ impl Budget {
 
     pub fn is_keyframe_due(&self, in_use: u64) -> bool {
         let cost = Duration::from_secs_f64(in_use as f64 / KEYFRAME_BYTES_PER_SECOND);
-        self.started.elapsed() > self.next_keyframe.max(cost * RUN_PER_KEYFRAME)
+        self.needs_keyframe || self.started.elapsed() > self.next_keyframe.max(cost * RUN_PER_KEYFRAME)
     }
 
     /// The gaps double, so that a trace grows with the logarithm of the run's length.
     pub fn note_keyframe(&mut self) {
         self.next_keyframe = FIRST_KEYFRAME.max(2 * self.started.elapsed());
+        self.needs_keyframe = false;
     }
 
     /// For when what has just run cannot be recomputed.
     pub fn ask_for_keyframe(&mut self) {
-        self.next_keyframe = Duration::ZERO;
+        self.needs_keyframe = true;
     }
 }
 

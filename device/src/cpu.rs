@@ -21,6 +21,9 @@ const INSTRUCTION_BYTES: u64 = 4;
 /// A [`LaunchResult`] with more runs of pages than this covers their gaps too.
 const MOST_RUNS: usize = 1024;
 
+/// From this step on, a recorded launch of unknown length is given up if it only waits.
+const PATIENCE: Step = Step(1 << 24);
+
 /// The result of a launch.
 pub struct Ran {
     pub end: LaunchEnd,
@@ -56,6 +59,19 @@ pub fn go_on(
     };
     let is_waiting = stop.is_none();
     Ran { is_waiting, ..Ran::of(code, job, execution, stop.unwrap_or(Stop::Interrupted)) }
+}
+
+/// Runs a recorded launch again, as far as it got. `None` if its length is unknown, and it only waits.
+pub fn run_again(
+    execution: &mut dyn Execution,
+    end: &LaunchEnd,
+    steps: Option<Step>,
+    interrupt: &AtomicBool,
+) -> Option<Stop> {
+    let Some(steps) = steps else { return polling::run_unless_waiting(execution, PATIENCE, interrupt) };
+    // One step more than was recorded reaches the fault, and bounds a launch that would never end.
+    let until = Step(steps.0.saturating_add(u64::from(*end != LaunchEnd::Interrupted)));
+    Some(execution.run(&Goal { until: Some(until), interrupt: Some(interrupt), ..Goal::default() }))
 }
 
 impl Ran {

@@ -21,6 +21,9 @@ use crate::{Device, DeviceError};
 /// The callback that looks at overdue work. No operation has this number.
 pub(super) const WATCH: OperationId = OperationId(u64::MAX);
 
+/// A launch in flight is logged with this. A later record says more, if the program lives to learn it.
+pub(super) const STILL_RUNNING: &str = "the program did not wait for it";
+
 /// How long a call waits before work counts as overdue.
 const PATIENCE: Duration = Duration::from_secs(1);
 /// The same for a launch that is to be stored. A driver may compile it first.
@@ -234,6 +237,15 @@ impl Device {
         }
         self.flight.is_watched = self.flight.is_overdue();
         if self.flight.is_watched { self.come_back(host, WATCH) } else { Ok(()) }
+    }
+
+    /// The launches in flight may see what the host writes now, so running them again would not give their results.
+    pub(super) fn disown_running(&mut self, host: &mut dyn Host) -> Result<(), Fatal> {
+        self.journal.budget.ask_for_keyframe();
+        let launches =
+            self.flight.tasks.iter().filter(|(_, kernel)| kernel.is_some()).map(|(&id, _)| id).collect();
+        let ending = Ending { end: LaunchEnd::Unknown { reason: STILL_RUNNING.into() }, fault: None };
+        log(host, Action::Abandoned { launches, ending })
     }
 
     /// A failure of the back end stops the device, but not the recording.

@@ -10,7 +10,7 @@ use rewarp_schema::device::{
 
 use crate::backend::{ALL_ADDRESSES, Command};
 use crate::cpu::{self, Ran};
-use crate::flight::{Issued, report};
+use crate::flight::{Issued, STILL_RUNNING, report};
 use crate::journal::Keeping;
 use crate::run::{Done, Performed, Turn};
 use crate::{Device, DeviceError};
@@ -18,9 +18,6 @@ use crate::{Device, DeviceError};
 /// Knuth's linear congruential generator, which gives each launch a seed of its own.
 const SEED_MULTIPLIER: u64 = 6_364_136_223_846_793_005;
 const SEED_INCREMENT: u64 = 1_442_695_040_888_963_407;
-
-/// A launch in flight is logged with this. A later record says more, if the program lives to learn it.
-const STILL_RUNNING: &str = "the program did not wait for it";
 
 impl Device {
     pub(super) fn runs_on_cpu(&self, job: &KernelJob) -> bool {

@@ -164,7 +164,7 @@ impl Device {
     pub(super) fn exchange_mirrors(&mut self, host: &mut dyn Host) -> Result<(), DeviceError> {
         self.pull_mirrors(host)?;
         if !self.journal.inputs.is_empty() {
-            self.journal.budget.ask_for_keyframe();
+            self.disown_running(host)?;
         }
         self.log_written(host)?;
         self.look_at_mirrors(host)

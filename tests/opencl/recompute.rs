@@ -193,5 +193,30 @@ fn the_software_device_stores_a_late_fault_at_once() {
 #[test]
 fn a_kernel_and_the_host_can_wait_for_each_other() {
     let recording = record("vendor", &long(), &["handshake"]);
-    assert_eq!(recording.expect_same_replay().output.success().stdout, "answer: 42\n");
+    assert!(recording.expect_same_replay().output.success().stdout.starts_with("answer: 42\n"));
+
+    // What the kernel saw of the host is not kept, so a keyframe follows it.
+    let report = recording.run("verify", &["--device", "soft", "--json"]).expect_status(3).json();
+    let fidelities = [10, 11, 12].map(|launch| report["launches"][launch]["fidelity"].as_str().unwrap());
+    assert_eq!(fidelities, ["boundary-only", "exact", "exact"], "{report:#}");
+}
+
+#[test]
+fn a_kernel_can_wait_for_a_later_one_in_another_queue() {
+    for backend in BACKENDS {
+        let recording = record(backend, &long(), &["relay"]);
+        assert_eq!(recording.expect_same_replay().output.success().stdout, "flags: 7 1 8\n", "{backend}");
+    }
+}
+
+#[test]
+fn without_snapshots_device_memory_is_unavailable_and_not_zeros() {
+    let recording =
+        Recording::with(|it| it.args(["--snapshots", "none", "--device", "soft"]).arg(long()).arg("mixed"));
+    assert!(recording.run("info", &[]).stdout.contains("0-19: left out"));
+    let trace = std::sync::Arc::new(rewarp_schema::Trace::open(&recording.trace).unwrap());
+    let log = rewarp_analysis::DeviceLog::open(trace, None).unwrap();
+    let before_launches = log.launches()[0].event;
+    assert!(!log.layout_at(before_launches).allocations().is_empty());
+    assert!(log.memory_at(before_launches).allocations().is_empty());
 }

@@ -12,7 +12,7 @@ use std::ops::Range;
 
 use cache::Cache;
 use rewarp_api::DeviceMemory;
-use rewarp_device::Failure;
+use rewarp_device::backend::{Cause, Failure};
 use rewarp_schema::DeviceAddr;
 use rewarp_schema::device::Agreement;
 use runner::Runner;
@@ -157,6 +157,7 @@ impl Recomputer {
                 self.runner = Some(runner);
                 Ok(value)
             }
+            Err(failure) if failure.cause == Cause::Interrupted => Err(LogError::Interrupted),
             Err(failure) => {
                 let which = match log.launches_among(runner.unconfirmed()) {
                     [] => String::new(),

@@ -1,12 +1,12 @@
 //! A back end at some place in a device log.
 
 use std::ops::Range;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use rangemap::RangeSet;
 use rewarp_api::{Allocation, AllocationKind, DeviceMemory};
-use rewarp_device::backend::{ALL_ADDRESSES, Command, copy_pages};
+use rewarp_device::backend::{ALL_ADDRESSES, Cause, Command, copy_pages};
 use rewarp_device::cpu::whole_pages;
 use rewarp_device::region::PIECE;
 use rewarp_device::vendor::Remote;
@@ -20,7 +20,7 @@ use crate::DeviceLog;
 /// A vendor's device is given this many launches before it is waited for.
 const BATCH_LAUNCHES: usize = 64;
 /// It gets this long for them, and so many times what they took when they were recorded.
-const LEAST_PATIENCE: Duration = Duration::from_secs(60);
+const LEAST_PATIENCE: Duration = Duration::from_secs(30);
 const PATIENCE_PER_RECORDED: u32 = 20;
 
 pub(super) struct Runner {
@@ -39,6 +39,14 @@ pub(super) struct Runner {
     patience: Duration,
     /// The count of records whose settings the driver has.
     configured: usize,
+}
+
+pub(super) fn endless() -> Failure {
+    Failure::driver("it does not end, as when it waits for the host or for another kernel")
+}
+
+pub(super) fn interrupted() -> Failure {
+    Failure::new(Cause::Interrupted, "interrupted")
 }
 
 impl Runner {
@@ -81,6 +89,9 @@ impl Runner {
     /// Does the records up to `count`, and waits for them.
     pub fn advance(&mut self, log: &DeviceLog, count: usize, verdicts: &mut Verdicts) -> Result<(), Failure> {
         while self.at < count {
+            if log.interrupt.load(Ordering::Relaxed) {
+                return Err(interrupted());
+            }
             self.redo(log, verdicts)?;
             if self.at + 1 == count {
                 self.finish()?;
@@ -114,9 +125,7 @@ impl Runner {
         match progress.failure {
             Some(failure) => Err(failure),
             None if progress.finished.iter().any(|it| it.operation == last) => Ok(()),
-            None => {
-                Err(Failure::driver("it does not end, as when it waits for the host or for another kernel"))
-            }
+            None => Err(endless()),
         }
     }
 

@@ -1,27 +1,22 @@
 //! Does one device record again.
 
-use std::sync::atomic::AtomicBool;
-
 use rewarp_api::Allocation;
-use rewarp_api::isa::Goal;
+use rewarp_api::isa::Stop;
 use rewarp_api::plugin::KernelJob;
 use rewarp_device::Failure;
 use rewarp_device::backend::Command;
 use rewarp_device::cpu::{self, Ran};
 use rewarp_device::region::{PIECE, runs};
+use rewarp_schema::DeviceAddr;
 use rewarp_schema::device::{
     Action, Digest, KernelRun, LaunchEnd, LaunchRecipe, Operation, Pages, Recipe, Region, Work,
 };
-use rewarp_schema::{DeviceAddr, Step};
 use twox_hash::XxHash3_128;
 
-use super::runner::Runner;
+use super::runner::{Runner, endless, interrupted};
 use super::verdicts::Verdicts;
 use crate::log::launch_of;
 use crate::{DeviceLog, NoCode, fidelity};
-
-/// From this step on, a launch of unknown length is given up if it only waits.
-const PATIENCE: Step = Step(1 << 22);
 
 impl Runner {
     /// Does the record at `self.at`.
@@ -147,26 +142,18 @@ impl Runner {
         let mut confined = before.clone();
         confined.confine(&run.out_of_reach);
 
-        let job = KernelJob { patience: Some(PATIENCE), ..job_of(run, recipe) };
+        let job = job_of(run, recipe);
         let mut execution = cpu::begin(Some(&code), &job, confined).map_err(Failure::driver)?;
-        let ran = match run.steps {
-            Some(steps) => {
-                // One step more than was recorded bounds a launch that would never end.
-                let until = Step(steps.0.saturating_add(u64::from(run.end != LaunchEnd::Interrupted)));
-                let stop = execution.run(&Goal { until: Some(until), ..Goal::default() });
-                Ran::of(Some(&code), &job, &*execution, stop)
-            }
-            None => cpu::go_on(Some(&code), &job, &mut *execution, &AtomicBool::new(false)),
-        };
+        let stop = cpu::run_again(&mut *execution, &run.end, run.steps, &log.interrupt);
+        if stop == Some(Stop::Interrupted) {
+            return Err(interrupted());
+        }
+        let ran = Ran::of(Some(&code), &job, &*execution, stop.unwrap_or(Stop::Reached));
         match (&ran.end, ran.fault) {
             _ if run.end.is_abnormal() => {}
             (LaunchEnd::Faulted { message }, Some(fault)) => return Err(Failure::of_fault(fault, message)),
             (LaunchEnd::Finished, _) => {}
-            _ => {
-                return Err(Failure::driver(
-                    "it does not end, as when it waits for the host or for another kernel",
-                ));
-            }
+            _ => return Err(endless()),
         }
         if let Some(recorded) = &recipe.result {
             let is_same = cpu::result_of(&ran.memory, &before)?.digest == recorded.digest;

@@ -60,7 +60,8 @@ impl Timeline {
         budget: Budget,
         interrupt: Arc<AtomicBool>,
     ) -> Result<Self> {
-        let log = DeviceLog::open(trace.clone(), process)?;
+        let mut log = DeviceLog::open(trace.clone(), process)?;
+        log.interrupt_by(interrupt.clone());
         let options = Options { process: log.pid(), from_last_exec: true };
         let is_extract = trace.event_count() == 0 && !log.launches().is_empty();
         let machine = if is_extract { None } else { Some(Machine::start(trace, options)?) };
@@ -142,7 +143,7 @@ impl Timeline {
     /// Begins to re-execute a launch, or says why only its boundaries can be seen.
     fn begin(&self, record: &LaunchRecord) -> Result<Box<dyn Execution>, String> {
         if !record.snapshots {
-            return Err("`--snapshots` left this kernel out".into());
+            return Err(LaunchRecord::NO_SNAPSHOTS.into());
         }
         let module = self.modules.get(record.module)?.clone();
         let memory = self.log.memory_before(record.index).map_err(|error| error.to_string())?;

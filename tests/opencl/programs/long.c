@@ -26,7 +26,8 @@ static const char *source =
     "  flags[1] = 1;\n"
     "  while (flags[0] == 0) {}\n"
     "  flags[2] = flags[0] + 1;\n"
-    "}\n";
+    "}\n"
+    "kernel void signal(volatile global uint *flags) { flags[0] = 7; }\n";
 
 static cl_program program;
 static cl_mem values;
@@ -77,6 +78,22 @@ static void handshake(void) {
   flags[0] = 41;
   OK(clFinish(queue));
   printf("answer: %u\n", flags[2]);
+  steps(10, 2);
+  show("values", values, 1);
+}
+
+// A kernel waits for one that comes later, in another queue.
+static void relay(void) {
+  cl_mem flags = counting(3);
+  steps(0, 10);
+  OK(clFinish(queue));
+  launch(kernel_on(program, "await", flags), 1);
+  cl_command_queue first = queue;
+  queue = clCreateCommandQueue(context, device, 0, NULL);
+  launch(kernel_on(program, "signal", flags), 1);
+  OK(clFinish(queue));
+  OK(clFinish(first));
+  show("flags", flags, 3);
 }
 
 int main(int argc, char **argv) {
@@ -88,6 +105,7 @@ int main(int argc, char **argv) {
   advance = kernel_on(program, "advance", values);
   if (!strcmp(argv[1], "fault")) return fault(), 0;
   if (!strcmp(argv[1], "handshake")) return handshake(), 0;
+  if (!strcmp(argv[1], "relay")) return relay(), 0;
   mixed();
   if (!strcmp(argv[1], "unportable")) launch(kernel_on(program, "locate", values), 1);
   if (!strcmp(argv[1], "other")) steps(argc > 2 ? atoi(argv[2]) : 0, 1);
