@@ -3,11 +3,14 @@
 //! `record`, `replay` and `live` are the three ways to run a program. They rest on `space` and `translate`,
 //! which run it from a code cache, and on `sys`, which talks to the kernel.
 
+mod cache;
 mod command;
 mod cpu;
 mod error;
 mod layout;
 pub mod live;
+mod partial;
+mod proof;
 pub mod record;
 mod regions;
 mod registers;
@@ -19,6 +22,7 @@ mod syscalls;
 mod translate;
 mod trap;
 
+pub use cache::cache_folder;
 pub use error::{Error, Result};
 pub use registers::Registers;
 pub use sys::affinity::on_all_cores;
@@ -26,4 +30,4 @@ pub use sys::allocator::keep_freed_memory;
 pub use sys::limits::{file_size_limit, survive_file_size_limit};
 pub use sys::signal_state::{Disposition, SignalState};
 pub use sys::signals::{Forwarded, forwarded, spawn_without_signals};
-pub use translate::saved::{cache_folder, remember_own_trace};
+pub use translate::saved::remember_own_trace;

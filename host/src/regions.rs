@@ -6,9 +6,11 @@ use std::os::unix::fs::MetadataExt;
 use std::rc::Rc;
 
 use rangemap::RangeMap;
+use rewarp_schema::FileNumber;
 use rewarp_schema::host::{Backing, Effect, Mapping};
 
 use crate::layout::span;
+use crate::partial::PartialFiles;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FileId {
@@ -28,8 +30,6 @@ pub struct FileView {
     pub id: FileId,
     /// Keeps the file open for as long as some region shows it.
     pub _file: Rc<File>,
-    /// Where in the file the region's backing starts.
-    pub backing_offset: u64,
     /// It was mapped with `MAP_SHARED`.
     pub shared: bool,
 }
@@ -71,6 +71,14 @@ impl Region {
         }
     }
 
+    /// The partial file that it shows.
+    pub fn partial(&self) -> Option<FileNumber> {
+        match self.source.backing {
+            Backing::Partial(number) => Some(number),
+            _ => None,
+        }
+    }
+
     /// The addresses at which this region shows `offsets` of its backing.
     pub fn addresses_of(&self, offsets: &Range<u64>) -> Range<u64> {
         let address =
@@ -108,20 +116,24 @@ impl Eq for Entry {}
 
 /// Record and replay both keep this up to date from the same effects.
 #[derive(Clone, Debug, Default)]
-pub struct Regions(RangeMap<u64, Entry>);
+pub struct Regions {
+    entries: RangeMap<u64, Entry>,
+    /// Only a replay has these.
+    pub partial_files: Option<Rc<PartialFiles>>,
+}
 
 impl Regions {
     pub fn at(&self, address: u64) -> Option<Region> {
-        self.0.get_key_value(&address).map(|(range, Entry(region))| region.clipped(range))
+        self.entries.get_key_value(&address).map(|(range, Entry(region))| region.clipped(range))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Region> {
-        self.0.iter().map(|(range, Entry(region))| region.clipped(range))
+        self.entries.iter().map(|(range, Entry(region))| region.clipped(range))
     }
 
     /// The parts of regions that lie in `range`.
     pub fn within(&self, range: Range<u64>) -> impl Iterator<Item = Region> {
-        let parts = self.0.overlapping(range.clone()).map(move |(whole, Entry(region))| {
+        let parts = self.entries.overlapping(range.clone()).map(move |(whole, Entry(region))| {
             region.clipped(&(whole.start.max(range.start)..whole.end.min(range.end)))
         });
         parts.filter(|part| part.start < part.end)
@@ -130,7 +142,7 @@ impl Regions {
     /// How many bytes at the start of `range` lie in regions whose protection passes `test`.
     fn prefix(&self, range: Range<u64>, test: impl Fn(i32) -> bool) -> u64 {
         let mut end = range.start;
-        for (whole, Entry(region)) in self.0.overlapping(&range) {
+        for (whole, Entry(region)) in self.entries.overlapping(&range) {
             if whole.start > end || !test(region.prot) {
                 break;
             }
@@ -147,6 +159,28 @@ impl Regions {
     /// How many bytes at the start of `range` the program can touch.
     pub fn accessible(&self, range: Range<u64>) -> u64 {
         self.prefix(range, |prot| prot != libc::PROT_NONE)
+    }
+
+    /// How many bytes at the start of `range` lie before a page that neither the trace nor a local file has.
+    pub fn available(&self, range: Range<u64>) -> u64 {
+        let Some(files) = &self.partial_files else { return range.end - range.start };
+        for region in self.within(range.clone()) {
+            let Some(file) = region.partial().and_then(|number| files.get(number)) else { continue };
+            let len = file.fetch(span(region.offset, region.len()));
+            if len < region.len() {
+                return region.start + len - range.start;
+            }
+        }
+        range.end - range.start
+    }
+
+    /// How many bytes at the start of `range` a debugger can read.
+    pub fn readable(&self, range: Range<u64>) -> u64 {
+        self.available(span(range.start, self.accessible(range)))
+    }
+
+    pub fn has_partial(&self, range: Range<u64>) -> bool {
+        self.entries.overlapping(&range).any(|(_, Entry(region))| region.partial().is_some())
     }
 
     pub fn is_writable(&self, range: Range<u64>) -> bool {
@@ -205,13 +239,13 @@ impl Regions {
 
     fn insert(&mut self, region: Region) {
         if region.start < region.end {
-            self.0.insert(region.range(), Entry(region));
+            self.entries.insert(region.range(), Entry(region));
         }
     }
 
     fn remove(&mut self, range: Range<u64>) {
         if !range.is_empty() {
-            self.0.remove(range);
+            self.entries.remove(range);
         }
     }
 }

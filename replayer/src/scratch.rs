@@ -137,7 +137,7 @@ impl Scratch {
         let path = self.folder.path(format!("host/{number}/{}", plain_name(&name.to_string_lossy())));
         if !path.exists() {
             fs::create_dir_all(path.parent()?).ok()?;
-            if let Err(error) = trace.copy_blob(blob, File::create(&path).ok()?) {
+            if let Err(error) = trace.copy_blob(blob, &File::create(&path).ok()?) {
                 tracing::warn!("{} cannot be shown to the debugger: {error}", recorded.display());
                 return fs::remove_file(&path).ok().and(None);
             }

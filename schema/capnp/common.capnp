@@ -22,6 +22,23 @@ struct Header {
 struct StoredFile {
   path @0 :Data;
   contents @1 :Blob;
+
+  union {
+    whole @2 :Void;
+    partial :group {  # a large file, of which the trace has only some pages; it has no contents
+      number @3 :UInt32;
+      len @4 :UInt64;
+      proof :union {  # by which a local file can be shown to be this one
+        none @5 :Void;
+        hash @6 :Data;
+        token @7 :Data;
+      }
+    }
+    pages :group {  # the contents are at this offset of a partial file; it has no path
+      number @8 :UInt32;
+      offset @9 :UInt64;
+    }
+  }
 }
 
 struct End {

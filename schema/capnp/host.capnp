@@ -60,6 +60,7 @@ struct Mapping {
     file @6 :Blob;
     shared @7 :UInt32;  # mappings with one number share their memory
     copyOnWrite @8 :UInt32;  # shows that shared memory, but for the pages that the process has written
+    partial @9 :UInt32;  # a private copy of the partial file with this number
   }
 }
 

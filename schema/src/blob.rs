@@ -1,5 +1,7 @@
 //! References to bytes in the chunk store.
 
+use std::ops::Range;
+
 use crate::generated::common_capnp::blob;
 use crate::{Error, limits};
 
@@ -42,6 +44,19 @@ impl Blob {
         match self.locate(position)? {
             (ZEROS, _) => None,
             (offset, _) => Some(StoreOffset(offset)),
+        }
+    }
+
+    /// The runs of positions that are stored. Zeros lie between them.
+    pub fn data_runs(&self) -> impl Iterator<Item = Range<u64>> {
+        let runs = self.extents.chunk_by(|one, next| (one.offset == ZEROS) == (next.offset == ZEROS));
+        runs.filter(|run| run[0].offset != ZEROS).map(|run| run[0].start..run[run.len() - 1].end)
+    }
+
+    /// Appends zeros until it has `len` bytes.
+    pub fn pad_to(&mut self, len: u64) {
+        if len > self.len() {
+            self.push(ZEROS, len - self.len());
         }
     }
 

@@ -42,7 +42,7 @@ pub enum Outcome {
     Failed(String),
 }
 
-/// A file that the program mapped, whole. The path is the recorded machine's, and is not to be trusted.
+/// A file that the program mapped, or the outline of a large one. The path is the recorded machine's, and is not to be trusted.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StoredFile {
     pub path: PathBuf,

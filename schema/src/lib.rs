@@ -9,7 +9,9 @@ pub mod host;
 pub mod limits;
 mod message;
 mod output;
+mod partial;
 mod reader;
+mod store;
 mod units;
 mod writer;
 
@@ -19,6 +21,7 @@ pub use device::DeviceRecord;
 pub use error::Error;
 pub use frame::FORMAT_VERSION;
 pub use host::HostEvent;
+pub use partial::{FileNumber, FilePages, PageWriter, PartialFile, Proof};
 pub use reader::{Patch, Sizes, Trace};
 pub use units::*;
 pub use writer::TraceWriter;

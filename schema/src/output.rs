@@ -33,6 +33,8 @@ pub(crate) struct Output {
 struct Frames {
     open: [Payload; Stream::ALL.len()],
     sealed: VecDeque<(Stream, Payload)>,
+    /// Frames of host events that wait for the pages which they need, while events are held back.
+    held: Option<Vec<Payload>>,
 }
 
 #[derive(Default)]
@@ -48,7 +50,7 @@ struct Sink {
     index: Vec<u8>,
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -124,6 +126,29 @@ impl Output {
         self.drain()
     }
 
+    pub fn hold_events(&self) {
+        lock(&self.frames).held.get_or_insert_default();
+    }
+
+    /// Returns how many held frames the events so far fill.
+    pub fn seal_held_events(&self) -> usize {
+        let mut frames = lock(&self.frames);
+        frames.seal(Stream::Host);
+        frames.held.as_ref().map_or(0, Vec::len)
+    }
+
+    /// Writes the first `count` held frames.
+    pub fn release_events(&self, count: usize) -> Result<(), Error> {
+        lock(&self.frames).release(count);
+        self.drain()
+    }
+
+    pub fn stop_holding_events(&self) {
+        let mut frames = lock(&self.frames);
+        frames.release(usize::MAX);
+        frames.held = None;
+    }
+
     fn drain(&self) -> Result<(), Error> {
         let mut file = lock(&self.file);
         loop {
@@ -154,7 +179,11 @@ fn write_behind(output: &Weak<Output>) {
         thread::park_timeout(FLUSH_INTERVAL.saturating_sub(flushed.elapsed()));
         let Some(output) = output.upgrade() else { return };
         if flushed.elapsed() >= FLUSH_INTERVAL {
-            lock(&output.frames).seal(Stream::Host);
+            let mut frames = lock(&output.frames);
+            // Whoever holds events back writes them at intervals too.
+            if frames.held.is_none() {
+                frames.seal(Stream::Host);
+            }
             flushed = Instant::now();
         }
         if output.drain().is_err() {
@@ -167,9 +196,22 @@ impl Frames {
     /// Seals `last` and the streams that it refers to, so that any prefix of the file is consistent.
     fn seal(&mut self, last: Stream) {
         for &stream in &Stream::ALL[..=last as usize] {
-            if self.open[stream as usize].items > 0 {
-                self.sealed.push_back((stream, std::mem::take(&mut self.open[stream as usize])));
+            if self.open[stream as usize].items == 0 {
+                continue;
             }
+            let payload = std::mem::take(&mut self.open[stream as usize]);
+            match &mut self.held {
+                Some(held) if stream == Stream::Host => held.push(payload),
+                _ => self.sealed.push_back((stream, payload)),
+            }
+        }
+    }
+
+    fn release(&mut self, count: usize) {
+        self.seal(Stream::Device);
+        let Some(held) = &mut self.held else { return };
+        for payload in held.drain(..count.min(held.len())) {
+            self.sealed.push_back((Stream::Host, payload));
         }
     }
 }

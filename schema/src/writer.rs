@@ -1,37 +1,28 @@
 //! Appends to a trace as the program runs.
 
-use std::collections::HashMap;
 use std::fs::File;
-use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Arc;
 
-use twox_hash::XxHash3_128;
-use twox_hash::xxhash3_128::DEFAULT_SECRET_LENGTH;
-
 use crate::DeviceAddr;
-use crate::blob::{CHUNK_BYTES, ZEROS};
 use crate::device::Pages;
 use crate::frame::Stream;
 use crate::output::Output;
-use crate::{Blob, DeviceRecord, Error, EventIndex, Header, HostEvent, Outcome, StoredFile, Trace, limits};
+use crate::store::ChunkStore;
+use crate::{
+    Blob, DeviceRecord, Error, EventIndex, Header, HostEvent, Outcome, PageWriter, StoredFile, Trace,
+};
 
 /// Large enough to compress well, and small enough for cheap random access.
 const FRAME_TARGET_BYTES: usize = 1 << 20;
 const DENSE_FRAME_BYTES: usize = 8 << 20;
 const COMPRESSION_LEVEL: i32 = 1;
 
-/// Bounds the writer's memory. Past 14 GiB of distinct data, older chunks may be stored again.
-const REMEMBERED_CHUNKS: usize = 7 << 19;
-
 /// A trace being written. Without [`TraceWriter::finish`], it stays readable but incomplete.
 pub struct TraceWriter {
     output: Arc<Output>,
-    chunks: HashMap<[u64; 2], u64>,
-    /// For the hashes in `chunks`. It is random, so that no data can be prepared to collide.
-    secret: [u8; DEFAULT_SECRET_LENGTH],
-    chunk_bytes: u64,
+    chunks: Arc<ChunkStore>,
     next_event: EventIndex,
     when_started: Option<Box<dyn FnOnce() -> io::Result<()> + Send>>,
 }
@@ -65,10 +56,9 @@ impl TraceWriter {
             let length = (store.len() - position).min(FRAME_TARGET_BYTES as u64);
             let piece = &mut buffer[..length as usize];
             trace.read_blob_at(&store, position, piece)?;
-            self.output.append(Stream::Chunks, piece, length as u32)?;
+            self.chunks.append(piece)?;
             progress(length);
         }
-        self.chunk_bytes = store.len();
 
         let mut copy_frames = |stream| {
             trace.frames(stream, |bytes, items| {
@@ -99,16 +89,12 @@ impl TraceWriter {
         let output = Output::start(file, level, frame_bytes).map_err(Error::Write)?;
         output.message(Stream::Header, header)?;
         output.flush()?;
-        let random = RandomState::new();
-        let secret = std::array::from_fn(|place| random.hash_one(place) as u8);
-        Ok(Self {
-            output,
-            chunks: HashMap::new(),
-            secret,
-            chunk_bytes: 0,
-            next_event: EventIndex(0),
-            when_started: None,
-        })
+        let chunks = Arc::new(ChunkStore::new(output.clone()));
+        Ok(Self { output, chunks, next_event: EventIndex(0), when_started: None })
+    }
+
+    pub fn page_writer(&self) -> PageWriter {
+        PageWriter { output: self.output.clone(), chunks: self.chunks.clone() }
     }
 
     /// Puts `bytes` in the chunk store. Chunks that are already there, or all zeros, take no space.
@@ -119,26 +105,28 @@ impl TraceWriter {
     }
 
     /// Like [`TraceWriter::store`], for data of any size.
-    pub fn store_reader(&mut self, mut reader: impl Read) -> Result<Blob, Error> {
+    pub fn store_reader(&mut self, reader: impl Read) -> Result<Blob, Error> {
         let mut blob = Blob::default();
+        self.store_reader_onto(&mut blob, reader)?;
+        Ok(blob)
+    }
+
+    /// Like [`TraceWriter::store_onto`], for data of any size.
+    pub fn store_reader_onto(&mut self, blob: &mut Blob, mut reader: impl Read) -> Result<(), Error> {
         let mut buffer = Vec::with_capacity(FRAME_TARGET_BYTES);
         loop {
             buffer.clear();
             let mut piece = reader.by_ref().take(FRAME_TARGET_BYTES as u64);
             if piece.read_to_end(&mut buffer).map_err(Error::Copy)? == 0 {
-                return Ok(blob);
+                return Ok(());
             }
-            self.store_onto(&mut blob, &buffer)?;
+            self.store_onto(blob, &buffer)?;
         }
     }
 
     /// Stores `bytes` and adds them to the end of `blob`.
     pub fn store_onto(&mut self, blob: &mut Blob, bytes: &[u8]) -> Result<(), Error> {
-        Error::check_limit("the size of a blob", blob.len() + bytes.len() as u64, limits::BLOB_BYTES)?;
-        for chunk in bytes.chunks(CHUNK_BYTES) {
-            blob.push(self.store_chunk(chunk)?, chunk.len() as u64);
-        }
-        Ok(())
+        self.chunks.store_onto(blob, bytes)
     }
 
     /// Stores device memory as part of `runs`, whose last it extends if it follows on.
@@ -151,26 +139,6 @@ impl TraceWriter {
         let follows = |last: &mut Pages| last.start.0 + last.contents.len() == start.0;
         let run = runs.pop_if(follows).unwrap_or(Pages { start, contents: Blob::default() });
         self.store_onto(&mut runs.push_mut(run).contents, bytes)
-    }
-
-    fn store_chunk(&mut self, chunk: &[u8]) -> Result<u64, Error> {
-        if chunk == &[0; CHUNK_BYTES][..chunk.len()] {
-            return Ok(ZEROS);
-        }
-        let digest =
-            XxHash3_128::oneshot_with_secret(&self.secret, chunk).expect("the secret is long enough");
-        let digest = [digest as u64, (digest >> 64) as u64];
-        if let Some(&offset) = self.chunks.get(&digest) {
-            return Ok(offset);
-        }
-        if self.chunks.len() == REMEMBERED_CHUNKS {
-            self.chunks.clear();
-        }
-        self.output.append(Stream::Chunks, chunk, chunk.len() as u32)?;
-        let offset = self.chunk_bytes;
-        self.chunk_bytes += chunk.len() as u64;
-        self.chunks.insert(digest, offset);
-        Ok(offset)
     }
 
     /// The index that the next host event will get.

@@ -42,9 +42,9 @@ impl Recorder<'_> {
             libc::SYS_close => thread.slow_fds.borrow_mut().add(first),
             libc::SYS_dup2 | libc::SYS_dup3 => thread.slow_fds.borrow_mut().add(second),
             libc::SYS_close_range => thread.slow_fds.borrow_mut().add_all(),
-            libc::SYS_exit => self.note_held_futexes(thread, Leaving::Thread),
+            libc::SYS_exit => self.prepare_to_leave(thread, Leaving::Thread),
             libc::SYS_exit_group | libc::SYS_execve | libc::SYS_execveat => {
-                self.note_held_futexes(thread, Leaving::Process)
+                self.prepare_to_leave(thread, Leaving::Process)
             }
             libc::SYS_kill => return self.prepare_kill(thread, call),
             // What goes from a pipe straight to the output cannot be seen.

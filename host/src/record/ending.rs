@@ -35,8 +35,11 @@ impl Recorder<'_> {
         self.threads.values().filter(|other| other.pid == thread.pid)
     }
 
-    /// Notes the words that the kernel writes as a thread leaves its memory.
-    pub fn note_held_futexes(&mut self, thread: &Thread, leaving: Leaving) {
+    /// Notes the words that the kernel writes as a thread leaves its memory, and the pages that have been touched there.
+    pub fn prepare_to_leave(&mut self, thread: &Thread, leaving: Leaving) {
+        if leaving == Leaving::Process || self.heir(thread).is_none() {
+            thread.scan_before_leaving();
+        }
         let mut words = held_futexes(thread);
         if leaving == Leaving::Process {
             words.extend(self.siblings(thread).filter(|other| other.is_alive()).flat_map(held_futexes));
@@ -104,7 +107,7 @@ impl Recorder<'_> {
         self.log.effects.clear();
         thread.report = Some(Status::Gone(status));
         // Its locks can be found only if another process keeps its memory.
-        self.note_held_futexes(thread, Leaving::Process);
+        self.prepare_to_leave(thread, Leaving::Process);
         // What it wrote last is in no event.
         for region in thread.space().regions.iter() {
             if region.shared().is_some() && region.prot & libc::PROT_WRITE != 0 {
@@ -171,6 +174,7 @@ impl Recorder<'_> {
 
     /// Ends every process that is left.
     pub fn abandon(&mut self) {
+        self.touched.scan_all();
         for thread in std::mem::take(&mut self.threads).into_values().filter(|thread| !thread.is_reaped()) {
             process::kill(thread.pid, libc::SIGKILL);
             self.unreaped.push(thread.tracee);

@@ -118,15 +118,11 @@ impl Recorder<'_> {
     ) -> Result<Option<Exit>> {
         self.prepare_fast_path(thread);
         thread.space().cache.borrow_mut().set_unused(self.unused);
-        let pace = Pace::Run { budget, from };
-        let entry = thread.memory.borrow_mut().space.launch(
-            &self.context,
-            &mut thread.tracee,
-            &thread.registers,
-            pace,
-        )?;
         let mut held = None;
-        let halt = self.await_halt(thread, &entry, budget, &mut held)?;
+        thread.memory.borrow().page_table.toggle_running();
+        let halt = self.run_to_halt(thread, Pace::Run { budget, from }, &mut held);
+        thread.memory.borrow().page_table.toggle_running();
+        let halt = halt?;
         self.files.note_changes_while_running();
         let registers = match halt {
             Halt::Exit(registers, _) | Halt::Signal(registers, _) => registers,
@@ -155,14 +151,15 @@ impl Recorder<'_> {
         Ok(None)
     }
 
-    /// The thread was launched with the real registers `entry`. Signals that come on the way are `held` back.
-    fn await_halt(
-        &mut self,
-        thread: &mut Thread,
-        entry: &user_regs_struct,
-        budget: u64,
-        held: &mut Option<Held>,
-    ) -> Result<Halt> {
+    /// Signals that come on the way are `held` back.
+    fn run_to_halt(&mut self, thread: &mut Thread, pace: Pace, held: &mut Option<Held>) -> Result<Halt> {
+        let budget = pace.budget();
+        let entry = &thread.memory.borrow_mut().space.launch(
+            &self.context,
+            &mut thread.tracee,
+            &thread.registers,
+            pace,
+        )?;
         loop {
             match self.wait_translated(thread)? {
                 Status::Doorbell => {

@@ -74,6 +74,7 @@ impl Recorder<'_> {
         let space = Space::install(tracee, &self.context, self.mode)?;
         let program_break = tracee.inject(libc::SYS_brk, &[0]).to("find the program's heap")?;
         let memory = AddressSpace {
+            page_table: self.touched.page_table(tracee.tid, &space.regions),
             space,
             program_break,
             has_fork_advice: false,

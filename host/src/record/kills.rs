@@ -50,6 +50,17 @@ fn has_recorders_user(thread: &Thread) -> bool {
     }
 }
 
+/// The signal that the syscall `number` sends.
+pub fn signal_sent(number: i64, args: [u64; 6]) -> Option<i32> {
+    match number {
+        libc::SYS_kill | libc::SYS_tkill | libc::SYS_pidfd_send_signal | libc::SYS_rt_sigqueueinfo => {
+            Some(args[1] as i32)
+        }
+        libc::SYS_tgkill | libc::SYS_rt_tgsigqueueinfo => Some(args[2] as i32),
+        _ => None,
+    }
+}
+
 impl Recorder<'_> {
     /// Gives the result, for a call that the kernel is not to see.
     pub fn prepare_kill(&mut self, thread: &Thread, call: &mut Call) -> Result<Option<i64>> {
@@ -83,6 +94,7 @@ impl Recorder<'_> {
                 Ok(None)
             }
             Reach::AsGroupMember | Reach::AsAnyProcess => {
+                self.touched.commit();
                 self.log.trace.flush()?;
                 Ok(None)
             }
@@ -92,14 +104,7 @@ impl Recorder<'_> {
     /// As a thread dies, the kernel writes to memory that others may share. So after a `SIGKILL` from within the
     /// recording, no thread runs until the victims have gone. Returns whether there were any.
     pub fn await_victims(&mut self, number: i64, args: [u64; 6]) -> bool {
-        let signal = match number {
-            libc::SYS_kill | libc::SYS_tkill | libc::SYS_pidfd_send_signal | libc::SYS_rt_sigqueueinfo => {
-                args[1]
-            }
-            libc::SYS_tgkill | libc::SYS_rt_tgsigqueueinfo => args[2],
-            _ => return false,
-        };
-        if signal as i32 != SIGKILL {
+        if signal_sent(number, args) != Some(SIGKILL) {
             return false;
         }
         let mut victims: BTreeSet<i32> = self.threads.values().map(|thread| thread.pid).collect();

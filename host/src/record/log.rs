@@ -9,7 +9,7 @@ use rewarp_schema::{Blob, HostAddr, HostEvent, Ticks, Tid, TraceWriter};
 use super::thread::{MemoryRef, Thread};
 use crate::Result;
 use crate::error::Attempt;
-use crate::regions::FileView;
+use crate::regions::{FileView, Regions, remapped_by};
 use crate::registers::digest;
 use crate::sys::procfs;
 use crate::sys::tracee::to_words;
@@ -44,7 +44,15 @@ impl<'a> Log<'a> {
 
     /// Something that has happened to `memory`.
     pub fn effect(&mut self, memory: &MemoryRef, effect: Effect) {
-        memory.borrow_mut().space.note(&effect);
+        let memory = &mut *memory.borrow_mut();
+        let has_partial = |regions: &Regions| remapped_by(&effect).any(|range| regions.has_partial(range));
+        let had_partial = has_partial(&memory.space.regions);
+        memory.space.note(&effect);
+        if had_partial || has_partial(&memory.space.regions) {
+            for range in remapped_by(&effect) {
+                memory.page_table.update(&memory.space.regions, range);
+            }
+        }
         self.effects.push(effect);
     }
 

@@ -9,7 +9,7 @@ use libc::{PROT_EXEC, PROT_READ, PROT_WRITE};
 use rewarp_schema::HostAddr;
 use rewarp_schema::host::{Backing, Effect, Mapping};
 
-use super::files::{SharedKey, Sharing};
+use super::files::{SMALL_BYTES, SharedKey, Sharing};
 use super::image::stack_extent;
 use super::log::zeros;
 use super::syscall::Call;
@@ -168,6 +168,9 @@ impl Recorder<'_> {
         let effect =
             Effect::Protect { at: HostAddr(range.start), len: range.end - range.start, prot: prot & ACCESS };
         self.log.effect(&thread.memory, effect);
+        if prot & PROT_WRITE != 0 {
+            self.log_writable_views(thread, range.clone())?;
+        }
         // Locked pages are faulted in as they become writable.
         self.log_populated(thread, range)
     }
@@ -233,9 +236,11 @@ impl Recorder<'_> {
         if !about.is_file() {
             return Err(device_error("maps", &mapping.path));
         }
+        // A large file gets its mirror only when `mprotect` lets the program write it.
+        let may_write = mapping.prot & PROT_WRITE != 0 || about.len() <= SMALL_BYTES;
         let sharing = match shared {
             false => Sharing::Private,
-            true if thread.fd_can_write(fd) => Sharing::SharedWritable,
+            true if may_write && thread.fd_can_write(fd) => Sharing::SharedWritable,
             true => Sharing::SharedReadOnly,
         };
         let file = match File::open(thread.fd_path(fd)) {

@@ -19,6 +19,7 @@ mod spawning;
 mod streams;
 mod syscall;
 mod thread;
+mod touched;
 mod writes;
 
 use std::collections::BTreeMap;
@@ -61,6 +62,7 @@ struct Recorder<'a> {
     unreaped: Vec<Tracee>,
     schedule: schedule::Schedule,
     files: files::Files,
+    touched: touched::Touched,
     streams: streams::Streams,
     inode_filter: fast::InodeFilter,
     alarm: Alarm,
@@ -91,6 +93,7 @@ pub fn record(command: &Command, trace: &mut TraceWriter, runtime: &mut dyn Runt
     let _forwarding = Forwarding::to(tracee.tid);
     limits::allow_many_files();
     let mut recorder = Recorder {
+        touched: touched::Touched::new(trace.page_writer()),
         log: log::Log::new(trace),
         runtime,
         context,

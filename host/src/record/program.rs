@@ -37,6 +37,7 @@ impl Recorder<'_> {
         program.stack_top = Some(self.context.get(STACK_TOP).to_le_bytes());
         let outcome = self.runtime.trap(&mut program, TrapId(id));
         let registers = program.registers;
+        thread.memory.borrow().page_table.note_access();
         match outcome.map_err(|error| Error::Unsupported(error.0))? {
             TrapOutcome::Done => self.log.finish_with(thread, Cause::Trap(id), registers),
             TrapOutcome::Blocked => {

@@ -111,6 +111,7 @@ impl Recorder<'_> {
 
     fn next_thread(&mut self) -> Option<i32> {
         if self.outcome.is_some() && Forwarding::linger_for(self.threads.values().next()?.pid) {
+            self.touched.scan_all();
             for thread in self.threads.values() {
                 process::kill(thread.pid, libc::SIGKILL);
             }

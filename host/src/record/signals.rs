@@ -89,14 +89,14 @@ impl Recorder<'_> {
             Disposition::Ignore
                 if thread.tracee.is_fault(signal).to("read a signal")? && thread.is_namespace_init() =>
             {
-                self.note_held_futexes(thread, Leaving::Process);
+                self.prepare_to_leave(thread, Leaving::Process);
                 fault_untraced(thread, signal).to("deliver a signal")?;
                 self.end_process(thread, cause)
             }
             Disposition::Ignore => Ok(()),
             Disposition::Stop => self.deliver_stop(thread, signal),
             Disposition::Kill => {
-                self.note_held_futexes(thread, Leaving::Process);
+                self.prepare_to_leave(thread, Leaving::Process);
                 step_into_signal(thread, signal, saved).to("deliver a signal")?;
                 self.end_process(thread, cause)
             }

@@ -11,6 +11,7 @@ use super::Recorder;
 use super::execute::escaped;
 use super::syscall::Call;
 use super::thread::{AddressSpace, MemoryRef, State, Thread};
+use super::touched::Touched;
 use crate::Result;
 use crate::error::Attempt;
 use crate::layout::span;
@@ -35,9 +36,11 @@ fn clone_args(thread: &Thread, call: &Call) -> CloneArgs {
 }
 
 /// The memory of `child`, which is a fork of `parent`.
-fn forked_memory(parent: &Thread, child: i32) -> Result<MemoryRef> {
+fn forked_memory(parent: &Thread, child: i32, touched: &Touched) -> Result<MemoryRef> {
     let old = parent.memory.borrow();
-    let new = AddressSpace { space: old.space.copy_for(child)?, scratch: Default::default(), ..*old };
+    let page_table = touched.page_table(child, &old.space.regions);
+    let new =
+        AddressSpace { page_table, space: old.space.copy_for(child)?, scratch: Default::default(), ..*old };
     Ok(Rc::new(new.into()))
 }
 
@@ -64,7 +67,7 @@ impl Recorder<'_> {
             parent.memory.clone()
         } else {
             self.runtime.forked(Pid(parent.pid), Pid(pid));
-            forked_memory(parent, tid)?
+            forked_memory(parent, tid, &self.touched)?
         };
         let mut child = Thread::new(tracee, pid, memory, registers);
         child.last_turn = self.schedule.turns;

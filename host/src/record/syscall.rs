@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
 use libc::user_regs_struct;
-use rewarp_schema::host::Cause;
+use rewarp_schema::host::{Cause, Effect};
 
 use super::Recorder;
 use super::thread::{State, Thread};
@@ -94,6 +94,7 @@ impl Recorder<'_> {
             Handling::Plain | Handling::Fast | Handling::FastOnFd(_) | Handling::FastOpen { .. } => {}
         }
         self.files.note_syscall(call.number);
+        self.scan_before(thread, &call);
         if let Some(result) = self.prepare(thread, &mut call)? {
             return self.finish_syscall(thread, result);
         }
@@ -258,6 +259,10 @@ impl Recorder<'_> {
     }
 
     fn finish_syscall_with(&mut self, thread: &mut Thread, after: user_regs_struct) -> Result<()> {
+        // Replay reads output from memory, which only the kernel may have touched.
+        if self.log.effects.iter().any(|effect| matches!(effect, Effect::Output { .. })) {
+            thread.memory.borrow().page_table.note_access();
+        }
         self.log.registers(&after_syscall(&thread.registers), &after);
         self.log.finish(thread, Cause::Syscall(thread.registers.rax as u32))?;
         thread.registers = after;

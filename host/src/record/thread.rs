@@ -11,12 +11,14 @@ use rangemap::RangeSet;
 use super::Recorder;
 use super::fast::SlowFds;
 use super::syscall::Call;
+use super::touched::PageTable;
 use crate::regions::{FileId, Region};
 use crate::space::Space;
 use crate::sys::procfs::Fields;
 use crate::sys::tracee::{Status, Tracee};
 
 pub struct AddressSpace {
+    pub page_table: PageTable,
     pub space: Space,
     pub program_break: u64,
     /// `madvise` may have changed what a fork inherits.

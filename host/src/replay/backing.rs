@@ -8,6 +8,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use rewarp_schema::{Blob, Trace};
 
 use crate::error::Attempt;
+use crate::partial::PartialBacking;
 use crate::sys::shared::{data_runs, memory_file, punch_hole};
 use crate::{Error, Result, file_size_limit};
 
@@ -52,8 +53,8 @@ pub fn check_file_limit(end: u64) -> Result<()> {
     }
 }
 
-pub fn check_size(blob: &Blob) -> Result<()> {
-    match blob.len() {
+pub fn check_size(bytes: u64) -> Result<()> {
+    match bytes {
         ..=DATA_LIMIT => Ok(()),
         found => Err(Error::Trace(rewarp_schema::Error::TooLarge {
             what: "the size of a mapped file or a write",
@@ -63,12 +64,20 @@ pub fn check_size(blob: &Blob) -> Result<()> {
     }
 }
 
+pub fn partial_file<'a>(trace: &Trace, backing: &'a PartialBacking) -> Result<&'a File> {
+    backing.memory(trace, || {
+        check_size(backing.pages.iter().fold(0, |sum, run| run.contents.len().saturating_add(sum)))?;
+        check_file_limit(backing.about.len)?;
+        memory_file(file_bytes()).to("make a memory file")
+    })
+}
+
 impl Backings {
     pub fn file(&mut self, trace: &Trace, contents: &Blob) -> Result<&File> {
         Ok(match self.files.entry(contents.clone()) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(place) => {
-                check_size(contents)?;
+                check_size(contents.len())?;
                 check_file_limit(contents.len())?;
                 let file = memory_file(file_bytes()).to("make a memory file")?;
                 trace.copy_blob(contents, &file)?;

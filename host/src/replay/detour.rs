@@ -4,6 +4,7 @@
 //! moves along the timeline.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use libc::user_regs_struct;
@@ -11,12 +12,14 @@ use rewarp_schema::host::{Backing, Effect, Mapping};
 use rewarp_schema::{HostAddr, Tid};
 
 use super::execute::Halt;
+use super::guard::Guarded;
 use super::{Machine, Output};
 use crate::cpu::{Cpu, Processor};
 use crate::layout::{USER_END, span, whole_pages};
 use crate::registers::after_syscall;
 use crate::space::Pace;
 use crate::sys::failure;
+use crate::translate::source::LONGEST_INSTRUCTION;
 use crate::translate::{Exit, Reason};
 use crate::{Error, Registers, Result, syscalls};
 
@@ -35,6 +38,8 @@ pub enum DetourStop {
     Fault(i32),
     /// The thread is about to do something that needs the outside world. The text names it.
     Refused(String),
+    /// It needs a page of this large file that the run did not touch, and no local file has.
+    Unavailable(PathBuf),
     Interrupted,
 }
 
@@ -54,6 +59,7 @@ impl Machine {
     fn begin_detour(&mut self) -> Result<()> {
         if self.detour.is_none() {
             self.detour = Some(self.checkpoint()?);
+            self.opened_pages = None;
         }
         Ok(())
     }
@@ -72,7 +78,7 @@ impl Machine {
 
     pub fn detour_write(&mut self, at: HostAddr, bytes: &[u8]) -> Result<()> {
         let regions = &self.world.process(self.current_thread())?.space.regions;
-        let len = regions.accessible(span(at.0, bytes.len() as u64));
+        let len = regions.readable(span(at.0, bytes.len() as u64));
         if len < bytes.len() as u64 {
             return Err(Error::BadAddress(HostAddr(at.0 + len)));
         }
@@ -112,6 +118,7 @@ impl Machine {
     /// Runs one thread by itself. It can get memory and print, and stops at any other syscall.
     pub fn detour_run(&mut self, goal: &DetourGoal, output: Output) -> Result<DetourStop> {
         self.begin_detour()?;
+        self.guard_partial_files(goal.thread)?;
         for pc in goal.breakpoints {
             self.world.process(goal.thread)?.space.cache.borrow_mut().set_breakpoint(pc.0, true);
         }
@@ -120,6 +127,14 @@ impl Machine {
         while !goal.interrupt.is_some_and(|flag| flag.load(Ordering::Relaxed)) {
             let exit = match self.execute(goal.thread, pace)? {
                 (Halt::Exit(exit), _) => exit,
+                (Halt::Fault(libc::SIGSEGV), _) => match self.open_guard(goal.thread)? {
+                    Guarded::No => return Ok(DetourStop::Fault(libc::SIGSEGV)),
+                    Guarded::Unavailable(path) => return Ok(DetourStop::Unavailable(path)),
+                    Guarded::Opened => {
+                        pace = Pace::Step;
+                        continue;
+                    }
+                },
                 (Halt::Fault(signal), _) => return Ok(DetourStop::Fault(signal)),
             };
             if let Some(stop) = self.detour_exit(goal.thread, exit, &mut processor, output)? {
@@ -161,7 +176,13 @@ impl Machine {
                     user_regs_struct { rax: result as u64, ..after_syscall(&call) };
             }
             Reason::Faulting => {
-                let region = self.world.process(tid)?.space.regions.at(exit.pc);
+                let regions = &self.world.process(tid)?.space.regions;
+                let code = span(exit.pc, LONGEST_INSTRUCTION as u64);
+                let missing = code.start + regions.available(code.clone());
+                if let Some(region) = regions.at(missing).filter(|_| missing < code.end) {
+                    return Ok(Some(DetourStop::Unavailable(region.source.path.clone())));
+                }
+                let region = regions.at(exit.pc);
                 let signal = if instruction.mnemonic() == iced_x86::Mnemonic::Int3 {
                     libc::SIGTRAP
                 } else if region.is_some_and(|region| region.prot & libc::PROT_EXEC != 0) {
@@ -197,6 +218,8 @@ impl Machine {
                 or_fail(self.detour_allocate(len, prot).map(|at| at.0 as i64))
             }
             libc::SYS_munmap => or_fail(self.change(Effect::Unmap { at, len }).map(|()| 0)),
+            // That would lift a guard.
+            libc::SYS_mprotect if self.has_partial(span(at.0, len)) => return None,
             libc::SYS_mprotect => or_fail(self.change(Effect::Protect { at, len, prot }).map(|()| 0)),
             // A heap that cannot grow makes `malloc` use `mmap`.
             libc::SYS_brk => 0,

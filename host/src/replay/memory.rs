@@ -10,7 +10,7 @@ use rewarp_schema::host::{Backing, Mapping};
 use rewarp_schema::{Blob, Tid};
 
 use super::Machine;
-use super::backing::{check_file_limit, check_size};
+use super::backing::{check_file_limit, check_size, partial_file};
 use crate::Result;
 use crate::error::Attempt;
 use crate::layout::{NO_FD, span};
@@ -83,6 +83,10 @@ impl Machine {
         let private = MAP_PRIVATE | MAP_NORESERVE;
         let file = match &mapping.backing {
             Backing::File(contents) => self.backings.file(&self.trace, contents)?,
+            Backing::Partial(number) => match self.partial_files.get(*number) {
+                Some(backing) => partial_file(&self.trace, backing)?,
+                None => return Err(self.world.diverged("the trace maps a file that it does not list")),
+            },
             Backing::Shared(number) | Backing::CopyOnWrite(number) => {
                 check_file_limit(mapping.offset.saturating_add(mapping.len))?;
                 self.backings.shared(*number)?
@@ -109,7 +113,7 @@ impl Machine {
         blob: &Blob,
         mut take: impl FnMut(&mut Self, u64, &[u8]) -> Result<()>,
     ) -> Result<()> {
-        check_size(blob)?;
+        check_size(blob.len())?;
         for (offset, mut piece) in pieces(0..blob.len()) {
             self.trace.read_blob_at(blob, offset, &mut piece)?;
             take(self, offset, &piece)?;

@@ -6,6 +6,7 @@ mod effects;
 mod execute;
 mod footprint;
 mod goal;
+mod guard;
 mod memory;
 mod opened;
 mod processes;
@@ -16,12 +17,14 @@ mod world;
 use std::cell::RefCell;
 use std::ops::Range;
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::sync::Arc;
 
 pub use detour::{DetourGoal, DetourStop};
 pub use goal::*;
 pub use opened::files_opened;
 pub use processes::{Process, processes};
+use rangemap::RangeSet;
 use rewarp_schema::{Blob, EventIndex, HostAddr, Pid, Ticks, Tid, Trace};
 
 use self::backing::{Backings, SharedContents};
@@ -29,6 +32,7 @@ use self::sealed::SealedProcess;
 use self::world::World;
 use crate::cpu::estimates::Estimates;
 use crate::layout::span;
+use crate::partial::PartialFiles;
 use crate::sys::affinity::Pin;
 use crate::sys::limits;
 use crate::translate::context::{Context, Trust};
@@ -47,6 +51,7 @@ pub struct Machine {
     world: World,
     context: Context,
     backings: Backings,
+    partial_files: Rc<PartialFiles>,
     /// Every `exec` starts from a copy of this.
     empty: SealedProcess,
     /// The ranges that the watch checks look for, and when the checks were last needed.
@@ -56,6 +61,8 @@ pub struct Machine {
     estimates: Option<Estimates>,
     /// The state on the timeline, while `world` is a throw-away copy.
     detour: Option<Checkpoint>,
+    /// Once a detour has guarded the partial files: the addresses that it has opened again.
+    opened_pages: Option<RangeSet<u64>>,
 }
 
 /// A saved state of a [`Machine`].
@@ -91,18 +98,22 @@ impl Machine {
             let process = processes(&trace)?.into_iter().find(|process| process.pid == pid);
             process.ok_or(Error::NoProcess(pid))?.began
         };
-        let empty = SealedProcess::empty(&context)?;
+        let mut empty = SealedProcess::empty(&context)?;
+        let partial_files = Rc::new(PartialFiles::of(&trace)?);
+        empty.space.regions.partial_files = Some(partial_files.clone());
         let mut machine = Machine {
             trace,
             pid,
             world: World::default(),
             context,
             backings: Backings::default(),
+            partial_files,
             empty,
             watched: Vec::new(),
             last_watched: Ticks(0),
             estimates: None,
             detour: None,
+            opened_pages: None,
         };
         machine.apply(&first, &mut |_, _| {})?;
         let until = Some(Moment { event: EventIndex(began.0 + 1), ..Moment::default() });
@@ -152,11 +163,30 @@ impl Machine {
         Ok(Registers::new(self.world.thread(thread)?.registers, &self.world.vectors(thread)?))
     }
 
-    /// Reads as much as the program itself could.
+    /// Reads as much as the program itself could, up to the first page that is unavailable.
     pub fn read(&self, at: HostAddr, buffer: &mut [u8]) -> usize {
         let Ok(process) = self.world.process(self.current_thread()) else { return 0 };
-        let len = process.space.regions.accessible(span(at.0, buffer.len() as u64));
+        let len = process.space.regions.readable(span(at.0, buffer.len() as u64));
         process.space.memory.read_some(at.0, &mut buffer[..len as usize])
+    }
+
+    /// The parts of `range` that can be read without a local copy of a partial file.
+    pub fn recorded_runs(&self, range: Range<HostAddr>) -> Vec<Range<HostAddr>> {
+        let Ok(process) = self.world.process(self.current_thread()) else { return Vec::new() };
+        let mut runs = RangeSet::new();
+        for region in process.space.regions.within(range.start.0..range.end.0) {
+            runs.insert(region.range());
+            let Some(file) = region.partial().and_then(|number| self.partial_files.get(number)) else {
+                continue;
+            };
+            for hole in file.holes(&span(region.offset, region.len())) {
+                let addresses = region.addresses_of(&hole);
+                if !addresses.is_empty() {
+                    runs.remove(addresses);
+                }
+            }
+        }
+        runs.into_iter().map(|run| HostAddr(run.start)..HostAddr(run.end)).collect()
     }
 
     pub fn auxv(&self) -> Vec<u8> {
@@ -186,7 +216,7 @@ impl Machine {
     }
 }
 
-/// Every file that was mapped, whole, under its recorded path.
+/// Every file that was mapped, or its outline, under its recorded path.
 pub fn files(trace: &Trace) -> Result<Vec<(PathBuf, Blob)>> {
     let mut seen = std::collections::HashSet::new();
     Ok(trace

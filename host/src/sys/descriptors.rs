@@ -116,3 +116,8 @@ fn send_rights(socket: &File, file: &File) -> io::Result<()> {
     })?;
     Ok(())
 }
+
+/// Opens `file` again for reading, with a position of its own.
+pub fn reopen(file: &File) -> io::Result<File> {
+    File::open(format!("/proc/self/fd/{}", file.as_raw_fd()))
+}

@@ -11,6 +11,7 @@ mod inject;
 pub mod inotify;
 pub mod limits;
 pub mod memory;
+pub mod pagemap;
 pub mod process;
 pub mod procfs;
 mod seccomp;

@@ -5,13 +5,9 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
-use rangemap::RangeSet;
-use zerocopy::IntoBytes;
-
-use crate::layout::{PAGE, USER_END};
+use crate::layout::USER_END;
 
 /// A file of `name: value` lines, such as `status`.
 pub struct Fields(String);
@@ -165,24 +161,4 @@ pub fn fork_advice(tid: i32) -> io::Result<ForkAdvice> {
         }
     }
     Ok(advice)
-}
-
-/// The pages of a private mapping of a file that have been copied on a write, and so no longer show the file.
-pub fn copied_pages(tid: i32, range: Range<u64>) -> io::Result<RangeSet<u64>> {
-    const PRESENT: u64 = 1 << 63;
-    const SWAPPED: u64 = 1 << 62;
-    const FILE_PAGE: u64 = 1 << 61;
-    const PAGES_AT_ONCE: u64 = 4096;
-    let pagemap = File::open(format!("/proc/{tid}/pagemap"))?;
-    let mut copied = RangeSet::new();
-    for start in range.clone().step_by((PAGES_AT_ONCE * PAGE) as usize) {
-        let mut entries = vec![0u64; PAGES_AT_ONCE.min((range.end - start) / PAGE) as usize];
-        pagemap.read_exact_at(entries.as_mut_bytes(), start / PAGE * size_of::<u64>() as u64)?;
-        for (entry, page) in entries.into_iter().zip((start..).step_by(PAGE as usize)) {
-            if entry & (PRESENT | SWAPPED) != 0 && entry & FILE_PAGE == 0 {
-                copied.insert(page..page + PAGE);
-            }
-        }
-    }
-    Ok(copied)
 }

@@ -6,16 +6,18 @@
 //! A replayed program can read its code cache. So replay uses these files only for a trace that this user recorded
 //! here. That is known by the trace file's inode and time of change, which nothing in a trace can claim.
 
-use std::cmp::Reverse;
 use std::fs::{self, File, Metadata};
 use std::hash::BuildHasher;
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rustc_hash::FxBuildHasher;
 
 use super::{Cache, Mode};
+use crate::cache::{
+    by_age, cache_folder, create_private_file, is_own, keep_newest, make_private_folder, version_name,
+};
 
 /// Less new code than this is translated about as fast as it is saved.
 const WORTH_BYTES: u64 = 1 << 20;
@@ -27,46 +29,9 @@ const FOLDER_LIMIT: u64 = 1 << 30;
 const TRACE_LIMIT: usize = 512;
 const DRAFT_EXTENSION: &str = "draft";
 
-/// Where rewarp keeps what it can make again. It may not exist yet.
-pub fn cache_folder() -> Option<PathBuf> {
-    let variable = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
-    let base = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")))?;
-    Some(base.join("rewarp"))
-}
-
-fn make_private_folder(path: &Path) -> io::Result<()> {
-    fs::DirBuilder::new().recursive(true).mode(0o700).create(path)
-}
-
-fn create_private_file(path: &Path) -> io::Result<File> {
-    File::options().write(true).create_new(true).mode(0o600).open(path)
-}
-
-/// Whether this user owns the file, and no other can write it.
-fn is_own(file: &Metadata) -> bool {
-    file.uid() == nix::unistd::geteuid().as_raw() && file.mode() & (libc::S_IWGRP | libc::S_IWOTH) == 0
-}
-
-/// The files of a folder, newest first.
-fn by_age(folder: &Path) -> Vec<(PathBuf, Metadata)> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let mut files: Vec<_> =
-        entries.filter_map(|entry| Some((entry.path(), entry.metadata().ok()?))).collect();
-    files.sort_by_key(|(_, about)| Reverse(about.mtime()));
-    files
-}
-
 /// The empty file that says that `trace` is the user's own.
 fn trace_marker(cache: &Path, trace: &Metadata) -> PathBuf {
-    let name = format!(
-        "{:x}-{:x}-{:x}-{}.{}",
-        trace.dev(),
-        trace.ino(),
-        trace.len(),
-        trace.ctime(),
-        trace.ctime_nsec()
-    );
-    cache.join("own-traces").join(name)
+    cache.join("own-traces").join(version_name(trace))
 }
 
 /// Lets replays of the trace at `path` use the saved translations. It has just been recorded, and is complete.
@@ -78,11 +43,7 @@ pub fn remember_own_trace(path: &Path) {
     if let Err(error) = make_private_folder(folder).and_then(|()| create_private_file(&marker)) {
         tracing::info!(%error, "replays of this trace will translate its code again");
     }
-    if fs::read_dir(folder).is_ok_and(|entries| entries.count() > TRACE_LIMIT) {
-        for (old, _) in by_age(folder).into_iter().skip(TRACE_LIMIT / 2) {
-            let _ = fs::remove_file(old);
-        }
-    }
+    keep_newest(folder, TRACE_LIMIT);
 }
 
 /// The user's folder of saved caches. Only speed depends on it.

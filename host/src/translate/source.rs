@@ -7,7 +7,7 @@ use std::rc::Rc;
 use iced_x86::{Decoder, DecoderOptions, Instruction};
 
 use super::blocks::BlockId;
-use crate::layout::{PAGE, page_of};
+use crate::layout::{PAGE, page_of, span};
 use crate::regions::Regions;
 use crate::sys::memory::Memory;
 
@@ -32,6 +32,7 @@ impl Source<'_> {
     pub(super) fn page(&self, page: u64) -> Contents {
         match self.regions.at(page).filter(|region| region.prot & libc::PROT_EXEC != 0) {
             None => Contents::NotCode,
+            Some(_) if self.regions.available(span(page, PAGE)) < PAGE => Contents::NotCode,
             Some(region) if region.prot & libc::PROT_WRITE != 0 || region.shows().is_some() => {
                 Contents::Volatile
             }

@@ -116,10 +116,16 @@ fn segments(process: &dyn Process) -> Vec<Segment> {
     for mapping in mappings {
         let start = if mapping.is_stack { mapping.start.0.max(floor) } else { mapping.start.0 };
         let end = mapping.start.0 + mapping.len;
-        let is_readable = mapping.prot != libc::PROT_NONE && process.read(HostAddr(end - 1), &mut [0]) == 1;
-        if is_readable && start < end {
-            let file = mapping.path.filter(|path| path.is_absolute()).map(|path| (path, mapping.offset));
-            segments.push(Segment { start, len: end - start, prot: mapping.prot, file, offset: 0 });
+        if mapping.prot == libc::PROT_NONE || start >= end {
+            continue;
+        }
+        for run in process.recorded_runs(HostAddr(start)..HostAddr(end)) {
+            if process.read(HostAddr(run.end.0 - 1), &mut [0]) == 1 {
+                let offset = mapping.offset.wrapping_add(run.start.0 - start);
+                let file = mapping.path.clone().filter(|path| path.is_absolute()).map(|path| (path, offset));
+                let len = run.end.0 - run.start.0;
+                segments.push(Segment { start: run.start.0, len, prot: mapping.prot, file, offset: 0 });
+            }
         }
     }
     segments

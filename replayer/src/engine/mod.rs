@@ -6,6 +6,7 @@ mod modules;
 mod range;
 mod triggers;
 
+use std::ops::Range;
 use std::path::PathBuf;
 
 pub use checkpoints::{Budget, Checkpoints};
@@ -40,6 +41,11 @@ pub trait Process {
     fn auxv(&self) -> Vec<u8>;
     fn executable(&self) -> PathBuf;
     fn mappings(&self) -> Vec<Mapping>;
+
+    /// The parts of `range` but for the pages of large files that a recording did not touch.
+    fn recorded_runs(&self, range: Range<HostAddr>) -> Vec<Range<HostAddr>> {
+        vec![range]
+    }
 
     /// Whether the instruction at `pc` is the trap that stands for a whole function of a runtime.
     fn is_runtime_call(&self, pc: HostAddr) -> bool {

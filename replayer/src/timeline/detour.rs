@@ -138,6 +138,9 @@ impl Detour {
             DetourStop::Reached => Cause::HostBreakpoint,
             DetourStop::Fault(signal) => Cause::Signal(signal),
             DetourStop::Refused(what) => Cause::Notice(format!("{what} cannot be made in a recording")),
+            DetourStop::Unavailable(path) => Cause::Notice(format!(
+                "the call needs a page of {path:?} that neither the trace nor this machine has"
+            )),
             DetourStop::Interrupted => Cause::Interrupted,
         })
     }

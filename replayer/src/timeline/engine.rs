@@ -163,4 +163,8 @@ impl Process for Timeline {
     fn mappings(&self) -> Vec<Mapping> {
         self.machine().map(Machine::mappings).unwrap_or_default()
     }
+
+    fn recorded_runs(&self, range: std::ops::Range<HostAddr>) -> Vec<std::ops::Range<HostAddr>> {
+        self.machine().map(|machine| machine.recorded_runs(range)).unwrap_or_default()
+    }
 }

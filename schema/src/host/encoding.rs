@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use super::{Backing, Cause, Effect, HostEvent, Image, Mapping};
 use crate::generated::host_capnp::{effect, event, image, mapping};
 use crate::message::{Message, write_list};
-use crate::{Blob, Error, HostAddr, Pid, Ticks, Tid};
+use crate::{Blob, Error, FileNumber, HostAddr, Pid, Ticks, Tid};
 
 /// Calls each setter on one builder.
 macro_rules! set {
@@ -167,6 +167,7 @@ impl Mapping {
         match &self.backing {
             Backing::Zeros => to.set_zeros(()),
             Backing::File(contents) => contents.write(to.init_file()),
+            Backing::Partial(number) => to.set_partial(number.0),
             Backing::Shared(number) => to.set_shared(*number),
             Backing::CopyOnWrite(number) => to.set_copy_on_write(*number),
         }
@@ -182,6 +183,7 @@ impl Mapping {
             backing: match from.which()? {
                 mapping::Zeros(()) => Backing::Zeros,
                 mapping::File(contents) => Backing::File(Blob::read(contents?)?),
+                mapping::Partial(number) => Backing::Partial(FileNumber(number)),
                 mapping::Shared(number) => Backing::Shared(number),
                 mapping::CopyOnWrite(number) => Backing::CopyOnWrite(number),
             },

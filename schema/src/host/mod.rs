@@ -4,7 +4,7 @@ mod encoding;
 
 use std::path::PathBuf;
 
-use crate::{Blob, HostAddr, Pid, Ticks, Tid};
+use crate::{Blob, FileNumber, HostAddr, Pid, Ticks, Tid};
 
 /// Replay runs thread `tid` until it is at `ticks` and `pc`, and then applies the effects in order.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -137,6 +137,8 @@ pub enum Backing {
     Zeros,
     /// A private copy of this file.
     File(Blob),
+    /// The same, for a file of which the trace has only the pages that were touched.
+    Partial(FileNumber),
     /// Mappings with one number share their memory, which starts as zeros.
     Shared(u32),
     /// Shows that shared memory, but for the pages that the process has written.

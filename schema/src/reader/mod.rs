@@ -3,7 +3,9 @@
 mod container;
 mod patch;
 
-use std::io::Write;
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -11,7 +13,11 @@ use self::container::Container;
 pub use self::patch::Patch;
 use crate::blob::ZEROS;
 use crate::frame::Stream;
-use crate::{Blob, DeviceRecord, Error, EventIndex, Header, HostEvent, Outcome, StoredFile, limits};
+use crate::partial::FileRecord;
+use crate::{
+    Blob, DeviceRecord, Error, EventIndex, FilePages, Header, HostEvent, Outcome, PartialFile, StoredFile,
+    limits,
+};
 
 /// An open trace. Every frame is checked against its digest before anything of it is returned.
 pub struct Trace {
@@ -79,8 +85,31 @@ impl Trace {
         self.container.message(Stream::Device, index)
     }
 
+    /// The mapped files that are stored whole, and the outlines of large programs and libraries.
     pub fn files(&self) -> Result<Vec<StoredFile>, Error> {
-        (0..self.container.items(Stream::Files)).map(|i| self.container.message(Stream::Files, i)).collect()
+        let mut files = Vec::new();
+        for index in 0..self.container.items(Stream::Files) {
+            if let FileRecord::Whole(file) = self.container.message(Stream::Files, index)? {
+                files.push(file);
+            }
+        }
+        Ok(files)
+    }
+
+    /// The large mapped files, each with the pages that the trace has of it.
+    pub fn partial_files(&self) -> Result<Vec<(PartialFile, Vec<FilePages>)>, Error> {
+        let mut files = BTreeMap::new();
+        for index in 0..self.container.items(Stream::Files) {
+            match self.container.message(Stream::Files, index)? {
+                FileRecord::Whole(_) => {}
+                FileRecord::Partial(file) => _ = files.insert(file.number, (file, Vec::new())),
+                FileRecord::Pages(pages) => match files.get_mut(&pages.number) {
+                    Some((_, known)) => known.push(pages),
+                    None => return Err(Error::damaged("it has pages of a file that it does not list")),
+                },
+            }
+        }
+        Ok(files.into_values().collect())
     }
 
     /// The sources and separate debug info that `rewarp pack` added.
@@ -131,7 +160,10 @@ impl Trace {
     pub fn read_blob(&self, blob: &Blob) -> Result<Vec<u8>, Error> {
         Error::check_limit("the size of a blob", blob.len(), limits::BLOB_BYTES_IN_MEMORY)?;
         let mut bytes = vec![0; blob.len() as usize];
-        self.read_blob_at(blob, 0, &mut bytes)?;
+        // Zeros that are never written take no memory.
+        for run in blob.data_runs() {
+            self.read_blob_at(blob, run.start, &mut bytes[run.start as usize..run.end as usize])?;
+        }
         Ok(bytes)
     }
 
@@ -153,14 +185,19 @@ impl Trace {
         Ok(())
     }
 
-    /// Like [`Trace::read_blob`], for a blob of any size.
-    pub fn copy_blob(&self, blob: &Blob, mut to: impl Write) -> Result<(), Error> {
+    /// Writes a blob of any size to the start of a file that holds only zeros. Its own zeros stay holes.
+    pub fn copy_blob(&self, blob: &Blob, to: &File) -> Result<(), Error> {
         const PIECE_BYTES: u64 = 1 << 20;
         let mut buffer = vec![0; blob.len().min(PIECE_BYTES) as usize];
-        for position in (0..blob.len()).step_by(PIECE_BYTES as usize) {
-            let piece = &mut buffer[..(blob.len() - position).min(PIECE_BYTES) as usize];
-            self.read_blob_at(blob, position, piece)?;
-            to.write_all(piece).map_err(Error::Copy)?;
+        for run in blob.data_runs() {
+            for position in run.clone().step_by(PIECE_BYTES as usize) {
+                let piece = &mut buffer[..(run.end - position).min(PIECE_BYTES) as usize];
+                self.read_blob_at(blob, position, piece)?;
+                to.write_all_at(piece, position).map_err(Error::Copy)?;
+            }
+        }
+        if to.metadata().map_err(Error::Copy)?.len() < blob.len() {
+            to.set_len(blob.len()).map_err(Error::Copy)?;
         }
         Ok(())
     }

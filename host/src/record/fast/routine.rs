@@ -142,6 +142,9 @@ fn one_syscall(a: &mut CodeAssembler, row: &Syscall, to: &Labels) -> Assembled {
             a.ja(to.decline)?;
         }
     }
+    if let Handling::FastOpen { path, flags } = row.handling {
+        check_truncation(a, path, flags, to)?;
+    }
     a.call(to.call)?;
     a.test(rax, rax)?;
     a.js(to.finish)?;
@@ -165,6 +168,41 @@ fn one_syscall(a: &mut CodeAssembler, row: &Syscall, to: &Labels) -> Assembled {
     a.jmp(to.finish)
 }
 
+/// Goes to `decline` if the call would cut a mapped file short, since its touched pages have to be stored first.
+fn check_truncation(a: &mut CodeAssembler, path: Arg, flags: Arg, to: &Labels) -> Assembled {
+    let arguments = [rdi, rsi, rdx, r10];
+    let mut passed = a.create_label();
+    a.test(arguments[flags], libc::O_TRUNC)?;
+    a.jz(passed)?;
+    for register in arguments {
+        a.push(register)?;
+    }
+    if path == 0 {
+        a.mov(rsi, rdi)?;
+        a.mov(edi, libc::AT_FDCWD)?;
+    }
+    a.mov(edx, OPENED_STAT as u32)?;
+    a.xor(r10d, r10d)?;
+    a.mov(eax, libc::SYS_newfstatat as u32)?;
+    a.call(UNTRACED)?;
+    a.test(rax, rax)?;
+    for register in arguments.into_iter().rev() {
+        a.pop(register)?;
+    }
+    a.mov(rax, qword_ptr(SAVED_RAX))?;
+    a.jnz(passed)?;
+    compare_with_inode_filter(a)?;
+    a.jne(to.decline)?;
+    a.set_label(&mut passed)
+}
+
+/// Sets the zero flag if the file in [`OPENED_STAT`] may stay on the fast path.
+fn compare_with_inode_filter(a: &mut CodeAssembler) -> Assembled {
+    a.mov(ecx, dword_ptr(OPENED_STAT + offset_of!(libc::stat, st_ino) as u64))?;
+    a.and(ecx, INODE_FILTER_BYTES as u32 - 1)?;
+    a.cmp(byte_ptr(rcx + INODE_FILTER as i32), i32::from(FAST))
+}
+
 /// Goes to `finish` if the new descriptor in `rax` can write, unless it leads to a plain file that replay does not show.
 fn check_writable_file(a: &mut CodeAssembler, flags: Arg, to: &Labels) -> Assembled {
     let field = |offset: usize| OPENED_STAT + offset as u64;
@@ -184,11 +222,9 @@ fn check_writable_file(a: &mut CodeAssembler, flags: Arg, to: &Labels) -> Assemb
         a.pop(register)?;
     }
     a.jnz(to.finish)?;
-    a.mov(ecx, dword_ptr(field(offset_of!(libc::stat, st_ino))))?;
-    a.and(ecx, INODE_FILTER_BYTES as u32 - 1)?;
-    a.cmp(byte_ptr(rcx + INODE_FILTER as i32), i32::from(FAST))?;
+    compare_with_inode_filter(a)?;
     a.je(is_unfiltered)?;
-    // The call may have cut a mapped file short.
+    // The call may have cut a mapped file short, if its path changed after `check_truncation`.
     a.mov(qword_ptr(STOP_AFTER_SYSCALL), STOP_WANTED as i32)?;
     a.jmp(to.finish)?;
     a.set_label(&mut is_unfiltered)?;

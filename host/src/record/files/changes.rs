@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use rewarp_schema::host::Cause;
 
-use super::snapshots::store_part;
+use super::snapshots::Snapshot;
 use super::watcher::Timing;
 use crate::Result;
 use crate::layout::whole_pages;
@@ -96,8 +96,7 @@ impl Recorder<'_> {
             return Ok(true);
         }
         if let Some(snapshot) = &mapped.snapshot
-            && snapshot.len() == mapped.stamp.len
-            && *snapshot == store_part(self.log.trace, &mapped.file, 0..u64::MAX)?
+            && snapshot.matches(self.log.trace, &mapped.file)?
         {
             return Ok(false);
         }
@@ -143,8 +142,12 @@ impl Recorder<'_> {
         if let Some(timing) = self.files.watcher.pending.remove(&id) {
             self.confirm_change(id, timing)?;
         }
-        if let Some(watch) = self.files.mapped.remove(&id).and_then(|mapped| mapped.watch) {
+        let Some(mapped) = self.files.mapped.remove(&id) else { return Ok(()) };
+        if let Some(watch) = mapped.watch {
             self.files.watcher.unwatch(watch);
+        }
+        if let Some(Snapshot::Partial(partial)) = mapped.snapshot {
+            self.touched.close(partial.number);
         }
         self.inode_filter.remove(&self.context, id);
         Ok(())

@@ -14,13 +14,13 @@ use crate::layout::{PAGE, span};
 use crate::record::Recorder;
 use crate::record::thread::{RegionOf, Thread};
 use crate::regions::{FileId, FileView, Region};
-use crate::sys::procfs;
+use crate::sys::pagemap::Pagemap;
 use crate::sys::shared::data_runs;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Sharing {
     Private,
-    /// `MAP_SHARED`, from a descriptor that can only read.
+    /// `MAP_SHARED`, and it cannot be written before an `mprotect`, if at all.
     SharedReadOnly,
     /// `MAP_SHARED`, and it is writable or can be made so.
     SharedWritable,
@@ -32,8 +32,7 @@ fn mirror_backing(number: u32, shared: bool) -> Backing {
 
 /// The offsets of its file that a region shows.
 fn file_offsets(region: &Region) -> Range<u64> {
-    let backing_offset = region.view.as_ref().map_or(0, |view| view.backing_offset);
-    span(backing_offset + region.offset, region.len())
+    span(region.offset, region.len())
 }
 
 impl Recorder<'_> {
@@ -52,27 +51,27 @@ impl Recorder<'_> {
         }
         let Some(mapped) = self.files.mapped.get_mut(&id) else { return Ok(()) };
         mapped.is_written_in_place |= sharing == Sharing::SharedWritable;
-        let mut view = FileView { id, _file: mapped.file.clone(), backing_offset: 0, shared };
+        let view = FileView { id, _file: mapped.file.clone(), shared };
         let offsets = span(mapping.offset, mapping.len.max(PAGE));
         if let Some(mirror) = &mapped.mirror {
             mapping.backing = mirror_backing(mirror.number, shared);
             if !shared && super::is_elf(&mapped.file) {
                 // A debugger reads symbols from the snapshot.
-                self.files.snapshots.take(self.log.trace, &mapping.path, &mapped.file, offsets.clone())?;
+                self.files.snapshots.take(self.log.trace, &mapping.path, &mapped.file)?;
                 self.files.snapshots.forget(id);
             }
             self.extend_mirror(id, offsets)?;
         } else {
-            match self.files.snapshots.take(self.log.trace, &mapping.path, &mapped.file, offsets)? {
-                Snapshot::Whole(contents) => {
-                    mapped.snapshot = Some(contents.clone());
-                    mapping.backing = Backing::File(contents);
-                }
-                Snapshot::Part(contents) => {
-                    view.backing_offset = std::mem::take(&mut mapping.offset);
-                    mapping.backing = Backing::File(contents);
-                }
+            let snapshot = match mapped.snapshot.take() {
+                // All mappings of a partial file share its pages.
+                Some(partial @ Snapshot::Partial(_)) => partial,
+                _ => self.files.snapshots.take(self.log.trace, &mapping.path, &mapped.file)?,
+            };
+            if let Snapshot::Partial(partial) = &snapshot {
+                self.touched.open(partial, &mapped.file, mapped.is_data)?;
             }
+            mapping.backing = snapshot.backing();
+            mapped.snapshot = Some(snapshot);
         }
         self.log.map(&thread.memory, mapping, Some(view));
         self.suspect_outsiders(thread, id, sharing)
@@ -107,6 +106,19 @@ impl Recorder<'_> {
         self.extend_mirror(view.id, file_offsets(added))
     }
 
+    /// `mprotect` has made `range` writable.
+    pub fn log_writable_views(&mut self, thread: &Thread, range: Range<u64>) -> Result<()> {
+        let views = thread.regions_within(range).into_iter().filter_map(|region| region.view);
+        for view in views.filter(|view| view.shared) {
+            let Some(mapped) = self.files.mapped.get_mut(&view.id) else { continue };
+            if !std::mem::replace(&mut mapped.is_written_in_place, true) {
+                self.start_mirror(thread, view.id)?;
+                self.suspect_outsiders(thread, view.id, Sharing::SharedWritable)?;
+            }
+        }
+        Ok(())
+    }
+
     /// Gives the file a mirror, unless it has one, and has all its mappings show that.
     pub(super) fn start_mirror(&mut self, thread: &Thread, id: FileId) -> Result<()> {
         let number = self.files.number_of(SharedKey::File(id));
@@ -115,7 +127,12 @@ impl Recorder<'_> {
         };
         tracing::debug!(path = ?mapped.path, "a snapshot no longer serves for this file");
         mapped.mirror = Some(Mirror { number, logged: Default::default() });
-        mapped.snapshot = None;
+        if let Some(Snapshot::Partial(partial)) = mapped.snapshot.take() {
+            self.touched.scan_all();
+            if self.touched.close(partial.number) {
+                mapped.warn_once("changed just after it was read");
+            }
+        }
         self.files.snapshots.forget(id);
         for RegionOf { tid, memory, region } in self.views_of(thread, id) {
             let Some(view) = region.view.clone() else { continue };
@@ -130,7 +147,7 @@ impl Recorder<'_> {
                 backing: mirror_backing(number, view.shared),
             };
             self.log.select(tid);
-            self.log.map(&memory, mapping, Some(FileView { backing_offset: 0, ..view }));
+            self.log.map(&memory, mapping, Some(view.clone()));
             if !view.shared {
                 self.log_copied_pages(&RegionOf { tid, memory, region })?;
             }
@@ -180,7 +197,7 @@ impl Recorder<'_> {
 
     /// Logs which pages of a private mapping have stopped showing the file, and what they hold.
     pub fn log_copied_pages(&mut self, RegionOf { tid, memory, region }: &RegionOf) -> Result<()> {
-        let copied = procfs::copied_pages(*tid, region.range()).unwrap_or_else(|error| {
+        let copied = Pagemap::open(*tid).copied(region.range()).unwrap_or_else(|error| {
             tracing::warn!(%error, "without pagemap, every page of a private mapping counts as written");
             [region.range()].into()
         });

@@ -1,6 +1,6 @@
 //! The files that the program has mapped, and how the trace keeps up with them.
 //!
-//! A file is at first stored once, as a snapshot. If it changes, or is mapped so that the program can change it, it gets
+//! A file is at first stored once, as a snapshot, which for a large file has only the touched pages. If it changes, or is mapped so that the program can change it, it gets
 //! a mirror: a piece of the trace's shared memory that is kept equal to it. All its mappings then show the mirror, the
 //! private ones copy-on-write, so that replay's kernel treats them as the recording's did.
 //!
@@ -9,6 +9,7 @@
 
 mod changes;
 mod mapping;
+mod outline;
 mod outsiders;
 mod snapshots;
 mod watcher;
@@ -21,9 +22,10 @@ use std::rc::Rc;
 use std::time::{Instant, SystemTime};
 
 pub use mapping::Sharing;
+pub use outline::SMALL_BYTES;
 use rangemap::RangeSet;
-use rewarp_schema::Blob;
 
+use self::snapshots::Snapshot;
 use crate::regions::FileId;
 use crate::sys::inotify::WatchId;
 
@@ -39,13 +41,13 @@ pub enum SharedKey {
 
 /// Tells one state of a file from another.
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct Stamp {
-    len: u64,
+pub struct Stamp {
+    pub len: u64,
     modified: Option<SystemTime>,
 }
 
 impl Stamp {
-    fn of(file: &Metadata) -> Self {
+    pub fn of(file: &Metadata) -> Self {
         Self { len: file.len(), modified: file.modified().ok() }
     }
 }
@@ -56,8 +58,8 @@ struct MappedFile {
     path: PathBuf,
     /// Of the contents that the trace has.
     stamp: Stamp,
-    /// The whole file, if the trace has it in one piece and there is no mirror.
-    snapshot: Option<Blob>,
+    /// Until there is a mirror.
+    snapshot: Option<Snapshot>,
     mirror: Option<Mirror>,
     /// The program can write it through a mapping, so its time of change tells nothing.
     is_written_in_place: bool,
@@ -136,7 +138,7 @@ impl Files {
     pub fn new() -> Self {
         Self {
             mapped: HashMap::new(),
-            snapshots: Default::default(),
+            snapshots: snapshots::Snapshots::new(),
             watcher: Default::default(),
             outsiders: Default::default(),
             numbers: HashMap::new(),
@@ -159,6 +161,10 @@ impl Files {
 
     pub fn is_mapped(&self, id: FileId) -> bool {
         self.mapped.contains_key(&id)
+    }
+
+    pub fn is_partial(&self, id: FileId) -> bool {
+        self.mapped.get(&id).is_some_and(|mapped| matches!(mapped.snapshot, Some(Snapshot::Partial(_))))
     }
 
     /// A process has gone, and with it perhaps the last mapping of some file.

@@ -1,0 +1,114 @@
+//! Decides which files are stored in part, and keeps what debuggers need of those that are programs or libraries.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::mem::offset_of;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+
+use object::elf::{self, FileHeader64, SectionHeader64};
+use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
+use object::{LittleEndian as LE, ReadCache};
+use rangemap::RangeSet;
+
+use crate::layout::{page_of, span, whole_pages};
+
+/// A file up to this size is stored whole.
+pub const SMALL_BYTES: u64 = 8 << 20;
+/// So is an executable up to this size, since its code is the likeliest to be looked at.
+const SMALL_EXECUTABLE_BYTES: u64 = 64 << 20;
+/// An outline keeps every section up to this size.
+const SMALL_SECTION_BYTES: u64 = 1 << 20;
+/// Unwinding reads these, which are loaded like code.
+const UNWIND_PREFIX: &[u8] = b".eh_frame";
+const DEBUG_SECTIONS: [&[u8]; 2] = [b".debug_info", b".zdebug_info"];
+
+pub enum Plan {
+    Whole,
+    /// The touched pages, and for an ELF file its outline.
+    Partial(Option<Outline>),
+}
+
+/// An ELF file without its large sections of code and data. Their headers point past its end, so that a debugger
+/// asks the program's memory for them and never reads zeros.
+pub struct Outline {
+    len: u64,
+    left_out: RangeSet<u64>,
+    /// Where the `sh_offset` of each of those sections is.
+    offset_fields: Vec<u64>,
+}
+
+pub fn plan(file: &File, len: u64) -> Plan {
+    if len <= SMALL_BYTES {
+        return Plan::Whole;
+    }
+    if !super::is_elf(file) {
+        return Plan::Partial(None);
+    }
+    plan_elf(&ReadCache::new(file), len).unwrap_or_else(|error| {
+        tracing::info!(%error, "a large ELF file is malformed, so it gives no symbols");
+        Plan::Partial(None)
+    })
+}
+
+fn plan_elf(data: &ReadCache<&File>, len: u64) -> object::Result<Plan> {
+    let header = FileHeader64::<LE>::parse(data)?;
+    let sections = header.sections(LE, data)?;
+    let has_interpreter = header.program_headers(LE, data)?.iter().any(|it| it.p_type(LE) == elf::PT_INTERP);
+    let is_executable = has_interpreter || header.e_type(LE) == elf::ET_EXEC;
+    let has_debug_info = DEBUG_SECTIONS.iter().any(|name| sections.section_by_name(LE, name).is_some());
+    if has_debug_info || is_executable && len <= SMALL_EXECUTABLE_BYTES || sections.is_empty() {
+        return Ok(Plan::Whole);
+    }
+    let mut outline = Outline { len, left_out: RangeSet::new(), offset_fields: Vec::new() };
+    for (index, section) in sections.iter().enumerate() {
+        let is_loaded = section.sh_flags(LE) & u64::from(elf::SHF_ALLOC) != 0;
+        let is_bulk = is_loaded
+            && section.sh_type(LE) == elf::SHT_PROGBITS
+            && section.sh_size(LE) > SMALL_SECTION_BYTES
+            && !sections.section_name(LE, section)?.starts_with(UNWIND_PREFIX);
+        let offsets = span(section.sh_offset(LE), section.sh_size(LE));
+        let pages = whole_pages(offsets.start)..page_of(offsets.end.min(len));
+        if is_bulk && !pages.is_empty() {
+            outline.left_out.insert(pages);
+            let field = index * size_of::<SectionHeader64<LE>>() + offset_of!(SectionHeader64<LE>, sh_offset);
+            outline.offset_fields.push(header.e_shoff(LE) + field as u64);
+        }
+    }
+    Ok(Plan::Partial(Some(outline)))
+}
+
+impl Outline {
+    /// The runs of offsets that it keeps. Zeros lie between them.
+    pub fn kept(&self) -> Vec<Range<u64>> {
+        self.left_out.gaps(&(0..self.len)).collect()
+    }
+
+    /// Its bytes at `offsets`, which it keeps.
+    pub fn reader<'a>(&'a self, file: &'a File, offsets: Range<u64>) -> impl Read {
+        OutlineReader { outline: self, file, offsets }
+    }
+}
+
+struct OutlineReader<'a> {
+    outline: &'a Outline,
+    file: &'a File,
+    offsets: Range<u64>,
+}
+
+impl Read for OutlineReader<'_> {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        let wanted = (self.offsets.end - self.offsets.start).min(into.len() as u64);
+        let len = self.file.read_at(&mut into[..wanted as usize], self.offsets.start)?;
+        let read = span(self.offsets.start, len as u64);
+        for &field in &self.outline.offset_fields {
+            for (offset, byte) in (field..).zip(self.outline.len.to_le_bytes()) {
+                if read.contains(&offset) {
+                    into[(offset - read.start) as usize] = byte;
+                }
+            }
+        }
+        self.offsets.start = read.end;
+        Ok(len)
+    }
+}

@@ -1,0 +1,82 @@
+//! Scans before the syscalls that clear entries of a page table, or change a partial file.
+
+use std::ops::Range;
+
+use libc::{FICLONE, FICLONERANGE, MADV_REMOVE, MAP_FIXED, MREMAP_FIXED, O_TRUNC, SHM_REMAP, SIGKILL};
+
+use crate::layout::{span, whole_pages};
+use crate::record::Recorder;
+use crate::record::syscall::{Call, Overlap};
+use crate::record::thread::Thread;
+
+impl Thread {
+    fn scan_before_clearing(&self, range: Range<u64>) {
+        let memory = self.memory.borrow();
+        if memory.space.regions.has_partial(range.clone()) {
+            memory.page_table.scan_before_clearing(range);
+        }
+    }
+
+    /// Its process may be about to end, or to run another program.
+    pub fn scan_before_leaving(&self) {
+        self.memory.borrow().page_table.scan_before_clearing(0..u64::MAX);
+    }
+}
+
+/// The descriptor whose file a call may change.
+fn written_descriptor(call: &Call) -> Option<u64> {
+    match call.number {
+        libc::SYS_write
+        | libc::SYS_writev
+        | libc::SYS_pwrite64
+        | libc::SYS_pwritev
+        | libc::SYS_pwritev2
+        | libc::SYS_sendfile
+        | libc::SYS_ftruncate
+        | libc::SYS_fallocate => Some(call.args[0]),
+        libc::SYS_ioctl if [FICLONE, FICLONERANGE].contains(&call.args[1]) => Some(call.args[0]),
+        libc::SYS_copy_file_range | libc::SYS_splice => Some(call.args[2]),
+        _ => None,
+    }
+}
+
+/// Whether a call may cut short a file that it names by a path, or punch a hole through a mapping.
+fn may_cut_some_file(call: &Call) -> bool {
+    match call.number {
+        libc::SYS_truncate | libc::SYS_creat | libc::SYS_openat2 => true,
+        libc::SYS_open => call.args[1] as i32 & O_TRUNC != 0,
+        libc::SYS_openat => call.args[2] as i32 & O_TRUNC != 0,
+        libc::SYS_madvise => call.args[2] as i32 == MADV_REMOVE,
+        _ => false,
+    }
+}
+
+impl Recorder<'_> {
+    /// `call` is about to be made.
+    pub fn scan_before(&mut self, thread: &Thread, call: &Call) {
+        if self.touched.started.is_none() {
+            return;
+        }
+        let [at, len, third, flags, target, _] = call.args;
+        let range = span(at, whole_pages(len));
+        match call.number {
+            libc::SYS_munmap | libc::SYS_madvise => thread.scan_before_clearing(range),
+            libc::SYS_mmap if flags as i32 & MAP_FIXED != 0 => thread.scan_before_clearing(range),
+            libc::SYS_mremap => {
+                thread.scan_before_clearing(range);
+                if flags as i32 & MREMAP_FIXED != 0 {
+                    thread.scan_before_clearing(span(target, whole_pages(third)));
+                }
+            }
+            libc::SYS_shmat if third as i32 & SHM_REMAP != 0 => thread.scan_before_leaving(),
+            _ => {}
+        }
+        let written = written_descriptor(call).and_then(|fd| thread.fd_file(fd));
+        let kills = crate::record::kills::signal_sent(call.number, call.args) == Some(SIGKILL);
+        if kills || may_cut_some_file(call) || written.is_some_and(|id| self.files.is_partial(id)) {
+            self.touched.scan_all();
+        } else if call.overlap != Overlap::Never {
+            self.touched.take_precaution();
+        }
+    }
+}

@@ -1,0 +1,252 @@
+//! Reads the page tables, and stores the pages that are new in them.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+use rangemap::{RangeMap, RangeSet};
+use rewarp_schema::{FileNumber, PageWriter};
+
+use crate::layout::{overlap, span};
+use crate::record::files::Stamp;
+use crate::regions::Regions;
+use crate::sys::pagemap::Pagemap;
+use crate::sys::shared::data_runs;
+
+const ALL_ADDRESSES: Range<u64> = 0..u64::MAX;
+const PIECE_BYTES: u64 = 1 << 20;
+/// If a page is taken back this soon after it was touched, others may have come and gone between two scans.
+const YOUNG: Duration = Duration::from_secs(2);
+/// Between two scans that nothing waits for lies this many times as long as reading the tables takes.
+const REST_FACTOR: u32 = 10;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Scope {
+    Everything,
+    DataFiles,
+}
+
+pub struct Scanner {
+    pub writer: Arc<PageWriter>,
+    files: HashMap<FileNumber, Source>,
+    spaces: HashMap<u64, Space>,
+    last_id: u64,
+    rests_until: Instant,
+}
+
+struct Source {
+    /// While it is mapped.
+    file: Option<File>,
+    stamp: Stamp,
+    is_data: bool,
+    stored: RangeSet<u64>,
+    /// It changed while some of its touched pages may not have been stored.
+    was_late: bool,
+}
+
+struct Space {
+    pagemap: Pagemap,
+    views: RangeMap<u64, View>,
+    activity: Arc<AtomicU64>,
+    /// The activity up to which all touched pages are stored, and those of data files.
+    scanned: u64,
+    data_scanned: u64,
+    /// The addresses whose pages the last scan stored, and when it ended.
+    young: RangeSet<u64>,
+    young_since: Instant,
+}
+
+/// Part of a mapping of a partial file.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct View {
+    number: FileNumber,
+    /// An address plus this is its offset in the file.
+    bias: u64,
+}
+
+impl View {
+    fn offsets(self, addresses: &Range<u64>) -> Range<u64> {
+        span(addresses.start.wrapping_add(self.bias), addresses.end - addresses.start)
+    }
+}
+
+impl Source {
+    fn has_changed(&self) -> bool {
+        let about = self.file.as_ref().and_then(|file| file.metadata().ok());
+        about.is_some_and(|about| Stamp::of(&about) != self.stamp)
+    }
+
+    /// Stores what the trace lacks of `offsets`, and returns that.
+    fn store(&mut self, writer: &PageWriter, number: FileNumber, offsets: Range<u64>) -> Vec<Range<u64>> {
+        let Some(file) = &self.file else { return Vec::new() };
+        let gaps: Vec<_> = self.stored.gaps(&offsets).collect();
+        for gap in &gaps {
+            let end = gap.end.min(self.stamp.len);
+            for start in (gap.start..end).step_by(PIECE_BYTES as usize) {
+                let mut bytes = vec![0; (end - start).min(PIECE_BYTES) as usize];
+                if let Err(error) = file.read_exact_at(&mut bytes, start) {
+                    tracing::warn!(%error, start, "pages of a mapped file cannot be read");
+                    break;
+                }
+                // The recorder's next event fails with the same error.
+                let _ = writer.pages(number, start, &bytes);
+            }
+            self.stored.insert(gap.clone());
+        }
+        gaps
+    }
+
+    /// Like [`Source::store`], for pages that may not have been touched. Holes stay holes in replay.
+    fn store_data(&mut self, writer: &PageWriter, number: FileNumber, offsets: Range<u64>) {
+        let Some(file) = self.file.as_ref().filter(|_| !self.has_changed()) else { return };
+        let runs: Vec<_> = data_runs(file, offsets.start).take_while(|run| run.start < offsets.end).collect();
+        for run in runs {
+            self.store(writer, number, run.start..run.end.min(offsets.end));
+        }
+    }
+}
+
+impl Scanner {
+    pub fn new(writer: PageWriter) -> Self {
+        let writer = Arc::new(writer);
+        Self {
+            writer,
+            files: HashMap::new(),
+            spaces: HashMap::new(),
+            last_id: 0,
+            rests_until: Instant::now(),
+        }
+    }
+
+    pub fn open(&mut self, number: FileNumber, file: &File, is_data: bool) -> io::Result<()> {
+        let stamp = Stamp::of(&file.metadata()?);
+        let source = Source { file: None, stamp, is_data, stored: RangeSet::new(), was_late: false };
+        let source = self.files.entry(number).or_insert(source);
+        if source.file.is_none() {
+            // A description of its own, since both threads seek.
+            source.file = Some(crate::sys::descriptors::reopen(file)?);
+        }
+        Ok(())
+    }
+
+    pub fn close(&mut self, number: FileNumber) -> bool {
+        let Some(source) = self.files.get_mut(&number) else { return false };
+        source.file = None;
+        source.was_late
+    }
+
+    pub fn add_space(&mut self, tid: i32, activity: Arc<AtomicU64>) -> u64 {
+        self.last_id += 1;
+        let space = Space {
+            pagemap: Pagemap::open(tid),
+            views: RangeMap::new(),
+            scanned: activity.load(SeqCst),
+            data_scanned: activity.load(SeqCst),
+            activity,
+            young: RangeSet::new(),
+            young_since: Instant::now(),
+        };
+        self.spaces.insert(self.last_id, space);
+        self.last_id
+    }
+
+    pub fn remove_space(&mut self, id: u64) {
+        self.scan(id, ALL_ADDRESSES, Scope::Everything);
+        self.spaces.remove(&id);
+    }
+
+    pub fn update(&mut self, id: u64, regions: &Regions, range: Range<u64>) {
+        let Some(space) = self.spaces.get_mut(&id).filter(|_| !range.is_empty()) else { return };
+        space.views.remove(range.clone());
+        space.young.remove(range.clone());
+        for region in regions.within(range) {
+            if let Some(number) = region.partial() {
+                space
+                    .views
+                    .insert(region.range(), View { number, bias: region.offset.wrapping_sub(region.start) });
+            }
+        }
+    }
+
+    pub fn is_rested(&self) -> bool {
+        Instant::now() >= self.rests_until
+    }
+
+    pub fn commit(&mut self) {
+        // The recorder's next event fails with the same error.
+        let _ = self.writer.clone().commit(|| self.scan_all(Scope::Everything));
+    }
+
+    pub fn scan_all(&mut self, scope: Scope) {
+        for id in self.spaces.keys().copied().collect::<Vec<_>>() {
+            self.scan(id, ALL_ADDRESSES, scope);
+        }
+    }
+
+    pub fn scan_before_clearing(&mut self, id: u64, range: Range<u64>) {
+        self.scan(id, range.clone(), Scope::Everything);
+        if let Some(space) = self.spaces.get_mut(&id).filter(|_| !range.is_empty()) {
+            space.young.remove(range);
+        }
+    }
+
+    fn scan(&mut self, id: u64, range: Range<u64>, scope: Scope) {
+        let Some(space) = self.spaces.get_mut(&id) else { return };
+        let activity = space.activity.load(SeqCst);
+        if space.young_since.elapsed() > YOUNG {
+            space.young.clear();
+        }
+        let mut may_have_missed = false;
+        let views: Vec<_> = space.views.overlapping(&range).map(|(it, view)| (it.clone(), *view)).collect();
+        for (whole, view) in views {
+            let Some(source) = self.files.get_mut(&view.number) else { continue };
+            let scanned = if source.is_data { space.data_scanned } else { space.scanned };
+            if scanned == activity || scope == Scope::DataFiles && !source.is_data {
+                continue;
+            }
+            let addresses = whole.start.max(range.start)..whole.end.min(range.end);
+            let started = Instant::now();
+            let Ok(present) = space.pagemap.present(addresses.clone()) else {
+                may_have_missed = true;
+                continue;
+            };
+            self.rests_until = self.rests_until.max(started) + started.elapsed() * REST_FACTOR;
+            let mut absent = present.gaps(&addresses);
+            let has_lost_young = absent.any(|gap| space.young.overlapping(&gap).any(|it| overlap(it, &gap)));
+            space.young.remove(addresses);
+            for run in present.iter() {
+                for new in source.store(&self.writer, view.number, view.offsets(run)) {
+                    space.young.insert(span(new.start.wrapping_sub(view.bias), new.end - new.start));
+                    space.young_since = Instant::now();
+                }
+            }
+            if source.has_changed() {
+                source.was_late = true;
+            } else {
+                may_have_missed |= has_lost_young;
+            }
+        }
+        if may_have_missed {
+            tracing::info!(
+                "some touched pages may have gone unseen, so all that a process has mapped is stored"
+            );
+            for (addresses, view) in space.views.iter() {
+                if let Some(source) = self.files.get_mut(&view.number) {
+                    source.store_data(&self.writer, view.number, view.offsets(addresses));
+                }
+            }
+        }
+        let is_running = activity % 2 == 1;
+        if range == ALL_ADDRESSES && !is_running {
+            space.data_scanned = activity;
+            if scope == Scope::Everything {
+                space.scanned = activity;
+            }
+        }
+    }
+}
