@@ -88,6 +88,7 @@ impl SavedCaches {
     pub fn save(&self, program: &Path, cache: &mut Cache) {
         let path = self.path(program, cache.mode);
         if cache.code_bytes() > CODE_LIMIT {
+            tracing::info!(bytes = cache.code_bytes(), ?program, "too much is translated to be saved");
             let _ = fs::remove_file(path);
         } else if cache.code_bytes().saturating_sub(cache.loaded_bytes) > WORTH_BYTES {
             if let Err(error) = self.write(&path, cache) {

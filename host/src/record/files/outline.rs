@@ -15,8 +15,8 @@ use crate::layout::{page_of, span, whole_pages};
 
 /// A file up to this size is stored whole.
 pub const SMALL_BYTES: u64 = 8 << 20;
-/// So is an executable up to this size, since its code is the likeliest to be looked at.
-const SMALL_EXECUTABLE_BYTES: u64 = 64 << 20;
+/// So is an executable or a library with debug info up to this size, since it is the likeliest to be looked at.
+const SMALL_PROGRAM_BYTES: u64 = 64 << 20;
 /// An outline keeps every section up to this size.
 const SMALL_SECTION_BYTES: u64 = 1 << 20;
 /// Unwinding reads these, which are loaded like code.
@@ -29,7 +29,7 @@ pub enum Plan {
     Partial(Option<Outline>),
 }
 
-/// An ELF file without its large sections of code and data. Their headers point past its end, so that a debugger
+/// An ELF file without its large sections of data, and of code unless that has debug info. Their headers point past its end, so that a debugger
 /// asks the program's memory for them and never reads zeros.
 pub struct Outline {
     len: u64,
@@ -57,13 +57,15 @@ fn plan_elf(data: &ReadCache<&File>, len: u64) -> object::Result<Plan> {
     let has_interpreter = header.program_headers(LE, data)?.iter().any(|it| it.p_type(LE) == elf::PT_INTERP);
     let is_executable = has_interpreter || header.e_type(LE) == elf::ET_EXEC;
     let has_debug_info = DEBUG_SECTIONS.iter().any(|name| sections.section_by_name(LE, name).is_some());
-    if has_debug_info || is_executable && len <= SMALL_EXECUTABLE_BYTES || sections.is_empty() {
+    if (has_debug_info || is_executable) && len <= SMALL_PROGRAM_BYTES || sections.is_empty() {
         return Ok(Plan::Whole);
     }
     let mut outline = Outline { len, left_out: RangeSet::new(), offset_fields: Vec::new() };
     for (index, section) in sections.iter().enumerate() {
         let is_loaded = section.sh_flags(LE) & u64::from(elf::SHF_ALLOC) != 0;
+        let is_code = section.sh_flags(LE) & u64::from(elf::SHF_EXECINSTR) != 0;
         let is_bulk = is_loaded
+            && !(is_code && has_debug_info)
             && section.sh_type(LE) == elf::SHT_PROGBITS
             && section.sh_size(LE) > SMALL_SECTION_BYTES
             && !sections.section_name(LE, section)?.starts_with(UNWIND_PREFIX);
