@@ -27,8 +27,11 @@ pub struct Args {
     #[arg(long, conflicts_with = "json")]
     sarif: bool,
     /// Report only these kinds of finding
-    #[arg(long, value_name = "KIND,...", value_delimiter = ',', value_parser = kind_parser())]
+    #[arg(long, value_name = "KIND,...", value_delimiter = ',', value_parser = kind_parser(Kind::ALL))]
     kind: Vec<Kind>,
+    /// Report also these kinds, which correct programs often have
+    #[arg(long, value_name = "KIND,...", value_delimiter = ',', value_parser = kind_parser(Kind::ON_REQUEST))]
+    also: Vec<Kind>,
     /// Check only the kernels whose name matches
     #[arg(long, value_name = "REGEX")]
     kernel: Option<Regex>,
@@ -45,8 +48,8 @@ pub struct Args {
     leniency: Leniency,
 }
 
-fn kind_parser() -> impl TypedValueParser<Value = Kind> {
-    let names = PossibleValuesParser::new(Kind::ALL.iter().map(|kind| kind.name()));
+fn kind_parser(kinds: &[Kind]) -> impl TypedValueParser<Value = Kind> {
+    let names = PossibleValuesParser::new(kinds.iter().map(|kind| kind.name()));
     names.try_map(|name| Kind::named(&name).ok_or("it is no kind of finding"))
 }
 
@@ -57,7 +60,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         suppressions.read(path)?;
     }
     let launches = args.launch.into_iter().map(LaunchIndex).collect();
-    let options = Options { kinds: args.kind, kernel: args.kernel, launches, suppressions };
+    let options = Options { kinds: args.kind, also: args.also, kernel: args.kernel, launches, suppressions };
 
     let trace = crate::input::open(&args.trace)?;
     let launch_count = DeviceLog::open_all(&trace)?.iter().map(|log| log.launches().len() as u64).sum();

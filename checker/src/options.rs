@@ -12,6 +12,8 @@ use crate::suppressions::Suppressions;
 pub struct Options {
     /// If there are any, only these are reported.
     pub kinds: Vec<Kind>,
+    /// Those of [`Kind::ON_REQUEST`] that are reported too.
+    pub also: Vec<Kind>,
     /// Only launches whose kernel matches are checked.
     pub kernel: Option<Regex>,
     /// If there are any, only these are checked.
@@ -23,6 +25,7 @@ impl Default for Options {
     fn default() -> Self {
         Options {
             kinds: Vec::new(),
+            also: Vec::new(),
             kernel: None,
             launches: Vec::new(),
             suppressions: Suppressions::builtin(),
@@ -59,13 +62,14 @@ impl Options {
     }
 
     pub(crate) fn wants_kind(&self, kind: Kind) -> bool {
-        self.kinds.is_empty() || self.kinds.contains(&kind)
+        let is_usual = self.kinds.is_empty() && !Kind::ON_REQUEST.contains(&kind);
+        is_usual || self.kinds.contains(&kind) || self.also.contains(&kind)
     }
 
-    /// Whether the launch must be re-executed. Failed calls are found without that.
+    /// Whether the launch must be re-executed. Failed calls and leaks are found without that.
     pub(crate) fn wants_launch(&self, launch: &LaunchRecord) -> bool {
-        let wants_only_calls =
-            !self.kinds.is_empty() && self.kinds.iter().all(|&kind| kind == Kind::ApiError);
-        !wants_only_calls && self.selects(launch)
+        let needs_launches =
+            |&kind: &Kind| !matches!(kind, Kind::ApiError | Kind::Leak) && self.wants_kind(kind);
+        Kind::ALL.iter().any(needs_launches) && self.selects(launch)
     }
 }

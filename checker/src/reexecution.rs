@@ -10,7 +10,7 @@ use std::sync::Arc;
 use rayon::prelude::*;
 use rewarp_analysis::{DeviceLog, LaunchRecord, LogError, NoCode};
 use rewarp_api::DeviceMemory;
-use rewarp_api::check::{Checked, Knowledge, Request};
+use rewarp_api::check::{Checked, Kind, Knowledge, Request};
 use rewarp_api::isa::{IsaError, Module};
 use rewarp_schema::device::LaunchEnd;
 use rewarp_schema::{LaunchIndex, Step};
@@ -37,21 +37,37 @@ struct Ready<'a> {
     launch: &'a LaunchRecord,
     module: Arc<dyn Module>,
     memory: DeviceMemory,
+    follows_sums: bool,
 }
 
 impl<'a> Ready<'a> {
-    fn new(log: &DeviceLog, launch: &'a LaunchRecord) -> Result<Result<Self, Obstacle>, LogError> {
+    fn new(
+        log: &DeviceLog,
+        launch: &'a LaunchRecord,
+        options: &Options,
+    ) -> Result<Result<Self, Obstacle>, LogError> {
         if !launch.snapshots {
             return Ok(Err(Obstacle::NoSnapshot));
         }
         Ok(match log.code(launch.module) {
-            Ok(module) => Ok(Ready { launch, module, memory: log.memory_before(launch.index)? }),
+            Ok(module) => Ok(Ready {
+                launch,
+                module,
+                memory: log.memory_before(launch.index)?,
+                follows_sums: options.wants_kind(Kind::Nondeterministic),
+            }),
             Err(reason) => Err(reason.into()),
         })
     }
 
     fn check(self, known: &mut Knowledge) -> Outcome {
-        let request = Request { launch: self.launch.index, until: Some(step_limit(self.launch)), known };
+        let request = Request {
+            launch: self.launch.index,
+            until: Some(step_limit(self.launch)),
+            known,
+            follows_sums: self.follows_sums,
+            passes_faults: true,
+        };
         Ok(self.module.check(&self.launch.launch, self.memory, request)?)
     }
 
@@ -79,9 +95,10 @@ fn step_limit(launch: &LaunchRecord) -> Step {
 pub fn check_alone(
     log: &DeviceLog,
     launch: &LaunchRecord,
+    options: &Options,
     known: &mut Knowledge,
 ) -> Result<Outcome, LogError> {
-    Ok(Ready::new(log, launch)?.and_then(|ready| ready.check(known)))
+    Ok(Ready::new(log, launch, options)?.and_then(|ready| ready.check(known)))
 }
 
 struct Guessed {
@@ -129,7 +146,7 @@ impl<'a> Reexecutor<'a> {
                 None => tracing::debug!(launch = launch.index.0, "the launch is checked again, in order"),
             }
         }
-        check_alone(self.log, launch, known)
+        check_alone(self.log, launch, self.options, known)
     }
 
     /// Checks the launches from `first` on, as many as keep all cores busy.
@@ -140,7 +157,7 @@ impl<'a> Reexecutor<'a> {
         let mut batch = Vec::new();
         for launch in wanted.take(LAUNCHES_PER_CORE * rayon::current_num_threads()) {
             self.guesses.insert(launch.index, None);
-            batch.extend(Ready::new(self.log, launch)?);
+            batch.extend(Ready::new(self.log, launch, self.options)?);
         }
         if batch.len() > 1 {
             let guesses =

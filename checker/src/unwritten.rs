@@ -9,6 +9,7 @@ use rewarp_schema::device::{Action, Operation, Work};
 use rewarp_schema::{DeviceAddr, LaunchIndex};
 
 use crate::contents::{self, Change};
+use crate::options::Options;
 use crate::reexecution::check_alone;
 
 /// So many launches are re-executed at most, and so many runs of bytes are kept. The rest counts as written.
@@ -49,7 +50,8 @@ fn never_copied(log: &DeviceLog, launch: &LaunchRecord, mut open: Ranges) -> Nev
 
 /// Re-executes earlier launches, the latest first, until each byte that this one uses has a writer.
 pub fn unwritten(log: &DeviceLog, index: LaunchIndex) -> Result<Vec<Range<DeviceAddr>>, LogError> {
-    let check = |launch| check_alone(log, launch, &mut Knowledge::all_written());
+    let options = Options::default();
+    let check = |launch| check_alone(log, launch, &options, &mut Knowledge::all_written());
     let launch = log.launch(index)?;
     let Ok(Checked { inherited, .. }) = check(launch)? else { return Ok(Vec::new()) };
     let around = inherited.iter().map(|it| it.start / AROUND * AROUND..it.end.next_multiple_of(AROUND));

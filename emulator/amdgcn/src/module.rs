@@ -163,7 +163,7 @@ impl Amdgpu {
         let function = entry.function;
         let shared = entry.shared_bytes(launch);
         let launch = entry.complete(launch, &self);
-        Grid::new(self, function, shared, &launch, memory)
+        Grid::new(self, function, shared, None, &launch, memory)
     }
 }
 

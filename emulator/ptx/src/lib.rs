@@ -6,12 +6,14 @@ mod load;
 mod meaning;
 mod module;
 mod syntax;
+mod tensor_map;
 mod types;
 
 use std::sync::Arc;
 
 use rewarp_api::isa::{Isa, IsaError, Module, Variable};
 use rewarp_schema::{CodeAddr, DeviceAddr};
+pub use tensor_map::TensorMap;
 
 /// NVIDIA's virtual instruction set. Its code is PTX text.
 pub struct Ptx;

@@ -51,15 +51,7 @@ impl Entry {
             );
             return Err(IsaError::Malformed(message));
         }
-        let grid = launch.grid;
-        match self.demands.cluster {
-            Some(cluster) if [grid.x % cluster.x, grid.y % cluster.y, grid.z % cluster.z] != [0; 3] => {
-                Err(IsaError::Malformed(format!(
-                    "its grid of {grid} blocks is not made of whole clusters of {cluster}"
-                )))
-            }
-            _ => Ok(()),
-        }
+        Ok(())
     }
 }
 
@@ -75,6 +67,9 @@ pub struct PtxModule {
     pub entries: Vec<Entry>,
     pub lines: Lines,
     pub meanings: OnceLock<Meanings>,
+    pub heap: u64,
+    /// Whether it was built for a GPU before Volta, whose lanes run in lockstep.
+    pub is_for_lockstep: bool,
     pub initial_data: Vec<(DeviceAddr, Vec<u8>)>,
 }
 
@@ -96,7 +91,8 @@ impl PtxModule {
             0 => shared.end.into(),
             bytes => u64::from(shared.dynamic) + u64::from(bytes),
         };
-        Grid::new(self, function, shared_bytes, &launch, memory)
+        let cluster = self.entries[index].demands.cluster;
+        Grid::new(self, function, shared_bytes, cluster, &launch, memory)
     }
 
     fn instruction_text(&self, pc: Pc) -> String {

@@ -4,6 +4,7 @@ use rewarp_api::PAGE_SIZE;
 pub use rewarp_api::check::AccessKind;
 use rewarp_schema::DeviceAddr;
 
+use crate::context::Update;
 use crate::vector::{gather_near, with_vector_units};
 use crate::window::{self, LOCAL_BYTES};
 use crate::{Context, Flow, Mask, Pc, Row, each, first};
@@ -157,10 +158,17 @@ impl<const W: usize> Context<'_, W> {
         mut change: impl FnMut(usize, u64) -> u64,
     ) -> Result<(), Flow> {
         let span = self.locate(addresses, size, AccessKind::Atomic);
+        let is_observed = self.is_observed();
+        let mut updates = std::mem::take(&mut self.effects.updates);
         let mut apply = |lane, bytes: &mut [u8]| {
             let mut word = [0; 8];
             word[..bytes.len()].copy_from_slice(bytes);
-            bytes.copy_from_slice(&change(lane, u64::from_le_bytes(word)).to_le_bytes()[..bytes.len()]);
+            let old = u64::from_le_bytes(word);
+            let new = change(lane, old);
+            bytes.copy_from_slice(&new.to_le_bytes()[..bytes.len()]);
+            if is_observed {
+                updates.push(Update { lane, address: addresses.get(lane), old, new });
+            }
         };
         let bytes = match span.place {
             Place::Shared => &mut *self.shared,
@@ -173,12 +181,37 @@ impl<const W: usize> Context<'_, W> {
                     apply(lane, word);
                     self.write_checked(lane, addresses.get(lane), word);
                 }
+                self.effects.updates = updates;
                 return Ok(());
             }
         };
         for lane in each(self.lanes).map(|lane| lane % W) {
             let at = span.offsets[lane] as usize;
             apply(lane, &mut bytes[at..at + size as usize]);
+        }
+        self.effects.updates = updates;
+        Ok(())
+    }
+
+    /// Like [`Context::update`], for 16 bytes.
+    pub fn update_wide(
+        &mut self,
+        addresses: &Addresses<W>,
+        mut change: impl FnMut(usize, u128) -> u128,
+    ) -> Result<(), Flow> {
+        const SIZE: u32 = u128::BITS / 8;
+        if self.is_observed() {
+            self.observe(addresses, SIZE, AccessKind::Atomic);
+        }
+        self.probe(addresses, SIZE, AccessKind::Atomic)?;
+        for lane in each(self.lanes) {
+            let mut old = [0; SIZE as usize];
+            self.read_checked(lane, addresses.get(lane), &mut old);
+            self.write_checked(
+                lane,
+                addresses.get(lane),
+                &change(lane, u128::from_le_bytes(old)).to_le_bytes(),
+            );
         }
         Ok(())
     }
@@ -268,7 +301,7 @@ impl<const W: usize> Context<'_, W> {
     }
 
     #[cold]
-    fn observe(&mut self, addresses: &Addresses<W>, size: u32, kind: AccessKind) {
+    pub(crate) fn observe(&mut self, addresses: &Addresses<W>, size: u32, kind: AccessKind) {
         let addresses = Addresses::from_fn(|lane| match window::of(addresses.get(lane)) {
             window::LOCAL => window::local(self.first_thread + lane as u32, addresses.low[lane]),
             _ => addresses.get(lane),

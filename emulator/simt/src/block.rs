@@ -2,6 +2,7 @@
 
 use rewarp_api::isa::{LaneId, Launch};
 
+use crate::transfer::Transfers;
 use crate::warp::{BARRIERS, State, Warp};
 use crate::{Function, Mask, Program, Row, Votes, each};
 
@@ -30,6 +31,11 @@ pub(crate) struct Block<const W: usize> {
     pub opened: Vec<Opening>,
     /// One of its warps has been found spinning in a loop that has no backward jump.
     pub yields_at_any_jump: bool,
+    /// None of its warps can run until the cluster's barrier opens.
+    pub is_stalled: bool,
+    /// The step at which that last opened.
+    pub cluster_opened: u64,
+    pub transfers: Transfers,
 }
 
 /// A barrier that has opened.
@@ -53,6 +59,9 @@ impl<const W: usize> Block<W> {
         self.index = index;
         self.current = 0;
         self.yields_at_any_jump = false;
+        self.is_stalled = false;
+        self.cluster_opened = 0;
+        self.transfers.clear();
         for id in each(std::mem::take(&mut self.reached)) {
             self.barriers[id] = Barrier::default();
         }

@@ -7,8 +7,10 @@ use rewarp_api::texture::{Coordinates, Texture};
 use rewarp_api::{DeviceMemory, MemoryError};
 use rewarp_schema::{DeviceAddr, Step};
 
+use crate::cluster::{Clusters, Peers};
 use crate::footprint::Footprint;
 use crate::program::Failure;
+use crate::transfer::{Progress, Transfers};
 use crate::{Access, AccessKind, Flow, Mask, Meeting, Row};
 
 /// The most text that one launch keeps of each stream.
@@ -38,6 +40,9 @@ pub struct Context<'a, const W: usize> {
     /// See [`crate::Program::ALLOWS_UNALIGNED`].
     pub(crate) allows_unaligned: bool,
     pub(crate) effects: &'a mut Effects<W>,
+    pub clusters: &'a Clusters,
+    pub(crate) peers: Peers<'a, W>,
+    pub(crate) transfers: &'a mut Transfers,
 }
 
 /// What instructions leave for the schedule and for observers.
@@ -61,6 +66,28 @@ pub(crate) struct Effects<const W: usize> {
     pub targets: Row<W>,
     /// What it read through a texture. That is no [`Access`], since one lane may read several texels.
     pub texels: Vec<Texel>,
+    pub progress: Vec<Progress>,
+    /// What its atomic updates found and left.
+    pub updates: Vec<Update>,
+    /// What went into a matrix product.
+    pub factors: Factors,
+    /// The lanes that are to leave out the next instruction, since it faults in them.
+    pub skipped: Mask,
+}
+
+/// One lane's atomic update.
+#[derive(Clone, Copy)]
+pub(crate) struct Update {
+    pub lane: usize,
+    pub address: u64,
+    pub old: u64,
+    pub new: u64,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Factors {
+    pub has_nan: bool,
+    pub has_infinity: bool,
 }
 
 /// An element of a texture that a lane has read.
@@ -91,6 +118,9 @@ impl<const W: usize> Effects<W> {
         self.accesses.get_or_insert_default().clear();
         self.stored.clear();
         self.texels.clear();
+        self.progress.clear();
+        self.updates.clear();
+        self.factors = Factors::default();
     }
 }
 
@@ -126,6 +156,14 @@ impl<const W: usize> Context<'_, W> {
             Ok(())
         };
         texture.sample(&mut read, at)
+    }
+
+    /// Tells observers of numbers that go into a matrix product.
+    pub fn multiplies(&mut self, values: &[f64]) {
+        if self.is_observed() {
+            self.effects.factors.has_nan |= values.iter().any(|it| it.is_nan());
+            self.effects.factors.has_infinity |= values.iter().any(|it| it.is_infinite());
+        }
     }
 
     pub fn print(&mut self, text: &[u8]) {

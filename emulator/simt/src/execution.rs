@@ -9,7 +9,7 @@ use rewarp_api::isa::{Execution, Goal, Issue, LaneId, LaneState, Printed, Sample
 use rewarp_schema::{CodeAddr, DeviceAddr, Step};
 
 use crate::stretch::Filter;
-use crate::watch::is_reached_from;
+
 use crate::{Grid, Program, window};
 
 /// Steps between looks at the interrupt flag.
@@ -61,7 +61,7 @@ impl<P: Program<W>, const W: usize> Execution for Grid<P, W> {
             if is_unobserved && self.step >= self.next_try && self.run_on_all_cores(until, goal.interrupt) {
                 continue;
             }
-            let stop = if !goal.watches.iter().any(|watch| is_reached_from(watch, issue.warp.block)) {
+            let stop = if !goal.watches.iter().any(|watch| self.is_reached_from(watch, issue.warp.block)) {
                 self.effects.accesses = None;
                 // Any instruction of a wave may unmask the lane.
                 let unmasks = P::WAVE.is_some()

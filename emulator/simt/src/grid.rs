@@ -9,18 +9,19 @@ use std::sync::Arc;
 
 use rewarp_api::DeviceMemory;
 use rewarp_api::isa::{Fault, FaultKind, IsaError, LaneId, Launch};
-use rewarp_schema::Step;
 use rewarp_schema::device::Schedule;
+use rewarp_schema::{Dim3, Step};
 // Unlike the standard one, this `Arc` needs no atomic update to be written through.
 use triomphe::Arc as Shared;
 
 use crate::block::Block;
+use crate::cluster::{self, Clusters, Peers};
 use crate::context::Effects;
 use crate::program::Failure;
 use crate::shuffle::Shuffle;
 use crate::stretch::{Filter, Stretch};
 use crate::vector::with_vector_units;
-use crate::warp::{BARRIERS, SPARE_STACK_BYTES, State, partition};
+use crate::warp::{CLUSTER_BARRIER, GROUP_WARPS, NAMED_BARRIERS, SPARE_STACK_BYTES, State, partition};
 use crate::watch::Leap;
 use crate::{Context, Flow, Frame, Mask, Pc, Program, Row, Stacks, first};
 
@@ -47,9 +48,12 @@ pub struct Grid<P, const W: usize> {
     /// The blocks under way, in index order.
     pub(crate) blocks: Vec<Shared<Block<W>>>,
     pub(crate) current: usize,
-    /// How many blocks have started.
+    pub(crate) clusters: Clusters,
+    /// Whether a thread has arrived at a cluster's barrier.
+    uses_cluster_barrier: bool,
+    /// How many clusters have started.
     started: u64,
-    /// The first block that is not to start.
+    /// The first cluster that is not to start.
     end: u64,
     /// The step from which blocks may be tried on all cores.
     pub(crate) next_try: u64,
@@ -80,11 +84,12 @@ impl<P, const W: usize> Clone for Grid<P, W> {
 }
 
 impl<P: Program<W>, const W: usize> Grid<P, W> {
-    /// Starts function number `kernel`, whose blocks have `shared_bytes` in all.
+    /// Starts function number `kernel`, whose blocks have `shared_bytes` in all, and form clusters of this size.
     pub fn new(
         program: Arc<P>,
         kernel: usize,
         shared_bytes: u64,
+        cluster: Option<Dim3>,
         launch: &Launch,
         global: DeviceMemory,
     ) -> Result<Self, IsaError> {
@@ -99,6 +104,16 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
         if !Stacks::<W>::fits(Frame::default(), &program.code().functions[kernel]) {
             return refuse("a thread can have at most 512 KiB of local memory and 4 MiB of registers".into());
         }
+        let Some(clusters) = Clusters::new(launch.grid, cluster) else {
+            let size = cluster.unwrap_or_default();
+            return Err(IsaError::Malformed(format!(
+                "its grid of {} blocks is not made of whole clusters of {size}",
+                launch.grid
+            )));
+        };
+        if clusters.size.count() > cluster::MAX_BLOCKS {
+            return refuse(format!("a cluster can have at most {} blocks", cluster::MAX_BLOCKS));
+        }
         let mut grid = Grid {
             program,
             launch: Arc::new(launch.clone()),
@@ -108,7 +123,9 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
             blocks: Vec::new(),
             current: 0,
             started: 0,
-            end: launch.grid.count(),
+            end: clusters.counts().count(),
+            clusters,
+            uses_cluster_barrier: false,
             next_try: crate::parallel::LEAST_STEPS,
             leap: Leap::default(),
             shuffle: launch.shuffle.map(|seed| Shuffle::new(seed.get())),
@@ -142,7 +159,9 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
         }
         let program = &*self.program;
         let sites = &program.code().sites[..];
-        let block = unshared(&mut self.blocks[self.current]);
+        let (before, rest) = self.blocks.split_at_mut(self.current);
+        let (running, after) = rest.split_at_mut(1);
+        let block = unshared(&mut running[0]);
         block.opened.clear();
         let warp = &mut block.warps[block.current];
         warp.passed.clear();
@@ -152,7 +171,10 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
         let mut targets = Row::ZERO;
         let end = self.cut.min(self.step + if path.met.is_some() { 1 } else { limit });
         let mut context = Context {
-            lanes: path.lanes,
+            lanes: path.lanes & !self.effects.skipped,
+            clusters: &self.clusters,
+            peers: Peers { before, after },
+            transfers: &mut block.transfers,
             registers: &mut warp.stacks.registers[path.frame.register_row as usize..],
             locals: &mut warp.stacks.locals[..path.local_end as usize / 4],
             local_byte: path.frame.local_byte,
@@ -169,7 +191,12 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
             effects: &mut self.effects,
         };
         let stretch = Stretch { end, filter, lead, turn_start: self.warp_turn_start };
-        let flow = stretch.run(program, &mut pc, &mut context);
+        let flow = if context.lanes == 0 {
+            context.step.0 += 1;
+            Flow::Next
+        } else {
+            stretch.run(program, &mut pc, &mut context)
+        };
         let step = context.step.0;
         let chosen = context.lanes;
         let turn_is_over = stretch.turn_is_over(&context);
@@ -211,6 +238,12 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
             block.yields_at_any_jump |= spins && self.launch.schedule != Schedule::Format1;
             yielded = block.yield_paths(chosen);
         }
+        self.uses_cluster_barrier |= flow == Flow::ClusterArrival;
+        if self.uses_cluster_barrier && matches!(flow, Flow::ClusterArrival | Flow::Return | Flow::Exit) {
+            self.count_at_cluster_barrier();
+        }
+        let program = &*self.program;
+        let block = unshared(&mut self.blocks[self.current]);
         if yielded || step == self.cut || !block.warps[block.current].choose(program) {
             self.next_warp(yielded);
         }
@@ -231,44 +264,95 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
         let block = unshared(&mut self.blocks[self.current]);
         let previous = block.current;
         if block.live == 0 {
-            let storage = self.blocks.remove(self.current);
-            return self.next_block(Some(storage));
+            block.transfers.finish(&mut block.shared, &mut self.global);
+            return self.end_block();
         }
         if let Some(shuffle) = &mut self.shuffle {
             block.current = shuffle.below(block.warps.len() as u64) as usize;
         }
-        self.deadlocked = !block.next_warp(&*self.program);
+        block.is_stalled = !block.next_warp(&*self.program);
         let round_is_over = block.current <= previous;
+        if block.is_stalled {
+            return self.pass_turn_in_cluster();
+        }
         let polling = self.effects.global_polls > 0 && yielded;
         let is_spent = self.shuffle.is_some() || self.step - self.block_turn_start >= BLOCK_TURN;
-        if !self.deadlocked && round_is_over && (polling || is_spent) {
-            let threads = (self.blocks.len() as u64 + 1) * self.launch.block.count();
+        if round_is_over && (polling || is_spent) {
+            let threads = (self.blocks.len() as u64 + self.clusters.size.count()) * self.launch.block.count();
             let has_room = self.blocks.len() < RESIDENT_BUSY_BLOCKS || polling && threads <= RESIDENT_THREADS;
             self.effects.depend_on_order();
             self.current += 1;
             self.next_block(if has_room { Some(Shared::default()) } else { None });
+        } else if round_is_over && yielded && self.clusters.are_joined() {
+            self.pass_turn_in_cluster();
         }
     }
 
-    /// Gives the turn to the block at `current`. Past the last one, starts another in `storage`, if any.
+    /// Ends the current block, wherever its threads are.
+    pub(crate) fn abandon_block(&mut self) {
+        self.begin_turn();
+        self.end_block();
+    }
+
+    /// Drops the current block, and gives the turn to the next.
+    fn end_block(&mut self) {
+        let has_mates = self.clusters.are_joined() && self.mates().len() > 1;
+        if !has_mates {
+            let storage = self.blocks.remove(self.current);
+            return self.next_block(Some(storage));
+        }
+        let ended = self.current;
+        unshared(&mut self.blocks[ended]).is_stalled = true;
+        self.pass_turn_in_cluster();
+        self.blocks.remove(ended);
+        if self.current > ended {
+            self.current -= 1;
+        }
+    }
+
+    /// Gives the turn to the cluster's next block that can run, and lastly to the current one.
+    #[cold]
+    fn pass_turn_in_cluster(&mut self) {
+        let mut mates = self.mates();
+        let passed = mates.partition_point(|&at| at <= self.current);
+        mates.rotate_left(passed);
+        let next = mates.iter().find(|&&at| !self.blocks[at].is_stalled);
+        self.deadlocked = next.is_none();
+        self.current = *next.unwrap_or(&mates[0]);
+    }
+
+    /// Gives the turn to the first block from `current` on that can run. Past the last one, starts another cluster in
+    /// `storage`, if any.
     fn next_block(&mut self, storage: Option<Shared<Block<W>>>) {
         self.block_turn_start = self.step;
         self.effects.global_polls = 0;
-        if self.current < self.blocks.len() {
+        let can_run = |at: &usize| !self.blocks[*at].is_stalled;
+        if let Some(next) = (self.current..self.blocks.len()).find(can_run) {
+            self.current = next;
             return;
         }
-        let mut block = match storage {
+        let mut storage = match storage {
             Some(block) if self.started < self.end => block,
             _ => {
-                self.current = 0;
+                self.current = (0..self.blocks.len()).find(can_run).unwrap_or(0);
                 return;
             }
         };
-        let kernel = &self.program.code().functions[self.kernel];
-        let index = match &mut self.shuffle {
-            Some(shuffle) => shuffle.block(self.started, self.launch.grid.count()),
+        let cluster = match &mut self.shuffle {
+            Some(shuffle) => shuffle.block(self.started, self.clusters.counts().count()),
             None => self.started,
         };
+        // The block that starts last runs first.
+        for rank in (1..self.clusters.size.count()).rev() {
+            self.start_block(self.clusters.member(cluster, rank), std::mem::take(&mut storage));
+        }
+        self.start_block(self.clusters.member(cluster, 0), storage);
+        self.started += 1;
+        self.fresh_at = self.step;
+    }
+
+    fn start_block(&mut self, index: u64, mut block: Shared<Block<W>>) {
+        let kernel = &self.program.code().functions[self.kernel];
         let fresh = Shared::make_mut(&mut block);
         fresh.start(index, kernel, self.launch.block.count() as usize, self.shared_bytes);
         fresh.dispatch(&*self.program, self.kernel, &self.launch);
@@ -277,8 +361,6 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
         }
         self.current = self.blocks.partition_point(|other| other.index < index);
         self.blocks.insert(self.current, block);
-        self.started += 1;
-        self.fresh_at = self.step;
     }
 
     /// The block whose first instruction is next, if no other is under way and the order is the plain one.
@@ -304,7 +386,8 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
     }
 
     pub(crate) fn has_started(&self, block: u64) -> bool {
-        self.shuffle.map_or(block < self.started, |shuffle| shuffle.has_started(block, self.started))
+        let cluster = self.clusters.cluster_of(block);
+        self.shuffle.map_or(cluster < self.started, |shuffle| shuffle.has_started(cluster, self.started))
     }
 
     pub(crate) fn block(&self, index: u64) -> Option<&Block<W>> {
@@ -375,11 +458,20 @@ fn follow<P: Program<W>, const W: usize>(
         Flow::Return if warp.paths[0].frame.depth > 0 => warp.return_from(program, pc, lanes),
         Flow::Return | Flow::Exit => block.exit(program, lanes),
         Flow::Barrier { id, warps, wait } => {
-            let id = id % BARRIERS as u8;
+            let id = id % NAMED_BARRIERS as u8;
             if wait {
                 warp.split(lanes).state = State::Barrier(id);
             }
             block.arrive(program, id.into(), warps, lanes, targets.nonzero() & lanes);
         }
+        Flow::GroupBarrier => {
+            let group = block.current / GROUP_WARPS;
+            let id = NAMED_BARRIERS + group;
+            warp.split(lanes).state = State::Barrier(id as u8);
+            let members = (block.live >> (group * GROUP_WARPS)) % (1 << GROUP_WARPS);
+            block.arrive(program, id, members.count_ones() as u8, lanes, 0);
+        }
+        Flow::ClusterArrival => warp.arrived[CLUSTER_BARRIER] |= lanes,
+        Flow::ClusterWait => block.wait_for_cluster(lanes),
     }
 }

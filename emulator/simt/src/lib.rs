@@ -6,6 +6,7 @@ mod access;
 mod block;
 mod check;
 mod choice;
+mod cluster;
 mod context;
 mod coordinate;
 mod execution;
@@ -26,6 +27,7 @@ mod scattered;
 mod shuffle;
 mod stacks;
 mod stretch;
+mod transfer;
 mod vector;
 mod view;
 mod warp;
@@ -33,7 +35,10 @@ mod watch;
 pub mod window;
 
 pub use access::{Access, AccessKind, Addresses};
-pub use check::{Float, Input, Meaning, Meanings, Pointers, Role, Root, SharedVariable, Sum, mark_refusals};
+pub use check::{
+    Float, Input, Meaning, Meanings, Pairs, Pointers, Role, Root, SharedVariable, Sum, mark_refusals,
+};
+pub use cluster::Clusters;
 pub use context::Context;
 pub use coordinate::Coordinate;
 pub use fuse::{Formula, Operation, Word};
@@ -47,5 +52,6 @@ pub use ranking::Graph;
 pub use regular::Pattern;
 pub use rewarp_api::disguise::stand_in_registers;
 pub use stacks::Stacks;
+pub use transfer::{Completion, PIECE_BYTES, Queue, Signal};
 pub use vector::{Run, has_vector_units, vectorised};
 pub use view::COORDINATES;

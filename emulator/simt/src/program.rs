@@ -236,6 +236,12 @@ pub enum Flow {
         warps: u8,
         wait: bool,
     },
+    /// Waits for the other three warps of its group of four.
+    GroupBarrier,
+    /// Arrives at the cluster's barrier, and goes on.
+    ClusterArrival,
+    /// Waits until the cluster's barrier has opened since the lanes last arrived there.
+    ClusterWait,
     /// `Context::fail` has the cause.
     Fault,
 }

@@ -70,11 +70,20 @@ impl<const W: usize> Context<'_, W> {
     fn holds(&self, address: u64, size: u64) -> bool {
         let offset = u64::from(address as u32);
         match window::of(address) {
-            window::SHARED => offset + size <= self.shared.len() as u64,
+            window::SHARED => self.shared_at(address, size as usize).is_some(),
             window::LOCAL => offset % u64::from(LOCAL_BYTES) + size <= 4 * self.locals.len() as u64,
             window::ARGUMENTS => offset + size <= self.launch.arguments.len() as u64,
             _ => self.global.check(DeviceAddr(address), size).is_ok(),
         }
+    }
+
+    /// Like [`Context::probe`], but observers are shown the access if it faults.
+    pub fn require(&mut self, addresses: &Addresses<W>, size: u32, kind: AccessKind) -> Result<(), Flow> {
+        let outcome = self.probe(addresses, size, kind);
+        if outcome.is_err() && self.is_observed() {
+            self.observe(addresses, size, kind);
+        }
+        outcome
     }
 
     /// Faults as the access would, without making it.
@@ -107,7 +116,7 @@ impl<const W: usize> Context<'_, W> {
             window::SHARED | window::LOCAL | window::ARGUMENTS if self.holds(address, size.into()) => {
                 return Ok(());
             }
-            window::SHARED => return illegal("is outside the block's shared memory"),
+            window::SHARED => return illegal(self.shared_problem(address)),
             window::LOCAL => return illegal("is outside the thread's local memory"),
             window::LIBRARY_HEAP => {
                 let problem = "is in the device library's own heap, which the software device lacks; \
@@ -134,7 +143,10 @@ impl<const W: usize> Context<'_, W> {
         let offset = address as u32 as usize;
         let length = into.len();
         match window::of(address) {
-            window::SHARED => into.copy_from_slice(&self.shared[offset..][..length]),
+            window::SHARED => match self.shared_at(address, length) {
+                Some(bytes) => into.copy_from_slice(bytes),
+                None => return false,
+            },
             window::ARGUMENTS => into.copy_from_slice(&self.launch.arguments[offset..][..length]),
             window::LOCAL => {
                 for (byte, at) in into.iter_mut().zip(offset % LOCAL_BYTES as usize..) {
@@ -153,7 +165,11 @@ impl<const W: usize> Context<'_, W> {
     pub(crate) fn write_checked(&mut self, lane: usize, address: u64, from: &[u8]) {
         let offset = address as u32 as usize;
         match window::of(address) {
-            window::SHARED => self.shared[offset..][..from.len()].copy_from_slice(from),
+            window::SHARED => {
+                if let Some(bytes) = self.shared_at_mut(address, from.len()) {
+                    bytes.copy_from_slice(from);
+                }
+            }
             window::LOCAL => {
                 for (&byte, at) in from.iter().zip(offset % LOCAL_BYTES as usize..) {
                     let word = &mut self.locals[at / 4][lane];

@@ -50,11 +50,9 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
             into.iter_mut().zip(from).map(|(to, from)| *to = from).count()
         };
         let filled = match window::of(address) {
-            window::SHARED => self
-                .blocks
-                .iter()
-                .find(|it| it.index == block)
-                .map(|it| fill(&mut it.shared.iter().copied().skip(offset as usize))),
+            window::SHARED => self.clusters.owner(block, address).and_then(|(owner, address)| {
+                Some(fill(&mut self.block(owner)?.shared.iter().copied().skip(address as u32 as usize)))
+            }),
             window::ARGUMENTS => Some(fill(&mut self.launch.arguments.iter().copied().skip(offset as usize))),
             window::LOCAL => thread(LOCAL_BYTES.into()).map(|(thread, at)| fill(&mut thread.locals(at))),
             window::REGISTERS => thread(REGISTER_BYTES).map(|(thread, at)| {
@@ -79,6 +77,7 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
     /// Changes bytes that [`Grid::view`] can read. Return addresses stay as they are.
     pub(crate) fn change(&mut self, block: u64, address: u64, bytes: &[u8]) -> Option<()> {
         self.fresh_at = u64::MAX;
+        let (block, address) = self.clusters.owner(block, address)?;
         let offset = address as u32 as usize;
         let range = offset..offset + bytes.len();
         match window::of(address) {

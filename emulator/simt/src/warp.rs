@@ -6,7 +6,11 @@ use crate::lanes::first;
 use crate::window::LOCAL_BYTES;
 use crate::{Code, Frame, Function, Mask, Meeting, Passing, Pc, Program, Row, Stacks};
 
-pub(crate) const BARRIERS: usize = 16;
+/// The barriers that programs name come first, then one for each four warps, then the cluster's.
+pub(crate) const NAMED_BARRIERS: usize = 16;
+pub(crate) const GROUP_WARPS: usize = 4;
+pub(crate) const CLUSTER_BARRIER: usize = NAMED_BARRIERS + 8;
+pub(crate) const BARRIERS: usize = CLUSTER_BARRIER + 1;
 /// A wave's stack grows by this much more than is asked for.
 pub(crate) const SPARE_STACK_BYTES: u32 = 256;
 
@@ -56,6 +60,8 @@ pub(crate) struct Warp<const W: usize> {
     pub passed: Vec<(Pc, Passing)>,
     /// A wave's calls, outermost first.
     pub calls: Vec<Call>,
+    /// The step at which the last of the cluster's barriers that it has waited for opened.
+    pub cluster_passed: u64,
 }
 
 impl<const W: usize> Warp<W> {
@@ -64,6 +70,7 @@ impl<const W: usize> Warp<W> {
         self.stacks.open(frame, kernel, lanes, true);
         self.live = lanes;
         self.arrived = [0; BARRIERS];
+        self.cluster_passed = 0;
         let pc = kernel.code.start;
         let local_end = kernel.local_bytes;
         self.paths.clear();

@@ -38,11 +38,15 @@ fn is_global(watch: &Watch) -> bool {
     !(window::SHARED..window::END).contains(&watch.range.start.0)
 }
 
-pub(crate) fn is_reached_from(watch: &Watch, block: u64) -> bool {
-    watch.block == block || is_global(watch)
-}
-
 impl<P: Program<W>, const W: usize> Grid<P, W> {
+    pub(crate) fn is_reached_from(&self, watch: &Watch, block: u64) -> bool {
+        let is_of_cluster = || {
+            window::of(watch.range.start.0) == window::SHARED
+                && self.clusters.cluster_of(watch.block) == self.clusters.cluster_of(block)
+        };
+        watch.block == block || is_global(watch) || self.clusters.are_joined() && is_of_cluster()
+    }
+
     /// Runs a copy without the watches, and keeps it if it has written none of their pages.
     ///
     /// `None` if it is no time to try. Otherwise [`Stop::Reached`] means only that the launch can go on.
@@ -77,15 +81,18 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
 
     /// Executes one instruction, and finds the first watch that it triggers.
     pub(crate) fn watched_step(&mut self, issue: Issue, watches: &[Watch], filter: &Filter) -> Option<Stop> {
-        let reached = || watches.iter().enumerate().filter(|(_, it)| is_reached_from(it, issue.warp.block));
+        let reached: Vec<_> =
+            watches.iter().enumerate().filter(|(_, it)| self.is_reached_from(it, issue.warp.block)).collect();
         let registers: Vec<_> =
-            reached().filter_map(|(index, it)| self.watched_register(index, it)).collect();
+            reached.iter().filter_map(|&(index, it)| self.watched_register(index, it)).collect();
         self.effects.observe();
         if let Err(fault) = self.advance(1, filter) {
             return Some(Stop::Fault(fault));
         }
-        for (index, watch) in reached() {
-            if let Some(slot) = self.accessing_lane(watch).or_else(|| self.sampling_lane(watch)) {
+        for (index, watch) in reached {
+            if let Some(slot) =
+                self.accessing_lane(watch, issue.warp.block).or_else(|| self.sampling_lane(watch))
+            {
                 let lane = LaneId { thread: issue.warp.thread + slot as u32, ..issue.warp };
                 return Some(Stop::Watch { watch: index, lane });
             }
@@ -100,14 +107,20 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
     }
 
     /// The first lane of the warp in which the instruction just executed has accessed the watched memory.
-    fn accessing_lane(&self, watch: &Watch) -> Option<usize> {
+    fn accessing_lane(&self, watch: &Watch, block: u64) -> Option<usize> {
+        let (watched_block, first) = self.clusters.owner(watch.block, watch.range.start.0)?;
+        let end = first + watch.range.end.0.saturating_sub(watch.range.start.0);
         let is_wanted =
             |kind| watch.reads && kind != AccessKind::Write || watch.writes && kind != AccessKind::Read;
         let mut accesses = self.effects.accesses.iter().flatten().filter(|access| is_wanted(access.kind));
         accesses.find_map(|access| {
             each(access.lanes).find(|&slot| {
-                let start = access.addresses.get(slot);
-                start < watch.range.end.0 && watch.range.start.0 < start + u64::from(access.size)
+                let Some((owner, start)) = self.clusters.owner(block, access.addresses.get(slot)) else {
+                    return false;
+                };
+                (owner == watched_block || is_global(watch))
+                    && start < end
+                    && first < start + u64::from(access.size)
             })
         })
     }

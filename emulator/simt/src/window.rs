@@ -36,6 +36,27 @@ pub fn of(address: u64) -> u64 {
     address & !(BYTES - 1)
 }
 
+/// An offset in shared memory has, from this bit on, one more than the rank of the block of the cluster that it is
+/// in. With 0 there, it is in the block of whoever uses it.
+const RANK_SHIFT: u32 = 24;
+
+/// The offset by which any block of a cluster reaches the same place in the block of this rank.
+pub(crate) fn with_rank(offset: u32, rank: u32) -> u32 {
+    (offset % (1 << RANK_SHIFT)) | rank.saturating_add(1).min(u8::MAX.into()) << RANK_SHIFT
+}
+
+/// The rank of the block that a generic address names, if it names one.
+#[inline(always)]
+pub fn rank_of(address: u64) -> Option<u32> {
+    if of(address) == SHARED { (address as u32 >> RANK_SHIFT).checked_sub(1) } else { None }
+}
+
+/// A generic address in shared memory, as the block that has that memory knows it.
+#[inline(always)]
+pub(crate) fn without_rank(address: u64) -> u64 {
+    SHARED + address % (1 << RANK_SHIFT)
+}
+
 /// The kind of memory that a generic address is in.
 pub(crate) fn space(address: u64) -> Space {
     match of(address) {

@@ -47,6 +47,13 @@ kinds! {
     Assert = "assert",
     Hang = "hang",
     ApiError = "api-error",
+    Leak = "leak",
+    Nondeterministic = "nondeterministic",
+}
+
+impl Kind {
+    /// Correct programs often have these, so they are looked for only on request.
+    pub const ON_REQUEST: &[Kind] = &[Kind::Leak, Kind::Nondeterministic];
 }
 
 /// One thread's execution of one instruction.
@@ -183,6 +190,10 @@ pub struct Request<'a> {
     /// Where to stop, if the launch has not ended by then.
     pub until: Option<Step>,
     pub known: &'a mut Knowledge,
+    /// Whether to look for [`Kind::Nondeterministic`].
+    pub follows_sums: bool,
+    /// Whether to go on past a fault, and past `until` with it.
+    pub passes_faults: bool,
 }
 
 /// What launches did, in numbers.

@@ -13,6 +13,11 @@ pub struct Float {
     pub fraction: u32,
 }
 
+impl Float {
+    /// The 8-bit format that has numbers where others have infinities, and a NaN only with all bits set.
+    pub const E4M3: Float = Float { bits: 8, fraction: 3 };
+}
+
 /// Whose memory a generic address lies in. Registers have such addresses too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Home {

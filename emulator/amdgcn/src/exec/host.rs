@@ -254,19 +254,25 @@ pub fn trap(context: &mut Context<'_>) -> Flow {
     }
 }
 
+/// Whether the instruction stands for a whole call of `malloc`.
+pub fn allocates(module: &Amdgpu, pc: Pc) -> bool {
+    let function = module.code.function_at(pc);
+    function.code.start == pc && function.name == MALLOC
+}
+
 /// The library's allocator takes 2 MiB for each size of block, so the device's own heap stands in for it.
 pub fn heap_call(module: &Amdgpu, pc: Pc) -> Option<Run> {
     let function = module.code.function_at(pc);
     if function.code.start != pc || ![MALLOC, RELEASE].contains(&function.name.as_str()) {
         return None;
     }
-    let allocates = function.name == MALLOC;
+    let allocates = allocates(module, pc);
     let start = module.heap;
     let row = module.routine(pc).layout.vector_row();
     Some(Box::new(move |context| {
         attempt(context, |context| {
             let rows = &mut *context.registers;
-            let mut heap = Heap { memory: context.global, start };
+            let mut heap = Heap { memory: context.global, start, schedule: context.launch.schedule };
             let mut results = [rows[row], rows[row + 1]];
             for lane in each(pair(rows, EXEC)) {
                 let argument = Source::Row(row).lane(rows, true, lane);

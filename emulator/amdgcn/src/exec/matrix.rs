@@ -2,7 +2,7 @@
 
 use rewarp_simt::Flow;
 
-use super::{Compiled, Placed};
+use super::{Compiled, Context, Placed};
 use crate::registers::{LANES, Row, Source};
 use crate::table::nan::settled;
 use crate::table::{Element, Matrix, Type};
@@ -76,7 +76,9 @@ impl Product {
     }
 
     /// Fills a block's part of `sums`.
-    fn multiply(&self, rows: &[Row], block: usize, sums: &mut [Row]) {
+    fn multiply(&self, context: &mut Context<'_>, block: usize, sums: &mut [Row]) {
+        let rows = &*context.registers;
+        let mut special_sums = Vec::new();
         let Matrix { size, depth, elements, .. } = self.matrix;
         let block_of_a = (block & !self.broadcast_bits) | (self.broadcast_from & self.broadcast_bits);
         let a = self.factor(rows, 0, block_of_a, |lane| lane);
@@ -86,6 +88,9 @@ impl Product {
             let pairs = a[i * depth..][..depth].iter().zip(&b[j * depth..]);
             if elements[0] == Element::F64 {
                 let old = self.sign(2) * f64::from_bits(element(rows, &self.sources[2], 64, index, lane));
+                if !old.is_finite() {
+                    special_sums.push(old);
+                }
                 let sum = pairs.fold(old, |sum, (a, b)| a.mul_add(*b, sum));
                 let sum = settled(Type::F64, sum.to_bits(), []);
                 sums[2 * index][lane] = sum as u32;
@@ -97,9 +102,16 @@ impl Product {
             sums[index][lane] = if elements[0] == Element::I8 {
                 old.wrapping_add_signed(product as i32)
             } else {
-                let sum = (product + f64::from(f32::from_bits(old))) as f32;
+                let old = f64::from(f32::from_bits(old));
+                if !old.is_finite() {
+                    special_sums.push(old);
+                }
+                let sum = (product + old) as f32;
                 settled(Type::F32, sum.to_bits().into(), []) as u32
             };
+        }
+        for values in [&a, &b, &special_sums] {
+            context.multiplies(values);
         }
     }
 }
@@ -129,7 +141,7 @@ impl Placed<'_> {
         Ok(Box::new(move |context| {
             let mut sums = vec![Row::ZERO; words];
             for block in 0..matrix.blocks {
-                product.multiply(context.registers, block, &mut sums);
+                product.multiply(context, block, &mut sums);
             }
             context.registers[result..result + words].copy_from_slice(&sums);
             Flow::Next

@@ -4,7 +4,7 @@ mod pointers;
 
 use rewarp_api::flow::Arithmetic;
 use rewarp_api::isa;
-use rewarp_simt::{Float, Input, Meaning, Meanings, Pc, Role, SharedVariable};
+use rewarp_simt::{Float, Input, Meaning, Meanings, Pairs, Pc, Role, SharedVariable};
 
 use crate::decode::{Encoding, Operand};
 use crate::exec::Placed;
@@ -12,7 +12,7 @@ use crate::module::Amdgpu;
 use crate::registers::{LANES, SCC, VCC, constant};
 use crate::table::memory::{Kind, Transfer};
 use crate::table::scalar::{Condition, Control, In, Scalar};
-use crate::table::{Action, Family, Form, Kernel, Lane, Type};
+use crate::table::{Action, Element, Family, Form, Kernel, Lane, Type};
 
 /// Instructions whose results are their inputs' bits, rearranged.
 const MOVES: [&str; 13] = [
@@ -38,6 +38,18 @@ const ARITHMETIC: [(Arithmetic, &[&str]); 5] = [
     (Arithmetic::MultiplyAdd, &["v_mad_u", "v_mad_i"]),
     (Arithmetic::ShiftLeft, &["v_lshlrev_b", "s_lshl_b"]),
 ];
+/// How the names end of the atomic sums of floating-point numbers, with their formats and whether those are pairs.
+const ATOMIC_SUMS: [(&[&str], Float, bool); 4] = [
+    (&["pk_add_f16", "pk_add_rtn_f16"], HALF, true),
+    (&["pk_add_bf16", "pk_add_rtn_bf16"], Float { bits: 16, fraction: 7 }, true),
+    (&["add_f32", "add_rtn_f32"], SINGLE, false),
+    (&["add_f64", "add_rtn_f64"], DOUBLE, false),
+];
+const HALF: Float = Float { bits: 16, fraction: 10 };
+const SINGLE: Float = Float { bits: 32, fraction: 23 };
+const DOUBLE: Float = Float { bits: 64, fraction: 52 };
+/// A loop that adds by compare-and-swap has its sum at most this many instructions before the swap.
+const SWAP_LOOP: Pc = 24;
 /// `s_waitcnt vmcnt(0)`, which waits for nothing else.
 const WAIT_FOR_MEMORY: i32 = 0xf70;
 const CONDITION: Input = Input::Register(SCC as u32, 1);
@@ -84,15 +96,16 @@ pub fn describe(module: &Amdgpu) -> Meanings {
         variables: pointers::variables(module),
         single_waves: single_waves.map(|(entry, _)| entry.function).collect(),
         shared,
+        heap: module.heap,
         services: [module.services.start, module.heap].into_iter().filter(|&start| start != 0).collect(),
     }
 }
 
 fn format(ty: Type) -> Option<Float> {
     match ty {
-        Type::F16 => Some(Float { bits: 16, fraction: 10 }),
-        Type::F32 => Some(Float { bits: 32, fraction: 23 }),
-        Type::F64 => Some(Float { bits: 64, fraction: 52 }),
+        Type::F16 => Some(HALF),
+        Type::F32 => Some(SINGLE),
+        Type::F64 => Some(DOUBLE),
         _ => None,
     }
 }
@@ -144,6 +157,19 @@ impl Placed<'_> {
             && self.module.placed(self.pc + 1).is_some_and(waits)
     }
 
+    /// The format of the sum that this swap stores, if the instructions just before it make one.
+    fn swapped_sum(&self) -> Option<Float> {
+        let start = self.module.code.function_at(self.pc).code.start.max(self.pc.saturating_sub(SWAP_LOOP));
+        let is_wide = self.it.results[0].words == 2;
+        let name = if is_wide { "v_add_f64" } else { "v_add_f32" };
+        let adds = (start..self.pc).filter_map(|pc| self.module.placed(pc)).any(|it| it.is(&[name]));
+        match is_wide {
+            _ if !adds => None,
+            true => Some(DOUBLE),
+            false => Some(SINGLE),
+        }
+    }
+
     fn meaning(&self) -> Meaning {
         let results = self.it.results.iter().filter_map(|&it| self.rows(it)).collect();
         let arithmetic =
@@ -164,6 +190,14 @@ impl Placed<'_> {
             Action::Control(Control::Branch(Condition::Scc(_))) => branch(CONDITION),
             Action::Control(Control::Branch(Condition::Vcc(_))) => branch(Input::Mask(VCC as u32)),
             Action::Lane(Lane::Read | Lane::ReadFirst) => Meaning { role: Role::Shuffle, ..plain },
+            Action::Matrix(matrix) => {
+                let product = match matrix.elements[0] {
+                    Element::I8 => None,
+                    Element::F64 => Some(DOUBLE),
+                    _ => Some(SINGLE),
+                };
+                Meaning { role: Role::Opaque, product, ..plain }
+            }
             Action::Lane(Lane::Swap) => {
                 let results = self.words(&[self.it.results[0], self.it.sources[0]]).collect();
                 Meaning { role: Role::Opaque, results, ..plain }
@@ -234,10 +268,23 @@ impl Placed<'_> {
         if self.is(&["v_div_fixup"]) {
             meaning.inputs = vec![meaning.inputs[2], meaning.inputs[1]];
         }
-        let is_whole = !matches!(it.encoding, Encoding::Sdwa(_)) && m.op_sel == 0;
-        if is_whole && !matches!(form, Form::Mixed(_)) && !self.is(&["v_div_scale"]) {
-            meaning.floats = format(kernel.sources[0]).zip(kernel.result.and_then(format));
+        let is_sdwa = matches!(it.encoding, Encoding::Sdwa(_));
+        let is_packed = matches!(form, Form::Packed | Form::PackedAccumulate);
+        let is_whole = !is_sdwa && m.op_sel == 0 && !matches!(form, Form::Mixed(_));
+        let floats = format(kernel.sources[0]).zip(kernel.result.and_then(format));
+        if is_packed {
+            meaning.floats = floats;
+            meaning.pairs = Pairs { inputs: true, result: true };
+        } else if is_sdwa && floats == Some((HALF, SINGLE)) {
+            meaning.floats = floats;
+            meaning.pairs.inputs = true;
+        } else if is_whole && !self.is(&["v_div_scale"]) {
+            meaning.floats = floats;
         }
+        let takes_numbers =
+            floats.is_some() || kernel.result == Some(Type::Pair) || matches!(form, Form::Dot);
+        meaning.keeps_numbers = meaning.floats.is_none() && takes_numbers
+            || self.is(&["v_and_b32", "v_lshrrev_b32", "v_lshlrev_b32", "v_alignbit"]);
         meaning
     }
 
@@ -267,14 +314,20 @@ impl Placed<'_> {
                     inputs.reverse();
                 }
                 let swaps = ["swap", "cmpst", "wrxchg"].iter().any(|part| name.contains(part));
-                Meaning { role, inputs, swaps, strong: true, releases: !tallies, ..access }
+                let own_sum =
+                    ATOMIC_SUMS.iter().find(|(ends, ..)| ends.iter().any(|end| name.ends_with(end)));
+                let sum = own_sum.map(|it| it.1).or_else(|| if swaps { self.swapped_sum() } else { None });
+                let pairs = Pairs { inputs: false, result: own_sum.is_some_and(|it| it.2) };
+                Meaning { role, inputs, swaps, sum, pairs, strong: true, releases: !tallies, ..access }
             }
             Kind::GridBarrier => {
                 Meaning { role: Role::Opaque, strong: true, releases: true, ..Meaning::default() }
             }
             Kind::Fence => Meaning { releases: true, ..plain },
             Kind::Swizzle => Meaning { role: Role::Shuffle, ..plain },
-            Kind::Permute { .. } => Meaning { role: Role::Shuffle, address: None, ..access },
+            Kind::Permute { backward } => {
+                Meaning { role: Role::Shuffle, address: None, needs_source: backward, ..access }
+            }
         }
     }
 }

@@ -98,13 +98,15 @@ impl Placed<'_> {
                 pointers.address = self.word(base, 1).or(self.word(a, 1))
             }
             (Action::Control(Control::IndexOn | Control::Relative { .. }), _) => pointers.scrambles = true,
+            _ if self.pc >= 2 && self.module.distances.contains_key(&(self.pc - 2)) => {
+                pointers.locates = self.word(self.it.results[0], 0).and_then(|row| row.checked_sub(1));
+                pointers.may_be_displaced = is_optimised;
+            }
             _ if is_optimised => {}
             _ if self.is(&["v_add_co_u32", "s_add_u32"]) => {
                 pointers.low_words = vec![self.input(a, Type::B32), self.input(b, Type::B32)]
             }
-            _ if self.pc >= 2 && self.module.distances.contains_key(&(self.pc - 2)) => {
-                pointers.locates = self.word(self.it.results[0], 0).and_then(|row| row.checked_sub(1))
-            }
+
             _ if self.is(&["v_addc_co_u32", "s_addc_u32"]) => {
                 pointers.high_words = [self.word(a, 0), self.word(b, 0)]
             }
@@ -113,6 +115,9 @@ impl Placed<'_> {
                 pointers.high_words = [self.word(a, 1), self.word(c, 1)];
             }
             _ => {}
+        }
+        if crate::exec::host::allocates(self.module, self.pc) {
+            pointers.allocates = Some(self.layout.vector_row() as u32);
         }
         pointers
     }

@@ -2,17 +2,21 @@
 
 use std::sync::Arc;
 
-use rewarp_simt::{Change, Flow, Pc};
+use rewarp_simt::{AccessKind, Change, Flow, Pc, Signal};
 
 use super::decoder::wrong_type;
 use super::float::{double, pick};
 use super::format::{Format, Rounding};
 use super::integer::number;
 use super::lanewise::{Source, Value, vectorised};
-use super::memory::{Address, ordering, poll, vector_size};
+use super::mbarrier;
+use super::memory::{Address, done, ordering, poll, vector_size};
 use super::{Context, Decoded, Decoder, Extra, LANES, Row, Run};
 use crate::load::Register;
 use crate::types::{Space, Type};
+
+/// The operations that need no result.
+pub const REDUCTIONS: [&str; 8] = ["add", "and", "or", "xor", "min", "max", "inc", "dec"];
 
 /// `atom` and `red`.
 pub fn update(d: &mut Decoder<'_, '_>) -> Decoded {
@@ -20,7 +24,16 @@ pub fn update(d: &mut Decoder<'_, '_>) -> Decoded {
     let space = d.space();
     let ty = d.ty()?;
     d.has("noftz");
-    let operation = d.mode(&["add", "and", "or", "xor", "exch", "cas", "min", "max", "inc", "dec"])?;
+    let operation = match d.one_of(&["exch", "cas"]) {
+        Some(operation) => operation,
+        None => d.mode(&REDUCTIONS)?,
+    };
+    if ty == Type::B128 && !REDUCTIONS.contains(&operation) {
+        return exchange_wide(d, space, operation == "cas");
+    }
+    if d.has("async") {
+        return reduce_later(d, space, ty, change(operation, ty, space)?);
+    }
     if ty.bits() > 64 || ty.bits() < 16 {
         return wrong_type(ty);
     }
@@ -37,14 +50,75 @@ pub fn update(d: &mut Decoder<'_, '_>) -> Decoded {
     let defers = if can_defer { Some(d.pc) } else { None };
     let atomic =
         Atomic { address, elements: results.into_iter().zip(values).collect(), other, size, waits, defers };
+    Ok(match operation {
+        "add" if size == 4 && !ty.is_float() => atomic.inlined::<4>(d, |old, b, _| old.wrapping_add(b)),
+        "inc" if size == 4 && !ty.is_float() => {
+            atomic.inlined::<4>(d, |old, b, _| if old as u32 >= b as u32 { 0 } else { old + 1 })
+        }
+        _ => atomic.general(d, change(operation, ty, space)?),
+    })
+}
+
+/// `atom.exch.b128` and `atom.cas.b128`.
+fn exchange_wide(d: &mut Decoder<'_, '_>, space: Space, compares: bool) -> Decoded {
+    let to = d.destination(0, Type::B128)?;
+    let address = Address::read(d, 1, space)?;
+    let expected = if compares { Some(d.source(2, Type::B128)?) } else { None };
+    let new = d.source(2 + usize::from(compares), Type::B128)?;
+    Ok(Box::new(move |context| {
+        let wide = |source: &Source| -> [u128; LANES] {
+            let rows = source.words::<4>(context.registers);
+            std::array::from_fn(|lane| {
+                rows.iter().rev().fold(0, |all, row| all << 32 | u128::from(row[lane]))
+            })
+        };
+        let expected = expected.as_ref().map(wide);
+        let new = wide(&new);
+        let addresses = address.resolve(context);
+        let mut olds = [0; LANES];
+        let mut is_idle = false;
+        let outcome = context.update_wide(&addresses, |lane, old| {
+            let stored = if expected.as_ref().is_none_or(|it| it[lane] == old) { new[lane] } else { old };
+            olds[lane] = old;
+            is_idle |= stored == old;
+            stored
+        });
+        if let Err(fault) = outcome {
+            return fault;
+        }
+        for word in 0..4 {
+            let row = Row::from_fn(|lane| (olds[lane] >> (32 * word)) as u32);
+            context.registers[to.row as usize + word].assign(&row, context.lanes);
+        }
+        if is_idle {
+            poll(context, &addresses);
+        }
+        Flow::Next
+    }))
+}
+
+/// `red.async`
+fn reduce_later(d: &mut Decoder<'_, '_>, space: Space, ty: Type, change: Arc<Change>) -> Decoded {
+    let address = Address::read(d, 0, space)?;
+    let value = d.source(1, ty)?;
+    let barrier = mbarrier::operand(d, 2)?;
+    let run = move |context: &mut Context<'_>| {
+        let values: [u64; LANES] = std::array::from_fn(|lane| value.bits(context.registers, lane));
+        let barrier = barrier.resolve(context);
+        context.require(&barrier, mbarrier::BYTES, AccessKind::Atomic)?;
+        context.update(&address.resolve(context), ty.bytes(), |lane, old| change(old, values[lane], 0))?;
+        mbarrier::signal(context, &barrier, Signal { arrivals: 0, bytes: ty.bytes() })
+    };
+    Ok(Box::new(move |context| done(run(context))))
+}
+
+/// What an operation makes of the old value and its operands. Outside shared memory, it flushes `f32` subnormals.
+pub fn change(operation: &str, ty: Type, space: Space) -> Decoded<Arc<Change>> {
+    if !(16..=64).contains(&ty.bits()) {
+        return wrong_type(ty);
+    }
     let Some((format, count)) = Format::of(ty) else {
         let f: fn(Type, u64, u64, u64) -> u64 = match operation {
-            "add" if size == 4 => return Ok(atomic.inlined::<4>(d, |old, b, _| old.wrapping_add(b))),
-            "inc" if size == 4 => {
-                return Ok(
-                    atomic.inlined::<4>(d, |old, b, _| if old as u32 >= b as u32 { 0 } else { old + 1 })
-                );
-            }
             "add" => |_, old, b, _| old.wrapping_add(b),
             "and" => |_, old, b, _| old & b,
             "or" => |_, old, b, _| old | b,
@@ -56,7 +130,7 @@ pub fn update(d: &mut Decoder<'_, '_>) -> Decoded {
             "inc" => |ty, old, b, _| if number(ty, old) >= number(ty, b) { 0 } else { old.wrapping_add(1) },
             _ => |ty, old, b, _| if old == 0 || number(ty, old) > number(ty, b) { b } else { old - 1 },
         };
-        return Ok(atomic.general(d, Arc::new(move |old, b, c| f(ty, old, b, c))));
+        return Ok(Arc::new(move |old, b, c| f(ty, old, b, c)));
     };
     let f: fn(f64, f64) -> f64 = match operation {
         "add" => |a, b| a + b,
@@ -65,16 +139,13 @@ pub fn update(d: &mut Decoder<'_, '_>) -> Decoded {
         _ => return wrong_type(ty),
     };
     let flush = move |bits| if ty == Type::F32 && space != Space::Shared { format.flush(bits) } else { bits };
-    Ok(atomic.general(
-        d,
-        Arc::new(move |old, b, _| {
-            (0..count).map(|index| index * format.bits()).fold(0, |all, shift| {
-                let [old, b] = [old, b].map(|bits| format.decode(flush(bits >> shift)));
-                let value = double(f(old, b), [old, b]);
-                all | flush(format.encode(value, Rounding::Nearest)) << shift
-            })
-        }),
-    ))
+    Ok(Arc::new(move |old, b, _| {
+        (0..count).map(|index| index * format.bits()).fold(0, |all, shift| {
+            let [old, b] = [old, b].map(|bits| format.decode(flush(bits >> shift)));
+            let value = double(f(old, b), [old, b]);
+            all | flush(format.encode(value, Rounding::Nearest)) << shift
+        })
+    }))
 }
 
 struct Atomic {
@@ -117,7 +188,7 @@ impl Atomic {
         let mut addresses = self.address.resolve(context);
         let whole = size * self.elements.len() as u32;
         if whole > size
-            && let Err(fault) = context.probe(&addresses, whole, rewarp_simt::AccessKind::Atomic)
+            && let Err(fault) = context.probe(&addresses, whole, AccessKind::Atomic)
         {
             return fault;
         }

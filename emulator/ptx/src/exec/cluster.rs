@@ -1,64 +1,84 @@
-//! The special registers that place a block in its cluster.
-//!
-//! A cluster here only numbers its blocks. The instructions that join them, such as `barrier.cluster` and `mapa`,
-//! are refused, so no block ever has an address in the shared memory of another.
-
-use std::collections::HashMap;
+//! The registers that place a block in its cluster, the addresses of the other blocks' shared memory, and their barrier.
 
 use rewarp_schema::Dim3;
-use rewarp_simt::Flow;
+use rewarp_simt::{Clusters, Flow, Successors, window};
 
-use super::{Decoder, Run};
+use super::memory::ordering;
+use super::{Context, Decoded, Decoder, Run};
 use crate::load::Register;
+use crate::types::{Space, Type};
 
-const ONE_BLOCK: Dim3 = Dim3 { x: 1, y: 1, z: 1 };
-
-/// A block, and the sizes of what it lies in.
-struct Place {
-    block: [u32; 3],
-    grid: [u32; 3],
-    cluster: [u32; 3],
-    is_explicit: bool,
-}
-
-impl Place {
-    fn within(&self, axis: usize) -> u32 {
-        self.block[axis] % self.cluster[axis]
-    }
-}
-
-fn axes(size: Dim3) -> [u32; 3] {
-    [size.x, size.y, size.z]
+fn own_rank(context: &Context<'_>) -> u32 {
+    context.clusters.rank_of(context.block) as u32
 }
 
 /// `None` if `name` is none of these registers.
-pub fn read(d: &Decoder<'_, '_>, to: Register, name: &str, axis: Option<usize>) -> Option<Run> {
-    let value: fn(&Place, usize) -> u32 = match (name, axis) {
-        ("%clusterid", Some(_)) => |it, axis| it.block[axis] / it.cluster[axis],
-        ("%nclusterid", Some(_)) => |it, axis| it.grid[axis] / it.cluster[axis],
-        ("%cluster_ctaid", Some(_)) => Place::within,
-        ("%cluster_nctaid", Some(_)) => |it, axis| it.cluster[axis],
-        ("%cluster_ctarank", None) => {
-            |it, _| it.within(0) + it.cluster[0] * (it.within(1) + it.cluster[1] * it.within(2))
-        }
-        ("%cluster_nctarank", None) => |it, _| it.cluster.iter().product(),
-        ("%is_explicit_cluster", None) => |it, _| it.is_explicit.into(),
+pub fn read(to: Register, name: &str, axis: Option<usize>) -> Option<Run> {
+    let scalar = |value: fn(&Context<'_>) -> u32| -> Run {
+        Box::new(move |context| {
+            let value = value(context);
+            to.fill_any(context, |_| value.into());
+            Flow::Next
+        })
+    };
+    let vector: fn(&Clusters, u64) -> Dim3 = match name {
+        "%cluster_ctarank" => return Some(scalar(own_rank)),
+        "%cluster_nctarank" => return Some(scalar(|it| it.clusters.size.count() as u32)),
+        "%is_explicit_cluster" => return Some(scalar(|it| it.clusters.is_explicit.into())),
+        "%clusterid" => |it, block| it.counts().point_at(it.cluster_of(block)),
+        "%nclusterid" => |it, _| it.counts(),
+        "%cluster_ctaid" => |it, block| it.size.point_at(it.rank_of(block)),
+        "%cluster_nctaid" => |it, _| it.size,
         _ => return None,
     };
-    // Any kernel of the module may call the function that this instruction is in.
-    let kernels = d.linked.definitions.iter().map(|it| it.syntax).filter(|it| it.demands.is_explicit_cluster);
-    let clusters: HashMap<_, _> =
-        kernels.map(|it| (it.name.to_owned(), it.demands.cluster.unwrap_or(ONE_BLOCK))).collect();
+    let axis = axis?;
     Some(Box::new(move |context| {
-        let cluster = clusters.get(&context.launch.kernel).copied();
-        let place = Place {
-            block: axes(context.launch.grid.point_at(context.block)),
-            grid: axes(context.launch.grid),
-            cluster: axes(cluster.unwrap_or(ONE_BLOCK)),
-            is_explicit: cluster.is_some(),
-        };
-        let value = value(&place, axis.unwrap_or(0));
-        to.fill_any(context, |_| value.into());
+        let Dim3 { x, y, z } = vector(context.clusters, context.block);
+        to.fill_any(context, |_| [x, y, z][axis].into());
         Flow::Next
     }))
+}
+
+/// `barrier.cluster`
+pub fn barrier(d: &mut Decoder<'_, '_>) -> Decoded {
+    ordering(d);
+    d.has("aligned");
+    let flow =
+        if d.mode(&["arrive", "wait"])? == "arrive" { Flow::ClusterArrival } else { Flow::ClusterWait };
+    d.successors = Successors::Barrier;
+    Ok(Box::new(move |_| flow))
+}
+
+pub fn mapa(d: &mut Decoder<'_, '_>) -> Decoded {
+    d.space();
+    let ty = d.ty()?;
+    let (to, [address, rank]) = d.operands(ty, [ty, Type::B32])?;
+    Ok(Box::new(move |context| {
+        for lane in rewarp_simt::each(context.lanes) {
+            let address = address.bits(context.registers, lane);
+            let offset = context.clusters.map(address as u32, rank.bits(context.registers, lane) as u32);
+            to.set(context.registers, lane, window::of(address) + u64::from(offset));
+        }
+        Flow::Next
+    }))
+}
+
+pub fn getctarank(d: &mut Decoder<'_, '_>) -> Decoded {
+    d.space();
+    let ty = d.ty()?;
+    let (to, [address]) = d.operands(Type::B32, [ty])?;
+    Ok(Box::new(move |context| {
+        for lane in rewarp_simt::each(context.lanes) {
+            let offset = address.bits(context.registers, lane) as u32;
+            let rank = window::rank_of(window::SHARED + u64::from(offset)).unwrap_or(own_rank(context));
+            to.set(context.registers, lane, rank.into());
+        }
+        Flow::Next
+    }))
+}
+
+/// The space of an address in shared memory, for `isspacep`. Another block's is only in that of the cluster.
+pub fn space_of(context: &Context<'_>, address: u64, of_cluster: bool) -> Space {
+    let is_own = window::rank_of(address).is_none_or(|rank| rank == own_rank(context));
+    if is_own || of_cluster { Space::Shared } else { Space::Generic }
 }

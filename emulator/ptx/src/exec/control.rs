@@ -228,7 +228,7 @@ pub fn barrier(d: &mut Decoder<'_, '_>) -> Decoded {
         return warp::sync(d);
     }
     if d.has("cluster") {
-        return Err("the software device lacks barriers across a cluster".into());
+        return super::cluster::barrier(d);
     }
     d.modifiers.retain(|it| !matches!(*it, "cta" | "aligned"));
     let verb = d.mode(&["sync", "arrive", "red"])?;

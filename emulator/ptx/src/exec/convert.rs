@@ -129,6 +129,7 @@ pub fn cvta(d: &mut Decoder<'_, '_>) -> Decoded {
 }
 
 pub fn isspacep(d: &mut Decoder<'_, '_>) -> Decoded {
+    let of_cluster = d.modifiers.contains(&"shared::cluster");
     let space = d.space();
     let (to, [address]) = d.operands(Type::Pred, [Type::B64])?;
     Ok(Box::new(move |context| {
@@ -136,7 +137,7 @@ pub fn isspacep(d: &mut Decoder<'_, '_>) -> Decoded {
             let address = address.bits(context.registers, lane);
             let allocation = context.global.allocation_at(rewarp_schema::DeviceAddr(address));
             let found = match window::of(address) {
-                window::SHARED => Space::Shared,
+                window::SHARED => super::cluster::space_of(context, address, of_cluster),
                 window::LOCAL => Space::Local,
                 window::ARGUMENTS => Space::Parameter,
                 _ if allocation.is_some_and(|it| it.kind == rewarp_api::AllocationKind::Constant) => {

@@ -24,12 +24,22 @@ pub fn call(d: &mut Decoder<'_, '_>, name: &str, call: Call) -> Decoded {
     let function: fn(&mut Caller<'_, '_>) -> Outcome = match name {
         "vprintf" => vprintf,
         "__assertfail" => assert_fail,
-        "malloc" => {
-            |caller| Heap { memory: caller.context.global, start: caller.heap }.malloc(caller.arguments[0])
-        }
-        "free" => {
-            |caller| Heap { memory: caller.context.global, start: caller.heap }.free(caller.arguments[0])
-        }
+        "malloc" => |caller| {
+            Heap {
+                memory: caller.context.global,
+                start: caller.heap,
+                schedule: caller.context.launch.schedule,
+            }
+            .malloc(caller.arguments[0])
+        },
+        "free" => |caller| {
+            Heap {
+                memory: caller.context.global,
+                start: caller.heap,
+                schedule: caller.context.launch.schedule,
+            }
+            .free(caller.arguments[0])
+        },
         _ if name.starts_with("cuda") || name.starts_with("__cudaCDP") => {
             return Err(format!(
                 "the software device lacks the device runtime (dynamic parallelism), here `{name}`"

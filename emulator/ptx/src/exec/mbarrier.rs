@@ -3,13 +3,15 @@
 //! The word holds, in 20 bits each from the lowest, the pending arrivals, the expected arrivals and the bytes
 //! still to be copied. Its top bit is the phase. The state that an arrival returns is the word as it was.
 
-use rewarp_simt::{AccessKind, Addresses, Flow};
+use rewarp_simt::{AccessKind, Addresses, Flow, Signal, each, window};
 
 use super::lanewise::Source;
 use super::memory::{Address, done, ordering};
-use super::{Decoded, Decoder, LANES, Row, Run};
+use super::{Context, Decoded, Decoder, LANES, Run};
 use crate::load::Register;
 use crate::types::{Space, Type};
+
+pub const BYTES: u32 = 8;
 
 const COUNT: u64 = (1 << 20) - 1;
 const EXPECTED_SHIFT: u32 = 20;
@@ -33,11 +35,50 @@ fn expect_bytes(word: u64, more: u64) -> u64 {
     arrive(word & !(COUNT << BYTES_SHIFT) | bytes << BYTES_SHIFT, 0)
 }
 
-/// `f` maps the word and the operand to the new word and the result.
-fn apply(to: Register, address: Address, operand: Source, waits: bool, f: fn(u64, u64) -> (u64, u64)) -> Run {
+fn hear(word: u64, signal: Signal) -> u64 {
+    match signal.arrivals {
+        0 => expect_bytes(word, u64::from(signal.bytes).wrapping_neg()),
+        arrivals => arrive(word, arrivals.into()),
+    }
+}
+
+/// Maps the word and the operand to the new word and the result.
+type Operation = fn(u64, u64) -> (u64, u64);
+
+/// Lets each lane's barrier hear of the copies that are under way, one at a time, for as long as its wait would fail.
+fn hasten(
+    context: &mut Context<'_>,
+    barriers: &Addresses<LANES>,
+    operands: &[u64; LANES],
+    wait: Operation,
+) -> Result<(), Flow> {
+    let lanes = context.lanes;
+    context.require(barriers, BYTES, AccessKind::Atomic)?;
+    for lane in each(lanes) {
+        let barrier = barriers.get(lane);
+        let mut word = [0; BYTES as usize];
+        context.lanes = 1 << lane;
+        while window::of(barrier) == window::SHARED
+            && context.has_signals()
+            && context.peek(lane, barrier, &mut word)
+            && wait(u64::from_le_bytes(word), operands[lane]).1 == 0
+            && let Some(signal) = context.receive(barrier)
+        {
+            context.update(barriers, BYTES, |_, word| hear(word, signal))?;
+        }
+    }
+    context.lanes = lanes;
+    Ok(())
+}
+
+fn apply(to: Register, address: Address, operand: Source, waits: bool, f: Operation) -> Run {
     Box::new(move |context| {
         let mut values: [u64; LANES] = std::array::from_fn(|lane| operand.bits(context.registers, lane));
-        let outcome = context.update(&address.resolve(context), 8, |lane, word| {
+        let barriers = address.resolve(context);
+        if waits && let Err(fault) = hasten(context, &barriers, &values, f) {
+            return fault;
+        }
+        let outcome = context.update(&barriers, BYTES, |lane, word| {
             let new;
             (new, values[lane]) = f(word, values[lane]);
             new
@@ -76,13 +117,16 @@ pub fn mbarrier(d: &mut Decoder<'_, '_>) -> Decoded {
     let to = if first == 1 { d.destination(0, Type::Pred)? } else { Register::SINK };
     let address = Address::read(d, first, space)?;
     let operand = if d.count() > first + 1 { d.source(first + 1, Type::B32)? } else { d.constant(1) };
-    let f: fn(u64, u64) -> (u64, u64) = match verb {
+    let f: Operation = match verb {
         "init" => |_, count| ((count & COUNT) << EXPECTED_SHIFT | count & COUNT, 0),
         "inval" => |_, _| (0, 0),
         "expect_tx" => |word, bytes| (expect_bytes(word, bytes), 0),
         "complete_tx" => |word, bytes| (expect_bytes(word, bytes.wrapping_neg()), 0),
         "arrive" if d.has("expect_tx") => |word, bytes| (arrive(expect_bytes(word, bytes), 1), word),
         "arrive" => |word, count| (arrive(word, count), word),
+        "arrive_drop" if d.has("expect_tx") => {
+            |word, bytes| (arrive(expect_bytes(word, bytes).wrapping_sub(1 << EXPECTED_SHIFT), 1), word)
+        }
         "arrive_drop" => |word, count| (arrive(word.wrapping_sub(count << EXPECTED_SHIFT), count), word),
         _ if d.has("parity") => |word, parity| (word, (word >> PHASE_SHIFT ^ parity) & 1),
         _ => |word, state| (word, (word ^ state) >> PHASE_SHIFT),
@@ -90,61 +134,36 @@ pub fn mbarrier(d: &mut Decoder<'_, '_>) -> Decoded {
     Ok(apply(to, address, operand, verb.ends_with("wait"), f))
 }
 
-/// `cp.async.mbarrier.arrive`. All earlier copies are complete, so it arrives at once.
+/// The barrier that an asynchronous store or reduction tells of its bytes.
+pub fn operand(d: &mut Decoder<'_, '_>, index: usize) -> Decoded<Address> {
+    d.mode(&["mbarrier::complete_tx::bytes"])?;
+    let is_generic = !d.instruction.opcode.contains(".shared");
+    Address::read(d, index, if is_generic { Space::Generic } else { Space::Shared })
+}
+
+/// Has each lane's copies tell its barrier when they are over.
+pub fn signal(context: &mut Context<'_>, barriers: &Addresses<LANES>, signal: Signal) -> Result<(), Flow> {
+    if !context.defers_signals() {
+        return context.update(barriers, BYTES, |_, word| hear(word, signal));
+    }
+    for lane in each(context.lanes) {
+        context.send(lane, barriers.get(lane), signal);
+    }
+    Ok(())
+}
+
+/// `cp.async.mbarrier.arrive`. Without `.noinc`, the barrier first comes to expect one arrival more.
 pub fn copies_arrive(d: &mut Decoder<'_, '_>) -> Decoded {
     d.mode(&["arrive"])?;
     d.mode(&["b64"])?;
     let space = d.space();
-    let counted = d.has("noinc");
+    let more = u64::from(!d.has("noinc"));
     let address = Address::read(d, 0, space)?;
-    let count = d.constant(counted.into());
-    Ok(apply(Register::SINK, address, count, false, |word, count| {
-        (if count == 0 { word } else { arrive(word, count) }, 0)
-    }))
-}
-
-/// `cp.async.bulk` of one run of bytes, which is complete as soon as it is issued.
-pub fn bulk_copy(d: &mut Decoder<'_, '_>) -> Decoded {
-    ordering(d);
-    let to_space = d.space();
-    let from_space = d.space();
-    let signals = d.mode(&["bulk_group", "mbarrier::complete_tx::bytes"])? != "bulk_group";
-    let to = Address::read(d, 0, to_space)?;
-    let from = Address::read(d, 1, from_space)?;
-    let size = d.source(2, Type::B32)?;
-    let barrier = signals.then(|| Address::read(d, 3, Space::Shared)).transpose()?;
-    Ok(Box::new(move |context| {
-        let lanes = context.lanes;
-        let sizes = size.rows(context.registers)[0];
-        let to = to.resolve(context);
-        let from = from.resolve(context);
-        let barrier = barrier.as_ref().map(|it| it.resolve(context));
-        let pieces = (0..u64::from(u32::MAX)).step_by(16).map(|offset| {
-            let [to, from] =
-                [&to, &from].map(|start| Addresses::from_fn(|lane| start.get(lane).wrapping_add(offset)));
-            (Row::from_fn(|lane| (offset < sizes[lane].into()).into()).nonzero() & lanes, to, from)
-        });
-        let pieces = pieces.take_while(|(lanes, ..)| *lanes != 0);
-        let copy = || {
-            barrier.iter().try_for_each(|barrier| context.probe(barrier, 8, AccessKind::Atomic))?;
-            for (lanes, to, from) in pieces.clone() {
-                context.lanes = lanes;
-                context
-                    .probe(&from, 16, AccessKind::Read)
-                    .and_then(|()| context.probe(&to, 16, AccessKind::Write))?;
-            }
-            for (lanes, to, from) in pieces {
-                let mut words = [Row::ZERO; 4];
-                context.lanes = lanes;
-                context.load(&from, 16, &mut words).and_then(|()| context.store(&to, 16, &words))?;
-            }
-            context.lanes = lanes;
-            barrier.iter().try_for_each(|barrier| {
-                context.update(barrier, 8, |lane, word| {
-                    expect_bytes(word, u64::from(sizes[lane]).wrapping_neg())
-                })
-            })
-        };
-        done(copy())
-    }))
+    let run = move |context: &mut Context<'_>| {
+        let barriers = address.resolve(context);
+        context.update(&barriers, BYTES, |_, word| word.wrapping_add(more))?;
+        context.bind_copies();
+        signal(context, &barriers, Signal { arrivals: 1, bytes: 0 })
+    };
+    Ok(Box::new(move |context| done(run(context))))
 }

@@ -12,7 +12,7 @@ pub fn read(d: &mut Decoder<'_, '_>, name: &str, ty: Type) -> Decoded {
     let to = d.destination(0, ty)?;
     let (stem, element) = name.split_once('.').unwrap_or((name, ""));
     let index = ["x", "y", "z"].iter().position(|it| *it == element);
-    if let Some(run) = super::cluster::read(d, to, stem, index) {
+    if let Some(run) = super::cluster::read(to, stem, index) {
         return Ok(run);
     }
     let coordinate = index.and_then(|axis| match stem {

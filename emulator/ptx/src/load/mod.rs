@@ -147,6 +147,8 @@ pub fn load(code: &[u8], base: CodeAddr, place: &mut Placer<'_>) -> Result<PtxMo
     }
     let code = Code::new(base, sites, functions);
     let initial_data = linked.initial_data()?;
+    let heap = linked.heap;
+    let is_for_lockstep = units.iter().any(|unit| unit.is_for_lockstep);
     drop(linked);
     drop(units);
     Ok(PtxModule {
@@ -159,6 +161,8 @@ pub fn load(code: &[u8], base: CodeAddr, place: &mut Placer<'_>) -> Result<PtxMo
         entries,
         lines,
         meanings: Default::default(),
+        heap,
+        is_for_lockstep,
         initial_data,
     })
 }

@@ -1,10 +1,12 @@
 //! Tells the checks what each instruction means.
 
+mod numbers;
+mod polls;
 mod roots;
 
 use rewarp_api::flow::Arithmetic;
 use rewarp_api::isa::Kernel;
-use rewarp_simt::{Float, Input, Meaning, Meanings, Role};
+use rewarp_simt::{Completion, Input, Meaning, Meanings, Queue, Role};
 
 use crate::exec::{Given, Note, Used};
 use crate::module::{Entry, PtxModule};
@@ -14,6 +16,7 @@ pub fn describe(module: &PtxModule) -> Meanings {
     let mut instructions: Vec<_> = module.notes.iter().map(|note| meaning(module, note)).collect();
     for (meaning, site) in instructions.iter_mut().zip(&module.code.sites) {
         meaning.only_computes &= !site.meets;
+        meaning.meets &= site.meets;
     }
     let locals = crate::debug::local_variables(module);
     for (index, function) in module.code.functions.iter().enumerate() {
@@ -21,12 +24,29 @@ pub fn describe(module: &PtxModule) -> Meanings {
         for (pc, roots) in roots::find(module, function.code.clone(), locals) {
             instructions[pc as usize].roots = roots;
         }
+        if !module.is_for_lockstep {
+            let code = function.code.start as usize..function.code.end as usize;
+            let notes = &module.notes[code.clone()];
+            let having = |name: &'static str, modifier: &'static str| {
+                (0..notes.len()).filter(move |&index| {
+                    let words = opcode(module, &notes[index]);
+                    words[0] == name && words.contains(&modifier)
+                })
+            };
+            let volatile: Vec<_> = having("ld", "volatile").collect();
+            polls::mark_data_loads(
+                &mut instructions[code],
+                &volatile,
+                having("st", "param").chain(having("call", "call")),
+            );
+        }
     }
     rewarp_simt::mark_refusals(&module.code.functions, &mut instructions);
     Meanings {
         instructions,
         shared: module.routines.iter().map(|routine| routine.shared.clone()).collect(),
         shared_arguments: module.entries.iter().zip(&module.kernels).map(shared_arguments).collect(),
+        heap: module.heap,
         ..Meanings::default()
     }
 }
@@ -43,15 +63,16 @@ fn opcode<'a>(module: &'a PtxModule, note: &Note) -> Vec<&'a str> {
     words.find(|word| !word.starts_with(['@', '!', '%'])).unwrap_or_default().split('.').collect()
 }
 
-fn float(ty: Type) -> Option<Float> {
-    let fraction = match ty {
-        Type::F16 => 10,
-        Type::BF16 => 7,
-        Type::F32 => 23,
-        Type::F64 => 52,
-        _ => return None,
-    };
-    Some(Float { bits: ty.bits(), fraction })
+/// When an instruction's accesses to shared memory are over, if not at once.
+fn completion(words: &[&str]) -> Option<Completion> {
+    let has = |word| words[1..].contains(&word);
+    match words[0] {
+        "cp" | "st" | "red" if has("mbarrier::complete_tx::bytes") => Some(Completion::Signal),
+        "cp" if has("bulk_group") => Some(Completion::Group(Queue::BulkCopies)),
+        "cp" if has("ca") || has("cg") => Some(Completion::Group(Queue::Copies)),
+        "wgmma" if has("mma_async") => Some(Completion::Group(Queue::Products)),
+        _ => None,
+    }
 }
 
 fn meaning(module: &PtxModule, note: &Note) -> Meaning {
@@ -94,15 +115,20 @@ fn meaning(module: &PtxModule, note: &Note) -> Meaning {
         "shl" => Some(Arithmetic::ShiftLeft),
         _ => None,
     };
-    let compares = matches!(words[0], "set" | "setp" | "testp" | "slct");
-    let floats = types.last().and_then(|&ty| float(ty)).zip(types.first().and_then(|&ty| float(ty)));
+    // These exchange values, and order no accesses.
+    let exchanges = matches!(words[0], "shfl" | "vote" | "match" | "redux" | "elect");
+    let names_members = (exchanges || has(&["warp"])) && has(&["sync"]);
     let input = |used: &Used| match *used {
         Used::Register(register) => Input::Register(register.row, register.rows()),
         Used::Constant(bits) | Used::Variable(bits) => Input::Constant(bits),
         Used::Frame(_) => Input::Constant(0),
     };
-    Meaning {
+    let mut meaning = Meaning {
         role,
+        members: if names_members { note.reads.last().map(input) } else { None },
+        needs_source: role == Role::Shuffle,
+        meets: !exchanges,
+        completion: completion(&words),
         inputs: note.reads.iter().map(input).collect(),
         // Whatever accesses memory names its address in brackets.
         only_computes: matches!(note.given, Some(Given::Argument(_)))
@@ -117,20 +143,13 @@ fn meaning(module: &PtxModule, note: &Note) -> Meaning {
             .iter()
             .find_map(|used| if let Input::Register(row, _) = input(used) { Some(row) } else { None }),
         roots: Vec::new(),
-        floats: floats.filter(|_| role == Role::Compute && !compares),
+
         arithmetic,
-        strong: is_atomic
-            || has(&[
-                "volatile",
-                "relaxed",
-                "acquire",
-                "release",
-                "mmio",
-                "mbarrier",
-                "mbarrier::complete_tx::bytes",
-            ]),
+        strong: is_atomic || has(&["volatile", "relaxed", "acquire", "release", "mmio", "mbarrier"]),
         releases: matches!(words[0], "membar" | "fence" | "mbarrier")
             || has(&["release", "acq_rel", "exch", "cas", "mbarrier", "mbarrier::complete_tx::bytes"]),
         ..Meaning::default()
-    }
+    };
+    numbers::describe(&mut meaning, &words, &types);
+    meaning
 }

@@ -32,6 +32,8 @@ impl SyntaxError {
 pub struct Unit<'a> {
     /// Only OpenCL's compilers give the target `texmode_independent`.
     pub is_opencl: bool,
+    /// Its target is older than Volta.
+    pub is_for_lockstep: bool,
     pub files: Vec<(u32, String)>,
     pub variables: Vec<Declaration<'a>>,
     pub functions: Vec<Function<'a>>,

@@ -135,7 +135,10 @@ impl<'a> Parser<'a> {
             match word {
                 "texmode_independent" => unit.is_opencl = true,
                 "texmode_unified" | "debug" => {}
-                _ if word.starts_with("sm_") || word.starts_with("compute_") => {}
+                _ if let Some(number) = word.strip_prefix("sm_").or(word.strip_prefix("compute_")) => {
+                    const VOLTA: u32 = 70;
+                    unit.is_for_lockstep = number.parse::<u32>().is_ok_and(|it| it < VOLTA);
+                }
                 _ => return Err(self.error(&format!("the software device lacks the target `{word}`"))),
             }
         }
@@ -190,7 +193,7 @@ impl<'a> Parser<'a> {
                     demands.is_explicit_cluster = true;
                 }
                 "explicitcluster" => demands.is_explicit_cluster = true,
-                // These only guide the assembler, or limit launches with clusters, which are refused.
+                // These only guide the assembler, or limit the size of clusters.
                 "maxnreg"
                 | "minnctapersm"
                 | "maxnctapersm"

@@ -16,8 +16,8 @@ pub struct Batch {
     pub instructions: u64,
     /// The first instruction overwrites an input that the checks need.
     pub overwrites_input: bool,
-    /// The rows and the formats of the floating-point results.
-    numbers: Vec<(u32, Float)>,
+    /// The rows and the formats of the floating-point results, and whether they are pairs.
+    numbers: Vec<(u32, Float, bool)>,
 }
 
 /// The rows whose values, and not only their tags, decide the tag of the result.
@@ -60,7 +60,10 @@ impl Batch {
                 meaning.results.iter().any(|&(row, count)| row < rows.end && rows.start < row + count)
             };
             let overwrites_own = deciding(meaning).any(|rows| writes(&rows));
-            if batch.instructions > 0 && (overwrites_own || needed.iter().any(writes)) {
+            // A mask is read before its instruction, which may overwrite it.
+            if batch.instructions > 0
+                && (overwrites_own || meaning.members.is_some() || needed.iter().any(writes))
+            {
                 break;
             }
             batch.instructions += 1;
@@ -72,8 +75,10 @@ impl Batch {
                 needed.extend(deciding(meaning));
             }
             if let Some((row, format)) = meaning.number() {
-                needed.push(row..row + format.bits.div_ceil(32));
-                batch.numbers.push((row, format));
+                needed.push(row..row + meaning.results[0].1);
+                batch.numbers.push((row, format, meaning.pairs.result));
+            } else if meaning.keeps_numbers {
+                needed.extend(meaning.results.iter().map(|&(row, rows)| row..row + rows));
             }
         }
         batch
@@ -82,8 +87,8 @@ impl Batch {
     /// Whether a result may be infinite or a NaN in one of `lanes`.
     #[inline(always)]
     pub fn has_special<const W: usize>(&self, registers: &[Row<W>], lanes: Mask) -> bool {
-        for &(row, format) in &self.numbers {
-            if classify(&registers[row as usize..], format).lanes() & lanes != 0 {
+        for &(row, format, is_pair) in &self.numbers {
+            if classify(&registers[row as usize..], format, is_pair).lanes() & lanes != 0 {
                 return true;
             }
         }

@@ -6,10 +6,11 @@ use rewarp_api::check::{Circumstances, Kind};
 use rewarp_schema::DeviceAddr;
 
 use super::executed::Executed;
-use super::pointers::Object;
+use super::pointers::{Object, heap_block};
 use super::report::{Details, Identity, one_access};
 use super::{Checker, Root};
 use crate::lanes::lanes_where;
+use crate::library::HeapBlock;
 use crate::{Access, Mask, Program, Row, first, window};
 
 /// Lanes whose `size` bytes lie in `range`. It leaves out those whose address has another high word than its start.
@@ -82,6 +83,11 @@ impl<const W: usize> Checker<'_, W> {
         };
         if window::of(base) != window::SHARED {
             let buffer = instruction.grid.global.allocation_at(DeviceAddr(base))?;
+            if buffer.start.0 == instruction.grid.program.meanings().heap
+                && let Some(block) = heap_block(&instruction.grid.global, base)
+            {
+                return Some(block);
+            }
             return Some(Object { base, reach: buffer.range() });
         }
         let mut reach = self.variables.find(base)?.bytes.clone();
@@ -142,11 +148,36 @@ impl<const W: usize> Checker<'_, W> {
                 left &= !lanes_at_same_local(access, lane);
             }
         }
+        if P::WAVE.is_some() && self.is_displaced(instruction, access, strays) {
+            return 0;
+        }
         if strays == 0 {
             return self.check_shared_neighbours(instruction, access);
         }
         self.report_strays(instruction, access, strays, self.object(instruction, first(strays)));
         strays
+    }
+
+    /// Whether the address may only seem to come from a variable, since this instruction has never been inside that.
+    #[inline(always)]
+    fn is_displaced<P: Program<W>>(
+        &mut self,
+        instruction: &Executed<'_, P, W>,
+        access: &Access<W>,
+        strays: Mask,
+    ) -> bool {
+        if !self.objects.has_doubtful() {
+            return false;
+        }
+        let Some(object) = self.object(instruction, first(access.lanes) % W) else { return false };
+        if !self.objects.is_doubtful(&object) {
+            return false;
+        }
+        let key = (instruction.at.pc, object.base);
+        if strays != access.lanes {
+            self.confirmed.insert(key);
+        }
+        !self.confirmed.contains(&key)
     }
 
     /// Optimised machine code does not say which shared variable it means, but most lanes may. Returns the others.
@@ -185,7 +216,15 @@ impl<const W: usize> Checker<'_, W> {
     ) {
         let site = self.report.site_of(instruction);
         let lane = first(lanes);
-        let identity = Identity::of(Kind::OutOfBounds, site);
+        let memory = &instruction.grid.global;
+        let heap = instruction.grid.program.meanings().heap;
+        let in_heap =
+            |it: &&Object| memory.allocation_at(DeviceAddr(it.base)).is_some_and(|it| it.start.0 == heap);
+        let block = object.as_ref().filter(in_heap).and_then(|it| HeapBlock::at(memory, it.base));
+        let identity = Identity::of(
+            if block == Some(HeapBlock::Freed) { Kind::UseAfterFree } else { Kind::OutOfBounds },
+            site,
+        );
         self.report.add(instruction, lanes, identity, Circumstances::default(), |report| {
             let size = access.size;
             let noun = access.kind.noun();
@@ -194,6 +233,17 @@ impl<const W: usize> Checker<'_, W> {
                 let message = format!("a {size}-byte {noun} of shared memory is outside every variable");
                 return Details { message, spots, access: Some(one_access(access, lane, None)) };
             };
+            if let Some(block) = block {
+                let offset = access.addresses.get(lane).wrapping_sub(base) as i64;
+                let state = match block {
+                    HeapBlock::InUse { bytes } => format!("has {bytes} bytes"),
+                    HeapBlock::Freed => "has been freed".into(),
+                };
+                let message = format!(
+                    "a {size}-byte {noun} at offset {offset} of a block from `malloc`, which {state}"
+                );
+                return Details { message, spots, access: None };
+            }
             let is_module_variable =
                 instruction.grid.program.meanings().variables.iter().any(|it| it.start == base);
             let shared = self.variables.find(base);

@@ -30,7 +30,7 @@ pub enum Strength {
 }
 
 /// One thread's access to one word. Each word of memory has three, so it is kept to 16 bytes.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Stamp {
     step_low: u32,
     step_high: u16,
@@ -61,6 +61,23 @@ impl Stamp {
         u64::from(self.step_high) << 32 | u64::from(self.step_low)
     }
 
+    fn to_fields(self) -> [u32; 4] {
+        let [step_4, step_5] = self.step_high.to_le_bytes();
+        [
+            self.step_low,
+            self.thread,
+            self.site,
+            u32::from_le_bytes([step_4, step_5, self.bytes, self.strength as u8]),
+        ]
+    }
+
+    fn from_fields([step_low, thread, site, rest]: [u32; 4]) -> Stamp {
+        use Strength::*;
+        let [step_4, step_5, bytes, strength] = rest.to_le_bytes();
+        let strength = [Plain, Strong, Update, Tally, BeforeTally][usize::from(strength)];
+        Stamp { step_low, step_high: u16::from_le_bytes([step_4, step_5]), thread, site, bytes, strength }
+    }
+
     /// The same access by a later thread.
     #[inline(always)]
     pub fn moved_by(self, threads: u32) -> Stamp {
@@ -68,7 +85,7 @@ impl Stamp {
     }
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Cell {
     pub write: Stamp,
     /// The last read, and an earlier one by another thread.
@@ -91,6 +108,38 @@ pub struct Cell {
 impl Cell {
     /// Stands for what an atomic update or a misaligned write has stored.
     pub const UNKNOWN_VALUE: u32 = u32::MAX;
+
+    /// How many words say all of it.
+    pub const FIELDS: usize = 16;
+
+    pub fn to_fields(self) -> [u32; Cell::FIELDS] {
+        let marks = u32::from_le_bytes([self.defined, self.written, self.read, self.stored]);
+        let more_marks = u32::from_le_bytes([self.inherited, self.released.into(), 0, 0]);
+        let rest = [self.value, self.tag, marks, more_marks];
+        let parts = [self.write.to_fields(), self.reads[0].to_fields(), self.reads[1].to_fields(), rest];
+        let mut fields = [0; Cell::FIELDS];
+        fields.copy_from_slice(parts.as_flattened());
+        fields
+    }
+
+    pub fn from_fields(fields: [u32; Cell::FIELDS]) -> Cell {
+        let (parts, _) = fields.as_chunks();
+        let [value, tag, marks, more_marks] = parts[3];
+        let [defined, written, read, stored] = marks.to_le_bytes();
+        let [inherited, released, ..] = more_marks.to_le_bytes();
+        Cell {
+            write: Stamp::from_fields(parts[0]),
+            reads: [Stamp::from_fields(parts[1]), Stamp::from_fields(parts[2])],
+            value,
+            tag,
+            defined,
+            written,
+            read,
+            stored,
+            inherited,
+            released: released != 0,
+        }
+    }
 
     /// Whether a load of the word gives a value with no tag.
     #[inline(always)]

@@ -26,6 +26,8 @@ pub struct Executed<'a, P, const W: usize> {
     pub registers: &'a [Row<W>],
     /// For a wave, the tags of the pointers that it accesses memory through.
     pub pointers: Option<&'a Row<W>>,
+    /// What [`Meaning::members`] held.
+    pub members: Option<&'a Row<W>>,
 }
 
 impl<'a, P: Program<W>, const W: usize> Executed<'a, P, W> {

@@ -8,16 +8,21 @@ use super::Checker;
 use super::executed::Executed;
 use super::report::{Details, Identity, one_access};
 use crate::lanes::lanes_where;
-use crate::{Access, Program, first};
+use crate::{Access, Mask, Program, first, window};
 
 impl<const W: usize> Checker<'_, W> {
-    pub(super) fn report_fault<P: Program<W>>(&mut self, instruction: &Executed<'_, P, W>, fault: &Fault) {
+    /// Returns the lanes whose access has failed, if it is one that has.
+    pub(super) fn report_fault<P: Program<W>>(
+        &mut self,
+        instruction: &Executed<'_, P, W>,
+        fault: &Fault,
+    ) -> Mask {
         let kind = match fault.kind {
             FaultKind::IllegalAddress | FaultKind::StackOverflow => Kind::OutOfBounds,
             FaultKind::Misaligned => Kind::Misaligned,
             FaultKind::Assert | FaultKind::Trap => Kind::Assert,
             // The one is reported as a hang, and the other is not the program's.
-            FaultKind::Deadlock | FaultKind::Unsupported => return,
+            FaultKind::Deadlock | FaultKind::Unsupported => return 0,
         };
         if let Some(access) = instruction.accesses().last() {
             return self.report_failed_access(instruction, access, kind, fault);
@@ -32,6 +37,7 @@ impl<const W: usize> Checker<'_, W> {
                 access: None,
             }
         });
+        0
     }
 
     fn report_failed_access<P: Program<W>>(
@@ -40,7 +46,7 @@ impl<const W: usize> Checker<'_, W> {
         access: &Access<W>,
         mut kind: Kind,
         fault: &Fault,
-    ) {
+    ) -> Mask {
         let would_fault = |lane: usize| {
             let address = access.addresses.get(lane);
             match kind {
@@ -51,8 +57,13 @@ impl<const W: usize> Checker<'_, W> {
         let lanes = lanes_where(access.lanes, would_fault) | 1 << (fault.lane.thread as usize % W);
         let lane = first(lanes);
         let object = self.object(instruction, lane);
-        if kind == Kind::OutOfBounds && object.is_some() {
-            return self.report_strays(instruction, access, lanes, object);
+        if kind == Kind::OutOfBounds
+            && object.is_some()
+            && window::rank_of(access.addresses.get(lane))
+                .is_none_or(|_| !instruction.grid.clusters.are_joined())
+        {
+            self.report_strays(instruction, access, lanes, object);
+            return lanes;
         }
         let failed = one_access(access, lane, object.map(|it| it.base));
         let mut message = fault.message.clone();
@@ -71,5 +82,6 @@ impl<const W: usize> Checker<'_, W> {
                 access: Some(failed),
             }
         });
+        lanes
     }
 }

@@ -1,6 +1,6 @@
 //! What is remembered of global memory during one launch, a page at a time.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
 use rewarp_api::PAGE_SIZE;
@@ -10,19 +10,21 @@ use rustc_hash::FxHashMap;
 
 use super::cells::{Bytes, Cell, SiteId, Stamp, Strength, WHOLE_WORD, WORDS, Word, words};
 use super::journal::Journal;
+use super::packed::Packed;
 use super::report::Report;
 use crate::footprint::slot_of;
 
-/// The memory that one launch's pages may take. It is enough for 128 MiB as cells, or 512 MiB as journals.
-const ROOM: usize = 2 << 30;
-const CELLS_BYTES: usize = WORDS * size_of::<Cell>();
-const JOURNAL_BYTES: usize = CELLS_BYTES / 4;
+/// So many pages have cells at once, which take 2 GiB. Those that have had them longest are packed.
+const MAX_UNPACKED: usize = (2 << 30) / (WORDS * size_of::<Cell>());
+/// A launch whose pages are unpacked more often than this, on average, is no longer followed in packed pages.
+const MAX_UNPACKINGS: usize = 32;
 const MAX_INFINITIES: usize = 1 << 20;
 const RECENT_PAGES: usize = 64;
 
 enum Page {
     Journal(Box<Journal>),
     Cells(Box<[Cell]>),
+    Packed(Packed),
 }
 
 /// A page's number, and its index among [`Global::pages`].
@@ -47,7 +49,9 @@ pub struct Global<'a> {
     pages: Vec<Page>,
     /// The pages last used, by a hash of their numbers.
     recent: [Recent; RECENT_PAGES],
-    room: usize,
+    /// The indices of the pages that have cells, oldest first.
+    unpacked: VecDeque<usize>,
+    unpackings: usize,
     pub overflowed: bool,
 }
 
@@ -59,33 +63,34 @@ impl<'a> Global<'a> {
             indices: FxHashMap::default(),
             pages: Vec::new(),
             recent: [Recent { number: u64::MAX, index: 0 }; RECENT_PAGES],
-            room: ROOM,
+            unpacked: VecDeque::new(),
+            unpackings: 0,
             overflowed: false,
         }
     }
 
     #[inline(always)]
-    fn index(&mut self, address: u64) -> Option<usize> {
+    fn index(&mut self, address: u64) -> usize {
         let number = address / PAGE_SIZE as u64;
         let slot = slot_of::<RECENT_PAGES>(number);
         if self.recent[slot].number != number {
-            self.recent[slot] = Recent { number, index: self.find(number)? };
+            self.recent[slot] = Recent { number, index: self.find(number) };
         }
-        Some(self.recent[slot].index)
+        self.recent[slot].index
     }
 
     /// The page's journal, unless it has cells.
     #[inline(always)]
     pub fn journal(&mut self, address: u64) -> Option<&mut Journal> {
-        let index = self.index(address)?;
+        let index = self.index(address);
         if let Page::Journal(journal) = &mut self.pages[index] { Some(journal) } else { None }
     }
 
     /// The page's cells, which take the place of its journal.
     #[inline(always)]
     pub fn cells(&mut self, address: u64) -> Option<&mut [Cell]> {
-        let index = self.index(address)?;
-        if matches!(self.pages[index], Page::Journal(_)) {
+        let index = self.index(address);
+        if !matches!(self.pages[index], Page::Cells(_)) {
             self.expand(index, address / PAGE_SIZE as u64);
         }
         if let Page::Cells(cells) = &mut self.pages[index] { Some(cells) } else { None }
@@ -104,19 +109,6 @@ impl<'a> Global<'a> {
         Some(cell)
     }
 
-    /// False if there is no room.
-    fn reserve(&mut self, bytes: usize) -> bool {
-        if bytes <= self.room {
-            self.room -= bytes;
-            return true;
-        }
-        if !self.overflowed {
-            tracing::warn!("the launch's further global memory is not followed");
-            self.overflowed = true;
-        }
-        false
-    }
-
     /// The bytes of a page that had been written before the launch.
     fn defined(&self, number: u64) -> impl Iterator<Item = Range<u64>> {
         let start = number * PAGE_SIZE as u64;
@@ -125,26 +117,43 @@ impl<'a> Global<'a> {
     }
 
     #[inline(never)]
-    fn find(&mut self, number: u64) -> Option<usize> {
+    fn find(&mut self, number: u64) -> usize {
         if let Some(&index) = self.indices.get(&number) {
-            return Some(index);
-        }
-        if !self.reserve(JOURNAL_BYTES) {
-            return None;
+            return index;
         }
         let words = self.defined(number).map(|part| part.start.div_ceil(4) as usize..part.end as usize / 4);
         let journal = Journal::new(words.filter(|words| !words.is_empty()));
         self.indices.insert(number, self.pages.len());
         self.pages.push(Page::Journal(Box::new(journal)));
-        Some(self.pages.len() - 1)
+        self.pages.len() - 1
     }
 
     #[inline(never)]
     fn expand(&mut self, index: usize, number: u64) {
-        if !self.reserve(CELLS_BYTES - JOURNAL_BYTES) {
-            return;
+        let cells = match &self.pages[index] {
+            Page::Journal(journal) => self.cells_of(journal, number),
+            Page::Packed(packed) if self.unpackings < MAX_UNPACKINGS * self.pages.len() => {
+                self.unpackings += 1;
+                packed.unpack()
+            }
+            _ => {
+                if !std::mem::replace(&mut self.overflowed, true) {
+                    tracing::warn!("the launch's global memory is no longer followed in full");
+                }
+                return;
+            }
+        };
+        self.pages[index] = Page::Cells(cells);
+        if self.unpacked.len() == MAX_UNPACKED
+            && let Some(oldest) = self.unpacked.pop_front()
+            && let Page::Cells(cells) = &self.pages[oldest]
+        {
+            self.pages[oldest] = Page::Packed(Packed::new(cells));
         }
-        let Page::Journal(journal) = &self.pages[index] else { return };
+        self.unpacked.push_back(index);
+    }
+
+    fn cells_of(&self, journal: &Journal, number: u64) -> Box<[Cell]> {
         let is_whole = self.defined(number).next() == Some(0..PAGE_SIZE as u64);
         let mut cells =
             vec![Cell { defined: if is_whole { WHOLE_WORD } else { 0 }, ..Cell::default() }; WORDS];
@@ -156,7 +165,7 @@ impl<'a> Global<'a> {
             }
         }
         journal.replay(&mut cells, self.block_threads);
-        self.pages[index] = Page::Cells(cells.into());
+        cells.into()
     }
 
     /// Adds the launch's writes to what is known, and says what each instruction touched.
@@ -174,7 +183,8 @@ impl<'a> Global<'a> {
         };
         for (number, index) in BTreeMap::from_iter(self.indices) {
             let start = number * PAGE_SIZE as u64;
-            match &self.pages[index] {
+            let unpacked;
+            let cells = match &self.pages[index] {
                 Page::Journal(journal) => {
                     let bytes =
                         |words: Range<usize>| start + 4 * words.start as u64..start + 4 * words.end as u64;
@@ -182,16 +192,20 @@ impl<'a> Global<'a> {
                         journal.last_accesses(writes, |stamp, words| add_touch(stamp, writes, bytes(words)));
                     }
                     journal.inherited(|words| inherited.insert(bytes(words)));
+                    continue;
                 }
-                Page::Cells(cells) => {
-                    let reads = |cell: &Cell| Marks { bytes: cell.read, site: cell.reads[0].site };
-                    for_each_run(cells, start, reads, |cell, run| add_touch(cell.reads[0], false, run));
-                    let writes = |cell: &Cell| Marks { bytes: cell.written, site: cell.write.site };
-                    for_each_run(cells, start, writes, |cell, run| add_touch(cell.write, true, run));
-                    let loads = |cell: &Cell| Marks { bytes: cell.inherited, site: 0 };
-                    for_each_run(cells, start, loads, |_, run| inherited.insert(run));
+                Page::Cells(cells) => cells,
+                Page::Packed(packed) => {
+                    unpacked = packed.unpack();
+                    &unpacked
                 }
-            }
+            };
+            let reads = |cell: &Cell| Marks { bytes: cell.read, site: cell.reads[0].site };
+            for_each_run(cells, start, reads, |cell, run| add_touch(cell.reads[0], false, run));
+            let writes = |cell: &Cell| Marks { bytes: cell.written, site: cell.write.site };
+            for_each_run(cells, start, writes, |cell, run| add_touch(cell.write, true, run));
+            let loads = |cell: &Cell| Marks { bytes: cell.inherited, site: 0 };
+            for_each_run(cells, start, loads, |_, run| inherited.insert(run));
         }
         for touch in touches.values().filter(|touch| touch.writes) {
             self.known.written.extend(touch.bytes.iter());
@@ -204,10 +218,14 @@ impl<'a> Global<'a> {
         !self.known.infinities.is_empty() && self.known.infinities_in(bytes).next().is_some()
     }
 
-    /// Where the infinity at an address was made.
+    /// Where an infinity in the word that holds `address` was made.
     #[inline(always)]
     pub fn infinity_at(&self, address: u64) -> Option<&Spot> {
-        if self.known.infinities.is_empty() { None } else { self.known.infinities.get(&DeviceAddr(address)) }
+        if self.known.infinities.is_empty() {
+            return None;
+        }
+        let word = address - address % 4;
+        self.known.infinities_in(word..word + 4).next().map(|(_, spot)| spot)
     }
 
     /// Past a limit, a NaN that comes of the infinity is still found, but no longer names the overflow.

@@ -6,7 +6,7 @@ use std::ops::Range;
 use rewarp_api::flow::Arithmetic;
 pub use rewarp_api::flow::Float;
 
-use crate::Program;
+use crate::{Completion, Program};
 
 /// An operand that is read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,10 +75,21 @@ pub struct Pointers {
     pub high_words: [Option<u32>; 2],
     /// It completes an address in the module, in the two rows from this one.
     pub locates: Option<u32>,
+    /// The compiler may have added a constant to that address, and so made it another variable's.
+    pub may_be_displaced: bool,
+    /// It leaves what `malloc` returns in the two rows from this one.
+    pub allocates: Option<u32>,
     /// From here on, instructions may use other registers than they name.
     pub scrambles: bool,
     /// All its lanes mean the same shared variable.
     pub one_variable: bool,
+}
+
+/// Which of an instruction's operands hold two numbers side by side.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Pairs {
+    pub inputs: bool,
+    pub result: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -97,6 +108,23 @@ pub struct Meaning {
     pub roots: Vec<Root>,
     /// The formats of its inputs and of its result, for arithmetic.
     pub floats: Option<(Float, Float)>,
+    pub pairs: Pairs,
+    /// It computes with numbers in a way that `floats` cannot say, and passes their NaNs and infinities on.
+    pub keeps_numbers: bool,
+    /// It moves a matrix or a tile, and not each input to one result.
+    pub carries: bool,
+    /// It multiplies matrices, and its results are in this format.
+    pub product: Option<Float>,
+    /// It is an atomic sum of numbers in this format.
+    pub sum: Option<Float>,
+    /// Its accesses to shared memory go on until this.
+    pub completion: Option<Completion>,
+    /// The mask that names the lanes that take part in it.
+    pub members: Option<Input>,
+    /// It is a shuffle that gives no defined value from a lane that takes no part.
+    pub needs_source: bool,
+    /// It is a volatile load of data, and not of a flag, in code whose lanes need not run in lockstep.
+    pub trusts_lockstep: bool,
     /// What it computes from integers, if that can overflow.
     pub arithmetic: Option<Arithmetic>,
     /// It accesses memory in a way that is meant to meet other threads' accesses.
@@ -107,7 +135,7 @@ pub struct Meaning {
     pub releases: bool,
     /// It may give the NaN with which a library function refuses its argument.
     pub refuses: bool,
-    /// For a wave: the source makes its lanes wait for each other here.
+    /// The source makes its lanes wait for each other here, and orders their accesses.
     pub meets: bool,
     pub pointers: Pointers,
 }
@@ -162,6 +190,8 @@ pub struct Meanings {
     pub shared_arguments: HashMap<usize, Vec<(String, usize)>>,
     /// The allocations that the device's libraries hand from thread to thread, in which nothing counts as a race.
     pub services: Vec<u64>,
+    /// Where the memory that `malloc` takes from begins.
+    pub heap: u64,
     /// For a wave: the module's variables in order, and the bytes of each function's arrays. Those are counted from
     /// one of the two pointers that [`crate::Wave::frame`] gives.
     pub variables: Vec<Range<u64>>,

@@ -14,29 +14,38 @@ mod faults;
 mod global;
 mod hang;
 mod journal;
+mod masks;
 mod meaning;
 mod ordering;
+mod packed;
+mod past_fault;
 mod pointers;
 mod races;
+mod remote;
 mod report;
 mod run;
 mod samples;
 mod shadow;
+mod sums;
 mod taint;
+mod unfinished;
 mod variables;
 
 pub use domain::mark_refusals;
-pub use meaning::{Float, Input, Meaning, Meanings, Pointers, Role, Root, SharedVariable, Sum};
+pub use meaning::{Float, Input, Meaning, Meanings, Pairs, Pointers, Role, Root, SharedVariable, Sum};
 use rewarp_api::DeviceMemory;
 use rewarp_api::check::{Checked, Counts, Request};
 use rewarp_api::isa::{FaultKind, Stop};
 use rewarp_schema::DeviceAddr;
+use rewarp_schema::device::Schedule;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::block::Block;
 use crate::vector::with_vector_units;
 use crate::{Access, AccessKind, Grid, Program, window};
 use executed::Executed;
 use global::Global;
+use meaning::Data;
 use report::Report;
 use samples::Samples;
 use shadow::BlockShadow;
@@ -53,11 +62,22 @@ struct Checker<'a, const W: usize> {
     causes: taint::Causes,
     variables: variables::SharedVariables<'a>,
     objects: pointers::Objects,
+    /// The instructions that have accessed the variable at an address within its bounds, where that may be displaced.
+    confirmed: FxHashSet<(crate::Pc, u64)>,
+    /// `None` unless they are asked for.
+    sums: Option<sums::Sums>,
+    /// The shadows of the blocks under way, but for the one that runs.
+    waiting: FxHashMap<u64, BlockShadow<W>>,
+    /// The block whose shared memory is being checked, if that is not the one that runs.
+    memory_owner: Option<u64>,
+    passes_faults: bool,
+    faults: Option<past_fault::Faults>,
 }
 
 impl<P: Program<W>, const W: usize> Grid<P, W> {
     /// Runs a launch that has not begun.
-    pub fn check(mut self, Request { launch, until, known }: Request<'_>) -> Checked {
+    pub fn check(mut self, request: Request<'_>) -> Checked {
+        let Request { launch, until, known, follows_sums, passes_faults } = request;
         let program = self.program.clone();
         let mut checker = Checker {
             report: Report::new(launch, program.code().base, &self.launch),
@@ -67,6 +87,12 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
             initial: self.global.clone(),
             causes: taint::Causes::default(),
             objects: pointers::Objects::default(),
+            confirmed: FxHashSet::default(),
+            sums: if follows_sums { Some(sums::Sums::default()) } else { None },
+            waiting: FxHashMap::default(),
+            memory_owner: None,
+            passes_faults,
+            faults: None,
             variables: variables::SharedVariables::new(program.meanings(), self.kernel, &self.launch),
         };
         let until = until.map_or(u64::MAX, |step| step.0);
@@ -74,6 +100,7 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
             #[inline(always)]
             || self.run_checked(&program, &mut checker, until),
         );
+        let stop = checker.faults.take().map_or(stop, |faults| Stop::Fault(faults.first));
         match &stop {
             Stop::Reached => {
                 self.report_hang(&mut checker.report, "the kernel was still running when it was interrupted")
@@ -129,17 +156,48 @@ impl<const W: usize> Checker<'_, W> {
         if P::WAVE.is_some() {
             taint::grow_locals(&mut warp.tags, block.warps[instruction.at.warp].stacks.locals.len());
         }
+        let horizons = &mut warp.clock.horizons;
+        horizons.all = horizons.all.max(block.warps[instruction.at.warp].cluster_passed);
         if warp.tagged {
             self.check_decisions(instruction, warp);
         }
+        if let Some(members) = instruction.members {
+            self.check_masks(instruction, members, block.warps[instruction.at.warp].live);
+        }
+        let mut sources = None;
+        if (meaning.carries || meaning.product.is_some()) && instruction.lanes != 0 {
+            sources = Some(self.find_sources(instruction, shadow));
+        }
+        let warp = &mut shadow.warps[instruction.at.warp];
         let accesses = instruction.accesses();
-        let may_tag = meaning.floats.is_some() || meaning.refuses || !meaning.filled.is_empty();
+        let may_tag =
+            meaning.floats.is_some() || meaning.needs_source || meaning.refuses || !meaning.filled.is_empty();
         if accesses.is_empty() && instruction.lanes != 0 && (warp.tagged || may_tag) {
             self.follow_values(instruction, warp, operands);
         }
         shadow.fenced |= meaning.releases && instruction.lanes != 0;
-        for index in 0..accesses.len() {
-            self.examine_access(instruction, shadow, index);
+        if !instruction.grid.effects.progress.is_empty() {
+            shadow.follow_progress(instruction);
+        }
+        for (index, access) in accesses.iter().enumerate() {
+            let data = meaning.data_of::<P, W>(index, accesses.len());
+            if instruction.grid.clusters.are_joined() {
+                self.examine_in_cluster(instruction, shadow, access, data);
+            } else {
+                self.examine_access(instruction, shadow, access, data);
+            }
+        }
+        match (sources, meaning.product) {
+            (Some(sources), Some(format)) => {
+                self.follow_product(instruction, &mut shadow.warps[instruction.at.warp], format, sources)
+            }
+            (Some(sources), None) => self.carry(instruction, shadow, sources),
+            (None, _) => {}
+        }
+        if let Some(format) = meaning.sum
+            && self.sums.is_some()
+        {
+            self.follow_sums(instruction, shadow, format);
         }
         follow_calls(instruction, shadow, block);
         self.check_barrier(instruction, shadow);
@@ -151,11 +209,17 @@ impl<const W: usize> Checker<'_, W> {
         &mut self,
         instruction: &Executed<'_, P, W>,
         shadow: &mut BlockShadow<W>,
-        index: usize,
+        access: &Access<W>,
+        data: Data<'_>,
     ) {
-        let accesses = instruction.accesses();
-        let access = &accesses[index];
-        let data = instruction.meaning.data_of::<P, W>(index, accesses.len());
+        if !shadow.unfinished.is_empty() {
+            self.check_unfinished(instruction, shadow, access);
+        }
+        if let Some(completion) = instruction.meaning.completion
+            && instruction.grid.launch.schedule != Schedule::Format1
+        {
+            self.begin_unfinished(instruction, shadow, access, completion);
+        }
         let strays = self.check_bounds(instruction, access);
         let is_service = is_in_service(instruction, access);
         let mut lanes = access.lanes;

@@ -36,8 +36,12 @@ impl Horizons {
 
 /// When a warp last synchronised in each way.
 pub struct Clock<const W: usize> {
-    /// When each lane last met others of the warp.
+    /// When each lane last met others of the warp, in a way that orders writes too.
     met: [u64; W],
+    /// When it last did in any way, as in a shuffle. What it had read by then is in hand.
+    exchanged: [u64; W],
+    /// When the warp last executed a fence.
+    fenced: u64,
     /// When the warp last passed a barrier.
     pub passed: u64,
     pub horizons: Horizons,
@@ -45,7 +49,7 @@ pub struct Clock<const W: usize> {
 
 impl<const W: usize> Default for Clock<W> {
     fn default() -> Self {
-        Clock { met: [0; W], passed: 0, horizons: Horizons::default() }
+        Clock { met: [0; W], exchanged: [0; W], fenced: 0, passed: 0, horizons: Horizons::default() }
     }
 }
 
@@ -95,6 +99,15 @@ impl Accessor {
         }
     }
 
+    /// Whether `lane` has exchanged values with the thread that made the read `earlier`, since then.
+    #[inline(always)]
+    pub fn has_exchanged<const W: usize>(self, warps: &[WarpShadow<W>], lane: usize, earlier: Stamp) -> bool {
+        let exchanged = &warps[self.warp].clock.exchanged;
+        self.thread_in_block(earlier).is_some_and(|other| {
+            other / W == self.warp && earlier.step() < exchanged[lane].min(exchanged[other % W])
+        })
+    }
+
     /// Whether the access `earlier` is known to come before whatever `lane` does now.
     #[inline(always)]
     pub fn follows<const W: usize>(self, warps: &[WarpShadow<W>], lane: usize, earlier: Stamp) -> bool {
@@ -133,23 +146,28 @@ impl<const W: usize> BlockShadow<W> {
             }
         } else if instruction.grid.program.code().sites[at.pc as usize].meets {
             for lane in each(instruction.grid.effects.met | instruction.lanes) {
-                clock.met[lane] = at.step;
+                clock.exchanged[lane] = at.step;
+                clock.met[lane] =
+                    if instruction.meaning.meets { at.step } else { clock.met[lane].max(clock.fenced) };
             }
+        } else if instruction.meaning.releases {
+            clock.fenced = at.step;
         }
         let live = block.warps[at.warp].live;
         for lane in each(at.present & !live) {
             clock.met[lane] = EXITED;
+            clock.exchanged[lane] = EXITED;
         }
         if live == 0 {
             clock.passed = EXITED;
         }
         for &opening in &block.opened {
-            self.pass_barrier(opening, at.step, block);
+            self.pass_barrier(opening, at.step, block, instruction.grid.clusters.are_joined());
         }
     }
 
     /// What any of the barrier's warps had seen, all of them now have.
-    fn pass_barrier(&mut self, opening: Opening, step: u64, block: &Block<W>) {
+    fn pass_barrier(&mut self, opening: Opening, step: u64, block: &Block<W>, has_mates: bool) {
         let seen = each(opening.warps).map(|warp| self.warps[warp].clock.horizons);
         let seen = seen.fold(Horizons::default(), Horizons::join);
         for warp in each(opening.warps) {
@@ -161,7 +179,8 @@ impl<const W: usize> BlockShadow<W> {
             self.barrier = None;
         }
         let held_all = block.live & !opening.warps == 0;
-        if held_all {
+        // The cluster's other blocks may still race with what this one has read.
+        if held_all && !has_mates {
             self.settled = step;
             self.postponed.clear();
         }

@@ -68,7 +68,13 @@ impl<P: Program<W>, const W: usize> LaneAccess<'_, P, W> {
         {
             self.propose(start, true);
         }
-        if self.strength != Strength::Plain && self.kind != AccessKind::Write {
+        if self.relies_on_lockstep(word, cell.write) {
+            if self.is_unordered(warps, word, cell.write)
+                && cell.write.step() > warps[self.accessor.warp].clock.horizons.reads
+            {
+                self.propose(cell.write, true);
+            }
+        } else if self.strength != Strength::Plain && self.kind != AccessKind::Write {
             self.acquire(cell, &mut warps[self.accessor.warp].clock.horizons);
         }
         self.compare_with_write(warps, word, cell, stored);
@@ -86,6 +92,15 @@ impl<P: Program<W>, const W: usize> LaneAccess<'_, P, W> {
     #[inline(always)]
     fn is_unordered(&self, warps: &[WarpShadow<W>], word: Word, earlier: Stamp) -> bool {
         earlier.bytes & word.bytes != 0 && !self.accessor.follows(warps, self.lane, earlier)
+    }
+
+    /// Whether it is a volatile read of data that a lane of its own warp has stored in shared memory in the same way.
+    #[inline(always)]
+    fn relies_on_lockstep(&self, word: Word, write: Stamp) -> bool {
+        self.instruction.meaning.trusts_lockstep
+            && window::of(word.address) == window::SHARED
+            && write.strength == Strength::Strong
+            && self.accessor.distance::<W>(write) == Distance::SameWarp
     }
 
     /// An atomic or volatile read may be of a flag. Then what came before the flag's write is ordered for the warp.
@@ -131,6 +146,7 @@ impl<P: Program<W>, const W: usize> LaneAccess<'_, P, W> {
         for read in cell.reads {
             let races = read.step() >= horizon
                 && self.is_unordered(warps, word, read)
+                && !self.accessor.has_exchanged(warps, self.lane, read)
                 && conflict(Self::IS_WAVE, self.strength, read.strength, false);
             if !races {
                 continue;

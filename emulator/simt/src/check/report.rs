@@ -69,6 +69,10 @@ pub struct Report {
     /// How many mistakes there are of each kind. Those in lockstep may turn out to be none, and count apart.
     counts: FxHashMap<(Kind, bool), usize>,
     pub mistakes: Vec<Mistake>,
+    /// The lanes whose mistakes at the present instruction only follow from a fault.
+    pub muted: Mask,
+    /// Whether memory may be unwritten only because of a fault.
+    pub hides_unwritten: bool,
 }
 
 impl Report {
@@ -83,6 +87,8 @@ impl Report {
             indices: FxHashMap::default(),
             counts: FxHashMap::default(),
             mistakes: Vec::new(),
+            muted: 0,
+            hides_unwritten: false,
         }
     }
 
@@ -156,6 +162,10 @@ impl Report {
         circumstances: Circumstances,
         describe: impl FnOnce(&Report) -> Details,
     ) {
+        let lanes = lanes & !self.muted;
+        if lanes == 0 || self.hides_unwritten && identity.kind == Kind::Uninitialized {
+            return;
+        }
         let key = Key { identity, effect: circumstances.effect, in_lockstep: circumstances.in_lockstep };
         let mistake = |report: &Report, threads| {
             let Details { message, spots, access } = describe(report);

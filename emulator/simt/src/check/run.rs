@@ -3,17 +3,17 @@
 use rewarp_api::isa::Stop;
 use rustc_hash::FxHashMap;
 
-use super::Checker;
 use super::batch::{Batch, reads_an_argument};
 use super::executed::{Executed, Moment};
 use super::shadow::Shadows;
 use super::taint::Operands;
+use super::{Checker, Input};
 use crate::stretch::Filter;
 use crate::{Grid, Pc, Program, Row};
 
 impl<P: Program<W>, const W: usize> Grid<P, W> {
     #[inline(always)]
-    pub(super) fn run_checked(&mut self, program: &P, checker: &mut Checker<'_, W>, until: u64) -> Stop {
+    pub(super) fn run_checked(&mut self, program: &P, checker: &mut Checker<'_, W>, mut until: u64) -> Stop {
         let all_meanings = &program.meanings().instructions[..];
         let mut batches = FxHashMap::default();
         let mut shadows = Shadows::new(self);
@@ -21,6 +21,9 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
         let mut variable_tags = Row::ZERO;
         loop {
             let Some((block, _, path)) = self.issue() else { return Stop::Finished };
+            if let Some(faults) = &checker.faults {
+                until = self.deadline(faults);
+            }
             if self.step >= until {
                 return Stop::Reached;
             }
@@ -34,7 +37,7 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
             };
             let warp = &block.warps[start.warp];
             let is_divergent = warp.active(program, path) != warp.live;
-            let shadow = shadows.switch_to(self, start.block);
+            let shadow = shadows.switch_to(self, start.block, &mut checker.waiting);
             let warp_shadow = &mut shadow.warps[start.warp];
             let meanings = &all_meanings[start.pc as usize..];
             let batch = match batches.get(&start.pc) {
@@ -53,6 +56,15 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
                 address_tags = *warp_shadow.pointers.get(row);
                 pointers = Some(&address_tags);
             }
+            let masks;
+            let mut members = None;
+            if let Some(input) = meanings[0].members {
+                masks = match input {
+                    Input::Register(row, _) | Input::Mask(row) => self.rows(start)[row as usize],
+                    Input::Constant(bits) => Row([bits as u32; W]),
+                };
+                members = Some(&masks);
+            }
             let indexes_variable = P::WAVE.is_some()
                 && checker.objects.find_indexed_variables(
                     program,
@@ -64,7 +76,12 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
                 );
 
             self.effects.observe();
-            let outcome = self.advance(batch.instructions.min(until - start.step), &Filter::NONE);
+            let skipped = self.effects.skipped;
+            let limit = if skipped == 0 { batch.instructions.min(until - start.step) } else { 1 };
+            let outcome = self.advance(limit, &Filter::NONE);
+            if outcome.is_ok() {
+                self.effects.skipped = 0;
+            }
             // The index of the last instruction that was tried. One that faults takes no step.
             let last = self.step - start.step - u64::from(outcome.is_ok());
             if is_divergent {
@@ -81,7 +98,7 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
             let block_goes_on = !registers.is_empty();
             let executed = |index: u64, lanes| {
                 let at = Moment { step: start.step + index, pc: start.pc + index as Pc, ..start };
-                Executed { grid, meaning: &meanings[index as usize], at, lanes, registers, pointers }
+                Executed { grid, meaning: &meanings[index as usize], at, lanes, registers, pointers, members }
             };
             // All instructions but the last only compute, and matter only if there are tags to follow.
             if last > 0 {
@@ -95,8 +112,14 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
 
             let instruction = executed(last, self.effects.executed);
             checker.count_bytes(instruction.accesses());
+            if checker.faults.is_some() {
+                checker.mute_lost(&instruction, warp_shadow);
+            }
             if let Err(fault) = outcome {
-                checker.report_fault(&instruction, &fault);
+                let lanes = checker.report_fault(&instruction, &fault);
+                if self.pass_fault(checker, fault.clone(), lanes) {
+                    continue;
+                }
                 return Stop::Fault(fault);
             }
             if P::WAVE.is_some()
@@ -112,6 +135,9 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
                 );
             }
             checker.examine(&instruction, shadow, operands);
+            if skipped != 0 {
+                checker.lose_results(&instruction, &mut shadow.warps[start.warp], skipped & start.present);
+            }
         }
     }
 

@@ -6,8 +6,9 @@ use super::barriers::{Absence, Arrival};
 use super::cells::Cell;
 use super::fast_path::PostponedRead;
 use super::ordering::Clock;
+use super::unfinished::Unfinished;
 use super::{pointers, taint};
-use crate::{Frame, Grid, Program, Row, Stacks};
+use crate::{Frame, Grid, Mask, Program, Row, Stacks};
 
 pub struct WarpShadow<const W: usize> {
     /// A tag in the place of each value.
@@ -18,12 +19,18 @@ pub struct WarpShadow<const W: usize> {
     pub clock: Clock<W>,
     /// For a wave, the lanes that were masked out at its last barrier.
     pub absence: Option<Absence>,
+    /// How many groups of products it has committed. For each product that is not over, its group and its sums' tag.
+    pub committed_products: u32,
+    pub products: Vec<(u32, u32)>,
+    /// The lanes that have taken a branch by a value that a fault has lost.
+    pub astray: Mask,
 }
 
 pub struct BlockShadow<const W: usize> {
     pub warps: Vec<WarpShadow<W>>,
     /// One for each word of shared memory.
     pub shared: Vec<Cell>,
+    pub unfinished: Unfinished<W>,
     /// The step at which all its warps last passed a barrier together.
     pub settled: u64,
     /// Reads, since then, of what was written before then.
@@ -35,7 +42,7 @@ pub struct BlockShadow<const W: usize> {
 }
 
 impl<const W: usize> BlockShadow<W> {
-    fn new<P: Program<W>>(grid: &Grid<P, W>) -> Self {
+    pub fn new<P: Program<W>>(grid: &Grid<P, W>) -> Self {
         let kernel = &grid.program.code().functions[grid.kernel];
         let pointer_rows = if P::WAVE.is_some() { kernel.register_rows as usize } else { 0 };
         let new_warp = |_| {
@@ -47,12 +54,16 @@ impl<const W: usize> BlockShadow<W> {
                 pointers: pointers::Tags::new(pointer_rows),
                 clock: Clock::default(),
                 absence: None,
+                committed_products: 0,
+                products: Vec::new(),
+                astray: 0,
             }
         };
         let warps = (grid.launch.block.count() as usize).div_ceil(W);
         BlockShadow {
             warps: (0..warps).map(new_warp).collect(),
             shared: vec![Cell::default(); grid.shared_bytes / 4],
+            unfinished: Unfinished::default(),
             settled: 0,
             postponed: Vec::new(),
             fenced: false,
@@ -61,24 +72,28 @@ impl<const W: usize> BlockShadow<W> {
     }
 }
 
-/// The shadows of all blocks that are under way.
+/// The shadow of the block that runs.
 pub struct Shadows<const W: usize> {
     /// The block that ran last.
     current_block: Option<u64>,
     current: BlockShadow<W>,
-    waiting: FxHashMap<u64, BlockShadow<W>>,
 }
 
 impl<const W: usize> Shadows<W> {
     pub fn new<P: Program<W>>(grid: &Grid<P, W>) -> Self {
-        Shadows { current_block: None, current: BlockShadow::new(grid), waiting: FxHashMap::default() }
+        Shadows { current_block: None, current: BlockShadow::new(grid) }
     }
 
-    /// The shadow of the block that runs next.
+    /// The shadow of the block that runs next. Those of the others under way are `waiting`.
     #[inline(always)]
-    pub fn switch_to<P: Program<W>>(&mut self, grid: &Grid<P, W>, block: u64) -> &mut BlockShadow<W> {
+    pub fn switch_to<P: Program<W>>(
+        &mut self,
+        grid: &Grid<P, W>,
+        block: u64,
+        waiting: &mut FxHashMap<u64, BlockShadow<W>>,
+    ) -> &mut BlockShadow<W> {
         if self.current_block != Some(block) {
-            let next = self.waiting.remove(&block).unwrap_or_else(|| BlockShadow::new(grid));
+            let next = waiting.remove(&block).unwrap_or_else(|| BlockShadow::new(grid));
             let mut shadow = std::mem::replace(&mut self.current, next);
             if let Some(previous) = self.current_block.replace(block)
                 && grid.block(previous).is_some()
@@ -86,7 +101,7 @@ impl<const W: usize> Shadows<W> {
                 // Thousands of blocks may wait, so none keeps a buffer of postponed reads.
                 shadow.enter_postponed();
                 shadow.postponed = Vec::new();
-                self.waiting.insert(previous, shadow);
+                waiting.insert(previous, shadow);
             }
         }
         &mut self.current

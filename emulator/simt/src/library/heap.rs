@@ -1,17 +1,20 @@
 //! `malloc` and `free`. All their state is in the heap itself, so that it lasts from launch to launch.
 //!
 //! The heap begins with the bytes used so far and a free list for each size class. A block begins with its
-//! class and a mark while in use, or with the offset of the next free block.
+//! class and the bytes asked for while in use, or with the offset of the next free block. A mark follows that says which.
 
 use rewarp_api::DeviceMemory;
 use rewarp_api::isa::FaultKind;
 use rewarp_schema::DeviceAddr;
+use rewarp_schema::device::Schedule;
 
 use super::Outcome;
 
 const TABLE_BYTES: u64 = 1024;
 const HEADER_BYTES: u64 = 16;
 const IN_USE: u64 = u64::from_le_bytes(*b"in_use\0\0");
+const FREED: u64 = u64::from_le_bytes(*b"freed\0\0\0");
+const SIZE_SHIFT: u32 = 32;
 const CLASSES: u64 = 80;
 
 /// Four classes for each power of two.
@@ -26,6 +29,29 @@ fn overwritten<E>(_: E) -> (FaultKind, String) {
 pub struct Heap<'a> {
     pub memory: &'a mut DeviceMemory,
     pub start: u64,
+    /// Format 1 kept neither sizes nor the mark of a freed block.
+    pub schedule: Schedule,
+}
+
+/// What `malloc` has returned.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum HeapBlock {
+    InUse { bytes: u64 },
+    Freed,
+}
+
+impl HeapBlock {
+    /// The block that begins at `pointer`, which is in a heap.
+    pub fn at(memory: &DeviceMemory, pointer: u64) -> Option<HeapBlock> {
+        let mut header = [[0; 8]; 2];
+        memory.read(DeviceAddr(pointer.checked_sub(HEADER_BYTES)?), header.as_flattened_mut()).ok()?;
+        let [first, mark] = header.map(u64::from_le_bytes);
+        match (mark, first >> SIZE_SHIFT) {
+            (IN_USE, bytes @ 1..) => Some(HeapBlock::InUse { bytes }),
+            (FREED, _) => Some(HeapBlock::Freed),
+            _ => None,
+        }
+    }
 }
 
 impl Heap<'_> {
@@ -62,7 +88,8 @@ impl Heap<'_> {
         } else {
             return Ok(0);
         }
-        self.set_word(block, class)?;
+        let size = if self.schedule == Schedule::Format1 { 0 } else { bytes };
+        self.set_word(block, class | size << SIZE_SHIFT)?;
         self.set_word(block.wrapping_add(8), IN_USE)?;
         Ok(self.start.wrapping_add(block).wrapping_add(HEADER_BYTES))
     }
@@ -78,9 +105,9 @@ impl Heap<'_> {
                 format!("`free` of {pointer:#x}, which this module's `malloc` does not hold"),
             ));
         }
-        let list = 8 * (self.word(block)? % CLASSES + 1);
+        let list = 8 * (self.word(block)? % (1 << SIZE_SHIFT) % CLASSES + 1);
         self.set_word(block, self.word(list)?)?;
-        self.set_word(block + 8, 0)?;
+        self.set_word(block + 8, if self.schedule == Schedule::Format1 { 0 } else { FREED })?;
         self.set_word(list, block)
     }
 }

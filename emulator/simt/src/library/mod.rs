@@ -6,6 +6,7 @@ mod printf;
 use rewarp_api::isa::FaultKind;
 
 pub use heap::Heap;
+pub(crate) use heap::HeapBlock;
 pub use printf::{Arguments, format};
 
 /// The error is the fault that ends the launch.

@@ -1,10 +1,12 @@
 //! Matrices that a warp holds together: `ldmatrix`, `stmatrix`, `movmatrix`, `mma` and `wmma`.
 
 mod fragment;
+mod sparse;
 mod warpgroup;
 
 use fragment::{Element, Fragment};
 use rewarp_simt::{AccessKind, Addresses, Flow};
+use sparse::Sparsity;
 pub use warpgroup::wgmma;
 
 use super::format::Format;
@@ -48,17 +50,32 @@ pub fn mma(d: &mut Decoder<'_, '_>) -> Decoded {
         [result, start] => [result, Element::Float(Format::F16), Element::Float(Format::F16), start],
         _ => super::decoder::exactly(elements)?,
     };
+    let is_sparse = d.one_of(&["sp", "sp::ordered_metadata"]).is_some();
+    let [m, n, k] = shape;
+    let kept = if is_sparse { k / 2 } else { k };
     let mut operand = |index, role, element| {
+        let shape = if role == "a" { [m, n, kept] } else { shape };
         let fragment = Fragment::new(role, shape, element)?;
         Ok::<_, String>((fragment, fragment.registers(d.sources(index, fragment.register_type())?)?))
     };
     let operands = [operand(1, "a", left)?, operand(2, "b", right)?, operand(3, "c", start)?];
+    let sparsity = if is_sparse { Some(Sparsity::read(d, shape, left.bits())?) } else { None };
     let result = Fragment::new("d", shape, result)?;
     let to = result.registers(d.destinations(0, result.register_type())?)?;
     Ok(Box::new(move |context| {
         let [a, b, c] =
             operands.each_ref().map(|(fragment, sources)| fragment.read(sources, context.registers));
-        let [_, n, k] = shape;
+        for values in [&a, &b, &c] {
+            context.multiplies(values);
+        }
+        if let Some(sparsity) = &sparsity {
+            let columns = sparsity.columns(context.registers);
+            result.write(&to, context, saturate, |row, column| {
+                let terms = (row * kept..(row + 1) * kept).map(|at| a[at] * b[column * k + columns[at]]);
+                terms.fold(c[row * n + column], |sum, term| sum + term)
+            });
+            return Flow::Next;
+        }
         result.write(&to, context, saturate, |row, column| {
             let pairs = a[row * k..][..k].iter().zip(&b[column * k..]);
             let start = c[row * n + column];

@@ -1,9 +1,10 @@
 //! `wgmma`. Each of the four warps computes its own 16 rows, as soon as it issues the instruction.
 
-use rewarp_simt::{Addresses, Flow, first, window};
+use rewarp_simt::{Addresses, Flow, Queue, Successors, first, window};
 
 use super::fragment::{Element, Fragment};
 use crate::exec::lanewise::Source;
+use crate::exec::memory::groups_left;
 use crate::exec::warp::Exchange;
 use crate::exec::{Context, Decoded, Decoder, LANES, Row, control, decoder};
 use crate::syntax::{Number, Operand};
@@ -73,9 +74,32 @@ enum Left {
 }
 
 pub fn wgmma(d: &mut Decoder<'_, '_>) -> Decoded {
-    if d.mode(&["mma_async", "fence", "commit_group", "wait_group"])? != "mma_async" {
-        return control::nothing(d);
+    match d.mode(&["mma_async", "fence", "commit_group", "wait_group"])? {
+        "mma_async" => product(d),
+        "commit_group" => {
+            d.modifiers.retain(|it| !matches!(*it, "sync" | "aligned"));
+            Ok(Box::new(|context| {
+                context.commit(Queue::Products);
+                Flow::Next
+            }))
+        }
+        "wait_group" => wait(d),
+        _ => control::nothing(d),
     }
+}
+
+/// A product is over when all four warps have made their parts, and one thread may then tell others so.
+fn wait(d: &mut Decoder<'_, '_>) -> Decoded {
+    d.modifiers.retain(|it| !matches!(*it, "sync" | "aligned"));
+    let left = groups_left(d)?;
+    d.successors = Successors::Barrier;
+    Ok(Box::new(move |context| {
+        context.await_groups(Queue::Products, left);
+        if context.defers_signals() { Flow::GroupBarrier } else { Flow::Next }
+    }))
+}
+
+fn product(d: &mut Decoder<'_, '_>) -> Decoded {
     Exchange::whole_warp(d)?;
     d.modifiers.retain(|it| !matches!(*it, "popc" | "and"));
     let [m, n, k] = super::shape(d)?;
@@ -117,6 +141,9 @@ pub fn wgmma(d: &mut Decoder<'_, '_>) -> Decoded {
         let b = right.read(context, 0, n)?;
         let c = (accumulates.lanes(context.registers) & context.lanes != 0)
             .then(|| result.read(&start, context.registers));
+        for values in [&a, &b].into_iter().chain(&c) {
+            context.multiplies(values);
+        }
         result.write(&to, context, saturate, |row, column| {
             let pairs = a[row * k..][..k].iter().zip(&b[column * k..]);
             pairs.fold(c.as_ref().map_or(0.0, |c| c[row * n + column]), |sum, (a, b)| sum + sign * a * b)

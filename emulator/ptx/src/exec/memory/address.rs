@@ -32,6 +32,11 @@ impl Address {
         let Operand::Address(parts) = d.operand(index)? else {
             return Err("an address needs brackets".into());
         };
+        Address::of(d, parts, space)
+    }
+
+    /// From what is between the brackets.
+    pub fn of<'a>(d: &mut Decoder<'a, '_>, parts: &[Operand<'a>], space: Space) -> Decoded<Address> {
         let window_of = |space| if space == Space::Shared { window::SHARED } else { 0 };
         let (base, start, offset) = match parts[..] {
             [Operand::Number(Number::Integer(address))] => (Base::None, window_of(space), address),

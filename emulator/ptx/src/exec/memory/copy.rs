@@ -1,7 +1,7 @@
 //! `cp.async`, from global to shared memory.
 
 use rewarp_api::isa::FaultKind;
-use rewarp_simt::each;
+use rewarp_simt::{Completion, Flow, Queue, each};
 
 use super::{Address, done, ordering};
 use crate::exec::lanewise::Source;
@@ -10,14 +10,44 @@ use crate::load::Register;
 use crate::syntax::{Number, Operand};
 use crate::types::Type;
 
-/// `cp.async`, which is complete as soon as it is issued.
+/// How many of its latest groups an instruction that waits leaves.
+pub fn groups_left(d: &Decoder<'_, '_>) -> Decoded<u32> {
+    match *d.operand(0)? {
+        Operand::Number(Number::Integer(count)) => Ok(count.min(u32::MAX.into()) as u32),
+        _ => Err("its number of groups must be a constant".into()),
+    }
+}
+
+fn groups(d: &mut Decoder<'_, '_>, verb: &str) -> Decoded {
+    let queue = if d.has("bulk") { Queue::BulkCopies } else { Queue::Copies };
+    d.has("read");
+    let commits = verb != "wait_group";
+    let left = match verb {
+        "wait_group" => Some(groups_left(d)?),
+        "wait_all" => Some(0),
+        _ => None,
+    };
+    Ok(Box::new(move |context| {
+        if commits {
+            context.commit(queue);
+        }
+        if let Some(left) = left {
+            context.await_groups(queue, left);
+        }
+        Flow::Next
+    }))
+}
+
 pub fn copy(d: &mut Decoder<'_, '_>) -> Decoded {
     d.mode(&["async"])?;
-    if d.one_of(&["commit_group", "wait_group", "wait_all", "prefetch"]).is_some() {
+    if let Some(verb) = d.one_of(&["commit_group", "wait_group", "wait_all"]) {
+        return groups(d, verb);
+    }
+    if d.has("prefetch") {
         return crate::exec::control::nothing(d);
     }
     if d.has("bulk") {
-        return crate::exec::mbarrier::bulk_copy(d);
+        return super::bulk::bulk(d);
     }
     if d.has("mbarrier") {
         return crate::exec::mbarrier::copies_arrive(d);
@@ -68,6 +98,6 @@ pub fn copy(d: &mut Decoder<'_, '_>) -> Decoded {
                 .for_each(|(word, bytes)| word[lane] = u32::from_le_bytes(*bytes));
         }
         context.lanes = lanes;
-        done(context.store(&to.resolve(context), size as u32, words))
+        done(context.store_later(&to.resolve(context), size as u32, words, Completion::Group(Queue::Copies)))
     }))
 }

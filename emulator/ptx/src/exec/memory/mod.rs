@@ -9,15 +9,19 @@
 //! same effect.
 
 mod address;
+mod bulk;
 mod copy;
 mod load;
 mod store;
+mod tensor;
+mod tensormap;
 
 pub use address::Address;
-pub use copy::copy;
+pub use copy::{copy, groups_left};
 pub use load::{load, poll, unpack};
 use rewarp_simt::Flow;
 pub use store::{packed, store};
+pub use tensormap::tensormap;
 
 use super::{Decoded, Decoder};
 use crate::types::Type;

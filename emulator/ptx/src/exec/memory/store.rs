@@ -1,10 +1,10 @@
 //! `st`, with its fast path.
 
-use rewarp_simt::Flow;
+use rewarp_simt::{AccessKind, Completion, Flow, PIECE_BYTES, Signal};
 
 use super::{Address, done, ordering, vector_size};
 use crate::exec::lanewise::{Source, vectorised};
-use crate::exec::{Decoded, Decoder, Row, Run};
+use crate::exec::{Context, Decoded, Decoder, Row, Run, mbarrier};
 use crate::types::Type;
 
 pub fn store(d: &mut Decoder<'_, '_>) -> Decoded {
@@ -14,6 +14,9 @@ pub fn store(d: &mut Decoder<'_, '_>) -> Decoded {
     let address = Address::read(d, 0, space)?;
     let from = d.sources(1, ty)?;
     let size = vector_size(d, ty, from.len())?;
+    if d.has("async") {
+        return store_later(d, address, from, ty, size);
+    }
     let to = address.clone();
     let sources = from.clone();
     let general = vectorised(
@@ -30,6 +33,27 @@ pub fn store(d: &mut Decoder<'_, '_>) -> Decoded {
         (4, 4) => store_words::<4, 4>(address, &from, general),
         _ => general,
     })
+}
+
+/// `st.async`
+fn store_later(d: &mut Decoder<'_, '_>, to: Address, from: Vec<Source>, ty: Type, size: u32) -> Decoded {
+    let barrier = mbarrier::operand(d, 2)?;
+    if size > PIECE_BYTES {
+        return Err("its vector has the wrong length".into());
+    }
+    let run = move |context: &mut Context<'_>| {
+        let words = packed(&from, ty, context.registers);
+        let barrier = barrier.resolve(context);
+        context.require(&barrier, mbarrier::BYTES, AccessKind::Atomic)?;
+        context.store_later(
+            &to.resolve(context),
+            size,
+            &words[..size.div_ceil(4) as usize],
+            Completion::Signal,
+        )?;
+        mbarrier::signal(context, &barrier, Signal { arrivals: 0, bytes: size })
+    };
+    Ok(Box::new(move |context| done(run(context))))
 }
 
 /// The inverse of [`unpack`].

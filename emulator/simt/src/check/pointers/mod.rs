@@ -9,12 +9,13 @@ use std::ops::Range;
 
 use rewarp_api::DeviceMemory;
 use rewarp_schema::DeviceAddr;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 pub use tags::Tags;
 
 use super::executed::Executed;
 use super::variables::SharedVariables;
 use super::{Input, Role};
+use crate::library::HeapBlock;
 use crate::window::{self, LOCAL_BYTES};
 use crate::{Access, AccessKind, Mask, Pc, Program, Row, each, first};
 use tags::written_lanes;
@@ -38,6 +39,15 @@ fn variable_at(mut all: impl Iterator<Item = Range<u64>> + Clone, address: u64) 
     Some(Object { base: own.start, reach: before.map_or(own.start, |it| it.start)..own.end })
 }
 
+/// The block from `malloc` that begins at `base`. Nothing is within reach of one that has been freed.
+pub fn heap_block(memory: &DeviceMemory, base: u64) -> Option<Object> {
+    let bytes = match HeapBlock::at(memory, base)? {
+        HeapBlock::InUse { bytes } => bytes,
+        HeapBlock::Freed => 0,
+    };
+    Some(Object { base, reach: base..base + bytes })
+}
+
 fn buffer_at(memory: &DeviceMemory, address: u64) -> Option<Object> {
     let own = memory.allocation_at(DeviceAddr(address))?;
     let before = memory.allocation_at(DeviceAddr(address - 1)).unwrap_or(own);
@@ -49,9 +59,20 @@ fn buffer_at(memory: &DeviceMemory, address: u64) -> Option<Object> {
 pub struct Objects {
     all: Vec<Object>,
     tags: FxHashMap<Object, u32>,
+    /// The bases of the variables that were found by an address that [may be displaced](super::Pointers::may_be_displaced).
+    doubtful: FxHashSet<u64>,
 }
 
 impl Objects {
+    #[inline(always)]
+    pub fn has_doubtful(&self) -> bool {
+        !self.doubtful.is_empty()
+    }
+
+    pub fn is_doubtful(&self, object: &Object) -> bool {
+        self.doubtful.contains(&object.base)
+    }
+
     /// What a tag names for a thread of the block.
     pub fn get(&self, tag: u32, thread: u32) -> Option<Object> {
         let Object { base, reach } = self.all.get((tag as usize).checked_sub(1)?)?;
@@ -149,6 +170,14 @@ impl Objects {
         if let Some(row) = meaning.pointers.locates {
             self.tag_module_address(instruction, tags, row);
         }
+        if let Some(row) = meaning.pointers.allocates {
+            let words = [row, row + 1].map(|row| &instruction.registers[row as usize]);
+            let mut found = Row::ZERO;
+            self.tag_lanes(&mut found, instruction.lanes, words, |address| {
+                heap_block(&instruction.grid.global, address)
+            });
+            tags.set(row + 1, &found, instruction.lanes);
+        }
         let accesses = instruction.accesses();
         for (index, access) in accesses.iter().enumerate() {
             let data = meaning.data_of::<P, W>(index, accesses.len());
@@ -176,6 +205,9 @@ impl Objects {
             Ok(index) => variable_at(variables[index.saturating_sub(1)..=index].iter().cloned(), address),
             Err(_) => None,
         };
+        if instruction.meaning.pointers.may_be_displaced && object.is_some() {
+            self.doubtful.insert(address);
+        }
         tags.set(row + 1, &Row([self.tag_of(object); W]), Row::<W>::ALL);
     }
 

@@ -28,11 +28,28 @@ pub fn is_used(tag: Tag) -> bool {
 pub enum Cause {
     /// This read found nothing written.
     Unwritten(Access),
+    /// A shuffle took it from this lane, which took no part.
+    Absent {
+        lane: usize,
+    },
+    /// It is a sum of a product that may not be over. The turn keeps apart groups that are under way together.
+    Unfinished {
+        turn: u32,
+    },
+    /// Its load faulted.
+    Lost,
     Infinity,
     /// With the tag of the infinity that it came from, or 0.
     Nan {
         infinity: Tag,
     },
+}
+
+impl Cause {
+    /// Whether it is a NaN or an infinity. Any other value is undefined.
+    pub fn is_number(self) -> bool {
+        matches!(self, Cause::Infinity | Cause::Nan { .. })
+    }
 }
 
 /// The first time that an instruction made a value with some cause.
@@ -46,6 +63,12 @@ pub struct Origin {
 #[derive(PartialEq, Eq, Hash)]
 enum Key {
     Unwritten(SiteId),
+    Absent(SiteId),
+    Unfinished {
+        site: SiteId,
+        turn: u32,
+    },
+    Lost,
     Infinity(SiteId),
     Nan {
         site: SiteId,
@@ -62,6 +85,8 @@ enum Key {
 pub struct Causes {
     origins: Vec<Origin>,
     tags: FxHashMap<Key, Tag>,
+    /// Whether any is a NaN or an infinity.
+    pub has_numbers: bool,
 }
 
 impl Causes {
@@ -73,14 +98,21 @@ impl Causes {
         Some(self.get(tag)?.cause)
     }
 
-    pub fn is_unwritten(&self, tag: Tag) -> bool {
-        matches!(self.cause(tag), Some(Cause::Unwritten(_)))
+    pub fn is_undefined(&self, tag: Tag) -> bool {
+        self.cause(tag).is_some_and(|cause| !cause.is_number())
+    }
+
+    pub fn is_number(&self, tag: Tag) -> bool {
+        self.cause(tag).is_some_and(Cause::is_number)
     }
 
     /// The tag of the values that `site` makes with this cause.
     pub fn tag(&mut self, cause: Cause, site: SiteId, spot: impl FnOnce() -> Spot) -> Tag {
         let key = match cause {
             Cause::Unwritten(_) => Key::Unwritten(site),
+            Cause::Absent { .. } => Key::Absent(site),
+            Cause::Unfinished { turn } => Key::Unfinished { site, turn },
+            Cause::Lost => Key::Lost,
             Cause::Infinity => Key::Infinity(site),
             Cause::Nan { infinity } => Key::Nan { site, infinity },
         };
@@ -95,7 +127,9 @@ impl Causes {
 
     fn intern(&mut self, key: Key, origin: impl FnOnce() -> Origin) -> Tag {
         *self.tags.entry(key).or_insert_with(|| {
-            self.origins.push(origin());
+            let origin = origin();
+            self.has_numbers |= origin.cause.is_number();
+            self.origins.push(origin);
             2 * self.origins.len() as Tag
         })
     }

@@ -4,6 +4,7 @@ use rewarp_api::check::{self, Effect};
 use rewarp_schema::DeviceAddr;
 
 use super::causes::{Cause, NEVER_WRITTEN, Tag, is_used, used};
+use super::special::Special;
 use crate::check::cells::{WHOLE_WORD, Word, words};
 use crate::check::executed::Executed;
 use crate::check::meaning::Data;
@@ -19,7 +20,7 @@ const GLOBAL_GAP_BYTES: u32 = 512;
 
 /// One value in one lane's access.
 #[derive(Clone, Copy)]
-struct Element {
+pub(super) struct Element {
     lane: usize,
     address: u64,
     size: u32,
@@ -27,7 +28,7 @@ struct Element {
 
 impl Element {
     #[inline(always)]
-    fn of<const W: usize>(access: &Access<W>, lane: usize, index: usize, size: u32) -> Self {
+    pub(super) fn of<const W: usize>(access: &Access<W>, lane: usize, index: usize, size: u32) -> Self {
         Element { lane, address: access.addresses.get(lane) + u64::from(size) * index as u64, size }
     }
 }
@@ -68,7 +69,7 @@ impl<const W: usize> Checker<'_, W> {
                 instruction.at.frame,
                 result,
                 &tags,
-                instruction.lanes,
+                if instruction.grid.clusters.are_joined() { access.lanes } else { instruction.lanes },
             );
         }
     }
@@ -95,7 +96,7 @@ impl<const W: usize> Checker<'_, W> {
                 let mut tag = tags[lane];
                 if is_tally && !has_lane(strays, lane) {
                     let sum = self.load_tag(instruction, shadow, element);
-                    tag = tag.max(if self.causes.is_unwritten(sum) { used(sum) } else { sum });
+                    tag = tag.max(if self.causes.is_undefined(sum) { used(sum) } else { sum });
                 }
                 self.store_tag(instruction, shadow, element, tag);
             }
@@ -143,6 +144,18 @@ impl<const W: usize> Checker<'_, W> {
         tag
     }
 
+    /// What the memory that has just been stored may hold.
+    pub(super) fn special_at<P: Program<W>>(
+        &self,
+        instruction: &Executed<'_, P, W>,
+        element: Element,
+    ) -> Option<Special> {
+        let mut bytes = [0; 16];
+        let bytes = &mut bytes[..element.size.min(16) as usize];
+        instruction.grid.view(self.memory_owner.unwrap_or(instruction.at.block), element.address, bytes);
+        Special::among(bytes)
+    }
+
     fn is_in_wide_gap(&mut self, shadow: &BlockShadow<W>, address: u64) -> bool {
         let around = |size: u32| words(address - address % u64::from(size), size);
         match window::of(address) {
@@ -155,14 +168,19 @@ impl<const W: usize> Checker<'_, W> {
     }
 
     #[inline]
-    fn store_tag<P: Program<W>>(
+    pub(super) fn store_tag<P: Program<W>>(
         &mut self,
         instruction: &Executed<'_, P, W>,
         shadow: &mut BlockShadow<W>,
-        Element { lane, address, size }: Element,
+        element: Element,
         mut tag: Tag,
     ) {
+        let Element { lane, address, size } = element;
         let space = window::of(address);
+        // A half of a pair has the tag of the whole.
+        if self.causes.is_number(tag) && self.special_at(instruction, element).is_none() {
+            tag = 0;
+        }
         // Global memory keeps no tags: a value that gets there is reported, or remembered as an infinity.
         if !matches!(space, window::LOCAL | window::SHARED) {
             self.global.forget_infinity(address);
@@ -170,16 +188,17 @@ impl<const W: usize> Checker<'_, W> {
                 match origin.cause {
                     Cause::Infinity => self.global.remember_infinity(address, &origin.spot),
                     Cause::Unwritten(_) if !is_used(tag) => {}
-                    Cause::Unwritten(_) | Cause::Nan { .. } => {
-                        self.report_effect(instruction, lane, tag, Effect::Store)
-                    }
+                    _ => self.report_effect(instruction, lane, tag, Effect::Store),
                 }
             }
             tag = 0;
         }
         for word in words(address, size) {
-            // A word has one tag, so a part of it cannot make the rest unwritten.
-            let tag = if word.bytes != WHOLE_WORD && self.causes.is_unwritten(tag) { 0 } else { tag };
+            let tag = if word.bytes == WHOLE_WORD {
+                tag
+            } else {
+                self.tag_of_part(instruction, shadow, lane, word, tag)
+            };
             let cell = match space {
                 window::LOCAL => {
                     shadow.warps[instruction.at.warp].tags.locals[local_row(word)][lane] = tag;
@@ -194,5 +213,30 @@ impl<const W: usize> Checker<'_, W> {
                 cell.tag = tag;
             }
         }
+    }
+
+    /// A word has one tag. So a part cannot make the rest unwritten, nor clear the tag of a NaN or an infinity there.
+    #[inline]
+    fn tag_of_part<P: Program<W>>(
+        &self,
+        instruction: &Executed<'_, P, W>,
+        shadow: &BlockShadow<W>,
+        lane: usize,
+        word: Word,
+        tag: Tag,
+    ) -> Tag {
+        if !self.causes.has_numbers {
+            return 0;
+        }
+        let mut old = match window::of(word.address) {
+            window::LOCAL => shadow.warps[instruction.at.warp].tags.locals[local_row(word)][lane],
+            window::SHARED => shadow.shared.get(word.index_in_window()).map_or(0, |cell| cell.tag),
+            _ => 0,
+        };
+        let whole = Element { lane, address: word.address, size: 4 };
+        if !self.causes.is_number(old) || self.special_at(instruction, whole).is_none() {
+            old = 0;
+        }
+        if self.causes.is_number(tag) { tag.max(old) } else { old }
     }
 }

@@ -3,20 +3,24 @@
 //! Each value has a tag, which is 0 unless the value is of one of those kinds. Padding may be copied, and a NaN may
 //! be made and then discarded, without any finding.
 
+mod bulk;
 mod causes;
 mod memory;
+mod special;
 mod values;
 
-pub use causes::Causes;
+pub use causes::{Cause, Causes};
 use rewarp_api::check::{Circumstances, Effect, Kind};
-pub use values::{Operands, classify};
+use rewarp_api::isa::Space;
+pub use special::classify;
+pub use values::Operands;
 
 use super::executed::Executed;
 use super::report::{Details, Identity};
 use super::shadow::WarpShadow;
 use super::{Checker, Input, Role};
 use crate::{Frame, Function, Mask, Program, Row, Stacks, each, window};
-use causes::{Cause, NEVER_WRITTEN, Tag};
+use causes::{NEVER_WRITTEN, Tag};
 
 /// Makes room for a frame's tags.
 pub fn open_frame<const W: usize>(tags: &mut Stacks<W>, frame: Frame, function: &Function, lanes: Mask) {
@@ -44,7 +48,7 @@ impl<const W: usize> WarpShadow<W> {
     }
 
     /// `result` is as in [`super::Meaning::results`].
-    fn set_tags(&mut self, frame: Frame, result: (u32, u32), tags: &Row<W>, lanes: Mask) {
+    pub(super) fn set_tags(&mut self, frame: Frame, result: (u32, u32), tags: &Row<W>, lanes: Mask) {
         let (first_row, rows) = result;
         self.tagged |= tags.nonzero() & lanes != 0;
         for row in &mut self.tags.registers[(frame.register_row + first_row) as usize..][..rows as usize] {
@@ -55,7 +59,12 @@ impl<const W: usize> WarpShadow<W> {
 
 impl<const W: usize> Checker<'_, W> {
     /// The tag of a value that this instruction has made in a lane.
-    fn new_tag<P: Program<W>>(&mut self, instruction: &Executed<'_, P, W>, lane: usize, cause: Cause) -> Tag {
+    pub(super) fn new_tag<P: Program<W>>(
+        &mut self,
+        instruction: &Executed<'_, P, W>,
+        lane: usize,
+        cause: Cause,
+    ) -> Tag {
         let site = self.report.site_of(instruction);
         self.causes.tag(cause, site, || self.report.spot_of(instruction, site, lane))
     }
@@ -70,7 +79,7 @@ impl<const W: usize> Checker<'_, W> {
         let mut check = |input: Input, lanes: Mask, effect| {
             let tags = warp.tags_of(instruction.at.frame, Some(&input));
             for lane in each(tags.nonzero() & lanes) {
-                if self.causes.is_unwritten(tags[lane]) {
+                if self.causes.is_undefined(tags[lane]) {
                     self.report_effect(instruction, lane, tags[lane], effect);
                 }
             }
@@ -100,27 +109,40 @@ impl<const W: usize> Checker<'_, W> {
         let site = self.report.site_of(instruction);
         let Some(origin) = self.causes.get(tag) else { return };
         let mut circumstances = Circumstances { effect: Some(effect), ..Circumstances::default() };
+        let mut report_undefined = |memory, remark: &str, access, message: &dyn Fn() -> String| {
+            circumstances.memory = Some(memory);
+            let identity = Identity::of(Kind::Uninitialized, origin.site);
+            let text = match effect {
+                Effect::Branch => "the value decides a branch",
+                Effect::Address => "the value is part of an address",
+                Effect::Store => "the value reaches global memory",
+            };
+            self.report.add(instruction, 1 << lane, identity, circumstances, |report| Details {
+                message: message(),
+                spots: vec![
+                    origin.spot.clone().remark(remark),
+                    report.spot_of(instruction, site, lane).remark(text),
+                ],
+                access,
+            });
+        };
         match origin.cause {
             Cause::Unwritten(read) => {
-                circumstances.memory = Some(window::space(read.address.0));
-                let identity = Identity::of(Kind::Uninitialized, origin.site);
-                let text = match effect {
-                    Effect::Branch => "the value decides a branch",
-                    Effect::Address => "the value is part of an address",
-                    Effect::Store => "the value reaches global memory",
-                };
-                self.report.add(instruction, 1 << lane, identity, circumstances, |report| Details {
-                    message: format!(
+                report_undefined(window::space(read.address.0), "the read", Some(read), &|| {
+                    format!(
                         "{} is read before anything has written it",
                         self.variables.describe(read.address.0)
-                    ),
-                    spots: vec![
-                        origin.spot.clone().remark("the read"),
-                        report.spot_of(instruction, site, lane).remark(text),
-                    ],
-                    access: Some(read),
-                });
+                    )
+                })
             }
+            Cause::Absent { lane } => report_undefined(Space::Local, "the shuffle", None, &|| {
+                format!(
+                    "a value is shuffled from lane {lane}, which has exited or takes no part, and so is undefined"
+                )
+            }),
+            Cause::Unfinished { .. } => report_undefined(Space::Local, "the product begins", None, &|| {
+                "the sum of an asynchronous product is used before any wait for it".into()
+            }),
             Cause::Nan { infinity } => {
                 let identity = Identity::of(Kind::Nan, origin.site);
                 self.report.add(instruction, 1 << lane, identity, circumstances, |_| {
@@ -134,7 +156,7 @@ impl<const W: usize> Checker<'_, W> {
                     Details { message, spots, access: None }
                 });
             }
-            Cause::Infinity => {}
+            Cause::Infinity | Cause::Lost => {}
         }
     }
 }

@@ -1,45 +1,13 @@
 //! Follows tags through instructions that access no memory.
 
 use super::causes::{Cause, Tag, used};
+use super::special::{NotFinite, Special, classify};
 use crate::check::domain::NANS;
 use crate::check::executed::Executed;
 use crate::check::shadow::WarpShadow;
-use crate::check::{Checker, Float, Input, Meaning, Role};
-use crate::lanes::has_lane;
+use crate::check::{Checker, Input, Meaning, Role};
+use crate::lanes::{has_lane, lanes_where};
 use crate::{Mask, Program, Row, each};
-
-/// The lanes whose number is not finite.
-#[derive(Clone, Copy, Default)]
-pub struct NotFinite {
-    nan: Mask,
-    infinite: Mask,
-}
-
-impl NotFinite {
-    #[inline(always)]
-    pub fn lanes(self) -> Mask {
-        self.nan | self.infinite
-    }
-}
-
-/// Looks at the number that begins in the first of `rows`.
-#[inline(always)]
-pub fn classify<const W: usize>(rows: &[Row<W>], format: Float) -> NotFinite {
-    let is_double = format.bits == 64;
-    let top = &rows[usize::from(is_double)];
-    let magnitude_bits = (1_u32 << (format.bits.min(32) - 1)) - 1;
-    let fraction_bits = (1 << (format.fraction % 32)) - 1;
-    let exponent_bits = magnitude_bits & !fraction_bits;
-    let not_finite = Row::<W>::from_fn(|lane| top[lane] & exponent_bits).equal_to(exponent_bits);
-    if not_finite == 0 {
-        return NotFinite::default();
-    }
-    let mut infinite = Row::<W>::from_fn(|lane| top[lane] & magnitude_bits).equal_to(exponent_bits);
-    if is_double {
-        infinite &= rows[0].equal_to(0);
-    }
-    NotFinite { nan: not_finite & !infinite, infinite }
-}
 
 /// What the checks need of an instruction's input values, which it may overwrite.
 #[derive(Clone, Copy, Default)]
@@ -75,14 +43,15 @@ impl Operands {
         for &input in &meaning.inputs {
             match input {
                 Input::Register(row, rows) if 32 * rows >= format.bits => {
-                    let own = classify(&registers[row as usize..], format);
+                    let is_pair = meaning.pairs.inputs && 32 * rows >= 2 * format.bits;
+                    let own = classify(&registers[row as usize..], format, is_pair);
                     numbers.nan |= own.nan;
                     numbers.infinite |= own.infinite;
                 }
                 Input::Register(..) | Input::Mask(_) => {}
                 Input::Constant(bits) => {
                     let one_lane = [Row([bits as u32]), Row([(bits >> 32) as u32])];
-                    if classify(&one_lane, format).nan != 0 {
+                    if classify(&one_lane, format, meaning.pairs.inputs).nan != 0 {
                         numbers.nan = Mask::MAX;
                     }
                 }
@@ -90,6 +59,16 @@ impl Operands {
         }
         Operands { numbers, decides }
     }
+}
+
+/// The lanes that shuffle from one that takes no part. A lane outside its own mask is at fault for that instead.
+fn lanes_without_source<P: Program<W>, const W: usize>(instruction: &Executed<'_, P, W>) -> Mask {
+    let effects = &instruction.grid.effects;
+    lanes_where(instruction.lanes, |lane| {
+        let members = instruction.members.map_or(Mask::MAX, |members| members[lane].into());
+        let source = effects.targets[lane] as usize % W;
+        has_lane(members, lane) && !has_lane(members & (instruction.lanes | effects.met), source)
+    })
 }
 
 /// The tags of one instruction's inputs.
@@ -139,7 +118,9 @@ impl<const W: usize> Checker<'_, W> {
         }
         let Some(&(row, rows)) = meaning.results.first() else { return };
         let result = match meaning.number() {
-            Some((_, format)) => classify(&instruction.registers[row as usize..], format),
+            Some((_, format)) => {
+                classify(&instruction.registers[row as usize..], format, meaning.pairs.result)
+            }
             None => NotFinite::default(),
         };
         let mut refused = 0;
@@ -147,7 +128,8 @@ impl<const W: usize> Checker<'_, W> {
             let high_words = &instruction.registers[(row + rows - 1) as usize];
             refused = NANS.iter().fold(0, |lanes, &nan| lanes | high_words.equal_to(nan));
         }
-        if !warp.tagged && (result.lanes() | refused) & instruction.lanes == 0 {
+        let unserved = if meaning.needs_source { lanes_without_source(instruction) } else { 0 };
+        if !warp.tagged && (result.lanes() | refused | unserved) & instruction.lanes == 0 {
             return;
         }
 
@@ -155,6 +137,10 @@ impl<const W: usize> Checker<'_, W> {
         let mut tags = self.result_tags(&InputTags { instruction, warp }, operands, result);
         for lane in each(refused & !tags.nonzero() & instruction.lanes) {
             tags[lane] = self.new_tag(instruction, lane, Cause::Nan { infinity: 0 });
+        }
+        for lane in each(unserved) {
+            let source = instruction.grid.effects.targets[lane] as usize % W;
+            tags[lane] = used(self.new_tag(instruction, lane, Cause::Absent { lane: source }));
         }
         let first_vector_row = instruction.first_vector_row();
         for (index, &(row, rows)) in meaning.results.iter().enumerate() {
@@ -184,7 +170,11 @@ impl<const W: usize> Checker<'_, W> {
         let mut tags = Row::ZERO;
         match instruction.meaning.role {
             // Words that are joined count as written if any is.
-            Role::Move => tags.assign(&inputs.greatest(), inputs.all_tagged()),
+            Role::Move => {
+                let greatest = inputs.greatest();
+                let numbers = lanes_where(greatest.nonzero(), |lane| self.causes.is_number(greatest[lane]));
+                tags.assign(&greatest, inputs.all_tagged() | numbers);
+            }
             Role::Select => {
                 tags.assign(&inputs.get(0), operands.decides[0]);
                 tags.assign(&inputs.get(1), operands.decides[1]);
@@ -225,8 +215,15 @@ impl<const W: usize> Checker<'_, W> {
         result: NotFinite,
     ) -> Tag {
         let passed_on = (result.nan & operands.nan) | (result.infinite & operands.infinite);
+        let meaning = instruction.meaning;
+        let is_special = |&(row, _): &(u32, u32)| {
+            Special::among(&instruction.registers[row as usize][lane].to_le_bytes()).is_some()
+        };
         let cause = match self.causes.cause(input) {
-            Some(Cause::Unwritten(_)) => return used(input),
+            Some(cause) if !cause.is_number() => return used(input),
+            Some(_) if meaning.keeps_numbers && meaning.results.first().is_some_and(is_special) => {
+                return input;
+            }
             _ if has_lane(passed_on, lane) => return input,
             Some(Cause::Infinity) if has_lane(result.nan, lane) => Cause::Nan { infinity: input },
             _ if has_lane(result.nan, lane) => Cause::Nan { infinity: 0 },

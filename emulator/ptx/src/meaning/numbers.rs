@@ -1,0 +1,48 @@
+//! What an instruction does with floating-point numbers.
+
+use rewarp_simt::{Float, Meaning, Pairs, Role};
+
+use crate::types::Type;
+
+/// The format of a type's numbers, and whether it has two.
+fn format(ty: Type) -> Option<(Float, bool)> {
+    let (bits, fraction) = match ty {
+        Type::E4M3x2 => (8, 3),
+        Type::E5M2x2 => (8, 2),
+        Type::F16 | Type::F16x2 => (16, 10),
+        Type::BF16 | Type::BF16x2 => (16, 7),
+        Type::F32 | Type::TF32 => (32, 23),
+        Type::F64 => (64, 52),
+        _ => return None,
+    };
+    Some((Float { bits, fraction }, ty.bits() > bits))
+}
+
+/// `words` are its name and its modifiers, and `types` those among them.
+pub fn describe(meaning: &mut Meaning, words: &[&str], types: &[Type]) {
+    let has = |word: &str| words[1..].contains(&word);
+    let result = types.first().and_then(|&ty| format(ty));
+    let result_format = result.map(|(format, _)| format);
+    match words[0] {
+        "mma" => meaning.product = result_format,
+        "wmma" | "wgmma" if has("mma") || has("mma_async") => meaning.product = result_format,
+        "wmma" | "ldmatrix" | "stmatrix" | "movmatrix" => meaning.carries = true,
+        "atom" | "red" | "cp" if has("add") => {
+            meaning.sum = result_format;
+            meaning.pairs.result = result.is_some_and(|(_, is_pair)| is_pair);
+        }
+        "cp" => meaning.carries = true,
+        // A mask may take one number out of a pair.
+        "and" => meaning.keeps_numbers = true,
+        "set" | "setp" | "testp" | "slct" => {}
+        _ => {
+            if meaning.role == Role::Compute
+                && let Some((to, result)) = result
+                && let Some((from, inputs)) = types.last().and_then(|&ty| format(ty))
+            {
+                meaning.floats = Some((from, to));
+                meaning.pairs = Pairs { inputs, result };
+            }
+        }
+    }
+}

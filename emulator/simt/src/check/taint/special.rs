@@ -1,0 +1,84 @@
+//! Tells NaNs and infinities by their bits.
+
+use crate::check::Float;
+use crate::{Mask, Row};
+
+/// The lanes whose number is not finite.
+#[derive(Clone, Copy, Default)]
+pub struct NotFinite {
+    pub nan: Mask,
+    pub infinite: Mask,
+}
+
+impl NotFinite {
+    #[inline(always)]
+    pub fn lanes(self) -> Mask {
+        self.nan | self.infinite
+    }
+
+    /// A lane that has both counts as having a NaN.
+    #[inline(always)]
+    pub fn join(self, other: NotFinite) -> NotFinite {
+        let nan = self.nan | other.nan;
+        NotFinite { nan, infinite: (self.infinite | other.infinite) & !nan }
+    }
+}
+
+/// Looks at the number that begins in the first of `rows`, and in a pair at the one after it too.
+#[inline(always)]
+pub fn classify<const W: usize>(rows: &[Row<W>], format: Float, is_pair: bool) -> NotFinite {
+    let first = classify_one(rows, format);
+    match format.bits {
+        _ if !is_pair => first,
+        32 => first.join(classify_one(&rows[1..], format)),
+        bits => first.join(classify_one(&[Row::<W>::from_fn(|lane| rows[0][lane] >> bits)], format)),
+    }
+}
+
+#[inline(always)]
+fn classify_one<const W: usize>(rows: &[Row<W>], format: Float) -> NotFinite {
+    let is_double = format.bits == 64;
+    let top = &rows[usize::from(is_double)];
+    let magnitude_bits = (1_u32 << (format.bits.min(32) - 1)) - 1;
+    let fraction_bits = (1 << (format.fraction % 32)) - 1;
+    let exponent_bits = magnitude_bits & !fraction_bits;
+    let not_finite = Row::<W>::from_fn(|lane| top[lane] & exponent_bits).equal_to(exponent_bits);
+    if not_finite == 0 {
+        return NotFinite::default();
+    }
+    let magnitudes = Row::<W>::from_fn(|lane| top[lane] & magnitude_bits);
+    if format == Float::E4M3 {
+        return NotFinite { nan: magnitudes.equal_to(magnitude_bits), infinite: 0 };
+    }
+    let mut infinite = magnitudes.equal_to(exponent_bits);
+    if is_double {
+        infinite &= rows[0].equal_to(0);
+    }
+    NotFinite { nan: not_finite & !infinite, infinite }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Special {
+    Infinity,
+    Nan,
+}
+
+impl Special {
+    /// What these bytes may hold, in any format. A word has one tag, and this tells which of its parts that is for.
+    pub fn among(bytes: &[u8]) -> Option<Special> {
+        /// The top 16 bits of an infinity: in `f16`, in `bf16` and `f32`, and in `f64`.
+        const INFINITIES: [u16; 3] = [0x7c00, 0x7f80, 0x7ff0];
+        const BYTE_NAN: u8 = 0x7f;
+        let of_top = |top: u16| match top & i16::MAX as u16 {
+            magnitude if INFINITIES.contains(&magnitude) => Some(Special::Infinity),
+            magnitude if magnitude > INFINITIES[0] => Some(Special::Nan),
+            _ => None,
+        };
+        let of_half = |half: &[u8]| match *half {
+            [low, _] if low & BYTE_NAN == BYTE_NAN => Some(Special::Nan),
+            [low, high] => of_top(u16::from_le_bytes([low, high])),
+            _ => of_top(u16::from_le_bytes([0, half[0]])),
+        };
+        bytes.chunks(2).filter_map(of_half).max()
+    }
+}
