@@ -12,6 +12,9 @@ pub struct DeviceOptions {
     /// How many GPUs the software device poses as
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=16))]
     devices: u32,
+    /// The compute capability that the software device poses as, such as 9.0 [default: what the program was built for]
+    #[arg(long, value_name = "MAJOR.MINOR", value_parser = compute_capability)]
+    compute_capability: Option<u32>,
     /// Vary the order of threads, streams, blocks and warps
     #[arg(long, value_name = "SEED", require_equals = true)]
     chaos: Option<Option<u64>>,
@@ -36,8 +39,21 @@ impl DeviceOptions {
             DeviceChoice::Vendor => Backend::Vendor,
             DeviceChoice::Soft => Backend::Soft,
         };
-        let device = plugin::Options { backend, snapshots, devices: self.devices, chaos };
+        let device = plugin::Options {
+            backend,
+            snapshots,
+            devices: self.devices,
+            compute_capability: self.compute_capability,
+            chaos,
+        };
         (device, chaos)
+    }
+}
+
+fn compute_capability(text: &str) -> Result<u32, String> {
+    match text.split_once('.').map(|(major, minor)| (major.parse::<u32>(), minor.parse::<u32>())) {
+        Some((Ok(major @ 5..100), Ok(minor @ 0..10))) => Ok(10 * major + minor),
+        _ => Err("it must be a number such as 8.0 or 9.0, from 5.0 on".into()),
     }
 }
 

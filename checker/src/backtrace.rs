@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use rewarp_analysis::DeviceLog;
-use rewarp_host::replay::{Goal, Machine, Options, Stop};
+use rewarp_host::replay::{Goal, Machine, Mapping, Options, Stop};
 use rewarp_schema::{Blob, EventIndex, HostAddr, Trace};
 use rewarp_symbols::{Calls, Loaded, Symbols, Unwinding};
 
@@ -101,11 +101,37 @@ impl<'a> Replay<'a> {
         })
     }
 
+    fn unwinding(&self) -> Option<Unwinding> {
+        let registers = self.machine.registers(self.machine.current_thread()).ok()?.general;
+        Some(Unwinding { pc: registers.rip, sp: registers.rsp, fp: registers.rbp })
+    }
+
+    /// For a thread in a call of the runtime: where it is once the frame that holds `address` has returned.
+    pub fn caller_of_frame_holding(&mut self, address: u64) -> Option<Unwinding> {
+        let at = self.unwinding().filter(|it| it.sp <= address)?;
+        self.with_calls(|calls| calls.callers(at, true).find(|caller| address < caller.sp))
+    }
+
+    fn c_library(&self) -> impl Iterator<Item = Mapping> + use<> {
+        let is_c_library =
+            |path: &PathBuf| path.file_name().is_some_and(|it| it.to_string_lossy().starts_with("libc."));
+        self.machine.mappings().into_iter().filter(move |it| it.path.as_ref().is_some_and(is_c_library))
+    }
+
+    pub fn c_library_function(&mut self, name: &str) -> Option<HostAddr> {
+        let start = self.c_library().next()?.start;
+        let Loaded { symbols, bias } = self.with_calls(|calls| (calls.loaded)(start.0));
+        Some(HostAddr(symbols.function_named(name)?.code.start.wrapping_add(bias)))
+    }
+
+    pub fn is_in_c_library(&self) -> bool {
+        let pc = self.machine.now().pc;
+        self.c_library().any(|it| pc.0.wrapping_sub(it.start.0) < it.len)
+    }
+
     /// The current thread's, innermost first.
     pub fn return_addresses(&mut self, stopped: Stopped, most: usize) -> Vec<u64> {
-        let Ok(registers) = self.machine.registers(self.machine.current_thread()) else { return Vec::new() };
-        let at =
-            Unwinding { pc: registers.general.rip, sp: registers.general.rsp, fp: registers.general.rbp };
+        let Some(at) = self.unwinding() else { return Vec::new() };
         let mut addresses = Vec::new();
         if stopped == Stopped::AfterAccess {
             addresses.push(at.pc);

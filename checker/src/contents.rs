@@ -81,11 +81,16 @@ pub fn overwrite(known: &mut Knowledge, region: &Region) {
     }
 }
 
-/// A copy within the device takes along what is known of its bytes.
-pub fn copy(known: &mut Knowledge, from: &Region, to: &Region) {
+/// Unwritten bytes that a copy takes along.
+pub struct Gap {
+    pub source: u64,
+    pub target: Range<u64>,
+}
+
+pub fn gaps(known: &Knowledge, from: &Region, to: &Region) -> Vec<Gap> {
     let mut gaps = Vec::new();
-    let mut infinities = Vec::new();
     if from.width == to.width
+        && !from.span().is_some_and(|span| known.written.covers(span))
         && let Some(sources) = rows_of(from)
         && let Some(targets) = rows_of(to)
     {
@@ -95,7 +100,27 @@ pub fn copy(known: &mut Knowledge, from: &Region, to: &Region) {
             for part in known.written.within(source.clone()) {
                 unwritten.remove(part);
             }
-            gaps.extend(unwritten.iter().map(|gap| moved(gap.start)..moved(gap.end)));
+            gaps.extend(
+                unwritten
+                    .iter()
+                    .map(|gap| Gap { source: gap.start, target: moved(gap.start)..moved(gap.end) }),
+            );
+        }
+    }
+    gaps
+}
+
+/// A copy within the device takes along what is known of its bytes.
+pub fn copy(known: &mut Knowledge, from: &Region, to: &Region) {
+    let gaps = gaps(known, from, to);
+    let mut infinities = Vec::new();
+    if from.width == to.width
+        && let Some(sources) = rows_of(from)
+        && let Some(targets) = rows_of(to)
+    {
+        for (source, target) in sources.zip(targets) {
+            let moved = |address: u64| address - source.start + target.start;
+
             for (address, spot) in known.infinities_in(source.clone()) {
                 infinities.push((DeviceAddr(moved(address.0)), spot.clone()));
             }
@@ -103,7 +128,7 @@ pub fn copy(known: &mut Knowledge, from: &Region, to: &Region) {
     }
     overwrite(known, to);
     for gap in gaps {
-        known.written.remove(gap);
+        known.written.remove(gap.target);
     }
     known.infinities.extend(infinities);
 }

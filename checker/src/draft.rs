@@ -46,6 +46,7 @@ pub struct Draft {
     pub circumstances: Circumstances,
     /// The other launches that made the same mistake at the same instructions.
     pub repeats: Vec<LaunchIndex>,
+    pub leaked_bytes: u64,
 }
 
 impl Draft {
@@ -59,6 +60,7 @@ impl Draft {
             threads: None,
             circumstances: Circumstances::default(),
             repeats: Vec::new(),
+            leaked_bytes: 0,
         }
     }
 

@@ -29,6 +29,8 @@ pub enum Gap {
         "before event {0}, its string functions read beside the device's memory too often to be followed"
     )]
     TooManyHits(EventIndex),
+    #[error("before event {0}, it frees memory too often for that of a graph's copies to be followed")]
+    TooManyFrees(EventIndex),
 }
 
 pub fn find_races(log: &DeviceLog, windows: &Windows, drafts: &mut Drafts) -> Result<(), Gap> {

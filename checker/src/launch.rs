@@ -1,7 +1,7 @@
 //! Sets a launch's re-execution beside its record, and says what that comes to.
 
 use rewarp_analysis::LaunchRecord;
-use rewarp_api::check::{Checked, Counts, Kind, Mistake};
+use rewarp_api::check::{Checked, Counts, Kind, Mistake, Ranges};
 use rewarp_api::isa::{FaultKind, Stop};
 use rewarp_schema::EventIndex;
 use rewarp_schema::device::{FaultCause, LaunchEnd};
@@ -18,6 +18,8 @@ pub struct Review {
     pub drafts: Vec<Draft>,
     pub uses: Vec<Use>,
     pub counts: Counts,
+    /// The memory whose earlier contents it used.
+    pub inherited: Ranges,
     /// Why it is not checked in full, if it is not.
     pub gap: Option<String>,
     /// Whether all that it wrote is known.
@@ -56,6 +58,7 @@ pub fn review(launch: &LaunchRecord, submitted: EventIndex, outcome: Outcome, bu
         drafts,
         uses: checked.touches.into_iter().map(Use::from).collect(),
         counts: checked.counts,
+        inherited: checked.inherited,
         has_all_writes: gap.is_none() && checked.stop == Stop::Finished,
         gap,
     }
@@ -67,14 +70,15 @@ fn gap(launch: &LaunchRecord, checked: &Checked) -> Option<String> {
         Stop::Reached if launch.end != LaunchEnd::Interrupted => {
             Some("its re-execution runs on, though the recorded launch ended".into())
         }
-        _ if checked.partial => {
-            Some("it touches more global memory than can be followed for races and unwritten reads".into())
-        }
+        _ if checked.partial => Some(
+            "it ranges over more global memory at once than can be followed for races and unwritten reads"
+                .into(),
+        ),
         _ => None,
     }
 }
 
-fn draft_of(mistake: Mistake, launch: &LaunchRecord, submitted: EventIndex, buffers: &Buffers) -> Draft {
+pub fn draft_of(mistake: Mistake, launch: &LaunchRecord, submitted: EventIndex, buffers: &Buffers) -> Draft {
     let faults = mistake.spots.into_iter().map(|it| Place::Device(it.spot).remark(it.text));
     let mut draft = Draft::new(mistake.kind, mistake.message, faults.collect());
     draft.launch = Some(launch.index);

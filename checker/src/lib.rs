@@ -8,6 +8,7 @@
 mod backtrace;
 mod buffers;
 mod contents;
+mod downloads;
 mod draft;
 mod error;
 mod failures;
@@ -15,18 +16,24 @@ mod finding;
 mod frames;
 mod host;
 mod launch;
+mod leaks;
+mod loans;
 mod lockstep;
+mod managed;
 mod options;
 mod order;
 mod pass;
 mod reexecution;
 mod report;
 mod resolve;
+mod roles;
 mod stream_races;
 mod strings;
 mod suppressions;
 mod unwritten;
+mod users;
 mod uses;
+mod vigil;
 mod windows;
 mod wording;
 
@@ -42,6 +49,25 @@ use rewarp_schema::Trace;
 pub use suppressions::{Suppressed, Suppressions};
 pub use unwritten::unwritten;
 
+fn ask_host(
+    log: &DeviceLog,
+    options: &Options,
+    questions: pass::Questions,
+    drafts: &mut draft::Drafts,
+) -> Result<(), host::Gap> {
+    if options.wants_kind(Kind::Uninitialized) {
+        questions.managed.find_unwritten(log, options, drafts)?;
+        questions.downloads.find_reads(log, drafts)?;
+    }
+    if options.wants_kind(Kind::UseAfterFree) {
+        questions.loans.find_dangling(log, drafts)?;
+    }
+    if options.wants_kind(Kind::HostRace) {
+        host::find_races(log, &questions.windows, drafts)?;
+    }
+    Ok(())
+}
+
 /// Checks a trace, on all cores. `done` is called as each launch is passed.
 pub fn check(trace: &Arc<Trace>, options: &Options, done: &mut dyn FnMut()) -> Result<Report, Error> {
     let logs = DeviceLog::open_all(trace)?;
@@ -49,10 +75,8 @@ pub fn check(trace: &Arc<Trace>, options: &Options, done: &mut dyn FnMut()) -> R
     let mut report = Report { unfinished: Unfinished::of(trace), ..Report::default() };
     let mut tally = suppressions::Tally::new(&options.suppressions);
     for log in &logs {
-        let (mut drafts, windows) = pass::Pass::new(log, options, &mut report).run(done)?;
-        if options.wants_kind(Kind::HostRace)
-            && let Err(reason) = host::find_races(log, &windows, &mut drafts)
-        {
+        let (mut drafts, questions) = pass::Pass::new(log, options, &mut report).run(done)?;
+        if let Err(reason) = ask_host(log, options, questions, &mut drafts) {
             tracing::warn!(%reason, "the host is not checked in full");
             report.host_unchecked = Some(reason.to_string());
         }

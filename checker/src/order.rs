@@ -1,123 +1,217 @@
 //! The order that the program asked for, between operations and with the host, as vector clocks.
 //!
 //! What one host thread has waited for counts for all, since how they tell each other is not known.
+//!
+//! A clock leaves out what the host knew at its submission, and shares most of the rest with the clocks before it. So
+//! thousands of streams cost little.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
 use rewarp_schema::device::Operation;
 use rewarp_schema::{EventIndex, OperationId, StreamId};
 
-/// A stream's further branches count as ordered after its last. Each operation's clock may name every chain.
-pub const MAX_CHAINS: usize = 128;
+/// A clock that differs from its base in more chains gets a base of its own.
+const MAX_RECENT: usize = 16;
 
-/// Operations of which each comes after the last. A stream is one, unless it runs a graph or is out of order.
+/// Operations of which each comes after the last. They need not be of one stream.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Chain {
-    stream: StreamId,
-    branch: usize,
-}
+pub struct Chain(usize);
 
 /// For each chain, the latest operation that is known to be over.
-#[derive(Clone, Default)]
-pub struct Clock(BTreeMap<Chain, OperationId>);
+type Marks = BTreeMap<Chain, OperationId>;
+
+#[derive(Default)]
+struct Base {
+    marks: Marks,
+    is_awaited: Cell<bool>,
+}
+
+/// All that an operation comes after, and itself.
+#[derive(Clone)]
+pub struct Clock {
+    submitted: EventIndex,
+    base: Rc<Base>,
+    recent: Marks,
+}
 
 impl Clock {
-    pub fn includes(&self, chain: Chain, operation: OperationId) -> bool {
-        self.0.get(&chain).is_some_and(|&latest| operation <= latest)
-    }
-
-    fn add(&mut self, chain: Chain, operation: OperationId) {
-        let latest = self.0.entry(chain).or_insert(operation);
-        *latest = operation.max(*latest);
-    }
-
-    fn join(&mut self, other: &Clock) {
-        for (&chain, &operation) in &other.0 {
-            self.add(chain, operation);
-        }
+    fn has_mark(&self, chain: Chain, operation: OperationId) -> bool {
+        self.recent.get(&chain).or(self.base.marks.get(&chain)).is_some_and(|&latest| operation <= latest)
     }
 }
 
-/// An operation's place in the order.
-pub struct Placed {
-    pub chain: Chain,
-    /// All that it comes after, and itself.
-    pub after: Rc<Clock>,
-}
-
-/// What the host knows from one event on.
-struct HostKnowledge {
-    since: EventIndex,
-    over: Clock,
+struct History {
+    latest: OperationId,
+    /// How far the host knows it to be over, from each event on.
+    awaited: Vec<(EventIndex, OperationId)>,
 }
 
 #[derive(Default)]
 pub struct Order {
-    clocks: HashMap<OperationId, Rc<Clock>>,
-    host: Vec<HostKnowledge>,
-    /// The latest operation of each branch of a stream.
-    latest: HashMap<StreamId, Vec<OperationId>>,
-    /// Whether a stream has had more than [`MAX_CHAINS`] branches.
-    pub has_merged_chains: bool,
+    clocks: HashMap<OperationId, Clock>,
+    chains: Vec<History>,
+    /// The chains that the host has waited for to their ends, and that later operations may continue.
+    idle: Vec<Chain>,
+    /// The chain of each stream's latest operation.
+    streams: HashMap<StreamId, Chain>,
 }
 
 impl Order {
-    /// Returns all that the host now knows to be over.
-    pub fn awaited(&mut self, operations: &[OperationId], event: EventIndex) -> &Clock {
-        let mut over = self.host.last().map(|it| it.over.clone()).unwrap_or_default();
-        self.join_operations(&mut over, operations);
-        &self.host.push_mut(HostKnowledge { since: event, over }).over
+    /// Whether `operation`, which is in `chain`, is over by `clock`.
+    pub fn includes(&self, clock: &Clock, chain: Chain, operation: OperationId) -> bool {
+        let awaited = &self.chains[chain.0].awaited;
+        let known = awaited[..awaited.partition_point(|&(since, _)| since <= clock.submitted)].last();
+        known.is_some_and(|&(_, latest)| operation <= latest) || clock.has_mark(chain, operation)
     }
 
-    pub fn ran(&mut self, operation: &Operation) -> Placed {
+    /// Returns the chains of which the host now knows more to be over, each with its latest such operation.
+    pub fn awaited(&mut self, operations: &[OperationId], event: EventIndex) -> Vec<(Chain, OperationId)> {
+        let mut news = Vec::new();
+        for clock in operations.iter().filter_map(|id| self.clocks.get(id)) {
+            let base = if clock.base.is_awaited.replace(true) { None } else { Some(&clock.base.marks) };
+            for (&chain, &operation) in clock.recent.iter().chain(base.into_iter().flatten()) {
+                let history = &mut self.chains[chain.0];
+                if history.awaited.last().is_none_or(|&(_, latest)| latest < operation) {
+                    history.awaited.push((event, operation));
+                    news.push((chain, operation));
+                    if operation == history.latest {
+                        self.idle.push(chain);
+                    }
+                }
+            }
+        }
+        news
+    }
+
+    pub fn ran(&mut self, operation: &Operation) -> (Chain, Clock) {
         let mut clock = self.before(operation);
-        let chain = self.extend_chain(operation, &mut clock);
-        clock.add(chain, operation.id);
-        let after = Rc::new(clock);
-        self.clocks.insert(operation.id, after.clone());
-        Placed { chain, after }
+        let chain = self.chain_to_continue(operation, &clock).unwrap_or_else(|| {
+            self.chains.push(History { latest: operation.id, awaited: Vec::new() });
+            Chain(self.chains.len() - 1)
+        });
+        self.chains[chain.0].latest = operation.id;
+        self.streams.insert(operation.stream, chain);
+        clock.recent.insert(chain, operation.id);
+        self.clocks.insert(operation.id, clock.clone());
+        (chain, clock)
     }
 
-    /// For an operation that no later one is compared with, and that so needs no chain. Returns all that it comes after.
-    pub fn ran_without_chain(&mut self, operation: &Operation) -> Rc<Clock> {
-        let after = Rc::new(self.before(operation));
-        self.clocks.insert(operation.id, after.clone());
-        after
-    }
-
-    fn before(&self, operation: &Operation) -> Clock {
-        let before_submission = &self.host[..self.host.partition_point(|it| it.since <= operation.submitted)];
-        let mut clock = before_submission.last().map(|it| it.over.clone()).unwrap_or_default();
-        self.join_operations(&mut clock, &operation.after);
+    /// For an operation that no later one is compared with, and that so needs no chain.
+    pub fn ran_without_chain(&mut self, operation: &Operation) -> Clock {
+        let clock = self.before(operation);
+        self.clocks.insert(operation.id, clock.clone());
         clock
     }
 
-    fn join_operations(&self, clock: &mut Clock, operations: &[OperationId]) {
-        for other in operations.iter().filter_map(|id| self.clocks.get(id)) {
-            clock.join(other);
+    fn before(&self, operation: &Operation) -> Clock {
+        let earlier = || operation.after.iter().filter_map(|id| self.clocks.get(id));
+        let base = earlier().map(|it| &it.base).max_by_key(|it| it.marks.len()).cloned().unwrap_or_default();
+        let mut clock = Clock { submitted: operation.submitted, base, recent: Marks::new() };
+        for other in earlier() {
+            let base = if Rc::ptr_eq(&other.base, &clock.base) { None } else { Some(&other.base.marks) };
+            for (&chain, &latest) in other.recent.iter().chain(base.into_iter().flatten()) {
+                if !self.includes(&clock, chain, latest) {
+                    clock.recent.insert(chain, latest);
+                }
+            }
+        }
+        if clock.recent.len() > MAX_RECENT {
+            let mut marks = clock.base.marks.clone();
+            marks.append(&mut clock.recent);
+            clock.base = Rc::new(Base { marks, is_awaited: Cell::new(false) });
+        }
+        clock
+    }
+
+    /// A chain whose latest operation is over by `clock`, if one is at hand.
+    fn chain_to_continue(&mut self, operation: &Operation, clock: &Clock) -> Option<Chain> {
+        let is_over = |order: &Order, chain: Chain| {
+            let latest = order.chains[chain.0].latest;
+            latest < operation.id && order.includes(clock, chain, latest)
+        };
+        let mut near = self.streams.get(&operation.stream).into_iter().chain(clock.recent.keys()).copied();
+        if let Some(chain) = near.find(|&chain| is_over(self, chain)) {
+            return Some(chain);
+        }
+        while let Some(chain) = self.idle.pop() {
+            if is_over(self, chain) {
+                return Some(chain);
+            }
+        }
+        None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use proptest::prelude::*;
+    use rewarp_schema::device::Work;
+
+    use super::*;
+
+    fn operation(id: u64, stream: u64, after: Vec<OperationId>) -> Operation {
+        Operation {
+            id: OperationId(id),
+            stream: StreamId(stream),
+            submitted: EventIndex(2 * id),
+            after,
+            work: Work::Marker,
+            time: Default::default(),
+            changes: Vec::new(),
+            recipe: None,
         }
     }
 
-    /// Adds the operation to a chain of its stream whose latest it comes after by `clock`, or else to a new one.
-    fn extend_chain(&mut self, operation: &Operation, clock: &mut Clock) -> Chain {
-        let chain = |branch| Chain { stream: operation.stream, branch };
-        let latest = self.latest.entry(operation.stream).or_default();
-        let branch = match (0..latest.len()).find(|&branch| clock.includes(chain(branch), latest[branch])) {
-            Some(branch) => branch,
-            None if latest.len() < MAX_CHAINS => {
-                latest.push(operation.id);
-                return chain(latest.len() - 1);
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            cases: 100,
+            rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+            ..ProptestConfig::default()
+        })]
+
+        /// Each operation's set of ancestors is the oracle.
+        #[test]
+        fn clocks_include_exactly_the_ancestors(
+            steps in prop::collection::vec((0..40_u64, prop::collection::vec(0..999_u64, 0..4), 0..25_u8), 1..120),
+        ) {
+            let mut order = Order::default();
+            let mut ancestors = Vec::<BTreeSet<u64>>::new();
+            let mut chains = Vec::new();
+            let mut known = BTreeSet::new();
+            for (id, (stream, picks, waits)) in (0..).zip(steps) {
+                let after: Vec<_> = picks.iter().filter_map(|pick| pick.checked_rem(id)).collect();
+                let mut own = known.clone();
+                own.insert(id);
+                own.extend(after.iter().flat_map(|&it| &ancestors[it as usize]));
+                let (chain, clock) = order.ran(&operation(id, stream, after.into_iter().map(OperationId).collect()));
+                chains.push(chain);
+                for (other, &chain) in (0..).zip(&chains) {
+                    prop_assert_eq!(order.includes(&clock, chain, OperationId(other)), own.contains(&other));
+                }
+                if waits == 0 {
+                    order.awaited(&[OperationId(id)], EventIndex(2 * id + 1));
+                    known.extend(&own);
+                }
+                ancestors.push(own);
             }
-            None => {
-                self.has_merged_chains = true;
-                MAX_CHAINS - 1
-            }
-        };
-        if let Some(previous) = self.clocks.get(&latest[branch]) {
-            clock.join(previous);
         }
-        latest[branch] = operation.id.max(latest[branch]);
-        chain(branch)
+    }
+
+    #[test]
+    fn streams_that_are_used_in_turn_share_a_chain() {
+        let mut order = Order::default();
+        for id in 0..1000_u64 {
+            let follows_last = id % 2 == 1;
+            let after = if follows_last { vec![OperationId(id - 1)] } else { Vec::new() };
+            order.ran(&operation(id, id, after));
+            if follows_last {
+                order.awaited(&[OperationId(id)], EventIndex(2 * id + 1));
+            }
+        }
+        assert_eq!(order.chains.len(), 1);
     }
 }

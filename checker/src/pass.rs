@@ -5,21 +5,34 @@ use std::rc::Rc;
 
 use rewarp_analysis::{DeviceLog, LaunchRecord, LogError};
 use rewarp_api::check::{Kind, Knowledge, Ranges};
-use rewarp_api::plugin::MemoryRules;
+use rewarp_api::plugin::{MemoryRules, Role};
 use rewarp_schema::device::{Action, MemoryKind, Operation, Region, Work};
 use rewarp_schema::{DeviceAddr, DeviceRecord, EventIndex};
 
 use crate::buffers::{Buffer, Buffers};
+use crate::downloads::Downloads;
 use crate::draft::{Drafts, Place};
 use crate::failures::Failures;
+use crate::loans::Loans;
+use crate::managed::Managed;
 use crate::options::Options;
-use crate::order::{Clock, MAX_CHAINS, Order};
+use crate::order::{Clock, Order};
 use crate::reexecution::Reexecutor;
 use crate::report::Report;
+use crate::roles::Roles;
 use crate::stream_races::StreamRaces;
 use crate::uses::{OperationUse, Use, User};
 use crate::windows::Windows;
-use crate::{contents, launch};
+use crate::{contents, launch, leaks};
+
+/// What only a replay of the host can settle.
+#[derive(Default)]
+pub struct Questions {
+    pub windows: Windows,
+    pub loans: Loans,
+    pub downloads: Downloads,
+    pub managed: Managed,
+}
 
 pub struct Pass<'a> {
     log: &'a DeviceLog,
@@ -33,7 +46,8 @@ pub struct Pass<'a> {
     reexecutor: Reexecutor<'a>,
     order: Order,
     races: StreamRaces,
-    windows: Windows,
+    roles: Roles,
+    questions: Questions,
 }
 
 impl<'a> Pass<'a> {
@@ -51,12 +65,13 @@ impl<'a> Pass<'a> {
             reexecutor: Reexecutor::new(log, options),
             order: Order::default(),
             races: StreamRaces::default(),
-            windows: Windows::default(),
+            roles: Roles::new(log, plugin),
+            questions: Questions::default(),
         }
     }
 
-    /// Returns what it has found, and the times at which the host is to be watched.
-    pub fn run(mut self, done: &mut dyn FnMut()) -> Result<(Drafts, Windows), LogError> {
+    /// Returns what it has found, and what is left for the host.
+    pub fn run(mut self, done: &mut dyn FnMut()) -> Result<(Drafts, Questions), LogError> {
         let mut launches = self.log.launches().iter();
         for record in self.log.records() {
             let Action::Ran(operation) = &record.action else {
@@ -69,24 +84,24 @@ impl<'a> Pass<'a> {
                     done();
                     uses
                 }
-                Work::Copy { from, to } => self.copy(from, to, operation.submitted),
+                Work::Copy { from, to } => self.copy(from, to, operation.submitted..record.event),
                 Work::Fill(to) => self.fill(to, operation.submitted),
                 Work::Allocate(start) => self.buffer_use(User::Allocation, *start, operation.submitted),
                 Work::Free(_) if self.rules.buffers_outlive_commands => Vec::new(),
                 Work::Free(start) => self.buffer_use(User::Free, *start, operation.submitted),
                 Work::Launch(_) | Work::Marker | Work::Callback => Vec::new(),
             };
+            self.questions.managed.follow(&uses);
             self.place_in_order(record, operation, uses);
         }
         for draft in self.failures.finish() {
             self.drafts.add(draft);
         }
-        if self.order.has_merged_chains && self.options.wants_kind(Kind::StreamRace) {
-            self.report.add_limit(format!(
-                "a graph or a queue has over {MAX_CHAINS} parallel branches, and races among the rest are not looked for"
-            ));
+        // A run that was cut short might have freed them.
+        if self.options.wants_kind(Kind::Leak) && self.report.unfinished.is_none() {
+            leaks::find(&self.buffers, &self.roles).into_iter().for_each(|draft| self.drafts.add(draft));
         }
-        Ok((self.drafts, self.windows))
+        Ok((self.drafts, self.questions))
     }
 
     /// Follows a record of something other than an operation.
@@ -100,19 +115,25 @@ impl<'a> Pass<'a> {
             Action::Failed { function, error } => self.failures.failed(function, error, event),
             &Action::Allocated { start, size, kind, .. } => {
                 let bytes = start.0..start.0.saturating_add(size);
+                if kind == MemoryKind::Managed && self.roles.is(event, Role::Allocation) {
+                    self.questions.managed.allocated(bytes.clone());
+                }
                 self.buffers.add(Buffer { bytes, kind, allocated: event, freed: None });
                 self.failures.allocated();
             }
             Action::Freed(start) => {
                 if let Some(bytes) = self.buffers.free(start.0, event) {
-                    self.windows.close_within(&bytes, event);
+                    self.questions.windows.close_within(&bytes, event);
+                    self.questions.managed.forget(bytes);
                 }
             }
             Action::Awaited(operations) => {
-                let over = self.order.awaited(operations, event);
-                self.races.forget(over);
-                self.windows.close_over(over, event);
+                for (chain, latest) in self.order.awaited(operations, event) {
+                    self.races.forget(chain, latest);
+                    self.questions.windows.close_in(chain, event, |operation| operation <= latest);
+                }
             }
+            Action::Borrowed(ranges) => self.questions.loans.borrow(ranges, event),
             Action::Started(_)
             | Action::Loaded(_)
             | Action::Written(_)
@@ -123,6 +144,7 @@ impl<'a> Pass<'a> {
             | Action::Abandoned { .. }
             | Action::Recomputed(_)
             | Action::Unwritten(_)
+            | Action::Confined(_)
             | Action::Ran(_) => {}
         }
     }
@@ -135,27 +157,31 @@ impl<'a> Pass<'a> {
             let after = self.order.ran_without_chain(operation);
             return self.find_races(&after, &uses);
         }
-        let placed = self.order.ran(operation);
+        let (chain, after) = self.order.ran(operation);
         if operation.work == Work::Callback {
             // A callback may tell the rest of the program, in ways that are not followed.
-            self.windows.callback_threads.insert(record.tid);
-            self.windows.close_over(&placed.after, operation.submitted);
+            self.questions.windows.callback_threads.insert(record.tid);
+            for chain in self.questions.windows.open_chains() {
+                self.questions
+                    .windows
+                    .close_in(chain, operation.submitted, |it| self.order.includes(&after, chain, it));
+            }
         }
-        self.find_races(&placed.after, &uses);
+        self.find_races(&after, &uses);
         let is_the_hosts_too = |bytes: &Range<u64>| {
             let buffer = self.buffers.holding(bytes.start);
             buffer.is_none_or(|it| matches!(it.kind, MemoryKind::Pinned | MemoryKind::Managed))
         };
         for used in uses.iter().filter(|it| !it.used.atomic && it.used.user != User::Allocation) {
             for bytes in used.used.bytes.iter().filter(is_the_hosts_too) {
-                self.windows.open(placed.chain, used.clone(), bytes);
+                self.questions.windows.open(chain, used.clone(), bytes);
             }
         }
-        self.races.remember(placed.chain, uses);
+        self.races.remember(chain, uses);
     }
 
     fn find_races(&mut self, after: &Clock, uses: &[Rc<OperationUse>]) {
-        for race in self.races.find(after, uses, &self.buffers) {
+        for race in self.races.find(&self.order, after, uses, &self.buffers) {
             self.drafts.add(race);
         }
     }
@@ -170,6 +196,9 @@ impl<'a> Pass<'a> {
         }
         let result = self.reexecutor.check(launch, &mut self.known)?;
         let review = launch::review(launch, submitted, result, &self.buffers);
+        if self.options.wants_kind(Kind::Uninitialized) {
+            self.questions.managed.launched(self.log, launch, submitted, &review.inherited, &self.buffers)?;
+        }
         if !review.has_all_writes {
             self.assume_all_written();
         }
@@ -186,10 +215,27 @@ impl<'a> Pass<'a> {
 
     /// A launch whose writes are not all known may have written anything.
     fn assume_all_written(&mut self) {
+        self.questions.managed.forget_all();
         self.known.written.extend(self.buffers.live().map(|buffer| buffer.bytes.clone()));
     }
 
-    fn copy(&mut self, from: &Region, to: &Region, submitted: EventIndex) -> Vec<Use> {
+    /// `events` are from its call to the one in which it ran.
+    fn copy(&mut self, from: &Region, to: &Region, events: Range<EventIndex>) -> Vec<Use> {
+        let submitted = events.start;
+        if self.roles.is(submitted, Role::GraphLaunch) {
+            for draft in [from, to]
+                .map(|it| self.questions.loans.launch(it, submitted, &self.buffers))
+                .into_iter()
+                .flatten()
+            {
+                self.drafts.add(draft);
+            }
+        }
+        let is_download =
+            to.on_host || self.buffers.holding(to.start).is_some_and(|it| it.kind == MemoryKind::Pinned);
+        if is_download && !from.on_host {
+            self.questions.downloads.add(from, to, events, &self.known, &self.buffers);
+        }
         let is_followed = self.buffers.holding(to.start).is_some_and(|it| it.kind == MemoryKind::Global);
         if is_followed && !from.on_host && !to.on_host {
             contents::copy(&mut self.known, from, to);

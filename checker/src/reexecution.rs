@@ -5,6 +5,7 @@
 //! true of all that the launch used, so findings do not depend on the cores.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use rayon::prelude::*;
@@ -12,8 +13,8 @@ use rewarp_analysis::{DeviceLog, LaunchRecord, LogError, NoCode};
 use rewarp_api::DeviceMemory;
 use rewarp_api::check::{Checked, Kind, Knowledge, Request};
 use rewarp_api::isa::{IsaError, Module};
-use rewarp_schema::device::LaunchEnd;
-use rewarp_schema::{LaunchIndex, Step};
+use rewarp_schema::device::{Action, LaunchEnd};
+use rewarp_schema::{DeviceAddr, LaunchIndex, Step};
 
 use crate::options::Options;
 
@@ -38,6 +39,7 @@ struct Ready<'a> {
     module: Arc<dyn Module>,
     memory: DeviceMemory,
     follows_sums: bool,
+    confines: Vec<Range<DeviceAddr>>,
 }
 
 impl<'a> Ready<'a> {
@@ -55,6 +57,7 @@ impl<'a> Ready<'a> {
                 module,
                 memory: log.memory_before(launch.index)?,
                 follows_sums: options.wants_kind(Kind::Nondeterministic),
+                confines: confines(log, launch),
             }),
             Err(reason) => Err(reason.into()),
         })
@@ -67,6 +70,7 @@ impl<'a> Ready<'a> {
             known,
             follows_sums: self.follows_sums,
             passes_faults: true,
+            confines: &self.confines,
         };
         Ok(self.module.check(&self.launch.launch, self.memory, request)?)
     }
@@ -76,6 +80,19 @@ impl<'a> Ready<'a> {
         let checked = self.check(&mut known).ok()?;
         Some(Guessed { checked, known })
     }
+}
+
+/// The parts of buffers that the launch's call says that it was given.
+fn confines(log: &DeviceLog, launch: &LaunchRecord) -> Vec<Range<DeviceAddr>> {
+    let records = log.records();
+    let Some(Action::Ran(operation)) = records.get(launch.record).map(|it| &it.action) else {
+        return Vec::new();
+    };
+    let of_call = &records[records.partition_point(|it| it.event < operation.submitted)..];
+    let mut actions = of_call.iter().take_while(|it| it.event == operation.submitted).map(|it| &it.action);
+    actions
+        .find_map(|it| if let Action::Confined(parts) = it { Some(parts.clone()) } else { None })
+        .unwrap_or_default()
 }
 
 /// A launch that ran on a GPU has no count of steps, and may never end in the canonical schedule.

@@ -13,10 +13,13 @@ use crate::lockstep::{Sources, WaveOrder};
 use crate::options::Options;
 use crate::report::Report;
 use crate::suppressions::{Candidate, Tally};
-use crate::wording;
+use crate::{leaks, wording};
 
 const WAVE_ORDER_UNKNOWN: &str = "lanes of one wave share memory, and only the source can tell whether they race; \
     build with -g, and keep the source or pack it into the trace";
+
+/// So many of the user's lines tell one leak from another.
+const LEAK_FRAMES: usize = 2;
 
 /// A finding, while drafts may still join it.
 struct Merged {
@@ -25,6 +28,7 @@ struct Merged {
     /// The launches that have made the mistake, and how many calls or host instructions have.
     launches: BTreeSet<LaunchIndex>,
     others: u64,
+    leaked_bytes: u64,
 }
 
 pub struct Resolver<'a, 's> {
@@ -73,10 +77,13 @@ impl<'a, 's> Resolver<'a, 's> {
             self.add(draft);
         }
         report.filtered += self.filtered.len();
-        for Merged { mut finding, launches, others, .. } in self.merged {
+        for Merged { mut finding, launches, others, leaked_bytes, .. } in self.merged {
             // A read that came too early is a race, and is not also reported as a read of unwritten memory.
             if finding.kind == Kind::Uninitialized && self.racing.contains(&finding.notes[0].frames) {
                 continue;
+            }
+            if finding.kind == Kind::Leak {
+                finding.message = leaks::message(leaked_bytes);
             }
             finding.occurrences = launches.len() as u64 + others;
             report.findings.push(finding);
@@ -102,6 +109,7 @@ impl<'a, 's> Resolver<'a, 's> {
         // A compiler may make two instructions of one barrier.
         let is_one_barrier = draft.kind == Kind::BarrierDivergence
             && !sites.is_empty()
+            && notes.len() > 1
             && notes.iter().all(|note| note.frames == notes[0].frames);
         let is_further_effect = draft.kind == Kind::Uninitialized
             && self.unwritten_reads.contains(&notes[0].frames)
@@ -157,12 +165,19 @@ impl<'a, 's> Resolver<'a, 's> {
         let index = *self.indices.entry(identity).or_insert(self.merged.len());
         if index == self.merged.len() {
             let finding = self.finding(&draft, notes, sites, kernel);
-            self.merged.push(Merged { finding, distance, launches: BTreeSet::new(), others: 0 });
+            self.merged.push(Merged {
+                finding,
+                distance,
+                launches: BTreeSet::new(),
+                others: 0,
+                leaked_bytes: 0,
+            });
         } else if distance > self.merged[index].distance {
             self.merged[index].finding = self.finding(&draft, notes, sites, kernel);
             self.merged[index].distance = distance;
         }
         let merged = &mut self.merged[index];
+        merged.leaked_bytes += draft.leaked_bytes;
         merged.launches.extend(draft.launch.iter().chain(&draft.repeats));
         if draft.launch.is_none() {
             merged.others += 1;
@@ -200,7 +215,13 @@ impl<'a, 's> Resolver<'a, 's> {
         match place {
             Place::Device(spot) => Note {
                 text: format!("{text}, {}", wording::thread(self.log, spot)),
-                position: format!("L{}:{}:{}:{}", spot.launch, spot.step, spot.lane.block, spot.lane.thread),
+                position: format!(
+                    "L{}:{}:{}:{}",
+                    spot.launch,
+                    wording::reachable_step(self.log, spot),
+                    spot.lane.block,
+                    spot.lane.thread
+                ),
                 frames: self.symbols.frames(spot),
                 is_call: false,
             },
@@ -237,6 +258,12 @@ fn sites_of(notes: &[Note]) -> Vec<Site> {
 fn identity_of(draft: &Draft, notes: &[Note], sites: &[Site]) -> Identity {
     if sites.is_empty() {
         return Identity::Message(draft.kind, draft.message.clone());
+    }
+    if draft.kind == Kind::Leak {
+        // A program may allocate through a function of its own.
+        let users =
+            notes[0].frames.iter().filter(|frame| frame.is_users()).filter_map(|frame| frame.site.clone());
+        return Identity::Lines(draft.kind, users.take(LEAK_FRAMES).chain(sites.iter().cloned()).collect());
     }
     // One call of a library may go wrong on several of its lines.
     let all_have_users_lines = notes.iter().all(|note| note.users_site().is_some());

@@ -12,7 +12,8 @@ use rewarp_schema::OperationId;
 
 use crate::buffers::Buffers;
 use crate::draft::Draft;
-use crate::order::{Chain, Clock};
+use crate::order::{Chain, Clock, Order};
+use crate::users::Users;
 use crate::uses::{OperationUse, Use, User};
 
 /// Most chains never meet another, so uses are indexed only when one does, or when there are this many.
@@ -79,11 +80,15 @@ impl History {
 #[derive(Default)]
 pub struct StreamRaces {
     chains: BTreeMap<Chain, History>,
+    users: Users,
 }
 
 impl StreamRaces {
     pub fn remember(&mut self, chain: Chain, uses: Vec<Rc<OperationUse>>) {
         let Some(operation) = uses.first().map(|it| it.operation) else { return };
+        for it in &uses {
+            self.users.add(chain, &it.used, |other| self.chains.contains_key(&other));
+        }
         let new = || History { latest: operation, indexed: BTreeMap::new(), unindexed: Vec::new() };
         let history = self.chains.entry(chain).or_insert_with(new);
         history.latest = operation.max(history.latest);
@@ -93,16 +98,29 @@ impl StreamRaces {
         }
     }
 
-    /// Drops the chains that the host knows to be `over`.
-    pub fn forget(&mut self, over: &Clock) {
-        self.chains.retain(|&chain, history| !over.includes(chain, history.latest));
+    /// Drops a chain's uses if they are all over, as the host knows them to be up to `latest`.
+    pub fn forget(&mut self, chain: Chain, latest: OperationId) {
+        if self.chains.get(&chain).is_some_and(|history| history.latest <= latest) {
+            self.chains.remove(&chain);
+        }
+        if self.chains.is_empty() {
+            self.users = Users::default();
+        }
     }
 
     /// The races of an operation's `uses` with what it does not come `after`, one for each earlier operation at most.
-    pub fn find(&mut self, after: &Clock, uses: &[Rc<OperationUse>], buffers: &Buffers) -> Vec<Draft> {
+    pub fn find(
+        &mut self,
+        order: &Order,
+        after: &Clock,
+        uses: &[Rc<OperationUse>],
+        buffers: &Buffers,
+    ) -> Vec<Draft> {
         let mut races = BTreeMap::new();
-        for (&chain, history) in &mut self.chains {
-            if uses.is_empty() || after.includes(chain, history.latest) {
+        let rivals = self.users.rivals(uses.iter().map(|it| &it.used));
+        for chain in rivals.unwrap_or_else(|| self.chains.keys().copied().collect()) {
+            let Some(history) = self.chains.get_mut(&chain) else { continue };
+            if order.includes(after, chain, history.latest) {
                 continue;
             }
             history.index();
@@ -111,7 +129,7 @@ impl StreamRaces {
                     // What was submitted before an allocation was meant for an older buffer at the same addresses.
                     let is_of_older_buffer =
                         later.used.user == User::Allocation && earlier.submitted <= later.submitted;
-                    if !is_of_older_buffer && !after.includes(chain, earlier.operation) {
+                    if !is_of_older_buffer && !order.includes(after, chain, earlier.operation) {
                         races
                             .entry(earlier.operation)
                             .or_insert_with(|| race(earlier, later, address, buffers));

@@ -1,12 +1,12 @@
 //! The times in which the device may be using memory that the host can reach.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::ops::Range;
 use std::rc::Rc;
 
-use rewarp_schema::{EventIndex, Tid};
+use rewarp_schema::{EventIndex, OperationId, Tid};
 
-use crate::order::{Chain, Clock};
+use crate::order::Chain;
 use crate::uses::OperationUse;
 
 const NEVER: EventIndex = EventIndex(u64::MAX);
@@ -16,41 +16,46 @@ pub struct Window {
     pub events: Range<EventIndex>,
     pub bytes: Range<u64>,
     pub by: Rc<OperationUse>,
-    chain: Chain,
 }
 
 #[derive(Default)]
 pub struct Windows {
     pub all: Vec<Window>,
-    /// The indices of those that have not ended.
-    open: Vec<usize>,
+    /// The indices of those that the host has not waited for, in the order of their chains.
+    open: BTreeMap<Chain, VecDeque<usize>>,
     /// The threads that run the program's callbacks, in stream order.
     pub callback_threads: HashSet<Tid>,
 }
 
 impl Windows {
     pub fn open(&mut self, chain: Chain, by: Rc<OperationUse>, bytes: Range<u64>) {
-        self.open.push(self.all.len());
-        self.all.push(Window { events: by.submitted..NEVER, bytes, by, chain });
+        self.open.entry(chain).or_default().push_back(self.all.len());
+        self.all.push(Window { events: by.submitted..NEVER, bytes, by });
     }
 
-    /// Ends the windows of the operations that are `over`.
-    pub fn close_over(&mut self, over: &Clock, event: EventIndex) {
-        self.close(event, |window| over.includes(window.chain, window.by.operation));
+    /// Ends the windows of a chain's operations that are over.
+    pub fn close_in(&mut self, chain: Chain, event: EventIndex, is_over: impl Fn(OperationId) -> bool) {
+        let Some(open) = self.open.get_mut(&chain) else { return };
+        while let Some(index) = open.pop_front_if(|index| is_over(self.all[*index].by.operation)) {
+            let events = &mut self.all[index].events;
+            events.end = events.end.min(event);
+        }
+        if open.is_empty() {
+            self.open.remove(&chain);
+        }
+    }
+
+    pub fn open_chains(&self) -> Vec<Chain> {
+        self.open.keys().copied().collect()
     }
 
     /// Ends the windows on a buffer that has been freed.
     pub fn close_within(&mut self, buffer: &Range<u64>, event: EventIndex) {
-        self.close(event, |window| buffer.contains(&window.bytes.start));
-    }
-
-    fn close(&mut self, event: EventIndex, ends: impl Fn(&Window) -> bool) {
-        self.open.retain(|&index| {
+        for &index in self.open.values().flatten() {
             let window = &mut self.all[index];
-            if ends(window) {
-                window.events.end = event;
+            if buffer.contains(&window.bytes.start) {
+                window.events.end = window.events.end.min(event);
             }
-            window.events.end == NEVER
-        });
+        }
     }
 }

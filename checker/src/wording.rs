@@ -5,7 +5,7 @@ use std::ops::Range;
 use rewarp_analysis::DeviceLog;
 use rewarp_api::check::{Ranges, Spot};
 use rewarp_api::isa::Launch;
-use rewarp_schema::Dim3;
+use rewarp_schema::{Dim3, Step};
 
 const MOST_RANGES: usize = 3;
 
@@ -13,7 +13,14 @@ pub fn thread(log: &DeviceLog, spot: &Spot) -> String {
     let Ok(record) = log.launch(spot.launch) else { return String::new() };
     let block = record.launch.grid.point_at(spot.lane.block);
     let thread = record.launch.block.point_at(spot.lane.thread.into());
-    format!("in launch {}, block{block} thread{thread}", spot.launch)
+    let when =
+        if reachable_step(log, spot) < spot.step { ", past the fault at which its replay ends" } else { "" };
+    format!("in launch {}, block{block} thread{thread}{when}", spot.launch)
+}
+
+/// The checks go on past a fault, and a debugger does not.
+pub fn reachable_step(log: &DeviceLog, spot: &Spot) -> Step {
+    log.launch(spot.launch).ok().and_then(|it| it.steps).map_or(spot.step, |end| spot.step.min(end))
 }
 
 /// Threads by their index in the grid.

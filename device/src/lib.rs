@@ -41,7 +41,7 @@ use rewarp_api::isa::{FaultKind, IsaError, Printed};
 use rewarp_api::plugin::{BadPointer, Fatal, Host, Options};
 use rewarp_api::{DeviceMemory, MemoryError};
 use rewarp_schema::DeviceAddr;
-use rewarp_schema::device::{Action, DeviceInfo, Span};
+use rewarp_schema::device::{Action, DeviceInfo, Region, Span};
 pub use software::{Software, page_runs};
 use vendor::Remote;
 
@@ -189,6 +189,17 @@ impl Device {
 /// Notes in the trace a runtime call that began at this [`Span::now`].
 pub fn log_call(host: &mut dyn Host, function: &str, began: u64) -> Result<(), Fatal> {
     journal::log(host, Action::Called { function: function.into(), time: Span::since(began) })
+}
+
+/// Notes in the trace that a graph's copy will use these regions, whenever it runs.
+pub fn log_borrowed(host: &mut dyn Host, regions: [Region; 2]) -> Result<(), Fatal> {
+    let spans = regions.iter().filter_map(Region::span).map(|it| DeviceAddr(it.start)..DeviceAddr(it.end));
+    journal::log(host, Action::Borrowed(spans.collect()))
+}
+
+/// Notes in the trace the parts of buffers that the launch of this call is given.
+pub fn log_confined(host: &mut dyn Host, parts: Vec<std::ops::Range<DeviceAddr>>) -> Result<(), Fatal> {
+    journal::log(host, Action::Confined(parts))
 }
 
 /// Notes in the trace that a runtime call returned an error.

@@ -46,6 +46,8 @@ struct Record {
       ending @27 :Ending;
     }
     recomputed @28 :Snapshot;
+    borrowed @29 :List(Bytes);
+    confined @30 :List(Bytes);
   }
 }
 

@@ -38,6 +38,11 @@ pub struct Calls<'a> {
 impl Calls<'_> {
     /// Innermost first. `at_entry` says that the thread is at a function's first instruction.
     pub fn return_addresses(&mut self, at: Unwinding, at_entry: bool) -> impl Iterator<Item = u64> {
+        self.callers(at, at_entry).map(|caller| caller.pc)
+    }
+
+    /// The same, each with the stack pointer that it has after the return.
+    pub fn callers(&mut self, at: Unwinding, at_entry: bool) -> impl Iterator<Item = Unwinding> {
         let read = self.read;
         let loaded = &mut *self.loaded;
         let word = move |address| {
@@ -63,7 +68,7 @@ impl Calls<'_> {
                     word,
                 )?
             };
-            Some(frame.pc)
+            Some(frame)
         });
         callers.fuse()
     }

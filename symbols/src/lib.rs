@@ -146,6 +146,11 @@ impl Symbols {
         segment.address.checked_add(offset - segment.offsets.start)
     }
 
+    /// The function with this linkage name.
+    pub fn function_named(&self, name: &str) -> Option<&Function> {
+        self.functions.iter().find(|function| function.name == name)
+    }
+
     /// The function that holds `pc`.
     pub fn function(&self, pc: u64) -> Option<&Function> {
         let after = self.functions.partition_point(|function| function.code.start <= pc);

@@ -146,13 +146,7 @@ fn reads(side: &Side<'_>) -> Option<Ranges> {
     let mut known = Knowledge::default();
     known.written.insert(0..u64::MAX);
     let until = launch.steps.map_or(STEP_LIMIT, |steps| Step(steps.0.saturating_add(1)));
-    let request = Request {
-        launch: launch.index,
-        until: Some(until),
-        known: &mut known,
-        follows_sums: false,
-        passes_faults: false,
-    };
+    let request = Request { until: Some(until), ..Request::new(launch.index, &mut known) };
     let checked = module.check(&launch.launch, side.before.clone(), request).ok()?;
     if checked.partial || checked.stop != Stop::Finished {
         return None;

@@ -91,7 +91,7 @@ impl PtxModule {
             0 => shared.end.into(),
             bytes => u64::from(shared.dynamic) + u64::from(bytes),
         };
-        let cluster = self.entries[index].demands.cluster;
+        let cluster = self.entries[index].demands.cluster.or(launch.cluster);
         Grid::new(self, function, shared_bytes, cluster, &launch, memory)
     }
 

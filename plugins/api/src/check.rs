@@ -190,10 +190,19 @@ pub struct Request<'a> {
     /// Where to stop, if the launch has not ended by then.
     pub until: Option<Step>,
     pub known: &'a mut Knowledge,
+    /// The parts of buffers that its arguments point at the starts of, and that it must stay within.
+    pub confines: &'a [Range<DeviceAddr>],
     /// Whether to look for [`Kind::Nondeterministic`].
     pub follows_sums: bool,
     /// Whether to go on past a fault, and past `until` with it.
     pub passes_faults: bool,
+}
+
+impl<'a> Request<'a> {
+    /// For a check of a whole launch, up to its first fault.
+    pub fn new(launch: LaunchIndex, known: &'a mut Knowledge) -> Self {
+        Request { launch, until: None, known, confines: &[], follows_sums: false, passes_faults: false }
+    }
 }
 
 /// What launches did, in numbers.

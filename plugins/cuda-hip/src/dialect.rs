@@ -113,7 +113,7 @@ pub static CUDA: Dialect = Dialect {
         code: if driver { code.for_driver() } else { code },
         name: code.name(driver),
     },
-    software: |_, ordinal| Machine::software(ordinal),
+    software: crate::posing::software,
     layouts: &CudaLayouts,
     texturing: Texturing {
         sampling_bytes: size_of::<WholeTextureDesc>() as u64,

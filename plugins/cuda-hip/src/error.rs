@@ -93,6 +93,7 @@ codes! {
     CapturedEvent = 907, "CAPTURED_EVENT", "operation not permitted on an event last recorded in a capturing stream";
     StreamCaptureWrongThread = 908, "STREAM_CAPTURE_WRONG_THREAD", "attempt to terminate a thread-local capture sequence from another thread";
     GraphExecUpdateFailure = 910, "GRAPH_EXEC_UPDATE_FAILURE", "the graph update was not performed because it included changes which violated constraints specific to instantiated graph update";
+    InvalidClusterSize = 912, "INVALID_CLUSTER_SIZE", "a kernel launch error has occurred due to cluster misconfiguration";
     Unknown = 999, "UNKNOWN", "unknown error";
 }
 
@@ -147,6 +148,8 @@ pub const OF_ANOTHER_DEVICE: &str = " (it belongs to another device)";
 #[derive(Debug)]
 pub enum Stop {
     Error(Code),
+    /// The trace gets the words too.
+    Explained(Code, String),
     /// A stream or event belongs to another device. The program gets the invalid-handle error.
     WrongDevice,
     /// rewarp lacks what is named. The program gets the not-supported error.
@@ -160,6 +163,10 @@ pub type Result<T = (), E = Stop> = std::result::Result<T, E>;
 
 pub fn ensure(condition: bool, code: Code) -> Result {
     if condition { Ok(()) } else { Err(code.into()) }
+}
+
+pub fn ensure_that(condition: bool, code: Code, why: impl FnOnce() -> String) -> Result {
+    if condition { Ok(()) } else { Err(Stop::Explained(code, why())) }
 }
 
 pub fn ensure_same_device(one: usize, other: usize) -> Result {

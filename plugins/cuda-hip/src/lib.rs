@@ -10,6 +10,7 @@ mod error;
 mod hip;
 mod machine;
 mod names;
+mod posing;
 mod state;
 mod structures;
 mod vendor;
@@ -75,6 +76,8 @@ impl Plugin for Runtime {
         if error.ends_with(OF_ANOTHER_DEVICE) {
             return Failure::WrongDevice;
         }
+        // A remark in brackets may follow the name.
+        let error = error.split(' ').next().unwrap_or(error);
         let is_named = |code: Code, driver| (self.dialect.error)(code, driver).name == error;
         let code = Code::ALL.iter().find(|&&code| is_named(code, false) || is_named(code, true));
         match code.map_or(Failure::Mistake, |code| code.failure()) {

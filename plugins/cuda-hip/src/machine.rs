@@ -25,6 +25,8 @@ pub mod attribute {
     pub const MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: usize = 97;
     pub const MAX_BLOCKS_PER_MULTIPROCESSOR: usize = 106;
     pub const RESERVED_SHARED_MEMORY_PER_BLOCK: usize = 111;
+    pub const CLUSTER_LAUNCH: usize = 120;
+    pub const TENSOR_MAP_ACCESS: usize = 127;
     pub const COUNT: usize = 148;
 }
 
@@ -85,6 +87,10 @@ pub const PROPERTIES: &[(&str, usize, &[usize], u32)] = &[
     ("reservedSharedMemPerBlock", 8, &[111], 0), ("hostRegisterSupported", 4, &[99], 0),
     ("sparseCudaArraySupported", 4, &[112], 0), ("hostRegisterReadOnlySupported", 4, &[113], 0),
     ("timelineSemaphoreInteropSupported", 4, &[114], 0), ("memoryPoolsSupported", 4, &[115], 0),
+    ("gpuDirectRDMASupported", 4, &[116], 0), ("gpuDirectRDMAFlushWritesOptions", 4, &[117], 0),
+    ("gpuDirectRDMAWritesOrdering", 4, &[118], 0), ("memoryPoolSupportedHandleTypes", 4, &[119], 0),
+    ("deferredMappingCudaArraySupported", 4, &[121], 0), ("ipcEventSupported", 4, &[125], 0),
+    ("clusterLaunch", 4, &[120], 0),
 ];
 
 /// The sizes of `cudaDeviceProp`.

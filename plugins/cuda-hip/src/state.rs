@@ -149,6 +149,7 @@ impl Session for State {
             }
             Err(Stop::Fatal(fatal)) => Err(fatal),
             Err(Stop::Error(code)) => cx.fail(function.name, code, ""),
+            Err(Stop::Explained(code, why)) => cx.fail(function.name, code, &format!(" ({why})")),
             Err(Stop::WrongDevice) => cx.fail(function.name, Code::InvalidResourceHandle, OF_ANOTHER_DEVICE),
             Err(Stop::Unsupported(detail)) => {
                 let what = format!("{} {detail}", function.name);

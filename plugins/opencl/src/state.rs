@@ -23,6 +23,8 @@ use crate::vendor;
 #[derive(Debug)]
 pub enum Stop {
     Error(i32),
+    /// The trace gets the words too.
+    Explained(i32, String),
     Unsupported,
     /// The call has done its work. It returns this value once these operations are complete.
     Finish(Vec<OperationId>, u64),
@@ -33,6 +35,17 @@ pub type Result<T = (), E = Stop> = std::result::Result<T, E>;
 
 pub fn ensure(condition: bool, error: i32) -> Result {
     if condition { Ok(()) } else { Err(error.into()) }
+}
+
+/// `what` names the amount.
+pub fn at_most(error: i32, what: &str, amount: u64, limit: u64) -> Result {
+    if amount <= limit {
+        return Ok(());
+    }
+    Err(Stop::Explained(
+        error,
+        format!(" ({what} is {amount}, which is {} over the limit of {limit})", amount - limit),
+    ))
 }
 
 impl From<i32> for Stop {
@@ -170,6 +183,7 @@ impl Session for Process {
         let mut cx = Cx { call, state, error_out: Out::at(0) };
         let finishing = cx.state.finishing.remove(&tid);
         let result = (row.run)(&mut cx, finishing);
+        let mut remark = String::new();
         let (value, error) = match result {
             Ok(value) => (value, CL_SUCCESS),
             Err(Stop::Error(error)) => (0, error),
@@ -178,6 +192,10 @@ impl Session for Process {
                 cx.state.device.note_blocked(&operations);
                 cx.state.finishing.insert(tid, (operations.clone(), value));
                 return Ok(Reply::Wait(operations));
+            }
+            Err(Stop::Explained(error, why)) => {
+                remark = why;
+                (0, error)
             }
             Err(Stop::Unsupported) => {
                 cx.call
@@ -190,7 +208,7 @@ impl Session for Process {
             log_failure(
                 cx.call.host,
                 function,
-                error_name(error).unwrap_or("an error of the vendor's runtime"),
+                &format!("{}{remark}", error_name(error).unwrap_or("an error of the vendor's runtime")),
             )?;
         }
         // With nowhere to report a bad pointer, the null result is all that the program gets.

@@ -56,6 +56,10 @@ pub enum Action {
     Recomputed(Snapshot),
     /// In an extracted launch, where memory counts as written: bytes that the program had never written.
     Unwritten(Vec<Range<DeviceAddr>>),
+    /// The call has kept the addresses of this memory, for a copy in a graph that runs later.
+    Borrowed(Vec<Range<DeviceAddr>>),
+    /// The launch that this call submits was given these parts of buffers, and must stay within them.
+    Confined(Vec<Range<DeviceAddr>>),
     Ran(Operation),
     /// The thread learned that these operations, and so all that they come after, are complete.
     Awaited(Vec<OperationId>),

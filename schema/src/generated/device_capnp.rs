@@ -4,7 +4,7 @@
 
 
 pub mod record {
-  pub use self::Which::{Started,Loaded,Allocated,Freed,Written,Ran,Awaited,Failed,Called,Unwritten,Input,Keyframe,Configured,Finished,Abandoned,Recomputed};
+  pub use self::Which::{Started,Loaded,Allocated,Freed,Written,Ran,Awaited,Failed,Called,Unwritten,Input,Keyframe,Configured,Finished,Abandoned,Recomputed,Borrowed,Confined};
 
   #[derive(Copy, Clone)]
   pub struct Owned(());
@@ -124,6 +124,16 @@ pub mod record {
       !self.reader.get_pointer_field(0).is_null()
     }
     #[inline]
+    pub fn has_borrowed(&self) -> bool {
+      if self.reader.get_data_field::<u16>(8) != 16 { return false; }
+      !self.reader.get_pointer_field(0).is_null()
+    }
+    #[inline]
+    pub fn has_confined(&self) -> bool {
+      if self.reader.get_data_field::<u16>(8) != 17 { return false; }
+      !self.reader.get_pointer_field(0).is_null()
+    }
+    #[inline]
     pub fn which(self) -> ::core::result::Result<WhichReader<'a,>, ::capnp::NotInSchema> {
       match self.reader.get_data_field::<u16>(8) {
         0 => {
@@ -203,6 +213,16 @@ pub mod record {
         }
         15 => {
           ::core::result::Result::Ok(Recomputed(
+            ::capnp::traits::FromPointerReader::get_from_pointer(&self.reader.get_pointer_field(0), ::core::option::Option::None)
+          ))
+        }
+        16 => {
+          ::core::result::Result::Ok(Borrowed(
+            ::capnp::traits::FromPointerReader::get_from_pointer(&self.reader.get_pointer_field(0), ::core::option::Option::None)
+          ))
+        }
+        17 => {
+          ::core::result::Result::Ok(Confined(
             ::capnp::traits::FromPointerReader::get_from_pointer(&self.reader.get_pointer_field(0), ::core::option::Option::None)
           ))
         }
@@ -474,6 +494,36 @@ pub mod record {
       !self.builder.is_pointer_field_null(0)
     }
     #[inline]
+    pub fn set_borrowed(&mut self, value: ::capnp::struct_list::Reader<'_,crate::generated::device_capnp::bytes::Owned>) -> ::capnp::Result<()> {
+      self.builder.set_data_field::<u16>(8, 16);
+      ::capnp::traits::SetterInput::set_pointer_builder(self.builder.reborrow().get_pointer_field(0), value, false)
+    }
+    #[inline]
+    pub fn init_borrowed(self, size: u32) -> ::capnp::struct_list::Builder<'a,crate::generated::device_capnp::bytes::Owned> {
+      self.builder.set_data_field::<u16>(8, 16);
+      ::capnp::traits::FromPointerBuilder::init_pointer(self.builder.get_pointer_field(0), size)
+    }
+    #[inline]
+    pub fn has_borrowed(&self) -> bool {
+      if self.builder.get_data_field::<u16>(8) != 16 { return false; }
+      !self.builder.is_pointer_field_null(0)
+    }
+    #[inline]
+    pub fn set_confined(&mut self, value: ::capnp::struct_list::Reader<'_,crate::generated::device_capnp::bytes::Owned>) -> ::capnp::Result<()> {
+      self.builder.set_data_field::<u16>(8, 17);
+      ::capnp::traits::SetterInput::set_pointer_builder(self.builder.reborrow().get_pointer_field(0), value, false)
+    }
+    #[inline]
+    pub fn init_confined(self, size: u32) -> ::capnp::struct_list::Builder<'a,crate::generated::device_capnp::bytes::Owned> {
+      self.builder.set_data_field::<u16>(8, 17);
+      ::capnp::traits::FromPointerBuilder::init_pointer(self.builder.get_pointer_field(0), size)
+    }
+    #[inline]
+    pub fn has_confined(&self) -> bool {
+      if self.builder.get_data_field::<u16>(8) != 17 { return false; }
+      !self.builder.is_pointer_field_null(0)
+    }
+    #[inline]
     pub fn which(self) -> ::core::result::Result<WhichBuilder<'a,>, ::capnp::NotInSchema> {
       match self.builder.get_data_field::<u16>(8) {
         0 => {
@@ -556,6 +606,16 @@ pub mod record {
             ::capnp::traits::FromPointerBuilder::get_from_pointer(self.builder.get_pointer_field(0), ::core::option::Option::None)
           ))
         }
+        16 => {
+          ::core::result::Result::Ok(Borrowed(
+            ::capnp::traits::FromPointerBuilder::get_from_pointer(self.builder.get_pointer_field(0), ::core::option::Option::None)
+          ))
+        }
+        17 => {
+          ::core::result::Result::Ok(Confined(
+            ::capnp::traits::FromPointerBuilder::get_from_pointer(self.builder.get_pointer_field(0), ::core::option::Option::None)
+          ))
+        }
         x => ::core::result::Result::Err(::capnp::NotInSchema(x))
       }
     }
@@ -570,157 +630,171 @@ pub mod record {
   impl Pipeline  {
   }
   mod _private {
-    pub static ENCODED_NODE: [::capnp::Word; 287] = [
+    pub static ENCODED_NODE: [::capnp::Word; 327] = [
       ::capnp::word(0, 0, 0, 0, 5, 0, 6, 0),
       ::capnp::word(118, 225, 150, 70, 216, 123, 238, 234),
       ::capnp::word(13, 0, 0, 0, 1, 0, 5, 0),
       ::capnp::word(3, 42, 127, 78, 185, 198, 161, 211),
-      ::capnp::word(3, 0, 7, 0, 0, 0, 16, 0),
+      ::capnp::word(3, 0, 7, 0, 0, 0, 18, 0),
       ::capnp::word(8, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(21, 0, 0, 0, 162, 0, 0, 0),
       ::capnp::word(29, 0, 0, 0, 7, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(25, 0, 0, 0, 47, 4, 0, 0),
+      ::capnp::word(25, 0, 0, 0, 159, 4, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(100, 101, 118, 105, 99, 101, 46, 99),
       ::capnp::word(97, 112, 110, 112, 58, 82, 101, 99),
       ::capnp::word(111, 114, 100, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 1, 0, 1, 0),
-      ::capnp::word(76, 0, 0, 0, 3, 0, 4, 0),
+      ::capnp::word(84, 0, 0, 0, 3, 0, 4, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 1, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(5, 2, 0, 0, 50, 0, 0, 0),
+      ::capnp::word(61, 2, 0, 0, 50, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(0, 2, 0, 0, 3, 0, 1, 0),
-      ::capnp::word(12, 2, 0, 0, 2, 0, 1, 0),
+      ::capnp::word(56, 2, 0, 0, 3, 0, 1, 0),
+      ::capnp::word(68, 2, 0, 0, 2, 0, 1, 0),
       ::capnp::word(1, 0, 0, 0, 2, 0, 0, 0),
       ::capnp::word(0, 0, 1, 0, 1, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(9, 2, 0, 0, 34, 0, 0, 0),
+      ::capnp::word(65, 2, 0, 0, 34, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(4, 2, 0, 0, 3, 0, 1, 0),
-      ::capnp::word(16, 2, 0, 0, 2, 0, 1, 0),
+      ::capnp::word(60, 2, 0, 0, 3, 0, 1, 0),
+      ::capnp::word(72, 2, 0, 0, 2, 0, 1, 0),
       ::capnp::word(2, 0, 0, 0, 3, 0, 0, 0),
       ::capnp::word(0, 0, 1, 0, 2, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(13, 2, 0, 0, 34, 0, 0, 0),
+      ::capnp::word(69, 2, 0, 0, 34, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(8, 2, 0, 0, 3, 0, 1, 0),
-      ::capnp::word(20, 2, 0, 0, 2, 0, 1, 0),
+      ::capnp::word(64, 2, 0, 0, 3, 0, 1, 0),
+      ::capnp::word(76, 2, 0, 0, 2, 0, 1, 0),
       ::capnp::word(3, 0, 255, 255, 0, 0, 0, 0),
       ::capnp::word(1, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(15, 18, 53, 222, 253, 98, 22, 201),
-      ::capnp::word(17, 2, 0, 0, 66, 0, 0, 0),
+      ::capnp::word(73, 2, 0, 0, 66, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(4, 0, 254, 255, 0, 0, 0, 0),
       ::capnp::word(0, 0, 1, 0, 6, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(249, 1, 0, 0, 58, 0, 0, 0),
+      ::capnp::word(49, 2, 0, 0, 58, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(244, 1, 0, 0, 3, 0, 1, 0),
-      ::capnp::word(0, 2, 0, 0, 2, 0, 1, 0),
+      ::capnp::word(44, 2, 0, 0, 3, 0, 1, 0),
+      ::capnp::word(56, 2, 0, 0, 2, 0, 1, 0),
       ::capnp::word(5, 0, 253, 255, 0, 0, 0, 0),
       ::capnp::word(1, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(207, 131, 137, 98, 55, 15, 139, 247),
-      ::capnp::word(253, 1, 0, 0, 82, 0, 0, 0),
+      ::capnp::word(53, 2, 0, 0, 82, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(6, 0, 252, 255, 3, 0, 0, 0),
       ::capnp::word(0, 0, 1, 0, 10, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(233, 1, 0, 0, 50, 0, 0, 0),
+      ::capnp::word(33, 2, 0, 0, 50, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(228, 1, 0, 0, 3, 0, 1, 0),
-      ::capnp::word(240, 1, 0, 0, 2, 0, 1, 0),
+      ::capnp::word(28, 2, 0, 0, 3, 0, 1, 0),
+      ::capnp::word(40, 2, 0, 0, 2, 0, 1, 0),
       ::capnp::word(7, 0, 251, 255, 0, 0, 0, 0),
       ::capnp::word(0, 0, 1, 0, 11, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(237, 1, 0, 0, 66, 0, 0, 0),
+      ::capnp::word(37, 2, 0, 0, 66, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(232, 1, 0, 0, 3, 0, 1, 0),
-      ::capnp::word(4, 2, 0, 0, 2, 0, 1, 0),
+      ::capnp::word(32, 2, 0, 0, 3, 0, 1, 0),
+      ::capnp::word(60, 2, 0, 0, 2, 0, 1, 0),
       ::capnp::word(8, 0, 250, 255, 0, 0, 0, 0),
       ::capnp::word(0, 0, 1, 0, 12, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(1, 2, 0, 0, 34, 0, 0, 0),
+      ::capnp::word(57, 2, 0, 0, 34, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(252, 1, 0, 0, 3, 0, 1, 0),
-      ::capnp::word(8, 2, 0, 0, 2, 0, 1, 0),
+      ::capnp::word(52, 2, 0, 0, 3, 0, 1, 0),
+      ::capnp::word(64, 2, 0, 0, 2, 0, 1, 0),
       ::capnp::word(9, 0, 249, 255, 0, 0, 0, 0),
       ::capnp::word(0, 0, 1, 0, 13, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(5, 2, 0, 0, 66, 0, 0, 0),
+      ::capnp::word(61, 2, 0, 0, 66, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(0, 2, 0, 0, 3, 0, 1, 0),
-      ::capnp::word(28, 2, 0, 0, 2, 0, 1, 0),
+      ::capnp::word(56, 2, 0, 0, 3, 0, 1, 0),
+      ::capnp::word(84, 2, 0, 0, 2, 0, 1, 0),
       ::capnp::word(10, 0, 248, 255, 0, 0, 0, 0),
       ::capnp::word(1, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(2, 84, 2, 19, 138, 76, 50, 140),
-      ::capnp::word(25, 2, 0, 0, 58, 0, 0, 0),
+      ::capnp::word(81, 2, 0, 0, 58, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(11, 0, 247, 255, 0, 0, 0, 0),
       ::capnp::word(1, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(41, 225, 50, 109, 162, 210, 159, 175),
-      ::capnp::word(1, 2, 0, 0, 58, 0, 0, 0),
+      ::capnp::word(57, 2, 0, 0, 58, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(12, 0, 246, 255, 0, 0, 0, 0),
       ::capnp::word(0, 0, 1, 0, 19, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(233, 1, 0, 0, 82, 0, 0, 0),
+      ::capnp::word(33, 2, 0, 0, 82, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(232, 1, 0, 0, 3, 0, 1, 0),
-      ::capnp::word(4, 2, 0, 0, 2, 0, 1, 0),
+      ::capnp::word(32, 2, 0, 0, 3, 0, 1, 0),
+      ::capnp::word(60, 2, 0, 0, 2, 0, 1, 0),
       ::capnp::word(13, 0, 245, 255, 0, 0, 0, 0),
       ::capnp::word(0, 0, 1, 0, 21, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(1, 2, 0, 0, 50, 0, 0, 0),
+      ::capnp::word(57, 2, 0, 0, 50, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(252, 1, 0, 0, 3, 0, 1, 0),
-      ::capnp::word(24, 2, 0, 0, 2, 0, 1, 0),
+      ::capnp::word(52, 2, 0, 0, 3, 0, 1, 0),
+      ::capnp::word(80, 2, 0, 0, 2, 0, 1, 0),
       ::capnp::word(14, 0, 244, 255, 0, 0, 0, 0),
       ::capnp::word(1, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(18, 10, 114, 160, 74, 180, 136, 204),
-      ::capnp::word(21, 2, 0, 0, 74, 0, 0, 0),
+      ::capnp::word(77, 2, 0, 0, 74, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(15, 0, 243, 255, 0, 0, 0, 0),
       ::capnp::word(0, 0, 1, 0, 24, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(1, 2, 0, 0, 90, 0, 0, 0),
+      ::capnp::word(57, 2, 0, 0, 90, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(0, 2, 0, 0, 3, 0, 1, 0),
-      ::capnp::word(12, 2, 0, 0, 2, 0, 1, 0),
+      ::capnp::word(56, 2, 0, 0, 3, 0, 1, 0),
+      ::capnp::word(68, 2, 0, 0, 2, 0, 1, 0),
       ::capnp::word(16, 0, 242, 255, 0, 0, 0, 0),
       ::capnp::word(0, 0, 1, 0, 25, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(9, 2, 0, 0, 74, 0, 0, 0),
+      ::capnp::word(65, 2, 0, 0, 74, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(8, 2, 0, 0, 3, 0, 1, 0),
-      ::capnp::word(36, 2, 0, 0, 2, 0, 1, 0),
+      ::capnp::word(64, 2, 0, 0, 3, 0, 1, 0),
+      ::capnp::word(92, 2, 0, 0, 2, 0, 1, 0),
       ::capnp::word(17, 0, 241, 255, 0, 0, 0, 0),
       ::capnp::word(1, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(145, 65, 108, 123, 204, 235, 33, 174),
-      ::capnp::word(33, 2, 0, 0, 82, 0, 0, 0),
+      ::capnp::word(89, 2, 0, 0, 82, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(18, 0, 240, 255, 0, 0, 0, 0),
       ::capnp::word(0, 0, 1, 0, 28, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(13, 2, 0, 0, 90, 0, 0, 0),
+      ::capnp::word(69, 2, 0, 0, 90, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(12, 2, 0, 0, 3, 0, 1, 0),
-      ::capnp::word(24, 2, 0, 0, 2, 0, 1, 0),
+      ::capnp::word(68, 2, 0, 0, 3, 0, 1, 0),
+      ::capnp::word(80, 2, 0, 0, 2, 0, 1, 0),
+      ::capnp::word(19, 0, 239, 255, 0, 0, 0, 0),
+      ::capnp::word(0, 0, 1, 0, 29, 0, 0, 0),
+      ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(77, 2, 0, 0, 74, 0, 0, 0),
+      ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(76, 2, 0, 0, 3, 0, 1, 0),
+      ::capnp::word(104, 2, 0, 0, 2, 0, 1, 0),
+      ::capnp::word(20, 0, 238, 255, 0, 0, 0, 0),
+      ::capnp::word(0, 0, 1, 0, 30, 0, 0, 0),
+      ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(101, 2, 0, 0, 74, 0, 0, 0),
+      ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(100, 2, 0, 0, 3, 0, 1, 0),
+      ::capnp::word(128, 2, 0, 0, 2, 0, 1, 0),
       ::capnp::word(101, 118, 101, 110, 116, 0, 0, 0),
       ::capnp::word(9, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
@@ -858,6 +932,32 @@ pub mod record {
       ::capnp::word(16, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(98, 111, 114, 114, 111, 119, 101, 100),
+      ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(14, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(0, 0, 0, 0, 3, 0, 1, 0),
+      ::capnp::word(16, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(90, 72, 211, 170, 189, 93, 46, 181),
+      ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(14, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(99, 111, 110, 102, 105, 110, 101, 100),
+      ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(14, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(0, 0, 0, 0, 3, 0, 1, 0),
+      ::capnp::word(16, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(90, 72, 211, 170, 189, 93, 46, 181),
+      ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(14, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
     ];
     pub fn get_field_types(index: u16) -> ::capnp::introspect::Type {
       match index {
@@ -880,6 +980,8 @@ pub mod record {
         16 => <::capnp::struct_list::Owned<crate::generated::device_capnp::finished::Owned> as ::capnp::introspect::Introspect>::introspect(),
         17 => <crate::generated::device_capnp::record::abandoned::Owned as ::capnp::introspect::Introspect>::introspect(),
         18 => <crate::generated::device_capnp::snapshot::Owned as ::capnp::introspect::Introspect>::introspect(),
+        19 => <::capnp::struct_list::Owned<crate::generated::device_capnp::bytes::Owned> as ::capnp::introspect::Introspect>::introspect(),
+        20 => <::capnp::struct_list::Owned<crate::generated::device_capnp::bytes::Owned> as ::capnp::introspect::Introspect>::introspect(),
         _ => ::capnp::introspect::panic_invalid_field_index(index),
       }
     }
@@ -893,11 +995,11 @@ pub mod record {
       members_by_name: MEMBERS_BY_NAME,
     };
     pub static NONUNION_MEMBERS : &[u16] = &[0,1,2];
-    pub static MEMBERS_BY_DISCRIMINANT : &[u16] = &[3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18];
-    pub static MEMBERS_BY_NAME : &[u16] = &[17,5,9,11,15,0,10,16,6,13,14,4,1,8,18,3,2,12,7];
+    pub static MEMBERS_BY_DISCRIMINANT : &[u16] = &[3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20];
+    pub static MEMBERS_BY_NAME : &[u16] = &[17,5,9,19,11,15,20,0,10,16,6,13,14,4,1,8,18,3,2,12,7];
     pub const TYPE_ID: u64 = 0xeaee_7bd8_4696_e176;
   }
-  pub enum Which<A0,A1,A2,A3,A4,A5,A6,A7,A8,A9,A10,A11,A12,A13,A14> {
+  pub enum Which<A0,A1,A2,A3,A4,A5,A6,A7,A8,A9,A10,A11,A12,A13,A14,A15,A16> {
     Started(A0),
     Loaded(A1),
     Allocated(A2),
@@ -914,9 +1016,11 @@ pub mod record {
     Finished(A12),
     Abandoned(A13),
     Recomputed(A14),
+    Borrowed(A15),
+    Confined(A16),
   }
-  pub type WhichReader<'a,> = Which<crate::generated::device_capnp::record::started::Reader<'a>,::capnp::Result<crate::generated::device_capnp::module::Reader<'a>>,crate::generated::device_capnp::record::allocated::Reader<'a>,::capnp::Result<::capnp::struct_list::Reader<'a,crate::generated::device_capnp::pages::Owned>>,::capnp::Result<crate::generated::device_capnp::operation::Reader<'a>>,::capnp::Result<::capnp::primitive_list::Reader<'a,u64>>,crate::generated::device_capnp::record::failed::Reader<'a>,crate::generated::device_capnp::record::called::Reader<'a>,::capnp::Result<::capnp::struct_list::Reader<'a,crate::generated::device_capnp::bytes::Owned>>,::capnp::Result<::capnp::struct_list::Reader<'a,crate::generated::device_capnp::pages::Owned>>,crate::generated::device_capnp::record::keyframe::Reader<'a>,::capnp::Result<::capnp::data::Reader<'a>>,::capnp::Result<::capnp::struct_list::Reader<'a,crate::generated::device_capnp::finished::Owned>>,crate::generated::device_capnp::record::abandoned::Reader<'a>,::capnp::Result<crate::generated::device_capnp::snapshot::Reader<'a>>>;
-  pub type WhichBuilder<'a,> = Which<crate::generated::device_capnp::record::started::Builder<'a>,::capnp::Result<crate::generated::device_capnp::module::Builder<'a>>,crate::generated::device_capnp::record::allocated::Builder<'a>,::capnp::Result<::capnp::struct_list::Builder<'a,crate::generated::device_capnp::pages::Owned>>,::capnp::Result<crate::generated::device_capnp::operation::Builder<'a>>,::capnp::Result<::capnp::primitive_list::Builder<'a,u64>>,crate::generated::device_capnp::record::failed::Builder<'a>,crate::generated::device_capnp::record::called::Builder<'a>,::capnp::Result<::capnp::struct_list::Builder<'a,crate::generated::device_capnp::bytes::Owned>>,::capnp::Result<::capnp::struct_list::Builder<'a,crate::generated::device_capnp::pages::Owned>>,crate::generated::device_capnp::record::keyframe::Builder<'a>,::capnp::Result<::capnp::data::Builder<'a>>,::capnp::Result<::capnp::struct_list::Builder<'a,crate::generated::device_capnp::finished::Owned>>,crate::generated::device_capnp::record::abandoned::Builder<'a>,::capnp::Result<crate::generated::device_capnp::snapshot::Builder<'a>>>;
+  pub type WhichReader<'a,> = Which<crate::generated::device_capnp::record::started::Reader<'a>,::capnp::Result<crate::generated::device_capnp::module::Reader<'a>>,crate::generated::device_capnp::record::allocated::Reader<'a>,::capnp::Result<::capnp::struct_list::Reader<'a,crate::generated::device_capnp::pages::Owned>>,::capnp::Result<crate::generated::device_capnp::operation::Reader<'a>>,::capnp::Result<::capnp::primitive_list::Reader<'a,u64>>,crate::generated::device_capnp::record::failed::Reader<'a>,crate::generated::device_capnp::record::called::Reader<'a>,::capnp::Result<::capnp::struct_list::Reader<'a,crate::generated::device_capnp::bytes::Owned>>,::capnp::Result<::capnp::struct_list::Reader<'a,crate::generated::device_capnp::pages::Owned>>,crate::generated::device_capnp::record::keyframe::Reader<'a>,::capnp::Result<::capnp::data::Reader<'a>>,::capnp::Result<::capnp::struct_list::Reader<'a,crate::generated::device_capnp::finished::Owned>>,crate::generated::device_capnp::record::abandoned::Reader<'a>,::capnp::Result<crate::generated::device_capnp::snapshot::Reader<'a>>,::capnp::Result<::capnp::struct_list::Reader<'a,crate::generated::device_capnp::bytes::Owned>>,::capnp::Result<::capnp::struct_list::Reader<'a,crate::generated::device_capnp::bytes::Owned>>>;
+  pub type WhichBuilder<'a,> = Which<crate::generated::device_capnp::record::started::Builder<'a>,::capnp::Result<crate::generated::device_capnp::module::Builder<'a>>,crate::generated::device_capnp::record::allocated::Builder<'a>,::capnp::Result<::capnp::struct_list::Builder<'a,crate::generated::device_capnp::pages::Owned>>,::capnp::Result<crate::generated::device_capnp::operation::Builder<'a>>,::capnp::Result<::capnp::primitive_list::Builder<'a,u64>>,crate::generated::device_capnp::record::failed::Builder<'a>,crate::generated::device_capnp::record::called::Builder<'a>,::capnp::Result<::capnp::struct_list::Builder<'a,crate::generated::device_capnp::bytes::Owned>>,::capnp::Result<::capnp::struct_list::Builder<'a,crate::generated::device_capnp::pages::Owned>>,crate::generated::device_capnp::record::keyframe::Builder<'a>,::capnp::Result<::capnp::data::Builder<'a>>,::capnp::Result<::capnp::struct_list::Builder<'a,crate::generated::device_capnp::finished::Owned>>,crate::generated::device_capnp::record::abandoned::Builder<'a>,::capnp::Result<crate::generated::device_capnp::snapshot::Builder<'a>>,::capnp::Result<::capnp::struct_list::Builder<'a,crate::generated::device_capnp::bytes::Owned>>,::capnp::Result<::capnp::struct_list::Builder<'a,crate::generated::device_capnp::bytes::Owned>>>;
 
   pub mod started {
     #[derive(Copy, Clone)]

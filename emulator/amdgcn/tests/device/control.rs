@@ -34,13 +34,7 @@ fn the_checks_find_nothing_in_correct_cases() {
         for kernel in ["run_calls", "run_lanes", "run_memory", "run_printing"] {
             let mut known = Knowledge::default();
             known.written.insert(0..u64::MAX);
-            let request = Request {
-                launch: LaunchIndex(0),
-                until: None,
-                known: &mut known,
-                follows_sums: false,
-                passes_faults: false,
-            };
+            let request = Request::new(LaunchIndex(0), &mut known);
             let launch = launch(kernel, [1; 3], [10, 5, 3]);
             let checked = loaded.module.clone().check(&launch, loaded.memory.clone(), request).unwrap();
             let found: Vec<_> = checked.mistakes.iter().map(|it| (&it.message, &it.spots)).collect();

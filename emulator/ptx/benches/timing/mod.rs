@@ -97,13 +97,7 @@ pub fn time(isa: &dyn Isa, code: &[u8]) {
             if checks {
                 let mut known = Knowledge::default();
                 known.written.insert(0..u64::MAX);
-                let request = Request {
-                    launch: LaunchIndex(0),
-                    until: None,
-                    known: &mut known,
-                    follows_sums: false,
-                    passes_faults: false,
-                };
+                let request = Request::new(LaunchIndex(0), &mut known);
                 assert!(module.clone().check(&launch, memory.clone(), request).unwrap().mistakes.is_empty());
             }
             let times = [seconds.parse().unwrap(), plain, between - before, cpu_seconds() - between];

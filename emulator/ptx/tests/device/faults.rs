@@ -135,8 +135,7 @@ fn the_quick_paths_of_the_checks_change_no_finding() {
     for (body, wanted) in cases {
         let loaded = load(&kernel(&body));
         let known = &mut Knowledge::default();
-        let request =
-            Request { launch: LaunchIndex(0), until: None, known, follows_sums: false, passes_faults: false };
+        let request = Request::new(LaunchIndex(0), known);
         let checked = loaded.module.check(&launch("run", 1, 32), loaded.memory, request).unwrap();
         let count = |it: &rewarp_api::check::Mistake| it.threads.iter().flatten().count();
         let found: Vec<_> = checked.mistakes.iter().map(|it| (it.kind, count(it))).collect();

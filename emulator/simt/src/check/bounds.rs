@@ -82,6 +82,9 @@ impl<const W: usize> Checker<'_, W> {
             }
         };
         if window::of(base) != window::SHARED {
+            if let Some(part) = self.confines.iter().find(|it| it.start.0 == base) {
+                return Some(Object { base, reach: base..part.end.0 });
+            }
             let buffer = instruction.grid.global.allocation_at(DeviceAddr(base))?;
             if buffer.start.0 == instruction.grid.program.meanings().heap
                 && let Some(block) = heap_block(&instruction.grid.global, base)
@@ -251,6 +254,7 @@ impl<const W: usize> Checker<'_, W> {
                 Some(variable) => format!("the shared variable `{}`", variable.name),
                 None if window::of(base) == window::LOCAL => "a local variable".into(),
                 None if is_module_variable => "a variable".into(),
+                None if self.confines.iter().any(|it| it.start.0 == base) => "a sub-buffer".into(),
                 None => "a buffer".into(),
             };
             // What a pointer may reach can begin with the object before its own.

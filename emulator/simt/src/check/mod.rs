@@ -64,6 +64,8 @@ struct Checker<'a, const W: usize> {
     objects: pointers::Objects,
     /// The instructions that have accessed the variable at an address within its bounds, where that may be displaced.
     confirmed: FxHashSet<(crate::Pc, u64)>,
+    /// See [`Request::confines`].
+    confines: &'a [std::ops::Range<DeviceAddr>],
     /// `None` unless they are asked for.
     sums: Option<sums::Sums>,
     /// The shadows of the blocks under way, but for the one that runs.
@@ -77,7 +79,7 @@ struct Checker<'a, const W: usize> {
 impl<P: Program<W>, const W: usize> Grid<P, W> {
     /// Runs a launch that has not begun.
     pub fn check(mut self, request: Request<'_>) -> Checked {
-        let Request { launch, until, known, follows_sums, passes_faults } = request;
+        let Request { launch, until, known, confines, follows_sums, passes_faults } = request;
         let program = self.program.clone();
         let mut checker = Checker {
             report: Report::new(launch, program.code().base, &self.launch),
@@ -88,6 +90,7 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
             causes: taint::Causes::default(),
             objects: pointers::Objects::default(),
             confirmed: FxHashSet::default(),
+            confines,
             sums: if follows_sums { Some(sums::Sums::default()) } else { None },
             waiting: FxHashMap::default(),
             memory_owner: None,

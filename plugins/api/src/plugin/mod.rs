@@ -45,6 +45,8 @@ pub struct Options {
     pub snapshots: Snapshots,
     /// How many devices the software device poses as. Zero means one.
     pub devices: u32,
+    /// What it poses as where an API has compute capabilities: 90 for 9.0. By default the program's code decides.
+    pub compute_capability: Option<u32>,
     /// Holds device work back until the program waits for it, and shuffles blocks and warps by this seed.
     pub chaos: Option<u64>,
 }

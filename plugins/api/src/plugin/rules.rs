@@ -16,6 +16,10 @@ pub enum Role {
     Query,
     /// It launches a kernel. The program's source may not name the function, as with `<<<...>>>`.
     Launch,
+    /// It launches a graph, whose copies use the addresses that they were given when it was made.
+    GraphLaunch,
+    /// It gives the program memory, which has no values unless the call writes them, and which the program must free.
+    Allocation,
     /// It returns the thread's last error, and clears it.
     ClearsError,
     #[default]

@@ -40,15 +40,15 @@ pub struct Array {
 calls! { c;
     Nothing cudaCreateChannelDesc(out: Out<ChannelFormatDesc>, x: u32, y: u32, z: u32, w: u32, kind: u32) =>
         c.put(out, ChannelFormatDesc { bits: [x, y, z, w], kind }).map(|()| Value(out.address));
-    Context cudaMallocArray(out: Out<u64>, format: u64, width: u64, height: u64, flags: u32) =>
+    #[Allocation] Context cudaMallocArray(out: Out<u64>, format: u64, width: u64, height: u64, flags: u32) =>
         c.create_array(out, runtime_format(c.call.get(format)?)?, [width, height, 0], flags);
-    Context cudaMalloc3DArray(out: Out<u64>, format: u64, extent: [u64; 3], flags: u32) =>
+    #[Allocation] Context cudaMalloc3DArray(out: Out<u64>, format: u64, extent: [u64; 3], flags: u32) =>
         c.create_array(out, runtime_format(c.call.get(format)?)?, extent, flags);
-    Context cuArrayCreate(out: Out<u64>, at: u64) => {
+    #[Allocation] Context cuArrayCreate(out: Out<u64>, at: u64) => {
         let ArrayDescriptor { width, height, format } = c.call.get(at)?;
         c.create_array(out, driver_format(format)?, [width, height, 0], 0)
     };
-    Context cuArray3DCreate(out: Out<u64>, at: u64) => {
+    #[Allocation] Context cuArray3DCreate(out: Out<u64>, at: u64) => {
         let Array3DDescriptor { extent, format, flags, .. } = c.call.get(at)?;
         c.create_array(out, driver_format(format)?, extent, flags)
     };

@@ -190,6 +190,7 @@ impl Cx<'_, '_> {
             if form == Sync {
                 return self.forbid_capture(Code::StreamCaptureUnsupported, |id, _| id == stream);
             }
+            rewarp_device::log_borrowed(self.call.host, [transfer.from, transfer.to])?;
             return self.enqueue(stream, Job::Copy { from: transfer.from, to: transfer.to }).map(drop);
         }
         self.forbid_implicit_capture(stream)?;

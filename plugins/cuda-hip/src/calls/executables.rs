@@ -46,7 +46,7 @@ calls! { c;
         c.executable(executable)?;
         c.mark(stream)
     };
-    Context cudaGraphLaunch | cuGraphLaunch(executable: u64, stream: u64) => c.launch_graph(executable, stream);
+    #[GraphLaunch] Context cudaGraphLaunch | cuGraphLaunch(executable: u64, stream: u64) => c.launch_graph(executable, stream);
     Context cudaGraphExecUpdate | cuGraphExecUpdate(executable: u64, graph: u64, info: u64) => {
         let result = c.update(executable, graph)?;
         if c.driver && c.revision == 1 {

@@ -19,8 +19,7 @@ const BINARY_VERSION: u32 = 6;
 const CACHE_MODE: u32 = 7;
 pub const MAX_DYNAMIC_SHARED_BYTES: u32 = 8;
 const PREFERRED_CARVEOUT: u32 = 9;
-const REQUIRED_CLUSTER_WIDTH: u32 = 11;
-const REQUIRED_CLUSTER_DEPTH: u32 = 13;
+
 const FUNCTION_ATTRIBUTES: u32 = 16;
 
 /// The software device has no register file to fill, so it claims a count that limits nothing.
@@ -135,9 +134,7 @@ impl Cx<'_, '_> {
         let room = self.limit(MAX_SHARED_MEMORY_PER_BLOCK_OPTIN) as i32 - taken;
         match attribute {
             MAX_DYNAMIC_SHARED_BYTES => ensure((0..=room).contains(&value), Code::InvalidValue)?,
-            REQUIRED_CLUSTER_WIDTH..=REQUIRED_CLUSTER_DEPTH if value > 1 => {
-                return unsupported("with clusters");
-            }
+
             PREFERRED_CARVEOUT..FUNCTION_ATTRIBUTES => {}
             _ => return Err(Code::InvalidValue.into()),
         }

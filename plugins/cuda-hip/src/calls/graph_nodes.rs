@@ -115,6 +115,9 @@ impl Cx<'_, '_> {
     fn set_node_attribute(&mut self, node: u64, id: u32, value: u64) -> Result {
         let attribute = LaunchAttribute { id, _padding: 0, value: self.call.get(value)? };
         check_launch_attribute(&attribute)?;
+        if super::limits::cluster_in(&attribute).is_some_and(|it| it.count() > 1) {
+            return unsupported("with clusters");
+        }
         let Action::Job(Job::Kernel(job)) = &mut self.node(node)?.action else {
             return Err(Code::InvalidValue.into());
         };
@@ -170,6 +173,7 @@ fn kernel(c: &mut Cx<'_, '_>) -> Result<Action> {
 
 fn copy_action(c: &mut Cx<'_, '_>, transfer: Transfer) -> Result<Action> {
     let Transfer { to, from, .. } = c.locate(transfer)?;
+    rewarp_device::log_borrowed(c.call.host, [from, to])?;
     Ok(Action::Job(Job::Copy { from, to }))
 }
 

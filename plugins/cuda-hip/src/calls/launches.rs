@@ -5,11 +5,11 @@ use rewarp_api::plugin::{KernelJob, Out};
 use rewarp_device::Job;
 use rewarp_schema::Dim3;
 
-use super::functions::{MAX_DYNAMIC_SHARED_BYTES, MAX_THREADS};
+use super::limits::cluster_in;
 use crate::code::display_name;
 use crate::context::Cx;
-use crate::error::{Code, Result, ensure, ensure_same_device, unsupported};
-use crate::machine::attribute::*;
+use crate::error::{Code, Result, ensure_same_device, unsupported};
+
 use crate::structures::launches::{DriverLaunchConfig, LaunchAttribute, LaunchConfig, dim3};
 
 /// The keys in a launch's list of options.
@@ -81,9 +81,7 @@ pub fn check_launch_attribute(attribute: &LaunchAttribute) -> Result {
     use launch_attribute::*;
     match attribute.id {
         COOPERATIVE => Ok(()),
-        CLUSTER_DIMENSION if attribute.value[..3].iter().any(|&blocks| blocks > 1) => {
-            unsupported("with clusters")
-        }
+
         PROGRAMMATIC_EVENT | LAUNCH_COMPLETION_EVENT => unsupported("with an event among its attributes"),
         DEVICE_UPDATABLE_KERNEL_NODE if attribute.value[0] != 0 => {
             unsupported("for a node that the device can update")
@@ -146,10 +144,12 @@ impl Cx<'_, '_> {
         extra: u64,
     ) -> Result {
         let mut is_cooperative = false;
+        let mut cluster = None;
         for attribute in
             self.call.array::<LaunchAttribute>(config.attributes, config.attribute_count.into())?
         {
             check_launch_attribute(&attribute)?;
+            cluster = cluster_in(&attribute).or(cluster);
             if attribute.id == launch_attribute::COOPERATIVE {
                 is_cooperative = attribute.value[0] != 0;
             }
@@ -163,7 +163,11 @@ impl Cx<'_, '_> {
             extra,
             is_cooperative,
         };
-        self.launch(&request, config.stream)
+        let mut job = self.job_for_stream(&request, config.stream)?;
+        if let Job::Kernel(job) = &mut job {
+            job.launch.cluster = self.checked_cluster(function, request.grid, cluster)?;
+        }
+        self.enqueue_on(config.stream, job)
     }
 
     pub fn launch(&mut self, request: &Request, stream: u64) -> Result {
@@ -199,7 +203,7 @@ impl Cx<'_, '_> {
             block: request.block,
             dynamic_shared_bytes: request.shared_bytes as u32,
             arguments,
-            cluster: None,
+            cluster: self.checked_cluster(request.function, request.grid, None)?,
             shuffle: None,
             schedule: Default::default(),
         };
@@ -209,28 +213,6 @@ impl Cx<'_, '_> {
             needs_cpu,
             ..KernelJob::new(module, name, launch)
         }))
-    }
-
-    fn check_sizes(&mut self, request: &Request) -> Result {
-        let &Request { function, grid, block, shared_bytes, .. } = request;
-        // The limits of the three axes are consecutive attributes.
-        let fits = |size: Dim3, first_limit| {
-            let mut axes = [size.x, size.y, size.z].into_iter().zip(first_limit..);
-            axes.all(|(count, limit)| (1..=self.limit(limit)).contains(&count.into()))
-        };
-        ensure(fits(grid, MAX_GRID_DIM_X) && fits(block, MAX_BLOCK_DIM_X), Code::InvalidConfiguration)?;
-        ensure(block.count() <= self.limit(MAX_THREADS_PER_BLOCK), Code::InvalidConfiguration)?;
-        ensure(block.count() <= self.function_attribute(function, MAX_THREADS)? as u64, Code::InvalidValue)?;
-        let most_shared = self.function_attribute(function, MAX_DYNAMIC_SHARED_BYTES)?;
-        ensure(shared_bytes <= most_shared as u64, Code::InvalidValue)?;
-        if request.is_cooperative {
-            let resident = self.resident_blocks(function, block.count(), shared_bytes)?;
-            ensure(
-                grid.count() <= resident * self.limit(MULTIPROCESSOR_COUNT),
-                Code::CooperativeLaunchTooLarge,
-            )?;
-        }
-        Ok(())
     }
 
     fn arguments(&self, request: &Request, kernel: &Kernel) -> Result<Vec<u8>> {

@@ -47,22 +47,22 @@ pub enum Origin {
 }
 
 calls! { c;
-    Context cudaMalloc | cuMemAlloc(out: Out<u64>, size: u64) => c.allocate_to(out, size, Kind::Global, 0);
-    Context cudaMallocManaged | cuMemAllocManaged(out: Out<u64>, size: u64, flags: u32) => {
+    #[Allocation] Context cudaMalloc | cuMemAlloc(out: Out<u64>, size: u64) => c.allocate_to(out, size, Kind::Global, 0);
+    #[Allocation] Context cudaMallocManaged | cuMemAllocManaged(out: Out<u64>, size: u64, flags: u32) => {
         ensure(matches!(flags, ATTACH_GLOBAL | ATTACH_HOST), Code::InvalidValue)?;
         c.allocate_to(out, size, Kind::Managed, flags)
     };
-    Context cudaMallocHost | cuMemAllocHost(out: Out<u64>, size: u64) => c.allocate_to(out, size, Kind::Pinned, 0);
-    Context cudaHostAlloc | cuMemHostAlloc(out: Out<u64>, size: u64, flags: u32) => {
+    #[Allocation] Context cudaMallocHost | cuMemAllocHost(out: Out<u64>, size: u64) => c.allocate_to(out, size, Kind::Pinned, 0);
+    #[Allocation] Context cudaHostAlloc | cuMemHostAlloc(out: Out<u64>, size: u64, flags: u32) => {
         ensure(flags & !HOST_ALLOC_FLAGS == 0, Code::InvalidValue)?;
         c.allocate_to(out, size, Kind::Pinned, flags)
     };
-    Context cudaMallocPitch | cuMemAllocPitch(out: Out<u64>, pitch_out: Out<u64>, width: u64, height: u64) => {
+    #[Allocation] Context cudaMallocPitch | cuMemAllocPitch(out: Out<u64>, pitch_out: Out<u64>, width: u64, height: u64) => {
         let pitch = pitch_for(width)?;
         c.put(pitch_out, pitch)?;
         c.allocate_to(out, pitch.saturating_mul(height), Kind::Global, 0)
     };
-    Context cudaMalloc3D(out: Out<PitchedPtr>, [width, height, depth]: [u64; 3]) => {
+    #[Allocation] Context cudaMalloc3D(out: Out<PitchedPtr>, [width, height, depth]: [u64; 3]) => {
         let pitch = pitch_for(width)?;
         c.put(out, PitchedPtr { start: 0, pitch, width, height })?;
         c.allocate_to(Out::at(out.address), pitch.saturating_mul(height).saturating_mul(depth), Kind::Global, 0)

@@ -34,6 +34,7 @@ mod graph_queries;
 mod graphs;
 mod launches;
 mod library;
+mod limits;
 mod memory;
 mod modules;
 mod order;
@@ -42,6 +43,7 @@ mod pointers;
 mod pools;
 mod regions;
 mod streams;
+mod tensor_maps;
 mod textures;
 mod units;
 mod user_objects;
@@ -113,7 +115,15 @@ pub fn rows() -> impl Iterator<Item = &'static Row> {
     let devices = [library::ROWS, devices::ROWS, contexts::ROWS, peers::ROWS];
     let memory =
         [memory::ROWS, pointers::ROWS, pools::ROWS, copies::ROWS, fills::ROWS, arrays::ROWS, textures::ROWS];
-    let work = [modules::ROWS, functions::ROWS, streams::ROWS, events::ROWS, launches::ROWS];
+    let work = [
+        modules::ROWS,
+        functions::ROWS,
+        streams::ROWS,
+        events::ROWS,
+        launches::ROWS,
+        limits::ROWS,
+        tensor_maps::ROWS,
+    ];
     let graphs = [
         capture::ROWS,
         graphs::ROWS,

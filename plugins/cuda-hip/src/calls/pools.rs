@@ -86,11 +86,11 @@ impl Pool {
 }
 
 calls! { c;
-    Context cudaMallocAsync | cuMemAllocAsync(out: Out<u64>, size: u64, stream: u64) => {
+    #[Allocation] Context cudaMallocAsync | cuMemAllocAsync(out: Out<u64>, size: u64, stream: u64) => {
         let device = c.stream_device(stream)?;
         c.allocate_in_order(out, size, c.state.pools.current(device), stream)
     };
-    Context cudaMallocFromPoolAsync | cuMemAllocFromPoolAsync(out: Out<u64>, size: u64, pool: u64, stream: u64) =>
+    #[Allocation] Context cudaMallocFromPoolAsync | cuMemAllocFromPoolAsync(out: Out<u64>, size: u64, pool: u64, stream: u64) =>
         c.allocate_in_order(out, size, pool, stream);
     Context cudaFreeAsync | cuMemFreeAsync(at: u64, stream: u64) => c.free_in_order(at, stream);
 

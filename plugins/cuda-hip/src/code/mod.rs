@@ -57,6 +57,11 @@ impl Image {
         if parts.is_empty() { Self { bytes, parts } } else { Self { bytes: Vec::new(), parts } }
     }
 
+    /// Of the architectures that a fat binary has code for.
+    pub fn oldest_architecture(&self) -> Option<u32> {
+        fatbin::entries(&self.bytes)?.iter().map(|entry| entry.architecture).min()
+    }
+
     /// A part without PTX may be a library that no kernel calls. One that does faults, and names the function.
     fn ptx(&self, architecture: u32) -> Result<Ptx, String> {
         let mut units = Vec::new();

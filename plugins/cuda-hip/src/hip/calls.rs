@@ -40,12 +40,12 @@ calls! { c;
         c.call.write(out, &machine::old_properties(c.machine(device)?))?;
     #[Query] Device hipGetDevicePropertiesR0600(out: u64, device: i32) => c.call.write(out, &machine::properties(c.machine(device)?))?;
 
-    Context hipHostMalloc | hipHostAlloc(out: Out<u64>, size: u64, flags: u32) => {
+    #[Allocation] Context hipHostMalloc | hipHostAlloc(out: Out<u64>, size: u64, flags: u32) => {
         const COHERENT_AND_NOT: u32 = 3 << 30;
         ensure(flags % HINTS <= HOST_ALLOC_FLAGS && flags < COHERENT_AND_NOT, Code::InvalidValue)?;
         c.allocate_to(out, size, Kind::Pinned, flags)
     };
-    Context hipExtMallocWithFlags(out: Out<u64>, size: u64, flags: u32) => {
+    #[Allocation] Context hipExtMallocWithFlags(out: Out<u64>, size: u64, flags: u32) => {
         ensure(flags <= LAST_MALLOC_FLAG, Code::InvalidValue)?;
         c.allocate_to(out, size, Kind::Global, 0)
     };

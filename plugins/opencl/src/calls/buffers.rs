@@ -41,8 +41,8 @@ pub struct Map {
 }
 
 calls! { c;
-    Handle clCreateBuffer(context: u64, flags: u64, size: u64, pointer: u64) => c.create_buffer(context, flags, size, pointer);
-    Handle clCreateBufferWithProperties(context: u64, properties: u64, flags: u64, size: u64, pointer: u64) => {
+    #[Allocation] Handle clCreateBuffer(context: u64, flags: u64, size: u64, pointer: u64) => c.create_buffer(context, flags, size, pointer);
+    #[Allocation] Handle clCreateBufferWithProperties(context: u64, properties: u64, flags: u64, size: u64, pointer: u64) => {
         ensure(c.properties(properties)?.0.is_empty(), CL_INVALID_PROPERTY)?;
         c.create_buffer(context, flags, size, pointer)
     };

@@ -11,7 +11,7 @@ use super::{Memory, Query};
 use crate::compiler::LAUNCH_VARIABLE;
 use crate::constants::*;
 use crate::program::{Argument, Range, Signature};
-use crate::state::{Cx, Result, ensure};
+use crate::state::{Cx, Result, at_most, ensure};
 
 /// The size of the largest type.
 const LOCAL_ALIGNMENT: u64 = 128;
@@ -290,17 +290,39 @@ impl Cx<'_, '_> {
                 size
             })
         });
-        ensure(
-            group.iter().fold(1u64, |count, &size| count.saturating_mul(size)) <= largest,
-            CL_INVALID_WORK_GROUP_SIZE,
-        )?;
-        ensure(
-            (0..3).all(|axis| group[axis] <= self.state.description.group_limit(axis)),
-            CL_INVALID_WORK_ITEM_SIZE,
-        )?;
+        let items = group.iter().fold(1u64, |count, &size| count.saturating_mul(size));
+        at_most(CL_INVALID_WORK_GROUP_SIZE, "the number of work-items in a group", items, largest)?;
+        for (axis, &size) in group.iter().enumerate() {
+            at_most(
+                CL_INVALID_WORK_ITEM_SIZE,
+                "a local size",
+                size,
+                self.state.description.group_limit(axis),
+            )?;
+        }
         let divides = (0..3).all(|axis| global[axis].is_multiple_of(group[axis]));
         ensure(divides && required.is_none_or(|required| required == group), CL_INVALID_WORK_GROUP_SIZE)?;
         Ok(group)
+    }
+
+    /// Tells the trace of the arguments that are parts of buffers, unless a larger one reaches their starts too.
+    fn note_sub_buffers(&mut self, arguments: &[Argument]) -> Result {
+        let buffers = arguments.iter().filter_map(|argument| match *argument {
+            Argument::Buffer { start, size } => Some(DeviceAddr(start)..DeviceAddr(start + size)),
+            _ => None,
+        });
+        let mut parts = Vec::new();
+        for own in buffers.clone() {
+            let whole = self.state.device.memory().allocation_at(own.start);
+            let is_part = whole.is_some_and(|it| it.size > own.end.0 - own.start.0);
+            if is_part && !buffers.clone().any(|other| other != own && other.contains(&own.start)) {
+                parts.push(own);
+            }
+        }
+        if !parts.is_empty() {
+            rewarp_device::log_confined(self.call.host, parts)?;
+        }
+        Ok(())
     }
 
     fn launch(
@@ -319,10 +341,9 @@ impl Cx<'_, '_> {
         let group = self.group(kernel, global, local)?;
         let groups = [0, 1, 2].map(|axis| global[axis] / group[axis]);
         ensure(groups.iter().all(|&count| count <= u32::MAX.into()), CL_INVALID_GLOBAL_WORK_SIZE)?;
-        ensure(
-            kernel.local_bytes() <= self.state.description.number(CL_DEVICE_LOCAL_MEM_SIZE),
-            CL_OUT_OF_RESOURCES,
-        )?;
+        let room = self.state.description.number(CL_DEVICE_LOCAL_MEM_SIZE);
+        at_most(CL_OUT_OF_RESOURCES, "the size of local memory in bytes", kernel.local_bytes(), room)?;
+        self.note_sub_buffers(&arguments)?;
         let [grid, block] = [groups, group].map(|[x, y, z]| Dim3 { x: x as u32, y: y as u32, z: z as u32 });
         let (packed, dynamic_shared_bytes) = kernel.pack(&arguments);
         let name = kernel.signature.name.clone();

@@ -12,7 +12,7 @@ use crate::constants::*;
 use crate::state::{Cx, Result, ensure};
 
 calls! { c;
-    Pointer clSVMAlloc(context: u64, flags: u64, size: u64) => {
+    #[Allocation] Pointer clSVMAlloc(context: u64, flags: u64, size: u64) => {
         c.state.contexts.get(context)?;
         let offered = c.state.description.number(CL_DEVICE_SVM_CAPABILITIES) != 0 && flags & (CL_MEM_SVM_FINE_GRAIN_BUFFER | CL_MEM_SVM_ATOMICS) == 0;
         ensure(offered && (1..=c.state.description.number(CL_DEVICE_MAX_MEM_ALLOC_SIZE)).contains(&size), CL_INVALID_VALUE)?;

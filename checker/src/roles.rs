@@ -1,0 +1,28 @@
+//! What the runtime's calls were for, where that is more than their records say.
+
+use std::collections::HashMap;
+
+use rewarp_analysis::DeviceLog;
+use rewarp_api::plugin::{Plugin, Role};
+use rewarp_schema::EventIndex;
+use rewarp_schema::device::Action;
+
+pub struct Roles(HashMap<EventIndex, Role>);
+
+impl Roles {
+    pub fn new(log: &DeviceLog, plugin: Option<&dyn Plugin>) -> Self {
+        let mut roles = HashMap::new();
+        for record in log.records() {
+            if let (Action::Called { function, .. }, Some(plugin)) = (&record.action, plugin)
+                && let role @ (Role::Allocation | Role::GraphLaunch) = plugin.role(function)
+            {
+                roles.insert(record.event, role);
+            }
+        }
+        Roles(roles)
+    }
+
+    pub fn is(&self, event: EventIndex, role: Role) -> bool {
+        self.0.get(&event) == Some(&role)
+    }
+}

@@ -1,0 +1,118 @@
+//! Replays the host, to learn what it does first with some memory.
+
+use std::ops::Range;
+
+use rewarp_analysis::DeviceLog;
+use rewarp_host::replay::{Goal, Stop, Watch};
+use rewarp_schema::{EventIndex, HostAddr};
+
+use crate::backtrace::{Replay, Stopped};
+use crate::draft::Place;
+use crate::error::Error;
+
+/// So many are watched at once. Beyond that, the oldest is given up.
+const MAX_OPEN: usize = 256;
+/// One access may cover several ranges this close together, though it is told of only one.
+const WIDEST_ACCESS: u64 = 64;
+
+/// Memory to watch, from just after one event to just before another.
+pub struct Vigil {
+    pub bytes: Range<u64>,
+    pub events: Range<EventIndex>,
+    pub wants_reads: bool,
+}
+
+#[derive(Clone)]
+pub enum Fate {
+    Untouched,
+    /// By the program's own code, or a library's other than the C library, which only moves bytes.
+    Read(Place),
+    /// It was written or moved, or that cannot be ruled out.
+    Other,
+}
+
+/// The fate of each vigil's memory.
+pub fn keep(log: &DeviceLog, vigils: &[Vigil]) -> Result<Vec<Fate>, Error> {
+    let mut fates = vec![Fate::Other; vigils.len()];
+    if vigils.is_empty() || log.trace().event_count() == 0 {
+        return Ok(fates);
+    }
+    let mut waiting: Vec<_> = (0..vigils.len()).rev().collect();
+    waiting.sort_by_key(|&index| std::cmp::Reverse(vigils[index].events.start));
+    let mut host = Replay::start(log)?;
+    let mut open = Vec::<usize>::new();
+    loop {
+        let start = waiting.last().map(|&index| vigils[index].events.start);
+        let Some(next) = open.iter().map(|&index| vigils[index].events.end).chain(start).min() else {
+            return Ok(fates);
+        };
+        let (watches, owners) = watches(vigils, &open);
+        let event = host.machine.now().event;
+        match host.run(&Goal { before_event: Some(next), watches: &watches, ..Goal::default() })? {
+            Stop::End => return Ok(fates),
+            Stop::Watch { watch } => {
+                let index = owners[watch];
+                if watches[watch].reads && !host.is_in_c_library() {
+                    let position = host.machine.now().to_string();
+                    fates[index] =
+                        Fate::Read(Place::Host { position, frames: host.backtrace(Stopped::AfterAccess) });
+                }
+                let hit = &vigils[index].bytes;
+                let near = hit.start.saturating_sub(WIDEST_ACCESS)..hit.end + WIDEST_ACCESS;
+                // A system call or a call of the runtime may have written any number of them.
+                let is_wide = watches[watch].writes && host.machine.now().event != event;
+                let is_spared = |other: &Vigil| match is_wide {
+                    true => other.events.start != vigils[index].events.start,
+                    false => other.bytes.end <= near.start || near.end <= other.bytes.start,
+                };
+                open.retain(|&other| is_spared(&vigils[other]));
+            }
+            _ => {
+                for index in open.extract_if(.., |index| vigils[*index].events.end <= next) {
+                    fates[index] = Fate::Untouched;
+                }
+                if start == Some(next) {
+                    begin(&mut host, next, vigils, &mut waiting, &mut open)?;
+                }
+            }
+        }
+    }
+}
+
+/// Applies `event`, and opens the vigils that begin after it. What it writes may be in those that are open.
+fn begin(
+    host: &mut Replay<'_>,
+    event: EventIndex,
+    vigils: &[Vigil],
+    waiting: &mut Vec<usize>,
+    open: &mut Vec<usize>,
+) -> Result<(), Error> {
+    let (watches, owners) = watches(vigils, open);
+    if let Stop::Watch { watch } =
+        host.run(&Goal { single_step: true, watches: &watches, ..Goal::default() })?
+    {
+        let opened = vigils[owners[watch]].events.start;
+        open.retain(|&index| vigils[index].events.start != opened);
+    }
+    while let Some(index) = waiting.pop_if(|index| vigils[*index].events.start <= event) {
+        if vigils[index].events.end > event {
+            open.push(index);
+        }
+    }
+    if open.len() > MAX_OPEN {
+        tracing::info!(event = event.0, "the host's use of some unwritten memory is not watched");
+        open.drain(..open.len() - MAX_OPEN);
+    }
+    Ok(())
+}
+
+/// With the vigil that each watch is for. Those for reads come first, since an update reads before it writes.
+fn watches(vigils: &[Vigil], open: &[usize]) -> (Vec<Watch>, Vec<usize>) {
+    let reading = open.iter().filter(|&&index| vigils[index].wants_reads).map(|&index| (index, true));
+    let all = reading.chain(open.iter().map(|&index| (index, false)));
+    let watch = |(index, reads): (usize, bool)| {
+        let bytes = &vigils[index].bytes;
+        (Watch { range: HostAddr(bytes.start)..HostAddr(bytes.end), reads, writes: !reads }, index)
+    };
+    all.map(watch).unzip()
+}

@@ -1,0 +1,149 @@
+//! The limits on a launch's sizes. A launch that is refused says in the trace which it has passed.
+
+use rewarp_api::plugin::Out;
+use rewarp_schema::Dim3;
+
+use super::functions::{MAX_DYNAMIC_SHARED_BYTES, MAX_THREADS};
+use super::launches::{Request, launch_attribute};
+use crate::context::Cx;
+use crate::error::{Code, Result, ensure_that, unsupported};
+use crate::machine::attribute::*;
+use crate::structures::launches::{DriverLaunchConfig, LaunchAttribute, LaunchConfig, dim3};
+
+/// Values of `CUfunction_attribute`.
+const REQUIRED_CLUSTER_SIZE: [u32; 3] = [11, 12, 13];
+const ALLOWS_LARGE_CLUSTERS: u32 = 14;
+/// The most blocks in a cluster, without and with that attribute.
+const PORTABLE_CLUSTER: u64 = 8;
+const LARGE_CLUSTER: u64 = 16;
+
+calls! { c;
+    Context cudaOccupancyMaxPotentialClusterSize | cuOccupancyMaxPotentialClusterSize(out: Out<u32>, function: u64) => {
+        let blocks = c.largest_cluster(function)?;
+        c.put(out, blocks as u32)
+    };
+    Context cudaOccupancyMaxActiveClusters | cuOccupancyMaxActiveClusters(out: Out<u32>, function: u64, config: u64) => {
+        let config = if c.driver { c.call.get::<DriverLaunchConfig>(config)?.into() } else { c.call.get(config)? };
+        let clusters = c.resident_clusters(function, config)?;
+        c.put(out, clusters as u32)
+    };
+}
+
+/// `what` names the amount, and `whose` the limit.
+fn at_most(code: Code, what: &str, amount: u64, whose: &str, limit: u64) -> Result {
+    ensure_that(amount <= limit, code, || {
+        format!("{what} is {amount}, which is {} over {whose} of {limit}", amount - limit)
+    })
+}
+
+/// The size that an attribute gives clusters, if it gives one.
+pub fn cluster_in(attribute: &LaunchAttribute) -> Option<Dim3> {
+    let [x, y, z, ..] = attribute.value;
+    if attribute.id == launch_attribute::CLUSTER_DIMENSION && [x, y, z] != [0; 3] {
+        Some(Dim3 { x, y, z })
+    } else {
+        None
+    }
+}
+
+impl Cx<'_, '_> {
+    pub fn check_sizes(&mut self, request: &Request) -> Result {
+        const DEVICE: &str = "the device's limit";
+        const KERNEL: &str = "the kernel's limit";
+        let &Request { function, grid, block, shared_bytes, .. } = request;
+        // The limits of the three axes are consecutive attributes.
+        for (name, size, first_limit) in [("grid", grid, MAX_GRID_DIM_X), ("block", block, MAX_BLOCK_DIM_X)] {
+            for ((axis, count), limit) in
+                [('x', size.x), ('y', size.y), ('z', size.z)].into_iter().zip(first_limit..)
+            {
+                let what = || format!("the {name}'s size in {axis}");
+                if !(1..=self.limit(limit)).contains(&count.into()) {
+                    ensure_that(count > 0, Code::InvalidConfiguration, || {
+                        format!("{} is 0, and must be 1 at least", what())
+                    })?;
+                    at_most(Code::InvalidConfiguration, &what(), count.into(), DEVICE, self.limit(limit))?;
+                }
+            }
+        }
+        let threads = "the number of threads in a block";
+        at_most(
+            Code::InvalidConfiguration,
+            threads,
+            block.count(),
+            DEVICE,
+            self.limit(MAX_THREADS_PER_BLOCK),
+        )?;
+        at_most(
+            Code::InvalidValue,
+            threads,
+            block.count(),
+            KERNEL,
+            self.function_attribute(function, MAX_THREADS)? as u64,
+        )?;
+        let most_shared = self.function_attribute(function, MAX_DYNAMIC_SHARED_BYTES)? as u64;
+        at_most(
+            Code::InvalidValue,
+            "the size of dynamic shared memory in bytes",
+            shared_bytes,
+            KERNEL,
+            most_shared,
+        )?;
+        if request.is_cooperative {
+            let resident = self.resident_blocks(function, block.count(), shared_bytes)?
+                * self.limit(MULTIPROCESSOR_COUNT);
+            let what = "the number of blocks in a cooperative launch";
+            at_most(Code::CooperativeLaunchTooLarge, what, grid.count(), DEVICE, resident)?;
+        }
+        Ok(())
+    }
+
+    /// The clusters of a launch: those that it asks for, or else those that the program has set for its kernel.
+    pub fn checked_cluster(
+        &mut self,
+        function: u64,
+        grid: Dim3,
+        asked: Option<Dim3>,
+    ) -> Result<Option<Dim3>> {
+        let set = REQUIRED_CLUSTER_SIZE
+            .map(|it| self.state.kernels.attributes.get(&(function, it)).map_or(0, |&size| size as u32));
+        let cluster = match asked {
+            Some(cluster) => cluster,
+            None if set == [0; 3] => return Ok(None),
+            None => dim3(set.map(|size| size.max(1))),
+        };
+        if self.vendor().is_some() {
+            return if cluster.count() == 1 { Ok(None) } else { unsupported("with clusters on a GPU") };
+        }
+        let code = Code::InvalidClusterSize;
+        at_most(
+            code,
+            "the number of blocks in a cluster",
+            cluster.count(),
+            "the kernel's limit",
+            self.largest_cluster(function)?,
+        )?;
+        let rest =
+            [grid.x.checked_rem(cluster.x), grid.y.checked_rem(cluster.y), grid.z.checked_rem(cluster.z)];
+        ensure_that(rest == [Some(0); 3], code, || {
+            format!("the grid of {grid} blocks is not made of whole clusters of {cluster}")
+        })?;
+        Ok(Some(cluster))
+    }
+
+    fn largest_cluster(&mut self, function: u64) -> Result<u64> {
+        Ok(match self.function_attribute(function, ALLOWS_LARGE_CLUSTERS)? {
+            _ if self.limit(CLUSTER_LAUNCH) == 0 => 1,
+            0 => PORTABLE_CLUSTER,
+            _ => LARGE_CLUSTER,
+        })
+    }
+
+    fn resident_clusters(&mut self, function: u64, config: LaunchConfig) -> Result<u64> {
+        let attributes =
+            self.call.array::<LaunchAttribute>(config.attributes, config.attribute_count.into())?;
+        let asked = attributes.iter().find_map(cluster_in);
+        let cluster = self.checked_cluster(function, asked.unwrap_or_default(), asked)?;
+        let blocks = self.resident_blocks(function, dim3(config.block).count(), config.shared_bytes)?;
+        Ok((blocks * self.limit(MULTIPROCESSOR_COUNT)).div_ceil(cluster.map_or(1, Dim3::count)))
+    }
+}
