@@ -21,6 +21,8 @@ struct Entry {
     library: usize,
     /// A place in that library's functions.
     function: usize,
+    /// The program's own code for it still runs.
+    is_observed: bool,
 }
 
 pub struct Catalog {
@@ -29,22 +31,48 @@ pub struct Catalog {
     /// In the order of their ids.
     entries: Vec<Entry>,
     ids: HashMap<Box<[u8]>, TrapId>,
+    /// The few functions that have C++ names.
+    pub mangled: Vec<&'static str>,
 }
 
 impl Catalog {
     pub fn new(plugins: &'static [&'static dyn Plugin]) -> Self {
-        let mut catalog = Self { plugins, libraries: Vec::new(), entries: Vec::new(), ids: HashMap::new() };
-        for (plugin, libraries) in plugins.iter().map(|plugin| plugin.libraries()).enumerate() {
-            for library in libraries {
-                for (function, name) in library.functions.iter().enumerate() {
-                    let id = TrapId(FIRST_FUNCTION + catalog.entries.len() as u32);
-                    catalog.ids.insert(name.as_bytes().into(), id);
-                    catalog.entries.push(Entry { plugin, library: catalog.libraries.len(), function });
-                }
-                catalog.libraries.push(library);
+        let mut catalog = Self {
+            plugins,
+            libraries: Vec::new(),
+            entries: Vec::new(),
+            ids: HashMap::new(),
+            mangled: Vec::new(),
+        };
+        for (index, plugin) in plugins.iter().enumerate() {
+            for library in plugin.libraries() {
+                catalog.add(index, library, false);
             }
+            let observed = Library {
+                stand_ins: &[],
+                export: |_, _| Export::Absent,
+                aliases: &[],
+                markers: &[],
+                stripped: None,
+                functions: plugin.observed().iter().map(|&name| name.into()).collect(),
+            };
+            catalog.add(index, observed, true);
+            catalog.mangled.extend(plugin.observed().iter().filter(|name| name.starts_with("_Z")));
         }
         catalog
+    }
+
+    fn add(&mut self, plugin: PluginIndex, library: Library, is_observed: bool) {
+        for (function, name) in library.functions.iter().enumerate() {
+            let id = TrapId(FIRST_FUNCTION + self.entries.len() as u32);
+            self.ids.insert(name.as_bytes().into(), id);
+            self.entries.push(Entry { plugin, library: self.libraries.len(), function, is_observed });
+        }
+        self.libraries.push(library);
+    }
+
+    pub fn is_observed(&self, id: TrapId) -> bool {
+        self.entry(id).is_some_and(|entry| entry.is_observed)
     }
 
     pub fn id(&self, name: &[u8]) -> Option<TrapId> {

@@ -6,6 +6,7 @@ mod detour;
 mod interrupt;
 mod library_folder;
 mod live;
+mod observed;
 mod process;
 mod router;
 mod runtimes;
@@ -42,6 +43,12 @@ fn prepare(command: &mut Command) -> rewarp_host::Result<Catalog> {
         .stand_ins()
         .map_err(|error| Error::system("make the stand-in libraries", std::io::Error::other(error)))?;
     prepend_library_path(&mut command.env, &library_folder::provide(&libraries)?);
+    for plugin in catalog.plugins {
+        for (name, value) in plugin.variables(&command.env) {
+            command.env.retain(|(other, _)| other != name);
+            command.env.push((name.into(), value));
+        }
+    }
     Ok(catalog)
 }
 

@@ -1,6 +1,7 @@
 //! What the recorder keeps in one process, and the view of that process that plugins get.
 
 use std::collections::{HashMap, HashSet};
+use std::mem::offset_of;
 use std::sync::atomic::AtomicBool;
 
 use libc::{PROT_EXEC, PROT_NONE, PROT_READ, PROT_WRITE};
@@ -10,11 +11,13 @@ use rewarp_schema::{EventIndex, HostAddr, Pid, Tid, TraceWriter};
 
 use crate::catalog::Catalog;
 use crate::interrupt::{self, Interruption};
+use crate::observed::Observed;
 use crate::shortcut::Shortcuts;
 
-/// The recorder's own pages lie just below the device window: one trap for each id, then data.
+/// The recorder's own pages lie just below the device window: one trap for each id, trampolines, then data.
 const TRAPS: u64 = 0x1fff_0000_0000;
 const TRAP_SPACING: u64 = 8;
+pub const TRAMPOLINES: std::ops::Range<u64> = TRAPS + (1 << 19)..DATA;
 const DATA: u64 = TRAPS + (1 << 20);
 const DATA_GROWTH: u64 = 64 << 10;
 const DATA_ALIGNMENT: u64 = 16;
@@ -27,6 +30,7 @@ pub struct Space {
     /// Where each trap was last seen.
     pub traps: HashMap<TrapId, HostAddr>,
     pub shortcuts: Shortcuts,
+    pub observed: Observed,
     constants: HashMap<Vec<u8>, HostAddr>,
     data_used: u64,
     data_mapped: u64,
@@ -128,6 +132,13 @@ impl Host for Caller<'_> {
             return Err(BadPointer(at));
         }
         self.program.write(at, bytes).map_err(|_| BadPointer(at))
+    }
+
+    fn vector_register(&mut self, number: usize) -> Result<u64, Fatal> {
+        let fxsave = self.program.registers().map_err(fatal)?.fxsave;
+        let at = offset_of!(libc::user_fpregs_struct, xmm_space) + number * size_of::<u128>();
+        let low_half = fxsave.get(at..).and_then(|rest| rest.first_chunk().copied());
+        low_half.map(u64::from_le_bytes).ok_or_else(|| Fatal(format!("there is no register xmm{number}")))
     }
 
     fn map(&mut self, at: HostAddr, len: u64, accessible: bool) -> Result<(), Fatal> {

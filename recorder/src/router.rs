@@ -133,6 +133,10 @@ impl Runtime for Router {
         let mut is_stand_in = None;
         for &(id, offset) in &findings.traps {
             let Some(at) = address(offset) else { continue };
+            if self.catalog.is_observed(id) {
+                space.observed.add(program, at, id)?;
+                continue;
+            }
             if !*is_stand_in.get_or_insert_with(|| holds_trap(program, at, id)) {
                 program.write(at, &trap_code(id))?;
             }

@@ -99,6 +99,7 @@ impl Runtimes {
                 self.waits.insert(site, Wait::PausedKernel { result, registers: Box::new(registers) });
             }
             Reply::Return(result) => caller.emulate_return(result)?,
+            Reply::Proceed(arguments) => caller.proceed(arguments)?,
             Reply::Wait(operations) => drop(self.waits.insert(site, Wait::Operations(operations))),
         }
         Ok(TrapOutcome::Done)
@@ -126,7 +127,7 @@ impl Runtimes {
         } else {
             rewarp_host::on_all_cores(|| session.call(function, &mut call))?
         };
-        if session.device().is_none() {
+        if session.device().is_none() || catalog.is_observed(id) {
             return Ok(reply);
         }
         if let Some(rival) = rival {

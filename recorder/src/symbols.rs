@@ -88,8 +88,10 @@ fn find_symbols<'a>(
         let strings = sections.section(SectionIndex(table.sh_link(LE) as usize))?.data(LE, data)?;
         for symbol in table.data_as_array::<elf::Sym64<LE>, _>(LE, data)? {
             let rest = strings.get(symbol.st_name(LE) as usize..).unwrap_or_default();
-            // No runtime has C++ names, and most of a large library's are.
-            if rest.starts_with(b"_Z") || !matches!(symbol.st_type(), elf::STT_FUNC | elf::STT_NOTYPE) {
+            // Most of a large library's names are C++'s, and hardly any that are wanted.
+            let is_unwanted =
+                rest.starts_with(b"_Z") && !catalog.mangled.iter().any(|it| rest.starts_with(it.as_bytes()));
+            if is_unwanted || !matches!(symbol.st_type(), elf::STT_FUNC | elf::STT_NOTYPE) {
                 continue;
             }
             let name = rest.split(|&byte| byte == 0).next().unwrap_or_default();

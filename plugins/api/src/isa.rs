@@ -130,6 +130,11 @@ pub trait Module: Send + Sync {
 
     /// The real instructions in `range`.
     fn disassemble(&self, range: Range<CodeAddr>) -> Vec<(CodeAddr, String)>;
+
+    /// If the launch is a call to a library, which has no code to step through: its arguments, by name.
+    fn library_arguments(&self, _launch: &Launch) -> Option<String> {
+        None
+    }
 }
 
 /// One kernel launch.

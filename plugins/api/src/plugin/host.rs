@@ -15,6 +15,8 @@ pub trait Host {
     fn event(&self) -> EventIndex;
     fn read(&self, at: HostAddr, into: &mut [u8]) -> Result<(), BadPointer>;
     fn write(&mut self, at: HostAddr, bytes: &[u8]) -> Result<(), BadPointer>;
+    /// The low half of a vector register, in which a call has a floating-point argument.
+    fn vector_register(&mut self, number: usize) -> Result<u64, Fatal>;
     /// Maps zeroed memory that the program can read and write, or else only reserves the range.
     fn map(&mut self, at: HostAddr, len: u64, accessible: bool) -> Result<(), Fatal>;
     fn unmap(&mut self, at: HostAddr, len: u64) -> Result<(), Fatal>;

@@ -8,6 +8,8 @@ mod job;
 mod observer;
 mod rules;
 
+use std::ffi::OsString;
+
 pub use call::{Argument, Call, Out, Plain};
 pub use device::{Callback, DEVICE_WINDOW, DeviceControl, MIRRORED_WINDOW};
 pub use error::{BadPointer, Fatal};
@@ -77,6 +79,16 @@ pub trait Plugin: Sync {
 
     fn libraries(&self) -> Vec<Library>;
 
+    /// Functions that the session sees each call to, in any file. It answers them with [`Reply::Proceed`].
+    fn observed(&self) -> &'static [&'static str] {
+        &[]
+    }
+
+    /// The variables to set for a program that would otherwise start with `environment`.
+    fn variables(&self, _environment: &[(OsString, OsString)]) -> Vec<(&'static str, OsString)> {
+        Vec::new()
+    }
+
     /// A process is about to make its first call.
     fn start(&self, options: &Options) -> Box<dyn Session>;
 
@@ -114,6 +126,8 @@ pub enum Reply {
     Return(u64),
     /// Make the call again when these operations are complete.
     Wait(Vec<OperationId>),
+    /// Run the program's own function, with these words in its argument registers. See [`Plugin::observed`].
+    Proceed([u64; 6]),
 }
 
 /// The state of one runtime in one process.
