@@ -1,0 +1,158 @@
+//! Finds mistakes in a routine's run, from the memory that it used.
+
+use std::ops::Range;
+
+use rewarp_api::DeviceMemory;
+use rewarp_api::check::{
+    Access, AccessKind, Circumstances, Effect, Kind, Knowledge, Mistake, Ranges, Remark, Spot,
+};
+use rewarp_api::isa::{FaultKind, Space};
+use rewarp_schema::DeviceAddr;
+
+use crate::memory::{Error, Memory, Use};
+use crate::operand::Buffer;
+
+/// Of one call, no more infinities are remembered.
+const MOST_INFINITIES: usize = 1 << 16;
+/// Memory is searched in pieces of so many bytes.
+const PIECE: usize = 1 << 16;
+
+/// A call that has run with [`Memory::observed`].
+pub struct Run<'a> {
+    pub function: &'a str,
+    pub spot: Spot,
+    pub before: &'a DeviceMemory,
+    pub after: &'a Memory,
+}
+
+fn access(buffer: Buffer, writes: bool, address: DeviceAddr) -> Access {
+    let kind = if writes { AccessKind::Write } else { AccessKind::Read };
+    Access { kind, address, size: buffer.element.bytes() as u32, base: Some(buffer.address) }
+}
+
+impl Error {
+    pub fn fault_kind(&self) -> FaultKind {
+        match self {
+            Error::OutOfBounds { .. } | Error::BadIndex { .. } => FaultKind::IllegalAddress,
+            Error::Misaligned { .. } => FaultKind::Misaligned,
+            Error::TooLarge | Error::Unavailable(_) => FaultKind::Unsupported,
+        }
+    }
+}
+
+/// The first `most` addresses among those of a use whose numbers are wanted.
+pub fn search(memory: &DeviceMemory, used: &Use, is_wanted: fn(f64) -> bool, most: usize) -> Vec<DeviceAddr> {
+    let format = used.buffer.element.format;
+    let mut found = Vec::new();
+    if format.is_integer() {
+        return found;
+    }
+    let mut bytes = vec![0; PIECE];
+    let mut values: Vec<f64> = Vec::new();
+    for Range { mut start, end } in used.bytes.iter() {
+        while start < end && found.len() < most {
+            let len =
+                memory.read_allocated(DeviceAddr(start), &mut bytes[..PIECE.min((end - start) as usize)]);
+            if len == 0 {
+                break;
+            }
+            values.clear();
+            format.decode(&bytes[..len], &mut values);
+            let wanted =
+                values.iter().zip((start..).step_by(format.bytes())).filter(|(value, _)| is_wanted(**value));
+            found.extend(wanted.map(|(_, at)| DeviceAddr(at)));
+            start += len as u64;
+        }
+    }
+    found.truncate(most);
+    found
+}
+
+impl Run<'_> {
+    fn uses(&self, writes: bool) -> impl Iterator<Item = &Use> {
+        self.after.uses().iter().filter(move |used| used.writes == writes)
+    }
+
+    fn mistake(&self, kind: Kind, message: String, spots: Vec<Remark>, access: Option<Access>) -> Mistake {
+        let circumstances = Circumstances { memory: Some(Space::Global), ..Circumstances::default() };
+        let mut threads = Ranges::default();
+        threads.insert(0..1);
+        Mistake { kind, message, spots, access, circumstances, threads }
+    }
+
+    /// `None` if it is not the program's mistake.
+    pub fn fault(&self, error: &Error) -> Option<Mistake> {
+        let (kind, access) = match *error {
+            Error::OutOfBounds { buffer, writes, outside, .. } => {
+                (Kind::OutOfBounds, Some(access(buffer, writes, outside)))
+            }
+            Error::BadIndex { .. } => (Kind::OutOfBounds, None),
+            Error::Misaligned { buffer, writes } => {
+                (Kind::Misaligned, Some(access(buffer, writes, buffer.address)))
+            }
+            Error::TooLarge | Error::Unavailable(_) => return None,
+        };
+        let spots = vec![self.spot.clone().remark("the call")];
+        Some(self.mistake(kind, format!("`{}` {error}", self.function), spots, access))
+    }
+
+    /// A routine reads only what has a part in its result.
+    pub fn unwritten_inputs(&self, known: &Knowledge) -> Vec<Mistake> {
+        let mut mistakes = Vec::new();
+        for used in self.uses(false) {
+            let Some(mut bytes) = used.bytes.iter().find(|bytes| !known.written.covers(bytes.clone())) else {
+                continue;
+            };
+            if let Some(first) =
+                known.written.within(bytes.clone()).last().filter(|it| it.start == bytes.start)
+            {
+                bytes.start = first.end;
+            }
+            let message =
+                format!("`{}` reads `{}` before anything has written it", self.function, used.buffer.name);
+            let read = access(used.buffer, false, DeviceAddr(bytes.start));
+            let spots = vec![self.spot.clone().remark("the read")];
+            let mut mistake = self.mistake(Kind::Uninitialized, message, spots, Some(read));
+            mistake.circumstances.effect = Some(Effect::Store);
+            mistakes.push(mistake);
+        }
+        mistakes
+    }
+
+    /// Where an infinity among the inputs was made.
+    fn overflow(&self, known: &Knowledge) -> Option<Spot> {
+        let mut inputs = self.uses(false).flat_map(|used| used.bytes.iter());
+        inputs.find_map(|bytes| Some(known.infinities_in(bytes).next()?.1.clone()))
+    }
+
+    /// A NaN in a result, though there is none in the inputs.
+    pub fn new_nan(&self, known: &Knowledge) -> Option<Mistake> {
+        let holds = |memory, used, is_wanted| !search(memory, used, is_wanted, 1).is_empty();
+        let output = self.uses(true).find(|used| holds(&self.after.device, used, f64::is_nan))?;
+        if self.uses(false).any(|used| holds(self.before, used, f64::is_nan)) {
+            return None;
+        }
+        let source = match self.uses(false).find(|used| holds(self.before, used, f64::is_infinite)) {
+            Some(input) => format!("an infinity in `{}`", input.buffer.name),
+            None => "numbers".into(),
+        };
+        let mut spots = vec![self.spot.clone().remark("the NaN is made")];
+        spots.extend(self.overflow(known).map(|spot| spot.remark("the result became infinite")));
+        let message = format!("`{}` makes a NaN in `{}` from {source}", self.function, output.buffer.name);
+        Some(self.mistake(Kind::Nan, message, spots, None))
+    }
+
+    /// Brings `known` up to the end of the call.
+    pub fn learn(&self, known: &mut Knowledge) {
+        let origin = self.overflow(known).unwrap_or_else(|| self.spot.clone());
+        for used in self.uses(true) {
+            for bytes in used.bytes.iter() {
+                known.written.insert(bytes.clone());
+                let overwritten = DeviceAddr(bytes.start)..DeviceAddr(bytes.end);
+                known.infinities.extract_if(overwritten, |_, _| true).for_each(drop);
+            }
+            let infinities = search(&self.after.device, used, f64::is_infinite, MOST_INFINITIES);
+            known.infinities.extend(infinities.into_iter().map(|at| (at, origin.clone())));
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! Convolutions and their gradients, as products with a matrix of patches.
+
+use rayon::prelude::*;
+
+use super::Shape;
+use super::window::{OUTSIDE, Window};
+use crate::matrix::View;
+use crate::memory::room_for;
+use crate::number::add_multiple;
+use crate::{Number, Result};
+
+/// So many images' gradients are computed side by side, and then added in order.
+const IMAGES_AT_ONCE: usize = 16;
+
+/// Which of the three tensors is computed. The other two are the inputs, in the order `x`, `w`, `y`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pass {
+    Forward,
+    DataGradient,
+    FilterGradient,
+}
+
+#[derive(Clone, Debug)]
+pub struct Convolution {
+    pub pass: Pass,
+    pub window: Window,
+    /// The filter is mirrored, as in mathematics. Networks mostly correlate.
+    pub is_mirrored: bool,
+}
+
+/// The sizes of one image's part in one group.
+struct Plan {
+    taps: Vec<u32>,
+    groups: usize,
+    batch: usize,
+    channels: usize,
+    filters: usize,
+    points: usize,
+    places: usize,
+}
+
+impl Convolution {
+    /// The shapes of `x`, `w` and `y`, if they agree.
+    fn shapes<'a>(&self, [first, second]: [&'a [usize]; 2], output: &'a [usize]) -> Option<[Shape<'a>; 3]> {
+        let [x, w, y] = match self.pass {
+            Pass::Forward => [first, second, output],
+            Pass::DataGradient => [output, first, second],
+            Pass::FilterGradient => [first, output, second],
+        };
+        let [x, w, y] = [Shape::of(x)?, Shape::of(w)?, Shape::of(y)?];
+        let is_grouped =
+            x.channels.is_multiple_of(w.channels) && w.batch.is_multiple_of(x.channels / w.channels);
+        let fits = x.batch == y.batch
+            && w.batch == y.channels
+            && self.window.places(x.spatial, w.spatial)? == y.spatial;
+        if is_grouped && fits { Some([x, w, y]) } else { None }
+    }
+
+    pub(super) fn is_valid(&self, inputs: [&[usize]; 2], output: &[usize]) -> bool {
+        self.shapes(inputs, output).is_some()
+    }
+
+    pub(super) fn compute<T: Number>(
+        &self,
+        inputs: [&[T]; 2],
+        lens: [&[usize]; 2],
+        output: &[usize],
+    ) -> Result<Vec<T>> {
+        let Some([x, w, y]) = self.shapes(lens, output) else { return Ok(Vec::new()) };
+        room_for(&[w.channels, w.points(), y.points()])?;
+        let mut taps = self.window.taps(x.spatial, w.spatial, y.spatial)?;
+        if self.is_mirrored {
+            taps = taps.chunks(y.points()).rev().flatten().copied().collect();
+        }
+        let groups = x.channels / w.channels;
+        let plan = Plan {
+            taps,
+            groups,
+            batch: x.batch,
+            channels: w.channels,
+            filters: w.batch / groups,
+            points: x.points(),
+            places: y.points(),
+        };
+        let [first, second] = inputs;
+        Ok(match self.pass {
+            Pass::Forward => plan.forward(first, second),
+            Pass::DataGradient => plan.data_gradient(first, second),
+            Pass::FilterGradient => plan.filter_gradient(first, second),
+        })
+    }
+}
+
+/// A part is one group of one image.
+impl Plan {
+    fn patch_len(&self) -> usize {
+        self.channels * self.taps.len() / self.places
+    }
+
+    fn filter<'a, T: Copy>(&self, w: &'a [T], part: usize) -> View<'a, T> {
+        let len = self.patch_len() * self.filters;
+        View::dense(&w[part % self.groups * len..][..len], self.patch_len(), self.filters)
+    }
+
+    fn outputs<'a, T: Copy>(&self, y: &'a [T], part: usize) -> View<'a, T> {
+        let len = self.places * self.filters;
+        View::dense(&y[part * len..][..len], self.places, self.filters)
+    }
+
+    /// A row for each place of the window, with all that is under it.
+    fn patches<T: Number>(&self, x: &[T], part: usize) -> Vec<T> {
+        let mut patches = Vec::with_capacity(self.channels * self.taps.len());
+        for channel in x.chunks(self.points).skip(part * self.channels).take(self.channels) {
+            patches
+                .extend(self.taps.iter().map(|&tap| channel.get(tap as usize).copied().unwrap_or(T::ZERO)));
+        }
+        patches
+    }
+
+    fn forward<T: Number>(&self, x: &[T], w: &[T]) -> Vec<T> {
+        let mut y = vec![T::ZERO; self.batch * self.groups * self.filters * self.places];
+        y.par_chunks_mut(self.filters * self.places).enumerate().for_each(|(part, y)| {
+            let patches = self.patches(x, part);
+            let patches = View::dense(&patches, self.places, self.patch_len());
+            y.copy_from_slice(&T::product(patches, self.filter(w, part)).values);
+        });
+        y
+    }
+
+    fn data_gradient<T: Number>(&self, w: &[T], dy: &[T]) -> Vec<T> {
+        let mut dx = vec![T::ZERO; self.batch * self.groups * self.channels * self.points];
+        dx.par_chunks_mut(self.channels * self.points).enumerate().for_each(|(part, dx)| {
+            let patches = T::product(self.outputs(dy, part), self.filter(w, part).transposed());
+            for (channel, values) in dx.chunks_mut(self.points).zip(patches.values.chunks(self.taps.len())) {
+                for (&tap, &value) in self.taps.iter().zip(values).filter(|(tap, _)| **tap != OUTSIDE) {
+                    channel[tap as usize] += value;
+                }
+            }
+        });
+        dx
+    }
+
+    fn filter_gradient<T: Number>(&self, x: &[T], dy: &[T]) -> Vec<T> {
+        let len = self.patch_len() * self.filters;
+        let mut dw = vec![T::ZERO; self.groups * len];
+        for first in (0..self.batch).step_by(IMAGES_AT_ONCE) {
+            let parts = first * self.groups..self.batch.min(first + IMAGES_AT_ONCE) * self.groups;
+            let gradients = parts.clone().into_par_iter().map(|part| {
+                let patches = self.patches(x, part);
+                T::product(
+                    View::dense(&patches, self.places, self.patch_len()).transposed(),
+                    self.outputs(dy, part),
+                )
+            });
+            for (part, gradient) in parts.zip(gradients.collect::<Vec<_>>()) {
+                add_multiple(&mut dw[part % self.groups * len..][..len], T::ONE, &gradient.values);
+            }
+        }
+        dw
+    }
+}

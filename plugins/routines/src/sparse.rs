@@ -1,0 +1,173 @@
+//! Sparse matrices, by compressed rows, compressed columns or coordinates.
+
+use crate::memory::room_for;
+use crate::{Batched, Buffer, Error, Matrix, Memory, Number, Operand, Operation, Result, Scalar, in_field};
+
+/// The row of each entry, or its column.
+#[derive(Clone, Copy, Debug)]
+pub struct Indices {
+    pub buffer: Buffer,
+    /// How many rows or columns there are.
+    pub len: usize,
+    /// The entries are sorted by it, and the buffer holds where each row or column begins, and where the last ends.
+    pub is_compressed: bool,
+    /// What the first row or entry is called.
+    pub base: usize,
+    /// In elements, from one matrix of a batch to the next.
+    pub stride: i64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Sparse {
+    pub rows: Indices,
+    pub columns: Indices,
+    pub entries: usize,
+    pub values: Buffer,
+    pub stride: i64,
+    pub is_conjugate: bool,
+}
+
+impl Indices {
+    pub fn load(&self, memory: &mut Memory, entries: usize) -> Result<Vec<usize>> {
+        if !self.is_compressed {
+            return memory.indices(&self.buffer.array(entries), self.base..self.base + self.len);
+        }
+        room_for(&[entries])?;
+        let starts = memory.indices(&self.buffer.array(self.len + 1), self.base..self.base + entries + 1)?;
+        if starts[0] != 0 || starts[self.len] != entries || !starts.is_sorted() {
+            return Err(Error::BadIndex {
+                buffer: self.buffer,
+                index: (starts[self.len] + self.base) as f64,
+            });
+        }
+        Ok((0..self.len)
+            .flat_map(|index| std::iter::repeat_n(index, starts[index + 1] - starts[index]))
+            .collect())
+    }
+
+    pub fn store(&self, memory: &mut Memory, indices: &[usize]) -> Result {
+        let number = |index: usize| (index + self.base) as f64;
+        if !self.is_compressed {
+            let numbers: Vec<f64> = indices.iter().copied().map(number).collect();
+            return memory.store(&self.buffer.array(numbers.len()), &numbers);
+        }
+        let to = self.buffer.array(self.len + 1);
+        memory.require(&to)?;
+        let starts = (0..=self.len).map(|index| number(indices.partition_point(|&other| other < index)));
+        memory.store(&to, &starts.collect::<Vec<_>>())
+    }
+
+    fn nth(self, index: usize) -> Self {
+        Self { buffer: self.buffer.offset(self.stride.wrapping_mul(index as i64)), ..self }
+    }
+}
+
+/// Stores 0, 1, 2 and so on.
+pub fn count_up(memory: &mut Memory, to: &Operand) -> Result {
+    memory.require(to)?;
+    memory.store(to, &(0..to.count()).map(|index| index as f64).collect::<Vec<_>>())
+}
+
+impl Sparse {
+    pub fn apply(mut self, operation: Operation) -> Self {
+        if operation != Operation::None {
+            std::mem::swap(&mut self.rows, &mut self.columns);
+        }
+        self.is_conjugate ^= operation == Operation::Adjoint;
+        self
+    }
+
+    fn nth(self, index: usize) -> Self {
+        let values = self.values.offset(self.stride.wrapping_mul(index as i64));
+        Self { rows: self.rows.nth(index), columns: self.columns.nth(index), values, ..self }
+    }
+
+    /// The row and the column of each entry.
+    fn places(&self, memory: &mut Memory) -> Result<Vec<(usize, usize)>> {
+        let rows = self.rows.load(memory, self.entries)?;
+        Ok(rows.into_iter().zip(self.columns.load(memory, self.entries)?).collect())
+    }
+
+    fn operand(&self) -> Operand {
+        Operand { is_conjugate: self.is_conjugate, ..self.values.array(self.entries) }
+    }
+
+    /// Stores its entries in `to`, which may be itself, sorted by rows and then columns. Null values stay so.
+    pub fn sort_into(&self, memory: &mut Memory, to: &Sparse) -> Result {
+        let places = self.places(memory)?;
+        let mut order: Vec<usize> = (0..places.len()).collect();
+        order.sort_by_key(|&entry| places[entry]);
+        let (rows, columns): (Vec<_>, Vec<_>) = order.iter().map(|&entry| places[entry]).unzip();
+        if !(to.rows.is_compressed && to.rows.buffer.address == self.rows.buffer.address) {
+            to.rows.store(memory, &rows)?;
+        }
+        to.columns.store(memory, &columns)?;
+        if self.values.is_null() {
+            return Ok(());
+        }
+        let values: Vec<crate::Complex> = memory.load(&self.operand())?;
+        memory.store(&to.operand(), &order.iter().map(|&entry| values[entry]).collect::<Vec<_>>())
+    }
+
+    pub fn to_dense(&self, memory: &mut Memory, to: &Operand) -> Result {
+        fn run<T: Number>(memory: &mut Memory, a: &Sparse, to: &Operand) -> Result {
+            memory.require(to)?;
+            let mut dense = Matrix::<T>::zeros(to.rows(), to.columns());
+            for (place, value) in a.places(memory)?.into_iter().zip(memory.load(&a.operand())?) {
+                dense[place] = value;
+            }
+            memory.store(to, &dense.values)
+        }
+        in_field!(to.element(), run(memory, self, to))
+    }
+}
+
+/// A product in which one of three matrices is sparse. Their shapes agree.
+pub struct SparseProduct {
+    pub alpha: Scalar,
+    pub beta: Scalar,
+    pub sparse: Sparse,
+    /// In the order in which they stand in `c = alpha a b + beta c`.
+    pub dense: [Batched; 2],
+    /// The sparse one is `c`, of which only the entries are computed. Otherwise it is `a`.
+    pub is_sampled: bool,
+    pub count: usize,
+}
+
+impl SparseProduct {
+    pub fn run(&self, memory: &mut Memory) -> Result {
+        for index in 0..room_for(&[self.count])? {
+            in_field!(self.dense[1].first.element(), multiply(memory, self, index))?;
+        }
+        Ok(())
+    }
+}
+
+fn multiply<T: Number>(memory: &mut Memory, product: &SparseProduct, index: usize) -> Result {
+    let sparse = product.sparse.nth(index);
+    let places = sparse.places(memory)?;
+    let first = memory.nth(&product.dense[0], index)?;
+    let first: Matrix<T> = memory.matrix(&first)?;
+    let second = memory.nth(&product.dense[1], index)?;
+    if product.is_sampled {
+        let second: Matrix<T> = memory.matrix(&second)?;
+        let entry = |&(row, column): &(usize, usize)| {
+            (0..first.columns).map(|it| first[(row, it)] * second[(it, column)]).sum()
+        };
+        return memory.update::<T>(
+            &sparse.operand(),
+            places.iter().map(entry).collect(),
+            product.alpha,
+            product.beta,
+        );
+    }
+    memory.require(&second)?;
+    let values: Vec<T> = memory.load(&sparse.operand())?;
+    let mut result = Matrix::<T>::zeros(second.rows(), second.columns());
+    for (index, to) in result.columns_mut().enumerate() {
+        for (&(row, column), &value) in places.iter().zip(&values) {
+            to[row] += value * first[(column, index)];
+        }
+    }
+    memory.update(&second, result.values, product.alpha, product.beta)
+}
