@@ -142,6 +142,16 @@ fn row_sums(matrix: &Matrix<f64>) -> Vec<f64> {
 }
 
 impl Epilogue {
+    pub fn is_empty(&self) -> bool {
+        self.scales.is_empty()
+            && self.c_scales.is_empty()
+            && self.bias.is_none()
+            && matches!(self.activation, Activation::None)
+            && self.bias_gradient.is_none()
+            && self.maximum.is_none()
+            && self.d_scale.is_none()
+    }
+
     /// Stores the result whose product is the `index`th of `gemm`.
     pub(super) fn finish<T: Number>(
         &self,

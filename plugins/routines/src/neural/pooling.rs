@@ -59,7 +59,8 @@ impl Pooling {
         let lens = [self.x.lens(), self.y()];
         let [Some(from), Some(to)] = [Shape::of(&lens[0]), Shape::of(&lens[1])] else { return Ok(()) };
         memory.require(&self.output.to)?;
-        let x: Vec<f64> = memory.load(&self.x)?;
+        let needs_x = self.dy.is_none() || self.pool == Pool::Maximum;
+        let x: Vec<f64> = if needs_x { memory.load(&self.x)? } else { Vec::new() };
         let dy: Option<Vec<f64>> = self.dy.as_ref().map(|dy| memory.load(dy)).transpose()?;
         let taps = self.window.taps(from.spatial, &self.kernel, to.spatial)?;
         let mut output = vec![0.0; self.output.to.count()];

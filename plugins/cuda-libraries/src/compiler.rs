@@ -1,0 +1,90 @@
+//! Has NVRTC keep the PTX in the cubins that it makes, which it does when it is asked for line numbers.
+
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use rewarp_api::plugin::{Call, Fatal, Host, Reply};
+use rewarp_schema::HostAddr;
+
+use crate::error::{Error, Result};
+use crate::record::to_bytes;
+use crate::session::{Libraries, Runtime};
+
+const COMPILE: &str = "nvrtcCompileProgram";
+pub const OBSERVED: &[&str] = &[COMPILE, "nvrtcDestroyProgram"];
+
+const LINE_NUMBERS: &[u8] = b"-lineinfo\0";
+/// With any of these, the cubin has its PTX already.
+const KEEP_PTX: [&str; 4] = ["-lineinfo", "--generate-line-info", "-G", "--device-debug"];
+const PTX_SECTION: &[u8] = b".nv_debug_ptx_txt";
+const ELF_MAGIC: &[u8] = b"\x7fELF";
+
+/// The count and the address of the options, with one more if they need it.
+fn with_line_numbers(host: &mut dyn Host, count: u64, list: u64) -> Result<[u64; 2]> {
+    let reader = Call::new(host, [0; 6], HostAddr(0));
+    let mut options: Vec<u64> = reader.array(list, u64::from(count as u32))?;
+    for &option in &options {
+        if KEEP_PTX.contains(&reader.string(option)?.as_str()) {
+            return Ok([count, list]);
+        }
+    }
+    options.push(host.constant(LINE_NUMBERS)?.0);
+    Ok([options.len() as u64, host.constant(&to_bytes(&options))?.0])
+}
+
+impl Libraries {
+    /// The compiler asks the driver for things that it does not need.
+    pub fn is_compiling(&self, host: &dyn Host) -> bool {
+        self.compiling.contains(&host.tid())
+    }
+
+    pub(crate) fn observe(
+        &mut self,
+        symbol: &str,
+        runtime: &mut dyn Runtime,
+    ) -> std::result::Result<Reply, Fatal> {
+        let mut arguments = [(); 6].map(|()| runtime.argument().unwrap_or_default());
+        let host = runtime.host();
+        if symbol != COMPILE {
+            self.compiling.remove(&host.tid());
+            return Ok(Reply::Proceed(arguments));
+        }
+        self.compiling.insert(host.tid());
+        match with_line_numbers(host, arguments[1], arguments[2]) {
+            Ok(options) => arguments[1..3].copy_from_slice(&options),
+            Err(Error::Fatal(fatal)) => return Err(fatal),
+            // The compiler deals with bad pointers as it would have.
+            Err(_) => {}
+        }
+        Ok(Reply::Proceed(arguments))
+    }
+}
+
+fn holds_cubin_without_ptx(folder: &Path) -> bool {
+    let files = fs::read_dir(folder).into_iter().flatten().flatten().filter(|entry| entry.path().is_file());
+    files.filter_map(|entry| fs::read(entry.path()).ok()).any(|bytes| {
+        let holds = |part: &[u8]| bytes.windows(part.len()).any(|window| window == part);
+        holds(ELF_MAGIC) && !holds(PTX_SECTION)
+    })
+}
+
+/// A cache that a run without rewarp has filled would keep the compiler from being called. So the program gets another.
+pub fn variables(environment: &[(OsString, OsString)]) -> Vec<(&'static str, OsString)> {
+    let path = |name: &str| {
+        environment.iter().find(|(key, _)| key == OsStr::new(name)).map(|(_, it)| PathBuf::from(it))
+    };
+    let home = path("HOME");
+    let user_cache = path("XDG_CACHE_HOME").or_else(|| Some(home.as_ref()?.join(".cache")));
+    let caches = [
+        ("PYTORCH_KERNEL_CACHE_PATH", user_cache.map(|it| it.join("torch/kernels"))),
+        ("CUPY_CACHE_DIR", home.map(|it| it.join(".cupy/kernel_cache"))),
+    ];
+    let mut variables = Vec::new();
+    for (name, default) in caches {
+        if let Some(folder) = path(name).or(default).filter(|folder| holds_cubin_without_ptx(folder)) {
+            variables.push((name, folder.join("rewarp").into()));
+        }
+    }
+    variables
+}

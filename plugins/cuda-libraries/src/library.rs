@@ -1,0 +1,188 @@
+//! The list of libraries, and the way from a symbol to its row.
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+use rewarp_api::plugin::{self, Export, Failure, Role};
+use rewarp_routines::{Element, Format};
+
+use crate::context::{Cx, Slot};
+use crate::error::{Result, Status};
+use crate::row::{Row, Value};
+use crate::{blas, dnn, fft, lt, rand, solver, sparse};
+
+pub struct Library {
+    /// The newest first.
+    pub sonames: &'static [&'static str],
+    /// A file that defines these holds a copy of the library.
+    pub markers: &'static [&'static str],
+    /// Of all its functions, the unsupported ones too, one a line.
+    pub names: &'static str,
+    pub rows: &'static [&'static [Row]],
+    /// A status that is missing is given as [`Status::InvalidValue`].
+    pub statuses: &'static [(Status, u32, &'static str)],
+    /// Major, minor and patch: the release that goes with CUDA 12, and with 13.
+    pub versions: [[u32; 3]; 2],
+}
+
+pub static ALL: &[&Library] = &[
+    &blas::LIBRARY,
+    &lt::LIBRARY,
+    &dnn::LIBRARY,
+    &fft::LIBRARY,
+    &rand::LIBRARY,
+    &solver::LIBRARY,
+    &sparse::LIBRARY,
+];
+
+/// A supported symbol.
+#[derive(Clone, Copy)]
+pub struct Function {
+    pub library: &'static Library,
+    pub row: &'static Row,
+    /// The name of its row that it has.
+    pub pattern: &'static str,
+    /// What it has in place of the pattern's braces.
+    pub choice: &'static str,
+    pub element: Element,
+    /// Its integers have 64 bits.
+    pub is_wide: bool,
+}
+
+/// The first letter tells the type, unless a second one marks a complex vector with a real result.
+fn element_of(letters: &str) -> Element {
+    match &letters.to_lowercase()[..] {
+        "sc" | "c" | "cs" => Format::F32.complex(),
+        "dz" | "z" | "zd" => Format::F64.complex(),
+        "d" => Format::F64.real(),
+        "h" => Format::F16.real(),
+        "t" => Format::BF16.real(),
+        _ => Format::F32.real(),
+    }
+}
+
+/// The names that a pattern stands for, each with its choice.
+pub fn expand(pattern: &str) -> Vec<(String, &str)> {
+    let mut parts = pattern.split(['{', '}']);
+    let start = parts.next().unwrap_or_default();
+    let choices = parts.next().unwrap_or_default();
+    let end = parts.next().unwrap_or_default();
+    choices.split(',').map(|letters| (format!("{start}{letters}{end}"), letters)).collect()
+}
+
+static OWNERS: LazyLock<HashMap<&str, &Library>> = LazyLock::new(|| {
+    ALL.iter().flat_map(|&library| library.names.lines().map(move |name| (name, library))).collect()
+});
+
+static FUNCTIONS: LazyLock<HashMap<String, Function>> = LazyLock::new(|| {
+    let mut functions = HashMap::new();
+    for &library in ALL {
+        for row in library.rows.iter().copied().flatten() {
+            for &pattern in row.names {
+                for (name, choice) in expand(pattern) {
+                    functions.insert(
+                        name,
+                        Function {
+                            library,
+                            row,
+                            pattern,
+                            choice,
+                            element: element_of(choice),
+                            is_wide: false,
+                        },
+                    );
+                }
+            }
+        }
+    }
+    functions
+});
+
+pub fn owner(symbol: &str) -> Option<&'static Library> {
+    OWNERS.get(symbol).copied()
+}
+
+pub fn function(symbol: &str) -> Option<Function> {
+    let narrow = symbol.strip_suffix("_64");
+    let function = FUNCTIONS.get(narrow.unwrap_or(symbol))?;
+    Some(Function { is_wide: narrow.is_some(), ..*function })
+}
+
+/// The name that the program's source has for a symbol.
+pub fn source_name(symbol: &str) -> String {
+    symbol.replace("_v2", "")
+}
+
+/// Whether [`crate::Libraries::call`] is for this symbol.
+pub fn is_function(symbol: &str) -> bool {
+    owner(symbol).is_some() || crate::OBSERVED.contains(&symbol)
+}
+
+pub fn libraries() -> Vec<plugin::Library> {
+    let describe = |library: &&Library| plugin::Library {
+        stand_ins: library.sonames,
+        export: |soname, _| Export::Versioned(soname),
+        aliases: &[],
+        markers: library.markers,
+        stripped: None,
+        functions: library.names.lines().map(String::from).collect(),
+    };
+    ALL.iter().map(describe).collect()
+}
+
+pub fn role(symbol: &str) -> Option<Role> {
+    function(symbol).map(|function| function.row.role)
+}
+
+/// `None` unless `error` is a status of the library that has `symbol`.
+pub fn failure(symbol: &str, error: &str) -> Option<Failure> {
+    let (status, ..) = owner(symbol)?.statuses.iter().find(|(_, _, name)| *name == error)?;
+    Some(match status {
+        _ if role(symbol) == Some(Role::Query) => Failure::Harmless,
+        Status::AllocationFailed => Failure::OutOfMemory,
+        Status::ExecutionFailed => Failure::StickyFault,
+        _ => Failure::Mistake,
+    })
+}
+
+impl Library {
+    /// Its number and its name.
+    pub fn status(&self, wanted: Status) -> (u32, &'static str) {
+        match self.statuses.iter().find(|(status, ..)| *status == wanted) {
+            Some(&(_, number, name)) => (number, name),
+            None => self.status(Status::InvalidValue),
+        }
+    }
+}
+
+impl Cx<'_> {
+    pub fn version(&mut self) -> Result<[u32; 3]> {
+        let is_13 = self.program()?.runtime.release() >= 13;
+        Ok(self.function.library.versions[usize::from(is_13)])
+    }
+
+    /// The version as one number, in which the major one counts so much.
+    pub fn version_number(&mut self, major_weight: u32) -> Result<u32> {
+        let [major, minor, patch] = self.version()?;
+        Ok(major * major_weight + minor * 100 + patch)
+    }
+
+    pub fn runtime_version(&mut self) -> Result<Value> {
+        Ok(Value(if self.program()?.runtime.release() >= 13 { 13000 } else { 12090 }))
+    }
+
+    pub fn put_property(&mut self, property: usize, out: Slot) -> Result {
+        let value = self.version()?[property];
+        self.put(out, value)
+    }
+
+    pub fn status_name(&mut self, number: i64) -> Result<Value> {
+        let known = self.function.library.statuses.iter().find(|(_, own, _)| i64::from(*own) == number);
+        self.text(known.map_or("<unknown>", |(_, _, name)| name))
+    }
+
+    /// Whether the name of the row that the function has holds `part`.
+    pub fn is_named(&self, part: &str) -> bool {
+        self.function.pattern.contains(part)
+    }
+}

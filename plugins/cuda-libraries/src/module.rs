@@ -1,0 +1,177 @@
+//! A library's function, as a module with one kernel of one instruction. Its code is the function's symbol.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use rewarp_api::DeviceMemory;
+use rewarp_api::check::{Checked, Counts, Ranges, Request, Spot, Touch};
+use rewarp_api::disguise::{self, StandIn};
+use rewarp_api::isa::{
+    Execution, Isa, IsaError, Kernel, LaneId, Launch, Module, Register, SourceLine, Stop, Variable,
+};
+use rewarp_routines::Memory;
+use rewarp_routines::check::Run;
+use rewarp_schema::{CodeAddr, DeviceAddr, Step};
+
+use crate::context::Cx;
+use crate::execution::CallExecution;
+use crate::library::{self, Function};
+use crate::record::Record;
+use crate::row::{Outcome, Work};
+
+const INSTRUCTION_BYTES: u64 = 4;
+
+pub struct LibraryCalls;
+
+impl Isa for LibraryCalls {
+    fn name(&self) -> &'static str {
+        "cuda-library"
+    }
+
+    fn triple(&self) -> &'static str {
+        "aarch64-unknown-unknown"
+    }
+
+    fn load(
+        &self,
+        code: &[u8],
+        base: CodeAddr,
+        _: &mut dyn FnMut(&Variable) -> Result<DeviceAddr, IsaError>,
+    ) -> Result<Arc<dyn Module>, IsaError> {
+        let symbol = String::from_utf8_lossy(code);
+        let unknown =
+            || IsaError::Unsupported(format!("this release of rewarp lacks the function {symbol:?}"));
+        let function = library::function(&symbol).ok_or_else(unknown)?;
+        let words = (0..function.row.parameters.len()).map(|index| index * size_of::<u64>());
+        let kernel = Kernel {
+            name: symbol.to_string(),
+            entry: base,
+            parameters: words.map(|start| start..start + size_of::<u64>()).collect(),
+            shared_parameters: Vec::new(),
+            static_shared_bytes: 0,
+            max_threads_per_block: None,
+        };
+        Ok(Arc::new(Code { function, name: library::source_name(&symbol), kernel }))
+    }
+}
+
+pub struct Code {
+    function: Function,
+    /// For people.
+    pub name: String,
+    pub kernel: Kernel,
+}
+
+impl Code {
+    fn context(&self, launch: &Launch) -> Option<Cx<'static>> {
+        let record = Record::from_bytes(&launch.arguments, self.function.row.parameters.len())?;
+        Some(Cx::new(self.function, record, None))
+    }
+
+    fn plan(&self, launch: &Launch) -> Result<Work, IsaError> {
+        match self.context(launch).map(|mut cx| (self.function.row.run)(&mut cx)) {
+            Some(Ok(Outcome::Work(work))) => Ok(work),
+            _ => Err(IsaError::Malformed(format!("its arguments are not those of a call to {}", self.name))),
+        }
+    }
+}
+
+impl Module for Code {
+    fn kernels(&self) -> &[Kernel] {
+        std::slice::from_ref(&self.kernel)
+    }
+
+    fn code_range(&self) -> Range<CodeAddr> {
+        self.kernel.entry..CodeAddr(self.kernel.entry.0.saturating_add(INSTRUCTION_BYTES))
+    }
+
+    fn initial_data(&self) -> Vec<(DeviceAddr, Vec<u8>)> {
+        Vec::new()
+    }
+
+    fn begin(self: Arc<Self>, launch: &Launch, memory: DeviceMemory) -> Result<Box<dyn Execution>, IsaError> {
+        let work = self.plan(launch)?;
+        Ok(Box::new(CallExecution::new(self, work, memory)))
+    }
+
+    fn check(
+        self: Arc<Self>,
+        launch: &Launch,
+        before: DeviceMemory,
+        request: Request<'_>,
+    ) -> Result<Checked, IsaError> {
+        let mut after = Memory::observed(before.clone());
+        let result = self.plan(launch)?(&mut after);
+        let spot = Spot {
+            launch: request.launch,
+            step: Step(0),
+            lane: LaneId::default(),
+            stack: vec![self.kernel.entry],
+        };
+        let run = Run { function: &self.name, spot: spot.clone(), before: &before, after: &after };
+        let mut checked = Checked {
+            counts: Counts::default(),
+            stop: Stop::Finished,
+            mistakes: Vec::new(),
+            touches: Vec::new(),
+            inherited: Ranges::default(),
+            partial: false,
+        };
+        if let Err(error) = result {
+            checked.mistakes.extend(run.fault(&error));
+            checked.stop = Stop::Fault(self.fault(&error));
+            return Ok(checked);
+        }
+        checked.mistakes = run.unwritten_inputs(request.known);
+        checked.mistakes.extend(run.new_nan(request.known));
+        run.learn(request.known);
+        for used in after.uses() {
+            if used.writes {
+                checked.counts.stored += used.bytes.count();
+            } else {
+                checked.counts.loaded += used.bytes.count();
+                checked.inherited.extend(used.bytes.iter());
+            }
+            checked.touches.push(Touch {
+                spot: spot.clone(),
+                writes: used.writes,
+                atomic: false,
+                bytes: used.bytes.clone(),
+            });
+        }
+        Ok(checked)
+    }
+
+    fn debug_image(&self) -> Result<Vec<u8>, IsaError> {
+        disguise::image(self.kernel.entry, [StandIn::Return], &[(&self.name, self.code_range())], &[])
+    }
+
+    fn registers(&self) -> Vec<Register> {
+        disguise::stand_in_registers()
+    }
+
+    fn line(&self, _: CodeAddr) -> Option<SourceLine> {
+        None
+    }
+
+    fn function(&self, pc: CodeAddr) -> Option<(String, Range<CodeAddr>)> {
+        if self.code_range().contains(&pc) { Some((self.name.clone(), self.code_range())) } else { None }
+    }
+
+    fn disassemble(&self, range: Range<CodeAddr>) -> Vec<(CodeAddr, String)> {
+        if range.contains(&self.kernel.entry) {
+            vec![(self.kernel.entry, self.name.clone())]
+        } else {
+            Vec::new()
+        }
+    }
+
+    fn library_arguments(&self, launch: &Launch) -> Option<String> {
+        let mut cx = self.context(launch)?;
+        cx.shown = Some(Vec::new());
+        (self.function.row.run)(&mut cx).ok()?;
+        let arguments =
+            self.function.row.parameters.iter().zip(cx.shown?).filter(|(_, text)| !text.is_empty());
+        Some(arguments.map(|((name, _), text)| format!("{name}={text}")).collect::<Vec<_>>().join(", "))
+    }
+}

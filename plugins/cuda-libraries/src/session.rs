@@ -1,0 +1,148 @@
+//! The libraries' state in one process, and the dispatch of its calls.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use rewarp_api::plugin::{Fatal, Host, Reply};
+use rewarp_schema::Tid;
+
+use crate::context::{Cx, Download, Program};
+use crate::error::{Error, INVALID, Result, Status};
+use crate::library::{self, Function};
+use crate::object::Object;
+use crate::parameters::Class;
+use crate::record::Record;
+use crate::row::Outcome;
+
+/// Handles look like pointers, to memory that no program has.
+const FIRST_HANDLE: u64 = 0x1ffc_0000_0000;
+const HANDLE_SPACING: u64 = 16;
+
+/// A copy of `rows` runs of `width` bytes, between any kinds of memory.
+pub struct Copy {
+    pub to: u64,
+    pub to_pitch: u64,
+    pub from: u64,
+    pub from_pitch: u64,
+    pub width: u64,
+    pub rows: u64,
+}
+
+/// The CUDA runtime under a call. A stream is the program's handle for it.
+pub trait Runtime {
+    fn host(&mut self) -> &mut dyn Host;
+    /// The next of the call's arguments that is no floating-point number.
+    fn argument(&mut self) -> Result<u64>;
+    fn release(&self) -> u32;
+    /// Starts the device, and gives the thread a context.
+    fn start(&mut self) -> Result;
+    fn allocate(&mut self, len: u64) -> Result<u64>;
+    fn is_allocated(&self, address: u64) -> bool;
+    /// Of the module of [`crate::LibraryCalls`] whose code is `symbol`.
+    fn launch(&mut self, stream: u64, symbol: &str, name: String, arguments: Vec<u8>) -> Result;
+    /// Without a stream it is synchronous. After [`Error::Wait`], the runtime ends the call or makes it again.
+    fn copy(&mut self, copy: Copy, stream: Option<u64>) -> Result;
+    /// After [`Error::Wait`], the runtime ends the call.
+    fn synchronize(&mut self, stream: u64) -> Result;
+    fn log_failure(&mut self, function: &str, error: &str) -> std::result::Result<(), Fatal>;
+}
+
+#[derive(Default)]
+pub struct Libraries {
+    objects: HashMap<u64, Arc<Object>>,
+    created: u64,
+    /// The threads that are using the run-time compiler.
+    pub(crate) compiling: HashSet<Tid>,
+}
+
+/// Each argument as a word: integers extended by their sign, and floating-point numbers as doubles.
+fn take_arguments(function: Function, runtime: &mut dyn Runtime) -> Result<Vec<u64>> {
+    let mut words = Vec::new();
+    let mut vectors = 0;
+    for &(_, class) in function.row.parameters {
+        let word = if matches!(class, Class::Float | Class::Double) {
+            vectors += 1;
+            runtime.host().vector_register(vectors - 1)?
+        } else {
+            runtime.argument()?
+        };
+        words.push(match class {
+            Class::Char => u64::from(word as u8),
+            Class::Int if function.is_wide => word,
+            Class::Int | Class::Int32 => word as i32 as u64,
+            Class::Float => f64::from(f32::from_bits(word as u32)).to_bits(),
+            Class::Int64 | Class::Pointer | Class::Double => word,
+        });
+    }
+    Ok(words)
+}
+
+impl Libraries {
+    pub(crate) fn get(&self, handle: u64) -> Result<Arc<Object>> {
+        self.objects.get(&handle).cloned().ok_or(INVALID)
+    }
+
+    pub(crate) fn get_mut(&mut self, handle: u64) -> Option<&mut Object> {
+        self.objects.get_mut(&handle).map(Arc::make_mut)
+    }
+
+    /// A number that no object has had.
+    pub(crate) fn number(&mut self) -> u64 {
+        self.created += 1;
+        self.created
+    }
+
+    pub(crate) fn add(&mut self, object: Object) -> u64 {
+        let handle = FIRST_HANDLE + HANDLE_SPACING * self.number();
+        self.insert(handle, object);
+        handle
+    }
+
+    pub(crate) fn insert(&mut self, handle: u64, object: Object) {
+        self.objects.insert(handle, Arc::new(object));
+    }
+
+    pub(crate) fn remove(&mut self, handle: u64) {
+        self.objects.remove(&handle);
+    }
+
+    /// For a symbol of which [`crate::is_function`] holds.
+    pub fn call(&mut self, symbol: &str, runtime: &mut dyn Runtime) -> std::result::Result<Reply, Fatal> {
+        let Some(library) = library::owner(symbol) else { return self.observe(symbol, runtime) };
+        let status = match self.run(symbol, runtime) {
+            Ok(value) => return Ok(Reply::Return(value)),
+            Err(Error::Wait(operations)) => return Ok(Reply::Wait(operations)),
+            Err(Error::Fatal(fatal)) => return Err(fatal),
+            Err(Error::Status(status)) => status,
+            Err(Error::Unsupported(detail)) => {
+                let what = format!("{} {detail}", library::source_name(symbol));
+                let (_, error) = library.status(Status::NotSupported);
+                runtime
+                    .host()
+                    .warn(&format!("{} is not supported, so the program gets {error}", what.trim_end()));
+                Status::NotSupported
+            }
+        };
+        let (number, error) = library.status(status);
+        runtime.log_failure(symbol, error)?;
+        Ok(Reply::Return(number.into()))
+    }
+
+    fn run(&mut self, symbol: &str, runtime: &mut dyn Runtime) -> Result<u64> {
+        let function = library::function(symbol).ok_or(Error::Unsupported(String::new()))?;
+        let record = Record { words: take_arguments(function, runtime)?, attached: Object::default() };
+        let mut cx = Cx::new(function, record, Some(Program { runtime, libraries: self }));
+        if let Outcome::Value(value) = (function.row.run)(&mut cx)? {
+            return Ok(value);
+        }
+        let Cx { record, stream, download, .. } = cx;
+        runtime.launch(stream, symbol, library::source_name(symbol), record.to_bytes())?;
+        if let Some(Download { from, to }) = download {
+            let width = from.element.bytes() as u64;
+            let copy = Copy { to, to_pitch: width, from: from.address.0, from_pitch: width, width, rows: 1 };
+            runtime.copy(copy, Some(stream))?;
+            runtime.synchronize(stream)?;
+        }
+        Ok(0)
+    }
+}

@@ -1,0 +1,62 @@
+//! cuSOLVER's dense factorisations.
+
+mod decompositions;
+mod factorizations;
+
+use rewarp_routines::{Buffer, Format};
+
+use crate::context::{Cx, Slot};
+use crate::error::{Result, Status};
+use crate::library::Library;
+use crate::object::Object;
+use crate::parameters::*;
+#[cfg(test)]
+pub use decompositions::CONSTANTS;
+
+pub static LIBRARY: Library = Library {
+    sonames: &["libcusolver.so.12", "libcusolver.so.11"],
+    markers: &["cusolverDnCreate"],
+    names: include_str!("../names/cusolver.txt"),
+    rows: &[ROWS, factorizations::ROWS, decompositions::ROWS],
+    statuses: &[
+        (Status::Success, 0, "CUSOLVER_STATUS_SUCCESS"),
+        (Status::NotInitialized, 1, "CUSOLVER_STATUS_NOT_INITIALIZED"),
+        (Status::AllocationFailed, 2, "CUSOLVER_STATUS_ALLOC_FAILED"),
+        (Status::InvalidValue, 3, "CUSOLVER_STATUS_INVALID_VALUE"),
+        (Status::ExecutionFailed, 6, "CUSOLVER_STATUS_EXECUTION_FAILED"),
+        (Status::NotSupported, 9, "CUSOLVER_STATUS_NOT_SUPPORTED"),
+    ],
+    versions: [[11, 7, 5], [12, 0, 4]],
+};
+
+const MAJOR_WEIGHT: u32 = 1000;
+
+calls! { cx;
+    "cusolverDnCreate"(out: Host) => cx.create_handle(out);
+    "cusolverDnCreate{Params,SyevjInfo,GesvdjInfo}"(out: Host) => cx.create(out, Object::default());
+    "cusolverDnDestroy" | "cusolverDnDestroy{Params,SyevjInfo,GesvdjInfo}"(handle: Host) => cx.destroy(handle);
+    "cusolverDnSetStream"(handle: Handle, stream: Stream) => cx.set(&handle, &[(STREAM, stream as i64)]);
+    "cusolverDnGetStream"(handle: Handle, out: Host) => cx.put(out, cx.stream);
+    #[Query] "cusolverGetVersion"(out: Host) => cx.version_number(MAJOR_WEIGHT).and_then(|it| cx.put(out, it));
+    #[Query] "cusolverGetProperty"(property: Property, out: Host) => cx.put_property(property, out);
+    // Results are always deterministic, sorted, and as exact as doubles allow.
+    "cusolverDnSetDeterministicMode"(handle: Handle, mode: Int32) => ();
+    "cusolverDnX{syevj,gesvdj}SetTolerance"(settings: Desc, tolerance: Double) => ();
+    "cusolverDnX{syevj,gesvdj}SetMaxSweeps" | "cusolverDnX{syevj,gesvdj}SetSortEig"(settings: Desc, value: Int32) => ();
+}
+
+fn integers(buffer: Buffer) -> Buffer {
+    buffer.of(Format::I32.real())
+}
+
+/// No workspace is used. Programs may take a size of zero for a failure.
+impl Cx<'_> {
+    fn put_elements(&mut self, out: Slot) -> Result {
+        self.put(out, 1_i32)
+    }
+
+    fn put_bytes(&mut self, on_device: Slot, on_host: Slot) -> Result {
+        self.put(on_device, 1_u64)?;
+        self.put(on_host, 0_u64)
+    }
+}

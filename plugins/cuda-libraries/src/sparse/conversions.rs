@@ -1,0 +1,72 @@
+//! Conversions between formats, and sorting.
+
+use rewarp_routines::sparse::{Indices, Sparse, count_up};
+use rewarp_routines::{Buffer, Format, Operation};
+use rewarp_schema::DeviceAddr;
+
+use super::descriptors::{Action, IndexBase, base, dense, sparse};
+use crate::error::ensure;
+use crate::parameters::*;
+use crate::row::{Work, work};
+
+calls! { cx;
+    "cusparseXcoo2csr"(handle: Handle, rows: Device, nnz: Size, m: Size, offsets: Device, base: IndexBase) =>
+        convert(listed(rows, m, base), compressed(offsets, m, base), nnz);
+    "cusparseXcsr2coo"(handle: Handle, offsets: Device, nnz: Size, m: Size, rows: Device, base: IndexBase) =>
+        convert(compressed(offsets, m, base), listed(rows, m, base), nnz);
+    "cusparseCreateIdentityPermutation"(handle: Handle, n: Size, p: Device) => work(move |memory| count_up(memory, &integers(p).array(n)));
+
+    "cusparseX{coo,csr,csc}sort_bufferSizeExt"(handle: Handle, m: Size, n: Size, nnz: Size, first: Device, second: Device, out: Host) => cx.put(out, 0_u64);
+    "cusparseXcoosortByRow"(handle: Handle, m: Size, n: Size, nnz: Size, rows: Device, columns: Device, p: Device, workspace: Device) =>
+        sort(matrix(listed(rows, m, 0), listed(columns, n, 0), nnz, integers(p)));
+    "cusparseXcoosortByColumn"(handle: Handle, m: Size, n: Size, nnz: Size, rows: Device, columns: Device, p: Device, workspace: Device) =>
+        sort(matrix(listed(columns, n, 0), listed(rows, m, 0), nnz, integers(p)));
+    "cusparseXcsrsort"(handle: Handle, m: Size, n: Size, nnz: Size, a: Desc, offsets: Device, columns: Device, p: Device, workspace: Device) =>
+        sort(matrix(compressed(offsets, m, base(&a)?), listed(columns, n, base(&a)?), nnz, integers(p)));
+    "cusparseXcscsort"(handle: Handle, m: Size, n: Size, nnz: Size, a: Desc, offsets: Device, rows: Device, p: Device, workspace: Device) =>
+        sort(matrix(compressed(offsets, n, base(&a)?), listed(rows, m, base(&a)?), nnz, integers(p)));
+
+    "cusparseCsr2cscEx2_bufferSize"(handle: Handle, m: Size, n: Size, nnz: Size, values: Device, offsets: Device, columns: Device, new_values: Device,
+        new_offsets: Device, rows: Device, element: Int32, action: Int32, base: Int32, algo: Int32, out: Host) => cx.put(out, 0_u64);
+    "cusparseCsr2cscEx2"(handle: Handle, m: Size, n: Size, nnz: Size, values: Device, offsets: Device, columns: Device, new_values: Device,
+        new_offsets: Device, rows: Device, element: DataType, has_values: Action, base: IndexBase, algo: Int32, workspace: Device) => {
+        let values = if has_values { values } else { Buffer { address: DeviceAddr(0), ..values } };
+        let from = matrix(listed(columns, n, base), compressed(offsets, m, base), nnz, values.of(element));
+        let to = matrix(compressed(new_offsets, n, base), listed(rows, m, base), nnz, new_values.of(element));
+        work(move |memory| from.sort_into(memory, &to))
+    };
+    "cusparseSparseToDense_bufferSize"(handle: Handle, a: Desc, b: Desc, algo: Int32, out: Host) => cx.put(out, 0_u64);
+    "cusparseSparseToDense"(handle: Handle, a: Desc, b: Desc, algo: Int32, workspace: Device) => {
+        let from = sparse(&a)?;
+        let to = dense(&b, Operation::None)?.first;
+        ensure(to.lens() == [from.rows.len, from.columns.len])?;
+        work(move |memory| from.to_dense(memory, &to))
+    };
+}
+
+fn integers(buffer: Buffer) -> Buffer {
+    buffer.of(Format::I32.real())
+}
+
+fn listed(buffer: Buffer, len: usize, base: usize) -> Indices {
+    Indices { buffer: integers(buffer), len, is_compressed: false, base, stride: 0 }
+}
+
+fn compressed(buffer: Buffer, len: usize, base: usize) -> Indices {
+    Indices { is_compressed: true, ..listed(buffer, len, base) }
+}
+
+fn matrix(rows: Indices, columns: Indices, entries: usize, values: Buffer) -> Sparse {
+    Sparse { rows, columns, entries, values, stride: 0, is_conjugate: false }
+}
+
+fn convert(from: Indices, to: Indices, entries: usize) -> Work {
+    work(move |memory| {
+        let indices = from.load(memory, entries)?;
+        to.store(memory, &indices)
+    })
+}
+
+fn sort(matrix: Sparse) -> Work {
+    work(move |memory| matrix.sort_into(memory, &matrix))
+}
