@@ -20,6 +20,8 @@ pub struct Dialect {
     pub maker: &'static str,
     pub gpu: &'static str,
     pub libraries: fn() -> Vec<Library>,
+    /// The program's own functions whose calls are seen.
+    pub observed: &'static [&'static str],
     /// The driver API has error codes of its own, needs a context, and sets no last error.
     pub separate_driver: bool,
     /// A copy fails if its direction does not fit its pointers.
@@ -96,7 +98,13 @@ pub static CUDA: Dialect = Dialect {
     runtime: "CUDA",
     maker: "NVIDIA",
     gpu: "NVIDIA GPU",
-    libraries: || vec![crate::names::runtime(), crate::names::driver()],
+    libraries: || {
+        [crate::names::runtime(), crate::names::driver()]
+            .into_iter()
+            .chain(rewarp_cuda_libraries::libraries())
+            .collect()
+    },
+    observed: rewarp_cuda_libraries::OBSERVED,
     separate_driver: true,
     checks_direction: true,
     keeps_errors_from: 0,

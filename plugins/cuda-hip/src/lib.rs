@@ -8,12 +8,15 @@ mod context;
 mod dialect;
 mod error;
 mod hip;
+mod libraries;
 mod machine;
 mod names;
 mod posing;
 mod state;
 mod structures;
 mod vendor;
+
+use std::ffi::OsString;
 
 use dialect::Dialect;
 use error::{Code, OF_ANOTHER_DEVICE};
@@ -45,6 +48,14 @@ impl Plugin for Runtime {
         (self.dialect.libraries)()
     }
 
+    fn observed(&self) -> &'static [&'static str] {
+        self.dialect.observed
+    }
+
+    fn variables(&self, environment: &[(OsString, OsString)]) -> Vec<(&'static str, OsString)> {
+        if self.observed().is_empty() { Vec::new() } else { rewarp_cuda_libraries::variables(environment) }
+    }
+
     fn start(&self, options: &Options) -> Box<dyn Session> {
         Box::new(state::State::new(self.dialect, self.isa, options))
     }
@@ -69,10 +80,14 @@ impl Plugin for Runtime {
 
     fn role(&self, function: &str) -> Role {
         let name = names::Name::parse(function.trim_end_matches("_spt"));
-        (self.dialect.row)(name.base).map_or(Role::Other, |row| row.role)
+        let role = (self.dialect.row)(name.base).map(|row| row.role);
+        role.or_else(|| rewarp_cuda_libraries::role(function)).unwrap_or_default()
     }
 
     fn failure(&self, function: &str, error: &str) -> Failure {
+        if let Some(failure) = rewarp_cuda_libraries::failure(function, error) {
+            return failure;
+        }
         if error.ends_with(OF_ANOTHER_DEVICE) {
             return Failure::WrongDevice;
         }

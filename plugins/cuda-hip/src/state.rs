@@ -42,6 +42,7 @@ pub struct State {
     pub kernels: Kernels,
     pub graphs: Graphs,
     pub textures: Textures,
+    pub libraries: crate::libraries::State,
     pub programs: crate::hip::rtc::Programs,
     /// The error of a fault that the program has learned of. Every later call returns it.
     pub sticky: Option<Code>,
@@ -83,6 +84,7 @@ impl State {
             kernels: Kernels::default(),
             graphs: Graphs::default(),
             textures: Textures::default(),
+            libraries: Default::default(),
             programs: HashMap::new(),
             sticky: None,
             forked: false,
@@ -139,6 +141,9 @@ impl Session for State {
             release: function.release,
             acting_device: None,
         };
+        if function.row.is_none() && rewarp_cuda_libraries::is_function(symbol) {
+            return cx.call_library(symbol);
+        }
         match cx.run(function.row) {
             Ok(value) => Ok(Reply::Return(value)),
             Err(Stop::Wait(operations)) => {

@@ -36,6 +36,8 @@ pub trait Runtime {
     fn release(&self) -> u32;
     /// Starts the device, and gives the thread a context.
     fn start(&mut self) -> Result;
+    /// Returns true if the call has done its work before, and has only waited since.
+    fn finish_waiting(&mut self) -> Result<bool>;
     fn allocate(&mut self, len: u64) -> Result<u64>;
     fn is_allocated(&self, address: u64) -> bool;
     /// Of the module of [`crate::LibraryCalls`] whose code is `symbol`.
@@ -129,6 +131,9 @@ impl Libraries {
     }
 
     fn run(&mut self, symbol: &str, runtime: &mut dyn Runtime) -> Result<u64> {
+        if runtime.finish_waiting()? {
+            return Ok(0);
+        }
         let function = library::function(symbol).ok_or(Error::Unsupported(String::new()))?;
         let record = Record { words: take_arguments(function, runtime)?, attached: Object::default() };
         let mut cx = Cx::new(function, record, Some(Program { runtime, libraries: self }));

@@ -12,4 +12,6 @@ pub use hip::{Hip, build_as_hip};
 pub use manual::expect_support_page;
 pub use process::{Output, run};
 pub use recording::{Recording, rewarp, rewarp_path};
-pub use tools::{cuda_home, hip_7_headers, lldb, python_packages, repository, tool};
+pub use tools::{
+    conda_environment, cuda_home, hip_7_headers, library_headers, lldb, python_packages, repository, tool,
+};

@@ -38,3 +38,14 @@ pub fn cuda_home() -> PathBuf {
 pub fn hip_7_headers() -> PathBuf {
     python_packages("triton").join("triton/backends/amd/include")
 }
+
+/// A conda environment that `scripts/setup` has made.
+pub fn conda_environment(name: &str) -> PathBuf {
+    python_packages(name)
+}
+
+/// The compiler's flags that find the headers of cuBLAS and its relatives.
+pub fn library_headers() -> [String; 2] {
+    let home = conda_environment("libraries");
+    ["include", "targets/x86_64-linux/include"].map(|folder| format!("-I{}", home.join(folder).display()))
+}

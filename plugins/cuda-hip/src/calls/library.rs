@@ -36,9 +36,11 @@ calls! { c;
     #[Query] Nothing cudaDriverGetVersion | cuDriverGetVersion(out: Out<u32>) => c.put(out, DRIVER_VERSION);
     #[Query] Nothing cudaRuntimeGetVersion(out: Out<u32>) => c.put(out, if c.release == 12 { RUNTIME_12_VERSION } else { DRIVER_VERSION });
     Nothing cudaProfilerStart | cudaProfilerStop | cuProfilerStart | cuProfilerStop() => ();
-    #[Query] Nothing cudaGetExportTable | cuGetExportTable() => unsupported::<()>(
-        "(undocumented; a stripped static CUDA runtime, as in cuBLAS, cannot start without it)"
-    );
+    #[Query] Nothing cudaGetExportTable | cuGetExportTable() => {
+        // The compiler does without it.
+        ensure(!c.state.libraries.libraries.is_compiling(c.call.host), Code::NotSupported)?;
+        unsupported::<()>("(undocumented; a stripped static CUDA runtime cannot start without it)")
+    };
     #[Query] Nothing cuGetProcAddress(name: u64, out: Out<u64>, release: u32, flags: u64, status: Out<u32>) =>
         c.entry_point(name, out, release, flags, if c.revision > 1 { status } else { Out::at(0) });
     #[Query] Nothing cudaGetDriverEntryPoint(name: u64, out: Out<u64>, flags: u64, status: Out<u32>) =>

@@ -61,7 +61,7 @@ pub use memory::{HOST_ALLOC_FLAGS, Memory, is_registered};
 pub use order::Streams;
 pub use pointers::NO_DEVICE;
 pub use pools::Pools;
-pub use regions::bytes;
+pub use regions::{ANY, Pitched, bytes, planes};
 use rewarp_api::plugin::Role;
 pub use textures::Textures;
 pub use units::Kernels;

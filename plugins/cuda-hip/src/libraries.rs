@@ -1,0 +1,135 @@
+//! What cuBLAS and its relatives need of the runtime: streams, copies and launches.
+
+use std::collections::HashMap;
+
+use rewarp_api::AllocationKind;
+use rewarp_api::isa::Launch;
+use rewarp_api::plugin::{Fatal, Host, KernelJob, Reply};
+use rewarp_cuda_libraries::{Copy, Error, Libraries, LibraryCalls, Runtime, Status};
+use rewarp_device::{Job, ModuleSource, log_failure};
+use rewarp_schema::{Dim3, ModuleId};
+
+use crate::calls::{ANY, Form, Needs, Pitched, planes};
+use crate::context::Cx;
+use crate::error::{Code, Stop};
+
+const ONE: Dim3 = Dim3 { x: 1, y: 1, z: 1 };
+
+#[derive(Default)]
+pub struct State {
+    pub libraries: Libraries,
+    /// By the function's symbol.
+    modules: HashMap<String, ModuleId>,
+}
+
+impl From<Stop> for Error {
+    fn from(stop: Stop) -> Self {
+        match stop {
+            Stop::Wait(operations) => Error::Wait(operations),
+            Stop::Fatal(fatal) => Error::Fatal(fatal),
+            Stop::Unsupported(what) => Error::Unsupported(what),
+            Stop::Error(Code::MemoryAllocation) => Status::AllocationFailed.into(),
+            Stop::Error(Code::InitializationError) => Status::NotInitialized.into(),
+            Stop::Error(code) if code.failure() == rewarp_api::plugin::Failure::StickyFault => {
+                Status::ExecutionFailed.into()
+            }
+            _ => Status::InvalidValue.into(),
+        }
+    }
+}
+
+impl Cx<'_, '_> {
+    pub fn call_library(&mut self, symbol: &str) -> Result<Reply, Fatal> {
+        let mut libraries = std::mem::take(&mut self.state.libraries.libraries);
+        let reply = libraries.call(symbol, self);
+        self.state.libraries.libraries = libraries;
+        if let (Ok(Reply::Wait(operations)), Some(device)) = (&reply, &mut self.state.device) {
+            device.note_blocked(operations);
+        }
+        reply
+    }
+
+    fn library_module(&mut self, symbol: &str) -> Result<ModuleId, Stop> {
+        if let Some(&module) = self.state.libraries.modules.get(symbol) {
+            return Ok(module);
+        }
+        let source = ModuleSource {
+            name: symbol.into(),
+            portable: Some((&LibraryCalls, symbol.into())),
+            ..ModuleSource::default()
+        };
+        let (device, host) = self.device()?;
+        let module = device.load_module(host, &source)?;
+        self.state.libraries.modules.insert(symbol.into(), module);
+        Ok(module)
+    }
+}
+
+impl Runtime for Cx<'_, '_> {
+    fn host(&mut self) -> &mut dyn Host {
+        self.call.host
+    }
+
+    fn argument(&mut self) -> Result<u64, Error> {
+        Ok(self.call.argument()?)
+    }
+
+    fn release(&self) -> u32 {
+        self.release
+    }
+
+    fn start(&mut self) -> Result<(), Error> {
+        Ok(self.enter(Needs::Context)?)
+    }
+
+    fn finish_waiting(&mut self) -> Result<bool, Error> {
+        let Some(operations) = self.thread().finishing.take() else { return Ok(false) };
+        self.finish_after(operations)?;
+        Ok(true)
+    }
+
+    fn allocate(&mut self, len: u64) -> Result<u64, Error> {
+        self.enter(Needs::Context)?;
+        Ok(Cx::allocate(self, len, AllocationKind::Variable)?)
+    }
+
+    fn is_allocated(&self, address: u64) -> bool {
+        self.allocation_at(address).is_some()
+    }
+
+    fn launch(&mut self, stream: u64, symbol: &str, name: String, arguments: Vec<u8>) -> Result<(), Error> {
+        self.enter(Needs::Context)?;
+        let launch = Launch {
+            kernel: symbol.into(),
+            grid: ONE,
+            block: ONE,
+            cluster: None,
+            dynamic_shared_bytes: 0,
+            arguments,
+            shuffle: None,
+            schedule: Default::default(),
+        };
+        let job = KernelJob::new(self.library_module(symbol)?, name, launch);
+        let device = self.stream_device(stream)?;
+        Ok(self.enqueue_on(stream, Job::Kernel(KernelJob { device, ..job }))?)
+    }
+
+    fn copy(&mut self, copy: Copy, stream: Option<u64>) -> Result<(), Error> {
+        self.enter(Needs::Context)?;
+        let to = Pitched::rows(copy.to, copy.to_pitch);
+        let from = Pitched::rows(copy.from, copy.from_pitch);
+        Ok(Cx::copy(
+            self,
+            planes(to, from, copy.width, copy.rows, ANY)?,
+            stream.map_or(Form::Sync, Form::Async),
+        )?)
+    }
+
+    fn synchronize(&mut self, stream: u64) -> Result<(), Error> {
+        Ok(self.synchronize_stream(stream)?)
+    }
+
+    fn log_failure(&mut self, function: &str, error: &str) -> Result<(), Fatal> {
+        log_failure(self.call.host, function, error)
+    }
+}
