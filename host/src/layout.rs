@@ -59,6 +59,10 @@ pub const HAS_LEFT: u64 = CONTEXT + 0x10;
 pub const SEGMENTS_CHANGED: u64 = CONTEXT + 0x18;
 /// At a trap, the word to which `rsp` points.
 pub const STACK_TOP: u64 = CONTEXT + 0x20;
+/// Nonzero if a `pause` stops the thread.
+pub const STOPS_SPINNING: u64 = CONTEXT + 0x28;
+/// With more of [`BUFFER`] in use than this, a syscall takes the slow path.
+pub const BUFFER_ROOM: u64 = CONTEXT + 0x30;
 /// The general registers, by number.
 pub const REGISTERS: u64 = CONTEXT + 0x80;
 pub const SAVED_RAX: u64 = REGISTERS;

@@ -10,7 +10,7 @@ use super::thread::{State, Thread};
 use crate::cpu::TRAP_FLAG;
 use crate::cpu::estimates::Estimates;
 use crate::error::Attempt;
-use crate::layout::{BUDGET, STOP_AFTER_SYSCALL, STOP_TAKEN, SYSCALL_BYTES};
+use crate::layout::{BUDGET, STOP_AFTER_SYSCALL, STOP_TAKEN, STOPS_SPINNING, SYSCALL_BYTES};
 use crate::space::Pace;
 use crate::sys::tracee::Status;
 use crate::translate::{Exit, Reason, handover};
@@ -18,6 +18,8 @@ use crate::{Error, Result};
 
 /// What a stop takes from a turn, in ticks.
 const STOP_COST: u64 = 1000;
+/// The same for a syscall on the fast path.
+const FAST_SYSCALL_COST: u64 = 500;
 
 /// How a run of translated code ended.
 enum Halt {
@@ -45,13 +47,17 @@ impl Recorder<'_> {
         self.act_on_report(thread)?;
         // The exit by which the thread has just stopped, if it is only to be linked.
         let mut from = None;
+        let began = self.log.ticks;
         while budget > 0 && matches!(thread.state, State::Ready) {
             if self.catch_up_with_files(thread)? {
                 from = None;
             }
             let before = self.log.ticks;
+            let first_event = self.log.trace.next_event();
             let exit = self.run_translated(thread, budget, from.take())?;
             budget = budget.saturating_sub(self.log.ticks.0 - before.0);
+            let fast_syscalls = self.log.trace.next_event().0 - first_event.0;
+            budget = budget.saturating_sub(fast_syscalls * FAST_SYSCALL_COST);
             let Some(exit) = exit else { continue };
             match exit.reason {
                 Reason::Branch => from = Some(exit),
@@ -60,6 +66,10 @@ impl Recorder<'_> {
                     from = Some(exit);
                 }
                 Reason::Stale | Reason::Budget | Reason::Breakpoint | Reason::Step => {}
+                Reason::Spinning => {
+                    self.schedule.note_spinning(self.log.ticks.0 - began.0);
+                    return Ok(());
+                }
                 Reason::Syscall => {
                     let number = thread.registers.rax as i64;
                     let args = arguments(&thread.registers);
@@ -117,6 +127,7 @@ impl Recorder<'_> {
         from: Option<Exit>,
     ) -> Result<Option<Exit>> {
         self.prepare_fast_path(thread);
+        self.context.set(STOPS_SPINNING, self.schedule.stops_spinning(self.threads.len()).into());
         thread.space().cache.borrow_mut().set_unused(self.unused);
         let mut held = None;
         thread.memory.borrow().page_table.toggle_running();

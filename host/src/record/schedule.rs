@@ -17,6 +17,10 @@ const TURN: u64 = 200_000;
 const LONG_TURN: u64 = 16 * TURN;
 /// Under `--chaos`, a turn has up to 2 to the power of this many ticks.
 const CHAOS_MAGNITUDES: u64 = 17;
+/// A turn that ends in a spin after fewer ticks than this has only looked at a flag.
+const IDLE_TICKS: u64 = 16;
+/// After this many such turns for each thread, all spin for something else, such as a timeout, and are left to.
+const IDLE_TURNS: usize = 2;
 /// How long to sleep where nothing can be waited for.
 pub const RETRY: Duration = Duration::from_micros(200);
 
@@ -29,11 +33,31 @@ pub struct Schedule {
     pub disturbed: Ticks,
     /// How many turns have ended.
     pub turns: u64,
+    /// How many of the last turns were idle.
+    idle_turns: usize,
+    /// Whether the present one has been.
+    is_idle: bool,
 }
 
 impl Schedule {
     pub fn new(chaos: Option<u64>) -> Self {
-        Self { chaos, last: 0, disturbed: Ticks(0), turns: 0 }
+        Self { chaos, last: 0, disturbed: Ticks(0), turns: 0, idle_turns: 0, is_idle: false }
+    }
+
+    /// Whether a thread that spins gives way to the `others`.
+    pub fn stops_spinning(&self, others: usize) -> bool {
+        others > 0 && self.idle_turns < IDLE_TURNS * (others + 1)
+    }
+
+    /// A turn ends in a spin, after this many ticks.
+    pub fn note_spinning(&mut self, ticks: u64) {
+        self.is_idle = ticks < IDLE_TICKS;
+    }
+
+    fn end_turn(&mut self, tid: i32) {
+        self.idle_turns = if std::mem::take(&mut self.is_idle) { self.idle_turns + 1 } else { 0 };
+        self.turns += 1;
+        self.last = tid;
     }
 
     /// SplitMix64. `None` without `--chaos`.
@@ -73,8 +97,7 @@ impl Recorder<'_> {
                 continue;
             };
             let result = self.switch_to(&mut thread).or_else(|error| self.turn_failed(&mut thread, error));
-            self.schedule.turns += 1;
-            self.schedule.last = thread.tid();
+            self.schedule.end_turn(thread.tid());
             thread.last_turn = self.schedule.turns;
             if !matches!(thread.state, State::Gone) {
                 self.threads.insert(thread.tid(), thread);

@@ -196,6 +196,7 @@ impl Machine {
             Reason::Unsupported(what) => return Ok(Some(DetourStop::Refused(what.to_string()))),
             Reason::Branch
             | Reason::Stale
+            | Reason::Spinning
             | Reason::FirstUse
             | Reason::Budget
             | Reason::Breakpoint

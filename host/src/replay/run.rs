@@ -120,7 +120,12 @@ impl Machine {
         let blocked = exit.is_some_and(|exit| {
             !matches!(
                 exit.reason,
-                Reason::Branch | Reason::Stale | Reason::Budget | Reason::Breakpoint | Reason::Step
+                Reason::Branch
+                    | Reason::Stale
+                    | Reason::Budget
+                    | Reason::Breakpoint
+                    | Reason::Step
+                    | Reason::Spinning
             )
         });
         if blocked || (now.ticks, now.pc) > (event.ticks, event.pc) {

@@ -2,11 +2,11 @@
 
 use std::ops::ControlFlow::{self, Break, Continue};
 
-use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic};
+use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, Register::RCX};
 
 use super::blocks::BlockId;
 use super::cache::{Cache, Exit, FaultSite};
-use super::emit::{JUMP, JUMP_BYTES, SHORT_JUMP, jump_if_opcode};
+use super::emit::{JRCXZ, JUMP, JUMP_BYTES, SHORT_JUMP, jump_if_opcode};
 use super::link::Link;
 use super::source::{LONGEST_INSTRUCTION, Source};
 use super::steal::{SPARE, Stolen};
@@ -100,6 +100,10 @@ impl Block<'_> {
             return Break(());
         }
         if matches!(instruction.mnemonic(), Mnemonic::Nop | Mnemonic::Endbr64) {
+            return Continue(());
+        }
+        if instruction.mnemonic() == Mnemonic::Pause && !self.single_step {
+            self.pause(instruction);
             return Continue(());
         }
         let own_needs = Needs::of(instruction);
@@ -210,6 +214,15 @@ impl Block<'_> {
         // mov r10, [rsp]
         self.cache.hot.raw(&[0x4c, 0x8b, 0x14, 0x24]);
         self.cache.hot.store(STACK_TOP, SPARE);
+    }
+
+    /// No other thread runs beside this one, so there is nothing to pause for, but the turn may end.
+    fn pause(&mut self, instruction: &Instruction) {
+        self.steal(Stolen::of(RCX));
+        self.cache.hot.load(RCX, STOPS_SPINNING);
+        let goes_on = self.cache.hot.short(JRCXZ);
+        self.leave(Reason::Spinning, instruction.next_ip());
+        self.cache.hot.land(goes_on);
     }
 
     fn fast_syscall(&mut self, instruction: &Instruction) {

@@ -47,6 +47,8 @@ pub enum Reason {
     FirstUse,
     /// Replay has to step the instruction: it may touch watched memory, or is an estimate to look up.
     Step,
+    /// The thread has just passed a `pause`, so it spins, and another may have what it waits for.
+    Spinning,
 }
 
 /// An instruction that cannot be translated.

@@ -12,7 +12,7 @@ use libc::user_regs_struct;
 use rewarp_schema::Ticks;
 use rewarp_schema::host::Cause;
 pub use routine::add_routines;
-use routine::{OutputHeader, Record, SAVED};
+use routine::{MOST_ROOM, OutputHeader, Record, SAVED};
 use zerocopy::FromBytes;
 
 use super::Recorder;
@@ -27,6 +27,9 @@ use crate::registers::{after_syscall, general_register};
 use crate::sys::procfs::{self, RunState};
 use crate::sys::tracee::Status;
 use crate::translate::context::Context;
+
+/// Beside other threads, one stops after this much of the buffer, since syscalls take time and hardly any ticks.
+const ROOM_BESIDE_OTHERS: u64 = 64 << 10;
 
 /// In [`SLOW_FDS`] and [`INODE_FILTER`].
 const FAST: u8 = 0;
@@ -98,6 +101,7 @@ impl Recorder<'_> {
     pub fn prepare_fast_path(&mut self, thread: &Thread) {
         self.context.set(STOP_AFTER_SYSCALL, STOP_NOT_WANTED);
         self.context.set(BUFFER_USED, 0);
+        self.context.set(BUFFER_ROOM, if self.threads.is_empty() { MOST_ROOM } else { ROOM_BESIDE_OTHERS });
         self.context.write(SLOW_FDS, &thread.slow_fds.borrow().0);
     }
 

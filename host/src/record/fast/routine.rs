@@ -42,6 +42,8 @@ const SLOTS: [u64; 4] = [SAVED_RAX, SAVED_RCX, SAVED_R11, SAVED_RSP];
 const WORD: usize = size_of::<u64>();
 /// A call with a larger buffer takes the slow path.
 const OUTPUT_LIMIT: u64 = 256 << 10;
+/// Any record fits after this much of the buffer.
+pub const MOST_ROOM: u64 = BUFFER_BYTES - OUTPUT_LIMIT - PAGE;
 /// Every syscall's number is below this.
 const NUMBER_LIMIT: i32 = 512;
 /// The `st_blksize` of the files in `/proc`.
@@ -86,7 +88,8 @@ fn dispatch(a: &mut CodeAssembler) -> Assembled {
     }
     a.mov(esp, OWN_STACK as u32)?;
     a.pushfq()?;
-    a.cmp(qword_ptr(BUFFER_USED), (BUFFER_BYTES - OUTPUT_LIMIT - PAGE) as i32)?;
+    a.mov(rcx, qword_ptr(BUFFER_ROOM))?;
+    a.cmp(qword_ptr(BUFFER_USED), rcx)?;
     a.ja(to.decline)?;
     a.cmp(rax, NUMBER_LIMIT)?;
     a.jae(to.decline)?;
