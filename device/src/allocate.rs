@@ -9,11 +9,10 @@ use rewarp_schema::{DeviceAddr, HostAddr};
 use super::journal::log;
 use super::{Device, DeviceError};
 use crate::backend::{Cause, Failure};
-use rewarp_api::plugin::{DEVICE_WINDOW, Fatal, Host, MIRRORED_WINDOW};
-use rewarp_api::{Allocation, AllocationKind, DeviceMemory, MemoryError, PAGE_SIZE};
+use rewarp_api::plugin::{ALLOCATED_WINDOW, Fatal, Host, MIRRORED_WINDOW};
+use rewarp_api::{Allocation, AllocationKind, DeviceMemory, GUARD, MemoryError, PAGE_SIZE};
 
 const PAGE: u64 = PAGE_SIZE as u64;
-const GUARD: u64 = 64 << 10;
 
 pub(super) struct Addresses {
     device: u64,
@@ -24,14 +23,14 @@ pub(super) struct Addresses {
 
 impl Default for Addresses {
     fn default() -> Self {
-        Self { device: DEVICE_WINDOW.start, mirrored: MIRRORED_WINDOW.start, mapped: BTreeSet::new() }
+        Self { device: ALLOCATED_WINDOW.start, mirrored: MIRRORED_WINDOW.start, mapped: BTreeSet::new() }
     }
 }
 
 impl Addresses {
     /// Keeps the next allocation of device memory this far from the last.
     pub fn leave_room(&mut self, bytes: u64) {
-        self.device = self.device.saturating_add(bytes).min(DEVICE_WINDOW.end);
+        self.device = self.device.saturating_add(bytes).min(ALLOCATED_WINDOW.end);
     }
 }
 
@@ -109,7 +108,7 @@ impl Device {
         let (window, next) = if allocation.is_mirrored() {
             (MIRRORED_WINDOW, &mut self.addresses.mirrored)
         } else {
-            (DEVICE_WINDOW, &mut self.addresses.device)
+            (ALLOCATED_WINDOW, &mut self.addresses.device)
         };
         allocation.start = find(&self.layout, window, next, size).ok_or(DeviceError::OutOfMemory)?;
         if self.is_backed(&allocation) {

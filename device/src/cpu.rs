@@ -7,6 +7,7 @@ use std::sync::atomic::AtomicBool;
 
 use rewarp_api::isa::{Execution, Fault, FaultKind, Goal, Module, Printed, Stop};
 use rewarp_api::plugin::{Fatal, KernelJob};
+use rewarp_api::texture::may_be_labelled;
 use rewarp_api::{DeviceMemory, MemoryError, PAGE_SIZE};
 use rewarp_schema::device::{Digest, FaultCause, LaunchEnd, LaunchResult};
 use rewarp_schema::{CodeAddr, DeviceAddr, Step};
@@ -150,6 +151,7 @@ pub fn memory_for(
     }
     let mut memory = DeviceMemory::default();
     let mut reached = BTreeSet::new();
+    roots.extend(layout.allocations().iter().filter(|it| may_be_labelled(it)).map(|it| it.start));
     while let Some(pointer) = roots.pop() {
         let Some(allocation) = layout.allocation_below(pointer) else { continue };
         if !allocation.holds(pointer, 0) || !reached.insert(allocation.start) {
@@ -157,6 +159,7 @@ pub fn memory_for(
         }
         let earlier = memory.clone();
         memory.allocate(allocation)?;
+        roots.extend(layout.neighbours(&allocation).iter().flatten().map(|it| it.start));
         copy_pages(backend, whole_pages(allocation.range()), &mut memory)?;
         for &page in pages_of(&memory.changed_pages(&earlier), &allocation) {
             let leads_on = |word: &DeviceAddr| layout.allocation_at(*word).is_some();

@@ -21,6 +21,7 @@ pub mod region;
 mod run;
 mod software;
 mod transfer;
+mod values;
 pub mod vendor;
 mod wait;
 

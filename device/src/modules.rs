@@ -1,14 +1,16 @@
 //! Loads device code, and gives its variables their memory.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use rewarp_api::isa::{HEAP_VARIABLE, Isa, IsaError, Kernel, Module, Variable};
+use rewarp_api::isa::{FUNCTIONS_VARIABLE, HEAP_VARIABLE, Isa, IsaError, Kernel, Module, Variable};
 use rewarp_api::plugin::{Fatal, Host};
 use rewarp_api::{Allocation, AllocationKind, PAGE_SIZE};
 use rewarp_schema::device::{Action, ModuleRecord};
 use rewarp_schema::{Blob, CodeAddr, DeviceAddr, ModuleId};
 
 use crate::backend::Loaded;
+use crate::cpu::pointers;
 use crate::journal::log;
 use crate::{Device, DeviceError};
 
@@ -107,6 +109,9 @@ impl Device {
             for (at, bytes) in portable.initial_data().into_iter().filter(|(at, _)| !from_driver(*at)) {
                 self.store(host, false, at.0, &bytes)?;
             }
+            if module.is_native {
+                self.pair_functions(host, &module, &**portable, from_driver)?;
+            }
             if module.kernels.is_empty() {
                 module.kernels = portable.kernels().to_vec();
             }
@@ -136,6 +141,31 @@ impl Device {
         self.log_written(host)?;
         self.modules.push(module);
         Ok(id)
+    }
+
+    /// Fills in [`FUNCTIONS_VARIABLE`], from the variables that start out pointing at functions.
+    fn pair_functions(
+        &mut self,
+        host: &mut dyn Host,
+        module: &DeviceModule,
+        portable: &dyn Module,
+        from_driver: impl Fn(DeviceAddr) -> bool,
+    ) -> Result<(), DeviceError> {
+        let Some((_, table)) = module.variables.iter().find(|(name, _)| name == FUNCTIONS_VARIABLE) else {
+            return Ok(());
+        };
+        let mut pairs = BTreeMap::new();
+        for (at, own) in portable.initial_data().into_iter().filter(|(at, _)| from_driver(*at)) {
+            let mut on_gpu = vec![0; own.len()];
+            self.backend.read(at, &mut on_gpu)?;
+            let words =
+                pointers(&own).zip(pointers(&on_gpu)).filter(|(own, on_gpu)| own != on_gpu && on_gpu.0 != 0);
+            pairs.extend(words.filter(|(own, _)| portable.code_range().contains(&CodeAddr(own.0))));
+        }
+        let words = pairs.into_iter().flat_map(|(own, on_gpu)| [on_gpu.0, own.0]);
+        let bytes: Vec<_> =
+            [1].into_iter().chain(words).flat_map(u64::to_le_bytes).take(table.size as usize).collect();
+        self.store(host, false, table.start.0, &bytes)
     }
 
     /// `None` if no driver loads it.

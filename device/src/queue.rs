@@ -46,6 +46,7 @@ pub(super) struct Queue {
     /// What the latest call that had to wait waits for.
     pub blocking: Vec<OperationId>,
     pub times: HashMap<OperationId, Span>,
+    pub values: crate::values::Values,
 }
 
 impl Device {
@@ -181,6 +182,7 @@ impl Device {
         if !self.flight.holds(id) {
             self.queue.times.insert(id, time);
         }
+        self.queue.values.latest.insert(stream, id);
         dependents.into_iter().for_each(|dependent| self.queue.meet_one(dependent));
         let changes =
             self.store_changes(host).map_err(|error| Fatal(format!("cannot take a snapshot: {error}")))?;
@@ -212,6 +214,20 @@ impl Queue {
                     self.ready.insert(id);
                 }
             }
+        }
+    }
+
+    /// What a pending operation comes after.
+    pub fn order_of(&self, id: OperationId) -> &[OperationId] {
+        self.pending.get(&id).map_or(&[], |pending| &pending.after)
+    }
+
+    /// Has a pending operation come after these complete ones too.
+    pub fn add_order(&mut self, id: OperationId, complete: Vec<OperationId>) {
+        if let Some(pending) = self.pending.get_mut(&id) {
+            pending.after.extend(complete);
+            pending.after.sort();
+            pending.after.dedup();
         }
     }
 

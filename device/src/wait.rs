@@ -9,6 +9,7 @@ use crate::Device;
 use crate::flight::WATCH;
 use crate::journal::log;
 use crate::run::Done;
+use crate::values::LOOK;
 
 impl Device {
     /// As far as is known, without asking the device.
@@ -39,6 +40,7 @@ impl Device {
     }
 
     fn conclude_wait(&mut self, host: &mut dyn Host, operations: &[OperationId]) -> Result<bool, Fatal> {
+        self.look_at_values(host)?;
         self.pump(host)?;
         let is_complete = operations.iter().all(|&id| self.is_complete(id));
         if is_complete && !operations.is_empty() {
@@ -80,6 +82,8 @@ impl DeviceControl for Device {
     fn callback_returned(&mut self, host: &mut dyn Host, id: OperationId) -> Result<(), Fatal> {
         if id == WATCH {
             self.watch(host)?;
+        } else if id == LOOK {
+            self.watch_values(host)?;
         } else if self.queue.postponed.contains_key(&id) {
             self.try_again(host, id)?;
         } else {

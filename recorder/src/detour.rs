@@ -57,6 +57,15 @@ impl Caller<'_> {
         Ok(())
     }
 
+    /// Has the thread call `exit` in place of the function whose first instruction it is at.
+    pub fn exit(&mut self, status: i32) -> Result<(), Fatal> {
+        let mut registers = self.program.general_registers();
+        registers.rip = self.libc("exit")?.0;
+        registers.rdi = status.cast_unsigned().into();
+        self.program.set_general_registers(&registers);
+        Ok(())
+    }
+
     pub fn libc(&self, name: &str) -> Result<HostAddr, Fatal> {
         let missing =
             || Fatal(format!("the runtime needs `{name}`, which the program lacks; link it with -pthread"));

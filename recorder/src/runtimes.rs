@@ -99,6 +99,7 @@ impl Runtimes {
                 self.waits.insert(site, Wait::PausedKernel { result, registers: Box::new(registers) });
             }
             Reply::Return(result) => caller.emulate_return(result)?,
+            Reply::Exit(status) => caller.exit(status)?,
             Reply::Proceed(arguments) => caller.proceed(arguments)?,
             Reply::Wait(operations) => drop(self.waits.insert(site, Wait::Operations(operations))),
         }

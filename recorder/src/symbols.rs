@@ -12,7 +12,7 @@ use crate::catalog::Catalog;
 
 /// Only the file that defines this is taken for the C library.
 const LIBC_MARKER: &str = "__libc_start_main";
-pub const LIBC_FUNCTIONS: [&str; 3] = ["printf", "pthread_create", "pthread_detach"];
+pub const LIBC_FUNCTIONS: [&str; 4] = ["printf", "exit", "pthread_create", "pthread_detach"];
 
 /// Functions are given by their offsets in the file.
 #[derive(Default)]
@@ -64,7 +64,7 @@ fn try_inspect(data: Data, catalog: &Catalog) -> object::Result<Findings> {
     findings.traps.sort();
     for name in LIBC_FUNCTIONS {
         // Before glibc 2.34, the thread functions had a library of their own.
-        let is_trusted = name != "printf" || offset_of(LIBC_MARKER).is_some();
+        let is_trusted = name.starts_with("pthread") || offset_of(LIBC_MARKER).is_some();
         if is_trusted && let Some(offset) = offset_of(name) {
             findings.libc.push((name, offset));
         }

@@ -128,6 +128,11 @@ impl<const W: usize> Context<'_, W> {
         // Libraries update a byte or a half through the whole word around it.
         let may_overhang = size == 4 && address.is_multiple_of(4) && kind != AccessKind::Write;
         if !self.holds(address, if may_overhang { 1 } else { size.into() }) {
+            if self.global.may_be_drivers(DeviceAddr(address)) {
+                let problem = "is in memory of the GPU's driver, such as the heap of `malloc`, which no trace holds; \
+                    record with --device soft";
+                return Err((FaultKind::Unsupported, problem));
+            }
             return illegal("is outside every allocation");
         }
         if self.global.page(DeviceAddr(address)).is_err() {

@@ -51,6 +51,10 @@ pub trait Isa: Send + Sync {
 /// The variable that device `malloc` takes from. It may be placed with any size.
 pub const HEAP_VARIABLE: &str = "<device heap>";
 
+/// The variable of a module that calls through pointers. It holds zeros unless a driver has loaded the module. Then
+/// its first word is 1, and pairs of words follow: a function's address on the GPU, and its own.
+pub const FUNCTIONS_VARIABLE: &str = "<functions on the GPU>";
+
 /// A module-level variable in global or constant memory.
 #[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
 pub struct Variable {

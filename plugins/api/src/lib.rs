@@ -8,4 +8,6 @@ mod memory;
 pub mod plugin;
 pub mod texture;
 
-pub use memory::{Allocation, AllocationKind, DeviceMemory, MemoryError, PAGE_SIZE, PageBytes};
+pub use memory::{
+    Allocation, AllocationKind, DeviceMemory, GUARD, MAPPING_GRANULE, MemoryError, PAGE_SIZE, PageBytes,
+};

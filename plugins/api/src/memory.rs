@@ -11,11 +11,17 @@ use borsh::{BorshDeserialize, BorshSerialize};
 use rewarp_schema::DeviceAddr;
 use rewarp_schema::device::MemoryKind;
 
+use crate::plugin::DRIVER_WINDOW;
 use pages::{Node, Page, Pages};
 pub use pages::{PAGE_SIZE, PageBytes};
 
 const PAGE: u64 = PAGE_SIZE as u64;
 const ADDRESS_LIMIT: u64 = PAGE << Pages::BITS;
+
+/// The least gap between the allocations that rewarp places.
+pub const GUARD: u64 = 64 << 10;
+/// What a program maps itself begins and ends at multiples of this. Mappings that touch are one buffer.
+pub const MAPPING_GRANULE: u64 = 2 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 pub enum AllocationKind {
@@ -167,11 +173,53 @@ impl DeviceMemory {
         self.allocations[..index].last().copied()
     }
 
-    /// Succeeds if the range is empty or lies inside one allocation.
+    /// The mappings that touch `allocation`: the one below it and the one above.
+    pub fn neighbours(&self, allocation: &Allocation) -> [Option<Allocation>; 2] {
+        let Range { start, end } = allocation.range();
+        let across = |border: u64, beyond: u64| {
+            if allocation.kind != AllocationKind::Global || !border.is_multiple_of(MAPPING_GRANULE) {
+                return None;
+            }
+            self.allocation_at(DeviceAddr(beyond)).filter(|other| other.kind == AllocationKind::Global)
+        };
+        [across(start, start.wrapping_sub(1)), across(end, end)]
+    }
+
+    /// The addresses of `allocation`, and of all mappings that it is joined to.
+    pub fn buffer_of(&self, allocation: &Allocation) -> Range<u64> {
+        let Range { start, end } = allocation.range();
+        if self.neighbours(allocation) == [None; 2] {
+            return start..end;
+        }
+        let index = self.allocations.partition_point(|other| other.start < allocation.start);
+        let touch = |pair: &&[Allocation]| pair[0].range().end == pair[1].start.0;
+        let below =
+            self.allocations[..=index.min(self.allocations.len() - 1)].windows(2).rev().take_while(touch);
+        let above = self.allocations[index..].windows(2).take_while(touch);
+        below.last().map_or(start, |pair| pair[0].start.0)
+            ..above.last().map_or(end, |pair| pair[1].range().end)
+    }
+
+    /// Whether a vendor's driver may have memory of its own at `address`, which no trace holds.
+    pub fn may_be_drivers(&self, address: DeviceAddr) -> bool {
+        let nearest = self.allocation_below(DeviceAddr(address.0.saturating_add(GUARD)));
+        DRIVER_WINDOW.contains(&address.0) && nearest.is_none_or(|it| it.range().end + GUARD <= address.0)
+    }
+
+    #[cold]
+    fn spans_mappings(&self, address: DeviceAddr, len: u64) -> bool {
+        self.allocation_at(address).is_some_and(|first| len <= self.buffer_of(&first).end - address.0)
+    }
+
+    /// Succeeds if the range is empty or lies inside one buffer.
     #[inline]
     pub fn check(&self, address: DeviceAddr, len: u64) -> Result<(), MemoryError> {
         let inside = len == 0 || self.allocation_below(address).is_some_and(|it| it.holds(address, len));
-        if inside { Ok(()) } else { Err(MemoryError::Outside { address, len }) }
+        if inside || self.spans_mappings(address, len) {
+            Ok(())
+        } else {
+            Err(MemoryError::Outside { address, len })
+        }
     }
 
     pub fn read(&self, address: DeviceAddr, into: &mut [u8]) -> Result<(), MemoryError> {

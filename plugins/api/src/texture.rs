@@ -1,9 +1,11 @@
 //! Texture and surface objects. A handle is the device address of a descriptor, so snapshots hold both.
+//!
+//! On a GPU the handle is the driver's. Then it follows the descriptor, which is found by that.
 
 use rewarp_schema::DeviceAddr;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
-use crate::{DeviceMemory, MemoryError};
+use crate::{Allocation, AllocationKind, DeviceMemory, MemoryError};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Channel {
@@ -100,6 +102,33 @@ struct Descriptor {
     _padding: [u8; 3],
 }
 
+/// Precedes a driver's handle.
+const LABEL_MARK: [u8; 8] = *b"a handle";
+const LABEL_BYTES: usize = LABEL_MARK.len() + size_of::<u64>();
+
+/// What follows the descriptor of an object that a driver has given `handle`.
+pub fn label(handle: u64) -> Vec<u8> {
+    [LABEL_MARK, handle.to_le_bytes()].concat()
+}
+
+/// Whether it may be a descriptor with a label, which a kernel can reach without a pointer to it.
+pub fn may_be_labelled(allocation: &Allocation) -> bool {
+    allocation.kind == AllocationKind::Constant
+        && allocation.size == (size_of::<Descriptor>() + LABEL_BYTES) as u64
+}
+
+fn descriptor_of(memory: &DeviceMemory, handle: DeviceAddr) -> DeviceAddr {
+    if memory.allocation_at(handle).is_some() {
+        return handle;
+    }
+    let has_label = |allocation: &&Allocation| {
+        let mut found = [0; LABEL_BYTES];
+        let at = DeviceAddr(allocation.start.0 + size_of::<Descriptor>() as u64);
+        memory.read(at, &mut found).is_ok() && label(handle.0) == found
+    };
+    memory.allocations().iter().filter(|it| may_be_labelled(it)).find(has_label).map_or(handle, |it| it.start)
+}
+
 impl Channel {
     /// In the order of their numbers.
     pub const ALL: [Self; 3] = [Self::Signed, Self::Unsigned, Self::Float];
@@ -126,7 +155,7 @@ impl Texture {
 
     pub fn load(memory: &DeviceMemory, handle: DeviceAddr) -> Result<Self, MemoryError> {
         let mut stored = Descriptor::new_zeroed();
-        memory.read(handle, stored.as_mut_bytes())?;
+        memory.read(descriptor_of(memory, handle), stored.as_mut_bytes())?;
         let invalid = MemoryError::Outside { address: handle, len: size_of::<Descriptor>() as u64 };
         if !matches!(stored.channel_bytes, 1 | 2 | 4)
             || !matches!(stored.channels, 1..=4)

@@ -72,6 +72,7 @@ impl Cx<'_, '_> {
             return Ok(());
         }
         self.check_sticky()?;
+        self.move_unmapped_aside()?;
         if self.thread().contexts.is_empty() {
             ensure(!self.is_separate_driver(), Code::DeviceUninitialized)?;
             let thread = self.thread();
@@ -85,13 +86,14 @@ impl Cx<'_, '_> {
     }
 
     /// `None` where kernels are to run on the software device.
-    fn start_vendor(&mut self) -> Result<Option<(Remote, Machine)>, Fatal> {
+    fn start_vendor(&mut self) -> Result<Option<(Remote, Vec<Machine>)>, Fatal> {
         let Dialect { runtime, maker, .. } = self.state.dialect;
         let backend = self.state.options.backend;
         if backend == Backend::Soft {
             return Ok(None);
         }
-        match vendor::start(self.state.dialect) {
+        self.state.environment = vendor::environment_of(Some(self.call));
+        match vendor::start(self.state.dialect, self.state.environment.clone()) {
             Ok(vendor) => Ok(Some(vendor)),
             Err(why) if backend == Backend::Vendor => {
                 Err(Fatal(format!("found no {maker} GPU ({why}); install its driver, or use --device soft")))
@@ -105,15 +107,17 @@ impl Cx<'_, '_> {
         }
     }
 
+    pub fn software_machines(&self) -> Vec<Machine> {
+        (0..self.state.options.devices.max(1))
+            .map(|ordinal| (self.state.dialect.software)(self, ordinal))
+            .collect()
+    }
+
     fn start(&mut self) -> Result<(), Fatal> {
         let dialect = self.state.dialect;
         let vendor = self.start_vendor()?;
-        let machines: Vec<_> = match &vendor {
-            Some((_, machine)) => vec![machine.clone()],
-            None => (0..self.state.options.devices.max(1))
-                .map(|ordinal| (dialect.software)(self, ordinal))
-                .collect(),
-        };
+        let machines =
+            vendor.as_ref().map_or_else(|| self.software_machines(), |(_, machines)| machines.clone());
         let backend = if vendor.is_some() { "vendor" } else { "software" };
         let owner: Box<dyn rewarp_device::Backend> = match vendor {
             Some((remote, _)) => Box::new(remote),
@@ -124,7 +128,7 @@ impl Cx<'_, '_> {
             backend: backend.into(),
             name: machines[0].name.clone(),
         };
-        let capacity = machines.iter().map(|machine| machine.free_bytes).sum();
+        let capacity = machines.iter().map(|machine| machine.bytes).sum();
         let mut device = Device::start(self.call.host, info, capacity, owner, &self.state.options)?;
         device.allow_postponing(dialect.idle_function);
 
@@ -205,10 +209,16 @@ impl Cx<'_, '_> {
         if device.await_all(host, &operations)? { self.learn_results() } else { Err(Stop::Wait(operations)) }
     }
 
+    /// What has stopped the device, whether or not the program has learned of it.
+    pub fn fault(&self) -> Option<Code> {
+        let device = self.state.device.as_ref()?;
+        device.failure().and_then(Code::of_driver).or(device.fault().map(Code::from))
+    }
+
     fn learn_results(&mut self) -> Result {
         let (device, host) = self.device()?;
         device.flush_output(host)?;
-        self.state.sticky = device.fault().map(Code::from);
+        self.state.sticky = self.fault();
         self.check_sticky()
     }
 

@@ -26,6 +26,8 @@ pub struct Dialect {
     pub checks_direction: bool,
     /// Before this release, a call that succeeds clears the last error.
     pub keeps_errors_from: u32,
+    /// The first release whose virtual memory API is supported.
+    pub maps_memory_from: u32,
     /// The word that ends a launch's list of options.
     pub end_of_options: u64,
     /// An upload from ordinary memory returns once its source is read, and any copy within the host is synchronous.
@@ -96,10 +98,11 @@ pub static CUDA: Dialect = Dialect {
     runtime: "CUDA",
     maker: "NVIDIA",
     gpu: "NVIDIA GPU",
-    libraries: || vec![crate::names::runtime(), crate::names::driver()],
+    libraries: || vec![crate::names::runtime(), crate::names::driver(), crate::management::library()],
     separate_driver: true,
     checks_direction: true,
     keeps_errors_from: 0,
+    maps_memory_from: 0,
     end_of_options: 0,
     stages_copies: true,
     waits_to_free_pooled: false,
@@ -125,5 +128,5 @@ pub static CUDA: Dialect = Dialect {
     },
     binding: &crate::vendor::NVIDIA,
     read_image: Image::read,
-    prepare: |image, machine| image.prepare(machine.architecture() as u32),
+    prepare: Image::prepare,
 };

@@ -53,6 +53,7 @@ codes! {
     InvalidFilterSetting = 26, "", "linear filtering not supported for non-float type";
     InvalidNormSetting = 27, "", "read as normalized float not supported for data type";
     InsufficientDriver = 35, "", "CUDA driver version is insufficient for CUDA runtime version";
+    DevicesUnavailable = 46, "DEVICE_UNAVAILABLE", "CUDA-capable device(s) is/are busy or unavailable";
     MissingConfiguration = 52, "", "__global__ function call is not configured";
     InvalidDeviceFunction = 98, "", "invalid device function";
     NoDevice = 100, "NO_DEVICE", "no CUDA-capable device is detected";
@@ -60,9 +61,13 @@ codes! {
     InvalidKernelImage = 200, "INVALID_IMAGE", "device kernel image is invalid";
     DeviceUninitialized = 201, "INVALID_CONTEXT", "invalid device context";
     NoKernelImageForDevice = 209, "NO_BINARY_FOR_GPU", "no kernel image is available for execution on the device";
+    ECCUncorrectable = 214, "ECC_UNCORRECTABLE", "uncorrectable ECC error encountered", StickyFault;
     UnsupportedLimit = 215, "UNSUPPORTED_LIMIT", "limit is not supported on this architecture";
     PeerAccessUnsupported = 217, "PEER_ACCESS_UNSUPPORTED", "peer access is not supported between these two devices";
     InvalidPtx = 218, "INVALID_PTX", "a PTX JIT compilation failed";
+    NvlinkUncorrectable = 220, "NVLINK_UNCORRECTABLE", "uncorrectable NVLink error detected during the execution", StickyFault;
+    UnsupportedPtxVersion = 222, "UNSUPPORTED_PTX_VERSION", "the provided PTX was compiled with an unsupported toolchain.";
+    Contained = 226, "CONTAINED", "Invalid access of peer GPU memory over nvlink or a hardware error", StickyFault;
     FileNotFound = 301, "FILE_NOT_FOUND", "file not found";
     InvalidResourceHandle = 400, "INVALID_HANDLE", "invalid resource handle";
     IllegalState = 401, "ILLEGAL_STATE", "the operation cannot be performed in the present state";
@@ -74,15 +79,21 @@ codes! {
     PeerAccessAlreadyEnabled = 704, "PEER_ACCESS_ALREADY_ENABLED", "peer access is already enabled", Harmless;
     PeerAccessNotEnabled = 705, "PEER_ACCESS_NOT_ENABLED", "peer access has not been enabled";
     Assert = 710, "ASSERT", "device-side assert triggered", StickyFault;
+    TooManyPeers = 711, "TOO_MANY_PEERS", "peer mapping resources exhausted";
     HostMemoryAlreadyRegistered = 712, "HOST_MEMORY_ALREADY_REGISTERED", "part or all of the requested memory range is already mapped";
     HostMemoryNotRegistered = 713, "HOST_MEMORY_NOT_REGISTERED", "pointer does not correspond to a registered memory region";
     HardwareStackError = 714, "HARDWARE_STACK_ERROR", "hardware stack error", StickyFault;
     IllegalInstruction = 715, "ILLEGAL_INSTRUCTION", "an illegal instruction was encountered", StickyFault;
     MisalignedAddress = 716, "MISALIGNED_ADDRESS", "misaligned address", StickyFault;
+    InvalidAddressSpace = 717, "INVALID_ADDRESS_SPACE", "operation not supported on global/shared address space", StickyFault;
+    InvalidPc = 718, "INVALID_PC", "invalid program counter", StickyFault;
     LaunchFailure = 719, "LAUNCH_FAILED", "unspecified launch failure", StickyFault;
     CooperativeLaunchTooLarge = 720, "COOPERATIVE_LAUNCH_TOO_LARGE", "too many blocks in cooperative launch";
+    TensorMemoryLeak = 721, "TENSOR_MEMORY_LEAK", "tensor memory not completely freed", StickyFault;
     NotPermitted = 800, "NOT_PERMITTED", "operation not permitted";
     NotSupported = 801, "NOT_SUPPORTED", "operation not supported";
+    SystemNotReady = 802, "SYSTEM_NOT_READY", "system not yet initialized";
+    SystemDriverMismatch = 803, "SYSTEM_DRIVER_MISMATCH", "system has unsupported display driver / cuda driver combination";
     StreamCaptureUnsupported = 900, "STREAM_CAPTURE_UNSUPPORTED", "operation not permitted when stream is capturing";
     StreamCaptureInvalidated = 901, "STREAM_CAPTURE_INVALIDATED", "operation failed due to a previous error during capture";
     StreamCaptureMerge = 902, "STREAM_CAPTURE_MERGE", "operation would result in a merge of separate capture sequences";
@@ -100,6 +111,13 @@ codes! {
 impl Code {
     pub fn from_number(number: u32) -> Option<Self> {
         Self::ALL.iter().copied().find(|&code| code as u32 == number)
+    }
+
+    /// What the program gets for a failure of a vendor's driver. `None` if the failure is rewarp's.
+    pub fn of_driver(failure: &rewarp_device::Failure) -> Option<Self> {
+        let own =
+            failure.code.map(|number| Self::from_number(number.cast_unsigned()).unwrap_or(Self::Unknown));
+        own.or(failure.fault().map(Self::from))
     }
 
     /// The nearest code that the driver API has.
@@ -201,10 +219,9 @@ impl From<DeviceError> for Stop {
             DeviceError::OutOfMemory => Code::MemoryAllocation.into(),
             DeviceError::Memory(_) | DeviceError::Pointer(_) => Code::InvalidValue.into(),
             DeviceError::Code(error) => Fatal(error.to_string()).into(),
-            DeviceError::Backend(failure) => match failure.fault() {
-                Some(fault) => Code::from(fault).into(),
-                None => Fatal(failure.message).into(),
-            },
+            DeviceError::Backend(failure) => {
+                Code::of_driver(&failure).map_or(Fatal(failure.message).into(), Self::Error)
+            }
             DeviceError::Fatal(fatal) => fatal.into(),
         }
     }

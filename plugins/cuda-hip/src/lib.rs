@@ -9,6 +9,7 @@ mod dialect;
 mod error;
 mod hip;
 mod machine;
+mod management;
 mod names;
 mod posing;
 mod state;
@@ -53,10 +54,12 @@ impl Plugin for Runtime {
         let maker = self.dialect.maker;
         let missing =
             |why| format!("{why}; kernels run on the software device unless {maker}'s driver is installed");
-        let vendor = vendor::start(self.dialect);
+        let vendor = vendor::start(self.dialect, vendor::environment_of(None));
         vec![Diagnosis {
             subject: self.dialect.gpu,
-            finding: vendor.map(|(_, machine)| machine.name).map_err(missing),
+            finding: vendor
+                .map(|(_, machines)| Vec::from_iter(machines.into_iter().map(|it| it.name)).join(", "))
+                .map_err(missing),
         }]
     }
 
@@ -87,30 +90,13 @@ impl Plugin for Runtime {
     }
 }
 
-/// The PTX that the software device would run for a fat binary, a cubin or PTX text.
-pub fn ptx_in(image: &[u8]) -> Option<Vec<u8>> {
-    code::Image::from_bytes(image.into())
-        .prepare(machine::Machine::software(0).architecture() as u32)?
-        .portable
-        .ok()
-}
-
-/// A `CUdevice_attribute` of the software device.
-pub fn software_attribute(attribute: u32) -> i32 {
-    machine::Machine::software(0).attributes.get(attribute as usize).copied().unwrap_or(0)
-}
-
-/// A `hipDeviceAttribute_t` of the software device.
-pub fn hip_software_attribute(attribute: u32) -> Option<i32> {
-    hip::machine::attribute(&hip::machine::posing_as(rewarp_amdgcn::ARCHITECTURES[1], 0), attribute)
-}
-
 /// The way in for `scripts/fuzz`.
 #[cfg(any(test, fuzzing))]
 pub fn fuzz_image(bytes: &[u8]) {
     let image = code::Image::from_bytes(bytes.into());
     code::variable_names(bytes);
-    hip::bundle::variable_names(bytes);
-    image.clone().prepare(80);
+    hip::bundle::variables(bytes);
+    image.clone().prepare(&machine::Machine::software(0));
+    image.clone().prepare(&machine::Machine { is_real: true, ..machine::Machine::software(0) });
     hip::bundle::prepare(image, &hip::machine::posing_as("gfx90a", 0));
 }

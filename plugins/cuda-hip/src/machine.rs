@@ -12,6 +12,7 @@ pub mod attribute {
     pub const MAX_GRID_DIM_X: usize = 5;
     pub const MAX_SHARED_MEMORY_PER_BLOCK: usize = 8;
     pub const WARP_SIZE: usize = 10;
+    pub const MAX_REGISTERS_PER_BLOCK: usize = 12;
     pub const MULTIPROCESSOR_COUNT: usize = 16;
     pub const PCI_BUS_ID: usize = 33;
     pub const PCI_DEVICE_ID: usize = 34;
@@ -42,7 +43,9 @@ const SOFTWARE: &[(usize, &[i32])] = &[
     (55, &[32768, 131072, 65536, 16384, 16384, 16384, 32768, 2048, 32768, 32768, 2048]),
     (69, &[1 << 28, 131072, 65000, 2_097_120, 0, 0, 8, 0, 0, 1, 1, 1, 164 << 10, 64 << 10, 1]),
     (87, &[2, 0, 1, 1, 1, 0, 0, 0, 1, 0, 163 << 10, 0, 1]),
+    (102, &[1]),
     (106, &[32, 0, 0, 0, 0, 1 << 10, 0, 1, 0, 1]),
+    (122, &[1, 1]),
     (126, &[1]),
     (131, &[-1]),
 ];
@@ -107,8 +110,9 @@ pub struct Machine {
     pub target: String,
     pub uuid: [u8; 16],
     pub bytes: u64,
-    pub free_bytes: u64,
     pub attributes: Vec<i32>,
+    /// It is a vendor's GPU.
+    pub is_real: bool,
 }
 
 impl Machine {
@@ -120,7 +124,7 @@ impl Machine {
             target: String::new(),
             uuid,
             bytes: SOFTWARE_BYTES,
-            free_bytes: SOFTWARE_BYTES,
+            is_real: false,
             attributes: vec![0; attribute::COUNT],
         };
         machine.set(SOFTWARE);
@@ -137,9 +141,12 @@ impl Machine {
 
     /// A real device, without the features that rewarp does not carry.
     pub fn carried_part(mut self) -> Self {
-        // Access to pageable memory, virtual memory, clusters, stream memory operations and sharing.
-        const NOT_CARRIED: [usize; 15] =
-            [88, 100, 102, 103, 112, 116, 119, 120, 122, 123, 124, 125, 127, 128, 132];
+        // Access to pageable memory, sparse arrays, sharing with other processes and devices, multicast,
+        // decompression, and pools or mappings of host memory.
+        const NOT_CARRIED: [usize; 22] = [
+            88, 100, 103, 110, 112, 114, 116, 119, 121, 124, 125, 128, 129, 132, 136, 137, 141, 142, 143,
+            144, 145, 146,
+        ];
         NOT_CARRIED.into_iter().for_each(|attribute| self.attributes[attribute] = 0);
         self
     }

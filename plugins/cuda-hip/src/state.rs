@@ -1,6 +1,6 @@
 //! The CUDA or HIP state of one process, and the dispatch of its calls.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use rewarp_api::isa::Isa;
 use rewarp_api::plugin::{Call, DeviceControl, Fatal, Options, Reply, Session};
@@ -8,13 +8,16 @@ use rewarp_device::{Device, log_failure};
 use rewarp_schema::{OperationId, Tid};
 
 use crate::calls::{
-    CaptureMode, Configuration, Event, Graphs, Kernels, Memory, Needs, Pools, Row, Settings, Streams,
-    Textures,
+    CaptureMode, Configuration, Event, Graphs, Kernels, Mappings, Memory, Needs, Pools, Row, Settings,
+    Streams, Textures,
 };
 use crate::context::Cx;
 use crate::dialect::Dialect;
 use crate::error::{Code, OF_ANOTHER_DEVICE, Stop};
 use crate::machine::Machine;
+use crate::management::{self, Management, tools};
+use crate::vendor::Answers;
+use crate::vendor::protocol::Environment;
 
 /// Handles look like pointers, to memory that no program has.
 const FIRST_HANDLE: u64 = 0x1ffe_0000_0000;
@@ -29,12 +32,15 @@ pub struct State {
     pub threads: HashMap<Tid, Thread>,
     /// The device of each context.
     pub contexts: HashMap<u64, usize>,
+    /// Those that have had memory or a module.
+    pub devices_in_use: BTreeSet<usize>,
     /// One for each machine.
     pub settings: Vec<Settings>,
     /// The attributes of streams and kernel nodes that change nothing, by owner and then by number.
     pub hints: HashMap<u64, HashMap<u32, [u64; 8]>>,
     pub memory: Memory,
     pub pools: Pools,
+    pub mappings: Mappings,
     pub streams: Streams,
     pub events: HashMap<u64, Event>,
     /// How many captures have begun and not ended.
@@ -43,6 +49,10 @@ pub struct State {
     pub graphs: Graphs,
     pub textures: Textures,
     pub programs: crate::hip::rtc::Programs,
+    pub management: Management,
+    /// What a vendor's driver was started with.
+    pub environment: Environment,
+    pub answers: Answers,
     /// The error of a fault that the program has learned of. Every later call returns it.
     pub sticky: Option<Code>,
     /// CUDA does not work in the child of a process that has used it.
@@ -73,9 +83,14 @@ impl State {
             machines: Vec::new(),
             threads: HashMap::new(),
             contexts: HashMap::new(),
+            devices_in_use: BTreeSet::new(),
             settings: Vec::new(),
             hints: HashMap::new(),
             pools: Pools::default(),
+            mappings: Mappings::default(),
+            management: Management::default(),
+            environment: Environment::new(),
+            answers: Answers::default(),
             events: HashMap::new(),
             captures: 0,
             memory: Memory::default(),
@@ -129,6 +144,14 @@ impl Cx<'_, '_> {
 impl Session for State {
     fn call(&mut self, symbol: &str, call: &mut Call<'_>) -> Result<Reply, Fatal> {
         let dialect = self.dialect;
+        let is_management = management::is_own(symbol);
+        if is_management || symbol == tools::HSA_START {
+            match tools::run_outside(call.host)? {
+                Some(reply) => return Ok(reply),
+                None if !is_management => return Ok(tools::refuse_hsa(call.host)),
+                None => {}
+            }
+        }
         let function = (dialect.resolve)(symbol, call.host);
         let mut cx = Cx {
             call,
@@ -139,7 +162,7 @@ impl Session for State {
             release: function.release,
             acting_device: None,
         };
-        match cx.run(function.row) {
+        match if is_management { cx.manage(symbol) } else { cx.run(function.row) } {
             Ok(value) => Ok(Reply::Return(value)),
             Err(Stop::Wait(operations)) => {
                 if let Some(device) = &mut self.device {
@@ -175,6 +198,7 @@ impl Session for State {
     fn forked(&self) -> Box<dyn Session> {
         Box::new(Self {
             kernels: self.kernels.clone(),
+            management: self.management.forked(),
             next_handle: self.next_handle,
             forked: self.forked || self.device.is_some(),
             ..Self::new(self.dialect, self.isa, &self.options)

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use rewarp_api::DeviceMemory;
 use rewarp_api::isa::FaultKind;
+use rewarp_schema::DeviceAddr;
 use rewarp_simt::{Flow, Function, Mask, Passing, Pc, Stacks, Successors, Votes, each, first};
 
 use super::lanewise::{Predicate, Source, Value, vectorised};
@@ -138,15 +140,36 @@ pub fn call(d: &mut Decoder<'_, '_>) -> Decoded {
     Ok(run)
 }
 
+/// What [`rewarp_api::isa::FUNCTIONS_VARIABLE`] holds. `None` unless a GPU has run the module.
+fn function_pairs(memory: &DeviceMemory, table: DeviceAddr) -> Option<Vec<[u64; 2]>> {
+    let words = (table.0..).step_by(size_of::<u64>()).map_while(|at| {
+        let mut word = [0; size_of::<u64>()];
+        memory.read(DeviceAddr(at), &mut word).ok()?;
+        Some(u64::from_le_bytes(word)).filter(|&word| word != 0)
+    });
+    Some(Vec::from_iter(words).split_first()?.1.as_chunks().0.into())
+}
+
 fn indirect(d: &mut Decoder<'_, '_>, index: usize) -> Decoded {
     let pointer = d.source(index, Type::B64)?;
     let base = d.linked.base.0;
     let entries = d.linked.entries.clone();
+    let gpu_functions = d.linked.gpu_functions;
     Ok(Box::new(move |context| {
+        let pairs = gpu_functions.and_then(|table| function_pairs(context.global, table));
         for lane in each(context.lanes) {
-            let address = pointer.bits(context.registers, lane);
+            let mut address = pointer.bits(context.registers, lane);
+            if let Some([_, own]) = pairs.iter().flatten().find(|[on_gpu, _]| *on_gpu == address) {
+                address = *own;
+            }
             let Ok(index) = entries.binary_search_by_key(&address, |&entry| base + 4 * u64::from(entry))
             else {
+                if pairs.is_some() && address != 0 {
+                    let message = format!(
+                        "the call through {address:#x} may reach a function whose address on the GPU is not known"
+                    );
+                    return context.fail(FaultKind::Unsupported, lane, message);
+                }
                 let message =
                     format!("the call through {address:#x} reaches no device function of this module");
                 return context.fail(FaultKind::IllegalAddress, lane, message);

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
-use rewarp_api::isa::{IsaError, Variable};
+use rewarp_api::isa::{FUNCTIONS_VARIABLE, IsaError, Variable};
 use rewarp_schema::{CodeAddr, DeviceAddr};
 use rewarp_simt::{Function as Frame, Pc};
 
@@ -71,6 +71,8 @@ pub struct Linked<'a> {
     /// Where `malloc` takes its memory, and what a cooperative launch synchronises through.
     pub heap: u64,
     pub workspace: u64,
+    /// Where [`FUNCTIONS_VARIABLE`] lies, if anywhere.
+    pub gpu_functions: Option<DeviceAddr>,
     /// What an address of shared memory counts from. OpenCL's `local` pointers are generic, so debuggers can follow them.
     pub shared_base: u64,
 }
@@ -92,6 +94,7 @@ impl<'a> Linked<'a> {
             initialised: Vec::new(),
             heap: 0,
             workspace: 0,
+            gpu_functions: None,
             shared_base,
         };
         linked.define_functions(units);
@@ -124,6 +127,13 @@ impl<'a> Linked<'a> {
         let heap = hidden(rewarp_api::isa::HEAP_VARIABLE, rewarp_simt::library::Heap::BYTES, "malloc")?;
         linked.workspace = hidden("<cooperative workspace>", WORKSPACE_BYTES, "%envreg1")?;
         linked.heap = heap;
+        if linked.definitions.iter().any(|it| it.body().iter().any(shared::is_indirect)) {
+            let size = (size_of::<u64>() * (1 + 2 * linked.definitions.len())) as u64;
+            let variable =
+                Variable { name: FUNCTIONS_VARIABLE.into(), size, align: 8, constant: false, inside: None };
+            // A trace of format 1 has none.
+            linked.gpu_functions = place(&variable).ok();
+        }
         Ok(linked)
     }
 

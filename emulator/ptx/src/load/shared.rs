@@ -103,6 +103,16 @@ fn described(it: &Declaration<'_>, address: u64) -> SharedVariable {
     SharedVariable { name, start: address as u32, size: Some(it.size as u32).filter(|&size| size != 0) }
 }
 
+/// Whether it is a call through a pointer, which names a prototype too.
+pub(super) fn is_indirect(statement: &Statement<'_>) -> bool {
+    match statement {
+        Statement::Instruction(it) if it.opcode.starts_with("call") => {
+            it.operands.iter().filter(|operand| matches!(operand, Operand::Name(..))).count() > 1
+        }
+        _ => false,
+    }
+}
+
 /// For each variable, the kernels that can reach it. An indirect call can reach any function.
 fn kernels_reaching(linked: &Linked<'_>, variables: usize) -> Vec<BTreeSet<usize>> {
     let definitions = &linked.definitions;
@@ -120,12 +130,6 @@ fn kernels_reaching(linked: &Linked<'_>, variables: usize) -> Vec<BTreeSet<usize
                 _ => {}
             }
         }
-        let is_indirect = |statement: &Statement<'_>| match statement {
-            Statement::Instruction(it) if it.opcode.starts_with("call") => {
-                it.operands.iter().filter(|operand| matches!(operand, Operand::Name(..))).count() > 1
-            }
-            _ => false,
-        };
         if definition.body().iter().any(is_indirect) {
             calls[function].insert(anywhere);
         }

@@ -91,7 +91,7 @@ impl<const W: usize> Checker<'_, W> {
             {
                 return Some(block);
             }
-            return Some(Object { base, reach: buffer.range() });
+            return Some(Object { base, reach: instruction.grid.global.buffer_of(&buffer) });
         }
         let mut reach = self.variables.find(base)?.bytes.clone();
         // A pointer that was handed over may be the end of one variable and the start of the next.

@@ -99,6 +99,11 @@ impl Heap<'_> {
         if pointer == 0 {
             return Ok(0);
         }
+        if block >= self.bytes() && self.memory.may_be_drivers(DeviceAddr(pointer)) {
+            let message =
+                "`free` of a block from a GPU's heap, which no trace holds; record with --device soft";
+            return Err((FaultKind::Unsupported, message.into()));
+        }
         if block >= self.bytes() || self.word(block + 8) != Ok(IN_USE) {
             return Err((
                 FaultKind::IllegalAddress,

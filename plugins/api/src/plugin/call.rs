@@ -23,12 +23,17 @@ pub struct Call<'a> {
     registers: [u64; 6],
     used: usize,
     stack: u64,
+    return_slot: HostAddr,
 }
 
 impl<'a> Call<'a> {
     /// `stack` is the stack pointer at the function's first instruction.
     pub fn new(host: &'a mut dyn Host, registers: [u64; 6], stack: HostAddr) -> Self {
-        Self { host, registers, used: 0, stack: stack.0 + 8 }
+        Self { host, registers, used: 0, stack: stack.0 + 8, return_slot: stack }
+    }
+
+    pub fn return_address(&self) -> Result<u64, BadPointer> {
+        self.get(self.return_slot.0)
     }
 
     pub fn argument<T: Argument>(&mut self) -> Result<T, BadPointer> {

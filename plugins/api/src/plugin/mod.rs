@@ -11,7 +11,9 @@ mod rules;
 use std::ffi::OsString;
 
 pub use call::{Argument, Call, Out, Plain};
-pub use device::{Callback, DEVICE_WINDOW, DeviceControl, MIRRORED_WINDOW};
+pub use device::{
+    ALLOCATED_WINDOW, Callback, DEVICE_WINDOW, DRIVER_WINDOW, DeviceControl, MIRRORED_WINDOW, RESERVED_WINDOW,
+};
 pub use error::{BadPointer, Fatal};
 pub use host::Host;
 pub use job::KernelJob;
@@ -132,6 +134,8 @@ pub enum Reply {
     Wait(Vec<OperationId>),
     /// Run the program's own function, with these words in its argument registers. See [`Plugin::observed`].
     Proceed([u64; 6]),
+    /// End the program with this status, through the C library's `exit`.
+    Exit(i32),
 }
 
 /// The state of one runtime in one process.

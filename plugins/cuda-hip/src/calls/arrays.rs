@@ -65,11 +65,11 @@ calls! { c;
     };
     #[Query] Context cuArrayGetDescriptor(out: Out<ArrayDescriptor>, array: u64) => {
         let array = c.array(array)?;
-        c.put(out, ArrayDescriptor { width: array.extent[0], height: array.extent[1], format: array.driver_format() })
+        c.put(out, ArrayDescriptor { width: array.extent[0], height: array.extent[1], format: driver_format_of(&array.texture) })
     };
     #[Query] Context cuArray3DGetDescriptor(out: Out<Array3DDescriptor>, array: u64) => {
         let array = c.array(array)?;
-        c.put(out, Array3DDescriptor { extent: array.extent, format: array.driver_format(), flags: array.flags, _padding: 0 })
+        c.put(out, Array3DDescriptor { extent: array.extent, format: driver_format_of(&array.texture), flags: array.flags, _padding: 0 })
     };
 }
 
@@ -116,13 +116,13 @@ impl Array {
         bits[..self.texture.channels.into()].fill(self.channel_bits());
         ChannelFormatDesc { bits, kind: self.texture.channel as u32 }
     }
+}
 
-    fn driver_format(&self) -> ArrayFormat {
-        let row = DRIVER_FORMATS
-            .iter()
-            .find(|&&(_, channel, bits)| channel == self.texture.channel && bits == self.channel_bits());
-        ArrayFormat { format: row.map_or(0, |&(number, ..)| number), channels: self.texture.channels.into() }
-    }
+pub fn driver_format_of(texture: &Texture) -> ArrayFormat {
+    let own_bits = u8::BITS * u32::from(texture.channel_bytes);
+    let row =
+        DRIVER_FORMATS.iter().find(|&&(_, channel, bits)| channel == texture.channel && bits == own_bits);
+    ArrayFormat { format: row.map_or(0, |&(number, ..)| number), channels: texture.channels.into() }
 }
 
 impl Cx<'_, '_> {

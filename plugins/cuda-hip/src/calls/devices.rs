@@ -7,6 +7,7 @@ use rewarp_api::plugin::Out;
 use crate::context::{Cx, primary_context};
 use crate::error::{Code, Result, Stop, ensure};
 use crate::names::NEWEST_REVISION;
+use crate::vendor::protocol::{Query, Setting};
 
 /// Stack, `printf` buffer, heap, sync depth, pending launches, L2 fetch and persisting L2, by `cudaLimit`.
 const DEFAULT_LIMITS: [u64; 7] = [1 << 10, 1 << 20, 8 << 20, 2, 2048, 64, 0];
@@ -64,8 +65,7 @@ calls! { c;
 
     Context cudaDeviceSetLimit | cudaThreadSetLimit | cuCtxSetLimit(limit: u32, value: u64) => c.set_limit(limit, value);
     #[Query] Context cudaDeviceGetLimit | cudaThreadGetLimit | cuCtxGetLimit(out: Out<u64>, limit: u32) => {
-        let default = DEFAULT_LIMITS.get(limit as usize).ok_or(Code::UnsupportedLimit)?;
-        let value = *c.settings().limits.get(&limit).unwrap_or(default);
+        let value = c.get_limit(limit)?;
         c.put(out, value)
     };
     Device cudaSetDeviceFlags | cuCtxSetFlags(flags: u32) => c.settings().flags = flags;
@@ -87,12 +87,17 @@ impl Cx<'_, '_> {
         &mut self.state.settings[ordinal]
     }
 
+    fn get_limit(&mut self, limit: u32) -> Result<u64> {
+        if self.is_on_gpu() {
+            return self.ask_driver(&Query::Limit { device: self.ordinal(), limit });
+        }
+        let default = DEFAULT_LIMITS.get(limit as usize).ok_or(Code::UnsupportedLimit)?;
+        Ok(*self.settings().limits.get(&limit).unwrap_or(default))
+    }
+
     fn set_limit(&mut self, limit: u32, value: u64) -> Result {
         ensure((limit as usize) < DEFAULT_LIMITS.len(), Code::UnsupportedLimit)?;
-        if self.vendor().is_some() {
-            let (device, host) = self.device()?;
-            crate::vendor::set_limit(device, host, limit, value).map_err(|_| Code::InvalidValue)?;
-        }
+        self.tell_driver(&Setting::Limit { device: self.ordinal(), limit, value })?;
         if limit == HEAP_LIMIT {
             let modules = self.state.kernels.modules_on(self.ordinal());
             let (device, host) = self.device()?;
@@ -110,12 +115,13 @@ impl Cx<'_, '_> {
         self.unload_all(ordinal)?;
         self.free_all(ordinal)?;
         self.state.streams.reset(ordinal);
-        self.state.settings[ordinal].peers.clear();
-        for settings in &mut self.state.settings {
-            settings.peers.remove(&ordinal);
+        for other in 0..self.state.settings.len() {
+            self.end_peer_access(ordinal, other)?;
+            self.end_peer_access(other, ordinal)?;
         }
+        // On a GPU, only the end of the process mends a fault.
         self.device()?.0.clear_fault();
-        self.state.sticky = None;
+        self.state.sticky = self.fault();
         self.thread().last_error = Code::Success;
         Ok(())
     }

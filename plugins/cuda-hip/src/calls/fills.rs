@@ -44,7 +44,7 @@ impl Cx<'_, '_> {
     }
 
     /// The region's width counts patterns. Only a synchronous fill of memory that the host sees waits.
-    fn fill(&mut self, mut to: Region, pattern: &[u8], form: Form) -> Result {
+    pub fn fill(&mut self, mut to: Region, pattern: &[u8], form: Form) -> Result {
         to.width = to.width.saturating_mul(pattern.len() as u64);
         let job = self.fill_job(to, pattern)?;
         let stream = self.stream_of(form)?;

@@ -1,5 +1,7 @@
 //! The attributes of kernels, and occupancy.
 
+use attribute::*;
+use rewarp_api::isa::Kernel;
 use rewarp_api::plugin::Out;
 
 use crate::context::Cx;
@@ -7,20 +9,22 @@ use crate::error::{Code, Result, ensure, unsupported};
 use crate::machine::SHARED_GRANULE;
 use crate::machine::attribute::*;
 use crate::structures::launches::FuncAttributes;
+use crate::vendor::protocol::{KernelName, Query, Setting};
 
 /// The values of `CUfunction_attribute`, which `cudaFuncAttribute` shares.
-pub const MAX_THREADS: u32 = 0;
-const STATIC_SHARED_BYTES: u32 = 1;
-const CONSTANT_BYTES: u32 = 2;
-const LOCAL_BYTES: u32 = 3;
-const REGISTERS: u32 = 4;
-const PTX_VERSION: u32 = 5;
-const BINARY_VERSION: u32 = 6;
-const CACHE_MODE: u32 = 7;
-pub const MAX_DYNAMIC_SHARED_BYTES: u32 = 8;
-const PREFERRED_CARVEOUT: u32 = 9;
-
-const FUNCTION_ATTRIBUTES: u32 = 16;
+pub mod attribute {
+    pub const MAX_THREADS: u32 = 0;
+    pub const STATIC_SHARED_BYTES: u32 = 1;
+    pub const CONSTANT_BYTES: u32 = 2;
+    pub const LOCAL_BYTES: u32 = 3;
+    pub const REGISTERS: u32 = 4;
+    pub const PTX_VERSION: u32 = 5;
+    pub const BINARY_VERSION: u32 = 6;
+    pub const CACHE_MODE: u32 = 7;
+    pub const MAX_DYNAMIC_SHARED_BYTES: u32 = 8;
+    pub const PREFERRED_CARVEOUT: u32 = 9;
+    pub const FUNCTION_ATTRIBUTES: u32 = 16;
+}
 
 /// The software device has no register file to fill, so it claims a count that limits nothing.
 const SOFTWARE_REGISTERS: i32 = 32;
@@ -103,13 +107,16 @@ impl Cx<'_, '_> {
 
     pub fn function_attribute(&mut self, function: u64, attribute: u32) -> Result<i32> {
         let (module, kernel) = self.function(function)?;
-        if let Some(value) = self
-            .vendor()
-            .and_then(|it| crate::vendor::function_attribute(it, module, &kernel.name, attribute))
-        {
-            return Ok(value);
+        let set = self.state.kernels.attributes.get(&(function, attribute)).copied();
+        if self.is_on_gpu() && (set.is_none() || self.state.dialect.binding.sets_function_attributes) {
+            let name = KernelName { module, name: kernel.name.clone() };
+            return self.ask_about(
+                module,
+                &kernel.name,
+                &Query::FunctionAttribute { kernel: name, attribute },
+            );
         }
-        if let Some(&value) = self.state.kernels.attributes.get(&(function, attribute)) {
+        if let Some(value) = set {
             return Ok(value);
         }
         let shared_bytes = kernel.static_shared_bytes as i32;
@@ -130,11 +137,17 @@ impl Cx<'_, '_> {
     }
 
     fn set_function_attribute(&mut self, function: u64, attribute: u32, value: i32) -> Result {
-        let taken = self.function_attribute(function, STATIC_SHARED_BYTES)?;
-        let room = self.limit(MAX_SHARED_MEMORY_PER_BLOCK_OPTIN) as i32 - taken;
+        let (module, kernel) = self.function(function)?;
+        if self.is_on_gpu() && self.state.dialect.binding.sets_function_attributes {
+            self.state.answers.forget(module, &kernel.name);
+            let kernel = KernelName { module, name: kernel.name };
+            return self.configure(&Setting::FunctionAttribute { kernel, attribute, value });
+        }
+        // Up to ROCm 6.2, the greater limit is given as 0.
+        let most = self.limit(MAX_SHARED_MEMORY_PER_BLOCK_OPTIN).max(self.limit(MAX_SHARED_MEMORY_PER_BLOCK));
+        let room = most as i32 - kernel.static_shared_bytes as i32;
         match attribute {
             MAX_DYNAMIC_SHARED_BYTES => ensure((0..=room).contains(&value), Code::InvalidValue)?,
-
             PREFERRED_CARVEOUT..FUNCTION_ATTRIBUTES => {}
             _ => return Err(Code::InvalidValue.into()),
         }
@@ -144,6 +157,12 @@ impl Cx<'_, '_> {
 
     /// How many blocks fit on one multiprocessor.
     pub fn resident_blocks(&mut self, function: u64, threads: u64, dynamic_bytes: u64) -> Result<u64> {
+        if self.is_on_gpu() {
+            let (module, Kernel { name, .. }) = self.function(function)?;
+            let kernel = KernelName { module, name: name.clone() };
+            let query = Query::ResidentBlocks { kernel, threads, shared_bytes: dynamic_bytes };
+            return Ok(self.ask_about(module, &name, &query)?.max(0) as u64);
+        }
         let mut get = |attribute| self.function_attribute(function, attribute).map(|value| value as u64);
         if threads > get(MAX_THREADS)? || dynamic_bytes > get(MAX_DYNAMIC_SHARED_BYTES)? {
             return Ok(0);

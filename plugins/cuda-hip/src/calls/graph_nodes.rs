@@ -16,6 +16,7 @@ use crate::structures::graphs::{
     HostNodeParams, KernelNodeParamsV2, MemAllocNodeParams, NodeParams, node_type,
 };
 use crate::structures::launches::{LaunchAttribute, dim3};
+use crate::vendor::protocol::NativeLaunch;
 
 /// Takes a call's remaining arguments, and gives what the node is to do.
 type Parameters = fn(&mut Cx<'_, '_>) -> Result<Action>;
@@ -122,7 +123,9 @@ impl Cx<'_, '_> {
             return Err(Code::InvalidValue.into());
         };
         if id == launch_attribute::COOPERATIVE {
-            job.native = vec![(attribute.value[0] != 0).into()];
+            job.native =
+                NativeLaunch { is_cooperative: attribute.value[0] != 0, ..NativeLaunch::of(&job.native) }
+                    .to_bytes();
         }
         self.set_hint(node, id, value)
     }

@@ -9,8 +9,8 @@ use super::limits::cluster_in;
 use crate::code::display_name;
 use crate::context::Cx;
 use crate::error::{Code, Result, ensure_same_device, unsupported};
-
 use crate::structures::launches::{DriverLaunchConfig, LaunchAttribute, LaunchConfig, dim3};
+use crate::vendor::protocol::NativeLaunch;
 
 /// The keys in a launch's list of options.
 const BUFFER_POINTER: u64 = 1;
@@ -81,7 +81,6 @@ pub fn check_launch_attribute(attribute: &LaunchAttribute) -> Result {
     use launch_attribute::*;
     match attribute.id {
         COOPERATIVE => Ok(()),
-
         PROGRAMMATIC_EVENT | LAUNCH_COMPLETION_EVENT => unsupported("with an event among its attributes"),
         DEVICE_UPDATABLE_KERNEL_NODE if attribute.value[0] != 0 => {
             unsupported("for a node that the device can update")
@@ -188,10 +187,16 @@ impl Cx<'_, '_> {
     pub fn kernel_job(&mut self, request: &Request) -> Result<Job> {
         let (module, kernel) = self.function(request.function)?;
         self.check_sizes(request)?;
-        let name = display_name(&kernel.name);
+        if self.is_on_gpu() && self.state.kernels.is_shared_from_another(request.function, self.ordinal()) {
+            return unsupported("for a kernel whose module has managed variables, on a second GPU,");
+        }
+        let names = &mut self.state.kernels.display_names;
+        let name = names.entry(kernel.name.clone()).or_insert_with(|| display_name(&kernel.name)).clone();
         let arguments = self.arguments(request, &kernel)?;
-        let native = vec![request.is_cooperative.into()];
-        let needs_cpu = self.may_use_textures(module, &kernel.name, &arguments)?;
+        let uses_objects = self.may_use_textures(module, &kernel.name)?;
+        let needs_cpu = uses_objects && !self.state.dialect.binding.carries_textures;
+        let native = NativeLaunch { is_cooperative: request.is_cooperative, may_use_surfaces: uses_objects }
+            .to_bytes();
         if needs_cpu {
             self.call
                 .host

@@ -7,8 +7,9 @@ use crate::context::Cx;
 use crate::error::{Code, Result, ensure, unsupported};
 use crate::names::{NoSymbol, driver_symbol};
 
-const DRIVER_VERSION: u32 = 13000;
+pub const DRIVER_VERSION: u32 = 13000;
 const RUNTIME_12_VERSION: u32 = 12090;
+const COMPILERS: [&str; 2] = ["/libnvrtc", "/libnvJitLink"];
 const UNKNOWN_ERROR: &str = "unrecognized error code";
 
 /// `CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM`
@@ -36,9 +37,21 @@ calls! { c;
     #[Query] Nothing cudaDriverGetVersion | cuDriverGetVersion(out: Out<u32>) => c.put(out, DRIVER_VERSION);
     #[Query] Nothing cudaRuntimeGetVersion(out: Out<u32>) => c.put(out, if c.release == 12 { RUNTIME_12_VERSION } else { DRIVER_VERSION });
     Nothing cudaProfilerStart | cudaProfilerStop | cuProfilerStart | cuProfilerStop() => ();
-    #[Query] Nothing cudaGetExportTable | cuGetExportTable() => unsupported::<()>(
-        "(undocumented; a stripped static CUDA runtime, as in cuBLAS, cannot start without it)"
-    );
+    #[Query] Nothing cudaGetExportTable | cuGetExportTable() => c.refuse_export_table();
+    // Nothing is ever logged. What rewarp has to say about a call goes to standard error.
+    Nothing cuLogsRegisterCallback | cudaLogsRegisterCallback(function: u64, _: u64, out: Out<u64>) => {
+        ensure(function != 0, Code::InvalidValue)?;
+        let handle = c.state.handle();
+        c.put_optional(out, handle)
+    };
+    Nothing cuLogsUnregisterCallback | cudaLogsUnregisterCallback() => ();
+    #[Query] Nothing cuLogsCurrent | cudaLogsCurrent(out: Out<u32>) => c.put(out, 0);
+    #[Query] Nothing cuLogsDumpToMemory | cudaLogsDumpToMemory(_: u64, text: Out<u8>, len: Out<u64>) => {
+        if c.call.get::<u64>(len.address)? > 0 {
+            c.put(text, 0)?;
+        }
+        c.put(len, 0)
+    };
     #[Query] Nothing cuGetProcAddress(name: u64, out: Out<u64>, release: u32, flags: u64, status: Out<u32>) =>
         c.entry_point(name, out, release, flags, if c.revision > 1 { status } else { Out::at(0) });
     #[Query] Nothing cudaGetDriverEntryPoint(name: u64, out: Out<u64>, flags: u64, status: Out<u32>) =>
@@ -48,6 +61,20 @@ calls! { c;
 }
 
 impl Cx<'_, '_> {
+    fn refuse_export_table(&mut self) -> Result {
+        // NVIDIA's compilers ask for one, and do as well without.
+        let maps = std::fs::read(format!("/proc/{}/maps", self.call.host.tid())).unwrap_or_default();
+        let caller = self.call.return_address()?;
+        let holds_caller = |line: &&str| {
+            let mut bounds = line.split(['-', ' ']).map_while(|word| u64::from_str_radix(word, 16).ok());
+            bounds.next().zip(bounds.next()).is_some_and(|(start, end)| (start..end).contains(&caller))
+        };
+        let maps = String::from_utf8_lossy(&maps);
+        let mapping = maps.lines().find(holds_caller).unwrap_or_default();
+        ensure(!COMPILERS.iter().any(|name| mapping.contains(name)), Code::NotSupported)?;
+        unsupported("(undocumented; a stripped static CUDA runtime cannot start without it)")
+    }
+
     fn fault_or(&self, error: Code) -> Value {
         match self.state.sticky {
             Some(fault) => Value((self.state.dialect.error)(fault, false).code as u64),

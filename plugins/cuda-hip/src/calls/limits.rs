@@ -1,14 +1,16 @@
 //! The limits on a launch's sizes. A launch that is refused says in the trace which it has passed.
 
+use rewarp_api::isa::Launch;
 use rewarp_api::plugin::Out;
-use rewarp_schema::Dim3;
+use rewarp_schema::{Dim3, ModuleId};
 
-use super::functions::{MAX_DYNAMIC_SHARED_BYTES, MAX_THREADS};
+use super::functions::attribute::{MAX_DYNAMIC_SHARED_BYTES, MAX_THREADS, REGISTERS};
 use super::launches::{Request, launch_attribute};
 use crate::context::Cx;
-use crate::error::{Code, Result, ensure_that, unsupported};
+use crate::error::{Code, Result, ensure_that};
 use crate::machine::attribute::*;
 use crate::structures::launches::{DriverLaunchConfig, LaunchAttribute, LaunchConfig, dim3};
+use crate::vendor::protocol::Query;
 
 /// Values of `CUfunction_attribute`.
 const REQUIRED_CLUSTER_SIZE: [u32; 3] = [11, 12, 13];
@@ -18,13 +20,19 @@ const PORTABLE_CLUSTER: u64 = 8;
 const LARGE_CLUSTER: u64 = 16;
 
 calls! { c;
-    Context cudaOccupancyMaxPotentialClusterSize | cuOccupancyMaxPotentialClusterSize(out: Out<u32>, function: u64) => {
-        let blocks = c.largest_cluster(function)?;
+    Context cudaOccupancyMaxPotentialClusterSize | cuOccupancyMaxPotentialClusterSize(out: Out<u32>, function: u64, config: u64) => {
+        let blocks = match c.is_on_gpu() {
+            true => c.ask_about_clusters(function, c.launch_config(config)?, |module, launch| Query::LargestCluster { module, launch })?,
+            false => c.largest_cluster(function)?,
+        };
         c.put(out, blocks as u32)
     };
     Context cudaOccupancyMaxActiveClusters | cuOccupancyMaxActiveClusters(out: Out<u32>, function: u64, config: u64) => {
-        let config = if c.driver { c.call.get::<DriverLaunchConfig>(config)?.into() } else { c.call.get(config)? };
-        let clusters = c.resident_clusters(function, config)?;
+        let config = c.launch_config(config)?;
+        let clusters = match c.is_on_gpu() {
+            true => c.ask_about_clusters(function, config, |module, launch| Query::ResidentClusters { module, launch })?,
+            false => c.resident_clusters(function, config)?,
+        };
         c.put(out, clusters as u32)
     };
 }
@@ -73,13 +81,16 @@ impl Cx<'_, '_> {
             DEVICE,
             self.limit(MAX_THREADS_PER_BLOCK),
         )?;
-        at_most(
-            Code::InvalidValue,
-            threads,
-            block.count(),
-            KERNEL,
-            self.function_attribute(function, MAX_THREADS)? as u64,
-        )?;
+        let most_threads = self.function_attribute(function, MAX_THREADS)? as u64;
+        if block.count() > most_threads {
+            at_most(
+                self.code_for_too_many_threads(function, most_threads)?,
+                threads,
+                block.count(),
+                KERNEL,
+                most_threads,
+            )?;
+        }
         let most_shared = self.function_attribute(function, MAX_DYNAMIC_SHARED_BYTES)? as u64;
         at_most(
             Code::InvalidValue,
@@ -97,6 +108,18 @@ impl Cx<'_, '_> {
         Ok(())
     }
 
+    /// A kernel's limit on threads comes from its registers, or else from its launch bounds.
+    fn code_for_too_many_threads(&mut self, function: u64, most_threads: u64) -> Result<Code> {
+        /// A thread's registers, and a block's warps, are handed out in multiples of these.
+        const REGISTER_GRANULE: u64 = 8;
+        const WARP_GRANULE: u64 = 4;
+        let registers =
+            (self.function_attribute(function, REGISTERS)? as u64).next_multiple_of(REGISTER_GRANULE);
+        let more_threads = (most_threads + 1).next_multiple_of(WARP_GRANULE * self.limit(WARP_SIZE).max(1));
+        let has_run_out = self.is_on_gpu() && registers * more_threads > self.limit(MAX_REGISTERS_PER_BLOCK);
+        Ok(if has_run_out { Code::LaunchOutOfResources } else { Code::InvalidValue })
+    }
+
     /// The clusters of a launch: those that it asks for, or else those that the program has set for its kernel.
     pub fn checked_cluster(
         &mut self,
@@ -104,15 +127,19 @@ impl Cx<'_, '_> {
         grid: Dim3,
         asked: Option<Dim3>,
     ) -> Result<Option<Dim3>> {
-        let set = REQUIRED_CLUSTER_SIZE
-            .map(|it| self.state.kernels.attributes.get(&(function, it)).map_or(0, |&size| size as u32));
+        let mut set = [0; 3];
+        if self.limit(CLUSTER_LAUNCH) != 0 {
+            for (size, attribute) in set.iter_mut().zip(REQUIRED_CLUSTER_SIZE) {
+                *size = self.function_attribute(function, attribute)? as u32;
+            }
+        }
         let cluster = match asked {
             Some(cluster) => cluster,
             None if set == [0; 3] => return Ok(None),
             None => dim3(set.map(|size| size.max(1))),
         };
-        if self.vendor().is_some() {
-            return if cluster.count() == 1 { Ok(None) } else { unsupported("with clusters on a GPU") };
+        if self.is_on_gpu() && self.limit(CLUSTER_LAUNCH) == 0 && cluster.count() == 1 {
+            return Ok(None);
         }
         let code = Code::InvalidClusterSize;
         at_most(
@@ -131,11 +158,40 @@ impl Cx<'_, '_> {
     }
 
     fn largest_cluster(&mut self, function: u64) -> Result<u64> {
-        Ok(match self.function_attribute(function, ALLOWS_LARGE_CLUSTERS)? {
-            _ if self.limit(CLUSTER_LAUNCH) == 0 => 1,
-            0 => PORTABLE_CLUSTER,
-            _ => LARGE_CLUSTER,
+        if self.limit(CLUSTER_LAUNCH) == 0 {
+            return Ok(1);
+        }
+        Ok(if self.function_attribute(function, ALLOWS_LARGE_CLUSTERS)? == 0 {
+            PORTABLE_CLUSTER
+        } else {
+            LARGE_CLUSTER
         })
+    }
+
+    fn launch_config(&self, at: u64) -> Result<LaunchConfig> {
+        Ok(if self.driver { self.call.get::<DriverLaunchConfig>(at)?.into() } else { self.call.get(at)? })
+    }
+
+    fn ask_about_clusters(
+        &mut self,
+        function: u64,
+        config: LaunchConfig,
+        query: fn(ModuleId, Launch) -> Query,
+    ) -> Result<u64> {
+        let (module, kernel) = self.function(function)?;
+        let attributes =
+            self.call.array::<LaunchAttribute>(config.attributes, config.attribute_count.into())?;
+        let launch = Launch {
+            kernel: kernel.name,
+            grid: dim3(config.grid),
+            block: dim3(config.block),
+            cluster: attributes.iter().find_map(cluster_in),
+            dynamic_shared_bytes: config.shared_bytes as u32,
+            arguments: Vec::new(),
+            shuffle: None,
+            schedule: Default::default(),
+        };
+        self.ask_driver::<u32>(&query(module, launch)).map(u64::from)
     }
 
     fn resident_clusters(&mut self, function: u64, config: LaunchConfig) -> Result<u64> {

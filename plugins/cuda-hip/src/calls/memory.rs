@@ -10,6 +10,7 @@ use rewarp_schema::{DeviceAddr, OperationId};
 use crate::context::Cx;
 use crate::error::{Code, Result, Stop, ensure};
 use crate::structures::copies::PitchedPtr;
+use crate::vendor::protocol::Query;
 
 const PITCH_ALIGNMENT: u64 = 512;
 const ATTACH_GLOBAL: u32 = 1;
@@ -44,6 +45,8 @@ pub enum Origin {
     Pool { pool: u64, allocated: OperationId },
     /// It lasts until the device is reset, since any launch of the graph brings it back.
     Graph { readers: BTreeSet<usize> },
+    /// The program has mapped it itself. It outlasts a reset.
+    Mapped { readers: BTreeSet<usize> },
 }
 
 calls! { c;
@@ -76,8 +79,9 @@ calls! { c;
         c.free(at, is_registered, Code::HostMemoryNotRegistered)
     };
     #[Query] Context cudaMemGetInfo | cuMemGetInfo(free: Out<u64>, total: Out<u64>) => {
-        c.put_optional(free, c.free_bytes(c.ordinal()))?;
-        c.put_optional(total, c.state.machines[c.ordinal()].free_bytes)
+        let free_bytes = c.free_bytes(c.ordinal())?;
+        c.put_optional(free, free_bytes)?;
+        c.put_optional(total, c.state.machines[c.ordinal()].bytes)
     };
 }
 
@@ -102,12 +106,17 @@ impl Cx<'_, '_> {
         })
     }
 
-    /// Modules' variables count against every device.
-    fn free_bytes(&self, ordinal: usize) -> u64 {
-        let everywhere = self.state.device.as_ref().map_or(0, |device| device.allocated_bytes());
-        let others = self.state.memory.used.iter().filter(|(device, _)| **device != ordinal);
-        let elsewhere: u64 = others.map(|(_, bytes)| bytes).sum();
-        self.state.machines[ordinal].free_bytes.saturating_sub(everywhere - elsewhere)
+    pub fn free_bytes(&mut self, ordinal: usize) -> Result<u64> {
+        let free = if self.is_on_gpu() {
+            self.ask_driver(&Query::FreeBytes { device: ordinal })?
+        } else {
+            // Modules' variables count against every device.
+            let everywhere = self.state.device.as_ref().map_or(0, |device| device.allocated_bytes());
+            let others = self.state.memory.used.iter().filter(|(device, _)| **device != ordinal);
+            let elsewhere: u64 = others.map(|(_, bytes)| bytes).sum();
+            self.state.machines[ordinal].bytes.saturating_sub(everywhere - elsewhere)
+        };
+        Ok(free.saturating_sub(self.state.mappings.promised_bytes(ordinal)))
     }
 
     /// On the current device.
@@ -116,13 +125,29 @@ impl Cx<'_, '_> {
     }
 
     pub fn allocate_for(&mut self, owner: Owner, size: u64, kind: Kind) -> Result<u64> {
-        let charge = if matches!(kind, Kind::Pinned | Kind::Managed) { 0 } else { size };
-        ensure(charge <= self.free_bytes(owner.device), Code::MemoryAllocation)?;
+        // A vendor's driver knows for itself what fits.
+        let is_counted = !self.is_on_gpu() && !matches!(kind, Kind::Pinned | Kind::Managed);
+        ensure(!is_counted || size <= self.free_bytes(owner.device)?, Code::MemoryAllocation)?;
         let (device, host) = self.device()?;
-        let DeviceAddr(at) = device.allocate(host, size, kind)?;
-        *self.state.memory.used.entry(owner.device).or_default() += charge;
-        self.state.memory.owned.insert(at, owner);
-        Ok(at)
+        let start = device.allocate_on(host, owner.device as u32, size, kind)?;
+        self.own(owner, Allocation { start, size, kind });
+        Ok(start.0)
+    }
+
+    /// Adds memory at an address that the program has chosen.
+    pub fn adopt_for(&mut self, owner: Owner, allocation: Allocation) -> Result {
+        let (device, host) = self.device()?;
+        device.adopt_on(host, owner.device as u32, allocation)?;
+        self.own(owner, allocation);
+        Ok(())
+    }
+
+    fn own(&mut self, owner: Owner, allocation: Allocation) {
+        if !allocation.is_mirrored() {
+            *self.state.memory.used.entry(owner.device).or_default() += allocation.size;
+            self.state.devices_in_use.insert(owner.device);
+        }
+        self.state.memory.owned.insert(allocation.start.0, owner);
     }
 
     pub fn allocate_to(&mut self, out: Out<u64>, size: u64, kind: Kind, flags: u32) -> Result {
@@ -159,6 +184,7 @@ impl Cx<'_, '_> {
             Origin::Pool { allocated, .. } if !self.state.dialect.waits_to_free_pooled => {
                 self.free_unordered(at, owner.device, allocated)
             }
+            Origin::Mapped { .. } => Err(otherwise.into()),
             Origin::Graph { .. } => self.wait(self.state.streams.outstanding(owner.device)),
             Origin::Plain | Origin::Pool { .. } => self.release_when_idle(at, owner.device),
         }
@@ -169,7 +195,7 @@ impl Cx<'_, '_> {
         self.release(at)
     }
 
-    fn release(&mut self, at: u64) -> Result {
+    pub fn release(&mut self, at: u64) -> Result {
         self.disown(at);
         let (device, host) = self.device()?;
         device.free(host, DeviceAddr(at)).map_err(Stop::from)
@@ -188,7 +214,10 @@ impl Cx<'_, '_> {
     }
 
     pub fn free_all(&mut self, ordinal: usize) -> Result {
-        let owned = self.state.memory.owned.iter().filter(|(_, owner)| owner.device == ordinal);
+        let owned =
+            self.state.memory.owned.iter().filter(|(_, owner)| {
+                owner.device == ordinal && !matches!(owner.origin, Origin::Mapped { .. })
+            });
         let starts: Vec<_> = owned.map(|(&at, _)| at).collect();
         starts.into_iter().try_for_each(|at| self.release(at))
     }

@@ -35,8 +35,10 @@ mod graphs;
 mod launches;
 mod library;
 mod limits;
+mod mappings;
 mod memory;
 mod modules;
+mod objects;
 mod order;
 mod peers;
 mod pointers;
@@ -47,6 +49,7 @@ mod tensor_maps;
 mod textures;
 mod units;
 mod user_objects;
+mod values;
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
@@ -55,8 +58,11 @@ pub use capture::CaptureMode;
 pub use copies::Form;
 pub use devices::Settings;
 pub use events::Event;
+pub use functions::attribute as function_attribute;
 pub use graphs::Graphs;
-pub use launches::{Configuration, Request};
+pub use launches::{Configuration, Request, launch_attribute};
+pub use library::DRIVER_VERSION;
+pub use mappings::Mappings;
 pub use memory::{HOST_ALLOC_FLAGS, Memory, is_registered};
 pub use order::Streams;
 pub use pointers::NO_DEVICE;
@@ -65,6 +71,7 @@ pub use regions::bytes;
 use rewarp_api::plugin::Role;
 pub use textures::Textures;
 pub use units::Kernels;
+pub use values::Condition;
 
 use crate::context::Cx;
 use crate::error::Result;
@@ -113,13 +120,22 @@ impl<T: Returned> Returned for Result<T> {
 
 pub fn rows() -> impl Iterator<Item = &'static Row> {
     let devices = [library::ROWS, devices::ROWS, contexts::ROWS, peers::ROWS];
-    let memory =
-        [memory::ROWS, pointers::ROWS, pools::ROWS, copies::ROWS, fills::ROWS, arrays::ROWS, textures::ROWS];
+    let memory = [
+        memory::ROWS,
+        pointers::ROWS,
+        pools::ROWS,
+        mappings::ROWS,
+        copies::ROWS,
+        fills::ROWS,
+        arrays::ROWS,
+        textures::ROWS,
+    ];
     let work = [
         modules::ROWS,
         functions::ROWS,
         streams::ROWS,
         events::ROWS,
+        values::ROWS,
         launches::ROWS,
         limits::ROWS,
         tensor_maps::ROWS,

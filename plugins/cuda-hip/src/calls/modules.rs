@@ -110,8 +110,7 @@ impl Cx<'_, '_> {
             self.wait(self.state.streams.outstanding(ordinal))?;
         }
         let loaded = self.state.kernels.forget(unit).unwrap_or_default().loaded;
-        let (device, host) = self.device()?;
-        Ok(loaded.into_values().try_for_each(|module| device.unload_module(host, module))?)
+        loaded.into_values().try_for_each(|module| self.unload_module(module))
     }
 
     fn kernel_names(&mut self, unit: u64) -> Result<Vec<String>> {

@@ -9,16 +9,27 @@ use rewarp_schema::DeviceAddr;
 use super::memory::{Origin, Owner};
 use crate::context::Cx;
 use crate::error::{Code, Result, ensure};
+use crate::vendor::protocol::{Query, Setting};
 
 /// `cudaDevP2PAttrPerformanceRank`. The attributes after it say what is supported.
 const PERFORMANCE_RANK: u32 = 1;
 
 calls! { c;
-    #[Query] Device cudaDeviceCanAccessPeer | cuDeviceCanAccessPeer(out: Out<u32>, device: i32, peer: i32) =>
-        c.put(out, (c.valid_ordinal(device)? != c.valid_ordinal(peer)?).into());
+    #[Query] Device cudaDeviceCanAccessPeer | cuDeviceCanAccessPeer(out: Out<u32>, device: i32, peer: i32) => {
+        let device = c.valid_ordinal(device)?;
+        let peer = c.valid_ordinal(peer)?;
+        let can = device != peer && (!c.is_on_gpu() || c.ask_driver::<i32>(&Query::CanAccessPeer { device, peer })? != 0);
+        c.put(out, can.into())
+    };
     #[Query] Device cudaDeviceGetP2PAttribute | cuDeviceGetP2PAttribute(out: Out<u32>, attribute: u32, device: i32, peer: i32) => {
-        ensure(c.valid_ordinal(device)? != c.valid_ordinal(peer)?, Code::InvalidDevice)?;
-        c.put(out, (attribute > PERFORMANCE_RANK).into())
+        let device = c.valid_ordinal(device)?;
+        let peer = c.valid_ordinal(peer)?;
+        ensure(device != peer, Code::InvalidDevice)?;
+        let value = match c.is_on_gpu() {
+            true => c.ask_driver(&Query::PeerAttribute { attribute, device, peer })?,
+            false => (attribute > PERFORMANCE_RANK).into(),
+        };
+        c.put(out, value)
     };
     Context cudaDeviceEnablePeerAccess(peer: i32, flags: u32) => c.enable_peer_access(c.valid_ordinal(peer)?, flags);
     Context cuCtxEnablePeerAccess(peer: u64, flags: u32) => c.enable_peer_access(c.context_device(peer)?, flags);
@@ -30,19 +41,30 @@ impl Cx<'_, '_> {
     fn enable_peer_access(&mut self, peer: usize, flags: u32) -> Result {
         ensure(flags == 0, Code::InvalidValue)?;
         ensure(peer != self.ordinal(), Code::InvalidDevice)?;
-        ensure(self.settings().peers.insert(peer), Code::PeerAccessAlreadyEnabled)
+        ensure(!self.settings().peers.contains(&peer), Code::PeerAccessAlreadyEnabled)?;
+        self.tell_driver(&Setting::EnablePeer { device: self.ordinal(), peer })?;
+        self.settings().peers.insert(peer);
+        Ok(())
     }
 
     fn disable_peer_access(&mut self, peer: usize) -> Result {
         ensure(peer != self.ordinal(), Code::InvalidDevice)?;
-        ensure(self.settings().peers.remove(&peer), Code::PeerAccessNotEnabled)
+        ensure(self.settings().peers.contains(&peer), Code::PeerAccessNotEnabled)?;
+        self.end_peer_access(self.ordinal(), peer)
+    }
+
+    pub fn end_peer_access(&mut self, device: usize, peer: usize) -> Result {
+        if self.state.settings[device].peers.remove(&peer) {
+            self.give_back(&Query::DisablePeer { device, peer })?;
+        }
+        Ok(())
     }
 
     fn can_reach(&self, ordinal: usize, owner: &Owner) -> bool {
         let is_shared = match &owner.origin {
             Origin::Plain => self.state.settings[ordinal].peers.contains(&owner.device),
             Origin::Pool { pool, .. } => self.state.pools.is_open_to(*pool, ordinal),
-            Origin::Graph { readers } => readers.contains(&ordinal),
+            Origin::Graph { readers } | Origin::Mapped { readers } => readers.contains(&ordinal),
         };
         owner.device == ordinal || is_shared
     }
@@ -50,7 +72,7 @@ impl Cx<'_, '_> {
     /// Tells a kernel that is about to be submitted what it cannot reach.
     pub fn confine(&self, job: &mut Job) {
         if let Job::Kernel(job) = job
-            && self.state.machines.len() > 1
+            && self.state.devices_in_use.iter().any(|&other| other != job.device)
         {
             job.out_of_reach = self.out_of_reach(job.device);
         }

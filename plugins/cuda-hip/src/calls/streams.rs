@@ -78,7 +78,7 @@ calls! { c;
         ensure(flags == 0, Code::InvalidValue)?;
         let id = c.stream(stream)?;
         c.forbid_capture(Code::StreamCaptureUnsupported, |other, _| other == id)?;
-        let status = c.device()?.0.fault().map_or(Code::Success, Code::from);
+        let status = c.fault().unwrap_or(Code::Success);
         c.enqueue_on(stream, callback(function, [stream, status as u64, data, 0])?)
     };
 }

@@ -1,10 +1,12 @@
-//! Tensor maps for the software device.
+//! Tensor maps. A GPU's are its driver's own, and the software device's are rewarp's.
 
+use Parameter::{Array, Word};
 use rewarp_ptx::TensorMap;
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 use crate::context::Cx;
 use crate::error::{Code, Result, ensure, ensure_that, unsupported};
+use crate::vendor::protocol::{Argument, Forward, Forwarded, Query};
 
 const MAP_ALIGNMENT: u64 = 64;
 const MAX_STRIDE: u64 = (1 << 40) - 1;
@@ -15,9 +17,39 @@ const FIRST_FLOAT: u32 = 6;
 const L2_PROMOTIONS: u32 = 4;
 const FILL_WITH_NAN: u32 = 1;
 
+/// A parameter of an encoding function, after the tensor's address.
+#[derive(Clone, Copy)]
+enum Parameter {
+    Word,
+    /// An element of so many bytes for each dimension, less some.
+    Array {
+        bytes: u64,
+        fewer: u64,
+    },
+}
+
+const SIZES: Parameter = Array { bytes: 8, fewer: 0 };
+const STRIDES: Parameter = Array { bytes: 8, fewer: 1 };
+const EACH: Parameter = Array { bytes: 4, fewer: 0 };
+const CORNER: Parameter = Array { bytes: 4, fewer: 2 };
+const TILED: &[Parameter] = &[SIZES, STRIDES, EACH, EACH, Word, Word, Word, Word];
+const IM2COL: &[Parameter] = &[SIZES, STRIDES, CORNER, CORNER, Word, Word, EACH, Word, Word, Word, Word];
+const IM2COL_WIDE: &[Parameter] =
+    &[SIZES, STRIDES, Word, Word, Word, Word, EACH, Word, Word, Word, Word, Word];
+
 calls! { c;
-    Context cuTensorMapEncodeTiled(out: u64, element: u32, rank: u32, address: u64) => c.encode_tiled(out, element, rank, address);
+    Context cuTensorMapEncodeTiled(out: u64, element: u32, rank: u32, address: u64) => match c.is_on_gpu() {
+        true => c.encode_on_gpu("cuTensorMapEncodeTiled", out, [element.into(), rank.into(), address], TILED),
+        false => c.encode_tiled(out, element, rank, address),
+    };
+    Context cuTensorMapEncodeIm2col(out: u64, element: u32, rank: u32, address: u64) =>
+        c.encode_on_gpu("cuTensorMapEncodeIm2col", out, [element.into(), rank.into(), address], IM2COL);
+    Context cuTensorMapEncodeIm2colWide(out: u64, element: u32, rank: u32, address: u64) =>
+        c.encode_on_gpu("cuTensorMapEncodeIm2colWide", out, [element.into(), rank.into(), address], IM2COL_WIDE);
     Context cuTensorMapReplaceAddress(at: u64, address: u64) => {
+        if c.is_on_gpu() {
+            return c.compute_map("cuTensorMapReplaceAddress", at, vec![Argument::Word(address)]).map(|()| 0);
+        }
         let mut map = TensorMap::read_from_bytes(&c.call.bytes(at, size_of::<TensorMap>() as u64)?).map_err(|_| Code::InvalidValue)?;
         map.address = address;
         c.put_tensor_map(at, &map)
@@ -29,6 +61,37 @@ fn require(condition: bool, rule: &str) -> Result {
 }
 
 impl Cx<'_, '_> {
+    /// `first` are the type of element, the rank and the address.
+    fn encode_on_gpu(&mut self, function: &str, out: u64, first: [u64; 3], rest: &[Parameter]) -> Result {
+        if !self.is_on_gpu() {
+            return unsupported("on the software device");
+        }
+        let [_, rank, _] = first;
+        require((1..=TensorMap::MAX_RANK as u64).contains(&rank), "a tensor has 1 to 5 dimensions")?;
+        let mut arguments = Vec::from(first.map(Argument::Word));
+        for parameter in rest {
+            let word = self.call.argument()?;
+            arguments.push(match *parameter {
+                Array { bytes, fewer } if word != 0 => {
+                    Argument::Buffer(self.call.bytes(word, bytes * rank.saturating_sub(fewer))?)
+                }
+                Array { .. } | Word => Argument::Word(word),
+            });
+        }
+        self.compute_map(function, out, arguments)
+    }
+
+    /// Has the driver change the map at `at`, which is the function's first argument.
+    fn compute_map(&mut self, function: &str, at: u64, mut arguments: Vec<Argument>) -> Result {
+        require(at.is_multiple_of(MAP_ALIGNMENT), "a tensor map lies at a multiple of 64 bytes")?;
+        arguments.insert(0, Argument::Buffer(self.call.bytes(at, size_of::<TensorMap>() as u64)?));
+        let call = Forward { function: function.into(), arguments };
+        let Forwarded { code, buffers } =
+            self.ask_driver(&Query::Compute { device: self.ordinal(), call })?;
+        ensure(code == Code::Success as u32, Code::from_number(code).unwrap_or(Code::Unknown))?;
+        Ok(self.call.write(at, &buffers[0])?)
+    }
+
     fn encode_tiled(&mut self, out: u64, element: u32, rank: u32, address: u64) -> Result {
         let [sizes, strides, box_sizes, element_strides] = self.call.arguments()?;
         let [interleave, swizzle, promotion, fill] = self.call.arguments()?.map(|word: u64| word as u32);
@@ -84,9 +147,6 @@ impl Cx<'_, '_> {
     }
 
     fn put_tensor_map(&mut self, at: u64, map: &TensorMap) -> Result {
-        if self.vendor().is_some() {
-            return unsupported("on a GPU");
-        }
         require(at.is_multiple_of(MAP_ALIGNMENT), "a tensor map lies at a multiple of 64 bytes")?;
         require(
             map.address.is_multiple_of(TensorMap::GRANULE.into()),

@@ -7,7 +7,7 @@ use rewarp_amdgcn::Shape;
 use rewarp_api::AllocationKind;
 use rewarp_api::isa::Module;
 use rewarp_api::plugin::Out;
-use rewarp_api::texture::{Addressing, Channel, Texture};
+use rewarp_api::texture::{Addressing, Channel, Texture, label};
 use rewarp_schema::{CodeAddr, DeviceAddr, ModuleId};
 
 use super::arrays::{Array, CUBEMAP, LAYERED, driver_format, placed, runtime_format};
@@ -19,19 +19,21 @@ use crate::structures::textures::{
     ArrayFormat, DriverResourceDesc, DriverTextureDesc, ResourceDesc, TextureDesc, WholeTextureDesc,
     resource_type,
 };
+use crate::vendor::protocol::Setting;
 
 const LINEAR_FILTER: u32 = 1;
 const READ_NORMALIZED: u32 = 1;
 /// The flags of a `CUDA_TEXTURE_DESC`.
-const READ_AS_INTEGER: u32 = 0x01;
-const NORMALIZED_COORDINATES: u32 = 0x02;
+pub const READ_AS_INTEGER: u32 = 0x01;
+pub const NORMALIZED_COORDINATES: u32 = 0x02;
 const SRGB: u32 = 0x10;
 const SEAMLESS_CUBEMAP: u32 = 0x40;
 
 #[derive(Default)]
 pub struct Textures {
     pub arrays: HashMap<u64, Array>,
-    descriptions: HashMap<u64, Description>,
+    /// By their GPU, where a driver numbers each one's objects apart, and by handle.
+    descriptions: HashMap<(usize, u64), Description>,
     /// Whether each kernel can reach a texture or surface instruction.
     users: HashMap<(ModuleId, String), bool>,
 }
@@ -39,16 +41,19 @@ pub struct Textures {
 /// An object as the program described it, for when it asks.
 #[derive(Clone, Default)]
 struct Description {
+    /// Where its descriptor lies.
+    at: u64,
     resource: Vec<u8>,
     sampling: Vec<u8>,
 }
 
 /// What an object reads.
 pub struct Resource {
-    texture: Texture,
+    pub texture: Texture,
     shape: Shape,
+    pub array: Option<Array>,
     /// Linear memory is only ever indexed, and never filtered.
-    is_linear: bool,
+    pub is_linear: bool,
 }
 
 calls! { c;
@@ -72,7 +77,7 @@ impl Cx<'_, '_> {
     fn create_described(&mut self, out: Out<u64>, resource_at: u64, sampling_at: Option<u64>) -> Result {
         let mut description = Description {
             resource: self.call.bytes(resource_at, size_of::<ResourceDesc>() as u64)?,
-            sampling: Vec::new(),
+            ..Description::default()
         };
         let mut resource = if self.driver {
             self.driver_resource(self.call.get(resource_at)?)?
@@ -84,8 +89,7 @@ impl Cx<'_, '_> {
             let sampling = self.sampling(at, &resource.texture)?;
             resource = self.sampled(resource, sampling)?;
         }
-        let object = self.create_texture(resource)?;
-        self.state.textures.descriptions.insert(object, description);
+        let object = self.create_object(resource, description, sampling_at.is_none())?;
         self.put(out, object)
     }
 
@@ -102,10 +106,11 @@ impl Cx<'_, '_> {
     fn resource(&self, given: ResourceDesc, format: impl Fn() -> Result<Texture>) -> Result<Resource> {
         match given.resource_type {
             resource_type::ARRAY => {
-                let Array { texture, extent, flags } = self.array(given.start)?;
+                let array @ Array { texture, extent, flags } = self.array(given.start)?;
                 Ok(Resource {
                     texture,
                     shape: Shape::of(extent, flags & LAYERED != 0, flags & CUBEMAP != 0),
+                    array: Some(array),
                     is_linear: false,
                 })
             }
@@ -114,12 +119,12 @@ impl Cx<'_, '_> {
                 let elements = given.width / format()?.element_bytes();
                 let mut texture = placed(format()?, given.start, [elements, 0, 0], None)?;
                 texture.addressing = [Addressing::Border; 3];
-                Ok(Resource { texture, shape: Shape::Line, is_linear: true })
+                Ok(Resource { texture, shape: Shape::Line, array: None, is_linear: true })
             }
             resource_type::PITCH_2D => {
                 let texture =
                     placed(format()?, given.start, [given.width, given.height, 0], Some(given.pitch))?;
-                Ok(Resource { texture, shape: Shape::Plane, is_linear: false })
+                Ok(Resource { texture, shape: Shape::Plane, array: None, is_linear: false })
             }
             _ => Err(Code::InvalidValue.into()),
         }
@@ -179,46 +184,75 @@ impl Cx<'_, '_> {
         Ok(resource)
     }
 
-    /// An object is the address of a descriptor in device memory.
-    pub fn create_texture(&mut self, Resource { texture, shape, .. }: Resource) -> Result<u64> {
+    pub fn create_texture(&mut self, resource: Resource) -> Result<u64> {
+        self.create_object(resource, Description::default(), false)
+    }
+
+    fn has_objects_on_gpu(&self) -> bool {
+        self.is_on_gpu() && self.state.dialect.binding.carries_textures
+    }
+
+    fn object_key(&self, object: u64) -> (usize, u64) {
+        (if self.has_objects_on_gpu() { self.ordinal() } else { 0 }, object)
+    }
+
+    /// An object is the address of a descriptor in device memory, or a driver's handle that the descriptor is labelled with.
+    fn create_object(
+        &mut self,
+        resource: Resource,
+        description: Description,
+        is_surface: bool,
+    ) -> Result<u64> {
+        let Resource { texture, shape, .. } = resource;
         ensure(self.allocation_at(texture.start.0).is_some(), Code::InvalidValue)?;
+        let mut handle = None;
+        if self.has_objects_on_gpu() {
+            if resource.array.is_some() {
+                // The driver's own array starts as a copy of the rows.
+                self.wait(self.state.streams.outstanding(self.ordinal()))?;
+            }
+            handle = Some(self.create_on_gpu(&resource, is_surface)?);
+        }
         let lay_out = self.state.dialect.texturing.object;
-        let size = lay_out(&texture, shape, DeviceAddr(0)).len();
-        let at = DeviceAddr(self.allocate(size as u64, AllocationKind::Constant)?);
+        let bytes_at = |at| [lay_out(&texture, shape, at), handle.map(label).unwrap_or_default()].concat();
+        let at = self.allocate(bytes_at(DeviceAddr(0)).len() as u64, AllocationKind::Constant)?;
         let (device, host) = self.device()?;
-        device.initialize(host, at, &lay_out(&texture, shape, at))?;
-        self.state.textures.descriptions.insert(at.0, Description::default());
-        Ok(at.0)
+        device.initialize(host, DeviceAddr(at), &bytes_at(DeviceAddr(at)))?;
+        let object = handle.unwrap_or(at);
+        self.state.textures.descriptions.insert(self.object_key(object), Description { at, ..description });
+        Ok(object)
     }
 
     pub fn destroy_texture(&mut self, object: u64) -> Result {
         if object == 0 {
             return Ok(());
         }
-        self.description(object)?;
-        let owner = self.state.memory.owned.get(&object).ok_or(Code::InvalidValue)?;
-        self.release_when_idle(object, owner.device)?;
-        self.state.textures.descriptions.remove(&object);
+        let at = self.description(object)?.at;
+        let device = self.state.memory.owned.get(&at).ok_or(Code::InvalidValue)?.device;
+        self.release_when_idle(at, device)?;
+        self.state.textures.descriptions.remove(&self.object_key(object));
+        if self.has_objects_on_gpu() {
+            return self.configure(&Setting::DestroyObject { device, handle: object });
+        }
         Ok(())
     }
 
     fn description(&self, object: u64) -> Result<Description> {
+        let description = self.state.textures.descriptions.get(&self.object_key(object));
         // A reset of the device frees the descriptor.
-        ensure(self.allocation_at(object).is_some(), Code::InvalidValue)?;
-        Ok(self.state.textures.descriptions.get(&object).cloned().ok_or(Code::InvalidValue)?)
+        Ok(description.filter(|it| self.allocation_at(it.at).is_some()).cloned().ok_or(Code::InvalidValue)?)
     }
 
-    /// Whether a kernel may use a texture or surface object. Those mean nothing to a GPU, so it must not run there.
-    pub fn may_use_textures(&mut self, module: ModuleId, kernel: &str, arguments: &[u8]) -> Result<bool> {
-        if self.state.textures.descriptions.is_empty() || self.vendor().is_none() {
+    /// Whether a kernel on a GPU may use a texture or surface object, whose handle can reach it through any memory.
+    pub fn may_use_textures(&mut self, module: ModuleId, kernel: &str) -> Result<bool> {
+        if self.state.textures.descriptions.is_empty() || !self.is_on_gpu() {
             return Ok(false);
         }
         let Some(code) = self.device()?.0.module(module).portable.clone() else {
-            let mut words = arguments.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
-            if words.any(|word| self.state.textures.descriptions.contains_key(&word)) {
-                return unsupported("with a texture, for a kernel that the software device cannot run,");
+            if self.has_objects_on_gpu() {
+                return Ok(true);
             }
-            return Ok(false);
+            return unsupported("while a texture exists, for a kernel that the software device cannot run,");
         };
         let texturing = &self.state.dialect.texturing;
         let known = self.state.textures.users.entry((module, kernel.into()));

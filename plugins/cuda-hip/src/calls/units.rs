@@ -12,6 +12,7 @@ use crate::code::Image;
 use crate::context::Cx;
 use crate::dialect::Prepared;
 use crate::error::{Code, Result, Stop, ensure};
+use crate::vendor::protocol::Query;
 
 #[derive(Clone, Default)]
 pub struct Kernels {
@@ -25,6 +26,8 @@ pub struct Kernels {
     pub attributes: HashMap<(u64, u32), i32>,
     /// The architecture of each module's PTX. CUB picks its tuning by it.
     pub targets: HashMap<ModuleId, u32>,
+    /// Kernels' names for people, by their linkage names.
+    pub display_names: HashMap<String, String>,
     /// The inputs of each unfinished link.
     pub links: HashMap<u64, Vec<Vec<u8>>>,
 }
@@ -71,6 +74,12 @@ impl Kernels {
         unit.is_some_and(|unit| unit.is_library)
     }
 
+    /// Whether the function's module is one that all devices share, and lies on another than this.
+    pub fn is_shared_from_another(&self, function: u64, ordinal: usize) -> bool {
+        let unit = self.functions.get(&function).and_then(|symbol| self.units.get(&symbol.unit));
+        unit.is_some_and(|unit| !unit.loaded.contains_key(&ordinal))
+    }
+
     pub fn modules_on(&self, ordinal: usize) -> Vec<ModuleId> {
         self.units.values().filter_map(|unit| unit.loaded.get(&ordinal).copied()).collect()
     }
@@ -113,8 +122,13 @@ impl Cx<'_, '_> {
         // The program keeps its pointers to managed variables, so their modules stay.
         let units = self.state.kernels.units.values_mut().filter(|unit| unit.managed.is_empty());
         let loaded: Vec<_> = units.filter_map(|unit| unit.loaded.remove(&ordinal)).collect();
+        loaded.into_iter().try_for_each(|module| self.unload_module(module))
+    }
+
+    pub fn unload_module(&mut self, module: ModuleId) -> Result {
         let (device, host) = self.device()?;
-        Ok(loaded.into_iter().try_for_each(|module| device.unload_module(host, module))?)
+        device.unload_module(host, module)?;
+        self.give_back(&Query::Unload(module))
     }
 
     /// The unit's module on the current device, which is loaded if need be.
@@ -142,18 +156,20 @@ impl Cx<'_, '_> {
             Fatal("cannot load the program's device code: it is damaged, or in an unknown format".into())
         })?;
         managed.extend(unit.managed.iter().map(|(name, _)| name.clone()));
+        if let (Err(reason), true) = (&portable, native.is_empty()) {
+            return Err(self.cannot_load(unit, Code::NoKernelImageForDevice, reason));
+        }
         let mut source = ModuleSource {
             name: format!("{} at {handle:#x}", if is_registered { "the fat binary" } else { "the module" }),
             portable: portable.as_ref().ok().map(|code| (self.state.isa, code.clone())),
             native,
             managed,
         };
-        if self.vendor().is_some() {
-            let machine = &self.state.machines[self.ordinal()];
-            if let Err(error) = crate::vendor::wrap(self.state.dialect, machine, self.state.isa, &mut source)
-            {
-                return Err(self.cannot_load(unit, Code::InvalidPtx, &error.to_string()));
-            }
+        self.state.devices_in_use.insert(self.ordinal());
+        if self.is_on_gpu()
+            && let Err(error) = crate::vendor::wrap(self.state, self.ordinal(), &mut source)
+        {
+            return Err(self.cannot_load(unit, Code::InvalidPtx, &error.to_string()));
         }
         let (device, host) = self.device()?;
         let module = match device.load_module(host, &source) {

@@ -31,6 +31,29 @@ pub fn ptx_for(fatbin: &[u8], architecture: u32) -> Result<Ptx, String> {
     })
 }
 
+/// The PTX of what a GPU of `architecture` runs. Its driver takes machine code if any fits, and only otherwise PTX.
+pub fn ptx_run_by_gpu(fatbin: &[u8], architecture: u32) -> Result<Ptx, String> {
+    let mut entries = fatbin::entries(fatbin).unwrap_or_default();
+    entries.retain(|entry| entry.architecture <= architecture && !is_outgrown(entry, architecture));
+    entries.sort_by_key(|entry| Reverse((entry.architecture, entry.reach())));
+    let texts = || entries.iter().filter(|entry| entry.kind == fatbin::PTX);
+    let is_of_generation =
+        |entry: &&Entry<'_>| entry.kind == fatbin::ELF && entry.architecture / 10 == architecture / 10;
+    let Some(cubin) = entries.iter().find(is_of_generation) else {
+        return Ok(texts().find_map(ptx_of).ok_or(MACHINE_CODE_ONLY)?);
+    };
+    let twin = texts().find(|it| it.architecture == cubin.architecture && it.reach() == cubin.reach());
+    if let Some(ptx) = twin.and_then(ptx_of).or_else(|| ptx_of(cubin)) {
+        return Ok(ptx);
+    }
+    // PTX for another architecture may be another program.
+    let name = format!("{}{}", cubin.architecture, cubin.reach().suffix());
+    Err(format!(
+        "the GPU runs its machine code for sm_{name}, and it has no PTX for that; \
+         add `-lineinfo` or `-gencode arch=compute_{name},code=compute_{name}` to the build"
+    ))
+}
+
 /// Whether the code is for an older GPU, and for that alone.
 fn is_outgrown(entry: &Entry<'_>, architecture: u32) -> bool {
     let major = |architecture: u32| architecture / 10;

@@ -7,11 +7,12 @@ mod fatbin;
 use cubin::Ptx;
 pub use fatbin::{IMAGE_LIMIT, bundle, field};
 use object::LittleEndian as LE;
-use object::elf::{FileHeader64, SHT_NOBITS, SectionHeader64};
+use object::elf::{EM_X86_64, FileHeader64, SHT_NOBITS, SectionHeader64};
 use rewarp_api::plugin::{BadPointer, Call};
 use rewarp_schema::HostAddr;
 
 use crate::dialect::Prepared;
+use crate::machine::Machine;
 use crate::structures::launches::FatbinWrapper;
 
 const MACHINE_CODE_ONLY: &str = "it has GPU machine code but no PTX, and the software device runs only PTX; \
@@ -22,10 +23,19 @@ pub const ELF_MAGIC: u32 = u32::from_le_bytes(*b"\x7fELF");
 /// The version of a wrapper that lists the fat binaries that its own was linked from.
 const WITH_PARTS: u32 = 2;
 
-/// The values of `CUjitInputType`.
-const CUBIN_INPUT: u32 = 0;
-const PTX_INPUT: u32 = 1;
-const FATBIN_INPUT: u32 = 2;
+const ARCHIVE_MAGIC: &[u8] = b"!<arch>\n";
+
+/// `CUjitInputType`
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LinkInput {
+    Cubin = 0,
+    Ptx = 1,
+    Fatbin = 2,
+    /// A host's object file, with device code in it.
+    Object = 3,
+    /// An archive of those.
+    Library = 4,
+}
 
 /// A fat binary, a cubin or PTX text.
 #[derive(Clone, Debug, Default)]
@@ -63,11 +73,11 @@ impl Image {
     }
 
     /// A part without PTX may be a library that no kernel calls. One that does faults, and names the function.
-    fn ptx(&self, architecture: u32) -> Result<Ptx, String> {
+    fn ptx(&self, machine: &Machine) -> Result<Ptx, String> {
         let mut units = Vec::new();
         let mut losses = Vec::new();
         for part in &self.parts {
-            match ptx_of(part, architecture) {
+            match ptx_of(part, machine) {
                 Ok(ptx) => {
                     units.push(ptx.text);
                     losses.extend(ptx.losses);
@@ -75,16 +85,12 @@ impl Image {
                 Err(why) => tracing::info!("a part of the device code is left out: {why}"),
             }
         }
-        if units.is_empty() {
-            ptx_of(&self.bytes, architecture)
-        } else {
-            Ok(Ptx { text: units.join(&0), losses })
-        }
+        if units.is_empty() { ptx_of(&self.bytes, machine) } else { Ok(Ptx { text: units.join(&0), losses }) }
     }
 
-    /// For a device of `architecture`. `None` if this is none of the three formats.
-    pub fn prepare(self, architecture: u32) -> Option<Prepared> {
-        let ptx = self.ptx(architecture);
+    /// `None` if this is none of the three formats.
+    pub fn prepare(self, machine: &Machine) -> Option<Prepared> {
+        let ptx = self.ptx(machine);
         let is_well_formed = match field::<u32>(&self.bytes, 0) {
             Some(fatbin::MAGIC) => fatbin::entries(&self.bytes).is_some(),
             Some(ELF_MAGIC) => true,
@@ -148,8 +154,10 @@ pub fn elf_size(call: &Call<'_>, at: u64) -> Option<u64> {
     Some(size)
 }
 
-fn ptx_of(image: &[u8], architecture: u32) -> Result<Ptx, String> {
+fn ptx_of(image: &[u8], machine: &Machine) -> Result<Ptx, String> {
+    let architecture = machine.architecture() as u32;
     let ptx = match field::<u32>(image, 0) {
+        Some(fatbin::MAGIC) if machine.is_real => return choice::ptx_run_by_gpu(image, architecture),
         Some(fatbin::MAGIC) => return choice::ptx_for(image, architecture),
         Some(ELF_MAGIC) => cubin::ptx_in(image),
         _ => text(image),
@@ -183,12 +191,19 @@ pub fn target(ptx: &[u8]) -> Option<u32> {
     str::from_utf8(digits).ok()?.parse().ok()
 }
 
-/// The `CUjitInputType` of an image.
-pub fn link_input_kind(image: &[u8]) -> u32 {
-    match field(image, 0) {
-        Some(ELF_MAGIC) => CUBIN_INPUT,
-        Some(fatbin::MAGIC) => FATBIN_INPUT,
-        _ => PTX_INPUT,
+impl LinkInput {
+    pub fn of(image: &[u8]) -> Self {
+        match field(image, 0) {
+            Some(ELF_MAGIC)
+                if field(image, std::mem::offset_of!(FileHeader64<LE>, e_machine)) == Some(EM_X86_64) =>
+            {
+                Self::Object
+            }
+            Some(ELF_MAGIC) => Self::Cubin,
+            Some(fatbin::MAGIC) => Self::Fatbin,
+            _ if image.starts_with(ARCHIVE_MAGIC) => Self::Library,
+            _ => Self::Ptx,
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! Reads clang's offload bundles: containers of one code object for each architecture.
 
+use std::collections::BTreeMap;
 use std::io::Read;
 
 use object::{Object, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
@@ -15,6 +16,8 @@ use crate::machine::Machine;
 use crate::structures::launches::FatbinWrapper;
 
 const WRAPPER_MAGIC: u32 = 0x4849_5046;
+/// The wrapper of a build whose code has been moved out to `.kpack` archives. It is all that such an image holds.
+const SPLIT_MAGIC: u32 = 0x4b50_4948;
 const MAGIC: &[u8] = b"__CLANG_OFFLOAD_BUNDLE__";
 const PACKED_MAGIC: u32 = u32::from_le_bytes(*b"CCOB");
 const LONGEST_PACKED_HEADER: u64 = 32;
@@ -153,6 +156,7 @@ pub fn read(call: &Call<'_>, mut at: u64) -> Result<Image, BadPointer> {
     }
     let bytes = |offset: u64, len| call.bytes(at.wrapping_add(offset), len).ok();
     let len = match call.get::<u32>(at)? {
+        SPLIT_MAGIC => Some(size_of::<u32>() as u64),
         ELF_MAGIC => elf_size(call, at),
         PACKED_MAGIC => packed_size(call, at),
         _ => entries(bytes).and_then(|all| all.iter().map(|it| it.offset + it.len).max()).or(Some(0)),
@@ -169,6 +173,16 @@ pub fn runnable_architecture(image: Image) -> Option<&'static str> {
 }
 
 pub fn prepare(image: Image, machine: &Machine) -> Option<Prepared> {
+    if field(&image.bytes, 0) == Some(SPLIT_MAGIC) {
+        let reason =
+            "it lies in `.kpack` archives, which are not supported; use a build of ROCm that is not split";
+        return Some(Prepared {
+            portable: Err(reason.into()),
+            native: Vec::new(),
+            managed: Vec::new(),
+            losses: Vec::new(),
+        });
+    }
     let native = unpack(image.bytes)?;
     let objects = code_objects(&native)?;
     let own = ARCHITECTURES.into_iter().filter(|it| machine.target.starts_with(it));
@@ -186,15 +200,23 @@ pub fn prepare(image: Image, machine: &Machine) -> Option<Prepared> {
     Some(Prepared { portable, native, managed: Vec::new(), losses: Vec::new() })
 }
 
-/// The variables in a code object, and whether each is constant.
-pub fn variable_names(code: &[u8]) -> Vec<(String, bool)> {
+/// A variable of a code object.
+pub struct Symbol {
+    pub address: u64,
+    pub size: u64,
+    pub is_constant: bool,
+}
+
+/// By name.
+pub fn variables(code: &[u8]) -> BTreeMap<String, Symbol> {
     let Ok(file) = object::read::elf::ElfFile64::<object::LittleEndian>::parse(code) else {
-        return Vec::new();
+        return BTreeMap::new();
     };
     let variables = file.dynamic_symbols().filter(|it| it.kind() == SymbolKind::Data).filter_map(|symbol| {
-        let kind = file.section_by_index(symbol.section_index()?).ok()?.kind();
+        let is_constant =
+            file.section_by_index(symbol.section_index()?).ok()?.kind() == SectionKind::ReadOnlyData;
         let name = symbol.name().ok().filter(|name| !name.ends_with(".kd"))?;
-        Some((name.into(), kind == SectionKind::ReadOnlyData))
+        Some((name.into(), Symbol { address: symbol.address(), size: symbol.size(), is_constant }))
     });
     variables.collect()
 }

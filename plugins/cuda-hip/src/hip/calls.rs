@@ -7,7 +7,7 @@ use rewarp_schema::{DeviceAddr, Dim3};
 use super::structures::later::InstantiateParams;
 use super::structures::{FuncAttributes, PointerAttributes, hip_memory_type, rearranged};
 use super::{errors, machine};
-use crate::calls::{Form, HOST_ALLOC_FLAGS, NO_DEVICE, Request, Value, bytes, calls};
+use crate::calls::{Condition, Form, HOST_ALLOC_FLAGS, NO_DEVICE, Request, Value, bytes, calls};
 use crate::context::Cx;
 use crate::error::{Code, Result, ensure, unsupported};
 
@@ -67,6 +67,10 @@ calls! { c;
     };
 
     Context hipEventCreateWithFlags(out: Out<u64>, flags: u32) => c.create_event(out, flags % HINTS);
+    Context hipStreamWaitValue32(stream: u64, at: u64, value: u64, flags: u32, mask: u64) =>
+        c.wait_for_value(stream, Condition { at, bytes: 4, value, flags, mask: Some(mask) });
+    Context hipStreamWaitValue64(stream: u64, at: u64, value: u64, flags: u32, mask: u64) =>
+        c.wait_for_value(stream, Condition { at, bytes: 8, value, flags, mask: Some(mask) });
     // The mask only says where kernels may run.
     Context hipExtStreamCreateWithCUMask(out: Out<u64>) => c.create_stream(out, 0, 0);
     #[Query] Context hipGetStreamDeviceId(stream: u64) => Value(c.stream_device(stream)? as u64);

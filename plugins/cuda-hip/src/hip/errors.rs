@@ -9,6 +9,7 @@ const RENAMED: &[(Code, &str)] = &[
     (Code::InvalidKernelImage, "InvalidImage"),
     (Code::DeviceUninitialized, "InvalidContext"),
     (Code::NoKernelImageForDevice, "NoBinaryForGpu"),
+    (Code::ECCUncorrectable, "ECCNotCorrectable"),
     (Code::InvalidPtx, "InvalidKernelFile"),
     (Code::InvalidResourceHandle, "InvalidHandle"),
     (Code::SymbolNotFound, "NotFound"),
@@ -21,7 +22,16 @@ pub fn nearest(code: Code) -> Code {
         Code::InvalidChannelDescriptor | Code::InvalidFilterSetting | Code::InvalidNormSetting => {
             Code::InvalidValue
         }
-        Code::HardwareStackError | Code::IllegalInstruction => Code::LaunchFailure,
+        Code::HardwareStackError
+        | Code::IllegalInstruction
+        | Code::InvalidAddressSpace
+        | Code::InvalidPc
+        | Code::NvlinkUncorrectable
+        | Code::Contained
+        | Code::TensorMemoryLeak => Code::LaunchFailure,
+        Code::UnsupportedPtxVersion => Code::InvalidPtx,
+        Code::DevicesUnavailable | Code::SystemNotReady | Code::SystemDriverMismatch => Code::NoDevice,
+        Code::TooManyPeers => Code::PeerAccessUnsupported,
         Code::MisalignedAddress => Code::IllegalAddress,
         Code::NotPermitted => Code::NotSupported,
         _ => code,

@@ -75,7 +75,7 @@ pub const ATTRIBUTES: &[(u32, &[(&str, usize)])] = &[
     (10007, &[
         ("CooperativeMultiDeviceUnmatchedFunc", 0), ("CooperativeMultiDeviceUnmatchedGridDim", 0),
         ("CooperativeMultiDeviceUnmatchedBlockDim", 0), ("CooperativeMultiDeviceUnmatchedSharedMem", 0),
-        ("IsLargeBar", LARGE_BAR), ("AsicRevision", REVISION), ("CanUseStreamWaitValue", 0), ("ImageSupport", IMAGES),
+        ("IsLargeBar", LARGE_BAR), ("AsicRevision", REVISION), ("CanUseStreamWaitValue", ONE), ("ImageSupport", IMAGES),
         ("PhysicalMultiProcessorCount", 16), ("FineGrainSupport", ONE), ("WallClockRate", WALL_CLOCK),
         ("NumberOfXccs", ONE), ("MaxAvailableVgprsPerThread", VECTOR_REGISTERS), ("PciChipId", 0),
     ]),
@@ -148,7 +148,7 @@ pub fn attribute(machine: &Machine, number: u32) -> Option<i32> {
 }
 
 /// A real device, from its `hipDeviceProp_tR0600` and its attributes.
-pub fn described(properties: &[u8; BYTES], free_bytes: u64, ask: impl Fn(u32) -> Option<i32>) -> Machine {
+pub fn described(properties: &[u8; BYTES], ask: impl Fn(u32) -> Option<i32>) -> Machine {
     let (head, _) = PropertiesHead::read_from_prefix(properties).unwrap_or_default();
     let (target, _) = Name::read_from_prefix(&properties[TARGET..]).unwrap_or_default();
     let target = target.text();
@@ -165,7 +165,7 @@ pub fn described(properties: &[u8; BYTES], free_bytes: u64, ask: impl Fn(u32) ->
     if let Ok(number) = processor.trim_start_matches("gfx").parse() {
         machine.attributes[NUMBER] = number;
     }
-    Machine { name: head.name.text(), target, uuid: head.uuid, bytes: head.bytes, free_bytes, ..machine }
+    Machine { name: head.name.text(), target, uuid: head.uuid, bytes: head.bytes, is_real: true, ..machine }
 }
 
 fn append(structure: &mut Vec<u8>, machine: &Machine, members: Properties) {

@@ -70,3 +70,11 @@ impl From<DriverLaunchConfig> for LaunchConfig {
         }
     }
 }
+
+impl LaunchAttribute {
+    pub fn new(id: u32, words: &[u32]) -> Self {
+        let mut attribute = Self { id, ..Self::default() };
+        attribute.value[..words.len()].copy_from_slice(words);
+        attribute
+    }
+}

@@ -34,9 +34,18 @@ structures! {
         _reserved: [u64; 7],
     }
 
+    StreamMemOp = "CUstreamBatchMemOpParams" {
+        operation: u32 = "operation",
+        _padding: u32,
+        at: u64 = "waitValue.address",
+        value: u64 = "waitValue.value64",
+        flags: u32 = "waitValue.flags",
+        _rest: [u32; 5],
+    }
+
     MemAllocationProp = "CUmemAllocationProp" {
         allocation_type: u32 = "type",
-        _handle_types: u32,
+        handle_types: u32 = "requestedHandleTypes",
         location: MemLocation = "location.",
         _rest: [u64; 2],
     }

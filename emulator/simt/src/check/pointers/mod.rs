@@ -51,7 +51,7 @@ pub fn heap_block(memory: &DeviceMemory, base: u64) -> Option<Object> {
 fn buffer_at(memory: &DeviceMemory, address: u64) -> Option<Object> {
     let own = memory.allocation_at(DeviceAddr(address))?;
     let before = memory.allocation_at(DeviceAddr(address - 1)).unwrap_or(own);
-    Some(Object { base: own.start.0, reach: before.start.0..own.range().end })
+    Some(Object { base: own.start.0, reach: memory.buffer_of(&before).start..memory.buffer_of(&own).end })
 }
 
 /// What the tags name, counted from 1. Local variables are as thread 0 has them.

@@ -1,0 +1,90 @@
+//! Holds a stream until a word of memory has some value.
+//!
+//! The word is looked at from here, on any back end, so that the trace has the order in which the work really ran,
+//! and recomputation never waits for a host that is no longer there.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use rewarp_api::plugin::{Fatal, Host};
+use rewarp_schema::device::Region;
+use rewarp_schema::{OperationId, StreamId};
+
+use crate::Device;
+
+/// The callback that looks at the words while the program makes no call. No operation has this number.
+pub(super) const LOOK: OperationId = OperationId(u64::MAX - 1);
+const REST: Duration = Duration::from_micros(200);
+
+struct Wait {
+    word: Region,
+    is_met: Box<dyn Fn(u64) -> bool + Send>,
+}
+
+#[derive(Default)]
+pub(super) struct Values {
+    /// By gate.
+    waits: BTreeMap<OperationId, Wait>,
+    /// The latest operation of each stream that has been logged.
+    pub latest: BTreeMap<StreamId, OperationId>,
+    is_watched: bool,
+}
+
+impl Device {
+    /// Opens a [`crate::Job::Gate`] once its turn has come and `word`, of at most 8 bytes, passes the test.
+    pub fn open_gate_when(
+        &mut self,
+        host: &mut dyn Host,
+        gate: OperationId,
+        word: Region,
+        is_met: impl Fn(u64) -> bool + Send + 'static,
+    ) -> Result<(), Fatal> {
+        self.queue.values.waits.insert(gate, Wait { word, is_met: Box::new(is_met) });
+        self.look_at_values(host)
+    }
+
+    pub(super) fn look_at_values(&mut self, host: &mut dyn Host) -> Result<(), Fatal> {
+        if self.queue.values.waits.is_empty() {
+            return Ok(());
+        }
+        // Whatever `--chaos` holds back may be what sets a word.
+        self.queue.want_all();
+        self.pump(host)?;
+        self.poll(host)?;
+        while let Some(gate) = self.first_met(host) {
+            self.queue.values.waits.remove(&gate);
+            // Any work that has ended may have set the word.
+            self.poll(host)?;
+            let setters =
+                Vec::from_iter(self.queue.values.latest.values().copied().filter(|&it| self.is_complete(it)));
+            self.queue.add_order(gate, setters);
+            self.open_gate(host, gate)?;
+        }
+        if self.queue.values.waits.is_empty() || self.queue.values.is_watched {
+            return Ok(());
+        }
+        self.queue.values.is_watched = true;
+        self.come_back(host, LOOK)
+    }
+
+    /// The callback thread's turn.
+    pub(super) fn watch_values(&mut self, host: &mut dyn Host) -> Result<(), Fatal> {
+        std::thread::sleep(REST);
+        self.queue.values.is_watched = false;
+        self.look_at_values(host)
+    }
+
+    fn first_met(&mut self, host: &dyn Host) -> Option<OperationId> {
+        let has_turn = |gate: OperationId| self.queue.order_of(gate).iter().all(|&it| self.is_complete(it));
+        let due = self.queue.values.waits.iter().filter(|(gate, _)| has_turn(**gate));
+        for (gate, word) in Vec::from_iter(due.map(|(&gate, wait)| (gate, wait.word))) {
+            // Nothing can set a word that has been freed, or that of a device which has stopped.
+            let (Ok(mut bytes), None) = (self.gather(host, &word), self.fault) else { return Some(gate) };
+            bytes.resize(size_of::<u64>(), 0);
+            if (self.queue.values.waits[&gate].is_met)(rewarp_api::plugin::Plain::from_bytes(&bytes)) {
+                return Some(gate);
+            }
+        }
+        None
+    }
+}
