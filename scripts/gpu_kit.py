@@ -5,10 +5,11 @@ usage: check-gpu [ARCHIVE]
 
 It goes on past failures, and ends within ten minutes. The archive, results.tar.xz by default, holds:
 
-    verdicts.json     for each step: its status and seconds; for each program: the overhead of recording
+    verdicts.json     for each step: its status and seconds; for each program: the overhead of recording,
+                      or the seconds of one launch
     instructions.txt  the GPU's own result for each form of each instruction, taken without rewarp
     launches/         each program's first launch, as a candidate for traces/
-    logs/             what each step printed
+    logs/             what each step printed, and all attributes of the GPU
 """
 
 import json
@@ -25,7 +26,9 @@ from pathlib import Path
 KIT = Path(__file__).resolve().parent
 REWARP = KIT / "rewarp"
 TOTAL_SECONDS = 540
-STEP_SECONDS = 120
+STEP_SECONDS = 45
+# The GPU's own results for instructions take longer, and are of use even where nothing can be recorded.
+INSTRUCTIONS_SECONDS = 120
 LOG_BYTES = 1 << 20
 
 
@@ -41,6 +44,8 @@ class Verdict:
     steps: dict[str, Step] = field(default_factory=dict)
     # The time of recording, over that of the native run.
     overhead: float | None = None
+    # By step.
+    launch_seconds: dict[str, float] = field(default_factory=dict)
 
     def failures(self) -> list[str]:
         return [f"{name} ({step.status})" for name, step in self.steps.items() if step.status != 0]
@@ -55,31 +60,45 @@ class Runner:
         for folder in ["launches", "logs"]:
             (self.results / folder).mkdir(parents=True)
 
+    def log(self, subject: str, step: str) -> Path:
+        return self.results / "logs" / f"{subject}.{step}.txt"
+
     def step(self, subject: str, name: str, *command: str | Path) -> Step:
-        log = self.results / "logs" / f"{subject}.{name}.txt"
         started = time.monotonic()
-        status = run(command, log, min(STEP_SECONDS, self.deadline - started))
-        if log.stat().st_size > LOG_BYTES:
-            os.truncate(log, LOG_BYTES)
+        limit = INSTRUCTIONS_SECONDS if subject == "instructions" else STEP_SECONDS
+        logs = [self.log(subject, name), self.log(subject, f"{name}.errors")]
+        status = run(command, logs, min(limit, self.deadline - started))
+        for log in logs:
+            os.truncate(log, min(LOG_BYTES, log.stat().st_size))
         step = Step(status, round(time.monotonic() - started, 3))
         self.verdicts.setdefault(subject, Verdict()).steps[name] = step
         return step
 
-    def check(self, subject: str, *command: str | Path) -> None:
+    def check(self, subject: str, rule: str, *command: str | Path) -> None:
+        """`rule` is a word of gpu_cases.txt."""
+        self.step(subject, "native", *command)
+        if rule != "native":
+            self.check_recording(subject, rule, command)
+        print(f"{subject}: {', '.join(self.verdicts[subject].failures()) or 'ok'}", flush=True)
+
+    def check_recording(self, subject: str, rule: str, command: tuple[str | Path, ...]) -> None:
         trace = self.scratch / f"{subject}.rwt"
-        launch = self.results / "launches" / trace.name
-        native = self.step(subject, "native", *command)
-        recorded = self.step(
-            subject, "record", REWARP, "record", "--device", "vendor", "-o", trace, "--", *command
-        )
         verdict = self.verdicts[subject]
-        if native.status == 0 and recorded.status == 0:
-            verdict.overhead = round(recorded.seconds / native.seconds, 2)
-        if trace.exists():
-            self.step(subject, "extract", REWARP, "extract", trace, "--launch", "0", "-o", launch)
-            self.step(subject, "verify", REWARP, "verify", trace)
-            trace.unlink()
-        print(f"{subject}: {', '.join(verdict.failures()) or 'ok'}", flush=True)
+        self.step(subject, "record", REWARP, "record", "--device", "vendor", "-o", trace, "--", *command)
+        if not verdict.failures():
+            printed = {step: self.log(subject, step).read_bytes() for step in ["native", "record"]}
+            if rule == "cost":
+                verdict.launch_seconds = {step: float(text) for step, text in printed.items()}
+            else:
+                verdict.overhead = round(verdict.steps["record"].seconds / verdict.steps["native"].seconds, 2)
+                verdict.steps["output"] = Step(0 if printed["native"] == printed["record"] else "differs", 0)
+        if trace.exists() and rule != "cost":
+            self.step(subject, "replay", REWARP, "replay", "--run", trace)
+            if rule != "output":
+                launch = self.results / "launches" / trace.name
+                self.step(subject, "extract", REWARP, "extract", trace, "--launch", "0", "-o", launch)
+                self.step(subject, "verify", REWARP, "verify", trace)
+        trace.unlink(missing_ok=True)
 
     def write_archive(self, path: Path) -> None:
         verdicts = {subject: asdict(verdict) for subject, verdict in self.verdicts.items()}
@@ -88,13 +107,13 @@ class Runner:
             archive.add(self.results, "results")
 
 
-def run(command: tuple[str | Path, ...], log: Path, seconds: float) -> int | str:
-    with log.open("wb") as output:
+def run(command: tuple[str | Path, ...], logs: list[Path], seconds: float) -> int | str:
+    with logs[0].open("wb") as output, logs[1].open("wb") as errors:
         if seconds <= 0:
             return "no time was left"
         try:
             process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
+                command, stdin=subprocess.DEVNULL, stdout=output, stderr=errors, start_new_session=True
             )
         except OSError as error:
             return str(error)
@@ -108,21 +127,27 @@ def run(command: tuple[str | Path, ...], log: Path, seconds: float) -> int | str
 def run_all(runner: Runner) -> None:
     runner.step("machine", "kernel", "uname", "-srm")
     runner.step("machine", "gpu", "nvidia-smi", "--query-gpu=name,driver_version,compute_cap", "--format=csv")
-    # The GPU's own results come first, since they are of use even where nothing can be recorded.
+    gpus = len(runner.log("machine", "gpu").read_bytes().splitlines()) - 1
     instructions = KIT / "instructions.ptx"
     if instructions.exists():
         results = runner.results / "instructions.txt"
         runner.step("instructions", "results", KIT / "each_kernel", instructions, results)
-    for name in (KIT / "programs.txt").read_text().splitlines():
-        runner.check(name, KIT / "programs" / name)
+    for line in (KIT / "programs.txt").read_text().splitlines():
+        name, rule, program, *arguments = line.split()
+        if rule != "peers" or gpus > 1:
+            runner.check(name, rule, KIT / "programs" / program, *arguments)
+    runner.check("nvidia-smi", "output", "nvidia-smi", "--query-gpu=name,uuid", "--format=csv")
     if instructions.exists():
         print("The .approx and .full forms of instructions may differ in their last bits.")
-        runner.check("instructions", KIT / "each_kernel", instructions)
+        runner.check("instructions", "exact", KIT / "each_kernel", instructions)
 
 
 def main() -> int:
     if len(sys.argv) > 2 or sys.argv[-1].startswith("-"):
         sys.exit(__doc__)
+    # Some programs have kernels that wait, beside which a driver may be unable to load another.
+    os.environ["CUDA_MODULE_LOADING"] = "EAGER"
+    os.environ["REWARP_LOG"] = "rewarp_cuda_hip=debug,rewarp_device=info"
     archive = Path(sys.argv[1] if len(sys.argv) == 2 else "results.tar.xz")
     with tempfile.TemporaryDirectory() as scratch:
         runner = Runner(Path(scratch))

@@ -2,25 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use rewarp_api::{Allocation, DeviceMemory, MemoryError, PAGE_SIZE};
+use rewarp_api::texture::may_be_labelled;
+use rewarp_api::{Allocation, DeviceMemory, MemoryError};
+pub(crate) use rewarp_device::backend::pages_of;
+pub(crate) use rewarp_device::cpu::pointers;
 use rewarp_schema::{DeviceAddr, LaunchIndex};
 
 use crate::{DeviceLog, LogError};
 
 pub(crate) fn damaged(error: MemoryError) -> LogError {
     rewarp_schema::Error::Damaged(error.to_string()).into()
-}
-
-/// The pages of `pages`, which is sorted, that hold any of `allocation`.
-pub(crate) fn pages_of<'a>(pages: &'a [DeviceAddr], allocation: &Allocation) -> &'a [DeviceAddr] {
-    let first = pages.partition_point(|page| page.0 + PAGE_SIZE as u64 <= allocation.start.0);
-    let end = pages.partition_point(|page| page.0 < allocation.range().end);
-    &pages[first..end.max(first)]
-}
-
-/// Every aligned word, as if it were a pointer.
-pub(crate) fn pointers(bytes: &[u8]) -> impl Iterator<Item = DeviceAddr> {
-    bytes.as_chunks().0.iter().map(|word| DeviceAddr(u64::from_le_bytes(*word)))
 }
 
 /// The allocation that `pointer` points into, or just past.
@@ -34,10 +25,13 @@ impl DeviceLog {
         let launch = self.launch(index)?;
         let variables = self.module(launch.module)?.variables.iter().map(|&(_, address)| address);
         let roots = pointers(&launch.launch.arguments).chain(variables);
-        let mut pending: Vec<Allocation> = roots.filter_map(|pointer| pointee(memory, pointer)).collect();
+        let objects = memory.allocations().iter().filter(|it| may_be_labelled(it)).map(|it| it.start);
+        let mut pending: Vec<Allocation> = roots.chain(objects).filter_map(|pointer| pointee(memory, pointer)).collect();
         let mut found: BTreeMap<_, _> = pending.iter().map(|root| (root.start, *root)).collect();
         let written = memory.changed_pages(&DeviceMemory::default());
         while let Some(allocation) = pending.pop() {
+            let neighbours = memory.neighbours(&allocation).into_iter().flatten();
+            pending.extend(neighbours.filter(|it| found.insert(it.start, *it).is_none()));
             for &page in pages_of(&written, &allocation) {
                 for pointer in pointers(memory.page(page).map_err(damaged)?) {
                     if let Some(target) = pointee(memory, pointer)

@@ -4,6 +4,8 @@ mod api;
 mod clients;
 mod code;
 mod failures;
+mod management;
+mod mappings;
 mod rules;
 mod vendor;
 

@@ -2,12 +2,20 @@
 
 use std::path::Path;
 
-use rewarp_testing::{Recording, build};
+use rewarp_testing::{Recording, build, double_as, rewarp, run};
 
 use crate::program;
 
-fn on_double(program: &Path, args: &[&str], env: &[(&str, &str)]) -> Recording {
+pub fn on_double(program: &Path, args: &[&str], env: &[(&str, &str)]) -> Recording {
     Recording::on_double("libcuda.so.1", program, args, env)
+}
+
+fn case(name: &str, env: &[(&str, &str)]) -> Recording {
+    on_double(&program("gpu.cu", &["-lineinfo"]), &[name], env)
+}
+
+fn code_case(name: &str) -> Recording {
+    on_double(&program("gpu_code.cu", &["-lineinfo", "-arch=sm_90"]), &[name], &[])
 }
 
 #[test]
@@ -18,10 +26,14 @@ fn programs_pass_and_re_execute_exactly() {
 }
 
 #[test]
-fn kernels_that_use_textures_run_on_the_software_device() {
-    let recording = on_double(&program("textures.cu", &[]), &[], &[("FAKE_CUDA", "crash")]);
-    recording.output.expect_stderr("the kernel sample uses textures");
+fn textures_and_surfaces_reach_the_driver() {
+    let textures = program("textures.cu", &[]);
+    let recording = on_double(&textures, &[], &[]);
     recording.expect_ok();
+    assert_eq!(recording.output.stderr, "");
+    recording.run("extract", &["--launch", "0", "-o", "one.rwt"]).success();
+    run(rewarp().arg("verify").arg(recording.folder().join("one.rwt"))).success();
+    on_double(&textures, &[], &[("FAKE_CUDA", "crash")]).output.expect_stderr("the driver crashed");
 }
 
 #[test]
@@ -42,12 +54,9 @@ fn machine_code_gives_its_boundaries() {
 }
 
 #[test]
-fn a_fault_is_found_again_and_a_reset_recovers() {
+fn a_failed_assertion_is_printed_and_found_again() {
     let recording = on_double(&program("fault.cu", &["-lineinfo"]), &["assert"], &[]);
-    assert_eq!(
-        recording.output.expect_status(3).stdout,
-        "before\ndevice 7\nafter\ndevice-side assert triggered\n"
-    );
+    assert!(recording.output.expect_stderr("value == 1").stdout.starts_with("before\ndevice 7\nafter\n"));
     assert_eq!(recording.expect_same_replay().fidelities(), ["exact"; 2]);
 }
 
@@ -60,4 +69,151 @@ fn a_crash_of_the_driver_is_a_device_fault() {
         .expect_stderr("the driver crashed")
         .expect_stderr("unspecified launch failure");
     recording.expect_same_replay();
+}
+
+#[test]
+fn the_drivers_own_error_outlasts_a_reset() {
+    for code in ["702", "714", "715", "717", "718", "719"] {
+        let recording = case("sticky", &[("FAKE_CUDA_TRAP", code)]);
+        assert_eq!(recording.output.success().stdout, format!("error {code}, and {code} after a reset\nok\n"));
+    }
+}
+
+#[test]
+fn limits_and_occupancy_are_the_drivers() {
+    case("occupancy", &[]).expect_ok();
+    let recording = case("limits", &[("FAKE_CUDA_REGISTERS", "96")]);
+    assert_eq!(recording.output.success().stdout, "stack 2016\n1024 threads: 701\nok\n");
+}
+
+#[test]
+fn memory_runs_out_for_the_program_and_comes_back_when_freed() {
+    case("reuse", &[("FAKE_CUDA_BYTES", "134217728")]).expect_ok();
+}
+
+#[test]
+fn pinned_and_managed_memory_take_none_of_the_gpus() {
+    case("host_memory", &[("FAKE_CUDA_BYTES", "83886080")]).expect_ok();
+}
+
+#[test]
+fn any_host_memory_can_be_registered() {
+    for flags in [&["-lineinfo"][..], &["-Xlinker", "-no-pie", "-Xcompiler", "-no-pie"]] {
+        on_double(&program("gpu.cu", flags), &["registered"], &[]).expect_ok();
+    }
+}
+
+#[test]
+fn a_managed_variable_is_shared_with_the_host() {
+    case("managed_variable", &[]).expect_ok();
+}
+
+#[test]
+fn a_driver_may_decline_addresses() {
+    for switch in ["ignore-hints", "refuse-hints"] {
+        for name in ["memory.cu", "mappings.cu"] {
+            on_double(&program(name, &[]), &[], &[("FAKE_CUDA", switch)]).expect_ok();
+        }
+    }
+}
+
+#[test]
+fn the_programs_own_variables_choose_the_gpus() {
+    let env = [("FAKE_CUDA_GPUS", "4"), ("CUDA_VISIBLE_DEVICES", "3")];
+    on_double(&program("gpu.cu", &["-lineinfo"]), &["visible", "CUDA_VISIBLE_DEVICES"], &env).expect_ok();
+}
+
+#[test]
+fn gpus_reach_each_others_memory_only_as_peers() {
+    let peers = program("peers.cu", &[]);
+    let two = ("FAKE_CUDA_GPUS", "2");
+    on_double(&peers, &[], &[two]).expect_ok();
+    for case in ["plain", "revoked", "pooled", "variable"] {
+        assert_eq!(on_double(&peers, &[case], &[two]).output.success().stdout, "ok\n", "{case}");
+    }
+    let refused = on_double(&peers, &["revoked"], &[two, ("FAKE_CUDA", "no-peers")]);
+    assert!(refused.output.expect_status(1).stdout.ends_with("gave 217\n"), "{:?}", refused.output);
+}
+
+#[test]
+fn a_reset_unloads_modules() {
+    code_case("reset").expect_ok();
+}
+
+#[test]
+fn the_ptx_that_is_stepped_is_that_of_the_code_that_ran() {
+    let gencode = |name: &str| format!("-gencode=arch=compute_{name},code=[sm_{name},compute_{name}]");
+    for (flags, value) in [
+        (vec![gencode("80"), gencode("90")], "900"),
+        (vec![gencode("80"), gencode("100")], "800"),
+        (vec!["-arch=sm_90a".into()], "901"),
+    ] {
+        let flags = Vec::from_iter(flags.iter().map(String::as_str));
+        let recording = on_double(&program("gpu_code.cu", &flags), &["architecture"], &[]);
+        assert_eq!(recording.output.stdout, format!("{value}\nok\n"));
+        recording.expect_ok();
+    }
+}
+
+#[test]
+fn older_ptx_does_not_stand_in_for_the_machine_code_that_ran() {
+    let ptx = program("gpu_code.cu", &["-ptx", "-arch=sm_90"]);
+    let flags = ["-gencode=arch=compute_80,code=compute_80", "-gencode=arch=compute_90,code=sm_90"];
+    let recording = on_double(&program("gpu_code.cu", &flags), &["architecture"], &[("FAKE_CUDA_PTX", ptx.to_str().unwrap())]);
+    assert_eq!(recording.output.stdout, "900\nok\n");
+    assert_eq!(recording.fidelities(), ["boundary-only"]);
+}
+
+#[test]
+fn function_pointers_are_mapped_across() {
+    let recording = code_case("pointers");
+    recording.expect_ok();
+    recording.run("check", &[]).success();
+}
+
+#[test]
+fn the_gpus_heap_is_unavailable_and_no_fault() {
+    let recording = code_case("heap");
+    assert_eq!(recording.output.success().stdout, "ok\n");
+    let report = recording.run("check", &["--json"]).expect_status(3).json();
+    assert_eq!(report["findings"], serde_json::json!([]), "{report:#}");
+    assert!(report.to_string().contains("the heap of `malloc`"), "{report:#}");
+}
+
+#[test]
+fn clusters_and_tensor_maps_reach_the_driver() {
+    code_case("clusters").expect_ok();
+    assert_eq!(code_case("tensor_map").output.success().stdout, "100 32 8 16 4\nok\n");
+}
+
+#[test]
+fn kernels_may_wait_for_the_host_and_for_each_other() {
+    for args in [&[][..], &["both ways"]] {
+        let recording = on_double(&program("waiting.cu", &[]), args, &[]);
+        assert_eq!(recording.output.success().stdout, "ok\n");
+        recording.expect_same_replay();
+    }
+}
+
+#[test]
+fn a_fault_a_thousand_launches_back_is_named() {
+    let recording = on_double(&program("late_fault.cu", &["-g", "-lineinfo"]), &[], &[]);
+    recording.output.success().expect_stderr("launch 300 of scatter, from ").expect_stderr("late_fault.cu:12, faulted");
+    let report = recording.expect_same_replay().run("check", &["--launch", "300"]);
+    assert!(report.expect_status(1).stdout.contains("late_fault.cu:5"), "{report:?}");
+}
+
+#[test]
+fn the_driver_recomputes_what_was_not_stored() {
+    let folder = double_as(&["libcuda.so.1"]);
+    for (name, args) in [("memory.cu", &[][..]), ("mappings.cu", &[]), ("textures.cu", &[]), ("gpu.cu", &["host_memory"])] {
+        let recording = Recording::with(|record| {
+            record.env("LD_LIBRARY_PATH", folder.path()).arg("--").arg(program(name, &["-DWITH_BALLAST"])).args(args)
+        });
+        let info = recording.run("info", &["--json"]).json();
+        assert!(info["launches"].as_array().unwrap().iter().all(|it| it["snapshots"] == false), "{name}");
+        let mut verify = rewarp();
+        verify.env("LD_LIBRARY_PATH", folder.path()).args(["verify", "--device", "vendor"]);
+        run(verify.arg(&recording.trace)).success();
+    }
 }

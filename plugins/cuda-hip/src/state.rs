@@ -48,6 +48,7 @@ pub struct State {
     pub kernels: Kernels,
     pub graphs: Graphs,
     pub textures: Textures,
+    pub libraries: crate::libraries::State,
     pub programs: crate::hip::rtc::Programs,
     pub management: Management,
     /// What a vendor's driver was started with.
@@ -98,6 +99,7 @@ impl State {
             kernels: Kernels::default(),
             graphs: Graphs::default(),
             textures: Textures::default(),
+            libraries: Default::default(),
             programs: HashMap::new(),
             sticky: None,
             forked: false,
@@ -162,6 +164,9 @@ impl Session for State {
             release: function.release,
             acting_device: None,
         };
+        if function.row.is_none() && rewarp_cuda_libraries::is_function(symbol) {
+            return cx.call_library(symbol);
+        }
         match if is_management { cx.manage(symbol) } else { cx.run(function.row) } {
             Ok(value) => Ok(Reply::Return(value)),
             Err(Stop::Wait(operations)) => {

@@ -6,6 +6,7 @@ mod modules;
 mod range;
 mod triggers;
 
+use std::ops::Range;
 use std::path::PathBuf;
 
 pub use checkpoints::{Budget, Checkpoints};
@@ -40,6 +41,11 @@ pub trait Process {
     fn auxv(&self) -> Vec<u8>;
     fn executable(&self) -> PathBuf;
     fn mappings(&self) -> Vec<Mapping>;
+
+    /// The parts of `range` but for the pages of large files that a recording did not touch.
+    fn recorded_runs(&self, range: Range<HostAddr>) -> Vec<Range<HostAddr>> {
+        vec![range]
+    }
 
     /// Whether the instruction at `pc` is the trap that stands for a whole function of a runtime.
     fn is_runtime_call(&self, pc: HostAddr) -> bool {
@@ -117,6 +123,11 @@ pub trait Engine {
 
     /// Global and constant memory.
     fn device_memory(&self) -> Result<DeviceMemory>;
+
+    /// Its allocations, with bytes that may be out of date. Unlike the memory, they never have to be recomputed.
+    fn device_layout(&self) -> DeviceMemory {
+        self.device_memory().unwrap_or_default()
+    }
 
     /// Why the program is where it is at first, and the lane to show, unless it is at its start.
     fn first_stop(&self) -> Option<(Cause, LaneId)> {

@@ -86,6 +86,14 @@ impl Engine for Timeline {
         })
     }
 
+    fn device_layout(&self) -> DeviceMemory {
+        match (&self.entered, self.execution()) {
+            (_, Some(execution)) => execution.memory(),
+            (Some(Entered { record, .. }), _) => self.log.layout_after(record.record),
+            (None, _) => self.log.layout_at(self.host.now().event),
+        }
+    }
+
     fn first_stop(&self) -> Option<(Cause, LaneId)> {
         self.launch().map(|_| (Cause::Arrived, LaneId::default()))
     }
@@ -162,5 +170,9 @@ impl Process for Timeline {
 
     fn mappings(&self) -> Vec<Mapping> {
         self.machine().map(Machine::mappings).unwrap_or_default()
+    }
+
+    fn recorded_runs(&self, range: std::ops::Range<HostAddr>) -> Vec<std::ops::Range<HostAddr>> {
+        self.machine().map(|machine| machine.recorded_runs(range)).unwrap_or_default()
     }
 }

@@ -277,6 +277,12 @@ mod tests {
         }
     }
 
+    #[test]
+    fn code_in_archives_is_refused_by_name() {
+        let prepared = prepare(Image { bytes: b"HIPK".into(), parts: Vec::new() }, &posing_as("gfx942", 0));
+        assert!(prepared.unwrap().portable.unwrap_err().contains(".kpack"));
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
         #[test]
