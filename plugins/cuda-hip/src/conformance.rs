@@ -146,3 +146,55 @@ fn structures_are_laid_out_as_in_both_releases() {
         evaluate(&home, soname, &statements);
     }
 }
+
+#[test]
+fn each_row_of_nvml_has_the_parameters_that_its_header_declares() {
+    use crate::management::table::{Parameter, ROWS};
+    let header = python_packages("nvml").join("nvidia/cu13/include/nvml.h");
+    let mut statements = String::new();
+    for row in ROWS {
+        // 0 stands for what is no pointer to data.
+        let sizes = row.parameters.iter().map(|parameter| match *parameter {
+            Parameter::Word | Parameter::Gpu => 0,
+            Parameter::Text | Parameter::OutText => 1,
+            Parameter::FoundGpu => size_of::<u64>() as u64,
+            Parameter::Out(bytes) | Parameter::List(bytes) | Parameter::Array(bytes) => bytes,
+        });
+        let sizes = Vec::from_iter(sizes.map(|it| it.to_string())).join(", ");
+        for name in row.names {
+            writeln!(statements, "static_assert(std::is_same_v<decltype(sizes({name})), Sizes<{sizes}>>);").unwrap();
+        }
+    }
+    let source = format!(
+        "#define NVML_NO_UNVERSIONED_FUNC_DEFS\n#include {header:?}\n#include <type_traits>\n\
+         template <unsigned long...> struct Sizes;\n\
+         template <class T> constexpr unsigned long size = 0;\n\
+         template <class T> constexpr unsigned long size<T *> = sizeof(T);\n\
+         template <> constexpr unsigned long size<nvmlDevice_t> = 0;\n\
+         template <class... T> Sizes<size<T>...> sizes(nvmlReturn_t (*)(T...));\n{statements}"
+    );
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("a.cc"), source).unwrap();
+    run(Command::new(tool("g++")).current_dir(&folder).args(["-w", "-fsyntax-only", "a.cc"])).success();
+    let functions = crate::management::library().functions;
+    assert!(ROWS.iter().flat_map(|row| row.names).all(|name| functions.iter().any(|it| it == name)));
+}
+
+#[test]
+fn the_inputs_of_a_link_are_told_apart() {
+    use crate::code::LinkInput;
+    let folder = tempfile::tempdir().unwrap();
+    let object = rewarp_testing::build("tests/cuda/programs/linked_part.cu", &["-rdc=true", "-c"]);
+    let archive = folder.path().join("part.a");
+    run(Command::new(tool("ar")).arg("rc").arg(&archive).arg(&object)).success();
+    let built = |flag| rewarp_testing::build("tests/cuda/programs/linked_part.cu", &["-rdc=true", flag]);
+    for (path, kind) in [
+        (built("-cubin"), LinkInput::Cubin),
+        (built("-ptx"), LinkInput::Ptx),
+        (built("-fatbin"), LinkInput::Fatbin),
+        (object, LinkInput::Object),
+        (archive, LinkInput::Library),
+    ] {
+        assert_eq!(LinkInput::of(&std::fs::read(path).unwrap()), kind);
+    }
+}

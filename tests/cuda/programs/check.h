@@ -14,6 +14,12 @@
 #define OK(call) GIVES(call, 0)
 
 #if defined __CUDACC__ || defined __HIP__
+#ifdef WITH_BALLAST
+// With this much memory in use, no launch on a GPU is stored.
+static void *ballast;
+static int has_ballast = cudaMalloc(&ballast, 257 << 20);
+#endif
+
 template <class T> T fetch(const T *device) {
   T value;
   OK(cudaMemcpy(&value, device, sizeof value, cudaMemcpyDeviceToHost));

@@ -18,6 +18,16 @@ pub fn rewarp() -> Command {
     Command::new(rewarp_path())
 }
 
+/// A folder for `LD_LIBRARY_PATH`, in which the test double has these names.
+pub fn double_as(sonames: &[&str]) -> TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    let double = std::env::current_exe().unwrap().with_file_name("librewarp_fake_cuda.so");
+    for soname in sonames {
+        std::os::unix::fs::symlink(&double, folder.path().join(soname)).unwrap();
+    }
+    folder
+}
+
 /// A trace in a folder of its own, in which the program ran. Both go when this is dropped.
 pub struct Recording {
     pub trace: PathBuf,
@@ -44,9 +54,7 @@ impl Recording {
     /// Records on the vendor back end, with the test double as the library `soname`.
     #[track_caller]
     pub fn on_double(soname: &str, program: &Path, args: &[&str], env: &[(&str, &str)]) -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        let double = std::env::current_exe().unwrap().with_file_name("librewarp_fake_cuda.so");
-        std::os::unix::fs::symlink(double, folder.path().join(soname)).unwrap();
+        let folder = double_as(&[soname]);
         let recording = Self::with(|record| {
             record
                 .env("LD_LIBRARY_PATH", folder.path())

@@ -12,6 +12,7 @@ use super::machine::{self, ATTRIBUTES, LAST_PROPERTIES, OLD_PROPERTIES};
 use super::{errors, names, structures};
 use crate::error::Code;
 use crate::machine::{Machine, PROPERTIES};
+use crate::structures::memory::{MemAccessDesc, MemAllocationProp, ON_DEVICE, PINNED};
 
 const LIBRARY: &str = "/usr/lib/x86_64-linux-gnu/libamdhip64.so.5";
 
@@ -177,4 +178,27 @@ fn support_page() {
         functions.iter().map(|symbol| crate::names::Name::parse(symbol.trim_end_matches("_spt")).base);
     let listed = bases.filter(|name| name.starts_with("hip")).map(|name| (name, names::row(name).is_some()));
     rewarp_testing::expect_support_page("hip", "HIP functions", listed);
+}
+
+#[test]
+fn the_back_end_calls_each_function_as_its_header_declares_it() {
+    let cuda = declarations("cuda.h", 7);
+    let hip = declarations("hip/hip_runtime_api.h", 7);
+    for &(names, parameters) in crate::vendor::functions::ALL {
+        for (name, declared) in [(names.cuda, &cuda), (names.hip, &hip)] {
+            assert!(name.is_empty() || declared.get(name) == Some(&parameters), "{name}: {:?}", declared.get(name));
+        }
+    }
+}
+
+#[test]
+fn what_the_back_end_shares_with_cuda_is_laid_out_alike() {
+    let claims = [
+        ("sizeof(hipMemAllocationProp)", size_of::<MemAllocationProp>()),
+        ("offsetof(hipMemAllocationProp, location)", std::mem::offset_of!(MemAllocationProp, location)),
+        ("sizeof(hipMemAccessDesc)", size_of::<MemAccessDesc>()),
+        ("hipMemAllocationTypePinned", PINNED as usize),
+        ("hipMemLocationTypeDevice", ON_DEVICE as usize),
+    ];
+    expect(7, claims.map(|(expression, value)| (expression.into(), value)));
 }
