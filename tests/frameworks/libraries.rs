@@ -1,0 +1,108 @@
+//! The libraries themselves, against numpy and the real cuRAND.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use rewarp_testing::{Recording, build, conda_environment, library_headers, python_packages, rewarp, run};
+
+use crate::{expect_clean, expect_findings, program};
+
+fn record_script(name: &str, threads: &str) -> Recording {
+    Recording::with(|record| {
+        record.env("PYTHONPATH", python_packages("numpy")).env("RAYON_NUM_THREADS", threads);
+        record.env("PYTHONDONTWRITEBYTECODE", "1").args(["--device", "soft", "python3"]).arg(program(name))
+    })
+}
+
+/// It is recorded with one thread, and verified with all.
+#[test]
+fn cublas_agrees_with_numpy() {
+    let recording = record_script("blas.py", "1");
+    assert_eq!(recording.output.success().stdout, "ok\n");
+    let report = recording.expect_exact_launches().run("check", &["--json"]).json();
+    // These are the two calls that are meant to fail.
+    let kinds: Vec<_> = report["findings"].as_array().unwrap().iter().map(|it| &it["kind"]).collect();
+    assert_eq!(kinds, ["api-error"; 2], "{report}");
+}
+
+#[test]
+fn cufft_cusolver_and_cusparse_agree_with_numpy() {
+    expect_clean(&record_script("numerics.py", "3"));
+}
+
+#[test]
+fn cudnn_agrees_with_numpy() {
+    expect_clean(&record_script("layers.py", "3"));
+}
+
+fn build_with(source: &str, flags: &[String]) -> PathBuf {
+    let flags: Vec<_> = library_headers().into_iter().chain(["-g".into()]).chain(flags.iter().cloned()).collect();
+    build(program(source), &flags.iter().map(String::as_str).collect::<Vec<_>>())
+}
+
+/// The program finds the real library first, so this is the test of its redirection.
+#[test]
+fn curand_gives_the_real_sequences() {
+    let folder = conda_environment("libraries").join("lib");
+    let flags = [format!("-L{}", folder.display()), format!("-Xlinker=--disable-new-dtags,-rpath,{}", folder.display()), "-lcurand".into()];
+    let program = build_with("random.cu", &flags);
+    let numbers = |text: &str| text.split_whitespace().map(|it| it.parse().unwrap()).collect::<Vec<f64>>();
+    let expected = numbers(&run(&mut Command::new(&program)).success().stdout);
+    for arguments in [&[][..], &["device"]] {
+        let recording = Recording::of(&program, arguments);
+        let found = numbers(&recording.output.success().stdout);
+        assert!(found.len() == expected.len() && found.len() > 100);
+        for (index, (found, expected)) in found.iter().zip(&expected).enumerate() {
+            assert!((found - expected).abs() < 1e-5, "number {index}: {found} for {expected}");
+        }
+        assert_eq!(recording.fidelities().is_empty(), arguments.is_empty());
+    }
+}
+
+/// Linked with the stand-ins, as on a machine that has only the headers.
+fn together() -> PathBuf {
+    let search = Recording::of("printenv", &["LD_LIBRARY_PATH"]).output.stdout;
+    let mut flags = vec![format!("-L{}", search.trim().split(':').next().unwrap())];
+    let libraries = ["cublas.so.13", "cublasLt.so.13", "cudnn.so.9", "cufft.so.12", "cusolver.so.12", "cusparse.so.12"];
+    flags.extend(libraries.map(|name| format!("-l:lib{name}")));
+    build_with("together.cu", &flags)
+}
+
+#[test]
+fn a_program_uses_each_library_on_both_back_ends() {
+    let program = together();
+    let recording = Recording::with(|record| record.args(["--device", "soft"]).arg(&program));
+    expect_clean(recording.expect_same_replay());
+    Recording::on_double("libcuda.so.1", &program, &[], &[]).expect_ok();
+}
+
+#[test]
+fn check_finds_mistakes_in_calls() {
+    for kind in ["out-of-bounds", "uninitialized", "stream-race", "nan"] {
+        expect_findings(&Recording::of(together(), &[kind]), &program("together.cu"), &[kind]);
+    }
+}
+
+#[test]
+fn an_unsupported_function_is_named_once() {
+    let recording = Recording::of(together(), &["unsupported"]);
+    let message = "cublasSrotmg is not supported, so the program gets CUBLAS_STATUS_NOT_SUPPORTED";
+    assert_eq!(recording.output.success().stderr.matches(message).count(), 1, "{:?}", recording.output);
+}
+
+#[test]
+fn the_debugger_lists_calls_and_stops_at_the_one_that_wrote() {
+    let recording = Recording::of(together(), &[]);
+    let source = fs::read_to_string(program("together.cu")).unwrap();
+    let line = source.lines().position(|line| line.contains("expect(d, ")).unwrap() + 1;
+    let mut replay = rewarp();
+    replay.arg("replay").arg(&recording.trace).arg("--batch");
+    for command in ["gpu launches", &format!("b together.cu:{line}"), "continue", "last d[1]"] {
+        replay.args(["-e", command]);
+    }
+    let output = run(&mut replay);
+    let (list, stop) = output.success().stdout.split_once("last d[1]").unwrap();
+    assert!(list.contains("cublasSgemm(transa=CUBLAS_OP_N, transb=CUBLAS_OP_T, m=2, n=2, k=2, alpha=0x"), "{list}");
+    assert!(stop.contains("cublasLtMatmul"), "{stop}");
+}

@@ -1,0 +1,134 @@
+"""Compares cuFFT, cuSOLVER and cuSPARSE with numpy."""
+
+import numpy as np
+from device import DATA_TYPES, TYPES, Device, call, create, expect, operate, random
+
+C2C, R2C, C2R = 0x69, 0x6A, 0x6C
+FORWARD, INVERSE = -1, 1
+INDEX_32, COLUMN_ORDER, ROW_ORDER = 2, 1, 2
+
+solver = create("cusolverDnCreate")
+sparse = create("cusparseCreate")
+info = Device(np.int32(-1))
+
+
+def plan(shape, kind, batch=1, layouts=(0, 1, 0) * 2):
+    return create("cufftPlanMany", len(shape), np.array(shape, np.int32), *layouts, kind, batch)
+
+
+def transforms():
+    for shape in [(1,), (8,), (15,), (6, 4), (3, 4, 5)]:
+        axes = range(1, len(shape) + 1)
+        x = random(np.complex128, 2, *shape)
+        signal = Device(x.T)
+        call("cufftExecZ2Z", plan(shape, C2C, 2), signal, signal, FORWARD)
+        expect(signal.get().T, np.fft.fftn(x, axes=axes))
+        call("cufftExecZ2Z", plan(shape, C2C, 2), signal, signal, INVERSE)
+        expect(signal.get().T / np.prod(shape), x)
+
+        half = np.fft.rfftn(x.real, axes=axes)
+        spectrum = Device(np.zeros_like(half).T)
+        call("cufftExecD2Z", plan(shape, R2C, 2), Device(x.real.T), spectrum)
+        expect(spectrum.get().T, half)
+        call("cufftExecZ2D", plan(shape, C2R, 2), spectrum, spectrum)
+        padded = np.ascontiguousarray(spectrum.get().T).view(float)
+        expect(padded[..., : shape[-1]] / np.prod(shape), x.real)
+
+    x, room = random(np.complex128, 3, 5), np.array([5], np.int32)
+    result = Device(x.T)
+    call("cufftExecZ2Z", plan((5,), C2C, 3, (room, 3, 1, room, 1, 5)), Device(x), result, FORWARD)
+    expect(result.get().T, np.fft.fft(x))
+
+
+def solve(name, *arguments):
+    call(f"cusolverDn{name}", solver, *arguments)
+    expect(info, 0)
+
+
+def factorizations(letter, dtype):
+    is_complex = letter in "CZ"
+    tall, b = random(dtype, 5, 3), random(dtype, 3, 2)
+    positive = tall.conj().T @ tall
+    real = tall.real.dtype
+    for fill in range(2):
+        a, x = Device(positive), Device(b)
+        solve(f"{letter}potrf", fill, 3, a, 3, 0, 0, info)
+        expect(np.tril(operate(a.get(), 2 * fill)), np.linalg.cholesky(positive))
+        solve(f"{letter}potrs", fill, 3, 2, a, 3, x, 3, info)
+        expect(positive @ x.get(), b)
+
+        indefinite = positive - 3 * np.eye(3, dtype=dtype)
+        a, values = Device(indefinite), Device(np.zeros(3, real))
+        solve(letter + ("heevd" if is_complex else "syevd"), 1, fill, 3, a, 3, values, 0, 0, info)
+        expect(values, np.linalg.eigvalsh(indefinite))
+        expect(a.get() * values.get() @ a.get().conj().T, indefinite)
+    call(f"cusolverDn{letter}potrf", solver, 0, 3, Device(np.diag([1, -1, 1]).astype(dtype)), 3, 0, 0, info)
+    expect(info, 2)
+
+    a, x, pivots = Device(tall[:3]), Device(b), Device(np.zeros(3, np.int32))
+    solve(f"{letter}getrf", 3, 3, a, 3, 0, pivots, info)
+    solve(f"{letter}getrs", 0, 3, 2, a, 3, pivots, x, 3, info)
+    expect(tall[:3] @ x.get(), b)
+
+    q, r = np.linalg.qr(tall, "complete")
+    a, tau, c = Device(tall), Device(np.zeros(3, dtype)), Device(tall.T)
+    solve(f"{letter}geqrf", 5, 3, a, 5, tau, 0, 0, info)
+    expect(np.triu(a.get()), r)
+    solve(letter + ("unmqr" if is_complex else "ormqr"), 1, 0, 3, 5, 3, a, 5, tau, c, 3, 0, 0, info)
+    expect(c, tall.T @ q)
+    solve(letter + ("ungqr" if is_complex else "orgqr"), 5, 3, 3, a, 5, tau, 0, 0, info)
+    expect(a, q[:, :3])
+
+    for matrix in [tall, np.outer(tall[:, 0], [1, 0, 2]).astype(dtype), tall.T]:
+        rows, columns = matrix.shape
+        s, u, v = Device(np.zeros(3, real)), Device(np.eye(rows, dtype=dtype)), Device(np.eye(columns, dtype=dtype))
+        operands = rows, columns, Device(matrix), rows, s, u, rows, v, columns, 0, 0
+        if rows > columns:
+            solve(f"{letter}gesvd", ord("A"), ord("A"), *operands, 0, info)
+            adjoint = v.get()
+        else:
+            solve(f"{letter}gesvdj", 1, 0, *operands, info, 0)
+            adjoint = v.get().conj().T
+        expect(s, np.linalg.svd(matrix)[1])
+        expect(u.get()[:, :3] * s.get() @ adjoint[:3], matrix)
+        expect(u.get() @ u.get().conj().T, np.eye(rows))
+        expect(adjoint @ adjoint.conj().T, np.eye(columns))
+
+
+def sparse_products(dtype):
+    matrix = random(dtype, 4, 5) * (random(float, 4, 5) > 0)
+    rows, columns = (Device(it.astype(np.int32)) for it in matrix.nonzero())
+    values, count, kind = Device(matrix[matrix != 0]), int((matrix != 0).sum()), DATA_TYPES[matrix.dtype.name]
+    offsets = Device(np.zeros(5, np.int32))
+    call("cusparseXcoo2csr", sparse, rows, count, 4, offsets, 0)
+    by_columns = Device(values.get()), Device(np.zeros(6, np.int32)), Device(rows.get())
+    call("cusparseCsr2cscEx2", sparse, 4, 5, count, values, offsets, columns, *by_columns, kind, 1, 0, 1, 0)
+    forms = [
+        create("cusparseCreateCoo", 4, 5, count, rows, columns, values, INDEX_32, 0, kind),
+        create("cusparseCreateCsr", 4, 5, count, offsets, columns, values, INDEX_32, INDEX_32, 0, kind),
+        create("cusparseCreateCsc", 4, 5, count, *by_columns[1:], by_columns[0], INDEX_32, INDEX_32, 0, kind),
+    ]
+    b, c, alpha, beta = random(dtype, 5, 2), random(dtype, 4, 2), random(dtype), random(dtype)
+    by_rows = create("cusparseCreateDnMat", 5, 2, 2, Device(b.T), kind, ROW_ORDER)
+    for form in forms:
+        result = Device(c)
+        target = create("cusparseCreateDnMat", 4, 2, 4, result, kind, COLUMN_ORDER)
+        call("cusparseSpMM", sparse, 0, 0, alpha, form, by_rows, beta, target, kind, 0, 0)
+        expect(result, alpha * matrix @ b + beta * c)
+        result = Device(b[:, 0])
+        x, y = create("cusparseCreateDnVec", 4, Device(c[:, 0]), kind), create("cusparseCreateDnVec", 5, result, kind)
+        call("cusparseSpMV", sparse, 2, alpha, form, x, beta, y, kind, 0, 0)
+        expect(result, alpha * matrix.conj().T @ c[:, 0] + beta * b[:, 0])
+
+    left = create("cusparseCreateDnMat", 4, 2, 4, Device(c), kind, COLUMN_ORDER)
+    call("cusparseSDDMM", sparse, 0, 1, alpha, left, by_rows, beta, forms[1], kind, 0, 0)
+    result = Device(matrix)
+    call("cusparseSparseToDense", sparse, forms[1], create("cusparseCreateDnMat", 4, 5, 4, result, kind, COLUMN_ORDER), 0, 0)
+    expect(result, alpha * (c @ b.T) * (matrix != 0) + beta * matrix)
+
+
+transforms()
+for letter, dtype in TYPES.items():
+    factorizations(letter, dtype)
+    sparse_products(dtype)
+print("ok")

@@ -1,0 +1,109 @@
+"""Compares PyTorch's operators that use NVIDIA's libraries, and their gradients, with its own on the CPU."""
+
+import copy
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.utils._pytree import tree_leaves
+
+
+def results(function: Callable[..., Any], inputs: list[Tensor]) -> list[Tensor]:
+    outputs = [it for it in tree_leaves(function(*inputs)) if isinstance(it, Tensor)]
+    sources = [it for it in inputs if it.requires_grad]
+    if isinstance(function, nn.Module):
+        sources += function.parameters()
+    differentiable = [it for it in outputs if it.requires_grad]
+    if differentiable:
+        generator = torch.Generator().manual_seed(1)
+        weights = [torch.randn(it.shape, generator=generator).to(it.device, it.dtype) for it in differentiable]
+        outputs += torch.autograd.grad(differentiable, sources, weights)
+    if isinstance(function, nn.Module):
+        outputs += function.buffers()
+    return [it.detach().cpu() for it in outputs]
+
+
+def same(function: Callable[..., Any], *inputs: Tensor, tolerance: float = 1e-4) -> None:
+    on_device = copy.deepcopy(function).cuda() if isinstance(function, nn.Module) else function
+    found = results(on_device, [it.detach().cuda().requires_grad_(it.requires_grad) for it in inputs])
+    torch.testing.assert_close(found, results(function, list(inputs)), rtol=tolerance, atol=tolerance)
+
+
+def random(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
+    return torch.randn(shape, dtype=dtype, requires_grad=True)
+
+
+def products() -> None:
+    for dtype in [torch.float32, torch.float64, torch.complex64]:
+        same(torch.bmm, random(2, 3, 4, dtype=dtype), random(2, 4, 5, dtype=dtype))
+        same(torch.mv, random(3, 4, dtype=dtype), random(4, dtype=dtype))
+    same(torch.dot, random(7), random(7))
+    for dtype in [torch.float16, torch.bfloat16]:
+        same(nn.Linear(8, 16, dtype=dtype), random(4, 8, dtype=dtype), tolerance=3e-2)
+    same(torch._int_mm, torch.randint(-99, 99, (24, 8)).char(), torch.randint(-99, 99, (8, 8)).char())
+
+
+def convolutions() -> None:
+    same(nn.Conv1d(2, 3, 3, stride=2, padding=2, dilation=2), random(2, 2, 9))
+    same(nn.Conv3d(2, 2, (1, 2, 3), padding=(0, 1, 1)), random(1, 2, 3, 4, 5))
+    same(nn.ConvTranspose2d(4, 2, 3, stride=2, output_padding=1, groups=2), random(2, 4, 3, 3))
+    same(nn.Conv2d(2, 4, (3, 2), dtype=torch.float64), random(2, 2, 5, 4, dtype=torch.float64).to(memory_format=torch.channels_last))
+    same(nn.BatchNorm1d(3), random(4, 3, 5))
+    same(nn.BatchNorm2d(3).eval(), random(2, 3, 2, 2))
+    same(lambda x, grid: F.grid_sample(x, grid, align_corners=True), random(2, 2, 4, 5), random(2, 3, 3, 2))
+
+
+class Packed(nn.Module):
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        y, state = self.network(nn.utils.rnn.pack_padded_sequence(x, torch.tensor([4, 3, 1])))
+        return y.data, state
+
+
+def recurrent() -> None:
+    same(nn.LSTM(3, 4, 2, bidirectional=True, proj_size=2, batch_first=True), random(2, 3, 3))
+    same(Packed(nn.GRU(3, 4, 2, bidirectional=True)), random(4, 3, 3))
+    same(nn.RNN(3, 4, nonlinearity="relu", bias=False), random(3, 2, 3), random(1, 2, 4))
+
+    targets = torch.tensor([1, 2, 2, 3, 1], dtype=torch.int32)
+
+    same(lambda x: F.ctc_loss(x.log_softmax(2), targets, [6, 6], [3, 2]), random(6, 2, 4))
+
+
+def transforms() -> None:
+    same(torch.fft.fft, random(3, 12, dtype=torch.complex64))
+    same(torch.fft.rfft2, random(2, 4, 7))
+    same(lambda x: torch.fft.irfft(torch.fft.rfft(x, dim=0) * 2, n=6, dim=0), random(6, 3))
+
+
+def compiled_at_run_time() -> None:
+    same(torch.erfinv, torch.rand(5) - 0.5)
+    same(torch.abs, random(5, dtype=torch.complex64).detach())
+
+
+def graphs() -> None:
+    layer = nn.Sequential(nn.Conv1d(2, 2, 3), nn.Linear(4, 3))
+    on_device = copy.deepcopy(layer).cuda()
+    x = torch.zeros(1, 2, 6, device="cuda")
+    graph = torch.cuda.CUDAGraph()
+    with torch.no_grad():
+        on_device(x)
+        with torch.cuda.graph(graph):
+            y = on_device(x)
+        for _ in range(2):
+            fresh = torch.randn(1, 2, 6)
+            x.copy_(fresh)
+            graph.replay()
+            torch.testing.assert_close(y.cpu(), layer(fresh))
+
+
+torch.manual_seed(0)
+for name in sys.argv[1:]:
+    globals()[name]()
+print("ok")

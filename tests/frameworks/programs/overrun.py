@@ -1,0 +1,21 @@
+"""Triton kernels that run past the end of a tensor, and that use a freed one."""
+
+import torch
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def fill(target, BLOCK: tl.constexpr):
+    tl.store(target + tl.arange(0, BLOCK), 1.0)  # BUG out-of-bounds
+
+
+@triton.jit
+def clear(address):
+    tl.store(address.to(tl.pointer_type(tl.float32)), 0.0)  # BUG use-after-free
+
+
+fill[(1,)](torch.empty(128, device="cuda"), 128)
+fill[(1,)](torch.empty(100, device="cuda"), 128)
+clear[(1,)](torch.empty(100, device="cuda").data_ptr())
+torch.cuda.synchronize()
