@@ -14,6 +14,7 @@ mod error;
 mod failures;
 mod finding;
 mod frames;
+mod freed_parts;
 mod host;
 mod launch;
 mod leaks;

@@ -77,7 +77,9 @@ impl<'a> Ready<'a> {
             passes_faults: true,
             confines: &self.confines,
         };
-        Ok(self.module.check(&self.launch.launch, self.memory, request)?)
+        let mut checked = self.module.check(&self.launch.launch, self.memory, request)?;
+        crate::freed_parts::explain(&mut checked.mistakes, &self.confines);
+        Ok(checked)
     }
 
     fn guess(self) -> Option<Guessed> {

@@ -1,17 +1,23 @@
 //! What cuBLAS and its relatives need of the runtime: streams, copies and launches.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use rewarp_api::AllocationKind;
 use rewarp_api::isa::Launch;
 use rewarp_api::plugin::{Fatal, Host, KernelJob, Reply};
 use rewarp_cuda_libraries::{Copy, Error, Libraries, LibraryCalls, Runtime, Status};
 use rewarp_device::{Job, ModuleSource, log_failure};
-use rewarp_schema::{Dim3, ModuleId};
+use rewarp_schema::{DeviceAddr, Dim3, ModuleId};
 
 use crate::calls::{ANY, Form, Needs, Pitched, planes};
 use crate::context::Cx;
 use crate::error::{Code, Stop};
+
+const PYTORCH_WITHOUT_PTX: &str = "it has GPU machine code but no PTX, and the software device runs only PTX. \
+    PyPI's builds of PyTorch have none: use conda-forge's \
+    (`CONDA_OVERRIDE_CUDA=12.9 conda install -c conda-forge 'pytorch=*=cuda*'`), or record on a GPU. \
+    An extension needs `+PTX` in TORCH_CUDA_ARCH_LIST";
 
 const ONE: Dim3 = Dim3 { x: 1, y: 1, z: 1 };
 
@@ -47,6 +53,27 @@ impl Cx<'_, '_> {
             device.note_blocked(operations);
         }
         reply
+    }
+
+    /// Notes the tensors that a kernel is given.
+    pub fn confine_to_tensors(&mut self, job: &Job, stream: u64) -> Result<(), Stop> {
+        let Job::Kernel(job) = job else { return Ok(()) };
+        let parts = self.state.libraries.libraries.tensors.given_by(&job.launch.arguments);
+        self.log_confined(stream, parts)
+    }
+
+    /// A graph's launches may be given other tensors at the same addresses.
+    fn log_confined(&mut self, stream: u64, parts: Vec<Range<DeviceAddr>>) -> Result<(), Stop> {
+        let stream = self.stream(stream)?;
+        if !parts.is_empty() && !self.is_capturing(stream) {
+            rewarp_device::log_confined(self.call.host, parts)?;
+        }
+        Ok(())
+    }
+
+    /// Why registered device code with no PTX cannot run, and what to do.
+    pub fn without_ptx<'a>(&self, reason: &'a str) -> &'a str {
+        if self.state.libraries.libraries.tensors.is_empty() { reason } else { PYTORCH_WITHOUT_PTX }
     }
 
     fn library_module(&mut self, symbol: &str) -> Result<ModuleId, Stop> {
@@ -95,6 +122,11 @@ impl Runtime for Cx<'_, '_> {
 
     fn is_allocated(&self, address: u64) -> bool {
         self.allocation_at(address).is_some()
+    }
+
+    fn confine(&mut self, stream: u64, parts: Vec<Range<DeviceAddr>>) -> Result<(), Error> {
+        self.enter(Needs::Context)?;
+        Ok(self.log_confined(stream, parts)?)
     }
 
     fn launch(&mut self, stream: u64, symbol: &str, name: String, arguments: Vec<u8>) -> Result<(), Error> {

@@ -108,6 +108,9 @@ impl Cx<'_, '_> {
             return (row.run)(self);
         }
         self.enter(row.needs)?;
+        if row.role == rewarp_api::plugin::Role::Allocation {
+            self.state.libraries.libraries.tensors.forget_freed();
+        }
         let value = (row.run)(self)?;
         if self.release < self.state.dialect.keeps_errors_from {
             self.thread().last_error = Code::Success;

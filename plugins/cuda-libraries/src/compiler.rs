@@ -4,15 +4,14 @@ use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use rewarp_api::plugin::{Call, Fatal, Host, Reply};
+use rewarp_api::plugin::{Call, Fatal, Host};
 use rewarp_schema::HostAddr;
 
 use crate::error::{Error, Result};
 use crate::record::to_bytes;
-use crate::session::{Libraries, Runtime};
 
-const COMPILE: &str = "nvrtcCompileProgram";
-pub const OBSERVED: &[&str] = &[COMPILE, "nvrtcDestroyProgram"];
+pub const COMPILE: &str = "nvrtcCompileProgram";
+pub const DESTROY: &str = "nvrtcDestroyProgram";
 
 const LINE_NUMBERS: &[u8] = b"-lineinfo\0";
 /// With any of these, the cubin has its PTX already.
@@ -33,32 +32,15 @@ fn with_line_numbers(host: &mut dyn Host, count: u64, list: u64) -> Result<[u64;
     Ok([options.len() as u64, host.constant(&to_bytes(&options))?.0])
 }
 
-impl Libraries {
-    /// The compiler asks the driver for things that it does not need.
-    pub fn is_compiling(&self, host: &dyn Host) -> bool {
-        self.compiling.contains(&host.tid())
+/// Changes the arguments of [`COMPILE`].
+pub fn keep_ptx(host: &mut dyn Host, arguments: &mut [u64; 6]) -> std::result::Result<(), Fatal> {
+    match with_line_numbers(host, arguments[1], arguments[2]) {
+        Ok(options) => arguments[1..3].copy_from_slice(&options),
+        Err(Error::Fatal(fatal)) => return Err(fatal),
+        // The compiler deals with bad pointers as it would have.
+        Err(_) => {}
     }
-
-    pub(crate) fn observe(
-        &mut self,
-        symbol: &str,
-        runtime: &mut dyn Runtime,
-    ) -> std::result::Result<Reply, Fatal> {
-        let mut arguments = [(); 6].map(|()| runtime.argument().unwrap_or_default());
-        let host = runtime.host();
-        if symbol != COMPILE {
-            self.compiling.remove(&host.tid());
-            return Ok(Reply::Proceed(arguments));
-        }
-        self.compiling.insert(host.tid());
-        match with_line_numbers(host, arguments[1], arguments[2]) {
-            Ok(options) => arguments[1..3].copy_from_slice(&options),
-            Err(Error::Fatal(fatal)) => return Err(fatal),
-            // The compiler deals with bad pointers as it would have.
-            Err(_) => {}
-        }
-        Ok(Reply::Proceed(arguments))
-    }
+    Ok(())
 }
 
 fn holds_cubin_without_ptx(folder: &Path) -> bool {

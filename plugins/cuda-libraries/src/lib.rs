@@ -26,9 +26,11 @@ mod record;
 mod session;
 mod solver;
 mod sparse;
+mod tensors;
 
-pub use compiler::{OBSERVED, variables};
+pub use compiler::variables;
 pub use error::{Error, Status};
 pub use library::{failure, is_function, libraries, role};
 pub use module::LibraryCalls;
-pub use session::{Copy, Libraries, Runtime};
+pub use session::{Copy, Libraries, OBSERVED, Runtime};
+pub use tensors::Tensors;

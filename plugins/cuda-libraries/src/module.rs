@@ -122,7 +122,10 @@ impl Module for Code {
             checked.stop = Stop::Fault(self.fault(&error));
             return Ok(checked);
         }
-        checked.mistakes = run.unwritten_inputs(request.known);
+        checked.mistakes = run.overruns(request.confines);
+        if checked.mistakes.is_empty() {
+            checked.mistakes = run.unwritten_inputs(request.known);
+        }
         checked.mistakes.extend(run.new_nan(request.known));
         run.learn(request.known);
         for used in after.uses() {

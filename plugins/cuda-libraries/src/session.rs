@@ -1,11 +1,13 @@
 //! The libraries' state in one process, and the dispatch of its calls.
 
 use std::collections::{HashMap, HashSet};
+use std::ops::Range;
 use std::sync::Arc;
 
 use rewarp_api::plugin::{Fatal, Host, Reply};
-use rewarp_schema::Tid;
+use rewarp_schema::{DeviceAddr, Tid};
 
+use crate::compiler;
 use crate::context::{Cx, Download, Program};
 use crate::error::{Error, INVALID, Result, Status};
 use crate::library::{self, Function};
@@ -13,6 +15,10 @@ use crate::object::Object;
 use crate::parameters::Class;
 use crate::record::Record;
 use crate::row::Outcome;
+use crate::tensors::{self, Tensors};
+
+/// The functions of the program whose calls are seen.
+pub const OBSERVED: &[&str] = &[compiler::COMPILE, compiler::DESTROY, tensors::REQUEST, tensors::REPORT];
 
 /// Handles look like pointers, to memory that no program has.
 const FIRST_HANDLE: u64 = 0x1ffc_0000_0000;
@@ -40,6 +46,8 @@ pub trait Runtime {
     fn finish_waiting(&mut self) -> Result<bool>;
     fn allocate(&mut self, len: u64) -> Result<u64>;
     fn is_allocated(&self, address: u64) -> bool;
+    /// Says within which parts of buffers the launch of this call must stay.
+    fn confine(&mut self, stream: u64, parts: Vec<Range<DeviceAddr>>) -> Result;
     /// Of the module of [`crate::LibraryCalls`] whose code is `symbol`.
     fn launch(&mut self, stream: u64, symbol: &str, name: String, arguments: Vec<u8>) -> Result;
     /// Without a stream it is synchronous. After [`Error::Wait`], the runtime ends the call or makes it again.
@@ -54,7 +62,8 @@ pub struct Libraries {
     objects: HashMap<u64, Arc<Object>>,
     created: u64,
     /// The threads that are using the run-time compiler.
-    pub(crate) compiling: HashSet<Tid>,
+    compiling: HashSet<Tid>,
+    pub tensors: Tensors,
 }
 
 /// Each argument as a word: integers extended by their sign, and floating-point numbers as doubles.
@@ -108,6 +117,26 @@ impl Libraries {
         self.objects.remove(&handle);
     }
 
+    /// The compiler asks the driver for things that it does not need.
+    pub fn is_compiling(&self, host: &dyn Host) -> bool {
+        self.compiling.contains(&host.tid())
+    }
+
+    fn observe(&mut self, symbol: &str, runtime: &mut dyn Runtime) -> std::result::Result<Reply, Fatal> {
+        let mut arguments = [(); 6].map(|()| runtime.argument().unwrap_or_default());
+        let thread = runtime.host().tid();
+        match symbol {
+            compiler::COMPILE => {
+                self.compiling.insert(thread);
+                compiler::keep_ptx(runtime.host(), &mut arguments)?;
+            }
+            tensors::REQUEST => self.tensors.requested(thread, arguments[1]),
+            tensors::REPORT => self.tensors.reported(thread, arguments[0], arguments[1] as i64),
+            _ => _ = self.compiling.remove(&thread),
+        }
+        Ok(Reply::Proceed(arguments))
+    }
+
     /// For a symbol of which [`crate::is_function`] holds.
     pub fn call(&mut self, symbol: &str, runtime: &mut dyn Runtime) -> std::result::Result<Reply, Fatal> {
         let Some(library) = library::owner(symbol) else { return self.observe(symbol, runtime) };
@@ -141,7 +170,9 @@ impl Libraries {
             return Ok(value);
         }
         let Cx { record, stream, download, .. } = cx;
-        runtime.launch(stream, symbol, library::source_name(symbol), record.to_bytes())?;
+        let arguments = record.to_bytes();
+        runtime.confine(stream, self.tensors.given_by(&arguments))?;
+        runtime.launch(stream, symbol, library::source_name(symbol), arguments)?;
         if let Some(Download { from, to }) = download {
             let width = from.element.bytes() as u64;
             let copy = Copy { to, to_pitch: width, from: from.address.0, from_pitch: width, width, rows: 1 };

@@ -96,6 +96,28 @@ impl Run<'_> {
         Some(self.mistake(kind, format!("`{}` {error}", self.function), spots, access))
     }
 
+    /// Uses that begin at the start of one of these parts of buffers, and go beyond its end.
+    pub fn overruns(&self, parts: &[Range<DeviceAddr>]) -> Vec<Mistake> {
+        let overrun = |used: &Use| {
+            let part = parts.iter().find(|part| part.start == used.buffer.address)?;
+            let beyond = used.bytes.within(part.end.0..u64::MAX).last().filter(|_| used.is_of_one_pointer)?;
+            let len = part.end.0 - part.start.0;
+            let verb = if used.writes { "writes" } else { "reads" };
+            let message = format!(
+                "`{}` {verb} `{}` beyond the end of a sub-buffer, which has {len} bytes",
+                self.function, used.buffer.name
+            );
+            let access = access(used.buffer, used.writes, DeviceAddr(beyond.start));
+            Some(self.mistake(
+                Kind::OutOfBounds,
+                message,
+                vec![self.spot.clone().remark("the call")],
+                Some(access),
+            ))
+        };
+        self.after.uses().iter().filter_map(overrun).collect()
+    }
+
     /// A routine reads only what has a part in its result.
     pub fn unwritten_inputs(&self, known: &Knowledge) -> Vec<Mistake> {
         let mut mistakes = Vec::new();

@@ -51,6 +51,8 @@ pub struct Use {
     pub buffer: Buffer,
     pub writes: bool,
     pub bytes: Ranges,
+    /// It is not through an array of pointers, and so belongs within one allocation.
+    pub is_of_one_pointer: bool,
 }
 
 /// Device memory while a routine runs.
@@ -58,6 +60,7 @@ pub struct Memory {
     pub device: DeviceMemory,
     /// `None` unless they are wanted.
     uses: Option<Vec<Use>>,
+    has_followed_pointers: bool,
 }
 
 /// A matrix that is kept in the order of its memory, which a product can take as it is.
@@ -74,12 +77,12 @@ impl<T: Number> Factor<T> {
 
 impl Memory {
     pub fn new(device: DeviceMemory) -> Self {
-        Self { device, uses: None }
+        Self { device, uses: None, has_followed_pointers: false }
     }
 
     /// Keeps [`Memory::uses`].
     pub fn observed(device: DeviceMemory) -> Self {
-        Self { device, uses: Some(Vec::new()) }
+        Self { uses: Some(Vec::new()), ..Self::new(device) }
     }
 
     pub fn uses(&self) -> &[Use] {
@@ -93,7 +96,12 @@ impl Memory {
         };
         let used = match uses.iter().position(is_same) {
             Some(index) => &mut uses[index],
-            None => uses.push_mut(Use { buffer, writes, bytes: Ranges::default() }),
+            None => uses.push_mut(Use {
+                buffer,
+                writes,
+                bytes: Ranges::default(),
+                is_of_one_pointer: !self.has_followed_pointers,
+            }),
         };
         runs.for_each(|bytes| used.bytes.insert(bytes));
     }
@@ -198,6 +206,7 @@ impl Memory {
             }
             Spacing::Pointers => {
                 let pointer = operand.buffer.of(Format::I64.real()).offset(index as i64);
+                self.has_followed_pointers = true;
                 // A double holds any address of a device exactly.
                 operand.buffer.address = DeviceAddr(self.scalar::<f64>(Scalar::At(pointer))? as i64 as u64);
             }

@@ -38,6 +38,9 @@ fn value(kind: &Type, bytes: &[u8]) -> String {
 
 fn arguments(modules: &Modules, symbols: &mut SymbolCache, record: &LaunchRecord) -> String {
     let module = modules.get(record.module).ok();
+    if let Some(arguments) = module.as_ref().and_then(|it| it.library_arguments(&record.launch)) {
+        return arguments;
+    }
     let Some(kernel) = module.and_then(|it| it.kernels().iter().find(|it| it.name == record.launch.kernel))
     else {
         return format!("<{} bytes>", record.launch.arguments.len());

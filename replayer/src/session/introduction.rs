@@ -79,6 +79,9 @@ impl Session {
     fn missing_debug_info(&mut self, record: &LaunchRecord) -> Option<&'static str> {
         let modules = self.engine.modules();
         let module = modules.get(record.module).ok()?;
+        if module.library_arguments(&record.launch).is_some() {
+            return None;
+        }
         let kernel = module.kernels().iter().find(|kernel| kernel.name == record.launch.kernel)?;
         let (_, code) = module.function(kernel.entry)?;
         if (code.start.0..code.end.0).all(|pc| module.line(CodeAddr(pc)).is_none()) {

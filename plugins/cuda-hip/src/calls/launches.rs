@@ -172,6 +172,7 @@ impl Cx<'_, '_> {
 
     pub fn launch(&mut self, request: &Request, stream: u64) -> Result {
         let job = self.job_for_stream(request, stream)?;
+        self.confine_to_tensors(&job, stream)?;
         self.enqueue_on(stream, job)
     }
 

@@ -169,7 +169,8 @@ impl Cx<'_, '_> {
         }
         match portable {
             Err(reason) if !is_on_gpu => {
-                return Err(self.cannot_load(unit, Code::NoKernelImageForDevice, &reason));
+                let reason = if is_registered { self.without_ptx(&reason) } else { &reason };
+                return Err(self.cannot_load(unit, Code::NoKernelImageForDevice, reason));
             }
             Ok(code) if let Some(target) = crate::code::target(&code) => {
                 self.state.kernels.targets.insert(module, target);

@@ -59,7 +59,7 @@ fn restore(cubin: &Cubin<'_>, ptx: &str) -> Result<Ptx, String> {
     let mut restored = located.ptx;
     let mut losses = Vec::new();
     if !located.is_complete {
-        losses.push(REMOVED.into());
+        tracing::info!("{REMOVED}");
     }
     if let Some(strings) = Section::read(cubin, ".debug_str") {
         restored += &strings.as_ptx();
