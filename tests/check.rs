@@ -9,6 +9,9 @@ use serde_json::Value;
 const DEBUG: &[&str] = &["-g", "-G"];
 const OPTIMISED: &[&str] = &["-g", "-O2", "-lineinfo"];
 
+const AMPERE: &[&str] = &["-arch=compute_80", "-code=compute_80"];
+const HOPPER: &[&str] = &["-arch=compute_90a", "-code=compute_90a"];
+
 fn record(source: &str, flags: &[&str]) -> Recording {
     Recording::of(build(source, flags), &[])
 }
@@ -48,8 +51,10 @@ fn expect_marked(recording: &Recording, source: &str, case: &str) {
         .zip(1..)
         .filter_map(|(line, number)| Some((line.split_once("// BUG ")?.1.strip_prefix(case)?, number)))
         .collect();
-    let found = findings(recording, &[]);
-    let shown = || recording.run("check", &[]).stdout;
+    let asked = marks.iter().find(|(kind, _)| ["leak", "nondeterministic"].contains(kind));
+    let options = asked.map_or(Vec::new(), |(kind, _)| vec!["--also", kind]);
+    let found = findings(recording, &options);
+    let shown = || recording.run("check", &options).stdout;
     let [finding] = &found[..] else { panic!("{source} {case}should have one finding:\n{}", shown()) };
     let sites = finding["sites"]
         .as_array()
@@ -99,6 +104,91 @@ bugs! {
     uncleared_sum: DEBUG,
     unopened_barrier: DEBUG,
     unordered_streams: DEBUG,
+}
+
+/// The same for faults that need Ampere's instructions, or are found only on request.
+macro_rules! reported_bugs {
+    ($($name:ident,)*) => {$(
+        #[test]
+        fn $name() {
+            let source = concat!("tests/bugs/", stringify!($name), ".cu");
+            for level in [DEBUG, OPTIMISED] {
+                expect_marked_finding(source, &[level, AMPERE].concat());
+                let fixed = record(source, &[level, AMPERE, &["-DFIXED"]].concat());
+                fixed.output.success();
+                let found = findings(&fixed, &["--also=leak,nondeterministic"]);
+                assert!(found.is_empty(), "{found:#?}");
+            }
+        }
+    )*};
+}
+
+reported_bugs! {
+    async_copy_no_wait,
+    float_atomic_order,
+    graph_dangling_host,
+    half2_overflow,
+    leak_per_frame,
+    lockstep_volatile_sum,
+    mask_without_caller,
+    mma_half_accumulator,
+    pageable_upload_unfinished,
+    shuffle_absent_lane,
+    vote_is_no_barrier,
+}
+
+#[test]
+fn leaks_and_sums_are_reported_only_on_request() {
+    for name in ["leak_per_frame", "float_atomic_order"] {
+        assert!(
+            findings(&record(&format!("tests/bugs/{name}.cu"), &[DEBUG, AMPERE].concat()), &[]).is_empty()
+        );
+    }
+    let leak =
+        &findings(&record("tests/bugs/leak_per_frame.cu", &[DEBUG, AMPERE].concat()), &["--kind=leak"])[0];
+    assert!(
+        leak["occurrences"] == 21 && leak["message"].as_str().unwrap().starts_with("88080384 bytes"),
+        "{leak}"
+    );
+}
+
+#[test]
+fn under_chaos_a_copy_that_nothing_waits_for_never_arrives() {
+    let with_chaos = |flags: &[&str]| {
+        let program = build("tests/bugs/async_copy_no_wait.cu", &[DEBUG, AMPERE, flags].concat());
+        Recording::with(|record| record.args(["--chaos=1", "--"]).arg(program))
+    };
+    with_chaos(&[]).output.expect_status(1);
+    with_chaos(&["-DFIXED"]).expect_exact_launches().output.success();
+}
+
+#[test]
+fn a_fault_does_not_hide_the_rest_of_its_launch() {
+    for level in [DEBUG, OPTIMISED] {
+        let found = findings(&record("tests/bugs/several.cu", level), &[]);
+        let found: BTreeSet<_> = found
+            .iter()
+            .map(|it| {
+                (
+                    it["kind"].as_str().unwrap(),
+                    it["sites"]
+                        .as_array()
+                        .unwrap()
+                        .iter()
+                        .map(|it| it["line"].as_u64().unwrap())
+                        .min()
+                        .unwrap(),
+                )
+            })
+            .collect();
+        assert_eq!(found, [("out-of-bounds", 5), ("shared-race", 7), ("out-of-bounds", 9)].into());
+    }
+}
+
+#[test]
+fn a_refused_launch_names_its_limit() {
+    let shown = record("tests/bugs/oversized_block.cu", DEBUG).run("check", &[]).stdout;
+    assert!(shown.contains("over the device's limit of 1024"), "{shown}");
 }
 
 #[test]
@@ -255,13 +345,53 @@ fn optimised_hip_builds_give_the_same_findings() {
 const SHAPES: &str = "tests/bugs/shapes.cu";
 
 fn expect_shapes(program: &Path, is_wanted: impl Fn(&str) -> bool) {
-    let text = std::fs::read_to_string(repository(SHAPES)).unwrap();
+    expect_cases(SHAPES, program, is_wanted);
+}
+
+/// The program's argument names its faulty case, and with none it is correct.
+fn expect_cases(source: &str, program: &Path, is_wanted: impl Fn(&str) -> bool) {
+    let text = std::fs::read_to_string(repository(source)).unwrap();
     let names: BTreeSet<_> =
         text.split("// BUG ").skip(1).filter_map(|mark| mark.split(' ').next()).collect();
     for name in names.into_iter().filter(|name| is_wanted(name)) {
-        expect_marked(&Recording::of(program, &[name]), SHAPES, &format!("{name} "));
+        expect_marked(&Recording::of(program, &[name]), source, &format!("{name} "));
     }
     expect_no_finding(&Recording::of(program, &[]));
+}
+
+/// Members are told apart only without optimisation.
+fn expect_cases_at_both_levels(source: &str, architecture: &[&str]) {
+    for level in [DEBUG, OPTIMISED] {
+        let program = build(source, &[level, architecture].concat());
+        expect_cases(source, &program, |name| level == DEBUG || name != "member_tail");
+        let shuffled = Recording::with(|record| record.args(["--chaos=3", "--"]).arg(&program));
+        expect_no_finding(shuffled.expect_exact_launches());
+        assert!(findings(&shuffled, &["--also=nondeterministic"]).is_empty());
+    }
+}
+
+#[test]
+fn faults_of_warps_are_found() {
+    expect_cases_at_both_levels("tests/bugs/warps.cu", AMPERE);
+}
+
+#[test]
+fn faults_on_hopper_are_found() {
+    expect_cases_at_both_levels("tests/bugs/hopper.cu", HOPPER);
+}
+
+const PORTABLE: &str = "tests/bugs/portable.cu";
+
+#[test]
+fn faults_of_memory_and_numbers_are_found() {
+    expect_cases_at_both_levels(PORTABLE, AMPERE);
+}
+
+#[test]
+fn faults_of_memory_and_numbers_are_found_in_hip() {
+    for (release, level) in [(Hip::Five, "-O0"), (Hip::Five, "-O2"), (Hip::Seven, "-O2")] {
+        expect_cases(PORTABLE, &build_as_hip(PORTABLE, release, &["-g", level, "-std=c++17"]), |_| true);
+    }
 }
 
 #[test]

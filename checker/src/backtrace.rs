@@ -7,7 +7,7 @@ use std::rc::Rc;
 use rewarp_analysis::DeviceLog;
 use rewarp_host::replay::{Goal, Machine, Mapping, Options, Stop};
 use rewarp_schema::{Blob, EventIndex, HostAddr, Trace};
-use rewarp_symbols::{Calls, Loaded, Symbols, Unwinding};
+use rewarp_symbols::{Calls, Loaded, Scope, Symbols, Unwinding};
 
 use crate::draft::{Draft, Place};
 use crate::error::Error;
@@ -122,6 +122,12 @@ impl<'a> Replay<'a> {
         let start = self.c_library().next()?.start;
         let Loaded { symbols, bias } = self.with_calls(|calls| (calls.loaded)(start.0));
         Some(HostAddr(symbols.function_named(name)?.code.start.wrapping_add(bias)))
+    }
+
+    /// Whether the instruction just executed is one of the user's own lines, and so no call of the system or a runtime.
+    pub fn is_in_program(&mut self) -> bool {
+        let pc = self.machine.now().pc.0;
+        self.with_calls(|calls| (calls.loaded)(pc).frames(pc).iter().any(Scope::is_users))
     }
 
     pub fn is_in_c_library(&self) -> bool {

@@ -81,7 +81,7 @@ impl Draft {
         Some(Identity {
             kind: self.kind,
             effect: self.circumstances.effect,
-            in_lockstep: self.circumstances.in_lockstep,
+            needs_source: self.circumstances.in_lockstep || self.circumstances.member.is_some(),
             stacks: self.faults.iter().map(stack).collect::<Option<_>>()?,
         })
     }
@@ -91,7 +91,7 @@ impl Draft {
 struct Identity {
     kind: Kind,
     effect: Option<Effect>,
-    in_lockstep: bool,
+    needs_source: bool,
     stacks: Vec<Vec<CodeAddr>>,
 }
 

@@ -20,6 +20,7 @@ mod leaks;
 mod loans;
 mod lockstep;
 mod managed;
+mod members;
 mod options;
 mod order;
 mod pass;

@@ -19,11 +19,12 @@ use crate::launch::draft_of;
 use crate::options::Options;
 use crate::reexecution::check_alone;
 use crate::uses::Use;
-use crate::vigil::{self, Fate, Vigil};
+use crate::vigil::{self, Fate, Vigil, WIDEST_ACCESS};
 
 /// Only a launch's longest runs of zeros are looked into.
 const MAX_RUNS_OF_A_LAUNCH: usize = 16;
 const WORD_BYTES: u64 = 4;
+const SAMPLES: u64 = 8;
 
 #[derive(Default)]
 pub struct Managed {
@@ -54,6 +55,18 @@ fn add_zeros(memory: &DeviceMemory, bytes: Range<u64>, zeros: &mut Ranges) {
         }
         start += PAGE_SIZE as u64;
     }
+}
+
+/// A few words of a run that the host has written some of, from its last on. No one access covers two.
+fn samples_of(run: &Vigil) -> impl Iterator<Item = Vigil> {
+    let length = run.bytes.end - run.bytes.start;
+    let distance = (length / SAMPLES).max(2 * WIDEST_ACCESS).next_multiple_of(WORD_BYTES);
+    let ends = (run.bytes.start + WORD_BYTES..=run.bytes.end).rev().step_by(distance as usize);
+    ends.filter(move |_| length > WORD_BYTES).map(|end| Vigil {
+        bytes: end - WORD_BYTES..end,
+        events: run.events.clone(),
+        wants_reads: false,
+    })
 }
 
 impl Managed {
@@ -110,11 +123,22 @@ impl Managed {
         drafts: &mut Drafts,
     ) -> Result<(), Error> {
         let mut unwritten = BTreeMap::<LaunchIndex, Vec<&Vigil>>::new();
+        let mut samples = Vec::new();
+        let mut sample_readers = Vec::new();
         for ((fate, vigil), &launch) in
             vigil::keep(log, &self.vigils)?.iter().zip(&self.vigils).zip(&self.readers)
         {
             if matches!(fate, Fate::Untouched) {
                 unwritten.entry(launch).or_default().push(vigil);
+            } else {
+                samples.extend(samples_of(vigil));
+                sample_readers.resize(samples.len(), launch);
+            }
+        }
+        for ((fate, sample), &launch) in vigil::keep(log, &samples)?.iter().zip(&samples).zip(&sample_readers)
+        {
+            if matches!(fate, Fate::Untouched) {
+                unwritten.entry(launch).or_default().push(sample);
             }
         }
         for (index, vigils) in unwritten {

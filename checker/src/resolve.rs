@@ -13,13 +13,10 @@ use crate::lockstep::{Sources, WaveOrder};
 use crate::options::Options;
 use crate::report::Report;
 use crate::suppressions::{Candidate, Tally};
-use crate::{leaks, wording};
+use crate::{leaks, members, wording};
 
 const WAVE_ORDER_UNKNOWN: &str = "lanes of one wave share memory, and only the source can tell whether they race; \
     build with -g, and keep the source or pack it into the trace";
-
-/// So many of the user's lines tell one leak from another.
-const LEAK_FRAMES: usize = 2;
 
 /// A finding, while drafts may still join it.
 struct Merged {
@@ -102,6 +99,11 @@ impl<'a, 's> Resolver<'a, 's> {
     fn add(&mut self, draft: Draft) {
         let notes: Vec<_> = draft.faults.iter().map(|fault| self.note(fault)).collect();
         let sites = sites_of(&notes);
+        if let Some(member) = &draft.circumstances.member
+            && !members::is_indexed(self.log.trace(), &notes[0], member)
+        {
+            return;
+        }
         let mut wave_order = None;
         if draft.circumstances.in_lockstep {
             wave_order = Some(self.sources.order_of(&notes));
@@ -126,7 +128,7 @@ impl<'a, 's> Resolver<'a, 's> {
         let kernel = launch.map(|launch| launch.name.clone());
         let candidate = Candidate {
             kind: draft.kind,
-            circumstances: draft.circumstances,
+            circumstances: &draft.circumstances,
             notes: &notes,
             sites: &sites,
             kernel: kernel.as_deref(),
@@ -258,12 +260,6 @@ fn sites_of(notes: &[Note]) -> Vec<Site> {
 fn identity_of(draft: &Draft, notes: &[Note], sites: &[Site]) -> Identity {
     if sites.is_empty() {
         return Identity::Message(draft.kind, draft.message.clone());
-    }
-    if draft.kind == Kind::Leak {
-        // A program may allocate through a function of its own.
-        let users =
-            notes[0].frames.iter().filter(|frame| frame.is_users()).filter_map(|frame| frame.site.clone());
-        return Identity::Lines(draft.kind, users.take(LEAK_FRAMES).chain(sites.iter().cloned()).collect());
     }
     // One call of a library may go wrong on several of its lines.
     let all_have_users_lines = notes.iter().all(|note| note.users_site().is_some());

@@ -13,7 +13,7 @@ use crate::error::Error;
 /// So many are watched at once. Beyond that, the oldest is given up.
 const MAX_OPEN: usize = 256;
 /// One access may cover several ranges this close together, though it is told of only one.
-const WIDEST_ACCESS: u64 = 64;
+pub const WIDEST_ACCESS: u64 = 64;
 
 /// Memory to watch, from just after one event to just before another.
 pub struct Vigil {
@@ -60,7 +60,8 @@ pub fn keep(log: &DeviceLog, vigils: &[Vigil]) -> Result<Vec<Fate>, Error> {
                 let hit = &vigils[index].bytes;
                 let near = hit.start.saturating_sub(WIDEST_ACCESS)..hit.end + WIDEST_ACCESS;
                 // A system call or a call of the runtime may have written any number of them.
-                let is_wide = watches[watch].writes && host.machine.now().event != event;
+                let is_wide =
+                    watches[watch].writes && host.machine.now().event != event && !host.is_in_program();
                 let is_spared = |other: &Vigil| match is_wide {
                     true => other.events.start != vigils[index].events.start,
                     false => other.bytes.end <= near.start || near.end <= other.bytes.start,

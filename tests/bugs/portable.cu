@@ -26,7 +26,7 @@ __global__ void accumulate(const int *in, int *sums) {
 void half_cleared(const int *in, bool bug) {
   int *sums;
   cudaMallocManaged(&sums, 256 * sizeof(int));
-  for (int i = 0; i < (bug ? 128 : 256); i++) sums[i] = 0;
+  memset(sums, 0, (bug ? 128 : 256) * sizeof(int));
   accumulate<<<1, 256>>>(in, sums);
 }
 
@@ -68,6 +68,7 @@ __global__ void module_tail(int *out, int shift, int index) {
   table[threadIdx.x + shift] = 1;  // BUG module_tail out-of-bounds
   __syncthreads();
   next_table[threadIdx.x] = 2;
+  __syncthreads();
   out[threadIdx.x] = table[index - 64L] + next_table[index - 64L];
 }
 

@@ -4,6 +4,7 @@
 #include <cooperative_groups/reduce.h>
 #include <cuda/barrier>
 #include <cuda_bf16.h>
+#include <cuda_fp8.h>
 #include <cuda_pipeline.h>
 #include "cases.h"
 namespace cg = cooperative_groups;
@@ -75,6 +76,27 @@ __global__ void squares(const int *in, __nv_bfloat162 *out, bool bug) {
   out[threadIdx.x] = __hsub2_rn(square, square);  // BUG squares nan
 }
 
+__global__ void quantise(const int *in, __nv_fp8_storage_t *out, bool bug) {
+  out[threadIdx.x] = __nv_cvt_float_to_fp8(20.0f * in[threadIdx.x], bug ? __NV_NOSAT : __NV_SATFINITE, __NV_E4M3);  // BUG quantise nan
+}
+
+__global__ void rescale(const int *in, __nv_fp8x2_e4m3 *out, bool bug) {
+  float scale = 448.0f / (in[0] - bug);  // BUG rescale nan
+  float own = (in[threadIdx.x] - 1) * scale;  // BUG rescale nan
+  out[threadIdx.x] = __nv_fp8x2_e4m3(float2{own, 1e6f});
+}
+
+struct Scratch { int keys[32], count, values[32]; };
+
+__global__ void member_tail(int *out, bool bug) {
+  __shared__ Scratch scratch;
+  for (int i = threadIdx.x; i < sizeof scratch / 4; i += 32) ((int *)&scratch)[i] = 0;
+  __syncthreads();
+  scratch.keys[threadIdx.x + bug] = 1;  // BUG member_tail out-of-bounds
+  __syncthreads();
+  out[threadIdx.x] = scratch.count + scratch.values[threadIdx.x];
+}
+
 // All of this is correct, and only looks like the faults above.
 __global__ void lookalikes(const int *in, int *out, __nv_bfloat16 *halves) {
   __shared__ volatile int flag, data;
@@ -115,5 +137,8 @@ int main(int, char **words) {
   CASE(absentees, absentees<<<1, 32>>>(out, bug))
   CASE(broadcast, broadcast<<<1, 32>>>(in, out, bug))
   CASE(squares, squares<<<1, 32>>>(in, (__nv_bfloat162 *)out, bug))
+  CASE(member_tail, member_tail<<<1, 32>>>(out, bug))
+  CASE(quantise, quantise<<<1, 32>>>(in, (__nv_fp8_storage_t *)out, bug))
+  CASE(rescale, rescale<<<1, 32>>>(in, (__nv_fp8x2_e4m3 *)out, bug))
   CASE(lookalikes, lookalikes<<<1, 32>>>(in, out, (__nv_bfloat16 *)(out + 64)))
 }

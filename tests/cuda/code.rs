@@ -8,7 +8,7 @@ const MACHINE_CODE_ONLY: &str = "-gencode=arch=compute_80,code=sm_80";
 fn code_for_one_architecture_wins_over_general_code() {
     let specific = program("hopper.cu", &["-arch=sm_90a"]);
     record(&specific, &[], &[]).expect_ok();
-    record(&specific, &[], &["joined"]).output.expect_status(125).expect_stderr("barriers across a cluster");
+    record(&specific, &[], &["joined"]).expect_ok();
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod api;
 mod clients;
 mod code;
 mod failures;
+mod hopper;
 mod rules;
 mod vendor;
 

@@ -58,6 +58,7 @@ fn check_finds_each_fault_and_none_in_its_fix() {
         ("neighbour", "out-of-bounds"),
         ("local_neighbour", "out-of-bounds"),
         ("negative_log", "nan"),
+        ("sub_buffer", "out-of-bounds"),
         ("early_read", "host-race"),
         ("out_of_order", "stream-race"),
     ] {

@@ -14,7 +14,7 @@ use rewarp_schema::Trace;
 use crate::finding::{Note, Site};
 use crate::frames::read_file;
 
-const MAX_SOURCE_BYTES: u64 = 16 << 20;
+pub const MAX_SOURCE_BYTES: u64 = 16 << 20;
 /// Parts of the names of whatever may order a wave's accesses unseen.
 const ORDERING: [&str; 7] = ["sync", "barrier", "fence", "ballot", "volatile", "atomic_load", "atomic_store"];
 /// Names like those that do leave an instruction.

@@ -14,7 +14,7 @@ const EFFECTS: &[(&str, Effect)] =
 /// A mistake that may become a finding.
 pub struct Candidate<'a> {
     pub kind: Kind,
-    pub circumstances: Circumstances,
+    pub circumstances: &'a Circumstances,
     /// Those of the faults alone.
     pub notes: &'a [Note],
     pub sites: &'a [Site],
@@ -99,7 +99,7 @@ impl Rule {
     }
 
     pub fn matches(&self, candidate: &Candidate<'_>) -> bool {
-        let Circumstances { memory, effect, .. } = candidate.circumstances;
+        let Circumstances { memory, effect, .. } = *candidate.circumstances;
         self.kind.is_none_or(|kind| kind == candidate.kind)
             && (self.spaces.is_empty() || memory.is_some_and(|it| self.spaces.contains(&it)))
             && (self.effects.is_empty() || effect.is_some_and(|it| self.effects.contains(&it)))

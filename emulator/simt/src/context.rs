@@ -71,6 +71,7 @@ pub(crate) struct Effects<const W: usize> {
     pub updates: Vec<Update>,
     /// What went into a matrix product.
     pub factors: Factors,
+    pub links: crate::links::Links,
     /// The lanes that are to leave out the next instruction, since it faults in them.
     pub skipped: Mask,
 }

@@ -6,6 +6,7 @@ use rewarp_api::flow::{Assignment, DataFlow, Home, Operand, Relation};
 use rewarp_api::isa::LaneId;
 use rewarp_schema::DeviceAddr;
 
+use crate::links::{Element, Link, Links, Place};
 use crate::stretch::Filter;
 use crate::window::{self, LOCAL_BYTES, REGISTER_BYTES};
 use crate::{Access, AccessKind, Frame, Grid, Input, Mask, Meaning, Passing, Pc, Program, Role, Row, Stacks};
@@ -116,6 +117,7 @@ impl<P: Program<W>, const W: usize> Executed<'_, P, W> {
             (Role::Move, _) => Some((Relation::Rearrangement, self.all_inputs(lane).collect())),
             _ => {
                 let other = Relation::Other { carries: results.len() > 1 };
+                let floats = floats.filter(|_| !self.meaning.pairs.are_crossed);
                 let relation = floats.map_or(other, |(from, to)| Relation::Float(from, to));
                 Some((relation, self.all_inputs(lane).collect()))
             }
@@ -182,10 +184,56 @@ impl<P: Program<W>, const W: usize> Executed<'_, P, W> {
         all
     }
 
+    fn address_of(&self, place: Place) -> Option<u64> {
+        match place {
+            Place::Register { row, lane, byte } => {
+                Some(register(self.thread(lane), self.frame.register_row + row) + u64::from(byte))
+            }
+            Place::Memory(address) => Some(address),
+            Place::Constant => None,
+        }
+    }
+
+    fn linked(&self, link: &Link) -> Option<Assignment> {
+        let start = self.address_of(link.to)?;
+        let operand = |it: &Element| Operand {
+            address: self.address_of(it.place),
+            value: it.bits.to_le_bytes()[..it.bytes as usize].into(),
+        };
+        let from = link.from.iter().map(operand).collect();
+        Some(self.assign(link.lane, start..start + u64::from(link.bytes), link.relation, from))
+    }
+
+    /// For a conversion that packs two numbers, of which the last input is the lower.
+    fn packed(&self, lane: usize) -> Vec<Assignment> {
+        let Meaning { floats: Some((from, to)), pairs, results, .. } = self.meaning else {
+            return Vec::new();
+        };
+        if !pairs.result || pairs.inputs || self.inputs.len() != 2 {
+            return Vec::new();
+        }
+        let size = u64::from(to.bits / 8);
+        let half = |index: usize| {
+            let start = rows(self.thread(lane), self.frame, results[0]).start + size * index as u64;
+            self.assign(
+                lane,
+                start..start + size,
+                Relation::Float(*from, *to),
+                Vec::from_iter(self.input(1 - index, lane)),
+            )
+        };
+        vec![half(0), half(1)]
+    }
+
     fn assignments(&self, lanes: Mask) -> Vec<Assignment> {
+        let links = &self.grid.effects.links.all;
+        if !links.is_empty() {
+            return links.iter().filter_map(|link| self.linked(link)).collect();
+        }
         let mut all = Vec::new();
         for lane in each(lanes & self.grid.effects.executed) {
             all.extend((0..self.meaning.results.len()).map(|index| self.result(index, lane)));
+            all.extend(self.packed(lane));
             let [start, end] = [self.meaning.filled.start, self.meaning.filled.end]
                 .map(|row| window::local(self.thread(lane), self.frame.local_byte + 4 * row));
             if start < end {
@@ -230,10 +278,13 @@ impl<P: Program<W>, const W: usize> DataFlow for Grid<P, W> {
         let before =
             (meaning.strong && !matches!(meaning.role, Role::Load | Role::Store)).then(|| self.clone());
         self.effects.observe();
-        match self.advance(1, &Filter::new(std::iter::empty())) {
+        self.effects.links.lanes = lanes;
+        let assignments = match self.advance(1, &Filter::new(std::iter::empty())) {
             Ok(()) => Executed { grid: self, before, meaning, warp, frame, inputs }.assignments(lanes),
             Err(_) => Vec::new(),
-        }
+        };
+        self.effects.links = Links::default();
+        assignments
     }
 
     fn home(&self, block: u64, address: DeviceAddr) -> Home {

@@ -17,6 +17,7 @@ mod grid;
 mod image;
 mod lanes;
 pub mod library;
+pub mod links;
 mod parallel;
 mod program;
 mod ranking;
@@ -36,7 +37,7 @@ pub mod window;
 
 pub use access::{Access, AccessKind, Addresses};
 pub use check::{
-    Float, Input, Meaning, Meanings, Pairs, Pointers, Role, Root, SharedVariable, Sum, mark_refusals,
+    Float, Input, Meaning, Meanings, Member, Pairs, Pointers, Role, Root, SharedVariable, Sum, mark_refusals,
 };
 pub use cluster::Clusters;
 pub use context::Context;

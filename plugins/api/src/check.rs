@@ -131,8 +131,10 @@ pub enum Distance {
 }
 
 /// What is known of a mistake beyond its kind. Each field is for some kinds only.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Circumstances {
+    /// It is an overrun of this member of a structure, if the source indexes that and not the whole.
+    pub member: Option<String>,
     pub memory: Option<Space>,
     pub effect: Option<Effect>,
     pub distance: Option<Distance>,

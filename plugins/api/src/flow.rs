@@ -48,6 +48,8 @@ pub enum Relation {
     Rearrangement,
     /// Arithmetic on operands of the first format, with a result of the second.
     Float(Float, Float),
+    /// An element of a matrix product. Its operands are the two factors of its chief term, and what it is added to, if anything.
+    Product { factors: [Float; 2], sum: Float },
     /// Other arithmetic. With `carries`, it keeps what does not fit for another instruction.
     Other { carries: bool },
     /// It cannot be followed.

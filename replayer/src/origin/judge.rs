@@ -101,6 +101,9 @@ pub fn judge(assignment: &Assignment, part: Range<usize>, kind: Kind) -> Verdict
         (Relation::Float(from, to), _) => {
             return arithmetic(assignment, part.start * 8 / to.bits as usize, from, to);
         }
+        (Relation::Product { factors: [left, right], sum }, _) => {
+            return product(assignment, [left, right, sum]);
+        }
         (Relation::Copy, [only]) if part.start < only.value.len() => {
             Some((only, part.start..part.end.min(only.value.len())))
         }
@@ -176,6 +179,39 @@ fn arithmetic(assignment: &Assignment, element: usize, from: Float, to: Float) -
             part: part(from),
             kind: Kind::Float(from),
         })),
+    }
+}
+
+/// `formats` are those of the operands, and the last is the result's too.
+fn product(assignment: &Assignment, formats: [Float; 3]) -> Verdict<'_> {
+    let Some(result) = float(&assignment.value, formats[2]) else { return end("computes it") };
+    let mut operands = Vec::new();
+    for (operand, format) in assignment.from.iter().zip(formats) {
+        let lead = Lead { operand, part: 0..operand.value.len(), kind: Kind::Float(format) };
+        operands.extend(float(&operand.value, format).map(|value| (lead, value)));
+    }
+    let shown: Vec<_> = operands.iter().map(|(lead, _)| lead.show()).collect();
+    let [left, right, start @ ..] = &shown[..] else { return end("computes it") };
+    let start = start.first().map(|it| format!("{it} and ")).unwrap_or_default();
+    let text = format!(" from {start}a sum of products, among them {left} times {right}");
+    if result.is_finite() {
+        let largest = operands
+            .into_iter()
+            .filter(|it| it.0.operand.address.is_some())
+            .max_by(|a, b| a.1.abs().total_cmp(&b.1.abs()));
+        let remark = Some((Weight::Computes, format!("computes {}{text}", show_float(result, formats[2]))));
+        return Verdict { remark, leads: Vec::from_iter(largest.map(|(lead, _)| lead)) };
+    }
+    let has_nan = operands.iter().any(|(_, value)| value.is_nan());
+    operands.retain(|(_, value)| !value.is_finite() && value.is_nan() == has_nan);
+    let is_passed = !operands.is_empty() && has_nan == result.is_nan();
+    Verdict {
+        remark: if is_passed {
+            None
+        } else {
+            Some((Weight::Explains, format!("makes the {}{text}", noun(result))))
+        },
+        leads: operands.into_iter().map(|(lead, _)| lead).collect(),
     }
 }
 

@@ -49,7 +49,9 @@ pub fn float(bytes: &[u8], Float { bits, fraction }: Float) -> Option<f64> {
     let share = digits as f64 / (1u64 << fraction) as f64;
     let magnitude = match exponent {
         0 => share * 2f64.powi(1 - bias),
-        _ if exponent < top => (1.0 + share) * 2f64.powi(exponent - bias),
+        _ if exponent < top || (Float { bits, fraction }) == Float::E4M3 && digits + 1 < 1 << fraction => {
+            (1.0 + share) * 2f64.powi(exponent - bias)
+        }
         _ if digits == 0 => f64::INFINITY,
         _ => f64::NAN,
     };

@@ -28,7 +28,10 @@ impl Route {
 
     /// The operand to turn to, if the assignment offers a choice.
     pub(super) fn operand_at(&mut self, assignment: &Assignment) -> Option<NonZeroUsize> {
-        let computes = matches!(assignment.relation, Relation::Float(..) | Relation::Other { .. });
+        let computes = matches!(
+            assignment.relation,
+            Relation::Float(..) | Relation::Product { .. } | Relation::Other { .. }
+        );
         if computes && assignment.from.len() > 1 { self.operands.pop_front() } else { None }
     }
 

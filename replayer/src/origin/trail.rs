@@ -175,7 +175,7 @@ impl Search<'_> {
         let link = self.link(datum, *kind)?;
         let Link::Instruction(executed, index) = &link else { return Ok(link) };
         let assignment = &executed.assignments[*index];
-        let is_joined = !matches!(assignment.relation, Relation::Float(..))
+        let is_joined = !matches!(assignment.relation, Relation::Float(..) | Relation::Product { .. })
             && assignment.from.iter().all(|it| it.address.is_none() || it.value.len() < 8);
         let is_split = is_joined || datum.part_of(assignment).len() < 8;
         if datum.value.len() != 8 || !is_split || kind.special(&datum.value).is_none() {

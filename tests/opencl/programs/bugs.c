@@ -35,6 +35,7 @@ static const char *source = SOURCE(
   kernel void negative_log(global int *values, global float *fresh) {
     fresh[get_global_id(0)] = log(values[1] - (FIXED ? 0.0f : 2.0f));
   }
+  kernel void sub_buffer(global int *values, global int *fresh) { fresh[get_global_id(0) + (FIXED ? 0 : 1)] = 1; }
   kernel void early_read(global int *values, global int *fresh) { fresh[get_global_id(0)] = 1; }
   kernel void out_of_order(global int *values, global int *fresh) { fresh[get_global_id(0)] = 1; }
   kernel void two_queues(global int *values, global int *fresh) { fresh[get_global_id(0)] = 1; }
@@ -44,6 +45,8 @@ int main(int count, char **argv) {
   start();
   cl_mem fresh = clCreateBuffer(context, 0, 1024, NULL, NULL);
   cl_kernel kernel = kernel_on(built(from_source(source), argv[2]), argv[1], counting(60));
+  cl_buffer_region part = {512, 256};
+  if (!strcmp(argv[1], "sub_buffer")) fresh = clCreateSubBuffer(fresh, 0, CL_BUFFER_CREATE_TYPE_REGION, &part, NULL);
   size_t items = 64;
   int is_faulty = !strcmp(argv[2], "-DFIXED=0");
   if (!strcmp(argv[1], "out_of_order") && is_faulty)

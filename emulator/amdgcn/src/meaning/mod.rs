@@ -6,6 +6,7 @@ use rewarp_api::flow::Arithmetic;
 use rewarp_api::isa;
 use rewarp_simt::{Float, Input, Meaning, Meanings, Pairs, Pc, Role, SharedVariable};
 
+use crate::debug::Lines;
 use crate::decode::{Encoding, Operand};
 use crate::exec::Placed;
 use crate::module::Amdgpu;
@@ -157,6 +158,20 @@ impl Placed<'_> {
             && self.module.placed(self.pc + 1).is_some_and(waits)
     }
 
+    /// The compilers of code object version 4 make a store with no line of an exchange whose result is unused.
+    fn may_be_exchange(&self, transfer: Transfer) -> bool {
+        const ABI_VERSION_BYTE: usize = 8;
+        const ABI_OF_VERSION_4: u8 = 2;
+        let lacks_line = || {
+            let lines = Lines::of(self.module);
+            let function = &self.module.code.function_at(self.pc).code;
+            lines.line(self.pc).is_none() && function.clone().any(|pc| lines.line(pc).is_some())
+        };
+        matches!(transfer.kind, Kind::Store { .. })
+            && self.module.file.get(ABI_VERSION_BYTE) == Some(&ABI_OF_VERSION_4)
+            && lacks_line()
+    }
+
     /// The format of the sum that this swap stores, if the instructions just before it make one.
     fn swapped_sum(&self) -> Option<Float> {
         let start = self.module.code.function_at(self.pc).code.start.max(self.pc.saturating_sub(SWAP_LOOP));
@@ -274,10 +289,10 @@ impl Placed<'_> {
         let floats = format(kernel.sources[0]).zip(kernel.result.and_then(format));
         if is_packed {
             meaning.floats = floats;
-            meaning.pairs = Pairs { inputs: true, result: true };
+            meaning.pairs = Pairs { inputs: true, result: true, are_crossed: m.op_sel != 0 };
         } else if is_sdwa && floats == Some((HALF, SINGLE)) {
             meaning.floats = floats;
-            meaning.pairs.inputs = true;
+            meaning.pairs = Pairs { inputs: true, result: false, are_crossed: true };
         } else if is_whole && !self.is(&["v_div_scale"]) {
             meaning.floats = floats;
         }
@@ -296,7 +311,10 @@ impl Placed<'_> {
             inputs: self.words(data).map(|(row, words)| Input::Register(row, words)).collect(),
             results: self.words(&it.results).collect(),
             address: self.rows(address).map(|(row, _)| row),
-            strong: it.modifiers.glc || it.modifiers.scc || self.is_volatile_store(transfer),
+            strong: it.modifiers.glc
+                || it.modifiers.scc
+                || self.is_volatile_store(transfer)
+                || self.may_be_exchange(transfer),
             ..Meaning::default()
         };
         match transfer.kind {
@@ -317,7 +335,7 @@ impl Placed<'_> {
                 let own_sum =
                     ATOMIC_SUMS.iter().find(|(ends, ..)| ends.iter().any(|end| name.ends_with(end)));
                 let sum = own_sum.map(|it| it.1).or_else(|| if swaps { self.swapped_sum() } else { None });
-                let pairs = Pairs { inputs: false, result: own_sum.is_some_and(|it| it.2) };
+                let pairs = Pairs { result: own_sum.is_some_and(|it| it.2), ..Pairs::default() };
                 Meaning { role, inputs, swaps, sum, pairs, strong: true, releases: !tallies, ..access }
             }
             Kind::GridBarrier => {

@@ -7,14 +7,14 @@ use rewarp_simt::Image;
 
 use crate::exec::Op;
 
-fn name<'a>(image: &'a Image<'_, Op>, entry: UnitEntryId) -> &'a [u8] {
+pub fn name<'a>(image: &'a Image<'_, Op>, entry: UnitEntryId) -> &'a [u8] {
     match image.dwarf.unit.get(entry).get(gimli::DW_AT_name) {
         Some(&AttributeValue::StringRef(id)) => image.dwarf.strings.get(id),
         _ => b"",
     }
 }
 
-fn type_of(image: &Image<'_, Op>, entry: UnitEntryId) -> Option<UnitEntryId> {
+pub fn type_of(image: &Image<'_, Op>, entry: UnitEntryId) -> Option<UnitEntryId> {
     if let Some(&AttributeValue::UnitRef(id)) = image.dwarf.unit.get(entry).get(gimli::DW_AT_type) {
         Some(id)
     } else {
@@ -22,7 +22,7 @@ fn type_of(image: &Image<'_, Op>, entry: UnitEntryId) -> Option<UnitEntryId> {
     }
 }
 
-fn children(image: &Image<'_, Op>, entry: UnitEntryId, tag: gimli::DwTag) -> Vec<UnitEntryId> {
+pub fn children(image: &Image<'_, Op>, entry: UnitEntryId, tag: gimli::DwTag) -> Vec<UnitEntryId> {
     image
         .dwarf
         .unit

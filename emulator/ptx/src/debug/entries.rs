@@ -186,6 +186,12 @@ impl Copier<'_, '_> {
             In::UnitRef(offset) => return self.references.push((copy, name, section_offset(unit, offset))),
             In::DebugInfoRef(offset) => return self.references.push((copy, name, offset.0)),
             In::Block(bytes) if name == gimli::DW_AT_const_value => Out::Block(bytes.to_vec()),
+            In::Block(bytes)
+                if name == gimli::DW_AT_data_member_location
+                    && let Some(offset) = plain_offset(bytes) =>
+            {
+                Out::Udata(offset)
+            }
             In::Block(bytes) | In::Exprloc(gimli::Expression(bytes)) => {
                 Out::Exprloc(Expression::raw(bytes.to_vec()))
             }
@@ -202,6 +208,13 @@ impl Copier<'_, '_> {
         };
         self.builder.image.set(copy, name, value);
     }
+}
+
+/// What an expression adds to an address, if that is all that it does.
+fn plain_offset(mut expression: Bytes<'_>) -> Option<u64> {
+    let operation = gimli::Reader::read_u8(&mut expression).ok()?;
+    let offset = gimli::leb128::read::unsigned(&mut expression).ok()?;
+    if operation == gimli::DW_OP_plus_uconst.0 && expression.is_empty() { Some(offset) } else { None }
 }
 
 /// nvcc has an entry for `void`, which debuggers know as no type at all. The image has its own coordinates.

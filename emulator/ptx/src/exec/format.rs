@@ -62,6 +62,11 @@ impl Format {
     /// It has no infinity, and only all ones is NaN.
     const E4M3: Format = format(4, 3, 0);
 
+    /// As debuggers read it.
+    pub fn described(self) -> rewarp_api::flow::Float {
+        rewarp_api::flow::Float { bits: self.bits(), fraction: self.fraction + self.padding }
+    }
+
     /// The format of a type's elements, and how many it has.
     pub fn of(ty: Type) -> Option<(Format, u32)> {
         let format = match ty {

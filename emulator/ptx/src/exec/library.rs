@@ -40,6 +40,7 @@ pub fn call(d: &mut Decoder<'_, '_>, name: &str, call: Call) -> Decoded {
             }
             .free(caller.arguments[0])
         },
+        "cudaGraphSetConditional" => set_conditional,
         _ if name.starts_with("cuda") || name.starts_with("__cudaCDP") => {
             return Err(format!(
                 "the software device lacks the device runtime (dynamic parallelism), here `{name}`"
@@ -134,6 +135,16 @@ impl Arguments for Packed<'_, '_, '_> {
             .map(|text| self.caller.string(text, limit))
             .transpose()
     }
+}
+
+/// On the software device, a condition's handle is its address.
+fn set_conditional(caller: &mut Caller<'_, '_>) -> Outcome {
+    let [handle, value, ..] = caller.arguments;
+    let written =
+        caller.context.global.write(rewarp_schema::DeviceAddr(handle), &(value as u32).to_le_bytes());
+    written
+        .map(|()| 0)
+        .map_err(|_| (FaultKind::IllegalAddress, format!("{handle:#x} is no handle of a graph's condition")))
 }
 
 /// Returns how many arguments it used.

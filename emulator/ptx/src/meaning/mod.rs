@@ -1,5 +1,6 @@
 //! Tells the checks what each instruction means.
 
+mod members;
 mod numbers;
 mod polls;
 mod roots;
@@ -14,16 +15,18 @@ use crate::types::Type;
 
 pub fn describe(module: &PtxModule) -> Meanings {
     let mut instructions: Vec<_> = module.notes.iter().map(|note| meaning(module, note)).collect();
+    numbers::mark_conversions(module, &mut instructions);
     for (meaning, site) in instructions.iter_mut().zip(&module.code.sites) {
         meaning.only_computes &= !site.meets;
         meaning.meets &= site.meets;
     }
-    let locals = crate::debug::local_variables(module);
+    let (locals, members) = crate::debug::bounds(module);
     for (index, function) in module.code.functions.iter().enumerate() {
         let locals = locals.get(&index).map_or(&[][..], |it| it);
         for (pc, roots) in roots::find(module, function.code.clone(), locals) {
             instructions[pc as usize].roots = roots;
         }
+        members::mark(module, function.code.clone(), &members, &mut instructions);
         if !module.is_for_lockstep {
             let code = function.code.start as usize..function.code.end as usize;
             let notes = &module.notes[code.clone()];

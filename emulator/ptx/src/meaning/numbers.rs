@@ -2,7 +2,23 @@
 
 use rewarp_simt::{Float, Meaning, Pairs, Role};
 
+use crate::module::PtxModule;
 use crate::types::Type;
+
+/// Marks the instructions of the toolkit's functions that convert 8-bit numbers, where they have their names.
+pub fn mark_conversions(module: &PtxModule, instructions: &mut [Meaning]) {
+    let converts = |name: &str| name.contains("__nv_cvt_") && name.contains("fp8");
+    let inlined: Vec<_> = module.lines.inlined.iter().map(|it| converts(&it.name)).collect();
+    for function in &module.code.functions {
+        let is_converter = converts(&function.name);
+        for pc in function.code.start as usize..function.code.end as usize {
+            let meaning = &mut instructions[pc];
+            meaning.converts = is_converter || module.lines.points[pc].1.is_some_and(|it| inlined[it]);
+            meaning.narrows =
+                meaning.converts && meaning.floats.is_some_and(|(from, to)| (from.bits, to.bits) == (32, 64));
+        }
+    }
+}
 
 /// The format of a type's numbers, and whether it has two.
 fn format(ty: Type) -> Option<(Float, bool)> {
@@ -41,7 +57,7 @@ pub fn describe(meaning: &mut Meaning, words: &[&str], types: &[Type]) {
                 && let Some((from, inputs)) = types.last().and_then(|&ty| format(ty))
             {
                 meaning.floats = Some((from, to));
-                meaning.pairs = Pairs { inputs, result };
+                meaning.pairs = Pairs { inputs, result, are_crossed: false };
             }
         }
     }

@@ -68,7 +68,7 @@ impl Batch {
             }
             batch.instructions += 1;
             batch.overwrites_input |= overwrites_own;
-            if !meaning.only_computes || meaning.guard.is_some() || meaning.refuses {
+            if !meaning.only_computes || meaning.guard.is_some() || meaning.refuses || meaning.narrows {
                 break;
             }
             if !overwrites_own {

@@ -8,7 +8,7 @@ use rewarp_schema::DeviceAddr;
 use super::executed::Executed;
 use super::pointers::{Object, heap_block};
 use super::report::{Details, Identity, one_access};
-use super::{Checker, Root};
+use super::{Checker, Member, Root};
 use crate::lanes::lanes_where;
 use crate::library::HeapBlock;
 use crate::{Access, Mask, Program, Row, first, window};
@@ -159,6 +159,33 @@ impl<const W: usize> Checker<'_, W> {
         }
         self.report_strays(instruction, access, strays, self.object(instruction, first(strays)));
         strays
+    }
+
+    /// Code that means the whole structure looks the same, so only the source can confirm what this finds.
+    pub(super) fn check_member<P: Program<W>>(
+        &mut self,
+        instruction: &Executed<'_, P, W>,
+        access: &Access<W>,
+        member: &Member,
+        strays: Mask,
+    ) {
+        let lanes = access.lanes & !strays & !lanes_within(access, &member.bytes, access.size.into());
+        if lanes == 0 {
+            return;
+        }
+        let site = self.report.site_of(instruction);
+        let lane = first(lanes);
+        let circumstances = Circumstances { member: Some(member.name.clone()), ..Circumstances::default() };
+        self.report.add(instruction, lanes, Identity::of(Kind::OutOfBounds, site), circumstances, |report| {
+            let noun = access.kind.noun();
+            let offset = access.addresses.get(lane).wrapping_sub(member.bytes.start) as i64;
+            let length = member.bytes.end - member.bytes.start;
+            Details {
+                message: format!("a {}-byte {noun} at offset {offset} of the member `{}` of a shared variable, which has {length} bytes", access.size, member.name),
+                spots: vec![report.spot_of(instruction, site, lane).remark(format!("the {noun}"))],
+                access: None,
+            }
+        });
     }
 
     /// Whether the address may only seem to come from a variable, since this instruction has never been inside that.

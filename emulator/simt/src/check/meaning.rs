@@ -85,11 +85,21 @@ pub struct Pointers {
     pub one_variable: bool,
 }
 
+/// An array in a shared variable that is a structure.
+#[derive(Clone, Debug)]
+pub struct Member {
+    pub name: String,
+    /// By generic address.
+    pub bytes: Range<u64>,
+}
+
 /// Which of an instruction's operands hold two numbers side by side.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Pairs {
     pub inputs: bool,
     pub result: bool,
+    /// A result's number is not made from the inputs' numbers in the same place.
+    pub are_crossed: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -106,11 +116,17 @@ pub struct Meaning {
     pub guard: Option<u32>,
     pub address: Option<u32>,
     pub roots: Vec<Root>,
+    /// The array in a structure that its address seems to be an element of.
+    pub member: Option<Box<Member>>,
     /// The formats of its inputs and of its result, for arithmetic.
     pub floats: Option<(Float, Float)>,
     pub pairs: Pairs,
     /// It computes with numbers in a way that `floats` cannot say, and passes their NaNs and infinities on.
     pub keeps_numbers: bool,
+    /// It is part of a function that converts to or from 8-bit numbers with integer instructions.
+    pub converts: bool,
+    /// It gives that function the `f64` that is to be narrowed.
+    pub narrows: bool,
     /// It moves a matrix or a tile, and not each input to one result.
     pub carries: bool,
     /// It multiplies matrices, and its results are in this format.

@@ -32,7 +32,9 @@ mod unfinished;
 mod variables;
 
 pub use domain::mark_refusals;
-pub use meaning::{Float, Input, Meaning, Meanings, Pairs, Pointers, Role, Root, SharedVariable, Sum};
+pub use meaning::{
+    Float, Input, Meaning, Meanings, Member, Pairs, Pointers, Role, Root, SharedVariable, Sum,
+};
 use rewarp_api::DeviceMemory;
 use rewarp_api::check::{Checked, Counts, Request};
 use rewarp_api::isa::{FaultKind, Stop};
@@ -224,6 +226,9 @@ impl<const W: usize> Checker<'_, W> {
             self.begin_unfinished(instruction, shadow, access, completion);
         }
         let strays = self.check_bounds(instruction, access);
+        if let Some(member) = &instruction.meaning.member {
+            self.check_member(instruction, access, member, strays);
+        }
         let is_service = is_in_service(instruction, access);
         let mut lanes = access.lanes;
         if strays == 0 && !is_service {

@@ -276,6 +276,7 @@ impl<const W: usize> Checker<'_, W> {
         let circumstances = Circumstances {
             memory: Some(window::space(address)),
             effect: None,
+            member: None,
             distance: Some(rival.distance),
             in_lockstep: rival.in_lockstep,
         };

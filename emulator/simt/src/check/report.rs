@@ -37,7 +37,7 @@ impl Identity {
 struct Key {
     identity: Identity,
     effect: Option<Effect>,
-    in_lockstep: bool,
+    needs_source: bool,
 }
 
 /// The parts of a mistake that are made only when they will be kept.
@@ -66,7 +66,7 @@ pub struct Report {
     ids: FxHashMap<Vec<Pc>, SiteId>,
     scratch: Vec<Pc>,
     indices: FxHashMap<Key, usize>,
-    /// How many mistakes there are of each kind. Those in lockstep may turn out to be none, and count apart.
+    /// How many mistakes there are of each kind. Those that need the source may turn out to be none, and count apart.
     counts: FxHashMap<(Kind, bool), usize>,
     pub mistakes: Vec<Mistake>,
     /// The lanes whose mistakes at the present instruction only follow from a fault.
@@ -166,10 +166,21 @@ impl Report {
         if lanes == 0 || self.hides_unwritten && identity.kind == Kind::Uninitialized {
             return;
         }
-        let key = Key { identity, effect: circumstances.effect, in_lockstep: circumstances.in_lockstep };
+        let key = Key {
+            identity,
+            effect: circumstances.effect,
+            needs_source: circumstances.in_lockstep || circumstances.member.is_some(),
+        };
         let mistake = |report: &Report, threads| {
             let Details { message, spots, access } = describe(report);
-            Mistake { kind: identity.kind, message, spots, access, circumstances, threads }
+            Mistake {
+                kind: identity.kind,
+                message,
+                spots,
+                access,
+                circumstances: circumstances.clone(),
+                threads,
+            }
         };
         let index = match self.indices.get(&key).copied() {
             Some(index) => {
@@ -194,7 +205,7 @@ impl Report {
 
     /// Counts a new mistake. False if there are too many like it.
     fn make_room(&mut self, key: Key) -> bool {
-        let count = self.counts.entry((key.identity.kind, key.in_lockstep)).or_default();
+        let count = self.counts.entry((key.identity.kind, key.needs_source)).or_default();
         *count += 1;
         if *count == MAX_MISTAKES_OF_A_KIND + 1 {
             let kind = key.identity.kind.name();

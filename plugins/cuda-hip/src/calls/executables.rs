@@ -67,7 +67,7 @@ impl Cx<'_, '_> {
     }
 
     pub fn instantiate(&mut self, out: Out<u64>, graph: u64, flags: u64) -> Result {
-        let graph = self.graph(graph)?.clone();
+        let graph = self.graph_with_bodies(graph, 0)?;
         ensure(graph.order().is_some(), Code::InvalidValue)?;
         self.retain_objects(&graph)?;
         let handle = self.state.handle();
@@ -76,7 +76,7 @@ impl Cx<'_, '_> {
     }
 
     fn update(&mut self, executable: u64, graph: u64) -> Result<u32> {
-        let new = self.graph(graph)?.clone();
+        let new = self.graph_with_bodies(graph, 0)?;
         let old = &mut self.executable(executable)?.graph;
         if new.nodes.len() != old.nodes.len() || new.shape() != old.shape() {
             return Ok(TOPOLOGY_CHANGED);
@@ -100,6 +100,7 @@ impl Cx<'_, '_> {
             return self.capture(stream, Action::Child(graph));
         }
         let start = self.submit(stream, Job::Marker, earlier)?;
+        let start = self.assign_defaults(&graph, stream, start)?;
         let ends = self.submit_nodes(graph, stream, &[start])?;
         let end = self.submit(stream, Job::Marker, ends)?;
         self.executable(handle)?.last_launch = Some(end);
@@ -107,7 +108,7 @@ impl Cx<'_, '_> {
     }
 
     /// Submits every node, ordered only by the graph's edges. Returns the operations that end it.
-    fn submit_nodes(
+    pub fn submit_nodes(
         &mut self,
         mut graph: Graph,
         stream: StreamId,
@@ -145,6 +146,7 @@ impl Cx<'_, '_> {
             Action::Allocate { at, .. } => job = Job::Allocate(DeviceAddr(at)),
             Action::Free(_) => {}
             Action::Child(child) => after = self.submit_nodes(child, stream, &after)?,
+            Action::Conditional(node) => after = self.submit_conditional(&node, stream, after)?,
             Action::Record(event) => recorded = Some(event),
             Action::Wait(event) => after.extend(self.event(event)?.recorded),
         }

@@ -10,6 +10,7 @@ use crate::structures::graphs::node_type;
 pub enum Action {
     Job(Job),
     Child(Graph),
+    Conditional(super::conditionals::Conditional),
     /// Records the event with this handle.
     Record(u64),
     Wait(u64),
@@ -54,6 +55,7 @@ impl Action {
             Self::Job(Job::Callback(_)) => node_type::HOST,
             Self::Job(_) => node_type::EMPTY,
             Self::Child(_) => node_type::GRAPH,
+            Self::Conditional(_) => node_type::CONDITIONAL,
             Self::Wait(_) => node_type::WAIT_EVENT,
             Self::Record(_) => node_type::EVENT_RECORD,
             Self::Allocate { .. } => node_type::MEM_ALLOC,

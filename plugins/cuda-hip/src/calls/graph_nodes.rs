@@ -146,6 +146,7 @@ fn any(c: &mut Cx<'_, '_>) -> Result<Action> {
         node_type::EVENT_RECORD => (record, handle),
         node_type::MEM_ALLOC => (allocate, own),
         node_type::MEM_FREE => return Ok(Action::Free(handle)),
+        node_type::CONDITIONAL if c.state.dialect.separate_driver => (super::conditionals::conditional, own),
         other => return unsupported(&format!("with node type {other}")),
     };
     c.call.continue_with(argument);

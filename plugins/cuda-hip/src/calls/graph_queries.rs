@@ -96,6 +96,7 @@ fn as_dot(graph: &Graph) -> String {
             Action::Job(Job::Callback(_)) => "host function",
             Action::Job(_) => "empty",
             Action::Child(_) => "graph",
+            Action::Conditional(_) => "conditional",
             Action::Record(_) => "record event",
             Action::Wait(_) => "wait for event",
             Action::Allocate { .. } => "allocate",

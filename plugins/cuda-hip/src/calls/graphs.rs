@@ -17,6 +17,8 @@ pub struct Graphs {
     /// The graph of each node.
     owners: HashMap<u64, u64>,
     pub objects: HashMap<u64, UserObject>,
+    /// Each conditional handle, with the value that a launch gives it.
+    pub conditions: HashMap<u64, Option<u32>>,
 }
 
 /// Handles that a call returns, and where the program wants them.

@@ -21,6 +21,7 @@ pub(crate) use calls;
 
 mod arrays;
 mod capture;
+mod conditionals;
 mod contexts;
 mod copies;
 mod devices;
@@ -128,6 +129,7 @@ pub fn rows() -> impl Iterator<Item = &'static Row> {
         capture::ROWS,
         graphs::ROWS,
         executables::ROWS,
+        conditionals::ROWS,
         graph_nodes::ROWS,
         graph_queries::ROWS,
         user_objects::ROWS,

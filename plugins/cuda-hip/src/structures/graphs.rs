@@ -14,6 +14,7 @@ pub mod node_type {
     pub const EVENT_RECORD: u32 = 7;
     pub const MEM_ALLOC: u32 = 10;
     pub const MEM_FREE: u32 = 11;
+    pub const CONDITIONAL: u32 = 13;
 }
 
 structures! {
@@ -62,6 +63,13 @@ structures! {
         _reserved: [u32; 3],
         own: [u64; 2] = "kernel",
         copy: [u64; 1] = "memcpy.copyParams",
+    }
+
+    ConditionalNodeParams = "cudaConditionalNodeParams" | "CUDA_CONDITIONAL_NODE_PARAMS" {
+        handle: u64 = "handle",
+        kind: u32 = "type",
+        size: u32 = "size",
+        bodies: u64 = "phGraph_out",
     }
 
     InstantiateParams = "cudaGraphInstantiateParams" | "CUDA_GRAPH_INSTANTIATE_PARAMS" {

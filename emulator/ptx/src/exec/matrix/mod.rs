@@ -1,11 +1,12 @@
 //! Matrices that a warp holds together: `ldmatrix`, `stmatrix`, `movmatrix`, `mma` and `wmma`.
 
+mod explain;
 mod fragment;
 mod sparse;
 mod warpgroup;
 
 use fragment::{Element, Fragment};
-use rewarp_simt::{AccessKind, Addresses, Flow};
+use rewarp_simt::{AccessKind, Addresses, Flow, each};
 use sparse::Sparsity;
 pub use warpgroup::wgmma;
 
@@ -76,6 +77,11 @@ pub fn mma(d: &mut Decoder<'_, '_>) -> Decoded {
             });
             return Flow::Next;
         }
+        if context.explained_lanes() != 0 {
+            let [a, b, c] =
+                operands.each_ref().map(|(fragment, sources)| fragment.matrix(sources, context.registers));
+            explain::product(context, [a, b], Some(c), result, &to);
+        }
         result.write(&to, context, saturate, |row, column| {
             let pairs = a[row * k..][..k].iter().zip(&b[column * k..]);
             let start = c[row * n + column];
@@ -122,15 +128,27 @@ fn transfer(d: &mut Decoder<'_, '_>, loads: bool) -> Decoded {
             .map(move |index| (index, index / per_register, index % per_register * bits))
     };
     let words = size.div_ceil(4) as usize;
+    let pieces = move |context: &Context<'_>, at: &Addresses<LANES>, number: usize, shift: usize| -> Vec<_> {
+        let piece = |lane| explain::Piece {
+            number,
+            lane,
+            byte: shift as u32 / 8,
+            bytes: size,
+            address: at.get(lane),
+        };
+        each(context.explained_lanes() & context.lanes).map(piece).collect()
+    };
     if loads {
         let to = fragment.registers(d.destinations(0, ty)?)?;
         return Ok(Box::new(move |context| {
             let mut values = vec![[0; LANES]; to.len()];
             for (index, number, shift) in parts(to.len()) {
                 let mut rows = [Row::ZERO; 2];
-                if let Err(fault) = context.load(&addresses(context, index), size, &mut rows[..words]) {
+                let at = addresses(context, index);
+                if let Err(fault) = context.load(&at, size, &mut rows[..words]) {
                     return fault;
                 }
+                pieces(context, &at, number, shift).iter().for_each(|piece| piece.loaded(context, &to));
                 (0..LANES).for_each(|lane| {
                     values[number][lane] |= u64::join(rows[0][lane], rows[1][lane]) << shift
                 });
@@ -151,6 +169,7 @@ fn transfer(d: &mut Decoder<'_, '_>, loads: bool) -> Decoded {
                 let rows = [0, 32].map(|half| {
                     Row::from_fn(|lane| (from[*number].bits(context.registers, lane) >> shift >> half) as u32)
                 });
+                pieces(context, to, *number, *shift).iter().for_each(|piece| piece.stored(context, &from));
                 context.store(to, size, &rows[..words])
             })
         }))
@@ -196,10 +215,14 @@ pub fn rows(d: &mut Decoder<'_, '_>) -> Decoded {
             let lanes = context.lanes;
             let mut words = [Row::ZERO; 4];
             context.lanes &= addressing;
-            if let Err(fault) = context.load(&address.resolve(context), 16, &mut words) {
+            let rows = address.resolve(context);
+            if let Err(fault) = context.load(&rows, 16, &mut words) {
                 return fault;
             }
             context.lanes = lanes;
+            for piece in explain::pieces_of_rows(context, to.len(), transposes, |lane| rows.get(lane)) {
+                piece.loaded(context, &to);
+            }
             for (number, register) in to.iter().enumerate() {
                 let matrix = turned(Row::from_fn(|lane| words[lane % 4][8 * number + lane / 4]));
                 register.fill(context, |lane| matrix[lane]);
@@ -213,7 +236,11 @@ pub fn rows(d: &mut Decoder<'_, '_>) -> Decoded {
         let matrices: Vec<_> = from.iter().map(|source| turned(source.rows(context.registers)[0])).collect();
         let words = [0, 1, 2, 3]
             .map(|word| Row::from_fn(|lane| matrices.get(lane / 8).map_or(0, |it| it[lane % 8 * 4 + word])));
+        let rows = address.resolve(context);
+        for piece in explain::pieces_of_rows(context, from.len(), transposes, |lane| rows.get(lane)) {
+            piece.stored(context, &from);
+        }
         context.lanes &= addressing;
-        done(context.store(&address.resolve(context), 16, &words))
+        done(context.store(&rows, 16, &words))
     }))
 }

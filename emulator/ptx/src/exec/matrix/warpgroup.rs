@@ -2,6 +2,7 @@
 
 use rewarp_simt::{Addresses, Flow, Queue, Successors, first, window};
 
+use super::explain::{self, Matrix};
 use super::fragment::{Element, Fragment};
 use crate::exec::lanewise::Source;
 use crate::exec::memory::groups_left;
@@ -37,6 +38,21 @@ impl Shared {
             start + line / 8 * lines + piece / span * pieces + (line % 8 * span + piece % span) * PIECE;
         let phase = (plain >> 7).wrapping_sub((descriptor >> 49 & 7) as usize);
         (plain ^ (phase % span * PIECE)) as u64
+    }
+
+    /// Where the elements of `count` rows from `top` lie.
+    fn matrix(&self, context: &Context<'_>, top: usize, count: usize) -> Matrix {
+        let lane = first(context.lanes);
+        let descriptor = self.descriptor.bits(context.registers, lane);
+        let bytes = (self.element.bits() / 8).max(1);
+        let depth = DEPTH_BYTES / bytes;
+        let element = |at: usize| {
+            let row = top + at / depth;
+            let in_piece = if self.transposed { row } else { at % depth } * bytes % PIECE;
+            let address = window::SHARED + self.offset(descriptor, row, at % depth) + in_piece as u64;
+            context.element_at(lane, address, bytes as u32)
+        };
+        Matrix { element: self.element, places: (0..count * depth).map(element).collect() }
     }
 
     /// The values of `count` rows from `top`, row after row.
@@ -132,17 +148,24 @@ fn product(d: &mut Decoder<'_, '_>) -> Decoded {
     let start = result.registers(d.sources(0, result.register_type())?)?;
     let to = d.destinations(0, result.register_type())?;
     let multiply = move |context: &mut Context<'_>| {
+        let top = context.first_thread as usize / LANES % 4 * WARP_ROWS;
         let a = match &left {
             Left::Registers(fragment, sources) => fragment.read(sources, context.registers),
-            Left::Shared(shared) => {
-                shared.read(context, context.first_thread as usize / LANES % 4 * WARP_ROWS, WARP_ROWS)?
-            }
+            Left::Shared(shared) => shared.read(context, top, WARP_ROWS)?,
         };
         let b = right.read(context, 0, n)?;
         let c = (accumulates.lanes(context.registers) & context.lanes != 0)
             .then(|| result.read(&start, context.registers));
         for values in [&a, &b].into_iter().chain(&c) {
             context.multiplies(values);
+        }
+        if context.explained_lanes() != 0 {
+            let a = match &left {
+                Left::Registers(fragment, sources) => fragment.matrix(sources, context.registers),
+                Left::Shared(shared) => shared.matrix(context, top, WARP_ROWS),
+            };
+            let start = c.as_ref().map(|_| result.matrix(&start, context.registers));
+            explain::product(context, [a, right.matrix(context, 0, n)], start, result, &to);
         }
         result.write(&to, context, saturate, |row, column| {
             let pairs = a[row * k..][..k].iter().zip(&b[column * k..]);

@@ -4,6 +4,7 @@ use rewarp_api::check::{Access, Spot};
 use rewarp_schema::{CodeAddr, LaunchIndex};
 use rustc_hash::FxHashMap;
 
+use super::special::Special;
 use crate::check::cells::SiteId;
 
 /// 0 for an ordinary value, else a number that [`Causes`] has given out.
@@ -36,6 +37,11 @@ pub enum Cause {
     Unfinished {
         turn: u32,
     },
+    /// A number that may be too large is being converted to 8 bits. Only the bits will tell whether it has become a
+    /// NaN, an infinity or neither. With the tag that it had as an infinity, or 0.
+    Narrowed {
+        infinity: Tag,
+    },
     /// Its load faulted.
     Lost,
     Infinity,
@@ -48,7 +54,7 @@ pub enum Cause {
 impl Cause {
     /// Whether it is a NaN or an infinity. Any other value is undefined.
     pub fn is_number(self) -> bool {
-        matches!(self, Cause::Infinity | Cause::Nan { .. })
+        matches!(self, Cause::Infinity | Cause::Nan { .. } | Cause::Narrowed { .. })
     }
 }
 
@@ -64,6 +70,10 @@ pub struct Origin {
 enum Key {
     Unwritten(SiteId),
     Absent(SiteId),
+    Narrowed {
+        site: SiteId,
+        infinity: Tag,
+    },
     Unfinished {
         site: SiteId,
         turn: u32,
@@ -113,10 +123,25 @@ impl Causes {
             Cause::Absent { .. } => Key::Absent(site),
             Cause::Unfinished { turn } => Key::Unfinished { site, turn },
             Cause::Lost => Key::Lost,
+            Cause::Narrowed { infinity } => Key::Narrowed { site, infinity },
             Cause::Infinity => Key::Infinity(site),
             Cause::Nan { infinity } => Key::Nan { site, infinity },
         };
         self.intern(key, || Origin { cause, site, spot: spot() })
+    }
+
+    /// For a [`Cause::Narrowed`] whose outcome is now known: the tag of that outcome, with the same origin.
+    pub fn settle(&mut self, tag: Tag, outcome: Option<Special>) -> Tag {
+        let Some(Origin { cause: Cause::Narrowed { infinity }, site, spot }) = self.get(tag) else {
+            return tag;
+        };
+        let cause = match outcome {
+            Some(Special::Nan) => Cause::Nan { infinity: *infinity },
+            Some(Special::Infinity) => Cause::Infinity,
+            None => return 0,
+        };
+        let spot = spot.clone();
+        self.tag(cause, *site, || spot)
     }
 
     /// The tag of an infinity in global memory, which this launch or an earlier one made at `spot`.

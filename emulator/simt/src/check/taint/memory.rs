@@ -150,10 +150,17 @@ impl<const W: usize> Checker<'_, W> {
         instruction: &Executed<'_, P, W>,
         element: Element,
     ) -> Option<Special> {
+        Special::among(&self.stored_bytes(instruction, element)[..element.size.min(16) as usize])
+    }
+
+    fn stored_bytes<P: Program<W>>(&self, instruction: &Executed<'_, P, W>, element: Element) -> [u8; 16] {
         let mut bytes = [0; 16];
-        let bytes = &mut bytes[..element.size.min(16) as usize];
-        instruction.grid.view(self.memory_owner.unwrap_or(instruction.at.block), element.address, bytes);
-        Special::among(bytes)
+        instruction.grid.view(
+            self.memory_owner.unwrap_or(instruction.at.block),
+            element.address,
+            &mut bytes[..element.size.min(16) as usize],
+        );
+        bytes
     }
 
     fn is_in_wide_gap(&mut self, shadow: &BlockShadow<W>, address: u64) -> bool {
@@ -177,9 +184,15 @@ impl<const W: usize> Checker<'_, W> {
     ) {
         let Element { lane, address, size } = element;
         let space = window::of(address);
-        // A half of a pair has the tag of the whole.
-        if self.causes.is_number(tag) && self.special_at(instruction, element).is_none() {
-            tag = 0;
+        match self.causes.cause(tag) {
+            // Code that is not optimised takes numbers apart in its frame.
+            Some(_) if space == window::LOCAL => {}
+            Some(Cause::Narrowed { .. }) => {
+                tag = self.causes.settle(tag, Special::among_bytes(&self.stored_bytes(instruction, element)))
+            }
+            // A half of a pair has the tag of the whole.
+            Some(cause) if cause.is_number() && self.special_at(instruction, element).is_none() => tag = 0,
+            _ => {}
         }
         // Global memory keeps no tags: a value that gets there is reported, or remembered as an infinity.
         if !matches!(space, window::LOCAL | window::SHARED) {

@@ -108,9 +108,9 @@ impl<const W: usize> Checker<'_, W> {
     ) {
         let site = self.report.site_of(instruction);
         let Some(origin) = self.causes.get(tag) else { return };
-        let mut circumstances = Circumstances { effect: Some(effect), ..Circumstances::default() };
+        let circumstances = || Circumstances { effect: Some(effect), ..Circumstances::default() };
         let mut report_undefined = |memory, remark: &str, access, message: &dyn Fn() -> String| {
-            circumstances.memory = Some(memory);
+            let circumstances = Circumstances { memory: Some(memory), ..circumstances() };
             let identity = Identity::of(Kind::Uninitialized, origin.site);
             let text = match effect {
                 Effect::Branch => "the value decides a branch",
@@ -143,9 +143,9 @@ impl<const W: usize> Checker<'_, W> {
             Cause::Unfinished { .. } => report_undefined(Space::Local, "the product begins", None, &|| {
                 "the sum of an asynchronous product is used before any wait for it".into()
             }),
-            Cause::Nan { infinity } => {
+            Cause::Nan { infinity } | Cause::Narrowed { infinity } => {
                 let identity = Identity::of(Kind::Nan, origin.site);
-                self.report.add(instruction, 1 << lane, identity, circumstances, |_| {
+                self.report.add(instruction, 1 << lane, identity, circumstances(), |_| {
                     let mut spots = vec![origin.spot.clone().remark("the NaN is made")];
                     let mut source = "numbers";
                     if let Some(overflow) = self.causes.get(infinity) {

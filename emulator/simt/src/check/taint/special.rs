@@ -57,6 +57,9 @@ fn classify_one<const W: usize>(rows: &[Row<W>], format: Float) -> NotFinite {
     NotFinite { nan: not_finite & !infinite, infinite }
 }
 
+const BYTE_NAN: u8 = 0x7f;
+const BYTE_INFINITY: u8 = 0x7c;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Special {
     Infinity,
@@ -64,11 +67,21 @@ pub enum Special {
 }
 
 impl Special {
+    /// What these bytes hold, if each is an 8-bit number.
+    pub fn among_bytes(bytes: &[u8]) -> Option<Special> {
+        let of_byte = |byte: &u8| match byte & i8::MAX as u8 {
+            BYTE_NAN => Some(Special::Nan),
+            BYTE_INFINITY => Some(Special::Infinity),
+            _ => None,
+        };
+        bytes.iter().filter_map(of_byte).max()
+    }
+
     /// What these bytes may hold, in any format. A word has one tag, and this tells which of its parts that is for.
     pub fn among(bytes: &[u8]) -> Option<Special> {
         /// The top 16 bits of an infinity: in `f16`, in `bf16` and `f32`, and in `f64`.
         const INFINITIES: [u16; 3] = [0x7c00, 0x7f80, 0x7ff0];
-        const BYTE_NAN: u8 = 0x7f;
+
         let of_top = |top: u16| match top & i16::MAX as u16 {
             magnitude if INFINITIES.contains(&magnitude) => Some(Special::Infinity),
             magnitude if magnitude > INFINITIES[0] => Some(Special::Nan),
@@ -77,7 +90,7 @@ impl Special {
         let of_half = |half: &[u8]| match *half {
             [low, _] if low & BYTE_NAN == BYTE_NAN => Some(Special::Nan),
             [low, high] => of_top(u16::from_le_bytes([low, high])),
-            _ => of_top(u16::from_le_bytes([0, half[0]])),
+            _ => Special::among_bytes(half),
         };
         bytes.chunks(2).filter_map(of_half).max()
     }

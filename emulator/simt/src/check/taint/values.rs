@@ -61,6 +61,13 @@ impl Operands {
     }
 }
 
+/// The lanes whose `f64` may be too large for 8 bits.
+fn large_doubles<const W: usize>(rows: &[Row<W>]) -> Mask {
+    const LARGEST_E4M3: f64 = 448.0;
+    Row::<W>::from_fn(|lane| (f64::from_bits(u64::from(rows[1][lane]) << 32).abs() > LARGEST_E4M3).into())
+        .nonzero()
+}
+
 /// The lanes that shuffle from one that takes no part. A lane outside its own mask is at fault for that instead.
 fn lanes_without_source<P: Program<W>, const W: usize>(instruction: &Executed<'_, P, W>) -> Mask {
     let effects = &instruction.grid.effects;
@@ -129,7 +136,12 @@ impl<const W: usize> Checker<'_, W> {
             refused = NANS.iter().fold(0, |lanes, &nan| lanes | high_words.equal_to(nan));
         }
         let unserved = if meaning.needs_source { lanes_without_source(instruction) } else { 0 };
-        if !warp.tagged && (result.lanes() | refused | unserved) & instruction.lanes == 0 {
+        let large = if meaning.narrows {
+            large_doubles(&instruction.registers[row as usize..]) & !result.nan & instruction.lanes
+        } else {
+            0
+        };
+        if !warp.tagged && (result.lanes() | refused | unserved | large) & instruction.lanes == 0 {
             return;
         }
 
@@ -137,6 +149,11 @@ impl<const W: usize> Checker<'_, W> {
         let mut tags = self.result_tags(&InputTags { instruction, warp }, operands, result);
         for lane in each(refused & !tags.nonzero() & instruction.lanes) {
             tags[lane] = self.new_tag(instruction, lane, Cause::Nan { infinity: 0 });
+        }
+        for lane in each(large) {
+            if !self.causes.is_undefined(tags[lane]) {
+                tags[lane] = self.new_tag(instruction, lane, Cause::Narrowed { infinity: tags[lane] });
+            }
         }
         for lane in each(unserved) {
             let source = instruction.grid.effects.targets[lane] as usize % W;
@@ -221,6 +238,13 @@ impl<const W: usize> Checker<'_, W> {
         };
         let cause = match self.causes.cause(input) {
             Some(cause) if !cause.is_number() => return used(input),
+            Some(_) if meaning.converts && meaning.floats.is_none() => return input,
+            Some(Cause::Narrowed { .. }) if has_lane(passed_on, lane) => {
+                return self.causes.settle(
+                    input,
+                    Some(if has_lane(result.nan, lane) { Special::Nan } else { Special::Infinity }),
+                );
+            }
             Some(_) if meaning.keeps_numbers && meaning.results.first().is_some_and(is_special) => {
                 return input;
             }

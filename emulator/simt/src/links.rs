@@ -1,0 +1,60 @@
+//! Where the elements of a matrix come from. An instruction's `Meaning` cannot say that, so it tells when it is asked.
+
+use rewarp_api::flow::Relation;
+
+use crate::lanes::has_lane;
+use crate::{Context, Mask};
+
+/// Where an element lies.
+#[derive(Clone, Copy, Debug)]
+pub enum Place {
+    Register { row: u32, lane: usize, byte: u32 },
+    Memory(u64),
+    Constant,
+}
+
+/// An element, with its bits before the instruction.
+#[derive(Clone, Copy, Debug)]
+pub struct Element {
+    pub place: Place,
+    pub bytes: u32,
+    pub bits: u64,
+}
+
+/// How an instruction has made one element, on behalf of a lane.
+#[derive(Clone, Debug)]
+pub struct Link {
+    pub lane: usize,
+    pub to: Place,
+    pub bytes: u32,
+    pub relation: Relation,
+    pub from: Vec<Element>,
+}
+
+/// What a debugger asks of the next instruction, and the answer.
+#[derive(Clone, Default)]
+pub(crate) struct Links {
+    pub lanes: Mask,
+    pub all: Vec<Link>,
+}
+
+impl<const W: usize> Context<'_, W> {
+    /// The lanes whose results a debugger wants explained.
+    #[inline(always)]
+    pub fn explained_lanes(&self) -> Mask {
+        self.effects.links.lanes
+    }
+
+    pub fn link(&mut self, link: Link) {
+        if has_lane(self.explained_lanes(), link.lane) {
+            self.effects.links.all.push(link);
+        }
+    }
+
+    /// An element in memory that the instruction has read.
+    pub fn element_at(&self, lane: usize, address: u64, bytes: u32) -> Element {
+        let mut word = [0; 8];
+        self.peek(lane, address, &mut word[..bytes as usize]);
+        Element { place: Place::Memory(address), bytes, bits: u64::from_le_bytes(word) }
+    }
+}
