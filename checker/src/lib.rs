@@ -28,6 +28,7 @@ mod reexecution;
 mod report;
 mod resolve;
 mod roles;
+mod site;
 mod stream_races;
 mod strings;
 mod suppressions;
@@ -47,6 +48,7 @@ pub use report::{Report, Unchecked};
 use rewarp_analysis::{DeviceLog, Unfinished};
 pub use rewarp_api::check::Kind;
 use rewarp_schema::Trace;
+pub use site::launch_site;
 pub use suppressions::{Suppressed, Suppressions};
 pub use unwritten::unwritten;
 

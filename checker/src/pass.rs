@@ -6,7 +6,7 @@ use std::rc::Rc;
 use rewarp_analysis::{DeviceLog, LaunchRecord, LogError};
 use rewarp_api::check::{Kind, Knowledge, Ranges};
 use rewarp_api::plugin::{MemoryRules, Role};
-use rewarp_schema::device::{Action, MemoryKind, Operation, Region, Work};
+use rewarp_schema::device::{Action, Agreement, MemoryKind, Operation, Region, Work};
 use rewarp_schema::{DeviceAddr, DeviceRecord, EventIndex};
 
 use crate::buffers::{Buffer, Buffers};
@@ -195,7 +195,13 @@ impl<'a> Pass<'a> {
             return Ok(Vec::new());
         }
         let result = self.reexecutor.check(launch, &mut self.known)?;
-        let review = launch::review(launch, submitted, result, &self.buffers);
+        let mut review = launch::review(launch, submitted, result, &self.buffers);
+        if review.gap.is_none()
+            && let Agreement::Differs(detail) = self.log.agreement(launch)
+        {
+            review.gap =
+                Some(format!("it was checked on recomputed memory, which is not the run's: {detail}"));
+        }
         if self.options.wants_kind(Kind::Uninitialized) {
             self.questions.managed.launched(self.log, launch, submitted, &review.inherited, &self.buffers)?;
         }

@@ -5,6 +5,7 @@
 //! thread keeps looking at the device, and keeps the memory that both sides touch equal.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use rewarp_api::plugin::{Fatal, Host};
@@ -20,6 +21,9 @@ use crate::{Device, DeviceError};
 /// The callback that looks at overdue work. No operation has this number.
 pub(super) const WATCH: OperationId = OperationId(u64::MAX);
 
+/// A launch in flight is logged with this. A later record says more, if the program lives to learn it.
+pub(super) const STILL_RUNNING: &str = "the program did not wait for it";
+
 /// How long a call waits before work counts as overdue.
 const PATIENCE: Duration = Duration::from_secs(1);
 /// The same for a launch that is to be stored. A driver may compile it first.
@@ -30,6 +34,13 @@ const WATCH_SLICE: Duration = Duration::from_millis(1);
 const TASKS_PER_POLL: u32 = 256;
 /// With this many in flight, the program waits for the older half.
 const MOST_TASKS: usize = 4096;
+
+static HAS_FAULTED: AtomicBool = AtomicBool::new(false);
+
+/// Whether a vendor's device has faulted for any program that this process records. It saves searching a long trace.
+pub fn has_vendor_faulted() -> bool {
+    HAS_FAULTED.load(Ordering::Relaxed)
+}
 
 #[derive(Default)]
 pub(super) struct Flight {
@@ -228,6 +239,15 @@ impl Device {
         if self.flight.is_watched { self.come_back(host, WATCH) } else { Ok(()) }
     }
 
+    /// The launches in flight may see what the host writes now, so running them again would not give their results.
+    pub(super) fn disown_running(&mut self, host: &mut dyn Host) -> Result<(), Fatal> {
+        self.journal.budget.ask_for_keyframe();
+        let launches =
+            self.flight.tasks.iter().filter(|(_, kernel)| kernel.is_some()).map(|(&id, _)| id).collect();
+        let ending = Ending { end: LaunchEnd::Unknown { reason: STILL_RUNNING.into() }, fault: None };
+        log(host, Action::Abandoned { launches, ending })
+    }
+
     /// A failure of the back end stops the device, but not the recording.
     pub(super) fn survive(
         &mut self,
@@ -265,6 +285,7 @@ impl Device {
         let kind = failure.fault().unwrap_or(rewarp_api::isa::FaultKind::Unsupported);
         self.fault = Some(kind);
         self.failure = Some(failure.clone());
+        HAS_FAULTED.fetch_or(failure.fault().is_some(), Ordering::Relaxed);
         if failure.cause == Cause::Interrupted {
             return Ending { end: LaunchEnd::Interrupted, fault: None };
         }
