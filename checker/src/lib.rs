@@ -21,6 +21,7 @@ mod leaks;
 mod loans;
 mod lockstep;
 mod managed;
+mod members;
 mod options;
 mod order;
 mod pass;
