@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 
 use rewarp_analysis::{DeviceLog, LaunchRecord, Write, Writer};
 use rewarp_api::isa;
-use rewarp_schema::device::{Action, LaunchEnd, Operation, Pages, Work};
+use rewarp_schema::device::{Action, Operation, Pages, Work};
 use rewarp_schema::{DeviceAddr, EventIndex, LaunchIndex};
 
 use super::Timeline;
@@ -46,7 +46,7 @@ fn touches(changes: &[Pages], watch: &isa::Watch) -> bool {
 /// Whether something other than a kernel writes the watched memory.
 fn writes(action: &Action, watch: &isa::Watch) -> bool {
     match action {
-        Action::Written(changes) => touches(changes, watch),
+        Action::Written(changes) | Action::Input(changes) => touches(changes, watch),
         Action::Ran(Operation { work: Work::Copy { to, .. } | Work::Fill(to), .. }) => {
             !to.on_host && to.overlaps(&addresses(watch))
         }
@@ -88,8 +88,8 @@ fn launch_marks(timeline: &Timeline, triggers: &Triggers, events: &RangeInclusiv
     let first = launches.partition_point(|launch| launch.event < *events.start());
     for launch in launches[first..].iter().take_while(|launch| launch.event <= *events.end()) {
         let reaches = || triggers.device_breakpoints.iter().any(|&pc| timeline.modules.may_reach(launch, pc));
-        let kind = if launch.end != LaunchEnd::Finished
-            || global_watches(triggers).any(|watch| may_change(&timeline.log, launch, watch))
+        let kind = if launch.end.is_abnormal()
+            || global_watches(triggers).any(|watch| timeline.log.may_change(launch, &watch.range))
             || is_watched(triggers, launch)
             || triggers.wants(EventKind::Launch, &launch.name)
             || *has_breakpoint.entry((launch.module, &launch.launch.kernel)).or_insert_with(reaches)
@@ -103,13 +103,6 @@ fn launch_marks(timeline: &Timeline, triggers: &Triggers, events: &RangeInclusiv
         marks.push(Mark { event: launch.event, record: launch.record, kind });
     }
     marks
-}
-
-fn may_change(log: &DeviceLog, launch: &LaunchRecord, watch: &isa::Watch) -> bool {
-    match &log.records()[launch.record].action {
-        Action::Ran(operation) if launch.snapshots => touches(&operation.changes, watch),
-        _ => true,
-    }
 }
 
 /// Snapshots tell which launches change global memory, but not which read it or use their own memory.
