@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 pub const PAGE: u64 = 4096;
+pub const HUGE_PAGE: u64 = 2 << 20;
 /// The end of the addresses that a program can map without asking for more.
 pub const USER_END: u64 = 0x7fff_ffff_f000;
 

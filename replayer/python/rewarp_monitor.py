@@ -30,6 +30,9 @@ ORIGIN_HELP = (
     "`--operand N` follows that operand of the latest operation, and `--address` the address of a kernel's load."
 )
 ORIGIN_OPTION = re.compile(r"(?<!\S)--(?:operand(?:[=\s]+\S+)?|address)(?!\S)")
+TENSOR_OPTION = re.compile(r"""(?<!\S)--(?:shape|type|save)[=\s]+(?:"[^"]*"|'[^']*'|\S+)""")
+# In a kernel that was written in Python, these `py` commands are the debugger's own.
+PYTHON_STEPS = ("step", "next", "finish", "reverse-step", "reverse-next")
 
 
 class Refused(Exception):
@@ -58,6 +61,27 @@ def reading(type_name: str, is_float: bool, is_signed: bool) -> str:
 def origin_arguments(arguments: str) -> tuple[str, str]:
     """The expression, and the options before and after it."""
     return ORIGIN_OPTION.sub("", arguments).strip(), " ".join(ORIGIN_OPTION.findall(arguments))
+
+
+def pointer_arguments(arguments: str) -> tuple[str, str] | None:
+    """The expression and the options of a `gpu tensor`, if that is about a C pointer."""
+    options = TENSOR_OPTION.findall(arguments)
+    if not any(it.startswith("--shape") for it in options):
+        return None
+    return TENSOR_OPTION.sub("", arguments).strip(), " ".join(options)
+
+
+def element_type(type_name: str, size: int, is_float: bool, is_signed: bool | None) -> str:
+    """The option of `gpu tensor` for a C type. `is_signed` is `None` for all but integers."""
+    if type_name in SHORT_FLOATS:
+        return "--type bfloat16" if SHORT_FLOATS[type_name] else "--type float16"
+    if is_float:
+        return f"--type float{8 * size}"
+    return "" if is_signed is None else f"--type {'int' if is_signed else 'uint'}{8 * size}"
+
+
+def is_python_file(path: str) -> bool:
+    return path.endswith(".py")
 
 
 def short_float(type_name: str, bits: int) -> str:
@@ -116,6 +140,7 @@ class Monitor:
         threads: list[int],
         conditions: dict[int, str],
         stepping: bool,
+        python_breakpoints: Sequence[dict[str, Any]],
         watchpoints: Sequence[dict[str, Any]] = (),
     ) -> list[int]:
         """Says what the user has chosen, before a motion. Returns the addresses whose conditions the server decides."""
@@ -124,6 +149,7 @@ class Monitor:
             "threads": threads,
             "conditions": conditions,
             "stepping": stepping,
+            "python_breakpoints": python_breakpoints,
             "watchpoints": watchpoints,
         }
         return list(self.ask(f"select {shlex.quote(json.dumps(selection))}"))
@@ -155,6 +181,10 @@ class Monitor:
     def is_helper_name(self, function: str) -> bool:
         """Whether a toolkit's function only serves a launch or a runtime call."""
         return bool(self.ask(f"is-helper-name -- {shlex.quote(function)}"))
+
+    def completions(self, words: list[str]) -> list[str]:
+        """The subcommands or the options that may follow."""
+        return list(self.ask(f"completions -- {shlex.join(words)}"))
 
     def ask(self, line: str) -> Any:
         return json.loads(self.run(line))

@@ -9,12 +9,14 @@ mod error;
 mod live;
 mod origin;
 mod position;
+mod python;
 mod remote;
 mod scratch;
 mod session;
 mod stepping;
 mod symbols;
 mod target;
+mod tensor;
 mod timeline;
 
 pub use self::core::Moment;

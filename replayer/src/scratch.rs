@@ -33,12 +33,14 @@ pub fn plain_name(name: &str) -> String {
     if name.is_empty() { "unnamed".into() } else { name }
 }
 
+fn packed_or_local(trace: &Trace, path: &Path) -> Option<Vec<u8>> {
+    let packed = trace.attachments().ok()?.into_iter().find(|it| it.path == path);
+    packed.map_or_else(|| read_regular(path), |it| trace.read_blob(&it.contents).ok())
+}
+
 /// Puts a file's separate debug info where debuggers look for that of its copy.
 fn copy_debug_info(trace: &Trace, recorded: &Path, copy: &Path) -> Option<()> {
-    let read = |path: &Path| {
-        let packed = trace.attachments().ok()?.into_iter().find(|it| it.path == path);
-        packed.map_or_else(|| read_regular(path), |it| trace.read_blob(&it.contents).ok())
-    };
+    let read = |path: &Path| packed_or_local(trace, path);
     let (path, contents) = own_debug_file(recorded, &read_regular(copy)?, read)?;
     let folder = copy.with_file_name(".debug");
     fs::create_dir_all(&folder).ok()?;
@@ -104,6 +106,14 @@ impl Scratch {
     pub fn attachments(&self) -> Result<Vec<(PathBuf, Vec<u8>)>> {
         let Some(trace) = &self.trace else { return Ok(self.attached.clone()) };
         trace.attachments()?.into_iter().map(|it| Ok((it.path, trace.read_blob(&it.contents)?))).collect()
+    }
+
+    /// A source file, as it was packed or else as this machine has it.
+    pub fn source(&self, path: &Path) -> Option<Vec<u8>> {
+        match &self.trace {
+            Some(trace) => packed_or_local(trace, &trace.header().directory.join(path)),
+            None => read_regular(path),
+        }
     }
 
     pub fn attach(&mut self, path: PathBuf, contents: Vec<u8>) {

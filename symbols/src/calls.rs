@@ -1,9 +1,11 @@
 //! Finds the calls that a host thread is in, across the files that its process has mapped.
 
+use std::path::Path;
 use std::rc::Rc;
 
 use framehop::FrameAddress;
 
+use crate::python::{Frame, Interpreter, may_be_interpreter};
 use crate::stubs::{STUB, is_called_by_stub};
 use crate::{Scope, Symbols, Unwinding};
 
@@ -66,6 +68,36 @@ impl Calls<'_> {
             Some(frame.pc)
         });
         callers.fuse()
+    }
+
+    /// The process's Python interpreter. `files` has the path and the start of each mapping of a file.
+    pub fn interpreter<'a>(&mut self, files: impl Iterator<Item = (&'a Path, u64)>) -> Option<Interpreter> {
+        files.filter(|(path, _)| may_be_interpreter(path)).find_map(|(_, start)| {
+            let Loaded { symbols, bias } = (self.loaded)(start);
+            Some(Interpreter::new(symbols.python.clone()?, bias))
+        })
+    }
+
+    /// Like [`Calls::frames`], for the thread whose `fs` base is `thread_pointer`. If it runs Python, the frames of
+    /// that take the place of the interpreter's own and all beyond.
+    pub fn frames_with_python(
+        &mut self,
+        return_addresses: &[u64],
+        interpreter: Option<&Interpreter>,
+        thread_pointer: u64,
+    ) -> Vec<Scope> {
+        let mut python = Vec::new();
+        if let Some(reader) = interpreter.map(|it| it.reader(self.read)) {
+            python = reader.frames(reader.principal(thread_pointer));
+        }
+        if python.is_empty() {
+            return self.frames(return_addresses);
+        }
+        let is_native = |&&pc: &&u64| (self.loaded)(pc.wrapping_sub(1)).symbols.python.is_none();
+        let native = return_addresses.iter().take_while(is_native).count();
+        let mut frames = self.frames(&return_addresses[..native]);
+        frames.extend(python.iter().map(Frame::scope));
+        frames
     }
 
     /// The functions that made these calls, up to `main`, without those that a compiler made for a launch.

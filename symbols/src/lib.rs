@@ -2,6 +2,8 @@
 
 mod calls;
 mod names;
+mod operators;
+pub mod python;
 mod separate;
 mod shadows;
 mod stubs;
@@ -12,14 +14,16 @@ mod variables;
 
 use std::ops::Range;
 use std::path::Path;
+use std::rc::Rc;
 use std::sync::Arc;
 
 pub use calls::{Calls, Loaded};
 pub use names::{demangle, parameter_scalars, shorten};
 use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol, SymbolKind};
+pub use operators::operator;
 pub use separate::{debug_file, own_debug_file, read_regular};
 pub use shadows::{Pointer, Shadow, Shadows, Storage};
-pub use toolkit::{is_helper_name, is_toolkit_file};
+pub use toolkit::{is_helper_name, is_python_file, is_toolkit_file};
 pub use types::{Member, Scalar, Type};
 pub use unwind::Unwinding;
 pub use variables::{Address, Place, Variable};
@@ -34,6 +38,8 @@ pub struct Symbols {
     functions: Vec<Function>,
     segments: Vec<Segment>,
     call_frames: Option<unwind::CallFrames>,
+    /// If the file is CPython.
+    python: Option<Rc<python::Image>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -65,6 +71,10 @@ pub struct Scope {
 }
 
 impl Scope {
+    pub fn is_python(&self) -> bool {
+        self.line.as_ref().is_some_and(|line| is_python_file(&line.file))
+    }
+
     pub fn is_users(&self) -> bool {
         self.line.as_ref().is_some_and(|line| !is_toolkit_file(&line.file))
     }
@@ -138,6 +148,7 @@ impl Symbols {
             functions,
             segments: segments.collect(),
             call_frames: unwind::CallFrames::of(&file),
+            python: python::Image::of(&file).map(Rc::new),
         }
     }
 

@@ -1,12 +1,17 @@
 //! Finds debug info that is kept in a file of its own.
 
 use std::ffi::OsStr;
+use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use nix::errno::Errno;
+use nix::unistd::{Whence, lseek};
 use object::Object;
 
 const DEBUG_ROOT: &str = "/usr/lib/debug";
+const MOST_BYTES: u64 = 16 << 30;
 
 /// The separate debug info of the ELF file that was at `path`: where a debugger looks for it first, and its bytes.
 pub fn debug_file(
@@ -47,7 +52,23 @@ pub fn own_debug_file(
 }
 
 /// Reads a file of this machine, unless it is a device or a pipe, which might never end.
+///
+/// The outline of a large library is mostly holes, and those take no memory.
 pub fn read_regular(path: &Path) -> Option<Vec<u8>> {
-    std::fs::metadata(path).ok().filter(|it| it.is_file() && it.len() > 0)?;
-    std::fs::read(path).ok()
+    let len = std::fs::metadata(path).ok().filter(|it| it.is_file() && it.len() > 0)?.len();
+    let file = File::open(path).ok()?;
+    if len > MOST_BYTES {
+        tracing::warn!(?path, "a file is too large to be read");
+        return None;
+    }
+    let mut bytes = vec![0; len as usize];
+    let mut end = 0;
+    loop {
+        let start = match lseek(&file, end, Whence::SeekData) {
+            Err(Errno::ENXIO) => return Some(bytes),
+            found => found.ok()?,
+        };
+        end = lseek(&file, start, Whence::SeekHole).ok()?;
+        file.read_exact_at(bytes.get_mut(start as usize..end as usize)?, start as u64).ok()?;
+    }
 }

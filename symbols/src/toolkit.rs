@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use regex_lite::Regex;
 
 /// A path that matches any of these is not the program's own. They are tried once `.` and `..` are resolved.
-const TOOLKIT_PATHS: [&str; 11] = [
+const TOOLKIT_PATHS: [&str; 13] = [
     // The system.
     r"^/(bin|etc|lib|lib64)/",
     r"^/usr/(bin|include|lib|lib64|libexec|share)/",
@@ -25,6 +25,10 @@ const TOOLKIT_PATHS: [&str; 11] = [
     r"/include/(hip|hipcub|rocprim)/",
     // Installed Python packages.
     r"/(site|dist)-packages/",
+    // Python's own library, and code that was frozen or made from a string.
+    r"/lib(64)?/python3\.\d+t?/|^<.*>$",
+    // What `torch.compile` generates.
+    r"/torchinductor_[^/]+/",
 ];
 
 /// The functions that a compiler calls around a launch, and those of the runtimes, begin with one of these.
@@ -35,6 +39,10 @@ pub fn is_toolkit_file(path: impl AsRef<Path>) -> bool {
     static PATTERN: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(&TOOLKIT_PATHS.join("|")).expect("the patterns are valid"));
     PATTERN.is_match(&without_dots(path.as_ref()).to_string_lossy())
+}
+
+pub fn is_python_file(path: &str) -> bool {
+    path.ends_with(".py")
 }
 
 /// Whether a function from a toolkit's file only serves a launch or a runtime call, so that steps pass over it.
@@ -74,6 +82,8 @@ mod tests {
             "/home/ada/wheels/nvidia/cu13/bin/..//include/sm_60_atomic_functions.hpp",
             "/opt/rocm-6.1.0/include/hip/amd_detail/amd_hip_runtime.h",
             "/home/ada/venv/lib/python3.12/site-packages/torch/lib/libtorch.so",
+            "/home/ada/conda/envs/ml/lib/python3.13/json/decoder.py",
+            "<frozen importlib._bootstrap>",
         ] {
             assert!(is_toolkit_file(path), "{path}");
         }

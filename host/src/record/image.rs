@@ -109,6 +109,7 @@ impl Recorder<'_> {
                 let mapping =
                     Mapping { offset: *offset, path: path.clone(), ..zeros(range.clone(), *prot, "") };
                 self.map_file(thread, mapping.clone(), &file, Sharing::Private)?;
+                thread.forbid_huge_pages(range.clone());
                 // The kernel has cleared the start of `.bss`.
                 if prot & libc::PROT_WRITE != 0 {
                     self.log.memory(&thread.memory, range.end - PAGE..range.end)?;

@@ -85,6 +85,10 @@ impl Recorder<'_> {
                 self.log_mprotect(thread, range, call.args[2] as i32)
             }
             libc::SYS_mremap => self.log_mremap(thread, call, result),
+            libc::SYS_madvise if call.args[2] as i32 == libc::MADV_HUGEPAGE => {
+                thread.forbid_huge_pages(range);
+                Ok(())
+            }
             libc::SYS_madvise => self.log_advice(thread, range, call.args[2] as i32),
             libc::SYS_mlock | libc::SYS_mlock2 => self.log_populated(thread, span(at, len)),
             libc::SYS_mlockall => self.log_populated(thread, 0..USER_END),
@@ -253,6 +257,7 @@ impl Recorder<'_> {
             Err(error) => return Err(Error::system("open a mapped file", error)),
         };
         self.map_file(thread, mapping.clone(), &file, sharing)?;
+        thread.forbid_huge_pages(span(mapping.at.0, mapping.len));
         self.log_populated(thread, span(mapping.at.0, mapping.len))?;
         if mapping.prot & PROT_EXEC != 0 && sharing != Sharing::SharedWritable {
             self.code_mapped(thread, &CodeMapping::new(mapping, file))?;

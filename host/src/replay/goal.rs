@@ -51,6 +51,7 @@ pub struct Goal<'a> {
     /// None of them is hit at the moment that the run starts from.
     pub breakpoints: Option<&'a BTreeSet<HostAddr>>,
     pub watches: &'a [Watch],
+    pub probes: Option<&'a Probes>,
     pub interrupt: Option<&'a AtomicBool>,
 }
 
@@ -61,8 +62,18 @@ pub struct Watch {
     pub writes: bool,
 }
 
+/// Watches for reads of one or two bytes by some code alone, as when an interpreter fetches its instructions.
+/// Unlike a [`Watch`], they leave all other code at full speed.
+#[derive(Clone, Debug, Default)]
+pub struct Probes {
+    pub code: Range<HostAddr>,
+    pub ranges: Vec<Range<HostAddr>>,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stop {
+    /// Just after a read that hits one of `goal.probes`, at this address.
+    Probe(HostAddr),
     /// Just after an access to `goal.watches[watch]`.
     Watch {
         watch: usize,

@@ -163,6 +163,11 @@ impl Machine {
         Ok(Registers::new(self.world.thread(thread)?.registers, &self.world.vectors(thread)?))
     }
 
+    /// Unlike [`Machine::registers`], this costs no syscall.
+    pub fn general_registers(&self, thread: Tid) -> Result<libc::user_regs_struct> {
+        Ok(self.world.thread(thread)?.registers)
+    }
+
     /// Reads as much as the program itself could, up to the first page that is unavailable.
     pub fn read(&self, at: HostAddr, buffer: &mut [u8]) -> usize {
         let Ok(process) = self.world.process(self.current_thread()) else { return 0 };

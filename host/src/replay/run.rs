@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::atomic::Ordering;
 
 use rewarp_schema::host::{Cause, Effect};
-use rewarp_schema::{HostEvent, Ticks};
+use rewarp_schema::{HostAddr, HostEvent, Ticks};
 
 use super::effects::describe;
 use super::execute::Halt;
@@ -56,8 +56,8 @@ impl Machine {
             } else {
                 self.pass(&mut run, &event, output)?
             };
-            if let Some(watch) = hit {
-                return Ok(Stop::Watch { watch });
+            if let Some(stop) = hit {
+                return Ok(stop);
             }
         }
     }
@@ -79,8 +79,8 @@ impl Machine {
         if event.effects.iter().any(ends_debugged) { Some(Stop::End) } else { None }
     }
 
-    /// Applies `event`. Returns the watch that it has hit.
-    fn pass(&mut self, run: &mut Run, event: &HostEvent, output: Output) -> Result<Option<usize>> {
+    /// Applies `event`. Returns the hit of a watch or a probe.
+    fn pass(&mut self, run: &mut Run, event: &HostEvent, output: Output) -> Result<Option<Stop>> {
         let before = self.now();
         let written = self.apply(event, output)?;
         run.exit = None;
@@ -89,7 +89,7 @@ impl Machine {
             run.start = self.now();
         }
         let is_hit = |watch: &Watch| watch.writes && written.iter().any(|range| touches(watch, range));
-        Ok(run.goal.watches.iter().position(is_hit))
+        Ok(run.goal.watches.iter().position(is_hit).map(|watch| Stop::Watch { watch }))
     }
 
     pub(super) fn runs_debugged(&self) -> bool {
@@ -111,8 +111,8 @@ impl Machine {
             || now != run.start && self.runs_debugged() && (goal.single_step || at_breakpoint())
     }
 
-    /// Moves the current thread some way towards `event`. Returns the watch that it has hit.
-    fn approach(&mut self, run: &mut Run, event: &HostEvent) -> Result<Option<usize>> {
+    /// Moves the current thread some way towards `event`. Returns the hit of a watch or a probe.
+    fn approach(&mut self, run: &mut Run, event: &HostEvent) -> Result<Option<Stop>> {
         let goal = run.goal;
         let now = self.now();
         let debugged = self.runs_debugged();
@@ -169,14 +169,15 @@ impl Machine {
         Ok(limit.0.saturating_sub(now.ticks.0).min(SLICE))
     }
 
-    fn step(&mut self, run: &mut Run) -> Result<Option<usize>> {
+    fn step(&mut self, run: &mut Run) -> Result<Option<Stop>> {
         let (exit, hit) = self.watched_step(run.goal)?;
         run.exit = Some(exit);
         Ok(hit)
     }
 
-    fn watched_step(&mut self, goal: &Goal) -> Result<(Exit, Option<usize>)> {
-        if goal.watches.is_empty() || !self.runs_debugged() {
+    fn watched_step(&mut self, goal: &Goal) -> Result<(Exit, Option<Stop>)> {
+        let probes = goal.probes.filter(|probes| probes.code.contains(&self.now().pc));
+        if goal.watches.is_empty() && probes.is_none() || !self.runs_debugged() {
             return Ok((self.advance(Pace::Step)?, None));
         }
         let tid = self.world.progress.current;
@@ -196,7 +197,14 @@ impl Machine {
                     && touches(watch, &access.range)
             })
         });
-        Ok((exit, hit))
+        if let Some(watch) = hit {
+            return Ok((exit, Some(Stop::Watch { watch })));
+        }
+        let narrow =
+            accesses.iter().filter(|it| it.reads && it.range.end - it.range.start <= watch::PROBED_BYTES);
+        let is_probed =
+            |at: &HostAddr| probes.is_some_and(|it| it.ranges.iter().any(|range| range.contains(at)));
+        Ok((exit, narrow.map(|access| HostAddr(access.range.start)).find(is_probed).map(Stop::Probe)))
     }
 
     /// How often the `rep` instruction at which a fault came has yet to repeat.
@@ -207,7 +215,7 @@ impl Machine {
     }
 
     /// Runs only `iterations` of the `rep` instruction at which the current thread stands.
-    fn repeat(&mut self, run: &Run, iterations: u64) -> Result<Option<usize>> {
+    fn repeat(&mut self, run: &Run, iterations: u64) -> Result<Option<Stop>> {
         let tid = self.world.progress.current;
         let before = self.world.thread(tid)?.registers;
         self.world.thread_mut(tid)?.registers.rcx = iterations;
@@ -236,9 +244,11 @@ impl Machine {
     }
 
     fn publish_watches(&mut self, goal: &Goal) {
-        let ranges: Vec<_> =
-            goal.watches.iter().map(|watch| watch.range.start.0..watch.range.end.0).collect();
-        if ranges != self.watched {
+        let probed = goal.probes.into_iter().flat_map(|probes| &probes.ranges);
+        let all = goal.watches.iter().map(|watch| &watch.range).chain(probed);
+        let ranges: Vec<_> = all.map(|range| range.start.0..range.end.0).collect();
+        // A single step is looked at without the checks.
+        if !goal.single_step && ranges != self.watched {
             watch::publish(&self.context, &ranges);
             self.watched = ranges;
         }
@@ -256,6 +266,9 @@ impl Machine {
         if needed >= mode.watching || ticks.0.abs_diff(self.last_watched.0) > LINGER {
             cache.set_mode(Mode { watching: needed, ..mode });
             self.last_watched = ticks;
+        }
+        if let Some(probes) = run.goal.probes {
+            cache.set_probed(probes.code.start.0..probes.code.end.0);
         }
         if run.armed.replace(thread.space) != Some(thread.space) {
             for pc in run.goal.breakpoints.into_iter().flatten() {

@@ -113,7 +113,8 @@ impl Block<'_> {
             return Break(());
         }
         let uses = self.uses(instruction);
-        if !self.single_step && self.cache.mode.watching != Watching::Nothing {
+        let is_probed = self.cache.probed.contains(&instruction.ip());
+        if !self.single_step && (self.cache.mode.watching != Watching::Nothing || is_probed) {
             self.check_accesses(instruction, uses.needed);
         }
         self.restore(uses.needed);

@@ -158,6 +158,20 @@ impl Cache {
         self.finish_changes();
     }
 
+    /// From now on, the narrow reads of `code` are checked. All other translations stay.
+    pub fn set_probed(&mut self, code: Range<u64>) {
+        if self.probed == code {
+            return;
+        }
+        self.probed = code.clone();
+        self.begin();
+        for id in self.pages.blocks_in(code).collect::<Vec<_>>() {
+            self.invalidate(id);
+        }
+        self.epoch = unique_number();
+        self.finish_changes();
+    }
+
     pub fn set_breakpoint(&mut self, pc: u64, on: bool) {
         let changed = if on { self.breakpoints.insert(pc) } else { self.breakpoints.remove(&pc) };
         if !changed {

@@ -1,6 +1,7 @@
 //! The code cache: which blocks are translated, and how they are linked.
 
 use std::io;
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use iced_x86::{Encoder, InstructionInfoFactory};
@@ -18,8 +19,6 @@ use super::{Mode, Reason};
 use crate::cpu::{ARITHMETIC_FLAGS, Needs, PARITY_FLAG, ZERO_FLAG};
 use crate::layout::*;
 use crate::sys::shared::SharedMemory;
-
-const HUGE_PAGE: u64 = 2 << 20;
 
 #[derive(Clone, Copy, Debug, borsh::BorshSerialize, borsh::BorshDeserialize)]
 pub struct Exit {
@@ -75,6 +74,8 @@ pub struct Cache {
     pub(super) blocks: FxHashMap<u64, BlockId>,
     pub(super) translations: Vec<Translation>,
     pub(super) breakpoints: FxHashSet<u64>,
+    /// The code whose narrow reads are checked, whatever the mode.
+    pub(super) probed: Range<u64>,
     pub(super) fault_sites: Vec<FaultSite>,
     pub(super) hot: Code,
     pub(super) cold: Code,
@@ -108,6 +109,7 @@ impl Cache {
             blocks: FxHashMap::default(),
             translations: Vec::new(),
             breakpoints: FxHashSet::default(),
+            probed: 0..0,
             fault_sites: Vec::new(),
             hot: Code::default(),
             cold: Code::default(),

@@ -21,8 +21,8 @@ use crate::cache::{
 
 /// Less new code than this is translated about as fast as it is saved.
 const WORTH_BYTES: u64 = 1 << 20;
-/// A cache that has grown larger starts afresh.
-const CODE_LIMIT: u64 = 40 << 20;
+/// A larger cache starts afresh if the program had most of its code no longer mapped.
+const LARGE_BYTES: u64 = 40 << 20;
 /// Past this, the files that were written longest ago go.
 const FOLDER_LIMIT: u64 = 1 << 30;
 /// Past this many of the user's own traces, the older half are forgotten.
@@ -92,8 +92,8 @@ impl SavedCaches {
     /// The program has ended.
     pub fn save(&self, program: &Path, cache: &mut Cache) {
         let path = self.path(program, cache.mode);
-        if cache.code_bytes() > CODE_LIMIT {
-            tracing::info!(bytes = cache.code_bytes(), ?program, "too much is translated to be saved");
+        if cache.code_bytes() > LARGE_BYTES && cache.pages.is_mostly_stale() {
+            tracing::info!(bytes = cache.code_bytes(), ?program, "the saved translations start afresh");
             let _ = fs::remove_file(path);
         } else if cache.code_bytes().saturating_sub(cache.loaded_bytes) > WORTH_BYTES {
             if let Err(error) = self.write(&path, cache) {

@@ -109,6 +109,15 @@ impl Pages {
         Fetched { len: done, is_volatile }
     }
 
+    pub fn is_mostly_stale(&self) -> bool {
+        2 * self.0.values().filter(|page| page.current).count() < self.0.len()
+    }
+
+    pub fn blocks_in(&self, range: Range<u64>) -> impl Iterator<Item = BlockId> {
+        let start = page_of(range.start);
+        self.0.range(start..range.end.max(start)).flat_map(|(_, page)| page.blocks.iter().copied())
+    }
+
     pub fn blocks_at(&self, address: u64) -> &[BlockId] {
         self.0.get(&page_of(address)).map_or(&[], |page| &page.blocks)
     }

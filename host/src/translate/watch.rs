@@ -1,9 +1,11 @@
 //! Watchpoints, compiled into the cache. The checks may stop too often, never too seldom.
 
+use std::cmp::Reverse;
 use std::ops::Range;
 
 use iced_x86::Register::{RAX, RCX};
 use iced_x86::{Code as Op, Instruction, MemoryOperand, Register, UsedMemory};
+use rangemap::RangeSet;
 use zerocopy::IntoBytes;
 
 use super::access::{bytes, reads, writes};
@@ -15,6 +17,8 @@ use super::steal::Stolen;
 use super::{Reason, Watching};
 use crate::layout::*;
 
+/// Wider reads hit no probe.
+pub const PROBED_BYTES: u64 = 2;
 /// Wider accesses skip the filter.
 const FILTERED_BYTES: u64 = 64;
 /// One for each value of an address's low 16 bits.
@@ -23,9 +27,13 @@ const FILTER_BYTES: usize = 1 << 16;
 impl Block<'_> {
     /// Emits a check for each access of `instruction`, whose address is made of the registers `needed`.
     pub(super) fn check_accesses(&mut self, instruction: &Instruction, needed: Stolen) {
-        let everything = self.cache.mode.watching == Watching::Everything;
+        let watching = self.cache.mode.watching;
+        let is_probed = self.cache.probed.contains(&instruction.ip());
         for memory in self.cache.info.info(instruction).used_memory().to_vec() {
-            if !(writes(memory.access()) || everything && reads(memory.access())) {
+            let size = bytes(instruction, &memory);
+            let checks_reads = watching == Watching::Everything || is_probed && size <= PROBED_BYTES;
+            let checks_writes = watching != Watching::Nothing;
+            if !(checks_writes && writes(memory.access()) || checks_reads && reads(memory.access())) {
                 continue;
             }
             // Gathers, scatters and `xlat` have addresses that `lea` cannot work out.
@@ -36,7 +44,6 @@ impl Block<'_> {
             self.steal(Stolen::of(RCX));
             self.address_into_rcx(&memory);
             self.cache.hot.store(ACCESS, RCX);
-            let size = bytes(instruction, &memory);
             let hot = &mut self.cache.hot;
             if size <= FILTERED_BYTES && !is_repeated(instruction) {
                 // movzx ecx, cx; movzx ecx, byte [WATCH_FILTER + rcx]
@@ -94,15 +101,20 @@ pub fn publish(context: &Context, ranges: &[Range<u64>]) {
         }
     }
     context.write(WATCH_FILTER, &filter);
-    // Past the limit, neighbours are checked as one range.
-    let mut sorted: Vec<_> = ranges.iter().filter(|range| !range.is_empty()).collect();
-    sorted.sort_by_key(|range| range.start);
-    let groups = sorted.chunks(sorted.len().div_ceil(WATCH_RANGES_LIMIT).max(1));
     let mut bounds = Vec::new();
-    for group in groups {
-        bounds.push(group[0].start);
-        bounds.push(group.iter().fold(0, |end, range| range.end.max(end)));
+    for range in joined(ranges) {
+        bounds.extend([range.start, range.end]);
     }
     bounds.extend([0, 0]);
     context.write(WATCH_RANGES, bounds.as_bytes());
+}
+
+/// No more than [`WATCH_RANGES_LIMIT`] ranges that cover all of `ranges`, and as little else as they can.
+fn joined(ranges: &[Range<u64>]) -> Vec<Range<u64>> {
+    let mut covered: RangeSet<u64> = ranges.iter().filter(|range| !range.is_empty()).cloned().collect();
+    let mut gaps: Vec<_> =
+        covered.iter().zip(covered.iter().skip(1)).map(|(one, next)| one.end..next.start).collect();
+    gaps.sort_by_key(|gap| Reverse(gap.end - gap.start));
+    covered.extend(gaps.into_iter().skip(WATCH_RANGES_LIMIT - 1));
+    covered.into_iter().collect()
 }

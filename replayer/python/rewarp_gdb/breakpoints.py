@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import sys
+from typing import Any
 
 import gdb
 from rewarp_monitor import Monitor, joined_conditions
@@ -18,6 +19,7 @@ WATCHPOINTS = (
     gdb.BP_READ_WATCHPOINT,
     gdb.BP_ACCESS_WATCHPOINT,
 )
+PYTHON_PLACE = re.compile(r"""(?:-source )?["']?(?P<file>.+\.py)["']?(?::| -line )(?P<line>\d+)["']?""")
 
 
 def declared_at(address: int) -> int:
@@ -42,6 +44,8 @@ class Breakpoints:
         self.judged: set[tuple[int, int]] = set()
         # Each host breakpoint's condition, once it has been looked through for `__managed__` variables.
         self.reworded: dict[int, str] = {}
+        # GDB keeps a pending breakpoint's condition to itself, and would read it as C.
+        self.python_conditions: dict[int, str] = {}
         gdb.events.breakpoint_created.connect(self.note_breakpoint)
         gdb.events.breakpoint_modified.connect(self.judge_locations)
 
@@ -81,6 +85,24 @@ class Breakpoints:
                     conditions.setdefault(location.address, []).append(breakpoint.condition)
         return joined_conditions(conditions)
 
+    def in_python(self) -> list[dict[str, Any]]:
+        """The breakpoints on Python lines, which only the server can stop at."""
+        described = []
+        for it in gdb.breakpoints():
+            if it.enabled and (parts := PYTHON_PLACE.fullmatch(it.location or "")):
+                place = {"id": it.number, "file": parts["file"], "line": int(parts["line"])}
+                condition = it.condition or self.python_conditions.get(it.number)
+                described.append({**place, "condition": condition, "ignore": it.ignore_count})
+        return described
+
+    def note_python_stop(self, stop: dict[str, Any]) -> None:
+        counts = {it["id"]: it["ignore"] for it in stop["breakpoints"]}
+        for breakpoint in (it for it in gdb.breakpoints() if it.number in counts):
+            if breakpoint.ignore_count != counts[breakpoint.number]:
+                breakpoint.ignore_count = counts[breakpoint.number]
+            if breakpoint.number == stop["hit"] and breakpoint.temporary:
+                breakpoint.delete()
+
     def place_again(self) -> None:
         """GDB 13 masks a device address with a host register if inferior 1 is selected when it is set."""
         if self.is_misplaced:
@@ -111,6 +133,9 @@ class Breakpoints:
                 return float("inf")
             if not line or not location.source:
                 return 0
+            # The line is the interpreter's, and not a kernel's.
+            if PYTHON_PLACE.fullmatch(breakpoint.location) and location.source[1] != int(line[1]):
+                return float("inf")
             # A running program may have yet to load the device code of a line that lies before this function.
             if is_host and self.is_live and declared_at(location.address) > int(line[1]) + 1:
                 return float("inf")

@@ -11,13 +11,19 @@ import gdb
 from rewarp_monitor import (
     ERROR_STATUS,
     ORIGIN_HELP,
+    PYTHON_STEPS,
+    Monitor,
     Refused,
+    element_type,
+    is_python_file,
     merge_lanes,
     not_in_memory,
     origin_arguments,
+    pointer_arguments,
     reading,
 )
 
+from .breakpoints import PYTHON_PLACE
 from .inferiors import name_of, quiet, selection_kept, side_now, thread_id
 from .session import FOLDER, Session
 from .values import as_meant, find_printer
@@ -54,7 +60,7 @@ def across_warp(expression: str) -> None:
         gdb.write(merge_lanes([(name_of(lane), in_lane(lane)) for lane in lanes]))
 
 
-def set_breakpoint(arguments: str) -> None:
+def break_in_either(arguments: str) -> None:
     """GDB looks for a condition's names in the selected inferior alone."""
     try:
         gdb.execute(f"break {arguments}", from_tty=True)
@@ -62,6 +68,21 @@ def set_breakpoint(arguments: str) -> None:
         with selection_kept():
             quiet(f"inferior {2 if side_now() == 'cpu' else 1}")
             gdb.execute(f"break {arguments}", from_tty=True)
+
+
+def set_breakpoint(session: Session, arguments: str) -> None:
+    place, _, condition = arguments.partition(" if ")
+    if not PYTHON_PLACE.fullmatch(place.strip()):
+        return break_in_either(arguments)
+    quiet(f"break {place}")
+    made = gdb.breakpoints()[-1]
+    if any(it.enabled for it in made.locations):
+        # It is a kernel's line, whose condition is C.
+        made.delete()
+        return break_in_either(arguments)
+    if condition:
+        session.breakpoints.python_conditions[made.number] = condition
+    gdb.write(f"Breakpoint {made.number}: python {place}\n")
 
 
 def in_memory(session: Session, expression: str) -> gdb.Value:
@@ -89,10 +110,45 @@ def origin(session: Session, arguments: str) -> None:
     session.ask_server("origin", f"{int(value.address)} {kind.sizeof} {read_as} {options}")
 
 
+def with_address(session: Session, arguments: str) -> str:
+    """Turns a C pointer into what the server's `gpu tensor` takes."""
+    if not (parts := pointer_arguments(arguments)):
+        return arguments
+    expression, options = parts
+    value = gdb.parse_and_eval(as_meant(session.monitor, expression))
+    kind = value.type.strip_typedefs()
+    if kind.code not in (gdb.TYPE_CODE_PTR, gdb.TYPE_CODE_ARRAY):
+        return f"{options} {int(value)}"
+    address = int(value.address if kind.code == gdb.TYPE_CODE_ARRAY else value)
+    kind = kind.target().strip_typedefs()
+    while kind.code == gdb.TYPE_CODE_ARRAY:
+        kind = kind.target().strip_typedefs()
+    is_signed = kind.is_signed if kind.code == gdb.TYPE_CODE_INT else None
+    element = element_type(str(kind.unqualified()), kind.sizeof, kind.code == gdb.TYPE_CODE_FLT, is_signed)
+    return f"{element} {options} {address}"
+
+
+def python(session: Session, arguments: str) -> None:
+    source = gdb.selected_frame().find_sal().symtab if side_now() == "gpu" else None
+    if arguments in PYTHON_STEPS and source and is_python_file(source.filename):
+        gdb.execute(arguments)
+    else:
+        session.ask_server("py", arguments)
+
+
+def subcommands(monitor: Monitor, family: str, text: str, word: str) -> list[str]:
+    """What may complete `text`. GDB replaces only its last `word`, which starts after any hyphen."""
+    *before, last = text.split(" ")
+    names = monitor.completions([family, *before])
+    return [it[len(last) - len(word or "") :] for it in names if it.startswith(last)]
+
+
 def gpu(session: Session, arguments: str) -> None:
     first, _, rest = arguments.partition(" ")
     if first == "print":
         across_warp(rest)
+    elif first == "tensor":
+        session.ask_server("gpu tensor", with_address(session, rest))
     else:
         session.ask_server("gpu", arguments)
 
@@ -144,7 +200,10 @@ def print_as_meant(session: Session, arguments: str) -> None:
 
 
 def add_command(
-    name: str, help: str, action: Callable[[str], None], completer: int = gdb.COMPLETE_NONE
+    name: str,
+    help: str,
+    action: Callable[[str], None],
+    completer: int | Callable[[str, str], list[str]] = gdb.COMPLETE_NONE,
 ) -> None:
     class Command(gdb.Command):  # type: ignore[misc]
         __doc__ = help
@@ -155,7 +214,10 @@ def add_command(
             except (Refused, gdb.error) as error:
                 raise gdb.GdbError(f"error: {error}") from None
 
-    Command(name, gdb.COMMAND_RUNNING, completer)
+        def complete(self, text: str, word: str) -> int | list[str]:
+            return completer(text, word) if callable(completer) else completer
+
+    Command(name, gdb.COMMAND_RUNNING)
 
 
 def run_batch(startup: list[dict[str, str]]) -> None:
@@ -174,7 +236,10 @@ def run_batch(startup: list[dict[str, str]]) -> None:
 def install() -> None:
     session = Session()
     gdb.pretty_printers.append(functools.partial(find_printer, session.monitor))
-    add_command("gpu", session.monitor.run("gpu --help"), functools.partial(gpu, session))
+    # GDB's own `py` is only short for `python`.
+    for name, family in (("gpu", gpu), ("py", python)):
+        complete = functools.partial(subcommands, session.monitor, name)
+        add_command(name, session.monitor.run(f"{name} --help"), functools.partial(family, session), complete)
     add_command(
         "last",
         "Go back to the write that gave EXPR its value, through copies.",
@@ -183,7 +248,7 @@ def install() -> None:
     add_command(
         "b",
         "Like `break`, with a condition for either inferior.",
-        set_breakpoint,
+        functools.partial(set_breakpoint, session),
         gdb.COMPLETE_LOCATION,
     )
     add_command("origin", ORIGIN_HELP, functools.partial(origin, session))

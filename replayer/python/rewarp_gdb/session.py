@@ -111,7 +111,8 @@ class Session:
             raise Refused("the program has ended; to run it again, start `rewarp live` again")
         self.threads[SIDES.index(side_now())] = thread_id(gdb.selected_thread())
         self.breakpoints.reword_host_conditions()
-        self.monitor.select(side_now(), self.threads, self.breakpoints.device_conditions(), stepping)
+        conditions = self.breakpoints.device_conditions()
+        self.monitor.select(side_now(), self.threads, conditions, stepping, self.breakpoints.in_python())
 
     def before_motion(self, kind: str) -> None:
         self.prepare(stepping=kind != "run")
@@ -206,6 +207,9 @@ class Session:
         is_unnamed = any(it.name == UNKNOWN_LANE for it in gpu_threads())
         for thread in gpu_threads() if is_unnamed or side == "gpu" else ():
             thread.name = name_of(thread)
+        self.breakpoints.note_python_stop(stop["python"])
+        if python_frame := stop["python"]["frame"]:
+            gdb.write(f"[python, thread {self.threads[0]}: {stop['reason']}]\n{python_frame}")
         if announced and not resumed and not (is_unnamed and side == "gpu"):
             return
         number = SIDES.index(side) + 1
@@ -213,6 +217,8 @@ class Session:
         for thread in gdb.selected_inferior().threads():
             if thread_id(thread) == self.threads[number - 1]:
                 thread.switch()
+        if python_frame:
+            return
         if not gdb.selected_thread():
             gdb.write(f"[{stop['reason']}]\n")
         elif side != announced or side in resumed or (side == "gpu" and "cpu" in resumed and is_hit):

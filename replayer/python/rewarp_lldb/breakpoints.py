@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import lldb
-from rewarp_monitor import SIDES, joined_conditions
+from rewarp_monitor import SIDES, is_python_file, joined_conditions
 
 from . import managed
 
@@ -58,6 +58,7 @@ class Pair:
     """A breakpoint's id in the CPU target and in the GPU target."""
 
     ids: tuple[int, int]
+    file: str
     line: int | None
     known: list[Any]
     # The locations already judged, which the user may since have enabled again.
@@ -99,8 +100,9 @@ class Mirror:
             own = breakpoint.GetID()
             twin = made.GetBreakpointAtIndex(0).GetID()
             self.seen.add((1 - side, twin))
-            line = kind.get("Options", {}).get("LineNumber")
-            self.pairs.append(Pair((twin, own) if side else (own, twin), line, properties(breakpoint)))
+            options = kind.get("Options", {})
+            ids = (twin, own) if side else (own, twin)
+            self.pairs.append(Pair(ids, options.get("FileName", ""), options.get("LineNumber"), properties(breakpoint)))
 
     def halves(self, pair: Pair) -> list[lldb.SBBreakpoint]:
         return [target.FindBreakpointByID(id) for target, id in zip(self.targets, pair.ids, strict=True)]
@@ -134,12 +136,36 @@ class Mirror:
         slides = [slide(side, location) for side, location in located]
         for (side, location), distance in zip(located, slides, strict=True):
             rivals = [it for (other, _), it in zip(located, slides, strict=True) if other != side]
-            if rivals and (side, location.GetID()) not in pair.judged:
+            if is_python_file(pair.file) and distance > 0:
+                # The line is the interpreter's, and not a kernel's.
+                location.SetEnabled(False)
+            elif rivals and (side, location.GetID()) not in pair.judged:
                 pair.judged.add((side, location.GetID()))
                 location.SetEnabled(distance <= min(rivals))
             elif distance == float("inf") and not rivals:
                 # Its device code has yet to be loaded.
                 location.SetEnabled(False)
+
+    def in_python(self) -> list[dict[str, Any]]:
+        """The breakpoints on Python lines, which only the server can stop at."""
+        described = []
+        for pair in self.pairs:
+            breakpoint, _ = self.halves(pair)
+            if is_python_file(pair.file) and pair.line and breakpoint.IsEnabled():
+                place = {"id": pair.ids[0], "file": pair.file, "line": pair.line}
+                condition = breakpoint.GetCondition() or None
+                described.append({**place, "condition": condition, "ignore": breakpoint.GetIgnoreCount()})
+        return described
+
+    def note_python_stop(self, stop: dict[str, Any]) -> None:
+        for described in stop["breakpoints"]:
+            breakpoint = self.targets[0].FindBreakpointByID(described["id"])
+            breakpoint.SetIgnoreCount(described["ignore"])
+            if described["id"] == stop["hit"] and breakpoint.IsOneShot():
+                self.targets[0].BreakpointDelete(described["id"])
+
+    def python_place(self, side: int, id: int) -> Pair | None:
+        return next((it for it in self.pairs if it.ids[side] == id and is_python_file(it.file)), None)
 
     def device_conditions(self) -> dict[int, str]:
         found: dict[int, list[str | None]] = {}
@@ -185,6 +211,8 @@ class Mirror:
         if (locations := self.locations(side, id)) is None:
             return None
         places = [f"{name} {location.GetAddress()}" for name, location in locations]
+        if not places and (pair := self.python_place(side, id)):
+            places = [f"python {pair.file}:{pair.line}"]
         if len(places) > MOST_PLACES + 1:
             places[MOST_PLACES:] = [f"and {len(places) - MOST_PLACES} more"]
         if len(places) > 1:

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import lldb
-from rewarp_monitor import ORIGIN_HELP, SIDES, Refused, origin_arguments, reading
+from rewarp_monitor import ORIGIN_HELP, PYTHON_STEPS, SIDES, Refused, is_python_file, origin_arguments, reading
 
-from . import values
+from . import tensors, values
 from .motions import Action, restart, run_on, step, step_back
 from .session import Session, quote
 
@@ -52,12 +52,24 @@ def gpu(session: Session, arguments: str) -> str:
     first, _, rest = arguments.partition(" ")
     if first == "print":
         return gpu_print(session, rest.strip())
+    if first == "tensor":
+        arguments = f"tensor {tensors.with_address(session.monitor, session.thread().GetSelectedFrame(), rest)}"
     words = rest.split()
     if first == "read" and len(words) > 1 and not words[1][0].isdigit() and not words[1].startswith("-"):
         value = values.checked_value(session.monitor, session.thread().GetSelectedFrame(), words[1])
         address = value.GetValueAsUnsigned() if value.GetValue() else value.GetLoadAddress()
         arguments = " ".join([first, words[0], str(address), *words[2:]])
     return ask_server("gpu")(session, arguments)
+
+
+def python(session: Session, arguments: str) -> str:
+    file = session.thread().GetSelectedFrame().GetLineEntry().GetFileSpec().GetFilename()
+    if arguments in PYTHON_STEPS and session.side() == "gpu" and is_python_file(file or ""):
+        own = next(it for it in ENTRIES if arguments in it.names.split())
+        return own.action(session, "")
+    session.tell_selection()
+    session.monitor.run(f"py {arguments}", session.show)
+    return session.settle(always=False)
 
 
 def last(session: Session, expression: str) -> str:
@@ -168,8 +180,16 @@ ENTRIES = [
     Entry("last", "Go back to the write that gave EXPR its value, through copies.", last),
     Entry("origin", ORIGIN_HELP, origin),
     Entry("save-core", "Write a core of both targets to FILE.", ask_server("save-core")),
-    Entry("gpu", "Look at launches, threads and memory on the device.", gpu),
 ]
+# Each of these has the server's subcommands.
+FAMILIES = [
+    Entry("gpu", "Look at launches, threads and memory on the device.", gpu),
+    Entry("py", "Look at Python's frames and values, and move by its lines.", python),
+]
+
+
+def member(family: Entry, name: str) -> Entry:
+    return Entry(f"{family.names} {name}", "", lambda session, rest: family.action(session, f"{name} {rest}".strip()))
 
 
 class Command:
@@ -207,15 +227,15 @@ class Command:
                 return self.session.settle()
         if self.entry.names == "when":
             return self.session.monitor.run("when")
-        if self.entry.names == "gpu" and arguments.startswith("print"):
+        if self.entry.names == "gpu print":
             return self.entry.action(self.session, arguments)
         raise Refused("a breakpoint's commands can use only `continue`, `when` and `gpu print` of rewarp's")
 
     def get_short_help(self) -> str:
-        return self.entry.help
+        return self.entry.help or self.get_long_help().partition("\n")[0]
 
     def get_long_help(self) -> str:
-        return self.session.monitor.run("gpu --help") if self.entry.names == "gpu" else ""
+        return "" if self.entry.help else self.session.monitor.run(f"{self.entry.names} --help")
 
 
 class StopHook:
@@ -241,6 +261,12 @@ def install(session: Session) -> None:
             if interpreter.AliasExists(name):
                 session.native(f"command unalias {name}")
             session.native(f"command script add -o -s current -c rewarp_lldb.Command {name}")
+    for family in FAMILIES:
+        # LLDB completes the names in a container.
+        session.native(f"command container add -h {quote(family.help)} {family.names}")
+        for name in session.monitor.completions([family.names]):
+            Command.adding = (session, member(family, name))
+            session.native(f"command script add -o -s current -c rewarp_lldb.Command {family.names} {name}")
     # Our commands have made this abbreviation ambiguous.
     session.native("command alias re register")
     # Commands of our own in the place of `p` and `expression` would lose their formats and completion.

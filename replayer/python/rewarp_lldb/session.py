@@ -58,6 +58,7 @@ class Session:
         # The server's kind for the last stop, and the notes that came with it.
         self.stop_kind = ""
         self.notes = ""
+        self.is_at_python_breakpoint = False
         # The device addresses whose conditions the server decides in this motion.
         self.decided: list[int] = []
         # Takes the program's output.
@@ -212,7 +213,7 @@ class Session:
         threads = [self.thread(side).GetThreadID() for side in SIDES]
         conditions = self.mirror.device_conditions()
         self.decided = self.monitor.select(
-            self.side(), threads, conditions, stepping, self.watchpoints.describe()
+            self.side(), threads, conditions, stepping, self.mirror.in_python(), self.watchpoints.describe()
         )
 
     def settle(
@@ -251,6 +252,8 @@ class Session:
         for either in SIDES:
             self.forget_steps(either)
         self.select_threads(place)
+        self.mirror.note_python_stop(stop["python"])
+        self.is_at_python_breakpoint = stop["python"]["hit"] is not None
 
         if self.stop_kind == "last-write" or (side == "gpu" and self.stop_kind not in ASKED_FOR):
             self.sources.select_users_frame(self.thread())
@@ -261,7 +264,9 @@ class Session:
         if self.shows_stops and side != before:
             text += f"[switching to the {side} target]\n"
         self.notes = text
-        if self.shows_stops and (side != announced or side in resumed):
+        if self.shows_stops and stop["python"]["frame"]:
+            text += f"[python, thread {place['threads'][0]}: {stop['reason']}]\n{stop['python']['frame']}"
+        elif self.shows_stops and (side != announced or side in resumed):
             text += self.status()
         return text
 

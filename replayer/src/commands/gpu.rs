@@ -5,7 +5,7 @@ use rewarp_api::isa::{LaneId, Space};
 use rewarp_schema::{LaunchIndex, Step};
 
 use super::grid::{self, Filter, Grouping};
-use super::{inspect, launches, table};
+use super::{inspect, launches, table, tensor};
 use crate::engine::{EventKind, EventTrigger};
 use crate::position::{AFTER_LAUNCH, Destination};
 use crate::session::Session;
@@ -63,6 +63,8 @@ pub enum Command {
         #[arg(default_value_t = 64, value_parser = number)]
         bytes: u64,
     },
+    /// Show an array's shape, type and range, its NaNs and infinities, and a corner of its values
+    Tensor(tensor::Args),
     /// Show the selected thread's real registers
     Registers,
     /// List the device's buffers
@@ -101,7 +103,7 @@ impl From<SpaceName> for Space {
     }
 }
 
-fn number(text: &str) -> Result<u64, std::num::ParseIntError> {
+pub fn number(text: &str) -> Result<u64, std::num::ParseIntError> {
     match text.strip_prefix("0x") {
         Some(digits) => u64::from_str_radix(digits, 16),
         None => text.parse(),
@@ -119,6 +121,7 @@ pub fn run(session: &mut Session, command: Command) -> Result<String> {
         Command::Print { expression } => inspect::print(session, &expression.join(" ")),
         Command::BreakOn { kind, pattern, delete } => Ok(break_on(session, kind, pattern, delete)),
         Command::Read { space, address, bytes } => inspect::read(session, space.into(), address, bytes),
+        Command::Tensor(args) => tensor::run(session, args),
         Command::Registers => inspect::registers(session),
         Command::Allocations => inspect::allocations(session),
         Command::Disassemble { function } => inspect::disassemble(session, function),
@@ -133,7 +136,7 @@ fn launch(session: &mut Session, index: LaunchIndex, after: bool) -> Result<Stri
     if after {
         fidelity = format!("re-execution: {}\n", printable(&session.fidelity(index)?.to_string()));
     }
-    let backtrace = session.launch_backtraces(&[index])?.concat();
+    let backtrace = session.launch_frames(&[index])?.concat();
     session.go(Destination::Launch(index, if after { AFTER_LAUNCH } else { Step(0) }))?;
     Ok(launches::describe(session) + &launches::backtrace(&backtrace) + &fidelity)
 }

@@ -9,7 +9,9 @@ use super::table;
 use crate::condition::Value;
 use crate::engine::Modules;
 use crate::session::Session;
-use crate::symbols::{Scalar, Scope, SymbolCache, Type, Variable, demangle, parameter_scalars, shorten};
+use crate::symbols::{
+    Scalar, Scope, SymbolCache, Type, Variable, demangle, operator_of, parameter_scalars, shorten,
+};
 use crate::{Error, Result, printable};
 
 const MOST_MEMBERS: usize = 64;
@@ -83,14 +85,24 @@ fn call(modules: &Modules, symbols: &mut SymbolCache, record: &LaunchRecord) -> 
     format!("{}({}){end}", shorten(&record.name), arguments(modules, symbols, record))
 }
 
+/// In a Python program, the operator stands for the frames of the interpreter and of its packages.
 pub fn backtrace(frames: &[Scope]) -> String {
-    frames.iter().map(|frame| format!("    from {}\n", printable(&frame.to_string()))).collect()
+    // What lies beyond only starts the thread.
+    let outermost = frames.iter().rposition(Scope::is_users);
+    let mut shown: Vec<_> = frames.iter().take(outermost.map_or(usize::MAX, |last| last + 1)).collect();
+    let mut text = String::new();
+    if frames.iter().any(|frame| frame.is_users() && frame.is_python()) {
+        shown.retain(|frame| frame.is_users());
+        text.extend(operator_of(frames).map(|operator| format!("    in {}\n", printable(&operator))));
+    }
+    text.extend(shown.iter().map(|frame| format!("    from {}\n", printable(&frame.to_string()))));
+    text
 }
 
 pub fn list(session: &mut Session, kernel: Option<Regex>, with_backtraces: bool) -> Result<String> {
     let is_wanted = |it: &&LaunchRecord| kernel.as_ref().is_none_or(|regex| regex.is_match(&it.name));
     let indices: Vec<_> = session.engine.launches().iter().filter(is_wanted).map(|it| it.index).collect();
-    let backtraces = if with_backtraces { session.launch_backtraces(&indices)? } else { Vec::new() };
+    let backtraces = if with_backtraces { session.launch_frames(&indices)? } else { Vec::new() };
     let modules = session.engine.modules();
     let here = session.engine.launch().map(|record| record.index);
     let wanted = session.engine.launches().iter().filter(is_wanted);
@@ -115,7 +127,7 @@ pub fn describe(session: &mut Session) -> String {
 
 /// With no recording, there is no going to a launch.
 pub fn describe_past(session: &mut Session, index: LaunchIndex) -> Result<String> {
-    let frames = session.launch_backtraces(&[index])?.concat();
+    let frames = session.launch_frames(&[index])?.concat();
     let record = session.engine.launches().iter().find(|it| it.index == index);
     let record = record
         .ok_or_else(|| Error::refused(format!("there is no launch {index}; `gpu launches` lists them")))?;

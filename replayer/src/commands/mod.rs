@@ -4,13 +4,17 @@ mod gpu;
 mod grid;
 mod inspect;
 mod launches;
+mod python;
 mod script;
 mod table;
+mod tensor;
+mod words;
 
 use std::path::PathBuf;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 pub use launches::launch_arguments;
+pub use python::describe_frame as describe_python_frame;
 
 use crate::engine::Output;
 use crate::position::Place;
@@ -34,13 +38,16 @@ enum Command {
     /// Look at launches, threads and memory on the device
     #[command(subcommand)]
     Gpu(gpu::Command),
+    /// Look at Python's frames and values, and move by its lines
+    #[command(subcommand)]
+    Py(python::Command),
     #[command(flatten)]
     Script(script::Command),
 }
 
 /// Returns the text to show. The program's own output goes to `output`.
 pub fn run(session: &mut Session, line: &str, output: Output) -> Result<String> {
-    let words = shlex::split(line).ok_or_else(|| Error::refused("a quotation is not closed"))?;
+    let words = words::split(line).ok_or_else(|| Error::refused("a quotation is not closed"))?;
     let command = match Command::try_parse_from(words) {
         Ok(command) => command,
         Err(error) if error.use_stderr() => {
@@ -68,7 +75,19 @@ pub fn run(session: &mut Session, line: &str, output: Output) -> Result<String> 
         }
         Command::SaveCore { file } => session.save_core(&file)?,
         Command::Gpu(command) => return gpu::run(session, command),
+        Command::Py(command) => return python::run(session, command, output),
         Command::Script(command) => return script::run(session, command, output),
     }
     Ok(String::new())
+}
+
+/// The subcommands or the options that may follow `words`.
+fn completions(words: &[String]) -> Vec<String> {
+    let all = Command::command();
+    let command = words.iter().fold(&all, |command, word| command.find_subcommand(word).unwrap_or(command));
+    let subcommands =
+        command.get_subcommands().filter(|it| !it.is_hide_set()).map(|it| it.get_name().to_owned());
+    let options = command.get_arguments().filter_map(|it| Some(format!("--{}", it.get_long()?)));
+    let values = command.get_positionals().flat_map(|it| it.get_possible_values());
+    subcommands.chain(options).chain(values.map(|it| it.get_name().to_owned())).collect()
 }

@@ -12,7 +12,7 @@ use crate::session::Session;
 use crate::stepping::{Call, Frame, StepKind};
 use crate::symbols::{is_helper_name, is_toolkit_file};
 use crate::target::{Location, Side};
-use crate::{Error, Result};
+use crate::{Error, Result, python};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -68,6 +68,18 @@ pub enum Command {
         #[arg(long, num_args = 2)]
         made_by: Vec<u64>,
     },
+    /// The selected thread's Python frames, the innermost first
+    #[command(hide = true)]
+    PythonFrames,
+    /// The names and values of the selected Python frame's variables
+    #[command(hide = true)]
+    PythonLocals,
+    /// The subcommands or the options that may follow these words
+    #[command(hide = true)]
+    Completions {
+        #[arg(allow_hyphen_values = true)]
+        words: Vec<String>,
+    },
     #[command(hide = true)]
     Last { address: u64, bytes: u64 },
     /// With no memory, it asks about the address of the selected lane's next access
@@ -121,11 +133,23 @@ pub fn run(session: &mut Session, command: Command, output: Output) -> Result<St
         Command::Back { kind, inlined, waits_in, made_by } => {
             session.step_back(kind, Frame { inlined, waits_in: call(&waits_in), made_by: call(&made_by) })?;
         }
-        Command::Last { address, bytes } => session.last_write(address, bytes)?,
+        Command::PythonFrames => {
+            let frames = session.python_stack().map(|stack| stack.frames).unwrap_or_default();
+            let describe = |it: &python::Frame| json!({ "name": it.code.name, "file": it.code.file, "line": it.line(), "is_users": it.code.is_users });
+            return Ok(json!(frames.iter().map(describe).collect::<Vec<_>>()).to_string());
+        }
+        Command::PythonLocals => return Ok(json!(super::python::locals(session)?).to_string()),
+        Command::Completions { words } => return Ok(json!(super::completions(&words)).to_string()),
+        Command::Last { address, bytes } => session.last_write(session.side, address, bytes)?,
         Command::Origin { start, bytes, reading, operand, address } => {
             let route = Route { operands: operand.into(), address };
-            let steps = session.origin(start.zip(bytes), reading.unwrap_or(Reading::Unsigned), route)?;
-            return Ok(table::format(["position", "where", "thread", "what happens to the value"], steps));
+            let steps = session.origin(
+                session.side,
+                start.zip(bytes),
+                reading.unwrap_or(Reading::Unsigned),
+                route,
+            )?;
+            return Ok(table::origin(steps));
         }
     }
     Ok(String::new())

@@ -13,3 +13,8 @@ pub fn format<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = 
     };
     rows.iter().map(line).collect()
 }
+
+/// The steps that led to a value.
+pub fn origin(steps: Vec<[String; 4]>) -> String {
+    format(["position", "where", "thread", "what happens to the value"], steps)
+}

@@ -21,6 +21,7 @@ pub struct Triggers {
     pub conditions: BTreeMap<CodeAddr, Condition>,
     pub device_watches: Vec<DeviceWatch>,
     pub events: Vec<EventTrigger>,
+    pub python: crate::python::Triggers,
     /// For one motion: a step into a launch.
     pub next_launch: bool,
     /// For one motion: what a step of the focused lane passes.
@@ -56,6 +57,10 @@ pub enum Cause {
     HostBreakpoint,
     HostWatch(host::Watch),
     Signal(i32),
+    /// The start of a Python line: at this breakpoint, or else at the end of a step.
+    PythonLine(Option<u32>),
+    /// The same, for a reason that the user must be told in words.
+    PythonNotice(String),
     DeviceBreakpoint,
     DeviceWatch(isa::Watch, LaneId),
     /// A runtime call has written watched device memory. A recording tells by which of its device records.

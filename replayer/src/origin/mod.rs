@@ -24,7 +24,7 @@ pub use writer::Found;
 use crate::engine::Cause;
 use crate::position::{Destination, Position};
 use crate::scratch::Scratch;
-use crate::symbols::{Scope, SymbolCache, frames_of, return_addresses};
+use crate::symbols::{Scope, SymbolCache, host_frames, return_addresses};
 use crate::target::Side;
 use crate::timeline::Timeline;
 use crate::{Error, Result};
@@ -92,8 +92,10 @@ impl<'a> Search<'a> {
     }
 
     pub fn launch_backtrace(&mut self, launch: LaunchIndex) -> Result<Vec<Scope>> {
-        let addresses = self.launch_callers(launch)?;
-        Ok(frames_of(&addresses, self.timeline, self.scratch, self.symbols))
+        if self.go_to_submission(launch)?.is_none() {
+            return Ok(Vec::new());
+        }
+        Ok(host_frames(self.timeline, self.scratch, self.symbols))
     }
 
     /// The host's return addresses at the call that asked for a launch.

@@ -11,7 +11,7 @@ use super::{Search, x86};
 use crate::Result;
 use crate::engine::{Engine, Process};
 use crate::position::Position;
-use crate::symbols::{Scope, host_frames, shorten};
+use crate::symbols::{Scope, host_frames, operator_of, shorten};
 use crate::target::lane_name;
 
 /// The middle of a longer story is left out.
@@ -42,6 +42,8 @@ pub struct Story {
     open: Option<Row>,
     /// The last host instruction outside the user's code, by its function, and the frame that it counts for.
     caller: Option<(String, Scope)>,
+    /// The launch that the latest row is in.
+    launch: Option<LaunchIndex>,
 }
 
 impl Row {
@@ -142,6 +144,34 @@ impl Search<'_> {
         words.take(if whole { 4 } else { 1 }).collect::<Vec<_>>().join(" ").trim_end_matches(',').into()
     }
 
+    /// Heads a launch's rows with the Python line that asked for it. The timeline stays where it is.
+    fn tell_python_caller(&mut self, story: &mut Story, launch: LaunchIndex) -> Result<()> {
+        if !self.timeline.may_run_python() {
+            return Ok(());
+        }
+        let here = self.timeline.position();
+        let frames = self.launch_backtrace(launch)?;
+        let position = Some(self.timeline.position());
+        self.timeline.go(here.into())?;
+        let Some(caller) = frames.iter().find(|frame| frame.is_users() && frame.is_python()) else {
+            return Ok(());
+        };
+        let text = match operator_of(&frames) {
+            Some(operator) => format!("calls {operator}, which makes launch {launch}"),
+            None => format!("makes launch {launch}"),
+        };
+        story.close();
+        let remarks = vec![(Weight::Explains, text)];
+        story.rows.push(Row {
+            position,
+            place: caller.to_string(),
+            actor: "python".into(),
+            remarks,
+            ..Row::default()
+        });
+        Ok(())
+    }
+
     pub(super) fn tell(&mut self, story: &mut Story, hop: Hop) -> Result<()> {
         let (executed, remark) = match hop {
             Hop::Instruction(executed, remark) => (executed, remark),
@@ -159,6 +189,11 @@ impl Search<'_> {
                 return Ok(());
             }
         };
+        if let Actor::Lane(launch, _) = executed.actor
+            && story.launch.replace(launch) != Some(launch)
+        {
+            self.tell_python_caller(story, launch)?;
+        }
         let frames = self.frames(story, &executed)?;
         let place = users(&frames).map(Scope::to_string).unwrap_or_default();
         let actor = match executed.actor {

@@ -6,6 +6,8 @@ mod hits;
 mod introduction;
 mod motion;
 mod program;
+mod python;
+mod python_values;
 mod questions;
 mod reason;
 mod report;
@@ -21,6 +23,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use program::Program;
+pub use python::Stack;
 pub use reason::{Reason, StopKind};
 pub use report::Report;
 pub use resume::Resume;
@@ -69,11 +72,15 @@ pub struct Session {
     anchor: Option<Bookmark>,
     /// The selected host thread.
     thread: Tid,
+    /// The selected Python frame, from the innermost. By default it is the innermost of the user's.
+    pub python_frame: Option<usize>,
     /// The target that the user is looking at.
     pub side: Side,
     files: GpuFiles,
     /// Counts the times that the program has stopped.
     stops: u64,
+    /// The count at which the user was last told of the Python line.
+    python_shown: u64,
     views: [report::View; 2],
     run: resume::Run,
     fidelity: HashMap<LaunchIndex, Fidelity>,
@@ -96,7 +103,9 @@ impl Session {
             unshown: Vec::new(),
             files: GpuFiles::new(&scratch)?,
             stops: 0,
+            python_shown: 0,
             anchor: None,
+            python_frame: None,
             engine,
             interrupt,
             triggers: Triggers::default(),

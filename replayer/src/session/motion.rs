@@ -15,7 +15,7 @@ use crate::stepping::{Call, Frame, LaneWalk, StepKind, ThreadWalk, step_back};
 use crate::symbols::SymbolCache;
 use crate::target::{Side, ThreadId};
 use crate::timeline::Timeline;
-use crate::{Error, Result};
+use crate::{Error, Result, python};
 
 /// What the user has selected in the debugger.
 #[derive(Clone, Debug, Default, serde::Deserialize)]
@@ -29,6 +29,7 @@ pub struct Selection {
     conditions: BTreeMap<u64, String>,
     /// The watchpoints whose hits the script judges and shows.
     watchpoints: Vec<Scripted>,
+    python_breakpoints: Vec<python::Breakpoint>,
     /// The debugger is about to step the selected thread by itself.
     stepping: bool,
 }
@@ -39,9 +40,14 @@ impl Session {
         if let Some(side) = selection.side {
             self.forget_interrupt();
             self.side = side;
+            self.triggers.python.breakpoints = selection.python_breakpoints;
+            let thread = self.thread;
             self.run.stepping = if selection.stepping { Some(side) } else { None };
             for side in Side::BOTH {
                 self.select_thread(side, selection.threads[side as usize]);
+            }
+            if self.thread != thread {
+                self.python_frame = None;
             }
             self.set_scripted_watchpoints(selection.watchpoints);
         }

@@ -25,8 +25,8 @@ impl Session {
         }
     }
 
-    pub fn last_write(&mut self, start: u64, len: u64) -> Result<()> {
-        let bytes = self.bytes(self.side, start, len)?;
+    pub fn last_write(&mut self, side: Side, start: u64, len: u64) -> Result<()> {
+        let bytes = self.bytes(side, start, len)?;
         let mut outcome = None;
         let cause = self.engine.timeline_mut()?.moving(|timeline| {
             outcome = Some(Search::new(timeline, &self.scratch, &mut self.symbols).last_write(bytes)?);
@@ -65,13 +65,14 @@ impl Session {
     /// The steps that led to a value, the latest first. The position stays.
     pub fn origin(
         &mut self,
+        side: Side,
         memory: Option<(u64, u64)>,
         reading: Reading,
         route: Route,
     ) -> Result<Vec<[String; 4]>> {
         self.engine.timeline_mut()?;
         let bytes = match memory {
-            Some((start, len)) => self.bytes(self.side, start, len)?,
+            Some((start, len)) => self.bytes(side, start, len)?,
             None => self.accessed_address()?,
         };
         if !(1..=8).contains(&bytes.len) {
@@ -81,7 +82,7 @@ impl Session {
         }
         let mut value = vec![0; bytes.len as usize];
         let len = match memory {
-            Some((start, _)) => self.with_target(self.side, |target| target.read(start, &mut value)),
+            Some((start, _)) => self.with_target(side, |target| target.read(start, &mut value)),
             None => self.gpu().read(bytes.start, &mut value),
         };
         if len < value.len() {
@@ -94,23 +95,15 @@ impl Session {
     }
 
     /// The host's calls that made each launch. A trace of one launch has none.
-    pub fn launch_backtraces(&mut self, launches: &[LaunchIndex]) -> Result<Vec<Vec<Scope>>> {
-        let mut backtraces: Vec<_> = if self.engine.timeline().is_some() {
-            self.looking_back(|search| launches.iter().map(|&it| search.launch_backtrace(it)).collect())?
-        } else {
-            let engine = &*self.engine;
-            let symbols = &mut self.symbols;
-            launches
-                .iter()
-                .map(|&it| frames_of(engine.launch_callers(it), engine.process(), &self.scratch, symbols))
-                .collect()
-        };
-        for frames in &mut backtraces {
-            // What lies beyond only starts the thread.
-            let outermost = frames.iter().rposition(Scope::is_users);
-            frames.truncate(outermost.map_or(usize::MAX, |last| last + 1));
+    pub fn launch_frames(&mut self, launches: &[LaunchIndex]) -> Result<Vec<Vec<Scope>>> {
+        if self.engine.timeline().is_some() {
+            return self
+                .looking_back(|search| launches.iter().map(|&it| search.launch_backtrace(it)).collect());
         }
-        Ok(backtraces)
+        let engine = &*self.engine;
+        let symbols = &mut self.symbols;
+        let frames = |&it| frames_of(engine.launch_callers(it), engine.process(), &self.scratch, symbols);
+        Ok(launches.iter().map(frames).collect())
     }
 
     /// The host's return addresses at the call that made the current launch.

@@ -35,6 +35,8 @@ pub enum StopKind {
     /// A signal, or a kernel's fault.
     Fault,
     ReverseStep,
+    /// The start of a Python line, by a step or at a breakpoint.
+    PythonLine,
     Focus,
     LastWrite,
     /// The start of a launch that the user has asked to stop at.
@@ -68,6 +70,9 @@ impl Reason {
                 Reason::Watch(it.range.start.0, Access { reads: it.reads, writes: it.writes })
             }
             Cause::Signal(signal) => Reason::Signal(signal),
+            Cause::PythonLine(Some(id)) => Reason::note(StopKind::PythonLine, &format!("breakpoint {id}")),
+            Cause::PythonLine(None) => Reason::note(StopKind::PythonLine, "step"),
+            Cause::PythonNotice(text) => Reason::note(StopKind::PythonLine, &text),
             Cause::Fault(fault) => Reason::note(StopKind::Fault, &fault.message),
             Cause::LaunchStart(name) => Reason::note(StopKind::Launch, &name),
             Cause::CutShort => Reason::note(StopKind::Other, "the recording was interrupted here"),

@@ -114,6 +114,10 @@ impl Session {
         self.run.goes_on = matches!(cause, Cause::Loaded | Cause::Exec);
         self.run.hit = None;
         self.run.ends_in = None;
+        self.run.python_breakpoint =
+            if let Cause::PythonLine(breakpoint) = cause { breakpoint } else { None };
+        let is_python_line = matches!(cause, Cause::PythonLine(_) | Cause::PythonNotice(_));
+        self.python_frame = if is_python_line { Some(0) } else { None };
         if cause == Cause::Interrupted {
             self.interrupt.store(false, Ordering::Relaxed);
         }

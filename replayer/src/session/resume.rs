@@ -53,6 +53,8 @@ pub struct Run {
     pub other_hits: Vec<LaneId>,
     /// The hit of a watchpoint that the script has yet to judge.
     pub hit: Option<Hit>,
+    /// The Python breakpoint that the motion has stopped at.
+    pub python_breakpoint: Option<u32>,
     /// The debugger's own last resume was backward. A plan has its own direction.
     is_reversed: bool,
     /// The target to select in the end, where another must judge the stop first.
@@ -279,6 +281,9 @@ impl Session {
                 Plan::Until(lane) => self.engine.advance(Motion::StepRange(lane), &self.triggers, output),
                 Plan::Stay => Ok(Cause::Arrived),
             };
+            if matches!(cause, Ok(Cause::PythonLine(Some(id))) if self.triggers.python.ignores(id)) {
+                continue;
+            }
             let arrival = match plan {
                 Plan::Back { .. } => Some(Reason::reverse_step()),
                 Plan::Until(_) => Some(Reason::note(StopKind::Step, "step until")),

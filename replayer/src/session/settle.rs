@@ -4,6 +4,8 @@ use rewarp_schema::HostAddr;
 
 use super::hits::Hit;
 use super::{Reason, Session, StopKind};
+use crate::commands::describe_python_frame;
+use crate::python::Breakpoint;
 use crate::target::{Side, ThreadId};
 
 /// What the script must do next.
@@ -23,7 +25,18 @@ pub enum Next {
         /// For people: why it has stopped, and the program's output and rewarp's notes since the last stop.
         reason: String,
         text: String,
+        python: PythonStop,
     },
+}
+
+/// What the debugger cannot know, since it has no part in Python's breakpoints.
+#[derive(serde::Serialize)]
+pub struct PythonStop {
+    /// At a Python line, what to show instead of the interpreter's own frame.
+    frame: Option<String>,
+    hit: Option<u32>,
+    /// With what is left of their ignore counts.
+    breakpoints: Vec<Breakpoint>,
 }
 
 /// What the debugger is to select.
@@ -43,6 +56,7 @@ impl Session {
         self.has_script = false;
         self.run = Default::default();
         self.watchpoints.scripted.clear();
+        self.triggers.python.breakpoints.clear();
         self.forget_motion();
     }
 
@@ -81,11 +95,26 @@ impl Session {
             self.note(format!("[{}]", Reason::Exited(outcome.clone())));
         }
         self.side = self.run.ends_in.unwrap_or(self.side);
+        let python = self.python_stop();
         self.run.settle();
         self.forget_motion();
         let text = String::from_utf8_lossy(&std::mem::take(&mut self.unshown)).into_owned();
         let reason = &self.report(self.side).reason;
-        Next::Show { place: self.selected(), kind: reason.kind(), reason: reason.to_string(), text }
+        Next::Show { place: self.selected(), kind: reason.kind(), reason: reason.to_string(), text, python }
+    }
+
+    fn python_stop(&mut self) -> PythonStop {
+        let mut stop = PythonStop { frame: None, hit: self.run.python_breakpoint, breakpoints: Vec::new() };
+        if std::mem::replace(&mut self.python_shown, self.stops) == self.stops {
+            return stop;
+        }
+        stop.breakpoints = self.triggers.python.breakpoints.clone();
+        let kind = self.report(self.side).reason.kind();
+        if kind == StopKind::PythonLine {
+            stop.frame = Some(describe_python_frame(self).unwrap_or_else(|error| format!("{error}\n")));
+        }
+        self.note_python_caller(kind);
+        stop
     }
 
     /// Drops what the script has asked for one motion only.
@@ -93,6 +122,7 @@ impl Session {
         self.triggers.conditions.clear();
         self.triggers.next_launch = false;
         self.triggers.step_range = None;
+        self.triggers.python.step = None;
         self.watchpoints.lifted.clear();
         self.relocate_watchpoints();
     }

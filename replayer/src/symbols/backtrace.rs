@@ -3,6 +3,7 @@
 use rewarp_schema::HostAddr;
 
 use super::cache::Locate;
+use super::python::Interpreter;
 use super::{Calls, Scope, SymbolCache, Unwinding};
 use crate::engine::Process;
 use crate::scratch::Scratch;
@@ -20,10 +21,38 @@ fn with_calls<T>(
     })
 }
 
-/// Innermost first, without the calls that a compiler made for a launch.
+pub fn interpreter(
+    process: &dyn Process,
+    scratch: &Scratch,
+    symbols: &mut SymbolCache,
+) -> Option<Interpreter> {
+    let mappings = process.mappings();
+    let files = mappings.iter().filter_map(|it| Some((it.path.as_deref()?, it.start.0)));
+    with_calls(process, symbols, &|path| scratch.copy_of(path), |calls| calls.interpreter(files))
+}
+
+/// Innermost first, without the calls that a compiler made for a launch, and with Python's frames for the interpreter's.
 pub fn host_frames(process: &dyn Process, scratch: &Scratch, symbols: &mut SymbolCache) -> Vec<Scope> {
-    let addresses = return_addresses(process, symbols, &|path| scratch.copy_of(path));
-    frames_of(&addresses, process, scratch, symbols)
+    let locate: Locate = &|path| scratch.copy_of(path);
+    let addresses = return_addresses(process, symbols, locate);
+    let interpreter = interpreter(process, scratch, symbols);
+    let thread_pointer = process.registers(process.current_thread()).map_or(0, |it| it.general.fs_base);
+    with_calls(process, symbols, locate, |calls| {
+        calls.frames_with_python(&addresses, interpreter.as_ref(), thread_pointer)
+    })
+}
+
+pub fn operator_of(frames: &[Scope]) -> Option<String> {
+    super::operator(frames.iter().map(|frame| frame.function.as_str()))
+}
+
+/// The user's innermost Python frame, after the operator that it has called if there is one.
+pub fn caller_in_python(frames: &[Scope]) -> Option<String> {
+    let frame = frames.iter().find(|frame| frame.is_users() && frame.is_python())?;
+    Some(match operator_of(frames) {
+        Some(operator) => format!("{operator}, from {frame}"),
+        None => format!("from {frame}"),
+    })
 }
 
 pub fn frames_of(

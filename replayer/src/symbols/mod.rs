@@ -3,6 +3,6 @@
 mod backtrace;
 mod cache;
 
-pub use backtrace::{frames_of, host_frames, return_addresses};
+pub use backtrace::{caller_in_python, frames_of, host_frames, interpreter, operator_of, return_addresses};
 pub use cache::SymbolCache;
 pub use rewarp_symbols::*;

@@ -7,9 +7,9 @@ use rewarp_schema::{LaunchIndex, Step};
 use super::host::at_breakpoint;
 use super::marks::{MarkKind, is_handover, marks};
 use super::{Floor, LAST_STEP, Time, Timeline};
-use crate::Result;
 use crate::engine::{Cause, Triggers, cause_of};
 use crate::position::{AFTER_LAUNCH, Position};
+use crate::{Result, python};
 
 /// Up to this length, a launch is first run once to see whether it hits a watch at all. A longer one gains more
 /// from the checkpoints of a run that has no watches.
@@ -103,9 +103,9 @@ impl Timeline {
         }
     }
 
-    fn search_host(&mut self, floor: Floor, end: Position, triggers: &Triggers) -> Result<Option<Cause>> {
+    fn search_host(&mut self, mut floor: Floor, end: Position, triggers: &Triggers) -> Result<Option<Cause>> {
         let is_empty = matches!(floor, Floor::Call(event) if event >= end.event());
-        if is_empty || !triggers.concern_host() {
+        if is_empty || !triggers.concern_host() && triggers.python.is_empty() {
             return Ok(None);
         }
         self.entered = None;
@@ -120,18 +120,26 @@ impl Timeline {
                 call
             }
         };
-        let (moment, cause) = loop {
+        let line = python::search_back(&mut self.host, &triggers.python, floor, end)?;
+        if let Some((moment, _)) = line {
+            floor = Floor::Moment(moment);
+        }
+        let found = loop {
+            if !triggers.concern_host() {
+                break line;
+            }
             match self.host.search_back(floor, end, &goal, |machine, stop| Some((machine.now(), stop)))? {
                 Some((after, Stop::Watch { watch })) => {
                     end = self.host.previous(after)?;
                     if end.event == after.event || !is_handover(&self.log, triggers, watch, end.event) {
-                        break (end, Cause::HostWatch(triggers.host_watches[watch].clone()));
+                        break Some((end, Cause::HostWatch(triggers.host_watches[watch].clone())));
                     }
                 }
-                Some((moment, _)) => break (moment, Cause::HostBreakpoint),
-                None => return Ok(None),
+                Some((moment, _)) => break Some((moment, Cause::HostBreakpoint)),
+                None => break line,
             }
         };
+        let Some((moment, cause)) = found else { return Ok(None) };
         self.host.seek(moment)?;
         Ok(Some(cause))
     }

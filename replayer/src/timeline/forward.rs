@@ -10,6 +10,7 @@ use super::marks::{MarkKind, is_handover, marks};
 use crate::Result;
 use crate::engine::{Cause, Engine, EventKind, Output, Process, Triggers};
 use crate::position::AFTER_LAUNCH;
+use crate::python::{self, Halt};
 
 impl Timeline {
     /// Runs to the next trigger, or to the end.
@@ -112,21 +113,29 @@ impl Timeline {
     fn run_host(&mut self, triggers: &Triggers, goal: Goal, output: Output) -> Result<Option<Cause>> {
         let origin = self.host.now();
         let is_at_call = self.is_at_call();
-        let mut stop = self.host.run(&goal, output);
-        if let Ok(Stop::Watch { watch }) = stop
+        let mut stop = python::run(&mut self.host, &triggers.python, &goal, output);
+        if let Ok(Halt::Host(Stop::Watch { watch })) = stop
             && is_at_call
             && self.host.now().event.0 == origin.event.0 + 1
             && self.host.now().ticks.0 <= origin.ticks.0 + 1
             && is_handover(&self.log, triggers, watch, origin.event)
         {
             let is_done = goal.single_step || at_breakpoint(self.host.now(), &goal);
-            stop = if is_done { Ok(Stop::Reached) } else { self.host.run(&goal, output) };
+            stop = if is_done {
+                Ok(Halt::Host(Stop::Reached))
+            } else {
+                python::run(&mut self.host, &triggers.python, &goal, output)
+            };
         }
         let moved = self.host.now() != origin;
         if moved {
             self.entered = None;
         }
-        Ok(match stop? {
+        let stop = match stop? {
+            Halt::Host(stop) => stop,
+            Halt::Line(cause) => return Ok(Some(cause)),
+        };
+        Ok(match stop {
             Stop::Watch { watch } => Some(Cause::HostWatch(triggers.host_watches[watch].clone())),
             Stop::Signal(signal) => Some(Cause::Signal(signal)),
             Stop::End => Some(Cause::End),

@@ -1,5 +1,6 @@
 //! The host's part of the timeline: a replay that can be put at any earlier moment.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
@@ -8,11 +9,14 @@ use rewarp_host::replay::{Checkpoint, Goal, Machine, Moment, Stop};
 use rewarp_schema::{EventIndex, Ticks};
 
 use crate::engine::{Budget, Checkpoints, Output};
+use crate::python::CodeIndex;
 use crate::{Error, Result};
 
 /// A run pauses this often, to consider a checkpoint.
 const SLICE_TICKS: u64 = 4_000_000;
 const SLICE_EVENTS: u64 = 1_000;
+/// While an interpreter may be about to be loaded, a run pauses this often. Python takes more events to start.
+pub const DISCOVERY_EVENTS: u64 = 16;
 /// A seek drops no more checkpoints once it is this near its goal.
 const NEAR_TICKS: u64 = 100_000;
 /// A long run spends about one part in this many on making checkpoints.
@@ -48,6 +52,7 @@ pub struct HostTrack {
     interrupt: Arc<AtomicBool>,
     /// How long to run before another checkpoint is worth its cost.
     run_time_due: Duration,
+    pub python: CodeIndex,
 }
 
 fn no_host() -> Error {
@@ -59,11 +64,23 @@ fn work(moment: Moment) -> u64 {
 }
 
 impl HostTrack {
-    pub fn new(mut machine: Option<Machine>, budget: Budget, interrupt: Arc<AtomicBool>) -> Result<Self> {
+    pub fn new(
+        mut machine: Option<Machine>,
+        mut python: CodeIndex,
+        budget: Budget,
+        interrupt: Arc<AtomicBool>,
+    ) -> Result<Self> {
         let start = machine.as_ref().map(Machine::now).unwrap_or_default();
         let checkpoints =
             Checkpoints::new(start, machine.as_mut().map(Machine::checkpoint).transpose()?, budget.count);
-        Ok(Self { machine, checkpoints, budget, start, interrupt, run_time_due: Duration::ZERO })
+        if let Some(machine) = &machine {
+            python.look(machine);
+        }
+        Ok(Self { machine, checkpoints, budget, start, interrupt, run_time_due: Duration::ZERO, python })
+    }
+
+    pub fn interrupt(&self) -> Arc<AtomicBool> {
+        self.interrupt.clone()
     }
 
     pub fn machine(&self) -> Result<&Machine> {
@@ -88,9 +105,16 @@ impl HostTrack {
         let origin = self.now();
         loop {
             let from = self.now();
-            let last_event = EventIndex(from.event.0.saturating_add(SLICE_EVENTS));
+            let events = if self.python.awaits_interpreter() { DISCOVERY_EVENTS } else { SLICE_EVENTS };
+            let last_event = EventIndex(from.event.0.saturating_add(events));
             let last_tick = Ticks(from.ticks.0.saturating_add(SLICE_TICKS));
+            let module_entry = self.python.entry().filter(|_| last_tick >= self.python.frontier().ticks);
+            let mut breakpoints = goal.breakpoints.map(Cow::Borrowed).unwrap_or_default();
+            if let Some(entry) = module_entry.filter(|_| !goal.single_step) {
+                breakpoints.to_mut().insert(entry);
+            }
             let slice = Goal {
+                breakpoints: Some(&breakpoints),
                 before_event: Some(goal.before_event.map_or(last_event, |event| event.min(last_event))),
                 until_ticks: Some(goal.until_ticks.map_or(last_tick, |ticks| ticks.min(last_tick))),
                 interrupt: Some(&self.interrupt),
@@ -99,12 +123,15 @@ impl HostTrack {
             let started = Instant::now();
             let Some(machine) = &mut self.machine else { return Ok(Stop::End) };
             let stop = machine.run(&slice, output)?;
+            self.python.look(machine);
             self.run_time_due = self.run_time_due.saturating_sub(started.elapsed());
             let now = self.now();
+            let is_at_module = module_entry == Some(now.pc) && now != from;
+            let is_pause = is_at_module || now.ticks >= last_tick || now.event >= last_event;
             match stop {
                 Stop::Interrupted => return Err(Error::Interrupted),
                 Stop::Signal(_) if now == origin => {}
-                Stop::Reached if (now.ticks >= last_tick || now.event >= last_event) && !self.meets(goal) => {
+                Stop::Reached if is_pause && !self.meets(goal) => {
                     if self.run_time_due.is_zero() {
                         self.save()?;
                     }
@@ -115,7 +142,7 @@ impl HostTrack {
     }
 
     /// Whether a run that paused at the end of a slice has also done what `goal` asks.
-    fn meets(&self, goal: &Goal) -> bool {
+    pub fn meets(&self, goal: &Goal) -> bool {
         let now = self.now();
         goal.single_step
             || goal.until.is_some_and(|moment| now >= moment)
@@ -210,14 +237,37 @@ impl HostTrack {
     }
 
     /// The last stop between `floor` and `end` that `accept` takes. A watchpoint also counts at `end` itself.
-    ///
-    /// It looks in windows that grow, quickly while they are short, so the work is in proportion to the distance.
     pub fn search_back<T>(
         &mut self,
         floor: Floor,
-        mut end: Moment,
+        end: Moment,
         goal: &Goal,
         mut accept: impl FnMut(&Machine, Stop) -> Option<T>,
+    ) -> Result<Option<T>> {
+        self.search_windows(floor, end, |host, end| {
+            let mut found = None;
+            while host.now() < end {
+                if floor.is_before(host.now()) && at_breakpoint(host.now(), goal) {
+                    found = accept(host.machine()?, Stop::Reached).or(found);
+                }
+                match host.rerun(&Goal { until: Some(end), ..*goal })? {
+                    stop @ Stop::Watch { .. } => found = accept(host.machine()?, stop).or(found),
+                    Stop::End => break,
+                    _ => {}
+                }
+            }
+            Ok(found)
+        })
+    }
+
+    /// Has `search` run from ever earlier moments to where it began before, until it finds something.
+    ///
+    /// The windows grow, quickly while they are short, so the work is in proportion to the distance.
+    pub fn search_windows<T>(
+        &mut self,
+        floor: Floor,
+        mut end: Moment,
+        mut search: impl FnMut(&mut Self, Moment) -> Result<Option<T>>,
     ) -> Result<Option<T>> {
         let mut window = 1_000;
         while floor.is_before(end) {
@@ -236,17 +286,7 @@ impl HostTrack {
                 _ => {}
             }
             let from = self.now();
-            let mut found = None;
-            while self.now() < end {
-                if floor.is_before(self.now()) && at_breakpoint(self.now(), goal) {
-                    found = accept(self.machine()?, Stop::Reached).or(found);
-                }
-                match self.rerun(&Goal { until: Some(end), ..*goal })? {
-                    stop @ Stop::Watch { .. } => found = accept(self.machine()?, stop).or(found),
-                    Stop::End => break,
-                    _ => {}
-                }
-            }
+            let found = search(self, end)?;
             if found.is_some() || last {
                 return Ok(found);
             }

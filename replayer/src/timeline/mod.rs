@@ -11,7 +11,7 @@ mod records;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-pub use host::{Floor, HostTrack};
+pub use host::{DISCOVERY_EVENTS, Floor, HostTrack, at_breakpoint};
 pub use records::Time;
 use rewarp_analysis::{DeviceLog, LaunchRecord};
 use rewarp_api::isa::{self, Execution};
@@ -20,6 +20,7 @@ use rewarp_schema::{EventIndex, LaunchIndex, Pid, Step, Trace};
 
 use crate::engine::{Budget, Cause, Engine, LaunchTrack, Modules, cause_of, no_kernel};
 use crate::position::{AFTER_LAUNCH, Destination, Position};
+use crate::python::CodeIndex;
 use crate::{Error, Result};
 
 /// A seek to this ends with the launch.
@@ -63,8 +64,9 @@ impl Timeline {
         let log = DeviceLog::open(trace.clone(), process)?;
         let options = Options { process: log.pid(), from_last_exec: true };
         let is_extract = trace.event_count() == 0 && !log.launches().is_empty();
+        let python = CodeIndex::of(&trace)?;
         let machine = if is_extract { None } else { Some(Machine::start(trace, options)?) };
-        let host = HostTrack::new(machine, budget, interrupt.clone())?;
+        let host = HostTrack::new(machine, python, budget, interrupt.clone())?;
         let modules = Modules::load(&log);
         let mut timeline = Self {
             host,
@@ -137,6 +139,15 @@ impl Timeline {
         self.bring_host()?;
         self.entered = None;
         Ok(&mut self.host)
+    }
+
+    /// For detours, which do not move it.
+    pub fn host_in_place(&mut self) -> &mut HostTrack {
+        &mut self.host
+    }
+
+    pub fn may_run_python(&self) -> bool {
+        self.host.python.interpreter.is_some() || self.host.python.awaits_interpreter()
     }
 
     /// Begins to re-execute a launch, or says why only its boundaries can be seen.

@@ -5,8 +5,8 @@
 #include <internal/pycore_interp.h>
 #include <internal/pycore_runtime.h>
 #include <opcode.h>
+#include <stddef.h>
 #if PY_MINOR_VERSION >= 11
-#include <internal/pycore_dict.h>
 #include <internal/pycore_frame.h>
 #endif
 #if PY_MINOR_VERSION >= 14

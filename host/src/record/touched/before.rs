@@ -4,16 +4,29 @@ use std::ops::Range;
 
 use libc::{FICLONE, FICLONERANGE, MADV_REMOVE, MAP_FIXED, MREMAP_FIXED, O_TRUNC, SHM_REMAP, SIGKILL};
 
-use crate::layout::{span, whole_pages};
+use crate::layout::{HUGE_PAGE, span, whole_pages};
 use crate::record::Recorder;
 use crate::record::syscall::{Call, Overlap};
 use crate::record::thread::Thread;
 
 impl Thread {
     fn scan_before_clearing(&self, range: Range<u64>) {
+        // To change part of a huge page's mapping, the kernel clears all of it.
+        let start = range.start - range.start % HUGE_PAGE;
+        let range = start..range.end.checked_next_multiple_of(HUGE_PAGE).unwrap_or(u64::MAX);
         let memory = self.memory.borrow();
         if memory.space.regions.has_partial(range.clone()) {
             memory.page_table.scan_before_clearing(range);
+        }
+    }
+
+    /// A write to one page of a private mapping would clear the entry of the whole huge page around it, unannounced.
+    pub fn forbid_huge_pages(&mut self, range: Range<u64>) {
+        for region in self.regions_within(range).iter().filter(|region| region.partial().is_some()) {
+            let args = [region.start, region.len(), libc::MADV_NOHUGEPAGE as u64];
+            if let Err(error) = self.tracee.inject(libc::SYS_madvise, &args) {
+                tracing::debug!(%error, "this kernel takes no advice about huge pages");
+            }
         }
     }
 
@@ -60,7 +73,7 @@ impl Recorder<'_> {
         let [at, len, third, flags, target, _] = call.args;
         let range = span(at, whole_pages(len));
         match call.number {
-            libc::SYS_munmap | libc::SYS_madvise => thread.scan_before_clearing(range),
+            libc::SYS_munmap | libc::SYS_madvise | libc::SYS_mprotect => thread.scan_before_clearing(range),
             libc::SYS_mmap if flags as i32 & MAP_FIXED != 0 => thread.scan_before_clearing(range),
             libc::SYS_mremap => {
                 thread.scan_before_clearing(range);

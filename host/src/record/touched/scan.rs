@@ -212,6 +212,7 @@ impl Scanner {
             let addresses = whole.start.max(range.start)..whole.end.min(range.end);
             let started = Instant::now();
             let Ok(present) = space.pagemap.present(addresses.clone()) else {
+                tracing::info!("a process's page table cannot be read");
                 may_have_missed = true;
                 continue;
             };
@@ -227,8 +228,9 @@ impl Scanner {
             }
             if source.has_changed() {
                 source.was_late = true;
-            } else {
-                may_have_missed |= has_lost_young;
+            } else if has_lost_young {
+                tracing::info!("the kernel has taken back pages that were just touched");
+                may_have_missed = true;
             }
         }
         if may_have_missed {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import subprocess
 import threading
@@ -15,6 +16,7 @@ from rewarp_monitor import Refused
 from .. import commands
 from ..session import Session
 from .inspection import Inspection, thread_number
+from .python import PythonFrame
 from .wire import Message, Wire
 
 # The protocol's reason for each of the server's kinds of stop that has one.
@@ -25,6 +27,8 @@ REASONS = {
     "boundary": "pause",
     "interrupted": "pause",
 }
+# In a Python frame, these are `py` commands.
+STEPS = ("step", "next", "finish", "reverse-next")
 
 
 class Adapter(Inspection):
@@ -131,6 +135,8 @@ class Adapter(Inspection):
     def describe(self, id: int) -> Message:
         locations = self.session.mirror.locations(0, id) or []
         lines = [it.GetAddress().GetLineEntry().GetLine() for _, it in locations]
+        if not lines and (place := self.session.mirror.python_place(0, id)):
+            lines = [place.line]
         self.pending = self.pending - {id} if lines else self.pending | {id}
         return {"id": id, "verified": bool(lines), **({"line": lines[0]} if lines else {})}
 
@@ -164,6 +170,12 @@ class Adapter(Inspection):
             self.select(*self.find_thread(arguments["threadId"]))
         if arguments.get("granularity") == "instruction":
             command = by_instruction or command
+        side = self.session.side()
+        if command in STEPS and self.is_in_python(side, self.session.thread()):
+            # The editor selects a frame only to look at it.
+            with contextlib.suppress(Refused):
+                self.session.monitor.run("py frame 0")
+            command = f"py {command}"
 
         def run() -> None:
             try:
@@ -187,6 +199,8 @@ class Adapter(Inspection):
         thread = self.session.thread()
         text = thread.GetStopDescription(1024)
         reason = REASONS.get(self.session.stop_kind, otherwise)
+        if self.session.is_at_python_breakpoint:
+            reason = "breakpoint"
         if otherwise == "entry":
             reason = otherwise
         elif thread.GetStopReason() == lldb.eStopReasonPlanComplete:
@@ -241,13 +255,17 @@ class Adapter(Inspection):
             or interpreter.AliasExists(word)
             or interpreter.UserCommandExists(word)
         )
-        if arguments.get("context") != "repl" or not (
-            line.startswith("`") or is_command and not frame.FindVariable(word)
-        ):
+        is_typed = arguments.get("context") == "repl"
+        if isinstance(frame, PythonFrame):
+            # Short names of commands are likelier to be variables.
+            if not is_typed or not (line.startswith("`") or word in ("py", "gpu", "goto", "when")):
+                return frame.evaluate(line)
+            frame.select()
+        elif not is_typed or not (line.startswith("`") or is_command and not frame.FindVariable(word)):
             return self.evaluate(frame, line)
-        self.select(
-            frame.GetThread().GetProcess().GetTarget().GetLabel(), frame.GetThread(), frame.GetFrameID()
-        )
+        else:
+            thread = frame.GetThread()
+            self.select(thread.GetProcess().GetTarget().GetLabel(), thread, frame.GetFrameID())
         stops = [target.GetProcess().GetStopID() for target in self.session.targets.values()]
         text = self.session.native(line.removeprefix("`"))
         if stops != [target.GetProcess().GetStopID() for target in self.session.targets.values()]:

@@ -11,6 +11,8 @@ from rewarp_monitor import SIDES, Refused
 
 from ..session import Session
 from ..values import checked_value, text_of
+from . import python
+from .python import PythonFrame
 from .wire import Message
 
 # No host thread has an id this high.
@@ -55,14 +57,35 @@ class Inspection:
         }
 
     def on_stackTrace(self, arguments: Message) -> Message:
-        _, thread = self.find_thread(arguments["threadId"])
+        side, thread = self.find_thread(arguments["threadId"])
+        frames: list[Any] = list(thread)
+        if in_python := list(enumerate(self.python_frames(side, thread))):
+            # They take the place of the interpreter's own frames, and follow a kernel's.
+            frames[self.native_count(thread) :] = in_python
         first = arguments.get("startFrame", 0)
-        total = thread.GetNumFrames()
-        end = min(first + (arguments.get("levels") or total), total)
-        return {
-            "stackFrames": [self.frame(thread.GetFrameAtIndex(i)) for i in range(first, end)],
-            "totalFrames": total,
-        }
+        chosen = frames[first : first + (arguments.get("levels") or len(frames))]
+        described = [self.python_frame(*it) if isinstance(it, tuple) else self.frame(it) for it in chosen]
+        return {"stackFrames": described, "totalFrames": len(frames)}
+
+    def python_frames(self, side: str, thread: lldb.SBThread) -> list[Message]:
+        """The server knows those of the selected host thread, or of the launch."""
+        if side != self.session.side() or side == "cpu" and thread != self.session.thread():
+            return []
+        self.session.tell_selection()
+        return list(self.session.monitor.ask("python-frames"))
+
+    def is_in_python(self, side: str, thread: lldb.SBThread) -> bool:
+        return side == "cpu" and self.native_count(thread) == 0
+
+    def native_count(self, thread: lldb.SBThread) -> int:
+        """How many frames lie before the interpreter's first."""
+        for frame in thread:
+            if (frame.GetModule().GetFileSpec().GetFilename() or "").startswith(("python", "libpython")):
+                return int(frame.GetFrameID())
+        return int(thread.GetNumFrames())
+
+    def python_frame(self, number: int, frame: Message) -> Message:
+        return {"id": self.handle(PythonFrame(self.session, number)), **python.describe(frame)}
 
     def frame(self, frame: lldb.SBFrame) -> Message:
         entry = frame.GetLineEntry()
@@ -76,6 +99,8 @@ class Inspection:
 
     def on_scopes(self, arguments: Message) -> Message:
         frame = self.handles[arguments["frameId"] - 1]
+        if isinstance(frame, PythonFrame):
+            return {"scopes": [{"name": "Locals", "variablesReference": self.handle(frame), "expensive": False}]}
         scopes = (
             ("Locals", frame.GetVariables(True, True, False, True)),
             ("Statics", frame.GetVariables(False, False, True, True)),
@@ -112,6 +137,9 @@ class Inspection:
         return [parent.GetChildAtIndex(i) for i in range(first, parent.GetNumChildren(end))]
 
     def on_variables(self, arguments: Message) -> Message:
+        parent = self.handles[arguments["variablesReference"] - 1]
+        if isinstance(parent, PythonFrame):
+            return {"variables": parent.variables()}
         children = self.children(arguments)
         return {"variables": [{"name": it.GetName() or "", **self.value(it, "value")} for it in children]}
 

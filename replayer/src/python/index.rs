@@ -1,0 +1,128 @@
+//! Finds where each module's bytecode lies, as a replay first passes its loading.
+//!
+//! CPython runs every module through `PyEval_EvalCode`, and the code of its functions hangs from the module's. So one
+//! breakpoint finds it all, at the cost of a stop for each import.
+
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use rewarp_host::replay::{Machine, Moment};
+use rewarp_schema::{HostAddr, Trace};
+
+use super::{Code, Image, Interpreter, Object, may_be_interpreter, with_reader};
+use crate::Result;
+
+const RUNS_MODULE: &str = "PyEval_EvalCode";
+
+#[derive(Default)]
+pub struct CodeIndex {
+    /// The interpreters among the trace's files.
+    images: Vec<(PathBuf, Rc<Image>)>,
+    /// Once the process has mapped one.
+    pub interpreter: Option<Rc<Interpreter>>,
+    /// In time order.
+    pub modules: Vec<Module>,
+    /// All modules up to here are listed.
+    frontier: Moment,
+}
+
+pub struct Module {
+    /// When it is about to run.
+    pub moment: Moment,
+    pub file: String,
+    /// A library's are read only when a breakpoint asks for them.
+    pub functions: Option<Vec<Function>>,
+}
+
+pub struct Function {
+    pub code: Rc<Code>,
+    pub loop_heads: Vec<u64>,
+}
+
+impl CodeIndex {
+    pub fn of(trace: &Trace) -> Result<Self> {
+        let mut images = Vec::new();
+        for file in trace.files()?.into_iter().filter(|file| may_be_interpreter(&file.path)) {
+            if let Some(image) = Image::parse(&trace.read_blob(&file.contents)?) {
+                images.push((file.path, Rc::new(image)));
+            }
+        }
+        Ok(Self { images, ..Self::default() })
+    }
+
+    /// Whether the process may yet map an interpreter.
+    pub fn awaits_interpreter(&self) -> bool {
+        self.interpreter.is_none() && !self.images.is_empty()
+    }
+
+    /// Where a module is about to run.
+    pub fn entry(&self) -> Option<HostAddr> {
+        self.interpreter.as_ref()?.function(RUNS_MODULE).map(HostAddr)
+    }
+
+    /// A run from `now` has to stop at [`CodeIndex::entry`] once it is past this.
+    pub fn frontier(&self) -> Moment {
+        self.frontier
+    }
+
+    /// The replay has stopped.
+    pub fn look(&mut self, machine: &Machine) {
+        if self.awaits_interpreter() {
+            self.interpreter = self.find_interpreter(machine).map(Rc::new);
+        }
+        let now = machine.now();
+        if now <= self.frontier {
+            return;
+        }
+        self.frontier = now;
+        let Some(module) = self.starting_module(machine) else { return };
+        // Code that was made from a string has no file to set a breakpoint in.
+        if module.file.starts_with('<') {
+            return;
+        }
+        let is_again =
+            |known: &Module| known.functions.iter().flatten().any(|it| it.code.is_same_as(&module));
+        if self.modules.last().is_some_and(is_again) {
+            return;
+        }
+        let functions = if module.is_users { self.starting_functions(machine) } else { None };
+        self.modules.push(Module { moment: now, file: module.file.clone(), functions });
+    }
+
+    fn find_interpreter(&self, machine: &Machine) -> Option<Interpreter> {
+        machine.mappings().into_iter().filter(|mapping| mapping.offset == 0).find_map(|mapping| {
+            let (_, image) = self.images.iter().find(|(path, _)| mapping.path.as_ref() == Some(path))?;
+            Some(Interpreter::new(image.clone(), mapping.start.0.wrapping_sub(image.base)))
+        })
+    }
+
+    fn starting_module(&self, machine: &Machine) -> Option<Rc<Code>> {
+        let registers = machine.general_registers(machine.current_thread()).ok()?;
+        if Some(HostAddr(registers.rip)) != self.entry() || machine.now().pc.0 != registers.rip {
+            return None;
+        }
+        with_reader(machine, self.interpreter.as_ref()?, |reader| reader.code(Object(registers.rdi)))
+    }
+
+    /// Those of the module that is about to run, with its own code first.
+    pub fn starting_functions(&self, machine: &Machine) -> Option<Vec<Function>> {
+        let module = self.starting_module(machine)?;
+        with_reader(machine, self.interpreter.as_ref()?, |reader| {
+            let function = |code: Rc<Code>| Function { loop_heads: reader.loop_heads(&code), code };
+            Some(reader.with_nested(module).into_iter().map(function).collect())
+        })
+    }
+
+    pub fn users_code(&self) -> impl Iterator<Item = &Rc<Code>> {
+        let functions = self.modules.iter().flat_map(|module| module.functions.iter().flatten());
+        functions.map(|function| &function.code).filter(|code| code.is_users)
+    }
+}
+
+impl Module {
+    /// The first line from `line` on that has code.
+    pub fn line_with_code(&self, line: u32) -> Option<u32> {
+        let runs = self.functions.iter().flatten().flat_map(|function| &function.code.lines);
+        runs.map(|run| run.line).filter(|&found| found >= line).min()
+    }
+}

@@ -1,0 +1,25 @@
+//! Debugs a Python program by its own lines and values. `docs/python.md` says how.
+
+mod condition;
+mod evaluate;
+mod index;
+mod lines;
+mod triggers;
+
+pub use evaluate::{Answer, Request, evaluate};
+pub use index::CodeIndex;
+pub use lines::{Halt, run, search_back};
+use rewarp_host::replay::Machine;
+use rewarp_schema::HostAddr;
+pub use rewarp_symbols::python::*;
+pub use triggers::{Breakpoint, Step, Triggers};
+
+/// Lends out the interpreter's memory as a replay has it now.
+fn with_reader<T>(machine: &Machine, interpreter: &Interpreter, look: impl FnOnce(&Reader) -> T) -> T {
+    look(&interpreter.reader(&|at, into| machine.read(HostAddr(at), into)))
+}
+
+/// The `fs` base of the thread that runs, by which CPython knows it.
+fn thread_pointer(machine: &Machine) -> u64 {
+    machine.general_registers(machine.current_thread()).map_or(0, |registers| registers.fs_base)
+}

@@ -1,0 +1,175 @@
+//! The Python frames of a session, and the motions by their lines.
+
+use rewarp_schema::device::Action;
+use rewarp_schema::{EventIndex, HostAddr, LaunchIndex, Step};
+
+use super::{Session, StopKind};
+use crate::engine::{Cause, Output};
+use crate::position::{Destination, Position};
+use crate::python::{self, Frame, Interpreter, Reader};
+use crate::stepping::StepKind;
+use crate::symbols::{caller_in_python, host_frames, interpreter, is_python_file, is_toolkit_file};
+use crate::{Error, Result};
+
+/// A larger module is a library's, which is slow to read and has no Python lines.
+const MOST_PYTHON_MODULE_BYTES: u64 = 1 << 20;
+
+/// One thread's Python frames.
+pub struct Stack {
+    pub interpreter: Interpreter,
+    pub thread_pointer: u64,
+    /// Innermost first.
+    pub frames: Vec<Frame>,
+    /// The index of the selected one.
+    pub selected: usize,
+}
+
+impl Stack {
+    pub fn frame(&self) -> Result<&Frame> {
+        let none =
+            || Error::refused("this thread runs no Python here; `py step` goes to the next line of yours");
+        self.frames.get(self.selected).ok_or_else(none)
+    }
+
+    /// How many frames lie behind the selected one.
+    pub fn callers(&self) -> Result<usize> {
+        self.frame()?;
+        Ok(self.frames.len() - 1 - self.selected)
+    }
+}
+
+pub fn no_python() -> Error {
+    Error::refused("this process runs no Python that rewarp can read here: CPython 3.10 to 3.14, with a GIL")
+}
+
+impl Session {
+    pub fn with_python_reader<T>(&self, interpreter: &Interpreter, look: impl FnOnce(&Reader) -> T) -> T {
+        look(&interpreter.reader(&|at, into| self.engine.process().read(HostAddr(at), into)))
+    }
+
+    /// Where the host is now.
+    fn present_stack(&mut self, is_for_launch: bool) -> Result<Stack> {
+        let process = self.engine.process();
+        let interpreter = interpreter(process, &self.scratch, &mut self.symbols).ok_or_else(no_python)?;
+        let thread = if is_for_launch { process.current_thread() } else { self.thread };
+        let own = process.registers(thread).map_or(0, |registers| registers.general.fs_base);
+        let thread_pointer = self.with_python_reader(&interpreter, |reader| reader.principal(own));
+        let frames = self.with_python_reader(&interpreter, |reader| reader.frames(thread_pointer));
+        let users = frames.iter().position(|frame| frame.code.is_users);
+        let selected = self.python_frame.filter(|&index| index < frames.len()).or(users).unwrap_or(0);
+        Ok(Stack { interpreter, thread_pointer, frames, selected })
+    }
+
+    /// The call that asked for the launch that the position is in.
+    fn submission(&self) -> Option<EventIndex> {
+        match &self.engine.records().get(self.engine.launch()?.record)?.action {
+            Action::Ran(operation) => Some(operation.submitted),
+            _ => None,
+        }
+    }
+
+    /// Lets `look` see the recording at `destination`, and comes back.
+    pub(super) fn visiting<T>(
+        &mut self,
+        destination: Option<Destination>,
+        look: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        let (Some(destination), Some(timeline)) = (destination, self.engine.timeline()) else {
+            return look(self);
+        };
+        let here = timeline.position();
+        let result = match self.moving(|timeline, _| timeline.go(destination)) {
+            Ok(Cause::Interrupted) => Err(Error::Interrupted),
+            arrival => arrival.and_then(|_| look(self)),
+        };
+        self.moving(|timeline, _| timeline.go(here.into()))?;
+        result
+    }
+
+    /// In a launch, `look` sees the host as it was at the call that asked for that.
+    pub fn with_python_stack<T>(&mut self, look: impl FnOnce(&mut Self, Stack) -> Result<T>) -> Result<T> {
+        let is_for_launch = self.engine.launch().is_some();
+        let has_host = !self.engine.process().threads().is_empty();
+        let destination = self.submission().filter(|_| has_host).map(Destination::BeforeEvent);
+        self.visiting(destination, |session| {
+            let stack = session.present_stack(is_for_launch)?;
+            look(session, stack)
+        })
+    }
+
+    pub fn python_stack(&mut self) -> Result<Stack> {
+        self.with_python_stack(|_, stack| Ok(stack))
+    }
+
+    pub fn step_python(&mut self, mut kind: StepKind, reverse: bool, output: Output) -> Result<()> {
+        let timeline = self.engine.timeline_mut()?;
+        let origin = timeline.position();
+        if !timeline.may_run_python() {
+            return Err(no_python());
+        }
+        // A kernel comes back to the line that launched it.
+        if kind == StepKind::Out && reverse && self.engine.launch().is_some() {
+            kind = StepKind::Over;
+        }
+        let step = match self.python_stack() {
+            Ok(stack) => {
+                python::Step::new(kind, reverse, stack.thread_pointer, &stack.frames[stack.selected..])
+            }
+            // The interpreter has yet to be loaded.
+            Err(_) => python::Step::new(kind, reverse, 0, &[]),
+        };
+        if kind == StepKind::Out && step.codes.is_empty() {
+            return Err(Error::refused("this is the outermost Python frame of yours"));
+        }
+        self.triggers.python.step = Some(step);
+        self.run_on(reverse, output)?;
+        if kind == StepKind::Into
+            && !reverse
+            && let Some(launch) = self.python_launch_since(origin)
+        {
+            self.go(Destination::Launch(launch, Step(0)))?;
+        }
+        Ok(())
+    }
+
+    /// The first launch between `origin` and here whose kernel was written in Python.
+    fn python_launch_since(&self, origin: Position) -> Option<LaunchIndex> {
+        let now = self.engine.timeline()?.position();
+        let modules = self.engine.modules();
+        let launches = self.engine.launches();
+        let later = &launches[launches.partition_point(|it| it.event < origin.event())..];
+        let found = later.iter().filter(|it| origin.launch() < Some(it.index)).find(|launch| {
+            let is_passed = matches!(&self.engine.records()[launch.record].action,
+                Action::Ran(it) if (origin.event()..now.event()).contains(&it.submitted));
+            let is_small =
+                |id| modules.records().any(|it| it.id == id && it.code.len() <= MOST_PYTHON_MODULE_BYTES);
+            if !is_passed || !is_small(launch.module) {
+                return false;
+            }
+            let Ok(module) = modules.get(launch.module) else { return false };
+            let kernel = module.kernels().iter().find(|kernel| kernel.name == launch.launch.kernel);
+            let code = kernel.and_then(|kernel| module.function(kernel.entry));
+            let mut lines = code.into_iter().flat_map(|(_, range)| module.disassemble(range));
+            let first = lines.find_map(|(pc, _)| module.line(pc));
+            first.is_some_and(|line| is_python_file(&line.file) && !is_toolkit_file(&*line.file))
+        });
+        found.map(|launch| launch.index)
+    }
+
+    /// After a stop that the user did not place, says which Python line it belongs to.
+    pub(super) fn note_python_caller(&mut self, kind: StopKind) {
+        let has_python = interpreter(self.engine.process(), &self.scratch, &mut self.symbols).is_some();
+        if !has_python || ![StopKind::LastWrite, StopKind::Fault, StopKind::Launch].contains(&kind) {
+            return;
+        }
+        let frames = match self.engine.launch().map(|launch| launch.index) {
+            Some(launch) => self.launch_frames(&[launch]).map(|all| all.concat()),
+            None => Ok(host_frames(self.engine.process(), &self.scratch, &mut self.symbols)),
+        };
+        match frames.map(|frames| caller_in_python(&frames)) {
+            Ok(Some(caller)) => self.note(format!("[{caller}]")),
+            Ok(None) => {}
+            Err(error) => tracing::info!("the Python line of a stop is unknown: {error}"),
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! The values of Python expressions, and the elements of tensors.
+
+use rewarp_schema::EventIndex;
+use rewarp_schema::device::Action;
+
+use super::Session;
+use super::python::Stack;
+use crate::origin::Route;
+use crate::position::{AFTER_LAUNCH, Destination};
+use crate::python::{Answer, Request, evaluate};
+use crate::target::{Location, Side, Target};
+use crate::tensor::{Description, Suspect, Tensor};
+use crate::{Error, Result};
+
+impl Session {
+    /// In the selected frame.
+    pub fn ask_python(&mut self, request: Request) -> Result<Vec<Answer>> {
+        self.with_python_stack(|session, stack| {
+            let callers = stack.callers()?;
+            match session.engine.timeline_mut() {
+                Ok(timeline) => evaluate(
+                    timeline.host_in_place(),
+                    &stack.interpreter,
+                    stack.thread_pointer,
+                    callers,
+                    request,
+                ),
+                Err(_) => session.read_python(&stack, request),
+            }
+        })
+    }
+
+    /// A core or a running program has no copy to run the interpreter in.
+    fn read_python(&self, stack: &Stack, request: Request) -> Result<Vec<Answer>> {
+        let frame = stack.frame()?;
+        let answers = self.with_python_reader(&stack.interpreter, |reader| {
+            let objects = match request {
+                Request::Locals => reader.locals(frame)?,
+                Request::Value(name) | Request::Condition(name) => {
+                    vec![(name.into(), reader.variable(frame, name)?)]
+                }
+            };
+            let mut answers = Vec::new();
+            for (name, object) in objects {
+                if !(matches!(request, Request::Locals) && name.starts_with("__")) {
+                    answers.push(Answer { name, text: reader.value(object)?.to_string(), tensor: None });
+                }
+            }
+            Some(answers)
+        });
+        answers.ok_or_else(|| {
+            Error::refused("only variables that are bound can be read here; expressions need a recording")
+        })
+    }
+
+    pub fn python_tensor(&mut self, expression: &str) -> Result<Description> {
+        let answer = self.ask_python(Request::Value(expression))?.pop();
+        let why = match self.engine.timeline() {
+            Some(_) => "is no array or tensor, nor an element of one",
+            None => "cannot be read as a tensor without a recording; give its address with --shape",
+        };
+        answer.and_then(|it| it.tensor).ok_or_else(|| Error::refused(format!("{expression} {why}")))
+    }
+
+    /// The device may run its work later than the host asks for it. This is where it has done all that was asked
+    /// so far, if the tensor is on the device and that is not here.
+    fn after_pending_work(&self, tensor: &Description) -> Option<Destination> {
+        if self.engine.launch().is_some() || !matches!(self.cpu().locate(tensor.address), Location::Device(_))
+        {
+            return None;
+        }
+        let now = self.engine.timeline()?.position().event();
+        let records = self.engine.records();
+        let first = records.partition_point(|record| record.event < now);
+        let is_pending =
+            |&index: &usize| matches!(&records[index].action, Action::Ran(it) if it.submitted < now);
+        let last = (first..records.len()).rfind(is_pending)?;
+        Some(match self.engine.launches().iter().find(|launch| launch.record == last) {
+            Some(launch) => Destination::Launch(launch.index, AFTER_LAUNCH),
+            None => Destination::BeforeEvent(EventIndex(records[last].event.0 + 1)),
+        })
+    }
+
+    /// As the target `side` shows it.
+    pub fn read_tensor(&mut self, side: Side, tensor: Description) -> Result<Tensor> {
+        self.visiting(self.after_pending_work(&tensor), |session| {
+            if matches!(session.cpu().locate(tensor.address), Location::Device(_)) {
+                // This has the reason if the memory is unknown.
+                session.engine.device_memory()?;
+            }
+            session.with_target(side, |target: &dyn Target| {
+                Tensor::read(tensor, |at, into| target.read(at, into))
+            })
+        })
+    }
+
+    /// The element of `expression` to ask about, and what to say of it.
+    fn suspect(&mut self, expression: &str) -> Result<Question> {
+        let description = self.python_tensor(expression)?;
+        let from = self.after_pending_work(&description);
+        let tensor = self.read_tensor(Side::Cpu, description)?;
+        let element =
+            tensor.suspect().ok_or_else(|| Error::refused(format!("{expression} has no elements")))?;
+        let indices =
+            if element.indices.is_empty() { String::new() } else { format!("{:?}", element.indices) };
+        Ok(Question {
+            heading: format!("{expression}{indices} is {}\n", element.text),
+            tensor,
+            element,
+            from,
+        })
+    }
+
+    pub fn python_last(&mut self, expression: &str) -> Result<String> {
+        let Question { heading, tensor, element, from } = self.suspect(expression)?;
+        let here = self.engine.timeline_mut()?.position();
+        if let Some(destination) = from {
+            self.moving(|timeline, _| timeline.go(destination))?;
+        }
+        if let Err(error) = self.last_write(Side::Cpu, element.address, tensor.element.bytes as u64) {
+            self.moving(|timeline, _| timeline.go(here.into()))?;
+            return Err(error);
+        }
+        Ok(heading)
+    }
+
+    /// Returns a heading, and the steps that led to the value.
+    pub fn python_origin(&mut self, expression: &str, route: Route) -> Result<(String, Vec<[String; 4]>)> {
+        let Question { heading, tensor, element, from } = self.suspect(expression)?;
+        let memory = Some((element.address, tensor.element.bytes as u64));
+        let steps = self
+            .visiting(from, |session| session.origin(Side::Cpu, memory, tensor.element.reading(), route))?;
+        Ok((heading, steps))
+    }
+}
+
+struct Question {
+    heading: String,
+    tensor: Tensor,
+    element: Suspect,
+    /// Where to ask from, if not here.
+    from: Option<Destination>,
+}

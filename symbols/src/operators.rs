@@ -1,0 +1,71 @@
+//! Names the PyTorch operator that a backtrace is in.
+
+/// Each operator has a structure here, named after it and its overload, as in `div_Tensor`.
+const OPERATORS: &str = "at::_ops::";
+const BACKWARD_NODES: [&str; 2] = ["torch::autograd::generated::", "torch::autograd::"];
+/// Overloads begin with a capital, or with one of these.
+const LOWER_CASE_OVERLOADS: [&str; 14] = [
+    "correction",
+    "device",
+    "dim",
+    "dtype",
+    "generator",
+    "grad_input",
+    "int",
+    "memory_format",
+    "out",
+    "self",
+    "source",
+    "start",
+    "stable",
+    "values",
+];
+
+fn without_overload(structure: &str) -> &str {
+    let is_overload = |rest: &str| {
+        let is_listed =
+            |word: &&str| rest.strip_prefix(word).is_some_and(|it| it.is_empty() || it.starts_with('_'));
+        rest.starts_with(char::is_uppercase) || LOWER_CASE_OVERLOADS.iter().any(is_listed)
+    };
+    let mut separators = structure.match_indices('_').map(|(at, _)| at);
+    match separators.find(|&at| at > 0 && is_overload(&structure[at + 1..])) {
+        Some(at) => &structure[..at],
+        None => structure,
+    }
+}
+
+/// The innermost operator of a backtrace, such as `aten::div`. In a backward pass, its node follows: `aten::mul in DivBackward0`.
+pub fn operator<'a>(mut functions: impl Iterator<Item = &'a str>) -> Option<String> {
+    let structure = functions.find_map(|it| it.strip_prefix(OPERATORS)?.strip_suffix("::call"))?;
+    let name = format!("aten::{}", without_overload(structure));
+    let node = functions.find_map(|function| {
+        let method = BACKWARD_NODES.iter().find_map(|space| function.strip_prefix(space))?;
+        method.strip_suffix("::apply").filter(|node| node.chars().all(char::is_alphanumeric))
+    });
+    Some(match node {
+        Some(node) => format!("{name} in {node}"),
+        None => name,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn operators_lose_their_overloads() {
+        for (structure, name) in [
+            ("div_Tensor", "div"),
+            ("add__Tensor", "add_"),
+            ("copy_", "copy_"),
+            ("sum_dim_IntList", "sum"),
+            ("_log_softmax_backward_data", "_log_softmax_backward_data"),
+            ("empty_memory_format", "empty"),
+            ("_foreach_add__Scalar", "_foreach_add_"),
+            ("outer", "outer"),
+            ("_int_mm", "_int_mm"),
+        ] {
+            assert_eq!(without_overload(structure), name);
+        }
+    }
+}
