@@ -79,7 +79,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let mut attached = paths(&trace.attachments()?);
         attached.extend(additions.files.keys().map(|path| path.display().to_string()));
         let bar = progress::bar("compressing", trace.raw_bytes());
-        pack::write(&trace, additions, &launches, file, |bytes| bar.inc(bytes))?;
+        pack::write(&trace, additions, &launches, &searcher, file, |bytes| bar.inc(bytes))?;
         Ok((trace, attached))
     })?;
 

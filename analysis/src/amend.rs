@@ -17,6 +17,8 @@ pub(crate) struct Amended {
     /// For each fault that no launch is known for, the launches that were in flight.
     pub suspects: Vec<Vec<usize>>,
     unfinished: HashMap<(Pid, OperationId), usize>,
+    /// What each process last waited long for.
+    overdue: HashMap<Pid, Vec<OperationId>>,
 }
 
 impl Amended {
@@ -27,7 +29,24 @@ impl Amended {
             history::check(&record)?;
             amended.add(record)?;
         }
+        amended.interrupt_hung();
         Ok(amended)
+    }
+
+    /// A process that ended while it waited for the device was interrupted, and so were its launches.
+    fn interrupt_hung(&mut self) {
+        for (pid, awaited) in std::mem::take(&mut self.overdue) {
+            if !awaited.iter().any(|&id| self.unfinished.contains_key(&(pid, id))) {
+                continue;
+            }
+            let mut places: Vec<_> =
+                self.unfinished.iter().filter(|(key, _)| key.0 == pid).map(|(_, &place)| place).collect();
+            places.retain(|&place| {
+                self.launch(place).is_some_and(|run| matches!(run.end, LaunchEnd::Unknown { .. }))
+            });
+            places.sort();
+            self.abandon(places, &Ending { end: LaunchEnd::Interrupted, fault: None });
+        }
     }
 
     fn add(&mut self, mut record: DeviceRecord) -> Result<(), Error> {
@@ -60,8 +79,10 @@ impl Amended {
                 let places = launches.iter().filter_map(|&id| self.unfinished.remove(&(record.pid, id)));
                 let mut places: Vec<_> = places.collect();
                 places.sort();
+                self.overdue.remove(&record.pid);
                 self.abandon(places, ending);
             }
+            Action::Overdue(operations) => _ = self.overdue.insert(record.pid, std::mem::take(operations)),
             Action::Recomputed(snapshot) => self.add_snapshot(snapshot)?,
             _ => {}
         }

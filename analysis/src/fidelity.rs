@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use rewarp_api::isa::{Execution, FaultKind, Module, Stop};
 use rewarp_api::{DeviceMemory, MemoryError};
@@ -135,15 +136,33 @@ impl DeviceLog {
         if fidelity != Fidelity::Exact {
             return Ok(fidelity);
         }
-        Ok(match self.agreement(record) {
-            Agreement::Agrees => Fidelity::Exact,
+        Ok(match self.doubt(record)? {
             // The recording's own fault has come again.
-            Agreement::Unconfirmed if record.end.is_abnormal() => Fidelity::Exact,
-            Agreement::Unconfirmed => Fidelity::Unconfirmed(
-                "its memory is recomputed, and the program read none back after it".into(),
-            ),
+            Some(Fidelity::Unconfirmed(_)) if record.end.is_abnormal() => Fidelity::Exact,
+            doubt => doubt.unwrap_or(Fidelity::Exact),
+        })
+    }
+
+    /// The fidelity of a launch that the software device cannot run, for this reason. Its boundaries may be recomputed.
+    pub fn without_code(&self, index: LaunchIndex, reason: String) -> Result<Fidelity, LogError> {
+        Ok(match self.doubt(self.launch(index)?)? {
+            None => Fidelity::BoundaryOnly(reason),
+            Some(Fidelity::Unconfirmed(doubt)) => Fidelity::BoundaryOnly(format!("{reason}; {doubt}")),
+            Some(differs) => differs,
+        })
+    }
+
+    fn doubt(&self, record: &LaunchRecord) -> Result<Option<Fidelity>, LogError> {
+        Ok(match self.agreement(record) {
+            Agreement::Agrees => None,
+            Agreement::Unconfirmed if self.interrupt.load(Ordering::Relaxed) => {
+                return Err(LogError::Interrupted);
+            }
+            Agreement::Unconfirmed => Some(Fidelity::Unconfirmed(
+                "its memory has to be recomputed, and nothing that was recorded confirms it".into(),
+            )),
             Agreement::Differs(detail) => {
-                Fidelity::Differs(format!("its memory is recomputed, and is not the run's: {detail}"))
+                Some(Fidelity::Differs(format!("its memory is recomputed, and is not the run's: {detail}")))
             }
         })
     }

@@ -11,7 +11,7 @@ use rewarp_api::{Allocation, DeviceMemory, PAGE_SIZE};
 
 /// How many states are kept, evenly spaced. They share the pages that they have in common.
 const CHECKPOINTS: usize = 64;
-const ADDRESS_LIMIT: u64 = 1 << 48;
+pub(crate) const ADDRESS_LIMIT: u64 = 1 << 48;
 
 pub(super) struct History {
     trace: Arc<Trace>,
@@ -127,6 +127,13 @@ pub(super) fn check(record: &DeviceRecord) -> Result<(), Error> {
     }
     for run in inputs(&record.action) {
         check_run(run.start, run.contents.len(), 1)?;
+        total = total.saturating_add(run.contents.len());
+    }
+    if let Action::Handed { bytes, .. } = &record.action {
+        for run in bytes {
+            check_run(run.start, run.end.0.wrapping_sub(run.start.0), 1)?;
+            total = total.saturating_add(run.end.0 - run.start.0);
+        }
     }
     if total > limits::CHANGE_BYTES {
         return Err(Error::TooLarge {

@@ -32,6 +32,10 @@ pub enum LogError {
     /// Snapshots that were not stored cannot be recomputed, for this reason.
     #[error("{0}")]
     Unavailable(String),
+    #[error(
+        "the memory of launch {0} holds what looks like a secret; leave it out, or pack with --keep-secrets"
+    )]
+    HoldsSecret(LaunchIndex),
     #[error("recomputation was interrupted")]
     Interrupted,
 }

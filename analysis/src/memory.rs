@@ -28,7 +28,7 @@ impl DeviceLog {
     }
 
     /// Device memory just before `event` is applied. It has no allocations if it is unknown, or if it was recomputed
-    /// and differs from the recording.
+    /// and the recording does not confirm it.
     pub fn memory_at(&self, event: EventIndex) -> DeviceMemory {
         let count = self.records_before(event);
         let latest =
@@ -38,8 +38,10 @@ impl DeviceLog {
         let memory = self.memory_after_records(count);
         match (memory, latest.filter(is_recomputed)) {
             (Err(error), _) => tracing::warn!("device memory is unavailable: {error}"),
-            (Ok(_), Some(launch)) if let Agreement::Differs(detail) = self.agreement(launch) => {
-                tracing::warn!("device memory is unavailable, since its recomputation differs: {detail}");
+            (Ok(_), Some(launch)) if self.agreement(launch) != Agreement::Agrees => {
+                tracing::warn!(
+                    "device memory is unavailable, since the recording does not confirm its recomputation"
+                );
             }
             (Ok(memory), _) => return memory,
         }

@@ -7,6 +7,7 @@ use rewarp_device::cpu::cause_of;
 use rewarp_schema::device::{Ending, LaunchEnd};
 use rewarp_schema::{DeviceAddr, LaunchIndex, TraceWriter};
 
+use crate::secrets::Searcher;
 use crate::store::add_snapshots;
 use crate::{DeviceLog, LaunchRecord, LogError};
 
@@ -83,11 +84,12 @@ pub fn write_reproducer(faults: &[(&DeviceLog, &LaunchRecord, Ending)], file: Fi
     let trace = log.trace();
     let mut writer = TraceWriter::new(file, trace.header())?;
     writer.copy_from(trace, |_| {})?;
+    let no_secrets = Searcher::new(&[]);
     for (log, launch, ending) in faults {
         for earlier in log.writers(launch)? {
-            add_snapshots(log, earlier, earlier.ending(), &mut writer)?;
+            add_snapshots(log, earlier, earlier.ending(), &no_secrets, &mut writer)?;
         }
-        add_snapshots(log, launch, ending.clone(), &mut writer)?;
+        add_snapshots(log, launch, ending.clone(), &no_secrets, &mut writer)?;
     }
     match trace.outcome() {
         Some(outcome) => Ok(writer.finish(outcome)?),

@@ -6,16 +6,18 @@ use rewarp_schema::device::{Action, Ending, Pages, Snapshot};
 use rewarp_schema::{DeviceAddr, DeviceRecord, TraceWriter};
 
 use crate::reach::{damaged, pages_of};
+use crate::secrets::Searcher;
 use crate::{DeviceLog, LaunchRecord, LogError};
 
 /// If more than this has changed since the keyframe, only what the launch can reach is stored.
 const MOST_WHOLE_BYTES: usize = 256 << 20;
 
-/// `writer` holds a copy of the log's trace.
+/// `writer` holds a copy of the log's trace. Nothing that `secrets` finds may go into it.
 pub(crate) fn add_snapshots(
     log: &DeviceLog,
     launch: &LaunchRecord,
     ending: Ending,
+    secrets: &Searcher,
     writer: &mut TraceWriter,
 ) -> Result<(), LogError> {
     let before = log.memory_after_records(launch.record)?;
@@ -31,6 +33,9 @@ pub(crate) fn add_snapshots(
         let needed: Vec<_> = needed.copied().collect();
         left_out.extend(inputs.extract_if(.., |page| needed.binary_search(page).is_err()));
         left_out.sort();
+    }
+    if secrets.finds_in(&before, &inputs) || secrets.finds_in(&after, &changed) {
+        return Err(LogError::HoldsSecret(launch.index));
     }
     let snapshot = Snapshot {
         record: log.places[log.launches_among(0..launch.record).len()],

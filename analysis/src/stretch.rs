@@ -14,11 +14,18 @@ pub(crate) struct Stretch {
 }
 
 #[derive(Default)]
-pub(crate) struct Stretches(Vec<Stretch>);
+pub(crate) struct Stretches {
+    all: Vec<Stretch>,
+    /// The records that hold something that recomputed memory can be compared with.
+    evidence: Vec<usize>,
+}
 
 impl Stretches {
     /// Records are added in order.
     pub fn add(&mut self, place: usize, action: &Action) {
+        if is_evidence(action) {
+            self.evidence.push(place);
+        }
         let (known_from, has_recipe) = match action {
             Action::Keyframe { is_last: true, .. } => (Some(place + 1), true),
             // Where none is under way, this says that nothing will be stored.
@@ -29,7 +36,7 @@ impl Stretches {
             _ => return,
         };
         if known_from.is_none() && self.open().is_none() {
-            self.0.push(Stretch { first: place, known_from: usize::MAX, broken_at: usize::MAX });
+            self.all.push(Stretch { first: place, known_from: usize::MAX, broken_at: usize::MAX });
         }
         let Some(open) = self.open() else { return };
         if let Some(count) = known_from {
@@ -41,20 +48,24 @@ impl Stretches {
     }
 
     fn open(&mut self) -> Option<&mut Stretch> {
-        self.0.last_mut().filter(|last| last.known_from == usize::MAX)
+        self.all.last_mut().filter(|last| last.known_from == usize::MAX)
+    }
+
+    pub fn evidence_from(&self, place: usize) -> Option<usize> {
+        self.evidence.get(self.evidence.partition_point(|&it| it < place)).copied()
     }
 
     /// `None` if the stored pages are right after `count` records.
     pub fn around(&self, count: usize) -> Option<Stretch> {
-        let earlier = &self.0[..self.0.partition_point(|stretch| stretch.first < count)];
+        let earlier = &self.all[..self.all.partition_point(|stretch| stretch.first < count)];
         earlier.last().copied().filter(|stretch| count < stretch.known_from)
     }
 }
 
-/// Whether a record holds something that recomputed memory can be compared with.
-pub(crate) fn is_evidence(action: &Action) -> bool {
+fn is_evidence(action: &Action) -> bool {
     match action {
         Action::Keyframe { is_last, .. } => *is_last,
+        Action::Handed { .. } => true,
         Action::Ran(Operation { recipe: Some(Recipe::Download(_)), .. }) => true,
         Action::Ran(Operation { recipe: Some(Recipe::Launch(launch)), .. }) => launch.result.is_some(),
         _ => false,

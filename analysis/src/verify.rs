@@ -104,6 +104,6 @@ fn re_execute(log: &DeviceLog, launch: &LaunchRecord) -> Result<Fidelity, LogErr
     match log.code(launch.module) {
         Ok(module) => log.verify(launch.index, module),
         Err(NoCode::Damaged(reason)) => Err(LogError::DamagedModule(reason)),
-        Err(reason) => Ok(Fidelity::BoundaryOnly(reason.to_string())),
+        Err(reason) => log.without_code(launch.index, reason.to_string()),
     }
 }

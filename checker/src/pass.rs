@@ -139,6 +139,8 @@ impl<'a> Pass<'a> {
             | Action::Written(_)
             | Action::Input(_)
             | Action::Keyframe { .. }
+            | Action::Handed { .. }
+            | Action::Overdue(_)
             | Action::Configured(_)
             | Action::Finished(_)
             | Action::Abandoned { .. }

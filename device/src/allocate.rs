@@ -123,7 +123,7 @@ impl Device {
         }
         self.layout.allocate(allocation)?;
         if self.is_backed(&allocation) {
-            self.note_backed(size);
+            self.in_use += size;
         }
         self.announce(host, allocation, device)?;
         Ok(allocation.start)
@@ -147,7 +147,7 @@ impl Device {
             self.layout.free(allocation.start);
             return Err(error);
         }
-        Ok(self.announce(host, allocation, device)?)
+        self.announce(host, allocation, device)
     }
 
     /// A vendor's device gets pinned memory only when a kernel may reach it.
@@ -165,20 +165,21 @@ impl Device {
                 Failure::driver("the driver cannot place memory at that address; use --device soft").into()
             );
         }
-        self.note_backed(allocation.size);
+        self.in_use += allocation.size;
         Ok(())
     }
 
-    fn note_backed(&mut self, size: u64) {
-        self.in_use += size;
-        self.review_budget();
-    }
-
-    fn announce(&mut self, host: &mut dyn Host, allocation: Allocation, device: u32) -> Result<(), Fatal> {
+    fn announce(
+        &mut self,
+        host: &mut dyn Host,
+        allocation: Allocation,
+        device: u32,
+    ) -> Result<(), DeviceError> {
         self.allocated += charge(&allocation);
         self.mirror.added(allocation);
         let Allocation { start, size, kind } = allocation;
-        log(host, Action::Allocated { start, size, kind: kind.into(), device })
+        log(host, Action::Allocated { start, size, kind: kind.into(), device })?;
+        self.review_budget(host)
     }
 
     /// The allocation that begins exactly at `start`.

@@ -30,6 +30,8 @@ const PATIENCE: Duration = Duration::from_secs(1);
 const PATIENCE_FOR_SNAPSHOT: Duration = Duration::from_secs(10);
 /// How long the callback thread waits for the device at a time. No other thread runs meanwhile.
 const WATCH_SLICE: Duration = Duration::from_millis(1);
+/// The same while the program only waits. A signal is held up for this long.
+const IDLE_WATCH_SLICE: Duration = Duration::from_millis(50);
 /// The device is asked for news after this many tasks, so that the list of those in flight stays short.
 const TASKS_PER_POLL: u32 = 256;
 /// With this many in flight, the program waits for the older half.
@@ -60,6 +62,10 @@ impl Flight {
         self.tasks.contains_key(&id)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.tasks.is_empty()
+    }
+
     pub fn among(&self, operations: &[OperationId]) -> Vec<OperationId> {
         operations.iter().copied().filter(|&id| self.holds(id)).collect()
     }
@@ -77,6 +83,8 @@ impl Flight {
 pub(super) enum Issued {
     Finished(Span),
     Running,
+    /// Earlier work has turned out to have faulted.
+    Never,
     Failed(Failure),
 }
 
@@ -87,6 +95,9 @@ impl Device {
         let kernel = if let Command::Launch(job) = &task.command { Some(job.name.clone()) } else { None };
         let patience = self.patience_for(host, kernel.is_some());
         let waits = patience.is_some() && self.settle_all(host)?;
+        if self.fault.is_some() {
+            return Ok(Issued::Never);
+        }
         task.after = self.flight.among(&task.after);
         self.backend.submit(task);
         if waits && let Some(patience) = patience {
@@ -101,7 +112,9 @@ impl Device {
         self.flight.tasks.insert(id, kernel);
         self.flight.unpolled += 1;
         if patience.is_some() {
-            self.stop_keeping_changes();
+            if self.journal.keeping == Keeping::Changes {
+                self.journal.keeping = Keeping::Recipes;
+            }
             self.note_overdue(host, &[id])?;
         }
         Ok(Issued::Running)
@@ -153,6 +166,7 @@ impl Device {
         } else if has_launched {
             let result = self.look_at_mirrors(host);
             self.survive(host, result)?;
+            self.log_handed(host)?;
         }
         self.flight.has_overlapped &= !self.flight.tasks.is_empty();
         Ok(self.flight.among(&operations).is_empty())
@@ -202,17 +216,17 @@ impl Device {
         self.settle(host, &self.flight.all())
     }
 
-    /// Like [`Device::settle`], for a thread that can do nothing else. If no other can either, it waits on.
+    /// Like [`Device::settle`], for a thread that can do nothing else.
     pub(super) fn block_on(&mut self, host: &mut dyn Host, operations: &[OperationId]) -> Result<(), Fatal> {
-        if self.flight.among(operations).is_empty() {
+        // Without a callback thread, nobody else would look at the device.
+        if self.idle_function.is_none() && !self.flight.among(operations).is_empty() {
+            self.await_tasks(host, operations, Duration::MAX)?;
+        }
+        if self.settle(host, operations)? {
             return Ok(());
         }
-        if !self.flight.is_overdue() && self.await_tasks(host, operations, PATIENCE)? {
-            return Ok(());
-        }
-        let is_alone = thread_count(host) == 1 && self.queue.is_drained() && !self.mirror.has_exposed();
-        let limit = if is_alone || self.idle_function.is_none() { Duration::MAX } else { Duration::ZERO };
-        if self.await_tasks(host, operations, limit)? { Ok(()) } else { self.note_overdue(host, operations) }
+        // If the program is killed now, these are what it hung in.
+        log(host, Action::Overdue(self.flight.among(operations)))
     }
 
     fn note_overdue(&mut self, host: &mut dyn Host, operations: &[OperationId]) -> Result<(), Fatal> {
@@ -233,7 +247,10 @@ impl Device {
         if self.flight.is_overdue() && self.fault.is_none() {
             let result = self.exchange_mirrors(host);
             self.survive(host, result)?;
-            self.await_tasks(host, &Vec::from_iter(self.flight.overdue.clone()), WATCH_SLICE)?;
+            // One of the two threads is this one.
+            let is_idle = self.is_blocked() && !self.mirror.has_exposed() && thread_count(host) <= 2;
+            let slice = if is_idle { IDLE_WATCH_SLICE } else { WATCH_SLICE };
+            self.await_tasks(host, &Vec::from_iter(self.flight.overdue.clone()), slice)?;
         }
         self.flight.is_watched = self.flight.is_overdue();
         if self.flight.is_watched { self.come_back(host, WATCH) } else { Ok(()) }

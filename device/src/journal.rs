@@ -13,6 +13,7 @@ use crate::{Device, DeviceError};
 
 /// With these, a record stays far below the size of a message.
 const KEYFRAME_PART_BYTES: u64 = 1 << 30;
+const LONGEST_INPUT_BYTES: u64 = 16 << 30;
 const MOST_INPUT_RUNS: usize = 1 << 16;
 
 /// What the trace gets of the work that is done now.
@@ -95,11 +96,15 @@ impl Device {
         };
     }
 
-    /// To be called when more memory is in use.
-    pub(super) fn review_budget(&mut self) {
-        if self.is_budgeted() && !self.is_software() && !self.journal.budget.allows_search(self.in_use) {
+    /// Turns to recipes if too much memory is in use. No operation may be under way.
+    pub(super) fn review_budget(&mut self, host: &mut dyn Host) -> Result<(), DeviceError> {
+        let is_searching =
+            self.is_budgeted() && !self.is_software() && self.journal.keeping == Keeping::Changes;
+        if is_searching && !self.journal.budget.allows_search(self.in_use) {
+            self.log_written(host)?;
             self.stop_keeping_changes();
         }
+        Ok(())
     }
 
     /// Brings the trace up to date. The device must be idle.
@@ -132,6 +137,8 @@ impl Device {
     ) -> Result<(), DeviceError> {
         let changes = self.backend.changes(within)?;
         self.push_mirrors(host, &changes)?;
+        let unsearched = Vec::from_iter(std::mem::take(&mut self.mirror.unsearched));
+        self.push_mirrors(host, &unsearched)?;
         for pages in changes {
             if host.observer().is_some() && !self.is_software() {
                 copy_pages(&mut *self.backend, pages.clone(), &mut self.layout)?;
@@ -176,13 +183,17 @@ impl Device {
         at: DeviceAddr,
         bytes: &[u8],
     ) -> Result<(), Fatal> {
+        let written = at.0..at.0 + bytes.len() as u64;
         if self.follows_changes(host) {
-            self.written.insert(at.0..at.0 + bytes.len() as u64);
+            self.written.insert(written);
+        } else if self.mirror.overlaps(written.clone()) {
+            self.mirror.unsearched.insert(written);
         }
         if self.journal.keeping != Keeping::Recipes {
             return Ok(());
         }
-        if self.journal.inputs.len() >= MOST_INPUT_RUNS {
+        let is_long = self.journal.inputs.last().is_some_and(|run| run.contents.len() >= LONGEST_INPUT_BYTES);
+        if is_long || self.journal.inputs.len() >= MOST_INPUT_RUNS {
             log(host, Action::Input(std::mem::take(&mut self.journal.inputs)))?;
         }
         Ok(host.trace().store_pages(&mut self.journal.inputs, at, bytes)?)

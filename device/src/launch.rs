@@ -98,6 +98,7 @@ impl Device {
                 }
             }
             Issued::Running => ending.end = LaunchEnd::Unknown { reason: STILL_RUNNING.into() },
+            Issued::Never => return Ok(Performed::Done(Box::new(Done::new(Work::Marker, None)))),
             // Memory stays as it was before the launch, since no driver gives it out after a fault.
             Issued::Failed(failure) => {
                 ending = self.stop_for(&failure);

@@ -6,20 +6,30 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
+use rangemap::RangeSet;
 use rewarp_api::plugin::{Fatal, Host};
 use rewarp_api::{Allocation, AllocationKind, PAGE_SIZE};
+use rewarp_schema::device::{Action, Digest};
 use rewarp_schema::{DeviceAddr, HostAddr};
+use twox_hash::XxHash3_128;
 
+use crate::journal::{Keeping, log};
 use crate::region::PIECE;
 use crate::{Device, DeviceError};
 
 const PAGE: u64 = PAGE_SIZE as u64;
+/// A record names no more runs of bytes that the host was handed.
+const MOST_HANDED_RUNS: usize = 1024;
 
 #[derive(Default)]
 pub(super) struct Mirror {
     /// By start address: what no kernel can reach yet.
     hidden: BTreeMap<u64, Allocation>,
     exposed: BTreeMap<u64, Allocation>,
+    /// What the host has written, unknown to the back end's search for changes. A kernel may put back what was there.
+    pub unsearched: RangeSet<u64>,
+    /// While recipes are kept: what has been brought to the program since the last record.
+    handed: RangeSet<u64>,
 }
 
 impl Mirror {
@@ -33,7 +43,9 @@ impl Mirror {
 
     pub fn removed(&mut self, start: DeviceAddr) {
         self.hidden.remove(&start.0);
-        self.exposed.remove(&start.0);
+        if let Some(gone) = self.exposed.remove(&start.0).filter(|it| it.size > 0) {
+            self.unsearched.remove(gone.range());
+        }
     }
 
     pub fn is_exposed(&self, start: DeviceAddr) -> bool {
@@ -44,10 +56,10 @@ impl Mirror {
         !self.exposed.is_empty()
     }
 
-    /// Whether memory that both sides touch lies in the page that starts at `page`.
-    pub fn overlaps_page(&self, page: DeviceAddr) -> bool {
-        let last = self.exposed.range(..page.0 + PAGE).next_back();
-        last.is_some_and(|(_, allocation)| allocation.range().end > page.0)
+    /// Whether memory that both sides touch lies among `bytes`.
+    pub fn overlaps(&self, bytes: Range<u64>) -> bool {
+        let last = self.exposed.range(..bytes.end).next_back();
+        last.is_some_and(|(_, allocation)| allocation.range().end > bytes.start)
     }
 
     /// The parts of `bytes` that are mirrored.
@@ -143,6 +155,9 @@ impl Device {
             for run in self.disagreements(piece.start, &buffer)? {
                 let at = piece.start + run.start as u64;
                 self.layout.write(DeviceAddr(at), &buffer[run.clone()])?;
+                if self.journal.keeping == Keeping::Recipes && !self.is_software() {
+                    self.mirror.handed.insert(at..at + run.len() as u64);
+                }
                 if host.write(HostAddr(at), &buffer[run]).is_err() && is_alive(host) {
                     host.warn(&format!(
                         "a kernel wrote to host memory at {at:#x}, which the program has unmapped"
@@ -157,7 +172,30 @@ impl Device {
     /// Brings the program what kernels have changed in the memory that both sides touch.
     pub(super) fn look_at_mirrors(&mut self, host: &mut dyn Host) -> Result<(), DeviceError> {
         let exposed: Vec<_> = self.mirror.exposed.values().map(Allocation::range).collect();
-        if exposed.is_empty() { Ok(()) } else { self.look_for_changes(host, &exposed) }
+        if exposed.is_empty() {
+            return Ok(());
+        }
+        self.look_for_changes(host, &exposed)?;
+        // A running kernel may change a page and change it back, between its digest and its reading.
+        if self.flight.has_overlapped { self.push_mirrors(host, &exposed) } else { Ok(()) }
+    }
+
+    /// Logs a digest of what the program has been handed, for recomputation to compare with.
+    pub(super) fn log_handed(&mut self, host: &mut dyn Host) -> Result<(), Fatal> {
+        let handed = std::mem::take(&mut self.mirror.handed);
+        if handed.is_empty() || !self.flight.is_empty() || self.journal.keeping != Keeping::Recipes {
+            return Ok(());
+        }
+        let mut hasher = XxHash3_128::new();
+        let mut bytes = Vec::new();
+        for run in handed.into_iter().take(MOST_HANDED_RUNS) {
+            for piece in pieces(run.clone(), PAGE) {
+                let page = self.layout.page(DeviceAddr(piece.start))?;
+                hasher.write(&page[(piece.start % PAGE) as usize..][..(piece.end - piece.start) as usize]);
+            }
+            bytes.push(DeviceAddr(run.start)..DeviceAddr(run.end));
+        }
+        log(host, Action::Handed { bytes, digest: Digest(hasher.finish_128()) })
     }
 
     /// Both ways, beside a kernel that is running.

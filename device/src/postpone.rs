@@ -8,8 +8,8 @@
 
 use std::time::{Duration, Instant};
 
-use rewarp_api::DeviceMemory;
 use rewarp_api::plugin::{Callback, Fatal, Host, KernelJob};
+use rewarp_api::{DeviceMemory, PAGE_SIZE};
 use rewarp_schema::OperationId;
 
 use crate::cpu::Ran;
@@ -35,6 +35,10 @@ impl Device {
         self.queue.blocking = operations.to_vec();
     }
 
+    pub(super) fn is_blocked(&self) -> bool {
+        self.queue.blocking.iter().any(|&it| !self.is_complete(it))
+    }
+
     /// Why the waiting launch `ran` cannot be postponed any longer, if so.
     pub(super) fn refusal(
         &self,
@@ -47,7 +51,7 @@ impl Device {
             return None;
         }
         let written: Vec<_> = polling::changed_pages(&ran.memory, before).collect();
-        let partner = if written.iter().any(|&page| self.mirror.overlaps_page(page)) {
+        let partner = if written.iter().any(|&page| self.mirror.overlaps(page.0..page.0 + PAGE_SIZE as u64)) {
             "the host"
         } else if !written.is_empty() && !self.queue.postponed.is_empty() {
             "another kernel"
@@ -87,7 +91,7 @@ impl Device {
     /// Makes a postponed kernel ready, once the program has had its share of time.
     pub(super) fn try_again(&mut self, host: &mut dyn Host, id: OperationId) -> Result<(), Fatal> {
         let Some(&Postponed { ended, took }) = self.queue.postponed.get(&id) else { return Ok(()) };
-        let is_blocked = self.queue.blocking.iter().any(|&it| !self.is_complete(it));
+        let is_blocked = self.is_blocked();
         // One of the two threads is the callback thread.
         let is_last_try = is_blocked && self.queue.callbacks.is_empty() && thread_count(host) <= 2;
         let share = if is_blocked { took / SHARE_WHILE_BLOCKED } else { took };

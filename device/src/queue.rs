@@ -191,6 +191,7 @@ impl Device {
             host,
             Action::Ran(Operation { id, stream, submitted, after, work: done.work, time, changes, recipe }),
         )?;
+        self.log_handed(host)?;
         done.fatal.map_or(Ok(()), Err)
     }
 }
@@ -198,10 +199,6 @@ impl Device {
 impl Queue {
     pub fn is_pending(&self, id: OperationId) -> bool {
         self.pending.contains_key(&id)
-    }
-
-    pub fn is_drained(&self) -> bool {
-        self.pending.is_empty()
     }
 
     /// Lets `operations`, and all that they come after, run as soon as they can.

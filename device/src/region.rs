@@ -28,7 +28,7 @@ pub fn paired_runs(from: &Region, to: &Region) -> impl Iterator<Item = (u64, u64
 
 /// With `merge`, a region without gaps counts as one row.
 fn cut(mut region: Region, merge: bool) -> impl Iterator<Item = (u64, u64)> {
-    if merge || region.width == 0 {
+    if merge || region.width == 0 || region.rows == 0 {
         region = linear(region.on_host, region.start, region.width * region.rows * region.slices);
     }
     let Region { start, width, rows, row_pitch, slices, slice_pitch, .. } = region;

@@ -110,6 +110,7 @@ impl Device {
         match self.issue(host, task)? {
             Issued::Finished(time) => done.time = Some(time),
             Issued::Running => {}
+            Issued::Never => done = Done::new(Work::Marker, None),
             Issued::Failed(failure) => return Err(failure.into()),
         }
         Ok(done)

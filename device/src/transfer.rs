@@ -41,7 +41,9 @@ impl Device {
 
     pub(super) fn is_small_upload(&self, from: &Region, to: &Region) -> bool {
         let is_small = to.span().is_some_and(|span| span.end - span.start <= SMALL_UPLOAD_BYTES);
-        !self.is_own(from) && self.is_own(to) && is_dense(to) && is_small
+        // A kernel in flight may yet write the source.
+        let is_settled = from.span().is_some_and(|span| !self.mirror.overlaps(span));
+        is_settled && !self.is_own(from) && self.is_own(to) && is_dense(to) && is_small
     }
 
     fn load(&mut self, host: &dyn Host, on_host: bool, at: u64, into: &mut [u8]) -> Result<(), DeviceError> {
@@ -203,7 +205,7 @@ impl Device {
         recipe: Recipe,
     ) -> Result<Done, DeviceError> {
         let done = self.delegate(host, task, Done::new(work, Some(recipe)))?;
-        if self.follows_changes(host) {
+        if self.fault.is_none() && self.follows_changes(host) {
             self.look_for_changes(host, to.span().as_slice())?;
             self.pay_for_changes();
         }

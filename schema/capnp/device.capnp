@@ -48,6 +48,11 @@ struct Record {
     recomputed @28 :Snapshot;
     borrowed @29 :List(Bytes);
     confined @30 :List(Bytes);
+    handed :group {
+      bytes @31 :List(Bytes);
+      digest @32 :Digest;
+    }
+    overdue @33 :List(UInt64);
   }
 }
 

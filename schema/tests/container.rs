@@ -98,6 +98,8 @@ fn records(blob: &Blob) -> Vec<DeviceRecord> {
         Action::Freed(DeviceAddr(8)),
         Action::Input(changes.clone()),
         Action::Keyframe { changes: changes.clone(), is_last: true },
+        Action::Handed { bytes: ranges.clone(), digest },
+        Action::Overdue(vec![id]),
         Action::Configured(vec![4, 5]),
         Action::Finished(vec![Finished { operation: id, time }]),
         Action::Abandoned { launches: vec![id], ending: ending.clone() },

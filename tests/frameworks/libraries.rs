@@ -37,7 +37,8 @@ fn cudnn_agrees_with_numpy() {
 }
 
 fn build_with(source: &str, flags: &[String]) -> PathBuf {
-    let flags: Vec<_> = library_headers().into_iter().chain(["-g".into()]).chain(flags.iter().cloned()).collect();
+    let flags: Vec<_> =
+        library_headers().into_iter().chain(["-g".into()]).chain(flags.iter().cloned()).collect();
     build(program(source), &flags.iter().map(String::as_str).collect::<Vec<_>>())
 }
 
@@ -45,7 +46,11 @@ fn build_with(source: &str, flags: &[String]) -> PathBuf {
 #[test]
 fn curand_gives_the_real_sequences() {
     let folder = conda_environment("libraries").join("lib");
-    let flags = [format!("-L{}", folder.display()), format!("-Xlinker=--disable-new-dtags,-rpath,{}", folder.display()), "-lcurand".into()];
+    let flags = [
+        format!("-L{}", folder.display()),
+        format!("-Xlinker=--disable-new-dtags,-rpath,{}", folder.display()),
+        "-lcurand".into(),
+    ];
     let program = build_with("random.cu", &flags);
     let numbers = |text: &str| text.split_whitespace().map(|it| it.parse().unwrap()).collect::<Vec<f64>>();
     let expected = numbers(&run(&mut Command::new(&program)).success().stdout);
@@ -64,7 +69,8 @@ fn curand_gives_the_real_sequences() {
 fn together() -> PathBuf {
     let search = Recording::of("printenv", &["LD_LIBRARY_PATH"]).output.stdout;
     let mut flags = vec![format!("-L{}", search.trim().split(':').next().unwrap())];
-    let libraries = ["cublas.so.13", "cublasLt.so.13", "cudnn.so.9", "cufft.so.12", "cusolver.so.12", "cusparse.so.12"];
+    let libraries =
+        ["cublas.so.13", "cublasLt.so.13", "cudnn.so.9", "cufft.so.12", "cusolver.so.12", "cusparse.so.12"];
     flags.extend(libraries.map(|name| format!("-l:lib{name}")));
     build_with("together.cu", &flags)
 }
@@ -103,6 +109,9 @@ fn the_debugger_lists_calls_and_stops_at_the_one_that_wrote() {
     }
     let output = run(&mut replay);
     let (list, stop) = output.success().stdout.split_once("last d[1]").unwrap();
-    assert!(list.contains("cublasSgemm(transa=CUBLAS_OP_N, transb=CUBLAS_OP_T, m=2, n=2, k=2, alpha=0x"), "{list}");
+    assert!(
+        list.contains("cublasSgemm(transa=CUBLAS_OP_N, transb=CUBLAS_OP_T, m=2, n=2, k=2, alpha=0x"),
+        "{list}"
+    );
     assert!(stop.contains("cublasLtMatmul"), "{stop}");
 }

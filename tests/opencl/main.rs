@@ -1,5 +1,6 @@
 //! Records OpenCL programs on PoCL and on the software device, and compares them with PoCL alone.
 
+mod beside;
 mod recompute;
 
 use std::path::{Path, PathBuf};

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use rewarp_schema::{StoredFile, Trace, TraceWriter};
 use rewarp_symbols::{debug_file, is_toolkit_file, read_regular};
 
+use crate::secrets::Searcher;
 use crate::store::add_snapshots;
 use crate::{DeviceLog, LaunchRecord, LogError};
 
@@ -79,6 +80,7 @@ pub fn write(
     trace: &Trace,
     additions: Additions,
     launches: &[(&DeviceLog, &LaunchRecord)],
+    secrets: &Searcher,
     file: File,
     progress: impl FnMut(u64),
 ) -> Result<(), LogError> {
@@ -89,7 +91,7 @@ pub fn write(
         writer.attachment(&StoredFile { path, contents })?;
     }
     for (log, launch) in launches.iter().filter(|(_, launch)| !launch.is_stored) {
-        add_snapshots(log, launch, launch.ending(), &mut writer)?;
+        add_snapshots(log, launch, launch.ending(), secrets, &mut writer)?;
     }
     match trace.outcome() {
         Some(outcome) => Ok(writer.finish(outcome)?),

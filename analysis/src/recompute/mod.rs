@@ -1,5 +1,6 @@
 //! Computes the device memory that a trace did not store, by doing its work again from the keyframe before.
 
+mod agreement;
 mod cache;
 mod runner;
 mod settings;
@@ -19,7 +20,7 @@ use runner::Runner;
 pub use settings::{Progress, Settings, configure};
 use verdicts::Verdicts;
 
-use crate::stretch::{Stretch, is_evidence};
+use crate::stretch::Stretch;
 use crate::{DeviceLog, LogError};
 
 /// With more memory than this, no states are kept on the way to the one that is wanted.
@@ -29,6 +30,8 @@ const MOST_WAYSIDE_BYTES: u64 = 256 << 20;
 pub(crate) struct Recomputer {
     /// It stays where it last got to, since the next question is often about what comes next.
     runner: Option<Runner>,
+    /// The first record of its stretch. Past a keyframe it must take the keyframe's memory, and not go on with its own.
+    runner_stretch: usize,
     /// Whether launches run on the vendor's device. It is settled at the first.
     is_on_vendor: Option<bool>,
     cache: Cache,
@@ -39,6 +42,14 @@ pub(crate) struct Recomputer {
     obstacles: BTreeMap<usize, String>,
 }
 
+fn unavailable(failure: Failure) -> LogError {
+    if failure.cause == Cause::Interrupted {
+        LogError::Interrupted
+    } else {
+        LogError::Unavailable(failure.message)
+    }
+}
+
 impl Recomputer {
     /// Device memory after `count` records.
     pub fn state(
@@ -47,13 +58,21 @@ impl Recomputer {
         stretch: Stretch,
         count: usize,
     ) -> Result<DeviceMemory, LogError> {
+        // No launch runs on a snapshot with holes, so nothing that comes of one is kept.
+        if let Some((&record, _)) = log.added.range(stretch.first..=count).next_back()
+            && log.launches_among(record + 1..count).is_empty()
+        {
+            return self.without_launches(
+                log,
+                count.min(record + 1),
+                log.added_snapshot(record, record < count),
+                count,
+            );
+        }
         let (from, base) = self.nearest(log, stretch, count);
         let launches = log.launches_among(from..count);
         if launches.is_empty() {
-            // Copies and fills need no driver.
-            let mut runner = Runner::on_cpu(from, base);
-            let memory = runner.advance(log, count, &mut self.verdicts).and_then(|()| runner.memory());
-            let memory = memory.map_err(|failure| LogError::Unavailable(failure.message))?;
+            let memory = self.without_launches(log, from, base, count)?;
             self.cache.insert(count, memory.clone());
             return Ok(memory);
         }
@@ -66,6 +85,18 @@ impl Recomputer {
             self.keep(log, stretch, launches[launches.len() - distance].record, &progress)?;
         }
         self.keep(log, stretch, count, &progress)
+    }
+
+    /// Copies and fills need no driver.
+    fn without_launches(
+        &mut self,
+        log: &DeviceLog,
+        from: usize,
+        base: DeviceMemory,
+        count: usize,
+    ) -> Result<DeviceMemory, LogError> {
+        let mut runner = Runner::on_cpu(log, from, base);
+        runner.advance(log, count, &mut self.verdicts).and_then(|()| runner.memory()).map_err(unavailable)
     }
 
     fn keep(
@@ -91,10 +122,8 @@ impl Recomputer {
     fn nearest(&mut self, log: &DeviceLog, stretch: Stretch, count: usize) -> (usize, DeviceMemory) {
         let cached = self.cache.nearest(stretch.first..=count);
         let from = cached.as_ref().map_or(stretch.first, |(from, _)| *from);
-        // A launch cannot run on a snapshot with holes, unless it is the snapshot's own.
-        let usable = log.added.range(from..=count).next_back().filter(|&(&record, snapshot)| {
-            snapshot.left_out.is_empty() || log.launches_among(record + 1..count).is_empty()
-        });
+        let usable =
+            log.added.range(from..=count).next_back().filter(|(_, snapshot)| snapshot.left_out.is_empty());
         match usable {
             Some((&record, snapshot)) => {
                 if let Agreement::Differs(detail) = &snapshot.agreement {
@@ -121,7 +150,8 @@ impl Recomputer {
         let is_on_the_way = |runner: &Runner| {
             (stretch.first..=count).contains(&runner.at) && log.launches_among(runner.at..from).is_empty()
         };
-        if !self.runner.as_ref().is_some_and(is_on_the_way) {
+        if self.runner_stretch != stretch.first || !self.runner.as_ref().is_some_and(is_on_the_way) {
+            self.runner_stretch = stretch.first;
             self.runner = Some(self.runner_at(log, from, base)?);
         }
         self.with_runner(log, |runner, verdicts| {
@@ -139,8 +169,8 @@ impl Recomputer {
             runner = vendor::start(log, self.is_on_vendor.is_some())?;
         }
         self.is_on_vendor = Some(runner.is_some());
-        let Some(mut runner) = runner else { return Ok(Runner::on_cpu(count, memory)) };
-        runner.seek(log, count, memory).map_err(|failure| LogError::Unavailable(failure.message))?;
+        let Some(mut runner) = runner else { return Ok(Runner::on_cpu(log, count, memory)) };
+        runner.seek(log, count, memory).map_err(unavailable)?;
         Ok(runner)
     }
 
@@ -169,33 +199,6 @@ impl Recomputer {
                 Err(LogError::Unavailable(reason))
             }
         }
-    }
-
-    /// How the memory after the launch at `record` compares with the next thing that was recorded.
-    pub fn agreement(&mut self, log: &DeviceLog, stretch: Stretch, record: usize) -> Agreement {
-        let end = stretch.known_from.min(stretch.broken_at).min(log.records.len());
-        let evidence = (record..end)
-            .find(|&place| self.verdicts.covers(place) || is_evidence(&log.records[place].action));
-        let has_differed = self.verdicts.first_difference(stretch.first..record).is_some();
-        if let Some(evidence) = evidence
-            && !has_differed
-            && !self.verdicts.covers(evidence)
-        {
-            let progress = settings::progress(log.launches_among(record..evidence).len());
-            let result = self.go_to(log, stretch, evidence, &progress).and_then(|()| {
-                self.with_runner(log, |runner, verdicts| runner.advance(log, evidence + 1, verdicts))
-            });
-            if let Err(error) = result {
-                tracing::info!("recomputed memory cannot be compared with the recording: {error}");
-            }
-        }
-        if let Some(detail) = self.verdicts.first_difference(stretch.first..evidence.unwrap_or(record) + 1) {
-            return Agreement::Differs(detail);
-        }
-        // What the recording's own device makes of the same inputs stands, unless something speaks against it.
-        let is_confirmed =
-            evidence.is_some_and(|it| self.verdicts.covers(it)) || self.is_on_vendor == Some(true);
-        if is_confirmed { Agreement::Agrees } else { Agreement::Unconfirmed }
     }
 
     /// The pages that the launch at `record` changes.
@@ -237,7 +240,7 @@ impl Recomputer {
                     self.verdicts.note(launch.record, None);
                     return Ok(Some((launch.record, failure)));
                 }
-                Err(failure) => return Err(LogError::Unavailable(failure.message)),
+                Err(failure) => return Err(unavailable(failure)),
             }
         }
         Ok(None)

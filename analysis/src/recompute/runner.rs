@@ -1,6 +1,7 @@
 //! A back end at some place in a device log.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
@@ -39,6 +40,7 @@ pub(super) struct Runner {
     patience: Duration,
     /// The count of records whose settings the driver has.
     configured: usize,
+    interrupt: Arc<AtomicBool>,
 }
 
 pub(super) fn endless() -> Failure {
@@ -50,16 +52,21 @@ pub(super) fn interrupted() -> Failure {
 }
 
 impl Runner {
-    pub fn on_cpu(at: usize, memory: DeviceMemory) -> Self {
-        Self { at, confirmed: at, known: memory.clone(), ..Self::new(Box::new(Software::holding(memory))) }
+    pub fn on_cpu(log: &DeviceLog, at: usize, memory: DeviceMemory) -> Self {
+        Self {
+            at,
+            confirmed: at,
+            known: memory.clone(),
+            ..Self::new(log, Box::new(Software::holding(memory)))
+        }
     }
 
     /// It is of use after [`Runner::seek`].
-    pub fn on_vendor(remote: Remote) -> Self {
-        Self::new(Box::new(remote))
+    pub fn on_vendor(log: &DeviceLog, remote: Remote) -> Self {
+        Self::new(log, Box::new(remote))
     }
 
-    fn new(backend: Box<dyn Backend>) -> Self {
+    fn new(log: &DeviceLog, backend: Box<dyn Backend>) -> Self {
         Self {
             backend,
             at: 0,
@@ -70,6 +77,7 @@ impl Runner {
             tasks: 0,
             patience: LEAST_PATIENCE,
             configured: 0,
+            interrupt: log.interrupt.clone(),
         }
     }
 
@@ -86,12 +94,14 @@ impl Runner {
         self.confirmed..self.at + 1
     }
 
+    pub fn heed_interrupt(&self) -> Result<(), Failure> {
+        if self.interrupt.load(Ordering::Relaxed) { Err(interrupted()) } else { Ok(()) }
+    }
+
     /// Does the records up to `count`, and waits for them.
     pub fn advance(&mut self, log: &DeviceLog, count: usize, verdicts: &mut Verdicts) -> Result<(), Failure> {
         while self.at < count {
-            if log.interrupt.load(Ordering::Relaxed) {
-                return Err(interrupted());
-            }
+            self.heed_interrupt()?;
             self.redo(log, verdicts)?;
             if self.at + 1 == count {
                 self.finish()?;
@@ -119,7 +129,7 @@ impl Runner {
     pub fn finish(&mut self) -> Result<(), Failure> {
         let Some(last) = self.running.take() else { return Ok(()) };
         let patience = std::mem::replace(&mut self.patience, LEAST_PATIENCE);
-        let progress = self.backend.wait(&[last], patience, &AtomicBool::new(false));
+        let progress = self.backend.wait(&[last], patience, &self.interrupt);
         // What kernels print was printed when they were recorded.
         self.backend.printed();
         match progress.failure {

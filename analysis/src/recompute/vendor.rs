@@ -22,7 +22,7 @@ pub(super) fn start(log: &DeviceLog, has_begun: bool) -> Result<Option<Runner>, 
         return Ok(None);
     }
     match rewarp_host::on_all_cores(|| with_modules(log)) {
-        Ok(remote) => Ok(Some(Runner::on_vendor(remote))),
+        Ok(remote) => Ok(Some(Runner::on_vendor(log, remote))),
         Err(why) if is_asked_for || has_begun => Err(LogError::Unavailable(format!(
             "the vendor's device cannot recompute: {why}; try --device soft"
         ))),

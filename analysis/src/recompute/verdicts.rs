@@ -1,11 +1,11 @@
 //! What has come of comparing recomputed memory with the records that hold a part of the real one.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 #[derive(Default)]
 pub(super) struct Verdicts {
-    compared: HashSet<usize>,
+    compared: BTreeSet<usize>,
     differences: BTreeMap<usize, String>,
 }
 
@@ -20,6 +20,10 @@ impl Verdicts {
 
     pub fn covers(&self, record: usize) -> bool {
         self.compared.contains(&record)
+    }
+
+    pub fn first_from(&self, record: usize) -> Option<usize> {
+        self.compared.range(record..).next().copied()
     }
 
     pub fn first_difference(&self, records: Range<usize>) -> Option<String> {

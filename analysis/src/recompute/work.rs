@@ -6,11 +6,12 @@ use rewarp_api::plugin::KernelJob;
 use rewarp_device::Failure;
 use rewarp_device::backend::Command;
 use rewarp_device::cpu::{self, Ran};
-use rewarp_device::region::{PIECE, runs};
+use rewarp_device::region::{PIECE, linear, runs};
 use rewarp_schema::DeviceAddr;
 use rewarp_schema::device::{
     Action, Digest, KernelRun, LaunchEnd, LaunchRecipe, Operation, Pages, Recipe, Region, Work,
 };
+use rewarp_schema::limits::CHANGE_BYTES;
 use twox_hash::XxHash3_128;
 
 use super::runner::{Runner, endless, interrupted};
@@ -33,6 +34,15 @@ impl Runner {
                 verdicts.note(self.at, difference.map(|words| format!("at the next keyframe, {words}")));
                 Ok(())
             }
+            Action::Handed { bytes, digest } => {
+                let regions =
+                    bytes.iter().map(|it| linear(false, it.start.0, it.end.0.saturating_sub(it.start.0)));
+                let is_same = self.digest(regions)? == *digest;
+                let detail =
+                    "the host saw other bytes in managed or pinned memory, as atomics or a race can cause";
+                verdicts.note(self.at, if is_same { None } else { Some(detail.into()) });
+                Ok(())
+            }
             Action::Ran(operation) => self.redo_operation(log, operation, verdicts),
             _ => Ok(()),
         }
@@ -48,7 +58,8 @@ impl Runner {
         match (recipe, &operation.work) {
             (Recipe::Upload(runs), _) => self.write(log, runs),
             (Recipe::Download(recorded), Work::Copy { from, .. }) => {
-                let is_same = self.digest(from)? == *recorded;
+                self.check(from)?;
+                let is_same = self.digest([*from])? == *recorded;
                 let event = operation.submitted;
                 let detail = format!(
                     "the call at E{event} read other bytes from {:#x}, as atomics or a race can cause",
@@ -82,6 +93,9 @@ impl Runner {
     fn check(&self, region: &Region) -> Result<(), Failure> {
         let bytes = region.width.checked_mul(region.rows).and_then(|it| it.checked_mul(region.slices));
         match (region.span(), bytes) {
+            (_, Some(bytes)) if bytes > CHANGE_BYTES => Err(Failure::driver(format!(
+                "a copy or fill of {bytes} bytes is past the limit of {CHANGE_BYTES}"
+            ))),
             (Some(span), Some(bytes)) if bytes <= span.end - span.start => {
                 Ok(self.known.check(DeviceAddr(span.start), span.end - span.start)?)
             }
@@ -95,6 +109,7 @@ impl Runner {
             self.finish()?;
             let mut done = 0;
             while done < run.contents.len() {
+                self.heed_interrupt()?;
                 // A run may go on into a neighbouring variable.
                 let at = DeviceAddr(run.start.0 + done);
                 let room = self.known.allocation_at(at).map_or(1, |it| it.range().end - at.0);
@@ -108,12 +123,12 @@ impl Runner {
         Ok(())
     }
 
-    fn digest(&mut self, region: &Region) -> Result<Digest, Failure> {
-        self.check(region)?;
+    fn digest(&mut self, regions: impl IntoIterator<Item = Region>) -> Result<Digest, Failure> {
         self.finish()?;
         let mut hasher = XxHash3_128::new();
         let mut buffer = Vec::new();
-        for (at, len) in runs(region) {
+        for (at, len) in regions.into_iter().flat_map(|region| runs(&region)) {
+            self.heed_interrupt()?;
             buffer.resize(len as usize, 0);
             self.backend.read(DeviceAddr(at), &mut buffer)?;
             hasher.write(&buffer);

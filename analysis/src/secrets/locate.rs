@@ -3,7 +3,10 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::os::unix::ffi::OsStrExt;
 
+use rewarp_api::{DeviceMemory, PAGE_SIZE};
+use rewarp_schema::DeviceAddr;
 use rewarp_schema::device::Action;
+use rewarp_schema::device::Pages;
 use rewarp_schema::host::{Cause, Effect};
 use rewarp_schema::{Blob, Error, EventIndex, HostEvent, StoreOffset, Tid, Trace};
 
@@ -178,6 +181,7 @@ impl Locator<'_> {
     fn search_device(&mut self) -> Result<(), Error> {
         let trace = self.trace;
         trace.encoded_records(|bytes| self.mark_used_in(bytes))?;
+        let mut edges = DeviceMemory::default();
         for index in 0..trace.device_record_count() {
             let action = trace.device_record(index)?.action;
             if let Action::Loaded(module) = &action {
@@ -186,6 +190,30 @@ impl Locator<'_> {
             }
             for pages in crate::history::contents(&action) {
                 self.mark_used_in_blob(&pages.contents)?;
+            }
+            for run in crate::history::inputs(&action) {
+                self.search_edges(run, &mut edges)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A value may go to the device in pieces. So the ends of each upload are put together in `edges`.
+    fn search_edges(&mut self, run: &Pages, edges: &mut DeviceMemory) -> Result<(), Error> {
+        let overlap = self.whole.overlap() as u64;
+        let len = run.contents.len().min(overlap);
+        for offset in [0, run.contents.len() - len] {
+            let mut bytes = vec![0; len as usize];
+            self.trace.read_blob_at(&run.contents, offset, &mut bytes)?;
+            let start = run.start.0.saturating_add(offset) % crate::history::ADDRESS_LIMIT;
+            for (at, byte) in (start..).zip(bytes) {
+                if let Ok(page) = edges.page_mut(DeviceAddr(at)) {
+                    page[at as usize % PAGE_SIZE] = byte;
+                }
+            }
+            let mut around = vec![0; (len + 2 * overlap) as usize];
+            if edges.read_pages(DeviceAddr(start.saturating_sub(overlap)), &mut around).is_ok() {
+                self.mark_used_in(&around);
             }
         }
         Ok(())

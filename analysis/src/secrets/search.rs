@@ -7,6 +7,8 @@ use std::ops::Range;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use aho_corasick::AhoCorasick;
+use rewarp_api::{DeviceMemory, PAGE_SIZE};
+use rewarp_schema::DeviceAddr;
 
 use super::secret::{Cover, Secret};
 
@@ -115,4 +117,18 @@ pub fn held_by(mut reader: impl Read, secrets: Vec<Secret>) -> io::Result<Vec<Se
         block.drain(..block.len().saturating_sub(searcher.overlap()));
     }
     Ok(held.into_iter().map(|index| secrets[index].clone()).collect())
+}
+
+impl Searcher {
+    /// Whether a value lies in these pages of `memory`, which are sorted.
+    pub(crate) fn finds_in(&self, memory: &DeviceMemory, pages: &[DeviceAddr]) -> bool {
+        let mut bytes = vec![0; PAGE_SIZE + 2 * self.overlap()];
+        pages.iter().any(|page| {
+            let start = DeviceAddr(page.0.saturating_sub(self.overlap() as u64));
+            if memory.read_pages(start, &mut bytes).is_ok() {
+                return self.hits(&bytes).next().is_some();
+            }
+            memory.page(*page).is_ok_and(|page| self.hits(page).next().is_some())
+        })
+    }
 }

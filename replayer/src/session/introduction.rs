@@ -42,7 +42,7 @@ impl Session {
         let log = self.engine.timeline().ok_or_else(needs_recording)?.log();
         let fidelity = match self.engine.modules().get(log.launch(index)?.module) {
             Ok(module) => rewarp_host::on_all_cores(|| log.verify(index, module.clone()))?,
-            Err(reason) => Fidelity::BoundaryOnly(reason),
+            Err(reason) => log.without_code(index, reason)?,
         };
         Ok(self.fidelity.entry(index).or_insert(fidelity).clone())
     }

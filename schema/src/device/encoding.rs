@@ -48,6 +48,12 @@ impl Message for DeviceRecord {
                 to.set_is_last(*is_last);
                 write_list!(to.init_changes, changes);
             }
+            Action::Handed { bytes, digest } => {
+                let mut to = to.init_handed();
+                write_ranges(bytes, to.reborrow().init_bytes(bytes.len() as u32));
+                digest.write(to.init_digest());
+            }
+            Action::Overdue(ids) => write_ids(ids, to.init_overdue(ids.len() as u32)),
             Action::Configured(setting) => to.set_configured(setting),
             Action::Finished(work) => write_list!(to.init_finished, work),
             Action::Abandoned { launches, ending } => {
@@ -102,6 +108,11 @@ impl Message for DeviceRecord {
                 changes: Pages::read_all(from.get_changes()?)?,
                 is_last: from.get_is_last(),
             },
+            record::Handed(from) => Action::Handed {
+                bytes: read_ranges(from.get_bytes()?),
+                digest: Digest::read(from.get_digest()?),
+            },
+            record::Overdue(from) => Action::Overdue(from?.iter().map(OperationId).collect()),
             record::Configured(setting) => Action::Configured(setting?.to_vec()),
             record::Finished(from) => Action::Finished(from?.iter().map(Finished::read).collect()),
             record::Abandoned(from) => Action::Abandoned {

@@ -43,11 +43,19 @@ pub enum Action {
         changes: Vec<Pages>,
         is_last: bool,
     },
+    /// Between keyframes: the host was handed what kernels had made of these bytes, which both sides see.
+    Handed {
+        bytes: Vec<Range<DeviceAddr>>,
+        digest: Digest,
+    },
+    /// A thread has waited long for these operations, and goes on waiting.
+    Overdue(Vec<OperationId>),
     /// A setting of the vendor's driver, in the plugin's own encoding.
     Configured(Vec<u8>),
     /// Work that was logged when a vendor's device was given it has ended well.
     Finished(Vec<Finished>),
-    /// A fault or an interrupt stopped a vendor's device before these launches were known to have ended.
+    /// A fault or an interrupt stopped a vendor's device before these launches were known to have ended. If the
+    /// ending is unknown, they go on, but the host has written to their memory, so their recipes are void.
     Abandoned {
         launches: Vec<OperationId>,
         ending: Ending,

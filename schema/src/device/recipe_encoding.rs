@@ -7,12 +7,12 @@ use crate::generated::device_capnp::{digest, ending, finished, recipe, snapshot}
 use crate::message::write_list;
 
 impl Digest {
-    fn write(self, mut to: digest::Builder<'_>) {
+    pub(super) fn write(self, mut to: digest::Builder<'_>) {
         to.set_low(self.0 as u64);
         to.set_high((self.0 >> u64::BITS) as u64);
     }
 
-    fn read(from: digest::Reader<'_>) -> Self {
+    pub(super) fn read(from: digest::Reader<'_>) -> Self {
         Self(u128::from(from.get_high()) << u64::BITS | u128::from(from.get_low()))
     }
 }
