@@ -121,7 +121,7 @@ fn diff_finds_the_first_launch_that_differs() {
 
 #[test]
 fn memory_that_is_recomputed_otherwise_says_so() {
-    // The kernel stores the address of its local memory, which the software device has elsewhere.
+    // The last kernel stores a number only where it is built for the CPU.
     let recording = record("vendor", &long(), &["unportable"]);
     let report = recording.run("verify", &["--device", "soft", "--json"]).expect_status(1).json();
     let launch = &report["launches"][LAUNCHES - 1];

@@ -7,11 +7,11 @@
 static cl_program program;
 static cl_uint *shared;
 
-static const char *source = SOURCE(
+static const char *source = "#ifdef __x86_64__\n#define MAKER 1\n#else\n#define MAKER 2\n#endif\n" SOURCE(
   kernel void set(global uint *values) { values[0] = 1; }
   kernel void bump(global uint *values) { values[0] += 1; }
   kernel void stray(global uint *values) { values[values[0] + (1ul << 31)] = 1; }
-  kernel void locate(global uint *values) { local uint somewhere; values[1] = (uint)((size_t)&somewhere >> 8) | 1; }
+  kernel void name_maker(global uint *values) { values[1] = MAKER; }
   kernel void await(global uint *answer, volatile global uint *flag) { while (flag[0] == 0) {} answer[0] = 42; }
   kernel void raise_flag(volatile global uint *flag) { flag[0] = 7; }
 );
@@ -81,7 +81,7 @@ static void hang(void) {
 
 // The first launch gives another result on the software device.
 static void unportable(cl_mem values) {
-  launch(kernel_on(program, "locate", values), 1);
+  launch(kernel_on(program, "name_maker", values), 1);
   for (int i = 0; i < 2; i++) launch(kernel_on(program, "bump", values), 1);
   OK(clFinish(queue));
 }

@@ -18,9 +18,10 @@ static const char *source =
     "  size_t place = places[get_global_id(0)];\n"
     "  values[place] = 1;\n"
     "}\n"
-    "kernel void locate(global uint *values) {\n"
-    "  local uint somewhere;\n"
-    "  values[1] = (uint)((size_t)&somewhere >> 8) | 1;\n"
+    "kernel void name_maker(global uint *values) {\n"
+    "#ifdef __x86_64__\n"
+    "  values[1] = 1;\n"
+    "#endif\n"
     "}\n"
     "kernel void await(volatile global uint *flags) {\n"
     "  flags[1] = 1;\n"
@@ -107,7 +108,7 @@ int main(int argc, char **argv) {
   if (!strcmp(argv[1], "handshake")) return handshake(), 0;
   if (!strcmp(argv[1], "relay")) return relay(), 0;
   mixed();
-  if (!strcmp(argv[1], "unportable")) launch(kernel_on(program, "locate", values), 1);
+  if (!strcmp(argv[1], "unportable")) launch(kernel_on(program, "name_maker", values), 1);
   if (!strcmp(argv[1], "other")) steps(argc > 2 ? atoi(argv[2]) : 0, 1);
   OK(clFinish(queue));
   if (strcmp(argv[1], "unread")) show("values", values, 4);
