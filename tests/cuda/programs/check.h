@@ -14,10 +14,15 @@
 #define OK(call) GIVES(call, 0)
 
 #if defined __CUDACC__ || defined __HIP__
-#ifdef WITH_BALLAST
-// With this much memory in use, no launch on a GPU is stored.
-static void *ballast;
-static int has_ballast = cudaMalloc(&ballast, 257 << 20);
+#ifdef UNSTORED
+// Changes so much memory that the trace stores no launch afterwards.
+static int has_spent_budget = [] {
+  const size_t bytes = 2 << 20;
+  void *ballast;
+  OK(cudaMalloc(&ballast, bytes));
+  for (int value = 1; value <= 17; value++) OK(cudaMemset(ballast, value, bytes));
+  return cudaFree(ballast);
+}();
 #endif
 
 template <class T> T fetch(const T *device) {

@@ -13,7 +13,11 @@ __global__ void store(int *to, int value) { *to = value; }
 __global__ void add(int *to, int value) { *to += value; }
 __global__ void count() { counter++, shared_counter++; }
 __global__ void through(int **pointer) { **pointer += 1; }
+#ifdef __HIP__
 __global__ void stop() { __builtin_trap(); }
+#else
+__global__ void stop() { __trap(); }
+#endif
 __global__ void spread(int *out) {
   extern __shared__ int scratch[];
   scratch[threadIdx.x] = threadIdx.x;
@@ -72,8 +76,8 @@ int main(int, char **argv) {
     // Neither pinned nor managed memory takes the GPU's own.
     int *pinned, *managed;
     size_t before = free_bytes();
-    OK(cudaMallocHost((void **)&pinned, 24 * MIB));
-    OK(cudaMallocManaged(&managed, 24 * MIB));
+    OK(cudaMallocHost((void **)&pinned, 6 * MIB));
+    OK(cudaMallocManaged(&managed, 6 * MIB));
     store<<<1, 1>>>(pinned, 2);
     store<<<1, 1>>>(managed, 3);
     OK(cudaDeviceSynchronize());

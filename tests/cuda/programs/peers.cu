@@ -22,7 +22,8 @@ int main(int count, char **argv) {
   OK(cudaMemGetInfo(&free_there, &total));
   OK(cudaSetDevice(0));
   OK(cudaMemGetInfo(&free_here, &total));
-  EXPECT(free_here - free_there == 1 << 30);
+  // A GPU rounds sizes up.
+  EXPECT(free_here - free_there - (1 << 30) < 16 << 20);
   OK(cudaMalloc(&own, sizeof(int)));
   OK(cudaMallocAsync(&pooled, sizeof(int), stream));
   OK(cudaStreamSynchronize(stream));

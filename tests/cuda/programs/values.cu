@@ -1,4 +1,4 @@
-// Streams that wait for a value which another stream, a kernel or the host writes.
+// Streams that wait for a value which another stream, a kernel or the host writes. With an argument, the host takes no part.
 #include <unistd.h>
 #include "check.h"
 
@@ -16,7 +16,7 @@ enum { AT_LEAST, EQUAL, AND };
 __global__ void store(int *to, int value) { *to = value; }
 __global__ void twice(int *to, const int *from) { *to = 2 * *from; }
 
-int main() {
+int main(int count, char **) {
   int *words, *flags;
   volatile int *pinned;
   cudaStream_t waiter, setter;
@@ -46,6 +46,8 @@ int main() {
   store<<<1, 1, 0, setter>>>(flags + 3, 1 << 8);
   OK(cudaDeviceSynchronize());
   EXPECT(fetch(words) == 84);
+
+  if (count > 1) return puts("ok") < 0;
 
   // The host makes no call from when it sets the flag until it has the answer.
   pinned[0] = pinned[1] = 0;

@@ -29,6 +29,8 @@ int main(int count, char **) {
     ask<<<1, 1, 0, one>>>(shared);
     while (!shared[0]) {}
     shared[1] = 1;
+    OK(cudaStreamSynchronize(one));
+    shared[0] = shared[1] = 0;
   }
 
   answer<<<1, 1, 0, one>>>(words, words + 1);

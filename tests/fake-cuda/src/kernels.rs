@@ -247,6 +247,10 @@ fn fail(driver: &mut Driver, kind: FaultKind, message: &str) {
         FaultKind::Misaligned => MISALIGNED_ADDRESS,
         FaultKind::Assert => ASSERT,
         FaultKind::Trap | FaultKind::Deadlock => SETTINGS.trap,
-        FaultKind::Unsupported => panic!("the double cannot run this kernel: {message}"),
+        // The emulator also says this of an access to another GPU's variable, which lies among the driver's addresses.
+        FaultKind::Unsupported => {
+            eprintln!("the double's emulator has given up: {message}");
+            ILLEGAL_ADDRESS
+        }
     });
 }
