@@ -27,11 +27,14 @@ int main(int arguments, char **argv) {
   if (arguments > 1) temperature = 0;
   printf("GPU %u of %u: %s, %llu MiB, %u degrees (%s)\n", index, count, name, memory.total >> 20, temperature,
          NVML(nvmlErrorString)(result));
-  OK(NVML(nvmlShutdown)());
 
   fflush(stdout);
   int status;
-  if (fork() == 0) _exit(((int (*)(unsigned))dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuInit"))(0));
+  if (fork() == 0) {
+    OK(NVML(nvmlDeviceGetIndex)(device, &index));
+    _exit(((int (*)(unsigned))dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuInit"))(0));
+  }
   EXPECT(wait(&status) > 0 && status == 0);
+  OK(NVML(nvmlShutdown)());
   puts("ok");
 }

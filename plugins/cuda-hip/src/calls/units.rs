@@ -187,6 +187,7 @@ impl Cx<'_, '_> {
             Err(reason) if !is_on_gpu => {
                 return Err(self.cannot_load(unit, Code::NoKernelImageForDevice, &reason));
             }
+            Err(reason) => tracing::info!("the kernels of {} cannot be stepped: {reason}", source.name),
             Ok(code) if let Some(target) = crate::code::target(&code) => {
                 self.state.kernels.targets.insert(module, target);
             }

@@ -11,7 +11,7 @@ use rewarp_device::vendor::Remote;
 use table::{Parameter, Row};
 
 use crate::context::Cx;
-use crate::error::{Result, Stop};
+use crate::error::{Code, Result, Stop, ensure};
 use crate::vendor::Answers;
 use crate::vendor::protocol::{Argument, Forward, Forwarded, Query};
 
@@ -36,7 +36,9 @@ const FUNCTION_NOT_FOUND: u32 = 13;
 pub struct Management {
     /// Starts that no shutdown has matched.
     users: u32,
-    /// The process that has the real library. Without one, the software device answers.
+    /// Otherwise the software device answers.
+    is_real: bool,
+    /// The process that has the real library.
     remote: Option<Remote>,
 }
 
@@ -73,7 +75,7 @@ fn error_text(code: u32) -> &'static str {
 impl Management {
     /// That of a child that `fork` made, which starts a process of its own when it needs one.
     pub fn forked(&self) -> Self {
-        Self { users: if self.remote.is_some() { 0 } else { self.users }, remote: None }
+        Self { remote: None, ..*self }
     }
 }
 
@@ -110,7 +112,10 @@ impl Cx<'_, '_> {
         let backend = self.state.options.backend;
         if self.state.management.remote.is_none() && backend != Backend::Soft {
             match open(self.state.dialect.plugin) {
-                Ok(remote) => self.state.management.remote = Some(remote),
+                Ok(remote) => {
+                    self.state.management.remote = Some(remote);
+                    self.state.management.is_real = true;
+                }
                 Err(DRIVER_NOT_LOADED) if backend == Backend::Auto => {}
                 Err(code) => return code,
             }
@@ -127,6 +132,12 @@ impl Cx<'_, '_> {
         let arguments =
             (0..words.len()).map(|place| self.managed_argument(row, &words, place)).collect::<Result<_>>()?;
         let call = Forward { function: function.into(), arguments };
+        if self.state.management.is_real && self.state.management.remote.is_none() {
+            match open(self.state.dialect.plugin) {
+                Ok(remote) => self.state.management.remote = Some(remote),
+                Err(code) => return Ok(code),
+            }
+        }
         let answer = match &mut self.state.management.remote {
             Some(remote) => Answers::ask(remote, &Query::Manage(call)).unwrap_or_else(|failure| {
                 tracing::info!(%failure, "{function} has failed");
@@ -171,7 +182,7 @@ impl Cx<'_, '_> {
             Parameter::List(bytes) => bytes * u64::from(self.call.get::<u32>(words[place - 1])?),
             Parameter::Array(bytes) => bytes * count(words[place - 1]),
         };
-        crate::error::ensure(len <= MOST_BYTES, crate::error::Code::InvalidValue)?;
+        ensure(len <= MOST_BYTES, Code::InvalidValue)?;
         Ok(Argument::Buffer(self.call.bytes(word, len)?))
     }
 }
