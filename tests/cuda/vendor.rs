@@ -134,6 +134,8 @@ fn gpus_reach_each_others_memory_only_as_peers() {
     for case in ["plain", "revoked", "variable"] {
         assert_eq!(on_double(&peers, &[case], &[two]).output.stdout, "ok\n", "{case}");
     }
+    let foreign = on_double(&peers, &["variable"], &[two]).run("check", &[]);
+    assert!(foreign.expect_status(1).stdout.contains("wrong-device"), "{foreign:?}");
     let refused = on_double(&peers, &["revoked"], &[two, ("FAKE_CUDA", "no-peers")]);
     assert!(refused.output.expect_status(1).stdout.ends_with("gave 217\n"), "{:?}", refused.output);
 }

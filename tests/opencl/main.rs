@@ -1,5 +1,6 @@
 //! Records OpenCL programs on PoCL and on the software device, and compares them with PoCL alone.
 
+mod beside;
 mod recompute;
 
 use std::path::{Path, PathBuf};
@@ -60,6 +61,7 @@ fn check_finds_each_fault_and_none_in_its_fix() {
         ("neighbour", "out-of-bounds"),
         ("local_neighbour", "out-of-bounds"),
         ("negative_log", "nan"),
+        ("sub_buffer", "out-of-bounds"),
         ("early_read", "host-race"),
         ("out_of_order", "stream-race"),
     ] {

@@ -203,7 +203,9 @@ impl DeviceMemory {
     /// Whether a vendor's driver may have memory of its own at `address`, which no trace holds.
     pub fn may_be_drivers(&self, address: DeviceAddr) -> bool {
         let nearest = self.allocation_below(DeviceAddr(address.0.saturating_add(GUARD)));
-        DRIVER_WINDOW.contains(&address.0) && nearest.is_none_or(|it| it.range().end + GUARD <= address.0)
+        DRIVER_WINDOW.contains(&address.0)
+            && self.foreign_at(address).is_none()
+            && nearest.is_none_or(|it| it.range().end + GUARD <= address.0)
     }
 
     #[cold]

@@ -247,7 +247,7 @@ fn fail(driver: &mut Driver, kind: FaultKind, message: &str) {
         FaultKind::Misaligned => MISALIGNED_ADDRESS,
         FaultKind::Assert => ASSERT,
         FaultKind::Trap | FaultKind::Deadlock => SETTINGS.trap,
-        // The emulator also says this of an access to another GPU's variable, which lies among the driver's addresses.
+        // The emulator says this of a wild access among the driver's addresses too.
         FaultKind::Unsupported => {
             eprintln!("the double's emulator has given up: {message}");
             ILLEGAL_ADDRESS
