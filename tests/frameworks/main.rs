@@ -1,5 +1,6 @@
 //! Programs that use cuBLAS and its relatives: directly, and through PyTorch and CuPy.
 
+mod allocator;
 mod libraries;
 mod pytorch;
 

@@ -153,9 +153,9 @@ fn each_row_of_nvml_has_the_parameters_that_its_header_declares() {
     let header = python_packages("nvml").join("nvidia/cu13/include/nvml.h");
     let mut statements = String::new();
     for row in ROWS {
-        // 0 stands for what is no pointer to data.
+        // 0 stands for what is no pointer to data of a fixed size.
         let sizes = row.parameters.iter().map(|parameter| match *parameter {
-            Parameter::Word | Parameter::Gpu => 0,
+            Parameter::Word | Parameter::Gpu | Parameter::Versioned => 0,
             Parameter::Text | Parameter::OutText => 1,
             Parameter::FoundGpu => size_of::<u64>() as u64,
             Parameter::Out(bytes) | Parameter::List(bytes) | Parameter::Array(bytes) => bytes,
@@ -172,6 +172,7 @@ fn each_row_of_nvml_has_the_parameters_that_its_header_declares() {
          template <class T> constexpr unsigned long size = 0;\n\
          template <class T> constexpr unsigned long size<T *> = sizeof(T);\n\
          template <> constexpr unsigned long size<nvmlDevice_t> = 0;\n\
+         template <> constexpr unsigned long size<nvmlGpuFabricInfoV_t *> = 0;\n\
          template <class... T> Sizes<size<T>...> sizes(nvmlReturn_t (*)(T...));\n{statements}"
     );
     let folder = tempfile::tempdir().unwrap();

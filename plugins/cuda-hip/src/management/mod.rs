@@ -20,6 +20,8 @@ const HANDLES: u64 = 0x1ffb_0000_0000;
 const HANDLE_SPACING: u64 = 16;
 /// No list or text of NVML's is longer.
 const MOST_BYTES: u64 = 1 << 20;
+/// The bits of a structure's version that hold its size.
+const SIZE_IN_VERSION: u32 = 0xff_ffff;
 
 /// The values of `nvmlReturn_t`.
 const SUCCESS: u32 = 0;
@@ -153,7 +155,11 @@ impl Cx<'_, '_> {
                 Parameter::FoundGpu if answer.code == SUCCESS => {
                     self.call.set(at, HANDLES + HANDLE_SPACING * u64::from(u32::from_bytes(&bytes)))?;
                 }
-                Parameter::Out(_) | Parameter::OutText | Parameter::List(_) | Parameter::Array(_)
+                Parameter::Out(_)
+                | Parameter::Versioned
+                | Parameter::OutText
+                | Parameter::List(_)
+                | Parameter::Array(_)
                     if !bytes.is_empty() =>
                 {
                     self.call.write(at, &bytes)?;
@@ -178,6 +184,7 @@ impl Cx<'_, '_> {
             // A program asks for the length of a list with no room for any of it.
             Parameter::List(_) if word == 0 => return Ok(Argument::Word(0)),
             Parameter::Out(bytes) => bytes,
+            Parameter::Versioned => (self.call.get::<u32>(word)? & SIZE_IN_VERSION).into(),
             Parameter::OutText => count(words[place + 1]),
             Parameter::List(bytes) => bytes * u64::from(self.call.get::<u32>(words[place - 1])?),
             Parameter::Array(bytes) => bytes * count(words[place - 1]),

@@ -70,7 +70,10 @@ fn placed(row: &Row, arguments: &[Argument], outputs: Vec<Vec<u8>>) -> Outputs {
     let mut outputs = outputs.into_iter();
     let mut buffers = Vec::new();
     for (parameter, argument) in row.parameters.iter().zip(arguments) {
-        let is_output = matches!(parameter, Parameter::Out(_) | Parameter::OutText | Parameter::FoundGpu);
+        let is_output = matches!(
+            parameter,
+            Parameter::Out(_) | Parameter::Versioned | Parameter::OutText | Parameter::FoundGpu
+        );
         let output = if is_output { outputs.next().unwrap_or_default() } else { Vec::new() };
         if matches!(argument, Argument::Buffer(room) if room.len() < output.len()) {
             return Err(INSUFFICIENT_SIZE);
@@ -86,6 +89,13 @@ pub fn int(value: u32) -> Outputs {
 
 pub fn text(text: &str) -> Outputs {
     Ok(vec![[text.as_bytes(), &[0]].concat()])
+}
+
+/// A versioned structure of zeros.
+pub fn nothing(question: &Question<'_>) -> Outputs {
+    let mut structure = question.buffer().to_vec();
+    structure.iter_mut().skip(size_of::<u32>()).for_each(|byte| *byte = 0);
+    Ok(vec![structure])
 }
 
 pub fn uuid(machine: &Machine) -> String {

@@ -13,6 +13,8 @@ pub enum Parameter {
     Text,
     /// A pointer to so many bytes.
     Out(u64),
+    /// A pointer to a structure that begins with its version, which gives its size.
+    Versioned,
     /// Room for a text. The next parameter says how much.
     OutText,
     /// Elements of so many bytes. The parameter before points to their count.
@@ -65,6 +67,8 @@ rows! {
     nvmlDeviceGetBAR1MemoryInfo(Gpu, Out(24));
     nvmlDeviceGetComputeRunningProcesses_v2 | nvmlDeviceGetComputeRunningProcesses_v3
         | nvmlDeviceGetGraphicsRunningProcesses_v3(Gpu, INT, List(24)) => |_| soft::int(0);
+    nvmlDeviceGetComputeRunningProcesses(Gpu, INT, List(16)) => |_| soft::int(0);
+    nvmlDeviceGetGpuFabricInfoV(Gpu, Versioned) => soft::nothing;
     nvmlDeviceGetComputeMode(Gpu, INT) => |_| soft::int(0);
 
     nvmlDeviceGetArchitecture | nvmlDeviceGetBrand | nvmlDeviceGetNumGpuCores | nvmlDeviceGetMemoryBusWidth
