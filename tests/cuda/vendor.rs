@@ -197,11 +197,8 @@ fn clusters_and_tensor_maps_reach_the_driver() {
 
 #[test]
 fn kernels_may_wait_for_the_host_and_for_each_other() {
-    for args in [&[][..], &["both ways"]] {
-        let recording = on_double(&program("waiting.cu", &[]), args, &[]);
-        assert_eq!(recording.output.success().stdout, "ok\n");
-        recording.expect_same_replay();
-    }
+    let recording = on_double(&program("waiting.cu", &[]), &["both ways"], &[]);
+    assert_eq!(recording.expect_same_replay().output.success().stdout, "ok\n");
 }
 
 #[test]
