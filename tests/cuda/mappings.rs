@@ -31,6 +31,8 @@ fn a_stream_waits_for_a_value() {
         [record(&values, &[], &[]), record(&values, &["--chaos=1"], &[]), on_double(&values, &[], &[])]
     {
         recording.expect_ok();
+    }
+    for recording in [record(&values, &[], &["no host"]), on_double(&values, &["no host"], &[])] {
         recording.run("check", &[]).success();
     }
 }

@@ -188,6 +188,7 @@ impl Cx<'_, '_> {
                 let reason = if is_registered { self.without_ptx(&reason) } else { &reason };
                 return Err(self.cannot_load(unit, Code::NoKernelImageForDevice, reason));
             }
+            Err(reason) => tracing::info!("the kernels of {} cannot be stepped: {reason}", source.name),
             Ok(code) if let Some(target) = crate::code::target(&code) => {
                 self.state.kernels.targets.insert(module, target);
             }

@@ -31,6 +31,7 @@ pub fn nearest(code: Code) -> Code {
         | Code::TensorMemoryLeak => Code::LaunchFailure,
         Code::UnsupportedPtxVersion => Code::InvalidPtx,
         Code::DevicesUnavailable | Code::SystemNotReady | Code::SystemDriverMismatch => Code::NoDevice,
+        Code::InvalidClusterSize => Code::InvalidConfiguration,
         Code::TooManyPeers => Code::PeerAccessUnsupported,
         Code::MisalignedAddress => Code::IllegalAddress,
         Code::NotPermitted => Code::NotSupported,

@@ -11,7 +11,7 @@ use rewarp_device::vendor::Remote;
 use table::{Parameter, Row};
 
 use crate::context::Cx;
-use crate::error::{Result, Stop};
+use crate::error::{Code, Result, Stop, ensure};
 use crate::vendor::Answers;
 use crate::vendor::protocol::{Argument, Forward, Forwarded, Query};
 
@@ -20,6 +20,8 @@ const HANDLES: u64 = 0x1ffb_0000_0000;
 const HANDLE_SPACING: u64 = 16;
 /// No list or text of NVML's is longer.
 const MOST_BYTES: u64 = 1 << 20;
+/// The bits of a structure's version that hold its size.
+const SIZE_IN_VERSION: u32 = 0xff_ffff;
 
 /// The values of `nvmlReturn_t`.
 const SUCCESS: u32 = 0;
@@ -36,7 +38,9 @@ const FUNCTION_NOT_FOUND: u32 = 13;
 pub struct Management {
     /// Starts that no shutdown has matched.
     users: u32,
-    /// The process that has the real library. Without one, the software device answers.
+    /// Otherwise the software device answers.
+    is_real: bool,
+    /// The process that has the real library.
     remote: Option<Remote>,
 }
 
@@ -73,7 +77,7 @@ fn error_text(code: u32) -> &'static str {
 impl Management {
     /// That of a child that `fork` made, which starts a process of its own when it needs one.
     pub fn forked(&self) -> Self {
-        Self { users: if self.remote.is_some() { 0 } else { self.users }, remote: None }
+        Self { remote: None, ..*self }
     }
 }
 
@@ -110,7 +114,10 @@ impl Cx<'_, '_> {
         let backend = self.state.options.backend;
         if self.state.management.remote.is_none() && backend != Backend::Soft {
             match open(self.state.dialect.plugin) {
-                Ok(remote) => self.state.management.remote = Some(remote),
+                Ok(remote) => {
+                    self.state.management.remote = Some(remote);
+                    self.state.management.is_real = true;
+                }
                 Err(DRIVER_NOT_LOADED) if backend == Backend::Auto => {}
                 Err(code) => return code,
             }
@@ -127,6 +134,12 @@ impl Cx<'_, '_> {
         let arguments =
             (0..words.len()).map(|place| self.managed_argument(row, &words, place)).collect::<Result<_>>()?;
         let call = Forward { function: function.into(), arguments };
+        if self.state.management.is_real && self.state.management.remote.is_none() {
+            match open(self.state.dialect.plugin) {
+                Ok(remote) => self.state.management.remote = Some(remote),
+                Err(code) => return Ok(code),
+            }
+        }
         let answer = match &mut self.state.management.remote {
             Some(remote) => Answers::ask(remote, &Query::Manage(call)).unwrap_or_else(|failure| {
                 tracing::info!(%failure, "{function} has failed");
@@ -142,7 +155,11 @@ impl Cx<'_, '_> {
                 Parameter::FoundGpu if answer.code == SUCCESS => {
                     self.call.set(at, HANDLES + HANDLE_SPACING * u64::from(u32::from_bytes(&bytes)))?;
                 }
-                Parameter::Out(_) | Parameter::OutText | Parameter::List(_) | Parameter::Array(_)
+                Parameter::Out(_)
+                | Parameter::Versioned
+                | Parameter::OutText
+                | Parameter::List(_)
+                | Parameter::Array(_)
                     if !bytes.is_empty() =>
                 {
                     self.call.write(at, &bytes)?;
@@ -167,11 +184,12 @@ impl Cx<'_, '_> {
             // A program asks for the length of a list with no room for any of it.
             Parameter::List(_) if word == 0 => return Ok(Argument::Word(0)),
             Parameter::Out(bytes) => bytes,
+            Parameter::Versioned => (self.call.get::<u32>(word)? & SIZE_IN_VERSION).into(),
             Parameter::OutText => count(words[place + 1]),
             Parameter::List(bytes) => bytes * u64::from(self.call.get::<u32>(words[place - 1])?),
             Parameter::Array(bytes) => bytes * count(words[place - 1]),
         };
-        crate::error::ensure(len <= MOST_BYTES, crate::error::Code::InvalidValue)?;
+        ensure(len <= MOST_BYTES, Code::InvalidValue)?;
         Ok(Argument::Buffer(self.call.bytes(word, len)?))
     }
 }
