@@ -26,7 +26,8 @@ impl DeviceLog {
         let variables = self.module(launch.module)?.variables.iter().map(|&(_, address)| address);
         let roots = pointers(&launch.launch.arguments).chain(variables);
         let objects = memory.allocations().iter().filter(|it| may_be_labelled(it)).map(|it| it.start);
-        let mut pending: Vec<Allocation> = roots.chain(objects).filter_map(|pointer| pointee(memory, pointer)).collect();
+        let mut pending: Vec<Allocation> =
+            roots.chain(objects).filter_map(|pointer| pointee(memory, pointer)).collect();
         let mut found: BTreeMap<_, _> = pending.iter().map(|root| (root.start, *root)).collect();
         let written = memory.changed_pages(&DeviceMemory::default());
         while let Some(allocation) = pending.pop() {

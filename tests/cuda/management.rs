@@ -37,7 +37,11 @@ fn nvidia_smi_runs_outside_the_recording_and_is_replayed() {
     std::fs::copy(program("tool.c", &[]), &tool).unwrap();
     let recording = Recording::with(|record| {
         let script = r#"found=$("$0" "two words"); echo "$? $found""#;
-        record.env("LD_LIBRARY_PATH", folder.path()).env("FAKE_CUDA_GPUS", "5").args(["--", "sh", "-c", script]).arg(&tool)
+        record
+            .env("LD_LIBRARY_PATH", folder.path())
+            .env("FAKE_CUDA_GPUS", "5")
+            .args(["--", "sh", "-c", script])
+            .arg(&tool)
     });
     assert_eq!(recording.output.success().expect_stderr("a remark").stdout, "6 5 GPUs for two words\n");
     drop(folder);

@@ -27,7 +27,9 @@ fn what_has_been_unmapped_faults() {
 #[test]
 fn a_stream_waits_for_a_value() {
     let values = program("values.cu", &[]);
-    for recording in [record(&values, &[], &[]), record(&values, &["--chaos=1"], &[]), on_double(&values, &[], &[])] {
+    for recording in
+        [record(&values, &[], &[]), record(&values, &["--chaos=1"], &[]), on_double(&values, &[], &[])]
+    {
         recording.expect_ok();
         recording.run("check", &[]).success();
     }

@@ -75,7 +75,10 @@ fn a_crash_of_the_driver_is_a_device_fault() {
 fn the_drivers_own_error_outlasts_a_reset() {
     for code in ["702", "714", "715", "717", "718", "719"] {
         let recording = case("sticky", &[("FAKE_CUDA_TRAP", code)]);
-        assert_eq!(recording.output.success().stdout, format!("error {code}, and {code} after a reset\nok\n"));
+        assert_eq!(
+            recording.output.success().stdout,
+            format!("error {code}, and {code} after a reset\nok\n")
+        );
     }
 }
 
@@ -159,7 +162,11 @@ fn the_ptx_that_is_stepped_is_that_of_the_code_that_ran() {
 fn older_ptx_does_not_stand_in_for_the_machine_code_that_ran() {
     let ptx = program("gpu_code.cu", &["-ptx", "-arch=sm_90"]);
     let flags = ["-gencode=arch=compute_80,code=compute_80", "-gencode=arch=compute_90,code=sm_90"];
-    let recording = on_double(&program("gpu_code.cu", &flags), &["architecture"], &[("FAKE_CUDA_PTX", ptx.to_str().unwrap())]);
+    let recording = on_double(
+        &program("gpu_code.cu", &flags),
+        &["architecture"],
+        &[("FAKE_CUDA_PTX", ptx.to_str().unwrap())],
+    );
     assert_eq!(recording.output.stdout, "900\nok\n");
     assert_eq!(recording.fidelities(), ["boundary-only"]);
 }
@@ -198,7 +205,11 @@ fn kernels_may_wait_for_the_host_and_for_each_other() {
 #[test]
 fn a_fault_a_thousand_launches_back_is_named() {
     let recording = on_double(&program("late_fault.cu", &["-g", "-lineinfo"]), &[], &[]);
-    recording.output.success().expect_stderr("launch 300 of scatter, from ").expect_stderr("late_fault.cu:12, faulted");
+    recording
+        .output
+        .success()
+        .expect_stderr("launch 300 of scatter, from ")
+        .expect_stderr("late_fault.cu:12, faulted");
     let report = recording.expect_same_replay().run("check", &["--launch", "300"]);
     assert!(report.expect_status(1).stdout.contains("late_fault.cu:5"), "{report:?}");
 }
@@ -206,9 +217,15 @@ fn a_fault_a_thousand_launches_back_is_named() {
 #[test]
 fn the_driver_recomputes_what_was_not_stored() {
     let folder = double_as(&["libcuda.so.1"]);
-    for (name, args) in [("memory.cu", &[][..]), ("mappings.cu", &[]), ("textures.cu", &[]), ("gpu.cu", &["host_memory"])] {
+    for (name, args) in
+        [("memory.cu", &[][..]), ("mappings.cu", &[]), ("textures.cu", &[]), ("gpu.cu", &["host_memory"])]
+    {
         let recording = Recording::with(|record| {
-            record.env("LD_LIBRARY_PATH", folder.path()).arg("--").arg(program(name, &["-DWITH_BALLAST"])).args(args)
+            record
+                .env("LD_LIBRARY_PATH", folder.path())
+                .arg("--")
+                .arg(program(name, &["-DWITH_BALLAST"]))
+                .args(args)
         });
         let info = recording.run("info", &["--json"]).json();
         assert!(info["launches"].as_array().unwrap().iter().all(|it| it["snapshots"] == false), "{name}");

@@ -1,10 +1,13 @@
 //! The libraries themselves, against numpy and the real cuRAND.
 
 use std::fs;
+use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 use std::process::Command;
 
-use rewarp_testing::{Recording, build, conda_environment, library_headers, python_packages, rewarp, run};
+use rewarp_testing::{
+    Recording, build, conda_environment, cuda_home, double_as, library_headers, python_packages, rewarp, run,
+};
 
 use crate::{expect_clean, expect_findings, program};
 
@@ -37,7 +40,8 @@ fn cudnn_agrees_with_numpy() {
 }
 
 fn build_with(source: &str, flags: &[String]) -> PathBuf {
-    let flags: Vec<_> = library_headers().into_iter().chain(["-g".into()]).chain(flags.iter().cloned()).collect();
+    let flags: Vec<_> =
+        library_headers().into_iter().chain(["-g".into()]).chain(flags.iter().cloned()).collect();
     build(program(source), &flags.iter().map(String::as_str).collect::<Vec<_>>())
 }
 
@@ -45,7 +49,11 @@ fn build_with(source: &str, flags: &[String]) -> PathBuf {
 #[test]
 fn curand_gives_the_real_sequences() {
     let folder = conda_environment("libraries").join("lib");
-    let flags = [format!("-L{}", folder.display()), format!("-Xlinker=--disable-new-dtags,-rpath,{}", folder.display()), "-lcurand".into()];
+    let flags = [
+        format!("-L{}", folder.display()),
+        format!("-Xlinker=--disable-new-dtags,-rpath,{}", folder.display()),
+        "-lcurand".into(),
+    ];
     let program = build_with("random.cu", &flags);
     let numbers = |text: &str| text.split_whitespace().map(|it| it.parse().unwrap()).collect::<Vec<f64>>();
     let expected = numbers(&run(&mut Command::new(&program)).success().stdout);
@@ -64,7 +72,8 @@ fn curand_gives_the_real_sequences() {
 fn together() -> PathBuf {
     let search = Recording::of("printenv", &["LD_LIBRARY_PATH"]).output.stdout;
     let mut flags = vec![format!("-L{}", search.trim().split(':').next().unwrap())];
-    let libraries = ["cublas.so.13", "cublasLt.so.13", "cudnn.so.9", "cufft.so.12", "cusolver.so.12", "cusparse.so.12"];
+    let libraries =
+        ["cublas.so.13", "cublasLt.so.13", "cudnn.so.9", "cufft.so.12", "cusolver.so.12", "cusparse.so.12"];
     flags.extend(libraries.map(|name| format!("-l:lib{name}")));
     build_with("together.cu", &flags)
 }
@@ -75,6 +84,34 @@ fn a_program_uses_each_library_on_both_back_ends() {
     let recording = Recording::with(|record| record.args(["--device", "soft"]).arg(&program));
     expect_clean(recording.expect_same_replay());
     Recording::on_double("libcuda.so.1", &program, &[], &[]).expect_ok();
+}
+
+#[test]
+fn beside_a_gpu_the_real_cublas_is_called() {
+    let include = format!("-I{}", cuda_home().join("include").display());
+    let double = build_with("cublas_double.cc", &[include, "-shared".into(), "-fPIC".into()]);
+    let folder = double_as(&["libcuda.so.1"]);
+    for soname in ["libcublas.so.13", "libcublasLt.so.13"] {
+        symlink(&double, folder.path().join(soname)).unwrap();
+    }
+    let recording = Recording::with(|record| record.env("LD_LIBRARY_PATH", folder.path()).arg(together()));
+    recording.expect_ok();
+    for (function, calls) in [("cublasSgemm_v2", 2), ("cublasSasum_v2", 1), ("cublasLtMatmul", 1)] {
+        let said = recording.output.stderr.matches(&format!("the double has run {function}")).count();
+        assert_eq!(said, calls, "{}", recording.output.stderr);
+    }
+}
+
+#[test]
+fn cupy_fits_a_model() {
+    let cache = tempfile::tempdir().unwrap();
+    let recording = Recording::with(|record| {
+        let toolkit = python_packages("cupy").join("nvidia/cu13");
+        record.env("CUDA_PATH", &toolkit).env("LD_LIBRARY_PATH", toolkit.join("lib"));
+        record.env("PYTHONPATH", python_packages("cupy")).env("CUPY_CACHE_DIR", cache.path());
+        record.args(["--device", "soft", "python3"]).arg(program("arrays.py"))
+    });
+    expect_clean(&recording);
 }
 
 #[test]
@@ -103,6 +140,24 @@ fn the_debugger_lists_calls_and_stops_at_the_one_that_wrote() {
     }
     let output = run(&mut replay);
     let (list, stop) = output.success().stdout.split_once("last d[1]").unwrap();
-    assert!(list.contains("cublasSgemm(transa=CUBLAS_OP_N, transb=CUBLAS_OP_T, m=2, n=2, k=2, alpha=0x"), "{list}");
+    assert!(
+        list.contains("cublasSgemm(transa=CUBLAS_OP_N, transb=CUBLAS_OP_T, m=2, n=2, k=2, alpha=0x"),
+        "{list}"
+    );
     assert!(stop.contains("cublasLtMatmul"), "{stop}");
+}
+
+#[test]
+fn origin_follows_a_nan_through_a_product() {
+    let recording = Recording::of(together(), &["nan"]);
+    let source = fs::read_to_string(program("together.cu")).unwrap();
+    let line = source.lines().position(|line| line == "    cudaDeviceSynchronize();").unwrap() + 1;
+    let mut replay = rewarp();
+    replay.arg("replay").arg(&recording.trace).arg("--batch");
+    for command in [&format!("b together.cu:{line}"), "continue", "origin fresh[3]"] {
+        replay.args(["-e", command]);
+    }
+    let output = run(&mut replay);
+    let (_, trail) = output.success().stdout.split_once("origin fresh[3]").unwrap();
+    assert!(trail.contains("cublasSgemm") && trail.contains("cublasSscal"), "{trail}");
 }

@@ -11,8 +11,16 @@ use crate::{expect_clean, expect_findings, program};
 fn record(home: &Path, script: &str, arguments: &[&str]) -> Recording {
     let environment = conda_environment("pytorch");
     Recording::with(|record| {
-        record.env("TRITON_HOME", home).env("TMPDIR", home).env("XDG_CACHE_HOME", home).env("CUDA_HOME", cuda_home());
-        record.args(["--device", "soft"]).arg(environment.join("bin/python")).arg(program(script)).args(arguments)
+        record
+            .env("TRITON_HOME", home)
+            .env("TMPDIR", home)
+            .env("XDG_CACHE_HOME", home)
+            .env("CUDA_HOME", cuda_home());
+        record
+            .args(["--device", "soft"])
+            .arg(environment.join("bin/python"))
+            .arg(program(script))
+            .args(arguments)
     })
 }
 

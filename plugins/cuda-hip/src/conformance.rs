@@ -162,7 +162,8 @@ fn each_row_of_nvml_has_the_parameters_that_its_header_declares() {
         });
         let sizes = Vec::from_iter(sizes.map(|it| it.to_string())).join(", ");
         for name in row.names {
-            writeln!(statements, "static_assert(std::is_same_v<decltype(sizes({name})), Sizes<{sizes}>>);").unwrap();
+            writeln!(statements, "static_assert(std::is_same_v<decltype(sizes({name})), Sizes<{sizes}>>);")
+                .unwrap();
         }
     }
     let source = format!(

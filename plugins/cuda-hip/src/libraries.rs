@@ -1,23 +1,30 @@
 //! What cuBLAS and its relatives need of the runtime: streams, copies and launches.
 
 use std::collections::HashMap;
+use std::fs;
 use std::ops::Range;
+use std::path::Path;
 
 use rewarp_api::AllocationKind;
-use rewarp_api::isa::Launch;
+use rewarp_api::isa::{Isa, Launch};
 use rewarp_api::plugin::{Fatal, Host, KernelJob, Reply};
-use rewarp_cuda_libraries::{Copy, Error, Libraries, LibraryCalls, Runtime, Status};
+use rewarp_cuda_libraries::{Copy, Error, Libraries, LibraryCalls, Runtime, Status, sonames};
 use rewarp_device::{Job, ModuleSource, log_failure};
 use rewarp_schema::{DeviceAddr, Dim3, ModuleId};
 
 use crate::calls::{ANY, Form, Needs, Pitched, planes};
 use crate::context::Cx;
 use crate::error::{Code, Stop};
+use crate::vendor::protocol::{NativeModule, Query};
+use crate::vendor::{Answers, LIBRARY_IMAGE};
 
 const PYTORCH_WITHOUT_PTX: &str = "it has GPU machine code but no PTX, and the software device runs only PTX. \
     PyPI's builds of PyTorch have none: use conda-forge's \
     (`CONDA_OVERRIDE_CUDA=12.9 conda install -c conda-forge 'pytorch=*=cuda*'`), or record on a GPU. \
     An extension needs `+PTX` in TORCH_CUDA_ARCH_LIST";
+
+/// Part of the name that the recorder gives the folder of its stand-ins.
+const STAND_IN_FOLDER: &str = "stand-ins-";
 
 const ONE: Dim3 = Dim3 { x: 1, y: 1, z: 1 };
 
@@ -26,6 +33,13 @@ pub struct State {
     pub libraries: Libraries,
     /// By the function's symbol.
     modules: HashMap<String, ModuleId>,
+}
+
+fn is_stand_in(library: &Path) -> bool {
+    library
+        .parent()
+        .and_then(Path::file_name)
+        .is_some_and(|folder| folder.to_string_lossy().contains(STAND_IN_FOLDER))
 }
 
 impl From<Stop> for Error {
@@ -46,6 +60,8 @@ impl From<Stop> for Error {
 
 impl Cx<'_, '_> {
     pub fn call_library(&mut self, symbol: &str) -> Result<Reply, Fatal> {
+        // The libraries are clients of the runtime API, which gives a thread its context unasked.
+        self.driver = false;
         let mut libraries = std::mem::take(&mut self.state.libraries.libraries);
         let reply = libraries.call(symbol, self);
         self.state.libraries.libraries = libraries;
@@ -76,15 +92,44 @@ impl Cx<'_, '_> {
         if self.state.libraries.libraries.tensors.is_empty() { reason } else { PYTORCH_WITHOUT_PTX }
     }
 
+    /// Has a GPU's driver load the library of `symbol`, and returns the module that stands for it there.
+    fn real_library(&mut self, symbol: &str) -> Result<Option<Vec<u8>>, Stop> {
+        if !self.is_on_gpu() {
+            return Ok(None);
+        }
+        let maps = fs::read_to_string(format!("/proc/{}/maps", self.call.host.tid())).unwrap_or_default();
+        let mapped = |soname: &str| {
+            let mut paths = maps.lines().filter_map(|line| Some(Path::new(&line[line.find('/')?..])));
+            paths.find(|path| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(soname)))
+        };
+        let Some((soname, path)) = sonames(symbol).iter().find_map(|&it| Some((it, mapped(it)?))) else {
+            self.call.host.warn(
+                "only shared cuBLAS and cuBLASLt run on the GPU; calls to other libraries run on the CPU",
+            );
+            return Ok(None);
+        };
+        let file = if is_stand_in(path) { soname.into() } else { path.to_string_lossy().into_owned() };
+        let remote = self.vendor().ok_or(Code::InitializationError)?;
+        if let Err(failure) = Answers::ask::<()>(remote, &Query::OpenLibrary(file)) {
+            self.call.host.warn(&format!("calls to {soname} run on the CPU, since it cannot be loaded ({failure}); put its folder in LD_LIBRARY_PATH"));
+            return Ok(None);
+        }
+        let module = NativeModule {
+            environment: self.state.environment.clone(),
+            device: self.ordinal(),
+            image: format!("{LIBRARY_IMAGE}{soname}").into(),
+            survey: Default::default(),
+        };
+        Ok(Some(borsh::to_vec(&module).map_err(|error| Fatal(error.to_string()))?))
+    }
+
     fn library_module(&mut self, symbol: &str) -> Result<ModuleId, Stop> {
         if let Some(&module) = self.state.libraries.modules.get(symbol) {
             return Ok(module);
         }
-        let source = ModuleSource {
-            name: symbol.into(),
-            portable: Some((&LibraryCalls, symbol.into())),
-            ..ModuleSource::default()
-        };
+        let native = self.real_library(symbol)?.unwrap_or_default();
+        let portable = Some((&LibraryCalls as &dyn Isa, symbol.into()));
+        let source = ModuleSource { name: symbol.into(), portable, native, managed: Vec::new() };
         let (device, host) = self.device()?;
         let module = device.load_module(host, &source)?;
         self.state.libraries.modules.insert(symbol.into(), module);

@@ -4,8 +4,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use rewarp_api::DeviceMemory;
+use rewarp_api::flow::{Assignment, DataFlow, Home, Operand, Relation};
 use rewarp_api::isa::{Execution, Fault, Goal, Issue, LaneId, LaneState, Printed, Space, Stop, Watch};
-use rewarp_routines::{Memory, Use};
+use rewarp_routines::{Blame, Buffer, Memory, Use};
 use rewarp_schema::{CodeAddr, DeviceAddr, Step};
 
 use crate::module::Code;
@@ -129,5 +130,47 @@ impl Execution for CallExecution {
 
     fn private_memory(&self, _: u64) -> Vec<Range<DeviceAddr>> {
         Vec::new()
+    }
+
+    fn flow(&mut self) -> Option<&mut dyn DataFlow> {
+        Some(self)
+    }
+}
+
+fn bytes_at(memory: &DeviceMemory, at: Buffer) -> Vec<u8> {
+    let mut bytes = vec![0; at.element.bytes()];
+    memory.read_allocated(at.address, &mut bytes);
+    bytes
+}
+
+/// Only the NaNs and infinities that a product passes on are explained.
+impl DataFlow for CallExecution {
+    fn explain(&mut self, _: u64) -> Vec<Assignment> {
+        let mut memory = Memory::new(self.memory.clone());
+        memory.blames = Some(Vec::new());
+        if self.is_done || (self.work)(&mut memory).is_err() {
+            return Vec::new();
+        }
+        let before = std::mem::replace(&mut self.memory, memory.device);
+        self.is_done = true;
+        let assignment = |Blame { result, cause }| {
+            Some(Assignment {
+                lane: LaneId::default(),
+                to: result.address.0..result.offset(1).address.0,
+                value: bytes_at(&self.memory, result),
+                from: vec![Operand { address: Some(cause.address.0), value: bytes_at(&before, cause) }],
+                relation: Relation::Float(cause.element.format.float()?, result.element.format.float()?),
+                arithmetic: None,
+            })
+        };
+        memory.blames.into_iter().flatten().filter_map(assignment).collect()
+    }
+
+    fn home(&self, _: u64, _: DeviceAddr) -> Home {
+        Home::Global
+    }
+
+    fn address_operand(&self, _: LaneId) -> Option<Range<DeviceAddr>> {
+        None
     }
 }

@@ -16,6 +16,7 @@ mod dnn;
 mod error;
 mod execution;
 mod fft;
+mod forward;
 mod library;
 mod lt;
 mod module;
@@ -30,6 +31,7 @@ mod tensors;
 
 pub use compiler::variables;
 pub use error::{Error, Status};
+pub use forward::{Forwarder, Real, sonames};
 pub use library::{failure, is_function, libraries, role};
 pub use module::LibraryCalls;
 pub use session::{Copy, Libraries, OBSERVED, Runtime};

@@ -1,6 +1,7 @@
 //! How numbers lie in memory.
 
 use half::{bf16, f16};
+use rewarp_api::flow::Float;
 
 use crate::number::{Complex, Number};
 
@@ -106,6 +107,18 @@ impl Format {
             Self::F16 | Self::BF16 => 2,
             Self::E4M3 | Self::E5M2 | Self::I8 | Self::U8 => 1,
         }
+    }
+
+    /// `None` unless it is laid out as IEEE 754 has it.
+    pub fn float(self) -> Option<Float> {
+        let fraction = match self {
+            Self::F64 => f64::MANTISSA_DIGITS - 1,
+            Self::F32 => f32::MANTISSA_DIGITS - 1,
+            Self::F16 => F16.fraction,
+            Self::BF16 => BF16.fraction,
+            _ => return None,
+        };
+        Some(Float { bits: self.bytes() as u32 * u8::BITS, fraction })
     }
 
     pub fn is_integer(self) -> bool {

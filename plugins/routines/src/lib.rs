@@ -22,7 +22,7 @@ pub mod sparse;
 
 pub use element::{Element, Format};
 pub use matrix::Matrix;
-pub use memory::{Error, Memory, Result, Use};
+pub use memory::{Blame, Error, Memory, Result, Use};
 pub use number::{Complex, Number};
 pub use operand::{Axis, Batched, Buffer, Operand, Operation, Scalar, Spacing};
 

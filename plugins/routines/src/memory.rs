@@ -55,12 +55,21 @@ pub struct Use {
     pub is_of_one_pointer: bool,
 }
 
+/// An element of a result, and a NaN or an infinity that it is computed from.
+#[derive(Clone, Copy, Debug)]
+pub struct Blame {
+    pub result: Buffer,
+    pub cause: Buffer,
+}
+
 /// Device memory while a routine runs.
 pub struct Memory {
     pub device: DeviceMemory,
     /// `None` unless they are wanted.
     uses: Option<Vec<Use>>,
     has_followed_pointers: bool,
+    /// If this is not `None`, products add to it.
+    pub blames: Option<Vec<Blame>>,
 }
 
 /// A matrix that is kept in the order of its memory, which a product can take as it is.
@@ -77,7 +86,7 @@ impl<T: Number> Factor<T> {
 
 impl Memory {
     pub fn new(device: DeviceMemory) -> Self {
-        Self { device, uses: None, has_followed_pointers: false }
+        Self { device, uses: None, has_followed_pointers: false, blames: None }
     }
 
     /// Keeps [`Memory::uses`].

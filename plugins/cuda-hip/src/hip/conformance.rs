@@ -186,7 +186,11 @@ fn the_back_end_calls_each_function_as_its_header_declares_it() {
     let hip = declarations("hip/hip_runtime_api.h", 7);
     for &(names, parameters) in crate::vendor::functions::ALL {
         for (name, declared) in [(names.cuda, &cuda), (names.hip, &hip)] {
-            assert!(name.is_empty() || declared.get(name) == Some(&parameters), "{name}: {:?}", declared.get(name));
+            assert!(
+                name.is_empty() || declared.get(name) == Some(&parameters),
+                "{name}: {:?}",
+                declared.get(name)
+            );
         }
     }
 }

@@ -11,6 +11,9 @@ const MATH_MODE: &str = "math_mode";
 const ATOMICS_MODE: &str = "atomics_mode";
 const SM_COUNT: &str = "sm_count";
 const EMULATION: &str = "emulation";
+/// Those that the real library is told of, each with its function.
+pub const SETTINGS: [(&str, &str); 2] =
+    [(MATH_MODE, "cublasSetMathMode"), (ATOMICS_MODE, "cublasSetAtomicsMode")];
 
 calls! { c;
     "cublasCreate_v2"(out: Host) => c.create_handle(out);

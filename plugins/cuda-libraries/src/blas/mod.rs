@@ -7,6 +7,7 @@ mod level2;
 mod level3;
 pub mod products;
 
+pub use handles::SETTINGS;
 use rewarp_routines::Format::{F16, F32, F64, I32};
 use rewarp_routines::blas::{Band, Side, Storage, Triangle};
 use rewarp_routines::{Buffer, Format, Operand, Operation};

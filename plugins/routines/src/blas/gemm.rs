@@ -59,6 +59,9 @@ impl Gemm {
                 self.products(memory, indices.clone())?
             };
             for (index, mut product) in indices.zip(products) {
+                if memory.blames.is_some() && alpha != T::ZERO && !self.d.first.element().is_complex {
+                    self.blame(memory, index)?;
+                }
                 if let Some(epilogue) = &self.epilogue {
                     epilogue.finish(memory, self, index, &product)?;
                     continue;

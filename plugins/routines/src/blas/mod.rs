@@ -1,6 +1,7 @@
 //! The Basic Linear Algebra Subprograms.
 
 mod band;
+mod blame;
 mod epilogue;
 mod gemm;
 mod structured;
