@@ -5,7 +5,16 @@ import asyncio
 import tempfile
 from pathlib import Path
 
-from rattler import BuildString, Gateway, GenericVirtualPackage, PackageName, Version, VirtualPackage, install, solve
+from rattler import (
+    BuildString,
+    Gateway,
+    GenericVirtualPackage,
+    PackageName,
+    Version,
+    VirtualPackage,
+    install,
+    solve,
+)
 
 CHANNELS = ["conda-forge"]
 PLATFORMS = ["linux-64", "noarch"]

@@ -24,9 +24,9 @@ fn cublas_agrees_with_numpy() {
     let recording = record_script("blas.py", "1");
     assert_eq!(recording.output.success().stdout, "ok\n");
     let report = recording.expect_exact_launches().run("check", &["--json"]).json();
-    // These are the two calls that are meant to fail.
+    // It is for the calls that are meant to fail.
     let kinds: Vec<_> = report["findings"].as_array().unwrap().iter().map(|it| &it["kind"]).collect();
-    assert_eq!(kinds, ["api-error"; 2], "{report}");
+    assert_eq!(kinds, ["api-error"], "{report}");
 }
 
 #[test]
@@ -154,10 +154,10 @@ fn origin_follows_a_nan_through_a_product() {
     let line = source.lines().position(|line| line == "    cudaDeviceSynchronize();").unwrap() + 1;
     let mut replay = rewarp();
     replay.arg("replay").arg(&recording.trace).arg("--batch");
-    for command in [&format!("b together.cu:{line}"), "continue", "origin fresh[3]"] {
+    for command in [&format!("b together.cu:{line}"), "continue", "origin fresh[2]"] {
         replay.args(["-e", command]);
     }
     let output = run(&mut replay);
-    let (_, trail) = output.success().stdout.split_once("origin fresh[3]").unwrap();
+    let (_, trail) = output.success().stdout.split_once("origin fresh[2]").unwrap();
     assert!(trail.contains("cublasSgemm") && trail.contains("cublasSscal"), "{trail}");
 }

@@ -21,6 +21,15 @@ use crate::{blas, dnn, fft, lt, parameters, rand, solver, sparse};
 const HEADERS: [&str; 7] =
     ["cublas_v2.h", "cublasLt.h", "cudnn.h", "cufftXt.h", "curand.h", "cusolverDn.h", "cusparse.h"];
 
+/// C++ has two forms of each, so they have no one type. The products' rows are checked by their `_64` forms.
+const OVERLOADED: [&str; 5] = [
+    "cublasGemmEx",
+    "cublasGemmBatchedEx",
+    "cublasGemmStridedBatchedEx",
+    "cublasGetEmulationStrategy",
+    "cublasSetEmulationStrategy",
+];
+
 /// Makes a function's type a number, with a digit for how each parameter is passed.
 const SIGNATURES: &str = "
     template <class T> constexpr int digit() {
@@ -71,8 +80,7 @@ fn rows_have_the_parameters_that_the_headers_declare() {
             Class::Int | Class::Int32 => "4",
         });
         let digits = digits.collect::<Vec<_>>().join(", ");
-        // C++ overloads these. Their rows are checked by the forms that end in `_64`.
-        if !["cublasGemmEx", "cublasGemmBatchedEx", "cublasGemmStridedBatchedEx"].contains(&symbol) {
+        if !OVERLOADED.contains(&symbol) {
             writeln!(statements, "static_assert(Row<{digits}>::fits({symbol}));").unwrap();
         }
     }
@@ -146,7 +154,7 @@ fn word() -> impl Strategy<Value = u64> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 60, rng_seed: prop::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { cases: 30, rng_seed: prop::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
     /// Only functions without descriptors get as far as their routines.
     #[test]

@@ -3,6 +3,7 @@
 from itertools import product
 
 import numpy as np
+
 from device import DATA_TYPES, TYPES, Device, call, create, expect, operate, pointers, random, status
 
 LOWER, UPPER = 0, 1
@@ -106,7 +107,21 @@ def level_2(letter, dtype):
             expect(result, alpha * whole @ x + beta * y)
             if form == "b":
                 expected = Device(y)
-                blas(f"{letter}gbmv", 0, N, N, 1 - fill, fill, alpha, *stored[2:], Device(x), 1, beta, expected, 1)
+                blas(
+                    f"{letter}gbmv",
+                    0,
+                    N,
+                    N,
+                    1 - fill,
+                    fill,
+                    alpha,
+                    *stored[2:],
+                    Device(x),
+                    1,
+                    beta,
+                    expected,
+                    1,
+                )
                 expect(expected, alpha * half @ x + beta * y)
                 continue
             blas(f"{name}r2", fill, N, alpha, Device(x), 1, Device(y), 1, *stored[1:])
@@ -152,7 +167,21 @@ def level_3(letter, dtype):
             diagonal = np.diag(square) if name == "sy" else np.diag(square).real
             whole = half + operate(half, mirror) - np.diag(diagonal)
             result = Device(other)
-            blas(f"{letter}{name}mm", side, fill, rows, columns, alpha, stored, N, Device(other), rows, beta, result, rows)
+            blas(
+                f"{letter}{name}mm",
+                side,
+                fill,
+                rows,
+                columns,
+                alpha,
+                stored,
+                N,
+                Device(other),
+                rows,
+                beta,
+                result,
+                rows,
+            )
             expect(result, alpha * times(whole) + beta * other)
             factor = beta if name == "sy" else np.array(beta.real)
             tall, operation = random(dtype, N, 3), side * mirror
@@ -161,7 +190,20 @@ def level_3(letter, dtype):
             blas(f"{letter}{name}rk", fill, operation, N, 3, factor, *given, factor, result, N)
             expect(result, np.where(mask, factor * (tall @ operate(tall, mirror) + whole), square))
             result = Device(square)
-            blas(f"{letter}{name}r2k", fill, operation, N, 3, alpha, *given, Device(operate(c.T, operation)), given[1], factor, result, N)
+            blas(
+                f"{letter}{name}r2k",
+                fill,
+                operation,
+                N,
+                3,
+                alpha,
+                *given,
+                Device(operate(c.T, operation)),
+                given[1],
+                factor,
+                result,
+                N,
+            )
             update = alpha * tall @ operate(c.T, mirror)
             expect(result, np.where(mask, update + operate(update, mirror) + factor * whole, square))
 
@@ -170,11 +212,34 @@ def batches(letter, dtype):
     a, b = random(dtype, N, N, 2), random(dtype, N, 3, 2)
     one, zero = np.ones((), dtype), np.zeros((), dtype)
     result = Device(np.full_like(b, np.nan))
-    blas(f"{letter}gemmStridedBatched", 0, 0, N, 3, N, one, Device(a), N, N * N, Device(b), N, 0, zero, result, N, N * 3, 2)
+    blas(
+        f"{letter}gemmStridedBatched",
+        0,
+        0,
+        N,
+        3,
+        N,
+        one,
+        Device(a),
+        N,
+        N * N,
+        Device(b),
+        N,
+        0,
+        zero,
+        result,
+        N,
+        N * 3,
+        2,
+    )
     expect(result, np.einsum("ikb,kj->ijb", a, b[..., 0]))
 
     lefts, rights, inverses = ([Device(it[..., index]) for index in range(2)] for it in (a, b, a))
-    pivots, statuses, info = Device(np.zeros(2 * N, np.int32)), Device(np.ones(2, np.int32)), np.ones((), np.int32)
+    pivots, statuses, info = (
+        Device(np.zeros(2 * N, np.int32)),
+        Device(np.ones(2, np.int32)),
+        np.ones((), np.int32),
+    )
     blas(f"{letter}getrfBatched", N, pointers(lefts), N, pivots, statuses, 2)
     blas(f"{letter}getrsBatched", 2, N, 3, pointers(lefts), N, pivots, pointers(rights), N, info, 2)
     blas(f"{letter}getriBatched", N, pointers(lefts), N, pivots, pointers(inverses), N, statuses, 2)
@@ -183,7 +248,20 @@ def batches(letter, dtype):
     expect(inverses[1].get() @ a[..., 1], np.eye(N))
 
     result = Device(a[..., 0])
-    blas(f"{letter}gelsBatched", 0, N, 3, N, pointers([Device(b[..., 0])]), N, pointers([result]), N, info, statuses, 1)
+    blas(
+        f"{letter}gelsBatched",
+        0,
+        N,
+        3,
+        N,
+        pointers([Device(b[..., 0])]),
+        N,
+        pointers([result]),
+        N,
+        info,
+        statuses,
+        1,
+    )
     expect(result.get()[:3], np.linalg.lstsq(b[..., 0], a[..., 0])[0])
 
 
@@ -197,11 +275,19 @@ def mixed_types():
         left, right, result = a.astype(dtype), b.astype(dtype), Device(np.zeros((8, 8), result_type))
         operands = [it for array in (left, right) for it in (Device(array), DATA_TYPES[array.dtype.name], 8)]
         output = result, DATA_TYPES[result.host.dtype.name], 8
-        blas("GemmEx", 0, 0, 8, 8, 8, np.ones((), scale), *operands, np.zeros((), scale), *output, compute, -1)
+        blas(
+            "GemmEx", 0, 0, 8, 8, 8, np.ones((), scale), *operands, np.zeros((), scale), *output, compute, -1
+        )
         expect(result, left.astype(float) @ right.astype(float))
     one = np.ones((), np.float32)
-    assert status("cublasGemmEx", handle, 0, 0, 8, 8, 8, one, *operands, one, result, 1, 8, COMPUTE_32F, -1) == NOT_SUPPORTED
-    assert status("cublasSgemm", handle, 0, 0, 8, 8, 8, one, result, 7, result, 8, one, result, 8) == INVALID_VALUE
+    assert (
+        status("cublasGemmEx", handle, 0, 0, 8, 8, 8, one, *operands, one, result, 1, 8, COMPUTE_32F, -1)
+        == NOT_SUPPORTED
+    )
+    assert (
+        status("cublasSgemm", handle, 0, 0, 8, 8, 8, one, result, 7, result, 8, one, result, 8)
+        == INVALID_VALUE
+    )
 
 
 def light(a, b, attributes, types=(0, 0), is_row_major=False):
@@ -216,7 +302,20 @@ def light(a, b, attributes, types=(0, 0), is_row_major=False):
         call("cublasLtMatrixLayoutSetAttribute", layout, 1, np.array(is_row_major, np.int32), 4)
         operands.append((Device(array.T if is_row_major else array), layout))
     factors = np.ones((), np.float32), np.zeros((), np.float32)
-    call("cublasLtMatmul", handle, operation, factors[0], *operands[0], *operands[1], factors[1], *operands[2] * 2, 0, 0, 0, 0)
+    call(
+        "cublasLtMatmul",
+        handle,
+        operation,
+        factors[0],
+        *operands[0],
+        *operands[1],
+        factors[1],
+        *operands[2] * 2,
+        0,
+        0,
+        0,
+        0,
+    )
     return operate(operands[2][0].get(), is_row_major)
 
 
@@ -233,7 +332,9 @@ def epilogues():
     for forward, backward, is_gelu in [(134, 152, False), (164, 208, True)]:
         sums = Device(bias)
         shared = {bias_pointer: sums, aux_pointer: Device(np.zeros((128, 5), np.float32)), aux_leading: 128}
-        expect(light(a, b, {epilogue: np.int32(forward), **shared}), gelu(biased) if is_gelu else biased.clip(0))
+        expect(
+            light(a, b, {epilogue: np.int32(forward), **shared}), gelu(biased) if is_gelu else biased.clip(0)
+        )
         expect(light(a, b, {epilogue: np.int32(backward), **shared}), a @ b * slopes[is_gelu])
         expect(sums, (a @ b * slopes[is_gelu]).sum(1))
 

@@ -6,7 +6,15 @@ import functools
 import numpy as np
 
 TYPES = {"S": np.float32, "D": np.float64, "C": np.complex64, "Z": np.complex128}
-DATA_TYPES = {"float32": 0, "float64": 1, "float16": 2, "int8": 3, "complex64": 4, "complex128": 5, "int32": 10}
+DATA_TYPES = {
+    "float32": 0,
+    "float64": 1,
+    "float16": 2,
+    "int8": 3,
+    "complex64": 4,
+    "complex128": 5,
+    "int32": 10,
+}
 SONAMES = {
     "cublasLt": "libcublasLt.so.13",
     "cublas": "libcublas.so.13",

@@ -1,8 +1,9 @@
 """Compares with numpy those of cuDNN's layers that PyTorch does not use. A gradient is compared with a difference."""
 
 import numpy as np
-from device import Device, call, create, expect, generator
 from numpy.lib.stride_tricks import sliding_window_view
+
+from device import Device, call, create, expect, generator
 
 DOUBLE, NCHW = 1, 0
 ONE, ZERO = np.ones(()), np.zeros(())
@@ -59,11 +60,31 @@ def convolutions():
         expect(y[1].get().T, convolve(x) + dy + bias)
         relu = describe("Activation", "Activation", 1, 0, 0.0)
         extras = ONE, *tensor(dy), *tensor(bias), relu
-        call("cudnnConvolutionBiasActivationForward", handle, ONE, *tensor(x), filters, dw, *settings, *extras, *y)
+        call(
+            "cudnnConvolutionBiasActivationForward",
+            handle,
+            ONE,
+            *tensor(x),
+            filters,
+            dw,
+            *settings,
+            *extras,
+            *y,
+        )
         expect(y[1].get().T, (convolve(x) + dy + bias).clip(0))
         call("cudnnConvolutionBackwardData", handle, ONE, filters, dw, *tensor(dy), *settings, ZERO, *dx)
         expect_gradient(dx[1], convolve, x, dy)
-        call("cudnnConvolutionBackwardFilter", handle, ONE, *tensor(x), *tensor(dy), *settings, ZERO, filters, dw)
+        call(
+            "cudnnConvolutionBackwardFilter",
+            handle,
+            ONE,
+            *tensor(x),
+            *tensor(dy),
+            *settings,
+            ZERO,
+            filters,
+            dw,
+        )
         expect_gradient(dw, lambda w, convolve=convolve: convolve(x, w), w, dy)
         call("cudnnConvolutionBackwardBias", handle, ONE, *tensor(dy), ZERO, *db)
         expect(db[1].get().T, dy.sum((0, 2, 3), keepdims=True))

@@ -1,6 +1,7 @@
 """Compares cuFFT, cuSOLVER and cuSPARSE with numpy."""
 
 import numpy as np
+
 from device import DATA_TYPES, TYPES, Device, call, create, expect, operate, random
 
 C2C, R2C, C2R = 0x69, 0x6A, 0x6C
@@ -81,7 +82,11 @@ def factorizations(letter, dtype):
 
     for matrix in [tall, np.outer(tall[:, 0], [1, 0, 2]).astype(dtype), tall.T]:
         rows, columns = matrix.shape
-        s, u, v = Device(np.zeros(3, real)), Device(np.eye(rows, dtype=dtype)), Device(np.eye(columns, dtype=dtype))
+        s, u, v = (
+            Device(np.zeros(3, real)),
+            Device(np.eye(rows, dtype=dtype)),
+            Device(np.eye(columns, dtype=dtype)),
+        )
         operands = rows, columns, Device(matrix), rows, s, u, rows, v, columns, 0, 0
         if rows > columns:
             solve(f"{letter}gesvd", ord("A"), ord("A"), *operands, 0, info)
@@ -116,14 +121,24 @@ def sparse_products(dtype):
         call("cusparseSpMM", sparse, 0, 0, alpha, form, by_rows, beta, target, kind, 0, 0)
         expect(result, alpha * matrix @ b + beta * c)
         result = Device(b[:, 0])
-        x, y = create("cusparseCreateDnVec", 4, Device(c[:, 0]), kind), create("cusparseCreateDnVec", 5, result, kind)
+        x, y = (
+            create("cusparseCreateDnVec", 4, Device(c[:, 0]), kind),
+            create("cusparseCreateDnVec", 5, result, kind),
+        )
         call("cusparseSpMV", sparse, 2, alpha, form, x, beta, y, kind, 0, 0)
         expect(result, alpha * matrix.conj().T @ c[:, 0] + beta * b[:, 0])
 
     left = create("cusparseCreateDnMat", 4, 2, 4, Device(c), kind, COLUMN_ORDER)
     call("cusparseSDDMM", sparse, 0, 1, alpha, left, by_rows, beta, forms[1], kind, 0, 0)
     result = Device(matrix)
-    call("cusparseSparseToDense", sparse, forms[1], create("cusparseCreateDnMat", 4, 5, 4, result, kind, COLUMN_ORDER), 0, 0)
+    call(
+        "cusparseSparseToDense",
+        sparse,
+        forms[1],
+        create("cusparseCreateDnMat", 4, 5, 4, result, kind, COLUMN_ORDER),
+        0,
+        0,
+    )
     expect(result, alpha * (c @ b.T) * (matrix != 0) + beta * matrix)
 
 

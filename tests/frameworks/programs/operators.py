@@ -19,7 +19,9 @@ def results(function: Callable[..., Any], inputs: list[Tensor]) -> list[Tensor]:
     differentiable = [it for it in outputs if it.requires_grad]
     if differentiable:
         generator = torch.Generator().manual_seed(1)
-        weights = [torch.randn(it.shape, generator=generator).to(it.device, it.dtype) for it in differentiable]
+        weights = [
+            torch.randn(it.shape, generator=generator).to(it.device, it.dtype) for it in differentiable
+        ]
         outputs += torch.autograd.grad(differentiable, sources, weights)
     if isinstance(function, nn.Module):
         outputs += function.buffers()
@@ -50,7 +52,10 @@ def convolutions() -> None:
     same(nn.Conv1d(2, 3, 3, stride=2, padding=2, dilation=2), random(2, 2, 9))
     same(nn.Conv3d(2, 2, (1, 2, 3), padding=(0, 1, 1)), random(1, 2, 3, 4, 5))
     same(nn.ConvTranspose2d(4, 2, 3, stride=2, output_padding=1, groups=2), random(2, 4, 3, 3))
-    same(nn.Conv2d(2, 4, (3, 2), dtype=torch.float64), random(2, 2, 5, 4, dtype=torch.float64).to(memory_format=torch.channels_last))
+    same(
+        nn.Conv2d(2, 4, (3, 2), dtype=torch.float64),
+        random(2, 2, 5, 4, dtype=torch.float64).to(memory_format=torch.channels_last),
+    )
     same(nn.BatchNorm1d(3), random(4, 3, 5))
     same(nn.BatchNorm2d(3).eval(), random(2, 3, 2, 2))
     same(lambda x, grid: F.grid_sample(x, grid, align_corners=True), random(2, 2, 4, 5), random(2, 3, 3, 2))

@@ -14,7 +14,9 @@ CLASSES = 5
 class Residual(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.stem = nn.Sequential(nn.Conv2d(3, 4, 3, padding=1), nn.BatchNorm2d(4), nn.ReLU(), nn.MaxPool2d(2))
+        self.stem = nn.Sequential(
+            nn.Conv2d(3, 4, 3, padding=1), nn.BatchNorm2d(4), nn.ReLU(), nn.MaxPool2d(2)
+        )
         self.block = nn.Sequential(nn.Conv2d(4, 4, 3, padding=1, groups=2, bias=False), nn.BatchNorm2d(4))
         self.head = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, CLASSES))
 
@@ -46,7 +48,9 @@ def losses(model: nn.Module, inputs: Tensor, labels: Tensor) -> list[float]:
     return found
 
 
-def compare(model: nn.Module, inputs: Tensor, prepare: Callable[[nn.Module], nn.Module] = lambda it: it) -> None:
+def compare(
+    model: nn.Module, inputs: Tensor, prepare: Callable[[nn.Module], nn.Module] = lambda it: it
+) -> None:
     labels = torch.randint(CLASSES, inputs.shape[:1])
     found = losses(prepare(copy.deepcopy(model).cuda()), inputs.cuda(), labels.cuda())
     expected = losses(model, inputs, labels)

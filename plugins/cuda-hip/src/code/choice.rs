@@ -18,6 +18,12 @@ pub fn ptx_for(fatbin: &[u8], architecture: u32) -> Result<Ptx, String> {
     let (chosen, ptx) =
         entries.iter().find_map(|entry| Some((entry, ptx_of(entry)?))).ok_or(MACHINE_CODE_ONLY)?;
 
+    // A GPU of this device's own architecture would run general code, whatever newer ones have.
+    if chosen.architecture > architecture
+        && entries.iter().any(|it| it.architecture <= architecture && it.reach() == Reach::General)
+    {
+        return Ok(ptx);
+    }
     // Machine code for one architecture or family may be another program than the general PTX beside it.
     let rivals =
         entries.iter().filter(|it| it.architecture == chosen.architecture && it.reach() > chosen.reach());

@@ -52,10 +52,10 @@ macro_rules! vector_kernel {
             }
         }
 
-        // SAFETY: the kernel is made only where the processor has the feature.
         Kernel {
             rows: 2 * LANES,
             columns: $columns,
+            // SAFETY: the kernel is made only where the processor has the feature.
             run: |left, right, tile| unsafe { run(left, right, tile) },
         }
     }};

@@ -236,15 +236,9 @@ impl Recurrence {
             self.drop_out(&seed, layer, &mut gradient);
             let x = &unrolled.values[layer];
             let mut sum = Matrix::zeros(x.rows, x.columns);
-            for pass in layer * directions..(layer + 1) * directions {
+            for (pass, dstate) in dstates.iter_mut().enumerate().skip(layer * directions).take(directions) {
                 let trace = &unrolled.traces[pass];
-                let dx = self.layer(&weights, pass).backward(
-                    x,
-                    trace,
-                    &gradient,
-                    &mut dstates[pass],
-                    &mut dweights,
-                );
+                let dx = self.layer(&weights, pass).backward(x, trace, &gradient, dstate, &mut dweights);
                 add_multiple(&mut sum.values, 1.0, &dx.values);
             }
             gradient = sum;
