@@ -3,24 +3,16 @@
 use std::fs;
 use std::path::Path;
 
-use rewarp_testing::{Recording, conda_environment, cuda_home};
+use rewarp_testing::{Recording, conda_environment};
 
 use crate::{expect_clean, expect_findings, program};
 
-/// All caches lie in `home`.
+/// The caches of compiled kernels lie in `home`.
 fn record(home: &Path, script: &str, arguments: &[&str]) -> Recording {
     let environment = conda_environment("pytorch");
     Recording::with(|record| {
-        record
-            .env("TRITON_HOME", home)
-            .env("TMPDIR", home)
-            .env("XDG_CACHE_HOME", home)
-            .env("CUDA_HOME", cuda_home());
-        record
-            .args(["--device", "soft"])
-            .arg(environment.join("bin/python"))
-            .arg(program(script))
-            .args(arguments)
+        record.env("TRITON_HOME", home).env("PYTORCH_KERNEL_CACHE_PATH", home).args(["--device", "soft"]);
+        record.arg(environment.join("bin/python")).arg(program(script)).args(arguments)
     })
 }
 
@@ -34,8 +26,7 @@ fn networks_train_with_the_losses_of_the_cpu() {
 fn operators_agree_with_those_of_the_cpu() {
     let home = tempfile::tempdir().unwrap();
     // What a run without rewarp would have left.
-    let cache = home.path().join("torch/kernels");
-    fs::create_dir_all(&cache).unwrap();
+    let cache = home.path();
     fs::write(cache.join("kernel"), b"\x7fELF").unwrap();
     let groups = ["products", "convolutions", "recurrent", "transforms", "compiled_at_run_time", "graphs"];
     let recording = record(home.path(), "operators.py", &groups);
