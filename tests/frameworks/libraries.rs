@@ -159,5 +159,5 @@ fn origin_follows_a_nan_through_a_product() {
     }
     let output = run(&mut replay);
     let (_, trail) = output.success().stdout.split_once("origin fresh[2]").unwrap();
-    assert!(trail.contains("cublasSgemm") && trail.contains("cublasSscal"), "{trail}");
+    assert!(trail.contains("`cublasSgemm` makes the NaN from inf") && trail.contains("L0:0"), "{trail}");
 }

@@ -9,10 +9,11 @@ use crate::{expect_clean, expect_findings, program};
 
 /// The caches of compiled kernels lie in `home`.
 fn record(home: &Path, script: &str, arguments: &[&str]) -> Recording {
-    let environment = conda_environment("pytorch");
+    let programs = conda_environment("pytorch").join("bin");
+    let path = format!("{}:{}", programs.display(), std::env::var("PATH").unwrap());
     Recording::with(|record| {
         record.env("TRITON_HOME", home).env("PYTORCH_KERNEL_CACHE_PATH", home).args(["--device", "soft"]);
-        record.arg(environment.join("bin/python")).arg(program(script)).args(arguments)
+        record.env("PATH", path).arg(programs.join("python")).arg(program(script)).args(arguments)
     })
 }
 
