@@ -69,13 +69,32 @@ fn curand_gives_the_real_sequences() {
 }
 
 /// Linked with the stand-ins, as on a machine that has only the headers.
-fn together() -> PathBuf {
+fn build_with_stand_ins(source: &str, extra: &[&str]) -> PathBuf {
     let search = Recording::of("printenv", &["LD_LIBRARY_PATH"]).output.stdout;
     let mut flags = vec![format!("-L{}", search.trim().split(':').next().unwrap())];
     let libraries =
         ["cublas.so.13", "cublasLt.so.13", "cudnn.so.9", "cufft.so.12", "cusolver.so.12", "cusparse.so.12"];
     flags.extend(libraries.map(|name| format!("-l:lib{name}")));
-    build_with("together.cu", &flags)
+    flags.extend(extra.iter().map(|&flag| flag.into()));
+    build_with(source, &flags)
+}
+
+fn together() -> PathBuf {
+    build_with_stand_ins("together.cu", &[])
+}
+
+#[test]
+fn a_call_must_stay_within_a_tensor() {
+    let recording = Recording::of(build_with_stand_ins("pool.cu", &[]), &[]);
+    recording.output.success();
+    expect_findings(&recording, &program("pool.cu"), &["out-of-bounds"]);
+}
+
+#[test]
+fn a_pytorch_without_ptx_is_told_which_build_runs() {
+    let program = build_with_stand_ins("pool.cu", &["-gencode=arch=compute_80,code=sm_80"]);
+    let recording = Recording::with(|record| record.args(["--device", "soft"]).arg(&program));
+    recording.output.expect_status(125).expect_stderr("use conda-forge's");
 }
 
 #[test]
