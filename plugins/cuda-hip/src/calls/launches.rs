@@ -166,6 +166,7 @@ impl Cx<'_, '_> {
         if let Job::Kernel(job) = &mut job {
             job.launch.cluster = self.checked_cluster(function, request.grid, cluster)?;
         }
+        self.confine_to_tensors(&job, config.stream)?;
         self.enqueue_on(config.stream, job)
     }
 
