@@ -13,7 +13,12 @@ fn record(home: &Path, script: &str, arguments: &[&str]) -> Recording {
     let path = format!("{}:{}", programs.display(), std::env::var("PATH").unwrap());
     Recording::with(|record| {
         record.env("TRITON_HOME", home).env("PYTORCH_KERNEL_CACHE_PATH", home).args(["--device", "soft"]);
-        record.env("PATH", path).arg(programs.join("python")).arg(program(script)).args(arguments)
+        record
+            .env("TORCHINDUCTOR_CACHE_DIR", home)
+            .env("PATH", path)
+            .arg(programs.join("python"))
+            .arg(program(script))
+            .args(arguments)
     })
 }
 
@@ -21,6 +26,12 @@ fn record(home: &Path, script: &str, arguments: &[&str]) -> Recording {
 fn networks_train_with_the_losses_of_the_cpu() {
     let home = tempfile::tempdir().unwrap();
     expect_clean(record(home.path(), "train.py", &["convolutional", "transformer"]).expect_same_replay());
+}
+
+#[test]
+fn a_compiled_network_trains_with_the_losses_of_the_cpu() {
+    let home = tempfile::tempdir().unwrap();
+    assert_eq!(record(home.path(), "train.py", &["compiled"]).output.success().stdout, "ok\n");
 }
 
 #[test]
