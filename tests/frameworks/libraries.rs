@@ -1,10 +1,13 @@
 //! The libraries themselves, against numpy and the real cuRAND.
 
 use std::fs;
+use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 use std::process::Command;
 
-use rewarp_testing::{Recording, build, conda_environment, library_headers, python_packages, rewarp, run};
+use rewarp_testing::{
+    Recording, build, conda_environment, cuda_home, double_as, library_headers, python_packages, rewarp, run,
+};
 
 use crate::{expect_clean, expect_findings, program};
 
@@ -21,9 +24,9 @@ fn cublas_agrees_with_numpy() {
     let recording = record_script("blas.py", "1");
     assert_eq!(recording.output.success().stdout, "ok\n");
     let report = recording.expect_exact_launches().run("check", &["--json"]).json();
-    // These are the two calls that are meant to fail.
+    // It is for the calls that are meant to fail.
     let kinds: Vec<_> = report["findings"].as_array().unwrap().iter().map(|it| &it["kind"]).collect();
-    assert_eq!(kinds, ["api-error"; 2], "{report}");
+    assert_eq!(kinds, ["api-error"], "{report}");
 }
 
 #[test]
@@ -66,13 +69,32 @@ fn curand_gives_the_real_sequences() {
 }
 
 /// Linked with the stand-ins, as on a machine that has only the headers.
-fn together() -> PathBuf {
+fn build_with_stand_ins(source: &str, extra: &[&str]) -> PathBuf {
     let search = Recording::of("printenv", &["LD_LIBRARY_PATH"]).output.stdout;
     let mut flags = vec![format!("-L{}", search.trim().split(':').next().unwrap())];
     let libraries =
         ["cublas.so.13", "cublasLt.so.13", "cudnn.so.9", "cufft.so.12", "cusolver.so.12", "cusparse.so.12"];
     flags.extend(libraries.map(|name| format!("-l:lib{name}")));
-    build_with("together.cu", &flags)
+    flags.extend(extra.iter().map(|&flag| flag.into()));
+    build_with(source, &flags)
+}
+
+fn together() -> PathBuf {
+    build_with_stand_ins("together.cu", &[])
+}
+
+#[test]
+fn a_call_must_stay_within_a_tensor() {
+    let recording = Recording::of(build_with_stand_ins("pool.cu", &[]), &[]);
+    recording.output.success();
+    expect_findings(&recording, &program("pool.cu"), &["out-of-bounds"]);
+}
+
+#[test]
+fn a_pytorch_without_ptx_is_told_which_build_runs() {
+    let program = build_with_stand_ins("pool.cu", &["-gencode=arch=compute_80,code=sm_80"]);
+    let recording = Recording::with(|record| record.args(["--device", "soft"]).arg(&program));
+    recording.output.expect_status(125).expect_stderr("use conda-forge's");
 }
 
 #[test]
@@ -81,6 +103,34 @@ fn a_program_uses_each_library_on_both_back_ends() {
     let recording = Recording::with(|record| record.args(["--device", "soft"]).arg(&program));
     expect_clean(recording.expect_same_replay());
     Recording::on_double("libcuda.so.1", &program, &[], &[]).expect_ok();
+}
+
+#[test]
+fn beside_a_gpu_the_real_cublas_is_called() {
+    let include = format!("-I{}", cuda_home().join("include").display());
+    let double = build_with("cublas_double.cc", &[include, "-shared".into(), "-fPIC".into()]);
+    let folder = double_as(&["libcuda.so.1"]);
+    for soname in ["libcublas.so.13", "libcublasLt.so.13"] {
+        symlink(&double, folder.path().join(soname)).unwrap();
+    }
+    let recording = Recording::with(|record| record.env("LD_LIBRARY_PATH", folder.path()).arg(together()));
+    recording.expect_ok();
+    for (function, calls) in [("cublasSgemm_v2", 2), ("cublasSasum_v2", 1), ("cublasLtMatmul", 1)] {
+        let said = recording.output.stderr.matches(&format!("the double has run {function}")).count();
+        assert_eq!(said, calls, "{}", recording.output.stderr);
+    }
+}
+
+#[test]
+fn cupy_fits_a_model() {
+    let cache = tempfile::tempdir().unwrap();
+    let recording = Recording::with(|record| {
+        let toolkit = python_packages("cupy").join("nvidia/cu13");
+        record.env("CUDA_PATH", &toolkit).env("LD_LIBRARY_PATH", toolkit.join("lib"));
+        record.env("PYTHONPATH", python_packages("cupy")).env("CUPY_CACHE_DIR", cache.path());
+        record.args(["--device", "soft", "python3"]).arg(program("arrays.py"))
+    });
+    expect_clean(&recording);
 }
 
 #[test]
@@ -114,4 +164,19 @@ fn the_debugger_lists_calls_and_stops_at_the_one_that_wrote() {
         "{list}"
     );
     assert!(stop.contains("cublasLtMatmul"), "{stop}");
+}
+
+#[test]
+fn origin_follows_a_nan_through_a_product() {
+    let recording = Recording::of(together(), &["nan"]);
+    let source = fs::read_to_string(program("together.cu")).unwrap();
+    let line = source.lines().position(|line| line == "    cudaDeviceSynchronize();").unwrap() + 1;
+    let mut replay = rewarp();
+    replay.arg("replay").arg(&recording.trace).arg("--batch");
+    for command in [&format!("b together.cu:{line}"), "continue", "origin fresh[2]"] {
+        replay.args(["-e", command]);
+    }
+    let output = run(&mut replay);
+    let (_, trail) = output.success().stdout.split_once("origin fresh[2]").unwrap();
+    assert!(trail.contains("`cublasSgemm` makes the NaN from inf") && trail.contains("L0:0"), "{trail}");
 }

@@ -3,22 +3,20 @@
 use std::fs;
 use std::path::Path;
 
-use rewarp_testing::{Recording, conda_environment, cuda_home};
+use rewarp_testing::{Recording, conda_environment};
 
 use crate::{expect_clean, expect_findings, program};
 
-/// All caches lie in `home`.
+/// The caches of compiled kernels lie in `home`.
 fn record(home: &Path, script: &str, arguments: &[&str]) -> Recording {
-    let environment = conda_environment("pytorch");
+    let programs = conda_environment("pytorch").join("bin");
+    let path = format!("{}:{}", programs.display(), std::env::var("PATH").unwrap());
     Recording::with(|record| {
+        record.env("TRITON_HOME", home).env("PYTORCH_KERNEL_CACHE_PATH", home).args(["--device", "soft"]);
         record
-            .env("TRITON_HOME", home)
-            .env("TMPDIR", home)
-            .env("XDG_CACHE_HOME", home)
-            .env("CUDA_HOME", cuda_home());
-        record
-            .args(["--device", "soft"])
-            .arg(environment.join("bin/python"))
+            .env("TORCHINDUCTOR_CACHE_DIR", home)
+            .env("PATH", path)
+            .arg(programs.join("python"))
             .arg(program(script))
             .args(arguments)
     })
@@ -31,11 +29,16 @@ fn networks_train_with_the_losses_of_the_cpu() {
 }
 
 #[test]
+fn a_compiled_network_trains_with_the_losses_of_the_cpu() {
+    let home = tempfile::tempdir().unwrap();
+    assert_eq!(record(home.path(), "train.py", &["compiled"]).output.success().stdout, "ok\n");
+}
+
+#[test]
 fn operators_agree_with_those_of_the_cpu() {
     let home = tempfile::tempdir().unwrap();
     // What a run without rewarp would have left.
-    let cache = home.path().join("torch/kernels");
-    fs::create_dir_all(&cache).unwrap();
+    let cache = home.path();
     fs::write(cache.join("kernel"), b"\x7fELF").unwrap();
     let groups = ["products", "convolutions", "recurrent", "transforms", "compiled_at_run_time", "graphs"];
     let recording = record(home.path(), "operators.py", &groups);
