@@ -207,7 +207,7 @@ fn a_finding_names_its_threads_its_buffer_and_its_launch() {
     let shown = record("tests/bugs/tail_overrun.cu", DEBUG).run("check", &[]).stdout;
     let wanted = [
         "tail_overrun.cu:7: out-of-bounds: a 4-byte write at offset 360 of a buffer, which has 360 bytes",
-        "6 threads: block(1,0,0) thread(26,0,0)-(31,0,0)",
+        "38 threads: block(1,0,0) thread(26,0,0)-(63,0,0)",
         "(goto L0:",
         "tail_overrun.cu:13\n",
         "tail_overrun.cu:14\n",

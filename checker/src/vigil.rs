@@ -14,6 +14,7 @@ use crate::error::Error;
 const MAX_OPEN: usize = 256;
 /// One access may cover several ranges this close together, though it is told of only one.
 pub const WIDEST_ACCESS: u64 = 64;
+const LONGEST_STRING: u64 = 1 << 36;
 
 /// Memory to watch, from just after one event to just before another.
 pub struct Vigil {
@@ -59,14 +60,13 @@ pub fn keep(log: &DeviceLog, vigils: &[Vigil]) -> Result<Vec<Fate>, Error> {
                 }
                 let hit = &vigils[index].bytes;
                 let near = hit.start.saturating_sub(WIDEST_ACCESS)..hit.end + WIDEST_ACCESS;
-                // A system call or a call of the runtime may have written any number of them.
-                let is_wide =
-                    watches[watch].writes && host.machine.now().event != event && !host.is_in_program();
-                let is_spared = |other: &Vigil| match is_wide {
-                    true => other.events.start != vigils[index].events.start,
-                    false => other.bytes.end <= near.start || near.end <= other.bytes.start,
-                };
-                open.retain(|&other| is_spared(&vigils[other]));
+                let mut touched = near;
+                if watches[watch].writes {
+                    touched = written_around(&mut host, touched, event);
+                }
+                open.retain(|&other| {
+                    vigils[other].bytes.end <= touched.start || touched.end <= vigils[other].bytes.start
+                });
             }
             _ => {
                 for index in open.extract_if(.., |index| vigils[*index].events.end <= next) {
@@ -80,6 +80,24 @@ pub fn keep(log: &DeviceLog, vigils: &[Vigil]) -> Result<Vec<Fate>, Error> {
     }
 }
 
+/// All that the write just made to `near` may have covered. The run to it began before `event`.
+fn written_around(host: &mut Replay<'_>, near: Range<u64>, event: EventIndex) -> Range<u64> {
+    // It may have been a system call, or a call of the runtime.
+    if host.machine.now().event != event && !host.is_in_program() {
+        return 0..u64::MAX;
+    }
+    // It may have been a string instruction, which leaves its pointer past what it has written.
+    match host.machine.registers(host.machine.current_thread()) {
+        Ok(registers)
+            if registers.general.rdi.wrapping_sub(near.start + WIDEST_ACCESS + 1) < LONGEST_STRING =>
+        {
+            0..registers.general.rdi.max(near.end)
+        }
+        Ok(_) => near,
+        Err(_) => 0..u64::MAX,
+    }
+}
+
 /// Applies `event`, and opens the vigils that begin after it. What it writes may be in those that are open.
 fn begin(
     host: &mut Replay<'_>,
@@ -88,12 +106,9 @@ fn begin(
     waiting: &mut Vec<usize>,
     open: &mut Vec<usize>,
 ) -> Result<(), Error> {
-    let (watches, owners) = watches(vigils, open);
-    if let Stop::Watch { watch } =
-        host.run(&Goal { single_step: true, watches: &watches, ..Goal::default() })?
-    {
-        let opened = vigils[owners[watch]].events.start;
-        open.retain(|&index| vigils[index].events.start != opened);
+    let (watches, _) = watches(vigils, open);
+    if let Stop::Watch { .. } = host.run(&Goal { single_step: true, watches: &watches, ..Goal::default() })? {
+        open.clear();
     }
     while let Some(index) = waiting.pop_if(|index| vigils[*index].events.start <= event) {
         if vigils[index].events.end > event {

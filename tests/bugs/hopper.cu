@@ -89,8 +89,8 @@ __global__ void product(float *out, bool overwrites, bool reads) {
   uint64_t matrix = __cvta_generic_to_shared(ones) / 16 | 8 << 16 | 16ull << 32;
   float d[4] = {};
   asm volatile("wgmma.fence.sync.aligned;");
-  asm volatile("wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {%0, %1, %2, %3}, %4, %4, 1, 1, 1, 0, 0;"  // BUG overwritten shared-race
-               : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]) : "l"(matrix) : "memory");
+  asm volatile("wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {%0, %1, %2, %3}, %4, %4, 1, 1, 1, 0, 0;"
+               : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]) : "l"(matrix) : "memory");  // BUG overwritten shared-race
   asm volatile("wgmma.commit_group.sync.aligned;");
   __syncthreads();
   if (overwrites) ones[threadIdx.x] = 2.0f;  // BUG overwritten shared-race

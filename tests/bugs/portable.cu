@@ -69,7 +69,10 @@ __global__ void module_tail(int *out, int shift, int index) {
   __syncthreads();
   next_table[threadIdx.x] = 2;
   __syncthreads();
+#ifdef __OPTIMIZE__
+  // The compiler may take 64 elements off one table's address, which gives the other's.
   out[threadIdx.x] = table[index - 64L] + next_table[index - 64L];
+#endif
 }
 
 __global__ void absent(const int *in, int *out, bool bug) {

@@ -83,7 +83,7 @@ __global__ void quantise(const int *in, __nv_fp8_storage_t *out, bool bug) {
 __global__ void rescale(const int *in, __nv_fp8x2_e4m3 *out, bool bug) {
   float scale = 448.0f / (in[0] - bug);  // BUG rescale nan
   float own = (in[threadIdx.x] - 1) * scale;  // BUG rescale nan
-  out[threadIdx.x] = __nv_fp8x2_e4m3(float2{own, 1e6f});
+  out[threadIdx.x] = __nv_fp8x2_e4m3(float2{own, 1.0f});
 }
 
 struct Scratch { int keys[32], count, values[32]; };
@@ -122,7 +122,8 @@ __global__ void lookalikes(const int *in, int *out, __nv_bfloat16 *halves) {
   __nv_bfloat162 pair = __floats2bfloat162_rn(in[lane], 1e30f), square = __hmul2(pair, pair);
   halves[lane] = __low2bfloat16(__hsub2_rn(square, square));
   if (lane >= 16) return;
-  for (int step = 8; step; step /= 2) sum += __shfl_down_sync(0xffff, sum, step);
+  for (int step = 8; step; step /= 2)
+    if (int other = __shfl_down_sync(0xffff, sum, step); other > sum) sum = other;
   if (lane == 0) out[32] = sum;
 }
 

@@ -67,7 +67,12 @@ KERNEL(unrolled_tail) {
   __syncthreads();
   volatile int *sums = part;
   for (int half = 32; half > 0; half /= 2)
+#ifdef __HIP__
     if (T < half) sums[T] += sums[T + half];
+#else
+    // Only a wave runs in lockstep.
+    if (T < half) sums[T] += sums[T + half], __syncwarp(half == 32 ? ~0u : (1u << half) - 1);
+#endif
   if (T == 0) *out = sums[0];
 }
 

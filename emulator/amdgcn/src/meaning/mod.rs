@@ -299,7 +299,8 @@ impl Placed<'_> {
         let takes_numbers =
             floats.is_some() || kernel.result == Some(Type::Pair) || matches!(form, Form::Dot);
         meaning.keeps_numbers = meaning.floats.is_none() && takes_numbers
-            || self.is(&["v_and_b32", "v_lshrrev_b32", "v_lshlrev_b32", "v_alignbit"]);
+            || self.is(&["v_and_b32", "v_lshrrev_b32", "v_lshlrev_b32", "v_alignbit"])
+            || self.is(&["v_pack", "v_perm", "v_lshl_or", "v_and_or", "v_or_b32"]);
         meaning
     }
 
@@ -343,9 +344,13 @@ impl Placed<'_> {
             }
             Kind::Fence => Meaning { releases: true, ..plain },
             Kind::Swizzle => Meaning { role: Role::Shuffle, ..plain },
-            Kind::Permute { backward } => {
-                Meaning { role: Role::Shuffle, address: None, needs_source: backward, ..access }
-            }
+            Kind::Permute { backward } => Meaning {
+                role: Role::Shuffle,
+                address: None,
+                needs_source: backward,
+                may_shift: true,
+                ..access
+            },
         }
     }
 }

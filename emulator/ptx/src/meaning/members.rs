@@ -30,6 +30,8 @@ pub fn mark(module: &PtxModule, code: Range<Pc>, members: &Members, instructions
         *writers.entry(register.row).or_default() += 1;
     }
     let mut pointers = HashMap::new();
+    // A register that is assigned several times is followed only into the next instruction.
+    let mut passing = None;
     for pc in code {
         let note = &module.notes[pc as usize];
         let text = &module.text[note.span.clone()];
@@ -53,10 +55,14 @@ pub fn mark(module: &PtxModule, code: Range<Pc>, members: &Members, instructions
             ("add", [base, _]) => pointer(base).map(|it| Pointer { is_indexed: true, ..it }),
             _ => None,
         };
-        if let (Some(result), [to]) = (result, &note.writes[..])
-            && writers[&to.row] == 1
-        {
+        if let Some(row) = passing.take() {
+            pointers.remove(&row);
+        }
+        if let (Some(result), [to]) = (result, &note.writes[..]) {
             pointers.insert(to.row, result);
+            if writers[&to.row] > 1 {
+                passing = Some(to.row);
+            }
         }
     }
 }

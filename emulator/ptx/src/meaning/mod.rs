@@ -130,6 +130,7 @@ fn meaning(module: &PtxModule, note: &Note) -> Meaning {
         role,
         members: if names_members { note.reads.last().map(input) } else { None },
         needs_source: role == Role::Shuffle,
+        may_shift: has(&["up", "down"]),
         meets: !exchanges,
         completion: completion(&words),
         inputs: note.reads.iter().map(input).collect(),

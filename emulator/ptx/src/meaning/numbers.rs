@@ -14,6 +14,7 @@ pub fn mark_conversions(module: &PtxModule, instructions: &mut [Meaning]) {
         for pc in function.code.start as usize..function.code.end as usize {
             let meaning = &mut instructions[pc];
             meaning.converts = is_converter || module.lines.points[pc].1.is_some_and(|it| inlined[it]);
+            meaning.keeps_numbers |= meaning.converts && meaning.role == Role::Move;
             meaning.narrows =
                 meaning.converts && meaning.floats.is_some_and(|(from, to)| (from.bits, to.bits) == (32, 64));
         }
@@ -48,8 +49,8 @@ pub fn describe(meaning: &mut Meaning, words: &[&str], types: &[Type]) {
             meaning.pairs.result = result.is_some_and(|(_, is_pair)| is_pair);
         }
         "cp" => meaning.carries = true,
-        // A mask may take one number out of a pair.
-        "and" => meaning.keeps_numbers = true,
+        // These take pairs apart, and put them together.
+        "and" | "or" | "mov" | "prmt" => meaning.keeps_numbers = true,
         "set" | "setp" | "testp" | "slct" => {}
         _ => {
             if meaning.role == Role::Compute

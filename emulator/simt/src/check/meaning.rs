@@ -121,7 +121,7 @@ pub struct Meaning {
     /// The formats of its inputs and of its result, for arithmetic.
     pub floats: Option<(Float, Float)>,
     pub pairs: Pairs,
-    /// It computes with numbers in a way that `floats` cannot say, and passes their NaNs and infinities on.
+    /// It packs numbers, or computes with them in a way that `floats` cannot say, and passes their NaNs and infinities on.
     pub keeps_numbers: bool,
     /// It is part of a function that converts to or from 8-bit numbers with integer instructions.
     pub converts: bool,
@@ -139,6 +139,8 @@ pub struct Meaning {
     pub members: Option<Input>,
     /// It is a shuffle that gives no defined value from a lane that takes no part.
     pub needs_source: bool,
+    /// It may shift values up or down the warp, which leaves the lanes at one end with nothing to take.
+    pub may_shift: bool,
     /// It is a volatile load of data, and not of a flag, in code whose lanes need not run in lockstep.
     pub trusts_lockstep: bool,
     /// What it computes from integers, if that can overflow.

@@ -32,15 +32,16 @@ pub enum Cause {
     /// A shuffle took it from this lane, which took no part.
     Absent {
         lane: usize,
+        may_be_unused: bool,
     },
     /// It is a sum of a product that may not be over. The turn keeps apart groups that are under way together.
     Unfinished {
         turn: u32,
     },
     /// A number that may be too large is being converted to 8 bits. Only the bits will tell whether it has become a
-    /// NaN, an infinity or neither. With the tag that it had as an infinity, or 0.
+    /// NaN, an infinity or neither. With the tag that it had before, or 0.
     Narrowed {
-        infinity: Tag,
+        source: Tag,
     },
     /// Its load faulted.
     Lost,
@@ -72,7 +73,7 @@ enum Key {
     Absent(SiteId),
     Narrowed {
         site: SiteId,
-        infinity: Tag,
+        source: Tag,
     },
     Unfinished {
         site: SiteId,
@@ -123,7 +124,7 @@ impl Causes {
             Cause::Absent { .. } => Key::Absent(site),
             Cause::Unfinished { turn } => Key::Unfinished { site, turn },
             Cause::Lost => Key::Lost,
-            Cause::Narrowed { infinity } => Key::Narrowed { site, infinity },
+            Cause::Narrowed { source } => Key::Narrowed { site, source },
             Cause::Infinity => Key::Infinity(site),
             Cause::Nan { infinity } => Key::Nan { site, infinity },
         };
@@ -132,11 +133,12 @@ impl Causes {
 
     /// For a [`Cause::Narrowed`] whose outcome is now known: the tag of that outcome, with the same origin.
     pub fn settle(&mut self, tag: Tag, outcome: Option<Special>) -> Tag {
-        let Some(Origin { cause: Cause::Narrowed { infinity }, site, spot }) = self.get(tag) else {
+        let Some(Origin { cause: Cause::Narrowed { source }, site, spot }) = self.get(tag) else {
             return tag;
         };
         let cause = match outcome {
-            Some(Special::Nan) => Cause::Nan { infinity: *infinity },
+            Some(Special::Nan) if matches!(self.cause(*source), Some(Cause::Nan { .. })) => return *source,
+            Some(Special::Nan) => Cause::Nan { infinity: *source },
             Some(Special::Infinity) => Cause::Infinity,
             None => return 0,
         };

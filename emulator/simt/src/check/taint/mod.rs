@@ -135,7 +135,9 @@ impl<const W: usize> Checker<'_, W> {
                     )
                 })
             }
-            Cause::Absent { lane } => report_undefined(Space::Local, "the shuffle", None, &|| {
+            // The last lanes of a reduction compare values that nobody uses.
+            Cause::Absent { may_be_unused: true, .. } if effect == Effect::Branch => {}
+            Cause::Absent { lane, .. } => report_undefined(Space::Local, "the shuffle", None, &|| {
                 format!(
                     "a value is shuffled from lane {lane}, which has exited or takes no part, and so is undefined"
                 )
@@ -143,7 +145,7 @@ impl<const W: usize> Checker<'_, W> {
             Cause::Unfinished { .. } => report_undefined(Space::Local, "the product begins", None, &|| {
                 "the sum of an asynchronous product is used before any wait for it".into()
             }),
-            Cause::Nan { infinity } | Cause::Narrowed { infinity } => {
+            Cause::Nan { infinity } => {
                 let identity = Identity::of(Kind::Nan, origin.site);
                 self.report.add(instruction, 1 << lane, identity, circumstances(), |_| {
                     let mut spots = vec![origin.spot.clone().remark("the NaN is made")];
@@ -156,7 +158,7 @@ impl<const W: usize> Checker<'_, W> {
                     Details { message, spots, access: None }
                 });
             }
-            Cause::Infinity | Cause::Lost => {}
+            Cause::Infinity | Cause::Narrowed { .. } | Cause::Lost => {}
         }
     }
 }

@@ -78,19 +78,20 @@ impl Special {
     }
 
     /// What these bytes may hold, in any format. A word has one tag, and this tells which of its parts that is for.
+    ///
+    /// It knows only the NaNs that devices make, since no other has a tag.
     pub fn among(bytes: &[u8]) -> Option<Special> {
         /// The top 16 bits of an infinity: in `f16`, in `bf16` and `f32`, and in `f64`.
         const INFINITIES: [u16; 3] = [0x7c00, 0x7f80, 0x7ff0];
-
-        let of_top = |top: u16| match top & i16::MAX as u16 {
-            magnitude if INFINITIES.contains(&magnitude) => Some(Special::Infinity),
-            magnitude if magnitude > INFINITIES[0] => Some(Special::Nan),
-            _ => None,
-        };
-        let of_half = |half: &[u8]| match *half {
-            [low, _] if low & BYTE_NAN == BYTE_NAN => Some(Special::Nan),
-            [low, high] => of_top(u16::from_le_bytes([low, high])),
-            _ => Special::among_bytes(half),
+        /// The same for the least quiet NaNs, and for the greatest.
+        const NANS: [u16; 4] = [0x7e00, 0x7fc0, 0x7ff8, 0x7fff];
+        let of_half = |half: &[u8]| {
+            let &[low, high] = half else { return Special::among_bytes(half) };
+            match u16::from_le_bytes([low, high]) & i16::MAX as u16 {
+                magnitude if INFINITIES.contains(&magnitude) => Some(Special::Infinity),
+                magnitude if NANS.contains(&magnitude) => Some(Special::Nan),
+                _ => None,
+            }
         };
         bytes.chunks(2).filter_map(of_half).max()
     }

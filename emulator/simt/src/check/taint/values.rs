@@ -150,14 +150,19 @@ impl<const W: usize> Checker<'_, W> {
         for lane in each(refused & !tags.nonzero() & instruction.lanes) {
             tags[lane] = self.new_tag(instruction, lane, Cause::Nan { infinity: 0 });
         }
-        for lane in each(large) {
+        let is_narrow = meaning.narrows || meaning.floats.is_some_and(|(_, to)| to.bits == 8);
+        for lane in each(if is_narrow { large | tags.nonzero() & instruction.lanes } else { 0 }) {
             if !self.causes.is_undefined(tags[lane]) {
-                tags[lane] = self.new_tag(instruction, lane, Cause::Narrowed { infinity: tags[lane] });
+                tags[lane] = self.new_tag(instruction, lane, Cause::Narrowed { source: tags[lane] });
             }
         }
         for lane in each(unserved) {
             let source = instruction.grid.effects.targets[lane] as usize % W;
-            tags[lane] = used(self.new_tag(instruction, lane, Cause::Absent { lane: source }));
+            tags[lane] = used(self.new_tag(
+                instruction,
+                lane,
+                Cause::Absent { lane: source, may_be_unused: meaning.may_shift },
+            ));
         }
         let first_vector_row = instruction.first_vector_row();
         for (index, &(row, rows)) in meaning.results.iter().enumerate() {
@@ -188,9 +193,10 @@ impl<const W: usize> Checker<'_, W> {
         match instruction.meaning.role {
             // Words that are joined count as written if any is.
             Role::Move => {
-                let greatest = inputs.greatest();
-                let numbers = lanes_where(greatest.nonzero(), |lane| self.causes.is_number(greatest[lane]));
-                tags.assign(&greatest, inputs.all_tagged() | numbers);
+                tags.assign(&inputs.greatest(), inputs.all_tagged());
+                if instruction.meaning.keeps_numbers {
+                    self.add_packed_numbers(inputs, &mut tags);
+                }
             }
             Role::Select => {
                 tags.assign(&inputs.get(0), operands.decides[0]);
@@ -221,6 +227,26 @@ impl<const W: usize> Checker<'_, W> {
         tags
     }
 
+    /// A NaN or an infinity keeps its tag when it is joined with an ordinary number.
+    fn add_packed_numbers<P: Program<W>>(&self, inputs: &InputTags<'_, P, W>, tags: &mut Row<W>) {
+        let instruction = inputs.instruction;
+        for (index, input) in instruction.meaning.inputs.iter().enumerate() {
+            let Input::Register(row, rows) = *input else { continue };
+            let own = inputs.get(index);
+            for lane in each(own.nonzero() & !tags.nonzero()) {
+                let top = instruction.registers[(row + rows - 1) as usize][lane];
+                let is_kept = match self.causes.cause(own[lane]) {
+                    Some(Cause::Narrowed { .. }) => true,
+                    Some(cause) => cause.is_number() && Special::among(&top.to_le_bytes()).is_some(),
+                    None => false,
+                };
+                if is_kept {
+                    tags[lane] = own[lane];
+                }
+            }
+        }
+    }
+
     /// The tag of a lane's result of arithmetic, whose inputs' greatest tag is `input`.
     #[inline(always)]
     fn computed_tag<P: Program<W>>(
@@ -245,6 +271,7 @@ impl<const W: usize> Checker<'_, W> {
                     Some(if has_lane(result.nan, lane) { Special::Nan } else { Special::Infinity }),
                 );
             }
+            Some(Cause::Narrowed { .. }) if meaning.keeps_numbers => return input,
             Some(_) if meaning.keeps_numbers && meaning.results.first().is_some_and(is_special) => {
                 return input;
             }
