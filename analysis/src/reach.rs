@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use rewarp_api::texture::may_be_labelled;
 use rewarp_api::{Allocation, DeviceMemory, MemoryError};
 pub(crate) use rewarp_device::backend::pages_of;
 pub(crate) use rewarp_device::cpu::pointers;
@@ -24,10 +25,13 @@ impl DeviceLog {
         let launch = self.launch(index)?;
         let variables = self.module(launch.module)?.variables.iter().map(|&(_, address)| address);
         let roots = pointers(&launch.launch.arguments).chain(variables);
-        let mut pending: Vec<Allocation> = roots.filter_map(|pointer| pointee(memory, pointer)).collect();
+        let objects = memory.allocations().iter().filter(|it| may_be_labelled(it)).map(|it| it.start);
+        let mut pending: Vec<Allocation> = roots.chain(objects).filter_map(|pointer| pointee(memory, pointer)).collect();
         let mut found: BTreeMap<_, _> = pending.iter().map(|root| (root.start, *root)).collect();
         let written = memory.changed_pages(&DeviceMemory::default());
         while let Some(allocation) = pending.pop() {
+            let neighbours = memory.neighbours(&allocation).into_iter().flatten();
+            pending.extend(neighbours.filter(|it| found.insert(it.start, *it).is_none()));
             for &page in pages_of(&written, &allocation) {
                 for pointer in pointers(memory.page(page).map_err(damaged)?) {
                     if let Some(target) = pointee(memory, pointer)

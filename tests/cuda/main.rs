@@ -5,6 +5,8 @@ mod clients;
 mod code;
 mod failures;
 mod hopper;
+mod management;
+mod mappings;
 mod rules;
 mod vendor;
 
