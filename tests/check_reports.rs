@@ -67,9 +67,9 @@ fn a_launch_without_snapshots_is_counted_and_not_passed() {
 }
 
 #[test]
-fn a_launch_that_touches_too_much_is_not_passed() {
+fn a_launch_that_touches_much_is_checked_in_full() {
     let output = record("huge").run("check", &[]);
-    assert!(output.expect_status(3).stdout.contains("more global memory than can be followed"), "{output:?}");
+    assert!(output.success().stdout.contains("launches checked: 1"), "{output:?}");
 }
 
 #[test]
@@ -135,7 +135,7 @@ fn no_number_of_operations_or_rows_hides_a_race() {
     assert_eq!(only_finding(&record("old_race"))["kind"], "stream-race");
     assert_eq!(only_finding(&record("last_row"))["kind"], "host-race");
     assert_eq!(only_finding(&record_with(&[], &["wide_graph", "racing"]))["kind"], "stream-race");
-    expect_unchecked(&record("wide_graph"), "parallel branches");
+    record("wide_graph").run("check", &[]).success();
 }
 
 #[test]

@@ -11,9 +11,9 @@ pub fn mark_conversions(module: &PtxModule, instructions: &mut [Meaning]) {
     let inlined: Vec<_> = module.lines.inlined.iter().map(|it| converts(&it.name)).collect();
     for function in &module.code.functions {
         let is_converter = converts(&function.name);
-        for pc in function.code.start as usize..function.code.end as usize {
-            let meaning = &mut instructions[pc];
-            meaning.converts = is_converter || module.lines.points[pc].1.is_some_and(|it| inlined[it]);
+        let code = function.code.start as usize..function.code.end as usize;
+        for (meaning, point) in instructions[code.clone()].iter_mut().zip(&module.lines.points[code]) {
+            meaning.converts = is_converter || point.1.is_some_and(|it| inlined[it]);
             meaning.keeps_numbers |= meaning.converts && meaning.role == Role::Move;
             meaning.narrows =
                 meaning.converts && meaning.floats.is_some_and(|(from, to)| (from.bits, to.bits) == (32, 64));
