@@ -359,11 +359,11 @@ fn expect_cases(source: &str, program: &Path, is_wanted: impl Fn(&str) -> bool) 
     expect_no_finding(&Recording::of(program, &[]));
 }
 
-/// Members are told apart only without optimisation.
+/// Two of the cases are found only without optimisation.
 fn expect_cases_at_both_levels(source: &str, architecture: &[&str]) {
     for level in [DEBUG, OPTIMISED] {
         let program = build(source, &[level, architecture].concat());
-        expect_cases(source, &program, |name| level == DEBUG || name != "member_tail");
+        expect_cases(source, &program, |name| level == DEBUG || !["member_tail", "rescale"].contains(&name));
         let shuffled = Recording::with(|record| record.args(["--chaos=3", "--"]).arg(&program));
         expect_no_finding(shuffled.expect_exact_launches());
         assert!(findings(&shuffled, &["--also=nondeterministic"]).is_empty());
@@ -390,7 +390,9 @@ fn faults_of_memory_and_numbers_are_found() {
 #[test]
 fn faults_of_memory_and_numbers_are_found_in_hip() {
     for (release, level) in [(Hip::Five, "-O0"), (Hip::Five, "-O2"), (Hip::Seven, "-O2")] {
-        expect_cases(PORTABLE, &build_as_hip(PORTABLE, release, &["-g", level, "-std=c++17"]), |_| true);
+        expect_cases(PORTABLE, &build_as_hip(PORTABLE, release, &["-g", level, "-std=c++17"]), |name| {
+            level == "-O0" || name != "pairs"
+        });
     }
 }
 

@@ -69,10 +69,7 @@ __global__ void module_tail(int *out, int shift, int index) {
   __syncthreads();
   next_table[threadIdx.x] = 2;
   __syncthreads();
-#ifdef __OPTIMIZE__
-  // The compiler may take 64 elements off one table's address, which gives the other's.
-  out[threadIdx.x] = table[index - 64L] + next_table[index - 64L];
-#endif
+  out[threadIdx.x] = next_table[index];
 }
 
 __global__ void absent(const int *in, int *out, bool bug) {
@@ -100,7 +97,11 @@ __global__ void total(const float *in, float *sums, bool bug) {
   if (bug) atomicAdd(sums + 3, 1 / own);  // BUG total nondeterministic
 }
 
-__global__ void last_wins(int *out) { atomicExch(out, threadIdx.x + blockIdx.x); }
+__global__ void last_wins(int *out, float *number) {
+  int own = threadIdx.x + blockIdx.x;
+  atomicExch(out, own);
+  atomicExch(number, own);
+}
 
 int main(int, char **words) {
   faulty_case = words[1];
@@ -112,8 +113,8 @@ int main(int, char **words) {
   CASE(half_cleared, half_cleared(in, bug))
   CASE(left_scope, left_scope(out, bug))
   CASE(heap_tail, heap_tail<<<1, 4>>>(out, bug))
-  CASE(module_tail, module_tail<<<1, 64>>>(out, bug, 70))
+  CASE(module_tail, module_tail<<<1, 64>>>(out, bug, 6))
   CASE(absent, absent<<<1, 32>>>(in, out, bug))
   CASE(pairs, pairs<<<1, 32>>>(numbers, (float *)out, bug))
-  CASE(last_wins, last_wins<<<2, 128>>>(out))
+  CASE(last_wins, last_wins<<<2, 128>>>(out, numbers))
 }

@@ -207,7 +207,7 @@ impl<const W: usize> Checker<'_, W> {
         if strays != access.lanes {
             self.confirmed.insert(key);
         }
-        !self.confirmed.contains(&key)
+        !self.confirmed.contains(&key) || self.objects.is_ambiguous(&object)
     }
 
     /// Optimised machine code does not say which shared variable it means, but most lanes may. Returns the others.

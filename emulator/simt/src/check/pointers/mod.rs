@@ -9,7 +9,7 @@ use std::ops::Range;
 
 use rewarp_api::DeviceMemory;
 use rewarp_schema::DeviceAddr;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 pub use tags::Tags;
 
 use super::executed::Executed;
@@ -60,7 +60,8 @@ pub struct Objects {
     all: Vec<Object>,
     tags: FxHashMap<Object, u32>,
     /// The bases of the variables that were found by an address that [may be displaced](super::Pointers::may_be_displaced).
-    doubtful: FxHashSet<u64>,
+    /// Each has the instruction that computed that address, or `None` once several have, since those may mean two variables.
+    doubtful: FxHashMap<u64, Option<Pc>>,
 }
 
 impl Objects {
@@ -70,7 +71,11 @@ impl Objects {
     }
 
     pub fn is_doubtful(&self, object: &Object) -> bool {
-        self.doubtful.contains(&object.base)
+        self.doubtful.contains_key(&object.base)
+    }
+
+    pub fn is_ambiguous(&self, object: &Object) -> bool {
+        self.doubtful.get(&object.base) == Some(&None)
     }
 
     /// What a tag names for a thread of the block.
@@ -206,7 +211,11 @@ impl Objects {
             Err(_) => None,
         };
         if instruction.meaning.pointers.may_be_displaced && object.is_some() {
-            self.doubtful.insert(address);
+            let own = Some(instruction.at.pc);
+            let first = self.doubtful.entry(address).or_insert(own);
+            if *first != own {
+                *first = None;
+            }
         }
         tags.set(row + 1, &Row([self.tag_of(object); W]), Row::<W>::ALL);
     }
