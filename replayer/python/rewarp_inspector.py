@@ -18,7 +18,7 @@ MOST_ITEMS = 50
 MOST_DEPTH = 4
 MOST_CHARACTERS = 4000
 BRIEF_CHARACTERS = 200
-BRACKETS = {list: "[]", tuple: "()", set: "{}"}
+BRACKETS: dict[type, str] = {list: "[]", tuple: "()", set: "{}"}
 PLAIN = (type(None), bool, int, float, complex, str, bytes, range)
 
 
@@ -62,8 +62,8 @@ class Tensor:
             self.address += chosen.start * stride if chosen else 0
             self.shape.append(len(chosen))
             self.strides.append(chosen.step * stride)
-        elif isinstance(part, bool) or not hasattr(part, "__index__"):
-            raise IndexError("a tensor can be indexed only by integers, slices, None and ...")
+        elif isinstance(part, bool) or not hasattr(part, "__index__") or tensor_of(part):
+            raise TypeError("a tensor on a GPU can be indexed only by integers, slices, None and ...")
         elif -size <= part < size:
             self.address += part.__index__() % size * stride
         else:
@@ -144,9 +144,9 @@ def text_of(value: "Any", is_brief: bool, depth: int = 0) -> str:
         texts.append("...")
     if type(value) is set and not value:
         return "set()"
-    opening, closing = "{}" if is_dict else BRACKETS[type(value)]
+    brackets = "{}" if is_dict else BRACKETS[type(value)]
     comma = "," if type(value) is tuple and len(value) == 1 else ""
-    return f"{opening}{', '.join(texts)}{comma}{closing}"
+    return f"{brackets[0]}{', '.join(texts)}{comma}{brackets[1]}"
 
 
 def describe(name: str, value: object, is_brief: bool) -> "Answer":
@@ -154,6 +154,19 @@ def describe(name: str, value: object, is_brief: bool) -> "Answer":
     text = text_of(value, is_brief)
     most = BRIEF_CHARACTERS if is_brief else MOST_CHARACTERS
     return name, text[:most] + "..." * (len(text) > most), tensor.json() if tensor else ""
+
+
+def item_of(base: "Any", index: "Any") -> "Any":
+    """An element of a tensor stays where it is, so that its writes can be found."""
+    tensor = tensor_of(base)
+    if tensor is None:
+        return base[index]
+    try:
+        return tensor[index]
+    except TypeError:
+        if tensor.device != "cpu":
+            raise
+        return base[index]
 
 
 def evaluate(frame: "FrameType", expression: str) -> "Any":
@@ -168,8 +181,7 @@ def evaluate(frame: "FrameType", expression: str) -> "Any":
         except SyntaxError:
             continue
         if expression.endswith("]") and "," not in outside_brackets(expression):
-            base = evaluate(frame, expression[:at])
-            return (tensor_of(base) or base)[eval(f"__index{expression[at:]}", names)]
+            return item_of(evaluate(frame, expression[:at]), eval(f"__index{expression[at:]}", names))
         break
     return eval(expression, names)
 

@@ -7,6 +7,7 @@ mod debugger;
 mod engine;
 mod error;
 mod live;
+mod operators;
 mod origin;
 mod position;
 mod python;
@@ -23,6 +24,7 @@ pub use self::core::Moment;
 pub use commands::launch_arguments;
 pub use debugger::{Options, Startup, debug, debug_live, find_gdb, find_lldb, serve_dap};
 pub use error::{Error, Result};
+pub use operators::launch_operators;
 #[cfg(any(test, fuzzing))]
 pub use remote::fuzzing::fuzz_packets;
 

@@ -20,7 +20,7 @@ use std::sync::Arc;
 pub use calls::{Calls, Loaded};
 pub use names::{demangle, parameter_scalars, shorten};
 use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol, SymbolKind};
-pub use operators::operator;
+pub use operators::{may_have_operators, operator};
 pub use separate::{debug_file, own_debug_file, read_regular};
 pub use shadows::{Pointer, Shadow, Shadows, Storage};
 pub use toolkit::{is_helper_name, is_python_file, is_toolkit_file};

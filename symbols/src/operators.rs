@@ -21,6 +21,11 @@ const LOWER_CASE_OVERLOADS: [&str; 14] = [
     "values",
 ];
 
+/// Whether a mapped file is the library that defines the operators.
+pub fn may_have_operators(path: &std::path::Path) -> bool {
+    path.ends_with("libtorch_cpu.so")
+}
+
 fn without_overload(structure: &str) -> &str {
     let is_overload = |rest: &str| {
         let is_listed =

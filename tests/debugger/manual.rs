@@ -4,9 +4,13 @@ use std::os::unix::fs::symlink;
 use std::path::Path;
 
 use regex_lite::Regex;
-use rewarp_testing::{build, lldb, repository, rewarp, run};
+use rewarp_testing::{build, lldb, python_packages, repository, rewarp, run};
 
-tests!(the_readme_shows_a_real_session, the_tutorial_shows_a_real_session);
+tests!(
+    the_readme_shows_a_real_session,
+    the_tutorial_shows_a_real_session,
+    the_python_tutorial_shows_a_real_session
+);
 
 fn the_readme_shows_a_real_session() {
     follow("README.md");
@@ -16,9 +20,13 @@ fn the_tutorial_shows_a_real_session() {
     follow("docs/tutorial.md");
 }
 
-/// Without the spacing, and what depends on the machine: addresses, event numbers and sizes.
+fn the_python_tutorial_shows_a_real_session() {
+    follow("docs/python.md");
+}
+
+/// Without the spacing, and what depends on the machine: addresses, event numbers, host positions, folders and sizes.
 fn comparable(text: &str) -> Vec<String> {
-    let varying = Regex::new(r"\s+|0x[0-9a-f]+|\bE\d+|[\d.]+ MB").unwrap();
+    let varying = Regex::new(r"\s+|0x[0-9a-f]+|\bE\d+|[\d.]+ MB|^\d+:\d+:[0-9a-f]+|\B/\S+/").unwrap();
     text.lines().map(|line| varying.replace_all(line, "").into_owned()).collect()
 }
 
@@ -38,7 +46,13 @@ fn follow(page: &str) {
             ["rewarp", words @ ..] => {
                 let typed = shown.lines().filter_map(|line| line.strip_prefix("(lldb) "));
                 let mut command = rewarp();
-                command.current_dir(&folder).env("REWARP_LLDB", lldb()).args(words);
+                command.current_dir(&folder).env("REWARP_LLDB", lldb());
+                if let [options @ .., "python", script] = words {
+                    std::fs::copy(repository("examples").join(script), folder.path().join(script)).unwrap();
+                    command.args(options).arg(python_packages("pytorch").join("bin/python")).arg(script);
+                } else {
+                    command.args(words);
+                }
                 command
                     .args(typed.flat_map(|it| ["-e", it]))
                     .args((words[0] == "replay").then_some("--batch"));

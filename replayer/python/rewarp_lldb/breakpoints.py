@@ -102,7 +102,9 @@ class Mirror:
             self.seen.add((1 - side, twin))
             options = kind.get("Options", {})
             ids = (twin, own) if side else (own, twin)
-            self.pairs.append(Pair(ids, options.get("FileName", ""), options.get("LineNumber"), properties(breakpoint)))
+            self.pairs.append(
+                Pair(ids, options.get("FileName", ""), options.get("LineNumber"), properties(breakpoint))
+            )
 
     def halves(self, pair: Pair) -> list[lldb.SBBreakpoint]:
         return [target.FindBreakpointByID(id) for target, id in zip(self.targets, pair.ids, strict=True)]

@@ -10,7 +10,15 @@ from dataclasses import dataclass
 from typing import Any
 
 import lldb
-from rewarp_monitor import ORIGIN_HELP, PYTHON_STEPS, SIDES, Refused, is_python_file, origin_arguments, reading
+from rewarp_monitor import (
+    ORIGIN_HELP,
+    PYTHON_STEPS,
+    SIDES,
+    Refused,
+    is_python_file,
+    origin_arguments,
+    reading,
+)
 
 from . import tensors, values
 from .motions import Action, restart, run_on, step, step_back
@@ -53,7 +61,9 @@ def gpu(session: Session, arguments: str) -> str:
     if first == "print":
         return gpu_print(session, rest.strip())
     if first == "tensor":
-        arguments = f"tensor {tensors.with_address(session.monitor, session.thread().GetSelectedFrame(), rest)}"
+        arguments = (
+            f"tensor {tensors.with_address(session.monitor, session.thread().GetSelectedFrame(), rest)}"
+        )
     words = rest.split()
     if first == "read" and len(words) > 1 and not words[1][0].isdigit() and not words[1].startswith("-"):
         value = values.checked_value(session.monitor, session.thread().GetSelectedFrame(), words[1])
@@ -189,7 +199,9 @@ FAMILIES = [
 
 
 def member(family: Entry, name: str) -> Entry:
-    return Entry(f"{family.names} {name}", "", lambda session, rest: family.action(session, f"{name} {rest}".strip()))
+    return Entry(
+        f"{family.names} {name}", "", lambda session, rest: family.action(session, f"{name} {rest}".strip())
+    )
 
 
 class Command:

@@ -364,6 +364,7 @@ class Session:
         thread.GetStatus(stream)
         # A step's own breakpoint has a negative number.
         text = re.sub(r" -\d+\.\d+", "", stream.GetData() or "", count=1)
+        text = "".join(map(frames.shortened, text.splitlines(True)))
         frame = thread.GetSelectedFrame()
         head = "".join(it for it in text.splitlines(True) if re.match(r"\* |Return value|    frame #0", it))
         if frame.GetFrameID() > 0:

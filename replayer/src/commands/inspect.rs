@@ -8,7 +8,7 @@ use rewarp_schema::Dim3;
 use super::{grid, launches, table};
 use crate::engine::no_kernel;
 use crate::session::Session;
-use crate::symbols::demangle;
+use crate::symbols::{demangle, shorten};
 use crate::target::{Target, ThreadId};
 use crate::{Error, Result, printable};
 
@@ -108,7 +108,7 @@ pub fn disassemble(session: &Session, whole: bool) -> Result<String> {
         instructions.truncate(here + INSTRUCTIONS_AFTER);
         instructions.drain(..here.saturating_sub(INSTRUCTIONS_BEFORE));
     }
-    let mut text = format!("{}:\n", printable(&demangle(&name)));
+    let mut text = format!("{}:\n", printable(&shorten(&demangle(&name))));
     let mut last_line = None;
     for (at, instruction) in instructions {
         let line = module.line(at);

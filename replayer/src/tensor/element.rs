@@ -151,3 +151,26 @@ impl Number {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The values are those that PyTorch gives.
+    #[test]
+    fn small_floats_have_their_limits_and_their_special_values() {
+        for (name, bytes, text) in [
+            ("float8_e4m3fn", &[0x7e][..], "448.0"),
+            ("float8_e4m3fn", &[0xff], "nan"),
+            ("float8_e4m3fn", &[0x01], "0.001953125"),
+            ("float8_e5m2", &[0xfb], "-57344.0"),
+            ("float8_e5m2", &[0x7c], "inf"),
+            ("float8_e4m3fnuz", &[0x7f], "240.0"),
+            ("float8_e5m2fnuz", &[0x80], "nan"),
+            ("bfloat16", &[0xc0, 0xbf], "-1.5"),
+        ] {
+            let element = Element::named(name).unwrap();
+            assert_eq!(element.show(element.decode(bytes)), text, "{name}");
+        }
+    }
+}

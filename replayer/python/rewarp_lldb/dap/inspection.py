@@ -100,7 +100,9 @@ class Inspection:
     def on_scopes(self, arguments: Message) -> Message:
         frame = self.handles[arguments["frameId"] - 1]
         if isinstance(frame, PythonFrame):
-            return {"scopes": [{"name": "Locals", "variablesReference": self.handle(frame), "expensive": False}]}
+            return {
+                "scopes": [{"name": "Locals", "variablesReference": self.handle(frame), "expensive": False}]
+            }
         scopes = (
             ("Locals", frame.GetVariables(True, True, False, True)),
             ("Statics", frame.GetVariables(False, False, True, True)),

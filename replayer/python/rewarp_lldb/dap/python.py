@@ -26,7 +26,10 @@ class PythonFrame:
 
     def evaluate(self, expression: str) -> Message:
         self.select()
-        return {"result": self.session.monitor.run(f"py print {expression}").rstrip(), "variablesReference": 0}
+        return {
+            "result": self.session.monitor.run(f"py print {expression}").rstrip(),
+            "variablesReference": 0,
+        }
 
 
 def describe(frame: Message) -> Message:

@@ -4,19 +4,18 @@
 //! that line is next. A few machine instructions later the frame says so too. That moment is the start of the line,
 //! whichever way it was found.
 
+mod follow;
 mod probes;
 
 use rewarp_host::replay::{Goal, Moment, Stop};
-use rewarp_schema::{EventIndex, HostAddr};
+use rewarp_schema::EventIndex;
 
+use self::follow::Follower;
 use self::probes::Armed;
-use super::{Frame, Interpreter, Triggers, condition, thread_pointer, with_reader};
+use super::Triggers;
 use crate::Result;
 use crate::engine::{Cause, Output};
 use crate::timeline::{DISCOVERY_EVENTS, Floor, HostTrack, at_breakpoint};
-
-/// From a fetch to the store in the frame, with room for two instructions that are fused into one.
-const MOST_STEPS_TO_STORE: usize = 200;
 
 pub enum Halt {
     Host(Stop),
@@ -37,12 +36,18 @@ pub fn run(host: &mut HostTrack, triggers: &Triggers, goal: &Goal, output: Outpu
     let mut breakpoints = goal.breakpoints.cloned().unwrap_or_default();
     breakpoints.insert(entry);
     let mut armed = Armed::new(host, &interpreter, triggers)?;
+    if let Some(halt) =
+        (Follower { host, interpreter: &interpreter, armed: &armed, goal }).at_start(output)?
+    {
+        return Ok(halt);
+    }
     loop {
         let before = host.now();
         let probing = Goal { probes: Some(&armed.probes), breakpoints: Some(&breakpoints), ..*goal };
         match host.run(&probing, output)? {
             Stop::Probe(at) => {
-                if let Some(halt) = examine(host, &interpreter, &armed, at, goal, output)? {
+                let mut follower = Follower { host, interpreter: &interpreter, armed: &armed, goal };
+                if let Some(halt) = follower.after_fetch(at, output)? {
                     return Ok(halt);
                 }
                 if at_breakpoint(host.now(), goal) {
@@ -68,76 +73,6 @@ fn run_to_interpreter(host: &mut HostTrack, goal: &Goal, output: Output) -> Resu
         let stop = host.run(&Goal { before_event: Some(last), ..*goal }, output)?;
         if stop != Stop::Reached || goal.before_event == Some(last) || host.meets(goal) {
             return Ok(Some(stop));
-        }
-    }
-    Ok(None)
-}
-
-/// The interpreter has just read the bytecode at `at`.
-fn examine(
-    host: &mut HostTrack,
-    interpreter: &Interpreter,
-    armed: &Armed,
-    at: HostAddr,
-    goal: &Goal,
-    output: Output,
-) -> Result<Option<Halt>> {
-    let thread = thread_pointer(host.machine()?);
-    let Some(mut frame) = with_reader(host.machine()?, interpreter, |it| it.running_frame(thread)) else {
-        return Ok(None);
-    };
-    let old_line = frame.exact_line();
-    let Some(fetched_line) = frame.code.line_at(at.0) else { return Ok(None) };
-    if old_line != Some(fetched_line)
-        && let Some(stop) = run_to_store(host, interpreter, &mut frame, goal, output)?
-    {
-        return Ok(Some(Halt::Host(stop)));
-    }
-    let is_new_line = frame.exact_line() != old_line;
-    for breakpoint in armed.breakpoints_at(&frame, at, is_new_line) {
-        let holds = match &breakpoint.condition {
-            Some(text) => condition::holds(host, interpreter, thread, text),
-            None => Ok(true),
-        };
-        match holds {
-            Ok(true) => return Ok(Some(Halt::Line(Cause::PythonLine(Some(breakpoint.id))))),
-            Ok(false) => {}
-            Err(crate::Error::Refused(why)) => {
-                let text = format!("error in the condition of breakpoint {}: {why}", breakpoint.id);
-                return Ok(Some(Halt::Line(Cause::PythonNotice(text))));
-            }
-            Err(error) => return Err(error),
-        }
-    }
-    let callers =
-        || with_reader(host.machine().ok()?, interpreter, |it| it.frames(thread).len().checked_sub(1));
-    if armed.ends_step(thread, &frame, is_new_line, callers) {
-        return Ok(Some(Halt::Line(Cause::PythonLine(None))));
-    }
-    Ok(None)
-}
-
-/// Steps until `frame` has begun another instruction. Returns what else has stopped the replay.
-fn run_to_store(
-    host: &mut HostTrack,
-    interpreter: &Interpreter,
-    frame: &mut Frame,
-    goal: &Goal,
-    output: Output,
-) -> Result<Option<Stop>> {
-    let thread = host.machine()?.current_thread();
-    let step = Goal { single_step: true, watches: goal.watches, ..Goal::default() };
-    let its_turn = Goal { thread: Some(thread), ..Goal::default() };
-    for _ in 0..MOST_STEPS_TO_STORE {
-        let is_preempted = host.machine()?.current_thread() != thread;
-        let stop = host.run(if is_preempted { &its_turn } else { &step }, output)?;
-        if stop != Stop::Reached {
-            return Ok(Some(stop));
-        }
-        let now = with_reader(host.machine()?, interpreter, |it| it.instruction(frame.address, &frame.code));
-        if let Some(instruction) = now.filter(|&instruction| instruction != frame.instruction) {
-            frame.instruction = instruction;
-            break;
         }
     }
     Ok(None)

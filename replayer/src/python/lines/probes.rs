@@ -144,8 +144,12 @@ impl<'a> Armed<'a> {
         let is_its_thread = step.thread_pointer == thread_pointer || step.codes.is_empty();
         let is_wanted = step.enters_calls && frame.code.is_users
             || step.codes.iter().any(|code| code.is_same_as(&frame.code));
-        let was_there = |old: &Frame| old.address == frame.address && old.exact_line() == frame.exact_line();
-        let is_start = is_new_line || self.stores_first && !self.frames.iter().any(was_there);
+        let differs_from_armed = || match self.frames.iter().find(|old| old.address == frame.address) {
+            Some(old) => old.exact_line() != frame.exact_line(),
+            // A generator resumes in the middle of a line.
+            None => frame.code.lines.iter().any(|run| run.addresses.start == frame.instruction),
+        };
+        let is_start = is_new_line || self.stores_first && differs_from_armed();
         is_its_thread
             && is_wanted
             && frame.exact_line().is_some()

@@ -1,0 +1,96 @@
+//! Arrays on the host and on the device, and the kernels that write them.
+
+use std::process::Command;
+
+use rewarp_testing::{Recording, build, python_packages, run};
+
+use crate::{debug, expect_session, line_of, script};
+
+#[test]
+fn numpy_loads_what_the_debugger_saves_of_its_views() {
+    const EXPRESSIONS: [&str; 10] = [
+        "base",
+        "base[1:, ::-1, None, -2]",
+        "base[..., 3][1]",
+        "base + 1",
+        "base[base > 7]",
+        "arrays['turned']",
+        "arrays['half']",
+        "arrays['wide']",
+        "arrays['spread']",
+        "arrays['empty']",
+    ];
+    let numpy = python_packages("numpy");
+    let recording =
+        Recording::with(|record| record.env("PYTHONPATH", &numpy).arg("python3").arg(script("arrays.py")));
+    let mut commands = vec![format!("b arrays.py:{}", line_of("arrays.py", "ready")), "continue".into()];
+    commands
+        .extend((0..).zip(EXPRESSIONS).map(|(number, it)| format!("gpu tensor {it} --save {number}.npy")));
+    let outputs = debug(&recording, &recording.trace, &[], &commands);
+    let summary =
+        "NaNs: 1, first at [1, 2, 3]; infinities: 1, first at [2, 0, 0]\n[[[0.0, 0.25, 0.5, 0.75, 1.0],\n";
+    assert!(
+        outputs[2].starts_with("float32 [3, 4, 5] on cpu") && outputs[2].contains(summary),
+        "{outputs:#?}"
+    );
+    let mut check = Command::new("python3");
+    check.env("PYTHONPATH", numpy).current_dir(recording.folder()).arg(script("arrays.py")).args(EXPRESSIONS);
+    let checked = run(&mut check);
+    assert_eq!(checked.status, 0, "{}\n{outputs:#?}", checked.stderr);
+}
+
+#[test]
+fn a_pointer_is_a_tensor_with_a_shape() {
+    let recording = Recording::of(build("tests/python/pointer.cu", &["-g"]), &[]);
+    for options in [&[][..], &["--gdb"]] {
+        let steps = [
+            ["b pointer.cu:8", ""],
+            ["continue", ""],
+            [
+                "gpu tensor values --shape 2,3",
+                r"^int16 \[2, 3\].*min -3, max 5.*\[\[0, 1, 2\],\n \[-3, 4, 5\]\]",
+            ],
+            ["gpu tensor values + 3 --shape 1 --type uint16", r"\[65533\]"],
+            ["gpu tensor values --shape 1000000", "error: .*unavailable"],
+        ];
+        expect_session(&recording, &recording.trace, "", options, &steps);
+    }
+}
+
+#[test]
+fn a_nan_leads_to_its_kernel_and_its_python_line() {
+    let packages = python_packages("clients");
+    let toolkit = packages.join("nvidia/cu13");
+    let recording = Recording::with(|record| {
+        record
+            .env("PYTHONPATH", &packages)
+            .env("CUDA_HOME", &toolkit)
+            .env("LD_LIBRARY_PATH", toolkit.join("lib"));
+        record.args(["--device", "soft", "python3"]).arg(script("kernels.py"))
+    });
+    let steps = [
+        ["b kernels.py:@launch", ""],
+        ["continue", "normalize at .*:@launch"],
+        ["py step", "kernels.py"],
+        ["py bt", r"in libraries.*\* #\d+ normalize at .*:@launch.*<module> at .*:@call"],
+        ["py reverse-finish", "normalize at .*:@launch"],
+        ["b kernels.py:@after", ""],
+        ["continue", "<module> at .*:@after"],
+        ["py print values", r"float32 \[4\].*NaNs: 1, first at \[2\].*\[1.0, 2.0, nan, 4.0\]"],
+        [
+            "py origin values",
+            r"values\[2\] is nan.*normalize at kernels.py:@launch .*kernels.py:@divide .*thread\(2,0,0\)",
+        ],
+        [
+            "gpu launches --backtraces",
+            "from normalize at kernels.py:@launch\n    from <module> at kernels.py:@call\n",
+        ],
+        ["py last values[1]", r"values\[1\] is 2.0.*\[from normalize at kernels.py:\d+\].*thread\(1,0,0\)"],
+    ];
+    expect_session(&recording, &recording.trace, "kernels.py", &[], &steps);
+
+    let report = recording.run("check", &["--json"]).json();
+    let sites = report["findings"][0]["sites"].as_array().unwrap();
+    let lines: Vec<_> = sites.iter().map(|site| site["line"].as_u64().unwrap() as usize).collect();
+    assert_eq!(lines, ["divide", "launch"].map(|mark| line_of("kernels.py", mark)), "{report:#}");
+}
