@@ -20,6 +20,8 @@ MOST_CHARACTERS = 4000
 BRIEF_CHARACTERS = 200
 BRACKETS: dict[type, str] = {list: "[]", tuple: "()", set: "{}"}
 PLAIN = (type(None), bool, int, float, complex, str, bytes, range)
+# What expressions have made. The server reads its memory once this code has returned.
+KEPT: list[object] = []
 
 
 class Tensor:
@@ -109,6 +111,7 @@ def of_torch(value: "Any") -> Tensor:
 def tensor_of(value: "Any") -> "Tensor | None":
     if isinstance(value, Tensor):
         return value
+    KEPT.append(value)
     if is_instance(value, "torch", "Tensor"):
         return of_torch(value)
     if is_instance(value, "numpy", "ndarray") and value.dtype.kind not in "OSUMm" and not value.dtype.names:

@@ -1,6 +1,9 @@
 //! Turns linkage names into what the source says.
 
+use std::sync::LazyLock;
+
 use cpp_demangle::{DemangleOptions, Symbol};
+use regex_lite::Regex;
 
 use crate::Scalar;
 
@@ -25,11 +28,14 @@ const SCALARS: [(&str, Scalar); 14] = [
     ("double", Scalar::Float(8)),
 ];
 
-/// A name with its long lists of template arguments left out.
+/// A name with its long lists of template arguments left out, and its ABI tags.
 pub fn shorten(name: &str) -> String {
     if name.len() <= LONG_NAME {
         return name.into();
     }
+    static ABI_TAG: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"\[abi:\w+\]").expect("the pattern is valid"));
+    let name = ABI_TAG.replace_all(name, "");
     let mut short = String::new();
     let mut depth = 0u32;
     for character in name.chars() {
@@ -109,6 +115,7 @@ mod tests {
     #[test]
     fn only_long_names_lose_their_template_arguments() {
         assert_eq!(shorten("sum<float>"), "sum<float>");
+        assert_eq!(shorten(&format!("scale[abi:v1][abi:{}]", "cw51".repeat(20))), "scale");
         assert_eq!(
             shorten(&format!("cub::Reduce<Policy<{}>>::run", "int, ".repeat(20))),
             "cub::Reduce<...>::run"

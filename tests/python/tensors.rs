@@ -59,7 +59,10 @@ fn a_pointer_is_a_tensor_with_a_shape() {
 
 #[test]
 fn a_nan_leads_to_its_kernel_and_its_python_line() {
-    let packages = python_packages("clients");
+    // By this name they are known to be libraries.
+    let folder = tempfile::tempdir().unwrap();
+    let packages = folder.path().join("site-packages");
+    std::os::unix::fs::symlink(python_packages("clients"), &packages).unwrap();
     let toolkit = packages.join("nvidia/cu13");
     let recording = Recording::with(|record| {
         record
@@ -71,7 +74,7 @@ fn a_nan_leads_to_its_kernel_and_its_python_line() {
     let steps = [
         ["b kernels.py:@launch", ""],
         ["continue", "normalize at .*:@launch"],
-        ["py step", "kernels.py"],
+        ["py step", "launch 0 of __main__::divide,"],
         ["py bt", r"in libraries.*\* #\d+ normalize at .*:@launch.*<module> at .*:@call"],
         ["py reverse-finish", "normalize at .*:@launch"],
         ["b kernels.py:@after", ""],

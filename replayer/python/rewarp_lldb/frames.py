@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import lldb
 from rewarp_monitor import Monitor
 
-LONG_LINE = 400
+LONG_LINE = 200
 MOST_LIBRARY_FRAMES = 32
 # The functions in which the server shows a GPU thread that has no code.
 EXITED = "thread_exited"
@@ -96,9 +96,10 @@ def is_placeholder(frame: lldb.SBFrame) -> bool:
 
 
 def shortened(line: str) -> str:
-    """A frame's line, without its template arguments if they fill more than a few lines of a terminal."""
+    """A frame's line, without its template arguments and ABI tags if it is long."""
     if len(line) <= LONG_LINE or "frame #" not in line:
         return line
+    line = re.sub(r"\[abi:\w+\]", "", line)
     # No bracket is left in what has been replaced, so the lists around it follow.
     count = 1
     while count:

@@ -7,7 +7,7 @@ use rewarp_host::replay::{DetourGoal, DetourStop, Machine};
 use rewarp_schema::{HostAddr, Tid};
 
 use super::{Interpreter, Object, with_reader};
-use crate::tensor::Description;
+use crate::tensor::{Description, Tensor};
 use crate::timeline::HostTrack;
 use crate::{Error, Result};
 
@@ -20,6 +20,7 @@ const RETURN_ADDRESS: u64 = 0x10;
 /// What the thread's own code may be using below its stack pointer, and more.
 const STACK_GAP: u64 = 1024;
 const STACK_ALIGNMENT: u64 = 16;
+const SYSCALL: [u8; 2] = [0x0f, 0x05];
 const DIRECTION_FLAG: u64 = 1 << 10;
 
 #[derive(Clone, Copy)]
@@ -57,14 +58,7 @@ impl Caller<'_> {
         self.machine.detour_write(HostAddr(general.rsp), &RETURN_ADDRESS.to_le_bytes())?;
         self.machine.detour_set_registers(self.thread, &registers)?;
 
-        let breakpoints = &BTreeSet::new();
-        let goal = DetourGoal {
-            thread: self.thread,
-            single_step: false,
-            breakpoints,
-            interrupt: Some(self.interrupt),
-        };
-        let stop = self.machine.detour_run(&goal, &mut |_, _| {})?;
+        let stop = self.run()?;
         let after = self.machine.general_registers(self.thread)?;
         let why = match stop {
             _ if after.rip == RETURN_ADDRESS => return Ok(after.rax),
@@ -81,6 +75,30 @@ impl Caller<'_> {
             }
         };
         Err(Error::refused(why))
+    }
+
+    /// To take a lock, CPython reads the clock for a deadline, and does without one.
+    fn run(&mut self) -> Result<DetourStop> {
+        let breakpoints = &BTreeSet::new();
+        let goal = DetourGoal {
+            thread: self.thread,
+            single_step: false,
+            breakpoints,
+            interrupt: Some(self.interrupt),
+        };
+        loop {
+            let stop = self.machine.detour_run(&goal, &mut |_, _| {})?;
+            let mut registers = self.machine.registers(self.thread)?;
+            let mut code = [0; SYSCALL.len()];
+            self.machine.read(HostAddr(registers.general.rip), &mut code);
+            let reads_clock = code == SYSCALL && registers.general.rax == libc::SYS_clock_gettime as u64;
+            if !reads_clock || !matches!(stop, DetourStop::Refused(_)) {
+                return Ok(stop);
+            }
+            registers.general.rax = -i64::from(libc::ENOSYS) as u64;
+            registers.general.rip += SYSCALL.len() as u64;
+            self.machine.detour_set_registers(self.thread, &registers)?;
+        }
     }
 
     /// `None` if it raises an exception.
@@ -150,9 +168,16 @@ pub fn evaluate(
     threads.sort_by_key(|&tid| !machine.general_registers(tid).is_ok_and(|it| it.fs_base == thread_pointer));
     for thread in threads {
         let reply = Caller { machine, interpreter, thread, interrupt }.ask(&question);
+        let mut answers = reply.and_then(|reply| reply.map(|bytes| parse(&bytes)).transpose());
+        if let (Ok(Some(answers)), Request::Value(_)) = (&mut answers, request) {
+            let tensors = answers.iter_mut().filter_map(|answer| answer.tensor.as_mut());
+            for tensor in tensors.filter(|tensor| tensor.device == "cpu") {
+                Tensor::detach(tensor, |at, into| machine.read(HostAddr(at), into));
+            }
+        }
         machine.end_detour()?;
-        if let Some(reply) = reply? {
-            return parse(&reply);
+        if let Some(answers) = answers? {
+            return Ok(answers);
         }
     }
     Err(Error::refused("no thread can take the GIL here; `py next` goes to where one has it"))

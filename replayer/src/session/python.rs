@@ -149,9 +149,9 @@ impl Session {
             let Ok(module) = modules.get(launch.module) else { return false };
             let kernel = module.kernels().iter().find(|kernel| kernel.name == launch.launch.kernel);
             let code = kernel.and_then(|kernel| module.function(kernel.entry));
-            let mut lines = code.into_iter().flat_map(|(_, range)| module.disassemble(range));
-            let first = lines.find_map(|(pc, _)| module.line(pc));
-            first.is_some_and(|line| is_python_file(&line.file) && !is_toolkit_file(&*line.file))
+            let instructions = code.into_iter().flat_map(|(_, range)| module.disassemble(range));
+            let mut lines = instructions.filter_map(|(pc, _)| module.line(pc));
+            lines.any(|line| is_python_file(&line.file) && !is_toolkit_file(&*line.file))
         });
         found.map(|launch| launch.index)
     }

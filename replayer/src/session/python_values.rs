@@ -98,7 +98,15 @@ impl Session {
     fn suspect(&mut self, expression: &str) -> Result<Question> {
         let description = self.python_tensor(expression)?;
         let from = self.after_pending_work(&description);
+        let in_place = description.copy.as_ref().map(|_| Description { copy: None, ..description.clone() });
         let tensor = self.read_tensor(Side::Cpu, description)?;
+        if let Some(in_place) = in_place
+            && !self.read_tensor(Side::Cpu, in_place).is_ok_and(|it| it.has_same_elements(&tensor))
+        {
+            return Err(Error::refused(format!(
+                "{expression} is not in the program's memory; name a tensor or a view"
+            )));
+        }
         let element =
             tensor.suspect().ok_or_else(|| Error::refused(format!("{expression} has no elements")))?;
         let indices =

@@ -3,7 +3,8 @@
 mod element;
 mod show;
 
-use std::io::{self, Write};
+use std::cell::RefCell;
+use std::io::{self, Read, Write};
 
 use element::Number;
 pub use element::{ELEMENTS, Element};
@@ -26,6 +27,9 @@ pub struct Description {
     /// In bytes.
     pub strides: Vec<i64>,
     pub device: String,
+    /// The memory from its lowest element on, if that was read where it will not last.
+    #[serde(skip)]
+    pub copy: Option<Vec<u8>>,
 }
 
 pub struct Tensor {
@@ -42,7 +46,7 @@ impl Description {
         for axis in (1..shape.len()).rev() {
             strides[axis - 1] = strides[axis].saturating_mul(shape[axis] as i64);
         }
-        Self { element: element.name.into(), address, shape, strides, device: String::new() }
+        Self { element: element.name.into(), address, shape, strides, device: String::new(), copy: None }
     }
 
     pub fn count(&self) -> u64 {
@@ -110,7 +114,10 @@ impl Tensor {
         }
         let mut memory = vec![0; if count == 0 { 0 } else { span as usize }];
         let start = description.address.wrapping_add_signed(lowest);
-        let found = read(start, &mut memory);
+        let found = match description.copy.take() {
+            Some(copy) => copy.as_slice().read(&mut memory).unwrap_or(0),
+            None => read(start, &mut memory),
+        };
         if found < memory.len() {
             let missing = start.wrapping_add(found as u64);
             return Err(Error::refused(format!("the tensor's memory at {missing:#x} is unavailable here")));
@@ -122,6 +129,23 @@ impl Tensor {
             );
         }
         Ok(Self { description, element, bytes })
+    }
+
+    /// An expression may make a tensor of its own, which goes with the copy of the process that it ran in.
+    pub fn detach(description: &mut Description, read: impl Fn(u64, &mut [u8]) -> usize) {
+        let copy = RefCell::new(Vec::new());
+        let keep = |at, into: &mut [u8]| {
+            let len = read(at, into);
+            copy.replace(into[..len].to_vec());
+            len
+        };
+        // Whoever reads it again gets the same error.
+        let _ = Self::read(description.clone(), keep);
+        description.copy = Some(copy.into_inner());
+    }
+
+    pub fn has_same_elements(&self, other: &Tensor) -> bool {
+        self.bytes == other.bytes
     }
 
     fn numbers(&self) -> impl Iterator<Item = Number> {

@@ -41,7 +41,8 @@ fn entries(function: &Function, line: u32, stores_first: bool) -> Vec<u64> {
             let is_loop = function.code.line_at(run.addresses.end) > Some(line);
             entries.push(head.max().filter(|_| is_loop).unwrap_or(run.addresses.start));
         } else {
-            entries.push(run.addresses.start);
+            // The first may be fused with the last of the line before, and then has no fetch of its own.
+            entries.extend(run.addresses.clone().step_by(INSTRUCTION_BYTES as usize).take(2));
             // A long loop's head has a prefix.
             entries.extend(head.flat_map(|head| [head.saturating_sub(INSTRUCTION_BYTES), head]));
         }
@@ -105,8 +106,9 @@ impl<'a> Armed<'a> {
     fn add_place(&mut self, breakpoint: &'a Breakpoint, function: &Function, line: u32) {
         let entries = entries(function, line, self.stores_first);
         for &entry in &entries {
-            // The opcode alone, since that is read once.
-            self.add_probe(entry..entry.saturating_add(1));
+            // Where every hit counts, it is the opcode alone, which is read once.
+            let len = if self.stores_first { 1 } else { INSTRUCTION_BYTES };
+            self.add_probe(entry..entry.saturating_add(len));
         }
         if !entries.is_empty() {
             self.places.push(Place { breakpoint, code: function.code.clone(), line, entries });
