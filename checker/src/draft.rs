@@ -46,6 +46,7 @@ pub struct Draft {
     pub circumstances: Circumstances,
     /// The other launches that made the same mistake at the same instructions.
     pub repeats: Vec<LaunchIndex>,
+    pub leaked_bytes: u64,
 }
 
 impl Draft {
@@ -59,6 +60,7 @@ impl Draft {
             threads: None,
             circumstances: Circumstances::default(),
             repeats: Vec::new(),
+            leaked_bytes: 0,
         }
     }
 
@@ -79,7 +81,7 @@ impl Draft {
         Some(Identity {
             kind: self.kind,
             effect: self.circumstances.effect,
-            in_lockstep: self.circumstances.in_lockstep,
+            needs_source: self.circumstances.in_lockstep || self.circumstances.member.is_some(),
             stacks: self.faults.iter().map(stack).collect::<Option<_>>()?,
         })
     }
@@ -89,7 +91,7 @@ impl Draft {
 struct Identity {
     kind: Kind,
     effect: Option<Effect>,
-    in_lockstep: bool,
+    needs_source: bool,
     stacks: Vec<Vec<CodeAddr>>,
 }
 

@@ -5,15 +5,16 @@
 //! true of all that the launch used, so findings do not depend on the cores.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use rayon::prelude::*;
 use rewarp_analysis::{DeviceLog, LaunchRecord, LogError, NoCode};
 use rewarp_api::DeviceMemory;
-use rewarp_api::check::{Checked, Knowledge, Request};
+use rewarp_api::check::{Checked, Kind, Knowledge, Request};
 use rewarp_api::isa::{IsaError, Module};
-use rewarp_schema::device::LaunchEnd;
-use rewarp_schema::{LaunchIndex, Step};
+use rewarp_schema::device::{Action, LaunchEnd};
+use rewarp_schema::{DeviceAddr, LaunchIndex, Step};
 
 use crate::options::Options;
 
@@ -39,25 +40,46 @@ struct Ready<'a> {
     launch: &'a LaunchRecord,
     module: Arc<dyn Module>,
     memory: DeviceMemory,
+    follows_sums: bool,
+    confines: Vec<Range<DeviceAddr>>,
 }
 
 impl<'a> Ready<'a> {
-    fn new(log: &DeviceLog, launch: &'a LaunchRecord) -> Result<Result<Self, Obstacle>, LogError> {
+    fn new(
+        log: &DeviceLog,
+        launch: &'a LaunchRecord,
+        options: &Options,
+    ) -> Result<Result<Self, Obstacle>, LogError> {
         if !launch.snapshots {
             return Ok(Err(Obstacle::NoSnapshot));
         }
         Ok(match log.code(launch.module) {
             Ok(module) => match log.memory_before(launch.index) {
                 Err(LogError::Unavailable(reason)) => Err(Obstacle::NotRecomputed(reason)),
-                memory => Ok(Ready { launch, module, memory: memory? }),
+                memory => Ok(Ready {
+                    launch,
+                    module,
+                    memory: memory?,
+                    follows_sums: options.wants_kind(Kind::Nondeterministic),
+                    confines: confines(log, launch),
+                }),
             },
             Err(reason) => Err(reason.into()),
         })
     }
 
     fn check(self, known: &mut Knowledge) -> Outcome {
-        let request = Request { launch: self.launch.index, until: Some(step_limit(self.launch)), known };
-        Ok(self.module.check(&self.launch.launch, self.memory, request)?)
+        let request = Request {
+            launch: self.launch.index,
+            until: Some(step_limit(self.launch)),
+            known,
+            follows_sums: self.follows_sums,
+            passes_faults: true,
+            confines: &self.confines,
+        };
+        let mut checked = self.module.check(&self.launch.launch, self.memory, request)?;
+        crate::freed_parts::explain(&mut checked.mistakes, &self.confines);
+        Ok(checked)
     }
 
     fn guess(self) -> Option<Guessed> {
@@ -65,6 +87,19 @@ impl<'a> Ready<'a> {
         let checked = self.check(&mut known).ok()?;
         Some(Guessed { checked, known })
     }
+}
+
+/// The parts of buffers that the launch's call says that it was given.
+fn confines(log: &DeviceLog, launch: &LaunchRecord) -> Vec<Range<DeviceAddr>> {
+    let records = log.records();
+    let Some(Action::Ran(operation)) = records.get(launch.record).map(|it| &it.action) else {
+        return Vec::new();
+    };
+    let of_call = &records[records.partition_point(|it| it.event < operation.submitted)..];
+    let mut actions = of_call.iter().take_while(|it| it.event == operation.submitted).map(|it| &it.action);
+    actions
+        .find_map(|it| if let Action::Confined(parts) = it { Some(parts.clone()) } else { None })
+        .unwrap_or_default()
 }
 
 /// A launch that ran on a GPU has no count of steps, and may never end in the canonical schedule.
@@ -84,9 +119,10 @@ fn step_limit(launch: &LaunchRecord) -> Step {
 pub fn check_alone(
     log: &DeviceLog,
     launch: &LaunchRecord,
+    options: &Options,
     known: &mut Knowledge,
 ) -> Result<Outcome, LogError> {
-    Ok(Ready::new(log, launch)?.and_then(|ready| ready.check(known)))
+    Ok(Ready::new(log, launch, options)?.and_then(|ready| ready.check(known)))
 }
 
 struct Guessed {
@@ -134,7 +170,7 @@ impl<'a> Reexecutor<'a> {
                 None => tracing::debug!(launch = launch.index.0, "the launch is checked again, in order"),
             }
         }
-        check_alone(self.log, launch, known)
+        check_alone(self.log, launch, self.options, known)
     }
 
     /// Checks the launches from `first` on, as many as keep all cores busy.
@@ -145,7 +181,7 @@ impl<'a> Reexecutor<'a> {
         let mut batch = Vec::new();
         for launch in wanted.take(LAUNCHES_PER_CORE * rayon::current_num_threads()) {
             self.guesses.insert(launch.index, None);
-            batch.extend(Ready::new(self.log, launch)?);
+            batch.extend(Ready::new(self.log, launch, self.options)?);
         }
         if batch.len() > 1 {
             let guesses =

@@ -13,7 +13,7 @@ use crate::lockstep::{Sources, WaveOrder};
 use crate::options::Options;
 use crate::report::Report;
 use crate::suppressions::{Candidate, Tally};
-use crate::wording;
+use crate::{leaks, members, wording};
 
 const WAVE_ORDER_UNKNOWN: &str = "lanes of one wave share memory, and only the source can tell whether they race; \
     build with -g, and keep the source or pack it into the trace";
@@ -25,6 +25,7 @@ struct Merged {
     /// The launches that have made the mistake, and how many calls or host instructions have.
     launches: BTreeSet<LaunchIndex>,
     others: u64,
+    leaked_bytes: u64,
 }
 
 pub struct Resolver<'a, 's> {
@@ -73,10 +74,13 @@ impl<'a, 's> Resolver<'a, 's> {
             self.add(draft);
         }
         report.filtered += self.filtered.len();
-        for Merged { mut finding, launches, others, .. } in self.merged {
+        for Merged { mut finding, launches, others, leaked_bytes, .. } in self.merged {
             // A read that came too early is a race, and is not also reported as a read of unwritten memory.
             if finding.kind == Kind::Uninitialized && self.racing.contains(&finding.notes[0].frames) {
                 continue;
+            }
+            if finding.kind == Kind::Leak {
+                finding.message = leaks::message(leaked_bytes);
             }
             finding.occurrences = launches.len() as u64 + others;
             report.findings.push(finding);
@@ -95,6 +99,11 @@ impl<'a, 's> Resolver<'a, 's> {
     fn add(&mut self, draft: Draft) {
         let notes: Vec<_> = draft.faults.iter().map(|fault| self.note(fault)).collect();
         let sites = sites_of(&notes);
+        if let Some(member) = &draft.circumstances.member
+            && !members::is_indexed(self.log.trace(), &notes[0], member)
+        {
+            return;
+        }
         let mut wave_order = None;
         if draft.circumstances.in_lockstep {
             wave_order = Some(self.sources.order_of(&notes));
@@ -102,6 +111,7 @@ impl<'a, 's> Resolver<'a, 's> {
         // A compiler may make two instructions of one barrier.
         let is_one_barrier = draft.kind == Kind::BarrierDivergence
             && !sites.is_empty()
+            && notes.len() > 1
             && notes.iter().all(|note| note.frames == notes[0].frames);
         let is_further_effect = draft.kind == Kind::Uninitialized
             && self.unwritten_reads.contains(&notes[0].frames)
@@ -118,7 +128,7 @@ impl<'a, 's> Resolver<'a, 's> {
         let kernel = launch.map(|launch| launch.name.clone());
         let candidate = Candidate {
             kind: draft.kind,
-            circumstances: draft.circumstances,
+            circumstances: &draft.circumstances,
             notes: &notes,
             sites: &sites,
             kernel: kernel.as_deref(),
@@ -157,12 +167,19 @@ impl<'a, 's> Resolver<'a, 's> {
         let index = *self.indices.entry(identity).or_insert(self.merged.len());
         if index == self.merged.len() {
             let finding = self.finding(&draft, notes, sites, kernel);
-            self.merged.push(Merged { finding, distance, launches: BTreeSet::new(), others: 0 });
+            self.merged.push(Merged {
+                finding,
+                distance,
+                launches: BTreeSet::new(),
+                others: 0,
+                leaked_bytes: 0,
+            });
         } else if distance > self.merged[index].distance {
             self.merged[index].finding = self.finding(&draft, notes, sites, kernel);
             self.merged[index].distance = distance;
         }
         let merged = &mut self.merged[index];
+        merged.leaked_bytes += draft.leaked_bytes;
         merged.launches.extend(draft.launch.iter().chain(&draft.repeats));
         if draft.launch.is_none() {
             merged.others += 1;
@@ -200,7 +217,13 @@ impl<'a, 's> Resolver<'a, 's> {
         match place {
             Place::Device(spot) => Note {
                 text: format!("{text}, {}", wording::thread(self.log, spot)),
-                position: format!("L{}:{}:{}:{}", spot.launch, spot.step, spot.lane.block, spot.lane.thread),
+                position: format!(
+                    "L{}:{}:{}:{}",
+                    spot.launch,
+                    wording::reachable_step(self.log, spot),
+                    spot.lane.block,
+                    spot.lane.thread
+                ),
                 frames: self.symbols.frames(spot),
                 is_call: false,
             },

@@ -7,6 +7,7 @@ use std::sync::atomic::AtomicBool;
 
 use rewarp_api::isa::{Execution, Fault, FaultKind, Goal, Module, Printed, Stop};
 use rewarp_api::plugin::{Fatal, KernelJob};
+use rewarp_api::texture::may_be_labelled;
 use rewarp_api::{DeviceMemory, MemoryError, PAGE_SIZE};
 use rewarp_schema::device::{Digest, FaultCause, LaunchEnd, LaunchResult};
 use rewarp_schema::{CodeAddr, DeviceAddr, Step};
@@ -20,6 +21,9 @@ use crate::software::page_runs;
 const INSTRUCTION_BYTES: u64 = 4;
 /// A [`LaunchResult`] with more runs of pages than this covers their gaps too.
 const MOST_RUNS: usize = 1024;
+
+/// From this step on, a recorded launch of unknown length is given up if it only waits.
+const PATIENCE: Step = Step(1 << 24);
 
 /// The result of a launch.
 pub struct Ran {
@@ -56,6 +60,19 @@ pub fn go_on(
     };
     let is_waiting = stop.is_none();
     Ran { is_waiting, ..Ran::of(code, job, execution, stop.unwrap_or(Stop::Interrupted)) }
+}
+
+/// Runs a recorded launch again, as far as it got. `None` if its length is unknown, and it only waits.
+pub fn run_again(
+    execution: &mut dyn Execution,
+    end: &LaunchEnd,
+    steps: Option<Step>,
+    interrupt: &AtomicBool,
+) -> Option<Stop> {
+    let Some(steps) = steps else { return polling::run_unless_waiting(execution, PATIENCE, interrupt) };
+    // One step more than was recorded reaches the fault, and bounds a launch that would never end.
+    let until = Step(steps.0.saturating_add(u64::from(*end != LaunchEnd::Interrupted)));
+    Some(execution.run(&Goal { until: Some(until), interrupt: Some(interrupt), ..Goal::default() }))
 }
 
 impl Ran {
@@ -150,6 +167,7 @@ pub fn memory_for(
     }
     let mut memory = DeviceMemory::default();
     let mut reached = BTreeSet::new();
+    roots.extend(layout.allocations().iter().filter(|it| may_be_labelled(it)).map(|it| it.start));
     while let Some(pointer) = roots.pop() {
         let Some(allocation) = layout.allocation_below(pointer) else { continue };
         if !allocation.holds(pointer, 0) || !reached.insert(allocation.start) {
@@ -157,6 +175,7 @@ pub fn memory_for(
         }
         let earlier = memory.clone();
         memory.allocate(allocation)?;
+        roots.extend(layout.neighbours(&allocation).iter().flatten().map(|it| it.start));
         copy_pages(backend, whole_pages(allocation.range()), &mut memory)?;
         for &page in pages_of(&memory.changed_pages(&earlier), &allocation) {
             let leads_on = |word: &DeviceAddr| layout.allocation_at(*word).is_some();

@@ -12,7 +12,7 @@ use crate::catalog::Catalog;
 
 /// Only the file that defines this is taken for the C library.
 const LIBC_MARKER: &str = "__libc_start_main";
-pub const LIBC_FUNCTIONS: [&str; 3] = ["printf", "pthread_create", "pthread_detach"];
+pub const LIBC_FUNCTIONS: [&str; 4] = ["printf", "exit", "pthread_create", "pthread_detach"];
 
 /// Functions are given by their offsets in the file.
 #[derive(Default)]
@@ -64,7 +64,7 @@ fn try_inspect(data: Data, catalog: &Catalog) -> object::Result<Findings> {
     findings.traps.sort();
     for name in LIBC_FUNCTIONS {
         // Before glibc 2.34, the thread functions had a library of their own.
-        let is_trusted = name != "printf" || offset_of(LIBC_MARKER).is_some();
+        let is_trusted = name.starts_with("pthread") || offset_of(LIBC_MARKER).is_some();
         if is_trusted && let Some(offset) = offset_of(name) {
             findings.libc.push((name, offset));
         }
@@ -88,8 +88,10 @@ fn find_symbols<'a>(
         let strings = sections.section(SectionIndex(table.sh_link(LE) as usize))?.data(LE, data)?;
         for symbol in table.data_as_array::<elf::Sym64<LE>, _>(LE, data)? {
             let rest = strings.get(symbol.st_name(LE) as usize..).unwrap_or_default();
-            // No runtime has C++ names, and most of a large library's are.
-            if rest.starts_with(b"_Z") || !matches!(symbol.st_type(), elf::STT_FUNC | elf::STT_NOTYPE) {
+            // Most of a large library's names are C++'s, and hardly any that are wanted.
+            let is_unwanted =
+                rest.starts_with(b"_Z") && !catalog.mangled.iter().any(|it| rest.starts_with(it.as_bytes()));
+            if is_unwanted || !matches!(symbol.st_type(), elf::STT_FUNC | elf::STT_NOTYPE) {
                 continue;
             }
             let name = rest.split(|&byte| byte == 0).next().unwrap_or_default();

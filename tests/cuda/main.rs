@@ -4,6 +4,9 @@ mod api;
 mod clients;
 mod code;
 mod failures;
+mod hopper;
+mod management;
+mod mappings;
 mod rules;
 mod vendor;
 

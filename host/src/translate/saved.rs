@@ -34,9 +34,9 @@ fn trace_marker(cache: &Path, trace: &Metadata) -> PathBuf {
     cache.join("own-traces").join(version_name(trace))
 }
 
-/// Lets replays of the trace at `path` use the saved translations. It has just been recorded, and is complete.
+/// Lets replays of the trace at `path` use the saved translations, and a vendor's device. It has just been recorded, and is complete.
 pub fn remember_own_trace(path: &Path) {
-    let Some(cache) = cache_folder().filter(|cache| cache.join("code").is_dir()) else { return };
+    let Some(cache) = cache_folder() else { return };
     let Some(trace) = fs::metadata(path).ok().filter(Metadata::is_file) else { return };
     let marker = trace_marker(&cache, &trace);
     let Some(folder) = marker.parent() else { return };

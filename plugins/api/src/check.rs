@@ -47,6 +47,13 @@ kinds! {
     Assert = "assert",
     Hang = "hang",
     ApiError = "api-error",
+    Leak = "leak",
+    Nondeterministic = "nondeterministic",
+}
+
+impl Kind {
+    /// Correct programs often have these, so they are looked for only on request.
+    pub const ON_REQUEST: &[Kind] = &[Kind::Leak, Kind::Nondeterministic];
 }
 
 /// One thread's execution of one instruction.
@@ -124,8 +131,10 @@ pub enum Distance {
 }
 
 /// What is known of a mistake beyond its kind. Each field is for some kinds only.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Circumstances {
+    /// It is an overrun of this member of a structure, if the source indexes that and not the whole.
+    pub member: Option<String>,
     pub memory: Option<Space>,
     pub effect: Option<Effect>,
     pub distance: Option<Distance>,
@@ -183,6 +192,19 @@ pub struct Request<'a> {
     /// Where to stop, if the launch has not ended by then.
     pub until: Option<Step>,
     pub known: &'a mut Knowledge,
+    /// The parts of buffers that its arguments point at the starts of, and that it must stay within.
+    pub confines: &'a [Range<DeviceAddr>],
+    /// Whether to look for [`Kind::Nondeterministic`].
+    pub follows_sums: bool,
+    /// Whether to go on past a fault, and past `until` with it.
+    pub passes_faults: bool,
+}
+
+impl<'a> Request<'a> {
+    /// For a check of a whole launch, up to its first fault.
+    pub fn new(launch: LaunchIndex, known: &'a mut Knowledge) -> Self {
+        Request { launch, until: None, known, confines: &[], follows_sums: false, passes_faults: false }
+    }
 }
 
 /// What launches did, in numbers.

@@ -13,6 +13,11 @@ pub struct Float {
     pub fraction: u32,
 }
 
+impl Float {
+    /// The 8-bit format that has numbers where others have infinities, and a NaN only with all bits set.
+    pub const E4M3: Float = Float { bits: 8, fraction: 3 };
+}
+
 /// Whose memory a generic address lies in. Registers have such addresses too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Home {
@@ -43,6 +48,8 @@ pub enum Relation {
     Rearrangement,
     /// Arithmetic on operands of the first format, with a result of the second.
     Float(Float, Float),
+    /// An element of a matrix product. Its operands are the two factors of its chief term, and what it is added to, if anything.
+    Product { factors: [Float; 2], sum: Float },
     /// Other arithmetic. With `carries`, it keeps what does not fit for another instruction.
     Other { carries: bool },
     /// It cannot be followed.

@@ -51,6 +51,10 @@ pub trait Isa: Send + Sync {
 /// The variable that device `malloc` takes from. It may be placed with any size.
 pub const HEAP_VARIABLE: &str = "<device heap>";
 
+/// The variable of a module that calls through pointers. It holds zeros unless a driver has loaded the module. Then
+/// its first word is 1, and pairs of words follow: a function's address on the GPU, and its own.
+pub const FUNCTIONS_VARIABLE: &str = "<functions on the GPU>";
+
 /// A module-level variable in global or constant memory.
 #[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
 pub struct Variable {
@@ -131,6 +135,11 @@ pub trait Module: Send + Sync {
 
     /// The real instructions in `range`.
     fn disassemble(&self, range: Range<CodeAddr>) -> Vec<(CodeAddr, String)>;
+
+    /// If the launch is a call to a library, which has no code to step through: its arguments, by name.
+    fn library_arguments(&self, _launch: &Launch) -> Option<String> {
+        None
+    }
 }
 
 /// One kernel launch.

@@ -20,12 +20,16 @@ pub struct Dialect {
     pub maker: &'static str,
     pub gpu: &'static str,
     pub libraries: fn() -> Vec<Library>,
+    /// The program's own functions whose calls are seen.
+    pub observed: &'static [&'static str],
     /// The driver API has error codes of its own, needs a context, and sets no last error.
     pub separate_driver: bool,
     /// A copy fails if its direction does not fit its pointers.
     pub checks_direction: bool,
     /// Before this release, a call that succeeds clears the last error.
     pub keeps_errors_from: u32,
+    /// The first release whose virtual memory API is supported.
+    pub maps_memory_from: u32,
     /// The word that ends a launch's list of options.
     pub end_of_options: u64,
     /// An upload from ordinary memory returns once its source is read, and any copy within the host is synchronous.
@@ -96,10 +100,17 @@ pub static CUDA: Dialect = Dialect {
     runtime: "CUDA",
     maker: "NVIDIA",
     gpu: "NVIDIA GPU",
-    libraries: || vec![crate::names::runtime(), crate::names::driver()],
+    libraries: || {
+        [crate::names::runtime(), crate::names::driver(), crate::management::library()]
+            .into_iter()
+            .chain(rewarp_cuda_libraries::libraries())
+            .collect()
+    },
+    observed: rewarp_cuda_libraries::OBSERVED,
     separate_driver: true,
     checks_direction: true,
     keeps_errors_from: 0,
+    maps_memory_from: 0,
     end_of_options: 0,
     stages_copies: true,
     waits_to_free_pooled: false,
@@ -113,7 +124,7 @@ pub static CUDA: Dialect = Dialect {
         code: if driver { code.for_driver() } else { code },
         name: code.name(driver),
     },
-    software: |_, ordinal| Machine::software(ordinal),
+    software: crate::posing::software,
     layouts: &CudaLayouts,
     texturing: Texturing {
         sampling_bytes: size_of::<WholeTextureDesc>() as u64,
@@ -125,5 +136,5 @@ pub static CUDA: Dialect = Dialect {
     },
     binding: &crate::vendor::NVIDIA,
     read_image: Image::read,
-    prepare: |image, machine| image.prepare(machine.architecture() as u32),
+    prepare: Image::prepare,
 };

@@ -8,8 +8,12 @@ mod job;
 mod observer;
 mod rules;
 
+use std::ffi::OsString;
+
 pub use call::{Argument, Call, Out, Plain};
-pub use device::{Callback, DEVICE_WINDOW, DeviceControl, MIRRORED_WINDOW};
+pub use device::{
+    ALLOCATED_WINDOW, Callback, DEVICE_WINDOW, DRIVER_WINDOW, DeviceControl, MIRRORED_WINDOW, RESERVED_WINDOW,
+};
 pub use error::{BadPointer, Fatal};
 pub use host::Host;
 pub use job::KernelJob;
@@ -45,6 +49,8 @@ pub struct Options {
     pub snapshots: Snapshots,
     /// How many devices the software device poses as. Zero means one.
     pub devices: u32,
+    /// What it poses as where an API has compute capabilities: 90 for 9.0. By default the program's code decides.
+    pub compute_capability: Option<u32>,
     /// Holds device work back until the program waits for it, and shuffles blocks and warps by this seed.
     pub chaos: Option<u64>,
 }
@@ -78,6 +84,16 @@ pub trait Plugin: Sync {
     fn name(&self) -> &'static str;
 
     fn libraries(&self) -> Vec<Library>;
+
+    /// Functions that the session sees each call to, in any file. It answers them with [`Reply::Proceed`].
+    fn observed(&self) -> &'static [&'static str] {
+        &[]
+    }
+
+    /// The variables to set for a program that would otherwise start with `environment`.
+    fn variables(&self, _environment: &[(OsString, OsString)]) -> Vec<(&'static str, OsString)> {
+        Vec::new()
+    }
 
     /// A process is about to make its first call.
     fn start(&self, options: &Options) -> Box<dyn Session>;
@@ -116,6 +132,10 @@ pub enum Reply {
     Return(u64),
     /// Make the call again when these operations are complete.
     Wait(Vec<OperationId>),
+    /// Run the program's own function, with these words in its argument registers. See [`Plugin::observed`].
+    Proceed([u64; 6]),
+    /// End the program with this status, through the C library's `exit`.
+    Exit(i32),
 }
 
 /// The state of one runtime in one process.

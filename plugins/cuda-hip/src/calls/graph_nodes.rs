@@ -16,6 +16,7 @@ use crate::structures::graphs::{
     HostNodeParams, KernelNodeParamsV2, MemAllocNodeParams, NodeParams, node_type,
 };
 use crate::structures::launches::{LaunchAttribute, dim3};
+use crate::vendor::protocol::NativeLaunch;
 
 /// Takes a call's remaining arguments, and gives what the node is to do.
 type Parameters = fn(&mut Cx<'_, '_>) -> Result<Action>;
@@ -115,11 +116,16 @@ impl Cx<'_, '_> {
     fn set_node_attribute(&mut self, node: u64, id: u32, value: u64) -> Result {
         let attribute = LaunchAttribute { id, _padding: 0, value: self.call.get(value)? };
         check_launch_attribute(&attribute)?;
+        if super::limits::cluster_in(&attribute).is_some_and(|it| it.count() > 1) {
+            return unsupported("with clusters");
+        }
         let Action::Job(Job::Kernel(job)) = &mut self.node(node)?.action else {
             return Err(Code::InvalidValue.into());
         };
         if id == launch_attribute::COOPERATIVE {
-            job.native = vec![(attribute.value[0] != 0).into()];
+            job.native =
+                NativeLaunch { is_cooperative: attribute.value[0] != 0, ..NativeLaunch::of(&job.native) }
+                    .to_bytes();
         }
         self.set_hint(node, id, value)
     }
@@ -143,6 +149,7 @@ fn any(c: &mut Cx<'_, '_>) -> Result<Action> {
         node_type::EVENT_RECORD => (record, handle),
         node_type::MEM_ALLOC => (allocate, own),
         node_type::MEM_FREE => return Ok(Action::Free(handle)),
+        node_type::CONDITIONAL if c.state.dialect.separate_driver => (super::conditionals::conditional, own),
         other => return unsupported(&format!("with node type {other}")),
     };
     c.call.continue_with(argument);
@@ -170,6 +177,7 @@ fn kernel(c: &mut Cx<'_, '_>) -> Result<Action> {
 
 fn copy_action(c: &mut Cx<'_, '_>, transfer: Transfer) -> Result<Action> {
     let Transfer { to, from, .. } = c.locate(transfer)?;
+    rewarp_device::log_borrowed(c.call.host, [from, to])?;
     Ok(Action::Job(Job::Copy { from, to }))
 }
 

@@ -5,12 +5,12 @@ use rewarp_api::plugin::{KernelJob, Out};
 use rewarp_device::Job;
 use rewarp_schema::Dim3;
 
-use super::functions::{MAX_DYNAMIC_SHARED_BYTES, MAX_THREADS};
+use super::limits::cluster_in;
 use crate::code::display_name;
 use crate::context::Cx;
-use crate::error::{Code, Result, ensure, ensure_same_device, unsupported};
-use crate::machine::attribute::*;
+use crate::error::{Code, Result, ensure_same_device, unsupported};
 use crate::structures::launches::{DriverLaunchConfig, LaunchAttribute, LaunchConfig, dim3};
+use crate::vendor::protocol::NativeLaunch;
 
 /// The keys in a launch's list of options.
 const BUFFER_POINTER: u64 = 1;
@@ -81,9 +81,6 @@ pub fn check_launch_attribute(attribute: &LaunchAttribute) -> Result {
     use launch_attribute::*;
     match attribute.id {
         COOPERATIVE => Ok(()),
-        CLUSTER_DIMENSION if attribute.value[..3].iter().any(|&blocks| blocks > 1) => {
-            unsupported("with clusters")
-        }
         PROGRAMMATIC_EVENT | LAUNCH_COMPLETION_EVENT => unsupported("with an event among its attributes"),
         DEVICE_UPDATABLE_KERNEL_NODE if attribute.value[0] != 0 => {
             unsupported("for a node that the device can update")
@@ -146,10 +143,12 @@ impl Cx<'_, '_> {
         extra: u64,
     ) -> Result {
         let mut is_cooperative = false;
+        let mut cluster = None;
         for attribute in
             self.call.array::<LaunchAttribute>(config.attributes, config.attribute_count.into())?
         {
             check_launch_attribute(&attribute)?;
+            cluster = cluster_in(&attribute).or(cluster);
             if attribute.id == launch_attribute::COOPERATIVE {
                 is_cooperative = attribute.value[0] != 0;
             }
@@ -163,11 +162,16 @@ impl Cx<'_, '_> {
             extra,
             is_cooperative,
         };
-        self.launch(&request, config.stream)
+        let mut job = self.job_for_stream(&request, config.stream)?;
+        if let Job::Kernel(job) = &mut job {
+            job.launch.cluster = self.checked_cluster(function, request.grid, cluster)?;
+        }
+        self.enqueue_on(config.stream, job)
     }
 
     pub fn launch(&mut self, request: &Request, stream: u64) -> Result {
         let job = self.job_for_stream(request, stream)?;
+        self.confine_to_tensors(&job, stream)?;
         self.enqueue_on(stream, job)
     }
 
@@ -184,10 +188,16 @@ impl Cx<'_, '_> {
     pub fn kernel_job(&mut self, request: &Request) -> Result<Job> {
         let (module, kernel) = self.function(request.function)?;
         self.check_sizes(request)?;
-        let name = display_name(&kernel.name);
+        if self.is_on_gpu() && self.state.kernels.is_shared_from_another(request.function, self.ordinal()) {
+            return unsupported("for a kernel whose module has managed variables, on a second GPU,");
+        }
+        let names = &mut self.state.kernels.display_names;
+        let name = names.entry(kernel.name.clone()).or_insert_with(|| display_name(&kernel.name)).clone();
         let arguments = self.arguments(request, &kernel)?;
-        let native = vec![request.is_cooperative.into()];
-        let needs_cpu = self.may_use_textures(module, &kernel.name, &arguments)?;
+        let uses_objects = self.may_use_textures(module, &kernel.name)?;
+        let needs_cpu = uses_objects && !self.state.dialect.binding.carries_textures;
+        let native = NativeLaunch { is_cooperative: request.is_cooperative, may_use_surfaces: uses_objects }
+            .to_bytes();
         if needs_cpu {
             self.call
                 .host
@@ -199,7 +209,7 @@ impl Cx<'_, '_> {
             block: request.block,
             dynamic_shared_bytes: request.shared_bytes as u32,
             arguments,
-            cluster: None,
+            cluster: self.checked_cluster(request.function, request.grid, None)?,
             shuffle: None,
             schedule: Default::default(),
         };
@@ -209,28 +219,6 @@ impl Cx<'_, '_> {
             needs_cpu,
             ..KernelJob::new(module, name, launch)
         }))
-    }
-
-    fn check_sizes(&mut self, request: &Request) -> Result {
-        let &Request { function, grid, block, shared_bytes, .. } = request;
-        // The limits of the three axes are consecutive attributes.
-        let fits = |size: Dim3, first_limit| {
-            let mut axes = [size.x, size.y, size.z].into_iter().zip(first_limit..);
-            axes.all(|(count, limit)| (1..=self.limit(limit)).contains(&count.into()))
-        };
-        ensure(fits(grid, MAX_GRID_DIM_X) && fits(block, MAX_BLOCK_DIM_X), Code::InvalidConfiguration)?;
-        ensure(block.count() <= self.limit(MAX_THREADS_PER_BLOCK), Code::InvalidConfiguration)?;
-        ensure(block.count() <= self.function_attribute(function, MAX_THREADS)? as u64, Code::InvalidValue)?;
-        let most_shared = self.function_attribute(function, MAX_DYNAMIC_SHARED_BYTES)?;
-        ensure(shared_bytes <= most_shared as u64, Code::InvalidValue)?;
-        if request.is_cooperative {
-            let resident = self.resident_blocks(function, block.count(), shared_bytes)?;
-            ensure(
-                grid.count() <= resident * self.limit(MULTIPROCESSOR_COUNT),
-                Code::CooperativeLaunchTooLarge,
-            )?;
-        }
-        Ok(())
     }
 
     fn arguments(&self, request: &Request, kernel: &Kernel) -> Result<Vec<u8>> {

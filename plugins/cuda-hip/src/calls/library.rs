@@ -7,7 +7,7 @@ use crate::context::Cx;
 use crate::error::{Code, Result, ensure, unsupported};
 use crate::names::{NoSymbol, driver_symbol};
 
-const DRIVER_VERSION: u32 = 13000;
+pub const DRIVER_VERSION: u32 = 13000;
 const RUNTIME_12_VERSION: u32 = 12090;
 const UNKNOWN_ERROR: &str = "unrecognized error code";
 
@@ -36,9 +36,25 @@ calls! { c;
     #[Query] Nothing cudaDriverGetVersion | cuDriverGetVersion(out: Out<u32>) => c.put(out, DRIVER_VERSION);
     #[Query] Nothing cudaRuntimeGetVersion(out: Out<u32>) => c.put(out, if c.release == 12 { RUNTIME_12_VERSION } else { DRIVER_VERSION });
     Nothing cudaProfilerStart | cudaProfilerStop | cuProfilerStart | cuProfilerStop() => ();
-    #[Query] Nothing cudaGetExportTable | cuGetExportTable() => unsupported::<()>(
-        "(undocumented; a stripped static CUDA runtime, as in cuBLAS, cannot start without it)"
-    );
+    #[Query] Nothing cudaGetExportTable | cuGetExportTable() => {
+        // The compiler does without it.
+        ensure(!c.state.libraries.libraries.is_compiling(c.call.host), Code::NotSupported)?;
+        unsupported::<()>("(undocumented; a stripped static CUDA runtime cannot start without it)")
+    };
+    // Nothing is ever logged. What rewarp has to say about a call goes to standard error.
+    Nothing cuLogsRegisterCallback | cudaLogsRegisterCallback(function: u64, _: u64, out: Out<u64>) => {
+        ensure(function != 0, Code::InvalidValue)?;
+        let handle = c.state.handle();
+        c.put_optional(out, handle)
+    };
+    Nothing cuLogsUnregisterCallback | cudaLogsUnregisterCallback() => ();
+    #[Query] Nothing cuLogsCurrent | cudaLogsCurrent(out: Out<u32>) => c.put(out, 0);
+    #[Query] Nothing cuLogsDumpToMemory | cudaLogsDumpToMemory(_: u64, text: Out<u8>, len: Out<u64>) => {
+        if c.call.get::<u64>(len.address)? > 0 {
+            c.put(text, 0)?;
+        }
+        c.put(len, 0)
+    };
     #[Query] Nothing cuGetProcAddress(name: u64, out: Out<u64>, release: u32, flags: u64, status: Out<u32>) =>
         c.entry_point(name, out, release, flags, if c.revision > 1 { status } else { Out::at(0) });
     #[Query] Nothing cudaGetDriverEntryPoint(name: u64, out: Out<u64>, flags: u64, status: Out<u32>) =>

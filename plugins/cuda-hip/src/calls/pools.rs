@@ -86,11 +86,11 @@ impl Pool {
 }
 
 calls! { c;
-    Context cudaMallocAsync | cuMemAllocAsync(out: Out<u64>, size: u64, stream: u64) => {
+    #[Allocation] Context cudaMallocAsync | cuMemAllocAsync(out: Out<u64>, size: u64, stream: u64) => {
         let device = c.stream_device(stream)?;
         c.allocate_in_order(out, size, c.state.pools.current(device), stream)
     };
-    Context cudaMallocFromPoolAsync | cuMemAllocFromPoolAsync(out: Out<u64>, size: u64, pool: u64, stream: u64) =>
+    #[Allocation] Context cudaMallocFromPoolAsync | cuMemAllocFromPoolAsync(out: Out<u64>, size: u64, pool: u64, stream: u64) =>
         c.allocate_in_order(out, size, pool, stream);
     Context cudaFreeAsync | cuMemFreeAsync(at: u64, stream: u64) => c.free_in_order(at, stream);
 
@@ -241,6 +241,7 @@ impl Cx<'_, '_> {
         }
         ensure(self.allocation_at(at).is_some_and(|it| it.kind == Kind::Global), Code::InvalidValue)?;
         let owner = self.state.memory.owned.get(&at).ok_or(Code::InvalidValue)?;
+        ensure(!matches!(owner.origin, Origin::Mapped { .. }), Code::InvalidValue)?;
         let is_of_graph = matches!(owner.origin, Origin::Graph { .. });
         if self.is_capturing(stream) {
             ensure(is_of_graph, Code::InvalidValue)?;

@@ -1,9 +1,11 @@
 //! `wgmma`. Each of the four warps computes its own 16 rows, as soon as it issues the instruction.
 
-use rewarp_simt::{Addresses, Flow, first, window};
+use rewarp_simt::{Addresses, Flow, Queue, Successors, first, window};
 
+use super::explain::{self, Matrix};
 use super::fragment::{Element, Fragment};
 use crate::exec::lanewise::Source;
+use crate::exec::memory::groups_left;
 use crate::exec::warp::Exchange;
 use crate::exec::{Context, Decoded, Decoder, LANES, Row, control, decoder};
 use crate::syntax::{Number, Operand};
@@ -36,6 +38,21 @@ impl Shared {
             start + line / 8 * lines + piece / span * pieces + (line % 8 * span + piece % span) * PIECE;
         let phase = (plain >> 7).wrapping_sub((descriptor >> 49 & 7) as usize);
         (plain ^ (phase % span * PIECE)) as u64
+    }
+
+    /// Where the elements of `count` rows from `top` lie.
+    fn matrix(&self, context: &Context<'_>, top: usize, count: usize) -> Matrix {
+        let lane = first(context.lanes);
+        let descriptor = self.descriptor.bits(context.registers, lane);
+        let bytes = (self.element.bits() / 8).max(1);
+        let depth = DEPTH_BYTES / bytes;
+        let element = |at: usize| {
+            let row = top + at / depth;
+            let in_piece = if self.transposed { row } else { at % depth } * bytes % PIECE;
+            let address = window::SHARED + self.offset(descriptor, row, at % depth) + in_piece as u64;
+            context.element_at(lane, address, bytes as u32)
+        };
+        Matrix { element: self.element, places: (0..count * depth).map(element).collect() }
     }
 
     /// The values of `count` rows from `top`, row after row.
@@ -73,9 +90,32 @@ enum Left {
 }
 
 pub fn wgmma(d: &mut Decoder<'_, '_>) -> Decoded {
-    if d.mode(&["mma_async", "fence", "commit_group", "wait_group"])? != "mma_async" {
-        return control::nothing(d);
+    match d.mode(&["mma_async", "fence", "commit_group", "wait_group"])? {
+        "mma_async" => product(d),
+        "commit_group" => {
+            d.modifiers.retain(|it| !matches!(*it, "sync" | "aligned"));
+            Ok(Box::new(|context| {
+                context.commit(Queue::Products);
+                Flow::Next
+            }))
+        }
+        "wait_group" => wait(d),
+        _ => control::nothing(d),
     }
+}
+
+/// A product is over when all four warps have made their parts, and one thread may then tell others so.
+fn wait(d: &mut Decoder<'_, '_>) -> Decoded {
+    d.modifiers.retain(|it| !matches!(*it, "sync" | "aligned"));
+    let left = groups_left(d)?;
+    d.successors = Successors::Barrier;
+    Ok(Box::new(move |context| {
+        context.await_groups(Queue::Products, left);
+        if context.defers_signals() { Flow::GroupBarrier } else { Flow::Next }
+    }))
+}
+
+fn product(d: &mut Decoder<'_, '_>) -> Decoded {
     Exchange::whole_warp(d)?;
     d.modifiers.retain(|it| !matches!(*it, "popc" | "and"));
     let [m, n, k] = super::shape(d)?;
@@ -108,15 +148,25 @@ pub fn wgmma(d: &mut Decoder<'_, '_>) -> Decoded {
     let start = result.registers(d.sources(0, result.register_type())?)?;
     let to = d.destinations(0, result.register_type())?;
     let multiply = move |context: &mut Context<'_>| {
+        let top = context.first_thread as usize / LANES % 4 * WARP_ROWS;
         let a = match &left {
             Left::Registers(fragment, sources) => fragment.read(sources, context.registers),
-            Left::Shared(shared) => {
-                shared.read(context, context.first_thread as usize / LANES % 4 * WARP_ROWS, WARP_ROWS)?
-            }
+            Left::Shared(shared) => shared.read(context, top, WARP_ROWS)?,
         };
         let b = right.read(context, 0, n)?;
         let c = (accumulates.lanes(context.registers) & context.lanes != 0)
             .then(|| result.read(&start, context.registers));
+        for values in [&a, &b].into_iter().chain(&c) {
+            context.multiplies(values);
+        }
+        if context.explained_lanes() != 0 {
+            let a = match &left {
+                Left::Registers(fragment, sources) => fragment.matrix(sources, context.registers),
+                Left::Shared(shared) => shared.matrix(context, top, WARP_ROWS),
+            };
+            let start = c.as_ref().map(|_| result.matrix(&start, context.registers));
+            explain::product(context, [a, right.matrix(context, 0, n)], start, result, &to);
+        }
         result.write(&to, context, saturate, |row, column| {
             let pairs = a[row * k..][..k].iter().zip(&b[column * k..]);
             pairs.fold(c.as_ref().map_or(0.0, |c| c[row * n + column]), |sum, (a, b)| sum + sign * a * b)

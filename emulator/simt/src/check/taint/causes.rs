@@ -4,6 +4,7 @@ use rewarp_api::check::{Access, Spot};
 use rewarp_schema::{CodeAddr, LaunchIndex};
 use rustc_hash::FxHashMap;
 
+use super::special::Special;
 use crate::check::cells::SiteId;
 
 /// 0 for an ordinary value, else a number that [`Causes`] has given out.
@@ -28,11 +29,34 @@ pub fn is_used(tag: Tag) -> bool {
 pub enum Cause {
     /// This read found nothing written.
     Unwritten(Access),
+    /// A shuffle took it from this lane, which took no part.
+    Absent {
+        lane: usize,
+        may_be_unused: bool,
+    },
+    /// It is a sum of a product that may not be over. The turn keeps apart groups that are under way together.
+    Unfinished {
+        turn: u32,
+    },
+    /// A number that may be too large is being converted to 8 bits. Only the bits will tell whether it has become a
+    /// NaN, an infinity or neither. With the tag that it had before, or 0.
+    Narrowed {
+        source: Tag,
+    },
+    /// Its load faulted.
+    Lost,
     Infinity,
     /// With the tag of the infinity that it came from, or 0.
     Nan {
         infinity: Tag,
     },
+}
+
+impl Cause {
+    /// Whether it is a NaN or an infinity. Any other value is undefined.
+    pub fn is_number(self) -> bool {
+        matches!(self, Cause::Infinity | Cause::Nan { .. } | Cause::Narrowed { .. })
+    }
 }
 
 /// The first time that an instruction made a value with some cause.
@@ -46,6 +70,16 @@ pub struct Origin {
 #[derive(PartialEq, Eq, Hash)]
 enum Key {
     Unwritten(SiteId),
+    Absent(SiteId),
+    Narrowed {
+        site: SiteId,
+        source: Tag,
+    },
+    Unfinished {
+        site: SiteId,
+        turn: u32,
+    },
+    Lost,
     Infinity(SiteId),
     Nan {
         site: SiteId,
@@ -62,6 +96,8 @@ enum Key {
 pub struct Causes {
     origins: Vec<Origin>,
     tags: FxHashMap<Key, Tag>,
+    /// Whether any is a NaN or an infinity.
+    pub has_numbers: bool,
 }
 
 impl Causes {
@@ -73,18 +109,41 @@ impl Causes {
         Some(self.get(tag)?.cause)
     }
 
-    pub fn is_unwritten(&self, tag: Tag) -> bool {
-        matches!(self.cause(tag), Some(Cause::Unwritten(_)))
+    pub fn is_undefined(&self, tag: Tag) -> bool {
+        self.cause(tag).is_some_and(|cause| !cause.is_number())
+    }
+
+    pub fn is_number(&self, tag: Tag) -> bool {
+        self.cause(tag).is_some_and(Cause::is_number)
     }
 
     /// The tag of the values that `site` makes with this cause.
     pub fn tag(&mut self, cause: Cause, site: SiteId, spot: impl FnOnce() -> Spot) -> Tag {
         let key = match cause {
             Cause::Unwritten(_) => Key::Unwritten(site),
+            Cause::Absent { .. } => Key::Absent(site),
+            Cause::Unfinished { turn } => Key::Unfinished { site, turn },
+            Cause::Lost => Key::Lost,
+            Cause::Narrowed { source } => Key::Narrowed { site, source },
             Cause::Infinity => Key::Infinity(site),
             Cause::Nan { infinity } => Key::Nan { site, infinity },
         };
         self.intern(key, || Origin { cause, site, spot: spot() })
+    }
+
+    /// For a [`Cause::Narrowed`] whose outcome is now known: the tag of that outcome, with the same origin.
+    pub fn settle(&mut self, tag: Tag, outcome: Option<Special>) -> Tag {
+        let Some(Origin { cause: Cause::Narrowed { source }, site, spot }) = self.get(tag) else {
+            return tag;
+        };
+        let cause = match outcome {
+            Some(Special::Nan) if matches!(self.cause(*source), Some(Cause::Nan { .. })) => return *source,
+            Some(Special::Nan) => Cause::Nan { infinity: *source },
+            Some(Special::Infinity) => Cause::Infinity,
+            None => return 0,
+        };
+        let spot = spot.clone();
+        self.tag(cause, *site, || spot)
     }
 
     /// The tag of an infinity in global memory, which this launch or an earlier one made at `spot`.
@@ -95,7 +154,9 @@ impl Causes {
 
     fn intern(&mut self, key: Key, origin: impl FnOnce() -> Origin) -> Tag {
         *self.tags.entry(key).or_insert_with(|| {
-            self.origins.push(origin());
+            let origin = origin();
+            self.has_numbers |= origin.cause.is_number();
+            self.origins.push(origin);
             2 * self.origins.len() as Tag
         })
     }

@@ -1,45 +1,13 @@
 //! Follows tags through instructions that access no memory.
 
 use super::causes::{Cause, Tag, used};
+use super::special::{NotFinite, Special, classify};
 use crate::check::domain::NANS;
 use crate::check::executed::Executed;
 use crate::check::shadow::WarpShadow;
-use crate::check::{Checker, Float, Input, Meaning, Role};
-use crate::lanes::has_lane;
+use crate::check::{Checker, Input, Meaning, Role};
+use crate::lanes::{has_lane, lanes_where};
 use crate::{Mask, Program, Row, each};
-
-/// The lanes whose number is not finite.
-#[derive(Clone, Copy, Default)]
-pub struct NotFinite {
-    nan: Mask,
-    infinite: Mask,
-}
-
-impl NotFinite {
-    #[inline(always)]
-    pub fn lanes(self) -> Mask {
-        self.nan | self.infinite
-    }
-}
-
-/// Looks at the number that begins in the first of `rows`.
-#[inline(always)]
-pub fn classify<const W: usize>(rows: &[Row<W>], format: Float) -> NotFinite {
-    let is_double = format.bits == 64;
-    let top = &rows[usize::from(is_double)];
-    let magnitude_bits = (1_u32 << (format.bits.min(32) - 1)) - 1;
-    let fraction_bits = (1 << (format.fraction % 32)) - 1;
-    let exponent_bits = magnitude_bits & !fraction_bits;
-    let not_finite = Row::<W>::from_fn(|lane| top[lane] & exponent_bits).equal_to(exponent_bits);
-    if not_finite == 0 {
-        return NotFinite::default();
-    }
-    let mut infinite = Row::<W>::from_fn(|lane| top[lane] & magnitude_bits).equal_to(exponent_bits);
-    if is_double {
-        infinite &= rows[0].equal_to(0);
-    }
-    NotFinite { nan: not_finite & !infinite, infinite }
-}
 
 /// What the checks need of an instruction's input values, which it may overwrite.
 #[derive(Clone, Copy, Default)]
@@ -75,14 +43,15 @@ impl Operands {
         for &input in &meaning.inputs {
             match input {
                 Input::Register(row, rows) if 32 * rows >= format.bits => {
-                    let own = classify(&registers[row as usize..], format);
+                    let is_pair = meaning.pairs.inputs && 32 * rows >= 2 * format.bits;
+                    let own = classify(&registers[row as usize..], format, is_pair);
                     numbers.nan |= own.nan;
                     numbers.infinite |= own.infinite;
                 }
                 Input::Register(..) | Input::Mask(_) => {}
                 Input::Constant(bits) => {
                     let one_lane = [Row([bits as u32]), Row([(bits >> 32) as u32])];
-                    if classify(&one_lane, format).nan != 0 {
+                    if classify(&one_lane, format, meaning.pairs.inputs).nan != 0 {
                         numbers.nan = Mask::MAX;
                     }
                 }
@@ -90,6 +59,23 @@ impl Operands {
         }
         Operands { numbers, decides }
     }
+}
+
+/// The lanes whose `f64` may be too large for 8 bits.
+fn large_doubles<const W: usize>(rows: &[Row<W>]) -> Mask {
+    const LARGEST_E4M3: f64 = 448.0;
+    Row::<W>::from_fn(|lane| (f64::from_bits(u64::from(rows[1][lane]) << 32).abs() > LARGEST_E4M3).into())
+        .nonzero()
+}
+
+/// The lanes that shuffle from one that takes no part. A lane outside its own mask is at fault for that instead.
+fn lanes_without_source<P: Program<W>, const W: usize>(instruction: &Executed<'_, P, W>) -> Mask {
+    let effects = &instruction.grid.effects;
+    lanes_where(instruction.lanes, |lane| {
+        let members = instruction.members.map_or(Mask::MAX, |members| members[lane].into());
+        let source = effects.targets[lane] as usize % W;
+        has_lane(members, lane) && !has_lane(members & (instruction.lanes | effects.met), source)
+    })
 }
 
 /// The tags of one instruction's inputs.
@@ -139,7 +125,9 @@ impl<const W: usize> Checker<'_, W> {
         }
         let Some(&(row, rows)) = meaning.results.first() else { return };
         let result = match meaning.number() {
-            Some((_, format)) => classify(&instruction.registers[row as usize..], format),
+            Some((_, format)) => {
+                classify(&instruction.registers[row as usize..], format, meaning.pairs.result)
+            }
             None => NotFinite::default(),
         };
         let mut refused = 0;
@@ -147,7 +135,13 @@ impl<const W: usize> Checker<'_, W> {
             let high_words = &instruction.registers[(row + rows - 1) as usize];
             refused = NANS.iter().fold(0, |lanes, &nan| lanes | high_words.equal_to(nan));
         }
-        if !warp.tagged && (result.lanes() | refused) & instruction.lanes == 0 {
+        let unserved = if meaning.needs_source { lanes_without_source(instruction) } else { 0 };
+        let large = if meaning.narrows {
+            large_doubles(&instruction.registers[row as usize..]) & !result.nan & instruction.lanes
+        } else {
+            0
+        };
+        if !warp.tagged && (result.lanes() | refused | unserved | large) & instruction.lanes == 0 {
             return;
         }
 
@@ -155,6 +149,20 @@ impl<const W: usize> Checker<'_, W> {
         let mut tags = self.result_tags(&InputTags { instruction, warp }, operands, result);
         for lane in each(refused & !tags.nonzero() & instruction.lanes) {
             tags[lane] = self.new_tag(instruction, lane, Cause::Nan { infinity: 0 });
+        }
+        let is_narrow = meaning.narrows || meaning.floats.is_some_and(|(_, to)| to.bits == 8);
+        for lane in each(if is_narrow { large | tags.nonzero() & instruction.lanes } else { 0 }) {
+            if !self.causes.is_undefined(tags[lane]) {
+                tags[lane] = self.new_tag(instruction, lane, Cause::Narrowed { source: tags[lane] });
+            }
+        }
+        for lane in each(unserved) {
+            let source = instruction.grid.effects.targets[lane] as usize % W;
+            tags[lane] = used(self.new_tag(
+                instruction,
+                lane,
+                Cause::Absent { lane: source, may_be_unused: meaning.may_shift },
+            ));
         }
         let first_vector_row = instruction.first_vector_row();
         for (index, &(row, rows)) in meaning.results.iter().enumerate() {
@@ -184,7 +192,12 @@ impl<const W: usize> Checker<'_, W> {
         let mut tags = Row::ZERO;
         match instruction.meaning.role {
             // Words that are joined count as written if any is.
-            Role::Move => tags.assign(&inputs.greatest(), inputs.all_tagged()),
+            Role::Move => {
+                tags.assign(&inputs.greatest(), inputs.all_tagged());
+                if instruction.meaning.keeps_numbers {
+                    self.add_packed_numbers(inputs, &mut tags);
+                }
+            }
             Role::Select => {
                 tags.assign(&inputs.get(0), operands.decides[0]);
                 tags.assign(&inputs.get(1), operands.decides[1]);
@@ -214,6 +227,26 @@ impl<const W: usize> Checker<'_, W> {
         tags
     }
 
+    /// A NaN or an infinity keeps its tag when it is joined with an ordinary number.
+    fn add_packed_numbers<P: Program<W>>(&self, inputs: &InputTags<'_, P, W>, tags: &mut Row<W>) {
+        let instruction = inputs.instruction;
+        for (index, input) in instruction.meaning.inputs.iter().enumerate() {
+            let Input::Register(row, rows) = *input else { continue };
+            let own = inputs.get(index);
+            for lane in each(own.nonzero() & !tags.nonzero()) {
+                let top = instruction.registers[(row + rows - 1) as usize][lane];
+                let is_kept = match self.causes.cause(own[lane]) {
+                    Some(Cause::Narrowed { .. }) => true,
+                    Some(cause) => cause.is_number() && Special::among(&top.to_le_bytes()).is_some(),
+                    None => false,
+                };
+                if is_kept {
+                    tags[lane] = own[lane];
+                }
+            }
+        }
+    }
+
     /// The tag of a lane's result of arithmetic, whose inputs' greatest tag is `input`.
     #[inline(always)]
     fn computed_tag<P: Program<W>>(
@@ -225,8 +258,23 @@ impl<const W: usize> Checker<'_, W> {
         result: NotFinite,
     ) -> Tag {
         let passed_on = (result.nan & operands.nan) | (result.infinite & operands.infinite);
+        let meaning = instruction.meaning;
+        let is_special = |&(row, _): &(u32, u32)| {
+            Special::among(&instruction.registers[row as usize][lane].to_le_bytes()).is_some()
+        };
         let cause = match self.causes.cause(input) {
-            Some(Cause::Unwritten(_)) => return used(input),
+            Some(cause) if !cause.is_number() => return used(input),
+            Some(_) if meaning.converts && meaning.floats.is_none() => return input,
+            Some(Cause::Narrowed { .. }) if has_lane(passed_on, lane) => {
+                return self.causes.settle(
+                    input,
+                    Some(if has_lane(result.nan, lane) { Special::Nan } else { Special::Infinity }),
+                );
+            }
+            Some(Cause::Narrowed { .. }) if meaning.keeps_numbers => return input,
+            Some(_) if meaning.keeps_numbers && meaning.results.first().is_some_and(is_special) => {
+                return input;
+            }
             _ if has_lane(passed_on, lane) => return input,
             Some(Cause::Infinity) if has_lane(result.nan, lane) => Cause::Nan { infinity: input },
             _ if has_lane(result.nan, lane) => Cause::Nan { infinity: 0 },

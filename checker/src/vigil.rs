@@ -1,0 +1,134 @@
+//! Replays the host, to learn what it does first with some memory.
+
+use std::ops::Range;
+
+use rewarp_analysis::DeviceLog;
+use rewarp_host::replay::{Goal, Stop, Watch};
+use rewarp_schema::{EventIndex, HostAddr};
+
+use crate::backtrace::{Replay, Stopped};
+use crate::draft::Place;
+use crate::error::Error;
+
+/// So many are watched at once. Beyond that, the oldest is given up.
+const MAX_OPEN: usize = 256;
+/// One access may cover several ranges this close together, though it is told of only one.
+pub const WIDEST_ACCESS: u64 = 64;
+const LONGEST_STRING: u64 = 1 << 36;
+
+/// Memory to watch, from just after one event to just before another.
+pub struct Vigil {
+    pub bytes: Range<u64>,
+    pub events: Range<EventIndex>,
+    pub wants_reads: bool,
+}
+
+#[derive(Clone)]
+pub enum Fate {
+    Untouched,
+    /// By the program's own code, or a library's other than the C library, which only moves bytes.
+    Read(Place),
+    /// It was written or moved, or that cannot be ruled out.
+    Other,
+}
+
+/// The fate of each vigil's memory.
+pub fn keep(log: &DeviceLog, vigils: &[Vigil]) -> Result<Vec<Fate>, Error> {
+    let mut fates = vec![Fate::Other; vigils.len()];
+    if vigils.is_empty() || log.trace().event_count() == 0 {
+        return Ok(fates);
+    }
+    let mut waiting: Vec<_> = (0..vigils.len()).rev().collect();
+    waiting.sort_by_key(|&index| std::cmp::Reverse(vigils[index].events.start));
+    let mut host = Replay::start(log)?;
+    let mut open = Vec::<usize>::new();
+    loop {
+        let start = waiting.last().map(|&index| vigils[index].events.start);
+        let Some(next) = open.iter().map(|&index| vigils[index].events.end).chain(start).min() else {
+            return Ok(fates);
+        };
+        let (watches, owners) = watches(vigils, &open);
+        let event = host.machine.now().event;
+        match host.run(&Goal { before_event: Some(next), watches: &watches, ..Goal::default() })? {
+            Stop::End => return Ok(fates),
+            Stop::Watch { watch } => {
+                let index = owners[watch];
+                if watches[watch].reads && !host.is_in_c_library() {
+                    let position = host.machine.now().to_string();
+                    fates[index] =
+                        Fate::Read(Place::Host { position, frames: host.backtrace(Stopped::AfterAccess) });
+                }
+                let hit = &vigils[index].bytes;
+                let near = hit.start.saturating_sub(WIDEST_ACCESS)..hit.end + WIDEST_ACCESS;
+                let mut touched = near;
+                if watches[watch].writes {
+                    touched = written_around(&mut host, touched, event);
+                }
+                open.retain(|&other| {
+                    vigils[other].bytes.end <= touched.start || touched.end <= vigils[other].bytes.start
+                });
+            }
+            _ => {
+                for index in open.extract_if(.., |index| vigils[*index].events.end <= next) {
+                    fates[index] = Fate::Untouched;
+                }
+                if start == Some(next) {
+                    begin(&mut host, next, vigils, &mut waiting, &mut open)?;
+                }
+            }
+        }
+    }
+}
+
+/// All that the write just made to `near` may have covered. The run to it began before `event`.
+fn written_around(host: &mut Replay<'_>, near: Range<u64>, event: EventIndex) -> Range<u64> {
+    // It may have been a system call, or a call of the runtime.
+    if host.machine.now().event != event && !host.is_in_program() {
+        return 0..u64::MAX;
+    }
+    // It may have been a string instruction, which leaves its pointer past what it has written.
+    match host.machine.registers(host.machine.current_thread()) {
+        Ok(registers)
+            if registers.general.rdi.wrapping_sub(near.start + WIDEST_ACCESS + 1) < LONGEST_STRING =>
+        {
+            0..registers.general.rdi.max(near.end)
+        }
+        Ok(_) => near,
+        Err(_) => 0..u64::MAX,
+    }
+}
+
+/// Applies `event`, and opens the vigils that begin after it. What it writes may be in those that are open.
+fn begin(
+    host: &mut Replay<'_>,
+    event: EventIndex,
+    vigils: &[Vigil],
+    waiting: &mut Vec<usize>,
+    open: &mut Vec<usize>,
+) -> Result<(), Error> {
+    let (watches, _) = watches(vigils, open);
+    if let Stop::Watch { .. } = host.run(&Goal { single_step: true, watches: &watches, ..Goal::default() })? {
+        open.clear();
+    }
+    while let Some(index) = waiting.pop_if(|index| vigils[*index].events.start <= event) {
+        if vigils[index].events.end > event {
+            open.push(index);
+        }
+    }
+    if open.len() > MAX_OPEN {
+        tracing::info!(event = event.0, "the host's use of some unwritten memory is not watched");
+        open.drain(..open.len() - MAX_OPEN);
+    }
+    Ok(())
+}
+
+/// With the vigil that each watch is for. Those for reads come first, since an update reads before it writes.
+fn watches(vigils: &[Vigil], open: &[usize]) -> (Vec<Watch>, Vec<usize>) {
+    let reading = open.iter().filter(|&&index| vigils[index].wants_reads).map(|&index| (index, true));
+    let all = reading.chain(open.iter().map(|&index| (index, false)));
+    let watch = |(index, reads): (usize, bool)| {
+        let bytes = &vigils[index].bytes;
+        (Watch { range: HostAddr(bytes.start)..HostAddr(bytes.end), reads, writes: !reads }, index)
+    };
+    all.map(watch).unzip()
+}
