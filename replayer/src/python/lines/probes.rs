@@ -41,7 +41,8 @@ fn entries(function: &Function, line: u32, stores_first: bool) -> Vec<u64> {
             let is_loop = function.code.line_at(run.addresses.end) > Some(line);
             entries.push(head.max().filter(|_| is_loop).unwrap_or(run.addresses.start));
         } else {
-            entries.push(run.addresses.start);
+            // The first may be fused with the last of the line before, and then has no fetch of its own.
+            entries.extend(run.addresses.clone().step_by(INSTRUCTION_BYTES as usize).take(2));
             // A long loop's head has a prefix.
             entries.extend(head.flat_map(|head| [head.saturating_sub(INSTRUCTION_BYTES), head]));
         }
@@ -105,8 +106,9 @@ impl<'a> Armed<'a> {
     fn add_place(&mut self, breakpoint: &'a Breakpoint, function: &Function, line: u32) {
         let entries = entries(function, line, self.stores_first);
         for &entry in &entries {
-            // The opcode alone, since that is read once.
-            self.add_probe(entry..entry.saturating_add(1));
+            // Where every hit counts, it is the opcode alone, which is read once.
+            let len = if self.stores_first { 1 } else { INSTRUCTION_BYTES };
+            self.add_probe(entry..entry.saturating_add(len));
         }
         if !entries.is_empty() {
             self.places.push(Place { breakpoint, code: function.code.clone(), line, entries });
@@ -144,8 +146,12 @@ impl<'a> Armed<'a> {
         let is_its_thread = step.thread_pointer == thread_pointer || step.codes.is_empty();
         let is_wanted = step.enters_calls && frame.code.is_users
             || step.codes.iter().any(|code| code.is_same_as(&frame.code));
-        let was_there = |old: &Frame| old.address == frame.address && old.exact_line() == frame.exact_line();
-        let is_start = is_new_line || self.stores_first && !self.frames.iter().any(was_there);
+        let differs_from_armed = || match self.frames.iter().find(|old| old.address == frame.address) {
+            Some(old) => old.exact_line() != frame.exact_line(),
+            // A generator resumes in the middle of a line.
+            None => frame.code.lines.iter().any(|run| run.addresses.start == frame.instruction),
+        };
+        let is_start = is_new_line || self.stores_first && differs_from_armed();
         is_its_thread
             && is_wanted
             && frame.exact_line().is_some()
