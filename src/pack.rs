@@ -110,6 +110,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
 fn list_contents(out: &mut impl Write, trace: &Arc<Trace>, attached: BTreeSet<String>) -> Result<()> {
     list(out, "sources and debug info", attached)?;
     list(out, "programs and libraries", paths(&trace.files()?))?;
+    let partial = trace.partial_files()?;
+    if !partial.is_empty() {
+        let paths = partial.iter().map(|(file, _)| file.path.display().to_string()).collect();
+        list(out, "the pages that it touched of these large files", paths)?;
+    }
     Ok(list_opened_files(out, trace)?)
 }
 

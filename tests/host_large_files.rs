@@ -207,3 +207,17 @@ fn a_core_leaves_out_the_other_pages() {
     assert_eq!(said.matches("(long) ").count(), 1, "{said}");
     assert!(said.contains("0x0000000001400000"), "{said}");
 }
+
+#[test]
+fn pack_finds_a_secret_across_pages_that_were_stored_apart() {
+    const TOKEN: &str = "q7Zr2mXv9LpA4kTe8WnB5yHc";
+    let folder = folder_with_data();
+    let data = File::options().write(true).open(folder.path().join("data")).unwrap();
+    // The program prints its last eight bytes.
+    data.write_all_at(TOKEN.as_bytes(), 20 * MB - 16).unwrap();
+    drop(data);
+    run(record(&folder, "straddle").env("API_TOKEN", TOKEN)).success();
+    in_folder(&folder, &["pack", "trace.rwt", "-o", "packed.rwt"])
+        .expect_status(2)
+        .expect_stderr("API_TOKEN");
+}

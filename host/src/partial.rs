@@ -3,7 +3,7 @@
 //! Each holds the trace's pages, and has holes for the rest. The replayed program never touches a hole. Whatever else
 //! reads its memory asks first, and a hole is then filled from a local file that is proved to be the recorded one.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::HashMap;
 use std::fs::File;
 use std::ops::Range;
@@ -21,7 +21,11 @@ use crate::proof;
 const PIECE_BYTES: u64 = 1 << 20;
 
 #[derive(Debug, Default)]
-pub struct PartialFiles(HashMap<FileNumber, PartialBacking>);
+pub struct PartialFiles {
+    files: HashMap<FileNumber, PartialBacking>,
+    /// Only code that the user calls may run from a local file's pages. A trace's own could copy them into a core.
+    pub is_on_detour: Cell<bool>,
+}
 
 #[derive(Debug)]
 pub struct PartialBacking {
@@ -31,6 +35,8 @@ pub struct PartialBacking {
     memory: OnceCell<File>,
     /// The offsets of `memory` that are no holes.
     present: RefCell<RangeSet<u64>>,
+    /// Those that the trace has filled.
+    recorded: RefCell<RangeSet<u64>>,
     local: OnceCell<Option<LocalFile>>,
 }
 
@@ -70,15 +76,16 @@ impl PartialFiles {
                 pages,
                 memory: OnceCell::new(),
                 present: RefCell::default(),
+                recorded: RefCell::default(),
                 local: OnceCell::new(),
             };
             files.insert(backing.about.number, backing);
         }
-        Ok(Self(files))
+        Ok(Self { files, is_on_detour: Cell::new(false) })
     }
 
     pub fn get(&self, number: FileNumber) -> Option<&PartialBacking> {
-        self.0.get(&number)
+        self.files.get(&number)
     }
 }
 
@@ -108,6 +115,7 @@ impl PartialBacking {
         if self.about.len < u64::MAX {
             present.insert(self.about.len..u64::MAX);
         }
+        self.recorded.replace(present.clone());
         Ok(self.memory.get_or_init(|| memory))
     }
 
@@ -124,7 +132,11 @@ impl PartialBacking {
         offsets.end - offsets.start
     }
 
-    pub fn holes(&self, offsets: &Range<u64>) -> Vec<Range<u64>> {
+    pub fn unrecorded(&self, offsets: &Range<u64>) -> Vec<Range<u64>> {
+        self.recorded.borrow().gaps(offsets).collect()
+    }
+
+    fn holes(&self, offsets: &Range<u64>) -> Vec<Range<u64>> {
         self.present.borrow().gaps(offsets).collect()
     }
 

@@ -174,6 +174,18 @@ impl Regions {
         range.end - range.start
     }
 
+    /// Whether the code in `range` can be had.
+    pub fn can_run(&self, range: Range<u64>) -> bool {
+        let Some(files) = &self.partial_files else { return true };
+        if files.is_on_detour.get() {
+            return self.available(range.clone()) == range.end - range.start;
+        }
+        self.within(range).into_iter().all(|region| {
+            let file = region.partial().and_then(|number| files.get(number));
+            file.is_none_or(|file| file.unrecorded(&span(region.offset, region.len())).is_empty())
+        })
+    }
+
     /// How many bytes at the start of `range` a debugger can read.
     pub fn readable(&self, range: Range<u64>) -> u64 {
         self.available(span(range.start, self.accessible(range)))

@@ -72,6 +72,9 @@ int main(int argc, char **argv) {
         mprotect(view, size, PROT_READ | PROT_WRITE);
         view[20 * MB] = 'x';
         show(20);
+    } else if (IS("straddle")) {
+        usleep(300000);
+        say("%d", *(volatile char *)(view + 20 * MB - 4096));
     } else if (IS("wait")) {
         while (fgets(line, sizeof line, stdin)) show(20);
     } else if (IS("spin")) {

@@ -46,6 +46,9 @@ pub(super) fn inline_bytes(effect: &mut Effect) -> &mut [u8] {
     }
 }
 
+/// A mapped file's pages are searched as if this thread, which no trace has, had read them in turn.
+const FILE_READER: Tid = Tid(-1);
+
 /// The end of what a thread has read so far.
 #[derive(Default)]
 struct Input {
@@ -76,6 +79,14 @@ pub(super) fn locate(trace: &Trace, secrets: &[Secret]) -> Result<Vec<Occurrence
     let files = trace.files()?.into_iter().chain(trace.attachments()?);
     for contents in files.map(|file| file.contents).collect::<HashSet<_>>() {
         locator.search_blob(&contents, locator.whole)?;
+    }
+    // A value may lie across pages of a large file that were stored at different times.
+    for (_, mut runs) in trace.partial_files()? {
+        runs.sort_by_key(|run| run.offset);
+        for joined in runs.chunk_by(|a, b| a.offset.checked_add(a.contents.len()) == Some(b.offset)) {
+            locator.inputs.remove(&FILE_READER);
+            joined.iter().try_for_each(|run| locator.search_stored_input(FILE_READER, &run.contents))?;
+        }
     }
     for index in 0..trace.event_count() {
         locator.search_event(EventIndex(index), trace.event(EventIndex(index))?)?;

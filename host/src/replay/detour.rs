@@ -60,6 +60,7 @@ impl Machine {
         if self.detour.is_none() {
             self.detour = Some(self.checkpoint()?);
             self.opened_pages = None;
+            self.partial_files.is_on_detour.set(true);
         }
         Ok(())
     }
@@ -67,6 +68,7 @@ impl Machine {
     /// Undoes every change.
     pub fn end_detour(&mut self) -> Result<()> {
         let Some(saved) = self.detour.take() else { return Ok(()) };
+        self.partial_files.is_on_detour.set(false);
         self.world = saved.world.into_inner();
         self.backings.restore_shared(&saved.shared)
     }

@@ -155,6 +155,7 @@ impl Machine {
     pub fn restore(&mut self, checkpoint: &Checkpoint) -> Result<()> {
         let _pin = Pin::here();
         self.detour = None;
+        self.partial_files.is_on_detour.set(false);
         self.world = checkpoint.world.borrow_mut().fork()?;
         self.backings.restore_shared(&checkpoint.shared)
     }
@@ -184,7 +185,7 @@ impl Machine {
             let Some(file) = region.partial().and_then(|number| self.partial_files.get(number)) else {
                 continue;
             };
-            for hole in file.holes(&span(region.offset, region.len())) {
+            for hole in file.unrecorded(&span(region.offset, region.len())) {
                 let addresses = region.addresses_of(&hole);
                 if !addresses.is_empty() {
                     runs.remove(addresses);

@@ -32,7 +32,7 @@ impl Source<'_> {
     pub(super) fn page(&self, page: u64) -> Contents {
         match self.regions.at(page).filter(|region| region.prot & libc::PROT_EXEC != 0) {
             None => Contents::NotCode,
-            Some(_) if self.regions.available(span(page, PAGE)) < PAGE => Contents::NotCode,
+            Some(_) if !self.regions.can_run(span(page, PAGE)) => Contents::NotCode,
             Some(region) if region.prot & libc::PROT_WRITE != 0 || region.shows().is_some() => {
                 Contents::Volatile
             }

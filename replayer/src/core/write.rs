@@ -1,5 +1,6 @@
 //! Writes a core of whatever a session shows.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, Seek, SeekFrom, Write};
@@ -18,6 +19,8 @@ use crate::scratch::Scratch;
 use crate::{Error, Result};
 
 /// How much of the main stack is kept below the stack pointer. Replay maps far more.
+/// An ELF header counts them in 16 bits, and the notes take one.
+const MOST_SEGMENTS: usize = u16::MAX as usize - 2;
 const STACK_MARGIN: u64 = 128 << 10;
 /// How much of it is kept while no thread is on it, as when a coroutine runs. This is the usual limit on its size.
 const IDLE_STACK_BYTES: u64 = 8 << 20;
@@ -127,6 +130,12 @@ fn segments(process: &dyn Process) -> Vec<Segment> {
                 segments.push(Segment { start: run.start.0, len, prot: mapping.prot, file, offset: 0 });
             }
         }
+    }
+    if segments.len() > MOST_SEGMENTS {
+        tracing::warn!("the core leaves out the smallest runs of pages of mapped files");
+        segments.sort_by_key(|it| (it.file.is_some() && it.prot & libc::PROT_WRITE == 0, Reverse(it.len)));
+        segments.truncate(MOST_SEGMENTS);
+        segments.sort_by_key(|it| it.start);
     }
     segments
 }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use rewarp_schema::host::Cause;
 
 use super::snapshots::Snapshot;
+use super::snapshots::Snapshot;
 use super::watcher::Timing;
 use crate::Result;
 use crate::layout::whole_pages;
@@ -98,6 +99,9 @@ impl Recorder<'_> {
         if let Some(snapshot) = &mapped.snapshot
             && snapshot.matches(self.log.trace, &mapped.file)?
         {
+            if let Snapshot::Partial(partial) = snapshot {
+                self.touched.restamp(partial.number, mapped.stamp);
+            }
             return Ok(false);
         }
         mapped.warn_once("was opened for writing by another process");

@@ -5,7 +5,9 @@ use std::io::{self, Read};
 use std::mem::offset_of;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use std::path::Path;
 
+use nix::sys::statfs::{FUSE_SUPER_MAGIC, fstatfs};
 use object::elf::{self, FileHeader64, SectionHeader64};
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
 use object::{LittleEndian as LE, ReadCache};
@@ -38,8 +40,12 @@ pub struct Outline {
     offset_fields: Vec<u64>,
 }
 
-pub fn plan(file: &File, len: u64) -> Plan {
-    if len <= SMALL_BYTES {
+pub fn plan(path: &Path, file: &File, len: u64) -> Plan {
+    // Python's frames are read with the help of its constants.
+    let is_python = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"libpython"));
+    // There, opening a file again may clear the page tables that tell what was touched.
+    let is_on_fuse = fstatfs(file).is_ok_and(|it| it.filesystem_type() == FUSE_SUPER_MAGIC);
+    if len <= SMALL_BYTES || is_python || is_on_fuse {
         return Plan::Whole;
     }
     if !super::is_elf(file) {

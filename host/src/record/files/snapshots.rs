@@ -75,7 +75,7 @@ impl Snapshots {
             return Ok(known.snapshot.clone());
         }
         let is_recent = about.modified().is_ok_and(|time| time.elapsed().is_ok_and(|age| age < SETTLED));
-        let snapshot = match outline::plan(file, about.len()) {
+        let snapshot = match outline::plan(path, file, about.len()) {
             Plan::Whole => {
                 let contents = store_part(trace, file, 0..u64::MAX)?;
                 trace.file(&StoredFile { path: path.to_owned(), contents: contents.clone() })?;

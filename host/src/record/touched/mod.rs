@@ -22,6 +22,7 @@ use rewarp_schema::{FileNumber, PageWriter, PartialFile};
 
 use self::scan::{Scanner, Scope};
 use crate::error::Attempt;
+use crate::record::files::Stamp;
 use crate::regions::Regions;
 use crate::{Result, on_all_cores, spawn_without_signals};
 
@@ -83,6 +84,11 @@ impl Touched {
                 .to("start a thread")?;
         }
         Ok(())
+    }
+
+    /// The file's times have changed, and its contents have not.
+    pub fn restamp(&self, number: FileNumber, stamp: Stamp) {
+        lock(&self.scanner).restamp(number, stamp);
     }
 
     /// No mapping is to show the file any more. Returns whether it changed before all its touched pages were stored.

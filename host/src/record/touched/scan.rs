@@ -123,6 +123,13 @@ impl Scanner {
         }
     }
 
+    pub fn restamp(&mut self, number: FileNumber, stamp: Stamp) {
+        if let Some(source) = self.files.get_mut(&number) {
+            source.stamp = stamp;
+            source.was_late = false;
+        }
+    }
+
     pub fn open(&mut self, number: FileNumber, file: &File, is_data: bool) -> io::Result<()> {
         let stamp = Stamp::of(&file.metadata()?);
         let source = Source { file: None, stamp, is_data, stored: RangeSet::new(), was_late: false };
