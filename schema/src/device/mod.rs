@@ -22,6 +22,7 @@ pub struct DeviceRecord {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[expect(clippy::large_enum_variant, reason = "readers match on the fields of operations")]
 pub enum Action {
     /// The process began to use a device, whose memory is empty.
     Started(DeviceInfo),
