@@ -163,9 +163,8 @@ impl Driver {
     fn read_host(&mut self) {
         for (&start, region) in self.memory.regions.iter().filter(|(_, it)| it.kind == Kind::Registered) {
             // SAFETY: registered memory stays mapped.
-            for (at, page) in
-                (start..).step_by(PAGE_SIZE).zip(unsafe { host_bytes(start..region.end) }.as_chunks().0)
-            {
+            let bytes = unsafe { host_bytes(start..region.end) };
+            for (at, page) in (start..).step_by(PAGE_SIZE).zip(bytes.as_chunks().0) {
                 if self.memory.contents.page(DeviceAddr(at)) != Ok(page) {
                     self.memory.contents.set_page(DeviceAddr(at), page);
                 }

@@ -51,7 +51,8 @@ calls! { c;
         c.reserve(len, alignment.max(MAPPING_GRANULE), hint).and_then(|start| c.put(out, start))
     };
     Device cuMemAddressFree(at: u64, len: u64) => c.unreserve(at, len);
-    Device cuMemCreate(out: Out<u64>, size: u64, properties: u64, flags: u64) => {
+    // Programs learn what can be shared, and what fits, by trying.
+    #[Query] Device cuMemCreate(out: Out<u64>, size: u64, properties: u64, flags: u64) => {
         ensure(flags == 0 && size > 0 && size.is_multiple_of(MAPPING_GRANULE), Code::InvalidValue)?;
         c.create_physical(size, properties).and_then(|handle| c.put(out, handle))
     };
