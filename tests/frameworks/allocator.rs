@@ -2,12 +2,18 @@
 
 use rewarp_testing::{Recording, conda_environment};
 
-use crate::{expect_clean, program};
+use crate::program;
 
 #[test]
 fn expandable_segments_grow_shrink_and_run_out() {
     let python = conda_environment("pytorch").join("bin/python");
-    expect_clean(&Recording::with(|record| {
-        record.args(["--device", "soft"]).arg(python).arg(program("expandable.py"))
-    }));
+    let recording =
+        Recording::with(|record| record.args(["--device", "soft"]).arg(python).arg(program("expandable.py")));
+    assert_eq!(recording.output.success().stdout, "ok\n");
+    assert!(!recording.output.stderr.contains("rewarp:"), "{}", recording.output.stderr);
+
+    // The script's last allocation is meant to fail.
+    let report = recording.expect_exact_launches().run("check", &[]);
+    let text = &report.expect_status(1).stdout;
+    assert!(text.contains("findings: 1;") && text.contains("CUDA_ERROR_OUT_OF_MEMORY"), "{text}");
 }
