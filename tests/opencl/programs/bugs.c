@@ -57,5 +57,5 @@ int main(int count, char **argv) {
   if (!strcmp(argv[1], "two_queues") && is_faulty) queue = clCreateCommandQueue(context, device, 0, NULL);
   int first;
   clEnqueueReadBuffer(queue, fresh, strcmp(argv[1], "early_read") || !is_faulty, 0, sizeof first, &first, 0, NULL, NULL);
-  printf("%d\n", first);
+  if (!strcmp(argv[1], "early_read")) printf("%d\n", first);
 }
