@@ -9,7 +9,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use rewarp_analysis::secrets::{self, Searcher};
 use rewarp_analysis::summary::{End, Launch, Need, Summary};
-use rewarp_schema::Trace;
+use rewarp_schema::{LaunchIndex, Trace};
 
 use crate::text::{bytes, printable};
 
@@ -41,9 +41,26 @@ impl Rows {
     }
 }
 
+/// The rest of the summary is of use even if the host cannot be replayed here.
+fn add_operators(summary: &mut Summary, trace: &Arc<Trace>) {
+    if summary.launches.is_empty() {
+        return;
+    }
+    match rewarp_replayer::launch_operators(trace) {
+        Ok(mut operators) => {
+            for launch in &mut summary.launches {
+                launch.operator = operators.remove(&LaunchIndex(launch.index));
+            }
+        }
+        Err(error) => {
+            eprintln!("rewarp: the launches' operators are unavailable: {}", printable(&error.to_string()))
+        }
+    }
+}
+
 pub fn run(args: Args) -> Result<ExitCode> {
     let trace = Arc::new(Trace::open(&args.trace)?);
-    let summary = if args.markdown {
+    let mut summary = if args.markdown {
         let searcher = Searcher::new(&secrets::find(&trace)?);
         Summary::of(&trace, &|command| searcher.overwrite_command(command))?
     } else {
@@ -51,6 +68,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     };
     let mut out = io::stdout().lock();
     if args.json {
+        add_operators(&mut summary, &trace);
         writeln!(out, "{}", serde_json::to_string_pretty(&summary)?)?;
         return Ok(ExitCode::SUCCESS);
     }

@@ -70,6 +70,9 @@ pub struct Launch {
     pub index: u64,
     pub kernel: String,
     pub symbol: String,
+    /// The framework's operator that made it. Only a replay of the host can tell, so the caller fills it in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub operator: Option<String>,
     pub grid: [u32; 3],
     pub block: [u32; 3],
     pub shared_bytes: u32,
@@ -234,6 +237,7 @@ impl Launch {
         };
         Self {
             index: record.index.0,
+            operator: None,
             kernel: record.name.clone(),
             symbol: record.launch.kernel.clone(),
             grid: size(record.launch.grid),

@@ -151,6 +151,14 @@ impl<'a> Replay<'a> {
 
     pub fn backtrace(&mut self, stopped: Stopped) -> Vec<Frame> {
         let addresses = self.return_addresses(stopped, MAX_FRAMES);
-        self.with_calls(|calls| calls.frames(&addresses)).into_iter().map(frame_of).collect()
+        let mappings = self.machine.mappings();
+        let files = mappings.iter().filter_map(|it| Some((it.path.as_deref()?, it.start.0)));
+        let registers = self.machine.general_registers(self.machine.current_thread());
+        let thread_pointer = registers.map_or(0, |it| it.fs_base);
+        let scopes = self.with_calls(|calls| {
+            let interpreter = calls.interpreter(files);
+            calls.frames_with_python(&addresses, interpreter.as_ref(), thread_pointer)
+        });
+        scopes.into_iter().map(frame_of).collect()
     }
 }

@@ -25,6 +25,7 @@ mod members;
 mod options;
 mod order;
 mod pass;
+mod python;
 mod reexecution;
 mod report;
 mod resolve;

@@ -13,7 +13,7 @@ use crate::lockstep::{Sources, WaveOrder};
 use crate::options::Options;
 use crate::report::Report;
 use crate::suppressions::{Candidate, Tally};
-use crate::{leaks, members, wording};
+use crate::{leaks, members, python, wording};
 
 const WAVE_ORDER_UNKNOWN: &str = "lanes of one wave share memory, and only the source can tell whether they race; \
     build with -g, and keep the source or pack it into the trace";
@@ -190,7 +190,7 @@ impl<'a, 's> Resolver<'a, 's> {
         &mut self,
         draft: &Draft,
         mut notes: Vec<Note>,
-        sites: Vec<Site>,
+        mut sites: Vec<Site>,
         kernel: Option<String>,
     ) -> Finding {
         // An extracted launch has no calls to go to.
@@ -200,6 +200,7 @@ impl<'a, 's> Resolver<'a, 's> {
                 notes.push(self.note(remark));
             }
         }
+        python::add_callers(&mut notes, &mut sites);
         Finding {
             kind: draft.kind,
             message: draft.message.clone(),

@@ -5,13 +5,13 @@ import numpy as np
 from numba import cuda
 
 
-@cuda.jit(lineinfo=True)
+@cuda.jit("void(float32[::1], float32[::1])", lineinfo=True)
 def divide(top, bottom):
     i = cuda.grid(1)
     top[i] = top[i] / bottom[i]  # divide
 
 
-@cuda.jit(lineinfo=True)
+@cuda.jit("void(float32[::1])", lineinfo=True)
 def double(values):
     i = cuda.grid(1)
     values[i] = values[i] * 2

@@ -33,7 +33,7 @@ pub fn gather(trace: &Arc<Trace>, with_system: bool) -> Result<Additions, LogErr
     let present: BTreeSet<PathBuf> = trace.attachments()?.into_iter().map(|file| file.path).collect();
     let is_wanted = |path: &PathBuf| (with_system || !is_toolkit_file(path)) && !present.contains(path);
     let mut additions = Additions::default();
-    let mut sources = BTreeSet::new();
+    let mut sources = sources::of_python(trace)?;
     for file in trace.files()?.into_iter().filter(|file| is_wanted(&file.path)) {
         let elf = trace.read_blob(&file.contents)?;
         match debug_file(&file.path, &elf, read_regular) {

@@ -1,14 +1,18 @@
-//! Finds the source files that ELF files name.
+//! Finds the source files that ELF files name, and those that Python ran.
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use gimli::{EndianSlice, LittleEndian};
 use object::{Object, ObjectSection};
-use rewarp_schema::ModuleId;
+use rewarp_host::replay::files_opened;
+use rewarp_schema::{ModuleId, Trace};
+use rewarp_symbols::is_python_file;
+use rewarp_symbols::python::may_be_interpreter;
 
 use crate::DeviceLog;
 
@@ -61,4 +65,26 @@ pub(crate) fn of_module(log: &DeviceLog, id: ModuleId) -> BTreeSet<PathBuf> {
             BTreeSet::new()
         }
     }
+}
+
+/// The Python files that the program ran. This takes a replay, so it is done only if the trace has an interpreter.
+pub(crate) fn of_python(trace: &Arc<Trace>) -> Result<BTreeSet<PathBuf>, rewarp_schema::Error> {
+    if !trace.files()?.iter().any(|file| may_be_interpreter(&file.path)) {
+        return Ok(BTreeSet::new());
+    }
+    let opened = files_opened(trace.clone()).unwrap_or_else(|error| {
+        tracing::warn!("Python's sources are left out: {error}");
+        BTreeSet::new()
+    });
+    Ok(opened.iter().filter_map(|path| python_source(path)).collect())
+}
+
+/// For `a/__pycache__/b.cpython-313.pyc`, that is `a/b.py`.
+fn python_source(opened: &Path) -> Option<PathBuf> {
+    let name = opened.file_name()?.to_str()?;
+    if is_python_file(name) {
+        return Some(opened.into());
+    }
+    let cache = opened.parent().filter(|folder| folder.ends_with("__pycache__"))?;
+    Some(cache.with_file_name(format!("{}.py", name.split_once('.')?.0)))
 }

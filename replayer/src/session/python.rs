@@ -11,9 +11,6 @@ use crate::stepping::StepKind;
 use crate::symbols::{caller_in_python, host_frames, interpreter, is_python_file, is_toolkit_file};
 use crate::{Error, Result};
 
-/// A larger module is a library's, which is slow to read and has no Python lines.
-const MOST_PYTHON_MODULE_BYTES: u64 = 1 << 20;
-
 /// One thread's Python frames.
 pub struct Stack {
     pub interpreter: Interpreter,
@@ -122,14 +119,18 @@ impl Session {
             return Err(Error::refused("this is the outermost Python frame of yours"));
         }
         self.triggers.python.step = Some(step);
-        self.run_on(reverse, output)?;
-        if kind == StepKind::Into
-            && !reverse
+        self.run.python_step_origin = if kind == StepKind::Into && !reverse { Some(origin) } else { None };
+        self.run_on(reverse, output)
+    }
+
+    /// A run has stopped for `cause`. If that ends a `py step` which has passed a kernel written in Python, goes there.
+    pub(super) fn enter_python_kernel(&mut self, cause: Result<Cause>) -> Result<Cause> {
+        if let (Ok(Cause::PythonLine(_)), Some(origin)) = (&cause, self.run.python_step_origin)
             && let Some(launch) = self.python_launch_since(origin)
         {
-            self.go(Destination::Launch(launch, Step(0)))?;
+            return self.moving(|timeline, _| timeline.go(Destination::Launch(launch, Step(0))));
         }
-        Ok(())
+        cause
     }
 
     /// The first launch between `origin` and here whose kernel was written in Python.
@@ -141,9 +142,7 @@ impl Session {
         let found = later.iter().filter(|it| origin.launch() < Some(it.index)).find(|launch| {
             let is_passed = matches!(&self.engine.records()[launch.record].action,
                 Action::Ran(it) if (origin.event()..now.event()).contains(&it.submitted));
-            let is_small =
-                |id| modules.records().any(|it| it.id == id && it.code.len() <= MOST_PYTHON_MODULE_BYTES);
-            if !is_passed || !is_small(launch.module) {
+            if !is_passed {
                 return false;
             }
             let Ok(module) = modules.get(launch.module) else { return false };

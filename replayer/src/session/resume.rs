@@ -55,6 +55,8 @@ pub struct Run {
     pub hit: Option<Hit>,
     /// The Python breakpoint that the motion has stopped at.
     pub python_breakpoint: Option<u32>,
+    /// Where a `py step` began. The debugger's own breakpoints may pause it on the way.
+    pub python_step_origin: Option<Position>,
     /// The debugger's own last resume was backward. A plan has its own direction.
     is_reversed: bool,
     /// The target to select in the end, where another must judge the stop first.
@@ -284,6 +286,7 @@ impl Session {
             if matches!(cause, Ok(Cause::PythonLine(Some(id))) if self.triggers.python.ignores(id)) {
                 continue;
             }
+            let cause = self.enter_python_kernel(cause);
             let arrival = match plan {
                 Plan::Back { .. } => Some(Reason::reverse_step()),
                 Plan::Until(_) => Some(Reason::note(StopKind::Step, "step until")),
