@@ -58,7 +58,8 @@ impl Device {
             Job::Marker | Job::Gate | Job::Allocate(_) => false,
             Job::Callback(_) | Job::Free(_) => true,
             Job::Copy { from, to } => {
-                !(self.is_own(from) && self.is_own(to)) && !self.is_small_upload(from, to)
+                let is_within = self.is_own(from) && self.is_own(to);
+                !is_within && !self.is_small_upload(from, to)
             }
             Job::Upload { from, to, .. } => !self.is_small_upload(from, to),
             Job::Fill { to, .. } => !self.is_own(to),

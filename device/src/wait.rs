@@ -64,7 +64,8 @@ impl DeviceControl for Device {
 
     /// Work in flight counts, since a call that is made again waits for it. Overdue work is watched instead.
     fn is_complete(&self, id: OperationId) -> bool {
-        !self.queue.is_pending(id) && !(self.flight.holds(id) && self.flight.is_overdue())
+        let is_watched = self.flight.holds(id) && self.flight.is_overdue();
+        !self.queue.is_pending(id) && !is_watched
     }
 
     fn resume(&mut self, host: &mut dyn Host) -> Result<(), Fatal> {

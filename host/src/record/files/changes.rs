@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 use rewarp_schema::host::Cause;
 
 use super::snapshots::Snapshot;
-use super::snapshots::Snapshot;
 use super::watcher::Timing;
 use crate::Result;
 use crate::layout::whole_pages;
