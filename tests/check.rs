@@ -359,11 +359,11 @@ fn expect_cases(source: &str, program: &Path, is_wanted: impl Fn(&str) -> bool) 
     expect_no_finding(&Recording::of(program, &[]));
 }
 
-/// Two of the cases are found only without optimisation.
+/// Members are told apart only without optimisation.
 fn expect_cases_at_both_levels(source: &str, architecture: &[&str]) {
     for level in [DEBUG, OPTIMISED] {
         let program = build(source, &[level, architecture].concat());
-        expect_cases(source, &program, |name| level == DEBUG || !["member_tail", "rescale"].contains(&name));
+        expect_cases(source, &program, |name| level == DEBUG || name != "member_tail");
         let shuffled = Recording::with(|record| record.args(["--chaos=3", "--"]).arg(&program));
         expect_no_finding(shuffled.expect_exact_launches());
         assert!(findings(&shuffled, &["--also=nondeterministic"]).is_empty());
@@ -372,7 +372,8 @@ fn expect_cases_at_both_levels(source: &str, architecture: &[&str]) {
 
 #[test]
 fn faults_of_warps_are_found() {
-    expect_cases_at_both_levels("tests/bugs/warps.cu", AMPERE);
+    // Before Ada, the header converts to 8-bit numbers with integer code, which loses a NaN's history.
+    expect_cases_at_both_levels("tests/bugs/warps.cu", &["-arch=compute_89", "-code=compute_89"]);
 }
 
 #[test]

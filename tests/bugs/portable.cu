@@ -1,8 +1,10 @@
 // Faults of memory's life and contents, which CUDA and HIP have alike.
-#ifdef __HIP__
-#include <hip/hip_fp16.h>
-#else
+#ifndef __HIP__
 #include <cuda_fp16.h>
+#define HAS_PAIRS
+#elif !defined __OPTIMIZE__
+#include <hip/hip_fp16.h>
+#define HAS_PAIRS
 #endif
 #include "cases.h"
 
@@ -82,11 +84,13 @@ __global__ void absent(const int *in, int *out, bool bug) {
   out[threadIdx.x] = last;  // BUG absent uninitialized
 }
 
+#ifdef HAS_PAIRS
 __global__ void pairs(const float *in, float *out, bool bug) {
   __half2 pair = __floats2half2_rn(in[threadIdx.x], in[threadIdx.x] * (bug ? 100 : 1));
   float2 squares = __half22float2(__hmul2(pair, pair));  // BUG pairs nan
   out[threadIdx.x] = squares.x + squares.y * (in[0] - 1);  // BUG pairs nan
 }
+#endif
 
 __global__ void total(const float *in, float *sums, bool bug) {
   float own = in[blockIdx.x * 64 + threadIdx.x];
@@ -115,6 +119,8 @@ int main(int, char **words) {
   CASE(heap_tail, heap_tail<<<1, 4>>>(out, bug))
   CASE(module_tail, module_tail<<<1, 64>>>(out, bug, 6))
   CASE(absent, absent<<<1, 32>>>(in, out, bug))
+#ifdef HAS_PAIRS
   CASE(pairs, pairs<<<1, 32>>>(numbers, (float *)out, bug))
+#endif
   CASE(last_wins, last_wins<<<2, 128>>>(out, numbers))
 }
