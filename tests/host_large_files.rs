@@ -59,7 +59,8 @@ fn touched_pages_are_kept_whatever_becomes_of_their_mapping() {
     let ways =
         "exit unmap discard replace move print copy thread fork kill exec crash write truncate protect";
     for how in ways.split(' ') {
-        let native = run(Command::new(program()).arg(how).current_dir(folder_with_data()));
+        let own_data = folder_with_data();
+        let native = run(Command::new(program()).arg(how).current_dir(own_data.path()));
         let folder = folder_with_data();
         let recorded = run(&mut record(&folder, how));
         assert!(native.stdout.starts_with("20: 1400000\n"));

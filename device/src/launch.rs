@@ -10,7 +10,8 @@ use rewarp_schema::device::{
 
 use crate::backend::{ALL_ADDRESSES, Command};
 use crate::cpu::{self, Ran};
-use crate::flight::{Issued, STILL_RUNNING, report};
+use crate::failure::report;
+use crate::flight::{Issued, STILL_RUNNING};
 use crate::journal::Keeping;
 use crate::run::{Done, Performed, Turn};
 use crate::{Device, DeviceError};

@@ -6,8 +6,8 @@ use rewarp_schema::device::{Action, Span, Work};
 use rewarp_schema::{DeviceAddr, OperationId};
 
 use crate::Device;
-use crate::flight::WATCH;
 use crate::journal::log;
+use crate::overdue::WATCH;
 use crate::run::Done;
 use crate::values::LOOK;
 

@@ -87,7 +87,7 @@ fn files_of_commands_run_in_any_locale() {
 fn a_failure_of_the_script_is_an_error() {
     let recording = dot();
     let broken = tempfile::tempdir().unwrap();
-    for text in ["raise ImportError('broken')", "def quote(text): raise TypeError('broken')"] {
+    for text in ["raise ImportError('broken')", "def quote(text): raise TypeError('broken')\njoin = quote"] {
         std::fs::write(broken.path().join("shlex.py"), text).unwrap();
         for debugger in [&[][..], &["--gdb"]] {
             let mut replay = rewarp();

@@ -65,7 +65,10 @@ pub fn variables(environment: &[(OsString, OsString)]) -> Vec<(&'static str, OsS
     let mut variables = Vec::new();
     for (name, default) in caches {
         if let Some(folder) = path(name).or(default).filter(|folder| holds_cubin_without_ptx(folder)) {
-            variables.push((name, folder.join("rewarp").into()));
+            let own = folder.join("rewarp");
+            // PyTorch does not make a folder that it is given. Without one it compiles all the same, and keeps nothing.
+            let _ = fs::create_dir(&own);
+            variables.push((name, own.into()));
         }
     }
     variables

@@ -122,10 +122,14 @@ fn the_quick_paths_of_the_checks_change_no_finding() {
     };
     let elected =
         "setp.eq.u32 %p0, %r0, 0; @%p0 st.u32 [%rd0], 1; elect.sync %r1|%p1, -1; ld.u32 %r2, [%rd0];";
+    let elected_after_reads =
+        "setp.eq.u32 %p0, %r0, 0; ld.u32 %r2, [%rd0]; elect.sync %r1|%p1, -1; @%p0 st.u32 [%rd0], 1;";
     let cases = [
         (beside("%rd0, 0"), vec![(Kind::Uninitialized, 31)]),
         (beside("%rd1, 4096"), vec![(Kind::OutOfBounds, 31)]),
-        (elected.into(), vec![]),
+        // Like a vote, it waits for the lanes, but does not make their writes visible.
+        (elected.into(), vec![(Kind::GlobalRace, 31)]),
+        (elected_after_reads.into(), vec![]),
         // All lanes store the same over what lane 1 has stored.
         (
             "mad.wide.u32 %rd1, %r0, 4, %rd0; st.u32 [%rd1], 1; st.u32 [%rd0+4], 2;".into(),

@@ -254,6 +254,8 @@ class Adapter(Inspection):
             interpreter.CommandExists(word)
             or interpreter.AliasExists(word)
             or interpreter.UserCommandExists(word)
+            # That test leaves out containers.
+            or any(word == family.names for family in commands.FAMILIES)
         )
         is_typed = arguments.get("context") == "repl"
         if isinstance(frame, PythonFrame):
