@@ -103,10 +103,10 @@ pub(crate) fn inputs(action: &Action) -> &[Pages] {
 
 /// All the device memory that a record holds.
 pub(crate) fn contents(action: &Action) -> impl Iterator<Item = &Pages> {
-    whole_pages(action).chain(inputs(action))
+    stored_runs(action).chain(inputs(action))
 }
 
-fn whole_pages(action: &Action) -> impl Iterator<Item = &Pages> {
+fn stored_runs(action: &Action) -> impl Iterator<Item = &Pages> {
     let added: [&[Pages]; 2] = match action {
         Action::Recomputed(snapshot) => [&snapshot.before, &snapshot.after],
         _ => [&[], &[]],
@@ -119,7 +119,7 @@ pub(super) fn check(record: &DeviceRecord) -> Result<(), Error> {
     let left_out =
         if let Action::Recomputed(snapshot) = &record.action { &snapshot.left_out[..] } else { &[] };
     let left_out = left_out.iter().map(|pages| (pages.start, pages.end.0.wrapping_sub(pages.start.0)));
-    let pages = whole_pages(&record.action).map(|pages| (pages.start, pages.contents.len())).chain(left_out);
+    let pages = stored_runs(&record.action).map(|pages| (pages.start, pages.contents.len())).chain(left_out);
     let mut total = 0u64;
     for (start, len) in pages {
         check_run(start, len, PAGE_SIZE as u64)?;

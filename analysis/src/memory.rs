@@ -31,8 +31,7 @@ impl DeviceLog {
     /// and the recording does not confirm it.
     pub fn memory_at(&self, event: EventIndex) -> DeviceMemory {
         let count = self.records_before(event);
-        let latest =
-            self.launches()[..self.launches().partition_point(|launch| launch.record < count)].last();
+        let latest = self.launches_among(0..count).last();
         let is_recomputed =
             |launch: &&LaunchRecord| self.stretches.around(count).is_some_and(|it| it.first <= launch.record);
         let memory = self.memory_after_records(count);
@@ -57,12 +56,8 @@ impl DeviceLog {
         self.records.partition_point(|record| record.event < event)
     }
 
-    /// The same after `count` records.
-    pub fn layout_after(&self, count: usize) -> DeviceMemory {
-        self.stored_pages(count)
-    }
-
-    pub(crate) fn stored_pages(&self, count: usize) -> DeviceMemory {
+    /// The allocations after `count` records, with the pages that the trace stores. Those may be out of date.
+    pub fn stored_pages(&self, count: usize) -> DeviceMemory {
         self.history.after(&self.records, count)
     }
 

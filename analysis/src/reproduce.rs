@@ -39,8 +39,8 @@ impl DeviceLog {
             return Ok(self.launches().iter().find(is_it).map(known));
         };
         let unrepeated = Fault::Unrepeated { first: first.index, last: last.index };
-        let stretch = self.stretches.around(first.record + 1);
-        let Some(stretch) = stretch.filter(|_| last.snapshots) else {
+        let stretch = if last.snapshots { self.stretches.around(first.record + 1) } else { None };
+        let Some(stretch) = stretch else {
             return Err(LogError::Unavailable("`--snapshots` left out what they need to run again".into()));
         };
         let Some((record, failure)) =
@@ -61,7 +61,7 @@ impl DeviceLog {
     /// For each allocation that `launch` can reach, the last launch before it that changed it, unless that is stored.
     fn writers(&self, launch: &LaunchRecord) -> Result<Vec<&LaunchRecord>, LogError> {
         let reach = self.reachable(launch.index, &self.memory_before(launch.index)?)?;
-        let earlier = &self.launches()[..self.launches().partition_point(|it| it.record < launch.record)];
+        let earlier = self.launches_among(0..launch.record);
         let mut last_writers = vec![None; reach.len()];
         for (place, candidate) in
             earlier.iter().enumerate().skip(earlier.len().saturating_sub(SEARCHED_LAUNCHES))

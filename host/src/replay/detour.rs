@@ -181,7 +181,9 @@ impl Machine {
                 let regions = &self.world.process(tid)?.space.regions;
                 let code = span(exit.pc, LONGEST_INSTRUCTION as u64);
                 let missing = code.start + regions.available(code.clone());
-                if let Some(region) = regions.at(missing).filter(|_| missing < code.end) {
+                if missing < code.end
+                    && let Some(region) = regions.at(missing)
+                {
                     return Ok(Some(DetourStop::Unavailable(region.source.path.clone())));
                 }
                 let region = regions.at(exit.pc);

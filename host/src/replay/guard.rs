@@ -53,8 +53,9 @@ impl Machine {
         };
         let is_available = regions.available(span(page, PAGE)) == PAGE;
         let offset = region.offset.wrapping_add(page - region.start);
-        let run = self.partial_files.get(number).and_then(|file| file.run_at(offset));
-        let Some(run) = run.filter(|_| is_available) else {
+        let file = self.partial_files.get(number);
+        let run = if is_available { file.and_then(|file| file.run_at(offset)) } else { None };
+        let Some(run) = run else {
             return Ok(Guarded::Unavailable(region.source.path.clone()));
         };
         let addresses = region.addresses_of(&run);

@@ -89,7 +89,7 @@ impl Engine for Timeline {
     fn device_layout(&self) -> DeviceMemory {
         match (&self.entered, self.execution()) {
             (_, Some(execution)) => execution.memory(),
-            (Some(Entered { record, .. }), _) => self.log.layout_after(record.record),
+            (Some(Entered { record, .. }), _) => self.log.stored_pages(record.record),
             (None, _) => self.log.layout_at(self.host.now().event),
         }
     }

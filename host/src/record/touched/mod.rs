@@ -110,7 +110,10 @@ impl Touched {
 
     /// The program may be about to wait, while another process changes its data.
     fn take_precaution(&mut self) {
-        let Some(started) = self.started.filter(|_| self.has_data_file) else { return };
+        if !self.has_data_file {
+            return;
+        }
+        let Some(started) = self.started else { return };
         if self.precaution_time < PRECAUTION_START + started.elapsed() / PRECAUTION_SHARE {
             let mut scanner = lock(&self.scanner);
             let now = Instant::now();

@@ -103,7 +103,10 @@ impl Source {
 
     /// Like [`Source::store`], for pages that may not have been touched. Holes stay holes in replay.
     fn store_data(&mut self, writer: &PageWriter, number: FileNumber, offsets: Range<u64>) {
-        let Some(file) = self.file.as_ref().filter(|_| !self.has_changed()) else { return };
+        if self.has_changed() {
+            return;
+        }
+        let Some(file) = &self.file else { return };
         let runs: Vec<_> = data_runs(file, offsets.start).take_while(|run| run.start < offsets.end).collect();
         for run in runs {
             self.store(writer, number, run.start..run.end.min(offsets.end));
@@ -168,7 +171,10 @@ impl Scanner {
     }
 
     pub fn update(&mut self, id: u64, regions: &Regions, range: Range<u64>) {
-        let Some(space) = self.spaces.get_mut(&id).filter(|_| !range.is_empty()) else { return };
+        if range.is_empty() {
+            return;
+        }
+        let Some(space) = self.spaces.get_mut(&id) else { return };
         space.views.remove(range.clone());
         space.young.remove(range.clone());
         for region in regions.within(range) {
@@ -197,7 +203,9 @@ impl Scanner {
 
     pub fn scan_before_clearing(&mut self, id: u64, range: Range<u64>) {
         self.scan(id, range.clone(), Scope::Everything);
-        if let Some(space) = self.spaces.get_mut(&id).filter(|_| !range.is_empty()) {
+        if !range.is_empty()
+            && let Some(space) = self.spaces.get_mut(&id)
+        {
             space.young.remove(range);
         }
     }
