@@ -98,6 +98,15 @@ fn describe_recording(rows: &mut Rows, summary: &Summary) {
     }
     rows.add("recorder", format!("rewarp {}", summary.recorder));
     rows.add("host", format!("{} events, {} mapped files", summary.events, summary.files.len()));
+    if summary.events_dropped > 0 {
+        rows.add(
+            "window",
+            format!("begins in mid-run, after {} events that are not kept", summary.events_dropped),
+        );
+    }
+    if summary.segments > 1 {
+        rows.add("segments", summary.segments);
+    }
     let size = format!(
         "{}: host events {}, device records {}, files and memory {}",
         bytes(summary.sizes.total),

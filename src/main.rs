@@ -25,6 +25,7 @@ mod status;
 mod text;
 mod timeline;
 mod verify;
+mod window;
 
 use std::process::ExitCode;
 

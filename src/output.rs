@@ -2,6 +2,7 @@
 
 mod pattern;
 mod pending;
+mod replacement;
 mod target;
 
 use std::fs::File;
@@ -11,6 +12,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 pub use pattern::expand;
 pub use pending::{Pending, Place};
+pub use replacement::Replacement;
 pub use target::{Target, write};
 use tempfile::{Builder, TempPath};
 

@@ -1,5 +1,7 @@
 //! `rewarp pack`
 
+mod range;
+
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
@@ -12,8 +14,9 @@ use anyhow::{Result, bail, ensure};
 use rewarp_analysis::pack::{self, Additions};
 use rewarp_analysis::secrets::{self, Overwritten, Searcher, Secret, Source};
 use rewarp_analysis::{DeviceLog, LaunchRecord, LogError};
-use rewarp_schema::{LaunchIndex, StoredFile, Trace};
+use rewarp_schema::{EventIndex, LaunchIndex, StoredFile, Trace};
 
+use self::range::RangeOptions;
 use crate::device::Recomputing;
 use crate::output::Target;
 use crate::text::{bytes, printable};
@@ -35,6 +38,8 @@ pub struct Args {
     /// Store these launches' snapshots, so that they open anywhere at once
     #[arg(long, value_name = "N[-M],...", value_delimiter = ',', value_parser = launch_range)]
     launch: Vec<RangeInclusive<u64>>,
+    #[command(flatten)]
+    range: RangeOptions,
     #[command(flatten)]
     recomputing: Recomputing,
 }
@@ -66,11 +71,18 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let original = input::open(&args.trace)?;
     let logs = if args.launch.is_empty() { Vec::new() } else { DeviceLog::open_all(&original)? };
     let launches = find_launches(&logs, &args.launch)?;
+    let range = args.range.events(&original)?;
     let secrets = secrets::find(&original)?;
     let (trace, attached) = args.target.write(|file| {
         let unwanted = if args.keep_secrets { &[] } else { &secrets[..] };
-        let trace = without_secrets(&original, unwanted)?;
-        let mut additions = pack::gather(&trace, args.system)?;
+        let mut trace = without_secrets(&original, unwanted)?;
+        let mut additions =
+            pack::gather(&trace, rewarp_replayer::python_files_at_opening(&trace)?, args.system)?;
+        // Keyframes may hold parts of secrets, which no search finds. A cut has only one, which replay makes.
+        if range.is_some() || !unwanted.is_empty() && !trace.segments().is_empty() {
+            let events = range.unwrap_or(EventIndex(0)..EventIndex(u64::MAX));
+            trace = range::cut_to(&trace, events, &args.target.scratch_folder()?)?;
+        }
         warn_of_sources(&additions);
         let searcher = Searcher::new(unwanted);
         for contents in additions.files.values_mut() {
@@ -110,6 +122,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
 fn list_contents(out: &mut impl Write, trace: &Arc<Trace>, attached: BTreeSet<String>) -> Result<()> {
     list(out, "sources and debug info", attached)?;
     list(out, "programs and libraries", paths(&trace.files()?))?;
+    if trace.opening().is_some() {
+        writeln!(out, "all that the program had in memory where the trace begins")?;
+    }
     let partial = trace.partial_files()?;
     if !partial.is_empty() {
         let paths = partial.iter().map(|(file, _)| file.path.display().to_string()).collect();
@@ -133,6 +148,12 @@ fn without_secrets(trace: &Arc<Trace>, secrets: &[Secret]) -> Result<Arc<Trace>>
              or pack with --keep-secrets",
             secrets::names(&needed),
             how_to_record_without(&needed)
+        ),
+        Overwritten::BeginsInMidRun => bail!(
+            "no file was written: the trace begins in mid-run, so its memory may hold {} in any form. \
+             Record again {}, or pack with --keep-secrets",
+            secrets::names(secrets),
+            how_to_record_without(secrets)
         ),
         Overwritten::Unproven(error) => bail!(
             "no file was written: only a replay can show that the run does without {}, and {error}. \

@@ -3,15 +3,16 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::mpsc;
+use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use rewarp_api::plugin::Snapshots;
 use rewarp_host::record::{Command, Cpu, Options};
 use rewarp_schema::{Header, Outcome, TraceWriter};
 
 use crate::device::DeviceOptions;
 use crate::output::{self, Pending, Place};
+use crate::window::{self, Name, WindowOptions};
 use crate::{reproduce, status};
 
 #[derive(clap::Args)]
@@ -27,6 +28,8 @@ pub struct Args {
     /// The kernels whose memory is stored; auto stores all while that is cheap, and recomputes the rest on demand
     #[arg(long, value_name = "auto|all|none|REGEX", default_value = "auto", value_parser = snapshots)]
     snapshots: Snapshots,
+    #[command(flatten)]
+    window: WindowOptions,
     /// What cpuid offers the program
     #[arg(long, value_enum, default_value_t = CpuChoice::Portable)]
     cpu: CpuChoice,
@@ -36,6 +39,9 @@ pub struct Args {
     /// Stop the program at every syscall, the frequent ones too
     #[arg(long, hide = true)]
     no_fast_path: bool,
+    /// Open segments this often, whatever they cost
+    #[arg(long, hide = true, value_parser = window::duration)]
+    segment_length: Option<Duration>,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     command: Vec<OsString>,
@@ -72,6 +78,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
         None => Place::NamedAfter(args.command[0].clone()),
     };
     let (file, pending) = Pending::create(place)?;
+    ensure!(
+        !args.window.needs_file() || file.metadata()?.is_file(),
+        "--last and --save-on read the trace back, so it cannot go into a pipe or a device; give -o a file"
+    );
     for name in args.unset.iter().filter(|name| std::env::var_os(name).is_none()) {
         tracing::info!("--unset names {name:?}, which is not set");
     }
@@ -84,25 +94,24 @@ pub fn run(args: Args) -> Result<ExitCode> {
         program: args.command[0].clone(),
         args: args.command[1..].to_vec(),
         env: std::env::vars_os().filter(|(name, _)| !args.unset.contains(name)).collect(),
-        options: Options { chaos, cpu, no_fast_path: args.no_fast_path },
+        options: Options { chaos, cpu, no_fast_path: args.no_fast_path, segment_length: args.segment_length },
     };
     let mut trace = TraceWriter::new(file, &Header::new(args.command))?;
-    let (sender, published) = mpsc::channel();
-    trace.when_started(move || {
-        // The receiver outlives the recording.
-        let _ = sender.send(pending.publish()?);
-        Ok(())
-    });
+    let name = Name::default();
+    let saver = args.window.apply(&mut trace, &name, &command)?;
+    let published = name.clone();
+    trace.when_started(move || pending.publish().map(|path| _ = published.set(path)));
     let result = rewarp_recorder::record(command, &device, &mut trace);
-    let Ok(path) = published.try_recv() else {
+    let Some(path) = name.get() else {
         // The program never started, so there is no trace, and an older one stays.
         return Ok(status::of_program(&result?));
     };
     let outcome = result.unwrap_or_else(|error| Outcome::Failed(error.to_string()));
     trace.finish(&outcome)?;
-    rewarp_host::remember_own_trace(&path);
+    drop(saver);
+    rewarp_host::remember_own_trace(path);
     if rewarp_device::has_vendor_faulted() && path.is_file() {
-        reproduce::explain_faults(&path);
+        reproduce::explain_faults(path);
     }
     if args.output.is_none() {
         eprintln!("rewarp: wrote {}", path.display());

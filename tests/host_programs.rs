@@ -16,6 +16,12 @@ fn faults(source: &Path, options: &[&str]) -> Option<String> {
     let recording = Recording::with(|record| record.args(options).arg("--").arg(&program));
     let recorded = &recording.output;
     let replayed = recording.run("replay", &["--run"]);
+    if options.contains(&"--segment-length") {
+        let verified = recording.run("verify", &[]);
+        if verified.status != 0 {
+            return Some(format!("{source:?}\n  {verified:?}"));
+        }
+    }
     let right = !native.stdout.is_empty() && !native.stderr.contains("Assertion");
     let same =
         (native.status, &native.stdout) == (recorded.status, &recorded.stdout) && *recorded == replayed;
@@ -45,4 +51,9 @@ fn without_the_fast_path() {
 #[test]
 fn under_chaos() {
     check_all(&["--chaos=1"]);
+}
+
+#[test]
+fn in_short_segments() {
+    check_all(&["--segment-length", "10ms"]);
 }

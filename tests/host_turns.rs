@@ -26,3 +26,17 @@ fn a_thread_that_polls_gives_way() {
     // A whole turn would hold tens of thousands of its syscalls.
     assert!(events < ROUNDS * 4_000, "{events}");
 }
+
+#[test]
+fn busy_processes_run_side_by_side_where_there_are_cores() {
+    let program = build("tests/host/programs/side_by_side.c", &["-O1", "-pthread"]);
+    let recording =
+        Recording::with(|record| record.env("REWARP_LOG", "rewarp_host::record::aside=trace").arg(program));
+    let has_cores = std::thread::available_parallelism().unwrap().get() > 1;
+    let log = &recording.expect_same_replay().output.success().stderr;
+    assert_eq!(
+        log.lines().any(|line| line.contains("runs aside") && line.contains("guarded=2")),
+        has_cores,
+        "{log}"
+    );
+}

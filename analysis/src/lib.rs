@@ -1,6 +1,7 @@
 //! Questions to a trace: its launches, its device memory at any time, how runs compare, and what it reveals.
 
 mod amend;
+pub mod cut;
 pub mod diff;
 mod extract;
 mod fidelity;

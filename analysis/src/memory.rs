@@ -31,11 +31,8 @@ impl DeviceLog {
     /// and the recording does not confirm it.
     pub fn memory_at(&self, event: EventIndex) -> DeviceMemory {
         let count = self.records_before(event);
-        let latest = self.launches_among(0..count).last();
-        let is_recomputed =
-            |launch: &&LaunchRecord| self.stretches.around(count).is_some_and(|it| it.first <= launch.record);
         let memory = self.memory_after_records(count);
-        match (memory, latest.filter(is_recomputed)) {
+        match (memory, self.last_recomputed(count)) {
             (Err(error), _) => tracing::warn!("device memory is unavailable: {error}"),
             (Ok(_), Some(launch)) if self.agreement(launch) != Agreement::Agrees => {
                 tracing::warn!(
@@ -52,7 +49,17 @@ impl DeviceLog {
         self.stored_pages(self.records_before(event))
     }
 
-    fn records_before(&self, event: EventIndex) -> usize {
+    /// The last launch among `count` records, if the memory after them is recomputed from before it.
+    pub(crate) fn last_recomputed(&self, count: usize) -> Option<&LaunchRecord> {
+        self.launches_among(self.stretches.around(count)?.first..count).last()
+    }
+
+    /// The call that submitted a launch.
+    pub fn submitted(&self, launch: &LaunchRecord) -> EventIndex {
+        self.operation(launch.record).map_or(launch.event, |operation| operation.submitted)
+    }
+
+    pub(crate) fn records_before(&self, event: EventIndex) -> usize {
         self.records.partition_point(|record| record.event < event)
     }
 

@@ -23,6 +23,10 @@ pub struct Summary {
     /// Seconds since 1970.
     pub started: u64,
     pub events: u64,
+    /// The events of the run that lie before the trace's first.
+    pub events_dropped: u64,
+    /// The places at which replay can start, the trace's own start included.
+    pub segments: usize,
     pub files: Vec<String>,
     pub sizes: Sizes,
     pub processes: Vec<Process>,
@@ -140,6 +144,8 @@ impl Summary {
             recorder: header.recorder.clone(),
             started: header.started,
             events: trace.event_count(),
+            events_dropped: trace.events_dropped(),
+            segments: trace.segments().len() + usize::from(trace.opening().is_none()),
             files: trace.files()?.iter().map(|file| file.path.display().to_string()).collect(),
             sizes: Sizes {
                 total: sizes.total,

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use rewarp_host::replay::{Machine, Options};
 use rewarp_schema::{LaunchIndex, Trace};
 
 use crate::{DeviceLog, Fidelity, LaunchRecord, LogError, NoCode, Unfinished};
@@ -91,8 +90,7 @@ fn replay_host(trace: &Arc<Trace>) -> Result<Host, LogError> {
     if trace.event_count() == 0 {
         return Ok(Host::Absent);
     }
-    let machine = Machine::start(trace.clone(), Options::default());
-    match machine.and_then(|machine| machine.finish(&mut |_, _| {})) {
+    match rewarp_host::replay::verify(trace) {
         Ok(()) => Ok(Host::Exact),
         Err(error @ rewarp_host::Error::Diverged { .. }) => Ok(Host::Differs(error.to_string())),
         Err(error @ rewarp_host::Error::Unsupported(_)) => Ok(Host::Unchecked(error.to_string())),

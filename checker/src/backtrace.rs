@@ -31,6 +31,11 @@ pub fn of_calls(log: &DeviceLog, drafts: &[Draft]) -> Result<HashMap<EventIndex,
     }
     let mut host = Replay::start(log)?;
     for event in calls {
+        // It stands for all that happened before the trace's start.
+        if event == EventIndex(0) {
+            continue;
+        }
+        host.machine.skip_towards(event)?;
         if host.go_to(event)? {
             backtraces.insert(event, host.backtrace(Stopped::InCall));
         }

@@ -2,10 +2,9 @@
 
 use std::ops::Range;
 
-use rewarp_analysis::DeviceLog;
 use rewarp_api::check::{Knowledge, Ranges};
-use rewarp_schema::DeviceAddr;
 use rewarp_schema::device::{Action, MemoryKind, Region};
+use rewarp_schema::{DeviceAddr, DeviceRecord, EventIndex};
 
 /// A region of more rows than this counts as holding its gaps too.
 const MAX_ROWS: u64 = 1 << 22;
@@ -27,13 +26,13 @@ impl Change {
 }
 
 /// The changes that a record makes outside any stream.
-pub fn direct_changes(log: &DeviceLog, action: &Action) -> Vec<Change> {
-    match action {
+pub fn direct_changes(record: &DeviceRecord) -> Vec<Change> {
+    match &record.action {
         &Action::Allocated { start, size, kind, .. } => {
-            // An extracted launch has none of the writes before it, and says what they left out.
-            let is_extracted = log.trace().event_count() == 0;
+            // An extracted launch, or a trace that begins in mid-run, has none of the writes before it.
+            let is_from_before = record.event == EventIndex(0);
             // Variables start as zeros, and the host's writes to what it shares are not followed.
-            let is_written = is_extracted || kind != MemoryKind::Global;
+            let is_written = is_from_before || kind != MemoryKind::Global;
             vec![Change { bytes: start.0..start.0.saturating_add(size), is_written }]
         }
         Action::Written(runs) | Action::Input(runs) => {

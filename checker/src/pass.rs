@@ -107,7 +107,7 @@ impl<'a> Pass<'a> {
     /// Follows a record of something other than an operation.
     fn follow(&mut self, record: &DeviceRecord) {
         let event = record.event;
-        for change in contents::direct_changes(self.log, &record.action) {
+        for change in contents::direct_changes(record) {
             change.apply(&mut self.known);
         }
         match &record.action {

@@ -33,7 +33,7 @@ fn never_copied(log: &DeviceLog, launch: &LaunchRecord, mut open: Ranges) -> Nev
             Action::Ran(Operation { work: Work::Copy { to, .. } | Work::Fill(to), .. }) if !to.on_host => {
                 contents::bytes_of(to).iter().map(|bytes| Change { bytes, is_written: true }).collect()
             }
-            action => contents::direct_changes(log, action),
+            _ => contents::direct_changes(record),
         };
         for change in changes {
             if !change.is_written {

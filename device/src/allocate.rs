@@ -151,7 +151,7 @@ impl Device {
     }
 
     /// A vendor's device gets pinned memory only when a kernel may reach it.
-    fn is_backed(&self, allocation: &Allocation) -> bool {
+    pub(super) fn is_backed(&self, allocation: &Allocation) -> bool {
         self.is_software()
             || allocation.kind != AllocationKind::Pinned
             || self.mirror.is_exposed(allocation.start)

@@ -14,17 +14,19 @@ const SEARCHED_PER_STORED: u64 = 32;
 /// What it costs to wait for a vendor's device, or to ask it about one allocation.
 const ROUND_TRIP_BYTES: u64 = 4 << 10;
 
-const FIRST_KEYFRAME: Duration = Duration::from_secs(30);
+/// No keyframe follows another sooner than this, or than a twentieth of the run so far.
+const SHORTEST_GAP: Duration = Duration::from_secs(20);
+const GAPS_PER_RUN: u32 = 20;
 /// A keyframe takes about a second for this many bytes.
 const KEYFRAME_BYTES_PER_SECOND: f64 = 200e6;
-/// The run is at least this many times as long as its latest keyframe took.
+/// The gap before a keyframe is at least this many times as long as that takes.
 const RUN_PER_KEYFRAME: u32 = 40;
 
 pub(super) struct Budget {
     spent: u64,
     is_exhausted: bool,
     started: Instant,
-    next_keyframe: Duration,
+    last_keyframe: Duration,
     needs_keyframe: bool,
 }
 
@@ -34,7 +36,7 @@ impl Default for Budget {
             spent: 0,
             is_exhausted: false,
             started: Instant::now(),
-            next_keyframe: FIRST_KEYFRAME,
+            last_keyframe: Duration::ZERO,
             needs_keyframe: false,
         }
     }
@@ -70,12 +72,12 @@ impl Budget {
 
     pub fn is_keyframe_due(&self, in_use: u64) -> bool {
         let cost = Duration::from_secs_f64(in_use as f64 / KEYFRAME_BYTES_PER_SECOND);
-        self.needs_keyframe || self.started.elapsed() > self.next_keyframe.max(cost * RUN_PER_KEYFRAME)
+        let gap = SHORTEST_GAP.max(self.last_keyframe / GAPS_PER_RUN).max(cost * RUN_PER_KEYFRAME);
+        self.needs_keyframe || self.started.elapsed() > self.last_keyframe + gap
     }
 
-    /// The gaps double, so that a trace grows with the logarithm of the run's length.
     pub fn note_keyframe(&mut self) {
-        self.next_keyframe = FIRST_KEYFRAME.max(2 * self.started.elapsed());
+        self.last_keyframe = self.started.elapsed();
         self.needs_keyframe = false;
     }
 
@@ -106,7 +108,7 @@ mod tests {
 
     #[test]
     fn a_keyframe_of_much_memory_waits_until_it_is_cheap_beside_the_run() {
-        let started = Instant::now() - 2 * FIRST_KEYFRAME;
+        let started = Instant::now() - 2 * SHORTEST_GAP;
         let mut budget = Budget { started, ..Budget::default() };
         assert!(!budget.is_keyframe_due(20 << 30));
         assert!(budget.is_keyframe_due(32 << 20));

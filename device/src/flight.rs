@@ -56,7 +56,7 @@ impl Flight {
         !self.overdue.is_empty()
     }
 
-    fn all(&self) -> Vec<OperationId> {
+    pub fn all(&self) -> Vec<OperationId> {
         self.tasks.keys().copied().collect()
     }
 }

@@ -28,7 +28,7 @@ pub(super) struct Journal {
     pub keeping: Keeping,
     pub budget: Budget,
     /// The pages that are known to have changed, and that the trace lacks.
-    dirty: RangeSet<u64>,
+    pub dirty: RangeSet<u64>,
     /// While recipes are kept: what the host has written since the last record.
     pub inputs: Vec<Pages>,
 }

@@ -20,6 +20,7 @@ mod polling;
 mod postpone;
 mod queue;
 pub mod region;
+mod restate;
 mod run;
 mod software;
 mod transfer;

@@ -72,6 +72,21 @@ impl DeviceControl for Device {
         self.pump(host)
     }
 
+    fn bytes_in_use(&self) -> u64 {
+        self.in_use
+    }
+
+    fn come_to_rest(&mut self, host: &mut dyn Host) -> Result<bool, Fatal> {
+        match self.rest(host) {
+            Ok(is_at_rest) => Ok(is_at_rest),
+            Err(error) => self.survive(host, Err(error)).map(|()| false),
+        }
+    }
+
+    fn store_all(&mut self, host: &mut dyn Host) -> Result<(), Fatal> {
+        self.restate(host).map_err(|error| Fatal(format!("cannot take a keyframe: {error}")))
+    }
+
     fn has_callbacks(&self) -> bool {
         !self.queue.callbacks.is_empty()
     }

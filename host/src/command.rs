@@ -3,6 +3,7 @@
 use std::ffi::{CString, OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use nix::unistd::{AccessFlags, access};
 use rewarp_schema::Outcome;
@@ -31,6 +32,8 @@ pub struct Options {
     pub cpu: Cpu,
     /// Stops the program at every syscall, the frequent ones too.
     pub no_fast_path: bool,
+    /// Opens segments this often, whatever they cost.
+    pub segment_length: Option<Duration>,
 }
 
 impl Command {

@@ -45,7 +45,7 @@ pub const BELL: u64 = STUBS + 0x800;
 /// Tries a syscall without stopping.
 pub const FAST_PATH: u64 = STUBS + 0x1000;
 
-/// Shared with the supervisor. All threads of all processes use the same, since one runs at a time.
+/// Shared with the supervisor. All threads of a process use the same, since one runs at a time.
 pub const CONTEXT: u64 = STUBS + STUBS_BYTES;
 pub const CONTEXT_BYTES: u64 = BUFFER + BUFFER_BYTES - CONTEXT;
 /// Ticks left until the thread stops, which fit in 32 bits.

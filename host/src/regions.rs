@@ -87,7 +87,7 @@ impl Region {
     }
 
     /// The part that lies in `range`.
-    fn clipped(&self, range: &Range<u64>) -> Region {
+    pub fn clipped(&self, range: &Range<u64>) -> Region {
         let offset = self.offset.wrapping_add(range.start.wrapping_sub(self.start));
         Region { start: range.start, end: range.end, offset, ..self.clone() }
     }

@@ -58,6 +58,22 @@ pub trait Runtime {
 
     /// The memory of `pid` is gone, because it ended or is about to run another program.
     fn address_space_ended(&mut self, _pid: Pid) {}
+
+    /// The device memory that all processes have in use.
+    fn device_bytes(&mut self) -> u64 {
+        0
+    }
+
+    /// Waits for the work that the process's devices have in flight. Returns whether their memory can be stored now.
+    /// Here and in the next, the thread is at no trap, and may be in a syscall.
+    fn come_to_rest(&mut self, _program: &mut dyn Program) -> Result<bool, RuntimeError> {
+        Ok(true)
+    }
+
+    /// Stores all their memory, as if the trace had none of it.
+    fn store_devices(&mut self, _program: &mut dyn Program) -> Result<(), RuntimeError> {
+        Ok(())
+    }
 }
 
 /// A stopped thread. Whatever is changed through it is logged, as part of one event.

@@ -100,6 +100,30 @@ impl Router {
         }
     }
 
+    /// Returns whether `request` said yes for every device of a process, which is at no trap.
+    fn ask_devices(
+        &mut self,
+        program: &mut dyn Program,
+        request: fn(&mut dyn DeviceControl, &mut dyn Host) -> Result<bool, Fatal>,
+    ) -> Result<bool, RuntimeError> {
+        let Some(process) = self.processes.get_mut(&program.pid()) else { return Ok(true) };
+        let mut caller = Caller {
+            program,
+            space: &mut process.space,
+            catalog: &self.catalog,
+            warned: &mut self.warned,
+            processes: &self.pids,
+            observer: None,
+            stdout: Vec::new(),
+            interruption: None,
+        };
+        let mut answer = process.killed.is_none();
+        for (_, device) in process.runtimes.devices() {
+            answer = answer && request(device, &mut caller).map_err(|Fatal(reason)| RuntimeError(reason))?;
+        }
+        Ok(answer)
+    }
+
     /// The first device that a process has used.
     pub fn device(&mut self, pid: Pid) -> Option<&mut dyn DeviceControl> {
         self.processes.get_mut(&pid)?.runtimes.devices().next().map(|(_, device)| device)
@@ -159,6 +183,19 @@ impl Runtime for Router {
         };
         space.shortcuts.update(program, at, id, returns_zero)?;
         Ok(outcome)
+    }
+
+    fn device_bytes(&mut self) -> u64 {
+        let devices = self.processes.values_mut().flat_map(|process| process.runtimes.devices());
+        devices.map(|(_, device)| device.bytes_in_use()).sum()
+    }
+
+    fn come_to_rest(&mut self, program: &mut dyn Program) -> Result<bool, RuntimeError> {
+        self.ask_devices(program, |device, host| device.come_to_rest(host))
+    }
+
+    fn store_devices(&mut self, program: &mut dyn Program) -> Result<(), RuntimeError> {
+        self.ask_devices(program, |device, host| device.store_all(host).map(|()| true)).map(drop)
     }
 
     fn forked(&mut self, parent: Pid, child: Pid) {

@@ -25,6 +25,8 @@ pub use commands::launch_arguments;
 pub use debugger::{Options, Startup, debug, debug_live, find_gdb, find_lldb, serve_dap};
 pub use error::{Error, Result};
 pub use operators::launch_operators;
+pub use position::{Destination, Place};
+pub use python::survey::files_at_opening as python_files_at_opening;
 #[cfg(any(test, fuzzing))]
 pub use remote::fuzzing::fuzz_packets;
 

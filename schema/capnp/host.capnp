@@ -70,3 +70,15 @@ struct Image {
   auxv @2 :Data;
   features @3 :List(UInt32);  # what cpuid offers: leaf 1 ecx and edx, leaf 7 ebx, ecx and edx, leaf 0x80000001 ecx, leaf 7.1 eax
 }
+
+# Replay can start here. The numbers count the items of each stream from the start of the recording.
+struct Segment {
+  event @0 :UInt64;  # its first, which is a pause; the keyframe is the state just before that
+  ticks @1 :UInt64;
+  firstPart @2 :UInt64;  # of the keyframe, whose effects build all processes from nothing
+  parts @3 :UInt64;
+  firstStanding @4 :UInt64;  # of the earlier device records that still hold, for a file that begins here
+  standing @5 :UInt64;
+  processes @6 :List(Int32);
+  resting @7 :List(Int32);  # the threads that have not moved since they came to an event of theirs
+}

@@ -53,6 +53,12 @@ impl Blob {
         runs.filter(|run| run[0].offset != ZEROS).map(|run| run[0].start..run[run.len() - 1].end)
     }
 
+    /// The offset and the length of each run of the store that it refers to.
+    pub(crate) fn stored_runs(&self) -> impl Iterator<Item = (u64, u64)> {
+        let stored = self.extents.iter().filter(|extent| extent.offset != ZEROS);
+        stored.map(|extent| (extent.offset, extent.length))
+    }
+
     /// Appends zeros until it has `len` bytes.
     pub fn pad_to(&mut self, len: u64) {
         if len > self.len() {

@@ -43,7 +43,7 @@ pub enum Outcome {
 }
 
 /// A file that the program mapped, or the outline of a large one. The path is the recorded machine's, and is not to be trusted.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct StoredFile {
     pub path: PathBuf,
     pub contents: Blob,

@@ -24,7 +24,7 @@ pub(crate) fn field<const N: usize>(bytes: &[u8], at: usize) -> [u8; N] {
     std::array::from_fn(|i| bytes[at + i])
 }
 
-/// What a frame holds. A stream refers only to those before it in this list.
+/// What a frame holds. The order here gives each its number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Stream {
     Header,
@@ -34,11 +34,25 @@ pub(crate) enum Stream {
     Device,
     Host,
     End,
+    Keyframes,
+    Standing,
+    Segments,
 }
 
 impl Stream {
-    pub const ALL: [Self; 7] =
-        [Self::Header, Self::Chunks, Self::Files, Self::Attachments, Self::Device, Self::Host, Self::End];
+    /// A stream refers only to those before it in this list.
+    pub const ALL: [Self; 10] = [
+        Self::Header,
+        Self::Chunks,
+        Self::Files,
+        Self::Attachments,
+        Self::Keyframes,
+        Self::Standing,
+        Self::Segments,
+        Self::Device,
+        Self::Host,
+        Self::End,
+    ];
 }
 
 /// A frame's header. Its compressed payload follows it.
@@ -57,6 +71,21 @@ pub(crate) struct Frame {
 impl Frame {
     pub const BYTES: usize = 40;
     const CHECKED_BYTES: usize = 32;
+
+    /// Stands for `count` items that have been dropped. It has no payload, and holds that count in place of a digest.
+    pub fn gap(stream: Stream, count: u64) -> Self {
+        let digest = u128::from(count).to_le_bytes();
+        Self { offset: 0, stream, items: 0, stored_bytes: 0, raw_bytes: 0, digest }
+    }
+
+    pub fn is_gap(&self) -> bool {
+        self.stored_bytes == 0
+    }
+
+    /// How many items it holds, or stands for.
+    pub fn count(&self) -> u64 {
+        if self.is_gap() { u64::from_le_bytes(field(&self.digest, 0)) } else { self.items.into() }
+    }
 
     pub fn payload_offset(&self) -> u64 {
         self.offset + Self::BYTES as u64
@@ -79,8 +108,8 @@ impl Frame {
         let [stream, items, stored_bytes, raw_bytes] =
             [0, 4, 8, 12].map(|at| u32::from_le_bytes(field(bytes, at)));
         let is_intact = cfg!(fuzzing) || checksum == Self::checksum(offset, checked);
-        let stream = match Stream::ALL.get(stream as usize) {
-            Some(&stream) if is_intact => stream,
+        let stream = match Stream::ALL.into_iter().find(|&known| known as u32 == stream) {
+            Some(stream) if is_intact => stream,
             _ => return Err(Error::damaged(format!("no frame starts at byte {offset}"))),
         };
         let size = stored_bytes.max(raw_bytes);

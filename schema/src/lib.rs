@@ -11,8 +11,13 @@ mod message;
 mod output;
 mod partial;
 mod reader;
+mod references;
+mod segment;
+mod sink;
+mod standing;
 mod store;
 mod units;
+mod window;
 mod writer;
 
 pub use blob::{Blob, StoreOffset};
@@ -23,8 +28,11 @@ pub use frame::FORMAT_VERSION;
 pub use host::HostEvent;
 pub use partial::{FileNumber, FilePages, PageWriter, PartialFile, Proof};
 pub use reader::{Patch, Sizes, Trace};
+pub use segment::Segment;
+pub use standing::Standing;
 pub use units::*;
-pub use writer::TraceWriter;
+pub use window::Successor;
+pub use writer::{Copier, Opening, TraceWriter};
 
 #[rustfmt::skip]
 #[allow(warnings, clippy::all, clippy::undocumented_unsafe_blocks)]

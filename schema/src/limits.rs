@@ -9,6 +9,9 @@ pub const FRAME_BYTES: usize = 128 << 20;
 /// The frames of one trace.
 pub const FRAMES: usize = 1 << 20;
 
+/// The items of one stream, with those that have been dropped.
+pub const STREAM_ITEMS: u64 = 1 << 60;
+
 /// The bytes of one blob.
 pub const BLOB_BYTES: u64 = 1 << 40;
 

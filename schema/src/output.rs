@@ -4,15 +4,17 @@ use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, Write};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
-use std::thread::{self, Thread};
+use std::thread::{self, JoinHandle, Thread};
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{SigSet, SigmaskHow};
+use zstd::bulk::Compressor;
 
 use crate::common::End;
 use crate::frame::{self, Frame, Stream};
 use crate::message::{self, Message};
-use crate::{Error, Outcome, limits};
+use crate::sink::{Counts, Sink};
+use crate::{Error, Outcome};
 
 /// How far the file may lag behind, should the recorder be killed.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(500);
@@ -23,10 +25,14 @@ const BACKLOG: usize = 48;
 pub(crate) struct Output {
     frame_bytes: usize,
     frames: Mutex<Frames>,
-    file: Mutex<Sink>,
+    /// Whoever holds it is the one that writes frames.
+    compressor: Mutex<Compressor<'static>>,
+    pub sink: Mutex<Sink>,
     writer: OnceLock<Thread>,
     /// After a failed write nothing more is appended, so that the file reads as cut short.
     broken: OnceLock<String>,
+    /// If there is one, it is told of a failed write, and what comes later is dropped without an error.
+    pub when_broken: OnceLock<fn(&io::Error)>,
 }
 
 #[derive(Default)]
@@ -35,6 +41,7 @@ struct Frames {
     sealed: VecDeque<(Stream, Payload)>,
     /// Frames of host events that wait for the pages which they need, while events are held back.
     held: Option<Vec<Payload>>,
+    counts: Counts,
 }
 
 #[derive(Default)]
@@ -43,37 +50,35 @@ struct Payload {
     items: u32,
 }
 
-struct Sink {
-    file: File,
-    offset: u64,
-    compressor: zstd::bulk::Compressor<'static>,
-    index: Vec<u8>,
-}
-
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Starts a thread that never takes a signal which is meant for the supervisor.
+pub(crate) fn spawn_without_signals(
+    name: &str,
+    work: impl FnOnce() + Send + 'static,
+) -> io::Result<JoinHandle<()>> {
+    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
+    let spawned = thread::Builder::new().name(name.into()).spawn(work);
+    mask.thread_set_mask()?;
+    spawned
+}
+
 impl Output {
-    pub fn start(mut file: File, level: i32, frame_bytes: usize) -> io::Result<Arc<Self>> {
-        file.write_all(&[&frame::MAGIC[..], &frame::FORMAT_VERSION.to_le_bytes()].concat())?;
-        let compressor = zstd::bulk::Compressor::new(level)?;
-        let file =
-            Mutex::new(Sink { file, offset: frame::PREAMBLE_BYTES as u64, compressor, index: Vec::new() });
+    pub fn start(file: File, level: i32, frame_bytes: usize) -> io::Result<Arc<Self>> {
         let output = Arc::new(Self {
             frame_bytes,
             frames: Mutex::default(),
-            file,
+            compressor: Compressor::new(level)?.into(),
+            sink: Sink::start(file)?.into(),
             writer: OnceLock::new(),
             broken: OnceLock::new(),
+            when_broken: OnceLock::new(),
         });
         let weak = Arc::downgrade(&output);
-        // The thread inherits this mask, so that it never takes a signal meant for the supervisor.
-        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
-        let spawned = thread::Builder::new().name("trace writer".into()).spawn(move || write_behind(&weak));
-        mask.thread_set_mask()?;
-        let thread = spawned?.thread().clone();
-        output.writer.get_or_init(|| thread);
+        let writer = spawn_without_signals("trace writer", move || write_behind(&weak))?;
+        output.writer.get_or_init(|| writer.thread().clone());
         Ok(output)
     }
 
@@ -102,7 +107,9 @@ impl Output {
         }
         fill(&mut payload.bytes)?;
         payload.items += items;
-        if payload.bytes.len() < self.frame_bytes {
+        let is_full = payload.bytes.len() >= self.frame_bytes;
+        frames.counts[stream as usize] += u64::from(items);
+        if !is_full {
             return Ok(());
         }
         frames.seal(stream);
@@ -116,9 +123,37 @@ impl Output {
 
     fn health(&self) -> Result<(), Error> {
         match self.broken.get() {
-            Some(cause) => Err(Error::Write(io::Error::other(cause.clone()))),
-            None => Ok(()),
+            Some(cause) if self.when_broken.get().is_none() => {
+                Err(Error::Write(io::Error::other(cause.clone())))
+            }
+            _ => Ok(()),
         }
+    }
+
+    pub fn is_broken(&self) -> bool {
+        self.broken.get().is_some()
+    }
+
+    /// How many items `stream` has had.
+    pub fn count(&self, stream: Stream) -> u64 {
+        lock(&self.frames).counts[stream as usize]
+    }
+
+    /// Ends the open frame of every stream. Returns how many items each has had.
+    pub fn seal_all(&self) -> Counts {
+        let mut frames = lock(&self.frames);
+        frames.seal(Stream::Host);
+        frames.counts
+    }
+
+    /// Leaves out the items of `stream` up to `item`.
+    pub fn skip_to(&self, stream: Stream, item: u64) -> Result<(), Error> {
+        if item <= self.count(stream) {
+            return Ok(());
+        }
+        self.flush()?;
+        lock(&self.frames).counts[stream as usize] = item;
+        lock(&self.sink).skip_to(stream, item).map_err(Error::Write)
     }
 
     pub fn flush(&self) -> Result<(), Error> {
@@ -150,25 +185,54 @@ impl Output {
     }
 
     fn drain(&self) -> Result<(), Error> {
-        let mut file = lock(&self.file);
+        let mut compressor = lock(&self.compressor);
         loop {
             let next = lock(&self.frames).sealed.pop_front();
             let Some((stream, payload)) = next else { break };
-            self.health()?;
-            if let Err(cause) = file.write(stream, &payload) {
-                self.broken.get_or_init(|| cause.to_string());
+            if !self.is_broken()
+                && let Err(cause) = self.write(&mut compressor, stream, &payload)
+            {
+                self.break_off(&cause);
             }
         }
         self.health()
     }
 
+    fn break_off(&self, cause: &io::Error) {
+        self.broken.get_or_init(|| cause.to_string());
+        if let Some(report) = self.when_broken.get() {
+            report(cause);
+        }
+    }
+
+    fn write(&self, compressor: &mut Compressor, stream: Stream, payload: &Payload) -> io::Result<()> {
+        let stored = compressor.compress(&payload.bytes)?;
+        let frame = Frame {
+            offset: 0,
+            stream,
+            items: payload.items,
+            stored_bytes: stored.len() as u32,
+            raw_bytes: payload.bytes.len() as u32,
+            digest: frame::digest(&stored),
+        };
+        lock(&self.sink).append(frame, &stored)
+    }
+
     pub fn finish(&self, outcome: &Outcome) -> Result<(), Error> {
         self.flush()?;
-        let mut sink = lock(&self.file);
+        if self.is_broken() {
+            return Ok(());
+        }
+        let mut compressor = lock(&self.compressor);
+        let trailer = [lock(&self.sink).offset.to_le_bytes(), frame::TRAILER_MAGIC].concat();
+        let index = lock(&self.sink).headers();
         let mut end = Payload { bytes: Vec::new(), items: 1 };
-        let trailer = [sink.offset.to_le_bytes(), frame::TRAILER_MAGIC].concat();
-        message::encode(&End { outcome: outcome.clone(), index: sink.index.clone() }, &mut end.bytes)?;
-        sink.write(Stream::End, &end).and_then(|()| sink.file.write_all(&trailer)).map_err(Error::Write)
+        message::encode(&End { outcome: outcome.clone(), index }, &mut end.bytes)?;
+        let written = self.write(&mut compressor, Stream::End, &end);
+        if let Err(cause) = written.and_then(|()| lock(&self.sink).file.write_all(&trailer)) {
+            self.break_off(&cause);
+        }
+        self.health()
     }
 }
 
@@ -195,7 +259,7 @@ fn write_behind(output: &Weak<Output>) {
 impl Frames {
     /// Seals `last` and the streams that it refers to, so that any prefix of the file is consistent.
     fn seal(&mut self, last: Stream) {
-        for &stream in &Stream::ALL[..=last as usize] {
+        for stream in Stream::ALL.into_iter().take_while(|&stream| stream != last).chain([last]) {
             if self.open[stream as usize].items == 0 {
                 continue;
             }
@@ -213,28 +277,5 @@ impl Frames {
         for payload in held.drain(..count.min(held.len())) {
             self.sealed.push_back((Stream::Host, payload));
         }
-    }
-}
-
-impl Sink {
-    fn write(&mut self, stream: Stream, payload: &Payload) -> io::Result<()> {
-        if self.index.len() / Frame::BYTES == limits::FRAMES {
-            return Err(io::Error::other(format!("it has reached the limit of {} frames", limits::FRAMES)));
-        }
-        let stored = self.compressor.compress(&payload.bytes)?;
-        let frame = Frame {
-            offset: self.offset,
-            stream,
-            items: payload.items,
-            stored_bytes: stored.len() as u32,
-            raw_bytes: payload.bytes.len() as u32,
-            digest: frame::digest(&stored),
-        };
-        let header = frame.to_bytes();
-        self.file.write_all(&header)?;
-        self.file.write_all(&stored)?;
-        self.index.extend(header);
-        self.offset = frame.end();
-        Ok(())
     }
 }

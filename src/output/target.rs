@@ -33,6 +33,13 @@ impl Target {
         expand(&self.path)
     }
 
+    /// Where there should be room for a file of the same size.
+    pub fn scratch_folder(&self) -> Result<PathBuf> {
+        let place = FilePlace { path: self.path()?, may_replace: false };
+        let is_stream = place.path.metadata().is_ok_and(|existing| !existing.is_file());
+        Ok(if is_stream { std::env::temp_dir() } else { place.folder().to_owned() })
+    }
+
     /// The file appears only when `fill` has succeeded. So it may be the command's own input, and a command that
     /// is killed leaves nothing.
     pub fn write<T>(&self, fill: impl FnOnce(File) -> Result<T>) -> Result<T> {
@@ -57,7 +64,7 @@ pub fn write<T>(path: &Path, force: bool, fill: impl FnOnce(File) -> Result<T>) 
     Ok(value)
 }
 
-fn unnamed_file(folder: &Path) -> io::Result<File> {
+pub(super) fn unnamed_file(folder: &Path) -> io::Result<File> {
     let file = tempfile::tempfile_in(folder)?;
     if file.metadata()?.mode() & 0o777 != OWNER_ONLY
         && let Err(error) = file.set_permissions(Permissions::from_mode(OWNER_ONLY))
@@ -67,7 +74,7 @@ fn unnamed_file(folder: &Path) -> io::Result<File> {
     Ok(file)
 }
 
-fn name_draft(mut file: File, place: &FilePlace) -> io::Result<TempPath> {
+pub(super) fn name_draft(mut file: File, place: &FilePlace) -> io::Result<TempPath> {
     let descriptor = PathBuf::from(format!("/proc/self/fd/{}", file.as_raw_fd()));
     let link = |name: &Path| Ok(linkat(AT_FDCWD, &descriptor, AT_FDCWD, name, AtFlags::AT_SYMLINK_FOLLOW)?);
     if let Ok(linked) = drafts().make_in(place.folder(), link) {

@@ -29,11 +29,16 @@ pub struct Additions {
 }
 
 /// Finds what the trace lacks. The files of the system and of toolkits count only `with_system`.
-pub fn gather(trace: &Arc<Trace>, with_system: bool) -> Result<Additions, LogError> {
+/// `sources` are those that the caller knows of.
+pub fn gather(
+    trace: &Arc<Trace>,
+    mut sources: BTreeSet<PathBuf>,
+    with_system: bool,
+) -> Result<Additions, LogError> {
     let present: BTreeSet<PathBuf> = trace.attachments()?.into_iter().map(|file| file.path).collect();
     let is_wanted = |path: &PathBuf| (with_system || !is_toolkit_file(path)) && !present.contains(path);
     let mut additions = Additions::default();
-    let mut sources = sources::of_python(trace)?;
+    sources.extend(sources::of_python(trace)?);
     for file in trace.files()?.into_iter().filter(|file| is_wanted(&file.path)) {
         let elf = trace.read_blob(&file.contents)?;
         match debug_file(&file.path, &elf, read_regular) {

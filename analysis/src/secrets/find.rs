@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::os::unix::ffi::OsStrExt;
 
+use rewarp_host::record::STACK_NAME;
 use rewarp_schema::host::Effect;
-use rewarp_schema::{Error, EventIndex, Header, Trace};
+use rewarp_schema::{Error, EventIndex, Header, Segment, Trace};
 
 use super::recognize::{assigned_name, is_secret, secrets_in};
 use super::secret::{Secret, Source, Value};
@@ -28,6 +29,9 @@ fn command_bytes(header: &Header) -> Vec<u8> {
 pub fn find(trace: &Trace) -> Result<Vec<Secret>, Error> {
     let mut collector = Collector::default();
     collector.add_arguments(&command_bytes(trace.header()));
+    if let Some(opening) = trace.opening() {
+        collector.add_keyframe(trace, opening)?;
+    }
     for index in 0..trace.event_count() {
         // The variables are part of the stack, which the rest of an `exec`'s event writes.
         let mut is_exec = false;
@@ -61,6 +65,31 @@ pub fn find_in_strings(strings: &[u8]) -> Vec<Secret> {
 impl Collector {
     fn finish(self) -> Vec<Secret> {
         self.values.into_iter().map(|((source, label), values)| Secret { source, label, values }).collect()
+    }
+
+    /// The variables are where the kernel put them, at the top of each process's first stack.
+    fn add_keyframe(&mut self, trace: &Trace, segment: &Segment) -> Result<(), Error> {
+        let mut stacks = Vec::new();
+        for part in trace.keyframe(segment) {
+            for effect in part?.effects {
+                match effect {
+                    Effect::Exec(image) => {
+                        stacks.clear();
+                        self.add_arguments(&image.arguments);
+                    }
+                    Effect::Map(mapping) if mapping.path.as_os_str() == STACK_NAME => {
+                        stacks.push(mapping.at.0..mapping.at.0.saturating_add(mapping.len));
+                    }
+                    Effect::WriteStored { at, bytes } if stacks.iter().any(|stack| stack.contains(&at.0)) => {
+                        let mut top = vec![0; bytes.len().min(STACK_LIMIT) as usize];
+                        trace.read_blob_at(&bytes, bytes.len() - top.len() as u64, &mut top)?;
+                        self.add_stack(&top);
+                    }
+                    _ => {}
+                }
+            }
+        }
+        Ok(())
     }
 
     fn add_arguments(&mut self, arguments: &[u8]) {

@@ -11,12 +11,14 @@ use super::search::Searcher;
 use super::secret::{Cover, Secret};
 
 pub enum Overwritten {
-    /// The trace without the secrets. It replays as the original does.
+    /// The trace without the secrets. It replays as the original does. Its keyframes may still hold parts of them.
     Done { trace: Arc<Trace>, cover: Cover },
     /// The run depends on these.
     Needed(Vec<Secret>),
     /// The original does not replay here, for this reason.
     Unproven(rewarp_host::Error),
+    /// The trace begins with the program's memory, and nothing tells what the program had made of them by then.
+    BeginsInMidRun,
 }
 
 /// A digest of a replay's output. Replay itself checks the registers at every event.
@@ -32,6 +34,9 @@ struct Attempts<'a> {
 pub fn overwrite(trace: &Arc<Trace>, secrets: &[Secret]) -> Result<Overwritten, rewarp_host::Error> {
     if secrets.is_empty() {
         return Ok(Overwritten::Done { trace: trace.clone(), cover: Cover::WHOLE });
+    }
+    if trace.opening().is_some() {
+        return Ok(Overwritten::BeginsInMidRun);
     }
     let occurrences = locate(trace, secrets)?;
     let original = match replay(trace) {

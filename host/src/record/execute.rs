@@ -4,6 +4,7 @@ use libc::user_regs_struct;
 use rewarp_schema::host::{Cause, Effect};
 
 use super::Recorder;
+use super::fast::close_fast_path;
 use super::signals::Held;
 use super::syscall::arguments;
 use super::thread::{State, Thread};
@@ -29,13 +30,26 @@ enum Halt {
     Signal(user_regs_struct, i32),
     /// By job control, before it had moved.
     Stopped,
+    /// A run aside has met a fault, which is dropped. The thread is on the instruction.
+    Guard(user_regs_struct),
     Gone(i32),
+}
+
+/// A run of translated code that has begun.
+pub struct Run {
+    /// The real registers with which it began.
+    entry: user_regs_struct,
+    pub budget: u64,
+    is_aside: bool,
+    /// Whether signals came on the way, and were held back.
+    pub held: Option<Held>,
 }
 
 impl Thread {
     /// The thread was found in the way of a job-control stop.
     pub fn stop(&mut self) -> Result<()> {
         self.state = State::Stopped;
+        self.save_vectors();
         self.tracee.listen().to("stop the program")
     }
 }
@@ -54,8 +68,10 @@ impl Recorder<'_> {
             }
             let before = self.log.ticks;
             let first_event = self.log.trace.next_event();
-            let exit = self.run_translated(thread, budget, from.take())?;
-            budget = budget.saturating_sub(self.log.ticks.0 - before.0);
+            let mut run = self.begin_run(thread, budget, from.take(), false)?;
+            let exit = self.end_run(thread, &mut run)?;
+            let ticks = self.log.ticks.0 - before.0;
+            budget = budget.saturating_sub(ticks);
             let fast_syscalls = self.log.trace.next_event().0 - first_event.0;
             budget = budget.saturating_sub(fast_syscalls * FAST_SYSCALL_COST);
             let Some(exit) = exit else { continue };
@@ -65,9 +81,16 @@ impl Recorder<'_> {
                     self.note_first_use(thread);
                     from = Some(exit);
                 }
+                Reason::Budget if fast_syscalls == 0 && run.held.is_none() => {
+                    self.go_aside_if_worthwhile(thread, ticks)?
+                }
                 Reason::Stale | Reason::Budget | Reason::Breakpoint | Reason::Step => {}
                 Reason::Spinning => {
                     self.schedule.note_spinning(self.log.ticks.0 - began.0);
+                    return Ok(());
+                }
+                Reason::Syscall if self.schedule.aside > 0 && self.reaches_others(thread) => {
+                    self.schedule.await_rest(Some(thread.tid()));
                     return Ok(());
                 }
                 Reason::Syscall => {
@@ -106,6 +129,7 @@ impl Recorder<'_> {
         }
         match std::mem::replace(&mut thread.state, State::Ready) {
             State::InSyscall(call) => self.follow_syscall(thread, *call),
+            State::Aside(run) => self.come_back(thread, *run),
             _ if thread.report.take() == Some(Status::GroupStop) => thread.stop(),
             _ => Ok(()),
         }
@@ -119,80 +143,92 @@ impl Recorder<'_> {
         }
     }
 
-    /// Runs the thread until it takes an exit. `None` if something else stopped it, which has been dealt with.
-    fn run_translated(
+    /// `from` is the exit by which the thread has just stopped, if it is only to be linked.
+    pub fn begin_run(
         &mut self,
         thread: &mut Thread,
         budget: u64,
         from: Option<Exit>,
-    ) -> Result<Option<Exit>> {
-        self.prepare_fast_path(thread);
-        self.context.set(STOPS_SPINNING, self.schedule.stops_spinning(self.threads.len()).into());
-        thread.space().cache.borrow_mut().set_unused(self.unused);
-        let mut held = None;
-        thread.memory.borrow().page_table.toggle_running();
-        let halt = self.run_to_halt(thread, Pace::Run { budget, from }, &mut held);
+        is_aside: bool,
+    ) -> Result<Run> {
+        let context = thread.context();
+        if is_aside {
+            close_fast_path(&context);
+        } else {
+            self.prepare_fast_path(thread);
+        }
+        context.set(STOPS_SPINNING, self.schedule.stops_spinning(self.threads.len()).into());
+        thread.forget_vectors();
+        let memory = &mut *thread.memory.borrow_mut();
+        memory.space.cache.borrow_mut().set_unused(self.unused);
+        memory.page_table.toggle_running();
+        let pace = Pace::Run { budget, from };
+        let launched = memory.space.launch(&context, &mut thread.tracee, &thread.registers, pace);
+        let entry = launched.inspect_err(|_| memory.page_table.toggle_running())?;
+        Ok(Run { entry, budget, is_aside, held: None })
+    }
+
+    /// Waits until the thread takes an exit. `None` if something else stopped it, which has been dealt with.
+    pub fn end_run(&mut self, thread: &mut Thread, run: &mut Run) -> Result<Option<Exit>> {
+        let halt = self.await_halt(thread, run);
         thread.memory.borrow().page_table.toggle_running();
         let halt = halt?;
         self.files.note_changes_while_running();
         let registers = match halt {
-            Halt::Exit(registers, _) | Halt::Signal(registers, _) => registers,
+            Halt::Exit(registers, _) | Halt::Signal(registers, _) | Halt::Guard(registers) => registers,
             Halt::Stopped => return thread.stop().map(|()| None),
             Halt::Gone(status) => return self.killed_while_running(thread, status).map(|()| None),
         };
-        if let Some(held) = held {
+        if let Some(held) = run.held {
             held.release(thread)?;
         }
+        let context = thread.context();
         let started = self.log.ticks;
-        self.log_fast_syscalls(thread, budget)?;
-        self.log.ticks.0 = started.0 + budget.saturating_sub(self.context.get(BUDGET));
+        if !run.is_aside {
+            self.log_fast_syscalls(thread, run.budget)?;
+        }
+        self.log.ticks.0 = started.0 + run.budget.saturating_sub(context.get(BUDGET));
         thread.registers = registers;
         thread.moved = true;
         match halt {
             Halt::Signal(_, signal) => self.deliver(thread, signal, registers)?,
             // The thread has left by the exit of a syscall that is done already.
-            _ if self.context.get(STOP_AFTER_SYSCALL) == STOP_TAKEN => {
+            _ if context.get(STOP_AFTER_SYSCALL) == STOP_TAKEN => {
                 thread.registers.rip += SYSCALL_BYTES;
                 self.log_fast_open(thread, registers.rax)?;
                 self.log.pause_if_needed(thread)?;
             }
             Halt::Exit(_, exit) => return Ok(Some(exit)),
-            Halt::Stopped | Halt::Gone(_) => {}
+            Halt::Guard(_) | Halt::Stopped | Halt::Gone(_) => {}
         }
         Ok(None)
     }
 
-    /// Signals that come on the way are `held` back.
-    fn run_to_halt(&mut self, thread: &mut Thread, pace: Pace, held: &mut Option<Held>) -> Result<Halt> {
-        let budget = pace.budget();
-        let entry = &thread.memory.borrow_mut().space.launch(
-            &self.context,
-            &mut thread.tracee,
-            &thread.registers,
-            pace,
-        )?;
+    fn await_halt(&mut self, thread: &mut Thread, run: &mut Run) -> Result<Halt> {
+        let context = thread.context();
         loop {
             match self.wait_translated(thread)? {
                 Status::Doorbell => {
                     let arrival =
-                        thread.memory.borrow().space.arrive(&self.context, &mut thread.tracee, entry)?;
+                        thread.memory.borrow().space.arrive(&context, &mut thread.tracee, &run.entry)?;
                     let (registers, exit) = arrival.ok_or_else(escaped)?;
                     return Ok(Halt::Exit(registers, exit));
                 }
                 Status::Gone(status) => return Ok(Halt::Gone(status)),
-                Status::Signal(signal) if held.is_none() && self.is_unmoved(thread, entry, budget) => {
+                Status::Signal(signal) if run.can_be_undone(thread) => {
                     return Ok(Halt::Signal(thread.registers, signal));
                 }
                 Status::Signal(signal) if thread.tracee.is_fault(signal).to("read a signal")? => {
-                    let registers =
-                        thread.memory.borrow().space.faulted(&self.context, &mut thread.tracee)?;
+                    let registers = thread.memory.borrow().space.faulted(&context, &mut thread.tracee)?;
                     let registers = registers.filter(|it| it.eflags & TRAP_FLAG == 0).ok_or_else(escaped)?;
-                    return Ok(Halt::Signal(registers, signal));
+                    return Ok(if run.is_aside {
+                        Halt::Guard(registers)
+                    } else {
+                        Halt::Signal(registers, signal)
+                    });
                 }
-                Status::Signal(signal) => self.hold_back(thread, signal, held)?,
-                Status::GroupStop if held.is_none() && self.is_unmoved(thread, entry, budget) => {
-                    return Ok(Halt::Stopped);
-                }
+                Status::Signal(signal) => self.hold_back(thread, signal, &mut run.held)?,
+                Status::GroupStop if run.can_be_undone(thread) => return Ok(Halt::Stopped),
                 _ => {
                     self.leave_fast_syscall(thread)?;
                     thread.tracee.resume(0).to("resume the program")?;
@@ -200,13 +236,18 @@ impl Recorder<'_> {
             }
         }
     }
+}
 
-    /// Whether a thread that was launched with `entry` and `budget` has yet to run any of the program's code.
-    fn is_unmoved(&self, thread: &mut Thread, entry: &user_regs_struct, budget: u64) -> bool {
+impl Run {
+    /// Whether the thread has yet to run any of the program's code, and can take a signal as it is.
+    fn can_be_undone(&self, thread: &mut Thread) -> bool {
+        if self.held.is_some() || self.is_aside {
+            return false;
+        }
         let Ok(real) = thread.tracee.registers() else { return false };
-        let is_at_entry =
-            handover::is_waiting(&real) || *entry == user_regs_struct { eflags: entry.eflags, ..real };
-        is_at_entry && self.context.get(BUDGET) == budget
+        let is_at_entry = handover::is_waiting(&real)
+            || self.entry == user_regs_struct { eflags: self.entry.eflags, ..real };
+        is_at_entry && thread.context().get(BUDGET) == self.budget
     }
 }
 

@@ -11,6 +11,7 @@ use libc::user_regs_struct;
 use rewarp_schema::host::{Cause, Effect, Image, Mapping};
 use zerocopy::IntoBytes;
 
+use super::aside::PROBATION;
 use super::files::Sharing;
 use super::log::zeros;
 use super::thread::{AddressSpace, MemoryRef, Thread};
@@ -71,11 +72,14 @@ impl Recorder<'_> {
             )));
         }
         let areas = procfs::areas(tracee.tid).to("read the program's memory map")?;
-        let space = Space::install(tracee, &self.context, self.mode)?;
+        let space = Space::install(tracee, &self.context, &self.caches, self.mode)?;
         let program_break = tracee.inject(libc::SYS_brk, &[0]).to("find the program's heap")?;
         let memory = AddressSpace {
             page_table: self.touched.page_table(tracee.tid, &space.regions),
             space,
+            context: self.context.clone(),
+            probation: PROBATION,
+            guarded: Vec::new(),
             program_break,
             has_fork_advice: false,
             scratch: Default::default(),
@@ -93,7 +97,8 @@ impl Recorder<'_> {
             fs::read(format!("/proc/{}/cmdline", thread.pid)).to("read the program's arguments")?;
         let auxv = hide_vdso(&thread.space().memory, image.entry.rsp)?;
         let features = self.processor.features();
-        self.log.effects.push(Effect::Exec(Box::new(Image { path, arguments, auxv, features })));
+        thread.image = Rc::new(Image { path, arguments, auxv, features });
+        self.log.effects.push(Effect::Exec(Box::new(Image::clone(&thread.image))));
         self.log.name(thread.tid());
         self.log.registers(&zeroed_registers(), &image.entry);
         let mut code = Vec::new();

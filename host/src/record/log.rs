@@ -24,6 +24,8 @@ pub struct Log<'a> {
     pub effects: Vec<Effect>,
     /// What the code since the last event has been the first to need of the CPU.
     pub needs: Vec<Effect>,
+    /// The same for all the code before that.
+    pub needs_so_far: Vec<Effect>,
 }
 
 /// A mapping of private memory that has no file.
@@ -34,7 +36,7 @@ pub fn zeros(range: Range<u64>, prot: i32, name: &str) -> Mapping {
 
 impl<'a> Log<'a> {
     pub fn new(trace: &'a mut TraceWriter) -> Self {
-        Self { trace, ticks: Ticks(0), effects: Vec::new(), needs: Vec::new() }
+        Self { trace, ticks: Ticks(0), effects: Vec::new(), needs: Vec::new(), needs_so_far: Vec::new() }
     }
 
     /// The effects that follow apply to this thread, and to its memory.
@@ -113,9 +115,7 @@ impl<'a> Log<'a> {
     }
 
     pub fn vectors(&mut self, thread: &Thread) -> Result<()> {
-        let mut area = thread.tracee.vectors().to("read vector registers")?;
-        area.truncate(area.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1));
-        self.effects.push(Effect::Vectors(area));
+        self.effects.push(Effect::vectors(thread.tracee.vectors().to("read vector registers")?));
         Ok(())
     }
 
@@ -134,7 +134,12 @@ impl<'a> Log<'a> {
 
     pub fn finish(&mut self, thread: &mut Thread, cause: Cause) -> Result<()> {
         thread.moved = false;
+        thread.last_event_pc = thread.registers.rip;
         self.write(thread.tid(), &thread.registers, cause)
+    }
+
+    pub fn pause_if_moved(&mut self, thread: &mut Thread) -> Result<()> {
+        if thread.moved { self.finish(thread, Cause::Pause) } else { Ok(()) }
     }
 
     /// Writes a pause, if anything has happened that no event holds yet.
@@ -143,6 +148,7 @@ impl<'a> Log<'a> {
     }
 
     pub fn write(&mut self, tid: i32, before: &user_regs_struct, cause: Cause) -> Result<()> {
+        self.needs_so_far.extend_from_slice(&self.needs);
         self.effects.append(&mut self.needs);
         let event = HostEvent {
             tid: Tid(tid),

@@ -1,6 +1,7 @@
 //! Runs a program under the translator and logs whatever replay cannot work out by itself.
 
 mod advice;
+mod aside;
 mod buffers;
 mod emulate;
 mod ending;
@@ -14,6 +15,7 @@ mod mappings;
 mod program;
 mod remap;
 mod schedule;
+mod segments;
 mod signals;
 mod spawning;
 mod streams;
@@ -24,10 +26,11 @@ mod writes;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::rc::Rc;
 
 use rewarp_schema::{Outcome, TraceWriter};
 
-pub(crate) use self::image::STACK_NAME;
+pub use self::image::STACK_NAME;
 use self::thread::Thread;
 use crate::Result;
 pub use crate::command::{Command, Options};
@@ -42,6 +45,7 @@ use crate::sys::signals::Forwarding;
 use crate::sys::spawn::Confinement;
 use crate::sys::tracee::Tracee;
 use crate::translate::Mode;
+use crate::translate::caches::Caches;
 use crate::translate::context::{Context, Trust};
 use crate::translate::routines::Routines;
 use crate::translate::saved::SavedCaches;
@@ -51,7 +55,9 @@ pub use crate::trap::{TRAP_BYTES, TrapId, trap_at, trap_code};
 struct Recorder<'a> {
     log: log::Log<'a>,
     runtime: &'a mut dyn Runtime,
-    context: Context,
+    /// Of all processes but those that have run aside.
+    context: Rc<Context>,
+    caches: Caches,
     mode: Mode,
     processor: Processor,
     /// What the trace has yet to list.
@@ -61,6 +67,7 @@ struct Recorder<'a> {
     /// Threads that have ended for the trace, but not yet for the kernel.
     unreaped: Vec<Tracee>,
     schedule: schedule::Schedule,
+    segments: segments::Segments,
     files: files::Files,
     touched: touched::Touched,
     streams: streams::Streams,
@@ -81,11 +88,12 @@ pub fn record(command: &Command, trace: &mut TraceWriter, runtime: &mut dyn Runt
         fast::add_routines(&mut routines)?;
     }
     limits::survive_file_size_limit();
-    let context = Context::new(routines, Trust::Trusted, SavedCaches::find())?;
+    let context = Rc::new(Context::new(Trust::Trusted)?);
+    let schedule = schedule::Schedule::new(options.chaos);
     let streams = streams::Streams::new();
     let mut inode_filter = fast::InodeFilter::default();
     for id in streams.files() {
-        inode_filter.add(&context, id);
+        inode_filter.add(id);
     }
     let alarm = Alarm::new().to("start a thread")?;
     let _pin = Pin::here();
@@ -94,15 +102,17 @@ pub fn record(command: &Command, trace: &mut TraceWriter, runtime: &mut dyn Runt
     limits::allow_many_files();
     let mut recorder = Recorder {
         touched: touched::Touched::new(trace.page_writer()),
+        segments: segments::Segments::new(trace.window(), options.segment_length),
         log: log::Log::new(trace),
         runtime,
         context,
+        caches: Caches::new(routines, SavedCaches::find()),
         mode: Mode { portable: !cpu::has_wide_state(&processor.features()), ..Mode::default() },
         processor,
         unused: Needs::possible(),
         threads: BTreeMap::new(),
         unreaped: Vec::new(),
-        schedule: schedule::Schedule::new(options.chaos),
+        schedule,
         files: files::Files::new(),
         streams,
         inode_filter,
@@ -112,7 +122,7 @@ pub fn record(command: &Command, trace: &mut TraceWriter, runtime: &mut dyn Runt
         outcome: None,
     };
     let result = recorder.start(tracee).and_then(|()| recorder.run());
-    recorder.context.save_caches();
+    recorder.caches.save();
     match result {
         Ok(()) => Ok(recorder.outcome.unwrap_or_else(|| Outcome::Failed("the program vanished".into()))),
         Err(error) => {

@@ -17,7 +17,7 @@ use crate::space::reserved_error;
 use crate::sys::descriptors;
 use crate::{Error, Registers, Result};
 
-struct Stopped<'a, 'trace> {
+pub(super) struct Stopped<'a, 'trace> {
     thread: &'a mut Thread,
     log: &'a mut Log<'trace>,
     streams: &'a Streams,
@@ -33,8 +33,9 @@ impl Recorder<'_> {
     }
 
     pub fn trap(&mut self, thread: &mut Thread, id: u32) -> Result<()> {
+        let stack_top = thread.context().get(STACK_TOP);
         let mut program = Stopped::new(thread, &mut self.log, &self.streams);
-        program.stack_top = Some(self.context.get(STACK_TOP).to_le_bytes());
+        program.stack_top = Some(stack_top.to_le_bytes());
         let outcome = self.runtime.trap(&mut program, TrapId(id));
         let registers = program.registers;
         thread.memory.borrow().page_table.note_access();
@@ -49,7 +50,7 @@ impl Recorder<'_> {
 }
 
 impl<'a, 'trace> Stopped<'a, 'trace> {
-    fn new(thread: &'a mut Thread, log: &'a mut Log<'trace>, streams: &'a Streams) -> Self {
+    pub fn new(thread: &'a mut Thread, log: &'a mut Log<'trace>, streams: &'a Streams) -> Self {
         Self { registers: thread.registers, thread, log, streams, stack_top: None }
     }
 

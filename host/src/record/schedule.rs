@@ -1,4 +1,4 @@
-//! Decides which thread runs next. One runs at a time, across the whole process tree.
+//! Decides which thread runs next. One has its turn at a time, across the whole process tree.
 
 use std::time::Duration;
 
@@ -7,14 +7,14 @@ use rewarp_schema::host::Cause;
 
 use super::Recorder;
 use super::thread::{State, Thread};
-use crate::sys::process;
 use crate::sys::signals::Forwarding;
+use crate::sys::{affinity, process};
 use crate::{Error, Result};
 
 /// The ticks of one turn, which is roughly a millisecond.
-const TURN: u64 = 200_000;
+pub const TURN: u64 = 200_000;
 /// The turns of a thread that nothing disturbs grow to this. A signal waits at most this long.
-const LONG_TURN: u64 = 16 * TURN;
+pub const LONG_TURN: u64 = 16 * TURN;
 /// Under `--chaos`, a turn has up to 2 to the power of this many ticks.
 const CHAOS_MAGNITUDES: u64 = 17;
 /// A turn that ends in a spin after fewer ticks than this has only looked at a flag.
@@ -37,11 +37,41 @@ pub struct Schedule {
     idle_turns: usize,
     /// Whether the present one has been.
     is_idle: bool,
+    has_other_cores: bool,
+    /// How many threads run aside, as of the start of the present turn.
+    pub aside: usize,
+    rest: Option<Rest>,
+}
+
+/// Something waits until no thread runs aside.
+struct Rest {
+    /// The thread that is to run then.
+    next: Option<i32>,
 }
 
 impl Schedule {
     pub fn new(chaos: Option<u64>) -> Self {
-        Self { chaos, last: 0, disturbed: Ticks(0), turns: 0, idle_turns: 0, is_idle: false }
+        Self {
+            chaos,
+            last: 0,
+            disturbed: Ticks(0),
+            turns: 0,
+            idle_turns: 0,
+            is_idle: false,
+            has_other_cores: std::thread::available_parallelism().is_ok_and(|cores| cores.get() > 1),
+            aside: 0,
+            rest: None,
+        }
+    }
+
+    pub fn allows_aside(&self) -> bool {
+        self.has_other_cores && self.chaos.is_none() && self.rest.is_none()
+    }
+
+    /// Lets only the threads that run aside go on, until they have all come back. Then it is the turn of `next`.
+    pub fn await_rest(&mut self, next: Option<i32>) {
+        let rest = self.rest.get_or_insert(Rest { next });
+        rest.next = rest.next.or(next);
     }
 
     /// Whether a thread that spins gives way to the `others`.
@@ -108,9 +138,10 @@ impl Recorder<'_> {
     }
 
     fn switch_to(&mut self, thread: &mut Thread) -> Result<()> {
-        if let Some(last) = self.threads.get_mut(&self.schedule.last).filter(|last| last.moved) {
-            self.log.finish(last, Cause::Pause)?;
+        if let Some(last) = self.threads.get_mut(&self.schedule.last) {
+            self.log.pause_if_moved(last)?;
         }
+        self.open_segment_if_due(thread)?;
         self.poll_files_if_due()?;
         self.look_for_outsiders_if_due(thread)?;
         let budget = self.schedule.turn_length(self.threads.is_empty(), self.log.ticks);
@@ -140,27 +171,43 @@ impl Recorder<'_> {
             }
         }
         self.collect_reports();
+        let is_aside = |thread: &&Thread| matches!(thread.state, State::Aside(_));
+        let aside: Vec<_> = self.threads.values().filter(is_aside).map(|thread| thread.pid).collect();
+        self.schedule.aside = aside.len();
+        self.files.set_running_aside(!aside.is_empty());
         if let Some(killed) = self.threads.values().find(|thread| thread.is_reaped()) {
             return Some(killed.tid());
         }
-        let has_work = |thread: &Thread| thread.report.is_some() || matches!(thread.state, State::Ready);
-        let can_run = |thread: &&Thread| has_work(thread) || matches!(thread.state, State::AtTrap);
-        let candidates: Vec<&Thread> = self.threads.values().filter(can_run).collect();
+        if aside.is_empty()
+            && let Some(Rest { next: Some(next) }) = self.schedule.rest.take()
+        {
+            return Some(next);
+        }
+        let is_resting = self.schedule.rest.is_some();
+        let is_free = |thread: &&Thread| is_aside(thread) || !is_resting && !aside.contains(&thread.pid);
+        let candidates: Vec<&Thread> =
+            self.threads.values().filter(is_free).filter(|it| it.can_run()).collect();
         if candidates.is_empty() {
             self.await_report();
             return None;
         }
-        if !candidates.iter().any(|thread| has_work(thread)) {
+        if !candidates.iter().any(|thread| thread.has_work()) {
             std::thread::sleep(RETRY);
         }
-        if candidates.len() > 1 {
+        if candidates.len() + aside.len() > 1 {
             self.schedule.disturbed = self.log.ticks;
         }
         self.schedule.pick(&candidates)
     }
 
     fn await_report(&mut self) {
-        if process::wait_for_any().is_some_and(|tid| !self.threads.contains_key(&tid)) {
+        // A thread that runs aside may have this core, and the one that stops leaves its own free.
+        let reported = if self.schedule.aside > 0 {
+            affinity::on_all_cores(process::wait_for_any)
+        } else {
+            process::wait_for_any()
+        };
+        if reported.is_some_and(|tid| !self.threads.contains_key(&tid)) {
             std::thread::sleep(RETRY);
         }
     }

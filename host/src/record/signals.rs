@@ -83,6 +83,7 @@ impl Recorder<'_> {
     /// The thread stands at the delivery of `signal`. A handler's frame will hold `saved`.
     pub fn deliver(&mut self, thread: &mut Thread, signal: i32, saved: user_regs_struct) -> Result<()> {
         self.schedule.disturbed = self.log.ticks;
+        thread.forget_vectors();
         let cause = Cause::Signal { number: signal, rcx: thread.registers.rcx };
         match thread.disposition(signal).to("read signal handlers")? {
             // Untraced, it would die of that.

@@ -8,6 +8,7 @@ use rewarp_schema::{Pid, Tid};
 use zerocopy::FromZeros;
 
 use super::Recorder;
+use super::aside::PROBATION;
 use super::execute::escaped;
 use super::syscall::Call;
 use super::thread::{AddressSpace, MemoryRef, State, Thread};
@@ -39,8 +40,15 @@ fn clone_args(thread: &Thread, call: &Call) -> CloneArgs {
 fn forked_memory(parent: &Thread, child: i32, touched: &Touched) -> Result<MemoryRef> {
     let old = parent.memory.borrow();
     let page_table = touched.page_table(child, &old.space.regions);
-    let new =
-        AddressSpace { page_table, space: old.space.copy_for(child)?, scratch: Default::default(), ..*old };
+    let new = AddressSpace {
+        page_table,
+        space: old.space.copy_for(child)?,
+        context: old.context.clone(),
+        probation: PROBATION,
+        guarded: Vec::new(),
+        scratch: Default::default(),
+        ..*old
+    };
     Ok(Rc::new(new.into()))
 }
 
@@ -71,6 +79,7 @@ impl Recorder<'_> {
         };
         let mut child = Thread::new(tracee, pid, memory, registers);
         child.last_turn = self.schedule.turns;
+        child.image = parent.image.clone();
         child.affinity = parent.affinity.clone();
         if has(libc::CLONE_CHILD_CLEARTID) {
             child.clear_tid = clone.child_tid;
@@ -138,6 +147,7 @@ impl Recorder<'_> {
         let image = self.take_over(&mut thread.tracee)?;
         thread.memory = image.memory.clone();
         thread.slow_fds = Rc::default();
+        thread.forget_vectors();
         thread.clear_tid = 0;
         thread.robust_list = 0;
         self.log_image(thread, &image)?;

@@ -102,6 +102,9 @@ impl Recorder<'_> {
         if !self.threads.is_empty() && !call.outputs.is_empty() && call.number != libc::SYS_futex {
             call.use_scratch(thread);
         }
+        if !self.threads.is_empty() && call.overlap != Overlap::Never {
+            thread.save_vectors();
+        }
         thread
             .tracee
             .begin_syscall(&thread.registers, call.number as u64, call.args)
@@ -142,6 +145,7 @@ impl Recorder<'_> {
                 Status::Interrupted => thread.tracee.resume(0),
                 Status::GroupStop => {
                     call.overlap = Overlap::WhileAsleepOrSlow;
+                    thread.save_vectors();
                     thread.tracee.listen()
                 }
                 Status::Exec => return self.exec(thread, call.number),
@@ -149,6 +153,7 @@ impl Recorder<'_> {
                     self.spawned(thread, &call)?;
                     if parent_waits {
                         call.overlap = Overlap::WhileAsleepOrSlow;
+                        thread.save_vectors();
                         thread.state = State::InSyscall(Box::new(call));
                         return thread.tracee.resume_syscall().to("resume the program");
                     }
@@ -266,6 +271,7 @@ impl Recorder<'_> {
         self.log.registers(&after_syscall(&thread.registers), &after);
         self.log.finish(thread, Cause::Syscall(thread.registers.rax as u32))?;
         thread.registers = after;
+        thread.forget_vectors();
         Ok(())
     }
 }

@@ -2,13 +2,15 @@
 
 use std::cell::{Ref, RefCell};
 use std::collections::HashSet;
-use std::fs;
 use std::rc::Rc;
+use std::{fs, io};
 
 use libc::user_regs_struct;
 use rangemap::RangeSet;
+use rewarp_schema::host::Image;
 
 use super::Recorder;
+use super::execute::Run;
 use super::fast::SlowFds;
 use super::syscall::Call;
 use super::touched::PageTable;
@@ -16,10 +18,16 @@ use crate::regions::{FileId, Region};
 use crate::space::Space;
 use crate::sys::procfs::Fields;
 use crate::sys::tracee::{Status, Tracee};
+use crate::translate::context::Context;
 
 pub struct AddressSpace {
     pub page_table: PageTable,
     pub space: Space,
+    pub context: Rc<Context>,
+    /// The ticks that it has yet to compute in ordinary turns, before it may run aside.
+    pub probation: u64,
+    /// The regions to which it has no access while it does.
+    pub guarded: Vec<Region>,
     pub program_break: u64,
     /// `madvise` may have changed what a fork inherits.
     pub has_fork_advice: bool,
@@ -39,6 +47,8 @@ pub enum State {
     /// The runtime has asked for its call to be tried again.
     AtTrap,
     InSyscall(Box<Call>),
+    /// It runs beside the thread whose turn it is. See [`super::aside`].
+    Aside(Box<Run>),
     /// By job control.
     Stopped,
     /// It has been killed, and the kernel has yet to say so.
@@ -55,6 +65,10 @@ pub struct Thread {
     pub slow_fds: Rc<RefCell<SlowFds>>,
     /// At the last moment that is known. In a syscall, that is just before it.
     pub registers: user_regs_struct,
+    /// As they were when it last went where `ptrace` cannot read them.
+    saved_vectors: Option<Vec<u8>>,
+    pub image: Rc<Image>,
+    pub last_event_pc: u64,
     pub state: State,
     /// What the kernel said of the thread while it was not its turn.
     pub report: Option<Status>,
@@ -77,6 +91,9 @@ impl Thread {
             memory,
             slow_fds: Rc::default(),
             registers,
+            saved_vectors: None,
+            image: Rc::default(),
+            last_event_pc: 0,
             state: State::Ready,
             report: None,
             moved: false,
@@ -93,6 +110,32 @@ impl Thread {
 
     pub fn is_alive(&self) -> bool {
         !matches!(self.state, State::Dying | State::Zombie | State::Gone)
+    }
+
+    pub fn has_work(&self) -> bool {
+        self.report.is_some() || matches!(self.state, State::Ready)
+    }
+
+    pub fn can_run(&self) -> bool {
+        self.has_work() || matches!(self.state, State::AtTrap)
+    }
+
+    /// It may be about to wait, while others have their turns.
+    pub fn save_vectors(&mut self) {
+        self.saved_vectors = self.tracee.vectors().ok();
+    }
+
+    pub fn forget_vectors(&mut self) {
+        self.saved_vectors = None;
+    }
+
+    /// Its XSAVE area, even while it waits.
+    pub fn vectors(&self) -> io::Result<Vec<u8>> {
+        self.saved_vectors.clone().map_or_else(|| self.tracee.vectors(), Ok)
+    }
+
+    pub fn context(&self) -> Rc<Context> {
+        self.memory.borrow().context.clone()
     }
 
     /// Whether the kernel has reported its end.

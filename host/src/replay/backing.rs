@@ -9,15 +9,13 @@ use rewarp_schema::{Blob, Trace};
 
 use crate::error::Attempt;
 use crate::partial::PartialBacking;
-use crate::sys::shared::{data_runs, memory_file, punch_hole};
+use crate::sys::shared::{BLOCK_BYTES, data_runs, memory_file, punch_hole};
 use crate::{Error, Result, file_size_limit};
 
 /// Every file is this long, and mostly a hole. Where the program ran off the end of one, the trace has a signal.
 const FILE_BYTES: u64 = 1 << 46;
 /// The most that one mapped file, or one write, may hold.
 const DATA_LIMIT: u64 = 32 << 30;
-/// The unit of `st_blocks`.
-const BLOCK_BYTES: u64 = 512;
 
 #[derive(Default)]
 pub struct Backings {
@@ -33,6 +31,7 @@ struct Run {
 }
 
 /// The contents of all shared memory.
+#[derive(Default)]
 pub struct SharedContents(Vec<Run>);
 
 impl SharedContents {
@@ -91,6 +90,10 @@ impl Backings {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(place) => place.insert(memory_file(file_bytes()).to("make a memory file")?),
         })
+    }
+
+    pub fn all_shared(&self) -> impl Iterator<Item = (u32, &File)> {
+        self.shared.iter().map(|(&number, file)| (number, file))
     }
 
     pub fn shared_bytes(&self) -> u64 {

@@ -182,8 +182,13 @@ impl Machine {
     }
 
     /// Gets ready for the code that leads to `event`.
-    fn meet_needs(&mut self, event: &HostEvent) -> Result<()> {
+    pub(super) fn meet_needs(&mut self, event: &HostEvent) -> Result<()> {
         for effect in &event.effects {
+            if let Effect::Feature(_) | Effect::Estimates(_) = effect
+                && !self.world.progress.needs.contains(effect)
+            {
+                Rc::make_mut(&mut self.world.progress.needs).push(effect.clone());
+            }
             match effect {
                 Effect::Feature(name) if cpu::is_present(name) => {
                     self.world.progress.wide |= name == "avx512f"
@@ -233,7 +238,7 @@ impl Machine {
         self.world.end_threads(|other, thread| thread.pid == pid || other.0 == pid.0);
         let mut process = self.empty.fork()?;
         let mode = Mode { portable: !cpu::has_wide_state(&image.features), ..Mode::default() };
-        process.space.use_cache(&mut process.tracee, self.context.cache_for(&image.path, mode)?)?;
+        process.space.use_cache(&mut process.tracee, self.caches.cache_for(&image.path, mode)?)?;
         let vectors = process.tracee.vectors().to("read vector registers")?.into();
         let space = self.world.add_space(process);
         let thread = ThreadState {

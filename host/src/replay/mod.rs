@@ -1,6 +1,7 @@
 //! Re-executes a trace in a sealed process, under a debugger's control.
 
 mod backing;
+mod cut;
 mod detour;
 mod effects;
 mod execute;
@@ -12,6 +13,8 @@ mod opened;
 mod processes;
 mod run;
 mod sealed;
+mod segments;
+mod verify;
 mod world;
 
 use std::cell::RefCell;
@@ -20,21 +23,27 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 
+pub use cut::begin_cut;
 pub use detour::{DetourGoal, DetourStop};
 pub use goal::*;
 pub use opened::files_opened;
 pub use processes::{Process, processes};
 use rangemap::RangeSet;
 use rewarp_schema::{Blob, EventIndex, HostAddr, Pid, Ticks, Tid, Trace};
+pub use segments::start_of;
+pub use verify::verify;
 
 use self::backing::{Backings, SharedContents};
 use self::sealed::SealedProcess;
 use self::world::World;
 use crate::cpu::estimates::Estimates;
+use crate::error::Attempt;
+use crate::keyframe::private_pages;
 use crate::layout::span;
 use crate::partial::PartialFiles;
 use crate::sys::affinity::Pin;
 use crate::sys::limits;
+use crate::translate::caches::Caches;
 use crate::translate::context::{Context, Trust};
 use crate::translate::routines::Routines;
 use crate::translate::saved::SavedCaches;
@@ -50,6 +59,7 @@ pub struct Machine {
     pid: Pid,
     world: World,
     context: Context,
+    caches: Caches,
     backings: Backings,
     partial_files: Rc<PartialFiles>,
     /// Every `exec` starts from a copy of this.
@@ -78,8 +88,33 @@ impl Checkpoint {
 }
 
 impl Machine {
-    /// Goes to the first moment of the process.
+    /// Goes to the first moment of the process that the trace has.
     pub fn start(trace: Arc<Trace>, options: Options) -> Result<Machine> {
+        let _pin = Pin::here();
+        let mut machine = Machine::new(trace.clone())?;
+        let first = match trace.opening().and_then(|opening| opening.processes.first()) {
+            Some(&pid) => pid,
+            None => Pid(trace.event(EventIndex(0))?.tid.0),
+        };
+        let pid = options.process.unwrap_or(first);
+        let began = if pid == first && !options.from_last_exec {
+            EventIndex(0)
+        } else {
+            let process = processes(&trace)?.into_iter().find(|process| process.pid == pid);
+            process.ok_or(Error::NoProcess(pid))?.began
+        };
+        machine.pid = pid;
+        match trace.segments().iter().rfind(|segment| segment.event <= began) {
+            Some(segment) => machine.jump(segment)?,
+            None => machine.begin()?,
+        }
+        let until = Some(Moment { event: EventIndex(began.0 + 1), ..Moment::default() });
+        while let Stop::Signal(_) = machine.run(&Goal { until, ..Goal::default() }, &mut |_, _| {})? {}
+        Ok(machine)
+    }
+
+    /// It has no process yet, and debugs none.
+    fn new(trace: Arc<Trace>) -> Result<Machine> {
         if trace.event_count() == 0 {
             return Err(Error::Unsupported(
                 "the trace ends before its program starts; record it again".into(),
@@ -88,24 +123,17 @@ impl Machine {
         limits::allow_many_files();
         limits::survive_file_size_limit();
         let _pin = Pin::here();
-        let saved = SavedCaches::for_replay_of(trace.file_metadata());
-        let context = Context::new(Routines::new()?, Trust::Sealed, saved)?;
-        let first = trace.event(EventIndex(0))?;
-        let pid = options.process.unwrap_or(Pid(first.tid.0));
-        let began = if pid.0 == first.tid.0 && !options.from_last_exec {
-            EventIndex(0)
-        } else {
-            let process = processes(&trace)?.into_iter().find(|process| process.pid == pid);
-            process.ok_or(Error::NoProcess(pid))?.began
-        };
-        let mut empty = SealedProcess::empty(&context)?;
+        let caches = Caches::new(Routines::new()?, SavedCaches::for_replay_of(trace.file_metadata()));
+        let context = Context::new(Trust::Sealed)?;
+        let mut empty = SealedProcess::empty(&context, &caches)?;
         let partial_files = Rc::new(PartialFiles::of(&trace)?);
         empty.space.regions.partial_files = Some(partial_files.clone());
-        let mut machine = Machine {
+        Ok(Machine {
             trace,
-            pid,
+            pid: Pid(0),
             world: World::default(),
             context,
+            caches,
             backings: Backings::default(),
             partial_files,
             empty,
@@ -114,11 +142,17 @@ impl Machine {
             estimates: None,
             detour: None,
             opened_pages: None,
-        };
-        machine.apply(&first, &mut |_, _| {})?;
-        let until = Some(Moment { event: EventIndex(began.0 + 1), ..Moment::default() });
-        while let Stop::Signal(_) = machine.run(&Goal { until, ..Goal::default() }, &mut |_, _| {})? {}
-        Ok(machine)
+        })
+    }
+
+    /// Takes a new machine to just after the trace's first event.
+    fn begin(&mut self) -> Result<()> {
+        let _pin = Pin::here();
+        let trace = self.trace.clone();
+        match trace.opening() {
+            Some(opening) => self.jump(opening),
+            None => self.apply(&trace.event(EventIndex(0))?, &mut |_, _| {}).map(drop),
+        }
     }
 
     /// Replays all that is left, past the end of the debugged process.
@@ -195,6 +229,12 @@ impl Machine {
         runs.into_iter().map(|run| HostAddr(run.start)..HostAddr(run.end)).collect()
     }
 
+    /// The memory of the debugged process that is neither a file's, nor shared, nor untouched.
+    pub fn private_pages(&self) -> Result<Vec<Range<u64>>> {
+        let process = self.world.process(self.current_thread())?;
+        private_pages(process.tracee.tid, &process.space).to("read a process's page table")
+    }
+
     pub fn auxv(&self) -> Vec<u8> {
         self.world.thread(self.current_thread()).map(|thread| thread.image.auxv.clone()).unwrap_or_default()
     }
@@ -224,11 +264,5 @@ impl Machine {
 
 /// Every file that was mapped, or its outline, under its recorded path.
 pub fn files(trace: &Trace) -> Result<Vec<(PathBuf, Blob)>> {
-    let mut seen = std::collections::HashSet::new();
-    Ok(trace
-        .files()?
-        .into_iter()
-        .map(|file| (file.path, file.contents))
-        .filter(|file| seen.insert(file.clone()))
-        .collect())
+    Ok(trace.files()?.into_iter().map(|file| (file.path, file.contents)).collect())
 }

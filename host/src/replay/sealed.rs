@@ -11,6 +11,7 @@ use crate::sys::process;
 use crate::sys::spawn::{Confinement, Failure, spawn};
 use crate::sys::tracee::Tracee;
 use crate::translate::Mode;
+use crate::translate::caches::Caches;
 use crate::translate::context::Context;
 use crate::{Error, Result};
 
@@ -23,7 +24,7 @@ pub struct SealedProcess {
 
 impl SealedProcess {
     /// A process with nothing in it but rewarp's own memory.
-    pub fn empty(context: &Context) -> Result<Self> {
+    pub fn empty(context: &Context, caches: &Caches) -> Result<Self> {
         // Any program would do, since none of it runs.
         let spawned = spawn(c"/proc/self/exe", &[CString::from(c"rewarp-replay")], &[], Confinement::Sealed);
         let mut tracee = spawned.map_err(|failure| match failure {
@@ -31,7 +32,7 @@ impl SealedProcess {
             Failure::Seccomp(source) => Error::SeccompRefused(source),
             Failure::Exec(source) | Failure::System(source) => Error::system("start a process", source),
         })?;
-        let space = Space::install(&mut tracee, context, Mode::default())
+        let space = Space::install(&mut tracee, context, caches, Mode::default())
             .inspect_err(|_| process::kill_and_reap(tracee.tid))?;
         let mut process = Self { tracee, space, loaded: None };
         for range in [0..RESERVED.start, RESERVED.end..USER_END] {

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use iced_x86::Instruction;
 use libc::user_regs_struct;
-use rewarp_schema::host::Image;
+use rewarp_schema::host::{Effect, Image};
 use rewarp_schema::{EventIndex, HostAddr, HostEvent, Pid, Ticks, Tid};
 
 use super::Moment;
@@ -45,6 +45,8 @@ pub struct Progress {
     pub announced: bool,
     /// AVX-512 has been used, whether or not it was offered.
     pub wide: bool,
+    /// What the code so far has needed of the CPU.
+    pub needs: Rc<Vec<Effect>>,
     pub threads: BTreeMap<Tid, ThreadState>,
     pub last_space: SpaceId,
 }

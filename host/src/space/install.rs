@@ -16,6 +16,7 @@ use crate::sys::descriptors;
 use crate::sys::memory::Memory;
 use crate::sys::shared::{Handle, SharedMemory};
 use crate::sys::tracee::Tracee;
+use crate::translate::caches::Caches;
 use crate::translate::context::Context;
 use crate::translate::{Mode, unique_number};
 use crate::{Error, Result};
@@ -55,18 +56,22 @@ fn reserve(tracee: &mut Tracee, memory: &Memory) -> Result<()> {
 
 impl Space {
     /// Maps the routines, the context and an empty cache into a process that has just done `execve`.
-    pub fn install(tracee: &mut Tracee, context: &Context, mode: Mode) -> Result<Self> {
+    pub fn install(tracee: &mut Tracee, context: &Context, caches: &Caches, mode: Mode) -> Result<Self> {
         let memory = Memory::open(tracee.tid).to("open the program's memory")?;
         reserve(tracee, &memory)?;
-        memory.write(STUBS, &context.routines.0)?;
+        memory.write(STUBS, &caches.routines.0)?;
         let scratch = [SCRATCH.start, SCRATCH.end - SCRATCH.start, (PROT_READ | PROT_WRITE) as u64];
         tracee.inject(libc::SYS_mprotect, &scratch).to("map memory in the program")?;
         let program = std::fs::read_link(format!("/proc/{}/exe", tracee.tid)).to("name the program")?;
-        let cache = context.cache_for(&program, mode)?;
+        let cache = caches.cache_for(&program, mode)?;
         let space = Self { memory, regions: Regions::default(), cache, version: unique_number(), clashes: 0 };
-        space.map_shared(tracee, &context.memory, span(CONTEXT, CONTEXT_BYTES), PROT_READ | PROT_WRITE)?;
+        space.map_context(tracee, context)?;
         space.map_cache(tracee)?;
         Ok(space)
+    }
+
+    pub fn map_context(&self, tracee: &mut Tracee, context: &Context) -> Result<()> {
+        self.map_shared(tracee, &context.memory, span(CONTEXT, CONTEXT_BYTES), PROT_READ | PROT_WRITE)
     }
 
     pub(super) fn map_cache(&self, tracee: &mut Tracee) -> Result<()> {

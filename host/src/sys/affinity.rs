@@ -75,6 +75,11 @@ pub fn bring(tid: i32, core: &mut Option<usize>) {
     }
 }
 
+/// Lets a thread run on any of the cores that this one had before it was pinned.
+pub fn release(tid: i32) {
+    let _ = sched_setaffinity(Pid::from_raw(tid), &ALL.get());
+}
+
 /// Now and then, lets the kernel wake this thread from `wait` on an idle core.
 pub fn roaming<T>(wait: impl FnOnce() -> T) -> T {
     if PINNED.get().is_some_and(|pinned| pinned.since.elapsed() > LEASE) {

@@ -137,6 +137,30 @@ pub fn areas_within(tid: i32, range: &Range<u64>) -> io::Result<Vec<Area>> {
     Ok(found)
 }
 
+/// The areas that have pages of the process's own, in memory or swapped out.
+pub fn areas_with_private_pages(tid: i32) -> io::Result<Vec<Range<u64>>> {
+    let mut areas = Vec::new();
+    let mut range = None;
+    for line in Fields::read(tid, "smaps")?.0.lines() {
+        if let Some(area) = Area::parse(line.as_bytes()) {
+            range = Some(area.range);
+        } else if let Some(("Anonymous" | "Swap" | "Private_Hugetlb" | "Shared_Hugetlb", size)) =
+            line.split_once(':')
+            && size.trim() != "0 kB"
+        {
+            areas.extend(range.take());
+        }
+    }
+    // Every process has a stack, unless it has just died.
+    if areas.is_empty() { Err(io::Error::from_raw_os_error(libc::ESRCH)) } else { Ok(areas) }
+}
+
+/// The bytes that this machine can give out without swapping.
+pub fn available_memory() -> u64 {
+    let info = Fields(fs::read_to_string("/proc/meminfo").unwrap_or_default());
+    info.number("MemAvailable", 10).unwrap_or(0) * 1024
+}
+
 /// The areas that a child of `fork` does not get as they are.
 #[derive(Default)]
 pub struct ForkAdvice {

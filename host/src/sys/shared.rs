@@ -11,6 +11,9 @@ use nix::unistd::{Whence, lseek};
 use super::check;
 use super::limits::file_size_limit;
 
+/// The unit of `st_blocks`.
+pub const BLOCK_BYTES: u64 = 512;
+
 /// A file of `len` zeros that lives in memory.
 pub fn memory_file(len: u64) -> io::Result<File> {
     // SAFETY: the name is a C string, and the new descriptor has no other owner.

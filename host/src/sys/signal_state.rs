@@ -45,6 +45,11 @@ impl SignalState {
         (1..=u64::BITS as i32).filter(move |&signal| set & bit(signal) != 0)
     }
 
+    /// Whether `signal` is neither blocked nor ignored.
+    pub fn lets_through(&self, signal: i32) -> bool {
+        (self.blocked | self.ignored) & bit(signal) == 0
+    }
+
     pub fn is_being_killed(&self) -> bool {
         self.pending & bit(libc::SIGKILL) != 0
     }

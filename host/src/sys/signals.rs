@@ -21,6 +21,9 @@ static TARGET: AtomicI32 = AtomicI32::new(0);
 static LINGERING: AtomicBool = AtomicBool::new(false);
 /// A signal has asked for the end of those.
 static END_REQUESTED: AtomicBool = AtomicBool::new(false);
+/// The signal that is for the supervisor itself, or 0, and whether it has come.
+static DIVERTED: AtomicI32 = AtomicI32::new(0);
+static HAS_DIVERTED_COME: AtomicBool = AtomicBool::new(false);
 static SIGNAL_COUNT: AtomicU64 = AtomicU64::new(0);
 static INTERRUPT_COUNT: AtomicU64 = AtomicU64::new(0);
 
@@ -72,7 +75,8 @@ impl Forwarding {
         let action = SigAction::new(SigHandler::SigAction(forward), SaFlags::SA_RESTART, SigSet::empty());
         // SAFETY: the handler makes only async-signal-safe calls.
         let install = |signal| Some((signal, unsafe { sigaction(signal, &action) }.ok()?));
-        Self { former: FORWARDED_SIGNALS.into_iter().filter_map(install).collect() }
+        let forwarded = FORWARDED_SIGNALS.into_iter().filter(|&it| it as i32 != DIVERTED.load(Relaxed));
+        Self { former: forwarded.filter_map(install).collect() }
     }
 
     /// After the first process has ended, a signal kills `pid`. Returns whether one has come.
@@ -95,6 +99,27 @@ impl Drop for Forwarding {
             // SAFETY: this puts back the handler that was there before.
             let _ = unsafe { sigaction(*signal, action) };
         }
+    }
+}
+
+/// A signal that is for the supervisor itself, and never goes to the program.
+pub struct Diverted(());
+
+impl Diverted {
+    pub fn new(signal: Signal) -> io::Result<Self> {
+        extern "C" fn note(_: i32) {
+            HAS_DIVERTED_COME.store(true, Relaxed);
+        }
+        let action = SigAction::new(SigHandler::Handler(note), SaFlags::SA_RESTART, SigSet::empty());
+        // SAFETY: the handler only sets a flag.
+        unsafe { sigaction(signal, &action) }?;
+        DIVERTED.store(signal as i32, Relaxed);
+        Ok(Self(()))
+    }
+
+    /// Whether it has come since this was last asked.
+    pub fn take(&self) -> bool {
+        HAS_DIVERTED_COME.swap(false, Relaxed)
     }
 }
 

@@ -63,6 +63,8 @@ pub struct Tracee {
     pub doorbell: u64,
     at_doorbell: bool,
     core: Option<usize>,
+    /// It is not kept on the supervisor's core.
+    is_roaming: bool,
     /// The stopped thread's registers, once they are known.
     registers: Option<user_regs_struct>,
     /// [`Status::Gone`], once the kernel has reported that. It does so only once.
@@ -71,7 +73,15 @@ pub struct Tracee {
 
 impl Tracee {
     pub fn new(tid: i32) -> Self {
-        Self { tid, doorbell: DOORBELL, at_doorbell: false, core: None, registers: None, final_status: None }
+        Self {
+            tid,
+            doorbell: DOORBELL,
+            at_doorbell: false,
+            core: None,
+            is_roaming: false,
+            registers: None,
+            final_status: None,
+        }
     }
 
     pub fn seize(tid: i32) -> io::Result<Self> {
@@ -183,8 +193,18 @@ impl Tracee {
     fn restart(&mut self, request: u32, signal: i32) -> io::Result<()> {
         self.at_doorbell = false;
         self.registers = None;
-        affinity::bring(self.tid, &mut self.core);
+        if !self.is_roaming {
+            affinity::bring(self.tid, &mut self.core);
+        }
         self.command(request, signal)
+    }
+
+    pub fn set_roaming(&mut self, is_roaming: bool) {
+        if is_roaming && !self.is_roaming {
+            affinity::release(self.tid);
+            self.core = None;
+        }
+        self.is_roaming = is_roaming;
     }
 
     pub fn resume(&mut self, signal: i32) -> io::Result<()> {

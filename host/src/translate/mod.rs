@@ -7,6 +7,7 @@ pub mod access;
 mod block;
 mod blocks;
 mod cache;
+pub mod caches;
 pub mod context;
 mod emit;
 pub mod handover;

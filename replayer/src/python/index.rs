@@ -3,13 +3,14 @@
 //! CPython runs every module through `PyEval_EvalCode`, and the code of its functions hangs from the module's. So one
 //! breakpoint finds it all, at the cost of a stop for each import.
 
+use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
 use std::rc::Rc;
 
 use rewarp_host::replay::{Machine, Moment};
 use rewarp_schema::{HostAddr, Trace};
 
-use super::{Code, Image, Interpreter, Object, may_be_interpreter, with_reader};
+use super::{Code, Image, Interpreter, Object, may_be_interpreter, survey, with_reader};
 use crate::Result;
 
 const RUNS_MODULE: &str = "PyEval_EvalCode";
@@ -22,8 +23,8 @@ pub struct CodeIndex {
     pub interpreter: Option<Rc<Interpreter>>,
     /// In time order.
     pub modules: Vec<Module>,
-    /// All modules up to here are listed.
-    frontier: Moment,
+    /// For each place that replay has started at: the moment up to which all modules from there on are listed.
+    frontiers: BTreeMap<Moment, Moment>,
 }
 
 pub struct Module {
@@ -32,6 +33,8 @@ pub struct Module {
     pub file: String,
     /// A library's are read only when a breakpoint asks for them.
     pub functions: Option<Vec<Function>>,
+    /// Otherwise it was found in memory, where only some of its code is left, and its moment is unknown.
+    pub is_whole: bool,
 }
 
 pub struct Function {
@@ -61,8 +64,32 @@ impl CodeIndex {
     }
 
     /// A run from `now` has to stop at [`CodeIndex::entry`] once it is past this.
-    pub fn frontier(&self) -> Moment {
-        self.frontier
+    pub fn frontier(&self, now: Moment) -> Moment {
+        self.frontiers.range(..=now).next_back().map_or_else(Moment::default, |(_, &frontier)| frontier)
+    }
+
+    /// Whether a part of the run has been left out, in which other modules may have come and gone.
+    pub fn has_gaps(&self) -> bool {
+        self.frontiers.len() > 1
+    }
+
+    /// The replay has started at a keyframe.
+    pub fn look_after_jump(&mut self, machine: &Machine) {
+        if self.awaits_interpreter() {
+            self.interpreter = self.find_interpreter(machine).map(Rc::new);
+        }
+        let now = machine.now();
+        if !self.frontiers.is_empty() && self.frontier(now) >= now {
+            return;
+        }
+        self.frontiers.insert(now, now);
+        let Some(interpreter) = &self.interpreter else { return };
+        let functions = self.modules.iter().flat_map(|module| module.functions.iter().flatten());
+        let known: HashSet<_> = functions.map(|function| function.code.identity()).collect();
+        let is_new = |module: &Module| {
+            module.functions.iter().flatten().any(|it| !known.contains(&it.code.identity()))
+        };
+        self.modules.splice(0..0, survey::modules(machine, interpreter).into_iter().filter(is_new));
     }
 
     /// The replay has stopped.
@@ -71,10 +98,11 @@ impl CodeIndex {
             self.interpreter = self.find_interpreter(machine).map(Rc::new);
         }
         let now = machine.now();
-        if now <= self.frontier {
-            return;
+        match self.frontiers.range_mut(..=now).next_back() {
+            Some((_, frontier)) if now <= *frontier => return,
+            Some((_, frontier)) => *frontier = now,
+            None => _ = self.frontiers.insert(now, now),
         }
-        self.frontier = now;
         let Some(module) = self.starting_module(machine) else { return };
         // Code that was made from a string has no file to set a breakpoint in.
         if module.file.starts_with('<') {
@@ -86,7 +114,9 @@ impl CodeIndex {
             return;
         }
         let functions = if module.is_users { self.starting_functions(machine) } else { None };
-        self.modules.push(Module { moment: now, file: module.file.clone(), functions });
+        let place = self.modules.partition_point(|known| known.moment <= now);
+        self.modules
+            .insert(place, Module { moment: now, file: module.file.clone(), functions, is_whole: true });
     }
 
     fn find_interpreter(&self, machine: &Machine) -> Option<Interpreter> {
@@ -122,7 +152,9 @@ impl CodeIndex {
 impl Module {
     /// The first line from `line` on that has code.
     pub fn line_with_code(&self, line: u32) -> Option<u32> {
-        let runs = self.functions.iter().flatten().flat_map(|function| &function.code.lines);
+        let codes = self.functions.iter().flatten().map(|function| &function.code);
+        // A line before a function may have had code that is gone.
+        let runs = codes.filter(|code| self.is_whole || code.first_line <= line).flat_map(|code| &code.lines);
         runs.map(|run| run.line).filter(|&found| found >= line).min()
     }
 }

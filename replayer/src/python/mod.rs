@@ -4,6 +4,7 @@ mod condition;
 mod evaluate;
 mod index;
 mod lines;
+pub mod survey;
 mod triggers;
 
 pub use evaluate::{Answer, Request, evaluate};

@@ -74,6 +74,9 @@ impl HostTrack {
         let checkpoints =
             Checkpoints::new(start, machine.as_mut().map(Machine::checkpoint).transpose()?, budget.count);
         if let Some(machine) = &machine {
+            if machine.begins_in_mid_run() {
+                python.look_after_jump(machine);
+            }
             python.look(machine);
         }
         Ok(Self { machine, checkpoints, budget, start, interrupt, run_time_due: Duration::ZERO, python })
@@ -108,7 +111,7 @@ impl HostTrack {
             let events = if self.python.awaits_interpreter() { DISCOVERY_EVENTS } else { SLICE_EVENTS };
             let last_event = EventIndex(from.event.0.saturating_add(events));
             let last_tick = Ticks(from.ticks.0.saturating_add(SLICE_TICKS));
-            let module_entry = self.python.entry().filter(|_| last_tick >= self.python.frontier().ticks);
+            let module_entry = self.python.entry().filter(|_| last_tick >= self.python.frontier(from).ticks);
             let mut breakpoints = goal.breakpoints.map(Cow::Borrowed).unwrap_or_default();
             if let Some(entry) = module_entry.filter(|_| !goal.single_step) {
                 breakpoints.to_mut().insert(entry);
@@ -188,6 +191,15 @@ impl HostTrack {
     fn rewind(&mut self, early_enough: impl Fn(Moment) -> bool) -> Result<()> {
         let now = self.now();
         let (saved, checkpoint) = self.checkpoints.latest(|moment, _| early_enough(moment));
+        let at_hand = if early_enough(now) { saved.max(now) } else { saved };
+        if let Some(machine) = &mut self.machine
+            && let Some(segment) = machine.latest_segment(&early_enough)
+            && segment.event > at_hand.event
+        {
+            machine.jump(&segment)?;
+            self.python.look_after_jump(machine);
+            return self.save();
+        }
         if saved != now
             && (saved > now || !early_enough(now))
             && let Some((machine, checkpoint)) = self.machine.as_mut().zip(checkpoint.as_ref())

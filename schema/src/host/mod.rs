@@ -119,6 +119,13 @@ pub enum Effect {
     Estimates(Vec<[u32; 2]>),
 }
 
+impl Effect {
+    pub fn vectors(mut area: Vec<u8>) -> Self {
+        area.truncate(area.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1));
+        Self::Vectors(area)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mapping {
     pub at: HostAddr,

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::fs::{File, Metadata, OpenOptions};
+use std::ops::Range;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -135,12 +136,38 @@ impl Container {
         let count: usize = self.streams.iter().map(Vec::len).sum();
         Error::check_limit("the number of frames", count as u64 + 1, limits::FRAMES as u64)?;
         let first = self.items(frame.stream);
+        Error::check_limit(
+            "the length of a stream",
+            first.saturating_add(frame.count()),
+            limits::STREAM_ITEMS,
+        )?;
+        let follows_items =
+            self.streams[frame.stream as usize].last().is_some_and(|(_, last)| !last.is_gap());
+        if frame.is_gap() && frame.stream != Stream::Chunks && follows_items {
+            return Err(Error::damaged(format!("its {:?} stream has a gap", frame.stream)));
+        }
         self.streams[frame.stream as usize].push((first, frame));
         Ok(frame.end())
     }
 
     pub fn items(&self, stream: Stream) -> u64 {
-        self.streams[stream as usize].last().map_or(0, |(first, frame)| first + u64::from(frame.items))
+        self.streams[stream as usize].last().map_or(0, |(first, frame)| first + frame.count())
+    }
+
+    /// The items of a stream of messages that the file holds. Those before them have been dropped.
+    pub fn kept(&self, stream: Stream) -> Range<u64> {
+        let end = self.items(stream);
+        let first = self.streams[stream as usize].iter().find(|(_, frame)| !frame.is_gap());
+        first.map_or(end, |&(first, _)| first)..end
+    }
+
+    /// The items of each frame that is no gap.
+    pub fn runs(&self, stream: Stream) -> impl Iterator<Item = Range<u64>> {
+        self.held(stream).map(|(first, frame)| *first..first + frame.count())
+    }
+
+    fn held(&self, stream: Stream) -> impl Iterator<Item = &(u64, Frame)> {
+        self.streams[stream as usize].iter().filter(|(_, frame)| !frame.is_gap())
     }
 
     pub fn stored_bytes(&self, stream: Stream) -> u64 {
@@ -173,9 +200,7 @@ impl Container {
         stream: Stream,
         mut each: impl FnMut(&[u8], u32) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        self.streams[stream as usize]
-            .iter()
-            .try_for_each(|(_, frame)| each(self.load(frame)?.bytes(), frame.items))
+        self.held(stream).try_for_each(|(_, frame)| each(self.load(frame)?.bytes(), frame.items))
     }
 
     pub fn check_integrity(&self) -> Result<(), Error> {
@@ -183,7 +208,9 @@ impl Container {
             if self.frame_at(frame.offset)?.map(Frame::to_bytes) != Some(frame.to_bytes()) {
                 return Err(Error::damaged("its index does not match its frames"));
             }
-            self.load(frame)?;
+            if !frame.is_gap() {
+                self.load(frame)?;
+            }
         }
         Ok(())
     }
@@ -195,6 +222,9 @@ impl Container {
         }
         let frames = &self.streams[stream as usize];
         let (first, frame) = &frames[frames.partition_point(|&(first, _)| first <= item) - 1];
+        if frame.is_gap() {
+            return Err(Error::damaged(format!("item {item} of its {stream:?} stream has been dropped")));
+        }
         Ok((self.cached(frame)?, (item - first) as usize))
     }
 

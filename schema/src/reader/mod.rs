@@ -2,9 +2,11 @@
 
 mod container;
 mod patch;
+mod segments;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::fs::File;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -12,11 +14,12 @@ use std::sync::Arc;
 use self::container::Container;
 pub use self::patch::Patch;
 use crate::blob::ZEROS;
+use crate::device::Action;
 use crate::frame::Stream;
 use crate::partial::FileRecord;
 use crate::{
-    Blob, DeviceRecord, Error, EventIndex, FilePages, Header, HostEvent, Outcome, PartialFile, StoredFile,
-    limits,
+    Blob, DeviceRecord, Error, EventIndex, FilePages, Header, HostEvent, Outcome, PartialFile, Segment,
+    StoredFile, limits,
 };
 
 /// An open trace. Every frame is checked against its digest before anything of it is returned.
@@ -24,6 +27,10 @@ pub struct Trace {
     container: Arc<Container>,
     header: Header,
     patch: Patch,
+    /// The file's events, by their numbers in the recording.
+    events: Range<u64>,
+    device_records: Range<u64>,
+    segments: Vec<Segment>,
 }
 
 /// The bytes that each part takes in the file.
@@ -44,12 +51,30 @@ impl Trace {
             return Err(Error::Empty(path.to_owned()));
         }
         let header = container.message(Stream::Header, 0)?;
-        Ok(Self { container: Arc::new(container), header, patch: Patch::default() })
+        let trace = Self {
+            events: container.kept(Stream::Host),
+            device_records: container.kept(Stream::Device),
+            segments: segments::read(&container)?,
+            container: Arc::new(container),
+            header,
+            patch: Patch::default(),
+        };
+        if trace.events.start > 0 && trace.opening().is_none() {
+            return Err(Error::Empty(path.to_owned()));
+        }
+        Ok(trace)
     }
 
     /// The same file, read with `patch` laid over it.
     pub fn patched(&self, patch: Patch) -> Self {
-        Self { container: self.container.clone(), header: self.header.clone(), patch }
+        Self {
+            container: self.container.clone(),
+            header: self.header.clone(),
+            patch,
+            events: self.events.clone(),
+            device_records: self.device_records.clone(),
+            segments: self.segments.clone(),
+        }
     }
 
     /// Of the file, when it was opened.
@@ -66,30 +91,46 @@ impl Trace {
         self.patch.outcome.as_ref().or(self.container.outcome.as_ref())
     }
 
+    /// Events count from 0, also where the file begins in the middle of the run.
     pub fn event_count(&self) -> u64 {
-        self.container.items(Stream::Host)
+        self.events.end - self.events.start
     }
 
     pub fn event(&self, index: EventIndex) -> Result<HostEvent, Error> {
         match self.patch.events.get(&index) {
             Some(event) => Ok(event.clone()),
-            None => self.container.message(Stream::Host, index.0),
+            None => self.container.message(Stream::Host, self.events.start.saturating_add(index.0)),
         }
     }
 
     pub fn device_record_count(&self) -> u64 {
-        self.container.items(Stream::Device)
+        self.standing().count() as u64 + (self.device_records.end - self.device_records.start)
     }
 
     pub fn device_record(&self, index: u64) -> Result<DeviceRecord, Error> {
-        self.container.message(Stream::Device, index)
+        let standing = self.standing();
+        let mut record: DeviceRecord = match index.checked_sub(standing.end - standing.start) {
+            None => self.container.message(Stream::Standing, standing.start + index)?,
+            Some(own) => {
+                self.container.message(Stream::Device, self.device_records.start.saturating_add(own))?
+            }
+        };
+        // What happened before the file's first event counts as part of that.
+        record.event.0 = record.event.0.saturating_sub(self.events.start);
+        if let Action::Ran(operation) = &mut record.action {
+            operation.submitted.0 = operation.submitted.0.saturating_sub(self.events.start);
+        }
+        Ok(record)
     }
 
     /// The mapped files that are stored whole, and the outlines of large programs and libraries.
     pub fn files(&self) -> Result<Vec<StoredFile>, Error> {
         let mut files = Vec::new();
-        for index in 0..self.container.items(Stream::Files) {
-            if let FileRecord::Whole(file) = self.container.message(Stream::Files, index)? {
+        let mut seen = HashSet::new();
+        for index in self.container.kept(Stream::Files) {
+            if let FileRecord::Whole(file) = self.container.message(Stream::Files, index)?
+                && seen.insert(file.clone())
+            {
                 files.push(file);
             }
         }
@@ -99,10 +140,10 @@ impl Trace {
     /// The large mapped files, each with the pages that the trace has of it.
     pub fn partial_files(&self) -> Result<Vec<(PartialFile, Vec<FilePages>)>, Error> {
         let mut files = BTreeMap::new();
-        for index in 0..self.container.items(Stream::Files) {
+        for index in self.container.kept(Stream::Files) {
             match self.container.message(Stream::Files, index)? {
                 FileRecord::Whole(_) => {}
-                FileRecord::Partial(file) => _ = files.insert(file.number, (file, Vec::new())),
+                FileRecord::Partial(file) => _ = files.entry(file.number).or_insert((file, Vec::new())),
                 FileRecord::Pages(pages) => match files.get_mut(&pages.number) {
                     Some((_, known)) => known.push(pages),
                     None => return Err(Error::damaged("it has pages of a file that it does not list")),
@@ -114,23 +155,25 @@ impl Trace {
 
     /// The sources and separate debug info that `rewarp pack` added.
     pub fn attachments(&self) -> Result<Vec<StoredFile>, Error> {
-        let count = self.container.items(Stream::Attachments);
-        (0..count).map(|i| self.container.message(Stream::Attachments, i)).collect()
+        self.container
+            .kept(Stream::Attachments)
+            .map(|i| self.container.message(Stream::Attachments, i))
+            .collect()
     }
 
-    /// All of the chunk store, as one blob. In a trace that was cut short, nothing may refer to its end.
+    /// All of the chunk store, as one blob, with zeros for what has been dropped. In a trace that was cut short, nothing may refer to its end.
     pub fn chunk_store(&self) -> Blob {
         let mut blob = Blob::default();
-        let length = self.container.items(Stream::Chunks);
-        if length > 0 {
-            blob.push(0, length);
+        for run in self.container.runs(Stream::Chunks).filter(|run| !run.is_empty()) {
+            blob.pad_to(run.start);
+            blob.push(run.start, run.end - run.start);
         }
         blob
     }
 
     /// Calls `each` with the encoded device records and lists of files, for a search through all their fields.
     pub fn encoded_records(&self, mut each: impl FnMut(&[u8])) -> Result<(), Error> {
-        for stream in [Stream::Files, Stream::Attachments, Stream::Device] {
+        for stream in [Stream::Files, Stream::Attachments, Stream::Standing, Stream::Device] {
             self.frames(stream, |bytes, _| {
                 each(bytes);
                 Ok(())
@@ -139,8 +182,17 @@ impl Trace {
         Ok(())
     }
 
+    pub fn is_patched(&self) -> bool {
+        self.has_patched_events() || !self.patch.stored.is_empty()
+    }
+
     pub(crate) fn has_patched_events(&self) -> bool {
         !self.patch.events.is_empty()
+    }
+
+    /// The numbers in the recording of the items that the file holds.
+    pub(crate) fn kept(&self, stream: Stream) -> Range<u64> {
+        self.container.kept(stream)
     }
 
     /// Calls `each` with the contents and the item count of every frame of a stream, with no patch.
@@ -210,7 +262,8 @@ impl Trace {
     pub fn sizes(&self) -> Sizes {
         Sizes {
             total: self.container.length,
-            host_events: self.container.stored_bytes(Stream::Host),
+            host_events: self.container.stored_bytes(Stream::Host)
+                + self.container.stored_bytes(Stream::Keyframes),
             device_records: self.container.stored_bytes(Stream::Device),
             chunks: self.container.stored_bytes(Stream::Chunks),
         }

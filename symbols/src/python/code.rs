@@ -1,6 +1,7 @@
 //! Reads code objects, and which of their instructions belong to which line.
 
 use std::collections::HashSet;
+use std::hash::Hash;
 use std::ops::Range;
 use std::rc::Rc;
 
@@ -37,7 +38,7 @@ pub struct LineRun {
     pub line: u32,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 struct Identity {
     file: Object,
     name: Object,
@@ -118,6 +119,11 @@ impl Code {
     pub fn line_at(&self, instruction: u64) -> Option<u32> {
         let run = self.lines.get(self.lines.partition_point(|run| run.addresses.end <= instruction))?;
         if run.addresses.contains(&instruction) { Some(run.line) } else { None }
+    }
+
+    /// Equal for the same code alone.
+    pub fn identity(&self) -> impl Eq + Hash + use<> {
+        (self.object, self.identity)
     }
 
     pub fn is_same_as(&self, other: &Code) -> bool {

@@ -5,6 +5,7 @@ mod frames;
 mod image;
 mod layout;
 mod objects;
+mod survey;
 mod variables;
 
 use std::cell::RefCell;

@@ -62,31 +62,46 @@ impl SlowFds {
 pub struct InodeFilter {
     /// How many files each byte of [`INODE_FILTER`] stands for.
     counts: HashMap<u64, u32>,
+    /// Rises at every change.
+    version: u64,
 }
 
 impl InodeFilter {
-    fn slot(id: FileId) -> u64 {
-        INODE_FILTER + id.inode % INODE_FILTER_BYTES
+    pub fn add(&mut self, id: FileId) {
+        *self.counts.entry(id.inode % INODE_FILTER_BYTES).or_default() += 1;
+        self.version += 1;
     }
 
-    pub fn add(&mut self, context: &Context, id: FileId) {
-        *self.counts.entry(Self::slot(id)).or_default() += 1;
-        context.write(Self::slot(id), &[SLOW]);
-    }
-
-    pub fn remove(&mut self, context: &Context, id: FileId) {
-        let count = self.counts.entry(Self::slot(id)).or_default();
+    pub fn remove(&mut self, id: FileId) {
+        let count = self.counts.entry(id.inode % INODE_FILTER_BYTES).or_default();
         *count = count.saturating_sub(1);
-        if *count == 0 {
-            context.write(Self::slot(id), &[FAST]);
-        }
+        self.version += 1;
     }
+
+    fn publish(&mut self, context: &Context) {
+        if context.filter_version.replace(self.version) == self.version {
+            return;
+        }
+        self.counts.retain(|_, count| *count > 0);
+        let mut filter = [FAST; INODE_FILTER_BYTES as usize];
+        for &slot in self.counts.keys() {
+            filter[slot as usize] = SLOW;
+        }
+        context.write(INODE_FILTER, &filter);
+    }
+}
+
+/// Has every syscall stop the thread, as if the buffer were full.
+pub fn close_fast_path(context: &Context) {
+    context.set(STOP_AFTER_SYSCALL, STOP_NOT_WANTED);
+    context.set(BUFFER_USED, BUFFER_BYTES);
+    context.set(BUFFER_ROOM, 0);
 }
 
 impl Recorder<'_> {
     /// Takes writes to the file off the fast path, through descriptors that are open and those that will be.
     pub fn stop_at_writes_to(&mut self, current: &Thread, id: FileId) {
-        self.inode_filter.add(&self.context, id);
+        self.inode_filter.add(id);
         let mut seen = HashSet::new();
         for thread in self.living(current).filter(|thread| seen.insert(thread.slow_fds.as_ptr())) {
             for (fd, slot) in (0..).zip(&mut thread.slow_fds.borrow_mut().0) {
@@ -99,14 +114,19 @@ impl Recorder<'_> {
     }
 
     pub fn prepare_fast_path(&mut self, thread: &Thread) {
-        self.context.set(STOP_AFTER_SYSCALL, STOP_NOT_WANTED);
-        self.context.set(BUFFER_USED, 0);
-        self.context.set(BUFFER_ROOM, if self.threads.is_empty() { MOST_ROOM } else { ROOM_BESIDE_OTHERS });
-        self.context.write(SLOW_FDS, &thread.slow_fds.borrow().0);
+        let context = thread.context();
+        self.inode_filter.publish(&context);
+        context.set(STOP_AFTER_SYSCALL, STOP_NOT_WANTED);
+        context.set(BUFFER_USED, 0);
+        context.set(BUFFER_ROOM, if self.threads.is_empty() { MOST_ROOM } else { ROOM_BESIDE_OTHERS });
+        context.write(SLOW_FDS, &thread.slow_fds.borrow().0);
     }
 
     /// Waits for a thread that runs translated code, and interrupts it if a fast syscall makes it sleep.
     pub fn wait_translated(&mut self, thread: &mut Thread) -> Result<Status> {
+        if let Some(status) = thread.report.take() {
+            return Ok(status);
+        }
         loop {
             if let Some(status) =
                 self.alarm.during(|| thread.tracee.wait_once()).to("wait for the program")?
@@ -126,14 +146,15 @@ impl Recorder<'_> {
         if real.rip != UNTRACED + SYSCALL_BYTES {
             return Ok(());
         }
-        self.context.set(STOP_AFTER_SYSCALL, STOP_WANTED);
+        let context = thread.context();
+        context.set(STOP_AFTER_SYSCALL, STOP_WANTED);
         if RESTARTS.contains(&(real.rax as i64)) {
             if real.rdi < SLOW_FDS_COUNT as u64 {
                 tracing::debug!(
                     fd = real.rdi,
                     "a descriptor leaves the fast path, since a call on it waited"
                 );
-                self.context.write(SLOW_FDS + real.rdi, &[SLOW]);
+                context.write(SLOW_FDS + real.rdi, &[SLOW]);
             }
             thread
                 .tracee
@@ -145,9 +166,10 @@ impl Recorder<'_> {
 
     /// Turns the records into ordinary events. The thread began its run at the log's ticks, with `budget`.
     pub fn log_fast_syscalls(&mut self, thread: &Thread, budget: u64) -> Result<()> {
-        self.context.read(SLOW_FDS, &mut thread.slow_fds.borrow_mut().0);
-        let mut buffer = vec![0; self.context.get(BUFFER_USED).min(BUFFER_BYTES) as usize];
-        self.context.read(BUFFER, &mut buffer);
+        let context = thread.context();
+        context.read(SLOW_FDS, &mut thread.slow_fds.borrow_mut().0);
+        let mut buffer = vec![0; context.get(BUFFER_USED).min(BUFFER_BYTES) as usize];
+        context.read(BUFFER, &mut buffer);
         let started = self.log.ticks;
         let mut at = 0;
         // The program can write the buffer, so nothing in it is trusted.

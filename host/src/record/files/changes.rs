@@ -10,7 +10,7 @@ use super::watcher::Timing;
 use crate::Result;
 use crate::layout::whole_pages;
 use crate::record::Recorder;
-use crate::record::thread::Thread;
+use crate::record::thread::{State, Thread};
 use crate::regions::FileId;
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
@@ -23,7 +23,15 @@ impl Recorder<'_> {
         if !was_pending {
             self.files.watcher.pending.remove(&id);
         }
+        // Most such syscalls wait until no thread runs aside, but not an `open` on the fast path that cuts a file short.
+        let shows_file =
+            |it: &Thread| it.space().regions.iter().any(|it| it.view.is_some_and(|view| view.id == id));
+        let is_seen_early =
+            self.threads.values().any(|it| matches!(it.state, State::Aside(_)) && shows_file(it));
         let Some(mapped) = self.files.mapped.get_mut(&id) else { return Ok(()) };
+        if is_seen_early {
+            mapped.warn_once("was changed by one process beside another that ran");
+        }
         mapped.has_outside_writer &= was_pending;
         let old_len = mapped.stamp.len;
         mapped.stamp = mapped.current_stamp();
@@ -129,6 +137,13 @@ impl Recorder<'_> {
         Ok(())
     }
 
+    /// The trace is to count as having no files but those that are mapped now.
+    pub fn forget_unmapped_files(&mut self) -> Result<()> {
+        self.files.snapshots.forget_all();
+        let all: Vec<_> = self.files.mapped.keys().copied().collect();
+        all.into_iter().try_for_each(|id| self.release_if_unmapped(id))
+    }
+
     pub(super) fn poll_file(&mut self, id: FileId) {
         if !self.files.mapped.get(&id).is_some_and(|mapped| mapped.looks_changed()) {
             return;
@@ -152,7 +167,7 @@ impl Recorder<'_> {
         if let Some(Snapshot::Partial(partial)) = mapped.snapshot {
             self.touched.close(partial.number);
         }
-        self.inode_filter.remove(&self.context, id);
+        self.inode_filter.remove(id);
         Ok(())
     }
 }

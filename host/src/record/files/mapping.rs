@@ -195,6 +195,14 @@ impl Recorder<'_> {
         Ok(())
     }
 
+    /// The effects that fill all mirrors. No event is under way.
+    pub fn mirror_contents(&mut self) -> Result<Vec<Effect>> {
+        let all: Vec<_> = self.files.mapped.keys().copied().collect();
+        let result = all.into_iter().try_for_each(|id| self.update_mirror(id, 0..u64::MAX));
+        let effects = std::mem::take(&mut self.log.effects);
+        result.map(|()| effects)
+    }
+
     /// Logs which pages of a private mapping have stopped showing the file, and what they hold.
     pub fn log_copied_pages(&mut self, RegionOf { tid, memory, region }: &RegionOf) -> Result<()> {
         let copied = Pagemap::open(*tid).copied(region.range()).unwrap_or_else(|error| {

@@ -16,7 +16,7 @@ mod watcher;
 
 use std::collections::HashMap;
 use std::fs::{File, Metadata};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::{Instant, SystemTime};
@@ -28,6 +28,7 @@ use rangemap::RangeSet;
 use self::snapshots::Snapshot;
 use crate::regions::FileId;
 use crate::sys::inotify::WatchId;
+use crate::sys::shared::BLOCK_BYTES;
 
 /// Package managers replace the files here and never change them, so they are not worth a watch.
 const SYSTEM_FOLDERS: [&str; 2] = ["/usr", "/etc"];
@@ -165,6 +166,23 @@ impl Files {
 
     pub fn is_partial(&self, id: FileId) -> bool {
         self.mapped.get(&id).is_some_and(|mapped| matches!(mapped.snapshot, Some(Snapshot::Partial(_))))
+    }
+
+    pub fn has_unlogged_changes(&self) -> bool {
+        !self.watcher.pending.is_empty()
+    }
+
+    pub fn set_running_aside(&mut self, is_running_aside: bool) {
+        self.watcher.is_running_aside = is_running_aside;
+    }
+
+    /// The bytes that the mirrors hold.
+    pub fn mirrored_bytes(&self) -> u64 {
+        let mirrored = self.mapped.values().filter(|mapped| mapped.mirror.is_some());
+        mirrored
+            .filter_map(|mapped| mapped.file.metadata().ok())
+            .map(|about| about.blocks() * BLOCK_BYTES)
+            .sum()
     }
 
     /// A process has gone, and with it perhaps the last mapping of some file.

@@ -113,6 +113,10 @@ impl Snapshots {
         Ok(partial)
     }
 
+    pub fn forget_all(&mut self) {
+        self.known.clear();
+    }
+
     /// A store through a mapping need not change the file's times.
     pub fn forget(&mut self, id: FileId) {
         self.known.remove(&id);

@@ -22,6 +22,8 @@ pub struct Watcher {
     watched: HashMap<WatchId, FileId>,
     /// Since the program last ran, it may itself have closed or unmapped a file.
     pub program_may_have_closed: bool,
+    /// Some thread runs all the time, so no change comes at rest.
+    pub is_running_aside: bool,
     /// The changes that have yet to be logged.
     pub pending: BTreeMap<FileId, Timing>,
 }
@@ -86,6 +88,7 @@ impl Files {
         if watcher.watched.is_empty() {
             return;
         }
+        let timing = if watcher.is_running_aside { Timing::WhileRunning } else { timing };
         while let Some(notice) = watcher.inotify.as_ref().and_then(Inotify::next_notice) {
             match notice {
                 Notice::Modified(watch) => {

@@ -7,7 +7,8 @@ use libc::{FICLONE, FICLONERANGE, MADV_REMOVE, MAP_FIXED, MREMAP_FIXED, O_TRUNC,
 use crate::layout::{HUGE_PAGE, span, whole_pages};
 use crate::record::Recorder;
 use crate::record::syscall::{Call, Overlap};
-use crate::record::thread::Thread;
+use crate::record::thread::{State, Thread};
+use crate::sys::pagemap::Pagemap;
 
 impl Thread {
     fn scan_before_clearing(&self, range: Range<u64>) {
@@ -37,8 +38,8 @@ impl Thread {
 }
 
 /// The descriptor whose file a call may change.
-fn written_descriptor(call: &Call) -> Option<u64> {
-    match call.number {
+pub fn written_descriptor(number: i64, args: [u64; 6]) -> Option<u64> {
+    match number {
         libc::SYS_write
         | libc::SYS_writev
         | libc::SYS_pwrite64
@@ -46,25 +47,49 @@ fn written_descriptor(call: &Call) -> Option<u64> {
         | libc::SYS_pwritev2
         | libc::SYS_sendfile
         | libc::SYS_ftruncate
-        | libc::SYS_fallocate => Some(call.args[0]),
-        libc::SYS_ioctl if [FICLONE, FICLONERANGE].contains(&call.args[1]) => Some(call.args[0]),
-        libc::SYS_copy_file_range | libc::SYS_splice => Some(call.args[2]),
+        | libc::SYS_fallocate => Some(args[0]),
+        libc::SYS_ioctl if [FICLONE, FICLONERANGE].contains(&args[1]) => Some(args[0]),
+        libc::SYS_copy_file_range | libc::SYS_splice => Some(args[2]),
         _ => None,
     }
 }
 
 /// Whether a call may cut short a file that it names by a path, or punch a hole through a mapping.
-fn may_cut_some_file(call: &Call) -> bool {
-    match call.number {
+pub fn may_cut_some_file(number: i64, args: [u64; 6]) -> bool {
+    match number {
         libc::SYS_truncate | libc::SYS_creat | libc::SYS_openat2 => true,
-        libc::SYS_open => call.args[1] as i32 & O_TRUNC != 0,
-        libc::SYS_openat => call.args[2] as i32 & O_TRUNC != 0,
-        libc::SYS_madvise => call.args[2] as i32 == MADV_REMOVE,
+        libc::SYS_open => args[1] as i32 & O_TRUNC != 0,
+        libc::SYS_openat => args[2] as i32 & O_TRUNC != 0,
+        libc::SYS_madvise => args[2] as i32 == MADV_REMOVE,
         _ => false,
     }
 }
 
 impl Recorder<'_> {
+    /// Clears the entries of large data files, so that a window holds only the pages that are touched within it.
+    /// A process whose threads all wait keeps its entries until the next time.
+    pub fn untouch_data_files(&mut self, current: &mut Thread) {
+        let mut seen = std::collections::HashSet::new();
+        for thread in [current].into_iter().chain(self.threads.values_mut()) {
+            let is_stopped = matches!(thread.state, State::Ready | State::AtTrap) && thread.report.is_none();
+            if !is_stopped || !seen.insert(thread.memory.as_ptr()) {
+                continue;
+            }
+            for region in thread.regions_within(0..u64::MAX) {
+                let is_data = region.partial().is_some_and(|number| self.touched.is_only_data(number));
+                // A page that the program has written would lose its contents.
+                if is_data && Pagemap::open(thread.tid()).copied(region.range()).is_ok_and(|it| it.is_empty())
+                {
+                    thread.scan_before_clearing(region.range());
+                    let args = [region.start, region.len(), libc::MADV_DONTNEED as u64];
+                    if let Err(error) = thread.tracee.inject(libc::SYS_madvise, &args) {
+                        tracing::info!(%error, "the window keeps all touched pages of a file");
+                    }
+                }
+            }
+        }
+    }
+
     /// `call` is about to be made.
     pub fn scan_before(&mut self, thread: &Thread, call: &Call) {
         if self.touched.started.is_none() {
@@ -84,9 +109,12 @@ impl Recorder<'_> {
             libc::SYS_shmat if third as i32 & SHM_REMAP != 0 => thread.scan_before_leaving(),
             _ => {}
         }
-        let written = written_descriptor(call).and_then(|fd| thread.fd_file(fd));
+        let written = written_descriptor(call.number, call.args).and_then(|fd| thread.fd_file(fd));
         let kills = crate::record::kills::signal_sent(call.number, call.args) == Some(SIGKILL);
-        if kills || may_cut_some_file(call) || written.is_some_and(|id| self.files.is_partial(id)) {
+        if kills
+            || may_cut_some_file(call.number, call.args)
+            || written.is_some_and(|id| self.files.is_partial(id))
+        {
             self.touched.scan_all();
         } else if call.overlap != Overlap::Never {
             self.touched.take_precaution();

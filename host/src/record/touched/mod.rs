@@ -20,6 +20,7 @@ use std::time::{Duration, Instant};
 
 use rewarp_schema::{FileNumber, PageWriter, PartialFile};
 
+pub use self::before::{may_cut_some_file, written_descriptor};
 use self::scan::{Scanner, Scope};
 use crate::error::Attempt;
 use crate::record::files::Stamp;
@@ -74,7 +75,7 @@ impl Touched {
 
     /// `file` is about to be mapped.
     pub fn open(&mut self, partial: &PartialFile, file: &File, is_data: bool) -> Result<()> {
-        lock(&self.scanner).open(partial.number, file, is_data).to("open a mapped file")?;
+        lock(&self.scanner).open(partial, file, is_data).to("open a mapped file")?;
         self.has_data_file |= is_data;
         if self.started.is_none() {
             self.started = Some(Instant::now());
@@ -106,6 +107,20 @@ impl Touched {
     /// Like [`Touched::scan_all`], and then writes the events so far.
     pub fn commit(&self) {
         lock(&self.scanner).commit();
+    }
+
+    /// Whether no code has been run from the file.
+    fn is_only_data(&self, number: FileNumber) -> bool {
+        lock(&self.scanner).is_only_data(number)
+    }
+
+    /// Once `begin` has begun a segment that stands alone, lists the mapped files again, with the pages that it may need.
+    pub fn start_anew<T>(&self, begin: impl FnOnce() -> Result<T>) -> Result<T> {
+        let mut scanner = lock(&self.scanner);
+        scanner.scan_all(Scope::Everything);
+        let begun = begin()?;
+        scanner.start_anew()?;
+        Ok(begun)
     }
 
     /// The program may be about to wait, while another process changes its data.

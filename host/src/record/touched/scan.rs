@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use rangemap::{RangeMap, RangeSet};
-use rewarp_schema::{FileNumber, PageWriter};
+use rewarp_schema::{FileNumber, PageWriter, PartialFile};
 
 use crate::layout::{overlap, span};
 use crate::record::files::Stamp;
@@ -40,10 +40,12 @@ pub struct Scanner {
 }
 
 struct Source {
+    listing: PartialFile,
     /// While it is mapped.
     file: Option<File>,
     stamp: Stamp,
     is_data: bool,
+    has_code: bool,
     stored: RangeSet<u64>,
     /// It changed while some of its touched pages may not have been stored.
     was_late: bool,
@@ -133,10 +135,18 @@ impl Scanner {
         }
     }
 
-    pub fn open(&mut self, number: FileNumber, file: &File, is_data: bool) -> io::Result<()> {
+    pub fn open(&mut self, listing: &PartialFile, file: &File, is_data: bool) -> io::Result<()> {
         let stamp = Stamp::of(&file.metadata()?);
-        let source = Source { file: None, stamp, is_data, stored: RangeSet::new(), was_late: false };
-        let source = self.files.entry(number).or_insert(source);
+        let source = Source {
+            listing: listing.clone(),
+            file: None,
+            stamp,
+            is_data,
+            has_code: false,
+            stored: RangeSet::new(),
+            was_late: false,
+        };
+        let source = self.files.entry(listing.number).or_insert(source);
         if source.file.is_none() {
             // A description of its own, since both threads seek.
             source.file = Some(crate::sys::descriptors::reopen(file)?);
@@ -179,11 +189,35 @@ impl Scanner {
         space.young.remove(range.clone());
         for region in regions.within(range) {
             if let Some(number) = region.partial() {
+                if let Some(source) = self.files.get_mut(&number) {
+                    source.has_code |= region.prot & libc::PROT_EXEC != 0;
+                }
                 space
                     .views
                     .insert(region.range(), View { number, bias: region.offset.wrapping_sub(region.start) });
             }
         }
+    }
+
+    pub fn is_only_data(&self, number: FileNumber) -> bool {
+        self.files.get(&number).is_some_and(|source| source.is_data && !source.has_code)
+    }
+
+    /// The trace is to count as having no pages. Code that is translated is not touched again, so all of that is stored anew.
+    pub fn start_anew(&mut self) -> Result<(), rewarp_schema::Error> {
+        self.files.retain(|_, source| source.file.is_some());
+        for (&number, source) in &mut self.files {
+            self.writer.file(source.listing.clone())?;
+            let stored = std::mem::take(&mut source.stored);
+            if source.has_code || !source.is_data {
+                stored.into_iter().for_each(|offsets| _ = source.store(&self.writer, number, offsets));
+            }
+        }
+        for space in self.spaces.values() {
+            space.activity.fetch_add(2, SeqCst);
+        }
+        self.scan_all(Scope::Everything);
+        Ok(())
     }
 
     pub fn is_rested(&self) -> bool {

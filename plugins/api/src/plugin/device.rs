@@ -34,6 +34,20 @@ pub trait DeviceControl {
         Ok(())
     }
 
+    fn bytes_in_use(&self) -> u64 {
+        0
+    }
+
+    /// Waits for the work in flight, outside any call. Returns whether [`DeviceControl::store_all`] can follow.
+    fn come_to_rest(&mut self, _host: &mut dyn Host) -> Result<bool, Fatal> {
+        Ok(false)
+    }
+
+    /// Logs all memory as a keyframe, so that `record --last` can drop what came before.
+    fn store_all(&mut self, _host: &mut dyn Host) -> Result<(), Fatal> {
+        Ok(())
+    }
+
     fn has_callbacks(&self) -> bool;
 
     /// The next function to call. Its operation is complete after [`DeviceControl::callback_returned`].

@@ -90,7 +90,7 @@ pub fn search_back(
     let first = modules.find(|it| is_wanted(&it.file) || triggers.step.is_some() && it.functions.is_some());
     let stops_in_libraries = triggers.step.iter().flat_map(|step| &step.codes).any(|code| !code.is_users);
     match first {
-        _ if stops_in_libraries => {}
+        _ if stops_in_libraries || host.python.has_gaps() => {}
         Some(first) if floor.is_before(first.moment) => floor = Floor::Moment(first.moment),
         Some(_) => {}
         None => return Ok(None),

@@ -47,6 +47,8 @@ fn entries(function: &Function, line: u32, stores_first: bool) -> Vec<u64> {
             entries.extend(head.flat_map(|head| [head.saturating_sub(INSTRUCTION_BYTES), head]));
         }
     }
+    entries.sort();
+    entries.dedup();
     entries
 }
 
@@ -104,6 +106,14 @@ impl<'a> Armed<'a> {
     }
 
     fn add_place(&mut self, breakpoint: &'a Breakpoint, function: &Function, line: u32) {
+        // Code that was found in memory may have been seen to load as well.
+        if self
+            .places
+            .iter()
+            .any(|it| it.breakpoint.id == breakpoint.id && it.code.is_same_as(&function.code))
+        {
+            return;
+        }
         let entries = entries(function, line, self.stores_first);
         for &entry in &entries {
             // Where every hit counts, it is the opcode alone, which is read once.

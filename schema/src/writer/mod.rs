@@ -1,17 +1,23 @@
 //! Appends to a trace as the program runs.
 
+mod copy;
+mod segments;
+
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Arc;
 
+pub use self::copy::Copier;
+pub use self::segments::Opening;
 use crate::DeviceAddr;
 use crate::device::Pages;
 use crate::frame::Stream;
 use crate::output::Output;
 use crate::store::ChunkStore;
+use crate::window::Window;
 use crate::{
-    Blob, DeviceRecord, Error, EventIndex, Header, HostEvent, Outcome, PageWriter, StoredFile, Trace,
+    Blob, DeviceRecord, Error, EventIndex, Header, HostEvent, Outcome, PageWriter, Standing, StoredFile,
 };
 
 /// Large enough to compress well, and small enough for cheap random access.
@@ -25,6 +31,11 @@ pub struct TraceWriter {
     chunks: Arc<ChunkStore>,
     next_event: EventIndex,
     when_started: Option<Box<dyn FnOnce() -> io::Result<()> + Send>>,
+    window: Option<Window>,
+    /// Only with a window.
+    standing: Standing,
+    /// The same: the files that have been listed since a segment last stood alone.
+    listed: Vec<StoredFile>,
 }
 
 impl TraceWriter {
@@ -48,38 +59,6 @@ impl TraceWriter {
         Self::start(file, header, level, DENSE_FRAME_BYTES)
     }
 
-    /// Copies all of `trace` into a writer that holds nothing yet, so that its blobs stay valid.
-    pub fn copy_from(&mut self, trace: &Trace, mut progress: impl FnMut(u64)) -> Result<(), Error> {
-        let store = trace.chunk_store();
-        let mut buffer = vec![0; FRAME_TARGET_BYTES];
-        for position in (0..store.len()).step_by(FRAME_TARGET_BYTES) {
-            let length = (store.len() - position).min(FRAME_TARGET_BYTES as u64);
-            let piece = &mut buffer[..length as usize];
-            trace.read_blob_at(&store, position, piece)?;
-            self.chunks.append(piece)?;
-            progress(length);
-        }
-
-        let mut copy_frames = |stream| {
-            trace.frames(stream, |bytes, items| {
-                progress(bytes.len() as u64);
-                self.output.append(stream, bytes, items)
-            })
-        };
-        copy_frames(Stream::Files)?;
-        copy_frames(Stream::Attachments)?;
-        copy_frames(Stream::Device)?;
-        if trace.has_patched_events() {
-            for index in 0..trace.event_count() {
-                self.output.message(Stream::Host, &trace.event(EventIndex(index))?)?;
-            }
-        } else {
-            copy_frames(Stream::Host)?;
-        }
-        self.next_event = EventIndex(trace.event_count());
-        Ok(())
-    }
-
     /// Has `action` run just before the first host event, when the program is known to have started.
     pub fn when_started(&mut self, action: impl FnOnce() -> io::Result<()> + Send + 'static) {
         self.when_started = Some(Box::new(action));
@@ -90,7 +69,15 @@ impl TraceWriter {
         output.message(Stream::Header, header)?;
         output.flush()?;
         let chunks = Arc::new(ChunkStore::new(output.clone()));
-        Ok(Self { output, chunks, next_event: EventIndex(0), when_started: None })
+        Ok(Self {
+            output,
+            chunks,
+            next_event: EventIndex(0),
+            when_started: None,
+            window: None,
+            standing: Standing::default(),
+            listed: Vec::new(),
+        })
     }
 
     pub fn page_writer(&self) -> PageWriter {
@@ -141,6 +128,11 @@ impl TraceWriter {
         self.store_onto(&mut runs.push_mut(run).contents, bytes)
     }
 
+    /// The bytes that the chunk store has taken so far, before compression.
+    pub fn stored_bytes(&self) -> u64 {
+        self.chunks.len()
+    }
+
     /// The index that the next host event will get.
     pub fn next_event(&self) -> EventIndex {
         self.next_event
@@ -156,11 +148,17 @@ impl TraceWriter {
     }
 
     pub fn device_record(&mut self, record: &DeviceRecord) -> Result<(), Error> {
+        if self.window.is_some() {
+            self.standing.follow(record);
+        }
         self.output.message(Stream::Device, record)
     }
 
     /// Lists a file, so that readers find it without decoding events.
     pub fn file(&mut self, file: &StoredFile) -> Result<(), Error> {
+        if self.window.is_some() {
+            self.listed.push(file.clone());
+        }
         self.output.message(Stream::Files, file)
     }
 
@@ -174,7 +172,10 @@ impl TraceWriter {
         self.output.flush()
     }
 
-    pub fn finish(self, outcome: &Outcome) -> Result<(), Error> {
+    pub fn finish(mut self, outcome: &Outcome) -> Result<(), Error> {
+        if let Some(window) = self.window.take() {
+            window.close();
+        }
         self.output.finish(outcome)
     }
 }

@@ -1,0 +1,46 @@
+//! The device records that still hold, and that a trace which begins later must repeat.
+
+use std::collections::BTreeMap;
+
+use crate::device::Action;
+use crate::{DeviceAddr, DeviceRecord, Pid};
+
+#[derive(Default)]
+pub struct Standing {
+    devices: BTreeMap<Pid, Device>,
+}
+
+#[derive(Default)]
+struct Device {
+    /// Its start, its modules and its settings, in order.
+    lasting: Vec<DeviceRecord>,
+    allocations: BTreeMap<DeviceAddr, DeviceRecord>,
+}
+
+impl Standing {
+    /// Records are followed in order.
+    pub fn follow(&mut self, record: &DeviceRecord) {
+        let device = self.devices.entry(record.pid).or_default();
+        match record.action {
+            Action::Started(_) => *device = Device { lasting: vec![record.clone()], ..Device::default() },
+            Action::Loaded(_) => device.lasting.push(record.clone()),
+            Action::Configured(_) => {
+                // Frameworks repeat a setting before each launch.
+                device.lasting.retain(|earlier| earlier.action != record.action);
+                device.lasting.push(record.clone());
+            }
+            Action::Allocated { start, .. } => _ = device.allocations.insert(start, record.clone()),
+            Action::Freed(start) => _ = device.allocations.remove(&start),
+            _ => {}
+        }
+    }
+
+    /// Forgets all other processes.
+    pub fn keep_only(&mut self, processes: &[Pid]) {
+        self.devices.retain(|pid, _| processes.contains(pid));
+    }
+
+    pub fn records(&self) -> impl Iterator<Item = &DeviceRecord> {
+        self.devices.values().flat_map(|device| device.lasting.iter().chain(device.allocations.values()))
+    }
+}
