@@ -158,3 +158,22 @@ fn a_change_that_the_running_program_may_have_seen_is_named() {
         );
     }
 }
+
+#[test]
+fn a_short_visit_to_system_v_memory_is_named() {
+    let program = build("tests/host/segment.c", &[]);
+    for has_visitor in [false, true] {
+        let folder = tempfile::tempdir().unwrap();
+        let mut record = rewarp();
+        record.current_dir(&folder).args(["record", "-o", "trace.rwt"]).arg(&program);
+        let mut recorder =
+            record.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let mut viewer = Viewer { output: BufReader::new(recorder.stdout.take().unwrap()), recorder };
+        let id = viewer.line();
+        viewer.await_program(reads_its_input);
+        if has_visitor {
+            run(Command::new(&program).arg(id)).success();
+        }
+        assert_eq!(viewer.finish().contains("has used the program's System V segment"), has_visitor);
+    }
+}

@@ -33,6 +33,16 @@ impl Device {
         }
     }
 
+    /// The driver has refused a request. If that is for a kernel's fault, the trace has to hear which may have had it.
+    pub fn notice(&mut self, host: &mut dyn Host, failure: Failure) -> DeviceError {
+        if failure.fault().is_some()
+            && let Err(fatal) = self.poll(host)
+        {
+            return fatal.into();
+        }
+        failure.into()
+    }
+
     /// Gives up all work in flight, any of which may be what has failed.
     pub(super) fn abandon(&mut self, host: &mut dyn Host, failure: Failure) -> Result<(), Fatal> {
         let tasks = std::mem::take(&mut self.flight.tasks);

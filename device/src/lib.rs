@@ -164,7 +164,7 @@ impl Device {
         setting: &impl borsh::BorshSerialize,
     ) -> Result<Vec<u8>, DeviceError> {
         let setting = borsh::to_vec(setting).map_err(Failure::driver)?;
-        let answer = self.backend.configure(&setting)?;
+        let answer = self.backend.configure(&setting).map_err(|failure| self.notice(host, failure))?;
         journal::log(host, Action::Configured(setting))?;
         Ok(answer)
     }

@@ -1,6 +1,7 @@
 //! Loads device code, and gives its variables their memory.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::ops::Range;
 use std::sync::Arc;
 
 use rewarp_api::isa::{FUNCTIONS_VARIABLE, HEAP_VARIABLE, Isa, IsaError, Kernel, Module, Variable};
@@ -28,6 +29,29 @@ pub struct DeviceModule {
     pub portable: Option<Arc<dyn Module>>,
     /// A vendor's driver has loaded it. Otherwise its kernels run on the CPU.
     pub is_native: bool,
+    /// The portable code's own layout, for each kernel whose parameters the driver puts elsewhere. A trace holds that.
+    pub stepped_parameters: HashMap<String, Vec<Range<usize>>>,
+}
+
+impl DeviceModule {
+    /// Where a launch's arguments hold each of the kernel's parameters.
+    pub fn parameters<'a>(&'a self, kernel: &'a Kernel) -> &'a [Range<usize>] {
+        self.stepped_parameters.get(&kernel.name).unwrap_or(&kernel.parameters)
+    }
+
+    /// A driver aligns a parameter within its constant bank, where the first need not lie at a multiple of 64.
+    fn compare_parameters(&mut self, portable: &dyn Module) {
+        let native: HashMap<_, _> = self.kernels.iter().map(|it| (&it.name, &it.parameters)).collect();
+        for kernel in portable.kernels() {
+            let sizes = |ranges: &[Range<usize>]| ranges.iter().map(Range::len).collect::<Vec<_>>();
+            if let Some(&ranges) = native.get(&kernel.name)
+                && *ranges != kernel.parameters
+                && sizes(ranges) == sizes(&kernel.parameters)
+            {
+                self.stepped_parameters.insert(kernel.name.clone(), kernel.parameters.clone());
+            }
+        }
+    }
 }
 
 /// Device code as the program gave it.
@@ -65,8 +89,14 @@ impl Device {
         let id = ModuleId(self.modules.len() as u32);
         let base = CodeAddr(FIRST_CODE + u64::from(id.0) * CODE_SPACING);
         let native = self.load_natively(host, id, source)?;
-        let mut module =
-            DeviceModule { id, kernels: Vec::new(), variables: Vec::new(), portable: None, is_native: false };
+        let mut module = DeviceModule {
+            id,
+            kernels: Vec::new(),
+            variables: Vec::new(),
+            portable: None,
+            is_native: false,
+            stepped_parameters: HashMap::new(),
+        };
         if let Some(native) = &native {
             self.adopt_variables(host, source, native, &mut module)?;
         }
@@ -101,7 +131,7 @@ impl Device {
             }
             (None, _) => None,
         };
-        if let Some(portable) = &module.portable {
+        if let Some(portable) = &module.portable.clone() {
             let from_driver = |at: DeviceAddr| {
                 let mut variables = native.iter().flat_map(|native| &native.variables);
                 variables.any(|(variable, start)| (start.0..start.0 + variable.size).contains(&at.0))
@@ -111,11 +141,16 @@ impl Device {
             }
             if module.is_native {
                 self.pair_functions(host, &module, &**portable, from_driver)?;
+                module.compare_parameters(&**portable);
             }
             if module.kernels.is_empty() {
                 module.kernels = portable.kernels().to_vec();
             }
         }
+        let named: HashSet<_> = placed.iter().map(|(name, _)| name.clone()).collect();
+        let drivers = native.iter().flat_map(|native| &native.variables);
+        let others = drivers.filter(|(variable, _)| !named.contains(&variable.name));
+        placed.extend(others.map(|(variable, start)| (variable.name.clone(), *start)));
         let (isa, code) = match &source.portable {
             Some((isa, code)) if module.portable.is_some() => (isa.name(), code),
             _ => (MACHINE_CODE, &source.native),
@@ -178,10 +213,7 @@ impl Device {
         match self.backend.load(id, &source.native) {
             Ok(loaded) => Ok(loaded),
             // It is an earlier launch's.
-            Err(failure) if failure.fault().is_some() => {
-                self.poll(host)?;
-                Err(failure.into())
-            }
+            Err(failure) if failure.fault().is_some() => Err(self.notice(host, failure)),
             Err(failure) => Err(IsaError::Malformed(failure.message).into()),
         }
     }

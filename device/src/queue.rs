@@ -46,6 +46,8 @@ pub(super) struct Queue {
     /// What the latest call that had to wait waits for.
     pub blocking: Vec<OperationId>,
     pub times: HashMap<OperationId, Span>,
+    /// How many of those were left when some were last forgotten.
+    pub kept_times: usize,
     pub values: crate::values::Values,
 }
 

@@ -1,5 +1,7 @@
 //! Tells the program, and the recorder on its behalf, when work is complete.
 
+use std::collections::HashSet;
+
 use rewarp_api::DeviceMemory;
 use rewarp_api::plugin::{Callback, DeviceControl, Fatal, Host};
 use rewarp_schema::device::{Action, Span, Work};
@@ -20,6 +22,19 @@ impl Device {
     /// When a complete operation ran.
     pub fn times(&self, id: OperationId) -> Option<Span> {
         self.queue.times.get(&id).copied()
+    }
+
+    /// Now and then, forgets the times of all but the latest operations, and those that the program's events name.
+    pub fn forget_old_times(&mut self, named: impl Iterator<Item = OperationId>) {
+        const LATEST: usize = 4096;
+        let times = &mut self.queue.times;
+        if times.len() < 2 * self.queue.kept_times + 4 * LATEST {
+            return;
+        }
+        let named: HashSet<_> = named.collect();
+        let oldest = times.keys().max().map_or(0, |newest| newest.0.saturating_sub(LATEST as u64));
+        times.retain(|id, _| id.0 >= oldest || named.contains(id));
+        self.queue.kept_times = times.len().max(named.len());
     }
 
     /// Waits for `operations`, unless the program must go on for them to end. Returns whether they are complete.

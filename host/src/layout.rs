@@ -42,7 +42,10 @@ pub const LEAVE_RAX_SAVED: u64 = LEAVE + 7;
 pub const LEAVE_BOTH_SAVED: u64 = LEAVE + 14;
 /// Stops the thread as [`DOORBELL`] does. Then it loads the registers and goes on.
 pub const BELL: u64 = STUBS + 0x800;
-/// Tries a syscall without stopping.
+/// Try `rdtsc` and `rdtscp` without stopping.
+pub const FAST_RDTSC: u64 = STUBS + 0xa00;
+pub const FAST_RDTSCP: u64 = STUBS + 0xd00;
+/// The same for a syscall.
 pub const FAST_PATH: u64 = STUBS + 0x1000;
 
 /// Shared with the supervisor. All threads of a process use the same, since one runs at a time.
@@ -68,7 +71,10 @@ pub const BUFFER_ROOM: u64 = CONTEXT + 0x30;
 pub const REGISTERS: u64 = CONTEXT + 0x80;
 pub const SAVED_RAX: u64 = REGISTERS;
 pub const SAVED_RCX: u64 = REGISTERS + 8;
+pub const SAVED_RDX: u64 = REGISTERS + 2 * 8;
 pub const SAVED_RSP: u64 = REGISTERS + 4 * 8;
+pub const SAVED_RSI: u64 = REGISTERS + 6 * 8;
+pub const SAVED_RDI: u64 = REGISTERS + 7 * 8;
 pub const SAVED_R11: u64 = REGISTERS + 11 * 8;
 /// The program's value of a register that one instruction's translation uses as a temporary.
 pub const TEMPORARY: u64 = SAVED_RAX;
@@ -89,6 +95,8 @@ pub const STOP_WANTED: u64 = 1;
 pub const STOP_TAKEN: u64 = 2;
 /// The program's values of the registers that are stolen, with `rcx` first.
 pub const SPILL_SLOTS: u64 = CONTEXT + 0x68;
+/// In a replay, the ticks at which [`BUDGET`] runs out.
+pub const BUDGET_END: u64 = CONTEXT + 0x100;
 /// The start and end of each watched range, and then two zeros.
 pub const WATCH_RANGES: u64 = CONTEXT + 0x400;
 pub const WATCH_RANGES_LIMIT: usize = 64;
@@ -108,7 +116,7 @@ pub const INODE_FILTER_BYTES: u64 = 0x8000;
 pub const WATCH_FILTER: u64 = CONTEXT + 0x1_0000;
 /// For the low 16 bits of `rsp` before the last call there: the 32-bit address in the cache to which that returns.
 pub const RETURN_TABLE: Range<u64> = CONTEXT + 0x2_0000..CONTEXT + 0x6_0020;
-/// The fast path's log.
+/// The fast path's log, or in a replay its queue of events.
 pub const BUFFER: u64 = CONTEXT + 0x6_1000;
 pub const BUFFER_BYTES: u64 = 1 << 20;
 
@@ -136,6 +144,9 @@ pub const NO_SYSCALL: u64 = u64::MAX;
 
 /// The descriptor of an anonymous mapping.
 pub const NO_FD: u64 = u64::MAX;
+
+pub const RDTSC: [u8; 2] = [0x0f, 0x31];
+pub const RDTSCP: [u8; 3] = [0x0f, 0x01, 0xf9];
 
 /// The `syscall` instruction, and its length.
 pub const SYSCALL: [u8; 2] = [0x0f, 0x05];

@@ -120,6 +120,9 @@ pub(crate) fn after_syscall(before: &user_regs_struct) -> user_regs_struct {
     user_regs_struct { rip: next, rcx: next, r11: before.eflags, ..*before }
 }
 
+pub(crate) const DIGEST_ROTATION: u32 = 29;
+pub(crate) const DIGEST_MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
+
 /// Covers the sixteen general registers. It leaves out the flags, some of which are undefined.
 /// It belongs to the trace format.
 pub(crate) fn digest(of: &user_regs_struct) -> u32 {
@@ -127,6 +130,7 @@ pub(crate) fn digest(of: &user_regs_struct) -> u32 {
         of.rax, of.rcx, of.rdx, of.rbx, of.rsp, of.rbp, of.rsi, of.rdi, of.r8, of.r9, of.r10, of.r11, of.r12,
         of.r13, of.r14, of.r15,
     ];
-    let mix = |hash: u64, word: u64| (hash.rotate_left(29) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    let mix =
+        |hash: u64, word: u64| (hash.rotate_left(DIGEST_ROTATION) ^ word).wrapping_mul(DIGEST_MULTIPLIER);
     (mix(words.into_iter().fold(0, mix), 0) >> 32) as u32
 }

@@ -233,3 +233,21 @@ fn the_driver_recomputes_what_was_not_stored() {
         run(verify.arg(&recording.trace)).success();
     }
 }
+
+#[test]
+fn recomputation_follows_variables_that_the_driver_moves() {
+    let folder = double_as(&["libcuda.so.1"]);
+    let verify = |args: &[&str]| {
+        let recording = on_double(&program("variables.cu", &["-DUNSTORED"]), args, &[]);
+        let mut verify = rewarp();
+        verify.env("LD_LIBRARY_PATH", folder.path()).env("FAKE_CUDA", "shift-variables");
+        run(verify.args(["verify", "--device", "vendor"]).arg(&recording.trace))
+    };
+    verify(&[]).success();
+    assert!(verify(&["pointer"]).expect_status(3).stdout.contains("a pointer to the variable total"));
+}
+
+#[test]
+fn arguments_are_stepped_right_wherever_the_driver_puts_them() {
+    on_double(&program("graphs.cu", &[]), &[], &[("FAKE_CUDA", "shift-parameters")]).expect_ok();
+}

@@ -2,6 +2,7 @@
 
 mod lines;
 mod tensors;
+mod windows;
 
 use std::path::{Path, PathBuf};
 

@@ -2,8 +2,9 @@
 
 use std::fs;
 use std::path::Path;
+use std::process::Command;
 
-use rewarp_testing::{Recording, build, tool};
+use rewarp_testing::{Recording, build, rewarp, rewarp_path, run, tool};
 
 use crate::on;
 
@@ -112,4 +113,25 @@ fn unset_takes_a_list() {
         record.args(["--unset", "A,B", "--unset", "C", "--"]).arg(tool("sh")).args(["-c", "echo $A$B$C$D"])
     });
     assert_eq!(recording.output.success().stdout, "4\n");
+}
+
+#[test]
+fn markdown_overwrites_a_secret_in_the_reason_for_a_stop() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("stopped.rwt");
+    let header = rewarp_schema::Header::new(vec!["job".into(), format!("--token={TOKEN}").into()]);
+    let outcome = rewarp_schema::Outcome::Failed(format!("cannot record /runs/{TOKEN}/tool"));
+    rewarp_schema::TraceWriter::create(&path, &header).unwrap().finish(&outcome).unwrap();
+    let markdown = run(rewarp().args(["info", "--markdown"]).arg(&path)).success().stdout.clone();
+    assert!(markdown.contains("cannot record /runs/") && !markdown.contains(TOKEN), "{markdown}");
+}
+
+#[test]
+fn a_pack_into_a_pipe_says_what_it_reveals() {
+    let recording = shell("echo done", &[]);
+    let script = r#""$0" pack trace.rwt -o /dev/stdout | cat >piped.rwt"#;
+    let output =
+        run(Command::new(tool("sh")).current_dir(recording.folder()).args(["-c", script]).arg(rewarp_path()));
+    output.expect_stderr("programs and libraries").expect_stderr("GH_PAT");
+    assert!(!holds(&contents(&recording.folder().join("piped.rwt")), TOKEN));
 }

@@ -1,11 +1,9 @@
 //! Starts a vendor's driver for recomputation, where that is allowed and of use.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
 use rewarp_api::plugin;
-use rewarp_device::Backend;
 use rewarp_device::vendor::Remote;
-use rewarp_schema::device::Action;
 
 use super::runner::Runner;
 use super::settings;
@@ -37,23 +35,17 @@ fn with_modules(log: &DeviceLog) -> Result<Remote, String> {
     let runtime = log.device().map(|device| device.runtime.as_str()).unwrap_or_default();
     let plugin = rewarp_plugins::for_runtime(runtime).ok_or("this release lacks the trace's runtime")?;
     let mut remote = Remote::start(plugin.name(), &[])?;
-    let mut recorded = HashSet::new();
-    for record in log.records() {
-        if let Action::Allocated { start, size, .. } = record.action {
-            recorded.insert((start, size));
-        }
-    }
+    let mut owners = HashMap::new();
     for module in log.modules() {
-        let native = log.trace().read_blob(&module.native).map_err(|error| error.to_string())?;
-        let loaded = remote.load(module.id, &native).map_err(|failure| failure.message)?;
-        for (variable, start) in loaded.unwrap_or_default().variables {
-            if !recorded.contains(&(start, variable.size)) {
+        for (name, home) in &module.variables {
+            if owners.insert(home, module.id).is_some_and(|owner| owner != module.id) {
                 return Err(format!(
-                    "its driver puts the variable {} elsewhere than it did before",
-                    variable.name
+                    "the variable {name} took the address of one whose module had been unloaded"
                 ));
             }
         }
+        let native = log.trace().read_blob(&module.native).map_err(|error| error.to_string())?;
+        remote.load_again(module.id, &native, &module.variables).map_err(|failure| failure.message)?;
     }
     Ok(remote)
 }

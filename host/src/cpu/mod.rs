@@ -167,7 +167,7 @@ impl Processor {
     }
 }
 
-fn set_edx_eax(registers: &mut user_regs_struct, value: u64) {
+pub fn set_edx_eax(registers: &mut user_regs_struct, value: u64) {
     registers.rax = u64::from(value as u32);
     registers.rdx = value >> 32;
 }

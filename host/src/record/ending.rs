@@ -37,6 +37,7 @@ impl Recorder<'_> {
 
     /// Notes the words that the kernel writes as a thread leaves its memory, and the pages that have been touched there.
     pub fn prepare_to_leave(&mut self, thread: &Thread, leaving: Leaving) {
+        self.look_for_visitors(thread);
         if leaving == Leaving::Process || self.heir(thread).is_none() {
             thread.scan_before_leaving();
         }

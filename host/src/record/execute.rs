@@ -59,6 +59,9 @@ impl Recorder<'_> {
     pub fn turn(&mut self, thread: &mut Thread, mut budget: u64) -> Result<()> {
         thread.attach_memory();
         self.act_on_report(thread)?;
+        if matches!(thread.state, State::Ready) {
+            self.untouch_data_files(thread);
+        }
         // The exit by which the thread has just stopped, if it is only to be linked.
         let mut from = None;
         let began = self.log.ticks;

@@ -80,6 +80,7 @@ impl Recorder<'_> {
             context: self.context.clone(),
             probation: PROBATION,
             guarded: Vec::new(),
+            untouched_after: 0,
             program_break,
             has_fork_advice: false,
             scratch: Default::default(),

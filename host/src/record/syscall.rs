@@ -94,6 +94,7 @@ impl Recorder<'_> {
             Handling::Plain | Handling::Fast | Handling::FastOnFd(_) | Handling::FastOpen { .. } => {}
         }
         self.files.note_syscall(call.number);
+        self.look_for_visitors(thread);
         self.scan_before(thread, &call);
         if let Some(result) = self.prepare(thread, &mut call)? {
             return self.finish_syscall(thread, result);

@@ -28,6 +28,8 @@ pub struct AddressSpace {
     pub probation: u64,
     /// The regions to which it has no access while it does.
     pub guarded: Vec<Region>,
+    /// The count of lone segments at which the entries of its data files were last cleared.
+    pub untouched_after: u64,
     pub program_break: u64,
     /// `madvise` may have changed what a fork inherits.
     pub has_fork_advice: bool,

@@ -11,6 +11,7 @@ mod guard;
 mod memory;
 mod opened;
 mod processes;
+mod queue;
 mod run;
 mod sealed;
 mod segments;
@@ -123,7 +124,9 @@ impl Machine {
         limits::allow_many_files();
         limits::survive_file_size_limit();
         let _pin = Pin::here();
-        let caches = Caches::new(Routines::new()?, SavedCaches::for_replay_of(trace.file_metadata()));
+        let mut routines = Routines::new()?;
+        queue::add_routines(&mut routines)?;
+        let caches = Caches::new(routines, SavedCaches::for_replay_of(trace.file_metadata()));
         let context = Context::new(Trust::Sealed)?;
         let mut empty = SealedProcess::empty(&context, &caches)?;
         let partial_files = Rc::new(PartialFiles::of(&trace)?);

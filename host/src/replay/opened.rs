@@ -14,6 +14,16 @@ use crate::Result;
 /// What the descriptors of one process were opened as. `AT_FDCWD` is its current folder.
 type Paths = HashMap<i32, PathBuf>;
 
+const FOLLOWED: [i64; 7] = [
+    libc::SYS_open,
+    libc::SYS_creat,
+    libc::SYS_chdir,
+    libc::SYS_openat,
+    libc::SYS_openat2,
+    libc::SYS_fchdir,
+    libc::SYS_close,
+];
+
 /// Replays the trace, and reads each path from the program's memory. A path stays relative where its folder
 /// is not known.
 pub fn files_opened(trace: Arc<Trace>) -> Result<BTreeSet<PathBuf>> {
@@ -24,6 +34,10 @@ pub fn files_opened(trace: Arc<Trace>) -> Result<BTreeSet<PathBuf>> {
     let mut opened = BTreeSet::new();
     for index in (1..trace.event_count()).map(EventIndex) {
         let event = trace.event(index)?;
+        let is_spawn = matches!(event.effects.first(), Some(Effect::Spawn { .. }));
+        if !is_spawn && !matches!(event.cause, Cause::Syscall(number) if FOLLOWED.contains(&number.into())) {
+            continue;
+        }
         machine.run(&Goal { before_event: Some(index), ..Goal::default() }, &mut |_, _| {})?;
         let thread = machine.world.thread(event.tid)?;
         if let Some(&Effect::Spawn { pid: child, .. }) = event.effects.first() {

@@ -1,6 +1,7 @@
 //! Runs forward until a goal is met.
 
 use std::ops::Range;
+use std::rc::Rc;
 use std::sync::atomic::Ordering;
 
 use rewarp_schema::host::{Cause, Effect};
@@ -8,6 +9,7 @@ use rewarp_schema::{HostAddr, HostEvent, Ticks};
 
 use super::effects::describe;
 use super::execute::Halt;
+use super::queue::Queue;
 use super::world::SpaceId;
 use super::{Goal, Machine, Moment, Output, Stop, Watch};
 use crate::Result;
@@ -29,6 +31,7 @@ pub(super) struct Run<'a> {
     exit: Option<Exit>,
     /// The space whose cache has the goal's breakpoints.
     armed: Option<SpaceId>,
+    queue: Queue,
 }
 
 impl Machine {
@@ -36,7 +39,7 @@ impl Machine {
     pub fn run(&mut self, goal: &Goal, output: Output) -> Result<Stop> {
         let _pin = Pin::here();
         self.end_detour()?;
-        let mut run = Run { goal, start: self.now(), exit: None, armed: None };
+        let mut run = Run { goal, start: self.now(), exit: None, armed: None, queue: Queue::default() };
         self.publish_watches(goal);
         loop {
             let now = self.now();
@@ -112,7 +115,7 @@ impl Machine {
     }
 
     /// Moves the current thread some way towards `event`. Returns the hit of a watch or a probe.
-    fn approach(&mut self, run: &mut Run, event: &HostEvent) -> Result<Option<Stop>> {
+    fn approach(&mut self, run: &mut Run, event: &Rc<HostEvent>) -> Result<Option<Stop>> {
         let goal = run.goal;
         let now = self.now();
         let debugged = self.runs_debugged();
@@ -136,14 +139,21 @@ impl Machine {
                 now.pc, now.ticks, event.pc, event.ticks
             )));
         }
-        let budget = self.budget_towards(goal, event)?;
         let in_the_way = exit.is_some_and(|exit| matches!(exit.reason, Reason::Breakpoint | Reason::Step));
-        if budget == 0 || in_the_way || goal.single_step && debugged {
+        if in_the_way || goal.single_step && debugged {
+            return self.step(run);
+        }
+        let target = self.fill_queue(&mut run.queue, goal, event)?;
+        let budget = self.budget_towards(goal, &target)?;
+        if budget == 0 {
             return self.step(run);
         }
         let cache_changed = debugged && self.arm(run)?;
         let from = exit.filter(|exit| exit.reason == Reason::Branch && !cache_changed);
-        let exit = self.advance(Pace::Run { budget, from })?;
+        self.open_queue(&run.queue, budget);
+        let exit = self.advance(Pace::Run { budget, from });
+        self.close_queue(&run.queue)?;
+        let exit = exit?;
         run.exit = Some(exit);
         // A breakpoint stays in the cache until it is hit while no goal has it.
         let pc = self.now().pc;
@@ -284,6 +294,6 @@ impl Machine {
     }
 }
 
-fn touches(watch: &Watch, range: &Range<u64>) -> bool {
+pub(super) fn touches(watch: &Watch, range: &Range<u64>) -> bool {
     overlap(&(watch.range.start.0..watch.range.end.0), range)
 }

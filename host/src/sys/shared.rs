@@ -137,3 +137,12 @@ impl Drop for SharedMemory {
         unsafe { libc::munmap(self.base.cast(), self.len) };
     }
 }
+
+/// The process that last attached or detached a System V segment. `None` once that is gone.
+pub fn last_visitor(id: i32) -> Option<i32> {
+    // SAFETY: zeros are a valid `shmid_ds`, which is what the command fills.
+    unsafe {
+        let mut about: libc::shmid_ds = std::mem::zeroed();
+        if libc::shmctl(id, libc::IPC_STAT, &mut about) == 0 { Some(about.shm_lpid) } else { None }
+    }
+}

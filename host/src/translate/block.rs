@@ -89,8 +89,15 @@ impl Block<'_> {
     ) -> ControlFlow<()> {
         let pc = instruction.ip();
         if let Some(reason) = instruction::needs_supervisor(instruction, bytes) {
-            if reason == Reason::Syscall {
-                self.fast_syscall(instruction);
+            // The fast paths do not expect a prefix.
+            let via = match bytes {
+                _ if bytes == SYSCALL => Some(FAST_PATH),
+                _ if bytes == RDTSC => Some(FAST_RDTSC),
+                _ if bytes == RDTSCP => Some(FAST_RDTSCP),
+                _ => None,
+            };
+            if let Some(via) = via {
+                self.try_fast_path(instruction, reason, via);
                 return Continue(());
             }
             if let Reason::Trap(_) = reason {
@@ -226,15 +233,13 @@ impl Block<'_> {
         self.cache.hot.land(goes_on);
     }
 
-    fn fast_syscall(&mut self, instruction: &Instruction) {
+    fn try_fast_path(&mut self, instruction: &Instruction, reason: Reason, via: u64) {
         self.restore(Stolen::ALL);
         let next = self.cache.hot.here() + JUMP_BYTES;
         self.cache.hot.jump(self.cache.cold.here());
         self.cache.cold.store_dword(CONTINUE, next);
         self.cache.cold.store_dword(FAST_PC, instruction.ip());
         self.cache.cold.store_dword(FAST_PC + 4, instruction.ip() >> 32);
-        // The fast path does not expect a prefix.
-        let via = if instruction.len() == SYSCALL.len() { FAST_PATH } else { LEAVE };
-        self.exit(Reason::Syscall, instruction.ip(), via);
+        self.exit(reason, instruction.ip(), via);
     }
 }

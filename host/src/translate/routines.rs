@@ -22,8 +22,10 @@ impl Routines {
         })?;
         routines.add(LEAVE, |a| a.db(&handover::leave().bytes))?;
         routines.add(BELL, |a| a.db(&handover::bell().bytes))?;
-        // Only a recording has a real one.
-        routines.add(FAST_PATH, |a| a.jmp(LEAVE))?;
+        // Recording and replay each have real ones.
+        for entry in [FAST_RDTSC, FAST_RDTSCP, FAST_PATH] {
+            routines.add(entry, |a| a.jmp(LEAVE))?;
+        }
         routines.add(MISS, |a| {
             a.mov(dword_ptr(EXIT), MISS_EXIT as u32)?;
             a.jmp(LEAVE)

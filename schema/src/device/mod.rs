@@ -133,7 +133,7 @@ pub struct ModuleRecord {
     pub isa: String,
     pub code: Blob,
     pub base: CodeAddr,
-    /// In the order in which the instruction set asked for them.
+    /// In the order in which the instruction set asked for them, and then those that only a driver knows.
     pub variables: Vec<(String, DeviceAddr)>,
     /// What the vendor's driver loaded, in the plugin's own encoding. Empty if it loaded nothing.
     pub native: Blob,

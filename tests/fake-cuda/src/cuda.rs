@@ -10,7 +10,7 @@ use crate::driver::{CURRENT, Driver, Result, Vendor, in_context, require, start,
 use crate::images::Image;
 use crate::kernels::Shape;
 use crate::models::{H100, nvidia_attribute};
-use crate::settings::SETTINGS;
+use crate::settings::{SETTINGS, Switch};
 use crate::textures::{ArrayDescription, Resource, Sampling};
 use crate::transfers::{Rows, Side, copy};
 
@@ -166,7 +166,7 @@ exports! {
     cuFuncGetName: (out: *mut *const c_char, function: u64) => in_context(|it, _| it.modules.function(function).map(|it| *out = it.name.as_ptr()));
     cuFuncGetParamInfo: (function: u64, index: usize, offset: *mut usize, size: *mut usize) => in_context(|it, _| {
         let parameter = it.modules.function(function)?.kernel.parameters.get(index).ok_or(INVALID_VALUE)?;
-        *offset = parameter.start;
+        *offset = parameter.start + if Switch::ShiftParameters.is_on() { 0x30 } else { 0 };
         *size = parameter.len();
         Ok(())
     });

@@ -11,6 +11,7 @@ use rewarp_schema::{CodeAddr, DeviceAddr};
 use crate::driver::error::*;
 use crate::driver::{Driver, Result, Vendor, require};
 use crate::memory::Kind;
+use crate::settings::Switch;
 
 /// A GPU's code addresses are none that rewarp's own modules have.
 const FIRST_CODE: u64 = 0x7_0000_0000;
@@ -81,9 +82,10 @@ impl Driver {
                 let len = variable.size.max(1).next_multiple_of(VARIABLE_ALIGNMENT);
                 let is_apart = len > BLOCK_BYTES;
                 if is_apart || len > room.end - room.start {
-                    let block = self.allocate(len.max(BLOCK_BYTES), Kind::Allocated { gpu }).unwrap();
+                    let shift = if Switch::ShiftVariables.is_on() { VARIABLE_ALIGNMENT } else { 0 };
+                    let block = self.allocate(shift + len.max(BLOCK_BYTES), Kind::Allocated { gpu }).unwrap();
                     blocks.push(block);
-                    room = block..block + len.max(BLOCK_BYTES);
+                    room = block + shift..block + shift + len.max(BLOCK_BYTES);
                 }
                 room.start += len;
                 self.memory.contents.fill(DeviceAddr(room.start - len), len, &[0]).unwrap();

@@ -28,6 +28,10 @@ pub enum Switch {
     NoPeers,
     /// `shift-host`: GPUs see registered memory at other addresses.
     ShiftHost,
+    /// `shift-variables`: modules' variables lie a little further on, as when other memory was taken first.
+    ShiftVariables,
+    /// `shift-parameters`: a kernel's parameters begin at 0x30, as a cubin's for sm_90 do if the first is aligned to 64.
+    ShiftParameters,
 }
 
 pub struct Settings {
@@ -48,6 +52,8 @@ fn switch(name: &str) -> Switch {
     match name {
         "crash" => Switch::Crash,
         "noise" => Switch::Noise,
+        "shift-variables" => Switch::ShiftVariables,
+        "shift-parameters" => Switch::ShiftParameters,
         "instant" => Switch::Instant,
         "ignore-hints" => Switch::IgnoreHints,
         "refuse-hints" => Switch::RefuseHints,

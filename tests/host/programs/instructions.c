@@ -12,6 +12,15 @@ int main(void) {
     __cpuid(1, words[0], words[1], words[2], words[3]);
     WITNESS(values), WITNESS(words), WITNESS(core);
 
+    // More readings of the clock than the fast path's buffer holds.
+    uint64_t mixed = 0;
+    for (int i = 0; i < 10000; i++) {
+        struct timespec now;
+        assert(!clock_gettime(CLOCK_MONOTONIC, &now));
+        mixed = mixed * 31 + (i % 2 ? __rdtsc() : __rdtscp(&core)) + core + now.tv_nsec;
+    }
+    WITNESS(mixed);
+
     uint64_t rcx, next, rax = SYS_getpid;
     __asm__ volatile("syscall; 1: lea 1b(%%rip), %1" : "=c"(rcx), "=r"(next), "+a"(rax) : : "r11");
     assert(rcx == next);

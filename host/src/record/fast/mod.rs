@@ -1,4 +1,4 @@
-//! The fast path: frequent syscalls are made and logged inside the program, without a stop.
+//! The fast path: frequent syscalls and `rdtsc` are made and logged inside the program, without a stop.
 //!
 //! A fixed routine makes the call and appends a record to a buffer, which the recorder turns into ordinary events at
 //! the thread's next stop. A call may go that way only if it never waits, and changes nothing that replay shows but its
@@ -20,6 +20,7 @@ use super::execute::escaped;
 use super::syscall::RESTARTS;
 use super::thread::Thread;
 use crate::Result;
+use crate::cpu::set_edx_eax;
 use crate::error::Attempt;
 use crate::layout::*;
 use crate::regions::FileId;
@@ -195,6 +196,13 @@ impl Recorder<'_> {
             if let Some(register) = general_register(&mut before, register.into()) {
                 *register = value;
             }
+        }
+        if record.clock_bytes != 0 {
+            let rip = record.pc.wrapping_add(record.clock_bytes);
+            let mut after = user_regs_struct { rip, rcx: record.clock_rcx, ..before };
+            set_edx_eax(&mut after, record.result);
+            self.log.registers(&before, &after);
+            return self.log.write(thread.tid(), &before, Cause::Instruction);
         }
         let after = after_syscall(&before);
         self.log.registers(&after, &user_regs_struct { rax: record.result, ..after });

@@ -13,7 +13,7 @@ use crate::syscalls::output::Extent;
 use crate::syscalls::{Arg, FastCall, Handling, Syscall, fast_calls};
 use crate::translate::routines::{Assembled, Routines};
 
-/// One syscall in the buffer. Each output follows, as an [`OutputHeader`] and its bytes.
+/// One syscall or reading of the clock in the buffer. Each output follows, as an [`OutputHeader`] and its bytes.
 #[derive(FromBytes)]
 #[repr(C)]
 pub struct Record {
@@ -23,6 +23,9 @@ pub struct Record {
     pub pc: u64,
     pub budget_left: u64,
     pub result: u64,
+    /// For a reading of the clock: the instruction's length, and the `rcx` that it leaves. The length is 0 for a syscall.
+    pub clock_bytes: u64,
+    pub clock_rcx: u64,
     /// Where in the buffer its last output ends.
     pub end: u64,
 }
@@ -67,7 +70,47 @@ pub fn add_routines(routines: &mut Routines) -> Result<()> {
         a.syscall()?;
         a.ret()
     })?;
+    routines.add(FAST_RDTSC, |a| read_clock(a, &RDTSC))?;
+    routines.add(FAST_RDTSCP, |a| read_clock(a, &RDTSCP))?;
     routines.add(FAST_PATH, dispatch)
+}
+
+/// Saves the registers of [`SLOTS`] and the flags. Goes to `decline` if the buffer is full.
+fn enter(a: &mut CodeAssembler, decline: CodeLabel) -> Assembled {
+    for (slot, register) in SLOTS.into_iter().zip(SAVED) {
+        a.mov(qword_ptr(slot), register)?;
+    }
+    a.mov(esp, OWN_STACK as u32)?;
+    a.pushfq()?;
+    a.mov(rcx, qword_ptr(BUFFER_ROOM))?;
+    a.cmp(qword_ptr(BUFFER_USED), rcx)?;
+    a.ja(decline)
+}
+
+fn leave_to_supervisor(a: &mut CodeAssembler) -> Assembled {
+    restore_flags_and_stack(a)?;
+    a.mov(rax, qword_ptr(SAVED_RAX))?;
+    a.mov(r11, qword_ptr(SAVED_R11))?;
+    a.jmp(LEAVE_BOTH_SAVED)
+}
+
+fn read_clock(a: &mut CodeAssembler, instruction: &[u8]) -> Assembled {
+    let mut decline = a.create_label();
+    enter(a, decline)?;
+    start_record(a)?;
+    a.mov(rcx, qword_ptr(SAVED_RCX))?;
+    a.db(instruction)?;
+    a.mov(dword_ptr(r11 + offset_of!(Record, result)), eax)?;
+    a.mov(dword_ptr(r11 + offset_of!(Record, result) + size_of::<u32>()), edx)?;
+    a.mov(qword_ptr(r11 + offset_of!(Record, clock_bytes)), instruction.len() as i32)?;
+    a.mov(qword_ptr(r11 + offset_of!(Record, clock_rcx)), rcx)?;
+    end_record(a)?;
+    a.mov(rdi, qword_ptr(argument(0)))?;
+    a.mov(r11, qword_ptr(SAVED_R11))?;
+    restore_flags_and_stack(a)?;
+    a.jmp(qword_ptr(CONTINUE))?;
+    a.set_label(&mut decline)?;
+    leave_to_supervisor(a)
 }
 
 /// An argument, in the record.
@@ -83,14 +126,7 @@ fn dispatch(a: &mut CodeAssembler) -> Assembled {
         finish: a.create_label(),
     };
     let mut rows: Vec<_> = fast_calls().into_iter().map(|call| (call, a.create_label())).collect();
-    for (slot, register) in SLOTS.into_iter().zip(SAVED) {
-        a.mov(qword_ptr(slot), register)?;
-    }
-    a.mov(esp, OWN_STACK as u32)?;
-    a.pushfq()?;
-    a.mov(rcx, qword_ptr(BUFFER_ROOM))?;
-    a.cmp(qword_ptr(BUFFER_USED), rcx)?;
-    a.ja(to.decline)?;
+    enter(a, to.decline)?;
     a.cmp(rax, NUMBER_LIMIT)?;
     a.jae(to.decline)?;
     for (FastCall { syscall, command }, label) in &rows {
@@ -106,10 +142,7 @@ fn dispatch(a: &mut CodeAssembler) -> Assembled {
         a.je(*label)?;
     }
     a.set_label(&mut to.decline)?;
-    restore_flags_and_stack(a)?;
-    a.mov(rax, qword_ptr(SAVED_RAX))?;
-    a.mov(r11, qword_ptr(SAVED_R11))?;
-    a.jmp(LEAVE_BOTH_SAVED)?;
+    leave_to_supervisor(a)?;
     for (call, label) in &mut rows {
         a.set_label(label)?;
         one_syscall(a, &call.syscall, &to)?;
@@ -266,6 +299,14 @@ fn call_and_start_record(a: &mut CodeAssembler, to: &Labels) -> Assembled {
     // Part of a buffer may have been written. Such a call is made again, on the slow path.
     a.cmp(rax, -libc::EFAULT)?;
     a.je(to.decline)?;
+    start_record(a)?;
+    a.mov(qword_ptr(r11 + offset_of!(Record, result)), rax)?;
+    a.mov(qword_ptr(r11 + offset_of!(Record, clock_bytes)), 0)?;
+    a.ret()
+}
+
+/// Afterwards `r11` points to the record, and `rdi` to its end.
+fn start_record(a: &mut CodeAssembler) -> Assembled {
     a.mov(r11, qword_ptr(BUFFER_USED))?;
     a.add(r11, BUFFER as i32)?;
     let others = [
@@ -280,9 +321,13 @@ fn call_and_start_record(a: &mut CodeAssembler, to: &Labels) -> Assembled {
     for (place, register) in SAVED.into_iter().enumerate().skip(SLOTS.len()) {
         a.mov(qword_ptr(r11 + WORD * place), register)?;
     }
-    a.mov(qword_ptr(r11 + offset_of!(Record, result)), rax)?;
-    a.lea(rdi, qword_ptr(r11 + size_of::<Record>()))?;
-    a.ret()
+    a.lea(rdi, qword_ptr(r11 + size_of::<Record>()))
+}
+
+fn end_record(a: &mut CodeAssembler) -> Assembled {
+    a.sub(rdi, BUFFER as i32)?;
+    a.mov(qword_ptr(r11 + offset_of!(Record, end)), rdi)?;
+    a.mov(qword_ptr(BUFFER_USED), rdi)
 }
 
 fn copy_output(a: &mut CodeAssembler) -> Assembled {
@@ -300,9 +345,7 @@ fn copy_output(a: &mut CodeAssembler) -> Assembled {
 
 fn finish(a: &mut CodeAssembler) -> Assembled {
     let mut go_on = a.create_label();
-    a.sub(rdi, BUFFER as i32)?;
-    a.mov(qword_ptr(r11 + offset_of!(Record, end)), rdi)?;
-    a.mov(qword_ptr(BUFFER_USED), rdi)?;
+    end_record(a)?;
     a.cmp(qword_ptr(STOP_AFTER_SYSCALL), STOP_NOT_WANTED as i32)?;
     a.je(go_on)?;
     a.mov(qword_ptr(STOP_AFTER_SYSCALL), STOP_TAKEN as i32)?;

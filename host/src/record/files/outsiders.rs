@@ -8,6 +8,7 @@ use crate::record::Recorder;
 use crate::record::thread::Thread;
 use crate::regions::FileId;
 use crate::sys::procfs::{self, Area};
+use crate::sys::shared::last_visitor;
 use crate::{Error, Result};
 
 /// Between two searches lies this many times as long as one takes.
@@ -22,6 +23,10 @@ pub struct Outsiders {
     suspects: HashMap<u64, SharedKey>,
     due: Option<Instant>,
     rests_until: Option<Instant>,
+    /// The System V segments that the program has attached, until a visit to one is reported.
+    segments: HashSet<i32>,
+    /// All processes that have been recorded since the first of those.
+    insiders: HashSet<i32>,
 }
 
 impl Recorder<'_> {
@@ -42,7 +47,10 @@ impl Recorder<'_> {
     pub fn add_suspect(&mut self, thread: &Thread, key: SharedKey, sharing: Sharing) -> Result<()> {
         let inode = match key {
             SharedKey::File(id) => id.inode,
-            SharedKey::SystemV(id) => id as u64,
+            SharedKey::SystemV(id) => {
+                self.files.outsiders.segments.insert(id);
+                id as u64
+            }
         };
         let outsiders = &mut self.files.outsiders;
         let is_new = outsiders.suspects.insert(inode, key).is_none();
@@ -53,6 +61,25 @@ impl Recorder<'_> {
             }
             _ => self.look_for_outsiders(thread),
         }
+    }
+
+    /// A segment tells who last attached or detached it. So this comes before the program itself may do either.
+    pub fn look_for_visitors(&mut self, thread: &Thread) {
+        let Outsiders { segments, insiders, .. } = &mut self.files.outsiders;
+        if segments.is_empty() {
+            return;
+        }
+        insiders.extend(self.threads.values().chain([thread]).map(|thread| thread.pid));
+        segments.retain(|&id| match last_visitor(id) {
+            Some(pid) if !insiders.contains(&pid) => {
+                eprintln!(
+                    "rewarp: process {pid} has used the program's System V segment {id}, so replay may diverge from here; \
+                     start both from one recorded command"
+                );
+                false
+            }
+            visitor => visitor.is_some(),
+        });
     }
 
     pub fn look_for_outsiders_if_due(&mut self, thread: &Thread) -> Result<()> {

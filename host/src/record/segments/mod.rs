@@ -22,13 +22,22 @@ pub struct Segments {
     pace: Pace,
     /// A keyframe is due, and waits for the threads that run aside.
     due: Option<Kind>,
+    /// How many have stood alone.
+    pub lone: u64,
     has_warned: bool,
 }
 
 impl Segments {
     pub fn new(window: Option<Duration>, fixed_gap: Option<Duration>) -> Self {
         let started = Instant::now();
-        Self { started, next_look: started, pace: Pace::new(window, fixed_gap), due: None, has_warned: false }
+        Self {
+            started,
+            next_look: started,
+            pace: Pace::new(window, fixed_gap),
+            due: None,
+            lone: 0,
+            has_warned: false,
+        }
     }
 }
 
@@ -117,7 +126,7 @@ impl Recorder<'_> {
 
     fn begin_lone_segment(&mut self, thread: &mut Thread) -> Result<Opening> {
         self.forget_unmapped_files()?;
-        self.untouch_data_files(thread);
+        self.segments.lone += 1;
         let regions = self.all_regions(thread, |region| region.view.is_some());
         let paths: HashSet<_> = regions.into_iter().map(|it| it.region.source.path.clone()).collect();
         let is_mapped = |file: &StoredFile| paths.contains(&file.path);

@@ -7,7 +7,7 @@ use libc::{FICLONE, FICLONERANGE, MADV_REMOVE, MAP_FIXED, MREMAP_FIXED, O_TRUNC,
 use crate::layout::{HUGE_PAGE, span, whole_pages};
 use crate::record::Recorder;
 use crate::record::syscall::{Call, Overlap};
-use crate::record::thread::{State, Thread};
+use crate::record::thread::Thread;
 use crate::sys::pagemap::Pagemap;
 
 impl Thread {
@@ -66,25 +66,21 @@ pub fn may_cut_some_file(number: i64, args: [u64; 6]) -> bool {
 }
 
 impl Recorder<'_> {
-    /// Clears the entries of large data files, so that a window holds only the pages that are touched within it.
-    /// A process whose threads all wait keeps its entries until the next time.
-    pub fn untouch_data_files(&mut self, current: &mut Thread) {
-        let mut seen = std::collections::HashSet::new();
-        for thread in [current].into_iter().chain(self.threads.values_mut()) {
-            let is_stopped = matches!(thread.state, State::Ready | State::AtTrap) && thread.report.is_none();
-            if !is_stopped || !seen.insert(thread.memory.as_ptr()) {
-                continue;
-            }
-            for region in thread.regions_within(0..u64::MAX) {
-                let is_data = region.partial().is_some_and(|number| self.touched.is_only_data(number));
-                // A page that the program has written would lose its contents.
-                if is_data && Pagemap::open(thread.tid()).copied(region.range()).is_ok_and(|it| it.is_empty())
-                {
-                    thread.scan_before_clearing(region.range());
-                    let args = [region.start, region.len(), libc::MADV_DONTNEED as u64];
-                    if let Err(error) = thread.tracee.inject(libc::SYS_madvise, &args) {
-                        tracing::info!(%error, "the window keeps all touched pages of a file");
-                    }
+    /// Once after each segment that stands alone, clears the entries of large data files. The next such segment then
+    /// needs only the pages that have been touched since.
+    pub fn untouch_data_files(&mut self, thread: &mut Thread) {
+        let lone = self.segments.lone;
+        if std::mem::replace(&mut thread.memory.borrow_mut().untouched_after, lone) == lone {
+            return;
+        }
+        for region in thread.regions_within(0..u64::MAX) {
+            let is_data = region.partial().is_some_and(|number| self.touched.is_only_data(number));
+            // A page that the program has written would lose its contents.
+            if is_data && Pagemap::open(thread.tid()).copied(region.range()).is_ok_and(|it| it.is_empty()) {
+                thread.scan_before_clearing(region.range());
+                let args = [region.start, region.len(), libc::MADV_DONTNEED as u64];
+                if let Err(error) = thread.tracee.inject(libc::SYS_madvise, &args) {
+                    tracing::info!(%error, "the window keeps all touched pages of a file");
                 }
             }
         }

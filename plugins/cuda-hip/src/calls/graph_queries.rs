@@ -156,8 +156,9 @@ impl Cx<'_, '_> {
         let unique = [launch.arguments.clone(), self.state.handle().to_bytes()].concat();
         let arguments = self.call.host.constant(&unique)?.0;
         let (_, kernel) = self.function(function)?;
+        let parameters = self.device()?.0.module(job.module).parameters(&kernel);
         let pointers: Vec<_> =
-            kernel.parameters.iter().flat_map(|it| (arguments + it.start as u64).to_bytes()).collect();
+            parameters.iter().flat_map(|it| (arguments + it.start as u64).to_bytes()).collect();
         let axes = |size: Dim3| [size.x, size.y, size.z];
         let node = KernelNodeParams {
             function,

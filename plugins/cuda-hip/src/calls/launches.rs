@@ -194,11 +194,24 @@ impl Cx<'_, '_> {
         }
         let names = &mut self.state.kernels.display_names;
         let name = names.entry(kernel.name.clone()).or_insert_with(|| display_name(&kernel.name)).clone();
-        let arguments = self.arguments(request, &kernel)?;
+        let mut arguments = self.arguments(request, &kernel)?;
+        let mut parameter_starts = Vec::new();
+        if let Some(stepped) = self.device()?.0.module(module).stepped_parameters.get(&kernel.name) {
+            let given = std::mem::take(&mut arguments);
+            for (from, to) in kernel.parameters.iter().zip(stepped) {
+                arguments.resize(to.start, 0);
+                arguments.extend(&given[from.clone()]);
+                parameter_starts.push(to.start);
+            }
+        }
         let uses_objects = self.may_use_textures(module, &kernel.name)?;
         let needs_cpu = uses_objects && !self.state.dialect.binding.carries_textures;
-        let native = NativeLaunch { is_cooperative: request.is_cooperative, may_use_surfaces: uses_objects }
-            .to_bytes();
+        let native = NativeLaunch {
+            is_cooperative: request.is_cooperative,
+            may_use_surfaces: uses_objects,
+            parameter_starts,
+        }
+        .to_bytes();
         if needs_cpu {
             self.call
                 .host

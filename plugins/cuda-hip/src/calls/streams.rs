@@ -180,6 +180,9 @@ impl Cx<'_, '_> {
         also.extend(self.state.streams.frontier(stream));
         let (device, host) = self.device()?;
         let operation = device.submit(host, stream, also, job)?;
+        if let Some(device) = &mut self.state.device {
+            device.forget_old_times(self.state.events.values().filter_map(|event| event.recorded));
+        }
         self.state.streams.get(stream)?.last = Some(operation);
         Ok(operation)
     }

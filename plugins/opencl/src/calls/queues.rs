@@ -154,6 +154,8 @@ impl Cx<'_, '_> {
         if has_failed {
             job = Job::Marker;
         }
+        let held = self.state.events.all.values().filter(|event| event.references > 0);
+        self.state.device.forget_old_times(held.map(|event| event.value.operation));
         let queued = Span::now();
         let queue = self.state.queues.get(handle)?;
         let after = queue.dependencies(command, &waited);
