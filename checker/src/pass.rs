@@ -147,6 +147,7 @@ impl<'a> Pass<'a> {
             | Action::Recomputed(_)
             | Action::Unwritten(_)
             | Action::Confined(_)
+            | Action::Annotated(_)
             | Action::Ran(_) => {}
         }
     }

@@ -210,6 +210,14 @@ pub fn log_confined(host: &mut dyn Host, parts: Vec<std::ops::Range<DeviceAddr>>
     journal::log(host, Action::Confined(parts))
 }
 
+/// Notes in the trace a mark, or one end of a range.
+pub fn log_annotation(
+    host: &mut dyn Host,
+    annotation: rewarp_schema::device::Annotation,
+) -> Result<(), Fatal> {
+    journal::log(host, Action::Annotated(annotation))
+}
+
 /// Notes in the trace that a runtime call returned an error.
 pub fn log_failure(host: &mut dyn Host, function: &str, error: &str) -> Result<(), Fatal> {
     journal::log(host, Action::Failed { function: function.into(), error: error.into() })

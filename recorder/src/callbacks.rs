@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use rewarp_api::plugin::{Fatal, Host};
+use rewarp_api::plugin::{Fatal, Host, Options};
 use rewarp_host::record::TrapOutcome;
 use rewarp_schema::{HostAddr, Tid};
 
@@ -24,7 +24,7 @@ pub struct Detours {
 }
 
 impl Runtimes {
-    fn detour(
+    pub fn detour(
         &mut self,
         caller: &mut Caller<'_>,
         function: HostAddr,
@@ -37,19 +37,24 @@ impl Runtimes {
     }
 
     /// The thread has come back from its innermost detour.
-    pub fn returned(&mut self, caller: &mut Caller<'_>) -> Result<TrapOutcome, Fatal> {
+    pub fn returned(&mut self, caller: &mut Caller<'_>, options: &Options) -> Result<TrapOutcome, Fatal> {
         let detour = self.detours.by_thread.get_mut(&caller.tid()).and_then(Vec::pop);
         let Detour { resume, purpose } =
             detour.ok_or_else(|| Fatal("a runtime callback returned twice".into()))?;
-        let result = caller.program.general_registers().rax as i32;
+        let result = caller.program.general_registers().rax;
         caller.program.set_general_registers(&resume);
         match purpose {
             Purpose::Print(buffer) => self.detours.spare_buffer = Some(buffer),
-            Purpose::StartWorker if result != 0 => {
-                let cause = std::io::Error::from_raw_os_error(result);
+            Purpose::StartWorker if result as i32 != 0 => {
+                let cause = std::io::Error::from_raw_os_error(result as i32);
                 return Err(Fatal(format!("cannot start a thread for the runtime's callbacks: {cause}")));
             }
             Purpose::StartWorker | Purpose::DetachWorker => {}
+            Purpose::Call { trap, results } => {
+                caller.results = results;
+                caller.results.push(result);
+                return self.call(caller, trap, options);
+            }
             Purpose::Callback { plugin, operation } => {
                 if let Some((_, device)) = self.devices().find(|(owner, _)| *owner == plugin) {
                     device.callback_returned(caller, operation)?;

@@ -14,6 +14,16 @@ const FIRST_FUNCTION: u32 = 16;
 /// A place in [`Catalog::plugins`].
 pub type PluginIndex = usize;
 
+/// What becomes of the calls to a function.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Handling {
+    /// The plugin answers them.
+    Answered,
+    /// The program's own code still runs.
+    Observed,
+    ObservedOnRequest,
+}
+
 #[derive(Clone, Copy)]
 struct Entry {
     plugin: PluginIndex,
@@ -21,8 +31,7 @@ struct Entry {
     library: usize,
     /// A place in that library's functions.
     function: usize,
-    /// The program's own code for it still runs.
-    is_observed: bool,
+    handling: Handling,
 }
 
 pub struct Catalog {
@@ -33,6 +42,17 @@ pub struct Catalog {
     ids: HashMap<Box<[u8]>, TrapId>,
     /// The few functions that have C++ names.
     pub mangled: Vec<&'static str>,
+}
+
+fn in_any_file(functions: &[&str]) -> Library {
+    Library {
+        stand_ins: &[],
+        export: |_, _| Export::Absent,
+        aliases: &[],
+        markers: &[],
+        stripped: None,
+        functions: functions.iter().map(|&name| name.into()).collect(),
+    }
 }
 
 impl Catalog {
@@ -46,33 +66,26 @@ impl Catalog {
         };
         for (index, plugin) in plugins.iter().enumerate() {
             for library in plugin.libraries() {
-                catalog.add(index, library, false);
+                catalog.add(index, library, Handling::Answered);
             }
-            let observed = Library {
-                stand_ins: &[],
-                export: |_, _| Export::Absent,
-                aliases: &[],
-                markers: &[],
-                stripped: None,
-                functions: plugin.observed().iter().map(|&name| name.into()).collect(),
-            };
-            catalog.add(index, observed, true);
+            catalog.add(index, in_any_file(plugin.observed()), Handling::Observed);
+            catalog.add(index, in_any_file(plugin.observed_on_request()), Handling::ObservedOnRequest);
             catalog.mangled.extend(plugin.observed().iter().filter(|name| name.starts_with("_Z")));
         }
         catalog
     }
 
-    fn add(&mut self, plugin: PluginIndex, library: Library, is_observed: bool) {
+    fn add(&mut self, plugin: PluginIndex, library: Library, handling: Handling) {
         for (function, name) in library.functions.iter().enumerate() {
             let id = TrapId(FIRST_FUNCTION + self.entries.len() as u32);
             self.ids.insert(name.as_bytes().into(), id);
-            self.entries.push(Entry { plugin, library: self.libraries.len(), function, is_observed });
+            self.entries.push(Entry { plugin, library: self.libraries.len(), function, handling });
         }
         self.libraries.push(library);
     }
 
-    pub fn is_observed(&self, id: TrapId) -> bool {
-        self.entry(id).is_some_and(|entry| entry.is_observed)
+    pub fn handling(&self, id: TrapId) -> Handling {
+        self.entry(id).map_or(Handling::Answered, |entry| entry.handling)
     }
 
     pub fn id(&self, name: &[u8]) -> Option<TrapId> {

@@ -19,7 +19,6 @@ pub const WORKER_STARTED: TrapId = TrapId(1);
 pub const WORKER_IDLE: TrapId = TrapId(2);
 
 /// A call that a thread is making for the recorder.
-#[derive(Clone, Copy)]
 pub struct Detour {
     pub resume: user_regs_struct,
     pub purpose: Purpose,
@@ -32,7 +31,6 @@ pub struct Buffer {
     pub len: u64,
 }
 
-#[derive(Clone, Copy)]
 pub enum Purpose {
     /// The text lies in this buffer, which is free again afterwards.
     Print(Buffer),
@@ -41,6 +39,11 @@ pub enum Purpose {
     Callback {
         plugin: PluginIndex,
         operation: OperationId,
+    },
+    /// The call of this trap goes on afterwards. It has had these results of earlier detours.
+    Call {
+        trap: TrapId,
+        results: Vec<u64>,
     },
 }
 

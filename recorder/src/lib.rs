@@ -6,12 +6,13 @@ mod detour;
 mod interrupt;
 mod library_folder;
 mod live;
-mod observed;
+mod originals;
 mod process;
 mod router;
 mod runtimes;
 mod shortcut;
 mod stand_in;
+mod stripped;
 mod symbols;
 
 use std::ffi::OsString;

@@ -2,6 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 use std::mem::offset_of;
+use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use libc::{PROT_EXEC, PROT_NONE, PROT_READ, PROT_WRITE};
@@ -11,13 +13,13 @@ use rewarp_schema::{EventIndex, HostAddr, Pid, Tid, TraceWriter};
 
 use crate::catalog::Catalog;
 use crate::interrupt::{self, Interruption};
-use crate::observed::Observed;
+use crate::originals::Originals;
 use crate::shortcut::Shortcuts;
 
 /// The recorder's own pages lie just below the device window: one trap for each id, trampolines, then data.
 const TRAPS: u64 = 0x1fff_0000_0000;
 const TRAP_SPACING: u64 = 8;
-pub const TRAMPOLINES: std::ops::Range<u64> = TRAPS + (1 << 19)..DATA;
+pub const TRAMPOLINES: Range<u64> = TRAPS + (1 << 19)..DATA;
 const DATA: u64 = TRAPS + (1 << 20);
 const DATA_GROWTH: u64 = 64 << 10;
 const DATA_ALIGNMENT: u64 = 16;
@@ -30,10 +32,21 @@ pub struct Space {
     /// Where each trap was last seen.
     pub traps: HashMap<TrapId, HostAddr>,
     pub shortcuts: Shortcuts,
-    pub observed: Observed,
+    pub originals: Originals,
+    /// Where the functions lie that are observed on request.
+    pub observable: Vec<(TrapId, HostAddr)>,
+    /// The mappings that have traps, the latest last.
+    pub libraries: Vec<Trapped>,
     constants: HashMap<Vec<u8>, HostAddr>,
     data_used: u64,
     data_mapped: u64,
+}
+
+/// A mapping of code, and the traps in it.
+#[derive(Clone)]
+pub struct Trapped {
+    pub code: Range<HostAddr>,
+    pub traps: Arc<HashSet<TrapId>>,
 }
 
 /// A stopped thread of a process.
@@ -49,6 +62,8 @@ pub struct Caller<'a> {
     pub stdout: Vec<u8>,
     /// Why the last kernel of this call was interrupted.
     pub interruption: Option<Interruption>,
+    /// See [`Host::results`].
+    pub results: Vec<u64>,
 }
 
 pub fn fatal(error: rewarp_host::Error) -> Fatal {
@@ -92,18 +107,6 @@ impl Caller<'_> {
         self.program.write(at, &trap_code(id)).map_err(fatal)?;
         self.space.traps.insert(id, at);
         Ok(at)
-    }
-
-    /// Writable memory that is never given back.
-    pub fn reserve(&mut self, len: u64) -> Result<HostAddr, Fatal> {
-        let at = self.space.data_used;
-        let mapped = self.space.data_mapped;
-        self.space.data_used = (at + len).next_multiple_of(DATA_ALIGNMENT);
-        if self.space.data_used > mapped {
-            self.space.data_mapped = self.space.data_used.next_multiple_of(DATA_GROWTH);
-            self.map(HostAddr(DATA + mapped), self.space.data_mapped - mapped, true)?;
-        }
-        Ok(HostAddr(DATA + at))
     }
 }
 
@@ -155,6 +158,46 @@ impl Host for Caller<'_> {
 
     fn is_linked(&self, name: &str) -> bool {
         self.catalog.id(name.as_bytes()).is_some_and(|id| self.space.traps.contains_key(&id))
+    }
+
+    fn is_beside(&self, name: &str) -> bool {
+        let at = HostAddr(self.program.general_registers().rip);
+        match self.space.libraries.iter().rfind(|library| library.code.contains(&at)) {
+            Some(library) => self.catalog.id(name.as_bytes()).is_some_and(|id| library.traps.contains(&id)),
+            None => self.is_linked(name),
+        }
+    }
+
+    fn own_code(&mut self) -> Result<Option<HostAddr>, Fatal> {
+        let at = HostAddr(self.program.general_registers().rip);
+        self.space.originals.trampoline(self.program, at)
+    }
+
+    fn results(&self) -> &[u64] {
+        &self.results
+    }
+
+    fn observe(&mut self, name: &str, is_wanted: bool) -> Result<(), Fatal> {
+        let wanted = self.catalog.id(name.as_bytes());
+        for &(id, at) in self.space.observable.iter().filter(|(id, _)| Some(*id) == wanted) {
+            if is_wanted {
+                self.space.originals.observe(self.program, at, id).map_err(fatal)?;
+            } else {
+                self.space.originals.restore(self.program, at, id).map_err(fatal)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn reserve(&mut self, len: u64) -> Result<HostAddr, Fatal> {
+        let at = self.space.data_used;
+        let mapped = self.space.data_mapped;
+        self.space.data_used = (at + len).next_multiple_of(DATA_ALIGNMENT);
+        if self.space.data_used > mapped {
+            self.space.data_mapped = self.space.data_used.next_multiple_of(DATA_GROWTH);
+            self.map(HostAddr(DATA + mapped), self.space.data_mapped - mapped, true)?;
+        }
+        Ok(HostAddr(DATA + at))
     }
 
     fn constant(&mut self, bytes: &[u8]) -> Result<HostAddr, Fatal> {

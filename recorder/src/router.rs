@@ -6,12 +6,12 @@ use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 
 use rewarp_api::plugin::{DeviceControl, Fatal, Host, Observer, Options};
-use rewarp_host::record::{CodeMapping, Program, Runtime, RuntimeError, TrapId, TrapOutcome, trap_code};
+use rewarp_host::record::{CodeMapping, Program, Runtime, RuntimeError, TrapId, TrapOutcome};
 use rewarp_schema::{HostAddr, Pid};
 
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, Handling};
 use crate::interrupt::Interruption;
-use crate::process::{Caller, Space, holds_trap};
+use crate::process::{Caller, Space, Trapped, holds_trap};
 use crate::runtimes::Runtimes;
 use crate::symbols::{self, Findings};
 
@@ -87,6 +87,7 @@ impl Router {
             observer: observer.map(|observer| observer as _),
             stdout: Vec::new(),
             interruption: None,
+            results: Vec::new(),
         };
         match process.runtimes.trap(&mut caller, id, &self.options) {
             Ok(outcome) => Ok(outcome),
@@ -131,16 +132,27 @@ impl Runtime for Router {
         }
         // A stand-in has all of its traps already.
         let mut is_stand_in = None;
+        let mut answered = HashSet::new();
         for &(id, offset) in &findings.traps {
             let Some(at) = address(offset) else { continue };
-            if self.catalog.is_observed(id) {
-                space.observed.add(program, at, id)?;
-                continue;
+            match self.catalog.handling(id) {
+                Handling::Observed => space.originals.observe(program, at, id)?,
+                Handling::ObservedOnRequest => space.observable.push((id, at)),
+                Handling::Answered => {
+                    if *is_stand_in.get_or_insert_with(|| holds_trap(program, at, id)) {
+                        space.originals.forget(at);
+                    } else {
+                        space.originals.replace(program, at, id)?;
+                    }
+                    space.traps.insert(id, at);
+                    answered.insert(id);
+                }
             }
-            if !*is_stand_in.get_or_insert_with(|| holds_trap(program, at, id)) {
-                program.write(at, &trap_code(id))?;
-            }
-            space.traps.insert(id, at);
+        }
+        if !answered.is_empty() {
+            let code = mapping.start..HostAddr(mapping.start.0 + mapping.len);
+            space.libraries.retain(|library| library.code != code);
+            space.libraries.push(Trapped { code, traps: answered.into() });
         }
         Ok(())
     }

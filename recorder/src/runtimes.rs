@@ -3,15 +3,15 @@
 use std::collections::{BTreeMap, HashMap};
 
 use libc::user_regs_struct;
-use rewarp_api::plugin::{Call, DeviceControl, Fatal, Host, Options, Reply, Session};
+use rewarp_api::plugin::{Call, Callback, DeviceControl, Fatal, Host, Options, Reply, Session};
 use rewarp_device::log_call;
 use rewarp_host::record::{TrapId, TrapOutcome};
 use rewarp_schema::device::Span;
 use rewarp_schema::{HostAddr, OperationId, Tid};
 
 use crate::callbacks::Detours;
-use crate::catalog::PluginIndex;
-use crate::detour::{RETURNED, WORKER_IDLE, WORKER_STARTED};
+use crate::catalog::{Handling, PluginIndex};
+use crate::detour::{Purpose, RETURNED, WORKER_IDLE, WORKER_STARTED};
 use crate::process::Caller;
 
 /// Names a call in progress. A signal handler may call the runtime during a wait, so the thread is not enough.
@@ -59,7 +59,7 @@ impl Runtimes {
         options: &Options,
     ) -> Result<TrapOutcome, Fatal> {
         let outcome = match id {
-            RETURNED => self.returned(caller)?,
+            RETURNED => self.returned(caller, options)?,
             WORKER_STARTED => self.detach_worker(caller)?,
             WORKER_IDLE => self.next_callback(caller)?,
             _ => self.call(caller, id, options)?,
@@ -81,7 +81,12 @@ impl Runtimes {
         Ok(!caller.has_paused_kernel())
     }
 
-    fn call(&mut self, caller: &mut Caller<'_>, id: TrapId, options: &Options) -> Result<TrapOutcome, Fatal> {
+    pub fn call(
+        &mut self,
+        caller: &mut Caller<'_>,
+        id: TrapId,
+        options: &Options,
+    ) -> Result<TrapOutcome, Fatal> {
         let registers = caller.program.general_registers();
         let site = CallSite { tid: caller.tid(), stack: registers.rsp };
         if self.waits.contains_key(&site) && !(self.resume_kernel(caller)? && self.is_over(site)) {
@@ -101,6 +106,10 @@ impl Runtimes {
             Reply::Return(result) => caller.emulate_return(result)?,
             Reply::Exit(status) => caller.exit(status)?,
             Reply::Proceed(arguments) => caller.proceed(arguments)?,
+            Reply::Call(Callback { function, arguments }) => {
+                let purpose = Purpose::Call { trap: id, results: std::mem::take(&mut caller.results) };
+                self.detour(caller, function, arguments, purpose)?;
+            }
             Reply::Wait(operations) => drop(self.waits.insert(site, Wait::Operations(operations))),
         }
         Ok(TrapOutcome::Done)
@@ -128,7 +137,7 @@ impl Runtimes {
         } else {
             rewarp_host::on_all_cores(|| session.call(function, &mut call))?
         };
-        if session.device().is_none() || catalog.is_observed(id) {
+        if session.device().is_none() || catalog.handling(id) != Handling::Answered {
             return Ok(reply);
         }
         if let Some(rival) = rival {

@@ -46,19 +46,34 @@ fn try_inspect(data: Data, catalog: &Catalog) -> object::Result<Findings> {
         header.e_type(LE) == elf::ET_EXEC || segments.iter().any(|it| it.p_type(LE) == elf::PT_INTERP);
 
     let mut findings = Findings::default();
+    let mut holds_a_library = false;
     for (index, library) in catalog.libraries.iter().enumerate() {
         if library.markers.iter().all(|marker| offset_of(marker).is_some()) {
+            holds_a_library |= !library.markers.is_empty();
             for (name, offsets) in &symbols {
                 if let Some(id) = catalog.id(name).filter(|&id| catalog.library(id) == Some(index)) {
                     findings.traps.extend(offsets.iter().map(|&offset| (id, offset)));
                 }
             }
-        } else if let Some((section, reason)) = library.stripped
-            && is_executable
-            && sections.section_by_name(LE, section.as_bytes()).is_some()
-            && !library.markers.iter().any(|marker| symbols.contains_key(marker.as_bytes()))
-        {
-            findings.refusal = Some(reason);
+        }
+    }
+    for library in &catalog.libraries {
+        let Some(stripped) = library.stripped else { continue };
+        let is_named = |name: &&str| symbols.contains_key(name.as_bytes());
+        // A shared library whose functions are answered never calls the runtime that it has inside.
+        if library.markers.iter().any(is_named) || holds_a_library && !is_executable {
+            continue;
+        }
+        let needs_it = sections.section_by_name(LE, stripped.section.as_bytes()).is_some();
+        if !needs_it && !stripped.imports.iter().all(is_named) {
+            continue;
+        }
+        let functions = (stripped.recognize)(&function_starts(data, &sections)?);
+        if functions.is_empty() && needs_it && is_executable {
+            findings.refusal = Some(stripped.refusal);
+        }
+        for (name, address) in functions {
+            findings.traps.extend(catalog.id(name.as_bytes()).zip(offset_in_file(segments, address)));
         }
     }
     findings.traps.sort();
@@ -72,17 +87,32 @@ fn try_inspect(data: Data, catalog: &Catalog) -> object::Result<Findings> {
     Ok(findings)
 }
 
+fn offset_in_file(segments: &[elf::ProgramHeader64<LE>], address: u64) -> Option<u64> {
+    let mut loads = segments.iter().filter(|it| it.p_type(LE) == elf::PT_LOAD);
+    let segment = loads.find(|it| address.wrapping_sub(it.p_vaddr(LE)) < it.p_filesz(LE))?;
+    Some(address.wrapping_sub(segment.p_vaddr(LE)).wrapping_add(segment.p_offset(LE)))
+}
+
+fn function_starts<'a>(
+    data: Data<'a>,
+    sections: &SectionTable<'a, Header, Data<'a>>,
+) -> object::Result<Vec<u64>> {
+    let Some((_, frames)) = sections.section_by_name(LE, b".eh_frame") else { return Ok(Vec::new()) };
+    let starts = crate::stripped::function_starts(frames.data(LE, data)?, frames.sh_addr(LE));
+    Ok(starts.unwrap_or_else(|error| {
+        tracing::info!(%error, "a file's functions cannot be listed, so no runtime is recognised in it");
+        Vec::new()
+    }))
+}
+
 fn find_symbols<'a>(
     data: Data<'a>,
     segments: &[elf::ProgramHeader64<LE>],
     sections: &SectionTable<'a, Header, Data<'a>>,
     catalog: &Catalog,
 ) -> object::Result<Symbols<'a>> {
-    let offset_of = |address: u64| {
-        let mut loads = segments.iter().filter(|it| it.p_type(LE) == elf::PT_LOAD);
-        let segment = loads.find(|it| address.wrapping_sub(it.p_vaddr(LE)) < it.p_filesz(LE))?;
-        Some((address - segment.p_vaddr(LE)).wrapping_add(segment.p_offset(LE)))
-    };
+    let imports = catalog.libraries.iter().filter_map(|library| library.stripped).flat_map(|it| it.imports);
+    let from_libc: Vec<&str> = imports.chain(&LIBC_FUNCTIONS).chain([&LIBC_MARKER]).copied().collect();
     let mut found = Symbols::new();
     for table in sections.iter().filter(|it| matches!(it.sh_type(LE), elf::SHT_SYMTAB | elf::SHT_DYNSYM)) {
         let strings = sections.section(SectionIndex(table.sh_link(LE) as usize))?.data(LE, data)?;
@@ -95,13 +125,13 @@ fn find_symbols<'a>(
                 continue;
             }
             let name = rest.split(|&byte| byte == 0).next().unwrap_or_default();
-            let is_from_libc = LIBC_FUNCTIONS.iter().chain([&LIBC_MARKER]).any(|it| it.as_bytes() == name);
+            let is_from_libc = from_libc.iter().any(|it| it.as_bytes() == name);
             if !is_from_libc && catalog.id(name).is_none() {
                 continue;
             }
             let offsets = found.entry(name).or_default();
             if !symbol.is_undefined(LE)
-                && let Some(offset) = offset_of(symbol.st_value(LE))
+                && let Some(offset) = offset_in_file(segments, symbol.st_value(LE))
                 && !offsets.contains(&offset)
             {
                 offsets.push(offset);

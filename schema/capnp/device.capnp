@@ -53,6 +53,7 @@ struct Record {
       digest @32 :Digest;
     }
     overdue @33 :List(UInt64);
+    annotated @34 :Annotation;
   }
 }
 
@@ -215,4 +216,20 @@ enum FaultCause {
   deadlock @6;
   unsupported @7;
   wrongDevice @8;
+}
+
+struct Annotation {
+  stage @0 :Stage;
+  id @1 :UInt64;
+  name @2 :Text;
+  domain @3 :Text;
+  isNested @4 :Bool;
+  began @5 :UInt64;
+  nanoseconds @6 :UInt64;
+
+  enum Stage {
+    mark @0;
+    begin @1;
+    end @2;
+  }
 }

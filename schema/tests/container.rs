@@ -101,6 +101,14 @@ fn records(blob: &Blob) -> Vec<DeviceRecord> {
         Action::Handed { bytes: ranges.clone(), digest },
         Action::Overdue(vec![id]),
         Action::Configured(vec![4, 5]),
+        Action::Annotated(Annotation {
+            stage: Stage::End,
+            id: 3,
+            name: "step".into(),
+            domain: "solver".into(),
+            is_nested: true,
+            time: Span { began: 5, nanoseconds: 6 },
+        }),
         Action::Finished(vec![Finished { operation: id, time }]),
         Action::Abandoned { launches: vec![id], ending: ending.clone() },
         Action::Recomputed(Snapshot {

@@ -37,13 +37,6 @@ fn an_unsupported_call_is_named_once() {
 }
 
 #[test]
-fn a_stripped_static_runtime_is_refused_with_the_way_round() {
-    let recording = record(&build("examples/dot.cu", &["-Xlinker=-s"]), &[], &[]);
-    recording.output.expect_status(125).expect_stderr("without symbols").expect_stderr("-cudart shared");
-    record(&build("examples/dot.cu", &["-Xlinker=-s", "-cudart", "shared"]), &[], &[]).output.success();
-}
-
-#[test]
 fn machine_code_alone_is_refused_with_the_way_round() {
     let recording = record(&build("examples/dot.cu", &["-gencode=arch=compute_90,code=sm_90"]), &[], &[]);
     recording.output.expect_status(125).expect_stderr("no PTX").expect_stderr("-lineinfo");

@@ -8,6 +8,7 @@ mod hopper;
 mod management;
 mod mappings;
 mod rules;
+mod stripped;
 mod vendor;
 
 use std::path::{Path, PathBuf};

@@ -1,6 +1,7 @@
 //! Programs that use cuBLAS and its relatives: directly, and through PyTorch and CuPy.
 
 mod allocator;
+mod annotations;
 mod libraries;
 mod pytorch;
 

@@ -101,10 +101,15 @@ pub static CUDA: Dialect = Dialect {
     maker: "NVIDIA",
     gpu: "NVIDIA GPU",
     libraries: || {
-        [crate::names::runtime(), crate::names::driver(), crate::management::library()]
-            .into_iter()
-            .chain(rewarp_cuda_libraries::libraries())
-            .collect()
+        [
+            crate::names::runtime(),
+            crate::names::driver(),
+            crate::management::library(),
+            crate::nvtx::library(),
+        ]
+        .into_iter()
+        .chain(rewarp_cuda_libraries::libraries())
+        .collect()
     },
     observed: rewarp_cuda_libraries::OBSERVED,
     separate_driver: true,

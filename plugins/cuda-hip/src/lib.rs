@@ -12,6 +12,7 @@ mod libraries;
 mod machine;
 mod management;
 mod names;
+mod nvtx;
 mod posing;
 mod state;
 mod structures;
@@ -54,7 +55,12 @@ impl Plugin for Runtime {
     }
 
     fn variables(&self, environment: &[(OsString, OsString)]) -> Vec<(&'static str, OsString)> {
-        if self.observed().is_empty() { Vec::new() } else { rewarp_cuda_libraries::variables(environment) }
+        if self.observed().is_empty() {
+            return Vec::new();
+        }
+        let mut variables = rewarp_cuda_libraries::variables(environment);
+        variables.extend(nvtx::variable(environment));
+        variables
     }
 
     fn start(&self, options: &Options) -> Box<dyn Session> {

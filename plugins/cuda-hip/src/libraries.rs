@@ -89,7 +89,7 @@ impl Cx<'_, '_> {
 
     /// Why registered device code with no PTX cannot run, and what to do.
     pub fn without_ptx<'a>(&self, reason: &'a str) -> &'a str {
-        if self.state.libraries.libraries.tensors.is_empty() { reason } else { PYTORCH_WITHOUT_PTX }
+        if self.state.libraries.libraries.pools.is_pytorch() { PYTORCH_WITHOUT_PTX } else { reason }
     }
 
     /// Has a GPU's driver load the library of `symbol`, and returns the module that stands for it there.

@@ -49,6 +49,7 @@ pub struct State {
     pub graphs: Graphs,
     pub textures: Textures,
     pub libraries: crate::libraries::State,
+    pub nvtx: crate::nvtx::State,
     pub programs: crate::hip::rtc::Programs,
     pub management: Management,
     /// What a vendor's driver was started with.
@@ -100,6 +101,7 @@ impl State {
             graphs: Graphs::default(),
             textures: Textures::default(),
             libraries: Default::default(),
+            nvtx: Default::default(),
             programs: HashMap::new(),
             sticky: None,
             forked: false,
@@ -124,7 +126,7 @@ impl Cx<'_, '_> {
         }
         self.enter(row.needs)?;
         if row.role == rewarp_api::plugin::Role::Allocation {
-            self.state.libraries.libraries.tensors.forget_freed();
+            self.tensors().forget_freed();
         }
         let value = (row.run)(self)?;
         if self.release < self.state.dialect.keeps_errors_from {
@@ -167,6 +169,9 @@ impl Session for State {
             release: function.release,
             acting_device: None,
         };
+        if crate::nvtx::is_own(symbol) {
+            return cx.call_nvtx(symbol);
+        }
         if function.row.is_none() && rewarp_cuda_libraries::is_function(symbol) {
             return cx.call_library(symbol);
         }
@@ -207,6 +212,7 @@ impl Session for State {
         Box::new(Self {
             kernels: self.kernels.clone(),
             management: self.management.forked(),
+            nvtx: self.nvtx.forked(),
             next_handle: self.next_handle,
             forked: self.forked || self.device.is_some(),
             ..Self::new(self.dialect, self.isa, &self.options)

@@ -22,6 +22,7 @@ mod lt;
 mod module;
 mod object;
 mod parameters;
+mod pools;
 mod rand;
 mod record;
 mod session;

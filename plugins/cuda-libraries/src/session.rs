@@ -13,12 +13,20 @@ use crate::error::{Error, INVALID, Result, Status};
 use crate::library::{self, Function};
 use crate::object::Object;
 use crate::parameters::Class;
+use crate::pools::{self, Pools};
 use crate::record::Record;
 use crate::row::Outcome;
-use crate::tensors::{self, Tensors};
+use crate::tensors::Tensors;
 
 /// The functions of the program whose calls are seen.
-pub const OBSERVED: &[&str] = &[compiler::COMPILE, compiler::DESTROY, tensors::REQUEST, tensors::REPORT];
+pub const OBSERVED: &[&str] = &[
+    compiler::COMPILE,
+    compiler::DESTROY,
+    pools::TORCH_REQUEST,
+    pools::TORCH_REPORT,
+    pools::CUPY_ALLOCATE,
+    pools::CUPY_RELEASE,
+];
 
 /// Handles look like pointers, to memory that no program has.
 const FIRST_HANDLE: u64 = 0x1ffc_0000_0000;
@@ -63,6 +71,7 @@ pub struct Libraries {
     created: u64,
     /// The threads that are using the run-time compiler.
     compiling: HashSet<Tid>,
+    pub pools: Pools,
     pub tensors: Tensors,
 }
 
@@ -130,9 +139,8 @@ impl Libraries {
                 self.compiling.insert(thread);
                 compiler::keep_ptx(runtime.host(), &mut arguments)?;
             }
-            tensors::REQUEST => self.tensors.requested(thread, arguments[1]),
-            tensors::REPORT => self.tensors.reported(thread, arguments[0], arguments[1] as i64),
-            _ => _ = self.compiling.remove(&thread),
+            compiler::DESTROY => _ = self.compiling.remove(&thread),
+            _ => return self.pools.observe(symbol, arguments, runtime, &mut self.tensors),
         }
         Ok(Reply::Proceed(arguments))
     }

@@ -65,6 +65,7 @@ impl Message for DeviceRecord {
             Action::Unwritten(ranges) => write_ranges(ranges, to.init_unwritten(ranges.len() as u32)),
             Action::Borrowed(ranges) => write_ranges(ranges, to.init_borrowed(ranges.len() as u32)),
             Action::Confined(ranges) => write_ranges(ranges, to.init_confined(ranges.len() as u32)),
+            Action::Annotated(annotation) => annotation.write(to.init_annotated()),
             Action::Ran(operation) => operation.write(to.init_ran()),
             Action::Awaited(ids) => write_ids(ids, to.init_awaited(ids.len() as u32)),
             Action::Failed { function, error } => {
@@ -123,6 +124,7 @@ impl Message for DeviceRecord {
             record::Unwritten(from) => Action::Unwritten(read_ranges(from?)),
             record::Borrowed(from) => Action::Borrowed(read_ranges(from?)),
             record::Confined(from) => Action::Confined(read_ranges(from?)),
+            record::Annotated(from) => Action::Annotated(Annotation::read(from?)?),
             record::Ran(from) => Action::Ran(Operation::read(from?)?),
             record::Awaited(from) => Action::Awaited(from?.iter().map(OperationId).collect()),
             record::Failed(from) => Action::Failed {

@@ -1,11 +1,13 @@
 //! Device records: what happened on the device, and the order that the program asked for.
 
+mod annotation;
 mod encoding;
 mod recipe;
 mod recipe_encoding;
 
 use std::ops::Range;
 
+pub use annotation::{Annotation, Stage};
 use borsh::{BorshDeserialize, BorshSerialize};
 pub use recipe::{Agreement, Digest, Ending, Finished, LaunchRecipe, LaunchResult, Recipe, Snapshot};
 
@@ -69,6 +71,8 @@ pub enum Action {
     Borrowed(Vec<Range<DeviceAddr>>),
     /// The launch that this call submits was given these parts of buffers, and must stay within them.
     Confined(Vec<Range<DeviceAddr>>),
+    /// The program has named a moment, or a range of its run. This may come before the device has started.
+    Annotated(Annotation),
     Ran(Operation),
     /// The thread learned that these operations, and so all that they come after, are complete.
     Awaited(Vec<OperationId>),

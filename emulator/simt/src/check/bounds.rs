@@ -83,7 +83,9 @@ impl<const W: usize> Checker<'_, W> {
         };
         if window::of(base) != window::SHARED {
             if let Some(part) = self.confines.iter().find(|it| it.start.0 == base) {
-                return Some(Object { base, reach: base..part.end.0 });
+                // The pointer may be meant as the end of the part before.
+                let before = self.confines.iter().find(|it| it.start.0 < base && it.end.0 == base);
+                return Some(Object { base, reach: before.map_or(base, |it| it.start.0)..part.end.0 });
             }
             let buffer = instruction.grid.global.allocation_at(DeviceAddr(base))?;
             if buffer.start.0 == instruction.grid.program.meanings().heap
@@ -287,7 +289,7 @@ impl<const W: usize> Checker<'_, W> {
             // What a pointer may reach can begin with the object before its own.
             let start = match shared {
                 Some(variable) => variable.bytes.start,
-                None if P::WAVE.is_some() => base,
+                None if P::WAVE.is_some() || self.confines.iter().any(|it| it.start.0 == base) => base,
                 None => reach.start,
             };
             let address = access.addresses.get(lane);

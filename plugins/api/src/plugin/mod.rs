@@ -72,10 +72,22 @@ pub struct Library {
     pub aliases: &'static [&'static str],
     /// A file that defines all of these symbols holds a copy of the library.
     pub markers: &'static [&'static str],
-    /// An executable with this section but none of the markers cannot be recorded, for this reason.
-    pub stripped: Option<(&'static str, &'static str)>,
+    pub stripped: Option<Stripped>,
     /// Every function, the unsupported ones too.
     pub functions: Vec<String>,
+}
+
+/// How to find a library that was linked statically, in a file that has lost its symbols.
+#[derive(Clone, Copy)]
+pub struct Stripped {
+    /// A file with this section needs the library.
+    pub section: &'static str,
+    /// A file that imports all of these may hold it too.
+    pub imports: &'static [&'static str],
+    /// Given the addresses at which all of a file's functions start, in order, it names those of the library.
+    pub recognize: fn(starts: &[u64]) -> Vec<(&'static str, u64)>,
+    /// Why an executable cannot be recorded if it has the section, and no function is recognised.
+    pub refusal: &'static str,
 }
 
 /// One runtime API.
@@ -87,6 +99,11 @@ pub trait Plugin: Sync {
 
     /// Functions that the session sees each call to, in any file. It answers them with [`Reply::Proceed`].
     fn observed(&self) -> &'static [&'static str] {
+        &[]
+    }
+
+    /// Functions that are observed only between two calls of [`Host::observe`].
+    fn observed_on_request(&self) -> &'static [&'static str] {
         &[]
     }
 
@@ -132,8 +149,10 @@ pub enum Reply {
     Return(u64),
     /// Make the call again when these operations are complete.
     Wait(Vec<OperationId>),
-    /// Run the program's own function, with these words in its argument registers. See [`Plugin::observed`].
+    /// Run the program's own function, with these words in its argument registers. See [`Host::own_code`].
     Proceed([u64; 6]),
+    /// Have the thread call this function, and then make the call again. See [`Host::results`].
+    Call(Callback),
     /// End the program with this status, through the C library's `exit`.
     Exit(i32),
 }

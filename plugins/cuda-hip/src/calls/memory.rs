@@ -205,6 +205,7 @@ impl Cx<'_, '_> {
     pub fn disown(&mut self, at: u64) {
         let Some(owner) = self.state.memory.owned.remove(&at) else { return };
         let Some(allocation) = self.allocation_at(at) else { return };
+        self.tensors().forget(at..at + allocation.size);
         if !allocation.is_mirrored() {
             *self.state.memory.used.entry(owner.device).or_default() -= allocation.size;
         }

@@ -1,6 +1,8 @@
 //! The name of every function of both APIs, supported or not, and what a name's suffixes mean.
 
-use rewarp_api::plugin::{Export, Host, Library};
+mod releases;
+
+use rewarp_api::plugin::{Export, Host, Library, Stripped};
 
 use crate::dialect::Resolved;
 
@@ -10,8 +12,14 @@ const ONLY_IN_12: &str = "cudaGetDeviceProperties_v2";
 /// Stands for whichever revision of a function is the newest.
 pub const NEWEST_REVISION: u8 = u8::MAX;
 
-const STRIPPED: &str = "it holds NVIDIA's static CUDA runtime without symbols, so its calls cannot be \
-    redirected; keep its symbols (no `strip`, no `-s`), or link it with `-cudart shared`";
+const STRIPPED: Stripped = Stripped {
+    section: ".nvFatBinSegment",
+    // Every release needs these, and little else needs them all.
+    imports: &["dlmopen", "dlvsym", "mkfifo", "shmget"],
+    recognize: releases::recognize,
+    refusal: "it holds a release of NVIDIA's static CUDA runtime that rewarp does not know, without symbols, so its \
+        calls cannot be redirected; keep its symbols (no `strip`, no `-s`), or link it with `-cudart shared`",
+};
 
 fn rows(table: &'static str) -> impl Iterator<Item = (&'static str, &'static str)> {
     table.lines().skip(1).map(|line| line.split_once(' ').unwrap_or((line, "")))
@@ -30,7 +38,7 @@ pub fn runtime() -> Library {
         },
         aliases: &[],
         markers: &["__cudaRegisterFatBinary", "cudaMalloc"],
-        stripped: Some((".nvFatBinSegment", STRIPPED)),
+        stripped: Some(STRIPPED),
         functions: rows(TABLE).map(|(name, _)| name.into()).collect(),
     }
 }
@@ -97,7 +105,9 @@ pub fn driver_symbol(name: &str, release: u32, per_thread: bool) -> Result<Strin
 pub fn resolve<'a>(symbol: &'a str, host: &dyn Host) -> Resolved<'a> {
     let name = Name::parse(symbol);
     let driver = name.is_driver();
-    let release = if host.is_linked(ONLY_IN_12) { 12 } else { 13 };
+    // Libraries may bring runtimes of different releases into one process.
+    let is_12 = if driver { host.is_linked(ONLY_IN_12) } else { host.is_beside(ONLY_IN_12) };
+    let release = if is_12 { 12 } else { 13 };
     // Release 13 of the runtime dropped the old revisions, and gave their names to the newest.
     let revision = name.revision.unwrap_or(if driver || release == 12 { 1 } else { NEWEST_REVISION });
     let row = crate::calls::find(name.base);

@@ -56,6 +56,7 @@ pub mod launches;
 #[cfg(test)]
 pub mod layout;
 pub mod memory;
+pub mod nvtx;
 pub mod properties;
 pub mod textures;
 
