@@ -1,22 +1,18 @@
-//! Kernels, their arguments and their launches.
+//! Kernels, and the calls that take one.
 
-use rewarp_api::isa::{self, Launch};
-use rewarp_api::plugin::{KernelJob, Out, Plain};
-use rewarp_device::Job;
-use rewarp_schema::{DeviceAddr, Dim3, ModuleId};
+mod arguments;
+mod launches;
 
+use rewarp_api::isa;
+use rewarp_api::plugin::Out;
+use rewarp_schema::{DeviceAddr, ModuleId};
+
+use super::Query;
 use super::platform::DEVICE;
 use super::queues::Events;
-use super::{Memory, Query};
-use crate::compiler::LAUNCH_VARIABLE;
 use crate::constants::*;
-use crate::program::{Argument, Range, Signature};
-use crate::state::{Cx, Result, at_most, ensure};
-
-/// The size of the largest type.
-const LOCAL_ALIGNMENT: u64 = 128;
-/// The group size that rewarp aims for when the program leaves it open.
-const USUAL_GROUP: u64 = 256;
+use crate::program::{Argument, Signature};
+use crate::state::{Cx, Result, ensure};
 
 #[derive(Clone)]
 pub struct Kernel {
@@ -122,54 +118,6 @@ impl Kernel {
             self.arguments.iter().map(|it| if let Some(Argument::Local(size)) = it { *size } else { 0 });
         sizes.fold(self.signature.local_bytes.unwrap_or(self.own_local_bytes()), u64::saturating_add)
     }
-
-    /// The arguments as the software device takes them, and the local memory that they add.
-    fn pack(&self, arguments: &[Argument]) -> (Vec<u8>, u32) {
-        let mut packed = Vec::new();
-        let mut local_end = 0_u64;
-        for (index, argument) in arguments.iter().enumerate() {
-            let bytes = match *argument {
-                Argument::Value(ref bytes) => bytes.clone(),
-                Argument::Buffer { start, .. } | Argument::Image { descriptor: start, .. } => {
-                    start.to_bytes()
-                }
-                Argument::Local(size) => {
-                    local_end = local_end.next_multiple_of(LOCAL_ALIGNMENT) + size;
-                    (local_end - size).to_bytes()
-                }
-                Argument::Sampler { normalized, addressing, filter } => {
-                    sampler_flags(normalized, addressing, filter).to_bytes()
-                }
-            };
-            let place = self.portable.as_ref().and_then(|kernel| kernel.parameters.get(index).cloned());
-            let place = place.unwrap_or_else(|| {
-                packed.len().next_multiple_of(8)..packed.len().next_multiple_of(8) + bytes.len()
-            });
-            packed.resize(place.start, 0);
-            packed.extend(bytes);
-            packed.resize(place.end, 0);
-        }
-        (packed, local_end as u32)
-    }
-}
-
-/// A sampler in terms of OpenCL C's `CLK_` constants.
-fn sampler_flags(normalized: bool, addressing: u32, filter: u32) -> u32 {
-    const CLK_FILTER_NEAREST: u32 = 0x10;
-    const CLK_FILTER_LINEAR: u32 = 0x20;
-    // The addressing modes have the same order in both, and count in twos there.
-    let addressing = 2 * (addressing - CL_ADDRESS_NONE);
-    let filter = if filter == CL_FILTER_NEAREST { CLK_FILTER_NEAREST } else { CLK_FILTER_LINEAR };
-    u32::from(normalized) | addressing | filter
-}
-
-fn bound(&Memory { start, size, image, .. }: &Memory) -> Argument {
-    image.map_or(Argument::Buffer { start, size }, |(image, descriptor)| Argument::Image {
-        start,
-        size,
-        image,
-        descriptor,
-    })
 }
 
 impl Cx<'_, '_> {
@@ -205,169 +153,5 @@ impl Cx<'_, '_> {
         let kernel = self.state.kernels.object(kernel)?;
         ensure(kernel.context == context, CL_INVALID_CONTEXT)?;
         Ok(kernel.value.clone())
-    }
-
-    fn set_argument(&mut self, kernel: u64, index: u32, argument: Argument) -> Result {
-        *self.state.kernels.get(kernel)?.arguments.get_mut(index as usize).ok_or(CL_INVALID_ARG_INDEX)? =
-            Some(argument);
-        Ok(())
-    }
-
-    fn argument(&mut self, kernel: u64, index: usize, size: u64, value: u64) -> Result<Argument> {
-        let kernel = self.state.kernels.get(kernel)?;
-        let parameter = kernel.signature.parameters.get(index).ok_or(CL_INVALID_ARG_INDEX)?;
-        if parameter.address == 0 {
-            return self.undescribed_argument(size, value);
-        }
-        if parameter.address == CL_KERNEL_ARG_ADDRESS_LOCAL {
-            ensure(value == 0, CL_INVALID_ARG_VALUE).and(ensure(size > 0, CL_INVALID_ARG_SIZE))?;
-            return Ok(Argument::Local(size));
-        }
-        let is_image = parameter.access != CL_KERNEL_ARG_ACCESS_NONE;
-        let is_sampler = parameter.type_name == "sampler_t";
-        let is_buffer = !is_image && !is_sampler && parameter.address != CL_KERNEL_ARG_ADDRESS_PRIVATE;
-        ensure(value != 0 || is_buffer, CL_INVALID_ARG_VALUE)?;
-        if !(is_buffer || is_image || is_sampler) {
-            let expected = kernel
-                .portable
-                .as_ref()
-                .and_then(|kernel| kernel.parameters.get(index))
-                .map(|it| it.len() as u64);
-            ensure(
-                expected.map_or(
-                    (1..=self.state.description.number(CL_DEVICE_MAX_PARAMETER_SIZE)).contains(&size),
-                    |it| it == size,
-                ),
-                CL_INVALID_ARG_SIZE,
-            )?;
-            return Ok(Argument::Value(self.call.bytes(value, size).map_err(|_| CL_INVALID_ARG_VALUE)?));
-        }
-        ensure(size == 8, CL_INVALID_ARG_SIZE)?;
-        let handle = if value == 0 { 0 } else { self.call.get(value).map_err(|_| CL_INVALID_ARG_VALUE)? };
-        match handle {
-            _ if is_sampler => self.state.samplers.get(handle).cloned(),
-            0 if is_buffer => Ok(Argument::Buffer { start: 0, size: 0 }),
-            _ => {
-                let memory = self.state.memories.get(handle)?;
-                ensure(memory.image.is_some() == is_image, CL_INVALID_MEM_OBJECT).map(|()| bound(memory))
-            }
-        }
-    }
-
-    /// A vendor's binary need not say what its parameters are. Then the value does, since handles are unlike numbers.
-    fn undescribed_argument(&mut self, size: u64, value: u64) -> Result<Argument> {
-        if value == 0 {
-            return Ok(Argument::Local(size));
-        }
-        ensure(
-            (1..=self.state.description.number(CL_DEVICE_MAX_PARAMETER_SIZE)).contains(&size),
-            CL_INVALID_ARG_SIZE,
-        )?;
-        let bytes = self.call.bytes(value, size).map_err(|_| CL_INVALID_ARG_VALUE)?;
-        let handle = bytes[..].try_into().map_or(0, u64::from_le_bytes);
-        let object =
-            self.state.memories.get(handle).map(|it| bound(it)).or(self.state.samplers.get(handle).cloned());
-        Ok(object.unwrap_or(Argument::Value(bytes)))
-    }
-
-    fn largest_group(&self, kernel: &Kernel) -> u64 {
-        self.state
-            .description
-            .number(CL_DEVICE_MAX_WORK_GROUP_SIZE)
-            .min(kernel.signature.largest_group.unwrap_or(u64::MAX))
-    }
-
-    fn group(&self, kernel: &Kernel, global: [u64; 3], given: Option<[u64; 3]>) -> Result<[u64; 3]> {
-        let required = Some(kernel.signature.required_group).filter(|it| it[0] > 0);
-        let largest = self.largest_group(kernel);
-        let mut room = largest.min(USUAL_GROUP);
-        let group = given.filter(|it| it[0] > 0).or(required).unwrap_or_else(|| {
-            [0, 1, 2].map(|axis| {
-                let size = (1..=room.min(self.state.description.group_limit(axis)))
-                    .rfind(|it| global[axis].is_multiple_of(*it))
-                    .unwrap_or(1);
-                room /= size;
-                size
-            })
-        });
-        let items = group.iter().fold(1u64, |count, &size| count.saturating_mul(size));
-        at_most(CL_INVALID_WORK_GROUP_SIZE, "the number of work-items in a group", items, largest)?;
-        for (axis, &size) in group.iter().enumerate() {
-            at_most(
-                CL_INVALID_WORK_ITEM_SIZE,
-                "a local size",
-                size,
-                self.state.description.group_limit(axis),
-            )?;
-        }
-        let divides = (0..3).all(|axis| global[axis].is_multiple_of(group[axis]));
-        ensure(divides && required.is_none_or(|required| required == group), CL_INVALID_WORK_GROUP_SIZE)?;
-        Ok(group)
-    }
-
-    /// Tells the trace of the arguments that are parts of buffers, unless a larger one reaches their starts too.
-    fn note_sub_buffers(&mut self, arguments: &[Argument]) -> Result {
-        let buffers = arguments.iter().filter_map(|argument| match *argument {
-            Argument::Buffer { start, size } => Some(DeviceAddr(start)..DeviceAddr(start + size)),
-            _ => None,
-        });
-        let mut parts = Vec::new();
-        for own in buffers.clone() {
-            let whole = self.state.device.memory().allocation_at(own.start);
-            let is_part = whole.is_some_and(|it| it.size > own.end.0 - own.start.0);
-            if is_part && !buffers.clone().any(|other| other != own && other.contains(&own.start)) {
-                parts.push(own);
-            }
-        }
-        if !parts.is_empty() {
-            rewarp_device::log_confined(self.call.host, parts)?;
-        }
-        Ok(())
-    }
-
-    fn launch(
-        &mut self,
-        kernel: &Kernel,
-        dimensions: u32,
-        offset: [u64; 3],
-        global: [u64; 3],
-        local: Option<[u64; 3]>,
-    ) -> Result<Job> {
-        let arguments: Vec<_> =
-            kernel.arguments.iter().cloned().collect::<Option<_>>().ok_or(CL_INVALID_KERNEL_ARGS)?;
-        if global.contains(&0) {
-            return Ok(Job::Marker);
-        }
-        let group = self.group(kernel, global, local)?;
-        let groups = [0, 1, 2].map(|axis| global[axis] / group[axis]);
-        ensure(groups.iter().all(|&count| count <= u32::MAX.into()), CL_INVALID_GLOBAL_WORK_SIZE)?;
-        let room = self.state.description.number(CL_DEVICE_LOCAL_MEM_SIZE);
-        at_most(CL_OUT_OF_RESOURCES, "the size of local memory in bytes", kernel.local_bytes(), room)?;
-        self.note_sub_buffers(&arguments)?;
-        let [grid, block] = [groups, group].map(|[x, y, z]| Dim3 { x: x as u32, y: y as u32, z: z as u32 });
-        let (packed, dynamic_shared_bytes) = kernel.pack(&arguments);
-        let name = kernel.signature.name.clone();
-        let variables = self
-            .state
-            .device
-            .module(kernel.module)
-            .variables
-            .iter()
-            .filter(|(name, _)| name == LAUNCH_VARIABLE);
-        let preset = variables
-            .map(|(_, it)| (it.start, [offset[0], offset[1], offset[2], dimensions.into()].to_bytes()))
-            .collect();
-        let native = borsh::to_vec(&Range { dimensions, offset, arguments }).unwrap_or_default();
-        let launch = Launch {
-            kernel: name.clone(),
-            grid,
-            block,
-            dynamic_shared_bytes,
-            arguments: packed,
-            cluster: None,
-            shuffle: None,
-            schedule: Default::default(),
-        };
-        Ok(Job::Kernel(KernelJob { native, preset, ..KernelJob::new(kernel.module, name, launch) }))
     }
 }
