@@ -15,7 +15,7 @@ use crate::report::Report;
 use crate::suppressions::{Candidate, Tally};
 use crate::{leaks, members, python, wording};
 
-const WAVE_ORDER_UNKNOWN: &str = "lanes of one wave share memory, and only the source can tell whether they race; \
+const WAVE_ORDER_UNKNOWN: &str = "threads share memory, and only the source can tell whether they race; \
     build with -g, and keep the source or pack it into the trace";
 
 /// A finding, while drafts may still join it.
@@ -40,7 +40,7 @@ pub struct Resolver<'a, 's> {
     filtered: HashSet<Identity>,
     /// The reads of unwritten memory that have been dealt with. Only the first effect of each is reported.
     unwritten_reads: HashSet<Vec<Frame>>,
-    /// The accesses that race in a wave.
+    /// The accesses that the source shows to race.
     racing: HashSet<Vec<Frame>>,
     /// The launches in which that cannot be told.
     undecided: BTreeSet<LaunchIndex>,
@@ -105,8 +105,8 @@ impl<'a, 's> Resolver<'a, 's> {
             return;
         }
         let mut wave_order = None;
-        if draft.circumstances.in_lockstep {
-            wave_order = Some(self.sources.order_of(&notes));
+        if let Some(doubt) = draft.circumstances.doubt {
+            wave_order = Some(self.sources.order_of(&notes, doubt));
         }
         // A compiler may make two instructions of one barrier.
         let is_one_barrier = draft.kind == Kind::BarrierDivergence

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use rewarp_api::disguise::INSTRUCTION_BYTES;
 use rewarp_api::isa::{Execution, Fault, FaultKind, Goal, Module, Printed, Stop};
 use rewarp_api::plugin::{Fatal, KernelJob};
 use rewarp_api::texture::may_be_labelled;
@@ -17,8 +18,6 @@ use crate::backend::{Backend, Failure, copy_pages, pages_of};
 use crate::polling;
 use crate::software::page_runs;
 
-/// The least size of an instruction. This far before a return address lies the call.
-const INSTRUCTION_BYTES: u64 = 4;
 /// A [`LaunchResult`] with more runs of pages than this covers their gaps too.
 const MOST_RUNS: usize = 1024;
 

@@ -1,6 +1,6 @@
-//! Decides whether lanes of one wave race. A barrier for them leaves no instruction, so only the source can tell.
+//! Decides the races that machine code leaves in doubt, since what would excuse them leaves no instruction.
 //!
-//! They race if nothing that may order them is named in the functions that make the accesses, nor in any function,
+//! Two accesses race if nothing that may excuse them is named in the functions that make them, nor in any function,
 //! type or macro of the same files that those name.
 
 mod declarations;
@@ -9,6 +9,7 @@ use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use declarations::Declaration;
+use rewarp_api::check::Doubt;
 use rewarp_schema::Trace;
 
 use crate::finding::{Note, Site};
@@ -16,7 +17,13 @@ use crate::frames::read_file;
 
 pub const MAX_SOURCE_BYTES: u64 = 16 << 20;
 /// Parts of the names of whatever may order a wave's accesses unseen.
-const ORDERING: [&str; 7] = ["sync", "barrier", "fence", "ballot", "volatile", "atomic_load", "atomic_store"];
+const ORDERING: [&str; 8] =
+    ["sync", "barrier", "fence", "ballot", "volatile", "atomic_load", "atomic_store", "exch"];
+/// The same for whatever may put a fence before a flag. Atomic types do so by default.
+const FENCES: [&str; 9] =
+    ["sync", "barrier", "fence", "release", "acq_rel", "seq_cst", "atomic_", "semaphore", "latch"];
+/// The same for atomic exchanges.
+const EXCHANGES: [&str; 3] = ["exch", "xchg", "test_and_set"];
 /// Names like those that do leave an instruction.
 const VISIBLE: [&str; 6] = [
     "__syncthreads",
@@ -47,15 +54,20 @@ impl<'a> Sources<'a> {
         Sources { trace, files: HashMap::new() }
     }
 
-    pub fn order_of(&mut self, accesses: &[Note]) -> WaveOrder {
+    pub fn order_of(&mut self, accesses: &[Note], doubt: Doubt) -> WaveOrder {
         let frames = || accesses.iter().flat_map(|note| &note.frames);
-        let sites: Vec<&Site> = frames().filter_map(|frame| frame.site.as_ref()).collect();
+        let mut sites: Vec<&Site> = frames().filter_map(|frame| frame.site.as_ref()).collect();
         if sites.is_empty() {
             return WaveOrder::Unknown;
         }
         // Among frames that have lines, one that has none is a device library's, or the compiler's own.
-        if !frames().all(|frame| frame.is_users()) {
+        if doubt != Doubt::Exchange && !frames().all(|frame| frame.is_users()) {
             return WaveOrder::MayBeOrdered;
+        }
+        // The store that is made of an exchange has no line of its own, but its kernel has others.
+        sites.retain(|site| !site.is_in_toolkit());
+        if sites.is_empty() {
+            return WaveOrder::Unknown;
         }
         for site in &sites {
             self.files.entry(site.file.clone()).or_insert_with(|| {
@@ -77,7 +89,10 @@ impl<'a> Sources<'a> {
         // A function that makes the access does not order it, whatever it is called.
         let is_accessing =
             |name: &str| frames().any(|frame| frame.function.split(['<', ':']).any(|it| it == name));
-        if names_reached(enclosing, &all).into_iter().any(|name| may_order(name) && !is_accessing(name)) {
+        if names_reached(enclosing, &all)
+            .into_iter()
+            .any(|name| may_excuse(name, doubt) && !is_accessing(name))
+        {
             WaveOrder::MayBeOrdered
         } else {
             WaveOrder::Unordered
@@ -85,9 +100,14 @@ impl<'a> Sources<'a> {
     }
 }
 
-fn may_order(name: &str) -> bool {
+fn may_excuse(name: &str, doubt: Doubt) -> bool {
+    let parts: &[&str] = match doubt {
+        Doubt::Lockstep => &ORDERING,
+        Doubt::BlockFence => &FENCES,
+        Doubt::Exchange => &EXCHANGES,
+    };
     let lower = name.to_lowercase();
-    ORDERING.iter().any(|part| lower.contains(part)) && !VISIBLE.contains(&name)
+    parts.iter().any(|part| lower.contains(part)) && !VISIBLE.contains(&name)
 }
 
 /// The names in `open`, in those of `all` that declare any of these, and so on.
@@ -130,7 +150,7 @@ int main() { hipDeviceSynchronize(); }"#;
         let all: Vec<_> = file.iter().collect();
         let is_ordered = |line| {
             let enclosing = file.iter().filter(|it| it.lines.contains(&line)).collect();
-            names_reached(enclosing, &all).into_iter().any(may_order)
+            names_reached(enclosing, &all).into_iter().any(|name| may_excuse(name, Doubt::Lockstep))
         };
         assert_eq!([5, 6, 7, 9].map(is_ordered), [true, true, true, false]);
     }

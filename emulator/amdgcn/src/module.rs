@@ -264,11 +264,11 @@ impl Module for Amdgpu {
     }
 
     fn line(&self, pc: CodeAddr) -> Option<SourceLine> {
-        Lines::of(self).line(self.code.pc(CodeAddr(pc.0 & !3))?)
+        Lines::of(self).line(self.code.pc_around(pc)?)
     }
 
     fn function(&self, pc: CodeAddr) -> Option<(String, Range<CodeAddr>)> {
-        let function = self.code.function_at(self.code.pc(CodeAddr(pc.0 & !3))?);
+        let function = self.code.function_at(self.code.pc_around(pc)?);
         Some((
             function.name.clone(),
             self.code.address(function.code.start)..self.code.address(function.code.end),
@@ -277,9 +277,6 @@ impl Module for Amdgpu {
 
     /// A comment gives each instruction's address in the file, and where a branch goes here.
     fn disassemble(&self, range: Range<CodeAddr>) -> Vec<(CodeAddr, String)> {
-        let index = |at: CodeAddr| {
-            at.0.saturating_sub(self.code.base.0).div_ceil(4).min(self.code.sites.len() as u64) as Pc
-        };
         let line = |pc: Pc| {
             let target = match &self.code.sites[pc as usize].successors {
                 Successors::Listed(targets) if let Some(&to) = targets.first() => {
@@ -289,9 +286,6 @@ impl Module for Amdgpu {
             };
             (self.code.address(pc), format!("{} // {:#x}{target}", self.text(pc), self.address(pc)))
         };
-        (index(range.start)..index(range.end))
-            .filter(|&pc| !self.code.sites[pc as usize].op.is_end())
-            .map(line)
-            .collect()
+        self.code.pcs_in(range).filter(|&pc| !self.code.sites[pc as usize].op.is_end()).map(line).collect()
     }
 }

@@ -210,11 +210,11 @@ impl Module for PtxModule {
     }
 
     fn line(&self, pc: CodeAddr) -> Option<SourceLine> {
-        self.lines.line(self.code.pc(CodeAddr(pc.0 & !3))?)
+        self.lines.line(self.code.pc_around(pc)?)
     }
 
     fn function(&self, pc: CodeAddr) -> Option<(String, Range<CodeAddr>)> {
-        let function = self.code.function_at(self.code.pc(CodeAddr(pc.0 & !3))?);
+        let function = self.code.function_at(self.code.pc_around(pc)?);
         Some((
             function.name.clone(),
             self.code.address(function.code.start)..self.code.address(function.code.end),
@@ -222,11 +222,6 @@ impl Module for PtxModule {
     }
 
     fn disassemble(&self, range: Range<CodeAddr>) -> Vec<(CodeAddr, String)> {
-        let index = |address: CodeAddr| {
-            address.0.saturating_sub(self.code.base.0).div_ceil(4).min(self.notes.len() as u64) as Pc
-        };
-        (index(range.start)..index(range.end))
-            .map(|pc| (self.code.address(pc), self.instruction_text(pc)))
-            .collect()
+        self.code.pcs_in(range).map(|pc| (self.code.address(pc), self.instruction_text(pc))).collect()
     }
 }

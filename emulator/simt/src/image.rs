@@ -11,6 +11,7 @@ use gimli::write::{
     Sections, Unit, UnitEntryId, UnitTable,
 };
 use gimli::{AArch64, DwAt, DwTag, Encoding, Format, LittleEndian};
+use rewarp_api::disguise::INSTRUCTION_BYTES;
 use rewarp_api::disguise::{self, StandIn};
 use rewarp_api::isa::{IsaError, Kernel};
 
@@ -175,7 +176,7 @@ impl<'a, Op> Image<'a, Op> {
             row.prologue_end = it.ends_prologue;
             lines.generate_row();
         }
-        lines.end_sequence(4 * u64::from(code.end - code.start));
+        lines.end_sequence(INSTRUCTION_BYTES * u64::from(code.end - code.start));
     }
 
     /// `threadIdx` and its kin, which lie at the start of the window that `sp` points into.

@@ -2,13 +2,14 @@
 
 use std::ops::Range;
 
+use rewarp_api::disguise::{INSTRUCTION_BYTES, instruction_address};
 use rewarp_api::isa::{FaultKind, LaneId, Launch};
 use rewarp_schema::CodeAddr;
 
 use crate::fuse::HotSpot;
 use crate::{Context, Formula, Mask, Meanings, Row, Stacks};
 
-/// An instruction's index in its module. Each instruction takes four bytes of code addresses.
+/// An instruction's index in its module.
 pub type Pc = u32;
 
 /// The value that an atomic update stores, from the old value and two operands.
@@ -89,13 +90,28 @@ pub struct Code<Op> {
 
 impl<Op> Code<Op> {
     pub fn address(&self, pc: Pc) -> CodeAddr {
-        CodeAddr(self.base.0 + 4 * u64::from(pc))
+        instruction_address(self.base, pc)
     }
 
     pub fn pc(&self, address: CodeAddr) -> Option<Pc> {
         let offset = address.0.checked_sub(self.base.0)?;
-        let index = offset / 4;
-        if offset % 4 == 0 && index < self.sites.len() as u64 { Some(index as Pc) } else { None }
+        let index = offset / INSTRUCTION_BYTES;
+        let is_instruction = offset % INSTRUCTION_BYTES == 0 && index < self.sites.len() as u64;
+        if is_instruction { Some(index as Pc) } else { None }
+    }
+
+    /// The instruction that has the byte at `address`.
+    pub fn pc_around(&self, address: CodeAddr) -> Option<Pc> {
+        self.pc(CodeAddr(address.0 - address.0 % INSTRUCTION_BYTES))
+    }
+
+    /// The instructions that begin in `range`.
+    pub fn pcs_in(&self, range: Range<CodeAddr>) -> Range<Pc> {
+        let first_from = |address: CodeAddr| {
+            let index = address.0.saturating_sub(self.base.0).div_ceil(INSTRUCTION_BYTES);
+            index.min(self.sites.len() as u64) as Pc
+        };
+        first_from(range.start)..first_from(range.end)
     }
 
     pub fn function_index(&self, pc: Pc) -> usize {

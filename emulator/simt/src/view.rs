@@ -268,7 +268,10 @@ impl<'a, P: Program<W>, const W: usize> Thread<'a, P, W> {
                 return if word % 2 == 0 { u64::from(x) | u64::from(y) << 32 } else { z.into() };
             }
             let from_top = (CALL_BYTES as usize / 8 - 1 - word) / 4;
-            let Some(index) = frames.len().checked_sub(from_top).filter(|_| from_top > 0) else { return 0 };
+            if from_top == 0 || from_top > frames.len() {
+                return 0;
+            }
+            let index = frames.len() - from_top;
             let wave = P::WAVE.map(|wave| self.wave_frame(&wave, frames[index].1));
             match (word % 4, frames.get(index + 1)) {
                 (which @ (0 | 1), _) if let Some(frame) = wave => window::local(self.id.thread, frame[which]),

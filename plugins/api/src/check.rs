@@ -9,7 +9,7 @@ use std::ops::Range;
 pub use ranges::Ranges;
 use rewarp_schema::{CodeAddr, DeviceAddr, LaunchIndex, Step};
 
-use crate::isa::{LaneId, Space, Stop};
+use crate::launch::{LaneId, Space, Stop};
 
 macro_rules! kinds {
     ($($variant:ident = $name:literal,)*) => {
@@ -130,6 +130,17 @@ pub enum Distance {
     OtherBlock,
 }
 
+/// Why machine code cannot show whether two accesses race, so that the source must decide.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Doubt {
+    /// They are by lanes of one wave, whose barrier leaves no instruction.
+    Lockstep,
+    /// A flag of their block lies between them, and a fence for a block leaves no instruction.
+    BlockFence,
+    /// Both write, and the compiler makes a plain store of an atomic exchange whose result is unused.
+    Exchange,
+}
+
 /// What is known of a mistake beyond its kind. Each field is for some kinds only.
 #[derive(Clone, Debug, Default)]
 pub struct Circumstances {
@@ -138,8 +149,7 @@ pub struct Circumstances {
     pub memory: Option<Space>,
     pub effect: Option<Effect>,
     pub distance: Option<Distance>,
-    /// It is a race between lanes of one wave, unless the source has a barrier for them that leaves no instruction.
-    pub in_lockstep: bool,
+    pub doubt: Option<Doubt>,
 }
 
 /// One mistake in a launch, however many threads made it.
@@ -166,7 +176,7 @@ pub struct Touch {
 }
 
 /// What is known of global memory between launches.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Knowledge {
     pub written: Ranges,
     /// Where the infinity at an address was made.
@@ -225,6 +235,7 @@ impl std::ops::AddAssign for Counts {
     }
 }
 
+#[derive(Clone)]
 pub struct Checked {
     pub counts: Counts,
     pub stop: Stop,

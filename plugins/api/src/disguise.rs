@@ -8,6 +8,8 @@ use rewarp_schema::CodeAddr;
 
 use crate::isa::{IsaError, Register};
 
+/// Every instruction of device code takes this many code addresses, whatever its real size.
+pub const INSTRUCTION_BYTES: u64 = 4;
 const PAGE: usize = 0x1000;
 
 /// What an instruction looks like. LLDB runs to the next branch when it steps, so all that can jump must show it.
@@ -18,6 +20,11 @@ pub enum StandIn {
     Call = 0xd63f_0000,
     Branch = 0xd61f_0000,
     Return = 0xd65f_03c0,
+}
+
+/// The address of the instruction with this index, in code that begins at `base`.
+pub fn instruction_address(base: CodeAddr, index: u32) -> CodeAddr {
+    CodeAddr(base.0 + INSTRUCTION_BYTES * u64::from(index))
 }
 
 /// AArch64's core registers, in the order that GDB demands, and `v0` for floating-point results.
@@ -34,7 +41,7 @@ pub fn stand_in_registers() -> Vec<Register> {
         .collect()
 }
 
-/// An ELF file with `code` from `base` upward, four bytes each, a symbol for each function, and `debug` sections.
+/// An ELF file with `code` from `base` upward, a symbol for each function, and `debug` sections.
 pub fn image(
     base: CodeAddr,
     code: impl IntoIterator<Item = StandIn>,
@@ -123,7 +130,7 @@ pub fn image(
             sh_size: bytes.len() as u64,
             sh_link: 0,
             sh_info: 0,
-            sh_addralign: 4,
+            sh_addralign: INSTRUCTION_BYTES,
             sh_entsize: 0,
         });
     }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use rewarp_schema::DeviceAddr;
 
-use crate::isa::LaneId;
+use crate::launch::LaneId;
 
 /// The format of a floating-point operand: its width, and that of its fraction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

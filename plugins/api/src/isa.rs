@@ -3,19 +3,18 @@
 //! Stock LLDB has no GPU architecture, so device code poses as AArch64 in [`Module::debug_image`] and
 //! [`Module::registers`].
 
-use std::collections::BTreeSet;
-use std::num::NonZeroU64;
+mod execution;
+
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
 use borsh::{BorshDeserialize, BorshSerialize};
-use rewarp_schema::device::Schedule;
-use rewarp_schema::{CodeAddr, DeviceAddr, Dim3, Step};
+pub use execution::{Execution, Goal, Issue, LaneState, Printed, Sample, Watch};
+use rewarp_schema::{CodeAddr, DeviceAddr};
 
 use crate::DeviceMemory;
 use crate::check::{Checked, Request};
-use crate::flow::DataFlow;
+pub use crate::launch::{Fault, FaultKind, LaneId, Launch, Space, Stop};
 
 /// Why a module cannot be loaded or a launch cannot begin. The text names the cause and the fix.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -138,203 +137,6 @@ pub trait Module: Send + Sync {
 
     /// If the launch is a call to a library, which has no code to step through: its arguments, by name.
     fn library_arguments(&self, _launch: &Launch) -> Option<String> {
-        None
-    }
-}
-
-/// One kernel launch.
-#[derive(Clone, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
-pub struct Launch {
-    /// The kernel's linkage name.
-    pub kernel: String,
-    pub grid: Dim3,
-    pub block: Dim3,
-    /// In blocks.
-    pub cluster: Option<Dim3>,
-    pub dynamic_shared_bytes: u32,
-    pub arguments: Vec<u8>,
-    /// The seed of a shuffled schedule. A runtime leaves it to the device.
-    pub shuffle: Option<NonZeroU64>,
-    /// A runtime gives the default. A recorded launch keeps the one that it ran under.
-    pub schedule: Schedule,
-}
-
-/// A thread of a grid, by linear indices.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct LaneId {
-    pub block: u64,
-    pub thread: u32,
-}
-
-/// The warp instruction that executes next.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Issue {
-    /// The warp's first thread.
-    pub warp: LaneId,
-    /// The lanes that are at this instruction, whether or not its predicate holds for them.
-    pub lanes: u64,
-    pub pc: CodeAddr,
-}
-
-/// What a thread is doing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum LaneState {
-    NotStarted,
-    /// `pc` is the thread's next instruction, and `depth` is 0 in the kernel's own function.
-    Live {
-        pc: CodeAddr,
-        depth: u32,
-        waiting: bool,
-        /// Its wave runs with the lane masked out.
-        inactive: bool,
-    },
-    Exited,
-}
-
-/// Watches accesses to generic addresses. Shared and local addresses mean those of `block`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Watch {
-    pub range: Range<DeviceAddr>,
-    pub block: u64,
-    pub reads: bool,
-    pub writes: bool,
-}
-
-/// When [`Execution::run`] stops before the launch is over.
-#[derive(Clone, Copy, Default)]
-pub struct Goal<'a> {
-    pub until: Option<Step>,
-    pub breakpoints: Option<&'a BTreeSet<CodeAddr>>,
-    /// Stops before each instruction of this thread.
-    pub lane: Option<LaneId>,
-    pub watches: &'a [Watch],
-    pub interrupt: Option<&'a AtomicBool>,
-}
-
-/// Why [`Execution::run`] returned. Only the first reason that holds is given.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Stop {
-    /// The instruction just executed, at the step before this one, accessed `Goal::watches[watch]`.
-    Watch {
-        watch: usize,
-        lane: LaneId,
-    },
-    /// Every thread has exited.
-    Finished,
-    /// The next instruction cannot execute. Nothing of it has happened, and running again faults again.
-    Fault(Fault),
-    /// `until`, a breakpoint or the followed lane is reached: the step and the next issue tell which.
-    Reached,
-    Interrupted,
-}
-
-/// What ended a launch early.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Fault {
-    pub kind: FaultKind,
-    pub lane: LaneId,
-    pub pc: CodeAddr,
-    /// One line for the user, without the lane or the source line.
-    pub message: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FaultKind {
-    IllegalAddress,
-    Misaligned,
-    Assert,
-    Trap,
-    StackOverflow,
-    /// No thread can ever run again.
-    Deadlock,
-    /// The software device lacks this instruction. It is rewarp's failure, not the program's.
-    Unsupported,
-}
-
-/// Text that device code printed.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Printed {
-    pub stdout: Vec<u8>,
-    pub stderr: Vec<u8>,
-}
-
-/// A kind of device memory, whose addresses may count from its own start.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Space {
-    Global,
-    Shared,
-    Local,
-    Constant,
-}
-
-/// What to read from each of some lanes.
-#[derive(Clone, Copy, Debug)]
-pub enum Sample<'a> {
-    Register(&'a str),
-    /// So many bytes, at most 8, at the address that is the lane's value so far.
-    Memory(usize),
-}
-
-/// A launch in progress, in the canonical schedule.
-pub trait Execution: Send {
-    fn step(&self) -> Step;
-
-    /// `None` once the launch has finished.
-    fn next_issue(&self) -> Option<Issue>;
-
-    /// Executes at least one instruction, unless `goal.until` is already reached.
-    fn run(&mut self, goal: &Goal<'_>) -> Stop;
-
-    /// A checkpoint. It shares unchanged memory with `self`.
-    fn fork(&self) -> Box<dyn Execution>;
-
-    /// Global and constant memory now.
-    fn memory(&self) -> DeviceMemory;
-
-    fn printed(&self) -> Printed;
-
-    fn warp_size(&self) -> u32;
-
-    fn lane(&self, lane: LaneId) -> LaneState;
-
-    /// Where each of the lane's calls returns to, innermost first.
-    fn return_addresses(&self, lane: LaneId) -> Vec<CodeAddr>;
-
-    /// A register of the lane's innermost frame, little-endian. `None` where it holds no value.
-    fn register(&self, lane: LaneId, name: &str) -> Option<Vec<u8>>;
-
-    /// The generic address of `address` in `space`. One that is already generic stays as it is.
-    fn generic(&self, lane: LaneId, space: Space, address: u64) -> DeviceAddr;
-
-    /// Reads as a debugger does, and returns how many bytes were readable.
-    ///
-    /// Each thread of a block has generic addresses of its own for its local memory and its frames, so
-    /// `block` is enough to tell what an address means.
-    fn read(&self, block: u64, address: DeviceAddr, into: &mut [u8]) -> usize;
-
-    /// Writes as a debugger does, and returns how many bytes were writable.
-    fn write(&mut self, block: u64, address: DeviceAddr, bytes: &[u8]) -> usize;
-
-    /// Changes one of the instruction set's own registers in the lane's innermost frame, if it can.
-    fn set_register(&mut self, lane: LaneId, name: &str, bytes: &[u8]) -> bool;
-
-    /// All that [`Execution::read`] can give of a block under way, other than global memory.
-    fn private_memory(&self, block: u64) -> Vec<Range<DeviceAddr>>;
-
-    /// A faster way to read from `lanes` of the next instruction. Returns those that it has done, if any.
-    ///
-    /// The upper bits of a shorter value mean nothing. Breakpoint conditions use this for millions of lanes.
-    fn sample(&self, _what: Sample<'_>, _lanes: u64, _values: &mut [u64; 64]) -> u64 {
-        0
-    }
-
-    /// Whether the running block has just read global memory in the way of a thread that waits for another.
-    fn is_polling(&self) -> bool {
-        false
-    }
-
-    /// Without this, a value cannot be followed through the launch's registers.
-    fn flow(&mut self) -> Option<&mut dyn DataFlow> {
         None
     }
 }

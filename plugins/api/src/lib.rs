@@ -4,6 +4,7 @@ pub mod check;
 pub mod disguise;
 pub mod flow;
 pub mod isa;
+mod launch;
 mod memory;
 pub mod plugin;
 pub mod texture;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use rewarp_api::DeviceMemory;
 use rewarp_api::check::{Checked, Counts, Ranges, Request, Spot, Touch};
+use rewarp_api::disguise::INSTRUCTION_BYTES;
 use rewarp_api::disguise::{self, StandIn};
 use rewarp_api::isa::{
     Execution, Isa, IsaError, Kernel, LaneId, Launch, Module, Register, SourceLine, Stop, Variable,
@@ -18,8 +19,6 @@ use crate::execution::CallExecution;
 use crate::library::{self, Function};
 use crate::record::Record;
 use crate::row::{Outcome, Work};
-
-const INSTRUCTION_BYTES: u64 = 4;
 
 pub struct LibraryCalls;
 

@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 use std::sync::atomic::Ordering;
 
 use clap::ValueEnum;
+use rewarp_api::disguise::INSTRUCTION_BYTES;
 use rewarp_api::isa::{Execution, LaneId, LaneState, Launch, Module, SourceLine};
 use rewarp_schema::{CodeAddr, Dim3};
 
@@ -15,8 +16,6 @@ use crate::session::Session;
 use crate::symbols::Loaded;
 use crate::{Error, Result};
 
-/// Each instruction has one stand-in.
-const INSTRUCTION_BYTES: u64 = 4;
 const MOST_ROWS: usize = 200;
 
 #[derive(Clone, Copy, PartialEq, Eq)]

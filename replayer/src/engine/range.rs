@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use rewarp_api::disguise::INSTRUCTION_BYTES;
 use rewarp_api::isa::{Execution, Goal, LaneId, LaneState, Module, Stop};
 use rewarp_schema::{CodeAddr, Step};
 
@@ -10,8 +11,6 @@ use super::launch::THREAD_EXITED;
 use super::{Cause, LaunchTrack, Triggers, cause_of};
 use crate::Result;
 
-/// Each instruction has one stand-in.
-const INSTRUCTION_BYTES: usize = 4;
 /// A lane makes this many steps singly, and then the launch makes at most that many at full speed.
 const SINGLE_STEPS: usize = 128;
 const FAST_STEPS: u64 = 1 << 16;
@@ -49,7 +48,7 @@ impl StepRange {
         let own_frames = stack.get(depth.saturating_sub(self.depth) as usize..).unwrap_or_default();
         let mut all: BTreeSet<_> = own_frames.iter().skip(1).copied().collect();
         if let Some((_, code)) = own_frames.first().and_then(|&pc| self.module.function(pc)) {
-            all.extend((code.start.0..code.end.0).step_by(INSTRUCTION_BYTES).map(CodeAddr));
+            all.extend((code.start.0..code.end.0).step_by(INSTRUCTION_BYTES as usize).map(CodeAddr));
         }
         if !self.passes_calls {
             all.extend(function_entries(&*self.module));
@@ -62,7 +61,7 @@ fn function_entries(module: &dyn Module) -> Vec<CodeAddr> {
     let mut entries = Vec::new();
     let mut pc = module.code_range().start;
     while pc < module.code_range().end {
-        let next = CodeAddr(pc.0 + INSTRUCTION_BYTES as u64);
+        let next = CodeAddr(pc.0 + INSTRUCTION_BYTES);
         pc = match module.function(pc) {
             Some((_, code)) => {
                 entries.push(code.start);

@@ -1,5 +1,6 @@
 //! Branches, calls, barriers and the wave's state.
 
+use rewarp_api::disguise::instruction_address;
 use rewarp_api::isa::FaultKind;
 use rewarp_schema::CodeAddr;
 use rewarp_simt::{Flow, Pc, Successors, window};
@@ -24,8 +25,8 @@ const HW_XCC_ID: u32 = 20;
 
 /// The instruction at an address, if a function begins there.
 fn entry(entries: &[Pc], base: CodeAddr, address: u64) -> Option<Pc> {
-    let pc = Pc::try_from(address.checked_sub(base.0).filter(|offset| offset % 4 == 0)? / 4).ok()?;
-    entries.binary_search(&pc).ok().map(|_| pc)
+    let index = entries.binary_search_by_key(&address, |&pc| instruction_address(base, pc).0).ok()?;
+    Some(entries[index])
 }
 
 impl Amdgpu {

@@ -9,6 +9,7 @@ use std::fmt::Display;
 use std::sync::{Arc, OnceLock};
 
 use object::{Object, ObjectSection, ObjectSymbol};
+use rewarp_api::disguise::instruction_address;
 use rewarp_api::isa::{IsaError, Variable};
 use rewarp_schema::{CodeAddr, DeviceAddr};
 use rewarp_simt::Code;
@@ -97,7 +98,7 @@ pub fn load(code: &[u8], base: CodeAddr, place: Place<'_>) -> Result<Amdgpu, Isa
     for Declared { described, descriptor, start } in declared {
         let function = functions.binary_search_by_key(&start, |it| sites[it.code.start as usize].op.address);
         let function = function.map_err(|_| malformed(format!("{} has no code", described.name)))?;
-        kernels.push(described.kernel(CodeAddr(base.0 + 4 * u64::from(functions[function].code.start))));
+        kernels.push(described.kernel(instruction_address(base, functions[function].code.start)));
         let entry = Entry { function, descriptor, described };
         functions[function].local_bytes = entry.first_stack_bytes();
         routines[function].entry = Some(entries.len());

@@ -4,7 +4,7 @@ mod pointers;
 
 use rewarp_api::flow::Arithmetic;
 use rewarp_api::isa;
-use rewarp_simt::{Float, Input, Meaning, Meanings, Pairs, Pc, Role, SharedVariable};
+use rewarp_simt::{Float, Input, Meaning, Meanings, Pairs, Pc, Role, SharedVariable, Successors};
 
 use crate::debug::Lines;
 use crate::decode::{Encoding, Operand};
@@ -51,6 +51,8 @@ const SINGLE: Float = Float { bits: 32, fraction: 23 };
 const DOUBLE: Float = Float { bits: 64, fraction: 52 };
 /// A loop that adds by compare-and-swap has its sum at most this many instructions before the swap.
 const SWAP_LOOP: Pc = 24;
+/// The most instructions of a loop that only waits for a flag.
+const POLL_LOOP: Pc = 12;
 /// `s_waitcnt vmcnt(0)`, which waits for nothing else.
 const WAIT_FOR_MEMORY: i32 = 0xf70;
 const CONDITION: Input = Input::Register(SCC as u32, 1);
@@ -79,8 +81,10 @@ pub fn describe(module: &Amdgpu) -> Meanings {
         };
         let meaning = placed.meaning();
         let function = module.code.function_index(pc);
-        let pointers = placed.pointers(&meaning, !arrays.contains_key(&function));
-        instructions.push(Meaning { pointers, meets: placed.joins_lanes(), ..meaning });
+        let is_optimised = !arrays.contains_key(&function);
+        let pointers = placed.pointers(&meaning, is_optimised);
+        let may_be_exchange = is_optimised && placed.may_be_exchange();
+        instructions.push(Meaning { pointers, may_be_exchange, meets: placed.joins_lanes(), ..meaning });
         if placed.it.encoding == Encoding::Shared && has_names[function] {
             instructions[pc as usize].pointers.one_variable =
                 pointers::has_one_variable(module, &instructions, pc);
@@ -158,18 +162,54 @@ impl Placed<'_> {
             && self.module.placed(self.pc + 1).is_some_and(waits)
     }
 
-    /// The compilers of code object version 4 make a store with no line of an exchange whose result is unused.
-    fn may_be_exchange(&self, transfer: Transfer) -> bool {
+    /// The compilers of code object version 4 make a plain store of an exchange whose result is unused.
+    fn may_be_exchange(&self) -> bool {
         const ABI_VERSION_BYTE: usize = 8;
         const ABI_OF_VERSION_4: u8 = 2;
+        let writes_words = matches!(
+            self.it.spec.action,
+            Action::Memory(Transfer { kind: Kind::Store { .. } | Kind::Atomic { .. }, bytes: 4 | 8, .. })
+        );
+        writes_words && self.module.file.get(ABI_VERSION_BYTE) == Some(&ABI_OF_VERSION_4)
+    }
+
+    /// Such a store has no line, unless it takes on that of the instruction before it.
+    fn is_exchange(&self) -> bool {
         let lacks_line = || {
             let lines = Lines::of(self.module);
             let function = &self.module.code.function_at(self.pc).code;
             lines.line(self.pc).is_none() && function.clone().any(|pc| lines.line(pc).is_some())
         };
-        matches!(transfer.kind, Kind::Store { .. })
-            && self.module.file.get(ABI_VERSION_BYTE) == Some(&ABI_OF_VERSION_4)
-            && lacks_line()
+        self.may_be_exchange() && lacks_line()
+    }
+
+    /// An atomic load for one block looks like a plain one. But no plain one would be left in a short loop that
+    /// changes neither its address nor any memory.
+    fn is_polled(&self) -> bool {
+        let function = &self.module.code.function_at(self.pc).code;
+        let head_from = |pc: Pc| match &self.module.code.sites[pc as usize].successors {
+            Successors::Listed(targets)
+                if let Some(&head) = targets.first()
+                    && head <= self.pc =>
+            {
+                Some(head..pc)
+            }
+            _ => None,
+        };
+        let Some(body) = (self.pc..function.end.min(self.pc + POLL_LOOP)).find_map(head_from) else {
+            return false;
+        };
+        if body.len() > POLL_LOOP as usize {
+            return false;
+        }
+        let [address, _, _, base] = self.it.sources;
+        let address: Vec<_> = self.words(&[address, base]).collect();
+        let is_idle = |other: Placed<'_>| {
+            let may_write = matches!(other.it.spec.action, Action::Memory(_)) && other.pc != self.pc
+                || matches!(other.it.control(), Some(Control::Barrier | Control::SwapPc));
+            !may_write && !other.words(&other.it.results).any(|word| address.contains(&word))
+        };
+        body.filter_map(|pc| self.module.placed(pc)).all(is_idle)
     }
 
     /// The format of the sum that this swap stores, if the instructions just before it make one.
@@ -315,7 +355,8 @@ impl Placed<'_> {
             strong: it.modifiers.glc
                 || it.modifiers.scc
                 || self.is_volatile_store(transfer)
-                || self.may_be_exchange(transfer),
+                || self.is_exchange()
+                || matches!(transfer.kind, Kind::Load { .. }) && self.is_polled(),
             ..Meaning::default()
         };
         match transfer.kind {

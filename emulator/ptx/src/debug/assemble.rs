@@ -27,7 +27,7 @@ pub fn sections<'a>(linked: &Linked<'a>, index: usize, unit: &Unit<'a>) -> HashM
         Symbol::Static { address, .. } => address,
         Symbol::Frame { offset, .. } => IN_FRAME + u64::from(offset),
         Symbol::Function(function) => linked.entry(function),
-        Symbol::Label(pc) => linked.base.0 + 4 * u64::from(pc),
+        Symbol::Label(pc) => rewarp_api::disguise::instruction_address(linked.base, pc).0,
         Symbol::Register(..) | Symbol::Targets(_) => 0,
     };
     let inner = linked.definitions.iter().filter(|it| it.unit == index).flat_map(|it| it.layout.symbols());

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
+use rewarp_api::disguise::instruction_address;
 use rewarp_api::isa::{FUNCTIONS_VARIABLE, IsaError, Variable};
 use rewarp_schema::{CodeAddr, DeviceAddr};
 use rewarp_simt::{Function as Frame, Pc};
@@ -222,7 +223,7 @@ impl<'a> Linked<'a> {
     }
 
     pub fn entry(&self, function: usize) -> u64 {
-        self.base.0 + 4 * u64::from(self.definitions[function].code.start)
+        instruction_address(self.base, self.definitions[function].code.start).0
     }
 
     pub fn initial_data(&self) -> Result<Vec<(DeviceAddr, Vec<u8>)>, IsaError> {

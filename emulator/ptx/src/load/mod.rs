@@ -7,6 +7,7 @@ mod shared;
 
 use std::collections::HashSet;
 
+use rewarp_api::disguise::instruction_address;
 use rewarp_api::isa::{IsaError, Kernel, Variable};
 use rewarp_schema::{CodeAddr, DeviceAddr};
 use rewarp_simt::{Code, Function, Pc, Site};
@@ -130,7 +131,7 @@ pub fn load(code: &[u8], base: CodeAddr, place: &mut Placer<'_>) -> Result<PtxMo
             });
             kernels.push(Kernel {
                 name: name.clone(),
-                entry: CodeAddr(base.0 + 4 * u64::from(code.start)),
+                entry: instruction_address(base, code.start),
                 parameters: layout.arguments.clone(),
                 shared_parameters: definition.shared.pointers.clone(),
                 static_shared_bytes: definition.shared.used,

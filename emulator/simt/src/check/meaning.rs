@@ -149,6 +149,8 @@ pub struct Meaning {
     pub strong: bool,
     /// It is an atomic update that may store its first input, as a loop that adds floats by compare-and-swap does.
     pub swaps: bool,
+    /// It writes, in a function where a plain store may be what the compiler made of an atomic exchange.
+    pub may_be_exchange: bool,
     /// It publishes the writes before it, as a fence does.
     pub releases: bool,
     /// It may give the NaN with which a library function refuses its argument.

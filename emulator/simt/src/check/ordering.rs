@@ -20,6 +20,8 @@ pub struct Horizons {
     pub all: u64,
     /// For reads, which need no fence: their values are in hand when a flag is set after them.
     pub reads: u64,
+    /// The flag was set in a wave's own block. Whether a fence for the block came first, only the source can tell.
+    pub unfenced: u64,
     /// What a wave's next fence makes of `all`. Machine code may show only the reader's fence.
     pub after_fence: u64,
 }
@@ -29,6 +31,7 @@ impl Horizons {
         Horizons {
             all: self.all.max(other.all),
             reads: self.reads.max(other.reads),
+            unfenced: self.unfenced.max(other.unfenced),
             after_fence: self.after_fence.max(other.after_fence),
         }
     }

@@ -4,7 +4,7 @@
 //! accesses are never taken for one.
 
 use rewarp_api::DeviceMemory;
-use rewarp_api::check::{Circumstances, Distance, Kind};
+use rewarp_api::check::{Circumstances, Distance, Doubt, Kind};
 use rewarp_schema::DeviceAddr;
 
 use super::cells::{Cell, SiteId, Stamp, Strength, Word, words};
@@ -21,8 +21,7 @@ struct Rival {
     stamp: Stamp,
     wrote: bool,
     distance: Distance,
-    /// See [`Circumstances::in_lockstep`].
-    in_lockstep: bool,
+    doubt: Option<Doubt>,
 }
 
 /// One lane's access, as it meets the cell of each of its words.
@@ -66,13 +65,13 @@ impl<P: Program<W>, const W: usize> LaneAccess<'_, P, W> {
             && start.strength == Strength::BeforeTally
             && self.is_unordered(warps, word, start)
         {
-            self.propose(start, true);
+            self.propose(warps, start, true);
         }
         if self.relies_on_lockstep(word, cell.write) {
             if self.is_unordered(warps, word, cell.write)
                 && cell.write.step() > warps[self.accessor.warp].clock.horizons.reads
             {
-                self.propose(cell.write, true);
+                self.propose(warps, cell.write, true);
             }
         } else if self.strength != Strength::Plain && self.kind != AccessKind::Write {
             self.acquire(cell, &mut warps[self.accessor.warp].clock.horizons);
@@ -108,11 +107,12 @@ impl<P: Program<W>, const W: usize> LaneAccess<'_, P, W> {
     fn acquire(&self, flag: &Cell, horizons: &mut Horizons) {
         let meaning = self.instruction.meaning;
         let written_at = flag.write.step();
-        // A fence for the block leaves no instruction in machine code.
-        let awaits_own_block =
-            !meaning.results.is_empty() && self.accessor.thread_in_block(flag.write).is_some();
-        if flag.released || Self::IS_WAVE && (awaits_own_block || meaning.releases) {
+        if flag.released || Self::IS_WAVE && meaning.releases {
             horizons.all = horizons.all.max(written_at);
+        }
+        if Self::IS_WAVE && !meaning.results.is_empty() && self.accessor.thread_in_block(flag.write).is_some()
+        {
+            horizons.unfenced = horizons.unfenced.max(written_at);
         }
         let reads_flag = flag.write.strength == Strength::Strong && self.kind == AccessKind::Read;
         if reads_flag || Self::IS_WAVE && self.strength != Strength::Tally {
@@ -136,7 +136,7 @@ impl<P: Program<W>, const W: usize> LaneAccess<'_, P, W> {
             self.was_there(word, cell.value)
         };
         if !is_harmless {
-            self.propose(cell.write, true);
+            self.propose(warps, cell.write, true);
         }
     }
 
@@ -153,7 +153,7 @@ impl<P: Program<W>, const W: usize> LaneAccess<'_, P, W> {
             }
             let is_harmless = cell.written == 0 && stored.is_some_and(|value| self.was_there(word, value));
             if !is_harmless {
-                self.propose(read, false);
+                self.propose(warps, read, false);
             }
         }
     }
@@ -183,13 +183,28 @@ impl<P: Program<W>, const W: usize> LaneAccess<'_, P, W> {
         cell.written |= stamp.bytes;
     }
 
-    fn propose(&mut self, stamp: Stamp, wrote: bool) {
+    /// What a wave's machine code leaves open about a race with the access `earlier`.
+    fn doubt(&self, warps: &[WarpShadow<W>], earlier: Stamp, wrote: bool) -> Option<Doubt> {
+        if !Self::IS_WAVE {
+            return None;
+        }
+        let is_in_own_wave = self.accessor.distance::<W>(earlier) == Distance::SameWarp;
+        let both_write = wrote && self.kind != AccessKind::Read;
+        if earlier.step() < warps[self.accessor.warp].clock.horizons.unfenced {
+            Some(Doubt::BlockFence)
+        } else if is_in_own_wave && earlier.step() < self.instruction.at.step {
+            Some(Doubt::Lockstep)
+        } else if both_write && self.instruction.meaning.may_be_exchange {
+            Some(Doubt::Exchange)
+        } else {
+            None
+        }
+    }
+
+    fn propose(&mut self, warps: &[WarpShadow<W>], stamp: Stamp, wrote: bool) {
         let distance = self.accessor.distance::<W>(stamp);
-        // The lanes of a wave take each instruction together, whether or not the source asks for that.
-        let in_lockstep =
-            Self::IS_WAVE && distance == Distance::SameWarp && stamp.step() < self.instruction.at.step;
-        let rival = Rival { stamp, wrote, distance, in_lockstep };
-        let harm = |it: Rival| (it.distance, !it.in_lockstep);
+        let rival = Rival { stamp, wrote, distance, doubt: self.doubt(warps, stamp, wrote) };
+        let harm = |it: Rival| (it.doubt != Some(Doubt::BlockFence), it.distance, it.doubt.is_none());
         if self.rival.is_none_or(|other| harm(rival) > harm(other)) {
             self.rival = Some(rival);
         }
@@ -268,7 +283,11 @@ impl<const W: usize> Checker<'_, W> {
         rival: Rival,
     ) {
         let grid = instruction.grid;
-        if rival.in_lockstep && grid.program.meanings().single_waves.contains(&grid.kernel) {
+        let needs_no_barrier = matches!(rival.doubt, Some(Doubt::Lockstep | Doubt::BlockFence));
+        if needs_no_barrier
+            && rival.distance == Distance::SameWarp
+            && grid.program.meanings().single_waves.contains(&grid.kernel)
+        {
             return;
         }
         let address = access.addresses.get(lane);
@@ -278,7 +297,7 @@ impl<const W: usize> Checker<'_, W> {
             effect: None,
             member: None,
             distance: Some(rival.distance),
-            in_lockstep: rival.in_lockstep,
+            doubt: rival.doubt,
         };
         let identity = Identity::of_pair(kind, site, rival.stamp.site);
         self.report.add(instruction, 1 << lane, identity, circumstances, |report| {

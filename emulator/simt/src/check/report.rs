@@ -1,6 +1,7 @@
 //! Collects mistakes, one for each kind and place.
 
 use rewarp_api::check::{self, Circumstances, Effect, Kind, Mistake, Ranges, Remark, Spot};
+use rewarp_api::disguise::instruction_address;
 use rewarp_api::isa::{LaneId, Launch};
 use rewarp_schema::{CodeAddr, DeviceAddr, LaunchIndex, Step};
 use rustc_hash::FxHashMap;
@@ -136,7 +137,7 @@ impl Report {
             launch: self.launch,
             step: Step(step),
             lane: LaneId { block: thread / self.block_threads, thread: (thread % self.block_threads) as u32 },
-            stack: stack.iter().map(|&pc| CodeAddr(self.base.0 + 4 * u64::from(pc))).collect(),
+            stack: stack.iter().map(|&pc| instruction_address(self.base, pc)).collect(),
         }
     }
 
@@ -169,7 +170,7 @@ impl Report {
         let key = Key {
             identity,
             effect: circumstances.effect,
-            needs_source: circumstances.in_lockstep || circumstances.member.is_some(),
+            needs_source: circumstances.doubt.is_some() || circumstances.member.is_some(),
         };
         let mistake = |report: &Report, threads| {
             let Details { message, spots, access } = describe(report);
@@ -219,7 +220,7 @@ impl Report {
         let mut racing = Vec::new();
         for mistake in &self.mistakes {
             if matches!(mistake.kind, Kind::SharedRace | Kind::GlobalRace)
-                && !mistake.circumstances.in_lockstep
+                && mistake.circumstances.doubt.is_none()
             {
                 racing.extend(mistake.spots.iter().map(|it| it.spot.stack.clone()));
             }

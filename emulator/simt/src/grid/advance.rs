@@ -1,0 +1,191 @@
+//! Runs the current path for a while, and follows where its last instruction sends its lanes.
+
+use rewarp_api::isa::{Fault, FaultKind, LaneId};
+use rewarp_schema::Step;
+use rewarp_schema::device::Schedule;
+
+use super::unshared;
+use crate::block::Block;
+use crate::cluster::Peers;
+use crate::program::Failure;
+use crate::stretch::{Filter, Stretch};
+use crate::vector::with_vector_units;
+use crate::warp::{CLUSTER_BARRIER, GROUP_WARPS, NAMED_BARRIERS, SPARE_STACK_BYTES, State, partition};
+use crate::{Context, Flow, Frame, Grid, Mask, Pc, Program, Row, Stacks, first};
+
+/// A warp whose turn has had this many polls or steps is in a loop that has no backward jump. A compiler makes one
+/// when it puts a loop's head last, and lets the body run on into it.
+const SPIN_POLLS: u32 = 1 << 14;
+const SPIN_STEPS: u64 = 1 << 22;
+
+impl<P: Program<W>, const W: usize> Grid<P, W> {
+    /// Runs the current path for 1 to `limit` steps, and up to `filter` at most. Then settles what is next.
+    pub(crate) fn advance(&mut self, limit: u64, filter: &Filter) -> Result<(), Fault> {
+        with_vector_units(
+            #[inline(always)]
+            || self.advance_inline(limit, filter),
+        )
+    }
+
+    #[inline(always)]
+    fn advance_inline(&mut self, limit: u64, filter: &Filter) -> Result<(), Fault> {
+        if self.deadlocked {
+            let message = "every thread of the block waits at a barrier that can never open".into();
+            let lane = self.issue().map_or(0, |(_, _, path)| first(path.lanes));
+            return Err(self.fault(Failure { kind: FaultKind::Deadlock, lane, message }));
+        }
+        let program = &*self.program;
+        let sites = &program.code().sites[..];
+        let (before, rest) = self.blocks.split_at_mut(self.current);
+        let (running, after) = rest.split_at_mut(1);
+        let block = unshared(&mut running[0]);
+        block.opened.clear();
+        let warp = &mut block.warps[block.current];
+        warp.passed.clear();
+        let lead = if warp.paths.len() > 1 { Some(warp.lead(sites)) } else { None };
+        let path = &mut warp.paths[0];
+        let mut pc = path.pc;
+        let mut targets = Row::ZERO;
+        let end = self.cut.min(self.step + if path.met.is_some() { 1 } else { limit });
+        let mut context = Context {
+            lanes: path.lanes & !self.effects.skipped,
+            clusters: &self.clusters,
+            peers: Peers { before, after },
+            transfers: &mut block.transfers,
+            registers: &mut warp.stacks.registers[path.frame.register_row as usize..],
+            locals: &mut warp.stacks.locals[..path.local_end as usize / 4],
+            local_byte: path.frame.local_byte,
+            shared: &mut block.shared,
+            global: &mut self.global,
+            launch: &self.launch,
+            block: block.index,
+            first_thread: (block.current * W) as u32,
+            live: warp.live,
+            step: Step(self.step),
+            met: path.met.as_deref(),
+            targets: &mut targets,
+            allows_unaligned: P::ALLOWS_UNALIGNED,
+            effects: &mut self.effects,
+        };
+        let stretch = Stretch { end, filter, lead, turn_start: self.warp_turn_start };
+        let flow = if context.lanes == 0 {
+            context.step.0 += 1;
+            Flow::Next
+        } else {
+            stretch.run(program, &mut pc, &mut context)
+        };
+        let step = context.step.0;
+        let chosen = context.lanes;
+        let turn_is_over = stretch.turn_is_over(&context);
+        path.pc = pc;
+        if self.effects.accesses.is_some() {
+            self.effects.executed = chosen;
+            self.effects.targets = targets;
+            self.effects.met = path.met.as_ref().map_or(0, |met| met.lanes);
+        }
+        if flow == Flow::Call {
+            self.effects.failure = check_call(program, pc, path.frame, &targets, chosen);
+        }
+        if let Some(failure) = self.effects.failure.take() {
+            let failed_step = step - 1;
+            let is_first = self.step == failed_step;
+            self.step = failed_step;
+            // A wave's stack grows on demand, and the instruction is then tried again.
+            let more = 2 * path.local_end + SPARE_STACK_BYTES;
+            if failure.kind == FaultKind::IllegalAddress && warp.grow(program, more) {
+                if let Some(accesses) = &mut self.effects.accesses {
+                    accesses.clear();
+                }
+                return if is_first { self.advance(limit, filter) } else { Ok(()) };
+            }
+            return Err(self.fault(failure));
+        }
+        self.step = step;
+        path.pc += 1;
+        let met = path.met.take().is_some();
+        let next = pc as usize + 1;
+        let is_plain = flow == Flow::Next && !sites[next].joins && !sites[next].meets;
+        if is_plain && !met && step != self.cut {
+            return Ok(());
+        }
+        follow(program, block, flow, pc, &targets, chosen);
+        let mut yielded = false;
+        if turn_is_over && matches!(flow, Flow::Jump(_) | Flow::Scatter) {
+            let spins = self.effects.polls >= SPIN_POLLS || step - self.warp_turn_start >= SPIN_STEPS;
+            block.yields_at_any_jump |= spins && self.launch.schedule != Schedule::Format1;
+            yielded = block.yield_paths(chosen);
+        }
+        self.uses_cluster_barrier |= flow == Flow::ClusterArrival;
+        if self.uses_cluster_barrier && matches!(flow, Flow::ClusterArrival | Flow::Return | Flow::Exit) {
+            self.count_at_cluster_barrier();
+        }
+        let program = &*self.program;
+        let block = unshared(&mut self.blocks[self.current]);
+        if yielded || step == self.cut || !block.warps[block.current].choose(program) {
+            self.next_warp(yielded);
+        }
+        Ok(())
+    }
+
+    fn fault(&self, Failure { kind, lane, message }: Failure) -> Fault {
+        let (warp, pc) = match self.issue() {
+            Some((_, warp, path)) => (warp, path.pc),
+            None => Default::default(),
+        };
+        let lane = LaneId { thread: warp.thread + lane as u32, ..warp };
+        Fault { kind, lane, pc: self.program.code().address(pc), message }
+    }
+}
+
+fn check_call<P: Program<W>, const W: usize>(
+    program: &P,
+    from: Pc,
+    frame: Frame,
+    targets: &Row<W>,
+    lanes: Mask,
+) -> Option<Failure> {
+    let code = program.code();
+    let frame = frame.above(code.function_at(from));
+    let (_, lanes) =
+        partition(*targets, lanes).find(|&(to, _)| !Stacks::<W>::fits(frame, code.function_at(to)))?;
+    let message = format!("the thread's stack overflows at call depth {}", frame.depth);
+    Some(Failure { kind: FaultKind::StackOverflow, lane: first(lanes), message })
+}
+
+/// Sends `lanes` of the current path, which has already moved past `pc`, where `flow` says.
+#[inline(always)]
+fn follow<P: Program<W>, const W: usize>(
+    program: &P,
+    block: &mut Block<W>,
+    flow: Flow,
+    pc: Pc,
+    targets: &Row<W>,
+    lanes: Mask,
+) {
+    let code = program.code();
+    let warp = &mut block.warps[block.current];
+    match flow {
+        Flow::Next | Flow::Fault => {}
+        Flow::Jump(to) => warp.jump(code, pc, to, lanes),
+        Flow::Scatter => partition(*targets, lanes).for_each(|(to, lanes)| warp.jump(code, pc, to, lanes)),
+        Flow::Call => partition(*targets, lanes).for_each(|(to, lanes)| warp.call(program, pc, to, lanes)),
+        Flow::Return if warp.paths[0].frame.depth > 0 => warp.return_from(program, pc, lanes),
+        Flow::Return | Flow::Exit => block.exit(program, lanes),
+        Flow::Barrier { id, warps, wait } => {
+            let id = id % NAMED_BARRIERS as u8;
+            if wait {
+                warp.split(lanes).state = State::Barrier(id);
+            }
+            block.arrive(program, id.into(), warps, lanes, targets.nonzero() & lanes);
+        }
+        Flow::GroupBarrier => {
+            let group = block.current / GROUP_WARPS;
+            let id = NAMED_BARRIERS + group;
+            warp.split(lanes).state = State::Barrier(id as u8);
+            let members = (block.live >> (group * GROUP_WARPS)) % (1 << GROUP_WARPS);
+            block.arrive(program, id, members.count_ones() as u8, lanes, 0);
+        }
+        Flow::ClusterArrival => warp.arrived[CLUSTER_BARRIER] |= lanes,
+        Flow::ClusterWait => block.wait_for_cluster(lanes),
+    }
+}
