@@ -1,41 +1,27 @@
-//! Says where an instruction's results came from, by what its instruction set tells of its meaning.
+//! The assignments that one instruction has made, to registers and to memory.
 
 use std::ops::Range;
 
-use rewarp_api::flow::{Assignment, DataFlow, Home, Operand, Relation};
+use rewarp_api::flow::{Assignment, Operand, Relation};
 use rewarp_api::isa::LaneId;
-use rewarp_schema::DeviceAddr;
 
-use crate::links::{Element, Link, Links, Place};
-use crate::stretch::Filter;
-use crate::window::{self, LOCAL_BYTES, REGISTER_BYTES};
-use crate::{Access, AccessKind, Frame, Grid, Input, Mask, Meaning, Passing, Pc, Program, Role, Row, Stacks};
-use crate::{Root, each, first};
-
-/// Marks a row of local memory among row numbers.
-const LOCAL_ROW: u32 = 1 << 31;
-
-fn register(thread: u32, row: u32) -> u64 {
-    window::REGISTERS + u64::from(thread) * REGISTER_BYTES + 4 * u64::from(row)
-}
-
-pub(crate) fn rows(thread: u32, frame: Frame, (row, count): (u32, u32)) -> Range<u64> {
-    register(thread, frame.register_row + row)..register(thread, frame.register_row + row + count)
-}
+use super::{register, rows};
+use crate::links::{Element, Link, Place};
+use crate::{Access, AccessKind, Frame, Grid, Input, Mask, Meaning, Program, Role, Root, Row, each, window};
 
 /// An instruction that has just been executed.
-struct Executed<'a, P, const W: usize> {
-    grid: &'a Grid<P, W>,
+pub(super) struct Executed<'a, P, const W: usize> {
+    pub grid: &'a Grid<P, W>,
     /// The launch before it, if it may have been an atomic update.
-    before: Option<Grid<P, W>>,
-    meaning: &'a Meaning,
-    warp: LaneId,
-    frame: Frame,
+    pub before: Option<Grid<P, W>>,
+    pub meaning: &'a Meaning,
+    pub warp: LaneId,
+    pub frame: Frame,
     /// The rows of each input, from before it.
-    inputs: Vec<Vec<Row<W>>>,
+    pub inputs: Vec<Vec<Row<W>>>,
 }
 
-fn column<const W: usize>(rows: &[Row<W>], lane: usize) -> Vec<u8> {
+pub(super) fn column<const W: usize>(rows: &[Row<W>], lane: usize) -> Vec<u8> {
     rows.iter().flat_map(|row| row[lane].to_le_bytes()).collect()
 }
 
@@ -49,7 +35,7 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
 }
 
 impl<P: Program<W>, const W: usize> Executed<'_, P, W> {
-    fn thread(&self, lane: usize) -> u32 {
+    pub(super) fn thread(&self, lane: usize) -> u32 {
         self.warp.thread + lane as u32
     }
 
@@ -75,7 +61,13 @@ impl<P: Program<W>, const W: usize> Executed<'_, P, W> {
         Operand { address: Some(range.start), value: grid.bytes(self.warp.block, &range) }
     }
 
-    fn assign(&self, lane: usize, to: Range<u64>, relation: Relation, from: Vec<Operand>) -> Assignment {
+    pub(super) fn assign(
+        &self,
+        lane: usize,
+        to: Range<u64>,
+        relation: Relation,
+        from: Vec<Operand>,
+    ) -> Assignment {
         let is_known = !matches!(relation, Relation::Unknown | Relation::Unset);
         let value = if is_known { self.grid.bytes(self.warp.block, &to) } else { Vec::new() };
         let lane = LaneId { thread: self.thread(lane), ..self.warp };
@@ -111,14 +103,16 @@ impl<P: Program<W>, const W: usize> Executed<'_, P, W> {
                 let is_true = self.input(2, lane).map(|it| it.value.iter().any(|&byte| byte != 0));
                 copy(is_true.and_then(|is_true| self.input(usize::from(!is_true), lane)))
             }
-            (Role::Shuffle, _) => {
-                copy(self.input(0, self.grid.effects.targets[lane] as usize % W).filter(|_| index == 0))
+            (Role::Shuffle, _) if index == 0 => {
+                copy(self.input(0, self.grid.effects.targets[lane] as usize % W))
             }
+            (Role::Shuffle, _) => None,
             (Role::Move, _) => Some((Relation::Rearrangement, self.all_inputs(lane).collect())),
             _ => {
-                let other = Relation::Other { carries: results.len() > 1 };
-                let floats = floats.filter(|_| !self.meaning.pairs.are_crossed);
-                let relation = floats.map_or(other, |(from, to)| Relation::Float(from, to));
+                let relation = match *floats {
+                    Some((from, to)) if !self.meaning.pairs.are_crossed => Relation::Float(from, to),
+                    _ => Relation::Other { carries: results.len() > 1 },
+                };
                 Some((relation, self.all_inputs(lane).collect()))
             }
         };
@@ -149,39 +143,6 @@ impl<P: Program<W>, const W: usize> Executed<'_, P, W> {
             _ => (Relation::Unknown, Vec::new()),
         };
         vec![self.assign(lane, whole, relation, from)]
-    }
-
-    /// Lets the instruction set pass row numbers in place of values, and sees where they arrive.
-    fn passed(&self, call: Pc, passing: Passing, stacks: &Stacks<W>, lane: usize) -> Vec<Assignment> {
-        let thread = self.thread(lane);
-        let program = &self.grid.program;
-        let mut all = Vec::new();
-        if !passing.returning {
-            let function = &program.code().functions[passing.function];
-            let locals = window::local(thread, passing.callee.local_byte);
-            let registers = rows(thread, passing.callee, (0, function.register_rows));
-            let fresh = [registers, locals..locals + u64::from(function.local_bytes)];
-            all.extend(fresh.map(|to| self.assign(lane, to, Relation::Unset, Vec::new())));
-        }
-        let numbered = |len: usize, mark| (0..len as u32).map(|row| Row([row | mark; W])).collect();
-        let mut numbers = Stacks {
-            registers: numbered(stacks.registers.len(), 0),
-            locals: numbered(stacks.locals.len(), LOCAL_ROW),
-        };
-        program.pass(&program.code().sites[call as usize].op, passing, &mut numbers);
-        let place = |number: u32| match (number & !LOCAL_ROW, number & LOCAL_ROW) {
-            (row, 0) => (register(thread, row), stacks.registers.get(row as usize)),
-            (row, _) => (window::local(thread, 4 * row), stacks.locals.get(row as usize)),
-        };
-        for (row, own) in numbers.registers.iter().zip(0..).chain(numbers.locals.iter().zip(LOCAL_ROW..)) {
-            if let ((from, Some(word)), (to, _)) = (place(row[lane]), place(own))
-                && from != to
-            {
-                let from = Operand { address: Some(from), value: column(&[*word], lane) };
-                all.push(self.assign(lane, to..to + 4, Relation::Copy, vec![from]));
-            }
-        }
-        all
     }
 
     fn address_of(&self, place: Place) -> Option<u64> {
@@ -225,7 +186,7 @@ impl<P: Program<W>, const W: usize> Executed<'_, P, W> {
         vec![half(0), half(1)]
     }
 
-    fn assignments(&self, lanes: Mask) -> Vec<Assignment> {
+    pub(super) fn assignments(&self, lanes: Mask) -> Vec<Assignment> {
         let links = &self.grid.effects.links.all;
         if !links.is_empty() {
             return links.iter().filter_map(|link| self.linked(link)).collect();
@@ -259,56 +220,4 @@ fn element<const W: usize>(access: &Access<W>, lane: usize, index: usize, count:
     let size = u64::from(access.size) / count as u64;
     let start = access.addresses.get(lane) + size * index as u64;
     start..start + size
-}
-
-impl<P: Program<W>, const W: usize> DataFlow for Grid<P, W> {
-    fn explain(&mut self, lanes: u64) -> Vec<Assignment> {
-        let Some((block, warp, path)) = self.issue() else { return Vec::new() };
-        let program = self.program.clone();
-        let frame = path.frame;
-        let meaning = &program.meanings().instructions[path.pc as usize];
-        let registers =
-            &block.warps[warp.thread as usize / W].stacks.registers[frame.register_row as usize..];
-        let rows = |input: &Input| match *input {
-            Input::Register(row, count) => registers[row as usize..][..count as usize].to_vec(),
-            Input::Mask(row) => registers[row as usize..][..2].to_vec(),
-            Input::Constant(_) => Vec::new(),
-        };
-        let inputs = meaning.inputs.iter().map(rows).collect();
-        let before =
-            (meaning.strong && !matches!(meaning.role, Role::Load | Role::Store)).then(|| self.clone());
-        self.effects.observe();
-        self.effects.links.lanes = lanes;
-        let assignments = match self.advance(1, &Filter::new(std::iter::empty())) {
-            Ok(()) => Executed { grid: self, before, meaning, warp, frame, inputs }.assignments(lanes),
-            Err(_) => Vec::new(),
-        };
-        self.effects.links = Links::default();
-        assignments
-    }
-
-    fn home(&self, block: u64, address: DeviceAddr) -> Home {
-        let offset = u64::from(address.0 as u32);
-        let thread = |bytes: u64| Home::Thread(LaneId { block, thread: (offset / bytes) as u32 });
-        match window::of(address.0) {
-            window::LOCAL => thread(LOCAL_BYTES.into()),
-            window::REGISTERS => thread(REGISTER_BYTES),
-            window::SHARED => Home::Block,
-            window::CALLS => Home::Builtin,
-            window::ARGUMENTS => Home::Argument(offset as usize),
-            _ => Home::Global,
-        }
-    }
-
-    fn address_operand(&self, lane: LaneId) -> Option<Range<DeviceAddr>> {
-        let paths = &self.block(lane.block)?.warps.get(lane.thread as usize / W)?.paths;
-        let path = paths.iter().find(|path| first(path.lanes >> (lane.thread as usize % W)) == 0)?;
-        let meanings = &self.program.meanings().instructions;
-        let row = meanings[path.pc as usize].address?;
-        // The instructions that assign the register tell its width.
-        let code = self.program.code().function_at(path.pc).code.clone();
-        let mut results = code.flat_map(|pc| &meanings[pc as usize].results);
-        let Range { start, end } = rows(lane.thread, path.frame, *results.find(|it| it.0 == row)?);
-        Some(DeviceAddr(start)..DeviceAddr(end))
-    }
 }
