@@ -12,9 +12,9 @@ pub struct DeviceOptions {
     /// Where kernels run
     #[arg(long, value_enum, default_value_t = DeviceChoice::Auto)]
     device: DeviceChoice,
-    /// How many GPUs the software device poses as
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=16))]
-    devices: u32,
+    /// How many GPUs the software device poses as [default: one for each rank that a launcher starts here, or else 1]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=16))]
+    devices: Option<u32>,
     /// The compute capability that the software device poses as, such as 9.0 [default: what the program was built for]
     #[arg(long, value_name = "MAJOR.MINOR", value_parser = compute_capability)]
     compute_capability: Option<u32>,
@@ -71,7 +71,7 @@ impl DeviceOptions {
         let device = plugin::Options {
             backend: self.device.into(),
             snapshots,
-            devices: self.devices,
+            devices: self.devices.unwrap_or(0),
             compute_capability: self.compute_capability,
             chaos,
         };

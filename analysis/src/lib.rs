@@ -5,6 +5,7 @@ pub mod diff;
 mod extract;
 mod fidelity;
 mod history;
+pub mod job;
 mod log;
 mod memory;
 mod modules;

@@ -12,6 +12,9 @@ pub struct Finding {
     pub message: String,
     /// For the debugger's `goto`. In a launch, it selects the thread too.
     pub position: String,
+    /// The trace that `position` is in, where several are checked or it is about several ranks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trace: Option<String>,
     /// The faulting lines, each followed by the user's line if it is a toolkit's.
     pub sites: Vec<Site>,
     pub launch: Option<u64>,

@@ -16,6 +16,7 @@ mod finding;
 mod frames;
 mod freed_parts;
 mod host;
+mod job;
 mod launch;
 mod leaks;
 mod loans;
@@ -45,6 +46,7 @@ use std::sync::Arc;
 
 pub use error::Error;
 pub use finding::{Finding, Frame, Note, Site};
+pub use job::JobCheck;
 pub use options::Options;
 pub use report::{Report, Unchecked};
 use rewarp_analysis::{DeviceLog, Unfinished};

@@ -141,6 +141,7 @@ impl<'a> Pass<'a> {
             | Action::Keyframe { .. }
             | Action::Handed { .. }
             | Action::Overdue(_)
+            | Action::Exchanged(_)
             | Action::Configured(_)
             | Action::Finished(_)
             | Action::Abandoned { .. }

@@ -205,6 +205,7 @@ impl<'a, 's> Resolver<'a, 's> {
             kind: draft.kind,
             message: draft.message.clone(),
             position: notes[0].position.clone(),
+            trace: None,
             sites,
             launch: draft.launch.map(|launch| launch.0),
             kernel,

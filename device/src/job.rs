@@ -4,6 +4,8 @@ use rewarp_api::plugin::{Callback, KernelJob};
 use rewarp_schema::DeviceAddr;
 use rewarp_schema::device::Region;
 
+use crate::peers::Exchange;
+
 #[derive(Clone, Debug)]
 pub enum Job {
     Marker,
@@ -25,6 +27,8 @@ pub enum Job {
         pattern: Vec<u8>,
     },
     Kernel(KernelJob),
+    /// Stays incomplete until other ranks have done their part.
+    Exchange(Exchange),
     /// The place in a stream from which the buffer that starts here may be used.
     Allocate(DeviceAddr),
     Free(DeviceAddr),

@@ -8,7 +8,7 @@
 
 use std::time::{Duration, Instant};
 
-use rewarp_api::plugin::{Callback, Fatal, Host, KernelJob};
+use rewarp_api::plugin::{Callback, DeviceControl, Fatal, Host, KernelJob};
 use rewarp_api::{DeviceMemory, PAGE_SIZE};
 use rewarp_schema::OperationId;
 
@@ -93,7 +93,7 @@ impl Device {
         let Some(&Postponed { ended, took }) = self.queue.postponed.get(&id) else { return Ok(()) };
         let is_blocked = self.is_blocked();
         // One of the two threads is the callback thread.
-        let is_last_try = is_blocked && self.queue.callbacks.is_empty() && thread_count(host) <= 2;
+        let is_last_try = is_blocked && !self.has_callbacks() && thread_count(host) <= 2;
         let share = if is_blocked { took / SHARE_WHILE_BLOCKED } else { took };
         if !is_last_try && ended.elapsed() < share {
             std::thread::sleep(REST);

@@ -47,6 +47,7 @@ pub(super) struct Queue {
     pub blocking: Vec<OperationId>,
     pub times: HashMap<OperationId, Span>,
     pub values: crate::values::Values,
+    pub exchanges: crate::exchange::Exchanges,
 }
 
 impl Device {
@@ -61,9 +62,14 @@ impl Device {
         if let (Job::Kernel(job), Some(_)) = (&mut job, self.idle_function) {
             job.patience = Some(FIRST_PATIENCE);
         }
+        let id = OperationId(self.queue.next);
+        self.queue.next += 1;
+        // Other ranks wait for it, so `--chaos` must not hold it back.
+        let is_awaited = matches!(job, Job::Exchange(_));
+        if let Job::Exchange(exchange) = &mut job {
+            self.submit_exchange(host, id, exchange)?;
+        }
         let queue = &mut self.queue;
-        let id = OperationId(queue.next);
-        queue.next += 1;
         after.sort();
         after.dedup();
         let mut unmet = usize::from(matches!(job, Job::Gate));
@@ -87,7 +93,11 @@ impl Device {
             waiting_since: None,
         };
         queue.pending.insert(id, pending);
-        if self.options.chaos.is_none() || !queue.postponed.is_empty() || self.flight.is_overdue() {
+        if self.options.chaos.is_none()
+            || is_awaited
+            || !queue.postponed.is_empty()
+            || self.flight.is_overdue()
+        {
             self.demand(host, &[id])?;
         }
         self.throttle(host)?;
@@ -135,6 +145,8 @@ impl Device {
                 self.flight.held.push(id);
             } else if let Job::Callback(callback) = job {
                 self.queue.callbacks.push_back((id, callback));
+            } else if let (Job::Exchange(exchange), None) = (&job, self.fault) {
+                self.begin_exchange(host, id, exchange.clone())?;
             } else {
                 self.begin(host, &turn, job)?;
             }

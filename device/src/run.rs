@@ -56,7 +56,7 @@ impl Device {
     pub(super) fn needs_results(&self, job: &Job) -> bool {
         match job {
             Job::Marker | Job::Gate | Job::Allocate(_) => false,
-            Job::Callback(_) | Job::Free(_) => true,
+            Job::Callback(_) | Job::Free(_) | Job::Exchange(_) => true,
             Job::Copy { from, to } => {
                 let is_within = self.is_own(from) && self.is_own(to);
                 !is_within && !self.is_small_upload(from, to)
@@ -74,7 +74,9 @@ impl Device {
                 Ok(Done::new(Work::Free(start), None))
             }
             _ if self.fault.is_some() => Ok(Done::new(Work::Marker, None)),
-            Job::Marker | Job::Gate | Job::Callback(_) => self.mark(host, turn, Work::Marker),
+            Job::Marker | Job::Gate | Job::Callback(_) | Job::Exchange(_) => {
+                self.mark(host, turn, Work::Marker)
+            }
             Job::Allocate(start) => self.mark(host, turn, Work::Allocate(start)),
             Job::Copy { from, to } => self.copy(host, turn, from, to),
             Job::Upload { from, to, bytes } => self.upload(host, turn, from, to, bytes),

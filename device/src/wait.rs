@@ -6,6 +6,7 @@ use rewarp_schema::device::{Action, Span, Work};
 use rewarp_schema::{DeviceAddr, OperationId};
 
 use crate::Device;
+use crate::exchange::ARRIVAL;
 use crate::journal::log;
 use crate::overdue::WATCH;
 use crate::run::Done;
@@ -41,6 +42,7 @@ impl Device {
 
     fn conclude_wait(&mut self, host: &mut dyn Host, operations: &[OperationId]) -> Result<bool, Fatal> {
         self.look_at_values(host)?;
+        self.take_arrivals(host)?;
         self.pump(host)?;
         let is_complete = operations.iter().all(|&id| self.is_complete(id));
         if is_complete && !operations.is_empty() {
@@ -73,16 +75,18 @@ impl DeviceControl for Device {
     }
 
     fn has_callbacks(&self) -> bool {
-        !self.queue.callbacks.is_empty()
+        !self.queue.callbacks.is_empty() || self.queue.exchanges.is_waiting()
     }
 
     fn take_callback(&mut self) -> Option<(OperationId, Callback)> {
-        self.queue.callbacks.pop_front()
+        self.arrival_callback().or_else(|| self.queue.callbacks.pop_front())
     }
 
     fn callback_returned(&mut self, host: &mut dyn Host, id: OperationId) -> Result<(), Fatal> {
         if id == WATCH {
             self.watch(host)?;
+        } else if id == ARRIVAL {
+            self.take_arrivals(host)?;
         } else if id == LOOK {
             self.watch_values(host)?;
         } else if self.queue.postponed.contains_key(&id) {

@@ -129,6 +129,8 @@ impl Runtimes {
                 callback.arguments,
                 Purpose::Callback { plugin, operation },
             )?;
+        } else if self.devices().any(|(_, device)| device.has_callbacks()) {
+            return Ok(TrapOutcome::Blocked);
         } else {
             self.detours.worker_runs = false;
             caller.emulate_return(0)?;

@@ -39,7 +39,8 @@ pub struct Catalog {
     pub libraries: Vec<Library>,
     /// In the order of their ids.
     entries: Vec<Entry>,
-    ids: HashMap<Box<[u8]>, TrapId>,
+    /// Two vendors' libraries may have functions of the same name.
+    ids: HashMap<Box<[u8]>, Vec<TrapId>>,
     /// The few functions that have C++ names.
     pub mangled: Vec<&'static str>,
 }
@@ -78,7 +79,7 @@ impl Catalog {
     fn add(&mut self, plugin: PluginIndex, library: Library, handling: Handling) {
         for (function, name) in library.functions.iter().enumerate() {
             let id = TrapId(FIRST_FUNCTION + self.entries.len() as u32);
-            self.ids.insert(name.as_bytes().into(), id);
+            self.ids.entry(name.as_bytes().into()).or_default().push(id);
             self.entries.push(Entry { plugin, library: self.libraries.len(), function, handling });
         }
         self.libraries.push(library);
@@ -89,7 +90,11 @@ impl Catalog {
     }
 
     pub fn id(&self, name: &[u8]) -> Option<TrapId> {
-        self.ids.get(name).copied()
+        self.ids.get(name)?.last().copied()
+    }
+
+    pub fn id_in(&self, library: usize, name: &[u8]) -> Option<TrapId> {
+        self.ids.get(name)?.iter().copied().find(|&id| self.library(id) == Some(library))
     }
 
     fn entry(&self, id: TrapId) -> Option<Entry> {
@@ -108,13 +113,15 @@ impl Catalog {
 
     pub fn stand_ins(&self) -> object::write::Result<Vec<StandIn>> {
         let mut all = Vec::new();
-        for library in &self.libraries {
+        for (index, library) in self.libraries.iter().enumerate() {
             for (place, &soname) in library.stand_ins.iter().enumerate() {
                 let mut functions = Vec::new();
                 for name in &library.functions {
                     let export = (library.export)(soname, name);
-                    if export != Export::Absent {
-                        functions.push(stand_in::Function { name, id: self.ids[name.as_bytes()], export });
+                    if export != Export::Absent
+                        && let Some(id) = self.id_in(index, name.as_bytes())
+                    {
+                        functions.push(stand_in::Function { name, id, export });
                     }
                 }
                 let aliases = if place == 0 { library.aliases } else { &[] };

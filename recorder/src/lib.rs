@@ -14,6 +14,7 @@ mod shortcut;
 mod stand_in;
 mod stripped;
 mod symbols;
+mod transports;
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -44,6 +45,7 @@ fn prepare(command: &mut Command) -> rewarp_host::Result<Catalog> {
         .stand_ins()
         .map_err(|error| Error::system("make the stand-in libraries", std::io::Error::other(error)))?;
     prepend_library_path(&mut command.env, &library_folder::provide(&libraries)?);
+    transports::prefer_sockets(&mut command.env);
     for plugin in catalog.plugins {
         for (name, value) in plugin.variables(&command.env) {
             command.env.retain(|(other, _)| other != name);

@@ -1,6 +1,6 @@
 //! Finds, in a mapped file, the functions of GPU runtimes and the few of libc that the recorder calls.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 
 use object::elf::{self, FileHeader64};
@@ -47,11 +47,15 @@ fn try_inspect(data: Data, catalog: &Catalog) -> object::Result<Findings> {
 
     let mut findings = Findings::default();
     let mut holds_a_library = false;
-    for (index, library) in catalog.libraries.iter().enumerate() {
+    // Of two libraries with the same functions, the later has all the markers of the earlier, and more.
+    let mut taken = HashSet::new();
+    for (index, library) in catalog.libraries.iter().enumerate().rev() {
         if library.markers.iter().all(|marker| offset_of(marker).is_some()) {
             holds_a_library |= !library.markers.is_empty();
             for (name, offsets) in &symbols {
-                if let Some(id) = catalog.id(name).filter(|&id| catalog.library(id) == Some(index)) {
+                if let Some(id) = catalog.id_in(index, name)
+                    && taken.insert(name)
+                {
                     findings.traps.extend(offsets.iter().map(|&offset| (id, offset)));
                 }
             }

@@ -29,6 +29,7 @@ pub use writer::TraceWriter;
 #[rustfmt::skip]
 #[allow(warnings, clippy::all, clippy::undocumented_unsafe_blocks)]
 mod generated {
+    pub mod collective_capnp;
     pub mod common_capnp;
     pub mod device_capnp;
     pub mod host_capnp;

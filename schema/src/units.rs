@@ -45,6 +45,8 @@ units! {
     StreamId(u64) = "{}";
     /// A piece of device work, numbered within its process in the order of submission.
     OperationId(u64) = "{}";
+    /// A group of ranks. It is the same in all their traces.
+    CommunicatorId(u64) = "{:016x}";
     /// A process id, as recorded.
     Pid(i32) = "{}";
     /// A host thread id, as recorded.

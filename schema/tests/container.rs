@@ -83,6 +83,7 @@ fn records(blob: &Blob) -> Vec<DeviceRecord> {
         })
     });
     let variables = vec![("v".into(), DeviceAddr(8))];
+    let exchanged = |stage| Action::Exchanged(Exchanged { operation: id, time: 9, stage });
     let others = [
         Action::Started(DeviceInfo { runtime: "a".into(), backend: "b".into(), name: "c".into() }),
         Action::Loaded(ModuleRecord {
@@ -100,6 +101,23 @@ fn records(blob: &Blob) -> Vec<DeviceRecord> {
         Action::Keyframe { changes: changes.clone(), is_last: true },
         Action::Handed { bytes: ranges.clone(), digest },
         Action::Overdue(vec![id]),
+        exchanged(ExchangeStage::Submitted(Collective {
+            communicator: CommunicatorId(1),
+            seat: Seat { rank: 2, size: 7 },
+            sequence: 3,
+            function: "reduce".into(),
+            called: EventIndex(4),
+            signature: Signature {
+                pattern: Pattern::Reduce,
+                count: 5,
+                datatype: Datatype::Bf16,
+                reduction: Reduction::Average,
+                peer: 6,
+            },
+        })),
+        exchanged(ExchangeStage::Began),
+        exchanged(ExchangeStage::Arrived),
+        exchanged(ExchangeStage::Failed("why".into())),
         Action::Configured(vec![4, 5]),
         Action::Annotated(Annotation {
             stage: Stage::End,

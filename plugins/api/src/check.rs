@@ -47,6 +47,7 @@ kinds! {
     Assert = "assert",
     Hang = "hang",
     ApiError = "api-error",
+    Collective = "collective",
     Leak = "leak",
     Nondeterministic = "nondeterministic",
 }

@@ -18,6 +18,9 @@ use crate::vendor;
 /// The primary context of device 0. Those of the others follow.
 const PRIMARY_CONTEXTS: u64 = 0x1ffd_0000_0000;
 
+/// The software device poses as no more.
+const MOST_DEVICES: u32 = 16;
+
 pub struct Cx<'a, 'b> {
     pub call: &'a mut Call<'b>,
     pub state: &'a mut State,
@@ -108,9 +111,11 @@ impl Cx<'_, '_> {
     }
 
     pub fn software_machines(&self) -> Vec<Machine> {
-        (0..self.state.options.devices.max(1))
-            .map(|ordinal| (self.state.dialect.software)(self, ordinal))
-            .collect()
+        let count = match self.state.options.devices {
+            0 => self.launcher().local_ranks().unwrap_or(1).clamp(1, MOST_DEVICES),
+            chosen => chosen,
+        };
+        (0..count).map(|ordinal| (self.state.dialect.software)(self, ordinal)).collect()
     }
 
     fn start(&mut self) -> Result<(), Fatal> {

@@ -5,7 +5,7 @@ use rewarp_api::plugin::{BadPointer, Call, Host, Library};
 use rewarp_api::texture::Texture;
 use rewarp_schema::DeviceAddr;
 
-use crate::calls::Row;
+use crate::calls::{Row, nccl};
 use crate::code::Image;
 use crate::context::Cx;
 use crate::error::{Code, Named};
@@ -22,6 +22,7 @@ pub struct Dialect {
     pub libraries: fn() -> Vec<Library>,
     /// The program's own functions whose calls are seen.
     pub observed: &'static [&'static str],
+    pub collectives: &'static nccl::Flavour,
     /// The driver API has error codes of its own, needs a context, and sets no last error.
     pub separate_driver: bool,
     /// A copy fails if its direction does not fit its pointers.
@@ -106,12 +107,14 @@ pub static CUDA: Dialect = Dialect {
             crate::names::driver(),
             crate::management::library(),
             crate::nvtx::library(),
+            nccl::NCCL.library(),
         ]
         .into_iter()
         .chain(rewarp_cuda_libraries::libraries())
         .collect()
     },
     observed: rewarp_cuda_libraries::OBSERVED,
+    collectives: &nccl::NCCL,
     separate_driver: true,
     checks_direction: true,
     keeps_errors_from: 0,

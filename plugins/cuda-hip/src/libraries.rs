@@ -35,7 +35,7 @@ pub struct State {
     modules: HashMap<String, ModuleId>,
 }
 
-fn is_stand_in(library: &Path) -> bool {
+pub fn is_stand_in(library: &Path) -> bool {
     library
         .parent()
         .and_then(Path::file_name)

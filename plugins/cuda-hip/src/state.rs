@@ -40,6 +40,7 @@ pub struct State {
     pub hints: HashMap<u64, HashMap<u32, [u64; 8]>>,
     pub memory: Memory,
     pub pools: Pools,
+    pub nccl: crate::calls::nccl::State,
     pub mappings: Mappings,
     pub streams: Streams,
     pub events: HashMap<u64, Event>,
@@ -89,6 +90,7 @@ impl State {
             settings: Vec::new(),
             hints: HashMap::new(),
             pools: Pools::default(),
+            nccl: Default::default(),
             mappings: Mappings::default(),
             management: Management::default(),
             environment: Environment::new(),
@@ -171,6 +173,9 @@ impl Session for State {
         };
         if crate::nvtx::is_own(symbol) {
             return cx.call_nvtx(symbol);
+        }
+        if crate::calls::nccl::is_function(symbol) {
+            return cx.call_nccl(symbol);
         }
         if function.row.is_none() && rewarp_cuda_libraries::is_function(symbol) {
             return cx.call_library(symbol);

@@ -34,6 +34,7 @@ pub use compiler::variables;
 pub use error::{Error, Status};
 pub use forward::{Forwarder, Real, sonames};
 pub use library::{failure, is_function, libraries, role};
-pub use module::LibraryCalls;
+pub use module::{LibraryCalls, Routine, Scrutiny, one_step};
+pub use row::Work;
 pub use session::{Copy, Libraries, OBSERVED, Runtime};
 pub use tensors::Tensors;

@@ -41,37 +41,85 @@ impl Isa for LibraryCalls {
         let unknown =
             || IsaError::Unsupported(format!("this release of rewarp lacks the function {symbol:?}"));
         let function = library::function(&symbol).ok_or_else(unknown)?;
-        let words = (0..function.row.parameters.len()).map(|index| index * size_of::<u64>());
-        let kernel = Kernel {
-            name: symbol.to_string(),
-            entry: base,
-            parameters: words.map(|start| start..start + size_of::<u64>()).collect(),
-            shared_parameters: Vec::new(),
-            static_shared_bytes: 0,
-            max_threads_per_block: None,
-        };
-        Ok(Arc::new(Code { function, name: library::source_name(&symbol), kernel }))
+        Ok(one_step(&symbol, function.row.parameters.len(), base, Box::new(function)))
     }
 }
 
+/// Which checks suit a call, beyond those of its addresses.
+#[derive(Clone, Copy)]
+pub struct Scrutiny {
+    pub needs_written_inputs: bool,
+    /// Its results come of its operands alone, so any new NaN among them is its own.
+    pub makes_results: bool,
+}
+
+/// What a launch of one step does. Its arguments may come from a trace, and `None` says that they are malformed.
+pub trait Routine: Send + Sync {
+    fn work(&self, launch: &Launch) -> Option<Work>;
+
+    /// By name.
+    fn arguments(&self, launch: &Launch) -> Option<String>;
+
+    fn scrutiny(&self, _launch: &Launch) -> Scrutiny {
+        Scrutiny { needs_written_inputs: true, makes_results: true }
+    }
+}
+
+impl Function {
+    fn context(self, launch: &Launch) -> Option<Cx<'static>> {
+        let record = Record::from_bytes(&launch.arguments, self.row.parameters.len())?;
+        Some(Cx::new(self, record, None))
+    }
+}
+
+impl Routine for Function {
+    fn work(&self, launch: &Launch) -> Option<Work> {
+        match (self.row.run)(&mut self.context(launch)?) {
+            Ok(Outcome::Work(work)) => Some(work),
+            _ => None,
+        }
+    }
+
+    fn arguments(&self, launch: &Launch) -> Option<String> {
+        let mut cx = self.context(launch)?;
+        cx.shown = Some(Vec::new());
+        (self.row.run)(&mut cx).ok()?;
+        let arguments = self.row.parameters.iter().zip(cx.shown?).filter(|(_, text)| !text.is_empty());
+        Some(arguments.map(|((name, _), text)| format!("{name}={text}")).collect::<Vec<_>>().join(", "))
+    }
+}
+
+/// A module whose one kernel has so many `parameters` of one word each.
+pub fn one_step(
+    symbol: &str,
+    parameters: usize,
+    base: CodeAddr,
+    routine: Box<dyn Routine>,
+) -> Arc<dyn Module> {
+    let words = (0..parameters).map(|index| index * size_of::<u64>());
+    let kernel = Kernel {
+        name: symbol.to_string(),
+        entry: base,
+        parameters: words.map(|start| start..start + size_of::<u64>()).collect(),
+        shared_parameters: Vec::new(),
+        static_shared_bytes: 0,
+        max_threads_per_block: None,
+    };
+    Arc::new(Code { routine, name: library::source_name(symbol), kernel })
+}
+
 pub struct Code {
-    function: Function,
+    routine: Box<dyn Routine>,
     /// For people.
     pub name: String,
     pub kernel: Kernel,
 }
 
 impl Code {
-    fn context(&self, launch: &Launch) -> Option<Cx<'static>> {
-        let record = Record::from_bytes(&launch.arguments, self.function.row.parameters.len())?;
-        Some(Cx::new(self.function, record, None))
-    }
-
     fn plan(&self, launch: &Launch) -> Result<Work, IsaError> {
-        match self.context(launch).map(|mut cx| (self.function.row.run)(&mut cx)) {
-            Some(Ok(Outcome::Work(work))) => Ok(work),
-            _ => Err(IsaError::Malformed(format!("its arguments are not those of a call to {}", self.name))),
-        }
+        let malformed =
+            || IsaError::Malformed(format!("its arguments are not those of a call to {}", self.name));
+        self.routine.work(launch).ok_or_else(malformed)
     }
 }
 
@@ -122,10 +170,13 @@ impl Module for Code {
             return Ok(checked);
         }
         checked.mistakes = run.overruns(request.confines);
-        if checked.mistakes.is_empty() {
+        let scrutiny = self.routine.scrutiny(launch);
+        if checked.mistakes.is_empty() && scrutiny.needs_written_inputs {
             checked.mistakes = run.unwritten_inputs(request.known);
         }
-        checked.mistakes.extend(run.new_nan(request.known));
+        if scrutiny.makes_results {
+            checked.mistakes.extend(run.new_nan(request.known));
+        }
         run.learn(request.known);
         for used in after.uses() {
             if used.writes {
@@ -169,11 +220,6 @@ impl Module for Code {
     }
 
     fn library_arguments(&self, launch: &Launch) -> Option<String> {
-        let mut cx = self.context(launch)?;
-        cx.shown = Some(Vec::new());
-        (self.function.row.run)(&mut cx).ok()?;
-        let arguments =
-            self.function.row.parameters.iter().zip(cx.shown?).filter(|(_, text)| !text.is_empty());
-        Some(arguments.map(|((name, _), text)| format!("{name}={text}")).collect::<Vec<_>>().join(", "))
+        self.routine.arguments(launch)
     }
 }

@@ -3,8 +3,13 @@
 use rewarp_api::isa::Isa;
 use rewarp_api::plugin::Plugin;
 
-static ISAS: &[&dyn Isa] =
-    &[&rewarp_ptx::Ptx, &rewarp_amdgcn::Amdgcn, &rewarp_cuda_libraries::LibraryCalls, &rewarp_mock::Beads];
+static ISAS: &[&dyn Isa] = &[
+    &rewarp_ptx::Ptx,
+    &rewarp_amdgcn::Amdgcn,
+    &rewarp_cuda_libraries::LibraryCalls,
+    &rewarp_collectives::Deliveries,
+    &rewarp_mock::Beads,
+];
 
 static PLUGINS: &[&dyn Plugin] = &[
     &rewarp_cuda_hip::Runtime::cuda(&rewarp_ptx::Ptx),

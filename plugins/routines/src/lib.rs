@@ -9,6 +9,7 @@
 pub mod blas;
 pub mod check;
 mod element;
+mod elementwise;
 pub mod fourier;
 pub mod lapack;
 mod matrix;

@@ -1,5 +1,6 @@
 //! Loads and stores operands, and notes which bytes that touches.
 
+mod raw;
 mod runs;
 
 use std::ops::Range;

@@ -54,6 +54,7 @@ impl Message for DeviceRecord {
                 digest.write(to.init_digest());
             }
             Action::Overdue(ids) => write_ids(ids, to.init_overdue(ids.len() as u32)),
+            Action::Exchanged(exchanged) => exchanged.write(to.init_exchanged()),
             Action::Configured(setting) => to.set_configured(setting),
             Action::Finished(work) => write_list!(to.init_finished, work),
             Action::Abandoned { launches, ending } => {
@@ -114,6 +115,7 @@ impl Message for DeviceRecord {
                 digest: Digest::read(from.get_digest()?),
             },
             record::Overdue(from) => Action::Overdue(from?.iter().map(OperationId).collect()),
+            record::Exchanged(from) => Action::Exchanged(Exchanged::read(from?)?),
             record::Configured(setting) => Action::Configured(setting?.to_vec()),
             record::Finished(from) => Action::Finished(from?.iter().map(Finished::read).collect()),
             record::Abandoned(from) => Action::Abandoned {

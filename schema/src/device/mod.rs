@@ -1,6 +1,8 @@
 //! Device records: what happened on the device, and the order that the program asked for.
 
 mod annotation;
+mod collective;
+mod collective_encoding;
 mod encoding;
 mod recipe;
 mod recipe_encoding;
@@ -9,6 +11,9 @@ use std::ops::Range;
 
 pub use annotation::{Annotation, Stage};
 use borsh::{BorshDeserialize, BorshSerialize};
+pub use collective::{
+    Channel, Collective, Datatype, ExchangeStage, Exchanged, Pattern, Reduction, Seat, Signature,
+};
 pub use recipe::{Agreement, Digest, Ending, Finished, LaunchRecipe, LaunchResult, Recipe, Snapshot};
 
 use crate::{Blob, CodeAddr, DeviceAddr, Dim3, EventIndex, ModuleId, OperationId, Pid, Step, StreamId, Tid};
@@ -73,6 +78,7 @@ pub enum Action {
     Confined(Vec<Range<DeviceAddr>>),
     /// The program has named a moment, or a range of its run. This may come before the device has started.
     Annotated(Annotation),
+    Exchanged(Exchanged),
     Ran(Operation),
     /// The thread learned that these operations, and so all that they come after, are complete.
     Awaited(Vec<OperationId>),

@@ -34,6 +34,7 @@ pub trait DeviceControl {
         Ok(())
     }
 
+    /// Whether it has one now, or waits for something outside the program that will bring one.
     fn has_callbacks(&self) -> bool;
 
     /// The next function to call. Its operation is complete after [`DeviceControl::callback_returned`].

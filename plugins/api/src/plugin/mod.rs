@@ -47,7 +47,7 @@ pub enum Snapshots {
 pub struct Options {
     pub backend: Backend,
     pub snapshots: Snapshots,
-    /// How many devices the software device poses as. Zero means one.
+    /// How many devices the software device poses as. Zero leaves that to the plugin.
     pub devices: u32,
     /// What it poses as where an API has compute capabilities: 90 for 9.0. By default the program's code decides.
     pub compute_capability: Option<u32>,

@@ -39,6 +39,7 @@ mod limits;
 mod mappings;
 mod memory;
 mod modules;
+pub mod nccl;
 mod objects;
 mod order;
 mod peers;

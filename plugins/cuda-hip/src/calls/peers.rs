@@ -79,7 +79,7 @@ impl Cx<'_, '_> {
     }
 
     /// Neighbouring allocations share a range.
-    fn out_of_reach(&self, ordinal: usize) -> Vec<Range<DeviceAddr>> {
+    pub fn out_of_reach(&self, ordinal: usize) -> Vec<Range<DeviceAddr>> {
         let Some(device) = &self.state.device else { return Vec::new() };
         let variables = self.variable_owners();
         let is_foreign = |start: DeviceAddr| match self.state.memory.owned.get(&start.0) {

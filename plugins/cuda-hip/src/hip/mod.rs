@@ -11,6 +11,7 @@ mod references;
 pub mod rtc;
 mod structures;
 
+use crate::calls::nccl::RCCL;
 use crate::dialect::{Dialect, Texturing};
 use crate::error::Named;
 
@@ -19,8 +20,9 @@ pub static HIP: Dialect = Dialect {
     runtime: "HIP",
     maker: "AMD",
     gpu: "AMD GPU",
-    libraries: || vec![names::library(), crate::management::tools::hsa_library()],
+    libraries: || vec![names::library(), crate::management::tools::hsa_library(), RCCL.library()],
     observed: &[],
+    collectives: &RCCL,
     separate_driver: false,
     checks_direction: false,
     keeps_errors_from: 7,

@@ -1,0 +1,118 @@
+//! Finds the lines of a job's calls, by replaying the ranks that a finding names.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use rewarp_analysis::job::{CallIndex, Job, ProcessIndex};
+use rewarp_analysis::{DeviceLog, LogError};
+use rewarp_schema::{EventIndex, Trace};
+
+use crate::Error;
+use crate::backtrace::{Replay, Stopped};
+use crate::finding::{Frame, Note, Site};
+
+/// A skipped call is looked for among so many before the one at which it shows.
+const LOOKBACK: i64 = 128;
+
+/// A few words on a call of one process.
+pub struct Remark {
+    pub process: ProcessIndex,
+    pub event: EventIndex,
+    pub text: String,
+}
+
+pub struct Lines<'a> {
+    job: &'a Job,
+    paths: &'a [PathBuf],
+    frames: HashMap<(ProcessIndex, EventIndex), Vec<Frame>>,
+}
+
+impl<'a> Lines<'a> {
+    pub fn new(job: &'a Job, paths: &'a [PathBuf]) -> Self {
+        Self { job, paths, frames: HashMap::new() }
+    }
+
+    fn replay(&mut self, index: ProcessIndex, events: BTreeSet<EventIndex>) -> Result<(), Error> {
+        let process = &self.job.processes[index];
+        let trace = Trace::open(&self.paths[process.trace]).map_err(LogError::from)?;
+        let log = DeviceLog::open(Arc::new(trace), Some(process.pid))?;
+        let mut host = Replay::start(&log)?;
+        for event in events {
+            if host.go_to(event)? {
+                self.frames.insert((index, event), host.backtrace(Stopped::InCall));
+            }
+        }
+        Ok(())
+    }
+
+    fn find(&mut self, calls: impl Iterator<Item = (ProcessIndex, EventIndex)>) {
+        let mut wanted: BTreeMap<ProcessIndex, BTreeSet<EventIndex>> = BTreeMap::new();
+        for (process, event) in calls.filter(|call| !self.frames.contains_key(call)) {
+            wanted.entry(process).or_default().insert(event);
+        }
+        for (process, events) in wanted {
+            if let Err(error) = self.replay(process, events) {
+                tracing::warn!(%error, "a finding lacks the lines of a rank");
+            }
+        }
+    }
+
+    /// Where to go for a process's positions.
+    fn whereabouts(&self, index: ProcessIndex) -> String {
+        let process = &self.job.processes[index];
+        let path = self.paths[process.trace].display();
+        if self.job.processes.iter().filter(|it| it.trace == process.trace).count() > 1 {
+            format!("{path} --process {}", process.pid)
+        } else {
+            path.to_string()
+        }
+    }
+
+    pub fn notes(&mut self, remarks: &[Remark]) -> Vec<Note> {
+        self.find(remarks.iter().map(|it| (it.process, it.event)));
+        let note = |Remark { process, event, text }: &Remark| Note {
+            text: format!("in {}, {text}", self.whereabouts(*process)),
+            position: format!("E{event}"),
+            frames: self.frames.get(&(*process, *event)).cloned().unwrap_or_default(),
+            is_call: true,
+        };
+        remarks.iter().map(note).collect()
+    }
+
+    fn place_of(&self, call: CallIndex) -> (ProcessIndex, EventIndex) {
+        (self.job.calls[call].process, self.job.calls[call].collective.called)
+    }
+
+    fn users_lines(&self, call: CallIndex) -> Vec<&Site> {
+        let frames = self.frames.get(&self.place_of(call)).into_iter().flatten();
+        frames.filter(|frame| frame.is_users()).filter_map(|frame| frame.site.as_ref()).collect()
+    }
+
+    /// A rank that skips one of several equal calls falls out of step only later. If `skipper` has not made `shown`, this
+    /// is the first call of that rank from which on the skipper's lines are one call ahead, and differ.
+    pub fn first_skipped(&mut self, shown: CallIndex, skipper: u32) -> CallIndex {
+        let job = self.job;
+        let call = &job.calls[shown];
+        let earlier = |rank| {
+            Vec::from_iter((1..=LOOKBACK).map_while(|back| job.neighbour(&call.collective, rank, -back)))
+        };
+        let own = earlier(call.rank());
+        let theirs = earlier(skipper);
+        let places = Vec::from_iter(own.iter().chain(&theirs).chain([&shown]).map(|&it| self.place_of(it)));
+        self.find(places.into_iter());
+
+        let mut skipped = shown;
+        let mut later = shown;
+        for (own, theirs) in own.into_iter().zip(theirs) {
+            if self.users_lines(theirs) != self.users_lines(later) {
+                break;
+            }
+            if self.users_lines(theirs) != self.users_lines(own) {
+                skipped = own;
+            }
+            later = own;
+        }
+        skipped
+    }
+}

@@ -1,0 +1,105 @@
+//! Checks a job: each trace alone, and then the collectives of all its ranks against each other.
+
+mod lines;
+mod merge;
+mod wording;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use lines::Lines;
+use rewarp_analysis::job::{Cause, Fault, Job};
+use rewarp_api::check::{Circumstances, Kind};
+use rewarp_schema::{Outcome, Trace};
+
+use crate::finding::{Finding, Identity};
+use crate::suppressions::{Candidate, Tally};
+use crate::{Error, Options, Report, python};
+
+/// The traces are opened one at a time, so there may be very many.
+#[derive(Default)]
+pub struct JobCheck {
+    job: Job,
+    paths: Vec<PathBuf>,
+    /// By trace: whether its program ended by itself, and well.
+    has_succeeded: Vec<bool>,
+    reports: Vec<Report>,
+}
+
+impl JobCheck {
+    /// `report` is what [`crate::check`] has found in the trace alone.
+    pub fn add(&mut self, path: &Path, trace: &Arc<Trace>, report: Report) -> Result<(), Error> {
+        self.job.add(trace).map_err(rewarp_analysis::LogError::from)?;
+        self.paths.push(path.into());
+        self.has_succeeded.push(trace.outcome() == Some(&Outcome::Exited(0)));
+        self.reports.push(report);
+        Ok(())
+    }
+
+    /// A program may end without waiting for its last collective. One trace alone cannot tell that from a mistake.
+    fn is_certain(&self, fault: &Fault) -> bool {
+        let call = &self.job.calls[fault.calls[0]];
+        let has_succeeded = self.has_succeeded[self.job.processes[call.process].trace];
+        !matches!(fault.cause, Cause::Unanswered) || call.failure.is_some() || !has_succeeded
+    }
+
+    /// The findings about collectives.
+    pub fn across(&self, options: &Options) -> Report {
+        let mut report = Report::default();
+        let mut tally = Tally::new(&options.suppressions);
+        let mut lines = Lines::new(&self.job, &self.paths);
+        for faults in self.job.faults().into_iter().filter(|faults| self.is_certain(&faults[0])) {
+            if !options.wants_kind(Kind::Collective) || options.filters_launches() {
+                report.filtered += 1;
+                continue;
+            }
+            let finding = self.finding(&faults, &mut lines);
+            let candidate = Candidate {
+                kind: finding.kind,
+                circumstances: &Circumstances::default(),
+                notes: &finding.notes,
+                sites: &finding.sites,
+                kernel: None,
+            };
+            if tally.hide(&candidate, &Identity::Message(finding.kind, finding.message.clone())).is_none() {
+                report.findings.push(finding);
+            }
+        }
+        report.suppressed = tally.total();
+        report.suppressions = tally.finish();
+        report
+    }
+
+    fn finding(&self, faults: &[Fault], lines: &mut Lines<'_>) -> Finding {
+        let (message, remarks) = wording::tell(&self.job, faults, lines);
+        let mut notes = lines.notes(&remarks);
+        let mut sites = Vec::new();
+        for site in notes.iter().filter_map(|note| note.users_site()) {
+            if !sites.contains(site) {
+                sites.push(site.clone());
+            }
+        }
+        python::add_callers(&mut notes, &mut sites);
+        Finding {
+            kind: Kind::Collective,
+            message,
+            position: notes[0].position.clone(),
+            trace: Some(self.paths[self.job.processes[remarks[0].process].trace].display().to_string()),
+            sites,
+            launch: None,
+            kernel: None,
+            threads: None,
+            occurrences: 1,
+            notes,
+        }
+    }
+
+    pub fn finish(mut self, options: &Options) -> Report {
+        let mut whole = self.across(options);
+        let is_several = self.paths.len() > 1;
+        for (path, report) in self.paths.iter().zip(std::mem::take(&mut self.reports)) {
+            whole.absorb(report, if is_several { Some(path.display().to_string()) } else { None });
+        }
+        whole
+    }
+}

@@ -1,0 +1,103 @@
+//! What a plugin gives the device for an [exchange](crate::exchange) with other ranks.
+
+use std::fmt;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use borsh::{BorshDeserialize, BorshSerialize};
+use rewarp_api::plugin::KernelJob;
+use rewarp_schema::device::{Collective, Seat, Signature};
+use rewarp_schema::{DeviceAddr, OperationId};
+
+use crate::vendor::Remote;
+
+/// Why nothing arrives.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, BorshSerialize, BorshDeserialize)]
+pub enum Trouble {
+    #[error("the program aborted its communicator")]
+    Aborted,
+    #[error("rank {0} has ended, or has left the communicator")]
+    Gone(u32),
+    /// The ranks do not ask for the same.
+    #[error("{0}")]
+    Mismatch(String),
+    #[error("{0}")]
+    Network(String),
+    /// With the status that a vendor's library gave.
+    #[error("{message}")]
+    Library { status: u32, message: String },
+}
+
+pub type Arrival = Result<Vec<u8>, Trouble>;
+
+/// What one rank gives.
+#[derive(Default)]
+pub struct Contribution {
+    pub bytes: Vec<u8>,
+    /// One element, by which the others are to be multiplied.
+    pub factor: Option<Vec<u8>>,
+}
+
+/// The other ranks of a communicator. No method waits for them. `driver` is the vendor's, if the device is.
+pub trait Peers: Send {
+    /// Returns the call's sequence number.
+    fn submit(&mut self, id: OperationId, exchange: &Exchange) -> u64;
+
+    fn begin(&mut self, id: OperationId, call: &Collective, sent: Contribution, driver: Option<&mut Remote>);
+
+    /// What arrives has as many bytes as the call's signature says.
+    fn poll(&mut self, id: OperationId, call: &Collective, driver: Option<&mut Remote>) -> Option<Arrival>;
+}
+
+#[derive(Clone)]
+pub struct Exchange {
+    pub peers: Arc<Mutex<dyn Peers>>,
+    pub call: Collective,
+    /// How many calls to these peers are in its group. They are submitted one after another.
+    pub group_len: usize,
+    pub data: Data,
+}
+
+#[derive(Clone)]
+pub enum Data {
+    /// What arrives is for the peers alone.
+    Host(Vec<u8>),
+    Device(Box<Buffers>),
+}
+
+#[derive(Clone)]
+pub struct Buffers {
+    pub send: DeviceAddr,
+    pub receive: DeviceAddr,
+    pub factor: Option<Factor>,
+    /// Its arguments become a [`Delivery`].
+    pub launch: KernelJob,
+}
+
+#[derive(Clone)]
+pub enum Factor {
+    Value(Vec<u8>),
+    At(DeviceAddr),
+}
+
+/// The arguments of the launch that ends an exchange. The pointers come first, so they are aligned.
+#[derive(Clone, Copy, Debug, BorshSerialize, BorshDeserialize)]
+pub struct Delivery {
+    pub send: DeviceAddr,
+    pub receive: DeviceAddr,
+    /// Null if nothing has arrived.
+    pub inbox: DeviceAddr,
+    pub seat: Seat,
+    pub signature: Signature,
+}
+
+impl fmt::Debug for Exchange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.call.fmt(f)
+    }
+}
+
+impl Exchange {
+    pub(crate) fn peers(&self) -> MutexGuard<'_, dyn Peers + 'static> {
+        self.peers.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,79 @@
+//! The launch that ends an exchange. It reads what was sent, and copies what has arrived to the program's buffer.
+
+use std::sync::Arc;
+
+use rewarp_api::isa::{Isa, IsaError, Launch, Module, Variable};
+use rewarp_cuda_libraries::{Routine, Scrutiny, Work, one_step};
+use rewarp_device::peers::Delivery;
+use rewarp_routines::Buffer;
+use rewarp_schema::device::Reduction;
+use rewarp_schema::{CodeAddr, DeviceAddr};
+
+use crate::reduce::format_of;
+
+/// The words of a [`Delivery`] that are pointers.
+const POINTERS: usize = 3;
+
+/// The code of a module is the name of the function that the program called.
+pub struct Deliveries;
+
+impl Isa for Deliveries {
+    fn name(&self) -> &'static str {
+        "collective"
+    }
+
+    fn triple(&self) -> &'static str {
+        "aarch64-unknown-unknown"
+    }
+
+    fn load(
+        &self,
+        code: &[u8],
+        base: CodeAddr,
+        _: &mut dyn FnMut(&Variable) -> Result<DeviceAddr, IsaError>,
+    ) -> Result<Arc<dyn Module>, IsaError> {
+        Ok(one_step(&String::from_utf8_lossy(code), POINTERS, base, Box::new(Self)))
+    }
+}
+
+fn delivery_of(launch: &Launch) -> Option<Delivery> {
+    borsh::from_slice(&launch.arguments).ok()
+}
+
+impl Routine for Deliveries {
+    fn work(&self, launch: &Launch) -> Option<Work> {
+        let Delivery { send, receive, inbox, seat, signature } = delivery_of(launch)?;
+        let element = format_of(signature.datatype).real();
+        let sent = Buffer { name: "sendbuff", address: send, element }.array(signature.sent(seat) as usize);
+        let received =
+            Buffer { name: "recvbuff", address: receive, element }.array(signature.received(seat) as usize);
+        Some(Box::new(move |memory| {
+            memory.touch(&sent, false)?;
+            memory.touch(&received, true)?;
+            if inbox.0 == 0 {
+                Ok(())
+            } else {
+                memory.copy_unseen(inbox, receive, signature.received_bytes(seat))
+            }
+        }))
+    }
+
+    fn arguments(&self, launch: &Launch) -> Option<String> {
+        let Delivery { send, receive, seat, signature, .. } = delivery_of(launch)?;
+        let mut arguments = Vec::new();
+        if signature.sent(seat) > 0 {
+            arguments.push(format!("sendbuff={send}"));
+        }
+        if signature.received(seat) > 0 {
+            arguments.push(format!("recvbuff={receive}"));
+        }
+        arguments.push(format!("{signature}, comm=rank {} of {}", seat.rank, seat.size));
+        Some(arguments.join(", "))
+    }
+
+    /// A NaN that arrives was made elsewhere, and bytes that are only moved may be padding.
+    fn scrutiny(&self, launch: &Launch) -> Scrutiny {
+        let reduces = delivery_of(launch).is_some_and(|it| it.signature.reduction != Reduction::None);
+        Scrutiny { needs_written_inputs: reduces, makes_results: false }
+    }
+}
