@@ -11,7 +11,7 @@ use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use regex_lite::Regex;
 use rewarp_analysis::DeviceLog;
-use rewarp_checker::{Kind, Options, Suppressions};
+use rewarp_checker::{JobCheck, Kind, Options, Suppressions};
 use rewarp_schema::LaunchIndex;
 
 use crate::device::Recomputing;
@@ -20,7 +20,9 @@ use crate::status::{Judged, Leniency, Verdict};
 
 #[derive(clap::Args)]
 pub struct Args {
-    trace: PathBuf,
+    /// One trace, or those of the ranks of a job
+    #[arg(required = true)]
+    traces: Vec<PathBuf>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -66,11 +68,15 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let launches = args.launch.into_iter().map(LaunchIndex).collect();
     let options = Options { kinds: args.kind, also: args.also, kernel: args.kernel, launches, suppressions };
 
-    let trace = crate::input::open(&args.trace)?;
+    let mut job = JobCheck::default();
+    for path in &args.traces {
+    let trace = crate::input::open(path)?;
     let launch_count = DeviceLog::open_all(&trace)?.iter().map(|log| log.launches().len() as u64).sum();
     let bar = progress::bar("checking launches", launch_count);
     let report = rewarp_checker::check(&trace, &options, &mut || bar.inc(1))?;
-    drop(bar);
+    job.add(path, &trace, report)?;
+    }
+    let report = job.finish(&options);
 
     let verdict = Verdict::of(!report.findings.is_empty(), report.has_gaps());
     let mut out = io::stdout().lock();

@@ -117,6 +117,7 @@ impl Router {
             observer: None,
             stdout: Vec::new(),
             interruption: None,
+            results: Vec::new(),
         };
         let mut answer = process.killed.is_none();
         for (_, device) in process.runtimes.devices() {

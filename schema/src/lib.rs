@@ -15,6 +15,7 @@ mod references;
 mod segment;
 mod sink;
 mod standing;
+mod standing_exchanges;
 mod store;
 mod units;
 mod window;

@@ -60,12 +60,14 @@ impl Action {
             | Action::Freed(_)
             | Action::Handed { .. }
             | Action::Overdue(_)
+            | Action::Exchanged(_)
             | Action::Configured(_)
             | Action::Finished(_)
             | Action::Abandoned { .. }
             | Action::Unwritten(_)
             | Action::Borrowed(_)
             | Action::Confined(_)
+            | Action::Annotated(_)
             | Action::Awaited(_)
             | Action::Failed { .. }
             | Action::Called { .. } => Vec::new(),

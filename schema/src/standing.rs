@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::device::Action;
+use crate::standing_exchanges::Exchanges;
 use crate::{DeviceAddr, DeviceRecord, Pid};
 
 #[derive(Default)]
@@ -15,6 +16,7 @@ struct Device {
     /// Its start, its modules and its settings, in order.
     lasting: Vec<DeviceRecord>,
     allocations: BTreeMap<DeviceAddr, DeviceRecord>,
+    exchanges: Exchanges,
 }
 
 impl Standing {
@@ -31,6 +33,7 @@ impl Standing {
             }
             Action::Allocated { start, .. } => _ = device.allocations.insert(start, record.clone()),
             Action::Freed(start) => _ = device.allocations.remove(&start),
+            Action::Exchanged(ref exchanged) => device.exchanges.follow(record, exchanged),
             _ => {}
         }
     }
@@ -41,6 +44,6 @@ impl Standing {
     }
 
     pub fn records(&self) -> impl Iterator<Item = &DeviceRecord> {
-        self.devices.values().flat_map(|device| device.lasting.iter().chain(device.allocations.values()))
+        self.devices.values().flat_map(|device| device.lasting.iter().chain(device.allocations.values()).chain(device.exchanges.records()))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use rewarp_checker::{Finding, Frame, Note, Report, Suppressed};
+use rewarp_checker::{Finding, Frame, Kind, Note, Report, Suppressed};
 
 use crate::text::printable;
 
@@ -60,6 +60,9 @@ fn print_finding(out: &mut impl Write, finding: &Finding) -> io::Result<()> {
     let site = finding.sites.iter().find(|site| !site.is_in_toolkit()).or(finding.sites.first());
     let place = site.map(|site| format!("{}:{}: ", site.file, site.line)).unwrap_or_default();
     writeln!(out, "{}", printable(&format!("{place}{}: {}", finding.kind.name(), finding.message)))?;
+    if let Some(trace) = finding.trace.as_ref().filter(|_| finding.kind != Kind::Collective) {
+        writeln!(out, "  in {}", printable(trace))?;
+    }
     if let Some(threads) = &finding.threads {
         writeln!(out, "  {threads}")?;
     }

@@ -38,7 +38,8 @@ impl<'a> Lines<'a> {
         let trace = Trace::open(&self.paths[process.trace]).map_err(LogError::from)?;
         let log = DeviceLog::open(Arc::new(trace), Some(process.pid))?;
         let mut host = Replay::start(&log)?;
-        for event in events {
+        // A trace of only the end of a run has all earlier calls at its first event.
+        for event in events.into_iter().filter(|event| event.0 > 0) {
             if host.go_to(event)? {
                 self.frames.insert((index, event), host.backtrace(Stopped::InCall));
             }

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use self::container::Container;
 pub use self::patch::Patch;
 use crate::blob::ZEROS;
-use crate::device::Action;
+use crate::device::{Action, ExchangeStage, Exchanged};
 use crate::frame::Stream;
 use crate::partial::FileRecord;
 use crate::{
@@ -119,6 +119,9 @@ impl Trace {
         record.event.0 = record.event.0.saturating_sub(self.events.start);
         if let Action::Ran(operation) = &mut record.action {
             operation.submitted.0 = operation.submitted.0.saturating_sub(self.events.start);
+        }
+        if let Action::Exchanged(Exchanged { stage: ExchangeStage::Submitted(call), .. }) = &mut record.action {
+            call.called.0 = call.called.0.saturating_sub(self.events.start);
         }
         Ok(record)
     }
