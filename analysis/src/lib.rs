@@ -6,6 +6,7 @@ pub mod diff;
 mod extract;
 mod fidelity;
 mod history;
+pub mod job;
 mod log;
 mod memory;
 mod modules;

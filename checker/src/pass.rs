@@ -141,12 +141,14 @@ impl<'a> Pass<'a> {
             | Action::Keyframe { .. }
             | Action::Handed { .. }
             | Action::Overdue(_)
+            | Action::Exchanged(_)
             | Action::Configured(_)
             | Action::Finished(_)
             | Action::Abandoned { .. }
             | Action::Recomputed(_)
             | Action::Unwritten(_)
             | Action::Confined(_)
+            | Action::Annotated(_)
             | Action::Ran(_) => {}
         }
     }

@@ -7,6 +7,7 @@ mod allocate;
 pub mod backend;
 mod budget;
 pub mod cpu;
+mod exchange;
 mod failure;
 mod flight;
 mod job;
@@ -16,6 +17,7 @@ mod mirror;
 mod modules;
 mod overdue;
 mod pause;
+pub mod peers;
 mod polling;
 mod postpone;
 mod queue;
@@ -209,6 +211,14 @@ pub fn log_borrowed(host: &mut dyn Host, regions: [Region; 2]) -> Result<(), Fat
 /// Notes in the trace the parts of buffers that the launch of this call is given.
 pub fn log_confined(host: &mut dyn Host, parts: Vec<std::ops::Range<DeviceAddr>>) -> Result<(), Fatal> {
     journal::log(host, Action::Confined(parts))
+}
+
+/// Notes in the trace a mark, or one end of a range.
+pub fn log_annotation(
+    host: &mut dyn Host,
+    annotation: rewarp_schema::device::Annotation,
+) -> Result<(), Fatal> {
+    journal::log(host, Action::Annotated(annotation))
 }
 
 /// Notes in the trace that a runtime call returned an error.

@@ -15,6 +15,7 @@ mod references;
 mod segment;
 mod sink;
 mod standing;
+mod standing_exchanges;
 mod store;
 mod units;
 mod window;
@@ -37,6 +38,7 @@ pub use writer::{Copier, Opening, TraceWriter};
 #[rustfmt::skip]
 #[allow(warnings, clippy::all, clippy::undocumented_unsafe_blocks)]
 mod generated {
+    pub mod collective_capnp;
     pub mod common_capnp;
     pub mod device_capnp;
     pub mod host_capnp;

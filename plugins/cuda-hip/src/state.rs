@@ -40,6 +40,7 @@ pub struct State {
     pub hints: HashMap<u64, HashMap<u32, [u64; 8]>>,
     pub memory: Memory,
     pub pools: Pools,
+    pub nccl: crate::calls::nccl::State,
     pub mappings: Mappings,
     pub streams: Streams,
     pub events: HashMap<u64, Event>,
@@ -49,6 +50,7 @@ pub struct State {
     pub graphs: Graphs,
     pub textures: Textures,
     pub libraries: crate::libraries::State,
+    pub nvtx: crate::nvtx::State,
     pub programs: crate::hip::rtc::Programs,
     pub management: Management,
     /// What a vendor's driver was started with.
@@ -88,6 +90,7 @@ impl State {
             settings: Vec::new(),
             hints: HashMap::new(),
             pools: Pools::default(),
+            nccl: Default::default(),
             mappings: Mappings::default(),
             management: Management::default(),
             environment: Environment::new(),
@@ -100,6 +103,7 @@ impl State {
             graphs: Graphs::default(),
             textures: Textures::default(),
             libraries: Default::default(),
+            nvtx: Default::default(),
             programs: HashMap::new(),
             sticky: None,
             forked: false,
@@ -124,7 +128,7 @@ impl Cx<'_, '_> {
         }
         self.enter(row.needs)?;
         if row.role == rewarp_api::plugin::Role::Allocation {
-            self.state.libraries.libraries.tensors.forget_freed();
+            self.tensors().forget_freed();
         }
         let value = (row.run)(self)?;
         if self.release < self.state.dialect.keeps_errors_from {
@@ -167,6 +171,12 @@ impl Session for State {
             release: function.release,
             acting_device: None,
         };
+        if crate::nvtx::is_own(symbol) {
+            return cx.call_nvtx(symbol);
+        }
+        if crate::calls::nccl::is_function(symbol) {
+            return cx.call_nccl(symbol);
+        }
         if function.row.is_none() && rewarp_cuda_libraries::is_function(symbol) {
             return cx.call_library(symbol);
         }
@@ -207,6 +217,7 @@ impl Session for State {
         Box::new(Self {
             kernels: self.kernels.clone(),
             management: self.management.forked(),
+            nvtx: self.nvtx.forked(),
             next_handle: self.next_handle,
             forked: self.forked || self.device.is_some(),
             ..Self::new(self.dialect, self.isa, &self.options)

@@ -54,6 +54,7 @@ impl Message for DeviceRecord {
                 digest.write(to.init_digest());
             }
             Action::Overdue(ids) => write_ids(ids, to.init_overdue(ids.len() as u32)),
+            Action::Exchanged(exchanged) => exchanged.write(to.init_exchanged()),
             Action::Configured(setting) => to.set_configured(setting),
             Action::Finished(work) => write_list!(to.init_finished, work),
             Action::Abandoned { launches, ending } => {
@@ -65,6 +66,7 @@ impl Message for DeviceRecord {
             Action::Unwritten(ranges) => write_ranges(ranges, to.init_unwritten(ranges.len() as u32)),
             Action::Borrowed(ranges) => write_ranges(ranges, to.init_borrowed(ranges.len() as u32)),
             Action::Confined(ranges) => write_ranges(ranges, to.init_confined(ranges.len() as u32)),
+            Action::Annotated(annotation) => annotation.write(to.init_annotated()),
             Action::Ran(operation) => operation.write(to.init_ran()),
             Action::Awaited(ids) => write_ids(ids, to.init_awaited(ids.len() as u32)),
             Action::Failed { function, error } => {
@@ -113,6 +115,7 @@ impl Message for DeviceRecord {
                 digest: Digest::read(from.get_digest()?),
             },
             record::Overdue(from) => Action::Overdue(from?.iter().map(OperationId).collect()),
+            record::Exchanged(from) => Action::Exchanged(Exchanged::read(from?)?),
             record::Configured(setting) => Action::Configured(setting?.to_vec()),
             record::Finished(from) => Action::Finished(from?.iter().map(Finished::read).collect()),
             record::Abandoned(from) => Action::Abandoned {
@@ -123,6 +126,7 @@ impl Message for DeviceRecord {
             record::Unwritten(from) => Action::Unwritten(read_ranges(from?)),
             record::Borrowed(from) => Action::Borrowed(read_ranges(from?)),
             record::Confined(from) => Action::Confined(read_ranges(from?)),
+            record::Annotated(from) => Action::Annotated(Annotation::read(from?)?),
             record::Ran(from) => Action::Ran(Operation::read(from?)?),
             record::Awaited(from) => Action::Awaited(from?.iter().map(OperationId).collect()),
             record::Failed(from) => Action::Failed {
