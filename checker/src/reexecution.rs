@@ -2,7 +2,8 @@
 //!
 //! A launch's check depends on what earlier ones have left in memory. So those that run ahead guess that every byte
 //! has been written, and that none holds an infinity that a kernel made. A result stands if that turns out to be
-//! true of all that the launch used, so findings do not depend on the cores.
+//! true of all that the launch used, so findings do not depend on the cores. A launch that repeats the one before it
+//! takes over that one's guess.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -125,12 +126,25 @@ pub fn check_alone(
     Ok(Ready::new(log, launch, options)?.and_then(|ready| ready.check(known)))
 }
 
+#[derive(Clone)]
 struct Guessed {
     checked: Checked,
     known: Knowledge,
 }
 
 impl Guessed {
+    /// The same for a launch that repeats this one.
+    fn repeated_by(&self, launch: LaunchIndex) -> Guessed {
+        let mut copy = self.clone();
+        let remarks = copy.checked.mistakes.iter_mut().flat_map(|mistake| &mut mistake.spots);
+        let spots = remarks.map(|remark| &mut remark.spot);
+        let touches = copy.checked.touches.iter_mut().map(|touch| &mut touch.spot);
+        for spot in spots.chain(touches).chain(copy.known.infinities.values_mut()) {
+            spot.launch = launch;
+        }
+        copy
+    }
+
     /// If the guess was right, brings `known` up to the end of the launch.
     fn confirm(self, known: &mut Knowledge) -> Option<Checked> {
         let Checked { inherited, touches, partial, .. } = &self.checked;
@@ -161,10 +175,16 @@ impl<'a> Reexecutor<'a> {
 
     /// Checks the next launch that is wanted, and brings `known` up to its end.
     pub fn check(&mut self, launch: &LaunchRecord, known: &mut Knowledge) -> Result<Outcome, LogError> {
-        if !self.guesses.contains_key(&launch.index) && rayon::current_num_threads() > 1 {
+        let repeat = self.repeat_of(launch);
+        let is_worth_guessing = rayon::current_num_threads() > 1 || repeat.is_some();
+        if !self.guesses.contains_key(&launch.index) && is_worth_guessing {
             self.run_ahead(launch.index)?;
         }
         if let Some(Some(guessed)) = self.guesses.remove(&launch.index) {
+            if let Some(repeat) = repeat {
+                tracing::debug!(launch = repeat.0, "the launch repeats the one before, and is not run again");
+                self.guesses.insert(repeat, Some(guessed.repeated_by(repeat)));
+            }
             match guessed.confirm(known) {
                 Some(checked) => return Ok(Ok(checked)),
                 None => tracing::debug!(launch = launch.index.0, "the launch is checked again, in order"),
@@ -173,17 +193,31 @@ impl<'a> Reexecutor<'a> {
         check_alone(self.log, launch, self.options, known)
     }
 
+    /// The next launch, if it is wanted and does the same on the same memory.
+    fn repeat_of(&self, launch: &LaunchRecord) -> Option<LaunchIndex> {
+        let launches = self.log.launches();
+        let next = launches.get(launches.partition_point(|other| other.index <= launch.index))?;
+        let is_repeat = self.options.wants_launch(next)
+            && self.log.repeats(launch, next)
+            && confines(self.log, launch) == confines(self.log, next);
+        if is_repeat { Some(next.index) } else { None }
+    }
+
     /// Checks the launches from `first` on, as many as keep all cores busy.
     fn run_ahead(&mut self, first: LaunchIndex) -> Result<(), LogError> {
         let launches = self.log.launches();
         let later = &launches[launches.partition_point(|launch| launch.index < first)..];
         let wanted = later.iter().filter(|launch| self.options.wants_launch(launch));
         let mut batch = Vec::new();
+        let mut repeats = Vec::new();
         for launch in wanted.take(LAUNCHES_PER_CORE * rayon::current_num_threads()) {
-            self.guesses.insert(launch.index, None);
-            batch.extend(Ready::new(self.log, launch, self.options)?);
+            repeats.extend(self.repeat_of(launch));
+            if !repeats.contains(&launch.index) && !self.guesses.contains_key(&launch.index) {
+                self.guesses.insert(launch.index, None);
+                batch.extend(Ready::new(self.log, launch, self.options)?);
+            }
         }
-        if batch.len() > 1 {
+        if batch.len() > 1 || !repeats.is_empty() {
             let guesses =
                 batch.into_par_iter().with_max_len(1).map(|ready| (ready.launch.index, ready.guess()));
             self.guesses.par_extend(guesses);
