@@ -48,10 +48,17 @@ pub(crate) struct Opening {
 
 impl<const W: usize> Block<W> {
     /// Begins block `index`, in the storage of whatever block this was.
-    pub fn start(&mut self, index: u64, kernel: &Function, threads: usize, shared_bytes: usize) {
-        self.warps.resize_with(threads.div_ceil(W), Warp::default);
+    pub fn start(
+        &mut self,
+        index: u64,
+        kernel: &Function,
+        threads: usize,
+        width: usize,
+        shared_bytes: usize,
+    ) {
+        self.warps.resize_with(threads.div_ceil(width), Warp::default);
         for (number, warp) in self.warps.iter_mut().enumerate() {
-            let lanes = (threads - number * W).min(W);
+            let lanes = (threads - number * width).min(width);
             warp.start(kernel, Row::<W>::ALL >> (W - lanes));
         }
         self.shared.clear();
@@ -72,7 +79,7 @@ impl<const W: usize> Block<W> {
     pub fn dispatch<P: Program<W>>(&mut self, program: &P, kernel: usize, launch: &Launch) {
         let Some(wave) = P::WAVE else { return };
         for (number, warp) in self.warps.iter_mut().enumerate() {
-            let first = LaneId { block: self.index, thread: (number * W) as u32 };
+            let first = LaneId { block: self.index, thread: (number * program.width()) as u32 };
             (wave.start)(program, kernel, launch, first, &mut warp.stacks.registers);
         }
     }

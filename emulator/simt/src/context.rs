@@ -11,7 +11,7 @@ use crate::cluster::{Clusters, Peers};
 use crate::footprint::Footprint;
 use crate::program::Failure;
 use crate::transfer::{Progress, Transfers};
-use crate::{Access, AccessKind, Flow, Mask, Meeting, Row};
+use crate::{Access, AccessKind, Float, Flow, Mask, Meeting, Row};
 
 /// The most text that one launch keeps of each stream.
 const MAX_PRINTED: usize = 64 << 20;
@@ -71,6 +71,8 @@ pub(crate) struct Effects<const W: usize> {
     pub updates: Vec<Update>,
     /// What went into a matrix product.
     pub factors: Factors,
+    /// The format of the numbers that it has added atomically, where its opcode does not say.
+    pub summed: Option<Float>,
     pub links: crate::links::Links,
     /// The lanes that are to leave out the next instruction, since it faults in them.
     pub skipped: Mask,
@@ -122,6 +124,7 @@ impl<const W: usize> Effects<W> {
         self.progress.clear();
         self.updates.clear();
         self.factors = Factors::default();
+        self.summed = None;
     }
 }
 
@@ -165,6 +168,11 @@ impl<const W: usize> Context<'_, W> {
             self.effects.factors.has_nan |= values.iter().any(|it| it.is_nan());
             self.effects.factors.has_infinity |= values.iter().any(|it| it.is_infinite());
         }
+    }
+
+    /// Tells observers that the instruction's atomic updates add numbers of this format.
+    pub fn sums(&mut self, format: Float) {
+        self.effects.summed = Some(format);
     }
 
     pub fn print(&mut self, text: &[u8]) {

@@ -18,7 +18,7 @@ const STRIDE: u64 = 1 << 16;
 impl<P: Program<W>, const W: usize> Grid<P, W> {
     fn holds_lane(&self, issue: Issue, lane: LaneId) -> bool {
         let index = lane.thread.wrapping_sub(issue.warp.thread);
-        lane.block == issue.warp.block && (index as usize) < W && issue.lanes >> index & 1 != 0
+        lane.block == issue.warp.block && (index as usize) < self.width() && issue.lanes >> index & 1 != 0
     }
 }
 
@@ -34,7 +34,7 @@ impl<P: Program<W>, const W: usize> Execution for Grid<P, W> {
     fn next_issue(&self) -> Option<Issue> {
         self.issue().map(|(block, warp, path)| Issue {
             warp,
-            lanes: block.warps[warp.thread as usize / W].active(&*self.program, path),
+            lanes: block.warps[warp.thread as usize / self.width()].active(&*self.program, path),
             pc: self.program.code().address(path.pc),
         })
     }
@@ -93,7 +93,7 @@ impl<P: Program<W>, const W: usize> Execution for Grid<P, W> {
     }
 
     fn warp_size(&self) -> u32 {
-        W as u32
+        self.width() as u32
     }
 
     fn lane(&self, lane: LaneId) -> LaneState {

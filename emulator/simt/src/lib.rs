@@ -37,7 +37,8 @@ pub mod window;
 
 pub use access::{Access, AccessKind, Addresses};
 pub use check::{
-    Float, Input, Meaning, Meanings, Member, Pairs, Pointers, Role, Root, SharedVariable, Sum, mark_refusals,
+    Float, Input, Meaning, Meanings, Member, Pairs, Part, Pointers, Role, Root, SharedVariable, Sum,
+    mark_refusals,
 };
 pub use cluster::Clusters;
 pub use context::Context;

@@ -15,7 +15,7 @@ pub type Pc = u32;
 /// The value that an atomic update stores, from the old value and two operands.
 pub type Change = dyn Fn(u64, u64, u64) -> u64 + Send + Sync;
 
-/// A module of an instruction set whose warps have `W` lanes.
+/// A module of an instruction set whose registers are rows of `W` lanes.
 pub trait Program<const W: usize>: Sized + Send + Sync + 'static {
     type Op: Send + Sync;
 
@@ -28,6 +28,12 @@ pub trait Program<const W: usize>: Sized + Send + Sync + 'static {
 
     /// Whether loads and stores of any size may have any address. Atomic updates never may.
     const ALLOWS_UNALIGNED: bool = false;
+
+    /// How many threads a warp has, a power of two. With fewer than `W`, the rest of each row is unused.
+    #[inline(always)]
+    fn width(&self) -> usize {
+        W
+    }
 
     fn code(&self) -> &Code<Self::Op>;
 

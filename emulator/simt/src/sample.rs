@@ -36,7 +36,7 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
         values: &mut [u64; 64],
     ) -> Option<Mask> {
         let (block, warp, path) = self.issue()?;
-        let stacks = &block.warps[warp.thread as usize / W].stacks;
+        let stacks = &block.warps[warp.thread as usize / self.width()].stacks;
         let lanes = lanes & path.lanes;
         if lanes == 0 {
             return None;

@@ -6,6 +6,7 @@
 use rewarp_api::DeviceMemory;
 use rewarp_schema::DeviceAddr;
 use rewarp_schema::device::Schedule;
+use rustc_hash::FxHashMap;
 
 use crate::lanes::has_lane;
 use crate::{AccessKind, Addresses, Context, Flow, Mask, Row, each, window};
@@ -14,7 +15,7 @@ use crate::{AccessKind, Addresses, Context, Flow, Mask, Row, each, window};
 pub const PIECE_BYTES: u32 = 16;
 
 /// Each thread gathers its asynchronous work in groups, apart for each of these.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Queue {
     Copies,
     BulkCopies,
@@ -31,7 +32,7 @@ pub enum Completion {
 }
 
 /// Names a signal by who sent it, and when.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Ticket {
     pub step: u64,
     pub lane: usize,
@@ -73,8 +74,8 @@ struct Held {
     len: u32,
     source: Source,
     queue: Option<Queue>,
-    /// How many groups its thread has committed since it was issued.
-    age: u32,
+    /// How many groups its thread had committed to its queue before it.
+    group: u64,
     ticket: Option<Ticket>,
 }
 
@@ -90,12 +91,19 @@ struct Sent {
 pub(crate) struct Transfers {
     held: Vec<Held>,
     signals: Vec<Sent>,
+    /// How many groups each thread has committed, under a shuffled schedule.
+    commits: FxHashMap<(u32, Queue), u64>,
 }
 
 impl Transfers {
     pub fn clear(&mut self) {
         self.held.clear();
         self.signals.clear();
+        self.commits.clear();
+    }
+
+    fn committed(&self, thread: u32, queue: Queue) -> u64 {
+        self.commits.get(&(thread, queue)).copied().unwrap_or(0)
     }
 
     /// Makes the copies that `is_due` chooses, in the order of their issue.
@@ -153,9 +161,12 @@ impl<const W: usize> Context<'_, W> {
 
     fn hold(&mut self, lane: usize, to: u64, len: u32, source: Source, completion: Completion) {
         let thread = self.first_thread + lane as u32;
-        let mut held = Held { thread, to, len, source, queue: None, age: 0, ticket: None };
+        let mut held = Held { thread, to, len, source, queue: None, group: 0, ticket: None };
         match completion {
-            Completion::Group(queue) => held.queue = Some(queue),
+            Completion::Group(queue) => {
+                held.queue = Some(queue);
+                held.group = self.transfers.committed(thread, queue);
+            }
             Completion::Signal => held.ticket = Some(self.ticket(lane)),
         }
         if let Some((transfers, to)) = self.transfers_at(to) {
@@ -235,17 +246,26 @@ impl<const W: usize> Context<'_, W> {
     /// Ends each lane's present group.
     pub fn commit(&mut self, queue: Queue) {
         self.tell(Progress::Committed(queue));
-        let is_own = self.is_own(queue);
-        for held in self.transfers.held.iter_mut().filter(|it| is_own(it)) {
-            held.age = held.age.saturating_add(1);
+        if self.defers_copies() {
+            for lane in each(self.lanes) {
+                *self.transfers.commits.entry((self.first_thread + lane as u32, queue)).or_default() += 1;
+            }
         }
     }
 
     /// Completes each lane's groups, except the `left` latest.
     pub fn await_groups(&mut self, queue: Queue, left: u32) {
         self.tell(Progress::Awaited { queue, left });
+        if self.transfers.held.is_empty() {
+            return;
+        }
         let is_own = self.is_own(queue);
-        self.transfers.land(self.shared, self.global, |it| is_own(it) && it.age > left);
+        let first_thread = self.first_thread;
+        let committed: [u64; W] =
+            std::array::from_fn(|lane| self.transfers.committed(first_thread + lane as u32, queue));
+        let is_due =
+            |it: &Held| is_own(it) && committed[(it.thread - first_thread) as usize] - it.group > left.into();
+        self.transfers.land(self.shared, self.global, is_due);
     }
 
     /// Makes each lane's [`Queue::Copies`] so far part of the signal that it sends in this instruction.

@@ -26,8 +26,8 @@ pub(crate) struct Thread<'a, P, const W: usize> {
 impl<P: Program<W>, const W: usize> Grid<P, W> {
     pub(crate) fn thread(&self, id: LaneId) -> Option<Thread<'_, P, W>> {
         let block = self.block(id.block)?;
-        let warp = block.warps.get(id.thread as usize / W)?;
-        let lane = id.thread as usize % W;
+        let warp = block.warps.get(id.thread as usize / self.width())?;
+        let lane = id.thread as usize % self.width();
         let path = warp.paths.iter().find(|path| path.lanes >> lane & 1 != 0)?;
         let is_active = warp.active(&*self.program, path) >> lane & 1 != 0;
         let mut path = path.clone();
@@ -119,10 +119,10 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
             _ => 0,
         };
         let block = self.blocks.iter_mut().find(|it| it.index == block)?;
-        let stacks = &mut Arc::make_mut(block).warps[thread / W].stacks;
+        let stacks = &mut Arc::make_mut(block).warps[thread / self.program.width()].stacks;
         let rows = if is_local { &mut stacks.locals } else { &mut stacks.registers };
         for (at, &byte) in range.zip(bytes) {
-            let word = &mut rows[at / 4][thread % W];
+            let word = &mut rows[at / 4][thread % self.program.width()];
             let shift = at % 4 * 8;
             *word = *word & !(0xff << shift) | u32::from(byte) << shift;
             if at / 4 < scalars as usize {

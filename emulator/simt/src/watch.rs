@@ -98,7 +98,7 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
             }
         }
         let written = registers.into_iter().find(|before| {
-            let has_executed = self.effects.executed >> (before.lane.thread as usize % W) & 1 != 0;
+            let has_executed = self.effects.executed >> (before.lane.thread as usize % self.width()) & 1 != 0;
             // A call or a return changes registers that are no results of its own.
             let after = self.register_contents(&watches[before.watch]);
             before.is_result && has_executed || after.is_some_and(|after| after != before.contents)
@@ -159,7 +159,7 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
     /// Whether the next instruction is of the lane's warp, and has the watched register among its results.
     fn is_next_result(&self, lane: LaneId, watch: &Watch) -> bool {
         let Some((_, warp, path)) = self.issue() else { return false };
-        if warp.thread as usize / W != lane.thread as usize / W {
+        if warp.thread as usize / self.width() != lane.thread as usize / self.width() {
             return false;
         }
         self.program.meanings().instructions[path.pc as usize].results.iter().any(|&result| {

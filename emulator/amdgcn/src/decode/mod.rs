@@ -112,6 +112,13 @@ impl Bits {
 }
 
 impl Modifiers {
+    /// The bit of `op_sel` after those of the sources.
+    pub const HIGH_RESULT: u8 = 1 << 3;
+
+    pub fn selects_high_result(self) -> bool {
+        self.op_sel & Modifiers::HIGH_RESULT != 0
+    }
+
     /// Reads `glc`, `slc` and `scc` from the bits with these numbers.
     fn read_cache_policy(&mut self, bits: Bits, [glc, slc, scc]: [u32; 3]) {
         self.glc = bits.has(glc);

@@ -228,7 +228,7 @@ impl Placed<'_> {
                 Part::selected(sdwa.result, sdwa.unused == Sdwa::SIGN_EXTEND),
                 sdwa.unused == Sdwa::PRESERVE,
             ),
-            (Form::Halves, _) if is_half => (0, Part::half(m.op_sel & 8 != 0), true),
+            (Form::Halves, _) if is_half => (0, Part::half(m.selects_high_result()), true),
             (Form::Packed | Form::PackedAccumulate, _) if is_half => (0, Part::half(high), true),
             (Form::Mixed(Some(half)), _) => (0, Part::half(half == 1), true),
             _ => (high.into(), Part::WHOLE, false),

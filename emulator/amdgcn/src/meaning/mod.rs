@@ -1,5 +1,6 @@
 //! What instructions mean, for the checks.
 
+mod halves;
 mod pointers;
 
 use rewarp_api::flow::Arithmetic;
@@ -327,12 +328,11 @@ impl Placed<'_> {
         let is_packed = matches!(form, Form::Packed | Form::PackedAccumulate);
         let is_whole = !is_sdwa && m.op_sel == 0 && !matches!(form, Form::Mixed(_));
         let floats = format(kernel.sources[0]).zip(kernel.result.and_then(format));
-        if is_packed {
+        if let Some(parts) = self.parts(form, kernel) {
+            self.mix(&mut meaning, parts, form, kernel);
+        } else if is_packed {
             meaning.floats = floats;
             meaning.pairs = Pairs { inputs: true, result: true, are_crossed: m.op_sel != 0 };
-        } else if is_sdwa && floats == Some((HALF, SINGLE)) {
-            meaning.floats = floats;
-            meaning.pairs = Pairs { inputs: true, result: false, are_crossed: true };
         } else if is_whole && !self.is(&["v_div_scale"]) {
             meaning.floats = floats;
         }

@@ -1,9 +1,12 @@
 //! What an instruction does with floating-point numbers.
 
-use rewarp_simt::{Float, Meaning, Pairs, Role};
+use rewarp_simt::{Float, Input, Meaning, Pairs, Role};
 
 use crate::module::PtxModule;
 use crate::types::Type;
+
+/// The NaN that the toolkit's conversions put in the place of any other, as `f32` and as `f64`.
+const CANONICAL_NANS: [Input; 2] = [Input::Constant(0x7fff_ffff), Input::Constant(0x7fff_ffff_e000_0000)];
 
 /// Marks the instructions of the toolkit's functions that convert 8-bit numbers, where they have their names.
 pub fn mark_conversions(module: &PtxModule, instructions: &mut [Meaning]) {
@@ -17,6 +20,9 @@ pub fn mark_conversions(module: &PtxModule, instructions: &mut [Meaning]) {
             meaning.keeps_numbers |= meaning.converts && meaning.role == Role::Move;
             meaning.narrows =
                 meaning.converts && meaning.floats.is_some_and(|(from, to)| (from.bits, to.bits) == (32, 64));
+            meaning.replaces_nan = meaning.converts
+                && matches!(meaning.role, Role::Move | Role::Select)
+                && meaning.inputs.iter().any(|input| CANONICAL_NANS.contains(input));
         }
     }
 }
@@ -40,6 +46,7 @@ pub fn describe(meaning: &mut Meaning, words: &[&str], types: &[Type]) {
     let has = |word: &str| words[1..].contains(&word);
     let result = types.first().and_then(|&ty| format(ty));
     let result_format = result.map(|(format, _)| format);
+    meaning.copies = words[0] == "cp";
     match words[0] {
         "mma" => meaning.product = result_format,
         "wmma" | "wgmma" if has("mma") || has("mma_async") => meaning.product = result_format,
@@ -48,7 +55,7 @@ pub fn describe(meaning: &mut Meaning, words: &[&str], types: &[Type]) {
             meaning.sum = result_format;
             meaning.pairs.result = result.is_some_and(|(_, is_pair)| is_pair);
         }
-        "cp" => meaning.carries = true,
+        "cp" => {}
         // These take pairs apart, and put them together.
         "and" | "or" | "mov" | "prmt" => meaning.keeps_numbers = true,
         "set" | "setp" | "testp" | "slct" => {}

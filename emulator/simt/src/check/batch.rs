@@ -68,7 +68,12 @@ impl Batch {
             }
             batch.instructions += 1;
             batch.overwrites_input |= overwrites_own;
-            if !meaning.only_computes || meaning.guard.is_some() || meaning.refuses || meaning.narrows {
+            if !meaning.only_computes
+                || meaning.guard.is_some()
+                || meaning.refuses
+                || meaning.narrows
+                || meaning.replaces_nan
+            {
                 break;
             }
             if !overwrites_own {

@@ -34,7 +34,7 @@ impl<'a, P: Program<W>, const W: usize> Executed<'a, P, W> {
     /// A lane's index in its block.
     #[inline(always)]
     pub fn thread_in_block(&self, lane: usize) -> u32 {
-        (self.at.warp * W + lane) as u32
+        (self.at.warp * self.grid.width() + lane) as u32
     }
 
     /// A lane's index in the grid.

@@ -28,7 +28,7 @@ impl<const W: usize> Checker<'_, W> {
             return self.report_failed_access(instruction, access, kind, fault);
         }
         let site = self.report.site_of(instruction);
-        let lane = fault.lane.thread as usize % W;
+        let lane = fault.lane.thread as usize % instruction.grid.width();
         let lanes = if kind == Kind::Assert { instruction.lanes } else { 1 << lane };
         self.report.add(instruction, lanes, Identity::of(kind, site), Circumstances::default(), |report| {
             Details {
@@ -54,7 +54,8 @@ impl<const W: usize> Checker<'_, W> {
                 _ => instruction.grid.view(instruction.at.block, address, &mut [0]) == 0,
             }
         };
-        let lanes = lanes_where(access.lanes, would_fault) | 1 << (fault.lane.thread as usize % W);
+        let lanes = lanes_where(access.lanes, would_fault)
+            | 1 << (fault.lane.thread as usize % instruction.grid.width());
         let lane = first(lanes);
         let object = self.object(instruction, lane);
         if kind == Kind::OutOfBounds

@@ -26,7 +26,7 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
         let (earlier, from_current) = self.blocks.split_at(self.current);
         for block in from_current.iter().chain(earlier) {
             for (number, warp) in block.warps.iter().enumerate() {
-                let in_block = |lane: usize| (number * W + lane) as u32;
+                let in_block = |lane: usize| (number * self.width() + lane) as u32;
                 for path in &warp.paths {
                     let members = each(path.lanes).map(|lane| self.thread_index(block.index, in_block(lane)));
                     threads.extend(members.map(|thread| thread..thread.saturating_add(1)));

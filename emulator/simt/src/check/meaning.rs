@@ -6,7 +6,7 @@ use std::ops::Range;
 use rewarp_api::flow::Arithmetic;
 pub use rewarp_api::flow::Float;
 
-use crate::{Completion, Program};
+use crate::{Completion, Program, Queue};
 
 /// An operand that is read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -102,6 +102,15 @@ pub struct Pairs {
     pub are_crossed: bool,
 }
 
+/// Where an input has its number, in an instruction that mixes formats or chooses halves.
+#[derive(Clone, Copy, Debug)]
+pub struct Part {
+    pub format: Float,
+    /// Its lowest bit.
+    pub shift: u32,
+    pub is_pair: bool,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Meaning {
     pub role: Role,
@@ -121,14 +130,20 @@ pub struct Meaning {
     /// The formats of its inputs and of its result, for arithmetic.
     pub floats: Option<(Float, Float)>,
     pub pairs: Pairs,
+    /// One for each input, in place of what `floats` and `pairs` say of them. Usually empty.
+    pub parts: Vec<Part>,
     /// It packs numbers, or computes with them in a way that `floats` cannot say, and passes their NaNs and infinities on.
     pub keeps_numbers: bool,
     /// It is part of a function that converts to or from 8-bit numbers with integer instructions.
     pub converts: bool,
     /// It gives that function the `f64` that is to be narrowed.
     pub narrows: bool,
-    /// It moves a matrix or a tile, and not each input to one result.
+    /// It may put a constant NaN in the place of the one that is to be narrowed.
+    pub replaces_nan: bool,
+    /// It moves a matrix, and not each input to one result.
     pub carries: bool,
+    /// Each of its writes or updates takes the bytes of the read before it.
+    pub copies: bool,
     /// It multiplies matrices, and its results are in this format.
     pub product: Option<Float>,
     /// It is an atomic sum of numbers in this format.
@@ -161,6 +176,12 @@ pub struct Meaning {
 }
 
 impl Meaning {
+    /// Whether it is a matrix product that the checks follow.
+    #[inline(always)]
+    pub(crate) fn multiplies(&self) -> bool {
+        self.product.is_some() || self.completion == Some(Completion::Group(Queue::Products))
+    }
+
     /// The first row and the format of its result, if that is a floating-point number.
     #[inline(always)]
     pub(crate) fn number(&self) -> Option<(u32, Float)> {

@@ -33,7 +33,7 @@ mod variables;
 
 pub use domain::mark_refusals;
 pub use meaning::{
-    Float, Input, Meaning, Meanings, Member, Pairs, Pointers, Role, Root, SharedVariable, Sum,
+    Float, Input, Meaning, Meanings, Member, Pairs, Part, Pointers, Role, Root, SharedVariable, Sum,
 };
 use rewarp_api::DeviceMemory;
 use rewarp_api::check::{Checked, Counts, Request};
@@ -170,7 +170,7 @@ impl<const W: usize> Checker<'_, W> {
             self.check_masks(instruction, members, block.warps[instruction.at.warp].live);
         }
         let mut sources = None;
-        if (meaning.carries || meaning.product.is_some()) && instruction.lanes != 0 {
+        if (meaning.carries || meaning.multiplies()) && instruction.lanes != 0 {
             sources = Some(self.find_sources(instruction, shadow));
         }
         let warp = &mut shadow.warps[instruction.at.warp];
@@ -182,7 +182,7 @@ impl<const W: usize> Checker<'_, W> {
         }
         shadow.fenced |= meaning.releases && instruction.lanes != 0;
         if !instruction.grid.effects.progress.is_empty() {
-            shadow.follow_progress(instruction);
+            self.follow_progress(instruction, shadow);
         }
         for (index, access) in accesses.iter().enumerate() {
             let data = meaning.data_of::<P, W>(index, accesses.len());
@@ -192,14 +192,17 @@ impl<const W: usize> Checker<'_, W> {
                 self.examine_access(instruction, shadow, access, data);
             }
         }
-        match (sources, meaning.product) {
-            (Some(sources), Some(format)) => {
-                self.follow_product(instruction, &mut shadow.warps[instruction.at.warp], format, sources)
+        match sources {
+            Some(sources) if meaning.carries => self.carry(instruction, shadow, sources),
+            Some(sources) => {
+                self.follow_product(instruction, &mut shadow.warps[instruction.at.warp], sources)
             }
-            (Some(sources), None) => self.carry(instruction, shadow, sources),
-            (None, _) => {}
+            None => {}
         }
-        if let Some(format) = meaning.sum
+        if meaning.copies {
+            self.follow_copies(instruction, shadow);
+        }
+        if let Some(format) = meaning.sum.or(instruction.grid.effects.summed)
             && self.sums.is_some()
         {
             self.follow_sums(instruction, shadow, format);

@@ -8,6 +8,7 @@ use super::cells::{SiteId, Stamp, Strength};
 use super::executed::Executed;
 use super::shadow::{BlockShadow, WarpShadow};
 use crate::block::{Block, Opening};
+use crate::warp::{GROUP_WARPS, NAMED_BARRIERS};
 use crate::{Program, each};
 
 /// A thread that has exited takes part in every later meeting, and so all that it did is ordered by those.
@@ -47,12 +48,21 @@ pub struct Clock<const W: usize> {
     fenced: u64,
     /// When the warp last passed a barrier.
     pub passed: u64,
+    /// When it last waited for the products of its group of four, which orders only what they have read.
+    grouped: u64,
     pub horizons: Horizons,
 }
 
 impl<const W: usize> Default for Clock<W> {
     fn default() -> Self {
-        Clock { met: [0; W], exchanged: [0; W], fenced: 0, passed: 0, horizons: Horizons::default() }
+        Clock {
+            met: [0; W],
+            exchanged: [0; W],
+            fenced: 0,
+            passed: 0,
+            grouped: 0,
+            horizons: Horizons::default(),
+        }
     }
 }
 
@@ -64,6 +74,15 @@ pub struct Accessor {
     pub warp: usize,
     pub block_start: u32,
     block_threads: u32,
+    /// The logarithm of a warp's width.
+    lane_bits: u32,
+}
+
+/// Where a thread is in its block.
+#[derive(Clone, Copy)]
+pub struct Seat {
+    warp: usize,
+    lane: usize,
 }
 
 impl Accessor {
@@ -79,6 +98,7 @@ impl Accessor {
             warp: instruction.at.warp,
             block_start: thread.wrapping_sub(instruction.thread_in_block(0)),
             block_threads: instruction.grid.launch.block.count() as u32,
+            lane_bits: instruction.grid.width().ilog2(),
         }
     }
 
@@ -87,28 +107,33 @@ impl Accessor {
         self.stamp.moved_by(lane as u32)
     }
 
-    /// The index in this block of the thread that made an access, if it is of this block.
+    /// The warp and the lane of the thread that made an access, if it is of this block.
     #[inline(always)]
-    pub fn thread_in_block(self, access: Stamp) -> Option<usize> {
+    pub fn seat_of(self, access: Stamp) -> Option<Seat> {
         let thread = access.thread.wrapping_sub(self.block_start);
-        if thread < self.block_threads { Some(thread as usize) } else { None }
+        if thread >= self.block_threads {
+            return None;
+        }
+        let warp = thread >> self.lane_bits;
+        Some(Seat { warp: warp as usize, lane: (thread - (warp << self.lane_bits)) as usize })
     }
 
-    pub fn distance<const W: usize>(self, access: Stamp) -> Distance {
-        match self.thread_in_block(access) {
-            Some(thread) if thread / W == self.warp => Distance::SameWarp,
+    pub fn distance(self, access: Stamp) -> Distance {
+        match self.seat_of(access) {
+            Some(other) if other.warp == self.warp => Distance::SameWarp,
             Some(_) => Distance::SameBlock,
             None => Distance::OtherBlock,
         }
     }
 
-    /// Whether `lane` has exchanged values with the thread that made the read `earlier`, since then.
+    /// Whether the read `earlier` is over: `lane` has exchanged values with its thread, or waited for its products.
     #[inline(always)]
-    pub fn has_exchanged<const W: usize>(self, warps: &[WarpShadow<W>], lane: usize, earlier: Stamp) -> bool {
-        let exchanged = &warps[self.warp].clock.exchanged;
-        self.thread_in_block(earlier).is_some_and(|other| {
-            other / W == self.warp && earlier.step() < exchanged[lane].min(exchanged[other % W])
-        })
+    pub fn has_seen_end<const W: usize>(self, warps: &[WarpShadow<W>], lane: usize, earlier: Stamp) -> bool {
+        let own = &warps[self.warp].clock;
+        let Some(other) = self.seat_of(earlier) else { return false };
+        let has_exchanged =
+            other.warp == self.warp && earlier.step() < own.exchanged[lane].min(own.exchanged[other.lane]);
+        has_exchanged || other.warp / GROUP_WARPS == self.warp / GROUP_WARPS && earlier.step() < own.grouped
     }
 
     /// Whether the access `earlier` is known to come before whatever `lane` does now.
@@ -119,14 +144,14 @@ impl Accessor {
         if step < own.horizons.all {
             return true;
         }
-        let Some(other) = self.thread_in_block(earlier) else { return false };
-        if other == self.warp * W + lane {
+        let Some(other) = self.seat_of(earlier) else { return false };
+        if other.warp == self.warp && other.lane == lane {
             return true;
         }
-        if step < own.passed && step < warps[other / W].clock.passed {
+        if step < own.passed && step < warps[other.warp].clock.passed {
             return true;
         }
-        other / W == self.warp && step < own.met[lane] && step < own.met[other % W]
+        other.warp == self.warp && step < own.met[lane] && step < own.met[other.lane]
     }
 }
 
@@ -165,7 +190,13 @@ impl<const W: usize> BlockShadow<W> {
             clock.passed = EXITED;
         }
         for &opening in &block.opened {
-            self.pass_barrier(opening, at.step, block, instruction.grid.clusters.are_joined());
+            if usize::from(opening.barrier) < NAMED_BARRIERS {
+                self.pass_barrier(opening, at.step, block, instruction.grid.clusters.are_joined());
+            } else {
+                for warp in each(opening.warps) {
+                    self.warps[warp].clock.grouped = at.step;
+                }
+            }
         }
     }
 

@@ -99,7 +99,7 @@ impl<P: Program<W>, const W: usize> LaneAccess<'_, P, W> {
         self.instruction.meaning.trusts_lockstep
             && window::of(word.address) == window::SHARED
             && write.strength == Strength::Strong
-            && self.accessor.distance::<W>(write) == Distance::SameWarp
+            && self.accessor.distance(write) == Distance::SameWarp
     }
 
     /// An atomic or volatile read may be of a flag. Then what came before the flag's write is ordered for the warp.
@@ -110,8 +110,7 @@ impl<P: Program<W>, const W: usize> LaneAccess<'_, P, W> {
         if flag.released || Self::IS_WAVE && meaning.releases {
             horizons.all = horizons.all.max(written_at);
         }
-        if Self::IS_WAVE && !meaning.results.is_empty() && self.accessor.thread_in_block(flag.write).is_some()
-        {
+        if Self::IS_WAVE && !meaning.results.is_empty() && self.accessor.seat_of(flag.write).is_some() {
             horizons.unfenced = horizons.unfenced.max(written_at);
         }
         let reads_flag = flag.write.strength == Strength::Strong && self.kind == AccessKind::Read;
@@ -146,7 +145,7 @@ impl<P: Program<W>, const W: usize> LaneAccess<'_, P, W> {
         for read in cell.reads {
             let races = read.step() >= horizon
                 && self.is_unordered(warps, word, read)
-                && !self.accessor.has_exchanged(warps, self.lane, read)
+                && !self.accessor.has_seen_end(warps, self.lane, read)
                 && conflict(Self::IS_WAVE, self.strength, read.strength, false);
             if !races {
                 continue;
@@ -188,7 +187,7 @@ impl<P: Program<W>, const W: usize> LaneAccess<'_, P, W> {
         if !Self::IS_WAVE {
             return None;
         }
-        let is_in_own_wave = self.accessor.distance::<W>(earlier) == Distance::SameWarp;
+        let is_in_own_wave = self.accessor.distance(earlier) == Distance::SameWarp;
         let both_write = wrote && self.kind != AccessKind::Read;
         if earlier.step() < warps[self.accessor.warp].clock.horizons.unfenced {
             Some(Doubt::BlockFence)
@@ -202,7 +201,7 @@ impl<P: Program<W>, const W: usize> LaneAccess<'_, P, W> {
     }
 
     fn propose(&mut self, warps: &[WarpShadow<W>], stamp: Stamp, wrote: bool) {
-        let distance = self.accessor.distance::<W>(stamp);
+        let distance = self.accessor.distance(stamp);
         let rival = Rival { stamp, wrote, distance, doubt: self.doubt(warps, stamp, wrote) };
         let harm = |it: Rival| (it.doubt != Some(Doubt::BlockFence), it.distance, it.doubt.is_none());
         if self.rival.is_none_or(|other| harm(rival) > harm(other)) {

@@ -105,7 +105,9 @@ impl Report {
         }
         let Some(block) = grid.block(lane.block) else { return pc };
         let thread = lane.thread as usize;
-        let callers = block.warps[thread / W].frames(grid.program.code(), thread % W, pc, frame).skip(1);
+        let callers = block.warps[thread / grid.width()]
+            .frames(grid.program.code(), thread % grid.width(), pc, frame)
+            .skip(1);
         self.scratch.clear();
         self.scratch.push(pc);
         self.scratch.extend(callers.take(MAX_STACK - 1).map(|(returns_to, _)| returns_to - 1));

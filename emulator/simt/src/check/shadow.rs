@@ -22,6 +22,8 @@ pub struct WarpShadow<const W: usize> {
     /// How many groups of products it has committed. For each product that is not over, its group and its sums' tag.
     pub committed_products: u32,
     pub products: Vec<(u32, u32)>,
+    /// The tag of the last NaN that has entered a conversion to 8 bits in integer code.
+    pub converted: Row<W>,
     /// The lanes that have taken a branch by a value that a fault has lost.
     pub astray: Mask,
 }
@@ -30,7 +32,7 @@ pub struct BlockShadow<const W: usize> {
     pub warps: Vec<WarpShadow<W>>,
     /// One for each word of shared memory.
     pub shared: Vec<Cell>,
-    pub unfinished: Unfinished<W>,
+    pub unfinished: Unfinished,
     /// The step at which all its warps last passed a barrier together.
     pub settled: u64,
     /// Reads, since then, of what was written before then.
@@ -56,10 +58,11 @@ impl<const W: usize> BlockShadow<W> {
                 absence: None,
                 committed_products: 0,
                 products: Vec::new(),
+                converted: Row::ZERO,
                 astray: 0,
             }
         };
-        let warps = (grid.launch.block.count() as usize).div_ceil(W);
+        let warps = (grid.launch.block.count() as usize).div_ceil(grid.width());
         BlockShadow {
             warps: (0..warps).map(new_warp).collect(),
             shared: vec![Cell::default(); grid.shared_bytes / 4],

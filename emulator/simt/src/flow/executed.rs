@@ -205,7 +205,7 @@ impl<P: Program<W>, const W: usize> Executed<'_, P, W> {
             all.extend(each(access.lanes & lanes).flat_map(|lane| self.writes(access, lane)));
         }
         if let Some(block) = self.grid.block(self.warp.block) {
-            let warp = &block.warps[self.warp.thread as usize / W];
+            let warp = &block.warps[self.warp.thread as usize / self.grid.width()];
             for &(call, passing) in &warp.passed {
                 let passed = |lane| self.passed(call, passing, &warp.stacks, lane);
                 all.extend(each(passing.lanes & lanes).flat_map(passed));

@@ -30,7 +30,7 @@ impl<P: Program<W>, const W: usize> DataFlow for Grid<P, W> {
         let frame = path.frame;
         let meaning = &program.meanings().instructions[path.pc as usize];
         let registers =
-            &block.warps[warp.thread as usize / W].stacks.registers[frame.register_row as usize..];
+            &block.warps[warp.thread as usize / self.width()].stacks.registers[frame.register_row as usize..];
         let rows = |input: &Input| match *input {
             Input::Register(row, count) => registers[row as usize..][..count as usize].to_vec(),
             Input::Mask(row) => registers[row as usize..][..2].to_vec(),
@@ -63,8 +63,9 @@ impl<P: Program<W>, const W: usize> DataFlow for Grid<P, W> {
     }
 
     fn address_operand(&self, lane: LaneId) -> Option<Range<DeviceAddr>> {
-        let paths = &self.block(lane.block)?.warps.get(lane.thread as usize / W)?.paths;
-        let path = paths.iter().find(|path| first(path.lanes >> (lane.thread as usize % W)) == 0)?;
+        let paths = &self.block(lane.block)?.warps.get(lane.thread as usize / self.width())?.paths;
+        let path =
+            paths.iter().find(|path| first(path.lanes >> (lane.thread as usize % self.width())) == 0)?;
         let meanings = &self.program.meanings().instructions;
         let row = meanings[path.pc as usize].address?;
         // The instructions that assign the register tell its width.

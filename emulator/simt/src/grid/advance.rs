@@ -59,7 +59,7 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
             global: &mut self.global,
             launch: &self.launch,
             block: block.index,
-            first_thread: (block.current * W) as u32,
+            first_thread: (block.current * program.width()) as u32,
             live: warp.live,
             step: Step(self.step),
             met: path.met.as_deref(),

@@ -127,6 +127,12 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
         Ok(grid)
     }
 
+    /// See [`Program::width`].
+    #[inline(always)]
+    pub(crate) fn width(&self) -> usize {
+        self.program.width()
+    }
+
     /// The block whose first instruction is next, if no other is under way and the order is the plain one.
     pub(crate) fn sole_fresh_block(&self) -> Option<u64> {
         let [block] = &self.blocks[..] else { return None };
@@ -164,7 +170,7 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
         let number = if self.deadlocked { first(block.live) } else { block.current };
         Some((
             block,
-            LaneId { block: block.index, thread: (number * W) as u32 },
+            LaneId { block: block.index, thread: (number * self.width()) as u32 },
             block.warps[number].paths.first()?,
         ))
     }

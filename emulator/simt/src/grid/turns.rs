@@ -118,7 +118,13 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
     fn start_block(&mut self, index: u64, mut block: Shared<Block<W>>) {
         let kernel = &self.program.code().functions[self.kernel];
         let fresh = Shared::make_mut(&mut block);
-        fresh.start(index, kernel, self.launch.block.count() as usize, self.shared_bytes);
+        fresh.start(
+            index,
+            kernel,
+            self.launch.block.count() as usize,
+            self.program.width(),
+            self.shared_bytes,
+        );
         fresh.dispatch(&*self.program, self.kernel, &self.launch);
         if let Some(shuffle) = &mut self.shuffle {
             fresh.current = shuffle.below(fresh.warps.len() as u64) as usize;

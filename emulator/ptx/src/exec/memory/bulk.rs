@@ -9,6 +9,7 @@ use rewarp_simt::{
 
 use super::tensor::TensorOperand;
 use super::{Address, done, ordering};
+use crate::exec::format::Format;
 use crate::exec::lanewise::{Source, Value};
 use crate::exec::{Context, Decoded, Decoder, LANES, Row, atomic, mbarrier};
 use crate::types::{Space, Type};
@@ -132,6 +133,9 @@ impl Bulk {
             }
         }
         let change = self.reduction.map(|operation| atomic::change(operation, plan.element, Space::Shared));
+        if let (Some("add"), Some((format, 1))) = (self.reduction, Format::of(plan.element)) {
+            context.sums(format.described());
+        }
         let change = change.transpose().map_err(|why| context.fail(FaultKind::Unsupported, lane, why))?;
         Ok(Delivery { lane, plan, barrier, change })
     }

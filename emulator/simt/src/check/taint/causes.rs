@@ -101,6 +101,10 @@ pub struct Causes {
 }
 
 impl Causes {
+    pub fn is_empty(&self) -> bool {
+        self.origins.is_empty()
+    }
+
     pub fn get(&self, tag: Tag) -> Option<&Origin> {
         self.origins.get((tag as usize / 2).checked_sub(1)?)
     }

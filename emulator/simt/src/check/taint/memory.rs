@@ -21,15 +21,33 @@ const GLOBAL_GAP_BYTES: u32 = 512;
 /// One value in one lane's access.
 #[derive(Clone, Copy)]
 pub(super) struct Element {
-    lane: usize,
-    address: u64,
-    size: u32,
+    pub lane: usize,
+    pub address: u64,
+    pub size: u32,
+    /// The word that is stored, where memory may not hold it yet.
+    pub stored: Option<u32>,
 }
 
 impl Element {
     #[inline(always)]
     pub(super) fn of<const W: usize>(access: &Access<W>, lane: usize, index: usize, size: u32) -> Self {
-        Element { lane, address: access.addresses.get(lane) + u64::from(size) * index as u64, size }
+        let address = access.addresses.get(lane) + u64::from(size) * index as u64;
+        Element { lane, address, size, stored: None }
+    }
+
+    /// Each word of an access, or each of its values if they are smaller.
+    pub(super) fn all_of<'a, P: Program<W>, const W: usize>(
+        instruction: &'a Executed<'_, P, W>,
+        access: &'a Access<W>,
+    ) -> impl Iterator<Item = Self> + 'a {
+        let size = access.size.min(4);
+        let rows = &instruction.grid.effects.stored[access.stored..];
+        each(access.lanes).flat_map(move |lane| {
+            (0..(access.size / size) as usize).map(move |index| {
+                let stored = if access.kind == AccessKind::Write { Some(rows[index][lane]) } else { None };
+                Element { stored, ..Element::of(access, lane, index, size) }
+            })
+        })
     }
 }
 
@@ -105,11 +123,11 @@ impl<const W: usize> Checker<'_, W> {
 
     /// A value counts as written if any of its bytes is.
     #[inline]
-    fn load_tag<P: Program<W>>(
+    pub(super) fn load_tag<P: Program<W>>(
         &mut self,
         instruction: &Executed<'_, P, W>,
         shadow: &mut BlockShadow<W>,
-        Element { lane, address, size }: Element,
+        Element { lane, address, size, .. }: Element,
     ) -> Tag {
         let space = window::of(address);
         let mut tag = NEVER_WRITTEN;
@@ -145,7 +163,7 @@ impl<const W: usize> Checker<'_, W> {
     }
 
     /// What the memory that has just been stored may hold.
-    pub(super) fn special_at<P: Program<W>>(
+    fn special_at<P: Program<W>>(
         &self,
         instruction: &Executed<'_, P, W>,
         element: Element,
@@ -155,6 +173,10 @@ impl<const W: usize> Checker<'_, W> {
 
     fn stored_bytes<P: Program<W>>(&self, instruction: &Executed<'_, P, W>, element: Element) -> [u8; 16] {
         let mut bytes = [0; 16];
+        if let Some(word) = element.stored {
+            bytes[..element.size as usize].copy_from_slice(&word.to_le_bytes()[..element.size as usize]);
+            return bytes;
+        }
         instruction.grid.view(
             self.memory_owner.unwrap_or(instruction.at.block),
             element.address,
@@ -182,13 +204,17 @@ impl<const W: usize> Checker<'_, W> {
         element: Element,
         mut tag: Tag,
     ) {
-        let Element { lane, address, size } = element;
+        let Element { lane, address, size, .. } = element;
         let space = window::of(address);
         match self.causes.cause(tag) {
             // Code that is not optimised takes numbers apart in its frame.
             Some(_) if space == window::LOCAL => {}
             Some(Cause::Narrowed { .. }) => {
-                tag = self.causes.settle(tag, Special::among_bytes(&self.stored_bytes(instruction, element)))
+                let outcome = Special::among_bytes(&self.stored_bytes(instruction, element));
+                // Only this tag tells whoever reads shared memory that each byte is a number.
+                if space != window::SHARED || outcome.is_none() {
+                    tag = self.causes.settle(tag, outcome);
+                }
             }
             // A half of a pair has the tag of the whole.
             Some(cause) if cause.is_number() && self.special_at(instruction, element).is_none() => tag = 0,
@@ -246,8 +272,15 @@ impl<const W: usize> Checker<'_, W> {
             window::SHARED => shadow.shared.get(word.index_in_window()).map_or(0, |cell| cell.tag),
             _ => 0,
         };
-        let whole = Element { lane, address: word.address, size: 4 };
-        if !self.causes.is_number(old) || self.special_at(instruction, whole).is_none() {
+        let whole = Element { lane, address: word.address, size: 4, stored: None };
+        let remains = match self.causes.cause(old) {
+            Some(Cause::Narrowed { .. }) => {
+                Special::among_bytes(&self.stored_bytes(instruction, whole)).is_some()
+            }
+            Some(cause) => cause.is_number() && self.special_at(instruction, whole).is_some(),
+            None => false,
+        };
+        if !remains {
             old = 0;
         }
         if self.causes.is_number(tag) { tag.max(old) } else { old }

@@ -40,8 +40,14 @@ impl Operands {
         };
         let mut numbers = NotFinite::default();
         let Some((format, _)) = meaning.floats else { return Operands { numbers, decides } };
-        for &input in &meaning.inputs {
+        for (index, &input) in meaning.inputs.iter().enumerate() {
             match input {
+                Input::Register(row, _) if let Some(part) = meaning.parts.get(index) => {
+                    let shifted = Row::<W>::from_fn(|lane| registers[row as usize][lane] >> part.shift);
+                    let own = classify(&[shifted], part.format, part.is_pair);
+                    numbers.nan |= own.nan;
+                    numbers.infinite |= own.infinite;
+                }
                 Input::Register(row, rows) if 32 * rows >= format.bits => {
                     let is_pair = meaning.pairs.inputs && 32 * rows >= 2 * format.bits;
                     let own = classify(&registers[row as usize..], format, is_pair);
@@ -156,6 +162,9 @@ impl<const W: usize> Checker<'_, W> {
                 tags[lane] = self.new_tag(instruction, lane, Cause::Narrowed { source: tags[lane] });
             }
         }
+        if meaning.converts {
+            self.follow_conversion(instruction, warp, &mut tags);
+        }
         for lane in each(unserved) {
             let source = instruction.grid.effects.targets[lane] as usize % W;
             tags[lane] = used(self.new_tag(
@@ -225,6 +234,25 @@ impl<const W: usize> Checker<'_, W> {
             _ => {}
         }
         tags
+    }
+
+    /// The toolkit's conversion replaces any NaN by a constant one, which must keep the tag.
+    fn follow_conversion<P: Program<W>>(
+        &self,
+        instruction: &Executed<'_, P, W>,
+        warp: &mut WarpShadow<W>,
+        tags: &mut Row<W>,
+    ) {
+        let inputs = InputTags { instruction, warp }.greatest();
+        let numbers =
+            lanes_where(inputs.nonzero() & instruction.lanes, |lane| self.causes.is_number(inputs[lane]));
+        warp.converted.assign(&inputs, numbers);
+        if let (true, Some(&(row, rows))) =
+            (instruction.meaning.replaces_nan, instruction.meaning.results.first())
+        {
+            let is_nan = instruction.registers[(row + rows - 1) as usize].equal_to(i32::MAX as u32);
+            tags.assign(&warp.converted, is_nan & !tags.nonzero());
+        }
     }
 
     /// A NaN or an infinity keeps its tag when it is joined with an ordinary number.

@@ -1,0 +1,68 @@
+//! Where the numbers are, in instructions that choose halves of their operands or mix formats.
+
+use rewarp_simt::{Input, Meaning, Pairs, Part, Role};
+
+use super::{HALF, SINGLE, format};
+use crate::decode::{Encoding, Sdwa};
+use crate::exec::Placed;
+use crate::table::{Form, Kernel, Type};
+
+/// SDWA's selectors.
+const HIGH_HALF: u8 = 5;
+const WHOLE_WORD: u8 = 6;
+
+fn half(is_high: bool) -> Part {
+    Part { format: HALF, shift: if is_high { 16 } else { 0 }, is_pair: false }
+}
+
+impl Placed<'_> {
+    /// One for each source. `None` for any other instruction.
+    pub(super) fn parts(&self, form: Form, kernel: &Kernel) -> Option<Vec<Part>> {
+        let modifiers = self.it.modifiers;
+        let is_sdwa = matches!(self.it.encoding, Encoding::Sdwa(_));
+        let chooses =
+            matches!(form, Form::Mixed(_) | Form::Dot) || form == Form::Halves && modifiers.op_sel != 0;
+        if !(chooses || is_sdwa) || !matches!(kernel.result, Some(Type::F16 | Type::F32)) {
+            return None;
+        }
+        let part = |(index, &ty): (usize, &Type)| {
+            let has = |bits: u8| bits >> index & 1 == 1;
+            Some(match (ty, self.it.encoding) {
+                (Type::Pair, _) => Part { is_pair: true, ..half(false) },
+                (Type::F16, Encoding::Sdwa(sdwa)) => half(sdwa.sources.get(index) == Some(&HIGH_HALF)),
+                (Type::F16, _) => half(has(modifiers.op_sel)),
+                (Type::F32, Encoding::Packed) if form != Form::Dot && has(modifiers.op_sel_hi) => {
+                    half(has(modifiers.op_sel))
+                }
+                (Type::F32, Encoding::Sdwa(sdwa)) if sdwa.sources.get(index) != Some(&WHOLE_WORD) => {
+                    return None;
+                }
+                (Type::F32, _) => Part { format: SINGLE, shift: 0, is_pair: false },
+                _ => return None,
+            })
+        };
+        kernel.sources.iter().enumerate().map(part).collect()
+    }
+
+    /// A result in a register's high half is looked at as a pair, whose low half may be one more input.
+    pub(super) fn mix(&self, meaning: &mut Meaning, mut parts: Vec<Part>, form: Form, kernel: &Kernel) {
+        if meaning.role != Role::Compute || parts.len() != meaning.inputs.len() {
+            return;
+        }
+        let (is_high, keeps_low) = match (form, self.it.encoding) {
+            (_, Encoding::Sdwa(sdwa)) => (sdwa.result == HIGH_HALF, sdwa.unused == Sdwa::PRESERVE),
+            (Form::Mixed(half), _) => (half == Some(1), true),
+            _ => (form == Form::Halves && self.it.modifiers.selects_high_result(), true),
+        };
+        if is_high
+            && keeps_low
+            && let Some((row, _)) = self.rows(self.it.results[0])
+        {
+            meaning.inputs.push(Input::Register(row, 1));
+            parts.push(half(false));
+        }
+        meaning.floats = kernel.result.and_then(format).map(|to| (parts[0].format, to));
+        meaning.pairs = Pairs { inputs: false, result: is_high, are_crossed: true };
+        meaning.parts = parts;
+    }
+}
