@@ -5,6 +5,7 @@ mod exec;
 mod load;
 mod meaning;
 mod module;
+mod program;
 mod syntax;
 mod tensor_map;
 mod types;
@@ -33,6 +34,6 @@ impl Isa for Ptx {
         base: CodeAddr,
         place: &mut dyn FnMut(&Variable) -> Result<DeviceAddr, IsaError>,
     ) -> Result<Arc<dyn Module>, IsaError> {
-        Ok(Arc::new(load::load(code, base, place)?))
+        Ok(Arc::new(module::PtxModule::load(code, base, place)?))
     }
 }

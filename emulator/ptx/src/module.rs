@@ -1,4 +1,7 @@
-//! A loaded module, as the runtime and the software device see it.
+//! A loaded module, as the runtime sees it.
+//!
+//! Loading only links. A kernel that needs no other function is decoded alone, when it is first asked for, and all
+//! other functions together.
 
 use std::collections::HashSet;
 use std::ops::Range;
@@ -6,80 +9,173 @@ use std::sync::{Arc, OnceLock};
 
 use rewarp_api::DeviceMemory;
 use rewarp_api::check::{Checked, Request};
+use rewarp_api::disguise::{INSTRUCTION_BYTES, instruction_address};
 use rewarp_api::isa::{self, Execution, IsaError, Kernel, Launch, Module, SourceLine};
 use rewarp_schema::{CodeAddr, DeviceAddr};
-use rewarp_simt::{
-    Change, Code, Flow, Formula, Grid, Mask, Meanings, Meeting, Passing, Pc, Program, SharedVariable, Stacks,
-    Votes,
-};
+use rewarp_simt::Grid;
 
-use crate::exec::{Context, LANES, Note, Op, Row};
-use crate::load::{Lines, NamedRegister, Place, SharedUse, member};
-use crate::syntax::Demands;
+use crate::exec::LANES;
+use crate::load::{self, Definition, Linked, NamedRegister, Placer, malformed, parse_units};
+use crate::program::PtxProgram;
+use crate::syntax::{self, Bodies, Demands, Unit};
 
+/// A module's code must fit in 64 MiB of addresses.
+const MAX_INSTRUCTIONS: u32 = 1 << 24;
 /// Debuggers are offered no more registers of one family than this, since they ask about each.
 const MAX_LISTED_REGISTERS: u32 = 256;
 
-/// How a function is called.
-pub struct Routine {
-    pub parameters: Vec<Place>,
-    pub results: Vec<Place>,
-    pub registers: Vec<NamedRegister>,
-    /// A kernel's shared variables.
-    pub shared: Vec<SharedVariable>,
-}
+type Units<'a> = Vec<Unit<'a>>;
 
-/// How a kernel is started.
-pub struct Entry {
-    pub function: usize,
-    pub shared: SharedUse,
-    pub demands: Demands,
-}
-
-impl Entry {
-    /// A GPU fails a launch that the kernel's directives rule out.
-    fn check(&self, launch: &Launch) -> Result<(), IsaError> {
-        if let Some(directive) = &self.demands.unsupported {
-            return Err(IsaError::Unsupported(format!(
-                "the software device lacks its directive .{directive}"
-            )));
-        }
-        if let Some(block) = self.demands.block.filter(|&block| block != launch.block) {
-            let message = format!(
-                "its .reqntid demands blocks of {block} threads, and the launch has {}",
-                launch.block
-            );
-            return Err(IsaError::Malformed(message));
-        }
-        Ok(())
+self_cell::self_cell! {
+    struct Parsed {
+        owner: Arc<str>,
+        #[covariant]
+        dependent: Units,
     }
 }
 
+self_cell::self_cell! {
+    /// The text, its outline, and that outline linked.
+    struct Outline {
+        owner: Parsed,
+        #[covariant]
+        dependent: Linked,
+    }
+}
+
+/// A program, once it has been decoded.
+type Decoded = OnceLock<Result<Arc<PtxProgram>, IsaError>>;
+
 pub struct PtxModule {
-    pub text: String,
+    outline: Outline,
     /// The addresses that the variables were given, in order.
-    pub placed: Vec<DeviceAddr>,
-    pub code: Code<Op>,
-    pub notes: Vec<Note>,
-    pub routines: Vec<Routine>,
-    pub kernels: Vec<Kernel>,
-    /// One for each kernel.
-    pub entries: Vec<Entry>,
-    pub lines: Lines,
-    pub meanings: OnceLock<Meanings>,
-    pub heap: u64,
-    /// Whether it was built for a GPU before Volta, whose lanes run in lockstep.
-    pub is_for_lockstep: bool,
-    pub initial_data: Vec<(DeviceAddr, Vec<u8>)>,
+    placed: Vec<DeviceAddr>,
+    kernels: Vec<Kernel>,
+    initial_data: Vec<(DeviceAddr, Vec<u8>)>,
+    has_variables: bool,
+    /// For each function, its own program if it is to have one.
+    alone: Vec<Option<Decoded>>,
+    whole: Decoded,
+}
+
+/// A GPU fails a launch that the kernel's directives rule out.
+fn check_demands(demands: &Demands, launch: &Launch) -> Result<(), IsaError> {
+    if let Some(directive) = &demands.unsupported {
+        return Err(IsaError::Unsupported(format!("the software device lacks its directive .{directive}")));
+    }
+    if let Some(block) = demands.block.filter(|&block| block != launch.block) {
+        let message =
+            format!("its .reqntid demands blocks of {block} threads, and the launch has {}", launch.block);
+        return Err(IsaError::Malformed(message));
+    }
+    Ok(())
+}
+
+fn kernel_of(definition: &Definition<'_>, base: CodeAddr) -> Kernel {
+    Kernel {
+        name: definition.syntax.name.into(),
+        entry: instruction_address(base, definition.code.start),
+        parameters: definition.layout.arguments.clone(),
+        shared_parameters: definition.shared.pointers.clone(),
+        static_shared_bytes: definition.shared.used,
+        max_threads_per_block: definition.syntax.demands.max_threads,
+    }
 }
 
 impl PtxModule {
-    fn grid(self: Arc<Self>, launch: &Launch, memory: DeviceMemory) -> Result<Grid<Self, LANES>, IsaError> {
-        let index = self.kernels.iter().position(|kernel| kernel.name == launch.kernel);
-        let index = index
+    pub fn load(code: &[u8], base: CodeAddr, place: &mut Placer<'_>) -> Result<Self, IsaError> {
+        let text: Arc<str> = String::from_utf8_lossy(code).into();
+        let parsed = Parsed::try_new(text, |text| parse_units(text, Bodies::Outlined))?;
+        let mut sections = parsed.borrow_dependent().iter().flat_map(|unit| &unit.sections);
+        let has_variables = sections.any(|section| section.name == "debug_info");
+        let mut placed = Vec::new();
+        let outline = Outline::try_new(parsed, |parsed| {
+            Linked::new(parsed.borrow_dependent(), base, &mut |it| {
+                place(it).inspect(|&address| placed.push(address))
+            })
+        })?;
+        let linked = outline.borrow_dependent();
+        if linked.definitions.last().is_some_and(|last| last.code.end > MAX_INSTRUCTIONS) {
+            return Err(malformed(format!("it has more than {MAX_INSTRUCTIONS} instructions")));
+        }
+        // The checks read the bounds of variables from the DWARF of the whole module.
+        let own_program = |it: &Definition<'_>| {
+            if it.syntax.is_kernel && !has_variables && linked.stands_alone(it) {
+                Some(Decoded::new())
+            } else {
+                None
+            }
+        };
+        let kernels = linked.definitions.iter().filter(|it| it.syntax.is_kernel);
+        Ok(PtxModule {
+            placed,
+            kernels: kernels.map(|it| kernel_of(it, base)).collect(),
+            initial_data: linked.initial_data()?,
+            has_variables,
+            alone: linked.definitions.iter().map(own_program).collect(),
+            whole: Decoded::new(),
+            outline,
+        })
+    }
+
+    fn linked(&self) -> &Linked<'_> {
+        self.outline.borrow_dependent()
+    }
+
+    fn text(&self) -> &Arc<str> {
+        self.outline.borrow_owner().borrow_owner()
+    }
+
+    fn addresses(&self, function: &Definition<'_>) -> Range<CodeAddr> {
+        let base = self.linked().base;
+        instruction_address(base, function.code.start)..instruction_address(base, function.code.end)
+    }
+
+    fn function_at(&self, address: CodeAddr) -> Option<usize> {
+        let index = address.0.checked_sub(self.linked().base.0)? / INSTRUCTION_BYTES;
+        let definitions = &self.linked().definitions;
+        let function = definitions.partition_point(|it| u64::from(it.code.end) <= index);
+        if function < definitions.len() { Some(function) } else { None }
+    }
+
+    fn decode_whole(&self) -> Result<Arc<PtxProgram>, IsaError> {
+        tracing::debug!(bytes = self.text().len(), "a whole module is decoded");
+        let base = self.linked().base;
+        let units = parse_units(self.text(), Bodies::Whole)?;
+        let linked = Linked::again(&units, base, &self.placed)?;
+        let program = load::decode(self.text().clone(), &units, &linked, &linked.definitions, base);
+        Ok(Arc::new(PtxProgram { placed: self.placed.clone(), has_variables: self.has_variables, ..program }))
+    }
+
+    fn decode_alone(&self, function: usize) -> Result<Arc<PtxProgram>, IsaError> {
+        let outline = &self.linked().definitions[function];
+        let body = syntax::parse_body(self.text(), outline.syntax.body_start).map_err(malformed)?;
+        let syntax = outline.syntax.with_body(body);
+        let definition = self.linked().fill_in(outline, &syntax);
+        let units = self.outline.borrow_owner().borrow_dependent();
+        let base = self.addresses(outline).start;
+        Ok(Arc::new(load::decode(self.text().clone(), units, self.linked(), &[definition], base)))
+    }
+
+    fn whole(&self) -> Result<Arc<PtxProgram>, IsaError> {
+        self.whole.get_or_init(|| self.decode_whole()).clone()
+    }
+
+    /// The program that has this function, and the function's index there.
+    fn program_of(&self, function: usize) -> Result<(Arc<PtxProgram>, usize), IsaError> {
+        match &self.alone[function] {
+            Some(own) => Ok((own.get_or_init(|| self.decode_alone(function)).clone()?, 0)),
+            None => Ok((self.whole()?, function)),
+        }
+    }
+
+    fn grid(&self, launch: &Launch, memory: DeviceMemory) -> Result<Grid<PtxProgram, LANES>, IsaError> {
+        let definitions = &self.linked().definitions;
+        let kernel = definitions.iter().position(|it| it.syntax.is_kernel && it.syntax.name == launch.kernel);
+        let kernel = kernel
             .ok_or_else(|| IsaError::Malformed(format!("the module has no kernel {}", launch.kernel)))?;
-        self.entries[index].check(launch)?;
-        let &Entry { function, ref shared, .. } = &self.entries[index];
+        let Definition { syntax, shared, .. } = &definitions[kernel];
+        check_demands(&syntax.demands, launch)?;
         let mut launch = launch.clone();
         for &at in &shared.pointers {
             if let Some(word) = launch.arguments.get_mut(at..).and_then(|rest| rest.first_chunk_mut()) {
@@ -91,67 +187,8 @@ impl PtxModule {
             0 => shared.end.into(),
             bytes => u64::from(shared.dynamic) + u64::from(bytes),
         };
-        let cluster = self.entries[index].demands.cluster.or(launch.cluster);
-        Grid::new(self, function, shared_bytes, cluster, &launch, memory)
-    }
-
-    fn instruction_text(&self, pc: Pc) -> String {
-        let words: Vec<_> = self.text[self.notes[pc as usize].span.clone()].split_whitespace().collect();
-        let remark =
-            self.notes[pc as usize].unsupported.as_ref().map(|why| format!(" // unsupported: {why}"));
-        if words.is_empty() { "ret".into() } else { words.join(" ") + &remark.unwrap_or_default() }
-    }
-}
-
-impl Program<LANES> for PtxModule {
-    type Op = Op;
-    const TELLS_ORDER: bool = true;
-
-    #[inline(always)]
-    fn code(&self) -> &Code<Op> {
-        &self.code
-    }
-
-    #[inline(always)]
-    fn execute(&self, op: &Op, context: &mut Context<'_>) -> Flow {
-        (op.run)(context)
-    }
-
-    fn describe(&self, pc: Pc, formula: &mut Formula) -> bool {
-        let note = &self.notes[pc as usize];
-        let opcode = self.text[note.span.clone()].get(..note.opcode_bytes);
-        opcode.and_then(|opcode| crate::exec::describe(formula, opcode, note)).is_some()
-    }
-
-    fn meeting(&self, op: &Op, registers: &[Row], lanes: Mask) -> Meeting<LANES> {
-        op.meeting(registers, lanes)
-    }
-
-    fn pass(&self, op: &Op, passing: Passing, stacks: &mut Stacks<LANES>) {
-        op.pass(&self.routines[passing.function], passing, stacks);
-    }
-
-    fn release(&self, op: &Op, votes: Votes, registers: &mut [Row], lanes: Mask) {
-        op.release(votes, registers, lanes);
-    }
-
-    fn change<'a>(&self, op: &'a Op) -> Option<&'a Change> {
-        op.change()
-    }
-
-    fn meanings(&self) -> &Meanings {
-        self.meanings.get_or_init(|| crate::meaning::describe(self))
-    }
-
-    fn register(&self, function: usize, name: &str) -> Option<(u32, u32)> {
-        let name = format!("%{}", name.trim_start_matches('%'));
-        let declared = &self.routines[function].registers;
-        let single = declared.iter().find(|it| it.name == name && it.family.is_none());
-        let family = |name: &str| {
-            declared.iter().find_map(|it| if it.name == name { Some((it.first, it.family?)) } else { None })
-        };
-        let register = single.map(|it| it.first).or_else(|| member(&name, family))?;
-        Some((register.row, register.ty.bytes()))
+        let (program, function) = self.program_of(kernel)?;
+        Grid::new(program, function, shared_bytes, syntax.demands.cluster.or(launch.cluster), &launch, memory)
     }
 }
 
@@ -161,7 +198,8 @@ impl Module for PtxModule {
     }
 
     fn code_range(&self) -> Range<CodeAddr> {
-        self.code.base..self.code.address(self.code.sites.len() as Pc)
+        let base = self.linked().base;
+        base..self.linked().definitions.last().map_or(base, |last| self.addresses(last).end)
     }
 
     fn initial_data(&self) -> Vec<(DeviceAddr, Vec<u8>)> {
@@ -182,19 +220,19 @@ impl Module for PtxModule {
     }
 
     fn debug_image(&self) -> Result<Vec<u8>, IsaError> {
-        crate::debug::image(self)
+        crate::debug::image(&*self.whole()?, &self.kernels)
     }
 
     fn registers(&self) -> Vec<isa::Register> {
         let mut all = rewarp_simt::stand_in_registers();
         let mut seen = HashSet::new();
-        let declared = self.routines.iter().flat_map(|routine| &routine.registers);
+        let declared = self.linked().definitions.iter().flat_map(|it| it.layout.named_registers());
         for NamedRegister { name, first, family } in declared.filter(|it| it.name.starts_with('%')) {
-            let names = match *family {
+            let names = match family {
                 Some(count) => {
                     (0..count.min(MAX_LISTED_REGISTERS)).map(|index| format!("{name}{index}")).collect()
                 }
-                None => vec![name.clone()],
+                None => vec![name],
             };
             for name in names.into_iter().filter(|name| seen.insert(name.clone())) {
                 all.push(isa::Register {
@@ -210,18 +248,27 @@ impl Module for PtxModule {
     }
 
     fn line(&self, pc: CodeAddr) -> Option<SourceLine> {
-        self.lines.line(self.code.pc_around(pc)?)
+        let (program, _) = self.program_of(self.function_at(pc)?).ok()?;
+        program.lines.line(program.code.pc_around(pc)?)
     }
 
     fn function(&self, pc: CodeAddr) -> Option<(String, Range<CodeAddr>)> {
-        let function = self.code.function_at(self.code.pc_around(pc)?);
-        Some((
-            function.name.clone(),
-            self.code.address(function.code.start)..self.code.address(function.code.end),
-        ))
+        let function = &self.linked().definitions[self.function_at(pc)?];
+        Some((function.syntax.name.into(), self.addresses(function)))
     }
 
     fn disassemble(&self, range: Range<CodeAddr>) -> Vec<(CodeAddr, String)> {
-        self.code.pcs_in(range).map(|pc| (self.code.address(pc), self.instruction_text(pc))).collect()
+        let mut lines = Vec::new();
+        for (index, function) in self.linked().definitions.iter().enumerate() {
+            let own = self.addresses(function);
+            let wanted = own.start.max(range.start)..own.end.min(range.end);
+            if !wanted.is_empty()
+                && let Ok((program, _)) = self.program_of(index)
+            {
+                let pcs = program.code.pcs_in(wanted);
+                lines.extend(pcs.map(|pc| (program.code.address(pc), program.instruction_text(pc))));
+            }
+        }
+        lines
     }
 }

@@ -12,12 +12,13 @@ use std::ops::Range;
 
 use gimli::write::{AttributeValue, FileId, UnitEntryId};
 pub use members::Members;
-use rewarp_api::isa::IsaError;
+use rewarp_api::isa::{IsaError, Kernel};
 use rewarp_simt::{LineRow, Pc, Successors};
 
 use crate::exec::Op;
 use crate::load::{Linked, malformed, parse_units};
-use crate::module::PtxModule;
+use crate::program::PtxProgram;
+use crate::syntax::Bodies;
 
 /// Entries nested deeper than this are left out.
 const MAX_DEPTH: usize = 200;
@@ -26,7 +27,7 @@ const MAX_DEPTH: usize = 200;
 pub type Locals = BTreeMap<usize, Vec<Range<u32>>>;
 
 struct Builder<'a> {
-    module: &'a PtxModule,
+    module: &'a PtxProgram,
     image: rewarp_simt::Image<'a, Op>,
     /// The current unit's files, by their numbers in the module.
     files: BTreeMap<u32, FileId>,
@@ -38,12 +39,9 @@ struct Builder<'a> {
 }
 
 /// The text is parsed again, so that a module that is only run keeps no DWARF.
-fn convert(module: &PtxModule) -> Result<Builder<'_>, IsaError> {
-    let units = parse_units(&module.text)?;
-    let mut placed = module.placed.iter();
-    let linked = Linked::new(&units, module.code.base, &mut |_| {
-        placed.next().copied().ok_or_else(|| malformed("it has changed"))
-    })?;
+fn convert(module: &PtxProgram) -> Result<Builder<'_>, IsaError> {
+    let units = parse_units(&module.text, Bodies::Whole)?;
+    let linked = Linked::again(&units, module.code.base, &module.placed)?;
     let mut builder = Builder {
         module,
         image: rewarp_simt::Image::new(&module.code),
@@ -83,7 +81,10 @@ fn convert(module: &PtxModule) -> Result<Builder<'_>, IsaError> {
 }
 
 /// What the debug info says of the bounds of local variables, and of the members of shared ones.
-pub fn bounds(module: &PtxModule) -> (Locals, Members) {
+pub fn bounds(module: &PtxProgram) -> (Locals, Members) {
+    if !module.has_variables {
+        return Default::default();
+    }
     match convert(module) {
         Ok(builder) => (builder.locals, builder.members),
         Err(error) => {
@@ -93,8 +94,8 @@ pub fn bounds(module: &PtxModule) -> (Locals, Members) {
     }
 }
 
-pub fn image(module: &PtxModule) -> Result<Vec<u8>, IsaError> {
-    convert(module)?.image.finish(&module.kernels)
+pub fn image(module: &PtxProgram, kernels: &[Kernel]) -> Result<Vec<u8>, IsaError> {
+    convert(module)?.image.finish(kernels)
 }
 
 impl Builder<'_> {

@@ -10,7 +10,7 @@ use std::ops::Range;
 use rewarp_simt::{Pc, Successors};
 
 use crate::exec::Used;
-use crate::module::PtxModule;
+use crate::program::PtxProgram;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Holder {
@@ -35,7 +35,12 @@ fn only(holder: Option<Holder>) -> Holders {
 }
 
 /// With `sole`, the one claim is for all of `scope` and its start means nothing.
-pub fn track(module: &PtxModule, scope: Range<Pc>, claims: &[Claim], sole: bool) -> Vec<(Range<Pc>, Holder)> {
+pub fn track(
+    module: &PtxProgram,
+    scope: Range<Pc>,
+    claims: &[Claim],
+    sole: bool,
+) -> Vec<(Range<Pc>, Holder)> {
     let mut claims: Vec<_> = claims.iter().filter(|claim| !claim.code.is_empty()).collect();
     claims.sort_by_key(|claim| claim.code.start);
     let (Some(first), Some(last)) = (claims.first(), claims.last()) else { return Vec::new() };

@@ -10,7 +10,7 @@ use rewarp_simt::{Flow, Function, Mask, Passing, Pc, Stacks, Successors, Votes, 
 use super::lanewise::{Predicate, Source, Value, vectorised};
 use super::{Decoded, Decoder, Extra, LANES, Op, Row, library, warp};
 use crate::load::{Place, Register, Symbol};
-use crate::module::Routine;
+use crate::program::Routine;
 use crate::syntax::Operand;
 use crate::types::Type;
 

@@ -11,7 +11,7 @@ use rewarp_simt::{Function as Frame, Pc};
 
 use super::shared::{self, SharedUse};
 use super::{Layout, Placer, Symbol, malformed};
-use crate::syntax::{Declaration, Function, Initial, Instruction, Linkage, Operand, Statement, Unit};
+use crate::syntax::{Declaration, Function, Initial, Instruction, Linkage, Statement, Unit};
 use crate::types::Space;
 
 const WORKSPACE_BYTES: u64 = 256;
@@ -40,17 +40,8 @@ impl<'a> Definition<'a> {
 
     /// Every name among the operands, with the scope in which it stands.
     pub fn mentions(&self) -> impl Iterator<Item = (usize, &'a str)> {
-        self.instructions().zip(&self.layout.instruction_scopes).flat_map(
-            |(Instruction { operands, .. }, &scope)| {
-                operands.iter().filter_map(move |operand| match operand {
-                    Operand::Name(name, _) => Some((scope, *name)),
-                    Operand::Address(parts) if let Some(Operand::Name(name, _)) = parts.first() => {
-                        Some((scope, *name))
-                    }
-                    _ => None,
-                })
-            },
-        )
+        let instructions = self.instructions().zip(&self.layout.instruction_scopes);
+        instructions.flat_map(|(instruction, &scope)| instruction.names().map(move |name| (scope, name)))
     }
 }
 
@@ -76,6 +67,8 @@ pub struct Linked<'a> {
     pub gpu_functions: Option<DeviceAddr>,
     /// What an address of shared memory counts from. OpenCL's `local` pointers are generic, so debuggers can follow them.
     pub shared_base: u64,
+    /// Every frame is a multiple of this.
+    alignment: u64,
 }
 
 /// The unit that alone can see a name, if only one can.
@@ -97,6 +90,7 @@ impl<'a> Linked<'a> {
             workspace: 0,
             gpu_functions: None,
             shared_base,
+            alignment: 0,
         };
         linked.define_functions(units);
         linked.entries = linked.definitions.iter().map(|it| it.code.start).collect();
@@ -138,6 +132,12 @@ impl<'a> Linked<'a> {
         Ok(linked)
     }
 
+    /// Links a module once more, whose variables were `placed` in this order.
+    pub fn again(units: &'a [Unit<'a>], base: CodeAddr, placed: &[DeviceAddr]) -> Result<Self, IsaError> {
+        let mut placed = placed.iter();
+        Linked::new(units, base, &mut |_| placed.next().copied().ok_or_else(|| malformed("it has changed")))
+    }
+
     fn define_functions(&mut self, units: &'a [Unit<'a>]) {
         let all = units
             .iter()
@@ -152,7 +152,7 @@ impl<'a> Linked<'a> {
                 Statement::Declare(it) if it.space == Space::Local => Some(it.align.min(MAX_LOCAL_ALIGNMENT)),
                 _ => None,
             });
-        let alignment = declared.fold(Frame::LOCAL_ALIGNMENT.into(), u64::max);
+        self.alignment = declared.fold(Frame::LOCAL_ALIGNMENT.into(), u64::max);
         for (unit, syntax) in all {
             let key = (scope_of(unit, syntax.linkage), syntax.name);
             if self.names.contains_key(&key) {
@@ -160,11 +160,11 @@ impl<'a> Linked<'a> {
             }
             self.names.insert(key, Symbol::Function(self.definitions.len()));
             let entry = self.definitions.last().map_or(0, |last| last.code.end);
-            let layout = Layout::new(syntax, entry, alignment);
+            let layout = Layout::new(syntax, entry, self.alignment);
             self.definitions.push(Definition {
                 unit,
                 syntax,
-                code: entry..entry + layout.length,
+                code: entry..entry + syntax.length,
                 layout,
                 shared: SharedUse::default(),
             });
@@ -220,6 +220,30 @@ impl<'a> Linked<'a> {
 
     pub fn find(&self, function: &Definition<'a>, scope: usize, name: &'a str) -> Option<Symbol> {
         function.layout.find(scope, name).or_else(|| self.find_in_unit(function.unit, name))
+    }
+
+    /// Whether a function neither calls nor names another.
+    pub fn stands_alone(&self, function: &Definition<'a>) -> bool {
+        let is_function =
+            |(scope, name)| matches!(self.find(function, scope, name), Some(Symbol::Function(_)));
+        !function.mentions().any(is_function) && !function.body().iter().any(shared::is_indirect)
+    }
+
+    /// The definition of which `outline` has only the outline, with its instructions counted from 0.
+    pub fn fill_in(&self, outline: &Definition<'a>, syntax: &'a Function<'a>) -> Definition<'a> {
+        let mut layout = Layout::new(syntax, 0, self.alignment);
+        for &(scope, variable) in &outline.layout.statics {
+            if let Some(symbol) = outline.layout.find(scope, variable.name) {
+                layout.define(scope, variable.name, symbol);
+            }
+        }
+        Definition {
+            unit: outline.unit,
+            syntax,
+            layout,
+            code: 0..syntax.length,
+            shared: outline.shared.clone(),
+        }
     }
 
     pub fn entry(&self, function: usize) -> u64 {

@@ -1,4 +1,4 @@
-//! Turns parsed units into one program: lays out frames and variables, resolves names, decodes.
+//! Turns parsed units into programs: lays out frames and variables, resolves names, decodes.
 
 mod lines;
 mod link;
@@ -6,23 +6,21 @@ mod scope;
 mod shared;
 
 use std::collections::HashSet;
+use std::ops::Range;
+use std::sync::Arc;
 
-use rewarp_api::disguise::instruction_address;
-use rewarp_api::isa::{IsaError, Kernel, Variable};
+use rewarp_api::isa::{IsaError, Variable};
 use rewarp_schema::{CodeAddr, DeviceAddr};
 use rewarp_simt::{Code, Function, Pc, Site};
 
 pub use lines::Lines;
 pub use link::{Definition, Linked};
 pub use scope::{Layout, NamedRegister, Place, Register, Symbol, member};
-pub use shared::{RESERVED_SHARED_BYTES, SharedUse};
+pub use shared::RESERVED_SHARED_BYTES;
 
 use crate::exec::{self, Constants, Decoder, Note, Op};
-use crate::module::{Entry, PtxModule, Routine};
-use crate::syntax::{self, Unit};
-
-/// A module's code must fit in 64 MiB of addresses.
-const MAX_INSTRUCTIONS: usize = 1 << 24;
+use crate::program::{PtxProgram, Routine};
+use crate::syntax::{self, Bodies, Unit};
 
 pub type Placer<'a> = dyn FnMut(&Variable) -> Result<DeviceAddr, IsaError> + 'a;
 
@@ -31,12 +29,12 @@ pub fn malformed(error: impl std::fmt::Display) -> IsaError {
 }
 
 /// Parses units that are joined by NUL.
-pub fn parse_units(text: &str) -> Result<Vec<Unit<'_>>, IsaError> {
+pub fn parse_units(text: &str, bodies: Bodies) -> Result<Vec<Unit<'_>>, IsaError> {
     let mut units = Vec::new();
     let mut start = 0;
     for part in text.split('\0') {
         if !part.trim().is_empty() {
-            units.push(syntax::parse(&text[..start + part.len()], start).map_err(malformed)?);
+            units.push(syntax::parse(&text[..start + part.len()], start, bodies).map_err(malformed)?);
         }
         start += part.len() + 1;
     }
@@ -97,73 +95,54 @@ fn decode_function<'a>(
     decoded
 }
 
-pub fn load(code: &[u8], base: CodeAddr, place: &mut Placer<'_>) -> Result<PtxModule, IsaError> {
-    let text = String::from_utf8_lossy(code).into_owned();
-    let units = parse_units(&text)?;
-    let mut placed = Vec::new();
-    let linked =
-        Linked::new(&units, base, &mut |variable| place(variable).inspect(|&address| placed.push(address)))?;
-    if linked.definitions.last().is_some_and(|last| last.code.end as usize > MAX_INSTRUCTIONS) {
-        return Err(malformed(format!("it has more than {MAX_INSTRUCTIONS} instructions")));
-    }
+/// Decodes `definitions`, which follow each other from `base`.
+pub fn decode<'a>(
+    text: Arc<str>,
+    units: &[Unit<'a>],
+    linked: &Linked<'a>,
+    definitions: &[Definition<'a>],
+    base: CodeAddr,
+) -> PtxProgram {
     let mut sites = Vec::new();
     let mut notes = Vec::new();
     let mut constants = Constants::default();
     let mut functions = Vec::new();
     let mut routines = Vec::new();
-    let mut kernels = Vec::new();
-    let mut entries = Vec::new();
     let mut lines = Lines::default();
-    for (index, definition) in linked.definitions.iter().enumerate() {
-        let Definition { syntax, layout, code, .. } = definition;
-        let decoded = decode_function(&linked, definition, &mut constants);
+    for definition in definitions {
+        let Definition { syntax, layout, code, shared, .. } = definition;
+        let decoded = decode_function(linked, definition, &mut constants);
         sites.extend(decoded.sites);
         notes.extend(decoded.notes);
         lines.add(&units[definition.unit], definition);
-        let name = syntax.name.to_owned();
-        let register_rows = layout.register_rows;
-        let local_bytes = layout.local_bytes;
-        if syntax.is_kernel {
-            entries.push(Entry {
-                function: index,
-                shared: definition.shared.clone(),
-                demands: syntax.demands.clone(),
-            });
-            kernels.push(Kernel {
-                name: name.clone(),
-                entry: instruction_address(base, code.start),
-                parameters: layout.arguments.clone(),
-                shared_parameters: definition.shared.pointers.clone(),
-                static_shared_bytes: definition.shared.used,
-                max_threads_per_block: syntax.demands.max_threads,
-            });
-        }
-        functions.push(Function { name, code: code.clone(), register_rows, local_bytes });
+        functions.push(Function {
+            name: syntax.name.into(),
+            code: code.clone(),
+            register_rows: layout.register_rows,
+            local_bytes: layout.local_bytes,
+        });
+        let points_to_shared = |(_, it): &(usize, &Range<usize>)| shared.pointers.contains(&it.start);
+        let shared_arguments = layout.arguments.iter().enumerate().filter(points_to_shared);
         routines.push(Routine {
             parameters: layout.parameters.clone(),
             results: layout.results.clone(),
             registers: layout.named_registers(),
-            shared: definition.shared.variables.clone(),
+            shared: shared.variables.clone(),
+            shared_arguments: shared_arguments
+                .map(|(index, it)| (format!("argument {index}"), it.start))
+                .collect(),
         });
     }
-    let code = Code::new(base, sites, functions);
-    let initial_data = linked.initial_data()?;
-    let heap = linked.heap;
-    let is_for_lockstep = units.iter().any(|unit| unit.is_for_lockstep);
-    drop(linked);
-    drop(units);
-    Ok(PtxModule {
+    PtxProgram {
         text,
-        placed,
-        code,
+        code: Code::new(base, sites, functions),
         notes,
         routines,
-        kernels,
-        entries,
         lines,
+        placed: Vec::new(),
+        has_variables: false,
         meanings: Default::default(),
-        heap,
-        is_for_lockstep,
-        initial_data,
-    })
+        heap: linked.heap,
+        is_for_lockstep: units.iter().any(|unit| unit.is_for_lockstep),
+    }
 }

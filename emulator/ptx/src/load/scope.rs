@@ -1,9 +1,9 @@
 //! A function's names, and the layout of its frame.
 
-use std::collections::HashMap;
 use std::ops::Range;
 
 use rewarp_simt::{Function as Frame, Pc, window};
+use rustc_hash::FxHashMap;
 
 use crate::syntax::{Declaration, Function, Statement};
 use crate::types::{Space, Type};
@@ -79,9 +79,9 @@ impl Symbol {
 struct Scope<'a> {
     parent: Option<usize>,
     declared: Vec<&'a Declaration<'a>>,
-    names: HashMap<&'a str, Symbol>,
+    names: FxHashMap<&'a str, Symbol>,
     /// `name<count>`
-    families: HashMap<&'a str, (Register, u32)>,
+    families: FxHashMap<&'a str, (Register, u32)>,
     /// Where the scopes inside this one begin, in register rows and local bytes.
     end: (u64, u64),
 }
@@ -100,8 +100,6 @@ pub struct Layout<'a> {
     pub results: Vec<Place>,
     /// The variables that the function declares outside its frame, each with its scope.
     pub statics: Vec<(usize, &'a Declaration<'a>)>,
-    /// How many instructions it has, with the `ret` that is implied if lanes could run past its end.
-    pub length: u32,
 }
 
 impl<'a> Layout<'a> {
@@ -146,8 +144,6 @@ impl<'a> Layout<'a> {
     fn collect(&mut self, body: &'a [Statement<'a>], entry: Pc) {
         let mut scope = 0;
         let mut tables = Vec::new();
-        let mut ended = false;
-        let mut last_labels = Vec::new();
         for statement in body {
             match statement {
                 Statement::Open => {
@@ -163,27 +159,12 @@ impl<'a> Layout<'a> {
                 Statement::Declare(it) => self.statics.push((scope, it)),
                 Statement::Label(name) => {
                     self.define(scope, name, Symbol::Label(entry + self.instruction_scopes.len() as Pc));
-                    last_labels.push(*name);
                 }
                 Statement::BranchTargets(name, labels) => tables.push((scope, name, labels)),
                 Statement::Location(_) => {}
-                Statement::Instruction(it) => {
-                    self.instruction_scopes.push(scope);
-                    last_labels.clear();
-                    ended = it.guard.is_none()
-                        && matches!(it.opcode, "ret" | "ret.uni" | "exit" | "bra" | "bra.uni");
-                }
+                Statement::Instruction(_) => self.instruction_scopes.push(scope),
             }
         }
-        let reaches_end = |statement: &Statement<'_>| match statement {
-            Statement::Instruction(it) => {
-                matches!(it.operands[..], [crate::syntax::Operand::Name(name, _)] if last_labels.contains(&name))
-            }
-            Statement::BranchTargets(_, labels) => labels.iter().any(|label| last_labels.contains(label)),
-            _ => false,
-        };
-        self.length =
-            self.instruction_scopes.len() as u32 + u32::from(!ended || body.iter().any(reaches_end));
         for (scope, name, labels) in tables {
             if let Some(targets) = labels.iter().map(|label| self.label(scope, label)).collect() {
                 self.define(scope, name, Symbol::Targets(targets));

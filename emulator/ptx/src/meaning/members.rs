@@ -10,7 +10,7 @@ use rewarp_simt::{Meaning, Member, Pc, window};
 use super::opcode;
 use crate::debug::{Members, base_name};
 use crate::exec::Used;
-use crate::module::PtxModule;
+use crate::program::PtxProgram;
 
 #[derive(Clone, Copy)]
 struct Pointer<'a> {
@@ -21,7 +21,7 @@ struct Pointer<'a> {
     is_indexed: bool,
 }
 
-pub fn mark(module: &PtxModule, code: Range<Pc>, members: &Members, instructions: &mut [Meaning]) {
+pub fn mark(module: &PtxProgram, code: Range<Pc>, members: &Members, instructions: &mut [Meaning]) {
     if members.is_empty() {
         return;
     }
@@ -67,7 +67,7 @@ pub fn mark(module: &PtxModule, code: Range<Pc>, members: &Members, instructions
     }
 }
 
-fn member_at(module: &PtxModule, members: &Members, pointer: Pointer<'_>) -> Option<Box<Member>> {
+fn member_at(module: &PtxProgram, members: &Members, pointer: Pointer<'_>) -> Option<Box<Member>> {
     let name = base_name(pointer.name).unwrap_or_else(|| pointer.name.into());
     let mut variables = module.routines.iter().flat_map(|it| &it.shared);
     let size = variables.find(|it| it.start == pointer.variable as u32 && it.name == name)?.size?;

@@ -6,14 +6,13 @@ mod polls;
 mod roots;
 
 use rewarp_api::flow::Arithmetic;
-use rewarp_api::isa::Kernel;
 use rewarp_simt::{Completion, Input, Meaning, Meanings, Queue, Role};
 
 use crate::exec::{Given, Note, Used};
-use crate::module::{Entry, PtxModule};
+use crate::program::PtxProgram;
 use crate::types::Type;
 
-pub fn describe(module: &PtxModule) -> Meanings {
+pub fn describe(module: &PtxProgram) -> Meanings {
     let mut instructions: Vec<_> = module.notes.iter().map(|note| meaning(module, note)).collect();
     numbers::mark_conversions(module, &mut instructions);
     for (meaning, site) in instructions.iter_mut().zip(&module.code.sites) {
@@ -48,20 +47,19 @@ pub fn describe(module: &PtxModule) -> Meanings {
     Meanings {
         instructions,
         shared: module.routines.iter().map(|routine| routine.shared.clone()).collect(),
-        shared_arguments: module.entries.iter().zip(&module.kernels).map(shared_arguments).collect(),
+        shared_arguments: module
+            .routines
+            .iter()
+            .map(|routine| routine.shared_arguments.clone())
+            .enumerate()
+            .collect(),
         heap: module.heap,
         ..Meanings::default()
     }
 }
 
-fn shared_arguments((entry, kernel): (&Entry, &Kernel)) -> (usize, Vec<(String, usize)>) {
-    let all =
-        kernel.parameters.iter().enumerate().filter(|(_, it)| entry.shared.pointers.contains(&it.start));
-    (entry.function, all.map(|(index, it)| (format!("argument {index}"), it.start)).collect())
-}
-
 /// The instruction's name and modifiers.
-fn opcode<'a>(module: &'a PtxModule, note: &Note) -> Vec<&'a str> {
+fn opcode<'a>(module: &'a PtxProgram, note: &Note) -> Vec<&'a str> {
     let mut words = module.text[note.span.clone()].split_whitespace();
     words.find(|word| !word.starts_with(['@', '!', '%'])).unwrap_or_default().split('.').collect()
 }
@@ -78,7 +76,7 @@ fn completion(words: &[&str]) -> Option<Completion> {
     }
 }
 
-fn meaning(module: &PtxModule, note: &Note) -> Meaning {
+fn meaning(module: &PtxProgram, note: &Note) -> Meaning {
     let words = opcode(module, note);
     let has = |choices: &[&str]| words[1..].iter().any(|word| choices.contains(word));
     let types: Vec<_> = words[1..].iter().filter_map(|word| Type::named(word)).collect();

@@ -2,14 +2,14 @@
 
 use rewarp_simt::{Float, Input, Meaning, Pairs, Role};
 
-use crate::module::PtxModule;
+use crate::program::PtxProgram;
 use crate::types::Type;
 
 /// The NaN that the toolkit's conversions put in the place of any other, as `f32` and as `f64`.
 const CANONICAL_NANS: [Input; 2] = [Input::Constant(0x7fff_ffff), Input::Constant(0x7fff_ffff_e000_0000)];
 
 /// Marks the instructions of the toolkit's functions that convert 8-bit numbers, where they have their names.
-pub fn mark_conversions(module: &PtxModule, instructions: &mut [Meaning]) {
+pub fn mark_conversions(module: &PtxProgram, instructions: &mut [Meaning]) {
     let converts = |name: &str| name.contains("__nv_cvt_") && name.contains("fp8");
     let inlined: Vec<_> = module.lines.inlined.iter().map(|it| converts(&it.name)).collect();
     for function in &module.code.functions {

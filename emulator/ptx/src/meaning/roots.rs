@@ -7,7 +7,7 @@ use rewarp_simt::{Pc, Root, Successors};
 
 use super::opcode;
 use crate::exec::Used;
-use crate::module::PtxModule;
+use crate::program::PtxProgram;
 
 const MAX_ROOTS: usize = 3;
 const MAX_ROUNDS: usize = 16;
@@ -16,7 +16,7 @@ const MAX_ROUNDS: usize = 16;
 type Origin = Option<Vec<Root>>;
 
 struct Tracer<'a> {
-    module: &'a PtxModule,
+    module: &'a PtxProgram,
     locals: &'a [Range<u32>],
     /// How many instructions write each row.
     writers: HashMap<u32, u32>,
@@ -26,7 +26,7 @@ struct Tracer<'a> {
 }
 
 /// The roots of each instruction with one address. `locals` are the frame's variables, where they are known.
-pub fn find(module: &PtxModule, code: Range<Pc>, locals: &[Range<u32>]) -> Vec<(Pc, Vec<Root>)> {
+pub fn find(module: &PtxProgram, code: Range<Pc>, locals: &[Range<u32>]) -> Vec<(Pc, Vec<Root>)> {
     let mut tracer =
         Tracer { module, locals, writers: HashMap::new(), common: HashMap::new(), latest: HashMap::new() };
     let mut targets = std::collections::HashSet::<Pc>::new();

@@ -3,12 +3,13 @@
 mod declarations;
 mod lexer;
 mod operands;
+mod outline;
 mod parser;
 
 use std::collections::HashMap;
 use std::ops::Range;
 
-pub use parser::parse;
+pub use parser::{Bodies, parse, parse_body};
 use rewarp_schema::Dim3;
 
 use crate::types::{Space, Type};
@@ -109,6 +110,10 @@ pub struct Function<'a> {
     pub parameters: Vec<Declaration<'a>>,
     pub demands: Demands,
     pub body: Option<Vec<Statement<'a>>>,
+    /// Where its body begins in the text, after the brace.
+    pub body_start: usize,
+    /// How many instructions it has, with the `ret` that is implied if lanes could run past its end.
+    pub length: u32,
 }
 
 /// What a kernel's directives demand of its launches.

@@ -5,7 +5,7 @@ use rewarp_schema::Dim3;
 use super::lexer::{Lexer, Token};
 use super::{
     Demands, Function, Instruction, Linkage, Location, Point, Reference, Section, Statement, SyntaxError,
-    Unit,
+    Unit, outline,
 };
 use crate::types::Space;
 
@@ -15,12 +15,25 @@ pub struct Parser<'a> {
     lexer: Lexer<'a>,
     pub token: Token<'a>,
     pub depth: u32,
+    bodies: Bodies,
+}
+
+/// How much of each function's body is kept. All of it is read either way.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Bodies {
+    Whole,
+    /// Only what linking needs.
+    Outlined,
+}
+
+/// Parses a function's body again, from its [`Function::body_start`].
+pub fn parse_body(text: &str, start: usize) -> Parsed<Vec<Statement<'_>>> {
+    Parser::new(text, start, Bodies::Whole)?.body()
 }
 
 /// Parses the unit that runs from `start` to the end of `text`.
-pub fn parse(text: &str, start: usize) -> Parsed<Unit<'_>> {
-    let mut parser = Parser { lexer: Lexer::new(text, start), token: Token::End, depth: 0 };
-    parser.advance()?;
+pub fn parse(text: &str, start: usize, bodies: Bodies) -> Parsed<Unit<'_>> {
+    let mut parser = Parser::new(text, start, bodies)?;
     if parser.token != Token::Directive("version") {
         return Err(parser.expected("`.version`"));
     }
@@ -32,6 +45,12 @@ pub fn parse(text: &str, start: usize) -> Parsed<Unit<'_>> {
 }
 
 impl<'a> Parser<'a> {
+    fn new(text: &'a str, start: usize, bodies: Bodies) -> Parsed<Self> {
+        let mut parser = Parser { lexer: Lexer::new(text, start), token: Token::End, depth: 0, bodies };
+        parser.advance()?;
+        Ok(parser)
+    }
+
     pub fn advance(&mut self) -> Parsed<Token<'a>> {
         Ok(std::mem::replace(&mut self.token, self.lexer.next()?))
     }
@@ -78,7 +97,9 @@ impl<'a> Parser<'a> {
     }
 
     pub fn separated<T>(&mut self, mut item: impl FnMut(&mut Self) -> Parsed<T>) -> Parsed<Vec<T>> {
-        let mut items = vec![item(self)?];
+        // Most instructions have no more operands.
+        let mut items = Vec::with_capacity(4);
+        items.push(item(self)?);
         while self.eat(b',')? {
             items.push(item(self)?);
         }
@@ -163,8 +184,14 @@ impl<'a> Parser<'a> {
         let name = self.word()?;
         let parameters = self.parameters()?;
         let demands = self.demands()?;
-        let body = if self.eat(b'{')? { Some(self.body()?) } else { None };
-        Ok(Function { name, linkage, is_kernel, results, parameters, demands, body })
+        let body_start = self.lexer.start + 1;
+        let mut body = if self.eat(b'{')? { Some(self.body()?) } else { None };
+        let length = body.as_deref().map_or(0, outline::length);
+        if let (Bodies::Outlined, Some(body)) = (self.bodies, &mut body) {
+            body.retain(outline::concerns_linking);
+            body.shrink_to_fit();
+        }
+        Ok(Function { name, linkage, is_kernel, results, parameters, demands, body, body_start, length })
     }
 
     /// The directives between a function's parameters and its body.
