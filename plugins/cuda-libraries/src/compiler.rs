@@ -1,4 +1,4 @@
-//! Has NVRTC keep the PTX in the cubins that it makes, which it does when it is asked for line numbers.
+//! Has NVRTC and nvJitLink keep the PTX in the cubins that they make, which they do when they are asked for line numbers.
 
 use std::ffi::{OsStr, OsString};
 use std::fs;
@@ -12,10 +12,11 @@ use crate::record::to_bytes;
 
 pub const COMPILE: &str = "nvrtcCompileProgram";
 pub const DESTROY: &str = "nvrtcDestroyProgram";
+pub const LINK: &str = "nvJitLinkCreate";
 
 const LINE_NUMBERS: &[u8] = b"-lineinfo\0";
 /// With any of these, the cubin has its PTX already.
-const KEEP_PTX: [&str; 4] = ["-lineinfo", "--generate-line-info", "-G", "--device-debug"];
+const KEEP_PTX: [&str; 5] = ["-lineinfo", "-g", "--generate-line-info", "-G", "--device-debug"];
 const PTX_SECTION: &[u8] = b".nv_debug_ptx_txt";
 const ELF_MAGIC: &[u8] = b"\x7fELF";
 
@@ -32,7 +33,7 @@ fn with_line_numbers(host: &mut dyn Host, count: u64, list: u64) -> Result<[u64;
     Ok([options.len() as u64, host.constant(&to_bytes(&options))?.0])
 }
 
-/// Changes the arguments of [`COMPILE`].
+/// Changes the arguments of [`COMPILE`] or of [`LINK`], which both have their options second and third.
 pub fn keep_ptx(host: &mut dyn Host, arguments: &mut [u64; 6]) -> std::result::Result<(), Fatal> {
     match with_line_numbers(host, arguments[1], arguments[2]) {
         Ok(options) => arguments[1..3].copy_from_slice(&options),

@@ -22,6 +22,7 @@ use crate::tensors::Tensors;
 pub const OBSERVED: &[&str] = &[
     compiler::COMPILE,
     compiler::DESTROY,
+    compiler::LINK,
     pools::TORCH_REQUEST,
     pools::TORCH_REPORT,
     pools::CUPY_ALLOCATE,
@@ -139,6 +140,7 @@ impl Libraries {
                 self.compiling.insert(thread);
                 compiler::keep_ptx(runtime.host(), &mut arguments)?;
             }
+            compiler::LINK => compiler::keep_ptx(runtime.host(), &mut arguments)?,
             compiler::DESTROY => _ = self.compiling.remove(&thread),
             _ => return self.pools.observe(symbol, arguments, runtime, &mut self.tensors),
         }

@@ -33,11 +33,35 @@ pub struct LineTable {
 }
 
 impl LineTable {
-    /// gimli's own reader of rows would skip the inlined calls.
-    pub fn parse(bytes: &[u8]) -> gimli::Result<Self> {
+    /// One for each unit that the cubin was linked from.
+    pub fn parse_all(bytes: &[u8]) -> gimli::Result<Vec<Self>> {
         let section = gimli::DebugLine::new(bytes, LittleEndian);
-        let program = section.program(gimli::DebugLineOffset(0), ADDRESS_BYTES as u8, None, None)?;
-        let header = program.header();
+        let mut tables = Vec::new();
+        let mut offset = 0;
+        while offset < bytes.len() {
+            let program = section.program(gimli::DebugLineOffset(offset), ADDRESS_BYTES as u8, None, None)?;
+            let header = program.header();
+            offset += usize::from(header.format().initial_length_size()) + header.unit_length();
+            tables.push(Self::parse(header)?);
+        }
+        Ok(tables)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
+    pub fn has_file(&self, name: &str) -> bool {
+        self.files.iter().any(|file| file == name)
+    }
+
+    /// Whether both tables have rows for one function.
+    pub fn meets(&self, other: &Self) -> bool {
+        self.by_address.keys().any(|&address| other.row_at(address).is_some())
+    }
+
+    /// gimli's own reader of rows would skip the inlined calls.
+    fn parse(header: &gimli::LineProgramHeader<Bytes<'_>>) -> gimli::Result<Self> {
         let mut table = Self {
             files: header.file_names().iter().map(|file| path(header, file)).collect(),
             ..Self::default()

@@ -28,34 +28,54 @@ pub struct Ptx {
     pub losses: Vec<String>,
 }
 
+/// One unit's PTX, and the name of the section that had it.
+struct Unit {
+    section: String,
+    ptx: String,
+}
+
 /// `None` if the cubin has no PTX.
 pub fn ptx_in(bytes: &[u8]) -> Option<Ptx> {
     let cubin = Cubin::parse(bytes).ok()?;
     let sections = cubin.sections().filter(|it| it.name().is_ok_and(|name| name.starts_with(PTX_SECTION)));
-    let units: Vec<_> = sections
-        .filter_map(|it| Some(String::from_utf8_lossy(it.data().ok()?).replace('\0', "\n")))
-        .collect();
-    let restored = match &units[..] {
-        [] => return None,
-        [unit] => restore(&cubin, unit),
-        _ => Err("it was linked from several units".into()),
+    let unit = |section: object::read::elf::ElfSection64<'_, '_, _>| {
+        let ptx = String::from_utf8_lossy(section.data().ok()?).replace('\0', "\n");
+        Some(Unit { section: section.name().ok()?.into(), ptx })
     };
-    Some(restored.unwrap_or_else(|why| {
+    let mut units: Vec<_> = sections.filter_map(unit).collect();
+    if units.is_empty() {
+        return None;
+    }
+    let losses = restore(&cubin, &mut units).unwrap_or_else(|why| {
         tracing::warn!("cannot restore a cubin's debug info: {why}");
-        let loss = format!("the PTX comes out of a cubin, and has no source lines or variables, since {why}; a build that also embeds PTX has them");
-        Ptx { text: units.join("\0").into_bytes(), losses: vec![loss] }
-    }))
+        vec![format!("the PTX comes out of a cubin, and has no source lines or variables, since {why}; a build that also embeds PTX has them")]
+    });
+    let texts: Vec<_> = units.into_iter().map(|unit| unit.ptx).collect();
+    Some(Ptx { text: texts.join("\0").into_bytes(), losses })
 }
 
-fn restore(cubin: &Cubin<'_>, ptx: &str) -> Result<Ptx, String> {
-    let table = |name| {
+/// Gives the unit that has source lines its debug info. Returns what is lost.
+fn restore(cubin: &Cubin<'_>, units: &mut [Unit]) -> Result<Vec<String>, String> {
+    let tables = |name| {
         let section = Section::read(cubin, name).ok_or(format!("it has no section {name}"))?;
-        LineTable::parse(&section.bytes).map_err(|error| format!("its section {name} is damaged ({error})"))
+        LineTable::parse_all(&section.bytes)
+            .map_err(|error| format!("its section {name} is damaged ({error})"))
     };
-    let source_lines = table(".debug_line")?;
-    let ptx_lines = table(PTX_LINES_SECTION)?;
-    let text = Text::new(ptx);
-    let located = lines::locate(&text, &ptx_lines, &source_lines);
+    let mut source_tables = tables(".debug_line")?;
+    source_tables.retain(|table| !table.is_empty());
+    let source_lines = match &source_tables[..] {
+        [] => return Ok(Vec::new()),
+        [only] => only,
+        _ => return Err("it was linked from several units that have them".into()),
+    };
+    let ptx_tables = tables(PTX_LINES_SECTION)?;
+    let ptx_lines =
+        ptx_tables.iter().find(|table| table.meets(source_lines)).ok_or("its two line tables disagree")?;
+    let is_alone = units.len() == 1;
+    let unit = units.iter_mut().find(|unit| is_alone || ptx_lines.has_file(&unit.section));
+    let unit = unit.ok_or("its line table names no PTX")?;
+    let text = Text::new(&unit.ptx);
+    let located = lines::locate(&text, ptx_lines, source_lines);
     let mut restored = located.ptx;
     let mut losses = Vec::new();
     if !located.is_complete {
@@ -64,7 +84,7 @@ fn restore(cubin: &Cubin<'_>, ptx: &str) -> Result<Ptx, String> {
     if let Some(strings) = Section::read(cubin, ".debug_str") {
         restored += &strings.as_ptx();
     }
-    match variables::sections(cubin, &text, &ptx_lines) {
+    match variables::sections(cubin, &text, ptx_lines) {
         Ok(sections) => restored += &sections,
         Err(error) => {
             tracing::warn!("cannot restore a cubin's variables: {error}");
@@ -73,7 +93,8 @@ fn restore(cubin: &Cubin<'_>, ptx: &str) -> Result<Ptx, String> {
             ));
         }
     }
-    Ok(Ptx { text: restored.into_bytes(), losses })
+    unit.ptx = restored;
+    Ok(losses)
 }
 
 /// The variables in a cubin's machine code, and whether each is constant.
