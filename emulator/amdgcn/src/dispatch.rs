@@ -47,6 +47,18 @@ impl Entry {
         known.next_multiple_of(Function::LOCAL_ALIGNMENT)
     }
 
+    /// The number of the scalar register in which a wave is given the address of its arguments.
+    pub fn arguments_register(&self) -> Option<usize> {
+        use UserRegisters::*;
+        let before = [(PrivateSegmentBuffer, 4), (DispatchPtr, 2), (QueuePtr, 2)];
+        let words = before.into_iter().filter(|&(registers, _)| self.descriptor.asks_for_user(registers));
+        if self.descriptor.asks_for_user(KernargSegmentPtr) {
+            Some(words.map(|(_, words)| words).sum())
+        } else {
+            None
+        }
+    }
+
     pub fn shared_bytes(&self, launch: &Launch) -> u64 {
         u64::from(self.described.shared_bytes) + u64::from(launch.dynamic_shared_bytes)
     }
@@ -106,6 +118,7 @@ fn hidden_argument(kind: &str, launch: &Launch, module: &Amdgpu) -> u64 {
 }
 
 /// Fills the registers of a wave of the kernel that is function number `kernel`.
+#[inline(always)]
 pub fn start(module: &Amdgpu, kernel: usize, launch: &Launch, first: LaneId, rows: &mut [Row]) {
     let routine = module.routines[kernel];
     let Some(entry) = routine.entry else { return };
@@ -122,6 +135,7 @@ pub fn start(module: &Amdgpu, kernel: usize, launch: &Launch, first: LaneId, row
     rows[MODE] = splat(descriptor.mode());
 }
 
+#[inline(always)]
 fn set_user_registers(descriptor: &KernelDescriptor, launch: &Launch, rows: &mut [Row]) {
     let packet = window::ARGUMENTS + (launch.arguments.len() - PACKET_BYTES) as u64;
     let all: [(UserRegisters, &[u64]); _] = [
@@ -160,10 +174,18 @@ fn system_registers(
     all.into_iter().filter(|&(register, _)| descriptor.asks_for_system(register)).map(|(_, value)| value)
 }
 
+#[inline(always)]
 fn set_thread_ids(descriptor: &KernelDescriptor, block: Dim3, first_thread: u32, ids: &mut [u32]) {
     // Code that asks for x alone takes the whole register for it.
     let asked_bits = (1 << (COORDINATE_BITS * descriptor.workitem_id_axes().min(3))) - 1;
     let mut at = block.point_at(first_thread.into());
+    if at.x as usize + ids.len() <= block.x as usize {
+        let first = (at.x | at.y << COORDINATE_BITS | at.z << (2 * COORDINATE_BITS)) & asked_bits;
+        for (id, lane) in ids.iter_mut().zip(0..u32::MAX) {
+            *id = first.wrapping_add(lane);
+        }
+        return;
+    }
     for id in ids {
         *id = (at.x | at.y << COORDINATE_BITS | at.z << (2 * COORDINATE_BITS)) & asked_bits;
         at.x += 1;

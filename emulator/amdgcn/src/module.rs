@@ -10,7 +10,7 @@ use rewarp_api::DeviceMemory;
 use rewarp_api::check::{Checked, Request};
 use rewarp_api::isa::{self, Execution, IsaError, Kernel, Launch, Module, SourceLine};
 use rewarp_schema::{CodeAddr, DeviceAddr};
-use rewarp_simt::{Change, Code, Flow, Grid, Meanings, Pc, Program, Successors, Wave};
+use rewarp_simt::{Change, Code, Flow, Formula, Grid, Meanings, Pc, Program, Successors, Wave};
 
 use crate::debug::{Lines, Numbers};
 use crate::decode::decode;
@@ -174,7 +174,12 @@ impl Program<LANES> for Amdgpu {
     const ALLOWS_UNALIGNED: bool = true;
 
     const WAVE: Option<Wave<Self, LANES>> = Some(Wave {
-        start: dispatch::start,
+        start: |module, kernel, launch, first, rows| {
+            rewarp_simt::with_vector_units(
+                #[inline(always)]
+                || dispatch::start(module, kernel, launch, first, rows),
+            )
+        },
         active: |module, pc, rows| {
             let [first, second] = module.code.sites[pc as usize].op.masks;
             pair(rows, first.into()) | pair(rows, second.into())
@@ -195,6 +200,15 @@ impl Program<LANES> for Amdgpu {
     #[inline(always)]
     fn execute(&self, op: &Op, context: &mut Context<'_>) -> Flow {
         op.run.get_or_init(|| exec::compile(self, op.pc))(context)
+    }
+
+    fn describe(&self, pc: Pc, formula: &mut Formula) -> bool {
+        self.placed(pc).and_then(|placed| placed.describe(formula)).is_some()
+    }
+
+    #[inline(always)]
+    fn width(&self) -> usize {
+        self.table.width()
     }
 
     fn change<'a>(&self, op: &'a Op) -> Option<&'a Change> {

@@ -19,6 +19,7 @@ mod lanes;
 pub mod library;
 pub mod links;
 mod parallel;
+mod product;
 mod program;
 mod ranking;
 mod regular;
@@ -43,10 +44,11 @@ pub use check::{
 pub use cluster::Clusters;
 pub use context::Context;
 pub use coordinate::Coordinate;
-pub use fuse::{Formula, Operation, Word};
+pub use fuse::{Formula, Operation, Wide, Word};
 pub use grid::Grid;
 pub use image::{Home, Image, LineRow, location};
 pub use lanes::{Mask, Row, each, first};
+pub use product::add_product;
 pub use program::{
     Change, Code, Flow, Frame, Function, Meeting, Passing, Pc, Program, Site, Successors, Votes, Wave,
 };
@@ -55,5 +57,5 @@ pub use regular::Pattern;
 pub use rewarp_api::disguise::stand_in_registers;
 pub use stacks::Stacks;
 pub use transfer::{Completion, PIECE_BYTES, Queue, Signal};
-pub use vector::{Run, has_vector_units, vectorised};
+pub use vector::{Run, has_vector_units, vectorised, with_vector_units};
 pub use view::COORDINATES;

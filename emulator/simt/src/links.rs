@@ -31,6 +31,12 @@ pub struct Link {
     pub from: Vec<Element>,
 }
 
+/// The factors of the term that explains a sum best: a NaN that was there, then one that is made, then the greatest.
+pub fn chief_term(terms: impl Iterator<Item = [(Element, f64); 2]>) -> Option<[Element; 2]> {
+    let weight = |[(_, a), (_, b)]: &[(Element, f64); 2]| (a.is_nan() || b.is_nan(), (a * b).abs().to_bits());
+    Some(terms.max_by_key(weight)?.map(|(element, _)| element))
+}
+
 /// What a debugger asks of the next instruction, and the answer.
 #[derive(Clone, Default)]
 pub(crate) struct Links {

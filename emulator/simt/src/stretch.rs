@@ -70,7 +70,7 @@ impl Stretch<'_> {
                 if !later.is_empty()
                     && let Some(run) = site.hot_spot.visit(program, || *pc + (context.step.0 - before) as Pc)
                     && let Some(after) = left.get(run.instructions..)
-                    && run.run(context)
+                    && run.run::<P, W>(context)
                 {
                     left = after;
                     context.step.0 += run.instructions as u64;

@@ -45,7 +45,7 @@ pub fn vectorised<const W: usize>(
 
 /// Like [`vectorised`], for work that is done at once.
 #[inline(always)]
-pub(crate) fn with_vector_units<T>(work: impl FnOnce() -> T) -> T {
+pub fn with_vector_units<T>(work: impl FnOnce() -> T) -> T {
     #[target_feature(enable = "avx2,fma,bmi1,bmi2,lzcnt,popcnt")]
     #[inline(never)]
     fn with_avx2<T>(work: impl FnOnce() -> T) -> T {

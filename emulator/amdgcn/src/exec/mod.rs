@@ -2,6 +2,7 @@
 
 mod addressing;
 mod control;
+mod formula;
 pub mod grid;
 pub mod host;
 mod image;

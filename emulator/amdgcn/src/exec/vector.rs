@@ -13,7 +13,7 @@ use crate::table::{Form, Kernel, Type};
 /// The bits of `mode` that keep subnormal `f32` numbers.
 const KEEPS_SOURCES: u32 = 0x10;
 const KEEPS_RESULTS: u32 = 0x20;
-const KEEPS_SUBNORMALS: u32 = KEEPS_SOURCES | KEEPS_RESULTS;
+pub const KEEPS_SUBNORMALS: u32 = KEEPS_SOURCES | KEEPS_RESULTS;
 /// The bit of `mode` that adds the low byte of `m0` to the registers that bits 12 to 15 of `m0` choose.
 pub const INDEXED: u32 = 1 << 27;
 
@@ -124,8 +124,6 @@ impl Placed<'_> {
             && !passes[1..].iter().flat_map(|pass| &pass.feeds).any(reads_result);
         let direct = passes[0].operands(result);
         let second = passes.get(1).map(|pass| pass.operands(result));
-        let copies_bits =
-            ["v_cndmask", "v_cmp_class", "v_cmpx_class"].iter().any(|name| it.spec.name.starts_with(name));
         let modified = Modified {
             kernel,
             passes,
@@ -134,8 +132,7 @@ impl Placed<'_> {
             shuffle,
             result,
             words: it.results[0].words.into(),
-            flushes: !copies_bits
-                && (kernel.result == Some(Type::F32) || kernel.sources.contains(&Type::F32)),
+            flushes: self.may_flush(kernel),
             rounding: Rounding::of(&it.spec.name, kernel.result),
         };
         let usual = if modified.flushes { KEEPS_SUBNORMALS } else { 0 };
@@ -171,6 +168,14 @@ impl Placed<'_> {
                 finish(rows, mask, form, flags & context.lanes)
             },
         ))
+    }
+
+    /// Whether `mode` decides what happens to its subnormal numbers.
+    pub(super) fn may_flush(&self, kernel: &Kernel) -> bool {
+        let copies_bits = ["v_cndmask", "v_cmp_class", "v_cmpx_class"]
+            .iter()
+            .any(|name| self.it.spec.name.starts_with(name));
+        !copies_bits && (kernel.result == Some(Type::F32) || kernel.sources.contains(&Type::F32))
     }
 
     fn pass(&self, form: Form, kernel: &Kernel, high: bool) -> Compiled<Pass> {

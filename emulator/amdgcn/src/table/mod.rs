@@ -121,6 +121,18 @@ impl Table {
         self.rows.get(&(family, opcode))
     }
 
+    /// How many lanes a wave has.
+    #[inline(always)]
+    pub fn width(&self) -> usize {
+        64
+    }
+
+    /// How many scalar registers hold a bit for each lane.
+    #[inline(always)]
+    pub fn mask_words(&self) -> u8 {
+        (self.width() / 32) as u8
+    }
+
     pub fn is_gfx942(&self) -> bool {
         self.architecture == Architecture::Gfx942
     }

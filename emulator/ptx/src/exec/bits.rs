@@ -18,16 +18,17 @@ pub fn logic(d: &mut Decoder<'_, '_>) -> Decoded {
         ("or", ty) => for_bits!(ty, T => d.map2(|a: T, b: T| a | b)),
         ("xor", ty) => for_bits!(ty, T => d.map2(|a: T, b: T| a ^ b)),
         ("not", ty) => for_bits!(ty, T => d.map1(|a: T| !a)),
-        (_, ty) => d.scalar(ty, [ty], move |[a]| u64::from(number(ty, a) == 0)),
+        (_, ty) => for_bits!(ty, T => d.map1(|a: T| T::from(a == 0))),
     }
 }
 
 pub fn lop3(d: &mut Decoder<'_, '_>) -> Decoded {
     d.mode(&["b32"])?;
-    d.scalar(B32, [B32; 4], |[a, b, c, table]| {
-        let pick = |value: u64, set: u64| if set != 0 { value } else { !value };
-        let rows = (0..8).filter(|row| table >> row & 1 != 0);
-        rows.fold(0, |all, row| all | pick(a, row & 4) & pick(b, row & 2) & pick(c, row & 1))
+    d.map4(|a, b, c, table| {
+        let choose = |test: u32, set: u32, clear: u32| clear ^ (test & (set ^ clear));
+        let entry = |index: u32| ((table << (31 - index)) as i32 >> 31) as u32;
+        let by_c = |index: u32| choose(c, entry(index + 1), entry(index));
+        choose(a, choose(b, by_c(6), by_c(4)), choose(b, by_c(2), by_c(0)))
     })
 }
 
@@ -66,17 +67,25 @@ pub fn shf(d: &mut Decoder<'_, '_>) -> Decoded {
 pub fn count(d: &mut Decoder<'_, '_>) -> Decoded {
     match (d.name, d.mode(&["b32", "b64"])?) {
         ("popc", "b32") => d.map1(u32::count_ones),
-        ("popc", _) => d.scalar(B32, [B64], |[a]| a.count_ones().into()),
+        ("popc", _) => d.map1(u64::count_ones),
         ("clz", "b32") => d.map1(u32::leading_zeros),
-        ("clz", _) => d.scalar(B32, [B64], |[a]| a.leading_zeros().into()),
+        ("clz", _) => d.map1(u64::leading_zeros),
         (_, "b32") => d.map1(u32::reverse_bits),
-        _ => d.scalar(B64, [B64], |[a]| a.reverse_bits()),
+        _ => d.map1(u64::reverse_bits),
     }
 }
 
 pub fn bfind(d: &mut Decoder<'_, '_>) -> Decoded {
     let ty = d.ty()?;
     let shift_amount = d.has("shiftamt");
+    if ty.bits() == 32 {
+        let signs = if ty.is_signed() { u32::MAX } else { 0 };
+        return d.map1(move |a: u32| match (a ^ (a as i32 >> 31) as u32 & signs).leading_zeros() {
+            32 => u32::MAX,
+            zeros if shift_amount => zeros,
+            zeros => 31 - zeros,
+        });
+    }
     d.scalar(B32, [ty], move |[a]| {
         let value = number(ty, a);
         let found = value.max(!value).checked_ilog2();
@@ -111,6 +120,12 @@ pub fn bfe(d: &mut Decoder<'_, '_>) -> Decoded {
             a.unbounded_shr(start & 0xff) & !u32::MAX.unbounded_shl(length & 0xff)
         });
     }
+    if ty == Type::S32 {
+        return d.map3(|a: i32, start: u32, length: u32| {
+            let unused = 32 - (length & 0xff).min(32);
+            (a >> (start & 0xff).min(31)).unbounded_shl(unused) >> unused.min(31)
+        });
+    }
     d.scalar(ty, [ty, B32, B32], move |[a, start, length]| {
         let shifted = number(ty, a) >> (start & 0xff).min(64);
         let length = (length & 0xff).min(64);
@@ -121,6 +136,12 @@ pub fn bfe(d: &mut Decoder<'_, '_>) -> Decoded {
 
 pub fn bfi(d: &mut Decoder<'_, '_>) -> Decoded {
     let ty = d.ty()?;
+    if ty == B32 {
+        return d.map4(|field, into, start, length| {
+            let mask = (!u32::MAX.unbounded_shl(length & 0xff)).unbounded_shl(start & 0xff);
+            into & !mask | field.unbounded_shl(start & 0xff) & mask
+        });
+    }
     d.scalar(ty, [ty, ty, B32, B32], |[field, into, start, length]| {
         let start = start as u32 & 0xff;
         let mask = ones(length & 0xff).unbounded_shl(start);
@@ -132,23 +153,32 @@ pub fn bfi(d: &mut Decoder<'_, '_>) -> Decoded {
 pub fn mask(d: &mut Decoder<'_, '_>) -> Decoded {
     let ty = d.ty()?;
     let clamp = d.mode(&["clamp", "wrap"])? == "clamp";
-    let limit = move |count: u64| u64::from(if clamp { (count as u32).min(32) } else { count as u32 % 32 });
-    if d.name == "bmsk" {
-        return d.scalar(B32, [B32; 2], move |[start, length]| ones(limit(length)) << limit(start));
+    let limit = move |count: u32| if clamp { count.min(32) } else { count % 32 };
+    let ones = move |count: u32| !u32::MAX.unbounded_shl(limit(count));
+    match d.name {
+        "bmsk" => d.map2(move |start: u32, length: u32| ones(length).unbounded_shl(limit(start))),
+        _ if ty.is_signed() => d.map2(move |a: i32, length: u32| {
+            let unused = 32 - limit(length);
+            a.unbounded_shl(unused) >> unused.min(31)
+        }),
+        _ => d.map2(move |a: u32, length: u32| a & ones(length)),
     }
-    d.scalar(B32, [B32; 2], move |[a, length]| {
-        let length = limit(length);
-        if ty.is_signed() && length > 0 && a >> (length - 1) & 1 != 0 {
-            a | !ones(length)
-        } else {
-            a & ones(length)
-        }
-    })
+}
+
+/// Each four bits of `selector` choose a byte of `a` and `b`, or its sign.
+#[inline(always)]
+fn permute(a: u32, b: u32, selector: u32) -> u32 {
+    let byte = |index: u32| {
+        let choice = selector >> (4 * index);
+        let top = (if choice & 4 == 0 { a } else { b } << (24 - choice % 4 * 8)) as i32;
+        ((top >> if choice & 8 == 0 { 24 } else { 31 }) as u32 & 0xff) << (8 * index)
+    };
+    byte(0) | byte(1) | byte(2) | byte(3)
 }
 
 pub fn prmt(d: &mut Decoder<'_, '_>) -> Decoded {
     d.mode(&["b32"])?;
-    let selectors: Option<[u64; 4]> = d.take(|mode| match mode {
+    let selectors: Option<[u32; 4]> = d.take(|mode| match mode {
         "f4e" => Some([0x3210, 0x4321, 0x5432, 0x6543]),
         "b4e" => Some([0x5670, 0x6701, 0x7012, 0x0123]),
         "rc8" => Some([0x0000, 0x1111, 0x2222, 0x3333]),
@@ -157,13 +187,8 @@ pub fn prmt(d: &mut Decoder<'_, '_>) -> Decoded {
         "rc16" => Some([0x1010, 0x3232, 0x1010, 0x3232]),
         _ => None,
     });
-    d.scalar(B32, [B32; 3], move |[a, b, c]| {
-        let bytes = (b << 32 | a & 0xffff_ffff).to_le_bytes();
-        let selector = selectors.map_or(c, |all| all[c as usize % 4]);
-        let byte = |index: usize| {
-            let choice = (selector >> (4 * index)) as usize;
-            if choice & 8 == 0 { bytes[choice % 8] } else { (bytes[choice % 8] as i8 >> 7) as u8 }
-        };
-        u32::from_le_bytes(std::array::from_fn(byte)).into()
-    })
+    match selectors {
+        Some(all) => d.map3(move |a: u32, b: u32, c: u32| permute(a, b, all[c as usize % 4])),
+        None => d.map3(permute),
+    }
 }

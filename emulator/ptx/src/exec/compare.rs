@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 use super::decoder::{width, wrong_type};
-use super::float::Modes;
+use super::float::{Modes, flushed};
 use super::format::{Format, Rounding};
 use super::integer::{for_integer, number};
 use super::lanewise::{Halves, Predicate, Source, Value, map2, scalar, scalar_pair, select};
@@ -37,6 +37,28 @@ impl Relation {
 
     fn holds(self, order: Option<Ordering>) -> bool {
         self.0 & order.map_or(UNORDERED, |order| 1 << (order as i8 + 1)) != 0
+    }
+
+    /// For operands whose numbers `value` gives.
+    fn of_words(
+        self,
+        d: &mut Decoder<'_, '_>,
+        ty: Type,
+        value: impl Fn(u32) -> f32 + Send + Sync + 'static,
+    ) -> Decoded {
+        let (to, [a, b]) = d.operands(Type::Pred, [ty; 2])?;
+        let [less, equal, greater, unordered] =
+            [LESS, EQUAL, GREATER, UNORDERED].map(|outcome| self.0 & outcome != 0);
+        Ok(map2(
+            to,
+            a,
+            b,
+            #[inline(always)]
+            move |a: u32, b: u32| {
+                let [a, b] = [value(a), value(b)];
+                less & (a < b) | equal & (a == b) | greater & (a > b) | unordered & (a.is_nan() | b.is_nan())
+            },
+        ))
     }
 
     fn map<T: Value + PartialOrd>(self, d: &mut Decoder<'_, '_>) -> Decoded {
@@ -110,9 +132,15 @@ pub fn setp(d: &mut Decoder<'_, '_>) -> Decoded {
     let relation = d.take(Relation::named).ok_or("its comparison is unknown")?;
     let ty = d.ty()?;
     let modes = Modes::read(d);
-    let simple =
-        d.count() == 3 && matches!(d.operand(0)?, crate::syntax::Operand::Name(..)) && modes.is_plain();
+    let is_single = d.count() == 3 && matches!(d.operand(0)?, crate::syntax::Operand::Name(..));
+    let simple = is_single && modes.is_plain();
     match ty {
+        Type::F32 if is_single && modes.flush => {
+            relation.of_words(d, ty, |word| flushed(f32::from_bits(word)))
+        }
+        Type::F16 | Type::BF16 if simple && let Some((format, _)) = Format::of(ty) => {
+            relation.of_words(d, ty, move |word| format.widen(word))
+        }
         Type::F32 if simple => relation.map::<f32>(d),
         Type::F64 if simple => relation.map::<f64>(d),
         Type::U64 | Type::B64 if simple => relation.map::<Halves>(d),

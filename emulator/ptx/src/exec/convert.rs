@@ -9,7 +9,7 @@ use super::float::{Modes, double, single, soft_rounding};
 use super::format::{Format, Rounding, odd_integer};
 use super::integer::{clamp, number};
 use super::lanewise::{Halves, Source, map1, vectorised};
-use super::{Decoded, Decoder, Row, special};
+use super::{Decoded, Decoder, Row, quick, special};
 use crate::load::Symbol;
 use crate::syntax::Operand;
 use crate::types::{Space, Type};
@@ -206,6 +206,13 @@ fn from_integer(d: &mut Decoder<'_, '_>, to: Type, from: Type, format: Format) -
         (Type::F32, Type::S32) if modes.is_plain() => d.map1(|a: i32| a as f32),
         (Type::F32, Type::U32) if modes.is_plain() => d.map1(|a: u32| a as f32),
         (Type::F64, Type::S32) if modes.is_plain() => d.map1(|a: i32| f64::from(a)),
+        (Type::F64, Type::U32) if modes.is_plain() => d.map1(|a: u32| f64::from(a)),
+        (Type::F32, Type::S16) if modes.is_plain() => d.map1(|a: i16| f32::from(a)),
+        (Type::F32, Type::U16) if modes.is_plain() => d.map1(|a: u16| f32::from(a)),
+        (Type::F32, Type::S64) if modes.is_plain() => d.map1(|a: i64| a as f32),
+        (Type::F32, Type::U64) if modes.is_plain() => d.map1(|a: u64| a as f32),
+        (Type::F64, Type::S64) if modes.is_plain() => d.map1(|a: i64| a as f64),
+        (Type::F64, Type::U64) if modes.is_plain() => d.map1(|a: u64| a as f64),
         (Type::F64, _) if from.bits() == 64 => d.scalar(to, [from], move |[a]| {
             let rounded = Double::from_i128_r(number(from, a), soft_rounding(modes.rounding)).value;
             modes.output(format, f64::from_bits(rounded.to_bits() as u64))
@@ -222,8 +229,43 @@ fn to_integer(d: &mut Decoder<'_, '_>, to: Type, from: Type, format: Format, who
         0
     };
     let (register, [source]) = d.operands(to, [from])?;
-    if (to, from, whole, register.ty.bits()) == (Type::S32, Type::F32, Rounding::Zero, 32) {
-        return Ok(map1(register, source, truncated));
+    if register.ty.bits() == to.bits() && !modes.flush {
+        let nan_word = nan as u32;
+        match (to, from, whole) {
+            (Type::S32, Type::F32, Rounding::Zero) => return Ok(map1(register, source, truncated)),
+            (Type::S32, Type::F32, Rounding::Nearest) => {
+                return Ok(map1(register, source, |a: f32| truncated(a.round_ties_even())));
+            }
+            (Type::S32, Type::F32, Rounding::Down) => {
+                return Ok(map1(register, source, |a: f32| truncated(a.floor())));
+            }
+            (Type::S32, Type::F32, Rounding::Up) => {
+                return Ok(map1(register, source, |a: f32| truncated(a.ceil())));
+            }
+            (Type::U32, Type::F32, Rounding::Zero) => return Ok(map1(register, source, |a: f32| a as u32)),
+            (Type::S32, Type::F64, Rounding::Zero) => {
+                return Ok(map1(
+                    register,
+                    source,
+                    move |a: f64| if a.is_nan() { nan_word } else { a as i32 as u32 },
+                ));
+            }
+            (Type::S64, Type::F32, Rounding::Zero) => {
+                return Ok(map1(
+                    register,
+                    source,
+                    move |a: f32| if a.is_nan() { nan } else { a as i64 as u64 },
+                ));
+            }
+            (Type::S64, Type::F64, Rounding::Zero) => {
+                return Ok(map1(
+                    register,
+                    source,
+                    move |a: f64| if a.is_nan() { nan } else { a as i64 as u64 },
+                ));
+            }
+            _ => {}
+        }
     }
     Ok(super::lanewise::scalar(register, [source], move |[a]| match modes.input(format, a) {
         value if value.is_nan() => nan,
@@ -267,13 +309,20 @@ fn between_floats(
         let value = reading.input(input, bits);
         writing.output(output, whole.map_or(value, |whole| double(whole.to_integer(value), [value])))
     };
-    match (to, from) {
+    let general = match (to, from) {
         (Type::F64, Type::F32) if modes.is_plain() && whole.is_none() => d.map1(|a: f32| f64::from(a)),
         (Type::F32, Type::F64) if modes.is_plain() && whole.is_none() => d.map1(|a: f64| single(a as f32)),
+        (Type::F64, Type::F64)
+            if modes.is_plain()
+                && let Some(whole) = whole =>
+        {
+            d.map1(move |a: f64| double(whole.to_integer(a), [a]))
+        }
         _ if count == 1 => d.scalar(to, [from], move |[a]| convert(a)),
         _ if given == 1 => d.scalar(to, [from; 2], move |[a, b]| convert(a) << output.bits() | convert(b)),
         _ => d.scalar(to, [from], move |[a]| convert(a >> input.bits()) << output.bits() | convert(a)),
-    }
+    }?;
+    quick::conversion(d, [to, from], modes, whole, general)
 }
 
 /// `cvt.pack.sat`

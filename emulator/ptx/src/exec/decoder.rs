@@ -298,6 +298,17 @@ impl<'a, 'b> Decoder<'a, 'b> {
         Ok((self.destination(0, d)?, exactly(sources?)?))
     }
 
+    /// The same for an instruction that has read its operands once already.
+    pub fn operands_again<const N: usize>(
+        &mut self,
+        d: Type,
+        types: [Type; N],
+    ) -> Decoded<(Register, [Source; N])> {
+        self.note.reads.clear();
+        self.note.writes.clear();
+        self.operands(d, types)
+    }
+
     pub fn map1<A: Value, D: Value>(&mut self, f: impl Fn(A) -> D + Send + Sync + 'static) -> Decoded {
         let (d, [a]) = self.operands(width::<D>(), [width::<A>()])?;
         Ok(lanewise::map1(d, a, f))
@@ -327,6 +338,11 @@ impl<'a, 'b> Decoder<'a, 'b> {
     ) -> Decoded {
         let (d, [a, b, c]) = self.operands(width::<D>(), [width::<A>(), width::<B>(), width::<C>()])?;
         Ok(lanewise::map3(d, a, b, c, f))
+    }
+
+    pub fn map4(&mut self, f: impl Fn(u32, u32, u32, u32) -> u32 + Send + Sync + 'static) -> Decoded {
+        let (d, [a, b, c, e]) = self.operands(Type::B32, [Type::B32; 4])?;
+        Ok(lanewise::map4(d, a, b, c, e, f))
     }
 }
 

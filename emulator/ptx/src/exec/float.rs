@@ -5,7 +5,7 @@ use rustc_apfloat::{Float, Round};
 
 use super::decoder::wrong_type;
 use super::format::{Format, Rounding, odd_sum, saturate};
-use super::{Decoded, Decoder};
+use super::{Decoded, Decoder, quick};
 use crate::types::Type;
 
 /// NVIDIA's hardware has one NaN for results of type `f32`.
@@ -17,7 +17,7 @@ pub fn single(result: f32) -> f32 {
 }
 
 #[inline(always)]
-fn flushed(value: f32) -> f32 {
+pub fn flushed(value: f32) -> f32 {
     f32::from_bits(value.to_bits() & if value.to_bits() & 0x7f80_0000 == 0 { 1 << 31 } else { !0 })
 }
 
@@ -34,10 +34,10 @@ pub fn double<const N: usize>(result: f64, operands: [f64; N]) -> f64 {
 #[derive(Clone, Copy)]
 pub struct Modes {
     pub rounding: Rounding,
-    flush: bool,
-    saturate: bool,
-    relu: bool,
-    finite: bool,
+    pub flush: bool,
+    pub saturate: bool,
+    pub relu: bool,
+    pub finite: bool,
 }
 
 impl Modes {
@@ -94,12 +94,13 @@ fn elementwise<const N: usize>(
 ) -> Decoded {
     let Some((format, count)) = Format::of(ty) else { return wrong_type(ty) };
     let f: Box<dyn Fn([f64; N]) -> f64 + Send + Sync> = Box::new(f);
-    d.scalar(ty, [ty; N], move |operands| {
+    let general = d.scalar(ty, [ty; N], move |operands| {
         (0..count).map(|index| index * format.bits()).fold(0, |all, shift| {
             let values = operands.map(|bits| modes.input(format, bits >> shift));
             all | modes.output(format, double(f(values), values)) << shift
         })
-    })
+    })?;
+    quick::arithmetic(d, ty, modes, general)
 }
 
 /// Opcodes that only floating-point types have.
@@ -154,6 +155,9 @@ pub fn arithmetic(d: &mut Decoder<'_, '_>, ty: Type) -> Decoded {
         ("fma" | "mad", Type::F64) if plain => {
             d.map3(|a: f64, b: f64, c: f64| double(a.mul_add(b, c), [a, b, c]))
         }
+        ("sqrt", Type::F64) if plain => d.map1(|a: f64| double(a.sqrt(), [a])),
+        ("rcp", Type::F64) if plain => d.map1(|a: f64| double(1.0 / a, [a])),
+        ("rsqrt", Type::F64) if plain => d.map1(|a: f64| double(1.0 / a.sqrt(), [a])),
         (_, Type::F64) if rounding != Rounding::Nearest => directed_double(d, modes),
 
         // Products of narrow values are exact in `f64`, and their quotients and roots are exact enough.
@@ -234,8 +238,8 @@ fn directed_double(d: &mut Decoder<'_, '_>, modes: Modes) -> Decoded {
 /// A NaN loses to a number, and -0 is less than +0.
 #[inline(always)]
 pub fn pick(a: f64, b: f64, least: bool) -> f64 {
-    let a_is_less = a < b || a == b && a.is_sign_negative();
-    if b.is_nan() || !a.is_nan() && a_is_less == least { a } else { b }
+    let a_is_less = (a < b) | (a == b) & a.is_sign_negative();
+    if b.is_nan() | !a.is_nan() & (a_is_less == least) { a } else { b }
 }
 
 fn extreme(d: &mut Decoder<'_, '_>, ty: Type, modes: Modes) -> Decoded {
@@ -244,6 +248,9 @@ fn extreme(d: &mut Decoder<'_, '_>, ty: Type, modes: Modes) -> Decoded {
     let magnitudes = d.has("xorsign") && d.has("abs");
     if ty == Type::F32 && modes.is_plain() && !nan_wins && !magnitudes {
         return d.map2(move |a: f32, b: f32| single(pick(a.into(), b.into(), least) as f32));
+    }
+    if ty == Type::F64 && modes.is_plain() && !nan_wins && !magnitudes {
+        return d.map2(move |a: f64, b: f64| double(pick(a, b, least), [a, b]));
     }
     elementwise(d, ty, modes, move |[a, b]| {
         if nan_wins && (a.is_nan() || b.is_nan()) {

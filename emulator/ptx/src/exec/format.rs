@@ -82,19 +82,23 @@ impl Format {
         Some((format, ty.bits() / format.bits()))
     }
 
+    #[inline(always)]
     pub fn bits(self) -> u32 {
         1 + self.exponent + self.fraction + self.padding
     }
 
+    #[inline(always)]
     pub fn sign(self) -> u64 {
         1 << (self.bits() - 1)
     }
 
+    #[inline(always)]
     fn least_exponent(self) -> i32 {
         2 - (1 << (self.exponent - 1))
     }
 
     /// The least code above all finite ones.
+    #[inline(always)]
     fn overflow(self) -> u64 {
         if self == Format::E4M3 { 0x7f } else { ((1 << self.exponent) - 1) << self.fraction }
     }
@@ -144,6 +148,33 @@ impl Format {
         sign | code.min(self.overflow() - u64::from(inward && value.is_finite())) << self.padding
     }
 
+    /// For a format of at most 32 bits: the value of the low bits of `bits`, in a form that the compiler vectorises.
+    #[inline(always)]
+    pub fn widen(self, bits: u32) -> f32 {
+        let code = (bits & (self.sign() as u32 - 1)) >> self.padding;
+        let scale = f32::from_bits((253 + self.least_exponent()) as u32 * (1 << 23));
+        let finite = f32::from_bits(code << (23 - self.fraction)) * scale;
+        let beyond =
+            if code == self.overflow() as u32 && self != Format::E4M3 { f32::INFINITY } else { f32::NAN };
+        let magnitude = if code < self.overflow() as u32 { finite } else { beyond };
+        f32::from_bits(magnitude.to_bits() | bits >> (self.bits() - 1) << 31)
+    }
+
+    /// For a format with a shorter fraction than `f32`: [`Format::encode`] of a number, to the nearest, in such a form.
+    #[inline(always)]
+    pub fn narrow(self, value: f32) -> u32 {
+        let dropped = 23 - self.fraction;
+        let magnitude = value.abs().to_bits();
+        let least_normal = (127 + self.least_exponent()) as u32 * (1 << 23);
+        let rebased = magnitude.wrapping_sub(least_normal - (1 << 23));
+        let normal = rebased.wrapping_add((1 << (dropped - 1)) - 1 + (rebased >> dropped & 1)) >> dropped;
+        // A sum with this number keeps just the bits that a subnormal one has.
+        let shifter = least_normal + dropped * (1 << 23);
+        let subnormal = (value.abs() + f32::from_bits(shifter)).to_bits().wrapping_sub(shifter);
+        let code = if magnitude < least_normal { subnormal } else { normal.min(self.overflow() as u32) };
+        code << self.padding | value.to_bits() >> 31 << (self.bits() - 1)
+    }
+
     /// Turns a subnormal number into a zero of its sign.
     pub fn flush(self, bits: u64) -> u64 {
         if (bits & (self.sign() - 1)) >> (self.fraction + self.padding) == 0 {
@@ -159,17 +190,16 @@ impl Format {
 }
 
 /// `a + b`, rounded to odd. An exact zero has the sign that `rounding` gives it.
+#[inline(always)]
 pub fn odd_sum(a: f64, b: f64, rounding: Rounding) -> f64 {
     let sum = a + b;
-    if sum == 0.0 && rounding == Rounding::Down {
-        return -(-a - b);
-    }
     let b_part = sum - a;
     let error = (a - (sum - b_part)) + (b - b_part);
-    if !sum.is_finite() || error == 0.0 || sum.to_bits() & 1 == 1 {
-        return sum;
-    }
-    if error > 0.0 { sum.next_up() } else { sum.next_down() }
+    // The error is a NaN if the sum is not finite.
+    let is_inexact = error.abs() > 0.0;
+    let is_too_large = is_inexact & ((error.to_bits() ^ sum.to_bits()) >> 63 == 1);
+    let odd = f64::from_bits((sum.to_bits() - u64::from(is_too_large)) | u64::from(is_inexact));
+    if (sum == 0.0) & (rounding == Rounding::Down) { -(-a - b) } else { odd }
 }
 
 /// An integer, rounded to odd.

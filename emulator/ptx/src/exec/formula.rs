@@ -1,7 +1,7 @@
 //! The common arithmetic once more, as formulas for the compiler of hot runs. The interpreter is their oracle.
 
 use rewarp_simt::Operation::*;
-use rewarp_simt::{Coordinate, Formula, Operation, Word};
+use rewarp_simt::{Coordinate, Formula, Operation, Wide, Word};
 
 use super::{Note, Used};
 use crate::types::Type;
@@ -13,9 +13,6 @@ pub enum Given {
     /// At this byte of the kernel's arguments.
     Argument(u32),
 }
-
-/// The low and the high word. That of a narrow value is 0.
-type Value = [Word; 2];
 
 /// Adds the instruction to the formula, if it has one of the forms here.
 pub fn describe(f: &mut Formula, opcode: &str, note: &Note) -> Option<()> {
@@ -64,13 +61,7 @@ pub fn describe(f: &mut Formula, opcode: &str, note: &Note) -> Option<()> {
     Some(())
 }
 
-/// All ones where `a` is above `b`.
-fn above(f: &mut Formula, a: Word, b: Word, signed: bool) -> Word {
-    let [a, b] = [a, b].map(|it| f.apply_constant(Xor, it, if signed { 0 } else { 1 << 31 }));
-    f.apply(GreaterSigned, a, b)
-}
-
-fn compare(f: &mut Formula, relation: &str, ty: Type, [a, b]: [Value; 2]) -> Option<Word> {
+fn compare(f: &mut Formula, relation: &str, ty: Type, [a, b]: [Wide; 2]) -> Option<Word> {
     let (test, a, b, negated) = match (relation, ty == Type::F32) {
         ("eq", _) => (Equal, a, b, false),
         ("ne", false) | ("neu", true) => (Equal, a, b, true),
@@ -86,23 +77,15 @@ fn compare(f: &mut Formula, relation: &str, ty: Type, [a, b]: [Value; 2]) -> Opt
         (Type::F32, Equal) => f.apply(EqualFloat, a[0], b[0]),
         (Type::F32, _) => f.apply(test, a[0], b[0]),
         (Type::B32 | Type::U32 | Type::S32, Equal) => f.apply(Equal, a[0], b[0]),
-        (Type::U32 | Type::S32, _) => above(f, b[0], a[0], ty.is_signed()),
-        (Type::B64 | Type::U64 | Type::S64, Equal) => {
-            let [low, high] = [0, 1].map(|half| f.apply(Equal, a[half], b[half]));
-            f.apply(And, low, high)
-        }
-        (Type::U64 | Type::S64, _) => {
-            let low = above(f, b[0], a[0], false);
-            let high = above(f, b[1], a[1], ty.is_signed());
-            let is_tied = f.apply(Equal, a[1], b[1]);
-            f.select(is_tied, low, high)
-        }
+        (Type::U32 | Type::S32, _) => f.above(b[0], a[0], ty.is_signed()),
+        (Type::B64 | Type::U64 | Type::S64, Equal) => f.equal_wide(a, b),
+        (Type::U64 | Type::S64, _) => f.above_wide(b, a, ty.is_signed()),
         _ => return None,
     };
     Some(f.apply_constant(if negated { Add } else { And }, holds, 1))
 }
 
-fn logic(f: &mut Formula, name: &str, from: &[Value]) -> Option<Word> {
+fn logic(f: &mut Formula, name: &str, from: &[Wide]) -> Option<Word> {
     let are_false: Vec<_> = from.iter().map(|it| f.apply_constant(Equal, it[0], 0)).collect();
     let (mask, is_falsity) = match (name, &are_false[..]) {
         ("mov", &[a]) => (a, true),
@@ -116,7 +99,7 @@ fn logic(f: &mut Formula, name: &str, from: &[Value]) -> Option<Word> {
 }
 
 /// With the result's width.
-fn convert(f: &mut Formula, to: &str, from: Type, [low, _]: Value) -> Option<(u32, Value)> {
+fn convert(f: &mut Formula, to: &str, from: Type, [low, _]: Wide) -> Option<(u32, Wide)> {
     Some(match (to, from) {
         ("u32" | "s32", Type::U64 | Type::S64) => (32, [low; 2]),
         ("u64" | "s64", Type::U32) => (64, [low, f.constant(0)]),
@@ -126,7 +109,7 @@ fn convert(f: &mut Formula, to: &str, from: Type, [low, _]: Value) -> Option<(u3
     })
 }
 
-fn float(f: &mut Formula, name: &str, modifiers: &str, from: &[Value]) -> Option<Word> {
+fn float(f: &mut Formula, name: &str, modifiers: &str, from: &[Wide]) -> Option<Word> {
     let result = match (name, modifiers, from) {
         ("neg", "", &[[a, _]]) => return Some(f.apply_constant(Xor, a, 1 << 31)),
         ("abs", "", &[[a, _]]) => return Some(f.apply_constant(And, a, u32::MAX >> 1)),
@@ -147,7 +130,7 @@ fn bitwise(name: &str) -> Option<Operation> {
     [("and", And), ("or", Or), ("xor", Xor)].into_iter().find(|it| it.0 == name).map(|it| it.1)
 }
 
-fn narrow(f: &mut Formula, name: &str, modifiers: &str, ty: Type, from: &[Value]) -> Option<Word> {
+fn narrow(f: &mut Formula, name: &str, modifiers: &str, ty: Type, from: &[Wide]) -> Option<Word> {
     let by_sign = |signed, unsigned| if ty.is_signed() { signed } else { unsigned };
     let (operation, a, b) = match (name, modifiers, from) {
         ("not", "", &[[a, _]]) => (Xor, a, f.constant(u32::MAX)),
@@ -168,37 +151,20 @@ fn narrow(f: &mut Formula, name: &str, modifiers: &str, ty: Type, from: &[Value]
 }
 
 /// `mul.wide` and `mad.wide`.
-fn widening(f: &mut Formula, ty: Type, from: &[Value]) -> Option<Value> {
+fn widening(f: &mut Formula, ty: Type, from: &[Wide]) -> Option<Wide> {
     let (&[[a, _], [b, _]], rest) = from.split_first_chunk()?;
     let product = [f.apply(Multiply, a, b), f.multiply_high(a, b, ty.is_signed())];
-    Some(rest.first().map_or(product, |&c| sum(f, product, c)))
+    Some(rest.first().map_or(product, |&c| f.add_wide(product, c)))
 }
 
-fn sum(f: &mut Formula, a: Value, b: Value) -> Value {
-    let [low, high] = [0, 1].map(|half| f.apply(Add, a[half], b[half]));
-    let carries = above(f, b[0], low, false);
-    [low, f.apply(Subtract, high, carries)]
-}
-
-/// Shifts `near` by `count` toward `far`, which takes its bits.
-fn shift(f: &mut Formula, [toward, away]: [Operation; 2], [near, far]: Value, count: Word) -> Value {
-    let whole = f.constant(32);
-    let rest = f.apply(Subtract, whole, count);
-    let excess = f.apply(Subtract, count, whole);
-    let [own, spilt, moved] =
-        [f.apply(toward, far, count), f.apply(away, near, rest), f.apply(toward, near, excess)];
-    let taken = f.apply(Or, spilt, moved);
-    [f.apply(toward, near, count), f.apply(Or, own, taken)]
-}
-
-fn wide(f: &mut Formula, name: &str, modifiers: &str, ty: Type, from: &[Value]) -> Option<Value> {
+fn wide(f: &mut Formula, name: &str, modifiers: &str, ty: Type, from: &[Wide]) -> Option<Wide> {
     Some(match (name, modifiers, from) {
         ("cvta", "to.global" | "global", &[a]) => a,
         ("not", "", &[a]) => a.map(|half| f.apply_constant(Xor, half, u32::MAX)),
-        ("add", "", &[a, b]) => sum(f, a, b),
+        ("add", "", &[a, b]) => f.add_wide(a, b),
         ("sub", "", &[a, b]) => {
             let [low, high] = [0, 1].map(|half| f.apply(Subtract, a[half], b[half]));
-            let borrows = above(f, b[0], a[0], false);
+            let borrows = f.above(b[0], a[0], false);
             [low, f.apply(Add, high, borrows)]
         }
         ("mul", "lo", &[a, b]) => {
@@ -207,11 +173,8 @@ fn wide(f: &mut Formula, name: &str, modifiers: &str, ty: Type, from: &[Value]) 
             let high = f.multiply_high(a[0], b[0], false);
             [f.apply(Multiply, a[0], b[0]), f.apply(Add, high, crossed)]
         }
-        ("shl", "", &[a, [count, _]]) => shift(f, [ShiftLeft, ShiftRight], a, count),
-        ("shr", "", &[[low, high], [count, _]]) if !ty.is_signed() => {
-            let [high, low] = shift(f, [ShiftRight, ShiftLeft], [high, low], count);
-            [low, high]
-        }
+        ("shl", "", &[a, [count, _]]) => f.shift_left_wide(a, count),
+        ("shr", "", &[a, [count, _]]) if !ty.is_signed() => f.shift_right_wide(a, count),
         (_, "", &[a, b]) if let Some(operation) = bitwise(name) => {
             [0, 1].map(|half| f.apply(operation, a[half], b[half]))
         }

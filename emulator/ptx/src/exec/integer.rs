@@ -1,9 +1,8 @@
 //! Integer arithmetic.
 
 use super::decoder::wrong_type;
-use super::lanewise::{Halves, Value, scalar_pair};
-use super::{Decoded, Decoder, float};
-use crate::load::Register;
+use super::lanewise::{Halves, Value};
+use super::{Decoded, Decoder, carry, float};
 use crate::types::Type;
 
 /// Evaluates `$body` with `$T` as the Rust type of `$ty`.
@@ -56,6 +55,25 @@ pub fn clamp(ty: Type, value: i128) -> u64 {
     value.clamp(if ty.is_signed() { -1 << bits } else { 0 }, (1 << bits) - 1) as u64
 }
 
+/// A signed or unsigned number of fewer than 32 bits.
+#[derive(Clone, Copy)]
+pub struct Field {
+    unused: u32,
+    kept: i32,
+}
+
+impl Field {
+    pub fn new(bits: u32, is_signed: bool) -> Field {
+        Field { unused: 32 - bits, kept: if is_signed { -1 } else { (1 << bits) - 1 } }
+    }
+
+    /// The one that begins at this bit of a word.
+    #[inline(always)]
+    pub fn at(self, word: u32, bit: u32) -> i32 {
+        (word >> bit << self.unused) as i32 >> self.unused & self.kept
+    }
+}
+
 /// Sends an opcode that also exists for floating-point types to the right side.
 fn integer_type(d: &mut Decoder<'_, '_>, integer: fn(&mut Decoder<'_, '_>, Type) -> Decoded) -> Decoded {
     let ty = d.ty()?;
@@ -63,16 +81,10 @@ fn integer_type(d: &mut Decoder<'_, '_>, integer: fn(&mut Decoder<'_, '_>, Type)
 }
 
 /// Applies `f` to both halves of `.s16x2` or `.u16x2`.
-fn pairs(
-    d: &mut Decoder<'_, '_>,
-    ty: Type,
-    f: impl Fn(i128, i128) -> i128 + Send + Sync + 'static,
-) -> Decoded {
-    let element = if ty.is_signed() { Type::S16 } else { Type::U16 };
-    d.scalar(ty, [ty; 2], move |[a, b]| {
-        let half = |shift: u32| {
-            (f(number(element, a >> shift), number(element, b >> shift)) as u64 & 0xffff) << shift
-        };
+fn pairs(d: &mut Decoder<'_, '_>, ty: Type, f: impl Fn(i32, i32) -> i32 + Send + Sync + 'static) -> Decoded {
+    let element = Field::new(16, ty.is_signed());
+    d.map2(move |a: u32, b: u32| {
+        let half = |bit: u32| (f(element.at(a, bit), element.at(b, bit)) as u32 & 0xffff) << bit;
         half(0) | half(16)
     })
 }
@@ -81,20 +93,16 @@ pub fn add(d: &mut Decoder<'_, '_>) -> Decoded {
     integer_type(d, |d, ty| {
         let sign = if d.name.starts_with("sub") { -1 } else { 1 };
         if d.name.ends_with('c') || d.modifiers.contains(&"cc") {
-            let (out, [a, b]) = d.operands(ty, [ty; 2])?;
-            // As on hardware, a subtraction adds the complement, and so sets the flag when it does not borrow.
-            let (carry_in, carry_out) = carries(d, sign < 0)?;
-            return Ok(scalar_pair([out, carry_out], [a, b, carry_in], move |[a, b, carry]| {
-                let sum = number(unsigned(ty), a)
-                    + number(unsigned(ty), if sign < 0 { !b } else { b })
-                    + i128::from(carry);
-                [sum as u64, u64::from(sum >> ty.bits().min(64) != 0)]
-            }));
+            return carry::add(d, ty, sign < 0);
         }
         match ty {
             Type::S16x2 | Type::U16x2 => pairs(d, ty, move |a, b| a + sign * b),
             Type::S32 if d.has("sat") => {
-                d.scalar(ty, [ty; 2], move |[a, b]| clamp(ty, number(ty, a) + sign * number(ty, b)))
+                if sign < 0 {
+                    d.map2(i32::saturating_sub)
+                } else {
+                    d.map2(i32::saturating_add)
+                }
             }
             Type::S64 | Type::U64 if sign < 0 => d.map2(|a: Halves, b: Halves| {
                 Halves(a.0.wrapping_sub(b.0), a.1.wrapping_sub(b.1).wrapping_sub((a.0 < b.0).into()))
@@ -108,25 +116,8 @@ pub fn add(d: &mut Decoder<'_, '_>) -> Decoded {
     })
 }
 
-fn unsigned(ty: Type) -> Type {
-    match ty.bits() {
-        16 => Type::U16,
-        32 => Type::U32,
-        _ => Type::U64,
-    }
-}
-
-fn carries(d: &mut Decoder<'_, '_>, default: bool) -> Decoded<(super::lanewise::Source, Register)> {
-    let carry_in = if d.name.ends_with('c') {
-        d.reads(Register::CARRY, Type::Pred)?
-    } else {
-        d.constant(default.into())
-    };
-    Ok((carry_in, if d.has("cc") { d.writes(Register::CARRY, Type::Pred)? } else { Register::SINK }))
-}
-
 /// The low or the high half of a product, or with `shift` 0 and a narrow type all of it.
-fn product(ty: Type, a: u64, b: u64, shift: u32) -> u64 {
+pub fn product(ty: Type, a: u64, b: u64, shift: u32) -> u64 {
     (number(ty, a).wrapping_mul(number(ty, b)) >> shift) as u64
 }
 
@@ -155,14 +146,7 @@ pub fn mad(d: &mut Decoder<'_, '_>) -> Decoded {
         let mode = d.one_of(&["lo", "hi", "wide"]).unwrap_or("lo");
         let shift = if mode == "hi" { ty.bits().min(64) } else { 0 };
         if d.name == "madc" || d.modifiers.contains(&"cc") {
-            let (out, [a, b, c]) = d.operands(ty, [ty; 3])?;
-            let (carry_in, carry_out) = carries(d, false)?;
-            return Ok(scalar_pair([out, carry_out], [a, b, c, carry_in], move |[a, b, c, carry]| {
-                let sum = number(unsigned(ty), product(ty, a, b, shift))
-                    + number(unsigned(ty), c)
-                    + i128::from(carry);
-                [sum as u64, u64::from(sum >> ty.bits().min(64) != 0)]
-            }));
+            return carry::multiply_add(d, ty, mode == "hi");
         }
         match (mode, ty) {
             ("lo", _) => for_bits!(ty, T => d.map3(|a: T, b: T, c: T| a.wrapping_mul(b).wrapping_add(c))),
@@ -175,6 +159,10 @@ pub fn mad(d: &mut Decoder<'_, '_>) -> Decoded {
             ("hi", Type::S32) if d.has("sat") => d.scalar(ty, [ty; 3], move |[a, b, c]| {
                 clamp(ty, number(ty, product(ty, a, b, 32)) + number(ty, c))
             }),
+            ("hi", Type::S32 | Type::U32) => {
+                let signs = if ty.is_signed() { u32::MAX } else { 0 };
+                d.map3(move |a: u32, b: u32, c: u32| carry::high_word(a, b, signs).wrapping_add(c))
+            }
             _ => d.scalar(ty, [ty; 3], move |[a, b, c]| product(ty, a, b, shift).wrapping_add(c)),
         }
     })
@@ -187,7 +175,11 @@ pub fn mul24(d: &mut Decoder<'_, '_>) -> Decoded {
     let product = move |a: u64, b: u64| {
         number(ty, ((number(ty, a << 8) >> 8).wrapping_mul(number(ty, b << 8) >> 8) >> shift) as u64)
     };
+    let factor = Field::new(24, ty.is_signed());
+    let low_word = move |a: u32, b: u32| factor.at(a, 0).wrapping_mul(factor.at(b, 0));
     match (d.name, d.has("sat")) {
+        ("mul24", _) if shift == 0 => d.map2(low_word),
+        (_, false) if shift == 0 => d.map3(move |a: u32, b: u32, c: i32| low_word(a, b).wrapping_add(c)),
         ("mul24", _) => d.scalar(ty, [ty; 2], move |[a, b]| product(a, b) as u64),
         (_, true) => d.scalar(ty, [ty; 3], move |[a, b, c]| clamp(ty, product(a, b) + number(ty, c))),
         _ => d.scalar(ty, [ty; 3], move |[a, b, c]| (product(a, b) as u64).wrapping_add(c)),
@@ -240,6 +232,7 @@ pub fn sign(d: &mut Decoder<'_, '_>) -> Decoded {
     integer_type(d, |d, ty| match (d.name, ty) {
         ("neg", _) => for_bits!(ty, T => d.map1(T::wrapping_neg)),
         (_, Type::S32) => d.map1(i32::wrapping_abs),
+        (_, Type::S64) => d.map1(i64::wrapping_abs),
         _ => d.scalar(ty, [ty], move |[a]| number(ty, a).unsigned_abs() as u64),
     })
 }
@@ -247,13 +240,13 @@ pub fn sign(d: &mut Decoder<'_, '_>) -> Decoded {
 /// `min` and `max`.
 pub fn extreme(d: &mut Decoder<'_, '_>) -> Decoded {
     integer_type(d, |d, ty| {
-        let floor = if d.has("relu") { 0 } else { i128::MIN };
-        let pick = if d.name == "min" { i128::min } else { i128::max };
+        let floor = if d.has("relu") { 0 } else { i32::MIN };
+        let is_least = d.name == "min";
+        let pick = move |a: i32, b: i32| if is_least { a.min(b) } else { a.max(b) }.max(floor);
         match ty {
-            Type::S16x2 | Type::U16x2 => pairs(d, ty, move |a, b| pick(a, b).max(floor)),
-            _ if floor == 0 => {
-                d.scalar(ty, [ty; 2], move |[a, b]| pick(number(ty, a), number(ty, b)).max(0) as u64)
-            }
+            Type::S16x2 | Type::U16x2 => pairs(d, ty, pick),
+            Type::S32 if floor == 0 => d.map2(pick),
+            _ if floor == 0 => wrong_type(ty),
             _ if d.name == "min" => for_integer!(ty, T => d.map2(T::min)),
             _ => for_integer!(ty, T => d.map2(T::max)),
         }
@@ -262,24 +255,29 @@ pub fn extreme(d: &mut Decoder<'_, '_>) -> Decoded {
 
 pub fn sad(d: &mut Decoder<'_, '_>) -> Decoded {
     let ty = d.ty()?;
-    d.scalar(ty, [ty; 3], move |[a, b, c]| {
-        ((number(ty, a) - number(ty, b)).unsigned_abs() as u64).wrapping_add(c)
-    })
+    match ty {
+        Type::U32 => d.map3(|a: u32, b: u32, c: u32| a.abs_diff(b).wrapping_add(c)),
+        Type::S32 => d.map3(|a: i32, b: i32, c: u32| a.abs_diff(b).wrapping_add(c)),
+        _ => d.scalar(ty, [ty; 3], move |[a, b, c]| {
+            ((number(ty, a) - number(ty, b)).unsigned_abs() as u64).wrapping_add(c)
+        }),
+    }
 }
 
 /// `dp4a` and `dp2a`.
 pub fn dot(d: &mut Decoder<'_, '_>) -> Decoded {
-    let signed_a = d.ty()?.is_signed();
-    let signed_b = d.ty()?.is_signed();
-    let (count, skip) =
-        if d.name == "dp4a" { (4, 0) } else { (2, if d.mode(&["lo", "hi"])? == "hi" { 16 } else { 0 }) };
-    let a_type =
-        [[Type::U16, Type::S16], [Type::U8, Type::S8]][usize::from(count == 4)][usize::from(signed_a)];
-    let b_type = if signed_b { Type::S8 } else { Type::U8 };
-    d.scalar(Type::B32, [Type::B32; 3], move |[a, b, c]| {
-        let term = |index: u32| {
-            number(a_type, a >> (index * a_type.bits())) * number(b_type, b >> (skip + 8 * index))
-        };
-        c.wrapping_add((0..count).map(term).sum::<i128>() as u64)
+    let is_signed = d.ty()?.is_signed();
+    let byte = Field::new(8, d.ty()?.is_signed());
+    if d.name == "dp4a" {
+        let first = Field::new(8, is_signed);
+        return d.map3(move |a: u32, b: u32, c: i32| {
+            let term = |bit: u32| first.at(a, bit).wrapping_mul(byte.at(b, bit));
+            c.wrapping_add(term(0) + term(8) + term(16) + term(24))
+        });
+    }
+    let half = Field::new(16, is_signed);
+    let skipped = if d.mode(&["lo", "hi"])? == "hi" { 16 } else { 0 };
+    d.map3(move |a: u32, b: u32, c: i32| {
+        c.wrapping_add(half.at(a, 0) * byte.at(b, skipped) + half.at(a, 16) * byte.at(b, skipped + 8))
     })
 }

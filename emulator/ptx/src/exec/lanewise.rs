@@ -221,6 +221,35 @@ maps! {
     map1(a: A);
     map2(a: A, b: B);
     map3(a: A, b: B, c: C);
+    map4(a: A, b: B, c: C, e: E);
+}
+
+/// Like the maps, for an instruction on `T` that also gives a predicate.
+pub fn map_with_carry<T: Value, const N: usize>(
+    [d, carry_out]: [Register; 2],
+    sources: [Source; N],
+    carry_in: Source,
+    f: impl Fn([T; N], bool) -> (T, bool) + Send + Sync + 'static,
+) -> Run {
+    vectorised(
+        #[inline(always)]
+        move |context| {
+            let mut results = [Row::ZERO; 2];
+            let mut carries = [Row::ZERO; 2];
+            let [carry_in] = carry_in.words(context.registers);
+            let rows = sources.each_ref().map(|it| it.rows(context.registers));
+            let rows = rows.map(|rows| [&rows[0], &rows[usize::from(T::WIDE)]]);
+            for lane in 0..LANES {
+                let (value, carry) =
+                    f(rows.map(|[low, high]| T::join(low[lane], high[lane])), carry_in[lane] != 0);
+                (results[0][lane], results[1][lane]) = value.split();
+                carries[0][lane] = carry.into();
+            }
+            d.assign::<T>(context, &results);
+            carry_out.assign::<u32>(context, &carries);
+            Flow::Next
+        },
+    )
 }
 
 /// `N` rows of `set` where `test` is true, and of `clear` elsewhere.

@@ -2,6 +2,7 @@
 
 mod atomic;
 mod bits;
+mod carry;
 mod cluster;
 mod compare;
 mod control;
@@ -16,6 +17,7 @@ mod library;
 mod matrix;
 mod mbarrier;
 mod memory;
+mod quick;
 mod special;
 mod stack;
 mod texture;

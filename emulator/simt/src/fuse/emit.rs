@@ -4,6 +4,7 @@ use iced_x86::code_asm::*;
 use iced_x86::{Code, Instruction, Register};
 
 use super::formula::{Formula, Node, Word};
+use super::wave::MAX_MASKS;
 use crate::Coordinate;
 
 /// The registers that hold words. The other two hold the executing lanes' signs, and a row's old words.
@@ -17,8 +18,8 @@ const MAX_SPILLS: usize = 120;
 /// Keeps every displacement within 31 bits.
 const MAX_PLACE: u32 = 1 << 22;
 
-/// A System V function of: the frame's rows, the executing lanes, the kernel's arguments, `constants`, and a row for
-/// each of `coordinates`. It reads no more of the first and the third than `rows` and `argument_bytes`.
+/// A System V function of: the frame's rows, the executing lanes, the kernel's arguments, `constants`, a row for each of
+/// `coordinates`, and [`MAX_MASKS`] masks. It reads no more of the first and the third than `rows` and `argument_bytes`.
 #[derive(Default)]
 pub(super) struct Emitted {
     pub code: Vec<u8>,
@@ -39,12 +40,13 @@ struct Emitter<'a> {
     spilled: Vec<Word>,
 }
 
-/// `None` if the formula is too large.
-pub(super) fn emit(formula: &Formula, lanes: usize) -> Option<Emitted> {
+/// For warps of `lanes`, in rows of `row_lanes`. `None` if the formula is too large.
+pub(super) fn emit(formula: &Formula, lanes: usize, row_lanes: usize) -> Option<Emitted> {
     // The first constants move each lane's bit to its sign.
     let emitted = Emitted { constants: (24..32).rev().collect(), ..Emitted::default() };
     let a = CodeAssembler::new(64).ok()?;
-    let row_bytes = 4 * lanes as u32;
+    let row_bytes = 4 * row_lanes as u32;
+    let eights = lanes as u32 / 8;
     let mut emitter =
         Emitter { a, formula, row_bytes, emitted, uses: Vec::new(), held: [None; FREE], spilled: Vec::new() };
     let a = &mut emitter.a;
@@ -52,6 +54,7 @@ pub(super) fn emit(formula: &Formula, lanes: usize) -> Option<Emitted> {
     let all = a.create_label();
     let some = a.create_label();
     a.sub(rsp, frame).ok()?;
+    a.mov(r10d, eights).ok()?;
     a.mov(rax, u64::MAX >> (64 - lanes)).ok()?;
     a.cmp(rsi, rax).and_then(|()| a.jne(some)).ok()?;
     emitter.each_eight(all, false)?;
@@ -61,21 +64,32 @@ pub(super) fn emit(formula: &Formula, lanes: usize) -> Option<Emitted> {
 }
 
 /// Where `item` is in `list`, to which it is added if need be.
-fn place<T: PartialEq>(list: &mut Vec<T>, item: T) -> u32 {
+pub(super) fn place<T: PartialEq>(list: &mut Vec<T>, item: T) -> u32 {
     list.iter().position(|it| *it == item).unwrap_or_else(|| {
         list.push(item);
         list.len() - 1
     }) as u32
 }
 
+/// The present eight lanes of a mask.
+fn mask_byte(slot: u32) -> Option<AsmMemoryOperand> {
+    if (slot as usize) < MAX_MASKS { Some(byte_ptr(r9 + 8 * slot)) } else { None }
+}
+
 impl Emitter<'_> {
     /// Emits the loop, which begins at `again`, and the function's end.
     fn each_eight(&mut self, mut again: CodeLabel, is_masked: bool) -> Option<()> {
+        let Formula { nodes, rows, .. } = self.formula;
+        // Scalar registers and masks are set in the lanes that do not execute too.
+        let needs_all =
+            rows.values().any(|it| it.is_scalar) || nodes.iter().any(|it| matches!(it, Node::StoreMask(..)));
         let a = &mut self.a;
         let mut next = a.create_label();
         a.set_label(&mut again).ok()?;
-        if is_masked {
+        if is_masked && !needs_all {
             a.test(sil, sil).and_then(|()| a.jz(next)).ok()?;
+        }
+        if is_masked {
             a.vmovd(xmm15, esi).and_then(|()| a.vpbroadcastd(SIGNS, xmm15)).ok()?;
             a.vpsllvd(SIGNS, SIGNS, ymmword_ptr(rcx)).ok()?;
         }
@@ -83,7 +97,11 @@ impl Emitter<'_> {
         let a = &mut self.a;
         a.set_label(&mut next).ok()?;
         a.add(rdi, 32).and_then(|()| a.add(r8, 32)).ok()?;
-        a.shr(rsi, 8).and_then(|()| a.jnz(again)).ok()?;
+        a.inc(r9).and_then(|()| a.shr(rsi, 8)).ok()?;
+        if needs_all {
+            a.dec(r10d).ok()?;
+        }
+        a.jnz(again).ok()?;
         a.add(rsp, 32 * MAX_SPILLS as i32).ok()?;
         a.vzeroupper().and_then(|()| a.ret()).ok()
     }
@@ -97,6 +115,7 @@ impl Emitter<'_> {
         for (index, node) in nodes.iter().enumerate().rev() {
             match node {
                 Node::Store(_, word) if is_last_store(index) => self.uses[word.0].push(index),
+                Node::StoreMask(_, word) => self.uses[word.0].push(index),
                 Node::Compute(_, words, _) if !self.uses[index].is_empty() => {
                     for word in words {
                         self.uses[word.0].push(index);
@@ -110,7 +129,7 @@ impl Emitter<'_> {
                 Node::Store(row, word) if is_last_store(index) => {
                     let mut from = self.fetch(word, &[])?;
                     let to = self.row(row)?;
-                    if is_masked {
+                    if is_masked && !rows[&row].is_scalar {
                         self.a
                             .vmovups(OLD, to)
                             .and_then(|()| self.a.vblendvps(OLD, OLD, from, SIGNS))
@@ -118,6 +137,12 @@ impl Emitter<'_> {
                         from = OLD;
                     }
                     self.a.vmovups(to, from).ok()?;
+                    self.uses[word.0].pop();
+                }
+                Node::StoreMask(slot, word) => {
+                    let from = self.fetch(word, &[])?;
+                    self.a.vmovmskps(eax, from).ok()?;
+                    self.a.mov(mask_byte(slot)?, al).ok()?;
                     self.uses[word.0].pop();
                 }
                 _ if self.uses[index].is_empty() => {}
@@ -178,6 +203,11 @@ impl Emitter<'_> {
             Node::Argument(byte) => {
                 emitted.argument_bytes = emitted.argument_bytes.max(byte as usize + 4);
                 self.a.vpbroadcastd(to, dword_ptr(rdx + byte))
+            }
+            Node::Mask(slot) => {
+                self.a.vpbroadcastb(to, mask_byte(slot)?).ok()?;
+                self.a.vpsllvd(to, to, ymmword_ptr(rcx)).ok()?;
+                self.a.vpsrad(to, to, 31)
             }
             Node::Coordinate(it) => {
                 self.a.vmovups(to, ymmword_ptr(r8 + self.row_bytes * place(&mut emitted.coordinates, it)))

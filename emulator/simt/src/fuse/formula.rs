@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use iced_x86::Code;
 
+use super::wave::WaveState;
 use crate::Coordinate;
 
 /// A word in each lane.
@@ -62,6 +63,9 @@ pub(super) enum Node {
     Coordinate(Coordinate),
     Compute(Code, Vec<Word>, Option<u8>),
     Store(u32, Word),
+    /// The mask in this place among those that the code is given.
+    Mask(u32),
+    StoreMask(u32, Word),
 }
 
 /// Nodes stand in the order in which they were made, and equal ones once.
@@ -70,16 +74,19 @@ pub struct Formula {
     pub(super) nodes: Vec<Node>,
     known: HashMap<Node, Word>,
     pub(super) rows: BTreeMap<u32, Assigned>,
+    pub(super) wave: WaveState,
 }
 
 /// What a row was last set to, and the node that does so.
 pub(super) struct Assigned {
     word: Word,
     pub store: usize,
+    /// It is stored in every lane, and not only in those that execute.
+    pub is_scalar: bool,
 }
 
 impl Formula {
-    fn node(&mut self, node: Node) -> Word {
+    pub(super) fn node(&mut self, node: Node) -> Word {
         let nodes = &mut self.nodes;
         *self.known.entry(node).or_insert_with_key(|node| {
             nodes.push(node.clone());
@@ -97,7 +104,11 @@ impl Formula {
 
     /// An instruction sets its results after it has read all its operands, and only if it has a formula.
     pub fn set(&mut self, row: u32, word: Word) {
-        self.rows.insert(row, Assigned { word, store: self.nodes.len() });
+        self.store(row, word, false);
+    }
+
+    pub(super) fn store(&mut self, row: u32, word: Word, is_scalar: bool) {
+        self.rows.insert(row, Assigned { word, store: self.nodes.len(), is_scalar });
         self.nodes.push(Node::Store(row, word));
     }
 
@@ -120,6 +131,7 @@ impl Formula {
         // The halves of 64-bit numbers are often 0, or shifted out.
         match (operation, constant(a), constant(b)) {
             (Subtract, Some(a), Some(b)) => self.constant(a.wrapping_sub(b)),
+            (And, Some(a), Some(b)) => self.constant(a & b),
             (Xor, Some(a), Some(b)) => self.constant(a ^ b),
             (Add | Subtract | Or | Xor | ShiftLeft | ShiftRight, _, Some(0)) => a,
             (Add | Or, Some(0), _) => b,

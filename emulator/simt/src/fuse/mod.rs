@@ -5,13 +5,17 @@
 
 mod emit;
 mod formula;
+mod integers;
+mod wave;
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU16, Ordering};
 
 use emit::Emitted;
 pub use formula::{Formula, Operation, Word};
+pub use integers::Wide;
 use memmap2::{Mmap, MmapMut};
+use wave::{Frame, MAX_MASKS};
 
 use crate::vector::with_vector_units;
 use crate::{Context, Mask, Pc, Program, Row, has_vector_units};
@@ -32,6 +36,7 @@ pub(crate) struct CompiledRun {
     pub instructions: usize,
     code: Mmap,
     needs: Emitted,
+    wave: Option<Frame>,
 }
 
 impl HotSpot {
@@ -82,15 +87,18 @@ fn compile<P: Program<W>, const W: usize>(program: &P, start: Pc) -> Option<Box<
             && program.describe(pc, &mut formula)
     });
     let instructions = pcs.count();
-    if instructions == 0 || !has_vector_units() {
+    // A wave's run costs more to enter and to leave than one instruction does.
+    let least = if P::WAVE.is_some() { 2 } else { 1 };
+    let wave = formula.finish_wave();
+    if instructions < least || formula.nodes.is_empty() || !has_vector_units() {
         return None;
     }
-    let Some(needs) = emit::emit(&formula, W) else {
+    let Some(needs) = emit::emit(&formula, program.width(), W) else {
         tracing::debug!(pc = start, "this run is too large to compile, and stays interpreted");
         return None;
     };
     match executable(&needs.code) {
-        Ok(code) => Some(Box::new(CompiledRun { instructions, code, needs })),
+        Ok(code) => Some(Box::new(CompiledRun { instructions, code, needs, wave })),
         Err(error) => {
             tracing::info!(pc = start, %error, "no memory can be made executable, so this run stays interpreted");
             None
@@ -107,13 +115,22 @@ fn executable(code: &[u8]) -> std::io::Result<Mmap> {
 impl CompiledRun {
     /// False if the instructions have to be interpreted.
     #[inline(always)]
-    #[allow(unsafe_code)]
-    pub fn run<const W: usize>(&self, context: &mut Context<'_, W>) -> bool {
-        type Function<const W: usize> =
-            unsafe extern "sysv64" fn(*mut Row<W>, Mask, *const u8, *const u32, *const Row<W>);
-        let Emitted { constants, coordinates, rows, argument_bytes, .. } = &self.needs;
+    pub fn run<P: Program<W>, const W: usize>(&self, context: &mut Context<'_, W>) -> bool {
+        let Emitted { coordinates, rows, argument_bytes, .. } = &self.needs;
         if context.registers.len() < *rows || context.launch.arguments.len() < *argument_bytes {
             return false;
+        }
+        if P::WAVE.is_some() {
+            return with_vector_units(
+                #[inline(always)]
+                || {
+                    let Some(wave) = &self.wave else { return false };
+                    let Some(mut masks) = wave.enter(context.registers) else { return false };
+                    self.call(context, masks[0], &mut masks);
+                    wave.leave(context.registers, &masks);
+                    true
+                },
+            );
         }
         if !coordinates.is_empty() {
             with_vector_units(
@@ -130,20 +147,34 @@ impl CompiledRun {
                 },
             );
         }
-        let lanes = context.lanes & Row::<W>::ALL;
-        let arguments = context.launch.arguments.as_ptr();
+        self.call(context, context.lanes, std::ptr::null_mut());
+        true
+    }
+
+    /// Only for [`CompiledRun::run`], which has made the checks. `masks` may be null unless it is a wave's run.
+    #[inline(always)]
+    #[allow(unsafe_code)]
+    fn call<const W: usize>(&self, context: &mut Context<'_, W>, lanes: Mask, masks: *mut [Mask; MAX_MASKS]) {
+        type Function<const W: usize> = unsafe extern "sysv64" fn(
+            *mut Row<W>,
+            Mask,
+            *const u8,
+            *const u32,
+            *const Row<W>,
+            *mut [Mask; MAX_MASKS],
+        );
         // SAFETY: the code is such a function for rows of this width, and `compile` has seen that the processor can run
-        // it. It reaches only the rows and the bytes that have been checked above, and its own constants.
+        // it. It reaches only the rows and the bytes that `run` has checked, its own constants, and a wave's masks.
         unsafe {
             let function = std::mem::transmute::<*const u8, Function<W>>(self.code.as_ptr());
             function(
                 context.registers.as_mut_ptr(),
-                lanes,
-                arguments,
-                constants.as_ptr(),
+                lanes & Row::<W>::ALL,
+                context.launch.arguments.as_ptr(),
+                self.needs.constants.as_ptr(),
                 context.effects.coordinates.as_ptr(),
+                masks,
             );
         }
-        true
     }
 }

@@ -69,13 +69,8 @@ pub fn product(
         for index in 0..to.len() * result.per_register() {
             let (row, column) = result.place(lane, index);
             let terms = a.places[row * depth..][..depth].iter().zip(&b.places[column * depth..]);
-            // A NaN that was there counts for most, then one that is made, then the greatest size.
-            let weight = |(x, y): &(&links::Element, &links::Element)| {
-                let x = a.element.decode(x.bits);
-                let y = b.element.decode(y.bits);
-                (x.is_nan() || y.is_nan(), (x * y).abs().to_bits())
-            };
-            let Some((&x, &y)) = terms.max_by_key(weight) else { continue };
+            let terms = terms.map(|(&x, &y)| [(x, a.element.decode(x.bits)), (y, b.element.decode(y.bits))]);
+            let Some([x, y]) = links::chief_term(terms) else { continue };
             let old = start.as_ref().map(|it| it.places[row * result.columns + column]);
             let byte = (index % result.per_register()) as u32 * bytes;
             context.link(Link {

@@ -1,9 +1,10 @@
 //! The elements of matrices, and which lane holds which.
 
-use rewarp_simt::each;
+use rewarp_simt::with_vector_units;
 
+use crate::exec::float::single;
 use crate::exec::format::{Format, Rounding};
-use crate::exec::lanewise::Source;
+use crate::exec::lanewise::{Source, Value};
 use crate::exec::{Context, Decoded, LANES, Row};
 use crate::load::Register;
 use crate::types::Type;
@@ -40,6 +41,37 @@ impl Element {
             Element::Integer { bits, signed: true } => ((raw << (64 - bits)) as i64 >> (64 - bits)) as f64,
             Element::Integer { bits, .. } => (raw & ((1 << bits) - 1)) as f64,
         }
+    }
+
+    /// In each lane, the element with this index among those of an operand.
+    pub fn decode_rows(self, rows: &[Row], index: usize) -> [f64; LANES] {
+        let shift = (index * self.bits()) as u32;
+        with_vector_units(
+            #[inline(always)]
+            || {
+                let mut values = [0.0; LANES];
+                let words = values.iter_mut().zip(rows[0].0);
+                match self {
+                    Element::Float(Format::F64) => {
+                        for ((value, low), high) in words.zip(rows[1].0) {
+                            *value = f64::join(low, high);
+                        }
+                    }
+                    Element::Float(format) => {
+                        for (value, word) in words {
+                            *value = format.widen(word >> shift).into();
+                        }
+                    }
+                    Element::Integer { bits, signed } => {
+                        let kept = if signed { -1 } else { (1 << bits) - 1 };
+                        for (value, word) in words {
+                            *value = ((word >> shift << (32 - bits)) as i32 >> (32 - bits) & kept).into();
+                        }
+                    }
+                }
+                values
+            },
+        )
     }
 
     pub fn encode(self, value: f64, saturate: bool) -> u64 {
@@ -103,36 +135,52 @@ impl Fragment {
         (8 * row + lane / 4, (4 * column + lane % 4) * self.run + index % self.run)
     }
 
+    /// Where a lane's element lies in the matrix, from the same element of lane 0.
+    #[inline(always)]
+    fn offset(self, lane: usize) -> usize {
+        lane / 4 * self.columns + lane % 4 * self.run
+    }
+
+    /// Where lane 0's element number `index` lies.
+    fn corner(self, index: usize) -> usize {
+        let (top, left) = self.place(0, index);
+        top * self.columns + left
+    }
+
+    /// The matrix, row after row.
     pub fn read(self, sources: &[Source], registers: &[Row]) -> Vec<f64> {
         let mut values = vec![0.0; self.rows * self.columns];
-        for index in 0..values.len() / LANES {
-            let source = &sources[index / self.per_register()];
-            let shift = index % self.per_register() * self.element.bits();
-            let (top, left) = self.place(0, index);
-            for lane in 0..LANES {
-                let at = (top + lane / 4) * self.columns + left + lane % 4 * self.run;
-                values[at] = self.element.decode(source.bits(registers, lane) >> shift);
+        let per_register = self.per_register();
+        for (number, source) in sources[..values.len() / LANES / per_register].iter().enumerate() {
+            for part in 0..per_register {
+                let decoded = self.element.decode_rows(source.rows(registers), part);
+                let values = &mut values[self.corner(number * per_register + part)..];
+                for (lane, value) in decoded.into_iter().enumerate() {
+                    values[self.offset(lane)] = value;
+                }
             }
         }
         values
     }
 
-    /// Sets the executing lanes' elements from their rows and columns.
-    pub fn write(
-        self,
-        to: &[Register],
-        context: &mut Context<'_>,
-        saturate: bool,
-        value: impl Fn(usize, usize) -> f64,
-    ) {
+    /// Sets the executing lanes' elements from a matrix.
+    pub fn write(self, to: &[Register], context: &mut Context<'_>, saturate: bool, values: &[f64]) {
+        let per_register = self.per_register();
         for (number, register) in to.iter().enumerate() {
-            for lane in each(context.lanes) {
-                let bits = (0..self.per_register()).fold(0, |all, part| {
-                    let (row, column) = self.place(lane, number * self.per_register() + part);
-                    all | self.element.encode(value(row, column), saturate) << (part * self.element.bits())
-                });
-                register.set(context.registers, lane, bits);
+            let mut bits = [0; LANES];
+            for part in 0..per_register {
+                let values = &values[self.corner(number * per_register + part)..];
+                if let Element::Float(Format::F32) = self.element {
+                    bits =
+                        std::array::from_fn(|lane| single(values[self.offset(lane)] as f32).to_bits().into());
+                    continue;
+                }
+                for (lane, bits) in bits.iter_mut().enumerate() {
+                    *bits |= self.element.encode(values[self.offset(lane)], saturate)
+                        << (part * self.element.bits());
+                }
             }
+            register.fill_any(context, |lane| bits[lane]);
         }
     }
 }

@@ -6,10 +6,11 @@ mod sparse;
 mod warpgroup;
 
 use fragment::{Element, Fragment};
-use rewarp_simt::{AccessKind, Addresses, Flow, each};
+use rewarp_simt::{AccessKind, Addresses, Flow, add_product, each};
 use sparse::Sparsity;
 pub use warpgroup::wgmma;
 
+use super::float::double;
 use super::format::Format;
 use super::lanewise::Value;
 use super::memory::{Address, done};
@@ -69,28 +70,33 @@ pub fn mma(d: &mut Decoder<'_, '_>) -> Decoded {
         for values in [&a, &b, &c] {
             context.multiplies(values);
         }
-        if let Some(sparsity) = &sparsity {
-            let columns = sparsity.columns(context.registers);
-            result.write(&to, context, saturate, |row, column| {
-                let terms = (row * kept..(row + 1) * kept).map(|at| a[at] * b[column * k + columns[at]]);
-                terms.fold(c[row * n + column], |sum, term| sum + term)
-            });
-            return Flow::Next;
-        }
-        if context.explained_lanes() != 0 {
+        if sparsity.is_none() && context.explained_lanes() != 0 {
             let [a, b, c] =
                 operands.each_ref().map(|(fragment, sources)| fragment.matrix(sources, context.registers));
             explain::product(context, [a, b], Some(c), result, &to);
         }
-        result.write(&to, context, saturate, |row, column| {
-            let pairs = a[row * k..][..k].iter().zip(&b[column * k..]);
-            let start = c[row * n + column];
-            match left.bits() {
-                64 => pairs.fold(start, |sum, (&a, &b)| super::float::double(a.mul_add(b, sum), [a, b, sum])),
-                _ if differences => pairs.fold(start, |sum, (a, b)| sum + (a - b).abs()),
-                _ => pairs.fold(start, |sum, (a, b)| sum + a * b),
+        let mut sums = c;
+        if let Some(sparsity) = &sparsity {
+            let columns = sparsity.columns(context.registers);
+            for (at, sum) in sums.iter_mut().enumerate() {
+                let terms =
+                    (at / n * kept..(at / n + 1) * kept).map(|term| a[term] * b[at % n * k + columns[term]]);
+                *sum = terms.fold(*sum, |sum, term| sum + term);
             }
-        });
+        } else if left.bits() == 64 || differences {
+            for (at, sum) in sums.iter_mut().enumerate() {
+                for (&a, &b) in a[at / n * k..][..k].iter().zip(&b[at % n * k..]) {
+                    *sum = if differences {
+                        *sum + (a - b).abs()
+                    } else {
+                        double(a.mul_add(b, *sum), [a, b, *sum])
+                    };
+                }
+            }
+        } else {
+            add_product(&a, &b, k, &mut sums);
+        }
+        result.write(&to, context, saturate, &sums);
         Flow::Next
     }))
 }

@@ -1,6 +1,6 @@
 //! `wgmma`. Each of the four warps computes its own 16 rows, as soon as it issues the instruction.
 
-use rewarp_simt::{Addresses, Flow, Queue, Successors, first, window};
+use rewarp_simt::{Addresses, Flow, Queue, Successors, add_product, first, window};
 
 use super::explain::{self, Matrix};
 use super::fragment::{Element, Fragment};
@@ -74,10 +74,14 @@ impl Shared {
             });
             let mut words = [Row::ZERO; PIECE / 4];
             context.load(&addresses, PIECE as u32, &mut words)?;
-            for (lane, index) in (0..LANES).flat_map(|lane| (0..per_piece).map(move |index| (lane, index))) {
-                let (row, at) = corner(lane);
-                values[row * depth + at + if self.transposed { index * depth } else { index }] =
-                    self.element.decode((words[index * bits / 32][lane] >> (index * bits % 32)).into());
+            let starts: [usize; LANES] = std::array::from_fn(|lane| corner(lane).0 * depth + corner(lane).1);
+            let per_word = 32 / bits;
+            for index in 0..per_piece {
+                let decoded = self.element.decode_rows(&words[index / per_word..], index % per_word);
+                let values = &mut values[if self.transposed { index * depth } else { index }..];
+                for (start, value) in starts.into_iter().zip(decoded) {
+                    values[start] = value;
+                }
             }
         }
         Ok(values)
@@ -121,7 +125,8 @@ fn product(d: &mut Decoder<'_, '_>) -> Decoded {
     let [m, n, k] = super::shape(d)?;
     let saturate = d.has("satfinite");
     let [result, left, right] = decoder::exactly(std::iter::from_fn(|| d.take(Element::named)).collect())?;
-    if m != 4 * WARP_ROWS || [left, right].iter().any(|it| k * it.bits() != 8 * DEPTH_BYTES) {
+    if m != 4 * WARP_ROWS || [left, right].iter().any(|it| k * it.bits() != 8 * DEPTH_BYTES || it.bits() > 32)
+    {
         return Err("its shape is unknown".into());
     }
     // After the flag that keeps the accumulator come two signs, and then which shared operands are transposed.
@@ -149,7 +154,7 @@ fn product(d: &mut Decoder<'_, '_>) -> Decoded {
     let to = d.destinations(0, result.register_type())?;
     let multiply = move |context: &mut Context<'_>| {
         let top = context.first_thread as usize / LANES % 4 * WARP_ROWS;
-        let a = match &left {
+        let mut a = match &left {
             Left::Registers(fragment, sources) => fragment.read(sources, context.registers),
             Left::Shared(shared) => shared.read(context, top, WARP_ROWS)?,
         };
@@ -167,10 +172,12 @@ fn product(d: &mut Decoder<'_, '_>) -> Decoded {
             let start = c.as_ref().map(|_| result.matrix(&start, context.registers));
             explain::product(context, [a, right.matrix(context, 0, n)], start, result, &to);
         }
-        result.write(&to, context, saturate, |row, column| {
-            let pairs = a[row * k..][..k].iter().zip(&b[column * k..]);
-            pairs.fold(c.as_ref().map_or(0.0, |c| c[row * n + column]), |sum, (a, b)| sum + sign * a * b)
-        });
+        for value in &mut a {
+            *value *= sign;
+        }
+        let mut sums = c.unwrap_or_else(|| vec![0.0; WARP_ROWS * n]);
+        add_product(&a, &b, k, &mut sums);
+        result.write(&to, context, saturate, &sums);
         Ok(())
     };
     Ok(Box::new(move |context| crate::exec::memory::done(multiply(context))))
