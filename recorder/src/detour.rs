@@ -75,7 +75,8 @@ impl Caller<'_> {
         self.space.libc.get(name).copied().ok_or_else(missing)
     }
 
-    /// The thread is at a call boundary, so it has no red zone and no vector register to keep.
+    /// The thread is at a call boundary, so it has no red zone and no vector register to keep. A function with more
+    /// parameters gets the fifth and the sixth of the call that the thread is in.
     pub fn detour(
         &mut self,
         function: HostAddr,

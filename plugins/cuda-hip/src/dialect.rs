@@ -21,7 +21,7 @@ pub struct Dialect {
     pub gpu: &'static str,
     pub libraries: fn() -> Vec<Library>,
     /// The program's own functions whose calls are seen.
-    pub observed: &'static [&'static str],
+    pub observed: fn() -> &'static [&'static str],
     /// The driver API has error codes of its own, needs a context, and sets no last error.
     pub separate_driver: bool,
     /// A copy fails if its direction does not fit its pointers.
@@ -111,7 +111,7 @@ pub static CUDA: Dialect = Dialect {
         .chain(rewarp_cuda_libraries::libraries())
         .collect()
     },
-    observed: rewarp_cuda_libraries::OBSERVED,
+    observed: crate::clients::observed,
     separate_driver: true,
     checks_direction: true,
     keeps_errors_from: 0,

@@ -1,6 +1,7 @@
 //! The CUDA runtime and driver APIs, and HIP, which mirrors them.
 
 mod calls;
+mod clients;
 mod code;
 #[cfg(test)]
 mod conformance;
@@ -51,7 +52,11 @@ impl Plugin for Runtime {
     }
 
     fn observed(&self) -> &'static [&'static str] {
-        self.dialect.observed
+        (self.dialect.observed)()
+    }
+
+    fn observed_on_request(&self) -> &'static [&'static str] {
+        if self.observed().is_empty() { &[] } else { &clients::ON_REQUEST }
     }
 
     fn variables(&self, environment: &[(OsString, OsString)]) -> Vec<(&'static str, OsString)> {

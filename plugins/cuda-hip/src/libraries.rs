@@ -8,7 +8,7 @@ use std::path::Path;
 use rewarp_api::AllocationKind;
 use rewarp_api::isa::{Isa, Launch};
 use rewarp_api::plugin::{Fatal, Host, KernelJob, Reply};
-use rewarp_cuda_libraries::{Copy, Error, Libraries, LibraryCalls, Runtime, Status, sonames};
+use rewarp_cuda_libraries::{Copy, Error, Libraries, LibraryCalls, Runtime, Status, is_forwarded, sonames};
 use rewarp_device::{Job, ModuleSource, log_failure};
 use rewarp_schema::{DeviceAddr, Dim3, ModuleId};
 
@@ -103,9 +103,7 @@ impl Cx<'_, '_> {
             paths.find(|path| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(soname)))
         };
         let Some((soname, path)) = sonames(symbol).iter().find_map(|&it| Some((it, mapped(it)?))) else {
-            self.call.host.warn(
-                "only shared cuBLAS and cuBLASLt run on the GPU; calls to other libraries run on the CPU",
-            );
+            self.call.host.warn("calls to a library that is linked statically run on the CPU; link it as a shared one");
             return Ok(None);
         };
         let file = if is_stand_in(path) { soname.into() } else { path.to_string_lossy().into_owned() };
@@ -169,6 +167,12 @@ impl Runtime for Cx<'_, '_> {
         self.allocation_at(address).is_some()
     }
 
+    fn is_capturing(&mut self, stream: u64) -> Result<bool, Error> {
+        self.enter(Needs::Context)?;
+        let stream = self.stream(stream)?;
+        Ok(Cx::is_capturing(self, stream))
+    }
+
     fn confine(&mut self, stream: u64, parts: Vec<Range<DeviceAddr>>) -> Result<(), Error> {
         self.enter(Needs::Context)?;
         Ok(self.log_confined(stream, parts)?)
@@ -186,9 +190,13 @@ impl Runtime for Cx<'_, '_> {
             shuffle: None,
             schedule: Default::default(),
         };
+        let needs_cpu = self.is_on_gpu() && !is_forwarded(symbol, &launch.arguments);
+        if needs_cpu {
+            self.call.host.warn(&format!("this call to {name} cannot be given to the real library, so it runs on the CPU"));
+        }
         let job = KernelJob::new(self.library_module(symbol)?, name, launch);
         let device = self.stream_device(stream)?;
-        Ok(self.enqueue_on(stream, Job::Kernel(KernelJob { device, ..job }))?)
+        Ok(self.enqueue_on(stream, Job::Kernel(KernelJob { device, needs_cpu, ..job }))?)
     }
 
     fn copy(&mut self, copy: Copy, stream: Option<u64>) -> Result<(), Error> {

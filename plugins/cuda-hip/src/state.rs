@@ -49,6 +49,7 @@ pub struct State {
     pub graphs: Graphs,
     pub textures: Textures,
     pub libraries: crate::libraries::State,
+    pub clients: crate::clients::State,
     pub nvtx: crate::nvtx::State,
     pub programs: crate::hip::rtc::Programs,
     pub management: Management,
@@ -101,6 +102,7 @@ impl State {
             graphs: Graphs::default(),
             textures: Textures::default(),
             libraries: Default::default(),
+            clients: Default::default(),
             nvtx: Default::default(),
             programs: HashMap::new(),
             sticky: None,
@@ -169,6 +171,9 @@ impl Session for State {
             release: function.release,
             acting_device: None,
         };
+        if crate::clients::is_own(symbol) {
+            return cx.observe_client(symbol);
+        }
         if crate::nvtx::is_own(symbol) {
             return cx.call_nvtx(symbol);
         }

@@ -16,7 +16,7 @@ use crate::object::Object;
 use crate::parameters::{Class, POINTER_MODE, STREAM};
 use crate::record::Record;
 use crate::row::Outcome;
-use crate::{blas, dnn, fft, lt, parameters, rand, solver, sparse};
+use crate::{blas, dnn, fft, forward, lt, parameters, rand, solver, sparse};
 
 const HEADERS: [&str; 7] =
     ["cublas_v2.h", "cublasLt.h", "cudnn.h", "cufftXt.h", "curand.h", "cusolverDn.h", "cusparse.h"];
@@ -101,6 +101,7 @@ fn constants_are_those_of_the_headers() {
     let mut claims: Vec<_> = own
         .iter()
         .chain(dnn::CONSTANTS)
+        .chain(forward::CONSTANTS)
         .flat_map(|it| *it)
         .map(|&(name, number)| (name.to_owned(), number))
         .collect();

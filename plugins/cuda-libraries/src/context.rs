@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use rewarp_api::plugin::Plain;
 use rewarp_routines::{Buffer, Element, Scalar};
-use rewarp_schema::{DeviceAddr, HostAddr};
+use rewarp_schema::HostAddr;
 
 use crate::error::{INVALID, Result, Status, ensure};
 use crate::library::Function;
@@ -56,7 +56,7 @@ pub struct Cx<'a> {
     pub shown: Option<Vec<String>>,
     taken: usize,
     /// It takes the changes to objects when there is no program.
-    spare: Object,
+    pub spare: Object,
 }
 
 impl<'a> Cx<'a> {
@@ -254,6 +254,6 @@ impl<'a> Cx<'a> {
 
 impl Slot {
     pub fn on_device(self, element: Element) -> Buffer {
-        Buffer { name: self.name, address: DeviceAddr(self.word), element }
+        Buffer::new(self.name, self.word, element)
     }
 }

@@ -31,10 +31,10 @@ const MAJOR_WEIGHT: u32 = 1000;
 const MOST_AXES: usize = 3;
 
 /// The fields of a plan. Those of a layout are missing where it is the basic one.
-const SIZES: &str = "sizes";
-const BATCH: &str = "batch";
-const TYPES: &str = "types";
-const LAYOUTS: [&str; 2] = ["input_layout", "output_layout"];
+pub const SIZES: &str = "sizes";
+pub const BATCH: &str = "batch";
+pub const TYPES: &str = "types";
+pub const LAYOUTS: [&str; 2] = ["input_layout", "output_layout"];
 
 enumerations! {
     // The `cudaDataType` of the input and of the output.

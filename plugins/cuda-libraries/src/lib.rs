@@ -32,7 +32,7 @@ mod tensors;
 
 pub use compiler::variables;
 pub use error::{Error, Status};
-pub use forward::{Forwarder, Real, sonames};
+pub use forward::{Failed, Forwarder, Real, is_forwarded, is_soname, sonames};
 pub use library::{failure, is_function, libraries, role};
 pub use module::LibraryCalls;
 pub use session::{Copy, Libraries, OBSERVED, Runtime};

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use rewarp_routines::Format::{BF16, E4M3, E5M2, F16, F32, F64, I8, I32, U8};
 use rewarp_routines::{Buffer, Element};
-use rewarp_schema::DeviceAddr;
 
 use crate::context::{Cx, Slot};
 use crate::error::{Result, size};
@@ -79,7 +78,7 @@ parameters! { cx, slot;
     Double: Double -> f64 = f64::from_bits(slot.word);
     Stream: Pointer -> u64 = slot.word;
     /// Its elements are those that the function's name gives, until the row says otherwise.
-    Device: Pointer -> Buffer = Buffer { name: slot.name, address: DeviceAddr(slot.word), element: cx.element };
+    Device: Pointer -> Buffer = Buffer::new(slot.name, slot.word, cx.element);
     /// Its address means nothing once the call has returned.
     Host: Pointer -> Slot = cx.forget(slot);
     /// It points to the host or to the device, as the pointer mode says.

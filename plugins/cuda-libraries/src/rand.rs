@@ -1,8 +1,8 @@
 //! cuRAND's host API, with the sequences of the real library.
 
-use rewarp_api::{Allocation, AllocationKind, DeviceMemory};
+use rewarp_api::{Allocation, AllocationKind, DeviceMemory, PAGE_SIZE};
 use rewarp_routines::random::{Distribution, Draw, Engine, Progress};
-use rewarp_routines::{Format, Memory};
+use rewarp_routines::{Buffer, Format, Memory};
 use rewarp_schema::DeviceAddr;
 
 use crate::context::{Cx, Slot};
@@ -10,7 +10,9 @@ use crate::error::{INVALID, Result, Status, unsupported};
 use crate::library::Library;
 use crate::object::Object;
 use crate::parameters::*;
+use crate::record::{to_bytes, to_words};
 use crate::row::{Work, work};
+use crate::session::is_own_handle;
 
 pub static LIBRARY: Library = Library {
     sonames: &["libcurand.so.10"],
@@ -30,15 +32,22 @@ pub static LIBRARY: Library = Library {
 };
 
 const MAJOR_WEIGHT: u32 = 1000;
-/// Where a host generator's values are made, in memory of their own.
-const SCRATCH: DeviceAddr = DeviceAddr(1 << 12);
 
-const IS_PHILOX: &str = "is_philox";
+pub const IS_PHILOX: &str = "is_philox";
 const IS_ON_HOST: &str = "is_on_host";
-const SEED: &str = "seed";
-const OFFSET: &str = "offset";
+pub const SEED: &str = "seed";
+pub const OFFSET: &str = "offset";
 /// It is empty until the first values are drawn.
-const PROGRESS: &str = "progress";
+pub const PROGRESS: &str = "progress";
+/// Where on the device the progress is kept, from the first draw in a graph on. The host cannot count those.
+pub const COUNTER: &str = "counter";
+/// A count, and the longest progress.
+const COUNTER_BYTES: u64 = 65 << 10;
+const WORD: usize = size_of::<u64>();
+
+/// The functions that have no generator, and need no device.
+const FOR_THE_HOST: [&str; 3] = ["curandCreateGeneratorHost", "curandGetDirectionVectors", "curandGetScrambleConstants"];
+const WITH_A_GENERATOR: [&str; 3] = ["curandDestroyGenerator", "curandGenerate", "curandSet"];
 
 enumerations! {
     GeneratorType: bool {
@@ -65,9 +74,9 @@ calls! { cx;
     #[Query] "curandGetVersion"(out: Host) => cx.version_number(MAJOR_WEIGHT).and_then(|it| cx.put(out, it));
     #[Query] "curandGetProperty"(property: Property, out: Host) => cx.put_property(property, out);
     "curandSetStream"(generator: Handle, stream: Stream) => cx.set(&generator, &[(STREAM, stream as i64)]);
-    "curandSetPseudoRandomGeneratorSeed"(generator: Handle, seed: Long) => _ = cx.edit(&generator).set_int(SEED, seed).set_words(PROGRESS, []);
-    "curandSetGeneratorOffset"(generator: Handle, offset: Long) => _ = cx.edit(&generator).set_int(OFFSET, offset).set_words(PROGRESS, []);
-    "curandSetGeneratorOrdering"(generator: Handle, ordering: Ordering) => _ = cx.edit(&generator).set_words(PROGRESS, []);
+    "curandSetPseudoRandomGeneratorSeed"(generator: Handle, seed: Long) => restart(cx.edit(&generator).set_int(SEED, seed));
+    "curandSetGeneratorOffset"(generator: Handle, offset: Long) => restart(cx.edit(&generator).set_int(OFFSET, offset));
+    "curandSetGeneratorOrdering"(generator: Handle, ordering: Ordering) => restart(cx.edit(&generator));
     "curandGenerateSeeds"(generator: Handle) => ();
 
     "curandGenerate"(generator: Handle, output: Either, count: LongSize) => cx.draw(&generator, Distribution::Bits, Format::U32, output, count);
@@ -80,24 +89,62 @@ calls! { cx;
         cx.draw(&generator, cx.normal(mean, deviation), Format::F64, output, count);
 }
 
-fn engine(generator: &Object) -> Result<Engine> {
-    let offset = generator.word_or(OFFSET, 0);
-    if generator.word(IS_PHILOX)? != 0 {
-        return Ok(Engine::Philox(generator.word_or(PROGRESS, offset)));
-    }
-    let progress = Progress::from_words(generator.words(PROGRESS).unwrap_or_default());
-    Ok(Engine::Xorwow(progress.unwrap_or_else(|| Progress::at(offset))))
+/// Whether the real library can run this call in the program. Its host generators are its own.
+pub fn needs_no_device(symbol: &str, first_argument: u64) -> bool {
+    let is_among = |prefixes: [&str; 3]| prefixes.iter().any(|prefix| symbol.starts_with(prefix));
+    is_among(FOR_THE_HOST) || is_among(WITH_A_GENERATOR) && !is_own_handle(first_argument)
 }
 
-fn bytes_of(mut draw: Draw) -> Option<Vec<u8>> {
-    let size = draw.output.count().checked_mul(draw.output.element().bytes())?;
+fn restart(generator: &mut Object) {
+    generator.set_words(PROGRESS, []).0.remove(COUNTER);
+}
+
+fn engine(generator: &Object) -> Result<Engine> {
+    let offset = generator.word_or(OFFSET, 0);
+    let first = if generator.word(IS_PHILOX)? != 0 { Engine::Philox(offset) } else { Engine::Xorwow(Progress::at(offset)) };
+    Ok(resumed(first, generator.words(PROGRESS).unwrap_or_default()))
+}
+
+/// With no progress, it stays as it is.
+fn resumed(engine: Engine, progress: &[u64]) -> Engine {
+    match engine {
+        Engine::Philox(drawn) => Engine::Philox(progress.first().copied().unwrap_or(drawn)),
+        Engine::Xorwow(own) => Engine::Xorwow(Progress::from_words(progress).unwrap_or(own)),
+    }
+}
+
+fn progress_after(draw: &Draw) -> Vec<u64> {
+    match draw.next() {
+        Engine::Xorwow(progress) => progress.to_words(),
+        Engine::Philox(drawn) => vec![drawn],
+    }
+}
+
+/// Goes on from the progress that `counter` holds, and leaves its own there.
+fn draw_counted(memory: &mut Memory, draw: &Draw, counter: Buffer) -> rewarp_routines::Result {
+    let mut load = |first: usize, words: usize| -> rewarp_routines::Result<Vec<u64>> {
+        let bytes: Vec<f64> = memory.load(&counter.offset((first * WORD) as i64).array(words.saturating_mul(WORD)))?;
+        Ok(to_words(&bytes.iter().map(|&byte| byte as u8).collect::<Vec<_>>()).collect())
+    };
+    let count = load(0, 1)?[0] as usize;
+    let draw = Draw { engine: resumed(draw.engine.clone(), &load(1, count)?), ..draw.clone() };
+    draw.run(memory)?;
+    let mut progress = progress_after(&draw);
+    progress.insert(0, progress.len() as u64);
+    let bytes: Vec<f64> = to_bytes(&progress).into_iter().map(f64::from).collect();
+    memory.store(&counter.array(bytes.len()), &bytes)
+}
+
+/// Runs a draw in memory of its own, and returns the `size` bytes that it has written at `output`.
+pub fn bytes_of(draw: &Work, output: u64, size: u64) -> Option<Vec<u8>> {
+    let start = DeviceAddr(output - output % PAGE_SIZE as u64);
     let mut device = DeviceMemory::default();
-    device.allocate(Allocation { start: SCRATCH, size: size as u64, kind: AllocationKind::Global }).ok()?;
+    let whole = Allocation { start, size: size.checked_add(output - start.0)?.max(1), kind: AllocationKind::Global };
+    device.allocate(whole).ok()?;
     let mut memory = Memory::new(device);
-    draw.output.buffer.address = SCRATCH;
-    draw.run(&mut memory).ok()?;
-    let mut bytes = vec![0; size];
-    memory.device.read(SCRATCH, &mut bytes).ok()?;
+    draw(&mut memory).ok()?;
+    let mut bytes = vec![0; size as usize];
+    memory.device.read(DeviceAddr(output), &mut bytes).ok()?;
     Some(bytes)
 }
 
@@ -133,16 +180,33 @@ impl Cx<'_> {
         {
             return unsupported("with Philox, for doubles or at an odd offset,");
         }
-        let progress = match draw.next() {
-            Engine::Xorwow(progress) => progress.to_words(),
-            Engine::Philox(drawn) => vec![drawn],
-        };
-        self.edit(generator).set_words(PROGRESS, progress);
+        self.edit(generator).set_words(PROGRESS, progress_after(&draw));
         self.show(generator.slot, || format!("{{seed={seed}}}"));
         if generator.has(IS_ON_HOST) {
             self.program()?;
-            return self.write(output, &bytes_of(draw).ok_or(INVALID)?).map(|()| None);
+            let size = count.saturating_mul(format.bytes()) as u64;
+            let bytes = bytes_of(&work(move |memory| draw.run(memory)), output.word, size).ok_or(INVALID)?;
+            return self.write(output, &bytes).map(|()| None);
         }
-        Ok(Some(work(move |memory| draw.run(memory))))
+        Ok(Some(match self.counter(generator)? {
+            Some(counter) => work(move |memory| draw_counted(memory, &draw, counter)),
+            None => work(move |memory| draw.run(memory)),
+        }))
+    }
+
+    fn counter(&mut self, generator: &Descriptor) -> Result<Option<Buffer>> {
+        let mut address = generator.word(COUNTER).ok();
+        if let Some(program) = &mut self.program
+            && address.is_none()
+            && program.runtime.is_capturing(self.stream)?
+        {
+            let new = program.runtime.allocate(COUNTER_BYTES)?;
+            self.edit(generator).set(COUNTER, new);
+            let mut recorded = Object::clone(generator);
+            recorded.set(COUNTER, new);
+            self.record.attached.set_objects(generator.slot.name, vec![recorded.into()]);
+            address = Some(new);
+        }
+        Ok(address.map(|address| Buffer::new(COUNTER, address, Format::U8.real())))
     }
 }

@@ -58,6 +58,16 @@ macro_rules! enumerations {
     };
 }
 
+/// Declares constants of the headers: `NAME = number,`.
+macro_rules! constants {
+    ($($name:ident = $number:literal,)*) => {
+        $(const $name: u64 = $number;)*
+
+        #[cfg(test)]
+        pub const CONSTANTS: &[(&str, i64)] = &[$((stringify!($name), $number),)*];
+    };
+}
+
 /// Declares the attributes of a descriptor: `module "PREFIX_" { NAME = number: type = default, }`. Each constant is
 /// its own name, which is its key in an object.
 macro_rules! attributes {

@@ -14,6 +14,7 @@ use crate::library::{self, Function};
 use crate::object::Object;
 use crate::parameters::Class;
 use crate::pools::{self, Pools};
+use crate::rand;
 use crate::record::Record;
 use crate::row::Outcome;
 use crate::tensors::Tensors;
@@ -30,7 +31,12 @@ pub const OBSERVED: &[&str] = &[
 
 /// Handles look like pointers, to memory that no program has.
 const FIRST_HANDLE: u64 = 0x1ffc_0000_0000;
+const HANDLE_ADDRESSES: u64 = 1 << 32;
 const HANDLE_SPACING: u64 = 16;
+
+pub fn is_own_handle(word: u64) -> bool {
+    (FIRST_HANDLE..FIRST_HANDLE + HANDLE_ADDRESSES).contains(&word)
+}
 
 /// A copy of `rows` runs of `width` bytes, between any kinds of memory.
 pub struct Copy {
@@ -54,6 +60,7 @@ pub trait Runtime {
     fn finish_waiting(&mut self) -> Result<bool>;
     fn allocate(&mut self, len: u64) -> Result<u64>;
     fn is_allocated(&self, address: u64) -> bool;
+    fn is_capturing(&mut self, stream: u64) -> Result<bool>;
     /// Says within which parts of buffers the launch of this call must stay.
     fn confine(&mut self, stream: u64, parts: Vec<Range<DeviceAddr>>) -> Result;
     /// Of the module of [`crate::LibraryCalls`] whose code is `symbol`.
@@ -76,13 +83,16 @@ pub struct Libraries {
 }
 
 /// Each argument as a word: integers extended by their sign, and floating-point numbers as doubles.
-fn take_arguments(function: Function, runtime: &mut dyn Runtime) -> Result<Vec<u64>> {
+fn take_arguments(function: Function, registers: [u64; 6], runtime: &mut dyn Runtime) -> Result<Vec<u64>> {
+    let mut registers = registers.into_iter();
     let mut words = Vec::new();
     let mut vectors = 0;
     for &(_, class) in function.row.parameters {
         let word = if matches!(class, Class::Float | Class::Double) {
             vectors += 1;
             runtime.host().vector_register(vectors - 1)?
+        } else if let Some(word) = registers.next() {
+            word
         } else {
             runtime.argument()?
         };
@@ -131,8 +141,7 @@ impl Libraries {
         self.compiling.contains(&host.tid())
     }
 
-    fn observe(&mut self, symbol: &str, runtime: &mut dyn Runtime) -> std::result::Result<Reply, Fatal> {
-        let mut arguments = [(); 6].map(|()| runtime.argument().unwrap_or_default());
+    fn observe(&mut self, symbol: &str, mut arguments: [u64; 6], runtime: &mut dyn Runtime) -> std::result::Result<Reply, Fatal> {
         let thread = runtime.host().tid();
         match symbol {
             compiler::COMPILE => {
@@ -147,8 +156,12 @@ impl Libraries {
 
     /// For a symbol of which [`crate::is_function`] holds.
     pub fn call(&mut self, symbol: &str, runtime: &mut dyn Runtime) -> std::result::Result<Reply, Fatal> {
-        let Some(library) = library::owner(symbol) else { return self.observe(symbol, runtime) };
-        let status = match self.run(symbol, runtime) {
+        let registers = [(); 6].map(|()| runtime.argument().unwrap_or_default());
+        let Some(library) = library::owner(symbol) else { return self.observe(symbol, registers, runtime) };
+        if rand::needs_no_device(symbol, registers[0]) && runtime.host().own_code()?.is_some() {
+            return Ok(Reply::Proceed(registers));
+        }
+        let status = match self.run(symbol, registers, runtime) {
             Ok(value) => return Ok(Reply::Return(value)),
             Err(Error::Wait(operations)) => return Ok(Reply::Wait(operations)),
             Err(Error::Fatal(fatal)) => return Err(fatal),
@@ -167,12 +180,12 @@ impl Libraries {
         Ok(Reply::Return(number.into()))
     }
 
-    fn run(&mut self, symbol: &str, runtime: &mut dyn Runtime) -> Result<u64> {
+    fn run(&mut self, symbol: &str, registers: [u64; 6], runtime: &mut dyn Runtime) -> Result<u64> {
         if runtime.finish_waiting()? {
             return Ok(0);
         }
         let function = library::function(symbol).ok_or(Error::Unsupported(String::new()))?;
-        let record = Record { words: take_arguments(function, runtime)?, attached: Object::default() };
+        let record = Record { words: take_arguments(function, registers, runtime)?, attached: Object::default() };
         let mut cx = Cx::new(function, record, Some(Program { runtime, libraries: self }));
         if let Outcome::Value(value) = (function.row.run)(&mut cx)? {
             return Ok(value);

@@ -27,7 +27,7 @@ pub struct Run<'a> {
 
 fn access(buffer: Buffer, writes: bool, address: DeviceAddr) -> Access {
     let kind = if writes { AccessKind::Write } else { AccessKind::Read };
-    Access { kind, address, size: buffer.element.bytes() as u32, base: Some(buffer.address) }
+    Access { kind, address, size: buffer.element.bytes() as u32, base: buffer.argument.or(Some(buffer.address)) }
 }
 
 impl Error {
@@ -99,8 +99,8 @@ impl Run<'_> {
     /// Uses that begin at the start of one of these parts of buffers, and go beyond its end.
     pub fn overruns(&self, parts: &[Range<DeviceAddr>]) -> Vec<Mistake> {
         let overrun = |used: &Use| {
-            let part = parts.iter().find(|part| part.start == used.buffer.address)?;
-            let beyond = used.bytes.within(part.end.0..u64::MAX).last().filter(|_| used.is_of_one_pointer)?;
+            let part = parts.iter().find(|part| Some(part.start) == used.buffer.argument)?;
+            let beyond = used.bytes.within(part.end.0..u64::MAX).last()?;
             let len = part.end.0 - part.start.0;
             let verb = if used.writes { "writes" } else { "reads" };
             let message = format!(

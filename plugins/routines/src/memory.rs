@@ -16,6 +16,7 @@ use runs::Runs;
 
 /// Each operand is loaded whole, into the memory of this process.
 const MOST_ELEMENTS: usize = 1 << 30;
+const FEW_ELEMENTS: usize = 1 << 22;
 
 /// Why a routine faults.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -27,7 +28,7 @@ pub enum Error {
     /// An index that was read from the device is out of range.
     #[error("finds the index {index} in `{}`, which is out of range", buffer.name)]
     BadIndex { buffer: Buffer, index: f64 },
-    #[error("needs an array of over {MOST_ELEMENTS} elements, which the software device cannot hold")]
+    #[error("needs a larger array than the software device can hold")]
     TooLarge,
     #[error("needs the device memory at {0}, which cannot be loaded from the trace")]
     Unavailable(DeviceAddr),
@@ -45,14 +46,19 @@ pub(crate) fn room_for(lens: &[usize]) -> Result<usize> {
     if count <= MOST_ELEMENTS { Ok(count) } else { Err(Error::TooLarge) }
 }
 
+/// The same for an array that lies nowhere in device memory, such as one that repeats a single element. A large one
+/// must be in proportion to that memory.
+pub(crate) fn room_beside(device: &DeviceMemory, count: usize) -> Result {
+    let allocated = || device.allocations().iter().map(|allocation| allocation.size).fold(0, u64::saturating_add);
+    if room_for(&[count])? <= FEW_ELEMENTS || count as u64 <= allocated() { Ok(()) } else { Err(Error::TooLarge) }
+}
+
 /// The bytes that a routine read or wrote through one of its arguments.
 #[derive(Clone, Debug)]
 pub struct Use {
     pub buffer: Buffer,
     pub writes: bool,
     pub bytes: Ranges,
-    /// It is not through an array of pointers, and so belongs within one allocation.
-    pub is_of_one_pointer: bool,
 }
 
 /// An element of a result, and a NaN or an infinity that it is computed from.
@@ -67,7 +73,6 @@ pub struct Memory {
     pub device: DeviceMemory,
     /// `None` unless they are wanted.
     uses: Option<Vec<Use>>,
-    has_followed_pointers: bool,
     /// If this is not `None`, products add to it.
     pub blames: Option<Vec<Blame>>,
 }
@@ -86,7 +91,7 @@ impl<T: Number> Factor<T> {
 
 impl Memory {
     pub fn new(device: DeviceMemory) -> Self {
-        Self { device, uses: None, has_followed_pointers: false, blames: None }
+        Self { device, uses: None, blames: None }
     }
 
     /// Keeps [`Memory::uses`].
@@ -101,7 +106,8 @@ impl Memory {
     fn note(&mut self, buffer: Buffer, writes: bool, runs: &Runs) {
         let Some(uses) = &mut self.uses else { return };
         let is_same = |it: &Use| {
-            it.buffer.name == buffer.name && it.buffer.element == buffer.element && it.writes == writes
+            let is_same_pointer = it.buffer.name == buffer.name && it.buffer.argument == buffer.argument;
+            is_same_pointer && it.buffer.element == buffer.element && it.writes == writes
         };
         let used = match uses.iter().position(is_same) {
             Some(index) => &mut uses[index],
@@ -109,7 +115,6 @@ impl Memory {
                 buffer,
                 writes,
                 bytes: Ranges::default(),
-                is_of_one_pointer: !self.has_followed_pointers,
             }),
         };
         runs.for_each(|bytes| used.bytes.insert(bytes));
@@ -180,6 +185,28 @@ impl Memory {
         Ok(Matrix { rows: operand.rows(), columns: operand.columns(), values: self.load(operand)? })
     }
 
+    /// Of the rows (axis 0) or the columns (axis 1) of a matrix, reads only those that are named. The others are zero.
+    pub(crate) fn lines<T: Number>(
+        &mut self,
+        operand: &Operand,
+        axis: usize,
+        named: impl Iterator<Item = usize>,
+    ) -> Result<Matrix<T>> {
+        Runs::of(operand, false, &self.device)?;
+        let mut matrix = Matrix::zeros(operand.rows(), operand.columns());
+        let mut named: Vec<usize> = named.collect();
+        named.sort_unstable();
+        named.dedup();
+        for run in named.chunk_by(|&line, &next| next == line + 1) {
+            let part: Matrix<T> = self.matrix(&operand.part(axis, run[0], run.len()))?;
+            let [top, left] = if axis == 0 { [run[0], 0] } else { [0, run[0]] };
+            for column in 0..part.columns {
+                matrix.column_mut(left + column)[top..][..part.rows].copy_from_slice(part.column(column));
+            }
+        }
+        Ok(matrix)
+    }
+
     pub(crate) fn factor<T: Number>(&mut self, operand: &Operand) -> Result<Factor<T>> {
         let is_transposed = matches!(operand.axes[..], [rows, columns] if rows.stride > columns.stride);
         let stored =
@@ -215,7 +242,7 @@ impl Memory {
             }
             Spacing::Pointers => {
                 let pointer = operand.buffer.of(Format::I64.real()).offset(index as i64);
-                self.has_followed_pointers = true;
+                operand.buffer.argument = None;
                 // A double holds any address of a device exactly.
                 operand.buffer.address = DeviceAddr(self.scalar::<f64>(Scalar::At(pointer))? as i64 as u64);
             }

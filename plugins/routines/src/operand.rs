@@ -12,6 +12,8 @@ pub struct Buffer {
     pub name: &'static str,
     pub address: DeviceAddr,
     pub element: Element,
+    /// The argument that `address` comes from. A pointer that was loaded from the device has none.
+    pub argument: Option<DeviceAddr>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,6 +72,10 @@ impl Scalar {
 }
 
 impl Buffer {
+    pub fn new(name: &'static str, address: u64, element: Element) -> Self {
+        Self { name, address: DeviceAddr(address), element, argument: Some(DeviceAddr(address)) }
+    }
+
     pub fn is_null(&self) -> bool {
         self.address.0 == 0
     }
@@ -91,6 +97,11 @@ impl Buffer {
 
     pub fn tensor(self, axes: Vec<Axis>) -> Operand {
         Operand { buffer: self, axes, is_conjugate: false }
+    }
+
+    /// With the elements and the layout of another operand.
+    pub fn like(self, other: &Operand) -> Operand {
+        self.of(other.element()).tensor(other.axes.clone())
     }
 
     pub fn array(self, len: usize) -> Operand {
@@ -143,6 +154,14 @@ impl Operand {
         }
         self.is_conjugate ^= operation == Operation::Adjoint;
         self
+    }
+
+    /// Only `len` places along one of its axes, from `first` on.
+    pub(crate) fn part(&self, axis: usize, first: usize, len: usize) -> Self {
+        let mut part = self.clone();
+        part.buffer = self.buffer.offset(self.axes[axis].stride.wrapping_mul(first as i64));
+        part.axes[axis].len = len;
+        part
     }
 
     /// The same memory as bytes, which are copied exactly.

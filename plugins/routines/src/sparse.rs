@@ -122,6 +122,33 @@ impl Sparse {
     }
 }
 
+/// The elements of a dense vector that a sparse one names, which has one column.
+pub struct Selection {
+    pub sparse: Sparse,
+    pub dense: Operand,
+}
+
+impl Selection {
+    /// Copies them to the sparse vector's values.
+    pub fn gather(&self, memory: &mut Memory) -> Result {
+        let mut bytes: Vec<f64> = Vec::new();
+        for row in self.sparse.rows.load(memory, self.sparse.entries)? {
+            bytes.extend(memory.load::<f64>(&self.dense.part(0, row, 1).as_bytes())?);
+        }
+        memory.store(&self.sparse.operand().as_bytes(), &bytes)
+    }
+
+    /// Replaces them with the sparse vector's values.
+    pub fn scatter(&self, memory: &mut Memory) -> Result {
+        let rows = self.sparse.rows.load(memory, self.sparse.entries)?;
+        let bytes: Vec<f64> = memory.load(&self.sparse.operand().as_bytes())?;
+        for (row, value) in rows.into_iter().zip(bytes.chunks(self.dense.element().bytes())) {
+            memory.store(&self.dense.part(0, row, 1).as_bytes(), value)?;
+        }
+        Ok(())
+    }
+}
+
 /// A product in which one of three matrices is sparse. Their shapes agree.
 pub struct SparseProduct {
     pub alpha: Scalar,
@@ -147,10 +174,13 @@ fn multiply<T: Number>(memory: &mut Memory, product: &SparseProduct, index: usiz
     let sparse = product.sparse.nth(index);
     let places = sparse.places(memory)?;
     let first = memory.nth(&product.dense[0], index)?;
-    let first: Matrix<T> = memory.matrix(&first)?;
     let second = memory.nth(&product.dense[1], index)?;
+    let counted = if memory.scalar::<T>(product.alpha)? == T::ZERO { &[] } else { &places[..] };
+    let rows = counted.iter().map(|&(row, _)| row);
+    let columns = counted.iter().map(|&(_, column)| column);
     if product.is_sampled {
-        let second: Matrix<T> = memory.matrix(&second)?;
+        let first: Matrix<T> = memory.lines(&first, 0, rows)?;
+        let second: Matrix<T> = memory.lines(&second, 1, columns)?;
         let entry = |&(row, column): &(usize, usize)| {
             (0..first.columns).map(|it| first[(row, it)] * second[(it, column)]).sum()
         };
@@ -162,7 +192,8 @@ fn multiply<T: Number>(memory: &mut Memory, product: &SparseProduct, index: usiz
         );
     }
     memory.require(&second)?;
-    let values: Vec<T> = memory.load(&sparse.operand())?;
+    let first: Matrix<T> = memory.lines(&first, 0, columns)?;
+    let values: Vec<T> = memory.load(&sparse.operand().part(0, 0, counted.len()))?;
     let mut result = Matrix::<T>::zeros(second.rows(), second.columns());
     for (index, to) in result.columns_mut().enumerate() {
         for (&(row, column), &value) in places.iter().zip(&values) {

@@ -39,7 +39,8 @@ calls! { c;
     #[Query] Nothing cudaGetExportTable | cuGetExportTable() => {
         // The compiler does without it.
         ensure(!c.state.libraries.libraries.is_compiling(c.call.host), Code::NotSupported)?;
-        unsupported::<()>("(undocumented; a stripped static CUDA runtime cannot start without it)")
+        ensure(!c.state.clients.compiling.contains(&c.call.host.tid()), Code::NotSupported)?;
+        unsupported::<()>("(undocumented; a copy of NVIDIA's runtime that rewarp does not recognise cannot start without it)")
     };
     // Nothing is ever logged. What rewarp has to say about a call goes to standard error.
     Nothing cuLogsRegisterCallback | cudaLogsRegisterCallback(function: u64, _: u64, out: Out<u64>) => {

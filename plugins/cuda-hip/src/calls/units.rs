@@ -8,6 +8,7 @@ use rewarp_api::{Allocation, AllocationKind};
 use rewarp_device::{DeviceError, ModuleSource};
 use rewarp_schema::{DeviceAddr, ModuleId};
 
+use crate::clients::{kept_sources, point_at};
 use crate::code::Image;
 use crate::context::Cx;
 use crate::dialect::Prepared;
@@ -150,11 +151,15 @@ impl Cx<'_, '_> {
     fn load_unit(&mut self, handle: u64, unit: &Unit) -> Result<ModuleId> {
         let is_registered = unit.image.is_none();
         let image = unit.image.clone().map_or_else(|| self.image(handle), Ok)?;
+        let kept_sources = if is_registered { Vec::new() } else { kept_sources(&image) };
         let prepared = (self.state.dialect.prepare)(image, &self.state.machines[self.ordinal()]);
         ensure(prepared.is_some() || is_registered, Code::InvalidKernelImage)?;
-        let Prepared { portable, native, mut managed, losses } = prepared.ok_or_else(|| {
+        let Prepared { mut portable, native, mut managed, losses } = prepared.ok_or_else(|| {
             Fatal("cannot load the program's device code: it is damaged, or in an unknown format".into())
         })?;
+        if let Ok(ptx) = &mut portable {
+            point_at(&kept_sources, ptx);
+        }
         managed.extend(unit.managed.iter().map(|(name, _)| name.clone()));
         if let (Err(reason), true) = (&portable, native.is_empty()) {
             return Err(self.cannot_load(unit, Code::NoKernelImageForDevice, reason));

@@ -20,7 +20,7 @@ pub static HIP: Dialect = Dialect {
     maker: "AMD",
     gpu: "AMD GPU",
     libraries: || vec![names::library(), crate::management::tools::hsa_library()],
-    observed: &[],
+    observed: || &[],
     separate_driver: false,
     checks_direction: false,
     keeps_errors_from: 7,

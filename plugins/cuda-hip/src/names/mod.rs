@@ -15,7 +15,7 @@ pub const NEWEST_REVISION: u8 = u8::MAX;
 const STRIPPED: Stripped = Stripped {
     section: ".nvFatBinSegment",
     // Every release needs these, and little else needs them all.
-    imports: &["dlmopen", "dlvsym", "mkfifo", "shmget"],
+    imports: &["dlvsym", "mkfifo", "shmget"],
     recognize: releases::recognize,
     refusal: "it holds a release of NVIDIA's static CUDA runtime that rewarp does not know, without symbols, so its \
         calls cannot be redirected; keep its symbols (no `strip`, no `-s`), or link it with `-cudart shared`",

@@ -12,6 +12,10 @@ use crate::object::{Field, Object};
 use crate::parameters::*;
 use crate::record::{to_bytes, to_words};
 
+/// The fields of a descriptor that are no attributes. The real library needs them.
+pub const KIND: &str = "kind";
+const GIVEN: &str = "given";
+
 /// How an attribute's values are passed.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Form {
@@ -20,6 +24,17 @@ pub enum Form {
     Descriptor,
     /// Nothing is kept of it.
     Handle,
+}
+
+impl Form {
+    /// One value, as the library takes or gives it.
+    pub fn encode(self, word: u64) -> Vec<u8> {
+        match self {
+            Form::Integer(bytes) => to_bytes(&[word])[..bytes].to_vec(),
+            Form::Float => (f64::from_bits(word) as f32).to_bytes(),
+            Form::Descriptor | Form::Handle => word.to_bytes(),
+        }
+    }
 }
 
 enumerations! {
@@ -133,18 +148,25 @@ attributes! {
 }
 
 calls! { cx;
-    "cudnnBackendCreateDescriptor"(kind: DescriptorType, out: Host) => cx.create(out, Object::default());
+    "cudnnBackendCreateDescriptor"(kind: Int32, out: Host) => {
+        DescriptorType::of(kind as u64)?;
+        cx.create(out, Object::of(&[(KIND, kind)]))
+    };
     #[Query] "cudnnBackendFinalize"(descriptor: Desc) => {
         if descriptor.has(OPERATIONGRAPH_OPS) {
             ensure(graph::of(&descriptor, None)?.is_valid())?;
         }
         ensure(descriptor.word_or(ENGINE_GLOBAL_INDEX, 0) == 0)
     };
-    "cudnnBackendSetAttribute"(descriptor: Desc, name: Int32, form: AttributeType, count: LongSize, values: Host) => {
+    "cudnnBackendSetAttribute"(descriptor: Desc, name: Int32, value_type: Int32, count: LongSize, values: Host) => {
         let key = key(name)?;
-        if let Some(field) = cx.read_field(form, count, values)? {
+        if let Some(field) = cx.read_field(AttributeType::of(value_type as u64)?, count, values)? {
             cx.edit(&descriptor).0.insert(key.into(), field);
         }
+        let mut given = given(&descriptor).to_vec();
+        given.retain(|&[other, _]| other != name as u64);
+        given.push([name as u64, value_type as u64]);
+        cx.edit(&descriptor).set_words(GIVEN, given.concat());
     };
     #[Query] "cudnnBackendGetAttribute"(descriptor: Desc, name: Int32, form: AttributeType, room: LongSize, count: Host, values: Host) => {
         let len = cx.write_field(form, &answer(&descriptor, key(name)?)?, if values.word == 0 { 0 } else { room }, values)?;
@@ -159,7 +181,12 @@ calls! { cx;
     };
 }
 
-fn key(number: i64) -> Result<&'static str> {
+/// The attributes that the program has set, in order: the number of each, and that of its type.
+pub fn given(descriptor: &Object) -> &[[u64; 2]] {
+    descriptor.words(GIVEN).unwrap_or_default().as_chunks().0
+}
+
+pub fn key(number: i64) -> Result<&'static str> {
     ALL.find(number)
         .map_or_else(|| unsupported(format!("with the attribute {number}")), |attribute| Ok(attribute.name))
 }
@@ -220,12 +247,8 @@ impl Cx<'_> {
                 Ok(objects.len())
             }
             Field::Words(words) => {
-                let encode = |&word: &u64| match form {
-                    Form::Integer(bytes) => to_bytes(&[word])[..bytes].to_vec(),
-                    Form::Float => (f64::from_bits(word) as f32).to_bytes(),
-                    Form::Descriptor | Form::Handle => Vec::new(),
-                };
-                self.write(values, &words.iter().take(room).flat_map(encode).collect::<Vec<_>>())?;
+                let bytes: Vec<u8> = words.iter().take(room).flat_map(|&word| form.encode(word)).collect();
+                self.write(values, &bytes)?;
                 Ok(words.len())
             }
         }

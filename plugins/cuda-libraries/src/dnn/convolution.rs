@@ -5,7 +5,7 @@ use rewarp_routines::neural::{
 };
 use rewarp_routines::{Buffer, Operand};
 
-use super::layers::activation;
+use super::layers::{MODE, activation};
 use super::run;
 use super::tensors::{lens, sizes, tensor};
 use crate::context::{Cx, Slot};
@@ -16,17 +16,17 @@ use crate::row::{Work, work};
 
 pub const PADDING: &str = "padding";
 pub const STRIDES: &str = "strides";
-const DILATIONS: &str = "dilations";
-const MODE: &str = "mode";
-const GROUPS: &str = "groups";
-const MATH_TYPE: &str = "math_type";
+pub const DILATIONS: &str = "dilations";
+pub const COMPUTE: &str = "compute";
+pub const GROUPS: &str = "groups";
+pub const MATH_TYPE: &str = "math_type";
 
 /// The record of an algorithm's performance, with its number first.
 pub const PERFORMANCE_BYTES: usize = 48;
 /// Where such a record says that the algorithm is deterministic.
-const DETERMINISM_OFFSET: usize = 24;
+pub const DETERMINISM_OFFSET: usize = 24;
 /// Every pass has an algorithm of this number, which is a deterministic one.
-const ALGORITHM: u8 = 1;
+pub const ALGORITHM: u8 = 1;
 
 enumerations! {
     ConvolutionMode: bool {
@@ -38,12 +38,12 @@ enumerations! {
 calls! { cx;
     "cudnnSetConvolution2dDescriptor"(convolution: Desc, pad_h: Int32, pad_w: Int32, u: Int32, v: Int32, dilation_h: Int32, dilation_w: Int32,
         mode: Int32, compute: Int32) =>
-        cx.set_convolution(&convolution, &[pad_h, pad_w], &[u, v], &[dilation_h, dilation_w], mode);
+        cx.set_convolution(&convolution, &[pad_h, pad_w], &[u, v], &[dilation_h, dilation_w], mode, compute);
     "cudnnSetConvolutionNdDescriptor"(convolution: Desc, count: Size, padding: Host, strides: Host, dilations: Host, mode: Int32, compute: Int32) => {
         let padding = cx.ints(padding, count)?;
         let strides = cx.ints(strides, count)?;
         let dilations = cx.ints(dilations, count)?;
-        cx.set_convolution(&convolution, &padding, &strides, &dilations, mode)
+        cx.set_convolution(&convolution, &padding, &strides, &dilations, mode, compute)
     };
     "cudnnSetConvolutionGroupCount"(convolution: Desc, groups: Size) => cx.set(&convolution, &[(GROUPS, groups as i64)]);
     "cudnnGetConvolutionGroupCount"(convolution: Desc, out: Host) => cx.put(out, convolution.word_or(GROUPS, 1) as u32);
@@ -155,13 +155,14 @@ impl Cx<'_> {
         strides: &[i64],
         dilations: &[i64],
         mode: i64,
+        compute: i64,
     ) -> Result {
         window(padding, padding, strides, dilations)?;
         self.edit(convolution)
             .set_ints(PADDING, padding)
             .set_ints(STRIDES, strides)
             .set_ints(DILATIONS, dilations)
-            .set_int(MODE, mode);
+            .set_int(MODE, mode).set_int(COMPUTE, compute);
         Ok(())
     }
 

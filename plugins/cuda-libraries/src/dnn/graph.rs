@@ -2,9 +2,8 @@
 
 use std::collections::HashMap;
 
-use rewarp_routines::neural::{Activation, Convolution, Function, Graph, Input, Output, Pass, Source, Step};
+use rewarp_routines::neural::{Activation, Convolution, Function, Graph, Input, Nans, Output, Pass, Source, Step};
 use rewarp_routines::{Buffer, Format, Operand};
-use rewarp_schema::DeviceAddr;
 
 use super::backend::attribute::*;
 use super::convolution::{ConvolutionMode, window};
@@ -19,8 +18,8 @@ enumerations! {
     PointwiseMode: Function {
         CUDNN_POINTWISE_ADD = 0 => Function::Sum,
         CUDNN_POINTWISE_MUL = 1 => Function::Product,
-        CUDNN_POINTWISE_MIN = 2 => Function::Minimum,
-        CUDNN_POINTWISE_MAX = 3 => Function::Maximum,
+        CUDNN_POINTWISE_MIN = 2 => Function::Minimum(Nans::Win),
+        CUDNN_POINTWISE_MAX = 3 => Function::Maximum(Nans::Win),
         CUDNN_POINTWISE_IDENTITY = 21 => Function::Sum,
         CUDNN_POINTWISE_RELU_FWD = 100 => Function::Activation(Activation::RELU),
         CUDNN_POINTWISE_TANH_FWD = 101 => Function::Activation(Activation::Tanh),
@@ -94,7 +93,8 @@ fn function(kind: &Kind, settings: &Object) -> Result<Function> {
     let function = PointwiseMode::of(settings.word(POINTWISE_MODE)?)?;
     let Function::Activation(default) = function else { return Ok(function) };
     Ok(Function::Activation(match default {
-        Activation::Relu { low, high, leak } => Activation::Relu {
+        Activation::Relu { low, high, leak, nans } => Activation::Relu {
+            nans,
             low: settings.float_or(POINTWISE_RELU_LOWER_CLIP, low),
             // The largest float stands for no limit.
             high: Some(settings.float_or(POINTWISE_RELU_UPPER_CLIP, high))
@@ -131,7 +131,7 @@ impl Builder<'_> {
                 pack.words(VARIANT_PACK_UNIQUE_IDS)?.iter().zip(pack.words(VARIANT_PACK_DATA_POINTERS)?);
             address = *pointers.find(|(own, _)| **own == id).ok_or(INVALID)?.1;
         }
-        let buffer = Buffer { name, address: DeviceAddr(address), element: Format::F32.real() };
+        let buffer = Buffer::new(name, address, Format::F32.real());
         operand(
             buffer,
             tensor.word(TENSOR_DATA_TYPE)?,

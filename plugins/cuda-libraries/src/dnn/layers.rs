@@ -2,10 +2,10 @@
 
 use rewarp_routines::Operand;
 use rewarp_routines::neural::{
-    Activation, Function, Graph, Input, Output, Pool, Pooling, Sampler, Softmax, Step, Window,
+    Activation, Function, Graph, Input, Nans, Output, Pool, Pooling, Sampler, Softmax, Step, Window,
 };
 
-use super::convolution::{PADDING, STRIDES, window};
+use super::convolution::{COMPUTE, PADDING, STRIDES, window};
 use super::run;
 use super::tensors::{SIZES, lens, sizes, tensor};
 use crate::context::Cx;
@@ -14,16 +14,17 @@ use crate::object::Object;
 use crate::parameters::*;
 use crate::row::{Work, work};
 
-const MODE: &str = "mode";
-const COEFFICIENT: &str = "coefficient";
-const SWISH_BETA: &str = "swish_beta";
+pub const MODE: &str = "mode";
+pub const NAN: &str = "nan";
+pub const COEFFICIENT: &str = "coefficient";
+pub const SWISH_BETA: &str = "swish_beta";
 
 enumerations! {
     ActivationMode: Activation {
         CUDNN_ACTIVATION_SIGMOID = 0 => Activation::Sigmoid,
         CUDNN_ACTIVATION_RELU = 1 => Activation::RELU,
         CUDNN_ACTIVATION_TANH = 2 => Activation::Tanh,
-        CUDNN_ACTIVATION_CLIPPED_RELU = 3 => Activation::Relu { low: 0.0, high: 0.0, leak: 0.0 },
+        CUDNN_ACTIVATION_CLIPPED_RELU = 3 => Activation::Relu { low: 0.0, high: 0.0, leak: 0.0, nans: Nans::Win },
         CUDNN_ACTIVATION_ELU = 4 => Activation::Elu { alpha: 0.0 },
         CUDNN_ACTIVATION_IDENTITY = 5 => Activation::Identity,
         CUDNN_ACTIVATION_SWISH = 6 => Activation::Swish { beta: 0.0 },
@@ -31,14 +32,18 @@ enumerations! {
     TensorOperation: Function {
         CUDNN_OP_TENSOR_ADD = 0 => Function::Sum,
         CUDNN_OP_TENSOR_MUL = 1 => Function::Product,
-        CUDNN_OP_TENSOR_MIN = 2 => Function::Minimum,
-        CUDNN_OP_TENSOR_MAX = 3 => Function::Maximum,
+        CUDNN_OP_TENSOR_MIN = 2 => Function::Minimum(Nans::Win),
+        CUDNN_OP_TENSOR_MAX = 3 => Function::Maximum(Nans::Win),
     }
     PoolingMode: Pool {
-        CUDNN_POOLING_MAX = 0 => Pool::Maximum,
+        CUDNN_POOLING_MAX = 0 => Pool::Maximum(Nans::Win),
         CUDNN_POOLING_AVERAGE_COUNT_INCLUDE_PADDING = 1 => Pool::AverageWithPadding,
         CUDNN_POOLING_AVERAGE_COUNT_EXCLUDE_PADDING = 2 => Pool::Average,
-        CUDNN_POOLING_MAX_DETERMINISTIC = 3 => Pool::Maximum,
+        CUDNN_POOLING_MAX_DETERMINISTIC = 3 => Pool::Maximum(Nans::Win),
+    }
+    NanMode: Nans {
+        CUDNN_NOT_PROPAGATE_NAN = 0 => Nans::Lose,
+        CUDNN_PROPAGATE_NAN = 1 => Nans::Win,
     }
     SoftmaxAlgorithm: bool {
         CUDNN_SOFTMAX_FAST = 0 => false,
@@ -65,17 +70,18 @@ calls! { cx;
         let y = tensor(&y_desc, y)?;
         pointwise(Function::Sum, vec![Input { factor: cx.factor(alpha, &y)?, ..y.clone().into() }], y.into())
     };
-    "cudnnSetOpTensorDescriptor"(operation: Desc, mode: Int32, compute: Int32, nan: Int32) => cx.set(&operation, &[(MODE, mode)]);
+    "cudnnSetOpTensorDescriptor"(operation: Desc, mode: Int32, compute: Int32, nan: Int32) =>
+        cx.set(&operation, &[(MODE, mode), (COMPUTE, compute), (NAN, nan)]);
     "cudnnOpTensor"(handle: Handle, operation: Desc, alpha1: Host, a_desc: Desc, a: Device, alpha2: Host, b_desc: Desc, b: Device,
         beta: Host, c_desc: Desc, c: Device) => {
         let c = tensor(&c_desc, c)?;
         let a = Input { factor: cx.factor(alpha1, &c)?, ..tensor(&a_desc, a)?.into() };
         let b = Input { factor: cx.factor(alpha2, &c)?, ..tensor(&b_desc, b)?.into() };
-        pointwise(TensorOperation::of(operation.word(MODE)?)?, vec![a, b], Output { beta: cx.factor(beta, &c)?, ..c.into() })
+        pointwise(tensor_operation(&operation)?, vec![a, b], Output { beta: cx.factor(beta, &c)?, ..c.into() })
     };
 
     "cudnnSetActivationDescriptor"(function: Desc, mode: Int32, nan: Int32, coefficient: Double) =>
-        cx.set(&function, &[(MODE, mode), (COEFFICIENT, coefficient.to_bits() as i64)]);
+        cx.set(&function, &[(MODE, mode), (NAN, nan), (COEFFICIENT, coefficient.to_bits() as i64)]);
     "cudnnSetActivationDescriptorSwishBeta"(function: Desc, beta: Double) => cx.set(&function, &[(SWISH_BETA, beta.to_bits() as i64)]);
     "cudnnActivationForward"(handle: Handle, function: Desc, alpha: Host, x_desc: Desc, x: Device, beta: Host, y_desc: Desc, y: Device) => {
         let output = cx.output(alpha, beta, tensor(&y_desc, y)?)?;
@@ -83,17 +89,20 @@ calls! { cx;
     };
     "cudnnActivationBackward"(handle: Handle, function: Desc, alpha: Host, y_desc: Desc, y: Device, dy_desc: Desc, dy: Device,
         x_desc: Desc, x: Device, beta: Host, dx_desc: Desc, dx: Device) => {
-        let inputs = [tensor(&x_desc, x)?, tensor(&y_desc, y)?, tensor(&dy_desc, dy)?].map(Input::from);
-        pointwise(Function::ActivationGradient(activation(&function)?), inputs.into(), cx.output(alpha, beta, tensor(&dx_desc, dx)?)?)
+        let function = activation(&function)?;
+        let needs_x = matches!(function, Activation::Swish { .. });
+        let x = Input { factor: if needs_x { 1.0 } else { 0.0 }, ..tensor(&x_desc, x)?.into() };
+        let inputs = vec![x, tensor(&y_desc, y)?.into(), tensor(&dy_desc, dy)?.into()];
+        pointwise(Function::ActivationGradient(function), inputs, cx.output(alpha, beta, tensor(&dx_desc, dx)?)?)
     };
 
     "cudnnSetPooling2dDescriptor"(pooling: Desc, mode: Int32, nan: Int32, height: Int32, width: Int32, pad_h: Int32, pad_w: Int32, u: Int32, v: Int32) =>
-        cx.set_pooling(&pooling, mode, &[height, width], &[pad_h, pad_w], &[u, v]);
+        cx.set_pooling(&pooling, mode, nan, &[height, width], &[pad_h, pad_w], &[u, v]);
     "cudnnSetPoolingNdDescriptor"(pooling: Desc, mode: Int32, nan: Int32, count: Size, sizes: Host, padding: Host, strides: Host) => {
         let sizes = cx.ints(sizes, count)?;
         let padding = cx.ints(padding, count)?;
         let strides = cx.ints(strides, count)?;
-        cx.set_pooling(&pooling, mode, &sizes, &padding, &strides)
+        cx.set_pooling(&pooling, mode, nan, &sizes, &padding, &strides)
     };
     "cudnnGetPooling2dForwardOutputDim"(pooling: Desc, x: Desc, n: Host, c: Host, h: Host, w: Host) =>
         cx.put_each(&[n, c, h, w], &pooled_sizes(&pooling, &x)?);
@@ -140,10 +149,22 @@ fn pointwise(function: Function, inputs: Vec<Input>, output: Output) -> Result<W
     run(Graph(vec![Step { function, inputs, output, is_virtual: false }]))
 }
 
+fn tensor_operation(descriptor: &Object) -> Result<Function> {
+    let nans = NanMode::of(descriptor.word(NAN)?)?;
+    Ok(match TensorOperation::of(descriptor.word(MODE)?)? {
+        Function::Minimum(_) => Function::Minimum(nans),
+        Function::Maximum(_) => Function::Maximum(nans),
+        other => other,
+    })
+}
+
 pub fn activation(descriptor: &Object) -> Result<Activation> {
     let coefficient = descriptor.float_or(COEFFICIENT, 0.0);
     Ok(match ActivationMode::of(descriptor.word(MODE)?)? {
-        Activation::Relu { low, high: 0.0, leak } => Activation::Relu { low, high: coefficient, leak },
+        Activation::Relu { low, high, leak, .. } => {
+            let high = if high == 0.0 { coefficient } else { high };
+            Activation::Relu { low, high, leak, nans: NanMode::of(descriptor.word(NAN)?)? }
+        }
         Activation::Elu { .. } => Activation::Elu { alpha: coefficient },
         Activation::Swish { .. } => Activation::Swish { beta: descriptor.float_or(SWISH_BETA, 1.0) },
         other => other,
@@ -160,7 +181,10 @@ fn pooled_sizes(pooling: &Object, x: &Object) -> Result<Vec<i64>> {
 }
 
 fn pool(descriptor: &Object, x: Operand, dy: Option<Operand>, output: Output) -> Result<Work> {
-    let pool = PoolingMode::of(descriptor.word(MODE)?)?;
+    let pool = match PoolingMode::of(descriptor.word(MODE)?)? {
+        Pool::Maximum(_) => Pool::Maximum(NanMode::of(descriptor.word(NAN)?)?),
+        other => other,
+    };
     let pooling =
         Pooling { pool, window: pooling_window(descriptor)?, kernel: lens(descriptor)?, x, dy, output };
     ensure(pooling.is_valid())?;
@@ -177,6 +201,7 @@ impl Cx<'_> {
         &mut self,
         pooling: &Descriptor,
         mode: i64,
+        nan: i64,
         sizes: &[i64],
         padding: &[i64],
         strides: &[i64],
@@ -184,6 +209,7 @@ impl Cx<'_> {
         pooling_window(
             self.edit(pooling)
                 .set_int(MODE, mode)
+.set_int(NAN, nan)
                 .set_ints(SIZES, sizes)
                 .set_ints(PADDING, padding)
                 .set_ints(STRIDES, strides),

@@ -1,13 +1,13 @@
 //! cuDNN. It has one algorithm for everything, which needs no workspace.
 
-mod backend;
-mod convolution;
+pub mod backend;
+pub mod convolution;
 mod graph;
-mod layers;
+pub mod layers;
 mod normalization;
 mod recurrent;
 mod temporal;
-mod tensors;
+pub mod tensors;
 
 use rewarp_routines::neural::{Graph, Output};
 use rewarp_routines::{Format, Operand};

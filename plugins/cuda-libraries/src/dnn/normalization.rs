@@ -6,6 +6,7 @@ use rewarp_routines::{Buffer, Operand};
 use super::tensors::{SIZES, TYPE, tensor};
 use crate::context::{Cx, Slot};
 use crate::error::{Result, ensure};
+use crate::object::Object;
 use crate::parameters::*;
 use crate::row::{Work, work};
 
@@ -40,13 +41,13 @@ calls! { cx;
     "cudnnBatchNormalizationForwardInference"(handle: Handle, mode: NormalizationMode, alpha: Host, beta: Host, x_desc: Desc, x: Device,
         y_desc: Desc, y: Device, parameters: Desc, scale: Device, bias: Device, mean: Device, variance: Device, epsilon: Double) => {
         let y = cx.output(alpha, beta, tensor(&y_desc, y)?)?;
-        forward(layer(tensor(&x_desc, x)?, y, tensor(&parameters, scale)?, bias, [mean, variance], epsilon)?)
+        forward(layer(tensor(&x_desc, x)?, y, scale_of(&x_desc, mode, &parameters, scale)?, bias, [mean, variance], epsilon)?)
     };
     "cudnnBatchNormalizationForwardTraining"(handle: Handle, mode: NormalizationMode, alpha: Host, beta: Host, x_desc: Desc, x: Device,
         y_desc: Desc, y: Device, parameters: Desc, scale: Device, bias: Device, momentum: Double, running_mean: Device,
         running_variance: Device, epsilon: Double, saved_mean: Device, saved_inverse: Device) => {
         let y = cx.output(alpha, beta, tensor(&y_desc, y)?)?;
-        let layer = layer(tensor(&x_desc, x)?, y, tensor(&parameters, scale)?, bias, [running_mean, running_variance], epsilon)?;
+        let layer = layer(tensor(&x_desc, x)?, y, scale_of(&x_desc, mode, &parameters, scale)?, bias, [running_mean, running_variance], epsilon)?;
         train(layer, momentum, [saved_mean, saved_inverse])
     };
     "cudnnBatchNormalizationForwardTrainingEx"(handle: Handle, mode: NormalizationMode, operations: FusedOperations, alpha: Host, beta: Host,
@@ -54,14 +55,14 @@ calls! { cx;
         momentum: Double, running_mean: Device, running_variance: Device, epsilon: Double, saved_mean: Device, saved_inverse: Device,
         function: Host, workspace: Device, workspace_bytes: Long, reserve: Device, reserve_bytes: Long) => {
         let y = cx.output(alpha, beta, tensor(&y_desc, y)?)?;
-        let layer = layer(tensor(&x_desc, x)?, y, tensor(&parameters, scale)?, bias, [running_mean, running_variance], epsilon)?;
+        let layer = layer(tensor(&x_desc, x)?, y, scale_of(&x_desc, mode, &parameters, scale)?, bias, [running_mean, running_variance], epsilon)?;
         train(layer, momentum, [saved_mean, saved_inverse])
     };
     "cudnnBatchNormalizationBackward"(handle: Handle, mode: NormalizationMode, alpha: Host, beta: Host, parameter_alpha: Host, parameter_beta: Host,
         x_desc: Desc, x: Device, dy_desc: Desc, dy: Device, dx_desc: Desc, dx: Device, parameters: Desc, scale: Device, dscale: Device,
         dbias: Device, epsilon: Double, saved_mean: Device, saved_inverse: Device) => {
         let dx = cx.output(alpha, beta, tensor(&dx_desc, dx)?)?;
-        let inputs = [tensor(&x_desc, x)?, tensor(&dy_desc, dy)?, tensor(&parameters, scale)?];
+        let inputs = [tensor(&x_desc, x)?, tensor(&dy_desc, dy)?, scale_of(&x_desc, mode, &parameters, scale)?];
         cx.backward(inputs, dx, [parameter_alpha, parameter_beta], [dscale, dbias], epsilon, [saved_mean, saved_inverse])
     };
     "cudnnBatchNormalizationBackwardEx"(handle: Handle, mode: NormalizationMode, operations: FusedOperations, alpha: Host, beta: Host,
@@ -69,9 +70,17 @@ calls! { cx;
         dz: Device, dx_desc: Desc, dx: Device, parameters: Desc, scale: Device, bias: Device, dscale: Device, dbias: Device, epsilon: Double,
         saved_mean: Device, saved_inverse: Device, function: Host, workspace: Device, workspace_bytes: Long, reserve: Device, reserve_bytes: Long) => {
         let dx = cx.output(alpha, beta, tensor(&dx_desc, dx)?)?;
-        let inputs = [tensor(&x_desc, x)?, tensor(&dy_desc, dy)?, tensor(&parameters, scale)?];
+        let inputs = [tensor(&x_desc, x)?, tensor(&dy_desc, dy)?, scale_of(&x_desc, mode, &parameters, scale)?];
         cx.backward(inputs, dx, [parameter_alpha, parameter_beta], [dscale, dbias], epsilon, [saved_mean, saved_inverse])
     };
+}
+
+/// It has a value for each channel, or for each point of each channel.
+fn scale_of(x: &Object, is_spatial: bool, parameters: &Object, scale: Buffer) -> Result<Operand> {
+    let scale = tensor(parameters, scale)?;
+    let own_axes = x.sizes(SIZES)?.into_iter().skip(1).take(if is_spatial { 1 } else { usize::MAX });
+    ensure(scale.count() == own_axes.fold(1, usize::saturating_mul))?;
+    Ok(scale)
 }
 
 /// Both pointers are null, or neither.
@@ -122,9 +131,8 @@ impl Cx<'_> {
         epsilon: f64,
         saved: [Buffer; 2],
     ) -> Result<Work> {
-        let like_scale = |buffer: Buffer| buffer.of(scale.element()).array(scale.count());
-        let dscale = self.output(alpha, beta, like_scale(dscale))?;
-        let dbias = Output { to: like_scale(dbias), ..dscale };
+        let dscale = self.output(alpha, beta, dscale.like(&scale))?;
+        let dbias = Output { to: dbias.like(&scale), ..dscale };
         let gradient =
             BatchNormGradient { x, dy, dx, saved: statistics(saved, &scale)?, scale, dscale, dbias, epsilon };
         ensure(gradient.is_valid())?;

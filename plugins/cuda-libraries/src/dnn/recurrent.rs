@@ -109,7 +109,7 @@ calls! { cx;
         let element = element(&rnn)?;
         let call = recurrence(&rnn, &x_desc, weights, [hx, first_c], Some(reserve).filter(|_| is_training))?;
         let last = states(&rnn, [hy, cy])?;
-        let generator = Buffer { name: "states", address: DeviceAddr(rnn.object(DROPOUT)?.word_or(GENERATOR, 0)), element };
+        let generator = Buffer::new("states", rnn.object(DROPOUT)?.word_or(GENERATOR, 0), element);
         work(move |memory| call.forward(memory, x.of(element), y.of(element), last, generator))
     };
     "cudnnRNNBackwardData_v8"(handle: Handle, rnn: Desc, lengths: Device, y_desc: Host, y: Device, dy: Device, x_desc: Desc, dx: Device,

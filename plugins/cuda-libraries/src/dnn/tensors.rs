@@ -10,8 +10,8 @@ use crate::parameters::*;
 
 pub const TYPE: &str = "type";
 pub const SIZES: &str = "sizes";
-const STRIDES: &str = "strides";
-const FORMAT: &str = "format";
+pub const STRIDES: &str = "strides";
+pub const FORMAT: &str = "format";
 const MOST_AXES: usize = 8;
 
 enumerations! {

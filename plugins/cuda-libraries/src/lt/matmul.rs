@@ -2,7 +2,6 @@
 
 use rewarp_routines::blas::{self, Activation, BiasGradient, Epilogue, Gemm, Scale, Side};
 use rewarp_routines::{Batched, Buffer, Element, Format, Operation, Scalar, Spacing};
-use rewarp_schema::DeviceAddr;
 
 use super::{layout, product, transform};
 use crate::blas::products::precision;
@@ -120,12 +119,12 @@ fn bare(operation: &Object, buffers: [Buffer; 4], layouts: [&Descriptor; 4]) -> 
 
 /// Whether the product could be done.
 pub fn check(operation: &Object, layouts: [&Descriptor; 4]) -> Result {
-    let nowhere = Buffer { name: "", address: DeviceAddr(0), element: Format::F32.real() };
+    let nowhere = Buffer::new("", 0, Format::F32.real());
     epilogue(operation, &bare(operation, [nowhere; 4], layouts)?).map(drop)
 }
 
 fn pointer(operation: &Object, key: &str, name: &'static str, element: Element) -> Buffer {
-    Buffer { name, address: DeviceAddr(operation.word_or(key, 0)), element }
+    Buffer::new(name, operation.word_or(key, 0), element)
 }
 
 /// The type in an attribute, where -1 stands for `default`.

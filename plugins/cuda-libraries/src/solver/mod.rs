@@ -43,6 +43,8 @@ calls! { cx;
     "cusolverDnSetDeterministicMode"(handle: Handle, mode: Int32) => ();
     "cusolverDnX{syevj,gesvdj}SetTolerance"(settings: Desc, tolerance: Double) => ();
     "cusolverDnX{syevj,gesvdj}SetMaxSweeps" | "cusolverDnX{syevj,gesvdj}SetSortEig"(settings: Desc, value: Int32) => ();
+    "cusolverDnX{syevj,gesvdj}GetSweeps"(handle: Handle, settings: Desc, out: Host) => cx.put(out, 1_i32);
+    "cusolverDnX{syevj,gesvdj}GetResidual"(handle: Handle, settings: Desc, out: Host) => cx.put(out, 0_f64.to_bits());
 }
 
 fn integers(buffer: Buffer) -> Buffer {

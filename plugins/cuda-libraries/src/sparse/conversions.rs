@@ -1,11 +1,11 @@
 //! Conversions between formats, and sorting.
 
-use rewarp_routines::sparse::{Indices, Sparse, count_up};
+use rewarp_routines::sparse::{Indices, Selection, Sparse, count_up};
 use rewarp_routines::{Buffer, Format, Operation};
 use rewarp_schema::DeviceAddr;
 
 use super::descriptors::{Action, IndexBase, base, dense, sparse};
-use crate::error::ensure;
+use crate::error::{Result, ensure};
 use crate::parameters::*;
 use crate::row::{Work, work};
 
@@ -16,24 +16,34 @@ calls! { cx;
         convert(compressed(offsets, m, base), listed(rows, m, base), nnz);
     "cusparseCreateIdentityPermutation"(handle: Handle, n: Size, p: Device) => work(move |memory| count_up(memory, &integers(p).array(n)));
 
-    "cusparseX{coo,csr,csc}sort_bufferSizeExt"(handle: Handle, m: Size, n: Size, nnz: Size, first: Device, second: Device, out: Host) => cx.put(out, 0_u64);
+    "cusparseXcoosort_bufferSizeExt"(handle: Handle, m: Size, n: Size, nnz: Size, rows: Device, columns: Device, out: Host) => cx.put(out, 0_u64);
+    "cusparseXcsrsort_bufferSizeExt"(handle: Handle, m: Size, n: Size, nnz: Size, offsets: Device, columns: Device, out: Host) => cx.put(out, 0_u64);
+    "cusparseXcscsort_bufferSizeExt"(handle: Handle, m: Size, n: Size, nnz: Size, offsets: Device, rows: Device, out: Host) => cx.put(out, 0_u64);
     "cusparseXcoosortByRow"(handle: Handle, m: Size, n: Size, nnz: Size, rows: Device, columns: Device, p: Device, workspace: Device) =>
-        sort(matrix(listed(rows, m, 0), listed(columns, n, 0), nnz, integers(p)));
+        sort(matrix(of_any_base(rows), of_any_base(columns), nnz, integers(p)));
     "cusparseXcoosortByColumn"(handle: Handle, m: Size, n: Size, nnz: Size, rows: Device, columns: Device, p: Device, workspace: Device) =>
-        sort(matrix(listed(columns, n, 0), listed(rows, m, 0), nnz, integers(p)));
+        sort(matrix(of_any_base(columns), of_any_base(rows), nnz, integers(p)));
     "cusparseXcsrsort"(handle: Handle, m: Size, n: Size, nnz: Size, a: Desc, offsets: Device, columns: Device, p: Device, workspace: Device) =>
         sort(matrix(compressed(offsets, m, base(&a)?), listed(columns, n, base(&a)?), nnz, integers(p)));
     "cusparseXcscsort"(handle: Handle, m: Size, n: Size, nnz: Size, a: Desc, offsets: Device, rows: Device, p: Device, workspace: Device) =>
         sort(matrix(compressed(offsets, n, base(&a)?), listed(rows, m, base(&a)?), nnz, integers(p)));
 
     "cusparseCsr2cscEx2_bufferSize"(handle: Handle, m: Size, n: Size, nnz: Size, values: Device, offsets: Device, columns: Device, new_values: Device,
-        new_offsets: Device, rows: Device, element: Int32, action: Int32, base: Int32, algo: Int32, out: Host) => cx.put(out, 0_u64);
+        new_offsets: Device, rows: Device, element: Int32, has_values: Int32, base: Int32, algo: Int32, out: Host) => cx.put(out, 0_u64);
     "cusparseCsr2cscEx2"(handle: Handle, m: Size, n: Size, nnz: Size, values: Device, offsets: Device, columns: Device, new_values: Device,
         new_offsets: Device, rows: Device, element: DataType, has_values: Action, base: IndexBase, algo: Int32, workspace: Device) => {
         let values = if has_values { values } else { Buffer { address: DeviceAddr(0), ..values } };
         let from = matrix(listed(columns, n, base), compressed(offsets, m, base), nnz, values.of(element));
         let to = matrix(compressed(new_offsets, n, base), listed(rows, m, base), nnz, new_values.of(element));
         work(move |memory| from.sort_into(memory, &to))
+    };
+    "cusparseGather"(handle: Handle, y: Desc, vector: Desc) => {
+        let selection = selection(&vector, &y)?;
+        work(move |memory| selection.gather(memory))
+    };
+    "cusparseScatter"(handle: Handle, vector: Desc, y: Desc) => {
+        let selection = selection(&vector, &y)?;
+        work(move |memory| selection.scatter(memory))
     };
     "cusparseSparseToDense_bufferSize"(handle: Handle, a: Desc, b: Desc, algo: Int32, out: Host) => cx.put(out, 0_u64);
     "cusparseSparseToDense"(handle: Handle, a: Desc, b: Desc, algo: Int32, workspace: Device) => {
@@ -50,6 +60,17 @@ fn integers(buffer: Buffer) -> Buffer {
 
 fn listed(buffer: Buffer, len: usize, base: usize) -> Indices {
     Indices { buffer: integers(buffer), len, is_compressed: false, base, stride: 0 }
+}
+
+fn of_any_base(buffer: Buffer) -> Indices {
+    listed(buffer, i32::MAX as usize, 0)
+}
+
+fn selection(vector: &Descriptor, whole: &Descriptor) -> Result<Selection> {
+    let selection = Selection { sparse: sparse(vector)?, dense: dense(whole, Operation::None)?.first };
+    let Selection { sparse, dense } = &selection;
+    ensure(sparse.values.element == dense.element() && sparse.rows.len <= dense.rows() && dense.columns() == 1)?;
+    Ok(selection)
 }
 
 fn compressed(buffer: Buffer, len: usize, base: usize) -> Indices {

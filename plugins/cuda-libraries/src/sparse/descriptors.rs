@@ -1,35 +1,34 @@
-//! Descriptors of sparse and dense matrices. A dense vector is a matrix of one column.
+//! Descriptors of sparse and dense matrices. A vector is a matrix of one column.
 
 use rewarp_routines::sparse::{Indices, Sparse};
 use rewarp_routines::{Batched, Buffer, Element, Format, Operation};
-use rewarp_schema::DeviceAddr;
 
 use crate::blas::operated;
 use crate::error::{Result, size};
 use crate::object::Object;
 use crate::parameters::*;
 
-const VALUES: &str = "values";
-const TYPE: &str = "type";
-const ENTRIES: &str = "nnz";
-const BASE: &str = "base";
-const LEADING: &str = "ld";
-const ORDER: &str = "order";
-const BATCH: &str = "batch";
-const STRIDE: &str = "stride";
-const OFFSET_STRIDE: &str = "offset_stride";
+pub const VALUES: &str = "values";
+pub const TYPE: &str = "type";
+pub const ENTRIES: &str = "nnz";
+pub const BASE: &str = "base";
+pub const LEADING: &str = "ld";
+pub const ORDER: &str = "order";
+pub const BATCH: &str = "batch";
+pub const STRIDE: &str = "stride";
+pub const OFFSET_STRIDE: &str = "offset_stride";
 /// Which of the two axes has offsets in place of indices, if either has.
-const COMPRESSED: &str = "compressed";
+pub const COMPRESSED: &str = "compressed";
 const COLUMN_ORDER: i64 = 1;
 
 /// The fields for the rows, or for the columns.
-struct Keys {
-    len: &'static str,
-    pointer: &'static str,
-    element: &'static str,
+pub struct Keys {
+    pub len: &'static str,
+    pub pointer: &'static str,
+    pub element: &'static str,
 }
 
-const AXES: [Keys; 2] = [
+pub const AXES: [Keys; 2] = [
     Keys { len: "rows", pointer: "row_indices", element: "row_type" },
     Keys { len: "columns", pointer: "column_indices", element: "column_type" },
 ];
@@ -54,7 +53,7 @@ enumerations! {
 }
 
 calls! { cx;
-    "cusparseDestroy" | "cusparseDestroy{SpMat,DnMat,DnVec,MatDescr}"(handle: Host) => cx.destroy(handle);
+    "cusparseDestroy" | "cusparseDestroy{SpMat,SpVec,DnMat,DnVec,MatDescr}"(handle: Host) => cx.destroy(handle);
     "cusparseCreateMatDescr"(out: Host) => cx.create(out, Object::default());
     "cusparseSetMatIndexBase"(matrix: Desc, base: IndexBase) => cx.set(&matrix, &[(BASE, base as i64)]);
     // No supported function heeds these.
@@ -69,12 +68,14 @@ calls! { cx;
     "cusparseCreate{Coo,ConstCoo}"(out: Host, rows: Long, columns: Long, nnz: Long, row_indices: Device, column_indices: Device, values: Device,
         index_type: Int32, base: Int32, element: Int32) =>
         cx.create(out, new_sparse([(rows, row_indices, index_type), (columns, column_indices, index_type)], None, nnz, values, base, element)?);
+    "cusparseCreate{SpVec,ConstSpVec}"(out: Host, len: Long, nnz: Long, indices: Device, values: Device, index_type: Int32, base: Int32, element: Int32) =>
+        cx.create(out, new_sparse([(len, indices, index_type), (1, indices, index_type)], None, nnz, values, base, element)?);
     "cusparseCreate{DnVec,ConstDnVec}"(out: Host, len: Long, values: Device, element: Int32) =>
         cx.create(out, new_dense([len, 1], len.max(1), values, element, COLUMN_ORDER));
     "cusparseCreate{DnMat,ConstDnMat}"(out: Host, rows: Long, columns: Long, ld: Long, values: Device, element: Int32, order: Int32) =>
         cx.create(out, new_dense([rows, columns], ld, values, element, order));
 
-    "cusparse{SpMat,DnMat,DnVec}SetValues"(matrix: Desc, values: Device) => _ = cx.edit(&matrix).set(VALUES, values.address.0);
+    "cusparse{SpMat,SpVec,DnMat,DnVec}SetValues"(matrix: Desc, values: Device) => _ = cx.edit(&matrix).set(VALUES, values.address.0);
     "cusparse{Csr,Coo}SetPointers"(matrix: Desc, rows: Device, columns: Device, values: Device) => set_pointers(cx.edit(&matrix), [rows, columns], values);
     "cusparseCscSetPointers"(matrix: Desc, columns: Device, rows: Device, values: Device) => set_pointers(cx.edit(&matrix), [rows, columns], values);
     "cusparse{DnMat,Coo}SetStridedBatch"(matrix: Desc, count: Int32, stride: Long) => cx.set(&matrix, &[(BATCH, count), (STRIDE, stride)]);
@@ -138,11 +139,7 @@ fn stride(matrix: &Object, key: &str) -> Result<i64> {
 }
 
 fn values(matrix: &Descriptor) -> Result<Buffer> {
-    Ok(Buffer {
-        name: matrix.slot.name,
-        address: DeviceAddr(matrix.word(VALUES)?),
-        element: DataType::of(matrix.word(TYPE)?)?,
-    })
+    Ok(Buffer::new(matrix.slot.name, matrix.word(VALUES)?, DataType::of(matrix.word(TYPE)?)?))
 }
 
 pub fn dense(matrix: &Descriptor, operation: Operation) -> Result<Batched> {
@@ -158,7 +155,7 @@ pub fn sparse(matrix: &Descriptor) -> Result<Sparse> {
         let is_compressed = matrix.words(COMPRESSED)? == [axis as u64];
         let element = IndexType::of(matrix.word(keys.element)?)?;
         Ok(Indices {
-            buffer: Buffer { name: keys.pointer, address: DeviceAddr(matrix.word(keys.pointer)?), element },
+            buffer: Buffer::new(keys.pointer, matrix.word(keys.pointer)?, element),
             len: matrix.size(keys.len)?,
             is_compressed,
             base: base(matrix)?,

@@ -1,7 +1,7 @@
 //! cuSPARSE: products by the generic API, and conversions between formats.
 
 mod conversions;
-mod descriptors;
+pub mod descriptors;
 
 #[cfg(test)]
 pub use descriptors::CONSTANTS;

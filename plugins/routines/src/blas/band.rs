@@ -97,6 +97,11 @@ impl Band {
         Ok(Columns { band: *self, columns })
     }
 
+    /// Faults now as a store would later, before time is spent on the values.
+    pub(crate) fn require(&self, memory: &Memory) -> Result {
+        (0..self.columns).try_for_each(|column| memory.require(&self.operand(column, self.rows_of(column))))
+    }
+
     /// Stores the value that `element` gives for each row and column in the band.
     pub(crate) fn store<T: Number>(
         &self,

@@ -152,13 +152,14 @@ impl Epilogue {
             && self.d_scale.is_none()
     }
 
-    /// Stores the result whose product is the `index`th of `gemm`.
+    /// Stores the result whose product is the `index`th of `gemm`. `largest` is the magnitude that the batch has reached.
     pub(super) fn finish<T: Number>(
         &self,
         memory: &mut Memory,
         gemm: &Gemm,
         index: usize,
         product: &Matrix<T>,
+        largest: &mut f64,
     ) -> Result {
         let alpha: f64 = memory.scalar(gemm.alpha)?;
         let values = product.values.iter().map(|value| alpha * value.real()).collect();
@@ -187,7 +188,8 @@ impl Epilogue {
             store(memory, gradient, index, &sums)?;
         }
         if let Some(maximum) = self.maximum {
-            memory.put(maximum, result.values.iter().fold(0.0, |most, value| value.abs().max(most)))?;
+            *largest = result.values.iter().fold(*largest, |most, value| value.abs().max(most));
+            memory.put(maximum, *largest)?;
         }
         self.d_scale.iter().try_for_each(|scale| scale.apply(memory, index, &mut result))?;
         store(memory, &gemm.d, index, &result.values)

@@ -51,6 +51,7 @@ impl Gemm {
         let beta: T = memory.scalar(self.beta)?;
         let largest = [&self.a, &self.b, &self.d].map(|it| it.first.count()).into_iter().fold(1, usize::max);
         let at_once = ELEMENTS_AT_ONCE.div_ceil(largest.max(size_of::<Gemm>()));
+        let mut magnitude = 0.0;
         for first in (0..self.count).step_by(at_once) {
             let indices = first..self.count.min(first + at_once);
             let products = if alpha == T::ZERO {
@@ -63,7 +64,7 @@ impl Gemm {
                     self.blame(memory, index)?;
                 }
                 if let Some(epilogue) = &self.epilogue {
-                    epilogue.finish(memory, self, index, &product)?;
+                    epilogue.finish(memory, self, index, &product, &mut magnitude)?;
                     continue;
                 }
                 let d = memory.nth(&self.d, index)?;

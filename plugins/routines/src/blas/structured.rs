@@ -136,6 +136,7 @@ impl RankUpdate {
 fn update<T: Number>(memory: &mut Memory, update: &RankUpdate) -> Result {
     let order = update.c.rows;
     room_for(&[order, order])?;
+    update.c.require(memory)?;
     let alpha: T = memory.scalar(update.alpha)?;
     let beta: T = memory.scalar(update.beta)?;
     let old = if beta == T::ZERO { None } else { Some(update.c.load::<T>(memory)?) };

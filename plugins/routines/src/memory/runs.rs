@@ -5,7 +5,7 @@ use std::ops::Range;
 use rewarp_api::DeviceMemory;
 use rewarp_schema::DeviceAddr;
 
-use super::{Error, Result, room_for};
+use super::{Error, Result, room_beside, room_for};
 use crate::operand::{Axis, Operand, dense, for_each_offset};
 
 /// All of them lie in allocated memory.
@@ -66,7 +66,11 @@ impl Runs {
         if !buffer.address.0.is_multiple_of(buffer.element.format.bytes() as u64) {
             return Err(Error::Misaligned { buffer, writes });
         }
-        room_for(&[operand.count()])?;
+        let count = room_for(&[operand.count()])?;
+        let repeats_elements = (count * buffer.element.bytes()) as u64 > extent.end - extent.start;
+        if repeats_elements {
+            room_beside(device, count)?;
+        }
 
         let axes: Vec<Axis> = operand.axes.iter().copied().filter(|axis| axis.len > 1).collect();
         let mut order: Vec<usize> = (0..axes.len()).collect();

@@ -1,4 +1,6 @@
-//! Activation functions. A NaN passes through all of them.
+//! Activation functions.
+
+use super::Nans;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Activation {
@@ -10,6 +12,7 @@ pub enum Activation {
         low: f64,
         high: f64,
         leak: f64,
+        nans: Nans,
     },
     Elu {
         alpha: f64,
@@ -24,12 +27,13 @@ fn sigmoid(x: f64) -> f64 {
 }
 
 impl Activation {
-    pub const RELU: Self = Self::Relu { low: 0.0, high: f64::INFINITY, leak: 0.0 };
+    pub const RELU: Self = Self::Relu { low: 0.0, high: f64::INFINITY, leak: 0.0, nans: Nans::Win };
 
     pub(super) fn at(self, x: f64) -> f64 {
         match self {
             Self::Sigmoid => sigmoid(x),
             Self::Tanh => libm::tanh(x),
+            Self::Relu { low, nans: Nans::Lose, .. } if x.is_nan() => low,
             Self::Relu { low, leak: 0.0, .. } if x < low => low,
             Self::Relu { low, leak, .. } if x < low => low + leak * (x - low),
             Self::Relu { high, .. } if x > high => high,

@@ -1,7 +1,7 @@
 //! Convolutions and pointwise functions that feed one another.
 
-use super::{Activation, Convolution, Output};
-use crate::memory::room_for;
+use super::{Activation, Convolution, Nans, Output};
+use crate::memory::{room_beside, room_for};
 use crate::operand::{Axis, dense, gather};
 use crate::{Format, Memory, Number, Operand, Result};
 
@@ -11,8 +11,8 @@ pub enum Function {
     /// Of any number of inputs.
     Sum,
     Product,
-    Minimum,
-    Maximum,
+    Minimum(Nans),
+    Maximum(Nans),
     Constant(f64),
     Activation(Activation),
     /// Of `x`, `y` and `dy`.
@@ -57,8 +57,10 @@ impl Function {
         let fold = |function: fn(f64, f64) -> f64| inputs.iter().copied().reduce(function).unwrap_or(0.0);
         match (self, inputs) {
             (Self::Product, _) => fold(|a, b| a * b),
-            (Self::Minimum, _) => fold(|a, b| if a < b || a.is_nan() { a } else { b }),
-            (Self::Maximum, _) => fold(|a, b| if a > b || a.is_nan() { a } else { b }),
+            (Self::Minimum(Nans::Lose), _) => fold(f64::min),
+            (Self::Maximum(Nans::Lose), _) => fold(f64::max),
+            (Self::Minimum(Nans::Win), _) => fold(|a, b| if a < b || a.is_nan() { a } else { b }),
+            (Self::Maximum(Nans::Win), _) => fold(|a, b| if a > b || a.is_nan() { a } else { b }),
             (Self::Constant(value), _) => *value,
             (Self::Activation(activation), &[x]) => activation.at(x),
             (Self::ActivationGradient(activation), &[x, y, dy]) => activation.slope(x, y) * dy,
@@ -120,12 +122,13 @@ impl Graph {
 
     fn run_in<T: Number>(&self, memory: &mut Memory) -> Result {
         let mut results: Vec<Vec<T>> = Vec::new();
-        for step in &self.0 {
+        for (index, step) in self.0.iter().enumerate() {
             let Output { to, alpha, beta } = &step.output;
-            room_for(&to.lens())?;
             if !step.is_virtual {
                 memory.require(to)?;
             }
+            let kept: usize = results.iter().map(Vec::len).sum();
+            room_beside(&memory.device, kept.saturating_add(to.count()))?;
             let mut values = self.compute(memory, step, &results)?;
             let beta = if step.is_virtual { T::ZERO } else { T::from_real(*beta) };
             memory.blend(&mut values, T::from_real(*alpha), beta, to)?;
@@ -133,8 +136,17 @@ impl Graph {
                 memory.store(to, &values)?;
             }
             results.push(values);
+            for (_, result) in results.iter_mut().enumerate().filter(|(made, _)| !self.is_used(*made, index + 1)) {
+                *result = Vec::new();
+            }
         }
         Ok(())
+    }
+
+    /// Whether a step from `first` on needs the result of the step `made`.
+    fn is_used(&self, made: usize, first: usize) -> bool {
+        let mut inputs = self.0[first..].iter().flat_map(|step| &step.inputs);
+        inputs.any(|input| matches!(input.source, Source::Step(source) if source == made))
     }
 
     fn compute<T: Number>(&self, memory: &mut Memory, step: &Step, results: &[Vec<T>]) -> Result<Vec<T>> {
@@ -143,7 +155,10 @@ impl Graph {
         let mut inputs = Vec::new();
         for (input, lens) in step.inputs.iter().zip(&lens) {
             let mut values = match &input.source {
-                _ if input.factor == 0.0 => vec![T::ZERO; room_for(lens)?],
+                _ if input.factor == 0.0 => {
+                    room_beside(&memory.device, room_for(lens)?)?;
+                    vec![T::ZERO; room_for(lens)?]
+                }
                 Source::Memory(operand) => memory.load(operand)?,
                 Source::Step(index) => results[*index].clone(),
             };

@@ -27,6 +27,15 @@ pub use window::{Slide, Window};
 
 use crate::{Memory, Number, Operand, Result, Scalar};
 
+/// What a NaN does in a comparison.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Nans {
+    /// It is the result.
+    Win,
+    /// The other value is the result.
+    Lose,
+}
+
 /// A result, which is stored as `alpha result + beta old`.
 #[derive(Clone, Debug)]
 pub struct Output {

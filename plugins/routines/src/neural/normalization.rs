@@ -88,8 +88,8 @@ fn inverse_deviations(variances: &[f64], epsilon: f64) -> Vec<f64> {
 }
 
 impl Statistics {
-    fn load(&self, memory: &mut Memory, count: usize) -> Result<[Vec<f64>; 2]> {
-        Ok([memory.load(&self.mean.array(count))?, memory.load(&self.spread.array(count))?])
+    fn load(&self, memory: &mut Memory, scale: &Operand) -> Result<[Vec<f64>; 2]> {
+        Ok([memory.load(&self.mean.like(scale))?, memory.load(&self.spread.like(scale))?])
     }
 }
 
@@ -103,9 +103,9 @@ impl BatchNorm {
         let Some(groups) = Groups::of(&self.x, &self.scale) else { return Ok(()) };
         let x: Vec<f64> = memory.load(&self.x)?;
         let scale: Vec<f64> = memory.load(&self.scale)?;
-        let bias: Vec<f64> = memory.load(&self.bias.array(groups.count))?;
+        let bias: Vec<f64> = memory.load(&self.bias.like(&self.scale))?;
         let [means, variances] = match (self.momentum, &self.running) {
-            (None, Some(running)) => running.load(memory, groups.count)?,
+            (None, Some(running)) => running.load(memory, &self.scale)?,
             _ => groups.moments(&x),
         };
         let inverses = inverse_deviations(&variances, self.epsilon);
@@ -113,13 +113,13 @@ impl BatchNorm {
             x.iter().zip(groups.each()).map(|(x, it)| (x - means[it]) * inverses[it] * scale[it] + bias[it]);
         self.y.store(memory, y.collect())?;
         if let Some(saved) = &self.saved {
-            memory.store(&saved.mean.array(groups.count), &means)?;
-            memory.store(&saved.spread.array(groups.count), &inverses)?;
+            memory.store(&saved.mean.like(&self.scale), &means)?;
+            memory.store(&saved.spread.like(&self.scale), &inverses)?;
         }
         if let (Some(momentum), Some(running)) = (self.momentum, &self.running) {
             let unbiased = groups.members as f64 / (groups.members as f64 - 1.0).max(1.0);
             let output = |buffer: Buffer, alpha| Output {
-                to: buffer.array(groups.count),
+                to: buffer.like(&self.scale),
                 alpha,
                 beta: 1.0 - momentum,
             };
@@ -143,7 +143,7 @@ impl BatchNormGradient {
         let dy: Vec<f64> = memory.load(&self.dy)?;
         let scale: Vec<f64> = memory.load(&self.scale)?;
         let [means, inverses] = match &self.saved {
-            Some(saved) => saved.load(memory, groups.count)?,
+            Some(saved) => saved.load(memory, &self.scale)?,
             None => {
                 let [means, variances] = groups.moments(&x);
                 [means, inverse_deviations(&variances, self.epsilon)]

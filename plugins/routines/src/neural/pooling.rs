@@ -1,12 +1,12 @@
 //! The largest or the average value under a window.
 
 use super::window::{OUTSIDE, Window};
-use super::{Output, Shape};
+use super::{Nans, Output, Shape};
 use crate::{Memory, Operand, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pool {
-    Maximum,
+    Maximum(Nans),
     /// The padding counts as zeros.
     AverageWithPadding,
     Average,
@@ -41,11 +41,12 @@ impl Pooling {
     /// Leaves in `points` those that count, and returns the weight of each.
     fn choose(&self, x: &[f64], points: &mut Vec<usize>) -> f64 {
         match self.pool {
-            Pool::Maximum => {
-                let best = points
-                    .iter()
-                    .copied()
-                    .reduce(|best, it| if x[it] > x[best] || x[it].is_nan() { it } else { best });
+            Pool::Maximum(nans) => {
+                let beats = |it: f64, best: f64| match nans {
+                    Nans::Win => it > best || it.is_nan(),
+                    Nans::Lose => it > best || best.is_nan(),
+                };
+                let best = points.iter().copied().reduce(|best, it| if beats(x[it], x[best]) { it } else { best });
                 points.clear();
                 points.extend(best);
                 1.0
@@ -59,7 +60,7 @@ impl Pooling {
         let lens = [self.x.lens(), self.y()];
         let [Some(from), Some(to)] = [Shape::of(&lens[0]), Shape::of(&lens[1])] else { return Ok(()) };
         memory.require(&self.output.to)?;
-        let needs_x = self.dy.is_none() || self.pool == Pool::Maximum;
+        let needs_x = self.dy.is_none() || matches!(self.pool, Pool::Maximum(_));
         let x: Vec<f64> = if needs_x { memory.load(&self.x)? } else { Vec::new() };
         let dy: Option<Vec<f64>> = self.dy.as_ref().map(|dy| memory.load(dy)).transpose()?;
         let taps = self.window.taps(from.spatial, &self.kernel, to.spatial)?;

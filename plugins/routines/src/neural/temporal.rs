@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::softmax::log_sum;
-use crate::memory::room_for;
+use crate::memory::{room_beside, room_for};
 use crate::{Buffer, Error, Matrix, Memory, Operand, Result};
 
 pub enum Integers {
@@ -100,17 +100,18 @@ impl TemporalLoss {
 
     pub fn run(&self, memory: &mut Memory) -> Result {
         let [classes, batch, times] = [0, 1, 2].map(|axis| self.activations.len(axis));
-        let activations: Vec<f64> = memory.load(&self.activations)?;
+        room_beside(&memory.device, self.activations.count())?;
         let input_lengths = self.integers(memory, &self.input_lengths, batch, times + 1)?;
         let label_lengths = self.integers(memory, &self.label_lengths, batch, i32::MAX as usize)?;
         let labels = self.integers(memory, &self.labels, label_lengths.iter().sum(), classes)?;
         let mut rest = &labels[..];
         let mut costs = Vec::new();
-        let mut gradients = vec![0.0; activations.len()];
+        let mut gradients = vec![0.0; self.activations.count()];
         for (index, (&times, &len)) in input_lengths.iter().zip(&label_lengths).enumerate() {
             room_for(&[2 * len + 1, times])?;
             let start = |time: usize| (time * batch + index) * classes;
-            let mut own = Matrix::from_fn(classes, times, |class, time| activations[start(time) + class]);
+            let values = memory.load(&self.activations.part(1, index, 1).part(2, 0, times))?;
+            let mut own = Matrix { rows: classes, columns: times, values };
             costs.push(sequence(&mut own, &rest[..len]));
             rest = &rest[len..];
             for time in 0..times {

@@ -51,7 +51,8 @@ impl Sequences {
     /// `strides` are those of time and of the batch, in columns. Without them there is no padding, and the longest
     /// sequence comes first. `None` if there are too many steps.
     pub fn new(lengths: &[usize], times: usize, strides: Option<[usize; 2]>) -> Option<Self> {
-        let mut columns = room_for(&[lengths.len(), times, size_of::<usize>()]).ok()? / size_of::<usize>();
+        const MOST_STEPS: usize = 1 << 24;
+        let mut columns = lengths.len().checked_mul(times).filter(|&steps| steps <= MOST_STEPS)?;
         let mut steps = vec![Vec::new(); times];
         let mut packed = 0;
         for (time, step) in steps.iter_mut().enumerate() {
