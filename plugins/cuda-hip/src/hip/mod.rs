@@ -21,7 +21,7 @@ pub static HIP: Dialect = Dialect {
     maker: "AMD",
     gpu: "AMD GPU",
     libraries: || vec![names::library(), crate::management::tools::hsa_library(), RCCL.library()],
-    observed: &[],
+    observed: || &[],
     collectives: &RCCL,
     separate_driver: false,
     checks_direction: false,
