@@ -1,5 +1,6 @@
 //! `rewarp check`
 
+mod progress;
 mod sarif;
 mod text;
 
@@ -15,7 +16,6 @@ use rewarp_checker::{Kind, Options, Suppressions};
 use rewarp_schema::LaunchIndex;
 
 use crate::device::Recomputing;
-use crate::progress;
 use crate::status::{Judged, Leniency, Verdict};
 
 #[derive(clap::Args)]
@@ -68,9 +68,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
     let trace = crate::input::open(&args.trace)?;
     let launch_count = DeviceLog::open_all(&trace)?.iter().map(|log| log.launches().len() as u64).sum();
-    let bar = progress::bar("checking launches", launch_count);
-    let report = rewarp_checker::check(&trace, &options, &mut || bar.inc(1))?;
-    drop(bar);
+    let mut meter = progress::Meter::new(launch_count);
+    let report = rewarp_checker::check(&trace, &options, &mut |progress| meter.tell(progress))?;
+    drop(meter);
 
     let verdict = Verdict::of(!report.findings.is_empty(), report.has_gaps());
     let mut out = io::stdout().lock();

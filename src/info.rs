@@ -11,7 +11,7 @@ use rewarp_analysis::secrets::{self, Searcher};
 use rewarp_analysis::summary::{End, Launch, Need, Summary};
 use rewarp_schema::{LaunchIndex, Trace};
 
-use crate::text::{bytes, printable};
+use crate::text::{bytes, printable, short_name};
 
 /// The processes and launches that are listed for people. `--json` lists all.
 const LISTED: usize = 20;
@@ -170,8 +170,13 @@ fn describe_snapshots(rows: &mut Rows, launches: &[Launch]) {
 
 fn describe_launch(launch: &Launch) -> String {
     let size = |[x, y, z]: [u32; 3]| format!("({x},{y},{z})");
-    let line =
-        format!("{}: {}<<<{}, {}>>>", launch.index, launch.kernel, size(launch.grid), size(launch.block));
+    let line = format!(
+        "{}: {}<<<{}, {}>>>",
+        launch.index,
+        short_name(&launch.kernel),
+        size(launch.grid),
+        size(launch.block)
+    );
     match launch.end {
         End::Finished => line,
         End::Faulted => format!("{line} faulted: {}", launch.fault.as_deref().unwrap_or_default()),

@@ -2,6 +2,11 @@
 
 pub use rewarp_replayer::printable;
 
+/// A kernel's name, without long lists of template arguments. JSON has it whole.
+pub fn short_name(name: &str) -> String {
+    printable(&rewarp_symbols::shorten(name))
+}
+
 pub fn bytes(count: u64) -> String {
     match count {
         0..1_000 => format!("{count} B"),

@@ -7,12 +7,13 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use rewarp_analysis::DeviceLog;
-use rewarp_analysis::timeline::{Finding, Run, Timeline};
+use rewarp_analysis::timeline::{Finding, Pictures, Run, Timeline};
 use rewarp_schema::Trace;
 
 use crate::device::Recomputing;
 use crate::input;
 use crate::output::Target;
+use crate::text::printable;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,6 +25,9 @@ pub struct Args {
     /// Leave out the findings of `rewarp check`, which re-executes every launch
     #[arg(long)]
     no_check: bool,
+    /// Leave out the launches' stacks and operators, which take a replay of the host
+    #[arg(long)]
+    no_stacks: bool,
     #[command(flatten)]
     recomputing: Recomputing,
 }
@@ -39,7 +43,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     args.target.write(|file| {
         let mut timeline = Timeline::spanning(traces.iter().map(Arc::as_ref));
         for (path, trace) in args.traces.iter().zip(&traces) {
-            timeline.add(examine(path, trace, !args.no_check)?);
+            timeline.add(examine(path, trace, &args, as_page)?);
         }
         let mut out = BufWriter::new(file);
         if as_page {
@@ -52,22 +56,38 @@ pub fn run(args: Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn examine(path: &Path, trace: &Arc<Trace>, check: bool) -> Result<Run<'static>> {
+fn examine(path: &Path, trace: &Arc<Trace>, args: &Args, as_page: bool) -> Result<Run<'static>> {
+    let pictures = match (as_page, args.no_check) {
+        (false, _) => Pictures::None,
+        (true, true) => Pictures::Stored,
+        (true, false) => Pictures::All,
+    };
     let mut run = Run {
         name: path.file_name().unwrap_or_default().display().to_string(),
         logs: DeviceLog::open_all(trace)?,
         arguments: &rewarp_replayer::launch_arguments,
+        callers: Vec::new(),
+        pictures,
         findings: Vec::new(),
         counts: Default::default(),
         is_partly_checked: false,
     };
-    if check {
-        let report = rewarp_checker::check(trace, &rewarp_checker::Options::default(), &mut || ())?;
+    if !args.no_stacks {
+        for log in &run.logs {
+            run.callers.push(rewarp_checker::launch_callers(log).unwrap_or_else(|error| {
+                eprintln!("rewarp: the launches' stacks are unavailable: {}", printable(&error.to_string()));
+                Default::default()
+            }));
+        }
+    }
+    if !args.no_check {
+        let report = rewarp_checker::check(trace, &rewarp_checker::Options::default(), &mut |_| ())?;
         run.is_partly_checked = report.has_gaps();
         run.counts = report.counts;
         for finding in report.findings {
             run.findings.push(Finding {
                 kind: finding.kind.name(),
+                site: finding.chief_site().map(|site| format!("{}:{}", site.file, site.line)),
                 message: finding.message,
                 position: finding.position.to_string(),
                 launch: finding.launch,

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use crate::device::Recomputing;
 use crate::progress;
 use crate::status::{Leniency, Verdict};
-use crate::text::printable;
+use crate::text::{printable, short_name};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -81,7 +81,7 @@ fn print(out: &mut impl Write, report: &Report) -> io::Result<()> {
             [_, .., last] => format!("launches {}-{}", first.index, last.index),
             _ => format!("launch {}", first.index),
         };
-        writeln!(out, "{which} ({}): {}", printable(&first.kernel), printable(&first.fidelity.to_string()))?;
+        writeln!(out, "{which} ({}): {}", short_name(&first.kernel), printable(&first.fidelity.to_string()))?;
     }
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! Replays the host, and tells where it is.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::rc::Rc;
 
@@ -9,34 +9,12 @@ use rewarp_host::replay::{Goal, Machine, Mapping, Options, Stop};
 use rewarp_schema::{Blob, EventIndex, HostAddr, Trace};
 use rewarp_symbols::{Calls, Loaded, Scope, Symbols, Unwinding};
 
-use crate::draft::{Draft, Place};
 use crate::error::Error;
 use crate::finding::Frame;
 use crate::frames::{frame_of, read_file};
 
 const MAX_FRAMES: usize = 64;
 const MAX_DEBUG_BYTES: u64 = 4 << 30;
-
-/// The backtrace of each runtime call that the drafts name.
-pub fn of_calls(log: &DeviceLog, drafts: &[Draft]) -> Result<HashMap<EventIndex, Vec<Frame>>, Error> {
-    let mut calls = BTreeSet::new();
-    for remark in drafts.iter().flat_map(|draft| draft.faults.iter().chain(&draft.context)) {
-        if let Place::Call(event) = remark.place {
-            calls.insert(event);
-        }
-    }
-    let mut backtraces = HashMap::new();
-    if calls.is_empty() || log.trace().event_count() == 0 {
-        return Ok(backtraces);
-    }
-    let mut host = Replay::start(log)?;
-    for event in calls {
-        if host.go_to(event)? {
-            backtraces.insert(event, host.backtrace(Stopped::InCall));
-        }
-    }
-    Ok(backtraces)
-}
 
 /// Where the current thread stands.
 #[derive(Clone, Copy, PartialEq, Eq)]

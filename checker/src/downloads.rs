@@ -2,17 +2,18 @@
 
 use std::ops::Range;
 
-use rewarp_analysis::DeviceLog;
+use rewarp_analysis::{DeviceLog, LogError};
 use rewarp_api::check::{Circumstances, Kind, Knowledge};
 use rewarp_api::isa::Space;
-use rewarp_schema::EventIndex;
 use rewarp_schema::device::Region;
+use rewarp_schema::host::Effect;
+use rewarp_schema::{EventIndex, HostAddr, Trace};
 
 use crate::buffers::Buffers;
 use crate::contents;
 use crate::draft::{Draft, Drafts, Place};
 use crate::error::Error;
-use crate::vigil::{self, Fate, Vigil};
+use crate::vigil::{self, Fate, Reads, Vigil};
 
 /// A smaller gap may be padding, which the host reads when it copies a structure.
 const LEAST_GAP_BYTES: u64 = 32;
@@ -56,7 +57,8 @@ impl Downloads {
             if let Some(buffer) = buffers.holding(gap.source) {
                 buffer.mention(&mut draft, gap.source);
             }
-            self.vigils.push(Vigil { bytes: gap.target, events: events.end..NEVER, wants_reads: true });
+            let reads = if size >= LEAST_GAP_BYTES || size == total { Reads::Any } else { Reads::Inside };
+            self.vigils.push(Vigil { bytes: gap.target, events: events.end..NEVER, reads });
             self.drafts.push(draft);
         }
     }
@@ -66,7 +68,8 @@ impl Downloads {
         for ((fate, mut draft), vigil) in
             vigil::keep(log, &self.vigils)?.into_iter().zip(self.drafts).zip(&self.vigils)
         {
-            if let Fate::Read(place) = fate
+            if let Fate::Read { place, before } = fate
+                && !is_remapped(log.trace(), vigil, before)?
                 && last_copy.replace(vigil.events.start) != Some(vigil.events.start)
             {
                 draft.faults.push(place.remark("the host's read"));
@@ -75,4 +78,22 @@ impl Downloads {
         }
         Ok(())
     }
+}
+
+/// Whether the vigil's addresses get other memory before the event `end`, which is no write.
+fn is_remapped(trace: &Trace, vigil: &Vigil, end: EventIndex) -> Result<bool, LogError> {
+    let overlaps =
+        |at: HostAddr, len: u64| at.0 < vigil.bytes.end && vigil.bytes.start < at.0.saturating_add(len);
+    let replaces = |effect: &Effect| match *effect {
+        Effect::Map(ref mapping) => overlaps(mapping.at, mapping.len),
+        Effect::Unmap { at, len } | Effect::Discard { at, len } => overlaps(at, len),
+        Effect::Remap { at, len, to, new_len } => overlaps(at, len) || overlaps(to, new_len),
+        _ => false,
+    };
+    for event in vigil.events.start.0..end.0.min(trace.event_count()) {
+        if trace.event(EventIndex(event))?.effects.iter().any(replaces) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use rewarp_analysis::DeviceLog;
 use rewarp_api::check::{Circumstances, Effect, Kind, Spot};
 use rewarp_schema::{CodeAddr, EventIndex, LaunchIndex};
 
@@ -14,6 +15,8 @@ const MAX_DRAFTS_OF_A_KIND: usize = 10_000;
 #[derive(Clone, Debug)]
 pub enum Place {
     Device(Spot),
+    /// Somewhere in a launch that is known only by its boundaries.
+    Launch(LaunchIndex),
     /// A call of the runtime.
     Call(EventIndex),
     Host {
@@ -23,17 +26,41 @@ pub enum Place {
 }
 
 impl Place {
+    /// A spot with no instruction stands for its whole launch.
+    pub fn at(spot: Spot) -> Self {
+        if spot.stack.is_empty() { Place::Launch(spot.launch) } else { Place::Device(spot) }
+    }
+
+    pub fn launch(&self) -> Option<LaunchIndex> {
+        match self {
+            Place::Device(spot) => Some(spot.launch),
+            Place::Launch(launch) => Some(*launch),
+            Place::Call(_) | Place::Host { .. } => None,
+        }
+    }
+
+    /// The call whose backtrace stands for it.
+    pub fn call(&self, log: &DeviceLog) -> Option<EventIndex> {
+        match self {
+            Place::Call(event) => Some(*event),
+            Place::Launch(launch) => Some(log.submission(log.launch(*launch).ok()?)),
+            Place::Device(_) | Place::Host { .. } => None,
+        }
+    }
+
     pub fn remark(self, text: impl Into<String>) -> Remark {
         Remark { place: self, text: text.into() }
     }
 }
 
 /// A few words on what happened at a place.
+#[derive(Clone)]
 pub struct Remark {
     pub place: Place,
     pub text: String,
 }
 
+#[derive(Clone)]
 pub struct Draft {
     pub kind: Kind,
     pub message: String,
@@ -66,8 +93,8 @@ impl Draft {
 
     /// If `place` is in a launch, names that launch and the call that submitted it.
     pub fn mention_launch(&mut self, place: &Place, submitted: EventIndex) {
+        self.launch = self.launch.or(place.launch());
         if let Place::Device(spot) = place {
-            self.launch.get_or_insert(spot.launch);
             self.context.push(Place::Call(submitted).remark(format!("launch {} was submitted", spot.launch)));
         }
     }
@@ -124,6 +151,11 @@ impl Drafts {
             }
             self.all.push(draft);
         }
+    }
+
+    /// In the order in which they came.
+    pub fn all(&self) -> &[Draft] {
+        &self.all
     }
 
     pub fn finish(self, options: &Options, report: &mut Report) -> Vec<Draft> {

@@ -23,6 +23,13 @@ pub struct Finding {
     pub notes: Vec<Note>,
 }
 
+impl Finding {
+    /// The first of its lines that is the user's own, or else its first.
+    pub fn chief_site(&self) -> Option<&Site> {
+        self.sites.iter().find(|site| !site.is_in_toolkit()).or(self.sites.first())
+    }
+}
+
 fn kind_name<S: serde::Serializer>(kind: &Kind, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_str(kind.name())
 }
@@ -68,6 +75,15 @@ impl Frame {
     /// Whether it is known to be in the program's own source.
     pub fn is_users(&self) -> bool {
         self.site.as_ref().is_some_and(|site| !site.is_in_toolkit())
+    }
+}
+
+impl std::fmt::Display for Frame {
+    /// With only the name of its file.
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.function)?;
+        let Some(Site { file, line }) = &self.site else { return Ok(()) };
+        write!(f, " at {}:{line}", file.rsplit('/').next().unwrap_or(file))
     }
 }
 

@@ -79,7 +79,7 @@ fn gap(launch: &LaunchRecord, checked: &Checked) -> Option<String> {
 }
 
 pub fn draft_of(mistake: Mistake, launch: &LaunchRecord, submitted: EventIndex, buffers: &Buffers) -> Draft {
-    let faults = mistake.spots.into_iter().map(|it| Place::Device(it.spot).remark(it.text));
+    let faults = mistake.spots.into_iter().map(|it| Place::at(it.spot).remark(it.text));
     let mut draft = Draft::new(mistake.kind, mistake.message, faults.collect());
     draft.launch = Some(launch.index);
     draft.threads = Some(wording::threads(&launch.launch, &mistake.threads));

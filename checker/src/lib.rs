@@ -6,7 +6,9 @@
 //! backtraces. Lastly the drafts are [resolved](resolve) to source lines, and merged into findings.
 
 mod backtrace;
+mod boundary;
 mod buffers;
+mod callers;
 mod contents;
 mod downloads;
 mod draft;
@@ -30,6 +32,7 @@ mod reexecution;
 mod report;
 mod resolve;
 mod roles;
+mod scaler;
 mod site;
 mod stream_races;
 mod strings;
@@ -41,8 +44,10 @@ mod vigil;
 mod windows;
 mod wording;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
+pub use callers::launch_callers;
 pub use error::Error;
 pub use finding::{Finding, Frame, Note, Site};
 pub use options::Options;
@@ -73,23 +78,59 @@ fn ask_host(
     Ok(())
 }
 
-/// Checks a trace, on all cores. `done` is called as each launch is passed.
-pub fn check(trace: &Arc<Trace>, options: &Options, done: &mut dyn FnMut()) -> Result<Report, Error> {
+/// How far a check has come.
+pub enum Progress<'a> {
+    /// One more launch has been passed.
+    Launch,
+    /// A kernel has made a new mistake. The report adds the host's calls and later occurrences.
+    Found(&'a Finding),
+    /// A process's launches are over, and its host may be replayed.
+    Host,
+}
+
+fn pass_launches(
+    log: &DeviceLog,
+    options: &Options,
+    report: &mut Report,
+    tell: &mut dyn FnMut(Progress<'_>),
+) -> Result<(draft::Drafts, pass::Questions), Error> {
+    let no_calls = HashMap::new();
+    let mut tally = suppressions::Tally::new(&options.suppressions);
+    let mut early = resolve::Resolver::new(log, options, &no_calls, &mut tally);
+    Ok(pass::Pass::new(log, options, report).run(&mut |drafts| {
+        for draft in drafts {
+            if let Some(finding) = early.preview(draft) {
+                tell(Progress::Found(finding));
+            }
+        }
+        tell(Progress::Launch);
+    })?)
+}
+
+/// Checks a trace, on all cores.
+pub fn check(
+    trace: &Arc<Trace>,
+    options: &Options,
+    tell: &mut dyn FnMut(Progress<'_>),
+) -> Result<Report, Error> {
     let logs = DeviceLog::open_all(trace)?;
     options.validate(&logs)?;
     let mut report = Report { unfinished: Unfinished::of(trace), ..Report::default() };
     let mut tally = suppressions::Tally::new(&options.suppressions);
     for log in &logs {
-        let (mut drafts, questions) = pass::Pass::new(log, options, &mut report).run(done)?;
+        let (mut drafts, questions) = pass_launches(log, options, &mut report, tell)?;
+        tell(Progress::Host);
         if let Err(reason) = ask_host(log, options, questions, &mut drafts) {
             tracing::warn!(%reason, "the host is not checked in full");
             report.host_unchecked = Some(reason.to_string());
         }
         let drafts = drafts.finish(options, &mut report);
-        let calls = backtrace::of_calls(log, &drafts).unwrap_or_else(|error| {
-            tracing::warn!(%error, "findings lack the lines of the host's calls");
-            Default::default()
-        });
+        let remarks = drafts.iter().flat_map(|draft| draft.faults.iter().chain(&draft.context));
+        let calls = callers::callers(log, remarks.filter_map(|remark| remark.place.call(log)).collect())
+            .unwrap_or_else(|error| {
+                tracing::warn!(%error, "findings lack the lines of the host's calls");
+                Default::default()
+            });
         resolve::Resolver::new(log, options, &calls, &mut tally).resolve(drafts, &mut report);
     }
     report.suppressed = tally.total();

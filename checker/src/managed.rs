@@ -10,7 +10,7 @@ use std::ops::Range;
 use rewarp_analysis::{DeviceLog, LaunchRecord, LogError};
 use rewarp_api::check::{Kind, Knowledge, Ranges};
 use rewarp_api::{DeviceMemory, PAGE_SIZE};
-use rewarp_schema::{DeviceAddr, EventIndex, LaunchIndex};
+use rewarp_schema::{DeviceAddr, LaunchIndex};
 
 use crate::buffers::Buffers;
 use crate::draft::{Drafts, Place};
@@ -19,7 +19,7 @@ use crate::launch::draft_of;
 use crate::options::Options;
 use crate::reexecution::check_alone;
 use crate::uses::Use;
-use crate::vigil::{self, Fate, Vigil, WIDEST_ACCESS};
+use crate::vigil::{self, Fate, Reads, Vigil, WIDEST_ACCESS};
 
 /// Only a launch's longest runs of zeros are looked into.
 const MAX_RUNS_OF_A_LAUNCH: usize = 16;
@@ -65,7 +65,7 @@ fn samples_of(run: &Vigil) -> impl Iterator<Item = Vigil> {
     ends.filter(move |_| length > WORD_BYTES).map(|end| Vigil {
         bytes: end - WORD_BYTES..end,
         events: run.events.clone(),
-        wants_reads: false,
+        reads: Reads::None,
     })
 }
 
@@ -94,7 +94,6 @@ impl Managed {
         &mut self,
         log: &DeviceLog,
         launch: &LaunchRecord,
-        submitted: EventIndex,
         inherited: &Ranges,
         buffers: &Buffers,
     ) -> Result<(), LogError> {
@@ -110,7 +109,8 @@ impl Managed {
         runs.sort_by_key(|run| std::cmp::Reverse(run.end - run.start));
         for bytes in runs.into_iter().take(MAX_RUNS_OF_A_LAUNCH) {
             let Some(buffer) = buffers.holding(bytes.start) else { continue };
-            self.vigils.push(Vigil { bytes, events: buffer.allocated..submitted, wants_reads: false });
+            // A host function that was queued before it may run long after its call.
+            self.vigils.push(Vigil { bytes, events: buffer.allocated..launch.event, reads: Reads::None });
             self.readers.push(launch.index);
         }
         Ok(())
@@ -149,7 +149,7 @@ impl Managed {
             for mistake in checked.mistakes.into_iter().filter(|it| it.kind == Kind::Uninitialized) {
                 let read = mistake.access.map_or(0, |it| it.address.0);
                 let Some(vigil) = vigils.iter().find(|it| it.bytes.contains(&read)) else { continue };
-                let mut draft = draft_of(mistake, launch, vigil.events.end, &Buffers::default());
+                let mut draft = draft_of(mistake, launch, log.submission(launch), &Buffers::default());
                 draft
                     .context
                     .push(Place::Call(vigil.events.start).remark("the managed memory was allocated"));

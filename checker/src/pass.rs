@@ -9,9 +9,10 @@ use rewarp_api::plugin::{MemoryRules, Role};
 use rewarp_schema::device::{Action, Agreement, MemoryKind, Operation, Region, Work};
 use rewarp_schema::{DeviceAddr, DeviceRecord, EventIndex};
 
+use crate::boundary::Boundaries;
 use crate::buffers::{Buffer, Buffers};
 use crate::downloads::Downloads;
-use crate::draft::{Drafts, Place};
+use crate::draft::{Draft, Drafts, Place};
 use crate::failures::Failures;
 use crate::loans::Loans;
 use crate::managed::Managed;
@@ -20,6 +21,7 @@ use crate::order::{Clock, Order};
 use crate::reexecution::Reexecutor;
 use crate::report::Report;
 use crate::roles::Roles;
+use crate::scaler::Scaler;
 use crate::stream_races::StreamRaces;
 use crate::uses::{OperationUse, Use, User};
 use crate::windows::Windows;
@@ -44,6 +46,8 @@ pub struct Pass<'a> {
     buffers: Buffers,
     known: Knowledge,
     reexecutor: Reexecutor<'a>,
+    boundaries: Boundaries<'a>,
+    scaler: Scaler<'a>,
     order: Order,
     races: StreamRaces,
     roles: Roles,
@@ -63,6 +67,8 @@ impl<'a> Pass<'a> {
             buffers: Buffers::default(),
             known: Knowledge::default(),
             reexecutor: Reexecutor::new(log, options),
+            boundaries: Boundaries::new(log),
+            scaler: Scaler::new(log),
             order: Order::default(),
             races: StreamRaces::default(),
             roles: Roles::new(log, plugin),
@@ -70,9 +76,10 @@ impl<'a> Pass<'a> {
         }
     }
 
-    /// Returns what it has found, and what is left for the host.
-    pub fn run(mut self, done: &mut dyn FnMut()) -> Result<(Drafts, Questions), LogError> {
+    /// Returns what it has found, and what is left for the host. `done` gets the new drafts after each launch.
+    pub fn run(mut self, done: &mut dyn FnMut(&[Draft])) -> Result<(Drafts, Questions), LogError> {
         let mut launches = self.log.launches().iter();
+        let mut told = 0;
         for record in self.log.records() {
             let Action::Ran(operation) = &record.action else {
                 self.follow(record);
@@ -81,7 +88,8 @@ impl<'a> Pass<'a> {
             let uses = match &operation.work {
                 Work::Launch(_) if let Some(launch) = launches.next() => {
                     let uses = self.launch(launch, operation.submitted)?;
-                    done();
+                    done(&self.drafts.all()[told..]);
+                    told = self.drafts.all().len();
                     uses
                 }
                 Work::Copy { from, to } => self.copy(from, to, operation.submitted..record.event),
@@ -141,6 +149,7 @@ impl<'a> Pass<'a> {
             | Action::Keyframe { .. }
             | Action::Handed { .. }
             | Action::Overdue(_)
+            | Action::Selected(_)
             | Action::Configured(_)
             | Action::Finished(_)
             | Action::Abandoned { .. }
@@ -175,7 +184,10 @@ impl<'a> Pass<'a> {
             let buffer = self.buffers.holding(bytes.start);
             buffer.is_none_or(|it| matches!(it.kind, MemoryKind::Pinned | MemoryKind::Managed))
         };
-        for used in uses.iter().filter(|it| !it.used.atomic && it.used.user != User::Allocation) {
+        for used in uses
+            .iter()
+            .filter(|it| !it.used.atomic && !matches!(it.used.user, User::Allocation | User::Recipient))
+        {
             for bytes in used.used.bytes.iter().filter(is_the_hosts_too) {
                 self.questions.windows.open(chain, used.clone(), bytes);
             }
@@ -198,7 +210,11 @@ impl<'a> Pass<'a> {
             return Ok(Vec::new());
         }
         let result = self.reexecutor.check(launch, &mut self.known)?;
+        let has_run = result.is_ok();
         let mut review = launch::review(launch, submitted, result, &self.buffers);
+        if !has_run {
+            self.review_boundary(launch, &mut review);
+        }
         if review.gap.is_none()
             && let Agreement::Differs(detail) = self.log.agreement(launch)
         {
@@ -206,7 +222,7 @@ impl<'a> Pass<'a> {
                 Some(format!("it was checked on recomputed memory, which is not the run's: {detail}"));
         }
         if self.options.wants_kind(Kind::Uninitialized) {
-            self.questions.managed.launched(self.log, launch, submitted, &review.inherited, &self.buffers)?;
+            self.questions.managed.launched(self.log, launch, &review.inherited, &self.buffers)?;
         }
         if !review.has_all_writes {
             self.assume_all_written();
@@ -217,9 +233,36 @@ impl<'a> Pass<'a> {
         }
         *self.report.counts.entry(launch.name.clone()).or_default() += review.counts;
         for draft in review.drafts {
-            self.drafts.add(draft);
+            self.add_unless_expected(draft);
         }
         Ok(review.uses)
+    }
+
+    fn review_boundary(&mut self, launch: &LaunchRecord, review: &mut launch::Review) {
+        match self.boundaries.review(launch, &mut self.known) {
+            Ok(Some(boundary)) => {
+                review.drafts.extend(boundary.draft);
+                review.uses = boundary.uses;
+                review.gap = review.gap.take().map(|reason| {
+                    format!(
+                        "{reason}, so only its boundaries were checked, for NaNs and races between streams"
+                    )
+                });
+            }
+            Ok(None) => {}
+            Err(error) => {
+                tracing::warn!(launch = launch.index.0, %error, "a launch's boundaries are not checked")
+            }
+        }
+    }
+
+    /// The last fault of a NaN is the overflow that led to it, if one did.
+    fn add_unless_expected(&mut self, draft: Draft) {
+        let overflow = draft.faults[1..].last().and_then(|fault| fault.place.launch());
+        if draft.kind == Kind::Nan && overflow.is_some_and(|launch| self.scaler.expects(launch)) {
+            return tracing::debug!("a NaN comes of an overflow that a gradient scaler expects");
+        }
+        self.drafts.add(draft);
     }
 
     /// A launch whose writes are not all known may have written anything.
@@ -244,6 +287,11 @@ impl<'a> Pass<'a> {
             to.on_host || self.buffers.holding(to.start).is_some_and(|it| it.kind == MemoryKind::Pinned);
         if is_download && !from.on_host {
             self.questions.downloads.add(from, to, events, &self.known, &self.buffers);
+            if let Some(draft) = self.boundaries.downloaded(from, submitted, &self.known)
+                && !draft.launch.is_some_and(|launch| self.scaler.expects(launch))
+            {
+                self.drafts.add(draft);
+            }
         }
         let is_followed = self.buffers.holding(to.start).is_some_and(|it| it.kind == MemoryKind::Global);
         if is_followed && !from.on_host && !to.on_host {

@@ -6,6 +6,7 @@ use rewarp_analysis::DeviceLog;
 use rewarp_api::check::{Distance, Kind};
 use rewarp_schema::{EventIndex, LaunchIndex};
 
+use crate::callers::Caller;
 use crate::draft::{Draft, Place, Remark};
 use crate::finding::{Finding, Frame, Identity, Note, Site};
 use crate::frames::DeviceSymbols;
@@ -31,7 +32,7 @@ struct Merged {
 pub struct Resolver<'a, 's> {
     log: &'a DeviceLog,
     options: &'a Options,
-    calls: &'a HashMap<EventIndex, Vec<Frame>>,
+    calls: &'a HashMap<EventIndex, Caller>,
     tally: &'a mut Tally<'s>,
     symbols: DeviceSymbols<'a>,
     sources: Sources<'a>,
@@ -50,7 +51,7 @@ impl<'a, 's> Resolver<'a, 's> {
     pub fn new(
         log: &'a DeviceLog,
         options: &'a Options,
-        calls: &'a HashMap<EventIndex, Vec<Frame>>,
+        calls: &'a HashMap<EventIndex, Caller>,
         tally: &'a mut Tally<'s>,
     ) -> Self {
         Resolver {
@@ -94,6 +95,16 @@ impl<'a, 's> Resolver<'a, 's> {
                 report.add_unchecked(launch, WAVE_ORDER_UNKNOWN.into());
             }
         }
+    }
+
+    /// The finding that a draft begins, if it is a new one whose lines need no replay of the host.
+    pub fn preview(&mut self, draft: &Draft) -> Option<&Finding> {
+        if !draft.faults.iter().all(|fault| matches!(fault.place, Place::Device(_))) {
+            return None;
+        }
+        let known = self.merged.len();
+        self.add(draft.clone());
+        Some(&self.merged.get(known)?.finding)
     }
 
     fn add(&mut self, draft: Draft) {
@@ -201,6 +212,13 @@ impl<'a, 's> Resolver<'a, 's> {
             }
         }
         python::add_callers(&mut notes, &mut sites);
+        let places = draft.faults.iter().chain(&draft.context).map(|remark| &remark.place);
+        let forward = places
+            .filter_map(|place| place.call(self.log))
+            .find_map(|call| Some((call, self.calls.get(&call)?.forward.clone()?)));
+        if let Some((call, frame)) = forward {
+            python::add_forward_line(&mut notes, &mut sites, call, frame);
+        }
         Finding {
             kind: draft.kind,
             message: draft.message.clone(),
@@ -212,6 +230,11 @@ impl<'a, 's> Resolver<'a, 's> {
             occurrences: 0,
             notes,
         }
+    }
+
+    fn frames_of_call(&self, place: &Place) -> Vec<Frame> {
+        let caller = place.call(self.log).and_then(|call| self.calls.get(&call));
+        caller.map(|caller| caller.frames.clone()).unwrap_or_default()
     }
 
     fn note(&mut self, Remark { place, text }: &Remark) -> Note {
@@ -228,10 +251,16 @@ impl<'a, 's> Resolver<'a, 's> {
                 frames: self.symbols.frames(spot),
                 is_call: false,
             },
+            Place::Launch(launch) => Note {
+                text: format!("{text}, in launch {launch}"),
+                position: format!("L{launch}:end"),
+                frames: self.frames_of_call(place),
+                is_call: true,
+            },
             Place::Call(event) => Note {
                 text: text.clone(),
                 position: format!("E{event}"),
-                frames: self.calls.get(event).cloned().unwrap_or_default(),
+                frames: self.frames_of_call(place),
                 is_call: true,
             },
             Place::Host { position, frames } => Note {

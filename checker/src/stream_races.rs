@@ -129,10 +129,12 @@ impl StreamRaces {
                     // What was submitted before an allocation was meant for an older buffer at the same addresses.
                     let is_of_older_buffer =
                         later.used.user == User::Allocation && earlier.submitted <= later.submitted;
-                    if !is_of_older_buffer && !order.includes(after, chain, earlier.operation) {
-                        races
-                            .entry(earlier.operation)
-                            .or_insert_with(|| race(earlier, later, address, buffers));
+                    if !is_of_older_buffer
+                        && !races.contains_key(&earlier.operation)
+                        && !order.includes(after, chain, earlier.operation)
+                        && earlier.used.meets(&later.used, address)
+                    {
+                        races.insert(earlier.operation, race(earlier, later, address, buffers));
                     }
                 });
             }

@@ -9,9 +9,16 @@ use rewarp_schema::{EventIndex, OperationId, StreamId};
 
 use crate::draft::{Place, Remark};
 
+/// A buffer counts as covered if no more than one part in so many is not.
+const UNCOVERED_SHARE: u64 = 8;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum User {
     Kernel,
+    /// A launch that cannot be re-executed, of the bytes that it has changed.
+    Boundary,
+    /// Such a launch, of a buffer that it was given and left as it was. It is taken to have read some part of that.
+    Recipient,
     Copy,
     Fill,
     Allocation,
@@ -45,6 +52,28 @@ impl Use {
         })
     }
 
+    /// Whether two uses of the same bytes may be trusted to meet. Where one only guesses, the other must cover it.
+    pub fn meets(&self, other: &Use, address: u64) -> bool {
+        match (self.user, other.user) {
+            (User::Recipient, _) => other.nearly_covers(self, address),
+            (_, User::Recipient) => self.nearly_covers(other, address),
+            _ => true,
+        }
+    }
+
+    /// For the buffer of `guess` that holds `address`.
+    fn nearly_covers(&self, guess: &Use, address: u64) -> bool {
+        let Some(buffer) = guess.bytes.iter().find(|bytes| bytes.contains(&address)) else { return false };
+        let runs: Vec<_> = self.bytes.within(buffer.clone()).collect();
+        let covered = match (self.user, runs.first(), runs.last()) {
+            // These have only one instruction's share of what a kernel wrote, or only what it changed.
+            (User::Kernel | User::Boundary, Some(first), Some(last)) => last.end - first.start,
+            _ => runs.iter().map(|run| run.end - run.start).sum(),
+        };
+        let size = buffer.end - buffer.start;
+        covered >= size - size / UNCOVERED_SHARE
+    }
+
     pub fn remark(&self) -> Remark {
         self.place.clone().remark(self.to_string())
     }
@@ -61,6 +90,8 @@ impl fmt::Display for Use {
         let access = if self.writes { "write" } else { "read" };
         match self.user {
             User::Kernel => write!(f, "a kernel's {access}"),
+            User::Boundary => write!(f, "a boundary-only launch's write"),
+            User::Recipient => write!(f, "a boundary-only launch's likely read"),
             User::Copy => write!(f, "a copy's {access}"),
             User::Fill => write!(f, "a fill's {access}"),
             User::Allocation => write!(f, "the allocation"),

@@ -15,19 +15,40 @@ const MAX_OPEN: usize = 256;
 /// One access may cover several ranges this close together, though it is told of only one.
 pub const WIDEST_ACCESS: u64 = 64;
 const LONGEST_STRING: u64 = 1 << 36;
+/// A vigil is given up after so many reads of its neighbours, since each costs a stop.
+const MAX_READS_BESIDE: usize = 256;
 
 /// Memory to watch, from just after one event to just before another.
 pub struct Vigil {
     pub bytes: Range<u64>,
     pub events: Range<EventIndex>,
-    pub wants_reads: bool,
+    pub reads: Reads,
+}
+
+/// Which reads count.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reads {
+    None,
+    Any,
+    /// Those that lie wholly inside the bytes. One that takes a neighbour along copies a structure with its padding.
+    Inside,
+}
+
+/// What a watch is for.
+#[derive(Clone, Copy)]
+struct Owner {
+    vigil: usize,
+    is_beside: bool,
 }
 
 #[derive(Clone)]
 pub enum Fate {
     Untouched,
     /// By the program's own code, or a library's other than the C library, which only moves bytes.
-    Read(Place),
+    Read {
+        place: Place,
+        before: EventIndex,
+    },
     /// It was written or moved, or that cannot be ruled out.
     Other,
 }
@@ -42,6 +63,7 @@ pub fn keep(log: &DeviceLog, vigils: &[Vigil]) -> Result<Vec<Fate>, Error> {
     waiting.sort_by_key(|&index| std::cmp::Reverse(vigils[index].events.start));
     let mut host = Replay::start(log)?;
     let mut open = Vec::<usize>::new();
+    let mut reads_beside = vec![0; vigils.len()];
     loop {
         let start = waiting.last().map(|&index| vigils[index].events.start);
         let Some(next) = open.iter().map(|&index| vigils[index].events.end).chain(start).min() else {
@@ -51,12 +73,23 @@ pub fn keep(log: &DeviceLog, vigils: &[Vigil]) -> Result<Vec<Fate>, Error> {
         let event = host.machine.now().event;
         match host.run(&Goal { before_event: Some(next), watches: &watches, ..Goal::default() })? {
             Stop::End => return Ok(fates),
+            Stop::Watch { watch } if owners[watch].is_beside => {
+                let index = owners[watch].vigil;
+                reads_beside[index] += 1;
+                if reads_beside[index] == MAX_READS_BESIDE {
+                    tracing::info!(
+                        event = event.0,
+                        "the host's use of a small unwritten gap is not watched further"
+                    );
+                    open.retain(|&other| other != index);
+                }
+            }
             Stop::Watch { watch } => {
-                let index = owners[watch];
+                let index = owners[watch].vigil;
                 if watches[watch].reads && !host.is_in_c_library() {
                     let position = host.machine.now().to_string();
-                    fates[index] =
-                        Fate::Read(Place::Host { position, frames: host.backtrace(Stopped::AfterAccess) });
+                    let place = Place::Host { position, frames: host.backtrace(Stopped::AfterAccess) };
+                    fates[index] = Fate::Read { place, before: host.machine.now().event };
                 }
                 let hit = &vigils[index].bytes;
                 let near = hit.start.saturating_sub(WIDEST_ACCESS)..hit.end + WIDEST_ACCESS;
@@ -122,13 +155,30 @@ fn begin(
     Ok(())
 }
 
-/// With the vigil that each watch is for. Those for reads come first, since an update reads before it writes.
-fn watches(vigils: &[Vigil], open: &[usize]) -> (Vec<Watch>, Vec<usize>) {
-    let reading = open.iter().filter(|&&index| vigils[index].wants_reads).map(|&index| (index, true));
-    let all = reading.chain(open.iter().map(|&index| (index, false)));
-    let watch = |(index, reads): (usize, bool)| {
-        let bytes = &vigils[index].bytes;
-        (Watch { range: HostAddr(bytes.start)..HostAddr(bytes.end), reads, writes: !reads }, index)
+/// A stop names only the first watch that is hit. So those beside a vigil come first, and then those for reads,
+/// since an update reads before it writes.
+fn watches(vigils: &[Vigil], open: &[usize]) -> (Vec<Watch>, Vec<Owner>) {
+    let watch = |bytes: Range<u64>, reads: bool| Watch {
+        range: HostAddr(bytes.start)..HostAddr(bytes.end),
+        reads,
+        writes: !reads,
     };
-    all.map(watch).unzip()
+    let mut beside = Vec::new();
+    let mut reading = Vec::new();
+    let mut writing = Vec::new();
+    for &vigil in open {
+        let Vigil { bytes, reads, .. } = &vigils[vigil];
+        if *reads == Reads::Inside {
+            for neighbour in
+                [bytes.start.saturating_sub(1)..bytes.start, bytes.end..bytes.end.saturating_add(1)]
+            {
+                beside.push((watch(neighbour, true), Owner { vigil, is_beside: true }));
+            }
+        }
+        if *reads != Reads::None {
+            reading.push((watch(bytes.clone(), true), Owner { vigil, is_beside: false }));
+        }
+        writing.push((watch(bytes.clone(), false), Owner { vigil, is_beside: false }));
+    }
+    beside.into_iter().chain(reading).chain(writing).unzip()
 }

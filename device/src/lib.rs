@@ -199,6 +199,11 @@ pub fn log_call(host: &mut dyn Host, function: &str, began: u64) -> Result<(), F
     journal::log(host, Action::Called { function: function.into(), time: Span::since(began) })
 }
 
+/// Notes in the trace the calling thread's new current device.
+pub fn log_selected(host: &mut dyn Host, ordinal: usize) -> Result<(), Fatal> {
+    journal::log(host, Action::Selected(ordinal as u32))
+}
+
 /// Notes in the trace that a graph's copy will use these regions, whenever it runs.
 pub fn log_borrowed(host: &mut dyn Host, regions: [Region; 2]) -> Result<(), Fatal> {
     let spans = regions.iter().filter_map(Region::span).map(|it| DeviceAddr(it.start)..DeviceAddr(it.end));

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 MOST_ITEMS = 50
 MOST_DEPTH = 4
+MOST_SEARCHED = 20_000
 MOST_CHARACTERS = 4000
 BRIEF_CHARACTERS = 200
 BRACKETS: dict[type, str] = {list: "[]", tuple: "()", set: "{}"}
@@ -216,6 +217,38 @@ def local_values(frame: "FrameType", _: str) -> "list[Answer]":
             answers.append(describe(name, it, is_brief=True))
         except Exception as error:
             answers.append((name, f"<{type(it).__qualname__} object: {error}>", ""))
+    return answers
+
+
+def members(name: str, value: "Any") -> "list[tuple[str, object]]":
+    """What a variable holds that may be or hold a tensor, each with an expression for it."""
+    if is_instance(value, "torch", "Tensor"):
+        return [(f"{name}.grad", value.grad)] if value.is_leaf else []
+    if is_instance(value, "torch.nn", "Module"):
+        parts = {**value._parameters, **value._buffers, **value._modules}
+        return [(f"{name}[{key}]" if key.isdigit() else f"{name}.{key}", it) for key, it in parts.items()]
+    if type(value) is dict and len(value) <= MOST_ITEMS:
+        return [(f"{name}[{key!r}]", it) for key, it in value.items() if type(key) in PLAIN]
+    if type(value) in (list, tuple) and len(value) <= MOST_ITEMS:
+        return [(f"{name}[{index}]", it) for index, it in enumerate(value)]
+    return []
+
+
+def named_tensors(frame: "FrameType", _: str) -> "list[Answer]":
+    """The shorter expressions come first."""
+    answers = []
+    seen = set()
+    waiting = [(name, it) for name, it in list(frame.f_locals.items()) if not name.startswith("__")]
+    for name, it in waiting:
+        if id(it) in seen or len(seen) > MOST_SEARCHED:
+            continue
+        seen.add(id(it))
+        try:
+            if tensor := tensor_of(it):
+                answers.append((name, "", tensor.json()))
+            waiting += members(name, it)
+        except Exception:
+            continue
     return answers
 
 

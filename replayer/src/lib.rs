@@ -4,6 +4,7 @@ mod commands;
 mod condition;
 mod core;
 mod debugger;
+mod differences;
 mod engine;
 mod error;
 mod live;
@@ -23,6 +24,7 @@ mod timeline;
 pub use self::core::Moment;
 pub use commands::launch_arguments;
 pub use debugger::{Options, Startup, debug, debug_live, find_gdb, find_lldb, serve_dap};
+pub use differences::explain_differences;
 pub use error::{Error, Result};
 pub use operators::launch_operators;
 #[cfg(any(test, fuzzing))]

@@ -16,8 +16,8 @@ use rewarp_schema::device::{Action, LaunchEnd, ModuleRecord, Operation, Work};
 use rewarp_schema::{HostAddr, LaunchIndex, ModuleId, OperationId, Pid, Tid};
 
 use crate::engine::{
-    Cause, Change, Engine, EventKind, LaunchTrack, MACHINE_CODE_ONLY, Modules, Motion, Output, Process,
-    Triggers, no_kernel,
+    Cause, Change, Devices, Engine, EventKind, LaunchTrack, MACHINE_CODE_ONLY, Modules, Motion, Output,
+    Process, Triggers, no_kernel,
 };
 use crate::symbols::{SymbolCache, return_addresses};
 use crate::{Error, Result};
@@ -42,6 +42,7 @@ pub struct Running {
     /// Whether the user has been stopped at the start of the report's launch.
     announced: bool,
     memory: DeviceMemory,
+    devices: Devices,
     has_vendor: bool,
     interrupt: Arc<AtomicBool>,
 }
@@ -61,6 +62,7 @@ impl Running {
             track: None,
             announced: false,
             memory: DeviceMemory::default(),
+            devices: Devices::default(),
             has_vendor: false,
             interrupt,
         }
@@ -111,6 +113,7 @@ impl Running {
             self.symbols = symbols;
         }
         for record in &report.news.records {
+            self.devices.follow(record);
             cause = triggers.stops_at(&record.action).map(Cause::Notice).or(cause);
             match &record.action {
                 Action::Started(device) => self.has_vendor = device.backend != "software",
@@ -225,6 +228,10 @@ impl Engine for Running {
 
     fn launches(&self) -> &[LaunchRecord] {
         &self.launches
+    }
+
+    fn devices(&self) -> Devices {
+        self.devices.clone()
     }
 
     fn launch_callers(&self, launch: LaunchIndex) -> &[u64] {

@@ -54,6 +54,7 @@ struct Record {
     }
     overdue @33 :List(UInt64);
     annotated @34 :Annotation;
+    selected @35 :UInt32;
   }
 }
 

@@ -1,10 +1,11 @@
 //! A report in words.
 
+use std::collections::{BTreeMap, HashSet};
 use std::io::{self, Write};
 
 use rewarp_checker::{Finding, Frame, Note, Report, Suppressed};
 
-use crate::text::printable;
+use crate::text::{printable, short_name};
 
 pub fn print(out: &mut impl Write, report: &Report) -> io::Result<()> {
     for finding in &report.findings {
@@ -27,13 +28,19 @@ pub fn print(out: &mut impl Write, report: &Report) -> io::Result<()> {
 /// A line for each thing that could not be examined.
 pub fn gaps(report: &Report) -> Vec<String> {
     let mut lines = Vec::new();
-    for run in report.unchecked.chunk_by(|one, next| one.kernel == next.kernel && one.reason == next.reason) {
-        let first = &run[0];
-        let more = if run.len() > 1 { format!(" and {} more", run.len() - 1) } else { String::new() };
-        lines.push(format!(
-            "launch {}{more} ({}) not checked in full: {}",
-            first.launch, first.kernel, first.reason
-        ));
+    let mut by_reason = BTreeMap::<&str, Vec<_>>::new();
+    for launch in &report.unchecked {
+        by_reason.entry(&launch.reason).or_default().push(launch);
+    }
+    for (reason, launches) in by_reason {
+        let first = launches[0];
+        let more =
+            if launches.len() > 1 { format!(" and {} more", launches.len() - 1) } else { String::new() };
+        let kernels = match launches.iter().map(|it| &it.kernel).collect::<HashSet<_>>().len() {
+            1 => short_name(&first.kernel),
+            count => format!("{count} kernels, first {}", short_name(&first.kernel)),
+        };
+        lines.push(format!("launch {}{more} ({kernels}) not checked in full: {reason}", first.launch));
     }
     if let Some(reason) = &report.host_unchecked {
         lines.push(format!("the host was not checked in full: {reason}"));
@@ -56,10 +63,14 @@ pub fn suppression(Suppressed { text, line, builtin, hidden }: &Suppressed) -> O
     }
 }
 
-fn print_finding(out: &mut impl Write, finding: &Finding) -> io::Result<()> {
-    let site = finding.sites.iter().find(|site| !site.is_in_toolkit()).or(finding.sites.first());
+pub fn headline(finding: &Finding) -> String {
+    let site = finding.chief_site();
     let place = site.map(|site| format!("{}:{}: ", site.file, site.line)).unwrap_or_default();
-    writeln!(out, "{}", printable(&format!("{place}{}: {}", finding.kind.name(), finding.message)))?;
+    printable(&format!("{place}{}: {}", finding.kind.name(), finding.message))
+}
+
+fn print_finding(out: &mut impl Write, finding: &Finding) -> io::Result<()> {
+    writeln!(out, "{}", headline(finding))?;
     if let Some(threads) = &finding.threads {
         writeln!(out, "  {threads}")?;
     }

@@ -1,11 +1,13 @@
 //! Reads lines, functions and variables from an ELF file, of the host or of the device.
 
+mod autograd;
 mod calls;
 mod names;
 mod operators;
 pub mod python;
 mod separate;
 mod shadows;
+mod signature;
 mod stubs;
 mod toolkit;
 mod types;
@@ -17,12 +19,14 @@ use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 
+pub use autograd::{Autograd, Node};
 pub use calls::{Calls, Loaded};
-pub use names::{demangle, parameter_scalars, shorten};
+pub use names::{demangle, demangle_whole, shorten};
 use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol, SymbolKind};
-pub use operators::{may_have_operators, operator};
+pub use operators::{backward_node, checks_scaled_gradients, may_have_operators, operator};
 pub use separate::{debug_file, own_debug_file, read_regular};
 pub use shadows::{Pointer, Shadow, Shadows, Storage};
+pub use signature::{Numeric, Parameter, floats_in, parameters_in};
 pub use toolkit::{is_helper_name, is_python_file, is_toolkit_file};
 pub use types::{Member, Scalar, Type};
 pub use unwind::Unwinding;

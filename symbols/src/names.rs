@@ -5,40 +5,27 @@ use std::sync::LazyLock;
 use cpp_demangle::{DemangleOptions, Symbol};
 use regex_lite::Regex;
 
-use crate::Scalar;
-
 /// A longer name loses its template arguments.
 const LONG_NAME: usize = 72;
 
-/// The arithmetic types, as a demangled name spells them.
-const SCALARS: [(&str, Scalar); 14] = [
-    ("bool", Scalar::Unsigned(1)),
-    ("char", Scalar::Signed(1)),
-    ("signed char", Scalar::Signed(1)),
-    ("unsigned char", Scalar::Unsigned(1)),
-    ("short", Scalar::Signed(2)),
-    ("unsigned short", Scalar::Unsigned(2)),
-    ("int", Scalar::Signed(4)),
-    ("unsigned int", Scalar::Unsigned(4)),
-    ("long", Scalar::Signed(8)),
-    ("unsigned long", Scalar::Unsigned(8)),
-    ("long long", Scalar::Signed(8)),
-    ("unsigned long long", Scalar::Unsigned(8)),
-    ("float", Scalar::Float(4)),
-    ("double", Scalar::Float(8)),
-];
-
-/// A name with its long lists of template arguments left out, and its ABI tags.
+/// A name with its long lists of template arguments left out, its ABI tags and its anonymous namespaces.
 pub fn shorten(name: &str) -> String {
     if name.len() <= LONG_NAME {
         return name.into();
     }
     static ABI_TAG: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"\[abi:\w+\]").expect("the pattern is valid"));
-    let name = ABI_TAG.replace_all(name, "");
+    let name = ABI_TAG.replace_all(name, "").replace("(anonymous namespace)::", "");
     let mut short = String::new();
     let mut depth = 0u32;
-    for character in name.chars() {
+    for (at, character) in name.char_indices() {
+        let is_operator = character == '<' && name[..at].trim_end_matches('<').ends_with("operator");
+        if is_operator {
+            if depth == 0 {
+                short.push(character);
+            }
+            continue;
+        }
         match (character, depth) {
             ('<', 0) => short += "<...>",
             (_, 0) => short.push(character),
@@ -65,52 +52,14 @@ fn demangled(name: &str, options: DemangleOptions) -> Option<String> {
     Symbol::new(name).ok()?.demangle(&options).ok()
 }
 
-/// For each parameter in a function's linkage name, its type if that is arithmetic.
-pub fn parameter_scalars(name: &str) -> Vec<Option<Scalar>> {
-    let signature = demangled(name, DemangleOptions::new().no_return_type()).unwrap_or_default();
-    let scalar =
-        |spelling: &str| SCALARS.iter().find(|(name, _)| *name == spelling.trim()).map(|&(_, it)| it);
-    let mut scalars = Vec::new();
-    let mut depth = 0;
-    let mut end = signature.len().saturating_sub(1);
-    // The name may have brackets of its own, so the list is read from its end.
-    for (at, character) in signature.char_indices().rev() {
-        match (character, depth) {
-            (',' | '(', 1) => {
-                if at + 1 < end {
-                    scalars.push(scalar(&signature[at + 1..end]));
-                }
-                if character == '(' {
-                    break;
-                }
-                end = at;
-            }
-            (')' | '>', _) => depth += 1,
-            ('(' | '<', _) => depth -= 1,
-            _ => {}
-        }
-    }
-    scalars.reverse();
-    scalars
+/// With the parameters, and without the return type. `None` if the name is not mangled.
+pub fn demangle_whole(name: &str) -> Option<String> {
+    demangled(name, DemangleOptions::new().no_return_type())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_linkage_name_gives_the_types_of_the_numbers() {
-        let int = Some(Scalar::Signed(4));
-        // k(float*, int, float)
-        assert_eq!(parameter_scalars("_Z1kPfif"), [None, int, Some(Scalar::Float(4))]);
-        // void k<double>(double, Row<int, 4>, void (*)(int, int), int)
-        assert_eq!(
-            parameter_scalars("_Z1kIdEvT_3RowIiLi4EEPFviiEi"),
-            [Some(Scalar::Float(8)), None, None, int]
-        );
-        assert_eq!(parameter_scalars("_Z1kv"), []);
-        assert_eq!(parameter_scalars("plain"), []);
-    }
 
     #[test]
     fn only_long_names_lose_their_template_arguments() {
@@ -120,5 +69,7 @@ mod tests {
             shorten(&format!("cub::Reduce<Policy<{}>>::run", "int, ".repeat(20))),
             "cub::Reduce<...>::run"
         );
+        let long = format!("(anonymous namespace)::Row<{}>::operator<<", "int, ".repeat(20));
+        assert_eq!(shorten(&long), "Row<...>::operator<<");
     }
 }

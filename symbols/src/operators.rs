@@ -43,14 +43,23 @@ fn without_overload(structure: &str) -> &str {
 pub fn operator<'a>(mut functions: impl Iterator<Item = &'a str>) -> Option<String> {
     let structure = functions.find_map(|it| it.strip_prefix(OPERATORS)?.strip_suffix("::call"))?;
     let name = format!("aten::{}", without_overload(structure));
-    let node = functions.find_map(|function| {
-        let method = BACKWARD_NODES.iter().find_map(|space| function.strip_prefix(space))?;
-        method.strip_suffix("::apply").filter(|node| node.chars().all(char::is_alphanumeric))
-    });
-    Some(match node {
+    Some(match backward_node(functions) {
         Some(node) => format!("{name} in {node}"),
         None => name,
     })
+}
+
+/// The node of a backward pass that a backtrace is in, such as `DivBackward0`.
+pub fn backward_node<'a>(mut functions: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    functions.find_map(|function| {
+        let method = BACKWARD_NODES.iter().find_map(|space| function.strip_prefix(space))?;
+        method.strip_suffix("::apply").filter(|node| node.chars().all(char::is_alphanumeric))
+    })
+}
+
+/// Whether a kernel is the one with which a gradient scaler looks for overflows.
+pub fn checks_scaled_gradients(kernel: &str) -> bool {
+    kernel.contains("_amp_foreach_non_finite_check_and_unscale")
 }
 
 #[cfg(test)]

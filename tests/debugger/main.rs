@@ -6,6 +6,7 @@
 //! - `# through: COMMAND` starts the program, and `# then: VERB OPTIONS` makes the file to open from the trace.
 //! - `# hip: 5` or `7` builds the program as HIP of that release. `# also as hip: FLAGS...` makes a second test.
 //! - `# arguments: ...` are the recorded program's, and `# live mode` runs the program under `rewarp live` instead.
+//! - `# device: ...` are options of `rewarp record` or `rewarp live`.
 //! - `#> PATTERN` must match the last command's output, after where the pattern before it did.
 //! - `#! PATTERN` must not match it.
 //!
@@ -88,10 +89,21 @@ fn check(path: &Path, program: Option<Program>) {
     let options: Vec<_> = header("# options:").chain(["--batch"]).chain(commands).collect();
     let recording;
     if header("# live").eq(["mode"]) {
-        debug.arg("live").args(options).arg("--").args(header("# through:")).arg(&executable);
+        debug
+            .arg("live")
+            .args(header("# device:"))
+            .args(options)
+            .arg("--")
+            .args(header("# through:"))
+            .arg(&executable);
     } else {
         recording = Recording::with(|record| {
-            record.arg("--").args(header("# through:")).arg(&executable).args(header("# arguments:"))
+            record
+                .args(header("# device:"))
+                .arg("--")
+                .args(header("# through:"))
+                .arg(&executable)
+                .args(header("# arguments:"))
         });
         let mut file = recording.trace.clone();
         if let [verb, arguments @ ..] = &header("# then:").collect::<Vec<_>>()[..] {

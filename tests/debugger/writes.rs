@@ -149,7 +149,7 @@ fn is_origin(text: &str, writer: Writer) -> bool {
     let last_row = text.lines().last().unwrap_or_default();
     match writer {
         Writer::Nothing => last_row.contains("nothing has written"),
-        Writer::Kernel { launch, .. } => last_row.contains(&format!("launch {launch} in argument `value`")),
+        Writer::Kernel { launch, .. } => text.contains(&format!("launch {launch} in argument `value`")),
         Writer::Fill(_) => last_row.contains("fills the memory"),
         Writer::Host(_) => last_row.contains("host thread") && last_row.contains("constant"),
     }

@@ -1,6 +1,7 @@
 //! Python programs are debugged by their own lines and values, in each release of CPython.
 
 mod lines;
+mod pytorch;
 mod tensors;
 
 use std::path::{Path, PathBuf};

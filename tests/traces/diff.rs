@@ -75,3 +75,43 @@ fn a_trace_that_is_cut_short_is_no_pass_and_no_difference() {
         assert_eq!(report["unfinished"], json!([null, "the trace was cut short"]));
     }
 }
+
+#[test]
+fn diff_passes_extra_launches_and_can_be_steered() {
+    let program = build("tests/traces/programs/rounds.cu", &["-g", "-G"]);
+    let base = Recording::of(&program, &["3"]);
+    let traced = diff(&base, &Recording::of(&program, &["3", "traced"]), &[]).expect_status(1).json();
+    assert_eq!(json!([traced["compared"], traced["first"]["launches"]]), json!([6, [null, 0]]));
+    assert_eq!(traced["unpaired"][1].as_array().unwrap().len(), 3);
+
+    let other = Recording::of(&program, &["1", "traced"]);
+    let first = &diff(&base, &other, &[]).expect_status(1).json()["first"];
+    let element = &first["elements"][0];
+    assert_eq!(
+        json!([
+            first["launches"],
+            first["frames"],
+            element["name"],
+            element["allocated_by"],
+            element["values"]
+        ]),
+        json!([
+            [2, 4],
+            ["main at rounds.cu:16"],
+            "argument `weights`",
+            "main at rounds.cu:12",
+            ["1.0", "0.75"]
+        ])
+    );
+    assert!(first["arguments"][1].as_str().unwrap().ends_with("rate=0.25"), "{first:#}");
+    let position = first["positions"][1].as_str().unwrap();
+    assert!(position.starts_with("L4:") && position.ends_with(":0:1"), "{position}");
+
+    let launch =
+        |options: &[&str]| diff(&base, &other, options).expect_status(1).json()["first"]["launch"].clone();
+    assert_eq!([launch(&["--kernel", "meas"]), launch(&["--from", "4"])], [3, 4]);
+    assert_eq!(diff(&base, &other, &["--all"]).json()["later"].as_array().unwrap().len(), 3);
+    for filter in ["--kernel=absent", "--from=6"] {
+        diff(&base, &other, &[filter]).expect_status(2).expect_stderr("no launch");
+    }
+}

@@ -1,8 +1,10 @@
 //! The commands that compare, shrink and draw traces, and what becomes of a trace that is cut or damaged.
 
+mod boundaries;
 mod damage;
 mod diff;
 mod files;
+mod host_side;
 mod samples;
 mod secrets;
 mod sharing;

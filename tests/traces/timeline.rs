@@ -15,6 +15,50 @@ fn events(path: &std::path::Path) -> Vec<Value> {
         .clone()
 }
 
+/// The page once its script has run, without that script and its data.
+fn in_browser(page: &std::path::Path, fragment: &str) -> String {
+    let mut browser = Command::new(tool("chromium"));
+    browser.args([
+        "--headless",
+        "--no-sandbox",
+        "--disable-gpu",
+        "--disable-background-networking",
+        "--dump-dom",
+    ]);
+    browser.arg(format!("--user-data-dir={}", page.with_extension("profile").display()));
+    let shown = run(browser.arg(format!("file://{}{fragment}", page.display())));
+    shown.success().stdout.split("<script").next().unwrap().into()
+}
+
+#[test]
+fn the_page_opens_on_the_first_finding_with_its_tensors() {
+    let recording = Recording::of(build("tests/bugs/softmax_overflow.cu", &["-g", "-G"]), &[]);
+    recording.run("timeline", &["-o", "t.html"]).success();
+    let page = recording.folder().join("t.html");
+    let shown = in_browser(&page, "");
+    for text in [
+        "<h2 id=\"name\">normalize</h2>",
+        "softmax_overflow.cu:11</td>",
+        "<th>stack</th><td>main at softmax_overflow.cu:24</td>",
+        "NaNs, in red: 2",
+        "infinities, in yellow: 2",
+    ] {
+        assert!(shown.contains(text), "{text} is not in {shown}");
+    }
+    let ticks = shown.split_once("Ticks: ").unwrap().1.split_once(". Tracks").unwrap().0;
+    let numbers =
+        ticks.split(", ").map(|tick| tick.split(' ').next().unwrap().replace('.', "").parse().unwrap());
+    let numbers: Vec<u64> = numbers.collect();
+    let step = numbers[1] - numbers[0];
+    assert!(
+        ["1", "2", "5"].contains(&step.to_string().trim_end_matches('0')) && numbers[0].is_multiple_of(step),
+        "{ticks}"
+    );
+
+    let found = in_browser(&page, "#EXPON");
+    assert!(found.contains("<h2 id=\"name\">exponentiate</h2>") && found.contains("1 of 1;"), "{found}");
+}
+
 #[test]
 fn each_kernel_lies_inside_the_call_that_launched_it() {
     let recording = stages(&["0.5", "3"]);
@@ -61,23 +105,13 @@ fn the_page_shows_a_launch_and_treats_names_as_text() {
     let (hostile, page) = (recording.folder().join("<!--<script>.rwt"), recording.folder().join("t.html"));
     fs::rename(&recording.trace, &hostile).unwrap();
     on("timeline", &hostile, &["-o", page.to_str().unwrap()]).success();
-    let mut browser = Command::new(tool("chromium"));
-    browser.args([
-        "--headless",
-        "--no-sandbox",
-        "--disable-gpu",
-        "--disable-background-networking",
-        "--dump-dom",
-    ]);
-    let shown = run(browser
-        .arg(format!("--user-data-dir={}", recording.folder().display()))
-        .arg(format!("file://{}#2", page.display())));
+    let shown = in_browser(&page, "#2");
     for text in [
         "<h2 id=\"name\">scale&lt;2&gt;</h2>",
         "<th>goto</th><td>L2:0</td>",
         "<th>changed buffers</th><td>0x2000",
     ] {
-        assert!(shown.success().stdout.contains(text), "{text} is not in {}", shown.stdout);
+        assert!(shown.contains(text), "{text} is not in {shown}");
     }
 }
 

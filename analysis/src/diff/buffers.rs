@@ -5,16 +5,9 @@ use std::collections::BTreeMap;
 use rewarp_api::{Allocation, DeviceMemory, PAGE_SIZE};
 use rewarp_schema::DeviceAddr;
 
+use crate::boundary::Boundary;
 use crate::reach::{damaged, pages_of, pointee, pointers};
-use crate::{DeviceLog, LaunchRecord, LogError};
-
-/// A launch in one of the two runs.
-pub(super) struct Side<'a> {
-    pub log: &'a DeviceLog,
-    pub launch: &'a LaunchRecord,
-    pub before: DeviceMemory,
-    pub after: DeviceMemory,
-}
+use crate::{Extent, LogError};
 
 #[derive(Clone, Copy)]
 pub(super) struct BufferPair {
@@ -26,8 +19,8 @@ pub(super) struct BufferPair {
 
 /// The pairs, by where their left buffers start.
 pub(super) struct Buffers<'a> {
-    left: &'a Side<'a>,
-    right: &'a Side<'a>,
+    left: &'a Boundary<'a>,
+    right: &'a Boundary<'a>,
     /// The pages that hold anything in the left run.
     written: Vec<DeviceAddr>,
     pairs: BTreeMap<DeviceAddr, BufferPair>,
@@ -35,11 +28,13 @@ pub(super) struct Buffers<'a> {
 
 impl<'a> Buffers<'a> {
     /// Two buffers are a pair if the same argument, variable or stored pointer leads to them.
-    pub fn pair(left: &'a Side<'a>, right: &'a Side<'a>) -> Result<Self, LogError> {
+    pub fn pair(left: &'a Boundary<'a>, right: &'a Boundary<'a>) -> Result<Self, LogError> {
         let written = left.before.changed_pages(&DeviceMemory::default());
         let mut buffers = Self { left, right, written, pairs: BTreeMap::new() };
+        buffers.pair_parts();
         let arguments = pointers(&left.launch.launch.arguments).zip(pointers(&right.launch.launch.arguments));
-        buffers.follow(arguments.collect(), true)?;
+        let is_paired = |pointer| left.given_at(pointer).is_some_and(|given| given.is_part());
+        buffers.follow(arguments.filter(|&(pointer, _)| !is_paired(pointer)).collect(), true)?;
         buffers.follow(variables(left, right)?, false)?;
 
         // A kernel may compute a pointer that it was never given, and what it wrote there shows that.
@@ -49,6 +44,24 @@ impl<'a> Buffers<'a> {
         let unpaired = starts.filter(|start| buffers.is_unpaired_twin(*start));
         buffers.follow(unpaired.map(|start| (start, start)).collect(), false)?;
         Ok(buffers)
+    }
+
+    /// Tensors may lie anywhere in their pools.
+    fn pair_parts(&mut self) {
+        for left in self.left.given.iter().filter(|given| given.is_part()) {
+            let Some(right) = self.right.given.iter().find(|given| given.offset == left.offset) else {
+                continue;
+            };
+            if right.extent != Extent::Pool {
+                let pair = BufferPair { left: left.buffer, right: right.buffer, from_arguments: true };
+                self.pairs.insert(left.buffer.start, pair);
+            }
+        }
+    }
+
+    /// Whether a pair lies within `allocation`, or is all of it.
+    fn has_pair_in(&self, allocation: Allocation) -> bool {
+        self.pairs.range(allocation.start..).next().is_some_and(|(start, _)| allocation.holds(*start, 1))
     }
 
     /// Whether both runs have a buffer of one size at `start`, and neither has a partner.
@@ -67,7 +80,7 @@ impl<'a> Buffers<'a> {
         while let Some((left, right)) = pending.pop() {
             let Some(left) = pointee(&self.left.before, left) else { continue };
             let Some(right) = pointee(&self.right.before, right) else { continue };
-            if self.pairs.contains_key(&left.start) {
+            if self.pairs.contains_key(&left.start) || self.has_pair_in(left) {
                 continue;
             }
             let pair = BufferPair { left, right, from_arguments };
@@ -113,7 +126,7 @@ impl<'a> Buffers<'a> {
 
     fn are_same_pointer(&self, left: DeviceAddr, right: DeviceAddr) -> bool {
         let Some(target) = pointee(&self.left.before, left) else { return false };
-        let Some(pair) = self.pairs.get(&target.start) else { return false };
+        let Some((_, pair)) = self.pairs.range(target.start..=left).next_back() else { return false };
         right.0.checked_sub(pair.right.start.0) == Some(left.0 - pair.left.start.0)
     }
 
@@ -140,11 +153,11 @@ fn word_at(memory: &DeviceMemory, buffer: Allocation, offset: u64) -> Option<Dev
 }
 
 /// Pairs variables by name. The name of a private one may come from its file's, so the rest are paired in order.
-fn variables(left: &Side<'_>, right: &Side<'_>) -> Result<Vec<(DeviceAddr, DeviceAddr)>, LogError> {
-    let mut others: Vec<_> = right.log.module(right.launch.module)?.variables.iter().collect();
+fn variables(left: &Boundary<'_>, right: &Boundary<'_>) -> Result<Vec<(DeviceAddr, DeviceAddr)>, LogError> {
+    let mut others: Vec<_> = right.parts().log.module(right.launch.module)?.variables.iter().collect();
     let mut pairs = Vec::new();
     let mut unnamed = Vec::new();
-    for (name, address) in &left.log.module(left.launch.module)?.variables {
+    for (name, address) in &left.parts().log.module(left.launch.module)?.variables {
         match others.iter().position(|(other, _)| other == name) {
             Some(place) => pairs.push((*address, others.remove(place).1)),
             None => unnamed.push(*address),

@@ -8,10 +8,11 @@ use rewarp_api::isa::Stop;
 use rewarp_api::{Allocation, DeviceMemory, PAGE_SIZE};
 use rewarp_schema::{DeviceAddr, Step};
 
-use super::buffers::{BufferPair, Buffers, Side};
-use super::{Differences, Element, Example, Options};
-use crate::LogError;
+use super::buffers::{BufferPair, Buffers};
+use super::{Differences, Example, Options};
+use crate::boundary::Boundary;
 use crate::reach::{damaged, pages_of};
+use crate::{Element, Given, LaunchRecord, LogError};
 
 /// The differing elements that are kept for showing.
 const EXAMPLES: usize = 10;
@@ -20,15 +21,21 @@ const STEP_LIMIT: Step = Step(1 << 32);
 const BLOCK: u64 = PAGE_SIZE as u64;
 
 pub(super) struct Comparison<'a> {
-    pub sides: [&'a Side<'a>; 2],
+    pub sides: [&'a Boundary<'a>; 2],
     pub buffers: Buffers<'a>,
-    pub options: Options,
+    pub options: &'a Options,
+}
+
+pub(super) struct Inputs {
+    pub differences: Differences,
+    /// What the launches read is unknown.
+    pub is_guess: bool,
 }
 
 impl Comparison<'_> {
     /// The elements that either launch changed, and that differ afterwards.
     pub fn outputs(&self) -> Result<Differences, LogError> {
-        let changed = self.sides.map(|side| side.after.changed_pages(&side.before));
+        let changed = self.sides.map(|side| side.pages.clone());
         let mut found = Differences::default();
         for pair in self.buffers.iter() {
             let was_changed = |bytes: Range<u64>| {
@@ -41,26 +48,27 @@ impl Comparison<'_> {
     }
 
     /// The elements that differ beforehand, and that either launch reads. `pages` hold all that may differ.
-    pub fn inputs(
-        &self,
-        pages: &[Vec<DeviceAddr>; 2],
-        with_variables: bool,
-    ) -> Result<Differences, LogError> {
+    ///
+    /// `has_effect` says that the launches' outputs or ends differ.
+    pub fn inputs(&self, pages: &[Vec<DeviceAddr>; 2], has_effect: bool) -> Result<Inputs, LogError> {
         let memories = self.sides.map(|side| &side.before);
-        let pairs = || self.buffers.iter().filter(|pair| pair.from_arguments || with_variables);
+        // Builds nearly always differ in some string. Asking of every launch whether it reads that would be slow.
+        let pairs = || self.buffers.iter().filter(|pair| pair.from_arguments || has_effect);
         let mut reachable = Differences::default();
         for pair in pairs() {
             self.compare(memories, pair, pages, &|_| true, &mut reachable)?;
         }
         if reachable.count == 0 {
-            return Ok(reachable);
+            return Ok(Inputs { differences: reachable, is_guess: false });
         }
         let (Some(left), Some(right)) = (reads(self.sides[0]), reads(self.sides[1])) else {
             tracing::info!(
-                "launch {} cannot be re-executed, so all it can reach counts as read",
+                "launch {} cannot be re-executed, so its reads are guessed",
                 self.sides[0].launch.index
             );
-            return Ok(reachable);
+            let differences =
+                if has_effect { self.unchanged_buffers(pages)? } else { Differences::default() };
+            return Ok(Inputs { differences, is_guess: true });
         };
         let mut read = Differences::default();
         for pair in pairs() {
@@ -69,7 +77,19 @@ impl Comparison<'_> {
             };
             self.compare(memories, pair, pages, &is_read, &mut read)?;
         }
-        Ok(read)
+        Ok(Inputs { differences: read, is_guess: false })
+    }
+
+    /// A new buffer holds whatever was there before, so only those that neither launch changes count as read.
+    fn unchanged_buffers(&self, pages: &[Vec<DeviceAddr>; 2]) -> Result<Differences, LogError> {
+        let [left, right] = self.sides;
+        let mut found = Differences::default();
+        for pair in self.buffers.iter() {
+            if !left.has_changed(pair.left.range())? && !right.has_changed(pair.right.range())? {
+                self.compare([&left.before, &right.before], pair, pages, &|_| true, &mut found)?;
+            }
+        }
+        Ok(found)
     }
 
     /// Adds the differing elements on `pages` of a pair, where `counts` accepts their offsets.
@@ -82,7 +102,9 @@ impl Comparison<'_> {
         found: &mut Differences,
     ) -> Result<(), LogError> {
         let size = pair.left.size.min(pair.right.size);
-        let element_bytes = self.options.element.unwrap_or(Element::F32).bytes();
+        let declared =
+            self.options.element.or(self.sides[0].given_at(pair.left.start).and_then(Given::element));
+        let element_bytes = declared.unwrap_or(Element::F32).bytes();
         let mut blocks = blocks_on(&pages[0], pair.left);
         blocks.extend(blocks_on(&pages[1], pair.right));
         for &start in blocks.range(..size) {
@@ -98,7 +120,7 @@ impl Comparison<'_> {
                     continue;
                 }
                 let values = [left, right];
-                let element = self.options.element.unwrap_or_else(|| Element::guess(values));
+                let element = declared.unwrap_or_else(|| Element::guess(values));
                 let is_close =
                     self.options.tolerance.is_some_and(|tolerance| element.agree(values, tolerance));
                 if is_close || self.buffers.hold_same_pointer(memories, pair, offset) {
@@ -108,6 +130,13 @@ impl Comparison<'_> {
                 if found.elements.len() < EXAMPLES {
                     found.elements.push(Example {
                         buffer: pair.left.start.to_string(),
+                        buffer_bytes: pair.left.size,
+                        is_part: false,
+                        name: None,
+                        allocated: None,
+                        allocated_by: None,
+                        tensor: None,
+                        addresses: [pair.left, pair.right].map(|buffer| DeviceAddr(buffer.start.0 + offset)),
                         offset,
                         index: offset / element_bytes as u64,
                         values: values.map(|bytes| element.show(bytes)),
@@ -131,7 +160,7 @@ fn read(memory: &DeviceMemory, buffer: Allocation, offsets: Range<u64>) -> Resul
     Ok(bytes)
 }
 
-fn has_changed(side: &Side<'_>, buffer: Allocation, offsets: Range<u64>) -> bool {
+fn has_changed(side: &Boundary<'_>, buffer: Allocation, offsets: Range<u64>) -> bool {
     read(&side.before, buffer, offsets.clone()).ok() != read(&side.after, buffer, offsets).ok()
 }
 
@@ -139,14 +168,17 @@ fn overlaps(ranges: &Ranges, buffer: Allocation, offsets: Range<u64>) -> bool {
     ranges.within(buffer.start.0 + offsets.start..buffer.start.0 + offsets.end).next().is_some()
 }
 
+pub(super) fn step_limit(launch: &LaunchRecord) -> Step {
+    launch.steps.map_or(STEP_LIMIT, |steps| Step(steps.0.saturating_add(1)))
+}
+
 /// The memory whose earlier contents a launch uses, if re-execution can tell.
-fn reads(side: &Side<'_>) -> Option<Ranges> {
+fn reads(side: &Boundary<'_>) -> Option<Ranges> {
     let launch = side.launch;
-    let module = side.log.code(launch.module).ok()?;
+    let module = side.parts().log.code(launch.module).ok()?;
     let mut known = Knowledge::default();
     known.written.insert(0..u64::MAX);
-    let until = launch.steps.map_or(STEP_LIMIT, |steps| Step(steps.0.saturating_add(1)));
-    let request = Request { until: Some(until), ..Request::new(launch.index, &mut known) };
+    let request = Request { until: Some(step_limit(launch)), ..Request::new(launch.index, &mut known) };
     let checked = module.check(&launch.launch, side.before.clone(), request).ok()?;
     if checked.partial || checked.stop != Stop::Finished {
         return None;

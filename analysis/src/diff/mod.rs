@@ -1,154 +1,129 @@
-//! Finds the first launch at which two recordings differ.
+//! Finds the launches at which two recordings differ.
 
 mod buffers;
-mod element;
+mod locate;
 mod memory;
+mod pairing;
+mod report;
 mod unequal;
 
 use std::mem::discriminant;
 use std::sync::Arc;
 
-use rewarp_schema::device::{Agreement, LaunchEnd};
+use regex_lite::Regex;
+use rewarp_schema::device::LaunchEnd;
 use rewarp_schema::{LaunchIndex, Trace};
-use serde::Serialize;
 
-use self::buffers::{Buffers, Side};
-pub use self::element::Element;
+use self::buffers::Buffers;
 use self::memory::Comparison;
+pub use self::report::{Call, Differences, Divergence, Example, Kind, Report, Unpaired};
 use self::unequal::UnequalPages;
-use crate::{DeviceLog, LaunchRecord, LogError, Unfinished};
+use crate::boundary::Boundary;
+use crate::{DeviceLog, Element, LaunchRecord, LogError, Parts, Unfinished};
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Options {
-    /// Without one, each word of four bytes is a float or a small integer.
+    /// Without one, a buffer has the type of its pointer, or else each word of four bytes is a float or a small integer.
     pub element: Option<Element>,
     pub tolerance: Option<f64>,
+    /// Only the launches of kernels that match are compared.
+    pub kernel: Option<Regex>,
+    /// The launch of the first run to begin with.
+    pub from: Option<LaunchIndex>,
+    /// Whether to go on past the first difference.
+    pub all: bool,
 }
 
-#[derive(Default, Serialize)]
-pub struct Report {
-    pub first: Option<Divergence>,
-    /// The launches before the first that differs, whose memory was compared.
-    pub compared: u64,
-    /// The launches whose memory could not be compared, for lack of snapshots.
-    pub unchecked: u64,
-    /// For each run, why its trace ends before its program did.
-    pub unfinished: [Option<Unfinished>; 2],
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Log(#[from] LogError),
+    #[error("the filters leave no launch to compare; `rewarp info` lists the launches")]
+    NothingSelected,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Kind {
-    /// One run has no such launch, or another kernel, grid or block.
-    Launch,
-    /// Memory that the launch reads differs before it.
-    Inputs,
-    /// One finishes and the other does not.
-    End,
-    /// Only what it writes differs.
-    Outputs,
+/// The launches of one trace that are to be compared.
+struct Run<'a> {
+    /// One for each process.
+    parts: Vec<Parts<'a>>,
+    launches: Vec<&'a LaunchRecord>,
 }
 
-#[derive(Serialize)]
-pub struct Divergence {
-    pub launch: u64,
-    pub kind: Kind,
-    /// The kernel and its shape in each run that has the launch.
-    pub kernels: [Option<String>; 2],
-    pub arguments_differ: bool,
-    #[serde(flatten)]
-    pub differences: Differences,
-}
+impl<'a> Run<'a> {
+    fn new(logs: &'a [DeviceLog], options: &Options) -> Self {
+        let mut launches: Vec<_> = logs.iter().flat_map(DeviceLog::launches).collect();
+        launches.retain(|launch| options.kernel.as_ref().is_none_or(|kernel| kernel.is_match(&launch.name)));
+        launches.sort_by_key(|launch| launch.index);
+        Self { parts: logs.iter().map(Parts::of).collect(), launches }
+    }
 
-#[derive(Default, Serialize)]
-pub struct Differences {
-    pub count: u64,
-    /// The first few.
-    pub elements: Vec<Example>,
-}
-
-#[derive(Serialize)]
-pub struct Example {
-    /// Where the buffer starts in the first run.
-    pub buffer: String,
-    pub offset: u64,
-    pub index: u64,
-    pub values: [String; 2],
-}
-
-impl Report {
-    /// Whether the runs could differ where they were not compared.
-    pub fn has_gaps(&self) -> bool {
-        self.unchecked > 0 || self.unfinished.iter().any(Option::is_some)
+    fn boundary(&'a self, launch: &'a LaunchRecord) -> Result<Option<Boundary<'a>>, LogError> {
+        let parts = self.parts.iter().find(|parts| parts.log.launch(launch.index).is_ok());
+        Boundary::of(parts.ok_or(LogError::NoLaunch(launch.index))?, launch)
     }
 }
 
-impl Divergence {
-    fn new(index: LaunchIndex, kind: Kind, launches: [Option<&LaunchRecord>; 2]) -> Self {
-        let describe = |record: &LaunchRecord| {
-            format!("{}<<<{}, {}>>>", record.name, record.launch.grid, record.launch.block)
-        };
-        let arguments_differ = match launches {
-            [Some(left), Some(right)] => left.launch.arguments != right.launch.arguments,
-            _ => false,
-        };
-        Self {
-            launch: index.0,
-            kind,
-            kernels: launches.map(|launch| launch.map(describe)),
-            arguments_differ,
-            differences: Differences::default(),
-        }
-    }
-}
+type Pair<'a> = [Option<&'a LaunchRecord>; 2];
 
-/// Launches are paired by number.
-pub fn compare(traces: [&Arc<Trace>; 2], options: Options) -> Result<Report, LogError> {
-    let runs = [DeviceLog::open_all(traces[0])?, DeviceLog::open_all(traces[1])?];
+pub fn compare(traces: [&Arc<Trace>; 2], options: &Options) -> Result<Report, Error> {
+    let logs = [DeviceLog::open_all(traces[0])?, DeviceLog::open_all(traces[1])?];
+    let runs = logs.each_ref().map(|logs| Run::new(logs, options));
     let mut report = Report { unfinished: traces.map(|trace| Unfinished::of(trace)), ..Report::default() };
     let mut unequal = UnequalPages::default();
-    for index in (0..).map(LaunchIndex) {
-        let found = runs.each_ref().map(|logs| DeviceLog::find_launch(logs, index));
-        let launches = found.map(|found| found.map(|(_, launch)| launch));
-        let [(left_log, left), (right_log, right)] = match found {
-            [Some(left), Some(right)] if have_same_shape(left.1, right.1) => [left, right],
-            [None, None] => break,
-            // The run may well have had the launch that its trace lacks.
-            [None, _] if report.unfinished[0].is_some() => break,
-            [_, None] if report.unfinished[1].is_some() => break,
-            _ => {
-                report.first = Some(Divergence::new(index, Kind::Launch, launches));
-                break;
+    let mut first_unpaired = None;
+    let mut found = Vec::new();
+    for pair in pairs(&runs, options, &report.unfinished)? {
+        let [Some(left), Some(right)] = pair else {
+            first_unpaired.get_or_insert(pair);
+            for (unpaired, launch) in report.unpaired.iter_mut().zip(pair) {
+                unpaired.extend(launch.map(|it| Unpaired { launch: it.index.0, kernel: it.name.clone() }));
             }
+            continue;
         };
-        let mut sides = None;
-        if let Some(left) = side(left_log, left)?
-            && let Some(right) = side(right_log, right)?
+        if pairing::shape(left) != pairing::shape(right) {
+            found.push(Divergence::new(Kind::Launch, pair));
+        } else if let Some(left) = runs[0].boundary(left)?
+            && let Some(right) = runs[1].boundary(right)?
         {
-            sides = Some([left, right]);
-        }
-        let has_snapshots = sides.is_some();
-        if let Some(sides) = sides {
-            report.first = compare_launch(sides.each_ref(), &mut unequal, options)?;
+            match compare_launch([&left, &right], &mut unequal, options)? {
+                Some(divergence) => found.push(divergence),
+                None => report.compared += 1,
+            }
         } else {
             report.unchecked += 1;
             if end_differently(left, right) {
-                report.first = Some(Divergence::new(index, Kind::End, launches));
+                found.push(Divergence::new(Kind::End, pair));
             }
         }
-        if report.first.is_some() {
+        if !found.is_empty() && !options.all {
             break;
         }
-        report.compared += u64::from(has_snapshots);
     }
+    let mut found = found.into_iter();
+    report.first = found.next().or(first_unpaired.map(|pair| Divergence::new(Kind::Launch, pair)));
+    report.later = found.collect();
     Ok(report)
 }
 
-fn have_same_shape(left: &LaunchRecord, right: &LaunchRecord) -> bool {
-    left.name == right.name
-        && left.launch.grid == right.launch.grid
-        && left.launch.block == right.launch.block
-        && left.launch.dynamic_shared_bytes == right.launch.dynamic_shared_bytes
+fn pairs<'a>(
+    runs: &[Run<'a>; 2],
+    options: &Options,
+    unfinished: &[Option<Unfinished>; 2],
+) -> Result<Vec<Pair<'a>>, Error> {
+    let places = pairing::pair([&runs[0].launches, &runs[1].launches]);
+    let launches = |pair: pairing::Pair| [0, 1].map(|run| Some(runs[run].launches[pair[run]?]));
+    let mut pairs: Vec<Pair> = places.into_iter().map(launches).collect();
+    if let Some(from) = options.from {
+        let first = pairs.iter().position(|[left, _]| left.is_some_and(|launch| launch.index >= from));
+        pairs.drain(..first.unwrap_or(pairs.len()));
+    }
+    if pairs.is_empty() && (options.kernel.is_some() || options.from.is_some()) {
+        return Err(Error::NothingSelected);
+    }
+    // A run may well have had the launches that its trace lacks.
+    let is_cut_off = |pair: &mut Pair| (0..2).any(|run| pair[run].is_none() && unfinished[run].is_some());
+    while pairs.pop_if(is_cut_off).is_some() {}
+    Ok(pairs)
 }
 
 fn end_differently(left: &LaunchRecord, right: &LaunchRecord) -> bool {
@@ -156,28 +131,10 @@ fn end_differently(left: &LaunchRecord, right: &LaunchRecord) -> bool {
     is_known(left) && is_known(right) && discriminant(&left.end) != discriminant(&right.end)
 }
 
-/// `None` unless the run's own memory can be had.
-fn side<'a>(log: &'a DeviceLog, launch: &'a LaunchRecord) -> Result<Option<Side<'a>>, LogError> {
-    if !launch.snapshots {
-        return Ok(None);
-    }
-    let memories =
-        log.memory_before(launch.index).and_then(|before| Ok((before, log.memory_after(launch.index)?)));
-    let (before, after) = match memories {
-        Err(LogError::Unavailable(reason)) => {
-            tracing::info!("launch {} is not compared: {reason}", launch.index);
-            return Ok(None);
-        }
-        memories => memories?,
-    };
-    let is_the_runs = !matches!(log.agreement(launch), Agreement::Differs(_));
-    Ok(if is_the_runs { Some(Side { log, launch, before, after }) } else { None })
-}
-
 fn compare_launch(
-    sides: [&Side<'_>; 2],
+    sides: [&Boundary<'_>; 2],
     unequal: &mut UnequalPages,
-    options: Options,
+    options: &Options,
 ) -> Result<Option<Divergence>, LogError> {
     let [left, right] = sides;
     let ends_differ = end_differently(left.launch, right.launch);
@@ -194,12 +151,11 @@ fn compare_launch(
     } else {
         sides.map(|side| side.before.changed_pages(&Default::default()))
     };
-    // Builds nearly always differ in some string. Asking of every launch whether it reads that would be slow.
     let has_effect = ends_differ || outputs.count > 0;
     let inputs = comparison.inputs(&candidates, has_effect)?;
 
-    let (kind, differences) = if inputs.count > 0 {
-        (Kind::Inputs, inputs)
+    let (kind, differences) = if inputs.differences.count > 0 {
+        (Kind::Inputs, inputs.differences)
     } else if ends_differ {
         (Kind::End, Differences::default())
     } else if outputs.count > 0 {
@@ -207,8 +163,11 @@ fn compare_launch(
     } else {
         return Ok(None);
     };
-    let mut divergence = Divergence::new(left.launch.index, kind, [Some(left.launch), Some(right.launch)]);
+    let mut divergence = Divergence::new(kind, [Some(left.launch), Some(right.launch)]);
     divergence.arguments_differ = comparison.buffers.arguments_differ();
+    divergence.boundary_only = inputs.is_guess;
     divergence.differences = differences;
+    locate::add_names(&mut divergence, left)?;
+    locate::add_positions(&mut divergence, sides);
     Ok(Some(divergence))
 }

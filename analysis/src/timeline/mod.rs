@@ -2,15 +2,18 @@
 
 mod page;
 mod perfetto;
+mod pictures;
+mod ranges;
 mod reader;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use rewarp_api::check::Counts;
-use rewarp_schema::Trace;
+use rewarp_schema::{EventIndex, Trace};
 use serde::Serialize;
 
-use crate::DeviceLog;
+use self::pictures::{Painter, Picture};
+use crate::{Caller, DeviceLog};
 
 const NANOSECONDS_PER_SECOND: u64 = 1_000_000_000;
 
@@ -58,6 +61,9 @@ enum SliceKind {
     Copy,
     Kernel,
     Error,
+    Operator,
+    Line,
+    Range,
 }
 
 /// What a click on a slice shows.
@@ -68,10 +74,24 @@ struct Details {
     facts: serde_json::Value,
     #[serde(skip_serializing_if = "Option::is_none")]
     findings: Option<String>,
+    /// The user's frames at a launch's call, innermost first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    stack: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    tensors: Vec<Picture>,
+}
+
+impl Details {
+    fn new(goto: String, facts: serde_json::Value) -> Self {
+        Self { goto, facts, findings: None, stack: Vec::new(), tensors: Vec::new() }
+    }
 }
 
 #[derive(Default, Serialize)]
 struct Totals {
+    /// A slice has only this and the short name, since whole names fill pages.
+    number: usize,
+    short_name: String,
     launches: u64,
     warp_instructions: u64,
     changed_bytes: u64,
@@ -87,8 +107,19 @@ struct Totals {
 pub struct Finding {
     pub kind: &'static str,
     pub message: String,
+    /// As `FILE:LINE`.
+    pub site: Option<String>,
     pub position: String,
     pub launch: Option<u64>,
+}
+
+/// Which launches get pictures of their buffers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pictures {
+    None,
+    Stored,
+    /// Those too whose memory has to be recomputed.
+    All,
 }
 
 /// One trace, and what other crates know of it.
@@ -97,6 +128,9 @@ pub struct Run<'a> {
     pub logs: Vec<DeviceLog>,
     /// Describes the arguments of each launch of a log.
     pub arguments: &'a dyn Fn(&DeviceLog) -> Vec<String>,
+    /// For each log, if they are known, the callers of the calls that asked for its launches.
+    pub callers: Vec<HashMap<EventIndex, Caller>>,
+    pub pictures: Pictures,
     pub findings: Vec<Finding>,
     /// By kernel.
     pub counts: BTreeMap<String, Counts>,
@@ -113,8 +147,17 @@ impl Timeline {
 
     pub fn add(&mut self, run: Run<'_>) {
         let mut processes = Vec::new();
+        let mut callers = run.callers.into_iter();
         for log in &run.logs {
-            let mut process = reader::read(log, (run.arguments)(log), self.origin, &mut self.kernels);
+            let faulty = run.findings.iter().filter_map(|finding| finding.launch).collect();
+            let sources = reader::Sources {
+                log,
+                arguments: (run.arguments)(log),
+                callers: callers.next().unwrap_or_default(),
+                painter: Painter::new(log, run.pictures, faulty),
+            };
+            let mut process = reader::read(sources, self.origin, &mut self.kernels);
+            ranges::add(log, self.origin, &mut process);
             process.name = format!("{}, process {}", run.name, log.pid().unwrap_or_default());
             processes.push(process);
         }
@@ -122,7 +165,7 @@ impl Timeline {
             note_on_slice(&mut processes, finding);
         }
         for (kernel, counts) in run.counts {
-            let totals = self.kernels.entry(kernel).or_default();
+            let Some(totals) = self.kernels.get_mut(&kernel) else { continue };
             *totals.divergent_instructions.get_or_insert(0) += counts.divergent;
             *totals.loaded_bytes.get_or_insert(0) += counts.loaded;
             *totals.stored_bytes.get_or_insert(0) += counts.stored;
@@ -142,8 +185,11 @@ fn note_on_slice(processes: &mut [Process], finding: &Finding) {
         None => finding.position.clone(),
     };
     let mut slices = processes.iter_mut().flat_map(|process| process.tracks.values_mut().flatten());
-    let Some(slice) = slices.find(|slice| slice.details.goto == goto) else { return };
-    let note = format!("{}: {}", finding.kind, finding.message);
+    let is_label =
+        |slice: &Slice| matches!(slice.kind, SliceKind::Operator | SliceKind::Line | SliceKind::Range);
+    let Some(slice) = slices.find(|slice| slice.details.goto == goto && !is_label(slice)) else { return };
+    let place = finding.site.as_ref().map(|site| format!(" ({site})")).unwrap_or_default();
+    let note = format!("{}: {}{place}", finding.kind, finding.message);
     slice.details.findings = Some(match &slice.details.findings {
         Some(earlier) => format!("{earlier}; {note}"),
         None => note,

@@ -1,24 +1,34 @@
 //! Turns one process's device records into tracks.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
-use rewarp_schema::device::{
-    Action, KernelRun, LaunchEnd, LaunchRecipe, Operation, Recipe, Region, Span, Work,
-};
-use rewarp_schema::{DeviceAddr, DeviceRecord, LaunchIndex};
-use serde_json::{Value, json};
+use rewarp_schema::device::{Action, KernelRun, LaunchEnd, Operation, Region, Span, Work};
+use rewarp_schema::{DeviceAddr, DeviceRecord, EventIndex};
+use rewarp_symbols::shorten;
+use serde_json::json;
 
+use super::pictures::Painter;
 use super::{Details, MemorySample, Process, Slice, SliceKind, Totals};
-use crate::DeviceLog;
+use crate::{Caller, DeviceLog, LaunchRecord};
 
 /// How much of a launch's arguments is shown.
 const ARGUMENT_CHARACTERS: usize = 600;
 
-struct Reader<'a> {
+/// A log, and what is known of its launches besides.
+pub(super) struct Sources<'a> {
+    pub log: &'a DeviceLog,
+    /// Of each launch, as text.
+    pub arguments: Vec<String>,
+    pub callers: HashMap<EventIndex, Caller>,
+    pub painter: Painter<'a>,
+}
+
+struct Reader<'a, 'b> {
     process: Process,
     kernels: &'a mut BTreeMap<String, Totals>,
-    /// The launches still to come, each with its arguments as text.
-    launches: &'a mut dyn Iterator<Item = (LaunchIndex, String)>,
+    sources: Sources<'b>,
+    /// Its place among the log's launches.
+    next_launch: usize,
     origin: u64,
     now: f64,
     /// The size of each live buffer.
@@ -27,16 +37,13 @@ struct Reader<'a> {
     error: Option<String>,
 }
 
-pub(super) fn read(
-    log: &DeviceLog,
-    arguments: Vec<String>,
-    origin: u64,
-    kernels: &mut BTreeMap<String, Totals>,
-) -> Process {
+pub(super) fn read(sources: Sources<'_>, origin: u64, kernels: &mut BTreeMap<String, Totals>) -> Process {
+    let log = sources.log;
     let mut reader = Reader {
         process: Process::default(),
         kernels,
-        launches: &mut log.launches().iter().map(|launch| launch.index).zip(arguments),
+        sources,
+        next_launch: 0,
         origin,
         now: 0.0,
         buffers: BTreeMap::new(),
@@ -52,7 +59,7 @@ pub(super) fn start_of_launch(launch: u64) -> String {
     format!("L{launch}:0")
 }
 
-fn microseconds(nanoseconds: u64) -> f64 {
+pub(super) fn microseconds(nanoseconds: u64) -> f64 {
     nanoseconds as f64 / 1e3
 }
 
@@ -65,11 +72,7 @@ fn place_of(region: &Region) -> String {
     format!("{side} {:#x}", region.start)
 }
 
-fn details(goto: String, facts: Value) -> Details {
-    Details { goto, facts, findings: None }
-}
-
-impl Reader<'_> {
+impl Reader<'_, '_> {
     fn add(&mut self, record: &DeviceRecord) {
         let goto = format!("E{}", record.event);
         let used = self.process.memory.last().map_or(0, |sample| sample.bytes);
@@ -89,7 +92,8 @@ impl Reader<'_> {
                     Some(error) => (SliceKind::Error, json!({ "error": error })),
                     None => (SliceKind::Call, json!({})),
                 };
-                self.add_slice(track, function, kind, *time, details(goto, facts));
+                self.add_slice(track, function, kind, *time, Details::new(goto, facts));
+                self.add_caller(record.event, *time);
             }
             Action::Ran(operation) => self.add_operation(operation, goto),
             _ => {}
@@ -116,73 +120,105 @@ impl Reader<'_> {
         match &operation.work {
             Work::Marker | Work::Allocate(_) | Work::Free(_) => {}
             Work::Callback => {
-                self.add_slice(track, "host function", SliceKind::Call, time, details(goto, json!({})))
+                self.add_slice(track, "host function", SliceKind::Call, time, Details::new(goto, json!({})))
             }
             Work::Copy { from, to } => {
                 let facts = json!({ "from": place_of(from), "to": place_of(to), "bytes": bytes_of(to) });
-                self.add_slice(track, "copy", SliceKind::Copy, time, details(goto, facts));
+                self.add_slice(track, "copy", SliceKind::Copy, time, Details::new(goto, facts));
             }
             Work::Fill(to) => {
                 let facts = json!({ "to": place_of(to), "bytes": bytes_of(to) });
-                self.add_slice(track, "fill", SliceKind::Copy, time, details(goto, facts));
+                self.add_slice(track, "fill", SliceKind::Copy, time, Details::new(goto, facts));
             }
             Work::Launch(run) => {
                 let kind = if run.end.is_abnormal() { SliceKind::Error } else { SliceKind::Kernel };
-                let details = self.count_launch(operation, run);
-                self.add_slice(track, &run.name, kind, time, details);
+                let Some(launch) = self.sources.log.launches().get(self.next_launch) else { return };
+                let details = self.count_launch(launch, operation, run);
+                self.next_launch += 1;
+                self.add_slice(track, &shorten(&run.name), kind, time, details);
             }
         }
     }
 
-    fn count_launch(&mut self, operation: &Operation, run: &KernelRun) -> Details {
-        let (index, arguments) = self.launches.next().unwrap_or_default();
-        let changed = self.changed_buffers(operation);
+    /// Gives a call that has asked for a launch its operator, and in a Python program its line.
+    fn add_caller(&mut self, call: EventIndex, time: Span) {
+        let Some(caller) = self.sources.callers.get(&call) else { return };
+        let details = || Details {
+            stack: caller.frames.clone(),
+            ..Details::new(format!("E{call}"), json!({ "forward pass": caller.forward }))
+        };
+        let start = microseconds(time.began.saturating_sub(self.origin));
+        let length = microseconds(time.nanoseconds);
+        let Some(operator) = &caller.operator else { return };
+        let slice =
+            Slice { name: operator.clone(), kind: SliceKind::Operator, start, length, details: details() };
+        self.process.tracks.entry("operators".into()).or_default().push(slice);
+
+        let Some(line) = caller.frames.first() else { return };
+        let lines = self.process.tracks.entry("python lines".into()).or_default();
+        match lines.last_mut() {
+            Some(last) if last.details.stack == caller.frames => last.length = start + length - last.start,
+            _ => {
+                let details = Details { facts: json!({}), ..details() };
+                lines.push(Slice { name: line.clone(), kind: SliceKind::Line, start, length, details });
+            }
+        }
+    }
+
+    fn count_launch(&mut self, launch: &LaunchRecord, operation: &Operation, run: &KernelRun) -> Details {
+        let changed = self.changed_buffers(launch);
         let steps = run.steps.map(|steps| steps.0);
 
-        let totals = self.kernels.entry(run.name.clone()).or_default();
+        let number = self.kernels.len();
+        let new = || Totals { number, short_name: shorten(&run.name), ..Totals::default() };
+        let totals = self.kernels.entry(run.name.clone()).or_insert_with(new);
         totals.launches += 1;
         totals.warp_instructions = totals.warp_instructions.saturating_add(steps.unwrap_or(0));
-        totals.changed_bytes = totals.changed_bytes.saturating_add(changed.values().sum());
+        totals.changed_bytes =
+            totals.changed_bytes.saturating_add(changed.iter().flat_map(BTreeMap::values).sum());
         totals.microseconds += microseconds(operation.time.nanoseconds);
 
-        let changed: Vec<String> =
-            changed.iter().map(|(start, bytes)| format!("{start} ({bytes} bytes of pages)")).collect();
+        let changed = changed.map_or("not recorded".into(), |changed| {
+            let each: Vec<_> =
+                changed.iter().map(|(start, bytes)| format!("{start} ({bytes} bytes of pages)")).collect();
+            each.join(", ")
+        });
+        let arguments = self.sources.arguments.get(self.next_launch).map_or("", String::as_str);
         let mut facts = json!({
-            "launch": index.0,
+            "launch": launch.index.0,
+            "kernel": totals.number,
             "grid": run.grid.to_string(),
             "block": run.block.to_string(),
             "arguments": arguments.chars().take(ARGUMENT_CHARACTERS).collect::<String>(),
-            "changed buffers": changed.join(", "),
+            "changed buffers": changed,
             "warp instructions": steps,
         });
-        if !run.snapshots && changed.is_empty() {
-            facts["changed buffers"] = json!("not recorded");
-        }
         if let LaunchEnd::Faulted { message } = &run.end {
             facts["fault"] = json!(message);
         }
-        details(start_of_launch(index.0), facts)
+        let mut stack = Vec::new();
+        if let Some(caller) = self.sources.callers.get(&operation.submitted) {
+            facts["operator"] = json!(caller.operator);
+            facts["forward pass"] = json!(caller.forward);
+            stack.clone_from(&caller.frames);
+        }
+        let tensors = self.sources.painter.paint(launch);
+        Details { stack, tensors, ..Details::new(start_of_launch(launch.index.0), facts) }
     }
 
     /// By each buffer's start, how many of its bytes lie in changed pages.
-    fn changed_buffers(&self, operation: &Operation) -> BTreeMap<DeviceAddr, u64> {
+    fn changed_buffers(&self, launch: &LaunchRecord) -> Option<BTreeMap<DeviceAddr, u64>> {
         let mut changed = BTreeMap::new();
-        let mut runs: Vec<_> =
-            operation.changes.iter().map(|it| (it.start.0, it.start.0 + it.contents.len())).collect();
-        if let Some(Recipe::Launch(LaunchRecipe { result: Some(result), .. })) = &operation.recipe {
-            runs.extend(
-                result.changed.iter().filter(|it| it.start < it.end).map(|it| (it.start.0, it.end.0)),
-            );
-        }
-        for (from, to) in runs {
-            for (&start, &size) in self.buffers.range(..DeviceAddr(to)).rev() {
+        for pages in self.sources.log.recorded_changes(launch)?.into_iter().filter(|pages| !pages.is_empty())
+        {
+            for (&start, &size) in self.buffers.range(..pages.end).rev() {
                 let end = start.0.saturating_add(size);
-                if end <= from {
+                if end <= pages.start.0 {
                     break;
                 }
-                *changed.entry(start).or_default() += end.min(to) - start.0.max(from);
+                *changed.entry(start).or_default() += end.min(pages.end.0) - start.0.max(pages.start.0);
             }
         }
-        changed
+        Some(changed)
     }
 }

@@ -1,6 +1,7 @@
 //! The PTX instruction set: load, execute, disassemble, debug info.
 
 mod debug;
+mod declarations;
 mod exec;
 mod load;
 mod meaning;

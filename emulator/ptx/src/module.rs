@@ -185,6 +185,10 @@ impl Module for PtxModule {
         crate::debug::image(self)
     }
 
+    fn declarations(&self) -> Option<&dyn rewarp_api::declarations::Declarations> {
+        Some(self)
+    }
+
     fn registers(&self) -> Vec<isa::Register> {
         let mut all = rewarp_simt::stand_in_registers();
         let mut seen = HashSet::new();

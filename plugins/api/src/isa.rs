@@ -127,6 +127,11 @@ pub trait Module: Send + Sync {
     /// The registers that [`Execution::register`] knows. The stand-ins come first, and never vary.
     fn registers(&self) -> Vec<Register>;
 
+    /// `None` for code that has no types, as machine code.
+    fn declarations(&self) -> Option<&dyn crate::declarations::Declarations> {
+        None
+    }
+
     /// The line of `pc`, as in the debug image's line table.
     fn line(&self, pc: CodeAddr) -> Option<SourceLine>;
 

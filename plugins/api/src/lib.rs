@@ -1,6 +1,7 @@
 //! The vendor-neutral traits and their types.
 
 pub mod check;
+pub mod declarations;
 pub mod disguise;
 pub mod flow;
 pub mod isa;

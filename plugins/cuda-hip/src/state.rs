@@ -175,7 +175,14 @@ impl Session for State {
         if function.row.is_none() && rewarp_cuda_libraries::is_function(symbol) {
             return cx.call_library(symbol);
         }
-        match if is_management { cx.manage(symbol) } else { cx.run(function.row) } {
+        let current = cx.ordinal();
+        let outcome = if is_management { cx.manage(symbol) } else { cx.run(function.row) };
+        cx.acting_device = None;
+        let selected = cx.ordinal();
+        if selected != current {
+            rewarp_device::log_selected(cx.call.host, selected)?;
+        }
+        match outcome {
             Ok(value) => Ok(Reply::Return(value)),
             Err(Stop::Wait(operations)) => {
                 if let Some(device) = &mut self.device {

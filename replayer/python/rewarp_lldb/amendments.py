@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import lldb
 from rewarp_monitor import Refused
 
-from . import expressions, frames, managed, watchpoints
+from . import expressions, frames, managed, names, watchpoints
 from .command_files import UNTIL
 
 if TYPE_CHECKING:
@@ -26,13 +26,13 @@ def run_until(session: Session, lines: str) -> str:
 
 def with_managed(session: Session, parts: re.Match[str]) -> str | None:
     """Runs a command on variables again, if it has taken a managed one for a pointer."""
-    names = managed.through_pointers(session.context().GetFrame(), parts["names"])
-    if names == parts["names"]:
+    variables = managed.through_pointers(session.context().GetFrame(), parts["names"])
+    if variables == parts["names"]:
         return None
     if parts["watch"]:
         target = session.targets["cpu"]
         target.DeleteWatchpoint(target.GetWatchpointAtIndex(target.GetNumWatchpoints() - 1).GetID())
-    return session.native(parts["command"] + names)
+    return session.native(parts["command"] + variables)
 
 
 def watch_unreadable(session: Session, arguments: str) -> str | None:
@@ -68,6 +68,17 @@ def better_output(session: Session, command: str, result: lldb.SBCommandReturnOb
 
 def amend(session: Session, command: str, result: lldb.SBCommandReturnObject) -> bool:
     """Returns whether the result has been replaced."""
+    is_corrected = correct(session, command, result)
+    if not result.Succeeded() or names.WHOLE.match(command):
+        return is_corrected
+    whole = result.GetOutput() or ""
+    if (short := names.shortened(whole)) == whole:
+        return is_corrected
+    expressions.replace_result(result, short)
+    return True
+
+
+def correct(session: Session, command: str, result: lldb.SBCommandReturnObject) -> bool:
     try:
         text = better_output(session, command, result)
     except Refused as error:

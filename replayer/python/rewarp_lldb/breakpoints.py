@@ -215,8 +215,21 @@ class Mirror:
         places = [f"{name} {location.GetAddress()}" for name, location in locations]
         if not places and (pair := self.python_place(side, id)):
             places = [f"python {pair.file}:{pair.line}"]
+        note = self.missing_code(side, id, [location for _, location in locations])
         if len(places) > MOST_PLACES + 1:
             places[MOST_PLACES:] = [f"and {len(places) - MOST_PLACES} more"]
         if len(places) > 1:
-            return "\n  ".join([f"Breakpoint {id}:", *places]) + "\n"
-        return f"Breakpoint {id}: {places[0] if places else 'no locations yet (pending)'}\n"
+            return "\n  ".join([f"Breakpoint {id}:", *places]) + "\n" + note
+        return f"Breakpoint {id}: {places[0] if places else 'no locations yet (pending)'}\n{note}"
+
+    def missing_code(self, side: int, id: int, locations: list[lldb.SBBreakpointLocation]) -> str:
+        """What to say if the breakpoint is not on the line that it names."""
+        pair = next(pair for pair in self.pairs if pair.ids[side] == id)
+        lines = {location.GetAddress().GetLineEntry().GetLine() for location in locations}
+        if not pair.line or pair.line in lines or is_python_file(pair.file):
+            return ""
+        if lines:
+            return f"[line {pair.line} has no code of its own, so the breakpoint is at line {min(lines)}]\n"
+        if any(target.FindCompileUnits(lldb.SBFileSpec(pair.file, False)).GetSize() for target in self.targets):
+            return f"[what is loaded of {pair.file} has no code at or after line {pair.line}]\n"
+        return ""

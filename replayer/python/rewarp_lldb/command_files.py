@@ -22,6 +22,11 @@ def may_be_put_right(command: str) -> bool:
     return any(it.fullmatch(command) for it in (PRINTS, UNTIL, VARIABLE_COMMANDS))
 
 
+def quote(text: str) -> str:
+    """One argument of an LLDB command. Within backquotes, LLDB would evaluate it."""
+    return '"' + re.sub(r'([\\"`])', r"\\\1", text) + '"'
+
+
 class CommandFiles:
     """LLDB does not say at which line it has left a file. The printing commands up to there tell."""
 

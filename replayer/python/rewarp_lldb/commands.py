@@ -20,9 +20,10 @@ from rewarp_monitor import (
     reading,
 )
 
-from . import tensors, values
+from . import results, tensors, values
+from .command_files import quote
 from .motions import Action, restart, run_on, step, step_back
-from .session import Session, quote
+from .session import Session
 
 FILE_AND_LINE = re.compile(r"(?P<file>.+?):(?P<line>\d+)(?::(?P<column>\d+))?")
 PLACE_AND_CONDITION = re.compile(
@@ -282,7 +283,7 @@ def install(session: Session) -> None:
     # Our commands have made this abbreviation ambiguous.
     session.native("command alias re register")
     # Commands of our own in the place of `p` and `expression` would lose their formats and completion.
-    interpreter.SetPrintCallback(session.print_result)
+    interpreter.SetPrintCallback(lambda result: results.print_result(session, result))
     StopHook.session = session
     for target in session.targets.values():
         session.debugger.SetSelectedTarget(target)

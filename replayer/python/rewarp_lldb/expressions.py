@@ -11,6 +11,7 @@ import lldb
 from rewarp_monitor import NAME, Monitor
 
 from . import managed
+from .frames import inlined_depth
 
 # Without device code to run, LLDB interprets, and its interpreter converts nothing to or from a float.
 CANNOT_INTERPRET = "Interpreter doesn't handle"
@@ -18,6 +19,7 @@ NEEDS_CODE = re.compile(f"{CANNOT_INTERPRET}|undeclared identifier '(isnan|isinf
 TOKEN = re.compile(
     r"\.?\d(?:[eEpP][+-]|[\w.])*|[\w$]+|'(?:\\.|[^'])*'|->|::|\+\+|--|&&|\|\||[-+*/%&|^<>=!]?=|\S"
 )
+REGISTER = re.compile(r"[$%]([A-Za-z]\w*)")
 BUILT_IN = ("isnan", "isinf", "isfinite", "fabs", "fabsf")
 CHANGES = re.compile(r"[-+*/%&|^]?=|\+\+|--")
 CALL = re.compile(r"\w\s*\(")
@@ -43,9 +45,34 @@ def literal(value: lldb.SBValue) -> str | None:
     raw = value.GetData().ReadRawData(error, 0, value.GetByteSize())
     if error.Fail() or len(raw) not in (4, 8):
         return None
+    return float_literal(kind.GetName(), raw)
+
+
+def float_literal(kind: str, raw: bytes) -> str:
     (number,) = struct.unpack("<f" if len(raw) == 4 else "<d", raw)
     odd = '__builtin_nan("")' if math.isnan(number) else f"{'-' * (number < 0)}__builtin_inf()"
-    return f"(({kind.GetName()}){number.hex() if math.isfinite(number) else odd})"
+    return f"(({kind}){number.hex() if math.isfinite(number) else odd})"
+
+
+def with_registers(monitor: Monitor, frame: lldb.SBFrame, expression: str) -> str:
+    """Puts the values of the device's registers in their places. LLDB cannot spell a name that begins with `%`."""
+
+    def value(found: re.Match[str]) -> str:
+        before = expression[: found.start()].rstrip()[-1:]
+        is_remainder = found[0][0] == "%" and (before.isalnum() or before in (")", "]", "_"))
+        # Only the innermost function's registers can be read.
+        if is_remainder or frame.GetFrameID() > inlined_depth(frame.GetThread()):
+            return found[0]
+        register = monitor.ask(f"register {frame.GetThread().GetThreadID()} {found[1]}")
+        if not register:
+            return found[0]
+        kind, digits = register
+        raw = bytes.fromhex(digits)
+        if kind in ("float", "double"):
+            return float_literal(kind, raw)
+        return f"(({kind}){int.from_bytes(raw, 'little')}ull)"
+
+    return REGISTER.sub(value, expression)
 
 
 def after_brackets(tokens: list[str], start: int) -> int:
@@ -142,6 +169,8 @@ def reworded(monitor: Monitor, frame: lldb.SBFrame, expression: str, error: str)
     better = expression
     if frame.GetThread().GetProcess().GetTarget().GetLabel() == "cpu":
         better = for_host(monitor, frame, expression, error)
+    elif error and (better := with_registers(monitor, frame, expression)) != expression:
+        better = with_values(frame, better, is_name)
     elif NEEDS_CODE.search(error):
         better = with_values(frame, expression, lambda _: True)
     return better if better != expression else None

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 
 import lldb
 from rewarp_monitor import Monitor
 
-LONG_LINE = 200
 MOST_LIBRARY_FRAMES = 32
 # The functions in which the server shows a GPU thread that has no code.
 EXITED = "thread_exited"
@@ -93,15 +91,3 @@ def select_inlined(thread: lldb.SBThread, depth: int) -> None:
 
 def is_placeholder(frame: lldb.SBFrame) -> bool:
     return frame.GetFunctionName() in PLACEHOLDERS
-
-
-def shortened(line: str) -> str:
-    """A frame's line, without its template arguments and ABI tags if it is long."""
-    if len(line) <= LONG_LINE or "frame #" not in line:
-        return line
-    line = re.sub(r"\[abi:\w+\]", "", line)
-    # No bracket is left in what has been replaced, so the lists around it follow.
-    count = 1
-    while count:
-        line, count = re.subn(r"(?<=\w)<[^<>]*>", "\0", line)
-    return line.replace("\0", "<...>")

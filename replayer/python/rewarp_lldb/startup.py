@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import lldb
 
+from . import results
 from .amendments import amend
 from .session import Session
 
@@ -22,9 +23,9 @@ def run_command(session: Session, command: str) -> bool:
     result = lldb.SBCommandReturnObject()
     # Within an import, LLDB 23 would take the context from before the targets were made.
     session.debugger.GetCommandInterpreter().HandleCommand(command, session.context(), result)
-    session.flush()
+    results.flush(session)
     amend(session, command, result)
-    session.print_output(result)
+    results.print_output(session, result)
     session.command_files.note(command, False, result)
     return not session.command_files.has_failed
 
@@ -35,11 +36,11 @@ def run(session: Session, startup: list[dict[str, str]]) -> bool:
     outcomes = []
     session.debugger.SetAsync(False)
     for entry in startup:
-        session.publish_selection()
+        results.publish_selection(session)
         outcomes.append(
             run_file(session, entry["file"]) if "file" in entry else run_command(session, entry["command"])
         )
-        session.flush()
+        results.flush(session)
         session.watchpoints.publish()
         if session.command_files.has_quit:
             break

@@ -7,6 +7,9 @@ one target for a watchpoint of the other. So the server reports hits to this scr
 from __future__ import annotations
 
 import re
+import sys
+import textwrap
+import traceback
 from collections import Counter
 from typing import Any
 
@@ -23,6 +26,9 @@ LAST_VALUES = re.compile(
 )
 HIT_COUNT = re.compile(r"(?P<before>Watchpoint (?P<id>\d+):.*?hit_count = )(?P<hits>\d+)", re.DOTALL)
 COMMANDS = re.compile(r"watchpoint commands:\n(.*)", re.DOTALL)
+CALLBACK_FUNCTION = re.compile(r"[\w.]+\(frame, wp, internal_dict\)")
+# `print` and `frame` begin commands too.
+PYTHON_ONLY = re.compile(r"\w+[.(]")
 UNSIGNED = {
     1: lldb.eBasicTypeUnsignedChar,
     2: lldb.eBasicTypeUnsignedShort,
@@ -45,11 +51,33 @@ def has_callback(target: lldb.SBTarget, watchpoint: lldb.SBWatchpoint) -> bool:
     """LLDB lists a callback's Python as it lists commands."""
     interpreter = target.GetDebugger().GetCommandInterpreter()
     for command in commands_of(watchpoint):
+        if PYTHON_ONLY.match(command):
+            return True
         result = lldb.SBCommandReturnObject()
         interpreter.ResolveCommand(command, result)
         if not result.Succeeded():
             return True
     return False
+
+
+def run_callback(target: lldb.SBTarget, watchpoint: lldb.SBWatchpoint, frame: lldb.SBFrame) -> bool:
+    """Runs a watchpoint's Python as LLDB would, in the `script` command's names. Returns whether to stop."""
+    listed = COMMANDS.search(description(watchpoint))
+    body = textwrap.dedent(listed[1]).strip() if listed else "pass"
+    # For `-F`, LLDB lists only the call.
+    if CALLBACK_FUNCTION.fullmatch(body):
+        body = f"return {body}"
+    main = vars(sys.modules["__main__"])
+    names = main[f"{target.GetDebugger().GetInstanceName()}_dict"]
+    defined: dict[str, Any] = {}
+    try:
+        for name, value in main.items():
+            names.setdefault(name, value)
+        exec(f"def callback(frame, wp, internal_dict):\n{textwrap.indent(body, ' ')}", names, defined)
+        return defined["callback"](frame, watchpoint, names) is not False
+    except Exception:
+        traceback.print_exc()
+        return True
 
 
 def type_of(target: lldb.SBTarget, watchpoint: lldb.SBWatchpoint) -> lldb.SBType:
@@ -88,13 +116,13 @@ class Watchpoints:
             self.published = described
 
     def describe(self) -> list[dict[str, Any]]:
-        """For the server. Only LLDB can run a Python callback, so a watchpoint that has one is left to it."""
+        """For the server."""
         described = []
         for side, target in self.targets.items():
             for watchpoint in target.watchpoint_iter():
                 # LLDB's API does not tell the difference between `modify` and `write`.
                 text = description(watchpoint)
-                if watchpoint.IsEnabled() and not has_callback(target, watchpoint):
+                if watchpoint.IsEnabled():
                     entry = {
                         "id": watchpoint.GetID(),
                         "side": side,

@@ -6,9 +6,10 @@ use rewarp_api::isa::{LaneState, Space};
 use rewarp_schema::Dim3;
 
 use super::{grid, launches, table};
+use crate::condition::{Value, register_type};
 use crate::engine::no_kernel;
 use crate::session::Session;
-use crate::symbols::{demangle, shorten};
+use crate::symbols::{Scalar, demangle, shorten};
 use crate::target::{Target, ThreadId};
 use crate::{Error, Result, printable};
 
@@ -73,13 +74,41 @@ pub fn read(session: &Session, space: Space, address: u64, len: u64) -> Result<S
 
 pub fn registers(session: &Session) -> Result<String> {
     let (record, execution) = session.engine.running()?;
-    let registers = session.engine.modules().get(record.module).map_err(Error::Refused)?.registers();
-    let rows = registers.into_iter().filter(|register| !register.stand_in).filter_map(|register| {
+    let module = session.engine.modules().get(record.module).map_err(Error::Refused)?;
+    let pc = if let LaneState::Live { pc, .. } = execution.lane(session.focus()) { Some(pc) } else { None };
+    let rows = module.registers().into_iter().filter(|register| !register.stand_in).filter_map(|register| {
         let mut bytes = execution.register(session.focus(), &register.name)?;
+        let number =
+            pc.and_then(|pc| register_type(&**module, pc, &register)).and_then(|scalar| match scalar {
+                Scalar::Unsigned(_) => None,
+                _ => Value::from_bytes(scalar, &bytes),
+            });
         bytes.reverse();
-        Some([register.name, format!("0x{}", hex::encode(bytes))])
+        Some([
+            register.name,
+            format!("0x{}", hex::encode(bytes)),
+            number.map(|it| it.to_string()).unwrap_or_default(),
+        ])
     });
-    Ok(table::format(["register", "value"], rows))
+    Ok(table::format(["register", "value", "as a number"], rows))
+}
+
+/// A lane's register, as a C type and the bytes in hexadecimal. `None` if it has no such register.
+pub fn register(session: &Session, thread: ThreadId, name: &str) -> Option<[String; 2]> {
+    let (record, execution) = session.engine.running().ok()?;
+    let module = session.engine.modules().get(record.module).ok()?;
+    let lane = session.gpu().lane(thread)?;
+    let LaneState::Live { pc, .. } = execution.lane(lane) else { return None };
+    let register =
+        module.registers().into_iter().find(|it| !it.stand_in && it.name.trim_start_matches('%') == name)?;
+    let kind = match register_type(&**module, pc, &register)? {
+        Scalar::Float(4) => "float",
+        Scalar::Float(_) => "double",
+        Scalar::Signed(_) => "int",
+        Scalar::Unsigned(8) => "unsigned long",
+        Scalar::Unsigned(_) => "unsigned short",
+    };
+    Some([kind.into(), hex::encode(execution.register(lane, &register.name)?)])
 }
 
 pub fn allocations(session: &Session) -> Result<String> {

@@ -10,7 +10,7 @@ use crate::condition::Value;
 use crate::engine::Modules;
 use crate::session::Session;
 use crate::symbols::{
-    Scalar, Scope, SymbolCache, Type, Variable, demangle, operator_of, parameter_scalars, shorten,
+    Parameter, Scalar, Scope, SymbolCache, Type, Variable, demangle, operator_of, parameters_in, shorten,
 };
 use crate::{Error, Result, printable};
 
@@ -38,7 +38,20 @@ fn value(kind: &Type, bytes: &[u8]) -> String {
     text.unwrap_or_else(|| format!("<{} bytes>", bytes.len()))
 }
 
-fn arguments(modules: &Modules, symbols: &mut SymbolCache, record: &LaunchRecord) -> String {
+/// The type of an argument without debug info. `is_float` is what the code itself declares, if it does.
+fn undescribed(parameter: Option<&Parameter>, is_float: Option<bool>, bytes: &[u8]) -> Type {
+    let is_small = |word: [u8; 8]| i32::try_from(i64::from_le_bytes(word)).is_ok();
+    match (parameter, is_float, bytes.len()) {
+        (Some(&Parameter::Number(scalar)), ..) => Type::Scalar(scalar),
+        (Some(Parameter::Pointer(_)), ..) => Type::Other,
+        (_, Some(true), size @ (4 | 8)) => Type::Scalar(Scalar::Float(size as u8)),
+        (None, Some(false), 4) => Type::Scalar(Scalar::Signed(4)),
+        (None, Some(false), 8) if bytes.try_into().is_ok_and(is_small) => Type::Scalar(Scalar::Signed(8)),
+        _ => Type::Other,
+    }
+}
+
+pub fn arguments(modules: &Modules, symbols: &mut SymbolCache, record: &LaunchRecord) -> String {
     let module = modules.get(record.module).ok();
     if let Some(arguments) = module.as_ref().and_then(|it| it.library_arguments(&record.launch)) {
         return arguments;
@@ -52,15 +65,22 @@ fn arguments(modules: &Modules, symbols: &mut SymbolCache, record: &LaunchRecord
         described.clear();
     }
     // Without debug info, a linkage name still tells the types of numbers.
-    let mut scalars = parameter_scalars(&kernel.name);
-    if scalars.len() != kernel.parameters.len() {
-        scalars.clear();
+    let mut signature = parameters_in(&kernel.name);
+    if signature.len() != kernel.parameters.len() {
+        signature.clear();
+    }
+    let mut floats = None;
+    if described.is_empty() && signature.is_empty() {
+        floats = module.and_then(|module| module.declarations()?.float_parameters(&kernel.name));
     }
     let each = kernel.parameters.iter().enumerate().map(|(i, range)| {
         let bytes = record.launch.arguments.get(range.clone()).unwrap_or_default();
         let (name, kind) = match described.get(i) {
             Some(Variable { name, kind, .. }) => (format!("{name}="), kind.clone()),
-            None => (String::new(), scalars.get(i).copied().flatten().map_or(Type::Other, Type::Scalar)),
+            None => {
+                let is_float = floats.as_ref().map(|floats| floats.contains(&i));
+                (String::new(), undescribed(signature.get(i), is_float, bytes))
+            }
         };
         if kernel.shared_parameters.contains(&range.start) {
             format!("{name}<local memory + {}>", value(&Type::Other, bytes))

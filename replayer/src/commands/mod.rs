@@ -13,7 +13,7 @@ mod words;
 use std::path::PathBuf;
 
 use clap::{CommandFactory, Parser};
-pub use launches::launch_arguments;
+pub use launches::{arguments, launch_arguments};
 pub use python::describe_frame as describe_python_frame;
 
 use crate::engine::Output;

@@ -11,7 +11,7 @@ use crate::origin::{Reading, Route};
 use crate::session::Session;
 use crate::stepping::{Call, Frame, StepKind};
 use crate::symbols::{is_helper_name, is_toolkit_file};
-use crate::target::{Location, Side};
+use crate::target::{Location, Side, ThreadId};
 use crate::{Error, Result, python};
 
 #[derive(clap::Subcommand)]
@@ -30,6 +30,9 @@ pub enum Command {
     IsElsewhere { address: u64 },
     #[command(hide = true)]
     IsManagedPointer { address: u64 },
+    /// The type and the bytes of a GPU thread's register
+    #[command(hide = true)]
+    Register { thread: u32, name: String },
     /// What the user has selected and set, before a motion
     #[command(hide = true)]
     Select { json: String },
@@ -115,6 +118,9 @@ pub fn run(session: &mut Session, command: Command, output: Output) -> Result<St
         }
         Command::IsManagedPointer { address } => {
             return Ok(session.cpu().is_managed_pointer(address).to_string());
+        }
+        Command::Register { thread, name } => {
+            return Ok(json!(super::inspect::register(session, ThreadId(thread), &name)).to_string());
         }
         Command::Select { json } => {
             let selection = serde_json::from_str(&json).map_err(|error| Error::refused(error.to_string()))?;

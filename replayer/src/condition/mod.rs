@@ -5,7 +5,7 @@
 mod parse;
 mod value;
 
-use rewarp_api::isa::{Execution, Issue, LaneId, Module, Sample};
+use rewarp_api::isa::{Execution, Issue, LaneId, Module, Register, Sample};
 use rewarp_schema::{CodeAddr, DeviceAddr};
 pub use value::Value;
 use value::{Binary, Rank, Unary};
@@ -101,13 +101,29 @@ impl Column {
     }
 }
 
+/// How a register reads in an expression. Code has no signs, and an integer of 32 bits is most often an `int`.
+pub fn register_type(module: &dyn Module, pc: CodeAddr, register: &Register) -> Option<Scalar> {
+    let is_float = module.declarations().is_some_and(|it| it.is_float_register(pc, &register.name));
+    match (register.bits, is_float) {
+        (bits @ (32 | 64), true) => Some(Scalar::Float(bits as u8 / 8)),
+        (32, false) => Some(Scalar::Signed(4)),
+        (bits @ ..=64, _) => Some(Scalar::Unsigned(bits.div_ceil(8).next_power_of_two() as u8)),
+        _ => None,
+    }
+}
+
 impl Condition {
     /// The error says what is outside the subset.
     pub fn compile(text: &str, symbols: &Symbols, module: &dyn Module, pc: CodeAddr) -> Result<Self, String> {
         let registers = module.registers();
         let register =
             |number: u16| Some(registers.iter().find(|it| it.dwarf == Some(number.into()))?.name.clone());
-        parse::parse(text, &|name| symbols.variable(pc.0, name), &register).map(Self)
+        let named_register = |name: &str| {
+            let found =
+                registers.iter().find(|it| !it.stand_in && it.name.trim_start_matches('%') == name)?;
+            Some((found.name.clone(), register_type(module, pc, found)?))
+        };
+        parse::parse(text, &|name| symbols.variable(pc.0, name), &register, &named_register).map(Self)
     }
 
     /// The lanes at the instruction for which it may hold.
@@ -225,7 +241,10 @@ mod tests {
             };
             Some(Variable { name: name.into(), kind, place: Some(place) })
         };
-        let node = parse::parse(text, &variable, &|_| Some("r".into())).ok()?;
+        let node = parse::parse(text, &variable, &|_| Some("r".into()), &|name| {
+            Some((name.into(), Scalar::Signed(4)))
+        })
+        .ok()?;
         let column = node.evaluate(&Counting, 1);
         if column.known == 1 { Some(column.truths() == 1) } else { None }
     }
@@ -240,6 +259,7 @@ mod tests {
             "0.1f != 0.1 && 16777217 == 16777216.f && 1 / 2.0 == .5 && 1e-3 < 1",
             "a[1] == 0x1312 && s.y == a[1] && *a == 0x1110 && a[i] == 0x0d0c",
             "1 || 1 / 0",
+            "$r1 == i && %r1 % 3 == -2 && 5 %%r1 == 1",
             "m[1][2] == a[5] && *(a + 2) == a[2] && &a[1] > a && a != nullptr && !!a && n::N == 7",
             "sqrt(2) == sqrt(2.) && sqrtf(2) == sqrt(2.f) && sqrtf(2) != sqrt(2)",
             "(float)1 / 2 == .5 && (int)-2.7 == i && (unsigned int)i > 0 && (unsigned long long)i >> 63",

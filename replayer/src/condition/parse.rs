@@ -79,19 +79,21 @@ struct Parser<'a> {
     tokens: Vec<&'a str>,
     variable: &'a dyn Fn(&str) -> Option<Variable>,
     register: &'a dyn Fn(u16) -> Option<String>,
+    named_register: &'a dyn Fn(&str) -> Option<(String, Scalar)>,
 }
 
 pub(super) fn parse(
     text: &str,
     variable: &dyn Fn(&str) -> Option<Variable>,
     register: &dyn Fn(u16) -> Option<String>,
+    named_register: &dyn Fn(&str) -> Option<(String, Scalar)>,
 ) -> Parsed<Node> {
     let mut tokens: Vec<_> = TOKEN.find_iter(text).take(MOST_TOKENS + 1).map(|it| it.as_str()).collect();
     if tokens.len() > MOST_TOKENS {
         return Err("it is too long".into());
     }
     tokens.reverse();
-    let mut parser = Parser { tokens, variable, register };
+    let mut parser = Parser { tokens, variable, register, named_register };
     let node = parser.expression(0)?.scalar()?;
     parser.tokens.pop().map_or(Ok(node), |token| Err(format!("{token:?} is not supported")))
 }
@@ -226,6 +228,12 @@ impl<'a> Parser<'a> {
     fn postfix(&mut self, token: &str) -> Parsed<Operand> {
         let mut operand = match token {
             "(" => self.closed_by(")")?,
+            "$" | "%" => {
+                let name = self.next()?;
+                let unknown = || format!("there is no register {name:?}; `gpu registers` lists them");
+                let (name, scalar) = (self.named_register)(name).ok_or_else(unknown)?;
+                Operand::Number(Node::Register(name, scalar))
+            }
             "nullptr" | "NULL" => Operand::Number(address(0)),
             "true" | "false" => Operand::Number(Node::Constant((token == "true").into())),
             _ => match literal(token) {

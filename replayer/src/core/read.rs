@@ -16,7 +16,7 @@ use rewarp_schema::{EventIndex, HostAddr, LaunchIndex, Outcome, Pid, Tid, Trace}
 
 use super::frozen::Frozen;
 use super::{MAGIC, MANIFEST, Manifest};
-use crate::engine::{Cause, Engine, Modules, Motion, Output, Process, Triggers};
+use crate::engine::{Cause, Devices, Engine, Modules, Motion, Output, Process, Triggers};
 use crate::scratch::Scratch;
 use crate::{Error, Result};
 
@@ -96,6 +96,10 @@ impl Engine for Core {
 
     fn launches(&self) -> &[LaunchRecord] {
         self.launch.as_slice()
+    }
+
+    fn devices(&self) -> Devices {
+        Devices::at(self.log.records(), usize::MAX)
     }
 
     fn launch_callers(&self, _: LaunchIndex) -> &[u64] {

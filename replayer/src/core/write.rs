@@ -160,11 +160,12 @@ fn write_device(engine: &dyn Engine, trace: &mut TraceWriter) -> Result<()> {
         actions.push(Action::Loaded(ModuleRecord { code, native: Default::default(), ..record.clone() }));
     }
     let memory = engine.device_memory()?;
+    let devices = engine.devices();
     actions.extend(memory.allocations().iter().map(|it| Action::Allocated {
         start: it.start,
         size: it.size,
         kind: it.kind.into(),
-        device: 0,
+        device: devices.of_variable(it.start),
     }));
     let mut pages = Vec::new();
     for start in memory.changed_pages(&DeviceMemory::default()) {
@@ -207,6 +208,11 @@ fn write_device(engine: &dyn Engine, trace: &mut TraceWriter) -> Result<()> {
     let tid = engine.process().current_thread();
     for action in actions {
         trace.device_record(&DeviceRecord { event: Default::default(), pid, tid, action })?;
+    }
+    for tid in engine.process().threads().into_iter().map(|thread| thread.tid) {
+        if let Some(action) = devices.current(tid).map(Action::Selected) {
+            trace.device_record(&DeviceRecord { event: Default::default(), pid, tid, action })?;
+        }
     }
     Ok(())
 }

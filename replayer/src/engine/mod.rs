@@ -1,6 +1,7 @@
 //! What a session needs of the program that it shows, be that a recording, a core or a running program.
 
 mod checkpoints;
+mod devices;
 mod launch;
 mod modules;
 mod range;
@@ -10,6 +11,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 pub use checkpoints::{Budget, Checkpoints};
+pub use devices::Devices;
 pub use launch::{LaunchTrack, cause_of, issues, lanes_of};
 pub use modules::{MACHINE_CODE_ONLY, Modules};
 pub use range::StepRange;
@@ -90,6 +92,8 @@ pub trait Engine {
     }
 
     fn launches(&self) -> &[LaunchRecord];
+
+    fn devices(&self) -> Devices;
 
     /// Of these modules, the one that the program has launched, loaded or copied a variable of most recently.
     fn used_last(&self, modules: &[&ModuleRecord]) -> Option<ModuleId> {

@@ -61,6 +61,8 @@ pub enum Source {
         text: String,
     },
     End(Option<Position>, String),
+    /// The timeline is at the start of a launch that cannot be looked into.
+    Boundary(String),
 }
 
 fn assigning(executed: &Rc<Executed>, address: u64) -> Option<Source> {
@@ -94,6 +96,7 @@ impl Search<'_> {
                 return Ok(Source::Copy { from: Bytes { len: bytes.len, ..from }, at, text });
             }
             Some(Found::Other(text)) => return Ok(Source::End(Some(self.timeline.position()), text)),
+            Some(Found::Boundary(text)) => return Ok(Source::Boundary(text)),
             Some(Found::Instruction(lane)) => lane,
         };
         let position = self.timeline.position();

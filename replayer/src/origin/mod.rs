@@ -1,5 +1,8 @@
 //! Follows a value back in time: to its last write, or on through registers to where it was made.
 
+mod argument;
+mod boundary;
+mod forward;
 mod history;
 mod judge;
 mod memcpy;

@@ -4,8 +4,8 @@ use rewarp_api::flow::Float;
 
 pub const SINGLE: Float = Float { bits: 32, fraction: 23 };
 pub const DOUBLE: Float = Float { bits: 64, fraction: 52 };
-const HALF: Float = Float { bits: 16, fraction: 10 };
-const BFLOAT: Float = Float { bits: 16, fraction: 7 };
+pub const HALF: Float = Float { bits: 16, fraction: 10 };
+pub const BFLOAT: Float = Float { bits: 16, fraction: 7 };
 
 /// What a value's type makes of its bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]

@@ -44,8 +44,8 @@ impl Search<'_> {
     pub(super) fn find_overflow(&mut self, root: &Datum, signed: bool) -> Result<Option<Vec<Hop>>> {
         let signed = if number::is_negative(&root.value) { Some(signed) } else { None };
         let mut nodes = vec![Node { datum: root.clone(), signed, parent: None, hops: Vec::new() }];
-        // Nodes, each after the number of bits in its value.
-        let mut waiting = BinaryHeap::from([(0, 0)]);
+        // Nodes, each after the number of bits in its value. The device's come first: every argument leads to the host.
+        let mut waiting = BinaryHeap::from([((false, 0), 0)]);
         let mut seen = BTreeSet::new();
         let mut shared = 0;
         let mut found = None;
@@ -83,7 +83,7 @@ impl Search<'_> {
             };
             for child in children {
                 let bits = number::integer(&child.datum.value, true).abs().checked_ilog2().unwrap_or(0);
-                waiting.push((bits, nodes.len()));
+                waiting.push(((child.datum.bytes.side == Side::Gpu, bits), nodes.len()));
                 nodes.push(child);
             }
         }

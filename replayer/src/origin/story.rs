@@ -21,6 +21,8 @@ pub enum Hop {
     /// With words to follow its name.
     Instruction(Rc<Executed>, Option<(Weight, String)>),
     Remark(Option<Position>, String),
+    /// What a launch that cannot be looked into does. The position is its start.
+    Launch(Position, String),
 }
 
 #[derive(Default)]
@@ -152,14 +154,16 @@ impl Search<'_> {
         let here = self.timeline.position();
         let frames = self.launch_backtrace(launch)?;
         let position = Some(self.timeline.position());
+        let forward = self.forward_line(launch, &frames)?;
         self.timeline.go(here.into())?;
         let Some(caller) = frames.iter().find(|frame| frame.is_users() && frame.is_python()) else {
             return Ok(());
         };
-        let text = match operator_of(&frames) {
+        let mut text = match operator_of(&frames) {
             Some(operator) => format!("calls {operator}, which makes launch {launch}"),
             None => format!("makes launch {launch}"),
         };
+        text.extend(forward.map(|line| format!(", for the forward pass of {line}")));
         story.close();
         let remarks = vec![(Weight::Explains, text)];
         story.rows.push(Row {
@@ -172,9 +176,22 @@ impl Search<'_> {
         Ok(())
     }
 
+    fn tell_launch(&mut self, story: &mut Story, start: Position, text: String) -> Result<()> {
+        let mut place = String::new();
+        if let Some(launch) = start.launch() {
+            self.tell_python_caller(story, launch)?;
+            place = shorten(&self.timeline.log().launch(launch)?.name);
+        }
+        story.close();
+        let remarks = vec![(Weight::Explains, text)];
+        story.rows.push(Row { position: Some(start), place, remarks, ..Row::default() });
+        Ok(())
+    }
+
     pub(super) fn tell(&mut self, story: &mut Story, hop: Hop) -> Result<()> {
         let (executed, remark) = match hop {
             Hop::Instruction(executed, remark) => (executed, remark),
+            Hop::Launch(start, text) => return self.tell_launch(story, start, text),
             Hop::Remark(position, text) => {
                 story.close();
                 let call = position.filter(|it| matches!(it, Position::Host(_)));
@@ -231,22 +248,5 @@ impl Search<'_> {
         }
         row.remarks.push((weight, text));
         Ok(())
-    }
-
-    /// Ends a trail at the call that passed an argument.
-    pub(super) fn argument(&mut self, launch: LaunchIndex, offset: usize) -> Result<Hop> {
-        let record = self.timeline.log().launch(launch)?.clone();
-        let modules = self.timeline.modules();
-        let kernels = modules.get(record.module).map_or(&[][..], |module| module.kernels());
-        let name = kernels.iter().find(|it| it.name == record.launch.kernel).and_then(|kernel| {
-            let index = kernel.parameters.iter().position(|it| it.contains(&offset))?;
-            let named = self.symbols.device(modules, kernel.entry).symbols.parameters(kernel.entry.0);
-            if named.len() == kernel.parameters.len() {
-                return Some(format!("`{}`", named[index].name));
-            }
-            Some((index + 1).to_string())
-        });
-        let text = format!("passes it to launch {launch} in argument {}", name.unwrap_or_default());
-        Ok(Hop::Remark(self.go_to_submission(launch)?, text))
     }
 }

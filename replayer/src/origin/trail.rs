@@ -145,13 +145,14 @@ impl Search<'_> {
 
     pub(super) fn link(&mut self, datum: &Datum, kind: Kind) -> Result<Link> {
         if let (Home::Argument(offset), Some((launch, _))) = (datum.home, datum.bytes.owner) {
-            return self.argument(launch, offset).map(Link::End);
+            return self.argument(datum, launch, offset);
         }
         if datum.home == Home::Builtin {
             return Ok(Link::End(Hop::Remark(None, "the device gives it to the thread".into())));
         }
         Ok(match self.source(datum.bytes, datum.owner, datum.at)? {
             Source::End(position, text) => Link::End(Hop::Remark(position, text)),
+            Source::Boundary(text) => Link::End(Hop::Launch(self.timeline.position(), text)),
             Source::Copy { from, at, text } => {
                 let source =
                     Datum { bytes: from, home: Home::Global, owner: None, at, value: datum.value.clone() };
@@ -251,6 +252,13 @@ impl Search<'_> {
         loop {
             let (executed, index) = match self.link_number(&mut datum, &mut kind)? {
                 Link::Instruction(executed, index) => (executed, index),
+                Link::End(Hop::Launch(start, text)) if let Some(launch) = start.launch() => {
+                    let Some(input) = self.cross_boundary(launch, text, &datum, kind, story)? else {
+                        return Ok(None);
+                    };
+                    (datum, kind) = input;
+                    continue;
+                }
                 Link::End(hop) => return self.tell(story, hop).map(|()| None),
                 Link::Copy(source, hop) => {
                     self.tell(story, hop)?;

@@ -18,6 +18,8 @@ pub enum Found {
     Instruction(Option<LaneId>),
     /// The timeline is at something else that writes them, or may.
     Other(String),
+    /// The timeline is at the start of a launch that cannot be looked into, and that changes them or may.
+    Boundary(String),
     /// The value was in these bytes at that time. The timeline is at the copy.
     Copy { from: Bytes, at: Time, text: String },
 }
@@ -122,8 +124,7 @@ impl Search<'_> {
                 (Cause::HostWatch(_), _) => {
                     Sighting::Write(self.in_memcpy(bytes)?.unwrap_or(Found::Instruction(None)))
                 }
-                // A launch that cannot be looked into.
-                (Cause::Notice(text), _) => Sighting::Write(Found::Other(text)),
+                (Cause::Notice(text), _) => Sighting::Write(Found::Boundary(text)),
                 // The end of a launch that did not finish.
                 _ => Sighting::Before(here.into()),
             };

@@ -26,6 +26,8 @@ const DIRECTION_FLAG: u64 = 1 << 10;
 #[derive(Clone, Copy)]
 pub enum Request<'a> {
     Locals,
+    /// Those that the variables are or hold, each with an expression for it.
+    Tensors,
     Value(&'a str),
     /// It has an answer only if it holds.
     Condition(&'a str),
@@ -155,6 +157,7 @@ pub fn evaluate(
 ) -> Result<Vec<Answer>> {
     let (function, expression) = match request {
         Request::Locals => ("local_values", ""),
+        Request::Tensors => ("named_tensors", ""),
         Request::Value(text) => ("value", text),
         Request::Condition(text) => ("condition", text),
     };

@@ -15,7 +15,7 @@ const NO_LINES: &str = "[this kernel has no lines or variables; build it with `-
 const NO_VARIABLES: &str =
     "[this kernel has lines but no variables; build it with `-G` (nvcc) or `-g` (others) to see them]";
 
-const COPIES: &str = "[each device has its own copy of a device variable; in a host frame, its name means the copy that was used last]";
+const COPIES: &str = "[each device has its own copy of a device variable; in a host frame, its name means";
 
 impl Session {
     /// Once, at the first stop where a variable's name could mean more than one thing.
@@ -31,7 +31,10 @@ impl Session {
         };
         if (0..modules.len()).any(is_loaded_copy) {
             self.has_explained_copies = true;
-            self.note(COPIES);
+            let is_known = self.engine.devices().current(self.thread).is_some();
+            let which =
+                if is_known { "that of the thread's current device" } else { "the copy that was used last" };
+            self.note(format!("{COPIES} {which}]"));
         }
     }
 

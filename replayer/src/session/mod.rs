@@ -17,7 +17,7 @@ mod settle;
 mod step_range;
 mod watchpoints;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -86,6 +86,8 @@ pub struct Session {
     fidelity: HashMap<LaunchIndex, Fidelity>,
     /// The user has been told which device's copy a variable's name means.
     has_explained_copies: bool,
+    /// The Python breakpoints that the user has been told are not on the lines that they name.
+    explained_breakpoints: HashSet<u32>,
     /// What the user has yet to be shown: the program's output, and rewarp's notes.
     unshown: Vec<u8>,
 }
@@ -122,6 +124,7 @@ impl Session {
             run: resume::Run::default(),
             fidelity: HashMap::new(),
             has_explained_copies: false,
+            explained_breakpoints: HashSet::new(),
         };
         session.update_files();
         if let Some((cause, lane)) = session.engine.first_stop() {
@@ -161,7 +164,12 @@ impl Session {
     }
 
     pub fn cpu(&self) -> Cpu<'_> {
-        Cpu { engine: &*self.engine, scratch: &self.scratch, shadow_cache: &self.shadows }
+        Cpu {
+            engine: &*self.engine,
+            thread: self.thread,
+            scratch: &self.scratch,
+            shadow_cache: &self.shadows,
+        }
     }
 
     pub fn gpu(&self) -> Gpu<'_> {

@@ -6,7 +6,7 @@ use rewarp_schema::{EventIndex, HostAddr, LaunchIndex, Step};
 use super::{Session, StopKind};
 use crate::engine::{Cause, Output};
 use crate::position::{Destination, Position};
-use crate::python::{self, Frame, Interpreter, Reader};
+use crate::python::{self, Breakpoint, Frame, Interpreter, Reader};
 use crate::stepping::StepKind;
 use crate::symbols::{caller_in_python, host_frames, interpreter, is_python_file, is_toolkit_file};
 use crate::{Error, Result};
@@ -155,6 +155,32 @@ impl Session {
         found.map(|launch| launch.index)
     }
 
+    /// Says once of a breakpoint that its line has no code. That is known only when its file has been loaded.
+    pub(super) fn explain_python_breakpoints(&mut self) {
+        let Ok(timeline) = self.engine.timeline_mut() else { return };
+        let modules = &timeline.host_in_place().python.modules;
+        let mut notes = Vec::new();
+        for breakpoint in &self.triggers.python.breakpoints {
+            let Breakpoint { id, file, line, .. } = breakpoint;
+            let mut own = modules.iter().filter(|module| breakpoint.is_in(&module.file)).peekable();
+            let is_loaded = own.peek().is_some();
+            if own.clone().any(|module| module.functions.is_none()) {
+                continue;
+            }
+            let text = match own.filter_map(|module| module.line_with_code(*line)).min() {
+                Some(found) if found == *line => continue,
+                Some(found) => format!("line {line} of {file} has no code, so it is at line {found}"),
+                None if is_loaded => format!("{file} has no code at or after line {line}"),
+                None if self.run.is_at_end => format!("the program has run no file {file}"),
+                None => continue,
+            };
+            if self.explained_breakpoints.insert(*id) {
+                notes.push(format!("[breakpoint {id}: {text}]"));
+            }
+        }
+        notes.into_iter().for_each(|note| self.note(note));
+    }
+
     /// After a stop that the user did not place, says which Python line it belongs to.
     pub(super) fn note_python_caller(&mut self, kind: StopKind) {
         let has_python = interpreter(self.engine.process(), &self.scratch, &mut self.symbols).is_some();
@@ -165,7 +191,13 @@ impl Session {
             Some(launch) => self.launch_frames(&[launch]).map(|all| all.concat()),
             None => Ok(host_frames(self.engine.process(), &self.scratch, &mut self.symbols)),
         };
-        match frames.map(|frames| caller_in_python(&frames)) {
+        let launch = self.engine.launch().map(|launch| launch.index);
+        let caller = frames.and_then(|frames| {
+            let forward = launch.map(|launch| self.forward_line(launch, &frames)).transpose()?.flatten();
+            let forward = forward.map(|line| format!(", for the forward pass of {line}")).unwrap_or_default();
+            Ok(caller_in_python(&frames).map(|caller| caller + &forward))
+        });
+        match caller {
             Ok(Some(caller)) => self.note(format!("[{caller}]")),
             Ok(None) => {}
             Err(error) => tracing::info!("the Python line of a stop is unknown: {error}"),

@@ -36,6 +36,7 @@ impl Session {
         let answers = self.with_python_reader(&stack.interpreter, |reader| {
             let objects = match request {
                 Request::Locals => reader.locals(frame)?,
+                Request::Tensors => Vec::new(),
                 Request::Value(name) | Request::Condition(name) => {
                     vec![(name.into(), reader.variable(frame, name)?)]
                 }

@@ -6,7 +6,7 @@ use super::resume::Plan;
 use super::{Reason, Session, StopKind, unavailable_variable};
 use crate::engine::{Cause, no_kernel};
 use crate::origin::{Bytes, Found, Reading, Route, Search};
-use crate::symbols::{Scope, frames_of};
+use crate::symbols::{Scope, frames_of, host_frames, is_backward, return_addresses};
 use crate::target::{Location, Side, Target};
 use crate::{Error, Result};
 
@@ -41,7 +41,7 @@ impl Session {
             self.note(copy);
         }
         let text = match &found {
-            Found::Other(text) => format!("last write: {text}"),
+            Found::Other(text) | Found::Boundary(text) => format!("last write: {text}"),
             _ => "last write".into(),
         };
         self.stopped(Ok(cause), Some(Reason::note(StopKind::LastWrite, &text)));
@@ -100,10 +100,28 @@ impl Session {
             return self
                 .looking_back(|search| launches.iter().map(|&it| search.launch_backtrace(it)).collect());
         }
-        let engine = &*self.engine;
-        let symbols = &mut self.symbols;
-        let frames = |&it| frames_of(engine.launch_callers(it), engine.process(), &self.scratch, symbols);
-        Ok(launches.iter().map(frames).collect())
+        Ok(launches.iter().map(|&launch| self.saved_frames(launch)).collect())
+    }
+
+    /// Python's frames are known only while the host is still in the launch's call.
+    fn saved_frames(&mut self, launch: LaunchIndex) -> Vec<Scope> {
+        let callers = self.engine.launch_callers(launch);
+        let process = self.engine.process();
+        let is_current = self.engine.launch().is_some_and(|it| it.index == launch);
+        if is_current
+            && callers == return_addresses(process, &mut self.symbols, &|it| self.scratch.copy_of(it))
+        {
+            return host_frames(process, &self.scratch, &mut self.symbols);
+        }
+        frames_of(callers, process, &self.scratch, &mut self.symbols)
+    }
+
+    /// For a launch of a backward pass, whose `frames` these are: the user's line of the forward pass.
+    pub fn forward_line(&mut self, launch: LaunchIndex, frames: &[Scope]) -> Result<Option<Scope>> {
+        if self.engine.timeline().is_none() || !is_backward(frames) {
+            return Ok(None);
+        }
+        self.looking_back(|search| search.forward_line(launch, frames))
     }
 
     /// The host's return addresses at the call that made the current launch.

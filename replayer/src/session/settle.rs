@@ -88,6 +88,7 @@ impl Session {
 
         self.introduce_launch();
         self.explain_copies();
+        self.explain_python_breakpoints();
         if self.run.is_at_end
             && let Some(outcome) =
                 self.engine.timeline().and_then(|timeline| timeline.log().trace().outcome())

@@ -4,7 +4,7 @@ use rewarp_schema::HostAddr;
 
 use super::cache::Locate;
 use super::python::Interpreter;
-use super::{Calls, Scope, SymbolCache, Unwinding};
+use super::{Autograd, Calls, Scope, SymbolCache, Unwinding};
 use crate::engine::Process;
 use crate::scratch::Scratch;
 
@@ -31,6 +31,12 @@ pub fn interpreter(
     with_calls(process, symbols, &|path| scratch.copy_of(path), |calls| calls.interpreter(files))
 }
 
+pub fn autograd(process: &dyn Process, scratch: &Scratch, symbols: &mut SymbolCache) -> Option<Autograd> {
+    let mappings = process.mappings();
+    let files = mappings.iter().filter_map(|it| Some((it.path.as_deref()?, it.start.0)));
+    with_calls(process, symbols, &|path| scratch.copy_of(path), |calls| calls.autograd(files))
+}
+
 /// Innermost first, without the calls that a compiler made for a launch, and with Python's frames for the interpreter's.
 pub fn host_frames(process: &dyn Process, scratch: &Scratch, symbols: &mut SymbolCache) -> Vec<Scope> {
     let locate: Locate = &|path| scratch.copy_of(path);
@@ -44,6 +50,11 @@ pub fn host_frames(process: &dyn Process, scratch: &Scratch, symbols: &mut Symbo
 
 pub fn operator_of(frames: &[Scope]) -> Option<String> {
     super::operator(frames.iter().map(|frame| frame.function.as_str()))
+}
+
+/// Whether the frames are in a node of PyTorch's backward pass.
+pub fn is_backward(frames: &[Scope]) -> bool {
+    super::backward_node(frames.iter().map(|frame| frame.function.as_str())).is_some()
 }
 
 /// The user's innermost Python frame, after the operator that it has called if there is one.

@@ -3,6 +3,9 @@
 mod backtrace;
 mod cache;
 
-pub use backtrace::{caller_in_python, frames_of, host_frames, interpreter, operator_of, return_addresses};
+pub use backtrace::{
+    autograd, caller_in_python, frames_of, host_frames, interpreter, is_backward, operator_of,
+    return_addresses,
+};
 pub use cache::SymbolCache;
 pub use rewarp_symbols::*;

@@ -12,6 +12,8 @@ use crate::scratch::Scratch;
 
 pub struct Cpu<'a> {
     pub engine: &'a dyn Engine,
+    /// The selected one, whose current device a variable's name is for.
+    pub thread: rewarp_schema::Tid,
     pub scratch: &'a Scratch,
     pub shadow_cache: &'a ShadowCache,
 }

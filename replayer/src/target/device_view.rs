@@ -41,6 +41,8 @@ struct Placed {
 
 enum Real {
     Variable(ModuleId, DeviceAddr),
+    /// The current device never loads its copy, which therefore is as this module has it at first.
+    Initial(ModuleId, DeviceAddr),
     Managed(u64),
     /// The shadow is itself the address of a managed variable.
     Pointer,
@@ -64,7 +66,7 @@ impl Cpu<'_> {
         match shadow.map(|it| (address - it.range.start, it.real)) {
             Some((offset, Real::Variable(_, start))) => Location::Device(start.0 + offset),
             Some((offset, Real::Managed(start))) => Location::Mirrored(start.wrapping_add(offset)),
-            Some((_, Real::Unavailable)) => Location::Unavailable,
+            Some((_, Real::Unavailable | Real::Initial(..))) => Location::Unavailable,
             Some((_, Real::Pointer)) | None => self.locate_pointer(address),
         }
     }
@@ -94,6 +96,7 @@ impl Cpu<'_> {
             let piece = &mut into[(start - address) as usize..(end - address) as usize];
             let read = match shadow.real {
                 Real::Variable(module, at) => self.read_variable(module, DeviceAddr(at.0 + offset), piece),
+                Real::Initial(module, at) => self.read_initial(module, DeviceAddr(at.0 + offset), piece),
                 Real::Managed(at) => self.read_pointer(at.wrapping_add(offset), piece),
                 Real::Pointer => piece.len(),
                 Real::Unavailable => 0,
@@ -125,6 +128,10 @@ impl Cpu<'_> {
             return self.engine.device_memory().map_or(0, |memory| memory.read_allocated(address, into));
         }
         // A module is loaded at its first use. Until then, its variables have their initial values.
+        self.read_initial(module, address, into)
+    }
+
+    fn read_initial(&self, module: ModuleId, address: DeviceAddr, into: &mut [u8]) -> usize {
         let Ok(code) = self.engine.modules().get(module) else { return 0 };
         into.fill(0);
         for (start, bytes) in code.initial_data() {
@@ -204,6 +211,19 @@ impl Cpu<'_> {
         let fewest = found.iter().map(|record| own_kernels(record).len()).min();
         found.retain(|record| Some(own_kernels(record).len()) == fewest);
         // Each device has a copy of the same code.
+        let devices = self.engine.devices();
+        if let Some(current) = devices.current(self.thread)
+            && let Some(&first) = found.first()
+            && found.iter().all(|record| record.code == first.code)
+        {
+            found.retain(|record| {
+                address_in(record).is_some_and(|start| devices.of_variable(start) == current)
+            });
+            if let ([], Some(address)) = (&found[..], address_in(first)) {
+                return Real::Initial(first.id, address);
+            }
+        }
+        // A reset of the device leaves an older copy behind.
         if found.len() > 1
             && found.iter().all(|record| record.code == found[0].code)
             && let Some(used) = self.engine.used_last(&found)

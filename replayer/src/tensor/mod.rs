@@ -84,6 +84,21 @@ impl Description {
         indices
     }
 
+    /// Of the element that holds `address`. `None` if none does, or if a stride is negative.
+    pub fn indices_at(&self, address: u64) -> Option<Vec<u64>> {
+        let mut rest = address.checked_sub(self.address)?;
+        let strides =
+            self.strides.iter().map(|&stride| u64::try_from(stride).ok()).collect::<Option<Vec<_>>>()?;
+        let mut axes: Vec<_> = self.shape.iter().zip(strides).enumerate().collect();
+        axes.sort_by_key(|&(_, (_, stride))| std::cmp::Reverse(stride));
+        let mut indices = vec![0; self.shape.len()];
+        for (axis, (size, stride)) in axes {
+            indices[axis] = rest.checked_div(stride).unwrap_or(0).min(size.checked_sub(1)?);
+            rest -= indices[axis] * stride;
+        }
+        if rest < Element::named(&self.element)?.bytes as u64 { Some(indices) } else { None }
+    }
+
     fn offset(&self, mut number: u64) -> i64 {
         let mut offset = 0;
         for (&size, &stride) in self.shape.iter().zip(&self.strides).rev() {

@@ -12,7 +12,9 @@ use rewarp_schema::{DeviceRecord, HostAddr, ModuleId, Pid, Tid};
 
 use super::detour::Detour;
 use super::{Entered, Phase, Timeline};
-use crate::engine::{Cause, Change, Engine, LaunchTrack, Modules, Motion, Output, Process, Triggers};
+use crate::engine::{
+    Cause, Change, Devices, Engine, LaunchTrack, Modules, Motion, Output, Process, Triggers,
+};
 use crate::{Error, Result};
 
 /// Whether the action loads the module, launches one of its kernels, or copies one of its variables.
@@ -47,6 +49,10 @@ impl Engine for Timeline {
     fn has_loaded(&self, module: ModuleId) -> bool {
         let past = &self.log.records()[..self.records_before(self.position())];
         past.iter().any(|record| matches!(&record.action, Action::Loaded(loaded) if loaded.id == module))
+    }
+
+    fn devices(&self) -> Devices {
+        Devices::at(self.log.records(), self.records_before(self.position()))
     }
 
     fn used_last(&self, modules: &[&ModuleRecord]) -> Option<ModuleId> {

@@ -11,6 +11,7 @@ use crate::Result;
 use crate::engine::{Cause, Engine, EventKind, Output, Process, Triggers};
 use crate::position::AFTER_LAUNCH;
 use crate::python::{self, Halt};
+use crate::symbols::shorten;
 
 impl Timeline {
     /// Runs to the next trigger, or to the end.
@@ -162,10 +163,13 @@ impl Timeline {
     /// Why a run stops at the start of the launch that it is in, which has a mark.
     pub(super) fn launch_notice(&self, triggers: &Triggers) -> Option<Cause> {
         let record = self.launch()?;
-        let name = format!("launch {} of {}", record.index, record.name);
+        let name = format!("launch {} of {}", record.index, shorten(&record.name));
         Some(Cause::Notice(match (self.boundary_only(), &record.end) {
             (Some(reason), LaunchEnd::Faulted { message }) => {
                 format!("{name} faults ({message}), and is boundary-only: {reason}")
+            }
+            (Some(reason), _) if let Some(change) = self.watched_change(record, triggers) => {
+                format!("{name} {change}, and is boundary-only, so no thread can be named: {reason}")
             }
             (Some(reason), _) => format!("{name} is boundary-only, so nothing can stop inside it: {reason}"),
             _ if triggers.wants(EventKind::Launch, &record.name) => return Some(Cause::LaunchStart(name)),

@@ -5,7 +5,7 @@ use std::ops::{Range, RangeInclusive};
 use std::sync::atomic::Ordering;
 
 use rewarp_analysis::{DeviceLog, LaunchRecord, Write, Writer};
-use rewarp_api::isa;
+use rewarp_api::{PAGE_SIZE, isa};
 use rewarp_schema::device::{Action, Operation, Pages, Work};
 use rewarp_schema::{DeviceAddr, EventIndex, LaunchIndex};
 
@@ -26,7 +26,7 @@ pub enum MarkKind {
     /// A call to stop at, with its description. It comes before all else of its event.
     Call(String),
     Launch(LaunchIndex),
-    /// A launch that left watched memory as it was. It may still have written it, if it can reach it.
+    /// A launch that left watched memory as it was, or that has no code. [`Timeline::reaches_watch`] decides.
     QuietLaunch(LaunchIndex),
     /// A copy, a fill or an initial value, in watched device memory.
     Write(isa::Watch),
@@ -88,8 +88,12 @@ fn launch_marks(timeline: &Timeline, triggers: &Triggers, events: &RangeInclusiv
     let first = launches.partition_point(|launch| launch.event < *events.start());
     for launch in launches[first..].iter().take_while(|launch| launch.event <= *events.end()) {
         let reaches = || triggers.device_breakpoints.iter().any(|&pc| timeline.modules.may_reach(launch, pc));
+        // Without code, only the watched bytes themselves can tell.
+        let has_only_boundaries = launch.snapshots && timeline.modules.get(launch.module).is_err();
+        let may_change =
+            |watch: &isa::Watch| !has_only_boundaries && timeline.log.may_change(launch, &watch.range);
         let kind = if launch.end.is_abnormal()
-            || global_watches(triggers).any(|watch| timeline.log.may_change(launch, &watch.range))
+            || global_watches(triggers).any(may_change)
             || is_watched(triggers, launch)
             || triggers.wants(EventKind::Launch, &launch.name)
             || *has_breakpoint.entry((launch.module, &launch.launch.kernel)).or_insert_with(reaches)
@@ -121,6 +125,31 @@ pub fn is_handover(log: &DeviceLog, triggers: &Triggers, watch: usize, event: Ev
 }
 
 impl Timeline {
+    /// How a launch that cannot be looked into changes watched bytes, in words. `None` if it leaves them as they were.
+    pub(super) fn watched_change(&self, launch: &LaunchRecord, triggers: &Triggers) -> Option<&'static str> {
+        let watches: Vec<_> =
+            global_watches(triggers).filter(|it| self.log.may_change(launch, &it.range)).collect();
+        if watches.is_empty() {
+            return None;
+        }
+        let memories = [self.log.memory_before(launch.index), self.log.memory_after(launch.index)];
+        let ([Ok(before), Ok(after)], true) = (memories, launch.snapshots) else {
+            return Some("may write it");
+        };
+        let differs = |watch: &&isa::Watch| {
+            let mut pages = (watch.range.start.0..watch.range.end.0).step_by(PAGE_SIZE);
+            pages.any(|start| {
+                let len = (watch.range.end.0 - start).min(PAGE_SIZE as u64) as usize;
+                let mut old = [0; PAGE_SIZE];
+                let mut new = [0; PAGE_SIZE];
+                before.read_allocated(DeviceAddr(start), &mut old[..len]);
+                after.read_allocated(DeviceAddr(start), &mut new[..len]);
+                old != new
+            })
+        };
+        if watches.iter().any(differs) { Some("changes it") } else { None }
+    }
+
     /// Whether a launch that changed no watched page has to be run, since it may have stored what was there.
     pub(super) fn reaches_watch(&self, index: LaunchIndex, triggers: &Triggers) -> crate::Result<bool> {
         if self.interrupt.load(Ordering::Relaxed) {
@@ -129,7 +158,7 @@ impl Timeline {
         let launch = self.log.launch(index)?;
         if let Err(reason) = self.modules.get(launch.module) {
             tracing::debug!("launch {index} is taken not to write what it left unchanged: {reason}");
-            return Ok(false);
+            return Ok(self.watched_change(launch, triggers).is_some());
         }
         let memory = self.log.memory_before(index)?;
         let watched: Vec<_> =

@@ -53,6 +53,7 @@ impl Message for DeviceRecord {
                 write_ranges(bytes, to.reborrow().init_bytes(bytes.len() as u32));
                 digest.write(to.init_digest());
             }
+            Action::Selected(device) => to.set_selected(*device),
             Action::Overdue(ids) => write_ids(ids, to.init_overdue(ids.len() as u32)),
             Action::Configured(setting) => to.set_configured(setting),
             Action::Finished(work) => write_list!(to.init_finished, work),
@@ -113,6 +114,7 @@ impl Message for DeviceRecord {
                 bytes: read_ranges(from.get_bytes()?),
                 digest: Digest::read(from.get_digest()?),
             },
+            record::Selected(device) => Action::Selected(device),
             record::Overdue(from) => Action::Overdue(from?.iter().map(OperationId).collect()),
             record::Configured(setting) => Action::Configured(setting?.to_vec()),
             record::Finished(from) => Action::Finished(from?.iter().map(Finished::read).collect()),

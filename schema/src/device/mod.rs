@@ -53,6 +53,8 @@ pub enum Action {
     },
     /// A thread has waited long for these operations, and goes on waiting.
     Overdue(Vec<OperationId>),
+    /// The thread has made the GPU with this ordinal its current one. Until then, that is the first.
+    Selected(u32),
     /// A setting of the vendor's driver, in the plugin's own encoding.
     Configured(Vec<u8>),
     /// Work that was logged when a vendor's device was given it has ended well.

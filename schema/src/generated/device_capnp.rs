@@ -4,7 +4,7 @@
 
 
 pub mod record {
-  pub use self::Which::{Started,Loaded,Allocated,Freed,Written,Ran,Awaited,Failed,Called,Unwritten,Input,Keyframe,Configured,Finished,Abandoned,Recomputed,Borrowed,Confined,Handed,Overdue,Annotated};
+  pub use self::Which::{Started,Loaded,Allocated,Freed,Written,Ran,Awaited,Failed,Called,Unwritten,Input,Keyframe,Configured,Finished,Abandoned,Recomputed,Borrowed,Confined,Handed,Overdue,Annotated,Selected};
 
   #[derive(Copy, Clone)]
   pub struct Owned(());
@@ -249,6 +249,11 @@ pub mod record {
         20 => {
           ::core::result::Result::Ok(Annotated(
             ::capnp::traits::FromPointerReader::get_from_pointer(&self.reader.get_pointer_field(0), ::core::option::Option::None)
+          ))
+        }
+        21 => {
+          ::core::result::Result::Ok(Selected(
+            self.reader.get_data_field::<u32>(5)
           ))
         }
         x => ::core::result::Result::Err(::capnp::NotInSchema(x))
@@ -586,6 +591,11 @@ pub mod record {
       !self.builder.is_pointer_field_null(0)
     }
     #[inline]
+    pub fn set_selected(&mut self, value: u32)  {
+      self.builder.set_data_field::<u16>(8, 21);
+      self.builder.set_data_field::<u32>(5, value);
+    }
+    #[inline]
     pub fn which(self) -> ::core::result::Result<WhichBuilder<'a,>, ::capnp::NotInSchema> {
       match self.builder.get_data_field::<u16>(8) {
         0 => {
@@ -693,6 +703,11 @@ pub mod record {
             ::capnp::traits::FromPointerBuilder::get_from_pointer(self.builder.get_pointer_field(0), ::core::option::Option::None)
           ))
         }
+        21 => {
+          ::core::result::Result::Ok(Selected(
+            self.builder.get_data_field::<u32>(5)
+          ))
+        }
         x => ::core::result::Result::Err(::capnp::NotInSchema(x))
       }
     }
@@ -707,192 +722,199 @@ pub mod record {
   impl Pipeline  {
   }
   mod _private {
-    pub static ENCODED_NODE: [::capnp::Word; 370] = [
+    pub static ENCODED_NODE: [::capnp::Word; 386] = [
       ::capnp::word(0, 0, 0, 0, 5, 0, 6, 0),
       ::capnp::word(118, 225, 150, 70, 216, 123, 238, 234),
       ::capnp::word(13, 0, 0, 0, 1, 0, 5, 0),
       ::capnp::word(3, 42, 127, 78, 185, 198, 161, 211),
-      ::capnp::word(3, 0, 7, 0, 0, 0, 21, 0),
+      ::capnp::word(3, 0, 7, 0, 0, 0, 22, 0),
       ::capnp::word(8, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(21, 0, 0, 0, 162, 0, 0, 0),
       ::capnp::word(29, 0, 0, 0, 7, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(25, 0, 0, 0, 71, 5, 0, 0),
+      ::capnp::word(25, 0, 0, 0, 127, 5, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(100, 101, 118, 105, 99, 101, 46, 99),
       ::capnp::word(97, 112, 110, 112, 58, 82, 101, 99),
       ::capnp::word(111, 114, 100, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 1, 0, 1, 0),
-      ::capnp::word(96, 0, 0, 0, 3, 0, 4, 0),
+      ::capnp::word(100, 0, 0, 0, 3, 0, 4, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 1, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(145, 2, 0, 0, 50, 0, 0, 0),
+      ::capnp::word(173, 2, 0, 0, 50, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(140, 2, 0, 0, 3, 0, 1, 0),
-      ::capnp::word(152, 2, 0, 0, 2, 0, 1, 0),
+      ::capnp::word(168, 2, 0, 0, 3, 0, 1, 0),
+      ::capnp::word(180, 2, 0, 0, 2, 0, 1, 0),
       ::capnp::word(1, 0, 0, 0, 2, 0, 0, 0),
       ::capnp::word(0, 0, 1, 0, 1, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(149, 2, 0, 0, 34, 0, 0, 0),
+      ::capnp::word(177, 2, 0, 0, 34, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(144, 2, 0, 0, 3, 0, 1, 0),
-      ::capnp::word(156, 2, 0, 0, 2, 0, 1, 0),
+      ::capnp::word(172, 2, 0, 0, 3, 0, 1, 0),
+      ::capnp::word(184, 2, 0, 0, 2, 0, 1, 0),
       ::capnp::word(2, 0, 0, 0, 3, 0, 0, 0),
       ::capnp::word(0, 0, 1, 0, 2, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(153, 2, 0, 0, 34, 0, 0, 0),
+      ::capnp::word(181, 2, 0, 0, 34, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(148, 2, 0, 0, 3, 0, 1, 0),
-      ::capnp::word(160, 2, 0, 0, 2, 0, 1, 0),
+      ::capnp::word(176, 2, 0, 0, 3, 0, 1, 0),
+      ::capnp::word(188, 2, 0, 0, 2, 0, 1, 0),
       ::capnp::word(3, 0, 255, 255, 0, 0, 0, 0),
       ::capnp::word(1, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(15, 18, 53, 222, 253, 98, 22, 201),
-      ::capnp::word(157, 2, 0, 0, 66, 0, 0, 0),
+      ::capnp::word(185, 2, 0, 0, 66, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(4, 0, 254, 255, 0, 0, 0, 0),
       ::capnp::word(0, 0, 1, 0, 6, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(133, 2, 0, 0, 58, 0, 0, 0),
+      ::capnp::word(161, 2, 0, 0, 58, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(128, 2, 0, 0, 3, 0, 1, 0),
-      ::capnp::word(140, 2, 0, 0, 2, 0, 1, 0),
+      ::capnp::word(156, 2, 0, 0, 3, 0, 1, 0),
+      ::capnp::word(168, 2, 0, 0, 2, 0, 1, 0),
       ::capnp::word(5, 0, 253, 255, 0, 0, 0, 0),
       ::capnp::word(1, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(207, 131, 137, 98, 55, 15, 139, 247),
-      ::capnp::word(137, 2, 0, 0, 82, 0, 0, 0),
+      ::capnp::word(165, 2, 0, 0, 82, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(6, 0, 252, 255, 3, 0, 0, 0),
       ::capnp::word(0, 0, 1, 0, 10, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(117, 2, 0, 0, 50, 0, 0, 0),
+      ::capnp::word(145, 2, 0, 0, 50, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(112, 2, 0, 0, 3, 0, 1, 0),
-      ::capnp::word(124, 2, 0, 0, 2, 0, 1, 0),
+      ::capnp::word(140, 2, 0, 0, 3, 0, 1, 0),
+      ::capnp::word(152, 2, 0, 0, 2, 0, 1, 0),
       ::capnp::word(7, 0, 251, 255, 0, 0, 0, 0),
       ::capnp::word(0, 0, 1, 0, 11, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(121, 2, 0, 0, 66, 0, 0, 0),
+      ::capnp::word(149, 2, 0, 0, 66, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(116, 2, 0, 0, 3, 0, 1, 0),
-      ::capnp::word(144, 2, 0, 0, 2, 0, 1, 0),
+      ::capnp::word(144, 2, 0, 0, 3, 0, 1, 0),
+      ::capnp::word(172, 2, 0, 0, 2, 0, 1, 0),
       ::capnp::word(8, 0, 250, 255, 0, 0, 0, 0),
       ::capnp::word(0, 0, 1, 0, 12, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(141, 2, 0, 0, 34, 0, 0, 0),
+      ::capnp::word(169, 2, 0, 0, 34, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(136, 2, 0, 0, 3, 0, 1, 0),
-      ::capnp::word(148, 2, 0, 0, 2, 0, 1, 0),
+      ::capnp::word(164, 2, 0, 0, 3, 0, 1, 0),
+      ::capnp::word(176, 2, 0, 0, 2, 0, 1, 0),
       ::capnp::word(9, 0, 249, 255, 0, 0, 0, 0),
       ::capnp::word(0, 0, 1, 0, 13, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(145, 2, 0, 0, 66, 0, 0, 0),
+      ::capnp::word(173, 2, 0, 0, 66, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(140, 2, 0, 0, 3, 0, 1, 0),
-      ::capnp::word(168, 2, 0, 0, 2, 0, 1, 0),
+      ::capnp::word(168, 2, 0, 0, 3, 0, 1, 0),
+      ::capnp::word(196, 2, 0, 0, 2, 0, 1, 0),
       ::capnp::word(10, 0, 248, 255, 0, 0, 0, 0),
       ::capnp::word(1, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(2, 84, 2, 19, 138, 76, 50, 140),
-      ::capnp::word(165, 2, 0, 0, 58, 0, 0, 0),
+      ::capnp::word(193, 2, 0, 0, 58, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(11, 0, 247, 255, 0, 0, 0, 0),
       ::capnp::word(1, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(41, 225, 50, 109, 162, 210, 159, 175),
-      ::capnp::word(141, 2, 0, 0, 58, 0, 0, 0),
+      ::capnp::word(169, 2, 0, 0, 58, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(12, 0, 246, 255, 0, 0, 0, 0),
       ::capnp::word(0, 0, 1, 0, 19, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(117, 2, 0, 0, 82, 0, 0, 0),
+      ::capnp::word(145, 2, 0, 0, 82, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(116, 2, 0, 0, 3, 0, 1, 0),
-      ::capnp::word(144, 2, 0, 0, 2, 0, 1, 0),
+      ::capnp::word(144, 2, 0, 0, 3, 0, 1, 0),
+      ::capnp::word(172, 2, 0, 0, 2, 0, 1, 0),
       ::capnp::word(13, 0, 245, 255, 0, 0, 0, 0),
       ::capnp::word(0, 0, 1, 0, 21, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(141, 2, 0, 0, 50, 0, 0, 0),
+      ::capnp::word(169, 2, 0, 0, 50, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(136, 2, 0, 0, 3, 0, 1, 0),
-      ::capnp::word(164, 2, 0, 0, 2, 0, 1, 0),
+      ::capnp::word(164, 2, 0, 0, 3, 0, 1, 0),
+      ::capnp::word(192, 2, 0, 0, 2, 0, 1, 0),
       ::capnp::word(14, 0, 244, 255, 0, 0, 0, 0),
       ::capnp::word(1, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(18, 10, 114, 160, 74, 180, 136, 204),
-      ::capnp::word(161, 2, 0, 0, 74, 0, 0, 0),
+      ::capnp::word(189, 2, 0, 0, 74, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(15, 0, 243, 255, 0, 0, 0, 0),
       ::capnp::word(0, 0, 1, 0, 24, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(141, 2, 0, 0, 90, 0, 0, 0),
+      ::capnp::word(169, 2, 0, 0, 90, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(140, 2, 0, 0, 3, 0, 1, 0),
-      ::capnp::word(152, 2, 0, 0, 2, 0, 1, 0),
+      ::capnp::word(168, 2, 0, 0, 3, 0, 1, 0),
+      ::capnp::word(180, 2, 0, 0, 2, 0, 1, 0),
       ::capnp::word(16, 0, 242, 255, 0, 0, 0, 0),
       ::capnp::word(0, 0, 1, 0, 25, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(149, 2, 0, 0, 74, 0, 0, 0),
+      ::capnp::word(177, 2, 0, 0, 74, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(148, 2, 0, 0, 3, 0, 1, 0),
-      ::capnp::word(176, 2, 0, 0, 2, 0, 1, 0),
+      ::capnp::word(176, 2, 0, 0, 3, 0, 1, 0),
+      ::capnp::word(204, 2, 0, 0, 2, 0, 1, 0),
       ::capnp::word(17, 0, 241, 255, 0, 0, 0, 0),
       ::capnp::word(1, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(145, 65, 108, 123, 204, 235, 33, 174),
-      ::capnp::word(173, 2, 0, 0, 82, 0, 0, 0),
+      ::capnp::word(201, 2, 0, 0, 82, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(18, 0, 240, 255, 0, 0, 0, 0),
       ::capnp::word(0, 0, 1, 0, 28, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(153, 2, 0, 0, 90, 0, 0, 0),
+      ::capnp::word(181, 2, 0, 0, 90, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(152, 2, 0, 0, 3, 0, 1, 0),
-      ::capnp::word(164, 2, 0, 0, 2, 0, 1, 0),
+      ::capnp::word(180, 2, 0, 0, 3, 0, 1, 0),
+      ::capnp::word(192, 2, 0, 0, 2, 0, 1, 0),
       ::capnp::word(19, 0, 239, 255, 0, 0, 0, 0),
       ::capnp::word(0, 0, 1, 0, 29, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(161, 2, 0, 0, 74, 0, 0, 0),
+      ::capnp::word(189, 2, 0, 0, 74, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(160, 2, 0, 0, 3, 0, 1, 0),
-      ::capnp::word(188, 2, 0, 0, 2, 0, 1, 0),
+      ::capnp::word(188, 2, 0, 0, 3, 0, 1, 0),
+      ::capnp::word(216, 2, 0, 0, 2, 0, 1, 0),
       ::capnp::word(20, 0, 238, 255, 0, 0, 0, 0),
       ::capnp::word(0, 0, 1, 0, 30, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(185, 2, 0, 0, 74, 0, 0, 0),
+      ::capnp::word(213, 2, 0, 0, 74, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(184, 2, 0, 0, 3, 0, 1, 0),
-      ::capnp::word(212, 2, 0, 0, 2, 0, 1, 0),
+      ::capnp::word(212, 2, 0, 0, 3, 0, 1, 0),
+      ::capnp::word(240, 2, 0, 0, 2, 0, 1, 0),
       ::capnp::word(21, 0, 237, 255, 0, 0, 0, 0),
       ::capnp::word(1, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(56, 51, 175, 6, 250, 169, 21, 156),
-      ::capnp::word(209, 2, 0, 0, 58, 0, 0, 0),
+      ::capnp::word(237, 2, 0, 0, 58, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(22, 0, 236, 255, 0, 0, 0, 0),
       ::capnp::word(0, 0, 1, 0, 33, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(185, 2, 0, 0, 66, 0, 0, 0),
+      ::capnp::word(213, 2, 0, 0, 66, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(180, 2, 0, 0, 3, 0, 1, 0),
-      ::capnp::word(208, 2, 0, 0, 2, 0, 1, 0),
+      ::capnp::word(208, 2, 0, 0, 3, 0, 1, 0),
+      ::capnp::word(236, 2, 0, 0, 2, 0, 1, 0),
       ::capnp::word(23, 0, 235, 255, 0, 0, 0, 0),
       ::capnp::word(0, 0, 1, 0, 34, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(205, 2, 0, 0, 82, 0, 0, 0),
+      ::capnp::word(233, 2, 0, 0, 82, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(204, 2, 0, 0, 3, 0, 1, 0),
-      ::capnp::word(216, 2, 0, 0, 2, 0, 1, 0),
+      ::capnp::word(232, 2, 0, 0, 3, 0, 1, 0),
+      ::capnp::word(244, 2, 0, 0, 2, 0, 1, 0),
+      ::capnp::word(24, 0, 234, 255, 5, 0, 0, 0),
+      ::capnp::word(0, 0, 1, 0, 35, 0, 0, 0),
+      ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(241, 2, 0, 0, 74, 0, 0, 0),
+      ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(240, 2, 0, 0, 3, 0, 1, 0),
+      ::capnp::word(252, 2, 0, 0, 2, 0, 1, 0),
       ::capnp::word(101, 118, 101, 110, 116, 0, 0, 0),
       ::capnp::word(9, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
@@ -1078,6 +1100,15 @@ pub mod record {
       ::capnp::word(16, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(115, 101, 108, 101, 99, 116, 101, 100),
+      ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(8, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(8, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
     ];
     pub fn get_field_types(index: u16) -> ::capnp::introspect::Type {
       match index {
@@ -1105,6 +1136,7 @@ pub mod record {
         21 => <crate::generated::device_capnp::record::handed::Owned as ::capnp::introspect::Introspect>::introspect(),
         22 => <::capnp::primitive_list::Owned<u64> as ::capnp::introspect::Introspect>::introspect(),
         23 => <crate::generated::device_capnp::annotation::Owned as ::capnp::introspect::Introspect>::introspect(),
+        24 => <u32 as ::capnp::introspect::Introspect>::introspect(),
         _ => ::capnp::introspect::panic_invalid_field_index(index),
       }
     }
@@ -1118,8 +1150,8 @@ pub mod record {
       members_by_name: MEMBERS_BY_NAME,
     };
     pub static NONUNION_MEMBERS : &[u16] = &[0,1,2];
-    pub static MEMBERS_BY_DISCRIMINANT : &[u16] = &[3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23];
-    pub static MEMBERS_BY_NAME : &[u16] = &[17,5,23,9,19,11,15,20,0,10,16,6,21,13,14,4,22,1,8,18,3,2,12,7];
+    pub static MEMBERS_BY_DISCRIMINANT : &[u16] = &[3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24];
+    pub static MEMBERS_BY_NAME : &[u16] = &[17,5,23,9,19,11,15,20,0,10,16,6,21,13,14,4,22,1,8,18,24,3,2,12,7];
     pub const TYPE_ID: u64 = 0xeaee_7bd8_4696_e176;
   }
   pub enum Which<A0,A1,A2,A3,A4,A5,A6,A7,A8,A9,A10,A11,A12,A13,A14,A15,A16,A17,A18,A19> {
@@ -1144,6 +1176,7 @@ pub mod record {
     Handed(A17),
     Overdue(A18),
     Annotated(A19),
+    Selected(u32),
   }
   pub type WhichReader<'a,> = Which<crate::generated::device_capnp::record::started::Reader<'a>,::capnp::Result<crate::generated::device_capnp::module::Reader<'a>>,crate::generated::device_capnp::record::allocated::Reader<'a>,::capnp::Result<::capnp::struct_list::Reader<'a,crate::generated::device_capnp::pages::Owned>>,::capnp::Result<crate::generated::device_capnp::operation::Reader<'a>>,::capnp::Result<::capnp::primitive_list::Reader<'a,u64>>,crate::generated::device_capnp::record::failed::Reader<'a>,crate::generated::device_capnp::record::called::Reader<'a>,::capnp::Result<::capnp::struct_list::Reader<'a,crate::generated::device_capnp::bytes::Owned>>,::capnp::Result<::capnp::struct_list::Reader<'a,crate::generated::device_capnp::pages::Owned>>,crate::generated::device_capnp::record::keyframe::Reader<'a>,::capnp::Result<::capnp::data::Reader<'a>>,::capnp::Result<::capnp::struct_list::Reader<'a,crate::generated::device_capnp::finished::Owned>>,crate::generated::device_capnp::record::abandoned::Reader<'a>,::capnp::Result<crate::generated::device_capnp::snapshot::Reader<'a>>,::capnp::Result<::capnp::struct_list::Reader<'a,crate::generated::device_capnp::bytes::Owned>>,::capnp::Result<::capnp::struct_list::Reader<'a,crate::generated::device_capnp::bytes::Owned>>,crate::generated::device_capnp::record::handed::Reader<'a>,::capnp::Result<::capnp::primitive_list::Reader<'a,u64>>,::capnp::Result<crate::generated::device_capnp::annotation::Reader<'a>>>;
   pub type WhichBuilder<'a,> = Which<crate::generated::device_capnp::record::started::Builder<'a>,::capnp::Result<crate::generated::device_capnp::module::Builder<'a>>,crate::generated::device_capnp::record::allocated::Builder<'a>,::capnp::Result<::capnp::struct_list::Builder<'a,crate::generated::device_capnp::pages::Owned>>,::capnp::Result<crate::generated::device_capnp::operation::Builder<'a>>,::capnp::Result<::capnp::primitive_list::Builder<'a,u64>>,crate::generated::device_capnp::record::failed::Builder<'a>,crate::generated::device_capnp::record::called::Builder<'a>,::capnp::Result<::capnp::struct_list::Builder<'a,crate::generated::device_capnp::bytes::Owned>>,::capnp::Result<::capnp::struct_list::Builder<'a,crate::generated::device_capnp::pages::Owned>>,crate::generated::device_capnp::record::keyframe::Builder<'a>,::capnp::Result<::capnp::data::Builder<'a>>,::capnp::Result<::capnp::struct_list::Builder<'a,crate::generated::device_capnp::finished::Owned>>,crate::generated::device_capnp::record::abandoned::Builder<'a>,::capnp::Result<crate::generated::device_capnp::snapshot::Builder<'a>>,::capnp::Result<::capnp::struct_list::Builder<'a,crate::generated::device_capnp::bytes::Owned>>,::capnp::Result<::capnp::struct_list::Builder<'a,crate::generated::device_capnp::bytes::Owned>>,crate::generated::device_capnp::record::handed::Builder<'a>,::capnp::Result<::capnp::primitive_list::Builder<'a,u64>>,::capnp::Result<crate::generated::device_capnp::annotation::Builder<'a>>>;

@@ -106,6 +106,11 @@ impl Reader<'_> {
         self.all_frames(thread_pointer).filter(Frame::is_set_up).collect()
     }
 
+    /// The thread's innermost frame that is the user's own.
+    pub fn users_frame(&self, thread_pointer: u64) -> Option<Frame> {
+        self.all_frames(thread_pointer).find(|frame| frame.is_set_up() && frame.code.is_users)
+    }
+
     /// The thread whose Python code this thread works for. That is itself, unless it has no frames and runs another
     /// thread's backward pass.
     pub fn principal(&self, thread_pointer: u64) -> u64 {

@@ -1,0 +1,52 @@
+//! Gives the ranges and marks that a program has named tracks of their own.
+
+use std::collections::BTreeMap;
+
+use rewarp_schema::device::{Action, Stage};
+use serde_json::json;
+
+use super::reader::microseconds;
+use super::{Details, Process, Slice, SliceKind};
+use crate::DeviceLog;
+
+/// Ranges that overlap more deeply than this share the last track.
+const MOST_LEVELS: usize = 32;
+
+pub(super) fn add(log: &DeviceLog, origin: u64, process: &mut Process) {
+    let last_ends = process.tracks.values().filter_map(|slices| slices.last()).map(|it| it.start + it.length);
+    let end = last_ends.fold(0.0, f64::max);
+    // By their ids, each with the name of its tracks.
+    let mut ranges = BTreeMap::<u64, (String, Slice)>::new();
+    for record in log.records() {
+        let Action::Annotated(annotation) = &record.action else { continue };
+        let start = microseconds(annotation.time.began.saturating_sub(origin));
+        let length = match annotation.stage {
+            Stage::Begin => (end - start).max(0.0),
+            Stage::Mark | Stage::End => microseconds(annotation.time.nanoseconds),
+        };
+        let (_, slice) = ranges.entry(annotation.id).or_insert_with(|| {
+            let mut facts = json!({});
+            if !annotation.domain.is_empty() {
+                facts["domain"] = json!(annotation.domain);
+            }
+            let details = Details::new(format!("E{}", record.event), facts);
+            let slice =
+                Slice { name: annotation.name.clone(), kind: SliceKind::Range, start, length, details };
+            let track =
+                if annotation.is_nested { format!("ranges of {}", record.tid) } else { "ranges".into() };
+            (track, slice)
+        });
+        slice.length = length;
+    }
+    let mut ranges: Vec<_> = ranges.into_values().collect();
+    ranges.sort_by(|(_, one), (_, other)| one.start.total_cmp(&other.start));
+    for (owner, slice) in ranges {
+        let name = |level: usize| format!("{owner}, level {level:2}");
+        let is_free = |level: &usize| {
+            let last = process.tracks.get(&name(*level)).and_then(|slices| slices.last());
+            last.is_none_or(|last| last.start + last.length <= slice.start)
+        };
+        let level = (1..MOST_LEVELS).find(is_free).unwrap_or(MOST_LEVELS);
+        process.tracks.entry(name(level)).or_default().push(slice);
+    }
+}

@@ -1,0 +1,35 @@
+//! Knows the overflows that a gradient scaler expects. It raises its scale until a backward pass overflows, and then
+//! skips that step.
+
+use rewarp_analysis::{DeviceLog, LaunchRecord};
+use rewarp_schema::{LaunchIndex, Tid};
+use rewarp_symbols::checks_scaled_gradients;
+
+pub struct Scaler<'a> {
+    log: &'a DeviceLog,
+    /// The launches with which it looks at the gradients.
+    checks: Vec<&'a LaunchRecord>,
+}
+
+impl<'a> Scaler<'a> {
+    pub fn new(log: &'a DeviceLog) -> Self {
+        let checks = log.launches().iter().filter(|it| checks_scaled_gradients(&it.launch.kernel));
+        Self { log, checks: checks.collect() }
+    }
+
+    /// Whether an overflow in this launch is in a backward pass that it checks. Such a pass has a thread of its own.
+    pub fn expects(&self, index: LaunchIndex) -> bool {
+        let next = self.checks.get(self.checks.partition_point(|check| check.index < index));
+        let (Some(check), Ok(launch)) = (next, self.log.launch(index)) else { return false };
+        // Unscaling by a scale below 1 may overflow too.
+        check.index == index || self.submitter(launch) != self.submitter(check)
+    }
+
+    fn submitter(&self, launch: &LaunchRecord) -> Tid {
+        let call = self.log.submission(launch);
+        let records = self.log.records();
+        records
+            .get(records.partition_point(|record| record.event < call))
+            .map_or(launch.tid, |record| record.tid)
+    }
+}

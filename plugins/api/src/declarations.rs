@@ -1,0 +1,11 @@
+//! The types that code declares for its own parameters and registers, which need no debug info.
+
+use rewarp_schema::CodeAddr;
+
+pub trait Declarations {
+    /// The numbers of a kernel's parameters that are floats, counted from 0.
+    fn float_parameters(&self, kernel: &str) -> Option<Vec<usize>>;
+
+    /// In the function that holds `pc`.
+    fn is_float_register(&self, pc: CodeAddr, name: &str) -> bool;
+}

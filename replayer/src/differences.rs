@@ -1,0 +1,132 @@
+//! Puts the differences between two runs in the terms of the program's source.
+
+use std::sync::Arc;
+
+use rewarp_analysis::diff::{Divergence, Example, Report};
+use rewarp_analysis::{Caller, DeviceLog};
+use rewarp_schema::{EventIndex, HostAddr, LaunchIndex, Trace};
+
+use crate::Result;
+use crate::commands::arguments;
+use crate::engine::{Budget, Engine, Modules};
+use crate::origin::Search;
+use crate::position::Destination;
+use crate::python::{Answer, Request, evaluate};
+use crate::scratch::Scratch;
+use crate::symbols::{Scope, SymbolCache, host_frames, interpreter, operator_of};
+use crate::timeline::Timeline;
+
+/// Each costs a few seeks of the host.
+const MOST_EXPLAINED: usize = 20;
+
+/// Adds arguments, callers, the lines that allocated, and the names of tensors. It replays the host of the first
+/// run, or of the second for a launch that only that has.
+pub fn explain_differences(traces: [&Arc<Trace>; 2], report: &mut Report) -> Result<()> {
+    let mut divergences: Vec<_> =
+        report.first.iter_mut().chain(&mut report.later).take(MOST_EXPLAINED).collect();
+    let Some(first) = divergences.first() else { return Ok(()) };
+    let run = usize::from(first.launches[0].is_none());
+    let logs = [DeviceLog::open_all(traces[0])?, DeviceLog::open_all(traces[1])?];
+    let process =
+        DeviceLog::find_launch(&logs[run], LaunchIndex(first.launch)).and_then(|(log, _)| log.pid());
+    for divergence in divergences.iter_mut().filter(|it| it.arguments_differ) {
+        let [left, right] = [0, 1].map(|run| describe_arguments(&logs[run], divergence.launches[run]?));
+        divergence.arguments = left.zip(right).map(Into::into);
+    }
+    if traces[run].event_count() == 0 {
+        return Ok(());
+    }
+    let mut host = Host {
+        timeline: Timeline::open(traces[run].clone(), process, Budget::default(), Arc::default())?,
+        scratch: Scratch::of_trace(traces[run].clone())?,
+        symbols: SymbolCache::default(),
+    };
+    divergences.into_iter().try_for_each(|divergence| host.explain(divergence))
+}
+
+fn describe_arguments(logs: &[DeviceLog], launch: u64) -> Option<String> {
+    let (log, launch) = DeviceLog::find_launch(logs, LaunchIndex(launch))?;
+    Some(arguments(&Modules::load(log), &mut SymbolCache::default(), launch))
+}
+
+struct Host {
+    timeline: Timeline,
+    scratch: Scratch,
+    symbols: SymbolCache,
+}
+
+impl Host {
+    fn explain(&mut self, divergence: &mut Divergence) -> Result<()> {
+        let launch = LaunchIndex(divergence.launch);
+        // It is another process's.
+        if self.timeline.log().launch(launch).is_err() {
+            return Ok(());
+        }
+        let elements = &mut divergence.differences.elements;
+        for alike in elements.chunk_by_mut(|one, next| one.allocated == next.allocated) {
+            // A pool has grown at whichever line needed more.
+            let Some(call) = alike[0].allocated.filter(|_| !alike[0].is_part) else { continue };
+            let line = self.users_line(call)?;
+            alike.iter_mut().for_each(|example| example.allocated_by.clone_from(&line));
+        }
+        let frames = self.search().launch_backtrace(launch)?;
+        if !elements.is_empty() {
+            self.name_tensors(elements);
+        }
+        divergence.caller = Caller {
+            operator: operator_of(&frames),
+            frames: frames.iter().filter(|frame| frame.is_users()).map(Scope::to_string).collect(),
+            forward: self.search().forward_line(launch, &frames)?.map(|line| line.to_string()),
+        };
+        Ok(())
+    }
+
+    fn search(&mut self) -> Search<'_> {
+        Search::new(&mut self.timeline, &self.scratch, &mut self.symbols)
+    }
+
+    fn users_line(&mut self, call: EventIndex) -> Result<Option<String>> {
+        self.timeline.go(Destination::BeforeEvent(call))?;
+        let frames = host_frames(&self.timeline, &self.scratch, &mut self.symbols);
+        Ok(frames.iter().find(|frame| frame.is_users()).map(Scope::to_string))
+    }
+
+    /// By the variables of the user's frames, at the call that the host is at.
+    fn name_tensors(&mut self, elements: &mut [Example]) {
+        let tensors = self.tensors().unwrap_or_else(|error| {
+            tracing::info!("the names of tensors are unavailable: {error}");
+            Vec::new()
+        });
+        for example in elements {
+            example.tensor = tensors.iter().find_map(|Answer { name, tensor, .. }| {
+                let indices = tensor.as_ref()?.indices_at(example.addresses[0].0)?;
+                Some(if indices.is_empty() { name.clone() } else { format!("{name}{indices:?}") })
+            });
+        }
+    }
+
+    fn tensors(&mut self) -> Result<Vec<Answer>> {
+        let Some(interpreter) = interpreter(&self.timeline, &self.scratch, &mut self.symbols) else {
+            return Ok(Vec::new());
+        };
+        let process = self.timeline.process();
+        let own =
+            process.registers(process.current_thread()).map_or(0, |registers| registers.general.fs_base);
+        let read = |at, into: &mut [u8]| process.read(HostAddr(at), into);
+        let thread = interpreter.reader(&read).principal(own);
+        let frames = interpreter.reader(&read).frames(thread);
+        let mut tensors = Vec::new();
+        for (callers, frame) in frames.iter().rev().enumerate().rev() {
+            if frame.code.is_users {
+                tensors.extend(evaluate(
+                    self.timeline.host_in_place(),
+                    &interpreter,
+                    thread,
+                    callers,
+                    Request::Tensors,
+                )?);
+            }
+        }
+        Ok(tensors)
+    }
+}

@@ -1,0 +1,65 @@
+//! Follows a NaN or an infinity across a launch that cannot be re-executed, to an input that had one.
+
+use rewarp_analysis::boundary::Boundary;
+use rewarp_analysis::{Element, Parts};
+use rewarp_api::flow::Home;
+use rewarp_schema::{DeviceAddr, LaunchIndex};
+
+use super::judge::Kind;
+use super::number::{BFLOAT, DOUBLE, HALF, SINGLE};
+use super::story::{Hop, Story};
+use super::trail::Datum;
+use super::{Bytes, Search};
+use crate::Result;
+use crate::target::Side;
+
+fn kind_of(element: Element) -> Kind {
+    Kind::Float(match element {
+        Element::F16 => HALF,
+        Element::Bf16 => BFLOAT,
+        Element::F64 => DOUBLE,
+        _ => SINGLE,
+    })
+}
+
+impl Search<'_> {
+    /// The timeline is at the start of the launch that has changed `datum`, as `text` says. Returns the value to go on with.
+    pub(super) fn cross_boundary(
+        &mut self,
+        launch: LaunchIndex,
+        text: String,
+        datum: &Datum,
+        kind: Kind,
+        story: &mut Story,
+    ) -> Result<Option<(Datum, Kind)>> {
+        let start = self.timeline.position();
+        let log = self.timeline.log();
+        let parts = Parts::of(log);
+        let (Some(value), Some(boundary)) =
+            (kind.special(&datum.value), Boundary::of(&parts, log.launch(launch)?)?)
+        else {
+            return self.tell(story, Hop::Launch(start, text)).map(|()| None);
+        };
+        let output = boundary.given_at(DeviceAddr(datum.bytes.start));
+        let near = output.map_or(0, |given| datum.bytes.start - given.buffer.start.0);
+        let mut input = boundary.special_input(value.is_nan(), near)?;
+        let is_passed = input.is_some();
+        if !is_passed && value.is_nan() {
+            input = boundary.special_input(false, near)?;
+        }
+        let noun = if value.is_nan() { "NaN" } else { "infinity" };
+        let text = match &input {
+            Some(input) if is_passed => format!("has such a value in {}", boundary.describe(input)),
+            Some(input) => format!("makes the NaN, and has {} in {}", input.value, boundary.describe(input)),
+            None => format!("makes the {noun}: no buffer that it is given has one"),
+        };
+        self.tell(story, Hop::Launch(start, format!("is boundary-only; it {text}")))?;
+        Ok(input.map(|input| {
+            let bytes =
+                Bytes { side: Side::Gpu, start: input.address.0, len: input.bytes.len() as u64, owner: None };
+            let datum =
+                Datum { bytes, home: Home::Global, owner: None, at: start.into(), value: input.bytes };
+            (datum, kind_of(input.element))
+        }))
+    }
+}
