@@ -1,5 +1,6 @@
 //! `rewarp check`
 
+mod progress;
 mod sarif;
 mod text;
 
@@ -15,7 +16,6 @@ use rewarp_checker::{JobCheck, Kind, Options, Suppressions};
 use rewarp_schema::LaunchIndex;
 
 use crate::device::Recomputing;
-use crate::progress;
 use crate::status::{Judged, Leniency, Verdict};
 
 #[derive(clap::Args)]
@@ -72,8 +72,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     for path in &args.traces {
     let trace = crate::input::open(path)?;
     let launch_count = DeviceLog::open_all(&trace)?.iter().map(|log| log.launches().len() as u64).sum();
-    let bar = progress::bar("checking launches", launch_count);
-    let report = rewarp_checker::check(&trace, &options, &mut || bar.inc(1))?;
+    let mut meter = progress::Meter::new(launch_count);
+    let report = rewarp_checker::check(&trace, &options, &mut |progress| meter.tell(progress))?;
     job.add(path, &trace, report)?;
     }
     let report = job.finish(&options);

@@ -55,6 +55,7 @@ struct Record {
     overdue @33 :List(UInt64);
     annotated @34 :Annotation;
     exchanged @35 :import "collective.capnp".Exchanged;
+    selected @36 :UInt32;
   }
 }
 

@@ -61,6 +61,7 @@ impl Action {
             | Action::Handed { .. }
             | Action::Overdue(_)
             | Action::Exchanged(_)
+            | Action::Selected(_)
             | Action::Configured(_)
             | Action::Finished(_)
             | Action::Abandoned { .. }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::device::Action;
 use crate::standing_exchanges::Exchanges;
-use crate::{DeviceAddr, DeviceRecord, Pid};
+use crate::{DeviceAddr, DeviceRecord, Pid, Tid};
 
 #[derive(Default)]
 pub struct Standing {
@@ -16,6 +16,8 @@ struct Device {
     /// Its start, its modules and its settings, in order.
     lasting: Vec<DeviceRecord>,
     allocations: BTreeMap<DeviceAddr, DeviceRecord>,
+    /// Each thread's choice of its current GPU.
+    selections: BTreeMap<Tid, DeviceRecord>,
     exchanges: Exchanges,
 }
 
@@ -33,6 +35,7 @@ impl Standing {
             }
             Action::Allocated { start, .. } => _ = device.allocations.insert(start, record.clone()),
             Action::Freed(start) => _ = device.allocations.remove(&start),
+            Action::Selected(_) => _ = device.selections.insert(record.tid, record.clone()),
             Action::Exchanged(ref exchanged) => device.exchanges.follow(record, exchanged),
             _ => {}
         }
@@ -44,6 +47,13 @@ impl Standing {
     }
 
     pub fn records(&self) -> impl Iterator<Item = &DeviceRecord> {
-        self.devices.values().flat_map(|device| device.lasting.iter().chain(device.allocations.values()).chain(device.exchanges.records()))
+        self.devices.values().flat_map(Device::records)
+    }
+}
+
+impl Device {
+    fn records(&self) -> impl Iterator<Item = &DeviceRecord> {
+        let kept = self.lasting.iter().chain(self.allocations.values()).chain(self.selections.values());
+        kept.chain(self.exchanges.records())
     }
 }
