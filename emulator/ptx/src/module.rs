@@ -118,11 +118,11 @@ impl PtxModule {
         })
     }
 
-    fn linked(&self) -> &Linked<'_> {
+    pub(crate) fn linked(&self) -> &Linked<'_> {
         self.outline.borrow_dependent()
     }
 
-    fn text(&self) -> &Arc<str> {
+    pub(crate) fn text(&self) -> &Arc<str> {
         self.outline.borrow_owner().borrow_owner()
     }
 
@@ -131,7 +131,7 @@ impl PtxModule {
         instruction_address(base, function.code.start)..instruction_address(base, function.code.end)
     }
 
-    fn function_at(&self, address: CodeAddr) -> Option<usize> {
+    pub(crate) fn function_at(&self, address: CodeAddr) -> Option<usize> {
         let index = address.0.checked_sub(self.linked().base.0)? / INSTRUCTION_BYTES;
         let definitions = &self.linked().definitions;
         let function = definitions.partition_point(|it| u64::from(it.code.end) <= index);

@@ -44,9 +44,9 @@ impl Routine for Deliveries {
     fn work(&self, launch: &Launch) -> Option<Work> {
         let Delivery { send, receive, inbox, seat, signature } = delivery_of(launch)?;
         let element = format_of(signature.datatype).real();
-        let sent = Buffer { name: "sendbuff", address: send, element }.array(signature.sent(seat) as usize);
+        let sent = Buffer::new("sendbuff", send.0, element).array(signature.sent(seat) as usize);
         let received =
-            Buffer { name: "recvbuff", address: receive, element }.array(signature.received(seat) as usize);
+            Buffer::new("recvbuff", receive.0, element).array(signature.received(seat) as usize);
         Some(Box::new(move |memory| {
             memory.touch(&sent, false)?;
             memory.touch(&received, true)?;

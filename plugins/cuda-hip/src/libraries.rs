@@ -81,7 +81,7 @@ impl Cx<'_, '_> {
     /// A graph's launches may be given other tensors at the same addresses.
     fn log_confined(&mut self, stream: u64, parts: Vec<Range<DeviceAddr>>) -> Result<(), Stop> {
         let stream = self.stream(stream)?;
-        if !parts.is_empty() && !self.is_capturing(stream) {
+        if !parts.is_empty() && !Cx::is_capturing(self, stream) {
             rewarp_device::log_confined(self.call.host, parts)?;
         }
         Ok(())
