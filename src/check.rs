@@ -70,11 +70,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
     let mut job = JobCheck::default();
     for path in &args.traces {
-    let trace = crate::input::open(path)?;
-    let launch_count = DeviceLog::open_all(&trace)?.iter().map(|log| log.launches().len() as u64).sum();
-    let mut meter = progress::Meter::new(launch_count);
-    let report = rewarp_checker::check(&trace, &options, &mut |progress| meter.tell(progress))?;
-    job.add(path, &trace, report)?;
+        let trace = crate::input::open(path)?;
+        let launch_count = DeviceLog::open_all(&trace)?.iter().map(|log| log.launches().len() as u64).sum();
+        let mut meter = progress::Meter::new(launch_count);
+        let report = rewarp_checker::check(&trace, &options, &mut |progress| meter.tell(progress))?;
+        job.add(path, &trace, report)?;
     }
     let report = job.finish(&options);
 

@@ -1,15 +1,15 @@
 //! `rewarp info`
 
 use std::ffi::OsString;
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::Result;
 use rewarp_analysis::secrets::{self, Searcher};
-use rewarp_analysis::summary::{End, Launch, Need, Summary};
-use rewarp_schema::{LaunchIndex, Trace};
+use rewarp_analysis::summary::{End, Launch, Listed, Need, Summary};
+use rewarp_schema::Trace;
 
 use crate::text::{bytes, printable, short_name};
 
@@ -43,15 +43,11 @@ impl Rows {
 
 /// The rest of the summary is of use even if the host cannot be replayed here.
 fn add_operators(summary: &mut Summary, trace: &Arc<Trace>) {
-    if summary.launches.is_empty() {
+    if summary.launches.listed().is_empty() {
         return;
     }
     match rewarp_replayer::launch_operators(trace) {
-        Ok(mut operators) => {
-            for launch in &mut summary.launches {
-                launch.operator = operators.remove(&LaunchIndex(launch.index));
-            }
-        }
+        Ok(operators) => summary.launches.operators = operators,
         Err(error) => {
             eprintln!("rewarp: the launches' operators are unavailable: {}", printable(&error.to_string()))
         }
@@ -69,7 +65,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let mut out = io::stdout().lock();
     if args.json {
         add_operators(&mut summary, &trace);
-        writeln!(out, "{}", serde_json::to_string_pretty(&summary)?)?;
+        let mut out = BufWriter::new(out);
+        serde_json::to_writer_pretty(&mut out, &summary).map_err(io::Error::from)?;
+        writeln!(out)?;
+        out.flush()?;
         return Ok(ExitCode::SUCCESS);
     }
     // In an indented block, nothing that the trace says can become markup.
@@ -91,7 +90,7 @@ fn describe_recording(rows: &mut Rows, summary: &Summary) {
     rows.add("command", &summary.command_line);
     rows.add("folder", &summary.directory);
     rows.add("outcome", &summary.outcome);
-    if summary.launches.iter().any(|launch| launch.needs == Some(Need::Vendor)) {
+    if summary.launches.listed().iter().any(|launch| launch.needs == Some(Need::Vendor)) {
         rows.add("needs", "x86-64 Linux, and for some launches' snapshots a GPU like the recording's");
     } else {
         rows.add("needs", "x86-64 Linux; no GPU, driver or other file");
@@ -138,25 +137,27 @@ fn describe_devices(rows: &mut Rows, summary: &Summary) {
     for call in &summary.errors {
         rows.add("error", format!("{} from {}, {}x", call.error, call.function, call.count));
     }
-    rows.add("launches", summary.launches.len());
-    for (place, launch) in summary.launches.iter().enumerate() {
-        let is_remarkable = matches!(launch.end, End::Faulted | End::Interrupted) || launch.is_first_suspect;
-        if place < LISTED || is_remarkable {
-            rows.add("", describe_launch(launch));
+    let launches = summary.launches.listed();
+    rows.add("launches", launches.len());
+    for (place, listed) in launches.iter().enumerate() {
+        if (place < LISTED || listed.is_remarkable)
+            && let Some(launch) = summary.launches.describe(listed)
+        {
+            rows.add("", describe_launch(&launch));
         }
     }
-    if summary.launches.len() > LISTED {
+    if launches.len() > LISTED {
         rows.add("", "... --json lists them all");
     }
-    describe_snapshots(rows, &summary.launches);
+    describe_snapshots(rows, launches);
 }
 
-fn describe_snapshots(rows: &mut Rows, launches: &[Launch]) {
-    if launches.iter().all(|launch| launch.snapshots) {
+fn describe_snapshots(rows: &mut Rows, launches: &[Listed]) {
+    if launches.iter().all(|launch| launch.is_stored) {
         return;
     }
     let mut label = "snapshots";
-    let runs = launches.chunk_by(|a, b| a.snapshots == b.snapshots && a.needs == b.needs);
+    let runs = launches.chunk_by(|a, b| a.is_stored == b.is_stored && a.needs == b.needs);
     for (place, run) in runs.enumerate() {
         if place == LISTED {
             return rows.add("", "... --json tells of each launch");
@@ -166,7 +167,7 @@ fn describe_snapshots(rows: &mut Rows, launches: &[Launch]) {
             _ => run[0].index.to_string(),
         };
         let state = match run[0].needs {
-            _ if run[0].snapshots => "stored",
+            _ if run[0].is_stored => "stored",
             Some(Need::Any) => "recomputed on demand, on any machine",
             Some(Need::Vendor) => {
                 "recomputed on demand, on a GPU like the recording's; `pack --launch` stores them"

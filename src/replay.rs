@@ -9,8 +9,7 @@ use anyhow::{Context, Result, bail};
 use rewarp_analysis::{DeviceLog, Fidelity, LaunchRecord};
 use rewarp_api::isa::{Goal, Stop};
 use rewarp_host::replay::{Machine, Options};
-use rewarp_schema::device::LaunchEnd;
-use rewarp_schema::{Pid, Step, Trace};
+use rewarp_schema::{Pid, Trace};
 
 use crate::debugger::DebuggerOptions;
 use crate::device::Recomputing;
@@ -72,10 +71,7 @@ fn newest_trace() -> Result<PathBuf> {
 fn run_launch(log: &DeviceLog, launch: &LaunchRecord) -> Result<ExitCode> {
     let module = log.code(launch.module).context("cannot run the launch")?;
     let mut execution = module.begin(&launch.launch, log.memory_before(launch.index)?)?;
-    let until = launch
-        .steps
-        .map(|steps| Step(steps.0.saturating_add(u64::from(launch.end != LaunchEnd::Interrupted))));
-    let stop = execution.run(&Goal { until, ..Goal::default() });
+    let stop = execution.run(&Goal { until: Some(launch.step_limit()), ..Goal::default() });
     let printed = execution.printed();
     io::stdout().write_all(&printed.stdout)?;
     io::stderr().write_all(&printed.stderr)?;

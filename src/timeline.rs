@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use rewarp_analysis::DeviceLog;
-use rewarp_analysis::timeline::{Finding, Pictures, Run, Timeline};
+use rewarp_analysis::timeline::{Finding, Format, Pictures, Run, Survey, Timeline};
+use rewarp_checker::{JobCheck, Options, Report};
 use rewarp_schema::Trace;
 
 use crate::device::Recomputing;
@@ -34,43 +35,67 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     args.recomputing.apply();
-    let as_page = match args.target.path()?.extension().and_then(|extension| extension.to_str()) {
-        Some("html" | "htm") => true,
-        Some("json") => false,
+    let format = match args.target.path()?.extension().and_then(|extension| extension.to_str()) {
+        Some("html" | "htm") => Format::Page,
+        Some("json") => Format::Perfetto,
         _ => bail!("-o must end in .json, for Perfetto, or in .html"),
     };
-    let traces = args.traces.iter().map(|path| input::open(path)).collect::<Result<Vec<_>>>()?;
+    // A job has very many traces, so only one is open at a time.
+    let mut survey = Survey::default();
+    let mut job = JobCheck::default();
+    for path in &args.traces {
+        let trace = input::open(path)?;
+        survey.add(&trace)?;
+        if !args.no_check {
+            job.add(path, &trace, Report::default())?;
+        }
+    }
+    let mut across = job.across(&Options::default()).findings;
+    drop(job);
     args.target.write(|file| {
-        let mut timeline = Timeline::spanning(traces.iter().map(Arc::as_ref));
-        for (path, trace) in args.traces.iter().zip(&traces) {
-            timeline.add(examine(path, trace, &args, as_page)?);
-        }
         let mut out = BufWriter::new(file);
-        if as_page {
-            timeline.write_page(&mut out)?;
-        } else {
-            timeline.write_perfetto(&mut out)?;
+        let mut timeline = Timeline::begin(survey, format, &mut out)?;
+        for path in &args.traces {
+            let mut run = examine(path, &Arc::new(Trace::open(path)?), &args, format)?;
+            let name = Some(path.display().to_string());
+            run.findings.extend(across.extract_if(.., |finding| finding.trace == name).map(shown));
+            timeline.add(run)?;
         }
+        timeline.end()?;
         Ok(out.flush()?)
     })?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn examine(path: &Path, trace: &Arc<Trace>, args: &Args, as_page: bool) -> Result<Run<'static>> {
-    let pictures = match (as_page, args.no_check) {
-        (false, _) => Pictures::None,
-        (true, true) => Pictures::Stored,
-        (true, false) => Pictures::All,
+fn shown(finding: rewarp_checker::Finding) -> Finding {
+    Finding {
+        kind: finding.kind.name(),
+        site: finding.chief_site().map(|site| format!("{}:{}", site.file, site.line)),
+        message: finding.message,
+        position: finding.position.to_string(),
+        launch: finding.launch,
+    }
+}
+
+fn examine(path: &Path, trace: &Arc<Trace>, args: &Args, format: Format) -> Result<Run> {
+    let pictures = match format {
+        Format::Perfetto => Pictures::None,
+        Format::Page if args.no_check => Pictures::Stored,
+        Format::Page => Pictures::All,
     };
+    let mut report = Report::default();
+    if !args.no_check {
+        report = rewarp_checker::check(trace, &Options::default(), &mut |_| ())?;
+    }
     let mut run = Run {
         name: path.file_name().unwrap_or_default().display().to_string(),
         logs: DeviceLog::open_all(trace)?,
-        arguments: &rewarp_replayer::launch_arguments,
+        describer: rewarp_replayer::launch_arguments,
         callers: Vec::new(),
         pictures,
-        findings: Vec::new(),
-        counts: Default::default(),
-        is_partly_checked: false,
+        is_partly_checked: report.has_gaps(),
+        findings: report.findings.into_iter().map(shown).collect(),
+        counts: report.counts,
     };
     if !args.no_stacks {
         for log in &run.logs {
@@ -78,20 +103,6 @@ fn examine(path: &Path, trace: &Arc<Trace>, args: &Args, as_page: bool) -> Resul
                 eprintln!("rewarp: the launches' stacks are unavailable: {}", printable(&error.to_string()));
                 Default::default()
             }));
-        }
-    }
-    if !args.no_check {
-        let report = rewarp_checker::check(trace, &rewarp_checker::Options::default(), &mut |_| ())?;
-        run.is_partly_checked = report.has_gaps();
-        run.counts = report.counts;
-        for finding in report.findings {
-            run.findings.push(Finding {
-                kind: finding.kind.name(),
-                site: finding.chief_site().map(|site| format!("{}:{}", site.file, site.line)),
-                message: finding.message,
-                position: finding.position.to_string(),
-                launch: finding.launch,
-            });
         }
     }
     Ok(run)

@@ -8,10 +8,11 @@ use rewarp_schema::device::{Action, Ending, KernelRun, LaunchEnd, Operation, Sna
 use rewarp_schema::{DeviceRecord, Error, OperationId, Pid, Trace};
 
 use crate::history;
+use crate::records::Store;
 
 #[derive(Default)]
 pub(crate) struct Amended {
-    pub records: Vec<DeviceRecord>,
+    pub records: Store,
     /// By the places of their launches in `records`, as are the suspects.
     pub snapshots: HashMap<usize, Snapshot>,
     /// For each fault that no launch is known for, the launches that were in flight.
@@ -59,7 +60,7 @@ impl Amended {
                     let Some(place) = self.unfinished.remove(&(record.pid, finished.operation)) else {
                         continue;
                     };
-                    if let Action::Ran(operation) = &mut self.records[place].action {
+                    if let Some(operation) = self.operation(place) {
                         operation.time = finished.time;
                     }
                     self.end(place, Ending { end: LaunchEnd::Finished, fault: None });

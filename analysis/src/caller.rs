@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-#[derive(Default, Serialize)]
+#[derive(Default, PartialEq, Eq, Hash, Serialize)]
 pub struct Caller {
     pub operator: Option<String>,
     /// The user's own, innermost first.

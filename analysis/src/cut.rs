@@ -72,7 +72,7 @@ fn device_starts<'a>(logs: &'a [DeviceLog], event: EventIndex) -> Result<Vec<Dev
         if count == 0 || count == log.records().len() {
             continue;
         }
-        let pid = log.records()[0].pid;
+        let pid = log.records().at(0).pid;
         let mut memory = None;
         if log.stretches.around(count).is_none_or(|stretch| count <= stretch.broken_at) {
             memory = Some(log.memory_after_records(count)?);
@@ -151,7 +151,7 @@ impl Cutter<'_> {
         self.writer.skip_events(pause.0)?;
         let mut standing = Standing::default();
         for start in starts {
-            start.log.records()[..start.count].iter().for_each(|record| standing.follow(record));
+            start.log.records().range(0..start.count).for_each(|record| standing.follow(&record));
         }
         let standing: Vec<_> =
             standing.records().map(|it| self.adopt(it.clone())).collect::<Result<_, _>>()?;
@@ -205,8 +205,7 @@ impl Cutter<'_> {
     /// A snapshot holds what had changed since its keyframe. The range may begin with a later one.
     fn rebase(&mut self, snapshot: &mut Snapshot, start: &DeviceStart) -> Result<(), LogError> {
         let log = start.log;
-        let Ok(launch) = log.places.binary_search(&snapshot.record) else { return Ok(()) };
-        let record = log.launches()[launch].record;
+        let Some(record) = log.records.index_of(snapshot.record as usize) else { return Ok(()) };
         if let Some(memory) = &start.memory
             && log.stretches.around(record).is_some_and(|stretch| stretch.first < start.count)
         {

@@ -27,7 +27,7 @@ pub fn extract(
     let trace = log.trace();
     let header = Header {
         recorder: trace.header().recorder.clone(),
-        command: vec![launch.name.clone().into()],
+        command: vec![launch.name.to_string().into()],
         ..Header::default()
     };
     let mut writer = TraceWriter::dense(file, &header, trace.raw_bytes())?;
@@ -50,9 +50,7 @@ fn actions(
     unwritten: Vec<Range<DeviceAddr>>,
     writer: &mut TraceWriter,
 ) -> Result<Vec<Action>, LogError> {
-    let Action::Ran(operation) = &log.records()[launch.record].action else {
-        return Err(LogError::NoLaunch(launch.index));
-    };
+    let operation = log.operation(launch.record).ok_or(LogError::NoLaunch(launch.index))?;
     let before = log.memory_before(launch.index)?;
     let after = log.memory_after(launch.index)?;
     let written = before.changed_pages(&DeviceMemory::default());

@@ -88,12 +88,12 @@ impl DeviceLog {
     /// Whether `later` is `earlier` again, with the same memory before and after, as in a benchmark's loop.
     pub fn repeats(&self, earlier: &LaunchRecord, later: &LaunchRecord) -> bool {
         let is_same = earlier.module == later.module
-            && earlier.launch == later.launch
+            && *earlier.launch == *later.launch
             && earlier.end == later.end
             && earlier.steps == later.steps
             && earlier.snapshots == later.snapshots;
-        let Some(between) = self.records.get(earlier.record..=later.record) else { return false };
-        is_same && !between.iter().any(|record| history::alters_memory(&record.action))
+        let mut between = self.records.range(earlier.record..later.record + 1);
+        is_same && !between.any(|record| history::alters_memory(&record.action))
     }
 
     /// Re-executes a launch of `module` from its snapshot, and compares the result.
@@ -217,7 +217,7 @@ impl DeviceLog {
     ) -> Result<Option<String>, LogError> {
         let result = match self.operation(record.record) {
             Some(Operation { recipe: Some(Recipe::Launch(recipe)), .. }) if !record.is_stored => {
-                recipe.result.as_ref()
+                recipe.result
             }
             _ => None,
         };

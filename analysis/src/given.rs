@@ -1,7 +1,6 @@
 //! The buffers that a launch's arguments point into, with their names and types where those are known.
 
 use std::collections::BTreeSet;
-use std::ops::Range;
 
 use rewarp_api::{Allocation, DeviceMemory};
 use rewarp_schema::device::Action;
@@ -56,7 +55,8 @@ impl Given {
 /// The parts of allocations that each call was given.
 pub struct Parts<'a> {
     pub(crate) log: &'a DeviceLog,
-    calls: Vec<(EventIndex, &'a [Range<DeviceAddr>])>,
+    /// With the index of the record that says so.
+    calls: Vec<(EventIndex, usize)>,
     starts: BTreeSet<DeviceAddr>,
 }
 
@@ -76,9 +76,9 @@ fn leading_parameters(kernel: &str) -> Vec<(usize, Parameter)> {
 impl<'a> Parts<'a> {
     pub fn of(log: &'a DeviceLog) -> Self {
         let mut parts = Self { log, calls: Vec::new(), starts: BTreeSet::new() };
-        for record in log.records() {
+        for (index, record) in log.records().iter().enumerate() {
             if let Action::Confined(ranges) = &record.action {
-                parts.calls.push((record.event, ranges));
+                parts.calls.push((record.event, index));
                 parts.starts.extend(ranges.iter().map(|range| range.start));
             }
         }
@@ -87,7 +87,7 @@ impl<'a> Parts<'a> {
 
     /// In the order of the arguments. `memory` is that before the launch.
     pub fn given_to(&self, launch: &LaunchRecord, memory: &DeviceMemory) -> Vec<Given> {
-        let submitted = self.log.submission(launch);
+        let submitted = launch.submitted;
         let parameters = leading_parameters(&launch.launch.kernel);
         let mut all = Vec::<Given>::new();
         for (offset, pointer) in (0..).step_by(size_of::<u64>()).zip(pointers(&launch.launch.arguments)) {
@@ -124,7 +124,9 @@ impl<'a> Parts<'a> {
             return (whole, Extent::Allocation);
         }
         let past = &self.calls[..self.calls.partition_point(|&(event, _)| event <= call)];
-        for &(event, parts) in past.iter().rev().take(MOST_EARLIER_CALLS) {
+        for &(event, index) in past.iter().rev().take(MOST_EARLIER_CALLS) {
+            let record = self.log.records().at(index);
+            let Action::Confined(parts) = &record.action else { continue };
             let Some(part) = parts.iter().find(|part| part.contains(&pointer)) else { continue };
             let size = part.end.0 - part.start.0;
             if whole.holds(part.start, size) {
@@ -141,11 +143,6 @@ impl<'a> Parts<'a> {
 }
 
 impl DeviceLog {
-    /// The call that asked for a launch. It may have run in a later one.
-    pub fn submission(&self, launch: &LaunchRecord) -> EventIndex {
-        self.operation(launch.record).map_or(launch.event, |operation| operation.submitted)
-    }
-
     /// The number of the parameter that holds this byte of a launch's arguments, counted from 0.
     fn parameter_at(&self, launch: &LaunchRecord, offset: usize) -> Option<usize> {
         let Ok(module) = self.code(launch.module) else {

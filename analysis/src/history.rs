@@ -9,6 +9,8 @@ use rewarp_schema::{DeviceAddr, DeviceRecord, Error, Trace, limits};
 
 use rewarp_api::{Allocation, DeviceMemory, PAGE_SIZE};
 
+use crate::Records;
+
 /// How many states are kept, evenly spaced. They share the pages that they have in common.
 const CHECKPOINTS: usize = 64;
 pub(crate) const ADDRESS_LIMIT: u64 = 1 << 48;
@@ -25,13 +27,13 @@ impl History {
     }
 
     /// The state after the first `count` of `records`.
-    pub fn after(&self, records: &[DeviceRecord], count: usize) -> DeviceMemory {
+    pub fn after(&self, records: &Records, count: usize) -> DeviceMemory {
         let spacing = (records.len() / CHECKPOINTS).max(CHECKPOINTS);
         let mut states = self.states.lock().unwrap_or_else(PoisonError::into_inner);
         let nearest = states.range(..=count).next_back();
         let (from, mut state) = nearest.map(|(&from, state)| (from, state.clone())).unwrap_or_default();
         states.retain(|applied, _| applied.is_multiple_of(spacing));
-        for (applied, record) in (from + 1..).zip(&records[from..count]) {
+        for (applied, record) in (from + 1..).zip(records.range(from..count)) {
             self.apply(&mut state, &record.action);
             if applied == count || applied.is_multiple_of(spacing) {
                 states.insert(applied, state.clone());

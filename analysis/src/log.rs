@@ -5,16 +5,16 @@ use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use rewarp_api::isa::{Launch, Module};
-use rewarp_schema::device::{
-    Action, DeviceInfo, Ending, KernelRun, LaunchEnd, ModuleRecord, Operation, Pages, Region, Snapshot, Work,
-};
-use rewarp_schema::{DeviceAddr, DeviceRecord, EventIndex, LaunchIndex, ModuleId, Pid, Step, Tid, Trace};
+use rewarp_api::isa::Module;
+use rewarp_schema::device::{Action, DeviceInfo, ModuleRecord, Operation, Pages, Region, Snapshot, Work};
+use rewarp_schema::{DeviceAddr, DeviceRecord, EventIndex, LaunchIndex, ModuleId, Pid, Trace};
 
 use crate::amend::Amended;
 use crate::history::History;
+use crate::launch::{LaunchRecord, LazyLaunch};
 use crate::modules::{CodeCache, NoCode};
 use crate::recompute::Recomputer;
+use crate::records::{Records, Store};
 use crate::stretch::Stretches;
 
 #[derive(Debug, thiserror::Error)]
@@ -38,54 +38,6 @@ pub enum LogError {
     HoldsSecret(LaunchIndex),
     #[error("recomputation was interrupted")]
     Interrupted,
-}
-
-#[derive(Clone, Debug)]
-pub struct LaunchRecord {
-    /// Counts the launches of all processes.
-    pub index: LaunchIndex,
-    /// The call during which it ran.
-    pub event: EventIndex,
-    pub tid: Tid,
-    pub module: ModuleId,
-    /// The kernel's demangled name, without parameters.
-    pub name: String,
-    pub launch: Launch,
-    pub end: LaunchEnd,
-    /// Why it faulted. Older traces do not say.
-    pub fault: Option<rewarp_schema::device::FaultCause>,
-    pub steps: Option<Step>,
-    /// Whether the trace holds device memory before and after it, or what recomputing that needs.
-    pub snapshots: bool,
-    /// Whether it holds the memory itself.
-    pub is_stored: bool,
-    /// It was under way when a vendor's device faulted, and so were others.
-    pub is_suspect: bool,
-    /// Its place in [`DeviceLog::records`].
-    pub record: usize,
-}
-
-impl LaunchRecord {
-    /// Why one may lack [`LaunchRecord::snapshots`].
-    pub const NO_SNAPSHOTS: &str =
-        "`--snapshots` left this kernel out, or the host wrote to its memory while it ran";
-
-    pub(crate) fn ending(&self) -> Ending {
-        Ending { end: self.end.clone(), fault: self.fault }
-    }
-}
-
-pub(crate) fn launch_of(run: &KernelRun) -> Launch {
-    Launch {
-        kernel: run.kernel.clone(),
-        grid: run.grid,
-        block: run.block,
-        cluster: run.cluster,
-        dynamic_shared_bytes: run.dynamic_shared_bytes,
-        arguments: run.arguments.clone(),
-        shuffle: run.shuffle,
-        schedule: run.schedule,
-    }
 }
 
 /// Something that may have written device memory.
@@ -112,12 +64,15 @@ pub enum Writer {
 pub struct DeviceLog {
     pub(crate) trace: Arc<Trace>,
     pid: Option<Pid>,
-    pub(crate) records: Vec<DeviceRecord>,
+    pub(crate) records: Records,
+    device: Option<DeviceInfo>,
     modules: Vec<ModuleRecord>,
     code: CodeCache,
     launches: Vec<LaunchRecord>,
-    /// The place of each launch among the whole trace's device records.
-    pub(crate) places: Vec<u64>,
+    /// The work that ran in a later call than its own: when it was submitted, and its record.
+    delayed: Vec<(EventIndex, usize)>,
+    /// The kernels' names, which their launches share.
+    names: HashSet<Arc<str>>,
     /// The GPU of each allocation that is not on the first.
     devices: HashMap<DeviceAddr, u32>,
     pub(crate) history: History,
@@ -134,7 +89,7 @@ impl DeviceLog {
     pub fn open(trace: Arc<Trace>, pid: Option<Pid>) -> Result<Self, LogError> {
         let mut logs = Self::open_all(&trace)?;
         let wanted = logs.iter().rposition(|log| log.pid == pid.or(logs[0].pid));
-        Ok(wanted.map_or_else(|| Self::empty(trace, pid), |index| logs.swap_remove(index)))
+        Ok(wanted.map_or_else(|| Self::empty(trace, pid, Arc::default()), |index| logs.swap_remove(index)))
     }
 
     /// One log for each process that used a device, in the order in which they began to. `exec` begins another.
@@ -143,37 +98,58 @@ impl DeviceLog {
         let mut next_launch = LaunchIndex(0);
         let Amended { records, mut snapshots, suspects, .. } = Amended::read(trace)?;
         let suspects: HashSet<_> = suspects.into_iter().flatten().collect();
-        for (place, record) in records.into_iter().enumerate() {
+        let store = Arc::new(records);
+        for place in 0..store.len() {
+            let record = store.get(place);
             if matches!(record.action, Action::Recomputed(_) | Action::Finished(_)) {
                 continue;
             }
             let starts = matches!(record.action, Action::Started(_));
             let log = match logs.iter_mut().rfind(|log| log.pid == Some(record.pid)) {
                 Some(log) if !starts || log.device().is_none() => log,
-                _ => logs.push_mut(Self::empty(trace.clone(), Some(record.pid))),
+                _ => logs.push_mut(Self::empty(trace.clone(), Some(record.pid), store.clone())),
             };
             log.stretches.add(log.records.len(), &record.action);
-            if let Action::Ran(Operation { work: Work::Launch(run), .. }) = &record.action {
-                log.added.extend(snapshots.remove(&place).map(|snapshot| (log.records.len(), snapshot)));
-                log.add_launch(next_launch, &record, run, suspects.contains(&place));
-                log.places.push(place as u64);
+            if let Action::Ran(Operation { work: Work::Launch(run), submitted, .. }) = &record.action {
+                let index = log.records.len();
+                log.added.extend(snapshots.remove(&place).map(|snapshot| (index, snapshot)));
+                let launch = LaunchRecord {
+                    index: next_launch,
+                    event: record.event,
+                    submitted: *submitted,
+                    tid: record.tid,
+                    module: run.module,
+                    name: log.shared_name(&run.name),
+                    symbol: log.shared_name(&run.kernel),
+                    launch: LazyLaunch::new(store.clone(), place),
+                    end: run.end.clone(),
+                    fault: run.fault,
+                    steps: run.steps,
+                    snapshots: log.stretches.around(index + 1).is_none_or(|it| it.broken_at > index),
+                    is_stored: run.snapshots || log.added.contains_key(&index),
+                    is_suspect: suspects.contains(&place),
+                    record: index,
+                };
+                log.launches.push(launch);
                 next_launch.0 += 1;
             }
-            log.add(record);
+            log.add(place, &record);
         }
         Ok(logs)
     }
 
-    fn empty(trace: Arc<Trace>, pid: Option<Pid>) -> Self {
+    fn empty(trace: Arc<Trace>, pid: Option<Pid>, store: Arc<Store>) -> Self {
         let history = History::new(trace.clone());
         Self {
             trace,
             pid,
-            records: Vec::new(),
+            records: Records::within(store),
+            device: None,
             modules: Vec::new(),
             code: CodeCache::default(),
             launches: Vec::new(),
-            places: Vec::new(),
+            delayed: Vec::new(),
+            names: HashSet::new(),
             devices: HashMap::new(),
             history,
             stretches: Stretches::default(),
@@ -183,34 +159,26 @@ impl DeviceLog {
         }
     }
 
-    fn add(&mut self, record: DeviceRecord) {
+    fn add(&mut self, place: usize, record: &DeviceRecord) {
         match &record.action {
+            Action::Started(device) => self.device = Some(device.clone()),
+            Action::Ran(operation) if operation.submitted < record.event => {
+                self.delayed.push((operation.submitted, self.records.len()))
+            }
             Action::Loaded(module) => self.modules.push(module.clone()),
             &Action::Allocated { start, device, .. } if device != 0 => _ = self.devices.insert(start, device),
             _ => {}
         }
-        self.records.push(record);
+        self.records.include(place, &record.action);
     }
 
-    /// Its record is the next one.
-    fn add_launch(&mut self, index: LaunchIndex, record: &DeviceRecord, run: &KernelRun, is_suspect: bool) {
-        let place = self.records.len();
-        let is_stored = run.snapshots || self.added.contains_key(&place);
-        self.launches.push(LaunchRecord {
-            index,
-            event: record.event,
-            tid: record.tid,
-            module: run.module,
-            name: run.name.clone(),
-            launch: launch_of(run),
-            end: run.end.clone(),
-            fault: run.fault,
-            steps: run.steps,
-            snapshots: self.stretches.around(place + 1).is_none_or(|stretch| stretch.broken_at > place),
-            is_stored,
-            is_suspect,
-            record: place,
-        });
+    fn shared_name(&mut self, name: &str) -> Arc<str> {
+        if let Some(known) = self.names.get(name) {
+            return known.clone();
+        }
+        let new = Arc::<str>::from(name);
+        self.names.insert(new.clone());
+        new
     }
 
     /// Recomputation stops whenever `flag` is set.
@@ -243,23 +211,18 @@ impl DeviceLog {
     }
 
     pub fn device(&self) -> Option<&DeviceInfo> {
-        self.records.iter().find_map(|record| match &record.action {
-            Action::Started(device) => Some(device),
-            _ => None,
-        })
+        self.device.as_ref()
     }
 
     /// Everything, in order: allocations, modules, operations, waits and failed calls.
-    pub fn records(&self) -> &[DeviceRecord] {
+    pub fn records(&self) -> &Records {
         &self.records
     }
 
-    /// The work that ran, in order, each with the call during which it ran.
-    pub fn operations(&self) -> impl DoubleEndedIterator<Item = (EventIndex, &Operation)> {
-        self.records.iter().filter_map(|record| match &record.action {
-            Action::Ran(operation) => Some((record.event, operation)),
-            _ => None,
-        })
+    /// The last record of work that was submitted before the call `event`, and had not run by then.
+    pub fn last_pending(&self, event: EventIndex) -> Option<usize> {
+        let &(_, record) = self.delayed.iter().rfind(|&&(submitted, _)| submitted < event)?;
+        if record >= self.records_before(event) { Some(record) } else { None }
     }
 
     pub fn modules(&self) -> &[ModuleRecord] {
@@ -290,8 +253,8 @@ impl DeviceLog {
         logs.iter().find_map(|log| Some((log, log.launch(index).ok()?)))
     }
 
-    /// Whatever may have written `range`, in order.
-    pub fn writes(&self, range: Range<DeviceAddr>) -> Vec<Write> {
+    /// Whatever may have written `range` in these records, in order.
+    pub fn writes(&self, range: Range<DeviceAddr>, records: Range<usize>) -> Vec<Write> {
         let range = range.start.0..range.end.0;
         let touches = |changes: &[Pages]| {
             changes
@@ -299,7 +262,7 @@ impl DeviceLog {
                 .any(|pages| pages.start.0 < range.end && range.start < pages.start.0 + pages.contents.len())
         };
         let covers = |region: &Region| !region.on_host && region.overlaps(&range);
-        let mut launches = self.launches.iter();
+        let mut launches = self.launches_among(records.clone()).iter();
         let mut writer = |action: &Action| match action {
             Action::Written(changes) | Action::Input(changes) => touches(changes).then_some(Writer::Host),
             Action::Ran(operation) => match &operation.work {
@@ -318,7 +281,7 @@ impl DeviceLog {
             _ => None,
         };
         self.records
-            .iter()
+            .range(records)
             .filter_map(|it| Some(Write { event: it.event, writer: writer(&it.action)? }))
             .collect()
     }

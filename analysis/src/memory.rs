@@ -54,12 +54,8 @@ impl DeviceLog {
         self.launches_among(self.stretches.around(count)?.first..count).last()
     }
 
-    /// The call that submitted a launch.
-    pub fn submitted(&self, launch: &LaunchRecord) -> EventIndex {
-        self.operation(launch.record).map_or(launch.event, |operation| operation.submitted)
-    }
-
-    pub(crate) fn records_before(&self, event: EventIndex) -> usize {
+    /// How many records are of earlier calls.
+    pub fn records_before(&self, event: EventIndex) -> usize {
         self.records.partition_point(|record| record.event < event)
     }
 
@@ -131,9 +127,9 @@ impl DeviceLog {
         })
     }
 
-    pub(crate) fn operation(&self, record: usize) -> Option<&Operation> {
+    pub(crate) fn operation(&self, record: usize) -> Option<Operation> {
         match &self.records.get(record)?.action {
-            Action::Ran(operation) => Some(operation),
+            Action::Ran(operation) => Some(operation.clone()),
             _ => None,
         }
     }

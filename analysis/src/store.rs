@@ -38,7 +38,7 @@ pub(crate) fn add_snapshots(
         return Err(LogError::HoldsSecret(launch.index));
     }
     let snapshot = Snapshot {
-        record: log.places[log.launches_among(0..launch.record).len()],
+        record: log.records.place(launch.record) as u64,
         before: store_pages(&before, inputs, writer)?,
         after: store_pages(&after, changed, writer)?,
         left_out: page_runs(left_out)

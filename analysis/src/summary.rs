@@ -1,13 +1,13 @@
 //! The facts that `rewarp info` prints.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::sync::Arc;
 
 use rewarp_host::replay;
 use rewarp_schema::device::{Action, LaunchEnd, ModuleRecord};
-use rewarp_schema::{Dim3, Outcome, Trace};
-use serde::Serialize;
+use rewarp_schema::{Dim3, LaunchIndex, Outcome, Trace};
+use serde::{Serialize, Serializer};
 
 use crate::{DeviceLog, LaunchRecord, LogError};
 
@@ -34,7 +34,25 @@ pub struct Summary {
     pub cpu_features: Vec<String>,
     pub devices: Vec<Device>,
     pub errors: Vec<FailedCall>,
-    pub launches: Vec<Launch>,
+    pub launches: Launches,
+}
+
+/// Each is described when it is asked for, since there may be millions.
+pub struct Launches {
+    logs: Vec<DeviceLog>,
+    /// In the order of their numbers.
+    listed: Vec<Listed>,
+    /// Only a replay of the host can tell, so the caller fills them in.
+    pub operators: HashMap<LaunchIndex, Arc<str>>,
+}
+
+pub struct Listed {
+    log: u32,
+    pub index: LaunchIndex,
+    pub is_stored: bool,
+    pub needs: Option<Need>,
+    /// It did not end well, or stands for a fault that any of the launches from here on may have had.
+    pub is_remarkable: bool,
 }
 
 #[derive(Serialize)]
@@ -74,7 +92,7 @@ pub struct Launch {
     pub index: u64,
     pub kernel: String,
     pub symbol: String,
-    /// The framework's operator that made it. Only a replay of the host can tell, so the caller fills it in.
+    /// The framework's operator that made it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub operator: Option<String>,
     pub grid: [u32; 3],
@@ -88,9 +106,6 @@ pub struct Launch {
     pub steps: Option<u64>,
     pub end: End,
     pub fault: Option<String>,
-    /// It stands for a fault that any of the launches from here on may have had.
-    #[serde(skip)]
-    pub is_first_suspect: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
@@ -118,8 +133,6 @@ impl Summary {
         let header = trace.header();
         let sizes = trace.sizes();
         let command = censor(&header.command);
-        let mut launches: Vec<_> = logs.iter().flat_map(Launch::all_of).collect();
-        launches.sort_by_key(|launch| launch.index);
         let mut processes = replay::processes(trace)?;
         for process in &mut processes {
             process.command = censor(&process.command);
@@ -157,7 +170,7 @@ impl Summary {
             cpu_features,
             devices: logs.iter().filter_map(Device::of).collect(),
             errors: failed_calls(&logs),
-            launches,
+            launches: Launches::of(logs),
         })
     }
 }
@@ -205,7 +218,7 @@ impl Device {
 
 fn failed_calls(logs: &[DeviceLog]) -> Vec<FailedCall> {
     let mut counts = BTreeMap::new();
-    for record in logs.iter().flat_map(DeviceLog::records) {
+    for (_, record) in logs.iter().flat_map(|log| log.records().all_landmarks()) {
         if let Action::Failed { function, error } = &record.action {
             *counts.entry((function.clone(), error.clone())).or_default() += 1;
         }
@@ -213,26 +226,49 @@ fn failed_calls(logs: &[DeviceLog]) -> Vec<FailedCall> {
     counts.into_iter().map(|((function, error), count)| FailedCall { function, error, count }).collect()
 }
 
-impl Launch {
-    fn all_of(log: &DeviceLog) -> Vec<Self> {
-        let is_portable = |module: &&ModuleRecord| rewarp_plugins::isa(&module.isa).is_some();
-        let portable: HashSet<_> = log.modules().iter().filter(is_portable).map(|module| module.id).collect();
-        let mut last_machine_code = None;
-        let mut launches = Vec::new();
-        for record in log.launches() {
-            if !portable.contains(&record.module) {
-                last_machine_code = Some(record.record);
+impl Launches {
+    fn of(logs: Vec<DeviceLog>) -> Self {
+        let mut listed = Vec::new();
+        for (place, log) in (0..).zip(&logs) {
+            let is_portable = |module: &&ModuleRecord| rewarp_plugins::isa(&module.isa).is_some();
+            let portable: HashSet<_> = log.modules().iter().filter(is_portable).map(|it| it.id).collect();
+            let mut last_machine_code = None;
+            for record in log.launches() {
+                if !portable.contains(&record.module) {
+                    last_machine_code = Some(record.record);
+                }
+                let needs = match log.stretches.around(record.record + 1) {
+                    _ if record.is_stored || !record.snapshots => None,
+                    Some(stretch) if last_machine_code >= Some(stretch.first) => Some(Need::Vendor),
+                    _ => Some(Need::Any),
+                };
+                let is_remarkable = record.end.is_abnormal() || record.is_suspect && record.fault.is_some();
+                let LaunchRecord { index, is_stored, .. } = *record;
+                listed.push(Listed { log: place, index, is_stored, needs, is_remarkable });
             }
-            let needs = match log.stretches.around(record.record + 1) {
-                _ if record.is_stored || !record.snapshots => None,
-                Some(stretch) if last_machine_code >= Some(stretch.first) => Some(Need::Vendor),
-                _ => Some(Need::Any),
-            };
-            launches.push(Self::of(record, needs));
         }
-        launches
+        listed.sort_by_key(|launch| launch.index);
+        Self { logs, listed, operators: HashMap::new() }
     }
 
+    pub fn listed(&self) -> &[Listed] {
+        &self.listed
+    }
+
+    pub fn describe(&self, listed: &Listed) -> Option<Launch> {
+        let record = self.logs[listed.log as usize].launch(listed.index).ok()?;
+        let operator = self.operators.get(&listed.index).map(Arc::to_string);
+        Some(Launch { operator, ..Launch::of(&record.clone(), listed.needs) })
+    }
+}
+
+impl Serialize for Launches {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.listed.iter().filter_map(|listed| self.describe(listed)))
+    }
+}
+
+impl Launch {
     fn of(record: &LaunchRecord, needs: Option<Need>) -> Self {
         let size = |Dim3 { x, y, z }| [x, y, z];
         let (end, fault) = match &record.end {
@@ -244,7 +280,7 @@ impl Launch {
         Self {
             index: record.index.0,
             operator: None,
-            kernel: record.name.clone(),
+            kernel: record.name.to_string(),
             symbol: record.launch.kernel.clone(),
             grid: size(record.launch.grid),
             block: size(record.launch.block),
@@ -254,7 +290,6 @@ impl Launch {
             steps: record.steps.map(|steps| steps.0),
             end,
             fault,
-            is_first_suspect: record.is_suspect && record.fault.is_some(),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Replays the host once, to learn what made some calls of the runtime.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
 
 use rewarp_analysis::DeviceLog;
 use rewarp_host::replay::{Goal, Stop};
@@ -39,15 +40,18 @@ pub fn callers(log: &DeviceLog, calls: BTreeSet<EventIndex>) -> Result<HashMap<E
 }
 
 /// For each call that has asked for a launch.
-pub fn launch_callers(log: &DeviceLog) -> Result<HashMap<EventIndex, rewarp_analysis::Caller>, Error> {
+pub fn launch_callers(log: &DeviceLog) -> Result<HashMap<EventIndex, Arc<rewarp_analysis::Caller>>, Error> {
     let mut callers = HashMap::new();
-    let calls = log.launches().iter().map(|launch| log.submission(launch)).collect();
+    let mut distinct = HashSet::new();
+    let calls = log.launches().iter().map(|launch| launch.submitted).collect();
     visit(log, calls, &mut |call, Caller { frames, forward }| {
         let caller = rewarp_analysis::Caller {
             operator: operator(frames.iter().map(|frame| frame.function.as_str())),
             frames: frames.iter().filter(|frame| frame.is_users()).map(Frame::to_string).collect(),
             forward: forward.as_ref().map(Frame::to_string),
         };
+        let caller = distinct.get(&caller).cloned().unwrap_or_else(|| Arc::new(caller));
+        distinct.insert(caller.clone());
         callers.insert(call, caller);
     })?;
     Ok(callers)
@@ -67,7 +71,7 @@ fn visit(
     let mut host = Replay::start(log)?;
     skip_to_segment_before(&mut host, first)?;
     // An operator's node is made after its launch.
-    host.go_to(log.launches().first().map_or(first, |launch| first.min(log.submission(launch))))?;
+    host.go_to(log.launches().first().map_or(first, |launch| first.min(launch.submitted)))?;
     let mut graph = None;
     for call in calls {
         if graph.is_none() {

@@ -43,7 +43,7 @@ impl Place {
     pub fn call(&self, log: &DeviceLog) -> Option<EventIndex> {
         match self {
             Place::Call(event) => Some(*event),
-            Place::Launch(launch) => Some(log.submission(log.launch(*launch).ok()?)),
+            Place::Launch(launch) => Some(log.launch(*launch).ok()?.submitted),
             Place::Device(_) | Place::Host { .. } => None,
         }
     }

@@ -26,7 +26,7 @@ impl<'a> DeviceSymbols<'a> {
         let Ok(module) = self.log.code(launch.module) else { return Vec::new() };
         let symbols = self.modules.entry(launch.module).or_insert_with(|| {
             let image = module.debug_image().unwrap_or_else(|error| {
-                tracing::warn!(%error, kernel = launch.name, "findings lack the module's lines");
+                tracing::warn!(%error, kernel = &*launch.name, "findings lack the module's lines");
                 Vec::new()
             });
             Symbols::parse(&image)

@@ -149,7 +149,7 @@ impl Managed {
             for mistake in checked.mistakes.into_iter().filter(|it| it.kind == Kind::Uninitialized) {
                 let read = mistake.access.map_or(0, |it| it.address.0);
                 let Some(vigil) = vigils.iter().find(|it| it.bytes.contains(&read)) else { continue };
-                let mut draft = draft_of(mistake, launch, log.submission(launch), &Buffers::default());
+                let mut draft = draft_of(mistake, launch, launch.submitted, &Buffers::default());
                 draft
                     .context
                     .push(Place::Call(vigil.events.start).remark("the managed memory was allocated"));

@@ -80,9 +80,9 @@ impl<'a> Pass<'a> {
     pub fn run(mut self, done: &mut dyn FnMut(&[Draft])) -> Result<(Drafts, Questions), LogError> {
         let mut launches = self.log.launches().iter();
         let mut told = 0;
-        for record in self.log.records() {
+        for record in self.log.records().iter() {
             let Action::Ran(operation) = &record.action else {
-                self.follow(record);
+                self.follow(&record);
                 continue;
             };
             let uses = match &operation.work {
@@ -100,7 +100,7 @@ impl<'a> Pass<'a> {
                 Work::Launch(_) | Work::Marker | Work::Callback => Vec::new(),
             };
             self.questions.managed.follow(&uses);
-            self.place_in_order(record, operation, uses);
+            self.place_in_order(&record, operation, uses);
         }
         for draft in self.failures.finish() {
             self.drafts.add(draft);
@@ -232,7 +232,7 @@ impl<'a> Pass<'a> {
             Some(reason) => self.report.add_unchecked(launch, reason),
             None => self.report.checked += 1,
         }
-        *self.report.counts.entry(launch.name.clone()).or_default() += review.counts;
+        *self.report.counts.entry(launch.name.to_string()).or_default() += review.counts;
         for draft in review.drafts {
             self.add_unless_expected(draft);
         }

@@ -14,8 +14,8 @@ use rewarp_analysis::{DeviceLog, LaunchRecord, LogError, NoCode};
 use rewarp_api::DeviceMemory;
 use rewarp_api::check::{Checked, Kind, Knowledge, Request};
 use rewarp_api::isa::{IsaError, Module};
-use rewarp_schema::device::{Action, LaunchEnd};
-use rewarp_schema::{DeviceAddr, LaunchIndex, Step};
+use rewarp_schema::device::Action;
+use rewarp_schema::{DeviceAddr, LaunchIndex};
 
 use crate::options::Options;
 
@@ -72,7 +72,7 @@ impl<'a> Ready<'a> {
     fn check(self, known: &mut Knowledge) -> Outcome {
         let request = Request {
             launch: self.launch.index,
-            until: Some(step_limit(self.launch)),
+            until: Some(self.launch.step_limit()),
             known,
             follows_sums: self.follows_sums,
             passes_faults: true,
@@ -92,28 +92,13 @@ impl<'a> Ready<'a> {
 
 /// The parts of buffers that the launch's call says that it was given.
 fn confines(log: &DeviceLog, launch: &LaunchRecord) -> Vec<Range<DeviceAddr>> {
-    let records = log.records();
-    let Some(Action::Ran(operation)) = records.get(launch.record).map(|it| &it.action) else {
-        return Vec::new();
-    };
-    let of_call = &records[records.partition_point(|it| it.event < operation.submitted)..];
-    let mut actions = of_call.iter().take_while(|it| it.event == operation.submitted).map(|it| &it.action);
-    actions
-        .find_map(|it| if let Action::Confined(parts) = it { Some(parts.clone()) } else { None })
-        .unwrap_or_default()
-}
-
-/// A launch that ran on a GPU has no count of steps, and may never end in the canonical schedule.
-fn step_limit(launch: &LaunchRecord) -> Step {
-    const IF_INTERRUPTED: Step = Step(1 << 22);
-    const IF_ENDED: Step = Step(1 << 34);
-    match (&launch.end, launch.steps) {
-        (LaunchEnd::Interrupted, Some(steps)) => steps,
-        (LaunchEnd::Interrupted, None) => IF_INTERRUPTED,
-        // One more lets it reach its fault.
-        (_, Some(steps)) => Step(steps.0.saturating_add(1)),
-        (_, None) => IF_ENDED,
+    let later = log.records().range(log.records_before(launch.submitted)..usize::MAX);
+    for record in later.take_while(|record| record.event == launch.submitted) {
+        if let Action::Confined(parts) = &record.action {
+            return parts.clone();
+        }
     }
+    Vec::new()
 }
 
 /// Checks one launch, and brings `known` up to its end.

@@ -51,7 +51,7 @@ impl Report {
 
     pub(crate) fn add_unchecked(&mut self, launch: &LaunchRecord, reason: String) {
         tracing::info!(launch = launch.index.0, reason, "a launch is not checked in full");
-        self.unchecked.push(Unchecked { launch: launch.index.0, kernel: launch.name.clone(), reason });
+        self.unchecked.push(Unchecked { launch: launch.index.0, kernel: launch.name.to_string(), reason });
     }
 
     pub(crate) fn add_limit(&mut self, limit: String) {

@@ -136,7 +136,7 @@ impl<'a, 's> Resolver<'a, 's> {
 
         let identity = identity_of(&draft, &notes, &sites);
         let launch = draft.launch.and_then(|index| self.log.launch(index).ok());
-        let kernel = launch.map(|launch| launch.name.clone());
+        let kernel = launch.map(|launch| launch.name.to_string());
         let candidate = Candidate {
             kind: draft.kind,
             circumstances: &draft.circumstances,

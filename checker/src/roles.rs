@@ -12,7 +12,7 @@ pub struct Roles(HashMap<EventIndex, Role>);
 impl Roles {
     pub fn new(log: &DeviceLog, plugin: Option<&dyn Plugin>) -> Self {
         let mut roles = HashMap::new();
-        for record in log.records() {
+        for record in log.records().iter() {
             if let (Action::Called { function, .. }, Some(plugin)) = (&record.action, plugin)
                 && let role @ (Role::Allocation | Role::GraphLaunch) = plugin.role(function)
             {

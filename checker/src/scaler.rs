@@ -13,7 +13,7 @@ pub struct Scaler<'a> {
 
 impl<'a> Scaler<'a> {
     pub fn new(log: &'a DeviceLog) -> Self {
-        let checks = log.launches().iter().filter(|it| checks_scaled_gradients(&it.launch.kernel));
+        let checks = log.launches().iter().filter(|it| checks_scaled_gradients(&it.symbol));
         Self { log, checks: checks.collect() }
     }
 
@@ -26,10 +26,7 @@ impl<'a> Scaler<'a> {
     }
 
     fn submitter(&self, launch: &LaunchRecord) -> Tid {
-        let call = self.log.submission(launch);
-        let records = self.log.records();
-        records
-            .get(records.partition_point(|record| record.event < call))
-            .map_or(launch.tid, |record| record.tid)
+        let first_of_call = self.log.records().get(self.log.records_before(launch.submitted));
+        first_of_call.map_or(launch.tid, |record| record.tid)
     }
 }

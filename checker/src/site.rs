@@ -1,16 +1,15 @@
 //! Finds the line of the program that asked for a launch.
 
 use rewarp_analysis::{DeviceLog, LaunchRecord};
-use rewarp_schema::device::Action;
 
 use crate::backtrace::{Replay, Stopped};
 use crate::{Error, Site};
 
 /// The innermost line that is the user's own. This replays the host up to there.
 pub fn launch_site(log: &DeviceLog, launch: &LaunchRecord) -> Result<Option<Site>, Error> {
-    let Action::Ran(operation) = &log.records()[launch.record].action else { return Ok(None) };
     let mut host = Replay::start(log)?;
-    if !host.go_to(operation.submitted)? {
+    host.machine.skip_towards(launch.submitted)?;
+    if !host.go_to(launch.submitted)? {
         return Ok(None);
     }
     let frames = host.backtrace(Stopped::InCall);

@@ -28,12 +28,12 @@ struct NeverCopied {
 /// Looks back from `launch`, until it knows of each byte of `open` whether it is new or has been written.
 fn never_copied(log: &DeviceLog, launch: &LaunchRecord, mut open: Ranges) -> NeverCopied {
     let mut found = NeverCopied { bytes: Ranges::default(), since: launch.record };
-    for (index, record) in log.records()[..launch.record].iter().enumerate().rev() {
+    for (index, record) in log.records().range(0..launch.record).enumerate().rev() {
         let changes = match &record.action {
             Action::Ran(Operation { work: Work::Copy { to, .. } | Work::Fill(to), .. }) if !to.on_host => {
                 contents::bytes_of(to).iter().map(|bytes| Change { bytes, is_written: true }).collect()
             }
-            _ => contents::direct_changes(record),
+            _ => contents::direct_changes(&record),
         };
         for change in changes {
             if !change.is_written {

@@ -13,7 +13,7 @@ use crate::symbols::{SymbolCache, may_have_operators, operator_of};
 use crate::timeline::Timeline;
 
 /// For the process that a debugger would show. It takes a replay of the host, if that has such a framework.
-pub fn launch_operators(trace: &Arc<Trace>) -> Result<HashMap<LaunchIndex, String>> {
+pub fn launch_operators(trace: &Arc<Trace>) -> Result<HashMap<LaunchIndex, Arc<str>>> {
     let mut operators = HashMap::new();
     if trace.event_count() == 0 || !trace.files()?.iter().any(|file| may_have_operators(&file.path)) {
         return Ok(operators);
@@ -25,7 +25,7 @@ pub fn launch_operators(trace: &Arc<Trace>) -> Result<HashMap<LaunchIndex, Strin
     let mut search = Search::new(&mut timeline, &scratch, &mut symbols);
     for launch in launches {
         if let Some(operator) = operator_of(&search.launch_backtrace(launch)?) {
-            operators.insert(launch, operator);
+            operators.insert(launch, operator.into());
         }
     }
     Ok(operators)

@@ -18,7 +18,8 @@ impl Exchanges {
     pub fn follow(&mut self, record: &DeviceRecord, exchanged: &Exchanged) {
         let records = self.records.entry(exchanged.operation).or_default();
         records.push(record.clone());
-        let Action::Exchanged(Exchanged { stage: ExchangeStage::Submitted(call), .. }) = &records[0].action else {
+        let Action::Exchanged(Exchanged { stage: ExchangeStage::Submitted(call), .. }) = &records[0].action
+        else {
             self.records.remove(&exchanged.operation);
             return;
         };

@@ -40,8 +40,8 @@ fn events_of(trace: &Trace, logs: &[DeviceLog], destination: Destination) -> Res
         Destination::BeforeEvent(event) => alone(event),
         Destination::Moment(moment) => alone(moment.event),
         Destination::Launch(index, _) => {
-            let (log, launch) = DeviceLog::find_launch(logs, index).ok_or(LogError::NoLaunch(index))?;
-            log.submitted(launch)..alone(launch.event).end
+            let (_, launch) = DeviceLog::find_launch(logs, index).ok_or(LogError::NoLaunch(index))?;
+            launch.submitted..alone(launch.event).end
         }
     };
     ensure!(

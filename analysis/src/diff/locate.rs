@@ -5,7 +5,6 @@ use rewarp_schema::DeviceAddr;
 use rewarp_schema::device::Action;
 use rewarp_symbols::demangle;
 
-use super::memory::step_limit;
 use super::{Divergence, Kind};
 use crate::LogError;
 use crate::boundary::Boundary;
@@ -24,10 +23,10 @@ pub(super) fn add_names(divergence: &mut Divergence, side: &Boundary<'_>) -> Res
         }
         example.is_part = example.buffer_bytes < allocation.size;
         example.name = side.given_at(address).map(|given| log.argument_at(side.launch, given.offset, &names));
-        let made = log.records()[..side.launch.record].iter().rfind(
-            |record| matches!(record.action, Action::Allocated { start, .. } if start == allocation.start),
+        let made = log.records().landmarks(0..side.launch.record).rfind(
+            |(_, record)| matches!(record.action, Action::Allocated { start, .. } if start == allocation.start),
         );
-        example.allocated = made.map(|record| record.event);
+        example.allocated = made.map(|(_, record)| record.event);
     }
     Ok(())
 }
@@ -48,7 +47,7 @@ fn access(side: &Boundary<'_>, address: DeviceAddr, is_read: bool) -> Option<Str
     let mut execution = module.begin(&launch.launch, side.before.clone()).ok()?;
     let range = address..DeviceAddr(address.0 + 1);
     let watches = [Watch { range, block: 0, reads: is_read, writes: !is_read }];
-    let goal = Goal { until: Some(step_limit(launch)), watches: &watches, ..Goal::default() };
+    let goal = Goal { until: Some(launch.step_limit()), watches: &watches, ..Goal::default() };
     let mut position = None;
     while let Stop::Watch { lane, .. } = execution.run(&goal) {
         let step = execution.step().0.saturating_sub(1);

@@ -6,18 +6,16 @@ use std::ops::Range;
 use rewarp_api::check::{Knowledge, Ranges, Request};
 use rewarp_api::isa::Stop;
 use rewarp_api::{Allocation, DeviceMemory, PAGE_SIZE};
-use rewarp_schema::{DeviceAddr, Step};
+use rewarp_schema::DeviceAddr;
 
 use super::buffers::{BufferPair, Buffers};
 use super::{Differences, Example, Options};
 use crate::boundary::Boundary;
 use crate::reach::{damaged, pages_of};
-use crate::{Element, Given, LaunchRecord, LogError};
+use crate::{Element, Given, LogError};
 
 /// The differing elements that are kept for showing.
 const EXAMPLES: usize = 10;
-/// Bounds the re-execution of a launch whose steps were not counted.
-const STEP_LIMIT: Step = Step(1 << 32);
 const BLOCK: u64 = PAGE_SIZE as u64;
 
 pub(super) struct Comparison<'a> {
@@ -168,17 +166,13 @@ fn overlaps(ranges: &Ranges, buffer: Allocation, offsets: Range<u64>) -> bool {
     ranges.within(buffer.start.0 + offsets.start..buffer.start.0 + offsets.end).next().is_some()
 }
 
-pub(super) fn step_limit(launch: &LaunchRecord) -> Step {
-    launch.steps.map_or(STEP_LIMIT, |steps| Step(steps.0.saturating_add(1)))
-}
-
 /// The memory whose earlier contents a launch uses, if re-execution can tell.
 fn reads(side: &Boundary<'_>) -> Option<Ranges> {
     let launch = side.launch;
     let module = side.parts().log.code(launch.module).ok()?;
     let mut known = Knowledge::default();
     known.written.insert(0..u64::MAX);
-    let request = Request { until: Some(step_limit(launch)), ..Request::new(launch.index, &mut known) };
+    let request = Request { until: Some(launch.step_limit()), ..Request::new(launch.index, &mut known) };
     let checked = module.check(&launch.launch, side.before.clone(), request).ok()?;
     if checked.partial || checked.stop != Stop::Finished {
         return None;

@@ -76,7 +76,8 @@ pub fn compare(traces: [&Arc<Trace>; 2], options: &Options) -> Result<Report, Er
         let [Some(left), Some(right)] = pair else {
             first_unpaired.get_or_insert(pair);
             for (unpaired, launch) in report.unpaired.iter_mut().zip(pair) {
-                unpaired.extend(launch.map(|it| Unpaired { launch: it.index.0, kernel: it.name.clone() }));
+                unpaired
+                    .extend(launch.map(|it| Unpaired { launch: it.index.0, kernel: it.name.to_string() }));
             }
             continue;
         };

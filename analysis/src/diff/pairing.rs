@@ -15,7 +15,7 @@ pub(super) type Pair = [Option<usize>; 2];
 /// Launches match by kernel and shape, then among the rest by kernel, and then by order.
 pub(super) fn pair(runs: [&[&LaunchRecord]; 2]) -> Vec<Pair> {
     let shapes = runs.map(|run| run.iter().map(|launch| shape(launch)).collect::<Vec<_>>());
-    let names = runs.map(|run| run.iter().map(|launch| launch.name.as_str()).collect::<Vec<_>>());
+    let names = runs.map(|run| run.iter().map(|launch| &*launch.name).collect::<Vec<_>>());
     let mut pairs = Vec::new();
     align(&shapes, runs.map(|run| 0..run.len()), &mut pairs, &|rest, pairs| {
         align(&names, rest, pairs, &in_order);
@@ -26,7 +26,7 @@ pub(super) fn pair(runs: [&[&LaunchRecord]; 2]) -> Vec<Pair> {
 pub(super) fn shape(record: &LaunchRecord) -> impl Eq + Hash {
     let launch = &record.launch;
     let sizes = [launch.grid, launch.block].map(|size| [size.x, size.y, size.z]);
-    (record.name.as_str(), sizes, launch.dynamic_shared_bytes)
+    (&*record.name, sizes, launch.dynamic_shared_bytes)
 }
 
 fn in_order([mut left, mut right]: [Range<usize>; 2], pairs: &mut Vec<Pair>) {

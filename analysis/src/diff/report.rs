@@ -119,7 +119,7 @@ impl Report {
 impl Divergence {
     pub(super) fn new(kind: Kind, launches: [Option<&LaunchRecord>; 2]) -> Self {
         let call = |record: &LaunchRecord| Call {
-            name: record.name.clone(),
+            name: record.name.to_string(),
             shape: format!("<<<{}, {}>>>", record.launch.grid, record.launch.block),
         };
         let arguments_differ = match launches {

@@ -185,7 +185,7 @@ impl Runner {
 
     /// Gives the driver the settings of the records before `count` that it lacks.
     pub fn configure(&mut self, log: &DeviceLog, count: usize) -> Result<(), Failure> {
-        for record in log.records().get(self.configured..count).unwrap_or_default() {
+        for (_, record) in log.records().landmarks(self.configured..count) {
             if let Action::Configured(setting) = &record.action {
                 self.backend.configure(setting)?;
             }

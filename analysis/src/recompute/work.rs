@@ -16,13 +16,13 @@ use twox_hash::XxHash3_128;
 
 use super::runner::{Runner, endless, interrupted};
 use super::verdicts::Verdicts;
-use crate::log::launch_of;
+use crate::launch::launch_of;
 use crate::{DeviceLog, NoCode, fidelity};
 
 impl Runner {
     /// Does the record at `self.at`.
     pub(super) fn redo(&mut self, log: &DeviceLog, verdicts: &mut Verdicts) -> Result<(), Failure> {
-        match &log.records()[self.at].action {
+        match &log.records().at(self.at).action {
             &Action::Allocated { start, size, kind, device } => {
                 self.allocate(Allocation { start, size, kind: kind.into() }, device)
             }

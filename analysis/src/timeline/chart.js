@@ -6,13 +6,15 @@ const LABELS = 190, ROW = 26, AXIS = 22, LEAST_TICK_PIXELS = 110;
 const INK = "#1c2430";
 const COLOURS = {
   call: "#8494a8", copy: "#d9952b", kernel: "#2f7fd1", error: "#d13b3b",
-  operator: "#7a5cc4", line: "#4b6478", range: "#2e9470",
+  operator: "#7a5cc4", line: "#4b6478", range: "#2e9470", wait: "#a3adba", late: "#c2559b",
 };
 const canvas = element("chart"), pen = canvas.getContext("2d");
 
+const tracks = [];
+for (const [track, slice] of JSON.parse(element("slices").textContent)) (tracks[track] ??= []).push(slice);
 const rows = data.processes.flatMap(process => [
   { label: process.name, heading: true },
-  ...Object.entries(process.tracks).map(([label, slices]) => ({ label, slices })),
+  ...Object.entries(process.tracks).map(([label, track]) => ({ label, slices: tracks[track] })),
   { label: "device memory", memory: process.memory, peak: process.memory.reduce((most, { bytes }) => Math.max(most, bytes), 1) },
 ]);
 const slices = rows.flatMap(row => row.slices ?? []);
@@ -102,8 +104,8 @@ function draw() {
     pen.fillRect(xOf(time), 4, 1, AXIS - 6);
     pen.fillText(label, xOf(time) + 4, 15);
   }
-  const tracks = rows.map(row => row.label).join("; ");
-  canvas.setAttribute("aria-label", `Ticks: ${axis.map(tick => tick.label).join(", ")}. Tracks: ${tracks}.`);
+  const labels = rows.map(row => row.label).join("; ");
+  canvas.setAttribute("aria-label", `Ticks: ${axis.map(tick => tick.label).join(", ")}. Tracks: ${labels}.`);
   rows.forEach((row, i) => {
     const y = AXIS + i * ROW;
     pen.fillStyle = row.heading ? "#dde3ec" : "#f5f7fa";

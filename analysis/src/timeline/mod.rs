@@ -1,41 +1,72 @@
 //! What a timeline shows, whatever its format.
 
+mod output;
 mod page;
 mod perfetto;
 mod pictures;
 mod ranges;
+mod ranks;
 mod reader;
 
 use std::collections::{BTreeMap, HashMap};
+use std::io::{self, Write};
+use std::sync::Arc;
 
 use rewarp_api::check::Counts;
-use rewarp_schema::{EventIndex, Trace};
+use rewarp_schema::{Error, EventIndex, Trace};
 use serde::Serialize;
 
+pub use self::output::Format;
+use self::output::Output;
 use self::pictures::{Painter, Picture};
-use crate::{Caller, DeviceLog};
+use self::ranks::{Ranks, Straggler};
+use crate::job::Job;
+use crate::{Caller, DeviceLog, LaunchRecord};
 
 const NANOSECONDS_PER_SECOND: u64 = 1_000_000_000;
 
-#[derive(Default, Serialize)]
-pub struct Timeline {
-    processes: Vec<Process>,
-    kernels: BTreeMap<String, Totals>,
-    findings: Vec<Finding>,
-    /// Why the findings may not be all that there are.
-    unchecked: Vec<String>,
-    /// When the first trace began, in nanoseconds since 1970.
-    #[serde(skip)]
-    origin: u64,
+/// A browser opens a page with about so many slices in a few seconds.
+const MOST_SLICES_ON_PAGE: u64 = 500_000;
+
+/// What must be known of all the traces before any is drawn.
+#[derive(Default)]
+pub struct Survey {
+    job: Job,
+    /// When each began, in nanoseconds since 1970 by its own clock.
+    starts: Vec<u64>,
+    records: u64,
 }
 
+pub struct Timeline<'a> {
+    output: Output<'a>,
+    overview: Overview,
+    ranks: Ranks,
+    /// When the first trace began, by the common clock.
+    origin: u64,
+    traces_added: usize,
+}
+
+/// All but the slices.
 #[derive(Default, Serialize)]
+struct Overview {
+    processes: Vec<Process>,
+    kernels: BTreeMap<String, Totals>,
+    stragglers: Vec<Straggler>,
+    findings: Vec<Finding>,
+    /// What has been left out.
+    caveats: Vec<String>,
+}
+
+#[derive(Serialize)]
 struct Process {
     name: String,
-    /// Host threads and streams, by name.
-    tracks: BTreeMap<String, Vec<Slice>>,
+    /// The numbers of its host threads, streams and so on, by name.
+    tracks: BTreeMap<String, usize>,
     memory: Vec<MemorySample>,
 }
+
+/// The findings that no slice has got yet, in words, by the position of their launch or call.
+type Notes = HashMap<String, String>;
 
 /// The device memory in use from `time` on.
 #[derive(Serialize)]
@@ -54,7 +85,13 @@ struct Slice {
     details: Details,
 }
 
-#[derive(Clone, Copy, Serialize)]
+impl Slice {
+    fn end(&self) -> f64 {
+        self.start + self.length
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 enum SliceKind {
     Call,
@@ -64,6 +101,10 @@ enum SliceKind {
     Operator,
     Line,
     Range,
+    /// A collective, on a rank that waits for another.
+    Wait,
+    /// The same on the rank that comes last.
+    Late,
 }
 
 /// What a click on a slice shows.
@@ -122,14 +163,16 @@ pub enum Pictures {
     All,
 }
 
+/// Puts a launch's arguments in words.
+pub type Describer<'a> = Box<dyn FnMut(&LaunchRecord) -> String + 'a>;
+
 /// One trace, and what other crates know of it.
-pub struct Run<'a> {
+pub struct Run {
     pub name: String,
     pub logs: Vec<DeviceLog>,
-    /// Describes the arguments of each launch of a log.
-    pub arguments: &'a dyn Fn(&DeviceLog) -> Vec<String>,
+    pub describer: fn(&DeviceLog) -> Describer<'_>,
     /// For each log, if they are known, the callers of the calls that asked for its launches.
-    pub callers: Vec<HashMap<EventIndex, Caller>>,
+    pub callers: Vec<HashMap<EventIndex, Arc<Caller>>>,
     pub pictures: Pictures,
     pub findings: Vec<Finding>,
     /// By kernel.
@@ -138,60 +181,100 @@ pub struct Run<'a> {
     pub is_partly_checked: bool,
 }
 
-impl Timeline {
-    /// An empty timeline that begins with the earliest of `traces`.
-    pub fn spanning<'a>(traces: impl IntoIterator<Item = &'a Trace>) -> Self {
-        let started = traces.into_iter().map(|trace| trace.header().started).min().unwrap_or(0);
-        Self { origin: started.saturating_mul(NANOSECONDS_PER_SECOND), ..Self::default() }
+impl Survey {
+    pub fn add(&mut self, trace: &Trace) -> Result<(), Error> {
+        self.starts.push(trace.header().started.saturating_mul(NANOSECONDS_PER_SECOND));
+        self.records += trace.device_record_count();
+        self.job.add(trace)
+    }
+}
+
+impl<'a> Timeline<'a> {
+    pub fn begin(survey: Survey, format: Format, out: &'a mut dyn Write) -> io::Result<Self> {
+        let ranks = Ranks::new(survey.job);
+        let starts = survey.starts.iter().zip(&ranks.clocks.offsets);
+        let origin = starts.map(|(start, &offset)| start.saturating_add_signed(offset)).min().unwrap_or(0);
+        let mut overview = Overview { stragglers: ranks.stragglers(), ..Overview::default() };
+        let mut grouping = 1;
+        if format == Format::Page && survey.records > MOST_SLICES_ON_PAGE {
+            grouping = survey.records.div_ceil(MOST_SLICES_ON_PAGE) as usize;
+            overview.caveats.push(format!(
+                "The run is long, so one bar stands for up to {grouping} with no finding. A .json timeline has each"
+            ));
+        }
+        Ok(Self { output: Output::begin(out, format, grouping)?, overview, ranks, origin, traces_added: 0 })
     }
 
-    pub fn add(&mut self, run: Run<'_>) {
-        let mut processes = Vec::new();
-        let mut callers = run.callers.into_iter();
+    /// Runs are added in the order of the survey.
+    pub fn add(&mut self, mut run: Run) -> io::Result<()> {
+        let mut notes = notes_of(&run.findings);
+        let mut callers = std::mem::take(&mut run.callers).into_iter();
         for log in &run.logs {
-            let faulty = run.findings.iter().filter_map(|finding| finding.launch).collect();
-            let sources = reader::Sources {
-                log,
-                arguments: (run.arguments)(log),
-                callers: callers.next().unwrap_or_default(),
-                painter: Painter::new(log, run.pictures, faulty),
-            };
-            let mut process = reader::read(sources, self.origin, &mut self.kernels);
-            ranges::add(log, self.origin, &mut process);
-            process.name = format!("{}, process {}", run.name, log.pid().unwrap_or_default());
-            processes.push(process);
-        }
-        for finding in &run.findings {
-            note_on_slice(&mut processes, finding);
+            self.add_process(&run, log, &callers.next().unwrap_or_default(), &mut notes)?;
         }
         for (kernel, counts) in run.counts {
-            let Some(totals) = self.kernels.get_mut(&kernel) else { continue };
+            let Some(totals) = self.overview.kernels.get_mut(&kernel) else { continue };
             *totals.divergent_instructions.get_or_insert(0) += counts.divergent;
             *totals.loaded_bytes.get_or_insert(0) += counts.loaded;
             *totals.stored_bytes.get_or_insert(0) += counts.stored;
         }
         if run.is_partly_checked {
-            self.unchecked.push(format!("{} was not checked in full; `rewarp check` says why", run.name));
+            let caveat = format!("{} was not checked in full; `rewarp check` says why", run.name);
+            self.overview.caveats.push(caveat);
         }
-        self.processes.extend(processes);
-        self.findings.extend(run.findings);
+        self.overview.findings.extend(run.findings);
+        self.traces_added += 1;
+        Ok(())
+    }
+
+    fn add_process(
+        &mut self,
+        run: &Run,
+        log: &DeviceLog,
+        callers: &HashMap<EventIndex, Arc<Caller>>,
+        notes: &mut Notes,
+    ) -> io::Result<()> {
+        let pid = log.pid().unwrap_or_default();
+        let own_origin = self.origin.saturating_sub_signed(self.ranks.clocks.offsets[self.traces_added]);
+        let faulty = run.findings.iter().filter_map(|finding| finding.launch).collect();
+        let sources = reader::Sources {
+            log,
+            origin: own_origin,
+            describer: (run.describer)(log),
+            callers,
+            painter: Painter::new(log, run.pictures, faulty),
+            notes,
+        };
+        let reader::Read { memory, end } =
+            reader::read(sources, &mut self.overview.kernels, &mut self.output)?;
+        ranges::draw(log, own_origin, end, &mut self.output)?;
+        let mut name = format!("{}, process {pid}", run.name);
+        if let Some(process) = self.ranks.job.process(self.traces_added, pid) {
+            self.ranks.draw(process, self.origin, end, notes, &mut self.output)?;
+            name = format!("{}: {name}", self.ranks.name(process));
+        }
+        self.overview.processes.push(Process { name, tracks: self.output.end_process()?, memory });
+        Ok(())
+    }
+
+    pub fn end(self) -> io::Result<()> {
+        self.output.end(&self.overview)
     }
 }
 
-/// Notes a finding on its launch or its call.
-fn note_on_slice(processes: &mut [Process], finding: &Finding) {
-    let goto = match finding.launch {
-        Some(launch) => reader::start_of_launch(launch),
-        None => finding.position.clone(),
-    };
-    let mut slices = processes.iter_mut().flat_map(|process| process.tracks.values_mut().flatten());
-    let is_label =
-        |slice: &Slice| matches!(slice.kind, SliceKind::Operator | SliceKind::Line | SliceKind::Range);
-    let Some(slice) = slices.find(|slice| slice.details.goto == goto && !is_label(slice)) else { return };
-    let place = finding.site.as_ref().map(|site| format!(" ({site})")).unwrap_or_default();
-    let note = format!("{}: {}{place}", finding.kind, finding.message);
-    slice.details.findings = Some(match &slice.details.findings {
-        Some(earlier) => format!("{earlier}; {note}"),
-        None => note,
-    });
+fn notes_of(findings: &[Finding]) -> Notes {
+    let mut notes = Notes::new();
+    for finding in findings {
+        let goto = match finding.launch {
+            Some(launch) => reader::start_of_launch(launch),
+            None => finding.position.clone(),
+        };
+        let place = finding.site.as_ref().map(|site| format!(" ({site})")).unwrap_or_default();
+        let note = notes.entry(goto).or_default();
+        if !note.is_empty() {
+            note.push_str("; ");
+        }
+        note.push_str(&format!("{}: {}{place}", finding.kind, finding.message));
+    }
+    notes
 }

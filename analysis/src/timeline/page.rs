@@ -2,17 +2,30 @@
 
 use std::io::{self, Write};
 
-use super::Timeline;
+use serde::Serialize;
 
-const PAGE: &str = include_str!("page.html");
+use super::output::Track;
+use super::{Overview, Slice};
+
+const HEAD: &str = include_str!("page.html");
 const CHART: &str = include_str!("chart.js");
 const PANELS: &str = include_str!("panels.js");
 
-impl Timeline {
-    pub fn write_page(&self, out: &mut impl Write) -> io::Result<()> {
-        // With no `<` in it, nothing that a trace says can end the script element.
-        let data = serde_json::to_string(self)?.replace('<', "\\u003c");
-        let page = PAGE.replacen("TIMELINE_SCRIPT", &[CHART, PANELS].concat(), 1);
-        out.write_all(page.replacen("TIMELINE_DATA", &data, 1).as_bytes())
-    }
+/// With no `<` in it, nothing that a trace says can end the script element.
+fn write_data(out: &mut dyn Write, data: &impl Serialize) -> io::Result<()> {
+    out.write_all(serde_json::to_string(data)?.replace('<', "\\u003c").as_bytes())
+}
+
+pub(super) fn begin(out: &mut dyn Write) -> io::Result<()> {
+    write!(out, "{HEAD}<script id=\"slices\" type=\"application/json\">[")
+}
+
+pub(super) fn slice(out: &mut dyn Write, track: Track, slice: &Slice) -> io::Result<()> {
+    write_data(out, &(track.number, slice))
+}
+
+pub(super) fn end(out: &mut dyn Write, overview: &Overview) -> io::Result<()> {
+    write!(out, "]</script>\n<script id=\"data\" type=\"application/json\">")?;
+    write_data(out, overview)?;
+    writeln!(out, "</script>\n<script>\n{CHART}{PANELS}</script>\n</html>")
 }

@@ -1,5 +1,5 @@
 // Fills the panels below the chart, and searches. Whatever a trace says goes in as text.
-const COLUMNS = 32, CELL_PIXELS = 9, LEVELS = 16;
+const COLUMNS = 32, CELL_PIXELS = 9, LEVELS = 16, MOST_STRAGGLERS = 8;
 const SPECIAL_COLOURS = { N: "#e01e1e", I: "#ffb000" };
 const kernelNames = [];
 for (const [name, totals] of Object.entries(data.kernels)) kernelNames[totals.number] = name;
@@ -59,8 +59,9 @@ function select(slice) {
   draw();
 }
 
+// On a long run's page it may lie within the bar of an earlier one.
 function goToLaunch(number) {
-  const slice = slices.find(it => it.details.launch === number);
+  const slice = slices.find(it => it.details.launch === number) ?? slices.findLast(it => (it.details.launch ?? Infinity) < number);
   if (slice) reveal(slice);
 }
 
@@ -97,8 +98,15 @@ function fillKernels() {
   fill(element("kernels"), [heading, ...totals.map(line)], row => row === 0);
 }
 
+function fillStragglers() {
+  if (!data.stragglers.length) return;
+  element("late").textContent = "Who kept the others waiting";
+  const lines = data.stragglers.slice(0, MOST_STRAGGLERS).map(it => [it.ranks, it.times_last, (it.microseconds_late / 1000).toFixed(2)]);
+  fill(element("stragglers"), [["", "times last", "ms late, in all"], ...lines], row => row === 0);
+}
+
 function fillFindings() {
-  element("unchecked").textContent = data.unchecked.join(". ");
+  element("caveats").textContent = data.caveats.join(". ");
   element("found").textContent = data.findings.length ? "Findings" : "";
   const lines = data.findings.map(it => [it.kind, it.site ?? "", it.message, `goto ${it.position}`]);
   fill(element("findings"), lines, (_, column) => column === 0);
@@ -109,6 +117,7 @@ element("launch").oninput = event => goToLaunch(event.target.valueAsNumber);
 element("search").oninput = () => search(0);
 element("search").onkeydown = event => { if (event.key === "Enter") search(event.shiftKey ? -1 : 1); };
 fillKernels();
+fillStragglers();
 fillFindings();
 draw();
 const asked = decodeURIComponent(location.hash.slice(1));

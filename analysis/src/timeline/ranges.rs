@@ -1,23 +1,23 @@
 //! Gives the ranges and marks that a program has named tracks of their own.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
+use std::io;
 
 use rewarp_schema::device::{Action, Stage};
 use serde_json::json;
 
 use super::reader::microseconds;
-use super::{Details, Process, Slice, SliceKind};
+use super::{Details, Output, Slice, SliceKind};
 use crate::DeviceLog;
 
 /// Ranges that overlap more deeply than this share the last track.
 const MOST_LEVELS: usize = 32;
 
-pub(super) fn add(log: &DeviceLog, origin: u64, process: &mut Process) {
-    let last_ends = process.tracks.values().filter_map(|slices| slices.last()).map(|it| it.start + it.length);
-    let end = last_ends.fold(0.0, f64::max);
+/// A range that never ended lasts until `end`.
+pub(super) fn draw(log: &DeviceLog, origin: u64, end: f64, output: &mut Output<'_>) -> io::Result<()> {
     // By their ids, each with the name of its tracks.
     let mut ranges = BTreeMap::<u64, (String, Slice)>::new();
-    for record in log.records() {
+    for record in log.records().iter() {
         let Action::Annotated(annotation) = &record.action else { continue };
         let start = microseconds(annotation.time.began.saturating_sub(origin));
         let length = match annotation.stage {
@@ -40,13 +40,13 @@ pub(super) fn add(log: &DeviceLog, origin: u64, process: &mut Process) {
     }
     let mut ranges: Vec<_> = ranges.into_values().collect();
     ranges.sort_by(|(_, one), (_, other)| one.start.total_cmp(&other.start));
+    let mut track_ends = HashMap::new();
     for (owner, slice) in ranges {
         let name = |level: usize| format!("{owner}, level {level:2}");
-        let is_free = |level: &usize| {
-            let last = process.tracks.get(&name(*level)).and_then(|slices| slices.last());
-            last.is_none_or(|last| last.start + last.length <= slice.start)
-        };
-        let level = (1..MOST_LEVELS).find(is_free).unwrap_or(MOST_LEVELS);
-        process.tracks.entry(name(level)).or_default().push(slice);
+        let is_free = |level: &usize| track_ends.get(&name(*level)).is_none_or(|&end| end <= slice.start);
+        let track = name((1..MOST_LEVELS).find(is_free).unwrap_or(MOST_LEVELS));
+        track_ends.insert(track.clone(), slice.end());
+        output.add(&track, slice)?;
     }
+    Ok(())
 }

@@ -1,6 +1,8 @@
 //! Turns one process's device records into tracks.
 
 use std::collections::{BTreeMap, HashMap};
+use std::io;
+use std::sync::Arc;
 
 use rewarp_schema::device::{Action, KernelRun, LaunchEnd, Operation, Region, Span, Work};
 use rewarp_schema::{DeviceAddr, DeviceRecord, EventIndex};
@@ -8,7 +10,7 @@ use rewarp_symbols::shorten;
 use serde_json::json;
 
 use super::pictures::Painter;
-use super::{Details, MemorySample, Process, Slice, SliceKind, Totals};
+use super::{Describer, Details, MemorySample, Notes, Output, Slice, SliceKind, Totals};
 use crate::{Caller, DeviceLog, LaunchRecord};
 
 /// How much of a launch's arguments is shown.
@@ -17,42 +19,60 @@ const ARGUMENT_CHARACTERS: usize = 600;
 /// A log, and what is known of its launches besides.
 pub(super) struct Sources<'a> {
     pub log: &'a DeviceLog,
-    /// Of each launch, as text.
-    pub arguments: Vec<String>,
-    pub callers: HashMap<EventIndex, Caller>,
+    /// The timeline's start, by the log's clock.
+    pub origin: u64,
+    pub describer: Describer<'a>,
+    pub callers: &'a HashMap<EventIndex, Arc<Caller>>,
     pub painter: Painter<'a>,
+    pub notes: &'a mut Notes,
+}
+
+#[derive(Default)]
+pub(super) struct Read {
+    pub memory: Vec<MemorySample>,
+    /// Of the last slice.
+    pub end: f64,
 }
 
 struct Reader<'a, 'b> {
-    process: Process,
+    read: Read,
     kernels: &'a mut BTreeMap<String, Totals>,
     sources: Sources<'b>,
+    /// What the present record has made, each with its track.
+    slices: Vec<(String, Slice)>,
     /// Its place among the log's launches.
     next_launch: usize,
-    origin: u64,
-    now: f64,
+    /// The end of the latest slice.
+    now: Option<f64>,
     /// The size of each live buffer.
     buffers: BTreeMap<DeviceAddr, u64>,
     /// The error of the call whose record comes next.
     error: Option<String>,
 }
 
-pub(super) fn read(sources: Sources<'_>, origin: u64, kernels: &mut BTreeMap<String, Totals>) -> Process {
+pub(super) fn read(
+    sources: Sources<'_>,
+    kernels: &mut BTreeMap<String, Totals>,
+    output: &mut Output<'_>,
+) -> io::Result<Read> {
     let log = sources.log;
     let mut reader = Reader {
-        process: Process::default(),
+        read: Read::default(),
         kernels,
         sources,
+        slices: Vec::new(),
         next_launch: 0,
-        origin,
-        now: 0.0,
+        now: None,
         buffers: BTreeMap::new(),
         error: None,
     };
-    for record in log.records() {
-        reader.add(record);
+    for record in log.records().iter() {
+        reader.add(&record);
+        for (track, slice) in reader.slices.drain(..) {
+            output.add(&track, slice)?;
+        }
     }
-    reader.process
+    Ok(reader.read)
 }
 
 pub(super) fn start_of_launch(launch: u64) -> String {
@@ -75,15 +95,16 @@ fn place_of(region: &Region) -> String {
 impl Reader<'_, '_> {
     fn add(&mut self, record: &DeviceRecord) {
         let goto = format!("E{}", record.event);
-        let used = self.process.memory.last().map_or(0, |sample| sample.bytes);
+        let used = self.read.memory.last().map_or(0, |sample| sample.bytes);
+        let time = self.now.unwrap_or(0.0);
         match &record.action {
             Action::Allocated { start, size, .. } => {
                 self.buffers.insert(*start, *size);
-                self.process.memory.push(MemorySample { time: self.now, bytes: used.saturating_add(*size) });
+                self.read.memory.push(MemorySample { time, bytes: used.saturating_add(*size) });
             }
             Action::Freed(start) => {
                 let size = self.buffers.remove(start).unwrap_or(0);
-                self.process.memory.push(MemorySample { time: self.now, bytes: used.saturating_sub(size) });
+                self.read.memory.push(MemorySample { time, bytes: used.saturating_sub(size) });
             }
             Action::Failed { error, .. } => self.error = Some(error.clone()),
             Action::Called { function, time } => {
@@ -100,18 +121,19 @@ impl Reader<'_, '_> {
         }
     }
 
-    fn add_slice(&mut self, track: String, name: &str, kind: SliceKind, time: Span, details: Details) {
-        let start = microseconds(time.began.saturating_sub(self.origin));
+    fn add_slice(&mut self, track: String, name: &str, kind: SliceKind, time: Span, mut details: Details) {
+        let start = microseconds(time.began.saturating_sub(self.sources.origin));
         let length = microseconds(time.nanoseconds);
-        self.now = start + length;
         // Allocations have no times of their own, so the first ones take that of the first slice.
-        if self.process.tracks.is_empty() {
-            for sample in &mut self.process.memory {
+        if self.now.is_none() {
+            for sample in &mut self.read.memory {
                 sample.time = start;
             }
         }
-        let slice = Slice { name: name.into(), kind, start, length, details };
-        self.process.tracks.entry(track).or_default().push(slice);
+        self.now = Some(start + length);
+        self.read.end = self.read.end.max(start + length);
+        details.findings = self.sources.notes.remove(&details.goto);
+        self.slices.push((track, Slice { name: name.into(), kind, start, length, details }));
     }
 
     fn add_operation(&mut self, operation: &Operation, goto: String) {
@@ -133,7 +155,7 @@ impl Reader<'_, '_> {
             Work::Launch(run) => {
                 let kind = if run.end.is_abnormal() { SliceKind::Error } else { SliceKind::Kernel };
                 let Some(launch) = self.sources.log.launches().get(self.next_launch) else { return };
-                let details = self.count_launch(launch, operation, run);
+                let details = self.count_launch(&launch.clone(), operation, run);
                 self.next_launch += 1;
                 self.add_slice(track, &shorten(&run.name), kind, time, details);
             }
@@ -147,22 +169,17 @@ impl Reader<'_, '_> {
             stack: caller.frames.clone(),
             ..Details::new(format!("E{call}"), json!({ "forward pass": caller.forward }))
         };
-        let start = microseconds(time.began.saturating_sub(self.origin));
+        let start = microseconds(time.began.saturating_sub(self.sources.origin));
         let length = microseconds(time.nanoseconds);
         let Some(operator) = &caller.operator else { return };
         let slice =
             Slice { name: operator.clone(), kind: SliceKind::Operator, start, length, details: details() };
-        self.process.tracks.entry("operators".into()).or_default().push(slice);
+        self.slices.push(("operators".into(), slice));
 
         let Some(line) = caller.frames.first() else { return };
-        let lines = self.process.tracks.entry("python lines".into()).or_default();
-        match lines.last_mut() {
-            Some(last) if last.details.stack == caller.frames => last.length = start + length - last.start,
-            _ => {
-                let details = Details { facts: json!({}), ..details() };
-                lines.push(Slice { name: line.clone(), kind: SliceKind::Line, start, length, details });
-            }
-        }
+        let details = Details { facts: json!({}), ..details() };
+        let slice = Slice { name: line.clone(), kind: SliceKind::Line, start, length, details };
+        self.slices.push(("python lines".into(), slice));
     }
 
     fn count_launch(&mut self, launch: &LaunchRecord, operation: &Operation, run: &KernelRun) -> Details {
@@ -183,7 +200,7 @@ impl Reader<'_, '_> {
                 changed.iter().map(|(start, bytes)| format!("{start} ({bytes} bytes of pages)")).collect();
             each.join(", ")
         });
-        let arguments = self.sources.arguments.get(self.next_launch).map_or("", String::as_str);
+        let arguments = (self.sources.describer)(launch);
         let mut facts = json!({
             "launch": launch.index.0,
             "kernel": totals.number,

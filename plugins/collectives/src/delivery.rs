@@ -45,8 +45,7 @@ impl Routine for Deliveries {
         let Delivery { send, receive, inbox, seat, signature } = delivery_of(launch)?;
         let element = format_of(signature.datatype).real();
         let sent = Buffer::new("sendbuff", send.0, element).array(signature.sent(seat) as usize);
-        let received =
-            Buffer::new("recvbuff", receive.0, element).array(signature.received(seat) as usize);
+        let received = Buffer::new("recvbuff", receive.0, element).array(signature.received(seat) as usize);
         Some(Box::new(move |memory| {
             memory.touch(&sent, false)?;
             memory.touch(&received, true)?;

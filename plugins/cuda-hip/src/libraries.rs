@@ -103,7 +103,9 @@ impl Cx<'_, '_> {
             paths.find(|path| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(soname)))
         };
         let Some((soname, path)) = sonames(symbol).iter().find_map(|&it| Some((it, mapped(it)?))) else {
-            self.call.host.warn("calls to a library that is linked statically run on the CPU; link it as a shared one");
+            self.call
+                .host
+                .warn("calls to a library that is linked statically run on the CPU; link it as a shared one");
             return Ok(None);
         };
         let file = if is_stand_in(path) { soname.into() } else { path.to_string_lossy().into_owned() };
@@ -192,7 +194,9 @@ impl Runtime for Cx<'_, '_> {
         };
         let needs_cpu = self.is_on_gpu() && !is_forwarded(symbol, &launch.arguments);
         if needs_cpu {
-            self.call.host.warn(&format!("this call to {name} cannot be given to the real library, so it runs on the CPU"));
+            self.call.host.warn(&format!(
+                "this call to {name} cannot be given to the real library, so it runs on the CPU"
+            ));
         }
         let job = KernelJob::new(self.library_module(symbol)?, name, launch);
         let device = self.stream_device(stream)?;

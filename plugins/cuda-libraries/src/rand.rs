@@ -46,7 +46,8 @@ const COUNTER_BYTES: u64 = 65 << 10;
 const WORD: usize = size_of::<u64>();
 
 /// The functions that have no generator, and need no device.
-const FOR_THE_HOST: [&str; 3] = ["curandCreateGeneratorHost", "curandGetDirectionVectors", "curandGetScrambleConstants"];
+const FOR_THE_HOST: [&str; 3] =
+    ["curandCreateGeneratorHost", "curandGetDirectionVectors", "curandGetScrambleConstants"];
 const WITH_A_GENERATOR: [&str; 3] = ["curandDestroyGenerator", "curandGenerate", "curandSet"];
 
 enumerations! {
@@ -101,7 +102,11 @@ fn restart(generator: &mut Object) {
 
 fn engine(generator: &Object) -> Result<Engine> {
     let offset = generator.word_or(OFFSET, 0);
-    let first = if generator.word(IS_PHILOX)? != 0 { Engine::Philox(offset) } else { Engine::Xorwow(Progress::at(offset)) };
+    let first = if generator.word(IS_PHILOX)? != 0 {
+        Engine::Philox(offset)
+    } else {
+        Engine::Xorwow(Progress::at(offset))
+    };
     Ok(resumed(first, generator.words(PROGRESS).unwrap_or_default()))
 }
 
@@ -123,7 +128,8 @@ fn progress_after(draw: &Draw) -> Vec<u64> {
 /// Goes on from the progress that `counter` holds, and leaves its own there.
 fn draw_counted(memory: &mut Memory, draw: &Draw, counter: Buffer) -> rewarp_routines::Result {
     let mut load = |first: usize, words: usize| -> rewarp_routines::Result<Vec<u64>> {
-        let bytes: Vec<f64> = memory.load(&counter.offset((first * WORD) as i64).array(words.saturating_mul(WORD)))?;
+        let bytes: Vec<f64> =
+            memory.load(&counter.offset((first * WORD) as i64).array(words.saturating_mul(WORD)))?;
         Ok(to_words(&bytes.iter().map(|&byte| byte as u8).collect::<Vec<_>>()).collect())
     };
     let count = load(0, 1)?[0] as usize;
@@ -139,7 +145,8 @@ fn draw_counted(memory: &mut Memory, draw: &Draw, counter: Buffer) -> rewarp_rou
 pub fn bytes_of(draw: &Work, output: u64, size: u64) -> Option<Vec<u8>> {
     let start = DeviceAddr(output - output % PAGE_SIZE as u64);
     let mut device = DeviceMemory::default();
-    let whole = Allocation { start, size: size.checked_add(output - start.0)?.max(1), kind: AllocationKind::Global };
+    let whole =
+        Allocation { start, size: size.checked_add(output - start.0)?.max(1), kind: AllocationKind::Global };
     device.allocate(whole).ok()?;
     let mut memory = Memory::new(device);
     draw(&mut memory).ok()?;

@@ -142,7 +142,12 @@ impl Libraries {
         self.compiling.contains(&host.tid())
     }
 
-    fn observe(&mut self, symbol: &str, mut arguments: [u64; 6], runtime: &mut dyn Runtime) -> std::result::Result<Reply, Fatal> {
+    fn observe(
+        &mut self,
+        symbol: &str,
+        mut arguments: [u64; 6],
+        runtime: &mut dyn Runtime,
+    ) -> std::result::Result<Reply, Fatal> {
         let thread = runtime.host().tid();
         match symbol {
             compiler::COMPILE => {
@@ -187,7 +192,8 @@ impl Libraries {
             return Ok(0);
         }
         let function = library::function(symbol).ok_or(Error::Unsupported(String::new()))?;
-        let record = Record { words: take_arguments(function, registers, runtime)?, attached: Object::default() };
+        let record =
+            Record { words: take_arguments(function, registers, runtime)?, attached: Object::default() };
         let mut cx = Cx::new(function, record, Some(Program { runtime, libraries: self }));
         if let Outcome::Value(value) = (function.row.run)(&mut cx)? {
             return Ok(value);

@@ -27,7 +27,12 @@ pub struct Run<'a> {
 
 fn access(buffer: Buffer, writes: bool, address: DeviceAddr) -> Access {
     let kind = if writes { AccessKind::Write } else { AccessKind::Read };
-    Access { kind, address, size: buffer.element.bytes() as u32, base: buffer.argument.or(Some(buffer.address)) }
+    Access {
+        kind,
+        address,
+        size: buffer.element.bytes() as u32,
+        base: buffer.argument.or(Some(buffer.address)),
+    }
 }
 
 impl Error {

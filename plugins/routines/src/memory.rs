@@ -50,8 +50,13 @@ pub(crate) fn room_for(lens: &[usize]) -> Result<usize> {
 /// The same for an array that lies nowhere in device memory, such as one that repeats a single element. A large one
 /// must be in proportion to that memory.
 pub(crate) fn room_beside(device: &DeviceMemory, count: usize) -> Result {
-    let allocated = || device.allocations().iter().map(|allocation| allocation.size).fold(0, u64::saturating_add);
-    if room_for(&[count])? <= FEW_ELEMENTS || count as u64 <= allocated() { Ok(()) } else { Err(Error::TooLarge) }
+    let allocated =
+        || device.allocations().iter().map(|allocation| allocation.size).fold(0, u64::saturating_add);
+    if room_for(&[count])? <= FEW_ELEMENTS || count as u64 <= allocated() {
+        Ok(())
+    } else {
+        Err(Error::TooLarge)
+    }
 }
 
 /// The bytes that a routine read or wrote through one of its arguments.
@@ -112,11 +117,7 @@ impl Memory {
         };
         let used = match uses.iter().position(is_same) {
             Some(index) => &mut uses[index],
-            None => uses.push_mut(Use {
-                buffer,
-                writes,
-                bytes: Ranges::default(),
-            }),
+            None => uses.push_mut(Use { buffer, writes, bytes: Ranges::default() }),
         };
         runs.for_each(|bytes| used.bytes.insert(bytes));
     }

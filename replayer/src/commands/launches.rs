@@ -1,9 +1,10 @@
 //! Describes launches, with their arguments by name.
 
 use regex_lite::Regex;
+use rewarp_analysis::timeline::Describer;
 use rewarp_analysis::{DeviceLog, LaunchRecord};
 use rewarp_schema::device::{Action, LaunchEnd};
-use rewarp_schema::{DeviceAddr, LaunchIndex};
+use rewarp_schema::{DeviceAddr, EventIndex, LaunchIndex};
 
 use super::table;
 use crate::condition::Value;
@@ -92,10 +93,10 @@ pub fn arguments(modules: &Modules, symbols: &mut SymbolCache, record: &LaunchRe
 }
 
 /// The arguments of each launch, by name where the kernel has debug info.
-pub fn launch_arguments(log: &DeviceLog) -> Vec<String> {
+pub fn launch_arguments(log: &DeviceLog) -> Describer<'_> {
     let modules = Modules::load(log);
     let mut symbols = SymbolCache::default();
-    log.launches().iter().map(|record| arguments(&modules, &mut symbols, record)).collect()
+    Box::new(move |record| arguments(&modules, &mut symbols, record))
 }
 
 fn call(modules: &Modules, symbols: &mut SymbolCache, record: &LaunchRecord) -> String {
@@ -129,13 +130,13 @@ pub fn list(session: &mut Session, kernel: Option<Regex>, with_backtraces: bool)
     let modules = session.engine.modules();
     let here = session.engine.launch().map(|record| record.index);
     let wanted = session.engine.launches().iter().filter(is_wanted);
-    let rows = wanted.map(|record| {
+    let rows = wanted.cloned().map(|record| {
         [
             if here == Some(record.index) { "*" } else { "" }.into(),
             record.index.to_string(),
             record.launch.grid.to_string(),
             record.launch.block.to_string(),
-            call(modules, &mut session.symbols, record),
+            call(modules, &mut session.symbols, &record),
         ]
     });
     let table = table::format(["", "launch", "grid", "block", "kernel"], rows);
@@ -162,14 +163,14 @@ pub fn describe_past(session: &mut Session, index: LaunchIndex) -> Result<String
 
 /// The variable that lives at `start`, or the position of the call that allocated it.
 pub fn origin(session: &Session, start: DeviceAddr) -> String {
-    let now = session.engine.timeline().map(|timeline| timeline.position().event());
-    let variable =
-        session.engine.modules().records().flat_map(|module| &module.variables).find(|it| it.1 == start);
+    let mut variables = session.engine.modules().records().flat_map(|module| &module.variables);
+    if let Some((name, _)) = variables.find(|(_, address)| *address == start) {
+        return demangle(name);
+    }
+    let Some(timeline) = session.engine.timeline() else { return String::new() };
+    let log = timeline.log();
+    let past = log.records_before(EventIndex(timeline.position().event().0 + 1));
     let is_it = |action: &Action| matches!(action, Action::Allocated { start: at, .. } if *at == start);
-    let call =
-        || session.engine.records().iter().rfind(|record| Some(record.event) <= now && is_it(&record.action));
-    variable.map_or_else(
-        || call().map_or(String::new(), |record| format!("the call at E{}", record.event)),
-        |(name, _)| demangle(name),
-    )
+    let call = log.records().landmarks(0..past).rfind(|(_, record)| is_it(&record.action));
+    call.map_or(String::new(), |(_, record)| format!("the call at E{}", record.event))
 }

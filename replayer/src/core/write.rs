@@ -174,11 +174,11 @@ fn write_device(engine: &dyn Engine, trace: &mut TraceWriter) -> Result<()> {
     }
     actions.extend(pages.into_iter().map(|run| Action::Written(vec![run])));
     actions.extend(engine.launch().map(|record| {
-        let launch = record.launch.clone();
+        let launch = (*record.launch).clone();
         let run = KernelRun {
             module: record.module,
             kernel: launch.kernel,
-            name: record.name.clone(),
+            name: record.name.to_string(),
             grid: launch.grid,
             cluster: launch.cluster,
             block: launch.block,

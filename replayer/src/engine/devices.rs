@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use rewarp_analysis::Records;
 use rewarp_schema::device::{Action, MemoryKind};
 use rewarp_schema::{DeviceAddr, DeviceRecord, Tid};
 
@@ -16,13 +17,13 @@ pub struct Devices {
 
 impl Devices {
     /// After the first `past` of `records`.
-    pub fn at(records: &[DeviceRecord], past: usize) -> Self {
+    pub fn at(records: &Records, past: usize) -> Self {
         let mut devices = Self::default();
-        for (place, record) in records.iter().enumerate() {
+        for (place, record) in records.all_landmarks() {
             if place >= past && matches!(record.action, Action::Selected(_)) {
                 devices.has_choices = true;
             } else {
-                devices.follow(record);
+                devices.follow(&record);
             }
         }
         devices

@@ -21,7 +21,7 @@ use rewarp_api::isa::{Execution, LaneId};
 use rewarp_host::Registers;
 use rewarp_host::replay::{Mapping, Thread};
 use rewarp_schema::device::ModuleRecord;
-use rewarp_schema::{DeviceAddr, DeviceRecord, HostAddr, LaunchIndex, ModuleId, Pid, Tid};
+use rewarp_schema::{DeviceAddr, HostAddr, LaunchIndex, ModuleId, Pid, Tid};
 pub use triggers::{Cause, DeviceWatch, EventKind, EventTrigger, Triggers};
 
 use crate::{Error, Result};
@@ -109,10 +109,6 @@ pub trait Engine {
     /// Source text that is in no file, and has come up since the last time.
     fn take_attachments(&mut self) -> Vec<(PathBuf, Vec<u8>)> {
         Vec::new()
-    }
-
-    fn records(&self) -> &[DeviceRecord] {
-        &[]
     }
 
     /// The launch that the program is in, or at either end of.

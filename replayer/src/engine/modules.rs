@@ -63,7 +63,7 @@ impl Modules {
     pub fn may_reach(&self, record: &LaunchRecord, pc: CodeAddr) -> bool {
         let Ok(module) = self.get(record.module) else { return false };
         let is_other_kernel =
-            |name: &str| name != record.launch.kernel && module.kernels().iter().any(|it| it.name == name);
+            |name: &str| name != &*record.symbol && module.kernels().iter().any(|it| it.name == name);
         module.code_range().contains(&pc)
             && !module.function(pc).is_some_and(|(name, _)| is_other_kernel(&name))
     }

@@ -25,7 +25,7 @@ impl Search<'_> {
         };
         let thread = self.timeline.current_thread();
         let log = self.timeline.log();
-        let Some(floor) = log.launches().first().map(|first| Floor::Call(log.submission(first))) else {
+        let Some(floor) = log.launches().first().map(|first| Floor::Call(first.submitted)) else {
             return Ok(None);
         };
         let host = self.timeline.host_track()?;

@@ -91,7 +91,7 @@ impl Search<'_> {
             return self.in_history(actor, bytes.start, at.position);
         }
         let lane = match self.find(Bytes { len: 1, ..bytes }, at)? {
-            None => return Ok(Source::End(None, bytes.unwritten())),
+            None => return Ok(Source::End(None, self.unwritten(bytes))),
             Some(Found::Copy { from, at, text }) => {
                 return Ok(Source::Copy { from: Bytes { len: bytes.len, ..from }, at, text });
             }

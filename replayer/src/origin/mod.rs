@@ -20,7 +20,6 @@ mod x86;
 use history::History;
 pub use number::Reading;
 use rewarp_schema::LaunchIndex;
-use rewarp_schema::device::Action;
 pub use route::Route;
 pub use writer::Found;
 
@@ -40,13 +39,6 @@ pub struct Bytes {
     pub len: u64,
     /// The launch and the block, for what lasts no longer than they do.
     pub owner: Option<(LaunchIndex, u64)>,
-}
-
-impl Bytes {
-    fn unwritten(&self) -> String {
-        let Self { len, start, .. } = self;
-        format!("nothing has written the {len} bytes at {start:#x}: they are as loaded, or uninitialized")
-    }
 }
 
 /// It leaves the timeline wherever it has looked last.
@@ -81,16 +73,23 @@ impl<'a> Search<'a> {
         outcome.and(found.ok_or(Error::Interrupted))
     }
 
+    /// What to say of bytes that have no writer in the trace.
+    fn unwritten(&self, Bytes { len, start, owner, .. }: Bytes) -> String {
+        if owner.is_none() && self.timeline.log().trace().opening().is_some() {
+            return format!(
+                "the {len} bytes at {start:#x} were last written before the trace begins, if ever: it has only the end of the run"
+            );
+        }
+        format!("nothing has written the {len} bytes at {start:#x}: they are as loaded, or uninitialized")
+    }
+
     /// Goes to the call that asked for a launch, if the trace has a host. It may have run in a later call.
     fn go_to_submission(&mut self, launch: LaunchIndex) -> Result<Option<Position>> {
-        let log = self.timeline.log();
-        let record = log.records().get(log.launch(launch)?.record);
-        let (Position::Host(_), Some(Action::Ran(operation))) =
-            (self.timeline.start(), record.map(|it| &it.action))
-        else {
+        let submitted = self.timeline.log().launch(launch)?.submitted;
+        if !matches!(self.timeline.start(), Position::Host(_)) {
             return Ok(None);
-        };
-        self.timeline.go(Destination::BeforeEvent(operation.submitted))?;
+        }
+        self.timeline.go(Destination::BeforeEvent(submitted))?;
         Ok(Some(self.timeline.position()))
     }
 

@@ -1,5 +1,8 @@
 //! Goes back to the write that gave some memory its value, through copies and across both targets.
 
+use std::collections::HashSet;
+use std::sync::Arc;
+
 use rewarp_api::flow::Relation;
 use rewarp_api::isa::{self, LaneId};
 use rewarp_host::replay as host;
@@ -85,7 +88,7 @@ impl Search<'_> {
                 Some(found) => return Ok((found, copies)),
                 None => {
                     self.timeline.go(origin.into())?;
-                    copies.push(bytes.unwritten());
+                    copies.push(self.unwritten(bytes));
                     return Err(Error::refused(copies.join("\n")));
                 }
             }
@@ -137,19 +140,21 @@ impl Search<'_> {
 
     /// The buffer of the runtime's that holds the bytes at `time`.
     fn allocation(&self, bytes: Bytes, time: Time) -> Option<Allocated> {
-        let past = &self.timeline.records()[..self.timeline.records_at(time)];
-        let (index, start, kind) =
-            past.iter().enumerate().rev().find_map(|(index, record)| match record.action {
+        let mut freed = HashSet::new();
+        for (_, record) in self.timeline.log().records().landmarks(0..self.timeline.records_at(time)).rev() {
+            match record.action {
+                Action::Freed(start) => _ = freed.insert(start),
                 Action::Allocated { start, size, kind, .. } if bytes.start.wrapping_sub(start.0) < size => {
-                    Some((index, start, kind))
+                    if freed.contains(&start) {
+                        return None;
+                    }
+                    let is_mirrored = matches!(kind, MemoryKind::Pinned | MemoryKind::Managed);
+                    return Some(Allocated { event: record.event, is_mirrored });
                 }
-                _ => None,
-            })?;
-        if past[index..].iter().any(|record| record.action == Action::Freed(start)) {
-            return None;
+                _ => {}
+            }
         }
-        let is_mirrored = matches!(kind, MemoryKind::Pinned | MemoryKind::Managed);
-        Some(Allocated { event: past[index].event, is_mirrored })
+        None
     }
 
     /// Of the lanes that store to the bytes in the next instruction, the first whose value stays.
@@ -168,10 +173,10 @@ impl Search<'_> {
     /// The timeline is at a runtime call that has written the bytes on the host.
     fn in_call(&mut self, bytes: Bytes, event: EventIndex, is_mirrored: bool) -> Result<Sighting> {
         let range = bytes.start..bytes.start.saturating_add(bytes.len);
-        let records = self.timeline.records();
+        let records = self.timeline.log().records();
         let first = records.partition_point(|record| record.event < event);
         let end = records.partition_point(|record| record.event <= event);
-        let writer = (first..end).rfind(|&index| match &records[index].action {
+        let writer = (first..end).rfind(|&index| match &records.at(index).action {
             Action::Ran(Operation { work: Work::Copy { to, .. } | Work::Fill(to), .. }) => {
                 to.on_host && to.overlaps(&range)
             }
@@ -187,9 +192,10 @@ impl Search<'_> {
 
     /// Looks at a device record that writes the bytes, or at least their page.
     fn in_record(&mut self, bytes: Bytes, index: usize, is_mirrored: bool) -> Result<Sighting> {
-        let records = self.timeline.records();
-        let record = records[index].clone();
-        let follows_load = records[..index].last().is_some_and(|it| matches!(it.action, Action::Loaded(_)));
+        let records = self.timeline.log().records();
+        let record = Arc::unwrap_or_clone(records.at(index));
+        let follows_load =
+            records.range(0..index).next_back().is_some_and(|it| matches!(it.action, Action::Loaded(_)));
         let mut at = self.timeline.go_before_record(record.event, index)?;
         let operation = match record.action {
             Action::Ran(operation) => operation,

@@ -1,6 +1,5 @@
 //! The Python frames of a session, and the motions by their lines.
 
-use rewarp_schema::device::Action;
 use rewarp_schema::{EventIndex, HostAddr, LaunchIndex, Step};
 
 use super::{Session, StopKind};
@@ -59,10 +58,8 @@ impl Session {
 
     /// The call that asked for the launch that the position is in.
     fn submission(&self) -> Option<EventIndex> {
-        match &self.engine.records().get(self.engine.launch()?.record)?.action {
-            Action::Ran(operation) => Some(operation.submitted),
-            _ => None,
-        }
+        self.engine.timeline()?;
+        Some(self.engine.launch()?.submitted)
     }
 
     /// Lets `look` see the recording at `destination`, and comes back.
@@ -140,9 +137,7 @@ impl Session {
         let launches = self.engine.launches();
         let later = &launches[launches.partition_point(|it| it.event < origin.event())..];
         let found = later.iter().filter(|it| origin.launch() < Some(it.index)).find(|launch| {
-            let is_passed = matches!(&self.engine.records()[launch.record].action,
-                Action::Ran(it) if (origin.event()..now.event()).contains(&it.submitted));
-            if !is_passed {
+            if !(origin.event()..now.event()).contains(&launch.submitted) {
                 return false;
             }
             let Ok(module) = modules.get(launch.module) else { return false };

@@ -1,7 +1,6 @@
 //! The values of Python expressions, and the elements of tensors.
 
 use rewarp_schema::EventIndex;
-use rewarp_schema::device::Action;
 
 use super::Session;
 use super::python::Stack;
@@ -70,15 +69,12 @@ impl Session {
         {
             return None;
         }
-        let now = self.engine.timeline()?.position().event();
-        let records = self.engine.records();
-        let first = records.partition_point(|record| record.event < now);
-        let is_pending =
-            |&index: &usize| matches!(&records[index].action, Action::Ran(it) if it.submitted < now);
-        let last = (first..records.len()).rfind(is_pending)?;
-        Some(match self.engine.launches().iter().find(|launch| launch.record == last) {
-            Some(launch) => Destination::Launch(launch.index, AFTER_LAUNCH),
-            None => Destination::BeforeEvent(EventIndex(records[last].event.0 + 1)),
+        let timeline = self.engine.timeline()?;
+        let last = timeline.log().last_pending(timeline.position().event())?;
+        let launches = self.engine.launches();
+        Some(match launches.binary_search_by_key(&last, |launch| launch.record) {
+            Ok(place) => Destination::Launch(launches[place].index, AFTER_LAUNCH),
+            Err(_) => Destination::BeforeEvent(EventIndex(timeline.log().records().at(last).event.0 + 1)),
         })
     }
 

@@ -8,7 +8,7 @@ use rewarp_api::isa::{Execution, LaneId};
 use rewarp_host::Registers;
 use rewarp_host::replay::{DetourGoal, Machine, Mapping, Thread};
 use rewarp_schema::device::{Action, ModuleRecord, Region, Work};
-use rewarp_schema::{DeviceRecord, HostAddr, ModuleId, Pid, Tid};
+use rewarp_schema::{HostAddr, ModuleId, Pid, Tid};
 
 use super::detour::Detour;
 use super::{Entered, Phase, Timeline};
@@ -47,8 +47,8 @@ impl Engine for Timeline {
     }
 
     fn has_loaded(&self, module: ModuleId) -> bool {
-        let past = &self.log.records()[..self.records_before(self.position())];
-        past.iter().any(|record| matches!(&record.action, Action::Loaded(loaded) if loaded.id == module))
+        let mut past = self.log.records().landmarks(0..self.records_before(self.position()));
+        past.any(|(_, record)| matches!(&record.action, Action::Loaded(loaded) if loaded.id == module))
     }
 
     fn devices(&self) -> Devices {
@@ -60,16 +60,12 @@ impl Engine for Timeline {
             Some(launch) => launch.record + 1,
             None => self.records_before(self.position()),
         };
-        let mut past = self.log.records()[..end].iter().rev();
+        let mut past = self.log.records().range(0..end).rev();
         past.find_map(|record| Some(modules.iter().find(|module| uses(&record.action, module))?.id))
     }
 
     fn launches(&self) -> &[LaunchRecord] {
         self.log.launches()
-    }
-
-    fn records(&self) -> &[DeviceRecord] {
-        self.log.records()
     }
 
     fn launch(&self) -> Option<&LaunchRecord> {

@@ -63,12 +63,13 @@ fn global_watches(triggers: &Triggers) -> impl Iterator<Item = &isa::Watch> {
 /// The marks of `events`, in time order.
 pub fn marks(timeline: &Timeline, triggers: &Triggers, events: RangeInclusive<EventIndex>) -> Vec<Mark> {
     let mut marks = launch_marks(timeline, triggers, &events);
+    if triggers.events.is_empty() && triggers.copy_watches().next().is_none() {
+        return marks;
+    }
     let records = timeline.log.records();
     let first = records.partition_point(|record| record.event < *events.start());
-    for (index, record) in records.iter().enumerate().skip(first) {
-        if record.event > *events.end() {
-            break;
-        }
+    let end = records.partition_point(|record| record.event <= *events.end());
+    for (index, record) in (first..).zip(records.range(first..end)) {
         let mut mark = |kind| marks.push(Mark { event: record.event, record: index, kind });
         if let Some(text) = triggers.stops_at(&record.action) {
             mark(MarkKind::Call(text));
@@ -96,7 +97,7 @@ fn launch_marks(timeline: &Timeline, triggers: &Triggers, events: &RangeInclusiv
             || global_watches(triggers).any(may_change)
             || is_watched(triggers, launch)
             || triggers.wants(EventKind::Launch, &launch.name)
-            || *has_breakpoint.entry((launch.module, &launch.launch.kernel)).or_insert_with(reaches)
+            || *has_breakpoint.entry((launch.module, &launch.symbol)).or_insert_with(reaches)
         {
             MarkKind::Launch(launch.index)
         } else if global_watches(triggers).next().is_some() {
@@ -120,8 +121,9 @@ pub fn is_handover(log: &DeviceLog, triggers: &Triggers, watch: usize, event: Ev
     let range = DeviceAddr(range.start.0)..DeviceAddr(range.end.0);
     let is_twin = |it: &DeviceWatch| it.kernels_only && it.watch.range == range;
     let is_kernel = |it: &Write| matches!(it.writer, Writer::Launch(_));
+    let of_call = || log.records_before(event)..log.records_before(EventIndex(event.0 + 1));
     triggers.device_watches.iter().any(is_twin)
-        && log.writes(range.clone()).iter().rfind(|it| it.event == event).is_some_and(is_kernel)
+        && log.writes(range.clone(), of_call()).last().is_some_and(is_kernel)
 }
 
 impl Timeline {

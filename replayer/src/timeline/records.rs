@@ -34,7 +34,7 @@ impl Timeline {
         {
             return if step == AFTER_LAUNCH { launch.record + 1 } else { launch.record };
         }
-        self.log.records().partition_point(|record| record.event < position.event())
+        self.log.records_before(position.event())
     }
 
     /// How many device records lie in the past at `time`.
@@ -70,7 +70,7 @@ impl Timeline {
 
     /// Device memory at the positions just before and just after a record.
     pub fn memory_around(&self, record: usize) -> Result<[DeviceMemory; 2]> {
-        let event = self.log.records()[record].event;
+        let event = self.log.records().at(record).event;
         let before = match self.launch_before(event, record) {
             Some(launch) => self.log.memory_after(launch.index)?,
             None => self.log.memory_at(event),

@@ -120,7 +120,8 @@ impl Trace {
         if let Action::Ran(operation) = &mut record.action {
             operation.submitted.0 = operation.submitted.0.saturating_sub(self.events.start);
         }
-        if let Action::Exchanged(Exchanged { stage: ExchangeStage::Submitted(call), .. }) = &mut record.action {
+        if let Action::Exchanged(Exchanged { stage: ExchangeStage::Submitted(call), .. }) = &mut record.action
+        {
             call.called.0 = call.called.0.saturating_sub(self.events.start);
         }
         Ok(record)

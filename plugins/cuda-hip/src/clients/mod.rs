@@ -60,7 +60,9 @@ impl Cx<'_, '_> {
             }
             WARP_DRIVER_VERSION => {}
             WARP_COMPILE => _ = self.state.clients.compiling.insert(self.call.host.tid()),
-            sources::CREATE | sources::GET_CUBIN | sources::GET_PTX => return self.keep_sources(symbol, arguments),
+            sources::CREATE | sources::GET_CUBIN | sources::GET_PTX => {
+                return self.keep_sources(symbol, arguments);
+            }
             _ => return self.serve_xla(symbol, arguments),
         }
         Ok(Reply::Proceed(arguments))

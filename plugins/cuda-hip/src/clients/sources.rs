@@ -103,7 +103,8 @@ impl Cx<'_, '_> {
         let handle = self.call.get(out)?;
         self.state.clients.sources.remove(&handle);
         let name = self.call.string(name).ok().filter(|name| !name.is_empty());
-        let mut sources = vec![Source { name: name.unwrap_or(DEFAULT_NAME.into()), text: self.call.c_bytes(text)? }];
+        let mut sources =
+            vec![Source { name: name.unwrap_or(DEFAULT_NAME.into()), text: self.call.c_bytes(text)? }];
         let count = u64::from(header_count as u32);
         let names: Vec<u64> = self.call.array(header_names, count)?;
         for (name, text) in names.into_iter().zip(self.call.array(headers, count)?) {

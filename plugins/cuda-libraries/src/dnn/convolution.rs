@@ -162,7 +162,8 @@ impl Cx<'_> {
             .set_ints(PADDING, padding)
             .set_ints(STRIDES, strides)
             .set_ints(DILATIONS, dilations)
-            .set_int(MODE, mode).set_int(COMPUTE, compute);
+            .set_int(MODE, mode)
+            .set_int(COMPUTE, compute);
         Ok(())
     }
 

@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 
-use rewarp_routines::neural::{Activation, Convolution, Function, Graph, Input, Nans, Output, Pass, Source, Step};
+use rewarp_routines::neural::{
+    Activation, Convolution, Function, Graph, Input, Nans, Output, Pass, Source, Step,
+};
 use rewarp_routines::{Buffer, Format, Operand};
 
 use super::backend::attribute::*;

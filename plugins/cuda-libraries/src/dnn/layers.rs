@@ -209,7 +209,7 @@ impl Cx<'_> {
         pooling_window(
             self.edit(pooling)
                 .set_int(MODE, mode)
-.set_int(NAN, nan)
+                .set_int(NAN, nan)
                 .set_ints(SIZES, sizes)
                 .set_ints(PADDING, padding)
                 .set_ints(STRIDES, strides),

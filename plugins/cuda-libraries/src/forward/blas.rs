@@ -33,7 +33,8 @@ const TRANSFORM: Kind =
 impl Kind {
     fn create(&self, gpu: &mut Gpu<'_>, object: &Object) -> Result<u64> {
         let first: Vec<u64> = self.first.iter().map(|key| object.word_or(key, 0)).collect();
-        let handle = gpu.descriptor(&format!("{}Create", self.name), &first, &format!("{}Destroy", self.name))?;
+        let handle =
+            gpu.descriptor(&format!("{}Create", self.name), &first, &format!("{}Destroy", self.name))?;
         for attribute in self.attributes.all.iter().filter(|it| !self.first.contains(&it.name)) {
             if let Ok(mut word) = object.word(attribute.name) {
                 let arguments = [handle, attribute.number as u64, address(&mut word), attribute.bytes as u64];

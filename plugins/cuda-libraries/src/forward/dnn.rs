@@ -26,10 +26,22 @@ struct Convolution {
 
 const FUSED: &str = "cudnnConvolutionBiasActivationForward";
 const CONVOLUTIONS: [Convolution; 4] = [
-    Convolution { symbol: "cudnnConvolutionForward", pass: "Forward", tensors: ["x_desc", "w_desc", "y_desc"] },
+    Convolution {
+        symbol: "cudnnConvolutionForward",
+        pass: "Forward",
+        tensors: ["x_desc", "w_desc", "y_desc"],
+    },
     Convolution { symbol: FUSED, pass: "Forward", tensors: ["x_desc", "w_desc", "y_desc"] },
-    Convolution { symbol: "cudnnConvolutionBackwardData", pass: "BackwardData", tensors: ["w_desc", "dy_desc", "dx_desc"] },
-    Convolution { symbol: "cudnnConvolutionBackwardFilter", pass: "BackwardFilter", tensors: ["x_desc", "dy_desc", "dw_desc"] },
+    Convolution {
+        symbol: "cudnnConvolutionBackwardData",
+        pass: "BackwardData",
+        tensors: ["w_desc", "dy_desc", "dx_desc"],
+    },
+    Convolution {
+        symbol: "cudnnConvolutionBackwardFilter",
+        pass: "BackwardFilter",
+        tensors: ["x_desc", "dy_desc", "dw_desc"],
+    },
 ];
 
 pub fn forward(gpu: &mut Gpu<'_>, call: &mut Call<'_>) -> Result {
@@ -56,14 +68,20 @@ fn describe(gpu: &mut Gpu<'_>, parameter: &str, object: &Object) -> Result<u64> 
         "operation" => "OpTensor",
         _ => "Tensor",
     };
-    let it = gpu.descriptor(&format!("cudnnCreate{kind}Descriptor"), &[], &format!("cudnnDestroy{kind}Descriptor"))?;
+    let it = gpu.descriptor(
+        &format!("cudnnCreate{kind}Descriptor"),
+        &[],
+        &format!("cudnnDestroy{kind}Descriptor"),
+    )?;
     let mut lists = [SIZES, PADDING, STRIDES, DILATIONS]
         .map(|key| Vec::from_iter(object.words(key).unwrap_or_default().iter().map(|&word| word as i32)));
     let count = lists[if kind == "Convolution" { 1 } else { 0 }].len() as u64;
     let [sizes, padding, strides, dilations] = lists.each_mut().map(|list| address(&mut list[..]));
     let word = |key: &str| object.word(key);
     match kind {
-        "Filter" => gpu.call("cudnnSetFilterNdDescriptor", &[it, word(TYPE)?, word(FORMAT)?, count, sizes])?,
+        "Filter" => {
+            gpu.call("cudnnSetFilterNdDescriptor", &[it, word(TYPE)?, word(FORMAT)?, count, sizes])?
+        }
         "Convolution" => {
             let arguments = [it, count, padding, strides, dilations, word(MODE)?, word(COMPUTE)?];
             gpu.call("cudnnSetConvolutionNdDescriptor", &arguments)?;
@@ -71,15 +89,22 @@ fn describe(gpu: &mut Gpu<'_>, parameter: &str, object: &Object) -> Result<u64> 
             gpu.call("cudnnSetConvolutionMathType", &[it, object.word_or(MATH_TYPE, 0)])?;
         }
         "Activation" => {
-            gpu.call_with_floats("cudnnSetActivationDescriptor", &[it, word(MODE)?, word(NAN)?], &[word(COEFFICIENT)?])?;
+            gpu.call_with_floats(
+                "cudnnSetActivationDescriptor",
+                &[it, word(MODE)?, word(NAN)?],
+                &[word(COEFFICIENT)?],
+            )?;
             if let Ok(beta) = word(SWISH_BETA) {
                 gpu.call_with_floats("cudnnSetActivationDescriptorSwishBeta", &[it], &[beta])?;
             }
         }
-        "Pooling" => {
-            gpu.call("cudnnSetPoolingNdDescriptor", &[it, word(MODE)?, word(NAN)?, count, sizes, padding, strides])?
+        "Pooling" => gpu.call(
+            "cudnnSetPoolingNdDescriptor",
+            &[it, word(MODE)?, word(NAN)?, count, sizes, padding, strides],
+        )?,
+        "OpTensor" => {
+            gpu.call("cudnnSetOpTensorDescriptor", &[it, word(MODE)?, word(COMPUTE)?, word(NAN)?])?
         }
-        "OpTensor" => gpu.call("cudnnSetOpTensorDescriptor", &[it, word(MODE)?, word(COMPUTE)?, word(NAN)?])?,
         _ => gpu.call("cudnnSetTensorNdDescriptor", &[it, word(TYPE)?, count, sizes, strides])?,
     }
     Ok(it)
@@ -98,7 +123,8 @@ impl Convolution {
         call.set("count", address(&mut count));
         call.set("out", address(&mut performances));
         call.make_as(gpu, &format!("cudnnGetConvolution{}Algorithm_v7", self.pass))?;
-        let mut usable: Vec<_> = performances.iter().take(count as usize).filter(|[_, status, ..]| *status == 0).collect();
+        let mut usable: Vec<_> =
+            performances.iter().take(count as usize).filter(|[_, status, ..]| *status == 0).collect();
         usable.sort_by_key(|performance| performance[DETERMINISM_OFFSET / size_of::<u32>()] == 0);
         Ok(usable.into_iter().map(|[algorithm, ..]| *algorithm).collect())
     }

@@ -38,7 +38,13 @@ fn number(attribute: &str) -> Result<u64> {
 fn has_single_precision(descriptor: &Object) -> bool {
     let is_in_memory = descriptor.word_or(TENSOR_IS_VIRTUAL, 0) == 0;
     let is_one = is_in_memory && descriptor.word(TENSOR_DATA_TYPE).is_ok_and(|it| it == CUDNN_DATA_FLOAT);
-    is_one || descriptor.0.keys().flat_map(|key| descriptor.objects(key)).flatten().any(|it| has_single_precision(it))
+    is_one
+        || descriptor
+            .0
+            .keys()
+            .flat_map(|key| descriptor.objects(key))
+            .flatten()
+            .any(|it| has_single_precision(it))
 }
 
 struct Backend<'a, 'b> {
@@ -63,15 +69,23 @@ impl Backend<'_, '_> {
     fn set(&mut self, descriptor: u64, attribute: &str, value_type: u64, values: &[u64]) -> Result {
         let form = AttributeType::of(value_type)?;
         let mut bytes: Vec<u8> = values.iter().flat_map(|&value| form.encode(value)).collect();
-        let arguments = [descriptor, number(attribute)?, value_type, values.len() as u64, address(&mut bytes[..])];
+        let arguments =
+            [descriptor, number(attribute)?, value_type, values.len() as u64, address(&mut bytes[..])];
         self.gpu.call("cudnnBackendSetAttribute", &arguments)
     }
 
     /// Returns how many of `values` it has filled.
-    fn get<T>(&mut self, descriptor: u64, attribute: &str, value_type: u64, values: &mut [T]) -> Result<usize> {
+    fn get<T>(
+        &mut self,
+        descriptor: u64,
+        attribute: &str,
+        value_type: u64,
+        values: &mut [T],
+    ) -> Result<usize> {
         let mut count = 0_usize;
         let room = values.len();
-        let arguments = [descriptor, number(attribute)?, value_type, room as u64, address(&mut count), address(values)];
+        let arguments =
+            [descriptor, number(attribute)?, value_type, room as u64, address(&mut count), address(values)];
         self.gpu.call("cudnnBackendGetAttribute", &arguments)?;
         Ok(count.min(room))
     }
@@ -106,7 +120,8 @@ impl Backend<'_, '_> {
         self.finalize(heuristics)?;
         let empty = (0..MOST_ENGINES).map(|_| self.temporary(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR));
         let mut configurations = empty.collect::<Result<Vec<_>>>()?;
-        let count = self.get(heuristics, ENGINEHEUR_RESULTS, CUDNN_TYPE_BACKEND_DESCRIPTOR, &mut configurations)?;
+        let count =
+            self.get(heuristics, ENGINEHEUR_RESULTS, CUDNN_TYPE_BACKEND_DESCRIPTOR, &mut configurations)?;
         configurations.truncate(count);
         Ok(configurations)
     }
@@ -135,7 +150,8 @@ impl Backend<'_, '_> {
     /// The program could not say what rounding it accepts, so the engines that no program refuses come first.
     fn plan(&mut self, operations: &Object) -> Result<u64> {
         let graph = self.rebuild(operations)?;
-        let mut unwanted = vec![CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS, CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC];
+        let mut unwanted =
+            vec![CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS, CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC];
         if has_single_precision(operations) {
             unwanted.push(CUDNN_NUMERICAL_NOTE_TENSOR_CORE);
         }
@@ -166,7 +182,12 @@ pub fn execute(gpu: &mut Gpu<'_>, handle: u64, plan: &Object, pack: &Object) -> 
     backend.gpu.cache(DESTROY, Object::clone(operations), plan)?;
     let workspace = backend.workspace(plan)?;
     let pointers = backend.temporary(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR)?;
-    backend.set(pointers, VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, pack.words(VARIANT_PACK_DATA_POINTERS)?)?;
+    backend.set(
+        pointers,
+        VARIANT_PACK_DATA_POINTERS,
+        CUDNN_TYPE_VOID_PTR,
+        pack.words(VARIANT_PACK_DATA_POINTERS)?,
+    )?;
     backend.set(pointers, VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64, pack.words(VARIANT_PACK_UNIQUE_IDS)?)?;
     backend.set(pointers, VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, &[workspace])?;
     backend.finalize(pointers)?;

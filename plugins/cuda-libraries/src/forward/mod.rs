@@ -66,7 +66,8 @@ pub fn is_soname(name: &str) -> bool {
 /// Whether the real library can make the call that a launch with these arguments stands for.
 pub fn is_forwarded(symbol: &str, arguments: &[u8]) -> bool {
     if symbol.starts_with("curand") {
-        let record = library::function(symbol).and_then(|it| Record::from_bytes(arguments, it.row.parameters.len()));
+        let record =
+            library::function(symbol).and_then(|it| Record::from_bytes(arguments, it.row.parameters.len()));
         return record.is_some_and(|record| rand::is_forwarded(&record));
     }
     !KEPT_ON_THE_CPU.iter().any(|prefix| symbol.starts_with(prefix))

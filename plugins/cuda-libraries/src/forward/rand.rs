@@ -23,7 +23,8 @@ pub fn is_forwarded(record: &Record) -> bool {
 }
 
 fn create(gpu: &mut Gpu<'_>, state: &Object) -> Result<u64> {
-    let kind = if state.word(IS_PHILOX)? != 0 { CURAND_RNG_PSEUDO_PHILOX4_32_10 } else { CURAND_RNG_PSEUDO_XORWOW };
+    let kind =
+        if state.word(IS_PHILOX)? != 0 { CURAND_RNG_PSEUDO_PHILOX4_32_10 } else { CURAND_RNG_PSEUDO_XORWOW };
     let generator = gpu.create("curandCreateGenerator", &[kind])?;
     gpu.call("curandSetStream", &[generator, gpu.stream])?;
     gpu.call("curandSetPseudoRandomGeneratorSeed", &[generator, state.word_or(SEED, 0)])?;

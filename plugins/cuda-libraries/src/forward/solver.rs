@@ -12,7 +12,8 @@ pub fn forward(gpu: &mut Gpu<'_>, call: &mut Call<'_>) -> Result {
             symbol if symbol.contains("gesvdj") => "GesvdjInfo",
             _ => "Params",
         };
-        let settings = gpu.descriptor(&format!("cusolverDnCreate{kind}"), &[], &format!("cusolverDnDestroy{kind}"))?;
+        let settings =
+            gpu.descriptor(&format!("cusolverDnCreate{kind}"), &[], &format!("cusolverDnDestroy{kind}"))?;
         call.set("settings", settings);
     }
     let query = format!("{}_bufferSize", call.symbol);

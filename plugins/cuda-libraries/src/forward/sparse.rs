@@ -47,12 +47,19 @@ fn dense_vector(gpu: &mut Gpu<'_>, object: &Object) -> Result<u64> {
 
 fn sparse_vector(gpu: &mut Gpu<'_>, object: &Object) -> Result<u64> {
     let [rows, _] = AXES;
-    create(gpu, "SpVec", "SpVec", object, &[rows.len, ENTRIES, rows.pointer, VALUES, rows.element, BASE, TYPE])
+    create(
+        gpu,
+        "SpVec",
+        "SpVec",
+        object,
+        &[rows.len, ENTRIES, rows.pointer, VALUES, rows.element, BASE, TYPE],
+    )
 }
 
 fn dense_matrix(gpu: &mut Gpu<'_>, object: &Object) -> Result<u64> {
     let [rows, columns] = AXES;
-    let matrix = create(gpu, "DnMat", "DnMat", object, &[rows.len, columns.len, LEADING, VALUES, TYPE, ORDER])?;
+    let matrix =
+        create(gpu, "DnMat", "DnMat", object, &[rows.len, columns.len, LEADING, VALUES, TYPE, ORDER])?;
     if let Ok(count) = object.word(BATCH) {
         gpu.call("cusparseDnMatSetStridedBatch", &[matrix, count, object.word(STRIDE)?])?;
     }
@@ -66,7 +73,8 @@ fn sparse_matrix(gpu: &mut Gpu<'_>, object: &Object) -> Result<u64> {
         [0] => ("Csr", rows, columns),
         _ => ("Csc", columns, rows),
     };
-    let mut fields = vec![rows.len, columns.len, ENTRIES, first.pointer, second.pointer, VALUES, first.element];
+    let mut fields =
+        vec![rows.len, columns.len, ENTRIES, first.pointer, second.pointer, VALUES, first.element];
     if kind != "Coo" {
         fields.push(second.element);
     }

@@ -69,7 +69,9 @@ fn of_any_base(buffer: Buffer) -> Indices {
 fn selection(vector: &Descriptor, whole: &Descriptor) -> Result<Selection> {
     let selection = Selection { sparse: sparse(vector)?, dense: dense(whole, Operation::None)?.first };
     let Selection { sparse, dense } = &selection;
-    ensure(sparse.values.element == dense.element() && sparse.rows.len <= dense.rows() && dense.columns() == 1)?;
+    ensure(
+        sparse.values.element == dense.element() && sparse.rows.len <= dense.rows() && dense.columns() == 1,
+    )?;
     Ok(selection)
 }
 

@@ -136,7 +136,9 @@ impl Graph {
                 memory.store(to, &values)?;
             }
             results.push(values);
-            for (_, result) in results.iter_mut().enumerate().filter(|(made, _)| !self.is_used(*made, index + 1)) {
+            for (_, result) in
+                results.iter_mut().enumerate().filter(|(made, _)| !self.is_used(*made, index + 1))
+            {
                 *result = Vec::new();
             }
         }

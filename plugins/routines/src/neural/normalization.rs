@@ -118,11 +118,8 @@ impl BatchNorm {
         }
         if let (Some(momentum), Some(running)) = (self.momentum, &self.running) {
             let unbiased = groups.members as f64 / (groups.members as f64 - 1.0).max(1.0);
-            let output = |buffer: Buffer, alpha| Output {
-                to: buffer.like(&self.scale),
-                alpha,
-                beta: 1.0 - momentum,
-            };
+            let output =
+                |buffer: Buffer, alpha| Output { to: buffer.like(&self.scale), alpha, beta: 1.0 - momentum };
             output(running.mean, momentum).store(memory, means)?;
             output(running.spread, momentum * unbiased).store(memory, variances)?;
         }

@@ -46,7 +46,8 @@ impl Pooling {
                     Nans::Win => it > best || it.is_nan(),
                     Nans::Lose => it > best || best.is_nan(),
                 };
-                let best = points.iter().copied().reduce(|best, it| if beats(x[it], x[best]) { it } else { best });
+                let best =
+                    points.iter().copied().reduce(|best, it| if beats(x[it], x[best]) { it } else { best });
                 points.clear();
                 points.extend(best);
                 1.0

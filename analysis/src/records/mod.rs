@@ -1,0 +1,106 @@
+//! One process's device records, in order. A long run has millions, so each is decoded when it is asked for.
+
+mod store;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use rewarp_schema::DeviceRecord;
+use rewarp_schema::device::Action;
+
+pub(crate) use self::store::Store;
+
+#[derive(Default)]
+pub struct Records {
+    store: Arc<Store>,
+    /// Where each lies among the records of all processes.
+    places: Vec<usize>,
+    /// The indices of the [`Records::landmarks`].
+    landmarks: Vec<usize>,
+}
+
+fn is_landmark(action: &Action) -> bool {
+    matches!(
+        action,
+        Action::Started(_)
+            | Action::Loaded(_)
+            | Action::Allocated { .. }
+            | Action::Freed(_)
+            | Action::Selected(_)
+            | Action::Configured(_)
+            | Action::Failed { .. }
+    )
+}
+
+impl Records {
+    /// None of the store's records, so far.
+    pub(crate) fn within(store: Arc<Store>) -> Self {
+        Self { store, places: Vec::new(), landmarks: Vec::new() }
+    }
+
+    /// Takes in the store's record at `place`, which has this action.
+    pub(crate) fn include(&mut self, place: usize, action: &Action) {
+        if is_landmark(action) {
+            self.landmarks.push(self.places.len());
+        }
+        self.places.push(place);
+    }
+
+    /// Where a record lies among all of the trace's.
+    pub(crate) fn place(&self, index: usize) -> usize {
+        self.places[index]
+    }
+
+    pub(crate) fn index_of(&self, place: usize) -> Option<usize> {
+        self.places.binary_search(&place).ok()
+    }
+
+    pub fn len(&self) -> usize {
+        self.places.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.places.is_empty()
+    }
+
+    /// `index` is below [`Records::len`].
+    pub fn at(&self, index: usize) -> Arc<DeviceRecord> {
+        self.store.get(self.places[index])
+    }
+
+    pub fn get(&self, index: usize) -> Option<Arc<DeviceRecord>> {
+        Some(self.store.get(*self.places.get(index)?))
+    }
+
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = Arc<DeviceRecord>> + ExactSizeIterator {
+        self.range(0..self.len())
+    }
+
+    /// Those of `indices` that there are.
+    pub fn range(
+        &self,
+        indices: Range<usize>,
+    ) -> impl DoubleEndedIterator<Item = Arc<DeviceRecord>> + ExactSizeIterator {
+        (indices.start..indices.end.min(self.len())).map(|index| self.at(index))
+    }
+
+    /// As that of a slice.
+    pub fn partition_point(&self, is_early: impl Fn(&DeviceRecord) -> bool) -> usize {
+        self.places.partition_point(|&place| is_early(&self.store.get(place)))
+    }
+
+    /// The few records among `indices` that start a device, load, allocate, free, select, configure or fail,
+    /// each with its index. They are found without decoding the others.
+    pub fn landmarks(
+        &self,
+        indices: Range<usize>,
+    ) -> impl DoubleEndedIterator<Item = (usize, Arc<DeviceRecord>)> {
+        let first = self.landmarks.partition_point(|&index| index < indices.start);
+        let end = self.landmarks.partition_point(|&index| index < indices.end);
+        self.landmarks[first..end.max(first)].iter().map(|&index| (index, self.at(index)))
+    }
+
+    pub fn all_landmarks(&self) -> impl DoubleEndedIterator<Item = (usize, Arc<DeviceRecord>)> {
+        self.landmarks(0..self.len())
+    }
+}
