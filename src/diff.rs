@@ -11,7 +11,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use regex_lite::Regex;
 use rewarp_analysis::Element;
 use rewarp_analysis::diff::{self, Options};
-use rewarp_schema::LaunchIndex;
+use rewarp_schema::{LaunchIndex, Pid};
 
 use crate::device::Recomputing;
 use crate::input;
@@ -37,6 +37,9 @@ pub struct Args {
     /// Begin with this launch of A
     #[arg(long, value_name = "N")]
     from: Option<u64>,
+    /// Compare only this process of A with that of B, such as two ranks. A and B may be the same trace
+    #[arg(long, num_args = 2, value_names = ["PID", "PID"])]
+    processes: Vec<i32>,
     /// Go on past the first difference
     #[arg(long)]
     all: bool,
@@ -68,6 +71,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         kernel: args.kernel,
         from: args.from.map(LaunchIndex),
         all: args.all,
+        processes: args.processes.first_chunk().map(|pids| pids.map(Pid)),
     };
     let traces = [&input::open(&args.a)?, &input::open(&args.b)?];
     let mut report = diff::compare(traces, &options)?;

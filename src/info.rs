@@ -7,6 +7,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::Result;
+use rewarp_analysis::job::name_ranks;
 use rewarp_analysis::secrets::{self, Searcher};
 use rewarp_analysis::summary::{End, Launch, Listed, Need, Summary};
 use rewarp_schema::Trace;
@@ -132,7 +133,9 @@ fn describe_processes(rows: &mut Rows, summary: &Summary) {
 fn describe_devices(rows: &mut Rows, summary: &Summary) {
     for device in &summary.devices {
         let kind = format!("{}, {} back end", device.runtime, device.backend);
-        rows.add("device", format!("{} ({kind}) in process {}", device.name, device.pid));
+        let ranks =
+            if device.ranks.is_empty() { String::new() } else { format!(", {}", name_ranks(&device.ranks)) };
+        rows.add("device", format!("{} ({kind}) in process {}{ranks}", device.name, device.pid));
     }
     for call in &summary.errors {
         rows.add("error", format!("{} from {}, {}x", call.error, call.function, call.count));

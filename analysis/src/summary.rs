@@ -4,11 +4,13 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::sync::Arc;
 
+use rewarp_device::peers::Delivery;
 use rewarp_host::replay;
 use rewarp_schema::device::{Action, LaunchEnd, ModuleRecord};
 use rewarp_schema::{Dim3, LaunchIndex, Outcome, Trace};
 use serde::{Serialize, Serializer};
 
+use crate::job::Job;
 use crate::{DeviceLog, LaunchRecord, LogError};
 
 #[derive(Serialize)]
@@ -78,6 +80,8 @@ pub struct Device {
     pub runtime: String,
     pub backend: String,
     pub name: String,
+    /// Those that the process has in its largest communicator.
+    pub ranks: Vec<u32>,
 }
 
 #[derive(Serialize)]
@@ -130,6 +134,10 @@ impl Summary {
     /// Every command line, and the reason for a stop, goes through `censor`.
     pub fn of(trace: &Arc<Trace>, censor: &dyn Fn(&[OsString]) -> Vec<OsString>) -> Result<Self, LogError> {
         let logs = DeviceLog::open_all(trace)?;
+        let mut job = Job::default();
+        if logs.iter().flat_map(DeviceLog::modules).any(|module| module.isa == Delivery::ISA) {
+            job.add(trace)?;
+        }
         let header = trace.header();
         let sizes = trace.sizes();
         let command = censor(&header.command);
@@ -168,7 +176,7 @@ impl Summary {
             },
             processes: processes.into_iter().map(Process::of).collect(),
             cpu_features,
-            devices: logs.iter().filter_map(Device::of).collect(),
+            devices: logs.iter().filter_map(|log| Device::of(log, &job)).collect(),
             errors: failed_calls(&logs),
             launches: Launches::of(logs),
         })
@@ -210,9 +218,16 @@ impl Process {
 }
 
 impl Device {
-    fn of(log: &DeviceLog) -> Option<Self> {
+    fn of(log: &DeviceLog, job: &Job) -> Option<Self> {
         let device = log.device()?.clone();
-        Some(Self { pid: log.pid()?.0, runtime: device.runtime, backend: device.backend, name: device.name })
+        let ranks = job.process(0, log.pid()?).map(|it| job.processes[it].ranks.clone()).unwrap_or_default();
+        Some(Self {
+            pid: log.pid()?.0,
+            runtime: device.runtime,
+            backend: device.backend,
+            name: device.name,
+            ranks,
+        })
     }
 }
 

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use borsh::{BorshDeserialize, BorshSerialize};
+use rewarp_api::isa::Launch;
 use rewarp_api::plugin::KernelJob;
 use rewarp_schema::device::{Collective, Seat, Signature};
 use rewarp_schema::{DeviceAddr, OperationId};
@@ -88,6 +89,16 @@ pub struct Delivery {
     pub inbox: DeviceAddr,
     pub seat: Seat,
     pub signature: Signature,
+}
+
+impl Delivery {
+    /// The instruction set of the modules that such launches have.
+    pub const ISA: &str = "collective";
+
+    /// `None` if its arguments are malformed.
+    pub fn of(launch: &Launch) -> Option<Self> {
+        borsh::from_slice(&launch.arguments).ok()
+    }
 }
 
 impl fmt::Debug for Exchange {

@@ -1,6 +1,9 @@
 //! What `check`, `timeline`, `diff` and `origin` find across ranks.
 
-use rewarp_testing::Recording;
+use std::fs;
+
+use rewarp_testing::{Output, Recording};
+use serde_json::Value;
 
 use crate::{Job, build_with_nccl, expect_finding};
 
@@ -62,4 +65,52 @@ fn a_collective_stays_within_its_buffers() {
         report["findings"].as_array().unwrap().iter().find(|it| it["kind"] == "out-of-bounds").unwrap();
     assert_eq!(overrun["trace"], "1.rwt");
     assert!(overrun["message"].as_str().unwrap().contains("writes 32 bytes of `recvbuff`"), "{overrun}");
+}
+
+#[test]
+fn origin_follows_a_nan_to_the_rank_that_made_it() {
+    let script = ["--batch", "-e", "b mistakes.cu:42", "-e", "continue", "-e", "origin result"];
+    let expect_trail = |output: &Output| {
+        let trail = &output.success().stdout;
+        let (_, there) = trail.split_once("takes it from rank 1, which gives NaN").expect(trail);
+        assert!(there.contains("mistakes.cu:4") && there.contains("div"), "{trail}");
+    };
+    let job = record("nan");
+    let in_rank_2 = || job.run(["replay", "2.rwt"].iter().chain(&script));
+    expect_trail(&in_rank_2());
+    expect_trail(&Recording::of(build_with_nccl(PROGRAM, &[]), &["nan"]).run("replay", &script));
+
+    fs::remove_file(job.folder.path().join("1.rwt")).unwrap();
+    let alone = in_rank_2();
+    assert!(alone.stdout.contains("rank 1, whose memory at this call is in no trace"), "{}", alone.stdout);
+}
+
+#[test]
+fn diff_compares_two_ranks() {
+    let whole = Recording::of(build_with_nccl(PROGRAM, &[]), &["nan"]);
+    let info = whole.run("info", &["--json"]).json();
+    let pid = |rank: u64| {
+        let devices = info["devices"].as_array().unwrap();
+        devices.iter().find(|device| device["ranks"][0] == rank).unwrap()["pid"].to_string()
+    };
+    let compare = |one, other| {
+        let trace = whole.trace.to_str().unwrap();
+        whole.run("diff", &[trace, "--processes", &pid(one), &pid(other), "--kernel", "AllReduce"])
+    };
+    compare(2, 2).success();
+    let different = compare(0, 1);
+    assert!(different.expect_status(1).stdout.contains("NaN"), "{}", different.stdout);
+}
+
+#[test]
+fn the_timeline_names_the_straggler() {
+    let job = record("slow");
+    job.run_on_all("timeline", &["-o", "job.json"]).success();
+    let timeline: Value =
+        serde_json::from_slice(&fs::read(job.folder.path().join("job.json")).unwrap()).unwrap();
+    assert_eq!(timeline["stragglers"][0]["ranks"], "rank 1");
+    let events = timeline["traceEvents"].as_array().unwrap();
+    let is_long_wait =
+        |it: &&Value| it["name"] == "ncclAllReduce waits for rank 1" && it["dur"].as_f64() > Some(1e6);
+    assert_eq!(events.iter().filter(is_long_wait).count(), 2);
 }

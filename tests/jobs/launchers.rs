@@ -57,3 +57,15 @@ fn under_torchrun_ddp_and_fsdp_have_the_gradients_of_one_process() {
     assert!(!recording.output.stderr.contains("rewarp:"), "{}", recording.output.stderr);
     recording.run("check", &[]).success();
 }
+
+#[test]
+fn torchrun_starts_a_recorder_for_each_rank_and_check_finds_the_one_that_skips() {
+    let job = Job::new(2);
+    let python = conda_environment("pytorch").join("bin/python");
+    let mut launcher = job.command(Command::new("env"));
+    torchrun(&mut launcher).arg("--no-python").arg(rewarp_path());
+    launcher.args(["record", "--device", "soft", "-o", "%q{RANK}.rwt"]);
+    assert_eq!(run(launcher.arg(python).arg(source("train.py")).arg("skip")).stdout, "ok\nok\n");
+    let report = job.run_on_all("check", &["--kind", "collective", "--json"]);
+    expect_finding(&report, "collective", "rank 1", "train.py", "skip");
+}

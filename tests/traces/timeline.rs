@@ -123,11 +123,10 @@ fn two_ranks_replay_alone_and_merge() {
         flags.split_whitespace().filter(|it| *it != "-pthread").chain(["-DOMPI_SKIP_MPICXX"]).collect();
     let folder = tempfile::tempdir().unwrap();
     let mut mpirun = Command::new(tool("mpirun"));
-    mpirun.args("--allow-run-as-root --oversubscribe -np 2 --mca pml ob1 --mca btl tcp,self --mca btl_tcp_if_include lo".split(' '));
+    mpirun.args("--allow-run-as-root --oversubscribe -np 2".split(' '));
     mpirun.arg(rewarp_path()).args(["record", "-o", "run.%q{OMPI_COMM_WORLD_RANK}.rwt"]);
     run(mpirun
         .arg(build("tests/traces/programs/ranks.cu", &flags))
-        .env("PMIX_MCA_gds", "hash")
         .current_dir(&folder))
     .success();
     for rank in 0..2 {

@@ -70,8 +70,12 @@ fn a_crash_leaves_the_end_of_the_run_and_no_more() {
     assert!(size < 24 << 20, "{size}");
     assert_eq!(names_in(folder.path()), ["data", "job.rwt", "ledger"]);
 
-    let transcript = debug(&trace, &["goto end", "p argc", "last argc", "b help", "reverse-continue"]);
-    assert!(transcript.contains("(int) 3") && transcript.contains("before the trace begins"), "{transcript}");
+    let transcript =
+        debug(&trace, &["goto end", "p argv[2][0]", "last argv[2][0]", "b help", "reverse-continue"]);
+    assert!(
+        transcript.contains("(char) 'c'") && transcript.contains("before the trace begins"),
+        "{transcript}"
+    );
     on(&trace, "pack", &["-o", "packed.rwt"]).success();
     assert_eq!(expect_window(&folder.path().join("packed.rwt"), &output.stdout), replayed);
 }

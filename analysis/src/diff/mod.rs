@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use regex_lite::Regex;
 use rewarp_schema::device::LaunchEnd;
-use rewarp_schema::{LaunchIndex, Trace};
+use rewarp_schema::{LaunchIndex, Pid, Trace};
 
 use self::buffers::Buffers;
 use self::memory::Comparison;
@@ -32,6 +32,8 @@ pub struct Options {
     pub from: Option<LaunchIndex>,
     /// Whether to go on past the first difference.
     pub all: bool,
+    /// The one process of each trace to compare, such as two ranks.
+    pub processes: Option<[Pid; 2]>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -40,6 +42,8 @@ pub enum Error {
     Log(#[from] LogError),
     #[error("the filters leave no launch to compare; `rewarp info` lists the launches")]
     NothingSelected,
+    #[error("process {0} has used no device; `rewarp info` lists those that have")]
+    NoProcess(Pid),
 }
 
 /// The launches of one trace that are to be compared.
@@ -66,7 +70,13 @@ impl<'a> Run<'a> {
 type Pair<'a> = [Option<&'a LaunchRecord>; 2];
 
 pub fn compare(traces: [&Arc<Trace>; 2], options: &Options) -> Result<Report, Error> {
-    let logs = [DeviceLog::open_all(traces[0])?, DeviceLog::open_all(traces[1])?];
+    let mut logs = [DeviceLog::open_all(traces[0])?, DeviceLog::open_all(traces[1])?];
+    for (logs, pid) in logs.iter_mut().zip(options.processes.into_iter().flatten()) {
+        logs.retain(|log| log.pid() == Some(pid));
+        if logs.is_empty() {
+            return Err(Error::NoProcess(pid));
+        }
+    }
     let runs = logs.each_ref().map(|logs| Run::new(logs, options));
     let mut report = Report { unfinished: traces.map(|trace| Unfinished::of(trace)), ..Report::default() };
     let mut unequal = UnequalPages::default();

@@ -3,15 +3,16 @@
 //! Ranks share no clock and no numbering of events. But the calls of one communicator and channel that have the same
 //! sequence number are one *meeting*, in whichever traces they lie.
 
+mod arrival;
 mod clocks;
 mod faults;
 mod flow;
 
 use std::collections::{BTreeMap, HashMap};
 
+pub use arrival::{Arrival, Share};
 pub use clocks::{Clocks, Wait};
 pub use faults::{Absence, Cause, Fault};
-pub use flow::{Offset, contributors};
 use rewarp_schema::device::{Action, Channel, Collective, ExchangeStage, Exchanged, Pattern};
 use rewarp_schema::{CommunicatorId, Error, EventIndex, OperationId, Pid, Trace};
 

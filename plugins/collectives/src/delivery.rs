@@ -19,7 +19,7 @@ pub struct Deliveries;
 
 impl Isa for Deliveries {
     fn name(&self) -> &'static str {
-        "collective"
+        Delivery::ISA
     }
 
     fn triple(&self) -> &'static str {
@@ -36,13 +36,9 @@ impl Isa for Deliveries {
     }
 }
 
-fn delivery_of(launch: &Launch) -> Option<Delivery> {
-    borsh::from_slice(&launch.arguments).ok()
-}
-
 impl Routine for Deliveries {
     fn work(&self, launch: &Launch) -> Option<Work> {
-        let Delivery { send, receive, inbox, seat, signature } = delivery_of(launch)?;
+        let Delivery { send, receive, inbox, seat, signature } = Delivery::of(launch)?;
         let element = format_of(signature.datatype).real();
         let sent = Buffer::new("sendbuff", send.0, element).array(signature.sent(seat) as usize);
         let received = Buffer::new("recvbuff", receive.0, element).array(signature.received(seat) as usize);
@@ -58,7 +54,7 @@ impl Routine for Deliveries {
     }
 
     fn arguments(&self, launch: &Launch) -> Option<String> {
-        let Delivery { send, receive, seat, signature, .. } = delivery_of(launch)?;
+        let Delivery { send, receive, seat, signature, .. } = Delivery::of(launch)?;
         let mut arguments = Vec::new();
         if signature.sent(seat) > 0 {
             arguments.push(format!("sendbuff={send}"));
@@ -72,7 +68,7 @@ impl Routine for Deliveries {
 
     /// A NaN that arrives was made elsewhere, and bytes that are only moved may be padding.
     fn scrutiny(&self, launch: &Launch) -> Scrutiny {
-        let reduces = delivery_of(launch).is_some_and(|it| it.signature.reduction != Reduction::None);
+        let reduces = Delivery::of(launch).is_some_and(|it| it.signature.reduction != Reduction::None);
         Scrutiny { needs_written_inputs: reduces, makes_results: false }
     }
 }

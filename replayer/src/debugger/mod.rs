@@ -71,7 +71,8 @@ pub fn debug(path: &Path, options: &Options) -> Result<bool> {
     let trace = Arc::new(Trace::open(path)?);
     open(options, |interrupt| {
         let scratch = Scratch::of_trace(trace.clone())?;
-        let timeline = Timeline::open(trace, options.process, options.checkpoints, interrupt)?;
+        let mut timeline = Timeline::open(trace, options.process, options.checkpoints, interrupt)?;
+        timeline.path = std::path::absolute(path).ok();
         Ok((Program::Recording(timeline.into()), scratch))
     })
 }

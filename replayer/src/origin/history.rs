@@ -97,6 +97,9 @@ impl Search<'_> {
             }
             Some(Found::Other(text)) => return Ok(Source::End(Some(self.timeline.position()), text)),
             Some(Found::Boundary(text)) => return Ok(Source::Boundary(text)),
+            Some(Found::Instruction(_)) if self.arrival(bytes).is_some() => {
+                return Ok(Source::Boundary("delivers it from the other ranks".into()));
+            }
             Some(Found::Instruction(lane)) => lane,
         };
         let position = self.timeline.position();

@@ -19,6 +19,23 @@ impl Kind {
         let Kind::Float(format) = self else { return None };
         float(bytes, format).filter(|value| !value.is_finite())
     }
+
+    /// Roughly, for a large integer.
+    pub fn number(self, bytes: &[u8]) -> f64 {
+        match self {
+            Kind::Float(format) => float(bytes, format).unwrap_or_default(),
+            Kind::Integer { signed } => integer(bytes, signed) as f64,
+        }
+    }
+
+    pub fn show(self, bytes: &[u8]) -> String {
+        match self {
+            Kind::Float(format) => {
+                float(bytes, format).map(|value| show_float(value, format)).unwrap_or_default()
+            }
+            Kind::Integer { signed } => show_integer(bytes, signed),
+        }
+    }
 }
 
 /// How much the user needs to hear of something.
@@ -57,13 +74,7 @@ impl<'a> Lead<'a> {
     }
 
     pub fn show(&self) -> String {
-        let bytes = &self.operand.value[self.part.clone()];
-        match self.kind {
-            Kind::Float(format) => {
-                float(bytes, format).map(|value| show_float(value, format)).unwrap_or_default()
-            }
-            Kind::Integer { signed } => show_integer(bytes, signed),
-        }
+        self.kind.show(&self.operand.value[self.part.clone()])
     }
 }
 

@@ -9,6 +9,7 @@ mod memcpy;
 mod number;
 mod oldest;
 mod overflow;
+mod ranks;
 mod route;
 mod story;
 mod trail;
@@ -49,11 +50,13 @@ pub struct Search<'a> {
     history: Option<History>,
     /// How many host instructions have been single-stepped.
     stepped: usize,
+    /// How often the trail has come from another rank to get here.
+    crossings: usize,
 }
 
 impl<'a> Search<'a> {
     pub fn new(timeline: &'a mut Timeline, scratch: &'a Scratch, symbols: &'a mut SymbolCache) -> Self {
-        Self { timeline, scratch, symbols, history: None, stepped: 0 }
+        Self { timeline, scratch, symbols, history: None, stepped: 0, crossings: 0 }
     }
 
     /// Lets `look` go anywhere, and comes back.

@@ -14,6 +14,7 @@ use super::trail::Datum;
 use crate::{Error, Result};
 
 /// The turns that are still to be taken.
+#[derive(Default)]
 pub struct Route {
     /// One for each operation that has several operands, the latest first. They count from 1.
     pub operands: VecDeque<NonZeroUsize>,

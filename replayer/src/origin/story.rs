@@ -75,6 +75,13 @@ impl Story {
         }
     }
 
+    /// What it remembers of callers and launches does not hold in the next.
+    pub fn leave_process(&mut self) {
+        self.close();
+        self.caller = None;
+        self.launch = None;
+    }
+
     pub fn rows(mut self) -> Vec<[String; 4]> {
         self.close();
         if self.rows.len() > MOST_ROWS {

@@ -237,7 +237,7 @@ impl Search<'_> {
     }
 
     /// Goes to the end of the trail, or else to the route's next turn, and returns the value to go on with.
-    fn follow(
+    pub(super) fn follow(
         &mut self,
         mut datum: Datum,
         mut kind: Kind,
@@ -252,6 +252,13 @@ impl Search<'_> {
         loop {
             let (executed, index) = match self.link_number(&mut datum, &mut kind)? {
                 Link::Instruction(executed, index) => (executed, index),
+                Link::End(Hop::Launch(..)) if let Some(arrival) = self.arrival(datum.bytes) => {
+                    let Some(sent) = self.cross_ranks(&arrival, &datum, kind, story)? else {
+                        return Ok(None);
+                    };
+                    datum = sent;
+                    continue;
+                }
                 Link::End(Hop::Launch(start, text)) if let Some(launch) = start.launch() => {
                     let Some(input) = self.cross_boundary(launch, text, &datum, kind, story)? else {
                         return Ok(None);

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::ops::{Range, RangeInclusive};
-use std::sync::atomic::Ordering;
 
 use rewarp_analysis::{DeviceLog, LaunchRecord, Write, Writer};
 use rewarp_api::{PAGE_SIZE, isa};
@@ -154,9 +153,7 @@ impl Timeline {
 
     /// Whether a launch that changed no watched page has to be run, since it may have stored what was there.
     pub(super) fn reaches_watch(&self, index: LaunchIndex, triggers: &Triggers) -> crate::Result<bool> {
-        if self.interrupt.load(Ordering::Relaxed) {
-            return Err(crate::Error::Interrupted);
-        }
+        self.check_interrupt()?;
         let launch = self.log.launch(index)?;
         if let Err(reason) = self.modules.get(launch.module) {
             tracing::debug!("launch {index} is taken not to write what it left unchanged: {reason}");

@@ -8,6 +8,7 @@ mod host;
 mod marks;
 mod records;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -27,6 +28,8 @@ use crate::{Error, Result};
 const LAST_STEP: Step = Step(AFTER_LAUNCH.0 - 1);
 
 pub struct Timeline {
+    /// Of the trace, if other ranks' traces are to be looked for beside it.
+    pub path: Option<PathBuf>,
     host: HostTrack,
     detour: detour::Detour,
     log: DeviceLog,
@@ -70,6 +73,7 @@ impl Timeline {
         let host = HostTrack::new(machine, python, budget, interrupt.clone())?;
         let modules = Modules::load(&log);
         let mut timeline = Self {
+            path: None,
             host,
             detour: detour::Detour::default(),
             log,
@@ -86,6 +90,14 @@ impl Timeline {
 
     fn machine(&self) -> Result<&Machine> {
         self.host.machine()
+    }
+
+    pub fn interrupt(&self) -> Arc<AtomicBool> {
+        self.interrupt.clone()
+    }
+
+    pub fn check_interrupt(&self) -> Result<()> {
+        if self.interrupt.load(Ordering::Relaxed) { Err(Error::Interrupted) } else { Ok(()) }
     }
 
     pub fn log(&self) -> &DeviceLog {

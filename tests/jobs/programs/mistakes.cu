@@ -13,7 +13,7 @@ int main(int, char **arguments) {
     OK(ncclCommInitRank(&comm, size, id, rank)); // join
     float *a = upload(std::vector<float>(8, rank + 1)), *b = upload(std::vector<float>(8, 1));
 
-    if (errs("slow")) usleep(1500000);
+    if (errs("slow")) sleep(3);
     divide<<<1, 8>>>(a, !errs("nan"));
     if (errs("count"))
         ncclAllReduce(a, a, 4, ncclFloat, ncclSum, comm, 0); // count
