@@ -10,7 +10,7 @@ mod originals;
 mod process;
 mod router;
 mod runtimes;
-mod shortcut;
+mod shortcuts;
 mod stand_in;
 mod stripped;
 mod symbols;

@@ -14,7 +14,7 @@ use rewarp_schema::{EventIndex, HostAddr, Pid, Tid, TraceWriter};
 use crate::catalog::Catalog;
 use crate::interrupt::{self, Interruption};
 use crate::originals::Originals;
-use crate::shortcut::Shortcuts;
+use crate::shortcuts::Shortcuts;
 
 /// The recorder's own pages lie just below the device window: one trap for each id, trampolines, then data.
 const TRAPS: u64 = 0x1fff_0000_0000;

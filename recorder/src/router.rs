@@ -13,6 +13,7 @@ use crate::catalog::{Catalog, Handling};
 use crate::interrupt::Interruption;
 use crate::process::{Caller, Space, Trapped, holds_trap};
 use crate::runtimes::Runtimes;
+use crate::shortcuts::Entry;
 use crate::symbols::{self, Findings};
 
 /// A process that outlives a fatal signal for this long has got round it.
@@ -183,18 +184,20 @@ impl Runtime for Router {
     }
 
     fn trap(&mut self, program: &mut dyn Program, id: TrapId) -> Result<TrapOutcome, RuntimeError> {
-        let at = HostAddr(program.general_registers().rip);
+        let arrived_with = program.general_registers();
+        let Process { space, runtimes, .. } = self.processes.entry(program.pid()).or_default();
+        let entry =
+            space.shortcuts.enter(program, id, &|id, tid| runtimes.shortcut(&self.catalog, id, tid))?;
+        if matches!(entry, Entry::Redirected) {
+            return Ok(TrapOutcome::Done);
+        }
         let outcome = self.observed_trap(program, id, None)?;
-        let Process { space, runtimes, killed: None } = self.processes.entry(program.pid()).or_default()
-        else {
-            return Ok(outcome);
-        };
-        let returns_zero = |id| {
-            self.catalog
-                .function(id)
-                .is_some_and(|(plugin, function)| runtimes.returns_zero(plugin, function))
-        };
-        space.shortcuts.update(program, at, id, returns_zero)?;
+        if outcome == TrapOutcome::Blocked && matches!(entry, Entry::Declined(_)) {
+            program.set_general_registers(&arrived_with);
+        }
+        if let Process { space, runtimes, killed: None } = self.processes.entry(program.pid()).or_default() {
+            space.shortcuts.update(program, &entry, &|id, tid| runtimes.shortcut(&self.catalog, id, tid))?;
+        }
         Ok(outcome)
     }
 

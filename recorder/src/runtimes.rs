@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, HashMap};
 
 use libc::user_regs_struct;
-use rewarp_api::plugin::{Call, Callback, DeviceControl, Fatal, Host, Options, Reply, Session};
+use rewarp_api::plugin::{Call, Callback, DeviceControl, Fatal, Host, Options, Reply, Session, Shortcut};
 use rewarp_device::log_call;
 use rewarp_host::record::{TrapId, TrapOutcome};
 use rewarp_schema::device::Span;
 use rewarp_schema::{HostAddr, OperationId, Tid};
 
 use crate::callbacks::Detours;
-use crate::catalog::{Handling, PluginIndex};
+use crate::catalog::{Catalog, Handling, PluginIndex};
 use crate::detour::{Purpose, RETURNED, WORKER_IDLE, WORKER_STARTED};
 use crate::process::Caller;
 
@@ -44,8 +44,9 @@ impl Runtimes {
         Self { sessions, ..Self::default() }
     }
 
-    pub fn returns_zero(&self, plugin: PluginIndex, function: &str) -> bool {
-        self.sessions.get(&plugin).is_some_and(|session| session.returns_zero(function))
+    pub fn shortcut(&self, catalog: &Catalog, id: TrapId, thread: Tid) -> Option<Shortcut> {
+        let (plugin, function) = catalog.function(id)?;
+        self.sessions.get(&plugin)?.shortcut(function, thread)
     }
 
     pub fn devices(&mut self) -> impl Iterator<Item = (PluginIndex, &mut dyn DeviceControl)> {

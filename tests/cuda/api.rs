@@ -37,6 +37,22 @@ fn memory() {
 }
 
 #[test]
+fn frequent_calls_are_answered_in_the_program_for_each_thread() {
+    let program = program("frequent.cu", &["-g"]);
+    record(&program, &["--devices", "2", "--chaos=1"], &[]).expect_ok();
+    let recording = record(&program, &["--devices", "2"], &[]);
+    recording.expect_ok();
+    // The program asks for its device 76,000 times.
+    assert!(recording.run("info", &["--json"]).json()["events"].as_u64() < Some(3000));
+    let script =
+        ["--batch", "-e", "b frequent.cu:26 if depth == 3", "-e", "goto end", "-e", "reverse-continue"];
+    let session =
+        recording.run("replay", &[&script[..], &["-e", "reverse-next", "-e", "reverse-next"]].concat());
+    let last_stop = session.success().stdout.rsplit("frame #0").next().unwrap();
+    assert!(last_stop.contains("depth=3) at frequent.cu:23"), "{}", session.stdout);
+}
+
+#[test]
 fn frequent_questions_for_the_last_error_make_no_events() {
     let recording = record(&program("last_error.cu", &[]), &[], &[]);
     recording.expect_same_replay().output.success();

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use rewarp_testing::{Recording, conda_environment, rewarp_path, run, tool};
 
-use crate::{Job, build_with_nccl, expect_finding, source};
+use crate::{Job, STAND_INS, build_with_nccl, expect_finding, source};
 
 fn mpi_program() -> PathBuf {
     let flags = |which| run(Command::new(tool("mpicc")).arg(which)).success().stdout.clone();
@@ -63,9 +63,12 @@ fn torchrun_starts_a_recorder_for_each_rank_and_check_finds_the_one_that_skips()
     let job = Job::new(2);
     let python = conda_environment("pytorch").join("bin/python");
     let mut launcher = job.command(Command::new("env"));
+    // This PyTorch is installed without most of NVIDIA's libraries, and the launcher imports it too.
+    launcher.env("LD_LIBRARY_PATH", &*STAND_INS);
     torchrun(&mut launcher).arg("--no-python").arg(rewarp_path());
     launcher.args(["record", "--device", "soft", "-o", "%q{RANK}.rwt"]);
-    assert_eq!(run(launcher.arg(python).arg(source("train.py")).arg("skip")).stdout, "ok\nok\n");
+    let output = run(launcher.arg(python).arg(source("skip.py")));
+    assert_eq!(output.stdout, "ok\nok\n", "{}", output.stderr);
     let report = job.run_on_all("check", &["--kind", "collective", "--json"]);
-    expect_finding(&report, "collective", "rank 1", "train.py", "skip");
+    expect_finding(&report, "collective", "rank 1", "skip.py", "skip");
 }

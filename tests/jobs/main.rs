@@ -79,7 +79,7 @@ impl Job {
     fn expect_clean(&self) {
         for trace in &self.traces {
             assert_eq!(self.run(["replay", "--run", trace]).success().stdout, "ok\n");
-            assert!(self.run(["verify", trace]).success().stdout.contains("ncclAllReduce: exact"));
+            assert!(self.run(["verify", trace]).success().stdout.contains("(ncclAllReduce): exact"));
             self.run(["check", trace]).success();
         }
         self.run_on_all("check", &[]).success();

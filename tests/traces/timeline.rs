@@ -125,10 +125,7 @@ fn two_ranks_replay_alone_and_merge() {
     let mut mpirun = Command::new(tool("mpirun"));
     mpirun.args("--allow-run-as-root --oversubscribe -np 2".split(' '));
     mpirun.arg(rewarp_path()).args(["record", "-o", "run.%q{OMPI_COMM_WORLD_RANK}.rwt"]);
-    run(mpirun
-        .arg(build("tests/traces/programs/ranks.cu", &flags))
-        .current_dir(&folder))
-    .success();
+    run(mpirun.arg(build("tests/traces/programs/ranks.cu", &flags)).current_dir(&folder)).success();
     for rank in 0..2 {
         let replay = on("replay", &folder.path().join(format!("run.{rank}.rwt")), &["--run"]);
         assert_eq!(replay.success().stdout, format!("rank {rank} of sum 25\n"));

@@ -160,10 +160,7 @@ impl Cx<'_, '_> {
 
     /// The device that the call acts on: as a rule, the calling thread's current one.
     pub fn ordinal(&self) -> usize {
-        let current = self.current_context().and_then(|context| self.state.contexts.get(&context).copied());
-        let default =
-            || self.state.threads.get(&self.call.host.tid()).map_or(0, |thread| thread.default_device);
-        self.acting_device.or(current).unwrap_or_else(default)
+        self.acting_device.unwrap_or_else(|| self.state.current_device(self.call.host.tid()))
     }
 
     /// An attribute of that device.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use rewarp_api::isa::Isa;
-use rewarp_api::plugin::{Call, DeviceControl, Fatal, Options, Reply, Session};
+use rewarp_api::plugin::{Call, DeviceControl, Fatal, Options, Reply, Session, Shortcut};
 use rewarp_device::{Device, log_failure};
 use rewarp_schema::{OperationId, Tid};
 
@@ -113,6 +113,12 @@ impl State {
         }
     }
 
+    pub fn current_device(&self, tid: Tid) -> usize {
+        let Some(thread) = self.threads.get(&tid) else { return 0 };
+        let chosen = thread.contexts.last().and_then(|context| self.contexts.get(context));
+        chosen.copied().unwrap_or(thread.default_device)
+    }
+
     pub fn handle(&mut self) -> u64 {
         self.next_handle += 16;
         self.next_handle
@@ -219,10 +225,23 @@ impl Session for State {
         Some(self.device.as_mut()?)
     }
 
-    fn returns_zero(&self, function: &str) -> bool {
-        (function.ends_with("GetLastError") || function.ends_with("PeekAtLastError"))
-            && self.sticky.is_none()
-            && self.threads.values().all(|thread| thread.last_error == Code::Success)
+    fn shortcut(&self, function: &str, tid: Tid) -> Option<Shortcut> {
+        let has_no_error = |thread: &Thread| thread.last_error == Code::Success;
+        let name = function.trim_start_matches('_');
+        match name.strip_prefix("cuda").or(name.strip_prefix("hip"))? {
+            "GetLastError" | "ExtGetLastError" | "PeekAtLastError"
+                if self.sticky.is_none() && self.threads.values().all(has_no_error) =>
+            {
+                Some(Shortcut::ReturnsZero)
+            }
+            // In some releases, a call that succeeds clears the thread's error.
+            "GetDevice" if self.device.is_some() && self.threads.get(&tid).is_none_or(has_no_error) => {
+                Some(Shortcut::GivesWord(self.current_device(tid) as u32))
+            }
+            "PushCallConfiguration" => Some(Shortcut::PushesConfiguration),
+            "PopCallConfiguration" => Some(Shortcut::PopsConfiguration),
+            _ => None,
+        }
     }
 
     fn forked(&self) -> Box<dyn Session> {

@@ -18,6 +18,7 @@ int main(int count, char **) {
         OK(cudaSetDevice(i));
         OK(cudaStreamCreateWithFlags(&streams[i], cudaStreamNonBlocking));
         buffers[i] = upload(Ints{i + 1, 10});
+        OK(cudaDeviceSynchronize());
     }
     OK(ncclAllReduce(buffers[0], buffers[0], 2, ncclInt, ncclSum, comms[0], streams[0]));
     EXPECT(cudaStreamQuery(streams[0]) == cudaErrorNotReady);

@@ -1,4 +1,4 @@
-"""Each rank's gradients under DDP and FSDP must be those of one process on the CPU. With `skip`, rank 1 leaves out a call."""
+"""Each rank's gradients under DDP and FSDP must be those of one process on the CPU."""
 
 import copy
 import os
@@ -28,7 +28,4 @@ for wanted, whole, shard in zip(model.parameters(), replicated.parameters(), sha
     torch.testing.assert_close(whole.grad.cpu(), wanted.grad)
     torch.testing.assert_close(shard.grad.full_tensor().cpu(), wanted.grad)
 os.write(sys.stdout.fileno(), b"ok\n")
-
-if rank == 0 or "skip" not in sys.argv:
-    dist.all_reduce(torch.ones(7, device="cuda"))  # skip
 dist.destroy_process_group()

@@ -19,7 +19,7 @@ pub use host::Host;
 pub use job::KernelJob;
 pub use observer::{Finished, Observer};
 use regex_lite::Regex;
-use rewarp_schema::OperationId;
+use rewarp_schema::{OperationId, Tid};
 pub use rules::{Failure, MemoryRules, Role};
 
 /// Where kernels run.
@@ -157,6 +157,19 @@ pub enum Reply {
     Exit(i32),
 }
 
+/// All that a frequent function does, apart from returning 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shortcut {
+    /// Nothing, in every thread.
+    ReturnsZero,
+    /// It stores this through its one argument, if that is not null.
+    GivesWord(u32),
+    /// It keeps a grid, a block and two words for the thread's next pop. Grids and blocks are three 32-bit numbers.
+    PushesConfiguration,
+    /// It stores those through its four arguments.
+    PopsConfiguration,
+}
+
 /// The state of one runtime in one process.
 pub trait Session {
     fn call(&mut self, function: &str, call: &mut Call<'_>) -> Result<Reply, Fatal>;
@@ -164,9 +177,10 @@ pub trait Session {
     /// `None` until the program has used one.
     fn device(&mut self) -> Option<&mut dyn DeviceControl>;
 
-    /// Whether `function` would now do nothing but return 0, in every thread. The recorder may then skip its calls.
-    fn returns_zero(&self, _function: &str) -> bool {
-        false
+    /// What `function` would now do in `thread`, if that is so little that the recorder may have the program do it.
+    /// This is asked again after every other call.
+    fn shortcut(&self, _function: &str, _thread: Tid) -> Option<Shortcut> {
+        None
     }
 
     /// The session of a child that `fork` made.

@@ -1,0 +1,48 @@
+//! Functions such as `cudaGetLastError` return at once, for as long as they would only return zero.
+
+use rewarp_host::Result;
+use rewarp_host::record::{Program, TrapId, trap_code};
+
+use super::{CALLS_BEFORE, Function};
+
+/// `mov eax, 0; ret`, which takes the place of the trap.
+const RETURN_ZERO: [u8; 6] = [0xb8, 0, 0, 0, 0, 0xc3];
+
+#[derive(Clone)]
+struct Counted {
+    function: Function,
+    /// Since the function last had more to say.
+    calls: u32,
+}
+
+#[derive(Clone, Default)]
+pub struct Zeros(Vec<Counted>);
+
+impl Zeros {
+    /// Gives their traps back to the functions that have more to say.
+    pub fn withdraw(
+        &mut self,
+        program: &mut dyn Program,
+        returns_zero: impl Fn(TrapId) -> bool,
+    ) -> Result<()> {
+        for Counted { function, .. } in self.0.extract_if(.., |it| !returns_zero(it.function.id)) {
+            // Its library may have been unloaded.
+            let mut code = [0; RETURN_ZERO.len()];
+            if program.read(function.at, &mut code).is_ok() && code == RETURN_ZERO {
+                program.write(function.at, &trap_code(function.id))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The function has just returned zero, and would again.
+    pub fn count(&mut self, program: &mut dyn Program, function: Function) -> Result<()> {
+        let counted = match self.0.iter().position(|it| it.function.at == function.at) {
+            Some(place) => &mut self.0[place],
+            None => self.0.push_mut(Counted { function, calls: 0 }),
+        };
+        counted.function = function;
+        counted.calls += 1;
+        if counted.calls < CALLS_BEFORE { Ok(()) } else { program.write(function.at, &RETURN_ZERO) }
+    }
+}
