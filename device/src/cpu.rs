@@ -103,7 +103,7 @@ impl Ran {
     }
 }
 
-/// The fault's message, with its thread and the innermost source line that is known.
+/// The fault's message, with its thread and its source line: the user's own, if one is known.
 fn describe(
     fault: &Fault,
     code: Option<&Arc<dyn Module>>,
@@ -115,8 +115,8 @@ fn describe(
     let message = format!("{}, in block{block} thread{thread}", fault.message);
     let returns = execution.return_addresses(fault.lane);
     let calls = returns.iter().map(|address| CodeAddr(address.0 - INSTRUCTION_BYTES));
-    let line = std::iter::once(fault.pc).chain(calls).find_map(|pc| code?.line(pc));
-    match line {
+    let lines = Vec::from_iter(std::iter::once(fault.pc).chain(calls).filter_map(|pc| code?.line(pc)));
+    match lines.iter().find(|line| !rewarp_symbols::is_toolkit_file(&*line.file)).or(lines.first()) {
         Some(line) => format!("{message} at {}:{}", line.file, line.line),
         None => message,
     }

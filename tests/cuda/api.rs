@@ -44,10 +44,16 @@ fn frequent_calls_are_answered_in_the_program_for_each_thread() {
     recording.expect_ok();
     // The program asks for its device 76,000 times.
     assert!(recording.run("info", &["--json"]).json()["events"].as_u64() < Some(3000));
-    let script =
-        ["--batch", "-e", "b frequent.cu:26 if depth == 3", "-e", "goto end", "-e", "reverse-continue"];
-    let session =
-        recording.run("replay", &[&script[..], &["-e", "reverse-next", "-e", "reverse-next"]].concat());
+    let commands = [
+        "b frequent.cu:26 if depth == 3",
+        "goto end",
+        "reverse-continue",
+        "br del 1",
+        "reverse-next",
+        "reverse-next",
+    ];
+    let script = commands.into_iter().flat_map(|command| ["-e", command]).chain(["--batch"]);
+    let session = recording.run("replay", &Vec::from_iter(script));
     let last_stop = session.success().stdout.rsplit("frame #0").next().unwrap();
     assert!(last_stop.contains("depth=3) at frequent.cu:23"), "{}", session.stdout);
 }

@@ -1,5 +1,6 @@
 //! Jobs under the launchers that users have, with no settings of rewarp's.
 
+use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -63,8 +64,17 @@ fn torchrun_starts_a_recorder_for_each_rank_and_check_finds_the_one_that_skips()
     let job = Job::new(2);
     let python = conda_environment("pytorch").join("bin/python");
     let mut launcher = job.command(Command::new("env"));
-    // This PyTorch is installed without most of NVIDIA's libraries, and the launcher imports it too.
-    launcher.env("LD_LIBRARY_PATH", &*STAND_INS);
+    // The launcher imports this PyTorch too, which is installed without most of NVIDIA's libraries.
+    let missing = tempfile::tempdir().unwrap();
+    for library in std::fs::read_dir(&*STAND_INS).unwrap().map(Result::unwrap) {
+        if !["libcuda", "libnvidia"]
+            .iter()
+            .any(|start| library.file_name().to_string_lossy().starts_with(start))
+        {
+            symlink(library.path(), missing.path().join(library.file_name())).unwrap();
+        }
+    }
+    launcher.env("LD_LIBRARY_PATH", missing.path());
     torchrun(&mut launcher).arg("--no-python").arg(rewarp_path());
     launcher.args(["record", "--device", "soft", "-o", "%q{RANK}.rwt"]);
     let output = run(launcher.arg(python).arg(source("skip.py")));

@@ -26,6 +26,19 @@ fn a_packed_dot_product_is_small_and_lists_what_it_reveals() {
 }
 
 #[test]
+fn a_trace_from_elsewhere_cannot_have_pack_add_a_private_file() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("id_key"), "private").unwrap();
+    fs::write(folder.path().join("a.c"), "void f(void) {}\n#line 1 \"id_key\"\nint main(void) {}\n").unwrap();
+    run(Command::new(tool("gcc")).args(["-g", "a.c", "-o", "a"]).current_dir(&folder)).success();
+    let copy = folder.path().join("copy.rwt");
+    fs::copy(&Recording::of(folder.path().join("a"), &[]).trace, &copy).unwrap();
+    on("pack", &copy, &["-o", copy.to_str().unwrap(), "--force"]).success().expect_stderr("id_key");
+    let added = Trace::open(&copy).unwrap().attachments().unwrap();
+    assert_eq!(Vec::from_iter(added.into_iter().map(|file| file.path)), [folder.path().join("a.c")]);
+}
+
+#[test]
 fn pack_finds_separate_debug_info_and_its_sources() {
     let folder = tempfile::Builder::new().prefix("ein Büro ").tempdir().unwrap();
     let source = "int main(void) {\r\n  return 0;\r\n}\r\n";

@@ -71,7 +71,7 @@ fn a_crash_leaves_the_end_of_the_run_and_no_more() {
     assert_eq!(names_in(folder.path()), ["data", "job.rwt", "ledger"]);
 
     let transcript =
-        debug(&trace, &["goto end", "p argv[2][0]", "last argv[2][0]", "b help", "reverse-continue"]);
+        debug(&trace, &["goto end", "p argv[2][0]", "origin argv[2][0]", "b help", "reverse-continue"]);
     assert!(
         transcript.contains("(char) 'c'") && transcript.contains("before the trace begins"),
         "{transcript}"

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use rewarp_schema::{StoredFile, Trace, TraceWriter};
@@ -16,6 +16,7 @@ use crate::secrets::Searcher;
 use crate::store::add_snapshots;
 use crate::{DeviceLog, LaunchRecord, LogError};
 
+const SOURCE_EXTENSIONS: &str = "c cc cpp cxx c++ h hh hpp hxx inc inl ipp tcc def cu cuh hip cl ptx s asm py pyx pxd rs go zig jl f f90 f03 cuf";
 const SOURCE_LIMIT: u64 = 64 << 20;
 
 /// The files of this machine that a trace refers to.
@@ -54,10 +55,24 @@ pub fn gather(
             sources.extend(sources::of_module(&log, module.id));
         }
     }
+    let is_own = rewarp_host::is_own_trace(trace.file_metadata());
     for path in sources.into_iter().filter(is_wanted) {
-        additions.add_source(trace, path);
+        let source = trace.header().directory.join(&path);
+        if is_own || looks_like_source(&source) {
+            additions.add_source(trace, path);
+        } else if source.is_file() {
+            let why = "it does not look like source code, and the trace was not recorded here; pack it where it was";
+            additions.unreadable.push((source, io::Error::other(why)));
+        }
     }
     Ok(additions)
+}
+
+/// A trace from elsewhere can name any file of this machine as a source, such as a private key.
+fn looks_like_source(path: &Path) -> bool {
+    let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
+    SOURCE_EXTENSIONS.split(' ').any(|known| extension == known)
+        || path.starts_with("/usr/include") && !path.components().any(|part| part == Component::ParentDir)
 }
 
 impl Additions {
