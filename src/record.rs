@@ -96,9 +96,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
         env: std::env::vars_os().filter(|(name, _)| !args.unset.contains(name)).collect(),
         options: Options { chaos, cpu, no_fast_path: args.no_fast_path, segment_length: args.segment_length },
     };
-    let mut trace = TraceWriter::new(file, &Header::new(args.command))?;
+    let secret_variables = args.window.secret_variables(&command);
+    let mut trace = TraceWriter::new(file, &Header { secret_variables, ..Header::new(args.command) })?;
     let name = Name::default();
-    let saver = args.window.apply(&mut trace, &name, &command)?;
+    let saver = args.window.apply(&mut trace, &name)?;
     let published = name.clone();
     trace.when_started(move || pending.publish().map(|path| _ = published.set(path)));
     let result = rewarp_recorder::record(command, &device, &mut trace);

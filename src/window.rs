@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use nix::sys::signal::Signal;
-use rewarp_analysis::secrets;
+use rewarp_analysis::secrets::{self, Secret, Source};
 use rewarp_host::Diverted;
 use rewarp_host::record::Command;
 use rewarp_schema::{Copier, TraceWriter};
@@ -65,9 +65,17 @@ impl WindowOptions {
         self.last.is_some() || self.save_on.is_some()
     }
 
-    pub fn apply(&self, trace: &mut TraceWriter, name: &Name, command: &Command) -> Result<Option<Saver>> {
+    /// The names to note in the trace's header. The user is warned of them.
+    pub fn secret_variables(&self, command: &Command) -> Vec<String> {
+        if self.last.is_none() {
+            return Vec::new();
+        }
+        let variables = warn_of_secrets(command).into_iter().filter(|it| it.source == Source::Variable);
+        variables.map(|secret| secret.label).collect()
+    }
+
+    pub fn apply(&self, trace: &mut TraceWriter, name: &Name) -> Result<Option<Saver>> {
         if let Some(length) = self.last {
-            warn_of_secrets(command);
             trace.keep_last(length, Box::new(Replacement::of(name.clone())), report_broken)?;
         }
         self.save_on.map(|signal| Saver::start(signal, trace.copier(), name.clone())).transpose()
@@ -81,7 +89,7 @@ fn report_broken(error: &io::Error) {
 }
 
 /// It is better to hear of this now than after the job has failed.
-fn warn_of_secrets(command: &Command) {
+fn warn_of_secrets(command: &Command) -> Vec<Secret> {
     let variables = command.env.iter().map(|(name, value)| [name.as_os_str(), value].join("=".as_ref()));
     let strings: Vec<OsString> = command.args.iter().cloned().chain(variables).collect();
     let found = secrets::find_in_strings(strings.join("\0".as_ref() as &std::ffi::OsStr).as_bytes());
@@ -92,6 +100,7 @@ fn warn_of_secrets(command: &Command) {
             secrets::names(&found)
         );
     }
+    found
 }
 
 impl Saver {

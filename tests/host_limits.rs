@@ -72,3 +72,11 @@ fn chaos_exposes_a_race_that_plain_runs_do_not() {
         .expect("no seed exposed the race")
         .expect_same_replay();
 }
+
+#[test]
+fn replay_lets_go_of_shared_memory_that_the_program_is_done_with() {
+    let recording = Recording::of(build("tests/host/programs/batches.c", &[]), &[]);
+    let mut limited = Command::new("sh");
+    limited.args(["-c", "ulimit -n 100 && exec \"$@\"", "sh"]).arg(rewarp_testing::rewarp_path());
+    assert_eq!(run(limited.arg("replay").arg(&recording.trace).arg("--run")), recording.output);
+}

@@ -139,10 +139,7 @@ impl Cutter<'_> {
         for blob in record.action.blobs_mut() {
             *blob = self.writer.import(self.trace, blob)?;
         }
-        record.event.0 += self.trace.events_dropped();
-        if let Action::Ran(operation) = &mut record.action {
-            operation.submitted.0 += self.trace.events_dropped();
-        }
+        record.renumber_events(|event| event + self.trace.events_dropped());
         Ok(record)
     }
 

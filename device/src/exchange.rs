@@ -7,6 +7,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::time::{Duration, Instant};
 
 use rewarp_api::plugin::{Callback, Fatal, Host};
 use rewarp_api::{AllocationKind, PAGE_SIZE};
@@ -20,9 +21,20 @@ use crate::{Device, DeviceError, Job, linear};
 /// The callback that takes in what has arrived. No operation has this number.
 pub(super) const ARRIVAL: OperationId = OperationId(u64::MAX - 2);
 
+/// A shorter wait at the end of a trace is no sign of a hang.
+const LONG_WAIT: Duration = Duration::from_secs(1);
+
 struct Waiting {
     exchange: Exchange,
     arrival: Option<Arrival>,
+    /// When the trace is to hear that it is overdue. `None` once it has.
+    due: Option<Instant>,
+}
+
+impl Waiting {
+    fn has_become_overdue(&self) -> bool {
+        self.due.is_some_and(|due| due <= Instant::now())
+    }
 }
 
 struct Inbox {
@@ -90,7 +102,10 @@ impl Device {
             self.queue.exchanges.idle = function.map(|function| Callback { function, arguments: [0; 4] });
         }
         exchange.peers().begin(id, &exchange.call, sent, self.remote());
-        self.queue.exchanges.waiting.insert(id, Waiting { exchange, arrival: None });
+        self.queue
+            .exchanges
+            .waiting
+            .insert(id, Waiting { exchange, arrival: None, due: Some(Instant::now() + LONG_WAIT) });
         self.take_arrivals(host)
     }
 
@@ -118,7 +133,7 @@ impl Device {
     /// Asks the peers for news. Returns whether anything has arrived that is not taken in yet.
     fn has_arrivals(&mut self) -> bool {
         let mut waiting = std::mem::take(&mut self.queue.exchanges.waiting);
-        for (&id, Waiting { exchange, arrival }) in &mut waiting {
+        for (&id, Waiting { exchange, arrival, .. }) in &mut waiting {
             if arrival.is_none() {
                 *arrival = exchange.peers().poll(id, &exchange.call, self.remote());
             }
@@ -129,16 +144,24 @@ impl Device {
 
     /// The callback thread stays at its trap until this gives it something, so a long wait adds nothing to the trace.
     pub(super) fn arrival_callback(&mut self) -> Option<(OperationId, Callback)> {
-        if self.has_arrivals() { Some((ARRIVAL, self.queue.exchanges.idle?)) } else { None }
+        let has_news =
+            self.has_arrivals() || self.queue.exchanges.waiting.values().any(Waiting::has_become_overdue);
+        if has_news { Some((ARRIVAL, self.queue.exchanges.idle?)) } else { None }
     }
 
     /// Makes ready the operations whose data has arrived, or never will.
     pub(super) fn take_arrivals(&mut self, host: &mut dyn Host) -> Result<(), Fatal> {
+        for (&id, waiting) in
+            self.queue.exchanges.waiting.iter_mut().filter(|(_, it)| it.has_become_overdue())
+        {
+            waiting.due = None;
+            log_stage(host, id, ExchangeStage::Overdue)?;
+        }
         if !self.has_arrivals() {
             return Ok(());
         }
         let ended = Vec::from_iter(self.queue.exchanges.waiting.extract_if(.., |_, it| it.arrival.is_some()));
-        for (id, Waiting { exchange, arrival }) in ended {
+        for (id, Waiting { exchange, arrival, .. }) in ended {
             let Some(Err(trouble)) = arrival else {
                 log_stage(host, id, ExchangeStage::Arrived)?;
                 self.deliver(host, id, exchange, arrival.and_then(Result::ok))?;

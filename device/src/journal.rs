@@ -31,12 +31,20 @@ pub(super) struct Journal {
     pub dirty: RangeSet<u64>,
     /// While recipes are kept: what the host has written since the last record.
     pub inputs: Vec<Pages>,
+    /// How often the device did not come to rest in time for a keyframe.
+    pub missed_rests: u32,
 }
 
 impl Journal {
     pub fn new(snapshots: &Snapshots) -> Self {
         let keeping = if matches!(snapshots, Snapshots::None) { Keeping::Nothing } else { Keeping::Changes };
-        Self { keeping, budget: Budget::default(), dirty: RangeSet::new(), inputs: Vec::new() }
+        Self {
+            keeping,
+            budget: Budget::default(),
+            dirty: RangeSet::new(),
+            inputs: Vec::new(),
+            missed_rests: 0,
+        }
     }
 
     fn dirty_bytes(&self) -> u64 {

@@ -10,16 +10,18 @@ use crate::cpu::whole_pages;
 use crate::journal::{Keeping, log};
 use crate::{Device, DeviceError, page_runs};
 
-/// The wait for the device ends when nothing has finished for this long.
+/// The wait for the device ends when nothing has finished for this long. It doubles each time that it was too short.
 const PATIENCE: Duration = Duration::from_secs(1);
+const MOST_DOUBLINGS: u32 = 6;
 
 impl Device {
     /// Returns whether no work is in flight, and the memory can be read.
     pub(super) fn rest(&mut self, host: &mut dyn Host) -> Result<bool, DeviceError> {
         while !self.flight.is_empty() && !self.flight.is_overdue() {
             let all = self.flight.all();
-            self.await_tasks(host, &all, PATIENCE)?;
+            self.await_tasks(host, &all, PATIENCE * (1 << self.journal.missed_rests))?;
             if self.flight.tasks.len() == all.len() {
+                self.journal.missed_rests = MOST_DOUBLINGS.min(self.journal.missed_rests + 1);
                 break;
             }
         }

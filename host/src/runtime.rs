@@ -56,6 +56,9 @@ pub trait Runtime {
     /// `child` began with a copy of the memory of `parent`.
     fn forked(&mut self, _parent: Pid, _child: Pid) {}
 
+    /// Its process goes on. A later thread may get the same id.
+    fn thread_ended(&mut self, _pid: Pid, _tid: Tid) {}
+
     /// The memory of `pid` is gone, because it ended or is about to run another program.
     fn address_space_ended(&mut self, _pid: Pid) {}
 

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use rewarp_api::plugin::{DeviceControl, Fatal, Host, Observer, Options};
 use rewarp_host::record::{CodeMapping, Program, Runtime, RuntimeError, TrapId, TrapOutcome};
-use rewarp_schema::{HostAddr, Pid};
+use rewarp_schema::{HostAddr, Pid, Tid};
 
 use crate::catalog::{Catalog, Handling};
 use crate::interrupt::Interruption;
@@ -220,6 +220,12 @@ impl Runtime for Router {
                 Process { space: parent.space.clone(), runtimes: parent.runtimes.forked(), killed: None };
             self.processes.insert(child, copy);
             self.pids.push(child);
+        }
+    }
+
+    fn thread_ended(&mut self, pid: Pid, tid: Tid) {
+        if let Some(process) = self.processes.get_mut(&pid) {
+            process.runtimes.thread_ended(tid);
         }
     }
 

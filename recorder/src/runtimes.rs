@@ -49,6 +49,10 @@ impl Runtimes {
         self.sessions.get(&plugin)?.shortcut(function, thread)
     }
 
+    pub fn thread_ended(&mut self, tid: Tid) {
+        self.sessions.values_mut().for_each(|session| session.thread_ended(tid));
+    }
+
     pub fn devices(&mut self) -> impl Iterator<Item = (PluginIndex, &mut dyn DeviceControl)> {
         self.sessions.iter_mut().filter_map(|(&plugin, session)| Some((plugin, session.device()?)))
     }

@@ -9,6 +9,7 @@ struct Exchanged {
     began @3 :Void;  # its turn has come, and it waits for the other ranks
     arrived @4 :Void;  # what has arrived is an input, which the operation's launch delivers
     failed @5 :Text;
+    overdue @6 :Void;  # it has waited for a second, and goes on waiting
   }
 }
 

@@ -17,6 +17,7 @@ struct Header {
   command @1 :List(Data);
   directory @2 :Data;
   started @3 :UInt64;  # seconds since 1970
+  secretVariables @4 :List(Text);  # their names, where the trace may lose the start of the run
 }
 
 struct StoredFile {

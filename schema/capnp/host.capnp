@@ -46,6 +46,7 @@ struct Effect {
     feature @33 :Text;  # the code before this event is the first to use this extension, such as "avx2"
     estimates @34 :List(UInt32);  # pairs of first input and result: rsqrtss from 1 to 4, rcpss from 4 to 8
     writeShared :group { number @36 :UInt32; offset @37 :UInt64; len @38 :UInt64; bytes @39 :Blob; }  # zeros follow the bytes
+    releaseShared @40 :UInt32;  # nothing shows the shared memory with this number, or will again
   }
 }
 

@@ -19,6 +19,8 @@ pub struct Header {
     pub directory: PathBuf,
     /// Seconds since 1970.
     pub started: u64,
+    /// The names of the program's variables that look like secrets, where the trace may lose the start of the run.
+    pub secret_variables: Vec<String>,
 }
 
 impl Header {
@@ -29,6 +31,7 @@ impl Header {
             command,
             directory: std::env::current_dir().unwrap_or_default(),
             started: SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs()),
+            secret_variables: Vec::new(),
         }
     }
 }
@@ -62,6 +65,10 @@ impl Message for Header {
         to.set_recorder(&self.recorder);
         to.set_directory(self.directory.as_os_str().as_bytes());
         to.set_started(self.started);
+        let mut names = to.reborrow().init_secret_variables(self.secret_variables.len() as u32);
+        for (i, name) in self.secret_variables.iter().enumerate() {
+            names.set(i as u32, name);
+        }
         let mut command = to.init_command(self.command.len() as u32);
         for (i, word) in self.command.iter().enumerate() {
             command.set(i as u32, word.as_bytes());
@@ -70,7 +77,9 @@ impl Message for Header {
 
     fn read(from: header::Reader<'_>) -> Result<Self, Error> {
         let command = from.get_command()?.iter().map(|word| Ok(OsStr::from_bytes(word?).to_owned()));
+        let names = from.get_secret_variables()?.iter().map(|name| Ok(name?.to_string()?));
         Ok(Self {
+            secret_variables: names.collect::<Result<_, Error>>()?,
             recorder: from.get_recorder()?.to_string()?,
             command: command.collect::<Result<_, Error>>()?,
             directory: OsStr::from_bytes(from.get_directory()?).into(),

@@ -18,6 +18,8 @@ use crate::{Error, Outcome};
 
 /// How far the file may lag behind, should the recorder be killed.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(500);
+/// Each flush adds frames, of which a trace has only so many. So after each so many, flushes are one interval further apart.
+const FRAMES_AT_ONE_PACE: usize = 1 << 15;
 
 /// With more frames than this unwritten, whoever adds one writes them.
 const BACKLOG: usize = 48;
@@ -130,6 +132,11 @@ impl Output {
         }
     }
 
+    /// How many of its intervals lie between two flushes.
+    pub fn flush_spacing(&self) -> u32 {
+        1 + (lock(&self.sink).index.len() / FRAMES_AT_ONE_PACE) as u32
+    }
+
     pub fn is_broken(&self) -> bool {
         self.broken.get().is_some()
     }
@@ -238,17 +245,17 @@ impl Output {
 
 /// Writes frames as they fill, and everything at intervals, until the output is dropped or breaks.
 fn write_behind(output: &Weak<Output>) {
-    let mut flushed = Instant::now();
+    let mut due = Instant::now() + FLUSH_INTERVAL;
     loop {
-        thread::park_timeout(FLUSH_INTERVAL.saturating_sub(flushed.elapsed()));
+        thread::park_timeout(due.saturating_duration_since(Instant::now()));
         let Some(output) = output.upgrade() else { return };
-        if flushed.elapsed() >= FLUSH_INTERVAL {
+        if Instant::now() >= due {
+            due = Instant::now() + FLUSH_INTERVAL * output.flush_spacing();
             let mut frames = lock(&output.frames);
             // Whoever holds events back writes them at intervals too.
             if frames.held.is_none() {
                 frames.seal(Stream::Host);
             }
-            flushed = Instant::now();
         }
         if output.drain().is_err() {
             return;

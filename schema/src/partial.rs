@@ -82,6 +82,11 @@ impl PageWriter {
         self.output.release_events(frames)
     }
 
+    /// In a long trace, only one in so many regular commits is to be made.
+    pub fn commit_spacing(&self) -> u32 {
+        self.output.flush_spacing()
+    }
+
     /// All pages have been stored.
     pub fn stop_holding_events(&self) {
         self.output.stop_holding_events();

@@ -1,7 +1,7 @@
 //! Finds the blobs of events and records, so that they can move to another chunk store.
 
 use crate::Blob;
-use crate::device::{Action, Pages, Recipe};
+use crate::device::{Action, DeviceRecord, ExchangeStage, Exchanged, Pages, Recipe};
 use crate::host::{Backing, Effect};
 
 impl Effect {
@@ -26,6 +26,7 @@ impl Effect {
             | Effect::Exec(_)
             | Effect::Select(_)
             | Effect::Name(_)
+            | Effect::ReleaseShared(_)
             | Effect::EndThread
             | Effect::EndProcess { .. }
             | Effect::Feature(_)
@@ -72,6 +73,20 @@ impl Action {
             | Action::Awaited(_)
             | Action::Failed { .. }
             | Action::Called { .. } => Vec::new(),
+        }
+    }
+}
+
+impl DeviceRecord {
+    /// Changes the number of every event that it names.
+    pub fn renumber_events(&mut self, renumber: impl Fn(u64) -> u64) {
+        self.event.0 = renumber(self.event.0);
+        match &mut self.action {
+            Action::Ran(operation) => operation.submitted.0 = renumber(operation.submitted.0),
+            Action::Exchanged(Exchanged { stage: ExchangeStage::Submitted(call), .. }) => {
+                call.called.0 = renumber(call.called.0);
+            }
+            _ => {}
         }
     }
 }

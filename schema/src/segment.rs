@@ -12,11 +12,11 @@ pub struct Segment {
     pub event: EventIndex,
     pub ticks: Ticks,
     pub processes: Vec<Pid>,
-    /// The threads that have not moved since they came to an event of theirs.
+    /// The threads that are stopped at an event, such as a syscall, and have run no instruction since.
     pub resting: Vec<Tid>,
     /// The keyframe's items in their stream.
     pub(crate) parts: Range<u64>,
-    /// The same for the earlier device records that still hold.
+    /// The items that repeat those earlier device records which are still in force, such as live allocations.
     pub(crate) standing: Range<u64>,
 }
 

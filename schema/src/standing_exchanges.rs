@@ -23,7 +23,10 @@ impl Exchanges {
             self.records.remove(&exchanged.operation);
             return;
         };
-        if matches!(exchanged.stage, ExchangeStage::Submitted(_) | ExchangeStage::Began) {
+        if matches!(
+            exchanged.stage,
+            ExchangeStage::Submitted(_) | ExchangeStage::Began | ExchangeStage::Overdue
+        ) {
             return;
         }
         let has_left = call.signature.pattern == Pattern::Leave;

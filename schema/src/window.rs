@@ -91,7 +91,8 @@ impl Trimmer {
                 Err(RecvTimeoutError::Disconnected) => return,
             }
             self.starts.extend(starts.try_iter());
-            if let Some(start) = self.latest_due()
+            if !self.output.is_broken()
+                && let Some(start) = self.latest_due()
                 && let Err(error) = self.trim(&start)
             {
                 self.successor.report(&error);

@@ -69,11 +69,11 @@ fn a_collective_stays_within_its_buffers() {
 
 #[test]
 fn origin_follows_a_nan_to_the_rank_that_made_it() {
-    let script = ["--batch", "-e", "b mistakes.cu:42", "-e", "continue", "-e", "origin result"];
+    let script = ["--batch", "-e", "b mistakes.cu:48", "-e", "continue", "-e", "origin result"];
     let expect_trail = |output: &Output| {
         let trail = &output.success().stdout;
         let (_, there) = trail.split_once("takes it from rank 1, which gives NaN").expect(trail);
-        assert!(there.contains("mistakes.cu:4") && there.contains("div"), "{trail}");
+        assert!(there.contains("mistakes.cu:5") && there.contains("div"), "{trail}");
     };
     let job = record("nan");
     let in_rank_2 = || job.run(["replay", "2.rwt"].iter().chain(&script));
@@ -113,4 +113,9 @@ fn the_timeline_names_the_straggler() {
     let is_long_wait =
         |it: &&Value| it["name"] == "ncclAllReduce waits for rank 1" && it["dur"].as_f64() > Some(1e6);
     assert_eq!(events.iter().filter(is_long_wait).count(), 2);
+}
+
+#[test]
+fn a_healthy_job_that_is_stopped_has_no_finding() {
+    record("stopped").run_on_all("check", &["--kind", "collective"]).success();
 }

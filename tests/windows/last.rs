@@ -151,7 +151,8 @@ fn a_fault_is_found_in_a_window() {
 fn secrets_are_named_at_the_start_and_are_not_packed() {
     let recording = Recording::with(|record| {
         plain(record).env("HF_TOKEN", "hf_kQzXwPbRtLmNvCyHdJsGfAeUiOoWqZxY").args(WINDOW);
-        record.arg(device_job()).arg("300")
+        // It is gone from where variables lie, as it is in a program that sets its title.
+        record.args(["env", "-u", "HF_TOKEN"]).arg(device_job()).arg("300")
     });
     recording.output.success().expect_stderr("HF_TOKEN");
     recording.run("pack", &["-o", "packed.rwt"]).expect_status(2).expect_stderr("--unset HF_TOKEN");

@@ -59,6 +59,8 @@ pub struct Call {
     pub began: Option<u64>,
     pub arrived: Option<u64>,
     pub failure: Option<String>,
+    /// It has waited for over a second.
+    pub is_overdue: bool,
     /// Its turn came only after another call of its process had failed.
     pub is_aftermath: bool,
 }
@@ -177,6 +179,7 @@ impl Job {
             began: None,
             arrived: None,
             failure: None,
+            is_overdue: false,
             is_aftermath: false,
         };
         self.calls.push(call);
@@ -192,6 +195,7 @@ impl Job {
                 call.began = Some(time);
                 call.is_aftermath = process.has_failed;
             }
+            ExchangeStage::Overdue => call.is_overdue = true,
             ExchangeStage::Arrived => call.arrived = Some(time),
             ExchangeStage::Failed(reason) => {
                 call.failure = Some(reason);

@@ -31,6 +31,10 @@ pub fn find(trace: &Trace) -> Result<Vec<Secret>, Error> {
     collector.add_arguments(&command_bytes(trace.header()));
     if let Some(opening) = trace.opening() {
         collector.add_keyframe(trace, opening)?;
+        // The program may have moved these anywhere.
+        for name in &trace.header().secret_variables {
+            collector.values.entry((Source::Variable, name.clone())).or_default();
+        }
     }
     for index in 0..trace.event_count() {
         // The variables are part of the stack, which the rest of an `exec`'s event writes.

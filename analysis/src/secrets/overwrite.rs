@@ -104,7 +104,10 @@ impl Attempts<'_> {
         let searcher = Searcher::covering(&secrets, cover);
         let header = self.trace.header();
         let command = searcher.overwrite_command(&header.command);
-        let mut patch = Patch { header: Some(Header { command, ..header.clone() }), ..Patch::default() };
+        let mut patch = Patch {
+            header: Some(Header { command, secret_variables: Vec::new(), ..header.clone() }),
+            ..Patch::default()
+        };
         if let Some(Outcome::Failed(reason)) = self.trace.outcome() {
             let mut reason = reason.clone().into_bytes();
             searcher.overwrite(&mut reason);

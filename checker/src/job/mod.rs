@@ -16,6 +16,9 @@ use crate::finding::{Finding, Identity};
 use crate::suppressions::{Candidate, Tally};
 use crate::{Error, Options, Report, python};
 
+/// `SIGHUP`, `SIGINT`, `SIGKILL` and `SIGTERM`, with which users and schedulers end a job.
+const ENDING_SIGNALS: [i32; 4] = [1, 2, 9, 15];
+
 /// The traces are opened one at a time, so there may be very many.
 #[derive(Default)]
 pub struct JobCheck {
@@ -23,6 +26,8 @@ pub struct JobCheck {
     paths: Vec<PathBuf>,
     /// By trace: whether its program ended by itself, and well.
     has_succeeded: Vec<bool>,
+    /// Some trace was saved or cut in mid-run, or its program was ended from outside.
+    was_stopped: bool,
     reports: Vec<Report>,
 }
 
@@ -32,15 +37,27 @@ impl JobCheck {
         self.job.add(trace).map_err(rewarp_analysis::LogError::from)?;
         self.paths.push(path.into());
         self.has_succeeded.push(trace.outcome() == Some(&Outcome::Exited(0)));
+        self.was_stopped |= match trace.outcome() {
+            Some(Outcome::Signaled(signal)) => ENDING_SIGNALS.contains(signal),
+            Some(Outcome::Exited(_)) => false,
+            Some(Outcome::Failed(_)) | None => true,
+        };
         self.reports.push(report);
         Ok(())
     }
 
     /// A program may end without waiting for its last collective. One trace alone cannot tell that from a mistake.
+    /// And when a healthy job is stopped, some ranks are always a call ahead of others.
     fn is_certain(&self, fault: &Fault) -> bool {
         let call = &self.job.calls[fault.calls[0]];
         let has_succeeded = self.has_succeeded[self.job.processes[call.process].trace];
-        !matches!(fault.cause, Cause::Unanswered) || call.failure.is_some() || !has_succeeded
+        if !matches!(fault.cause, Cause::Unanswered) {
+            return true;
+        }
+        if self.was_stopped {
+            return fault.calls.iter().any(|&call| self.job.calls[call].is_overdue);
+        }
+        call.failure.is_some() || !has_succeeded
     }
 
     /// The findings about collectives.

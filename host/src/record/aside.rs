@@ -23,6 +23,7 @@ use crate::Result;
 use crate::error::Attempt;
 use crate::layout::span;
 use crate::regions::Region;
+use crate::sys::process;
 use crate::sys::signal_state::SignalState;
 use crate::translate::Reason;
 use crate::translate::context::{Context, Trust};
@@ -41,6 +42,14 @@ fn may_touch(call: &Call, regions: &[Region]) -> bool {
 }
 
 impl Thread {
+    /// If it is killed, the kernel has to mark that lock, which may lie in guarded memory.
+    fn holds_robust_lock(&self) -> bool {
+        let Some(head) = process::robust_list(self.tid()) else { return false };
+        let mut first = [0; size_of::<u64>()];
+        // An empty list points to its own head.
+        self.space().memory.read(head, &mut first).is_ok() && u64::from_le_bytes(first) != head
+    }
+
     fn protect(&mut self, region: &Region, prot: i32) -> Result<()> {
         let args = [region.start, region.len(), prot as u64];
         self.tracee.inject(libc::SYS_mprotect, &args).map(drop).to("guard shared memory")
@@ -106,6 +115,7 @@ impl Recorder<'_> {
         let has_code = regions.iter().any(|region| region.prot & PROT_EXEC != 0);
         if regions.len() > MOST_GUARDED
             || has_code
+            || self.shares_memory_with(thread).chain([thread]).any(Thread::holds_robust_lock)
             || !survives_fault
             || self.shares_memory_with(thread).any(is_in_use)
         {
@@ -170,10 +180,15 @@ impl Recorder<'_> {
     pub fn reaches_others(&self, thread: &Thread) -> bool {
         let number = thread.registers.rax as i64;
         let args = arguments(&thread.registers);
-        let [at, len, _, flags, ..] = args;
+        let [at, len, _, flags, fd, _] = args;
         match number {
             libc::SYS_process_vm_readv | libc::SYS_process_vm_writev | libc::SYS_shmat => true,
-            libc::SYS_mmap => flags as i32 & (MAP_SHARED | MAP_ANONYMOUS) == MAP_SHARED,
+            libc::SYS_mmap if flags as i32 & MAP_ANONYMOUS != 0 => false,
+            // A private view shows another process's stores too, until it is written.
+            libc::SYS_mmap => {
+                flags as i32 & MAP_SHARED != 0
+                    || thread.fd_file(fd).is_some_and(|id| self.files.is_mapped(id))
+            }
             libc::SYS_mprotect | libc::SYS_pkey_mprotect | libc::SYS_mremap => {
                 let is_shared_view = |region: Region| region.view.is_some_and(|view| view.shared);
                 thread.regions_within(span(at, len.max(1))).into_iter().any(is_shared_view)

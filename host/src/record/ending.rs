@@ -3,8 +3,8 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use rewarp_schema::Pid;
 use rewarp_schema::host::{Cause, Effect};
+use rewarp_schema::{Pid, Tid};
 
 use super::Recorder;
 use super::schedule::RETRY;
@@ -99,6 +99,7 @@ impl Recorder<'_> {
             thread.state = State::Gone;
         }
         self.log_released(thread)?;
+        self.runtime.thread_ended(Pid(thread.pid), Tid(thread.tid()));
         self.log.effects.push(Effect::EndThread);
         self.log.finish(thread, cause)
     }

@@ -120,6 +120,10 @@ impl Recorder<'_> {
             }
             if from.is_none() {
                 budget = budget.saturating_sub(STOP_COST);
+                // A thread that is alone keeps its turn while it sleeps.
+                if self.threads.is_empty() && self.segments.is_look_due() {
+                    break;
+                }
             }
         }
         Ok(())

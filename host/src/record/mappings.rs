@@ -200,7 +200,8 @@ impl Recorder<'_> {
     /// Logs a mapping of shared memory that can be read only through the program.
     fn map_shared_memory(&mut self, thread: &Thread, mapping: Mapping, key: SharedKey) -> Result<()> {
         let range = span(mapping.at.0, mapping.len);
-        let backing = Backing::Shared(self.files.number_of(key));
+        self.release_unused_shared_memory(thread);
+        let backing = Backing::Shared(self.files.numbers.of(key));
         self.log.map(&thread.memory, Mapping { backing, ..mapping }, None);
         self.log.memory(&thread.memory, range)?;
         self.add_suspect(thread, key, Sharing::SharedWritable)
@@ -212,6 +213,7 @@ impl Recorder<'_> {
         let range = span(at, whole_pages(len));
         let mut mapping = zeros(range.clone(), prot as i32 & ACCESS, "");
         let shared = flags & libc::MAP_SHARED != 0;
+        self.release_unused_shared_memory(thread);
         if flags & libc::MAP_ANONYMOUS == 0 {
             let about = fs::metadata(thread.fd_path(fd)).to("read a mapped file")?;
             if !(about.file_type().is_char_device() && about.rdev() == DEV_ZERO) {
@@ -221,7 +223,7 @@ impl Recorder<'_> {
             }
         }
         if shared {
-            mapping.backing = Backing::Shared(self.files.new_number());
+            mapping.backing = Backing::Shared(self.files.numbers.fresh());
         } else if flags & libc::MAP_GROWSDOWN != 0 {
             mapping = zeros(stack_extent(thread, range), mapping.prot, super::image::STACK_NAME);
         }

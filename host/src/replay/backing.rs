@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::fs::File;
 use std::os::unix::fs::{FileExt, MetadataExt};
+use std::sync::Arc;
 
 use rewarp_schema::{Blob, Trace};
 
@@ -20,7 +21,7 @@ const DATA_LIMIT: u64 = 32 << 30;
 #[derive(Default)]
 pub struct Backings {
     files: HashMap<Blob, File>,
-    shared: HashMap<u32, File>,
+    shared: HashMap<u32, Arc<File>>,
 }
 
 /// Bytes of one piece of shared memory, between two holes.
@@ -32,11 +33,15 @@ struct Run {
 
 /// The contents of all shared memory.
 #[derive(Default)]
-pub struct SharedContents(Vec<Run>);
+pub struct SharedContents {
+    runs: Vec<Run>,
+    /// A checkpoint's processes map these very files, which may have been released since.
+    files: HashMap<u32, Arc<File>>,
+}
 
 impl SharedContents {
     pub fn bytes(&self) -> u64 {
-        self.0.iter().map(|run| run.bytes.len() as u64).sum()
+        self.runs.iter().map(|run| run.bytes.len() as u64).sum()
     }
 }
 
@@ -88,12 +93,17 @@ impl Backings {
     pub fn shared(&mut self, number: u32) -> Result<&File> {
         Ok(match self.shared.entry(number) {
             Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(place) => place.insert(memory_file(file_bytes()).to("make a memory file")?),
+            Entry::Vacant(place) => place.insert(memory_file(file_bytes()).to("make a memory file")?.into()),
         })
     }
 
     pub fn all_shared(&self) -> impl Iterator<Item = (u32, &File)> {
-        self.shared.iter().map(|(&number, file)| (number, file))
+        self.shared.iter().map(|(&number, file)| (number, &**file))
+    }
+
+    pub fn release_shared(&mut self, number: u32) -> Result<()> {
+        let Some(file) = self.shared.remove(&number) else { return Ok(()) };
+        punch_hole(&file, 0..FILE_BYTES).to("clear shared memory")
     }
 
     pub fn shared_bytes(&self) -> u64 {
@@ -109,14 +119,16 @@ impl Backings {
                 runs.push(Run { number, offset: run.start, bytes });
             }
         }
-        Ok(SharedContents(runs))
+        Ok(SharedContents { runs, files: self.shared.clone() })
     }
 
     pub fn restore_shared(&mut self, contents: &SharedContents) -> Result<()> {
         for file in self.shared.values() {
             punch_hole(file, 0..FILE_BYTES).to("clear shared memory")?;
         }
-        for run in &contents.0 {
+        // The others have been cleared when they were last let go.
+        self.shared.clone_from(&contents.files);
+        for run in &contents.runs {
             self.shared(run.number)?.write_all_at(&run.bytes, run.offset).to("restore shared memory")?;
         }
         Ok(())

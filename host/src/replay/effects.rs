@@ -137,6 +137,7 @@ impl Machine {
             Effect::WriteShared { number, offset, len, ref bytes } => {
                 self.write_shared(number, span(offset, len), bytes)?
             }
+            Effect::ReleaseShared(number) => self.backings.release_shared(number)?,
             Effect::Map(ref mapping) => self.map(tid, mapping)?,
             Effect::Unmap { at, len } => self.change_map(tid, libc::SYS_munmap, &[at.0, len])?,
             Effect::Protect { at, len, prot } => {

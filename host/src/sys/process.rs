@@ -7,6 +7,15 @@ pub fn kill(pid: i32, signal: i32) {
     unsafe { libc::kill(pid, signal) };
 }
 
+/// The address of the head of a thread's list of robust locks, if it has one.
+pub fn robust_list(tid: i32) -> Option<u64> {
+    let mut head = 0u64;
+    let mut len = 0usize;
+    // SAFETY: the call writes one pointer and one size, to these two variables.
+    let result = unsafe { libc::syscall(libc::SYS_get_robust_list, tid, &raw mut head, &raw mut len) };
+    if result == 0 && head != 0 { Some(head) } else { None }
+}
+
 /// Waits until a thread that was killed has gone.
 pub fn reap(tid: i32) {
     let mut tracee = Tracee::new(tid);

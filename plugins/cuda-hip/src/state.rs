@@ -244,6 +244,10 @@ impl Session for State {
         }
     }
 
+    fn thread_ended(&mut self, tid: Tid) {
+        self.threads.remove(&tid);
+    }
+
     fn forked(&self) -> Box<dyn Session> {
         Box::new(Self {
             kernels: self.kernels.clone(),

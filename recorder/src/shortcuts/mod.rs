@@ -57,10 +57,11 @@ impl Shortcuts {
             return Ok(Entry::Declined(function));
         }
         let function = Function { at: HostAddr(registers.rip), id };
-        // Once a push has a stub, the plugin no longer knows all that has been pushed.
+        // Once a push has a stub, the plugin no longer knows all that has been pushed, and in which order.
         if self.stubs.has_push()
-            && ask(id, program.tid()) == Some(Shortcut::PopsConfiguration)
-            && self.stubs.install(program, function, Shortcut::PopsConfiguration)?
+            && let Some(kind @ (Shortcut::PushesConfiguration | Shortcut::PopsConfiguration)) =
+                ask(id, program.tid())
+            && self.stubs.install(program, function, kind)?
         {
             return Ok(Entry::Redirected);
         }

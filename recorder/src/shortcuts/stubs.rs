@@ -78,13 +78,13 @@ impl Stubs {
 
     /// Returns false if the function cannot have one.
     pub fn install(&mut self, program: &mut dyn Program, function: Function, kind: Shortcut) -> Result<bool> {
-        // Half are kept for pops, since each of those needs one.
-        let is_pop = kind == Shortcut::PopsConfiguration;
-        let most = if is_pop { MOST_STUBS } else { MOST_STUBS / 2 };
+        // Half are kept for pushes and pops, which all need one once one has.
+        let is_needed = self.has_push && !matches!(kind, Shortcut::GivesWord(_));
+        let most = if is_needed { MOST_STUBS } else { MOST_STUBS / 2 };
         let known = self.functions.iter().position(|&it| it == function);
         let stub = known.unwrap_or(self.functions.len());
         let is_possible = (stub as u64) < most
-            && (is_pop || has_known_thread_block(program))
+            && (is_needed || has_known_thread_block(program))
             && *self.is_mapped.get_or_insert_with(|| map(program).is_ok());
         if !is_possible {
             tracing::info!(at = %function.at, "a frequent call goes on taking a stop, since it cannot have a stub");

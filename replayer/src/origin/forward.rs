@@ -13,7 +13,8 @@ use crate::symbols::{Node, Scope, autograd, interpreter, is_backward};
 use crate::timeline::Floor;
 
 impl Search<'_> {
-    /// `frames` are those of the launch's call. It goes back to where their node was begun, and then to where it was made.
+    /// `frames` are those of the launch's call, which runs one node of autograd's graph. A first search back finds
+    /// which node that is. A second finds where the forward pass created it, and reads the Python frame there.
     pub fn forward_line(&mut self, launch: LaunchIndex, frames: &[Scope]) -> Result<Option<Scope>> {
         if !is_backward(frames) {
             return Ok(None);
@@ -34,8 +35,8 @@ impl Search<'_> {
         let evaluator = BTreeSet::from([HostAddr(autograd.evaluator)]);
         let goal = Goal { breakpoints: Some(&evaluator), ..Goal::default() };
         let begun = host.search_back(floor, call, &goal, |machine, _| {
-            let node =
-                Node::evaluated(registers(machine)?.rdx, &|at, into| machine.read(HostAddr(at), into))?;
+            let third_argument = registers(machine)?.rdx;
+            let node = Node::evaluated(third_argument, &|at, into| machine.read(HostAddr(at), into))?;
             if machine.current_thread() == thread { Some((machine.now(), node)) } else { None }
         })?;
         let Some((begun, node)) = begun else { return Ok(None) };
@@ -45,10 +46,12 @@ impl Search<'_> {
         let made = host.search_back(floor, begun, &goal, |machine, _| {
             let registers = registers(machine)?;
             let read = |at, into: &mut [u8]| machine.read(HostAddr(at), into);
-            if Node::of_edge(registers.rsi, &read)? != node {
+            let second_argument = registers.rsi;
+            let thread_block = registers.fs_base;
+            if Node::of_edge(second_argument, &read)? != node {
                 return None;
             }
-            Some(interpreter.reader(&read).users_frame(registers.fs_base))
+            Some(interpreter.reader(&read).users_frame(thread_block))
         })?;
         Ok(made.flatten().map(|frame| frame.scope()))
     }

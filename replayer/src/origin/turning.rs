@@ -12,13 +12,30 @@ use crate::engine::Process;
 use crate::position::Position;
 use crate::timeline::Floor;
 
+/// Two values are *alike* if they are of one class.
+#[derive(PartialEq)]
+enum Class {
+    Finite,
+    Infinite,
+    Nan,
+}
+
+impl Class {
+    fn of(kind: Kind, value: &[u8]) -> Self {
+        match kind.special(value) {
+            None => Self::Finite,
+            Some(special) if special.is_nan() => Self::Nan,
+            Some(_) => Self::Infinite,
+        }
+    }
+}
+
 impl Search<'_> {
     /// The position after the write since which the memory has held such a value, and that value.
     ///
     /// The timeline must be at the last write. `None` if there is nothing to skip.
     pub(super) fn turning_point(&mut self, datum: &Datum, kind: Kind) -> Result<Option<(Position, Vec<u8>)>> {
-        let is_nan = |value: &[u8]| kind.special(value).map(f64::is_nan);
-        let is_alike = |value: &[u8]| is_nan(value) == is_nan(&datum.value);
+        let is_alike = |value: &[u8]| Class::of(kind, value) == Class::of(kind, &datum.value);
         let last = self.timeline.position();
         let value = match last {
             Position::Host(moment) => self.turn_on_host(datum.bytes, moment, is_alike)?,
@@ -28,7 +45,8 @@ impl Search<'_> {
         Ok(value.filter(|value| turn < last && is_alike(value)).map(|value| (turn, value)))
     }
 
-    /// Goes past the write that follows the last one before `end` whose value is not alike, and returns its value.
+    /// Searches back from `end` for a write whose value is not alike. The next write is the turning point: this goes
+    /// past that, and returns its value.
     fn turn_on_host(
         &mut self,
         bytes: Bytes,

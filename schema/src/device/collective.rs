@@ -215,6 +215,8 @@ pub enum ExchangeStage {
     Submitted(Collective),
     /// Its turn has come, and it waits for the others.
     Began,
+    /// It has waited for a second, and goes on waiting.
+    Overdue,
     /// What has arrived is an input, which its operation delivers.
     Arrived,
     Failed(String),

@@ -12,6 +12,7 @@ impl Exchanged {
             ExchangeStage::Submitted(call) => call.write(to.init_submitted()),
             ExchangeStage::Began => to.set_began(()),
             ExchangeStage::Arrived => to.set_arrived(()),
+            ExchangeStage::Overdue => to.set_overdue(()),
             ExchangeStage::Failed(reason) => to.set_failed(reason),
         }
     }
@@ -20,6 +21,7 @@ impl Exchanged {
         let stage = match from.which()? {
             exchanged::Submitted(call) => ExchangeStage::Submitted(Collective::read(call?)?),
             exchanged::Began(()) => ExchangeStage::Began,
+            exchanged::Overdue(()) => ExchangeStage::Overdue,
             exchanged::Arrived(()) => ExchangeStage::Arrived,
             exchanged::Failed(reason) => ExchangeStage::Failed(reason?.to_string()?),
         };

@@ -750,7 +750,7 @@ pub mod event {
 }
 
 pub mod effect {
-  pub use self::Which::{Register,Vectors,Write,WriteStored,Map,Unmap,Protect,Remap,Discard,Output,OutputStored,Spawn,Exec,Select,Name,EndThread,EndProcess,Feature,Estimates,WriteShared};
+  pub use self::Which::{Register,Vectors,Write,WriteStored,Map,Unmap,Protect,Remap,Discard,Output,OutputStored,Spawn,Exec,Select,Name,EndThread,EndProcess,Feature,Estimates,WriteShared,ReleaseShared};
 
   #[derive(Copy, Clone)]
   pub struct Owned(());
@@ -943,6 +943,11 @@ pub mod effect {
         19 => {
           ::core::result::Result::Ok(WriteShared(
             self.reader.into()
+          ))
+        }
+        20 => {
+          ::core::result::Result::Ok(ReleaseShared(
+            self.reader.get_data_field::<u32>(1)
           ))
         }
         x => ::core::result::Result::Err(::capnp::NotInSchema(x))
@@ -1194,6 +1199,11 @@ pub mod effect {
       self.builder.into()
     }
     #[inline]
+    pub fn set_release_shared(&mut self, value: u32)  {
+      self.builder.set_data_field::<u16>(1, 20);
+      self.builder.set_data_field::<u32>(1, value);
+    }
+    #[inline]
     pub fn which(self) -> ::core::result::Result<WhichBuilder<'a,>, ::capnp::NotInSchema> {
       match self.builder.get_data_field::<u16>(1) {
         0 => {
@@ -1296,6 +1306,11 @@ pub mod effect {
             self.builder.into()
           ))
         }
+        20 => {
+          ::core::result::Result::Ok(ReleaseShared(
+            self.builder.get_data_field::<u32>(1)
+          ))
+        }
         x => ::core::result::Result::Err(::capnp::NotInSchema(x))
       }
     }
@@ -1310,164 +1325,171 @@ pub mod effect {
   impl Pipeline  {
   }
   mod _private {
-    pub static ENCODED_NODE: [::capnp::Word; 244] = [
+    pub static ENCODED_NODE: [::capnp::Word; 260] = [
       ::capnp::word(0, 0, 0, 0, 5, 0, 6, 0),
       ::capnp::word(176, 75, 177, 8, 150, 183, 207, 203),
       ::capnp::word(11, 0, 0, 0, 1, 0, 5, 0),
       ::capnp::word(2, 42, 127, 78, 185, 198, 161, 211),
-      ::capnp::word(1, 0, 7, 0, 0, 0, 20, 0),
+      ::capnp::word(1, 0, 7, 0, 0, 0, 21, 0),
       ::capnp::word(1, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(21, 0, 0, 0, 146, 0, 0, 0),
       ::capnp::word(29, 0, 0, 0, 7, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(25, 0, 0, 0, 103, 4, 0, 0),
+      ::capnp::word(25, 0, 0, 0, 159, 4, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(104, 111, 115, 116, 46, 99, 97, 112),
       ::capnp::word(110, 112, 58, 69, 102, 102, 101, 99),
       ::capnp::word(116, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 1, 0, 1, 0),
-      ::capnp::word(80, 0, 0, 0, 3, 0, 4, 0),
+      ::capnp::word(84, 0, 0, 0, 3, 0, 4, 0),
       ::capnp::word(0, 0, 255, 255, 0, 0, 0, 0),
       ::capnp::word(1, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(152, 245, 238, 177, 67, 220, 141, 251),
-      ::capnp::word(33, 2, 0, 0, 74, 0, 0, 0),
+      ::capnp::word(61, 2, 0, 0, 74, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(1, 0, 254, 255, 0, 0, 0, 0),
       ::capnp::word(0, 0, 1, 0, 2, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(13, 2, 0, 0, 66, 0, 0, 0),
+      ::capnp::word(41, 2, 0, 0, 66, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(8, 2, 0, 0, 3, 0, 1, 0),
-      ::capnp::word(20, 2, 0, 0, 2, 0, 1, 0),
+      ::capnp::word(36, 2, 0, 0, 3, 0, 1, 0),
+      ::capnp::word(48, 2, 0, 0, 2, 0, 1, 0),
       ::capnp::word(2, 0, 253, 255, 0, 0, 0, 0),
       ::capnp::word(1, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(169, 21, 107, 42, 169, 203, 48, 232),
-      ::capnp::word(17, 2, 0, 0, 50, 0, 0, 0),
+      ::capnp::word(45, 2, 0, 0, 50, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(3, 0, 252, 255, 0, 0, 0, 0),
       ::capnp::word(1, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(3, 19, 150, 250, 38, 64, 170, 225),
-      ::capnp::word(249, 1, 0, 0, 98, 0, 0, 0),
+      ::capnp::word(21, 2, 0, 0, 98, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(4, 0, 251, 255, 0, 0, 0, 0),
       ::capnp::word(0, 0, 1, 0, 7, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(229, 1, 0, 0, 34, 0, 0, 0),
+      ::capnp::word(1, 2, 0, 0, 34, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(224, 1, 0, 0, 3, 0, 1, 0),
-      ::capnp::word(236, 1, 0, 0, 2, 0, 1, 0),
+      ::capnp::word(252, 1, 0, 0, 3, 0, 1, 0),
+      ::capnp::word(8, 2, 0, 0, 2, 0, 1, 0),
       ::capnp::word(5, 0, 250, 255, 0, 0, 0, 0),
       ::capnp::word(1, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(144, 73, 140, 237, 222, 96, 124, 143),
-      ::capnp::word(233, 1, 0, 0, 50, 0, 0, 0),
+      ::capnp::word(5, 2, 0, 0, 50, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(6, 0, 249, 255, 0, 0, 0, 0),
       ::capnp::word(1, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(202, 240, 152, 13, 7, 145, 92, 167),
-      ::capnp::word(209, 1, 0, 0, 66, 0, 0, 0),
+      ::capnp::word(237, 1, 0, 0, 66, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(7, 0, 248, 255, 0, 0, 0, 0),
       ::capnp::word(1, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(11, 224, 216, 96, 110, 179, 252, 156),
-      ::capnp::word(185, 1, 0, 0, 50, 0, 0, 0),
+      ::capnp::word(213, 1, 0, 0, 50, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(8, 0, 247, 255, 0, 0, 0, 0),
       ::capnp::word(1, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(96, 111, 177, 94, 83, 46, 43, 182),
-      ::capnp::word(161, 1, 0, 0, 66, 0, 0, 0),
+      ::capnp::word(189, 1, 0, 0, 66, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(9, 0, 246, 255, 0, 0, 0, 0),
       ::capnp::word(1, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(92, 247, 126, 239, 81, 185, 12, 253),
-      ::capnp::word(137, 1, 0, 0, 58, 0, 0, 0),
+      ::capnp::word(165, 1, 0, 0, 58, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(10, 0, 245, 255, 0, 0, 0, 0),
       ::capnp::word(1, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(235, 143, 177, 240, 30, 214, 222, 233),
-      ::capnp::word(113, 1, 0, 0, 106, 0, 0, 0),
+      ::capnp::word(141, 1, 0, 0, 106, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(11, 0, 244, 255, 0, 0, 0, 0),
       ::capnp::word(1, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(164, 92, 136, 83, 178, 213, 26, 231),
-      ::capnp::word(93, 1, 0, 0, 50, 0, 0, 0),
+      ::capnp::word(121, 1, 0, 0, 50, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(12, 0, 243, 255, 0, 0, 0, 0),
       ::capnp::word(0, 0, 1, 0, 27, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(69, 1, 0, 0, 42, 0, 0, 0),
+      ::capnp::word(97, 1, 0, 0, 42, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(64, 1, 0, 0, 3, 0, 1, 0),
-      ::capnp::word(76, 1, 0, 0, 2, 0, 1, 0),
+      ::capnp::word(92, 1, 0, 0, 3, 0, 1, 0),
+      ::capnp::word(104, 1, 0, 0, 2, 0, 1, 0),
       ::capnp::word(13, 0, 242, 255, 1, 0, 0, 0),
       ::capnp::word(0, 0, 1, 0, 28, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(73, 1, 0, 0, 58, 0, 0, 0),
+      ::capnp::word(101, 1, 0, 0, 58, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(68, 1, 0, 0, 3, 0, 1, 0),
-      ::capnp::word(80, 1, 0, 0, 2, 0, 1, 0),
+      ::capnp::word(96, 1, 0, 0, 3, 0, 1, 0),
+      ::capnp::word(108, 1, 0, 0, 2, 0, 1, 0),
       ::capnp::word(14, 0, 241, 255, 0, 0, 0, 0),
       ::capnp::word(0, 0, 1, 0, 29, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(77, 1, 0, 0, 42, 0, 0, 0),
+      ::capnp::word(105, 1, 0, 0, 42, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(72, 1, 0, 0, 3, 0, 1, 0),
-      ::capnp::word(84, 1, 0, 0, 2, 0, 1, 0),
+      ::capnp::word(100, 1, 0, 0, 3, 0, 1, 0),
+      ::capnp::word(112, 1, 0, 0, 2, 0, 1, 0),
       ::capnp::word(15, 0, 240, 255, 0, 0, 0, 0),
       ::capnp::word(0, 0, 1, 0, 30, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(81, 1, 0, 0, 82, 0, 0, 0),
+      ::capnp::word(109, 1, 0, 0, 82, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(80, 1, 0, 0, 3, 0, 1, 0),
-      ::capnp::word(92, 1, 0, 0, 2, 0, 1, 0),
+      ::capnp::word(108, 1, 0, 0, 3, 0, 1, 0),
+      ::capnp::word(120, 1, 0, 0, 2, 0, 1, 0),
       ::capnp::word(16, 0, 239, 255, 0, 0, 0, 0),
       ::capnp::word(1, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(173, 240, 68, 253, 135, 117, 109, 142),
-      ::capnp::word(89, 1, 0, 0, 90, 0, 0, 0),
+      ::capnp::word(117, 1, 0, 0, 90, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(17, 0, 238, 255, 0, 0, 0, 0),
       ::capnp::word(0, 0, 1, 0, 33, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(69, 1, 0, 0, 66, 0, 0, 0),
+      ::capnp::word(97, 1, 0, 0, 66, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(64, 1, 0, 0, 3, 0, 1, 0),
-      ::capnp::word(76, 1, 0, 0, 2, 0, 1, 0),
+      ::capnp::word(92, 1, 0, 0, 3, 0, 1, 0),
+      ::capnp::word(104, 1, 0, 0, 2, 0, 1, 0),
       ::capnp::word(18, 0, 237, 255, 0, 0, 0, 0),
       ::capnp::word(0, 0, 1, 0, 34, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(73, 1, 0, 0, 82, 0, 0, 0),
+      ::capnp::word(101, 1, 0, 0, 82, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
-      ::capnp::word(72, 1, 0, 0, 3, 0, 1, 0),
-      ::capnp::word(100, 1, 0, 0, 2, 0, 1, 0),
+      ::capnp::word(100, 1, 0, 0, 3, 0, 1, 0),
+      ::capnp::word(128, 1, 0, 0, 2, 0, 1, 0),
       ::capnp::word(19, 0, 236, 255, 0, 0, 0, 0),
       ::capnp::word(1, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(230, 42, 250, 253, 215, 36, 131, 233),
-      ::capnp::word(97, 1, 0, 0, 98, 0, 0, 0),
+      ::capnp::word(125, 1, 0, 0, 98, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(20, 0, 235, 255, 1, 0, 0, 0),
+      ::capnp::word(0, 0, 1, 0, 40, 0, 0, 0),
+      ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(105, 1, 0, 0, 114, 0, 0, 0),
+      ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(104, 1, 0, 0, 3, 0, 1, 0),
+      ::capnp::word(116, 1, 0, 0, 2, 0, 1, 0),
       ::capnp::word(114, 101, 103, 105, 115, 116, 101, 114),
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(118, 101, 99, 116, 111, 114, 115, 0),
@@ -1555,6 +1577,15 @@ pub mod effect {
       ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
       ::capnp::word(119, 114, 105, 116, 101, 83, 104, 97),
       ::capnp::word(114, 101, 100, 0, 0, 0, 0, 0),
+      ::capnp::word(114, 101, 108, 101, 97, 115, 101, 83),
+      ::capnp::word(104, 97, 114, 101, 100, 0, 0, 0),
+      ::capnp::word(8, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(8, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
+      ::capnp::word(0, 0, 0, 0, 0, 0, 0, 0),
     ];
     pub fn get_field_types(index: u16) -> ::capnp::introspect::Type {
       match index {
@@ -1578,6 +1609,7 @@ pub mod effect {
         17 => <::capnp::text::Owned as ::capnp::introspect::Introspect>::introspect(),
         18 => <::capnp::primitive_list::Owned<u32> as ::capnp::introspect::Introspect>::introspect(),
         19 => <crate::generated::host_capnp::effect::write_shared::Owned as ::capnp::introspect::Introspect>::introspect(),
+        20 => <u32 as ::capnp::introspect::Introspect>::introspect(),
         _ => ::capnp::introspect::panic_invalid_field_index(index),
       }
     }
@@ -1591,8 +1623,8 @@ pub mod effect {
       members_by_name: MEMBERS_BY_NAME,
     };
     pub static NONUNION_MEMBERS : &[u16] = &[];
-    pub static MEMBERS_BY_DISCRIMINANT : &[u16] = &[0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19];
-    pub static MEMBERS_BY_NAME : &[u16] = &[8,16,15,18,12,17,4,14,9,10,6,0,7,13,11,5,1,2,19,3];
+    pub static MEMBERS_BY_DISCRIMINANT : &[u16] = &[0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20];
+    pub static MEMBERS_BY_NAME : &[u16] = &[8,16,15,18,12,17,4,14,9,10,6,0,20,7,13,11,5,1,2,19,3];
     pub const TYPE_ID: u64 = 0xcbcf_b796_08b1_4bb0;
   }
   pub enum Which<A0,A1,A2,A3,A4,A5,A6,A7,A8,A9,A10,A11,A12,A13,A14,A15,A16,A17> {
@@ -1616,6 +1648,7 @@ pub mod effect {
     Feature(A15),
     Estimates(A16),
     WriteShared(A17),
+    ReleaseShared(u32),
   }
   pub type WhichReader<'a,> = Which<crate::generated::host_capnp::effect::register::Reader<'a>,::capnp::Result<::capnp::data::Reader<'a>>,crate::generated::host_capnp::effect::write::Reader<'a>,crate::generated::host_capnp::effect::write_stored::Reader<'a>,::capnp::Result<crate::generated::host_capnp::mapping::Reader<'a>>,crate::generated::host_capnp::effect::unmap::Reader<'a>,crate::generated::host_capnp::effect::protect::Reader<'a>,crate::generated::host_capnp::effect::remap::Reader<'a>,crate::generated::host_capnp::effect::discard::Reader<'a>,crate::generated::host_capnp::effect::output::Reader<'a>,crate::generated::host_capnp::effect::output_stored::Reader<'a>,crate::generated::host_capnp::effect::spawn::Reader<'a>,::capnp::Result<crate::generated::host_capnp::image::Reader<'a>>,::capnp::Result<::capnp::data::Reader<'a>>,crate::generated::host_capnp::effect::end_process::Reader<'a>,::capnp::Result<::capnp::text::Reader<'a>>,::capnp::Result<::capnp::primitive_list::Reader<'a,u32>>,crate::generated::host_capnp::effect::write_shared::Reader<'a>>;
   pub type WhichBuilder<'a,> = Which<crate::generated::host_capnp::effect::register::Builder<'a>,::capnp::Result<::capnp::data::Builder<'a>>,crate::generated::host_capnp::effect::write::Builder<'a>,crate::generated::host_capnp::effect::write_stored::Builder<'a>,::capnp::Result<crate::generated::host_capnp::mapping::Builder<'a>>,crate::generated::host_capnp::effect::unmap::Builder<'a>,crate::generated::host_capnp::effect::protect::Builder<'a>,crate::generated::host_capnp::effect::remap::Builder<'a>,crate::generated::host_capnp::effect::discard::Builder<'a>,crate::generated::host_capnp::effect::output::Builder<'a>,crate::generated::host_capnp::effect::output_stored::Builder<'a>,crate::generated::host_capnp::effect::spawn::Builder<'a>,::capnp::Result<crate::generated::host_capnp::image::Builder<'a>>,::capnp::Result<::capnp::data::Builder<'a>>,crate::generated::host_capnp::effect::end_process::Builder<'a>,::capnp::Result<::capnp::text::Builder<'a>>,::capnp::Result<::capnp::primitive_list::Builder<'a,u32>>,crate::generated::host_capnp::effect::write_shared::Builder<'a>>;

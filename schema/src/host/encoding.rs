@@ -94,6 +94,7 @@ impl Effect {
             Self::Exec(ref image) => image.write(to.init_exec()),
             Self::Select(tid) => to.set_select(tid.0),
             Self::Name(ref name) => to.set_name(name),
+            Self::ReleaseShared(number) => to.set_release_shared(number),
             Self::Feature(ref name) => to.set_feature(name),
             Self::Estimates(ref steps) => {
                 let mut list = to.init_estimates(2 * steps.len() as u32);
@@ -149,6 +150,7 @@ impl Effect {
             effect::Exec(it) => Self::Exec(Box::new(Image::read(it?)?)),
             effect::Select(tid) => Self::Select(Tid(tid)),
             effect::Name(name) => Self::Name(name?.to_vec()),
+            effect::ReleaseShared(number) => Self::ReleaseShared(number),
             effect::Feature(name) => Self::Feature(String::from_utf8_lossy(name?.as_bytes()).into_owned()),
             effect::Estimates(words) => {
                 Self::Estimates(words?.iter().collect::<Vec<_>>().as_chunks().0.to_vec())

@@ -62,6 +62,8 @@ pub enum Effect {
         len: u64,
         bytes: Blob,
     },
+    /// Nothing shows the shared memory with this number, or will again.
+    ReleaseShared(u32),
     Map(Box<Mapping>),
     Unmap {
         at: HostAddr,

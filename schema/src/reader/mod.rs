@@ -14,7 +14,6 @@ use std::sync::Arc;
 use self::container::Container;
 pub use self::patch::Patch;
 use crate::blob::ZEROS;
-use crate::device::{Action, ExchangeStage, Exchanged};
 use crate::frame::Stream;
 use crate::partial::FileRecord;
 use crate::{
@@ -116,14 +115,7 @@ impl Trace {
             }
         };
         // What happened before the file's first event counts as part of that.
-        record.event.0 = record.event.0.saturating_sub(self.events.start);
-        if let Action::Ran(operation) = &mut record.action {
-            operation.submitted.0 = operation.submitted.0.saturating_sub(self.events.start);
-        }
-        if let Action::Exchanged(Exchanged { stage: ExchangeStage::Submitted(call), .. }) = &mut record.action
-        {
-            call.called.0 = call.called.0.saturating_sub(self.events.start);
-        }
+        record.renumber_events(|event| event.saturating_sub(self.events.start));
         Ok(record)
     }
 

@@ -1,5 +1,6 @@
 // Among three ranks, rank 1 makes the mistake that ARGV[1] names. A comment marks each line that its finding must give.
 #include "job.h"
+#include <csignal>
 
 __global__ void divide(float *values, int by) { values[threadIdx.x] = values[threadIdx.x] * by / by; }
 
@@ -32,6 +33,11 @@ int main(int, char **arguments) {
         alarm(2);
         ncclSend(a, 8, ncclFloat, (rank + 1) % size, comm, 0); // deadlock
         ncclRecv(b, 8, ncclFloat, (rank + size - 1) % size, comm, 0);
+    }
+    if (is("stopped")) {
+        OK(cudaDeviceSynchronize());
+        if (rank != 1) ncclAllReduce(a, a, 8, ncclFloat, ncclSum, comm, 0);
+        raise(SIGTERM);
     }
     if (errs("overrun")) b += 1;
     if (is("overrun")) ncclAllReduce(a, b, 8, ncclFloat, ncclSum, comm, 0); // overrun

@@ -121,7 +121,7 @@ impl Recorder<'_> {
 
     /// Gives the file a mirror, unless it has one, and has all its mappings show that.
     pub(super) fn start_mirror(&mut self, thread: &Thread, id: FileId) -> Result<()> {
-        let number = self.files.number_of(SharedKey::File(id));
+        let number = self.files.numbers.of(SharedKey::File(id));
         let Some(mapped) = self.files.mapped.get_mut(&id).filter(|mapped| mapped.mirror.is_none()) else {
             return Ok(());
         };

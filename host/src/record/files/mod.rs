@@ -9,6 +9,7 @@
 
 mod changes;
 mod mapping;
+mod numbers;
 mod outline;
 mod outsiders;
 mod snapshots;
@@ -129,8 +130,7 @@ pub struct Files {
     snapshots: snapshots::Snapshots,
     watcher: watcher::Watcher,
     outsiders: outsiders::Outsiders,
-    numbers: HashMap<SharedKey, u32>,
-    last_number: u32,
+    pub numbers: numbers::Numbers,
     /// When to compare the stamps of all files next.
     poll_due: Instant,
 }
@@ -142,22 +142,9 @@ impl Files {
             snapshots: snapshots::Snapshots::new(),
             watcher: Default::default(),
             outsiders: Default::default(),
-            numbers: HashMap::new(),
-            last_number: 0,
+            numbers: Default::default(),
             poll_due: Instant::now(),
         }
-    }
-
-    /// The number for new anonymous shared memory.
-    pub fn new_number(&mut self) -> u32 {
-        self.last_number += 1;
-        self.last_number
-    }
-
-    /// The number of the shared memory with this key.
-    pub fn number_of(&mut self, key: SharedKey) -> u32 {
-        let new = self.new_number();
-        *self.numbers.entry(key).or_insert(new)
     }
 
     pub fn is_mapped(&self, id: FileId) -> bool {

@@ -4,6 +4,7 @@ mod describe;
 mod pace;
 
 use std::collections::HashSet;
+use std::fmt::Display;
 use std::time::{Duration, Instant};
 
 use rewarp_schema::host::Cause;
@@ -39,6 +40,10 @@ impl Segments {
             has_warned: false,
         }
     }
+
+    pub fn is_look_due(&self) -> bool {
+        self.due.is_none() && Instant::now() >= self.next_look
+    }
 }
 
 /// A question to the runtime about one process.
@@ -47,7 +52,7 @@ type Request = fn(&mut dyn Runtime, &mut dyn Program) -> Result<bool, RuntimeErr
 impl Recorder<'_> {
     /// `thread` is about to have its turn, and no other has moved since its last event.
     pub fn open_segment_if_due(&mut self, thread: &mut Thread) -> Result<()> {
-        if self.segments.due.is_none() && Instant::now() >= self.segments.next_look {
+        if self.segments.is_look_due() {
             self.look_at_pace(thread)?;
         }
         let Some(kind) = self.segments.due else { return Ok(()) };
@@ -92,7 +97,7 @@ impl Recorder<'_> {
                 let is_at_rest = self.ask_each_process(thread, |runtime, it| runtime.come_to_rest(it))?;
                 self.log.finish(thread, Cause::Pause)?;
                 if !is_at_rest {
-                    tracing::warn!("a device is busy or has faulted, so older segments stay");
+                    self.warn_of_no_keyframes(kind, &"a kernel runs for long, or has faulted");
                     return Ok(());
                 }
                 self.begin_lone_segment(thread)?
@@ -117,7 +122,7 @@ impl Recorder<'_> {
         self.log.finish(thread, Cause::Pause)
     }
 
-    fn warn_of_no_keyframes(&mut self, kind: Kind, error: &Error) {
+    fn warn_of_no_keyframes(&mut self, kind: Kind, error: &dyn Display) {
         tracing::warn!(%error, "no keyframe can be taken");
         if kind == Kind::Lone && !std::mem::replace(&mut self.segments.has_warned, true) {
             eprintln!("rewarp: the trace keeps more than --last asks for, since {error}");

@@ -151,7 +151,7 @@ fn scan_at_intervals(scanner: &Weak<Mutex<Scanner>>) {
         std::thread::sleep(SCAN_INTERVAL);
         let Some(scanner) = scanner.upgrade() else { return };
         let mut scanner = lock(&scanner);
-        if round % SCANS_PER_COMMIT == 0 {
+        if round % (SCANS_PER_COMMIT * u64::from(scanner.writer.commit_spacing())) == 0 {
             scanner.commit();
         } else if scanner.is_rested() {
             scanner.scan_all(Scope::Everything);

@@ -183,6 +183,9 @@ pub trait Session {
         None
     }
 
+    /// A later thread may get the same id.
+    fn thread_ended(&mut self, _thread: Tid) {}
+
     /// The session of a child that `fork` made.
     fn forked(&self) -> Box<dyn Session>;
 }

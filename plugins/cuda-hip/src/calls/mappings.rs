@@ -157,7 +157,9 @@ impl Cx<'_, '_> {
         let mut start = self.state.mappings.find_room(len, alignment, hint).ok_or(Code::MemoryAllocation)?;
         if self.is_on_gpu() {
             let wanted = start..start + len.next_multiple_of(MAPPING_GRANULE);
-            start = self.configure(&Setting::Reserve { device: self.ordinal(), wanted, alignment })?;
+            let serial = self.call.host.event().0;
+            start =
+                self.configure(&Setting::Reserve { device: self.ordinal(), wanted, alignment, serial })?;
         }
         self.state.mappings.reservations.insert(start, start + len);
         Ok(start)

@@ -70,11 +70,12 @@ fn shape(Array { texture, extent, flags }: Array) -> ArrayShape {
 
 impl Cx<'_, '_> {
     pub fn create_on_gpu(&mut self, resource: &Resource, is_surface: bool) -> Result<u64> {
-        self.configure(&Setting::CreateObject(ObjectRequest {
+        let request = ObjectRequest {
             device: self.ordinal(),
             resource: described(resource).to_bytes(),
             sampling: if is_surface { None } else { Some(sampling(&resource.texture).to_bytes()) },
             array: resource.array.map(shape),
-        }))
+        };
+        self.configure(&Setting::CreateObject { request, serial: self.call.host.event().0 })
     }
 }

@@ -232,7 +232,8 @@ impl Cx<'_, '_> {
         self.release_when_idle(at, device)?;
         self.state.textures.descriptions.remove(&self.object_key(object));
         if self.has_objects_on_gpu() {
-            return self.configure(&Setting::DestroyObject { device, handle: object });
+            let serial = self.call.host.event().0;
+            return self.configure(&Setting::DestroyObject { device, handle: object, serial });
         }
         Ok(())
     }

@@ -56,21 +56,22 @@ fn store_later(d: &mut Decoder<'_, '_>, to: Address, from: Vec<Source>, ty: Type
     Ok(Box::new(move |context| done(run(context))))
 }
 
-/// The inverse of [`unpack`].
+/// Lays the operands end to end in 32-bit words, as they will lie in memory. Narrow ones share a word.
 #[inline(always)]
 pub fn packed(from: &[Source], ty: Type, registers: &[Row]) -> [Row; 8] {
     let mut words = [Row::ZERO; 8];
-    let keep = u32::MAX >> (32 - 8 * ty.bytes().min(4));
+    let own_bits = u32::MAX >> (32 - 8 * ty.bytes().min(4));
     for (source, start) in from.iter().zip((0..).step_by(ty.bytes() as usize)) {
         let rows = &source.rows(registers)[..ty.bits().div_ceil(32) as usize];
         for (row, word) in rows.iter().zip(&mut words[start / 4..]) {
-            *word = Row::from_fn(|lane| word[lane] | (row[lane] & keep) << (start % 4 * 8));
+            let shift = start % 4 * 8;
+            *word = Row::from_fn(|lane| word[lane] | (row[lane] & own_bits) << shift);
         }
     }
     words
 }
 
-/// Stores `N` words in all, from `SOURCES` operands. Tries the regular way first.
+/// Stores `N` words in all, from `SOURCES` operands. A regular access takes the fast path, and any other `otherwise`.
 fn store_words<const SOURCES: usize, const N: usize>(
     address: Address,
     from: &[Source],
