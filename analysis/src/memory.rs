@@ -30,7 +30,15 @@ impl DeviceLog {
     /// Device memory just before `event` is applied. It has no allocations if it is unknown, or if it was recomputed
     /// and the recording does not confirm it.
     pub fn memory_at(&self, event: EventIndex) -> DeviceMemory {
-        let count = self.records_before(event);
+        self.confirmed_memory(self.records_before(event))
+    }
+
+    /// The same once the device has done all that was asked of it before `event`.
+    pub fn memory_once_done(&self, event: EventIndex) -> DeviceMemory {
+        self.confirmed_memory(self.last_pending(event).map_or(self.records_before(event), |last| last + 1))
+    }
+
+    fn confirmed_memory(&self, count: usize) -> DeviceMemory {
         let memory = self.memory_after_records(count);
         match (memory, self.last_recomputed(count)) {
             (Err(error), _) => tracing::warn!("device memory is unavailable: {error}"),

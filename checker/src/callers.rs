@@ -5,9 +5,8 @@ use std::sync::Arc;
 
 use rewarp_analysis::DeviceLog;
 use rewarp_host::replay::{Goal, Stop};
-use rewarp_schema::{EventIndex, HostAddr, Tid};
-use rewarp_symbols::python::Interpreter;
-use rewarp_symbols::{Autograd, Node, backward_node, operator};
+use rewarp_schema::{EventIndex, HostAddr, LaunchIndex, Trace};
+use rewarp_symbols::{Graph, GraphCall, backward_node, may_have_operators, operator};
 
 use crate::backtrace::{Replay, Stopped};
 use crate::error::Error;
@@ -20,17 +19,6 @@ pub struct Caller {
     pub frames: Vec<Frame>,
     /// In a backward pass, the user's line of the forward pass that it belongs to.
     pub forward: Option<Frame>,
-}
-
-/// Follows PyTorch's graph as the program builds it and runs it backward.
-struct Graph {
-    autograd: Autograd,
-    interpreter: Interpreter,
-    breakpoints: BTreeSet<HostAddr>,
-    /// The user's line that made each node.
-    lines: HashMap<Node, Option<Frame>>,
-    /// The node that each thread has begun last.
-    running: HashMap<Tid, Node>,
 }
 
 pub fn callers(log: &DeviceLog, calls: BTreeSet<EventIndex>) -> Result<HashMap<EventIndex, Caller>, Error> {
@@ -57,6 +45,22 @@ pub fn launch_callers(log: &DeviceLog) -> Result<HashMap<EventIndex, Arc<rewarp_
     Ok(callers)
 }
 
+/// For each launch that a framework's operator has made. The host is replayed only if it has such a framework.
+pub fn launch_operators(trace: &Arc<Trace>) -> Result<HashMap<LaunchIndex, Arc<str>>, Error> {
+    let mut operators = HashMap::new();
+    if !trace.files()?.iter().any(|file| may_have_operators(&file.path)) {
+        return Ok(operators);
+    }
+    for log in &DeviceLog::open_all(trace)? {
+        let callers = launch_callers(log)?;
+        for launch in log.launches() {
+            let operator = callers.get(&launch.submitted).and_then(|caller| caller.operator.as_deref());
+            operators.extend(operator.map(|name| (launch.index, name.into())));
+        }
+    }
+    Ok(operators)
+}
+
 fn visit(
     log: &DeviceLog,
     mut calls: BTreeSet<EventIndex>,
@@ -75,20 +79,19 @@ fn visit(
     let mut graph = None;
     for call in calls {
         if graph.is_none() {
-            graph = Graph::find(&mut host);
+            graph = find_graph(&mut host);
         }
         if let Some(graph) = &mut graph {
             if skip_to_segment_before(&mut host, call)? {
                 graph.forget_nodes();
             }
-            graph.follow(&mut host, call)?;
+            follow(graph, &mut host, call)?;
         } else {
             host.machine.skip_towards(call)?;
         }
         if host.go_to(call)? {
             let frames = host.backtrace(Stopped::InCall);
-            let forward =
-                graph.as_ref().and_then(|graph| graph.forward_line(host.machine.current_thread(), &frames));
+            let forward = graph.as_ref().and_then(|graph| forward_line(graph, &host, &frames));
             each(call, Caller { frames, forward });
         }
     }
@@ -105,49 +108,38 @@ fn skip_to_segment_before(host: &mut Replay<'_>, call: EventIndex) -> Result<boo
     Ok(host.machine.now() != before)
 }
 
-impl Graph {
-    fn find(host: &mut Replay<'_>) -> Option<Self> {
-        let mappings = host.machine.mappings();
-        let files = mappings.iter().filter_map(|it| Some((it.path.as_deref()?, it.start.0)));
-        let autograd = host.with_calls(|calls| calls.autograd(files.clone()))?;
-        let interpreter = host.with_calls(|calls| calls.interpreter(files))?;
-        let breakpoints =
-            autograd.edge_setters.iter().chain([&autograd.evaluator]).map(|&pc| HostAddr(pc)).collect();
-        Some(Self { autograd, interpreter, breakpoints, lines: HashMap::new(), running: HashMap::new() })
-    }
+fn find_graph(host: &mut Replay<'_>) -> Option<Graph> {
+    let mappings = host.machine.mappings();
+    let files = mappings.iter().filter_map(|it| Some((it.path.as_deref()?, it.start.0)));
+    let autograd = host.with_calls(|calls| calls.autograd(files.clone()))?;
+    Some(Graph::new(autograd, host.with_calls(|calls| calls.interpreter(files))?))
+}
 
-    /// Other nodes may have taken their addresses meanwhile.
-    fn forget_nodes(&mut self) {
-        self.lines.clear();
-        self.running.clear();
-    }
-
-    /// Runs up to `call`.
-    fn follow(&mut self, host: &mut Replay<'_>, call: EventIndex) -> Result<(), Error> {
-        loop {
-            let before = host.machine.now();
-            let goal =
-                Goal { before_event: Some(call), breakpoints: Some(&self.breakpoints), ..Goal::default() };
-            let stop = host.run(&goal)?;
-            let machine = &host.machine;
-            let now = machine.now();
-            if stop == Stop::End || now == before || !self.breakpoints.contains(&now.pc) {
-                return Ok(());
-            }
-            let thread = machine.current_thread();
-            let registers = machine.general_registers(thread)?;
-            let read = |at, into: &mut [u8]| machine.read(HostAddr(at), into);
-            if now.pc.0 == self.autograd.evaluator {
-                self.running.extend(Node::evaluated(registers.rdx, &read).map(|node| (thread, node)));
-            } else if let Some(node) = Node::of_edge(registers.rsi, &read) {
-                let line = self.interpreter.reader(&read).users_frame(registers.fs_base);
-                self.lines.insert(node, line.map(|frame| frame_of(frame.scope())));
-            }
+/// Runs up to `call`.
+fn follow(graph: &mut Graph, host: &mut Replay<'_>, call: EventIndex) -> Result<(), Error> {
+    let breakpoints: BTreeSet<_> = graph.entries().map(HostAddr).collect();
+    let goal = Goal { before_event: Some(call), breakpoints: Some(&breakpoints), ..Goal::default() };
+    loop {
+        let before = host.machine.now();
+        let stop = host.run(&goal)?;
+        let machine = &host.machine;
+        let now = machine.now();
+        if stop == Stop::End || now == before || !breakpoints.contains(&now.pc) {
+            return Ok(());
         }
+        let registers = machine.general_registers(machine.current_thread())?;
+        let call = GraphCall {
+            pc: now.pc.0,
+            rsi: registers.rsi,
+            rdx: registers.rdx,
+            thread_pointer: registers.fs_base,
+        };
+        graph.observe(call, &|at, into| machine.read(HostAddr(at), into));
     }
+}
 
-    fn forward_line(&self, thread: Tid, frames: &[Frame]) -> Option<Frame> {
-        backward_node(frames.iter().map(|frame| frame.function.as_str()))?;
-        self.lines.get(self.running.get(&thread)?)?.clone()
-    }
+fn forward_line(graph: &Graph, host: &Replay<'_>, frames: &[Frame]) -> Option<Frame> {
+    backward_node(frames.iter().map(|frame| frame.function.as_str()))?;
+    let registers = host.machine.general_registers(host.machine.current_thread()).ok()?;
+    graph.forward_line(registers.fs_base).map(frame_of)
 }

@@ -48,7 +48,7 @@ mod wording;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-pub use callers::launch_callers;
+pub use callers::{launch_callers, launch_operators};
 pub use error::Error;
 pub use finding::{Finding, Frame, Note, Site};
 pub use job::JobCheck;

@@ -259,7 +259,7 @@ impl<'a> Pass<'a> {
 
     /// The last fault of a NaN is the overflow that led to it, if one did.
     fn add_unless_expected(&mut self, draft: Draft) {
-        let overflow = draft.faults[1..].last().and_then(|fault| fault.place.launch());
+        let overflow = draft.faults.iter().skip(1).next_back().and_then(|fault| fault.place.launch());
         if draft.kind == Kind::Nan && overflow.is_some_and(|launch| self.scaler.expects(launch)) {
             return tracing::debug!("a NaN comes of an overflow that a gradient scaler expects");
         }

@@ -33,6 +33,10 @@ ORIGIN_OPTION = re.compile(r"(?<!\S)--(?:operand(?:[=\s]+\S+)?|address)(?!\S)")
 TENSOR_OPTION = re.compile(r"""(?<!\S)--(?:shape|type|save)[=\s]+(?:"[^"]*"|'[^']*'|\S+)""")
 # In a kernel that was written in Python, these `py` commands are the debugger's own.
 PYTHON_STEPS = ("step", "next", "finish", "reverse-step", "reverse-next")
+TEMPLATE_ARGUMENTS = re.compile(r"(?<=\w)(?<!operator)<[^<>]*>")
+# A longer name loses its template arguments.
+LONG_NAME = 72
+LIVE_PYTHON = "[in a running program it stops only in a kernel; Python's own lines need a recording]\n"
 
 
 class Refused(Exception):
@@ -82,6 +86,19 @@ def element_type(type_name: str, size: int, is_float: bool, is_signed: bool | No
 
 def is_python_file(path: str) -> bool:
     return path.endswith(".py")
+
+
+def without_arguments(text: str) -> str:
+    text = re.sub(r"\[abi:\w+\]", "", text)
+    # No bracket is left in what has been replaced, so the lists around it follow.
+    count = 1
+    while count:
+        text, count = TEMPLATE_ARGUMENTS.subn("\0", text)
+    return text.replace("\0", "<...>")
+
+
+def short_name(name: str) -> str:
+    return without_arguments(name) if len(name) > LONG_NAME else name
 
 
 def short_float(type_name: str, bits: int) -> str:

@@ -4,16 +4,16 @@ use std::sync::Arc;
 
 use rewarp_analysis::diff::{Divergence, Example, Report};
 use rewarp_analysis::{Caller, DeviceLog};
-use rewarp_schema::{EventIndex, HostAddr, LaunchIndex, Trace};
+use rewarp_schema::{EventIndex, LaunchIndex, Trace};
 
 use crate::Result;
 use crate::commands::arguments;
-use crate::engine::{Budget, Engine, Modules};
+use crate::engine::{Budget, Modules};
 use crate::origin::Search;
 use crate::position::Destination;
-use crate::python::{Answer, Request, evaluate};
+use crate::python::{NamedTensor, named_tensors};
 use crate::scratch::Scratch;
-use crate::symbols::{Scope, SymbolCache, host_frames, interpreter, operator_of};
+use crate::symbols::{Scope, SymbolCache, host_frames, operator_of};
 use crate::timeline::Timeline;
 
 /// Each costs a few seeks of the host.
@@ -93,40 +93,12 @@ impl Host {
 
     /// By the variables of the user's frames, at the call that the host is at.
     fn name_tensors(&mut self, elements: &mut [Example]) {
-        let tensors = self.tensors().unwrap_or_else(|error| {
-            tracing::info!("the names of tensors are unavailable: {error}");
-            Vec::new()
-        });
+        let tensors = named_tensors(&mut self.timeline, &self.scratch, &mut self.symbols);
         for example in elements {
-            example.tensor = tensors.iter().find_map(|Answer { name, tensor, .. }| {
-                let indices = tensor.as_ref()?.indices_at(example.addresses[0].0)?;
-                Some(if indices.is_empty() { name.clone() } else { format!("{name}{indices:?}") })
+            example.tensor = tensors.iter().find_map(|NamedTensor { expression, description, .. }| {
+                let indices = description.indices_at(example.addresses[0].0)?;
+                Some(if indices.is_empty() { expression.clone() } else { format!("{expression}{indices:?}") })
             });
         }
-    }
-
-    fn tensors(&mut self) -> Result<Vec<Answer>> {
-        let Some(interpreter) = interpreter(&self.timeline, &self.scratch, &mut self.symbols) else {
-            return Ok(Vec::new());
-        };
-        let process = self.timeline.process();
-        let own =
-            process.registers(process.current_thread()).map_or(0, |registers| registers.general.fs_base);
-        let read = |at, into: &mut [u8]| process.read(HostAddr(at), into);
-        let thread = interpreter.reader(&read).principal(own);
-        let frames = interpreter.reader(&read).frames(thread);
-        let mut tensors = Vec::new();
-        for (callers, frame) in frames.iter().rev().enumerate().rev() {
-            if frame.code.is_users {
-                tensors.extend(evaluate(
-                    self.timeline.host_in_place(),
-                    &interpreter,
-                    thread,
-                    callers,
-                    Request::Tensors,
-                )?);
-            }
-        }
-        Ok(tensors)
     }
 }

@@ -8,7 +8,6 @@ mod differences;
 mod engine;
 mod error;
 mod live;
-mod operators;
 mod origin;
 mod position;
 mod python;
@@ -26,7 +25,6 @@ pub use commands::launch_arguments;
 pub use debugger::{Options, Startup, debug, debug_live, find_gdb, find_lldb, serve_dap};
 pub use differences::explain_differences;
 pub use error::{Error, Result};
-pub use operators::launch_operators;
 pub use position::{Destination, Place};
 pub use python::survey::files_at_opening as python_files_at_opening;
 #[cfg(any(test, fuzzing))]

@@ -3,9 +3,11 @@
 //! Each forward operator ends by giving its result an *edge* to a new node, and the backward pass *evaluates* each
 //! node. Both calls are passed the node's address, so no layout of a structure has to be known.
 
+use std::collections::HashMap;
 use std::path::Path;
 
-use crate::{Calls, Loaded, may_have_operators};
+use crate::python::Interpreter;
+use crate::{Calls, Loaded, Scope, may_have_operators};
 
 /// `set_gradient_edge` and `rebase_history`. The second argument points to an edge, which begins with its node.
 const EDGE_SETTERS: [&str; 2] = [
@@ -42,6 +44,55 @@ impl Node {
     /// At the entry of the evaluator.
     pub fn evaluated(rdx: u64, read: &dyn Fn(u64, &mut [u8]) -> usize) -> Option<Self> {
         Some(Self { address: rdx, vtable: word(read, rdx)? })
+    }
+}
+
+/// A thread at one of the entries of [`Autograd`].
+pub struct GraphCall {
+    pub pc: u64,
+    pub rsi: u64,
+    pub rdx: u64,
+    pub thread_pointer: u64,
+}
+
+/// Follows the graph as a replay builds it and runs it backward.
+pub struct Graph {
+    autograd: Autograd,
+    interpreter: Interpreter,
+    /// The user's line that made each node.
+    lines: HashMap<Node, Option<Scope>>,
+    /// The node that each thread has begun last.
+    running: HashMap<u64, Node>,
+}
+
+impl Graph {
+    pub fn new(autograd: Autograd, interpreter: Interpreter) -> Self {
+        Self { autograd, interpreter, lines: HashMap::new(), running: HashMap::new() }
+    }
+
+    /// Where the replay has to stop.
+    pub fn entries(&self) -> impl Iterator<Item = u64> {
+        self.autograd.edge_setters.iter().copied().chain([self.autograd.evaluator])
+    }
+
+    pub fn observe(&mut self, call: GraphCall, read: &dyn Fn(u64, &mut [u8]) -> usize) {
+        if call.pc == self.autograd.evaluator {
+            self.running.extend(Node::evaluated(call.rdx, read).map(|node| (call.thread_pointer, node)));
+        } else if let Some(node) = Node::of_edge(call.rsi, read) {
+            let frame = self.interpreter.reader(read).users_frame(call.thread_pointer);
+            self.lines.insert(node, frame.map(|frame| frame.scope()));
+        }
+    }
+
+    /// For a replay that has left a part out, in which other nodes may have taken their addresses.
+    pub fn forget_nodes(&mut self) {
+        self.lines.clear();
+        self.running.clear();
+    }
+
+    /// For a thread that is in a node of the backward pass.
+    pub fn forward_line(&self, thread_pointer: u64) -> Option<Scope> {
+        self.lines.get(self.running.get(&thread_pointer)?)?.clone()
     }
 }
 

@@ -19,7 +19,7 @@ use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 
-pub use autograd::{Autograd, Node};
+pub use autograd::{Autograd, Graph, GraphCall, Node};
 pub use calls::{Calls, Loaded};
 pub use names::{demangle, demangle_whole, shorten};
 use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol, SymbolKind};

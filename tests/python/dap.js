@@ -27,6 +27,11 @@ async function main() {
   assert.equal(variables.find(({ name }) => name == "square").value, "4");
   assert.equal((await client.evaluateRequest({ frameId: add.id, expression: "self.total" })).body.result, "1");
 
+  const members = async (parent) => (await client.variablesRequest(parent)).body.variables;
+  const [self] = await members((await client.scopesRequest({ frameId: add.id })).body.scopes[0]);
+  const total = (await members(self)).find(({ name }) => name == "total");
+  assert.deepEqual([total.value, total.evaluateName, total.variablesReference], ["1", "self.total", 0]);
+
   stop = await stopAfter("stepBack", stop.threadId);
   assert.deepEqual([stop.frames[0].name, stop.frames[0].line], ["work", work.line]);
   await client.disconnectRequest();

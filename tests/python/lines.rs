@@ -154,4 +154,19 @@ fn a_packed_trace_and_its_core_have_the_sources_and_the_variables() {
         ["py print count + 1", "error: .*need a recording"],
     ];
     expect_session(&recording, Path::new("core"), "", &[], &steps);
+    expect_session(&recording, Path::new("core"), "", &["--gdb"], &steps[..3]);
+}
+
+#[test]
+fn a_running_program_has_frames_and_variables_but_no_lines_to_stop_at() {
+    const PROGRAM: &str = "import os\ndef fail(count):\n    os.abort()\nfail(3)";
+    let mut live = rewarp_testing::rewarp();
+    live.env("REWARP_LLDB", lldb()).args(["live", "--batch"]);
+    for command in ["b other.py:3", "continue", "py bt", "py locals"] {
+        live.args(["-e", command]);
+    }
+    let shown = run(live.arg("--").arg(python("3.13")).args(["-S", "-c", PROGRAM]));
+    for text in ["Python's own lines need a recording", "#0 fail at <string>:3", "count = 3"] {
+        assert!(shown.success().stdout.contains(text), "{text} is not in {shown:?}");
+    }
 }

@@ -1,5 +1,6 @@
 //! Arrays on the host and on the device, and the kernels that write them.
 
+use std::path::Path;
 use std::process::Command;
 
 use rewarp_testing::{Recording, build, python_packages, run};
@@ -96,4 +97,34 @@ fn a_nan_leads_to_its_kernel_and_its_python_line() {
     let sites = report["findings"][0]["sites"].as_array().unwrap();
     let lines: Vec<_> = sites.iter().map(|site| site["line"].as_u64().unwrap() as usize).collect();
     assert_eq!(lines, ["divide", "launch"].map(|mark| line_of("kernels.py", mark)), "{report:#}");
+}
+
+#[test]
+fn cupys_arrays_are_shown_computed_with_and_kept_in_a_core() {
+    let cache = tempfile::tempdir().unwrap();
+    let recording = Recording::with(|record| {
+        let toolkit = python_packages("cupy").join("nvidia/cu13");
+        record.env("CUDA_PATH", &toolkit).env("LD_LIBRARY_PATH", toolkit.join("lib"));
+        record.env("PYTHONPATH", python_packages("cupy")).env("CUPY_CACHE_DIR", cache.path());
+        record.args(["--device", "soft", "python3"]).arg(script("cupy_arrays.py"))
+    });
+    let steps = [
+        ["b cupy_arrays.py:@log", ""],
+        ["continue", ""],
+        ["py print views['turned']", r"float32 \[3, 2\] on cuda:0.*\[\[3.0, 6.0\],\n \[2.0, 5.0\],"],
+        ["py print grid.sum(axis=0)", r"\[5.0, 7.0, 9.0\]\n\[computed on the CPU"],
+        ["py print grid.reshape(6)[4]", r"^float32 \[\] on cuda:0, at \w+\n5.0\n$"],
+        ["breakpoint delete 1", ""],
+        ["b cupy_arrays.py:@after if cupy.isnan(grid).any()", ""],
+        ["continue", "breakpoint 2"],
+        ["py print _", "^2\n"],
+        ["py origin grid", r"grid\[0, 0\] is nan.*cupy_arrays.py:@log .*launch 2"],
+        ["save-core core", ""],
+    ];
+    expect_session(&recording, &recording.trace, "cupy_arrays.py", &[], &steps);
+    let steps = [
+        ["py locals", r"grid = <float32 \[2, 3\] on cuda:0> \[\[nan, nan, -2.36"],
+        ["gpu tensor views['turned']", r"NaNs: 2, first at \[1, 0\]"],
+    ];
+    expect_session(&recording, Path::new("core"), "", &[], &steps);
 }

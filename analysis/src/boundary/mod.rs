@@ -10,10 +10,11 @@ use rewarp_api::check::Ranges;
 use rewarp_api::{DeviceMemory, PAGE_SIZE};
 use rewarp_schema::DeviceAddr;
 use rewarp_schema::device::Agreement;
+use rewarp_symbols::floats_in;
 pub use specials::Special;
 
 use crate::reach::damaged;
-use crate::{Given, LaunchRecord, LogError, Parts};
+use crate::{Element, Given, LaunchRecord, LogError, Parts};
 
 /// Of a page's runs of changed bytes, so many are kept, and its last.
 const MOST_RUNS_OF_A_PAGE: usize = 16;
@@ -56,10 +57,28 @@ impl<'a> Boundary<'a> {
         self.parts
     }
 
-    /// Bytes that it has changed. Where those lie in very many runs, some of the runs on each page.
+    /// The types of float in the kernel's name.
+    pub(crate) fn named_floats(&self) -> Vec<Element> {
+        floats_in(&self.launch.launch.kernel).into_iter().filter_map(Element::of).collect()
+    }
+
+    /// The least that a store at `address` can have written, as far as the kernel's types tell.
+    fn element_bytes(&self, address: DeviceAddr, floats: &[Element]) -> u64 {
+        let declared = self.given_at(address).and_then(Given::element);
+        let narrowest = floats.iter().copied().min_by_key(|element| element.bytes());
+        declared.or(narrowest).map_or(1, |element| element.bytes() as u64)
+    }
+
+    /// The elements that it has changed. Where those lie in very many runs, some of the runs on each page.
     pub fn changes(&self) -> Result<Ranges, LogError> {
         let mut changes = Ranges::default();
+        let floats = self.named_floats();
         for &page in &self.pages {
+            let mut insert = |start: usize, end: usize| {
+                let start = page.0 + start as u64;
+                let size = self.element_bytes(DeviceAddr(start), &floats);
+                changes.insert(start - start % size..(page.0 + end as u64).next_multiple_of(size));
+            };
             let old = self.before.page(page).map_err(damaged)?;
             let new = self.after.page(page).map_err(damaged)?;
             let differs = |at: &usize| old[*at] != new[*at];
@@ -67,10 +86,10 @@ impl<'a> Boundary<'a> {
             for _ in 0..MOST_RUNS_OF_A_PAGE {
                 let Some(start) = (from..PAGE_SIZE).find(differs) else { break };
                 from = (start..PAGE_SIZE).find(|at| !differs(at)).unwrap_or(PAGE_SIZE);
-                changes.insert(page.0 + start as u64..page.0 + from as u64);
+                insert(start, from);
             }
             if let Some(last) = (from..PAGE_SIZE).rfind(differs) {
-                changes.insert(page.0 + last as u64..page.0 + last as u64 + 1);
+                insert(last, last + 1);
             }
         }
         Ok(changes)

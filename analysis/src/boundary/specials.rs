@@ -7,7 +7,6 @@ use std::ops::Range;
 
 use rewarp_api::{Allocation, DeviceMemory, PAGE_SIZE};
 use rewarp_schema::DeviceAddr;
-use rewarp_symbols::floats_in;
 
 use super::{Boundary, on_page};
 use crate::reach::pages_of;
@@ -98,8 +97,7 @@ impl Special {
 impl Boundary<'_> {
     /// The first of the NaNs and of the infinities that it has written over other values.
     pub fn new_specials(&self) -> Result<Vec<Special>, LogError> {
-        let named: Vec<_> =
-            floats_in(&self.launch.launch.kernel).into_iter().filter_map(Element::of).collect();
+        let named = self.named_floats();
         let untyped = if named.is_empty() { Reading::Unknown } else { Reading::Likely(&named) };
         let mut nans = Vec::new();
         let mut infinities = Vec::new();

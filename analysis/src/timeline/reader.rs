@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use rewarp_schema::device::{Action, KernelRun, LaunchEnd, Operation, Region, Span, Work};
 use rewarp_schema::{DeviceAddr, DeviceRecord, EventIndex};
-use rewarp_symbols::shorten;
+use rewarp_symbols::{is_python_file, shorten};
 use serde_json::json;
 
 use super::pictures::Painter;
@@ -171,12 +171,20 @@ impl Reader<'_, '_> {
         };
         let start = microseconds(time.began.saturating_sub(self.sources.origin));
         let length = microseconds(time.nanoseconds);
-        let Some(operator) = &caller.operator else { return };
-        let slice =
-            Slice { name: operator.clone(), kind: SliceKind::Operator, start, length, details: details() };
-        self.slices.push(("operators".into(), slice));
+        if let Some(operator) = &caller.operator {
+            let slice = Slice {
+                name: operator.clone(),
+                kind: SliceKind::Operator,
+                start,
+                length,
+                details: details(),
+            };
+            self.slices.push(("operators".into(), slice));
+        }
 
-        let Some(line) = caller.frames.first() else { return };
+        let is_python =
+            |frame: &&String| frame.rsplit_once(':').is_some_and(|(file, _)| is_python_file(file));
+        let Some(line) = caller.frames.iter().find(is_python) else { return };
         let details = Details { facts: json!({}), ..details() };
         let slice = Slice { name: line.clone(), kind: SliceKind::Line, start, length, details };
         self.slices.push(("python lines".into(), slice));

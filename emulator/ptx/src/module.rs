@@ -3,7 +3,7 @@
 //! Loading only links. A kernel that needs no other function is decoded alone, when it is first asked for, and all
 //! other functions together.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
@@ -21,6 +21,8 @@ use crate::syntax::{self, Bodies, Demands, Unit};
 
 /// A module's code must fit in 64 MiB of addresses.
 const MAX_INSTRUCTIONS: u32 = 1 << 24;
+/// Above so many instructions, a module without debug info is not decoded for its debug image.
+const LARGE_MODULE: u32 = 1 << 14;
 /// Debuggers are offered no more registers of one family than this, since they ask about each.
 const MAX_LISTED_REGISTERS: u32 = 256;
 
@@ -126,6 +128,12 @@ impl PtxModule {
         self.outline.borrow_owner().borrow_owner()
     }
 
+    /// Whether it has neither lines nor variables.
+    fn is_bare(&self) -> bool {
+        let units = self.outline.borrow_owner().borrow_dependent();
+        !self.has_variables && units.iter().all(|unit| unit.files.is_empty())
+    }
+
     fn addresses(&self, function: &Definition<'_>) -> Range<CodeAddr> {
         let base = self.linked().base;
         instruction_address(base, function.code.start)..instruction_address(base, function.code.end)
@@ -220,6 +228,10 @@ impl Module for PtxModule {
     }
 
     fn debug_image(&self) -> Result<Vec<u8>, IsaError> {
+        // A framework has thousands of kernels, and decoding them all would take minutes.
+        if self.is_bare() && self.linked().definitions.last().is_some_and(|it| it.code.end > LARGE_MODULE) {
+            return crate::debug::bare_image(self.linked(), &self.kernels);
+        }
         crate::debug::image(&*self.whole()?, &self.kernels)
     }
 
@@ -231,10 +243,14 @@ impl Module for PtxModule {
         let mut all = rewarp_simt::stand_in_registers();
         let mut seen = HashSet::new();
         let declared = self.linked().definitions.iter().flat_map(|it| it.layout.named_registers());
+        let mut families = HashMap::new();
         for NamedRegister { name, first, family } in declared.filter(|it| it.name.starts_with('%')) {
             let names = match family {
                 Some(count) => {
-                    (0..count.min(MAX_LISTED_REGISTERS)).map(|index| format!("{name}{index}")).collect()
+                    let listed: &mut u32 = families.entry(name.clone()).or_default();
+                    let new = *listed..count.min(MAX_LISTED_REGISTERS);
+                    *listed = new.end.max(new.start);
+                    new.map(|index| format!("{name}{index}")).collect()
                 }
                 None => vec![name],
             };
@@ -252,6 +268,9 @@ impl Module for PtxModule {
     }
 
     fn line(&self, pc: CodeAddr) -> Option<SourceLine> {
+        if self.is_bare() {
+            return None;
+        }
         let (program, _) = self.program_of(self.function_at(pc)?).ok()?;
         program.lines.line(program.code.pc_around(pc)?)
     }

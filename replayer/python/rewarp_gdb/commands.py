@@ -10,6 +10,7 @@ from collections.abc import Callable
 import gdb
 from rewarp_monitor import (
     ERROR_STATUS,
+    LIVE_PYTHON,
     ORIGIN_HELP,
     PYTHON_STEPS,
     Monitor,
@@ -25,6 +26,7 @@ from rewarp_monitor import (
 
 from .breakpoints import PYTHON_PLACE
 from .inferiors import name_of, quiet, selection_kept, side_now, thread_id
+from .names import ShortNames
 from .session import FOLDER, Session
 from .values import as_meant, find_printer
 
@@ -70,10 +72,21 @@ def break_in_either(arguments: str) -> None:
             gdb.execute(f"break {arguments}", from_tty=True)
 
 
+def explain_slide(place: str) -> None:
+    """Says if the newest breakpoint is not on the line that `place` names."""
+    named = re.fullmatch(r"(?:.+:)?(\d+)", place)
+    if not named:
+        return
+    lines = {it.source[1] for it in gdb.breakpoints()[-1].locations if it.enabled and it.source}
+    if lines and int(named[1]) not in lines:
+        gdb.write(f"[line {named[1]} has no code of its own, so the breakpoint is at line {min(lines)}]\n")
+
+
 def set_breakpoint(session: Session, arguments: str) -> None:
     place, _, condition = arguments.partition(" if ")
     if not PYTHON_PLACE.fullmatch(place.strip()):
-        return break_in_either(arguments)
+        break_in_either(arguments)
+        return explain_slide(place.strip())
     quiet(f"break {place}")
     made = gdb.breakpoints()[-1]
     if any(it.enabled for it in made.locations):
@@ -82,7 +95,7 @@ def set_breakpoint(session: Session, arguments: str) -> None:
         return break_in_either(arguments)
     if condition:
         session.breakpoints.python_conditions[made.number] = condition
-    gdb.write(f"Breakpoint {made.number}: python {place}\n")
+    gdb.write(f"Breakpoint {made.number}: python {place}\n{LIVE_PYTHON if session.is_live else ''}")
 
 
 def in_memory(session: Session, expression: str) -> gdb.Value:
@@ -236,6 +249,7 @@ def run_batch(startup: list[dict[str, str]]) -> None:
 def install() -> None:
     session = Session()
     gdb.pretty_printers.append(functools.partial(find_printer, session.monitor))
+    gdb.frame_filters[ShortNames.name] = ShortNames()
     # GDB's own `py` is only short for `python`.
     for name, family in (("gpu", gpu), ("py", python)):
         complete = functools.partial(subcommands, session.monitor, name)

@@ -10,6 +10,7 @@ from rewarp_monitor import SIDES, Monitor, Refused
 
 from .breakpoints import Breakpoints, watchpoints
 from .inferiors import forget_state, gpu_threads, name_of, quiet, quote, side_now, thread_id
+from .names import shortened
 
 # The server puts this package beside its sockets.
 FOLDER = Path(__file__).parent.parent
@@ -225,7 +226,7 @@ class Session:
             gdb.write(f"[{side}, {name_of(gdb.selected_thread())}: {stop['reason']}]\n")
             if stop["kind"] == "last-write":
                 self.select_users_frame()
-            gdb.execute("frame")
+            gdb.write(shortened(gdb.execute("frame", to_string=True)))
         elif is_unnamed and side == "gpu":
             gdb.write(f"[gpu, {name_of(gdb.selected_thread())}: {stop['reason']}]\n")
         elif stop["kind"] not in ("step", "breakpoint"):

@@ -230,6 +230,8 @@ class Mirror:
             return ""
         if lines:
             return f"[line {pair.line} has no code of its own, so the breakpoint is at line {min(lines)}]\n"
-        if any(target.FindCompileUnits(lldb.SBFileSpec(pair.file, False)).GetSize() for target in self.targets):
+        if any(
+            target.FindCompileUnits(lldb.SBFileSpec(pair.file, False)).GetSize() for target in self.targets
+        ):
             return f"[what is loaded of {pair.file} has no code at or after line {pair.line}]\n"
         return ""

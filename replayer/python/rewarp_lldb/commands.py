@@ -11,6 +11,7 @@ from typing import Any
 
 import lldb
 from rewarp_monitor import (
+    LIVE_PYTHON,
     ORIGIN_HELP,
     PYTHON_STEPS,
     SIDES,
@@ -113,7 +114,11 @@ def with_breakpoints(session: Session, command: str, condition: str | None = Non
     if made.IsValid() and condition:
         made.SetCondition(condition)
     session.mirror.update()
-    return (made.IsValid() and session.mirror.describe(SIDES.index(session.side()), made.GetID())) or text
+    if not made.IsValid():
+        return text
+    side = SIDES.index(session.side())
+    note = LIVE_PYTHON if session.is_live and session.mirror.python_place(side, made.GetID()) else ""
+    return (session.mirror.describe(side, made.GetID()) or text) + note
 
 
 def breakpoint_command(place: str, is_one_shot: bool) -> str:

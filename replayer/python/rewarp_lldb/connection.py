@@ -41,14 +41,12 @@ def connect(session: Session, side: str, triple: str, file: str | None, socket: 
         target.SetModuleLoadAddress(module, bias)
 
 
-
 def attach(session: Session, target: lldb.SBTarget, socket: str) -> None:
     session.debugger.SetSelectedTarget(target)
     # SBTarget.ConnectRemote leaves its first stop to the event thread, which races with the next resume.
     session.native(f"process connect -p gdb-remote {quote('unix-connect://' + socket)}")
     for setting in TARGET_SETTINGS[session.side()]:
         session.native(f"settings set {setting}")
-
 
 
 def take_in_new_code(session: Session) -> None:
@@ -58,14 +56,12 @@ def take_in_new_code(session: Session) -> None:
     session.decided = session.monitor.update_conditions(session.mirror.device_conditions())
 
 
-
 def load_executable(session: Session) -> None:
     """After an `exec`, LLDB finds the new program's libraries but not the program."""
     target = session.targets["cpu"]
     described = session.monitor.ask("targets")["cpu"]
     if not target.FindModule(lldb.SBFileSpec(described["file"], False)).IsValid():
         target.SetModuleLoadAddress(target.AddModule(described["file"], None, None), described["bias"])
-
 
 
 def learn_registers(session: Session) -> None:
@@ -80,4 +76,3 @@ def learn_registers(session: Session) -> None:
         target.GetProcess().Detach()
         attach(session, target, described["socket"])
         session.debugger.SetSelectedTarget(selected)
-

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 
+from rewarp_monitor import without_arguments
+
 LONG_LINE = 200
 # The lines that name a function: those of frames, threads and breakpoints.
 PLACE = re.compile(r"frame #|thread #|where = |^Breakpoint |^  [cg]pu ")
@@ -11,16 +13,6 @@ PLACE = re.compile(r"frame #|thread #|where = |^Breakpoint |^  [cg]pu ")
 VALUE = re.compile(r"\(|\s+[\w:]+<")
 # The commands that give names whole.
 WHOLE = re.compile(r"\s*(fr\w*\s+i|im|ty|ta\w*\s+m|when|scr)")
-TEMPLATE_ARGUMENTS = re.compile(r"(?<=\w)(?<!operator)<[^<>]*>")
-
-
-def without_arguments(text: str) -> str:
-    text = re.sub(r"\[abi:\w+\]", "", text)
-    # No bracket is left in what has been replaced, so the lists around it follow.
-    count = 1
-    while count:
-        text, count = TEMPLATE_ARGUMENTS.subn("\0", text)
-    return text.replace("\0", "<...>")
 
 
 def shortened_line(line: str) -> str:

@@ -29,7 +29,6 @@ def print_result(session: Session, result: lldb.SBCommandReturnObject) -> int:
     return int(lldb.eCommandReturnObjectPrintCallbackSkipped)
 
 
-
 def publish_selection(session: Session) -> None:
     """LLDB sets these for a `script` command, but not for one that runs within this script."""
     context = session.context()
@@ -39,16 +38,13 @@ def publish_selection(session: Session) -> None:
     lldb.frame = context.GetFrame()
 
 
-
 def flush(session: Session) -> None:
     """LLDB and Python each have a buffer for the same output."""
     session.debugger.GetOutputFile().Flush()
     sys.stdout.flush()
 
 
-
 def print_output(session: Session, result: lldb.SBCommandReturnObject) -> None:
     flush(session)
     print(result.GetOutput() or "", end="", flush=True)
     print(result.GetError() or "", end="", file=sys.stderr, flush=True)
-

@@ -26,6 +26,7 @@ SETTINGS = (
     "interpreter.prompt-on-quit false",
 )
 
+
 class Session:
     def __init__(self, debugger: lldb.SBDebugger, socket: Path) -> None:
         self.debugger = debugger
@@ -58,7 +59,9 @@ class Session:
             self.native(f"settings set target.source-map / {quote(root)} . {quote(root)}")
         with self.quietly():
             for side in SIDES:
-                connection.connect(self, side, *(described[side][key] for key in ("triple", "file", "socket")))
+                connection.connect(
+                    self, side, *(described[side][key] for key in ("triple", "file", "socket"))
+                )
         self.mirror = Mirror(self.targets["cpu"], self.targets["gpu"], self.monitor.is_stub)
         self.conditions = Conditions(self.targets, self.monitor)
         self.watchpoints = Watchpoints(self.targets, self.monitor)
@@ -163,4 +166,3 @@ class Session:
             return self.native(command)
         finally:
             self.debugger.SetSelectedTarget(selected)
-

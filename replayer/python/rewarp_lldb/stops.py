@@ -20,7 +20,6 @@ ASKED_FOR = ("step", "breakpoint", "reverse-step", "focus")
 CONTINUE = re.compile(r"(process\s+)?(c|cont|continue)")
 
 
-
 def settle_here(
     session: Session, announced: str | None, always: bool, came_from: str | None, inlined: int | None
 ) -> str:
@@ -57,14 +56,12 @@ def settle_here(
     return text
 
 
-
 def select_threads(session: Session, place: dict[str, Any]) -> None:
     for side, thread in zip(SIDES, place["threads"], strict=True):
         if session.thread(side).GetThreadID() != thread:
             session.targets[side].GetProcess().SetSelectedThreadByID(thread)
     if place["in_runtime_call"]:
         session.sources.select_users_frame(session.thread("cpu"))
-
 
 
 def catch_up(session: Session) -> tuple[dict[str, Any], set[str]]:
@@ -85,13 +82,14 @@ def catch_up(session: Session) -> tuple[dict[str, Any], set[str]]:
     return {**answer, "text": answer["text"] + hit}, resumed
 
 
-
 def resume(session: Session, side: str) -> None:
-    with session.mirror.without_conditions(session.decided if side == "gpu" else []), session.conditions.judging():
+    with (
+        session.mirror.without_conditions(session.decided if side == "gpu" else []),
+        session.conditions.judging(),
+    ):
         error = session.targets[side].GetProcess().ContinueInDirection(lldb.eRunForward)
     if error.Fail():
         raise Refused(f"the {side} target cannot follow the timeline: {error}")
-
 
 
 def judge_hit(session: Session, hit: dict[str, Any], place: dict[str, Any]) -> str:
@@ -117,14 +115,12 @@ def judge_hit(session: Session, hit: dict[str, Any], place: dict[str, Any]) -> s
     return text
 
 
-
 def run_in_either(session: Session, command: str, first: str, second: str) -> str:
     """A kernel's write may hit a watchpoint whose commands name the host's variables."""
     if first != second:
         with contextlib.suppress(Refused):
             return session.run_in(first, command)
     return session.run_in(second, command)
-
 
 
 def status(session: Session) -> str:
@@ -142,7 +138,6 @@ def status(session: Session) -> str:
         return text
     # LLDB would show the stand-in instructions.
     return head if frames.is_placeholder(frame) else head + session.monitor.run("gpu disassemble")
-
 
 
 def forget_steps(session: Session, side: str) -> None:

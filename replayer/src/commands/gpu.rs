@@ -138,11 +138,8 @@ fn launch(session: &mut Session, index: LaunchIndex, after: bool) -> Result<Stri
     }
     let backtrace = session.launch_frames(&[index])?.concat();
     let forward = session.forward_line(index, &backtrace)?;
-    let forward = forward
-        .map(|line| printable(&format!("    for the forward pass of {line}")) + "\n")
-        .unwrap_or_default();
     session.go(Destination::Launch(index, if after { AFTER_LAUNCH } else { Step(0) }))?;
-    Ok(launches::describe(session) + &launches::backtrace(&backtrace) + &forward + &fidelity)
+    Ok(launches::describe(session) + &launches::backtrace(&backtrace, forward) + &fidelity)
 }
 
 fn break_on(session: &mut Session, kind: Option<EventKind>, pattern: Option<Regex>, delete: bool) -> String {

@@ -110,7 +110,7 @@ fn call(modules: &Modules, symbols: &mut SymbolCache, record: &LaunchRecord) -> 
 }
 
 /// In a Python program, the operator stands for the frames of the interpreter and of its packages.
-pub fn backtrace(frames: &[Scope]) -> String {
+pub fn backtrace(frames: &[Scope], forward: Option<Scope>) -> String {
     // What lies beyond only starts the thread.
     let outermost = frames.iter().rposition(Scope::is_users);
     let mut shown: Vec<_> = frames.iter().take(outermost.map_or(usize::MAX, |last| last + 1)).collect();
@@ -120,13 +120,21 @@ pub fn backtrace(frames: &[Scope]) -> String {
         text.extend(operator_of(frames).map(|operator| format!("    in {}\n", printable(&operator))));
     }
     text.extend(shown.iter().map(|frame| format!("    from {}\n", printable(&frame.to_string()))));
+    text.extend(
+        forward.map(|line| format!("    for the forward pass of {}\n", printable(&line.to_string()))),
+    );
     text
 }
 
 pub fn list(session: &mut Session, kernel: Option<Regex>, with_backtraces: bool) -> Result<String> {
     let is_wanted = |it: &&LaunchRecord| kernel.as_ref().is_none_or(|regex| regex.is_match(&it.name));
     let indices: Vec<_> = session.engine.launches().iter().filter(is_wanted).map(|it| it.index).collect();
-    let backtraces = if with_backtraces { session.launch_frames(&indices)? } else { Vec::new() };
+    let mut backtraces = Vec::new();
+    if with_backtraces {
+        let frames = session.launch_frames(&indices)?;
+        let forward = session.forward_lines(&indices, &frames)?;
+        backtraces.extend(frames.iter().zip(forward).map(|(frames, forward)| backtrace(frames, forward)));
+    }
     let modules = session.engine.modules();
     let here = session.engine.launch().map(|record| record.index);
     let wanted = session.engine.launches().iter().filter(is_wanted);
@@ -140,7 +148,7 @@ pub fn list(session: &mut Session, kernel: Option<Regex>, with_backtraces: bool)
         ]
     });
     let table = table::format(["", "launch", "grid", "block", "kernel"], rows);
-    let mut below = std::iter::once(String::new()).chain(backtraces.iter().map(|frames| backtrace(frames)));
+    let mut below = std::iter::once(String::new()).chain(backtraces);
     Ok(table.lines().map(|line| format!("{line}\n{}", below.next().unwrap_or_default())).collect())
 }
 
@@ -158,7 +166,7 @@ pub fn describe_past(session: &mut Session, index: LaunchIndex) -> Result<String
     let is_here = session.engine.launch().is_some_and(|it| it.index == index);
     let note = if is_here { "" } else { "The position stays: going to a launch needs a recording.\n" };
     let call = call(session.engine.modules(), &mut session.symbols, record);
-    Ok(format!("{}\n{}{note}", printable(&call), backtrace(&frames)))
+    Ok(format!("{}\n{}{note}", printable(&call), backtrace(&frames, None)))
 }
 
 /// The variable that lives at `start`, or the position of the call that allocated it.

@@ -80,9 +80,8 @@ pub fn run(session: &mut Session, command: Command, output: Output) -> Result<St
             source(session, frame, line.unwrap_or(frame.line()), LIST_CONTEXT)
         }
         Command::Locals => {
-            let lines =
-                locals(session)?.into_iter().map(|[name, text]| printable(&format!("{name} = {text}")));
-            Ok(lines.map(|line| line + "\n").collect())
+            let line = |Variable { name, text, .. }| printable(&format!("{name} = {text}")) + "\n";
+            Ok(variables(session, None)?.into_iter().map(line).collect())
         }
         Command::Print { expression } => print(session, &expression),
         Command::Step => step(session, StepKind::Into, false),
@@ -169,17 +168,26 @@ fn source(session: &Session, frame: &Frame, middle: u32, context: u32) -> Result
     Ok(text)
 }
 
-/// Each name, with its value on one line.
-pub fn locals(session: &mut Session) -> Result<Vec<[String; 2]>> {
+#[derive(serde::Serialize)]
+pub struct Variable {
+    name: String,
+    /// On one line.
+    text: String,
+    has_members: bool,
+}
+
+/// The selected frame's, or the members of an expression's value.
+pub fn variables(session: &mut Session, parent: Option<&str>) -> Result<Vec<Variable>> {
     let mut variables = Vec::new();
-    for Answer { name, mut text, tensor } in session.ask_python(Request::Locals)? {
+    let request = parent.map_or(Request::Locals, Request::Members);
+    for Answer { name, mut text, tensor, has_members, .. } in session.ask_python(request)? {
         if let Some(description) = tensor.filter(|it| it.count() <= BRIEF_ELEMENTS) {
             match session.read_tensor(Side::Cpu, description) {
                 Ok(tensor) => text = format!("{text} {}", tensor.show_briefly()),
                 Err(error) => text = format!("{text} ({error})"),
             }
         }
-        variables.push([name, text]);
+        variables.push(Variable { name, text, has_members });
     }
     Ok(variables)
 }
@@ -190,6 +198,9 @@ fn print(session: &mut Session, expression: &str) -> Result<String> {
         match answer.tensor {
             Some(description) => text += &session.read_tensor(Side::Cpu, description)?.show(),
             None => text.extend(answer.text.split('\n').map(|line| printable(line) + "\n")),
+        }
+        if answer.is_from_copies {
+            text += "[computed on the CPU, from copies]\n";
         }
     }
     Ok(text)

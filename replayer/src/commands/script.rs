@@ -74,9 +74,9 @@ pub enum Command {
     /// The selected thread's Python frames, the innermost first
     #[command(hide = true)]
     PythonFrames,
-    /// The names and values of the selected Python frame's variables
+    /// The names and values of the selected Python frame's variables, or of an expression's members
     #[command(hide = true)]
-    PythonLocals,
+    PythonVariables { parent: Option<String> },
     /// The subcommands or the options that may follow these words
     #[command(hide = true)]
     Completions {
@@ -144,7 +144,9 @@ pub fn run(session: &mut Session, command: Command, output: Output) -> Result<St
             let describe = |it: &python::Frame| json!({ "name": it.code.name, "file": it.code.file, "line": it.line(), "is_users": it.code.is_users });
             return Ok(json!(frames.iter().map(describe).collect::<Vec<_>>()).to_string());
         }
-        Command::PythonLocals => return Ok(json!(super::python::locals(session)?).to_string()),
+        Command::PythonVariables { parent } => {
+            return Ok(json!(super::python::variables(session, parent.as_deref())?).to_string());
+        }
         Command::Completions { words } => return Ok(json!(super::completions(&words)).to_string()),
         Command::Last { address, bytes } => session.last_write(session.side, address, bytes)?,
         Command::Origin { start, bytes, reading, operand, address } => {

@@ -15,7 +15,9 @@ pub use moment::Moment;
 pub use read::{is_core, open};
 use rewarp_host::Registers;
 use serde::{Deserialize, Serialize};
-pub use write::write;
+pub use write::{Extras, write};
+
+use crate::python::NamedTensor;
 
 const MAGIC: &[u8; 8] = b"RWRPCORE";
 /// No mapped file has a relative path.
@@ -30,9 +32,16 @@ struct Manifest {
     executable: PathBuf,
     segments: Vec<Segment>,
     launch: Option<frozen::Launch>,
+    /// These two also tell of a launch that has no threads to show.
+    #[serde(default)]
+    launch_index: u64,
+    #[serde(default)]
+    has_launch_ended: bool,
     /// The host's return addresses at the call that made the launch.
     #[serde(default)]
     callers: Vec<u64>,
+    #[serde(default)]
+    tensors: Vec<NamedTensor>,
 }
 
 #[derive(Serialize, Deserialize)]

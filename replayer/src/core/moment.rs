@@ -6,9 +6,11 @@ use std::sync::Arc;
 use rewarp_api::isa::LaneId;
 use rewarp_schema::{Outcome, Pid, Trace};
 
+use super::Extras;
 use crate::engine::{Budget, Cause, Engine, lanes_of};
 use crate::origin::Search;
 use crate::position::{Destination, Place, check_lane};
+use crate::python::named_tensors;
 use crate::scratch::Scratch;
 use crate::symbols::SymbolCache;
 use crate::timeline::Timeline;
@@ -58,6 +60,7 @@ impl Moment {
         let callers =
             |it| Search::run(&mut self.timeline, &scratch, &mut symbols, |search| search.launch_callers(it));
         let callers = launch.map(callers).transpose()?.unwrap_or_default();
-        super::write(&self.timeline, &scratch, focus.unwrap_or_default(), callers, signal, file)
+        let extras = Extras { callers, tensors: named_tensors(&mut self.timeline, &scratch, &mut symbols) };
+        super::write(&self.timeline, &scratch, focus.unwrap_or_default(), extras, signal, file)
     }
 }

@@ -17,6 +17,7 @@ use rewarp_schema::{EventIndex, HostAddr, LaunchIndex, Outcome, Pid, Tid, Trace}
 use super::frozen::Frozen;
 use super::{MAGIC, MANIFEST, Manifest};
 use crate::engine::{Cause, Devices, Engine, Modules, Motion, Output, Process, Triggers};
+use crate::python::NamedTensor;
 use crate::scratch::Scratch;
 use crate::{Error, Result};
 
@@ -76,7 +77,7 @@ pub fn open(path: &Path) -> Result<(Box<dyn Engine>, Scratch)> {
         .launch
         .take()
         .map(|launch| Frozen { launch: launch.into(), memory: log.memory_at(AFTER_RECORDS) });
-    let index = LaunchIndex(frozen.as_ref().map_or(0, |frozen| frozen.launch.index));
+    let index = LaunchIndex(frozen.as_ref().map_or(manifest.launch_index, |frozen| frozen.launch.index));
     let launch = log.launches().first().map(|record| LaunchRecord { index, ..record.clone() });
     Ok((Box::new(Core { file, manifest, modules: Modules::load(&log), log, launch, frozen }), scratch))
 }
@@ -100,6 +101,14 @@ impl Engine for Core {
 
     fn devices(&self) -> Devices {
         Devices::at(self.log.records(), usize::MAX)
+    }
+
+    fn has_launch_ended(&self) -> bool {
+        self.manifest.has_launch_ended
+    }
+
+    fn saved_tensors(&self) -> &[NamedTensor] {
+        &self.manifest.tensors
     }
 
     fn launch_callers(&self, _: LaunchIndex) -> &[u64] {

@@ -15,28 +15,36 @@ use rewarp_schema::{DeviceRecord, Header, HostAddr, Outcome, StoredFile, TraceWr
 use super::elf::{self, PAGE};
 use super::{MAGIC, MANIFEST, Manifest, SavedThread, Segment, frozen};
 use crate::engine::{Engine, Process};
+use crate::python::NamedTensor;
 use crate::scratch::Scratch;
 use crate::{Error, Result};
 
-/// How much of the main stack is kept below the stack pointer. Replay maps far more.
 /// An ELF header counts them in 16 bits, and the notes take one.
 const MOST_SEGMENTS: usize = u16::MAX as usize - 2;
+/// How much of the main stack is kept below the stack pointer. Replay maps far more.
 const STACK_MARGIN: u64 = 128 << 10;
 /// How much of it is kept while no thread is on it, as when a coroutine runs. This is the usual limit on its size.
 const IDLE_STACK_BYTES: u64 = 8 << 20;
 const PIECE_BYTES: usize = 1 << 20;
 
-/// `callers` are the return addresses at the call that made the current launch, and `signal` is the one that the current thread has stopped with.
+/// What only a recording can tell, and a core cannot work out.
+pub struct Extras {
+    /// The return addresses at the call that made the current launch.
+    pub callers: Vec<u64>,
+    pub tensors: Vec<NamedTensor>,
+}
+
+/// `signal` is the one that the current thread has stopped with.
 pub fn write(
     engine: &dyn Engine,
     scratch: &Scratch,
     focus: LaneId,
-    callers: Vec<u64>,
+    extras: Extras,
     signal: i32,
     mut file: File,
 ) -> Result<()> {
     let failed = || Error::system("write the core");
-    let mut manifest = manifest(engine, focus, callers);
+    let mut manifest = manifest(engine, focus, extras);
     let head = elf::head(&mut manifest, signal).map_err(|error| Error::refused(error.to_string()))?;
     file.write_all(&head).map_err(failed())?;
     for segment in &manifest.segments {
@@ -75,7 +83,7 @@ pub fn write(
     append().map_err(failed())
 }
 
-fn manifest(engine: &dyn Engine, focus: LaneId, callers: Vec<u64>) -> Manifest {
+fn manifest(engine: &dyn Engine, focus: LaneId, extras: Extras) -> Manifest {
     let process = engine.process();
     let mut threads = process.threads();
     threads.sort_by_key(|thread| thread.tid != process.current_thread());
@@ -94,7 +102,10 @@ fn manifest(engine: &dyn Engine, focus: LaneId, callers: Vec<u64>) -> Manifest {
         executable: process.executable(),
         segments: segments(process),
         launch,
-        callers,
+        launch_index: engine.launch().map_or(0, |record| record.index.0),
+        has_launch_ended: engine.has_launch_ended(),
+        callers: extras.callers,
+        tensors: extras.tensors,
     }
 }
 

@@ -17,6 +17,7 @@ const FILES: &[(&str, &str)] = embedded![
     "rewarp_gdb/breakpoints.py",
     "rewarp_gdb/commands.py",
     "rewarp_gdb/inferiors.py",
+    "rewarp_gdb/names.py",
     "rewarp_gdb/session.py",
     "rewarp_gdb/values.py",
     "rewarp_lldb/__init__.py",

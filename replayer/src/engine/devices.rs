@@ -19,14 +19,16 @@ impl Devices {
     /// After the first `past` of `records`.
     pub fn at(records: &Records, past: usize) -> Self {
         let mut devices = Self::default();
+        let mut current = HashMap::new();
         for (place, record) in records.all_landmarks() {
-            if place >= past && matches!(record.action, Action::Selected(_)) {
-                devices.has_choices = true;
-            } else {
-                devices.follow(&record);
+            devices.follow(&record);
+            if let Action::Selected(device) = record.action
+                && place < past
+            {
+                current.insert(record.tid, device);
             }
         }
-        devices
+        Self { current, ..devices }
     }
 
     pub fn follow(&mut self, record: &DeviceRecord) {
@@ -38,7 +40,9 @@ impl Devices {
             Action::Allocated {
                 start, device, kind: MemoryKind::Variable | MemoryKind::Constant, ..
             } => {
-                self.variables.insert(start, device);
+                // A module is loaded for the thread's current device. Only a core names that in this record.
+                let current = self.current.get(&record.tid).copied();
+                self.variables.insert(start, current.unwrap_or(device));
             }
             _ => {}
         }

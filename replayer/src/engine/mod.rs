@@ -106,6 +106,11 @@ pub trait Engine {
         &[]
     }
 
+    /// Where the Python program's tensors lie, if that was noted while its interpreter could be asked.
+    fn saved_tensors(&self) -> &[crate::python::NamedTensor] {
+        &[]
+    }
+
     /// Source text that is in no file, and has come up since the last time.
     fn take_attachments(&mut self) -> Vec<(PathBuf, Vec<u8>)> {
         Vec::new()
@@ -113,6 +118,11 @@ pub trait Engine {
 
     /// The launch that the program is in, or at either end of.
     fn launch(&self) -> Option<&LaunchRecord>;
+
+    /// Whether the program is at the end of that launch.
+    fn has_launch_ended(&self) -> bool {
+        false
+    }
 
     fn execution(&self) -> Option<&dyn Execution>;
 

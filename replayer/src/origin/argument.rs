@@ -48,8 +48,16 @@ fn host_addresses(process: &dyn Process, parameters: &[Range<usize>], arguments:
     in_registers.into_iter().chain(on_stack).find_map(follow)
 }
 
+/// An instruction set may tell only which argument was loaded, so its member is known by its value.
+fn only_place(argument: &[u8], value: &[u8]) -> Option<usize> {
+    let mut places = (0..argument.len()).step_by(value.len().max(1));
+    let holds_it = |&place: &usize| argument[place..].starts_with(value);
+    let first = places.find(holds_it)?;
+    if places.find(holds_it).is_some() { None } else { Some(first) }
+}
+
 impl Search<'_> {
-    /// `datum` lies at `offset` in the launch's arguments.
+    /// `datum` lies in the argument that holds the byte at `offset`.
     pub(super) fn argument(&mut self, datum: &Datum, launch: LaunchIndex, offset: usize) -> Result<Link> {
         let record = self.timeline.log().launch(launch)?.clone();
         let call = self.go_to_submission(launch)?;
@@ -72,7 +80,12 @@ impl Search<'_> {
             tracing::info!("the call that made launch {launch} has no list of its arguments");
             return Ok(Link::End(hop));
         };
-        let start = addresses[number] + (offset - kernel.parameters[number].start) as u64;
+        let passed = record.launch.arguments.get(kernel.parameters[number].clone()).unwrap_or_default();
+        let Some(member) = only_place(passed, &datum.value) else {
+            tracing::info!("several members of argument {name} of launch {launch} have the value");
+            return Ok(Link::End(hop));
+        };
+        let start = addresses[number] + member as u64;
         let bytes = Bytes { side: Side::Cpu, start, len: datum.bytes.len, owner: None };
         let source =
             Datum { bytes, home: Home::Global, owner: None, at: call.into(), value: datum.value.clone() };

@@ -3,16 +3,54 @@
 use std::collections::BTreeSet;
 
 use rewarp_host::replay::{Goal, Machine};
-use rewarp_schema::{HostAddr, LaunchIndex};
+use rewarp_schema::{EventIndex, HostAddr, LaunchIndex};
 
 use super::Search;
 use crate::Result;
 use crate::engine::Process;
 use crate::position::Position;
-use crate::symbols::{Node, Scope, autograd, interpreter, is_backward};
-use crate::timeline::Floor;
+use crate::symbols::{Graph, GraphCall, Node, Scope, autograd, interpreter, is_backward};
+use crate::timeline::{Floor, HostTrack};
+
+/// For more launches than this, one replay from the first launch on is likely to be quicker than a search from each.
+const MOST_SEARCHED: usize = 4;
 
 impl Search<'_> {
+    /// `frames` has those of each launch's call.
+    pub fn forward_lines(
+        &mut self,
+        launches: &[LaunchIndex],
+        frames: &[Vec<Scope>],
+    ) -> Result<Vec<Option<Scope>>> {
+        let mut calls = Vec::new();
+        for (place, &launch) in launches.iter().enumerate().filter(|&(place, _)| is_backward(&frames[place]))
+        {
+            calls.push((self.timeline.log().launch(launch)?.submitted, place));
+        }
+        let mut lines = vec![None; launches.len()];
+        if calls.len() <= MOST_SEARCHED {
+            for (_, place) in calls {
+                lines[place] = self.forward_line(launches[place], &frames[place])?;
+            }
+            return Ok(lines);
+        }
+        calls.sort();
+        self.go_to_submission(launches[calls[0].1])?;
+        let autograd = autograd(self.timeline, self.scratch, self.symbols);
+        let interpreter = interpreter(self.timeline, self.scratch, self.symbols);
+        let (Some(autograd), Some(interpreter)) = (autograd, interpreter) else { return Ok(lines) };
+        let mut graph = Graph::new(autograd, interpreter);
+        // An operator's node is made after its launch.
+        self.go_to_submission(self.timeline.log().launches()[0].index)?;
+        let host = self.timeline.host_track()?;
+        for (call, place) in calls {
+            follow(&mut graph, host, call)?;
+            let machine = host.machine()?;
+            lines[place] = graph.forward_line(machine.general_registers(machine.current_thread())?.fs_base);
+        }
+        Ok(lines)
+    }
+
     /// `frames` are those of the launch's call. It goes back to where their node was begun, and then to where it was made.
     pub fn forward_line(&mut self, launch: LaunchIndex, frames: &[Scope]) -> Result<Option<Scope>> {
         if !is_backward(frames) {
@@ -51,5 +89,28 @@ impl Search<'_> {
             Some(interpreter.reader(&read).users_frame(registers.fs_base))
         })?;
         Ok(made.flatten().map(|frame| frame.scope()))
+    }
+}
+
+/// Runs up to `call`.
+fn follow(graph: &mut Graph, host: &mut HostTrack, call: EventIndex) -> Result<()> {
+    let breakpoints: BTreeSet<_> = graph.entries().map(HostAddr).collect();
+    let goal = Goal { before_event: Some(call), breakpoints: Some(&breakpoints), ..Goal::default() };
+    loop {
+        let before = host.now();
+        host.rerun(&goal)?;
+        let now = host.now();
+        if now == before || !breakpoints.contains(&now.pc) {
+            return Ok(());
+        }
+        let machine = host.machine()?;
+        let registers = machine.general_registers(machine.current_thread())?;
+        let call = GraphCall {
+            pc: now.pc.0,
+            rsi: registers.rsi,
+            rdx: registers.rdx,
+            thread_pointer: registers.fs_base,
+        };
+        graph.observe(call, &|at, into| machine.read(HostAddr(at), into));
     }
 }

@@ -11,7 +11,7 @@ use rewarp_schema::{DeviceAddr, LaunchIndex, Step, Ticks, Tid};
 
 use super::writer::Found;
 use super::{Bytes, Search, x86};
-use crate::engine::Process;
+use crate::engine::{Engine, Process};
 use crate::position::{Destination, Position};
 use crate::target::Side;
 use crate::timeline::Time;
@@ -89,6 +89,13 @@ impl Search<'_> {
     pub(super) fn source(&mut self, bytes: Bytes, owner: Option<Actor>, at: Time) -> Result<Source> {
         if let Some(actor) = owner {
             return self.in_history(actor, bytes.start, at.position);
+        }
+        // Without code, a write shows only where it changes a byte, and that need not be the first.
+        let modules = self.timeline.modules();
+        if modules.loaded().count() < modules.records().count()
+            && let Some(Found::Boundary(text)) = self.find(bytes, at)?
+        {
+            return Ok(Source::Boundary(text));
         }
         let lane = match self.find(Bytes { len: 1, ..bytes }, at)? {
             None => return Ok(Source::End(None, self.unwritten(bytes))),

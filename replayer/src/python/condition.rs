@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 use regex_lite::Regex;
 
-use super::{Interpreter, Request, Value, evaluate, with_reader};
+use super::{Context, Interpreter, Request, Value, evaluate, with_reader};
 use crate::timeline::HostTrack;
 use crate::{Error, Result};
 
@@ -60,7 +60,8 @@ pub fn holds(
     }
     let frames = with_reader(host.machine()?, interpreter, |reader| reader.frames(thread_pointer).len());
     let callers = frames.checked_sub(1).ok_or_else(|| Error::refused("the thread has no Python frame"))?;
-    let answers = evaluate(host, interpreter, thread_pointer, callers, Request::Condition(text))?;
+    let context = Context { interpreter, thread_pointer, callers, launch_memory: None };
+    let answers = evaluate(host, context, Request::Condition(text))?;
     Ok(!answers.is_empty())
 }
 

@@ -1,17 +1,27 @@
 //! Has the program's own interpreter evaluate an expression, in a throw-away copy of the process.
 
+use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::sync::atomic::AtomicBool;
 
+use rewarp_api::DeviceMemory;
 use rewarp_host::replay::{DetourGoal, DetourStop, Machine};
-use rewarp_schema::{HostAddr, Tid};
+use rewarp_schema::{DeviceAddr, HostAddr, Tid};
 
 use super::{Interpreter, Object, with_reader};
 use crate::tensor::{Description, Tensor};
 use crate::timeline::HostTrack;
 use crate::{Error, Result};
 
-const INSPECTOR: &str = include_str!("../../python/rewarp_inspector.py");
+const INSPECTOR: &str = concat!(
+    include_str!("../../python/rewarp_inspector/arrays.py"),
+    include_str!("../../python/rewarp_inspector/copies.py"),
+    include_str!("../../python/rewarp_inspector/expressions.py"),
+    include_str!("../../python/rewarp_inspector/requests.py"),
+);
+/// The inspector reads the device's memory with `pread` from this descriptor.
+const DEVICE_MEMORY: u64 = 0x7fff_fff0;
+const MOST_READ_BYTES: u64 = 1 << 30;
 /// The start symbols of `PyRun_String`.
 const PY_FILE_INPUT: u64 = 257;
 const PY_EVAL_INPUT: u64 = 258;
@@ -29,14 +39,32 @@ pub enum Request<'a> {
     /// Those that the variables are or hold, each with an expression for it.
     Tensors,
     Value(&'a str),
+    /// What a value holds. Each name is what to add to the expression.
+    Members(&'a str),
     /// It has an answer only if it holds.
     Condition(&'a str),
 }
 
+#[derive(Default)]
 pub struct Answer {
     pub name: String,
     pub text: String,
+    /// The address of its object.
+    pub object: u64,
     pub tensor: Option<Description>,
+    pub has_members: bool,
+    /// It was computed on the CPU, from copies of a device's arrays.
+    pub is_from_copies: bool,
+}
+
+/// Where an expression is evaluated.
+pub struct Context<'a> {
+    pub interpreter: &'a Interpreter,
+    pub thread_pointer: u64,
+    /// How many frames lie behind its own.
+    pub callers: usize,
+    /// In a launch, the device's memory at that step. Otherwise it is as the work that has been asked for leaves it.
+    pub launch_memory: Option<DeviceMemory>,
 }
 
 /// Calls functions of the C API on one thread.
@@ -45,6 +73,8 @@ struct Caller<'a> {
     interpreter: &'a Interpreter,
     thread: Tid,
     interrupt: &'a AtomicBool,
+    /// Returns how many bytes were readable, or `None` for memory of which the host has the latest.
+    read_device: &'a dyn Fn(DeviceAddr, &mut [u8]) -> Option<usize>,
 }
 
 impl Caller<'_> {
@@ -65,10 +95,9 @@ impl Caller<'_> {
         let why = match stop {
             _ if after.rip == RETURN_ADDRESS => return Ok(after.rax),
             DetourStop::Interrupted => return Err(Error::Interrupted),
-            DetourStop::Refused(what) => format!(
-                "the expression needs {what}, which cannot be made in a recording; \
-                 a tensor on a GPU can be printed and indexed, but not computed with"
-            ),
+            DetourStop::Refused(what) => {
+                format!("the expression needs {what}, which cannot be made in a recording")
+            }
             DetourStop::Unavailable(path) => {
                 format!("the expression needs a page of {path:?} that neither the trace nor this machine has")
             }
@@ -79,7 +108,24 @@ impl Caller<'_> {
         Err(Error::refused(why))
     }
 
-    /// To take a lock, CPython reads the clock for a deadline, and does without one.
+    /// The result of a syscall that the copy cannot make, if the expression can go on all the same.
+    fn answer(&mut self, call: &libc::user_regs_struct) -> Result<Option<i64>> {
+        // To take a lock, CPython reads the clock for a deadline, and does without one.
+        if call.rax == libc::SYS_clock_gettime as u64 {
+            return Ok(Some(-i64::from(libc::ENOSYS)));
+        }
+        if call.rax != libc::SYS_pread64 as u64 || call.rdi != DEVICE_MEMORY || call.rdx > MOST_READ_BYTES {
+            return Ok(None);
+        }
+        let mut bytes = vec![0; call.rdx as usize];
+        let on_device = (self.read_device)(DeviceAddr(call.r10), &mut bytes);
+        if on_device.unwrap_or_else(|| self.machine.read(HostAddr(call.r10), &mut bytes)) < bytes.len() {
+            return Ok(Some(-i64::from(libc::EFAULT)));
+        }
+        self.machine.detour_write(HostAddr(call.rsi), &bytes)?;
+        Ok(Some(bytes.len() as i64))
+    }
+
     fn run(&mut self) -> Result<DetourStop> {
         let breakpoints = &BTreeSet::new();
         let goal = DetourGoal {
@@ -93,11 +139,11 @@ impl Caller<'_> {
             let mut registers = self.machine.registers(self.thread)?;
             let mut code = [0; SYSCALL.len()];
             self.machine.read(HostAddr(registers.general.rip), &mut code);
-            let reads_clock = code == SYSCALL && registers.general.rax == libc::SYS_clock_gettime as u64;
-            if !reads_clock || !matches!(stop, DetourStop::Refused(_)) {
+            if code != SYSCALL || !matches!(stop, DetourStop::Refused(_)) {
                 return Ok(stop);
             }
-            registers.general.rax = -i64::from(libc::ENOSYS) as u64;
+            let Some(result) = self.answer(&registers.general)? else { return Ok(stop) };
+            registers.general.rax = result as u64;
             registers.general.rip += SYSCALL.len() as u64;
             self.machine.detour_set_registers(self.thread, &registers)?;
         }
@@ -132,45 +178,55 @@ impl Caller<'_> {
     }
 }
 
-/// The inspector gives an exception's text, which is empty if there was none, and then three fields for each answer.
+/// The inspector gives an exception's text, which is empty if there was none, and then the fields of each answer.
 fn parse(reply: &[u8]) -> Result<Vec<Answer>> {
     let reply = String::from_utf8_lossy(reply);
     let fields: Vec<_> = reply.split('\0').collect();
     if let Some(exception) = fields.first().filter(|text| !text.is_empty()) {
         return Err(Error::refused(crate::printable(exception)));
     }
-    let answer = |[name, text, tensor]: &[&str; 3]| Answer {
+    let answer = |[name, text, object, tensor, has_members, is_from_copies]: &[&str; 6]| Answer {
         name: name.to_string(),
         text: text.to_string(),
+        object: object.parse().unwrap_or_default(),
         tensor: serde_json::from_str(tensor).ok(),
+        has_members: *has_members == "1",
+        is_from_copies: *is_from_copies == "1",
     };
     Ok(fields[1..].as_chunks().0.iter().map(answer).collect())
 }
 
-/// In the frame of thread `thread_pointer` that has `callers` frames behind it.
-pub fn evaluate(
-    host: &mut HostTrack,
-    interpreter: &Interpreter,
-    thread_pointer: u64,
-    callers: usize,
-    request: Request,
-) -> Result<Vec<Answer>> {
+pub fn evaluate(host: &mut HostTrack, context: Context, request: Request) -> Result<Vec<Answer>> {
+    let Context { interpreter, thread_pointer, callers, launch_memory } = context;
     let (function, expression) = match request {
         Request::Locals => ("local_values", ""),
         Request::Tensors => ("named_tensors", ""),
         Request::Value(text) => ("value", text),
+        Request::Members(text) => ("member_values", text),
         Request::Condition(text) => ("condition", text),
     };
     // A string in JSON is one in Python too.
     let question =
         format!("reply({function}, {thread_pointer}, {callers}, {})", serde_json::json!(expression));
     let interrupt = &host.interrupt();
+    let log = host.log.clone();
+    let event = host.now().event;
+    let is_in_launch = launch_memory.is_some();
+    // It may have to be recomputed.
+    let memory = LazyCell::new(|| launch_memory.unwrap_or_else(|| log.memory_once_done(event)));
+    let read_device = &|at, into: &mut [u8]| {
+        let allocation = memory.allocation_at(at)?;
+        if allocation.is_mirrored() && !is_in_launch {
+            return None;
+        }
+        Some(memory.read_allocated(at, into))
+    };
     let machine = host.machine_mut()?;
     machine.end_detour()?;
     let mut threads: Vec<_> = machine.threads().into_iter().map(|thread| thread.tid).collect();
     threads.sort_by_key(|&tid| !machine.general_registers(tid).is_ok_and(|it| it.fs_base == thread_pointer));
     for thread in threads {
-        let reply = Caller { machine, interpreter, thread, interrupt }.ask(&question);
+        let reply = Caller { machine, interpreter, thread, interrupt, read_device }.ask(&question);
         let mut answers = reply.and_then(|reply| reply.map(|bytes| parse(&bytes)).transpose());
         if let (Ok(Some(answers)), Request::Value(_)) = (&mut answers, request) {
             let tensors = answers.iter_mut().filter_map(|answer| answer.tensor.as_mut());

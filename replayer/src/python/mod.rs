@@ -4,12 +4,14 @@ mod condition;
 mod evaluate;
 mod index;
 mod lines;
+mod named;
 pub mod survey;
 mod triggers;
 
-pub use evaluate::{Answer, Request, evaluate};
+pub use evaluate::{Answer, Context, Request, evaluate};
 pub use index::CodeIndex;
 pub use lines::{Halt, run, search_back};
+pub use named::{NamedTensor, named_tensors};
 use rewarp_host::replay::Machine;
 use rewarp_schema::HostAddr;
 pub use rewarp_symbols::python::*;

@@ -6,7 +6,7 @@ use super::Session;
 use super::python::Stack;
 use crate::origin::Route;
 use crate::position::{AFTER_LAUNCH, Destination};
-use crate::python::{Answer, Request, evaluate};
+use crate::python::{Answer, Context, Request, evaluate};
 use crate::target::{Location, Side, Target};
 use crate::tensor::{Description, Suspect, Tensor};
 use crate::{Error, Result};
@@ -14,37 +14,51 @@ use crate::{Error, Result};
 impl Session {
     /// In the selected frame.
     pub fn ask_python(&mut self, request: Request) -> Result<Vec<Answer>> {
+        let mut launch_memory = None;
+        if self.engine.launch().is_some() && matches!(request, Request::Value(_)) {
+            launch_memory = Some(self.engine.device_memory().unwrap_or_default());
+        }
         self.with_python_stack(|session, stack| {
-            let callers = stack.callers()?;
-            match session.engine.timeline_mut() {
-                Ok(timeline) => evaluate(
-                    timeline.host_in_place(),
-                    &stack.interpreter,
-                    stack.thread_pointer,
-                    callers,
-                    request,
-                ),
-                Err(_) => session.read_python(&stack, request),
-            }
+            let Ok(timeline) = session.engine.timeline_mut() else {
+                return session.read_python(&stack, request);
+            };
+            let context = Context {
+                interpreter: &stack.interpreter,
+                thread_pointer: stack.thread_pointer,
+                callers: stack.callers()?,
+                launch_memory,
+            };
+            evaluate(timeline.host_in_place(), context, request)
         })
     }
 
-    /// A core or a running program has no copy to run the interpreter in.
+    /// A core or a running program has no copy to run the interpreter in. A core may know where its tensors lie.
     fn read_python(&self, stack: &Stack, request: Request) -> Result<Vec<Answer>> {
         let frame = stack.frame()?;
+        let tensors = self.engine.saved_tensors();
+        if let Request::Value(text) = request
+            && let Some(named) = tensors.iter().find(|it| it.frame == frame.address && it.expression == text)
+        {
+            return Ok(vec![Answer { tensor: Some(named.description.clone()), ..Answer::default() }]);
+        }
         let answers = self.with_python_reader(&stack.interpreter, |reader| {
-            let objects = match request {
-                Request::Locals => reader.locals(frame)?,
-                Request::Tensors => Vec::new(),
-                Request::Value(name) | Request::Condition(name) => {
-                    vec![(name.into(), reader.variable(frame, name)?)]
+            let mut objects = Vec::new();
+            match request {
+                Request::Locals => {
+                    objects = reader.locals(frame)?;
+                    objects.retain(|(name, _)| !name.starts_with("__"));
                 }
-            };
+                Request::Value(name) => objects.push((name.into(), reader.variable(frame, name)?)),
+                Request::Tensors | Request::Members(_) | Request::Condition(_) => return None,
+            }
             let mut answers = Vec::new();
             for (name, object) in objects {
-                if !(matches!(request, Request::Locals) && name.starts_with("__")) {
-                    answers.push(Answer { name, text: reader.value(object)?.to_string(), tensor: None });
-                }
+                let tensor = tensors.iter().find(|it| it.object == object.0).map(|it| it.description.clone());
+                let text = match &tensor {
+                    Some(it) => format!("<{} {:?} on {}>", it.element, it.shape, it.device),
+                    None => reader.value(object)?.to_string(),
+                };
+                answers.push(Answer { name, text, tensor, ..Answer::default() });
             }
             Some(answers)
         });

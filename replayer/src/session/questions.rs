@@ -124,6 +124,18 @@ impl Session {
         self.looking_back(|search| search.forward_line(launch, frames))
     }
 
+    /// The same for many launches.
+    pub fn forward_lines(
+        &mut self,
+        launches: &[LaunchIndex],
+        frames: &[Vec<Scope>],
+    ) -> Result<Vec<Option<Scope>>> {
+        if self.engine.timeline().is_none() {
+            return Ok(vec![None; launches.len()]);
+        }
+        self.looking_back(|search| search.forward_lines(launches, frames))
+    }
+
     /// The host's return addresses at the call that made the current launch.
     pub(super) fn launch_callers(&mut self) -> Result<Vec<u64>> {
         match self.engine.launch().map(|it| it.index) {

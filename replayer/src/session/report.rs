@@ -92,8 +92,8 @@ impl Session {
             (Some(record), _) => {
                 let place = match self.engine.execution() {
                     Some(_) => "in",
-                    None if timeline.is_none_or(|it| it.boundary_only().is_some()) => "before",
-                    None => "after",
+                    None if self.engine.has_launch_ended() => "after",
+                    None => "before",
                 };
                 format!("{place} launch {} of {}", record.index, shorten(&record.name))
             }

@@ -8,7 +8,9 @@ use rewarp_analysis::secrets::{self, Secret};
 use rewarp_schema::HostAddr;
 
 use super::{Reason, Session};
+use crate::core::Extras;
 use crate::engine::Process;
+use crate::python::named_tensors;
 use crate::target::{Side, auxiliary};
 use crate::{Error, Result};
 
@@ -29,12 +31,23 @@ fn initial_strings(process: &dyn Process) -> Vec<u8> {
 impl Session {
     pub fn save_core(&mut self, path: &Path) -> Result<()> {
         let callers = self.launch_callers()?;
+        let tensors = match self.engine.timeline_mut() {
+            Ok(timeline) => named_tensors(timeline, &self.scratch, &mut self.symbols),
+            Err(_) => self.engine.saved_tensors().to_vec(),
+        };
         let secrets = self.secrets()?;
         let file = File::options().write(true).create_new(true).mode(0o600).open(path);
         let signal =
             if let Reason::Signal(signal) = self.report(Side::Cpu).reason { signal } else { libc::SIGSTOP };
         let file = file.map_err(Error::system(format!("create {path:?}")))?;
-        crate::core::write(&*self.engine, &self.scratch, self.focus.lane, callers, signal, file)?;
+        crate::core::write(
+            &*self.engine,
+            &self.scratch,
+            self.focus.lane,
+            Extras { callers, tensors },
+            signal,
+            file,
+        )?;
 
         let held = File::open(path).and_then(|core| secrets::held_by(core, secrets));
         let held = held.map_err(Error::system(format!("search {path:?} for secrets")))?;

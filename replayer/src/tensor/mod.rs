@@ -18,7 +18,7 @@ const NPY_MAGIC: &[u8] = b"\x93NUMPY\x01\x00";
 const NPY_ALIGNMENT: usize = 64;
 
 /// Where a tensor lies. The recorded program gives this, so it may be anything.
-#[derive(Clone, Debug, serde::Deserialize)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Description {
     pub element: String,
     /// Of the element whose indices are all 0.

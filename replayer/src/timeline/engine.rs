@@ -72,6 +72,10 @@ impl Engine for Timeline {
         self.entered.as_ref().map(|entered| &entered.record)
     }
 
+    fn has_launch_ended(&self) -> bool {
+        matches!(self.entered, Some(Entered { phase: Phase::After, .. }))
+    }
+
     fn execution(&self) -> Option<&dyn Execution> {
         if !self.is_running() {
             return None;

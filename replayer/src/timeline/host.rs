@@ -1,10 +1,12 @@
 //! The host's part of the timeline: a replay that can be put at any earlier moment.
 
 use std::borrow::Cow;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
+use rewarp_analysis::DeviceLog;
 use rewarp_host::replay::{Checkpoint, Goal, Machine, Moment, Stop};
 use rewarp_schema::{EventIndex, Ticks};
 
@@ -53,6 +55,8 @@ pub struct HostTrack {
     /// How long to run before another checkpoint is worth its cost.
     run_time_due: Duration,
     pub python: CodeIndex,
+    /// For the tensors in Python's expressions.
+    pub log: Rc<DeviceLog>,
 }
 
 fn no_host() -> Error {
@@ -67,6 +71,7 @@ impl HostTrack {
     pub fn new(
         mut machine: Option<Machine>,
         mut python: CodeIndex,
+        log: Rc<DeviceLog>,
         budget: Budget,
         interrupt: Arc<AtomicBool>,
     ) -> Result<Self> {
@@ -79,7 +84,7 @@ impl HostTrack {
             }
             python.look(machine);
         }
-        Ok(Self { machine, checkpoints, budget, start, interrupt, run_time_due: Duration::ZERO, python })
+        Ok(Self { machine, checkpoints, budget, start, interrupt, run_time_due: Duration::ZERO, python, log })
     }
 
     pub fn interrupt(&self) -> Arc<AtomicBool> {

@@ -8,6 +8,7 @@ mod host;
 mod marks;
 mod records;
 
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -29,7 +30,7 @@ const LAST_STEP: Step = Step(AFTER_LAUNCH.0 - 1);
 pub struct Timeline {
     host: HostTrack,
     detour: detour::Detour,
-    log: DeviceLog,
+    log: Rc<DeviceLog>,
     modules: Modules,
     /// The launch last re-executed. It is kept when left, since users often come back.
     track: Option<LaunchTrack>,
@@ -63,11 +64,12 @@ impl Timeline {
     ) -> Result<Self> {
         let mut log = DeviceLog::open(trace.clone(), process)?;
         log.interrupt_by(interrupt.clone());
+        let log = Rc::new(log);
         let options = Options { process: log.pid(), from_last_exec: true };
         let is_extract = trace.event_count() == 0 && !log.launches().is_empty();
         let python = CodeIndex::of(&trace)?;
         let machine = if is_extract { None } else { Some(Machine::start(trace, options)?) };
-        let host = HostTrack::new(machine, python, budget, interrupt.clone())?;
+        let host = HostTrack::new(machine, python, log.clone(), budget, interrupt.clone())?;
         let modules = Modules::load(&log);
         let mut timeline = Self {
             host,

@@ -13,7 +13,7 @@ use std::ops::Range;
 use gimli::write::{AttributeValue, FileId, UnitEntryId};
 pub use members::Members;
 use rewarp_api::isa::{IsaError, Kernel};
-use rewarp_simt::{LineRow, Pc, Successors};
+use rewarp_simt::{Code, Function, LineRow, Pc, Site, Successors};
 
 use crate::exec::Op;
 use crate::load::{Linked, malformed, parse_units};
@@ -96,6 +96,23 @@ pub fn bounds(module: &PtxProgram) -> (Locals, Members) {
 
 pub fn image(module: &PtxProgram, kernels: &[Kernel]) -> Result<Vec<u8>, IsaError> {
     convert(module)?.image.finish(kernels)
+}
+
+/// An image with the functions' names and the coordinates, in which no stand-in instruction shows a jump.
+pub fn bare_image(linked: &Linked<'_>, kernels: &[Kernel]) -> Result<Vec<u8>, IsaError> {
+    let length = linked.definitions.last().map_or(0, |last| last.code.end);
+    let functions = linked.definitions.iter().map(|it| Function {
+        name: it.syntax.name.into(),
+        code: it.code.clone(),
+        register_rows: 0,
+        local_bytes: 0,
+    });
+    let sites = (0..length).map(|_| Site::new((), Successors::Next, false)).collect();
+    let code = Code { base: linked.base, sites, functions: functions.collect() };
+    let mut image = rewarp_simt::Image::new(&code);
+    image.begin_unit("device code", 0..length);
+    image.end_unit(false);
+    image.finish(kernels)
 }
 
 impl Builder<'_> {

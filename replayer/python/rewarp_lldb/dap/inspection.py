@@ -7,7 +7,7 @@ import os
 from typing import Any
 
 import lldb
-from rewarp_monitor import SIDES, Refused
+from rewarp_monitor import SIDES, Refused, short_name
 
 from ..session import Session
 from ..values import checked_value, text_of
@@ -89,7 +89,7 @@ class Inspection:
 
     def frame(self, frame: lldb.SBFrame) -> Message:
         entry = frame.GetLineEntry()
-        name = frame.GetDisplayFunctionName() or hex(frame.GetPC())
+        name = short_name(frame.GetDisplayFunctionName() or hex(frame.GetPC()))
         described = {"id": self.handle(frame), "name": name, "line": 0, "column": 0}
         if not entry.IsValid() or not entry.GetLine():
             return {**described, "presentationHint": "subtle"}
@@ -141,7 +141,7 @@ class Inspection:
     def on_variables(self, arguments: Message) -> Message:
         parent = self.handles[arguments["variablesReference"] - 1]
         if isinstance(parent, PythonFrame):
-            return {"variables": parent.variables()}
+            return {"variables": parent.variables(self.handle)}
         children = self.children(arguments)
         return {"variables": [{"name": it.GetName() or "", **self.value(it, "value")} for it in children]}
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 from ..session import Session
 from .wire import Message
@@ -15,14 +17,22 @@ class PythonFrame:
 
     session: Session
     number: int
+    # The expression whose members it stands for, if not for the variables.
+    parent: str = ""
 
     def select(self) -> None:
         self.session.monitor.run(f"py frame {self.number}")
 
-    def variables(self) -> list[Message]:
+    def variables(self, handle: Callable[[PythonFrame], int]) -> list[Message]:
         self.select()
-        found = self.session.monitor.ask("python-locals")
-        return [{"name": name, "value": text, "variablesReference": 0} for name, text in found]
+        parent = f"-- {shlex.quote(self.parent)}" if self.parent else ""
+        described = []
+        for it in self.session.monitor.ask(f"python-variables {parent}"):
+            expression = self.parent + it["name"]
+            members = handle(replace(self, parent=expression)) if it["has_members"] else 0
+            variable = {"name": it["name"].removeprefix("."), "value": it["text"], "evaluateName": expression}
+            described.append({**variable, "variablesReference": members})
+        return described
 
     def evaluate(self, expression: str) -> Message:
         self.select()
