@@ -6,7 +6,7 @@ use std::collections::HashMap;
 
 use iced_x86::{
     BlockEncoder, BlockEncoderOptions, Code, Decoder, DecoderOptions, FlowControl, Instruction,
-    InstructionBlock,
+    InstructionBlock, Register,
 };
 use rewarp_api::plugin::{Fatal, Host};
 use rewarp_host::record::{Program, TRAP_BYTES, TrapId, trap_code};
@@ -34,23 +34,40 @@ pub struct Originals {
     trampolines: u64,
 }
 
+/// No function is given anything in it.
+const SCRATCH: Register = Register::R11;
+
+fn uses_scratch(instruction: &Instruction) -> bool {
+    let operands = (0..instruction.op_count()).map(|operand| instruction.op_register(operand));
+    let mut registers = operands.chain([instruction.memory_base(), instruction.memory_index()]);
+    registers.any(|register| register.full_register() == SCRATCH)
+}
+
 /// Code for `to` that does what the function at `from` does. `None` if its first instructions work only where they are.
 fn relocated(start: &[u8], from: u64, to: u64) -> Option<Vec<u8>> {
     let mut decoder = Decoder::with_ip(64, start, from, DecoderOptions::NONE);
     let mut instructions = Vec::new();
     while decoder.position() < TRAP_BYTES {
         let mut instruction = decoder.decode();
-        if instruction.is_invalid() || instruction.flow_control() == FlowControl::Call {
+        if instruction.is_invalid() || uses_scratch(&instruction) {
             return None;
+        }
+        if instruction.flow_control() == FlowControl::Call {
+            // It returns into the function, where unwinders expect it to.
+            if instruction.code() != Code::Call_rel32_64 || decoder.position() < TRAP_BYTES {
+                return None;
+            }
+            instructions.push(Instruction::with2(Code::Mov_r64_imm64, SCRATCH, decoder.ip()).ok()?);
+            instructions.push(Instruction::with1(Code::Push_r64, SCRATCH).ok()?);
+            instruction = Instruction::with_branch(Code::Jmp_rel32_64, instruction.near_branch64()).ok()?;
         }
         // Nothing near the function is within the reach of a trampoline's displacement.
         if instruction.is_ip_rel_memory_operand() {
-            if instruction.code() != Code::Lea_r64_m {
-                return None;
-            }
             let address = instruction.ip_rel_memory_address();
-            instruction =
-                Instruction::with2(Code::Mov_r64_imm64, instruction.op0_register(), address).ok()?;
+            instructions.push(Instruction::with2(Code::Mov_r64_imm64, SCRATCH, address).ok()?);
+            instruction.set_memory_base(SCRATCH);
+            instruction.set_memory_displacement64(0);
+            instruction.set_memory_displ_size(0);
         }
         instructions.push(instruction);
     }
@@ -164,7 +181,13 @@ mod tests {
         // je +0x40; lea rax, [rip + 0x100]
         let code = relocated(&[0x74, 0x40, 0x48, 0x8d, 0x05, 0, 1, 0, 0], FROM, TO).unwrap();
         assert!([0x42, 0x109, 9].iter().all(|offset| holds(&code, FROM + offset)));
-        // mov rax, [rip]
-        assert_eq!(relocated(&[0x48, 0x8b, 0x05, 0, 0, 0, 0, 0x90], FROM, TO), None);
+        // mov rax, [rip + 2] becomes a load through r11.
+        let code = relocated(&[0x48, 0x8b, 0x05, 2, 0, 0, 0, 0x90], FROM, TO).unwrap();
+        assert!(holds(&code, FROM + 9) && code[10..].starts_with(&[0x49, 0x8b, 0x03]));
+        // push 1; call +0x20
+        let code = relocated(&[0x6a, 0x01, 0xe8, 0x20, 0, 0, 0, 0x90], FROM, TO).unwrap();
+        assert!(holds(&code, FROM + 7) && holds(&code, FROM + 0x27));
+        // This call would return into the trap.
+        assert_eq!(relocated(&[0xe8, 0x20, 0, 0, 0, 0x90, 0x90, 0x90], FROM, TO), None);
     }
 }

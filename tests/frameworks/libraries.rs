@@ -1,13 +1,10 @@
 //! The libraries themselves, against numpy and the real cuRAND.
 
 use std::fs;
-use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 use std::process::Command;
 
-use rewarp_testing::{
-    Recording, build, conda_environment, cuda_home, double_as, library_headers, python_packages, rewarp, run,
-};
+use rewarp_testing::{Recording, build, conda_environment, library_headers, python_packages, rewarp, run};
 
 use crate::{expect_clean, expect_findings, program};
 
@@ -39,22 +36,35 @@ fn cudnn_agrees_with_numpy() {
     expect_clean(&record_script("layers.py", "3"));
 }
 
-fn build_with(source: &str, flags: &[String]) -> PathBuf {
+pub fn build_with(source: &str, flags: &[String]) -> PathBuf {
     let flags: Vec<_> =
         library_headers().into_iter().chain(["-g".into()]).chain(flags.iter().cloned()).collect();
     build(program(source), &flags.iter().map(String::as_str).collect::<Vec<_>>())
 }
 
-/// The program finds the real library first, so this is the test of its redirection.
-#[test]
-fn curand_gives_the_real_sequences() {
+/// The program finds the real library first, so it has to be redirected.
+pub fn build_with_curand(source: &str) -> PathBuf {
     let folder = conda_environment("libraries").join("lib");
     let flags = [
         format!("-L{}", folder.display()),
         format!("-Xlinker=--disable-new-dtags,-rpath,{}", folder.display()),
         "-lcurand".into(),
     ];
-    let program = build_with("random.cu", &flags);
+    build_with(source, &flags)
+}
+
+#[test]
+fn all_of_curands_host_generators_run_as_they_do_natively() {
+    let program = build_with_curand("host_generators.cu");
+    let native = run(&mut Command::new(&program));
+    let recording = Recording::of(&program, &[]);
+    assert!(native.success().stdout.lines().count() > 9);
+    assert_eq!(recording.expect_same_replay().output, native);
+}
+
+#[test]
+fn curand_gives_the_real_sequences() {
+    let program = build_with_curand("random.cu");
     let numbers = |text: &str| text.split_whitespace().map(|it| it.parse().unwrap()).collect::<Vec<f64>>();
     let expected = numbers(&run(&mut Command::new(&program)).success().stdout);
     for arguments in [&[][..], &["device"]] {
@@ -69,7 +79,7 @@ fn curand_gives_the_real_sequences() {
 }
 
 /// Linked with the stand-ins, as on a machine that has only the headers.
-fn build_with_stand_ins(source: &str, extra: &[&str]) -> PathBuf {
+pub fn build_with_stand_ins(source: &str, extra: &[&str]) -> PathBuf {
     let search = Recording::of("printenv", &["LD_LIBRARY_PATH"]).output.stdout;
     let mut flags = vec![format!("-L{}", search.trim().split(':').next().unwrap())];
     let libraries =
@@ -79,7 +89,7 @@ fn build_with_stand_ins(source: &str, extra: &[&str]) -> PathBuf {
     build_with(source, &flags)
 }
 
-fn together() -> PathBuf {
+pub fn together() -> PathBuf {
     build_with_stand_ins("together.cu", &[])
 }
 
@@ -103,34 +113,6 @@ fn a_program_uses_each_library_on_both_back_ends() {
     let recording = Recording::with(|record| record.args(["--device", "soft"]).arg(&program));
     expect_clean(recording.expect_same_replay());
     Recording::on_double("libcuda.so.1", &program, &[], &[]).expect_ok();
-}
-
-#[test]
-fn beside_a_gpu_the_real_cublas_is_called() {
-    let include = format!("-I{}", cuda_home().join("include").display());
-    let double = build_with("cublas_double.cc", &[include, "-shared".into(), "-fPIC".into()]);
-    let folder = double_as(&["libcuda.so.1"]);
-    for soname in ["libcublas.so.13", "libcublasLt.so.13"] {
-        symlink(&double, folder.path().join(soname)).unwrap();
-    }
-    let recording = Recording::with(|record| record.env("LD_LIBRARY_PATH", folder.path()).arg(together()));
-    recording.expect_ok();
-    for (function, calls) in [("cublasSgemm_v2", 2), ("cublasSasum_v2", 1), ("cublasLtMatmul", 1)] {
-        let said = recording.output.stderr.matches(&format!("the double has run {function}")).count();
-        assert_eq!(said, calls, "{}", recording.output.stderr);
-    }
-}
-
-#[test]
-fn cupy_fits_a_model() {
-    let cache = tempfile::tempdir().unwrap();
-    let recording = Recording::with(|record| {
-        let toolkit = python_packages("cupy").join("nvidia/cu13");
-        record.env("CUDA_PATH", &toolkit).env("LD_LIBRARY_PATH", toolkit.join("lib"));
-        record.env("PYTHONPATH", python_packages("cupy")).env("CUPY_CACHE_DIR", cache.path());
-        record.args(["--device", "soft", "python3"]).arg(program("arrays.py"))
-    });
-    expect_clean(&recording);
 }
 
 #[test]

@@ -2,6 +2,8 @@
 
 mod allocator;
 mod annotations;
+mod clients;
+mod forwarding;
 mod libraries;
 mod pytorch;
 

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use rewarp_testing::{Recording, conda_environment};
+use rewarp_testing::{Recording, conda_environment, python_packages};
 
 use crate::{expect_clean, expect_findings, program};
 
@@ -45,6 +45,26 @@ fn operators_agree_with_those_of_the_cpu() {
     assert_eq!(recording.output.success().stdout, "ok\n");
     assert!(!recording.output.stderr.contains("rewarp:"), "{}", recording.output.stderr);
     assert!(fs::read_dir(cache.join("rewarp")).unwrap().count() > 0);
+}
+
+#[test]
+fn everyday_features_agree_with_the_cpu() {
+    let home = tempfile::tempdir().unwrap();
+    let groups = ["attention", "linear_algebra", "sparse", "optimizers", "dropout", "mixed_precision"];
+    let recording = record(home.path(), "operators.py", &groups);
+    assert_eq!(recording.output.success().stdout, "ok\n");
+    assert!(!recording.output.stderr.contains("rewarp:"), "{}", recording.output.stderr);
+}
+
+#[test]
+fn a_pretrained_model_generates_the_tokens_of_the_cpu() {
+    let python = conda_environment("pytorch").join("bin/python");
+    let recording = Recording::with(|record| {
+        record.env("PYTHONPATH", python_packages("transformers")).args(["--device", "soft"]);
+        record.arg(python).arg(program("generate.py")).arg(python_packages("distilgpt2"))
+    });
+    assert!(recording.output.success().stdout.ends_with("\nok\n"), "{:?}", recording.output);
+    assert!(!recording.output.stderr.contains("rewarp:"), "{}", recording.output.stderr);
 }
 
 #[test]

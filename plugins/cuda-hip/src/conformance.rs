@@ -94,6 +94,14 @@ fn error_codes_agree() {
 }
 
 #[test]
+fn device_attributes_have_their_numbers() {
+    let claim =
+        |(name, number): &(&str, usize)| format!("static_assert(CU_DEVICE_ATTRIBUTE_{name} == {number});\n");
+    let statements: String = crate::machine::attribute::NAMED.iter().map(claim).collect();
+    evaluate(&cuda_home(), "libcudart.so.13", &statements);
+}
+
+#[test]
 fn device_properties_are_laid_out_as_in_both_releases() {
     let machine = Machine { attributes: (0..200).collect(), ..Machine::software(0) };
     for (release, soname, home) in releases() {

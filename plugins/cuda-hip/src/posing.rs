@@ -44,7 +44,7 @@ pub fn software(c: &Cx<'_, '_>, ordinal: u32) -> Machine {
         (MAX_THREADS_PER_MULTIPROCESSOR, threads),
         (MAX_BLOCKS_PER_MULTIPROCESSOR, blocks),
         (CLUSTER_LAUNCH, is_hopper),
-        (TENSOR_MAP_ACCESS, is_hopper),
+        (TENSOR_MAP_ACCESS_SUPPORTED, is_hopper),
     ] {
         machine.attributes[attribute] = value;
     }

@@ -93,10 +93,12 @@ fn constants_are_those_of_the_headers() {
         parameters::CONSTANTS,
         blas::CONSTANTS,
         lt::CONSTANTS,
+        lt::PRODUCT_CONSTANTS,
         fft::CONSTANTS,
         rand::CONSTANTS,
         solver::CONSTANTS,
-        sparse::CONSTANTS,
+        sparse::descriptors::CONSTANTS,
+        sparse::triangular::CONSTANTS,
     ];
     let mut claims: Vec<_> = own
         .iter()

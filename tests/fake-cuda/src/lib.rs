@@ -31,6 +31,7 @@ mod driver;
 mod hip;
 mod images;
 mod kernels;
+mod libraries;
 mod memory;
 mod models;
 mod modules;

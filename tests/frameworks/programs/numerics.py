@@ -142,8 +142,103 @@ def sparse_products(dtype):
     expect(result, alpha * (c @ b.T) * (matrix != 0) + beta * matrix)
 
 
+def general_eigenvalues(dtype):
+    kind = DATA_TYPES[np.dtype(dtype).name]
+    awkward = [np.roll(np.eye(4), 1, 0), np.eye(3), np.eye(3) + np.eye(3, k=1), np.zeros((2, 2)), [[0, 1], [-1, 0]]]
+    for matrix in [random(dtype, n, n) for n in (1, 2, 3, 9)] + [np.array(it, dtype) for it in awkward]:
+        n, complex_type = len(matrix), np.result_type(dtype, np.complex64)
+        w, v = Device(np.zeros(n, complex_type)), Device(matrix)
+        operands = kind, Device(matrix), n, DATA_TYPES[complex_type.name], w, kind, 0, 1, kind, v, n
+        solve("Xgeev", 0, 0, 1, n, *operands, kind, 0, 0, 0, 0, info)
+        values, vectors = w.get(), v.get().astype(complex_type)
+        for first in np.flatnonzero(values.imag > 0) if np.isrealobj(matrix) else []:
+            vectors[:, first] += 1j * vectors[:, first + 1]
+            vectors[:, first + 1] = vectors[:, first].conj()
+        expect(abs(values[:, None] - np.linalg.eigvals(matrix)).min(0), 0)
+        expect(matrix @ vectors, vectors * values)
+        expect(np.linalg.norm(vectors, axis=0), 1)
+
+
+def indefinite_factors(letter, dtype):
+    kind, half, b = DATA_TYPES[np.dtype(dtype).name], np.tril(random(dtype, 6, 6), -1), random(dtype, 6, 2)
+    # Without a diagonal it needs blocks of two.
+    for matrix in [half + half.T, half + half.T + np.diag(random(dtype, 6))]:
+        for fill in range(2):
+            a, pivots, x = Device(matrix), Device(np.zeros(6, np.int32)), Device(b)
+            solve(f"{letter}sytrf", fill, 6, a, 6, pivots, 0, 0, info)
+            solve("Xsytrs", fill, 6, 2, kind, a, 6, Device(pivots.get().astype(int)), kind, x, 6, 0, 0, 0, 0, info)
+            expect(matrix @ x.get(), b)
+
+
+class Csr:
+    def __init__(self, matrix):
+        self.shape, self.kind = matrix.shape, DATA_TYPES[matrix.dtype.name]
+        self.count = int(np.count_nonzero(matrix))
+        offsets = np.cumsum([0, *np.count_nonzero(matrix, axis=1)]).astype(np.int32)
+        self.arrays = Device(offsets), Device(matrix.nonzero()[1].astype(np.int32)), Device(matrix[matrix != 0])
+        self.handle = create("cusparseCreateCsr", *self.shape, self.count, *self.arrays, INDEX_32, INDEX_32, 0, self.kind)
+
+    def make_room(self, count=None):
+        if count is None:
+            sizes = np.zeros(3, int)
+            call("cusparseSpMatGetSize", self.handle, sizes[0:], sizes[1:], sizes[2:])
+            count = sizes[2]
+        self.arrays = self.arrays[0], *(Device(np.zeros(count, it.host.dtype)) for it in self.arrays[1:])
+        call("cusparseCsrSetPointers", self.handle, *self.arrays)
+
+    def dense(self):
+        offsets, columns, values = (it.get() for it in self.arrays)
+        matrix = np.zeros(self.shape, values.dtype)
+        matrix[np.repeat(range(self.shape[0]), np.diff(offsets)), columns] = values
+        return matrix
+
+
+def sparse_results(letter, dtype):
+    a, b = (random(dtype, 5, 5) * (random(float, 5, 5) > 0) for _ in range(2))
+    left, right, result = Csr(a), Csr(b), Csr(np.eye(5, dtype=dtype))
+    alpha, beta, kind = random(dtype), random(dtype), left.kind
+    size, workspace = np.zeros((), int), Device(np.zeros(1, int))
+
+    product = 0, 0, alpha, left.handle, right.handle, np.zeros((), dtype), result.handle, kind, 0
+    plan = create("cusparseSpGEMM_createDescr")
+    call("cusparseSpGEMM_compute", sparse, *product, plan, size, workspace)
+    result.make_room()
+    call("cusparseSpGEMM_copy", sparse, *product, plan)
+    expect(result.dense(), alpha * a @ b)
+
+    general, count = create("cusparseCreateMatDescr"), np.zeros((), np.int32)
+    patterns = [word for it in (left, right) for word in (general, it.count, *it.arrays[:2])]
+    call("cusparseXcsrgeam2Nnz", sparse, 5, 5, *patterns, general, result.arrays[0], count, workspace)
+    result.make_room(count)
+    terms = [word for by, it in [(alpha, left), (beta, right)] for word in (by, general, it.count, it.arrays[2], *it.arrays[:2])]
+    call(f"cusparse{letter}csrgeam2", sparse, 5, 5, *terms, general, result.arrays[2], *result.arrays[:2], workspace)
+    expect(result.dense(), alpha * a + beta * b)
+
+    dense = create("cusparseCreateDnMat", 5, 5, 5, Device(b), kind, COLUMN_ORDER)
+    call("cusparseDenseToSparse_analysis", sparse, dense, result.handle, 0, workspace)
+    result.make_room()
+    call("cusparseDenseToSparse_convert", sparse, dense, result.handle, 0, workspace)
+    expect(result.dense(), b)
+
+    whole = a + 4 * np.eye(5, dtype=dtype)
+    for is_upper, is_unit, operation in [(0, 0, 0), (1, 0, 2), (1, 1, 0)]:
+        matrix, x = Csr(whole), Device(b)
+        for attribute, value in enumerate([is_upper, is_unit]):
+            call("cusparseSpMatSetAttribute", matrix.handle, attribute, np.array(value, np.int32), 4)
+        target = create("cusparseCreateDnMat", 5, 5, 5, x, kind, COLUMN_ORDER)
+        plan = create("cusparseSpSM_createDescr")
+        call("cusparseSpSM_solve", sparse, operation, 1, alpha, matrix.handle, dense, target, kind, 0, plan)
+        triangle = np.triu(whole) if is_upper else np.tril(whole)
+        if is_unit:
+            np.fill_diagonal(triangle, 1)
+        expect(operate(triangle, operation) @ x.get(), alpha * b.T)
+
+
 transforms()
 for letter, dtype in TYPES.items():
     factorizations(letter, dtype)
+    general_eigenvalues(dtype)
+    indefinite_factors(letter, dtype)
     sparse_products(dtype)
+    sparse_results(letter, dtype)
 print("ok")

@@ -108,6 +108,74 @@ def graphs() -> None:
             torch.testing.assert_close(y.cpu(), layer(fresh))
 
 
+def attention() -> None:
+    for dtype, tolerance in [(torch.float32, 1e-4), (torch.float16, 2e-2)]:
+        inputs = [random(1, 2, 5, 8, dtype=dtype) for _ in range(3)]
+        same(lambda *it: F.scaled_dot_product_attention(*it, is_causal=True), *inputs, tolerance=tolerance)
+
+
+def linear_algebra() -> None:
+    a, batch = torch.randn(4, 4), torch.randn(2, 4, 4)
+    positive = a @ a.T + torch.eye(4)
+    same(torch.linalg.solve, a, batch[0])
+    same(torch.linalg.inv, batch)
+    same(torch.linalg.cholesky, positive)
+    same(lambda it: torch.mm(*torch.linalg.qr(it)), a)
+    same(torch.linalg.svdvals, batch)
+    same(torch.linalg.eigvalsh, positive)
+    same(lambda it: torch.view_as_real(torch.linalg.eigvals(it)).abs().sum(0), a)
+    same(lambda *it: torch.linalg.lstsq(*it).solution, torch.randn(6, 3), torch.randn(6, 2))
+    same(torch.linalg.ldl_factor, positive - 3 * torch.eye(4))
+
+
+def sparse() -> None:
+    a, b = torch.randn(2, 4, 4).relu()
+    same(lambda a, b: a.to_sparse_csr() @ b, a, b)
+    same(lambda a, b: (a.to_sparse_csr() @ b.to_sparse_csr()).to_dense(), a, b)
+    same(lambda a, b: (a.to_sparse_csr() + b.to_sparse_csr()).to_dense(), a, b)
+
+
+def optimizers() -> None:
+    def steps(weights: Tensor, **options: bool) -> Tensor:
+        weights = weights.clone().requires_grad_()
+        optimizer = torch.optim.AdamW([weights], lr=0.1, **options)
+        for _ in range(2):
+            (weights * weights).sum().backward()
+            nn.utils.clip_grad_norm_([weights], 1.0)
+            optimizer.step()
+        return weights.detach()
+
+    same(lambda it: steps(it, foreach=True), torch.randn(5))
+    same(lambda it: steps(it, fused=True), torch.randn(5))
+
+
+def dropout() -> None:
+    kept = F.dropout(torch.ones(1000, device="cuda"), 0.25).cpu()
+    torch.testing.assert_close(kept.unique(), torch.tensor([0, 4 / 3]))
+    assert 700 < kept.count_nonzero() < 800
+
+
+def mixed_precision() -> None:
+    """With a loader that has a worker and pins its batches."""
+    data = torch.utils.data.TensorDataset(torch.randn(8, 2, 10))
+    model = nn.Sequential(nn.Conv1d(2, 2, 3), nn.Linear(8, 8))
+    on_device = copy.deepcopy(model).cuda()
+    optimizers = [torch.optim.SGD(it.parameters(), 0.1) for it in (model, on_device)]
+    scaler = torch.amp.GradScaler(init_scale=256)
+    for (x,) in torch.utils.data.DataLoader(data, 4, num_workers=1, pin_memory=True):
+        assert x.is_pinned()
+        with torch.autocast("cuda"):
+            y = on_device(x.cuda(non_blocking=True))
+        assert y.dtype == torch.float16
+        scaler.scale(y.float().square().mean()).backward()
+        scaler.step(optimizers[1])
+        scaler.update()
+        model(x).square().mean().backward()
+        optimizers[0].step()
+    found = [it.cpu() for it in on_device.parameters()]
+    torch.testing.assert_close(found, list(model.parameters()), rtol=1e-2, atol=1e-3)
+
+
 torch.manual_seed(0)
 for name in sys.argv[1:]:
     globals()[name]()

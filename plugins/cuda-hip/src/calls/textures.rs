@@ -14,7 +14,7 @@ use super::arrays::{Array, CUBEMAP, LAYERED, driver_format, placed, runtime_form
 use crate::context::Cx;
 use crate::dialect::Texturing;
 use crate::error::{Code, Result, ensure, unsupported};
-use crate::machine::attribute::MAX_TEXTURE_1D_LINEAR_WIDTH;
+use crate::machine::attribute::MAXIMUM_TEXTURE1D_LINEAR_WIDTH;
 use crate::structures::textures::{
     ArrayFormat, DriverResourceDesc, DriverTextureDesc, ResourceDesc, TextureDesc, WholeTextureDesc,
     resource_type,
@@ -67,7 +67,7 @@ calls! { c;
     #[Query] Context cudaGetTextureObjectTextureDesc | cuTexObjectGetTextureDesc(out: u64, object: u64) =>
         c.call.write(out, &c.description(object)?.sampling)?;
     #[Query] Device cudaDeviceGetTexture1DLinearMaxWidth(out: Out<u64>, _: u64, device: i32) =>
-        c.put(out, c.machine(device)?.limit(MAX_TEXTURE_1D_LINEAR_WIDTH));
+        c.put(out, c.machine(device)?.limit(MAXIMUM_TEXTURE1D_LINEAR_WIDTH));
     Context cudaDestroyTextureObject | cuTexObjectDestroy | cudaDestroySurfaceObject | cuSurfObjectDestroy(object: u64) =>
         c.destroy_texture(object);
 }

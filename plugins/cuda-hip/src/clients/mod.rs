@@ -53,9 +53,14 @@ impl Cx<'_, '_> {
         }
     }
 
+    /// It starts no device.
+    fn is_on_software(&self) -> bool {
+        self.state.device.is_some() && !self.is_on_gpu()
+    }
+
     fn answer_client(&mut self, symbol: &str, arguments: [u64; 6]) -> Result<Reply> {
         match symbol {
-            WARP_DRIVER_VERSION if self.state.device.is_some() && !self.is_on_gpu() => {
+            WARP_DRIVER_VERSION if self.is_on_software() => {
                 return Ok(Reply::Return(NEWEST_DRIVER));
             }
             WARP_DRIVER_VERSION => {}

@@ -1,13 +1,14 @@
-//! XLA, the compiler of JAX. It looks for a GPU's device file before it asks the driver, and has `ptxas` make cubins.
+//! XLA, the compiler of JAX. It looks for a GPU's device file before it asks the driver, may have `ptxas` make its cubins,
+//! and times many forms of each kernel.
 //!
-//! Once it has started, the C library's functions for both are observed.
+//! Once it has started, the C library's functions through which that can be changed are observed.
 
 use std::path::Path;
 
-use rewarp_api::plugin::Reply;
+use rewarp_api::plugin::{Callback, Reply};
 
 use crate::context::Cx;
-use crate::error::Result;
+use crate::error::{Code, Result};
 
 pub const START: &str = "GetPjrtApi";
 
@@ -17,7 +18,12 @@ const OLD_STAT: &str = "__xstat64";
 const SPAWN: &str = "posix_spawn";
 const SPAWN_FROM_PATH: &str = "posix_spawnp";
 const EXECUTE: &str = "execv";
-pub const ON_REQUEST: [&str; 5] = [STAT, OLD_STAT, SPAWN, SPAWN_FROM_PATH, EXECUTE];
+const GET_VARIABLE: &str = "getenv";
+pub const ON_REQUEST: [&str; 6] = [STAT, OLD_STAT, SPAWN, SPAWN_FROM_PATH, EXECUTE, GET_VARIABLE];
+
+const FLAGS: &str = "XLA_FLAGS";
+/// Times on the software device mean nothing, and taking them costs a billion steps for the smallest model.
+const NO_TUNING: &str = "--xla_gpu_autotune_level=0";
 
 const DEVICE_FILE: &str = "/dev/nvidia0";
 /// A device that is always there.
@@ -33,6 +39,10 @@ impl Cx<'_, '_> {
     pub(super) fn serve_xla(&mut self, symbol: &str, mut arguments: [u64; 6]) -> Result<Reply> {
         match symbol {
             START => self.observe_for_xla()?,
+            GET_VARIABLE if self.is_on_software() && self.call.string(arguments[0])? == FLAGS => {
+                return self.flags(arguments[0]);
+            }
+            GET_VARIABLE => {}
             STAT => arguments[0] = self.path_to_look_up(arguments[0])?,
             OLD_STAT => arguments[1] = self.path_to_look_up(arguments[1])?,
             EXECUTE => arguments[1] = self.command_to_run(arguments[0], arguments[1])?,
@@ -46,6 +56,20 @@ impl Cx<'_, '_> {
             self.call.host.observe(function, true)?;
         }
         Ok(())
+    }
+
+    /// The program's own come last, and so win.
+    fn flags(&mut self, name: u64) -> Result<Reply> {
+        let Some(&value) = self.call.host.results().first() else {
+            let function = self.call.host.own_code()?.ok_or(Code::InvalidValue)?;
+            return Ok(Reply::Call(Callback { function, arguments: [name, 0, 0, 0] }));
+        };
+        let own = if value == 0 { String::new() } else { self.call.string(value)? };
+        let names_a_file = own.trim_start().starts_with(|first| first != '-');
+        if names_a_file {
+            return Ok(Reply::Return(value));
+        }
+        Ok(Reply::Return(self.constant_text(&format!("{NO_TUNING} {own}"))?))
     }
 
     fn path_to_look_up(&mut self, path: u64) -> Result<u64> {

@@ -8,7 +8,8 @@ use std::process::Command;
 use rewarp_api::plugin::Export;
 use rewarp_testing::{cuda_home, hip_7_headers, python_packages, run, tool};
 
-use super::machine::{self, ATTRIBUTES, LAST_PROPERTIES, OLD_PROPERTIES};
+use super::attributes::ATTRIBUTES;
+use super::machine::{self, LAST_PROPERTIES, OLD_PROPERTIES};
 use super::{errors, names, structures};
 use crate::error::Code;
 use crate::machine::{Machine, PROPERTIES};

@@ -3,82 +3,34 @@
 use rewarp_amdgcn::ARCHITECTURES;
 use zerocopy::{FromBytes, IntoBytes};
 
+use super::attributes::*;
 use super::bundle;
 use crate::context::Cx;
 use crate::machine::Machine;
+use crate::machine::attribute::*;
 use crate::structures::properties::{Name, PropertiesHead};
-
-/// Attributes that only AMD has follow CUDA's. Attribute 0 is always zero.
-const INSTRUCTION_CLOCK: usize = 200;
-const FEATURES: usize = 201;
-const LARGE_BAR: usize = 202;
-const REVISION: usize = 203;
-const WALL_CLOCK: usize = 204;
-const NUMBER: usize = 205;
-const ONE: usize = 206;
-const VECTOR_REGISTERS: usize = 207;
-const TOTAL_BYTES: usize = 208;
-const IMAGES: usize = 209;
-const COUNT: usize = 210;
 
 /// Where the software device differs from CUDA's. Its features are all atomics, doubles, votes, shuffles,
 /// system fences and 3D grids.
-#[rustfmt::skip]
-const SOFTWARE: &[(usize, &[i32])] = &[
-    (4, &[1024, i32::MAX, 65536, 65536, 64 << 10, i32::MAX, 64]),
-    (75, &[9, 0]),
-    (81, &[64 << 10, 128 << 10]),
-    (97, &[64 << 10]),
-    (111, &[0]),
-    (INSTRUCTION_CLOCK, &[1_000_000, 0b1001_0111_1111_1111, 0, 0, 100_000, 910, 1, 512]),
-];
-
-/// Each `hipDeviceAttribute_t`, from the row's first number on, with the attribute that answers it.
-#[rustfmt::skip]
-pub const ATTRIBUTES: &[(u32, &[(&str, usize)])] = &[
-    (0, &[
-        ("EccEnabled", 32), ("AccessPolicyMaxWindowSize", 109), ("AsyncEngineCount", 40), ("CanMapHostMemory", 19),
-        ("CanUseHostPointerForRegisteredMem", 91), ("ClockRate", 13), ("ComputeMode", 20),
-        ("ComputePreemptionSupported", 90), ("ConcurrentKernels", 31), ("ConcurrentManagedAccess", 89),
-        ("CooperativeLaunch", 95), ("CooperativeMultiDeviceLaunch", 96), ("DeviceOverlap", 15),
-        ("DirectManagedMemAccessFromHost", 101), ("GlobalL1CacheSupported", 79), ("HostNativeAtomicSupported", 86),
-        ("Integrated", 18), ("IsMultiGpuBoard", 84), ("KernelExecTimeout", 17), ("L2CacheSize", 38),
-        ("LocalL1CacheSupported", 80), ("Luid", 0), ("LuidDeviceNodeMask", 0), ("ComputeCapabilityMajor", 75),
-        ("ManagedMemory", 83), ("MaxBlocksPerMultiProcessor", 106), ("MaxBlockDimX", 2), ("MaxBlockDimY", 3),
-        ("MaxBlockDimZ", 4), ("MaxGridDimX", 5), ("MaxGridDimY", 6), ("MaxGridDimZ", 7), ("MaxSurface1D", 55),
-        ("MaxSurface1DLayered", 61), ("MaxSurface2D", 56), ("MaxSurface2DLayered", 63), ("MaxSurface3D", 58),
-        ("MaxSurfaceCubemap", 66), ("MaxSurfaceCubemapLayered", 67), ("MaxTexture1DWidth", 21),
-        ("MaxTexture1DLayered", 42), ("MaxTexture1DLinear", 69), ("MaxTexture1DMipmap", 77),
-        ("MaxTexture2DWidth", 22), ("MaxTexture2DHeight", 23), ("MaxTexture2DGather", 45),
-        ("MaxTexture2DLayered", 27), ("MaxTexture2DLinear", 70), ("MaxTexture2DMipmap", 73),
-        ("MaxTexture3DWidth", 24), ("MaxTexture3DHeight", 25), ("MaxTexture3DDepth", 26), ("MaxTexture3DAlt", 47),
-        ("MaxTextureCubemap", 52), ("MaxTextureCubemapLayered", 53), ("MaxThreadsDim", 2),
-        ("MaxThreadsPerBlock", 1), ("MaxThreadsPerMultiProcessor", 39), ("MaxPitch", 11), ("MemoryBusWidth", 37),
-        ("MemoryClockRate", 36), ("ComputeCapabilityMinor", 76), ("MultiGpuBoardGroupID", 85),
-        ("MultiprocessorCount", 16),
-    ]),
-    (65, &[
-        ("PageableMemoryAccess", 88), ("PageableMemoryAccessUsesHostPageTables", 100), ("PciBusId", 33),
-        ("PciDeviceId", 34), ("PciDomainID", 50), ("PersistingL2CacheMaxSize", 108), ("MaxRegistersPerBlock", 12),
-        ("MaxRegistersPerMultiprocessor", 82), ("ReservedSharedMemPerBlock", 111), ("MaxSharedMemoryPerBlock", 8),
-        ("SharedMemPerBlockOptin", 97), ("SharedMemPerMultiprocessor", 81), ("SingleToDoublePrecisionPerfRatio", 87),
-        ("StreamPrioritiesSupported", 78), ("SurfaceAlignment", 30), ("TccDriver", 35), ("TextureAlignment", 14),
-        ("TexturePitchAlignment", 51), ("TotalConstantMemory", 9), ("TotalGlobalMem", TOTAL_BYTES),
-        ("UnifiedAddressing", 41),
-    ]),
-    (87, &[
-        ("WarpSize", 10), ("MemoryPoolsSupported", 115), ("VirtualMemoryManagementSupported", 102),
-        ("HostRegisterSupported", 99), ("MemoryPoolSupportedHandleTypes", 119),
-    ]),
-    (10000, &[("ClockInstructionRate", INSTRUCTION_CLOCK)]),
-    (10002, &[("MaxSharedMemoryPerMultiprocessor", 81)]),
-    (10007, &[
-        ("CooperativeMultiDeviceUnmatchedFunc", 0), ("CooperativeMultiDeviceUnmatchedGridDim", 0),
-        ("CooperativeMultiDeviceUnmatchedBlockDim", 0), ("CooperativeMultiDeviceUnmatchedSharedMem", 0),
-        ("IsLargeBar", LARGE_BAR), ("AsicRevision", REVISION), ("CanUseStreamWaitValue", ONE), ("ImageSupport", IMAGES),
-        ("PhysicalMultiProcessorCount", 16), ("FineGrainSupport", ONE), ("WallClockRate", WALL_CLOCK),
-        ("NumberOfXccs", ONE), ("MaxAvailableVgprsPerThread", VECTOR_REGISTERS), ("PciChipId", 0),
-    ]),
+const SOFTWARE: &[(usize, i32)] = &[
+    (MAX_BLOCK_DIM_Z, 1024),
+    (MAX_GRID_DIM_Y, 65536),
+    (MAX_GRID_DIM_Z, 65536),
+    (MAX_SHARED_MEMORY_PER_BLOCK, 64 << 10),
+    (TOTAL_CONSTANT_MEMORY, i32::MAX),
+    (WARP_SIZE, 64),
+    (COMPUTE_CAPABILITY_MAJOR, 9),
+    (COMPUTE_CAPABILITY_MINOR, 0),
+    (MAX_SHARED_MEMORY_PER_MULTIPROCESSOR, 64 << 10),
+    (MAX_REGISTERS_PER_MULTIPROCESSOR, 128 << 10),
+    (MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, 64 << 10),
+    (RESERVED_SHARED_MEMORY_PER_BLOCK, 0),
+    (INSTRUCTION_CLOCK, 1_000_000),
+    (FEATURES, 0b1001_0111_1111_1111),
+    (WALL_CLOCK, 100_000),
+    (NUMBER, 910),
+    (ONE, 1),
+    (VECTOR_REGISTERS, 512),
 ];
 
 pub type Properties = &'static [(&'static str, usize, &'static [usize])];
@@ -87,25 +39,56 @@ pub type Properties = &'static [(&'static str, usize, &'static [usize])];
 #[rustfmt::skip]
 pub const OLD_PROPERTIES: [Properties; 2] = [
     &[
-        ("sharedMemPerBlock", 8, &[8]), ("regsPerBlock", 4, &[12]), ("warpSize", 4, &[10]),
-        ("maxThreadsPerBlock", 4, &[1]), ("maxThreadsDim", 4, &[2, 3, 4]), ("maxGridSize", 4, &[5, 6, 7]),
-        ("clockRate", 4, &[13]), ("memoryClockRate", 4, &[36]), ("memoryBusWidth", 4, &[37]),
-        ("totalConstMem", 8, &[9]), ("major", 4, &[75]), ("minor", 4, &[76]), ("multiProcessorCount", 4, &[16]),
-        ("l2CacheSize", 4, &[38]), ("maxThreadsPerMultiProcessor", 4, &[39]), ("computeMode", 4, &[20]),
-        ("clockInstructionRate", 4, &[INSTRUCTION_CLOCK]), ("arch", 4, &[FEATURES]), ("concurrentKernels", 4, &[31]),
-        ("pciDomainID", 4, &[50]), ("pciBusID", 4, &[33]), ("pciDeviceID", 4, &[34]),
-        ("maxSharedMemoryPerMultiProcessor", 8, &[81]), ("isMultiGpuBoard", 4, &[84]), ("canMapHostMemory", 4, &[19]),
+        ("sharedMemPerBlock", 8, &[MAX_SHARED_MEMORY_PER_BLOCK]),
+        ("regsPerBlock", 4, &[MAX_REGISTERS_PER_BLOCK]),
+        ("warpSize", 4, &[WARP_SIZE]),
+        ("maxThreadsPerBlock", 4, &[MAX_THREADS_PER_BLOCK]),
+        ("maxThreadsDim", 4, &[MAX_BLOCK_DIM_X, MAX_BLOCK_DIM_Y, MAX_BLOCK_DIM_Z]),
+        ("maxGridSize", 4, &[MAX_GRID_DIM_X, MAX_GRID_DIM_Y, MAX_GRID_DIM_Z]),
+        ("clockRate", 4, &[CLOCK_RATE]),
+        ("memoryClockRate", 4, &[MEMORY_CLOCK_RATE]),
+        ("memoryBusWidth", 4, &[GLOBAL_MEMORY_BUS_WIDTH]),
+        ("totalConstMem", 8, &[TOTAL_CONSTANT_MEMORY]),
+        ("major", 4, &[COMPUTE_CAPABILITY_MAJOR]),
+        ("minor", 4, &[COMPUTE_CAPABILITY_MINOR]),
+        ("multiProcessorCount", 4, &[MULTIPROCESSOR_COUNT]),
+        ("l2CacheSize", 4, &[L2_CACHE_SIZE]),
+        ("maxThreadsPerMultiProcessor", 4, &[MAX_THREADS_PER_MULTIPROCESSOR]),
+        ("computeMode", 4, &[COMPUTE_MODE]),
+        ("clockInstructionRate", 4, &[INSTRUCTION_CLOCK]),
+        ("arch", 4, &[FEATURES]),
+        ("concurrentKernels", 4, &[CONCURRENT_KERNELS]),
+        ("pciDomainID", 4, &[PCI_DOMAIN_ID]),
+        ("pciBusID", 4, &[PCI_BUS_ID]),
+        ("pciDeviceID", 4, &[PCI_DEVICE_ID]),
+        ("maxSharedMemoryPerMultiProcessor", 8, &[MAX_SHARED_MEMORY_PER_MULTIPROCESSOR]),
+        ("isMultiGpuBoard", 4, &[MULTI_GPU_BOARD]),
+        ("canMapHostMemory", 4, &[CAN_MAP_HOST_MEMORY]),
         ("gcnArch", 4, &[NUMBER]),
     ],
     &[
-        ("integrated", 4, &[18]), ("cooperativeLaunch", 4, &[95]), ("cooperativeMultiDeviceLaunch", 4, &[96]),
-        ("maxTexture1DLinear", 4, &[69]), ("maxTexture1D", 4, &[21]), ("maxTexture2D", 4, &[22, 23]),
-        ("maxTexture3D", 4, &[24, 25, 26]), ("hdpMemFlushCntl", 8, &[0, 0]), ("memPitch", 8, &[11]),
-        ("textureAlignment", 8, &[14]), ("texturePitchAlignment", 8, &[51]), ("kernelExecTimeoutEnabled", 4, &[17]),
-        ("ECCEnabled", 4, &[32]), ("tccDriver", 4, &[35]), ("cooperativeMultiDeviceUnmatchedFunc", 4, &[0; 4]),
-        ("isLargeBar", 4, &[LARGE_BAR]), ("asicRevision", 4, &[REVISION]), ("managedMemory", 4, &[83]),
-        ("directManagedMemAccessFromHost", 4, &[101]), ("concurrentManagedAccess", 4, &[89]),
-        ("pageableMemoryAccess", 4, &[88]), ("pageableMemoryAccessUsesHostPageTables", 4, &[100]),
+        ("integrated", 4, &[INTEGRATED]),
+        ("cooperativeLaunch", 4, &[COOPERATIVE_LAUNCH]),
+        ("cooperativeMultiDeviceLaunch", 4, &[COOPERATIVE_MULTI_DEVICE_LAUNCH]),
+        ("maxTexture1DLinear", 4, &[MAXIMUM_TEXTURE1D_LINEAR_WIDTH]),
+        ("maxTexture1D", 4, &[MAXIMUM_TEXTURE1D_WIDTH]),
+        ("maxTexture2D", 4, &[MAXIMUM_TEXTURE2D_WIDTH, MAXIMUM_TEXTURE2D_HEIGHT]),
+        ("maxTexture3D", 4, &[MAXIMUM_TEXTURE3D_WIDTH, MAXIMUM_TEXTURE3D_HEIGHT, MAXIMUM_TEXTURE3D_DEPTH]),
+        ("hdpMemFlushCntl", 8, &[ZERO, ZERO]),
+        ("memPitch", 8, &[MAX_PITCH]),
+        ("textureAlignment", 8, &[TEXTURE_ALIGNMENT]),
+        ("texturePitchAlignment", 8, &[TEXTURE_PITCH_ALIGNMENT]),
+        ("kernelExecTimeoutEnabled", 4, &[KERNEL_EXEC_TIMEOUT]),
+        ("ECCEnabled", 4, &[ECC_ENABLED]),
+        ("tccDriver", 4, &[TCC_DRIVER]),
+        ("cooperativeMultiDeviceUnmatchedFunc", 4, &[ZERO; 4]),
+        ("isLargeBar", 4, &[LARGE_BAR]),
+        ("asicRevision", 4, &[REVISION]),
+        ("managedMemory", 4, &[MANAGED_MEMORY]),
+        ("directManagedMemAccessFromHost", 4, &[DIRECT_MANAGED_MEM_ACCESS_FROM_HOST]),
+        ("concurrentManagedAccess", 4, &[CONCURRENT_MANAGED_ACCESS]),
+        ("pageableMemoryAccess", 4, &[PAGEABLE_MEMORY_ACCESS]),
+        ("pageableMemoryAccessUsesHostPageTables", 4, &[PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES]),
     ],
 ];
 const OLD_BYTES: usize = 792;
@@ -113,9 +96,13 @@ const OLD_BYTES: usize = 792;
 /// Since release 6, the structure is CUDA 12's, then `gcnArchName`, then these.
 #[rustfmt::skip]
 pub const LAST_PROPERTIES: Properties = &[
-    ("maxSharedMemoryPerMultiProcessor", 8, &[81]), ("clockInstructionRate", 4, &[INSTRUCTION_CLOCK]),
-    ("arch", 4, &[FEATURES]), ("hdpMemFlushCntl", 8, &[0, 0]), ("cooperativeMultiDeviceUnmatchedFunc", 4, &[0; 4]),
-    ("isLargeBar", 4, &[LARGE_BAR]), ("asicRevision", 4, &[REVISION]),
+    ("maxSharedMemoryPerMultiProcessor", 8, &[MAX_SHARED_MEMORY_PER_MULTIPROCESSOR]),
+    ("clockInstructionRate", 4, &[INSTRUCTION_CLOCK]),
+    ("arch", 4, &[FEATURES]),
+    ("hdpMemFlushCntl", 8, &[ZERO, ZERO]),
+    ("cooperativeMultiDeviceUnmatchedFunc", 4, &[ZERO; 4]),
+    ("isLargeBar", 4, &[LARGE_BAR]),
+    ("asicRevision", 4, &[REVISION]),
 ];
 /// Where `gcnArchName` begins.
 const TARGET: usize = 1160;
@@ -134,7 +121,7 @@ pub fn posing_as(architecture: &str, ordinal: u32) -> Machine {
     machine.attributes[TOTAL_BYTES] = i32::MAX;
     machine.attributes[IMAGES] = (architecture == "gfx90a").into();
     if architecture == "gfx942" {
-        machine.set(&[(76, &[4]), (NUMBER, &[942])]);
+        machine.set(&[(COMPUTE_CAPABILITY_MINOR, 4), (NUMBER, 942)]);
     }
     Machine { target: format!("{architecture}:sramecc+:xnack-"), ..machine }
 }
@@ -154,7 +141,7 @@ pub fn described(properties: &[u8; BYTES], ask: impl Fn(u32) -> Option<i32>) -> 
     let target = target.text();
     let mut machine = posing_as(ARCHITECTURES[0], 0);
     for (number, own) in attributes() {
-        if own != 0
+        if own != ZERO
             && own != ONE
             && let Some(value) = ask(number)
         {

@@ -1,5 +1,6 @@
 //! HIP, as the ways in which it differs from CUDA.
 
+mod attributes;
 pub mod bundle;
 mod calls;
 #[cfg(test)]

@@ -50,6 +50,7 @@ rows! {
     nvmlSystemGetNVMLVersion(OutText, Word) => |_| soft::text(soft::LIBRARY_VERSION);
     nvmlSystemGetCudaDriverVersion | nvmlSystemGetCudaDriverVersion_v2(INT) => |_| soft::int(crate::calls::DRIVER_VERSION);
     nvmlSystemGetProcessName(Word, OutText, Word);
+    nvmlSystemGetConfComputeState(Out(12)) => |_| Ok(vec![vec![0; 12]]);
     nvmlDeviceGetCount | nvmlDeviceGetCount_v2(INT) => |it| soft::int(it.machines.len() as u32);
     nvmlDeviceGetHandleByIndex | nvmlDeviceGetHandleByIndex_v2(Word, FoundGpu) => soft::by_index;
     nvmlDeviceGetHandleByUUID(Text, FoundGpu) => soft::by_uuid;

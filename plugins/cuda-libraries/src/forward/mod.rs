@@ -38,9 +38,19 @@ impl From<crate::Error> for Failed {
     }
 }
 
-/// The real library lays out the weights and the states of the first two in its own way. Records lack the descriptors
-/// of the others.
-const KEPT_ON_THE_CPU: [&str; 4] = ["cudnnRNN", "cudnnSetDropout", "cudnnCTCLoss", "cudnnSpatialTf"];
+/// Parts of the names of the functions that rewarp's routines run beside a GPU too.
+const KEPT_ON_THE_CPU: [&str; 7] = [
+    // The real library lays out their weights and states in its own way.
+    "cudnnRNN",
+    "cudnnSetDropout",
+    // Their records lack descriptors.
+    "cudnnCTCLoss",
+    "cudnnSpatialTf",
+    // The real library keeps state from the call that counts the entries to the one that stores them.
+    "csrgeam2",
+    "SpGEMM",
+    "DenseToSparse",
+];
 
 type Forward = fn(&mut Gpu<'_>, &mut Call<'_>) -> Result;
 
@@ -70,7 +80,7 @@ pub fn is_forwarded(symbol: &str, arguments: &[u8]) -> bool {
             library::function(symbol).and_then(|it| Record::from_bytes(arguments, it.row.parameters.len()));
         return record.is_some_and(|record| rand::is_forwarded(&record));
     }
-    !KEPT_ON_THE_CPU.iter().any(|prefix| symbol.starts_with(prefix))
+    !KEPT_ON_THE_CPU.iter().any(|part| symbol.contains(part))
 }
 
 #[derive(Default)]

@@ -2,22 +2,29 @@
 
 use super::Result;
 use super::call::Call;
-use super::gpu::Gpu;
+use super::gpu::{Gpu, address};
 use crate::object::Object;
 use crate::sparse::descriptors::*;
+use crate::sparse::triangular::ATTRIBUTES;
 
 pub fn forward(gpu: &mut Gpu<'_>, call: &mut Call<'_>) -> Result {
     let handle = gpu.handle("cusparseCreate", Some("cusparseSetStream"))?;
     gpu.call("cusparseSetPointerMode", &[handle, call.has_device_scalars().into()])?;
     call.set("handle", handle);
+    let family = call.symbol.trim_end_matches("_solve");
     call.describe(|name, object| match name {
+        "plan" => gpu.descriptor(&format!("{family}_createDescr"), &[], &format!("{family}_destroyDescr")),
         "vector" => sparse_vector(gpu, object),
         "x" | "y" => dense_vector(gpu, object),
         _ if object.has(ENTRIES) => sparse_matrix(gpu, object),
         _ if object.has(LEADING) => dense_matrix(gpu, object),
         _ => properties(gpu, object),
     })?;
-    if call.has("workspace") {
+    if call.has("plan") {
+        let bytes = call.ask(gpu, &format!("{family}_bufferSize"))?;
+        call.set("workspace", gpu.workspace(bytes)?);
+        call.make_as(gpu, &format!("{family}_analysis"))?;
+    } else if call.has("workspace") {
         let query = match call.symbol.split_once("sort") {
             Some((format, _)) => format!("{format}sort_bufferSizeExt"),
             None => format!("{}_bufferSize", call.symbol),
@@ -80,6 +87,14 @@ fn sparse_matrix(gpu: &mut Gpu<'_>, object: &Object) -> Result<u64> {
     }
     fields.extend([BASE, TYPE]);
     let matrix = create(gpu, kind, "SpMat", object, &fields)?;
+    for (attribute, key) in (0..).zip(ATTRIBUTES) {
+        if let Ok(mut value) = object.word(key) {
+            gpu.call(
+                "cusparseSpMatSetAttribute",
+                &[matrix, attribute, address(&mut value), size_of::<u32>() as u64],
+            )?;
+        }
+    }
     if let Ok(count) = object.word(BATCH) {
         let mut arguments = vec![matrix, count];
         arguments.extend(object.word(OFFSET_STRIDE));

@@ -1,12 +1,12 @@
-//! Eigenvalues of Hermitian matrices, and singular values.
+//! Eigenvalues and singular values.
 
 use rewarp_routines::blas::Triangle;
-use rewarp_routines::lapack::{Eigen, Singular};
+use rewarp_routines::lapack::{Eigen, GeneralEigen, Singular};
 use rewarp_routines::{Batched, Buffer, Operand, Operation};
 
 use super::integers;
 use crate::blas::{Fill, matrix, triangle};
-use crate::error::{INVALID, Result, Status, unsupported};
+use crate::error::{INVALID, Result, Status, ensure, unsupported};
 use crate::parameters::*;
 use crate::row::{Work, work};
 
@@ -50,6 +50,40 @@ calls! { cx;
         wtype: DataType, w: Device, compute: DataType, workspace: Device, bytes: Long, host_workspace: Host, host_bytes: Long, info: Device,
         count: LongSize) => eigen(job, uplo, matrix(a.of(atype), n, n, lda)?, w, info, count);
 
+    "cusolverDnXgeev_bufferSize"(handle: Handle, settings: Host, jobvl: Job, jobvr: Job, n: LongSize, atype: DataType, a: Device, lda: LongSize,
+        wtype: DataType, w: Device, vltype: Int32, vl: Device, ldvl: Long, vrtype: DataType, vr: Device, ldvr: LongSize, compute: DataType,
+        on_device: Host, on_host: Host) => cx.put_bytes(on_device, on_host);
+    "cusolverDnXgeev"(handle: Handle, settings: Host, jobvl: Job, jobvr: Job, n: LongSize, atype: DataType, a: Device, lda: LongSize,
+        wtype: DataType, w: Device, vltype: Int32, vl: Device, ldvl: Long, vrtype: DataType, vr: Device, ldvr: LongSize, compute: DataType,
+        workspace: Device, bytes: Long, host_workspace: Host, host_bytes: Long, info: Device) => {
+        if jobvl {
+            return unsupported("with left eigenvectors");
+        }
+        ensure((!jobvr || vrtype == atype) && (wtype.is_complex || !atype.is_complex))?;
+        let vectors = if jobvr { Some(matrix(vr.of(vrtype), n, n, ldvr)?) } else { None };
+        let eigen = GeneralEigen { a: matrix(a.of(atype), n, n, lda)?, values: w.of(wtype), vectors, status: integers(info) };
+        work(move |memory| eigen.run(memory))
+    };
+
+    "cusolverDn{S,D,C,Z}gesvdaStridedBatched_bufferSize"(handle: Handle, job: Job, rank: Size, m: Size, n: Size, a: Device, lda: Size, stride_a: Long,
+        s: Device, stride_s: Long, u: Device, ldu: Size, stride_u: Long, v: Device, ldv: Size, stride_v: Long, out: Host, count: Size) =>
+        cx.put_elements(out);
+    "cusolverDn{S,D,C,Z}gesvdaStridedBatched"(handle: Handle, job: Job, rank: Size, m: Size, n: Size, a: Device, lda: Size, stride_a: Long,
+        s: Device, stride_s: Long, u: Device, ldu: Size, stride_u: Long, v: Device, ldv: Size, stride_v: Long, workspace: Device, elements: Int32,
+        info: Device, residuals: Host, count: Size) => {
+        ensure(m >= n)?;
+        if rank != n || residuals.word != 0 {
+            return unsupported("with a lower rank or with residuals");
+        }
+        let mut singular = values_only(matrix(a, m, n, lda)?, s, info, count);
+        singular.a = singular.a.first.strided(stride_a);
+        singular.values = singular.values.first.strided(stride_s);
+        if job {
+            singular.u = Some(matrix(u, m, n, ldu)?.strided(stride_u));
+            singular.v = Some(matrix(v, n, n, ldv)?.strided(stride_v));
+        }
+        work(move |memory| singular.run(memory))
+    };
     "cusolverDn{S,D,C,Z}gesvd"(handle: Handle, jobu: Char, jobvt: Char, m: Size, n: Size, a: Device, lda: Size, s: Device, u: Device, ldu: Size,
         vt: Device, ldvt: Size, workspace: Device, elements: Int32, superdiagonal: Device, info: Device) =>
         classical([jobu, jobvt], matrix(a, m, n, lda)?, s, [(u, ldu), (vt, ldvt)], info);

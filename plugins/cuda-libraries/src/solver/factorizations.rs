@@ -1,12 +1,12 @@
-//! Cholesky, LU and QR, and what is done with their factors.
+//! Cholesky, LDL, LU and QR, and what is done with their factors.
 
 use rewarp_routines::blas::{Band, Triangle};
-use rewarp_routines::lapack::{Cholesky, Lu, Qr};
+use rewarp_routines::lapack::{Cholesky, Indefinite, Lu, Qr};
 use rewarp_routines::{Batched, Buffer, Format, Operand, Operation};
 
 use super::integers;
 use crate::blas::{Fill, SideMode, Trans, matrix, order, triangle};
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, unsupported};
 use crate::parameters::*;
 use crate::row::{Work, work};
 
@@ -38,6 +38,20 @@ calls! { cx;
         solve(cholesky(a.of(atype), n, uplo, lda, info)?, matrix(b.of(btype), n, nrhs, ldb)?.into());
     "cusolverDn{S,D,C,Z}potrsBatched"(handle: Handle, uplo: Fill, n: Size, nrhs: Size, a: Device, lda: Size, b: Device, ldb: Size, info: Device, count: Size) =>
         solve(Cholesky { a: a.array(0).indirect(), count, ..cholesky(a, n, uplo, lda, info)? }, matrix(b, n, nrhs, ldb)?.indirect());
+
+    "cusolverDn{S,D,C,Z}sytrf_bufferSize"(handle: Handle, n: Size, a: Device, lda: Size, out: Host) => cx.put_elements(out);
+    "cusolverDnXsytrs_bufferSize"(handle: Handle, uplo: Fill, n: LongSize, nrhs: LongSize, atype: DataType, a: Device, lda: LongSize, pivots: Device,
+        btype: DataType, b: Device, ldb: LongSize, on_device: Host, on_host: Host) => cx.put_bytes(on_device, on_host);
+    "cusolverDn{S,D,C,Z}sytrf"(handle: Handle, uplo: Fill, n: Size, a: Device, lda: Size, pivots: Device, workspace: Device, elements: Int32, info: Device) => {
+        let factors = indefinite(triangle(a, n, uplo, lda)?, integers(pivots), info)?;
+        work(move |memory| factors.factorize(memory))
+    };
+    "cusolverDnXsytrs"(handle: Handle, uplo: Fill, n: LongSize, nrhs: LongSize, atype: DataType, a: Device, lda: LongSize, pivots: Device,
+        btype: DataType, b: Device, ldb: LongSize, workspace: Device, bytes: Long, host_workspace: Host, host_bytes: Long, info: Device) => {
+        let factors = indefinite(triangle(a.of(atype), n, uplo, lda)?, pivots.of(Format::I64.real()), info)?;
+        let b = matrix(b.of(btype), n, nrhs, ldb)?;
+        work(move |memory| factors.solve(memory, &b))
+    };
 
     "cusolverDn{S,D,C,Z}getrf"(handle: Handle, m: Size, n: Size, a: Device, lda: Size, workspace: Device, pivots: Device, info: Device) => {
         let lu = lu(matrix(a, m, n, lda)?, integers(pivots), info);
@@ -94,6 +108,13 @@ fn factorize(cholesky: Cholesky) -> Work {
 
 fn solve(cholesky: Cholesky, b: Batched) -> Work {
     work(move |memory| cholesky.solve(memory, &b))
+}
+
+fn indefinite(a: Band, pivots: Buffer, info: Buffer) -> Result<Indefinite> {
+    if pivots.is_null() && a.rows > 0 {
+        return unsupported("without pivots");
+    }
+    Ok(Indefinite { a, pivots, status: integers(info) })
 }
 
 fn lu(a: Operand, pivots: Buffer, info: Buffer) -> Lu {

@@ -58,7 +58,7 @@ fn integers(buffer: Buffer) -> Buffer {
     buffer.of(Format::I32.real())
 }
 
-fn listed(buffer: Buffer, len: usize, base: usize) -> Indices {
+pub(super) fn listed(buffer: Buffer, len: usize, base: usize) -> Indices {
     Indices { buffer: integers(buffer), len, is_compressed: false, base, stride: 0 }
 }
 
@@ -75,11 +75,11 @@ fn selection(vector: &Descriptor, whole: &Descriptor) -> Result<Selection> {
     Ok(selection)
 }
 
-fn compressed(buffer: Buffer, len: usize, base: usize) -> Indices {
+pub(super) fn compressed(buffer: Buffer, len: usize, base: usize) -> Indices {
     Indices { is_compressed: true, ..listed(buffer, len, base) }
 }
 
-fn matrix(rows: Indices, columns: Indices, entries: usize, values: Buffer) -> Sparse {
+pub(super) fn matrix(rows: Indices, columns: Indices, entries: usize, values: Buffer) -> Sparse {
     Sparse { rows, columns, entries, values, stride: 0, is_conjugate: false }
 }
 

@@ -53,8 +53,8 @@ enumerations! {
 }
 
 calls! { cx;
-    "cusparseDestroy" | "cusparseDestroy{SpMat,SpVec,DnMat,DnVec,MatDescr}"(handle: Host) => cx.destroy(handle);
-    "cusparseCreateMatDescr"(out: Host) => cx.create(out, Object::default());
+    "cusparseDestroy" | "cusparseDestroy{SpMat,SpVec,DnMat,DnVec,MatDescr}" | "cusparseSp{GEMM,SV,SM}_destroyDescr"(handle: Host) => cx.destroy(handle);
+    "cusparseCreateMatDescr" | "cusparseSp{GEMM,SV,SM}_createDescr"(out: Host) => cx.create(out, Object::default());
     "cusparseSetMatIndexBase"(matrix: Desc, base: IndexBase) => cx.set(&matrix, &[(BASE, base as i64)]);
     // No supported function heeds these.
     "cusparseSetMat{Type,FillMode,DiagType}"(matrix: Desc, value: Int32) => ();
@@ -84,7 +84,8 @@ calls! { cx;
     "cusparseSpMatGetSize"(matrix: Desc, rows: Host, columns: Host, nnz: Host) => {
         cx.put(rows, matrix.word(AXES[0].len)?)?;
         cx.put(columns, matrix.word(AXES[1].len)?)?;
-        cx.put(nnz, matrix.word(ENTRIES)?)
+        let entries = cx.entries_of(&matrix)?;
+        cx.put(nnz, entries)
     };
 }
 

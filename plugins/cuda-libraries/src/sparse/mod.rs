@@ -1,10 +1,10 @@
-//! cuSPARSE: products by the generic API, and conversions between formats.
+//! cuSPARSE: products, sums, triangular solves, and conversions between formats.
 
+mod construction;
 mod conversions;
 pub mod descriptors;
+pub mod triangular;
 
-#[cfg(test)]
-pub use descriptors::CONSTANTS;
 use descriptors::{batch_count, dense, sparse};
 use rewarp_routines::sparse::SparseProduct;
 use rewarp_routines::{Element, Operation};
@@ -20,7 +20,7 @@ pub static LIBRARY: Library = Library {
     sonames: &["libcusparse.so.12"],
     markers: &["cusparseCreate"],
     names: include_str!("../names/cusparse.txt"),
-    rows: &[ROWS, descriptors::ROWS, conversions::ROWS],
+    rows: &[ROWS, descriptors::ROWS, conversions::ROWS, construction::ROWS, triangular::ROWS],
     statuses: &[
         (Status::Success, 0, "CUSPARSE_STATUS_SUCCESS"),
         (Status::NotInitialized, 1, "CUSPARSE_STATUS_NOT_INITIALIZED"),

@@ -3,14 +3,18 @@
 //! Each routine takes a batch. A status is a 32-bit integer for each matrix, and is not stored through a null pointer.
 
 mod cholesky;
+mod indefinite;
 mod jacobi;
 mod lu;
 mod qr;
+mod schur;
 
 pub use cholesky::Cholesky;
+pub use indefinite::Indefinite;
 pub use jacobi::{Eigen, Singular};
 pub use lu::Lu;
 pub use qr::Qr;
+pub use schur::GeneralEigen;
 
 use crate::memory::room_for;
 use crate::{Buffer, Memory, Result};

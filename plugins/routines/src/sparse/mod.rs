@@ -1,5 +1,11 @@
 //! Sparse matrices, by compressed rows, compressed columns or coordinates.
 
+mod construction;
+mod triangular;
+
+pub use construction::Construction;
+pub use triangular::SparseSolve;
+
 use crate::memory::room_for;
 use crate::{Batched, Buffer, Error, Matrix, Memory, Number, Operand, Operation, Result, Scalar, in_field};
 

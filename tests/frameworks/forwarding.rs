@@ -1,0 +1,106 @@
+//! Beside a GPU, calls go to the real libraries. Here those and the driver are doubles.
+
+use std::fmt::Write;
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::process::Command;
+
+use rewarp_testing::{Recording, cuda_home, double_as, python_packages, repository, run};
+use tempfile::TempDir;
+
+use crate::libraries::{build_with, build_with_stand_ins, together};
+use crate::program;
+
+const SONAMES: [&str; 10] = [
+    "libcublas.so.12",
+    "libcublas.so.13",
+    "libcublasLt.so.12",
+    "libcublasLt.so.13",
+    "libcudnn.so.9",
+    "libcufft.so.11",
+    "libcufft.so.12",
+    "libcurand.so.10",
+    "libcusolver.so.12",
+    "libcusparse.so.12",
+];
+
+/// A folder for `LD_LIBRARY_PATH`, with doubles of the driver and of all libraries.
+pub fn doubles() -> TempDir {
+    let mut source = fs::read_to_string(program("entries.c")).unwrap();
+    for list in fs::read_dir(repository("plugins/cuda-libraries/src/names")).unwrap() {
+        for name in fs::read_to_string(list.unwrap().path()).unwrap().lines() {
+            writeln!(source, "ENTRY({name})").unwrap();
+        }
+    }
+    let folder = double_as(&["libcuda.so.1"]);
+    fs::write(folder.path().join("entries.c"), source).unwrap();
+    let mut compile = Command::new("gcc");
+    compile.current_dir(&folder).args(["-shared", "-fPIC", "entries.c", "-o", "entries.so"]);
+    run(compile.args(["-L.", "-l:libcuda.so.1"])).success();
+    for soname in SONAMES {
+        symlink("entries.so", folder.path().join(soname)).unwrap();
+    }
+    folder
+}
+
+/// Asserts that the doubles have run each launch, but for those of the functions whose names hold one of `kept`.
+#[track_caller]
+fn expect_forwarded(recording: &Recording, kept: &[&str]) {
+    let said = &recording.output.success().stderr;
+    let info = recording.run("info", &["--json"]).json();
+    let names = info["launches"].as_array().unwrap().iter().map(|launch| launch["kernel"].as_str().unwrap());
+    let forwarded = names.filter(|name| !kept.iter().any(|part| name.contains(part))).count();
+    assert!(forwarded > 0);
+    assert_eq!(said.matches("the double has run").count(), forwarded, "{said}");
+}
+
+#[test]
+fn forwarded_calls_agree_with_numpy() {
+    let folder = doubles();
+    for script in ["blas.py", "layers.py", "numerics.py"] {
+        let recording = Recording::with(|record| {
+            record.env("PYTHONPATH", python_packages("numpy")).env("PYTHONDONTWRITEBYTECODE", "1");
+            record
+                .env("LD_LIBRARY_PATH", folder.path())
+                .args(["--device", "vendor", "python3"])
+                .arg(program(script))
+        });
+        assert_eq!(recording.output.success().stdout, "ok\n");
+        expect_forwarded(&recording, &["csrgeam2", "SpGEMM", "DenseToSparse"]);
+    }
+}
+
+#[test]
+fn a_forwarded_generator_goes_on_where_it_was() {
+    let folder = doubles();
+    let program = build_with_stand_ins("random.cu", &["-l:libcurand.so.10"]);
+    let record = |device: &str| {
+        Recording::with(|record| {
+            record
+                .env("LD_LIBRARY_PATH", folder.path())
+                .args(["--device", device])
+                .arg(&program)
+                .arg("device")
+        })
+    };
+    let recording = record("vendor");
+    expect_forwarded(&recording, &[]);
+    assert_eq!(recording.output.stdout, record("soft").output.success().stdout);
+}
+
+/// This double is written against the headers, and shares nothing with rewarp.
+#[test]
+fn beside_a_gpu_the_real_cublas_is_called() {
+    let include = format!("-I{}", cuda_home().join("include").display());
+    let double = build_with("cublas_double.cc", &[include, "-shared".into(), "-fPIC".into()]);
+    let folder = double_as(&["libcuda.so.1"]);
+    for soname in ["libcublas.so.13", "libcublasLt.so.13"] {
+        symlink(&double, folder.path().join(soname)).unwrap();
+    }
+    let recording = Recording::with(|record| record.env("LD_LIBRARY_PATH", folder.path()).arg(together()));
+    recording.expect_ok();
+    for (function, calls) in [("cublasSgemm_v2", 2), ("cublasSasum_v2", 1), ("cublasLtMatmul", 1)] {
+        let said = recording.output.stderr.matches(&format!("the double has run {function}")).count();
+        assert_eq!(said, calls, "{}", recording.output.stderr);
+    }
+}
