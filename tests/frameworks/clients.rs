@@ -1,19 +1,41 @@
 //! CuPy, JAX and NVIDIA Warp, with their default settings. Each script compares its results with those on the CPU.
 
+use std::fs;
+use std::path::Path;
+
 use rewarp_testing::{Recording, conda_environment, python_packages};
 
 use crate::{expect_clean, program};
 
-#[test]
-fn cupy_fits_a_model() {
-    let cache = tempfile::tempdir().unwrap();
-    let recording = Recording::with(|record| {
+/// CuPy's cache and rewarp's lie in `home`.
+fn record_cupy(home: &Path, script: &str) -> Recording {
+    Recording::with(|record| {
         let toolkit = python_packages("cupy").join("nvidia/cu13");
         record.env("CUDA_PATH", &toolkit).env("LD_LIBRARY_PATH", toolkit.join("lib"));
-        record.env("PYTHONPATH", python_packages("cupy")).env("CUPY_CACHE_DIR", cache.path());
-        record.args(["--device", "soft", "python3"]).arg(program("arrays.py"))
-    });
-    expect_clean(&recording);
+        record
+            .env("PYTHONPATH", python_packages("cupy"))
+            .env("CUPY_CACHE_DIR", home)
+            .env("XDG_CACHE_HOME", home);
+        record.args(["--device", "soft", "python3"]).arg(program(script))
+    })
+}
+
+#[test]
+fn cupy_fits_a_model() {
+    expect_clean(&record_cupy(tempfile::tempdir().unwrap().path(), "arrays.py"));
+}
+
+#[test]
+fn an_overrun_in_cupys_pool_has_its_source_when_the_compiler_is_skipped() {
+    let home = tempfile::tempdir().unwrap();
+    record_cupy(home.path(), "pooled.py").output.success();
+    let report = record_cupy(home.path(), "pooled.py").run("check", &["--json"]).expect_status(1).json();
+    let finding = &report["findings"][0];
+    assert_eq!(finding["kind"], "out-of-bounds", "{report:#}");
+    let site = &finding["sites"][0];
+    let source = fs::read_to_string(site["file"].as_str().unwrap()).unwrap();
+    let line = source.lines().nth(site["line"].as_u64().unwrap() as usize - 1);
+    assert_eq!(line, Some("    target[threadIdx.x] = 1;"));
 }
 
 #[test]
@@ -26,7 +48,7 @@ fn jax_fits_a_model_with_the_losses_of_the_cpu() {
             .arg(python)
             .arg(program("fit.py"))
     });
-    expect_clean(recording.expect_same_replay());
+    expect_clean(&recording);
 }
 
 #[test]

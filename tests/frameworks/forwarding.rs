@@ -49,9 +49,13 @@ fn expect_forwarded(recording: &Recording, kept: &[&str]) {
     let said = &recording.output.success().stderr;
     let info = recording.run("info", &["--json"]).json();
     let names = info["launches"].as_array().unwrap().iter().map(|launch| launch["kernel"].as_str().unwrap());
-    let forwarded = names.filter(|name| !kept.iter().any(|part| name.contains(part))).count();
-    assert!(forwarded > 0);
-    assert_eq!(said.matches("the double has run").count(), forwarded, "{said}");
+    let expected: Vec<_> = names.filter(|name| !kept.iter().any(|part| name.contains(part))).collect();
+    let run = said.lines().filter_map(|line| line.strip_prefix("the double has run "));
+    let run: Vec<_> = run.map(|symbol| symbol.replace("_v2", "")).collect();
+    assert!(!run.is_empty());
+    for (index, name) in expected.iter().enumerate() {
+        assert_eq!(run.get(index).map(String::as_str), Some(*name), "call {index}");
+    }
 }
 
 #[test]
@@ -62,7 +66,7 @@ fn forwarded_calls_agree_with_numpy() {
             record.env("PYTHONPATH", python_packages("numpy")).env("PYTHONDONTWRITEBYTECODE", "1");
             record
                 .env("LD_LIBRARY_PATH", folder.path())
-                .args(["--device", "vendor", "python3"])
+                .args(["--device", "vendor", "--snapshots", "none", "python3"])
                 .arg(program(script))
         });
         assert_eq!(recording.output.success().stdout, "ok\n");

@@ -3,8 +3,9 @@
 use std::fs;
 use std::path::Path;
 
-use rewarp_testing::{Recording, conda_environment, python_packages};
+use rewarp_testing::{Recording, conda_environment, python_packages, rewarp, run};
 
+use crate::forwarding::doubles;
 use crate::{expect_clean, expect_findings, program};
 
 /// The caches of compiled kernels lie in `home`.
@@ -65,6 +66,24 @@ fn a_pretrained_model_generates_the_tokens_of_the_cpu() {
     });
     assert!(recording.output.success().stdout.ends_with("\nok\n"), "{:?}", recording.output);
     assert!(!recording.output.stderr.contains("rewarp:"), "{}", recording.output.stderr);
+}
+
+/// This build has no PTX for the double's architecture, so the trace gets what it would of PyPI's.
+#[test]
+fn machine_code_on_a_gpu_gives_tensors_at_each_boundary() {
+    let folder = doubles();
+    let python = conda_environment("pytorch").join("bin/python");
+    let recording = Recording::with(|record| {
+        record.env("LD_LIBRARY_PATH", folder.path()).env("FAKE_CUDA", "any-ptx");
+        record.args(["--device", "vendor"]).arg(python).arg(program("boundaries.py"))
+    });
+    assert_eq!(recording.output.success().expect_stderr("the double has run cublasSgemm").stdout, "ok\n");
+    let info = recording.run("info", &["--json"]).json();
+    let launches = info["launches"].as_array().unwrap();
+    assert!(launches.len() == 3 && launches.iter().all(|launch| launch["snapshots"] == true), "{info}");
+    recording.run("extract", &["--launch", "0", "-o", "one.rwt"]).success();
+    let verdict = run(rewarp().arg("verify").arg(recording.folder().join("one.rwt")));
+    assert!(verdict.stdout.contains("boundary-only"), "{verdict:?}");
 }
 
 #[test]

@@ -93,7 +93,6 @@ fn constants_are_those_of_the_headers() {
         parameters::CONSTANTS,
         blas::CONSTANTS,
         lt::CONSTANTS,
-        lt::PRODUCT_CONSTANTS,
         fft::CONSTANTS,
         rand::CONSTANTS,
         solver::CONSTANTS,
@@ -107,9 +106,15 @@ fn constants_are_those_of_the_headers() {
         .flat_map(|it| *it)
         .map(|&(name, number)| (name.to_owned(), number))
         .collect();
-    for attributes in
-        [lt::layout::ALL, lt::product::ALL, lt::transform::ALL, lt::preference::ALL, dnn::attribute::ALL]
-    {
+    for attributes in [
+        lt::layout::ALL,
+        lt::product::ALL,
+        lt::transform::ALL,
+        lt::preference::ALL,
+        lt::algorithm::setting::ALL,
+        lt::algorithm::capability::ALL,
+        dnn::attribute::ALL,
+    ] {
         claims
             .extend(attributes.all.iter().map(|it| (format!("{}{}", attributes.prefix, it.name), it.number)));
     }

@@ -72,6 +72,7 @@ macro_rules! constants {
 /// its own name, which is its key in an object.
 macro_rules! attributes {
     ($($module:ident $prefix:literal { $($name:ident = $number:literal $(: $type:ty = $default:literal)?,)* })*) => {$(
+        #[allow(dead_code)]
         pub mod $module {
             $(pub const $name: &str = stringify!($name);)*
 

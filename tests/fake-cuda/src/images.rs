@@ -5,7 +5,7 @@ use std::ffi::CStr;
 use crate::driver::Result;
 use crate::driver::error::*;
 use crate::models::CAPABILITY;
-use crate::settings::SETTINGS;
+use crate::settings::{SETTINGS, Switch};
 
 const FATBIN: u32 = 0xba55_ed50;
 const PTX: u16 = 1;
@@ -99,7 +99,8 @@ impl Image {
         let is_source = |it: &&Entry| {
             (it.kind, it.architecture, it.is_specific) == (PTX, cubin.architecture, cubin.is_specific)
         };
-        entries.iter().find(is_source).map_or_else(substitute, |ptx| Ok(self.text_of(ptx)))
+        let other = entries.iter().find(|it| it.kind == PTX && Switch::AnyPtx.is_on());
+        entries.iter().find(is_source).or(other).map_or_else(substitute, |ptx| Ok(self.text_of(ptx)))
     }
 
     /// The code object for the GPU's processor.

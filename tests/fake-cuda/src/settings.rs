@@ -24,6 +24,8 @@ pub enum Switch {
     IgnoreHints,
     /// `refuse-hints`: a reservation with a hint fails.
     RefuseHints,
+    /// `any-ptx`: machine code without its PTX runs as the PTX of another architecture that lies beside it.
+    AnyPtx,
     /// `no-peers`: no GPU can reach another's memory.
     NoPeers,
     /// `shift-host`: GPUs see registered memory at other addresses.
@@ -57,6 +59,7 @@ fn switch(name: &str) -> Switch {
         "instant" => Switch::Instant,
         "ignore-hints" => Switch::IgnoreHints,
         "refuse-hints" => Switch::RefuseHints,
+        "any-ptx" => Switch::AnyPtx,
         "no-peers" => Switch::NoPeers,
         "shift-host" => Switch::ShiftHost,
         _ => panic!("FAKE_CUDA has no switch {name}"),

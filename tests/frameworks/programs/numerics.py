@@ -144,7 +144,13 @@ def sparse_products(dtype):
 
 def general_eigenvalues(dtype):
     kind = DATA_TYPES[np.dtype(dtype).name]
-    awkward = [np.roll(np.eye(4), 1, 0), np.eye(3), np.eye(3) + np.eye(3, k=1), np.zeros((2, 2)), [[0, 1], [-1, 0]]]
+    awkward = [
+        np.roll(np.eye(4), 1, 0),
+        np.eye(3),
+        np.eye(3) + np.eye(3, k=1),
+        np.zeros((2, 2)),
+        [[0, 1], [-1, 0]],
+    ]
     for matrix in [random(dtype, n, n) for n in (1, 2, 3, 9)] + [np.array(it, dtype) for it in awkward]:
         n, complex_type = len(matrix), np.result_type(dtype, np.complex64)
         w, v = Device(np.zeros(n, complex_type)), Device(matrix)
@@ -166,7 +172,24 @@ def indefinite_factors(letter, dtype):
         for fill in range(2):
             a, pivots, x = Device(matrix), Device(np.zeros(6, np.int32)), Device(b)
             solve(f"{letter}sytrf", fill, 6, a, 6, pivots, 0, 0, info)
-            solve("Xsytrs", fill, 6, 2, kind, a, 6, Device(pivots.get().astype(int)), kind, x, 6, 0, 0, 0, 0, info)
+            solve(
+                "Xsytrs",
+                fill,
+                6,
+                2,
+                kind,
+                a,
+                6,
+                Device(pivots.get().astype(int)),
+                kind,
+                x,
+                6,
+                0,
+                0,
+                0,
+                0,
+                info,
+            )
             expect(matrix @ x.get(), b)
 
 
@@ -175,8 +198,14 @@ class Csr:
         self.shape, self.kind = matrix.shape, DATA_TYPES[matrix.dtype.name]
         self.count = int(np.count_nonzero(matrix))
         offsets = np.cumsum([0, *np.count_nonzero(matrix, axis=1)]).astype(np.int32)
-        self.arrays = Device(offsets), Device(matrix.nonzero()[1].astype(np.int32)), Device(matrix[matrix != 0])
-        self.handle = create("cusparseCreateCsr", *self.shape, self.count, *self.arrays, INDEX_32, INDEX_32, 0, self.kind)
+        self.arrays = (
+            Device(offsets),
+            Device(matrix.nonzero()[1].astype(np.int32)),
+            Device(matrix[matrix != 0]),
+        )
+        self.handle = create(
+            "cusparseCreateCsr", *self.shape, self.count, *self.arrays, INDEX_32, INDEX_32, 0, self.kind
+        )
 
     def make_room(self, count=None):
         if count is None:
@@ -210,8 +239,22 @@ def sparse_results(letter, dtype):
     patterns = [word for it in (left, right) for word in (general, it.count, *it.arrays[:2])]
     call("cusparseXcsrgeam2Nnz", sparse, 5, 5, *patterns, general, result.arrays[0], count, workspace)
     result.make_room(count)
-    terms = [word for by, it in [(alpha, left), (beta, right)] for word in (by, general, it.count, it.arrays[2], *it.arrays[:2])]
-    call(f"cusparse{letter}csrgeam2", sparse, 5, 5, *terms, general, result.arrays[2], *result.arrays[:2], workspace)
+    terms = [
+        word
+        for by, it in [(alpha, left), (beta, right)]
+        for word in (by, general, it.count, it.arrays[2], *it.arrays[:2])
+    ]
+    call(
+        f"cusparse{letter}csrgeam2",
+        sparse,
+        5,
+        5,
+        *terms,
+        general,
+        result.arrays[2],
+        *result.arrays[:2],
+        workspace,
+    )
     expect(result.dense(), alpha * a + beta * b)
 
     dense = create("cusparseCreateDnMat", 5, 5, 5, Device(b), kind, COLUMN_ORDER)

@@ -164,6 +164,8 @@ def mixed_precision() -> None:
     scaler = torch.amp.GradScaler(init_scale=256)
     for (x,) in torch.utils.data.DataLoader(data, 4, num_workers=1, pin_memory=True):
         assert x.is_pinned()
+        for optimizer in optimizers:
+            optimizer.zero_grad()
         with torch.autocast("cuda"):
             y = on_device(x.cuda(non_blocking=True))
         assert y.dtype == torch.float16

@@ -33,7 +33,7 @@ calls! { c;
         c.constant_text(Code::from_number(code).map_or(UNKNOWN_ERROR, Code::text)).map(Value);
     #[Query] Nothing cuGetErrorName(code: u32, out: Out<u64>) => c.describe_error(code, out, |it| it.name(true));
     #[Query] Nothing cuGetErrorString(code: u32, out: Out<u64>) => c.describe_error(code, out, |it| it.text().into());
-    #[Query] Nothing cudaDriverGetVersion | cuDriverGetVersion(out: Out<u32>) => c.put(out, DRIVER_VERSION);
+    #[Query] Nothing cudaDriverGetVersion | cuDriverGetVersion(out: Out<u32>) => c.put(out, c.driver_version());
     #[Query] Nothing cudaRuntimeGetVersion(out: Out<u32>) => c.put(out, if c.release == 12 { RUNTIME_12_VERSION } else { DRIVER_VERSION });
     Nothing cudaProfilerStart | cudaProfilerStop | cuProfilerStart | cuProfilerStop() => ();
     #[Query] Nothing cudaGetExportTable | cuGetExportTable() => {

@@ -11,6 +11,7 @@ use rewarp_schema::Tid;
 pub use sources::{kept_sources, point_at};
 pub use xla::ON_REQUEST;
 
+use crate::calls::DRIVER_VERSION;
 use crate::context::Cx;
 use crate::error::{Result, Stop};
 
@@ -18,7 +19,7 @@ use crate::error::{Result, Stop};
 const WARP_DRIVER_VERSION: &str = "wp_cuda_driver_version";
 const WARP_COMPILE: &str = "wp_cuda_compile_program";
 /// The software device takes PTX of any version.
-const NEWEST_DRIVER: u64 = 13990;
+const NEWEST_DRIVER: u32 = 13990;
 
 const OWN: [&str; 6] =
     [WARP_DRIVER_VERSION, WARP_COMPILE, sources::CREATE, sources::GET_CUBIN, sources::GET_PTX, xla::START];
@@ -35,6 +36,7 @@ pub fn is_own(symbol: &str) -> bool {
 #[derive(Default)]
 pub struct State {
     sources: sources::Programs,
+    has_warp: bool,
     /// The threads that have used Warp's compiler.
     pub compiling: HashSet<Tid>,
 }
@@ -53,6 +55,10 @@ impl Cx<'_, '_> {
         }
     }
 
+    pub fn driver_version(&self) -> u32 {
+        if self.state.clients.has_warp && self.is_on_software() { NEWEST_DRIVER } else { DRIVER_VERSION }
+    }
+
     /// It starts no device.
     fn is_on_software(&self) -> bool {
         self.state.device.is_some() && !self.is_on_gpu()
@@ -60,10 +66,7 @@ impl Cx<'_, '_> {
 
     fn answer_client(&mut self, symbol: &str, arguments: [u64; 6]) -> Result<Reply> {
         match symbol {
-            WARP_DRIVER_VERSION if self.is_on_software() => {
-                return Ok(Reply::Return(NEWEST_DRIVER));
-            }
-            WARP_DRIVER_VERSION => {}
+            WARP_DRIVER_VERSION => self.state.clients.has_warp = true,
             WARP_COMPILE => _ = self.state.clients.compiling.insert(self.call.host.tid()),
             sources::CREATE | sources::GET_CUBIN | sources::GET_PTX => {
                 return self.keep_sources(symbol, arguments);

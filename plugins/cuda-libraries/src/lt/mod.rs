@@ -1,5 +1,6 @@
 //! cuBLASLt: its descriptors, and its one algorithm.
 
+pub mod algorithm;
 mod matmul;
 
 use rewarp_api::plugin::Plain;
@@ -12,13 +13,13 @@ use crate::object::Object;
 use crate::parameters::*;
 use crate::row::{Attribute, Attributes, Value, work};
 #[cfg(test)]
-pub use matmul::CONSTANTS as PRODUCT_CONSTANTS;
+pub use matmul::CONSTANTS;
 
 pub static LIBRARY: Library = Library {
     sonames: &["libcublasLt.so.13", "libcublasLt.so.12"],
     markers: &["cublasLtCreate"],
     names: include_str!("../names/cublasLt.txt"),
-    rows: &[ROWS],
+    rows: &[ROWS, algorithm::ROWS],
     statuses: STATUSES,
     versions: VERSIONS,
 };
@@ -83,21 +84,6 @@ attributes! {
     }
 }
 
-// Each is zero for the one algorithm that there is, and has so many bytes.
-enumerations! {
-    AlgorithmAttribute: usize {
-        CUBLASLT_ALGO_CONFIG_ID = 0 => 4,
-        CUBLASLT_ALGO_CONFIG_TILE_ID = 1 => 4,
-        CUBLASLT_ALGO_CONFIG_SPLITK_NUM = 2 => 4,
-        CUBLASLT_ALGO_CONFIG_REDUCTION_SCHEME = 3 => 4,
-        CUBLASLT_ALGO_CONFIG_CTA_SWIZZLING = 4 => 4,
-        CUBLASLT_ALGO_CONFIG_CUSTOM_OPTION = 5 => 4,
-        CUBLASLT_ALGO_CONFIG_STAGES_ID = 6 => 4,
-        CUBLASLT_ALGO_CONFIG_INNER_SHAPE_ID = 7 => 2,
-        CUBLASLT_ALGO_CONFIG_CLUSTER_SHAPE_ID = 8 => 2,
-    }
-}
-
 calls! { cx;
     "cublasLtCreate"(out: Host) => cx.create_handle(out);
     "cublasLtDestroy" | "cublasLtMatrixLayoutDestroy" | "cublasLtMatmulDescDestroy" | "cublasLtMatrixTransformDescDestroy"
@@ -143,11 +129,6 @@ calls! { cx;
         matmul::check(&operation, [&a, &b, &c, &d])?;
         cx.write(results, &[0; HEURISTIC_RESULT_BYTES])?;
         cx.put(count, 1_i32)
-    };
-    #[Query] "cublasLtMatmulAlgoConfigGetAttribute"(algo: Host, bytes: AlgorithmAttribute, out: Host, room: LongSize, written: Host) => {
-        ensure(room == bytes || room == 0 && written.word != 0)?;
-        cx.write(out, &vec![0; room])?;
-        cx.put_optional(written, bytes as u64)
     };
     #[Query] "cublasLtMatmulAlgoCheck"(handle: Host, operation: Desc, a: Desc, b: Desc, c: Desc, d: Desc, algo: Host, result: Host) => {
         matmul::check(&operation, [&a, &b, &c, &d])?;

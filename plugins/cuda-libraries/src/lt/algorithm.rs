@@ -1,0 +1,62 @@
+//! What the one algorithm that there is says of itself.
+
+use crate::context::{Cx, Slot};
+use crate::error::{Result, ensure, unsupported};
+use crate::parameters::*;
+use crate::row::Attributes;
+
+attributes! {
+    setting "CUBLASLT_ALGO_CONFIG_" {
+        ID = 0: i32 = 0,
+        TILE_ID = 1: u32 = 0,
+        SPLITK_NUM = 2: i32 = 1,
+        REDUCTION_SCHEME = 3: u32 = 0,
+        CTA_SWIZZLING = 4: u32 = 0,
+        CUSTOM_OPTION = 5: u32 = 0,
+        STAGES_ID = 6: u32 = 0,
+        INNER_SHAPE_ID = 7: u16 = 0,
+        CLUSTER_SHAPE_ID = 8: u16 = 0,
+    }
+    // Those without a type are empty lists. It has every pointer mode and epilogue, and uses fused multiply-adds.
+    capability "CUBLASLT_ALGO_CAP_" {
+        SPLITK_SUPPORT = 0: i32 = 0,
+        REDUCTION_SCHEME_MASK = 1: u32 = 0,
+        CTA_SWIZZLING_SUPPORT = 2: u32 = 0,
+        STRIDED_BATCH_SUPPORT = 3: i32 = 1,
+        OUT_OF_PLACE_RESULT_SUPPORT = 4: i32 = 1,
+        UPLO_SUPPORT = 5: i32 = 0,
+        TILE_IDS = 6,
+        CUSTOM_OPTION_MAX = 7: i32 = 0,
+        CUSTOM_MEMORY_ORDER = 10: i32 = 0,
+        POINTER_MODE_MASK = 11: u32 = 0x1f,
+        EPILOGUE_MASK = 12: u32 = 0x3ff,
+        STAGES_IDS = 13,
+        LD_NEGATIVE = 14: i32 = 0,
+        NUMERICAL_IMPL_FLAGS = 15: u64 = 1,
+        MIN_ALIGNMENT_A_BYTES = 16: u32 = 1,
+        MIN_ALIGNMENT_B_BYTES = 17: u32 = 1,
+        MIN_ALIGNMENT_C_BYTES = 18: u32 = 1,
+        MIN_ALIGNMENT_D_BYTES = 19: u32 = 1,
+    }
+}
+
+calls! { cx;
+    #[Query] "cublasLtMatmulAlgoConfigGetAttribute"(algo: Host, number: Int32, out: Host, room: LongSize, written: Host) =>
+        cx.put_default(setting::ALL, number, out, room, written);
+    #[Query] "cublasLtMatmulAlgoCapGetAttribute"(algo: Host, number: Int32, out: Host, room: LongSize, written: Host) =>
+        cx.put_default(capability::ALL, number, out, room, written);
+}
+
+impl Cx<'_> {
+    /// With no room, the program asks only for the size.
+    fn put_default(&mut self, all: Attributes, number: i64, out: Slot, room: usize, written: Slot) -> Result {
+        let Some(attribute) = all.find(number) else {
+            return unsupported(format!("with the attribute {number}"));
+        };
+        if room > 0 {
+            ensure(room >= attribute.bytes)?;
+            self.write(out, &attribute.default.to_le_bytes()[..attribute.bytes])?;
+        }
+        self.put_optional(written, attribute.bytes as u64)
+    }
+}
