@@ -1,5 +1,6 @@
 //! cuBLASLt: its descriptors, and its one algorithm.
 
+pub mod algorithm;
 mod matmul;
 
 use rewarp_api::plugin::Plain;
@@ -18,7 +19,7 @@ pub static LIBRARY: Library = Library {
     sonames: &["libcublasLt.so.13", "libcublasLt.so.12"],
     markers: &["cublasLtCreate"],
     names: include_str!("../names/cublasLt.txt"),
-    rows: &[ROWS],
+    rows: &[ROWS, algorithm::ROWS],
     statuses: STATUSES,
     versions: VERSIONS,
 };
