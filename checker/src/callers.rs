@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rewarp_analysis::DeviceLog;
 use rewarp_host::replay::{Goal, Stop};
 use rewarp_schema::{EventIndex, HostAddr, LaunchIndex, Trace};
-use rewarp_symbols::{Graph, GraphCall, backward_node, may_have_operators, operator};
+use rewarp_symbols::{Graph, GraphCall, is_in_backward_pass, may_have_operators, operator};
 
 use crate::backtrace::{Replay, Stopped};
 use crate::error::Error;
@@ -139,7 +139,9 @@ fn follow(graph: &mut Graph, host: &mut Replay<'_>, call: EventIndex) -> Result<
 }
 
 fn forward_line(graph: &Graph, host: &Replay<'_>, frames: &[Frame]) -> Option<Frame> {
-    backward_node(frames.iter().map(|frame| frame.function.as_str()))?;
+    if !is_in_backward_pass(frames.iter().map(|frame| frame.function.as_str())) {
+        return None;
+    }
     let registers = host.machine.general_registers(host.machine.current_thread()).ok()?;
     graph.forward_line(registers.fs_base).map(frame_of)
 }

@@ -36,10 +36,10 @@ impl<'a> DeviceSymbols<'a> {
 }
 
 pub fn frame_of(scope: Scope) -> Frame {
-    Frame {
-        function: without_template_arguments(&scope.function),
-        site: scope.line.map(|it| Site { file: it.file, line: it.line }),
-    }
+    // Python has names such as `<module>`.
+    let function =
+        if scope.is_python() { scope.function } else { without_template_arguments(&scope.function) };
+    Frame { function, site: scope.line.map(|it| Site { file: it.file, line: it.line }) }
 }
 
 /// Leaves only the brackets of template arguments, which in libraries fill pages.

@@ -1,5 +1,6 @@
 //! Serves a trace to debuggers, as a CPU target and a GPU target on one timeline that runs both ways.
 
+mod build_id;
 mod commands;
 mod condition;
 mod core;

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs::{self, File};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
@@ -45,6 +46,13 @@ fn copy_debug_info(trace: &Trace, recorded: &Path, copy: &Path) -> Option<()> {
     let folder = copy.with_file_name(".debug");
     fs::create_dir_all(&folder).ok()?;
     fs::write(folder.join(path.file_name()?), contents).ok()
+}
+
+/// `number` tells the copy from the others of its session, and its path from those of other sessions.
+fn identify(copy: &Path, number: usize) -> std::io::Result<()> {
+    let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(copy);
+    let id = u128::from(hash) << u64::BITS | number as u128;
+    crate::build_id::add_if_large(&File::options().read(true).write(true).open(copy)?, &id.to_le_bytes())
 }
 
 impl Folder {
@@ -150,6 +158,9 @@ impl Scratch {
             if let Err(error) = trace.copy_blob(blob, &File::create(&path).ok()?) {
                 tracing::warn!("{} cannot be shown to the debugger: {error}", recorded.display());
                 return fs::remove_file(&path).ok().and(None);
+            }
+            if let Err(error) = identify(&path, *number) {
+                tracing::info!("LLDB may be slow to load {}: {error}", recorded.display());
             }
             if copy_debug_info(trace, recorded, &path).is_none() {
                 tracing::debug!("{} has no separate debug info", recorded.display());

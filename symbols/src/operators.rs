@@ -3,6 +3,7 @@
 /// Each operator has a structure here, named after it and its overload, as in `div_Tensor`.
 const OPERATORS: &str = "at::_ops::";
 const BACKWARD_NODES: [&str; 2] = ["torch::autograd::generated::", "torch::autograd::"];
+const NODE_EVALUATOR: &str = "torch::autograd::Engine::evaluate_function";
 /// Overloads begin with a capital, or with one of these.
 const LOWER_CASE_OVERLOADS: [&str; 14] = [
     "correction",
@@ -50,11 +51,16 @@ pub fn operator<'a>(mut functions: impl Iterator<Item = &'a str>) -> Option<Stri
 }
 
 /// The node of a backward pass that a backtrace is in, such as `DivBackward0`.
-pub fn backward_node<'a>(mut functions: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+fn backward_node<'a>(mut functions: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     functions.find_map(|function| {
         let method = BACKWARD_NODES.iter().find_map(|space| function.strip_prefix(space))?;
         method.strip_suffix("::apply").filter(|node| node.chars().all(char::is_alphanumeric))
     })
+}
+
+/// Whether a backtrace works for a node of the backward pass. The engine itself sums a node's results.
+pub fn is_in_backward_pass<'a>(mut functions: impl Iterator<Item = &'a str> + Clone) -> bool {
+    backward_node(functions.clone()).is_some() || functions.any(|function| function == NODE_EVALUATOR)
 }
 
 /// Whether a kernel is the one with which a gradient scaler looks for overflows.

@@ -6,12 +6,14 @@ use std::sync::LazyLock;
 use regex_lite::Regex;
 
 /// A path that matches any of these is not the program's own. They are tried once `.` and `..` are resolved.
-const TOOLKIT_PATHS: [&str; 13] = [
+const TOOLKIT_PATHS: [&str; 14] = [
     // The system.
     r"^/(bin|etc|lib|lib64)/",
     r"^/usr/(bin|include|lib|lib64|libexec|share)/",
     // The C library's debug info names its sources from the top of its own tree.
     r"^(sysdeps|nptl|stdlib|string|csu|libio)/",
+    // GCC's own libraries, which conda ships with their debug info.
+    r"(^|/)(libstdc\+\+-v3|libgomp|libgcc)/",
     // Compilers' headers, wherever they are installed.
     r"/include/c\+\+/|/lib/clang/|/lib/gcc/",
     // What nvcc generates.
@@ -84,6 +86,7 @@ mod tests {
             "/home/ada/venv/lib/python3.12/site-packages/torch/lib/libtorch.so",
             "/home/ada/conda/envs/ml/lib/python3.13/json/decoder.py",
             "<frozen importlib._bootstrap>",
+            "/opt/conda/work/build/src/c++11/../../../libstdc++-v3/src/c++11/thread.cc",
         ] {
             assert!(is_toolkit_file(path), "{path}");
         }

@@ -44,6 +44,8 @@ const LLDB_SESSION: &[[&str; 2]] = &[
     ["continue", "breakpoint 1.*add at .*lines.py:@add"],
     ["py locals", "^self = <Counter object>\namount = 4\n$"],
     ["py print [self.name * 2, {'k': (amount,)}]", r"^\['größegröße', \{'k': \(4,\)\}\]"],
+    ["py print [self][0].name[1:].upper() + self.name[0]", "^'RÖSSEg'"],
+    ["py print amount +", "error: SyntaxError"],
     ["py print missing", "error: NameError"],
     ["py print open('/etc/passwd')", "error: .*cannot be made in a recording"],
     ["py up", "#1 work at .*:@call"],

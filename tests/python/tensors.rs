@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use rewarp_testing::{Recording, build, python_packages, run};
+use rewarp_testing::{Recording, build, conda_environment, python_packages, run};
 
 use crate::{debug, expect_session, line_of, script};
 
@@ -97,17 +97,26 @@ fn a_nan_leads_to_its_kernel_and_its_python_line() {
     let sites = report["findings"][0]["sites"].as_array().unwrap();
     let lines: Vec<_> = sites.iter().map(|site| site["line"].as_u64().unwrap() as usize).collect();
     assert_eq!(lines, ["divide", "launch"].map(|mark| line_of("kernels.py", mark)), "{report:#}");
+    assert!(report["findings"][0]["notes"].to_string().contains("<module>"), "{report:#}");
 }
 
 #[test]
 fn cupys_arrays_are_shown_computed_with_and_kept_in_a_core() {
     let cache = tempfile::tempdir().unwrap();
-    let recording = Recording::with(|record| {
-        let toolkit = python_packages("cupy").join("nvidia/cu13");
-        record.env("CUDA_PATH", &toolkit).env("LD_LIBRARY_PATH", toolkit.join("lib"));
-        record.env("PYTHONPATH", python_packages("cupy")).env("CUPY_CACHE_DIR", cache.path());
-        record.args(["--device", "soft", "python3"]).arg(script("cupy_arrays.py"))
-    });
+    let record = |last| {
+        Recording::with(|record| {
+            let toolkit = python_packages("cupy").join("nvidia/cu13");
+            record.env("CUDA_PATH", &toolkit).env("LD_LIBRARY_PATH", toolkit.join("lib"));
+            record.env("PYTHONPATH", python_packages("cupy")).env("CUPY_CACHE_DIR", cache.path());
+            record.args(["--device", "soft", "python3"]).arg(script("cupy_arrays.py")).arg(last)
+        })
+    };
+    let other = record("7");
+    // This one finds its kernel in the cache, and so replays quickly.
+    let recording = record("6");
+    let report = recording.run("diff", &[other.trace.to_str().unwrap(), "--json"]).expect_status(1).json();
+    assert_eq!(report["first"]["elements"][0]["tensor"], "grid[1, 2]", "{report:#}");
+
     let steps = [
         ["b cupy_arrays.py:@log", ""],
         ["continue", ""],
@@ -127,4 +136,25 @@ fn cupys_arrays_are_shown_computed_with_and_kept_in_a_core() {
         ["gpu tensor views['turned']", r"NaNs: 2, first at \[1, 0\]"],
     ];
     expect_session(&recording, Path::new("core"), "", &[], &steps);
+}
+
+#[test]
+fn jaxs_arrays_are_shown_and_computed_with() {
+    let python = conda_environment("python3.13").join("bin/python");
+    let recording = Recording::with(|record| {
+        record.env("PYTHONPATH", python_packages("jax")).env("JAX_PLATFORMS", "cpu");
+        record.arg(python).arg(script("jax_arrays.py"))
+    });
+    let steps = [
+        ["b jax_arrays.py:@ready", ""],
+        ["continue", ""],
+        [
+            "py print arrays['bfloat16']",
+            r"^bfloat16 \[2, 3\] on cpu.*\[\[0.0, 1.0, 2.0\],\n \[3.0, 4.0, 5.0\]\]",
+        ],
+        ["gpu tensor arrays['float8_e4m3fn'][:, 2]", r"^float8_e4m3fn \[2\].*\[2.0, 5.0\]"],
+        ["py print arrays['float32'].sum(axis=1)", r"\[3.0, 12.0\]"],
+        ["py print gone", "error: .*deleted"],
+    ];
+    expect_session(&recording, &recording.trace, "jax_arrays.py", &[], &steps);
 }

@@ -2,7 +2,7 @@
 "use strict";
 const element = id => document.getElementById(id);
 const data = JSON.parse(element("data").textContent);
-const LABELS = 190, ROW = 26, AXIS = 22, LEAST_TICK_PIXELS = 110;
+const LABELS = 190, ROW = 26, AXIS = 22, LEAST_TICK_PIXELS = 110, NEIGHBOURS = 3;
 const INK = "#1c2430";
 const COLOURS = {
   call: "#8494a8", copy: "#d9952b", kernel: "#2f7fd1", error: "#d13b3b",
@@ -120,7 +120,11 @@ function draw() {
 // Selects a slice, and brings it into view with some of its neighbours.
 function reveal(slice) {
   if (slice.length < span / 200 || slice.start < from || slice.start > from + span) {
-    span = Math.min(Math.max(slice.length * 20, 1), wholeSpan);
+    const list = rows.find(row => row.slices?.includes(slice)).slices;
+    const place = list.indexOf(slice);
+    const neighbours = list.slice(Math.max(place - NEIGHBOURS, 0), place + NEIGHBOURS + 1);
+    const reach = neighbours.at(-1).start - neighbours[0].start;
+    span = Math.min(Math.max(slice.length * 20, Math.min(reach, slice.length * 150), 1), wholeSpan);
     from = Math.max(slice.start + slice.length / 2 - span / 2, origin);
   }
   select(slice);

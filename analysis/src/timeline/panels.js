@@ -36,7 +36,11 @@ function figure(title, { cells, range, nans, infinities }) {
   return make("figure", picture, make("figcaption", `${title}: ${facts.join("; ")}`));
 }
 
-function tensor({ name, element, is_type_known, drawn, elements, before, after }) {
+// `passed` are the launch's arguments in words, which may name the buffer.
+function tensor({ name, element, is_type_known, drawn, elements, before, after }, passed) {
+  const address = name.split(" ").at(-1);
+  const own = passed.split(", ").find(it => it.endsWith(`=${address}`));
+  if (own) name = own.replace("=", " at ");
   const type = is_type_known ? element : `read as ${element}`;
   const part = drawn < elements ? `, the first ${drawn}` : "";
   const figures = after ? [figure("before", before), figure("after", after)] : [figure("unchanged", before)];
@@ -55,7 +59,7 @@ function select(slice) {
   };
   const known = Object.entries(facts).filter(([, value]) => value !== null && value !== undefined);
   fill(element("details"), known, (_, column) => column === 0);
-  element("tensors").replaceChildren(...(tensors ?? []).map(tensor));
+  element("tensors").replaceChildren(...(tensors ?? []).map(it => tensor(it, rest.arguments)));
   draw();
 }
 

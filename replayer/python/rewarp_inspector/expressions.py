@@ -8,24 +8,28 @@ if TYPE_CHECKING:
     from .arrays import NoView, tensor_of
     from .copies import Copies
 
-
-class Index:
-    def __getitem__(self, index: "Any") -> "Any":
-        return index
-
-
-def item_of(base: "Any", index: "Any") -> "Any":
-    """An element of a tensor stays where it is, so that its writes can be found."""
-    return (tensor_of(base) or base)[index]
+# `ast.PyCF_ONLY_AST`. That module may not be loaded, so its classes are known by name.
+ONLY_TREE = 0x400
+LITERALS = ("Constant", "UnaryOp", "Slice", "Tuple")
 
 
-def outside_brackets(expression: str) -> str:
-    depth = 0
-    outside = ""
-    for character in expression:
-        depth += (character in "([{") - (character in ")]}")
-        outside += character if depth == 0 else ""
-    return outside
+def kind(node: object) -> str:
+    return type(node).__name__
+
+
+def is_literal(node: "Any") -> bool:
+    if kind(node) == "Tuple":
+        return all(map(is_literal, node.elts))
+    return kind(node) in LITERALS
+
+
+def only_names_something(node: "Any") -> bool:
+    """Whether it is a chain of members and of literal items. A transpose is computed."""
+    if kind(node) == "Attribute":
+        return node.attr != "T" and only_names_something(node.value)
+    if kind(node) == "Subscript":
+        return is_literal(node.slice) and only_names_something(node.value)
+    return kind(node) == "Name"
 
 
 def names_in(code: "CodeType") -> set[str]:
@@ -33,38 +37,24 @@ def names_in(code: "CodeType") -> set[str]:
     return set(code.co_names).union(*inner)
 
 
-def only_names_something(expression: str) -> bool:
-    """Whether it is a chain of members and of literal items. A transpose is computed."""
-    words = outside_brackets(expression).replace("]", "").split(".")
-    is_chain = all(word.isidentifier() and word != "T" for word in words)
-    indices = [it.partition("]")[0] for it in expression.split("[")[1:]]
-    is_literal = all(it[:1] in "'\"" or not any(map(str.isalpha, it.replace("None", ""))) for it in indices)
-    return is_chain and is_literal
+def evaluate(frame: "FrameType", expression: str, copies: "Copies", keeps_views: bool = True) -> "Any":
+    """With `keeps_views`, an element of a tensor stays where it is, so that its writes can be found."""
+    tree: Any = compile(expression, "<debugger>", "eval", ONLY_TREE)
+    # A comprehension sees only globals, so the frame's variables become those.
+    names = {**frame.f_globals, **frame.f_locals}
 
+    def code_of(node: "Any") -> "CodeType":
+        return compile(type(tree)(body=node), "<debugger>", "eval")  # type: ignore[no-any-return]
 
-def namespace(frame: "FrameType", expression: str, copies: "Copies") -> "dict[str, Any]":
-    """A comprehension sees only globals, so the frame's variables become those."""
-    names = {**frame.f_globals, **frame.f_locals, "__index": Index()}
-    code = compile(expression, "<debugger>", "eval")
-    if not only_names_something(expression):
-        copies.substitute(names, names_in(code))
-    return names
+    def view_of(node: "Any") -> "Any":
+        if kind(node) != "Subscript":
+            return eval(code_of(node), names)
+        base = view_of(node.value)
+        return (tensor_of(base) or base)[eval(code_of(node.slice), names)]
 
-
-def evaluate(expression: str, names: "dict[str, Any]") -> "Any":
-    for at in reversed([at for at, it in enumerate(expression) if it == "["]):
-        try:
-            compile(expression[:at], "<debugger>", "eval")
-            # Only a name, or a chain of members, items and calls, binds as tightly as an index.
-            compile(f"{expression[:at]}.member = 0", "<debugger>", "exec")
-            compile(f"__index{expression[at:]} = 0", "<debugger>", "exec")
-        except SyntaxError:
-            continue
-        if expression.endswith("]") and "," not in outside_brackets(expression):
-            index = eval(f"__index{expression[at:]}", names)
-            try:
-                return item_of(evaluate(expression[:at], names), index)
-            except NoView:
-                pass
-        break
-    return eval(expression, names)
+    if not keeps_views or not only_names_something(tree.body):
+        copies.substitute(names, names_in(code_of(tree.body)))
+    try:
+        return view_of(tree.body) if keeps_views else eval(code_of(tree.body), names)
+    except NoView:
+        return eval(code_of(tree.body), names)

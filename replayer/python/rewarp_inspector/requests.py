@@ -10,10 +10,11 @@ if TYPE_CHECKING:
 
     from .arrays import is_instance, tensor_of
     from .copies import Copies
-    from .expressions import evaluate, namespace
+    from .expressions import evaluate
 
 MOST_ITEMS = 50
 MOST_DEPTH = 4
+FEW_ELEMENTS = 8
 MOST_SEARCHED = 20_000
 MOST_CHARACTERS = 4000
 BRIEF_CHARACTERS = 200
@@ -40,7 +41,9 @@ class Answer:
 def text_of(value: "Any", is_brief: bool, depth: int = 0) -> str:
     """Like `repr`, which for a tensor in a container would call the GPU."""
     if tensor := tensor_of(value):
-        return repr(tensor)
+        # The server adds the values of one that is not in a container.
+        is_wanted = depth > 0 and not is_brief and is_instance(value, "torch", "Tensor")
+        return f"{tensor!r} {value.tolist()}" if is_wanted and value.numel() <= FEW_ELEMENTS else repr(tensor)
     if type(value) in PLAIN or is_instance(value, "numpy", "generic"):
         return repr(value)
     is_dict = isinstance(value, dict)
@@ -109,17 +112,18 @@ def variables_of(frame: "FrameType") -> "list[tuple[str, object]]":
 
 def value(frame: "FrameType", expression: str) -> list[Answer]:
     with Copies() as copies:
-        result = evaluate(expression, namespace(frame, expression, copies))
+        result = evaluate(frame, expression, copies)
         tensor = tensor_of(result)
         original = tensor and copies.original_of(tensor)
+        is_from_copies = bool(copies.made) and not original
         answer = describe(expression, original or result, is_brief=False)
-    answer.is_from_copies = bool(copies.made) and not original
+    answer.is_from_copies = is_from_copies
     return [answer]
 
 
 def condition(frame: "FrameType", expression: str) -> list[Answer]:
     with Copies() as copies:
-        result = eval(expression, namespace(frame, expression, copies))
+        result = evaluate(frame, expression, copies, keeps_views=False)
         return [Answer("", True)] if copies.in_numpy(result) else []
 
 
@@ -129,7 +133,7 @@ def local_values(frame: "FrameType", _: str) -> list[Answer]:
 
 def member_values(frame: "FrameType", expression: str) -> list[Answer]:
     """Those of a tensor are its first rows."""
-    parent = evaluate(expression, namespace(frame, expression, Copies()))
+    parent = evaluate(frame, expression, Copies())
     members = members_of(parent)
     if (tensor := tensor_of(parent)) and tensor.shape:
         members += [(f"[{row}]", tensor[row]) for row in range(min(tensor.shape[0], MOST_ITEMS))]

@@ -23,6 +23,8 @@ SETTINGS = (
     "target.load-script-from-symbol-file false",
     # One motion can take as long as the recording did.
     "plugin.process.gdb-remote.packet-timeout 3600",
+    # A framework's libraries have a million symbols, and most sessions look up few of them.
+    "target.preload-symbols false",
     "interpreter.prompt-on-quit false",
 )
 

@@ -74,6 +74,10 @@ impl Search<'_> {
         let name = if is_named { format!("`{}`", named[number].name) } else { (number + 1).to_string() };
         let hop = Hop::Remark(call, format!("passes it to launch {launch} in argument {name}"));
 
+        // The row has the Python line. Beyond it lie only the interpreter's own moves.
+        if self.timeline.may_run_python() {
+            return Ok(Link::End(hop));
+        }
         let Some(call) = call else { return Ok(Link::End(hop)) };
         let Some(addresses) = host_addresses(self.timeline, &kernel.parameters, &record.launch.arguments)
         else {

@@ -64,6 +64,14 @@ impl Search<'_> {
             }
             let children = match self.link(&datum, Kind::Integer { signed: signed != Some(false) })? {
                 Link::End(_) => continue,
+                // An interpreter's every value has a long past, and Python's own integers do not wrap.
+                Link::Copy(source, _)
+                    if self.timeline.may_run_python()
+                        && datum.bytes.side == Side::Gpu
+                        && source.bytes.side == Side::Cpu =>
+                {
+                    continue;
+                }
                 Link::Copy(datum, hop) => vec![Node { datum, signed, parent: Some(number), hops: vec![hop] }],
                 Link::Instruction(executed, index) => {
                     let assignment = &executed.assignments[index];

@@ -54,7 +54,7 @@ pub fn operator_of(frames: &[Scope]) -> Option<String> {
 
 /// Whether the frames are in a node of PyTorch's backward pass.
 pub fn is_backward(frames: &[Scope]) -> bool {
-    super::backward_node(frames.iter().map(|frame| frame.function.as_str())).is_some()
+    super::is_in_backward_pass(frames.iter().map(|frame| frame.function.as_str()))
 }
 
 /// The user's innermost Python frame, after the operator that it has called if there is one.
