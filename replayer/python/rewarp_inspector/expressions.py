@@ -44,7 +44,7 @@ def evaluate(frame: "FrameType", expression: str, copies: "Copies", keeps_views:
     names = {**frame.f_globals, **frame.f_locals}
 
     def code_of(node: "Any") -> "CodeType":
-        return compile(type(tree)(body=node), "<debugger>", "eval")  # type: ignore[no-any-return]
+        return compile(type(tree)(body=node), "<debugger>", "eval")
 
     def view_of(node: "Any") -> "Any":
         if kind(node) != "Subscript":
