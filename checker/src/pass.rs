@@ -194,6 +194,12 @@ impl<'a> Pass<'a> {
             }
         }
         self.races.remember(chain, uses);
+        // The host may have waited for a callback before it submits more, as XLA does.
+        if operation.work == Work::Callback {
+            for (chain, latest) in self.order.awaited(&[operation.id], record.event) {
+                self.races.forget(chain, latest);
+            }
+        }
     }
 
     fn find_races(&mut self, after: &Clock, uses: &[Rc<OperationUse>]) {

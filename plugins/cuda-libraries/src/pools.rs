@@ -13,9 +13,9 @@ pub const TORCH_REPORT: &str = "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6De
 /// `DeviceCachingAllocator::malloc`, which has the size before it is rounded. A build may lack its symbol.
 pub const TORCH_REQUEST: &str =
     "_ZN3c104cuda20CUDACachingAllocator6Native22DeviceCachingAllocator6mallocEmP11CUstream_st";
-/// `SingleDeviceMemoryPool.malloc(size)`, which returns a `MemoryPointer`.
-pub const CUPY_ALLOCATE: &str = "_ZL59__pyx_f_4cupy_4cuda_6memory_22SingleDeviceMemoryPool_malloc\
-    P52__pyx_obj_4cupy_4cuda_6memory_SingleDeviceMemoryPoolmi";
+/// `MemoryPool.malloc(size)`, which returns a `MemoryPointer`. What it calls is a clone with a name of the compiler's.
+pub const CUPY_ALLOCATE: &str =
+    "_ZL47__pyx_f_4cupy_4cuda_6memory_10MemoryPool_mallocP40__pyx_obj_4cupy_4cuda_6memory_MemoryPoolmi";
 /// The end of a `PooledMemory`, which gives its block back.
 pub const CUPY_RELEASE: &str = "_ZL49__pyx_tp_dealloc_4cupy_4cuda_6memory_PooledMemoryP7_object";
 
