@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use rewarp_testing::{Recording, conda_environment, python_packages};
+use rewarp_testing::{Recording, build, conda_environment, python_packages, tool};
 
 use crate::{expect_clean, program};
 
@@ -49,6 +49,15 @@ fn jax_fits_a_model_with_the_losses_of_the_cpu() {
             .arg(program("fit.py"))
     });
     expect_clean(&recording);
+}
+
+#[test]
+fn the_assembler_that_xla_runs_is_told_to_keep_ptx() {
+    let folder = tempfile::tempdir().unwrap();
+    let assembler = folder.path().join("ptxas");
+    fs::copy(tool("echo"), &assembler).unwrap();
+    let recording = Recording::of(build(program("spawner.c"), &[]), &[assembler.to_str().unwrap()]);
+    assert_eq!(recording.expect_same_replay().output.success().stdout, "kernel.ptx -lineinfo\n".repeat(3));
 }
 
 #[test]
