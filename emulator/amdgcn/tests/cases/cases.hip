@@ -15,6 +15,13 @@ static struct {
 #define BLOCK 10, 5, 3
 #include "../../../ptx/tests/cases/case.h"
 
+// The host is told which kind of wave to expect.
+#if defined __GFX11__
+#define WAVE 32
+#elif !defined WAVE
+#define WAVE 64
+#endif
+
 #define APART BOTH __attribute__((noinline))
 template <class T, int N> using Vector __attribute__((vector_size(N * sizeof(T)))) = T;
 

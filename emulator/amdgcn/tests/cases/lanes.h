@@ -2,8 +2,8 @@
 namespace lanes {
 
 BOTH inline void compute(Results &put, unsigned thread) {
-    unsigned rank = thread % WIDTH, lane = rank % 64, count = rank < 128 ? 64 : WIDTH - 128;
-    auto of = [=](unsigned lane) { return unsigned(sample(thread - rank % 64 + lane, 0)); };
+    unsigned rank = thread % WIDTH, lane = rank % WAVE, count = rank < 128 ? WAVE : WIDTH - 128;
+    auto of = [=](unsigned lane) { return unsigned(sample(thread - rank % WAVE + lane, 0)); };
     // What the host expects of a lane that may not exist.
     auto from = [=](unsigned lane, unsigned otherwise) { return lane < count ? of(lane) : otherwise; };
     unsigned own = of(lane), column = lane % 16, row = lane - column;
@@ -23,8 +23,16 @@ BOTH inline void compute(Results &put, unsigned thread) {
 #define DPP(control, rows, banks, zeros) unsigned(__builtin_amdgcn_update_dpp(77u, own, control, rows, banks, zeros))
     put(EITHER(DPP(0xb1, 15, 15, false), of(lane ^ 1))), put(EITHER(DPP(0x102, 15, 15, false), column < 14 ? from(lane + 2, 77) : 77));
     put(EITHER(DPP(0x113, 15, 15, true), column < 3 ? 0 : of(lane - 3))), put(EITHER(DPP(0x125, 15, 15, false), from(row + (column + 11) % 16, 77)));
-    put(EITHER(DPP(0x138, 15, 5, false), lane / 4 % 2 ? 77 : from(lane - 1, 77))), put(EITHER(DPP(0x140, 15, 15, false), from(row + 15 - column, 77)));
+    put(EITHER(DPP(0x140, 15, 15, false), from(row + 15 - column, 77)));
+#if WAVE == 32
+    put(EITHER(DPP(0x153, 15, 5, false), lane / 4 % 2 ? 77 : of(row + 3))), put(EITHER(DPP(0x165, 2, 15, false), row ? from(lane ^ 5, 77) : 77));
+    put(unsigned(EITHER(__builtin_amdgcn_mov_dpp8(own, 045230101), of(lane / 8 * 8 + (045230101 >> lane % 8 * 3 & 7)))));
+    put(unsigned(EITHER(__builtin_amdgcn_permlane16(77u, own, 0x01234567, 0x89abcdef, false, true), from(row + (7 - column & 15), 0))));
+    put(unsigned(EITHER(__builtin_amdgcn_permlanex16(77u, own, 0x76543210, 0xfedcba98, false, false), from(lane ^ 16, 77))));
+#else
+    put(EITHER(DPP(0x138, 15, 5, false), lane / 4 % 2 ? 77 : from(lane - 1, 77)));
     put(EITHER(DPP(0x142, 10, 15, false), row & 16 ? of(row - 1) : 77)), put(EITHER(DPP(0x143, 12, 15, false), lane > 31 ? of(31) : 77));
+#endif
     put(own + EITHER(unsigned(__builtin_amdgcn_update_dpp(0u, own, 0x111, 15, 15, true)), column ? of(lane - 1) : 0));
 }
 

@@ -9,6 +9,31 @@ BOTH inline int product(unsigned i, unsigned j, unsigned from, unsigned to) {
     return sum;
 }
 
+#if WAVE == 32
+BOTH inline void compute(Results &put, unsigned thread) {
+    if (thread % WIDTH >= 128) return;
+    unsigned lane = thread % WIDTH % 32, x = lane % 16, y = lane / 16;
+#ifdef __HIP_DEVICE_COMPILE__
+    Vector<_Float16, 16> a, b;
+    Vector<short, 16> brain_a, brain_b;
+    Vector<signed char, 16> bytes_a, bytes_b;
+    for (int at = 0; at < 16; at++) {
+        a[at] = bytes_a[at] = left(x, at), b[at] = bytes_b[at] = right(at, x);
+        brain_a[at] = as<unsigned>(float(a[at])) >> 16, brain_b[at] = as<unsigned>(float(b[at])) >> 16;
+    }
+    auto singles = __builtin_amdgcn_wmma_f32_16x16x16_f16_w32(a, b, Vector<float, 8>{} + 1);
+    auto brains = __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32(brain_a, brain_b, Vector<float, 8>{} + 1);
+    auto halves = __builtin_amdgcn_wmma_f16_16x16x16_f16_w32(a, b, Vector<_Float16, 16>{} + _Float16(1), true);
+    using Words = Vector<int, 4>;
+    auto whole = __builtin_amdgcn_wmma_i32_16x16x16_iu8_w32(true, Words(bytes_a), true, Words(bytes_b), Vector<int, 8>{} + 1, false);
+#endif
+    for (unsigned at = 0; at < 8; at++) {
+        int expected = product(2 * at + y, x, 0, 16);
+        put(int(EITHER(singles[at], expected))), put(int(EITHER(brains[at], expected)));
+        put(int(EITHER(halves[2 * at + 1], expected))), put(EITHER(whole[at], expected));
+    }
+}
+#else
 BOTH inline void compute(Results &put, unsigned thread) {
     if (thread % WIDTH >= 128) return;
     unsigned lane = thread % WIDTH % 64, x = lane % 16, y = lane / 16;
@@ -30,5 +55,6 @@ BOTH inline void compute(Results &put, unsigned thread) {
         put(int(EITHER(blocks[at], product(4 * y + at % 4, x, at / 4, at / 4 + 1))));
     }
 }
+#endif
 
 }

@@ -38,7 +38,11 @@ BOTH inline void compute(Results &put, unsigned thread) {
 
     int dot = z;
     for (int at = 0; at < 32; at += 8) dot = unsigned(dot) + int8_t(x >> at) * int8_t(y >> at);
+#if WAVE == 32
+    put(EITHER(__builtin_amdgcn_sudot4(true, x, true, y, z, false), dot));
+#else
     put(EITHER(__builtin_amdgcn_sdot4(x, y, z, false), dot));
+#endif
     Vector<_Float16, 2> whole{_Float16(int8_t(x)), _Float16(int8_t(y))};
     put(EITHER(__builtin_amdgcn_fdot2(whole, whole, 0.5f, false), int8_t(x) * int8_t(x) + int8_t(y) * int8_t(y) + 0.5f));
 }
