@@ -12,6 +12,9 @@ pub struct Finding {
     pub message: String,
     /// For the debugger's `goto`. In a launch, it selects the thread too.
     pub position: String,
+    /// The trace that `position` is in, where several are checked or it is about several ranks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trace: Option<String>,
     /// The faulting lines, each followed by the user's line if it is a toolkit's.
     pub sites: Vec<Site>,
     pub launch: Option<u64>,
@@ -21,6 +24,13 @@ pub struct Finding {
     pub occurrences: u64,
     /// What happened at each site, then where launches and buffers came from.
     pub notes: Vec<Note>,
+}
+
+impl Finding {
+    /// The first of its lines that is the user's own, or else its first.
+    pub fn chief_site(&self) -> Option<&Site> {
+        self.sites.iter().find(|site| !site.is_in_toolkit()).or(self.sites.first())
+    }
 }
 
 fn kind_name<S: serde::Serializer>(kind: &Kind, serializer: S) -> Result<S::Ok, S::Error> {
@@ -68,6 +78,15 @@ impl Frame {
     /// Whether it is known to be in the program's own source.
     pub fn is_users(&self) -> bool {
         self.site.as_ref().is_some_and(|site| !site.is_in_toolkit())
+    }
+}
+
+impl std::fmt::Display for Frame {
+    /// With only the name of its file.
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.function)?;
+        let Some(Site { file, line }) = &self.site else { return Ok(()) };
+        write!(f, " at {}:{line}", file.rsplit('/').next().unwrap_or(file))
     }
 }
 

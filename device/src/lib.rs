@@ -7,6 +7,7 @@ mod allocate;
 pub mod backend;
 mod budget;
 pub mod cpu;
+mod exchange;
 mod failure;
 mod flight;
 mod job;
@@ -16,10 +17,12 @@ mod mirror;
 mod modules;
 mod overdue;
 mod pause;
+pub mod peers;
 mod polling;
 mod postpone;
 mod queue;
 pub mod region;
+mod restate;
 mod run;
 mod software;
 mod transfer;
@@ -163,7 +166,7 @@ impl Device {
         setting: &impl borsh::BorshSerialize,
     ) -> Result<Vec<u8>, DeviceError> {
         let setting = borsh::to_vec(setting).map_err(Failure::driver)?;
-        let answer = self.backend.configure(&setting)?;
+        let answer = self.backend.configure(&setting).map_err(|failure| self.notice(host, failure))?;
         journal::log(host, Action::Configured(setting))?;
         Ok(answer)
     }
@@ -197,6 +200,11 @@ impl Device {
 /// Notes in the trace a runtime call that began at this [`Span::now`].
 pub fn log_call(host: &mut dyn Host, function: &str, began: u64) -> Result<(), Fatal> {
     journal::log(host, Action::Called { function: function.into(), time: Span::since(began) })
+}
+
+/// Notes in the trace the calling thread's new current device.
+pub fn log_selected(host: &mut dyn Host, ordinal: usize) -> Result<(), Fatal> {
+    journal::log(host, Action::Selected(ordinal as u32))
 }
 
 /// Notes in the trace that a graph's copy will use these regions, whenever it runs.

@@ -1,11 +1,14 @@
 //! Tells the program, and the recorder on its behalf, when work is complete.
 
+use std::collections::HashSet;
+
 use rewarp_api::DeviceMemory;
 use rewarp_api::plugin::{Callback, DeviceControl, Fatal, Host};
 use rewarp_schema::device::{Action, Span, Work};
 use rewarp_schema::{DeviceAddr, OperationId};
 
 use crate::Device;
+use crate::exchange::ARRIVAL;
 use crate::journal::log;
 use crate::overdue::WATCH;
 use crate::run::Done;
@@ -20,6 +23,19 @@ impl Device {
     /// When a complete operation ran.
     pub fn times(&self, id: OperationId) -> Option<Span> {
         self.queue.times.get(&id).copied()
+    }
+
+    /// Now and then, forgets the times of all but the latest operations, and those that the program's events name.
+    pub fn forget_old_times(&mut self, named: impl Iterator<Item = OperationId>) {
+        const LATEST: usize = 4096;
+        let times = &mut self.queue.times;
+        if times.len() < 2 * self.queue.kept_times + 4 * LATEST {
+            return;
+        }
+        let named: HashSet<_> = named.collect();
+        let oldest = times.keys().max().map_or(0, |newest| newest.0.saturating_sub(LATEST as u64));
+        times.retain(|id, _| id.0 >= oldest || named.contains(id));
+        self.queue.kept_times = times.len().max(named.len());
     }
 
     /// Waits for `operations`, unless the program must go on for them to end. Returns whether they are complete.
@@ -41,6 +57,7 @@ impl Device {
 
     fn conclude_wait(&mut self, host: &mut dyn Host, operations: &[OperationId]) -> Result<bool, Fatal> {
         self.look_at_values(host)?;
+        self.take_arrivals(host)?;
         self.pump(host)?;
         let is_complete = operations.iter().all(|&id| self.is_complete(id));
         if is_complete && !operations.is_empty() {
@@ -72,17 +89,34 @@ impl DeviceControl for Device {
         self.pump(host)
     }
 
+    fn bytes_in_use(&self) -> u64 {
+        self.in_use
+    }
+
+    fn come_to_rest(&mut self, host: &mut dyn Host) -> Result<bool, Fatal> {
+        match self.rest(host) {
+            Ok(is_at_rest) => Ok(is_at_rest),
+            Err(error) => self.survive(host, Err(error)).map(|()| false),
+        }
+    }
+
+    fn store_all(&mut self, host: &mut dyn Host) -> Result<(), Fatal> {
+        self.restate(host).map_err(|error| Fatal(format!("cannot take a keyframe: {error}")))
+    }
+
     fn has_callbacks(&self) -> bool {
-        !self.queue.callbacks.is_empty()
+        !self.queue.callbacks.is_empty() || self.queue.exchanges.is_waiting()
     }
 
     fn take_callback(&mut self) -> Option<(OperationId, Callback)> {
-        self.queue.callbacks.pop_front()
+        self.arrival_callback().or_else(|| self.queue.callbacks.pop_front())
     }
 
     fn callback_returned(&mut self, host: &mut dyn Host, id: OperationId) -> Result<(), Fatal> {
         if id == WATCH {
             self.watch(host)?;
+        } else if id == ARRIVAL {
+            self.take_arrivals(host)?;
         } else if id == LOOK {
             self.watch_values(host)?;
         } else if self.queue.postponed.contains_key(&id) {

@@ -9,10 +9,17 @@ pub mod host;
 pub mod limits;
 mod message;
 mod output;
+mod packed;
 mod partial;
 mod reader;
+mod references;
+mod segment;
+mod sink;
+mod standing;
+mod standing_exchanges;
 mod store;
 mod units;
+mod window;
 mod writer;
 
 pub use blob::{Blob, StoreOffset};
@@ -21,14 +28,19 @@ pub use device::DeviceRecord;
 pub use error::Error;
 pub use frame::FORMAT_VERSION;
 pub use host::HostEvent;
+pub use packed::PackedRecords;
 pub use partial::{FileNumber, FilePages, PageWriter, PartialFile, Proof};
 pub use reader::{Patch, Sizes, Trace};
+pub use segment::Segment;
+pub use standing::Standing;
 pub use units::*;
-pub use writer::TraceWriter;
+pub use window::Successor;
+pub use writer::{Copier, Opening, TraceWriter};
 
 #[rustfmt::skip]
 #[allow(warnings, clippy::all, clippy::undocumented_unsafe_blocks)]
 mod generated {
+    pub mod collective_capnp;
     pub mod common_capnp;
     pub mod device_capnp;
     pub mod host_capnp;

@@ -1,7 +1,9 @@
 //! Python programs are debugged by their own lines and values, in each release of CPython.
 
 mod lines;
+mod pytorch;
 mod tensors;
+mod windows;
 
 use std::path::{Path, PathBuf};
 

@@ -11,6 +11,9 @@ use nix::unistd::{Whence, lseek};
 use super::check;
 use super::limits::file_size_limit;
 
+/// The unit of `st_blocks`.
+pub const BLOCK_BYTES: u64 = 512;
+
 /// A file of `len` zeros that lives in memory.
 pub fn memory_file(len: u64) -> io::Result<File> {
     // SAFETY: the name is a C string, and the new descriptor has no other owner.
@@ -132,5 +135,14 @@ impl Drop for SharedMemory {
     fn drop(&mut self) {
         // SAFETY: this is the mapping that `new` made, and nothing points into it.
         unsafe { libc::munmap(self.base.cast(), self.len) };
+    }
+}
+
+/// The process that last attached or detached a System V segment. `None` once that is gone.
+pub fn last_visitor(id: i32) -> Option<i32> {
+    // SAFETY: zeros are a valid `shmid_ds`, which is what the command fills.
+    unsafe {
+        let mut about: libc::shmid_ds = std::mem::zeroed();
+        if libc::shmctl(id, libc::IPC_STAT, &mut about) == 0 { Some(about.shm_lpid) } else { None }
     }
 }

@@ -40,6 +40,7 @@ pub struct State {
     pub hints: HashMap<u64, HashMap<u32, [u64; 8]>>,
     pub memory: Memory,
     pub pools: Pools,
+    pub nccl: crate::calls::nccl::State,
     pub mappings: Mappings,
     pub streams: Streams,
     pub events: HashMap<u64, Event>,
@@ -49,6 +50,7 @@ pub struct State {
     pub graphs: Graphs,
     pub textures: Textures,
     pub libraries: crate::libraries::State,
+    pub clients: crate::clients::State,
     pub nvtx: crate::nvtx::State,
     pub programs: crate::hip::rtc::Programs,
     pub management: Management,
@@ -89,6 +91,7 @@ impl State {
             settings: Vec::new(),
             hints: HashMap::new(),
             pools: Pools::default(),
+            nccl: Default::default(),
             mappings: Mappings::default(),
             management: Management::default(),
             environment: Environment::new(),
@@ -101,6 +104,7 @@ impl State {
             graphs: Graphs::default(),
             textures: Textures::default(),
             libraries: Default::default(),
+            clients: Default::default(),
             nvtx: Default::default(),
             programs: HashMap::new(),
             sticky: None,
@@ -169,13 +173,26 @@ impl Session for State {
             release: function.release,
             acting_device: None,
         };
+        if crate::clients::is_own(symbol) {
+            return cx.observe_client(symbol);
+        }
         if crate::nvtx::is_own(symbol) {
             return cx.call_nvtx(symbol);
+        }
+        if crate::calls::nccl::is_function(symbol) {
+            return cx.call_nccl(symbol);
         }
         if function.row.is_none() && rewarp_cuda_libraries::is_function(symbol) {
             return cx.call_library(symbol);
         }
-        match if is_management { cx.manage(symbol) } else { cx.run(function.row) } {
+        let current = cx.ordinal();
+        let outcome = if is_management { cx.manage(symbol) } else { cx.run(function.row) };
+        cx.acting_device = None;
+        let selected = cx.ordinal();
+        if selected != current {
+            rewarp_device::log_selected(cx.call.host, selected)?;
+        }
+        match outcome {
             Ok(value) => Ok(Reply::Return(value)),
             Err(Stop::Wait(operations)) => {
                 if let Some(device) = &mut self.device {

@@ -1,16 +1,17 @@
 //! Describes launches, with their arguments by name.
 
 use regex_lite::Regex;
+use rewarp_analysis::timeline::Describer;
 use rewarp_analysis::{DeviceLog, LaunchRecord};
 use rewarp_schema::device::{Action, LaunchEnd};
-use rewarp_schema::{DeviceAddr, LaunchIndex};
+use rewarp_schema::{DeviceAddr, EventIndex, LaunchIndex};
 
 use super::table;
 use crate::condition::Value;
 use crate::engine::Modules;
 use crate::session::Session;
 use crate::symbols::{
-    Scalar, Scope, SymbolCache, Type, Variable, demangle, operator_of, parameter_scalars, shorten,
+    Parameter, Scalar, Scope, SymbolCache, Type, Variable, demangle, operator_of, parameters_in, shorten,
 };
 use crate::{Error, Result, printable};
 
@@ -38,7 +39,20 @@ fn value(kind: &Type, bytes: &[u8]) -> String {
     text.unwrap_or_else(|| format!("<{} bytes>", bytes.len()))
 }
 
-fn arguments(modules: &Modules, symbols: &mut SymbolCache, record: &LaunchRecord) -> String {
+/// The type of an argument without debug info. `is_float` is what the code itself declares, if it does.
+fn undescribed(parameter: Option<&Parameter>, is_float: Option<bool>, bytes: &[u8]) -> Type {
+    let is_small = |word: [u8; 8]| i32::try_from(i64::from_le_bytes(word)).is_ok();
+    match (parameter, is_float, bytes.len()) {
+        (Some(&Parameter::Number(scalar)), ..) => Type::Scalar(scalar),
+        (Some(Parameter::Pointer(_)), ..) => Type::Other,
+        (_, Some(true), size @ (4 | 8)) => Type::Scalar(Scalar::Float(size as u8)),
+        (None, Some(false), 4) => Type::Scalar(Scalar::Signed(4)),
+        (None, Some(false), 8) if bytes.try_into().is_ok_and(is_small) => Type::Scalar(Scalar::Signed(8)),
+        _ => Type::Other,
+    }
+}
+
+pub fn arguments(modules: &Modules, symbols: &mut SymbolCache, record: &LaunchRecord) -> String {
     let module = modules.get(record.module).ok();
     if let Some(arguments) = module.as_ref().and_then(|it| it.library_arguments(&record.launch)) {
         return arguments;
@@ -52,15 +66,22 @@ fn arguments(modules: &Modules, symbols: &mut SymbolCache, record: &LaunchRecord
         described.clear();
     }
     // Without debug info, a linkage name still tells the types of numbers.
-    let mut scalars = parameter_scalars(&kernel.name);
-    if scalars.len() != kernel.parameters.len() {
-        scalars.clear();
+    let mut signature = parameters_in(&kernel.name);
+    if signature.len() != kernel.parameters.len() {
+        signature.clear();
+    }
+    let mut floats = None;
+    if described.is_empty() && signature.is_empty() {
+        floats = module.and_then(|module| module.declarations()?.float_parameters(&kernel.name));
     }
     let each = kernel.parameters.iter().enumerate().map(|(i, range)| {
         let bytes = record.launch.arguments.get(range.clone()).unwrap_or_default();
         let (name, kind) = match described.get(i) {
             Some(Variable { name, kind, .. }) => (format!("{name}="), kind.clone()),
-            None => (String::new(), scalars.get(i).copied().flatten().map_or(Type::Other, Type::Scalar)),
+            None => {
+                let is_float = floats.as_ref().map(|floats| floats.contains(&i));
+                (String::new(), undescribed(signature.get(i), is_float, bytes))
+            }
         };
         if kernel.shared_parameters.contains(&range.start) {
             format!("{name}<local memory + {}>", value(&Type::Other, bytes))
@@ -72,10 +93,10 @@ fn arguments(modules: &Modules, symbols: &mut SymbolCache, record: &LaunchRecord
 }
 
 /// The arguments of each launch, by name where the kernel has debug info.
-pub fn launch_arguments(log: &DeviceLog) -> Vec<String> {
+pub fn launch_arguments(log: &DeviceLog) -> Describer<'_> {
     let modules = Modules::load(log);
     let mut symbols = SymbolCache::default();
-    log.launches().iter().map(|record| arguments(&modules, &mut symbols, record)).collect()
+    Box::new(move |record| arguments(&modules, &mut symbols, record))
 }
 
 fn call(modules: &Modules, symbols: &mut SymbolCache, record: &LaunchRecord) -> String {
@@ -109,13 +130,13 @@ pub fn list(session: &mut Session, kernel: Option<Regex>, with_backtraces: bool)
     let modules = session.engine.modules();
     let here = session.engine.launch().map(|record| record.index);
     let wanted = session.engine.launches().iter().filter(is_wanted);
-    let rows = wanted.map(|record| {
+    let rows = wanted.cloned().map(|record| {
         [
             if here == Some(record.index) { "*" } else { "" }.into(),
             record.index.to_string(),
             record.launch.grid.to_string(),
             record.launch.block.to_string(),
-            call(modules, &mut session.symbols, record),
+            call(modules, &mut session.symbols, &record),
         ]
     });
     let table = table::format(["", "launch", "grid", "block", "kernel"], rows);
@@ -142,14 +163,14 @@ pub fn describe_past(session: &mut Session, index: LaunchIndex) -> Result<String
 
 /// The variable that lives at `start`, or the position of the call that allocated it.
 pub fn origin(session: &Session, start: DeviceAddr) -> String {
-    let now = session.engine.timeline().map(|timeline| timeline.position().event());
-    let variable =
-        session.engine.modules().records().flat_map(|module| &module.variables).find(|it| it.1 == start);
+    let mut variables = session.engine.modules().records().flat_map(|module| &module.variables);
+    if let Some((name, _)) = variables.find(|(_, address)| *address == start) {
+        return demangle(name);
+    }
+    let Some(timeline) = session.engine.timeline() else { return String::new() };
+    let log = timeline.log();
+    let past = log.records_before(EventIndex(timeline.position().event().0 + 1));
     let is_it = |action: &Action| matches!(action, Action::Allocated { start: at, .. } if *at == start);
-    let call =
-        || session.engine.records().iter().rfind(|record| Some(record.event) <= now && is_it(&record.action));
-    variable.map_or_else(
-        || call().map_or(String::new(), |record| format!("the call at E{}", record.event)),
-        |(name, _)| demangle(name),
-    )
+    let call = log.records().landmarks(0..past).rfind(|(_, record)| is_it(&record.action));
+    call.map_or(String::new(), |(_, record)| format!("the call at E{}", record.event))
 }

@@ -1,6 +1,7 @@
 //! What a session needs of the program that it shows, be that a recording, a core or a running program.
 
 mod checkpoints;
+mod devices;
 mod launch;
 mod modules;
 mod range;
@@ -10,6 +11,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 pub use checkpoints::{Budget, Checkpoints};
+pub use devices::Devices;
 pub use launch::{LaunchTrack, cause_of, issues, lanes_of};
 pub use modules::{MACHINE_CODE_ONLY, Modules};
 pub use range::StepRange;
@@ -19,7 +21,7 @@ use rewarp_api::isa::{Execution, LaneId};
 use rewarp_host::Registers;
 use rewarp_host::replay::{Mapping, Thread};
 use rewarp_schema::device::ModuleRecord;
-use rewarp_schema::{DeviceAddr, DeviceRecord, HostAddr, LaunchIndex, ModuleId, Pid, Tid};
+use rewarp_schema::{DeviceAddr, HostAddr, LaunchIndex, ModuleId, Pid, Tid};
 pub use triggers::{Cause, DeviceWatch, EventKind, EventTrigger, Triggers};
 
 use crate::{Error, Result};
@@ -91,6 +93,8 @@ pub trait Engine {
 
     fn launches(&self) -> &[LaunchRecord];
 
+    fn devices(&self) -> Devices;
+
     /// Of these modules, the one that the program has launched, loaded or copied a variable of most recently.
     fn used_last(&self, modules: &[&ModuleRecord]) -> Option<ModuleId> {
         let mut launched = self.launches().iter().rev().map(|launch| launch.module);
@@ -105,10 +109,6 @@ pub trait Engine {
     /// Source text that is in no file, and has come up since the last time.
     fn take_attachments(&mut self) -> Vec<(PathBuf, Vec<u8>)> {
         Vec::new()
-    }
-
-    fn records(&self) -> &[DeviceRecord] {
-        &[]
     }
 
     /// The launch that the program is in, or at either end of.

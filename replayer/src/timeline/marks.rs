@@ -5,7 +5,7 @@ use std::ops::{Range, RangeInclusive};
 use std::sync::atomic::Ordering;
 
 use rewarp_analysis::{DeviceLog, LaunchRecord, Write, Writer};
-use rewarp_api::isa;
+use rewarp_api::{PAGE_SIZE, isa};
 use rewarp_schema::device::{Action, Operation, Pages, Work};
 use rewarp_schema::{DeviceAddr, EventIndex, LaunchIndex};
 
@@ -26,7 +26,7 @@ pub enum MarkKind {
     /// A call to stop at, with its description. It comes before all else of its event.
     Call(String),
     Launch(LaunchIndex),
-    /// A launch that left watched memory as it was. It may still have written it, if it can reach it.
+    /// A launch that left watched memory as it was, or that has no code. [`Timeline::reaches_watch`] decides.
     QuietLaunch(LaunchIndex),
     /// A copy, a fill or an initial value, in watched device memory.
     Write(isa::Watch),
@@ -63,12 +63,13 @@ fn global_watches(triggers: &Triggers) -> impl Iterator<Item = &isa::Watch> {
 /// The marks of `events`, in time order.
 pub fn marks(timeline: &Timeline, triggers: &Triggers, events: RangeInclusive<EventIndex>) -> Vec<Mark> {
     let mut marks = launch_marks(timeline, triggers, &events);
+    if triggers.events.is_empty() && triggers.copy_watches().next().is_none() {
+        return marks;
+    }
     let records = timeline.log.records();
     let first = records.partition_point(|record| record.event < *events.start());
-    for (index, record) in records.iter().enumerate().skip(first) {
-        if record.event > *events.end() {
-            break;
-        }
+    let end = records.partition_point(|record| record.event <= *events.end());
+    for (index, record) in (first..).zip(records.range(first..end)) {
         let mut mark = |kind| marks.push(Mark { event: record.event, record: index, kind });
         if let Some(text) = triggers.stops_at(&record.action) {
             mark(MarkKind::Call(text));
@@ -88,11 +89,15 @@ fn launch_marks(timeline: &Timeline, triggers: &Triggers, events: &RangeInclusiv
     let first = launches.partition_point(|launch| launch.event < *events.start());
     for launch in launches[first..].iter().take_while(|launch| launch.event <= *events.end()) {
         let reaches = || triggers.device_breakpoints.iter().any(|&pc| timeline.modules.may_reach(launch, pc));
+        // Without code, only the watched bytes themselves can tell.
+        let has_only_boundaries = launch.snapshots && timeline.modules.get(launch.module).is_err();
+        let may_change =
+            |watch: &isa::Watch| !has_only_boundaries && timeline.log.may_change(launch, &watch.range);
         let kind = if launch.end.is_abnormal()
-            || global_watches(triggers).any(|watch| timeline.log.may_change(launch, &watch.range))
+            || global_watches(triggers).any(may_change)
             || is_watched(triggers, launch)
             || triggers.wants(EventKind::Launch, &launch.name)
-            || *has_breakpoint.entry((launch.module, &launch.launch.kernel)).or_insert_with(reaches)
+            || *has_breakpoint.entry((launch.module, &launch.symbol)).or_insert_with(reaches)
         {
             MarkKind::Launch(launch.index)
         } else if global_watches(triggers).next().is_some() {
@@ -116,11 +121,37 @@ pub fn is_handover(log: &DeviceLog, triggers: &Triggers, watch: usize, event: Ev
     let range = DeviceAddr(range.start.0)..DeviceAddr(range.end.0);
     let is_twin = |it: &DeviceWatch| it.kernels_only && it.watch.range == range;
     let is_kernel = |it: &Write| matches!(it.writer, Writer::Launch(_));
+    let of_call = || log.records_before(event)..log.records_before(EventIndex(event.0 + 1));
     triggers.device_watches.iter().any(is_twin)
-        && log.writes(range.clone()).iter().rfind(|it| it.event == event).is_some_and(is_kernel)
+        && log.writes(range.clone(), of_call()).last().is_some_and(is_kernel)
 }
 
 impl Timeline {
+    /// How a launch that cannot be looked into changes watched bytes, in words. `None` if it leaves them as they were.
+    pub(super) fn watched_change(&self, launch: &LaunchRecord, triggers: &Triggers) -> Option<&'static str> {
+        let watches: Vec<_> =
+            global_watches(triggers).filter(|it| self.log.may_change(launch, &it.range)).collect();
+        if watches.is_empty() {
+            return None;
+        }
+        let memories = [self.log.memory_before(launch.index), self.log.memory_after(launch.index)];
+        let ([Ok(before), Ok(after)], true) = (memories, launch.snapshots) else {
+            return Some("may write it");
+        };
+        let differs = |watch: &&isa::Watch| {
+            let mut pages = (watch.range.start.0..watch.range.end.0).step_by(PAGE_SIZE);
+            pages.any(|start| {
+                let len = (watch.range.end.0 - start).min(PAGE_SIZE as u64) as usize;
+                let mut old = [0; PAGE_SIZE];
+                let mut new = [0; PAGE_SIZE];
+                before.read_allocated(DeviceAddr(start), &mut old[..len]);
+                after.read_allocated(DeviceAddr(start), &mut new[..len]);
+                old != new
+            })
+        };
+        if watches.iter().any(differs) { Some("changes it") } else { None }
+    }
+
     /// Whether a launch that changed no watched page has to be run, since it may have stored what was there.
     pub(super) fn reaches_watch(&self, index: LaunchIndex, triggers: &Triggers) -> crate::Result<bool> {
         if self.interrupt.load(Ordering::Relaxed) {
@@ -129,7 +160,7 @@ impl Timeline {
         let launch = self.log.launch(index)?;
         if let Err(reason) = self.modules.get(launch.module) {
             tracing::debug!("launch {index} is taken not to write what it left unchanged: {reason}");
-            return Ok(false);
+            return Ok(self.watched_change(launch, triggers).is_some());
         }
         let memory = self.log.memory_before(index)?;
         let watched: Vec<_> =

@@ -53,7 +53,9 @@ impl Message for DeviceRecord {
                 write_ranges(bytes, to.reborrow().init_bytes(bytes.len() as u32));
                 digest.write(to.init_digest());
             }
+            Action::Selected(device) => to.set_selected(*device),
             Action::Overdue(ids) => write_ids(ids, to.init_overdue(ids.len() as u32)),
+            Action::Exchanged(exchanged) => exchanged.write(to.init_exchanged()),
             Action::Configured(setting) => to.set_configured(setting),
             Action::Finished(work) => write_list!(to.init_finished, work),
             Action::Abandoned { launches, ending } => {
@@ -113,7 +115,9 @@ impl Message for DeviceRecord {
                 bytes: read_ranges(from.get_bytes()?),
                 digest: Digest::read(from.get_digest()?),
             },
+            record::Selected(device) => Action::Selected(device),
             record::Overdue(from) => Action::Overdue(from?.iter().map(OperationId).collect()),
+            record::Exchanged(from) => Action::Exchanged(Exchanged::read(from?)?),
             record::Configured(setting) => Action::Configured(setting?.to_vec()),
             record::Finished(from) => Action::Finished(from?.iter().map(Finished::read).collect()),
             record::Abandoned(from) => Action::Abandoned {

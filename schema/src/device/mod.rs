@@ -1,6 +1,8 @@
 //! Device records: what happened on the device, and the order that the program asked for.
 
 mod annotation;
+mod collective;
+mod collective_encoding;
 mod encoding;
 mod recipe;
 mod recipe_encoding;
@@ -9,6 +11,9 @@ use std::ops::Range;
 
 pub use annotation::{Annotation, Stage};
 use borsh::{BorshDeserialize, BorshSerialize};
+pub use collective::{
+    Channel, Collective, Datatype, ExchangeStage, Exchanged, Pattern, Reduction, Seat, Signature,
+};
 pub use recipe::{Agreement, Digest, Ending, Finished, LaunchRecipe, LaunchResult, Recipe, Snapshot};
 
 use crate::{Blob, CodeAddr, DeviceAddr, Dim3, EventIndex, ModuleId, OperationId, Pid, Step, StreamId, Tid};
@@ -53,6 +58,8 @@ pub enum Action {
     },
     /// A thread has waited long for these operations, and goes on waiting.
     Overdue(Vec<OperationId>),
+    /// The thread has made the GPU with this ordinal its current one. Until then, that is the first.
+    Selected(u32),
     /// A setting of the vendor's driver, in the plugin's own encoding.
     Configured(Vec<u8>),
     /// Work that was logged when a vendor's device was given it has ended well.
@@ -73,6 +80,7 @@ pub enum Action {
     Confined(Vec<Range<DeviceAddr>>),
     /// The program has named a moment, or a range of its run. This may come before the device has started.
     Annotated(Annotation),
+    Exchanged(Exchanged),
     Ran(Operation),
     /// The thread learned that these operations, and so all that they come after, are complete.
     Awaited(Vec<OperationId>),
@@ -137,7 +145,7 @@ pub struct ModuleRecord {
     pub isa: String,
     pub code: Blob,
     pub base: CodeAddr,
-    /// In the order in which the instruction set asked for them.
+    /// In the order in which the instruction set asked for them, and then those that only a driver knows.
     pub variables: Vec<(String, DeviceAddr)>,
     /// What the vendor's driver loaded, in the plugin's own encoding. Empty if it loaded nothing.
     pub native: Blob,
