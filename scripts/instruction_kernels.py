@@ -118,34 +118,77 @@ def expand(pattern: str) -> Iterator[str]:
         yield re.sub(r"\.+", ".", "".join(parts)).rstrip(".")
 
 
+def forms() -> dict[str, list[str]]:
+    """Each form, with its operands."""
+    rows = (line.split() for line in FORMS.strip().splitlines())
+    return {form: operands for pattern, *operands in rows for form in expand(pattern)}
+
+
+def samples() -> list[int]:
+    rng = random.Random(1)
+    return [sample(kind, rng) for kind in SAMPLED for _ in range(2 * THREADS)]
+
+
+def kind_of(form: str, operand: str) -> str:
+    types = [part for part in form.split(".") if TYPE.fullmatch(part)]
+    return {"T": types[-1], "D": types[0], "W": f"b{2 * width(types[-1])}"}.get(operand, operand)
+
+
+def kernel_name(form: str) -> str:
+    return form.replace(".", "_")
+
+
+def operand_values(form: str, operands: list[str], words: list[int]) -> list[list[int]]:
+    """The bits of the sources in each thread of the form's kernel. For an address, they are those in memory."""
+
+    def column(kind: str, index: int) -> list[int]:
+        return [word % (1 << width(kind)) for word in words[first_sample(kind, index) :][:THREADS]]
+
+    columns = []
+    for index, operand in enumerate(operands[1:], 1):
+        kind = kind_of(form, operand)
+        if operand == "A":
+            columns.append(column(kind_of(form, "T"), 0))
+        elif kind == "pred":
+            columns.append([int(word < 70 or word >= 1 << 31) for word in column("b32", index)])
+        elif TYPE.fullmatch(kind):
+            columns.append(column(kind, index))
+        else:
+            columns.append([int(operand, 0)] * THREADS)
+    return [list(values) for values in zip(*columns, strict=False)]
+
+
 def kernel(form: str, operands: list[str]) -> str:
     """The whole kernel is one line, so that a line number from ptxas names a form."""
-    types = [part for part in form.split(".") if TYPE.fullmatch(part)]
-    named = {"T": types[-1], "D": types[0], "W": f"b{2 * width(types[-1])}"}
+    last = kind_of(form, "T")
     body, texts = "", []
     for index, operand in enumerate(operands):
-        kind = named.get(operand, operand)
+        kind = kind_of(form, operand)
         if operand == "A":
-            stored = f"b{width(types[-1])}"
-            body += f".reg .{stored} old; ld.global.{stored} old, [{source(types[-1])}]; st.global.{stored} [out+8], old;"
+            stored = f"b{width(last)}"
+            body += f".reg .{stored} old; ld.global.{stored} old, [{source(last)}]; st.global.{stored} [out+8], old;"
             texts.append("[out+8]")
         elif TYPE.fullmatch(kind):
             body += declare(f"v{index}", kind, index, narrow=form.startswith("cvt"))
             texts.append(f"v{index}")
         else:
             texts.append(operand)
-    bits = width(named.get(operands[0], operands[0]))
+    bits = width(kind_of(form, operands[0]))
     store = "selp.b32 t, 1, 0, v0; st.global.b32 [out], t;" if bits == 1 else f"st.global.b{bits} [out], v0;"
     return (
-        f".visible .entry {form.replace('.', '_')}(.param .u64 results) {{ .reg .b32 t; .reg .b64 out, from;"
+        f".visible .entry {kernel_name(form)}(.param .u64 results) {{ .reg .b32 t; .reg .b64 out, from;"
         "mov.u32 t, %tid.x; ld.param.u64 out, [results]; mad.wide.u32 out, t, 16, out;"
         f"mov.u64 from, samples; mad.wide.u32 from, t, 8, from; {body} {form} {', '.join(texts)}; {store} ret; }}"
     )
 
 
-def source(kind: str, index: int = 0) -> str:
+def first_sample(kind: str, index: int) -> int:
     table = SAMPLED.index(kind if kind in SAMPLED else f"b{max(width(kind), 16)}")
-    return f"from+{8 * (2 * THREADS * table + 37 * index)}"
+    return 2 * THREADS * table + 37 * index
+
+
+def source(kind: str, index: int = 0) -> str:
+    return f"from+{8 * first_sample(kind, index)}"
 
 
 def declare(name: str, kind: str, index: int, narrow: bool) -> str:
@@ -170,14 +213,12 @@ def accepted(ptxas: str, architecture: str, header: list[str], kernels: list[str
 
 def main() -> None:
     ptxas, architecture = sys.argv[1:]
-    rng = random.Random(1)
-    words = [sample(kind, rng) for kind in SAMPLED for _ in range(2 * THREADS)]
+    words = samples()
     data = ",".join(map(str, struct.pack(f"<{len(words)}Q", *words)))
     header = [".version 8.5", f".target {architecture}", ".address_size 64"]
     header.append(f".visible .global .align 8 .b8 samples[{8 * len(words)}] = {{{data}}};")
-    rows = (line.split() for line in FORMS.strip().splitlines())
-    kernels = {form: kernel(form, operands) for pattern, *operands in rows for form in expand(pattern)}
-    print("\n".join([*header, *accepted(ptxas, architecture, header, list(kernels.values()))]))
+    kernels = [kernel(form, operands) for form, operands in forms().items()]
+    print("\n".join([*header, *accepted(ptxas, architecture, header, kernels)]))
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 mod control;
 mod faults;
+mod forms;
 mod fused;
 mod images;
 mod results;

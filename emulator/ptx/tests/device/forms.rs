@@ -1,0 +1,60 @@
+//! Every form of the arithmetic, warp and atomic instructions that `ptxas` accepts, against the answers in `../oracle`.
+
+use std::fmt::Write;
+use std::process::Command;
+
+use rewarp_testing::{cuda_home, python_packages, repository, run, tool};
+
+use crate::support::{Loaded, OUT, launch, load};
+
+const THREADS: u32 = 256;
+const BYTES: usize = 16 * THREADS as usize;
+
+/// The instructions that need a whole warp.
+const EXCHANGES: [&str; 5] = ["shfl", "vote", "match", "redux", "movmatrix"];
+
+fn results_of(loaded: &Loaded, kernel: &str, blocks: u32, threads: u32) -> [u8; BYTES] {
+    let mut bytes = [0; BYTES];
+    loaded.finish(&launch(kernel, blocks, threads)).memory().read(OUT, &mut bytes).unwrap();
+    bytes
+}
+
+#[test]
+fn every_form_gives_what_mpfr_llvm_and_the_manual_give() {
+    let mut generator = Command::new(repository("scripts/instruction_kernels.py"));
+    let module = run(generator.arg(cuda_home().join("bin/ptxas")).arg("sm_90"));
+    let loaded = load(&module.success().stdout);
+    // One NaN takes its whole warp off the quick path, so each thread also runs in a block of its own.
+    let apart = load(&module.stdout.replace("%tid.x", "%ctaid.x"));
+    let mut results = String::new();
+    for kernel in loaded.module.kernels() {
+        let bytes = results_of(&loaded, &kernel.name, 1, THREADS);
+        if !EXCHANGES.iter().any(|name| kernel.name.starts_with(name)) {
+            assert!(
+                bytes == results_of(&apart, &kernel.name, THREADS, 1),
+                "{} depends on other lanes",
+                kernel.name
+            );
+        }
+        write!(results, "{} ", kernel.name).unwrap();
+        bytes.iter().for_each(|byte| write!(results, "{byte:02x}").unwrap());
+        results.push('\n');
+    }
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, results).unwrap();
+
+    let mut python = Command::new(tool("python3"));
+    python.env("PYTHONPATH", std::env::join_paths([repository("scripts"), python_packages("mpfr")]).unwrap());
+    python
+        .arg("-B")
+        .arg(repository("emulator/ptx/tests/oracle/compare.py"))
+        .arg(file.path())
+        .arg(tool("opt-22"));
+    let report = run(&mut python).success().stdout.clone();
+    println!("{report}");
+    let judged = |oracle: &str| -> usize {
+        report.lines().find_map(|line| line.strip_prefix(oracle)?.strip_prefix(": ")?.parse().ok()).unwrap()
+    };
+    assert_eq!(judged("MPFR") + judged("the manual"), loaded.module.kernels().len());
+    assert!(judged("MPFR") > 1000 && judged("LLVM") > 100, "{report}");
+}
