@@ -88,8 +88,13 @@ pub fn bfind(d: &mut Decoder<'_, '_>) -> Decoded {
     }
     d.scalar(B32, [ty], move |[a]| {
         let value = number(ty, a);
-        let found = value.max(!value).checked_ilog2();
-        found.map_or(u32::MAX, |bit| if shift_amount { ty.bits() - 1 - bit } else { bit }).into()
+        let magnitude = if value < 0 { !value } else { value };
+        let found = match magnitude.checked_ilog2() {
+            None => u32::MAX,
+            Some(bit) if shift_amount => ty.bits() - 1 - bit,
+            Some(bit) => bit,
+        };
+        found.into()
     })
 }
 
@@ -170,8 +175,11 @@ pub fn mask(d: &mut Decoder<'_, '_>) -> Decoded {
 fn permute(a: u32, b: u32, selector: u32) -> u32 {
     let byte = |index: u32| {
         let choice = selector >> (4 * index);
-        let top = (if choice & 4 == 0 { a } else { b } << (24 - choice % 4 * 8)) as i32;
-        ((top >> if choice & 8 == 0 { 24 } else { 31 }) as u32 & 0xff) << (8 * index)
+        let word = if choice & 4 == 0 { a } else { b };
+        let at_top = (word << (24 - choice % 4 * 8)) as i32;
+        let wants_sign = choice & 8 != 0;
+        let chosen = at_top >> if wants_sign { 31 } else { 24 };
+        (chosen as u32 & 0xff) << (8 * index)
     };
     byte(0) | byte(1) | byte(2) | byte(3)
 }

@@ -18,17 +18,21 @@ const LESS: u8 = 1;
 const EQUAL: u8 = 2;
 const GREATER: u8 = 4;
 const UNORDERED: u8 = 8;
+const AT_MOST: u8 = LESS | EQUAL;
+const AT_LEAST: u8 = GREATER | EQUAL;
+const UNEQUAL: u8 = LESS | GREATER;
+const ORDERED: u8 = LESS | EQUAL | GREATER;
 
 impl Relation {
     fn named(name: &str) -> Option<Relation> {
         Some(Relation(match name {
             "eq" => EQUAL,
-            "ne" => LESS | GREATER,
+            "ne" => UNEQUAL,
             "lt" | "lo" => LESS,
-            "le" | "ls" => LESS | EQUAL,
+            "le" | "ls" => AT_MOST,
             "gt" | "hi" => GREATER,
-            "ge" | "hs" => GREATER | EQUAL,
-            "num" => LESS | EQUAL | GREATER,
+            "ge" | "hs" => AT_LEAST,
+            "num" => ORDERED,
             "nan" => UNORDERED,
             "equ" | "neu" | "ltu" | "leu" | "gtu" | "geu" => Relation::named(&name[..2])?.0 | UNORDERED,
             _ => return None,
@@ -36,7 +40,13 @@ impl Relation {
     }
 
     fn holds(self, order: Option<Ordering>) -> bool {
-        self.0 & order.map_or(UNORDERED, |order| 1 << (order as i8 + 1)) != 0
+        let outcome = match order {
+            Some(Ordering::Less) => LESS,
+            Some(Ordering::Equal) => EQUAL,
+            Some(Ordering::Greater) => GREATER,
+            None => UNORDERED,
+        };
+        self.0 & outcome != 0
     }
 
     /// For operands whose numbers `value` gives.
@@ -63,15 +73,17 @@ impl Relation {
 
     fn map<T: Value + PartialOrd>(self, d: &mut Decoder<'_, '_>) -> Decoded {
         // An unordered relation is the negation of an ordered one.
-        let (ordered, negate) = if self.0 & UNORDERED == 0 { (self.0, 0) } else { (!self.0 & 7, 1) };
-        let truth = move |holds: bool| u32::from(holds) ^ negate;
+        let is_negated = self.0 & UNORDERED != 0;
+        let ordered = if is_negated { !self.0 & ORDERED } else { self.0 };
+        let truth = move |holds: bool| u32::from(holds) ^ u32::from(is_negated);
         let (to, [a, b]) = d.operands(Type::Pred, [width::<T>(); 2])?;
-        let (a, b) = if ordered & (LESS | GREATER) == GREATER { (b, a) } else { (a, b) };
+        // `a > b` is `b < a`.
+        let (a, b) = if matches!(ordered, GREATER | AT_LEAST) { (b, a) } else { (a, b) };
         Ok(match ordered {
             LESS | GREATER => map2(to, a, b, move |a: T, b: T| truth(a < b)),
             EQUAL => map2(to, a, b, move |a: T, b: T| truth(a == b)),
-            3 | 6 => map2(to, a, b, move |a: T, b: T| truth(a <= b)),
-            5 => map2(to, a, b, move |a: T, b: T| truth((a < b) | (a > b))),
+            AT_MOST | AT_LEAST => map2(to, a, b, move |a: T, b: T| truth(a <= b)),
+            UNEQUAL => map2(to, a, b, move |a: T, b: T| truth((a < b) | (a > b))),
             _ => map2(to, a, b, move |a: T, b: T| truth((a <= b) | (a > b))),
         })
     }
@@ -121,10 +133,10 @@ impl Comparison {
             }
             None => Some(number(self.ty, a).cmp(&number(self.ty, b))),
         };
-        (self.combine)(
-            self.relation.holds(order) != (element >= self.elements()),
-            (third != 0) != self.negated,
-        )
+        let is_opposite = element >= self.elements();
+        let holds = self.relation.holds(order) != is_opposite;
+        let third = (third != 0) != self.negated;
+        (self.combine)(holds, third)
     }
 }
 
@@ -162,8 +174,10 @@ pub fn set(d: &mut Decoder<'_, '_>) -> Decoded {
     let modes = Modes::read(d);
     let (comparison, sources) = Comparison::read(d, ty, relation, modes)?;
     let width = (result.bits() / comparison.elements()).clamp(1, 32);
-    let truth =
-        Format::of(result).map_or((1 << width) - 1, |(format, _)| format.encode(1.0, Rounding::Nearest));
+    let truth = match Format::of(result) {
+        Some((format, _)) => format.encode(1.0, Rounding::Nearest),
+        None => (1 << width) - 1,
+    };
     Ok(scalar(d.destination(0, result)?, sources, move |operands| {
         let true_elements = (0..comparison.elements()).filter(|&element| comparison.test(operands, element));
         true_elements.fold(0, |all, element| all | truth << (element * width))

@@ -18,16 +18,25 @@ pub fn single(result: f32) -> f32 {
 
 #[inline(always)]
 pub fn flushed(value: f32) -> f32 {
-    f32::from_bits(value.to_bits() & if value.to_bits() & 0x7f80_0000 == 0 { 1 << 31 } else { !0 })
+    const SIGN: u32 = 1 << 31;
+    let has_no_exponent = value.to_bits() & f32::INFINITY.to_bits() == 0;
+    let kept = if has_no_exponent { SIGN } else { u32::MAX };
+    f32::from_bits(value.to_bits() & kept)
 }
 
 /// In `f64` it passes on an operand's NaN, and otherwise makes one with the sign set.
 #[inline(always)]
 pub fn double<const N: usize>(result: f64, operands: [f64; N]) -> f64 {
-    let nan =
-        operands.into_iter().rev().fold(f64::NEG_INFINITY, |later, it| if it.is_nan() { it } else { later });
-    let bits = result.to_bits();
-    f64::from_bits(if bits << 1 > f64::INFINITY.to_bits() << 1 { nan.to_bits() | 1 << 51 } else { bits })
+    const QUIET: u64 = 1 << 51;
+    // Made quiet, this is the NaN that has the sign set.
+    let mut first_nan = f64::NEG_INFINITY;
+    for operand in operands.into_iter().rev() {
+        if operand.is_nan() {
+            first_nan = operand;
+        }
+    }
+    let is_nan = result.to_bits() << 1 > f64::INFINITY.to_bits() << 1;
+    f64::from_bits(if is_nan { first_nan.to_bits() | QUIET } else { result.to_bits() })
 }
 
 /// The modifiers that apply to operands and results.
@@ -95,10 +104,13 @@ fn elementwise<const N: usize>(
     let Some((format, count)) = Format::of(ty) else { return wrong_type(ty) };
     let f: Box<dyn Fn([f64; N]) -> f64 + Send + Sync> = Box::new(f);
     let general = d.scalar(ty, [ty; N], move |operands| {
-        (0..count).map(|index| index * format.bits()).fold(0, |all, shift| {
+        let mut result = 0;
+        for element in 0..count {
+            let shift = element * format.bits();
             let values = operands.map(|bits| modes.input(format, bits >> shift));
-            all | modes.output(format, double(f(values), values)) << shift
-        })
+            result |= modes.output(format, double(f(values), values)) << shift;
+        }
+        result
     })?;
     quick::arithmetic(d, ty, modes, general)
 }
@@ -256,11 +268,8 @@ fn extreme(d: &mut Decoder<'_, '_>, ty: Type, modes: Modes) -> Decoded {
         if nan_wins && (a.is_nan() || b.is_nan()) {
             f64::NAN
         } else if magnitudes {
-            pick(a.abs(), b.abs(), least).copysign(if a.is_sign_negative() == b.is_sign_negative() {
-                1.0
-            } else {
-                -1.0
-            })
+            let sign = if a.is_sign_negative() == b.is_sign_negative() { 1.0 } else { -1.0 };
+            pick(a.abs(), b.abs(), least).copysign(sign)
         } else {
             pick(a, b, least)
         }

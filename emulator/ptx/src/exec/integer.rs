@@ -50,9 +50,12 @@ pub fn number(ty: Type, bits: u64) -> i128 {
     }
 }
 
+/// The bits of the nearest number that `ty` can hold.
 pub fn clamp(ty: Type, value: i128) -> u64 {
-    let bits = ty.bits().min(64) - u32::from(ty.is_signed());
-    value.clamp(if ty.is_signed() { -1 << bits } else { 0 }, (1 << bits) - 1) as u64
+    let magnitude_bits = ty.bits().min(64) - u32::from(ty.is_signed());
+    let most = (1 << magnitude_bits) - 1;
+    let least = if ty.is_signed() { -most - 1 } else { 0 };
+    value.clamp(least, most) as u64
 }
 
 /// A signed or unsigned number of fewer than 32 bits.
@@ -156,6 +159,13 @@ pub fn mad(d: &mut Decoder<'_, '_>) -> Decoded {
             ("wide", Type::U32) => {
                 d.map3(|a: u32, b: u32, c: u64| (u64::from(a) * u64::from(b)).wrapping_add(c))
             }
+            ("wide", Type::S16) => {
+                d.map3(|a: i16, b: i16, c: i32| (i32::from(a) * i32::from(b)).wrapping_add(c))
+            }
+            ("wide", Type::U16) => {
+                d.map3(|a: u16, b: u16, c: u32| (u32::from(a) * u32::from(b)).wrapping_add(c))
+            }
+            ("wide", _) => wrong_type(ty),
             ("hi", Type::S32) if d.has("sat") => d.scalar(ty, [ty; 3], move |[a, b, c]| {
                 clamp(ty, number(ty, product(ty, a, b, 32)) + number(ty, c))
             }),
@@ -173,7 +183,9 @@ pub fn mul24(d: &mut Decoder<'_, '_>) -> Decoded {
     let ty = d.ty()?;
     let shift = if d.mode(&["lo", "hi"])? == "hi" { 16 } else { 0 };
     let product = move |a: u64, b: u64| {
-        number(ty, ((number(ty, a << 8) >> 8).wrapping_mul(number(ty, b << 8) >> 8) >> shift) as u64)
+        let low_24_bits = |bits: u64| number(ty, bits << 8) >> 8;
+        let whole = low_24_bits(a) * low_24_bits(b);
+        number(ty, (whole >> shift) as u64)
     };
     let factor = Field::new(24, ty.is_signed());
     let low_word = move |a: u32, b: u32| factor.at(a, 0).wrapping_mul(factor.at(b, 0));
@@ -205,26 +217,21 @@ fn quotients_are_those_of_integers() {
 
 /// `div` and `rem`. Division by zero does not fault, and gives all ones.
 pub fn div(d: &mut Decoder<'_, '_>) -> Decoded {
-    integer_type(d, |d, ty| match d.name {
-        "div" if ty == Type::U32 => {
-            d.map2(|a: u32, b: u32| if b == 0 { !0 } else { quotient(a.into(), b.into()) })
+    integer_type(d, |d, ty| match (d.name, ty) {
+        ("div", Type::U32) => d.map2(|a: u32, b: u32| if b == 0 { !0 } else { quotient(a.into(), b.into()) }),
+        ("div", Type::S32) => d.map2(|a: i32, b: i32| if b == 0 { !0 } else { quotient(a.into(), b.into()) }),
+        ("div", _) => for_integer!(ty, T => d.map2(|a: T, b: T| if b == 0 { !0 } else { a.wrapping_div(b) })),
+        (_, Type::U32) => d.map2(|a: u32, b: u32| remainder(a, b, quotient(a.into(), b.into()))),
+        (_, Type::S32) => {
+            d.map2(|a: i32, b: i32| remainder(a as u32, b as u32, quotient(a.into(), b.into())))
         }
-        "div" if ty == Type::S32 => {
-            d.map2(|a: i32, b: i32| if b == 0 { !0 } else { quotient(a.into(), b.into()) })
-        }
-        "rem" if ty == Type::U32 => {
-            d.map2(
-                |a: u32, b: u32| {
-                    if b == 0 { !0 } else { a.wrapping_sub(quotient(a.into(), b.into()).wrapping_mul(b)) }
-                },
-            )
-        }
-        "rem" if ty == Type::S32 => d.map2(|a: i32, b: i32| {
-            if b == 0 { !0 } else { a.wrapping_sub((quotient(a.into(), b.into()) as i32).wrapping_mul(b)) }
-        }),
-        "div" => for_integer!(ty, T => d.map2(|a: T, b: T| if b == 0 { !0 } else { a.wrapping_div(b) })),
         _ => for_integer!(ty, T => d.map2(|a: T, b: T| if b == 0 { !0 } else { a.wrapping_rem(b) })),
     })
+}
+
+#[inline(always)]
+fn remainder(a: u32, b: u32, quotient: u32) -> u32 {
+    if b == 0 { !0 } else { a.wrapping_sub(quotient.wrapping_mul(b)) }
 }
 
 /// `abs` and `neg`.

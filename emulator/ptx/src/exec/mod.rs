@@ -17,6 +17,7 @@ mod library;
 mod matrix;
 mod mbarrier;
 mod memory;
+mod moves;
 mod quick;
 mod special;
 mod stack;
@@ -106,10 +107,10 @@ opcodes! {
     "set" => compare::set,
     "selp" => compare::selp,
     "slct" => compare::slct,
-    "mov" => convert::mov,
+    "mov" => moves::mov,
     "cvt" => convert::cvt,
-    "cvta" => convert::cvta,
-    "isspacep" => convert::isspacep,
+    "cvta" => moves::cvta,
+    "isspacep" => moves::isspacep,
     "ld" | "ldu" => memory::load,
     "st" => memory::store,
     "cp" => memory::copy,

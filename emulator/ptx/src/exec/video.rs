@@ -38,12 +38,18 @@ pub fn video(d: &mut Decoder<'_, '_>) -> Decoded {
     let accumulate = d.has("add");
     let bits = 32 / count;
     let compute = move |[a, b, c]: [u64; 3]| {
-        let parts = (0..count).map(|index| {
-            let value = f(number(left, a >> (index * bits)), number(right, b >> (index * bits)));
-            let value = if saturate { clamp(result, value) } else { value as u64 };
-            if accumulate { value } else { (value & ((1 << bits) - 1)) << (index * bits) }
-        });
-        parts.fold(if accumulate { c } else { 0 }, u64::wrapping_add)
+        let mut total = if accumulate { c } else { 0 };
+        for index in 0..count {
+            let shift = index * bits;
+            let exact = f(number(left, a >> shift), number(right, b >> shift));
+            let value = if saturate { clamp(result, exact) } else { exact as u64 };
+            if accumulate {
+                total = total.wrapping_add(value);
+            } else {
+                total |= (value % (1 << bits)) << shift;
+            }
+        }
+        total
     };
     if d.count() == 3 {
         d.scalar(Type::B32, [Type::B32; 2], move |[a, b]| compute([a, b, 0]))

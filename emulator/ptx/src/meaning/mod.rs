@@ -4,6 +4,7 @@ mod members;
 mod numbers;
 mod polls;
 mod roots;
+mod swaps;
 
 use rewarp_api::flow::Arithmetic;
 use rewarp_simt::{Completion, Input, Meaning, Meanings, Queue, Role};
@@ -26,22 +27,8 @@ pub fn describe(module: &PtxProgram) -> Meanings {
             instructions[pc as usize].roots = roots;
         }
         members::mark(module, function.code.clone(), &members, &mut instructions);
-        if !module.is_for_lockstep {
-            let code = function.code.start as usize..function.code.end as usize;
-            let notes = &module.notes[code.clone()];
-            let having = |name: &'static str, modifier: &'static str| {
-                (0..notes.len()).filter(move |&index| {
-                    let words = opcode(module, &notes[index]);
-                    words[0] == name && words.contains(&modifier)
-                })
-            };
-            let volatile: Vec<_> = having("ld", "volatile").collect();
-            polls::mark_data_loads(
-                &mut instructions[code],
-                &volatile,
-                having("st", "param").chain(having("call", "call")),
-            );
-        }
+        let code = function.code.start as usize..function.code.end as usize;
+        mark_loops(module, &module.notes[code.clone()], &mut instructions[code]);
     }
     rewarp_simt::mark_refusals(&module.code.functions, &mut instructions);
     Meanings {
@@ -55,6 +42,24 @@ pub fn describe(module: &PtxProgram) -> Meanings {
             .collect(),
         heap: module.heap,
         ..Meanings::default()
+    }
+}
+
+/// Marks what one function's loads and swaps may be part of: a wait for a flag, or a sum.
+fn mark_loops(module: &PtxProgram, notes: &[Note], instructions: &mut [Meaning]) {
+    let having = |name: &'static str, modifier: &'static str| {
+        (0..notes.len()).filter(move |&index| {
+            let words = opcode(module, &notes[index]);
+            words[0] == name && words.contains(&modifier)
+        })
+    };
+    if !module.is_for_lockstep {
+        let volatile: Vec<_> = having("ld", "volatile").collect();
+        polls::mark_data_loads(instructions, &volatile, having("st", "param").chain(having("call", "call")));
+    }
+    let adds = |index: usize| matches!(opcode(module, &notes[index])[0], "add" | "sub" | "fma");
+    for index in having("atom", "cas") {
+        instructions[index].sum = swaps::swapped_sum(&instructions[..=index], adds);
     }
 }
 
