@@ -25,7 +25,8 @@ fn printf_and_a_failed_assertion_reach_the_programs_streams() {
 
 #[test]
 fn blocks_of_a_cooperative_launch_wait_for_each_other() {
-    for (release, level) in [(Hip::Five, "-O2"), (Hip::Seven, "-O2"), (Hip::Seven, "-O0")] {
+    for (release, level) in [(Hip::Five, "-O2"), (Hip::Seven, "-O2"), (Hip::Seven, "-O0"), (Hip::Rdna, "-O2")]
+    {
         let recording = Recording::of(build_as_hip("tests/amdgcn/cooperative.hip", release, &[level]), &[]);
         assert_eq!(recording.output.success().stdout, "383\n127\n", "{release:?} {level}");
         recording.expect_exact_launches().run("check", &[]).success();

@@ -15,6 +15,7 @@ const PLUGINS: &[Entry] = &[
     ("abacus", "tests/debugger/plugins/abacus.c", |source| build(source, &["-g"])),
     ("cuda", "tests/debugger/plugins/cuda.cu", |source| build(source, &["-g", "-G"])),
     ("hip", "tests/debugger/plugins/cuda.cu", |source| build_as_hip(source, Hip::Five, &["-g", "-O0"])),
+    ("hip_rdna", "tests/debugger/plugins/cuda.cu", |source| build_as_hip(source, Hip::Rdna, &["-g", "-O0"])),
     ("opencl", "tests/debugger/plugins/opencl.c", |source| build(source, &["-g", "-lOpenCL"])),
 ];
 

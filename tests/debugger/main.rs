@@ -4,7 +4,8 @@
 //!
 //! - `# program: PATH FLAGS...` names what to build and record, and `# options: ...` adds to `rewarp replay`.
 //! - `# through: COMMAND` starts the program, and `# then: VERB OPTIONS` makes the file to open from the trace.
-//! - `# hip: 5` or `7` builds the program as HIP of that release. `# also as hip: FLAGS...` makes a second test.
+//! - `# hip: 5` or `7` builds the program as HIP of that release, and `rdna` for gfx1100.
+//! - `# also as hip: FLAGS...` makes a second test.
 //! - `# arguments: ...` are the recorded program's, and `# live mode` runs the program under `rewarp live` instead.
 //! - `# device: ...` are options of `rewarp record` or `rewarp live`.
 //! - `#> PATTERN` must match the last command's output, after where the pattern before it did.
@@ -61,7 +62,11 @@ fn check(path: &Path, program: Option<Program>) {
         |key| script.lines().find_map(|line| line.strip_prefix(key)).unwrap_or("").split_whitespace();
     let Program { source, executable } = program.unwrap_or_else(|| {
         let words: Vec<_> = header("# program:").collect();
-        let release = header("# hip:").next().map(|it| if it == "5" { Hip::Five } else { Hip::Seven });
+        let release = header("# hip:").next().map(|it| match it {
+            "5" => Hip::Five,
+            "rdna" => Hip::Rdna,
+            _ => Hip::Seven,
+        });
         let as_hip = release.map(|release| build_as_hip(words[0], release, &words[1..]));
         Program {
             source: words[0].into(),

@@ -6,7 +6,7 @@ use crate::record;
 
 #[test]
 fn the_dot_product_records_with_each_release_and_version_of_code_object() {
-    for release in [Hip::Five, Hip::Six, Hip::Seven] {
+    for release in [Hip::Five, Hip::Six, Hip::Seven, Hip::Rdna] {
         let recording = record(&build_as_hip("examples/dot.cu", release, &["-g", "-O0"]), &[]);
         recording.output.success();
         assert_eq!(recording.expect_same_replay().fidelities(), ["exact"], "{release:?}");

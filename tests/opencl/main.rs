@@ -64,10 +64,15 @@ fn check_finds_each_fault_and_none_in_its_fix() {
         ("sub_buffer", "out-of-bounds"),
         ("early_read", "host-race"),
         ("out_of_order", "stream-race"),
+        ("unawaited_copy", "shared-race"),
+        ("half_overflow", "nan"),
+        ("lockstep", "shared-race"),
+        ("leak", "leak"),
     ] {
+        let also = if kind == "leak" { "--also=leak" } else { "--also=nondeterministic" };
         for (option, expected) in [("-DFIXED=0", &[kind][..]), ("-DFIXED=1", &[])] {
             let report =
-                record("soft", &program("bugs.c"), &[kernel, option]).run("check", &["--json"]).json();
+                record("soft", &program("bugs.c"), &[kernel, option]).run("check", &["--json", also]).json();
             let kinds: Vec<_> = report["findings"].as_array().unwrap().iter().map(|it| &it["kind"]).collect();
             assert!(kinds == expected && report["checked"] == 1, "{kernel} {option}: {report:#}");
         }

@@ -53,6 +53,10 @@ impl KernelDescriptor {
         field(self.compute_pgm_rsrc2, register as u32, 1) == 1
     }
 
+    pub fn has_32_lanes(&self) -> bool {
+        field(self.kernel_code_properties.into(), 10, 1) == 1
+    }
+
     pub fn uses_dynamic_stack(&self) -> bool {
         field(self.kernel_code_properties.into(), 11, 1) == 1
     }

@@ -8,7 +8,7 @@ use zerocopy::IntoBytes;
 use crate::abi::{DispatchPacket, KernelDescriptor, SystemRegister, UserRegisters};
 use crate::load::metadata::Described;
 use crate::module::Amdgpu;
-use crate::registers::{EXEC, LANES, MODE, Row, SCALARS, set_pair, splat};
+use crate::registers::{EXEC, MODE, Row, SCALARS, set_pair, splat};
 
 /// What a kernel that recurses or calls through pointers gets, beyond its own frame.
 const DYNAMIC_STACK_BYTES: u32 = 64 << 10;
@@ -124,10 +124,11 @@ pub fn start(module: &Amdgpu, kernel: usize, launch: &Launch, first: LaneId, row
     let Some(entry) = routine.entry else { return };
     let descriptor = &module.entries[entry].descriptor;
     let vector_row = routine.layout.vector_row();
-    let lanes = (launch.block.count() as u32 - first.thread).min(LANES as u32);
+    let width = module.table.width() as u32;
+    let lanes = (launch.block.count() as u32 - first.thread).min(width);
     set_user_registers(descriptor, launch, rows);
     let system_rows = rows[SCALARS..vector_row].iter_mut().skip(descriptor.user_sgpr_count());
-    for (row, value) in system_rows.zip(system_registers(descriptor, launch, first)) {
+    for (row, value) in system_rows.zip(system_registers(descriptor, launch, first, width)) {
         *row = splat(value);
     }
     set_thread_ids(descriptor, launch.block, first.thread, &mut rows[vector_row][..lanes as usize]);
@@ -161,10 +162,11 @@ fn system_registers(
     descriptor: &KernelDescriptor,
     launch: &Launch,
     first: LaneId,
+    width: u32,
 ) -> impl Iterator<Item = u32> {
     let block = launch.grid.point_at(first.block);
-    let wave = first.thread / LANES as u32;
-    let waves = launch.block.count().div_ceil(LANES as u64) as u32;
+    let wave = first.thread / width;
+    let waves = launch.block.count().div_ceil(width.into()) as u32;
     let all = [
         (SystemRegister::WorkgroupIdX, block.x),
         (SystemRegister::WorkgroupIdY, block.y),

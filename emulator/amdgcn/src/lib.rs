@@ -1,4 +1,4 @@
-//! AMD's CDNA machine code: load, execute, disassemble, debug info.
+//! AMD's machine code, for CDNA and RDNA 3: load, execute, disassemble, debug info.
 
 pub mod abi;
 mod debug;
@@ -19,12 +19,16 @@ use rewarp_schema::{CodeAddr, DeviceAddr};
 pub use texture::{Shape, texture_object};
 
 /// The processors whose code runs here.
-pub const ARCHITECTURES: [&str; 2] = ["gfx90a", "gfx942"];
+pub const ARCHITECTURES: [&str; 6] = ["gfx90a", "gfx942", "gfx1100", "gfx1101", "gfx1102", "gfx1103"];
 
 /// The processor that a target such as `amdgcn-amd-amdhsa--gfx90a:xnack-` stands for. LLVM has several spellings.
 pub fn processor(target: &str) -> Option<&str> {
     let name = target[target.find("gfx")?..].split(':').next()?;
-    Some(if name == "gfx9-4-generic" { "gfx942" } else { name })
+    Some(match name {
+        "gfx9-4-generic" => "gfx942",
+        "gfx11-generic" => "gfx1100",
+        _ => name,
+    })
 }
 
 /// AMD's instruction set. Its code is one ELF code object, of version 4 to 6.

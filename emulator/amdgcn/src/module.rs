@@ -1,6 +1,7 @@
 //! A loaded module, as the runtime and the software device see it.
 //!
-//! Instructions have four or eight bytes in the file, and four each among the module's addresses.
+//! Instructions have four to twelve bytes in the file, and four each among the module's addresses. A dual instruction
+//! counts as two.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -17,13 +18,23 @@ use crate::decode::decode;
 use crate::dispatch::{self, Entry};
 use crate::exec::{self, Context, Placed, Run};
 use crate::load::Data;
-use crate::registers::{EXEC, LANES, Layout, NAMED, Row, SCALARS, pair};
+use crate::registers::{EXEC, LANES, Layout, NAMED, Row, SCALARS, scalar_words};
 use crate::table::memory::{Kind, Transfer};
 use crate::table::{Action, Table};
 
 /// The scalar registers that the calling convention gives these jobs.
 const STACK_POINTER: usize = 32;
 const FRAME_POINTER: usize = 33;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Piece {
+    /// An instruction, or the half of a dual one that runs first.
+    First,
+    /// The other half. Its address is that of the instruction's second word.
+    Second,
+    /// See [`Op::end`].
+    End,
+}
 
 /// An instruction, which is compiled when a wave first reaches it.
 pub struct Op {
@@ -32,25 +43,24 @@ pub struct Op {
     pub address: u64,
     /// The rows of two masks, which together are the lanes on whose behalf it runs.
     masks: [u16; 2],
-    /// See [`Op::end`].
-    is_end: bool,
+    piece: Piece,
     run: OnceLock<Run>,
 }
 
 impl Op {
-    pub fn new(pc: Pc, address: u64, masks: [u16; 2]) -> Op {
-        Op { pc, address, masks, is_end: false, run: OnceLock::new() }
+    pub fn new(pc: Pc, address: u64, masks: [u16; 2], piece: Piece) -> Op {
+        Op { pc, address, masks, piece, run: OnceLock::new() }
     }
 
     /// What follows a function's last instruction, and stops a wave that runs past it.
     ///
     /// Its address is odd, so that it sorts after that instruction and is no other's.
     pub fn end(pc: Pc, end: u64) -> Op {
-        Op { is_end: true, ..Op::new(pc, (end - 1) | 1, [EXEC as u16; 2]) }
+        Op::new(pc, (end - 1) | 1, [EXEC as u16; 2], Piece::End)
     }
 
     pub fn is_end(&self) -> bool {
-        self.is_end
+        self.piece == Piece::End
     }
 }
 
@@ -94,7 +104,8 @@ pub struct Amdgpu {
 impl Amdgpu {
     /// An instruction's address in the file.
     pub fn address(&self, pc: Pc) -> u64 {
-        self.code.sites[pc as usize].op.address
+        let op = &self.code.sites[pc as usize].op;
+        if op.piece == Piece::Second { op.address - 4 } else { op.address }
     }
 
     /// The first instruction at or after an address in the file.
@@ -117,11 +128,14 @@ impl Amdgpu {
 
     fn bytes(&self, pc: Pc) -> &[u8] {
         let op = &self.code.sites[pc as usize].op;
-        if op.is_end() { &[] } else { &self.text.bytes[(op.address - self.text.start) as usize..] }
+        if op.is_end() { &[] } else { &self.text.bytes[(self.address(pc) - self.text.start) as usize..] }
     }
 
     pub fn placed(&self, pc: Pc) -> Option<Placed<'_>> {
-        let it = decode(self.table, self.bytes(pc)).ok()?;
+        let mut it = decode(self.table, self.bytes(pc)).ok()?;
+        if self.code.sites[pc as usize].op.piece == Piece::Second {
+            it = it.other_half()?;
+        }
         Some(Placed { module: self, pc, layout: self.routine(pc).layout, it })
     }
 
@@ -139,7 +153,7 @@ impl Amdgpu {
 
     /// The frame pointer and the stack pointer. gfx90a counts the bytes of all lanes.
     fn frame(&self, pc: Pc, rows: &[Row]) -> [u32; 2] {
-        let scale = if self.table.is_gfx942() { 1 } else { LANES as u32 };
+        let scale = if self.table.is_gfx90a() { LANES as u32 } else { 1 };
         if self.routine(pc).entry.is_some() {
             [0; 2]
         } else {
@@ -157,6 +171,10 @@ impl Amdgpu {
             .ok_or_else(|| IsaError::Malformed(format!("the module has no kernel {}", launch.kernel)))?;
         if entry.described.arguments.iter().any(|it| it.kind == "hidden_printf_buffer") {
             let why = "the software device lacks buffered `printf`; build without -mprintf-kind=buffered";
+            return Err(IsaError::Unsupported(why.into()));
+        }
+        if self.table.is_rdna() && !entry.descriptor.has_32_lanes() {
+            let why = "the software device runs RDNA's code with waves of 32 lanes; build without -mwavefrontsize64";
             return Err(IsaError::Unsupported(why.into()));
         }
         exec::grid::prepare(&self, &entry.described, launch, &mut memory);
@@ -182,7 +200,8 @@ impl Program<LANES> for Amdgpu {
         },
         active: |module, pc, rows| {
             let [first, second] = module.code.sites[pc as usize].op.masks;
-            pair(rows, first.into()) | pair(rows, second.into())
+            let words = module.table.mask_words();
+            scalar_words(rows, first.into(), words) | scalar_words(rows, second.into(), words)
         },
         frame: Amdgpu::frame,
         stack_bytes: |module, kernel| {
@@ -223,7 +242,8 @@ impl Program<LANES> for Amdgpu {
     }
 
     fn register(&self, function: usize, name: &str) -> Option<(u32, u32)> {
-        self.routines[function].layout.find(name).map(|(row, words)| (row as u32, 4 * words))
+        let (row, words) = self.routines[function].layout.find(name)?;
+        Some((row as u32, 4 * words.min(self.table.mask_words().into())))
     }
 }
 
@@ -259,11 +279,13 @@ impl Module for Amdgpu {
 
     fn registers(&self) -> Vec<isa::Register> {
         let most = self.routines.iter().fold(Layout::default(), |all, it| all.union(it.layout));
+        let mask_words = u32::from(self.table.mask_words());
         let families = [("s", most.scalars), ("v", most.vectors), ("a", most.accumulators)];
         let numbered = families
             .into_iter()
             .flat_map(|(family, count)| (0..count).map(move |it| (format!("{family}{it}"), 1)));
-        let own = NAMED.iter().map(|&(name, _, words)| (name.to_owned(), words)).chain(numbered);
+        let own =
+            NAMED.iter().map(|&(name, _, words)| (name.to_owned(), words.min(mask_words))).chain(numbered);
         let own = own.map(|(name, words)| isa::Register {
             name,
             bits: 32 * words,
@@ -296,6 +318,7 @@ impl Module for Amdgpu {
                 Successors::Listed(targets) if let Some(&to) = targets.first() => {
                     format!(", to {:#x}", self.code.address(to).0)
                 }
+                _ if self.code.sites[pc as usize].op.piece == Piece::Second => ", second step".into(),
                 _ => String::new(),
             };
             (self.code.address(pc), format!("{} // {:#x}{target}", self.text(pc), self.address(pc)))

@@ -6,6 +6,7 @@ use rewarp_simt::{Mask, window};
 use crate::decode::{INLINE_FLOATS, Operand, code};
 use crate::table::Type;
 
+/// A wave of 32 lanes uses half of each row.
 pub const LANES: usize = 64;
 pub type Row = rewarp_simt::Row<LANES>;
 
@@ -14,6 +15,8 @@ pub const VCC: usize = 2;
 pub const SCC: usize = 4;
 pub const M0: usize = 5;
 const FLAT_SCRATCH: usize = 6;
+/// Where writes to `null` go. RDNA has no other use for these two rows.
+pub const DISCARDED: usize = FLAT_SCRATCH;
 pub const MODE: usize = 8;
 /// No register of the real wave: the round of the grid's barrier whose end it waits for, or 0.
 pub const ROUND: usize = 9;
@@ -101,6 +104,7 @@ pub fn constant(code: u16, literal: u32, ty: Type) -> Option<u64> {
     let integer = |bits: u64| Some(if ty.bits() == 64 { bits } else { bits & u64::from(u32::MAX) });
     let last_byte = u64::from(u32::MAX);
     let number = match code {
+        code::NULL => return Some(0),
         code::ZERO..code::MINUS_ONE => return integer((code - code::ZERO).into()),
         code::MINUS_ONE..=code::MINUS_SIXTEEN => {
             return integer(u64::MAX - u64::from(code - code::MINUS_ONE));
@@ -179,4 +183,19 @@ pub fn set_scalar(registers: &mut [Row], row: usize, word: u32) {
 pub fn set_pair(registers: &mut [Row], row: usize, value: u64) {
     set_scalar(registers, row, value as u32);
     set_scalar(registers, row + 1, (value >> 32) as u32);
+}
+
+/// The value of so many scalar registers, one or two.
+#[inline(always)]
+pub fn scalar_words(registers: &[Row], row: usize, words: u8) -> u64 {
+    if words == 2 { pair(registers, row) } else { registers[row][0].into() }
+}
+
+#[inline(always)]
+pub fn set_scalar_words(registers: &mut [Row], row: usize, words: u8, value: u64) {
+    match words {
+        0 => {}
+        1 => set_scalar(registers, row, value as u32),
+        _ => set_pair(registers, row, value),
+    }
 }

@@ -35,6 +35,30 @@ static const char *source = SOURCE(
   kernel void negative_log(global int *values, global float *fresh) {
     fresh[get_global_id(0)] = log(values[1] - (FIXED ? 0.0f : 2.0f));
   }
+  kernel void unawaited_copy(global int *values, global int *fresh) {
+    local int tile[60];
+    event_t copy = async_work_group_copy(tile, values, 60, 0);
+    if (FIXED) wait_group_events(1, &copy);
+    fresh[get_global_id(0)] = tile[59 - get_global_id(0) % 60];
+  }
+  kernel void half_overflow(global int *values, global float *fresh) {
+    size_t i = get_global_id(0);
+    global half *halves = (global half *)(fresh + 64);
+    vstore_half(values[i % 60] * (FIXED ? 1.0f : 2000.0f), i, halves);
+    fresh[i] = vload_half(i, halves) * values[0];
+  }
+  kernel void lockstep(global int *values, global int *fresh) {
+    volatile local int part[64];
+    size_t i = get_local_id(0);
+    part[i] = i;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    for (int step = 16; step; step /= 2) {
+      if (i < step) part[i] += part[i + step];
+      if (FIXED) barrier(CLK_LOCAL_MEM_FENCE);
+    }
+    if (i == 0) *fresh = part[0];
+  }
+  kernel void leak(global int *values, global int *fresh) { fresh[get_global_id(0)] = 1; }
   kernel void sub_buffer(global int *values, global int *fresh) { fresh[get_global_id(0) + (FIXED ? 0 : 1)] = 1; }
   kernel void early_read(global int *values, global int *fresh) { fresh[get_global_id(0)] = 1; }
   kernel void out_of_order(global int *values, global int *fresh) { fresh[get_global_id(0)] = 1; }
@@ -44,7 +68,8 @@ static const char *source = SOURCE(
 int main(int count, char **argv) {
   start();
   cl_mem fresh = clCreateBuffer(context, 0, 1024, NULL, NULL);
-  cl_kernel kernel = kernel_on(built(from_source(source), argv[2]), argv[1], counting(60));
+  cl_mem values = counting(60);
+  cl_kernel kernel = kernel_on(built(from_source(source), argv[2]), argv[1], values);
   cl_buffer_region part = {512, 256};
   if (!strcmp(argv[1], "sub_buffer")) fresh = clCreateSubBuffer(fresh, 0, CL_BUFFER_CREATE_TYPE_REGION, &part, NULL);
   size_t items = 64;
@@ -58,4 +83,6 @@ int main(int count, char **argv) {
   int first;
   clEnqueueReadBuffer(queue, fresh, strcmp(argv[1], "early_read") || !is_faulty, 0, sizeof first, &first, 0, NULL, NULL);
   if (!strcmp(argv[1], "early_read")) printf("%d\n", first);
+  if (!strcmp(argv[1], "leak")) OK(clReleaseMemObject(values));
+  if (!strcmp(argv[1], "leak") && !is_faulty) OK(clReleaseMemObject(fresh));
 }

@@ -16,6 +16,8 @@ pub enum Hip {
     Six,
     /// Clang 22 with HIP 7's headers: gfx942, code object version 6, in a compressed bundle.
     Seven,
+    /// The same for gfx1100, whose waves have 32 lanes.
+    Rdna,
 }
 
 /// The names that are not CUDA's with another prefix.
@@ -53,9 +55,13 @@ fn hipcc() -> Command {
 
 /// Debian has no library of these releases, so programs are linked with one that has only its functions' symbols.
 fn clang(release: Hip) -> Command {
-    let (number, processor, isa, version) =
-        if release == Hip::Six { (6, "gfx90a", "9010", 5) } else { (7, "gfx942", "9402", 6) };
-    let folder = rewarp_path().with_file_name("test-programs").join(format!("libamdhip64-{number}"));
+    let (number, processor, isa, version) = match release {
+        Hip::Six => (6, "gfx90a", "9010", 5),
+        Hip::Rdna => (7, "gfx1100", "11000", 6),
+        _ => (7, "gfx942", "9402", 6),
+    };
+    let folder =
+        rewarp_path().with_file_name("test-programs").join(format!("libamdhip64-{number}-{processor}"));
     fs::create_dir_all(&folder).unwrap();
     let lock = fs::File::create(folder.join(".lock")).unwrap();
     lock.lock().unwrap();
@@ -63,6 +69,8 @@ fn clang(release: Hip) -> Command {
     if !library.exists() {
         let settings = fs::read_to_string(repository("tests/support/src/settings.ll")).unwrap();
         let settings = settings.replace("$ISA", isa).replace("$ABI", &format!("{version}00"));
+        let (is_wide, lane_bits) = if release == Hip::Rdna { ("0", "5") } else { ("1", "6") };
+        let settings = settings.replace("$WIDE", is_wide).replace("$LANE_BITS", lane_bits);
         fs::write(folder.join("settings.ll"), settings).unwrap();
         run(Command::new(tool("llvm-as-22")).arg("settings.ll").current_dir(&folder)).success();
         link_names(&folder, number);

@@ -7,7 +7,8 @@ use rewarp_api::isa::SourceLine;
 use rewarp_simt::{Pc, Successors};
 
 use super::{Reader, Sections, Unit};
-use crate::decode::{Encoding, Operand, code};
+use crate::decode::{Encoding, code};
+use crate::exec::Placed;
 use crate::module::Amdgpu;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -44,6 +45,7 @@ impl Lines {
             Sections::read(module).with_units(|units| units.iter().for_each(|&unit| lines.add(module, unit)));
             if !lines.files.is_empty() {
                 lines.begin_after_joins(module);
+                lines.move_aperture_lines(module);
             }
             lines
         })
@@ -89,6 +91,24 @@ impl Lines {
         }
     }
 
+    /// A compiler computes the address of a shared variable once, at its first use, but may give that the line of a later
+    /// use. A breakpoint on that line would stop too early. So these moves take the line of what follows them.
+    fn move_aperture_lines(&mut self, module: &Amdgpu) {
+        let is_move = |pc: Pc| module.placed(pc).is_some_and(|it| it.it.spec.name.starts_with("s_mov_b"));
+        for start in 0..self.rows.len() as Pc {
+            let reads_aperture = |it: Placed<'_>| it.it.sources[0].code == code::SHARED_BASE;
+            if self.rows[start as usize].line == 0 || !module.placed(start).is_some_and(reads_aperture) {
+                continue;
+            }
+            // Every function ends with something that is no move.
+            let Some(end) = (start..).find(|&pc| !is_move(pc)) else { continue };
+            let next = self.rows[end as usize];
+            for row in &mut self.rows[start as usize..end as usize] {
+                *row = Line { ends_prologue: row.ends_prologue, ..next };
+            }
+        }
+    }
+
     /// Where a branch ends, lanes are unmasked only after their mask has been fetched. A line that began before
     /// that would have its breakpoint where they cannot hit it.
     fn begin_after_joins(&mut self, module: &Amdgpu) {
@@ -101,11 +121,11 @@ impl Lines {
                 let name = &placed.it.spec.name[..];
                 let it = placed.it;
                 let is_spill = matches!(it.encoding, Encoding::Buffer { .. } | Encoding::Scratch)
-                    || ["v_readlane", "v_accvgpr", "s_waitcnt", "s_nop", "s_mov"]
+                    || ["v_readlane", "v_accvgpr", "s_waitcnt", "s_nop", "s_mov", "s_delay_alu", "s_clause"]
                         .iter()
                         .any(|it| name.starts_with(it))
-                    || name == "s_or_saveexec_b64" && it.sources[0].code >= code::ZERO;
-                if name == "s_or_b64" && it.results[0] == Operand::EXEC && placed.pc > target {
+                    || name.starts_with("s_or_saveexec") && it.sources[0].code >= code::ZERO;
+                if name.starts_with("s_or_b") && it.results[0] == it.exec() && placed.pc > target {
                     self.rows[target as usize..=placed.pc as usize].iter_mut().for_each(|row| row.line = 0);
                 }
                 if !is_spill {

@@ -43,11 +43,12 @@ fn managed_pointers(file: &[u8]) -> HashMap<u64, u64> {
     file.symbols().filter_map(pointer).collect()
 }
 
-/// A register, by its DWARF number: `s0` to `s63`, the further scalar ones, then those of a wave of 64 lanes.
+/// A register, by its DWARF number: `s0` to `s63`, the further scalar ones, then those of waves of 32 and of 64 lanes.
 fn register(number: u16) -> Option<Operand> {
     let code = match number {
         32..96 => number - 32,
-        1088..1126 => number - 1088 + 64,
+        1088..1130 => number - 1088 + 64,
+        1536..1792 => number - 1536 + code::VECTOR,
         2560..2816 => number - 2560 + code::VECTOR,
         3072..3328 => number - 3072 + code::ACCUMULATOR,
         _ => return None,

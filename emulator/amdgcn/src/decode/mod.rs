@@ -1,12 +1,16 @@
 //! Takes an instruction's bits apart.
 
+mod dual;
+mod halves;
+mod memory;
 mod operand;
+mod scalar;
 mod text;
 mod vector;
 
+pub use halves::Half;
 pub use operand::{INLINE_FLOATS, Operand, code};
 
-use crate::table::memory::{INTO_SHARED, Image, Kind, Transfer};
 use crate::table::scalar::Control;
 use crate::table::{Action, Family, Spec, Table};
 
@@ -20,6 +24,7 @@ pub enum Encoding {
     /// VOP3, and whether the instruction has a short form too.
     Long(bool),
     Packed,
+    Dual(dual::Dual),
     Shared,
     Flat,
     Scratch,
@@ -59,6 +64,11 @@ pub struct Dpp {
     pub rows: u8,
     pub banks: u8,
     pub zeros: bool,
+    pub fetches_inactive: bool,
+    /// For DPP8, in place of the control: three bits for each lane of a group of eight.
+    pub within_eight: Option<u32>,
+    /// It extends VOP3.
+    pub is_long: bool,
 }
 
 /// Most have a bit for each source.
@@ -71,7 +81,7 @@ pub struct Modifiers {
     pub op_sel_hi: u8,
     pub clamp: bool,
     pub omod: u8,
-    /// What a memory instruction asks of the caches. gfx942 calls these `sc0`, `nt` and `sc1`.
+    /// What a memory instruction asks of the caches. gfx942 calls these `sc0`, `nt` and `sc1`, and RDNA calls the last `dlc`.
     pub glc: bool,
     pub slc: bool,
     pub scc: bool,
@@ -95,7 +105,7 @@ pub struct Instruction {
 }
 
 #[derive(Clone, Copy)]
-struct Bits(u64);
+struct Bits(u128);
 
 impl Bits {
     fn at(self, low: u32, count: u32) -> u32 {
@@ -129,26 +139,48 @@ impl Modifiers {
 
 /// Decodes the start of `machine_code`. The error is the length of an instruction that the table lacks.
 pub fn decode(table: &'static Table, machine_code: &[u8]) -> Result<Instruction, usize> {
-    let mut bytes = [0; 8];
+    let mut bytes = [0; 16];
     let length = machine_code.len().min(bytes.len());
     bytes[..length].copy_from_slice(&machine_code[..length]);
-    let bits = Bits(u64::from_le_bytes(bytes));
-    let decoded = match bits.at(26, 6) {
-        0..0x20 => vector::short(table, bits),
-        0x20..0x30 => scalar(table, bits),
-        0x30 => scalar_memory(table, bits),
-        0x34 => vector::long(table, bits),
-        0x36 => shared(table, bits),
-        0x37 => flat(table, bits),
-        0x38 => buffer(table, bits),
-        0x3c => image(table, bits),
+    let bits = Bits(u128::from_le_bytes(bytes));
+    let decoded = match (bits.at(26, 6), table.is_rdna()) {
+        (0..0x20, _) => vector::short(table, bits),
+        (0x20..0x30, _) => scalar::arithmetic(table, bits),
+        (0x30, false) | (0x3d, true) => scalar::memory(table, bits),
+        (0x32, true) => dual::first(table, bits),
+        (0x33, true) => vector::rdna_packed(table, bits),
+        (0x34, false) | (0x35, true) => vector::long(table, bits),
+        (0x36, _) => memory::shared(table, bits),
+        (0x37, false) => memory::flat(table, bits),
+        (0x37, true) => memory::rdna_flat(table, bits),
+        (0x38, false) => memory::buffer(table, bits),
+        (0x38, true) => memory::rdna_buffer(table, bits),
+        (0x3c, false) => memory::image(table, bits),
         _ => None,
     };
-    let has_long_encoding = bits.at(26, 6) >= 0x30;
-    let is_short_vector = !bits.has(31);
-    let is_extended =
-        is_short_vector && matches!(bits.at(0, 9) as u16, code::SDWA | code::DPP | code::LITERAL);
-    decoded.filter(|it| it.bytes <= length).ok_or(if has_long_encoding || is_extended { 8 } else { 4 })
+    match decoded {
+        Some(it) if it.bytes <= length => Ok(it.with_common_codes()),
+        _ => Err(length_of_unknown(table, bits)),
+    }
+}
+
+fn length_of_unknown(table: &Table, bits: Bits) -> usize {
+    let is_literal = |low: u32| bits.at(low, 9) == code::LITERAL.into();
+    let is_extended = |low: u32| match bits.at(low, 9) as u16 {
+        code::SDWA | code::DPP | code::LITERAL => true,
+        code::DPP8 | code::DPP8_FETCHING => table.is_rdna(),
+        _ => false,
+    };
+    let (bytes, has_more) = match (bits.at(26, 6), table.is_rdna()) {
+        (0..0x20, _) => (4, is_extended(0)),
+        (0x20..0x30, _) => (4, false),
+        (0x32, true) => (8, is_literal(0) || is_literal(32)),
+        (0x33 | 0x35, true) => (8, is_extended(32) || is_literal(41) || is_literal(50)),
+        // An image instruction may list further registers.
+        (0x3c, true) => (8, bits.has(0)),
+        _ => (8, false),
+    };
+    if has_more { bytes + 4 } else { bytes }
 }
 
 impl Instruction {
@@ -166,14 +198,30 @@ impl Instruction {
         })
     }
 
-    /// Ends a four-byte instruction, which a literal may follow.
-    fn with_literal(mut self, bits: Bits) -> Self {
-        if self.sources.iter().any(|source| source.code == code::LITERAL) {
-            self.literal = bits.at(32, 32);
-        } else {
-            self.bytes = 4;
+    fn has_literal(&self) -> bool {
+        self.sources.iter().any(|source| source.code == code::LITERAL)
+    }
+
+    /// Ends an instruction of so many bytes, which a literal may follow.
+    fn with_literal(mut self, bits: Bits, bytes: usize) -> Self {
+        self.bytes = bytes;
+        if self.has_literal() {
+            self.literal = bits.at(8 * bytes as u32, 32);
+            self.bytes += 4;
         }
         self
+    }
+
+    fn with_common_codes(mut self) -> Self {
+        for operand in self.results.iter_mut().chain(&mut self.sources) {
+            operand.code = code::common(operand.code, self.table.is_rdna());
+        }
+        self
+    }
+
+    /// The whole of its wave's `exec`.
+    pub fn exec(&self) -> Operand {
+        Operand { code: code::EXEC, words: self.table.mask_words() }
     }
 
     pub fn control(&self) -> Option<Control> {
@@ -182,167 +230,4 @@ impl Instruction {
             _ => None,
         }
     }
-
-    fn transfer(&self) -> Option<Transfer> {
-        match self.spec.action {
-            Action::Memory(transfer) => Some(transfer),
-            _ => None,
-        }
-    }
-
-    /// Sets the data of a flat or a buffer instruction.
-    fn with_data(mut self, result: u32, data: u32, accumulators: bool) -> Option<Self> {
-        if let Action::Image(Image::Fetch(words)) = self.spec.action {
-            self.results[0] = Operand::vector(result, words, accumulators);
-            return Some(self);
-        }
-        let transfer = self.transfer()?;
-        let words = transfer.bytes.div_ceil(4) as u8;
-        let (read, written) = match transfer.kind {
-            Kind::Load { .. } => (0, words),
-            Kind::IntoShared => (0, 0),
-            Kind::Atomic { operands, .. } => (words * operands, if self.modifiers.glc { words } else { 0 }),
-            _ => (words, 0),
-        };
-        self.results[0] = Operand::vector(result, written, accumulators);
-        self.sources[1] = Operand::vector(data, read, accumulators);
-        Some(self)
-    }
-}
-
-fn scalar(table: &'static Table, bits: Bits) -> Option<Instruction> {
-    let (family, opcode) = match bits.at(23, 7) {
-        0x7d => (Family::Sop1, bits.at(8, 8)),
-        0x7e => (Family::Sopc, bits.at(16, 7)),
-        0x7f => (Family::Sopp, bits.at(16, 7)),
-        opcode @ 0x60.. => (Family::Sopk, opcode - 0x60),
-        opcode => (Family::Sop2, opcode),
-    };
-    let mut it = Instruction::new(table, family, opcode, Encoding::Scalar(family))?;
-    let [result, a, b] = match it.spec.action {
-        Action::Scalar(scalar) => scalar.words,
-        Action::Control(Control::GetPc) => [2, 0, 0],
-        Action::Control(Control::SetPc) => [0, 2, 0],
-        Action::Control(Control::SwapPc) => [2, 2, 0],
-        Action::Control(Control::GetRegister) => [1, 0, 0],
-        Action::Control(Control::SetRegister { .. } | Control::IndexOn) => [0, 1, 0],
-        Action::Control(Control::Relative { words, .. }) => [words, words, 0],
-        _ => [0; 3],
-    };
-    it.results[0] = Operand::new(bits.at(16, 7), result);
-    it.immediate = bits.signed(0, 16);
-    it.sources[0] = match family {
-        _ if it.control() == Some(Control::SetRegister { literal: true }) => {
-            Operand { code: code::LITERAL, words: 1 }
-        }
-        Family::Sopk => Operand::new(bits.at(16, 7), a),
-        _ => Operand::new(bits.at(0, 8), a),
-    };
-    if family != Family::Sopk {
-        it.sources[1] = Operand::new(bits.at(8, 8), b);
-    }
-    Some(it.with_literal(bits))
-}
-
-fn scalar_memory(table: &'static Table, bits: Bits) -> Option<Instruction> {
-    let mut it = Instruction::new(table, Family::Smem, bits.at(18, 8), Encoding::Scalar(Family::Smem))?;
-    match it.spec.action {
-        Action::ScalarLoad(words) => {
-            it.results[0] = Operand::new(bits.at(6, 7), words);
-            it.sources[0] = Operand::new(2 * bits.at(0, 6), 2);
-            it.modifiers.glc = bits.has(16);
-            it.immediate = if bits.has(17) { bits.signed(32, 21) } else { 0 };
-            if bits.has(14) || !bits.has(17) {
-                it.sources[1] = Operand::new(bits.at(if bits.has(14) { 57 } else { 32 }, 7), 1);
-            }
-        }
-        Action::Control(Control::Clock) => it.results[0] = Operand::new(bits.at(6, 7), 2),
-        _ => {}
-    }
-    Some(it)
-}
-
-fn shared(table: &'static Table, bits: Bits) -> Option<Instruction> {
-    let mut it = Instruction::new(table, Family::Ds, bits.at(17, 8), Encoding::Shared)?;
-    let transfer = it.transfer().filter(|it| bits.has(16) == matches!(it.kind, Kind::GridBarrier))?;
-    let words = transfer.bytes.div_ceil(4) as u8;
-    let pairs = u8::from(transfer.stride.is_some());
-    let [result, first, second] = match transfer.kind {
-        Kind::Load { .. } => [1 + pairs, 0, 0],
-        Kind::Store { .. } => [0, 1, pairs],
-        Kind::Atomic { operands, returns, .. } => [returns.into(), 1, operands - 1],
-        Kind::Permute { .. } => [1, 1, 0],
-        Kind::GridBarrier => [0; 3],
-        _ => [1, 0, 0],
-    };
-    let data = |low, count: u8| Operand::vector(bits.at(low, 8), count * words, bits.has(25));
-    it.results[0] = data(56, result);
-    it.sources =
-        [Operand::vector(bits.at(32, 8), 1, false), data(40, first), data(48, second), Operand::NONE];
-    it.immediate = bits.at(0, 16) as i32;
-    Some(it)
-}
-
-fn flat(table: &'static Table, bits: Bits) -> Option<Instruction> {
-    let encoding = *[Encoding::Flat, Encoding::Scratch, Encoding::Global].get(bits.at(14, 2) as usize)?;
-    let into_shared = bits.has(13) && !table.is_gfx942();
-    let opcode = bits.at(18, 7) + if into_shared { INTO_SHARED } else { 0 };
-    let mut it = Instruction::new(table, Family::Memory, opcode, encoding)?;
-    const NO_BASE: u32 = 0x7f;
-    let has_base = bits.at(48, 7) != NO_BASE;
-    let (vector, scalar) = match encoding {
-        _ if it.transfer()?.bytes == 0 => return None,
-        Encoding::Scratch if table.is_gfx942() => (bits.has(13).into(), has_base.into()),
-        _ if bits.has(13) && !into_shared => return None,
-        Encoding::Scratch => ((!has_base).into(), has_base.into()),
-        Encoding::Global if has_base => (1, 2),
-        _ => (2, 0),
-    };
-    it.sources[0] = Operand::vector(bits.at(32, 8), vector, false);
-    it.sources[3] = Operand::new(bits.at(48, 7), scalar);
-    it.immediate = if encoding == Encoding::Flat { bits.at(0, 12) as i32 } else { bits.signed(0, 13) };
-    it.modifiers.read_cache_policy(bits, [16, 17, 25]);
-    it.with_data(bits.at(56, 8), bits.at(40, 8), bits.has(55))
-}
-
-fn buffer(table: &'static Table, bits: Bits) -> Option<Instruction> {
-    let offset = bits.has(12);
-    let index = bits.has(13);
-    let opcode = bits.at(18, 7) + if bits.has(16) { INTO_SHARED } else { 0 };
-    let mut it = Instruction::new(table, Family::Memory, opcode, Encoding::Buffer { offset, index })?;
-    let moves = it.transfer().is_none_or(|it| it.bytes > 0);
-    if moves || table.is_gfx942() {
-        it.modifiers.read_cache_policy(bits, [14, 17, 15]);
-    }
-    if moves {
-        it.sources[0] = Operand::vector(bits.at(32, 8), u8::from(offset) + u8::from(index), false);
-        it.sources[2] = Operand::new(4 * bits.at(48, 5), 4);
-        it.sources[3] = Operand::new(bits.at(56, 8), 1);
-        it.immediate = bits.at(0, 12) as i32;
-    }
-    it.with_data(bits.at(40, 8), bits.at(40, 8), bits.has(55))
-}
-
-/// The descriptor says how many coordinates follow the first.
-fn image(table: &'static Table, bits: Bits) -> Option<Instruction> {
-    let channels = bits.at(8, 4) as u8;
-    let encoding = Encoding::Image { channels, unnormalized: bits.has(12), layered: bits.has(14) };
-    let mut it = Instruction::new(table, Family::Image, bits.at(18, 7), encoding)?;
-    // These ask for 16-bit coordinates, warnings about levels, and 16-bit data.
-    if channels == 0 || [15, 17, 63].into_iter().any(|bit| bits.has(bit)) {
-        return None;
-    }
-    let data = Operand::vector(bits.at(40, 8), channels.count_ones() as u8, bits.has(16));
-    it.sources[0] = Operand::vector(bits.at(32, 8), 1, false);
-    it.sources[2] = Operand::new(4 * bits.at(48, 5), 8);
-    match it.spec.action {
-        Action::Image(Image::Store) => it.sources[1] = data,
-        Action::Image(Image::Sample) => {
-            it.results[0] = data;
-            it.sources[3] = Operand::new(4 * bits.at(53, 5), 4);
-        }
-        _ => it.results[0] = data,
-    }
-    it.modifiers.read_cache_policy(bits, [13, 25, 7]);
-    Some(it)
 }

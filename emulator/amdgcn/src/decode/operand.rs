@@ -12,17 +12,24 @@ pub struct Operand {
 /// Each is the code of one thing, or the first of a range of them.
 pub mod code {
     /// The scalar registers are below this.
-    pub const FLAT_SCRATCH: u16 = 102;
-    pub const XNACK_MASK: u16 = 104;
     pub const VCC: u16 = 106;
     pub const TRAP_TEMPORARY: u16 = 108;
     pub const M0: u16 = 124;
+    /// It reads as 0, and drops what is written.
+    pub const NULL: u16 = 125;
     pub const EXEC: u16 = 126;
     /// The integers from 0 to 64.
     pub const ZERO: u16 = 128;
     /// Those from -1 to -16.
     pub const MINUS_ONE: u16 = 193;
     pub const MINUS_SIXTEEN: u16 = 208;
+    /// CDNA has these two pairs in the place of RDNA's last scalar registers.
+    pub const FLAT_SCRATCH: u16 = 210;
+    pub const XNACK_MASK: u16 = 212;
+    pub const AFTER_XNACK_MASK: u16 = 214;
+    /// As RDNA's first source, these two say that a word of DPP8 follows.
+    pub const DPP8: u16 = 233;
+    pub const DPP8_FETCHING: u16 = 234;
     pub const SHARED_BASE: u16 = 235;
     pub const SHARED_LIMIT: u16 = 236;
     pub const PRIVATE_BASE: u16 = 237;
@@ -40,6 +47,21 @@ pub mod code {
     pub const VECTOR: u16 = 256;
     /// Instructions choose these by a bit of their own. Here they follow the vector registers.
     pub const ACCUMULATOR: u16 = 512;
+
+    /// The codes that the architectures themselves use, where those differ from the ones above.
+    pub const CDNA_FLAT_SCRATCH: u16 = 102;
+    pub const RDNA_NULL: u16 = 124;
+    const RDNA_M0: u16 = 125;
+
+    /// Turns an architecture's own code into one of those above.
+    pub fn common(code: u16, is_rdna: bool) -> u16 {
+        match (code, is_rdna) {
+            (CDNA_FLAT_SCRATCH..VCC, false) => code - CDNA_FLAT_SCRATCH + FLAT_SCRATCH,
+            (RDNA_NULL, true) => NULL,
+            (RDNA_M0, true) => M0,
+            _ => code,
+        }
+    }
 }
 
 pub const INLINE_FLOATS: [f64; 8] = [0.5, -0.5, 1.0, -1.0, 2.0, -2.0, 4.0, -4.0];
@@ -47,9 +69,8 @@ pub const INLINE_FLOATS: [f64; 8] = [0.5, -0.5, 1.0, -1.0, 2.0, -2.0, 4.0, -4.0]
 pub(super) const INVERSE_TAU_TEXT: &str = "0.15915494";
 
 impl Operand {
-    pub const SCALARS: u16 = code::FLAT_SCRATCH;
+    pub const SCALARS: u16 = code::VCC;
     pub const NONE: Operand = Operand { code: 0, words: 0 };
-    pub const EXEC: Operand = Operand { code: code::EXEC, words: 2 };
 
     pub(super) fn new(code: u32, words: u8) -> Operand {
         if words == 0 { Operand::NONE } else { Operand { code: code as u16, words } }
@@ -95,12 +116,13 @@ impl fmt::Display for Operand {
         use code::*;
         match self.code {
             _ if !self.exists() => write!(f, "off"),
-            ..FLAT_SCRATCH => self.write_numbered(f, "s", 0),
+            ..VCC => self.write_numbered(f, "s", 0),
             FLAT_SCRATCH..XNACK_MASK => self.write_pair(f, "flat_scratch"),
-            XNACK_MASK..VCC => self.write_pair(f, "xnack_mask"),
+            XNACK_MASK..AFTER_XNACK_MASK => self.write_pair(f, "xnack_mask"),
             VCC..TRAP_TEMPORARY => self.write_pair(f, "vcc"),
             TRAP_TEMPORARY..M0 => self.write_numbered(f, "ttmp", TRAP_TEMPORARY),
             M0 => write!(f, "m0"),
+            NULL => write!(f, "null"),
             EXEC..ZERO => self.write_pair(f, "exec"),
             ZERO..MINUS_ONE => write!(f, "{}", self.code - ZERO),
             MINUS_ONE..=MINUS_SIXTEEN => write!(f, "-{}", self.code - MINUS_ONE + 1),

@@ -8,7 +8,9 @@ use rewarp_simt::{Flow, Pc, Successors, window};
 use super::vector::INDEXED;
 use super::{Compiled, Context, Placed, fail, host};
 use crate::module::Amdgpu;
-use crate::registers::{EXEC, M0, MODE, SCALARS, SCC, VCC, pair, set_pair, splat};
+use crate::registers::{
+    EXEC, M0, MODE, SCALARS, SCC, VCC, pair, scalar_words, set_pair, set_scalar_words, splat,
+};
 use crate::table::scalar::{Condition, Control};
 
 /// Clocks count this much for each step.
@@ -16,12 +18,19 @@ const CYCLES: u64 = 8;
 /// The operands of `s_sendmsg` and `s_trap` that interrupt the host, and that only stop a debugger.
 const INTERRUPT: u32 = 1;
 const DEBUG_TRAP: u32 = 3;
+/// RDNA's messages that give up the vector registers just before the end, and that ask for the time.
+const RELEASE_REGISTERS: u32 = 3;
+const GET_TIME: u32 = 131;
 /// The ids of hardware registers. Those from `STATUS` to `IB_STS`, and `XCC_ID`, read as 0 here.
 const HW_MODE: u32 = 1;
 const HW_STATUS: u32 = 2;
 const HW_IB_STS: u32 = 7;
 const HW_SH_MEM_BASES: u32 = 15;
 const HW_XCC_ID: u32 = 20;
+/// RDNA's. The first two read as 0 too, and the last is a clock of 20 bits.
+const HW_ID1: u32 = 23;
+const HW_ID2: u32 = 24;
+const HW_SHADER_CYCLES: u32 = 29;
 
 /// The instruction at an address, if a function begins there.
 fn entry(entries: &[Pc], base: CodeAddr, address: u64) -> Option<Pc> {
@@ -45,6 +54,8 @@ impl Placed<'_> {
         let d = self.row(self.it.results[0])?;
         let a = self.integer(self.it.sources[0])?;
         let base = module.code.base;
+        let is_rdna = module.table.is_rdna();
+        let mask_words = module.table.mask_words();
         let entries = module.starts.clone();
         // The field of a hardware register.
         let id = constant % 64;
@@ -52,6 +63,7 @@ impl Placed<'_> {
         let field = u32::MAX >> (31 - (constant >> 11));
         Ok(match control {
             Control::Nothing(_) | Control::Wait => Box::new(|_| Flow::Next),
+            Control::Refused(_) => return Err("this instruction".into()),
             Control::End => Box::new(|_| Flow::Exit),
             Control::Barrier => Box::new(|_| Flow::Barrier { id: 0, warps: 0, wait: true }),
             Control::Sleep => step(|context| context.poll(true)),
@@ -65,7 +77,7 @@ impl Placed<'_> {
                     let is_taken = match condition {
                         Condition::Always => true,
                         Condition::Scc(set) => (context.registers[SCC][0] != 0) == set,
-                        Condition::Vcc(any) => (pair(context.registers, VCC) != 0) == any,
+                        Condition::Vcc(any) => (scalar_words(context.registers, VCC, mask_words) != 0) == any,
                         Condition::Exec(any) => (pair(context.registers, EXEC) != 0) == any,
                     };
                     if is_taken { Flow::Jump(target) } else { Flow::Next }
@@ -98,7 +110,21 @@ impl Placed<'_> {
                 })
             }
             Control::Message if constant == INTERRUPT => host::serve(module.services.start),
-            Control::Message => return Err("this message".into()),
+            Control::Message if is_rdna && constant == RELEASE_REGISTERS => Box::new(|_| Flow::Next),
+            Control::Question { words } if constant & 0xff == GET_TIME => step(move |context| {
+                context.depend_on_order();
+                set_scalar_words(context.registers, d, words, CYCLES * context.step.0);
+            }),
+            Control::Message | Control::Question { .. } => return Err("this message".into()),
+            Control::SetMode { lowest_bit } => step(move |context| {
+                let others = context.registers[MODE][0] & !(0xf << lowest_bit);
+                context.registers[MODE] = splat(others | (constant & 0xf) << lowest_bit);
+            }),
+            Control::GetRegister if is_rdna && id == HW_SHADER_CYCLES => step(move |context| {
+                context.depend_on_order();
+                let cycles = (CYCLES * context.step.0) as u32 % (1 << 20);
+                context.registers[d] = splat(cycles >> low & field);
+            }),
             Control::Trap if constant == DEBUG_TRAP => Box::new(|_| Flow::Next),
             Control::Trap => Box::new(host::trap),
             Control::GetRegister => {
@@ -107,6 +133,7 @@ impl Placed<'_> {
                     HW_MODE => None,
                     HW_SH_MEM_BASES => Some(apertures),
                     HW_STATUS..=HW_IB_STS | HW_XCC_ID => Some(0),
+                    HW_ID1 | HW_ID2 if is_rdna => Some(0),
                     _ => return Err("this hardware register".into()),
                 };
                 step(move |context| {

@@ -1,6 +1,6 @@
 //! The barrier of a whole grid, for cooperative launches.
 //!
-//! On gfx942 the device library counts blocks in a structure that a hidden argument points at. On gfx90a it leaves
+//! On gfx942 and gfx1100 the device library counts blocks in a structure that a hidden argument points at. On gfx90a it leaves
 //! that to `ds_gws_barrier`, which here counts in the same word: arrivals in its low half, and rounds in its high.
 
 use std::mem::offset_of;
@@ -28,7 +28,7 @@ const GWS_BARRIER: u32 = 0xd93b;
 /// An unoptimised kernel lists every hidden argument, so there only the library's function tells.
 fn may_synchronize(module: &Amdgpu, kernel: &Described) -> bool {
     let has = |kind| kernel.arguments.iter().any(|argument| argument.kind == kind);
-    has("hidden_multigrid_sync_arg") && !has("hidden_default_queue") && module.table.is_gfx942()
+    has("hidden_multigrid_sync_arg") && !has("hidden_default_queue") && !module.table.is_gfx90a()
         || module.code.functions.iter().any(|function| function.name == "__ockl_grid_sync")
 }
 
@@ -45,7 +45,7 @@ pub fn place(module: &mut Amdgpu, place: Place<'_>) -> Result<(), IsaError> {
 
 /// Tells the device library how many blocks there are.
 pub fn prepare(module: &Amdgpu, kernel: &Described, launch: &Launch, memory: &mut DeviceMemory) {
-    if module.table.is_gfx942() && may_synchronize(module, kernel) {
+    if !module.table.is_gfx90a() && may_synchronize(module, kernel) {
         // Where the variable is missing, the kernel faults at it.
         let _ =
             memory.write(DeviceAddr(module.barrier + BLOCKS), &(launch.grid.count() as u32).to_le_bytes());

@@ -14,10 +14,11 @@ pub struct Shuffle {
     from: Row,
     enabled: Mask,
     zeros: bool,
+    fetches_inactive: bool,
 }
 
 /// The lane that `lane` reads under a DPP control, if any. The disassembler has each control's name.
-fn source_lane(control: usize, lane: usize) -> Compiled<Option<usize>> {
+fn source_lane(control: usize, lane: usize, is_rdna: bool) -> Compiled<Option<usize>> {
     let count = control % 16;
     let row = lane / 16 * 16;
     let column = lane % 16;
@@ -27,6 +28,8 @@ fn source_lane(control: usize, lane: usize) -> Compiled<Option<usize>> {
         0x101..=0x10f => None,
         0x111..=0x11f => column.checked_sub(count).map(|column| row + column),
         0x121..=0x12f => Some(row + (column + 16 - count) % 16),
+        0x130..=0x13c | 0x142 | 0x143 if is_rdna => return Err("this DPP control".into()),
+        0x160..0x170 if is_rdna => Some(lane ^ count),
         0x130 => Some(lane + 1),
         0x134 => Some((lane + 1) % LANES),
         0x138 => lane.checked_sub(1),
@@ -42,10 +45,14 @@ fn source_lane(control: usize, lane: usize) -> Compiled<Option<usize>> {
 }
 
 impl Shuffle {
-    pub fn new(dpp: Dpp) -> Compiled<Shuffle> {
-        let mut shuffle = Shuffle { from: Row::ZERO, enabled: 0, zeros: dpp.zeros };
+    pub fn new(dpp: Dpp, is_rdna: bool) -> Compiled<Shuffle> {
+        let mut shuffle =
+            Shuffle { from: Row::ZERO, enabled: 0, zeros: dpp.zeros, fetches_inactive: dpp.fetches_inactive };
         for lane in 0..LANES {
-            shuffle.from[lane] = source_lane(dpp.control.into(), lane)?.unwrap_or(LANES) as u32;
+            shuffle.from[lane] = match dpp.within_eight {
+                Some(selectors) => lane as u32 / 8 * 8 + (selectors >> (lane % 8 * 3) & 7),
+                None => source_lane(dpp.control.into(), lane, is_rdna)?.unwrap_or(LANES) as u32,
+            };
             shuffle.enabled |= Mask::from(dpp.rows >> (lane / 16) & dpp.banks >> (lane / 4 % 4) & 1) << lane;
         }
         Ok(shuffle)
@@ -55,10 +62,11 @@ impl Shuffle {
     #[inline(always)]
     pub fn apply(&self, rows: &mut [Row], exec: Mask, from: &mut Row) -> Mask {
         *from = self.from;
+        let givers = if self.fetches_inactive { Row::ALL } else { exec };
         for row in rows {
-            *row = gather(row, from, exec);
+            *row = gather(row, from, givers);
         }
-        let fed = Row::from_fn(|lane| exec.checked_shr(from[lane]).unwrap_or(0) as u32 & 1).nonzero();
+        let fed = Row::from_fn(|lane| givers.checked_shr(from[lane]).unwrap_or(0) as u32 & 1).nonzero();
         exec & self.enabled & if self.zeros { Row::ALL } else { fed }
     }
 }
@@ -80,6 +88,17 @@ fn swizzled(pattern: u32, lane: u32) -> u32 {
 
 impl Placed<'_> {
     pub(super) fn lane(&self, action: Lane) -> Compiled {
+        match action {
+            Lane::SwapHalves => self.swap_halves(),
+            Lane::PermuteRow { crosses } => self.permute_row(crosses),
+            Lane::Relative { reads, writes } => self.relative_move(reads, writes),
+            _ => self.common_lane(action),
+        }
+    }
+
+    /// Those that every architecture has.
+    fn common_lane(&self, action: Lane) -> Compiled {
+        let width = self.it.table.width();
         let d = self.row(self.it.results[0])?;
         let a = self.integer(self.it.sources[0])?;
         let b = self.integer(self.it.sources[1])?;
@@ -89,7 +108,7 @@ impl Placed<'_> {
             move |context| {
                 let rows = &mut *context.registers;
                 let exec = pair(rows, EXEC);
-                let named = b.row(rows)[0] as usize % LANES;
+                let named = b.row(rows)[0] as usize % width;
                 match action {
                     Lane::ReadFirst | Lane::Read => {
                         let lane = if action == Lane::Read { named } else { first(exec) % LANES };
@@ -109,6 +128,7 @@ impl Placed<'_> {
                         rows[d].assign(&counts, exec);
                         context.lanes = exec;
                     }
+                    Lane::SwapHalves | Lane::PermuteRow { .. } | Lane::Relative { .. } => {}
                     Lane::Swap => {
                         let first = rows[d];
                         let second = rows[other];
@@ -128,6 +148,7 @@ impl Placed<'_> {
         let address = self.row(self.it.sources[0])?;
         let data = self.row(self.it.sources[1])?;
         let offset = self.it.immediate as u32;
+        let width = self.it.table.width() as u32;
         if matches!(kind, Kind::Swizzle) && offset >= 0xc000 {
             return Err("this swizzle".into());
         }
@@ -137,7 +158,7 @@ impl Placed<'_> {
                 let rows = &mut *context.registers;
                 let from = &mut *context.targets;
                 context.lanes = pair(rows, EXEC);
-                let named = Row::from_fn(|lane| rows[address][lane].wrapping_add(offset) / 4 % LANES as u32);
+                let named = Row::from_fn(|lane| rows[address][lane].wrapping_add(offset) / 4 % width);
                 match kind {
                     Kind::Permute { backward: true } => *from = named,
                     Kind::Permute { backward: false } => {

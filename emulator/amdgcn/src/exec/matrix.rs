@@ -1,14 +1,22 @@
 //! Matrix multiplications, which use every lane whatever `exec` says.
 
+use rewarp_api::flow::Relation;
 use rewarp_simt::Flow;
+use rewarp_simt::links::{self, Link, Place};
 
 use super::{Compiled, Context, Placed};
 use crate::registers::{LANES, Row, Source};
+use crate::table::kernel::to_half;
 use crate::table::nan::settled;
-use crate::table::{Element, Matrix, Type};
+use crate::table::{Element, Matrix, Slot, Type};
 
-/// Element `index` of those that a lane's registers hold.
-fn element(rows: &[Row], source: &Source, bits: usize, index: usize, lane: usize) -> u64 {
+/// The indices of an instruction's sources, in `D = A * B + C`.
+const A: usize = 0;
+const B: usize = 1;
+const C: usize = 2;
+
+/// The bits from an element on, of those that a lane's registers hold.
+fn element(rows: &[Row], source: &Source, bits: usize, Slot { lane, index }: Slot) -> u64 {
     match source {
         Source::Row(row) => {
             Source::Row(row + index * bits / 32).lane(rows, bits == 64, lane) >> (index * bits % 32)
@@ -17,118 +25,198 @@ fn element(rows: &[Row], source: &Source, bits: usize, index: usize, lane: usize
     }
 }
 
-impl Matrix {
-    /// The lane and the index of an element of a factor, by its row in A or its column in B.
-    fn factor(&self, block: usize, line: usize, k: usize) -> (usize, usize) {
-        let held = self.depth * self.size * self.blocks / LANES;
-        (line + self.size * (block + self.blocks * (k / held)), k % held)
+fn set_element(rows: &mut [Row], bits: usize, Slot { lane, index }: Slot, value: u64) {
+    let row = index * bits / 32;
+    if bits == 16 {
+        let shift = index * bits % 32;
+        rows[row][lane] = rows[row][lane] & !(0xffff << shift) | (value as u32) << shift;
+        return;
     }
+    rows[row][lane] = value as u32;
+    if bits == 64 {
+        rows[row + 1][lane] = (value >> 32) as u32;
+    }
+}
 
-    fn sum(&self, block: usize, i: usize, j: usize) -> (usize, usize) {
-        if self.elements[0] == Element::F64 {
-            return (j + self.size * block + 16 * (i % 4), i / 4);
-        }
-        // A lane holds four rows together. Lanes share out the rows first, and then the blocks.
-        let side_by_side = LANES.div_ceil(self.size * self.size / 4);
-        let groups = LANES / side_by_side / self.size;
-        let lane = j + self.size * (i / 4 % groups + groups * (block % side_by_side));
-        (lane, i % 4 + 4 * (i / (4 * groups) + self.size / (4 * groups) * (block / side_by_side)))
+fn place(first_row: usize, bits: usize, Slot { lane, index }: Slot) -> Place {
+    Place::Register {
+        row: (first_row + index * bits / 32) as u32,
+        lane,
+        byte: (index * bits % 32 / 8) as u32,
     }
 }
 
 /// One matrix instruction: `D = A * B + C`, for each block.
 struct Product {
     matrix: Matrix,
-    /// A, B and C, and which of them are negated, a bit for each.
     sources: [Source; 3],
+    /// The first row of D.
+    result: usize,
+    /// A bit for each source.
     negated: u8,
     /// `cbsz` and `abid`: blocks whose numbers differ only in these bits all take A from the one with those.
     broadcast_bits: usize,
     broadcast_from: usize,
     /// `blgp`: which lanes hold B.
     lane_pattern: usize,
+    /// Sums of 16 bits lie in the high halves of their registers.
+    uses_high_halves: bool,
+    saturates: bool,
 }
 
 impl Product {
-    fn sign(&self, source: usize) -> f64 {
-        if self.negated >> source & 1 == 1 { -1.0 } else { 1.0 }
+    fn format(&self, source: usize) -> Element {
+        if source == C { self.matrix.sum } else { self.matrix.elements[source] }
     }
 
-    /// A block's A by rows, or its B by columns. `holder` gives the lane that stands in for each.
-    fn factor(&self, rows: &[Row], source: usize, block: usize, holder: impl Fn(usize) -> usize) -> Vec<f64> {
-        let Matrix { size, depth, elements, .. } = self.matrix;
-        let format = elements[source];
-        let value = |at: usize| {
-            let (lane, index) = self.matrix.factor(block, at / depth, at % depth);
-            let bits = element(rows, &self.sources[source], format.bits(), index, holder(lane));
-            self.sign(source) * format.value(bits)
-        };
-        (0..size * depth).map(value).collect()
+    fn value(&self, rows: &[Row], source: usize, slot: Slot) -> f64 {
+        let format = self.format(source);
+        let sign = if self.negated >> source & 1 == 1 { -1.0 } else { 1.0 };
+        sign * format.value(element(rows, &self.sources[source], format.bits(), slot))
     }
 
-    fn holder_of_b(&self, lane: usize) -> usize {
-        match self.lane_pattern {
+    /// Where a block finds an element of A by its row, or one of B by its column.
+    fn factor_slot(&self, source: usize, block: usize, line: usize, k: usize) -> Slot {
+        if source == A {
+            let block = (block & !self.broadcast_bits) | (self.broadcast_from & self.broadcast_bits);
+            return self.matrix.factor_slot(block, line, k);
+        }
+        let Slot { lane, index } = self.matrix.factor_slot(block, line, k);
+        let lane = match self.lane_pattern {
             0 => lane,
             half @ (1 | 2) => lane % 32 + 32 * (half - 1),
             3 => (lane + 16) % LANES,
             quarter => lane % 16 + 16 * (quarter - 4),
+        };
+        Slot { lane, index }
+    }
+
+    /// A block's A by rows, or its B by columns.
+    fn factor(&self, rows: &[Row], source: usize, block: usize) -> Vec<f64> {
+        let Matrix { size, depth, .. } = self.matrix;
+        let value = |at| self.value(rows, source, self.factor_slot(source, block, at / depth, at % depth));
+        (0..size * depth).map(value).collect()
+    }
+
+    /// The bits of one element of D.
+    fn sum(&self, row: &[f64], column: &[f64], old: f64) -> u64 {
+        let pairs = row.iter().zip(column);
+        if self.matrix.sum == Element::F64 {
+            return settled(Type::F64, pairs.fold(old, |sum, (a, b)| a.mul_add(*b, sum)).to_bits(), []);
+        }
+        let sum = pairs.map(|(a, b)| a * b).sum::<f64>() + old;
+        let single = || settled(Type::F32, (sum as f32).to_bits().into(), []);
+        match self.matrix.sum {
+            Element::I32 if self.saturates => sum as i32 as u64,
+            Element::I32 => sum as i64 as u64,
+            Element::F16 => settled(Type::F16, to_half(sum).into(), []),
+            Element::Bf16 if sum.is_nan() => single() >> 16,
+            Element::Bf16 => half::bf16::from_f64(sum).to_bits().into(),
+            _ => single(),
         }
     }
 
     /// Fills a block's part of `sums`.
     fn multiply(&self, context: &mut Context<'_>, block: usize, sums: &mut [Row]) {
-        let rows = &*context.registers;
+        let Matrix { depth, sum, .. } = self.matrix;
+        let a = self.factor(context.registers, A, block);
+        let b = self.factor(context.registers, B, block);
         let mut special_sums = Vec::new();
-        let Matrix { size, depth, elements, .. } = self.matrix;
-        let block_of_a = (block & !self.broadcast_bits) | (self.broadcast_from & self.broadcast_bits);
-        let a = self.factor(rows, 0, block_of_a, |lane| lane);
-        let b = self.factor(rows, 1, block, |lane| self.holder_of_b(lane));
-        for (i, j) in (0..size * size).map(|at| (at / size, at % size)) {
-            let (lane, index) = self.matrix.sum(block, i, j);
-            let pairs = a[i * depth..][..depth].iter().zip(&b[j * depth..]);
-            if elements[0] == Element::F64 {
-                let old = self.sign(2) * f64::from_bits(element(rows, &self.sources[2], 64, index, lane));
+        for (i, row) in a.chunks(depth).enumerate() {
+            for (j, column) in b.chunks(depth).enumerate() {
+                let Some(mut slot) = self.matrix.sum_slot(block, i, j) else { continue };
+                slot.index += usize::from(self.uses_high_halves);
+                let old = self.value(context.registers, C, slot);
                 if !old.is_finite() {
                     special_sums.push(old);
                 }
-                let sum = pairs.fold(old, |sum, (a, b)| a.mul_add(*b, sum));
-                let sum = settled(Type::F64, sum.to_bits(), []);
-                sums[2 * index][lane] = sum as u32;
-                sums[2 * index + 1][lane] = (sum >> 32) as u32;
-                continue;
+                set_element(sums, sum.bits(), slot, self.sum(row, column, old));
+                if context.explained_lanes() >> slot.lane & 1 == 1
+                    && let Some(link) = self.explain(context.registers, block, [i, j], slot)
+                {
+                    context.link(link);
+                }
             }
-            let old = element(rows, &self.sources[2], 32, index, lane) as u32;
-            let product: f64 = pairs.map(|(a, b)| a * b).sum();
-            sums[index][lane] = if elements[0] == Element::I8 {
-                old.wrapping_add_signed(product as i32)
-            } else {
-                let old = f64::from(f32::from_bits(old));
-                if !old.is_finite() {
-                    special_sums.push(old);
-                }
-                let sum = (product + old) as f32;
-                settled(Type::F32, sum.to_bits().into(), []) as u32
-            };
         }
         for values in [&a, &b, &special_sums] {
             context.multiplies(values);
         }
     }
+
+    fn described(&self, rows: &[Row], source: usize, slot: Slot) -> links::Element {
+        let bits = self.format(source).bits();
+        let place = match self.sources[source] {
+            Source::Row(row) => place(row, bits, slot),
+            Source::Constant(_) => Place::Constant,
+        };
+        links::Element {
+            place,
+            bytes: bits as u32 / 8,
+            bits: element(rows, &self.sources[source], bits, slot),
+        }
+    }
+
+    /// Tells a debugger which elements count most in element `[i, j]`, which lies in `slot`. They must be whole bytes.
+    #[cold]
+    fn explain(&self, rows: &[Row], block: usize, [i, j]: [usize; 2], slot: Slot) -> Option<Link> {
+        let Matrix { depth, elements, sum, .. } = self.matrix;
+        if elements[A].bits() < 8 {
+            return None;
+        }
+        let factor = |source: usize, line: usize, k: usize| {
+            let slot = self.factor_slot(source, block, line, k);
+            (self.described(rows, source, slot), self.value(rows, source, slot))
+        };
+        let [a, b] = links::chief_term((0..depth).map(|k| [factor(A, i, k), factor(B, j, k)]))?;
+        let relation = match (elements[A].float(), elements[B].float(), sum.float()) {
+            (Some(left), Some(right), Some(sum)) => Relation::Product { factors: [left, right], sum },
+            _ => Relation::Other { carries: false },
+        };
+        Some(Link {
+            lane: slot.lane,
+            to: place(self.result, sum.bits(), slot),
+            bytes: sum.bits() as u32 / 8,
+            relation,
+            from: vec![a, b, self.described(rows, C, slot)],
+        })
+    }
 }
 
 impl Placed<'_> {
-    pub(super) fn matrix(&self, matrix: Matrix) -> Compiled {
-        let is_wide = matrix.elements[0] == Element::F64;
-        let result = self.row(self.it.results[0])?;
-        let words = usize::from(self.it.results[0].words);
-        let source =
-            |index: usize| self.source(self.it.sources[index], if is_wide { Type::F64 } else { Type::F32 });
-        let sources = [source(0)?, source(1)?, source(2)?];
-        let mut product =
-            Product { matrix, sources, negated: 0, broadcast_bits: 0, broadcast_from: 0, lane_pattern: 0 };
+    fn product(&self, matrix: Matrix) -> Compiled<Product> {
+        let constant_type = match matrix.sum {
+            Element::F64 => Type::F64,
+            Element::F16 => Type::F16,
+            _ => Type::F32,
+        };
+        let source = |index: usize| self.source(self.it.sources[index], constant_type);
+        let mut product = Product {
+            matrix,
+            sources: [source(A)?, source(B)?, source(C)?],
+            result: self.row(self.it.results[0])?,
+            negated: 0,
+            broadcast_bits: 0,
+            broadcast_from: 0,
+            lane_pattern: 0,
+            uses_high_halves: false,
+            saturates: false,
+        };
         // These instructions have their own fields where others have `abs`, `op_sel` and `neg`.
         let modifiers = self.it.modifiers;
-        if !is_wide {
+        if matrix.is_wmma && matrix.sum == Element::I32 {
+            product.saturates = modifiers.clamp;
+            for source in [A, B] {
+                if modifiers.neg >> source & 1 == 0 {
+                    product.matrix.elements[source] = matrix.elements[source].unsigned();
+                }
+            }
+        } else if matrix.is_wmma {
+            let is_constant = matches!(&product.sources[C], Source::Constant(rows) if rows[0][0] != 0);
+            if modifiers.neg | modifiers.abs != 0 || is_constant && matrix.sum == Element::Bf16 {
+                return Err("this form of the matrix product".into());
+            }
+            product.uses_high_halves = matrix.sum.bits() == 16 && modifiers.op_sel >> C & 1 == 1;
+        } else if matrix.sum != Element::F64 {
             product.broadcast_bits = (1 << modifiers.abs) - 1;
             product.broadcast_from = modifiers.op_sel.into();
             product.lane_pattern = modifiers.neg.into();
@@ -138,12 +226,18 @@ impl Placed<'_> {
         if product.broadcast_bits >= matrix.blocks {
             return Err("this `cbsz`".into());
         }
+        Ok(product)
+    }
+
+    pub(super) fn matrix(&self, matrix: Matrix) -> Compiled {
+        let product = self.product(matrix)?;
+        let rows = product.result..product.result + usize::from(self.it.results[0].words);
         Ok(Box::new(move |context| {
-            let mut sums = vec![Row::ZERO; words];
+            let mut sums = context.registers[rows.clone()].to_vec();
             for block in 0..matrix.blocks {
                 product.multiply(context, block, &mut sums);
             }
-            context.registers[result..result + words].copy_from_slice(&sums);
+            context.registers[rows.clone()].copy_from_slice(&sums);
             Flow::Next
         }))
     }

@@ -9,15 +9,19 @@ mod image;
 mod lanes;
 mod matrix;
 mod memory;
+mod moves;
+mod passes;
 mod regular;
 mod vector;
 
 use rewarp_api::isa::FaultKind;
 use rewarp_simt::{Flow, Pc, first, vectorised};
 
-use crate::decode::{Encoding, Instruction, Operand};
+use crate::decode::{Encoding, Instruction, Operand, code};
 use crate::module::Amdgpu;
-use crate::registers::{self, EXEC, LANES, Layout, SCC, Source, pair, set_pair, set_scalar};
+use crate::registers::{
+    self, DISCARDED, EXEC, LANES, Layout, SCC, Source, pair, set_pair, set_scalar, set_scalar_words,
+};
 use crate::table::scalar::{In, Out, Scalar};
 use crate::table::{Action, Family, Type};
 
@@ -65,7 +69,17 @@ fn fail(context: &mut Context<'_>, kind: FaultKind, message: String) -> Flow {
 }
 
 impl Placed<'_> {
+    /// In a wave of 32 lanes, the high word of `exec` stays 0.
+    fn unmasks_absent_lanes(&self) -> bool {
+        let has_high_word =
+            |it: &Operand| (it.code..it.code + u16::from(it.words)).contains(&(code::EXEC + 1));
+        self.it.table.is_rdna() && self.it.results.iter().any(has_high_word)
+    }
+
     fn compile(&self) -> Compiled {
+        if self.unmasks_absent_lanes() {
+            return Err("the high word of `exec` in a wave of 32 lanes".into());
+        }
         match &self.it.spec.action {
             Action::Scalar(scalar) => self.scalar(*scalar),
             Action::Control(control) => self.control(*control),
@@ -82,6 +96,9 @@ impl Placed<'_> {
     fn row(&self, operand: Operand) -> Compiled<usize> {
         if !operand.exists() {
             return Ok(0);
+        }
+        if operand.code == code::NULL && operand.words <= 2 {
+            return Ok(DISCARDED);
         }
         self.layout.row(operand).ok_or_else(|| format!("the operand {operand}"))
     }
@@ -117,11 +134,7 @@ impl Placed<'_> {
                     exec: pair(rows, EXEC),
                     scc: rows[SCC][0] != 0,
                 });
-                match words[0] {
-                    0 => {}
-                    1 => set_scalar(rows, d, value as u32),
-                    _ => set_pair(rows, d, value),
-                }
+                set_scalar_words(rows, d, words[0], value);
                 if let Some(scc) = scc {
                     set_scalar(rows, SCC, scc.into());
                 }

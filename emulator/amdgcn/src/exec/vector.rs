@@ -1,11 +1,12 @@
-//! Vector instructions, and the modifiers that choose their operands' parts, signs and lanes.
+//! Runs vector instructions: on the registers as they are where it can, and else on copies that modifiers have changed.
 
 use rewarp_api::isa::FaultKind;
 use rewarp_simt::{Flow, Mask, vectorised};
 
+use super::passes::{Feed, Part, Pass};
 use super::{Compiled, Placed, fail, lanes};
-use crate::decode::{Encoding, Modifiers, Sdwa, code};
-use crate::registers::{EXEC, LANES, M0, MODE, Row, Source, constant, pair, set_pair};
+use crate::decode::{Encoding, Modifiers};
+use crate::registers::{EXEC, LANES, M0, MODE, Row, Source, pair, set_pair, set_scalar_words};
 use crate::table::kernel::{Operands, from_half, to_half};
 use crate::table::rounding::Rounding;
 use crate::table::{Form, Kernel, Type};
@@ -16,72 +17,6 @@ const KEEPS_RESULTS: u32 = 0x20;
 pub const KEEPS_SUBNORMALS: u32 = KEEPS_SOURCES | KEEPS_RESULTS;
 /// The bit of `mode` that adds the low byte of `m0` to the registers that bits 12 to 15 of `m0` choose.
 pub const INDEXED: u32 = 1 << 27;
-
-/// A field of a word.
-#[derive(Clone, Copy, PartialEq, Eq)]
-struct Part {
-    low: u32,
-    bits: u32,
-    signed: bool,
-}
-
-impl Part {
-    const WHOLE: Part = Part { low: 0, bits: 32, signed: false };
-
-    fn half(high: bool) -> Part {
-        Part { low: 16 * u32::from(high), bits: 16, signed: false }
-    }
-
-    /// By one of SDWA's selectors.
-    fn selected(selector: u8, signed: bool) -> Part {
-        match u32::from(selector) {
-            byte @ 0..4 => Part { low: 8 * byte, bits: 8, signed },
-            half @ 4..6 => Part { low: 16 * (half - 4), bits: 16, signed },
-            _ => Part::WHOLE,
-        }
-    }
-
-    #[inline(always)]
-    fn of(self, word: u32) -> u32 {
-        let top = word << (32 - self.low - self.bits);
-        if self.signed { (top as i32 >> (32 - self.bits)) as u32 } else { top >> (32 - self.bits) }
-    }
-}
-
-/// How a source is prepared for the kernel.
-struct Feed {
-    source: Source,
-    ty: Type,
-    part: Part,
-    /// It is an `f16` that the kernel takes as an `f32`.
-    widens: bool,
-    /// The bits to clear and then to flip, in the word that has the sign.
-    cleared: u32,
-    flipped: u32,
-}
-
-/// One run of the kernel. A packed instruction has two.
-struct Pass {
-    feeds: Vec<Feed>,
-    /// Which of the result's words it makes, which part of that, and whether the rest stays.
-    word: usize,
-    part: Part,
-    keeps: bool,
-}
-
-impl Pass {
-    /// Whether the kernel can work on the registers as they are.
-    fn is_plain(&self) -> bool {
-        let is_whole =
-            |feed: &Feed| feed.part == Part::WHOLE && !feed.widens && feed.cleared | feed.flipped == 0;
-        self.part == Part::WHOLE && self.feeds.iter().all(is_whole)
-    }
-
-    fn operands(&self, result: usize) -> Operands {
-        let source = |index: usize| self.feeds.get(index).map_or(Source::Row(0), |feed| feed.source.clone());
-        Operands { sources: std::array::from_fn(source), result: result + self.word }
-    }
-}
 
 /// The row in which the kernel leaves its result, after two rows for each source.
 const RESULT: usize = 8;
@@ -111,9 +46,13 @@ impl Placed<'_> {
         let passes: Vec<_> =
             (0..halves).map(|half| self.pass(form, kernel, half == 1)).collect::<Compiled<_>>()?;
         let result = self.row(it.results[0])?;
-        let mask = if kernel.flag { Some(self.row(it.results[1])?) } else { None };
+        let mask = MaskResult {
+            row: self.row(it.results[1])?,
+            words: it.results[1].words,
+            also_exec: form == Form::Masking,
+        };
         let shuffle = match it.encoding {
-            Encoding::Dpp(dpp) => Some(lanes::Shuffle::new(dpp)?),
+            Encoding::Dpp(dpp) => Some(lanes::Shuffle::new(dpp, it.table.is_rdna())?),
             _ => None,
         };
         let reads_result = |feed: &Feed| matches!(feed.source, Source::Row(row) if row == result);
@@ -146,7 +85,7 @@ impl Placed<'_> {
                     return fail(context, FaultKind::Unsupported, message);
                 }
                 let flags = modified.run(context.registers, &mut context.lanes, context.targets);
-                finish(context.registers, mask, form, flags & context.lanes)
+                mask.write(context.registers, flags & context.lanes)
             },
         );
         let vectors = self.layout.vector_row()..self.layout.vector_row() + usize::from(self.layout.vectors);
@@ -165,7 +104,7 @@ impl Placed<'_> {
                     }
                     _ => return slow(context),
                 };
-                finish(rows, mask, form, flags & context.lanes)
+                mask.write(rows, flags & context.lanes)
             },
         ))
     }
@@ -177,80 +116,25 @@ impl Placed<'_> {
             .any(|name| self.it.spec.name.starts_with(name));
         !copies_bits && (kernel.result == Some(Type::F32) || kernel.sources.contains(&Type::F32))
     }
-
-    fn pass(&self, form: Form, kernel: &Kernel, high: bool) -> Compiled<Pass> {
-        let m = self.it.modifiers;
-        let feeds = kernel.sources.iter().enumerate().map(|(index, &ty)| {
-            let operand = self.it.sources[index];
-            let has = |bits: u8| bits >> index & 1 == 1;
-            let sign = |bits: u8| u32::from(has(bits) && ty != Type::Mask) << (ty.bits().min(32) - 1);
-            let source = self.source(operand, ty)?;
-            let mut feed = Feed {
-                source,
-                ty,
-                part: Part::WHOLE,
-                widens: false,
-                cleared: sign(m.abs),
-                flipped: sign(m.neg),
-            };
-            match (form, self.it.encoding) {
-                (_, Encoding::Sdwa(sdwa)) if index < 2 => {
-                    feed.part = Part::selected(sdwa.sources[index], sdwa.signed[index])
-                }
-                (Form::Halves, _) if ty.bits() == 16 => feed.part = Part::half(has(m.op_sel)),
-                (Form::PackedAccumulate, _) => feed.part = Part::half(high),
-                (Form::Packed | Form::PackedMove, _) => {
-                    let is_high = has(if high { m.op_sel_hi } else { m.op_sel });
-                    feed.cleared = 0;
-                    feed.flipped = sign(if high { m.abs } else { m.neg });
-                    match &mut feed.source {
-                        _ if ty.bits() == 16 => feed.part = Part::half(is_high),
-                        Source::Row(row) => *row += usize::from(is_high),
-                        Source::Constant(_) => {}
-                    }
-                }
-                (Form::Dot, _) if ty == Type::Pair => {
-                    feed.cleared = 0;
-                    feed.flipped = sign(m.neg) >> 16 | sign(m.abs);
-                }
-                (Form::Mixed(_), _) if has(m.op_sel_hi) => {
-                    feed.part = Part::half(has(m.op_sel));
-                    feed.widens = true;
-                    if operand.code < code::VECTOR
-                        && let Some(bits) = constant(operand.code, 0, Type::F16)
-                    {
-                        feed.source = Source::constant(bits);
-                    }
-                }
-                _ => {}
-            }
-            Ok(feed)
-        });
-        let is_half = kernel.result.is_some_and(|ty| ty.bits() == 16);
-        let (word, part, keeps) = match (form, self.it.encoding) {
-            (_, Encoding::Sdwa(sdwa)) if self.it.results[0].words == 1 => (
-                0,
-                Part::selected(sdwa.result, sdwa.unused == Sdwa::SIGN_EXTEND),
-                sdwa.unused == Sdwa::PRESERVE,
-            ),
-            (Form::Halves, _) if is_half => (0, Part::half(m.selects_high_result()), true),
-            (Form::Packed | Form::PackedAccumulate, _) if is_half => (0, Part::half(high), true),
-            (Form::Mixed(Some(half)), _) => (0, Part::half(half == 1), true),
-            _ => (high.into(), Part::WHOLE, false),
-        };
-        Ok(Pass { feeds: feeds.collect::<Compiled<_>>()?, word, part, keeps })
-    }
 }
 
-#[inline(always)]
-fn finish(rows: &mut [Row], mask: Option<usize>, form: Form, flags: Mask) -> Flow {
-    if let Some(mask) = mask {
-        set_pair(rows, mask, flags);
-        if form == Form::Masking {
+/// Where an instruction leaves its lanes' flags. With no words, it has none.
+#[derive(Clone, Copy)]
+struct MaskResult {
+    row: usize,
+    words: u8,
+    also_exec: bool,
+}
+
+impl MaskResult {
+    #[inline(always)]
+    fn write(self, rows: &mut [Row], flags: Mask) -> Flow {
+        set_scalar_words(rows, self.row, self.words, flags);
+        if self.also_exec {
             set_pair(rows, EXEC, flags);
         }
+        Flow::Next
     }
-    Flow::Next
 }
 
 /// A register beyond the wave's is `v0`.
@@ -339,21 +223,5 @@ impl Modified {
             result[0][lane] = bits as u32;
             result[1][lane] = (bits >> 32) as u32;
         }
-    }
-}
-
-impl Feed {
-    #[inline(always)]
-    fn read(&self, rows: &[Row], into: &mut [Row; 2]) {
-        let is_wide = self.ty.bits() == 64;
-        let (low, high) = self.source.rows(rows, is_wide);
-        into[0] = Row::from_fn(|lane| self.part.of(low[lane]));
-        if is_wide {
-            into[1] = *high;
-        } else if self.widens {
-            into[0] = Row::from_fn(|lane| from_half(into[0][lane]).to_bits());
-        }
-        let top = &mut into[usize::from(is_wide)];
-        *top = Row::from_fn(|lane| (top[lane] & !self.cleared) ^ self.flipped);
     }
 }

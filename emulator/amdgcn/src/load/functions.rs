@@ -7,37 +7,11 @@ use object::{Object, ObjectSymbol, SymbolKind};
 use rewarp_simt::{Function, Pc, Site, Successors};
 
 use super::metadata::File;
-use crate::decode::{Instruction, Operand, code, decode};
+use super::scan::{Scanned, Shape, scan};
+use crate::decode::Operand;
 use crate::module::{Op, Routine, Text};
 use crate::registers::{EXEC, Layout};
 use crate::table::Table;
-use crate::table::scalar::{Condition, Control};
-
-/// What an instruction is, as far as loading cares.
-#[derive(Clone, Copy)]
-enum Shape {
-    Plain,
-    Branch {
-        target: u64,
-        is_conditional: bool,
-    },
-    /// A long branch or a tail call to this address.
-    Far(u64),
-    Call,
-    Barrier,
-    /// A return, a tail call or the end.
-    Leave,
-    /// It reads the program counter, to which the next instructions add the distance to this address.
-    Locate(u64),
-}
-
-struct Scanned {
-    address: u64,
-    shape: Shape,
-    uses: Layout,
-    /// The registers whose bits together are the lanes for which it runs.
-    masks: [u16; 2],
-}
 
 #[derive(Default)]
 pub struct Functions {
@@ -52,115 +26,6 @@ pub struct Located {
     pub pc: Pc,
     pub distance: u64,
     pub target: u64,
-}
-
-/// A pair of registers that holds an address in the file, when the instruction at `ready_at` is reached.
-#[derive(Clone, Copy)]
-struct Prepared {
-    ready_at: u64,
-    pair: Operand,
-    target: u64,
-}
-
-/// The distance that the two instructions at the start of `text` add to the registers `pair`, and their bytes.
-fn distance(table: &'static Table, text: &[u8], pair: Operand) -> Option<(u64, usize)> {
-    let part = |text: &[u8], names: [&str; 2], register: u16| {
-        let it = decode(table, text).ok().filter(|it| it.sources[0].code == register)?;
-        let value = crate::registers::constant(it.sources[1].code, it.literal, crate::table::Type::B32)?;
-        Some((names.iter().position(|&name| name == it.spec.name)?, value, it.bytes))
-    };
-    let (subtracts, low, first) = part(text, ["s_add_u32", "s_sub_u32"], pair.code)?;
-    let (_, high, second) = part(&text[first..], ["s_addc_u32", "s_subb_u32"], pair.code + 1)?;
-    Some((if subtracts == 1 { (high << 32 | low).wrapping_neg() } else { high << 32 | low }, first + second))
-}
-
-/// Follows the code that sets `exec` for a moment to save registers, which no lane of the program asked for.
-#[derive(Default)]
-struct Masks {
-    /// The register that holds the lanes meanwhile.
-    saved: Option<u16>,
-    /// The register that the last instruction copied `exec` to.
-    copy: Option<u16>,
-}
-
-impl Masks {
-    fn next(&mut self, it: &Instruction) -> [u16; 2] {
-        let name = &it.spec.name[..];
-        let result = it.results[0];
-        let [a, b, ..] = it.sources;
-        let now = self.saved.unwrap_or(Operand::EXEC.code);
-        let is_constant = a.is_inline_integer() || a.code == code::LITERAL;
-        match name {
-            "s_or_saveexec_b64" | "s_xor_saveexec_b64" if is_constant => {
-                self.saved = self.saved.or(Some(result.code))
-            }
-            "s_mov_b64" if result == Operand::EXEC && is_constant => self.saved = self.saved.or(self.copy),
-            _ if result == Operand::EXEC
-                || it.control().is_some_and(|it| matches!(it, Control::SetPc | Control::End)) =>
-            {
-                self.saved = None
-            }
-            _ => {}
-        }
-        self.copy = if name == "s_mov_b64" && a == Operand::EXEC { Some(result.code) } else { None };
-        // Where lanes join, those that waited are there already.
-        if name == "s_or_b64" && result == Operand::EXEC && a == Operand::EXEC {
-            [now, b.code]
-        } else {
-            [now; 2]
-        }
-    }
-}
-
-fn scan(table: &'static Table, text: &Text) -> Vec<Scanned> {
-    let mut all = Vec::new();
-    let mut offset = 0;
-    let mut masks = Masks::default();
-    let mut prepared = None::<Prepared>;
-    while offset < text.bytes.len() {
-        let address = text.start + offset as u64;
-        let mut scanned =
-            Scanned { address, shape: Shape::Leave, uses: Layout::default(), masks: [Operand::EXEC.code; 2] };
-        let decoded = decode(table, &text.bytes[offset..]);
-        offset += decoded.map_or_else(|bytes| bytes, |it| it.bytes);
-        if let Ok(it) = decoded {
-            it.results.iter().chain(&it.sources).for_each(|&operand| scanned.uses.include(operand));
-            scanned.masks = masks.next(&it);
-            scanned.shape = match it.control() {
-                Some(Control::Branch(condition)) => Shape::Branch {
-                    target: (address + 4).wrapping_add_signed(4 * i64::from(it.immediate)),
-                    is_conditional: condition != Condition::Always,
-                },
-                Some(Control::GetPc)
-                    if let Some((distance, bytes)) =
-                        distance(table, &text.bytes[offset..], it.results[0]) =>
-                {
-                    let target = (address + 4).wrapping_add(distance);
-                    prepared =
-                        Some(Prepared { ready_at: address + 4 + bytes as u64, pair: it.results[0], target });
-                    Shape::Locate(target)
-                }
-                Some(Control::SetPc)
-                    if let Some(Prepared { ready_at, pair, target }) = prepared
-                        && ready_at == address
-                        && pair == it.sources[0] =>
-                {
-                    Shape::Far(target)
-                }
-                Some(Control::SwapPc) => Shape::Call,
-                Some(Control::Barrier) => Shape::Barrier,
-                Some(Control::SetPc | Control::End) => Shape::Leave,
-                _ => Shape::Plain,
-            };
-            match it.control() {
-                Some(Control::IndexOn) => scanned.uses.vectors = 256,
-                Some(Control::Relative { .. }) => scanned.uses.scalars = Operand::SCALARS,
-                _ => {}
-            }
-        }
-        all.push(scanned);
-    }
-    all
 }
 
 /// The functions that have symbols, and those of a stripped file whose addresses are `used`.
@@ -217,12 +82,12 @@ impl Functions {
         let mut all = Functions::default();
         for (range, name) in &ranges {
             let layout = if is_alone(range) { own(range) } else { common };
-            all.add(name, range, body(range), Routine { layout, entry: None });
+            all.add(name, range, body(range), table.mask_words(), Routine { layout, entry: None });
         }
         all
     }
 
-    fn add(&mut self, name: &str, range: &Range<u64>, body: &[Scanned], routine: Routine) {
+    fn add(&mut self, name: &str, range: &Range<u64>, body: &[Scanned], mask_words: u8, routine: Routine) {
         let start = self.sites.len() as Pc;
         let layout = routine.layout;
         let find =
@@ -245,8 +110,9 @@ impl Functions {
                 }
                 Shape::Plain => Successors::Next,
             };
-            let masks = it.masks.map(|code| layout.row(Operand { code, words: 2 }).unwrap_or(EXEC) as u16);
-            self.sites.push(Site::new(Op::new(pc, it.address, masks), successors, false));
+            let masks =
+                it.masks.map(|code| layout.row(Operand { code, words: mask_words }).unwrap_or(EXEC) as u16);
+            self.sites.push(Site::new(Op::new(pc, it.address, masks, it.piece), successors, false));
         }
         self.sites.push(Site::new(Op::end(end, range.end), Successors::Listed([].into()), false));
         let register_rows = layout.rows() as u32;

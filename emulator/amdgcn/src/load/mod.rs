@@ -3,6 +3,7 @@
 mod data;
 mod functions;
 pub mod metadata;
+mod scan;
 
 use std::collections::HashMap;
 use std::fmt::Display;
@@ -36,8 +37,13 @@ fn table_for(processor: &str) -> Result<&'static Table, IsaError> {
     match processor {
         "gfx90a" => Ok(Table::of(Architecture::Gfx90a)),
         "gfx942" => Ok(Table::of(Architecture::Gfx942)),
+        "gfx1100" | "gfx1101" | "gfx1102" | "gfx1103" => Ok(Table::of(Architecture::Gfx1100)),
         _ => {
-            let options = ARCHITECTURES.map(|it| format!("--offload-arch={it}")).join(" or ");
+            let options = format!(
+                "--offload-arch={}, or for one of {}",
+                ARCHITECTURES[0],
+                ARCHITECTURES[1..].join(", ")
+            );
             Err(IsaError::Unsupported(format!("the code object is for {processor}; build with {options}")))
         }
     }

@@ -1,6 +1,6 @@
 //! Where the numbers are, in instructions that choose halves of their operands or mix formats.
 
-use rewarp_simt::{Input, Meaning, Pairs, Part, Role};
+use rewarp_simt::{Half, Input, Meaning, Pairs, Part, Role};
 
 use super::{HALF, SINGLE, format};
 use crate::decode::{Encoding, Sdwa};
@@ -15,13 +15,30 @@ fn half(is_high: bool) -> Part {
     Part { format: HALF, shift: if is_high { 16 } else { 0 }, is_pair: false }
 }
 
+/// Lets the checks follow what a function loads into halves of registers, as RDNA does with every narrow value.
+///
+/// A register has one tag. Optimised code that uses high halves may keep an unwritten value beside one that counts, so
+/// there these loads are left out.
+pub fn follow_loads(function: &mut [Meaning], is_optimised: bool) {
+    let result_half = |it: &Meaning| it.halves.as_ref().map_or(Half::Both, |halves| halves.result);
+    if is_optimised && function.iter().any(|it| result_half(it) == Half::High) {
+        return;
+    }
+    for meaning in function {
+        let is_load = meaning.halves.as_ref().is_some_and(|halves| halves.inputs.is_empty());
+        if is_load {
+            meaning.role = Role::Load;
+        }
+    }
+}
+
 impl Placed<'_> {
     /// One for each source. `None` for any other instruction.
     pub(super) fn parts(&self, form: Form, kernel: &Kernel) -> Option<Vec<Part>> {
         let modifiers = self.it.modifiers;
         let is_sdwa = matches!(self.it.encoding, Encoding::Sdwa(_));
         let chooses =
-            matches!(form, Form::Mixed(_) | Form::Dot) || form == Form::Halves && modifiers.op_sel != 0;
+            matches!(form, Form::Mixed(_) | Form::Dot) || self.it.has_halves() && modifiers.op_sel != 0;
         if !(chooses || is_sdwa) || !matches!(kernel.result, Some(Type::F16 | Type::F32)) {
             return None;
         }
@@ -52,7 +69,7 @@ impl Placed<'_> {
         let (is_high, keeps_low) = match (form, self.it.encoding) {
             (_, Encoding::Sdwa(sdwa)) => (sdwa.result == HIGH_HALF, sdwa.unused == Sdwa::PRESERVE),
             (Form::Mixed(half), _) => (half == Some(1), true),
-            _ => (form == Form::Halves && self.it.modifiers.selects_high_result(), true),
+            _ => (self.it.half_of_result() == Half::High, true),
         };
         if is_high
             && keeps_low

@@ -1,20 +1,20 @@
 //! What instructions mean, for the checks.
 
 mod halves;
+mod memory;
 mod pointers;
 
 use rewarp_api::flow::Arithmetic;
 use rewarp_api::isa;
-use rewarp_simt::{Float, Input, Meaning, Meanings, Pairs, Pc, Role, SharedVariable, Successors};
+use rewarp_simt::{Float, Halves, Input, Meaning, Meanings, Pairs, Pc, Role, SharedVariable};
 
-use crate::debug::Lines;
 use crate::decode::{Encoding, Operand};
 use crate::exec::Placed;
 use crate::module::Amdgpu;
-use crate::registers::{LANES, SCC, VCC, constant};
-use crate::table::memory::{Kind, Transfer};
+use crate::registers::{SCC, VCC, constant};
+use crate::table::memory::Kind;
 use crate::table::scalar::{Condition, Control, In, Scalar};
-use crate::table::{Action, Element, Family, Form, Kernel, Lane, Type};
+use crate::table::{Action, Family, Form, Kernel, Lane, Type};
 
 /// Instructions whose results are their inputs' bits, rearranged.
 const MOVES: [&str; 13] = [
@@ -40,22 +40,9 @@ const ARITHMETIC: [(Arithmetic, &[&str]); 5] = [
     (Arithmetic::MultiplyAdd, &["v_mad_u", "v_mad_i"]),
     (Arithmetic::ShiftLeft, &["v_lshlrev_b", "s_lshl_b"]),
 ];
-/// How the names end of the atomic sums of floating-point numbers, with their formats and whether those are pairs.
-const ATOMIC_SUMS: [(&[&str], Float, bool); 4] = [
-    (&["pk_add_f16", "pk_add_rtn_f16"], HALF, true),
-    (&["pk_add_bf16", "pk_add_rtn_bf16"], Float { bits: 16, fraction: 7 }, true),
-    (&["add_f32", "add_rtn_f32"], SINGLE, false),
-    (&["add_f64", "add_rtn_f64"], DOUBLE, false),
-];
 const HALF: Float = Float { bits: 16, fraction: 10 };
 const SINGLE: Float = Float { bits: 32, fraction: 23 };
 const DOUBLE: Float = Float { bits: 64, fraction: 52 };
-/// A loop that adds by compare-and-swap has its sum at most this many instructions before the swap.
-const SWAP_LOOP: Pc = 24;
-/// The most instructions of a loop that only waits for a flag.
-const POLL_LOOP: Pc = 12;
-/// `s_waitcnt vmcnt(0)`, which waits for nothing else.
-const WAIT_FOR_MEMORY: i32 = 0xf70;
 const CONDITION: Input = Input::Register(SCC as u32, 1);
 
 pub fn describe(module: &Amdgpu) -> Meanings {
@@ -91,9 +78,16 @@ pub fn describe(module: &Amdgpu) -> Meanings {
                 pointers::has_one_variable(module, &instructions, pc);
         }
     }
+    if module.table.is_rdna() {
+        for (index, function) in module.code.functions.iter().enumerate() {
+            let own = &mut instructions[function.code.start as usize..function.code.end as usize];
+            halves::follow_loads(own, !arrays.contains_key(&index));
+        }
+    }
     rewarp_simt::mark_refusals(&module.code.functions, &mut instructions);
-    let is_one_wave =
-        |(_, it): &(_, &isa::Kernel)| it.max_threads_per_block.is_some_and(|most| most as usize <= LANES);
+    let is_one_wave = |(_, it): &(_, &isa::Kernel)| {
+        it.max_threads_per_block.is_some_and(|most| most as usize <= module.table.width())
+    };
     let single_waves = module.entries.iter().zip(&module.kernels).filter(is_one_wave);
     Meanings {
         shared_arguments: Default::default(),
@@ -131,7 +125,9 @@ impl Placed<'_> {
 
     fn input(&self, operand: Operand, ty: Type) -> Input {
         match self.rows(operand) {
-            Some((row, 2)) if ty == Type::Mask => Input::Mask(row),
+            Some((row, words)) if ty == Type::Mask && words == self.it.table.mask_words().into() => {
+                Input::Mask(row)
+            }
             Some((row, words)) => Input::Register(row, words),
             None => {
                 let bits = constant(operand.code, self.it.literal, ty).unwrap_or(0);
@@ -152,78 +148,8 @@ impl Placed<'_> {
     fn joins_lanes(&self) -> bool {
         let kind = if let Action::Memory(it) = self.it.spec.action { Some(it.kind) } else { None };
         matches!(self.it.encoding, Encoding::Dpp(_))
+            || matches!(self.it.spec.action, Action::Lane(Lane::PermuteRow { .. }))
             || matches!(kind, Some(Kind::Swizzle | Kind::Permute { .. } | Kind::Fence))
-    }
-
-    /// On gfx90a, all that marks a volatile store is that it is waited for at once.
-    fn is_volatile_store(&self, transfer: Transfer) -> bool {
-        let waits = |next: Placed<'_>| next.is(&["s_waitcnt"]) && next.it.immediate == WAIT_FOR_MEMORY;
-        matches!((transfer.kind, self.it.encoding), (Kind::Store { .. }, Encoding::Flat))
-            && !self.module.table.is_gfx942()
-            && self.module.placed(self.pc + 1).is_some_and(waits)
-    }
-
-    /// The compilers of code object version 4 make a plain store of an exchange whose result is unused.
-    fn may_be_exchange(&self) -> bool {
-        const ABI_VERSION_BYTE: usize = 8;
-        const ABI_OF_VERSION_4: u8 = 2;
-        let writes_words = matches!(
-            self.it.spec.action,
-            Action::Memory(Transfer { kind: Kind::Store { .. } | Kind::Atomic { .. }, bytes: 4 | 8, .. })
-        );
-        writes_words && self.module.file.get(ABI_VERSION_BYTE) == Some(&ABI_OF_VERSION_4)
-    }
-
-    /// Such a store has no line, unless it takes on that of the instruction before it.
-    fn is_exchange(&self) -> bool {
-        let lacks_line = || {
-            let lines = Lines::of(self.module);
-            let function = &self.module.code.function_at(self.pc).code;
-            lines.line(self.pc).is_none() && function.clone().any(|pc| lines.line(pc).is_some())
-        };
-        self.may_be_exchange() && lacks_line()
-    }
-
-    /// An atomic load for one block looks like a plain one. But no plain one would be left in a short loop that
-    /// changes neither its address nor any memory.
-    fn is_polled(&self) -> bool {
-        let function = &self.module.code.function_at(self.pc).code;
-        let head_from = |pc: Pc| match &self.module.code.sites[pc as usize].successors {
-            Successors::Listed(targets)
-                if let Some(&head) = targets.first()
-                    && head <= self.pc =>
-            {
-                Some(head..pc)
-            }
-            _ => None,
-        };
-        let Some(body) = (self.pc..function.end.min(self.pc + POLL_LOOP)).find_map(head_from) else {
-            return false;
-        };
-        if body.len() > POLL_LOOP as usize {
-            return false;
-        }
-        let [address, _, _, base] = self.it.sources;
-        let address: Vec<_> = self.words(&[address, base]).collect();
-        let is_idle = |other: Placed<'_>| {
-            let may_write = matches!(other.it.spec.action, Action::Memory(_)) && other.pc != self.pc
-                || matches!(other.it.control(), Some(Control::Barrier | Control::SwapPc));
-            !may_write && !other.words(&other.it.results).any(|word| address.contains(&word))
-        };
-        body.filter_map(|pc| self.module.placed(pc)).all(is_idle)
-    }
-
-    /// The format of the sum that this swap stores, if the instructions just before it make one.
-    fn swapped_sum(&self) -> Option<Float> {
-        let start = self.module.code.function_at(self.pc).code.start.max(self.pc.saturating_sub(SWAP_LOOP));
-        let is_wide = self.it.results[0].words == 2;
-        let name = if is_wide { "v_add_f64" } else { "v_add_f32" };
-        let adds = (start..self.pc).filter_map(|pc| self.module.placed(pc)).any(|it| it.is(&[name]));
-        match is_wide {
-            _ if !adds => None,
-            true => Some(DOUBLE),
-            false => Some(SINGLE),
-        }
     }
 
     fn meaning(&self) -> Meaning {
@@ -245,16 +171,11 @@ impl Placed<'_> {
             Action::Control(Control::Barrier) => Meaning { role: Role::AlignedBarrier, ..plain },
             Action::Control(Control::Branch(Condition::Scc(_))) => branch(CONDITION),
             Action::Control(Control::Branch(Condition::Vcc(_))) => branch(Input::Mask(VCC as u32)),
-            Action::Lane(Lane::Read | Lane::ReadFirst) => Meaning { role: Role::Shuffle, ..plain },
-            Action::Matrix(matrix) => {
-                let product = match matrix.elements[0] {
-                    Element::I8 => None,
-                    Element::F64 => Some(DOUBLE),
-                    _ => Some(SINGLE),
-                };
-                Meaning { role: Role::Opaque, product, ..plain }
+            Action::Lane(Lane::Read | Lane::ReadFirst | Lane::PermuteRow { .. }) => {
+                Meaning { role: Role::Shuffle, ..plain }
             }
-            Action::Lane(Lane::Swap) => {
+            Action::Matrix(matrix) => Meaning { role: Role::Opaque, product: matrix.sum.float(), ..plain },
+            Action::Lane(Lane::Swap | Lane::SwapHalves) => {
                 let results = self.words(&[self.it.results[0], self.it.sources[0]]).collect();
                 Meaning { role: Role::Opaque, results, ..plain }
             }
@@ -262,29 +183,39 @@ impl Placed<'_> {
         }
     }
 
+    /// Whether it is an `and` or an `or` of what may be masks.
+    fn combines_masks(&self) -> bool {
+        if !self.it.table.is_rdna() {
+            return self.is(&["s_and_b64", "s_or_b64"]);
+        }
+        // Here a mask looks like any integer, but no constant is one.
+        self.is(&["s_and_b32", "s_or_b32"]) && self.it.sources[..2].iter().all(|&it| self.rows(it).is_some())
+    }
+
     fn scalar_meaning(&self, scalar: Scalar, mut meaning: Meaning) -> Meaning {
         let out = (scalar.compute)(In::default());
         let [a, b, ..] = self.it.sources;
-        if out.exec.is_some() || self.it.results[0] == Operand::EXEC {
+        let exec = self.it.exec();
+        if out.exec.is_some() || self.it.results[0] == exec {
             // Whatever narrows `exec` is a branch. Widening it only undoes one.
             let decides = !self.is(&["s_or", "s_xor"]);
             meaning.role = if decides { Role::Branch } else { Role::Opaque };
-            meaning.inputs = vec![self.input(if a == Operand::EXEC { b } else { a }, Type::Mask)];
-            if self.it.results[0] == Operand::EXEC {
+            meaning.inputs = vec![self.input(if a == exec { b } else { a }, Type::Mask)];
+            if self.it.results[0] == exec {
                 meaning.results.clear();
             }
             return meaning;
         }
         if self.it.encoding == Encoding::Scalar(Family::Sopk) {
             meaning.inputs.push(Input::Constant((self.it.immediate as u32).into()));
-        } else if self.is(&["s_and_b64", "s_or_b64"]) {
+        } else if self.combines_masks() {
             meaning.role = Role::Absorb(self.is(&["s_or"]).into());
             meaning.inputs = self.inputs(Type::Mask);
         } else if self.is(&["s_cselect"]) {
             meaning.role = Role::Select;
             meaning.inputs.push(CONDITION);
         }
-        if self.is(&MOVES) {
+        if self.is(&MOVES) && !self.combines_masks() {
             meaning.role = Role::Move;
         }
         if out.scc.is_some() {
@@ -298,14 +229,21 @@ impl Placed<'_> {
         let m = self.it.modifiers;
         meaning.inputs =
             kernel.sources.iter().zip(it.sources).map(|(&ty, operand)| self.input(operand, ty)).collect();
+        let mut halves: Vec<_> = (0..kernel.sources.len()).map(|index| it.half_of_source(index)).collect();
         meaning.role = match it.encoding {
             Encoding::Dpp(_) => Role::Opaque,
-            _ if self.is(&["v_cndmask"]) && m.abs | m.neg == 0 => {
+            // It writes nothing but `exec`.
+            _ if it.results[1] == it.exec() && form == Form::Masking => {
+                meaning.results.clear();
+                Role::Branch
+            }
+            _ if self.is(&["v_cndmask"]) => {
                 meaning.inputs.swap(0, 1);
+                halves.swap(0, 1);
                 Role::Select
             }
             _ if self.is(&MOVES) => Role::Move,
-            _ if self.is(&["v_and_b32", "v_mul_lo"]) => Role::Absorb(0),
+            _ if self.is(&["v_and_b32", "v_and_b16", "v_mul_lo"]) => Role::Absorb(0),
             _ => Role::Compute,
         };
         if meaning.role == Role::Move && it.results[0].words == 2 {
@@ -323,6 +261,10 @@ impl Placed<'_> {
         // The steps of a division say nothing of where its result came from.
         if self.is(&["v_div_fixup"]) {
             meaning.inputs = vec![meaning.inputs[2], meaning.inputs[1]];
+            halves = vec![halves[2], halves[1]];
+        }
+        if it.table.is_rdna() && it.has_halves() {
+            meaning.halves = Some(Box::new(Halves { inputs: halves, result: it.half_of_result() }));
         }
         let is_sdwa = matches!(it.encoding, Encoding::Sdwa(_));
         let is_packed = matches!(form, Form::Packed | Form::PackedAccumulate);
@@ -340,58 +282,7 @@ impl Placed<'_> {
             floats.is_some() || kernel.result == Some(Type::Pair) || matches!(form, Form::Dot);
         meaning.keeps_numbers = meaning.floats.is_none() && takes_numbers
             || self.is(&["v_and_b32", "v_lshrrev_b32", "v_lshlrev_b32", "v_alignbit"])
-            || self.is(&["v_pack", "v_perm", "v_lshl_or", "v_and_or", "v_or_b32"]);
+            || self.is(&["v_pack", "v_perm", "v_lshl_or", "v_and_or", "v_or_b32", "v_mov_b16"]);
         meaning
-    }
-
-    fn memory_meaning(&self, transfer: Transfer, plain: Meaning) -> Meaning {
-        let it = &self.it;
-        let [address, ..] = self.it.sources;
-        let data = &it.sources[1..if it.encoding == Encoding::Shared { 3 } else { 2 }];
-        let access = Meaning {
-            inputs: self.words(data).map(|(row, words)| Input::Register(row, words)).collect(),
-            results: self.words(&it.results).collect(),
-            address: self.rows(address).map(|(row, _)| row),
-            strong: it.modifiers.glc
-                || it.modifiers.scc
-                || self.is_volatile_store(transfer)
-                || self.is_exchange()
-                || matches!(transfer.kind, Kind::Load { .. }) && self.is_polled(),
-            ..Meaning::default()
-        };
-        match transfer.kind {
-            Kind::Load { half: Some(_), .. } | Kind::Store { high: true } | Kind::IntoShared => {
-                Meaning { role: Role::Opaque, ..access }
-            }
-            Kind::Load { .. } => Meaning { role: Role::Load, ..access },
-            Kind::Store { .. } => Meaning { role: Role::Store, ..access },
-            Kind::Atomic { tallies, .. } => {
-                let role = if tallies { Role::Tally } else { Role::Opaque };
-                let name = &it.spec.name;
-                let mut inputs = access.inputs;
-                // In shared memory, the value to compare comes first.
-                if name.contains("cmpst") {
-                    inputs.reverse();
-                }
-                let swaps = ["swap", "cmpst", "wrxchg"].iter().any(|part| name.contains(part));
-                let own_sum =
-                    ATOMIC_SUMS.iter().find(|(ends, ..)| ends.iter().any(|end| name.ends_with(end)));
-                let sum = own_sum.map(|it| it.1).or_else(|| if swaps { self.swapped_sum() } else { None });
-                let pairs = Pairs { result: own_sum.is_some_and(|it| it.2), ..Pairs::default() };
-                Meaning { role, inputs, swaps, sum, pairs, strong: true, releases: !tallies, ..access }
-            }
-            Kind::GridBarrier => {
-                Meaning { role: Role::Opaque, strong: true, releases: true, ..Meaning::default() }
-            }
-            Kind::Fence => Meaning { releases: true, ..plain },
-            Kind::Swizzle => Meaning { role: Role::Shuffle, ..plain },
-            Kind::Permute { backward } => Meaning {
-                role: Role::Shuffle,
-                address: None,
-                needs_source: backward,
-                may_shift: true,
-                ..access
-            },
-        }
     }
 }

@@ -11,11 +11,11 @@ use crate::exec::Placed;
 use crate::load::metadata;
 use crate::module::Amdgpu;
 use crate::table::scalar::Control;
-use crate::table::{Action, Type};
+use crate::table::{Action, Lane, Type};
 
 /// Instructions, with the sources that they add to their result and the one that they take from it.
 const SUMS: [(&[&str], &[usize], Option<usize>); 6] = [
-    (&["v_mov_b", "s_mov_b", "v_accvgpr", "v_writelane"], &[0], None),
+    (&["v_mov_b32", "v_mov_b64", "s_mov_b", "v_accvgpr", "v_writelane"], &[0], None),
     (
         &["v_addc_co", "v_add_u32", "s_addc_u32", "s_add_i32", "s_add_u32", "v_or_b32", "s_or_b"],
         &[0, 1],
@@ -97,7 +97,11 @@ impl Placed<'_> {
             (Action::Memory(_), Encoding::Global | Encoding::Flat) => {
                 pointers.address = self.word(base, 1).or(self.word(a, 1))
             }
-            (Action::Control(Control::IndexOn | Control::Relative { .. }), _) => pointers.scrambles = true,
+            (
+                Action::Control(Control::IndexOn | Control::Relative { .. })
+                | Action::Lane(Lane::Relative { writes: true, .. }),
+                _,
+            ) => pointers.scrambles = true,
             _ if self.pc >= 2 && self.module.distances.contains_key(&(self.pc - 2)) => {
                 pointers.locates = self.word(self.it.results[0], 0).and_then(|row| row.checked_sub(1));
                 pointers.may_be_displaced = is_optimised;

@@ -18,7 +18,7 @@ pub enum Type {
     F64,
     /// Two `f16`.
     Pair,
-    /// A pair of scalar registers, with a bit for each lane.
+    /// One or two scalar registers, with a bit for each lane.
     Mask,
 }
 

@@ -157,18 +157,41 @@ const MOVES: [(&str, u32, &str, u32, u32, Kind); 22] = [
     ("read_u16_d16_hi", 0x5b, "load_short_d16_hi", 0x25, 2, load(false, Some(1))),
 ];
 
+fn atomic(name: &str, update: Update, returns: bool) -> Kind {
+    Kind::Atomic {
+        update,
+        operands: 1 + u8::from(name.starts_with("cmp") || name.starts_with("mskor")),
+        returns,
+        tallies: !["cmp", "swap", "wrxchg"].iter().any(|it| name.starts_with(it)),
+    }
+}
+
+/// Those that RDNA has and CDNA lacks.
+pub(super) fn rdna_rows(table: &mut Table) {
+    // Unlike CDNA's `cmpst`, it takes the new value first.
+    let swap: Update = |old, a, b| if old == b { a } else { old };
+    let subtract: Update = |old, a, _| old.saturating_sub(a);
+    for (family, opcode, name, bytes, kind) in [
+        (Family::Ds, 0x10, "cmpstore_b32", 4, atomic("cmp", swap, false)),
+        (Family::Ds, 0x30, "cmpstore_rtn_b32", 4, atomic("cmp", swap, true)),
+        (Family::Ds, 0x50, "cmpstore_b64", 8, atomic("cmp", swap, false)),
+        (Family::Ds, 0x70, "cmpstore_rtn_b64", 8, atomic("cmp", swap, true)),
+        (Family::Memory, 0x2b, "gl0_inv", 0, Kind::Fence),
+        (Family::Memory, 0x2c, "gl1_inv", 0, Kind::Fence),
+        (Family::Memory, 0x37, "atomic_csub_u32", 4, atomic("", subtract, false)),
+        (Family::Memory, 0x51, "atomic_min_f32", 4, atomic("", |old, a, _| singles([old, a], min), false)),
+        (Family::Memory, 0x52, "atomic_max_f32", 4, atomic("", |old, a, _| singles([old, a], max), false)),
+    ] {
+        table.add(family, opcode, name, Action::Memory(Transfer { kind, bytes, stride: None }));
+    }
+}
+
 pub(super) fn rows(table: &mut Table) {
     let is_gfx942 = table.is_gfx942();
     let mut add = |family, opcode, name: &str, bytes, stride, kind| {
         if opcode != NONE {
             table.add(family, opcode, name, Action::Memory(Transfer { kind, bytes, stride }));
         }
-    };
-    let atomic = |name: &str, update, returns| Kind::Atomic {
-        update,
-        operands: 1 + u8::from(name.starts_with("cmp") || name.starts_with("mskor")),
-        returns,
-        tallies: !["cmp", "swap", "wrxchg"].iter().any(|it| name.starts_with(it)),
     };
     for (shared, opcode, global, global_opcode, bytes, update) in ATOMICS {
         add(

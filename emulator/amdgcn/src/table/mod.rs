@@ -5,6 +5,7 @@ pub mod kernel;
 mod matrix;
 pub mod memory;
 pub mod nan;
+mod rdna;
 pub mod rounding;
 pub mod scalar;
 mod vector;
@@ -13,12 +14,15 @@ use std::collections::HashMap;
 use std::sync::OnceLock;
 
 pub use kernel::{Kernel, Type};
-pub use matrix::{Element, Matrix};
+pub use matrix::{Element, Matrix, Slot};
+pub use rdna::{DUAL, SIGNED};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Architecture {
     Gfx90a,
     Gfx942,
+    /// RDNA 3, with waves of 32 lanes. The others are CDNA.
+    Gfx1100,
 }
 
 /// A space of opcodes. Vector instructions go by their opcode in the VOP3 encoding.
@@ -41,7 +45,10 @@ pub enum Family {
 pub const SATURATING: u32 = 0x400;
 
 pub struct Spec {
+    /// What this crate knows it by: its name on CDNA, if it exists there.
     pub name: String,
+    /// Its name on its own architecture.
+    pub mnemonic: String,
     pub action: Action,
     pub saturates: bool,
 }
@@ -87,7 +94,7 @@ pub enum Form {
     },
 }
 
-/// A vector instruction that names lanes.
+/// A vector instruction that names lanes or moves whole registers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lane {
     ReadFirst,
@@ -98,6 +105,16 @@ pub enum Lane {
         high: bool,
     },
     Swap,
+    SwapHalves,
+    /// Each lane reads one of its row of 16, or one of the other row.
+    PermuteRow {
+        crosses: bool,
+    },
+    /// Adds `m0` to the number of the register that it reads, or writes, or both.
+    Relative {
+        reads: bool,
+        writes: bool,
+    },
 }
 
 pub struct Table {
@@ -107,11 +124,14 @@ pub struct Table {
 
 impl Table {
     pub fn of(architecture: Architecture) -> &'static Table {
-        static TABLES: [OnceLock<Table>; 2] = [OnceLock::new(), OnceLock::new()];
+        static TABLES: [OnceLock<Table>; 3] = [const { OnceLock::new() }; 3];
         TABLES[architecture as usize].get_or_init(|| {
             let mut table = Table { architecture, rows: HashMap::new() };
             for rows in [scalar::rows, vector::rows, memory::rows, matrix::rows] {
                 rows(&mut table);
+            }
+            if table.is_rdna() {
+                rdna::convert(&mut table);
             }
             table
         })
@@ -124,7 +144,7 @@ impl Table {
     /// How many lanes a wave has.
     #[inline(always)]
     pub fn width(&self) -> usize {
-        64
+        if self.is_rdna() { 32 } else { 64 }
     }
 
     /// How many scalar registers hold a bit for each lane.
@@ -133,14 +153,23 @@ impl Table {
         (self.width() / 32) as u8
     }
 
+    #[inline(always)]
+    pub fn is_rdna(&self) -> bool {
+        self.architecture == Architecture::Gfx1100
+    }
+
+    pub fn is_gfx90a(&self) -> bool {
+        self.architecture == Architecture::Gfx90a
+    }
+
     pub fn is_gfx942(&self) -> bool {
         self.architecture == Architecture::Gfx942
     }
 
     fn add(&mut self, family: Family, opcode: u32, name: &str, action: Action) {
-        let old = self
-            .rows
-            .insert((family, opcode), Spec { name: name.into(), action, saturates: opcode >= SATURATING });
+        let spec =
+            Spec { name: name.into(), mnemonic: name.into(), action, saturates: opcode & SATURATING != 0 };
+        let old = self.rows.insert((family, opcode), spec);
         debug_assert!(old.is_none(), "{name} has another instruction's opcode");
     }
 }

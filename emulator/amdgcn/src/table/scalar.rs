@@ -38,14 +38,24 @@ pub enum Condition {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Control {
-    /// It has no effect here. It may have an operand.
-    Nothing(bool),
+    /// It has no effect here.
+    Nothing(Shown),
+    /// No wave of a working kernel reaches it.
+    Refused(Shown),
     Wait,
     End,
     Branch(Condition),
     Barrier,
     Sleep,
     Message,
+    /// A message with an answer of so many words.
+    Question {
+        words: u8,
+    },
+    /// Sets four bits of `mode`.
+    SetMode {
+        lowest_bit: u32,
+    },
     Trap,
     GetPc,
     SetPc,
@@ -64,7 +74,19 @@ pub enum Control {
     IndexOff,
 }
 
-fn plain(value: impl Into<u64>) -> Out {
+/// How the disassembler shows a constant that means nothing here.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shown {
+    Nothing,
+    Number,
+    Hex,
+    /// In hexadecimal, after a register.
+    Counter,
+    Delays,
+    Dependencies,
+}
+
+pub(super) fn plain(value: impl Into<u64>) -> Out {
     Out { value: value.into(), scc: None, exec: None }
 }
 
@@ -89,7 +111,7 @@ fn test(holds: bool) -> Out {
     flagged((0, holds))
 }
 
-fn masked(saved: u64, exec: u64) -> Out {
+pub(super) fn masked(saved: u64, exec: u64) -> Out {
     Out { value: saved, scc: Some(exec != 0), exec: Some(exec) }
 }
 
@@ -261,10 +283,10 @@ pub(super) fn rows(table: &mut Table) {
 
     use Control::*;
     for (family, opcode, name, control) in [
-        (Sopp, 0x00, "s_nop", Nothing(true)),
+        (Sopp, 0x00, "s_nop", Nothing(Shown::Number)),
         (Sopp, 0x01, "s_endpgm", End),
         (Sopp, 0x02, "s_branch", Branch(Condition::Always)),
-        (Sopp, 0x03, "s_wakeup", Nothing(false)),
+        (Sopp, 0x03, "s_wakeup", Nothing(Shown::Nothing)),
         (Sopp, 0x04, "s_cbranch_scc0", Branch(Condition::Scc(false))),
         (Sopp, 0x05, "s_cbranch_scc1", Branch(Condition::Scc(true))),
         (Sopp, 0x06, "s_cbranch_vccz", Branch(Condition::Vcc(false))),
@@ -274,12 +296,12 @@ pub(super) fn rows(table: &mut Table) {
         (Sopp, 0x0a, "s_barrier", Barrier),
         (Sopp, 0x0c, "s_waitcnt", Wait),
         (Sopp, 0x0e, "s_sleep", Sleep),
-        (Sopp, 0x0f, "s_setprio", Nothing(true)),
+        (Sopp, 0x0f, "s_setprio", Nothing(Shown::Number)),
         (Sopp, 0x10, "s_sendmsg", Message),
         (Sopp, 0x12, "s_trap", Trap),
-        (Sopp, 0x13, "s_icache_inv", Nothing(false)),
-        (Sopp, 0x14, "s_incperflevel", Nothing(true)),
-        (Sopp, 0x15, "s_decperflevel", Nothing(true)),
+        (Sopp, 0x13, "s_icache_inv", Nothing(Shown::Nothing)),
+        (Sopp, 0x14, "s_incperflevel", Nothing(Shown::Number)),
+        (Sopp, 0x15, "s_decperflevel", Nothing(Shown::Number)),
         (Sopp, 0x1c, "s_set_gpr_idx_off", IndexOff),
         (Sopc, 0x11, "s_set_gpr_idx_on", IndexOn),
         (Sop1, 0x1c, "s_getpc_b64", GetPc),
@@ -292,10 +314,10 @@ pub(super) fn rows(table: &mut Table) {
         (Sopk, 0x11, "s_getreg_b32", GetRegister),
         (Sopk, 0x12, "s_setreg_b32", SetRegister { literal: false }),
         (Sopk, 0x14, "s_setreg_imm32_b32", SetRegister { literal: true }),
-        (Smem, 0x20, "s_dcache_inv", Nothing(false)),
-        (Smem, 0x21, "s_dcache_wb", Nothing(false)),
-        (Smem, 0x22, "s_dcache_inv_vol", Nothing(false)),
-        (Smem, 0x23, "s_dcache_wb_vol", Nothing(false)),
+        (Smem, 0x20, "s_dcache_inv", Nothing(Shown::Nothing)),
+        (Smem, 0x21, "s_dcache_wb", Nothing(Shown::Nothing)),
+        (Smem, 0x22, "s_dcache_inv_vol", Nothing(Shown::Nothing)),
+        (Smem, 0x23, "s_dcache_wb_vol", Nothing(Shown::Nothing)),
         (Smem, 0x24, "s_memtime", Clock),
         (Smem, 0x25, "s_memrealtime", Clock),
     ] {

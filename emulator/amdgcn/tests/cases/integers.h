@@ -30,7 +30,7 @@ BOTH inline void all(Results &put, unsigned seed) {
 
 BOTH inline void compute(Results &put, unsigned thread) {
     all(put, thread);
-    all(put, EITHER(__builtin_amdgcn_readfirstlane(thread), thread - thread % WIDTH % 64));
+    all(put, EITHER(__builtin_amdgcn_readfirstlane(thread), thread - thread % WIDTH % WAVE));
 }
 
 }

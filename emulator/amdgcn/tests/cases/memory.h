@@ -73,7 +73,7 @@ BOTH inline void compute(Results &put, unsigned thread) {
         it.sum += own, it.most = std::max(it.most, own), it.bits ^= own, it.least = std::min(it.least, int(own));
         it.weight += own % 9, it.mass += own, it.wide += own;
     }
-    it.wrapped = WIDTH % 101, it.swapped = 3 * WIDTH, it.guarded = 3;
+    it.wrapped = WIDTH % 101, it.swapped = 3 * WIDTH, it.guarded = (WIDTH + WAVE - 1) / WAVE;
     report(put, it), report(put, it);
 }
 #endif

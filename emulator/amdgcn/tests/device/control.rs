@@ -29,7 +29,7 @@ fn a_launch_that_goes_on_from_checkpoints_ends_the_same() {
 
 #[test]
 fn the_checks_find_nothing_in_correct_cases() {
-    for build in [BUILDS[1], BUILDS[2]] {
+    for build in [BUILDS[1], BUILDS[2], BUILDS[4], BUILDS[5]] {
         let loaded = load(cases(build));
         for kernel in ["run_calls", "run_lanes", "run_memory", "run_printing"] {
             let mut known = Knowledge::default();

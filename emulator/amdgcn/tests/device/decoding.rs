@@ -25,10 +25,10 @@ fn both_texts(path: &Path) -> Vec<(String, String)> {
         let address = comment.trim().trim_start_matches("0x").split([':', ',']).next()?;
         Some((u64::from_str_radix(address, 16).ok()?, plain(text)))
     };
-    let mut theirs: HashMap<_, _> = listing.success().stdout.lines().filter_map(parts).collect();
+    let theirs: HashMap<_, _> = listing.success().stdout.lines().filter_map(parts).collect();
     let module = load(path).module;
     let ours = module.disassemble(module.code_range()).into_iter().map(|(_, line)| parts(&line).unwrap());
-    ours.map(|(address, text)| (text, theirs.remove(&address).unwrap_or_default())).collect()
+    ours.map(|(address, text)| (text, theirs.get(&address).cloned().unwrap_or_default())).collect()
 }
 
 fn assert_same(texts: impl IntoIterator<Item = (String, String)>) {
@@ -36,7 +36,7 @@ fn assert_same(texts: impl IntoIterator<Item = (String, String)>) {
     let by_name: BTreeMap<_, _> = wrong
         .map(|it| (it.1.split(' ').next().unwrap().to_owned(), format!("{}\n{}\n", it.0, it.1)))
         .collect();
-    assert!(by_name.is_empty(), "ours, then LLVM's:\n{}", by_name.into_values().take(40).collect::<String>());
+    assert!(by_name.is_empty(), "ours, then LLVM's:\n{}", by_name.into_values().take(60).collect::<String>());
 }
 
 #[test]
@@ -47,7 +47,9 @@ fn every_instruction_of_the_cases_reads_as_llvm_reads_it() {
 }
 
 /// Every opcode of every encoding: its fixed bits, where its opcode lies, how many there are, and other fields to try.
-const ENCODINGS: [(u64, u32, u64, &[u64]); 18] = [
+type Encodings = &'static [(u128, u32, u128, &'static [u128])];
+
+const CDNA: Encodings = &[
     (0x8000_0000, 23, 96, &[0x08_0402]),
     (0xb000_0000, 23, 29, &[0x08_f801]),
     (0xbe80_0000, 8, 64, &[0x08_0002, 0x08_0000, 0x02]),
@@ -94,20 +96,78 @@ const ENCODINGS: [(u64, u32, u64, &[u64]); 18] = [
     (0xf000_0000, 18, 128, &[0x0002_0802_0000_0100, 0x0002_0802_0201_7d00, 0x0082_0802_0000_4300]),
 ];
 
-/// For each processor, the texts of every opcode that LLVM knows.
-static ALL_OPCODES: LazyLock<[Vec<(String, String)>; 2]> = LazyLock::new(|| {
+const RDNA: Encodings = &[
+    (0x8000_0000, 23, 96, &[0x08_0402, 0x7c_7d68]),
+    (0xb000_0000, 23, 29, &[0x08_f801, 0x7c_981d]),
+    (0xbe80_0000, 8, 128, &[0x08_0002, 0x08_0000, 0x02, 0x08_0083]),
+    (0xbf00_0000, 16, 32, &[0x0402]),
+    (0xbf80_0000, 16, 128, &[0, 1, 3]),
+    (0xf400_0000, 18, 64, &[0xf800_0010_0000_0401, 0x0800_0010_0000_6401, 0xf800_0000_0000_0401, 0]),
+    (0, 25, 62, &[0x10_0902, 0x0111_0982, 0xff0d_6302_0010_08fa, 0x0539_7702_0010_08e9]),
+    (0x7e00_0000, 9, 128, &[0x10_0102, 0x0110_0182, 0, 0x10_0002, 0xff01_5302_0010_00fa]),
+    (0x7c00_0000, 17, 256, &[0x0902, 0x1_0982, 0xff01_1102_0000_08fa]),
+    (
+        0xd400_0000,
+        16,
+        0x380,
+        &[
+            0x041a_0902_0000_0008,
+            0x0002_0902_0000_0008,
+            0x0102_0000_0008,
+            0x0802_0000_0008,
+            0x0902_0000_0008,
+            0x0002_0902_0000_007e,
+            0x0018_0902_0000_0008,
+            0x001a_0902_0000_0008,
+            0x1234_041a_08ff_0000_0008,
+            0xff01_1102_041a_08fa_0000_0008,
+            0xff01_1102_0002_08fa_0000_0008,
+        ],
+    ),
+    (0xcc00_0000, 16, 128, &[0x1c1a_0902_0000_4008, 0x1802_0902_0000_4008, 0x3c1a_0902_0000_4008]),
+    (0xc800_0000, 17, 512, &[0x0808_0f01_0000_0902, 0x0808_0101_0000_0902, 0x0908_0f01_0000_0102]),
+    (
+        0xd800_0000,
+        18,
+        256,
+        &[
+            0x0800_0002_0000_0104,
+            0x0402_0000_0104,
+            0x0006_0402_0000_0104,
+            0x0800_0402_0000_0104,
+            0x0806_0402_0000_0104,
+        ],
+    ),
+    (0xdc00_0000, 18, 128, &[0x087c_0002_0000_0004, 0x007c_0402_0000_0004, 0x087c_0402_0000_4004]),
+    (0xdc02_0000, 18, 128, &[0x087c_0002_0000_fffc, 0x0004_0402_0000_0004, 0x087c_0402_0000_4004]),
+    (0xdc01_0000, 18, 128, &[0x08fc_0002_0000_0004, 0x0004_0400_0000_0004, 0x0884_0002_0000_0004]),
+    (0xe000_0000, 18, 256, &[0x0141_0802_0000_0004, 0x8081_0802_0000_7004, 0]),
+    (0xe800_0000, 15, 16, &[0x0141_0802_0000_0004]),
+    (0xf000_0000, 18, 256, &[0x0002_0802_0000_0100]),
+];
+
+/// Each opcode with each choice of fields, as words for the assembler.
+fn all_words(encodings: Encodings) -> String {
+    const NOP: u32 = 0xbf80_0000;
     let mut body = String::new();
-    for (fixed, low, count, fields) in ENCODINGS {
-        for bits in
-            (0..count).flat_map(|opcode| fields.iter().map(move |fields| fixed | opcode << low | fields))
-        {
-            // Both disassemblers find their way back at an `s_nop`.
-            let second = if bits >> 32 == 0 && bits < 0xc000_0000 { 0xbf80_0000 } else { bits >> 32 };
-            body += &format!(".long {}, {second}, 0xbf800000, 0xbf800000\n", bits as u32);
+    for &(fixed, low, count, choices) in encodings {
+        for opcode in 0..count {
+            for fields in choices {
+                let bits = fixed | opcode << low | fields;
+                // Both disassemblers find their way back at an `s_nop`.
+                let second = if bits < 0xc000_0000 { NOP } else { (bits >> 32) as u32 };
+                let third = if bits >> 64 == 0 { NOP } else { (bits >> 64) as u32 };
+                body += &format!(".long {}, {second}, {third}, {NOP}, {NOP}\n", bits as u32);
+            }
         }
     }
-    rewarp_amdgcn::ARCHITECTURES.map(|processor| {
-        let mut texts = both_texts(&assemble(processor, &body));
+    body
+}
+
+/// For each processor, the texts of every opcode that LLVM knows.
+static ALL_OPCODES: LazyLock<[Vec<(String, String)>; 3]> = LazyLock::new(|| {
+    [("gfx90a", CDNA), ("gfx942", CDNA), ("gfx1100", RDNA)].map(|(processor, encodings)| {
+        let mut texts = both_texts(&assemble(processor, &all_words(encodings)));
         // LLVM refuses stray bits in unused fields, which hardware ignores.
         texts.retain(|(_, theirs)| {
             !theirs.is_empty() && !theirs.starts_with(".long") && !theirs.contains("/*")
@@ -118,7 +178,10 @@ static ALL_OPCODES: LazyLock<[Vec<(String, String)>; 2]> = LazyLock::new(|| {
 
 fn name(text: &str) -> &str {
     let word = text.split(' ').next().unwrap();
-    ["_e32", "_e64", "_sdwa", "_dpp"].into_iter().find_map(|form| word.strip_suffix(form)).unwrap_or(word)
+    ["_e32", "_e64", "_e64_dpp", "_sdwa", "_dpp"]
+        .into_iter()
+        .find_map(|form| word.strip_suffix(form))
+        .unwrap_or(word)
 }
 
 fn in_table(texts: &[(String, String)]) -> impl Iterator<Item = &(String, String)> {
@@ -139,5 +202,5 @@ fn every_row_of_the_table_has_the_opcode_and_the_operands_that_llvm_gives_it() {
 fn support_page() {
     let known: BTreeSet<_> = ALL_OPCODES.iter().flat_map(|it| in_table(it)).map(|it| name(&it.1)).collect();
     let names = ALL_OPCODES.iter().flatten().map(|it| (name(&it.1), known.contains(name(&it.1))));
-    rewarp_testing::expect_support_page("amdgcn", "Instructions of gfx90a and gfx942", names);
+    rewarp_testing::expect_support_page("amdgcn", "Instructions of gfx90a, gfx942 and gfx1100", names);
 }

@@ -4,17 +4,22 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 use rewarp_api::isa::{Goal, Stop};
-use rewarp_testing::{repository, run, tool};
+use rewarp_testing::{Hip, repository, run, tool};
 
 use crate::support::{BUILDS, CASES, Loaded, cases, launch, load, output};
 
-static LOADED: LazyLock<[Loaded; 4]> = LazyLock::new(|| BUILDS.map(|build| load(cases(build))));
+static LOADED: LazyLock<[Loaded; 6]> = LazyLock::new(|| BUILDS.map(|build| load(cases(build))));
 
-static HOST: LazyLock<&str> = LazyLock::new(|| {
-    let program = concat!(env!("CARGO_TARGET_TMPDIR"), "/amdgcn-cases");
-    let flags = ["-w", "-ffp-contract=off", "-frounding-math", "-x", "c++", "-include", "cmath", "-o"];
-    run(Command::new(tool("g++")).args(flags).arg(program).arg(repository(CASES))).success();
-    program
+/// The cases built for the host, to compute what waves of 64 lanes and of 32 must give.
+static HOSTS: LazyLock<[String; 2]> = LazyLock::new(|| {
+    [64, 32].map(|lanes| {
+        let program = format!("{}/amdgcn-cases-{lanes}", env!("CARGO_TARGET_TMPDIR"));
+        let flags = ["-w", "-ffp-contract=off", "-frounding-math", "-x", "c++", "-include", "cmath", "-o"];
+        let mut compiler = Command::new(tool("g++"));
+        run(compiler.arg(format!("-DWAVE={lanes}")).args(flags).arg(&program).arg(repository(CASES)))
+            .success();
+        program
+    })
 });
 
 fn sorted(text: &str) -> Vec<&str> {
@@ -25,7 +30,16 @@ fn sorted(text: &str) -> Vec<&str> {
 
 /// `agree` is given a result's index, and its words from the device and from the host.
 fn compare<const WORDS: usize>(name: &str, agree: impl Fn(usize, [u32; WORDS], [u32; WORDS]) -> bool) {
-    let host = run(Command::new(*HOST).env("CASE", name));
+    compare_waves(name, false, &agree);
+    compare_waves(name, true, &agree);
+}
+
+fn compare_waves<const WORDS: usize>(
+    name: &str,
+    is_rdna: bool,
+    agree: impl Fn(usize, [u32; WORDS], [u32; WORDS]) -> bool,
+) {
+    let host = run(Command::new(&HOSTS[usize::from(is_rdna)]).env("CASE", name));
     let numbers: Vec<u32> =
         host.success().stderr.split_whitespace().map(|word| word.parse().unwrap()).collect();
     let [grid, block] = [0, 1].map(|at| numbers.as_chunks().0[at]);
@@ -34,7 +48,8 @@ fn compare<const WORDS: usize>(name: &str, agree: impl Fn(usize, [u32; WORDS], [
     let launch = launch(&format!("run_{name}"), grid, block);
     let threads = (launch.grid.count() * launch.block.count()) as usize;
     let mut wrong = Vec::new();
-    for (build, loaded) in BUILDS.iter().zip(&*LOADED) {
+    for (build, loaded) in BUILDS.iter().zip(&*LOADED).filter(|(build, _)| (build.0 == Hip::Rdna) == is_rdna)
+    {
         let mut execution = loaded.begin(&launch);
         assert_eq!(execution.run(&Goal::default()), Stop::Finished, "{build:?}");
         let found = output(&*execution);

@@ -16,8 +16,14 @@ pub const OUT: DeviceAddr = DeviceAddr(0x2000_0000_0000);
 pub const OUT_WORDS: usize = 1 << 18;
 
 pub const CASES: &str = "emulator/amdgcn/tests/cases/cases.hip";
-pub const BUILDS: [(Hip, &str); 4] =
-    [(Hip::Five, "-O0"), (Hip::Five, "-O2"), (Hip::Seven, "-O0"), (Hip::Seven, "-O2")];
+pub const BUILDS: [(Hip, &str); 6] = [
+    (Hip::Five, "-O0"),
+    (Hip::Five, "-O2"),
+    (Hip::Seven, "-O0"),
+    (Hip::Seven, "-O2"),
+    (Hip::Rdna, "-O0"),
+    (Hip::Rdna, "-O2"),
+];
 
 pub fn cases((release, level): (Hip, &str)) -> PathBuf {
     let bare = ["--cuda-device-only", "--no-gpu-bundle-output", "-c"];
@@ -85,10 +91,11 @@ pub fn assemble(processor: &str, body: &str) -> TempPath {
 
 /// The same, with further `directives` for the kernel's descriptor.
 pub fn assemble_with(processor: &str, body: &str, directives: &str) -> TempPath {
+    let waves = if processor == "gfx1100" { ".amdhsa_wavefront_size32 1" } else { ".amdhsa_accum_offset 32" };
     let source = format!(
         ".text\n.globl run\n.protected run\n.p2align 8\n.type run,@function\nrun:\n{body}\ns_endpgm\n.size run, .-run
         .rodata\n.p2align 6\n.amdhsa_kernel run\n.amdhsa_user_sgpr_kernarg_segment_ptr 1\n.amdhsa_next_free_vgpr 64
-        .amdhsa_next_free_sgpr 32\n.amdhsa_accum_offset 32\n.amdhsa_float_denorm_mode_32 3\n{directives}\n.end_amdhsa_kernel
+        .amdhsa_next_free_sgpr 32\n{waves}\n.amdhsa_float_denorm_mode_32 3\n{directives}\n.end_amdhsa_kernel
         .amdgpu_metadata\n{{amdhsa.version: [1, 2], amdhsa.target: amdgcn-amd-amdhsa--{processor}, amdhsa.kernels: [\
         {{.name: run, .symbol: run.kd, .kernarg_segment_size: 8, .kernarg_segment_align: 8, .wavefront_size: 64, \
         .group_segment_fixed_size: 0, .private_segment_fixed_size: 0, .sgpr_count: 32, .vgpr_count: 64, \

@@ -13,7 +13,7 @@ use crate::{Completion, Program, Queue};
 pub enum Input {
     /// Its first row, and how many it has.
     Register(u32, u32),
-    /// A wave's two scalar registers from this row, which hold a bit for each lane.
+    /// A wave's one or two scalar registers from this row, which hold a bit for each lane.
     Mask(u32),
     Constant(u64),
 }
@@ -111,6 +111,22 @@ pub struct Part {
     pub is_pair: bool,
 }
 
+/// Which 16 bits of its register an operand is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Half {
+    Both,
+    Low,
+    High,
+}
+
+/// The operands of an instruction that treats halves of registers as registers of their own.
+#[derive(Clone, Debug)]
+pub struct Halves {
+    /// For the inputs that the instruction itself reads, which come first.
+    pub inputs: Vec<Half>,
+    pub result: Half,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Meaning {
     pub role: Role,
@@ -132,6 +148,7 @@ pub struct Meaning {
     pub pairs: Pairs,
     /// One for each input, in place of what `floats` and `pairs` say of them. Usually empty.
     pub parts: Vec<Part>,
+    pub halves: Option<Box<Halves>>,
     /// It packs numbers, or computes with them in a way that `floats` cannot say, and passes their NaNs and infinities on.
     pub keeps_numbers: bool,
     /// It is part of a function that converts to or from 8-bit numbers with integer instructions.

@@ -33,7 +33,8 @@ mod variables;
 
 pub use domain::mark_refusals;
 pub use meaning::{
-    Float, Input, Meaning, Meanings, Member, Pairs, Part, Pointers, Role, Root, SharedVariable, Sum,
+    Float, Half, Halves, Input, Meaning, Meanings, Member, Pairs, Part, Pointers, Role, Root, SharedVariable,
+    Sum,
 };
 use rewarp_api::DeviceMemory;
 use rewarp_api::check::{Checked, Counts, Request};

@@ -7,7 +7,9 @@ use rewarp_api::isa::LaneId;
 
 use super::{register, rows};
 use crate::links::{Element, Link, Place};
-use crate::{Access, AccessKind, Frame, Grid, Input, Mask, Meaning, Program, Role, Root, Row, each, window};
+use crate::{
+    Access, AccessKind, Frame, Grid, Half, Input, Mask, Meaning, Program, Role, Root, Row, each, window,
+};
 
 /// An instruction that has just been executed.
 pub(super) struct Executed<'a, P, const W: usize> {
@@ -25,6 +27,17 @@ pub(super) fn column<const W: usize>(rows: &[Row<W>], lane: usize) -> Vec<u8> {
     rows.iter().flat_map(|row| row[lane].to_le_bytes()).collect()
 }
 
+impl Half {
+    /// Its part of a register's bytes.
+    fn of(self, Range { start, end }: Range<u64>) -> Range<u64> {
+        match self {
+            Half::Both => start..end,
+            Half::Low => start..start + 2,
+            Half::High => start + 2..start + 4,
+        }
+    }
+}
+
 impl<P: Program<W>, const W: usize> Grid<P, W> {
     fn bytes(&self, block: u64, range: &Range<u64>) -> Vec<u8> {
         let mut bytes = vec![0; (range.end - range.start) as usize];
@@ -40,11 +53,19 @@ impl<P: Program<W>, const W: usize> Executed<'_, P, W> {
     }
 
     fn input(&self, index: usize, lane: usize) -> Option<Operand> {
+        let half = match &self.meaning.halves {
+            Some(halves) => *halves.inputs.get(index)?,
+            None => Half::Both,
+        };
         Some(match *self.meaning.inputs.get(index)? {
-            Input::Register(row, _) => Operand {
-                address: Some(register(self.thread(lane), self.frame.register_row + row)),
-                value: column(&self.inputs[index], lane),
-            },
+            Input::Register(row, _) => {
+                let whole = column(&self.inputs[index], lane);
+                let Range { start, end } = half.of(0..whole.len() as u64);
+                Operand {
+                    address: Some(register(self.thread(lane), self.frame.register_row + row) + start),
+                    value: whole[start as usize..end as usize].into(),
+                }
+            }
             Input::Mask(row) => Operand {
                 address: Some(register(self.thread(lane), row)),
                 value: vec![(self.inputs[index][lane / 32][0] >> (lane % 32) & 1) as u8],
@@ -89,11 +110,15 @@ impl<P: Program<W>, const W: usize> Executed<'_, P, W> {
 
     fn result(&self, index: usize, lane: usize) -> Assignment {
         let Meaning { role, results, floats, .. } = self.meaning;
+        let half = self.meaning.halves.as_ref().map_or(Half::Both, |halves| halves.result);
+        let to = half.of(rows(self.thread(lane), self.frame, results[index]));
         let copy = |from: Option<Operand>| from.map(|it| (Relation::Copy, vec![it]));
         let found = match (role, self.accesses()) {
             // A scalar load is cut short at the end of a buffer.
             (_, [access]) if P::WAVE.is_some() && access.size.div_ceil(4) as usize != results.len() => None,
-            (_, [access]) if *role == Role::Load || access.kind == AccessKind::Atomic => {
+            (_, [access])
+                if *role == Role::Load || half != Half::Both || access.kind == AccessKind::Atomic =>
+            {
                 let grid = self.before.as_ref().unwrap_or(self.grid);
                 copy(Some(self.memory(grid, element(access, lane, index, results.len()))))
             }
@@ -101,7 +126,15 @@ impl<P: Program<W>, const W: usize> Executed<'_, P, W> {
             (_, [_, ..]) | (Role::Opaque | Role::AlignedBarrier, _) => None,
             (Role::Select, _) => {
                 let is_true = self.input(2, lane).map(|it| it.value.iter().any(|&byte| byte != 0));
-                copy(is_true.and_then(|is_true| self.input(usize::from(!is_true), lane)))
+                let chosen = is_true.and_then(|is_true| self.input(usize::from(!is_true), lane));
+                // A wave's selection may change the sign of what it takes.
+                let result = self.grid.bytes(self.warp.block, &to);
+                match chosen {
+                    Some(it) if P::WAVE.is_some() && !it.value.starts_with(&result) => {
+                        Some((Relation::Other { carries: false }, vec![it]))
+                    }
+                    _ => copy(chosen),
+                }
             }
             (Role::Shuffle, _) if index == 0 => {
                 copy(self.input(0, self.grid.effects.targets[lane] as usize % W))
@@ -110,14 +143,16 @@ impl<P: Program<W>, const W: usize> Executed<'_, P, W> {
             (Role::Move, _) => Some((Relation::Rearrangement, self.all_inputs(lane).collect())),
             _ => {
                 let relation = match *floats {
-                    Some((from, to)) if !self.meaning.pairs.are_crossed => Relation::Float(from, to),
+                    Some((from, to)) if !self.meaning.pairs.are_crossed || self.meaning.halves.is_some() => {
+                        Relation::Float(from, to)
+                    }
                     _ => Relation::Other { carries: results.len() > 1 },
                 };
                 Some((relation, self.all_inputs(lane).collect()))
             }
         };
         let (relation, from) = found.unwrap_or((Relation::Unknown, Vec::new()));
-        self.assign(lane, rows(self.thread(lane), self.frame, results[index]), relation, from)
+        self.assign(lane, to, relation, from)
     }
 
     fn writes(&self, access: &Access<W>, lane: usize) -> Vec<Assignment> {
@@ -130,7 +165,7 @@ impl<P: Program<W>, const W: usize> Executed<'_, P, W> {
                 (Relation::Other { carries: false }, from)
             }
             (_, [_, _]) if P::WAVE.is_some() => (Relation::Unknown, Vec::new()),
-            _ if self.meaning.role == Role::Store => {
+            _ if self.meaning.role == Role::Store || self.meaning.halves.is_some() => {
                 let store = |index| {
                     let to = element(access, lane, index, self.inputs.len());
                     self.assign(lane, to, Relation::Copy, Vec::from_iter(self.input(index, lane)))
@@ -170,7 +205,7 @@ impl<P: Program<W>, const W: usize> Executed<'_, P, W> {
         let Meaning { floats: Some((from, to)), pairs, results, .. } = self.meaning else {
             return Vec::new();
         };
-        if !pairs.result || pairs.inputs || self.inputs.len() != 2 {
+        if !pairs.result || pairs.inputs || self.meaning.halves.is_some() || self.inputs.len() != 2 {
             return Vec::new();
         }
         let size = u64::from(to.bits / 8);

@@ -193,7 +193,7 @@ pub fn prepare(image: Image, machine: &Machine) -> Option<Prepared> {
         format!(
             "it has code for {}, and the software device runs {}; add `--offload-arch={}` to the build",
             if has.is_empty() { "no AMD GPU".into() } else { has.join(", ") },
-            ARCHITECTURES.join(" and "),
+            ARCHITECTURES.join(", "),
             ARCHITECTURES[0]
         )
     });
@@ -265,7 +265,7 @@ mod tests {
         .concat()
     }
 
-    fn code_for(architecture: &str, bytes: Vec<u8>) -> Option<Vec<u8>> {
+    fn code_for(architecture: &'static str, bytes: Vec<u8>) -> Option<Vec<u8>> {
         prepare(Image { bytes, parts: Vec::new() }, &posing_as(architecture, 0))?.portable.ok()
     }
 

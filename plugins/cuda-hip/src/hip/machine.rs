@@ -6,6 +6,7 @@ use zerocopy::{FromBytes, IntoBytes};
 use super::bundle;
 use crate::context::Cx;
 use crate::machine::Machine;
+use crate::machine::attribute::{COMPUTE_CAPABILITY_MAJOR, COMPUTE_CAPABILITY_MINOR, WARP_SIZE};
 use crate::structures::properties::{Name, PropertiesHead};
 
 /// Attributes that only AMD has follow CUDA's. Attribute 0 is always zero.
@@ -26,7 +27,6 @@ const COUNT: usize = 210;
 #[rustfmt::skip]
 const SOFTWARE: &[(usize, &[i32])] = &[
     (4, &[1024, i32::MAX, 65536, 65536, 64 << 10, i32::MAX, 64]),
-    (75, &[9, 0]),
     (81, &[64 << 10, 128 << 10]),
     (97, &[64 << 10]),
     (111, &[0]),
@@ -121,22 +121,62 @@ pub const LAST_PROPERTIES: Properties = &[
 const TARGET: usize = 1160;
 pub const BYTES: usize = 1472;
 
-/// It poses as an architecture that the program has code for, since libraries tune themselves by it.
-pub fn software(c: &Cx<'_, '_>, ordinal: u32) -> Machine {
-    let images = c.state.kernels.registered().filter_map(|at| bundle::read(c.call, at).ok());
-    posing_as(images.filter_map(bundle::runnable_architecture).next().unwrap_or(ARCHITECTURES[0]), ordinal)
+/// What tells one processor from another.
+struct Processor {
+    name: &'static str,
+    /// What follows the name in its target.
+    features: &'static str,
+    /// 94 for major 9 and minor 4.
+    capability: u32,
+    number: i32,
+    lanes: i32,
+    vector_registers: i32,
 }
 
-pub fn posing_as(architecture: &str, ordinal: u32) -> Machine {
+fn processor(name: &'static str) -> Processor {
+    let cdna = Processor {
+        name,
+        features: ":sramecc+:xnack-",
+        capability: 90,
+        number: 910,
+        lanes: 64,
+        vector_registers: 512,
+    };
+    let number = name.trim_start_matches("gfx").parse().unwrap_or(cdna.number);
+    match name {
+        "gfx90a" => cdna,
+        "gfx942" => Processor { capability: 94, number, ..cdna },
+        _ => Processor { name, features: "", capability: 110, number, lanes: 32, vector_registers: 256 },
+    }
+}
+
+/// It poses as an architecture that the program has code for, since libraries tune themselves by it. If the user has
+/// named a capability that one of them has, that comes first.
+pub fn software(c: &Cx<'_, '_>, ordinal: u32) -> Machine {
+    let asked = c.state.options.compute_capability;
+    let named = ARCHITECTURES.into_iter().find(|name| Some(processor(name).capability) == asked);
+    let images = c.state.kernels.registered().filter_map(|at| bundle::read(c.call, at).ok());
+    let built_for = || images.filter_map(bundle::runnable_architecture).next();
+    posing_as(named.or_else(built_for).unwrap_or(ARCHITECTURES[0]), ordinal)
+}
+
+pub fn posing_as(architecture: &'static str, ordinal: u32) -> Machine {
+    let Processor { name, features, capability, number, lanes, vector_registers } = processor(architecture);
     let mut machine = Machine::software(ordinal);
     machine.attributes.resize(COUNT, 0);
     machine.set(SOFTWARE);
-    machine.attributes[TOTAL_BYTES] = i32::MAX;
-    machine.attributes[IMAGES] = (architecture == "gfx90a").into();
-    if architecture == "gfx942" {
-        machine.set(&[(76, &[4]), (NUMBER, &[942])]);
+    for (attribute, value) in [
+        (TOTAL_BYTES, i32::MAX),
+        (IMAGES, (name == "gfx90a").into()),
+        (COMPUTE_CAPABILITY_MAJOR, capability as i32 / 10),
+        (COMPUTE_CAPABILITY_MINOR, capability as i32 % 10),
+        (NUMBER, number),
+        (WARP_SIZE, lanes),
+        (VECTOR_REGISTERS, vector_registers),
+    ] {
+        machine.attributes[attribute] = value;
     }
-    Machine { target: format!("{architecture}:sramecc+:xnack-"), ..machine }
+    Machine { target: format!("{name}{features}"), ..machine }
 }
 
 fn attributes() -> impl Iterator<Item = (u32, usize)> {

@@ -14,7 +14,7 @@ use crate::table::{Action, Type};
 impl Placed<'_> {
     /// Adds the instruction to the formula, if it has one of the forms here. If not, it sets nothing.
     pub fn describe(&self, f: &mut Formula) -> Option<()> {
-        if host::heap_call(self.module, self.pc).is_some() {
+        if host::heap_call(self.module, self.pc).is_some() || self.unmasks_absent_lanes() {
             return None;
         }
         f.for_wave(EXEC as u32, self.it.table.mask_words().into());

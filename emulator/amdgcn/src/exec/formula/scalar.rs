@@ -14,8 +14,8 @@ fn logic(f: &mut Formula, name: &str, a: Word, b: Word) -> Option<Word> {
         "and" => (And, b),
         "or" => (Or, b),
         "xor" => (Xor, b),
-        "andn2" => (And, f.apply_constant(Xor, b, u32::MAX)),
-        "orn2" => (Or, f.apply_constant(Xor, b, u32::MAX)),
+        "andn2" | "and_not1" => (And, f.apply_constant(Xor, b, u32::MAX)),
+        "orn2" | "or_not1" => (Or, f.apply_constant(Xor, b, u32::MAX)),
         _ => return None,
     };
     Some(f.apply(operation, a, b))
@@ -44,7 +44,9 @@ impl Placed<'_> {
             matches!(operand.code, code::EXEC | code::VCC)
                 || self.first_row(*operand).is_some_and(|row| f.has_set_mask(row))
         };
-        if result.words != self.it.table.mask_words()
+        let has_words = |it: &Operand| !it.exists() || it.words == self.it.table.mask_words();
+        if !result.exists()
+            || ![result, a, b].iter().all(has_words)
             || saved.is_none() && ![result, a, b].iter().any(is_mask)
         {
             return None;

@@ -3,7 +3,7 @@
 use rewarp_simt::Operation::*;
 use rewarp_simt::{Formula, Operation, Wide, Word};
 
-use crate::decode::{Encoding, Modifiers};
+use crate::decode::{Encoding, Modifiers, code};
 use crate::exec::Placed;
 use crate::exec::vector::{INDEXED, KEEPS_SUBNORMALS};
 use crate::registers::{EXEC, MODE};
@@ -75,6 +75,7 @@ fn one_word(f: &mut Formula, name: &str, [a, b, c]: [Word; 3]) -> Option<Word> {
         "max_i32" => (MostSigned, a, b),
         "add3_u32" => (Add, f.apply(Add, a, b), c),
         "or3_b32" => (Or, f.apply(Or, a, b), c),
+        "xor3_b32" => (Xor, f.apply(Xor, a, b), c),
         "and_or_b32" => (Or, f.apply(And, a, b), c),
         "mad_u32_u24" => (Add, low_24_bits(f), c),
         "lshl_add_u32" => (Add, shift(f, ShiftLeft, a, b), c),
@@ -135,7 +136,7 @@ fn compute(f: &mut Formula, name: &str, [a, b, c]: [Wide; 3]) -> Option<(Vec<Wor
 impl Placed<'_> {
     pub(super) fn describe_vector(&self, f: &mut Formula, form: Form, kernel: &Kernel) -> Option<()> {
         let it = &self.it;
-        let is_plain = matches!(it.encoding, Encoding::Short | Encoding::Long(_))
+        let is_plain = matches!(it.encoding, Encoding::Short | Encoding::Long(_) | Encoding::Dual(_))
             && it.modifiers == Modifiers::default();
         // A run's vector results are for the lanes that are active when it begins.
         if !is_plain || f.has_set(EXEC as u32) || f.has_set(EXEC as u32 + 1) {
@@ -148,7 +149,8 @@ impl Placed<'_> {
         }
         let (words, mask) = compute(f, it.spec.name.strip_prefix("v_")?, sources)?;
         let row = if words.is_empty() { 0 } else { self.first_row(it.results[0])? };
-        let mask_row = if it.results[1].exists() { Some(self.first_row(it.results[1])?) } else { None };
+        let keeps_mask = it.results[1].exists() && it.results[1].code != code::NULL;
+        let mask_row = if keeps_mask { Some(self.first_row(it.results[1])?) } else { None };
         let active = f.mask(EXEC as u32)?;
 
         let keeps = if self.may_flush(kernel) { KEEPS_SUBNORMALS } else { 0 };

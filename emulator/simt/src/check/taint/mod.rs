@@ -92,10 +92,10 @@ impl<const W: usize> Checker<'_, W> {
         if let Some(row) = meaning.address {
             check(Input::Register(row, 1), instruction.lanes, Effect::Address);
         }
-        if meaning.role == Role::Branch
-            && let Some(&input) = meaning.inputs.first()
-        {
-            check(input, instruction.lanes, Effect::Branch);
+        if meaning.role == Role::Branch {
+            for &input in &meaning.inputs {
+                check(input, instruction.lanes, Effect::Branch);
+            }
         }
     }
 

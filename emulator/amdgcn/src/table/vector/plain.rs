@@ -1,11 +1,9 @@
-//! Vector instructions, by their opcodes in the VOP3 encoding.
-//!
-//! Comparisons begin at 0, VOP2 at 0x100, VOP1 at 0x140 and VOP3P at 0x380. An instruction that `clamp` makes
-//! saturate has a second row, at its opcode plus [`SATURATING`].
+//! Vector instructions that compute one value from whole operands.
 
-use super::arithmetic::*;
-use super::kernel::{H, Input, Lanewise, Pair, Raw, from_half, to_half};
-use super::{Action, Family, Form, Lane, SATURATING, Table};
+use super::{half, halves, normal, vector_rows};
+use crate::table::arithmetic::*;
+use crate::table::kernel::{H, Raw};
+use crate::table::{Form, Table};
 
 #[inline(always)]
 fn i24(value: i32) -> i64 {
@@ -34,68 +32,8 @@ fn found(position: u32) -> u32 {
     if position == 32 { u32::MAX } else { position }
 }
 
-#[inline(always)]
-fn halves(low: u32, high: u32) -> u32 {
-    low & 0xffff | high << 16
-}
-
-fn normal(value: impl Into<f64>, signed: bool) -> u32 {
-    let (least, scale) = if signed { (-1.0, 32767.0) } else { (0.0, 65535.0) };
-    (value.into().clamp(least, 1.0) * scale).round_ties_even() as i32 as u32
-}
-
-fn half(value: f64) -> f64 {
-    from_half(to_half(value).into()).into()
-}
-
-#[inline(always)]
-fn dot2(a: Pair, b: Pair, c: f32) -> f32 {
-    let product = |at: usize| f64::from(a.0[at]) * f64::from(b.0[at]);
-    (product(0) + product(1) + f64::from(c)) as f32
-}
-
-/// The rows that compare one type. The low bits of an opcode say which of less, equal, greater and unordered pass.
-fn comparisons<T: Input + PartialOrd + 'static>(table: &mut Table, first: u32, ty: &str) {
-    const FLOAT: &str = "f lt eq le gt lg ge o u nge nlg ngt nle neq nlt tru";
-    let names = if T::TYPE.is_float() { FLOAT } else { "f lt eq le gt ne ge t" };
-    for (test, name) in (0..).zip(names.split(' ')) {
-        let [less, equal, greater, unordered] = [1, 2, 4, 8].map(|bit| test & bit != 0);
-        let compare = move |a: T, b: T| {
-            less & (a < b) | equal & (a == b) | greater & (a > b) | unordered & a.partial_cmp(&b).is_none()
-        };
-        table.vector(first + test, &format!("v_cmp_{name}_{ty}"), Form::Plain, compare);
-        table.vector(first + 0x10 + test, &format!("v_cmpx_{name}_{ty}"), Form::Masking, compare);
-    }
-}
-
-impl Table {
-    fn vector<Inputs>(&mut self, opcode: u32, name: &str, form: Form, compute: impl Lanewise<Inputs>) {
-        self.add(Family::Vector, opcode, name, Action::Vector(form, compute.kernel()));
-    }
-}
-
 pub(super) fn rows(table: &mut Table) {
-    use Form::*;
-    macro_rules! rows {
-        ($form:expr => $($opcode:literal $name:ident $compute:expr $(, $saturating:expr)?;)*) => {$(
-            table.vector($opcode, stringify!($name), $form, #[inline(always)] $compute);
-            $(table.vector($opcode + SATURATING, stringify!($name), $form, $saturating);)?
-        )*};
-    }
-    comparisons::<H>(table, 0x20, "f16");
-    comparisons::<f32>(table, 0x40, "f32");
-    comparisons::<f64>(table, 0x60, "f64");
-    comparisons::<i16>(table, 0xa0, "i16");
-    comparisons::<u16>(table, 0xa8, "u16");
-    comparisons::<i32>(table, 0xc0, "i32");
-    comparisons::<u32>(table, 0xc8, "u32");
-    comparisons::<i64>(table, 0xe0, "i64");
-    comparisons::<u64>(table, 0xe8, "u64");
-    rows! { Plain =>
-        0x010 v_cmp_class_f32 |a: f32, b: u32| class(a.to_bits().into(), 32, 23) & b != 0;
-        0x012 v_cmp_class_f64 |a: f64, b: u32| class(a.to_bits(), 64, 52) & b != 0;
-        0x014 v_cmp_class_f16 |a: H, b: u32| class(to_half(a.0).into(), 16, 10) & b != 0;
-
+    vector_rows! { table, Form::Plain =>
         0x100 v_cndmask_b32 |a: f32, b: f32, c: bool| Raw(if c { b } else { a });
         0x101 v_add_f32 |a: f32, b: f32| a + b;
         0x102 v_sub_f32 |a: f32, b: f32| a - b;
@@ -293,128 +231,5 @@ pub(super) fn rows(table: &mut Table) {
         0x29c v_add_i32 |a: i32, b: i32| a.wrapping_add(b), i32::saturating_add;
         0x29d v_sub_i32 |a: i32, b: i32| a.wrapping_sub(b), i32::saturating_sub;
         0x2a1 v_mul_legacy_f32 |a: f32, b: f32| if a == 0.0 || b == 0.0 { 0.0 } else { a * b };
-    }
-    rows! { Masking =>
-        0x011 v_cmpx_class_f32 |a: f32, b: u32| class(a.to_bits().into(), 32, 23) & b != 0;
-        0x013 v_cmpx_class_f64 |a: f64, b: u32| class(a.to_bits(), 64, 52) & b != 0;
-        0x015 v_cmpx_class_f16 |a: H, b: u32| class(to_half(a.0).into(), 16, 10) & b != 0;
-    }
-    rows! { Accumulate =>
-        0x104 v_fmac_f64 |a: f64, b: f64, c: f64| a.mul_add(b, c);
-        0x123 v_mac_f16 |a: H, b: H, c: H| H(half(a.0 * b.0) + c.0);
-        0x137 v_dot2c_f32_f16 |a: Pair, b: Pair, c: f32| dot2(a, b, c);
-        0x138 v_dot2c_i32_i16 |a: u32, b: u32, c: i32| c.wrapping_add(dot(a, b, 16, true) as i32);
-        0x139 v_dot4c_i32_i8 |a: u32, b: u32, c: i32| c.wrapping_add(dot(a, b, 8, true) as i32);
-        0x13a v_dot8c_i32_i4 |a: u32, b: u32, c: i32| c.wrapping_add(dot(a, b, 4, true) as i32);
-        0x13b v_fmac_f32 |a: f32, b: f32, c: f32| a.mul_add(b, c);
-    }
-    rows! { Literal(1) => 0x124 v_madmk_f16 |a: H, b: H, c: H| H(half(a.0 * b.0) + c.0); }
-    rows! { Literal(2) => 0x125 v_madak_f16 |a: H, b: H, c: H| H(half(a.0 * b.0) + c.0); }
-    rows! { PackedAccumulate => 0x13c v_pk_fmac_f16 |a: H, b: H, c: H| H(a.0 * b.0 + c.0); }
-    rows! { Halves =>
-        0x1f1 v_mad_u32_u16 |a: u16, b: u16, c: u32| (u32::from(a) * u32::from(b)).wrapping_add(c);
-        0x1f2 v_mad_i32_i16 |a: i16, b: i16, c: i32| (i32::from(a) * i32::from(b)).wrapping_add(c);
-        0x1f4 v_min3_f16 |a: H, b: H, c: H| H(min(min(a.0, b.0), c.0));
-        0x1f5 v_min3_i16 |a: i16, b: i16, c: i16| a.min(b).min(c);
-        0x1f6 v_min3_u16 |a: u16, b: u16, c: u16| a.min(b).min(c);
-        0x1f7 v_max3_f16 |a: H, b: H, c: H| H(max(max(a.0, b.0), c.0));
-        0x1f8 v_max3_i16 |a: i16, b: i16, c: i16| a.max(b).max(c);
-        0x1f9 v_max3_u16 |a: u16, b: u16, c: u16| a.max(b).max(c);
-        0x1fa v_med3_f16 |a: H, b: H, c: H| H(median(a.0, b.0, c.0));
-        0x1fb v_med3_i16 |a: i16, b: i16, c: i16| middle(a, b, c);
-        0x1fc v_med3_u16 |a: u16, b: u16, c: u16| middle(a, b, c);
-        0x203 v_mad_f16 |a: H, b: H, c: H| H(half(a.0 * b.0) + c.0);
-        0x204 v_mad_u16 |a: u16, b: u16, c: u16| a.wrapping_mul(b).wrapping_add(c);
-        0x205 v_mad_i16 |a: i16, b: i16, c: i16| a.wrapping_mul(b).wrapping_add(c);
-        0x206 v_fma_f16 |a: H, b: H, c: H| H(a.0 * b.0 + c.0);
-        0x207 v_div_fixup_f16 |a: Raw<H>, b: H, c: H| H(div_fixup(a.0.0, b.0, c.0));
-        0x299 v_cvt_pknorm_i16_f16 |a: H, b: H| halves(normal(a.0, true), normal(b.0, true));
-        0x29a v_cvt_pknorm_u16_f16 |a: H, b: H| halves(normal(a.0, false), normal(b.0, false));
-        0x29e v_add_i16 |a: i16, b: i16| a.wrapping_add(b), i16::saturating_add;
-        0x29f v_sub_i16 |a: i16, b: i16| a.wrapping_sub(b), i16::saturating_sub;
-        0x2a0 v_pack_b32_f16 |a: H, b: H| halves(to_half(a.0).into(), to_half(b.0).into());
-    }
-    rows! { Packed =>
-        0x380 v_pk_mad_i16 |a: i16, b: i16, c: i16| a.wrapping_mul(b).wrapping_add(c);
-        0x381 v_pk_mul_lo_u16 |a: u16, b: u16| a.wrapping_mul(b);
-        0x382 v_pk_add_i16 |a: i16, b: i16| a.wrapping_add(b), i16::saturating_add;
-        0x383 v_pk_sub_i16 |a: i16, b: i16| a.wrapping_sub(b), i16::saturating_sub;
-        0x384 v_pk_lshlrev_b16 |a: u16, b: u16| b << (a % 16);
-        0x385 v_pk_lshrrev_b16 |a: u16, b: u16| b >> (a % 16);
-        0x386 v_pk_ashrrev_i16 |a: u16, b: i16| b >> (a % 16);
-        0x387 v_pk_max_i16 |a: i16, b: i16| a.max(b);
-        0x388 v_pk_min_i16 |a: i16, b: i16| a.min(b);
-        0x389 v_pk_mad_u16 |a: u16, b: u16, c: u16| a.wrapping_mul(b).wrapping_add(c);
-        0x38a v_pk_add_u16 |a: u16, b: u16| a.wrapping_add(b), u16::saturating_add;
-        0x38b v_pk_sub_u16 |a: u16, b: u16| a.wrapping_sub(b), u16::saturating_sub;
-        0x38c v_pk_max_u16 |a: u16, b: u16| a.max(b);
-        0x38d v_pk_min_u16 |a: u16, b: u16| a.min(b);
-        0x38e v_pk_fma_f16 |a: H, b: H, c: H| H(a.0 * b.0 + c.0);
-        0x38f v_pk_add_f16 |a: H, b: H| H(a.0 + b.0);
-        0x390 v_pk_mul_f16 |a: H, b: H| H(a.0 * b.0);
-        0x391 v_pk_min_f16 |a: H, b: H| H(min(a.0, b.0));
-        0x392 v_pk_max_f16 |a: H, b: H| H(max(a.0, b.0));
-        0x3b0 v_pk_fma_f32 |a: f32, b: f32, c: f32| a.mul_add(b, c);
-        0x3b1 v_pk_mul_f32 |a: f32, b: f32| a * b;
-        0x3b2 v_pk_add_f32 |a: f32, b: f32| a + b;
-    }
-    rows! { PackedMove => 0x3b3 v_pk_mov_b32 |a: u32, b: u32| u64::from(b) << 32 | u64::from(a); }
-    rows! { Mixed(None) => 0x3a0 v_fma_mix_f32 |a: f32, b: f32, c: f32| a.mul_add(b, c); }
-    rows! { Mixed(Some(0)) => 0x3a1 v_fma_mixlo_f16 |a: f32, b: f32, c: f32| H(a.mul_add(b, c).into()); }
-    rows! { Mixed(Some(1)) => 0x3a2 v_fma_mixhi_f16 |a: f32, b: f32, c: f32| H(a.mul_add(b, c).into()); }
-    rows! { Dot => 0x3a3 v_dot2_f32_f16 |a: Pair, b: Pair, c: f32| dot2(a, b, c); }
-    for (opcode, name, bits, signed) in [
-        (0x3a6, "v_dot2_i32_i16", 16, true),
-        (0x3a7, "v_dot2_u32_u16", 16, false),
-        (0x3a8, "v_dot4_i32_i8", 8, true),
-        (0x3a9, "v_dot4_u32_u8", 8, false),
-        (0x3aa, "v_dot8_i32_i4", 4, true),
-        (0x3ab, "v_dot8_u32_u4", 4, false),
-    ] {
-        let range = if signed { (i32::MIN.into(), i32::MAX.into()) } else { (0, u32::MAX.into()) };
-        for (opcode, (least, most)) in [(opcode, (i64::MIN, i64::MAX)), (opcode + SATURATING, range)] {
-            table.vector(opcode, name, Dot, move |a: u32, b: u32, c: u32| {
-                (dot(a, b, bits, signed) + if signed { i64::from(c as i32) } else { c.into() })
-                    .clamp(least, most) as u32
-            });
-        }
-    }
-    rows! { Accumulators { from: true, to: true } => 0x192 v_accvgpr_mov_b32 |a: u32| a; }
-    rows! { Accumulators { from: true, to: false } => 0x3d8 v_accvgpr_read_b32 |a: u32| a; }
-    rows! { Accumulators { from: false, to: true } => 0x3d9 v_accvgpr_write_b32 |a: u32| a; }
-    if table.is_gfx942() {
-        rows! { Literal(1) => 0x117 v_fmamk_f32 |a: f32, b: f32, c: f32| a.mul_add(b, c); }
-        rows! { Literal(2) => 0x118 v_fmaak_f32 |a: f32, b: f32, c: f32| a.mul_add(b, c); }
-        rows! { Plain =>
-            0x178 v_mov_b64 |a: u64| a;
-            0x194 v_cvt_f32_fp8 |a: u32| from_byte(a, 3);
-            0x195 v_cvt_f32_bf8 |a: u32| from_byte(a, 2);
-            0x196 v_cvt_pk_f32_fp8 |a: u32| u64::from(from_byte(a, 3).to_bits()) | u64::from(from_byte(a >> 8, 3).to_bits()) << 32;
-            0x197 v_cvt_pk_f32_bf8 |a: u32| u64::from(from_byte(a, 2).to_bits()) | u64::from(from_byte(a >> 8, 2).to_bits()) << 32;
-            0x208 v_lshl_add_u64 |a: u64, b: u32, c: u64| (a << (b % 8)).wrapping_add(c);
-        }
-        rows! { Halves =>
-            0x2a2 v_cvt_pk_fp8_f32 |a: f32, b: f32| (to_byte(a, 3) | to_byte(b, 3) << 8) as u16;
-            0x2a3 v_cvt_pk_bf8_f32 |a: f32, b: f32| (to_byte(a, 2) | to_byte(b, 2) << 8) as u16;
-        }
-    } else {
-        rows! { Accumulate => 0x116 v_mac_f32 |a: f32, b: f32, c: f32| a * b + c; }
-        rows! { Literal(1) => 0x117 v_madmk_f32 |a: f32, b: f32, c: f32| a * b + c; }
-        rows! { Literal(2) => 0x118 v_madak_f32 |a: f32, b: f32, c: f32| a * b + c; }
-        rows! { Plain =>
-            0x1c0 v_mad_legacy_f32 |a: f32, b: f32, c: f32| if a == 0.0 || b == 0.0 { c } else { a * b + c };
-            0x1c1 v_mad_f32 |a: f32, b: f32, c: f32| a * b + c;
-        }
-    }
-    for (opcode, name, action) in [
-        (0x140, "v_nop", Action::Control(super::scalar::Control::Nothing(false))),
-        (0x142, "v_readfirstlane_b32", Action::Lane(Lane::ReadFirst)),
-        (0x191, "v_swap_b32", Action::Lane(Lane::Swap)),
-        (0x289, "v_readlane_b32", Action::Lane(Lane::Read)),
-        (0x28a, "v_writelane_b32", Action::Lane(Lane::Write)),
-        (0x28c, "v_mbcnt_lo_u32_b32", Action::Lane(Lane::CountBelow { high: false })),
-        (0x28d, "v_mbcnt_hi_u32_b32", Action::Lane(Lane::CountBelow { high: true })),
-    ] {
-        table.add(Family::Vector, opcode, name, action);
     }
 }
