@@ -29,7 +29,9 @@ class Numbers:
 
     def admit(self, bits: int) -> bool:
         found = elements(self.kind, bits)
-        return all(any(same(it, value) for value in values) for it, values in zip(found, self.allowed, strict=False))
+        return all(
+            any(same(it, value) for value in values) for it, values in zip(found, self.allowed, strict=False)
+        )
 
 
 # Bits, numbers, or nothing where the manual leaves the result open.
