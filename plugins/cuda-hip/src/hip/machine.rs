@@ -18,9 +18,6 @@ const SOFTWARE: &[(usize, i32)] = &[
     (MAX_GRID_DIM_Z, 65536),
     (MAX_SHARED_MEMORY_PER_BLOCK, 64 << 10),
     (TOTAL_CONSTANT_MEMORY, i32::MAX),
-    (WARP_SIZE, 64),
-    (COMPUTE_CAPABILITY_MAJOR, 9),
-    (COMPUTE_CAPABILITY_MINOR, 0),
     (MAX_SHARED_MEMORY_PER_MULTIPROCESSOR, 64 << 10),
     (MAX_REGISTERS_PER_MULTIPROCESSOR, 128 << 10),
     (MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, 64 << 10),
@@ -28,9 +25,7 @@ const SOFTWARE: &[(usize, i32)] = &[
     (INSTRUCTION_CLOCK, 1_000_000),
     (FEATURES, 0b1001_0111_1111_1111),
     (WALL_CLOCK, 100_000),
-    (NUMBER, 910),
     (ONE, 1),
-    (VECTOR_REGISTERS, 512),
 ];
 
 pub type Properties = &'static [(&'static str, usize, &'static [usize])];
@@ -108,22 +103,62 @@ pub const LAST_PROPERTIES: Properties = &[
 const TARGET: usize = 1160;
 pub const BYTES: usize = 1472;
 
-/// It poses as an architecture that the program has code for, since libraries tune themselves by it.
-pub fn software(c: &Cx<'_, '_>, ordinal: u32) -> Machine {
-    let images = c.state.kernels.registered().filter_map(|at| bundle::read(c.call, at).ok());
-    posing_as(images.filter_map(bundle::runnable_architecture).next().unwrap_or(ARCHITECTURES[0]), ordinal)
+/// What tells one processor from another.
+struct Processor {
+    name: &'static str,
+    /// What follows the name in its target.
+    features: &'static str,
+    /// 94 for major 9 and minor 4.
+    capability: u32,
+    number: i32,
+    lanes: i32,
+    vector_registers: i32,
 }
 
-pub fn posing_as(architecture: &str, ordinal: u32) -> Machine {
+fn processor(name: &'static str) -> Processor {
+    let cdna = Processor {
+        name,
+        features: ":sramecc+:xnack-",
+        capability: 90,
+        number: 910,
+        lanes: 64,
+        vector_registers: 512,
+    };
+    let number = name.trim_start_matches("gfx").parse().unwrap_or(cdna.number);
+    match name {
+        "gfx90a" => cdna,
+        "gfx942" => Processor { capability: 94, number, ..cdna },
+        _ => Processor { name, features: "", capability: 110, number, lanes: 32, vector_registers: 256 },
+    }
+}
+
+/// It poses as an architecture that the program has code for, since libraries tune themselves by it. If the user has
+/// named a capability that one of them has, that comes first.
+pub fn software(c: &Cx<'_, '_>, ordinal: u32) -> Machine {
+    let asked = c.state.options.compute_capability;
+    let named = ARCHITECTURES.into_iter().find(|name| Some(processor(name).capability) == asked);
+    let images = c.state.kernels.registered().filter_map(|at| bundle::read(c.call, at).ok());
+    let built_for = || images.filter_map(bundle::runnable_architecture).next();
+    posing_as(named.or_else(built_for).unwrap_or(ARCHITECTURES[0]), ordinal)
+}
+
+pub fn posing_as(architecture: &'static str, ordinal: u32) -> Machine {
+    let Processor { name, features, capability, number, lanes, vector_registers } = processor(architecture);
     let mut machine = Machine::software(ordinal);
     machine.attributes.resize(COUNT, 0);
     machine.set(SOFTWARE);
-    machine.attributes[TOTAL_BYTES] = i32::MAX;
-    machine.attributes[IMAGES] = (architecture == "gfx90a").into();
-    if architecture == "gfx942" {
-        machine.set(&[(COMPUTE_CAPABILITY_MINOR, 4), (NUMBER, 942)]);
+    for (attribute, value) in [
+        (TOTAL_BYTES, i32::MAX),
+        (IMAGES, (name == "gfx90a").into()),
+        (COMPUTE_CAPABILITY_MAJOR, capability as i32 / 10),
+        (COMPUTE_CAPABILITY_MINOR, capability as i32 % 10),
+        (NUMBER, number),
+        (WARP_SIZE, lanes),
+        (VECTOR_REGISTERS, vector_registers),
+    ] {
+        machine.attributes[attribute] = value;
     }
-    Machine { target: format!("{architecture}:sramecc+:xnack-"), ..machine }
+    Machine { target: format!("{name}{features}"), ..machine }
 }
 
 fn attributes() -> impl Iterator<Item = (u32, usize)> {
