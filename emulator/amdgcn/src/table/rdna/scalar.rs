@@ -6,6 +6,7 @@ use crate::table::{Action, Table};
 
 /// The new `exec`, from the source and the old one.
 type Combine = fn(u32, u32) -> u32;
+type Compute = fn(In) -> Out;
 
 fn saving(s: In, combine: Combine) -> Out {
     masked(s.exec, combine(s.a as u32, s.exec as u32).into())
@@ -17,7 +18,7 @@ fn writing(s: In, combine: Combine) -> Out {
 }
 
 pub(super) fn rows(table: &mut Table) {
-    let on_exec: [(u32, &str, fn(In) -> Out); _] = [
+    let on_exec: [(u32, &str, Compute); _] = [
         (0x20, "s_and_saveexec_b32", |s| saving(s, |a, exec| a & exec)),
         (0x22, "s_or_saveexec_b32", |s| saving(s, |a, exec| a | exec)),
         (0x24, "s_xor_saveexec_b32", |s| saving(s, |a, exec| a ^ exec)),
