@@ -152,13 +152,13 @@ impl ChunkStore {
     /// Returns the offsets that `first` and all later generations can refer to.
     pub fn forget_before(&self, first: Generation) -> RangeSet<u64> {
         let Stored { offsets, bytes, uses: Some(uses) } = &mut *lock(&self.stored) else {
-            return RangeSet::from_iter([0..u64::MAX]);
+            return std::iter::once(0..u64::MAX).collect();
         };
         uses.blocks.retain(|_, block| block.generation >= first);
         // A chunk may reach into the next block.
         let is_kept = |offset: u64| uses.blocks.contains_key(&(offset / BLOCK_BYTES));
         offsets.retain(|_, offset| is_kept(*offset) && is_kept(*offset + CHUNK_BYTES as u64 - 1));
         let blocks = uses.blocks.keys().map(|block| block * BLOCK_BYTES..(block + 1) * BLOCK_BYTES);
-        blocks.chain([*bytes..u64::MAX]).collect()
+        blocks.chain(std::iter::once(*bytes..u64::MAX)).collect()
     }
 }

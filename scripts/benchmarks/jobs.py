@@ -52,10 +52,14 @@ def measure(ranks: int, collectives: int) -> None:
         sys.exit("a rank has failed")
     traces = [f"run.{rank}.rwt" for rank in range(ranks)]
     size = sum(Path(trace).stat().st_size for trace in traces)
-    print(f"{f'record {ranks} ranks':34}{time.perf_counter() - started:10.3g} s {size / 1e6:7.0f} MB of traces")
+    print(
+        f"{f'record {ranks} ranks':34}{time.perf_counter() - started:10.3g} s {size / 1e6:7.0f} MB of traces"
+    )
     peak("check", ["check", *traces])
     peak("timeline", ["timeline", *traces, "--force", "-o", "job.html"])
-    peak("timeline, unchecked", ["timeline", *traces, "--no-check", "--no-stacks", "--force", "-o", "job.html"])
+    peak(
+        "timeline, unchecked", ["timeline", *traces, "--no-check", "--no-stacks", "--force", "-o", "job.html"]
+    )
 
 
 def main() -> None:

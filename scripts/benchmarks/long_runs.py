@@ -67,7 +67,10 @@ def workers(rounds: int) -> None:
 
 
 def keyframes(seconds: int) -> None:
-    peak(f"record {seconds} s of Python", [*RECORD[1:], "soft", "--", sys.executable, "-c", CHURN, str(seconds)])
+    peak(
+        f"record {seconds} s of Python",
+        [*RECORD[1:], "soft", "--", sys.executable, "-c", CHURN, str(seconds)],
+    )
     print(f"{'its trace':34}{Path('t.rwt').stat().st_size / 1e6:20.0f} MB")
     peak("goto end", ["replay", "t.rwt", "--batch", "-e", "goto end"])
 

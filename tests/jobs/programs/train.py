@@ -24,7 +24,9 @@ sharded = fully_shard(copy.deepcopy(model).cuda())
 model(inputs).square().mean().backward()
 for parallel in (replicated, sharded):
     parallel(inputs[rank * BATCH :][:BATCH].cuda()).square().mean().backward()
-for wanted, whole, shard in zip(model.parameters(), replicated.parameters(), sharded.parameters(), strict=True):
+for wanted, whole, shard in zip(
+    model.parameters(), replicated.parameters(), sharded.parameters(), strict=True
+):
     torch.testing.assert_close(whole.grad.cpu(), wanted.grad)
     torch.testing.assert_close(shard.grad.full_tensor().cpu(), wanted.grad)
 os.write(sys.stdout.fileno(), b"ok\n")
