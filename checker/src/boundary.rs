@@ -136,7 +136,7 @@ fn uses(boundary: &Boundary<'_>) -> Result<Vec<Use>, LogError> {
         boundary.given.iter().filter(|given| matches!(given.extent, Extent::Allocation | Extent::Part))
     {
         if !boundary.has_changed(given.buffer.range())? {
-            let bytes = Ranges::from_iter([given.pointer.0..given.buffer.range().end]);
+            let bytes = std::iter::once(given.pointer.0..given.buffer.range().end).collect::<Ranges>();
             uses.push(Use {
                 place: place.clone(),
                 user: User::Recipient,

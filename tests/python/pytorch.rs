@@ -21,10 +21,10 @@ fn a_nan_leads_to_its_line_and_a_gradient_to_its_forward_line() {
         ["py next", "train.py:18"],
         [
             "py last scale.grad",
-            "in MulBackward0, from <module> at train.py:17, for the forward pass of loss_of at train.py:8",
+            "aten::sum, from <module> at train.py:17, for the forward pass of loss_of at train.py:8",
         ],
         [
-            "gpu launches Div --backtraces",
+            "gpu launches BUnaryFunctor --backtraces",
             r"in aten::div in DivBackward0\n[^\n]*train.py:17\n +for the forward pass of loss_of at train.py:9",
         ],
     ];

@@ -138,13 +138,13 @@ pub fn list(session: &mut Session, kernel: Option<Regex>, with_backtraces: bool)
     let modules = session.engine.modules();
     let here = session.engine.launch().map(|record| record.index);
     let wanted = session.engine.launches().iter().filter(is_wanted);
-    let rows = wanted.cloned().map(|record| {
+    let rows = wanted.map(|record| {
         [
             if here == Some(record.index) { "*" } else { "" }.into(),
             record.index.to_string(),
             record.launch.grid.to_string(),
             record.launch.block.to_string(),
-            call(modules, &mut session.symbols, &record),
+            call(modules, &mut session.symbols, record),
         ]
     });
     let table = table::format(["", "launch", "grid", "block", "kernel"], rows);

@@ -114,6 +114,10 @@ impl Caller<'_> {
         if call.rax == libc::SYS_clock_gettime as u64 {
             return Ok(Some(-i64::from(libc::ENOSYS)));
         }
+        // JAX's locks note their owner.
+        if call.rax == libc::SYS_gettid as u64 {
+            return Ok(Some(self.thread.0.into()));
+        }
         if call.rax != libc::SYS_pread64 as u64 || call.rdi != DEVICE_MEMORY || call.rdx > MOST_READ_BYTES {
             return Ok(None);
         }
