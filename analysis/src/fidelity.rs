@@ -88,7 +88,7 @@ impl DeviceLog {
     /// Whether `later` is `earlier` again, with the same memory before and after, as in a benchmark's loop.
     pub fn repeats(&self, earlier: &LaunchRecord, later: &LaunchRecord) -> bool {
         let is_same = earlier.module == later.module
-            && *earlier.launch == *later.launch
+            && earlier.launch.decoded() == later.launch.decoded()
             && earlier.end == later.end
             && earlier.steps == later.steps
             && earlier.snapshots == later.snapshots;
@@ -109,7 +109,7 @@ impl DeviceLog {
             Err(LogError::Unavailable(reason)) => return Ok(Fidelity::BoundaryOnly(reason)),
             before => before?,
         };
-        let mut execution = match module.begin(&record.launch, before) {
+        let mut execution = match module.begin(&record.launch.decoded(), before) {
             Ok(execution) => execution,
             Err(error) => return Ok(Fidelity::BoundaryOnly(error.to_string())),
         };

@@ -63,8 +63,8 @@ impl LaunchRecord {
     }
 }
 
-/// A launch's shape and arguments. They are decoded at their first use, and then stay, so a walk over all
-/// launches works on clones.
+/// A launch's shape and arguments. They are decoded at their first use, and then stay. So a walk over all
+/// launches works on clones, or uses [`LazyLaunch::decoded`].
 #[derive(Clone)]
 pub struct LazyLaunch {
     store: Arc<Store>,
@@ -76,6 +76,11 @@ impl LazyLaunch {
     /// The record at `place` is a launch's.
     pub(crate) fn new(store: Arc<Store>, place: usize) -> Self {
         Self { store, place, decoded: OnceLock::new() }
+    }
+
+    /// A copy, which is not kept.
+    pub fn decoded(&self) -> Box<Launch> {
+        self.decoded.get().cloned().unwrap_or_else(|| self.decode())
     }
 
     fn decode(&self) -> Box<Launch> {

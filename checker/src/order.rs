@@ -42,6 +42,39 @@ impl Clock {
     }
 }
 
+/// The same, in less memory, since one is kept for every operation of a run.
+struct Kept {
+    operation: OperationId,
+    base: Rc<Base>,
+    recent: Box<[(Chain, OperationId)]>,
+}
+
+/// In groups of neighbouring operations.
+#[derive(Default)]
+struct Clocks(HashMap<u64, Vec<Kept>>);
+
+impl Clocks {
+    const GROUP: u64 = 32;
+
+    fn insert(&mut self, operation: OperationId, clock: &Clock) {
+        let recent = clock.recent.iter().map(|(&chain, &latest)| (chain, latest)).collect();
+        let group = self.0.entry(operation.0 / Self::GROUP).or_default();
+        group.retain(|kept| kept.operation != operation);
+        group.push(Kept { operation, base: clock.base.clone(), recent });
+    }
+
+    fn get(&self, operation: OperationId) -> Option<&Kept> {
+        self.0.get(&(operation.0 / Self::GROUP))?.iter().find(|kept| kept.operation == operation)
+    }
+}
+
+impl Kept {
+    fn marks(&self, with_base: bool) -> impl Iterator<Item = (Chain, OperationId)> {
+        let base = if with_base { Some(&self.base.marks) } else { None };
+        self.recent.iter().copied().chain(base.into_iter().flatten().map(|(&chain, &latest)| (chain, latest)))
+    }
+}
+
 struct History {
     latest: OperationId,
     /// How far the host knows it to be over, from each event on.
@@ -50,7 +83,7 @@ struct History {
 
 #[derive(Default)]
 pub struct Order {
-    clocks: HashMap<OperationId, Clock>,
+    clocks: Clocks,
     chains: Vec<History>,
     /// The chains that the host has waited for to their ends, and that later operations may continue.
     idle: Vec<Chain>,
@@ -69,9 +102,9 @@ impl Order {
     /// Returns the chains of which the host now knows more to be over, each with its latest such operation.
     pub fn awaited(&mut self, operations: &[OperationId], event: EventIndex) -> Vec<(Chain, OperationId)> {
         let mut news = Vec::new();
-        for clock in operations.iter().filter_map(|id| self.clocks.get(id)) {
-            let base = if clock.base.is_awaited.replace(true) { None } else { Some(&clock.base.marks) };
-            for (&chain, &operation) in clock.recent.iter().chain(base.into_iter().flatten()) {
+        for clock in operations.iter().filter_map(|&id| self.clocks.get(id)) {
+            let is_base_new = !clock.base.is_awaited.replace(true);
+            for (chain, operation) in clock.marks(is_base_new) {
                 let history = &mut self.chains[chain.0];
                 if history.awaited.last().is_none_or(|&(_, latest)| latest < operation) {
                     history.awaited.push((event, operation));
@@ -94,24 +127,23 @@ impl Order {
         self.chains[chain.0].latest = operation.id;
         self.streams.insert(operation.stream, chain);
         clock.recent.insert(chain, operation.id);
-        self.clocks.insert(operation.id, clock.clone());
+        self.clocks.insert(operation.id, &clock);
         (chain, clock)
     }
 
     /// For an operation that no later one is compared with, and that so needs no chain.
     pub fn ran_without_chain(&mut self, operation: &Operation) -> Clock {
         let clock = self.before(operation);
-        self.clocks.insert(operation.id, clock.clone());
+        self.clocks.insert(operation.id, &clock);
         clock
     }
 
     fn before(&self, operation: &Operation) -> Clock {
-        let earlier = || operation.after.iter().filter_map(|id| self.clocks.get(id));
+        let earlier = || operation.after.iter().filter_map(|&id| self.clocks.get(id));
         let base = earlier().map(|it| &it.base).max_by_key(|it| it.marks.len()).cloned().unwrap_or_default();
         let mut clock = Clock { submitted: operation.submitted, base, recent: Marks::new() };
         for other in earlier() {
-            let base = if Rc::ptr_eq(&other.base, &clock.base) { None } else { Some(&other.base.marks) };
-            for (&chain, &latest) in other.recent.iter().chain(base.into_iter().flatten()) {
+            for (chain, latest) in other.marks(!Rc::ptr_eq(&other.base, &clock.base)) {
                 if !self.includes(&clock, chain, latest) {
                     clock.recent.insert(chain, latest);
                 }

@@ -78,7 +78,7 @@ impl<'a> Ready<'a> {
             passes_faults: true,
             confines: &self.confines,
         };
-        let mut checked = self.module.check(&self.launch.launch, self.memory, request)?;
+        let mut checked = self.module.check(&self.launch.launch.decoded(), self.memory, request)?;
         crate::freed_parts::explain(&mut checked.mistakes, &self.confines);
         Ok(checked)
     }
