@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use lines::Lines;
-use rewarp_analysis::job::{Cause, Fault, Job};
+use rewarp_analysis::job::{Absence, Cause, Fault, Job};
 use rewarp_api::check::{Circumstances, Kind};
 use rewarp_schema::{Outcome, Trace};
 
@@ -51,13 +51,15 @@ impl JobCheck {
     fn is_certain(&self, fault: &Fault) -> bool {
         let call = &self.job.calls[fault.calls[0]];
         let has_succeeded = self.has_succeeded[self.job.processes[call.process].trace];
-        if !matches!(fault.cause, Cause::Unanswered) {
-            return true;
+        let is_overdue = fault.calls.iter().any(|&call| self.job.calls[call].is_overdue);
+        let members = &self.job.communicators[&call.collective.communicator].members;
+        let has_left = |absent: &Absence| members[&absent.rank].left.is_some();
+        match &fault.cause {
+            Cause::Absent(absent) if self.was_stopped => is_overdue || absent.iter().any(has_left),
+            Cause::Unanswered if self.was_stopped => is_overdue,
+            Cause::Unanswered => call.failure.is_some() || !has_succeeded,
+            _ => true,
         }
-        if self.was_stopped {
-            return fault.calls.iter().any(|&call| self.job.calls[call].is_overdue);
-        }
-        call.failure.is_some() || !has_succeeded
     }
 
     /// The findings about collectives.
