@@ -143,6 +143,10 @@ impl TraceWriter {
             action().map_err(Error::Write)?;
         }
         self.output.message(Stream::Host, event)?;
+        // Events reach the file later than their data. The disk may fill before then, and the trace needs its start.
+        if self.next_event == EventIndex(0) {
+            self.output.seal_all();
+        }
         self.next_event.0 += 1;
         Ok(())
     }
