@@ -64,6 +64,8 @@ impl Plugin for Runtime {
             return Vec::new();
         }
         let mut variables = rewarp_cuda_libraries::variables(environment);
+        variables
+            .extend(rewarp_cuda_libraries::ATTENTION_VARIABLES.map(|(name, value)| (name, value.into())));
         variables.extend(nvtx::variable(environment));
         variables
     }

@@ -31,6 +31,7 @@ mod sparse;
 mod tensors;
 
 pub use compiler::variables;
+pub use dnn::ATTENTION_VARIABLES;
 pub use error::{Error, Status};
 pub use forward::{Failed, Forwarder, Real, is_forwarded, is_soname, sonames};
 pub use library::{failure, is_function, libraries, role};

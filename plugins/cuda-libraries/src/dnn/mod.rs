@@ -23,6 +23,11 @@ use crate::row::{Value, Work, work};
 const VERSION: [u32; 3] = [9, 99, 0];
 const MAJOR_WEIGHT: u32 = 10_000;
 
+/// On Hopper, PyTorch prefers the attention of so new a cuDNN, and raises when it is declined. These variables, one for
+/// its later releases and one for its earlier ones, have it choose its own kernels.
+pub const ATTENTION_VARIABLES: [(&str, &str); 2] =
+    [("TORCH_CUDNN_SDPA_DEPRIORITIZED", "1"), ("TORCH_CUDNN_SDPA_PREFERRED", "0")];
+
 pub static LIBRARY: Library = Library {
     sonames: &["libcudnn.so.9"],
     markers: &["cudnnCreate"],
