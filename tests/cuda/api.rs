@@ -97,7 +97,10 @@ fn several_devices() {
 #[test]
 fn relocatable_code() {
     let sources = ["tests/cuda/programs/linked.cu", "tests/cuda/programs/linked_part.cu"];
-    record(&build_together(&sources, &["-rdc=true"]), &[], &[]).expect_ok();
+    let program = build_together(&sources, &["-rdc=true"]);
+    record(&program, &[], &[]).expect_ok();
+    // The double is of a later generation than nvcc's default.
+    crate::vendor::on_double(&program, &[], &[]).expect_ok();
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use rewarp_api::plugin;
-use rewarp_device::vendor::Remote;
+use rewarp_device::vendor::{OWN_TRACE, Remote};
 
 use super::runner::Runner;
 use super::settings;
@@ -34,7 +34,8 @@ pub(super) fn start(log: &DeviceLog, has_begun: bool) -> Result<Option<Runner>, 
 fn with_modules(log: &DeviceLog) -> Result<Remote, String> {
     let runtime = log.device().map(|device| device.runtime.as_str()).unwrap_or_default();
     let plugin = rewarp_plugins::for_runtime(runtime).ok_or("this release lacks the trace's runtime")?;
-    let mut remote = Remote::start(plugin.name(), &[])?;
+    let is_own = rewarp_host::is_own_trace(log.trace().file_metadata());
+    let mut remote = Remote::start(plugin.name(), &[(OWN_TRACE.into(), is_own.to_string().into())])?;
     let mut owners = HashMap::new();
     for module in log.modules() {
         for (name, home) in &module.variables {

@@ -26,6 +26,9 @@ const PYTORCH_WITHOUT_PTX: &str = "it has GPU machine code but no PTX, and the s
 /// Part of the name that the recorder gives the folder of its stand-ins.
 const STAND_IN_FOLDER: &str = "stand-ins-";
 
+/// The libraries of NVIDIA's wheels need these, and find them only if they are loaded already.
+const PRELOADED: [&str; 3] = ["libnvJitLink.so", "libnvrtc-builtins.so", "libnvrtc.so"];
+
 const ONE: Dim3 = Dim3 { x: 1, y: 1, z: 1 };
 
 #[derive(Default)]
@@ -102,22 +105,35 @@ impl Cx<'_, '_> {
             let mut paths = maps.lines().filter_map(|line| Some(Path::new(&line[line.find('/')?..])));
             paths.find(|path| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(soname)))
         };
-        let Some((soname, path)) = sonames(symbol).iter().find_map(|&it| Some((it, mapped(it)?))) else {
+        let Some(&soname) = sonames(symbol).iter().find(|soname| mapped(soname).is_some()) else {
             self.call
                 .host
                 .warn("calls to a library that is linked statically run on the CPU; link it as a shared one");
             return Ok(None);
         };
-        let file = if is_stand_in(path) { soname.into() } else { path.to_string_lossy().into_owned() };
+        let real = |name: &str| mapped(name).filter(|path| !is_stand_in(path)).map(Path::to_path_buf);
+        // The program's real cuBLAS finds the stand-in for cuBLASLt before the real one, which lies beside it.
+        let beside_blas = real("libcublas.so").map(|blas| blas.with_file_name(soname));
+        let file = real(soname).or(beside_blas.filter(|path| path.exists())).unwrap_or(soname.into());
+        let file = file.display().to_string();
+        let mut files: Vec<_> =
+            PRELOADED.into_iter().filter_map(real).map(|it| it.display().to_string()).collect();
+
         let remote = self.vendor().ok_or(Code::InitializationError)?;
-        if let Err(failure) = Answers::ask::<()>(remote, &Query::OpenLibrary(file)) {
+        for preloaded in &files {
+            if let Err(failure) = Answers::ask::<()>(remote, &Query::OpenLibrary(preloaded.clone())) {
+                tracing::info!(%failure, "the driver's process goes without {preloaded}");
+            }
+        }
+        if let Err(failure) = Answers::ask::<()>(remote, &Query::OpenLibrary(file.clone())) {
             self.call.host.warn(&format!("calls to {soname} run on the CPU, since it cannot be loaded ({failure}); put its folder in LD_LIBRARY_PATH"));
             return Ok(None);
         }
+        files.push(file);
         let module = NativeModule {
             environment: self.state.environment.clone(),
             device: self.ordinal(),
-            image: format!("{LIBRARY_IMAGE}{soname}").into(),
+            image: format!("{LIBRARY_IMAGE}{soname}\n{}", files.join("\n")).into(),
             survey: Default::default(),
         };
         Ok(Some(borsh::to_vec(&module).map_err(|error| Fatal(error.to_string()))?))

@@ -88,6 +88,20 @@ impl Image {
         if units.is_empty() { ptx_of(&self.bytes, machine) } else { Ok(Ptx { text: units.join(&0), losses }) }
     }
 
+    /// Linked code is machine code for one generation of GPUs. For another, the driver must link its parts again.
+    fn needs_linking(&self, machine: &Machine) -> bool {
+        if self.bytes.is_empty() {
+            return true;
+        }
+        if !machine.is_real || self.parts.is_empty() {
+            return false;
+        }
+        let own = machine.architecture() as u32;
+        let compatible = own / 10 * 10..=own;
+        let entries = fatbin::entries(&self.bytes).unwrap_or_default();
+        !entries.iter().any(|entry| compatible.contains(&entry.architecture))
+    }
+
     /// `None` if this is none of the three formats.
     pub fn prepare(self, machine: &Machine) -> Option<Prepared> {
         let ptx = self.ptx(machine);
@@ -99,7 +113,7 @@ impl Image {
         if !is_well_formed {
             return None;
         }
-        let native = if self.bytes.is_empty() { bundle(&self.parts) } else { self.bytes };
+        let native = if self.needs_linking(machine) { bundle(&self.parts) } else { self.bytes };
         Some(match ptx {
             Ok(Ptx { text, losses }) => {
                 Prepared { managed: managed_variables(&text), portable: Ok(text), native, losses }
