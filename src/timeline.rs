@@ -40,21 +40,20 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Some("json") => Format::Perfetto,
         _ => bail!("-o must end in .json, for Perfetto, or in .html"),
     };
-    // A job has very many traces, so only one is open at a time.
+    // A job has very many traces, so only one is open at a time. Each is opened twice: here, to learn
+    // the common clock and the faults across ranks, and below, to draw it.
     let mut survey = Survey::default();
     let mut job = JobCheck::default();
     for path in &args.traces {
         let trace = input::open(path)?;
-        survey.add(&trace)?;
-        if !args.no_check {
-            job.add(path, &trace, Report::default())?;
-        }
+        survey.add(&trace);
+        job.add(path, &trace, Report::default())?;
     }
-    let mut across = job.across(&Options::default()).findings;
-    drop(job);
+    let mut across = if args.no_check { Vec::new() } else { job.across(&Options::default()).findings };
+    let job = job.into_job();
     args.target.write(|file| {
         let mut out = BufWriter::new(file);
-        let mut timeline = Timeline::begin(survey, format, &mut out)?;
+        let mut timeline = Timeline::begin(survey, job, format, &mut out)?;
         for path in &args.traces {
             let mut run = examine(path, &Arc::new(Trace::open(path)?), &args, format)?;
             let name = Some(path.display().to_string());

@@ -1,6 +1,7 @@
 //! Questions to a trace: its launches, its device memory at any time, how runs compare, and what it reveals.
 
 mod amend;
+pub mod autograd;
 pub mod boundary;
 mod caller;
 pub mod cut;
@@ -15,6 +16,7 @@ mod launch;
 mod log;
 mod memory;
 mod modules;
+mod own_ranks;
 pub mod pack;
 mod reach;
 pub mod recompute;

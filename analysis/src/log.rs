@@ -6,13 +6,16 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rewarp_api::isa::Module;
-use rewarp_schema::device::{Action, DeviceInfo, ModuleRecord, Operation, Pages, Region, Snapshot, Work};
+use rewarp_schema::device::{
+    Action, DeviceInfo, ExchangeStage, Exchanged, ModuleRecord, Operation, Pages, Region, Snapshot, Work,
+};
 use rewarp_schema::{DeviceAddr, DeviceRecord, EventIndex, LaunchIndex, ModuleId, Pid, Trace};
 
 use crate::amend::Amended;
 use crate::history::History;
 use crate::launch::{LaunchRecord, LazyLaunch};
 use crate::modules::{CodeCache, NoCode};
+use crate::own_ranks::OwnRanks;
 use crate::recompute::Recomputer;
 use crate::records::{Records, Store};
 use crate::stretch::Stretches;
@@ -75,6 +78,7 @@ pub struct DeviceLog {
     names: HashSet<Arc<str>>,
     /// The GPU of each allocation that is not on the first.
     devices: HashMap<DeviceAddr, u32>,
+    pub(crate) ranks: OwnRanks,
     pub(crate) history: History,
     pub(crate) stretches: Stretches,
     /// The snapshots that were added after the recording, by their launches' records.
@@ -99,10 +103,16 @@ impl DeviceLog {
         let Amended { records, mut snapshots, suspects, .. } = Amended::read(trace)?;
         let suspects: HashSet<_> = suspects.into_iter().flatten().collect();
         let store = Arc::new(records);
+        let mut ranks = HashMap::<Pid, OwnRanks>::new();
         for place in 0..store.len() {
             let record = store.get(place);
             if matches!(record.action, Action::Recomputed(_) | Action::Finished(_)) {
                 continue;
+            }
+            if let Action::Exchanged(Exchanged { stage: ExchangeStage::Submitted(collective), .. }) =
+                &record.action
+            {
+                ranks.entry(record.pid).or_default().note_seat(collective);
             }
             let starts = matches!(record.action, Action::Started(_));
             let log = match logs.iter_mut().rfind(|log| log.pid == Some(record.pid)) {
@@ -135,6 +145,9 @@ impl DeviceLog {
             }
             log.add(place, &record);
         }
+        for log in &mut logs {
+            log.ranks = log.pid.and_then(|pid| ranks.get(&pid)).cloned().unwrap_or_default();
+        }
         Ok(logs)
     }
 
@@ -151,6 +164,7 @@ impl DeviceLog {
             delayed: Vec::new(),
             names: HashSet::new(),
             devices: HashMap::new(),
+            ranks: OwnRanks::default(),
             history,
             stretches: Stretches::default(),
             added: BTreeMap::new(),
@@ -264,17 +278,18 @@ impl DeviceLog {
         let covers = |region: &Region| !region.on_host && region.overlaps(&range);
         let mut launches = self.launches_among(records.clone()).iter();
         let mut writer = |action: &Action| match action {
-            Action::Written(changes) | Action::Input(changes) => touches(changes).then_some(Writer::Host),
+            Action::Written(changes) | Action::Input(changes) if touches(changes) => Some(Writer::Host),
             Action::Ran(operation) => match &operation.work {
-                Work::Copy { from, to } => covers(to).then_some(Writer::Copy { from: *from, to: *to }),
-                Work::Fill(to) => covers(to).then_some(Writer::Fill(*to)),
+                Work::Copy { from, to } if covers(to) => Some(Writer::Copy { from: *from, to: *to }),
+                Work::Fill(to) if covers(to) => Some(Writer::Fill(*to)),
+                Work::Copy { .. } | Work::Fill(_) => None,
                 Work::Launch(_) => {
                     let launch = launches.next()?;
                     let overlaps =
                         |pages: &Range<DeviceAddr>| pages.start.0 < range.end && range.start < pages.end.0;
                     let may_write =
                         self.recorded_changes(launch).is_none_or(|changes| changes.iter().any(overlaps));
-                    may_write.then_some(Writer::Launch(launch.index))
+                    if may_write { Some(Writer::Launch(launch.index)) } else { None }
                 }
                 Work::Marker | Work::Callback | Work::Allocate(_) | Work::Free(_) => None,
             },

@@ -10,7 +10,6 @@ use rewarp_schema::device::{Action, LaunchEnd, ModuleRecord};
 use rewarp_schema::{Dim3, LaunchIndex, Outcome, Trace};
 use serde::{Serialize, Serializer};
 
-use crate::job::Job;
 use crate::{DeviceLog, LaunchRecord, LogError};
 
 #[derive(Serialize)]
@@ -134,10 +133,8 @@ impl Summary {
     /// Every command line, and the reason for a stop, goes through `censor`.
     pub fn of(trace: &Arc<Trace>, censor: &dyn Fn(&[OsString]) -> Vec<OsString>) -> Result<Self, LogError> {
         let logs = DeviceLog::open_all(trace)?;
-        let mut job = Job::default();
-        if logs.iter().flat_map(DeviceLog::modules).any(|module| module.isa == Delivery::ISA) {
-            job.add(trace)?;
-        }
+        let has_collectives =
+            logs.iter().flat_map(DeviceLog::modules).any(|module| module.isa == Delivery::ISA);
         let header = trace.header();
         let sizes = trace.sizes();
         let command = censor(&header.command);
@@ -176,7 +173,7 @@ impl Summary {
             },
             processes: processes.into_iter().map(Process::of).collect(),
             cpu_features,
-            devices: logs.iter().filter_map(|log| Device::of(log, &job)).collect(),
+            devices: logs.iter().filter_map(|log| Device::of(log, has_collectives)).collect(),
             errors: failed_calls(&logs),
             launches: Launches::of(logs),
         })
@@ -218,9 +215,9 @@ impl Process {
 }
 
 impl Device {
-    fn of(log: &DeviceLog, job: &Job) -> Option<Self> {
+    fn of(log: &DeviceLog, has_collectives: bool) -> Option<Self> {
         let device = log.device()?.clone();
-        let ranks = job.process(0, log.pid()?).map(|it| job.processes[it].ranks.clone()).unwrap_or_default();
+        let ranks = if has_collectives { log.ranks.as_slice().to_vec() } else { Vec::new() };
         Some(Self {
             pid: log.pid()?.0,
             runtime: device.runtime,
@@ -273,7 +270,7 @@ impl Launches {
     pub fn describe(&self, listed: &Listed) -> Option<Launch> {
         let record = self.logs[listed.log as usize].launch(listed.index).ok()?;
         let operator = self.operators.get(&listed.index).map(Arc::to_string);
-        Some(Launch { operator, ..Launch::of(&record.clone(), listed.needs) })
+        Some(Launch { operator, ..Launch::of(record, listed.needs) })
     }
 }
 
@@ -292,14 +289,15 @@ impl Launch {
             LaunchEnd::Interrupted => (End::Interrupted, None),
             LaunchEnd::Unknown { reason } => (End::Unknown, Some(reason.clone())),
         };
+        let launch = record.launch.decoded();
         Self {
             index: record.index.0,
             operator: None,
             kernel: record.name.to_string(),
-            symbol: record.launch.kernel.clone(),
-            grid: size(record.launch.grid),
-            block: size(record.launch.block),
-            shared_bytes: record.launch.dynamic_shared_bytes,
+            symbol: launch.kernel,
+            grid: size(launch.grid),
+            block: size(launch.block),
+            shared_bytes: launch.dynamic_shared_bytes,
             snapshots: record.is_stored,
             needs,
             steps: record.steps.map(|steps| steps.0),

@@ -4,9 +4,10 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use rewarp_analysis::DeviceLog;
+use rewarp_analysis::autograd::observe_call;
 use rewarp_host::replay::{Goal, Stop};
 use rewarp_schema::{EventIndex, HostAddr, LaunchIndex, Trace};
-use rewarp_symbols::{Graph, GraphCall, is_in_backward_pass, may_have_operators, operator};
+use rewarp_symbols::{Graph, is_in_backward_pass, may_have_operators, operator};
 
 use crate::backtrace::{Replay, Stopped};
 use crate::error::Error;
@@ -115,7 +116,7 @@ fn find_graph(host: &mut Replay<'_>) -> Option<Graph> {
     Some(Graph::new(autograd, host.with_calls(|calls| calls.interpreter(files))?))
 }
 
-/// Runs up to `call`.
+/// Replays up to `call`, and shows `graph` each call into autograd on the way.
 fn follow(graph: &mut Graph, host: &mut Replay<'_>, call: EventIndex) -> Result<(), Error> {
     let breakpoints: BTreeSet<_> = graph.entries().map(HostAddr).collect();
     let goal = Goal { before_event: Some(call), breakpoints: Some(&breakpoints), ..Goal::default() };
@@ -127,14 +128,7 @@ fn follow(graph: &mut Graph, host: &mut Replay<'_>, call: EventIndex) -> Result<
         if stop == Stop::End || now == before || !breakpoints.contains(&now.pc) {
             return Ok(());
         }
-        let registers = machine.general_registers(machine.current_thread())?;
-        let call = GraphCall {
-            pc: now.pc.0,
-            rsi: registers.rsi,
-            rdx: registers.rdx,
-            thread_pointer: registers.fs_base,
-        };
-        graph.observe(call, &|at, into| machine.read(HostAddr(at), into));
+        observe_call(graph, machine)?;
     }
 }
 

@@ -16,6 +16,8 @@ pub use faults::{Absence, Cause, Fault};
 use rewarp_schema::device::{Action, Channel, Collective, ExchangeStage, Exchanged, Pattern};
 use rewarp_schema::{CommunicatorId, Error, EventIndex, OperationId, Pid, Trace};
 
+use crate::own_ranks::OwnRanks;
+
 /// A place in [`Job::processes`].
 pub type ProcessIndex = usize;
 /// A place in [`Job::calls`].
@@ -30,25 +32,8 @@ pub struct Process {
     pub last_call: Option<EventIndex>,
     /// The first of its calls that began and got no answer.
     pub stuck_in: Option<CallIndex>,
-    /// Those that it has in the largest of its communicators.
-    pub ranks: Vec<u32>,
-    largest: Option<(CommunicatorId, u32)>,
+    pub ranks: OwnRanks,
     has_failed: bool,
-}
-
-impl Process {
-    fn note_seat(&mut self, collective: &Collective) {
-        let Collective { communicator, seat, .. } = *collective;
-        if self.largest.is_none_or(|(_, size)| size < seat.size) {
-            self.largest = Some((communicator, seat.size));
-            self.ranks.clear();
-        }
-        if self.largest == Some((communicator, seat.size))
-            && let Err(place) = self.ranks.binary_search(&seat.rank)
-        {
-            self.ranks.insert(place, seat.rank);
-        }
-    }
 }
 
 /// One rank's part in a meeting. Times are by its own recorder's clock.
@@ -146,7 +131,7 @@ impl Job {
         collective: Collective,
     ) -> Option<CallIndex> {
         let index = self.calls.len();
-        self.processes[process].note_seat(&collective);
+        self.processes[process].ranks.note_seat(&collective);
         let communicator = self.communicators.entry(collective.communicator).or_insert(Communicator {
             size: collective.seat.size,
             members: BTreeMap::new(),

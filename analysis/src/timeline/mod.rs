@@ -13,7 +13,7 @@ use std::io::{self, Write};
 use std::sync::Arc;
 
 use rewarp_api::check::Counts;
-use rewarp_schema::{Error, EventIndex, Trace};
+use rewarp_schema::{EventIndex, Trace};
 use serde::Serialize;
 
 pub use self::output::Format;
@@ -31,7 +31,6 @@ const MOST_SLICES_ON_PAGE: u64 = 500_000;
 /// What must be known of all the traces before any is drawn.
 #[derive(Default)]
 pub struct Survey {
-    job: Job,
     /// When each began, in nanoseconds since 1970 by its own clock.
     starts: Vec<u64>,
     records: u64,
@@ -182,16 +181,16 @@ pub struct Run {
 }
 
 impl Survey {
-    pub fn add(&mut self, trace: &Trace) -> Result<(), Error> {
+    pub fn add(&mut self, trace: &Trace) {
         self.starts.push(trace.header().started.saturating_mul(NANOSECONDS_PER_SECOND));
         self.records += trace.device_record_count();
-        self.job.add(trace)
     }
 }
 
 impl<'a> Timeline<'a> {
-    pub fn begin(survey: Survey, format: Format, out: &'a mut dyn Write) -> io::Result<Self> {
-        let ranks = Ranks::new(survey.job);
+    /// `job` has been given the same traces as `survey`, in the same order.
+    pub fn begin(survey: Survey, job: Job, format: Format, out: &'a mut dyn Write) -> io::Result<Self> {
+        let ranks = Ranks::new(job);
         let starts = survey.starts.iter().zip(&ranks.clocks.offsets);
         let origin = starts.map(|(start, &offset)| start.saturating_add_signed(offset)).min().unwrap_or(0);
         let mut overview = Overview { stragglers: ranks.stragglers(), ..Overview::default() };

@@ -40,7 +40,7 @@ impl Ranks {
     }
 
     pub fn name(&self, process: ProcessIndex) -> String {
-        name_ranks(&self.job.processes[process].ranks)
+        name_ranks(self.job.processes[process].ranks.as_slice())
     }
 
     /// The worst first.

@@ -155,6 +155,7 @@ impl Reader<'_, '_> {
             Work::Launch(run) => {
                 let kind = if run.end.is_abnormal() { SliceKind::Error } else { SliceKind::Kernel };
                 let Some(launch) = self.sources.log.launches().get(self.next_launch) else { return };
+                // The clone takes the decoded arguments with it, so the log does not keep those of every launch.
                 let details = self.count_launch(&launch.clone(), operation, run);
                 self.next_launch += 1;
                 self.add_slice(track, &shorten(&run.name), kind, time, details);

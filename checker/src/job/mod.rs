@@ -113,6 +113,11 @@ impl JobCheck {
         }
     }
 
+    /// The ranks and their collectives, for a caller that has a further use for them.
+    pub fn into_job(self) -> Job {
+        self.job
+    }
+
     pub fn finish(mut self, options: &Options) -> Report {
         let mut whole = self.across(options);
         let is_several = self.paths.len() > 1;

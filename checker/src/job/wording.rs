@@ -56,7 +56,7 @@ impl Teller<'_, '_> {
     fn remark(&mut self, call: CallIndex, what: String) {
         let call = &self.job.calls[call];
         let mut text = format!("rank {}", call.rank());
-        if let [of_job] = self.job.processes[call.process].ranks[..]
+        if let [of_job] = self.job.processes[call.process].ranks.as_slice()[..]
             && of_job != call.rank()
         {
             text += &format!(" (the job's {of_job})");
