@@ -60,7 +60,7 @@ impl Command {
     fn find(&self) -> Option<PathBuf> {
         let name = Path::new(&self.program);
         if self.program.as_bytes().contains(&b'/') {
-            return name.exists().then(|| name.to_owned());
+            return if name.exists() { Some(name.to_owned()) } else { None };
         }
         let folders = match self.env.iter().find(|(name, _)| name == "PATH") {
             Some((_, value)) => value,

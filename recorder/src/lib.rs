@@ -20,7 +20,7 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use catalog::Catalog;
-pub use live::{LiveProgram, Report};
+pub use live::{LiveProgram, NewModule, Report};
 use rewarp_api::plugin::Options;
 use rewarp_host::Error;
 use rewarp_host::record::Command;

@@ -14,8 +14,14 @@ use rewarp_schema::{DeviceAddr, DeviceRecord, OperationId, Outcome, Pid};
 
 use crate::router::Router;
 
-/// A module, its source, and its code if the software device can run it.
-type NewModule = (ModuleRecord, Vec<u8>, Option<Arc<dyn Module>>);
+/// A module that the program has just loaded.
+pub struct NewModule {
+    pub record: ModuleRecord,
+    /// The module's code, as the program handed it over.
+    pub source: Vec<u8>,
+    /// `None` if the module has machine code only.
+    pub code: Option<Arc<dyn Module>>,
+}
 
 /// What has happened on the device since the last report. The call waits until [`Report::answer`] is used.
 pub struct Report {
@@ -119,7 +125,7 @@ impl Observer for Reporter {
     }
 
     fn loaded(&mut self, record: &ModuleRecord, source: &[u8], code: Option<Arc<dyn Module>>) {
-        self.news.modules.push((record.clone(), source.into(), code));
+        self.news.modules.push(NewModule { record: record.clone(), source: source.into(), code });
     }
 
     fn attached(&mut self, path: &Path, text: &[u8]) {

@@ -11,9 +11,10 @@ use crate::commands::arguments;
 use crate::engine::{Budget, Modules};
 use crate::origin::Search;
 use crate::position::Destination;
-use crate::python::{NamedTensor, named_tensors};
+use crate::python::named_tensors;
 use crate::scratch::Scratch;
 use crate::symbols::{Scope, SymbolCache, host_frames, operator_of};
+use crate::tensor::NamedTensor;
 use crate::timeline::Timeline;
 
 /// Each costs a few seeks of the host.
@@ -65,7 +66,10 @@ impl Host {
         let elements = &mut divergence.differences.elements;
         for alike in elements.chunk_by_mut(|one, next| one.allocated == next.allocated) {
             // A pool has grown at whichever line needed more.
-            let Some(call) = alike[0].allocated.filter(|_| !alike[0].is_part) else { continue };
+            if alike[0].is_part {
+                continue;
+            }
+            let Some(call) = alike[0].allocated else { continue };
             let line = self.users_line(call)?;
             alike.iter_mut().for_each(|example| example.allocated_by.clone_from(&line));
         }

@@ -9,6 +9,7 @@ mod differences;
 mod engine;
 mod error;
 mod live;
+mod number;
 mod origin;
 mod position;
 mod python;

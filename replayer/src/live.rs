@@ -11,7 +11,7 @@ use rewarp_api::isa::{Execution, Goal};
 use rewarp_api::plugin::KernelJob;
 use rewarp_host::replay::{Mapping, Thread};
 use rewarp_host::{Registers, live};
-use rewarp_recorder::{LiveProgram, Report};
+use rewarp_recorder::{LiveProgram, NewModule, Report};
 use rewarp_schema::device::{Action, LaunchEnd, ModuleRecord, Operation, Work};
 use rewarp_schema::{HostAddr, LaunchIndex, ModuleId, OperationId, Pid, Tid};
 
@@ -101,14 +101,16 @@ impl Running {
     fn take_report(&mut self, triggers: &Triggers) -> Option<Cause> {
         let mut report = self.program.reports.try_recv().ok()?;
         let mut cause = if report.news.modules.is_empty() { None } else { Some(Cause::Loaded) };
-        for (record, source, code) in report.news.modules.drain(..) {
+        for NewModule { record, source, code } in report.news.modules.drain(..) {
             self.sources.insert(record.id, source);
             self.modules.add(record, code.ok_or_else(|| MACHINE_CODE_ONLY.into()));
         }
         self.attachments.append(&mut report.news.attachments);
         if !report.news.submitted.is_empty() {
             let mut symbols = std::mem::take(&mut self.symbols);
-            let callers = return_addresses(self, &mut symbols, &|path| path.is_file().then(|| path.into()));
+            let callers = return_addresses(self, &mut symbols, &|path| {
+                if path.is_file() { Some(path.into()) } else { None }
+            });
             self.submitted.extend(report.news.submitted.iter().map(|&launch| (launch, callers.clone())));
             self.symbols = symbols;
         }

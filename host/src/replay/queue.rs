@@ -78,7 +78,9 @@ impl Machine {
         next: &Rc<HostEvent>,
     ) -> Result<Rc<HostEvent>> {
         let first = self.world.progress.event;
-        if let Some(target) = queue.target.as_ref().filter(|_| queue.place_of(first).is_some()) {
+        if let Some(target) = &queue.target
+            && queue.place_of(first).is_some()
+        {
             return Ok(target.clone());
         }
         let was_used_up = queue.offsets.len() > queue.room;

@@ -9,6 +9,7 @@ mod launch;
 mod memory;
 pub mod plugin;
 pub mod texture;
+mod windows;
 
 pub use memory::{
     Allocation, AllocationKind, DeviceMemory, GUARD, MAPPING_GRANULE, MemoryError, PAGE_SIZE, PageBytes,

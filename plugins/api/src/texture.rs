@@ -188,7 +188,10 @@ impl Texture {
     pub fn address(&self, [x, y, z]: [u64; 3], len: u64) -> Option<DeviceAddr> {
         let [width, height, depth] = self.size.map(u64::from);
         let inside = x.checked_add(len)? <= width * self.element_bytes() && y < height && z < depth;
-        let offset = inside.then(|| (z * height + y).wrapping_mul(self.row_pitch).wrapping_add(x))?;
+        if !inside {
+            return None;
+        }
+        let offset = (z * height + y).wrapping_mul(self.row_pitch).wrapping_add(x);
         Some(DeviceAddr(self.start.0.wrapping_add(offset)))
     }
 

@@ -237,8 +237,9 @@ impl<'a> Cx<'a> {
     /// Where on the device to store one number, which the pointer mode may want on the host.
     pub fn result(&mut self, handle: &Descriptor, pointer: Slot, element: Element) -> Result<Buffer> {
         ensure(pointer.word != 0)?;
-        let Some(program) = self.program.as_mut().filter(|_| !self.scalars_are_on_device) else {
-            return Ok(pointer.on_device(element));
+        let program = match &mut self.program {
+            Some(program) if !self.scalars_are_on_device => program,
+            _ => return Ok(pointer.on_device(element)),
         };
         let scratch = match handle.word(SCRATCH) {
             Ok(scratch) if program.runtime.is_allocated(scratch) => scratch,

@@ -134,7 +134,10 @@ impl Execution for Run {
     }
 
     fn next_issue(&self) -> Option<Issue> {
-        (self.lane.block < self.blocks).then(|| Issue { warp: self.lane, lanes: 1, pc: self.pc() })
+        if self.lane.block >= self.blocks {
+            return None;
+        }
+        Some(Issue { warp: self.lane, lanes: 1, pc: self.pc() })
     }
 
     fn run(&mut self, goal: &Goal<'_>) -> Stop {
@@ -202,7 +205,7 @@ impl Execution for Run {
             "sp" | "x29" => LOCAL,
             _ => self.registers[syntax::register(name)?],
         };
-        (lane == self.lane).then(|| value.to_le_bytes().into())
+        if lane == self.lane { Some(value.to_le_bytes().into()) } else { None }
     }
 
     fn generic(&self, _: LaneId, space: Space, address: u64) -> DeviceAddr {

@@ -139,7 +139,8 @@ impl Module for Code {
     }
 
     fn function(&self, pc: CodeAddr) -> Option<(String, Range<CodeAddr>)> {
-        self.code_range().contains(&pc).then(|| (self.kernel.name.clone(), self.code_range()))
+        let code = self.code_range();
+        if code.contains(&pc) { Some((self.kernel.name.clone(), code)) } else { None }
     }
 
     fn disassemble(&self, range: Range<CodeAddr>) -> Vec<(CodeAddr, String)> {

@@ -14,7 +14,6 @@ use std::path::PathBuf;
 
 use clap::{CommandFactory, Parser};
 pub use launches::{arguments, launch_arguments};
-pub use python::describe_frame as describe_python_frame;
 
 use crate::engine::Output;
 use crate::position::Place;

@@ -2,19 +2,18 @@
 
 use std::fmt::Write;
 use std::num::NonZeroUsize;
-use std::path::Path;
 
 use super::table;
 use crate::engine::Output;
 use crate::origin::Route;
 use crate::python::{Answer, Frame, Request};
+use crate::session::python_listing::{describe_frame, heading, source};
 use crate::session::{Session, Stack};
 use crate::stepping::StepKind;
 use crate::target::Side;
 use crate::{Error, Result, printable};
 
-/// How many lines are shown on either side of a frame's, at a stop and by `py list`.
-const STOP_CONTEXT: u32 = 2;
+/// How many lines `py list` shows on either side of the middle one.
 const LIST_CONTEXT: u32 = 5;
 /// `py locals` shows the values of a tensor up to this size.
 const BRIEF_ELEMENTS: u64 = 8;
@@ -99,10 +98,6 @@ pub fn run(session: &mut Session, command: Command, output: Output) -> Result<St
     }
 }
 
-fn heading(index: usize, frame: &Frame) -> String {
-    printable(&format!("#{index} {} at {}:{}", frame.code.name, frame.code.file, frame.line()))
-}
-
 fn backtrace(stack: &Stack, all: bool) -> Result<String> {
     stack.frame()?;
     let numbered: Vec<_> = stack.frames.iter().enumerate().collect();
@@ -143,29 +138,6 @@ fn select(session: &mut Session, number: Option<usize>) -> Result<String> {
     }
     session.python_frame = number.or(session.python_frame);
     describe_frame(session)
-}
-
-/// The selected frame, and a few lines of its source.
-pub fn describe_frame(session: &mut Session) -> Result<String> {
-    let stack = session.python_stack()?;
-    let frame = stack.frame()?;
-    let lines =
-        source(session, frame, frame.line(), STOP_CONTEXT).unwrap_or_else(|error| format!("{error}\n"));
-    Ok(format!("{}\n{lines}", heading(stack.selected, frame)))
-}
-
-fn source(session: &Session, frame: &Frame, middle: u32, context: u32) -> Result<String> {
-    let file = &frame.code.file;
-    let missing = || Error::refused(format!("{file:?} is neither in the trace nor on this machine"));
-    let bytes = session.scratch.source(Path::new(file)).ok_or_else(missing)?;
-    let mut text = String::new();
-    for (number, line) in (1u32..).zip(String::from_utf8_lossy(&bytes).lines()) {
-        if number.abs_diff(middle) <= context {
-            let arrow = if number == frame.line() { "->" } else { "" };
-            let _ = writeln!(text, "{arrow:2} {number:<4} {}", printable(&line.replace('\t', "    ")));
-        }
-    }
-    Ok(text)
 }
 
 #[derive(serde::Serialize)]

@@ -7,7 +7,8 @@ use serde_json::json;
 
 use super::table;
 use crate::engine::Output;
-use crate::origin::{Reading, Route};
+use crate::number::Reading;
+use crate::origin::Route;
 use crate::session::Session;
 use crate::stepping::{Call, Frame, StepKind};
 use crate::symbols::{is_helper_name, is_toolkit_file};

@@ -17,7 +17,7 @@ use rewarp_host::Registers;
 use serde::{Deserialize, Serialize};
 pub use write::{Extras, write};
 
-use crate::python::NamedTensor;
+use crate::tensor::NamedTensor;
 
 const MAGIC: &[u8; 8] = b"RWRPCORE";
 /// No mapped file has a relative path.

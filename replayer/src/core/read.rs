@@ -17,8 +17,8 @@ use rewarp_schema::{EventIndex, HostAddr, LaunchIndex, Outcome, Pid, Tid, Trace}
 use super::frozen::Frozen;
 use super::{MAGIC, MANIFEST, Manifest};
 use crate::engine::{Cause, Devices, Engine, Modules, Motion, Output, Process, Triggers};
-use crate::python::NamedTensor;
 use crate::scratch::Scratch;
+use crate::tensor::NamedTensor;
 use crate::{Error, Result};
 
 const TRAILER_BYTES: u64 = 16;

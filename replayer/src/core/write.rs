@@ -15,8 +15,8 @@ use rewarp_schema::{DeviceRecord, Header, HostAddr, Outcome, StoredFile, TraceWr
 use super::elf::{self, PAGE};
 use super::{MAGIC, MANIFEST, Manifest, SavedThread, Segment, frozen};
 use crate::engine::{Engine, Process};
-use crate::python::NamedTensor;
 use crate::scratch::Scratch;
+use crate::tensor::NamedTensor;
 use crate::{Error, Result};
 
 /// An ELF header counts them in 16 bits, and the notes take one.

@@ -4,6 +4,7 @@ mod checkpoints;
 mod devices;
 mod launch;
 mod modules;
+pub mod python;
 mod range;
 mod triggers;
 
@@ -107,7 +108,7 @@ pub trait Engine {
     }
 
     /// Where the Python program's tensors lie, if that was noted while its interpreter could be asked.
-    fn saved_tensors(&self) -> &[crate::python::NamedTensor] {
+    fn saved_tensors(&self) -> &[crate::tensor::NamedTensor] {
         &[]
     }
 

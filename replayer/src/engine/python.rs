@@ -3,8 +3,7 @@
 use std::path::Path;
 use std::rc::Rc;
 
-use super::{Code, Frame};
-use crate::stepping::StepKind;
+use rewarp_symbols::python::Code;
 
 #[derive(Default)]
 pub struct Triggers {
@@ -56,22 +55,5 @@ impl Triggers {
 impl Breakpoint {
     pub fn is_in(&self, file: &str) -> bool {
         Path::new(file).ends_with(self.file.trim_start_matches("./"))
-    }
-}
-
-impl Step {
-    /// `frames` are the selected one and its callers. A step from the user's code passes all that is not.
-    pub fn new(kind: StepKind, reverse: bool, thread_pointer: u64, frames: &[Frame]) -> Self {
-        let passes_libraries = frames.first().is_some_and(|frame| frame.code.is_users);
-        let frames = if kind == StepKind::Out { frames.get(1..).unwrap_or_default() } else { frames };
-        let wanted = frames.iter().filter(|frame| frame.code.is_users || !passes_libraries);
-        let enters_calls = kind == StepKind::Into || frames.is_empty();
-        Self {
-            thread_pointer,
-            most_callers: if enters_calls { usize::MAX } else { frames.len() - 1 },
-            codes: wanted.map(|frame| frame.code.clone()).collect(),
-            enters_calls,
-            stops_at_return: kind == StepKind::Out && !reverse,
-        }
     }
 }

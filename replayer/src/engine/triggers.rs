@@ -21,7 +21,7 @@ pub struct Triggers {
     pub conditions: BTreeMap<CodeAddr, Condition>,
     pub device_watches: Vec<DeviceWatch>,
     pub events: Vec<EventTrigger>,
-    pub python: crate::python::Triggers,
+    pub python: super::python::Triggers,
     /// For one motion: a step into a launch.
     pub next_launch: bool,
     /// For one motion: what a step of the focused lane passes.

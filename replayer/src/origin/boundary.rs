@@ -6,11 +6,11 @@ use rewarp_api::flow::Home;
 use rewarp_schema::{DeviceAddr, LaunchIndex};
 
 use super::judge::Kind;
-use super::number::{BFLOAT, DOUBLE, HALF, SINGLE};
 use super::story::{Hop, Story};
 use super::trail::Datum;
 use super::{Bytes, Search};
 use crate::Result;
+use crate::number::{BFLOAT, DOUBLE, HALF, SINGLE};
 use crate::target::Side;
 
 fn kind_of(element: Element) -> Kind {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use rewarp_analysis::autograd::observe_call;
 use rewarp_host::replay::{Goal, Machine};
 use rewarp_schema::{EventIndex, HostAddr, LaunchIndex};
 
@@ -9,7 +10,7 @@ use super::Search;
 use crate::Result;
 use crate::engine::Process;
 use crate::position::Position;
-use crate::symbols::{Graph, GraphCall, Node, Scope, autograd, interpreter, is_backward};
+use crate::symbols::{Graph, Node, Scope, autograd, interpreter, is_backward};
 use crate::timeline::{Floor, HostTrack};
 
 /// For more launches than this, one replay from the first launch on is likely to be quicker than a search from each.
@@ -95,7 +96,7 @@ impl Search<'_> {
     }
 }
 
-/// Runs up to `call`.
+/// Replays up to `call`, and shows `graph` each call into autograd on the way.
 fn follow(graph: &mut Graph, host: &mut HostTrack, call: EventIndex) -> Result<()> {
     let breakpoints: BTreeSet<_> = graph.entries().map(HostAddr).collect();
     let goal = Goal { before_event: Some(call), breakpoints: Some(&breakpoints), ..Goal::default() };
@@ -106,14 +107,6 @@ fn follow(graph: &mut Graph, host: &mut HostTrack, call: EventIndex) -> Result<(
         if now == before || !breakpoints.contains(&now.pc) {
             return Ok(());
         }
-        let machine = host.machine()?;
-        let registers = machine.general_registers(machine.current_thread())?;
-        let call = GraphCall {
-            pc: now.pc.0,
-            rsi: registers.rsi,
-            rdx: registers.rdx,
-            thread_pointer: registers.fs_base,
-        };
-        graph.observe(call, &|at, into| machine.read(HostAddr(at), into));
+        observe_call(graph, host.machine()?)?;
     }
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use rewarp_api::flow::{Assignment, Float, Operand, Relation};
 
-use super::number::{self, float, integer, is_like_pointer, show_float, show_integer};
+use crate::number::{self, float, integer, is_like_pointer, show_float, show_integer};
 
 /// What kind of value is being followed.
 #[derive(Clone, Copy, Debug)]

@@ -6,7 +6,6 @@ mod forward;
 mod history;
 mod judge;
 mod memcpy;
-mod number;
 mod oldest;
 mod overflow;
 mod ranks;
@@ -19,7 +18,6 @@ mod writer;
 mod x86;
 
 use history::History;
-pub use number::Reading;
 use rewarp_schema::LaunchIndex;
 pub use route::Route;
 pub use writer::Found;

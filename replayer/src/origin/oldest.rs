@@ -17,8 +17,12 @@ use crate::position::Position;
 const MOST_VALUES: usize = 4_000;
 const MOST_SHARED_VALUES: usize = 32;
 
-/// An assignment: the position of its instruction, and the address that it assigns.
-type Fork = (Position, u64);
+/// An assignment with several operands that a trail could follow.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Fork {
+    instruction: Position,
+    assigned_address: u64,
+}
 
 /// What a trail has learned of its forks.
 #[derive(Default)]
@@ -45,7 +49,7 @@ impl Node {
 }
 
 fn fork_at(executed: &Executed, index: usize) -> Fork {
-    (executed.position, executed.assignments[index].to.start)
+    Fork { instruction: executed.position, assigned_address: executed.assignments[index].to.start }
 }
 
 impl Search<'_> {

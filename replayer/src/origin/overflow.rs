@@ -9,9 +9,9 @@ use super::history::Executed;
 use super::judge::{Kind, Lead, Weight, judge};
 use super::story::Hop;
 use super::trail::{Datum, Link};
-use super::{Search, number, wrap};
-use crate::Result;
+use super::{Search, wrap};
 use crate::target::Side;
+use crate::{Result, number};
 
 /// How many values are looked at, and how many of them may be in memory that threads share.
 const MOST_VALUES: usize = 20_000;

@@ -11,13 +11,13 @@ use rewarp_api::flow::{Assignment, Float, Home, Operand, Relation};
 
 use super::history::{Actor, Executed, Source};
 use super::judge::{Kind, Lead, Verdict, Weight, judge};
-use super::number::Reading;
 use super::oldest::Forks;
 use super::route::Route;
 use super::story::{Hop, Story};
 use super::{Bytes, Search, x86};
 use crate::Result;
 use crate::engine::Engine;
+use crate::number::Reading;
 use crate::target::{Side, lane_name};
 use crate::timeline::Time;
 

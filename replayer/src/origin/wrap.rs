@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use rewarp_api::flow::{Arithmetic, Assignment, Relation};
 
-use super::number::{integer, is_like_pointer, is_negative};
+use crate::number::{integer, is_like_pointer, is_negative};
 
 /// The sums that a register's bits are more likely to stand for than for a huge unsigned number.
 const SMALL_NEGATIVES: Range<i128> = -65536..0;

@@ -8,8 +8,8 @@ use rewarp_host::Registers;
 use rewarp_host::record::trap_at;
 use rewarp_schema::HostAddr;
 
-use super::number::{DOUBLE, SINGLE, integer};
 use crate::engine::{MOST_INSTRUCTION_BYTES, Process};
+use crate::number::{DOUBLE, SINGLE, integer};
 use crate::target::FXSAVE_XMM;
 
 /// Registers are given addresses from here up, where no memory is.

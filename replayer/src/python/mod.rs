@@ -5,17 +5,18 @@ mod evaluate;
 mod index;
 mod lines;
 mod named;
+mod step;
 pub mod survey;
-mod triggers;
 
 pub use evaluate::{Answer, Context, Request, evaluate};
 pub use index::CodeIndex;
 pub use lines::{Halt, run, search_back};
-pub use named::{NamedTensor, named_tensors};
+pub use named::named_tensors;
 use rewarp_host::replay::Machine;
 use rewarp_schema::HostAddr;
 pub use rewarp_symbols::python::*;
-pub use triggers::{Breakpoint, Step, Triggers};
+
+pub use crate::engine::python::{Breakpoint, Step, Triggers};
 
 /// Lends out the interpreter's memory as a replay has it now.
 fn with_reader<T>(machine: &Machine, interpreter: &Interpreter, look: impl FnOnce(&Reader) -> T) -> T {

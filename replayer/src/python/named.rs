@@ -1,24 +1,13 @@
 //! Lists the tensors that the user's variables are or hold.
 
 use rewarp_schema::HostAddr;
-use serde::{Deserialize, Serialize};
 
 use super::{Answer, Context, Request, evaluate};
 use crate::engine::Process;
 use crate::scratch::Scratch;
 use crate::symbols::{SymbolCache, interpreter};
-use crate::tensor::Description;
+use crate::tensor::NamedTensor;
 use crate::timeline::Timeline;
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct NamedTensor {
-    /// The address of the frame in which `expression` means it.
-    pub frame: u64,
-    pub expression: String,
-    /// The address of its Python object.
-    pub object: u64,
-    pub description: Description,
-}
 
 /// Those of the current thread's frames, from the innermost on.
 pub fn named_tensors(

@@ -7,6 +7,7 @@ mod introduction;
 mod motion;
 mod program;
 mod python;
+pub mod python_listing;
 mod python_values;
 mod questions;
 mod reason;

@@ -84,7 +84,7 @@ impl Session {
     pub fn with_python_stack<T>(&mut self, look: impl FnOnce(&mut Self, Stack) -> Result<T>) -> Result<T> {
         let is_for_launch = self.engine.launch().is_some();
         let has_host = !self.engine.process().threads().is_empty();
-        let destination = self.submission().filter(|_| has_host).map(Destination::BeforeEvent);
+        let destination = if has_host { self.submission().map(Destination::BeforeEvent) } else { None };
         self.visiting(destination, |session| {
             let stack = session.present_stack(is_for_launch)?;
             look(session, stack)

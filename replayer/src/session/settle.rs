@@ -3,8 +3,8 @@
 use rewarp_schema::HostAddr;
 
 use super::hits::Hit;
+use super::python_listing::describe_frame;
 use super::{Reason, Session, StopKind};
-use crate::commands::describe_python_frame;
 use crate::python::Breakpoint;
 use crate::target::{Side, ThreadId};
 
@@ -112,7 +112,7 @@ impl Session {
         stop.breakpoints = self.triggers.python.breakpoints.clone();
         let kind = self.report(self.side).reason.kind();
         if kind == StopKind::PythonLine {
-            stop.frame = Some(describe_python_frame(self).unwrap_or_else(|error| format!("{error}\n")));
+            stop.frame = Some(describe_frame(self).unwrap_or_else(|error| format!("{error}\n")));
         }
         self.note_python_caller(kind);
         stop

@@ -1,6 +1,6 @@
 //! The types of a tensor's elements.
 
-use crate::origin::Reading;
+use crate::number::Reading;
 
 pub struct Element {
     /// As numpy and PyTorch name it.

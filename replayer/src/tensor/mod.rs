@@ -32,6 +32,17 @@ pub struct Description {
     pub copy: Option<Vec<u8>>,
 }
 
+/// A tensor that a Python variable is or holds.
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
+pub struct NamedTensor {
+    /// The address of the frame in which `expression` means it.
+    pub frame: u64,
+    pub expression: String,
+    /// The address of its Python object.
+    pub object: u64,
+    pub description: Description,
+}
+
 pub struct Tensor {
     description: Description,
     pub element: &'static Element,

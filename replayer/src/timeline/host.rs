@@ -116,9 +116,14 @@ impl HostTrack {
             let events = if self.python.awaits_interpreter() { DISCOVERY_EVENTS } else { SLICE_EVENTS };
             let last_event = EventIndex(from.event.0.saturating_add(events));
             let last_tick = Ticks(from.ticks.0.saturating_add(SLICE_TICKS));
-            let module_entry = self.python.entry().filter(|_| last_tick >= self.python.frontier(from).ticks);
+            let module_entry = match self.python.entry() {
+                Some(entry) if last_tick >= self.python.frontier(from).ticks => Some(entry),
+                _ => None,
+            };
             let mut breakpoints = goal.breakpoints.map(Cow::Borrowed).unwrap_or_default();
-            if let Some(entry) = module_entry.filter(|_| !goal.single_step) {
+            if let Some(entry) = module_entry
+                && !goal.single_step
+            {
                 breakpoints.to_mut().insert(entry);
             }
             let slice = Goal {

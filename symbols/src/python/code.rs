@@ -191,7 +191,9 @@ impl Reader<'_> {
         let mut seen = HashSet::from([module.object]);
         let mut all = vec![module];
         let mut next = 0;
-        while let Some(code) = all.get(next).filter(|_| all.len() < MOST_NESTED) {
+        while all.len() < MOST_NESTED
+            && let Some(code) = all.get(next)
+        {
             let constants = self.object(code.object.0, self.layout.code_consts).and_then(|it| self.tuple(it));
             for constant in constants.unwrap_or_default() {
                 if seen.insert(constant) && self.type_name(constant).is_some_and(|name| name == "code") {

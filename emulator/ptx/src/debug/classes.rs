@@ -86,7 +86,7 @@ fn place_variables(image: &mut Image<'_, Op>, root: UnitEntryId) {
         let (scopes, short) = full.rsplit_once("::")?;
         // The scope of a static member is a class, which has its entry.
         let is_namespace = scopes.split("::").all(|scope| !taken.contains_key(scope.as_bytes()));
-        is_namespace.then(|| (it, scopes.to_owned(), short.to_owned()))
+        if is_namespace { Some((it, scopes.to_owned(), short.to_owned())) } else { None }
     });
     let variables: Vec<_> = variables.collect();
     variables.iter().for_each(|(.., short)| *taken.entry(short.clone().into()).or_default() += 1);

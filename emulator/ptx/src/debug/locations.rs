@@ -43,7 +43,7 @@ impl Variable<'_, '_, '_> {
                 // A parameter is in the frame only once the prologue has copied it there.
                 let end = module.code.functions[scope.function].code.end;
                 let is_parameter = self.entry.tag() == gimli::DW_TAG_formal_parameter;
-                let start = is_parameter.then(|| self.builder.prologue_end(scope.function)).flatten();
+                let start = if is_parameter { self.builder.prologue_end(scope.function) } else { None };
                 body = start.filter(|&start| scope.code.start < start).map(|start| start..end);
             }
             match (translated, self.scope) {
@@ -98,8 +98,11 @@ impl Variable<'_, '_, '_> {
                 }
             });
         let pieces: Vec<_> = pieces.collect();
-        Ok((!pieces.is_empty())
-            .then(|| Out::LocationListRef(self.builder.image.dwarf.unit.locations.add(LocationList(pieces)))))
+        if pieces.is_empty() {
+            return Ok(None);
+        }
+        let list = self.builder.image.dwarf.unit.locations.add(LocationList(pieces));
+        Ok(Some(Out::LocationListRef(list)))
     }
 
     /// The places of an argument that the kernel loads once, at its start, into a register that keeps it.
@@ -278,10 +281,10 @@ impl Variable<'_, '_, '_> {
                 }
                 gimli::DW_OP_piece => {
                     let size = bytes.read_uleb128().ok()?;
-                    in_register
-                        .take()
-                        .is_none_or(|register| size <= register.ty.bytes().into())
-                        .then(|| out.op_piece(size))?;
+                    if in_register.take().is_some_and(|register| size > register.ty.bytes().into()) {
+                        return None;
+                    }
+                    out.op_piece(size);
                 }
                 gimli::DW_OP_plus_uconst => out.op_plus_uconst(bytes.read_uleb128().ok()?),
                 gimli::DW_OP_constu => out.op_constu(bytes.read_uleb128().ok()?),

@@ -252,6 +252,6 @@ pub fn member(name: &str, family: impl Fn(&str) -> Option<(Register, u32)>) -> O
     (stem..name.len().min(stem + 10)).find_map(|cut| {
         let (first, count) = family(&name[..cut])?;
         let index = name[cut..].parse().ok()?;
-        (index < count).then(|| first.nth(index))
+        if index < count { Some(first.nth(index)) } else { None }
     })
 }

@@ -83,7 +83,8 @@ impl Tracer<'_> {
                 ("ld" | "ldu" | "call" | "atom", _)
                     if register.ty.bits() == 64 && !register.ty.is_float() =>
                 {
-                    (self.writers[&register.row] == 1).then(|| vec![Root::Register(register.row)])
+                    let is_written_once = self.writers[&register.row] == 1;
+                    if is_written_once { Some(vec![Root::Register(register.row)]) } else { None }
                 }
                 ("ld" | "ldu" | "call" | "atom" | "shfl", _) => Some(Vec::new()),
                 (_, None) => continue,

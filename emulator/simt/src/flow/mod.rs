@@ -37,8 +37,8 @@ impl<P: Program<W>, const W: usize> DataFlow for Grid<P, W> {
             Input::Constant(_) => Vec::new(),
         };
         let inputs = meaning.inputs.iter().map(rows).collect();
-        let before =
-            (meaning.strong && !matches!(meaning.role, Role::Load | Role::Store)).then(|| self.clone());
+        let is_atomic_update = meaning.strong && !matches!(meaning.role, Role::Load | Role::Store);
+        let before = if is_atomic_update { Some(self.clone()) } else { None };
         self.effects.observe();
         self.effects.links.lanes = lanes;
         let assignments = match self.advance(1, &Filter::new(std::iter::empty())) {

@@ -7,7 +7,7 @@ use rewarp_schema::DeviceAddr;
 
 use super::pages::{Node, Pages};
 use super::{Allocation, AllocationKind, DeviceMemory, GUARD, MAPPING_GRANULE, MemoryError, PAGE};
-use crate::plugin::DRIVER_WINDOW;
+use crate::windows::DRIVER_WINDOW;
 
 const ADDRESS_LIMIT: u64 = PAGE << Pages::BITS;
 

@@ -11,9 +11,7 @@ mod rules;
 use std::ffi::OsString;
 
 pub use call::{Argument, Call, Out, Plain};
-pub use device::{
-    ALLOCATED_WINDOW, Callback, DEVICE_WINDOW, DRIVER_WINDOW, DeviceControl, MIRRORED_WINDOW, RESERVED_WINDOW,
-};
+pub use device::{Callback, DeviceControl};
 pub use error::{BadPointer, Fatal};
 pub use host::Host;
 pub use job::KernelJob;
@@ -21,6 +19,8 @@ pub use observer::{Finished, Observer};
 use regex_lite::Regex;
 use rewarp_schema::{OperationId, Tid};
 pub use rules::{Failure, MemoryRules, Role};
+
+pub use crate::windows::{ALLOCATED_WINDOW, DEVICE_WINDOW, DRIVER_WINDOW, MIRRORED_WINDOW, RESERVED_WINDOW};
 
 /// Where kernels run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

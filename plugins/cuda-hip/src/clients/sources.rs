@@ -74,7 +74,7 @@ pub fn point_at(folders: &[PathBuf], ptx: &mut Vec<u8>) {
     }
     let mut text = String::new();
     for line in String::from_utf8_lossy(ptx).split_inclusive('\n') {
-        let name = line.split('"').nth(1).filter(|_| line.trim_start().starts_with(".file"));
+        let name = if line.trim_start().starts_with(".file") { line.split('"').nth(1) } else { None };
         match name.and_then(|name| Some((name, kept_file(folders, name)?))) {
             Some((name, kept)) => text += &line.replacen(&format!("\"{name}\""), &format!("{kept:?}"), 1),
             None => text += line,

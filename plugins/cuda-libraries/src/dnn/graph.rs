@@ -127,7 +127,9 @@ struct Builder<'a> {
 impl Builder<'_> {
     fn operand(&self, tensor: &Object, name: &'static str) -> Result<Operand> {
         let mut address = 0;
-        if let Some(pack) = self.pack.filter(|_| !is_virtual(tensor)) {
+        if let Some(pack) = self.pack
+            && !is_virtual(tensor)
+        {
             let id = tensor.word(TENSOR_UNIQUE_ID)?;
             let mut pointers =
                 pack.words(VARIANT_PACK_UNIQUE_IDS)?.iter().zip(pack.words(VARIANT_PACK_DATA_POINTERS)?);

@@ -73,7 +73,7 @@ calls! { cx;
     "cudnnDropoutGetStatesSize"(handle: Handle, out: Host) => cx.put(out, Recurrence::GENERATOR_BYTES as u64);
     "cudnnSetDropoutDescriptor" | "cudnnRestoreDropoutDescriptor"(dropout: Desc, handle: Handle, rate: Float, states: Device, bytes: Long, seed: Long) => {
         cx.set(&dropout, &[(RATE, rate.to_bits() as i64), (GENERATOR, states.address.0 as i64)]);
-        let generator = states.optional().filter(|_| cx.is_named("Set"));
+        let generator = if cx.is_named("Set") { states.optional() } else { None };
         generator.map(|generator| work(move |memory| Recurrence::seed(memory, generator, seed as u64)))
     };
     "cudnnSetRNNDescriptor_v8"(rnn: Desc, algo: Int32, cell: Int32, biases: Int32, direction: Int32, input_mode: InputMode, element: Int32,
@@ -107,7 +107,8 @@ calls! { cx;
         h_desc: Host, hx: Device, hy: Device, c_desc: Host, first_c: Device, cy: Device, weight_bytes: Long, weights: Device,
         workspace_bytes: Long, workspace: Device, reserve_bytes: Long, reserve: Device) => {
         let element = element(&rnn)?;
-        let call = recurrence(&rnn, &x_desc, weights, [hx, first_c], Some(reserve).filter(|_| is_training))?;
+        let reserve = if is_training { Some(reserve) } else { None };
+        let call = recurrence(&rnn, &x_desc, weights, [hx, first_c], reserve)?;
         let last = states(&rnn, [hy, cy])?;
         let generator = Buffer::new("states", rnn.object(DROPOUT)?.word_or(GENERATOR, 0), element);
         work(move |memory| call.forward(memory, x.of(element), y.of(element), last, generator))

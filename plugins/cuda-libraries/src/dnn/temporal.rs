@@ -46,8 +46,10 @@ fn plan(
 ) -> Result<Work> {
     let [labels, label_lengths, input_lengths] = lists;
     let activations = tensor(descriptor, activations)?;
-    let gradients =
-        gradients_desc.filter(|_| !gradients.is_null()).map(|it| tensor(&it, gradients)).transpose()?;
+    let gradients = match gradients_desc {
+        Some(descriptor) if !gradients.is_null() => Some(tensor(&descriptor, gradients)?),
+        _ => None,
+    };
     let loss = TemporalLoss {
         costs: costs.of(activations.element()),
         activations,

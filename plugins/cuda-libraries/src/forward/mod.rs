@@ -94,7 +94,8 @@ impl Forwarder {
     pub fn call(&mut self, real: Real<'_>, symbol: &str, arguments: &[u8], stream: u64) -> Result {
         let mut call = Call::new(symbol, arguments)?;
         let way = LIBRARIES.iter().find(|(library, _)| std::ptr::eq(*library, call.function.library));
-        let (_, forward) = way.filter(|_| is_forwarded(symbol, arguments)).ok_or(crate::error::INVALID)?;
+        let (_, forward) = way.ok_or(crate::error::INVALID)?;
+        crate::error::ensure(is_forwarded(symbol, arguments))?;
         let mut gpu = Gpu::new(real, stream, self.kept.entry(stream).or_default());
         let result = forward(&mut gpu, &mut call);
         result.and(gpu.destroy_descriptors())

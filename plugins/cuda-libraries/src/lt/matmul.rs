@@ -263,7 +263,10 @@ impl Cx<'_> {
         self.scalars_are_on_device = operation.word_or(transform::POINTER_MODE, 0) != 0;
         let mut terms = Vec::new();
         for ((factor, buffer, layout), key) in given.into_iter().zip([transform::TRANSA, transform::TRANSB]) {
-            let Some(layout) = layout.filter(|_| factor.word != 0) else { continue };
+            if factor.word == 0 {
+                continue;
+            }
+            let Some(layout) = layout else { continue };
             let term = batch(buffer, &layout, operation.word_or(key, 0))?;
             ensure(term.first.lens() == c.first.lens())?;
             terms.push((self.scalar_of(factor, element)?, term));

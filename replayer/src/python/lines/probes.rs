@@ -39,7 +39,8 @@ fn entries(function: &Function, line: u32, stores_first: bool) -> Vec<u64> {
         if stores_first {
             // Every hit counts, so the first round of a loop must have only one.
             let is_loop = function.code.line_at(run.addresses.end) > Some(line);
-            entries.push(head.max().filter(|_| is_loop).unwrap_or(run.addresses.start));
+            let loop_head = if is_loop { head.max() } else { None };
+            entries.push(loop_head.unwrap_or(run.addresses.start));
         } else {
             // The first may be fused with the last of the line before, and then has no fetch of its own.
             entries.extend(run.addresses.clone().step_by(INSTRUCTION_BYTES as usize).take(2));
@@ -90,9 +91,13 @@ impl<'a> Armed<'a> {
             armed.frames = with_reader(host.machine()?, interpreter, |it| it.frames(step.thread_pointer));
             let too_deep = armed.frames.len().saturating_sub(step.most_callers.saturating_add(1));
             armed.frames.drain(..too_deep);
-            let users = host.python.users_code().filter(|_| step.enters_calls);
-            for code in step.codes.iter().chain(users) {
+            for code in &step.codes {
                 armed.add_other_lines(step, code);
+            }
+            if step.enters_calls {
+                for code in host.python.users_code() {
+                    armed.add_other_lines(step, code);
+                }
             }
         }
         Ok(armed)
@@ -128,7 +133,7 @@ impl<'a> Armed<'a> {
     /// The line that a frame is on runs at full speed, however long it loops.
     fn add_other_lines(&mut self, step: &Step, code: &Code) {
         let innermost = self.frames.iter().find(|frame| frame.code.is_same_as(code));
-        let current = innermost.and_then(Frame::exact_line).filter(|_| !step.stops_at_return);
+        let current = if step.stops_at_return { None } else { innermost.and_then(Frame::exact_line) };
         for run in code.lines.iter().filter(|run| Some(run.line) != current) {
             self.add_probe(run.addresses.clone());
         }

@@ -159,8 +159,8 @@ fn product(d: &mut Decoder<'_, '_>) -> Decoded {
             Left::Shared(shared) => shared.read(context, top, WARP_ROWS)?,
         };
         let b = right.read(context, 0, n)?;
-        let c = (accumulates.lanes(context.registers) & context.lanes != 0)
-            .then(|| result.read(&start, context.registers));
+        let adds_to_result = accumulates.lanes(context.registers) & context.lanes != 0;
+        let c = if adds_to_result { Some(result.read(&start, context.registers)) } else { None };
         for values in [&a, &b].into_iter().chain(&c) {
             context.multiplies(values);
         }
