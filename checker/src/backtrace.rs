@@ -1,4 +1,7 @@
-//! Replays the host, and tells where it is.
+//! A replay of one process on the host, with the symbols that a backtrace needs.
+//!
+//! Device records say which event made a call, but not which line. The checks that need a line, or that watch the
+//! host's own accesses, drive a [`Replay`] to that event and ask it.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -43,7 +46,7 @@ impl<'a> Replay<'a> {
         })
     }
 
-    /// Runs past any signals.
+    /// Runs to `goal`, and does not stop for signals on the way.
     pub fn run(&mut self, goal: &Goal<'_>) -> Result<Stop, Error> {
         loop {
             match self.machine.run(goal, &mut |_, _| {})? {
@@ -53,13 +56,13 @@ impl<'a> Replay<'a> {
         }
     }
 
-    /// False if the process ends first.
+    /// Runs to just before `event`. Returns false if the process ends first.
     pub fn go_to(&mut self, event: EventIndex) -> Result<bool, Error> {
         let stop = self.run(&Goal { before_event: Some(event), ..Goal::default() })?;
         Ok(stop != Stop::End && self.machine.now().event == event)
     }
 
-    /// Lends out the process's symbols and memory.
+    /// Calls `look` with a view of the process's symbols and memory. Each file is parsed at its first use.
     pub fn with_calls<T>(&mut self, look: impl FnOnce(&mut Calls) -> T) -> T {
         let machine = &self.machine;
         let mappings = machine.mappings();
@@ -84,7 +87,8 @@ impl<'a> Replay<'a> {
         Some(Unwinding { pc: registers.rip, sp: registers.rsp, fp: registers.rbp })
     }
 
-    /// For a thread in a call of the runtime: where it is once the frame that holds `address` has returned.
+    /// Finds the stack frame that holds `address`, and returns the registers that its caller will have once it
+    /// returns. The thread must be stopped in a call of the runtime.
     pub fn caller_of_frame_holding(&mut self, address: u64) -> Option<Unwinding> {
         let at = self.unwinding().filter(|it| it.sp <= address)?;
         self.with_calls(|calls| calls.callers(at, true).find(|caller| address < caller.sp))
@@ -113,7 +117,7 @@ impl<'a> Replay<'a> {
         self.c_library().any(|it| pc.0.wrapping_sub(it.start.0) < it.len)
     }
 
-    /// The current thread's, innermost first.
+    /// The current thread's return addresses, innermost first.
     pub fn return_addresses(&mut self, stopped: Stopped, most: usize) -> Vec<u64> {
         let Some(at) = self.unwinding() else { return Vec::new() };
         let mut addresses = Vec::new();

@@ -1,4 +1,8 @@
 //! Checks a launch that cannot be re-executed, by the memory before and after it.
+//!
+//! Such a *boundary-only* launch usually has machine code and no PTX. Two things can still be learned: whether it
+//! wrote a NaN or an infinity that none of its inputs had, and which buffers it used, which the search for races
+//! between streams needs. `pass.rs` comes here when re-execution has failed.
 
 use std::collections::HashMap;
 
@@ -16,6 +20,7 @@ use crate::uses::{Use, User};
 /// Enough of a number's bytes to tell whether it is still there.
 const WORD_BYTES: u64 = 4;
 
+/// What one launch's boundaries show: at most one mistake, and the memory that the launch used.
 pub struct Review {
     pub draft: Option<Draft>,
     pub uses: Vec<Use>,
@@ -23,7 +28,7 @@ pub struct Review {
 
 pub struct Boundaries<'a> {
     parts: Parts<'a>,
-    /// For each launch that has overflowed, the finding if the infinity reaches the host.
+    /// For each launch that has overflowed, the finding to report if its infinity is later copied to the host.
     overflows: HashMap<LaunchIndex, Draft>,
 }
 
@@ -32,7 +37,8 @@ impl<'a> Boundaries<'a> {
         Self { parts: Parts::of(log), overflows: HashMap::new() }
     }
 
-    /// Brings the infinities in `known` up to the end of the launch. `None` if its memory cannot be had.
+    /// Examines one launch, and updates the infinities in `known` to its end. Returns `None` if its memory is
+    /// unavailable.
     pub fn review(
         &mut self,
         launch: &LaunchRecord,
@@ -49,8 +55,10 @@ impl<'a> Boundaries<'a> {
             && let Some(infinity) = infinities.iter().find(|special| special.value > 0.0)
             && is_overflow(&boundary, infinity)?
         {
-            self.overflows
-                .insert(launch.index, made(&boundary, infinity, "an infinity", ", which reaches the host"));
+            self.overflows.insert(
+                launch.index,
+                draft_for_special(&boundary, infinity, "an infinity", ", which reaches the host"),
+            );
         }
         let source = inherited.or(infinities.first().map(|_| own));
 
@@ -58,7 +66,7 @@ impl<'a> Boundaries<'a> {
         if let Some(nan) = nan
             && boundary.special_input(true, 0)?.is_none()
         {
-            let draft = draft.insert(made(&boundary, nan, "a NaN", ""));
+            let draft = draft.insert(draft_for_special(&boundary, nan, "a NaN", ""));
             draft
                 .faults
                 .extend(source.clone().map(|spot| Place::at(spot).remark("the result became infinite")));
@@ -69,7 +77,7 @@ impl<'a> Boundaries<'a> {
         Ok(Some(Review { draft, uses: uses(&boundary)? }))
     }
 
-    /// For a copy to the host: the overflow whose infinity it takes there.
+    /// Notes a copy to the host. If it takes the infinity of an earlier overflow along, returns the finding for that.
     pub fn downloaded(&mut self, from: &Region, call: EventIndex, known: &Knowledge) -> Option<Draft> {
         if self.overflows.is_empty() {
             return None;
@@ -81,7 +89,8 @@ impl<'a> Boundaries<'a> {
     }
 }
 
-fn made(boundary: &Boundary<'_>, special: &Special, what: &str, outcome: &str) -> Draft {
+/// The draft for a NaN or an infinity that the launch has draft_for_special. `what` and `outcome` are parts of its message.
+fn draft_for_special(boundary: &Boundary<'_>, special: &Special, what: &str, outcome: &str) -> Draft {
     let launch = boundary.launch;
     let kernel = without_template_arguments(&launch.name);
     let message =
@@ -96,7 +105,8 @@ fn made(boundary: &Boundary<'_>, special: &Special, what: &str, outcome: &str) -
     draft
 }
 
-/// Where an infinity that the launch was given was made. Those that it has overwritten are forgotten.
+/// If the launch was given a known infinity, returns where that was draft_for_special. Infinities that the launch has overwritten
+/// are removed from `known`.
 fn inherited_infinity(boundary: &Boundary<'_>, known: &mut Knowledge) -> Result<Option<Spot>, LogError> {
     let mut inherited = None;
     for given in &boundary.given {
@@ -112,7 +122,8 @@ fn inherited_infinity(boundary: &Boundary<'_>, known: &mut Knowledge) -> Result<
     Ok(inherited)
 }
 
-/// A fill with infinity is meant. That is in the launch's arguments, or the launch has no data to compute it from.
+/// Tells an overflow from a deliberate fill with infinity. It is a fill if the infinity is among the launch's
+/// arguments, or if the launch has no input to compute it from.
 fn is_overflow(boundary: &Boundary<'_>, infinity: &Special) -> Result<bool, LogError> {
     let mut arguments = boundary.launch.launch.arguments.chunks_exact(infinity.bytes.len());
     if arguments.any(|bytes| bytes == infinity.bytes) {
@@ -127,6 +138,7 @@ fn is_overflow(boundary: &Boundary<'_>, infinity: &Special) -> Result<bool, LogE
     Ok(has_input && boundary.special_input(false, offset)?.is_none())
 }
 
+/// The launch wrote the bytes that changed, and is taken to have read each buffer that it was given and left alone.
 fn uses(boundary: &Boundary<'_>) -> Result<Vec<Use>, LogError> {
     let place = Place::Launch(boundary.launch.index);
     let changes = boundary.changes()?;

@@ -1,4 +1,7 @@
 //! Every buffer that there has been, with the calls that made and freed it.
+//!
+//! The pass over the device records keeps this list up to date. Findings use it to say which buffer an address
+//! belongs to, and to tell an overrun from a use after free or from a host pointer.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -45,7 +48,7 @@ impl Buffer {
     }
 }
 
-/// By start. A freed buffer stays until any of its addresses is used again, and then goes as a whole.
+/// The buffers, by their first address. A freed buffer stays until any of its addresses is used again.
 #[derive(Default)]
 pub struct Buffers(BTreeMap<u64, Buffer>);
 
@@ -82,7 +85,8 @@ impl Buffers {
         self.0.values().filter(|it| it.freed.is_none())
     }
 
-    /// Adds the buffer that an access was meant for, and tells a stale or a host pointer from an overrun.
+    /// Adds to `draft` the buffer that the access was meant for. An overrun becomes a use after free, or a use of a
+    /// host pointer, if the address shows that it is one.
     pub fn explain_access(&self, draft: &mut Draft, access: Access) {
         let address = access.address.0;
         let mut buffer = access.base.and_then(|base| self.holding(base.0)).or_else(|| self.holding(address));

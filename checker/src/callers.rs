@@ -1,4 +1,8 @@
-//! Replays the host once, to learn what made some calls of the runtime.
+//! Replays the host once, to get the backtraces of chosen calls of the runtime.
+//!
+//! Findings, `rewarp info` and the timeline all use these to name the line and the PyTorch operator behind a launch.
+//! A launch of a backward pass has no line of the user's on its stack, so the replay also follows autograd's graph,
+//! to find the line of the forward pass that it belongs to.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
@@ -14,6 +18,7 @@ use crate::error::Error;
 use crate::finding::Frame;
 use crate::frames::frame_of;
 
+/// The code that made one call of the runtime.
 #[derive(Clone, Default)]
 pub struct Caller {
     /// Innermost first.
@@ -28,7 +33,7 @@ pub fn callers(log: &DeviceLog, calls: BTreeSet<EventIndex>) -> Result<HashMap<E
     Ok(callers)
 }
 
-/// For each call that has asked for a launch.
+/// The caller of each call that has asked for a launch. Equal callers are shared, since a long run repeats a few.
 pub fn launch_callers(log: &DeviceLog) -> Result<HashMap<EventIndex, Arc<rewarp_analysis::Caller>>, Error> {
     let mut callers = HashMap::new();
     let mut distinct = HashSet::new();
@@ -46,7 +51,8 @@ pub fn launch_callers(log: &DeviceLog) -> Result<HashMap<EventIndex, Arc<rewarp_
     Ok(callers)
 }
 
-/// For each launch that a framework's operator has made. The host is replayed only if it has such a framework.
+/// The name of the framework's operator behind each launch that has one. The host is replayed only if the program has
+/// loaded such a framework.
 pub fn launch_operators(trace: &Arc<Trace>) -> Result<HashMap<LaunchIndex, Arc<str>>, Error> {
     let mut operators = HashMap::new();
     if !trace.files()?.iter().any(|file| may_have_operators(&file.path)) {
@@ -62,6 +68,7 @@ pub fn launch_operators(trace: &Arc<Trace>) -> Result<HashMap<LaunchIndex, Arc<s
     Ok(operators)
 }
 
+/// Replays to each of `calls` in order, and passes its caller to `each`.
 fn visit(
     log: &DeviceLog,
     mut calls: BTreeSet<EventIndex>,
@@ -75,7 +82,7 @@ fn visit(
     }
     let mut host = Replay::start(log)?;
     skip_to_segment_before(&mut host, first)?;
-    // An operator's node is made after its launch.
+    // Autograd makes an operator's node after its launch, so no node is missed by starting at the first launch.
     host.go_to(log.launches().first().map_or(first, |launch| first.min(launch.submitted)))?;
     let mut graph = None;
     for call in calls {
@@ -99,8 +106,8 @@ fn visit(
     Ok(())
 }
 
-/// A call of a backward pass may belong to a forward pass in the segment before its own.
-/// Returns whether anything was left out.
+/// Skips ahead to the segment before that of `call`. It stops one short because a call of a backward pass may belong
+/// to a forward pass there. Returns whether any of the run was skipped.
 fn skip_to_segment_before(host: &mut Replay<'_>, call: EventIndex) -> Result<bool, Error> {
     let before = host.machine.now();
     if let Some(own) = host.machine.latest_segment(|start| start.event <= call) {

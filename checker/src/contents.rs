@@ -1,4 +1,7 @@
-//! Follows which bytes of device memory have been written, and which hold infinities, outside launches.
+//! Keeps track of which bytes of device memory have been written, and which hold infinities, between launches.
+//!
+//! Both facts live in a `Knowledge`. A checked launch reads and updates that itself. This file updates it for
+//! everything else: allocations, copies, fills and the host's writes.
 
 use std::ops::Range;
 
@@ -46,7 +49,7 @@ pub fn direct_changes(record: &DeviceRecord) -> Vec<Change> {
     }
 }
 
-/// A region's rows in order, if it has some, and not too many.
+/// A region's rows, in order. Returns `None` if it has none, or more than `MAX_ROWS`.
 fn rows_of(region: &Region) -> Option<impl Iterator<Item = Range<u64>>> {
     let span = region.span()?;
     if span.is_empty() || region.rows.saturating_mul(region.slices) > MAX_ROWS {
@@ -68,7 +71,7 @@ pub fn bytes_of(region: &Region) -> Ranges {
     }
 }
 
-/// Gives a region values of which nothing more is known.
+/// Marks a region as written, and forgets the infinities that it held.
 pub fn overwrite(known: &mut Knowledge, region: &Region) {
     if region.on_host {
         return;
@@ -86,6 +89,7 @@ pub struct Gap {
     pub target: Range<u64>,
 }
 
+/// Finds the unwritten bytes in the source of a copy, and where the copy puts them.
 pub fn gaps(known: &Knowledge, from: &Region, to: &Region) -> Vec<Gap> {
     let mut gaps = Vec::new();
     if from.width == to.width

@@ -1,4 +1,7 @@
 //! Finds bytes that nothing wrote on the device, that are copied to the host, and that the host then reads.
+//!
+//! Copying unwritten bytes is harmless in itself. So the pass over the device records only notes each such *gap*, and
+//! a replay of the host (`vigil.rs`) then finds out whether the program reads it.
 
 use std::ops::Range;
 
@@ -17,7 +20,7 @@ use crate::vigil::{self, Fate, Reads, Vigil};
 
 /// A smaller gap may be padding, which the host reads when it copies a structure.
 const LEAST_GAP_BYTES: u64 = 32;
-/// That is unlikely where it is the only gap in a copy of this size.
+/// In a copy of at least this size, a small gap that is the only one is unlikely to be padding.
 const LEAST_ARRAY_BYTES: u64 = 128;
 const MAX_GAPS_OF_A_COPY: usize = 16;
 const NEVER: EventIndex = EventIndex(u64::MAX);
@@ -25,12 +28,12 @@ const NEVER: EventIndex = EventIndex(u64::MAX);
 #[derive(Default)]
 pub struct Downloads {
     vigils: Vec<Vigil>,
-    /// For each, the finding if the host reads it.
+    /// For each vigil, the finding to report if the host reads its bytes.
     drafts: Vec<Draft>,
 }
 
 impl Downloads {
-    /// Notes a copy to host memory, which the host has from the end of `events` on.
+    /// Notes a copy to host memory. `events` runs from the call that submitted it to the call in which it ran.
     pub fn add(
         &mut self,
         from: &Region,
@@ -63,6 +66,7 @@ impl Downloads {
         }
     }
 
+    /// Replays the host, and adds at most one draft for each copy whose unwritten bytes are read.
     pub fn find_reads(self, log: &DeviceLog, drafts: &mut Drafts) -> Result<(), Error> {
         let mut last_copy = None;
         for ((fate, mut draft), vigil) in
@@ -80,7 +84,8 @@ impl Downloads {
     }
 }
 
-/// Whether the vigil's addresses get other memory before the event `end`, which is no write.
+/// Whether the vigil's addresses are mapped anew before the event `end`. That replaces their contents, and no
+/// watchpoint notices it.
 fn is_remapped(trace: &Trace, vigil: &Vigil, end: EventIndex) -> Result<bool, LogError> {
     let overlaps =
         |at: HostAddr, len: u64| at.0 < vigil.bytes.end && vigil.bytes.start < at.0.saturating_add(len);

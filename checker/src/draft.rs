@@ -1,4 +1,7 @@
-//! Findings that name instructions and events, and do not have their source lines yet.
+//! Drafts: mistakes that name instructions and events, and do not have their source lines yet.
+//!
+//! Every check produces drafts, because looking up lines is slow and may need a replay of the host. At the end,
+//! `resolve.rs` looks them up all at once, and merges the drafts into the findings that the user sees.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -12,6 +15,7 @@ use crate::report::Report;
 
 const MAX_DRAFTS_OF_A_KIND: usize = 10_000;
 
+/// Where in the run something happened.
 #[derive(Clone, Debug)]
 pub enum Place {
     Device(Spot),
@@ -39,7 +43,7 @@ impl Place {
         }
     }
 
-    /// The call whose backtrace stands for it.
+    /// The call of the runtime whose backtrace gives this place its lines, if it has no lines of its own.
     pub fn call(&self, log: &DeviceLog) -> Option<EventIndex> {
         match self {
             Place::Call(event) => Some(*event),
@@ -99,7 +103,8 @@ impl Draft {
         }
     }
 
-    /// `None` unless all of its faults are in launches.
+    /// What another draft must share with this one to count as a repeat. Only drafts whose faults all lie at device
+    /// instructions have an identity.
     fn identity(&self) -> Option<Identity> {
         let stack = |fault: &Remark| match &fault.place {
             Place::Device(spot) => Some(spot.stack.clone()),
@@ -127,7 +132,7 @@ struct Identity {
 pub struct Drafts {
     all: Vec<Draft>,
     indices: HashMap<Identity, usize>,
-    /// How many different ones there have been, kept or not.
+    /// How many different drafts of each kind there have been, including those that were dropped for the limit.
     counts: BTreeMap<Kind, usize>,
 }
 

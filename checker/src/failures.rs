@@ -1,4 +1,8 @@
 //! Tells which failed calls of the runtime are mistakes.
+//!
+//! Programs probe the runtime with calls that they expect to fail, so the plugin classifies each failure. Two more
+//! cases are left out here: the failures that follow a device fault, and an allocation that runs out of memory in a
+//! program that recovers from it.
 
 use rewarp_api::check::Kind;
 use rewarp_api::plugin::{Failure, Plugin, Role};
@@ -8,7 +12,7 @@ use crate::draft::{Draft, Place};
 
 /// The last call that found no memory. It is no mistake if the program clears the error, and then gets memory.
 struct Refusal {
-    /// Among [`Failures::drafts`].
+    /// The index of its draft in [`Failures::drafts`].
     index: usize,
     is_cleared: bool,
 }
@@ -40,6 +44,7 @@ impl Failures {
         }
     }
 
+    /// Notes a successful allocation, which withdraws the last refusal if the program had cleared that error.
     pub fn allocated(&mut self) {
         if let Some(Refusal { index, is_cleared: true }) = self.refusal.take() {
             self.drafts.remove(index);

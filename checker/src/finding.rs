@@ -1,4 +1,6 @@
-//! Findings, as they are reported.
+//! A finding, as `rewarp check` reports it: one mistake, with its source lines and a position to go to.
+//!
+//! `resolve.rs` makes findings from drafts. These types are serialized as they are for `--json`.
 
 use std::collections::BTreeSet;
 
@@ -12,7 +14,8 @@ pub struct Finding {
     pub message: String,
     /// For the debugger's `goto`. In a launch, it selects the thread too.
     pub position: String,
-    /// The trace that `position` is in, where several are checked or it is about several ranks.
+    /// The trace that `position` is in. It is set only if several traces are checked, or the finding is about several
+    /// ranks.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trace: Option<String>,
     /// The faulting lines, each followed by the user's line if it is a toolkit's.
@@ -37,6 +40,7 @@ fn kind_name<S: serde::Serializer>(kind: &Kind, serializer: S) -> Result<S::Ok, 
     serializer.serialize_str(kind.name())
 }
 
+/// A line of source.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub struct Site {
     pub file: String,
@@ -50,6 +54,7 @@ impl Site {
     }
 }
 
+/// One remark of a finding, with its position and backtrace.
 #[derive(Clone, Debug, Serialize)]
 pub struct Note {
     pub text: String,
@@ -82,7 +87,7 @@ impl Frame {
 }
 
 impl std::fmt::Display for Frame {
-    /// With only the name of its file.
+    /// Shows the file's name without its folders.
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&self.function)?;
         let Some(Site { file, line }) = &self.site else { return Ok(()) };

@@ -1,4 +1,6 @@
-//! Finds the frames of device code, and the files that frames lead to.
+//! Turns addresses of device code into the frames that a finding shows, with function, file and line.
+//!
+//! It also reads the source files that frames name, for the checks that must look at the text of a line.
 
 use std::collections::HashMap;
 use std::path::Path;

@@ -1,4 +1,7 @@
-//! Tells the use of a freed part of a buffer from an overrun. A launch is given such a part as an empty one.
+//! Tells the use of a freed sub-buffer from an overrun.
+//!
+//! A framework's pool cuts tensors, or *parts*, out of one large buffer. A checked launch is told of a freed part as
+//! an empty one, so any access to it first shows as out of bounds. This renames those mistakes.
 
 use std::ops::Range;
 

@@ -1,4 +1,8 @@
 //! Finds the host's accesses to memory that the device may still be using, by replaying it under watchpoints.
+//!
+//! `windows.rs` lists the *windows*: spans of events in which some operation may still be using bytes that the host
+//! can reach. While a window is open its bytes are watched, and a hit is a race. The exceptions are a stream's
+//! callbacks, and string functions that read past their string (`strings.rs`).
 
 use std::collections::{HashMap, HashSet};
 
@@ -13,9 +17,9 @@ use crate::error::Error;
 use crate::strings::Scan;
 use crate::windows::{Window, Windows};
 
-/// Each hit costs a stop. After so many races between two events, the rest until the next event is not watched.
+/// Each hit costs a stop, so after this many races between two events, nothing is watched until the next event.
 const MAX_RACES: usize = 200;
-/// The same for hits that turn out to be no race.
+/// The same limit for hits that turn out to be no race.
 const MAX_HARMLESS_HITS: usize = 20_000;
 /// An instruction and its caller tell one racing access from another, as for `memcpy`.
 const IDENTIFYING_FRAMES: usize = 2;
@@ -67,7 +71,8 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    /// Watches the host from one event to the next, where a window is open. False once there is no more to watch.
+    /// Goes to where a window is open, and watches the host from that event to the next. Returns false once there is
+    /// no more to watch.
     fn watch_one_event(&mut self) -> Result<bool, Error> {
         if self.open.is_empty() {
             let Some(window) = self.waiting.last() else { return Ok(false) };
@@ -88,7 +93,7 @@ impl Search<'_> {
         self.watch_until(next)
     }
 
-    /// False if the process ends first.
+    /// Runs to `event` while watching the open windows. Returns false if the process ends first.
     fn watch_until(&mut self, event: EventIndex) -> Result<bool, Error> {
         let mut watches = watches(&self.open);
         let mut races = 0;

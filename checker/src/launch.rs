@@ -1,4 +1,7 @@
-//! Sets a launch's re-execution beside its record, and says what that comes to.
+//! Turns the outcome of one launch's re-execution into drafts, and compares it with how the recorded launch ended.
+//!
+//! The two may disagree. A launch that faulted on a GPU may run cleanly here, and is then still reported. One that
+//! ended there may not end here, which counts as unchecked and not as a hang.
 
 use rewarp_analysis::LaunchRecord;
 use rewarp_api::check::{Checked, Counts, Kind, Mistake, Ranges};
@@ -13,6 +16,7 @@ use crate::reexecution::Outcome;
 use crate::uses::Use;
 use crate::wording;
 
+/// What `pass.rs` needs to know of one launch.
 #[derive(Default)]
 pub struct Review {
     pub drafts: Vec<Draft>,
@@ -38,7 +42,7 @@ pub fn review(launch: &LaunchRecord, submitted: EventIndex, outcome: Outcome, bu
     let runs_on = checked.stop == Stop::Reached && launch.end != LaunchEnd::Interrupted;
     let mut drafts = Vec::new();
     for mistake in checked.mistakes {
-        // It is only the canonical schedule that does not end.
+        // The recorded launch ended, so a hang here comes from the canonical schedule and not from the program.
         let is_our_hang = runs_on && mistake.kind == Kind::Hang;
         if !is_our_hang && !mistake.spots.is_empty() {
             drafts.push(draft_of(mistake, launch, submitted, buffers));
@@ -64,6 +68,7 @@ pub fn review(launch: &LaunchRecord, submitted: EventIndex, outcome: Outcome, bu
     }
 }
 
+/// Why the launch was checked only in part, if it was.
 fn gap(launch: &LaunchRecord, checked: &Checked) -> Option<String> {
     match &checked.stop {
         Stop::Fault(fault) if fault.kind == FaultKind::Unsupported => Some(fault.message.clone()),
@@ -114,7 +119,7 @@ fn recorded_end(launch: &LaunchRecord, submitted: EventIndex) -> Option<Draft> {
     Some(draft)
 }
 
-/// `None` if the fault is not the program's.
+/// The kind of finding for a recorded fault. Returns `None` if the fault is rewarp's and not the program's.
 fn kind_of(cause: Option<FaultCause>) -> Option<Kind> {
     Some(match cause {
         Some(FaultCause::IllegalAddress | FaultCause::StackOverflow) => Kind::OutOfBounds,

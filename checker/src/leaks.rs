@@ -1,4 +1,6 @@
 //! Finds the buffers that a program has allocated and never freed.
+//!
+//! It runs after the last device record, only on request, and only if the trace covers the whole run.
 
 use rewarp_api::check::Kind;
 use rewarp_api::plugin::Role;
@@ -7,7 +9,7 @@ use crate::buffers::Buffers;
 use crate::draft::{Draft, Place};
 use crate::roles::Roles;
 
-/// In the order of their allocation.
+/// One draft for each leaked buffer, in the order of their allocation.
 pub fn find(buffers: &Buffers, roles: &Roles) -> Vec<Draft> {
     let mut leaked: Vec<_> = buffers.live().filter(|it| roles.is(it.allocated, Role::Allocation)).collect();
     leaked.sort_by_key(|it| (it.allocated, std::cmp::Reverse(it.bytes.end - it.bytes.start)));

@@ -1,4 +1,9 @@
 //! Finds copies in graphs whose memory was freed, or left scope, between the making of the graph and its launch.
+//!
+//! A copy in a graph keeps only an address, and reads or writes there at each launch. So the program *lends* that
+//! memory to the graph, from the call that builds the copy to the last launch. For the runtime's own buffers, the
+//! device records show whether the loan was broken. For ordinary host memory, a replay stops at `free`, or at the
+//! return from the frame that holds it.
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
@@ -52,7 +57,8 @@ impl Loans {
         self.borrowed.extend(ranges.iter().map(|it| (it.start.0..it.end.0, event)));
     }
 
-    /// Notes one side of a copy in a graph. Of the runtime's own memory, it can tell at once.
+    /// Notes one side of a copy that a graph has launched. If that lies in one of the runtime's buffers, a mistake is
+    /// returned at once. Host memory is left for [`Loans::find_dangling`].
     pub fn launch(&mut self, region: &Region, launched: EventIndex, buffers: &Buffers) -> Option<Draft> {
         let bytes = region.span()?;
         let borrowed = *self.borrowed.get(&bytes)?;
@@ -99,7 +105,7 @@ impl Loans {
     }
 }
 
-/// A loan that lasts, and the instruction at which its memory may end.
+/// A loan that is in force, with the breakpoint at which its memory may be given up.
 struct Open {
     loan: Loan,
     pc: HostAddr,
@@ -115,7 +121,7 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    /// The host is in the call that takes the memory.
+    /// Starts to follow a loan. The host must be stopped in the call that takes the memory's address.
     fn begin(&mut self, loan: Loan) {
         if let Some(caller) = self.host.caller_of_frame_holding(loan.bytes.start) {
             self.open.push(Open { loan, pc: HostAddr(caller.pc), sp: Some(caller.sp) });
@@ -124,7 +130,7 @@ impl Search<'_> {
         }
     }
 
-    /// False if the process ends first.
+    /// Runs to `event`, and examines each breakpoint on the way. Returns false if the process ends first.
     fn run_to(&mut self, event: EventIndex) -> Result<bool, Gap> {
         loop {
             let breakpoints: BTreeSet<_> = self.open.iter().map(|it| it.pc).collect();
@@ -139,11 +145,12 @@ impl Search<'_> {
             if self.stops == MAX_STOPS {
                 return Err(Gap::TooManyFrees(event));
             }
-            self.look()?;
+            self.report_broken_loans()?;
         }
     }
 
-    fn look(&mut self) -> Result<(), Error> {
+    /// At a breakpoint, reports each loan whose frame has just returned, or whose block is being freed.
+    fn report_broken_loans(&mut self) -> Result<(), Error> {
         let machine = &self.host.machine;
         let registers = machine.registers(machine.current_thread())?.general;
         let mut size = [0; SIZE_BYTES as usize];

@@ -1,4 +1,7 @@
-//! Decides whether an access means one array of a structure. Its code may look the same if it means the whole.
+//! Decides whether an access past an array inside a structure is an overrun, by reading the line of source.
+//!
+//! Code that indexes one member and code that walks the whole structure may compile to the same instructions. So
+//! `resolve.rs` keeps such a draft only if its line indexes that member by name.
 
 use std::path::Path;
 

@@ -1,4 +1,4 @@
-//! What to check, and what to report.
+//! The user's choices for `rewarp check`: which launches to examine, and which kinds of finding to report.
 
 use regex_lite::Regex;
 use rewarp_analysis::{DeviceLog, LaunchRecord, LogError};
@@ -10,13 +10,13 @@ use crate::suppressions::Suppressions;
 
 /// By default, everything is checked, under the built-in suppressions.
 pub struct Options {
-    /// If there are any, only these are reported.
+    /// If this is not empty, only these kinds are reported.
     pub kinds: Vec<Kind>,
-    /// Those of [`Kind::ON_REQUEST`] that are reported too.
+    /// Kinds from [`Kind::ON_REQUEST`] to report besides the usual ones.
     pub also: Vec<Kind>,
     /// Only launches whose kernel matches are checked.
     pub kernel: Option<Regex>,
-    /// If there are any, only these are checked.
+    /// If this is not empty, only these launches are checked.
     pub launches: Vec<LaunchIndex>,
     pub suppressions: Suppressions,
 }
@@ -34,7 +34,7 @@ impl Default for Options {
 }
 
 impl Options {
-    /// A filter that leaves no launch would make any trace pass.
+    /// Refuses a filter that selects no launch, since that would make any trace pass.
     pub(crate) fn validate(&self, logs: &[DeviceLog]) -> Result<(), Error> {
         for &index in &self.launches {
             if logs.iter().all(|log| log.launch(index).is_err()) {

@@ -1,4 +1,8 @@
-//! The pass over one process's device records.
+//! The checker's main loop: one pass over a process's device records, in order.
+//!
+//! It keeps track of the buffers, of what has been written, and of the order between streams. Each launch is
+//! re-executed, and each operation's uses of memory are compared with those of the operations that may run beside it.
+//! What depends on the host's own accesses is only gathered here, as [`Questions`] for a later replay.
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -76,7 +80,8 @@ impl<'a> Pass<'a> {
         }
     }
 
-    /// Returns what it has found, and what is left for the host. `done` gets the new drafts after each launch.
+    /// Returns the drafts, and the questions that are left for a replay of the host. `done` gets the new drafts after
+    /// each launch.
     pub fn run(mut self, done: &mut dyn FnMut(&[Draft])) -> Result<(Drafts, Questions), LogError> {
         let mut launches = self.log.launches().iter();
         let mut told = 0;
@@ -162,10 +167,12 @@ impl<'a> Pass<'a> {
         }
     }
 
-    /// Compares an operation's uses of memory with those of the operations that nothing orders it after.
+    /// Adds an operation to the order of streams, and looks for races with the operations that are not ordered before
+    /// it. It also opens a window on each use of memory that the host can reach.
     fn place_in_order(&mut self, record: &DeviceRecord, operation: &Operation, uses: Vec<Use>) {
         let uses: Vec<_> = uses.into_iter().map(|it| it.by(operation)).collect();
-        // Later uses of a freed buffer fault, unless its addresses have become another's.
+        // A free need not be remembered: later uses of its buffer fault, unless the addresses have become another
+        // buffer's.
         if matches!(operation.work, Work::Free(_)) {
             let after = self.order.ran_without_chain(operation);
             return self.find_races(&after, &uses);
@@ -208,6 +215,7 @@ impl<'a> Pass<'a> {
         }
     }
 
+    /// Checks one launch, and returns the memory that it used.
     fn launch(&mut self, launch: &'a LaunchRecord, submitted: EventIndex) -> Result<Vec<Use>, LogError> {
         if launch.end.is_abnormal() || launch.fault.is_some() {
             self.failures.launch_faulted();
@@ -263,7 +271,8 @@ impl<'a> Pass<'a> {
         }
     }
 
-    /// The last fault of a NaN is the overflow that led to it, if one did.
+    /// Adds a draft, unless it is a NaN from an overflow that a gradient scaler expects. If an overflow led to a NaN,
+    /// it is the last of the draft's faults.
     fn add_unless_expected(&mut self, draft: Draft) {
         let overflow = draft.faults.iter().skip(1).next_back().and_then(|fault| fault.place.launch());
         if draft.kind == Kind::Nan && overflow.is_some_and(|launch| self.scaler.expects(launch)) {
@@ -278,7 +287,7 @@ impl<'a> Pass<'a> {
         self.known.written.extend(self.buffers.live().map(|buffer| buffer.bytes.clone()));
     }
 
-    /// `events` are from its call to the one in which it ran.
+    /// Follows one copy. `events` runs from the call that submitted it to the call in which it ran.
     fn copy(&mut self, from: &Region, to: &Region, events: Range<EventIndex>) -> Vec<Use> {
         let submitted = events.start;
         if self.roles.is(submitted, Role::GraphLaunch) {
@@ -316,7 +325,7 @@ impl<'a> Pass<'a> {
         Vec::from_iter(self.region_use(User::Fill, to, true, submitted))
     }
 
-    /// `None` if it can race with nothing.
+    /// One side of a copy or a fill, as a use of memory. Returns `None` if it cannot race with anything.
     fn region_use(&self, user: User, region: &Region, writes: bool, submitted: EventIndex) -> Option<Use> {
         if region.on_host && !self.rules.copies_outlive_calls {
             return None;

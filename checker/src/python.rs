@@ -1,11 +1,11 @@
-//! Puts a finding in a Python program's terms.
+//! Adds to a finding what a Python programmer needs: the PyTorch operator, and the Python line that called it.
 
 use rewarp_schema::EventIndex;
 use rewarp_symbols::{is_python_file, operator};
 
 use crate::finding::{Frame, Note, Site};
 
-/// Names the operator of each call, and adds to `sites` the user's Python line that made the first.
+/// Names the operator in each note that has one, and adds to `sites` the user's first Python line among the calls.
 pub fn add_callers(notes: &mut [Note], sites: &mut Vec<Site>) {
     for note in notes.iter_mut() {
         if let Some(operator) = operator(note.frames.iter().map(|frame| frame.function.as_str())) {
@@ -19,7 +19,7 @@ pub fn add_callers(notes: &mut [Note], sites: &mut Vec<Site>) {
     }
 }
 
-/// `frame` is the line of the forward pass that a `call` of the backward pass belongs to.
+/// Adds a note for `frame`, the line of the forward pass that a `call` in the backward pass belongs to.
 pub fn add_forward_line(notes: &mut Vec<Note>, sites: &mut Vec<Site>, call: EventIndex, frame: Frame) {
     sites.extend(frame.site.clone().filter(|site| !sites.contains(site)));
     let text = "that is the backward pass of this line".into();

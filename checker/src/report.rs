@@ -1,4 +1,6 @@
-//! What a check has found, and what it could not examine.
+//! The result of `rewarp check`: what it has found, and what it could not examine.
+//!
+//! The gaps matter as much as the findings, since a trace counts as clean only if there are none of either.
 
 use std::collections::BTreeMap;
 

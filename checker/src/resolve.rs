@@ -1,4 +1,8 @@
-//! Gives drafts their source lines, leaves out those that are not to be reported, and merges the rest into findings.
+//! The checker's last stage: turns drafts into findings.
+//!
+//! Each draft gets its source lines. It is then dropped if the source shows it to be harmless, if a suppression hides
+//! it, or if the user did not ask for its kind. The drafts that remain are merged where they have the same kind and
+//! lines.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -23,7 +27,7 @@ const WAVE_ORDER_UNKNOWN: &str = "threads share memory, and only the source can 
 struct Merged {
     finding: Finding,
     distance: Option<Distance>,
-    /// The launches that have made the mistake, and how many calls or host instructions have.
+    /// The launches that have made the mistake. `others` counts the calls and host instructions that have.
     launches: BTreeSet<LaunchIndex>,
     others: u64,
     leaked_bytes: u64,
@@ -43,7 +47,7 @@ pub struct Resolver<'a, 's> {
     unwritten_reads: HashSet<Vec<Frame>>,
     /// The accesses that the source shows to race.
     racing: HashSet<Vec<Frame>>,
-    /// The launches in which that cannot be told.
+    /// The launches in which the source is needed to tell whether threads race, and is missing.
     undecided: BTreeSet<LaunchIndex>,
 }
 
@@ -97,7 +101,8 @@ impl<'a, 's> Resolver<'a, 's> {
         }
     }
 
-    /// The finding that a draft begins, if it is a new one whose lines need no replay of the host.
+    /// Adds a draft early, to show progress. Returns its finding if that is new, and its lines need no replay of the
+    /// host.
     pub fn preview(&mut self, draft: &Draft) -> Option<&Finding> {
         if !draft.faults.iter().all(|fault| matches!(fault.place, Place::Device(_))) {
             return None;
@@ -165,7 +170,8 @@ impl<'a, 's> Resolver<'a, 's> {
         }
     }
 
-    /// A finding is described by its first draft, or by that of the widest race.
+    /// Adds a draft to the finding with its identity. The first draft gives the finding its words, unless a later one
+    /// is a race between threads that are further apart.
     fn merge(
         &mut self,
         identity: Identity,
@@ -274,7 +280,7 @@ impl<'a, 's> Resolver<'a, 's> {
     }
 }
 
-/// Of each note: its innermost line, and the innermost that is the user's.
+/// The lines of a finding: for each note, its innermost line and the innermost that is the user's.
 fn sites_of(notes: &[Note]) -> Vec<Site> {
     let mut sites = Vec::new();
     for note in notes {

@@ -1,4 +1,6 @@
-//! What the runtime's calls were for, where that is more than their records say.
+//! Remembers which calls of the runtime were allocations by the program, and which were launches of graphs.
+//!
+//! A device record does not say so. Only the plugin can tell, from the name of the function that was called.
 
 use std::collections::HashMap;
 

@@ -1,5 +1,7 @@
-//! Knows the overflows that a gradient scaler expects. It raises its scale until a backward pass overflows, and then
-//! skips that step.
+//! Recognises the overflows that a gradient scaler causes on purpose, so that they are not reported.
+//!
+//! In mixed-precision training, the scaler raises the scale of the loss until a backward pass overflows. It finds
+//! that out with a kernel that checks the gradients, and then skips the step.
 
 use rewarp_analysis::{DeviceLog, LaunchRecord};
 use rewarp_schema::{LaunchIndex, Tid};
@@ -7,7 +9,7 @@ use rewarp_symbols::checks_scaled_gradients;
 
 pub struct Scaler<'a> {
     log: &'a DeviceLog,
-    /// The launches with which it looks at the gradients.
+    /// The launches with which the scaler checks the gradients, in order.
     checks: Vec<&'a LaunchRecord>,
 }
 
@@ -17,7 +19,8 @@ impl<'a> Scaler<'a> {
         Self { log, checks: checks.collect() }
     }
 
-    /// Whether an overflow in this launch is in a backward pass that it checks. Such a pass has a thread of its own.
+    /// Whether this launch belongs to a backward pass whose gradients are checked afterwards. A backward pass is
+    /// known by being submitted from another thread than the check.
     pub fn expects(&self, index: LaunchIndex) -> bool {
         let next = self.checks.get(self.checks.partition_point(|check| check.index < index));
         let (Some(check), Ok(launch)) = (next, self.log.launch(index)) else { return false };

@@ -1,4 +1,4 @@
-//! Finds the line of the program that asked for a launch.
+//! Finds the line of the program that asked for one launch. `callers.rs` does the same for many calls in one replay.
 
 use rewarp_analysis::{DeviceLog, LaunchRecord};
 

@@ -1,5 +1,7 @@
-//! Tells when a string function's load is of its string. Such functions load whole vectors, and ignore the bytes
-//! that lie before the string or past its end.
+//! Keeps the C library's string functions from being reported as races with the device.
+//!
+//! Functions such as `strlen` load whole vectors, and ignore the bytes before the string or past its end. Those bytes
+//! may belong to a buffer that the device is using. `host.rs` asks here whether a watchpoint's hit was such a load.
 
 use std::ops::Range;
 
@@ -21,7 +23,8 @@ pub struct Scan {
 }
 
 impl Scan {
-    /// The load that ends at `pc`, if it is of this kind.
+    /// Decodes the function around `pc`. Returns the instruction that ends there, if it is a vector load in a
+    /// library's function that searches bytes.
     pub fn before(pc: u64, loaded: &Loaded, read: impl Fn(u64, &mut [u8]) -> usize) -> Option<Self> {
         use Mnemonic::*;
         let inside = pc.wrapping_sub(1);
@@ -50,7 +53,8 @@ impl Scan {
         if is_vector_load && code.iter().any(searches) { Some(Self { load, is_rounded }) } else { None }
     }
 
-    /// Whether the string certainly has bytes in `range`. Its pointer has got no further than its end.
+    /// Whether the string certainly has bytes in `range`. That is so if the load's pointer lies there, since a string
+    /// function never moves its pointer past the string's end.
     pub fn reaches(&self, registers: &Registers, range: Range<u64>) -> bool {
         let value = |register| general(registers, register);
         let offset = value(self.load.memory_index()).wrapping_mul(self.load.memory_index_scale().into());

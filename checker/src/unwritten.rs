@@ -1,4 +1,7 @@
-//! Finds what a launch reads that nothing before it has written, for a trace that holds that launch alone.
+//! Finds the bytes that a launch reads and that nothing has written before it.
+//!
+//! `rewarp extract` copies one launch into a trace of its own, which loses the history of its memory. It stores this
+//! answer with the launch, so that `check` still finds reads of unwritten memory there.
 
 use std::ops::Range;
 
@@ -18,10 +21,10 @@ const MAX_RUNS: usize = 4096;
 /// The checks look this far around a read, to tell padding from memory that nothing has touched.
 const AROUND: u64 = 512;
 
-/// Bytes that nothing but a launch can have written.
+/// Bytes that no copy or fill has written since their allocation. Only a launch can have written them.
 struct NeverCopied {
     bytes: Ranges,
-    /// The first record that bears on them.
+    /// The index of the earliest record that left some of them unwritten.
     since: usize,
 }
 

@@ -1,4 +1,7 @@
-//! Which chains may have used which memory, so that an operation is compared with few of them.
+//! An index from memory to the chains that have used it, which keeps the search for races between streams fast.
+//!
+//! A chain is a sequence of operations that run in order (see `order.rs`). A new operation is compared only with the
+//! chains that this index names. It may name too many, but never too few.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -22,7 +25,7 @@ pub struct Users {
     writers: RangeMap<u64, Chains>,
 }
 
-/// From its first byte to its last.
+/// The range from a use's first byte to its last, gaps included.
 fn extent(used: &Use) -> Option<Range<u64>> {
     let mut ranges = used.bytes.iter();
     let first = ranges.next()?;
@@ -30,7 +33,8 @@ fn extent(used: &Use) -> Option<Range<u64>> {
 }
 
 impl Users {
-    /// Chains that are no longer `is_open` are forgotten on the way.
+    /// Notes that `chain` has made a use. Chains for which `is_open` is false are dropped from the entries that
+    /// change.
     pub fn add(&mut self, chain: Chain, used: &Use, is_open: impl Fn(Chain) -> bool) {
         let Some(bytes) = extent(used) else { return };
         let map = if used.writes { &mut self.writers } else { &mut self.readers };
@@ -48,7 +52,7 @@ impl Users {
         map.extend(changes);
     }
 
-    /// The chains whose uses may conflict with these. `None` for any.
+    /// The chains whose uses may conflict with these. `None` means that any chain may.
     pub fn rivals<'a>(&self, uses: impl Iterator<Item = &'a Use>) -> Option<BTreeSet<Chain>> {
         let mut rivals = BTreeSet::new();
         for used in uses {

@@ -1,4 +1,7 @@
-//! What operations do with memory.
+//! A *use*: some bytes that one operation has read or written.
+//!
+//! Launches, copies, fills, allocations and frees are all reduced to uses. The searches for races, between streams
+//! and with the host, then need only compare those.
 
 use std::fmt;
 use std::rc::Rc;
@@ -9,15 +12,17 @@ use rewarp_schema::{EventIndex, OperationId, StreamId};
 
 use crate::draft::{Place, Remark};
 
-/// A buffer counts as covered if no more than one part in so many is not.
+/// A buffer counts as covered if at most its size divided by this is left out.
 const UNCOVERED_SHARE: u64 = 8;
 
+/// What kind of operation has made a use.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum User {
     Kernel,
-    /// A launch that cannot be re-executed, of the bytes that it has changed.
+    /// A launch that cannot be re-executed. The use is the bytes that it has changed.
     Boundary,
-    /// Such a launch, of a buffer that it was given and left as it was. It is taken to have read some part of that.
+    /// A launch that cannot be re-executed. The use is a buffer that it was given and left unchanged, of which it is
+    /// taken to have read some part.
     Recipient,
     Copy,
     Fill,
@@ -52,7 +57,8 @@ impl Use {
         })
     }
 
-    /// Whether two uses of the same bytes may be trusted to meet. Where one only guesses, the other must cover it.
+    /// Whether two uses that share `address` really touch the same bytes. A [`User::Recipient`] is only a guess, so
+    /// it counts only if the other use covers nearly all of its buffer.
     pub fn meets(&self, other: &Use, address: u64) -> bool {
         match (self.user, other.user) {
             (User::Recipient, _) => other.nearly_covers(self, address),
@@ -61,7 +67,7 @@ impl Use {
         }
     }
 
-    /// For the buffer of `guess` that holds `address`.
+    /// Whether this use covers nearly all of the buffer of `guess` that holds `address`.
     fn nearly_covers(&self, guess: &Use, address: u64) -> bool {
         let Some(buffer) = guess.bytes.iter().find(|bytes| bytes.contains(&address)) else { return false };
         let runs: Vec<_> = self.bytes.within(buffer.clone()).collect();

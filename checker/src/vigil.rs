@@ -1,4 +1,8 @@
-//! Replays the host, to learn what it does first with some memory.
+//! Replays the host under watchpoints, to learn what it does first with some memory.
+//!
+//! A *vigil* is a range of bytes to watch for a span of events. Its *fate* is that the host reads the bytes first,
+//! overwrites them first, or leaves them alone. The checks for unwritten memory use this, since a device record
+//! cannot say what the host did.
 
 use std::ops::Range;
 
@@ -12,7 +16,7 @@ use crate::error::Error;
 
 /// So many are watched at once. Beyond that, the oldest is given up.
 const MAX_OPEN: usize = 256;
-/// One access may cover several ranges this close together, though it is told of only one.
+/// One access may cover several ranges that lie this close together, though the replay reports only one of them.
 pub const WIDEST_ACCESS: u64 = 64;
 const LONGEST_STRING: u64 = 1 << 36;
 /// A vigil is given up after so many reads of its neighbours, since each costs a stop.
@@ -44,7 +48,7 @@ struct Owner {
 #[derive(Clone)]
 pub enum Fate {
     Untouched,
-    /// By the program's own code, or a library's other than the C library, which only moves bytes.
+    /// It was read by code outside the C library. That library's reads do not count, since it only moves bytes.
     Read {
         place: Place,
         before: EventIndex,
@@ -53,7 +57,7 @@ pub enum Fate {
     Other,
 }
 
-/// The fate of each vigil's memory.
+/// Replays the host once, and returns the fate of each vigil's memory.
 pub fn keep(log: &DeviceLog, vigils: &[Vigil]) -> Result<Vec<Fate>, Error> {
     let mut fates = vec![Fate::Other; vigils.len()];
     if vigils.is_empty() || log.trace().event_count() == 0 {
@@ -113,7 +117,8 @@ pub fn keep(log: &DeviceLog, vigils: &[Vigil]) -> Result<Vec<Fate>, Error> {
     }
 }
 
-/// All that the write just made to `near` may have covered. The run to it began before `event`.
+/// The bytes that the last write may have covered, given that it hit `near`. The run that led to it began before
+/// `event`.
 fn written_around(host: &mut Replay<'_>, near: Range<u64>, event: EventIndex) -> Range<u64> {
     // It may have been a system call, or a call of the runtime.
     if host.machine.now().event != event && !host.is_in_program() {

@@ -1,4 +1,7 @@
-//! The times in which the device may be using memory that the host can reach.
+//! *Windows*: the spans of events in which the device may be using memory that the host can reach.
+//!
+//! A window opens at the call that submits an operation, and closes once the host has waited for it. `pass.rs`
+//! gathers them, and `host.rs` replays the host to see whether it touches that memory in between.
 
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::ops::Range;
@@ -21,7 +24,7 @@ pub struct Window {
 #[derive(Default)]
 pub struct Windows {
     pub all: Vec<Window>,
-    /// The indices of those that the host has not waited for, in the order of their chains.
+    /// For each chain of operations, the indices in `all` of the windows that are still open, oldest first.
     open: BTreeMap<Chain, VecDeque<usize>>,
     /// The threads that run the program's callbacks, in stream order.
     pub callback_threads: HashSet<Tid>,

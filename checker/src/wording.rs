@@ -1,4 +1,4 @@
-//! Names threads for people.
+//! Puts a finding's threads into words, such as "block(1,0,0) thread(0,0,0)-(31,0,0)".
 
 use std::ops::Range;
 
@@ -18,12 +18,12 @@ pub fn thread(log: &DeviceLog, spot: &Spot) -> String {
     format!("in launch {}, block{block} thread{thread}{when}", spot.launch)
 }
 
-/// The checks go on past a fault, and a debugger does not.
+/// The nearest step to `spot` that a debugger can go to. The checks go on past a fault, but a debugger stops there.
 pub fn reachable_step(log: &DeviceLog, spot: &Spot) -> Step {
     log.launch(spot.launch).ok().and_then(|it| it.steps).map_or(spot.step, |end| spot.step.min(end))
 }
 
-/// Threads by their index in the grid.
+/// Describes a set of threads, which are given by their index in the whole grid.
 pub fn threads(launch: &Launch, threads: &Ranges) -> String {
     let mut parts: Vec<_> = threads.iter().take(MOST_RANGES).map(|range| neighbours(launch, range)).collect();
     if threads.iter().len() > MOST_RANGES {

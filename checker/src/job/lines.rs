@@ -1,4 +1,7 @@
 //! Finds the lines of a job's calls, by replaying the ranks that a finding names.
+//!
+//! Each rank has a trace of its own, which is opened and replayed only when a finding needs it. The lines also show
+//! which call a rank has skipped, where several calls have the same arguments.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
@@ -12,7 +15,7 @@ use crate::Error;
 use crate::backtrace::{Replay, Stopped};
 use crate::finding::{Frame, Note, Site};
 
-/// A skipped call is looked for among so many before the one at which it shows.
+/// How many calls back a skipped call is looked for, from the one at which the ranks first disagree.
 const LOOKBACK: i64 = 128;
 
 /// A few words on a call of one process.
@@ -47,6 +50,7 @@ impl<'a> Lines<'a> {
         Ok(())
     }
 
+    /// Replays whichever ranks it takes to know the frames of `calls`.
     fn find(&mut self, calls: impl Iterator<Item = (ProcessIndex, EventIndex)>) {
         let mut wanted: BTreeMap<ProcessIndex, BTreeSet<EventIndex>> = BTreeMap::new();
         for (process, event) in calls.filter(|call| !self.frames.contains_key(call)) {
@@ -59,7 +63,7 @@ impl<'a> Lines<'a> {
         }
     }
 
-    /// Where to go for a process's positions.
+    /// The arguments that make `rewarp replay` open this process.
     fn whereabouts(&self, index: ProcessIndex) -> String {
         let process = &self.job.processes[index];
         let path = self.paths[process.trace].display();
@@ -90,8 +94,9 @@ impl<'a> Lines<'a> {
         frames.filter(|frame| frame.is_users()).filter_map(|frame| frame.site.as_ref()).collect()
     }
 
-    /// A rank that skips one of several equal calls falls out of step only later. If `skipper` has not made `shown`, this
-    /// is the first call of that rank from which on the skipper's lines are one call ahead, and differ.
+    /// Finds the call that rank `skipper` really left out. A rank that skips one of several equal calls falls out of
+    /// step only later, at `shown`. So this walks back for as long as the skipper's source lines are one call ahead
+    /// of the other rank's, and returns the earliest call at which their lines differ.
     pub fn first_skipped(&mut self, shown: CallIndex, skipper: u32) -> CallIndex {
         let job = self.job;
         let call = &job.calls[shown];

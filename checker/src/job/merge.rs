@@ -1,4 +1,6 @@
-//! Makes one report of those of several traces.
+//! Merges the reports of a job's traces into one.
+//!
+//! A mistake that several ranks make at the same lines is reported once, with their occurrences added up.
 
 use crate::{Finding, Report};
 
@@ -9,7 +11,7 @@ fn is_same(one: &Finding, other: &Finding) -> bool {
 }
 
 impl Report {
-    /// `trace` is the name of that which `other` is about, if there are several.
+    /// Adds `other` to this report. If there are several traces, `trace` names the one that `other` is about.
     pub(super) fn absorb(&mut self, mut other: Report, trace: Option<String>) {
         if let Some(trace) = &trace {
             let name = |text: &mut String| *text = format!("{trace}: {text}");

@@ -1,4 +1,7 @@
 //! Checks a job: each trace alone, and then the collectives of all its ranks against each other.
+//!
+//! `rewarp_analysis::job` matches the ranks' calls and finds the faults. This module drops those that are uncertain,
+//! and turns the rest into findings with source lines.
 
 mod lines;
 mod merge;
@@ -19,7 +22,7 @@ use crate::{Error, Options, Report, python};
 /// `SIGHUP`, `SIGINT`, `SIGKILL` and `SIGTERM`, with which users and schedulers end a job.
 const ENDING_SIGNALS: [i32; 4] = [1, 2, 9, 15];
 
-/// The traces are opened one at a time, so there may be very many.
+/// Gathers a job's traces one at a time. None is kept open, so there may be very many.
 #[derive(Default)]
 pub struct JobCheck {
     job: Job,
@@ -46,8 +49,9 @@ impl JobCheck {
         Ok(())
     }
 
-    /// A program may end without waiting for its last collective. One trace alone cannot tell that from a mistake.
-    /// And when a healthy job is stopped, some ranks are always a call ahead of others.
+    /// Whether a fault is surely the program's mistake. Two harmless cases look like one: a program may end without
+    /// waiting for its last collective, and when a healthy job is stopped, some ranks are always a call ahead of
+    /// others.
     fn is_certain(&self, fault: &Fault) -> bool {
         let call = &self.job.calls[fault.calls[0]];
         let has_succeeded = self.has_succeeded[self.job.processes[call.process].trace];

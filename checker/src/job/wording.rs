@@ -1,22 +1,25 @@
 //! Puts the faults of a job's collectives into words.
+//!
+//! The result is one message, such as "rank 1 skips `ncclAllReduce(...)`, so ...", and a remark for each call that
+//! the finding should show. `lines.rs` then gives those remarks their source lines.
 
 use rewarp_analysis::job::{Absence, CallIndex, Cause, Fault, Job, name_ranks};
 use rewarp_schema::device::{Channel, Collective, Signature};
 
 use super::lines::{Lines, Remark};
 
-/// Of the faults that wait for one another, no more are told.
+/// One fault can make many other ranks wait. A message names at most this many.
 const MOST_FAULTS: usize = 8;
 
-struct Teller<'a, 'b> {
+struct Describer<'a, 'b> {
     job: &'a Job,
     lines: &'a mut Lines<'b>,
     remarks: Vec<Remark>,
 }
 
-/// The message, and the calls to show, of which there is at least one.
+/// Returns the message, and the calls to show, of which there is at least one.
 pub fn tell(job: &Job, faults: &[Fault], lines: &mut Lines<'_>) -> (String, Vec<Remark>) {
-    let mut teller = Teller { job, lines, remarks: Vec::new() };
+    let mut teller = Describer { job, lines, remarks: Vec::new() };
     let mut clauses = Vec::from_iter(faults.iter().take(MOST_FAULTS).map(|fault| teller.fault(fault)));
     if faults.len() > MOST_FAULTS {
         clauses.push(format!("and {} more waits follow from these", faults.len() - MOST_FAULTS));
@@ -42,7 +45,7 @@ fn verb(ranks: &[u32], singular: &'static str, plural: &'static str) -> String {
     format!("{} {}", name_ranks(ranks), if ranks.len() == 1 { singular } else { plural })
 }
 
-impl Teller<'_, '_> {
+impl Describer<'_, '_> {
     fn collective(&self, call: CallIndex) -> &Collective {
         &self.job.calls[call].collective
     }
@@ -52,7 +55,8 @@ impl Teller<'_, '_> {
         format!("`{function}({signature})`")
     }
 
-    /// `what` follows the rank. In a communicator of some of the ranks, that is not the job's number for it.
+    /// Adds the remark "rank N `what`". If the communicator numbers the rank differently from the job, both numbers
+    /// are given.
     fn remark(&mut self, call: CallIndex, what: String) {
         let call = &self.job.calls[call];
         let mut text = format!("rank {}", call.rank());
@@ -71,7 +75,7 @@ impl Teller<'_, '_> {
         self.remark(call, format!("calls {}", self.call(call)));
     }
 
-    /// Those of the fault that make the same call as `model`.
+    /// The ranks in `fault` that make the same call as `model`.
     fn ranks_like(&self, fault: &Fault, model: CallIndex) -> Vec<u32> {
         let alike = fault
             .calls

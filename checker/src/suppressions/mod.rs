@@ -1,4 +1,7 @@
-//! Findings that are not to be reported: those that the user lists, and those of `builtin.supp`.
+//! Suppressions: rules that hide findings, from the user's files and from `builtin.supp`.
+//!
+//! This file reads those files, and counts what each rule hides, so that the report can say so. `rule.rs` parses and
+//! matches one rule.
 
 mod pattern;
 mod rule;
@@ -15,6 +18,7 @@ use crate::finding::Identity;
 const BUILTIN: &str = include_str!("../../builtin.supp");
 const BYTE_ORDER_MARK: char = '\u{feff}';
 
+/// A rule, with its place in its file.
 struct Line {
     rule: Rule,
     number: usize,
@@ -74,11 +78,11 @@ fn without_comment(line: &str) -> &str {
     line
 }
 
-/// What one suppression came to.
+/// One suppression, and how much it has hidden.
 #[derive(Serialize)]
 pub struct Suppressed {
     pub text: String,
-    /// In its file.
+    /// The number of its line in its file.
     pub line: usize,
     pub builtin: bool,
     /// How many findings it matched.

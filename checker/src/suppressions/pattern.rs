@@ -1,4 +1,7 @@
-//! Matches functions and lines by the names that people write for them.
+//! Matches the function or the file that a suppression names against a finding's frames.
+//!
+//! People write names loosely, so both sides are first reduced: a function to its qualified name, and a path to its
+//! last components.
 
 use std::path::{Component, Path, PathBuf};
 
@@ -23,7 +26,7 @@ impl FunctionPattern {
     }
 }
 
-/// `ns::f` of `int *ns::f<float>(char, int *) const`.
+/// Reduces a signature to its qualified name: `int *ns::f<float>(char, int *) const` becomes `ns::f`.
 fn bare_name(signature: &str) -> String {
     let signature = without_template_arguments(signature).replace("<>", "");
     let signature = signature.replace("(anonymous namespace)::", "");

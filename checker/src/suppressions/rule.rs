@@ -1,4 +1,6 @@
 //! One line of a suppressions file: a kind, any conditions, and a place.
+//!
+//! This file parses such a line, and decides whether it hides a mistake. `docs/check.md` gives the syntax.
 
 use rewarp_api::check::{Circumstances, Effect, Kind};
 use rewarp_api::isa::Space;
@@ -15,23 +17,23 @@ const EFFECTS: &[(&str, Effect)] =
 pub struct Candidate<'a> {
     pub kind: Kind,
     pub circumstances: &'a Circumstances,
-    /// Those of the faults alone.
+    /// The notes of what went wrong, without those that only give context.
     pub notes: &'a [Note],
     pub sites: &'a [Site],
     pub kernel: Option<&'a str>,
 }
 
 enum Place {
-    /// A name may be meant as either.
+    /// The rule's text may be a path or a function's name, so it is tried as both.
     Anywhere { path: PathPattern, function: FunctionPattern },
     /// Every access at fault is in this function, or in toolkit code that it has called.
     Inside(FunctionPattern),
 }
 
 pub struct Rule {
-    /// `None` for any.
+    /// `None` matches any kind.
     kind: Option<Kind>,
-    /// Each of these is empty for any.
+    /// An empty list of spaces, or of effects, matches any.
     spaces: Vec<Space>,
     effects: Vec<Effect>,
     place: Place,
@@ -61,7 +63,7 @@ fn parse_list<T: Copy>(list: &str, choices: &[(&str, T)]) -> Result<Vec<T>, Stri
 }
 
 impl Rule {
-    /// The error completes a sentence about the line.
+    /// Parses one line. An error is worded to follow "line N of FILE".
     pub fn parse(line: &str) -> Result<Rule, String> {
         let (name, mut rest) = split_word(line);
         let kind = Kind::named(name);

@@ -1,4 +1,8 @@
-//! Chooses which of a warp's paths runs next, joins those that have come together, and lets them meet.
+//! The schedule within one warp: chooses which of its paths runs next.
+//!
+//! A *path* is a set of lanes at one instruction, so a warp that has diverged has several. The path in the deepest
+//! call with the lowest *rank* (see `ranking.rs`) runs first, which makes paths catch up with each other and join.
+//! Paths *meet* at an instruction that needs other lanes, such as a shuffle.
 
 use std::sync::Arc;
 
@@ -103,12 +107,14 @@ impl<const W: usize> Warp<W> {
         }
     }
 
+    /// What a path brings to a meeting: the lanes that it needs, and its own operands.
     fn offer<P: Program<W>>(&self, program: &P, path: &Path<W>) -> Meeting<W> {
         let registers = &self.stacks.registers[path.frame.register_row as usize..];
         program.meeting(&program.code().sites[path.pc as usize].op, registers, path.lanes)
     }
 
-    /// Lets paths go on that wait only for each other. With `force`, also those that wait in vain.
+    /// Readies the paths that wait only for each other, and returns whether there were any. With `force`, it also
+    /// readies those whose partners never come.
     fn meet<P: Program<W>>(&mut self, program: &P, force: bool) -> bool {
         let waiting = self.paths.iter().filter_map(|path| match path.state {
             State::Meeting(needed) => Some((path.lanes, needed)),

@@ -1,4 +1,8 @@
-//! What a share of blocks does to global memory while other shares run beside it, and how that is merged.
+//! Records what a share of a launch's blocks does to global memory, so that shares can run on several cores.
+//!
+//! `parallel.rs` runs each share on its own copy of memory. A share's [`Footprint`] tells whether it has touched
+//! bytes that an earlier share wrote. If not, its writes can be merged, and the result is that of running the blocks
+//! in order.
 
 use std::ops::Range;
 
@@ -71,12 +75,12 @@ pub(crate) struct Footprint {
     /// Pages that were accessed lately, which are yet to be added to the others.
     recent: [Option<(u64, PageUse)>; RECENT_PAGES],
     deferred: Vec<Deferred>,
-    /// For each lane of those: its place in the page, and its operand.
+    /// For each lane of the deferred updates, its offset in the page. `operands` has its operand.
     offsets: Vec<u16>,
     operands: Vec<u64>,
-    /// Once the share has finished: the bytes of those updates.
+    /// By page, the bytes that the deferred updates change. It is filled once the share has finished.
     updated: FxHashMap<u64, Span>,
-    /// It did something else whose outcome depends on the blocks before it.
+    /// The share has done something else whose outcome depends on the blocks before it.
     pub is_ordered: bool,
 }
 
@@ -109,7 +113,8 @@ impl Footprint {
         }
     }
 
-    /// `lanes` all lie in the page of `address`, at the low words `addresses`.
+    /// Puts off an atomic update until the merge. All `lanes` lie in the page of `address`, and `addresses` has their
+    /// low words.
     #[inline(always)]
     pub fn defer<const W: usize>(
         &mut self,
@@ -133,7 +138,8 @@ impl Footprint {
         self.deferred.push(Deferred { pc, size: size as u16, page, lanes: start..self.offsets.len() });
     }
 
-    /// `None` if the share has looked at bytes whose updates it deferred.
+    /// Completes the record. Returns `None` if the share has accessed bytes whose updates it deferred, and so saw
+    /// wrong values.
     pub fn finish(mut self) -> Option<Self> {
         for slot in 0..RECENT_PAGES {
             self.evict(slot);
@@ -158,7 +164,8 @@ impl Footprint {
         self.pages.iter().any(|(&page, used)| earlier.use_of(page).written.overlaps(used.accessed))
     }
 
-    /// Does to `memory` what the share did to its `own`, and adds that to the `earlier` shares' writes.
+    /// Copies the share's writes from its `own` memory to `memory`, and adds them to the writes of the `earlier`
+    /// shares.
     pub fn apply<P: Program<W>, const W: usize>(
         &self,
         program: &P,

@@ -1,4 +1,7 @@
-//! Where the elements of a matrix come from. An instruction's `Meaning` cannot say that, so it tells when it is asked.
+//! Lets a matrix instruction tell a debugger where each element of its result came from.
+//!
+//! A `Meaning` describes whole registers, but these instructions mix elements across lanes. So when `origin` asks
+//! about one, it notes a [`Link`] for each element as it runs.
 
 use rewarp_api::flow::Relation;
 
@@ -31,7 +34,8 @@ pub struct Link {
     pub from: Vec<Element>,
 }
 
-/// The factors of the term that explains a sum best: a NaN that was there, then one that is made, then the greatest.
+/// The factors of the term that best explains a sum. It prefers a term with a NaN as a factor, then one that makes a
+/// NaN, then the greatest.
 pub fn chief_term(terms: impl Iterator<Item = [(Element, f64); 2]>) -> Option<[Element; 2]> {
     let weight = |[(_, a), (_, b)]: &[(Element, f64); 2]| (a.is_nan() || b.is_nan(), (a * b).abs().to_bits());
     Some(terms.max_by_key(weight)?.map(|(element, _)| element))

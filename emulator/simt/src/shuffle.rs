@@ -1,7 +1,10 @@
-//! The choices of a shuffled schedule. Each follows from the launch's seed alone.
+//! The random choices of a shuffled schedule: which block starts next, and how long a warp's turn lasts.
+//!
+//! Shuffling brings out bugs that depend on the order of threads. Each choice follows from the launch's seed alone,
+//! so a replay makes the same ones.
 
-/// Blocks are shuffled among so many neighbours, all of which can be under way at once. Single-pass scans wait for
-/// blocks of lower index, and would never end if those could start arbitrarily late.
+/// Blocks are shuffled only within groups of this many, all of which can be under way at once. A single-pass scan
+/// waits for blocks of lower index, and would never end if those could start arbitrarily late.
 const NEIGHBOURS: u64 = 128;
 /// The longest turns outlast a path's share, so that paths still yield to each other.
 const LONGEST_TURN_BITS: u64 = 16;
@@ -9,7 +12,7 @@ const LONGEST_TURN_BITS: u64 = 16;
 #[derive(Clone, Copy)]
 pub(crate) struct Shuffle {
     state: u64,
-    /// Which of the present neighbours have started.
+    /// A bit for each block of the present group that has started.
     taken: u128,
 }
 
@@ -18,7 +21,7 @@ impl Shuffle {
         Shuffle { state: seed, taken: 0 }
     }
 
-    /// SplitMix64, which is part of the trace format.
+    /// A random number below `limit`, by SplitMix64. Traces depend on this generator, so it must not change.
     pub fn below(&mut self, limit: u64) -> u64 {
         self.state = self.state.wrapping_add(0x9e37_79b9_7f4a_7c15);
         let mixed = (self.state ^ self.state >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);

@@ -1,4 +1,7 @@
 //! A warp's registers and local memory, frame above frame.
+//!
+//! Each is a stack of *rows*, and a row has one 32-bit word for every lane. The checks use the same type to hold a
+//! tag for each value.
 
 use crate::vector::with_vector_units;
 use crate::window::{LOCAL_BYTES, REGISTER_BYTES};
@@ -20,7 +23,8 @@ impl<const W: usize> Stacks<W> {
             && 4 * (u64::from(frame.register_row) + u64::from(function.register_rows)) <= REGISTER_BYTES
     }
 
-    /// Makes room for a frame, which starts as zeros. If `lanes` are `alone`, no other column matters.
+    /// Makes room for a frame, and zeroes it for `lanes`. `alone` says that the warp has no other live lanes, so
+    /// whole rows may be cleared.
     pub(crate) fn open(&mut self, frame: Frame, function: &Function, lanes: Mask, alone: bool) {
         let parts = [
             (&mut self.registers, frame.register_row, function.register_rows),

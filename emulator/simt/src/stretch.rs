@@ -1,4 +1,7 @@
 //! The interpreter's loop: runs one path for as long as the schedule has nothing to decide.
+//!
+//! Such a run is a *stretch*. It ends at a breakpoint, at a step limit, when lanes diverge, or when another path
+//! should go first. Hot runs of instructions are executed here as compiled code, if `fuse/` has made any.
 
 use crate::{Context, Flow, Pc, Program, Site};
 
@@ -16,7 +19,8 @@ impl Filter {
         Filter(bits)
     }
 
-    /// How many pcs from `pc` on it does not hold. It may be an underestimate. It is 0 only if it holds `pc`.
+    /// How many instructions from `pc` on are surely not in the filter. It may be too low, but is 0 only if `pc` is
+    /// in it.
     #[inline(always)]
     fn room_from(&self, pc: Pc) -> u32 {
         let Some(bits) = &self.0 else { return u32::MAX };
@@ -25,7 +29,7 @@ impl Filter {
 }
 
 const WARP_TURN: u64 = 1 << 14;
-/// How much of a warp's turn one look at memory that others may change uses up.
+/// How much of a warp's turn is used up by one poll of memory that other threads may change.
 const POLL_COST: u64 = 1 << 10;
 
 /// What ends a stretch, besides an instruction that needs the schedule.
@@ -45,7 +49,7 @@ impl Stretch<'_> {
         context.step.0 - self.turn_start + POLL_COST * u64::from(context.effects.polls) >= WARP_TURN
     }
 
-    /// Leaves `pc` at the last instruction executed, whose flow is still to be followed.
+    /// Runs the stretch. It leaves `pc` at the last instruction executed, and returns where that sends its lanes.
     #[inline(never)]
     pub fn run<P: Program<W>, const W: usize>(
         &self,

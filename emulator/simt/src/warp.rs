@@ -1,4 +1,8 @@
 //! A warp, and the paths that its lanes have taken.
+//!
+//! A *path* is a set of lanes at one instruction and in one frame. A warp starts with one, and a branch that its
+//! lanes take differently splits it. This file applies jumps, calls, returns and exits to paths, and `choice.rs`
+//! picks the one that runs.
 
 use std::sync::Arc;
 
@@ -34,7 +38,7 @@ pub(crate) struct Path<const W: usize> {
     /// Where the frame's local memory ends.
     pub local_end: u32,
     pub state: State,
-    /// It has jumped back to the head of a loop, and lets the rest of this iteration catch up.
+    /// It has jumped back to the head of a loop, and now waits for the other paths to finish this round.
     pub looped: bool,
     /// What other paths brought to the instruction at `pc`.
     pub met: Option<Arc<Meeting<W>>>,

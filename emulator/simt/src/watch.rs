@@ -1,4 +1,8 @@
-//! Finds the instruction that triggers a watch.
+//! Watchpoints in a launch: finds the instruction that triggers one.
+//!
+//! The exact way is to run one instruction at a time and look at its accesses, which is slow. So for writes to global
+//! memory the launch first tries a *leap*: it runs a copy at full speed, and keeps that if no watched page has
+//! changed.
 
 use rewarp_api::PAGE_SIZE;
 use rewarp_api::isa::{Execution, Goal, Issue, LaneId, Stop, Watch};
@@ -30,7 +34,8 @@ struct WatchedRegister {
 pub(crate) struct Leap {
     from: u64,
     steps: u64,
-    /// It grows while the watched pages are busy, since each try may copy a large block.
+    /// How many steps to take singly after a failed leap. It grows while the watched pages are busy, since each try
+    /// may copy a large block.
     pause: u64,
 }
 
@@ -47,9 +52,9 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
         watch.block == block || is_global(watch) || self.clusters.are_joined() && is_of_cluster()
     }
 
-    /// Runs a copy without the watches, and keeps it if it has written none of their pages.
+    /// Runs a copy of the launch without the watches, and keeps it if it has written none of their pages.
     ///
-    /// `None` if it is no time to try. Otherwise [`Stop::Reached`] means only that the launch can go on.
+    /// Returns `None` if no leap was tried. Otherwise [`Stop::Reached`] means only that the launch can go on.
     pub(crate) fn leap(&mut self, goal: &Goal<'_>) -> Option<Stop> {
         let leaves_marks = |watch: &Watch| is_global(watch) && !watch.reads;
         if self.step < self.leap.from || goal.lane.is_some() || !goal.watches.iter().all(leaves_marks) {
@@ -125,7 +130,7 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
         })
     }
 
-    /// The same, for its reads through a texture.
+    /// The first lane in which the instruction just executed has read the watched memory through a texture.
     fn sampling_lane(&self, watch: &Watch) -> Option<usize> {
         if !watch.reads {
             return None;

@@ -1,4 +1,7 @@
-//! Takes a trail from a kernel's argument to the host's variable that was passed.
+//! Follows a value from a kernel's argument back to the host's variable that was passed.
+//!
+//! A call that launches a kernel usually takes a list of pointers, one to each argument. This file knows no runtime,
+//! so it tries each of the call's own arguments as that list, and accepts the one that leads to the launch's values.
 
 use std::ops::Range;
 
@@ -25,7 +28,7 @@ fn word(process: &dyn Process, address: u64) -> Option<u64> {
     }
 }
 
-/// Where the host holds each argument, if the call that it is at has a list of pointers to just these values.
+/// The host address of each of the kernel's arguments. The host must be stopped at the call that made the launch.
 fn host_addresses(process: &dyn Process, parameters: &[Range<usize>], arguments: &[u8]) -> Option<Vec<u64>> {
     let registers = process.registers(process.current_thread())?.general;
     let in_registers =
@@ -48,7 +51,8 @@ fn host_addresses(process: &dyn Process, parameters: &[Range<usize>], arguments:
     in_registers.into_iter().chain(on_stack).find_map(follow)
 }
 
-/// An instruction set may tell only which argument was loaded, so its member is known by its value.
+/// The offset of `value` in `argument`, if it is there only once. An instruction set may tell only which argument was
+/// loaded, so the member of a structure has to be found by its value.
 fn only_place(argument: &[u8], value: &[u8]) -> Option<usize> {
     let mut places = (0..argument.len()).step_by(value.len().max(1));
     let holds_it = |&place: &usize| argument[place..].starts_with(value);
@@ -57,7 +61,8 @@ fn only_place(argument: &[u8], value: &[u8]) -> Option<usize> {
 }
 
 impl Search<'_> {
-    /// `datum` lies in the argument that holds the byte at `offset`.
+    /// Takes the trail to the host. `datum` was loaded from the argument that holds byte `offset` of the launch's
+    /// arguments.
     pub(super) fn argument(&mut self, datum: &Datum, launch: LaunchIndex, offset: usize) -> Result<Link> {
         let record = self.timeline.log().launch(launch)?.clone();
         let call = self.go_to_submission(launch)?;
@@ -74,7 +79,7 @@ impl Search<'_> {
         let name = if is_named { format!("`{}`", named[number].name) } else { (number + 1).to_string() };
         let hop = Hop::Remark(call, format!("passes it to launch {launch} in argument {name}"));
 
-        // The row has the Python line. Beyond it lie only the interpreter's own moves.
+        // The row already shows the Python line. Going further would only show the interpreter's own moves.
         if self.timeline.may_run_python() {
             return Ok(Link::End(hop));
         }

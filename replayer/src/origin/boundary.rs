@@ -1,4 +1,7 @@
 //! Follows a NaN or an infinity across a launch that cannot be re-executed, to an input that had one.
+//!
+//! Such a launch has no instructions to follow. So the trail goes on at a NaN or an infinity in a buffer that the
+//! launch was given, or ends by saying that the launch made the value.
 
 use rewarp_analysis::boundary::Boundary;
 use rewarp_analysis::{Element, Parts};
@@ -23,7 +26,8 @@ fn kind_of(element: Element) -> Kind {
 }
 
 impl Search<'_> {
-    /// The timeline is at the start of the launch that has changed `datum`, as `text` says. Returns the value to go on with.
+    /// Adds a row for the launch that has changed `datum`, and returns the input to go on with, if there is one. The
+    /// timeline must be at the launch's start. `text` is the row for a value that cannot be followed.
     pub(super) fn cross_boundary(
         &mut self,
         launch: LaunchIndex,

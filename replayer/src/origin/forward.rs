@@ -1,4 +1,7 @@
 //! Finds the line of the forward pass that a launch of a backward pass belongs to.
+//!
+//! PyTorch runs the backward pass from its own graph of nodes, so no line of the user's is on the stack. The useful
+//! line is the one whose operator created the node. `rewarp_symbols::Graph` explains how nodes are recognised.
 
 use std::collections::BTreeSet;
 
@@ -17,7 +20,7 @@ use crate::timeline::{Floor, HostTrack};
 const MOST_SEARCHED: usize = 4;
 
 impl Search<'_> {
-    /// `frames` has those of each launch's call.
+    /// The forward line of each launch. `frames` has the backtrace of each launch's call, in the same order.
     pub fn forward_lines(
         &mut self,
         launches: &[LaunchIndex],
@@ -41,7 +44,7 @@ impl Search<'_> {
         let interpreter = interpreter(self.timeline, self.scratch, self.symbols);
         let (Some(autograd), Some(interpreter)) = (autograd, interpreter) else { return Ok(lines) };
         let mut graph = Graph::new(autograd, interpreter);
-        // An operator's node is made after its launch.
+        // Autograd makes an operator's node after its launch, so no node is missed by starting at the first launch.
         self.go_to_submission(self.timeline.log().launches()[0].index)?;
         let host = self.timeline.host_track()?;
         for (call, place) in calls {

@@ -1,4 +1,7 @@
 //! Decides what one instruction did to a value, and which of its operands to follow.
+//!
+//! A trail calls [`judge`] at each instruction. A move leads to its source. A NaN or an infinity leads to an operand
+//! that was one already, or else this instruction has made it. Any other result leads to its largest operand.
 
 use std::ops::Range;
 
@@ -20,7 +23,7 @@ impl Kind {
         float(bytes, format).filter(|value| !value.is_finite())
     }
 
-    /// Roughly, for a large integer.
+    /// The value as a float, which is only approximate for a large integer.
     pub fn number(self, bytes: &[u8]) -> f64 {
         match self {
             Kind::Float(format) => float(bytes, format).unwrap_or_default(),
@@ -38,7 +41,7 @@ impl Kind {
     }
 }
 
-/// How much the user needs to hear of something.
+/// How much a remark tells the user, from least to most. A row shows all remarks that explain, and few of the others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Weight {
     Computes,
@@ -60,7 +63,7 @@ impl<'a> Lead<'a> {
         Self { operand, part: 0..operand.value.len().min(8), kind: Kind::Integer { signed } }
     }
 
-    /// One that the user has chosen. `part` of the result holds a value of this `kind`.
+    /// The lead to an operand that the user has chosen. The bytes `part` of the result hold a value of this `kind`.
     pub fn chosen(assignment: &Assignment, operand: &'a Operand, part: &Range<usize>, kind: Kind) -> Self {
         if let Relation::Float(from, to) = assignment.relation {
             let element = part.start * 8 / to.bits as usize;
@@ -78,8 +81,9 @@ impl<'a> Lead<'a> {
     }
 }
 
+/// What to say of an instruction, and where the trail can go next.
 pub struct Verdict<'a> {
-    /// To follow the instruction's name.
+    /// The words that follow the instruction's name in its row. A plain move has none.
     pub remark: Option<(Weight, String)>,
     /// The likeliest first. There are several only where each is a NaN, or each an infinity.
     pub leads: Vec<Lead<'a>>,
@@ -99,7 +103,7 @@ fn list(operands: impl Iterator<Item = String>) -> String {
     if all.is_empty() { last } else { format!("{} and {last}", all.join(", ")) }
 }
 
-/// `part` is the bytes of the result that hold the value.
+/// Explains one assignment. `part` is the bytes of its result that hold the value being followed.
 pub fn judge(assignment: &Assignment, part: Range<usize>, kind: Kind) -> Verdict<'_> {
     let Some(value) = assignment.value.get(part.clone()) else {
         return end(match assignment.relation {
@@ -135,7 +139,8 @@ pub fn judge(assignment: &Assignment, part: Range<usize>, kind: Kind) -> Verdict
     }
 }
 
-/// Finds `value` in an operand, at best in a register and at the same offset. A shorter one was extended.
+/// Finds the bytes of `value` in an operand. It prefers a register, and the same offset. If the only operand is
+/// shorter than the value, it is taken to have been extended.
 fn find_bytes<'a>(from: &'a [Operand], value: &[u8], offset: usize) -> Option<(&'a Operand, Range<usize>)> {
     let places = from.iter().flat_map(|operand| {
         let len = value.len().min(operand.value.len()).max(1);
@@ -147,7 +152,8 @@ fn find_bytes<'a>(from: &'a [Operand], value: &[u8], offset: usize) -> Option<(&
     places.min_by_key(|(operand, part)| (operand.address.is_none(), part.start != offset))
 }
 
-/// A result that is a NaN or an infinity, with those of its operands that are.
+/// The verdict for a result that is a NaN or an infinity. `specials` are the operands that are one too, and
+/// `operands` is the text that lists them all.
 fn inherit<'a>(
     result: f64,
     specials: impl Iterator<Item = (&'a Operand, f64)>,
@@ -193,7 +199,7 @@ fn arithmetic(assignment: &Assignment, element: usize, from: Float, to: Float) -
     }
 }
 
-/// `formats` are those of the operands, and the last is the result's too.
+/// The verdict for one element of a matrix product. `formats` are those of the two factors and of the sum.
 fn product(assignment: &Assignment, formats: [Float; 3]) -> Verdict<'_> {
     let Some(result) = float(&assignment.value, formats[2]) else { return end("computes it") };
     let mut operands = Vec::new();
@@ -226,7 +232,8 @@ fn product(assignment: &Assignment, formats: [Float; 3]) -> Verdict<'_> {
     }
 }
 
-/// Of a pointer and an offset, the offset is what went wrong.
+/// The verdict for integer arithmetic. It follows the largest operand that is not a pointer, since in a bad address
+/// it is usually the offset that is wrong.
 fn integers(assignment: &Assignment, signed: bool) -> Verdict<'_> {
     let signed = signed || is_like_pointer(integer(&assignment.value, false));
     let width = assignment.value.len();

@@ -1,4 +1,8 @@
-//! Sees through the C library's copies.
+//! Follows a value through `memcpy` and its relatives in one step.
+//!
+//! The user wants the source of the copy, and not the vector moves inside the C library. That library may have no
+//! symbols, so a copy is recognised by its effect: the call's arguments fit `memcpy(to, from, len)`, and the source
+//! held the bytes that were written.
 
 use rewarp_host::replay as host;
 use rewarp_schema::HostAddr;
@@ -12,7 +16,8 @@ use crate::target::Side;
 
 /// Longer values are not compared with their source.
 const MOST_BYTES: u64 = 1 << 16;
-/// The fifth byte from the end of a direct call, and of a call through a pointer at a fixed address.
+/// The byte that lies five before a return address: after a direct call, and after a call through a pointer at a
+/// fixed address.
 const CALL_MARKS: [u8; 2] = [0xe8, 0x15];
 
 impl Search<'_> {
@@ -24,7 +29,8 @@ impl Search<'_> {
         Some(bytes)
     }
 
-    /// The return address, if the thread is in a leaf function of the C library, as its copies are.
+    /// The return address, if the thread is in a function of the C library that has no stack frame. Its copies have
+    /// none.
     fn leaf_return_address(&self, registers: &libc::user_regs_struct) -> Option<u64> {
         let mappings = self.timeline.mappings();
         let mapping = mappings.iter().find(|it| registers.rip.wrapping_sub(it.start.0) < it.len)?;
@@ -36,7 +42,8 @@ impl Search<'_> {
         if CALL_MARKS.contains(&mark) { Some(address) } else { None }
     }
 
-    /// The timeline is at a host instruction that writes the bytes. It stays there unless that is part of a copy.
+    /// Given the timeline at a host instruction that writes `bytes`, goes to the call of the copy that it is part of.
+    /// If it is part of none, the timeline stays where it is.
     pub(super) fn in_memcpy(&mut self, bytes: Bytes) -> Result<Option<Found>> {
         let write = self.timeline.position();
         let thread = self.timeline.current_thread();

@@ -1,4 +1,8 @@
 //! Follows a value back in time: to its last write, or on through registers to where it was made.
+//!
+//! `last` uses `writer.rs`, which goes back to the write of some memory. `origin` uses `trail.rs`, which repeats that
+//! from each instruction to one of its operands. The chain of values is the *trail*, and `story.rs` turns it into
+//! rows for the user. The other files each get a trail past one obstacle.
 
 mod argument;
 mod boundary;
@@ -36,11 +40,11 @@ pub struct Bytes {
     pub side: Side,
     pub start: u64,
     pub len: u64,
-    /// The launch and the block, for what lasts no longer than they do.
+    /// For a block's own memory, such as shared memory or registers, the launch and the block that it belongs to.
     pub owner: Option<(LaunchIndex, u64)>,
 }
 
-/// It leaves the timeline wherever it has looked last.
+/// One question about the past, in progress. It moves the timeline freely, and leaves it wherever it has looked last.
 pub struct Search<'a> {
     timeline: &'a mut Timeline,
     scratch: &'a Scratch,
@@ -57,7 +61,7 @@ impl<'a> Search<'a> {
         Self { timeline, scratch, symbols, history: None, stepped: 0, crossings: 0 }
     }
 
-    /// Lets `look` go anywhere, and comes back.
+    /// Runs `look` with a new search, and then puts the timeline back where it was.
     pub fn run<T>(
         timeline: &mut Timeline,
         scratch: &Scratch,
@@ -84,7 +88,8 @@ impl<'a> Search<'a> {
         format!("nothing has written the {len} bytes at {start:#x}: they are as loaded, or uninitialized")
     }
 
-    /// Goes to the call that asked for a launch, if the trace has a host. It may have run in a later call.
+    /// Goes to the call that asked for a launch, which may be earlier than the call in which it ran. Returns `None`
+    /// if the trace has no host.
     fn go_to_submission(&mut self, launch: LaunchIndex) -> Result<Option<Position>> {
         let submitted = self.timeline.log().launch(launch)?.submitted;
         if !matches!(self.timeline.start(), Position::Host(_)) {

@@ -1,4 +1,8 @@
-//! Looks through all that an integer was computed from, the largest values first, for arithmetic that wrapped.
+//! Searches everything that an integer was computed from for arithmetic that overflowed.
+//!
+//! A trail follows one operand at each step, and may so miss the multiplication that made an index wrong. This search
+//! visits all operands, the largest values first, within a budget. `wrap.rs` decides whether one instruction
+//! overflowed.
 
 use std::collections::{BTreeSet, BinaryHeap};
 use std::rc::Rc;
@@ -19,11 +23,11 @@ const MOST_SHARED_VALUES: usize = 48;
 
 struct Node {
     datum: Datum,
-    /// How the value was meant, where that is known.
+    /// Whether the program treats the value as signed, if that is known.
     signed: Option<bool>,
     /// The node that was computed from this one.
     parent: Option<usize>,
-    /// How it was, the latest step first.
+    /// The steps from the parent back to this value, the latest first.
     hops: Vec<Hop>,
 }
 
@@ -40,11 +44,12 @@ fn path_to(mut nodes: Vec<Node>, node: usize, last: Hop) -> Vec<Hop> {
 }
 
 impl Search<'_> {
-    /// The steps from `root` back to the arithmetic, the latest first.
+    /// Returns the steps from `root` back to an overflow, the latest first.
     pub(super) fn find_overflow(&mut self, root: &Datum, signed: bool) -> Result<Option<Vec<Hop>>> {
         let signed = if number::is_negative(&root.value) { Some(signed) } else { None };
         let mut nodes = vec![Node { datum: root.clone(), signed, parent: None, hops: Vec::new() }];
-        // Nodes, each after the number of bits in its value. The device's come first: every argument leads to the host.
+        // A queue of nodes by priority: values on the device first, since every argument leads to the host, and then
+        // those with more bits.
         let mut waiting = BinaryHeap::from([((false, 0), 0)]);
         let mut seen = BTreeSet::new();
         let mut shared = 0;
@@ -64,7 +69,8 @@ impl Search<'_> {
             }
             let children = match self.link(&datum, Kind::Integer { signed: signed != Some(false) })? {
                 Link::End(_) => continue,
-                // An interpreter's every value has a long past, and Python's own integers do not wrap.
+                // Do not go on into Python. Each value there has a long past in the interpreter, and Python's
+                // integers do not wrap.
                 Link::Copy(source, _)
                     if self.timeline.may_run_python()
                         && datum.bytes.side == Side::Gpu
@@ -98,7 +104,7 @@ impl Search<'_> {
         Ok(found.map(|(number, hop)| path_to(nodes, number, hop)))
     }
 
-    /// All that an assignment made `datum` from, which is that of the node `parent`.
+    /// A node for each operand from which an assignment made `datum`, the value of node `parent`.
     fn inputs(
         &mut self,
         executed: &Rc<Executed>,

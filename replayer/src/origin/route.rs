@@ -1,4 +1,7 @@
-//! Turns a trail where the user asks: to another operand, or to the address of a load.
+//! The options `--operand` and `--address` of `origin`, with which the user steers a trail.
+//!
+//! Left alone, a trail follows the operand that `judge.rs` finds likeliest. A [`Route`] overrides that choice at the
+//! next few operations, or turns from a loaded value to the address that it was loaded from.
 
 use std::collections::VecDeque;
 use std::num::NonZeroUsize;
@@ -16,9 +19,9 @@ use crate::{Error, Result};
 /// The turns that are still to be taken.
 #[derive(Default)]
 pub struct Route {
-    /// One for each operation that has several operands, the latest first. They count from 1.
+    /// Which operand to take at each operation that has several, the latest operation first. Operands count from 1.
     pub operands: VecDeque<NonZeroUsize>,
-    /// After those, the address of a kernel's load.
+    /// Whether, after those, to turn to the address of a kernel's load.
     pub address: bool,
 }
 
@@ -54,7 +57,8 @@ impl Route {
 }
 
 impl Search<'_> {
-    /// `datum` is the result of the assignment `index`. Returns `None` for a constant.
+    /// Goes on from `datum`, the result of assignment `index`, to its operand `number`. Returns `None` if that is a
+    /// constant.
     pub(super) fn turn_to_operand(
         &mut self,
         executed: &Rc<Executed>,
@@ -85,7 +89,7 @@ impl Search<'_> {
         Ok(source.map(|source| (source, lead.kind)))
     }
 
-    /// Returns `None` for a load whose address is in no register.
+    /// Goes on to the address that a load has used. Returns `None` if that address is in no register.
     pub(super) fn turn_to_address(
         &mut self,
         executed: &Rc<Executed>,

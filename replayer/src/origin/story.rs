@@ -1,4 +1,7 @@
 //! Tells a value's trail in the terms of the user's source: one row for each line that it passed.
+//!
+//! A trail reports each step as a [`Hop`], the latest first. Hops on the same line of the same thread are gathered
+//! into one row, which keeps only its most telling remarks. Rounds of a loop are counted and not listed.
 
 use std::rc::Rc;
 
@@ -17,8 +20,9 @@ use crate::target::lane_name;
 /// The middle of a longer story is left out.
 const MOST_ROWS: usize = 40;
 
+/// One step of a trail.
 pub enum Hop {
-    /// With words to follow its name.
+    /// An instruction, with the words to print after its name.
     Instruction(Rc<Executed>, Option<(Weight, String)>),
     Remark(Option<Position>, String),
     /// What a launch that cannot be looked into does. The position is its start.
@@ -33,16 +37,17 @@ struct Row {
     actor: String,
     /// The latest first.
     remarks: Vec<(Weight, String)>,
-    /// How often it came this way again.
+    /// How many more times the value passed this line.
     repeats: usize,
 }
 
 #[derive(Default)]
 pub struct Story {
     rows: Vec<Row>,
-    /// The line that the value is in.
+    /// The row that hops are still being added to.
     open: Option<Row>,
-    /// The last host instruction outside the user's code, by its function, and the frame that it counts for.
+    /// The last function outside the user's code that a host instruction was in, and the user's frame that had called
+    /// it.
     caller: Option<(String, Scope)>,
     /// The launch that the latest row is in.
     launch: Option<LaunchIndex>,
@@ -64,7 +69,7 @@ impl Row {
 }
 
 impl Story {
-    /// A loop's rounds are counted, if they explain nothing.
+    /// Finishes the open row. If it explains nothing and repeats a recent row, as in a loop, that row only counts it.
     fn close(&mut self) {
         let Some(row) = self.open.take() else { return };
         let is_plain = |row: &Row| row.remarks.iter().all(|(weight, _)| *weight != Weight::Explains);
@@ -75,7 +80,7 @@ impl Story {
         }
     }
 
-    /// What it remembers of callers and launches does not hold in the next.
+    /// Call this when the trail crosses to another process, where the remembered caller and launch do not hold.
     pub fn leave_process(&mut self) {
         self.close();
         self.caller = None;
@@ -118,7 +123,8 @@ impl Search<'_> {
         Ok(users(&host_frames(self.timeline, self.scratch, self.symbols)).cloned())
     }
 
-    /// The instruction's innermost function, and the user's frame that it counts for.
+    /// The frames of an instruction, innermost first. In a host library they are only its own function and the user's
+    /// call.
     fn frames(&mut self, story: &mut Story, executed: &Executed) -> Result<Vec<Scope>> {
         if let Actor::Lane(..) = executed.actor {
             // A return address is just past its call.
@@ -141,7 +147,7 @@ impl Search<'_> {
         Ok(frames)
     }
 
-    /// With `whole`, its operands too.
+    /// An instruction's name, and its operands too if `whole` is set.
     fn instruction(&self, executed: &Executed, whole: bool) -> String {
         let pc = executed.stack.first().copied().unwrap_or_default();
         let Actor::Lane(..) = executed.actor else { return x86::name(&x86::decode(self.timeline, pc).0) };
@@ -195,6 +201,7 @@ impl Search<'_> {
         Ok(())
     }
 
+    /// Adds one hop to the story.
     pub(super) fn tell(&mut self, story: &mut Story, hop: Hop) -> Result<()> {
         let (executed, remark) = match hop {
             Hop::Instruction(executed, remark) => (executed, remark),

@@ -1,4 +1,7 @@
-//! Skips the updates of a sum that was a NaN or an infinity already, of which there may be millions.
+//! Skips the updates of a sum that was already a NaN or an infinity, of which there may be millions.
+//!
+//! A trail would otherwise step back through each addition. This goes straight to the *turning point*: the write at
+//! which the memory changed class, such as from finite to NaN.
 
 use rewarp_api::isa;
 use rewarp_host::replay::{self as host, Moment};
@@ -31,9 +34,8 @@ impl Class {
 }
 
 impl Search<'_> {
-    /// The position after the write since which the memory has held such a value, and that value.
-    ///
-    /// The timeline must be at the last write. `None` if there is nothing to skip.
+    /// Finds the turning point of `datum`, and returns the position just after it and the value that it wrote. The
+    /// timeline must be at the last write. Returns `None` if there is nothing to skip.
     pub(super) fn turning_point(&mut self, datum: &Datum, kind: Kind) -> Result<Option<(Position, Vec<u8>)>> {
         let is_alike = |value: &[u8]| Class::of(kind, value) == Class::of(kind, &datum.value);
         let last = self.timeline.position();
@@ -70,7 +72,7 @@ impl Search<'_> {
         Ok(Some(value))
     }
 
-    /// The same within a launch. If all its writes are alike, this goes past the first.
+    /// Like [`Search::turn_on_host`], within a launch. If all the launch's writes are alike, it goes past the first.
     fn turn_in_launch(
         &mut self,
         bytes: Bytes,

@@ -1,4 +1,7 @@
 //! Goes back to the write that gave some memory its value, through copies and across both targets.
+//!
+//! This is the `last` command, and one step of `origin`. It runs backward with a watchpoint on the bytes. If the
+//! write turns out to be a copy, the search goes on at the copy's source.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -16,6 +19,7 @@ use crate::target::Side;
 use crate::timeline::Time;
 use crate::{Error, Result};
 
+/// The last write of some bytes. Each variant says where the search has left the timeline.
 pub enum Found {
     /// The timeline is just before an instruction of this lane, or else of the host, that writes the bytes.
     Instruction(Option<LaneId>),
@@ -23,10 +27,11 @@ pub enum Found {
     Other(String),
     /// The timeline is at the start of a launch that cannot be looked into, and that changes them or may.
     Boundary(String),
-    /// The value was in these bytes at that time. The timeline is at the copy.
+    /// The timeline is at a copy, which took the value from the bytes `from` at time `at`.
     Copy { from: Bytes, at: Time, text: String },
 }
 
+/// What one hit of the watchpoint turns out to be.
 enum Sighting {
     Write(Found),
     /// What seemed to write the bytes did not. The search goes on before this time.
@@ -37,7 +42,7 @@ fn other(text: &str) -> Sighting {
     Sighting::Write(Found::Other(text.into()))
 }
 
-/// The bytes in `from` that a copy puts at the start of `bytes`, as far as their row goes.
+/// The source of `bytes` in a copy from `from` to `to`. It is cut short where their row ends.
 fn source_of(from: &Region, to: &Region, bytes: Bytes) -> Option<Bytes> {
     let offset = bytes.start.checked_sub(to.start)?;
     let slice = if to.slices > 1 { offset.checked_div(to.slice_pitch)? } else { 0 };
@@ -73,7 +78,8 @@ fn write_watches(bytes: Bytes, is_mirrored: bool) -> Triggers {
 }
 
 impl Search<'_> {
-    /// Returns the write that the timeline is then at, and a line for each copy, the latest first.
+    /// Goes to the last write that is not a copy. Returns it, and a line of text for each copy on the way, the latest
+    /// first.
     pub fn last_write(&mut self, mut bytes: Bytes) -> Result<(Found, Vec<String>)> {
         let origin = self.timeline.position();
         let mut time = Time::from(origin);
@@ -100,7 +106,7 @@ impl Search<'_> {
         let allocation = self.allocation(bytes, time);
         let is_mirrored = allocation.is_some_and(|it| it.is_mirrored);
         let triggers = write_watches(bytes, is_mirrored);
-        // An earlier buffer may have had the same address.
+        // Stop at the buffer's allocation, since an earlier buffer may have had the same address.
         let floor = match allocation {
             Some(Allocated { event: EventIndex(event @ 1..), is_mirrored: false }) => Position::Device {
                 event: EventIndex(event - 1),
@@ -157,7 +163,8 @@ impl Search<'_> {
         None
     }
 
-    /// Of the lanes that store to the bytes in the next instruction, the first whose value stays.
+    /// Several lanes may store to the bytes in the next instruction. This returns the first whose value is the one
+    /// that stays.
     fn prevailing_lane(&self, bytes: Bytes, first: LaneId) -> LaneId {
         let Some(mut execution) = self.timeline.execution().map(|execution| execution.fork()) else {
             return first;
@@ -170,7 +177,7 @@ impl Search<'_> {
         prevailing.map_or(first, |assignment| assignment.lane)
     }
 
-    /// The timeline is at a runtime call that has written the bytes on the host.
+    /// Finds out why a call of the runtime, at which the timeline is, has written the bytes on the host.
     fn in_call(&mut self, bytes: Bytes, event: EventIndex, is_mirrored: bool) -> Result<Sighting> {
         let range = bytes.start..bytes.start.saturating_add(bytes.len);
         let records = self.timeline.log().records();

@@ -1,4 +1,7 @@
-//! Says where the results of a host instruction come from.
+//! Describes one x86-64 instruction as assignments: what it writes, and from which operands.
+//!
+//! A device's instruction set gives these through `DataFlow`. Making the same for the host lets one trail cross both.
+//! [`Pending::of`] reads the operands before the instruction runs, and [`Pending::finish`] reads the results after.
 
 use iced_x86::{
     Decoder, DecoderOptions, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register,
@@ -37,7 +40,7 @@ const MOVES: [&str; 18] = [
     "pextr",
     "align",
 ];
-/// Those of floating-point arithmetic begin with one of these, after any `v`.
+/// The names of floating-point arithmetic begin with one of these, after any `v`.
 const ARITHMETIC: [&str; 13] =
     ["add", "sub", "mul", "div", "sqrt", "min", "max", "fm", "fnm", "rcp", "rsqrt", "round", "cvt"];
 
@@ -97,10 +100,11 @@ pub struct Pending {
     from: Vec<Operand>,
     relation: Relation,
     arithmetic: Option<Arithmetic>,
-    /// The bytes of its result, if it leaves the rest of the register as it is.
+    /// For an instruction that changes only the lowest element of its register, the size of that element in bytes.
     scalar: Option<usize>,
 }
 
+/// The instruction at `pc`, and whether it is a trap into a runtime.
 pub fn decode(process: &dyn Process, pc: u64) -> (Instruction, bool) {
     let mut code = [0; MOST_INSTRUCTION_BYTES];
     let len = process.read(HostAddr(pc), &mut code);
@@ -219,7 +223,7 @@ impl Pending {
         Self { writes, from, relation, arithmetic: arithmetic(instruction.mnemonic()), scalar }
     }
 
-    /// The instruction has been executed.
+    /// Reads the results, once the instruction has been executed.
     pub fn finish(self, process: &dyn Process, registers: &Registers) -> Vec<Assignment> {
         let assignment = |place: &Place| {
             let mut value = place.read(process, registers)?;

@@ -1,4 +1,8 @@
 //! Has the program's own interpreter evaluate an expression, in a throw-away copy of the process.
+//!
+//! The copy's thread is made to call CPython's C API: it takes the GIL, loads the *inspector* (the scripts in
+//! `python/rewarp_inspector`), and asks that. The copy is dropped afterwards, so an expression cannot change the
+//! recording. Of the syscalls that a copy cannot make, a few are answered here.
 
 use std::cell::LazyCell;
 use std::collections::BTreeSet;
@@ -36,12 +40,12 @@ const DIRECTION_FLAG: u64 = 1 << 10;
 #[derive(Clone, Copy)]
 pub enum Request<'a> {
     Locals,
-    /// Those that the variables are or hold, each with an expression for it.
+    /// The tensors that the frame's variables are or hold, each with an expression for it.
     Tensors,
     Value(&'a str),
-    /// What a value holds. Each name is what to add to the expression.
+    /// The members of a value. Each one's name is the text to append to the expression, such as `.weight`.
     Members(&'a str),
-    /// It has an answer only if it holds.
+    /// A breakpoint's condition. There is an answer only if it holds.
     Condition(&'a str),
 }
 
@@ -61,7 +65,7 @@ pub struct Answer {
 pub struct Context<'a> {
     pub interpreter: &'a Interpreter,
     pub thread_pointer: u64,
-    /// How many frames lie behind its own.
+    /// Which frame is meant, as the number of its callers.
     pub callers: usize,
     /// In a launch, the device's memory at that step. Otherwise it is as the work that has been asked for leaves it.
     pub launch_memory: Option<DeviceMemory>,
@@ -73,7 +77,8 @@ struct Caller<'a> {
     interpreter: &'a Interpreter,
     thread: Tid,
     interrupt: &'a AtomicBool,
-    /// Returns how many bytes were readable, or `None` for memory of which the host has the latest.
+    /// Reads device memory, and returns how many bytes were readable. It returns `None` if the host's copy is the
+    /// newer.
     read_device: &'a dyn Fn(DeviceAddr, &mut [u8]) -> Option<usize>,
 }
 
@@ -153,7 +158,7 @@ impl Caller<'_> {
         }
     }
 
-    /// `None` if it raises an exception.
+    /// Runs Python source, and returns its value, or `None` if it raises an exception.
     fn run_string(&mut self, text: &str, start: u64, namespace: u64) -> Result<Option<Object>> {
         let bytes = [text.as_bytes(), &[0]].concat();
         let at = self.machine.detour_allocate(bytes.len() as u64, libc::PROT_READ | libc::PROT_WRITE)?;
@@ -162,7 +167,7 @@ impl Caller<'_> {
         Ok(if result == 0 { None } else { Some(Object(result)) })
     }
 
-    /// `None` if the thread would have to wait for another to give up the GIL.
+    /// Evaluates `question` with the inspector loaded. Returns `None` if this thread would have to wait for the GIL.
     fn ask(&mut self, question: &str) -> Result<Option<Vec<u8>>> {
         match self.call("PyGILState_Ensure", [0; 5]) {
             Err(Error::Refused(_)) => return Ok(None),
@@ -200,6 +205,7 @@ fn parse(reply: &[u8]) -> Result<Vec<Answer>> {
     Ok(fields[1..].as_chunks().0.iter().map(answer).collect())
 }
 
+/// Answers a request on the first thread that can take the GIL, trying the frame's own thread first.
 pub fn evaluate(host: &mut HostTrack, context: Context, request: Request) -> Result<Vec<Answer>> {
     let Context { interpreter, thread_pointer, callers, launch_memory } = context;
     let (function, expression) = match request {
@@ -209,14 +215,14 @@ pub fn evaluate(host: &mut HostTrack, context: Context, request: Request) -> Res
         Request::Members(text) => ("member_values", text),
         Request::Condition(text) => ("condition", text),
     };
-    // A string in JSON is one in Python too.
+    // A string in JSON is a valid Python literal too.
     let question =
         format!("reply({function}, {thread_pointer}, {callers}, {})", serde_json::json!(expression));
     let interrupt = &host.interrupt();
     let log = host.log.clone();
     let event = host.now().event;
     let is_in_launch = launch_memory.is_some();
-    // It may have to be recomputed.
+    // Device memory may have to be recomputed, so it is fetched only if the expression reads it.
     let memory = LazyCell::new(|| launch_memory.unwrap_or_else(|| log.memory_once_done(event)));
     let read_device = &|at, into: &mut [u8]| {
         let allocation = memory.allocation_at(at)?;

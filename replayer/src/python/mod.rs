@@ -1,4 +1,8 @@
-//! Debugs a Python program by its own lines and values. `docs/python.md` says how.
+//! Debugs a Python program by its own lines and values, with no help from the recording.
+//!
+//! `index.rs` learns which code the program has loaded, `lines/` stops at its lines, and `evaluate.rs` gets values
+//! from the program's own interpreter. `rewarp_symbols::python` reads frames and objects from memory.
+//! `docs/python.md` says how these work together.
 
 mod condition;
 mod evaluate;
@@ -18,7 +22,7 @@ pub use rewarp_symbols::python::*;
 
 pub use crate::engine::python::{Breakpoint, Step, Triggers};
 
-/// Lends out the interpreter's memory as a replay has it now.
+/// Calls `look` with a reader of the interpreter's memory, as the replay has it now.
 fn with_reader<T>(machine: &Machine, interpreter: &Interpreter, look: impl FnOnce(&Reader) -> T) -> T {
     look(&interpreter.reader(&|at, into| machine.read(HostAddr(at), into)))
 }

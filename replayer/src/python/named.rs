@@ -1,4 +1,7 @@
 //! Lists the tensors that the user's variables are or hold.
+//!
+//! A core stores this list, since it has no interpreter to ask later. `rewarp diff` uses it to name the tensor in
+//! which two runs differ.
 
 use rewarp_schema::HostAddr;
 
@@ -9,7 +12,7 @@ use crate::symbols::{SymbolCache, interpreter};
 use crate::tensor::NamedTensor;
 use crate::timeline::Timeline;
 
-/// Those of the current thread's frames, from the innermost on.
+/// The tensors in the user's frames of the current thread, innermost frame first.
 pub fn named_tensors(
     timeline: &mut Timeline,
     scratch: &Scratch,

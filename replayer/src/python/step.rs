@@ -4,7 +4,8 @@ use super::{Frame, Step};
 use crate::stepping::StepKind;
 
 impl Step {
-    /// `frames` are the selected one and its callers. A step from the user's code passes all that is not.
+    /// `frames` are the selected frame and its callers. A step that begins in the user's code does not stop in
+    /// libraries.
     pub fn new(kind: StepKind, reverse: bool, thread_pointer: u64, frames: &[Frame]) -> Self {
         let passes_libraries = frames.first().is_some_and(|frame| frame.code.is_users);
         let frames = if kind == StepKind::Out { frames.get(1..).unwrap_or_default() } else { frames };

@@ -1,4 +1,6 @@
-//! Lists the modules of a replay that has started at a keyframe, and so has not seen them load.
+//! Lists the Python modules of a replay that has started at a keyframe, and so has not seen them load.
+//!
+//! It searches the process's heap for code objects, and groups them by file. Breakpoints need that list.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -11,7 +13,7 @@ use super::index::{Function, Module};
 use super::{CodeIndex, Interpreter, may_be_interpreter, with_reader};
 use crate::Result;
 
-/// Of each file, the code that is in memory now.
+/// One module for each file that has code in memory now.
 pub fn modules(machine: &Machine, interpreter: &Interpreter) -> Vec<Module> {
     let heap = machine.private_pages().unwrap_or_else(|error| {
         tracing::warn!(%error, "breakpoints do not work in Python code that was loaded before the keyframe");

@@ -1,4 +1,4 @@
-//! Turns a debugger's breakpoints into triggers.
+//! Keeps the breakpoints that each target's debugger has set, as triggers that stop a run of the timeline.
 
 use rewarp_schema::{CodeAddr, HostAddr};
 

@@ -1,4 +1,7 @@
-//! Moves to another thread of the grid, at the point in its life that matches the present one.
+//! `gpu focus`: moves to another thread of the grid, at the point in its life that matches the present one.
+//!
+//! Blocks run one after another, so the other thread may have ended or not yet begun. If the present thread is at its
+//! third visit to an instruction, the timeline goes to the other thread's third visit.
 
 use rewarp_api::isa::{Goal, LaneId, LaneState, Module, Stop};
 use rewarp_schema::{CodeAddr, Step};
@@ -34,13 +37,13 @@ fn each_visit(
 
 /// Where in its life a lane does what another is doing.
 struct Counterpart {
-    /// `None` if it never comes there.
+    /// `None` if the lane never runs that line.
     step: Option<Step>,
-    /// How it falls short of the same visit.
+    /// What to tell the user if this is not exactly the same visit.
     remark: Option<String>,
 }
 
-/// Finds the visit by `to` that matches the one at which `from` is. The track ends anywhere.
+/// Finds the step at which lane `to` does what lane `from` is doing now. This may leave the track at any step.
 fn counterpart(
     track: &mut LaunchTrack,
     module: &dyn Module,
@@ -85,7 +88,8 @@ fn counterpart(
 }
 
 impl Session {
-    /// Goes to `lane`'s same visit of the focused lane's place, else to its nearest, else stays.
+    /// Focuses `lane`, and goes to its matching visit, or to the nearest that it has. If it has none, the position
+    /// stays.
     pub fn focus_on(&mut self, lane: LaneId) -> Result<()> {
         let reason = Reason::note(StopKind::Focus, "focus");
         let Some(origin) = self.engine.timeline().map(Timeline::position) else {
@@ -97,7 +101,7 @@ impl Session {
         };
         let module = self.engine.launch().and_then(|record| self.engine.modules().get(record.module).ok());
         let module = module.cloned().ok_or_else(no_kernel)?;
-        // A thread that was selected without moving says nothing of the place.
+        // Match against the lane that was first focused here. One that was selected without moving may be anywhere.
         let from = match self.anchor {
             Some(anchor) if anchor.position == origin => anchor.lane,
             _ => self.focus.lane,

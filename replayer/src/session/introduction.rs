@@ -1,4 +1,6 @@
-//! Says, at the first stop in a launch, how far what is shown can be trusted and what cannot be shown.
+//! The notes that the user gets at the first stop in a launch.
+//!
+//! They say whether its re-execution agrees with the recording, and which debug info its kernel lacks.
 
 use rewarp_analysis::{Fidelity, LaunchRecord};
 use rewarp_schema::{CodeAddr, LaunchIndex, Step};
@@ -18,7 +20,7 @@ const NO_VARIABLES: &str =
 const COPIES: &str = "[each device has its own copy of a device variable; in a host frame, its name means";
 
 impl Session {
-    /// Once, at the first stop where a variable's name could mean more than one thing.
+    /// Says which device's copy of a variable its name means. It does so once, when a second copy has been loaded.
     pub(super) fn explain_copies(&mut self) {
         if self.has_explained_copies {
             return;

@@ -1,4 +1,8 @@
 //! A debugging session: one timeline, shown to debuggers as two targets that must be kept in step.
+//!
+//! A debugger sees a `cpu` process and a `gpu` process, but a motion of either moves both. [`Session`] holds what
+//! they share: the program, the breakpoints and the user's selection. The other files add its methods, by topic.
+//! `resume.rs` begins a motion, `report.rs` notes where it stopped, and `settle.rs` ends it. See `docs/targets.md`.
 
 mod breakpoints;
 mod focus;
@@ -64,7 +68,7 @@ pub struct Session {
     pub bookmarks: BTreeMap<String, Bookmark>,
     /// One of rewarp's scripts is connected.
     pub has_script: bool,
-    /// One has been, at any time.
+    /// A script has been connected at some time in this session.
     pub had_script: bool,
     focus: Focus,
     watchpoints: watchpoints::Watchpoints,
@@ -80,7 +84,7 @@ pub struct Session {
     files: GpuFiles,
     /// Counts the times that the program has stopped.
     stops: u64,
-    /// The count at which the user was last told of the Python line.
+    /// The value of `stops` when the user was last shown the Python line.
     python_shown: u64,
     views: [report::View; 2],
     run: resume::Run,
@@ -143,7 +147,7 @@ impl Session {
         self.scratch.folder.path(if side == Side::Cpu { "cpu" } else { "gpu" })
     }
 
-    /// Ctrl-C at the prompt must not cut the next motion short.
+    /// Forgets a Ctrl-C that was pressed at the prompt, so that it does not cut the next motion short.
     fn forget_interrupt(&self) {
         self.interrupt.store(false, Ordering::Relaxed);
     }

@@ -1,4 +1,7 @@
-//! The motions that the script's commands begin.
+//! The motions that rewarp's own commands begin: `goto`, reverse steps, and runs in either direction.
+//!
+//! A debugger knows nothing of these commands. So its script first sends what the user has selected, then asks for a
+//! motion here, and at last calls `settle.rs` until both targets show the new position.
 
 use std::collections::BTreeMap;
 
@@ -21,7 +24,7 @@ use crate::{Error, Result, python};
 #[derive(Clone, Debug, Default, serde::Deserialize)]
 #[serde(default)]
 pub struct Selection {
-    /// With none, only the conditions are new.
+    /// If this is `None`, the selection is unchanged and only the conditions are new.
     side: Option<Side>,
     /// On the CPU and on the GPU.
     threads: [ThreadId; 2],
@@ -35,7 +38,8 @@ pub struct Selection {
 }
 
 impl Session {
-    /// Returns the addresses whose conditions the server will decide.
+    /// Takes over the debugger's selection. Returns the addresses of the breakpoints whose conditions the server will
+    /// decide.
     pub fn select(&mut self, selection: Selection) -> Vec<u64> {
         if let Some(side) = selection.side {
             self.forget_interrupt();
@@ -52,7 +56,7 @@ impl Session {
             self.set_scripted_watchpoints(selection.watchpoints);
         }
         self.triggers.conditions.clear();
-        // A step may put a breakpoint of its own at the same address.
+        // Leave all conditions to the debugger, since its step may put a breakpoint of its own at the same address.
         if self.run.stepping == Some(Side::Gpu) {
             return Vec::new();
         }
@@ -130,7 +134,8 @@ impl Session {
         Ok(())
     }
 
-    /// On the GPU, the levels in `frame` count real frames outward from the innermost, which is 0.
+    /// Makes a reverse step from `frame`. On the GPU, its levels count real frames outward from the innermost, which
+    /// is 0.
     pub fn step_back(&mut self, kind: StepKind, frame: Frame) -> Result<()> {
         self.run.other_hits.clear();
         self.run.plan = Some(Plan::Stay);

@@ -1,4 +1,7 @@
-//! The program that a session shows.
+//! The program that a session shows: a recording, a running program or a core.
+//!
+//! Most commands work on any of them, through [`Engine`]. Those that go backward ask here for the timeline, and get
+//! one common refusal if there is none.
 
 use std::ops::{Deref, DerefMut};
 
@@ -6,7 +9,7 @@ use crate::engine::Engine;
 use crate::timeline::Timeline;
 use crate::{Error, Result};
 
-/// Each kind is an [`Engine`]. Only a recording has a timeline, which all that goes backward needs.
+/// Both kinds dereference to an [`Engine`].
 pub enum Program {
     Recording(Box<Timeline>),
     /// A running program or a core.

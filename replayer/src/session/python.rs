@@ -1,4 +1,6 @@
-//! The Python frames of a session, and the motions by their lines.
+//! The Python side of a session: the selected thread's frames, `py step` and its relatives, and notes at a stop.
+//!
+//! In a launch, the Python frames are those of the call that asked for it, which may lie well before the position.
 
 use rewarp_schema::{EventIndex, HostAddr, LaunchIndex, Step};
 
@@ -27,7 +29,7 @@ impl Stack {
         self.frames.get(self.selected).ok_or_else(none)
     }
 
-    /// How many frames lie behind the selected one.
+    /// How many callers the selected frame has.
     pub fn callers(&self) -> Result<usize> {
         self.frame()?;
         Ok(self.frames.len() - 1 - self.selected)
@@ -43,7 +45,7 @@ impl Session {
         look(&interpreter.reader(&|at, into| self.engine.process().read(HostAddr(at), into)))
     }
 
-    /// Where the host is now.
+    /// The Python frames at the host's present position.
     fn present_stack(&mut self, is_for_launch: bool) -> Result<Stack> {
         let process = self.engine.process();
         let interpreter = interpreter(process, &self.scratch, &mut self.symbols).ok_or_else(no_python)?;
@@ -62,7 +64,7 @@ impl Session {
         Some(self.engine.launch()?.submitted)
     }
 
-    /// Lets `look` see the recording at `destination`, and comes back.
+    /// Goes to `destination` if there is one, calls `look`, and comes back.
     pub(super) fn visiting<T>(
         &mut self,
         destination: Option<Destination>,
@@ -80,7 +82,8 @@ impl Session {
         result
     }
 
-    /// In a launch, `look` sees the host as it was at the call that asked for that.
+    /// Calls `look` with the Python frames. In a launch, the host is first put at the call that asked for that
+    /// launch.
     pub fn with_python_stack<T>(&mut self, look: impl FnOnce(&mut Self, Stack) -> Result<T>) -> Result<T> {
         let is_for_launch = self.engine.launch().is_some();
         let has_host = !self.engine.process().threads().is_empty();
@@ -101,7 +104,7 @@ impl Session {
         if !timeline.may_run_python() {
             return Err(no_python());
         }
-        // A kernel comes back to the line that launched it.
+        // Going backward out of a kernel ends at the line that launched it.
         if kind == StepKind::Out && reverse && self.engine.launch().is_some() {
             kind = StepKind::Over;
         }
@@ -120,7 +123,8 @@ impl Session {
         self.run_on(reverse, output)
     }
 
-    /// A run has stopped for `cause`. If that ends a `py step` which has passed a kernel written in Python, goes there.
+    /// Call this when a run has stopped for `cause`. If a `py step` has passed the launch of a kernel that is written
+    /// in Python, this goes to that kernel's start.
     pub(super) fn enter_python_kernel(&mut self, cause: Result<Cause>) -> Result<Cause> {
         if let (Ok(Cause::PythonLine(_)), Some(origin)) = (&cause, self.run.python_step_origin)
             && let Some(launch) = self.python_launch_since(origin)
@@ -150,7 +154,8 @@ impl Session {
         found.map(|launch| launch.index)
     }
 
-    /// Says once of a breakpoint that its line has no code. That is known only when its file has been loaded.
+    /// Tells the user, once each, of breakpoints on lines that have no code. That is known only when the file has
+    /// been loaded.
     pub(super) fn explain_python_breakpoints(&mut self) {
         let Ok(timeline) = self.engine.timeline_mut() else { return };
         let modules = &timeline.host_in_place().python.modules;
@@ -176,7 +181,7 @@ impl Session {
         notes.into_iter().for_each(|note| self.note(note));
     }
 
-    /// After a stop that the user did not place, says which Python line it belongs to.
+    /// After a fault, a `last` or a stop at a launch, says which Python line it belongs to.
     pub(super) fn note_python_caller(&mut self, kind: StopKind) {
         let has_python = interpreter(self.engine.process(), &self.scratch, &mut self.symbols).is_some();
         if !has_python || ![StopKind::LastWrite, StopKind::Fault, StopKind::Launch].contains(&kind) {

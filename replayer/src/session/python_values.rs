@@ -1,4 +1,7 @@
-//! The values of Python expressions, and the elements of tensors.
+//! Gets the values of Python expressions and the elements of tensors, and applies `last` and `origin` to them.
+//!
+//! In a recording, the program's own interpreter evaluates the expression. In a core or a running program, only
+//! variables can be read, straight from memory.
 
 use rewarp_schema::EventIndex;
 
@@ -12,7 +15,7 @@ use crate::tensor::{Description, Suspect, Tensor};
 use crate::{Error, Result};
 
 impl Session {
-    /// In the selected frame.
+    /// Answers a request in the selected frame.
     pub fn ask_python(&mut self, request: Request) -> Result<Vec<Answer>> {
         let mut launch_memory = None;
         if self.engine.launch().is_some() && matches!(request, Request::Value(_)) {
@@ -32,7 +35,8 @@ impl Session {
         })
     }
 
-    /// A core or a running program has no copy to run the interpreter in. A core may know where its tensors lie.
+    /// Answers without the interpreter, for a core or a running program. A core may have stored where its tensors
+    /// lie.
     fn read_python(&self, stack: &Stack, request: Request) -> Result<Vec<Answer>> {
         let frame = stack.frame()?;
         let tensors = self.engine.saved_tensors();
@@ -76,8 +80,8 @@ impl Session {
         answer.and_then(|it| it.tensor).ok_or_else(|| Error::refused(format!("{expression} {why}")))
     }
 
-    /// The device may run its work later than the host asks for it. This is where it has done all that was asked
-    /// so far, if the tensor is on the device and that is not here.
+    /// The position at which the device has done all the work that the host has asked for so far, which may be later
+    /// than now. Returns `None` if nothing is pending, or the tensor is not on the device.
     fn after_pending_work(&self, tensor: &Description) -> Option<Destination> {
         if self.engine.launch().is_some() || !matches!(self.cpu().locate(tensor.address), Location::Device(_))
         {
@@ -92,11 +96,11 @@ impl Session {
         })
     }
 
-    /// As the target `side` shows it.
+    /// Reads a tensor through the target `side`, once the device has done its pending work.
     pub fn read_tensor(&mut self, side: Side, tensor: Description) -> Result<Tensor> {
         self.visiting(self.after_pending_work(&tensor), |session| {
             if matches!(session.cpu().locate(tensor.address), Location::Device(_)) {
-                // This has the reason if the memory is unknown.
+                // If device memory is unavailable, this fails with the reason.
                 session.engine.device_memory()?;
             }
             session.with_target(side, |target: &dyn Target| {
@@ -105,7 +109,7 @@ impl Session {
         })
     }
 
-    /// The element of `expression` to ask about, and what to say of it.
+    /// Chooses the element of `expression` that `last` or `origin` should follow, and a heading that names it.
     fn suspect(&mut self, expression: &str) -> Result<Question> {
         let description = self.python_tensor(expression)?;
         let from = self.after_pending_work(&description);

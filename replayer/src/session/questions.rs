@@ -1,4 +1,7 @@
 //! Puts the user's questions about the past to the timeline: `last`, `origin`, and who made a launch.
+//!
+//! This file translates what the debugger names, an address of one target, into the bytes that `origin::Search`
+//! follows. It then turns the answer into a stop or into rows.
 
 use rewarp_schema::LaunchIndex;
 
@@ -104,7 +107,8 @@ impl Session {
         Ok(launches.iter().map(|&launch| self.saved_frames(launch)).collect())
     }
 
-    /// Python's frames are known only while the host is still in the launch's call.
+    /// A launch's backtrace where there is no timeline. It has Python's frames only if the host is still in the
+    /// launch's call.
     fn saved_frames(&mut self, launch: LaunchIndex) -> Vec<Scope> {
         let callers = self.engine.launch_callers(launch);
         let process = self.engine.process();
@@ -117,7 +121,8 @@ impl Session {
         frames_of(callers, process, &self.scratch, &mut self.symbols)
     }
 
-    /// For a launch of a backward pass, whose `frames` these are: the user's line of the forward pass.
+    /// The user's line of the forward pass, for a launch of a backward pass. `frames` is the backtrace of the
+    /// launch's call.
     pub fn forward_line(&mut self, launch: LaunchIndex, frames: &[Scope]) -> Result<Option<Scope>> {
         if self.engine.timeline().is_none() || !is_backward(frames) {
             return Ok(None);
@@ -125,7 +130,7 @@ impl Session {
         self.looking_back(|search| search.forward_line(launch, frames))
     }
 
-    /// The same for many launches.
+    /// Like [`Session::forward_line`], for many launches at once.
     pub fn forward_lines(
         &mut self,
         launches: &[LaunchIndex],

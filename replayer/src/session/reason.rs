@@ -1,4 +1,7 @@
 //! Why a target has stopped, as its debugger is told.
+//!
+//! An engine gives a [`Cause`]. That becomes a [`Reason`], which the remote protocol can express, and a [`StopKind`],
+//! on which the scripts base their decisions.
 
 use std::fmt;
 
@@ -25,7 +28,7 @@ pub enum Reason {
     End,
 }
 
-/// What the scripts go by. A reason's words are for people alone.
+/// The class of a stop. The scripts branch on this, and never on a reason's text, which is for people.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum StopKind {

@@ -1,4 +1,8 @@
 //! Tells each target's debugger where it has stopped, and why.
+//!
+//! A debugger can be told of a stop only as the answer to a resume. So when a motion ends, the stop is left *pending*
+//! for the target that it concerns, and is delivered when that target is next resumed. Each target's [`View`] holds
+//! what its debugger believes until then.
 
 use std::sync::atomic::Ordering;
 
@@ -28,12 +32,12 @@ impl Report {
     }
 }
 
-/// Tells one state of a target from another.
+/// Enough of a target's state to tell whether its debugger's view is out of date.
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Shown {
     /// How many times the program had stopped.
     stops: u64,
-    /// On the GPU, whose lanes the threads are.
+    /// On the GPU, the block and the warp whose lanes are shown as threads.
     block: u64,
     warp: u32,
 }
@@ -154,6 +158,7 @@ impl Session {
         }
     }
 
+    /// Chooses the lane to focus after a stop. It keeps the same lane if that is among those that the stop concerns.
     fn refocus(&mut self, cause: &Cause, keeps_selection: bool) {
         self.run.other_hits.clear();
         let (Some(record), Some(execution)) = (self.engine.launch(), self.engine.execution()) else { return };

@@ -17,7 +17,7 @@ use crate::{Error, Result};
 /// The kernel allows no larger initial stack.
 const MOST_STRING_BYTES: u64 = 16 << 20;
 
-/// The arguments and the variables. The kernel puts them between the random bytes and the executable's name.
+/// The program's arguments and environment. The kernel puts them on the stack between `AT_RANDOM` and `AT_EXECFN`.
 fn initial_strings(process: &dyn Process) -> Vec<u8> {
     let auxv = process.auxv();
     let start = auxiliary(&auxv, libc::AT_RANDOM).unwrap_or_default();

@@ -1,4 +1,7 @@
 //! Ends a motion, once both targets show where it has stopped.
+//!
+//! After a motion, the debugger's script calls [`Session::settle`] in a loop. Each answer is a [`Next`], such as
+//! "resume this target so that it learns of its stop". The last one says what to select and to print.
 
 use rewarp_schema::HostAddr;
 
@@ -29,13 +32,13 @@ pub enum Next {
     },
 }
 
-/// What the debugger cannot know, since it has no part in Python's breakpoints.
+/// The Python side of a stop. The debugger cannot work it out, since the server handles Python's breakpoints alone.
 #[derive(serde::Serialize)]
 pub struct PythonStop {
     /// At a Python line, what to show instead of the interpreter's own frame.
     frame: Option<String>,
     hit: Option<u32>,
-    /// With what is left of their ignore counts.
+    /// All Python breakpoints, with what is left of their ignore counts.
     breakpoints: Vec<Breakpoint>,
 }
 
@@ -51,7 +54,8 @@ pub struct Selected {
 }
 
 impl Session {
-    /// Another debugger may come, and nobody will settle its motions.
+    /// Drops all that a script has set up, once it has left. The next debugger may have no script to settle its
+    /// motions.
     pub fn forget_script(&mut self) {
         self.has_script = false;
         self.run = Default::default();
@@ -60,7 +64,8 @@ impl Session {
         self.forget_motion();
     }
 
-    /// For a debugger that can forget what it knows without resuming. Refuses a stop that it must judge.
+    /// Delivers a pending stop without a resume, for a debugger that can drop its cached state by itself. Returns
+    /// false if there is none, or if the debugger must handle it, as it must a breakpoint.
     pub fn take_stop(&mut self, side: Side) -> bool {
         let is_plain =
             |it: &mut Reason| matches!(it, Reason::Step | Reason::Note(..) | Reason::Start | Reason::End);

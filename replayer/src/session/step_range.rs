@@ -1,4 +1,7 @@
 //! Says which instructions a step of the focused lane passes, so that the server can run them in one go.
+//!
+//! A debugger steps over a line one instruction at a time, with several packets for each. Given the line's
+//! instructions, `engine/range.rs` runs the lane to the first one outside them.
 
 use std::sync::Arc;
 

@@ -1,4 +1,8 @@
 //! Finds threads of one block that wait at different barriers.
+//!
+//! All threads of a block must reach an aligned barrier at the same instruction, so each arrival is compared with the
+//! block's first. A *wave* (a warp whose code masks lanes itself) arrives as a whole. There the mistake shows as
+//! lanes that were masked out at one barrier and are active at the next.
 
 use rewarp_api::check::{Circumstances, Kind};
 

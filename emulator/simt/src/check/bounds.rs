@@ -1,4 +1,8 @@
 //! Finds accesses that leave the buffer or the variable from which their address was computed.
+//!
+//! An overrun often lands in a neighbouring buffer, where nothing faults. So each access is compared with the
+//! *object* that it was meant for. That is known from its *roots*, the pointers that the instruction set traces the
+//! address to, or for a wave from tags that follow pointers as it runs. Lanes that miss their object are *strays*.
 
 use std::ops::Range;
 
@@ -13,7 +17,8 @@ use crate::lanes::lanes_where;
 use crate::library::HeapBlock;
 use crate::{Access, Mask, Program, Row, first, window};
 
-/// Lanes whose `size` bytes lie in `range`. It leaves out those whose address has another high word than its start.
+/// The lanes whose `size` bytes lie in `range`. For speed, it leaves out lanes whose address differs from the range's
+/// start in its high word.
 #[inline(always)]
 fn lanes_within<const W: usize>(access: &Access<W>, range: &Range<u64>, size: u64) -> Mask {
     let Some(room) = (range.end - range.start).checked_sub(size) else { return 0 };
@@ -47,7 +52,8 @@ fn share_an_object<P: Program<W>, const W: usize>(instruction: &Executed<'_, P, 
 }
 
 impl<const W: usize> Checker<'_, W> {
-    /// What a lane's address is meant to point into, if just one of its roots can be a pointer.
+    /// The object that a lane's address is meant to point into. Returns `None` unless exactly one of its roots is a
+    /// pointer.
     pub(super) fn object<P: Program<W>>(
         &self,
         instruction: &Executed<'_, P, W>,
@@ -124,7 +130,7 @@ impl<const W: usize> Checker<'_, W> {
         }
     }
 
-    /// Returns the lanes that went astray.
+    /// Checks one access of a warp, and returns the lanes that are out of bounds.
     #[inline(always)]
     pub(super) fn check_bounds<P: Program<W>>(
         &mut self,
@@ -146,7 +152,7 @@ impl<const W: usize> Checker<'_, W> {
             let allowed = self.allowed(instruction, lane, address);
             let is_inside = allowed.start <= address && address + size <= allowed.end;
             strays |= Mask::from(!is_inside) << lane;
-            // One lane's answer mostly settles those of the others.
+            // One lane's answer usually settles the others too.
             if has_one_object {
                 left &= !lanes_within(access, &allowed, size);
             } else if is_inside && matches!(meaning.roots[..], [Root::Local(_)]) {
@@ -163,7 +169,8 @@ impl<const W: usize> Checker<'_, W> {
         strays
     }
 
-    /// Code that means the whole structure looks the same, so only the source can confirm what this finds.
+    /// Checks an access against the array member that it seems to index. Code that means the whole structure looks
+    /// the same, so the checker confirms the mistake from the source.
     pub(super) fn check_member<P: Program<W>>(
         &mut self,
         instruction: &Executed<'_, P, W>,
@@ -190,7 +197,8 @@ impl<const W: usize> Checker<'_, W> {
         });
     }
 
-    /// Whether the address may only seem to come from a variable, since this instruction has never been inside that.
+    /// Whether the address may only seem to come from a variable, because the compiler has folded a constant into it.
+    /// That is assumed until the instruction has once accessed the inside of that variable.
     #[inline(always)]
     fn is_displaced<P: Program<W>>(
         &mut self,
@@ -212,7 +220,8 @@ impl<const W: usize> Checker<'_, W> {
         !self.confirmed.contains(&key) || self.objects.is_ambiguous(&object)
     }
 
-    /// Optimised machine code does not say which shared variable it means, but most lanes may. Returns the others.
+    /// Optimised machine code does not say which shared variable it means, so this takes the one that nearly all
+    /// lanes are in. Returns the lanes that run out of it.
     #[inline(always)]
     fn check_shared_neighbours<P: Program<W>>(
         &mut self,

@@ -1,4 +1,8 @@
-//! What is remembered of each word of shared and global memory.
+//! What the checks remember of each 32-bit word of shared and global memory.
+//!
+//! A word's [`Cell`] holds its last write and two reads, each as a [`Stamp`] that says which thread made it, where
+//! and when. The race check compares a new access with those. The cell also says which bytes have been written, and
+//! holds the word's tag for `taint/`.
 
 use std::ops::Range;
 
@@ -34,10 +38,10 @@ pub enum Strength {
 pub struct Stamp {
     step_low: u32,
     step_high: u16,
-    /// Its index in the grid, less any multiple of 2^32.
+    /// The thread's index in the grid, modulo 2^32.
     pub thread: u32,
     pub site: SiteId,
-    /// 0 if there was no access.
+    /// Which bytes of the word it accessed, or 0 if there was no access.
     pub bytes: Bytes,
     pub strength: Strength,
 }
@@ -95,7 +99,8 @@ pub struct Cell {
     pub tag: u32,
     /// The bytes that have ever been written.
     pub defined: Bytes,
-    /// The bytes that this launch has accessed without going astray.
+    /// The bytes that this launch has written, and those that it has read. Accesses that are out of bounds do not
+    /// count.
     pub written: Bytes,
     pub read: Bytes,
     /// The bytes that this launch has stored so far, and those that it loaded before that.
@@ -109,7 +114,7 @@ impl Cell {
     /// Stands for what an atomic update or a misaligned write has stored.
     pub const UNKNOWN_VALUE: u32 = u32::MAX;
 
-    /// How many words say all of it.
+    /// How many words [`Cell::to_fields`] turns a cell into.
     pub const FIELDS: usize = 16;
 
     pub fn to_fields(self) -> [u32; Cell::FIELDS] {
@@ -165,7 +170,8 @@ impl Cell {
         self.inherited |= bytes & !self.stored;
     }
 
-    /// Of the two reads before this one, keeps that of the thread further away, which is more often a rival.
+    /// Notes a read. Of the two before it, this keeps the one whose thread is further away, which is the likelier to
+    /// race.
     #[inline(always)]
     pub fn enter_read(&mut self, stamp: Stamp, is_unordered: impl Fn(Stamp) -> bool) {
         let [last, earlier] = self.reads;

@@ -1,4 +1,7 @@
-//! Finds where a library function answers an argument outside its domain with a NaN that no arithmetic made.
+//! Finds the NaNs that a maths function returns for an argument outside its domain, such as `log(-1)`.
+//!
+//! Such a NaN is a constant that the function selects, so no arithmetic makes it and the usual check would miss it.
+//! When a module is loaded, this marks the instructions that load one, in the functions of a fixed list.
 
 use super::{Input, Meaning, Role};
 use crate::Function;
@@ -32,7 +35,8 @@ fn mangled_identifier(symbol: &str) -> Option<&str> {
     name.get(..length.parse().ok()?)
 }
 
-/// Takes `logf`, `_Z3logf`, `__nv_logf` and `__ocml_log_f32` alike.
+/// Whether a symbol is one of `FUNCTIONS` in any spelling, such as `logf`, `_Z3logf`, `__nv_logf` or
+/// `__ocml_log_f32`.
 fn has_domain(symbol: &str) -> bool {
     let name = mangled_identifier(symbol).unwrap_or(symbol);
     let name = ["__nv_", "__ocml_", "__clc_"].iter().find_map(|it| name.strip_prefix(it)).unwrap_or(name);

@@ -1,4 +1,7 @@
-//! The instruction that is being checked.
+//! [`Executed`], the one argument that every check gets: an instruction that a warp has just run.
+//!
+//! It joins what the instruction means with where it ran, which lanes took part, and the registers and accesses that
+//! resulted. A *row* is one 32-bit register, with a value for each lane.
 
 use super::Meaning;
 use crate::{Access, Frame, Grid, Mask, Pc, Program, Row};
@@ -26,7 +29,7 @@ pub struct Executed<'a, P, const W: usize> {
     pub registers: &'a [Row<W>],
     /// For a wave, the tags of the pointers that it accesses memory through.
     pub pointers: Option<&'a Row<W>>,
-    /// What [`Meaning::members`] held.
+    /// For an instruction with a mask of members, the value of [`Meaning::members`] in each lane before it ran.
     pub members: Option<&'a Row<W>>,
 }
 

@@ -1,4 +1,7 @@
-//! Describes the fault that has ended a launch.
+//! Turns a kernel's fault, such as an illegal address or a failed assertion, into a reported mistake.
+//!
+//! The device names only the first lane that faults. For an access, this finds all lanes that would have, and the
+//! buffer that they were meant for.
 
 use rewarp_api::check::{Circumstances, Kind};
 use rewarp_api::isa::{Fault, FaultKind};
@@ -11,7 +14,7 @@ use crate::lanes::lanes_where;
 use crate::{Access, Mask, Program, first, window};
 
 impl<const W: usize> Checker<'_, W> {
-    /// Returns the lanes whose access has failed, if it is one that has.
+    /// Reports `fault`. If it came from an access, returns the lanes for which that failed.
     pub(super) fn report_fault<P: Program<W>>(
         &mut self,
         instruction: &Executed<'_, P, W>,
@@ -21,7 +24,7 @@ impl<const W: usize> Checker<'_, W> {
             FaultKind::IllegalAddress | FaultKind::StackOverflow => Kind::OutOfBounds,
             FaultKind::Misaligned => Kind::Misaligned,
             FaultKind::Assert | FaultKind::Trap => Kind::Assert,
-            // The one is reported as a hang, and the other is not the program's.
+            // A deadlock is reported as a hang, and an unsupported instruction is not the program's fault.
             FaultKind::Deadlock | FaultKind::Unsupported => return 0,
         };
         if let Some(access) = instruction.accesses().last() {

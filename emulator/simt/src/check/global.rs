@@ -1,4 +1,8 @@
-//! What is remembered of global memory during one launch, a page at a time.
+//! What the checks remember of global memory during one launch, a page at a time.
+//!
+//! A page has one of three forms. It starts as a *journal*, a short list of regular accesses. When a check needs
+//! single words, it is expanded to *cells*. If too many pages have cells, the oldest are *packed*. At the end, all
+//! pages are summed up as the bytes that each instruction touched, which the search for races between streams needs.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
@@ -14,7 +18,7 @@ use super::packed::Packed;
 use super::report::Report;
 use crate::footprint::slot_of;
 
-/// So many pages have cells at once, which take 2 GiB. Those that have had them longest are packed.
+/// At most this many pages have cells at once, which take 2 GiB. Beyond that, the oldest is packed.
 const MAX_UNPACKED: usize = (2 << 30) / (WORDS * size_of::<Cell>());
 /// A launch whose pages are unpacked more often than this, on average, is no longer followed in packed pages.
 const MAX_UNPACKINGS: usize = 32;
@@ -228,7 +232,8 @@ impl<'a> Global<'a> {
         self.known.infinities_in(word..word + 4).next().map(|(_, spot)| spot)
     }
 
-    /// Past a limit, a NaN that comes of the infinity is still found, but no longer names the overflow.
+    /// Notes where an infinity in memory was made. Past `MAX_INFINITIES`, a NaN that comes from it is still found,
+    /// but no longer names the overflow.
     pub fn remember_infinity(&mut self, address: u64, made_at: &Spot) {
         if self.known.infinities.len() < MAX_INFINITIES {
             self.known.infinities.insert(DeviceAddr(address), made_at.clone());

@@ -1,4 +1,6 @@
-//! Describes a launch that does not end.
+//! Reports a launch that does not end, by saying where its threads are.
+//!
+//! Threads at the same instruction form one group, so the report reads like "31 threads wait at this barrier".
 
 use rewarp_api::check::{Circumstances, Kind, Mistake, Ranges};
 use rewarp_api::isa::LaneId;

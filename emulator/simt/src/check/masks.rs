@@ -1,4 +1,7 @@
-//! Finds instructions that name the lanes of a warp that take part, and name them wrongly.
+//! Checks the mask of a warp-wide instruction, such as a shuffle or a vote, which names the lanes that take part.
+//!
+//! Three things are mistakes: a lane that is missing from its own mask, lanes that name each other and give different
+//! masks, and a mask that names a lane which never comes.
 
 use rewarp_api::check::{Circumstances, Kind};
 

@@ -1,4 +1,8 @@
 //! What an instruction set tells the checks about its instructions.
+//!
+//! The checks know no opcodes. When a module is loaded, its instruction set fills a [`Meaning`] for each instruction:
+//! what it reads and writes, and how its results depend on its inputs. Registers are given as *rows*, each a 32-bit
+//! word for every lane. A *wave* is a warp whose code masks lanes itself and has scalar registers too.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -29,6 +33,7 @@ pub enum Root {
     Local(Range<u32>),
 }
 
+/// How an instruction's results depend on its inputs, as far as the checks care.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Role {
     /// Each result depends on every input.
@@ -56,7 +61,8 @@ pub enum Role {
     AlignedBarrier,
 }
 
-/// One word of a result that is a copy, a sum or a difference of these rows and of plain numbers.
+/// One word of a result that is a copy, a sum or a difference. Row `to` gets the sum of the rows in `terms`, minus
+/// row `less`, plus any plain numbers.
 #[derive(Clone, Debug)]
 pub struct Sum {
     pub to: u32,
@@ -73,7 +79,7 @@ pub struct Pointers {
     /// The words of the two terms of a 64-bit sum, of which one may be a variable's address.
     pub low_words: Vec<Input>,
     pub high_words: [Option<u32>; 2],
-    /// It completes an address in the module, in the two rows from this one.
+    /// Set if it completes an address within the module, which it leaves in the two rows from this one.
     pub locates: Option<u32>,
     /// The compiler may have added a constant to that address, and so made it another variable's.
     pub may_be_displaced: bool,
@@ -127,11 +133,12 @@ pub struct Halves {
     pub result: Half,
 }
 
+/// All that the checks know of one instruction. In the comments of its fields, "it" is that instruction.
 #[derive(Clone, Debug, Default)]
 pub struct Meaning {
     pub role: Role,
     pub inputs: Vec<Input>,
-    /// All that it does is to compute its results, from registers and the kernel's arguments. It may be left false.
+    /// It only computes its results, from registers and the kernel's arguments. Leaving this false is always safe.
     pub only_computes: bool,
     /// Each result's first row, and how many it has.
     pub results: Vec<(u32, u32)>,
@@ -165,7 +172,7 @@ pub struct Meaning {
     pub product: Option<Float>,
     /// It is an atomic sum of numbers in this format.
     pub sum: Option<Float>,
-    /// Its accesses to shared memory go on until this.
+    /// For an asynchronous instruction, what ends its accesses to shared memory.
     pub completion: Option<Completion>,
     /// The mask that names the lanes that take part in it.
     pub members: Option<Input>,
@@ -207,7 +214,8 @@ impl Meaning {
         if 32 * rows >= format.bits { Some((row, format)) } else { None }
     }
 
-    /// What belongs to access number `index` of `count`. A wave's accesses each have their own.
+    /// The inputs and results that belong to access number `index` of `count`. Only a wave divides them among its
+    /// accesses.
     pub(crate) fn data_of<P: Program<W>, const W: usize>(&self, index: usize, count: usize) -> Data<'_> {
         if P::WAVE.is_none() {
             return Data { inputs: &self.inputs, results: &self.results };
@@ -242,7 +250,7 @@ pub struct SharedVariable {
 pub struct Meanings {
     /// For each instruction.
     pub instructions: Vec<Meaning>,
-    /// For each function.
+    /// For each function, its shared variables.
     pub shared: Vec<Vec<SharedVariable>>,
     /// For a kernel: a name for each argument that points to its own part of dynamic shared memory, and where it lies.
     pub shared_arguments: HashMap<usize, Vec<(String, usize)>>,
@@ -250,8 +258,8 @@ pub struct Meanings {
     pub services: Vec<u64>,
     /// Where the memory that `malloc` takes from begins.
     pub heap: u64,
-    /// For a wave: the module's variables in order, and the bytes of each function's arrays. Those are counted from
-    /// one of the two pointers that [`crate::Wave::frame`] gives.
+    /// For a wave: the module's variables, in order. `arrays` has the bytes of each function's local arrays, counted
+    /// from one of the two pointers that [`crate::Wave::frame`] gives.
     pub variables: Vec<Range<u64>>,
     pub arrays: HashMap<usize, Vec<(usize, Range<u32>)>>,
     /// The kernels whose blocks are at most one wave, so that the compiler leaves their barriers out.

@@ -1,4 +1,7 @@
-//! Collects mistakes, one for each kind and place.
+//! Collects the mistakes of one checked launch, one for each kind and place.
+//!
+//! A place is a *site*: an instruction together with the calls that led to it, numbered so that it fits in a word. A
+//! mistake's text is made only the first time. Later hits just add their threads.
 
 use rewarp_api::check::{self, Circumstances, Effect, Kind, Mistake, Ranges, Remark, Spot};
 use rewarp_api::disguise::instruction_address;
@@ -33,7 +36,8 @@ impl Identity {
     }
 }
 
-/// Some mistakes are later dropped for their circumstances, so those must not stand in for others.
+/// What mistakes are merged by. The checker later drops some for their circumstances, so those are kept apart from
+/// the rest.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Key {
     identity: Identity,
@@ -93,6 +97,7 @@ impl Report {
         }
     }
 
+    /// The id of instruction `pc` with the calls that have led `lane` to it.
     pub fn site<P: Program<W>, const W: usize>(
         &mut self,
         grid: &Grid<P, W>,
@@ -156,7 +161,8 @@ impl Report {
         self.spot(site, instruction.at.step, instruction.thread(lane))
     }
 
-    /// Notes that `lanes` made a mistake. Its details are those of the first time, or of the widest race.
+    /// Notes that `lanes` made a mistake. `describe` is called the first time, and again for a race between threads
+    /// that are further apart.
     pub fn add<P: Program<W>, const W: usize>(
         &mut self,
         instruction: &Executed<'_, P, W>,

@@ -1,4 +1,8 @@
 //! The loop of a checked launch: runs a batch of instructions, then hands them to the checks.
+//!
+//! A *batch* is a run of instructions that only compute, followed by one that may do more. So the checks usually look
+//! at only the last instruction of each. What they need from before it runs, such as inputs that it overwrites, is
+//! saved first.
 
 use rewarp_api::isa::Stop;
 use rustc_hash::FxHashMap;

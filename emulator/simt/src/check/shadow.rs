@@ -1,4 +1,8 @@
 //! What the checks remember of each warp and block that is under way.
+//!
+//! This *shadow* state lies beside the device's own, which stays as in an unchecked run. It holds a tag for each
+//! register, a cell for each word of shared memory, and what orders the threads' accesses. It is dropped when its
+//! block ends.
 
 use rustc_hash::FxHashMap;
 
@@ -19,7 +23,8 @@ pub struct WarpShadow<const W: usize> {
     pub clock: Clock<W>,
     /// For a wave, the lanes that were masked out at its last barrier.
     pub absence: Option<Absence>,
-    /// How many groups of products it has committed. For each product that is not over, its group and its sums' tag.
+    /// How many groups of asynchronous matrix products it has committed. `products` has the group of each unfinished
+    /// one, and the tag of its sums.
     pub committed_products: u32,
     pub products: Vec<(u32, u32)>,
     /// The tag of the last NaN that has entered a conversion to 8 bits in integer code.
@@ -35,7 +40,8 @@ pub struct BlockShadow<const W: usize> {
     pub unfinished: Unfinished,
     /// The step at which all its warps last passed a barrier together.
     pub settled: u64,
-    /// Reads, since then, of what was written before then.
+    /// Reads since `settled` of words that were written before it. They are entered in the cells only when that is
+    /// needed.
     pub postponed: Vec<PostponedRead<W>>,
     /// Whether one of its threads has executed a fence.
     pub fenced: bool,
@@ -87,7 +93,8 @@ impl<const W: usize> Shadows<W> {
         Shadows { current_block: None, current: BlockShadow::new(grid) }
     }
 
-    /// The shadow of the block that runs next. Those of the others under way are `waiting`.
+    /// Makes `block` the current one, and returns its shadow. `waiting` holds those of the other blocks that are
+    /// under way.
     #[inline(always)]
     pub fn switch_to<P: Program<W>>(
         &mut self,

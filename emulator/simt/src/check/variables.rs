@@ -1,4 +1,7 @@
-//! Where a kernel's shared variables lie.
+//! Where a kernel's shared variables lie in one launch, and what they are called.
+//!
+//! The size of dynamic shared memory, and its division among arguments, are known only at the launch. The bounds
+//! check takes its limits from here, and messages take their names.
 
 use std::ops::Range;
 

@@ -1,4 +1,7 @@
-//! Single-steps from the fetch of an instruction to where its frame has begun it, and judges that line.
+//! Decides whether a hit of a probe is a place to stop in Python.
+//!
+//! A probe fires when the interpreter fetches some bytecode. The frame does not show the new line until a few machine
+//! instructions later, so this single-steps to there. It then tests the breakpoints and the step that are in force.
 
 use rewarp_host::replay::{Goal, Stop};
 use rewarp_schema::HostAddr;
@@ -10,7 +13,7 @@ use crate::python::{Frame, Interpreter, condition, thread_pointer, with_reader};
 use crate::timeline::{HostTrack, at_breakpoint};
 use crate::{Error, Result};
 
-/// From a fetch to the store in the frame, with room for two instructions that are fused into one.
+/// The most machine instructions between a fetch and the frame's update, with room for two bytecodes that are fused.
 const MOST_STEPS: usize = 200;
 
 pub struct Follower<'a> {
@@ -26,7 +29,7 @@ impl Follower<'_> {
         Ok(with_reader(machine, self.interpreter, |reader| reader.running_frame(thread_pointer(machine))))
     }
 
-    /// Returns whether `frame` has begun another instruction.
+    /// Reads the frame's current instruction again, and returns whether it has changed.
     fn update(&self, frame: &mut Frame) -> Result<bool> {
         let machine = self.host.machine()?;
         let now = with_reader(machine, self.interpreter, |it| it.instruction(frame.address, &frame.code));
@@ -72,7 +75,8 @@ impl Follower<'_> {
         Ok(None)
     }
 
-    /// A run may begin just after a fetch that no probe has seen. Then only one jump lies before the next store.
+    /// Handles a run that begins just after a fetch, which no probe has then seen. At most one jump lies between
+    /// there and the frame's update.
     pub fn at_start(&mut self, output: Output) -> Result<Option<Halt>> {
         let start = self.host.now();
         let Some(mut frame) = self.running_frame()? else { return Ok(None) };

@@ -1,4 +1,7 @@
-//! Chooses the bytecode to probe, and tells what a line that has begun there means.
+//! Chooses which bytecode to probe for the Python breakpoints and the step that are in force.
+//!
+//! A *probe* stops the replay when the interpreter's own code reads a range of bytecode. [`Armed`] holds those ranges
+//! for one run, and remembers what each is for, so that `follow.rs` can ask whether a hit is a reason to stop.
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -32,19 +35,21 @@ struct Place<'a> {
     entries: Vec<u64>,
 }
 
+/// The addresses of the bytecode through which `line` can be entered.
 fn entries(function: &Function, line: u32, stores_first: bool) -> Vec<u64> {
     let mut entries = Vec::new();
     for run in function.code.lines.iter().filter(|run| run.line == line) {
         let head = function.loop_heads.iter().copied().filter(|head| run.addresses.contains(head));
         if stores_first {
-            // Every hit counts, so the first round of a loop must have only one.
+            // Each hit of a probe is a hit of the breakpoint here, so a loop's first round must pass only one.
             let is_loop = function.code.line_at(run.addresses.end) > Some(line);
             let loop_head = if is_loop { head.max() } else { None };
             entries.push(loop_head.unwrap_or(run.addresses.start));
         } else {
-            // The first may be fused with the last of the line before, and then has no fetch of its own.
+            // Probe two instructions. The first may be fused with the last of the line before, and is then never
+            // fetched.
             entries.extend(run.addresses.clone().step_by(INSTRUCTION_BYTES as usize).take(2));
-            // A long loop's head has a prefix.
+            // The head of a long loop has a prefix instruction before it.
             entries.extend(head.flat_map(|head| [head.saturating_sub(INSTRUCTION_BYTES), head]));
         }
     }
@@ -111,7 +116,7 @@ impl<'a> Armed<'a> {
     }
 
     fn add_place(&mut self, breakpoint: &'a Breakpoint, function: &Function, line: u32) {
-        // Code that was found in memory may have been seen to load as well.
+        // The same code may be listed twice: once as found in memory, and once as seen to load.
         if self
             .places
             .iter()
@@ -121,7 +126,7 @@ impl<'a> Armed<'a> {
         }
         let entries = entries(function, line, self.stores_first);
         for &entry in &entries {
-            // Where every hit counts, it is the opcode alone, which is read once.
+            // Where each hit counts, probe only the opcode, which is read exactly once.
             let len = if self.stores_first { 1 } else { INSTRUCTION_BYTES };
             self.add_probe(entry..entry.saturating_add(len));
         }
@@ -130,7 +135,8 @@ impl<'a> Armed<'a> {
         }
     }
 
-    /// The line that a frame is on runs at full speed, however long it loops.
+    /// Probes all lines of `code` but the one that its frame is on, which so runs at full speed however long it
+    /// loops.
     fn add_other_lines(&mut self, step: &Step, code: &Code) {
         let innermost = self.frames.iter().find(|frame| frame.code.is_same_as(code));
         let current = if step.stops_at_return { None } else { innermost.and_then(Frame::exact_line) };
@@ -139,7 +145,7 @@ impl<'a> Armed<'a> {
         }
     }
 
-    /// `frame` has begun the instruction that was fetched from `at`.
+    /// The breakpoints that are hit, now that `frame` has begun the instruction that was fetched from `at`.
     pub fn breakpoints_at(&self, frame: &Frame, at: HostAddr, is_new_line: bool) -> Vec<&'a Breakpoint> {
         let is_hit = |place: &&Place| {
             let is_entry = if self.stores_first { place.entries.contains(&at.0) } else { is_new_line };
@@ -148,7 +154,7 @@ impl<'a> Armed<'a> {
         self.places.iter().filter(is_hit).map(|place| place.breakpoint).collect()
     }
 
-    /// `callers` counts the frames behind `frame`.
+    /// Whether the step ends at this line. `callers` counts the callers of `frame`, which is slow and so done last.
     pub fn ends_step(
         &self,
         thread_pointer: u64,

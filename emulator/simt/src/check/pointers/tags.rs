@@ -1,4 +1,7 @@
-//! The pointer tags of one wave's registers and local memory.
+//! Follows pointers through one wave's registers and local memory.
+//!
+//! Beside each value lies a *tag*, the number of the object that it points into, or 0. Copies and sums pass a tag on,
+//! and all other instructions clear it. The bounds check reads the tag of each address.
 
 use crate::check::executed::Executed;
 use crate::check::{Input, Meaning, Role, Sum};
@@ -10,7 +13,7 @@ const MIXED: u32 = u32::MAX;
 
 pub struct Tags<const W: usize> {
     registers: Vec<Row<W>>,
-    /// Whether each of those has a tag in any lane. Few do.
+    /// For each row of `registers`, whether any lane has a tag. Few do.
     marked: Vec<bool>,
     locals: Vec<Row<W>>,
     /// The low words of the two terms of the last 64-bit sum.
@@ -86,7 +89,8 @@ impl<const W: usize> Tags<W> {
 
     /// Gives an instruction's results the tags of what it has copied or added, and otherwise none.
     ///
-    /// `variables` are those that it has added an index to, and `chose_first` the lanes that selected its first input.
+    /// `variables` has the tags of variables to whose address it has added an index. `chose_first` are the lanes in
+    /// which a selection took its first input.
     #[inline(always)]
     pub(super) fn follow_registers<P: Program<W>>(
         &mut self,

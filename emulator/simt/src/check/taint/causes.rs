@@ -1,4 +1,7 @@
-//! What tags stand for.
+//! What a tag stands for: why a value is suspect, and which instruction first made it so.
+//!
+//! A value may be unwritten, a NaN or an infinity, for instance. Its tag is only a number, which moves along with it.
+//! [`Causes`] gives out those numbers, and turns one back into its origin when a mistake is reported.
 
 use rewarp_api::check::{Access, Spot};
 use rewarp_schema::{CodeAddr, LaunchIndex};
@@ -27,26 +30,27 @@ pub fn is_used(tag: Tag) -> bool {
 
 #[derive(Clone, Copy)]
 pub enum Cause {
-    /// This read found nothing written.
+    /// The value came from this read of memory that nothing had written.
     Unwritten(Access),
-    /// A shuffle took it from this lane, which took no part.
+    /// A shuffle took the value from this lane, which took no part in it.
     Absent {
         lane: usize,
         may_be_unused: bool,
     },
-    /// It is a sum of a product that may not be over. The turn keeps apart groups that are under way together.
+    /// The value is the result of an asynchronous product that may not have finished. `turn` tells apart groups that
+    /// are under way together.
     Unfinished {
         turn: u32,
     },
-    /// A number that may be too large is being converted to 8 bits. Only the bits will tell whether it has become a
-    /// NaN, an infinity or neither. With the tag that it had before, or 0.
+    /// A number that may be too large is being converted to 8 bits. Only the resulting bits will tell whether it has
+    /// become a NaN, an infinity or neither. `source` is the tag that it had before, or 0.
     Narrowed {
         source: Tag,
     },
     /// Its load faulted.
     Lost,
     Infinity,
-    /// With the tag of the infinity that it came from, or 0.
+    /// `infinity` is the tag of the infinity that the NaN came from, or 0.
     Nan {
         infinity: Tag,
     },

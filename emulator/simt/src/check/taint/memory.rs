@@ -1,4 +1,7 @@
-//! Moves tags between registers and memory.
+//! Moves tags between registers and memory, as loads and stores move the values.
+//!
+//! A load of bytes that nothing has written makes a new tag. Local and shared memory keep a tag for each word. Global
+//! memory keeps none, so storing a tagged value there is where a mistake is reported.
 
 use rewarp_api::check::{self, Effect};
 use rewarp_schema::DeviceAddr;
@@ -121,7 +124,7 @@ impl<const W: usize> Checker<'_, W> {
         }
     }
 
-    /// A value counts as written if any of its bytes is.
+    /// The tag of one loaded value. A value counts as written if any of its bytes is.
     #[inline]
     pub(super) fn load_tag<P: Program<W>>(
         &mut self,
@@ -162,7 +165,7 @@ impl<const W: usize> Checker<'_, W> {
         tag
     }
 
-    /// What the memory that has just been stored may hold.
+    /// Whether the element that has just been stored looks like a NaN or an infinity.
     fn special_at<P: Program<W>>(
         &self,
         instruction: &Executed<'_, P, W>,
@@ -185,6 +188,7 @@ impl<const W: usize> Checker<'_, W> {
         bytes
     }
 
+    /// Whether all memory around `address` is unwritten, so that this is not just padding.
     fn is_in_wide_gap(&mut self, shadow: &BlockShadow<W>, address: u64) -> bool {
         let around = |size: u32| words(address - address % u64::from(size), size);
         match window::of(address) {
@@ -207,7 +211,7 @@ impl<const W: usize> Checker<'_, W> {
         let Element { lane, address, size, .. } = element;
         let space = window::of(address);
         match self.causes.cause(tag) {
-            // Code that is not optimised takes numbers apart in its frame.
+            // Keep the tag whatever the bits are, since unoptimised code takes numbers apart in its frame.
             Some(_) if space == window::LOCAL => {}
             Some(Cause::Narrowed { .. }) => {
                 let outcome = Special::among_bytes(&self.stored_bytes(instruction, element));
@@ -216,7 +220,7 @@ impl<const W: usize> Checker<'_, W> {
                     tag = self.causes.settle(tag, outcome);
                 }
             }
-            // A half of a pair has the tag of the whole.
+            // Both halves of a pair have the pair's tag, so drop it from a half that is an ordinary number.
             Some(cause) if cause.is_number() && self.special_at(instruction, element).is_none() => tag = 0,
             _ => {}
         }
@@ -254,7 +258,8 @@ impl<const W: usize> Checker<'_, W> {
         }
     }
 
-    /// A word has one tag. So a part cannot make the rest unwritten, nor clear the tag of a NaN or an infinity there.
+    /// The tag of a word of which only a part is stored. A word has one tag, so the part must not make the rest
+    /// unwritten, nor clear the tag of a NaN or an infinity that remains there.
     #[inline]
     fn tag_of_part<P: Program<W>>(
         &self,

@@ -1,4 +1,7 @@
-//! Tells NaNs and infinities by their bits.
+//! Recognises NaNs and infinities by their bits.
+//!
+//! [`classify`] looks at a whole warp's registers, where the format is known. [`Special`] looks at plain bytes, where
+//! it is not.
 
 use crate::check::Float;
 use crate::{Mask, Row};
@@ -24,7 +27,8 @@ impl NotFinite {
     }
 }
 
-/// Looks at the number that begins in the first of `rows`, and in a pair at the one after it too.
+/// Classifies each lane's number, which begins in the first of `rows`. With `is_pair`, the number after it counts
+/// too.
 #[inline(always)]
 pub fn classify<const W: usize>(rows: &[Row<W>], format: Float, is_pair: bool) -> NotFinite {
     let first = classify_one(rows, format);

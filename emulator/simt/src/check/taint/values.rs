@@ -1,4 +1,7 @@
 //! Follows tags through instructions that access no memory.
+//!
+//! A result mostly gets the greatest tag among its inputs. It gets none where an untagged input decides it alone, as
+//! 0 does in an AND. It gets a new tag where arithmetic makes a NaN or an infinity that no input was.
 
 use super::causes::{Cause, Tag, used};
 use super::special::{NotFinite, Special, classify};
@@ -117,7 +120,8 @@ impl<P: Program<W>, const W: usize> InputTags<'_, P, W> {
 }
 
 impl<const W: usize> Checker<'_, W> {
-    /// Tags the results of an instruction that accesses no memory. With no `operands`, its inputs are still there.
+    /// Tags the results of an instruction that accesses no memory. `operands` may be `None` if it has not overwritten
+    /// its inputs.
     pub(in crate::check) fn follow_values<P: Program<W>>(
         &mut self,
         instruction: &Executed<'_, P, W>,

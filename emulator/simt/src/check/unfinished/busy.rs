@@ -1,4 +1,7 @@
-//! The asynchronous work on one block's shared memory, and the words that it keeps busy.
+//! Keeps track of the asynchronous copies and products that are still using one block's shared memory.
+//!
+//! Each word that such work touches is *busy* until a thread waits for it, either through its own queue of groups or
+//! through a signal. The work is then entered in the word's cell as an ordinary access, made at the time of the wait.
 
 use std::collections::VecDeque;
 
@@ -8,7 +11,7 @@ use crate::check::cells::{Cell, Stamp, Strength, Word, words};
 use crate::transfer::Ticket;
 use crate::{AccessKind, Queue};
 
-/// Bytes that follow each other, of one thread's instruction.
+/// A run of bytes that one thread's instruction accesses.
 #[derive(Clone, Copy)]
 pub struct Piece {
     pub issued: Stamp,
@@ -21,7 +24,7 @@ pub struct Piece {
 #[derive(Default)]
 struct Groups {
     committed: u64,
-    /// Each with how many groups had been committed before it.
+    /// Each piece comes with the number of its group.
     pieces: VecDeque<(u64, Piece)>,
 }
 
@@ -30,7 +33,7 @@ struct Groups {
 struct Busy {
     /// The latest write.
     write: Stamp,
-    /// The latest of so many.
+    /// The latest read. `reads` counts all that are unfinished.
     read: Stamp,
     reads: u32,
 }
@@ -59,7 +62,7 @@ impl Piece {
         words(self.offset.into(), self.size)
     }
 
-    /// Grows by `next` if that goes on from it, as the pieces of a bulk copy do.
+    /// Extends this piece by `next`, if that goes on from it as the pieces of a bulk copy do. Returns whether it did.
     fn absorb(&mut self, next: Piece) -> bool {
         let follows = self.issued == next.issued
             && self.writes == next.writes
