@@ -1,4 +1,6 @@
-//! What asked for a launch. Only a replay of the host can tell, so other crates fill this in.
+//! The code that asked for a launch: its operator and its backtrace, as text.
+//!
+//! Only a replay of the host can tell this. So the checker works it out, and hands it to the timeline in this form.
 
 use serde::Serialize;
 

@@ -1,4 +1,7 @@
-//! Copies a range of a trace into a new one, which has no keyframes of the host but the one that it begins with.
+//! Copies a range of a trace's events into a new trace, for `rewarp pack --from`.
+//!
+//! The new trace opens with a keyframe of the host and of each device's memory, so it needs nothing from before the
+//! range. It has no later keyframes of the host.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -16,14 +19,14 @@ use crate::{DeviceLog, LogError};
 
 /// The first event that a trace can run towards. The one before it starts the program, or is a keyframe's pause.
 pub const FIRST_EVENT: EventIndex = EventIndex(1);
-/// With this many pages, a record stays far below the size of a message.
+/// The most pages in one record, which keeps it far below the size limit of a message.
 const PART_PAGES: usize = 1 << 18;
 
 struct Cutter<'a> {
     trace: &'a Arc<Trace>,
     writer: TraceWriter,
     events: Range<EventIndex>,
-    /// The files that have been brought over, which many mappings share.
+    /// The files that have been copied already, from their old blobs to their new ones. Many mappings share one file.
     files: HashMap<Blob, Blob>,
     /// The new place of each device record that is kept.
     places: HashMap<u64, u64>,
@@ -40,7 +43,7 @@ struct DeviceStart<'a> {
     memory: Option<DeviceMemory>,
 }
 
-/// Writes the part of the run that leads to `events`, and those.
+/// Writes a trace of `events` to `file`, with the state of the run just before them.
 pub fn cut(trace: &Arc<Trace>, events: Range<EventIndex>, file: File) -> Result<(), LogError> {
     let events = events.start.max(FIRST_EVENT)..events.end.min(EventIndex(trace.event_count()));
     let writer = TraceWriter::new(file, trace.header())?;
@@ -134,7 +137,7 @@ impl Cutter<'_> {
         Ok(self.writer.host_event(&event)?)
     }
 
-    /// Brings a record's blobs over, and numbers its events as the run did.
+    /// Copies a record's blobs into the new trace, and numbers its events as the run did.
     fn adopt(&mut self, mut record: DeviceRecord) -> Result<DeviceRecord, LogError> {
         for blob in record.action.blobs_mut() {
             *blob = self.writer.import(self.trace, blob)?;

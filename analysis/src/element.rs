@@ -1,4 +1,6 @@
-//! The types as which memory is compared and shown.
+//! The types, such as `f32` or `i64`, in which device memory is compared and shown.
+//!
+//! A trace holds only bytes. Where no type is known, this file guesses one from how plausible the values look.
 
 use rewarp_symbols::{Numeric, Scalar};
 
@@ -17,7 +19,7 @@ pub enum Element {
 /// Smaller integers read as floats too near zero or as NaNs, which real data seldom holds.
 const SMALL_INTEGER_LIMIT: u32 = 1 << 22;
 
-/// Of the numbers in an array of floats, at most one in so many has an unusual size.
+/// In an array of floats, at most one number in this many has an unusual magnitude.
 const UNUSUAL_SHARE: usize = 8;
 
 fn little_endian(bytes: &[u8]) -> u64 {
@@ -66,7 +68,7 @@ impl Element {
         }
     }
 
-    /// Whether memory of unknown type may well hold floats of this one. If so, how many are ordinary numbers.
+    /// If these bytes could well be floats of this type, returns how many of them are ordinary numbers.
     pub(crate) fn ordinary_floats(self, bytes: &[u8]) -> Option<usize> {
         let usual_sizes = if self == Self::Bf16 { 1e-20..1e20 } else { 1e-30..1e30 };
         let mut ordinary = 0;
@@ -93,7 +95,7 @@ impl Element {
         }
     }
 
-    /// The type of two words of four bytes.
+    /// Guesses the type of a word of four bytes, from its value in each of two runs.
     pub(crate) fn guess(values: [&[u8]; 2]) -> Self {
         let is_small = |bytes: &&[u8]| (little_endian(bytes) as i32).unsigned_abs() < SMALL_INTEGER_LIMIT;
         if values.iter().all(is_small) { Self::I32 } else { Self::F32 }

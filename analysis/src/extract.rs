@@ -1,4 +1,7 @@
-//! Copies one launch, with only what it needs, into another trace.
+//! `rewarp extract`: copies one launch into a small trace of its own.
+//!
+//! The new trace has no host. It holds the launch's module and the memory that it can reach, which is enough to step
+//! through it or to check it.
 
 use std::collections::BTreeSet;
 use std::fs::File;

@@ -1,4 +1,7 @@
-//! Compares a re-executed launch with what was recorded.
+//! Says how far stepping in a launch can be trusted, by re-executing it and comparing the result with the recording.
+//!
+//! `rewarp verify` does this for every launch, and the debugger for each that the user stops in. The glossary
+//! explains the four answers.
 
 use std::fmt;
 use std::sync::Arc;
@@ -17,7 +20,7 @@ use crate::{DeviceLog, LaunchRecord, LogError, history};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Fidelity {
     Exact,
-    /// Re-execution ends otherwise than the recording, as described.
+    /// Re-execution ends differently from the recording. The text says how.
     Differs(String),
     /// Its snapshots were recomputed, and the recording has nothing to compare them with.
     Unconfirmed(String),

@@ -1,4 +1,8 @@
 //! The buffers that a launch's arguments point into, with their names and types where those are known.
+//!
+//! A launch's arguments are only bytes, so any aligned word that points into an allocation counts as a pointer. A
+//! framework cuts its tensors, or *parts*, out of a large allocation, the *pool*. Where the trace has a part's
+//! bounds, the buffer is that part. These buffers are all that can be shown of a launch that cannot be re-executed.
 
 use std::collections::BTreeSet;
 
@@ -10,7 +14,7 @@ use rewarp_symbols::{Numeric, Parameter, Symbols, parameters_in};
 use crate::reach::pointers;
 use crate::{DeviceLog, Element, LaunchRecord};
 
-/// The part that a pointer lies within is looked for among those of so many earlier calls.
+/// If a launch's own call names no part for a pointer, this many earlier calls are searched for one.
 const MOST_EARLIER_CALLS: usize = 4096;
 
 /// How the bounds of a buffer are known.
@@ -21,10 +25,11 @@ pub enum Extent {
     Part,
     /// An earlier call had this part, and the pointer may be a view into it.
     EarlierPart,
-    /// It is an allocation that is given out in parts, and the pointer's is unknown.
+    /// It is a whole pool, since the part that the pointer means is unknown.
     Pool,
 }
 
+/// One buffer that a launch was given.
 #[derive(Clone, Debug)]
 pub struct Given {
     pub buffer: Allocation,
@@ -85,7 +90,7 @@ impl<'a> Parts<'a> {
         parts
     }
 
-    /// In the order of the arguments. `memory` is that before the launch.
+    /// The buffers of a launch, in the order of its arguments. `memory` is device memory before it.
     pub fn given_to(&self, launch: &LaunchRecord, memory: &DeviceMemory) -> Vec<Given> {
         let submitted = launch.submitted;
         let parameters = leading_parameters(&launch.launch.kernel);
@@ -165,7 +170,7 @@ impl DeviceLog {
         named.into_iter().map(|variable| variable.name).collect()
     }
 
-    /// Words the argument that holds this byte. `names` are those of the parameters, or none.
+    /// Names the argument that holds this byte, for a message. `names` are the parameters' names, and may be empty.
     pub fn argument_at(&self, launch: &LaunchRecord, offset: usize, names: &[String]) -> String {
         match self.parameter_at(launch, offset) {
             Some(number) if number < names.len() => format!("argument `{}`", names[number]),

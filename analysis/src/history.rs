@@ -1,4 +1,8 @@
 //! Rebuilds device memory from the stored pages, after any number of records.
+//!
+//! Each record stores only the pages that changed, so a state is found by applying records in order, from the nearest
+//! state that has been kept. Pages are read from the trace only when they are used. Work whose changes were not
+//! stored is left to `recompute/`.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -74,7 +78,7 @@ pub(crate) fn make_unavailable(memory: &mut DeviceMemory, pages: &Range<DeviceAd
     }
 }
 
-/// Whether device memory, or what is allocated, may be otherwise afterwards.
+/// Whether the action may change device memory, or what is allocated.
 pub(super) fn alters_memory(action: &Action) -> bool {
     match action {
         Action::Started(_) | Action::Allocated { .. } | Action::Freed(_) | Action::Input(_) => true,

@@ -1,4 +1,6 @@
-//! What is kept in memory of each launch of a log.
+//! [`LaunchRecord`]: the summary of one launch that a device log keeps in memory.
+//!
+//! A long run has millions of launches. So the bulky part, its shape and arguments, stays packed until it is used.
 
 use std::fmt;
 use std::ops::Deref;
@@ -12,7 +14,7 @@ use crate::records::Store;
 
 #[derive(Clone, Debug)]
 pub struct LaunchRecord {
-    /// Counts the launches of all processes.
+    /// Its number, counted over all processes of the trace.
     pub index: LaunchIndex,
     /// The call during which it ran.
     pub event: EventIndex,
@@ -31,7 +33,7 @@ pub struct LaunchRecord {
     pub steps: Option<Step>,
     /// Whether the trace holds device memory before and after it, or what recomputing that needs.
     pub snapshots: bool,
-    /// Whether it holds the memory itself.
+    /// Whether the trace holds that memory itself, so that nothing need be recomputed.
     pub is_stored: bool,
     /// It was under way when a vendor's device faulted, and so were others.
     pub is_suspect: bool,
@@ -44,8 +46,8 @@ impl LaunchRecord {
     pub const NO_SNAPSHOTS: &str =
         "`--snapshots` left this kernel out, or the host wrote to its memory while it ran";
 
-    /// The step to which it is run again. One that ran on a GPU has no count of steps, and may never end in the
-    /// canonical schedule.
+    /// The step up to which to re-execute it. A launch that ran on a GPU has no count of steps, and may never end in
+    /// the canonical schedule, so it gets a fixed limit.
     pub fn step_limit(&self) -> Step {
         const IF_INTERRUPTED: Step = Step(1 << 22);
         const IF_ENDED: Step = Step(1 << 34);
@@ -63,8 +65,8 @@ impl LaunchRecord {
     }
 }
 
-/// A launch's shape and arguments. They are decoded at their first use, and then stay. So a walk over all
-/// launches works on clones, or uses [`LazyLaunch::decoded`].
+/// A launch's shape and arguments, which are decoded at their first use and then kept. To avoid keeping them for
+/// every launch, a loop over all launches should use [`LazyLaunch::decoded`], or work on clones.
 #[derive(Clone)]
 pub struct LazyLaunch {
     store: Arc<Store>,

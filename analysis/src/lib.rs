@@ -1,4 +1,8 @@
 //! Questions to a trace: its launches, its device memory at any time, how runs compare, and what it reveals.
+//!
+//! Nearly everything starts from a [`DeviceLog`], which is one process's device records. The public modules hold the
+//! work of the verbs that only read a trace, such as `diff`, `pack` and `verify`. They return data, and leave the
+//! printing to `src/`.
 
 mod amend;
 pub mod autograd;

@@ -1,4 +1,7 @@
-//! Reads one process's device records: its modules, its launches, and what wrote where.
+//! [`DeviceLog`]: what one process did on the device, read from a trace.
+//!
+//! Opening a log goes through the device records once, and indexes the modules and the launches. Other files of this
+//! crate add methods to it, such as those for device memory in `memory.rs`.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
@@ -72,7 +75,8 @@ pub struct DeviceLog {
     modules: Vec<ModuleRecord>,
     code: CodeCache,
     launches: Vec<LaunchRecord>,
-    /// The work that ran in a later call than its own: when it was submitted, and its record.
+    /// For each piece of work that ran in a later call than its own, the event that submitted it and its record's
+    /// index.
     delayed: Vec<(EventIndex, usize)>,
     /// The kernels' names, which their launches share.
     names: HashSet<Arc<str>>,
@@ -81,15 +85,15 @@ pub struct DeviceLog {
     pub(crate) ranks: OwnRanks,
     pub(crate) history: History,
     pub(crate) stretches: Stretches,
-    /// The snapshots that were added after the recording, by their launches' records.
+    /// The snapshots that were added after the recording, by the index of their launch's record.
     pub(crate) added: BTreeMap<usize, Snapshot>,
     recomputer: Mutex<Recomputer>,
     pub(crate) interrupt: Arc<AtomicBool>,
 }
 
 impl DeviceLog {
-    /// Reads a process's last log, by default of the first that used a device.
-    /// A trace with none gives an empty log.
+    /// Reads the last log of process `pid`, or by default of the first process that used a device. A trace with no
+    /// such process gives an empty log.
     pub fn open(trace: Arc<Trace>, pid: Option<Pid>) -> Result<Self, LogError> {
         let mut logs = Self::open_all(&trace)?;
         let wanted = logs.iter().rposition(|log| log.pid == pid.or(logs[0].pid));

@@ -1,4 +1,7 @@
-//! Device memory at any place in a log: from stored pages where those are up to date, and otherwise recomputed.
+//! Answers what device memory held at any place in a log.
+//!
+//! It takes the stored pages (`history.rs`) where those are up to date, and otherwise has the memory recomputed
+//! (`recompute/`). Callers need not know which it was.
 
 use std::ops::Range;
 
@@ -10,7 +13,8 @@ use crate::history;
 use crate::{DeviceLog, LaunchRecord, LogError};
 
 impl DeviceLog {
-    /// Pages load on demand. Where `--snapshots` left the launch out, the memory has no allocations.
+    /// Device memory just before a launch. Its pages load on demand. If `--snapshots` left the launch out, it has no
+    /// allocations.
     pub fn memory_before(&self, index: LaunchIndex) -> Result<DeviceMemory, LogError> {
         let launch = self.launch(index)?;
         if !launch.snapshots {
@@ -33,7 +37,7 @@ impl DeviceLog {
         self.confirmed_memory(self.records_before(event))
     }
 
-    /// The same once the device has done all that was asked of it before `event`.
+    /// Device memory once the device has done all that was asked of it before `event`.
     pub fn memory_once_done(&self, event: EventIndex) -> DeviceMemory {
         self.confirmed_memory(self.last_pending(event).map_or(self.records_before(event), |last| last + 1))
     }
@@ -105,7 +109,7 @@ impl DeviceLog {
         }
     }
 
-    /// The pages that a launch changed, or more, if the trace says.
+    /// The pages that a launch changed, and perhaps more. Returns `None` if the trace does not say.
     pub fn recorded_changes(&self, launch: &LaunchRecord) -> Option<Vec<Range<DeviceAddr>>> {
         let ranges = |changes: &[Pages]| {
             changes.iter().map(|it| it.start..DeviceAddr(it.start.0 + it.contents.len())).collect()

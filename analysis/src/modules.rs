@@ -1,4 +1,6 @@
 //! Finds a recorded module's instruction set, and loads its code once.
+//!
+//! Everything that re-executes a recorded launch gets its code from here, through `DeviceLog::code`.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};

@@ -1,4 +1,7 @@
-//! The allocations that a launch can reach.
+//! Finds a launch's *reach*: the allocations that it can get at, through its arguments or its module's variables.
+//!
+//! Any word that points into an allocation is taken for a pointer, and is followed. Extracting or storing a launch
+//! can then leave all other memory out.
 
 use std::collections::BTreeMap;
 

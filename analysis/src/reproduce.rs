@@ -1,4 +1,8 @@
 //! Turns a fault on a vendor's device into a reproducer: finds the launch, and stores what stepping it needs.
+//!
+//! A GPU reports a fault late, and its memory is then gone. So at the end of `rewarp record`, the launches that were
+//! under way run again one at a time. The one that faults is stored with its inputs, and the trace then opens on any
+//! machine.
 
 use std::collections::BTreeSet;
 use std::fs::File;

@@ -1,4 +1,6 @@
 //! Adds launches' recomputed snapshots to a copy of their trace, so that they open anywhere.
+//!
+//! Without them, another machine would have to recompute the launch, which may need the GPU that ran it.
 
 use rewarp_api::{DeviceMemory, PAGE_SIZE};
 use rewarp_device::page_runs;
@@ -12,7 +14,8 @@ use crate::{DeviceLog, LaunchRecord, LogError};
 /// If more than this has changed since the keyframe, only what the launch can reach is stored.
 const MOST_WHOLE_BYTES: usize = 256 << 20;
 
-/// `writer` holds a copy of the log's trace. Nothing that `secrets` finds may go into it.
+/// Appends the snapshots to `writer`, which holds a copy of the log's trace. It refuses memory in which `secrets`
+/// finds anything.
 pub(crate) fn add_snapshots(
     log: &DeviceLog,
     launch: &LaunchRecord,

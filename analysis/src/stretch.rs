@@ -1,15 +1,18 @@
-//! The stretches of a device log in which the stored pages are out of date.
+//! Finds the *stretches* of a device log in which the stored pages are out of date.
+//!
+//! A stretch begins at the first record whose changes were not stored, and ends at the next keyframe. Memory inside
+//! one has to be recomputed.
 
 use rewarp_schema::device::{Action, Operation, Recipe, Work};
 
-/// Places are those of records, and a count is of the records that lie in the past.
+/// One stretch. Its fields are indices of records.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Stretch {
     /// The first record whose changes are not stored.
     pub first: usize,
     /// The count from which the stored pages are right again.
     pub known_from: usize,
-    /// The first record that changes memory and has no recipe.
+    /// The first record that changes memory and has no recipe. Nothing past it can be recomputed.
     pub broken_at: usize,
 }
 
@@ -55,7 +58,7 @@ impl Stretches {
         self.evidence.get(self.evidence.partition_point(|&it| it < place)).copied()
     }
 
-    /// `None` if the stored pages are right after `count` records.
+    /// The stretch that the memory after `count` records lies in, or `None` if the stored pages are right there.
     pub fn around(&self, count: usize) -> Option<Stretch> {
         let earlier = &self.all[..self.all.partition_point(|stretch| stretch.first < count)];
         earlier.last().copied().filter(|stretch| count < stretch.known_from)

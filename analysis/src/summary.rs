@@ -1,4 +1,6 @@
-//! The facts that `rewarp info` prints.
+//! Gathers the facts about a trace that `rewarp info` prints.
+//!
+//! [`Summary`] is serialized as it is for `--json`, so `docs/json.md` describes its fields.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
@@ -38,12 +40,12 @@ pub struct Summary {
     pub launches: Launches,
 }
 
-/// Each is described when it is asked for, since there may be millions.
+/// A trace's launches. Each is described only when it is asked for, since there may be millions.
 pub struct Launches {
     logs: Vec<DeviceLog>,
     /// In the order of their numbers.
     listed: Vec<Listed>,
-    /// Only a replay of the host can tell, so the caller fills them in.
+    /// The operator behind each launch. Only a replay of the host can tell, so the caller fills this in.
     pub operators: HashMap<LaunchIndex, Arc<str>>,
 }
 
@@ -101,7 +103,7 @@ pub struct Launch {
     pub grid: [u32; 3],
     pub block: [u32; 3],
     pub shared_bytes: u32,
-    /// Whether they are stored.
+    /// Whether its snapshots are stored in the trace.
     pub snapshots: bool,
     /// What recomputes them, if they are not stored and anything can.
     pub needs: Option<Need>,

@@ -1,4 +1,6 @@
-//! Traces that end before their programs did, so that no answer about them covers the whole run.
+//! Tells whether a trace ends before its program did, and why.
+//!
+//! No answer about such a trace covers the whole run, so the reports that examine one say so.
 
 use std::fmt;
 

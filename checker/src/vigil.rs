@@ -136,7 +136,8 @@ fn written_around(host: &mut Replay<'_>, near: Range<u64>, event: EventIndex) ->
     }
 }
 
-/// Applies `event`, and opens the vigils that begin after it. What it writes may be in those that are open.
+/// Replays `event`, and opens the vigils that begin after it. If the event itself writes to an open vigil, all open
+/// ones are given up.
 fn begin(
     host: &mut Replay<'_>,
     event: EventIndex,

@@ -1,4 +1,7 @@
-//! Hands out device addresses: the same ones in every run, with guard gaps and late reuse.
+//! Allocates and frees device memory for a recorded program.
+//!
+//! Addresses are the same in every run. Allocations have gaps between them, and a freed address is used again as late
+//! as possible, so that overruns and stale pointers fault.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -63,7 +66,7 @@ fn mapped_bytes(allocation: &Allocation) -> u64 {
     allocation.size.max(1).next_multiple_of(PAGE)
 }
 
-/// What it takes of the device's own memory.
+/// How much of the device's own memory an allocation takes.
 fn charge(allocation: &Allocation) -> u64 {
     if allocation.is_mirrored() { 0 } else { allocation.size }
 }
@@ -82,7 +85,7 @@ impl Device {
         self.allocated
     }
 
-    /// On the first GPU. The new memory holds zeros.
+    /// Allocates on the first GPU. The new memory holds zeros.
     pub fn allocate(
         &mut self,
         host: &mut dyn Host,

@@ -1,4 +1,7 @@
-//! What owns device memory and does the work: the software device, or a vendor's driver.
+//! The [`Backend`] trait: whatever owns device memory and does the work.
+//!
+//! `software.rs` implements it for the software device, and `vendor/` for a real driver. The rest of this crate
+//! orders and records the work, and reaches either only through this trait.
 
 use std::any::Any;
 use std::ops::Range;
@@ -16,9 +19,10 @@ use crate::region::PIECE;
 
 pub const ALL_ADDRESSES: Range<u64> = 0..u64::MAX;
 
-/// Only [`Backend::submit`] keeps an order with the work that is under way. All else happens at once, beside it.
+/// Only the tasks given to [`Backend::submit`] are ordered. Every other method acts at once, even while tasks are
+/// running.
 pub trait Backend: Any + Send {
-    /// `None` if this back end runs portable code.
+    /// Loads a module's native code. Returns `None` if this back end runs portable code.
     fn load(&mut self, id: ModuleId, native: &[u8]) -> Result<Option<Loaded>, Failure>;
 
     /// Returns where the memory lies, which need not be where it was wanted. It holds zeros.
@@ -52,7 +56,8 @@ pub trait Backend: Any + Send {
         None
     }
 
-    /// Takes over what a launch on the CPU has made of `before`, a copy of its memory.
+    /// Applies the changes of a launch that ran on the CPU, which turned `before`, a copy of this memory, into
+    /// `after`.
     fn take_over(&mut self, after: &DeviceMemory, before: &DeviceMemory) -> Result<(), Failure> {
         let pages = after.changed_pages(before);
         for allocation in after.allocations() {
@@ -120,7 +125,7 @@ pub struct Task {
     pub id: OperationId,
     /// Only a hint of what may run side by side. `after` is the whole order.
     pub stream: StreamId,
-    /// Those earlier tasks that it must follow and that were not known to have finished.
+    /// The earlier tasks that it must follow, leaving out those that are known to have finished.
     pub after: Vec<OperationId>,
     pub command: Command,
 }

@@ -1,4 +1,7 @@
 //! Runs a launch on the software device.
+//!
+//! The recorder uses this for a new launch, and recomputation for a recorded one. A launch that only waits for memory
+//! to change is stopped, since the host or another stream must run first.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -61,7 +64,8 @@ pub fn go_on(
     Ran { is_waiting, ..Ran::of(code, job, execution, stop.unwrap_or(Stop::Interrupted)) }
 }
 
-/// Runs a recorded launch again, as far as it got. `None` if its length is unknown, and it only waits.
+/// Runs a recorded launch again, as far as it got. Returns `None` if its length is unknown and it ends up only
+/// waiting.
 pub fn run_again(
     execution: &mut dyn Execution,
     end: &LaunchEnd,
@@ -134,7 +138,7 @@ pub fn cause_of(kind: FaultKind) -> FaultCause {
     }
 }
 
-/// What a launch that made `after` of `before` has done, in brief.
+/// Sums up a launch that turned `before` into `after`, for recomputation to compare with.
 pub fn result_of(after: &DeviceMemory, before: &DeviceMemory) -> Result<LaunchResult, MemoryError> {
     let pages: Vec<_> = polling::changed_pages(after, before).collect();
     let mut hasher = XxHash3_128::new();
@@ -154,8 +158,8 @@ pub fn pointers(bytes: &[u8]) -> impl Iterator<Item = DeviceAddr> {
     bytes.as_chunks().0.iter().map(|word| DeviceAddr(u64::from_le_bytes(*word)))
 }
 
-/// The memory of `backend` for a launch on the CPU. Of a vendor's, only what `roots` lead to is read, and the
-/// other allocations of `layout` are left out.
+/// The memory in which to run a launch on the CPU. From a vendor's device, only what the pointers in `roots` lead to
+/// is read, and the other allocations of `layout` are left out.
 pub fn memory_for(
     backend: &mut dyn Backend,
     layout: &DeviceMemory,

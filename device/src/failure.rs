@@ -1,4 +1,7 @@
 //! Stops the device when its back end fails.
+//!
+//! A kernel's fault stops only the device: the program gets an error, and the recording goes on. A GPU does not say
+//! which launch faulted, so all work in flight is logged as given up.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -33,7 +36,8 @@ impl Device {
         }
     }
 
-    /// The driver has refused a request. If that is for a kernel's fault, the trace has to hear which may have had it.
+    /// Handles a request that the driver has refused. If a kernel's fault is the reason, the launches in flight are
+    /// logged as suspects.
     pub fn notice(&mut self, host: &mut dyn Host, failure: Failure) -> DeviceError {
         if failure.fault().is_some()
             && let Err(fatal) = self.poll(host)

@@ -1,4 +1,6 @@
-//! The kinds of work that a device is given.
+//! [`Job`]: the kinds of work that a plugin can put in a stream.
+//!
+//! `queue.rs` decides when each runs, and `run.rs` performs it.
 
 use rewarp_api::plugin::{Callback, KernelJob};
 use rewarp_schema::DeviceAddr;

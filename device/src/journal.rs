@@ -1,4 +1,8 @@
-//! Writes device records, each with the pages that it changed or with the recipe for them.
+//! Writes the device records of a trace, and decides how much memory goes with them.
+//!
+//! While that is cheap, each record stores the pages that its work changed. Past the budget (`budget.rs`), it keeps
+//! only a *recipe*, from which the work can be done again, and now and then a keyframe of all memory. See
+//! `docs/snapshots.md`.
 
 use std::ops::Range;
 
@@ -65,7 +69,7 @@ impl Device {
         matches!(self.options.snapshots, Snapshots::Auto)
     }
 
-    /// Settles what the trace gets of the launch of `kernel`, and takes a keyframe before it if one is needed.
+    /// Decides what the trace will keep of a launch of `kernel`, and takes a keyframe before it if one is needed.
     pub(super) fn choose_keeping(&mut self, host: &mut dyn Host, kernel: &str) -> Result<(), DeviceError> {
         let is_software = self.is_software();
         let budget = &mut self.journal.budget;
@@ -161,7 +165,7 @@ impl Device {
         self.journal.keeping == Keeping::Changes || host.observer().is_some()
     }
 
-    /// Pays for the changes that the device's own work has made, or else turns to recipes.
+    /// Charges the budget for the pages that the device's own work has changed, or turns to recipes if it cannot pay.
     pub(super) fn pay_for_changes(&mut self) {
         let is_paying = self.is_budgeted() && self.journal.keeping == Keeping::Changes;
         if is_paying && !self.journal.budget.spend(self.journal.dirty_bytes(), self.in_use) {

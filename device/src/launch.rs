@@ -1,4 +1,7 @@
 //! Performs one launch, on a vendor's device or on the CPU.
+//!
+//! It brings device memory up to date beforehand. A launch on the software device runs at once, unless it has to wait
+//! for other work. One on a vendor's device is only handed over, and its end is logged later.
 
 use rewarp_api::DeviceMemory;
 use rewarp_api::isa::{FaultKind, Goal, Stop};
@@ -109,7 +112,8 @@ impl Device {
         Ok(Performed::Done(Box::new(Done { time, fatal, ..self.record_of(job, ending, None, None) })))
     }
 
-    /// Takes over what a launch on the CPU has made of `before`, or postpones it.
+    /// Applies the result of a launch that ran on the CPU from the memory `before`, or postpones the launch if it
+    /// only waited.
     fn conclude(
         &mut self,
         host: &mut dyn Host,
@@ -192,7 +196,7 @@ impl Device {
         )
     }
 
-    /// Whether the instruction that faulted at `step` executes if the launch can reach all devices' memory.
+    /// Whether the instruction that faulted at `step` would succeed if the launch could reach all devices' memory.
     fn passes_with_peer_access(&self, job: &KernelJob, memory: &DeviceMemory, step: Step) -> bool {
         if job.out_of_reach.is_empty() {
             return false;

@@ -1,4 +1,7 @@
 //! Loads device code, and gives its variables their memory.
+//!
+//! A module may have *portable* code, which the software device runs, and *native* code for a vendor's driver. If the
+//! driver loads it, the driver chooses where its variables lie, and the portable code is given the same addresses.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
@@ -29,7 +32,8 @@ pub struct DeviceModule {
     pub portable: Option<Arc<dyn Module>>,
     /// A vendor's driver has loaded it. Otherwise its kernels run on the CPU.
     pub is_native: bool,
-    /// The portable code's own layout, for each kernel whose parameters the driver puts elsewhere. A trace holds that.
+    /// For each kernel whose parameters the driver lays out differently, their layout in the portable code. A trace
+    /// stores arguments in that layout.
     pub stepped_parameters: HashMap<String, Vec<Range<usize>>>,
 }
 
@@ -39,7 +43,8 @@ impl DeviceModule {
         self.stepped_parameters.get(&kernel.name).unwrap_or(&kernel.parameters)
     }
 
-    /// A driver aligns a parameter within its constant bank, where the first need not lie at a multiple of 64.
+    /// Finds the kernels whose parameters the driver lays out differently. It aligns each within its constant bank,
+    /// where the first need not lie at a multiple of 64.
     fn compare_parameters(&mut self, portable: &dyn Module) {
         let native: HashMap<_, _> = self.kernels.iter().map(|it| (&it.name, &it.parameters)).collect();
         for kernel in portable.kernels() {
@@ -212,7 +217,7 @@ impl Device {
     ) -> Result<Option<Loaded>, DeviceError> {
         match self.backend.load(id, &source.native) {
             Ok(loaded) => Ok(loaded),
-            // It is an earlier launch's.
+            // That is the fault of an earlier launch.
             Err(failure) if failure.fault().is_some() => Err(self.notice(host, failure)),
             Err(failure) => Err(IsaError::Malformed(failure.message).into()),
         }

@@ -1,4 +1,8 @@
 //! What a plugin gives the device for an [exchange](crate::exchange) with other ranks.
+//!
+//! The device orders a collective like any other work, but knows no network. The plugin supplies that as [`Peers`].
+//! The data that arrives is copied to the program's buffer by a small launch, a [`Delivery`], so that a trace shows
+//! it like any other write.
 
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -38,7 +42,7 @@ pub struct Contribution {
     pub factor: Option<Vec<u8>>,
 }
 
-/// The other ranks of a communicator. No method waits for them. `driver` is the vendor's, if the device is.
+/// The other ranks of a communicator. No method waits for them. `driver` is given if the device is a vendor's.
 pub trait Peers: Send {
     /// Returns the call's sequence number.
     fn submit(&mut self, id: OperationId, exchange: &Exchange) -> u64;

@@ -1,4 +1,7 @@
-//! Orders device work. An operation is done, or given to a vendor's device, inside the call that meets its last dependency.
+//! Orders device work: holds each operation until all that it comes after has been done.
+//!
+//! There is no background thread. An operation runs, or is handed to a vendor's device, inside whichever call of the
+//! runtime meets its last dependency.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::time::{Duration, Instant};
@@ -12,7 +15,7 @@ use crate::journal::{Keeping, log};
 use crate::run::{Done, Performed, Turn};
 use crate::{Device, DeviceError};
 
-/// The patience of a kernel's first try.
+/// How many steps a kernel's first try may run before it is checked for only waiting.
 const FIRST_PATIENCE: Step = Step(1 << 20);
 
 /// A try of a kernel that was thrown away, since the kernel only waited.
@@ -115,7 +118,7 @@ impl Device {
         Ok(Job::Upload { from, to, bytes: self.gather(host, &from)? })
     }
 
-    /// Runs as much as it can of `operations` and of what they come after.
+    /// Runs as much as it can of `operations` and of the work that they depend on.
     pub fn demand(&mut self, host: &mut dyn Host, operations: &[OperationId]) -> Result<(), Fatal> {
         self.queue.want(operations.to_vec());
         self.pump(host)
@@ -228,7 +231,7 @@ impl Queue {
         }
     }
 
-    /// What a pending operation comes after.
+    /// The operations that a pending one comes after.
     pub fn order_of(&self, id: OperationId) -> &[OperationId] {
         self.pending.get(&id).map_or(&[], |pending| &pending.after)
     }

@@ -1,4 +1,7 @@
 //! Cuts the regions of copies and fills into runs of bytes.
+//!
+//! A region has up to three dimensions, with gaps between its rows and its slices. A *run* is a stretch without gaps,
+//! small enough to hold in a buffer.
 
 use rewarp_schema::device::Region;
 

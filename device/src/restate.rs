@@ -1,4 +1,7 @@
 //! Stores all of the device's memory, so that the trace can drop what came before.
+//!
+//! The recorder asks for this when it begins a new segment. The device must first come to *rest*, with no work in
+//! flight.
 
 use std::time::Duration;
 
@@ -32,7 +35,8 @@ impl Device {
         Ok(true)
     }
 
-    /// The device must be at rest. Where `--snapshots` wants no memory now, the next keyframe gets all of it.
+    /// Stores all memory. The device must be at rest. If `--snapshots` wants no memory now, the next keyframe gets
+    /// all of it.
     pub(super) fn restate(&mut self, host: &mut dyn Host) -> Result<(), DeviceError> {
         let pages = match self.backend.memory() {
             Some(memory) => page_runs(memory.changed_pages(&DeviceMemory::default())),

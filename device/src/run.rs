@@ -1,4 +1,6 @@
-//! Performs one job.
+//! Performs one job whose turn has come, and returns what is to be logged of it.
+//!
+//! `queue.rs` calls this. Copies and fills go on to `transfer.rs`, and kernels to `launch.rs`.
 
 use std::time::Duration;
 
@@ -52,7 +54,8 @@ impl Done {
 }
 
 impl Device {
-    /// Whether `job` can begin only when what it comes after has finished, and not as soon as that is in flight.
+    /// Whether `job` must wait until the work before it has finished. Other jobs can be handed over while that is
+    /// still in flight.
     pub(super) fn needs_results(&self, job: &Job) -> bool {
         match job {
             Job::Marker | Job::Gate | Job::Allocate(_) => false,

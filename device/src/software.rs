@@ -13,11 +13,12 @@ use crate::backend::{Backend, Command, Failure, Loaded, Progress, Task};
 use crate::polling;
 use crate::region::{paired_runs, runs};
 
-/// Its launches are run by [`crate::cpu`], which can pause them, and so are never submitted.
+/// Device memory in this process. Launches are never submitted to it: [`crate::cpu`] runs them, and so can pause
+/// them.
 #[derive(Default)]
 pub struct Software {
     memory: DeviceMemory,
-    /// As of the last [`Backend::changes`].
+    /// The memory as it was at the last [`Backend::changes`].
     seen: DeviceMemory,
     progress: Progress,
 }

@@ -1,4 +1,7 @@
-//! Copies and fills, in up to three dimensions, on either side.
+//! Performs copies and fills, of up to three dimensions, in host or device memory.
+//!
+//! A transfer within the device is handed to the back end. One that touches the host goes through this process, in
+//! pieces.
 
 use rewarp_api::MemoryError;
 use rewarp_api::plugin::{BadPointer, Host};

@@ -1,4 +1,8 @@
-//! Tells the program, and the recorder on its behalf, when work is complete.
+//! Waits for device work, and answers whether it is complete.
+//!
+//! Plugins build calls such as a stream's synchronization on this. A wait that succeeds is logged, since the race
+//! checker must know what each thread has waited for. The recorder's own view of the device, `DeviceControl`, is
+//! implemented here too.
 
 use std::collections::HashSet;
 
@@ -15,7 +19,7 @@ use crate::run::Done;
 use crate::values::LOOK;
 
 impl Device {
-    /// As far as is known, without asking the device.
+    /// Whether an operation is known to be complete, without asking the device.
     pub fn is_complete(&self, id: OperationId) -> bool {
         !self.queue.is_pending(id) && !self.flight.holds(id)
     }

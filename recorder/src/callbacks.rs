@@ -1,4 +1,7 @@
-//! What a runtime has the program itself do: print a kernel's output, and run callbacks on a worker thread.
+//! Has the recorded program do work for its runtime: print a kernel's output, and run callbacks on a worker thread.
+//!
+//! Plugins live in the recorder, but these things must happen in the program. So each is a *detour* (see
+//! `detour.rs`): a call that one of its threads is made to make.
 
 use std::collections::HashMap;
 
@@ -14,7 +17,7 @@ const PTHREAD_T_BYTES: usize = size_of::<libc::pthread_t>();
 
 #[derive(Default)]
 pub struct Detours {
-    /// The innermost last.
+    /// Each thread's detours in progress, the innermost last.
     by_thread: HashMap<Tid, Vec<Detour>>,
     /// For the next text to print.
     spare_buffer: Option<Buffer>,
@@ -82,7 +85,8 @@ impl Runtimes {
         self.detour(caller, printf, [format.0, buffer.at.0, 0, 0], Purpose::Print(buffer))
     }
 
-    /// Returns whether it did. The worker lives only while there are callbacks, so it never keeps a process alive.
+    /// Starts the worker thread if callbacks are waiting, and returns whether it did. The worker lives only while
+    /// there are callbacks, so it never keeps a process alive.
     pub fn start_worker_if_needed(&mut self, caller: &mut Caller<'_>) -> Result<bool, Fatal> {
         if self.detours.worker_runs || !self.devices().any(|(_, device)| device.has_callbacks()) {
             return Ok(false);

@@ -1,4 +1,6 @@
-//! Numbers every function of every plugin.
+//! Gives a number to every function of every plugin.
+//!
+//! A trap in the program holds only that number. The catalog turns it back into a plugin and a name.
 
 use std::collections::HashMap;
 

@@ -1,4 +1,7 @@
-//! Makes a thread call a function of the program, and come back through a trap.
+//! *Detours*: makes a thread that is stopped at a trap call a function of the program, such as `printf`.
+//!
+//! The thread's registers are saved, and it is given a return address that holds another trap. There the recorder
+//! gets control back, and restores them.
 
 use libc::user_regs_struct;
 use rewarp_api::plugin::{Fatal, Host};
@@ -40,7 +43,8 @@ pub enum Purpose {
         plugin: PluginIndex,
         operation: OperationId,
     },
-    /// The call of this trap goes on afterwards. It has had these results of earlier detours.
+    /// A plugin has asked for it, during the call of this trap. That call then goes on, with the results of its
+    /// earlier detours.
     Call {
         trap: TrapId,
         results: Vec<u64>,
@@ -75,8 +79,9 @@ impl Caller<'_> {
         self.space.libc.get(name).copied().ok_or_else(missing)
     }
 
-    /// The thread is at a call boundary, so it has no red zone and no vector register to keep. A function with more
-    /// parameters gets the fifth and the sixth of the call that the thread is in.
+    /// Sends the thread into a function. It is at the start of a call, so it has no red zone and no vector register
+    /// to keep. A function with more than four parameters gets its fifth and sixth from the call that the thread is
+    /// in.
     pub fn detour(
         &mut self,
         function: HostAddr,

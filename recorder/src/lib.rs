@@ -1,4 +1,7 @@
 //! Runs a program and routes its runtime calls to plugins.
+//!
+//! `rewarp_host` records the CPU side, and knows nothing of GPUs. This crate joins the two. `symbols.rs` finds a
+//! runtime's functions, `router.rs` puts traps on them, and `runtimes.rs` has a plugin answer each call.
 
 mod callbacks;
 mod catalog;

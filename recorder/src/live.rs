@@ -1,4 +1,8 @@
-//! Runs a program natively with the same plugins, and tells a debugger what it does on the device.
+//! Live mode: runs a program natively with the same plugins as a recording, and tells a debugger what it does on the
+//! device.
+//!
+//! The plugins run on a thread of their own. Before each launch, and before a call returns, they send the debugger a
+//! [`Report`] and wait for its answer.
 
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -59,7 +63,7 @@ pub struct Observed {
 
 struct Reporter {
     news: News,
-    /// The last to begin.
+    /// The operation that has begun last.
     operation: OperationId,
     reports: Sender<Report>,
     waker: Waker,

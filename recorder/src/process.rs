@@ -1,4 +1,7 @@
-//! What the recorder keeps in one process, and the view of that process that plugins get.
+//! The recorder's state for one recorded process, and the `Host` through which plugins reach that process.
+//!
+//! [`Space`] remembers where the traps and the recorder's own pages lie. A [`Caller`] is a thread that is stopped in
+//! a call, and lets a plugin read and write the program's memory.
 
 use std::collections::{HashMap, HashSet};
 use std::mem::offset_of;

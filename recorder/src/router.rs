@@ -1,4 +1,7 @@
 //! Puts traps on runtimes as they are mapped, and hands each trap to the runtimes of its process.
+//!
+//! [`Router`] is what the host's recorder calls whenever code is mapped, a trap is hit, or a process forks or ends.
+//! It keeps one set of runtimes for each process.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::Metadata;
@@ -16,7 +19,7 @@ use crate::runtimes::Runtimes;
 use crate::shortcuts::Entry;
 use crate::symbols::{self, Findings};
 
-/// A process that outlives a fatal signal for this long has got round it.
+/// A process that is still alive this long after a fatal signal is taken to have survived it.
 const DEATH_TIME: Duration = Duration::from_secs(5);
 
 pub struct Router {

@@ -1,4 +1,7 @@
 //! The runtimes of one process, and the calls that its threads make to them.
+//!
+//! This file takes one call from its trap to its return. A plugin may answer at once. Or the call may have to wait
+//! for the device, and its thread then stays at the trap and tries again.
 
 use std::collections::{BTreeMap, HashMap};
 

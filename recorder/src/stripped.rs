@@ -1,4 +1,6 @@
-//! Lists where a file's functions start, from the table that unwinders search. `strip` leaves that in place.
+//! Lists where a file's functions start, from `.eh_frame`, the table that unwinders search.
+//!
+//! `strip` leaves that table in place, so this works for a program with no symbols.
 
 use gimli::{BaseAddresses, CieOrFde, EhFrame, LittleEndian, UnwindSection};
 

@@ -1,4 +1,7 @@
 //! Finds, in a mapped file, the functions of GPU runtimes and the few of libc that the recorder calls.
+//!
+//! A runtime may be a shared library, or be linked into the program. Either way it is recognised by the names of its
+//! symbols, which the plugins list.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::File;

@@ -1,4 +1,7 @@
 //! Puts the differences between two runs in the terms of the program's source.
+//!
+//! `rewarp_analysis::diff` knows only launches and addresses. This adds what takes a replay of the host: who made
+//! each launch, which line allocated a buffer, and which Python variable holds it.
 
 use std::sync::Arc;
 
@@ -17,7 +20,7 @@ use crate::symbols::{Scope, SymbolCache, host_frames, operator_of};
 use crate::tensor::NamedTensor;
 use crate::timeline::Timeline;
 
-/// Each costs a few seeks of the host.
+/// At most this many differences are explained, since each costs a few seeks of the host.
 const MOST_EXPLAINED: usize = 20;
 
 /// Adds arguments, callers, the lines that allocated, and the names of tensors. It replays the host of the first

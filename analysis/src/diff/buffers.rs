@@ -1,4 +1,7 @@
 //! Pairs the buffers of a launch in one run with those in the other, whose addresses may differ.
+//!
+//! Two buffers are a pair if the same argument, variable or stored pointer leads to them. Pointers in memory then
+//! count as equal if they point to the same place in paired buffers.
 
 use std::collections::BTreeMap;
 
@@ -13,7 +16,7 @@ use crate::{Extent, LogError};
 pub(super) struct BufferPair {
     pub left: Allocation,
     pub right: Allocation,
-    /// If not, only a module's variable leads to it, and that belongs to all of the module's kernels.
+    /// False if only a module's variable leads to it. Such a buffer belongs to all of the module's kernels.
     pub from_arguments: bool,
 }
 
@@ -27,7 +30,7 @@ pub(super) struct Buffers<'a> {
 }
 
 impl<'a> Buffers<'a> {
-    /// Two buffers are a pair if the same argument, variable or stored pointer leads to them.
+    /// Pairs all the buffers that the two launches can reach.
     pub fn pair(left: &'a Boundary<'a>, right: &'a Boundary<'a>) -> Result<Self, LogError> {
         let written = left.before.changed_pages(&DeviceMemory::default());
         let mut buffers = Self { left, right, written, pairs: BTreeMap::new() };
@@ -46,7 +49,7 @@ impl<'a> Buffers<'a> {
         Ok(buffers)
     }
 
-    /// Tensors may lie anywhere in their pools.
+    /// Pairs the tensors that the arguments point to, which may lie at different offsets in their pools.
     fn pair_parts(&mut self) {
         for left in self.left.given.iter().filter(|given| given.is_part()) {
             let Some(right) = self.right.given.iter().find(|given| given.offset == left.offset) else {
@@ -90,7 +93,8 @@ impl<'a> Buffers<'a> {
         Ok(())
     }
 
-    /// For each unpaired buffer that the left one points into: such a pointer, and the right one's at that offset.
+    /// Finds pointers to unpaired buffers in a pair's left buffer, each with what the right buffer has at the same
+    /// offset.
     fn stored_pointers(
         &self,
         pair: BufferPair,

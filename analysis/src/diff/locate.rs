@@ -1,4 +1,7 @@
-//! Says which buffers a difference is in, and where in a launch it is read or written.
+//! Adds to a difference between two runs the names of its buffers, and a position to go to.
+//!
+//! The position is that of the instruction which reads or writes the first differing element, found by re-executing
+//! the launch.
 
 use rewarp_api::isa::{Goal, Stop, Watch};
 use rewarp_schema::DeviceAddr;

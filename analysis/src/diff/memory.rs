@@ -1,4 +1,7 @@
 //! Compares the memory of one launch in two runs, element by element.
+//!
+//! Inputs and outputs are compared apart. A launch whose inputs agree and whose outputs differ is itself the cause,
+//! while one whose inputs differ only passes a difference on.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -26,7 +29,7 @@ pub(super) struct Comparison<'a> {
 
 pub(super) struct Inputs {
     pub differences: Differences,
-    /// What the launches read is unknown.
+    /// True if what the launches read is unknown, so that the inputs had to be guessed.
     pub is_guess: bool,
 }
 
@@ -78,7 +81,8 @@ impl Comparison<'_> {
         Ok(Inputs { differences: read, is_guess: false })
     }
 
-    /// A new buffer holds whatever was there before, so only those that neither launch changes count as read.
+    /// Guesses the inputs of launches that cannot be re-executed. Only the buffers that neither changes count, since
+    /// an output buffer holds whatever happened to be there before.
     fn unchanged_buffers(&self, pages: &[Vec<DeviceAddr>; 2]) -> Result<Differences, LogError> {
         let [left, right] = self.sides;
         let mut found = Differences::default();

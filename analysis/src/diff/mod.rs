@@ -1,4 +1,7 @@
-//! Finds the launches at which two recordings differ.
+//! `rewarp diff`: finds the launches at which two recordings differ.
+//!
+//! It pairs the launches of the two runs (`pairing.rs`), then the buffers of each pair (`buffers.rs`), and compares
+//! their contents (`memory.rs`). The first pair that differs is where the runs part. "Left" is always the first run.
 
 mod buffers;
 mod locate;
@@ -23,7 +26,8 @@ use crate::{DeviceLog, Element, LaunchRecord, LogError, Parts, Unfinished};
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
-    /// Without one, a buffer has the type of its pointer, or else each word of four bytes is a float or a small integer.
+    /// The type to compare memory as. By default a buffer has the type of its pointer, or else each word of four
+    /// bytes is taken for a float or a small integer.
     pub element: Option<Element>,
     pub tolerance: Option<f64>,
     /// Only the launches of kernels that match are compared.

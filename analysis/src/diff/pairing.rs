@@ -1,4 +1,7 @@
 //! Pairs the launches of two runs, either of which may have some that the other lacks.
+//!
+//! It works like a diff of two texts, with each launch as a line. The result lists both runs in order, and a launch
+//! with no partner stands alone.
 
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -6,10 +9,11 @@ use std::ops::Range;
 
 use crate::LaunchRecord;
 
-/// After a mismatch, a place is better by one skipped launch for each that matches from there on, up to this many.
+/// After a mismatch, each place to go on from is scored by how many launches match from there, up to this many, less
+/// the launches that it skips.
 const LOOKAHEAD: usize = 8;
 
-/// The places of a launch in the two lists.
+/// The index of a launch in each run, or `None` where that run lacks it.
 pub(super) type Pair = [Option<usize>; 2];
 
 /// Launches match by kernel and shape, then among the rest by kernel, and then by order.

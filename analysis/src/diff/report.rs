@@ -1,4 +1,6 @@
-//! What a comparison has found.
+//! The result of `rewarp diff`, which is serialized as it is for `--json`.
+//!
+//! A field that is an array of two has one value for each run.
 
 use rewarp_schema::{DeviceAddr, EventIndex};
 use serde::Serialize;
@@ -49,11 +51,12 @@ pub struct Divergence {
     /// The kernel in each run that has the launch.
     pub kernels: [Option<Call>; 2],
     pub arguments_differ: bool,
-    /// If they do, those of each run.
+    /// Each run's arguments as text, if they differ.
     pub arguments: Option<[String; 2]>,
     /// It cannot be re-executed, so what it reads is unknown.
     pub boundary_only: bool,
-    /// In each run, where the first element is read, for inputs, or last written. Otherwise the launch.
+    /// A position in each run: where the first element is read if inputs differ, or last written if outputs do.
+    /// Failing that, it is the launch's.
     pub positions: [Option<String>; 2],
     #[serde(flatten)]
     pub caller: Caller,

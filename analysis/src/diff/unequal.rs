@@ -1,4 +1,7 @@
-//! Follows which pages of two memories differ, as both change.
+//! Keeps track of which pages differ between two runs' device memory, as a comparison moves from launch to launch.
+//!
+//! Comparing all memory at each launch would be slow, so only the pages that have changed in either run are looked at
+//! again.
 
 use std::collections::BTreeSet;
 

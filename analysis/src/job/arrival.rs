@@ -1,4 +1,7 @@
 //! Finds what each rank gave for one value that a collective has delivered.
+//!
+//! This lets `origin` follow a value across ranks. For a NaN in the result of an all-reduce, for instance, it finds
+//! the value that each rank put in.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -13,9 +16,9 @@ use crate::{DeviceLog, LaunchRecord, LogError};
 /// A value in a collective's result.
 pub struct Arrival {
     pub collective: Collective,
-    /// Those that have a part in it.
+    /// The ranks that have contributed to it.
     pub ranks: Range<u32>,
-    /// In their buffers.
+    /// Where each contribution lies in its rank's buffer.
     offset: Offset,
     len: usize,
 }
@@ -56,7 +59,7 @@ impl Arrival {
         Some(Self { collective, ranks, offset, len })
     }
 
-    /// Those of the ranks that `trace` has, as far as it holds their calls and their memory.
+    /// The contributions of the ranks that are in `trace`, as far as it holds their calls and their memory.
     pub fn shares_in(&self, trace: &Arc<Trace>) -> Result<Vec<Share>, LogError> {
         let mut shares = Vec::new();
         for log in DeviceLog::open_all(trace)? {

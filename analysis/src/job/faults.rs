@@ -1,4 +1,7 @@
-//! Finds the first meeting of each channel that goes wrong, and which of those only wait for another.
+//! Finds where a job's collectives go wrong: ranks that disagree on a call, skip one, or never come.
+//!
+//! Only the first bad meeting of each channel counts, since all later ones are out of step. One fault can also hold
+//! up ranks elsewhere, so faults that wait for each other are grouped, with the cause first.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -6,7 +9,7 @@ use rewarp_schema::device::{Channel, Pattern, Signature};
 
 use super::{CallIndex, Communicator, Job, Meetings, ProcessIndex};
 
-/// So many calls are compared, to tell another order from another call.
+/// This many of the following calls are compared, to tell calls in another order from different calls.
 const LOOKAHEAD: i64 = 16;
 
 /// A rank that the others wait for.
@@ -23,7 +26,7 @@ pub enum Cause {
         usual: CallIndex,
         odd: CallIndex,
     },
-    /// The same, though the two ranks go on to make the same calls.
+    /// `odd` does not fit `usual`, but the two ranks go on to make the same calls in another order.
     Reordered {
         usual: CallIndex,
         odd: CallIndex,
@@ -58,7 +61,7 @@ impl Job {
         agreed_part(self.calls[call].collective.signature)
     }
 
-    /// That of a call, and those of its rank's next ones.
+    /// The signatures of a call and of its rank's next ones.
     fn signatures_from(&self, call: CallIndex) -> Vec<Signature> {
         let first = &self.calls[call];
         let later =

@@ -1,4 +1,4 @@
-//! Where the bytes that a rank receives come from.
+//! Maps a byte of a collective's result back to the ranks, and the offset in their buffers, that it came from.
 
 use std::ops::Range;
 

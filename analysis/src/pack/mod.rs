@@ -1,4 +1,7 @@
-//! Makes a trace ready for another machine: with its sources and separate debug info, and compressed hard.
+//! `rewarp pack`: makes a trace ready for another machine.
+//!
+//! It adds the source files and the separate debug info that the trace refers to, and compresses it harder. Secrets
+//! are dealt with beforehand, in `secrets/`.
 
 pub(crate) mod sources;
 
@@ -29,8 +32,8 @@ pub struct Additions {
     pub unreadable: Vec<(PathBuf, io::Error)>,
 }
 
-/// Finds what the trace lacks. The files of the system and of toolkits count only `with_system`.
-/// `sources` are those that the caller knows of.
+/// Finds the files that the trace lacks. Those of the system and of toolkits are included only if `with_system` is
+/// set. `sources` are further files that the caller knows of.
 pub fn gather(
     trace: &Arc<Trace>,
     mut sources: BTreeSet<PathBuf>,
@@ -68,7 +71,8 @@ pub fn gather(
     Ok(additions)
 }
 
-/// A trace from elsewhere can name any file of this machine as a source, such as a private key.
+/// Whether a file may be packed as a source. A trace from elsewhere can name any file of this machine, such as a
+/// private key.
 fn looks_like_source(path: &Path) -> bool {
     let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
     SOURCE_EXTENSIONS.split(' ').any(|known| extension == known)
@@ -95,7 +99,8 @@ impl Additions {
     }
 }
 
-/// Also stores the snapshots of `launches`. `progress` is told of each run of [`Trace::raw_bytes`] that is done.
+/// Writes the packed trace, and stores the snapshots of `launches` in it. `progress` is told of each run of
+/// [`Trace::raw_bytes`] that is done.
 pub fn write(
     trace: &Trace,
     additions: Additions,

@@ -1,4 +1,7 @@
-//! Finds the source files that ELF files name, and those that Python ran.
+//! Lists the source files of a recorded program, for `pack` to add.
+//!
+//! Those of compiled code come from the line tables of its ELF files. Those of Python come from the files that the
+//! interpreter opened.
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;

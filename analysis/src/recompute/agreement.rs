@@ -1,4 +1,7 @@
-//! Finds out whether recomputed memory is the run's, by going on to the next thing that the trace holds of that.
+//! Finds out whether recomputed memory is what the run really had.
+//!
+//! Atomics and races can make it differ. So recomputation goes on to the next *evidence*, a record that holds some of
+//! the real memory, and compares with that.
 
 use rewarp_schema::device::Agreement;
 
@@ -7,7 +10,7 @@ use crate::stretch::Stretch;
 use crate::{DeviceLog, LogError, fidelity};
 
 impl Recomputer {
-    /// For the memory after the launch at `record`.
+    /// Whether the memory after the launch at `record` agrees with the recording.
     pub fn agreement(&mut self, log: &DeviceLog, stretch: Stretch, record: usize) -> Agreement {
         let added = log.added.range(record..).next().map(|(&place, _)| place);
         let candidates = [log.stretches.evidence_from(record), self.verdicts.first_from(record), added];
@@ -31,7 +34,7 @@ impl Recomputer {
             Some(it) if self.verdicts.covers(it) => {
                 log.added.get(&it).map_or(Agreement::Agrees, |it| it.agreement.clone())
             }
-            // What the recording's own device makes of the same inputs stands, unless something speaks against it.
+            // With no evidence, trust what the recording's own device makes of the same inputs.
             None if self.is_on_vendor == Some(true) => Agreement::Agrees,
             _ => Agreement::Unconfirmed,
         }

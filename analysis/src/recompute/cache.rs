@@ -1,4 +1,6 @@
-//! Keeps the states that were used last. They share the pages that they have in common.
+//! A cache of recomputed states of device memory, which drops those that were used longest ago.
+//!
+//! States share the pages that they have in common, so each is charged only for what differs from the one before it.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -7,7 +9,7 @@ use rewarp_api::{DeviceMemory, PAGE_SIZE};
 
 const MOST_BYTES: usize = 1 << 30;
 const MOST_STATES: usize = 256;
-/// The memory before and after a launch stays, whatever it takes.
+/// The memory before and after one launch is always kept, however large it is.
 const LEAST_STATES: usize = 2;
 
 struct State {
@@ -19,7 +21,7 @@ struct State {
 
 #[derive(Default)]
 pub(super) struct Cache {
-    /// By the count of records that lie in their past.
+    /// By the number of records that lead up to each.
     states: BTreeMap<usize, State>,
     bytes: usize,
     clock: u64,

@@ -1,4 +1,8 @@
 //! Computes the device memory that a trace did not store, by doing its work again from the keyframe before.
+//!
+//! A trace that cannot afford a launch's changes keeps a *recipe* for it. A [`Runner`] redoes such records in order,
+//! on the software device or a vendor's. [`Recomputer`] decides where to start it, and caches the states that it
+//! reaches. See `docs/snapshots.md`.
 
 mod agreement;
 mod cache;
@@ -23,20 +27,20 @@ use verdicts::Verdicts;
 use crate::stretch::Stretch;
 use crate::{DeviceLog, LogError};
 
-/// With more memory than this, no states are kept on the way to the one that is wanted.
+/// With more memory in use than this, no states are kept on the way to the one that is wanted.
 const MOST_WAYSIDE_BYTES: u64 = 256 << 20;
 
 #[derive(Default)]
 pub(crate) struct Recomputer {
-    /// It stays where it last got to, since the next question is often about what comes next.
+    /// The runner stays where it last got to, since the next question is often about what comes next.
     runner: Option<Runner>,
-    /// The first record of its stretch. Past a keyframe it must take the keyframe's memory, and not go on with its own.
+    /// The first record of the runner's stretch. In another stretch it must start from that one's keyframe.
     runner_stretch: usize,
-    /// Whether launches run on the vendor's device. It is settled at the first.
+    /// Whether launches run on the vendor's device. This is decided at the first launch.
     is_on_vendor: Option<bool>,
     cache: Cache,
     verdicts: Verdicts,
-    /// By the record of a launch.
+    /// The pages that each launch has changed, by the index of its record.
     changes: HashMap<usize, Vec<Range<DeviceAddr>>>,
     /// The records that cannot be done again, and why.
     obstacles: BTreeMap<usize, String>,
@@ -76,7 +80,7 @@ impl Recomputer {
             self.cache.insert(count, memory.clone());
             return Ok(memory);
         }
-        // States lie thicker near the one that is wanted, so that going back from it is quick.
+        // More states are kept near the one that is wanted, so that going back from it is quick.
         let is_small = base.allocations().iter().map(|it| it.size).sum::<u64>() <= MOST_WAYSIDE_BYTES;
         let distances =
             (0..usize::BITS).rev().map(|power| 1 << power).filter(|&it| is_small && it < launches.len());

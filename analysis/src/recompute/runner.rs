@@ -1,4 +1,7 @@
-//! A back end at some place in a device log.
+//! [`Runner`]: a back end that redoes a device log's records in order.
+//!
+//! This file moves it forward in batches, reads its memory back, and loads another state into a vendor's device.
+//! `work.rs` redoes each single record.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -20,7 +23,8 @@ use crate::DeviceLog;
 
 /// A vendor's device is given this many launches before it is waited for.
 const BATCH_LAUNCHES: usize = 64;
-/// It gets this long for them, and so many times what they took when they were recorded.
+/// The least time that a batch is given to finish. It also gets a multiple of the time that it took when it was
+/// recorded.
 const LEAST_PATIENCE: Duration = Duration::from_secs(30);
 const PATIENCE_PER_RECORDED: u32 = 20;
 
@@ -34,7 +38,7 @@ pub(super) struct Runner {
     dirty: RangeSet<u64>,
     /// The count of records that are known to have ended well.
     confirmed: usize,
-    /// The last of the tasks, which all follow each other, if it may be running.
+    /// The last task that was submitted, if it may still be running. Each task follows the one before.
     running: Option<OperationId>,
     tasks: u64,
     patience: Duration,
@@ -61,7 +65,7 @@ impl Runner {
         }
     }
 
-    /// It is of use after [`Runner::seek`].
+    /// A runner on a vendor's device. It must be given a state by [`Runner::seek`] before it is used.
     pub fn on_vendor(log: &DeviceLog, remote: Remote) -> Self {
         Self::new(log, Box::new(remote))
     }

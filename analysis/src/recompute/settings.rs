@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use rewarp_api::plugin::Backend;
 
-/// It is told of launches that are done, and dropped at the end.
+/// Is called with the number of launches that have just been done, and dropped at the end.
 pub type Progress = Box<dyn Fn(u64)>;
 
 pub struct Settings {

@@ -1,4 +1,7 @@
-//! Starts a vendor's driver for recomputation, where that is allowed and of use.
+//! Decides whether a vendor's device should recompute, and starts its driver if so.
+//!
+//! A trace may be hostile, and a GPU is outside replay's sandbox. So by default only a trace that this user recorded
+//! on this machine runs there.
 
 use std::collections::HashMap;
 

@@ -1,4 +1,6 @@
-//! What has come of comparing recomputed memory with the records that hold a part of the real one.
+//! Remembers, for each record that holds some of the real memory, whether recomputed memory agreed with it.
+//!
+//! The runner notes a verdict whenever it passes such a record, and `agreement.rs` reads them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -10,7 +12,8 @@ pub(super) struct Verdicts {
 }
 
 impl Verdicts {
-    /// A difference stands, even if another try agrees: states that came of it may still be in use.
+    /// Notes one comparison. A difference is kept even if a later try agrees, since states from the first may still
+    /// be in use.
     pub fn note(&mut self, record: usize, difference: Option<String>) {
         self.compared.insert(record);
         if let Some(detail) = difference {

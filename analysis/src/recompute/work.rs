@@ -1,4 +1,6 @@
-//! Does one device record again.
+//! Redoes one device record on a [`Runner`]: an allocation, a copy, a fill or a launch.
+//!
+//! Records come from the trace, which may be hostile, so each region is checked before it is used.
 
 use rewarp_api::Allocation;
 use rewarp_api::isa::Stop;

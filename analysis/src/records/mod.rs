@@ -1,4 +1,7 @@
 //! One process's device records, in order. A long run has millions, so each is decoded when it is asked for.
+//!
+//! [`Records`] is a view of one process's part of the trace's `Store`. An *index* counts the records of that process,
+//! and a *place* those of all processes.
 
 mod store;
 
@@ -33,7 +36,7 @@ fn is_landmark(action: &Action) -> bool {
 }
 
 impl Records {
-    /// None of the store's records, so far.
+    /// An empty view of `store`.
     pub(crate) fn within(store: Arc<Store>) -> Self {
         Self { store, places: Vec::new(), landmarks: Vec::new() }
     }
@@ -76,7 +79,7 @@ impl Records {
         self.range(0..self.len())
     }
 
-    /// Those of `indices` that there are.
+    /// The records at `indices`, leaving out any past the end.
     pub fn range(
         &self,
         indices: Range<usize>,
@@ -84,7 +87,7 @@ impl Records {
         (indices.start..indices.end.min(self.len())).map(|index| self.at(index))
     }
 
-    /// As that of a slice.
+    /// The index of the first record for which `is_early` is false, as `slice::partition_point` gives it.
     pub fn partition_point(&self, is_early: impl Fn(&DeviceRecord) -> bool) -> usize {
         self.places.partition_point(|&place| is_early(&self.store.get(place)))
     }

@@ -8,7 +8,7 @@ use rewarp_schema::{DeviceRecord, PackedRecords};
 const BLOCK_RECORDS: usize = 512;
 const MOST_DECODED_BLOCKS: usize = 128;
 
-/// It is in one of the two forms, or in both.
+/// A run of records, which is held packed, decoded, or both.
 #[derive(Default)]
 struct Block {
     decoded: Vec<Arc<DeviceRecord>>,
@@ -83,7 +83,7 @@ impl Blocks {
 }
 
 impl Block {
-    /// One with a record too large to encode stays decoded.
+    /// Packs the block. If one of its records is too large to encode, it stays decoded.
     fn pack(&mut self) {
         if self.packed.is_none() {
             self.packed = PackedRecords::new(self.decoded.iter().map(Arc::as_ref)).ok();

@@ -1,4 +1,7 @@
 //! Finds every byte of a trace that belongs to a secret.
+//!
+//! A value does not stay in the environment. It may be read back from a pipe, saved in a signal's frame or sent to
+//! the device, and in pieces. All those copies must be overwritten alike for the trace to replay.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::os::unix::ffi::OsStrExt;
@@ -46,7 +49,7 @@ pub(super) fn inline_bytes(effect: &mut Effect) -> &mut [u8] {
     }
 }
 
-/// A mapped file's pages are searched as if this thread, which no trace has, had read them in turn.
+/// A made-up thread. A mapped file's pages are searched as if it had read them in turn.
 const FILE_READER: Tid = Tid(-1);
 
 /// The end of what a thread has read so far.

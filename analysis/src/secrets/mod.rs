@@ -1,4 +1,7 @@
-//! The variables and arguments of a trace that look like secrets, and a trace without them.
+//! Finds the secrets in a trace, and makes a trace without them, for `rewarp pack`.
+//!
+//! `find.rs` collects the variables and arguments that `recognize.rs` takes for secrets. `locate.rs` finds every copy
+//! of their values, and `overwrite.rs` replaces those and checks by replay that the run stays the same.
 
 mod find;
 mod locate;

@@ -1,4 +1,7 @@
 //! Overwrites secrets, and proves by replay that the run is the same without them.
+//!
+//! A program may branch on a secret's bytes, so several kinds of filler are tried. If none replays, the secrets that
+//! the run depends on are narrowed down and reported.
 
 use std::collections::btree_map::Entry;
 use std::sync::Arc;
@@ -82,7 +85,7 @@ impl Attempts<'_> {
         }
     }
 
-    /// Narrows down a group that cannot be overwritten, by halves.
+    /// Finds which secrets of a group cannot be overwritten, by trying its halves.
     fn needed_among(&self, group: &[usize]) -> Result<Vec<usize>, rewarp_host::Error> {
         let mut needed = Vec::new();
         if group.len() > 1 {

@@ -7,7 +7,7 @@ use regex_lite::Regex;
 
 /// As the end of a name, these make a secret of any value.
 const PASSWORD_ENDINGS: &[&str] = &["PASSPHRASE", "PASSWD", "PASSWORD", "SECRET"];
-/// So do these, as the last of several words. `PWD` alone is the current folder.
+/// These do the same as the last of several words. `PWD` alone is the current folder.
 const PASSWORD_WORDS: &[&str] = &["PASS", "PW", "PWD"];
 /// Anywhere in a name, these make a secret of a value that could be a key.
 const KEY_WORDS: &[&str] =
@@ -128,7 +128,7 @@ pub fn secrets_in(entry: &[u8]) -> Vec<Recognized> {
             found.push(Recognized { label: name.into(), context_start: 0, value });
         }
     }
-    // A byte that is not ASCII becomes one letter, which keeps the offsets.
+    // Each byte that is not ASCII becomes one letter, so that offsets stay the same.
     let text: String =
         entry.iter().map(|&byte| if byte.is_ascii() { char::from(byte) } else { 'u' }).collect();
     found.extend(named_inside(&text));

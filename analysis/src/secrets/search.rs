@@ -1,4 +1,7 @@
 //! Searches bytes for the values of secrets.
+//!
+//! One [`Searcher`] looks for all values at once, and can overwrite what it finds. A value that is a plain word
+//! counts only where it follows its name.
 
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};

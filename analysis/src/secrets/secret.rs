@@ -1,4 +1,4 @@
-//! A secret, and what is searched for to find it.
+//! A secret: its name, its values, and the filler that replaces them.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -11,7 +11,8 @@ const FILLERS: [u8; 4] = *b"xyzq";
 const SHORTEST_MIXED: usize = 6;
 const SHORTEST_PLAIN: usize = 12;
 
-/// What becomes of a secret's bytes. Each changes by itself, so that any piece of it changes in the same way.
+/// How a secret's bytes are replaced. Each byte changes independently, so that any piece of a value changes in the
+/// same way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Cover {
     filler: u8,
@@ -85,7 +86,7 @@ impl Value {
 }
 
 impl Secret {
-    /// `wanted`, unless that would leave too much of it.
+    /// The cover to use for this value: `wanted`, unless that would leave too much of it readable.
     pub(super) fn cover(&self, wanted: Cover) -> Cover {
         let may_keep = self.values.iter().all(Value::is_mostly_letters_and_digits);
         Cover { keeps_punctuation: wanted.keeps_punctuation && may_keep, ..wanted }

@@ -1,4 +1,8 @@
-//! What a timeline shows, whatever its format.
+//! `rewarp timeline`: lays one or more traces out in time.
+//!
+//! Each thread or stream is a *track*, and each call, copy or launch a *slice* on it. A [`Survey`] of all traces
+//! comes first, to give them one clock. [`Timeline`] then takes them one at a time, and writes a web page or a file
+//! for Perfetto.
 
 mod output;
 mod page;
@@ -45,7 +49,7 @@ pub struct Timeline<'a> {
     traces_added: usize,
 }
 
-/// All but the slices.
+/// Everything but the slices, which are written as they are made. This is written last.
 #[derive(Default, Serialize)]
 struct Overview {
     processes: Vec<Process>,
@@ -64,7 +68,7 @@ struct Process {
     memory: Vec<MemorySample>,
 }
 
-/// The findings that no slice has got yet, in words, by the position of their launch or call.
+/// The text of the findings that are not yet attached to a slice, by the position of their launch or call.
 type Notes = HashMap<String, String>;
 
 /// The device memory in use from `time` on.
@@ -102,7 +106,7 @@ enum SliceKind {
     Range,
     /// A collective, on a rank that waits for another.
     Wait,
-    /// The same on the rank that comes last.
+    /// A collective, on the rank that comes last.
     Late,
 }
 

@@ -1,4 +1,7 @@
 //! Writes slices as they are made, since a long run has too many to hold.
+//!
+//! If there are more than a page can show, neighbouring ordinary slices of a track are merged. `page.rs` and
+//! `perfetto.rs` have the two formats.
 
 use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Write};
@@ -22,7 +25,7 @@ pub(super) struct Track {
     pub number: usize,
 }
 
-/// The last slice of a track, which may yet take in the next.
+/// The last slice of a track, held back because the next may be merged into it.
 struct Held {
     slice: Slice,
     count: usize,

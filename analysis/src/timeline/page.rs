@@ -1,4 +1,6 @@
-//! A timeline as one web page that needs no network.
+//! Writes a timeline as one web page that needs no network.
+//!
+//! The page is `page.html` with the slices embedded as JSON, and `chart.js` and `panels.js` to draw them.
 
 use std::io::{self, Write};
 
@@ -11,7 +13,7 @@ const HEAD: &str = include_str!("page.html");
 const CHART: &str = include_str!("chart.js");
 const PANELS: &str = include_str!("panels.js");
 
-/// With no `<` in it, nothing that a trace says can end the script element.
+/// Writes JSON with every `<` escaped, so that no text from a trace can end the script element.
 fn write_data(out: &mut dyn Write, data: &impl Serialize) -> io::Result<()> {
     out.write_all(serde_json::to_string(data)?.replace('<', "\\u003c").as_bytes())
 }

@@ -1,4 +1,7 @@
-//! Draws the buffers that a launch is given, before and after it. A trace has no shapes, so they are in memory's order.
+//! Makes the small pictures of a launch's buffers, before and after it, that the timeline's page shows.
+//!
+//! A picture is a string with one letter for each cell. A trace has no shapes, so the cells are in the order of
+//! memory.
 
 use std::collections::HashSet;
 
@@ -102,7 +105,8 @@ fn picture(boundary: &Boundary<'_>, given: &Given) -> Option<Picture> {
     })
 }
 
-/// The narrowest of the kernel's floats that fits, since pairs of narrow floats look like wide ones.
+/// Guesses a buffer's type: the narrowest of the kernel's float types that fits, since pairs of narrow floats look
+/// like wide ones.
 fn guess(launch: &LaunchRecord, bytes: &[u8]) -> Element {
     let sample = &bytes[..bytes.len().min(SAMPLE_BYTES)];
     let mut floats: Vec<_> = floats_in(&launch.launch.kernel).into_iter().filter_map(Element::of).collect();

@@ -1,4 +1,6 @@
-//! Gives the ranges and marks that a program has named tracks of their own.
+//! Draws the ranges and marks with which a program has named parts of its run, as NVTX lets it.
+//!
+//! They get tracks of their own, one for each level of nesting.
 
 use std::collections::{BTreeMap, HashMap};
 use std::io;

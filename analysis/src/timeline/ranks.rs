@@ -1,4 +1,7 @@
 //! Shows how long each rank waited in its collectives, and for whom.
+//!
+//! Each process gets one more track, with a slice for each collective. The ranks that most often come last are listed
+//! as *stragglers*.
 
 use std::collections::{BTreeMap, HashMap};
 use std::io;

@@ -1,4 +1,7 @@
-//! Turns one process's device records into tracks.
+//! Turns one process's device records into the slices of a timeline.
+//!
+//! Calls go on the track of their host thread, and operations on that of their stream. On the way, it adds up each
+//! kernel's totals and the memory in use.
 
 use std::collections::{BTreeMap, HashMap};
 use std::io;
@@ -30,7 +33,7 @@ pub(super) struct Sources<'a> {
 #[derive(Default)]
 pub(super) struct Read {
     pub memory: Vec<MemorySample>,
-    /// Of the last slice.
+    /// When the last slice ends.
     pub end: f64,
 }
 
@@ -40,7 +43,7 @@ struct Reader<'a, 'b> {
     sources: Sources<'b>,
     /// What the present record has made, each with its track.
     slices: Vec<(String, Slice)>,
-    /// Its place among the log's launches.
+    /// The index of the next launch among the log's launches.
     next_launch: usize,
     /// The end of the latest slice.
     now: Option<f64>,

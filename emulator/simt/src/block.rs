@@ -1,4 +1,7 @@
 //! A block: its warps, its shared memory and its barriers.
+//!
+//! One warp runs at a time. This file passes the turn from warp to warp, counts arrivals at each barrier, and opens
+//! it when all have come.
 
 use rewarp_api::isa::{LaneId, Launch};
 
@@ -47,7 +50,7 @@ pub(crate) struct Opening {
 }
 
 impl<const W: usize> Block<W> {
-    /// Begins block `index`, in the storage of whatever block this was.
+    /// Begins block `index`, reusing the storage of the block that this was before.
     pub fn start(
         &mut self,
         index: u64,

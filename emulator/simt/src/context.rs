@@ -1,4 +1,8 @@
-//! What one instruction can see and change.
+//! [`Context`]: all that an instruction can see and change while it runs.
+//!
+//! An instruction set gets one for each instruction. Besides registers and memory it holds [`Effects`], where the
+//! instruction leaves notes for the schedule and for *observers*, which are the checks and the debugger's
+//! watchpoints.
 
 use std::ops::Range;
 
@@ -50,10 +54,10 @@ pub struct Context<'a, const W: usize> {
 pub(crate) struct Effects<const W: usize> {
     pub printed: Printed,
     pub failure: Option<Failure>,
-    /// How often this warp's turn has waited on memory, and how often this block's has on global memory.
+    /// How often this warp has polled memory in its turn, and how often this block has polled global memory.
     pub polls: u32,
     pub global_polls: u32,
-    /// Kept while blocks run beside others.
+    /// What this share of blocks has done to global memory. It is kept only while blocks run on several cores.
     pub footprint: Option<Box<Footprint>>,
     /// Room for the coordinates that a compiled run reads.
     pub coordinates: Vec<Row<W>>,

@@ -1,4 +1,4 @@
-//! Where a warp's threads lie in their block and their grid.
+//! Computes each lane's `threadIdx`, `blockIdx` and the sizes that go with them, for a whole warp at once.
 
 use rewarp_schema::Dim3;
 
@@ -38,7 +38,7 @@ impl<const W: usize> Context<'_, W> {
     }
 }
 
-/// Kept apart, or its divisions would be made for every coordinate.
+/// This is a function of its own so that its divisions are not made for every other coordinate too.
 #[inline(never)]
 fn block_index(grid: Dim3, block: u64, axis: u8) -> u32 {
     along(grid.point_at(block), axis)

@@ -1,4 +1,7 @@
-//! Runs a launch toward a debugger's goal.
+//! Implements the `Execution` trait for a launch on the software device.
+//!
+//! This is how the recorder and the debugger drive a launch: they run it to a goal, such as a step or a breakpoint,
+//! and read its threads and memory.
 
 use std::ops::Range;
 use std::sync::atomic::Ordering;

@@ -1,4 +1,7 @@
-//! One value for each lane of a warp, and sets of lanes.
+//! The two types that the software device computes with: a [`Row`] has one word for each lane of a warp, and a
+//! [`Mask`] is a set of lanes.
+//!
+//! Instructions work on whole rows, which the compiler turns into vector code.
 
 use std::ops::{Deref, DerefMut};
 

@@ -1,4 +1,6 @@
-//! The arithmetic of matrix instructions.
+//! Multiplies the small matrices of tensor-core instructions, for every instruction set.
+//!
+//! Terms are added in a fixed order, so the result has the same bits on every machine.
 
 use crate::with_vector_units;
 

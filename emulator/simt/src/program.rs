@@ -1,4 +1,8 @@
-//! What the software device needs from an instruction set.
+//! The [`Program`] trait: what the software device needs from an instruction set.
+//!
+//! The device knows warps, barriers, memory and the schedule, but no opcode. An instruction set gives it a list of
+//! instructions and a way to execute one for a warp. Each execution returns a [`Flow`], which says where the lanes go
+//! next.
 
 use std::ops::Range;
 
@@ -140,7 +144,7 @@ pub struct Site<Op> {
     pub(crate) rank: u32,
     /// For the head of a loop, the rank of the loop's last instruction.
     pub(crate) loop_end: u32,
-    /// How many of the next instructions have the next ranks, and do not meet.
+    /// How many of the following instructions have consecutive ranks and need no other lanes.
     pub(crate) straight: u32,
     pub(crate) hot_spot: HotSpot,
 }
@@ -216,7 +220,7 @@ impl Frame {
     }
 }
 
-/// One side's turn in a call.
+/// A call or a return, whose arguments or results are to be moved between two frames.
 #[derive(Clone, Copy, Debug)]
 pub struct Passing {
     pub returning: bool,

@@ -1,4 +1,6 @@
-//! Reads one thing from each lane at the next instruction, much faster than lane by lane.
+//! Reads one value from every lane at the next instruction, much faster than lane by lane.
+//!
+//! A breakpoint's condition is tested for whole warps in this way.
 
 use std::ops::Range;
 

@@ -1,4 +1,7 @@
-//! Accesses that are made lane by lane: those whose lanes lie in different places, and all that fault.
+//! The slow path of a warp's load or store, which goes lane by lane.
+//!
+//! It takes the accesses whose lanes lie in different places, and all that fault. Every lane is checked before any is
+//! written, so a fault changes nothing.
 
 use rewarp_api::PAGE_SIZE;
 use rewarp_api::isa::FaultKind;

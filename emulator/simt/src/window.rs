@@ -1,4 +1,7 @@
-//! The generic addresses of everything that is not global memory.
+//! The *windows*: fixed ranges of generic addresses, one for each kind of memory that is not global.
+//!
+//! So one 64-bit address can name any byte that a thread can reach. Registers and call frames have windows too, which
+//! lets a debugger read them as memory.
 
 use rewarp_api::isa::Space;
 
@@ -36,8 +39,8 @@ pub fn of(address: u64) -> u64 {
     address & !(BYTES - 1)
 }
 
-/// An offset in shared memory has, from this bit on, one more than the rank of the block of the cluster that it is
-/// in. With 0 there, it is in the block of whoever uses it.
+/// From this bit on, an offset in shared memory says which block of the cluster it is in, as that block's rank plus
+/// one. A 0 there means the block of whoever uses it.
 const RANK_SHIFT: u32 = 24;
 
 /// The offset by which any block of a cluster reaches the same place in the block of this rank.

@@ -1,4 +1,7 @@
-//! Functions that jump to a stub. It answers if it can, and otherwise goes to a trap of its own.
+//! Shortcuts that let the program answer a frequent call itself, from a small stub of code.
+//!
+//! The function's trap is replaced by a jump to the stub. That looks the answer up in a table that the recorder
+//! fills, and goes to a trap of its own if it is not there.
 
 use libc::{PROT_EXEC, PROT_READ, PROT_WRITE};
 use rewarp_api::plugin::Shortcut;
@@ -14,7 +17,7 @@ use super::{Ask, Function};
 const CODE: u64 = 0x7f00_0000;
 const DATA: u64 = CODE + MOST_STUBS * STUB_BYTES;
 const MOST_STUBS: u64 = 1024;
-/// Its own address for the jump, its trap, and then its code.
+/// A stub holds its own address for the jump to use, then its trap, and then its code.
 const STUB_BYTES: u64 = 256;
 const TRAP_OFFSET: u64 = 8;
 const CODE_OFFSET: u64 = 16;
@@ -76,7 +79,7 @@ impl Stubs {
         self.functions.get(stub as usize).copied()
     }
 
-    /// Returns false if the function cannot have one.
+    /// Gives a function a stub. Returns false if it cannot have one.
     pub fn install(&mut self, program: &mut dyn Program, function: Function, kind: Shortcut) -> Result<bool> {
         // Half are kept for pushes and pops, which all need one once one has.
         let is_needed = self.has_push && !matches!(kind, Shortcut::GivesWord(_));

@@ -1,4 +1,7 @@
-//! Functions such as `cudaGetLastError` return at once, for as long as they would only return zero.
+//! A shortcut for functions such as `cudaGetLastError`, which nearly always return zero.
+//!
+//! After enough calls, the function's trap is replaced by code that returns zero at once. The trap is put back as
+//! soon as the answer would be anything else.
 
 use rewarp_host::Result;
 use rewarp_host::record::{Program, TrapId, trap_code};

@@ -1,4 +1,6 @@
-//! The `gpu` commands.
+//! The `gpu` commands: their arguments, and which function runs each.
+//!
+//! The comments on [`Command`] are the help that users see.
 
 use regex_lite::Regex;
 use rewarp_api::isa::{LaneId, Space};

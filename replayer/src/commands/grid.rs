@@ -1,4 +1,6 @@
-//! Lists what the threads of a launch are doing, with equal rows merged.
+//! `gpu blocks`, `gpu warps` and `gpu lanes`: lists what the threads of a launch are doing.
+//!
+//! A launch may have millions of threads, so neighbours in the same state at the same line share one row.
 
 use std::cell::RefCell;
 use std::collections::HashMap;

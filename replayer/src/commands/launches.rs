@@ -1,4 +1,7 @@
 //! Describes launches, with their arguments by name.
+//!
+//! This serves `gpu launches` and `gpu launch`. A parameter's name and type come from debug info where there is some,
+//! and otherwise its type from the kernel's mangled name.
 
 use regex_lite::Regex;
 use rewarp_analysis::timeline::Describer;
@@ -109,7 +112,8 @@ fn call(modules: &Modules, symbols: &mut SymbolCache, record: &LaunchRecord) -> 
     format!("{}({}){end}", shorten(&record.name), arguments(modules, symbols, record))
 }
 
-/// In a Python program, the operator stands for the frames of the interpreter and of its packages.
+/// Formats the backtrace of a launch's call. In a Python program, the operator's name replaces the frames of the
+/// interpreter and of its packages.
 pub fn backtrace(frames: &[Scope], forward: Option<Scope>) -> String {
     // What lies beyond only starts the thread.
     let outermost = frames.iter().rposition(Scope::is_users);

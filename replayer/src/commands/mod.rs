@@ -1,4 +1,7 @@
-//! The commands that the server runs for a debugger, as `monitor` commands.
+//! The commands that the server runs for a debugger, such as `goto`, `gpu` and `py`.
+//!
+//! The debugger sends each as a `monitor` command, and prints the text that comes back. So LLDB and GDB share one
+//! implementation.
 
 mod gpu;
 mod grid;

@@ -1,4 +1,7 @@
-//! The `py` commands.
+//! The `py` commands: their arguments, and the text that they print.
+//!
+//! The work is done in `session/python.rs` and `session/python_values.rs`. The comments on [`Command`] are the help
+//! that users see.
 
 use std::fmt::Write;
 use std::num::NonZeroUsize;

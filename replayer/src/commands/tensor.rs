@@ -1,4 +1,6 @@
-//! `gpu tensor`
+//! `gpu tensor`: shows an array's shape, range and a corner of its values, and can save it for numpy.
+//!
+//! The array is named by a Python expression, or by a pointer and a shape.
 
 use std::fs::File;
 use std::io::BufWriter;

@@ -1,4 +1,7 @@
-//! Parses a condition, and binds its names to their places.
+//! Parses a breakpoint's condition, which is a C expression, into a tree that the server can evaluate.
+//!
+//! Each name is looked up in the debug info once, here, so testing the condition for a lane only reads memory. An
+//! expression that this does not understand is left to the debugger.
 
 use std::sync::LazyLock;
 

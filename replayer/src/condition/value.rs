@@ -1,4 +1,6 @@
-//! C's arithmetic, with its conversions.
+//! The values of a breakpoint's condition, and the operators on them.
+//!
+//! They follow C's rules for conversions, so that the server's answer is the one that the debugger would give.
 
 use std::cmp::Ordering;
 use std::fmt;

@@ -1,4 +1,6 @@
-//! The headers and notes of an x86-64 Linux core, as the kernel writes them.
+//! Writes the headers and notes of an x86-64 Linux core, as the kernel would.
+//!
+//! This part makes rewarp's core an ordinary one, whose CPU side any debugger can open.
 
 use std::os::unix::ffi::OsStrExt;
 
@@ -61,7 +63,7 @@ fn fill(to: &mut [u8], from: &[u8]) {
     to[..len].copy_from_slice(&from[..len]);
 }
 
-/// The same, with a NUL at the end.
+/// Copies as much text as fits with a NUL after it.
 fn fill_text(to: &mut [u8], text: &[u8]) {
     let room = to.len() - 1;
     fill(&mut to[..room], text);

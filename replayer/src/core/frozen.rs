@@ -1,4 +1,7 @@
-//! A launch as a debugger sees it at one step, for any instruction set. It cannot run.
+//! The state of a running launch, as a core stores it.
+//!
+//! It is captured through the `Execution` trait, so it works for any instruction set. When the core is opened,
+//! [`Frozen`] offers the same trait again, but cannot run.
 
 use std::collections::BTreeMap;
 use std::ops::Range;

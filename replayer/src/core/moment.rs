@@ -1,4 +1,4 @@
-//! Finds the moment of a trace to save as a core.
+//! Replays a trace to the position that `rewarp core` is to save.
 
 use std::fs::File;
 use std::sync::Arc;

@@ -1,4 +1,7 @@
 //! Opens a core as two targets that can only be read.
+//!
+//! [`Core`] implements the same `Engine` trait as a recording, so a session needs nothing special for it. Every
+//! motion is refused.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};

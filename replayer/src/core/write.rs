@@ -1,4 +1,6 @@
-//! Writes a core of whatever a session shows.
+//! Writes a core of whatever a session shows: a recording, a running program or another core.
+//!
+//! The host's memory goes into ELF segments. The device's goes into a trace that is appended to those.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -19,7 +21,7 @@ use crate::scratch::Scratch;
 use crate::tensor::NamedTensor;
 use crate::{Error, Result};
 
-/// An ELF header counts them in 16 bits, and the notes take one.
+/// An ELF header counts segments in 16 bits, and the notes take one.
 const MOST_SEGMENTS: usize = u16::MAX as usize - 2;
 /// How much of the main stack is kept below the stack pointer. Replay maps far more.
 const STACK_MARGIN: u64 = 128 << 10;

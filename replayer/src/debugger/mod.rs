@@ -1,4 +1,7 @@
 //! Starts a debugger on a session, or only serves the session.
+//!
+//! This is where `rewarp replay` and `rewarp live` enter the crate. It opens the program, listens on a socket for
+//! each target, and runs LLDB or GDB with the script that connects to them.
 
 mod find;
 mod scripts;

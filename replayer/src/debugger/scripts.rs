@@ -1,4 +1,7 @@
 //! The embedded Python scripts, and the command lines that load them.
+//!
+//! The scripts in `replayer/python` are compiled into rewarp, and written to the session's private folder for the
+//! debugger to load.
 
 use std::ffi::OsString;
 use std::path::Path;

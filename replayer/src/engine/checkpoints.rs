@@ -1,4 +1,7 @@
 //! Saved states, kept dense near the present and sparse far from it.
+//!
+//! Going back means restoring an earlier state and running forward. Users mostly go back a short way, so when there
+//! are too many states, one far from the present is dropped. The host and launches both use this.
 
 /// The most that the checkpoints of the host may take. Those of a launch are limited by the count alone.
 #[derive(Clone, Copy, Debug)]
@@ -24,7 +27,7 @@ struct Saved<K, S> {
 pub struct Checkpoints<K, S> {
     saved: Vec<Saved<K, S>>,
     budget: usize,
-    /// No less than the memory that they take.
+    /// An upper bound on the memory that they take.
     bytes: u64,
 }
 
@@ -46,9 +49,10 @@ impl<K: Ord + Copy, S> Checkpoints<K, S> {
         }
     }
 
-    /// Keeps the states within `limit` bytes, now that the one at `key` has `added` some. The first and that one stay.
+    /// Keeps the states within `limit` bytes, now that the one at `key` has `added` some. The first and that one
+    /// stay.
     ///
-    /// To `measure` is slow, so it makes room for more than one state at a time.
+    /// Calling `measure` is slow, so this makes room for more than one state at a time.
     pub fn fit(&mut self, key: K, work: u64, added: u64, limit: u64, measure: impl Fn(Vec<&S>) -> u64) {
         self.bytes = self.bytes.saturating_add(added);
         let target = if self.bytes > limit { limit / 4 * 3 } else { return };

@@ -1,4 +1,6 @@
-//! Which GPU each thread has chosen, and which holds each variable.
+//! Keeps track of which GPU each thread has chosen, and which GPU holds each device variable.
+//!
+//! Each GPU has its own copy of a variable, so a debugger needs this to know which one a name means.
 
 use std::collections::HashMap;
 
@@ -6,7 +8,7 @@ use rewarp_analysis::Records;
 use rewarp_schema::device::{Action, MemoryKind};
 use rewarp_schema::{DeviceAddr, DeviceRecord, Tid};
 
-/// Whatever it does not list is on the first.
+/// Whatever is not listed here is on the first GPU.
 #[derive(Clone, Default)]
 pub struct Devices {
     current: HashMap<Tid, u32>,

@@ -1,4 +1,7 @@
 //! One launch's part of the timeline: a re-execution that can be put at any step.
+//!
+//! An execution only runs forward. [`LaunchTrack`] keeps checkpoints of it, and goes back by restoring one and
+//! running on. `timeline/host.rs` does the same for the host.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -193,7 +196,7 @@ impl LaunchTrack {
         let mut window = FIRST_WINDOW;
         while floor < end {
             let wanted = Step(end.0.saturating_sub(window));
-            // The way from a checkpoint must be run anyway, and if searched now, is not run again.
+            // The steps from a checkpoint have to be run anyway, so search them now and save running them again.
             let (saved, _) = self.checkpoints.latest(|saved, _| saved <= wanted);
             let from = if wanted.0 - saved.0 <= window.saturating_mul(4) { saved } else { wanted }.max(floor);
             self.seek(from)?;

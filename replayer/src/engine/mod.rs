@@ -1,4 +1,7 @@
-//! What a session needs of the program that it shows, be that a recording, a core or a running program.
+//! The [`Engine`] trait: what a session needs of the program that it shows.
+//!
+//! A recording (`timeline`), a running program (`live`) and a core (`core`) each implement it. The other files here
+//! are parts that they share.
 
 mod checkpoints;
 mod devices;
@@ -45,7 +48,7 @@ pub trait Process {
     fn executable(&self) -> PathBuf;
     fn mappings(&self) -> Vec<Mapping>;
 
-    /// The parts of `range` but for the pages of large files that a recording did not touch.
+    /// The parts of `range` that a recording has. It lacks the pages of large files that the run did not touch.
     fn recorded_runs(&self, range: Range<HostAddr>) -> Vec<Range<HostAddr>> {
         vec![range]
     }

@@ -1,4 +1,6 @@
-//! The program's device code, loaded.
+//! The program's modules of device code, loaded so that they can be run and inspected.
+//!
+//! A module with machine code only is listed too, with the reason why it cannot run.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

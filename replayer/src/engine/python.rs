@@ -1,4 +1,6 @@
-//! The Python lines at which a run stops.
+//! The Python breakpoints and the Python step that a run is to stop for.
+//!
+//! They are one part of the engine's triggers. `python/lines` finds the places where they apply.
 
 use std::path::Path;
 use std::rc::Rc;
@@ -12,7 +14,7 @@ pub struct Triggers {
     pub step: Option<Step>,
 }
 
-/// One of the debugger's own, which names a Python file.
+/// A breakpoint that the user has set in a Python file. The debugger passes it on, since it cannot resolve it.
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Breakpoint {
     pub id: u32,
@@ -27,7 +29,7 @@ pub struct Breakpoint {
 /// Stops where a thread begins a line, in either direction.
 pub struct Step {
     pub thread_pointer: u64,
-    /// A frame with more frames than this behind it is passed.
+    /// The step does not stop in a frame that has more callers than this.
     pub most_callers: usize,
     /// The code of the frames that it began in.
     pub codes: Vec<Rc<Code>>,

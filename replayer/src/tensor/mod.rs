@@ -1,4 +1,7 @@
 //! Reads a tensor's elements from wherever they lie, and shows them.
+//!
+//! A [`Description`] gives the address, type, shape and strides. The elements are read through a function, so they
+//! may be on the host or on the device.
 
 mod element;
 mod show;
@@ -17,17 +20,18 @@ const MOST_AXES: usize = 64;
 const NPY_MAGIC: &[u8] = b"\x93NUMPY\x01\x00";
 const NPY_ALIGNMENT: usize = 64;
 
-/// Where a tensor lies. The recorded program gives this, so it may be anything.
+/// Where a tensor lies. The recorded program supplies this, so none of it can be trusted.
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Description {
     pub element: String,
-    /// Of the element whose indices are all 0.
+    /// The address of the element whose indices are all 0.
     pub address: u64,
     pub shape: Vec<u64>,
     /// In bytes.
     pub strides: Vec<i64>,
     pub device: String,
-    /// The memory from its lowest element on, if that was read where it will not last.
+    /// A copy of its memory from the lowest element on, for a tensor that was made by an expression and no longer
+    /// exists.
     #[serde(skip)]
     pub copy: Option<Vec<u8>>,
 }
@@ -85,7 +89,7 @@ impl Description {
         Some([lowest, highest])
     }
 
-    /// Of the element with this number.
+    /// The indices of the element with this number.
     fn indices(&self, mut number: u64) -> Vec<u64> {
         let mut indices = vec![0; self.shape.len()];
         for (index, &size) in indices.iter_mut().zip(&self.shape).rev() {
@@ -95,7 +99,7 @@ impl Description {
         indices
     }
 
-    /// Of the element that holds `address`. `None` if none does, or if a stride is negative.
+    /// The indices of the element that holds `address`. `None` if none does, or if a stride is negative.
     pub fn indices_at(&self, address: u64) -> Option<Vec<u64>> {
         let mut rest = address.checked_sub(self.address)?;
         let strides =
@@ -157,7 +161,8 @@ impl Tensor {
         Ok(Self { description, element, bytes })
     }
 
-    /// An expression may make a tensor of its own, which goes with the copy of the process that it ran in.
+    /// Copies a tensor's memory into its description. An expression may make a new tensor, which vanishes with the
+    /// copy of the process that it ran in.
     pub fn detach(description: &mut Description, read: impl Fn(u64, &mut [u8]) -> usize) {
         let copy = RefCell::new(Vec::new());
         let keep = |at, into: &mut [u8]| {
@@ -216,7 +221,7 @@ impl Tensor {
     }
 }
 
-/// One element.
+/// The element of a tensor that is most worth asking about.
 pub struct Suspect {
     pub address: u64,
     pub indices: Vec<u64>,

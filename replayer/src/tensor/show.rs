@@ -1,9 +1,10 @@
-//! Puts a tensor into words.
+//! Formats a tensor for `py print` and `gpu tensor`: its type and shape, its range, its NaNs and a corner of its
+//! values.
 
 use super::Tensor;
 use super::element::Number;
 
-/// How much of the last axis is shown, of the one before it, and of the two before that. Of others, one index is.
+/// How many indices are shown of the last four axes, the last axis first. Of any other axis, one is.
 const CORNER: [u64; 4] = [8, 6, 2, 2];
 
 /// How many elements pass a test, and the first of them.

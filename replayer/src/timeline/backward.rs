@@ -1,4 +1,7 @@
 //! Runs backward: finds the last trigger before the position.
+//!
+//! Nothing really runs backward. Ever earlier stretches of the host, and the launches between them, are run forward,
+//! and the last hit in the first stretch that has any is the answer.
 
 use rewarp_api::isa::{self, LaneId};
 use rewarp_host::replay::{Moment, Stop};

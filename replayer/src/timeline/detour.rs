@@ -1,4 +1,7 @@
 //! Lets a debugger's expressions call the program's functions, in a copy that the next motion drops.
+//!
+//! Such a call is a *detour*. A recording cannot be changed, so the debugger's writes to registers and to the stack
+//! go to a forked copy of the process.
 
 use rewarp_host::replay::{DetourGoal, DetourStop, Machine};
 use rewarp_host::{Registers, replay};
@@ -26,7 +29,7 @@ struct Allocation {
     bytes: Vec<u8>,
 }
 
-/// The thread whose registers were changed, and where it really is.
+/// The thread whose registers the debugger has changed, and where it is in the recording.
 #[derive(Clone, Copy)]
 struct Caller {
     thread: Tid,

@@ -1,4 +1,5 @@
-//! Shows a timeline to a session.
+//! Implements the `Engine` and `Process` traits for a recording's timeline, which is how a session reads and moves
+//! it.
 
 use std::path::PathBuf;
 

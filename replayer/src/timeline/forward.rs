@@ -1,4 +1,7 @@
-//! Runs and steps forward.
+//! Runs a recording forward, to the next trigger or by one instruction.
+//!
+//! Most launches need not be re-executed on the way. `marks.rs` lists the few that could stop the run, and the host
+//! replays at full speed from one such *mark* to the next.
 
 use rewarp_host::replay::{Goal, Stop};
 use rewarp_schema::device::LaunchEnd;
@@ -56,7 +59,7 @@ impl Timeline {
         self.is_runtime_call(self.host.now().pc)
     }
 
-    /// Runs through the marks up to those of `last`. With `None`, nothing stopped the run.
+    /// Runs through the marks, up to those of the event `last`. Returns `None` if nothing stopped the run.
     fn through_marks(
         &mut self,
         triggers: &Triggers,
@@ -110,7 +113,7 @@ impl Timeline {
         Ok(None)
     }
 
-    /// With `None`, the run reached the limit of `goal`.
+    /// Runs the host alone. Returns `None` if it reached the limit of `goal` with no trigger.
     fn run_host(&mut self, triggers: &Triggers, goal: Goal, output: Output) -> Result<Option<Cause>> {
         let origin = self.host.now();
         let is_at_call = self.is_at_call();

@@ -1,4 +1,7 @@
 //! The host's part of the timeline: a replay that can be put at any earlier moment.
+//!
+//! Replay only runs forward, so [`HostTrack`] leaves checkpoints as it goes. It reaches an earlier moment from the
+//! last checkpoint or keyframe before it. `engine/launch.rs` does the same for a launch.
 
 use std::borrow::Cow;
 use std::rc::Rc;
@@ -46,7 +49,7 @@ pub fn at_breakpoint(now: Moment, goal: &Goal) -> bool {
 }
 
 pub struct HostTrack {
-    /// A trace of one launch has none. Its host is always at its end.
+    /// `None` for a trace of one launch, which has no host.
     machine: Option<Machine>,
     checkpoints: Checkpoints<Moment, Option<Checkpoint>>,
     budget: Budget,
@@ -95,7 +98,7 @@ impl HostTrack {
         self.machine.as_ref().ok_or_else(no_host)
     }
 
-    /// For detours, which do not move it.
+    /// The machine, for calling functions in a copy of the process. The caller must not move it.
     pub fn machine_mut(&mut self) -> Result<&mut Machine> {
         self.machine.as_mut().ok_or_else(no_host)
     }
@@ -197,7 +200,7 @@ impl HostTrack {
         }
     }
 
-    /// Goes to the best place from which to run on, of those that are `early_enough`.
+    /// Goes to the best state from which to run on, among those that are `early_enough`.
     fn rewind(&mut self, early_enough: impl Fn(Moment) -> bool) -> Result<()> {
         let now = self.now();
         let (saved, checkpoint) = self.checkpoints.latest(|moment, _| early_enough(moment));
@@ -282,7 +285,7 @@ impl HostTrack {
         })
     }
 
-    /// Has `search` run from ever earlier moments to where it began before, until it finds something.
+    /// Calls `search` on one window of the run after another, going back in time, until it finds something.
     ///
     /// The windows grow, quickly while they are short, so the work is in proportion to the distance.
     pub fn search_windows<T>(
@@ -294,7 +297,7 @@ impl HostTrack {
         let mut window = 1_000;
         while floor.is_before(end) {
             let ticks = Ticks(end.ticks.0.saturating_sub(window));
-            // The way from a checkpoint must be run anyway, and if searched now, is not run again.
+            // The run from a checkpoint has to be made anyway, so search it now and save making it again.
             let (saved, _) = self.checkpoints.latest(|saved, _| saved.ticks < ticks);
             if window >= SLICE_TICKS && ticks.0.saturating_sub(saved.ticks.0) <= window {
                 self.rewind(|it| it <= saved)?;

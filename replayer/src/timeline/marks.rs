@@ -1,4 +1,7 @@
-//! Finds the launches and runtime calls that a run may have to stop in. It passes the others unexamined.
+//! Finds the *marks* of a run: the launches and runtime calls that it may have to stop in.
+//!
+//! A launch is marked if it faults, can reach a breakpoint, or may touch watched memory. A run passes all others
+//! without re-executing them.
 
 use std::collections::HashMap;
 use std::ops::{Range, RangeInclusive};
@@ -109,7 +112,8 @@ fn launch_marks(timeline: &Timeline, triggers: &Triggers, events: &RangeInclusiv
     marks
 }
 
-/// Snapshots tell which launches change global memory, but not which read it or use their own memory.
+/// Whether a launch has a watch that its snapshots cannot settle. They show changes to global memory, but not reads,
+/// nor shared and local memory.
 fn is_watched(triggers: &Triggers, record: &LaunchRecord) -> bool {
     triggers.device_watches.iter().any(|it| it.launch.map_or(it.watch.reads, |only| only == record.index))
 }

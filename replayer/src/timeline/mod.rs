@@ -1,4 +1,8 @@
 //! One timeline for the host and the device, which can be put at any position.
+//!
+//! The host is a replay (`host.rs`), and a launch is a re-execution from its snapshot. A launch lies just before the
+//! return of the call in which it ran. So going into one means putting the host at that call, and the launch at some
+//! step. `forward.rs` and `backward.rs` run across both.
 
 mod backward;
 mod detour;
@@ -29,7 +33,7 @@ use crate::{Error, Result};
 const LAST_STEP: Step = Step(AFTER_LAUNCH.0 - 1);
 
 pub struct Timeline {
-    /// Of the trace, if other ranks' traces are to be looked for beside it.
+    /// The trace's path, if other ranks' traces are to be looked for beside it.
     pub path: Option<PathBuf>,
     host: HostTrack,
     detour: detour::Detour,
@@ -156,7 +160,7 @@ impl Timeline {
         Ok(&mut self.host)
     }
 
-    /// For detours, which do not move it.
+    /// The host's track, for calling functions in a copy of the process. The caller must not move it.
     pub fn host_in_place(&mut self) -> &mut HostTrack {
         &mut self.host
     }

@@ -1,4 +1,4 @@
-//! Atomic updates. Lanes take their turns lowest first.
+//! Atomic updates of memory by a warp. Its lanes take their turns in order, lowest first, so the result never varies.
 
 use rewarp_api::PAGE_SIZE;
 use rewarp_schema::DeviceAddr;
@@ -75,8 +75,9 @@ impl<const W: usize> Context<'_, W> {
         Ok(())
     }
 
-    /// Leaves an update of 4 or 8 bytes, whose result is never used, until the blocks ahead of this one have ended.
-    /// Then the instruction at `pc` gives the [`crate::Change`]. False if it has to be made now.
+    /// Puts off an update of 4 or 8 bytes whose result is never used, so that blocks on other cores do not conflict
+    /// over it. When the earlier blocks have ended, the instruction at `pc` is asked for its [`crate::Change`].
+    /// Returns false if the update has to be made now.
     #[inline(always)]
     pub fn defer(
         &mut self,

@@ -1,4 +1,8 @@
 //! Loads, stores and atomics of a whole warp, by generic address.
+//!
+//! A *generic* address can name any kind of memory (see `window.rs`). Usually all lanes lie in one place, which
+//! `span.rs` checks once for the whole warp. Next best is several pages of one allocation. All else, and every fault,
+//! goes lane by lane through `scattered.rs`.
 
 mod atomic;
 mod pages;

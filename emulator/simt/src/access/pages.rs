@@ -1,4 +1,7 @@
-//! Accesses whose lanes lie in several pages of one allocation.
+//! Loads and stores whose lanes lie in several pages of one allocation.
+//!
+//! The bounds have been checked for the whole warp, so this only has to look each page up, once for each run of lanes
+//! in it.
 
 use rewarp_api::PAGE_SIZE;
 use rewarp_schema::DeviceAddr;

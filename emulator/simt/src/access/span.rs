@@ -1,4 +1,6 @@
-//! Finds the one place that holds all lanes of an access, and moves words to and from it.
+//! The fast path of a warp's load or store, for when all its lanes lie in one place, such as one page.
+//!
+//! Bounds and alignment are then checked once, and each lane needs only an offset.
 
 use rewarp_api::PAGE_SIZE;
 use rewarp_schema::DeviceAddr;

@@ -1,4 +1,4 @@
-//! The assignments of a call or a return: arguments, results and the new frame.
+//! Describes a call or a return as assignments: of its arguments, its results and its new frame.
 
 use rewarp_api::flow::{Assignment, Operand, Relation};
 
@@ -10,7 +10,8 @@ use crate::{Passing, Pc, Program, Row, Stacks, window};
 const LOCAL_ROW: u32 = 1 << 31;
 
 impl<P: Program<W>, const W: usize> Executed<'_, P, W> {
-    /// Lets the instruction set pass row numbers in place of values, and sees where they arrive.
+    /// Finds out which rows a call moves where. It has the instruction set pass each row's number in place of its
+    /// value, and looks where the numbers arrive.
     pub(super) fn passed(
         &self,
         call: Pc,

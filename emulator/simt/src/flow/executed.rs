@@ -1,4 +1,7 @@
-//! The assignments that one instruction has made, to registers and to memory.
+//! Describes an instruction that has just run as assignments, to registers and to memory, one lane at a time.
+//!
+//! The inputs were saved before it ran. Its role decides how each result relates to them: as a copy, a load, or
+//! arithmetic.
 
 use std::ops::Range;
 

@@ -1,4 +1,7 @@
-//! Says where an instruction's results came from, by what its instruction set tells of its meaning.
+//! Tells a debugger where an instruction's results came from, for `origin`.
+//!
+//! It runs the next instruction under observation, and uses its `Meaning` to describe it as assignments: these bytes
+//! were made from those. So an instruction set needs no code of its own for this.
 
 mod calls;
 mod executed;

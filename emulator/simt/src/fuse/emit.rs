@@ -1,4 +1,7 @@
-//! Turns a formula into AVX2 code: a loop over a warp's lanes, eight at a time, with the words in registers.
+//! Turns a formula into AVX2 code.
+//!
+//! The code is a loop over a warp's lanes, eight at a time. Each word of the formula is kept in a vector register,
+//! and is spilled to the stack when those run out.
 
 use iced_x86::code_asm::*;
 use iced_x86::{Code, Instruction, Register};
@@ -18,8 +21,9 @@ const MAX_SPILLS: usize = 120;
 /// Keeps every displacement within 31 bits.
 const MAX_PLACE: u32 = 1 << 22;
 
-/// A System V function of: the frame's rows, the executing lanes, the kernel's arguments, `constants`, a row for each of
-/// `coordinates`, and [`MAX_MASKS`] masks. It reads no more of the first and the third than `rows` and `argument_bytes`.
+/// Machine code for a System V function. Its arguments are the frame's rows, the executing lanes, the kernel's
+/// arguments, `constants`, a row for each of `coordinates`, and [`MAX_MASKS`] masks. It reads at most `rows` rows,
+/// and `argument_bytes` bytes of the kernel's arguments.
 #[derive(Default)]
 pub(super) struct Emitted {
     pub code: Vec<u8>,
@@ -188,7 +192,8 @@ impl Emitter<'_> {
         self.a.add_instruction(instruction.ok()?).ok()
     }
 
-    /// A register that holds `word`. Those of `kept` stay as they are.
+    /// A register that holds `word`, which is loaded if need be. The registers of the words in `kept` are not
+    /// disturbed.
     fn fetch(&mut self, word: Word, kept: &[Word]) -> Option<AsmRegisterYmm> {
         if let Some(index) = self.held.iter().position(|it| *it == Some(word)) {
             return Some(YMM[index]);

@@ -1,4 +1,6 @@
-//! What a run of instructions computes, as operations on one 32-bit word in each lane.
+//! A [`Formula`]: what a run of instructions computes, as a graph of operations on one 32-bit word in each lane.
+//!
+//! An instruction set builds it, one instruction after another, through the methods here. `emit.rs` then compiles it.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -55,7 +57,7 @@ operations! {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Node {
-    /// As it is before the run.
+    /// A register's row, as it is before the run.
     Row(u32),
     Constant(u32),
     /// At this byte of the kernel's arguments.
@@ -68,7 +70,7 @@ pub(super) enum Node {
     StoreMask(u32, Word),
 }
 
-/// Nodes stand in the order in which they were made, and equal ones once.
+/// Its nodes are in the order in which they were made, and equal nodes are stored once.
 #[derive(Default)]
 pub struct Formula {
     pub(super) nodes: Vec<Node>,
@@ -102,7 +104,8 @@ impl Formula {
         self.rows.get(&row).map(|it| it.word).unwrap_or_else(|| self.node(Node::Row(row)))
     }
 
-    /// An instruction sets its results after it has read all its operands, and only if it has a formula.
+    /// Assigns a row. An instruction must call this only after it has read all its operands, and is sure to have a
+    /// formula.
     pub fn set(&mut self, row: u32, word: Word) {
         self.store(row, word, false);
     }

@@ -1,9 +1,11 @@
-//! The integer operations that vector units lack: unsigned comparisons, and all on 64 bits.
+//! Builds the integer operations that AVX2 lacks from those that it has, as parts of a formula.
+//!
+//! These are unsigned comparisons, and everything on 64 bits, which a formula holds as two words.
 
 use super::Operation::{self, *};
 use super::{Formula, Word};
 
-/// The low and the high word. That of a narrow value is 0.
+/// A 64-bit value as its low and its high word. The high word of a narrower value is 0.
 pub type Wide = [Word; 2];
 
 impl Formula {

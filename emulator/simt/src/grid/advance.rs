@@ -1,4 +1,7 @@
 //! Runs the current path for a while, and follows where its last instruction sends its lanes.
+//!
+//! This is the heart of the software device. `stretch.rs` executes instructions until one needs a decision. This file
+//! then applies that instruction's jump, call, barrier or exit, and has the next path chosen.
 
 use rewarp_api::isa::{Fault, FaultKind, LaneId};
 use rewarp_schema::Step;
@@ -19,7 +22,8 @@ const SPIN_POLLS: u32 = 1 << 14;
 const SPIN_STEPS: u64 = 1 << 22;
 
 impl<P: Program<W>, const W: usize> Grid<P, W> {
-    /// Runs the current path for 1 to `limit` steps, and up to `filter` at most. Then settles what is next.
+    /// Runs the current path for at least one step and at most `limit`, and stops early at a pc in `filter`. It then
+    /// chooses what runs next.
     pub(crate) fn advance(&mut self, limit: u64, filter: &Filter) -> Result<(), Fault> {
         with_vector_units(
             #[inline(always)]

@@ -1,4 +1,7 @@
-//! A launch in progress.
+//! [`Grid`]: the whole state of a launch in progress on the software device.
+//!
+//! It holds global memory and the blocks that are under way. A clone shares those until either side changes them, so
+//! checkpoints are cheap. `advance.rs` runs it, and `turns.rs` chooses the block.
 
 mod advance;
 mod turns;

@@ -1,4 +1,6 @@
-//! `printf`, which formats as the C library does.
+//! The formatting of `printf` in device code, which follows the C library's.
+//!
+//! Vendors pass the arguments in different ways, so each instruction set supplies them through [`Arguments`].
 
 use super::Outcome;
 
