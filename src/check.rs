@@ -1,4 +1,6 @@
-//! `rewarp check`
+//! `rewarp check`: finds faults in one trace or in those of a job, and prints them as text, JSON or SARIF.
+//!
+//! The checks themselves are in `rewarp_checker`.
 
 mod progress;
 mod sarif;

@@ -1,4 +1,4 @@
-//! `rewarp completions`
+//! `rewarp completions`: prints a shell's completion script, which is made from the definition of the command line.
 
 use std::io::Write;
 use std::process::ExitCode;

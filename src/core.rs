@@ -1,4 +1,4 @@
-//! `rewarp core`
+//! `rewarp core`: replays a trace to one position, and writes a core of the CPU and the GPU there.
 
 use std::fs::File;
 use std::path::PathBuf;

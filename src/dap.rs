@@ -1,4 +1,4 @@
-//! `rewarp dap`
+//! `rewarp dap`: serves the Debug Adapter Protocol to an editor. The adapter itself runs inside LLDB.
 
 use std::process::ExitCode;
 

@@ -1,4 +1,7 @@
-//! The device options: those that `record` and `live` share, and that of the verbs that recompute snapshots.
+//! The command-line options that choose a device.
+//!
+//! `record` and `live` share one set, which says where kernels run. The verbs that read a trace share another, which
+//! says where snapshots are recomputed.
 
 use std::time::SystemTime;
 

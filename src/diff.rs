@@ -1,4 +1,6 @@
-//! `rewarp diff`
+//! `rewarp diff`: finds the first launch and bytes at which two runs differ.
+//!
+//! `rewarp_analysis::diff` compares them, and the replayer adds lines and names to the result.
 
 mod text;
 

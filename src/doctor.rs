@@ -1,4 +1,4 @@
-//! `rewarp doctor`
+//! `rewarp doctor`: says what this machine has and lacks for recording and debugging, each lack with its fix.
 
 use std::io::{self, Write};
 use std::path::PathBuf;

@@ -1,4 +1,4 @@
-//! `rewarp extract`
+//! `rewarp extract`: makes one launch a small trace of its own, with nothing of the host.
 
 use std::path::PathBuf;
 use std::process::ExitCode;

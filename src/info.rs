@@ -1,4 +1,4 @@
-//! `rewarp info`
+//! `rewarp info`: describes a trace as text, Markdown or JSON. The facts come from `rewarp_analysis::summary`.
 
 use std::ffi::OsString;
 use std::io::{self, BufWriter, Write};

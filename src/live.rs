@@ -1,4 +1,4 @@
-//! `rewarp live`
+//! `rewarp live`: runs a program under a debugger with the same plugins as a recording, and writes no trace.
 
 use std::ffi::OsString;
 use std::process::ExitCode;

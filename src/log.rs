@@ -1,4 +1,6 @@
 //! The log, which says on standard error where debug info, a fast path or a check is given up.
+//!
+//! It is off unless `REWARP_LOG` names a level, such as `debug`.
 
 use anyhow::{Context, Result};
 use tracing_subscriber::EnvFilter;

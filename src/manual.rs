@@ -1,4 +1,4 @@
-//! `rewarp manual`
+//! `rewarp manual`: writes the man pages, which are made from the definition of the command line.
 
 use std::path::PathBuf;
 use std::process::ExitCode;

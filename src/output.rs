@@ -1,4 +1,8 @@
-//! Creates the files that commands write. Each is its owner's alone, and none replaces another before its time.
+//! Creates the files that commands write.
+//!
+//! Only its owner can read such a file, since a trace may hold secrets. An existing file is replaced only with
+//! `--force`, and only once its successor is worth having. `output/pending.rs` does this for a recording, and
+//! `output/target.rs` for the other verbs.
 
 mod pattern;
 mod pending;

@@ -1,4 +1,7 @@
-//! `rewarp pack`
+//! `rewarp pack`: makes a trace ready to share, and lists what it reveals.
+//!
+//! It cuts the range that was asked for, overwrites secrets, adds sources and compresses. Those steps are in
+//! `rewarp_analysis`, and this file orders them and tells the user of each.
 
 mod range;
 

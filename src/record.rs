@@ -1,4 +1,4 @@
-//! `rewarp record`
+//! `rewarp record`: runs a program under the recorder, writes its trace, and exits with the program's own status.
 
 use std::ffi::OsString;
 use std::path::PathBuf;

@@ -1,4 +1,4 @@
-//! `rewarp replay`
+//! `rewarp replay`: opens a trace or a core in a debugger, or with `--run` replays it and shows its output.
 
 use std::io::{self, Write};
 use std::path::PathBuf;

@@ -1,4 +1,7 @@
-//! `rewarp timeline`
+//! `rewarp timeline`: draws one or more traces over time, as a web page or for Perfetto.
+//!
+//! `rewarp_analysis::timeline` does the drawing. This file gives it what only higher crates know: the checker's
+//! findings, and each launch's callers and arguments.
 
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};

@@ -1,4 +1,5 @@
-//! `rewarp verify`
+//! `rewarp verify`: checks the file, replays the host and re-executes every launch, and prints how each compares with
+//! the recording.
 
 use std::io::{self, Write};
 use std::path::PathBuf;

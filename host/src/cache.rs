@@ -1,4 +1,6 @@
-//! The user's private folder of what rewarp can make again.
+//! The user's private cache folder, for files that rewarp can make again, such as saved translations.
+//!
+//! rewarp runs what it finds there, so the helpers here make sure that no other user can write it.
 
 use std::cmp::Reverse;
 use std::fs::{self, File, Metadata};
@@ -26,7 +28,7 @@ pub fn is_own(file: &Metadata) -> bool {
     file.uid() == nix::unistd::geteuid().as_raw() && file.mode() & (libc::S_IWGRP | libc::S_IWOTH) == 0
 }
 
-/// Names one state of one file. No program can set the time of change.
+/// A name for one state of one file. It includes the time of change, which no program can set.
 pub fn version_name(file: &Metadata) -> String {
     format!("{:x}-{:x}-{:x}-{}.{}", file.dev(), file.ino(), file.len(), file.ctime(), file.ctime_nsec())
 }

@@ -1,4 +1,6 @@
 //! The program to run: how it is found and started, and how it ended.
+//!
+//! Recording and live mode both start from a [`Command`].
 
 use std::ffi::{CString, OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;

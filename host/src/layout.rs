@@ -1,4 +1,8 @@
 //! Where rewarp's own memory lies in the program: low enough for 32-bit absolute addresses.
+//!
+//! The *supervisor*, which is rewarp's own process, maps three areas into the program: fixed routines, a *context*
+//! that the two share, and the code cache. Translated code has these addresses built in. A thread stops for the
+//! supervisor by making a syscall at the *doorbell*.
 
 use std::ops::Range;
 
@@ -7,7 +11,7 @@ pub const HUGE_PAGE: u64 = 2 << 20;
 /// The end of the addresses that a program can map without asking for more.
 pub const USER_END: u64 = 0x7fff_ffff_f000;
 
-/// Everything below. AddressSanitizer's shadow starts just above it.
+/// All the areas that this file lists. AddressSanitizer's shadow starts just above them.
 pub const RESERVED: Range<u64> = STUBS..CACHE + CACHE_BYTES;
 
 /// Fixed routines, private and executable.
@@ -31,9 +35,9 @@ pub const RETURN: u64 = STUBS + 0x540;
 pub const RETURN_MISS: u64 = RETURN - 0x20;
 /// Completes a call whose target has no entry yet, and stops.
 pub const LEAVE_BY_CALL: u64 = STUBS + 0x600;
-/// The same for a single step, whose code does not last long enough to be returned to.
+/// Like [`LEAVE_BY_CALL`], for a single step, whose code does not last long enough to be returned to.
 pub const STEP_BY_CALL: u64 = STUBS + 0x640;
-/// The same for an indirect call.
+/// Like [`LEAVE_BY_CALL`], for an indirect call.
 pub const MISS_BY_CALL: u64 = STUBS + 0x660;
 /// Saves the registers, and goes to [`BELL`].
 pub const LEAVE: u64 = STUBS + 0x700;
@@ -42,10 +46,10 @@ pub const LEAVE_RAX_SAVED: u64 = LEAVE + 7;
 pub const LEAVE_BOTH_SAVED: u64 = LEAVE + 14;
 /// Stops the thread as [`DOORBELL`] does. Then it loads the registers and goes on.
 pub const BELL: u64 = STUBS + 0x800;
-/// Try `rdtsc` and `rdtscp` without stopping.
+/// The routines that try `rdtsc` and `rdtscp` without stopping.
 pub const FAST_RDTSC: u64 = STUBS + 0xa00;
 pub const FAST_RDTSCP: u64 = STUBS + 0xd00;
-/// The same for a syscall.
+/// The routine that tries a syscall without stopping.
 pub const FAST_PATH: u64 = STUBS + 0x1000;
 
 /// Shared with the supervisor. All threads of a process use the same, since one runs at a time.

@@ -1,4 +1,7 @@
-//! What is mapped where in one address space.
+//! A map of what is mapped where in one of the program's address spaces.
+//!
+//! The recorder and replay each keep one, and update it from the same effects in the trace. So both know a page's
+//! protection and its file without asking the kernel.
 
 use std::fs::{File, Metadata};
 use std::ops::Range;
@@ -39,7 +42,7 @@ pub struct Region {
     pub start: u64,
     pub end: u64,
     pub prot: i32,
-    /// Of `start`, in the backing.
+    /// The offset of `start` in the file or the shared memory.
     pub offset: u64,
     /// The mapping of which this is a part.
     pub source: Rc<Mapping>,
@@ -174,7 +177,7 @@ impl Regions {
         range.end - range.start
     }
 
-    /// Whether the code in `range` can be had.
+    /// Whether the code in `range` is available, from the trace or a local file.
     pub fn can_run(&self, range: Range<u64>) -> bool {
         let Some(files) = &self.partial_files else { return true };
         if files.is_on_detour.get() {

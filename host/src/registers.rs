@@ -1,4 +1,7 @@
 //! A thread's registers, as the program sees them.
+//!
+//! Besides the general registers there is the *XSAVE area*, in which the CPU saves the vector registers. Its layout
+//! differs between machines, so this file also converts it.
 
 use std::mem::offset_of;
 
@@ -123,8 +126,8 @@ pub(crate) fn after_syscall(before: &user_regs_struct) -> user_regs_struct {
 pub(crate) const DIGEST_ROTATION: u32 = 29;
 pub(crate) const DIGEST_MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
 
-/// Covers the sixteen general registers. It leaves out the flags, some of which are undefined.
-/// It belongs to the trace format.
+/// A hash of the sixteen general registers, by which replay notices that it has diverged. It leaves out the flags,
+/// some of which are undefined. It is part of the trace format.
 pub(crate) fn digest(of: &user_regs_struct) -> u32 {
     let words = [
         of.rax, of.rcx, of.rdx, of.rbx, of.rsp, of.rbp, of.rsi, of.rdi, of.r8, of.r9, of.r10, of.r11, of.r12,

@@ -1,4 +1,7 @@
-//! How a GPU runtime that lives in the recorder takes part in a recording.
+//! The interface between the host's recorder and a GPU runtime.
+//!
+//! This crate knows nothing of GPUs. It tells a [`Runtime`] of newly mapped code and of each trap. The runtime acts
+//! on the stopped thread through [`Program`], which logs every change, so replay needs no runtime.
 
 use std::fs::File;
 use std::path::PathBuf;

@@ -1,4 +1,7 @@
 //! The instruction by which a program calls a runtime that lives in the supervisor.
+//!
+//! A *trap* replaces the start of each function of the runtime. It is an undefined instruction that holds the
+//! function's number.
 
 /// Names one function of a runtime. Only the low 24 bits count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -1,4 +1,7 @@
 //! Serves a trace to debuggers, as a CPU target and a GPU target on one timeline that runs both ways.
+//!
+//! A packet comes in through `remote`, and is answered by a `session`. That reads the program through `target`, and
+//! moves it through an `engine`, which for a recording is the `timeline`. `docs/architecture.md` lists all modules.
 
 mod build_id;
 mod commands;

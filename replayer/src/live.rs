@@ -1,4 +1,7 @@
-//! Shows a running program to a session.
+//! Live mode's `Engine`: shows a running program to a session.
+//!
+//! The program runs natively, and reports to the debugger before each launch. A launch that has a breakpoint or a
+//! watch is then run here, on the software device, so that it can be stopped and stepped.
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
@@ -25,6 +28,7 @@ use crate::{Error, Result};
 /// `gpu launches` lists at least this many of the latest.
 const LAUNCHES_KEPT: usize = 10_000;
 
+/// A program that is running under the debugger.
 pub struct Running {
     /// The report whose call is waiting. It is dropped before the program.
     report: Option<Report>,

@@ -1,4 +1,4 @@
-//! Reads bytes as numbers.
+//! Reads bytes as integers and floats of any width, and formats them. `origin` and tensors both use it.
 
 use rewarp_api::flow::Float;
 
@@ -7,7 +7,7 @@ pub const DOUBLE: Float = Float { bits: 64, fraction: 52 };
 pub const HALF: Float = Float { bits: 16, fraction: 10 };
 pub const BFLOAT: Float = Float { bits: 16, fraction: 7 };
 
-/// What a value's type makes of its bytes.
+/// How the bytes of a value are to be read, as its type says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Reading {
     Signed,
@@ -28,7 +28,7 @@ impl Reading {
     }
 }
 
-/// Of the first eight bytes at most.
+/// The integer in the first eight bytes at most.
 pub fn integer(bytes: &[u8], signed: bool) -> i128 {
     let bytes = &bytes[..bytes.len().min(8)];
     let fill = -i128::from(signed && is_negative(bytes));

@@ -1,4 +1,7 @@
 //! Places on the timeline, and their text, which means the same on every machine.
+//!
+//! A [`Position`] is a place that the recording has, on the host or in a launch, and positions have one order. A
+//! [`Destination`] is what a user asks for, which may not exist. `when` prints the text, and `goto` parses it.
 
 use std::cmp::Ordering;
 use std::fmt;

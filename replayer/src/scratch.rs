@@ -1,4 +1,7 @@
 //! A private folder with the sockets, and with the files that a debugger needs to read.
+//!
+//! A debugger reads programs, libraries and sources from disk, but a trace holds its own copies. [`Scratch`] writes
+//! each out when it is first asked for. A trace may be hostile, so its names and paths are never used as they are.
 
 use std::collections::HashMap;
 use std::fs::{self, File};

@@ -1,4 +1,7 @@
-//! References to bytes in the chunk store.
+//! [`Blob`]: a reference to bytes in a trace's chunk store.
+//!
+//! Events and records stay small by keeping their bulk, such as a file or pages of memory, in that store. A blob is a
+//! list of *extents* there, so equal data is stored once and zeros not at all.
 
 use std::ops::Range;
 

@@ -1,4 +1,7 @@
 //! The container's bytes: the preamble, frame headers and the trailer.
+//!
+//! A trace file is a preamble and then *frames*. Each frame holds a compressed run of items from one *stream*, such
+//! as the host's events. `docs/trace-format.md` gives the layout.
 
 use crate::{Error, limits};
 

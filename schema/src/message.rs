@@ -1,4 +1,7 @@
 //! Turns events and records into Cap'n Proto messages, and back.
+//!
+//! [`Message`] is the trait that each stored type implements. Decoding is bounded in size and depth, since a trace
+//! may be hostile.
 
 use capnp::message::{self, ReaderOptions, ScratchSpaceHeapAllocator};
 use capnp::traits::Owned;

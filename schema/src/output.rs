@@ -1,4 +1,7 @@
 //! Gathers items into frames, which a thread of its own compresses and writes.
+//!
+//! This is the lower half of the trace's writer. It flushes at intervals, and in an order in which nothing refers to
+//! what is not yet written. So the file is a valid trace even if the recorder is killed.
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -18,7 +21,8 @@ use crate::{Error, Outcome};
 
 /// How far the file may lag behind, should the recorder be killed.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(500);
-/// Each flush adds frames, of which a trace has only so many. So after each so many, flushes are one interval further apart.
+/// Each flush adds frames, and a trace may hold only so many. So after every this many frames, flushes come one
+/// interval further apart.
 const FRAMES_AT_ONE_PACE: usize = 1 << 15;
 
 /// With more frames than this unwritten, whoever adds one writes them.

@@ -1,4 +1,4 @@
-//! Device records, compressed in memory.
+//! A block of device records, compressed in memory, so that a reader can hold millions of them.
 
 use capnp::Word;
 

@@ -1,4 +1,7 @@
 //! Large mapped files, of which a trace holds only the pages that the run touched.
+//!
+//! Such a *partial* file comes with a [`Proof`], by which a debugger can tell that a local file is the same one, and
+//! take the other pages from there.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;

@@ -1,4 +1,6 @@
 //! Finds the blobs of events and records, so that they can move to another chunk store.
+//!
+//! Cutting a range out of a trace copies each blob that is still needed, and renumbers the events that records name.
 
 use crate::Blob;
 use crate::device::{Action, DeviceRecord, ExchangeStage, Exchanged, Pages, Recipe};

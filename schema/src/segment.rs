@@ -1,4 +1,7 @@
-//! The places in a trace at which replay can start.
+//! [`Segment`]: a place in a trace at which replay can start.
+//!
+//! A long recording opens a new one now and then. Replay can so skip ahead, and `record --last` can drop the old
+//! ones.
 
 use std::ops::Range;
 

@@ -1,4 +1,6 @@
-//! A file that frames are appended to, with its index.
+//! The file that a trace's frames are appended to.
+//!
+//! It keeps the list of those frames, which becomes the index at the end of a complete trace.
 
 use std::fs::File;
 use std::io::{self, Write};

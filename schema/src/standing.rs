@@ -1,4 +1,7 @@
-//! The device records that still hold, and that a trace which begins later must repeat.
+//! Keeps the device records that are still in force, such as loaded modules and live allocations.
+//!
+//! A trace that begins in the middle of the run lacks the originals, so it must repeat these *standing* records at
+//! its start.
 
 use std::collections::BTreeMap;
 

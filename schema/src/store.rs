@@ -1,4 +1,7 @@
 //! Appends to the chunk store, where equal chunks are stored once.
+//!
+//! A chunk is known by its hash. When only the end of a run is kept (a *window*), the store also notes which segments
+//! use which chunks, so that those of dropped segments can go.
 
 use std::collections::{BTreeMap, HashMap};
 use std::hash::{BuildHasher, RandomState};
@@ -18,7 +21,7 @@ const REMEMBERED_CHUNKS: usize = 7 << 19;
 /// For a window, the use of the store is followed in blocks of this size.
 const BLOCK_BYTES: u64 = u64::BITS as u64 * CHUNK_BYTES as u64;
 
-/// Counts the segments that stand alone.
+/// A count of the segments that need no earlier one.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Generation(u64);
 

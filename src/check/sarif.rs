@@ -1,4 +1,4 @@
-//! Findings as a SARIF 2.1.0 log.
+//! Formats the report of `rewarp check` as SARIF 2.1.0, which code-scanning services read.
 
 use rewarp_checker::{Finding, Kind, Report, Site};
 use serde_json::{Value, json};

@@ -1,4 +1,4 @@
-//! A report in words.
+//! Prints the report of `rewarp check` for people: each finding with its lines, and then what could not be examined.
 
 use std::collections::{BTreeMap, HashSet};
 use std::io::{self, Write};

@@ -1,4 +1,4 @@
-//! A comparison in words.
+//! Prints the report of `rewarp diff` for people: the launches that differ, and some of their differing elements.
 
 use std::io::{self, Write};
 use std::path::PathBuf;

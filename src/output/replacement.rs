@@ -1,4 +1,6 @@
-//! The files that take a recording's name in turn, as its old segments are dropped.
+//! Replaces a recording's file while `record --last` drops its old segments.
+//!
+//! The segments that stay are copied to a new file, which then takes the recording's name.
 
 use std::fs::File;
 use std::io::{self, Seek, SeekFrom};

@@ -1,4 +1,4 @@
-//! `pack --from` and `--to`
+//! The options `--from` and `--to` of `rewarp pack`: turns launches or positions into the range of events to keep.
 
 use std::ops::Range;
 use std::os::fd::AsRawFd;

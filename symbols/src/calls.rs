@@ -1,4 +1,7 @@
 //! Finds the calls that a host thread is in, across the files that its process has mapped.
+//!
+//! It knows nothing of replay. The caller gives [`Calls`] a way to read memory and a way to find each file, so the
+//! checker and the replayer share it.
 
 use std::path::Path;
 use std::rc::Rc;

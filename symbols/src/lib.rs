@@ -1,4 +1,8 @@
 //! Reads lines, functions and variables from an ELF file, of the host or of the device.
+//!
+//! [`Symbols`] is one parsed file, and [`Calls`] makes backtraces across the files of a process. A debugger reads
+//! debug info for itself. This crate is for what rewarp has to know on its own: the lines of findings, reverse steps
+//! and conditions.
 
 mod autograd;
 mod calls;

@@ -1,4 +1,4 @@
-//! Turns linkage names into what the source says.
+//! Turns mangled linkage names into what the source says, and shortens long ones for display.
 
 use std::sync::LazyLock;
 
@@ -8,7 +8,7 @@ use regex_lite::Regex;
 /// A longer name loses its template arguments.
 const LONG_NAME: usize = 72;
 
-/// A name with its long lists of template arguments left out, its ABI tags and its anonymous namespaces.
+/// Shortens a long name, by leaving out its template arguments, its ABI tags and its anonymous namespaces.
 pub fn shorten(name: &str) -> String {
     if name.len() <= LONG_NAME {
         return name.into();
@@ -40,7 +40,7 @@ pub fn shorten(name: &str) -> String {
     short
 }
 
-/// Without the parameters. A name that is not mangled stays as it is.
+/// The demangled name, without parameters. A name that is not mangled stays as it is.
 pub fn demangle(name: &str) -> String {
     demangled(name, DemangleOptions::new().no_params().no_return_type()).unwrap_or_else(|| name.to_owned())
 }

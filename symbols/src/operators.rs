@@ -1,4 +1,7 @@
 //! Names the PyTorch operator that a backtrace is in.
+//!
+//! PyTorch's kernels have generic names, so the operator, such as `aten::div`, tells a user more. It is read from the
+//! names of the C++ functions on the stack.
 
 /// Each operator has a structure here, named after it and its overload, as in `div_Tensor`.
 const OPERATORS: &str = "at::_ops::";

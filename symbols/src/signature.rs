@@ -1,4 +1,7 @@
-//! Reads the types of a function's parameters from its linkage name.
+//! Reads the types of a function's parameters from its mangled name.
+//!
+//! A kernel with no debug info, or even no PTX, still has that name. It tells which arguments are pointers, and to
+//! which type of number.
 
 use crate::Scalar;
 use crate::names::demangle_whole;

@@ -1,4 +1,7 @@
 //! Recognises the host functions that a compiler makes up for device code, even before that code is loaded.
+//!
+//! Such a *stub* has the kernel's name, and only hands its launch to the runtime. Breakpoints and steps must not stop
+//! in one.
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction};
 

@@ -1,4 +1,7 @@
 //! Tells the code of the system, compilers and toolkits from the program's own.
+//!
+//! It goes by the path of the source file or the library. Findings, backtraces and steps all use this one definition
+//! to pick the user's own line.
 
 use std::path::{Component, Path, PathBuf};
 use std::sync::LazyLock;

@@ -1,4 +1,4 @@
-//! Reads a type from DWARF, as far as arithmetic needs it.
+//! Reads a type from DWARF, as far as a breakpoint's condition needs it: numbers, pointers, arrays and structures.
 
 use std::cell::Cell;
 

@@ -1,4 +1,6 @@
-//! Unwinds an x86-64 thread, by `.eh_frame`.
+//! Finds the caller of one frame of an x86-64 thread, from the rules in a file's `.eh_frame`.
+//!
+//! The `framehop` crate applies the rules, and `calls.rs` repeats this for a whole backtrace.
 
 use std::cell::RefCell;
 use std::ops::Range;

@@ -1,4 +1,7 @@
 //! Finds a variable's type and place in DWARF, where both are simple.
+//!
+//! The server uses this to evaluate a breakpoint's condition, and to name a kernel's parameters. Anything harder is
+//! left to the debugger.
 
 use gimli::{AttributeValue, EntriesTreeNode, Operation, Reader as _, UnitOffset, UnitRef};
 

@@ -1,4 +1,7 @@
 //! The instruction set extensions: which are offered to a program, which it has used, and which this CPU has.
+//!
+//! The translator notes which extensions the program's instructions need. Replay can then name the one that this
+//! machine lacks, and need not crash on it.
 
 use std::sync::LazyLock;
 
@@ -18,7 +21,7 @@ pub(super) struct Word {
     portable: Bits,
     /// Later extensions.
     native: Bits,
-    /// Never offered, but a program that was compiled for them does not ask.
+    /// Features that are never offered. A program that was compiled for them may use them all the same.
     hidden: Bits,
     /// Offered, but not needed at replay: hints, and instructions that are logged.
     harmless: u32,
@@ -59,7 +62,7 @@ impl Word {
     }
 }
 
-/// Those that this CPU has. In a virtual machine, `cpuid` is slow.
+/// The features that this CPU has. They are asked for once, since `cpuid` is slow in a virtual machine.
 fn present() -> &'static [CpuidFeature] {
     static PRESENT: LazyLock<Vec<CpuidFeature>> = LazyLock::new(|| {
         let mut present = Vec::new();

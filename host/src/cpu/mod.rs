@@ -1,4 +1,8 @@
 //! The CPU as a recorded program sees it: `cpuid`, and the other instructions whose results are logged.
+//!
+//! `cpuid`, `rdtsc` and their like would give other results at replay. So the recorder executes them on the program's
+//! behalf, and logs the result. By default `cpuid` also hides the newer extensions, so that a trace replays on other
+//! machines.
 
 pub mod estimates;
 mod features;
@@ -86,7 +90,7 @@ pub fn wide_offsets() -> WideOffsets {
 
 pub struct Processor {
     choice: Cpu,
-    /// In a virtual machine, `cpuid` is slower than a stop.
+    /// The answers so far, since in a virtual machine `cpuid` is slower than a stop.
     answers: HashMap<(u32, u32), [u32; 4]>,
 }
 

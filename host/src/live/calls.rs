@@ -1,4 +1,7 @@
-//! Hands traps and newly mapped code to the runtime, and follows its calls.
+//! Live mode's link to the runtime: tells it of newly mapped code, hands it each trap, and waits for its answer.
+//!
+//! The runtime works on a thread of its own (`runtime.rs`), so a call can be left in progress while the debugger is
+//! served.
 
 use std::fs::{self, File};
 use std::sync::Arc;

@@ -1,4 +1,7 @@
-//! Acts on each stop of a thread.
+//! Live mode's event loop: waits for the program's threads to stop, and acts on each stop.
+//!
+//! Most stops, such as a new thread or a call of the runtime, are dealt with here and the thread goes on. Only
+//! breakpoints, watchpoints, steps and some signals reach the debugger.
 
 use rewarp_schema::Pid;
 
@@ -64,7 +67,7 @@ impl<R: Runtime + 'static> Live<R> {
         is_resumed && procfs::run_state(step.tid) == Some(RunState::Other)
     }
 
-    /// Takes a thread's report, for [`Live::handle`].
+    /// Takes a thread's report of a stop from the kernel, and keeps it for [`Live::handle`].
     pub(super) fn park(&mut self, tid: i32) -> Result<()> {
         if !self.tasks.contains_key(&tid) {
             self.adopt(tid);

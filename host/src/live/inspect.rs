@@ -1,4 +1,4 @@
-//! Reads and changes the debugged process while it is halted.
+//! Live mode's answers to a debugger: reads and changes the threads, registers and memory of the halted process.
 
 use std::path::PathBuf;
 use std::{fs, io};

@@ -1,4 +1,7 @@
 //! Lets the runtime act on a stopped thread, from a thread that does not trace it.
+//!
+//! Only the tracing thread may use ptrace. So whatever needs that is sent there as a closure, and the runtime waits
+//! for the result.
 
 use std::io::{self, Write};
 use std::ops::Range;

@@ -1,4 +1,7 @@
 //! Gives the runtime a thread of its own, so that a debugger can be served while a call is in a kernel.
+//!
+//! The tracing thread sends it each trap as a job. While it works, it sends messages back: to have ptrace used on its
+//! behalf, to wake the debugger, or to say that the call is over.
 
 use std::io;
 use std::ops::Range;

@@ -1,4 +1,7 @@
-//! Breakpoints as `int3`, which are in memory only while the program runs, and watchpoints in debug registers.
+//! Live mode's breakpoints and watchpoints on the host.
+//!
+//! A breakpoint is an `int3` instruction, which is in memory only while the program runs. A watchpoint takes one or
+//! more of the CPU's debug registers.
 
 use std::collections::BTreeMap;
 use std::mem::offset_of;
@@ -25,7 +28,7 @@ pub struct Slot {
     /// 1, 2, 4 or 8, and the address is a multiple of it.
     len: u64,
     reads: bool,
-    /// The place of the watch of which this is a part.
+    /// The index of the watch of which this is a part.
     watch: usize,
 }
 

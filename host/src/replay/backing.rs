@@ -1,4 +1,7 @@
 //! The memory files behind the mappings of a replay.
+//!
+//! A replay may not open the program's files. So each mapped file, and each piece of shared memory, is rebuilt from
+//! the trace in a file that lives in memory. A `fork` does not copy shared memory, so checkpoints save that here.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;

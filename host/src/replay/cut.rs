@@ -1,4 +1,6 @@
-//! Begins a new trace in the middle of a replay.
+//! Writes the host's keyframe with which a cut trace begins.
+//!
+//! It replays the original up to the first event that is wanted, and stores the state of every process there.
 
 use std::collections::{BTreeMap, HashMap};
 use std::io::{Read, Seek, SeekFrom};

@@ -1,4 +1,7 @@
-//! Applies an event's effects. They come from the trace, so each is checked first.
+//! Applies an event's effects to the replayed processes: new registers, memory, threads and output.
+//!
+//! This is all that replay does in place of a syscall. Effects come from the trace, which may be hostile, so each is
+//! checked first.
 
 use std::ops::Range;
 use std::rc::Rc;

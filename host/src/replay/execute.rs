@@ -1,4 +1,7 @@
 //! Runs one replayed thread to its next exit.
+//!
+//! An *exit* is a place where translated code hands the thread back to the supervisor, as at a syscall or when its
+//! budget of ticks is used up.
 
 use rewarp_schema::Tid;
 
@@ -55,7 +58,8 @@ impl Machine {
         Ok((halt, pace.budget().saturating_sub(self.context.get(BUDGET))))
     }
 
-    /// Steps over an estimate, if the thread is at one that this CPU would get wrong.
+    /// Executes an approximate instruction such as `rcpss` from the recorded table, if the thread is at one and this
+    /// CPU would give another result.
     fn look_up_estimate(&mut self, tid: Tid) -> Result<Option<Halt>> {
         let Some(table) = &self.estimates else { return Ok(None) };
         let before = self.world.thread(tid)?.registers;

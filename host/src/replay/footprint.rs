@@ -1,4 +1,6 @@
-//! How much memory checkpoints take. They share pages with each other and with the present, so the kernel is asked.
+//! Measures how much memory a replay's checkpoints take, so that a debugger can keep them within a budget.
+//!
+//! They are forked processes, which share pages with each other and with the present, so only the kernel can say.
 
 use super::world::World;
 use super::{Checkpoint, Machine};

@@ -1,4 +1,6 @@
-//! The words in which a debugger tells replay where to go, and hears why it stopped.
+//! The types with which a debugger drives a replay: a [`Goal`] says how far to run, and a [`Stop`] why the run ended.
+//!
+//! A [`Moment`] names any point of the host's run, in a way that is the same in every replay.
 
 use std::collections::BTreeSet;
 use std::fmt;

@@ -1,4 +1,7 @@
 //! Applies the effects that change memory, or the memory map.
+//!
+//! To change the map, the sealed process is made to call `mmap` or a relative, with arguments that the supervisor has
+//! checked.
 
 use std::ops::Range;
 use std::os::unix::fs::FileExt;

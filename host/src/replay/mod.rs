@@ -1,4 +1,7 @@
 //! Re-executes a trace in a sealed process, under a debugger's control.
+//!
+//! [`Machine`] is the interface. It runs one thread at a time up to the next event, and then applies that event's
+//! effects in place of the kernel. It can stop at any moment on the way, and a checkpoint of it is a `fork`.
 
 mod backing;
 mod cut;
@@ -65,10 +68,10 @@ pub struct Machine {
     partial_files: Rc<PartialFiles>,
     /// Every `exec` starts from a copy of this.
     empty: SealedProcess,
-    /// The ranges that the watch checks look for, and when the checks were last needed.
+    /// The ranges that the compiled watch checks look for.
     watched: Vec<Range<u64>>,
     last_watched: Ticks,
-    /// The recording's, if this CPU has others.
+    /// The results of the recording CPU's approximate instructions, if this CPU's differ.
     estimates: Option<Estimates>,
     /// The state on the timeline, while `world` is a throw-away copy.
     detour: Option<Checkpoint>,

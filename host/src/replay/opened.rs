@@ -1,4 +1,7 @@
 //! Lists the files that a recorded program opened.
+//!
+//! `rewarp pack` uses it to find a Python program's sources. A trace holds what a syscall wrote and not the path that
+//! it was given, so this takes a replay.
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;

@@ -1,4 +1,4 @@
-//! Lists a trace's processes, without replaying it.
+//! Lists a trace's processes, with their commands and how they ended. It reads the events, and does not replay them.
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};

@@ -1,4 +1,7 @@
-//! Runs forward until a goal is met.
+//! Replay's main loop: runs forward until a goal is met.
+//!
+//! It alternates between bringing the current thread to the next event, and applying that. The thread runs at full
+//! speed on a budget of ticks, and is single-stepped only for the last part of the way to an exact moment.
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -166,7 +169,8 @@ impl Machine {
         Ok(None)
     }
 
-    /// How many ticks the current thread can run without passing `event` or the goal. With none, it has to step.
+    /// How many ticks the current thread can run without passing `event` or the goal. If that is 0, it has to
+    /// single-step.
     fn budget_towards(&self, goal: &Goal, event: &HostEvent) -> Result<u64> {
         let now = self.now();
         // Between ticks, a thread stops by itself only where the supervisor is needed.

@@ -1,4 +1,7 @@
-//! A sealed process that holds one replayed address space. All its threads take turns on its one real thread.
+//! A *sealed* process, which holds one replayed address space.
+//!
+//! It has no descriptors, and every syscall stops it, so a hostile trace cannot reach the machine. All the program's
+//! threads take turns on its one real thread.
 
 use std::ffi::CString;
 

@@ -1,4 +1,4 @@
-//! Starts a replay at a keyframe.
+//! Starts a replay at a keyframe, so that a long trace need not be replayed from its beginning.
 
 use rewarp_schema::{EventIndex, HostAddr, Segment};
 

@@ -47,7 +47,7 @@ pub fn verify(trace: &Arc<Trace>) -> Result<()> {
     first.map_or(Ok(()), |(_, error)| Err(error))
 }
 
-/// One for each core, as far as half of the free memory goes.
+/// How many segments to replay at once: one for each core, but no more than fit in half of the free memory.
 fn workers(trace: &Trace) -> Result<usize> {
     let Some(last) = trace.segments().last() else { return Ok(1) };
     let mut bytes = 1u64;

@@ -1,4 +1,7 @@
-//! The state of all replayed processes at one moment.
+//! [`World`]: the state of all replayed processes at one moment.
+//!
+//! Their memory is in sealed processes. Their threads, and how far the replay has come, are plain data. So a
+//! checkpoint is a `fork` of each process and a clone of the rest.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -29,7 +32,7 @@ pub struct ThreadState {
     pub arrived: bool,
 }
 
-/// All that can be copied without a `fork`.
+/// The part of the state that can be copied without a `fork`.
 #[derive(Clone, Default)]
 pub struct Progress {
     pub event: EventIndex,

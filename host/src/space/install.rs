@@ -1,4 +1,6 @@
 //! Maps rewarp's own memory, and other files of the supervisor, into a process.
+//!
+//! A process can only map memory itself, so it is made to issue the syscalls. `layout.rs` says what goes where.
 
 use std::fs::File;
 use std::ops::Range;

@@ -1,4 +1,7 @@
-//! An address space whose threads run from a code cache.
+//! [`Space`]: one of the program's address spaces, whose threads run from a code cache.
+//!
+//! Recording and replay both use it to send a thread into translated code, and to recover the program's own registers
+//! when it stops. It also notices when the program's code changes, which makes translations invalid.
 
 mod install;
 
@@ -23,7 +26,8 @@ use crate::translate::context::{Context, Trust};
 use crate::translate::source::Source;
 use crate::translate::{Cache, Exit, Reason, handover, unique_number};
 
-/// After this many clashes with a relative's code, a space gets a cache of its own.
+/// After its code has differed this often from that of a process that shares its cache, a space gets a cache of its
+/// own.
 const CLASH_LIMIT: u32 = 8;
 
 /// A fork shares its parent's cache, and so does a checkpoint. A space's version changes whenever its

@@ -1,4 +1,6 @@
 //! Interrupts a wait that has gone on for a few milliseconds.
+//!
+//! `waitpid` has no timeout. So a helper thread sends a signal to the waiting one, whose syscall then returns.
 
 use std::io;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};

@@ -1,4 +1,4 @@
-//! Tunes the C library's allocator.
+//! Tunes the C library's allocator in the supervisor, which frees and allocates large buffers all the time.
 
 /// Keeps freed buffers of up to 32 MiB for the next, where glibc would unmap them and fault every page in again.
 pub fn keep_freed_memory() {

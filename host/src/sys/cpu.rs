@@ -1,4 +1,4 @@
-//! Instructions that the supervisor runs on the program's behalf.
+//! Executes, in the supervisor, the instructions whose results are logged for the program, such as `rdtsc`.
 
 use std::arch::x86_64::{_mm_cvtss_f32, _mm_rcp_ss, _mm_rsqrt_ss, _mm_set_ss, _rdtsc, _xgetbv};
 

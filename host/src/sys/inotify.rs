@@ -1,4 +1,7 @@
 //! Hears of changes that any process of this machine makes to files by a syscall.
+//!
+//! A trace stores the pages of a large mapped file only after the program has touched them, so the recorder must know
+//! if the file changes meanwhile.
 
 use std::ffi::CString;
 use std::fs::File;

@@ -1,4 +1,7 @@
 //! The boundary with the kernel. All of this crate's `unsafe` lies below here.
+//!
+//! Each file wraps one facility, such as ptrace or seccomp, in safe functions. The *supervisor* is rewarp's own
+//! process, which traces the program.
 #![allow(unsafe_code)]
 
 pub mod abi;

@@ -1,4 +1,6 @@
 //! Reads a process's page table, in the format of the kernel's `admin-guide/mm/pagemap`.
+//!
+//! It tells which pages a program has touched or written, without stopping it at each access.
 
 use std::fs::File;
 use std::io;

@@ -1,4 +1,4 @@
-//! Kills processes, and waits for them.
+//! Kills the program's processes, and waits for the kernel's reports on them.
 
 use super::tracee::{Status, Tracee};
 

@@ -1,4 +1,7 @@
 //! The seccomp filters, which decide at which syscalls a program stops.
+//!
+//! There is one for each way of running. A recording stops at all but those of the fast path, a replay at every one,
+//! and live mode only where code is mapped.
 
 use std::mem::offset_of;
 

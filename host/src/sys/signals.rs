@@ -1,4 +1,7 @@
-//! Signals that are sent to the supervisor.
+//! Handles the signals that are sent to the supervisor.
+//!
+//! Whoever signals `rewarp record` usually means the program, so most are passed on to that. The supervisor stays
+//! alive to finish the trace.
 
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;

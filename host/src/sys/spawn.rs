@@ -1,4 +1,6 @@
 //! Starts a program under ptrace and seccomp, stopped before its first instruction.
+//!
+//! The child of `fork` waits until it is traced, installs its filter, and only then calls `execve`.
 
 use std::ffi::{CStr, CString};
 use std::io::{self, Write};

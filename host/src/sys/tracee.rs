@@ -1,4 +1,6 @@
-//! One thread under ptrace.
+//! [`Tracee`]: one thread under ptrace, with safe methods to resume it, wait for it and reach its registers.
+//!
+//! The general registers are cached while it is stopped, since each request costs a syscall.
 
 use std::io;
 
@@ -117,7 +119,7 @@ impl Tracee {
         Ok(*self.registers.insert(registers))
     }
 
-    /// Saves asking the kernel.
+    /// Takes `registers` to be the thread's, which saves asking the kernel.
     pub fn assume_registers(&mut self, registers: user_regs_struct) {
         self.registers = Some(registers);
     }
@@ -126,7 +128,7 @@ impl Tracee {
         self.at_doorbell
     }
 
-    /// If the thread stands at one, and they are known without asking.
+    /// The thread's registers, if it stands at a doorbell and they are known without asking the kernel.
     pub fn registers_at_doorbell(&self) -> Option<user_regs_struct> {
         if self.at_doorbell { self.registers } else { None }
     }
@@ -154,7 +156,7 @@ impl Tracee {
         unsafe { self.exchange(libc::PTRACE_SETREGSET, NT_X86_XSTATE, &mut vector) }
     }
 
-    /// Of the signal that is about to be delivered.
+    /// The details of the signal that is about to be delivered.
     pub fn signal_info(&self) -> io::Result<SigInfo> {
         let mut info = SigInfo::new_zeroed();
         // SAFETY: the request fills a `siginfo_t`.

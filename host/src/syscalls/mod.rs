@@ -1,4 +1,7 @@
 //! Every syscall, declared once: how it is recorded, and which memory it writes.
+//!
+//! `table.rs` has the rows, and this file their types. The recorder logs the memory that a row names, so replay needs
+//! to know no syscall at all.
 
 mod commands;
 pub mod output;
@@ -24,9 +27,9 @@ pub struct Syscall {
 pub enum Handling {
     /// The kernel does it, and the result is logged.
     Plain,
-    /// Plain, and it never waits for another task, so it needs no stop.
+    /// Like `Plain`, but it never waits for another task, so the program can log it without a stop.
     Fast,
-    /// Fast, where this argument is a descriptor that is known not to wait.
+    /// Like `Fast`, if this argument is a descriptor that is known not to wait.
     FastOnFd(Arg),
     /// Fast. The new descriptor is known not to wait, unless it may lead to a device or to memory.
     FastOpen { path: Arg, flags: Arg },

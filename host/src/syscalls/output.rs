@@ -1,4 +1,7 @@
-//! The words in which the tables say what memory a syscall writes.
+//! The vocabulary in which the syscall tables say what memory a call writes.
+//!
+//! For instance, `one::<timeval>(time)` means one such structure behind the argument `time`. `written.rs` turns these
+//! descriptions into addresses once the call has returned.
 
 use std::mem::offset_of;
 

@@ -1,4 +1,6 @@
-//! Works out which memory a syscall has written.
+//! Works out which memory a syscall has written, from its row in the table, its arguments and its result.
+//!
+//! The recorder stores those bytes in the event. Storing too much is harmless, and too little makes replay diverge.
 
 use std::mem::offset_of;
 use std::ops::Range;

@@ -1,4 +1,7 @@
 //! Works out which memory one instruction has touched.
+//!
+//! The checks that are compiled in for a watchpoint only say that an access may hit. Replay then single-steps the
+//! instruction, and asks here for the exact bytes.
 
 use std::ops::Range;
 

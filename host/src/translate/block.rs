@@ -1,4 +1,7 @@
 //! Translates one block: a straight run of code, with its side exits.
+//!
+//! Ordinary instructions are copied (`rewrite.rs`). Branches are redirected into the cache, and those that go
+//! backward count a tick. A syscall, a trap or a logged instruction becomes an exit to the supervisor.
 
 use std::ops::ControlFlow::{self, Break, Continue};
 
@@ -24,7 +27,7 @@ pub(super) struct Block<'a> {
     pub id: Option<BlockId>,
     /// Only one instruction, which then stops wherever it leads.
     pub single_step: bool,
-    /// At the point up to which the block is translated.
+    /// Which registers are stolen at the point up to which the block is translated.
     pub stolen: Stolen,
 }
 
@@ -77,8 +80,8 @@ impl Block<'_> {
         debug_assert!(self.cache.hot.here() - head >= JUMP_BYTES, "a block's head can be overwritten");
     }
 
-    /// Breaks if the block ends here. `decoder` has just read `instruction` from `bytes`. What that needs of the CPU
-    /// is added to `needs`.
+    /// Translates one instruction, which `decoder` has just read from `bytes`. Returns `Break` if the block ends
+    /// there. What the instruction needs of the CPU is added to `needs`.
     #[inline]
     fn translate_one(
         &mut self,

@@ -1,4 +1,8 @@
 //! The code cache: which blocks are translated, and how they are linked.
+//!
+//! [`Cache::enter`] gives the translation of an address, and makes it if there is none. A branch whose target is not
+//! translated yet leads to an *exit*, and is patched once it is. The cache also maps addresses of translated code
+//! back to the program's, for faults.
 
 use std::io;
 use std::ops::Range;
@@ -53,7 +57,7 @@ pub struct FaultSite {
 
 pub struct Cache {
     pub memory: SharedMemory,
-    /// Names the code that the translations were made from. See [`crate::space::Space`].
+    /// Identifies the state of the program's code that the translations were made from. See [`crate::space::Space`].
     pub version: u64,
     /// Changes whenever code goes to which a call could return. No two caches have the same.
     pub epoch: u64,
@@ -213,7 +217,8 @@ impl Cache {
         self.exits.get(number as usize).copied()
     }
 
-    /// The translation of `pc`, and what is stolen there. `from` is the exit that asked for it, which is not taken again.
+    /// The translation of `pc`, and which registers are stolen there. `from` is the exit that asked for it, which is
+    /// patched so that it is not taken again.
     pub fn enter(&mut self, source: Source, pc: u64, mut from: Option<Exit>) -> (u64, Stolen) {
         self.begin();
         if self.hot.here() + HEADROOM > HOT.end || self.cold.here() + HEADROOM > COLD.end {

@@ -1,4 +1,7 @@
 //! The code caches of a process tree.
+//!
+//! Scripts run the same programs many times, so a cache is kept when its process ends, and handed to the next one
+//! that runs the same program.
 
 use std::cell::RefCell;
 use std::cmp::Reverse;

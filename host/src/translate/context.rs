@@ -1,4 +1,7 @@
-//! The memory through which translated code and the supervisor talk.
+//! The *context*: memory that is shared between a process and the supervisor.
+//!
+//! Translated code keeps its budget of ticks, its saved registers and the fast path's log there. `layout.rs` lists
+//! the slots.
 
 use std::cell::Cell;
 

@@ -1,4 +1,7 @@
-//! Passes a thread's registers through the context when it stops and goes on, since `ptrace` takes half a stop for that.
+//! Passes a thread's registers through the context when it stops and when it goes on.
+//!
+//! Reading and writing them with `ptrace` would add half as much again to the cost of a stop. So the thread saves
+//! them itself on its way out, and loads them on its way back.
 
 use iced_x86::Register;
 use libc::user_regs_struct;

@@ -1,4 +1,5 @@
-//! What the translator has to know about single instructions.
+//! What the translator has to know about single instructions: which need the supervisor, which use the flags, and
+//! which registers they leave free.
 
 use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
 

@@ -1,4 +1,7 @@
-//! Chooses the blocks that one stop translates, and their order.
+//! Chooses which blocks to translate at one stop, and in which order.
+//!
+//! A stop is costly, so the translator does not only make the block that is needed. It follows that block's branches,
+//! and translates a *region* of a few kilobytes that is likely to run next.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;

@@ -1,4 +1,7 @@
-//! The fixed routines that translated code jumps to.
+//! Assembles the fixed routines that translated code jumps to, such as those for a return and for checking a
+//! watchpoint.
+//!
+//! They are mapped into every process, at the addresses in `layout.rs`.
 
 use iced_x86::code_asm::*;
 

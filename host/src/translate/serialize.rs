@@ -1,4 +1,6 @@
 //! Writes a cache to a file and reads it back: its tables, then its code, then a CRC-32 of both.
+//!
+//! `saved.rs` uses this to keep translations from one run to the next.
 
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Write};

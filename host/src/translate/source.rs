@@ -1,4 +1,7 @@
 //! The program's code, as the translator reads it.
+//!
+//! It keeps a copy of each page that a translation was made from. When the program's code changes, comparing with
+//! those copies tells which blocks have become invalid, or valid again.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -73,7 +76,8 @@ pub struct Fetched {
 pub struct Pages(BTreeMap<u64, Page>);
 
 impl Pages {
-    /// Notes that `block` rests on the page at `at`. Blocks that rested on other contents there stay invalid.
+    /// Notes that `block` was made from the page at `at`. Blocks that were made from other contents there stay
+    /// invalid.
     fn touch(&mut self, source: Source, at: u64, block: Option<BlockId>) -> &Contents {
         let read = || Page { contents: source.page(at), current: true, blocks: Vec::new() };
         let page = self.0.entry(at).or_insert_with(read);

@@ -1,4 +1,7 @@
-//! Guards code that the program can rewrite at any time: a block compares its bytes before each run.
+//! Guards code that the program can rewrite at any time, as a JIT does.
+//!
+//! No syscall announces such a change. So each block from writable memory begins by comparing the program's bytes
+//! with those that it was translated from.
 
 use iced_x86::Register::{RAX, RCX, RSP};
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction};

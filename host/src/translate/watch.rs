@@ -1,4 +1,7 @@
-//! Watchpoints, compiled into the cache. The checks may stop too often, never too seldom.
+//! Watchpoints, compiled into the code cache.
+//!
+//! Each access first looks the low bits of its address up in a filter, and only on a match compares it with the
+//! watched ranges. The checks may stop too often, but never miss an access.
 
 use std::cmp::Reverse;
 use std::ops::Range;

@@ -1,4 +1,7 @@
-//! What a checked re-execution of one launch finds, and what it carries on to the next.
+//! What the checker and an instruction set exchange about one launch.
+//!
+//! The checker sends a [`Request`], with its [`Knowledge`] of memory so far. The instruction set re-executes the
+//! launch under its checks, and returns [`Checked`]: the mistakes that it found, and the memory that it touched.
 
 mod ranges;
 

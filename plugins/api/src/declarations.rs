@@ -1,4 +1,6 @@
 //! The types that code declares for its own parameters and registers, which need no debug info.
+//!
+//! A debugger uses them to show a float as a float in a kernel that was built without `-g`.
 
 use rewarp_schema::CodeAddr;
 

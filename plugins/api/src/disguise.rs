@@ -1,4 +1,7 @@
 //! Makes device code pose as AArch64, since stock debuggers have no GPU architecture.
+//!
+//! An instruction set gives a debugger an ELF file in which each real instruction has one AArch64 instruction as its
+//! stand-in. Those are never executed. They only give lines their addresses, and show where code can branch.
 
 use std::ops::Range;
 

@@ -1,4 +1,7 @@
 //! Where each instruction of a launch takes its values from, so that a debugger can follow one back.
+//!
+//! An execution that implements [`DataFlow`] describes each instruction as [`Assignment`]s. `origin` follows those
+//! from result to operand, and so knows no instruction set.
 
 use std::ops::Range;
 
@@ -84,7 +87,8 @@ pub struct Assignment {
 
 /// A launch in progress, as a flow of values.
 pub trait DataFlow {
-    /// Executes the next instruction, and says what it assigned in `lanes` of its warp. Later ones prevail.
+    /// Executes the next instruction, and says what it assigned in `lanes` of its warp. Where two assignments
+    /// overlap, the later one holds.
     fn explain(&mut self, lanes: u64) -> Vec<Assignment>;
 
     fn home(&self, block: u64, address: DeviceAddr) -> Home;

@@ -1,4 +1,6 @@
-//! A launch, its threads and the ways in which it stops. Instruction sets, checks and data flow all speak of these.
+//! The types that describe a launch, its threads, and the ways in which it stops.
+//!
+//! They are in a file of their own because instruction sets, checks and data flow all use them.
 
 use std::num::NonZeroU64;
 

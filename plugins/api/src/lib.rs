@@ -1,4 +1,7 @@
-//! The vendor-neutral traits and their types.
+//! The vendor-neutral traits that plugins implement, and their types.
+//!
+//! `plugin` is for a runtime API, such as CUDA's, and `isa` for an instruction set, such as PTX. The rest of rewarp
+//! knows both only through this crate. `docs/plugins.md` shows how to write one.
 
 pub mod check;
 pub mod declarations;

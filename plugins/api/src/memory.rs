@@ -1,4 +1,7 @@
 //! Global and constant device memory, in copy-on-write pages.
+//!
+//! Cloning a [`DeviceMemory`] copies no page, so snapshots and checkpoints are cheap. A page may also be *deferred*,
+//! and is then read from a trace at its first use.
 
 mod allocation;
 mod bounds;

@@ -1,4 +1,7 @@
 //! One rank's end of a communicator.
+//!
+//! [`Communicator`] is what the device sees as its `Peers`. It numbers the rank's calls, so that they can be matched
+//! with those of other ranks, and handles splits. A [`Transport`] carries the bytes.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -33,7 +36,7 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 pub struct Communicator {
     pub id: CommunicatorId,
     pub seat: Seat,
-    /// The first that it has had.
+    /// The first failure that it has had.
     pub trouble: Option<Trouble>,
     pub unfinished: BTreeSet<OperationId>,
     /// What splits have made. A rank with no colour gets none.

@@ -1,4 +1,7 @@
 //! The launch that ends an exchange. It reads what was sent, and copies what has arrived to the program's buffer.
+//!
+//! It has no real code, only one step. Making it a launch lets `check`, `last` and `origin` treat a collective's
+//! reads and writes like those of a kernel.
 
 use std::sync::Arc;
 

@@ -1,4 +1,7 @@
-//! Connections between recorders. Each side shows that it knows the secret before anything else is read from it.
+//! Connections between the recorders of a job's ranks.
+//!
+//! A [`Door`] is a listening socket. Whoever connects *knocks* with a hash of the job's secret, and is answered with
+//! another. So each side shows that it knows the secret before anything else is read from it.
 
 use std::io::{self, Read, Write};
 use std::net::{IpAddr, Shutdown, SocketAddr, TcpListener, TcpStream};

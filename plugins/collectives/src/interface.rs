@@ -1,4 +1,6 @@
-//! Chooses the address at which ranks meet.
+//! Chooses the network address on which a rank listens for the others.
+//!
+//! That is the loopback address unless the job spans machines, so a local job opens no port to the network.
 
 use std::net::{IpAddr, Ipv4Addr};
 

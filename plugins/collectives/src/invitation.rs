@@ -1,4 +1,6 @@
-//! What a unique id holds: where the ranks meet, and the secret that admits them.
+//! The contents of a communicator's *unique id*: where the ranks meet, and the secret that admits them.
+//!
+//! One rank asks for the id, and the program itself passes it to the others.
 
 use std::io;
 use std::net::SocketAddr;

@@ -1,4 +1,6 @@
-//! What a launcher says of its job, in the variables that it gives a rank.
+//! Reads what a launcher such as torchrun, mpirun or Slurm says of its job, in the variables that it gives a rank.
+//!
+//! They tell how many ranks are on this machine, and whether there are other machines.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;

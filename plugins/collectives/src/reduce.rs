@@ -1,4 +1,6 @@
-//! Reductions. They go through the ranks in order, and round each step to the type, so their bits never vary.
+//! The arithmetic of collectives that reduce: sums, products, minima, maxima and averages.
+//!
+//! It goes through the ranks in order, and rounds each step to the type, so the result's bits never vary.
 
 use rewarp_routines::{Complex, Format};
 use rewarp_schema::device::{Datatype, Reduction, Signature};

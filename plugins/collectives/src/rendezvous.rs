@@ -1,4 +1,7 @@
 //! The place where the ranks of a new communicator learn each other's addresses.
+//!
+//! It listens at the address in the unique id. Each rank connects and says where it listens itself, and when all have
+//! come, each is sent the whole list.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};

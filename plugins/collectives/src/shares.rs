@@ -1,4 +1,6 @@
-//! What each rank gets of a collective.
+//! Computes a collective's result from what all ranks have given, and cuts out each rank's share of it.
+//!
+//! It first checks that the ranks have asked for the same collective.
 
 use rewarp_device::peers::Trouble;
 use rewarp_schema::device::{Collective, Pattern, Reduction, Seat, Signature};

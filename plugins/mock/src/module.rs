@@ -1,4 +1,6 @@
-//! Loaded Beads code, and what a debugger is told of it.
+//! The mock's instruction set, Beads, as an `Isa` and a `Module`: loads its code, and tells a debugger about it.
+//!
+//! It is the smallest example of those two traits, for `docs/plugins.md`.
 
 use std::ops::Range;
 use std::sync::Arc;

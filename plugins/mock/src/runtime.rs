@@ -1,4 +1,7 @@
-//! The runtime API of `abacus.h`. Every call waits for its work.
+//! The mock's runtime API, `abacus.h`, as a `Plugin` and a `Session`.
+//!
+//! It is the smallest example of those two traits, for `docs/plugins.md`. It has one stream, and every call waits for
+//! its work.
 
 use rewarp_api::AllocationKind;
 use rewarp_api::isa::Launch;

@@ -1,4 +1,7 @@
 //! What the one platform and its one device say about themselves.
+//!
+//! A [`Description`] maps each parameter of a query to the bytes of its answer. It is the software device's own, or a
+//! vendor's with the features that rewarp cannot record taken out.
 
 use std::collections::BTreeMap;
 

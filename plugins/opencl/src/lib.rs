@@ -1,4 +1,7 @@
 //! The OpenCL API. The recorder answers all of it; a vendor's runtime only builds and runs kernels.
+//!
+//! `calls/` has a row for each function. `compiler/` builds every program to PTX as well, so that its kernels can be
+//! stepped. `vendor/` drives an installed runtime in a child process.
 
 mod calls;
 mod compiler;

@@ -1,4 +1,7 @@
 //! Finds the file that a program's source was read from, so that a debugger knows it by that name.
+//!
+//! OpenCL is given only the text. So this looks for a nearby `.cl` file that the text begins with, and breakpoints
+//! can then be set in that file.
 
 use std::collections::{HashMap, VecDeque};
 use std::ffi::OsStr;

@@ -1,4 +1,4 @@
-//! Reference-counted objects, by handle.
+//! A table of OpenCL objects of one type, such as buffers, with their handles and their reference counts.
 
 use std::collections::BTreeMap;
 

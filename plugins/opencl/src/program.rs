@@ -1,4 +1,6 @@
-//! Programs and launches as the recorder, the compiler and the vendor's process all see them.
+//! The plain data that describes OpenCL programs, kernels and arguments.
+//!
+//! The recorder, the compiler and the vendor's process all use these types.
 
 use borsh::{BorshDeserialize, BorshSerialize};
 

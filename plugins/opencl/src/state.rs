@@ -1,4 +1,7 @@
 //! The OpenCL state of one process, and the dispatch of its calls.
+//!
+//! [`Process`] is the plugin's session. It finds each call's row in `calls/`, runs that with a [`Cx`], and turns the
+//! outcome into an error code, a wait or a result.
 
 use std::collections::HashMap;
 

@@ -1,4 +1,6 @@
-//! The list of built-in plugins.
+//! The list of built-in plugins and instruction sets.
+//!
+//! The rest of rewarp finds them here, by the names that a trace gives, and so depends on none of them directly.
 
 use rewarp_api::isa::Isa;
 use rewarp_api::plugin::Plugin;

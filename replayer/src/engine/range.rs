@@ -1,4 +1,7 @@
 //! Runs one lane through the rest of a line at full speed, where a debugger would step each instruction.
+//!
+//! A [`StepRange`] says which instructions belong to the line. The lane is first stepped singly, and if it stays in
+//! the range for long, the launch runs with breakpoints on every way out.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -15,7 +18,7 @@ use crate::Result;
 const SINGLE_STEPS: usize = 128;
 const FAST_STEPS: u64 = 1 << 16;
 
-/// The instructions of one call of one function that a step passes.
+/// The instructions that a step goes past, within one call of one function.
 pub struct StepRange {
     module: Arc<dyn Module>,
     /// The lane's depth in that call.

@@ -1,4 +1,7 @@
-//! What makes a run stop early, and the reasons that it gives.
+//! *Triggers* and *causes*: what makes a run stop early, and the reason that it gives when it does.
+//!
+//! A session fills [`Triggers`] from the debugger's breakpoints and watchpoints, and hands it to each motion. The
+//! motion returns a [`Cause`].
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -31,7 +34,7 @@ pub struct Triggers {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DeviceWatch {
     pub watch: isa::Watch,
-    /// Shared and local memory last for one launch.
+    /// For shared or local memory, the one launch in which it exists.
     pub launch: Option<LaunchIndex>,
     /// Both sides see this memory, and a watch on the host catches all else that writes it.
     pub kernels_only: bool,
@@ -59,7 +62,7 @@ pub enum Cause {
     Signal(i32),
     /// The start of a Python line: at this breakpoint, or else at the end of a step.
     PythonLine(Option<u32>),
-    /// The same, for a reason that the user must be told in words.
+    /// The start of a Python line, for a reason that the user must be told in words.
     PythonNotice(String),
     DeviceBreakpoint,
     DeviceWatch(isa::Watch, LaneId),
@@ -100,7 +103,7 @@ impl Triggers {
         live.map(|it| it.watch.clone()).collect()
     }
 
-    /// Those that a copy or a fill can trigger.
+    /// The watches that a copy or a fill can trigger.
     pub fn copy_watches(&self) -> impl Iterator<Item = &isa::Watch> {
         self.device_watches.iter().filter(|it| !it.kernels_only && it.watch.writes).map(|it| &it.watch)
     }

@@ -1,4 +1,6 @@
 //! LLDB's accelerator packets, by which LLDB 23 and later find the GPU target and its address spaces.
+//!
+//! With these, LLDB needs no script to connect: the CPU target tells it when a GPU target exists, and where.
 
 use rewarp_api::isa::Space;
 use serde::Deserialize;
@@ -9,7 +11,7 @@ use super::packet::Packet;
 use crate::session::Session;
 use crate::target::{Side, Target, ThreadId};
 
-/// Each is numbered by its place, from 1. Number 0 means generic addresses.
+/// The device's address spaces, which are numbered from 1 in this order. Number 0 means generic addresses.
 const SPACES: [(&str, Space); 4] = [
     ("global", Space::Global),
     ("shared", Space::Shared),

@@ -1,4 +1,7 @@
-//! One debugger's conversation with one target: LLDB's own packets, stops, and monitor commands.
+//! One debugger's conversation with one target.
+//!
+//! Each packet comes here first. This file answers LLDB's own packets, resumes and monitor commands, and passes the
+//! standard ones on to gdbstub in `standard/`.
 
 use std::fmt::Write;
 use std::os::unix::ffi::OsStrExt;
@@ -149,7 +152,8 @@ impl Connection {
         stop::reply(report, thread.unwrap_or(report.thread), self.dialect)
     }
 
-    /// Answers the packets that gdbstub does not know, or that need state. With `None`, it is gdbstub's after all.
+    /// Answers a packet that gdbstub does not know, or that needs this connection's state. Returns `None` to leave it
+    /// to gdbstub.
     fn answer_own(
         &mut self,
         session: &mut Session,

@@ -1,4 +1,6 @@
 //! Lets a debugger on another machine read the program and its libraries, and no other file.
+//!
+//! It answers the protocol's `vFile` packets, for reading only.
 
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;

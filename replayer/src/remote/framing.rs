@@ -1,4 +1,6 @@
 //! Cuts a byte stream into packets of the GDB remote protocol, and wraps replies.
+//!
+//! A packet is `$`, a payload, `#` and two digits of checksum. Nothing here looks at what the payload means.
 
 /// A longer packet is dropped, and answered as a damaged one.
 pub const MOST_PACKET_BYTES: usize = 0x2_0000;

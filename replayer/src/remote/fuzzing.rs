@@ -1,4 +1,4 @@
-//! The way in for `scripts/fuzz`.
+//! The entry point by which `scripts/fuzz` feeds arbitrary packets to a session.
 
 use std::cell::RefCell;
 use std::path::Path;

@@ -1,4 +1,7 @@
-//! The sockets, the signals and the debugger's process, on a thread that a long motion does not block.
+//! The server's network thread: accepts connections, relays their packets to the session, and runs the debugger's
+//! process.
+//!
+//! The session is busy during a long motion. This thread is not, so it can still take an interrupt and pass that on.
 
 use std::collections::VecDeque;
 use std::io;

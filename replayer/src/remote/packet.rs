@@ -59,7 +59,8 @@ pub enum Packet<'a> {
 /// Takes what follows a packet's name.
 type Parser = for<'a> fn(&'a str) -> Option<Packet<'a>>;
 
-/// A packet is of the first row whose name it begins with, and whose parser takes the rest.
+/// The known packets. A packet is parsed by the first row whose name it begins with, and whose parser accepts the
+/// rest.
 const PACKETS: &[(&str, Parser)] = &[
     ("qSupported", |features| Some(Packet::Supported(features))),
     ("QThreadSuffixSupported", |rest| bare(rest, Packet::EnableLldbExtension)),
@@ -101,7 +102,7 @@ pub struct Request<'a> {
     pub packet: Packet<'a>,
     /// The thread that LLDB has named at its end.
     pub thread: Option<ThreadId>,
-    /// Its text without that.
+    /// Its text, without that suffix.
     pub text: &'a str,
 }
 

@@ -1,4 +1,7 @@
-//! Words a stop for LLDB or for GDB.
+//! Builds the packet that tells a debugger of a stop.
+//!
+//! LLDB and GDB differ in the reasons that they understand and in how they number signals, so each has its own
+//! [`Dialect`].
 
 use std::fmt::Write;
 
@@ -110,9 +113,9 @@ pub fn reply(report: &Report, thread: ThreadId, dialect: Dialect) -> String {
     text
 }
 
-/// The reply to LLDB's `jThreadsInfo`. `pc` gives a register's number and its value.
+/// The reply to LLDB's `jThreadsInfo`. `pc` gives the number and the value of each thread's pc register.
 ///
-/// Without that, LLDB goes back to the pc of the last stop, though it has restored another after a call.
+/// If the pc were left out, LLDB would go back to that of the last stop, though it has restored another after a call.
 pub fn threads_info(report: &Report, pc: impl Fn(ThreadId) -> Option<(usize, Vec<u8>)>) -> String {
     let thread = |thread: &Thread| {
         let mut info = json!({ "tid": thread.id, "name": printable(&thread.name) });

@@ -1,4 +1,7 @@
 //! The TCP ports of `--listen`, and who may use them.
+//!
+//! On a loopback address, a connection is served only if it comes from this same user, which the kernel's table of
+//! sockets tells.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr, TcpListener};

@@ -1,4 +1,7 @@
-//! Walks back over the instructions of one host thread.
+//! The `Walk` for a host thread: lists its instructions backward, for a reverse step.
+//!
+//! Replay only runs forward. So this goes back a few ticks, single-steps through that *window*, and then hands out
+//! its instructions last first.
 
 use std::collections::BTreeSet;
 

@@ -1,4 +1,7 @@
-//! Walks back over the instructions of one lane.
+//! The `Walk` for a lane of a launch: lists its instructions backward, for a reverse step.
+//!
+//! An execution only runs forward. So this runs a *window* of earlier steps, notes the lane's instructions, and hands
+//! them out last first.
 
 use std::cmp::Ordering;
 use std::collections::BTreeSet;

@@ -1,4 +1,7 @@
 //! Works out where a reverse step ends, by walking back over the instructions of one thread.
+//!
+//! Debuggers step forward by themselves, but a reverse step by lines is worked out here. The logic is the same for
+//! the host and the device, so it is written against the [`Walk`] trait, which `host.rs` and `lane.rs` implement.
 
 mod host;
 mod lane;
@@ -22,7 +25,7 @@ const LONG_WALK: usize = 5_000;
 pub struct Visit {
     pub position: Position,
     pub pc: u64,
-    /// Grows toward the outermost frame.
+    /// The level of its frame, which grows toward the outermost.
     pub level: u64,
 }
 
@@ -47,7 +50,8 @@ pub trait Walk {
     /// The last visit before `end` to one of `pcs`, at the level of `end` or outside it.
     fn last_at(&mut self, end: Visit, pcs: &BTreeSet<u64>) -> Result<Option<Visit>>;
 
-    /// The first such visit after `start`. `end` is one.
+    /// The first visit after `start` to one of `pcs`, at the level of `end` or outside it. `end` itself is such a
+    /// visit.
     fn first_at(&mut self, start: Visit, end: Visit, pcs: &BTreeSet<u64>) -> Result<Visit>;
 
     fn symbols(&mut self, pc: u64) -> Loaded;
@@ -70,7 +74,7 @@ pub enum StepKind {
 #[derive(Clone, Copy, Debug)]
 pub struct Call {
     pub return_address: u64,
-    /// That of the frame that made it.
+    /// The level of the frame that made the call.
     pub level: u64,
 }
 

@@ -1,4 +1,4 @@
-//! Finds the calls that an engine's current thread is in.
+//! Makes backtraces of the host's current thread, with Python's frames and PyTorch's operator where there are any.
 
 use rewarp_schema::HostAddr;
 

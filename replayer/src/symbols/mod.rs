@@ -1,4 +1,7 @@
 //! The symbols of a session's files, on the host and on the device.
+//!
+//! `rewarp_symbols` parses the files. This module finds the right file for an address of the running session, and
+//! makes backtraces with them.
 
 mod backtrace;
 mod cache;

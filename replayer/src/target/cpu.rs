@@ -1,4 +1,7 @@
 //! The CPU target: one x86-64 Linux process.
+//!
+//! Most of this file is the table of registers, and where each lies in the kernel's structures. Its memory includes
+//! the device's, which `device_view.rs` looks up.
 
 use std::path::PathBuf;
 use std::sync::LazyLock;

@@ -1,4 +1,7 @@
 //! The GPU target: the focused warp's lanes, as the threads of an AArch64 process.
+//!
+//! Stock debuggers know no GPU, so device code poses as AArch64. Each module is shown as a shared library, whose ELF
+//! file its instruction set has made with the debug info.
 
 use std::collections::HashMap;
 
@@ -84,7 +87,8 @@ impl GpuFiles {
     }
 }
 
-/// `register read` shows the group of the first register, so the pc leads and the disguise is kept apart.
+/// The GPU target's registers. `register read` shows only the group of the first one, so the pc comes first, and
+/// AArch64's registers are in a group of their own.
 fn registers(modules: &Modules) -> Vec<Register> {
     let core = |name: String, bits, kind, dwarf, generic| {
         let group = if name == "pc" { "general" } else { "stand-in" };

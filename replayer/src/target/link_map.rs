@@ -1,4 +1,6 @@
 //! Lists a process's shared libraries, from the dynamic linker's own records in its memory.
+//!
+//! A debugger needs that list to load their symbols. The records are found through the executable's dynamic section.
 
 use object::LittleEndian as LE;
 use object::elf::{DT_DEBUG, DT_NULL, Dyn64, FileHeader64, PT_DYNAMIC, PT_PHDR, ProgramHeader64};

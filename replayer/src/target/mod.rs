@@ -1,4 +1,7 @@
 //! What a debugger reads of the CPU and of the GPU: threads, registers, memory and libraries.
+//!
+//! [`Target`] is that view, at the present position. `cpu.rs` and `gpu.rs` implement it on top of an engine, so the
+//! code for packets need not know which side it serves.
 
 mod cpu;
 mod device_view;

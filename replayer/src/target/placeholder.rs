@@ -1,4 +1,7 @@
 //! A tiny device library whose function names say why a GPU thread has no code to show.
+//!
+//! A target must always have a thread with a pc. When no kernel is running, for instance, that pc is put in one of
+//! these functions, and the debugger prints its name.
 
 use rewarp_api::disguise::{self, StandIn};
 use rewarp_api::isa::IsaError;

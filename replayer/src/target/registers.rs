@@ -1,4 +1,4 @@
-//! Describes registers to a debugger, as target.xml.
+//! Writes `target.xml`, the document from which a debugger learns a target's registers.
 
 use std::fmt::Write;
 

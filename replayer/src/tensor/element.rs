@@ -1,4 +1,4 @@
-//! The types of a tensor's elements.
+//! The types of a tensor's elements, such as `float16`, and how each is decoded, shown and saved.
 
 use crate::number::Reading;
 

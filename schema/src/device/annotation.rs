@@ -1,4 +1,4 @@
-//! The ranges and marks with which a program names the parts of its run.
+//! The ranges and marks with which a program names the parts of its run, as NVTX lets it. Timelines show them.
 
 use super::Span;
 use crate::Error;

@@ -1,4 +1,7 @@
-//! What a rank asks of the other ranks of a communicator, and what becomes of it.
+//! The records of collectives: what a rank asks of the other ranks of a communicator, and how far that has come.
+//!
+//! Each rank has a trace of its own. Calls are matched across traces by their communicator, their [`Channel`] and
+//! their sequence number.
 
 use std::fmt;
 

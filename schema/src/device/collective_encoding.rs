@@ -1,4 +1,4 @@
-//! Exchanges as Cap'n Proto messages.
+//! Writes the types of `collective.rs` as Cap'n Proto messages, and reads them back.
 
 use super::{Collective, ExchangeStage, Exchanged, Seat, Signature};
 use crate::generated::collective_capnp::{collective, exchanged};

@@ -1,4 +1,7 @@
-//! Device records as Cap'n Proto messages.
+//! Writes device records as Cap'n Proto messages, and reads them back.
+//!
+//! The rest of rewarp uses the plain Rust types of this module's parent. Each has a `write` and a `read` here, which
+//! must mirror each other. The messages are declared in `schema/capnp`.
 
 use capnp::{primitive_list, struct_list};
 

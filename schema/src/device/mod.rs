@@ -1,4 +1,7 @@
 //! Device records: what happened on the device, and the order that the program asked for.
+//!
+//! A [`DeviceRecord`] belongs to one call of the runtime. Replay of the host does not need these records. They are
+//! for rebuilding device memory, re-executing launches and finding races.
 
 mod annotation;
 mod collective;
@@ -44,7 +47,8 @@ pub enum Action {
     Freed(DeviceAddr),
     /// A change outside any stream: a variable's first value, or the host's writes to mirrored memory.
     Written(Vec<Pages>),
-    /// The same between keyframes, for recomputation. These runs need not be whole pages.
+    /// Like `Written`, where changes are not stored. It is an input for recomputation, and its runs need not be whole
+    /// pages.
     Input(Vec<Pages>),
     /// Pages that changed while none were stored. After its last part, device memory is known again.
     Keyframe {

@@ -1,4 +1,7 @@
 //! What a trace keeps of work whose changes it does not store, and what is added to it later.
+//!
+//! A [`Recipe`] has what it takes to do an operation again, so that its memory can be recomputed. A [`Snapshot`] is
+//! such recomputed memory, appended to the trace afterwards.
 
 use std::ops::Range;
 

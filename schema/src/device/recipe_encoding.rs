@@ -1,4 +1,4 @@
-//! Recipes and later additions as Cap'n Proto messages.
+//! Writes the types of `recipe.rs` as Cap'n Proto messages, and reads them back.
 
 use super::encoding::{read_ranges, write_ranges};
 use super::*;

@@ -1,4 +1,7 @@
-//! Host events as Cap'n Proto messages.
+//! Writes host events as Cap'n Proto messages, and reads them back.
+//!
+//! Each type of this module's parent has a `write` and a `read` here, which must mirror each other. The messages are
+//! declared in `schema/capnp`.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;

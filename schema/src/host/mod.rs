@@ -1,4 +1,7 @@
 //! Host events: what the kernel, the CPU and the GPU runtime did to the program.
+//!
+//! An event has a cause, which says where the thread stops, and a list of [`Effect`]s, which say what changes there.
+//! Replay only applies the effects, and so needs to know no syscall.
 
 mod encoding;
 
@@ -12,7 +15,7 @@ pub struct HostEvent {
     pub tid: Tid,
     pub ticks: Ticks,
     pub pc: HostAddr,
-    /// Of the general registers, before the effects.
+    /// A hash of the general registers before the effects, by which replay notices that it has diverged.
     pub digest: u32,
     pub cause: Cause,
     pub effects: Vec<Effect>,

@@ -1,4 +1,6 @@
-//! Finds a trace's frames, checks and decompresses them, and keeps the latest few.
+//! The lower half of the trace's reader: finds the frames, checks and decompresses them, and caches the latest few.
+//!
+//! A complete trace has an index of its frames. One that was cut short is scanned from its start.
 
 use std::collections::VecDeque;
 use std::fs::{File, Metadata, OpenOptions};

@@ -1,4 +1,7 @@
-//! Reads any part of a trace, a frame at a time.
+//! [`Trace`]: an open trace, of which any event, record or blob can be read.
+//!
+//! Only the frames that are needed are decompressed, so opening even a large trace is quick. `container.rs` handles
+//! those.
 
 mod container;
 mod patch;

@@ -1,4 +1,6 @@
 //! Changes that a reader lays over a trace, whose file stays as it is.
+//!
+//! `rewarp pack` overwrites secrets in this way, and can so try a replay before it writes anything.
 
 use std::collections::BTreeMap;
 

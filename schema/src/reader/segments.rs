@@ -43,7 +43,7 @@ impl Trace {
         self.events.start
     }
 
-    /// The parts of a segment's keyframe. Of each, only the thread and the effects count.
+    /// The parts of a segment's keyframe. Each has the form of an event, but only its thread and its effects count.
     pub fn keyframe(&self, segment: &Segment) -> impl Iterator<Item = Result<HostEvent, Error>> {
         segment.parts.clone().map(|index| self.container.message(Stream::Keyframes, index))
     }

@@ -1,4 +1,4 @@
-//! Copies traces, or parts of them.
+//! Copies a trace, or parts of it, into a new one, for verbs such as `pack` and `extract`.
 
 use std::fs::File;
 use std::io::{self, Write};

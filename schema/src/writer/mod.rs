@@ -1,4 +1,6 @@
-//! Appends to a trace as the program runs.
+//! [`TraceWriter`]: appends events, device records and data to a trace as the program runs.
+//!
+//! It only hands them on. A thread of its own compresses and writes them (`output.rs`).
 
 mod copy;
 mod segments;

@@ -1,4 +1,7 @@
 //! Writes the keyframes with which segments open, and lets old segments go.
+//!
+//! These methods of `TraceWriter` serve long recordings. With `record --last`, a segment *stands alone*: it refers to
+//! nothing before it, so all of that can be dropped.
 
 use std::io;
 use std::time::{Duration, Instant};

@@ -1,4 +1,7 @@
 //! Reads code objects, and which of their instructions belong to which line.
+//!
+//! A *code object* holds the bytecode of one function, class body or module. Breakpoints and steps need its table of
+//! lines, whose format differs between releases.
 
 use std::collections::HashSet;
 use std::hash::Hash;

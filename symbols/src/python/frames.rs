@@ -1,4 +1,7 @@
 //! Finds each thread's Python frames.
+//!
+//! The interpreter has a list of thread states. A thread's own is known by its `pthread_t`, and leads to a chain of
+//! frames.
 
 use std::rc::Rc;
 

@@ -1,4 +1,7 @@
 //! Reads the built-in objects that are simple enough to need no interpreter.
+//!
+//! These are the likes of numbers, strings, tuples and a module's dictionary. A core or a running program has no
+//! other way to show a variable.
 
 use std::fmt;
 

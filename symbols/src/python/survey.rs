@@ -1,4 +1,7 @@
 //! Finds all code objects in an interpreter's memory, for when their loading was not seen.
+//!
+//! That is so in a replay that starts at a keyframe. It scans the heap for anything that looks like the start of a
+//! code object.
 
 use std::collections::HashMap;
 use std::ops::Range;

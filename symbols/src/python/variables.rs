@@ -1,4 +1,5 @@
-//! Finds a frame's variables by name.
+//! Finds the variables of a Python frame by name, in its slots and in its dictionaries, without running the
+//! interpreter.
 
 use super::{Frame, Object, Reader};
 

@@ -1,4 +1,7 @@
-//! A launch in progress, as a debugger drives it and looks at it.
+//! The [`Execution`] trait: a launch in progress, as a debugger drives it and looks at it.
+//!
+//! It only has to run forward, the same way every time. The debugger goes back by keeping copies from
+//! [`Execution::fork`].
 
 use std::collections::BTreeSet;
 use std::ops::Range;

@@ -1,4 +1,4 @@
-//! What an allocation is.
+//! [`Allocation`]: one range of device memory, and the kinds that there are.
 
 use std::ops::Range;
 

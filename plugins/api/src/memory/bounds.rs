@@ -1,4 +1,7 @@
 //! Which addresses are allocated, and which of those a device can reach.
+//!
+//! These methods of `DeviceMemory` keep its sorted list of allocations. Every access is checked against that list,
+//! which is how a stray one faults.
 
 use std::ops::Range;
 use std::sync::Arc;

@@ -1,4 +1,7 @@
 //! A persistent radix tree of pages: a clone shares everything, and a write copies one path.
+//!
+//! It holds the contents of `DeviceMemory`. Two trees are compared by skipping the nodes that they share, so finding
+//! what a launch changed takes time in proportion to the change.
 
 use std::sync::OnceLock;
 

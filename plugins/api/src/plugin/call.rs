@@ -1,4 +1,7 @@
 //! The arguments of a trapped call, under the System V x86-64 convention.
+//!
+//! A plugin takes them from [`Call`] one after another, each as its Rust type, and need not know which came in
+//! registers. Pointers lead into the program, so they are read and written through it too.
 
 use std::marker::PhantomData;
 

@@ -1,4 +1,7 @@
-//! What a plugin can do with the program that has called it.
+//! The [`Host`] trait: what a plugin can do with the program that has called it.
+//!
+//! A plugin runs in the recorder, not in the program. Whatever it changes through this trait is logged with the call,
+//! and so is replayed without the plugin.
 
 use std::sync::atomic::AtomicBool;
 
@@ -42,8 +45,9 @@ pub trait Host {
     fn warn(&mut self, message: &str);
     /// Runs `work` with a flag that is set when the user interrupts.
     fn interruptible(&mut self, work: &mut dyn FnMut(&AtomicBool));
-    /// The same, for work that can go on later. Returns true if it is to pause, perhaps before it has begun, so that
-    /// the program can take a signal. The call then returns to the program only after [`DeviceControl::resume`].
+    /// Like [`Host::interruptible`], for work that can go on later. Returns true if the work is to pause, perhaps
+    /// before it has begun, so that the program can take a signal. The call then returns to the program only after
+    /// [`DeviceControl::resume`].
     fn pausable(&mut self, work: &mut dyn FnMut(&AtomicBool)) -> bool;
     fn trace(&mut self) -> &mut TraceWriter;
     /// The live debugger, if one has this process.

@@ -1,4 +1,7 @@
 //! What a runtime API offers the recorder: the functions to trap, and a session that answers them.
+//!
+//! A [`Plugin`] describes one API. For each process that uses it, the recorder starts a [`Session`], and hands that
+//! every call. The session reads the arguments through [`Call`], and ends with a [`Reply`].
 
 mod call;
 mod device;

@@ -1,4 +1,6 @@
-//! What a live debugger hears of a device.
+//! The [`Observer`] trait, by which a device tells a live debugger of modules and launches as they happen.
+//!
+//! A recording has no observer, since its debugger reads the same things from the trace.
 
 use std::path::Path;
 use std::sync::Arc;

@@ -1,4 +1,7 @@
 //! What the analysis of a trace must know of the runtime API that made it.
+//!
+//! The checker knows no API by name. It asks the plugin what a function is for, whether an error is a mistake, and
+//! how long memory stays in use.
 
 /// How long an API holds on to memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

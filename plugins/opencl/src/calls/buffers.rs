@@ -1,4 +1,7 @@
 //! Memory objects: creating, mapping and releasing them.
+//!
+//! A buffer is an allocation of device memory. Mapping it copies its bytes to a *view* that the program can touch,
+//! and unmapping copies them back.
 
 use rewarp_api::{Allocation, AllocationKind};
 use rewarp_device::{Job, linear};

@@ -1,4 +1,7 @@
 //! Builds a program: on the vendor's runtime if there is one, and with clang for the code that is stepped.
+//!
+//! Both builds are loaded as one module. So a kernel that ran on the vendor's device can be re-executed from clang's
+//! PTX.
 
 use std::path::{Path, PathBuf};
 

@@ -1,4 +1,7 @@
-//! Events: their status, callbacks and times.
+//! OpenCL's events: their status, their callbacks and their times.
+//!
+//! An event stands for one operation of the device. A user event is a gate, which stays incomplete until the program
+//! sets it.
 
 use rewarp_device::Job;
 use rewarp_schema::OperationId;

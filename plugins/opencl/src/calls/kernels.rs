@@ -1,4 +1,7 @@
-//! Kernels, and the calls that take one.
+//! OpenCL's kernel objects, and the calls that create, query and launch them.
+//!
+//! A kernel object keeps the arguments that have been set so far. `kernels/arguments.rs` reads those, and
+//! `kernels/launches.rs` makes a launch of them.
 
 mod arguments;
 mod launches;

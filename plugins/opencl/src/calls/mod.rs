@@ -1,4 +1,8 @@
-//! The calls, one row each.
+//! The table of OpenCL's calls, and the macro that declares a row of it.
+//!
+//! A row gives a function's name, its parameters as Rust types, and a body. The macro reads the arguments from the
+//! program, and returns the result or the error as that function does. The rows are in the files of this folder, by
+//! topic.
 
 /// Declares rows: `#[role] returns name | name (parameters) => body;`. Most rows have no role.
 /// The error pointer of a `Handle` is implied.

@@ -1,4 +1,5 @@
-//! Programs: their sources, binaries and options.
+//! OpenCL's program objects, and the calls for their sources, binaries and build options. `builds.rs` does the
+//! building.
 
 use rewarp_api::plugin::{Out, Plain};
 use rewarp_device::Job;

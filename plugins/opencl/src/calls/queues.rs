@@ -1,4 +1,7 @@
 //! Command queues, and the order of commands.
+//!
+//! The device knows only operations that come after other operations. This file works that order out from the queue's
+//! kind, its barriers and each command's wait list. Every `clEnqueue...` call ends here.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -24,7 +27,7 @@ pub struct Queue {
     property_list: Vec<u8>,
     /// What every later command comes after.
     barrier: Option<OperationId>,
-    /// The commands that no later one of this queue is known to come after.
+    /// The commands that no later command of this queue depends on yet.
     open: BTreeSet<OperationId>,
 }
 

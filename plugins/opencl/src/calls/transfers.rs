@@ -1,4 +1,6 @@
-//! Reads, writes, copies and fills of buffers.
+//! The calls that read, write, copy and fill buffers.
+//!
+//! Each checks its range or its box against the buffer, and becomes one job for the device.
 
 use rewarp_device::{Job, linear};
 use rewarp_schema::device::Region;

@@ -1,4 +1,4 @@
-//! Reads kernels' signatures from LLVM's text form, and readies that for the software device.
+//! Reads the signatures of kernels from LLVM's text form, and adapts that text for debugging on the software device.
 
 use std::collections::HashMap;
 

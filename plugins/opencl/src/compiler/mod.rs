@@ -1,4 +1,6 @@
 //! Compiles OpenCL C to PTX with clang and libclc, for the software device.
+//!
+//! It runs clang twice: first to LLVM's text form, which `ir.rs` reads and adapts, and then from that to PTX.
 
 mod ir;
 mod prelude;

@@ -1,4 +1,7 @@
 //! The architecture that gdbstub is told of.
+//!
+//! gdbstub wants one that is fixed when it is compiled, but a device's registers depend on its code. So this one
+//! treats all registers as plain bytes.
 
 use std::num::NonZeroUsize;
 

@@ -1,4 +1,4 @@
-//! Resumes, breakpoints and watchpoints.
+//! gdbstub's traits for resuming, stepping, breakpoints and watchpoints, implemented on a session.
 
 use gdbstub::common::{Signal, Tid};
 use gdbstub::target::TargetResult;

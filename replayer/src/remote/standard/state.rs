@@ -1,4 +1,4 @@
-//! Threads, registers and memory.
+//! gdbstub's traits for reading and writing threads, registers and memory, implemented on a session.
 
 use std::convert::Infallible;
 
