@@ -1,4 +1,7 @@
-//! What AMD's runtime and command processor give a kernel: hidden arguments, a dispatch packet and first registers.
+//! Sets up a launch as AMD's runtime and hardware would.
+//!
+//! Machine code expects more than its own arguments: hidden arguments after those, a *dispatch packet* that describes
+//! the launch, and certain values in its first registers. The kernel's descriptor says which it wants.
 
 use rewarp_api::isa::{LaneId, Launch};
 use rewarp_schema::Dim3;

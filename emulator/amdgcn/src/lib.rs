@@ -1,4 +1,8 @@
 //! AMD's machine code, for CDNA and RDNA 3: load, execute, disassemble, debug info.
+//!
+//! `load/` reads a code object, and `decode/` takes its instructions apart. `table/` says what each computes, and
+//! `exec/` turns that into a closure for the software device. AMD calls a warp a *wave*, and masks its lanes with the
+//! register `exec`.
 
 pub mod abi;
 mod debug;

@@ -1,4 +1,7 @@
 //! The PTX instruction set: load, execute, disassemble, debug info.
+//!
+//! `syntax/` parses the text, and `load/` links it and lays out its frames. `exec/` turns each instruction into a
+//! closure for the software device. `meaning/` describes it to the checks, and `debug/` to a debugger.
 
 mod debug;
 mod declarations;

@@ -1,4 +1,6 @@
-//! Decoded functions, as the software device runs them.
+//! [`PtxProgram`]: decoded functions, in the form in which the software device runs them.
+//!
+//! It implements that device's `Program` trait, mostly by passing each question on to `exec/` or `meaning/`.
 
 use std::sync::{Arc, OnceLock};
 

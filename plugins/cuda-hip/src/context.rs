@@ -1,4 +1,7 @@
-//! One call in progress: the caller, the process's state, and what all calls share.
+//! [`Cx`]: one call in progress, with the program's arguments and the process's state.
+//!
+//! Every row of `calls/` gets one. This file has what all calls share, such as starting the device and waiting for
+//! it. It is not about CUDA's contexts, which are in `calls/contexts.rs`.
 
 use std::path::PathBuf;
 

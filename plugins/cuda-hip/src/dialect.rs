@@ -1,4 +1,7 @@
-//! What sets CUDA and HIP apart. All else is shared, in CUDA's numbers and layouts.
+//! [`Dialect`]: the list of the ways in which CUDA and HIP differ.
+//!
+//! Both are served by the same code, in CUDA's numbers and layouts. That code looks here wherever the two behave
+//! differently.
 
 use rewarp_amdgcn::Shape;
 use rewarp_api::plugin::{BadPointer, Call, Host, Library};

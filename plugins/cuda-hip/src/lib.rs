@@ -1,4 +1,8 @@
 //! The CUDA runtime and driver APIs, and HIP, which mirrors them.
+//!
+//! `calls/` has a row for each supported function, and `state.rs` runs it for a trapped call. All of that is written
+//! for CUDA, and a `Dialect` lists where HIP differs. `code/` finds the PTX in a program, and `vendor/` drives a real
+//! GPU.
 
 mod calls;
 mod clients;

@@ -1,4 +1,7 @@
-//! What cuBLAS and its relatives need of the runtime: streams, copies and launches.
+//! Connects cuBLAS and its relatives to the runtime.
+//!
+//! `rewarp_cuda_libraries` answers their calls, but has no device of its own. This file gives it streams, memory,
+//! copies and launches, by implementing its `Runtime` trait.
 
 use std::collections::HashMap;
 use std::fs;

@@ -1,4 +1,6 @@
-//! Which of NVIDIA's architectures the software device poses as.
+//! Chooses which of NVIDIA's architectures the software device poses as.
+//!
+//! Programs pick their kernels by that, so it must be one that the program was built for.
 
 use crate::code::Image;
 use crate::context::Cx;

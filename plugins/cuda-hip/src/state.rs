@@ -1,4 +1,7 @@
 //! The CUDA or HIP state of one process, and the dispatch of its calls.
+//!
+//! [`State`] is the plugin's session. It finds a call's row by its name, runs that with a `Cx`, and turns the outcome
+//! into a return value, an error code or a wait.
 
 use std::collections::{BTreeSet, HashMap};
 

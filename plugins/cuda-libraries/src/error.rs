@@ -1,4 +1,4 @@
-//! Why a call does not succeed.
+//! The ways in which a library's call stops short: a status for the program, something that rewarp lacks, or a wait.
 
 use rewarp_api::plugin::{BadPointer, Fatal};
 use rewarp_schema::OperationId;

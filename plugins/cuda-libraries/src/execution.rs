@@ -1,4 +1,7 @@
-//! A call in progress: one thread, which takes one step.
+//! A library's call as an `Execution`, so that a debugger can treat it like a kernel's launch.
+//!
+//! It has one thread, which does all the work in one step. Watchpoints and `origin` go by the memory that the routine
+//! used.
 
 use std::ops::Range;
 use std::sync::Arc;

@@ -1,4 +1,7 @@
-//! A library's function, as a module with one kernel of one instruction. Its code is the function's symbol.
+//! Makes a library's function look like a module, with one kernel of one instruction.
+//!
+//! A call is then recorded, re-executed and checked like any launch. The module's whole code is the function's
+//! symbol, which says which routine to run.
 
 use std::ops::Range;
 use std::sync::Arc;

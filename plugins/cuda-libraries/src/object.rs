@@ -1,4 +1,6 @@
-//! What a handle or a descriptor stands for. All have one form, so that a launch can carry any of them.
+//! [`Object`]: what a library's handle or descriptor stands for, as a map of named fields.
+//!
+//! All have this one form, so that a launch can carry a copy of any of them in its arguments.
 
 use std::collections::BTreeMap;
 use std::fmt;

@@ -1,4 +1,6 @@
-//! The kinds of parameter that rows have.
+//! The kinds of parameter that a row can have, such as a size, a pointer to the device or a descriptor.
+//!
+//! Each kind says how the argument is passed, and into which Rust value it is turned for the row's body.
 
 use std::ops::Deref;
 use std::sync::Arc;

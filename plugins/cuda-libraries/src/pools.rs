@@ -1,4 +1,7 @@
 //! Watches the pools of PyTorch and CuPy give out their arrays and take them back.
+//!
+//! A framework allocates device memory in bulk, so the runtime never sees a single tensor. Observing a few of the
+//! pool's own functions gives each tensor's bounds, which `tensors.rs` keeps.
 
 use std::collections::HashMap;
 

@@ -1,4 +1,6 @@
-//! The forms in which functions, enumerations and attributes are declared.
+//! The macros that declare a library's functions, enumerations and attributes.
+//!
+//! A function is one *row*: its names, its parameters and a body. Each library's files consist mostly of those.
 
 use rewarp_api::plugin::Role;
 use rewarp_routines::Memory;

@@ -1,4 +1,7 @@
 //! The libraries' state in one process, and the dispatch of its calls.
+//!
+//! [`Libraries`] holds the handles and descriptors, and runs a call's row. Work for the device goes to the CUDA
+//! runtime, through the [`Runtime`] trait.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;

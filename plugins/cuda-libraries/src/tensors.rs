@@ -1,4 +1,7 @@
-//! Where the arrays lie that a pool cuts out of its large allocations.
+//! Keeps the bounds of the tensors that a framework's pool has cut out of its large allocations.
+//!
+//! A launch is logged with those that its arguments point to, so that `check` can find an overrun from one tensor
+//! into the next.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;

@@ -1,4 +1,6 @@
 //! Finds the arrays in the frames of functions that were built without optimisation.
+//!
+//! The bounds check uses them to find overruns of a local array. Their places come from the DWARF.
 
 use std::collections::HashMap;
 use std::ops::Range;

@@ -1,4 +1,6 @@
-//! Copies the entries of the DWARF: types, functions, scopes and variables.
+//! Copies the DWARF entries of a code object into the debug image: types, functions, scopes and variables.
+//!
+//! Addresses are moved to the image's on the way, and `locations.rs` translates where each variable lies.
 
 use std::collections::HashMap;
 use std::ops::Range;

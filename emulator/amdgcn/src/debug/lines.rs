@@ -1,4 +1,7 @@
-//! The source line of each instruction.
+//! Reads the source line of each instruction from a code object's line table.
+//!
+//! It then moves a few lines by some instructions, where a breakpoint on the compiler's own choice would stop in the
+//! wrong place.
 
 use std::collections::HashMap;
 use std::sync::Arc;

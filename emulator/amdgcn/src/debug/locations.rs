@@ -1,4 +1,7 @@
-//! Says where variables lie in the debug image's terms. One whose location is not understood gets none.
+//! Translates where a variable lies, from the compiler's DWARF expression into one for the debug image.
+//!
+//! A variable whose location is not understood gets none, so a debugger says that it is unavailable and shows no
+//! wrong value.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -148,7 +151,8 @@ impl<'m, 'a> Locations<'m, 'a> {
         out: &mut Expression,
     ) -> Option<()> {
         use Operation::*;
-        // The compiler says which address space it means by a read that it does not mean.
+        // The compiler names an address space by ending the expression with a read from it, which is not meant to be
+        // made.
         let (operations, space) = match *operations {
             [ref rest @ .., UnsignedConstant { value }, Swap, Deref { space: true, .. }] => {
                 (rest, Some(value))

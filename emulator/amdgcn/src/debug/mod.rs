@@ -1,4 +1,7 @@
 //! Rewrites a code object's DWARF for the debug image.
+//!
+//! The *debug image* is the ELF file that a debugger is shown in place of the code object. Its instructions have
+//! other addresses and its frames another form, so every line and every variable's location is translated.
 
 mod arrays;
 mod entries;

@@ -1,4 +1,4 @@
-//! The encodings of instructions that go to memory for each lane.
+//! Decodes the instructions that go to memory for each lane: shared, flat, global, scratch, buffer and image ones.
 
 use super::{Bits, Encoding, Instruction, Operand, code};
 use crate::table::memory::{INTO_SHARED, Image, Kind, Transfer};

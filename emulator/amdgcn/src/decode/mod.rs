@@ -1,4 +1,8 @@
-//! Takes an instruction's bits apart.
+//! Decodes one instruction of machine code into an [`Instruction`]: its row of the table, its operands and its
+//! modifiers.
+//!
+//! The first bits tell the encoding, and the other files here each read one family of those. Names such as VOP3 and
+//! SDWA are from AMD's manuals.
 
 mod dual;
 mod halves;

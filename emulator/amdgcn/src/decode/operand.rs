@@ -1,4 +1,6 @@
 //! The codes by which instructions name registers and constants.
+//!
+//! CDNA and RDNA use a few codes differently, so both are turned into one common set when an instruction is decoded.
 
 use std::fmt;
 

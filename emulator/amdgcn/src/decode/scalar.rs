@@ -1,4 +1,4 @@
-//! The encodings of scalar instructions.
+//! Decodes the scalar instructions, which compute one value for a whole wave, and the scalar loads.
 
 use super::{Bits, Encoding, Instruction, Operand, code};
 use crate::table::scalar::{Control, Shown};

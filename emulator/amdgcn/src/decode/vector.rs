@@ -1,4 +1,7 @@
-//! The encodings of vector instructions.
+//! Decodes the vector instructions, which compute a value in each lane.
+//!
+//! Most have a short and a long encoding. A further word may choose bytes of the operands (SDWA), or take a source
+//! from another lane (DPP).
 
 use super::{Bits, Dpp, Encoding, Instruction, Modifiers, Operand, Sdwa, code};
 use crate::table::{Action, Family, Form, Lane, Matrix, SATURATING, SIGNED, Table, Type};

@@ -1,4 +1,7 @@
-//! How memory instructions find their addresses.
+//! Works out each lane's address for a memory instruction.
+//!
+//! AMD's instructions add up registers, an offset and perhaps a buffer's descriptor, in a different way for each
+//! encoding. The result here is always a generic address of the software device.
 
 use rewarp_simt::{Mask, window};
 

@@ -1,4 +1,4 @@
-//! Branches, calls, barriers and the wave's state.
+//! Executes the instructions that control a wave: branches, calls, barriers, messages and its hardware registers.
 
 use rewarp_api::disguise::instruction_address;
 use rewarp_api::isa::FaultKind;

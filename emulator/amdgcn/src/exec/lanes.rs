@@ -1,4 +1,7 @@
-//! Instructions in which lanes take values from other lanes.
+//! Executes the instructions in which lanes take values from other lanes.
+//!
+//! These are the explicit ones, such as `v_readlane` and `ds_bpermute`, and DPP, a modifier that shuffles the first
+//! source of any vector instruction.
 
 use rewarp_simt::{Flow, Mask, each, first, vectorised};
 

@@ -1,4 +1,7 @@
-//! Matrix multiplications, which use every lane whatever `exec` says.
+//! Executes the matrix multiplications, MFMA and WMMA.
+//!
+//! Their matrices are spread over the registers of all lanes, so they use every lane whatever `exec` says. This
+//! gathers each matrix, multiplies, and spreads the result again. `table/matrix.rs` says where each element lies.
 
 use rewarp_api::flow::Relation;
 use rewarp_simt::Flow;

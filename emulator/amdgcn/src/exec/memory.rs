@@ -1,4 +1,7 @@
-//! Loads, stores and atomics.
+//! Executes loads, stores and atomics.
+//!
+//! `addressing.rs` gives the addresses, and the software device makes the access. `regular.rs` has faster paths that
+//! are tried first.
 
 use std::ops::Range;
 

@@ -1,4 +1,7 @@
 //! Turns a decoded instruction into a closure that runs it for a whole wave.
+//!
+//! That is done once for each instruction, so running it needs no decoding. The other files here each do it for one
+//! kind of instruction.
 
 mod addressing;
 mod control;
@@ -31,7 +34,7 @@ pub type Run = rewarp_simt::Run<LANES>;
 /// The error says what the software device lacks.
 type Compiled<T = Run> = Result<T, String>;
 
-/// An instruction in its place.
+/// An instruction, with the module and the place in it that compiling it needs.
 pub struct Placed<'a> {
     pub module: &'a Amdgpu,
     pub pc: Pc,

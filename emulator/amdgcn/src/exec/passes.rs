@@ -1,4 +1,7 @@
-//! How modifiers choose the parts and the signs of a vector instruction's operands.
+//! Plans how a vector instruction with modifiers is run.
+//!
+//! A *kernel* here is the table's function for the plain instruction. A [`Feed`] prepares one of its sources, by
+//! choosing a part and a sign. A [`Pass`] is one run of the kernel, with the part of the result that it makes.
 
 use super::{Compiled, Placed};
 use crate::decode::{Encoding, Half, Sdwa, code};

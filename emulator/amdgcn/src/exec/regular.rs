@@ -1,4 +1,7 @@
-//! Loads and stores of whole words whose lanes share one address or follow each other, as most do.
+//! Fast paths for the loads and stores of whole words whose lanes share one address or follow each other, as most do.
+//!
+//! Such an access is checked once and copied as a block. If a fast path does not apply, it changes nothing, and
+//! `memory.rs` makes the access.
 
 use rewarp_simt::{Flow, Pattern, vectorised, window};
 

@@ -1,4 +1,7 @@
-//! Runs vector instructions: on the registers as they are where it can, and else on copies that modifiers have changed.
+//! Executes vector instructions, by calling the table's function for the whole wave.
+//!
+//! That works on the registers in place where it can. If there are modifiers, it works on copies that have been
+//! prepared as `passes.rs` has planned.
 
 use rewarp_api::isa::FaultKind;
 use rewarp_simt::{Flow, Mask, vectorised};

@@ -1,4 +1,7 @@
 //! Places a code object's data in device memory.
+//!
+//! A file's constants and variables move to addresses that the device chooses, so each pointer within them is changed
+//! to match.
 
 use std::ops::Range;
 

@@ -1,4 +1,4 @@
-//! The note that describes a code object's kernels and their arguments.
+//! Reads the ELF note in which a code object describes its processor, its kernels and their arguments.
 
 use object::elf::FileHeader64;
 use object::read::elf::{ElfFile64, ProgramHeader};

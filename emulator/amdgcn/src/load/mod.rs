@@ -1,4 +1,6 @@
-//! Loads a code object.
+//! Loads a code object, which is an ELF file, as a module for the software device.
+//!
+//! It reads the kernels from the metadata, places the data in device memory, and divides the code into functions.
 
 mod data;
 mod functions;

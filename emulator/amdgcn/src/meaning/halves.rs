@@ -1,4 +1,6 @@
-//! Where the numbers are, in instructions that choose halves of their operands or mix formats.
+//! Tells the checks where the numbers are, in instructions that choose halves of their operands or mix formats.
+//!
+//! Without this, a NaN in the upper half of a register would be missed.
 
 use rewarp_simt::{Half, Input, Meaning, Pairs, Part, Role};
 

@@ -1,4 +1,8 @@
-//! What loads, stores and atomics mean, and which of them are meant to meet other threads' accesses.
+//! Tells the checks what loads, stores and atomics mean.
+//!
+//! The race check must know which accesses are meant to meet those of other threads. Machine code does not mark a
+//! volatile or an atomic load as the source does, so that is inferred from cache bits and from the instructions
+//! around it.
 
 use rewarp_simt::{Float, Half, Halves, Input, Meaning, Pairs, Pc, Role, Successors};
 

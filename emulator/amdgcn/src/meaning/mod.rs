@@ -1,4 +1,7 @@
-//! What instructions mean, for the checks.
+//! Fills in the `Meaning` of each instruction, which is all that the checks know of it.
+//!
+//! That says which registers it reads and writes, and whether it moves, selects or computes. Much is told from the
+//! instruction's name.
 
 mod halves;
 mod memory;

@@ -1,4 +1,7 @@
-//! What instructions do to pointers.
+//! Tells the checks what each instruction does to pointers.
+//!
+//! In machine code a pointer is two plain registers. To know which buffer an address is meant for, the checks follow
+//! it through the copies and the sums that are listed here.
 
 use std::ops::Range;
 

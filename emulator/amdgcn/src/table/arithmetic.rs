@@ -1,4 +1,6 @@
-//! The longer computations of vector instructions.
+//! The longer computations that rows of the vector table call, such as the steps of a division.
+//!
+//! Each follows the pseudocode of AMD's manuals, for one lane.
 
 use std::ops::{Div, Mul, Neg, Sub};
 

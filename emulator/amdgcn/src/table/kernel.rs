@@ -1,4 +1,7 @@
 //! Turns what an instruction does in one lane into a function that does it for a whole wave.
+//!
+//! A row of the table is a closure over plain numbers. Its parameter types say how to read each operand. The result
+//! is a [`Kernel`], which here means that loop over the lanes, and not a GPU kernel.
 
 use half::f16;
 use rewarp_simt::Mask;

@@ -1,4 +1,4 @@
-//! Matrix multiplications.
+//! The table's rows for matrix multiplications, and the rules for which lane holds which element.
 
 use rewarp_api::flow::Float;
 

@@ -1,4 +1,5 @@
-//! Instructions that go to memory. Flat, global, scratch and buffer instructions share their opcodes.
+//! The table's rows for the instructions that go to memory. Flat, global, scratch and buffer instructions share their
+//! opcodes.
 
 use half::bf16;
 

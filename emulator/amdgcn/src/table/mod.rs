@@ -1,4 +1,6 @@
 //! The instructions: one row for each, with its opcode, its name and what it computes.
+//!
+//! Decoding, disassembly and execution all follow from the row. There is one [`Table`] for each architecture.
 
 mod arithmetic;
 pub mod kernel;

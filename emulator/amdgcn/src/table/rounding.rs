@@ -1,4 +1,6 @@
-//! Arithmetic while `mode` asks for another rounding than to the nearest.
+//! Floating-point arithmetic for when the `mode` register asks for another rounding than to the nearest.
+//!
+//! The table's rows always round to the nearest, so these slower forms take their place then.
 
 use rustc_apfloat::ieee::{Double, Half, Single};
 use rustc_apfloat::{Float, Round};

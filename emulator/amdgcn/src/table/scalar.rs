@@ -1,4 +1,4 @@
-//! Scalar instructions, and those that control a wave.
+//! The table's rows for scalar instructions, and for those that control a wave.
 
 use super::Family::{Smem, Sop1, Sop2, Sopc, Sopk, Sopp};
 use super::{Action, Table};

@@ -1,4 +1,7 @@
 //! Fills in the labels of a unit's DWARF sections.
+//!
+//! PTX gives DWARF as bytes mixed with the names of labels and variables. Once those are replaced by addresses, an
+//! ordinary reader of DWARF can parse it.
 
 use std::collections::HashMap;
 

@@ -1,4 +1,6 @@
-//! Copies the compiler's debugging entries into the image.
+//! Copies the compiler's DWARF entries into the debug image: types, functions, scopes and variables.
+//!
+//! On the way it mends what a debugger would stumble over, and has `locations.rs` translate where each variable lies.
 
 use std::collections::HashMap;
 use std::ops::Range;

@@ -1,4 +1,7 @@
-//! Rewrites variables' locations for the image's frames.
+//! Translates where a variable lies, from the compiler's DWARF expression into one for the debug image.
+//!
+//! The compiler names PTX registers and address spaces, which a debugger does not know. In the image, both are memory
+//! at generic addresses.
 
 use gimli::write::{Address, AttributeValue as Out, Expression, Location, LocationList};
 use gimli::{AttributeValue as In, Reader, UnitRef};

@@ -1,4 +1,6 @@
-//! Finds the arrays in variables that are structures.
+//! Finds, from the DWARF, the arrays inside shared variables that are structures.
+//!
+//! The bounds check can then find an index that runs from one member into the next.
 
 use std::collections::HashMap;
 use std::ops::Range;

@@ -1,4 +1,7 @@
 //! Makes a module's debug image from its `.loc` directives and its DWARF sections.
+//!
+//! The *debug image* is an ELF file in which the module poses as AArch64 code, so that a stock debugger can show its
+//! lines and variables. This does the part of the work that NVIDIA's assembler does for a real GPU.
 
 mod assemble;
 mod classes;

@@ -1,4 +1,4 @@
-//! Atomic updates. Lanes take their turns lowest first.
+//! The atomic instructions, `atom` and `red`. A warp's lanes take their turns in order, lowest first.
 
 use std::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! Logic, shifts and bit fields.
+//! The instructions for logic, shifts and bit fields, such as `and`, `shl`, `bfe` and `prmt`.
 
 use super::integer::{for_bits, for_integer, number};
 use super::lanewise::Halves;

@@ -1,4 +1,6 @@
-//! Sums that take or leave a carry.
+//! The sums that take or leave a carry, such as `add.cc` and `madc`, of which arithmetic on wide integers is made.
+//!
+//! The carry flag is kept in a row of the frame, like a register.
 
 use super::decoder::wrong_type;
 use super::lanewise::{Source, Value, map_with_carry};

@@ -1,4 +1,4 @@
-//! Comparisons and selections.
+//! The instructions that compare and select: `setp`, `set`, `selp` and `slct`.
 
 use std::cmp::Ordering;
 

@@ -1,4 +1,7 @@
-//! Branches, calls, returns and barriers.
+//! The instructions for branches, calls, returns and barriers.
+//!
+//! They only say where their lanes go, and the software device does the rest. A call also tells it how to move
+//! arguments and results between the two frames.
 
 use std::collections::BTreeSet;
 

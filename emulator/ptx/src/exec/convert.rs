@@ -1,4 +1,4 @@
-//! Conversions between types of number.
+//! `cvt`, which converts between types of number, with rounding and saturation.
 
 use rustc_apfloat::Float;
 use rustc_apfloat::ieee::Double;

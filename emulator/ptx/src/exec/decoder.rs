@@ -1,4 +1,7 @@
-//! Reads one instruction's modifiers and operands, and checks them against the function's declarations.
+//! [`Decoder`]: reads one instruction's modifiers and operands, and checks them against the function's declarations.
+//!
+//! The function that decodes an opcode takes each part that it understands from here. What it has read and written is
+//! kept in a [`Note`], from which the checks and the debug info learn of the instruction.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -298,7 +301,7 @@ impl<'a, 'b> Decoder<'a, 'b> {
         Ok((self.destination(0, d)?, exactly(sources?)?))
     }
 
-    /// The same for an instruction that has read its operands once already.
+    /// Like [`Decoder::operands`], for an instruction that has read its operands once already.
     pub fn operands_again<const N: usize>(
         &mut self,
         d: Type,

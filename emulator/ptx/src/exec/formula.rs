@@ -1,4 +1,7 @@
-//! The common arithmetic once more, as formulas for the compiler of hot runs. The interpreter is their oracle.
+//! Describes the common arithmetic instructions as formulas, which the software device compiles where code is hot.
+//!
+//! This is only for speed. An instruction that has no formula is interpreted, and a formula must give exactly the
+//! interpreter's result.
 
 use rewarp_simt::Operation::*;
 use rewarp_simt::{Coordinate, Formula, Operation, Wide, Word};

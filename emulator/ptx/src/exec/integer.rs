@@ -1,4 +1,4 @@
-//! Integer arithmetic.
+//! The instructions for integer arithmetic, such as `add`, `mul`, `div` and `dp4a`, in every width.
 
 use super::decoder::wrong_type;
 use super::lanewise::{Halves, Value};

@@ -1,4 +1,7 @@
-//! Operands at run time, and instructions that do the same in every lane.
+//! Helpers for the instructions that do the same in every lane.
+//!
+//! They take a closure over plain numbers, and make the loop over a warp's lanes, in a form that the compiler
+//! vectorises. This file also has [`Source`], which is how a running instruction reads a register or a constant.
 
 use std::sync::Arc;
 

@@ -1,4 +1,7 @@
 //! The functions that NVIDIA's driver supplies to device code.
+//!
+//! These are the likes of `vprintf`, `malloc` and `__assertfail`. PTX calls them but does not define them, so they
+//! are implemented here, for one thread at a time.
 
 use rewarp_api::isa::FaultKind;
 use rewarp_simt::library::{Arguments, Heap, Outcome, format};

@@ -1,4 +1,8 @@
 //! The instructions. Each is decoded once, to a closure that runs it for a whole warp.
+//!
+//! The table `opcodes!` gives the function that decodes each opcode. That takes the modifiers and operands from a
+//! `Decoder`, and returns the closure. An instruction with a modifier left over is refused, by a fault when it is
+//! reached.
 
 mod atomic;
 mod bits;

@@ -1,4 +1,4 @@
-//! Moves, and conversions of addresses.
+//! `mov`, and the instructions that convert or test an address's state space: `cvta` and `isspacep`.
 
 use rewarp_simt::{Flow, window};
 

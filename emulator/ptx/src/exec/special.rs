@@ -1,4 +1,4 @@
-//! Special registers.
+//! Reads PTX's special registers, such as `%tid`, `%laneid` and `%clock`.
 
 use rewarp_simt::{Coordinate, Flow};
 

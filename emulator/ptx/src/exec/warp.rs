@@ -1,4 +1,7 @@
 //! Instructions by which the lanes of a warp exchange values.
+//!
+//! These are the likes of `shfl`, `vote`, `match` and `redux`. The lanes that one names may be on different paths, so
+//! it first has the software device bring those to a *meeting*.
 
 use rewarp_simt::{Flow, Mask, Meeting, each, first};
 

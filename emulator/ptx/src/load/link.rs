@@ -1,4 +1,6 @@
 //! Joins units: picks one definition for each name, and gives variables and functions their addresses.
+//!
+//! A *unit* is the PTX of one source file. A module has several if the program was built with separate compilation.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;

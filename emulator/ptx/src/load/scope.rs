@@ -1,4 +1,7 @@
-//! A function's names, and the layout of its frame.
+//! The names that a function declares, and where each lies in its frame.
+//!
+//! Each register gets one or more *rows*, of a word for every lane, and each local variable some bytes of local
+//! memory.
 
 use std::ops::Range;
 

@@ -1,4 +1,6 @@
-//! Tells the checks what each instruction means.
+//! Fills in the `Meaning` of each instruction, which is all that the checks know of it.
+//!
+//! It comes from the opcode and its modifiers, and from the registers that decoding saw it read and write.
 
 mod members;
 mod numbers;

@@ -1,4 +1,5 @@
-//! What an instruction does with floating-point numbers.
+//! Tells the checks what an instruction does with floating-point numbers, so that they can follow NaNs and
+//! infinities.
 
 use rewarp_simt::{Float, Input, Meaning, Pairs, Role};
 

@@ -1,4 +1,7 @@
 //! Tells the volatile loads that may look at a flag from those that only fetch data.
+//!
+//! A volatile load of a flag is how threads wait for each other, and is no race. One of data is the old way of
+//! sharing within a warp, which is safe only where lanes run in lockstep.
 
 use std::collections::HashSet;
 

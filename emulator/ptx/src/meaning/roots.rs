@@ -1,4 +1,7 @@
 //! Traces each address back, within its function, to the pointers that it may have been computed from.
+//!
+//! Those are its *roots*. The bounds check uses them to know which buffer or variable an access is meant for, even if
+//! it lands in another.
 
 use std::collections::HashMap;
 use std::ops::Range;

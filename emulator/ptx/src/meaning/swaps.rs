@@ -1,4 +1,6 @@
 //! Finds the loops that add floating-point numbers by compare-and-swap.
+//!
+//! Such a loop is an atomic sum in all but name, so its result depends on the order of threads in the same way.
 
 use rewarp_simt::{Float, Input, Meaning, Role};
 

@@ -1,4 +1,7 @@
-//! What linking must know of a function's body. A library has thousands of kernels, of which a program runs a few.
+//! Reduces a function's body to an *outline*, which is all that linking must know of it.
+//!
+//! A library has thousands of kernels, of which a program runs a few. So a body is parsed in full only when it is
+//! needed.
 
 use super::{Function, Instruction, Operand, Statement};
 

@@ -1,4 +1,6 @@
-//! Arrays and their formats. An array is dense rows in device memory.
+//! The calls for CUDA arrays, the memory that textures and surfaces read, and their formats.
+//!
+//! A GPU's layout is opaque. Here an array is plain rows in device memory, with no gaps.
 
 use rewarp_api::AllocationKind;
 use rewarp_api::plugin::Out;

@@ -1,4 +1,7 @@
 //! Stream capture, which turns submitted work into the nodes of a graph.
+//!
+//! A capturing stream keeps its *frontier*, the nodes that the next one depends on. An event that is recorded there
+//! carries the frontier along, which draws other streams into the same capture.
 
 use rewarp_api::plugin::{Out, Plain};
 use rewarp_schema::{StreamId, Tid};

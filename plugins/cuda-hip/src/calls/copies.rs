@@ -1,4 +1,8 @@
-//! Copies, and how far each has got when its call returns. `check` derives races from that.
+//! The calls that copy memory.
+//!
+//! CUDA promises different things on return, depending on the kinds of memory and on whether the call is
+//! asynchronous. Each copy here waits exactly as far as is promised, since `check` derives races from what was waited
+//! for.
 
 use rewarp_api::AllocationKind;
 use rewarp_device::Job;

@@ -1,4 +1,4 @@
-//! Devices: choosing one, and its properties, limits and flags.
+//! The calls that choose a device, and that read and set its properties, limits and flags.
 
 use std::collections::{BTreeSet, HashMap};
 

@@ -1,4 +1,7 @@
 //! Executable graphs: making, updating and launching them.
+//!
+//! An executable graph is a copy of a graph. Launching it submits each node as ordinary work, ordered only by the
+//! graph's edges.
 
 use std::collections::{BTreeSet, HashMap};
 

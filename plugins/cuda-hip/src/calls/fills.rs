@@ -1,4 +1,4 @@
-//! Fills of memory with a pattern.
+//! The calls that fill memory with a pattern: `cudaMemset` and its relatives, in up to three dimensions.
 
 use rewarp_device::Job;
 use rewarp_schema::device::Region;

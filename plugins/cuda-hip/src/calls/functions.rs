@@ -1,4 +1,6 @@
-//! The attributes of kernels, and occupancy.
+//! The calls that read and set a kernel's attributes, and those that work out its occupancy.
+//!
+//! On a GPU the answers are the driver's. The software device computes its own from the limits that it poses with.
 
 use attribute::*;
 use rewarp_api::isa::Kernel;

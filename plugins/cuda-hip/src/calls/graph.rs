@@ -1,4 +1,6 @@
-//! A graph: its nodes, what each does, and the order among them.
+//! The data of a graph: its nodes, what each does, and the order among them.
+//!
+//! The calls that build one are in `graphs.rs` and `graph_nodes.rs`, and those that launch it in `executables.rs`.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 

@@ -1,4 +1,4 @@
-//! Reads back what a graph's nodes do.
+//! The calls that read back what a graph's nodes do, and the one that prints a graph for Graphviz.
 
 use std::fmt::Write;
 

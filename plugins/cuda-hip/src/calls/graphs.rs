@@ -1,4 +1,4 @@
-//! Makes graphs, and changes and reads their shape.
+//! The calls that make, clone and destroy graphs, and that change and read their edges. `graph.rs` has the data.
 
 use std::collections::HashMap;
 

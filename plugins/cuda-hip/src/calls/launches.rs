@@ -1,4 +1,7 @@
-//! Kernel launches.
+//! The calls that launch a kernel.
+//!
+//! The two APIs have many forms of launch. Each is read into a [`Request`], checked against the limits, and made into
+//! one job, with the kernel's arguments packed as it expects them.
 
 use rewarp_api::isa::{Kernel, Launch};
 use rewarp_api::plugin::{KernelJob, Out};

@@ -1,4 +1,5 @@
-//! What the libraries say about themselves: versions, errors and entry points.
+//! The calls by which the runtime and the driver describe themselves: their versions, the names of errors, and the
+//! addresses of their functions.
 
 use rewarp_api::plugin::Out;
 

@@ -1,4 +1,6 @@
-//! The limits on a launch's sizes. A launch that is refused says in the trace which it has passed.
+//! Checks a launch's sizes against the limits of its device and its kernel.
+//!
+//! The program gets only an error code, so the trace also notes which limit was passed.
 
 use rewarp_api::isa::Launch;
 use rewarp_api::plugin::Out;

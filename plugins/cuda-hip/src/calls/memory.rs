@@ -1,4 +1,7 @@
-//! Allocating and freeing, outside any stream.
+//! The calls that allocate and free memory at once, outside any stream. `pools.rs` has those that do so in a stream's
+//! order.
+//!
+//! Each allocation's [`Owner`] is kept, which says which device holds it and which others can reach it.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 

@@ -1,4 +1,7 @@
 //! The supported calls, one row each. A row serves all revisions and per-thread forms of its functions.
+//!
+//! A row gives the function's names, what must have started before it, its parameters as Rust types, and a body in
+//! which `c` is the call. The rows are in the files of this folder, by topic. A *revision* is a suffix such as `_v2`.
 
 /// Declares rows: `#[role] needs name | name (parameters) => body;`. Most rows have no role.
 /// A body gives nothing, or the value to return.

@@ -1,4 +1,7 @@
-//! Device code: what nvcc's output registers, what the driver API loads, and the symbols in both.
+//! The calls that load device code and look up its kernels and variables.
+//!
+//! These are the hidden ones by which nvcc's output registers its code, and the driver API's modules, libraries and
+//! links. `units.rs` keeps what they load.
 
 use rewarp_api::plugin::Out;
 

@@ -1,4 +1,7 @@
-//! The streams of a process, and the order that they impose on work.
+//! The table of a process's streams, and the order that they impose on work.
+//!
+//! The device knows only operations that come after other operations. This works out which those are, with the
+//! special rules of the legacy default stream. The calls themselves are in `streams.rs`.
 
 use std::collections::{BTreeMap, HashMap};
 

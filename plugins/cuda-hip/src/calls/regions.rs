@@ -1,4 +1,7 @@
 //! Turns the APIs' many descriptions of a copy into two regions of memory.
+//!
+//! Copies may be given as bytes, rows, boxes, arrays or symbols, in the runtime's structures or the driver's. Each
+//! becomes a [`Transfer`], so that `copies.rs` has only one case.
 
 use rewarp_device::linear;
 use rewarp_schema::device::Region;

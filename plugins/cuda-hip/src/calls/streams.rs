@@ -1,4 +1,6 @@
-//! Streams and host functions.
+//! The calls that create, query and wait for streams, and that put host functions in them.
+//!
+//! All work is added to a stream through this file, which sends it to the device or, during a capture, to a graph.
 
 use rewarp_api::plugin::{Callback, Out};
 use rewarp_device::Job;

@@ -1,4 +1,7 @@
-//! Tensor maps. A GPU's are its driver's own, and the software device's are rewarp's.
+//! The calls that encode tensor maps, which describe a tensor to a kernel's bulk copies.
+//!
+//! The bytes of a map are opaque to the program. On a GPU its driver makes them, and on the software device they have
+//! rewarp's own layout.
 
 use Parameter::{Array, Word};
 use rewarp_ptx::TensorMap;

@@ -1,4 +1,7 @@
-//! Texture and surface objects.
+//! The calls that create and describe texture and surface objects.
+//!
+//! On the software device, an object is the address of a descriptor in device memory. On a GPU the driver makes it
+//! (`objects.rs`), and a descriptor is kept too, so that the kernel can be re-executed.
 
 use std::collections::HashMap;
 use std::ops::Range;

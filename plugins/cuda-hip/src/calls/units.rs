@@ -1,4 +1,7 @@
 //! The device code that a program has registered or loaded, and its modules on each device.
+//!
+//! A *unit* is one fat binary, module or library, as the program handed it over. It is loaded on a device only when
+//! that first needs it. This file also maps the host's names for kernels and variables to the device's.
 
 use std::collections::{BTreeMap, HashMap};
 

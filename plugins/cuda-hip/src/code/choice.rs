@@ -1,4 +1,7 @@
 //! Picks from a fat binary the code that a driver would run.
+//!
+//! A fat binary holds several builds of the same source, which may differ. So what is stepped must be the PTX of the
+//! build that ran.
 
 use std::cmp::Reverse;
 

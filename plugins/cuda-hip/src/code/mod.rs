@@ -1,4 +1,7 @@
-//! Device code in all the forms that programs hand over, and the PTX inside it.
+//! Reads device code in all the forms in which programs hand it over, and finds the PTX inside it.
+//!
+//! An [`Image`] is a fat binary, a cubin or PTX text. A driver gets it as it is, but the software device can run only
+//! PTX.
 
 mod choice;
 mod cubin;

@@ -1,4 +1,6 @@
 //! Reads clang's offload bundles: containers of one code object for each architecture.
+//!
+//! A bundle is to HIP what a fat binary is to CUDA. This unpacks one, and picks the code object for a device.
 
 use std::collections::BTreeMap;
 use std::io::Read;

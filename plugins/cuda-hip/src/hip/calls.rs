@@ -1,4 +1,4 @@
-//! The calls that CUDA lacks, or has in another form.
+//! The rows for the HIP calls that CUDA lacks, or has in another form.
 
 use rewarp_api::AllocationKind as Kind;
 use rewarp_api::plugin::Out;

@@ -1,4 +1,7 @@
-//! HIP, as the ways in which it differs from CUDA.
+//! HIP, described as the ways in which it differs from CUDA.
+//!
+//! Most HIP functions are served by the row of the CUDA function that they mirror. This file is HIP's `Dialect`, and
+//! the others have the calls, numbers and structures that are its own.
 
 mod attributes;
 pub mod bundle;

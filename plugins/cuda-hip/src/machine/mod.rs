@@ -1,4 +1,7 @@
-//! What the devices say about themselves: attributes, `cudaDeviceProp` and occupancy.
+//! [`Machine`]: what one device says about itself.
+//!
+//! It is a table of attributes, from which `cudaDeviceProp` and occupancy are worked out. A real GPU's is its
+//! driver's, less the features that rewarp cannot record.
 
 pub mod attribute;
 mod properties;

@@ -1,4 +1,4 @@
-//! The layout of `cudaDeviceProp`.
+//! The layout of `cudaDeviceProp`, as a table of its fields and the attributes that fill them.
 
 use super::attribute::*;
 

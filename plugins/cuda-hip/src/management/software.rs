@@ -1,4 +1,4 @@
-//! What NVML says of the software device.
+//! The answers that NVML, NVIDIA's management library, gives for the software device.
 
 use rewarp_api::plugin::Plain;
 

@@ -1,5 +1,7 @@
-//! The vendors' tools that list GPUs. They reach the driver in ways that cannot be recorded, so at a tool's first call
-//! into its library, it runs again outside the recording. The recorded process prints what that did, and ends as it did.
+//! Lets the vendors' tools that list GPUs, such as `nvidia-smi`, work inside a recording.
+//!
+//! They reach the driver in ways that cannot be recorded. So at a tool's first call into its library, it is run again
+//! outside the recording. The recorded process then prints what that run printed, and ends as it did.
 
 use std::ffi::OsStr;
 use std::io::{self, Read, Seek};

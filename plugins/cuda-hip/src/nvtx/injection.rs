@@ -1,4 +1,7 @@
-//! Fills the tables of one copy of NVTX. Each library of a program has its own.
+//! Installs rewarp as the tool that NVTX reports to.
+//!
+//! NVTX calls through tables of function pointers, which a tool fills when it is asked to. Each library of a program
+//! has its own copy of NVTX, so this happens once for each.
 
 use std::collections::HashMap;
 

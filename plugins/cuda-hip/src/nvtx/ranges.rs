@@ -1,4 +1,4 @@
-//! Ranges and marks, which go into the trace.
+//! NVTX's calls that begin and end named ranges and set marks. Each is logged in the trace, for the timeline.
 
 use std::collections::HashMap;
 

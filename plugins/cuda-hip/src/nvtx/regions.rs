@@ -1,4 +1,6 @@
-//! The parts of buffers that a program's own pool gives out. The handle of a heap or a region is its address.
+//! NVTX's calls by which a program's own pool declares the parts that it gives out of a buffer.
+//!
+//! The checks can then find an overrun from one part into the next. The handle of a heap or a region is its address.
 
 use std::collections::HashMap;
 

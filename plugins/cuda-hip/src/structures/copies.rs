@@ -1,4 +1,4 @@
-//! The descriptions of copies.
+//! The C structures that describe copies, in the runtime API and in the driver API.
 
 /// The values of `CUmemorytype`.
 pub mod memory_type {

@@ -1,4 +1,4 @@
-//! The parameters of graphs and their nodes.
+//! The C structures that hold the parameters of graphs and their nodes.
 
 use super::memory::MemPoolProps;
 

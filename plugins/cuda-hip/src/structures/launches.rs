@@ -1,4 +1,4 @@
-//! The descriptions of launches and kernels.
+//! The C structures that describe launches, kernels and the code that a program registers.
 
 use rewarp_schema::Dim3;
 

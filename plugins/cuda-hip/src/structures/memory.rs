@@ -1,4 +1,4 @@
-//! The descriptions of pointers, pools and places.
+//! The C structures that describe pointers, pools and the places where memory can lie.
 
 /// `cudaMemLocationTypeDevice`
 pub const ON_DEVICE: u32 = 1;

@@ -1,4 +1,4 @@
-//! What NVTX hands to a tool.
+//! The C structures that NVTX hands to a tool.
 
 super::structures! {
     EventAttributes = "nvtxEventAttributes_t" {

@@ -1,4 +1,5 @@
-//! How the properties of a device begin. Their numbers follow, from tables of attributes.
+//! The first members of the C structure of a device's properties. The numbers after them come from tables of
+//! attributes.
 
 /// A C string in an array of 256 characters.
 #[derive(Clone, Copy, zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::Immutable)]

@@ -1,4 +1,4 @@
-//! The descriptions of arrays and textures.
+//! The C structures that describe arrays, textures and what those read.
 
 /// The values of `cudaResourceType`.
 pub mod resource_type {

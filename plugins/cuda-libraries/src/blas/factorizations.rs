@@ -1,4 +1,4 @@
-//! Factorisations of batches of matrices.
+//! cuBLAS's functions that factorise batches of matrices, and that use those factors.
 
 use rewarp_routines::lapack::{Lu, Qr};
 use rewarp_routines::{Buffer, Format, Operation};

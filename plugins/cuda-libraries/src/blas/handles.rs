@@ -1,4 +1,4 @@
-//! Handles, their settings, and copies between the host and the device.
+//! cuBLAS's functions for handles and their settings, and for copies between the host and the device.
 
 use super::MAJOR_WEIGHT;
 use crate::context::{Cx, Slot};

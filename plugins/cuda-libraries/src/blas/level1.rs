@@ -1,4 +1,4 @@
-//! Operations on vectors.
+//! cuBLAS's level 1: the functions on vectors, such as `dot` and `axpy`.
 
 use rewarp_routines::blas::{self, Extreme, Reduction};
 use rewarp_routines::{Buffer, Element, Format, Operand};

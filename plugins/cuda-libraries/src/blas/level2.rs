@@ -1,4 +1,5 @@
-//! Operations on a matrix with a structure, and vectors.
+//! cuBLAS's level 2 for matrices with a structure: symmetric, Hermitian, triangular, banded or packed ones, with
+//! vectors.
 
 use rewarp_routines::blas::{
     self, Band, RankUpdate, Side, Storage, Structure, StructuredProduct, Triangle, Triangular,

@@ -1,4 +1,4 @@
-//! Operations on matrices, other than general products.
+//! cuBLAS's level 3: the functions on several matrices. General products are in `products.rs`.
 
 use rewarp_routines::blas::{self, Band, Structure, StructuredProduct, Triangular};
 use rewarp_routines::{Operand, Operation, Scalar};

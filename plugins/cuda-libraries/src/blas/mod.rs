@@ -1,4 +1,7 @@
-//! cuBLAS.
+//! cuBLAS: its statuses and enumerations, and the helpers that turn its arguments into matrices and vectors.
+//!
+//! The rows for its functions are in the other files. Each checks its arguments, and returns the work for
+//! `rewarp_routines` to do.
 
 mod factorizations;
 mod handles;

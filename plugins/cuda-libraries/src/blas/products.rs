@@ -1,4 +1,4 @@
-//! Products of general matrices and vectors.
+//! cuBLAS's products of general matrices and vectors: `gemm` and `gemv`, in all their batched and mixed forms.
 
 use rewarp_routines::Format::{self, BF16, E4M3, E5M2, F16, F32, F64, I8, I32};
 use rewarp_routines::blas::{Gemm, Precision};

@@ -1,4 +1,7 @@
-//! The descriptors of the graph API. Each graph has one engine, which has no knobs.
+//! The descriptors of cuDNN's graph API, and the calls that set and read their attributes.
+//!
+//! A program builds a graph of operations from these, and asks for an *engine* to run it. Here each graph has one
+//! engine, with nothing to tune.
 
 use std::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! Convolutions, by the functions that take their descriptors one by one.
+//! cuDNN's convolutions, in the older API whose functions take their descriptors one by one.
 
 use rewarp_routines::neural::{
     self, Convolution, Function, Graph, Input, Output, Pass, Slide, Source, Step, Window,

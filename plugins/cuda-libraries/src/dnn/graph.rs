@@ -1,4 +1,6 @@
-//! Turns a graph of operations into steps of a routine.
+//! Turns a graph of cuDNN's operations into the steps that `rewarp_routines` runs.
+//!
+//! The operations may be listed in any order, so each is added once those that make its inputs have been.
 
 use std::collections::HashMap;
 

@@ -1,4 +1,4 @@
-//! Pointwise functions, pooling, softmax and sampling.
+//! cuDNN's pointwise functions, pooling, softmax and sampling.
 
 use rewarp_routines::Operand;
 use rewarp_routines::neural::{

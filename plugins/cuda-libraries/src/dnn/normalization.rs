@@ -1,4 +1,4 @@
-//! Batch normalisation.
+//! cuDNN's batch normalisation, for inference and for training, and its gradient.
 
 use rewarp_routines::neural::{BatchNorm, BatchNormGradient, Output, Statistics};
 use rewarp_routines::{Buffer, Operand};

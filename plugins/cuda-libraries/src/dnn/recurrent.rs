@@ -1,4 +1,4 @@
-//! Recurrent networks, and their dropout.
+//! cuDNN's recurrent networks, and their dropout.
 
 use std::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! The loss of connectionist temporal classification.
+//! cuDNN's loss of connectionist temporal classification (CTC).
 
 use rewarp_routines::neural::{Integers, TemporalLoss};
 use rewarp_routines::{Buffer, Format};

@@ -1,4 +1,4 @@
-//! Descriptors of tensors and filters.
+//! cuDNN's descriptors of tensors and filters, and how they become the operands of routines.
 
 use rewarp_routines::Format::{BF16, F16, F32, F64, I8, I32, U8};
 use rewarp_routines::{Axis, Buffer, Element, Operand};

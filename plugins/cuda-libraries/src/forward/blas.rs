@@ -1,4 +1,4 @@
-//! cuBLAS and cuBLASLt.
+//! Passes a call of cuBLAS or cuBLASLt on to the real library, with real descriptors in place of rewarp's.
 
 use super::Result;
 use super::call::Call;

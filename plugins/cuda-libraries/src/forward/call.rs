@@ -1,4 +1,7 @@
-//! The arguments of one call, by name.
+//! One call on its way to the real library, with its arguments by name.
+//!
+//! They are read back from the launch. The code for each library replaces some, such as descriptors, before the call
+//! is made.
 
 use std::collections::HashMap;
 use std::sync::Arc;

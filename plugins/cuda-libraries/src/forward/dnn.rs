@@ -1,4 +1,4 @@
-//! cuDNN's functions that take their descriptors one by one.
+//! Passes the calls of cuDNN's older API on to the real library, and chooses an algorithm for those that need one.
 
 use super::call::Call;
 use super::gpu::{Gpu, address};

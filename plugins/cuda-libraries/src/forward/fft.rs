@@ -1,4 +1,5 @@
-//! cuFFT. Each plan is made by the most general function, and has a work area of its own.
+//! Passes a call of cuFFT on to the real library. Each plan is made by the most general function, and has a work area
+//! of its own.
 
 use super::Result;
 use super::call::Call;

@@ -1,4 +1,7 @@
-//! The real library during one call, and what is kept of it for a stream.
+//! [`Gpu`]: the real library, as the code that forwards one call uses it.
+//!
+//! Descriptors last only for that call. Handles, plans and workspaces take long to make, so they are kept for each
+//! stream.
 
 use std::collections::{HashMap, VecDeque};
 

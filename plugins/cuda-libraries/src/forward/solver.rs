@@ -1,4 +1,4 @@
-//! cuSOLVER.
+//! Passes a call of cuSOLVER on to the real library.
 
 use super::Result;
 use super::call::Call;

@@ -1,4 +1,4 @@
-//! cuSPARSE.
+//! Passes a call of cuSPARSE on to the real library, with real descriptors of its matrices and vectors.
 
 use super::Result;
 use super::call::Call;

@@ -1,4 +1,4 @@
-//! What the one algorithm that there is says of itself.
+//! The answers to cuBLASLt's queries about an algorithm. rewarp offers only one, which can do every product.
 
 use crate::context::{Cx, Slot};
 use crate::error::{Result, ensure, unsupported};

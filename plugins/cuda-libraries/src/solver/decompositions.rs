@@ -1,4 +1,4 @@
-//! Eigenvalues and singular values.
+//! cuSOLVER's functions for eigenvalues and singular values.
 
 use rewarp_routines::blas::Triangle;
 use rewarp_routines::lapack::{Eigen, GeneralEigen, Singular};

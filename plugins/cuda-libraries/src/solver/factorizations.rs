@@ -1,4 +1,4 @@
-//! Cholesky, LDL, LU and QR, and what is done with their factors.
+//! cuSOLVER's Cholesky, LDL, LU and QR factorisations, and the functions that use their factors.
 
 use rewarp_routines::blas::{Band, Triangle};
 use rewarp_routines::lapack::{Cholesky, Indefinite, Lu, Qr};

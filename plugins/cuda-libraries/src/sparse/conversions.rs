@@ -1,4 +1,4 @@
-//! Conversions between formats, and sorting.
+//! cuSPARSE's functions that convert between formats of sparse matrix, and that sort their entries.
 
 use rewarp_routines::sparse::{Indices, Selection, Sparse, count_up};
 use rewarp_routines::{Buffer, Format, Operation};

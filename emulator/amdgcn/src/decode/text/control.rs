@@ -1,4 +1,5 @@
-//! The operands of instructions that control a wave.
+//! Formats the operands of the instructions that control a wave, such as waits and messages, as LLVM's disassembler
+//! does.
 
 use super::Parts;
 use crate::decode::{Instruction, Operand, code};

@@ -1,4 +1,4 @@
-//! The operands and options of instructions that go to memory for each lane.
+//! Formats the operands and options of the instructions that go to memory for each lane, as LLVM's disassembler does.
 
 use super::{Parts, quad};
 use crate::decode::{Encoding, Instruction};

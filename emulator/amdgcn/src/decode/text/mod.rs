@@ -1,4 +1,6 @@
-//! Instructions as LLVM's disassembler writes them.
+//! Formats instructions as LLVM's disassembler does.
+//!
+//! A debugger shows this text. Tests compare it with that of `llvm-objdump`, which checks the decoder too.
 
 mod control;
 mod memory;

@@ -1,4 +1,4 @@
-//! The operands and options of vector instructions.
+//! Formats the operands and options of vector instructions, as LLVM's disassembler does.
 
 use super::{Parts, quad};
 use crate::decode::operand::INVERSE_TAU_TEXT;

@@ -1,4 +1,5 @@
-//! Formulas for scalar instructions.
+//! The formulas of the common scalar instructions, for compiling hot code. Each must give exactly the interpreter's
+//! result.
 
 use rewarp_simt::Operation::*;
 use rewarp_simt::{Formula, Word, window};

@@ -1,4 +1,5 @@
-//! Formulas for vector instructions that have no modifiers.
+//! The formulas of the common vector instructions that have no modifiers, for compiling hot code. Each must give
+//! exactly the interpreter's result.
 
 use rewarp_simt::Operation::*;
 use rewarp_simt::{Formula, Operation, Wide, Word};

@@ -1,4 +1,7 @@
 //! The instructions of gfx1100. Most are CDNA's, with other opcodes and often other names.
+//!
+//! So its table is made from CDNA's, by giving each row the opcode and the name that `opcodes.txt` lists, and adding
+//! the few that are new.
 
 mod scalar;
 mod vector;

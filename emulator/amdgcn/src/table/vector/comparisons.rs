@@ -1,4 +1,4 @@
-//! Vector instructions whose result is a mask.
+//! The table's rows for the vector instructions whose result is a mask, with a bit for each lane.
 
 use super::vector_rows;
 use crate::table::arithmetic::class;

@@ -1,4 +1,5 @@
-//! Vector instructions that add to their destination, choose halves of their operands, or work on several elements at once.
+//! The table's rows for the vector instructions that add to their destination, choose halves of their operands, or
+//! work on several elements at once.
 
 use super::{half, halves, normal, vector_rows};
 use crate::table::arithmetic::{div_fixup, dot, max, median, middle, min};

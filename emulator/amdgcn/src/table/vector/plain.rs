@@ -1,4 +1,6 @@
-//! Vector instructions that compute one value from whole operands.
+//! The table's rows for the vector instructions that compute one value from whole operands.
+//!
+//! A row is an opcode, LLVM's name, and a closure that says what one lane computes.
 
 use super::{half, halves, normal, vector_rows};
 use crate::table::arithmetic::*;

@@ -1,4 +1,6 @@
 //! Tells a debugger which elements went into each element of a product.
+//!
+//! `origin` uses this to follow a NaN through a matrix instruction. It runs only when a debugger asks.
 
 use rewarp_api::flow::{Float, Relation};
 use rewarp_simt::each;

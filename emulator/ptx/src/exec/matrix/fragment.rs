@@ -1,4 +1,7 @@
-//! The elements of matrices, and which lane holds which.
+//! The element types of matrix instructions, and which lane holds which element.
+//!
+//! A *fragment* is the part of a matrix that one lane has in its registers. [`Fragment`] gathers a whole matrix from
+//! those, and spreads one back.
 
 use rewarp_simt::with_vector_units;
 

@@ -1,4 +1,4 @@
-//! Operands in brackets, and the addresses that they give each lane.
+//! Decodes an operand in brackets, such as `[%rd1+8]`, and works out the generic address that it gives each lane.
 
 use rewarp_simt::{Addresses, Pattern, window};
 

@@ -1,4 +1,5 @@
-//! `cp.async`, from global to shared memory.
+//! `cp.async`, which copies from global to shared memory, and the instructions that group such copies and wait for
+//! them.
 
 use rewarp_api::isa::FaultKind;
 use rewarp_simt::{Completion, Flow, Queue, each};

@@ -1,4 +1,7 @@
 //! `ld`, with its fast paths.
+//!
+//! A load of whole words is quick if it reads the kernel's arguments, or if its lanes' addresses are regular. Any
+//! other takes the software device's general path.
 
 use rewarp_simt::{Addresses, Flow, window};
 

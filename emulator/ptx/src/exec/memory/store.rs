@@ -1,4 +1,7 @@
 //! `st`, with its fast path.
+//!
+//! A store of whole words is quick if its lanes' addresses are regular. Any other takes the software device's general
+//! path.
 
 use rewarp_simt::{AccessKind, Completion, Flow, PIECE_BYTES, Signal};
 

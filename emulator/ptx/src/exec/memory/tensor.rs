@@ -1,4 +1,7 @@
-//! The boxes of tensors that bulk copies move.
+//! Plans a bulk copy between a tensor in global memory and shared memory.
+//!
+//! A tensor map describes the tensor, and the size of the *box* of it that one copy moves. This cuts that box into
+//! pieces, and handles the parts that lie outside the tensor and the *swizzle* that reorders pieces in shared memory.
 
 use rewarp_api::isa::FaultKind;
 use rewarp_simt::{Flow, PIECE_BYTES};

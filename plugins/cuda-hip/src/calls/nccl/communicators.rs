@@ -1,4 +1,4 @@
-//! Making and ending communicators.
+//! NCCL's calls that make, split and end communicators.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};

@@ -1,4 +1,7 @@
-//! NCCL, and RCCL as its dialect, cut at the API. `rewarp_collectives` has the communicators themselves.
+//! Answers the API of NCCL, and of RCCL as its dialect.
+//!
+//! A collective becomes an *exchange*: work in a stream that is complete once the other ranks have done their part.
+//! `rewarp_collectives` has the communicators themselves. On a GPU, the real library carries the data (`real.rs`).
 
 mod communicators;
 #[cfg(test)]

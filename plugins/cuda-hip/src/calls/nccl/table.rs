@@ -1,4 +1,4 @@
-//! The supported functions, one row each.
+//! NCCL's supported functions, one row each, and the macro that declares a row.
 
 use rewarp_api::AllocationKind;
 use rewarp_api::plugin::{Out, Plain};

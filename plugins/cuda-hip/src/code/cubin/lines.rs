@@ -1,4 +1,7 @@
 //! Reads a cubin's two line tables, and writes the `.loc` and `.file` directives that they imply.
+//!
+//! The PTX inside a cubin has lost those directives. One table maps machine code to lines of PTX, and the other to
+//! lines of source, so together they give each line of PTX its source line again.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;

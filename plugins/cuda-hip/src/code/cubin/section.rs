@@ -1,4 +1,4 @@
-//! A debug section of a cubin, relocated, and its form in PTX.
+//! Reads a debug section of a cubin, applies its relocations, and writes it as a `.section` directive for the PTX.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
