@@ -61,6 +61,7 @@ pub use site::launch_site;
 pub use suppressions::{Suppressed, Suppressions};
 pub use unwritten::unwritten;
 
+/// Replays the host to settle the questions that the pass over the device records has left open.
 fn ask_host(
     log: &DeviceLog,
     options: &Options,
@@ -90,6 +91,7 @@ pub enum Progress<'a> {
     Host,
 }
 
+/// Runs the pass over one process's device records, and tells of each new finding as soon as its lines are known.
 fn pass_launches(
     log: &DeviceLog,
     options: &Options,
@@ -137,7 +139,7 @@ pub fn check(
     }
     report.suppressed = tally.total();
     report.suppressions = tally.finish();
-    // Damage is an error, and no mere reason to leave a launch out.
+    // A gap may come from a damaged trace. That must be an error, and not just a reason to leave a launch out.
     if !report.unchecked.is_empty() || report.host_unchecked.is_some() {
         trace.check_integrity()?;
     }

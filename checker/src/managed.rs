@@ -28,14 +28,14 @@ const SAMPLES: u64 = 8;
 
 #[derive(Default)]
 pub struct Managed {
-    /// What the device has neither read nor written since it was allocated.
+    /// The managed memory that the device has neither read nor written since it was allocated.
     fresh: Ranges,
     vigils: Vec<Vigil>,
-    /// The launch that each is for.
+    /// For each vigil, the launch that reads its bytes.
     readers: Vec<LaunchIndex>,
 }
 
-/// The whole words of `bytes` that hold zeros.
+/// Adds to `zeros` the whole words of `bytes` that hold zeros.
 fn add_zeros(memory: &DeviceMemory, bytes: Range<u64>, zeros: &mut Ranges) {
     let mut start = bytes.start.next_multiple_of(WORD_BYTES);
     while start < bytes.end {
@@ -57,7 +57,8 @@ fn add_zeros(memory: &DeviceMemory, bytes: Range<u64>, zeros: &mut Ranges) {
     }
 }
 
-/// A few words of a run that the host has written some of, from its last on. No one access covers two.
+/// Picks a few single words of a run that the host has partly written, from its last word back, to be watched again.
+/// They lie so far apart that no one access covers two.
 fn samples_of(run: &Vigil) -> impl Iterator<Item = Vigil> {
     let length = run.bytes.end - run.bytes.start;
     let distance = (length / SAMPLES).max(2 * WIDEST_ACCESS).next_multiple_of(WORD_BYTES);
@@ -78,18 +79,20 @@ impl Managed {
         self.fresh.remove(bytes);
     }
 
-    /// For a launch whose writes are not all known.
+    /// Gives up on all fresh memory, after a launch whose writes are not all known.
     pub fn forget_all(&mut self) {
         self.fresh = Ranges::default();
     }
 
+    /// Notes an operation's uses of memory, after which those bytes are no longer fresh.
     pub fn follow(&mut self, uses: &[Use]) {
         if !self.fresh.is_empty() {
             uses.iter().flat_map(|it| it.bytes.iter()).for_each(|bytes| self.fresh.remove(bytes));
         }
     }
 
-    /// `inherited` is the memory whose earlier contents the launch used.
+    /// Notes the runs of zeros that a launch is the first to read. `inherited` is the memory whose earlier contents
+    /// it used.
     pub fn launched(
         &mut self,
         log: &DeviceLog,
@@ -109,13 +112,16 @@ impl Managed {
         runs.sort_by_key(|run| std::cmp::Reverse(run.end - run.start));
         for bytes in runs.into_iter().take(MAX_RUNS_OF_A_LAUNCH) {
             let Some(buffer) = buffers.holding(bytes.start) else { continue };
-            // A host function that was queued before it may run long after its call.
+            // Watch until the launch runs, since a host function that was queued before it may write long after its
+            // call.
             self.vigils.push(Vigil { bytes, events: buffer.allocated..launch.event, reads: Reads::None });
             self.readers.push(launch.index);
         }
         Ok(())
     }
 
+    /// Replays the host to find which of those runs it never wrote, and checks their launches again with them
+    /// unwritten.
     pub fn find_unwritten(
         self,
         log: &DeviceLog,

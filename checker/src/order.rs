@@ -1,9 +1,11 @@
-//! The order that the program asked for, between operations and with the host, as vector clocks.
+//! Works out the order that the program asked for, between operations and with the host, as vector clocks.
 //!
-//! What one host thread has waited for counts for all, since how they tell each other is not known.
+//! Operations are gathered into *chains*, in which each comes after the one before. An operation's *clock* gives, for
+//! each chain, the latest operation that it comes after. What one host thread has waited for counts for all threads,
+//! since how they tell each other is not known.
 //!
-//! A clock leaves out what the host knew at its submission, and shares most of the rest with the clocks before it. So
-//! thousands of streams cost little.
+//! A clock leaves out what the host knew to be over at its submission, and shares most of the rest, its *base*, with
+//! the clocks before it. So thousands of streams cost little.
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, HashMap};
@@ -22,6 +24,7 @@ pub struct Chain(usize);
 /// For each chain, the latest operation that is known to be over.
 type Marks = BTreeMap<Chain, OperationId>;
 
+/// The marks that many clocks have in common.
 #[derive(Default)]
 struct Base {
     marks: Marks,
@@ -42,14 +45,14 @@ impl Clock {
     }
 }
 
-/// The same, in less memory, since one is kept for every operation of a run.
+/// A [`Clock`] in less memory, since one is kept for every operation of a run.
 struct Kept {
     operation: OperationId,
     base: Rc<Base>,
     recent: Box<[(Chain, OperationId)]>,
 }
 
-/// In groups of neighbouring operations.
+/// The clock of every operation so far, in groups of neighbouring operations.
 #[derive(Default)]
 struct Clocks(HashMap<u64, Vec<Kept>>);
 
@@ -77,7 +80,8 @@ impl Kept {
 
 struct History {
     latest: OperationId,
-    /// How far the host knows it to be over, from each event on.
+    /// Each wait of the host that reached further into this chain: its event, and the latest operation then known to
+    /// be over.
     awaited: Vec<(EventIndex, OperationId)>,
 }
 
@@ -99,7 +103,8 @@ impl Order {
         known.is_some_and(|&(_, latest)| operation <= latest) || clock.has_mark(chain, operation)
     }
 
-    /// Returns the chains of which the host now knows more to be over, each with its latest such operation.
+    /// Notes that the host has waited for `operations`. Returns the chains of which it now knows more to be over,
+    /// each with its latest such operation.
     pub fn awaited(&mut self, operations: &[OperationId], event: EventIndex) -> Vec<(Chain, OperationId)> {
         let mut news = Vec::new();
         for clock in operations.iter().filter_map(|&id| self.clocks.get(id)) {
@@ -118,6 +123,7 @@ impl Order {
         news
     }
 
+    /// Adds an operation, and returns its chain and its clock.
     pub fn ran(&mut self, operation: &Operation) -> (Chain, Clock) {
         let mut clock = self.before(operation);
         let chain = self.chain_to_continue(operation, &clock).unwrap_or_else(|| {
@@ -131,13 +137,14 @@ impl Order {
         (chain, clock)
     }
 
-    /// For an operation that no later one is compared with, and that so needs no chain.
+    /// Adds an operation that no later one is compared with, and that so needs no chain.
     pub fn ran_without_chain(&mut self, operation: &Operation) -> Clock {
         let clock = self.before(operation);
         self.clocks.insert(operation.id, &clock);
         clock
     }
 
+    /// The clock of all that `operation` comes after, without itself.
     fn before(&self, operation: &Operation) -> Clock {
         let earlier = || operation.after.iter().filter_map(|&id| self.clocks.get(id));
         let base = earlier().map(|it| &it.base).max_by_key(|it| it.marks.len()).cloned().unwrap_or_default();

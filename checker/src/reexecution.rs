@@ -83,6 +83,7 @@ impl<'a> Ready<'a> {
         Ok(checked)
     }
 
+    /// Checks the launch ahead of its turn, on the guess that all memory is written and holds no infinity.
     fn guess(self) -> Option<Guessed> {
         let mut known = Knowledge::all_written();
         let checked = self.check(&mut known).ok()?;
@@ -90,7 +91,7 @@ impl<'a> Ready<'a> {
     }
 }
 
-/// The parts of buffers that the launch's call says that it was given.
+/// The parts of buffers, such as tensors, that the launch was given and must stay within.
 fn confines(log: &DeviceLog, launch: &LaunchRecord) -> Vec<Range<DeviceAddr>> {
     let later = log.records().range(log.records_before(launch.submitted)..usize::MAX);
     for record in later.take_while(|record| record.event == launch.submitted) {
@@ -118,7 +119,7 @@ struct Guessed {
 }
 
 impl Guessed {
-    /// The same for a launch that repeats this one.
+    /// A copy of this result for `launch`, which repeats this one.
     fn repeated_by(&self, launch: LaunchIndex) -> Guessed {
         let mut copy = self.clone();
         let remarks = copy.checked.mistakes.iter_mut().flat_map(|mistake| &mut mistake.spots);
@@ -130,7 +131,7 @@ impl Guessed {
         copy
     }
 
-    /// If the guess was right, brings `known` up to the end of the launch.
+    /// If the guess was right, brings `known` up to the end of the launch and returns its result.
     fn confirm(self, known: &mut Knowledge) -> Option<Checked> {
         let Checked { inherited, touches, partial, .. } = &self.checked;
         let has_infinity = |bytes| known.infinities_in(bytes).next().is_some();
@@ -149,7 +150,7 @@ impl Guessed {
 pub struct Reexecutor<'a> {
     log: &'a DeviceLog,
     options: &'a Options,
-    /// The launches that have run ahead. It has `None` for one that could not.
+    /// The results of the launches that have run ahead, or `None` for one that could not.
     guesses: HashMap<LaunchIndex, Option<Guessed>>,
 }
 

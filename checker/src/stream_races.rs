@@ -1,7 +1,8 @@
 //! Finds operations that use the same memory with nothing to order them.
 //!
-//! If anything in a chain races with a new operation, the chain's last use of those bytes in that manner does. So that
-//! is all that has to be kept, however long the host goes without waiting.
+//! A new operation is compared with each *chain* of earlier ones (see `order.rs`) that it does not come after. If any
+//! use in a chain races with it, so does the chain's last use of those bytes in the same manner. So only that last
+//! use has to be kept, however long the host goes without waiting.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -19,6 +20,7 @@ use crate::uses::{OperationUse, Use, User};
 /// Most chains never meet another, so uses are indexed only when one does, or when there are this many.
 const MAX_UNINDEXED: usize = 1024;
 
+/// How memory is used, as far as that decides whether two uses conflict.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Manner {
     writes: bool,
@@ -35,7 +37,8 @@ impl Manner {
     }
 }
 
-/// Equal only to itself, so that a map joins the neighbouring bytes of one use.
+/// The last use of some bytes. It is equal only to itself, so that a map joins only the neighbouring bytes of one
+/// use.
 #[derive(Clone)]
 struct Last(Rc<OperationUse>);
 
@@ -98,7 +101,7 @@ impl StreamRaces {
         }
     }
 
-    /// Drops a chain's uses if they are all over, as the host knows them to be up to `latest`.
+    /// Drops a chain's uses if the host knows all of them to be over, as it does for the operations up to `latest`.
     pub fn forget(&mut self, chain: Chain, latest: OperationId) {
         if self.chains.get(&chain).is_some_and(|history| history.latest <= latest) {
             self.chains.remove(&chain);
@@ -108,7 +111,8 @@ impl StreamRaces {
         }
     }
 
-    /// The races of an operation's `uses` with what it does not come `after`, one for each earlier operation at most.
+    /// Finds the races of an operation's `uses` with the operations that are not in its clock `after`. It gives at
+    /// most one for each of those.
     pub fn find(
         &mut self,
         order: &Order,

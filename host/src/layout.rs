@@ -1,6 +1,6 @@
 //! Where rewarp's own memory lies in the program: low enough for 32-bit absolute addresses.
 //!
-//! The *supervisor*, which is rewarp's own process, maps three areas into the program: fixed routines, a *context*
+//! The *supervisor*, which is rewarp's own process, maps its own areas into the program: fixed routines, a *context*
 //! that the two share, and the code cache. Translated code has these addresses built in. A thread stops for the
 //! supervisor by making a syscall at the *doorbell*.
 

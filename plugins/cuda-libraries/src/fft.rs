@@ -52,8 +52,21 @@ enumerations! {
     }
 }
 
-/// The sizes of the array that holds a signal, the stride of its elements, and that of the batch.
-type Layout = (Slot, i64, i64);
+/// How the input or the output of a plan lies in memory.
+struct Layout {
+    /// Points to the sizes of the array that holds one signal.
+    room: Slot,
+    /// From one element to the next.
+    stride: i64,
+    /// From one signal of the batch to the next.
+    distance: i64,
+}
+
+impl Layout {
+    fn new(room: Slot, stride: i64, distance: i64) -> Self {
+        Self { room, stride, distance }
+    }
+}
 
 calls! { cx;
     "cufftCreate"(out: Host) => cx.create_plan(out, Object::default());
@@ -69,20 +82,20 @@ calls! { cx;
     "cufftPlan3d"(out: Host, nx: Int32, ny: Int32, nz: Int32, types: TransformType) => cx.create_plan(out, basic(&[nx, ny, nz], types, 1)?);
     "cufftPlanMany"(out: Host, rank: Size, n: Host, inembed: Host, istride: Int32, idist: Int32, onembed: Host, ostride: Int32, odist: Int32,
         types: TransformType, batch: Int32) =>
-        cx.many(rank, n, [(inembed, istride, idist), (onembed, ostride, odist)], types, batch).and_then(|it| cx.create_plan(out, it));
+        cx.many(rank, n, [Layout::new(inembed, istride, idist), Layout::new(onembed, ostride, odist)], types, batch).and_then(|it| cx.create_plan(out, it));
     "cufftMakePlan1d"(plan: Plan, n: Int32, types: TransformType, batch: Int32, bytes: Host) => cx.make_plan(&plan, basic(&[n], types, batch)?, bytes);
     "cufftMakePlan2d"(plan: Plan, nx: Int32, ny: Int32, types: TransformType, bytes: Host) => cx.make_plan(&plan, basic(&[nx, ny], types, 1)?, bytes);
     "cufftMakePlan3d"(plan: Plan, nx: Int32, ny: Int32, nz: Int32, types: TransformType, bytes: Host) =>
         cx.make_plan(&plan, basic(&[nx, ny, nz], types, 1)?, bytes);
     "cufftMakePlanMany"(plan: Plan, rank: Size, n: Host, inembed: Host, istride: Int32, idist: Int32, onembed: Host, ostride: Int32, odist: Int32,
         types: TransformType, batch: Int32, bytes: Host) =>
-        cx.many(rank, n, [(inembed, istride, idist), (onembed, ostride, odist)], types, batch).and_then(|it| cx.make_plan(&plan, it, bytes));
+        cx.many(rank, n, [Layout::new(inembed, istride, idist), Layout::new(onembed, ostride, odist)], types, batch).and_then(|it| cx.make_plan(&plan, it, bytes));
     "cufftMakePlanMany64"(plan: Plan, rank: Size, n: Host, inembed: Host, istride: Long, idist: Long, onembed: Host, ostride: Long, odist: Long,
         types: TransformType, batch: Long, bytes: Host) =>
-        cx.many(rank, n, [(inembed, istride, idist), (onembed, ostride, odist)], types, batch).and_then(|it| cx.make_plan(&plan, it, bytes));
+        cx.many(rank, n, [Layout::new(inembed, istride, idist), Layout::new(onembed, ostride, odist)], types, batch).and_then(|it| cx.make_plan(&plan, it, bytes));
     "cufftXtMakePlanMany"(plan: Plan, rank: Size, n: Host, inembed: Host, istride: Long, idist: Long, input: Int32, onembed: Host, ostride: Long,
         odist: Long, output: Int32, batch: Long, bytes: Host, compute: Int32) =>
-        cx.many(rank, n, [(inembed, istride, idist), (onembed, ostride, odist)], [input, output], batch).and_then(|it| cx.make_plan(&plan, it, bytes));
+        cx.many(rank, n, [Layout::new(inembed, istride, idist), Layout::new(onembed, ostride, odist)], [input, output], batch).and_then(|it| cx.make_plan(&plan, it, bytes));
 
     "cufftGetSize"(plan: Plan, bytes: Host) => cx.put(bytes, 0_u64);
     "cufftEstimate1d"(n: Int32, types: TransformType, batch: Int32, bytes: Host) => cx.put(bytes, 0_u64);
@@ -169,8 +182,8 @@ impl Cx<'_> {
         batch: i64,
     ) -> Result<Object> {
         let mut plan = basic(&self.sizes(sizes, rank)?, types, batch)?;
-        if layouts.iter().all(|(room, ..)| room.word != 0) {
-            for (key, (room, stride, distance)) in LAYOUTS.into_iter().zip(layouts) {
+        if layouts.iter().all(|layout| layout.room.word != 0) {
+            for (key, Layout { room, stride, distance }) in LAYOUTS.into_iter().zip(layouts) {
                 plan.set_ints(key, &[&[stride, distance], &self.sizes(room, rank)?[..]].concat());
             }
         }

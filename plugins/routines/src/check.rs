@@ -1,4 +1,7 @@
-//! Finds mistakes in a routine's run, from the memory that it used.
+//! The checks for a library's call, which go by the memory that its routine has used.
+//!
+//! A routine has no instructions to check. But it notes each operand that it reads and writes, which is enough to
+//! find overruns, unwritten inputs and new NaNs.
 
 use std::ops::Range;
 

@@ -1,4 +1,5 @@
-//! How numbers lie in memory.
+//! The formats in which numbers lie in device memory, and how each is converted to and from the numbers that routines
+//! compute with.
 
 use half::{bf16, f16};
 use rewarp_api::flow::Float;

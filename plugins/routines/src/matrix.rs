@@ -1,4 +1,4 @@
-//! Matrices that have been loaded.
+//! Dense matrices in this process's memory, which routines compute on once they have loaded their operands.
 
 use std::ops::{Index, IndexMut};
 

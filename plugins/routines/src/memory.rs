@@ -1,4 +1,7 @@
-//! Loads and stores operands, and notes which bytes that touches.
+//! [`Memory`]: device memory as a routine sees it.
+//!
+//! A routine loads each operand whole, computes, and stores its results. Every access is checked against the
+//! allocations, and can be noted for the checks and for watchpoints.
 
 mod raw;
 mod runs;

@@ -1,4 +1,4 @@
-"""Evaluates an expression in a frame."""
+"""Evaluates the user's Python expression with the variables of one frame of the recorded program."""
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""Answers the server's requests."""
+"""Answers the server's requests for values, from inside the copy. `python/evaluate.rs` calls `reply`."""
 
 import sys
 

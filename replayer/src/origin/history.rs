@@ -1,6 +1,8 @@
 //! Finds the instruction that last assigned some bytes, on either target.
 //!
-//! What only one thread can write is looked up in that thread's history, which is re-executed in growing windows.
+//! For memory that threads share, that is a search back with a watchpoint (`writer.rs`). A register or a local
+//! variable is written by one thread only, and is looked up in that thread's [`History`]: its recent instructions,
+//! which are re-executed one by one in windows that grow.
 
 use std::rc::Rc;
 
@@ -21,9 +23,9 @@ use crate::{Error, Result};
 const FIRST_TICKS: u64 = 4;
 const FIRST_STEPS: u64 = 128;
 const MOST_WINDOW: u64 = 1 << 16;
-/// A longer history forgets its later part.
+/// A history with more instructions than this forgets those that have been searched.
 const MOST_KEPT: usize = 1 << 18;
-/// Each host instruction costs a stop of the process.
+/// The most host instructions that one trail single-steps, since each costs a stop of the process.
 const MOST_HOST_STEPS: usize = 50_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -34,7 +36,7 @@ pub enum Actor {
 
 /// An instruction as one thread executed it.
 pub struct Executed {
-    /// Just before it.
+    /// The position just before it.
     pub position: Position,
     pub actor: Actor,
     /// Its address. On the device, then where each of its calls returns to.
@@ -51,8 +53,9 @@ pub struct History {
     instructions: Vec<Rc<Executed>>,
 }
 
+/// Where some bytes got their value.
 pub enum Source {
-    /// With the index of the assignment.
+    /// From this instruction, by the assignment with this index.
     Instruction(Rc<Executed>, usize),
     /// The value was in these bytes at that time.
     Copy {
@@ -85,7 +88,8 @@ impl Search<'_> {
         flow.map_or(Home::Global, |flow| flow.home(block, DeviceAddr(address)))
     }
 
-    /// What gave the first of `bytes` the value that it has at `at`. A thread is the `owner` of what only it writes.
+    /// Finds what gave the first of `bytes` the value that it has at `at`. If only one thread can write them, that is
+    /// `owner`.
     pub(super) fn source(&mut self, bytes: Bytes, owner: Option<Actor>, at: Time) -> Result<Source> {
         if let Some(actor) = owner {
             return self.in_history(actor, bytes.start, at.position);
@@ -157,6 +161,7 @@ impl Search<'_> {
         Ok(source)
     }
 
+    /// Re-executes the window before a lane's history, and returns the lane's instructions in it, the earliest first.
     fn extend_lane(
         &mut self,
         launch: LaunchIndex,
@@ -186,7 +191,7 @@ impl Search<'_> {
         }
     }
 
-    /// Executes the instruction that `lane` is about to.
+    /// Executes the next instruction of `lane`, and describes what it assigned in `lanes` of its warp.
     fn explain_lane(&mut self, lane: LaneId, lanes: u64) -> Result<Executed> {
         let position = self.timeline.position();
         let track = self.timeline.launch_track()?;
@@ -203,6 +208,7 @@ impl Search<'_> {
         }
     }
 
+    /// Re-executes the window before a host thread's history, and returns its instructions in it, the earliest first.
     fn extend_thread(&mut self, thread: Tid, history: &mut History) -> Result<Vec<Executed>> {
         let end = history.span.start;
         let Position::Host(moment) = end else {

@@ -27,7 +27,7 @@ struct Fork {
 /// What a trail has learned of its forks.
 #[derive(Default)]
 pub struct Forks {
-    /// The lead to take at each.
+    /// For each fork, the index of the lead to take.
     choices: BTreeMap<Fork, usize>,
     values: usize,
     shared_values: usize,
@@ -42,7 +42,7 @@ struct Node {
 }
 
 impl Node {
-    /// A NaN counts for more than any infinity, and then the older value for more.
+    /// Which value is the better one to end at: a NaN beats any infinity, and then the older value wins.
     fn rank(&self) -> impl Ord + use<> {
         (self.kind.special(&self.datum.value).is_some_and(f64::is_nan), Reverse(self.datum.at))
     }
@@ -53,6 +53,7 @@ fn fork_at(executed: &Executed, index: usize) -> Fork {
 }
 
 impl Search<'_> {
+    /// Chooses which of an assignment's `leads` the trail follows, and explores behind them if this fork is new.
     pub(super) fn choose_lead<'a, 'b>(
         &mut self,
         forks: &mut Forks,

@@ -23,12 +23,12 @@ use crate::symbols::SymbolCache;
 use crate::target::Side;
 use crate::timeline::Timeline;
 
-/// Each replays one more process.
+/// The most times that one trail crosses to another rank, since each crossing replays one more process.
 const MOST_CROSSINGS: usize = 4;
 /// The recorders of one job start within this time of each other, by their own clocks.
 const MOST_SECONDS_APART: u64 = 24 * 3600;
 
-/// A share, with the trace that has it.
+/// One rank's contribution to a value, with the trace that has it.
 struct Found {
     share: Share,
     trace: Arc<Trace>,
@@ -59,14 +59,15 @@ fn compare_blame(kind: Kind, one: &[u8], other: &[u8]) -> Ordering {
 }
 
 impl Search<'_> {
-    /// If the timeline is in a collective's launch, and that delivers `bytes`.
+    /// What a collective has delivered in `bytes`, if the timeline is in such a launch.
     pub(super) fn arrival(&self, bytes: Bytes) -> Option<Arrival> {
         let log = self.timeline.log();
         let launch = log.launch(self.timeline.position().launch()?).ok()?;
         Arrival::of(log, launch, DeviceAddr(bytes.start), bytes.len as usize)
     }
 
-    /// Ranks are looked at until one has the very cause: a NaN for a NaN, or an infinity for an infinity.
+    /// Finds what the ranks gave for `value`. It stops looking once one has the very cause: a NaN for a NaN, or an
+    /// infinity for an infinity.
     fn shares(&mut self, arrival: &Arrival, kind: Kind, value: &[u8]) -> Result<Vec<Found>> {
         let own = self.timeline.log().trace().clone();
         let own_path = self.timeline.path.clone();
@@ -102,8 +103,9 @@ impl Search<'_> {
         Ok(found)
     }
 
-    /// The timeline is at the start of the launch that has delivered `datum`. Returns the value to go on with, if
-    /// this process gave it. Another's trail is told to its end.
+    /// Follows `datum` to the rank that gave it. The timeline must be at the start of the launch that delivered it.
+    /// If that rank is this process, returns the value to go on with. Otherwise the other rank's trail is told to its
+    /// end here.
     pub(super) fn cross_ranks(
         &mut self,
         arrival: &Arrival,

@@ -1,7 +1,8 @@
-//! Follows a value from instruction to instruction.
+//! The main loop of `origin`: follows a value back from instruction to instruction.
 //!
-//! A NaN or an infinity leads to the operand that was one already. An integer leads to any arithmetic behind
-//! it that wrapped. Any other value leads to its largest operand.
+//! A [`Datum`] is a value at some place and time, and a [`Link`] is what gave it that value. A NaN or an infinity
+//! leads to the operand that was one already. An integer leads to any arithmetic behind it that wrapped. Any other
+//! value leads to its largest operand.
 
 use std::collections::HashSet;
 use std::ops::Range;
@@ -26,7 +27,7 @@ const MOST_COMPUTED: usize = 64;
 /// The upper half of a double, which is enough to tell a NaN.
 const UPPER_HALF: Float = Float { bits: 32, fraction: 20 };
 
-/// A value, where and when it is.
+/// A value, with where it lies and when.
 #[derive(Clone)]
 pub struct Datum {
     pub bytes: Bytes,
@@ -45,7 +46,8 @@ impl Datum {
         start as usize..end as usize
     }
 
-    /// Whether it begins with the re-executed bytes. Devices differ in the bits that they give a NaN.
+    /// Whether its value begins with `bytes`, which re-execution has produced. Any NaN agrees with any other, since
+    /// devices differ in the bits that they give one.
     fn agrees_with(&self, bytes: &[u8], kind: Kind) -> bool {
         let is_nan = |value| kind.special(value).is_some_and(f64::is_nan);
         // The lower half of a NaN may be anything.
@@ -62,7 +64,7 @@ impl Datum {
 
 /// What gave a datum its value.
 pub enum Link {
-    /// With the index of the assignment.
+    /// This instruction, by the assignment with this index.
     Instruction(Rc<Executed>, usize),
     Copy(Datum, Hop),
     End(Hop),
@@ -113,7 +115,7 @@ impl Search<'_> {
         Ok(story.rows())
     }
 
-    /// `None` for a constant.
+    /// The value of the operand that `lead` names, just before the instruction. Returns `None` for a constant.
     pub(super) fn operand(&mut self, executed: &Executed, lead: &Lead) -> Result<Option<Datum>> {
         let Some(address) = lead.operand.address else { return Ok(None) };
         let start = address + lead.part.start as u64;
@@ -143,6 +145,7 @@ impl Search<'_> {
         Ok(Some(datum))
     }
 
+    /// Takes one step back: finds what gave `datum` its value.
     pub(super) fn link(&mut self, datum: &Datum, kind: Kind) -> Result<Link> {
         if let (Home::Argument(offset), Some((launch, _))) = (datum.home, datum.bytes.owner) {
             return self.argument(datum, launch, offset);
@@ -187,7 +190,7 @@ impl Search<'_> {
         self.link(datum, *kind)
     }
 
-    /// Words the passage of a value between a thread and the world.
+    /// The remark for an instruction that moves a value to or from memory that others can see, or between threads.
     pub(super) fn passage(
         &self,
         executed: &Executed,
@@ -218,7 +221,8 @@ impl Search<'_> {
         Some((Weight::Moves, text))
     }
 
-    /// Where the halves of a device address are added apart, the lower half of a buffer's address is not the cause.
+    /// For the sum of the lower halves of a buffer's address and an offset, returns the offset. That is the operand
+    /// to follow, though the address is the larger.
     fn offset_operand<'a>(&self, executed: &Executed, assignment: &'a Assignment) -> Option<&'a Operand> {
         let (Side::Gpu, Relation::Other { carries: true }, [first, second]) =
             (executed.actor.side(), assignment.relation, &assignment.from[..])

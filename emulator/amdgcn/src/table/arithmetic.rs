@@ -1,6 +1,4 @@
-//! The longer computations that rows of the vector table call, such as the steps of a division.
-//!
-//! Each follows the pseudocode of AMD's manuals, for one lane.
+//! The longer computations that rows of the vector table call, such as the steps of a division. Each is for one lane.
 
 use std::ops::{Div, Mul, Neg, Sub};
 

@@ -1,4 +1,7 @@
 //! Finds, for each element of a product, an input that makes it a NaN or an infinity.
+//!
+//! `origin` uses the answer to follow such a value through a library's call, which has no instructions to step
+//! through. It is worked out only on request.
 
 use super::gemm::Gemm;
 use crate::memory::Blame;

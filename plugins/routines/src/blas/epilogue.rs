@@ -1,4 +1,6 @@
-//! What may be done to a real product before it is stored: scales, a bias, an activation, and their gradients.
+//! The *epilogue* of a real matrix product: what is done to it before it is stored.
+//!
+//! That may be scales, a bias, an activation, or their gradients.
 
 use super::gemm::Gemm;
 use super::structured::Side;

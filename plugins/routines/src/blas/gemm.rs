@@ -1,4 +1,6 @@
-//! Products and sums of general matrices.
+//! Products and sums of general matrices, singly or in batches.
+//!
+//! This loads the operands and applies the factors. The multiplication itself is in `product/`.
 
 use rayon::prelude::*;
 

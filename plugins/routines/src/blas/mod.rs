@@ -1,4 +1,6 @@
-//! The Basic Linear Algebra Subprograms.
+//! The routines behind the Basic Linear Algebra Subprograms (BLAS).
+//!
+//! They take operands that have been checked already, and know nothing of any library's API.
 
 mod band;
 mod blame;

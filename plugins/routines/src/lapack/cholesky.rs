@@ -1,4 +1,4 @@
-//! The factorisation of positive definite matrices.
+//! Cholesky's factorisation of positive definite matrices, and solving with the factors.
 
 use super::batch;
 use crate::blas::{Band, Side};

@@ -1,4 +1,4 @@
-//! Gaussian elimination with partial pivoting.
+//! The LU factorisation, by Gaussian elimination with partial pivoting, and solving and inverting with the factors.
 
 use rayon::prelude::*;
 

@@ -1,4 +1,4 @@
-//! The factorisation by Householder's reflections.
+//! The QR factorisation, by Householder's reflections, and least squares with the factors.
 
 use rayon::prelude::*;
 

@@ -1,4 +1,4 @@
-//! Uses of memory whose bytes are moved as they are.
+//! The accesses of `Memory` that move bytes as they are, without reading them as numbers.
 
 use super::runs::Runs;
 use super::{Error, Memory, Result};

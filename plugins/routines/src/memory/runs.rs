@@ -1,4 +1,7 @@
-//! An operand's bytes, as stretches without gaps in the order of memory.
+//! Cuts an operand into *runs*: stretches of bytes without gaps, in the order of memory.
+//!
+//! An operand may have any strides. Loading it run by run is quick, and its elements are put in their own order
+//! afterwards.
 
 use std::ops::Range;
 

@@ -1,4 +1,4 @@
-//! Activation functions.
+//! The activation functions of neural networks, such as ReLU and the sigmoid, and their derivatives.
 
 use super::Nans;
 

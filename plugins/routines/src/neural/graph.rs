@@ -1,4 +1,4 @@
-//! Convolutions and pointwise functions that feed one another.
+//! Runs a graph of convolutions and pointwise functions, in which one step's result is another's input.
 
 use super::{Activation, Convolution, Nans, Output};
 use crate::memory::{room_beside, room_for};

@@ -1,4 +1,4 @@
-//! The largest or the average value under a window.
+//! Pooling: the largest or the average value under a window that slides over a tensor.
 
 use super::window::{OUTSIDE, Window};
 use super::{Nans, Output, Shape};

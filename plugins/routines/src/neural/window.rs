@@ -1,4 +1,4 @@
-//! A window that slides over the spatial axes of a tensor.
+//! The geometry of a window that slides over the spatial axes of a tensor. Convolutions and pooling share it.
 
 use crate::Result;
 use crate::memory::room_for;
