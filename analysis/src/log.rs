@@ -1,4 +1,7 @@
-//! Reads one process's device records: its modules, its launches, and what wrote where.
+//! [`DeviceLog`]: what one process did on the device, read from a trace.
+//!
+//! Opening a log goes through the device records once, and indexes the modules and the launches. Other files of this
+//! crate add methods to it, such as those for device memory in `memory.rs`.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
@@ -6,13 +9,16 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rewarp_api::isa::Module;
-use rewarp_schema::device::{Action, DeviceInfo, ModuleRecord, Operation, Pages, Region, Snapshot, Work};
+use rewarp_schema::device::{
+    Action, DeviceInfo, ExchangeStage, Exchanged, ModuleRecord, Operation, Pages, Region, Snapshot, Work,
+};
 use rewarp_schema::{DeviceAddr, DeviceRecord, EventIndex, LaunchIndex, ModuleId, Pid, Trace};
 
 use crate::amend::Amended;
 use crate::history::History;
 use crate::launch::{LaunchRecord, LazyLaunch};
 use crate::modules::{CodeCache, NoCode};
+use crate::own_ranks::OwnRanks;
 use crate::recompute::Recomputer;
 use crate::records::{Records, Store};
 use crate::stretch::Stretches;
@@ -69,23 +75,25 @@ pub struct DeviceLog {
     modules: Vec<ModuleRecord>,
     code: CodeCache,
     launches: Vec<LaunchRecord>,
-    /// The work that ran in a later call than its own: when it was submitted, and its record.
+    /// For each piece of work that ran in a later call than its own, the event that submitted it and its record's
+    /// index.
     delayed: Vec<(EventIndex, usize)>,
     /// The kernels' names, which their launches share.
     names: HashSet<Arc<str>>,
     /// The GPU of each allocation that is not on the first.
     devices: HashMap<DeviceAddr, u32>,
+    pub(crate) ranks: OwnRanks,
     pub(crate) history: History,
     pub(crate) stretches: Stretches,
-    /// The snapshots that were added after the recording, by their launches' records.
+    /// The snapshots that were added after the recording, by the index of their launch's record.
     pub(crate) added: BTreeMap<usize, Snapshot>,
     recomputer: Mutex<Recomputer>,
     pub(crate) interrupt: Arc<AtomicBool>,
 }
 
 impl DeviceLog {
-    /// Reads a process's last log, by default of the first that used a device.
-    /// A trace with none gives an empty log.
+    /// Reads the last log of process `pid`, or by default of the first process that used a device. A trace with no
+    /// such process gives an empty log.
     pub fn open(trace: Arc<Trace>, pid: Option<Pid>) -> Result<Self, LogError> {
         let mut logs = Self::open_all(&trace)?;
         let wanted = logs.iter().rposition(|log| log.pid == pid.or(logs[0].pid));
@@ -99,10 +107,16 @@ impl DeviceLog {
         let Amended { records, mut snapshots, suspects, .. } = Amended::read(trace)?;
         let suspects: HashSet<_> = suspects.into_iter().flatten().collect();
         let store = Arc::new(records);
+        let mut ranks = HashMap::<Pid, OwnRanks>::new();
         for place in 0..store.len() {
             let record = store.get(place);
             if matches!(record.action, Action::Recomputed(_) | Action::Finished(_)) {
                 continue;
+            }
+            if let Action::Exchanged(Exchanged { stage: ExchangeStage::Submitted(collective), .. }) =
+                &record.action
+            {
+                ranks.entry(record.pid).or_default().note_seat(collective);
             }
             let starts = matches!(record.action, Action::Started(_));
             let log = match logs.iter_mut().rfind(|log| log.pid == Some(record.pid)) {
@@ -135,6 +149,9 @@ impl DeviceLog {
             }
             log.add(place, &record);
         }
+        for log in &mut logs {
+            log.ranks = log.pid.and_then(|pid| ranks.get(&pid)).cloned().unwrap_or_default();
+        }
         Ok(logs)
     }
 
@@ -151,6 +168,7 @@ impl DeviceLog {
             delayed: Vec::new(),
             names: HashSet::new(),
             devices: HashMap::new(),
+            ranks: OwnRanks::default(),
             history,
             stretches: Stretches::default(),
             added: BTreeMap::new(),
@@ -264,17 +282,18 @@ impl DeviceLog {
         let covers = |region: &Region| !region.on_host && region.overlaps(&range);
         let mut launches = self.launches_among(records.clone()).iter();
         let mut writer = |action: &Action| match action {
-            Action::Written(changes) | Action::Input(changes) => touches(changes).then_some(Writer::Host),
+            Action::Written(changes) | Action::Input(changes) if touches(changes) => Some(Writer::Host),
             Action::Ran(operation) => match &operation.work {
-                Work::Copy { from, to } => covers(to).then_some(Writer::Copy { from: *from, to: *to }),
-                Work::Fill(to) => covers(to).then_some(Writer::Fill(*to)),
+                Work::Copy { from, to } if covers(to) => Some(Writer::Copy { from: *from, to: *to }),
+                Work::Fill(to) if covers(to) => Some(Writer::Fill(*to)),
+                Work::Copy { .. } | Work::Fill(_) => None,
                 Work::Launch(_) => {
                     let launch = launches.next()?;
                     let overlaps =
                         |pages: &Range<DeviceAddr>| pages.start.0 < range.end && range.start < pages.end.0;
                     let may_write =
                         self.recorded_changes(launch).is_none_or(|changes| changes.iter().any(overlaps));
-                    may_write.then_some(Writer::Launch(launch.index))
+                    if may_write { Some(Writer::Launch(launch.index)) } else { None }
                 }
                 Work::Marker | Work::Callback | Work::Allocate(_) | Work::Free(_) => None,
             },

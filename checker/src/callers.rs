@@ -1,18 +1,24 @@
-//! Replays the host once, to learn what made some calls of the runtime.
+//! Replays the host once, to get the backtraces of chosen calls of the runtime.
+//!
+//! Findings, `rewarp info` and the timeline all use these to name the line and the PyTorch operator behind a launch.
+//! A launch of a backward pass has no line of the user's on its stack, so the replay also follows autograd's graph,
+//! to find the line of the forward pass that it belongs to.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use rewarp_analysis::DeviceLog;
+use rewarp_analysis::autograd::observe_call;
 use rewarp_host::replay::{Goal, Stop};
 use rewarp_schema::{EventIndex, HostAddr, LaunchIndex, Trace};
-use rewarp_symbols::{Graph, GraphCall, is_in_backward_pass, may_have_operators, operator};
+use rewarp_symbols::{Graph, is_in_backward_pass, may_have_operators, operator};
 
 use crate::backtrace::{Replay, Stopped};
 use crate::error::Error;
 use crate::finding::Frame;
 use crate::frames::frame_of;
 
+/// The code that made one call of the runtime.
 #[derive(Clone, Default)]
 pub struct Caller {
     /// Innermost first.
@@ -27,7 +33,7 @@ pub fn callers(log: &DeviceLog, calls: BTreeSet<EventIndex>) -> Result<HashMap<E
     Ok(callers)
 }
 
-/// For each call that has asked for a launch.
+/// The caller of each call that has asked for a launch. Equal callers are shared, since a long run repeats a few.
 pub fn launch_callers(log: &DeviceLog) -> Result<HashMap<EventIndex, Arc<rewarp_analysis::Caller>>, Error> {
     let mut callers = HashMap::new();
     let mut distinct = HashSet::new();
@@ -45,7 +51,8 @@ pub fn launch_callers(log: &DeviceLog) -> Result<HashMap<EventIndex, Arc<rewarp_
     Ok(callers)
 }
 
-/// For each launch that a framework's operator has made. The host is replayed only if it has such a framework.
+/// The name of the framework's operator behind each launch that has one. The host is replayed only if the program has
+/// loaded such a framework.
 pub fn launch_operators(trace: &Arc<Trace>) -> Result<HashMap<LaunchIndex, Arc<str>>, Error> {
     let mut operators = HashMap::new();
     if !trace.files()?.iter().any(|file| may_have_operators(&file.path)) {
@@ -61,6 +68,7 @@ pub fn launch_operators(trace: &Arc<Trace>) -> Result<HashMap<LaunchIndex, Arc<s
     Ok(operators)
 }
 
+/// Replays to each of `calls` in order, and passes its caller to `each`.
 fn visit(
     log: &DeviceLog,
     mut calls: BTreeSet<EventIndex>,
@@ -74,7 +82,7 @@ fn visit(
     }
     let mut host = Replay::start(log)?;
     skip_to_segment_before(&mut host, first)?;
-    // An operator's node is made after its launch.
+    // Autograd makes an operator's node after its launch, so no node is missed by starting at the first launch.
     host.go_to(log.launches().first().map_or(first, |launch| first.min(launch.submitted)))?;
     let mut graph = None;
     for call in calls {
@@ -98,8 +106,8 @@ fn visit(
     Ok(())
 }
 
-/// A call of a backward pass may belong to a forward pass in the segment before its own.
-/// Returns whether anything was left out.
+/// Skips ahead to the segment before that of `call`. It stops one short because a call of a backward pass may belong
+/// to a forward pass there. Returns whether any of the run was skipped.
 fn skip_to_segment_before(host: &mut Replay<'_>, call: EventIndex) -> Result<bool, Error> {
     let before = host.machine.now();
     if let Some(own) = host.machine.latest_segment(|start| start.event <= call) {
@@ -115,7 +123,7 @@ fn find_graph(host: &mut Replay<'_>) -> Option<Graph> {
     Some(Graph::new(autograd, host.with_calls(|calls| calls.interpreter(files))?))
 }
 
-/// Runs up to `call`.
+/// Replays up to `call`, and shows `graph` each call into autograd on the way.
 fn follow(graph: &mut Graph, host: &mut Replay<'_>, call: EventIndex) -> Result<(), Error> {
     let breakpoints: BTreeSet<_> = graph.entries().map(HostAddr).collect();
     let goal = Goal { before_event: Some(call), breakpoints: Some(&breakpoints), ..Goal::default() };
@@ -127,14 +135,7 @@ fn follow(graph: &mut Graph, host: &mut Replay<'_>, call: EventIndex) -> Result<
         if stop == Stop::End || now == before || !breakpoints.contains(&now.pc) {
             return Ok(());
         }
-        let registers = machine.general_registers(machine.current_thread())?;
-        let call = GraphCall {
-            pc: now.pc.0,
-            rsi: registers.rsi,
-            rdx: registers.rdx,
-            thread_pointer: registers.fs_base,
-        };
-        graph.observe(call, &|at, into| machine.read(HostAddr(at), into));
+        observe_call(graph, machine)?;
     }
 }
 

@@ -1,4 +1,6 @@
 //! The program to run: how it is found and started, and how it ended.
+//!
+//! Recording and live mode both start from a [`Command`].
 
 use std::ffi::{CString, OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -60,7 +62,7 @@ impl Command {
     fn find(&self) -> Option<PathBuf> {
         let name = Path::new(&self.program);
         if self.program.as_bytes().contains(&b'/') {
-            return name.exists().then(|| name.to_owned());
+            return if name.exists() { Some(name.to_owned()) } else { None };
         }
         let folders = match self.env.iter().find(|(name, _)| name == "PATH") {
             Some((_, value)) => value,

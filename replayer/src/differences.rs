@@ -1,4 +1,7 @@
 //! Puts the differences between two runs in the terms of the program's source.
+//!
+//! `rewarp_analysis::diff` knows only launches and addresses. This adds what takes a replay of the host: who made
+//! each launch, which line allocated a buffer, and which Python variable holds it.
 
 use std::sync::Arc;
 
@@ -11,12 +14,13 @@ use crate::commands::arguments;
 use crate::engine::{Budget, Modules};
 use crate::origin::Search;
 use crate::position::Destination;
-use crate::python::{NamedTensor, named_tensors};
+use crate::python::named_tensors;
 use crate::scratch::Scratch;
 use crate::symbols::{Scope, SymbolCache, host_frames, operator_of};
+use crate::tensor::NamedTensor;
 use crate::timeline::Timeline;
 
-/// Each costs a few seeks of the host.
+/// At most this many differences are explained, since each costs a few seeks of the host.
 const MOST_EXPLAINED: usize = 20;
 
 /// Adds arguments, callers, the lines that allocated, and the names of tensors. It replays the host of the first
@@ -65,7 +69,10 @@ impl Host {
         let elements = &mut divergence.differences.elements;
         for alike in elements.chunk_by_mut(|one, next| one.allocated == next.allocated) {
             // A pool has grown at whichever line needed more.
-            let Some(call) = alike[0].allocated.filter(|_| !alike[0].is_part) else { continue };
+            if alike[0].is_part {
+                continue;
+            }
+            let Some(call) = alike[0].allocated else { continue };
             let line = self.users_line(call)?;
             alike.iter_mut().for_each(|example| example.allocated_by.clone_from(&line));
         }

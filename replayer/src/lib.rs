@@ -1,4 +1,7 @@
 //! Serves a trace to debuggers, as a CPU target and a GPU target on one timeline that runs both ways.
+//!
+//! A packet comes in through `remote`, and is answered by a `session`. That reads the program through `target`, and
+//! moves it through an `engine`, which for a recording is the `timeline`. `docs/architecture.md` lists all modules.
 
 mod build_id;
 mod commands;
@@ -9,6 +12,7 @@ mod differences;
 mod engine;
 mod error;
 mod live;
+mod number;
 mod origin;
 mod position;
 mod python;

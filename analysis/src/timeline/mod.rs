@@ -1,4 +1,8 @@
-//! What a timeline shows, whatever its format.
+//! `rewarp timeline`: lays one or more traces out in time.
+//!
+//! Each thread or stream is a *track*, and each call, copy or launch a *slice* on it. A [`Survey`] of all traces
+//! comes first, to give them one clock. [`Timeline`] then takes them one at a time, and writes a web page or a file
+//! for Perfetto.
 
 mod output;
 mod page;
@@ -13,7 +17,7 @@ use std::io::{self, Write};
 use std::sync::Arc;
 
 use rewarp_api::check::Counts;
-use rewarp_schema::{Error, EventIndex, Trace};
+use rewarp_schema::{EventIndex, Trace};
 use serde::Serialize;
 
 pub use self::output::Format;
@@ -31,7 +35,6 @@ const MOST_SLICES_ON_PAGE: u64 = 500_000;
 /// What must be known of all the traces before any is drawn.
 #[derive(Default)]
 pub struct Survey {
-    job: Job,
     /// When each began, in nanoseconds since 1970 by its own clock.
     starts: Vec<u64>,
     records: u64,
@@ -46,7 +49,7 @@ pub struct Timeline<'a> {
     traces_added: usize,
 }
 
-/// All but the slices.
+/// Everything but the slices, which are written as they are made. This is written last.
 #[derive(Default, Serialize)]
 struct Overview {
     processes: Vec<Process>,
@@ -65,7 +68,7 @@ struct Process {
     memory: Vec<MemorySample>,
 }
 
-/// The findings that no slice has got yet, in words, by the position of their launch or call.
+/// The text of the findings that are not yet attached to a slice, by the position of their launch or call.
 type Notes = HashMap<String, String>;
 
 /// The device memory in use from `time` on.
@@ -103,7 +106,7 @@ enum SliceKind {
     Range,
     /// A collective, on a rank that waits for another.
     Wait,
-    /// The same on the rank that comes last.
+    /// A collective, on the rank that comes last.
     Late,
 }
 
@@ -182,16 +185,16 @@ pub struct Run {
 }
 
 impl Survey {
-    pub fn add(&mut self, trace: &Trace) -> Result<(), Error> {
+    pub fn add(&mut self, trace: &Trace) {
         self.starts.push(trace.header().started.saturating_mul(NANOSECONDS_PER_SECOND));
         self.records += trace.device_record_count();
-        self.job.add(trace)
     }
 }
 
 impl<'a> Timeline<'a> {
-    pub fn begin(survey: Survey, format: Format, out: &'a mut dyn Write) -> io::Result<Self> {
-        let ranks = Ranks::new(survey.job);
+    /// `job` has been given the same traces as `survey`, in the same order.
+    pub fn begin(survey: Survey, job: Job, format: Format, out: &'a mut dyn Write) -> io::Result<Self> {
+        let ranks = Ranks::new(job);
         let starts = survey.starts.iter().zip(&ranks.clocks.offsets);
         let origin = starts.map(|(start, &offset)| start.saturating_add_signed(offset)).min().unwrap_or(0);
         let mut overview = Overview { stragglers: ranks.stragglers(), ..Overview::default() };

@@ -1,4 +1,6 @@
-//! Loaded Beads code, and what a debugger is told of it.
+//! The mock's instruction set, Beads, as an `Isa` and a `Module`: loads its code, and tells a debugger about it.
+//!
+//! It is the smallest example of those two traits, for `docs/plugins.md`.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -139,7 +141,8 @@ impl Module for Code {
     }
 
     fn function(&self, pc: CodeAddr) -> Option<(String, Range<CodeAddr>)> {
-        self.code_range().contains(&pc).then(|| (self.kernel.name.clone(), self.code_range()))
+        let code = self.code_range();
+        if code.contains(&pc) { Some((self.kernel.name.clone(), code)) } else { None }
     }
 
     fn disassemble(&self, range: Range<CodeAddr>) -> Vec<(CodeAddr, String)> {

@@ -1,4 +1,7 @@
 //! Opens a core as two targets that can only be read.
+//!
+//! [`Core`] implements the same `Engine` trait as a recording, so a session needs nothing special for it. Every
+//! motion is refused.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
@@ -17,8 +20,8 @@ use rewarp_schema::{EventIndex, HostAddr, LaunchIndex, Outcome, Pid, Tid, Trace}
 use super::frozen::Frozen;
 use super::{MAGIC, MANIFEST, Manifest};
 use crate::engine::{Cause, Devices, Engine, Modules, Motion, Output, Process, Triggers};
-use crate::python::NamedTensor;
 use crate::scratch::Scratch;
+use crate::tensor::NamedTensor;
 use crate::{Error, Result};
 
 const TRAILER_BYTES: u64 = 16;

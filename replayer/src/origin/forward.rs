@@ -1,7 +1,11 @@
 //! Finds the line of the forward pass that a launch of a backward pass belongs to.
+//!
+//! PyTorch runs the backward pass from its own graph of nodes, so no line of the user's is on the stack. The useful
+//! line is the one whose operator created the node. `rewarp_symbols::Graph` explains how nodes are recognised.
 
 use std::collections::BTreeSet;
 
+use rewarp_analysis::autograd::observe_call;
 use rewarp_host::replay::{Goal, Machine};
 use rewarp_schema::{EventIndex, HostAddr, LaunchIndex};
 
@@ -9,14 +13,14 @@ use super::Search;
 use crate::Result;
 use crate::engine::Process;
 use crate::position::Position;
-use crate::symbols::{Graph, GraphCall, Node, Scope, autograd, interpreter, is_backward};
+use crate::symbols::{Graph, Node, Scope, autograd, interpreter, is_backward};
 use crate::timeline::{Floor, HostTrack};
 
 /// For more launches than this, one replay from the first launch on is likely to be quicker than a search from each.
 const MOST_SEARCHED: usize = 4;
 
 impl Search<'_> {
-    /// `frames` has those of each launch's call.
+    /// The forward line of each launch. `frames` has the backtrace of each launch's call, in the same order.
     pub fn forward_lines(
         &mut self,
         launches: &[LaunchIndex],
@@ -40,7 +44,7 @@ impl Search<'_> {
         let interpreter = interpreter(self.timeline, self.scratch, self.symbols);
         let (Some(autograd), Some(interpreter)) = (autograd, interpreter) else { return Ok(lines) };
         let mut graph = Graph::new(autograd, interpreter);
-        // An operator's node is made after its launch.
+        // Autograd makes an operator's node after its launch, so no node is missed by starting at the first launch.
         self.go_to_submission(self.timeline.log().launches()[0].index)?;
         let host = self.timeline.host_track()?;
         for (call, place) in calls {
@@ -95,7 +99,7 @@ impl Search<'_> {
     }
 }
 
-/// Runs up to `call`.
+/// Replays up to `call`, and shows `graph` each call into autograd on the way.
 fn follow(graph: &mut Graph, host: &mut HostTrack, call: EventIndex) -> Result<()> {
     let breakpoints: BTreeSet<_> = graph.entries().map(HostAddr).collect();
     let goal = Goal { before_event: Some(call), breakpoints: Some(&breakpoints), ..Goal::default() };
@@ -106,14 +110,6 @@ fn follow(graph: &mut Graph, host: &mut HostTrack, call: EventIndex) -> Result<(
         if now == before || !breakpoints.contains(&now.pc) {
             return Ok(());
         }
-        let machine = host.machine()?;
-        let registers = machine.general_registers(machine.current_thread())?;
-        let call = GraphCall {
-            pc: now.pc.0,
-            rsi: registers.rsi,
-            rdx: registers.rdx,
-            thread_pointer: registers.fs_base,
-        };
-        graph.observe(call, &|at, into| machine.read(HostAddr(at), into));
+        observe_call(graph, host.machine()?)?;
     }
 }

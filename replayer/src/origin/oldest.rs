@@ -17,13 +17,17 @@ use crate::position::Position;
 const MOST_VALUES: usize = 4_000;
 const MOST_SHARED_VALUES: usize = 32;
 
-/// An assignment: the position of its instruction, and the address that it assigns.
-type Fork = (Position, u64);
+/// An assignment with several operands that a trail could follow.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Fork {
+    instruction: Position,
+    assigned_address: u64,
+}
 
 /// What a trail has learned of its forks.
 #[derive(Default)]
 pub struct Forks {
-    /// The lead to take at each.
+    /// For each fork, the index of the lead to take.
     choices: BTreeMap<Fork, usize>,
     values: usize,
     shared_values: usize,
@@ -38,17 +42,18 @@ struct Node {
 }
 
 impl Node {
-    /// A NaN counts for more than any infinity, and then the older value for more.
+    /// Which value is the better one to end at: a NaN beats any infinity, and then the older value wins.
     fn rank(&self) -> impl Ord + use<> {
         (self.kind.special(&self.datum.value).is_some_and(f64::is_nan), Reverse(self.datum.at))
     }
 }
 
 fn fork_at(executed: &Executed, index: usize) -> Fork {
-    (executed.position, executed.assignments[index].to.start)
+    Fork { instruction: executed.position, assigned_address: executed.assignments[index].to.start }
 }
 
 impl Search<'_> {
+    /// Chooses which of an assignment's `leads` the trail follows, and explores behind them if this fork is new.
     pub(super) fn choose_lead<'a, 'b>(
         &mut self,
         forks: &mut Forks,

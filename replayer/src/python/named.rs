@@ -1,26 +1,18 @@
 //! Lists the tensors that the user's variables are or hold.
+//!
+//! A core stores this list, since it has no interpreter to ask later. `rewarp diff` uses it to name the tensor in
+//! which two runs differ.
 
 use rewarp_schema::HostAddr;
-use serde::{Deserialize, Serialize};
 
 use super::{Answer, Context, Request, evaluate};
 use crate::engine::Process;
 use crate::scratch::Scratch;
 use crate::symbols::{SymbolCache, interpreter};
-use crate::tensor::Description;
+use crate::tensor::NamedTensor;
 use crate::timeline::Timeline;
 
-#[derive(Clone, Serialize, Deserialize)]
-pub struct NamedTensor {
-    /// The address of the frame in which `expression` means it.
-    pub frame: u64,
-    pub expression: String,
-    /// The address of its Python object.
-    pub object: u64,
-    pub description: Description,
-}
-
-/// Those of the current thread's frames, from the innermost on.
+/// The tensors in the user's frames of the current thread, innermost frame first.
 pub fn named_tensors(
     timeline: &mut Timeline,
     scratch: &Scratch,

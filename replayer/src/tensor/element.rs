@@ -1,6 +1,6 @@
-//! The types of a tensor's elements.
+//! The types of a tensor's elements, such as `float16`, and how each is decoded, shown and saved.
 
-use crate::origin::Reading;
+use crate::number::Reading;
 
 pub struct Element {
     /// As numpy and PyTorch name it.

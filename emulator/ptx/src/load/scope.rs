@@ -1,4 +1,7 @@
-//! A function's names, and the layout of its frame.
+//! The names that a function declares, and where each lies in its frame.
+//!
+//! Each register gets one or more *rows*, of a word for every lane, and each local variable some bytes of local
+//! memory.
 
 use std::ops::Range;
 
@@ -252,6 +255,6 @@ pub fn member(name: &str, family: impl Fn(&str) -> Option<(Register, u32)>) -> O
     (stem..name.len().min(stem + 10)).find_map(|cut| {
         let (first, count) = family(&name[..cut])?;
         let index = name[cut..].parse().ok()?;
-        (index < count).then(|| first.nth(index))
+        if index < count { Some(first.nth(index)) } else { None }
     })
 }

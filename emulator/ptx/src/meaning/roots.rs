@@ -1,4 +1,7 @@
 //! Traces each address back, within its function, to the pointers that it may have been computed from.
+//!
+//! Those are its *roots*. The bounds check uses them to know which buffer or variable an access is meant for, even if
+//! it lands in another.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -83,7 +86,8 @@ impl Tracer<'_> {
                 ("ld" | "ldu" | "call" | "atom", _)
                     if register.ty.bits() == 64 && !register.ty.is_float() =>
                 {
-                    (self.writers[&register.row] == 1).then(|| vec![Root::Register(register.row)])
+                    let is_written_once = self.writers[&register.row] == 1;
+                    if is_written_once { Some(vec![Root::Register(register.row)]) } else { None }
                 }
                 ("ld" | "ldu" | "call" | "atom" | "shfl", _) => Some(Vec::new()),
                 (_, None) => continue,

@@ -1,4 +1,7 @@
 //! Which addresses are allocated, and which of those a device can reach.
+//!
+//! These methods of `DeviceMemory` keep its sorted list of allocations. Every access is checked against that list,
+//! which is how a stray one faults.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -7,7 +10,7 @@ use rewarp_schema::DeviceAddr;
 
 use super::pages::{Node, Pages};
 use super::{Allocation, AllocationKind, DeviceMemory, GUARD, MAPPING_GRANULE, MemoryError, PAGE};
-use crate::plugin::DRIVER_WINDOW;
+use crate::windows::DRIVER_WINDOW;
 
 const ADDRESS_LIMIT: u64 = PAGE << Pages::BITS;
 

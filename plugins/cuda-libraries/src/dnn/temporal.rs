@@ -1,4 +1,4 @@
-//! The loss of connectionist temporal classification.
+//! cuDNN's loss of connectionist temporal classification (CTC).
 
 use rewarp_routines::neural::{Integers, TemporalLoss};
 use rewarp_routines::{Buffer, Format};
@@ -46,8 +46,10 @@ fn plan(
 ) -> Result<Work> {
     let [labels, label_lengths, input_lengths] = lists;
     let activations = tensor(descriptor, activations)?;
-    let gradients =
-        gradients_desc.filter(|_| !gradients.is_null()).map(|it| tensor(&it, gradients)).transpose()?;
+    let gradients = match gradients_desc {
+        Some(descriptor) if !gradients.is_null() => Some(tensor(&descriptor, gradients)?),
+        _ => None,
+    };
     let loss = TemporalLoss {
         costs: costs.of(activations.element()),
         activations,

@@ -1,10 +1,11 @@
-//! The Python lines at which a run stops.
+//! The Python breakpoints and the Python step that a run is to stop for.
+//!
+//! They are one part of the engine's triggers. `python/lines` finds the places where they apply.
 
 use std::path::Path;
 use std::rc::Rc;
 
-use super::{Code, Frame};
-use crate::stepping::StepKind;
+use rewarp_symbols::python::Code;
 
 #[derive(Default)]
 pub struct Triggers {
@@ -13,7 +14,7 @@ pub struct Triggers {
     pub step: Option<Step>,
 }
 
-/// One of the debugger's own, which names a Python file.
+/// A breakpoint that the user has set in a Python file. The debugger passes it on, since it cannot resolve it.
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Breakpoint {
     pub id: u32,
@@ -28,7 +29,7 @@ pub struct Breakpoint {
 /// Stops where a thread begins a line, in either direction.
 pub struct Step {
     pub thread_pointer: u64,
-    /// A frame with more frames than this behind it is passed.
+    /// The step does not stop in a frame that has more callers than this.
     pub most_callers: usize,
     /// The code of the frames that it began in.
     pub codes: Vec<Rc<Code>>,
@@ -56,22 +57,5 @@ impl Triggers {
 impl Breakpoint {
     pub fn is_in(&self, file: &str) -> bool {
         Path::new(file).ends_with(self.file.trim_start_matches("./"))
-    }
-}
-
-impl Step {
-    /// `frames` are the selected one and its callers. A step from the user's code passes all that is not.
-    pub fn new(kind: StepKind, reverse: bool, thread_pointer: u64, frames: &[Frame]) -> Self {
-        let passes_libraries = frames.first().is_some_and(|frame| frame.code.is_users);
-        let frames = if kind == StepKind::Out { frames.get(1..).unwrap_or_default() } else { frames };
-        let wanted = frames.iter().filter(|frame| frame.code.is_users || !passes_libraries);
-        let enters_calls = kind == StepKind::Into || frames.is_empty();
-        Self {
-            thread_pointer,
-            most_callers: if enters_calls { usize::MAX } else { frames.len() - 1 },
-            codes: wanted.map(|frame| frame.code.clone()).collect(),
-            enters_calls,
-            stops_at_return: kind == StepKind::Out && !reverse,
-        }
     }
 }
