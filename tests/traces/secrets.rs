@@ -39,9 +39,9 @@ fn shell(script: &str, args: &[&str]) -> Recording {
 #[test]
 fn pack_overwrites_secrets_in_every_process() {
     let shaped = format!("hf_{}", "aB3".repeat(11));
-    let arguments = ["--password=hunter2", "--api-key", "k3y-0123456789", &shaped];
+    let arguments = ["--password=hunter2", "--api-key", "k3y-0123456789", &shaped, "-u", "me:s3same7"];
     let recording = shell("cat /proc/self/environ >/dev/null; env true \"$@\"; echo done", &arguments);
-    let values = [TOKEN, "letmein", "hunter2", "k3y-0123456789", &shaped];
+    let values = [TOKEN, "letmein", "hunter2", "k3y-0123456789", &shaped, "s3same7"];
     let original = contents(&recording.trace);
     assert!(values.iter().all(|value| holds(&original, value)));
 
@@ -59,6 +59,19 @@ fn pack_overwrites_secrets_in_every_process() {
         );
     }
     assert_eq!(on("replay", &packed, &["--run"]).success().stdout, "done\n");
+}
+
+#[test]
+fn pack_overwrites_secrets_that_were_read_from_files() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("credentials");
+    let token = format!("hf_{}", "aB3".repeat(11));
+    fs::write(&file, format!("{token}\nmachine example.org login me password s3same7\n")).unwrap();
+    let recording = shell("wc -l <$1", &[file.to_str().unwrap()]);
+    assert!(holds(&contents(&recording.trace), &token));
+    recording.run("pack", &["-o", "packed.rwt"]).success();
+    let packed = contents(&recording.folder().join("packed.rwt"));
+    assert!(!holds(&packed, &token) && !holds(&packed, "s3same7"));
 }
 
 #[test]
@@ -82,7 +95,8 @@ fn pack_overwrites_a_secret_that_was_read_byte_by_byte() {
 
 #[test]
 fn pack_writes_nothing_where_the_run_depends_on_a_secret() {
-    for script in ["echo $GH_PAT", "case $GH_PAT in Z*) echo yes;; esac"] {
+    let encoded = "header=$(printf %s $GH_PAT | base64); echo done";
+    for script in ["echo $GH_PAT", "case $GH_PAT in Z*) echo yes;; esac", encoded] {
         let recording = shell(script, &[]);
         let refusal = recording.run("pack", &["-o", "packed.rwt"]);
         refusal.expect_status(2).expect_stderr("`--unset GH_PAT`").expect_stderr("--keep-secrets");

@@ -1,13 +1,15 @@
-//! Collects the secrets among the variables and arguments of every program that a trace starts.
+//! Collects the secrets among the variables and arguments of every program that a trace starts, and in what they read.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::os::unix::ffi::OsStrExt;
 
 use rewarp_host::record::STACK_NAME;
-use rewarp_schema::host::Effect;
+use rewarp_schema::host::{Cause, Effect};
 use rewarp_schema::{Error, EventIndex, Header, Segment, Trace};
 
-use super::recognize::{assigned_name, is_secret, secrets_in};
+use super::files::{LONGEST_READ, secrets_read};
+use super::locate::READS;
+use super::recognize::{Recognized, assigned_name, is_option, is_secret, password_start, secrets_in};
 use super::secret::{Secret, Source, Value};
 
 /// The kernel allows no larger initial stack.
@@ -39,7 +41,9 @@ pub fn find(trace: &Trace) -> Result<Vec<Secret>, Error> {
     for index in 0..trace.event_count() {
         // The variables are part of the stack, which the rest of an `exec`'s event writes.
         let mut is_exec = false;
-        for effect in trace.event(EventIndex(index))?.effects {
+        let event = trace.event(EventIndex(index))?;
+        let is_read = matches!(event.cause, Cause::Syscall(number) if READS.contains(&number.into()));
+        for effect in event.effects {
             match effect {
                 Effect::Exec(image) => {
                     is_exec = true;
@@ -48,6 +52,10 @@ pub fn find(trace: &Trace) -> Result<Vec<Secret>, Error> {
                 Effect::Write { bytes, .. } if is_exec => collector.add_stack(&bytes),
                 Effect::WriteStored { bytes, .. } if is_exec && bytes.len() <= STACK_LIMIT => {
                     collector.add_stack(&trace.read_blob(&bytes)?);
+                }
+                Effect::Write { bytes, .. } if is_read => collector.add_read(&bytes),
+                Effect::WriteStored { bytes, .. } if is_read && bytes.len() <= LONGEST_READ => {
+                    collector.add_read(&trace.read_blob(&bytes)?);
                 }
                 _ => {}
             }
@@ -64,6 +72,13 @@ pub fn find_in_strings(strings: &[u8]) -> Vec<Secret> {
     }
     collector.add_arguments(strings);
     collector.finish()
+}
+
+fn value_of(found: &Recognized, text: &[u8]) -> Value {
+    Value {
+        context: text[found.context_start..found.value.start].to_vec(),
+        bytes: text[found.value.clone()].to_vec(),
+    }
 }
 
 impl Collector {
@@ -103,10 +118,14 @@ impl Collector {
         }
         for &[option, value] in words.array_windows() {
             let Ok(name) = str::from_utf8(option) else { continue };
-            let takes_value = name.starts_with('-') && !name.contains(['=', ' ']) && !value.starts_with(b"-");
-            if takes_value && is_secret(name, value) {
-                let value = Value { context: [option, b"\0"].concat(), bytes: value.to_vec() };
-                self.add(Source::Argument, name, value);
+            let takes_value = name.starts_with('-') && !name.contains(['=', ' ']) && !is_option(value);
+            if !takes_value {
+                continue;
+            }
+            let start = if is_secret(name, value) { Some(0) } else { password_start(name, value) };
+            if let Some(start) = start {
+                let context = [option, b"\0", &value[..start]].concat();
+                self.add(Source::Argument, name, Value { context, bytes: value[start..].to_vec() });
             }
         }
     }
@@ -124,11 +143,17 @@ impl Collector {
             return;
         }
         for found in secrets_in(entry) {
-            let value = Value {
-                context: entry[found.context_start..found.value.start].to_vec(),
-                bytes: entry[found.value].to_vec(),
-            };
-            self.add(source, assigned_name(entry).unwrap_or(&found.label), value);
+            self.add(source, assigned_name(entry).unwrap_or(&found.label), value_of(&found, entry));
+        }
+    }
+
+    fn add_read(&mut self, bytes: &[u8]) {
+        for found in secrets_read(bytes) {
+            let value = value_of(&found, bytes);
+            let is_known = self.values.values().flatten().any(|known| known.bytes == value.bytes);
+            if !(is_known && value.is_distinctive()) {
+                self.add(Source::Read, &found.label, value);
+            }
         }
     }
 

@@ -17,7 +17,7 @@ use super::search::{BLOCK_BYTES, Searcher};
 use super::secret::Secret;
 
 /// The syscalls by which a program may get a value in several pieces.
-const READS: [i64; 5] =
+pub(super) const READS: [i64; 5] =
     [libc::SYS_read, libc::SYS_readv, libc::SYS_pread64, libc::SYS_recvfrom, libc::SYS_recvmsg];
 
 /// Where a trace holds a byte.

@@ -1,8 +1,11 @@
 //! Finds the secrets in a trace, and makes a trace without them, for `rewarp pack`.
 //!
-//! `find.rs` collects the variables and arguments that `recognize.rs` takes for secrets. `locate.rs` finds every copy
+//! `find.rs` collects what `recognize.rs` and `files.rs` take for secrets. `locate.rs` finds every copy
 //! of their values, and `overwrite.rs` replaces those and checks by replay that the run stays the same.
+//! `derived.rs` checks that nothing which the program made of them is left.
 
+mod derived;
+mod files;
 mod find;
 mod locate;
 mod overwrite;

@@ -6,9 +6,10 @@
 use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
-use rewarp_host::replay::{Machine, Options};
+use rewarp_host::replay::Sends;
 use rewarp_schema::{Header, Outcome, Patch, Trace};
 
+use super::derived::Samples;
 use super::locate::{Occurrences, Place, inline_bytes, locate};
 use super::search::Searcher;
 use super::secret::{Cover, Secret};
@@ -24,14 +25,16 @@ pub enum Overwritten {
     BeginsInMidRun,
 }
 
-/// A digest of a replay's output. Replay itself checks the registers at every event.
-type Behaviour = blake3::Hash;
-
 struct Attempts<'a> {
-    trace: &'a Trace,
+    trace: &'a Arc<Trace>,
     secrets: &'a [Secret],
     occurrences: Vec<Occurrences>,
-    original: Behaviour,
+}
+
+/// A replay, and a digest of its output so far. Replay itself checks the registers at every event.
+struct Run {
+    sends: Sends,
+    output: blake3::Hasher,
 }
 
 pub fn overwrite(trace: &Arc<Trace>, secrets: &[Secret]) -> Result<Overwritten, rewarp_host::Error> {
@@ -41,46 +44,78 @@ pub fn overwrite(trace: &Arc<Trace>, secrets: &[Secret]) -> Result<Overwritten, 
     if trace.opening().is_some() {
         return Ok(Overwritten::BeginsInMidRun);
     }
-    let occurrences = locate(trace, secrets)?;
-    let original = match replay(trace) {
-        Ok(behaviour) => behaviour,
-        Err(error) => return Ok(Overwritten::Unproven(error)),
-    };
-    let attempts = Attempts { trace, secrets, occurrences, original };
-    let all: Vec<usize> = (0..secrets.len()).collect();
-    for cover in Cover::all() {
-        if let Some(trace) = attempts.without(&all, cover)? {
-            return Ok(Overwritten::Done { trace, cover });
-        }
-    }
-    let needed = attempts.needed_among(&all)?;
-    Ok(Overwritten::Needed(needed.into_iter().map(|index| secrets[index].clone()).collect()))
+    let attempts = Attempts { trace, secrets, occurrences: locate(trace, secrets)? };
+    Ok(attempts.try_each_cover().unwrap_or_else(Overwritten::Unproven))
 }
 
-fn replay(trace: &Arc<Trace>) -> Result<Behaviour, rewarp_host::Error> {
-    let mut output = blake3::Hasher::new();
-    if trace.event_count() > 0 {
-        let machine = Machine::start(trace.clone(), Options::default())?;
-        machine.finish(&mut |_, bytes| {
-            output.update(bytes);
-        })?;
+impl Run {
+    fn start(trace: &Arc<Trace>) -> Result<Self, rewarp_host::Error> {
+        Ok(Self { sends: Sends::start(trace.clone())?, output: blake3::Hasher::new() })
     }
-    Ok(output.finalize())
+
+    fn next_send(&mut self) -> Result<Option<Vec<u8>>, rewarp_host::Error> {
+        self.sends.next(&mut |_, bytes| {
+            self.output.update(bytes);
+        })
+    }
 }
 
 impl Attempts<'_> {
-    /// The trace without the chosen secrets, if it replays as the original does.
+    fn try_each_cover(&self) -> Result<Overwritten, rewarp_host::Error> {
+        let all: Vec<usize> = (0..self.secrets.len()).collect();
+        for cover in Cover::all() {
+            if let Some(trace) = self.without(&all, cover)? {
+                return Ok(Overwritten::Done { trace, cover });
+            }
+        }
+        let needed = self.needed_among(&all)?;
+        Ok(Overwritten::Needed(needed.into_iter().map(|index| self.secrets[index].clone()).collect()))
+    }
+
+    /// The trace without the chosen secrets, if it replays as the original does, and holds nothing made of them.
     fn without(&self, chosen: &[usize], cover: Cover) -> Result<Option<Arc<Trace>>, rewarp_host::Error> {
         if chosen.iter().any(|&index| self.occurrences[index].is_used) {
             return Ok(None);
         }
-        let patched = Arc::new(self.trace.patched(self.patch(chosen, cover)?));
-        match replay(&patched) {
-            Ok(behaviour) if behaviour == self.original => Ok(Some(patched)),
-            Ok(_) => Ok(None),
-            Err(error) => {
-                tracing::info!("without {} secrets, {error}", chosen.len());
-                Ok(None)
+        let secrets: Vec<Secret> = chosen.iter().map(|&index| self.secrets[index].clone()).collect();
+        let searcher = Searcher::covering(&secrets, cover);
+        let patched = Arc::new(self.trace.patched(self.patch(chosen, cover, &searcher)?));
+        if patched.event_count() == 0 {
+            return Ok(Some(patched));
+        }
+        let Some(samples) = self.compare(&patched, &searcher)? else { return Ok(None) };
+        if samples.are_in(&patched)? {
+            tracing::info!("the trace holds something that was made of one of {} secrets", chosen.len());
+            return Ok(None);
+        }
+        Ok(Some(patched))
+    }
+
+    /// Replays both traces side by side. `None` if the patched one behaves otherwise.
+    fn compare(
+        &self,
+        patched: &Arc<Trace>,
+        searcher: &Searcher,
+    ) -> Result<Option<Samples>, rewarp_host::Error> {
+        let differs = |error: rewarp_host::Error| {
+            tracing::info!("without some secrets, {error}");
+            Ok(None)
+        };
+        let mut original = Run::start(self.trace)?;
+        let mut other = match Run::start(patched) {
+            Ok(run) => run,
+            Err(error) => return differs(error),
+        };
+        let mut samples = Samples::default();
+        loop {
+            match (original.next_send()?, other.next_send()) {
+                (_, Err(error)) => return differs(error),
+                (Some(mut sent), Ok(Some(other_sent))) => {
+                    searcher.overwrite(&mut sent);
+                    samples.add(&sent, &other_sent);
+                }
+                _ if original.output.finalize() == other.output.finalize() => return Ok(Some(samples)),
+                _ => return Ok(None),
             }
         }
     }
@@ -102,9 +137,12 @@ impl Attempts<'_> {
         Ok(needed)
     }
 
-    fn patch(&self, chosen: &[usize], cover: Cover) -> Result<Patch, rewarp_schema::Error> {
-        let secrets: Vec<Secret> = chosen.iter().map(|&index| self.secrets[index].clone()).collect();
-        let searcher = Searcher::covering(&secrets, cover);
+    fn patch(
+        &self,
+        chosen: &[usize],
+        cover: Cover,
+        searcher: &Searcher,
+    ) -> Result<Patch, rewarp_schema::Error> {
         let header = self.trace.header();
         let command = searcher.overwrite_command(&header.command);
         let mut patch = Patch {

@@ -6,18 +6,32 @@ use std::sync::LazyLock;
 use regex_lite::Regex;
 
 /// As the end of a name, these make a secret of any value.
-const PASSWORD_ENDINGS: &[&str] = &["PASSPHRASE", "PASSWD", "PASSWORD", "SECRET"];
+const PASSWORD_ENDINGS: &[&str] =
+    &["MNEMONIC", "PASSCODE", "PASSPHRASE", "PASSWD", "PASSWORD", "SECRET", "SSHPASS"];
 /// These do the same as the last of several words. `PWD` alone is the current folder.
 const PASSWORD_WORDS: &[&str] = &["PASS", "PW", "PWD"];
 /// Anywhere in a name, these make a secret of a value that could be a key.
-const KEY_WORDS: &[&str] =
-    &["AUTH", "AUTHORIZATION", "COOKIE", "CREDENTIAL", "CREDENTIALS", "CREDS", "KEY", "KEYS", "PASS", "PAT"];
+const KEY_WORDS: &[&str] = &[
+    "AUTH",
+    "AUTHORIZATION",
+    "COOKIE",
+    "CREDENTIAL",
+    "CREDENTIALS",
+    "CREDS",
+    "JWT",
+    "KEY",
+    "KEYS",
+    "PASS",
+    "PAT",
+    "SAS",
+];
 const KEY_ENDINGS: &[&str] = &["ACCESSKEY", "APIKEY", "PRIVATEKEY", "SECRETKEY", "SECRETS", "TOKEN"];
 /// These are common in harmless names, so the value must look random too.
-const VAGUE_WORDS: &[&str] = &["PRIVATE", "SALT", "SESSION", "SIG", "SIGNATURE"];
+const VAGUE_WORDS: &[&str] = &["PRIVATE", "SALT", "SESSION", "SIG", "SIGNATURE", "TOKENS"];
 /// As the last word, these say that the value only describes a secret.
 const DESCRIBING_WORDS: &[&str] =
     &["DIR", "ENDPOINT", "FILE", "HOST", "METHOD", "MODE", "NAME", "PATH", "SOCK", "TYPE", "URL", "USER"];
+const USER_OPTIONS: &[&str] = &["-u", "--user", "--proxy-user", "--auth"];
 const SWITCH_VALUES: &[&str] = &["0", "1", "false", "no", "none", "off", "on", "true", "yes"];
 
 const SHORTEST_KEY: usize = 6;
@@ -36,16 +50,26 @@ const SHAPES: &[(&str, &str)] = &[
     ("a registry's token", r"\b(npm_[A-Za-z0-9]{30,}|pypi-[\w-]{50,}|dckr_pat_[\w-]{20,})"),
     ("a JSON web token", r"\b(eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{8,})"),
     ("a private key", r"-----BEGIN [A-Z ]*PRIVATE KEY-----([\s\S]{20,}?)-----END"),
+];
+/// The same, for secrets that are known only by what stands around them.
+const SETTINGS: &[(&str, &str)] = &[
     ("a bearer token", r"\b(?:Bearer|Basic) ([\w.~+/=-]{16,})"),
+    ("an authorization", r"(?i:authorization): *\w+ ([\w.~+/=-]{8,})"),
+    ("a token in a URL", r"https?://([\w-]{16,})@"),
+    ("a password in a connection string", r"(?i:;\s*pwd)=([^;$`][^;]*)"),
+    ("a password for OpenSSL", r"(?:^|\s)pass:(\S+)"),
+    ("a user's password", r"(?:^|\s)(?:--user|--proxy-user|--auth)[ =][A-Za-z][\w.@-]*:([^\s$][^\s]{5,})"),
     ("a password in a URL", r"://[^/\s:@]*:([^/\s$][^/\s]*)@"),
 ];
 
-fn regex(pattern: &str) -> Regex {
+pub(super) fn regex(pattern: &str) -> Regex {
     Regex::new(pattern).expect("the pattern is a constant")
 }
 
 static SHAPE_PATTERNS: LazyLock<Vec<Regex>> =
     LazyLock::new(|| SHAPES.iter().map(|(_, pattern)| regex(pattern)).collect());
+static SETTING_PATTERNS: LazyLock<Vec<Regex>> =
+    LazyLock::new(|| SETTINGS.iter().map(|(_, pattern)| regex(pattern)).collect());
 static NAME: LazyLock<Regex> = LazyLock::new(|| regex(r"[$/]?[\w.-]+"));
 static WORD: LazyLock<Regex> = LazyLock::new(|| regex("[A-Z]?[a-z]+|[A-Z]+"));
 /// What follows a name in a shell command, a URL's query, a connection string, a header or JSON.
@@ -60,6 +84,14 @@ pub struct Recognized {
     /// Where the text that marks it begins, such as its name.
     pub context_start: usize,
     pub value: Range<usize>,
+}
+
+impl Recognized {
+    /// The same secret, in a text that has `bytes` more before it.
+    pub fn moved_by(self, bytes: usize) -> Self {
+        let value = self.value.start + bytes..self.value.end + bytes;
+        Self { context_start: self.context_start + bytes, value, ..self }
+    }
 }
 
 /// Whether `value` is a secret when it is given under `name`.
@@ -109,6 +141,22 @@ fn looks_random(value: &[u8]) -> bool {
     value.len() >= SHORTEST_RANDOM && ((is_base_64 && is_mixed) || is_hexadecimal)
 }
 
+/// Whether a word of a command is an option, and not a random value that happens to begin with a dash.
+pub fn is_option(word: &[u8]) -> bool {
+    word.starts_with(b"-") && (word.contains(&b'=') || !looks_random(word))
+}
+
+/// Where the password begins in the `USER:PASSWORD` that follows an option such as curl's `--user`.
+pub fn password_start(option: &str, value: &[u8]) -> Option<usize> {
+    let start = value.iter().position(|&byte| byte == b':')? + 1;
+    // Docker's `--user` takes the numbers of a user and a group, and Python's `-u` takes nothing.
+    let is_login = USER_OPTIONS.contains(&option)
+        && value[0].is_ascii_alphabetic()
+        && !value.contains(&b' ')
+        && !value[start..].starts_with(b"/");
+    if is_login && could_be_key(&value[start..]) { Some(start) } else { None }
+}
+
 /// The name of a variable, or of an argument such as `--name=value`.
 pub fn assigned_name(entry: &[u8]) -> Option<&str> {
     let end = entry.iter().position(|&byte| byte == b'=')?;
@@ -132,7 +180,8 @@ pub fn secrets_in(entry: &[u8]) -> Vec<Recognized> {
     let text: String =
         entry.iter().map(|&byte| if byte.is_ascii() { char::from(byte) } else { 'u' }).collect();
     found.extend(named_inside(&text));
-    found.extend(shaped(&text));
+    found.extend(tokens_in(&text));
+    found.extend(matching(&text, SETTINGS, &SETTING_PATTERNS));
     found
 }
 
@@ -168,9 +217,14 @@ fn named_inside(text: &str) -> Vec<Recognized> {
     found
 }
 
-fn shaped(text: &str) -> Vec<Recognized> {
+/// The secrets that have a known token's shape.
+pub fn tokens_in(text: &str) -> Vec<Recognized> {
+    matching(text, SHAPES, &SHAPE_PATTERNS)
+}
+
+fn matching(text: &str, kinds: &[(&str, &str)], patterns: &[Regex]) -> Vec<Recognized> {
     let mut found = Vec::new();
-    for ((label, _), pattern) in SHAPES.iter().zip(SHAPE_PATTERNS.iter()) {
+    for ((label, _), pattern) in kinds.iter().zip(patterns) {
         for parts in pattern.captures_iter(text) {
             let (Some(whole), Some(value)) = (parts.get(0), parts.get(1)) else { continue };
             found.push(Recognized {
@@ -207,6 +261,14 @@ mod tests {
             ("train --lr 3 --hf-token 'abc 123 def' --fast", "abc 123 def"),
             (r#"CONFIG={"user": "me", "password": "swordfish"}"#, "swordfish"),
             ("X-Api-Key: abc123def", "abc123def"),
+            ("SSHPASS=pw", "pw"),
+            ("SLURM_JWT=abc123def", "abc123def"),
+            ("API_TOKENS=aB3dE5fG7hI9jK1lM3nO5", "aB3dE5fG7hI9jK1lM3nO5"),
+            ("Authorization: token abc123def", "abc123def"),
+            ("REMOTE=https://aB3dE5fG7hI9jK1lM3nO5@example.org/r", "aB3dE5fG7hI9jK1lM3nO5"),
+            ("CONN=Server=a;Pwd=abc;X=1", "abc"),
+            ("pass:abc", "abc"),
+            ("curl --user me:abc123def -s", "abc123def"),
         ] {
             assert_eq!(first_secret(entry), Some(secret), "{entry}");
         }
@@ -228,6 +290,7 @@ mod tests {
             "--max_tokens=100000",
             "--eos-token=<|endoftext|>",
             "--key=2",
+            "docker run --user 1000:100000 image",
             "print(sorted(words, key=str.lower))",
             "app --password $PASSWORD --token=$TOKEN",
             "https://example.org:8080/a@b",

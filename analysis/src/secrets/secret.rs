@@ -43,9 +43,11 @@ fn is_punctuation(byte: u8) -> bool {
 pub enum Source {
     Variable,
     Argument,
+    /// From a file, a pipe or a socket.
+    Read,
 }
 
-/// A variable or an argument that looks like a secret. It displays as its name, never as its value.
+/// A variable, an argument or some input that looks like a secret. It displays as its name, never as its value.
 #[derive(Clone)]
 pub struct Secret {
     pub source: Source,
@@ -108,6 +110,7 @@ impl fmt::Display for Secret {
         match self.source {
             Source::Variable => write!(f, "{} (variable)", self.label),
             Source::Argument => write!(f, "{} (argument)", self.label),
+            Source::Read => write!(f, "{} (read by the program)", self.label),
         }
     }
 }

@@ -18,6 +18,7 @@ mod queue;
 mod run;
 mod sealed;
 mod segments;
+mod sent;
 mod verify;
 mod world;
 
@@ -35,6 +36,7 @@ pub use processes::{Process, processes};
 use rangemap::RangeSet;
 use rewarp_schema::{Blob, EventIndex, HostAddr, Pid, Ticks, Tid, Trace};
 pub use segments::start_of;
+pub use sent::Sends;
 pub use verify::verify;
 
 use self::backing::{Backings, SharedContents};
