@@ -72,6 +72,12 @@ fn snapshots(text: &str) -> Result<Snapshots, regex_lite::Error> {
     })
 }
 
+fn report_broken(error: &std::io::Error) {
+    eprintln!(
+        "rewarp: cannot write the trace: {error}; it replays up to here, and the program goes on unrecorded"
+    );
+}
+
 pub fn run(args: Args) -> Result<ExitCode> {
     let place = match &args.output {
         Some(pattern) => Place::Given { path: output::expand(pattern)?, force: args.force },
@@ -85,6 +91,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     for name in args.unset.iter().filter(|name| std::env::var_os(name).is_none()) {
         tracing::info!("--unset names {name:?}, which is not set");
     }
+    let has_pattern = matches!(args.snapshots, Snapshots::Matching(_));
     let (device, chaos) = args.device.options(args.snapshots);
     let cpu = match args.cpu {
         CpuChoice::Portable => Cpu::Portable,
@@ -98,6 +105,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     };
     let secret_variables = args.window.secret_variables(&command);
     let mut trace = TraceWriter::new(file, &Header { secret_variables, ..Header::new(args.command) })?;
+    trace.go_on_when_broken(report_broken);
     let name = Name::default();
     let saver = args.window.apply(&mut trace, &name)?;
     let published = name.clone();
@@ -113,6 +121,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
     rewarp_host::remember_own_trace(path);
     if rewarp_device::has_vendor_faulted() && path.is_file() {
         reproduce::explain_faults(path);
+    }
+    if has_pattern && !rewarp_device::has_matched_kernel() {
+        eprintln!(
+            "rewarp: --snapshots matched no kernel, so none can be stepped; `rewarp info` lists their names"
+        );
     }
     if args.output.is_none() {
         eprintln!("rewarp: wrote {}", path.display());

@@ -1,7 +1,6 @@
 //! `record --last` and `--save-on`
 
 use std::ffi::OsString;
-use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
@@ -76,16 +75,10 @@ impl WindowOptions {
 
     pub fn apply(&self, trace: &mut TraceWriter, name: &Name) -> Result<Option<Saver>> {
         if let Some(length) = self.last {
-            trace.keep_last(length, Box::new(Replacement::of(name.clone())), report_broken)?;
+            trace.keep_last(length, Box::new(Replacement::of(name.clone())))?;
         }
         self.save_on.map(|signal| Saver::start(signal, trace.copier(), name.clone())).transpose()
     }
-}
-
-fn report_broken(error: &io::Error) {
-    eprintln!(
-        "rewarp: cannot write the trace: {error}; it replays up to here, and the program goes on unrecorded"
-    );
 }
 
 /// It is better to hear of this now than after the job has failed.

@@ -15,6 +15,7 @@ const ENDLESS: &str = "1000000000000000";
 enum Receiver {
     Recorder,
     Program,
+    Both,
 }
 
 /// Records `signalled.cu`, and sends `SIGTERM` some time after its first line. Returns the status, the rest of the
@@ -32,6 +33,7 @@ fn terminate(args: [&str; 2], receiver: Receiver, after: Duration) -> (i32, Stri
     let pid = match receiver {
         Receiver::Recorder => recorder.id().to_string(),
         Receiver::Program => program.trim().to_owned(),
+        Receiver::Both => format!("{} {}", program.trim(), recorder.id()),
     };
     run(Command::new("sh").args(["-c", &format!("kill -TERM {pid}")])).success();
     let mut rest = String::new();
@@ -49,8 +51,10 @@ fn terminate(args: [&str; 2], receiver: Receiver, after: Duration) -> (i32, Stri
 #[test]
 fn sigterm_during_short_kernels_always_reaches_the_program() {
     for delay in (0..8).map(|round| Duration::from_millis(3 * round)) {
-        let handled = terminate([SHORT, "note"], Receiver::Recorder, delay);
-        assert_eq!(handled, (0, "saved 2\n".into(), "finished".into()));
+        for receiver in [Receiver::Recorder, Receiver::Both] {
+            let handled = terminate([SHORT, "note"], receiver, delay);
+            assert_eq!(handled, (0, "saved 2\n".into(), "finished".into()));
+        }
         assert_eq!(terminate([SHORT, "default"], Receiver::Recorder, delay).0, SIGTERM_STATUS);
     }
 }
@@ -58,8 +62,10 @@ fn sigterm_during_short_kernels_always_reaches_the_program() {
 #[test]
 fn sigterm_during_an_endless_kernel_runs_the_handler_or_ends_the_program() {
     for receiver in [Receiver::Recorder, Receiver::Program] {
-        let (status, output, _) = terminate([ENDLESS, "leave"], receiver, Duration::from_millis(300));
-        assert_eq!((status, output.as_str()), (3, "handled\n"));
+        for way in ["leave", "sigwait"] {
+            let (status, output, _) = terminate([ENDLESS, way], receiver, Duration::from_millis(300));
+            assert_eq!((status, output.as_str()), (3, "handled\n"), "{way}");
+        }
     }
     let killed = terminate([ENDLESS, "default"], Receiver::Recorder, Duration::from_secs(2));
     assert_eq!(killed, (SIGTERM_STATUS, String::new(), "interrupted".into()));

@@ -5,6 +5,7 @@
 //! `docs/snapshots.md`.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use rangemap::RangeSet;
 use rewarp_api::plugin::{Fatal, Host, Snapshots};
@@ -64,6 +65,13 @@ pub(super) fn log(host: &mut dyn Host, action: Action) -> Result<(), Fatal> {
     Ok(host.trace().device_record(&record)?)
 }
 
+static HAS_MATCHED: AtomicBool = AtomicBool::new(false);
+
+/// Whether the pattern of `--snapshots` has matched a kernel of any process.
+pub fn has_matched_kernel() -> bool {
+    HAS_MATCHED.load(Ordering::Relaxed)
+}
+
 impl Device {
     fn is_budgeted(&self) -> bool {
         matches!(self.options.snapshots, Snapshots::Auto)
@@ -75,7 +83,10 @@ impl Device {
         let budget = &mut self.journal.budget;
         let wanted = match &self.options.snapshots {
             Snapshots::All => Keeping::Changes,
-            Snapshots::Matching(pattern) if pattern.is_match(kernel) => Keeping::Changes,
+            Snapshots::Matching(pattern) if pattern.is_match(kernel) => {
+                HAS_MATCHED.store(true, Ordering::Relaxed);
+                Keeping::Changes
+            }
             Snapshots::Matching(_) | Snapshots::None => Keeping::Nothing,
             Snapshots::Auto if budget.is_exhausted() => Keeping::Recipes,
             Snapshots::Auto if is_software => Keeping::Changes,

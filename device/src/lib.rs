@@ -39,6 +39,7 @@ pub use failure::has_vendor_faulted;
 use flight::Flight;
 pub use job::Job;
 use journal::Journal;
+pub use journal::has_matched_kernel;
 use mirror::Mirror;
 pub use modules::{DeviceModule, ModuleSource};
 use queue::Queue;

@@ -2,6 +2,10 @@
 //!
 //! A kernel runs inside a runtime call, and no thread of the program runs meanwhile. A signal just waits for a short
 //! kernel. Beside a longer one, a thread looks at what is pending, and has the kernel pause or stop.
+//!
+//! A handler runs within one pause. A thread that takes signals by `sigwait` needs turns of its own. So once the job
+//! has been signalled, the kernel *shares*: it runs in slices, and rests between them. Each slice is twice as long as
+//! the last, since a kernel begins again if another thread has changed its memory, and must still end.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
@@ -13,6 +17,9 @@ use rewarp_schema::{Pid, Tid};
 const POLL: Duration = Duration::from_millis(50);
 /// A kernel is left alone for this long.
 const PATIENCE: Duration = Duration::from_secs(1);
+const FIRST_SLICE: Duration = Duration::from_millis(200);
+/// A slice is this many times as long as the rest before it.
+const SLICE_OVER_REST: u32 = 4;
 const LONG_KERNEL: Duration = Duration::from_secs(30);
 
 /// Why a kernel was interrupted.
@@ -37,8 +44,14 @@ pub struct Kernel {
 #[derive(Default)]
 struct Watched {
     running: Option<Running>,
-    /// The count of `SIGINT`s when the kernel first began, while it is paused.
-    interrupts_before_pause: Option<u64>,
+    paused: Option<Paused>,
+}
+
+struct Paused {
+    since: Instant,
+    /// The count of `SIGINT`s when the kernel first began.
+    interrupts_before: u64,
+    next_slice: Option<Duration>,
 }
 
 struct Running {
@@ -46,13 +59,15 @@ struct Running {
     since: Instant,
     signals_before: u64,
     interrupts_before: u64,
+    /// How long it may run, if it shares.
+    slice: Option<Duration>,
     interruption: Option<Interruption>,
 }
 
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
 fn watched() -> MutexGuard<'static, Watched> {
-    static WATCHED: Mutex<Watched> = Mutex::new(Watched { running: None, interrupts_before_pause: None });
+    static WATCHED: Mutex<Watched> = Mutex::new(Watched { running: None, paused: None });
     WATCHED.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -66,12 +81,21 @@ pub fn during(kernel: Kernel, work: &mut dyn FnMut(&AtomicBool)) -> Option<Inter
     });
     let forwarded = rewarp_host::forwarded();
     let mut state = watched();
+    let is_resting = state
+        .paused
+        .as_ref()
+        .is_some_and(|it| it.next_slice.is_some_and(|slice| it.since.elapsed() < slice / SLICE_OVER_REST));
+    if is_resting && kernel.can_pause {
+        return Some(Interruption::Pause);
+    }
+    let paused = state.paused.take();
     INTERRUPTED.store(false, Ordering::Relaxed);
     state.running = Some(Running {
         kernel,
         since: Instant::now(),
         signals_before: forwarded.all,
-        interrupts_before: state.interrupts_before_pause.take().unwrap_or(forwarded.interrupts),
+        interrupts_before: paused.as_ref().map_or(forwarded.interrupts, |it| it.interrupts_before),
+        slice: paused.and_then(|it| it.next_slice),
         interruption: None,
     });
     drop(state);
@@ -81,7 +105,11 @@ pub fn during(kernel: Kernel, work: &mut dyn FnMut(&AtomicBool)) -> Option<Inter
     let mut state = watched();
     let ran = state.running.take()?;
     if ran.interruption == Some(Interruption::Pause) {
-        state.interrupts_before_pause = Some(ran.interrupts_before);
+        state.paused = Some(Paused {
+            since: Instant::now(),
+            interrupts_before: ran.interrupts_before,
+            next_slice: ran.slice,
+        });
     }
     ran.interruption
 }
@@ -92,7 +120,8 @@ fn watch() {
         std::thread::sleep(POLL);
         let mut state = watched();
         let Some(running) = &mut state.running else { continue };
-        if running.interruption.is_none() && running.since.elapsed() > PATIENCE {
+        let patience = running.slice.map_or(PATIENCE, |slice| slice.min(PATIENCE));
+        if running.interruption.is_none() && running.since.elapsed() > patience {
             running.interruption = running.judge();
             INTERRUPTED.store(running.interruption.is_some(), Ordering::Relaxed);
         }
@@ -108,7 +137,7 @@ fn watch() {
 }
 
 impl Running {
-    fn judge(&self) -> Option<Interruption> {
+    fn judge(&mut self) -> Option<Interruption> {
         let Ok(caller) = SignalState::of(self.kernel.caller.0) else { return Some(Interruption::Killed) };
         let forwarded = rewarp_host::forwarded();
         // A program that handles Ctrl-C gets the first one.
@@ -120,13 +149,19 @@ impl Running {
         if caller.deliverable().any(|signal| caller.disposition(signal) == Disposition::Kill) {
             return Some(Interruption::Killed);
         }
-        // A thread in `sigwait` takes its signal at once, so that one is never seen pending.
-        let has_signal = forwarded.all != self.signals_before
-            || self
-                .kernel
-                .processes
-                .iter()
-                .any(|pid| SignalState::of(pid.0).is_ok_and(|it| has_urgent_signal(&it)));
+        let states: Vec<_> =
+            self.kernel.processes.iter().filter_map(|pid| SignalState::of(pid.0).ok()).collect();
+        let is_signalled = forwarded.all != self.signals_before;
+        // A thread in `sigwait` takes its signal at once, so that one is never seen pending. Such a program blocks it.
+        let may_be_signalled = caller.blocks(libc::SIGTERM);
+        let is_slice_over = self.slice.is_some_and(|slice| self.since.elapsed() >= slice);
+        let begins_to_share = is_signalled || self.slice.is_none() && may_be_signalled;
+        if begins_to_share {
+            self.slice = Some(FIRST_SLICE);
+        } else if is_slice_over {
+            self.slice = self.slice.map(|slice| slice * 2);
+        }
+        let has_signal = begins_to_share || is_slice_over || states.iter().any(has_urgent_signal);
         if has_signal && self.kernel.can_pause { Some(Interruption::Pause) } else { None }
     }
 }

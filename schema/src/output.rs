@@ -128,11 +128,13 @@ impl Output {
     }
 
     fn health(&self) -> Result<(), Error> {
+        if self.when_broken.get().is_some() { Ok(()) } else { self.ensure_whole() }
+    }
+
+    pub fn ensure_whole(&self) -> Result<(), Error> {
         match self.broken.get() {
-            Some(cause) if self.when_broken.get().is_none() => {
-                Err(Error::Write(io::Error::other(cause.clone())))
-            }
-            _ => Ok(()),
+            Some(cause) => Err(Error::Write(io::Error::other(cause.clone()))),
+            None => Ok(()),
         }
     }
 

@@ -114,13 +114,17 @@ fn sigterm_reaches_the_job_and_the_window_is_complete() {
 
 #[test]
 fn the_job_outlives_a_trace_that_cannot_grow() {
-    let folder = tempfile::tempdir().unwrap();
-    let mut shell = Command::new("bash");
-    let script = r#"ulimit -f 4000; exec "$0" record -o job.rwt --last 1h sh -c 'head -c 9000000 /dev/urandom | wc -c'"#;
-    let output = run(plain(&mut shell).current_dir(&folder).args(["-c", script]).arg(rewarp_path()));
-    assert_eq!(output.success().expect_stderr("the program goes on unrecorded").stdout, "9000000\n");
-    let report = on(&folder.path().join("job.rwt"), "verify", &["--json"]).json();
-    assert!(report["host"] == "exact" && report["complete"] == false, "{report}");
+    for (options, status) in [("--last 1h", 0), ("", 125)] {
+        let folder = tempfile::tempdir().unwrap();
+        let mut shell = Command::new("bash");
+        let job = "sh -c 'head -c 9000000 /dev/urandom | wc -c'";
+        let script = format!(r#"ulimit -f 4000; exec "$0" record -o job.rwt {options} {job}"#);
+        let output = run(plain(&mut shell).current_dir(&folder).args(["-c", &script]).arg(rewarp_path()));
+        output.expect_status(status).expect_stderr("the program goes on unrecorded");
+        assert_eq!(output.stdout, "9000000\n");
+        let report = on(&folder.path().join("job.rwt"), "verify", &["--json"]).json();
+        assert!(report["host"] == "exact" && report["complete"] == false, "{report}");
+    }
 }
 
 #[test]

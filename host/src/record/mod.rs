@@ -41,7 +41,7 @@ pub use crate::runtime::*;
 use crate::sys::affinity::Pin;
 use crate::sys::alarm::Alarm;
 use crate::sys::limits;
-use crate::sys::signals::Forwarding;
+use crate::sys::signals::{Echoes, Forwarding};
 use crate::sys::spawn::Confinement;
 use crate::sys::tracee::Tracee;
 use crate::translate::Mode;
@@ -67,6 +67,7 @@ struct Recorder<'a> {
     /// Threads that have ended for the trace, but not yet for the kernel.
     unreaped: Vec<Tracee>,
     schedule: schedule::Schedule,
+    echoes: Echoes,
     segments: segments::Segments,
     files: files::Files,
     touched: touched::Touched,
@@ -113,6 +114,7 @@ pub fn record(command: &Command, trace: &mut TraceWriter, runtime: &mut dyn Runt
         threads: BTreeMap::new(),
         unreaped: Vec::new(),
         schedule,
+        echoes: Echoes::default(),
         files: files::Files::new(),
         streams,
         inode_filter,

@@ -85,6 +85,10 @@ impl Recorder<'_> {
         self.schedule.disturbed = self.log.ticks;
         thread.forget_vectors();
         let cause = Cause::Signal { number: signal, rcx: thread.registers.rcx };
+        let sender = thread.tracee.signal_info().to("read a signal")?.si_pid();
+        if self.echoes.is_echo(thread.pid, signal, sender) {
+            return Ok(());
+        }
         match thread.disposition(signal).to("read signal handlers")? {
             // Untraced, it would die of that.
             Disposition::Ignore

@@ -50,6 +50,10 @@ impl SignalState {
         (self.blocked | self.ignored) & bit(signal) == 0
     }
 
+    pub fn blocks(&self, signal: i32) -> bool {
+        self.blocked & bit(signal) != 0
+    }
+
     pub fn is_being_killed(&self) -> bool {
         self.pending & bit(libc::SIGKILL) != 0
     }

@@ -6,6 +6,7 @@
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64};
+use std::time::{Duration, Instant};
 
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, SigmaskHow, Signal, sigaction};
 use zerocopy::FromZeros;
@@ -18,6 +19,9 @@ const FORWARDED_SIGNALS: [Signal; 7] = {
     [SIGINT, SIGQUIT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2, SIGALRM]
 };
 
+/// A kernel may hold the second copy of a signal back for over a second.
+const ECHO_TIME: Duration = Duration::from_secs(3);
+
 /// The process that gets them, or 0.
 static TARGET: AtomicI32 = AtomicI32::new(0);
 /// The first process has ended, and has left others running.
@@ -27,6 +31,8 @@ static END_REQUESTED: AtomicBool = AtomicBool::new(false);
 /// The signal that is for the supervisor itself, or 0, and whether it has come.
 static DIVERTED: AtomicI32 = AtomicI32::new(0);
 static HAS_DIVERTED_COME: AtomicBool = AtomicBool::new(false);
+/// The process that sent the signal which was forwarded last.
+static LAST_SENDER: AtomicI32 = AtomicI32::new(0);
 static SIGNAL_COUNT: AtomicU64 = AtomicU64::new(0);
 static INTERRUPT_COUNT: AtomicU64 = AtomicU64::new(0);
 
@@ -57,11 +63,48 @@ extern "C" fn forward(signal: i32, info: *mut libc::siginfo_t, _: *mut libc::c_v
         END_REQUESTED.store(true, Relaxed);
         kill(pid, libc::SIGKILL);
     } else if pid > 0 && !from_terminal {
+        // SAFETY: as above.
+        LAST_SENDER.store(unsafe { (*info).si_pid() }, Relaxed);
         kill(pid, signal);
     }
     SIGNAL_COUNT.fetch_add(1, Relaxed);
     if signal == libc::SIGINT {
         INTERRUPT_COUNT.fetch_add(1, Relaxed);
+    }
+}
+
+/// Slurm and systemd signal every process of a job. The program then gets its own copy, and the forwarded one too.
+#[derive(Default)]
+pub struct Echoes {
+    last: Option<Arrival>,
+}
+
+struct Arrival {
+    signal: i32,
+    sender: i32,
+    is_forwarded: bool,
+    time: Instant,
+}
+
+impl Echoes {
+    /// Notes a signal from `sender` that the process `pid` is about to take. Returns whether it is the second copy.
+    pub fn is_echo(&mut self, pid: i32, signal: i32, sender: i32) -> bool {
+        if pid != TARGET.load(Relaxed) || !FORWARDED_SIGNALS.iter().any(|&it| it as i32 == signal) {
+            return false;
+        }
+        let is_forwarded = sender == std::process::id() as i32;
+        let sender = if is_forwarded { LAST_SENDER.load(Relaxed) } else { sender };
+        let is_twin = |first: &mut Arrival| {
+            first.signal == signal
+                && first.sender == sender
+                && first.is_forwarded != is_forwarded
+                && first.time.elapsed() < ECHO_TIME
+        };
+        if self.last.take_if(is_twin).is_some() {
+            return true;
+        }
+        self.last = Some(Arrival { signal, sender, is_forwarded, time: Instant::now() });
+        false
     }
 }
 

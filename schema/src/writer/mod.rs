@@ -66,6 +66,12 @@ impl TraceWriter {
         self.when_started = Some(Box::new(action));
     }
 
+    /// Has `report` told if the file can no longer be written. What comes after that is dropped, and only
+    /// [`TraceWriter::finish`] fails. With a window, even that does not.
+    pub fn go_on_when_broken(&mut self, report: fn(&io::Error)) {
+        self.output.when_broken.get_or_init(|| report);
+    }
+
     fn start(file: File, header: &Header, level: i32, frame_bytes: usize) -> Result<Self, Error> {
         let output = Output::start(file, level, frame_bytes).map_err(Error::Write)?;
         output.message(Stream::Header, header)?;
@@ -179,9 +185,11 @@ impl TraceWriter {
     }
 
     pub fn finish(mut self, outcome: &Outcome) -> Result<(), Error> {
-        if let Some(window) = self.window.take() {
-            window.close();
-        }
+        let Some(window) = self.window.take() else {
+            self.output.finish(outcome)?;
+            return self.output.ensure_whole();
+        };
+        window.close();
         self.output.finish(outcome)
     }
 }

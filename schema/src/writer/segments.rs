@@ -3,7 +3,6 @@
 //! These methods of `TraceWriter` serve long recordings. With `record --last`, a segment *stands alone*: it refers to
 //! nothing before it, so all of that can be dropped.
 
-use std::io;
 use std::time::{Duration, Instant};
 
 use super::TraceWriter;
@@ -23,16 +22,9 @@ pub struct Opening {
 }
 
 impl TraceWriter {
-    /// Keeps at least the last `length` of the recording. `when_broken` is told if the file can no longer be
-    /// written, which then is no error.
-    pub fn keep_last(
-        &mut self,
-        length: Duration,
-        successor: Box<dyn Successor>,
-        when_broken: fn(&io::Error),
-    ) -> Result<(), Error> {
+    /// Keeps at least the last `length` of the recording.
+    pub fn keep_last(&mut self, length: Duration, successor: Box<dyn Successor>) -> Result<(), Error> {
         self.chunks.follow_uses();
-        self.output.when_broken.get_or_init(|| when_broken);
         let window = Window::open(length, self.output.clone(), self.chunks.clone(), successor);
         self.window = Some(window.map_err(Error::Write)?);
         Ok(())
