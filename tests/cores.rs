@@ -32,4 +32,8 @@ fn blocks_that_wait_for_each_other_end_alike_on_any_number_of_cores() {
     assert!(steps[..6].iter().all(|it| it.as_u64().unwrap() > 1 << 18), "{steps:?}");
     assert_eq!(record(rewarp(), "all.rwt"), (printed, steps));
     run(rewarp().arg("diff").arg(folder.path().join("one.rwt")).arg(folder.path().join("all.rwt"))).success();
+
+    let shuffled = folder.path().join("shuffled.rwt");
+    let output = run(rewarp().args(["record", "--chaos=1", "-o"]).arg(shuffled).arg(&program));
+    assert!(output.success().stdout.ends_with("ok\n"), "{output:?}");
 }

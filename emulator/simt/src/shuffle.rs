@@ -45,6 +45,11 @@ impl Shuffle {
         base + offset
     }
 
+    /// Whether some blocks of the present group have started, and others have not.
+    pub fn is_within_group(&self) -> bool {
+        self.taken != 0
+    }
+
     /// Whether `block` is among the first `started`.
     pub fn has_started(&self, block: u64, started: u64) -> bool {
         let base = started - started % NEIGHBOURS;

@@ -20,6 +20,8 @@ use crate::{Context, Flow, Frame, Grid, Mask, Pc, Program, Row, Stacks, first};
 /// when it puts a loop's head last, and lets the body run on into it.
 const SPIN_POLLS: u32 = 1 << 14;
 const SPIN_STEPS: u64 = 1 << 22;
+/// A shuffled launch's turns are too short for either.
+const SHUFFLED_SPIN_POLLS: u32 = 1 << 8;
 
 impl<P: Program<W>, const W: usize> Grid<P, W> {
     /// Runs the current path for at least one step and at most `limit`, and stops early at a pc in `filter`. It then
@@ -115,7 +117,8 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
         follow(program, block, flow, pc, &targets, chosen);
         let mut yielded = false;
         if turn_is_over && matches!(flow, Flow::Jump(_) | Flow::Scatter) {
-            let spins = self.effects.polls >= SPIN_POLLS || step - self.warp_turn_start >= SPIN_STEPS;
+            let spin_polls = if self.shuffle.is_some() { SHUFFLED_SPIN_POLLS } else { SPIN_POLLS };
+            let spins = self.effects.polls >= spin_polls || step - self.warp_turn_start >= SPIN_STEPS;
             block.yields_at_any_jump |= spins && self.launch.schedule != Schedule::Format1;
             yielded = block.yield_paths(chosen);
         }

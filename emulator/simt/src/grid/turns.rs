@@ -4,6 +4,8 @@
 //! jump can a path, a warp or a block lose its turn, and only once it has used up its share.
 //! A shuffled launch draws its order and its turns from a seed. Where a run is stopped has no effect on any of this.
 
+use rewarp_schema::device::Schedule;
+
 use super::{Shared, unshared};
 use crate::block::Block;
 use crate::{Grid, Program};
@@ -43,13 +45,23 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
         let is_spent = self.shuffle.is_some() || self.step - self.block_turn_start >= BLOCK_TURN;
         if round_is_over && (polling || is_spent) {
             let threads = (self.blocks.len() as u64 + self.clusters.size.count()) * self.launch.block.count();
-            let has_room = self.blocks.len() < RESIDENT_BUSY_BLOCKS || polling && threads <= RESIDENT_THREADS;
+            let may_wait = polling || self.may_await_neighbour();
+            let has_room =
+                self.blocks.len() < RESIDENT_BUSY_BLOCKS || may_wait && threads <= RESIDENT_THREADS;
             self.effects.depend_on_order();
             self.current += 1;
             self.next_block(if has_room { Some(Shared::default()) } else { None });
         } else if round_is_over && yielded && self.clusters.are_joined() {
             self.pass_turn_in_cluster();
         }
+    }
+
+    /// In a shuffled launch, a block that polls may be waiting for one of lower index that has not started. Its
+    /// turn is often too short for it to yield.
+    fn may_await_neighbour(&self) -> bool {
+        self.shuffle.is_some_and(|shuffle| shuffle.is_within_group())
+            && self.effects.global_polls > 0
+            && self.launch.schedule != Schedule::Format1
     }
 
     /// Ends the current block, wherever its threads are.
