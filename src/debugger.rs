@@ -44,8 +44,9 @@ impl DebuggerOptions {
     pub fn options(self) -> Result<Options> {
         for startup in &self.0.startup {
             if let Startup::File(path) = startup {
-                std::fs::metadata(path)
+                let about = std::fs::metadata(path)
                     .with_context(|| format!("-x names {path:?}, which cannot be read"))?;
+                anyhow::ensure!(!about.is_dir(), "-x names the folder {path:?}; give a file of commands");
             }
         }
         Ok(self.0)

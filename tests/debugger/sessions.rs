@@ -58,6 +58,8 @@ fn bad_input_gets_one_line() {
     fails(replay().current_dir(&empty), "no .rwt file");
     fails(replay().arg(repository("Cargo.toml")), "trace");
     fails(replay().args(["-x", "missing"]), "missing");
+    fails(replay().args(["-x", "."]), "names the folder");
+    run(replay().args(["--batch", "-e", "script 1 / 0"])).expect_status(2);
     fails(replay().args(["--process", "1"]), "process 1");
 }
 

@@ -9,7 +9,7 @@ import lldb
 from rewarp_monitor import Refused
 
 from . import expressions, frames, managed, names, watchpoints
-from .command_files import UNTIL
+from .command_files import ON_WATCHPOINTS, UNTIL
 
 if TYPE_CHECKING:
     from .session import Session
@@ -61,6 +61,12 @@ def better_output(session: Session, command: str, result: lldb.SBCommandReturnOb
             return text
         if not result.Succeeded() and parts["watch"]:
             return watch_unreadable(session, parts["names"])
+    if ON_WATCHPOINTS.fullmatch(command):
+        # A hit may have selected the target that does not hold the watchpoint.
+        holders = [side for side, target in session.targets.items() if target.GetNumWatchpoints()]
+        has_failed = not result.Succeeded() or watchpoints.DESCRIBES.fullmatch(command)
+        if has_failed and holders and session.side() not in holders:
+            return session.run_in(holders[0], command)
     if watchpoints.DESCRIBES.fullmatch(command) and result.Succeeded():
         return session.watchpoints.corrected(session.side(), result.GetOutput() or "")
     return None

@@ -16,10 +16,12 @@ from .managed import VARIABLE_COMMANDS
 
 SOURCES = re.compile(r"\s*com\w*\s+so\w*\s")
 UNTIL = re.compile(r"\s*th\w*\s+u\w*((?:\s+\d+)+)\s*")
+# The commands on watchpoints that exist already.
+ON_WATCHPOINTS = re.compile(r"\s*w\w*\s+(?:de|di|en|ig|li|mo)\w*(?:\s.*)?")
 
 
 def may_be_put_right(command: str) -> bool:
-    return any(it.fullmatch(command) for it in (PRINTS, UNTIL, VARIABLE_COMMANDS))
+    return any(it.fullmatch(command) for it in (PRINTS, UNTIL, VARIABLE_COMMANDS, ON_WATCHPOINTS))
 
 
 def quote(text: str) -> str:

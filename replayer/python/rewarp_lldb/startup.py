@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+
 import lldb
 
 from . import results
@@ -41,6 +43,8 @@ def run(session: Session, startup: list[dict[str, str]]) -> bool:
             run_file(session, entry["file"]) if "file" in entry else run_command(session, entry["command"])
         )
         results.flush(session)
+        # LLDB calls a `script` command successful whatever it raises. Python's console keeps what it has printed.
+        outcomes.append(getattr(sys, "last_value", None) is None)
         session.watchpoints.publish()
         if session.command_files.has_quit:
             break

@@ -39,10 +39,10 @@ fn product_plus(a: i128, b: i128, c: i128) -> Option<Formula> {
     Some(Formula { text: format!("{} + {c}", product.text), exact: product.exact.checked_add(c)? })
 }
 
-/// A constant has no width of its own, and takes that of the registers.
+/// A constant has no width of its own, and takes that of the registers, or else of the result.
 fn operands(assignment: &Assignment, signed: bool) -> Vec<i128> {
     let registers = assignment.from.iter().filter(|operand| operand.address.is_some());
-    let width = registers.map(|operand| operand.value.len()).min().unwrap_or(8);
+    let width = registers.map(|operand| operand.value.len()).min().unwrap_or(assignment.value.len());
     let values = assignment.from.iter().map(|operand| match operand.address {
         Some(_) => integer(&operand.value, signed),
         None => integer(&operand.value[..operand.value.len().min(width)], true),
@@ -176,6 +176,19 @@ mod tests {
         assert!(wraps(Some(Subtract), &[0, 1], -1, Some(false)));
         assert!(!wraps(Some(Subtract), &[0, 1], -1, Some(true)));
         assert!(!wraps(Some(Add), &[-1, 5], 4, None));
+    }
+
+    #[test]
+    fn a_negative_constant_has_not_wrapped() {
+        let assignment = Assignment {
+            lane: Default::default(),
+            to: 0..4,
+            value: (-1234_i32).to_le_bytes().into(),
+            from: vec![Operand { address: None, value: 0xffff_fb2e_u64.to_le_bytes().into() }],
+            relation: Relation::Copy,
+            arithmetic: None,
+        };
+        assert_eq!(wrapped(&assignment, Some(true)), None);
     }
 
     /// `64 >> 31`, `64 / (1 << 26)` and `64 & (1 << 26)` have the bits of a shift or a product that overflows.
