@@ -1,93 +1,93 @@
 //! Faults and idioms in CUDA.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use rewarp_testing::{Recording, build};
 
 use crate::support::*;
 
-macro_rules! bugs {
-    ($($name:ident: $($flags:ident)+,)*) => {$(
-        #[test]
-        fn $name() {
-            let source = concat!("tests/bugs/", stringify!($name), ".cu");
-            $(expect_marked_finding(source, $flags);)+
-            expect_clean(source, &["-g", "-G", "-DFIXED"]);
-        }
-    )*};
-}
+const UNOPTIMISED_BUGS: &[&str] = &[
+    "early_read",
+    "failed_assert",
+    "freed_workspace",
+    "host_pointer",
+    "local_neighbour",
+    "lost_update",
+    "misaligned_body",
+    "narrow_offset",
+    "negative_variance",
+    "oversized_block",
+    "refilled_upload",
+    "split_barrier",
+    "tail_overrun",
+    "uncleared_sum",
+    "unopened_barrier",
+    "unordered_streams",
+];
+const OPTIMISED_BUGS: &[&str] = &["swapped_sum"];
+const BUGS: &[&str] = &[
+    "global_neighbour",
+    "managed_result",
+    "missing_barrier",
+    "partial_tile",
+    "shared_neighbour",
+    "softmax_overflow",
+    "swapped_texture",
+];
+/// These need Ampere's instructions, or are found only on request.
+const REPORTED_BUGS: &[&str] = &[
+    "async_copy_no_wait",
+    "float_atomic_order",
+    "graph_dangling_host",
+    "half2_overflow",
+    "leak_per_frame",
+    "lockstep_volatile_sum",
+    "mask_without_caller",
+    "mma_half_accumulator",
+    "pageable_upload_unfinished",
+    "shuffle_absent_lane",
+    "vote_is_no_barrier",
+];
 
-bugs! {
-    early_read: DEBUG,
-    failed_assert: DEBUG,
-    freed_workspace: DEBUG,
-    global_neighbour: DEBUG OPTIMISED,
-    host_pointer: DEBUG,
-    local_neighbour: DEBUG,
-    lost_update: DEBUG,
-    managed_result: DEBUG OPTIMISED,
-    misaligned_body: DEBUG,
-    missing_barrier: DEBUG OPTIMISED,
-    narrow_offset: DEBUG,
-    negative_variance: DEBUG,
-    oversized_block: DEBUG,
-    partial_tile: DEBUG OPTIMISED,
-    refilled_upload: DEBUG,
-    shared_neighbour: DEBUG OPTIMISED,
-    softmax_overflow: DEBUG OPTIMISED,
-    split_barrier: DEBUG,
-    swapped_sum: OPTIMISED,
-    swapped_texture: DEBUG OPTIMISED,
-    tail_overrun: DEBUG,
-    uncleared_sum: DEBUG,
-    unopened_barrier: DEBUG,
-    unordered_streams: DEBUG,
-}
-
-/// The same for faults that need Ampere's instructions, or are found only on request.
-macro_rules! reported_bugs {
-    ($($name:ident,)*) => {$(
-        #[test]
-        fn $name() {
-            let source = concat!("tests/bugs/", stringify!($name), ".cu");
-            for level in [DEBUG, OPTIMISED] {
-                expect_marked_finding(source, &[level, AMPERE].concat());
-                let fixed = record(source, &[level, AMPERE, &["-DFIXED"]].concat());
-                fixed.output.success();
-                let found = findings(&fixed, &["--also=leak,nondeterministic"]);
-                assert!(found.is_empty(), "{found:#?}");
-            }
-        }
-    )*};
-}
-
-reported_bugs! {
-    async_copy_no_wait,
-    float_atomic_order,
-    graph_dangling_host,
-    half2_overflow,
-    leak_per_frame,
-    lockstep_volatile_sum,
-    mask_without_caller,
-    mma_half_accumulator,
-    pageable_upload_unfinished,
-    shuffle_absent_lane,
-    vote_is_no_barrier,
+/// Returns the program that holds them all.
+fn expect_bugs(label: &str, names: &[&str], flags: &[&str]) -> PathBuf {
+    let source = joined(label, &["cuda_fp16.h", "cuda_pipeline.h", "mma.h"], names);
+    let program = build(source, &[flags, &["-w"]].concat());
+    for name in names {
+        expect_marked(&Recording::of(&program, &[name]), &format!("tests/bugs/{name}.cu"), "");
+    }
+    expect_no_finding(&Recording::of(&program, &[]));
+    program
 }
 
 #[test]
-fn leaks_and_sums_are_reported_only_on_request() {
-    for name in ["leak_per_frame", "float_atomic_order"] {
+fn each_bug_gives_its_finding_and_its_fix_none() {
+    expect_bugs("debug", &[BUGS, UNOPTIMISED_BUGS].concat(), DEBUG);
+}
+
+#[test]
+fn optimised_bugs_give_their_findings() {
+    expect_bugs("optimised", &[BUGS, OPTIMISED_BUGS].concat(), OPTIMISED);
+}
+
+#[test]
+fn reported_bugs_give_their_findings_and_leaks_and_sums_only_on_request() {
+    for level in [DEBUG, OPTIMISED] {
+        let program = expect_bugs("reported", REPORTED_BUGS, &[level, AMPERE].concat());
+        let found = findings(&Recording::of(&program, &[]), &["--also=nondeterministic"]);
+        assert!(found.is_empty(), "{found:#?}");
+        for name in ["leak_per_frame", "float_atomic_order"] {
+            assert!(findings(&Recording::of(&program, &[name]), &[]).is_empty());
+        }
+        let leak = &findings(&Recording::of(&program, &["leak_per_frame"]), &["--kind=leak"])[0];
         assert!(
-            findings(&record(&format!("tests/bugs/{name}.cu"), &[DEBUG, AMPERE].concat()), &[]).is_empty()
+            leak["occurrences"] == 21 && leak["message"].as_str().unwrap().starts_with("88080384 bytes"),
+            "{leak}"
         );
     }
-    let leak =
-        &findings(&record("tests/bugs/leak_per_frame.cu", &[DEBUG, AMPERE].concat()), &["--kind=leak"])[0];
-    assert!(
-        leak["occurrences"] == 21 && leak["message"].as_str().unwrap().starts_with("88080384 bytes"),
-        "{leak}"
-    );
+    let fixed = record("tests/bugs/leak_per_frame.cu", &["-DFIXED"]);
+    assert!(findings(&fixed, &["--also=leak"]).is_empty());
 }
 
 #[test]
@@ -180,4 +180,5 @@ fn faults_of_memory_and_numbers_are_found() {
 #[test]
 fn other_shapes_of_fault_are_found() {
     expect_shapes(&build(SHAPES, DEBUG), |_| true);
+    expect_shapes(&build(SHAPES, OPTIMISED), |name| name == "negative_base");
 }

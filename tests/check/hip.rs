@@ -1,31 +1,8 @@
 //! Faults and idioms in HIP.
 
-use std::path::Path;
-
-use rewarp_testing::{Hip, Recording, build_as_hip, repository};
+use rewarp_testing::{Hip, Recording, build_as_hip};
 
 use crate::support::*;
-
-/// One program of `names`, whose argument chooses one. With no argument it runs the fixed form of each.
-fn joined(names: &[&str]) -> String {
-    let mut text = String::from(
-        "#include <cassert>\n#include <cmath>\n#include <cstdio>\n#include <cstring>\n#include <vector>\n",
-    );
-    for space in ["faulty", "fixed"] {
-        for name in names {
-            let path = repository(format!("tests/bugs/{name}.cu"));
-            let source = std::fs::read_to_string(&path).unwrap();
-            text += &format!("namespace {space}::{name} {{\n#line 1 {path:?}\n{source}\n}}\n");
-        }
-        text += "#define FIXED\n";
-    }
-    let run = |name| {
-        format!(
-            "if (count == 1 ? fixed::{name}::main() : !strcmp(words[1], {name:?}) && faulty::{name}::main()) return 1;\n"
-        )
-    };
-    text + "int main(int count, char **words) {\n" + &names.iter().map(run).collect::<String>() + "}\n"
-}
 
 /// AMD's GPUs allow what `misaligned_body` does.
 fn expect_hip_findings(level: &str, more: &[&str]) {
@@ -48,10 +25,8 @@ fn expect_hip_findings(level: &str, more: &[&str]) {
         "unordered_streams",
     ];
     let names = [&common, more, &["foreign_buffer"]].concat();
-    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("bugs{level}"));
-    std::fs::create_dir_all(&folder).unwrap();
-    std::fs::write(folder.join("all.cu"), joined(&names)).unwrap();
-    let program = build_as_hip(folder.join("all.cu"), Hip::Five, &["-g", level, "-std=c++17"]);
+    let program =
+        build_as_hip(joined(&format!("hip{level}"), &[], &names), Hip::Five, &["-g", level, "-std=c++17"]);
     let record =
         |words: &[&str]| Recording::with(|it| it.args(["--devices", "2", "--"]).arg(&program).args(words));
     for name in names {

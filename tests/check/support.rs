@@ -1,7 +1,7 @@
 //! Runs `check`, and compares its findings with the marks in a program.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rewarp_testing::{Recording, build, repository};
 use serde_json::Value;
@@ -39,8 +39,31 @@ pub fn expect_clean(source: &str, flags: &[&str]) {
     expect_no_finding(&record(source, flags));
 }
 
-pub fn expect_marked_finding(source: &str, flags: &[&str]) {
-    expect_marked(&record(source, flags), source, "");
+/// Writes one source for the programs `names` of `tests/bugs`, since a compiler takes seconds to start on each.
+/// Its argument chooses one, and with none it runs the fixed form of each.
+pub fn joined(label: &str, headers: &[&str], names: &[&str]) -> PathBuf {
+    let mut text = String::new();
+    for header in ["cassert", "cmath", "cstdio", "cstring", "vector"].iter().chain(headers) {
+        text += &format!("#include <{header}>\n");
+    }
+    for space in ["faulty", "fixed"] {
+        for name in names {
+            let path = repository(format!("tests/bugs/{name}.cu"));
+            let source = std::fs::read_to_string(&path).unwrap();
+            text += &format!("namespace {space}::{name} {{\n#line 1 {path:?}\n{source}\n}}\n");
+        }
+        text += "#define FIXED\n";
+    }
+    text += "int main(int count, char **words) {\n";
+    for name in names {
+        text += &format!(
+            "if (count == 1 ? fixed::{name}::main() : !strcmp(words[1], {name:?}) && faulty::{name}::main()) return 1;\n"
+        );
+    }
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("bugs-{label}"));
+    std::fs::create_dir_all(&folder).unwrap();
+    std::fs::write(folder.join("all.cu"), text + "}\n").unwrap();
+    folder.join("all.cu")
 }
 
 /// The marks that count have `case` before their kind.

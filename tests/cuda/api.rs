@@ -115,6 +115,7 @@ fn release_12_keeps_its_own_signatures_across_exec() {
 }
 
 #[test]
+#[ignore = "in `scripts/test long`"]
 fn thrust_and_cub() {
     record(&program("thrust.cu", &["-O1"]), &[], &[]).expect_ok();
 }

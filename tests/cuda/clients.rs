@@ -24,11 +24,13 @@ fn numba() {
 }
 
 #[test]
+#[ignore = "in `scripts/test long`"]
 fn tinygrad() {
     expect_script_ok("tinygrad_train.py");
 }
 
 #[test]
+#[ignore = "in `scripts/test long`"]
 fn triton() {
     expect_script_ok("triton_softmax.py");
 }

@@ -37,6 +37,7 @@ fn cutlass_multiplies_in_clusters_with_tensor_copies() {
 }
 
 #[test]
+#[ignore = "in `scripts/test long`"]
 fn cutlass_multiplies_sparse_matrices() {
     let recording = record(&with_cutlass("cutlass_sparse.cu", "80"), &[], &[]);
     recording.expect_ok();

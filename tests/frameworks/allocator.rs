@@ -5,6 +5,7 @@ use rewarp_testing::{Recording, conda_environment};
 use crate::program;
 
 #[test]
+#[ignore = "in `scripts/test long`"]
 fn expandable_segments_grow_shrink_and_run_out() {
     let python = conda_environment("pytorch").join("bin/python");
     let recording =

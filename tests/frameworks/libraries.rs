@@ -54,6 +54,7 @@ pub fn build_with_curand(source: &str) -> PathBuf {
 }
 
 #[test]
+#[ignore = "in `scripts/test long`"]
 fn all_of_curands_host_generators_run_as_they_do_natively() {
     let program = build_with_curand("host_generators.cu");
     let native = run(&mut Command::new(&program));

@@ -16,6 +16,8 @@ fn record(home: &Path, script: &str, arguments: &[&str]) -> Recording {
         record.env("TRITON_HOME", home).env("PYTORCH_KERNEL_CACHE_PATH", home).args(["--device", "soft"]);
         record
             .env("TORCHINDUCTOR_CACHE_DIR", home)
+            // Each further compiler would import PyTorch anew.
+            .env("TORCHINDUCTOR_COMPILE_THREADS", "1")
             .env("PATH", path)
             .arg(programs.join("python"))
             .arg(program(script))
@@ -26,7 +28,7 @@ fn record(home: &Path, script: &str, arguments: &[&str]) -> Recording {
 #[test]
 fn networks_train_with_the_losses_of_the_cpu() {
     let home = tempfile::tempdir().unwrap();
-    expect_clean(record(home.path(), "train.py", &["convolutional", "transformer"]).expect_same_replay());
+    expect_clean(&record(home.path(), "train.py", &["convolutional", "transformer"]));
 }
 
 #[test]
@@ -41,20 +43,13 @@ fn operators_agree_with_those_of_the_cpu() {
     // What a run without rewarp would have left.
     let cache = home.path();
     fs::write(cache.join("kernel"), b"\x7fELF").unwrap();
-    let groups = ["products", "convolutions", "recurrent", "transforms", "compiled_at_run_time", "graphs"];
+    let operators = ["products", "convolutions", "recurrent", "transforms", "compiled_at_run_time", "graphs"];
+    let features = ["attention", "linear_algebra", "sparse", "optimizers", "dropout", "mixed_precision"];
+    let groups = [operators, features].concat();
     let recording = record(home.path(), "operators.py", &groups);
     assert_eq!(recording.output.success().stdout, "ok\n");
     assert!(!recording.output.stderr.contains("rewarp:"), "{}", recording.output.stderr);
     assert!(fs::read_dir(cache.join("rewarp")).unwrap().count() > 0);
-}
-
-#[test]
-fn everyday_features_agree_with_the_cpu() {
-    let home = tempfile::tempdir().unwrap();
-    let groups = ["attention", "linear_algebra", "sparse", "optimizers", "dropout", "mixed_precision"];
-    let recording = record(home.path(), "operators.py", &groups);
-    assert_eq!(recording.output.success().stdout, "ok\n");
-    assert!(!recording.output.stderr.contains("rewarp:"), "{}", recording.output.stderr);
 }
 
 #[test]

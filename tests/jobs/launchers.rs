@@ -60,6 +60,7 @@ fn under_torchrun_ddp_and_fsdp_have_the_gradients_of_one_process() {
 }
 
 #[test]
+#[ignore = "in `scripts/test long`"]
 fn torchrun_starts_a_recorder_for_each_rank_and_check_finds_the_one_that_skips() {
     let job = Job::new(2);
     let python = conda_environment("pytorch").join("bin/python");

@@ -190,6 +190,7 @@ fn clblast_multiplies_matrices_by_vectors() {
 }
 
 #[test]
+#[ignore = "in `scripts/test long`"]
 fn clpeak_launches_a_kernel_twenty_thousand_times() {
     let recording = record("vendor", &tool("clpeak"), &["--kernel-latency"]);
     assert!(recording.output.success().stdout.contains("Kernel launch latency"));

@@ -101,6 +101,7 @@ fn a_nan_leads_to_its_kernel_and_its_python_line() {
 }
 
 #[test]
+#[ignore = "in `scripts/test long`"]
 fn cupys_arrays_are_shown_computed_with_and_kept_in_a_core() {
     let cache = tempfile::tempdir().unwrap();
     let record = |last| {
@@ -139,6 +140,7 @@ fn cupys_arrays_are_shown_computed_with_and_kept_in_a_core() {
 }
 
 #[test]
+#[ignore = "in `scripts/test long`"]
 fn jaxs_arrays_are_shown_and_computed_with() {
     let python = conda_environment("python3.13").join("bin/python");
     let recording = Recording::with(|record| {
