@@ -50,39 +50,43 @@ impl Buffer {
 
 /// The buffers, by their first address. A freed buffer stays until any of its addresses is used again.
 #[derive(Default)]
-pub struct Buffers(BTreeMap<u64, Buffer>);
+pub struct Buffers {
+    by_start: BTreeMap<u64, Buffer>,
+    /// Whether the program has used any device but the first.
+    pub has_several_devices: bool,
+}
 
 impl Buffers {
     pub fn add(&mut self, buffer: Buffer) {
-        while let Some((&start, old)) = self.0.range(..buffer.bytes.end).next_back()
+        while let Some((&start, old)) = self.by_start.range(..buffer.bytes.end).next_back()
             && old.bytes.end > buffer.bytes.start
         {
-            self.0.remove(&start);
+            self.by_start.remove(&start);
         }
-        self.0.insert(buffer.bytes.start, buffer);
+        self.by_start.insert(buffer.bytes.start, buffer);
     }
 
     /// Returns the buffer's bytes.
     pub fn free(&mut self, start: u64, event: EventIndex) -> Option<Range<u64>> {
-        let buffer = self.0.get_mut(&start)?;
+        let buffer = self.by_start.get_mut(&start)?;
         buffer.freed = Some(event);
         Some(buffer.bytes.clone())
     }
 
     pub fn holding(&self, address: u64) -> Option<&Buffer> {
-        let (_, buffer) = self.0.range(..=address).next_back()?;
+        let (_, buffer) = self.by_start.range(..=address).next_back()?;
         if buffer.bytes.contains(&address) { Some(buffer) } else { None }
     }
 
     fn near(&self, address: u64) -> Option<&Buffer> {
-        let below = self.0.range(..=address).next_back();
-        let above = self.0.range(address..).next();
+        let below = self.by_start.range(..=address).next_back();
+        let above = self.by_start.range(address..).next();
         let (_, nearest) = below.into_iter().chain(above).min_by_key(|(_, it)| it.distance_to(address))?;
         if nearest.distance_to(address) <= NEAR { Some(nearest) } else { None }
     }
 
     pub fn live(&self) -> impl Iterator<Item = &Buffer> {
-        self.0.values().filter(|it| it.freed.is_none())
+        self.by_start.values().filter(|it| it.freed.is_none())
     }
 
     /// Adds to `draft` the buffer that the access was meant for. An overrun becomes a use after free, or a use of a
@@ -107,6 +111,12 @@ impl Buffers {
                 }
                 _ => {}
             }
+        }
+        // With one device, only a graph's memory can be out of a kernel's reach.
+        if draft.kind == Kind::WrongDevice && !self.has_several_devices {
+            draft.kind = Kind::UseAfterFree;
+            draft.message =
+                format!("{access} is in a graph's memory, which has been freed or not yet allocated");
         }
         if let Some(buffer) = buffer {
             buffer.mention(draft, address);

@@ -126,14 +126,16 @@ impl<'a> Pass<'a> {
         match &record.action {
             Action::Called { function, .. } => self.failures.called(function),
             Action::Failed { function, error } => self.failures.failed(function, error, event),
-            &Action::Allocated { start, size, kind, .. } => {
+            &Action::Allocated { start, size, kind, device } => {
                 let bytes = start.0..start.0.saturating_add(size);
                 if kind == MemoryKind::Managed && self.roles.is(event, Role::Allocation) {
                     self.questions.managed.allocated(bytes.clone());
                 }
+                self.buffers.has_several_devices |= device != 0;
                 self.buffers.add(Buffer { bytes, kind, allocated: event, freed: None });
                 self.failures.allocated();
             }
+            &Action::Selected(device) => self.buffers.has_several_devices |= device != 0,
             Action::Freed(start) => {
                 if let Some(bytes) = self.buffers.free(start.0, event) {
                     self.questions.windows.close_within(&bytes, event);
@@ -155,7 +157,6 @@ impl<'a> Pass<'a> {
             | Action::Handed { .. }
             | Action::Overdue(_)
             | Action::Exchanged(_)
-            | Action::Selected(_)
             | Action::Configured(_)
             | Action::Finished(_)
             | Action::Abandoned { .. }

@@ -133,8 +133,10 @@ impl Device {
             && let LaunchEnd::Faulted { message } = &mut ran.end
         {
             fault = Some(FaultCause::WrongDevice);
-            *message +=
-                &format!("; the memory is another device's, and device {} has no access to it", job.device);
+            *message += &format!(
+                "; the memory is another device's, to which device {} has no access, or a graph's that is not allocated now",
+                job.device
+            );
         }
         // A launch that goes wrong is the one that the trace is opened for.
         let must_be_stored = ran.end != LaunchEnd::Finished;

@@ -124,6 +124,15 @@ impl Device {
         self.pump(host)
     }
 
+    /// Runs the work that `--chaos` has held back, since the program is about to end.
+    pub fn demand_all(&mut self, host: &mut dyn Host) -> Result<(), Fatal> {
+        if self.options.chaos.is_none() {
+            return Ok(());
+        }
+        self.queue.want_all();
+        self.pump(host)
+    }
+
     pub fn open_gate(&mut self, host: &mut dyn Host, id: OperationId) -> Result<(), Fatal> {
         if let Some(gate) = self.queue.pending.get_mut(&id).filter(|it| matches!(it.job, Some(Job::Gate))) {
             gate.job = Some(Job::Marker);

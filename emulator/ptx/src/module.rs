@@ -10,7 +10,7 @@ use std::sync::{Arc, OnceLock};
 use rewarp_api::DeviceMemory;
 use rewarp_api::check::{Checked, Request};
 use rewarp_api::disguise::{INSTRUCTION_BYTES, instruction_address};
-use rewarp_api::isa::{self, Execution, IsaError, Kernel, Launch, Module, SourceLine};
+use rewarp_api::isa::{self, ClusterDemands, Execution, IsaError, Kernel, Launch, Module, SourceLine};
 use rewarp_schema::{CodeAddr, DeviceAddr};
 use rewarp_simt::Grid;
 
@@ -81,6 +81,11 @@ fn kernel_of(definition: &Definition<'_>, base: CodeAddr) -> Kernel {
         shared_parameters: definition.shared.pointers.clone(),
         static_shared_bytes: definition.shared.used,
         max_threads_per_block: definition.syntax.demands.max_threads,
+        clusters: ClusterDemands {
+            are_required: definition.syntax.demands.is_explicit_cluster,
+            size: definition.syntax.demands.cluster.map(|size| [size.x, size.y, size.z]),
+            most_blocks: definition.syntax.demands.max_cluster_blocks,
+        },
     }
 }
 

@@ -77,7 +77,7 @@ impl Block<'_> {
         {
             self.cache.needs.push((id, needs));
         }
-        debug_assert!(self.cache.hot.here() - head >= JUMP_BYTES, "a block's head can be overwritten");
+        assert!(self.cache.hot.here() - head >= JUMP_BYTES, "a block's head can be overwritten");
     }
 
     /// Translates one instruction, which `decoder` has just read from `bytes`. Returns `Break` if the block ends

@@ -5,6 +5,10 @@
 //! of `rsp`, and puts the program's own address in its place. A return goes where that table says, and is checked there.
 //! If it was meant for elsewhere it goes, as every other indirect branch does, through the branch table to a chain of
 //! landing pads.
+//!
+//! A *landing pad* compares the target with one address of the program, and goes to the next pad if they differ. The
+//! *budget* is the number of ticks left until the thread stops. The flags are the program's, so tests go through `rcx`
+//! with `jrcxz` or `loop`, which reach only 128 bytes. `steal.rs` explains the stolen registers.
 
 use iced_x86::Register::RCX;
 use iced_x86::{Code as Op, FlowControl, Instruction, OpKind};
@@ -150,7 +154,10 @@ impl Cache {
         self.hot.jump(RETURN_MISS);
     }
 
-    /// Emits the tick of a jump back to `pc`, and returns where that is entered. Only with dead flags is that its start.
+    /// Emits the tick for a backward jump to `pc`, and returns the address to jump to.
+    ///
+    /// If the program still needs its flags, the tick uses `jrcxz`. That cannot reach the exit, so a long jump to the
+    /// exit comes first, and the returned address lies after it.
     pub(super) fn emit_tick(&mut self, pc: u64, stolen: Stolen, flags_dead: bool) -> u64 {
         let start = self.hot.here();
         if flags_dead {
@@ -203,7 +210,8 @@ impl Block<'_> {
         self.end_call(instruction);
     }
 
-    /// What comes just before a `call`.
+    /// Puts the program's return address in [`SPARE`]. First it makes sure that a jump to [`RETURN_MISS`] lies within
+    /// reach of the short branch in [`Block::end_call`].
     fn begin_call(&mut self, instruction: &Instruction) {
         /// From here to the end of [`Block::end_call`].
         const LONGEST: u64 = 42;
@@ -213,7 +221,8 @@ impl Block<'_> {
         self.may_fault(instruction.ip());
         let in_reach = self.cache.return_miss..self.cache.return_miss + SHORT_REACH - LONGEST;
         if !in_reach.contains(&self.cache.hot.here()) {
-            // It must lie beyond the jump that invalidates a block.
+            // A new jump hides in the last five bytes of a `nop`, so that execution passes over it. Padding comes first
+            // if need be, since invalidating a block overwrites its first five bytes.
             let head = self.id.map_or(0, |id| self.cache.translations[id as usize].head.into());
             self.cache
                 .hot
@@ -228,13 +237,14 @@ impl Block<'_> {
     fn end_call(&mut self, instruction: &Instruction) {
         let hot = &mut self.cache.hot;
         hot.restore_return_address();
+        // A match leaves 1 in `rcx`, which is the value on which `loop` falls through.
         hot.compare_into_rcx(SPARE, instruction.next_ip().wrapping_sub(1));
         hot.back_unless_rcx_is_one(self.cache.return_miss);
     }
 
     /// A return, or a jump or call through a register or memory.
     pub(super) fn indirect(&mut self, instruction: &Instruction) {
-        // The operand may name any of the three, so the counter comes last.
+        // The operand may name any register that gets stolen, so the counter is stolen only after the target is loaded.
         self.steal(Stolen::ALL.without(Stolen::of(COUNTER)));
         self.may_fault(instruction.ip());
         let is_return = instruction.flow_control() == FlowControl::Return;

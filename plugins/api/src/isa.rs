@@ -78,6 +78,15 @@ pub struct Kernel {
     pub shared_parameters: Vec<usize>,
     pub static_shared_bytes: u32,
     pub max_threads_per_block: Option<u32>,
+    pub clusters: ClusterDemands,
+}
+
+/// What a kernel's code demands of the clusters that its blocks form. The default demands nothing.
+#[derive(Clone, Copy, Debug, Default, BorshSerialize, BorshDeserialize)]
+pub struct ClusterDemands {
+    pub are_required: bool,
+    pub size: Option<[u32; 3]>,
+    pub most_blocks: Option<u32>,
 }
 
 /// A place in the source.

@@ -122,7 +122,15 @@ fn constants_are_those_of_the_headers() {
         .extend(ALL.iter().flat_map(|it| it.statuses).map(|&(_, number, name)| (name.into(), number.into())));
     claims.push(("sizeof(cublasLtMatmulHeuristicResult_t)".into(), lt::HEURISTIC_RESULT_BYTES as i64));
     for pass in ["Fwd", "BwdData", "BwdFilter"] {
-        claims.push((format!("sizeof(cudnnConvolution{pass}AlgoPerf_t)"), dnn::PERFORMANCE_BYTES as i64));
+        let name = format!("cudnnConvolution{pass}AlgoPerf_t");
+        claims.push((format!("sizeof({name})"), size_of::<dnn::Performance>() as i64));
+        for (member, offset) in [
+            ("algo", std::mem::offset_of!(dnn::Performance, algorithm)),
+            ("status", std::mem::offset_of!(dnn::Performance, status)),
+            ("determinism", std::mem::offset_of!(dnn::Performance, is_deterministic)),
+        ] {
+            claims.push((format!("__builtin_offsetof({name}, {member})"), offset as i64));
+        }
     }
     let statements: String =
         claims.iter().map(|(name, number)| format!("static_assert({name} == {number});\n")).collect();

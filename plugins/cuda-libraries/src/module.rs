@@ -107,6 +107,7 @@ pub fn one_step(
         shared_parameters: Vec::new(),
         static_shared_bytes: 0,
         max_threads_per_block: None,
+        clusters: Default::default(),
     };
     Arc::new(Code { routine, name: library::source_name(symbol), kernel })
 }

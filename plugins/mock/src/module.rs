@@ -40,6 +40,7 @@ impl Isa for Beads {
             shared_parameters: Vec::new(),
             static_shared_bytes: 0,
             max_threads_per_block: None,
+            clusters: Default::default(),
         };
         Ok(Arc::new(Code { listing, kernel }))
     }

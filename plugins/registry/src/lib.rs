@@ -34,6 +34,11 @@ pub fn isa(name: &str) -> Option<&'static dyn Isa> {
     ISAS.iter().copied().find(|isa| isa.name() == name)
 }
 
+/// What a debugger is shown where a program has no device code that rewarp can read.
+pub fn default_isa() -> &'static dyn Isa {
+    &rewarp_ptx::Ptx
+}
+
 #[cfg(test)]
 mod tests {
     use rewarp_api::plugin::{Failure, Role};

@@ -10,9 +10,6 @@ use rewarp_api::isa::Module;
 use rewarp_schema::device::ModuleRecord;
 use rewarp_schema::{CodeAddr, ModuleId};
 
-/// The triple of a program that has no device code.
-const PLAIN_TRIPLE: &str = "aarch64-nvidia-unknown";
-
 pub const MACHINE_CODE_ONLY: &str = "it has machine code only";
 
 /// A module's code, or why it cannot run here.
@@ -41,7 +38,8 @@ impl Modules {
     pub fn triple(&self) -> &'static str {
         self.records()
             .find_map(|record| rewarp_plugins::isa(&record.isa))
-            .map_or(PLAIN_TRIPLE, |isa| isa.triple())
+            .unwrap_or(rewarp_plugins::default_isa())
+            .triple()
     }
 
     pub fn records(&self) -> impl Iterator<Item = &ModuleRecord> {

@@ -1,7 +1,7 @@
 //! Reads CPython's frames and simple objects from a stopped process. Nothing runs in it, and no debug info is needed.
 //!
-//! A [`Reader`] follows CPython's own structures, with the offsets that `layout.rs` has for each release. The other
-//! files each add the methods for one kind of object.
+//! A [`Reader`] follows CPython's own structures, with the offsets that `layout.rs` has for each release. `image.rs`
+//! recognises the interpreter's file. The other files add the reader's methods.
 
 mod code;
 mod frames;

@@ -64,6 +64,21 @@ int main(int, char **argv) {
     OK(cudaMallocAsync(&other, sizeof(int), one));
     store<<<1, 1, 0, two>>>(other);
   }
+  if (strstr(argv[1], "graph's memory")) {
+    cudaGraph_t graph;
+    cudaGraphExec_t ready;
+    OK(cudaStreamBeginCapture(one, cudaStreamCaptureModeGlobal));
+    OK(cudaMallocAsync(&other, sizeof(int), one));
+    store<<<1, 1, 0, one>>>(other);
+    OK(cudaStreamEndCapture(one, &graph));
+    OK(cudaGraphInstantiate(&ready, graph));
+    if (!strstr(argv[1], "before")) OK(cudaGraphLaunch(ready, one));
+    if (strstr(argv[1], "twice")) GIVES(cudaGraphLaunch(ready, one), cudaErrorInvalidValue);
+    if (strstr(argv[1], "after")) OK(cudaFreeAsync(other, one));
+    store<<<1, 1, 0, one>>>(other);
+    cudaStreamSynchronize(one);
+    return 0;
+  }
   CASE("prefetch") {
     OK(cudaStreamCreate(&one));
     OK(cudaStreamCreate(&two));

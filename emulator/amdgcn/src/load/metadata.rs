@@ -57,6 +57,7 @@ impl Described {
             shared_parameters: Vec::new(),
             static_shared_bytes: self.shared_bytes,
             max_threads_per_block: self.max_threads,
+            clusters: Default::default(),
         }
     }
 }

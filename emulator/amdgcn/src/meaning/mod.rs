@@ -87,7 +87,7 @@ pub fn describe(module: &Amdgpu) -> Meanings {
             halves::follow_loads(own, !arrays.contains_key(&index));
         }
     }
-    rewarp_simt::mark_refusals(&module.code.functions, &mut instructions);
+    rewarp_simt::mark_refusals(&module.code.functions, &["__ocml_", "__clc_"], &mut instructions);
     let is_one_wave = |(_, it): &(_, &isa::Kernel)| {
         it.max_threads_per_block.is_some_and(|most| most as usize <= module.table.width())
     };

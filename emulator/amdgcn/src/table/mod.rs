@@ -172,6 +172,6 @@ impl Table {
         let spec =
             Spec { name: name.into(), mnemonic: name.into(), action, saturates: opcode & SATURATING != 0 };
         let old = self.rows.insert((family, opcode), spec);
-        debug_assert!(old.is_none(), "{name} has another instruction's opcode");
+        assert!(old.is_none(), "{name} has another instruction's opcode");
     }
 }

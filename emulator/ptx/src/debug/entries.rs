@@ -76,6 +76,26 @@ fn section_offset(unit: UnitRef<'_, Bytes<'_>>, offset: gimli::UnitOffset) -> us
     unit.header.offset().as_debug_info_offset().map_or(0, |start| start.0).wrapping_add(offset.0)
 }
 
+/// nvcc gives no name to the `this` that a lambda captures. With that name, LLDB finds the object's members.
+fn is_captured_this<'d>(unit: UnitRef<'_, Bytes<'d>>, entry: &Entry<'_, 'd>) -> gimli::Result<bool> {
+    if entry.tag() != gimli::DW_TAG_member {
+        return Ok(false);
+    }
+    if let Some(name) = entry.attr_value(gimli::DW_AT_name)?
+        && !unit.attr_string(name)?.is_empty()
+    {
+        return Ok(false);
+    }
+    let kind = match entry.attr_value(gimli::DW_AT_type)? {
+        Some(In::UnitRef(offset)) => Some(offset),
+        Some(In::DebugInfoRef(offset)) => offset.to_unit_offset(&unit.header),
+        _ => None,
+    };
+    let Some(kind) = kind else { return Ok(false) };
+    // Other members with no name are unions, structures and the padding of bit fields.
+    Ok([gimli::DW_TAG_pointer_type, gimli::DW_TAG_const_type].contains(&unit.entry(kind)?.tag()))
+}
+
 impl Copier<'_, '_> {
     fn copy_unit(&mut self, unit: UnitRef<'_, Bytes<'_>>) -> gimli::Result<()> {
         let mut cursor = unit.entries();
@@ -107,6 +127,9 @@ impl Copier<'_, '_> {
                 {
                     self.copy_attribute(unit, &attribute, copy);
                 }
+            }
+            if is_captured_this(unit, entry)? {
+                self.builder.image.set(copy, gimli::DW_AT_name, Out::String(b"this".into()));
             }
             let variable =
                 Variable { builder: self.builder, linked: self.linked, scope: scope.as_ref(), unit, entry };

@@ -32,7 +32,10 @@ pub fn describe(module: &PtxProgram) -> Meanings {
         let code = function.code.start as usize..function.code.end as usize;
         mark_loops(module, &module.notes[code.clone()], &mut instructions[code]);
     }
-    rewarp_simt::mark_refusals(&module.code.functions, &mut instructions);
+    rewarp_simt::mark_refusals(&module.code.functions, &["__nv_", "__clc_"], &mut instructions);
+    for (index, meaning) in instructions.iter_mut().enumerate() {
+        meaning.refuses |= selects_nan_of_power(module, index);
+    }
     Meanings {
         instructions,
         shared: module.routines.iter().map(|routine| routine.shared.clone()).collect(),
@@ -45,6 +48,20 @@ pub fn describe(module: &PtxProgram) -> Meanings {
         heap: module.heap,
         ..Meanings::default()
     }
+}
+
+/// Where `pow` is inlined, it is known by its end: it rounds the exponent, and selects a NaN if that was no integer.
+fn selects_nan_of_power(module: &PtxProgram, index: usize) -> bool {
+    const NANS: [&str; 2] = ["0f7FFFFFFF", "0dFFF8000000000000"];
+    const MOST_BETWEEN: usize = 5;
+    let note = &module.notes[index];
+    let text = &module.text[note.span.clone()];
+    if !NANS.iter().any(|nan| text.contains(nan)) || !matches!(opcode(module, note)[0], "mov" | "selp") {
+        return false;
+    }
+    let rounds =
+        |note| matches!(opcode(module, note)[..], ["cvt", "rmi" | "rzi", .., to, from] if to == from);
+    module.notes[index.saturating_sub(MOST_BETWEEN)..index].iter().any(rounds)
 }
 
 /// Marks what one function's loads and swaps may be part of: a wait for a flag, or a sum.

@@ -125,6 +125,8 @@ pub struct Demands {
     /// The blocks of a cluster, from `.reqnctapercluster`.
     pub cluster: Option<Dim3>,
     pub is_explicit_cluster: bool,
+    /// From `.maxclusterrank`.
+    pub max_cluster_blocks: Option<u32>,
     /// A directive that the software device does not follow.
     pub unsupported: Option<String>,
 }

@@ -220,11 +220,11 @@ impl<'a> Parser<'a> {
                     demands.is_explicit_cluster = true;
                 }
                 "explicitcluster" => demands.is_explicit_cluster = true,
-                // These only guide the assembler, or limit the size of clusters.
+                "maxclusterrank" => demands.max_cluster_blocks = Some(product),
+                // These only guide the assembler.
                 "maxnreg"
                 | "minnctapersm"
                 | "maxnctapersm"
-                | "maxclusterrank"
                 | "noreturn"
                 | "abi_preserve"
                 | "abi_preserve_control" => {}

@@ -35,22 +35,21 @@ fn mangled_identifier(symbol: &str) -> Option<&str> {
     name.get(..length.parse().ok()?)
 }
 
-/// Whether a symbol is one of `FUNCTIONS` in any spelling, such as `logf`, `_Z3logf`, `__nv_logf` or
-/// `__ocml_log_f32`.
-fn has_domain(symbol: &str) -> bool {
+/// Whether a symbol is one of `FUNCTIONS`: plain, mangled, or with one of a maths library's `prefixes`.
+fn has_domain(symbol: &str, prefixes: &[&str]) -> bool {
     let name = mangled_identifier(symbol).unwrap_or(symbol);
-    let name = ["__nv_", "__ocml_", "__clc_"].iter().find_map(|it| name.strip_prefix(it)).unwrap_or(name);
+    let name = prefixes.iter().find_map(|it| name.strip_prefix(it)).unwrap_or(name);
     let name = ["_f32", "_f64", "f"].iter().find_map(|it| name.strip_suffix(it)).unwrap_or(name);
     FUNCTIONS.contains(&name)
 }
 
-/// Sets [`Meaning::refuses`] in a module's instructions.
-pub fn mark_refusals(functions: &[Function], instructions: &mut [Meaning]) {
+/// Sets [`Meaning::refuses`] in a module's instructions. The names of its maths libraries' functions begin with `prefixes`.
+pub fn mark_refusals(functions: &[Function], prefixes: &[&str], instructions: &mut [Meaning]) {
     let is_nan = |input: &Input| match *input {
         Input::Constant(bits) => NANS.contains(&(bits as u32)) || NANS.contains(&((bits >> 32) as u32)),
         _ => false,
     };
-    for pc in functions.iter().filter(|it| has_domain(&it.name)).flat_map(|it| it.code.clone()) {
+    for pc in functions.iter().filter(|it| has_domain(&it.name, prefixes)).flat_map(|it| it.code.clone()) {
         if let Some(it) = instructions.get_mut(pc as usize) {
             it.refuses = matches!(it.role, Role::Move | Role::Select) && it.inputs.iter().any(is_nan);
         }

@@ -74,7 +74,10 @@ impl<const W: usize> Checker<'_, W> {
         let is_foreign = |address: DeviceAddr| instruction.grid.global.foreign_at(address).is_some();
         if kind == Kind::OutOfBounds && is_foreign(failed.address) {
             kind = Kind::WrongDevice;
-            message = format!("{failed} is in another device's memory, and peer access to it is not enabled");
+            message = format!(
+                "{failed} is in another device's memory, and peer access to it is not enabled, or it is in a graph's \
+                 that is not allocated now"
+            );
         }
         let site = self.report.site_of(instruction);
         self.report.add(instruction, lanes, Identity::of(kind, site), Circumstances::default(), |report| {

@@ -1,7 +1,10 @@
 //! Runs a launch a few instructions at a time, and looks for mistakes in what each does.
 //!
-//! Beside every register and word of memory the checks keep a *shadow*: who accessed it last, and whether its value
-//! is one to follow. docs/races.md explains how races are found from that.
+//! The checks keep a *shadow* of the launch's state. For a word of memory it says who accessed it last, from which races
+//! are found: see docs/races.md. Registers and memory also have a *tag*, which marks a value that is unwritten, infinite
+//! or NaN: see `taint`. The tags of `pointers` are separate, and name the object that a pointer points into.
+//!
+//! `run` has the loop. It calls [`Checker::examine`], which calls the checks in turn.
 
 mod barriers;
 mod batch;
@@ -65,7 +68,8 @@ struct Checker<'a, const W: usize> {
     causes: taint::Causes,
     variables: variables::SharedVariables<'a>,
     objects: pointers::Objects,
-    /// The instructions that have accessed the variable at an address within its bounds, where that may be displaced.
+    /// Each instruction that has once accessed the inside of a variable, with that variable's base. Until then, a constant
+    /// that the compiler folded into the address may make it seem to belong to the wrong variable.
     confirmed: FxHashSet<(crate::Pc, u64)>,
     /// See [`Request::confines`].
     confines: &'a [std::ops::Range<DeviceAddr>],
@@ -147,7 +151,7 @@ impl<const W: usize> Checker<'_, W> {
         }
     }
 
-    /// Makes every check of one instruction, and brings the shadows up to date.
+    /// Checks the last instruction of a batch, and brings the shadows up to date.
     #[inline(always)]
     fn examine<P: Program<W>>(
         &mut self,
@@ -249,7 +253,7 @@ impl<const W: usize> Checker<'_, W> {
     }
 }
 
-/// See [`Meanings::services`].
+/// Whether the access is to memory that the device's libraries hand from thread to thread, where nothing is a race.
 #[inline(always)]
 fn is_in_service<P: Program<W>, const W: usize>(
     instruction: &Executed<'_, P, W>,

@@ -9,15 +9,18 @@ use rewarp_api::plugin::Out;
 use rewarp_device::Job;
 use rewarp_schema::{DeviceAddr, OperationId, StreamId};
 
-use super::graph::{Action, Graph};
+use super::graph::{Action, Graph, Node};
 use crate::context::Cx;
-use crate::error::{Code, Result, ensure};
+use crate::error::{Code, Result, ensure, ensure_that};
 use crate::structures::graphs::{InstantiateParams, UpdateResultInfo};
 
 /// The values of `cudaGraphExecUpdateResult`.
 const UPDATED: u32 = 0;
 const TOPOLOGY_CHANGED: u32 = 2;
 const NODE_TYPE_CHANGED: u32 = 3;
+
+/// `cudaGraphInstantiateFlagAutoFreeOnLaunch`
+const AUTO_FREE_ON_LAUNCH: u64 = 1;
 
 pub struct Executable {
     /// A copy, whose nodes keep their handles.
@@ -99,9 +102,14 @@ impl Cx<'_, '_> {
         let executable = self.executable(handle)?;
         let graph = executable.graph.clone();
         let earlier = Vec::from_iter(executable.last_launch);
+        let frees_at_launch = executable.flags & AUTO_FREE_ON_LAUNCH != 0;
         if self.is_capturing(stream) {
             return self.capture(stream, Action::Child(graph));
         }
+        let is_allocated = |node: &Node| matches!(node.action, Action::Allocate { at, .. } if !self.state.memory.dormant.contains(&at));
+        ensure_that(frees_at_launch || !graph.nodes.values().any(is_allocated), Code::InvalidValue, || {
+            "what the graph's last launch allocated has not been freed".into()
+        })?;
         let start = self.submit(stream, Job::Marker, earlier)?;
         let start = self.assign_defaults(&graph, stream, start)?;
         let ends = self.submit_nodes(graph, stream, &[start])?;
@@ -146,8 +154,11 @@ impl Cx<'_, '_> {
         let mut recorded = None;
         match action {
             Action::Job(own) => job = own,
-            Action::Allocate { at, .. } => job = Job::Allocate(DeviceAddr(at)),
-            Action::Free(_) => {}
+            Action::Allocate { at, .. } => {
+                self.state.memory.dormant.remove(&at);
+                job = Job::Allocate(DeviceAddr(at));
+            }
+            Action::Free(at) => self.free_of_graph(at)?,
             Action::Child(child) => after = self.submit_nodes(child, stream, &after)?,
             Action::Conditional(node) => after = self.submit_conditional(&node, stream, after)?,
             Action::Record(event) => recorded = Some(event),

@@ -25,6 +25,9 @@ pub mod attribute {
     pub const CACHE_MODE: u32 = 7;
     pub const MAX_DYNAMIC_SHARED_BYTES: u32 = 8;
     pub const PREFERRED_CARVEOUT: u32 = 9;
+    pub const CLUSTER_SIZE_MUST_BE_SET: u32 = 10;
+    pub const REQUIRED_CLUSTER_SIZE: [u32; 3] = [11, 12, 13];
+    pub const ALLOWS_LARGE_CLUSTERS: u32 = 14;
     pub const FUNCTION_ATTRIBUTES: u32 = 16;
 }
 
@@ -91,7 +94,16 @@ impl Cx<'_, '_> {
     }
 
     pub fn function_attributes(&mut self, function: u64) -> Result<FuncAttributes> {
+        let has_clusters = self.limit(CLUSTER_LAUNCH) != 0;
         let mut get = |attribute| self.function_attribute(function, attribute);
+        let mut clusters = FuncAttributes::default();
+        if has_clusters {
+            clusters.cluster_size_must_be_set = get(CLUSTER_SIZE_MUST_BE_SET)?;
+            for (size, attribute) in clusters.required_cluster_size.iter_mut().zip(REQUIRED_CLUSTER_SIZE) {
+                *size = get(attribute)?;
+            }
+            clusters.allows_large_clusters = get(ALLOWS_LARGE_CLUSTERS)?;
+        }
         Ok(FuncAttributes {
             shared_bytes: get(STATIC_SHARED_BYTES)? as u64,
             constant_bytes: get(CONSTANT_BYTES)? as u64,
@@ -103,7 +115,7 @@ impl Cx<'_, '_> {
             cache_mode: get(CACHE_MODE)?,
             max_dynamic_shared_bytes: get(MAX_DYNAMIC_SHARED_BYTES)?,
             preferred_carveout: get(PREFERRED_CARVEOUT)?,
-            ..FuncAttributes::default()
+            ..clusters
         })
     }
 
@@ -121,6 +133,11 @@ impl Cx<'_, '_> {
         if let Some(value) = set {
             return Ok(value);
         }
+        if let Some(size) = kernel.clusters.size
+            && let Some(axis) = REQUIRED_CLUSTER_SIZE.iter().position(|&it| it == attribute)
+        {
+            return Ok(size[axis] as i32);
+        }
         let shared_bytes = kernel.static_shared_bytes as i32;
         let threads = self.limit(MAX_THREADS_PER_BLOCK) as u32;
         Ok(match attribute {
@@ -133,6 +150,7 @@ impl Cx<'_, '_> {
                 (self.limit(MAX_SHARED_MEMORY_PER_BLOCK) as i32 - shared_bytes).max(0)
             }
             PREFERRED_CARVEOUT => DEFAULT_CARVEOUT,
+            CLUSTER_SIZE_MUST_BE_SET => kernel.clusters.are_required.into(),
             _ if attribute < FUNCTION_ATTRIBUTES => 0,
             _ => return Err(Code::InvalidValue.into()),
         })

@@ -16,7 +16,7 @@ pub enum Action {
     /// Records the event with this handle.
     Record(u64),
     Wait(u64),
-    /// A graph's memory keeps its address from launch to launch, so it stays allocated throughout.
+    /// A graph's memory keeps its address from launch to launch, and lies dormant while it is not allocated.
     Allocate {
         at: u64,
         size: u64,

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::mem::offset_of;
 
-use rewarp_api::plugin::Out;
+use rewarp_api::plugin::{KernelJob, Out};
 use rewarp_device::Job;
 
 use super::graph::{Action, Node};
@@ -106,9 +106,12 @@ impl Cx<'_, '_> {
     }
 
     fn change(&mut self, executable: Option<u64>, node: u64, parameters: Parameters) -> Result {
-        let action = parameters(self)?;
+        let mut action = parameters(self)?;
         let node = self.node_in(executable, node)?;
         ensure(action.node_type() == node.action.node_type(), Code::InvalidValue)?;
+        if let (Action::Job(Job::Kernel(new)), Action::Job(Job::Kernel(old))) = (&mut action, &node.action) {
+            keep_attributes(new, old)?;
+        }
         node.action = action;
         Ok(())
     }
@@ -129,6 +132,21 @@ impl Cx<'_, '_> {
         }
         self.set_hint(node, id, value)
     }
+}
+
+/// Clusters and cooperation are attributes of a node, and stay when it gets new parameters.
+fn keep_attributes(new: &mut KernelJob, old: &KernelJob) -> Result {
+    let is_cooperative = NativeLaunch::of(&old.native).is_cooperative;
+    new.native = NativeLaunch { is_cooperative, ..NativeLaunch::of(&new.native) }.to_bytes();
+    if let (None, Some(cluster)) = (new.launch.cluster, old.launch.cluster) {
+        // The size may be the node's, or one that the old kernel was compiled for.
+        if new.launch.kernel != old.launch.kernel {
+            return unsupported("with another kernel for a node that has clusters");
+        }
+        super::limits::ensure_whole_clusters(new.launch.grid, cluster)?;
+        new.launch.cluster = Some(cluster);
+    }
+    Ok(())
 }
 
 /// From a `cudaGraphNodeParams`: a type, and then that type's own parameters.

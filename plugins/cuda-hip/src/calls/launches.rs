@@ -7,9 +7,9 @@ use rewarp_api::isa::{Kernel, Launch};
 use rewarp_api::plugin::{KernelJob, Out};
 use rewarp_device::Job;
 use rewarp_schema::Dim3;
+use rewarp_symbols::demangle;
 
 use super::limits::cluster_in;
-use crate::code::display_name;
 use crate::context::Cx;
 use crate::error::{Code, Result, ensure_same_device, unsupported};
 use crate::structures::launches::{DriverLaunchConfig, LaunchAttribute, LaunchConfig, dim3};
@@ -196,7 +196,7 @@ impl Cx<'_, '_> {
             return unsupported("for a kernel whose module has managed variables, on a second GPU,");
         }
         let names = &mut self.state.kernels.display_names;
-        let name = names.entry(kernel.name.clone()).or_insert_with(|| display_name(&kernel.name)).clone();
+        let name = names.entry(kernel.name.clone()).or_insert_with(|| demangle(&kernel.name)).clone();
         let mut arguments = self.arguments(request, &kernel)?;
         let mut parameter_starts = Vec::new();
         if let Some(stepped) = self.device()?.0.module(module).stepped_parameters.get(&kernel.name) {

@@ -6,7 +6,9 @@ use rewarp_api::isa::Launch;
 use rewarp_api::plugin::Out;
 use rewarp_schema::{Dim3, ModuleId};
 
-use super::functions::attribute::{MAX_DYNAMIC_SHARED_BYTES, MAX_THREADS, REGISTERS};
+use super::functions::attribute::{
+    ALLOWS_LARGE_CLUSTERS, MAX_DYNAMIC_SHARED_BYTES, MAX_THREADS, REGISTERS, REQUIRED_CLUSTER_SIZE,
+};
 use super::launches::{Request, launch_attribute};
 use crate::context::Cx;
 use crate::error::{Code, Result, ensure_that};
@@ -14,9 +16,6 @@ use crate::machine::attribute::*;
 use crate::structures::launches::{DriverLaunchConfig, LaunchAttribute, LaunchConfig, dim3};
 use crate::vendor::protocol::Query;
 
-/// Values of `CUfunction_attribute`.
-const REQUIRED_CLUSTER_SIZE: [u32; 3] = [11, 12, 13];
-const ALLOWS_LARGE_CLUSTERS: u32 = 14;
 /// The most blocks in a cluster, without and with that attribute.
 const PORTABLE_CLUSTER: u64 = 8;
 const LARGE_CLUSTER: u64 = 16;
@@ -43,6 +42,13 @@ calls! { c;
 fn at_most(code: Code, what: &str, amount: u64, whose: &str, limit: u64) -> Result {
     ensure_that(amount <= limit, code, || {
         format!("{what} is {amount}, which is {} over {whose} of {limit}", amount - limit)
+    })
+}
+
+pub fn ensure_whole_clusters(grid: Dim3, cluster: Dim3) -> Result {
+    let rest = [grid.x.checked_rem(cluster.x), grid.y.checked_rem(cluster.y), grid.z.checked_rem(cluster.z)];
+    ensure_that(rest == [Some(0); 3], Code::InvalidClusterSize, || {
+        format!("the grid of {grid} blocks is not made of whole clusters of {cluster}")
     })
 }
 
@@ -144,6 +150,11 @@ impl Cx<'_, '_> {
             return Ok(None);
         }
         let code = Code::InvalidClusterSize;
+        if let Some(required) = self.function(function)?.1.clusters.size.map(dim3) {
+            ensure_that(cluster == required, code, || {
+                format!("the kernel was compiled for clusters of {required}, and the launch has {cluster}")
+            })?;
+        }
         at_most(
             code,
             "the number of blocks in a cluster",
@@ -151,11 +162,7 @@ impl Cx<'_, '_> {
             "the kernel's limit",
             self.largest_cluster(function)?,
         )?;
-        let rest =
-            [grid.x.checked_rem(cluster.x), grid.y.checked_rem(cluster.y), grid.z.checked_rem(cluster.z)];
-        ensure_that(rest == [Some(0); 3], code, || {
-            format!("the grid of {grid} blocks is not made of whole clusters of {cluster}")
-        })?;
+        ensure_whole_clusters(grid, cluster)?;
         Ok(Some(cluster))
     }
 
@@ -163,11 +170,10 @@ impl Cx<'_, '_> {
         if self.limit(CLUSTER_LAUNCH) == 0 {
             return Ok(1);
         }
-        Ok(if self.function_attribute(function, ALLOWS_LARGE_CLUSTERS)? == 0 {
-            PORTABLE_CLUSTER
-        } else {
-            LARGE_CLUSTER
-        })
+        let allows_large = self.function_attribute(function, ALLOWS_LARGE_CLUSTERS)? != 0;
+        let largest = if allows_large { LARGE_CLUSTER } else { PORTABLE_CLUSTER };
+        let own_limit = self.function(function)?.1.clusters.most_blocks;
+        Ok(own_limit.map_or(largest, |blocks| largest.min(blocks.into())))
     }
 
     fn launch_config(&self, at: u64) -> Result<LaunchConfig> {

@@ -27,6 +27,8 @@ pub struct Memory {
     pub owned: BTreeMap<u64, Owner>,
     /// The bytes of `owned` that lie in each device's own memory.
     used: HashMap<usize, u64>,
+    /// The memory of graphs that no launch has allocated yet, or that has been freed since. No kernel can reach it.
+    pub dormant: BTreeSet<u64>,
 }
 
 /// Whose an allocation is.
@@ -46,7 +48,7 @@ pub enum Origin {
     Plain,
     /// The pool says which devices can reach it.
     Pool { pool: u64, allocated: OperationId },
-    /// It lasts until the device is reset, since any launch of the graph brings it back.
+    /// It keeps its addresses until the device is reset, since any launch of the graph brings it back.
     Graph { readers: BTreeSet<usize> },
     /// The program has mapped it itself. It outlasts a reset.
     Mapped { readers: BTreeSet<usize> },
@@ -188,7 +190,10 @@ impl Cx<'_, '_> {
                 self.free_unordered(at, owner.device, allocated)
             }
             Origin::Mapped { .. } => Err(otherwise.into()),
-            Origin::Graph { .. } => self.wait(self.state.streams.outstanding(owner.device)),
+            Origin::Graph { .. } => {
+                self.wait(self.state.streams.outstanding(owner.device))?;
+                self.free_of_graph(at)
+            }
             Origin::Plain | Origin::Pool { .. } => self.release_when_idle(at, owner.device),
         }
     }
@@ -207,6 +212,7 @@ impl Cx<'_, '_> {
     /// Takes an allocation that is about to be freed off the books.
     pub fn disown(&mut self, at: u64) {
         let Some(owner) = self.state.memory.owned.remove(&at) else { return };
+        self.state.memory.dormant.remove(&at);
         let Some(allocation) = self.allocation_at(at) else { return };
         self.tensors().forget(at..at + allocation.size);
         if !allocation.is_mirrored() {

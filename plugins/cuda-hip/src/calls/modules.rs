@@ -23,6 +23,7 @@ calls! { c;
     Nothing __cudaUnregisterFatBinary(unit: u64) => {
         c.state.kernels.forget(unit);
         if let Some(device) = &mut c.state.device {
+            device.demand_all(c.call.host)?;
             device.flush_output(c.call.host)?;
         }
     };

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use rewarp_api::plugin::Out;
 use rewarp_device::Job;
+use rewarp_device::peers::{Data, Exchange};
 use rewarp_schema::DeviceAddr;
 
 use super::memory::{Origin, Owner};
@@ -71,11 +72,14 @@ impl Cx<'_, '_> {
 
     /// Tells a kernel that is about to be submitted what it cannot reach.
     pub fn confine(&self, job: &mut Job) {
-        if let Job::Kernel(job) = job
-            && self.state.devices_in_use.iter().any(|&other| other != job.device)
-        {
-            job.out_of_reach = self.out_of_reach(job.device);
-        }
+        let job = match job {
+            Job::Kernel(job) => job,
+            Job::Exchange(Exchange { data: Data::Device(buffers), .. }) => &mut buffers.launch,
+            _ => return,
+        };
+        let has_peers = self.state.devices_in_use.iter().any(|&other| other != job.device);
+        let is_confined = has_peers || !self.state.memory.dormant.is_empty();
+        job.out_of_reach = if is_confined { self.out_of_reach(job.device) } else { Vec::new() };
     }
 
     /// Neighbouring allocations share a range.
@@ -83,7 +87,7 @@ impl Cx<'_, '_> {
         let Some(device) = &self.state.device else { return Vec::new() };
         let variables = self.variable_owners();
         let is_foreign = |start: DeviceAddr| match self.state.memory.owned.get(&start.0) {
-            Some(owner) => !self.can_reach(ordinal, owner),
+            Some(owner) => !self.can_reach(ordinal, owner) || self.state.memory.dormant.contains(&start.0),
             None => variables
                 .get(&start)
                 .is_some_and(|&device| !self.can_reach(ordinal, &Owner { device, ..Owner::default() })),

@@ -197,11 +197,14 @@ impl Cx<'_, '_> {
     }
 
     pub fn allocate_for_graph(&mut self, size: u64, device: usize, readers: BTreeSet<usize>) -> Result<u64> {
-        self.allocate_for(
-            Owner { device, origin: Origin::Graph { readers }, ..Owner::default() },
-            size,
-            Kind::Global,
-        )
+        let owner = Owner { device, origin: Origin::Graph { readers }, ..Owner::default() };
+        let at = self.allocate_for(owner, size, Kind::Global)?;
+        self.state.memory.dormant.insert(at);
+        Ok(at)
+    }
+
+    pub fn free_of_graph(&mut self, at: u64) -> Result {
+        ensure(self.state.memory.dormant.insert(at), Code::InvalidValue)
     }
 
     fn allocate_in_order(&mut self, out: Out<u64>, size: u64, handle: u64, stream: u64) -> Result {
@@ -248,6 +251,7 @@ impl Cx<'_, '_> {
             return self.capture(stream, Action::Free(at));
         }
         if is_of_graph {
+            self.free_of_graph(at)?;
             return self.mark(handle);
         }
         self.forbid_implicit_capture(stream)?;

@@ -233,13 +233,3 @@ pub fn variable_names(image: &[u8]) -> Vec<(String, bool)> {
     }
     cubin::variable_names(image)
 }
-
-/// A kernel's name for people: demangled, without its return type and parameters.
-pub fn display_name(linkage_name: &str) -> String {
-    if !linkage_name.starts_with("_Z") {
-        return linkage_name.into();
-    }
-    let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
-    let symbol = cpp_demangle::Symbol::new(linkage_name).ok();
-    symbol.and_then(|symbol| symbol.demangle(&options).ok()).unwrap_or_else(|| linkage_name.into())
-}

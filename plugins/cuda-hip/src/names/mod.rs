@@ -1,4 +1,4 @@
-//! The name of every function of both APIs, supported or not, and what a name's suffixes mean.
+//! The name of every function of CUDA's runtime and driver APIs, supported or not, and what a name's suffixes mean.
 
 mod releases;
 

@@ -53,7 +53,11 @@ structures! {
         cache_mode: i32 = "cacheModeCA",
         max_dynamic_shared_bytes: i32 = "maxDynamicSharedSizeBytes",
         preferred_carveout: i32 = "preferredShmemCarveout",
-        _clusters: [i32; 7] = "clusterDimMustBeSet",
+        cluster_size_must_be_set: i32 = "clusterDimMustBeSet",
+        required_cluster_size: [i32; 3] = "requiredClusterWidth",
+        _cluster_policy: i32 = "clusterSchedulingPolicyPreference",
+        allows_large_clusters: i32 = "nonPortableClusterSizeAllowed",
+        _reserved: i32,
     }
 }
 

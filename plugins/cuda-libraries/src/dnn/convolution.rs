@@ -21,10 +21,19 @@ pub const COMPUTE: &str = "compute";
 pub const GROUPS: &str = "groups";
 pub const MATH_TYPE: &str = "math_type";
 
-/// The record of an algorithm's performance, with its number first.
-pub const PERFORMANCE_BYTES: usize = 48;
-/// Where such a record says that the algorithm is deterministic.
-pub const DETERMINISM_OFFSET: usize = 24;
+/// `cudnnConvolutionFwdAlgoPerf_t`, and its twins for the backward passes.
+#[derive(Clone, Copy, Default, zerocopy::IntoBytes, zerocopy::Immutable)]
+#[repr(C)]
+pub struct Performance {
+    pub algorithm: u32,
+    pub status: u32,
+    _time: f32,
+    _padding: u32,
+    _memory: u64,
+    pub is_deterministic: u32,
+    _rest: [u32; 5],
+}
+
 /// Every pass has an algorithm of this number, which is a deterministic one.
 pub const ALGORITHM: u8 = 1;
 
@@ -169,10 +178,9 @@ impl Cx<'_> {
 
     fn put_algorithm(&mut self, room: usize, count: Slot, out: Slot) -> Result {
         ensure(room > 0)?;
-        let mut performance = [0; PERFORMANCE_BYTES];
-        performance[0] = ALGORITHM;
-        performance[DETERMINISM_OFFSET] = 1;
-        self.write(out, &performance)?;
+        let performance =
+            Performance { algorithm: ALGORITHM.into(), is_deterministic: 1, ..Performance::default() };
+        self.write(out, zerocopy::IntoBytes::as_bytes(&performance))?;
         self.put(count, 1_i32)
     }
 

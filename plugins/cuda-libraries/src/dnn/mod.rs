@@ -64,7 +64,7 @@ pub const CONSTANTS: &[&[(&str, i64)]] = &[
     graph::CONSTANTS,
 ];
 #[cfg(test)]
-pub use {backend::attribute, convolution::PERFORMANCE_BYTES};
+pub use {backend::attribute, convolution::Performance};
 
 calls! { cx;
     "cudnnCreate"(out: Host) => cx.create_handle(out);

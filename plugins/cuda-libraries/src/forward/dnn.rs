@@ -3,17 +3,12 @@
 use super::call::Call;
 use super::gpu::{Gpu, address};
 use super::{Failed, Result, graph};
-use crate::dnn::convolution::{
-    ALGORITHM, COMPUTE, DETERMINISM_OFFSET, DILATIONS, GROUPS, MATH_TYPE, PADDING, PERFORMANCE_BYTES,
-};
+use crate::dnn::convolution::{ALGORITHM, COMPUTE, DILATIONS, GROUPS, MATH_TYPE, PADDING, Performance};
 use crate::dnn::layers::{COEFFICIENT, MODE, NAN, SWISH_BETA};
 use crate::dnn::tensors::{FORMAT, SIZES, STRIDES, TYPE};
 use crate::object::Object;
 
 const MOST_ALGORITHMS: usize = 16;
-
-/// The record of an algorithm's performance, as `int`s. The first two are its number and a status.
-type Performance = [u32; PERFORMANCE_BYTES / size_of::<u32>()];
 
 /// A function that needs an algorithm.
 struct Convolution {
@@ -124,9 +119,9 @@ impl Convolution {
         call.set("out", address(&mut performances));
         call.make_as(gpu, &format!("cudnnGetConvolution{}Algorithm_v7", self.pass))?;
         let mut usable: Vec<_> =
-            performances.iter().take(count as usize).filter(|[_, status, ..]| *status == 0).collect();
-        usable.sort_by_key(|performance| performance[DETERMINISM_OFFSET / size_of::<u32>()] == 0);
-        Ok(usable.into_iter().map(|[algorithm, ..]| *algorithm).collect())
+            performances.iter().take(count as usize).filter(|it| it.status == 0).collect();
+        usable.sort_by_key(|performance| performance.is_deterministic == 0);
+        Ok(usable.into_iter().map(|performance| performance.algorithm).collect())
     }
 
     /// Gives the call the first algorithm for whose workspace there is room.

@@ -1,7 +1,8 @@
 //! Follows pointers through one wave's registers and local memory.
 //!
-//! Beside each value lies a *tag*, the number of the object that it points into, or 0. Copies and sums pass a tag on,
-//! and all other instructions clear it. The bounds check reads the tag of each address.
+//! Beside each word lies a *tag*. For a pointer's high word it is the number of the object that it points into, and
+//! for a plain number it is 0. Copies and sums pass a tag on, and all
+//! other instructions clear it. The bounds check reads the tag of each address.
 
 use crate::check::executed::Executed;
 use crate::check::{Input, Meaning, Role, Sum};

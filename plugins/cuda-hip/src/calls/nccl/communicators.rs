@@ -12,7 +12,7 @@ use rewarp_device::Job;
 use rewarp_schema::OperationId;
 use rewarp_schema::device::{Pattern, Seat, Signature};
 
-use super::constants::{BLOCKING_OFFSET, CONFIG_MAGIC, MAGIC_OFFSET, NO_COLOUR, Status, UNDEFINED};
+use super::constants::{CONFIG_MAGIC, Config, NO_COLOUR, Status, UNDEFINED};
 use super::handles::{Change, Handle};
 use super::{Error, Result, invalid, require};
 use crate::calls::Needs;
@@ -53,9 +53,9 @@ impl Cx<'_, '_> {
         if config == 0 {
             return Ok(otherwise);
         }
-        let magic: u32 = self.call.get(config.wrapping_add(MAGIC_OFFSET))?;
+        let bytes = self.call.bytes(config, size_of::<Config>() as u64)?;
+        let Config { magic, blocking, .. } = zerocopy::FromBytes::read_from_bytes(&bytes).unwrap_or_default();
         require(magic == CONFIG_MAGIC, || "the configuration lacks NCCL_CONFIG_INITIALIZER".into())?;
-        let blocking: i32 = self.call.get(config.wrapping_add(BLOCKING_OFFSET))?;
         Ok(if blocking == UNDEFINED { otherwise } else { blocking != 0 })
     }
 

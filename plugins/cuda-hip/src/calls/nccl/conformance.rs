@@ -1,6 +1,7 @@
 //! Checks the tables against `nccl.h`.
 
 use std::fmt::Write;
+use std::mem::offset_of;
 use std::process::Command;
 
 use rewarp_testing::{conda_environment, cuda_home, expect_support_page, run, tool};
@@ -33,8 +34,8 @@ fn rows_and_constants_are_those_of_the_header() {
         format!("ncclNumOps == {}", REDUCTIONS.len()),
         format!("sizeof(ncclUniqueId) == {}", size_of::<UniqueId>()),
         format!("NCCL_API_MAGIC == {CONFIG_MAGIC}"),
-        format!("offsetof(ncclConfig_t, magic) == {MAGIC_OFFSET}"),
-        format!("offsetof(ncclConfig_t, blocking) == {BLOCKING_OFFSET}"),
+        format!("offsetof(ncclConfig_t, magic) == {}", offset_of!(Config, magic)),
+        format!("offsetof(ncclConfig_t, blocking) == {}", offset_of!(Config, blocking)),
         format!("NCCL_CONFIG_UNDEF_INT == {UNDEFINED}"),
         format!("NCCL_SPLIT_NOCOLOR == {NO_COLOUR}"),
         format!("ncclScalarDevice == {ON_DEVICE} && ncclScalarHostImmediate == {ON_HOST}"),

@@ -69,10 +69,19 @@ pub const REDUCTIONS: [(&str, Reduction); 5] = [
     ("ncclAvg", Reduction::Average),
 ];
 
-/// `NCCL_API_MAGIC`, and where it and `blocking` lie in an `ncclConfig_t`.
+/// The start of an `ncclConfig_t`, which is the same in every release.
+#[derive(Default, zerocopy::FromBytes)]
+#[repr(C)]
+pub struct Config {
+    _size: u64,
+    pub magic: u32,
+    _version: u32,
+    pub blocking: i32,
+    _cluster_size: i32,
+}
+
+/// `NCCL_API_MAGIC`
 pub const CONFIG_MAGIC: u32 = 0xcafe_beef;
-pub const MAGIC_OFFSET: u64 = 8;
-pub const BLOCKING_OFFSET: u64 = 16;
 /// `NCCL_CONFIG_UNDEF_INT`
 pub const UNDEFINED: i32 = i32::MIN;
 /// `NCCL_SPLIT_NOCOLOR`
