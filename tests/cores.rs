@@ -34,6 +34,7 @@ fn blocks_that_wait_for_each_other_end_alike_on_any_number_of_cores() {
     run(rewarp().arg("diff").arg(folder.path().join("one.rwt")).arg(folder.path().join("all.rwt"))).success();
 
     let shuffled = folder.path().join("shuffled.rwt");
-    let output = run(rewarp().args(["record", "--chaos=1", "-o"]).arg(shuffled).arg(&program));
+    let output =
+        run(rewarp().args(["record", "--chaos=1", "-o"]).arg(shuffled).arg(&program).arg("shuffled"));
     assert!(output.success().stdout.ends_with("ok\n"), "{output:?}");
 }

@@ -87,10 +87,12 @@ bool single_pass(int count) {
   return selected == count / 3;
 }
 
-int main() {
+// An argument leaves out the kernel that needs its blocks to run in order.
+int main(int count, char **) {
   unsigned *flags, one = 1, all[BLOCKS + 2];
   cudaMalloc(&flags, sizeof all);
   for (auto kernel : {chain<VOLATILE>, chain<ROTATED>, chain<ATOMIC>, chain<COUNTING>, backward, stale_stride}) {
+    if (count > 1 && kernel == stale_stride) continue;
     cudaMemset(flags, 0, sizeof all);
     cudaMemcpy(flags, &one, sizeof one, cudaMemcpyHostToDevice);
     kernel<<<BLOCKS, THREADS>>>(flags, flags + BLOCKS + 1);

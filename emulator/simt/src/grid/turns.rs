@@ -56,11 +56,10 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
         }
     }
 
-    /// In a shuffled launch, a block that polls may be waiting for one of lower index that has not started. Its
-    /// turn is often too short for it to yield.
+    /// In a shuffled launch, any block may be waiting for one of lower index that has not started, and its turns
+    /// are too short to tell.
     fn may_await_neighbour(&self) -> bool {
         self.shuffle.is_some_and(|shuffle| shuffle.is_within_group())
-            && self.effects.global_polls > 0
             && self.launch.schedule != Schedule::Format1
     }
 
