@@ -61,6 +61,7 @@ fn the_assembler_that_xla_runs_is_told_to_keep_ptx() {
 }
 
 #[test]
+#[ignore = "in `scripts/test long`"]
 fn warp_runs_a_kernel() {
     let cache = tempfile::tempdir().unwrap();
     let packages = std::env::join_paths(["warp", "numpy"].map(python_packages)).unwrap();

@@ -183,6 +183,7 @@ fn clblast_passes_its_own_test() {
 
 /// Here and for clpeak, the only replay is the one that `verify` makes, since each takes long.
 #[test]
+#[ignore = "in `scripts/test long`"]
 fn clblast_multiplies_matrices_by_vectors() {
     let recording = record("vendor", &tool("clblast_test_xgemv"), &["-q"]);
     recording.output.success();
