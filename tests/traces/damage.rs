@@ -56,9 +56,9 @@ fn a_killed_recorder_leaves_a_trace_and_no_process() {
 }
 
 #[test]
-fn a_failed_write_ends_the_recording_and_keeps_what_fitted() {
+fn a_failed_write_ends_the_trace_and_keeps_what_fitted() {
     let folder = tempfile::tempdir().unwrap();
-    let script = "exec \"$0\" record -o >(head -c 16000000 >trace.rwt) sh -c 'echo early; sleep 2; cksum /dev/urandom'";
+    let script = "exec \"$0\" record -o >(head -c 16000000 >trace.rwt) sh -c 'echo early; sleep 2; head -c 90000000 /dev/urandom | cksum'";
     run(Command::new(tool("bash")).args(["-c", script]).arg(rewarp_path()).current_dir(&folder))
         .expect_status(125)
         .expect_stderr("cannot write the trace");
