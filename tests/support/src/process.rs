@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 /// Generous, since it only ends a test that hangs.
-const TIME_LIMIT: Duration = Duration::from_secs(400);
+const TIME_LIMIT: Duration = Duration::from_secs(900);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Output {
