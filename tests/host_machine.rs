@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 
 use rewarp_host::Registers;
 use rewarp_host::replay::{
-    DetourGoal, DetourStop, Goal, Machine, Moment, Options, Stop, Watch, files, files_opened, processes,
+    DetourGoal, DetourStop, Goal, Machine, Moment, Options, Stop, Watch, Calls, files, processes,
 };
 use rewarp_schema::{EventIndex, HostAddr, Outcome, Ticks, Trace};
 use rewarp_testing::{Recording, build};
@@ -172,7 +172,8 @@ fn threads_memory_and_files_are_described() {
     assert_eq!((code.path.as_ref(), code.prot), (Some(&program), 5));
     let (_, stored) = files(&subject.trace).unwrap().into_iter().find(|(path, _)| *path == program).unwrap();
     assert_eq!(subject.trace.read_blob(&stored).unwrap(), std::fs::read(program).unwrap());
-    assert!(files_opened(subject.trace.clone()).unwrap().contains(std::path::Path::new("/dev/urandom")));
+    let opened = Calls::start(subject.trace.clone()).unwrap().files_opened().unwrap();
+    assert!(opened.contains(std::path::Path::new("/dev/urandom")));
     let page_size = [6u64, 4096].map(u64::to_le_bytes).concat();
     assert!(subject.machine.auxv().chunks(16).any(|entry| entry == page_size));
 }

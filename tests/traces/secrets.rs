@@ -96,7 +96,9 @@ fn pack_overwrites_a_secret_that_was_read_byte_by_byte() {
 #[test]
 fn pack_writes_nothing_where_the_run_depends_on_a_secret() {
     let encoded = "header=$(printf %s $GH_PAT | base64); echo done";
-    for script in ["echo $GH_PAT", "case $GH_PAT in Z*) echo yes;; esac", encoded] {
+    let queued = r#"perl -e '$queue = msgget(0, 0600); msgsnd($queue, pack("q a*", 1, $ENV{GH_PAT} ^ "\1" x 12), 0);
+        msgrcv($queue, $back, 99, 0, 0); msgctl($queue, 0, 0)'"#;
+    for script in ["echo $GH_PAT", "case $GH_PAT in Z*) echo yes;; esac", encoded, queued] {
         let recording = shell(script, &[]);
         let refusal = recording.run("pack", &["-o", "packed.rwt"]);
         refusal.expect_status(2).expect_stderr("`--unset GH_PAT`").expect_stderr("--keep-secrets");

@@ -1,6 +1,7 @@
 //! The buffers that a syscall fills: where the kernel is given them, and how they reach the trace.
 
 use std::fs;
+use std::ops::Range;
 use std::sync::Once;
 
 use super::Recorder;
@@ -60,7 +61,10 @@ impl Call {
 impl Recorder<'_> {
     /// Copies what the call has written out of its scratch buffers, and logs it.
     pub fn log_outputs(&mut self, thread: &Thread, call: &Call, result: i64) -> Result<()> {
-        let ranges = written(call.outputs, &call.args, result, &thread.space().memory);
+        let is_writable = |range: &Range<u64>| {
+            SCRATCH.contains(&range.start) || thread.space().regions.is_writable(range.clone())
+        };
+        let ranges = written(call.outputs, &call.args, result, &thread.space().memory, is_writable);
         for range in ranges {
             let Some((scratch, origin)) = call.scratch.origin(range.clone()) else {
                 self.log.memory(&thread.memory, range)?;

@@ -6,7 +6,7 @@ use rewarp_schema::host::{Cause, Effect};
 use super::Recorder;
 use super::fast::close_fast_path;
 use super::signals::Held;
-use super::syscall::arguments;
+use crate::registers::arguments;
 use super::thread::{State, Thread};
 use crate::cpu::TRAP_FLAG;
 use crate::cpu::estimates::Estimates;

@@ -10,7 +10,7 @@ use super::Recorder;
 use super::thread::{State, Thread};
 use crate::error::Attempt;
 use crate::layout::{DOORBELL, NO_SYSCALL, SYSCALL_BYTES};
-use crate::registers::after_syscall;
+use crate::registers::{after_syscall, arguments};
 use crate::sys::procfs::{self, RunState};
 use crate::sys::signal_state::Disposition;
 use crate::sys::signals::Ignoring;
@@ -57,10 +57,6 @@ pub struct Call {
     pub overlap: Overlap,
     /// A signal that the call sends, and that the recorder is not to get.
     pub ignoring: Option<Ignoring>,
-}
-
-pub fn arguments(registers: &user_regs_struct) -> [u64; 6] {
-    [registers.rdi, registers.rsi, registers.rdx, registers.r10, registers.r8, registers.r9]
 }
 
 impl Recorder<'_> {

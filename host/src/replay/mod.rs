@@ -18,7 +18,7 @@ mod queue;
 mod run;
 mod sealed;
 mod segments;
-mod sent;
+mod calls;
 mod verify;
 mod world;
 
@@ -31,12 +31,11 @@ use std::sync::Arc;
 pub use cut::begin_cut;
 pub use detour::{DetourGoal, DetourStop};
 pub use goal::*;
-pub use opened::files_opened;
 pub use processes::{Process, processes};
 use rangemap::RangeSet;
 use rewarp_schema::{Blob, EventIndex, HostAddr, Pid, Ticks, Tid, Trace};
 pub use segments::start_of;
-pub use sent::Sends;
+pub use calls::Calls;
 pub use verify::verify;
 
 use self::backing::{Backings, SharedContents};

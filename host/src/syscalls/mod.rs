@@ -1,4 +1,4 @@
-//! Every syscall, declared once: how it is recorded, and which memory it writes.
+//! Every syscall, declared once: how it is recorded, which memory it writes, and which it sends.
 //!
 //! `table.rs` has the rows, and this file their types. The recorder logs the memory that a row names, so replay needs
 //! to know no syscall at all.
@@ -6,10 +6,12 @@
 mod commands;
 pub mod output;
 pub mod scratch;
+pub mod sent;
 mod table;
 pub mod written;
 
 use output::Output;
+use sent::Sent;
 pub use table::TABLE;
 
 /// The place of a syscall's argument, from 0.
@@ -20,6 +22,7 @@ pub struct Syscall {
     pub number: u32,
     pub name: &'static str,
     pub handling: Handling,
+    pub sends: Sent,
     pub outputs: &'static [Output],
 }
 

@@ -25,6 +25,8 @@ pub enum Extent {
     Returned {
         room: Arg,
         item: u64,
+        /// The most bytes past those that it writes even on the fast path, if it then meets a bad address.
+        overrun: u64,
     },
     /// A header, and `count` items.
     Counted {
@@ -73,7 +75,12 @@ pub const fn one<T>(pointer: Arg) -> Output {
 }
 
 pub const fn returned<T>(pointer: Arg, room: Arg) -> Output {
-    Output { pointer, extent: Extent::Returned { room, item: size::<T>() } }
+    Output { pointer, extent: Extent::Returned { room, item: size::<T>(), overrun: 0 } }
+}
+
+/// A folder's entries. The kernel writes one field by field, and does not count one that it could not finish.
+pub const fn entries(pointer: Arg, room: Arg) -> Output {
+    Output { pointer, extent: Extent::Returned { room, item: 1, overrun: size::<libc::dirent64>() } }
 }
 
 pub const fn array<T>(pointer: Arg, count: Arg) -> Output {

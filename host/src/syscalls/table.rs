@@ -1,6 +1,6 @@
 //! The syscalls of x86-64 Linux, in the order of their numbers.
 //!
-//! Each row says how the call is recorded, and what memory it may write. It is one long table on purpose.
+//! Each row says how the call is recorded, what data it sends, and what memory it may write. It is one long table on purpose.
 //! `CONTRIBUTING.md` says how to add a row.
 
 use libc::{
@@ -13,6 +13,7 @@ use super::Handling::*;
 use super::Syscall;
 use super::commands::*;
 use super::output::*;
+use super::sent::Sent::*;
 use crate::sys::abi::{CapData, CapHeader, MMsgHdr, SigAction, SigInfo, TimeZone};
 
 /// The kernel's set of signals, which is shorter than the C library's.
@@ -22,9 +23,13 @@ type Ustat = [u64; 4];
 /// `struct cachestat`, which came with Linux 6.5.
 type CacheStat = [u64; 5];
 
-/// A row is `NUMBER NAME(PARAMETERS) => HANDLING, writes OUTPUTS;`. In the row, a parameter's name stands for its place.
+/// A row is `NUMBER NAME(PARAMETERS) => HANDLING, sends DATA, writes OUTPUTS;`. In the row, a parameter's name stands
+/// for its place.
 macro_rules! table {
-    ($($number:literal $name:ident $(($($parameter:ident),*))? => $handling:expr $(, writes $($output:expr),+)?;)*) => {
+    ($(
+        $number:literal $name:ident $(($($parameter:ident),*))? => $handling:expr
+        $(, sends $sent:expr)? $(, writes $($output:expr),+)?;
+    )*) => {
         #[allow(unused_variables)]
         pub static TABLE: &[Syscall] = &[$(
             Syscall {
@@ -33,6 +38,10 @@ macro_rules! table {
                 handling: {
                     let [$($($parameter,)*)? ..] = PLACES;
                     $handling
+                },
+                sends: {
+                    let [$($($parameter,)*)? ..] = PLACES;
+                    [$($sent,)? Nothing][0]
                 },
                 outputs: &{
                     let [$($($parameter,)*)? ..] = PLACES;
@@ -47,7 +56,7 @@ const PLACES: [super::Arg; 6] = [0, 1, 2, 3, 4, 5];
 
 table! {
     0 read(fd, buf, count) => FastOnFd(fd), writes returned::<u8>(buf, count);
-    1 write(fd, buf, count) => FastOnFd(fd);
+    1 write(fd, buf, count) => FastOnFd(fd), sends Buffer { at: buf, len: count };
     2 open(path, flags, mode) => FastOpen { path, flags };
     3 close(fd) => FastOnFd(fd);
     4 stat(path, statbuf) => Fast, writes one::<stat>(statbuf);
@@ -64,9 +73,9 @@ table! {
     15 rt_sigreturn() => Own;
     16 ioctl(fd, request, argp) => ByCommand(request, &IOCTL);
     17 pread64(fd, buf, count, offset) => FastOnFd(fd), writes returned::<u8>(buf, count);
-    18 pwrite64(fd, buf, count, offset) => FastOnFd(fd);
+    18 pwrite64(fd, buf, count, offset) => FastOnFd(fd), sends Buffer { at: buf, len: count };
     19 readv(fd, iov, iovcnt) => Plain, writes vectored(iov, iovcnt);
-    20 writev(fd, iov, iovcnt) => Plain;
+    20 writev(fd, iov, iovcnt) => Plain, sends Vectors { at: iov, count: iovcnt };
     21 access(path, mode) => Fast;
     22 pipe(fds) => Plain, writes one::<[c_int; 2]>(fds);
     23 select(n, read, write, except, timeout) => Plain,
@@ -91,10 +100,10 @@ table! {
     41 socket(domain, kind, protocol) => Plain;
     42 connect(fd, addr, addrlen) => Plain;
     43 accept(fd, addr, addrlen) => Plain, writes measured(addr, addrlen);
-    44 sendto(fd, buf, len, flags, addr, addrlen) => Plain;
+    44 sendto(fd, buf, len, flags, addr, addrlen) => Plain, sends Buffer { at: buf, len };
     45 recvfrom(fd, buf, len, flags, addr, addrlen) => Plain,
         writes returned::<u8>(buf, len), measured(addr, addrlen);
-    46 sendmsg(fd, msg, flags) => Plain;
+    46 sendmsg(fd, msg, flags) => Plain, sends Message { at: msg };
     47 recvmsg(fd, msg, flags) => Plain, writes message(msg);
     48 shutdown(fd, how) => Plain;
     49 bind(fd, addr, addrlen) => Plain;
@@ -107,7 +116,7 @@ table! {
     56 clone(flags, stack, parent_tid, child_tid, tls) => Own;
     57 fork() => Own;
     58 vfork() => Own;
-    59 execve(path, argv, envp) => Own;
+    59 execve(path, argv, envp) => Own, sends Command { arguments: argv, variables: envp };
     60 exit(status) => Own;
     61 wait4(pid, status, options, usage) => Plain, writes one::<c_int>(status), one::<rusage>(usage);
     62 kill(pid, signal) => Own;
@@ -117,7 +126,7 @@ table! {
     66 semctl(id, number, command, arg) => ByCommand(command, &SEMCTL);
     67 shmdt(addr) => Own;
     68 msgget(key, flags) => Plain;
-    69 msgsnd(id, msgp, size, flags) => Plain;
+    69 msgsnd(id, msgp, size, flags) => Plain, sends TypedBuffer { at: msgp, len: size };
     70 msgrcv(id, msgp, size, kind, flags) => Plain, writes msgbuf(msgp, size);
     71 msgctl(id, command, buf) => ByCommand(command, &MSGCTL);
     72 fcntl(fd, command, arg) => ByCommand(command, &FCNTL);
@@ -126,7 +135,7 @@ table! {
     75 fdatasync(fd) => Plain;
     76 truncate(path, len) => Plain;
     77 ftruncate(fd, len) => FastOnFd(fd);
-    78 getdents(fd, dirp, count) => Fast, writes returned::<u8>(dirp, count);
+    78 getdents(fd, dirp, count) => Fast, writes entries(dirp, count);
     79 getcwd(buf, size) => Fast, writes returned::<u8>(buf, size);
     80 chdir(path) => Fast;
     81 fchdir(fd) => Fast;
@@ -136,7 +145,7 @@ table! {
     85 creat(path, mode) => Plain;
     86 link(old_path, new_path) => Fast;
     87 unlink(path) => Fast;
-    88 symlink(target, path) => Fast;
+    88 symlink(target, path) => Fast, sends Text { at: target };
     89 readlink(path, buf, size) => Fast, writes returned::<u8>(buf, size);
     90 chmod(path, mode) => Fast;
     91 fchmod(fd, mode) => Fast;
@@ -238,9 +247,9 @@ table! {
     185 security => Fails(ENOSYS);
     186 gettid() => Fast;
     187 readahead(fd, offset, count) => Plain;
-    188 setxattr(path, name, value, size, flags) => Plain;
-    189 lsetxattr(path, name, value, size, flags) => Plain;
-    190 fsetxattr(fd, name, value, size, flags) => Fast;
+    188 setxattr(path, name, value, size, flags) => Plain, sends Buffer { at: value, len: size };
+    189 lsetxattr(path, name, value, size, flags) => Plain, sends Buffer { at: value, len: size };
+    190 fsetxattr(fd, name, value, size, flags) => Fast, sends Buffer { at: value, len: size };
     191 getxattr(path, name, value, size) => Fast, writes returned::<u8>(value, size);
     192 lgetxattr(path, name, value, size) => Fast, writes returned::<u8>(value, size);
     193 fgetxattr(fd, name, value, size) => Fast, writes returned::<u8>(value, size);
@@ -267,7 +276,7 @@ table! {
     214 epoll_ctl_old => Fails(ENOSYS);
     215 epoll_wait_old => Fails(ENOSYS);
     216 remap_file_pages => Fails(ENOSYS);
-    217 getdents64(fd, dirp, count) => Fast, writes returned::<u8>(dirp, count);
+    217 getdents64(fd, dirp, count) => Fast, writes entries(dirp, count);
     218 set_tid_address(tid_pointer) => Own;
     219 restart_syscall => Fails(EINTR);
     220 semtimedop(id, ops, count, timeout) => Plain;
@@ -293,7 +302,7 @@ table! {
         writes one::<c_int>(mode), bits(nodes, max_node);
     240 mq_open(name, flags, mode, attr) => Plain;
     241 mq_unlink(name) => Plain;
-    242 mq_timedsend(queue, buf, len, priority, timeout) => Plain;
+    242 mq_timedsend(queue, buf, len, priority, timeout) => Plain, sends Buffer { at: buf, len };
     243 mq_timedreceive(queue, buf, len, priority, timeout) => Plain,
         writes returned::<u8>(buf, len), one::<c_uint>(priority);
     244 mq_notify(queue, event) => Plain;
@@ -318,7 +327,7 @@ table! {
     263 unlinkat(dirfd, path, flags) => Fast;
     264 renameat(old_dirfd, old_path, new_dirfd, new_path) => Fast;
     265 linkat(old_dirfd, old_path, new_dirfd, new_path, flags) => Fast;
-    266 symlinkat(target, dirfd, path) => Fast;
+    266 symlinkat(target, dirfd, path) => Fast, sends Text { at: target };
     267 readlinkat(dirfd, path, buf, size) => Fast, writes returned::<u8>(buf, size);
     268 fchmodat(dirfd, path, mode) => Fast;
     269 faccessat(dirfd, path, mode) => Fast;
@@ -333,7 +342,8 @@ table! {
         writes one::<off_t>(in_offset), one::<off_t>(out_offset);
     276 tee(in_fd, out_fd, len, flags) => Plain;
     277 sync_file_range(fd, offset, len, flags) => Plain;
-    278 vmsplice(fd, iov, iovcnt, flags) => Plain, writes vectored(iov, iovcnt);
+    278 vmsplice(fd, iov, iovcnt, flags) => Plain, sends Vectors { at: iov, count: iovcnt },
+        writes vectored(iov, iovcnt);
     279 move_pages(pid, count, pages, nodes, status, flags) => Plain, writes array::<c_int>(status, count);
     280 utimensat(dirfd, path, times, flags) => Fast;
     281 epoll_pwait(fd, events, room, timeout, mask, size) => Plain,
@@ -352,7 +362,7 @@ table! {
     293 pipe2(fds, flags) => Plain, writes one::<[c_int; 2]>(fds);
     294 inotify_init1(flags) => Plain;
     295 preadv(fd, iov, iovcnt, offset, offset_high) => Plain, writes vectored(iov, iovcnt);
-    296 pwritev(fd, iov, iovcnt, offset, offset_high) => Plain;
+    296 pwritev(fd, iov, iovcnt, offset, offset_high) => Plain, sends Vectors { at: iov, count: iovcnt };
     297 rt_tgsigqueueinfo(pid, tid, signal, info) => Plain;
     298 perf_event_open => Fails(ENOSYS);
     299 recvmmsg(fd, msgvec, room, flags, timeout) => Plain,
@@ -365,7 +375,8 @@ table! {
     304 open_by_handle_at(mount_fd, handle, flags) => Plain;
     305 clock_adjtime(clock, buf) => Plain, writes one::<timex>(buf);
     306 syncfs(fd) => Plain;
-    307 sendmmsg(fd, msgvec, count, flags) => Plain, writes array::<MMsgHdr>(msgvec, count);
+    307 sendmmsg(fd, msgvec, count, flags) => Plain, sends Messages { at: msgvec },
+        writes array::<MMsgHdr>(msgvec, count);
     308 setns(fd, kind) => Plain;
     309 getcpu(cpu, node) => Fast, writes one::<c_uint>(cpu), one::<c_uint>(node);
     310 process_vm_readv(pid, local, local_count, remote, remote_count, flags) => Plain,
@@ -381,14 +392,14 @@ table! {
     319 memfd_create(name, flags) => Plain;
     320 kexec_file_load => Refused("it changes the running kernel");
     321 bpf => Fails(ENOSYS);
-    322 execveat(dirfd, path, argv, envp, flags) => Own;
+    322 execveat(dirfd, path, argv, envp, flags) => Own, sends Command { arguments: argv, variables: envp };
     323 userfaultfd => Fails(ENOSYS);
     324 membarrier(command, flags, cpu) => Plain;
     325 mlock2(addr, len, flags) => Plain;
     326 copy_file_range(in_fd, in_offset, out_fd, out_offset, len, flags) => FastOnFd(out_fd),
         writes one::<off_t>(in_offset), one::<off_t>(out_offset);
     327 preadv2(fd, iov, iovcnt, offset, offset_high, flags) => Plain, writes vectored(iov, iovcnt);
-    328 pwritev2(fd, iov, iovcnt, offset, offset_high, flags) => Plain;
+    328 pwritev2(fd, iov, iovcnt, offset, offset_high, flags) => Plain, sends Vectors { at: iov, count: iovcnt };
     329 pkey_mprotect(addr, len, prot, key) => Own;
     330 pkey_alloc => Fails(ENOSPC);
     331 pkey_free => Fails(EINVAL);

@@ -19,18 +19,25 @@ pub(super) const SOCKLEN: u64 = size_of::<libc::socklen_t>() as u64;
 /// No length that is read from the program's memory is believed beyond this.
 const LENGTH_LIMIT: u64 = 1 << 24;
 
+/// A call writes no more than this past what it counts. It is more than one piece of a pipe's or a socket's data.
+const UNCOUNTED_LIMIT: u64 = 1 << 20;
+
 pub(super) fn believed(len: impl Into<u64>) -> u64 {
     len.into().min(LENGTH_LIMIT)
 }
 
 impl Output {
+    fn is_counted_by_result(self) -> bool {
+        matches!(self.extent, Extent::Returned { .. } | Extent::Vectored { .. } | Extent::Message)
+    }
+
     /// The size of the buffer that the pointer itself leads to.
     pub(super) fn room(self, args: &[u64; 6], memory: &Memory) -> u64 {
         let int = |arg: Arg| u64::from(args[arg] as u32);
         let length_at = |at: u64| believed(memory.get::<u32>(at));
         match self.extent {
             Extent::Fixed { bytes } => bytes,
-            Extent::Returned { room, item } => args[room].saturating_mul(item),
+            Extent::Returned { room, item, .. } => args[room].saturating_mul(item),
             Extent::Counted { header, count, item } => header + int(count) * item,
             Extent::Flexible { header, count_offset, item } => {
                 header + length_at(args[self.pointer].wrapping_add(count_offset)) * item
@@ -82,11 +89,37 @@ fn received(memory: &Memory, at: u64, bytes: u64) -> Vec<Range<u64>> {
 }
 
 /// Covers all that was written. It may cover more, and memory that does not exist.
-pub fn written(outputs: &[Output], args: &[u64; 6], result: i64, memory: &Memory) -> Vec<Range<u64>> {
+pub fn written(
+    outputs: &[Output],
+    args: &[u64; 6],
+    result: i64,
+    memory: &Memory,
+    is_writable: impl Fn(&Range<u64>) -> bool,
+) -> Vec<Range<u64>> {
+    // A call that meets a bad address may have filled its buffer up to there. It then fails, or leaves the last
+    // piece out of its count.
+    if result == failure(libc::EFAULT) {
+        return ranges(outputs, args, Done { result, items: LENGTH_LIMIT }, memory);
+    }
+    let items = result.max(0) as u64;
+    if items > 0 && outputs.iter().any(|output| output.is_counted_by_result()) {
+        let most = ranges(outputs, args, Done { result, items: items + UNCOUNTED_LIMIT }, memory);
+        if !most.iter().all(is_writable) {
+            return most;
+        }
+    }
+    ranges(outputs, args, Done { result, items }, memory)
+}
+
+/// How far a call has got.
+struct Done {
+    result: i64,
+    /// The bytes or other items of its data.
+    items: u64,
+}
+
+fn ranges(outputs: &[Output], args: &[u64; 6], done: Done, memory: &Memory) -> Vec<Range<u64>> {
     let mut ranges = Vec::new();
-    // A call that meets a bad address may have filled its buffer up to there.
-    let met_bad_address = result == failure(libc::EFAULT);
-    let done = if met_bad_address { LENGTH_LIMIT } else { result.max(0) as u64 };
     for &output in outputs {
         let at = args[output.pointer];
         // With no buffer, a program asks only for the length.
@@ -98,13 +131,13 @@ pub fn written(outputs: &[Output], args: &[u64; 6], result: i64, memory: &Memory
         }
         match output.extent {
             Extent::Returned { item, .. } => {
-                ranges.push(span(at, done.saturating_mul(item).min(output.room(args, memory))));
+                ranges.push(span(at, done.items.saturating_mul(item).min(output.room(args, memory))));
             }
-            Extent::Vectored { count } => ranges.extend(vector_data(memory, at, args[count], done)),
-            Extent::Message | Extent::Messages { .. } if result < 0 => {}
-            Extent::Message => ranges.extend(received(memory, at, done)),
+            Extent::Vectored { count } => ranges.extend(vector_data(memory, at, args[count], done.items)),
+            Extent::Message if done.result < 0 && done.items == 0 => {}
+            Extent::Message => ranges.extend(received(memory, at, done.items)),
             Extent::Messages { .. } => {
-                for header in span(at, done * MMSGHDR).step_by(MMSGHDR as usize) {
+                for header in span(at, done.result.max(0) as u64 * MMSGHDR).step_by(MMSGHDR as usize) {
                     let len = memory.get::<MMsgHdr>(header).msg_len;
                     ranges.extend(received(memory, header, len.into()));
                     ranges.push(span(header + offset_of!(MMsgHdr, msg_len) as u64, size_of_val(&len) as u64));

@@ -188,10 +188,13 @@ fn one_syscall(a: &mut CodeAssembler, row: &Syscall, to: &Labels) -> Assembled {
         a.mov(rsi, qword_ptr(argument(output.pointer)))?;
         match output.extent {
             Extent::Fixed { bytes } => a.mov(ecx, bytes as u32)?,
-            Extent::Returned { room, .. } => {
-                a.mov(rcx, qword_ptr(argument(room)))?;
-                a.cmp(rax, rcx)?;
-                a.cmovb(rcx, rax)?;
+            Extent::Returned { room, overrun, .. } => {
+                a.mov(rcx, rax)?;
+                if overrun > 0 {
+                    add_rest_of_page(a, overrun)?;
+                }
+                a.cmp(rcx, qword_ptr(argument(room)))?;
+                a.cmova(rcx, qword_ptr(argument(room)))?;
             }
             _ => {}
         }
@@ -202,6 +205,24 @@ fn one_syscall(a: &mut CodeAssembler, row: &Syscall, to: &Labels) -> Assembled {
         admit_descriptor(a, path, to)?;
     }
     a.jmp(to.finish)
+}
+
+/// The call has written `rax` bytes at `rsi`. Sets `rcx` to that, plus the rest of their last page if that is at most
+/// `overrun` bytes. The page after it may be a bad one, and the last page is not.
+fn add_rest_of_page(a: &mut CodeAssembler, overrun: u64) -> Assembled {
+    let mut add = a.create_label();
+    let mut nothing = a.create_label();
+    a.test(rax, rax)?;
+    a.jz(nothing)?;
+    a.lea(rcx, qword_ptr(rsi + rax))?;
+    a.neg(rcx)?;
+    a.and(ecx, PAGE as u32 - 1)?;
+    a.cmp(ecx, overrun as u32)?;
+    a.jbe(add)?;
+    a.set_label(&mut nothing)?;
+    a.xor(ecx, ecx)?;
+    a.set_label(&mut add)?;
+    a.add(rcx, rax)
 }
 
 /// Goes to `decline` if the call would cut a mapped file short, since its touched pages have to be stored first.
