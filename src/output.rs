@@ -12,6 +12,7 @@ mod target;
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, bail};
 pub use pattern::expand;
@@ -21,6 +22,9 @@ pub use target::{Target, write};
 use tempfile::{Builder, TempPath};
 
 const DRAFT_PREFIX: &str = ".rewarp-";
+
+/// A recording's name, once the program has started.
+pub type Name = Arc<OnceLock<PathBuf>>;
 
 /// Where output goes.
 enum Destination {

@@ -11,8 +11,8 @@ use rewarp_host::record::{Command, Cpu, Options};
 use rewarp_schema::{Header, Outcome, TraceWriter};
 
 use crate::device::DeviceOptions;
-use crate::output::{self, Pending, Place};
-use crate::window::{self, Name, WindowOptions};
+use crate::output::{self, Name, Pending, Place};
+use crate::window::{self, WindowOptions};
 use crate::{reproduce, status};
 
 #[derive(clap::Args)]

@@ -1,11 +1,10 @@
-//! `record --last` and `--save-on`
+//! The options `--last` and `--save-on` of `rewarp record`, which keep the end of a run and save it on a signal.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::str::FromStr;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
-use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -15,12 +14,9 @@ use rewarp_host::Diverted;
 use rewarp_host::record::Command;
 use rewarp_schema::{Copier, TraceWriter};
 
-use crate::output::{self, Replacement};
+use crate::output::{self, Name, Replacement};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
-
-/// The trace's name, once the program has started.
-pub type Name = Arc<OnceLock<PathBuf>>;
 
 #[derive(clap::Args)]
 pub struct WindowOptions {

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 
 use rewarp_host::Registers;
 use rewarp_host::replay::{
-    DetourGoal, DetourStop, Goal, Machine, Moment, Options, Stop, Watch, Calls, files, processes,
+    Calls, DetourGoal, DetourStop, Goal, Machine, Moment, Options, Stop, Watch, files, processes,
 };
 use rewarp_schema::{EventIndex, HostAddr, Outcome, Ticks, Trace};
 use rewarp_testing::{Recording, build};

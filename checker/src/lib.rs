@@ -38,6 +38,7 @@ mod site;
 mod stream_races;
 mod strings;
 mod suppressions;
+pub mod timeline;
 mod unwritten;
 mod users;
 mod uses;

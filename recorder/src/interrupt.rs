@@ -139,9 +139,20 @@ fn watch() {
 impl Running {
     fn judge(&mut self) -> Option<Interruption> {
         let Ok(caller) = SignalState::of(self.kernel.caller.0) else { return Some(Interruption::Killed) };
-        let forwarded = rewarp_host::forwarded();
+        if let Some(end) = self.reason_to_end(&caller) {
+            return Some(end);
+        }
+        let next_slice = self.next_slice(&caller);
+        if next_slice.is_some() {
+            self.slice = next_slice;
+        }
+        let wants_pause = next_slice.is_some() || self.has_urgent_signal();
+        if wants_pause && self.kernel.can_pause { Some(Interruption::Pause) } else { None }
+    }
+
+    fn reason_to_end(&self, caller: &SignalState) -> Option<Interruption> {
         // A program that handles Ctrl-C gets the first one.
-        let interrupts = forwarded.interrupts - self.interrupts_before;
+        let interrupts = rewarp_host::forwarded().interrupts - self.interrupts_before;
         let allowed = if caller.disposition(libc::SIGINT) == Disposition::Handle { 1 } else { 0 };
         if interrupts > allowed {
             return Some(Interruption::Stop);
@@ -149,20 +160,25 @@ impl Running {
         if caller.deliverable().any(|signal| caller.disposition(signal) == Disposition::Kill) {
             return Some(Interruption::Killed);
         }
-        let states: Vec<_> =
-            self.kernel.processes.iter().filter_map(|pid| SignalState::of(pid.0).ok()).collect();
-        let is_signalled = forwarded.all != self.signals_before;
-        // A thread in `sigwait` takes its signal at once, so that one is never seen pending. Such a program blocks it.
-        let may_be_signalled = caller.blocks(libc::SIGTERM);
-        let is_slice_over = self.slice.is_some_and(|slice| self.since.elapsed() >= slice);
-        let begins_to_share = is_signalled || self.slice.is_none() && may_be_signalled;
-        if begins_to_share {
-            self.slice = Some(FIRST_SLICE);
-        } else if is_slice_over {
-            self.slice = self.slice.map(|slice| slice * 2);
+        None
+    }
+
+    /// The length of the slice that follows a rest, if the kernel is to rest now.
+    fn next_slice(&self, caller: &SignalState) -> Option<Duration> {
+        if rewarp_host::forwarded().all != self.signals_before {
+            return Some(FIRST_SLICE);
         }
-        let has_signal = begins_to_share || is_slice_over || states.iter().any(has_urgent_signal);
-        if has_signal && self.kernel.can_pause { Some(Interruption::Pause) } else { None }
+        match self.slice {
+            // A thread in `sigwait` takes its signal at once, so that one is never seen pending. Such a program blocks it.
+            None if caller.blocks(libc::SIGTERM) => Some(FIRST_SLICE),
+            Some(slice) if self.since.elapsed() >= slice => Some(slice * 2),
+            _ => None,
+        }
+    }
+
+    fn has_urgent_signal(&self) -> bool {
+        let mut states = self.kernel.processes.iter().filter_map(|pid| SignalState::of(pid.0).ok());
+        states.any(|state| has_urgent_signal(&state))
     }
 }
 

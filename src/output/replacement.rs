@@ -8,8 +8,8 @@ use std::io::{self, Seek, SeekFrom};
 use rewarp_schema::Successor;
 
 use super::FilePlace;
+use super::Name;
 use super::target::{name_draft, unnamed_file};
-use crate::window::Name;
 
 pub struct Replacement {
     name: Name,

@@ -1,12 +1,10 @@
 //! The options `--from` and `--to` of `rewarp pack`: turns launches or positions into the range of events to keep.
 
 use std::ops::Range;
-use std::os::fd::AsRawFd;
-use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
-use rewarp_analysis::cut::{FIRST_EVENT, cut};
+use anyhow::{Result, ensure};
+use rewarp_analysis::cut::FIRST_EVENT;
 use rewarp_analysis::{DeviceLog, LogError};
 use rewarp_replayer::{Destination, Place};
 use rewarp_schema::{EventIndex, LaunchIndex, Step, Trace};
@@ -70,12 +68,4 @@ impl RangeOptions {
         }
         Ok(Some(start..end))
     }
-}
-
-/// A trace of `events` alone, in a file of `folder` that has no name.
-pub fn cut_to(trace: &Arc<Trace>, events: Range<EventIndex>, folder: &Path) -> Result<Arc<Trace>> {
-    let file =
-        tempfile::tempfile_in(folder).with_context(|| format!("cannot make a scratch file in {folder:?}"))?;
-    cut(trace, events, file.try_clone()?)?;
-    Ok(Arc::new(Trace::open(format!("/proc/self/fd/{}", file.as_raw_fd()).as_ref())?))
 }

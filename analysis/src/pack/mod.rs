@@ -1,125 +1,145 @@
 //! `rewarp pack`: makes a trace ready for another machine.
 //!
-//! It adds the source files and the separate debug info that the trace refers to, and compresses it harder. Secrets
-//! are dealt with beforehand, in `secrets/`.
+//! [`prepare`] overwrites the secrets, gathers the sources, and cuts the range that was asked for. [`Packing::write`]
+//! then writes all that, and compresses it harder.
 
+mod additions;
+mod error;
 pub(crate) mod sources;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, File};
-use std::io;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Component, Path, PathBuf};
+use std::fs::File;
+use std::ops::{Range, RangeInclusive};
+use std::os::fd::AsRawFd;
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use rewarp_schema::{StoredFile, Trace, TraceWriter};
-use rewarp_symbols::{debug_file, is_toolkit_file, read_regular};
+pub use additions::Additions;
+pub use error::Error;
+use rewarp_host::replay::Calls;
+use rewarp_schema::{EventIndex, LaunchIndex, StoredFile, Trace, TraceWriter};
 
-use crate::secrets::Searcher;
+use crate::cut::cut;
+use crate::secrets::{self, Cleaned, Cover, Overwritten, Searcher, Secret};
 use crate::store::add_snapshots;
 use crate::{DeviceLog, LaunchRecord, LogError};
 
-const SOURCE_EXTENSIONS: &str = "c cc cpp cxx c++ h hh hpp hxx inc inl ipp tcc def cu cuh hip cl ptx s asm py pyx pxd rs go zig jl f f90 f03 cuf";
-const SOURCE_LIMIT: u64 = 64 << 20;
-
-/// The files of this machine that a trace refers to.
-#[derive(Default)]
-pub struct Additions {
-    /// By the paths under which the debugger will look for them.
-    pub files: BTreeMap<PathBuf, Vec<u8>>,
-    /// The sources that are newer than the recording.
-    pub changed: Vec<PathBuf>,
-    pub unreadable: Vec<(PathBuf, io::Error)>,
+pub struct Request {
+    /// The launches whose snapshots are to be stored.
+    pub launches: Vec<RangeInclusive<u64>>,
+    /// `None` for all.
+    pub events: Option<Range<EventIndex>>,
+    pub keeps_secrets: bool,
+    /// Whether the files of the system and of toolkits are added too.
+    pub with_system: bool,
+    /// Further sources that the caller knows of.
+    pub sources: BTreeSet<PathBuf>,
+    /// An empty file, for a cut.
+    pub scratch: File,
 }
 
-/// Finds the files that the trace lacks. Those of the system and of toolkits are included only if `with_system` is
-/// set. `sources` are further files that the caller knows of.
-pub fn gather(
-    trace: &Arc<Trace>,
-    mut sources: BTreeSet<PathBuf>,
-    with_system: bool,
-) -> Result<Additions, LogError> {
-    let present: BTreeSet<PathBuf> = trace.attachments()?.into_iter().map(|file| file.path).collect();
-    let is_wanted = |path: &PathBuf| (with_system || !is_toolkit_file(path)) && !present.contains(path);
-    let mut additions = Additions::default();
-    sources.extend(sources::of_python(trace)?);
-    for file in trace.files()?.into_iter().filter(|file| is_wanted(&file.path)) {
-        let elf = trace.read_blob(&file.contents)?;
-        match debug_file(&file.path, &elf, read_regular) {
-            Some((path, debug_info)) if !present.contains(&path) => {
-                sources.extend(sources::of_elf(&debug_info));
-                additions.files.insert(path, debug_info);
+/// All that goes into the packed trace.
+pub struct Packing {
+    pub trace: Arc<Trace>,
+    pub additions: Additions,
+    /// Those that were found. They are overwritten, unless the request keeps them.
+    pub secrets: Vec<Secret>,
+    pub cover: Cover,
+    /// The files that the program opened, or why they are not known.
+    pub opened: Result<BTreeSet<PathBuf>, rewarp_host::Error>,
+    searcher: Searcher,
+    /// Those of the original, if launches are to be stored.
+    logs: Vec<DeviceLog>,
+    launches: Vec<RangeInclusive<u64>>,
+}
+
+pub fn prepare(original: &Arc<Trace>, request: Request) -> Result<Packing, Error> {
+    let logs = if request.launches.is_empty() { Vec::new() } else { DeviceLog::open_all(original)? };
+    // A wrong number is refused before the long work.
+    find_launches(&logs, &request.launches)?;
+    let secrets = secrets::find(original)?;
+    let unwanted = if request.keeps_secrets { &[] } else { &secrets[..] };
+    let Cleaned { mut trace, cover, opened } = without_secrets(original, unwanted)?;
+    let mut opened = match opened {
+        Some(opened) => Ok(opened),
+        None => files_opened(&trace),
+    };
+
+    let mut sources = request.sources;
+    match &opened {
+        Ok(opened) => sources.extend(sources::of_python(&trace, opened)?),
+        Err(error) => tracing::warn!("Python's sources are left out: {error}"),
+    }
+    let mut additions = additions::gather(&trace, sources, request.with_system)?;
+    let searcher = Searcher::new(unwanted);
+    for contents in additions.files.values_mut() {
+        searcher.overwrite(contents);
+    }
+
+    if let Some(events) = request.events {
+        trace = cut_into(&request.scratch, &trace, events)?;
+        opened = files_opened(&trace);
+    } else if !unwanted.is_empty() && !trace.segments().is_empty() {
+        // Keyframes may hold parts of secrets, which no search finds. A cut has only one, which replay makes.
+        trace = cut_into(&request.scratch, &trace, EventIndex(0)..EventIndex(u64::MAX))?;
+    }
+    Ok(Packing { trace, additions, secrets, cover, opened, searcher, logs, launches: request.launches })
+}
+
+impl Packing {
+    /// `progress` is told of each run of [`Trace::raw_bytes`] that is done.
+    pub fn write(&self, file: File, progress: impl FnMut(u64)) -> Result<(), Error> {
+        let mut writer = TraceWriter::dense(file, self.trace.header(), self.trace.raw_bytes())?;
+        writer.copy_from(&self.trace, progress)?;
+        for (path, bytes) in &self.additions.files {
+            let contents = writer.store(bytes)?;
+            writer.attachment(&StoredFile { path: path.clone(), contents })?;
+        }
+        for (log, launch) in find_launches(&self.logs, &self.launches)? {
+            if !launch.is_stored {
+                add_snapshots(log, launch, launch.ending(), &self.searcher, &mut writer)?;
             }
-            _ => sources.extend(sources::of_elf(&elf)),
         }
-    }
-    for log in DeviceLog::open_all(trace)? {
-        for module in log.modules() {
-            sources.extend(sources::of_module(&log, module.id));
-        }
-    }
-    let is_own = rewarp_host::is_own_trace(trace.file_metadata());
-    for path in sources.into_iter().filter(is_wanted) {
-        let source = trace.header().directory.join(&path);
-        if is_own || looks_like_source(&source) {
-            additions.add_source(trace, path);
-        } else if source.is_file() {
-            let why = "it does not look like source code, and the trace was not recorded here; pack it where it was";
-            additions.unreadable.push((source, io::Error::other(why)));
-        }
-    }
-    Ok(additions)
-}
-
-/// Whether a file may be packed as a source. A trace from elsewhere can name any file of this machine, such as a
-/// private key.
-fn looks_like_source(path: &Path) -> bool {
-    let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
-    SOURCE_EXTENSIONS.split(' ').any(|known| extension == known)
-        || path.starts_with("/usr/include") && !path.components().any(|part| part == Component::ParentDir)
-}
-
-impl Additions {
-    fn add_source(&mut self, trace: &Trace, path: PathBuf) {
-        let source = trace.header().directory.join(&path);
-        let metadata = match source.metadata() {
-            Ok(metadata) if metadata.is_file() && metadata.len() <= SOURCE_LIMIT => metadata,
-            _ => return tracing::info!("{source:?} is left out: it is missing, or too large for a source"),
-        };
-        let started = trace.header().started;
-        if started > 0 && metadata.mtime() > started as i64 {
-            self.changed.push(source.clone());
-        }
-        match fs::read(&source) {
-            Ok(bytes) => {
-                self.files.insert(path, bytes);
-            }
-            Err(error) => self.unreadable.push((source, error)),
+        match self.trace.outcome() {
+            Some(outcome) => Ok(writer.finish(outcome)?),
+            None => Ok(writer.flush()?),
         }
     }
 }
 
-/// Writes the packed trace, and stores the snapshots of `launches` in it. `progress` is told of each run of
-/// [`Trace::raw_bytes`] that is done.
-pub fn write(
-    trace: &Trace,
-    additions: Additions,
-    launches: &[(&DeviceLog, &LaunchRecord)],
-    secrets: &Searcher,
-    file: File,
-    progress: impl FnMut(u64),
-) -> Result<(), LogError> {
-    let mut writer = TraceWriter::dense(file, trace.header(), trace.raw_bytes())?;
-    writer.copy_from(trace, progress)?;
-    for (path, bytes) in additions.files {
-        let contents = writer.store(&bytes)?;
-        writer.attachment(&StoredFile { path, contents })?;
+/// In order, so that each is recomputed from the one before.
+fn find_launches<'a>(
+    logs: &'a [DeviceLog],
+    ranges: &[RangeInclusive<u64>],
+) -> Result<Vec<(&'a DeviceLog, &'a LaunchRecord)>, Error> {
+    let mut launches = BTreeMap::new();
+    for index in ranges.iter().cloned().flatten().map(LaunchIndex) {
+        let (log, launch) = DeviceLog::find_launch(logs, index).ok_or(LogError::NoLaunch(index))?;
+        if !launch.snapshots {
+            return Err(Error::NoSnapshots(index));
+        }
+        launches.insert(index, (log, launch));
     }
-    for (log, launch) in launches.iter().filter(|(_, launch)| !launch.is_stored) {
-        add_snapshots(log, launch, launch.ending(), secrets, &mut writer)?;
+    Ok(launches.into_values().collect())
+}
+
+fn without_secrets(trace: &Arc<Trace>, secrets: &[Secret]) -> Result<Cleaned, Error> {
+    match secrets::overwrite(trace, secrets)? {
+        Overwritten::Done(cleaned) => Ok(cleaned),
+        Overwritten::Needed(needed) => Err(Error::needed(&needed)),
+        Overwritten::BeginsInMidRun => Err(Error::in_mid_run(secrets)),
+        Overwritten::Unproven(error) => Err(Error::unproven(secrets, &error)),
     }
-    match trace.outcome() {
-        Some(outcome) => Ok(writer.finish(outcome)?),
-        None => Ok(writer.flush()?),
+}
+
+fn files_opened(trace: &Arc<Trace>) -> Result<BTreeSet<PathBuf>, rewarp_host::Error> {
+    if trace.event_count() == 0 {
+        return Ok(BTreeSet::new());
     }
+    Calls::start(trace.clone())?.files_opened()
+}
+
+fn cut_into(file: &File, trace: &Arc<Trace>, events: Range<EventIndex>) -> Result<Arc<Trace>, Error> {
+    cut(trace, events, file.try_clone().map_err(Error::Scratch)?)?;
+    Ok(Arc::new(Trace::open(format!("/proc/self/fd/{}", file.as_raw_fd()).as_ref())?))
 }

@@ -8,11 +8,9 @@ use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use gimli::{EndianSlice, LittleEndian};
 use object::{Object, ObjectSection};
-use rewarp_host::replay::files_opened;
 use rewarp_schema::{ModuleId, Trace};
 use rewarp_symbols::is_python_file;
 use rewarp_symbols::python::may_be_interpreter;
@@ -70,15 +68,14 @@ pub(crate) fn of_module(log: &DeviceLog, id: ModuleId) -> BTreeSet<PathBuf> {
     }
 }
 
-/// The Python files that the program ran. This takes a replay, so it is done only if the trace has an interpreter.
-pub(crate) fn of_python(trace: &Arc<Trace>) -> Result<BTreeSet<PathBuf>, rewarp_schema::Error> {
+/// The Python files that the program ran, given all that it opened.
+pub(crate) fn of_python(
+    trace: &Trace,
+    opened: &BTreeSet<PathBuf>,
+) -> Result<BTreeSet<PathBuf>, rewarp_schema::Error> {
     if !trace.files()?.iter().any(|file| may_be_interpreter(&file.path)) {
         return Ok(BTreeSet::new());
     }
-    let opened = files_opened(trace.clone()).unwrap_or_else(|error| {
-        tracing::warn!("Python's sources are left out: {error}");
-        BTreeSet::new()
-    });
     Ok(opened.iter().filter_map(|path| python_source(path)).collect())
 }
 

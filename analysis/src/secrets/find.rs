@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::os::unix::ffi::OsStrExt;
 
 use rewarp_host::record::STACK_NAME;
-use rewarp_schema::host::{Cause, Effect};
+use rewarp_schema::host::Effect;
 use rewarp_schema::{Error, EventIndex, Header, Segment, Trace};
 
 use super::files::{LONGEST_READ, secrets_read};
-use super::locate::READS;
+use super::locate::is_read;
 use super::recognize::{Recognized, assigned_name, is_option, is_secret, password_start, secrets_in};
 use super::secret::{Secret, Source, Value};
 
@@ -42,7 +42,7 @@ pub fn find(trace: &Trace) -> Result<Vec<Secret>, Error> {
         // The variables are part of the stack, which the rest of an `exec`'s event writes.
         let mut is_exec = false;
         let event = trace.event(EventIndex(index))?;
-        let is_read = matches!(event.cause, Cause::Syscall(number) if READS.contains(&number.into()));
+        let is_read = is_read(&event);
         for effect in event.effects {
             match effect {
                 Effect::Exec(image) => {

@@ -17,8 +17,12 @@ use super::search::{BLOCK_BYTES, Searcher};
 use super::secret::Secret;
 
 /// The syscalls by which a program may get a value in several pieces.
-pub(super) const READS: [i64; 5] =
+const READS: [i64; 5] =
     [libc::SYS_read, libc::SYS_readv, libc::SYS_pread64, libc::SYS_recvfrom, libc::SYS_recvmsg];
+
+pub(super) fn is_read(event: &HostEvent) -> bool {
+    matches!(event.cause, Cause::Syscall(number) if READS.contains(&number.into()))
+}
 
 /// Where a trace holds a byte.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -130,7 +134,7 @@ impl Locator<'_> {
     }
 
     fn search_event(&mut self, index: EventIndex, mut event: HostEvent) -> Result<(), Error> {
-        let is_read = matches!(event.cause, Cause::Syscall(number) if READS.contains(&number.into()));
+        let is_read = is_read(&event);
         // A signal's frame is a copy of the registers.
         let writes_frame = matches!(event.cause, Cause::Signal { .. });
         for (number, effect) in event.effects.iter_mut().enumerate() {

@@ -14,6 +14,6 @@ mod search;
 mod secret;
 
 pub use find::{find, find_in_strings};
-pub use overwrite::{Overwritten, overwrite};
+pub use overwrite::{Cleaned, Overwritten, overwrite};
 pub use search::{Searcher, held_by};
 pub use secret::{Cover, Secret, Source, names};

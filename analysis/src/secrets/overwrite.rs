@@ -3,10 +3,12 @@
 //! A program may branch on a secret's bytes, so several kinds of filler are tried. If none replays, the secrets that
 //! the run depends on are narrowed down and reported.
 
+use std::collections::BTreeSet;
 use std::collections::btree_map::Entry;
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use rewarp_host::replay::Sends;
+use rewarp_host::replay::Calls;
 use rewarp_schema::{Header, Outcome, Patch, Trace};
 
 use super::derived::Samples;
@@ -15,14 +17,27 @@ use super::search::Searcher;
 use super::secret::{Cover, Secret};
 
 pub enum Overwritten {
-    /// The trace without the secrets. It replays as the original does. Its keyframes may still hold parts of them.
-    Done { trace: Arc<Trace>, cover: Cover },
+    Done(Cleaned),
     /// The run depends on these.
     Needed(Vec<Secret>),
     /// The original does not replay here, for this reason.
     Unproven(rewarp_host::Error),
     /// The trace begins with the program's memory, and nothing tells what the program had made of them by then.
     BeginsInMidRun,
+}
+
+/// A trace without secrets. It replays as the original does. Its keyframes may still hold parts of them.
+pub struct Cleaned {
+    pub trace: Arc<Trace>,
+    pub cover: Cover,
+    /// The files that the program opened, if a replay was made.
+    pub opened: Option<BTreeSet<PathBuf>>,
+}
+
+/// What two replays that agree have shown.
+struct Agreement {
+    samples: Samples,
+    opened: BTreeSet<PathBuf>,
 }
 
 struct Attempts<'a> {
@@ -33,13 +48,13 @@ struct Attempts<'a> {
 
 /// A replay, and a digest of its output so far. Replay itself checks the registers at every event.
 struct Run {
-    sends: Sends,
+    calls: Calls,
     output: blake3::Hasher,
 }
 
 pub fn overwrite(trace: &Arc<Trace>, secrets: &[Secret]) -> Result<Overwritten, rewarp_host::Error> {
     if secrets.is_empty() {
-        return Ok(Overwritten::Done { trace: trace.clone(), cover: Cover::WHOLE });
+        return Ok(Overwritten::Done(Cleaned { trace: trace.clone(), cover: Cover::WHOLE, opened: None }));
     }
     if trace.opening().is_some() {
         return Ok(Overwritten::BeginsInMidRun);
@@ -50,11 +65,11 @@ pub fn overwrite(trace: &Arc<Trace>, secrets: &[Secret]) -> Result<Overwritten, 
 
 impl Run {
     fn start(trace: &Arc<Trace>) -> Result<Self, rewarp_host::Error> {
-        Ok(Self { sends: Sends::start(trace.clone())?, output: blake3::Hasher::new() })
+        Ok(Self { calls: Calls::start(trace.clone())?, output: blake3::Hasher::new() })
     }
 
     fn next_send(&mut self) -> Result<Option<Vec<u8>>, rewarp_host::Error> {
-        self.sends.next(&mut |_, bytes| {
+        self.calls.next_send(&mut |_, bytes| {
             self.output.update(bytes);
         })
     }
@@ -64,8 +79,8 @@ impl Attempts<'_> {
     fn try_each_cover(&self) -> Result<Overwritten, rewarp_host::Error> {
         let all: Vec<usize> = (0..self.secrets.len()).collect();
         for cover in Cover::all() {
-            if let Some(trace) = self.without(&all, cover)? {
-                return Ok(Overwritten::Done { trace, cover });
+            if let Some(cleaned) = self.without(&all, cover)? {
+                return Ok(Overwritten::Done(cleaned));
             }
         }
         let needed = self.needed_among(&all)?;
@@ -73,7 +88,7 @@ impl Attempts<'_> {
     }
 
     /// The trace without the chosen secrets, if it replays as the original does, and holds nothing made of them.
-    fn without(&self, chosen: &[usize], cover: Cover) -> Result<Option<Arc<Trace>>, rewarp_host::Error> {
+    fn without(&self, chosen: &[usize], cover: Cover) -> Result<Option<Cleaned>, rewarp_host::Error> {
         if chosen.iter().any(|&index| self.occurrences[index].is_used) {
             return Ok(None);
         }
@@ -81,14 +96,14 @@ impl Attempts<'_> {
         let searcher = Searcher::covering(&secrets, cover);
         let patched = Arc::new(self.trace.patched(self.patch(chosen, cover, &searcher)?));
         if patched.event_count() == 0 {
-            return Ok(Some(patched));
+            return Ok(Some(Cleaned { trace: patched, cover, opened: None }));
         }
-        let Some(samples) = self.compare(&patched, &searcher)? else { return Ok(None) };
+        let Some(Agreement { samples, opened }) = self.compare(&patched, &searcher)? else { return Ok(None) };
         if samples.are_in(&patched)? {
             tracing::info!("the trace holds something that was made of one of {} secrets", chosen.len());
             return Ok(None);
         }
-        Ok(Some(patched))
+        Ok(Some(Cleaned { trace: patched, cover, opened: Some(opened) }))
     }
 
     /// Replays both traces side by side. `None` if the patched one behaves otherwise.
@@ -96,7 +111,7 @@ impl Attempts<'_> {
         &self,
         patched: &Arc<Trace>,
         searcher: &Searcher,
-    ) -> Result<Option<Samples>, rewarp_host::Error> {
+    ) -> Result<Option<Agreement>, rewarp_host::Error> {
         let differs = |error: rewarp_host::Error| {
             tracing::info!("without some secrets, {error}");
             Ok(None)
@@ -114,7 +129,9 @@ impl Attempts<'_> {
                     searcher.overwrite(&mut sent);
                     samples.add(&sent, &other_sent);
                 }
-                _ if original.output.finalize() == other.output.finalize() => return Ok(Some(samples)),
+                _ if original.output.finalize() == other.output.finalize() => {
+                    return Ok(Some(Agreement { samples, opened: other.calls.files_opened()? }));
+                }
                 _ => return Ok(None),
             }
         }

@@ -7,10 +7,10 @@ use super::advice::prepare_madvise;
 use super::ending::Leaving;
 use super::remap::check_mremap;
 use super::syscall::Call;
-use crate::registers::arguments;
 use super::thread::Thread;
 use crate::Result;
 use crate::layout::{RESERVED, overlap, span};
+use crate::registers::arguments;
 use crate::sys::abi::CloneArgs;
 use crate::sys::{affinity, failure, procfs};
 

@@ -40,7 +40,9 @@ impl Calls {
             let event = self.machine.trace.event(index)?;
             self.follow_paths(index, &event, output)?;
             let Cause::Syscall(number) = event.cause else { continue };
-            let Some(row) = syscalls::lookup(number).filter(|row| row.sends != Sent::Nothing) else { continue };
+            let Some(row) = syscalls::lookup(number).filter(|row| row.sends != Sent::Nothing) else {
+                continue;
+            };
             self.run_to(index, output)?;
             let args = arguments(&self.machine.world.thread(event.tid)?.registers);
             let memory = &self.machine.world.process(event.tid)?.space.memory;
@@ -75,7 +77,8 @@ impl Calls {
             self.run_to(index, output)?;
             let thread = self.machine.world.thread(event.tid)?;
             let memory = &self.machine.world.process(event.tid)?.space.memory;
-            let call = Call { number: number.into(), args: arguments(&thread.registers), result: result_of(event) };
+            let call =
+                Call { number: number.into(), args: arguments(&thread.registers), result: result_of(event) };
             self.opened.note(thread.pid, &call, memory);
         }
         Ok(())

@@ -4,6 +4,7 @@
 //! effects in place of the kernel. It can stop at any moment on the way, and a checkpoint of it is a `fork`.
 
 mod backing;
+mod calls;
 mod cut;
 mod detour;
 mod effects;
@@ -18,7 +19,6 @@ mod queue;
 mod run;
 mod sealed;
 mod segments;
-mod calls;
 mod verify;
 mod world;
 
@@ -28,6 +28,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 
+pub use calls::Calls;
 pub use cut::begin_cut;
 pub use detour::{DetourGoal, DetourStop};
 pub use goal::*;
@@ -35,7 +36,6 @@ pub use processes::{Process, processes};
 use rangemap::RangeSet;
 use rewarp_schema::{Blob, EventIndex, HostAddr, Pid, Ticks, Tid, Trace};
 pub use segments::start_of;
-pub use calls::Calls;
 pub use verify::verify;
 
 use self::backing::{Backings, SharedContents};

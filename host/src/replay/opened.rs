@@ -34,7 +34,10 @@ pub struct Opened {
 
 impl Opened {
     pub fn new(first: Pid, folder: PathBuf) -> Self {
-        Self { processes: HashMap::from([(first, Paths::from([(AT_FDCWD, folder)]))]), files: BTreeSet::new() }
+        Self {
+            processes: HashMap::from([(first, Paths::from([(AT_FDCWD, folder)]))]),
+            files: BTreeSet::new(),
+        }
     }
 
     pub fn follows(number: i64) -> bool {

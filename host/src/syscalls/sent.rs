@@ -18,15 +18,33 @@ const STRING_LIMIT: usize = 128 << 10;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sent {
     Nothing,
-    Buffer { at: Arg, len: Arg },
+    Buffer {
+        at: Arg,
+        len: Arg,
+    },
     /// A System V message, whose `len` bytes follow its type.
-    TypedBuffer { at: Arg, len: Arg },
-    Vectors { at: Arg, count: Arg },
-    Message { at: Arg },
+    TypedBuffer {
+        at: Arg,
+        len: Arg,
+    },
+    Vectors {
+        at: Arg,
+        count: Arg,
+    },
+    Message {
+        at: Arg,
+    },
     /// As many `mmsghdr`s as the result says.
-    Messages { at: Arg },
-    Text { at: Arg },
-    Command { arguments: Arg, variables: Arg },
+    Messages {
+        at: Arg,
+    },
+    Text {
+        at: Arg,
+    },
+    Command {
+        arguments: Arg,
+        variables: Arg,
+    },
 }
 
 impl Sent {

@@ -173,9 +173,13 @@ fn one_syscall(a: &mut CodeAssembler, row: &Syscall, to: &Labels) -> Assembled {
         a.mov(byte_ptr(rcx + SLOW_FDS as i32), i32::from(SLOW))?;
     }
     for output in row.outputs {
-        if let Extent::Returned { room, .. } = output.extent {
-            a.cmp(SAVED[SLOTS.len() + room], OUTPUT_LIMIT as i32)?;
-            a.ja(to.decline)?;
+        let Extent::Returned { room, overrun, .. } = output.extent else { continue };
+        a.cmp(SAVED[SLOTS.len() + room], OUTPUT_LIMIT as i32)?;
+        a.ja(to.decline)?;
+        if overrun > 0 {
+            // An entry's padding is counted and not written. Only in an unaligned buffer can it lie in a bad page.
+            a.test(SAVED[SLOTS.len() + output.pointer], WORD as i32 - 1)?;
+            a.jnz(to.decline)?;
         }
     }
     if let Handling::FastOpen { path, flags } = row.handling {
