@@ -1,11 +1,11 @@
 //! `rewarp core`: replays a trace to one position, and writes a core of the CPU and the GPU there.
 
-use std::fs::File;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use rewarp_analysis::secrets;
+use rewarp_replayer::Moment;
 use rewarp_schema::Pid;
 
 use crate::device::Recomputing;
@@ -22,6 +22,9 @@ pub struct Args {
     /// The process to save; by default the first that used a device, or else the first of all
     #[arg(long, value_name = "PID")]
     process: Option<i32>,
+    /// Keep the values of variables and arguments that look like secrets
+    #[arg(long)]
+    keep_secrets: bool,
     #[command(flatten)]
     target: Target,
     #[command(flatten)]
@@ -32,17 +35,19 @@ pub fn run(args: Args) -> Result<ExitCode> {
     args.recomputing.apply();
     let trace = input::open(&args.trace)?;
     let secrets = secrets::find(&trace)?;
-    let moment = rewarp_replayer::Moment::find(trace, args.process.map(Pid), args.at.as_deref())?;
-    args.target.write(|file| Ok(moment.write_core(file)?))?;
+    let unwanted = if args.keep_secrets { &[] } else { &secrets[..] };
+    args.target.write(|file| {
+        let moment = Moment::find(&trace, args.process.map(Pid), args.at.as_deref(), unwanted)?;
+        Ok(moment.write_core(file)?)
+    })?;
 
-    let path = args.target.path()?;
-    // What went into a pipe cannot be searched.
-    let held = if path.is_file() { secrets::held_by(File::open(&path)?, secrets)? } else { secrets };
-    if !held.is_empty() {
-        eprintln!(
-            "rewarp: the core holds what looks like secrets: {}. A core of a packed trace has them overwritten",
-            printable(&secrets::names(&held))
-        );
+    if !secrets.is_empty() {
+        let heading = if args.keep_secrets {
+            "the core keeps what looks like secrets"
+        } else {
+            "secrets that were overwritten in the core"
+        };
+        eprintln!("rewarp: {heading}: {}", printable(&secrets::names(&secrets)));
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -213,7 +213,7 @@ impl DeviceLog {
     }
 
     /// The launches whose records are among `records`.
-    pub(crate) fn launches_among(&self, records: Range<usize>) -> &[LaunchRecord] {
+    pub fn launches_among(&self, records: Range<usize>) -> &[LaunchRecord] {
         let first = self.launches.partition_point(|launch| launch.record < records.start);
         let end = self.launches.partition_point(|launch| launch.record < records.end);
         &self.launches[first..end.max(first)]

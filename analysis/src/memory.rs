@@ -42,7 +42,8 @@ impl DeviceLog {
         self.confirmed_memory(self.last_pending(event).map_or(self.records_before(event), |last| last + 1))
     }
 
-    fn confirmed_memory(&self, count: usize) -> DeviceMemory {
+    /// Like [`DeviceLog::memory_at`], after `count` records.
+    pub fn confirmed_memory(&self, count: usize) -> DeviceMemory {
         let memory = self.memory_after_records(count);
         match (memory, self.last_recomputed(count)) {
             (Err(error), _) => tracing::warn!("device memory is unavailable: {error}"),

@@ -25,6 +25,8 @@ ERROR_STATUS = 2
 SHORT_FLOATS = {"__half": False, "__nv_bfloat16": True, "__hip_bfloat16": True, "hip_bfloat16": True}
 # A name in an expression, other than a member's.
 NAME = re.compile(r"(?<![\w.$])(?<!->)[A-Za-z_]\w*(?:::\w+)*")
+# Among a breakpoint's commands, this goes on with the motion that reached it.
+CONTINUE = re.compile(r"(process\s+)?(c|cont|continue)")
 ORIGIN_HELP = (
     "Print where EXPR's value came from, step by step. With no EXPR, the address being accessed. "
     "`--operand N` follows that operand of the latest operation, and `--address` the address of a kernel's load."

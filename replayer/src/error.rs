@@ -21,7 +21,11 @@ pub enum Error {
     #[error("interrupted")]
     Interrupted,
     #[error("cannot {action}: {cause}")]
-    System { action: String, cause: io::Error },
+    System {
+        action: String,
+        #[source]
+        cause: io::Error,
+    },
 }
 
 impl Error {

@@ -11,6 +11,7 @@ mod debugger;
 mod differences;
 mod engine;
 mod error;
+mod folder;
 mod live;
 mod number;
 mod origin;

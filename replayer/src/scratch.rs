@@ -6,18 +6,14 @@
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use rewarp_schema::{Blob, Trace};
 use rewarp_symbols::{own_debug_file, read_regular};
-use tempfile::TempDir;
 
+use crate::folder::Folder;
 use crate::{Error, Result};
-
-/// Only its owner can enter it, and it goes when this is dropped.
-pub struct Folder(TempDir);
 
 pub struct Scratch {
     pub folder: Folder,
@@ -56,28 +52,6 @@ fn identify(copy: &Path, number: usize) -> std::io::Result<()> {
     let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(copy);
     let id = u128::from(hash) << u64::BITS | number as u128;
     crate::build_id::add_if_large(&File::options().read(true).write(true).open(copy)?, &id.to_le_bytes())
-}
-
-impl Folder {
-    pub fn new() -> Result<Self> {
-        let folder = tempfile::Builder::new()
-            .prefix("rewarp-")
-            .permissions(fs::Permissions::from_mode(0o700))
-            .tempdir();
-        folder.map(Self).map_err(Error::system("create a temporary folder; check $TMPDIR"))
-    }
-
-    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
-        self.0.path().join(name)
-    }
-
-    pub fn write(&self, name: impl AsRef<Path>, contents: &[u8]) -> Result<PathBuf> {
-        let path = self.path(name);
-        let written =
-            path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(&path, contents));
-        written.map_err(Error::system(format!("write {}", path.display())))?;
-        Ok(path)
-    }
 }
 
 impl Scratch {

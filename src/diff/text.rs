@@ -65,6 +65,7 @@ fn heading(divergence: &Divergence) -> String {
         }
         Kind::Launch => format!("the other run has {}", call(b)),
         Kind::End => "it ends in another way in each run; `rewarp info` says how".into(),
+        Kind::Printed => "it prints something else in each run".into(),
         Kind::Inputs => format!("its inputs differ in {elements}"),
         Kind::Outputs if divergence.arguments_differ => {
             format!("its arguments differ, and its outputs in {elements}")
@@ -92,6 +93,9 @@ fn describe(divergence: &Divergence) -> Vec<String> {
     }
     if let Some([a, b]) = divergence.arguments.as_ref().filter(|[a, b]| a != b) {
         lines.push(format!("  arguments: ({a}) and ({b})"));
+    }
+    for (run, line) in ["first", "second"].into_iter().zip(divergence.printed.iter().flatten()) {
+        lines.extend(line.iter().map(|line| format!("  only in the {run} run: {line}")));
     }
     let elements = &divergence.differences.elements;
     for in_buffer in elements.chunk_by(|one, next| one.buffer == next.buffer) {

@@ -19,7 +19,8 @@ tests!(
     a_variable_is_that_of_the_device_used_last,
     stock_debuggers_open_a_core,
     a_core_leaves_out_the_unused_stack,
-    save_core_names_secrets,
+    save_core_overwrites_secrets,
+    a_killed_session_leaves_nothing,
     packed_sources_are_shown,
     opencl_source_is_named_after_its_file,
     live_mode_runs_with_no_debugger
@@ -60,6 +61,10 @@ fn bad_input_gets_one_line() {
     fails(replay().args(["-x", "missing"]), "missing");
     fails(replay().args(["-x", "."]), "names the folder");
     run(replay().args(["--batch", "-e", "script 1 / 0"])).expect_status(2);
+    for (command, status) in [("p block", 0), ("p missing", 2)] {
+        let set = format!("br set -f dot.cu -l 57 -C '{command}'");
+        run(replay().args(["--batch", "-e", &set, "-e", "continue"])).expect_status(status);
+    }
     fails(replay().args(["--process", "1"]), "process 1");
 }
 
@@ -176,7 +181,7 @@ fn a_core_leaves_out_the_unused_stack() {
     assert!(output.success().stdout.ends_with("(int) 42\n"), "{output:?}");
 }
 
-fn save_core_names_secrets() {
+fn save_core_overwrites_secrets() {
     const TOKEN: &str = "q7Zr41xWk9Lm2Vb8";
     let program = build("tests/debugger/programs/two_calls.c", &["-g"]);
     let password = "--password=h5Tn03pYc6Ds";
@@ -192,6 +197,32 @@ fn save_core_names_secrets() {
         }
         assert!(!output.stdout.contains(TOKEN));
     }
+    recording.run("replay", &["--batch", "-e", "save-core --keep-secrets kept"]).success();
+    for (name, is_kept) in [("replayed", false), ("live", false), ("kept", true)] {
+        let core = std::fs::read(recording.folder().join(name)).unwrap();
+        assert_eq!(core.windows(TOKEN.len()).any(|bytes| bytes == TOKEN.as_bytes()), is_kept, "{name}");
+    }
+}
+
+/// The output's pipe closes only when the debugger has ended too.
+fn a_killed_session_leaves_nothing() {
+    let recording = dot();
+    let scratch = tempfile::tempdir().unwrap();
+    let replay = |command: &str| {
+        let mut replay = rewarp();
+        replay
+            .env("TMPDIR", scratch.path())
+            .arg("replay")
+            .arg(&recording.trace)
+            .args(["--batch", "-e", command]);
+        replay.output().unwrap()
+    };
+    let killed =
+        replay("script import os, time; os.kill(os.getppid(), 9); time.sleep(60); print('al' + 'ive')");
+    assert!(!killed.status.success() && !String::from_utf8_lossy(&killed.stdout).contains("alive"));
+    assert_eq!(scratch.path().read_dir().unwrap().count(), 1);
+    assert!(replay("when").status.success());
+    assert_eq!(scratch.path().read_dir().unwrap().count(), 0);
 }
 
 fn stock_debuggers_open_a_core() {

@@ -69,6 +69,10 @@ const LLDB_SESSION: &[[&str; 2]] = &[
     ["py print turn", "^107\n"],
     ["reverse-continue", "breakpoint 4"],
     ["py print turn", "^7\n"],
+    ["breakpoint command add -o 'py print -turn' -o continue 4", ""],
+    ["tbreak lines.py:@last", ""],
+    ["continue", "-107\n.*-207\n.*work at .*:@last"],
+    ["br list", r"\n4: [^\n]*hit count = 5"],
     ["breakpoint delete 4", ""],
     ["b json/encoder.py:200", ""],
     ["continue", "encode at .*encoder.py"],
@@ -116,6 +120,9 @@ fn gdb_has_the_same_commands() {
         ["py reverse-next", "work at .*:@call"],
         ["b lines.py:@first", ""],
         ["reverse-continue", "work at .*:@first"],
+        ["python gdb.breakpoints()[0].commands = 'py print -amount\\ncontinue'", ""],
+        ["b lines.py:@last", ""],
+        ["continue", "-4\n.*work at .*:@last"],
         ["complete py reverse-n", "^py reverse-next\n"],
     ];
     expect_session(&recording, &recording.trace, "lines.py", &["--gdb"], &steps);

@@ -91,6 +91,8 @@ fn last_and_origin_go_a_launch_at_a_time() {
         "exponentiate",
         "makes the infinity",
         // Launch 5 changes the same page, and not these bytes.
+        "(lldb) last",
+        "may have stored the same value since: L5",
         "launch 4 of twice changes it, and is boundary-only",
     ] {
         rest = rest.split_once(text).unwrap_or_else(|| panic!("{text} is missing from {}", shown.stdout)).1;

@@ -43,6 +43,8 @@ fn diff_blames_only_memory_that_a_launch_reads_wherever_it_lies() {
     assert_eq!(found(diff(&base, &moved(["7", "2", "3"]), &[])), json!([1, "inputs", 0, ["1.0", "7.0"]]));
     assert_eq!(found(diff(&base, &moved(["1", "7", "3"]), &[])), json!([1, "inputs", 0, ["2.0", "7.0"]]));
     assert_eq!(found(diff(&base, &moved(["1", "2", "7"]), &[])), json!([1, "inputs", 1, ["3.0", "7.0"]]));
+    let printing = diff(&base, &Recording::of(&program, &["1", "2", "3", "7"]), &[]).expect_status(1).json();
+    assert_eq!(printing["first"]["printed"], json!(["first 0", "first 7"]));
 
     // The assertion's `__FILE__` is a variable of the module.
     let renamed = base.folder().join("another name.cu");

@@ -112,14 +112,18 @@ fn pack_writes_nothing_where_the_run_depends_on_a_secret() {
 }
 
 #[test]
-fn a_core_names_the_secrets_that_it_holds() {
+fn a_core_has_its_secrets_overwritten() {
     let dot = build("examples/dot.cu", &["-g", "-G"]);
     let recording = Recording::with(|record| record.env_clear().env("GH_PAT", TOKEN).arg(&dot));
+    let core = recording.folder().join("core");
     recording.run("core", &["--at", "L0", "-o", "core"]).success().expect_stderr("GH_PAT");
+    assert!(!holds(&fs::read(&core).unwrap(), TOKEN));
+    recording.run("core", &["--at", "L0", "-o", "core", "--force", "--keep-secrets"]).success();
+    assert!(holds(&fs::read(&core).unwrap(), TOKEN));
 
-    recording.run("pack", &["-o", "trace.rwt", "--force"]).success();
-    assert_eq!(recording.run("core", &["--at", "L0", "-o", "core", "--force"]).success().stderr, "");
-    assert!(!holds(&fs::read(recording.folder().join("core")).unwrap(), TOKEN));
+    let encoded = shell(r#"header=$(printf %s "$GH_PAT" | base64)"#, &[]);
+    encoded.run("core", &["-o", "core"]).expect_status(2).expect_stderr("--keep-secrets");
+    assert!(!encoded.folder().join("core").exists());
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod buffers;
 mod locate;
 mod memory;
 mod pairing;
+mod printed;
 mod report;
 mod unequal;
 
@@ -15,10 +16,11 @@ use std::sync::Arc;
 
 use regex_lite::Regex;
 use rewarp_schema::device::LaunchEnd;
-use rewarp_schema::{LaunchIndex, Pid, Trace};
+use rewarp_schema::{DeviceAddr, LaunchIndex, Pid, Trace};
 
 use self::buffers::Buffers;
 use self::memory::Comparison;
+use self::printed::Printers;
 pub use self::report::{Call, Differences, Divergence, Example, Kind, Report, Unpaired};
 use self::unequal::UnequalPages;
 use crate::boundary::Boundary;
@@ -85,6 +87,9 @@ pub fn compare(traces: [&Arc<Trace>; 2], options: &Options) -> Result<Report, Er
     let mut report = Report { unfinished: traces.map(|trace| Unfinished::of(trace)), ..Report::default() };
     let mut unequal = UnequalPages::default();
     let mut first_unpaired = None;
+    let mut printers = Printers::default();
+    // Two builds often print different names of files, which must not hide a difference in memory.
+    let mut first_printing = None;
     let mut found = Vec::new();
     for pair in pairs(&runs, options, &report.unfinished)? {
         let [Some(left), Some(right)] = pair else {
@@ -100,9 +105,22 @@ pub fn compare(traces: [&Arc<Trace>; 2], options: &Options) -> Result<Report, Er
         } else if let Some(left) = runs[0].boundary(left)?
             && let Some(right) = runs[1].boundary(right)?
         {
-            match compare_launch([&left, &right], &mut unequal, options)? {
-                Some(divergence) => found.push(divergence),
-                None => report.compared += 1,
+            let unequal_before = unequal.advance([left.before.clone(), right.before.clone()])?;
+            let has_same_memory = unequal_before.is_empty();
+            if let Some(divergence) = compare_launch([&left, &right], unequal_before, &mut unequal, options)?
+            {
+                found.push(divergence);
+            } else if first_printing.is_none()
+                && let Some(lines) = printers.compare([&left, &right], has_same_memory)?
+            {
+                let divergence = Divergence { printed: Some(lines), ..Divergence::new(Kind::Printed, pair) };
+                if options.all {
+                    found.push(divergence);
+                } else {
+                    first_printing = Some(divergence);
+                }
+            } else {
+                report.compared += 1;
             }
         } else {
             report.unchecked += 1;
@@ -115,7 +133,8 @@ pub fn compare(traces: [&Arc<Trace>; 2], options: &Options) -> Result<Report, Er
         }
     }
     let mut found = found.into_iter();
-    report.first = found.next().or(first_unpaired.map(|pair| Divergence::new(Kind::Launch, pair)));
+    report.first =
+        found.next().or(first_printing).or(first_unpaired.map(|pair| Divergence::new(Kind::Launch, pair)));
     report.later = found.collect();
     Ok(report)
 }
@@ -148,12 +167,12 @@ fn end_differently(left: &LaunchRecord, right: &LaunchRecord) -> bool {
 
 fn compare_launch(
     sides: [&Boundary<'_>; 2],
+    unequal_before: Vec<DeviceAddr>,
     unequal: &mut UnequalPages,
     options: &Options,
 ) -> Result<Option<Divergence>, LogError> {
     let [left, right] = sides;
     let ends_differ = end_differently(left.launch, right.launch);
-    let unequal_before = unequal.advance(sides.map(|side| side.before.clone()))?;
     let unequal_after = unequal.advance(sides.map(|side| side.after.clone()))?;
     if unequal_before.is_empty() && unequal_after.is_empty() && !ends_differ {
         return Ok(None);

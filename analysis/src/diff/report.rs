@@ -40,6 +40,8 @@ pub enum Kind {
     End,
     /// Only what it writes differs.
     Outputs,
+    /// Only what it prints differs.
+    Printed,
 }
 
 #[derive(Serialize)]
@@ -58,6 +60,8 @@ pub struct Divergence {
     /// A position in each run: where the first element is read if inputs differ, or last written if outputs do.
     /// Failing that, it is the launch's.
     pub positions: [Option<String>; 2],
+    /// If only what it prints differs: for each run, the first line that the other lacks.
+    pub printed: Option<[Option<String>; 2]>,
     #[serde(flatten)]
     pub caller: Caller,
     #[serde(flatten)]
@@ -139,6 +143,7 @@ impl Divergence {
             arguments: None,
             boundary_only: false,
             positions: numbers.map(|number| Some(format!("L{}", number?))),
+            printed: None,
             caller: Caller::default(),
             differences: Differences::default(),
         }

@@ -17,6 +17,8 @@ use super::secret::{Cover, Secret};
 
 /// A register may hold a piece of a value that was copied. This much is enough to know it by.
 const PIECE_BYTES: usize = 8;
+/// In all of memory, a shorter piece could be other data by chance.
+const REMNANT_BYTES: usize = 12;
 pub(super) const BLOCK_BYTES: usize = 1 << 20;
 
 struct Needle {
@@ -49,8 +51,13 @@ impl Searcher {
         Self { covers: secrets.iter().map(|secret| secret.cover(cover)).collect(), ..Self::new(secrets) }
     }
 
+    /// Finds what is left of values too, as in a block that has been freed.
+    pub fn for_memory(secrets: &[Secret]) -> Self {
+        Self::build(secrets, REMNANT_BYTES)
+    }
+
     /// Finds pieces of values too.
-    pub(super) fn for_registers(secrets: &[Secret]) -> Self {
+    pub fn for_registers(secrets: &[Secret]) -> Self {
         Self::build(secrets, PIECE_BYTES)
     }
 
@@ -76,7 +83,7 @@ impl Searcher {
     }
 
     /// A search in pieces must repeat this many bytes at the start of the next piece.
-    pub(super) fn overlap(&self) -> usize {
+    pub fn overlap(&self) -> usize {
         self.automaton.max_pattern_len().saturating_sub(1)
     }
 

@@ -35,6 +35,12 @@ def watchpoints() -> list[gdb.Breakpoint]:
     return [it for it in gdb.breakpoints() if it.enabled and it.type in WATCHPOINTS]
 
 
+def commands_of(number: int | None) -> list[str]:
+    """Those of a breakpoint on a Python line, which GDB never hits itself."""
+    texts = [it.commands or "" for it in gdb.breakpoints() if it.number == number]
+    return [line for line in "".join(texts).splitlines() if line.strip() != "silent"]
+
+
 class Breakpoints:
     def __init__(self, monitor: Monitor, is_live: bool, placeholder: str) -> None:
         self.monitor = monitor

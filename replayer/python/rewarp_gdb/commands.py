@@ -41,6 +41,9 @@ MOTIONS = {
 }
 # The section in which nvcc keeps the host's pointers to `__managed__` variables.
 MANAGED_POINTERS = "__nv_managed_data__"
+REWORDED = "[that is the host's pointer to a managed variable, so this takes its place]\n"
+# A row of `info display`, with its number and its expression.
+DISPLAY = re.compile(r"(\d+):\s+y\s+(.*)")
 
 
 def across_warp(expression: str) -> None:
@@ -212,6 +215,27 @@ def print_as_meant(session: Session, arguments: str) -> None:
     gdb.execute(f"call {parts[1]}{as_meant(session.monitor, parts[2])}")
 
 
+def watch_as_meant(session: Session, command: str) -> None:
+    """Runs after GDB's own command, which has taken a `__managed__` variable for the pointer to it."""
+    watchpoint = gdb.breakpoints()[-1]
+    written = watchpoint.expression + (f" if {watchpoint.condition}" if watchpoint.condition else "")
+    if (meant := as_meant(session.monitor, written)) != written:
+        watchpoint.delete()
+        gdb.write(REWORDED)
+        gdb.execute(f"{command} {meant}")
+
+
+def display_as_meant(session: Session, _: str) -> None:
+    """Like `watch_as_meant`. GDB lists the newest last."""
+    newest = DISPLAY.fullmatch(gdb.execute("info display", to_string=True).splitlines()[-1])
+    if newest and newest[1] not in session.displays:
+        if (meant := as_meant(session.monitor, newest[2])) != newest[2]:
+            gdb.execute(f"undisplay {newest[1]}")
+            gdb.write(REWORDED)
+            gdb.execute(f"display {meant}")
+            session.displays.add(str(int(newest[1]) + 1))
+
+
 def add_command(
     name: str,
     help: str,
@@ -281,6 +305,11 @@ def install() -> None:
         for name in ("print", "p"):
             action = functools.partial(print_as_meant, session)
             add_command(name, "Print the value of an expression.", action, gdb.COMPLETE_EXPRESSION)
+        add_command("rewarp-watch", "Runs after `watch`.", functools.partial(watch_as_meant, session))
+        add_command("rewarp-display", "Runs after `display`.", functools.partial(display_as_meant, session))
+        for name in ("watch", "rwatch", "awatch"):
+            gdb.execute(f"define hookpost-{name}\nrewarp-watch {name}\nend")
+        gdb.execute("define hookpost-display\nrewarp-display\nend")
     add_command("rewarp-prepare", "Runs before each motion.", session.before_motion)
     add_command("rewarp-settle", "Runs after each motion.", lambda _: session.after_motion())
     gdb.events.stop.connect(session.note_stop)

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 import gdb
-from rewarp_monitor import SIDES, Monitor, Refused
+from rewarp_monitor import CONTINUE, SIDES, Monitor, Refused
 
-from .breakpoints import Breakpoints, watchpoints
+from .breakpoints import Breakpoints, commands_of, watchpoints
 from .inferiors import forget_state, gpu_threads, name_of, quiet, quote, side_now, thread_id
 from .names import shortened
 
@@ -73,6 +73,8 @@ class Session:
         # The server's kind for the last stop.
         self.stop_kind = ""
         self.is_pc_made_up = False
+        # The numbers of the displays that have been reworded for `__managed__` variables.
+        self.displays: set[str] = set()
         for setting in SETTINGS:
             quiet(f"set {setting}")
         targets = self.monitor.ask("targets")
@@ -192,14 +194,25 @@ class Session:
         return answer, resumed
 
     def settle(self, announced: str | None = None) -> None:
-        """Lets each inferior pick up its stop, and selects the one that matters."""
-        if self.busy:
-            return
-        self.busy = True
-        try:
-            stop, resumed = self.catch_up()
-        finally:
-            self.busy = False
+        """Lets each inferior pick up its stop, selects the one that matters, and runs a Python line's commands."""
+        while not self.busy:
+            self.busy = True
+            try:
+                stop, resumed = self.catch_up()
+            finally:
+                self.busy = False
+            commands = commands_of(stop["python"]["hit"])
+            self.show(stop, resumed, announced)
+            goes_on = bool(commands and CONTINUE.fullmatch(commands[-1].strip()))
+            if others := commands[:-1] if goes_on else commands:
+                gdb.execute("\n".join(others))
+            if not goes_on:
+                return
+            self.prepare(stepping=False)
+            gdb.write(self.monitor.run(f"continue {'--reverse' if stop['python']['is_backward'] else ''}"))
+            announced = None
+
+    def show(self, stop: dict[str, Any], resumed: set[str], announced: str | None) -> None:
         gdb.write(stop["text"])
         self.stop_kind = stop["kind"]
         self.threads = stop["place"]["threads"]

@@ -30,7 +30,11 @@ def start(debugger: lldb.SBDebugger) -> None:
     session = Session(debugger, folder / "cpu")
     commands.install(session)
     session.show(session.settle())
-    has_succeeded = startup.run(session, settings["commands"]) and not session.has_crashed
+    if settings["batch"]:
+        session.breakpoint_commands.keep_results()
+    has_succeeded = startup.run(session, settings["commands"])
+    if session.has_failed or session.breakpoint_commands.has_any_failed():
+        has_succeeded = False
     if settings["batch"] or session.command_files.has_quit:
         os._exit(debugger.GetCommandInterpreter().GetQuitStatus() if has_succeeded else ERROR_STATUS)
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import lldb
 from rewarp_monitor import Refused
 
-from . import expressions, frames, managed, names, watchpoints
+from . import expressions, frames, hit_counts, managed, names, watchpoints
 from .command_files import ON_WATCHPOINTS, UNTIL
 
 if TYPE_CHECKING:
@@ -67,6 +67,11 @@ def better_output(session: Session, command: str, result: lldb.SBCommandReturnOb
         has_failed = not result.Succeeded() or watchpoints.DESCRIBES.fullmatch(command)
         if has_failed and holders and session.side() not in holders:
             return session.run_in(holders[0], command)
+    if hit_counts.LISTS.fullmatch(command) and result.Succeeded():
+        listing = result.GetOutput() or ""
+        # `br list` has corrected each target's part already.
+        if not listing.startswith("In the "):
+            return session.hit_counts.corrected(session.side(), listing)
     if watchpoints.DESCRIBES.fullmatch(command) and result.Succeeded():
         return session.watchpoints.corrected(session.side(), result.GetOutput() or "")
     return None

@@ -29,28 +29,55 @@ MOST_PLACES = 7
 MIRRORED_RESOLVERS = ("FileAndLine", "SymbolName", "SourceRegex")
 
 
-def resolver(breakpoint: lldb.SBBreakpoint) -> dict[str, Any]:
+@dataclass
+class Commands:
+    lines: list[str]
+    # They are the body of a callback.
+    is_python: bool
+
+
+def serialized(breakpoint: lldb.SBBreakpoint, part: str) -> dict[str, Any]:
     text = lldb.SBStream()
     breakpoint.SerializeToStructuredData().GetAsJSON(text)
-    return dict(json.loads(text.GetData() or "{}").get("Breakpoint", {}).get("BKPTResolver", {}))
+    return dict(json.loads(text.GetData() or "{}").get("Breakpoint", {}).get(part, {}))
+
+
+def commands_of(breakpoint: lldb.SBBreakpoint) -> Commands:
+    lines = lldb.SBStringList()
+    if not breakpoint.GetCommandLineCommands(lines):
+        return Commands([], is_python=False)
+    language = serialized(breakpoint, "BKPTOptions").get("BKPTCMDData", {}).get("ScriptSource")
+    return Commands(list(lines), language == "Python")
+
+
+def set_commands(breakpoint: lldb.SBBreakpoint, commands: Commands) -> None:
+    if commands.is_python:
+        breakpoint.SetScriptCallbackBody("\n".join(commands.lines))
+        return
+    if not commands.lines:
+        # The API takes an empty list for no change.
+        interpreter = breakpoint.GetTarget().GetDebugger().GetCommandInterpreter()
+        context = lldb.SBExecutionContext(breakpoint.GetTarget())
+        command = f"breakpoint command delete {breakpoint.GetID()}"
+        interpreter.HandleCommand(command, context, lldb.SBCommandReturnObject())
+        return
+    lines = lldb.SBStringList()
+    for line in commands.lines:
+        lines.AppendString(line)
+    breakpoint.SetCommandLineCommands(lines)
 
 
 def properties(breakpoint: lldb.SBBreakpoint) -> list[Any]:
-    commands = lldb.SBStringList()
-    breakpoint.GetCommandLineCommands(commands)
-    return [getattr(breakpoint, getter)() for getter, _ in PROPERTIES] + [list(commands)]
+    return [getattr(breakpoint, getter)() for getter, _ in PROPERTIES] + [commands_of(breakpoint)]
 
 
 def set_properties(breakpoint: lldb.SBBreakpoint, values: list[Any]) -> None:
-    *plain, lines = values
+    *plain, commands = values
     for (getter, setter), value in zip(PROPERTIES, plain, strict=True):
         if getattr(breakpoint, getter)() != value:
             getattr(breakpoint, setter)(value)
-    if lines != properties(breakpoint)[-1]:
-        commands = lldb.SBStringList()
-        for line in lines:
-            commands.AppendString(line)
-        breakpoint.SetCommandLineCommands(commands)
+    if commands != commands_of(breakpoint):
+        set_commands(breakpoint, commands)
 
 
 @dataclass
@@ -85,7 +112,7 @@ class Mirror:
         self.seen.add((side, breakpoint.GetID()))
         source = self.targets[side]
         other = self.targets[1 - side]
-        kind = resolver(breakpoint)
+        kind = serialized(breakpoint, "BKPTResolver")
         if kind.get("Type") not in MIRRORED_RESOLVERS:
             # Using up an id keeps the two targets' numbers equal.
             other.BreakpointDelete(other.BreakpointCreateByName("rewarp placeholder").GetID())

@@ -240,7 +240,7 @@ class Command:
     def act(self, arguments: str) -> str:
         if not self.session.busy:
             try:
-                return self.entry.action(self.session, arguments)
+                return self.session.breakpoint_commands.run_due(self.entry.action(self.session, arguments))
             except KeyboardInterrupt:
                 return self.session.settle()
         if self.entry.names == "when":
@@ -267,7 +267,8 @@ class StopHook:
     def handle_stop(self, _: lldb.SBExecutionContext, output: lldb.SBStream) -> bool:
         if not self.session.busy:
             with self.session.noting_crashes():
-                output.Print(self.session.settle(announced=self.side))
+                text = self.session.settle(announced=self.side)
+                output.Print(self.session.breakpoint_commands.run_due(text))
         return True
 
 

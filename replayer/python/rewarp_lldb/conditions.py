@@ -13,9 +13,10 @@ from collections.abc import Iterator
 from typing import ClassVar
 
 import lldb
-from rewarp_monitor import NAME, Monitor, Refused
+from rewarp_monitor import CONTINUE, NAME, Monitor, Refused
 
 from . import values
+from .hit_counts import HitCounts
 
 # A breakpoint: its target's label, and its id.
 Key = tuple[str, int]
@@ -29,12 +30,15 @@ class Conditions:
     # LLDB calls the callback by name, with nothing of ours.
     current: ClassVar[Conditions]
 
-    def __init__(self, targets: dict[str, lldb.SBTarget], monitor: Monitor) -> None:
+    def __init__(self, targets: dict[str, lldb.SBTarget], monitor: Monitor, hit_counts: HitCounts) -> None:
+        self.hit_counts = hit_counts
         self.targets = targets
         self.monitor = monitor
         # The condition that each breakpoint had at its first run, which LLDB may have compiled.
         self.first: dict[Key, str] = {}
         self.lifted: dict[Key, str] = {}
+        # What is left of their ignore counts, which LLDB would spend on the hits that are passed.
+        self.ignored: dict[Key, int] = {}
         Conditions.current = self
 
     def is_misjudged(self, breakpoint: lldb.SBBreakpoint, condition: str) -> bool:
@@ -56,7 +60,9 @@ class Conditions:
                 if not condition or not self.is_misjudged(breakpoint, condition):
                     continue
                 self.lifted[key_of(breakpoint)] = condition
+                self.ignored[key_of(breakpoint)] = breakpoint.GetIgnoreCount()
                 breakpoint.SetCondition("")
+                breakpoint.SetIgnoreCount(0)
                 taken.append((breakpoint, condition))
                 for location in breakpoint:
                     location.SetScriptCallbackBody("return rewarp_lldb.judge_condition(frame, bp_loc)")
@@ -66,6 +72,9 @@ class Conditions:
         try:
             yield
         finally:
+            for (side, id), count in self.ignored.items():
+                self.targets[side].FindBreakpointByID(id).SetIgnoreCount(count)
+            self.ignored.clear()
             self.lifted.clear()
             for owner, condition in taken:
                 owner.SetCondition(condition)
@@ -74,17 +83,23 @@ class Conditions:
 def judge_condition(frame: lldb.SBFrame, location: lldb.SBBreakpointLocation) -> bool:
     """Returns whether to stop. It stands in for the breakpoint's own callback, so it runs the commands too."""
     breakpoint = location.GetBreakpoint()
-    condition = Conditions.current.lifted.get(key_of(breakpoint))
+    conditions = Conditions.current
+    key = key_of(breakpoint)
+    condition = conditions.lifted.get(key)
     try:
-        if condition and not values.is_true(Conditions.current.monitor, frame, condition):
+        if condition and not values.is_true(conditions.monitor, frame, condition):
+            conditions.hit_counts.take_back(location)
             return False
     except Refused as error:
         print(f"error: the condition `{condition}` cannot be evaluated: {error}", file=sys.stderr, flush=True)
+    if conditions.ignored.get(key):
+        conditions.ignored[key] -= 1
+        return False
     lines = lldb.SBStringList()
     breakpoint.GetCommandLineCommands(lines)
     interpreter = breakpoint.GetTarget().GetDebugger().GetCommandInterpreter()
     for line in lines:
-        if line.strip() in ("c", "continue", "process continue"):
+        if CONTINUE.fullmatch(line.strip()):
             return False
         result = lldb.SBCommandReturnObject()
         interpreter.HandleCommand(line, lldb.SBExecutionContext(frame), result)

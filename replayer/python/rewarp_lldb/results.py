@@ -23,6 +23,7 @@ def print_result(session: Session, result: lldb.SBCommandReturnObject) -> int:
         session.command_files.note(command, had_failed, result)
         publish_selection(session)
         session.watchpoints.publish()
+        session.breakpoint_commands.look()
         if is_amended:
             print_output(session, result)
             return int(lldb.eCommandReturnObjectPrintCallbackHandled)

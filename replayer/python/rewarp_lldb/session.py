@@ -13,9 +13,11 @@ import lldb
 from rewarp_monitor import SIDES, Monitor, Refused
 
 from . import amendments, connection, frames, stops, values
+from .breakpoint_commands import BreakpointCommands
 from .breakpoints import Mirror
 from .command_files import CommandFiles, quote
 from .conditions import Conditions
+from .hit_counts import HitCounts
 from .watchpoints import Watchpoints
 
 SETTINGS = (
@@ -37,8 +39,10 @@ class Session:
         self.shows_stops = True
         self.has_hooks = False
         self.command_files = CommandFiles(self.source)
-        # Part of the script has raised an exception that LLDB would only have printed.
-        self.has_crashed = False
+        self.breakpoint_commands = BreakpointCommands(self)
+        self.hit_counts = HitCounts()
+        # Something has failed that no command's result tells of: a part of the script, or a watchpoint's command.
+        self.has_failed = False
         # The server's kind for the last stop, and the notes that came with it.
         self.stop_kind = ""
         self.notes = ""
@@ -65,7 +69,7 @@ class Session:
                     self, side, *(described[side][key] for key in ("triple", "file", "socket"))
                 )
         self.mirror = Mirror(self.targets["cpu"], self.targets["gpu"], self.monitor.is_stub)
-        self.conditions = Conditions(self.targets, self.monitor)
+        self.conditions = Conditions(self.targets, self.monitor, self.hit_counts)
         self.watchpoints = Watchpoints(self.targets, self.monitor)
 
     def context(self) -> lldb.SBExecutionContext:
@@ -97,7 +101,7 @@ class Session:
             yield
         except Exception:
             traceback.print_exc()
-            self.has_crashed = True
+            self.has_failed = True
 
     def side(self) -> str:
         return "gpu" if self.debugger.GetSelectedTarget() == self.targets.get("gpu") else "cpu"

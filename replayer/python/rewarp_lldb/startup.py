@@ -46,6 +46,7 @@ def run(session: Session, startup: list[dict[str, str]]) -> bool:
         # LLDB calls a `script` command successful whatever it raises. Python's console keeps what it has printed.
         outcomes.append(getattr(sys, "last_value", None) is None)
         session.watchpoints.publish()
+        session.breakpoint_commands.look()
         if session.command_files.has_quit:
             break
     session.debugger.SetAsync(was_async)

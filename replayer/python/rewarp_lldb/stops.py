@@ -7,7 +7,7 @@ import re
 from typing import TYPE_CHECKING, Any
 
 import lldb
-from rewarp_monitor import SIDES, Refused
+from rewarp_monitor import CONTINUE, SIDES, Refused
 
 from . import connection, frames, names
 from .watchpoints import commands_of, has_callback, run_callback
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 
 # After these stops on the GPU, the innermost frame is the one to show, even if it is a toolkit's.
 ASKED_FOR = ("step", "breakpoint", "reverse-step", "focus")
-CONTINUE = re.compile(r"(process\s+)?(c|cont|continue)")
 
 
 def settle_here(
@@ -37,6 +36,7 @@ def settle_here(
     for either in SIDES:
         forget_steps(session, either)
     select_threads(session, place)
+    session.breakpoint_commands.note_python_stop(stop["python"])
     session.mirror.note_python_stop(stop["python"])
     session.is_at_python_breakpoint = stop["python"]["hit"] is not None
 
@@ -111,6 +111,7 @@ def judge_hit(session: Session, hit: dict[str, Any], place: dict[str, Any]) -> s
         try:
             text += run_in_either(session, command, place["side"], hit["side"])
         except Refused as error:
+            session.has_failed = True
             return f"{text}error: {error}\n"
     return text
 

@@ -36,7 +36,12 @@ enum Command {
     /// Name the position for `goto`, or list the bookmarks
     Bookmark { name: Option<String> },
     /// Write a core of both targets, which `rewarp replay` opens
-    SaveCore { file: PathBuf },
+    SaveCore {
+        file: PathBuf,
+        /// Keep the values of variables and arguments that look like secrets
+        #[arg(long)]
+        keep_secrets: bool,
+    },
     /// Look at launches, threads and memory on the device
     #[command(subcommand)]
     Gpu(gpu::Command),
@@ -75,7 +80,7 @@ pub fn run(session: &mut Session, line: &str, output: Output) -> Result<String> 
             let rows = session.bookmarks.iter().map(|(name, it)| [name.clone(), it.position.to_string()]);
             return Ok(table::format(["bookmark", "position"], rows));
         }
-        Command::SaveCore { file } => session.save_core(&file)?,
+        Command::SaveCore { file, keep_secrets } => session.save_core(&file, keep_secrets)?,
         Command::Gpu(command) => return gpu::run(session, command),
         Command::Py(command) => return python::run(session, command, output),
         Command::Script(command) => return script::run(session, command, output),

@@ -7,6 +7,7 @@ mod elf;
 mod frozen;
 mod moment;
 mod read;
+mod secrets;
 mod write;
 
 use std::path::PathBuf;

@@ -3,14 +3,16 @@
 use std::fs::File;
 use std::sync::Arc;
 
+use rewarp_analysis::secrets::Secret;
 use rewarp_api::isa::LaneId;
 use rewarp_schema::{Outcome, Pid, Trace};
 
 use super::Extras;
+use super::secrets::trace_without;
 use crate::engine::{Budget, Cause, Engine, lanes_of};
 use crate::origin::Search;
 use crate::position::{Destination, Place, check_lane};
-use crate::python::named_tensors;
+use crate::python::tensors_for_core;
 use crate::scratch::Scratch;
 use crate::symbols::SymbolCache;
 use crate::timeline::Timeline;
@@ -19,17 +21,27 @@ use crate::{Error, Result};
 /// A replay, stopped at one position.
 pub struct Moment {
     timeline: Timeline,
-    cause: Cause,
-    /// The thread that the position names.
+    /// The thread that the position names, or that faults there.
     lane: Option<LaneId>,
+    /// The one that the host's thread has stopped with.
+    pub(crate) signal: i32,
+    unwanted: Vec<Secret>,
 }
 
 impl Moment {
-    /// With no `position`, goes to the first kernel that faults or is interrupted, or else to the end.
-    pub fn find(trace: Arc<Trace>, process: Option<Pid>, position: Option<&str>) -> Result<Self> {
-        let mut timeline =
-            Timeline::open(trace, process, Budget { count: 2, ..Default::default() }, Arc::default())?;
+    /// With no `position`, goes to the first kernel that faults or is interrupted, or else to the end. The
+    /// `unwanted` secrets are overwritten first.
+    pub fn find(
+        trace: &Arc<Trace>,
+        process: Option<Pid>,
+        position: Option<&str>,
+        unwanted: &[Secret],
+    ) -> Result<Self> {
         let place: Option<Place> = position.map(str::parse).transpose().map_err(Error::Refused)?;
+        let trace = trace_without(trace, unwanted)?;
+        let budget = Budget { count: 2, ..Default::default() };
+        let mut timeline = Timeline::open(trace.clone(), process, budget, Arc::default())?;
+        timeline.host_in_place().uses_keyframes = unwanted.is_empty();
         let destination = place.map(|place| place.destination);
         let lane = place.and_then(|place| place.lane);
         if let (Some(Destination::Launch(index, _)), Some(lane)) = (destination, lane) {
@@ -40,27 +52,36 @@ impl Moment {
             (None, Some(launch)) => timeline.go_to_last_step(launch),
             _ => timeline.go(destination.unwrap_or(Destination::End)),
         })?;
-        Ok(Self { timeline, cause, lane })
+        let signal = match (&cause, trace.outcome()) {
+            (Cause::End, Some(&Outcome::Signaled(signal))) => signal,
+            _ => libc::SIGSTOP,
+        };
+        let lane = match cause {
+            _ if lane.is_some() => lane,
+            Cause::Fault(fault) => Some(fault.lane),
+            _ => timeline.execution().and_then(|it| lanes_of(it.next_issue()?).next()),
+        };
+        Ok(Self { timeline, lane, signal, unwanted: unwanted.to_vec() })
     }
 
     pub fn write_core(mut self, file: File) -> Result<()> {
         let trace = self.timeline.log().trace().clone();
-        let signal = match (&self.cause, trace.outcome()) {
-            (Cause::End, Some(&Outcome::Signaled(signal))) => signal,
-            _ => libc::SIGSTOP,
-        };
-        let focus = match &self.cause {
-            _ if self.lane.is_some() => self.lane,
-            Cause::Fault(fault) => Some(fault.lane),
-            _ => self.timeline.execution().and_then(|it| lanes_of(it.next_issue()?).next()),
-        };
         let scratch = Scratch::of_trace(trace)?;
         let mut symbols = SymbolCache::default();
         let launch = self.timeline.launch().map(|it| it.index);
         let callers =
             |it| Search::run(&mut self.timeline, &scratch, &mut symbols, |search| search.launch_callers(it));
         let callers = launch.map(callers).transpose()?.unwrap_or_default();
-        let extras = Extras { callers, tensors: named_tensors(&mut self.timeline, &scratch, &mut symbols) };
-        super::write(&self.timeline, &scratch, focus.unwrap_or_default(), extras, signal, file)
+        let extras =
+            Extras { callers, tensors: tensors_for_core(&mut self.timeline, &scratch, &mut symbols) };
+        super::write(
+            &self.timeline,
+            &scratch,
+            self.lane.unwrap_or_default(),
+            extras,
+            self.signal,
+            &self.unwanted,
+            file,
+        )
     }
 }

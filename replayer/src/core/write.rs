@@ -5,16 +5,18 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::{self, Seek, SeekFrom, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::FileExt;
 
+use rewarp_analysis::secrets::{self, Secret};
 use rewarp_api::DeviceMemory;
 use rewarp_api::isa::LaneId;
 use rewarp_host::replay::Mapping;
 use rewarp_schema::device::{Action, KernelRun, ModuleRecord, Operation, Work};
-use rewarp_schema::{DeviceRecord, Header, HostAddr, Outcome, StoredFile, TraceWriter};
+use rewarp_schema::{DeviceAddr, DeviceRecord, Header, HostAddr, Outcome, StoredFile, TraceWriter};
 
 use super::elf::{self, PAGE};
+use super::secrets::Eraser;
 use super::{MAGIC, MANIFEST, Manifest, SavedThread, Segment, frozen};
 use crate::engine::{Engine, Process};
 use crate::scratch::Scratch;
@@ -36,21 +38,26 @@ pub struct Extras {
     pub tensors: Vec<NamedTensor>,
 }
 
-/// `signal` is the one that the current thread has stopped with.
+/// `signal` is the one that the current thread has stopped with. The `unwanted` secrets are overwritten.
 pub fn write(
     engine: &dyn Engine,
     scratch: &Scratch,
     focus: LaneId,
     extras: Extras,
     signal: i32,
+    unwanted: &[Secret],
     mut file: File,
 ) -> Result<()> {
     let failed = || Error::system("write the core");
     let mut manifest = manifest(engine, focus, extras);
+    let eraser = Eraser::new(unwanted);
+    for thread in &mut manifest.threads {
+        eraser.erase_registers(thread);
+    }
     let head = elf::head(&mut manifest, signal).map_err(|error| Error::refused(error.to_string()))?;
     file.write_all(&head).map_err(failed())?;
     for segment in &manifest.segments {
-        write_segment(engine.process(), segment, &file).map_err(failed())?;
+        write_segment(engine.process(), segment, &eraser, &file).map_err(failed())?;
     }
 
     let mut inner = tempfile::tempfile_in(scratch.folder.path("")).map_err(failed())?;
@@ -60,16 +67,26 @@ pub fn write(
     )?;
     let paths: BTreeSet<_> = manifest.segments.iter().filter_map(|it| Some(&it.file.as_ref()?.0)).collect();
     for path in paths {
-        if let Some(copy) = scratch.copy_of(path).and_then(|copy| File::open(copy).ok()) {
-            let contents = trace.store_reader(copy)?;
+        if let Some(mut copy) = scratch.copy_of(path).and_then(|copy| File::open(copy).ok()) {
+            let held = secrets::held_by(&copy, unwanted.to_vec()).map_err(failed())?;
+            copy.rewind().map_err(failed())?;
+            let contents = if held.is_empty() {
+                trace.store_reader(copy)?
+            } else {
+                let mut bytes = Vec::new();
+                copy.read_to_end(&mut bytes).map_err(failed())?;
+                eraser.erase(&mut bytes);
+                trace.store(&bytes)?
+            };
             trace.file(&StoredFile { path: path.clone(), contents })?;
         }
     }
-    for (path, contents) in scratch.attachments()? {
+    for (path, mut contents) in scratch.attachments()? {
+        eraser.erase(&mut contents);
         let contents = trace.store(&contents)?;
         trace.attachment(&StoredFile { path, contents })?;
     }
-    write_device(engine, &mut trace)?;
+    write_device(engine, &eraser, &mut trace)?;
     let contents =
         trace.store(&serde_json::to_vec(&manifest).map_err(|error| Error::refused(error.to_string()))?)?;
     trace.file(&StoredFile { path: MANIFEST.into(), contents })?;
@@ -154,19 +171,22 @@ fn segments(process: &dyn Process) -> Vec<Segment> {
 }
 
 /// Leaves a hole in the file where the memory is zeros.
-fn write_segment(process: &dyn Process, segment: &Segment, file: &File) -> io::Result<()> {
+fn write_segment(process: &dyn Process, segment: &Segment, eraser: &Eraser, file: &File) -> io::Result<()> {
     let mut buffer = vec![0; PIECE_BYTES];
     for done in (0..segment.len).step_by(PIECE_BYTES) {
         let piece = &mut buffer[..(segment.len - done).min(PIECE_BYTES as u64) as usize];
         let len = process.read(HostAddr(segment.start + done), piece);
         if piece[..len].iter().any(|&byte| byte != 0) {
+            eraser.erase_at(segment.start + done, &mut piece[..len], |at, into| {
+                process.read(HostAddr(at), into)
+            });
             file.write_all_at(&piece[..len], segment.offset + done)?;
         }
     }
     Ok(())
 }
 
-fn write_device(engine: &dyn Engine, trace: &mut TraceWriter) -> Result<()> {
+fn write_device(engine: &dyn Engine, eraser: &Eraser, trace: &mut TraceWriter) -> Result<()> {
     let mut actions = Vec::new();
     for record in engine.modules().records() {
         let code = trace.store(&engine.module_source(record)?)?;
@@ -182,8 +202,9 @@ fn write_device(engine: &dyn Engine, trace: &mut TraceWriter) -> Result<()> {
     }));
     let mut pages = Vec::new();
     for start in memory.changed_pages(&DeviceMemory::default()) {
-        let page = memory.page(start).map_err(|error| Error::refused(error.to_string()))?;
-        trace.store_pages(&mut pages, start, page)?;
+        let mut page = *memory.page(start).map_err(|error| Error::refused(error.to_string()))?;
+        eraser.erase_at(start.0, &mut page, |at, into| memory.read_allocated(DeviceAddr(at), into));
+        trace.store_pages(&mut pages, start, &page)?;
     }
     actions.extend(pages.into_iter().map(|run| Action::Written(vec![run])));
     actions.extend(engine.launch().map(|record| {

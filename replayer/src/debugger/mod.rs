@@ -8,7 +8,7 @@ mod scripts;
 
 use std::ffi::OsString;
 use std::net::SocketAddr;
-use std::os::unix::process::ExitStatusExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 use std::sync::Arc;
@@ -22,9 +22,10 @@ use rewarp_schema::{Pid, Trace};
 use serde_json::json;
 
 use crate::engine::Budget;
+use crate::folder::Folder;
 use crate::live::Running;
 use crate::remote::{self, Listeners};
-use crate::scratch::{Folder, Scratch};
+use crate::scratch::Scratch;
 use crate::session::{Program, Session};
 use crate::target::Side;
 use crate::timeline::Timeline;
@@ -186,7 +187,20 @@ fn command(program: &Path, arguments: Vec<OsString>) -> Command {
     let mut command = Command::new(program);
     // Looking up a stranger's files would tell a server about them.
     command.args(arguments).env("PYTHONDONTWRITEBYTECODE", "1").env_remove("DEBUGINFOD_URLS");
+    end_with_this_thread(&mut command);
     command
+}
+
+/// Has the kernel end the debugger when the thread that starts it ends, even by `SIGKILL`.
+#[allow(unsafe_code)]
+fn end_with_this_thread(command: &mut Command) {
+    // SAFETY: between `fork` and `exec`, the closure makes one syscall, which takes no pointer.
+    unsafe {
+        command.pre_exec(|| {
+            libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong);
+            Ok(())
+        });
+    }
 }
 
 fn succeeded(program: &Path, status: ExitStatus) -> Result<bool> {

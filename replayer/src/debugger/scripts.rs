@@ -7,7 +7,7 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use super::{Options, Startup};
-use crate::scratch::Folder;
+use crate::folder::Folder;
 use crate::{Error, Result};
 
 macro_rules! embedded {
@@ -25,6 +25,7 @@ const FILES: &[(&str, &str)] = embedded![
     "rewarp_gdb/values.py",
     "rewarp_lldb/__init__.py",
     "rewarp_lldb/amendments.py",
+    "rewarp_lldb/breakpoint_commands.py",
     "rewarp_lldb/breakpoints.py",
     "rewarp_lldb/command_files.py",
     "rewarp_lldb/commands.py",
@@ -37,6 +38,7 @@ const FILES: &[(&str, &str)] = embedded![
     "rewarp_lldb/dap/wire.py",
     "rewarp_lldb/expressions.py",
     "rewarp_lldb/frames.py",
+    "rewarp_lldb/hit_counts.py",
     "rewarp_lldb/managed.py",
     "rewarp_lldb/motions.py",
     "rewarp_lldb/names.py",

@@ -13,6 +13,7 @@ use super::story::{Hop, Story};
 use super::trail::Datum;
 use super::{Bytes, Search};
 use crate::Result;
+use crate::engine::Engine;
 use crate::number::{BFLOAT, DOUBLE, HALF, SINGLE};
 use crate::target::Side;
 
@@ -26,6 +27,12 @@ fn kind_of(element: Element) -> Kind {
 }
 
 impl Search<'_> {
+    pub(super) fn is_library_call(&self, launch: LaunchIndex) -> bool {
+        let Ok(record) = self.timeline.log().launch(launch) else { return false };
+        let module = self.timeline.modules().get(record.module);
+        module.is_ok_and(|module| module.library_arguments(&record.launch).is_some())
+    }
+
     /// Adds a row for the launch that has changed `datum`, and returns the input to go on with, if there is one. The
     /// timeline must be at the launch's start. `text` is the row for a value that cannot be followed.
     pub(super) fn cross_boundary(
@@ -57,7 +64,8 @@ impl Search<'_> {
             Some(input) => format!("makes the NaN, and has {} in {}", input.value, boundary.describe(input)),
             None => format!("makes the {noun}: no buffer that it is given has one"),
         };
-        self.tell(story, Hop::Launch(start, format!("is boundary-only; it {text}")))?;
+        let nature = if self.is_library_call(launch) { "a library's call" } else { "boundary-only" };
+        self.tell(story, Hop::Launch(start, format!("is {nature}; it {text}")))?;
         Ok(input.map(|input| {
             let bytes =
                 Bytes { side: Side::Gpu, start: input.address.0, len: input.bytes.len() as u64, owner: None };

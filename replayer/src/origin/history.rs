@@ -119,6 +119,11 @@ impl Search<'_> {
             None => self.explain_thread()?,
         };
         let source = executed.and_then(|executed| assigning(&Rc::new(executed), bytes.start));
+        // A library's call explains few of its results. For the others, its boundaries are all that there is.
+        if source.is_none() && position.launch().is_some_and(|launch| self.is_library_call(launch)) {
+            self.timeline.go(position.into())?;
+            return Ok(Source::Boundary("computes it, and cannot be looked into".into()));
+        }
         Ok(source
             .unwrap_or(Source::End(Some(position), "is written here, and cannot be followed further".into())))
     }

@@ -6,6 +6,7 @@
 
 mod argument;
 mod boundary;
+mod doubts;
 mod forward;
 mod history;
 mod judge;
@@ -21,6 +22,7 @@ mod wrap;
 mod writer;
 mod x86;
 
+use doubts::Doubts;
 use history::History;
 use rewarp_schema::LaunchIndex;
 pub use route::Route;
@@ -54,11 +56,20 @@ pub struct Search<'a> {
     stepped: usize,
     /// How often the trail has come from another rank to get here.
     crossings: usize,
+    doubts: Doubts,
 }
 
 impl<'a> Search<'a> {
     pub fn new(timeline: &'a mut Timeline, scratch: &'a Scratch, symbols: &'a mut SymbolCache) -> Self {
-        Self { timeline, scratch, symbols, history: None, stepped: 0, crossings: 0 }
+        Self {
+            timeline,
+            scratch,
+            symbols,
+            history: None,
+            stepped: 0,
+            crossings: 0,
+            doubts: Doubts::default(),
+        }
     }
 
     /// Runs `look` with a new search, and then puts the timeline back where it was.

@@ -62,7 +62,7 @@ impl Search<'_> {
         leads: &'a [Lead<'b>],
     ) -> Result<Option<&'a Lead<'b>>> {
         let fork = fork_at(executed, index);
-        if leads.len() > 1 && !forks.choices.contains_key(&fork) && forks.values < MOST_VALUES {
+        if leads.len() > 1 && !forks.choices.contains_key(&fork) {
             // What the search steps through must not count against the trail itself.
             let stepped = self.stepped;
             self.explore(forks, executed, index, leads)?;
@@ -105,13 +105,14 @@ impl Search<'_> {
         let mut seen = BTreeSet::new();
         while let Some((_, Reverse(number))) = waiting.pop() {
             if forks.values >= MOST_VALUES {
-                tracing::info!("the search for the oldest NaN ends after {MOST_VALUES} values");
+                self.doubts.older_cause = true;
                 break;
             }
             let mut datum: Datum = nodes[number].datum.clone();
             let mut kind = nodes[number].kind;
             if datum.owner.is_none() {
                 if forks.shared_values == MOST_SHARED_VALUES {
+                    self.doubts.older_cause = true;
                     continue;
                 }
                 forks.shared_values += 1;

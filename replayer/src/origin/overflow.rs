@@ -54,9 +54,10 @@ impl Search<'_> {
         let mut seen = BTreeSet::new();
         let mut shared = 0;
         let mut found = None;
+        let mut is_cut_short = false;
         while let Some((_, number)) = waiting.pop() {
             if nodes.len() >= MOST_VALUES {
-                tracing::info!("the search for an overflow ends after {MOST_VALUES} values");
+                is_cut_short = true;
                 break;
             }
             let datum: Datum = nodes[number].datum.clone();
@@ -64,6 +65,7 @@ impl Search<'_> {
             if datum.owner.is_none() {
                 shared += 1;
                 if shared > MOST_SHARED_VALUES {
+                    is_cut_short = true;
                     continue;
                 }
             }
@@ -101,6 +103,7 @@ impl Search<'_> {
                 nodes.push(child);
             }
         }
+        self.doubts.overflow = is_cut_short && found.is_none();
         Ok(found.map(|(number, hop)| path_to(nodes, number, hop)))
     }
 

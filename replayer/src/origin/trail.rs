@@ -79,7 +79,7 @@ impl Search<'_> {
         reading: Reading,
         mut route: Route,
     ) -> Result<Vec<[String; 4]>> {
-        let at = self.timeline.position().into();
+        let at = self.timeline.time_at(self.timeline.position());
         let mut datum = Datum { bytes, home: Home::Global, owner: None, at, value };
         if let Some((launch, block)) = bytes.owner {
             datum.home = self.home(block, bytes.start);
@@ -111,6 +111,9 @@ impl Search<'_> {
             }
         } else {
             self.follow(datum, kind, &mut route, &mut story)?;
+        }
+        for doubt in self.doubts.sentences() {
+            self.tell(&mut story, Hop::Remark(None, doubt))?;
         }
         Ok(story.rows())
     }

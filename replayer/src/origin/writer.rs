@@ -79,10 +79,10 @@ fn write_watches(bytes: Bytes, is_mirrored: bool) -> Triggers {
 
 impl Search<'_> {
     /// Goes to the last write that is not a copy. Returns it, and a line of text for each copy on the way, the latest
-    /// first.
+    /// first, and then for each doubt.
     pub fn last_write(&mut self, mut bytes: Bytes) -> Result<(Found, Vec<String>)> {
         let origin = self.timeline.position();
-        let mut time = Time::from(origin);
+        let mut time = self.timeline.time_at(origin);
         let mut copies = Vec::new();
         loop {
             match self.find(bytes, time)? {
@@ -91,10 +91,14 @@ impl Search<'_> {
                     bytes = from;
                     time = at;
                 }
-                Some(found) => return Ok((found, copies)),
+                Some(found) => {
+                    copies.extend(self.doubts.sentences());
+                    return Ok((found, copies));
+                }
                 None => {
                     self.timeline.go(origin.into())?;
                     copies.push(self.unwritten(bytes));
+                    copies.extend(self.doubts.sentences());
                     return Err(Error::refused(copies.join("\n")));
                 }
             }
@@ -104,6 +108,7 @@ impl Search<'_> {
     /// The last write of any of `bytes` before `time`.
     pub(super) fn find(&mut self, bytes: Bytes, mut time: Time) -> Result<Option<Found>> {
         let allocation = self.allocation(bytes, time);
+        let end = self.timeline.records_at(time);
         let is_mirrored = allocation.is_some_and(|it| it.is_mirrored);
         let triggers = write_watches(bytes, is_mirrored);
         // Stop at the buffer's allocation, since an earlier buffer may have had the same address.
@@ -117,9 +122,17 @@ impl Search<'_> {
         };
         loop {
             let Some(cause) = self.timeline.last_trigger(floor, time, &triggers, None)? else {
+                if allocation.is_some() {
+                    self.note_passed_launches(bytes, self.timeline.records_at(floor.into())..end);
+                }
                 return Ok(None);
             };
             let here = self.timeline.position();
+            let past_write = match (&cause, self.timeline.launch()) {
+                (&Cause::CopyWatch { record: Some(record), .. }, _) => record + 1,
+                (_, Some(launch)) => launch.record + 1,
+                _ => self.timeline.records_at(here.into()),
+            };
             let sighting = match (cause, here) {
                 (Cause::DeviceWatch(_, lane), _) => {
                     Sighting::Write(Found::Instruction(Some(self.prevailing_lane(bytes, lane))))
@@ -138,7 +151,12 @@ impl Search<'_> {
                 _ => Sighting::Before(here.into()),
             };
             match sighting {
-                Sighting::Write(found) => return Ok(Some(found)),
+                Sighting::Write(found) => {
+                    if allocation.is_some() {
+                        self.note_passed_launches(bytes, past_write..end);
+                    }
+                    return Ok(Some(found));
+                }
                 Sighting::Before(earlier) => time = earlier,
             }
         }

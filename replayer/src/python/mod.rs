@@ -15,7 +15,7 @@ pub mod survey;
 pub use evaluate::{Answer, Context, Request, evaluate};
 pub use index::CodeIndex;
 pub use lines::{Halt, run, search_back};
-pub use named::named_tensors;
+pub use named::{named_tensors, tensors_for_core};
 use rewarp_host::replay::Machine;
 use rewarp_schema::HostAddr;
 pub use rewarp_symbols::python::*;

@@ -90,7 +90,7 @@ impl Session {
             }
             _ => false,
         });
-        let Some(index) = index else { return false };
+        let Some(index) = self.changed_by_copy(cause).or(index) else { return false };
         let Armed { watchpoint, scripted, .. } = &self.watchpoints.armed[index];
         let remark = match cause {
             Cause::CopyWatch { .. } => Some("a runtime call writes the watched device memory".into()),
@@ -129,6 +129,21 @@ impl Session {
         true
     }
 
+    /// One copy or fill may write the memory of several watchpoints. This is the first whose value it changes.
+    fn changed_by_copy(&self, cause: &Cause) -> Option<usize> {
+        let &Cause::CopyWatch { record: Some(record), .. } = cause else { return None };
+        let [old, new] = self.engine.timeline()?.memory_around(record);
+        self.watchpoints.armed.iter().position(|armed| {
+            let Some(watch) = armed.on_device.as_ref().filter(|it| it.writes && armed.on_host.is_none())
+            else {
+                return false;
+            };
+            let len = watch.range.end.0 - watch.range.start.0;
+            let span = Span { block: watch.block, start: watch.range.start, len };
+            span.in_memory(&old) != span.in_memory(&new)
+        })
+    }
+
     /// The host's view of pinned memory lags behind a kernel's.
     fn is_pinned_in_launch(&self, side: Side, address: u64) -> bool {
         let Some(execution) = self.engine.execution() else { return false };
@@ -146,9 +161,10 @@ impl Session {
                 Cause::DeviceWatch(..) => {
                     timeline.launch_track().and_then(|it| span.around(it, is_backward)).map(Some)
                 }
-                Cause::CopyWatch { record: Some(record), .. } => timeline
-                    .memory_around(record)
-                    .map(|[old, new]| Some(Values { old: span.in_memory(&old), new: span.in_memory(&new) })),
+                Cause::CopyWatch { record: Some(record), .. } => {
+                    let [old, new] = timeline.memory_around(record);
+                    Ok(Some(Values { old: span.in_memory(&old), new: span.in_memory(&new) }))
+                }
                 _ => Ok(None),
             };
             match found {

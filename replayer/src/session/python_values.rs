@@ -11,7 +11,7 @@ use crate::origin::Route;
 use crate::position::{AFTER_LAUNCH, Destination};
 use crate::python::{Answer, Context, Request, evaluate};
 use crate::target::{Location, Side, Target};
-use crate::tensor::{Description, Suspect, Tensor};
+use crate::tensor::{Description, NamedTensor, Suspect, Tensor};
 use crate::{Error, Result};
 
 impl Session {
@@ -43,7 +43,7 @@ impl Session {
         if let Request::Value(text) = request
             && let Some(named) = tensors.iter().find(|it| it.frame == frame.address && it.expression == text)
         {
-            return Ok(vec![Answer { tensor: Some(named.description.clone()), ..Answer::default() }]);
+            return Ok(vec![Answer { tensor: Some(named.readable()), ..Answer::default() }]);
         }
         let answers = self.with_python_reader(&stack.interpreter, |reader| {
             let mut objects = Vec::new();
@@ -57,7 +57,7 @@ impl Session {
             }
             let mut answers = Vec::new();
             for (name, object) in objects {
-                let tensor = tensors.iter().find(|it| it.object == object.0).map(|it| it.description.clone());
+                let tensor = tensors.iter().find(|it| it.object == object.0).map(NamedTensor::readable);
                 let text = match &tensor {
                     Some(it) => format!("<{} {:?} on {}>", it.element, it.shape, it.device),
                     None => reader.value(object)?.to_string(),

@@ -125,6 +125,9 @@ impl Session {
         if cause == Cause::Interrupted {
             self.interrupt.store(false, Ordering::Relaxed);
         }
+        if let Ok(timeline) = self.engine.timeline_mut() {
+            timeline.note_stop(&cause, self.run.is_backward());
+        }
         self.stops += 1;
         self.update_files();
         let keeps_selection = arrival.is_some()

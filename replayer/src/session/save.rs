@@ -1,4 +1,4 @@
-//! Saves what a session shows as a core, and names the secrets in it.
+//! Saves what a session shows as a core, without its secrets.
 
 use std::fs::File;
 use std::os::unix::fs::OpenOptionsExt;
@@ -8,9 +8,9 @@ use rewarp_analysis::secrets::{self, Secret};
 use rewarp_schema::HostAddr;
 
 use super::{Reason, Session};
-use crate::core::Extras;
-use crate::engine::Process;
-use crate::python::named_tensors;
+use crate::core::{Extras, Moment};
+use crate::engine::{Engine, Process};
+use crate::python::tensors_for_core;
 use crate::target::{Side, auxiliary};
 use crate::{Error, Result};
 
@@ -28,36 +28,60 @@ fn initial_strings(process: &dyn Process) -> Vec<u8> {
     strings
 }
 
+fn create(path: &Path) -> Result<File> {
+    let file = File::options().write(true).create_new(true).mode(0o600).open(path);
+    file.map_err(Error::system(format!("create {path:?}")))
+}
+
 impl Session {
-    pub fn save_core(&mut self, path: &Path) -> Result<()> {
-        let callers = self.launch_callers()?;
-        let tensors = match self.engine.timeline_mut() {
-            Ok(timeline) => named_tensors(timeline, &self.scratch, &mut self.symbols),
-            Err(_) => self.engine.saved_tensors().to_vec(),
-        };
+    pub fn save_core(&mut self, path: &Path, keeps_secrets: bool) -> Result<()> {
         let secrets = self.secrets()?;
-        let file = File::options().write(true).create_new(true).mode(0o600).open(path);
+        let unwanted = if keeps_secrets { &[] } else { &secrets[..] };
+        let file = create(path)?;
+        if let Err(error) = self.write_core(file, unwanted) {
+            if let Err(error) = std::fs::remove_file(path) {
+                tracing::warn!("a part of a core stays at {path:?}: {error}");
+            }
+            return Err(error);
+        }
+        if secrets.is_empty() {
+            return Ok(());
+        }
+        let names = secrets::names(&secrets);
+        self.note(if keeps_secrets {
+            format!("[the core keeps what looks like secrets: {names}]")
+        } else if self.engine.timeline().is_some() {
+            format!("[secrets that were overwritten in the core: {names}]")
+        } else {
+            format!(
+                "[secrets that were overwritten in the core, but not what the program made of them: {names}]"
+            )
+        });
+        Ok(())
+    }
+
+    fn write_core(&mut self, file: File, unwanted: &[Secret]) -> Result<()> {
         let signal =
             if let Reason::Signal(signal) = self.report(Side::Cpu).reason { signal } else { libc::SIGSTOP };
-        let file = file.map_err(Error::system(format!("create {path:?}")))?;
-        crate::core::write(
-            &*self.engine,
-            &self.scratch,
-            self.focus.lane,
-            Extras { callers, tensors },
-            signal,
-            file,
-        )?;
-
-        let held = File::open(path).and_then(|core| secrets::held_by(core, secrets));
-        let held = held.map_err(Error::system(format!("search {path:?} for secrets")))?;
-        if !held.is_empty() {
-            let names = secrets::names(&held);
-            self.note(format!(
-                "[the core holds what looks like secrets: {names}. A core of a packed trace has them overwritten]"
-            ));
+        if let Some(timeline) = self.engine.timeline()
+            && !unwanted.is_empty()
+        {
+            let position = match timeline.execution() {
+                Some(_) => timeline.position().with_lane(self.focus.lane),
+                None => timeline.position().to_string(),
+            };
+            let log = timeline.log();
+            let mut moment = Moment::find(log.trace(), log.pid(), Some(&position), unwanted)?;
+            moment.signal = signal;
+            return moment.write_core(file);
         }
-        Ok(())
+        let callers = self.launch_callers()?;
+        let tensors = match self.engine.timeline_mut() {
+            Ok(timeline) => tensors_for_core(timeline, &self.scratch, &mut self.symbols),
+            Err(_) => self.engine.saved_tensors().to_vec(),
+        };
+        let extras = Extras { callers, tensors };
+        crate::core::write(&*self.engine, &self.scratch, self.focus.lane, extras, signal, unwanted, file)
     }
 
     fn secrets(&self) -> Result<Vec<Secret>> {

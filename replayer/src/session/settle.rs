@@ -38,6 +38,8 @@ pub struct PythonStop {
     /// At a Python line, what to show instead of the interpreter's own frame.
     frame: Option<String>,
     hit: Option<u32>,
+    /// A `continue` among that breakpoint's commands keeps the direction.
+    is_backward: bool,
     /// All Python breakpoints, with what is left of their ignore counts.
     breakpoints: Vec<Breakpoint>,
 }
@@ -110,7 +112,12 @@ impl Session {
     }
 
     fn python_stop(&mut self) -> PythonStop {
-        let mut stop = PythonStop { frame: None, hit: self.run.python_breakpoint, breakpoints: Vec::new() };
+        let mut stop = PythonStop {
+            frame: None,
+            hit: self.run.python_breakpoint,
+            is_backward: self.run.is_backward(),
+            breakpoints: Vec::new(),
+        };
         if std::mem::replace(&mut self.python_shown, self.stops) == self.stops {
             return stop;
         }

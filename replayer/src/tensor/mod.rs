@@ -8,6 +8,7 @@ mod show;
 
 use std::cell::RefCell;
 use std::io::{self, Read, Write};
+use std::ops::Range;
 
 use element::Number;
 pub use element::{ELEMENTS, Element};
@@ -45,6 +46,17 @@ pub struct NamedTensor {
     /// The address of its Python object.
     pub object: u64,
     pub description: Description,
+    /// In a core, its memory as queued work will leave it, in hexadecimal. It is empty if there was no room for it.
+    #[serde(default)]
+    pub after_queued_work: Option<String>,
+}
+
+impl NamedTensor {
+    /// The description from which to read its values.
+    pub fn readable(&self) -> Description {
+        let copy = self.after_queued_work.as_ref().map(|digits| hex::decode(digits).unwrap_or_default());
+        Description { copy, ..self.description.clone() }
+    }
 }
 
 pub struct Tensor {
@@ -87,6 +99,18 @@ impl Description {
             highest = highest.checked_add(reach.max(0))?;
         }
         Some([lowest, highest])
+    }
+
+    /// From the first byte of its lowest element to the last of its highest.
+    pub fn addresses(&self) -> Option<Range<u64>> {
+        let mut plain = self.clone();
+        plain.split_complex();
+        let [lowest, highest] = plain.extent()?;
+        let end = self
+            .address
+            .checked_add_signed(highest)?
+            .checked_add(Element::named(&plain.element)?.bytes as u64)?;
+        Some(self.address.checked_add_signed(lowest)?..end)
     }
 
     /// The indices of the element with this number.

@@ -35,7 +35,7 @@ impl Timeline {
         triggers: &Triggers,
         lane: Option<LaneId>,
     ) -> Result<Cause> {
-        match self.last_trigger(goal, origin.into(), triggers, lane)? {
+        match self.last_trigger(goal, self.time_at(origin), triggers, lane)? {
             Some(cause) => Ok(cause),
             None => self.go(goal.into()).map(|_| Cause::Arrived),
         }

@@ -85,6 +85,9 @@ impl Engine for Timeline {
     }
 
     fn device_memory(&self) -> Result<DeviceMemory> {
+        if let Some(count) = self.time_at(self.position()).records {
+            return Ok(self.log.confirmed_memory(count));
+        }
         Ok(match (&self.entered, self.execution()) {
             (_, Some(execution)) => execution.memory(),
             (Some(Entered { record, phase: Phase::After }), _) => self.log.memory_after(record.index)?,

@@ -68,6 +68,9 @@ impl Timeline {
     ) -> Result<Option<Cause>> {
         let origin = self.position();
         let mut marks = marks(self, triggers, origin.event()..=last);
+        if let Some(past) = self.time_at(origin).records {
+            marks.retain(|mark| mark.record >= past);
+        }
         if let Some(launch) = self.launch().cloned() {
             let is_marked = marks.iter().any(|mark| mark.record == launch.record);
             if is_marked && let Some(cause) = self.finish_launch(triggers, false)? {
@@ -79,7 +82,8 @@ impl Timeline {
                 _ => mark.record > launch.record,
             });
         }
-        for mark in marks {
+        let mut marks = marks.into_iter().peekable();
+        while let Some(mark) = marks.next() {
             if let MarkKind::QuietLaunch(index) = mark.kind
                 && !self.reaches_watch(index, triggers)?
             {
@@ -98,7 +102,16 @@ impl Timeline {
                 MarkKind::Call(text) => Some(Cause::Notice(text)),
                 MarkKind::Launch(index) | MarkKind::QuietLaunch(index) => self.run_launch(index, triggers)?,
                 MarkKind::Write(watch) => {
-                    if let Some(next) = self.launch_after(mark.event, mark.record) {
+                    let next_launch = self.launch_after(mark.event, mark.record);
+                    let is_followed = marks.peek().is_some_and(|next| {
+                        matches!(next.kind, MarkKind::Write(_))
+                            && next.event == mark.event
+                            && self.launch_after(next.event, next.record) == next_launch
+                    });
+                    if is_followed {
+                        // The next position lies past that other write.
+                        self.go_before_record(mark.event, mark.record)?;
+                    } else if let Some(next) = next_launch {
                         self.enter(next, Step(0))?;
                     } else {
                         self.run_host(triggers, Goal { single_step: true, ..Goal::default() }, output)?;

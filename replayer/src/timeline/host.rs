@@ -57,6 +57,8 @@ pub struct HostTrack {
     interrupt: Arc<AtomicBool>,
     /// How long to run before another checkpoint is worth its cost.
     run_time_due: Duration,
+    /// Whether a seek may start from one of the trace's keyframes.
+    pub uses_keyframes: bool,
     pub python: CodeIndex,
     /// For the tensors in Python's expressions.
     pub log: Rc<DeviceLog>,
@@ -87,7 +89,17 @@ impl HostTrack {
             }
             python.look(machine);
         }
-        Ok(Self { machine, checkpoints, budget, start, interrupt, run_time_due: Duration::ZERO, python, log })
+        Ok(Self {
+            machine,
+            checkpoints,
+            budget,
+            start,
+            interrupt,
+            run_time_due: Duration::ZERO,
+            uses_keyframes: true,
+            python,
+            log,
+        })
     }
 
     pub fn interrupt(&self) -> Arc<AtomicBool> {
@@ -205,7 +217,8 @@ impl HostTrack {
         let now = self.now();
         let (saved, checkpoint) = self.checkpoints.latest(|moment, _| early_enough(moment));
         let at_hand = if early_enough(now) { saved.max(now) } else { saved };
-        if let Some(machine) = &mut self.machine
+        if self.uses_keyframes
+            && let Some(machine) = &mut self.machine
             && let Some(segment) = machine.latest_segment(&early_enough)
             && segment.event > at_hand.event
         {

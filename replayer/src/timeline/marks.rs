@@ -76,7 +76,7 @@ pub fn marks(timeline: &Timeline, triggers: &Triggers, events: RangeInclusive<Ev
         if let Some(text) = triggers.stops_at(&record.action) {
             mark(MarkKind::Call(text));
         }
-        for watch in triggers.copy_watches().filter(|watch| writes(&record.action, watch)) {
+        if let Some(watch) = triggers.copy_watches().find(|watch| writes(&record.action, watch)) {
             mark(MarkKind::Write(watch.clone()));
         }
     }

@@ -44,6 +44,8 @@ pub struct Timeline {
     entered: Option<Entered>,
     /// The last moment before the event that the host was last put at.
     call: Option<Moment>,
+    /// The last stop, if it lies among the copies and fills of one call, and so between two positions.
+    among_records: Option<Time>,
     checkpoints: usize,
     interrupt: Arc<AtomicBool>,
 }
@@ -87,6 +89,7 @@ impl Timeline {
             track: None,
             entered: None,
             call: None,
+            among_records: None,
             checkpoints: budget.count,
             interrupt,
         };

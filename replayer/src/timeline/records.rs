@@ -10,6 +10,7 @@ use rewarp_schema::{EventIndex, LaunchIndex};
 
 use super::Timeline;
 use crate::Result;
+use crate::engine::Cause;
 use crate::position::{AFTER_LAUNCH, Position};
 
 /// A time that can be finer than a position.
@@ -68,17 +69,24 @@ impl Timeline {
         Ok(Time { position: self.position(), records: Some(record) })
     }
 
-    /// Device memory at the positions just before and just after a record.
-    pub fn memory_around(&self, record: usize) -> Result<[DeviceMemory; 2]> {
-        let event = self.log.records().at(record).event;
-        let before = match self.launch_before(event, record) {
-            Some(launch) => self.log.memory_after(launch.index)?,
-            None => self.log.memory_at(event),
-        };
-        let after = match self.launch_after(event, record) {
-            Some(launch) => self.log.memory_before(launch)?,
-            None => self.log.memory_at(EventIndex(event.0 + 1)),
-        };
-        Ok([before, after])
+    /// The time at `position`. At that of the last stop, it may be later than the position itself.
+    pub fn time_at(&self, position: Position) -> Time {
+        self.among_records.filter(|time| time.position == position).unwrap_or(position.into())
+    }
+
+    /// Call this when a motion has ended. A stop at a copy or a fill is just after it, or going backward just before.
+    pub fn note_stop(&mut self, cause: &Cause, is_backward: bool) {
+        self.among_records = None;
+        let &Cause::CopyWatch { record: Some(record), .. } = cause else { return };
+        let position = self.position();
+        let count = if is_backward { record } else { record + 1 };
+        if count > self.records_before(position) {
+            self.among_records = Some(Time { position, records: Some(count) });
+        }
+    }
+
+    /// Device memory just before and just after the record of a copy or a fill.
+    pub fn memory_around(&self, record: usize) -> [DeviceMemory; 2] {
+        [record, record + 1].map(|count| self.log.confirmed_memory(count))
     }
 }

@@ -20,6 +20,7 @@ int main() {
   cudaMemcpyAsync(cells, staged, 4, cudaMemcpyHostToDevice, stream);
   cudaMemsetAsync(cells + 1, 1, 4, stream);
   put<<<1, 1, 0, stream>>>(cells + 2);
+  cudaMemsetAsync(copy, 1, 4, stream);
   cudaMemcpyAsync(copy, cells, 4, cudaMemcpyDeviceToDevice, stream);
   clobber<<<1, 1, 0, stream>>>(cells);
   cudaStreamEndCapture(stream, &graph);

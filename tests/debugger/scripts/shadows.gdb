@@ -30,3 +30,10 @@ reverse-continue
 #> Old value = 2\nNew value = 7$
 reverse-continue
 #> Old value = 7\nNew value = 0$
+delete
+goto done
+display rounds + 1
+#> \+ 1 = 5$
+watch rounds
+reverse-continue
+#> Old value = 4\nNew value = 3$

@@ -1,11 +1,15 @@
 // Two launches, whose inputs the arguments choose: a constant, a texture, and a buffer behind a stored pointer.
-// With a fourth argument, one more buffer comes first, and so all addresses change.
+// With a fourth argument, one more buffer comes first, and so all addresses change. The first launch prints its number.
 #include <cassert>
+#include <cstdio>
 #include <cstdlib>
 
 __constant__ float bias;
 
-__global__ void first(float *out) { out[threadIdx.x] = 1; }
+__global__ void first(float *out, int label) {
+  out[threadIdx.x] = 1;
+  if (threadIdx.x == 0) printf("first %d\n", label);
+}
 
 __global__ void second(float *out, float **rows, cudaTextureObject_t texture, int n) {
   assert(n > 0);
@@ -34,7 +38,7 @@ int main(int argc, char **argv) {
   cudaTextureObject_t texture;
   cudaCreateTextureObject(&texture, &resource, &sampling, nullptr);
 
-  first<<<1, 4>>>(out);
+  first<<<1, 4>>>(out, argc > 4 ? atoi(argv[4]) : 0);
   second<<<1, 4>>>(out, rows, texture, 4);
   return cudaDeviceSynchronize();
 }

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import os
+import signal
 import subprocess
 import threading
 from collections.abc import Callable
@@ -29,6 +31,12 @@ REASONS = {
 }
 # In a Python frame, these are `py` commands.
 STEPS = ("step", "next", "finish", "reverse-next")
+PR_SET_PDEATHSIG = 1
+
+
+def end_with_parent() -> None:
+    """Runs in the server's process before it starts, so that it does not outlive an adapter that is killed."""
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGTERM))
 
 
 class Adapter(Inspection):
@@ -76,6 +84,7 @@ class Adapter(Inspection):
         try:
             server = subprocess.Popen(
                 [self.rewarp, *command],
+                preexec_fn=end_with_parent,
                 cwd=arguments.get("cwd"),
                 env={**os.environ, **arguments.get("env", {})},
                 stdin=subprocess.DEVNULL,

@@ -1,0 +1,67 @@
+//! What a search could not see, which the user is told with its answer.
+//!
+//! A launch without code shows only the bytes that it changed, and the searches behind a value have limits. In both
+//! cases the true cause may be another than the one that is shown.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use rewarp_analysis::Parts;
+use rewarp_schema::{DeviceAddr, LaunchIndex};
+
+use super::{Bytes, Search};
+use crate::engine::Engine;
+
+/// So many launches are named, the latest first.
+const MOST_NAMED: usize = 5;
+
+#[derive(Default)]
+pub struct Doubts {
+    /// The boundary-only launches that were given the bytes, and left them as they were.
+    passed: BTreeSet<LaunchIndex>,
+    /// The search for the oldest NaN or infinity has reached a limit.
+    pub older_cause: bool,
+    /// So has that for an integer's overflow.
+    pub overflow: bool,
+}
+
+impl Doubts {
+    pub fn sentences(&self) -> Vec<String> {
+        let mut sentences = Vec::new();
+        if !self.passed.is_empty() {
+            let mut named: Vec<_> =
+                self.passed.iter().rev().take(MOST_NAMED).map(|it| format!("L{it}")).collect();
+            if self.passed.len() > MOST_NAMED {
+                named.push("...".into());
+            }
+            let named = named.join(", ");
+            sentences.push(format!("boundary-only launches may have stored the same value since: {named}"));
+        }
+        if self.older_cause {
+            sentences.push("the search reached its limit, so another operand may have an older cause".into());
+        }
+        if self.overflow {
+            sentences
+                .push("the search for an overflow reached its limit, so one may lie further back".into());
+        }
+        sentences
+    }
+}
+
+impl Search<'_> {
+    /// Notes the boundary-only launches among `records` whose arguments point into the buffer of `bytes`.
+    pub(super) fn note_passed_launches(&mut self, bytes: Bytes, records: Range<usize>) {
+        let log = self.timeline.log();
+        let launches = log.launches_among(records.clone()).iter().rev();
+        let mut opaque = launches.filter(|it| self.timeline.modules().get(it.module).is_err()).peekable();
+        if bytes.owner.is_some() || opaque.peek().is_none() {
+            return;
+        }
+        let layout = log.stored_pages(records.end);
+        let parts = Parts::of(log);
+        let given = opaque.filter(|launch| {
+            parts.given_to(launch, &layout).iter().any(|it| it.buffer.holds(DeviceAddr(bytes.start), 1))
+        });
+        self.doubts.passed.extend(given.take(MOST_NAMED + 1).map(|launch| launch.index));
+    }
+}
