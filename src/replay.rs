@@ -76,7 +76,7 @@ fn run_launch(log: &DeviceLog, launch: &LaunchRecord) -> Result<ExitCode> {
     io::stdout().write_all(&printed.stdout)?;
     io::stderr().write_all(&printed.stderr)?;
     match log.compare(launch.index, &*execution, &stop)? {
-        Fidelity::Exact => {}
+        Fidelity::Exact | Fidelity::Rounded(_) => {}
         other => bail!("the launch is not as it was recorded: {}", printable(&other.to_string())),
     }
     match stop {

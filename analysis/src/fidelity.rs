@@ -1,7 +1,7 @@
 //! Says how far stepping in a launch can be trusted, by re-executing it and comparing the result with the recording.
 //!
 //! `rewarp verify` does this for every launch, and the debugger for each that the user stops in. The glossary
-//! explains the four answers.
+//! explains the answers.
 
 use std::fmt;
 use std::sync::Arc;
@@ -14,12 +14,14 @@ use rewarp_schema::device::{Agreement, LaunchEnd, Operation, Recipe};
 use rewarp_schema::{DeviceAddr, LaunchIndex};
 
 use crate::reach::damaged;
-use crate::{DeviceLog, LaunchRecord, LogError, history};
+use crate::{DeviceLog, LaunchRecord, LogError, history, rounding};
 
 /// How far stepping inside a launch can be trusted.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Fidelity {
     Exact,
+    /// It ran on a vendor's device, and re-execution agrees with that but for rounding. The text says how closely.
+    Rounded(String),
     /// Re-execution ends differently from the recording. The text says how.
     Differs(String),
     /// Its snapshots were recomputed, and the recording has nothing to compare them with.
@@ -32,6 +34,7 @@ impl Fidelity {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Exact => "exact",
+            Self::Rounded(_) => "rounded",
             Self::Differs(_) => "differs",
             Self::Unconfirmed(_) => "unconfirmed",
             Self::BoundaryOnly(_) => "boundary-only",
@@ -41,7 +44,10 @@ impl Fidelity {
     pub fn detail(&self) -> Option<&str> {
         match self {
             Self::Exact => None,
-            Self::Differs(detail) | Self::Unconfirmed(detail) | Self::BoundaryOnly(detail) => Some(detail),
+            Self::Rounded(detail)
+            | Self::Differs(detail)
+            | Self::Unconfirmed(detail)
+            | Self::BoundaryOnly(detail) => Some(detail),
         }
     }
 }
@@ -136,13 +142,13 @@ impl DeviceLog {
             Err(LogError::Unavailable(reason)) => return Ok(Fidelity::BoundaryOnly(reason)),
             fidelity => fidelity?,
         };
-        if fidelity != Fidelity::Exact {
+        if !matches!(fidelity, Fidelity::Exact | Fidelity::Rounded(_)) {
             return Ok(fidelity);
         }
         Ok(match self.doubt(record)? {
             // The recording's own fault has come again.
-            Some(Fidelity::Unconfirmed(_)) if record.end.is_abnormal() => Fidelity::Exact,
-            doubt => doubt.unwrap_or(Fidelity::Exact),
+            Some(Fidelity::Unconfirmed(_)) if record.end.is_abnormal() => fidelity,
+            doubt => doubt.unwrap_or(fidelity),
         })
     }
 
@@ -203,7 +209,7 @@ impl DeviceLog {
             _ => return differs("re-execution does not end where the recording did".into()),
         }
         if let Some(detail) = self.difference_after(record, execution.memory())? {
-            return differs(detail);
+            return self.judge_difference(record, execution, detail);
         }
         match record.steps {
             Some(steps) if *stop == Stop::Finished && steps != execution.step() => {
@@ -211,6 +217,27 @@ impl DeviceLog {
             }
             _ => Ok(Fidelity::Exact),
         }
+    }
+
+    /// The software device gives the same bits every time, so only a vendor's result can have been rounded otherwise.
+    fn judge_difference(
+        &self,
+        record: &LaunchRecord,
+        execution: &dyn Execution,
+        detail: String,
+    ) -> Result<Fidelity, LogError> {
+        let (None, Ok(module)) = (record.steps, self.code(record.module)) else {
+            return Ok(Fidelity::Differs(detail));
+        };
+        let arithmetic = module.arithmetic(&record.launch.decoded().kernel);
+        let recorded = self.memory_after(record.index)?;
+        Ok(match rounding::explain(&recorded, &execution.memory(), &arithmetic.formats).map_err(damaged)? {
+            Some(closeness) => Fidelity::Rounded(closeness),
+            None if arithmetic.depends_on_order => {
+                Fidelity::Differs(format!("{detail}; its atomics may have come in another order"))
+            }
+            None => Fidelity::Differs(detail),
+        })
     }
 
     fn difference_after(

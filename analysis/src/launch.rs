@@ -43,8 +43,7 @@ pub struct LaunchRecord {
 
 impl LaunchRecord {
     /// Why one may lack [`LaunchRecord::snapshots`].
-    pub const NO_SNAPSHOTS: &str =
-        "`--snapshots` left this kernel out, or the host wrote to its memory while it ran";
+    pub const NO_SNAPSHOTS: &str = "`--snapshots` left this kernel out, the host wrote to its memory while it ran, or its process ended first";
 
     /// The step up to which to re-execute it. A launch that ran on a GPU has no count of steps, and may never end in
     /// the canonical schedule, so it gets a fixed limit.

@@ -26,6 +26,7 @@ mod reach;
 pub mod recompute;
 mod records;
 pub mod reproduce;
+mod rounding;
 pub mod secrets;
 mod store;
 mod stretch;

@@ -23,6 +23,7 @@ impl DeviceLog {
         let mut memory = self.memory_after_records(launch.record)?;
         if let Some(Operation { work: Work::Launch(run), .. }) = self.operation(launch.record) {
             memory.confine(&run.out_of_reach);
+            memory.protect(&run.read_only);
         }
         Ok(memory)
     }

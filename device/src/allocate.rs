@@ -31,6 +31,11 @@ impl Default for Addresses {
 }
 
 impl Addresses {
+    /// Whether the program's memory at `start` was mapped for an allocation, and so is private.
+    pub fn is_mapped(&self, start: DeviceAddr) -> bool {
+        self.mapped.contains(&start)
+    }
+
     /// Keeps the next allocation of device memory this far from the last.
     pub fn leave_room(&mut self, bytes: u64) {
         self.device = self.device.saturating_add(bytes).min(ALLOCATED_WINDOW.end);

@@ -14,6 +14,9 @@ const SEARCHED_PER_STORED: u64 = 32;
 /// What it costs to wait for a vendor's device, or to ask it about one allocation.
 const ROUND_TRIP_BYTES: u64 = 4 << 10;
 
+/// Past the budget, this much more is spent on launches that may give another result when they run again.
+const RESERVE_BYTES: u64 = 256 << 20;
+
 /// No keyframe follows another sooner than this, or than a twentieth of the run so far.
 const SHORTEST_GAP: Duration = Duration::from_secs(20);
 const GAPS_PER_RUN: u32 = 20;
@@ -25,6 +28,8 @@ const RUN_PER_KEYFRAME: u32 = 40;
 pub(super) struct Budget {
     spent: u64,
     is_exhausted: bool,
+    /// `None` once it has refused.
+    reserve: Option<u64>,
     started: Instant,
     last_keyframe: Duration,
     needs_keyframe: bool,
@@ -35,11 +40,17 @@ impl Default for Budget {
         Self {
             spent: 0,
             is_exhausted: false,
+            reserve: Some(RESERVE_BYTES),
             started: Instant::now(),
             last_keyframe: Duration::ZERO,
             needs_keyframe: false,
         }
     }
+}
+
+/// What it costs to find the changes on a vendor's device.
+pub(super) fn search_bytes(in_use: u64, allocations: usize) -> u64 {
+    in_use / SEARCHED_PER_STORED + allocations as u64 * ROUND_TRIP_BYTES
 }
 
 impl Budget {
@@ -61,8 +72,17 @@ impl Budget {
 
     /// Pays for finding what a launch changes on a vendor's device.
     pub fn search(&mut self, in_use: u64, allocations: usize) -> bool {
-        self.allows_search(in_use)
-            && self.spend(in_use / SEARCHED_PER_STORED + allocations as u64 * ROUND_TRIP_BYTES, in_use)
+        self.allows_search(in_use) && self.spend(search_bytes(in_use, allocations), in_use)
+    }
+
+    pub fn has_reserve(&self) -> bool {
+        self.reserve.is_some()
+    }
+
+    /// Like [`Budget::spend`], from the reserve.
+    pub fn draw(&mut self, bytes: u64) -> bool {
+        self.reserve = self.reserve.and_then(|left| left.checked_sub(bytes));
+        self.has_reserve()
     }
 
     pub fn allows_search(&mut self, in_use: u64) -> bool {

@@ -4,13 +4,13 @@
 //! [overdue](crate::overdue).
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rewarp_api::plugin::{Fatal, Host};
 use rewarp_schema::OperationId;
 use rewarp_schema::device::{Action, Span};
 
-use crate::backend::{Command, Failure, Progress, Task};
+use crate::backend::{Cause, Command, Failure, Progress, Task};
 use crate::journal::{Keeping, log};
 use crate::{Device, DeviceError};
 
@@ -36,6 +36,8 @@ pub(super) struct Flight {
     /// The program has run beside a kernel, and what that kernel wrote has not all been brought to it yet.
     pub has_overlapped: bool,
     pub is_watched: bool,
+    /// The wait for the last launch has paused for a signal, with this much of its time left.
+    pub paused: Option<Duration>,
     unpolled: u32,
 }
 
@@ -65,6 +67,8 @@ impl Flight {
 pub(super) enum Issued {
     Finished(Span),
     Running,
+    /// It is a launch that runs, and is to be issued again before anything else.
+    Paused,
     /// Earlier work has turned out to have faulted.
     Never,
     Failed(Failure),
@@ -75,25 +79,38 @@ impl Device {
     pub(super) fn issue(&mut self, host: &mut dyn Host, mut task: Task) -> Result<Issued, DeviceError> {
         let id = task.id;
         let kernel = if let Command::Launch(job) = &task.command { Some(job.name.clone()) } else { None };
-        let patience = self.patience_for(host, kernel.is_some());
-        let waits = patience.is_some() && self.settle_all(host)?;
-        if self.fault.is_some() {
-            return Ok(Issued::Never);
+        let mut limit = self.flight.paused.take();
+        let mut is_awaited = limit.is_some();
+        if limit.is_none() {
+            let patience = self.patience_for(host, kernel.is_some());
+            is_awaited = patience.is_some();
+            if is_awaited && self.settle_all(host)? {
+                limit = patience;
+            }
+            if self.fault.is_some() {
+                return Ok(Issued::Never);
+            }
+            task.after = self.flight.among(&task.after);
+            self.backend.submit(task);
         }
-        task.after = self.flight.among(&task.after);
-        self.backend.submit(task);
-        if waits && let Some(patience) = patience {
-            let progress = self.ask_backend(host, &[id], patience);
+        if let Some(limit) = limit {
+            let progress = match kernel {
+                Some(_) => self.await_launch(host, id, limit),
+                None => self.ask_backend(host, &[id], limit),
+            };
             if let Some(failure) = progress.failure {
                 return Ok(Issued::Failed(failure));
             }
             if let Some(finished) = progress.finished.first() {
                 return Ok(Issued::Finished(finished.time));
             }
+            if self.flight.paused.is_some() {
+                return Ok(Issued::Paused);
+            }
         }
         self.flight.tasks.insert(id, kernel);
         self.flight.unpolled += 1;
-        if patience.is_some() {
+        if is_awaited {
             if self.journal.keeping == Keeping::Changes {
                 self.journal.keeping = Keeping::Recipes;
             }
@@ -115,6 +132,28 @@ impl Device {
         } else {
             None
         }
+    }
+
+    /// Waits for a launch that has just been handed over. The wait pauses if the program has a signal to take.
+    fn await_launch(&mut self, host: &mut dyn Host, id: OperationId, limit: Duration) -> Progress {
+        let began = Instant::now();
+        let mut progress = Progress::default();
+        let must_pause =
+            host.pausable(&mut |interrupt| progress = self.backend.wait(&[id], limit, interrupt));
+        if !must_pause {
+            return progress;
+        }
+        if progress.failure.as_ref().is_some_and(|failure| failure.cause == Cause::Interrupted)
+            && let Some(remote) = self.remote()
+        {
+            progress = remote.take_back_interrupt();
+        }
+        if progress.finished.is_empty() && progress.failure.is_none() {
+            self.flight.paused = Some(limit.saturating_sub(began.elapsed()));
+            // A handler may write to memory that the kernel writes too.
+            self.flight.has_overlapped = true;
+        }
+        progress
     }
 
     fn ask_backend(&mut self, host: &mut dyn Host, operations: &[OperationId], limit: Duration) -> Progress {

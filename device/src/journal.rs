@@ -8,12 +8,12 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use rangemap::RangeSet;
-use rewarp_api::plugin::{Fatal, Host, Snapshots};
+use rewarp_api::plugin::{Fatal, Host, KernelJob, Snapshots};
 use rewarp_schema::device::{Action, Pages};
 use rewarp_schema::{DeviceAddr, DeviceRecord};
 
 use crate::backend::{ALL_ADDRESSES, copy_pages, read_pages};
-use crate::budget::Budget;
+use crate::budget::{Budget, search_bytes};
 use crate::{Device, DeviceError};
 
 /// With these, a record stays far below the size of a message.
@@ -32,6 +32,8 @@ pub(super) enum Keeping {
 pub(super) struct Journal {
     pub keeping: Keeping,
     pub budget: Budget,
+    /// The budget's reserve pays for the launch that is under way.
+    is_on_reserve: bool,
     /// The pages that are known to have changed, and that the trace lacks.
     pub dirty: RangeSet<u64>,
     /// While recipes are kept: what the host has written since the last record.
@@ -46,6 +48,7 @@ impl Journal {
         Self {
             keeping,
             budget: Budget::default(),
+            is_on_reserve: false,
             dirty: RangeSet::new(),
             inputs: Vec::new(),
             missed_rests: 0,
@@ -77,11 +80,12 @@ impl Device {
         matches!(self.options.snapshots, Snapshots::Auto)
     }
 
-    /// Decides what the trace will keep of a launch of `kernel`, and takes a keyframe before it if one is needed.
-    pub(super) fn choose_keeping(&mut self, host: &mut dyn Host, kernel: &str) -> Result<(), DeviceError> {
+    /// Decides what the trace will keep of a launch, and takes a keyframe before it if one is needed.
+    pub(super) fn choose_keeping(&mut self, host: &mut dyn Host, job: &KernelJob) -> Result<(), DeviceError> {
+        let kernel = &job.name;
         let is_software = self.is_software();
         let budget = &mut self.journal.budget;
-        let wanted = match &self.options.snapshots {
+        let mut wanted = match &self.options.snapshots {
             Snapshots::All => Keeping::Changes,
             Snapshots::Matching(pattern) if pattern.is_match(kernel) => {
                 HAS_MATCHED.store(true, Ordering::Relaxed);
@@ -95,6 +99,10 @@ impl Device {
             }
             Snapshots::Auto => Keeping::Recipes,
         };
+        self.journal.is_on_reserve = wanted == Keeping::Recipes && self.draw_on_reserve(host, job)?;
+        if self.journal.is_on_reserve {
+            wanted = Keeping::Changes;
+        }
         let needs_keyframe = match wanted {
             Keeping::Changes => self.journal.keeping != Keeping::Changes,
             Keeping::Recipes => self.journal.budget.is_keyframe_due(self.in_use),
@@ -110,6 +118,32 @@ impl Device {
         }
         self.journal.keeping = wanted;
         Ok(())
+    }
+
+    /// Whether a launch is to be stored past the budget, since recomputing it may give other memory. If so, the
+    /// keyframe before it has been paid for.
+    fn draw_on_reserve(&mut self, host: &mut dyn Host, job: &KernelJob) -> Result<bool, DeviceError> {
+        if !self.journal.budget.has_reserve() || self.runs_on_cpu(job) || !self.depends_on_order(job) {
+            return Ok(false);
+        }
+        // Once before the launch, and once after it.
+        let searches = 2 * search_bytes(self.in_use, self.layout.allocations().len());
+        if !self.journal.budget.draw(searches) || !self.settle_all(host)? || self.fault.is_some() {
+            return Ok(false);
+        }
+        self.look_for_changes(host, &[ALL_ADDRESSES])?;
+        Ok(self.journal.budget.draw(self.journal.dirty_bytes()))
+    }
+
+    fn depends_on_order(&mut self, job: &KernelJob) -> bool {
+        let module = &mut self.modules[job.module.0 as usize];
+        let kernel = &job.launch.kernel;
+        if let Some(&known) = module.depend_on_order.get(kernel) {
+            return known;
+        }
+        let depends = module.portable.as_ref().is_some_and(|code| code.arithmetic(kernel).depends_on_order);
+        module.depend_on_order.insert(kernel.clone(), depends);
+        depends
     }
 
     pub(super) fn stop_keeping_changes(&mut self) {
@@ -179,7 +213,16 @@ impl Device {
     /// Charges the budget for the pages that the device's own work has changed, or turns to recipes if it cannot pay.
     pub(super) fn pay_for_changes(&mut self) {
         let is_paying = self.is_budgeted() && self.journal.keeping == Keeping::Changes;
-        if is_paying && !self.journal.budget.spend(self.journal.dirty_bytes(), self.in_use) {
+        if !is_paying {
+            return;
+        }
+        let bytes = self.journal.dirty_bytes();
+        let is_paid = if std::mem::take(&mut self.journal.is_on_reserve) {
+            self.journal.budget.draw(bytes)
+        } else {
+            self.journal.budget.spend(bytes, self.in_use)
+        };
+        if !is_paid {
             tracing::info!("snapshots are no longer stored, and will be recomputed on demand");
             self.stop_keeping_changes();
         }

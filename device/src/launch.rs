@@ -34,7 +34,10 @@ impl Device {
         turn: &Turn,
         mut job: KernelJob,
     ) -> Result<Performed, DeviceError> {
-        self.choose_keeping(host, &job.name)?;
+        if self.flight.paused.is_some() {
+            return self.launch_natively(host, turn, job);
+        }
+        self.choose_keeping(host, &job)?;
         if self.fault.is_none() {
             self.prepare(host, &mut job)?;
         }
@@ -45,6 +48,7 @@ impl Device {
             let before = self.memory_for_debugger().clone();
             let mut confined = before.clone();
             confined.confine(&job.out_of_reach);
+            confined.protect(&job.read_only);
             if let Some((execution, stop)) = host.observer().and_then(|it| it.launching(&job, &confined)) {
                 let ran = Ran::of(self.module(job.module).portable.as_ref(), &job, &*execution, stop);
                 return self.conclude(host, turn, job, &before, ran);
@@ -100,8 +104,10 @@ impl Device {
                 } else {
                     self.look_at_mirrors(host)?;
                 }
+                self.flight.has_overlapped = false;
             }
             Issued::Running => ending.end = LaunchEnd::Unknown { reason: STILL_RUNNING.into() },
+            Issued::Paused => return Ok(Performed::Paused(job)),
             Issued::Never => return Ok(Performed::Done(Box::new(Done::new(Work::Marker, None)))),
             // Memory stays as it was before the launch, since no driver gives it out after a fault.
             Issued::Failed(failure) => {
@@ -134,7 +140,7 @@ impl Device {
         {
             fault = Some(FaultCause::WrongDevice);
             *message += &format!(
-                "; the memory is another device's, to which device {} has no access, or a graph's that is not allocated now",
+                "; the memory is another device's, to which device {} has no access, or a mapping's that it has not been given access to, or a graph's that is not allocated now",
                 job.device
             );
         }
@@ -167,7 +173,7 @@ impl Device {
         Ok(Performed::Done(Box::new(Done { fatal, ..done })))
     }
 
-    fn record_of(
+    pub(super) fn record_of(
         &self,
         job: KernelJob,
         ending: Ending,
@@ -190,6 +196,7 @@ impl Device {
             steps,
             snapshots: self.journal.keeping == Keeping::Changes,
             out_of_reach: job.out_of_reach,
+            read_only: job.read_only,
         };
         let native = if result.is_some() { Vec::new() } else { job.native };
         Done::new(
@@ -204,7 +211,9 @@ impl Device {
             return false;
         }
         let goal = Goal { until: Some(Step(step.0 + 1)), ..Goal::default() };
-        let execution = cpu::begin(self.module(job.module).portable.as_ref(), job, memory.clone());
+        let mut memory = memory.clone();
+        memory.protect(&job.read_only);
+        let execution = cpu::begin(self.module(job.module).portable.as_ref(), job, memory);
         execution.is_ok_and(|mut execution| !matches!(execution.run(&goal), Stop::Fault(_)))
     }
 }

@@ -10,6 +10,7 @@ pub mod cpu;
 mod exchange;
 mod failure;
 mod flight;
+mod heap;
 mod job;
 mod journal;
 mod launch;
@@ -26,6 +27,7 @@ mod restate;
 mod run;
 mod software;
 mod transfer;
+mod unrun;
 mod values;
 pub mod vendor;
 mod wait;
@@ -97,8 +99,8 @@ pub struct Device {
     /// What has stopped a vendor's device, for good.
     failure: Option<Failure>,
     printed: Printed,
-    /// The size of the heaps of modules that are loaded from now on, if the program has chosen one.
-    heap_bytes: Option<u64>,
+    /// By the ordinal of a GPU.
+    heaps: HashMap<u32, heap::Heap>,
     /// Without it, no kernel is postponed.
     idle_function: Option<&'static str>,
 }
@@ -137,7 +139,7 @@ impl Device {
             fault: None,
             failure: None,
             printed: Printed::default(),
-            heap_bytes: None,
+            heaps: HashMap::new(),
             idle_function: None,
         })
     }

@@ -18,6 +18,8 @@ use crate::region::PIECE;
 use crate::{Device, DeviceError};
 
 const PAGE: u64 = PAGE_SIZE as u64;
+/// Less than this is compared as quickly as the host can be asked what it has written.
+const LEAST_TRACKED_BYTES: u64 = 64 << 10;
 /// A record names no more runs of bytes that the host was handed.
 const MOST_HANDED_RUNS: usize = 1024;
 
@@ -119,11 +121,24 @@ impl Device {
         while pulled.len() < self.mirror.exposed.len() {
             for (start, allocation) in self.mirror.exposed.clone() {
                 if pulled.insert(start) {
-                    self.pull(host, allocation.range())?;
+                    for bytes in self.written_by_host(host, allocation) {
+                        self.pull(host, bytes)?;
+                    }
                 }
             }
         }
         Ok(())
+    }
+
+    /// The parts of an allocation that the program may have written since they were last pulled.
+    fn written_by_host(&self, host: &mut dyn Host, allocation: Allocation) -> Vec<Range<u64>> {
+        let all = allocation.range();
+        // The program's own memory may be a file's, which others can write.
+        let is_tracked = allocation.size >= LEAST_TRACKED_BYTES && self.addresses.is_mapped(allocation.start);
+        if is_tracked && let Some(pages) = host.written_pages(HostAddr(all.start), allocation.size) {
+            return pages.into_iter().map(|pages| pages.start..pages.end.min(all.end)).collect();
+        }
+        vec![all]
     }
 
     fn pull(&mut self, host: &mut dyn Host, bytes: Range<u64>) -> Result<(), DeviceError> {

@@ -35,6 +35,8 @@ pub struct DeviceModule {
     /// For each kernel whose parameters the driver lays out differently, their layout in the portable code. A trace
     /// stores arguments in that layout.
     pub stepped_parameters: HashMap<String, Vec<Range<usize>>>,
+    /// For each kernel that has been asked about, whether its result depends on the order of its atomics.
+    pub(crate) depend_on_order: HashMap<String, bool>,
 }
 
 impl DeviceModule {
@@ -86,9 +88,19 @@ impl Device {
         &self.modules[id.0 as usize]
     }
 
+    /// Loads code for the first GPU.
     pub fn load_module(
         &mut self,
         host: &mut dyn Host,
+        source: &ModuleSource,
+    ) -> Result<ModuleId, DeviceError> {
+        self.load_module_on(host, 0, source)
+    }
+
+    pub fn load_module_on(
+        &mut self,
+        host: &mut dyn Host,
+        device: u32,
         source: &ModuleSource,
     ) -> Result<ModuleId, DeviceError> {
         let id = ModuleId(self.modules.len() as u32);
@@ -101,6 +113,7 @@ impl Device {
             portable: None,
             is_native: false,
             stepped_parameters: HashMap::new(),
+            depend_on_order: HashMap::new(),
         };
         if let Some(native) = &native {
             self.adopt_variables(host, source, native, &mut module)?;
@@ -113,7 +126,7 @@ impl Device {
                 Some((_, allocation)) => allocation.start,
                 None => {
                     let allocation =
-                        self.place(host, variable, kind_of(variable, source)).map_err(|error| {
+                        self.place(host, device, variable, kind_of(variable, source)).map_err(|error| {
                             IsaError::Unsupported(format!(
                                 "cannot place the variable {}: {error}",
                                 variable.name
@@ -226,60 +239,17 @@ impl Device {
     fn place(
         &mut self,
         host: &mut dyn Host,
+        device: u32,
         variable: &Variable,
         kind: AllocationKind,
     ) -> Result<Allocation, DeviceError> {
         if let Some(start) = variable.inside {
             return Ok(Allocation { start, size: variable.size, kind });
         }
-        let is_heap = variable.name == HEAP_VARIABLE;
-        let size = if is_heap { self.heap_bytes.unwrap_or(variable.size) } else { variable.size };
-        let start = self.allocate(host, size, kind)?;
-        if is_heap {
-            // Code holds the heap's address, so it can only grow where it is.
-            self.addresses.leave_room(self.capacity);
+        if variable.name == HEAP_VARIABLE {
+            return self.heap(host, device, variable.size);
         }
-        Ok(Allocation { start, size, kind })
-    }
-
-    /// Sets the size of the heaps of `modules`, and of those that are loaded later.
-    /// Returns false, and changes nothing, if a kernel has already allocated from one.
-    pub fn resize_heaps(
-        &mut self,
-        host: &mut dyn Host,
-        modules: &[ModuleId],
-        size: u64,
-    ) -> Result<bool, DeviceError> {
-        let heaps: Vec<_> = modules
-            .iter()
-            .filter_map(|&id| Some((id, *self.heap_of(id)?)))
-            .filter(|(_, heap)| heap.size != size)
-            .collect();
-        for (_, heap) in &heaps {
-            let mut head = [0; PAGE_SIZE];
-            self.backend.read(heap.start, &mut head)?;
-            if head != [0; PAGE_SIZE] {
-                return Ok(false);
-            }
-            if size.saturating_sub(heap.size) > self.free_bytes() {
-                return Err(DeviceError::OutOfMemory);
-            }
-        }
-        for (id, heap) in heaps {
-            let resized = Allocation { size, ..heap };
-            self.free(host, heap.start)?;
-            self.adopt(host, resized)?;
-            if let Some(heap) = self.heap_of(id) {
-                *heap = resized;
-            }
-        }
-        self.heap_bytes = Some(size);
-        Ok(true)
-    }
-
-    fn heap_of(&mut self, id: ModuleId) -> Option<&mut Allocation> {
-        let variables = &mut self.modules[id.0 as usize].variables;
-        variables.iter_mut().find(|(name, _)| name == HEAP_VARIABLE).map(|(_, heap)| heap)
+        Ok(Allocation { start: self.allocate(host, variable.size, kind)?, size: variable.size, kind })
     }
 
     fn adopt_variables(
@@ -318,10 +288,10 @@ impl Device {
         Ok(())
     }
 
-    /// Frees a module's variables. Its code keeps its addresses.
+    /// Frees a module's variables. Its code keeps its addresses, and the heap is its device's.
     pub fn unload_module(&mut self, host: &mut dyn Host, id: ModuleId) -> Result<(), Fatal> {
         let variables = std::mem::take(&mut self.modules[id.0 as usize].variables);
-        for (_, allocation) in variables {
+        for (_, allocation) in variables.into_iter().filter(|(name, _)| name != HEAP_VARIABLE) {
             // One that lies inside another goes with it.
             if self.layout.allocation_below(allocation.start) == Some(allocation) {
                 self.free(host, allocation.start)?;

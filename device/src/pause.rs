@@ -27,6 +27,7 @@ impl Device {
     ) -> Result<Option<Ran>, Fatal> {
         let module = self.modules[job.module.0 as usize].portable.as_ref();
         memory.confine(&job.out_of_reach);
+        memory.protect(&job.read_only);
         let is_current = |paused: &Paused| {
             paused.memory.allocations() == memory.allocations()
                 && polling::changed_pages(&memory, &paused.memory).next().is_none()

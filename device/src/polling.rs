@@ -5,13 +5,29 @@
 use std::sync::atomic::AtomicBool;
 
 use rewarp_api::DeviceMemory;
-use rewarp_api::isa::{Execution, Goal, Stop, Watch};
+use rewarp_api::isa::{Execution, Goal, Launch, Stop, Watch};
 use rewarp_api::plugin::{DEVICE_WINDOW, MIRRORED_WINDOW};
 use rewarp_schema::{DeviceAddr, Step};
 
 /// How many times a launch is looked at, and how many steps apart. A prime keeps out of time with its loop.
 const SAMPLES: u64 = 32;
 const SAMPLE_STEPS: u64 = 997;
+
+const LEAST_PATIENCE: u64 = 1 << 20;
+/// So many threads may be under way, in warps of at least this size.
+const MOST_THREADS: u64 = 1 << 18;
+const WARP: u64 = 32;
+/// Where blocks wait for each other, all other warps spin between two turns of the one that can go on. For each, a
+/// launch gets this many steps. Shuffled turns are longer, and a warp may be passed over many times.
+const STEPS_PER_WARP: u64 = 1 << 10;
+const STEPS_PER_SHUFFLED_WARP: u64 = 1 << 16;
+
+/// How many steps a launch's first try may run before it is checked for only waiting.
+pub fn first_patience(launch: &Launch, is_shuffled: bool) -> Step {
+    let warps = launch.grid.count().saturating_mul(launch.block.count().div_ceil(WARP));
+    let steps_per_warp = if is_shuffled { STEPS_PER_SHUFFLED_WARP } else { STEPS_PER_WARP };
+    Step(LEAST_PATIENCE.max(warps.min(MOST_THREADS / WARP) * steps_per_warp))
+}
 
 /// Runs a launch to its end. `None` if, from `patience` on, it has spent half of its steps waiting.
 pub fn run_unless_waiting(

@@ -15,6 +15,7 @@ use rewarp_schema::OperationId;
 use crate::cpu::Ran;
 use crate::job::Job;
 use crate::queue::Postponed;
+use crate::run::Turn;
 use crate::{Device, polling};
 
 /// A kernel that may have signalled is refused once it has waited this long.
@@ -69,13 +70,16 @@ impl Device {
     pub(super) fn postpone(
         &mut self,
         host: &mut dyn Host,
-        id: OperationId,
+        turn: &Turn,
         job: KernelJob,
         took: Duration,
     ) -> Result<(), Fatal> {
+        let id = turn.id;
         tracing::info!("the kernel {} waits for memory to change, and is postponed", job.name);
         self.queue.put_back(id, Job::Kernel(job));
-        self.queue.postponed.insert(id, Postponed { ended: Instant::now(), took });
+        self.queue
+            .postponed
+            .insert(id, Postponed { ended: Instant::now(), took, was_first: turn.waited.is_zero() });
         // Whatever `--chaos` holds back may be what it waits for.
         self.queue.want_all();
         self.come_back(host, id)
@@ -90,7 +94,9 @@ impl Device {
 
     /// Makes a postponed kernel ready, once the program has had its share of time.
     pub(super) fn try_again(&mut self, host: &mut dyn Host, id: OperationId) -> Result<(), Fatal> {
-        let Some(&Postponed { ended, took }) = self.queue.postponed.get(&id) else { return Ok(()) };
+        let Some(&Postponed { ended, took, was_first }) = self.queue.postponed.get(&id) else {
+            return Ok(());
+        };
         let is_blocked = self.is_blocked();
         // One of the two threads is the callback thread.
         let is_last_try = is_blocked && !self.has_callbacks() && thread_count(host) <= 2;
@@ -100,7 +106,11 @@ impl Device {
             return self.come_back(host, id);
         }
         self.queue.postponed.remove(&id);
-        if is_last_try && let Some(job) = self.queue.kernel_of(id) {
+        // One try can be wrong by chance, so it takes a second and longer one to say so.
+        if is_last_try
+            && !was_first
+            && let Some(job) = self.queue.kernel_of(id)
+        {
             host.warn(&format!(
                 "the kernel {} seems to wait for memory that nothing is left to change; Ctrl-C shows where",
                 job.name

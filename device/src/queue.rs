@@ -8,20 +8,18 @@ use std::time::{Duration, Instant};
 
 use rewarp_api::plugin::{Callback, Fatal, Host, KernelJob};
 use rewarp_schema::device::{Action, Operation, Region, Span};
-use rewarp_schema::{EventIndex, OperationId, Step, StreamId};
+use rewarp_schema::{EventIndex, OperationId, StreamId};
 
 use crate::job::Job;
 use crate::journal::{Keeping, log};
 use crate::run::{Done, Performed, Turn};
 use crate::{Device, DeviceError};
 
-/// How many steps a kernel's first try may run before it is checked for only waiting.
-const FIRST_PATIENCE: Step = Step(1 << 20);
-
 /// A try of a kernel that was thrown away, since the kernel only waited.
 pub(super) struct Postponed {
     pub ended: Instant,
     pub took: Duration,
+    pub was_first: bool,
 }
 
 pub(super) struct Pending {
@@ -65,7 +63,7 @@ impl Device {
         mut job: Job,
     ) -> Result<OperationId, Fatal> {
         if let (Job::Kernel(job), Some(_)) = (&mut job, self.idle_function) {
-            job.patience = Some(FIRST_PATIENCE);
+            job.patience = Some(crate::polling::first_patience(&job.launch, self.options.chaos.is_some()));
         }
         let id = OperationId(self.queue.next);
         self.queue.next += 1;
@@ -134,10 +132,7 @@ impl Device {
     }
 
     pub fn open_gate(&mut self, host: &mut dyn Host, id: OperationId) -> Result<(), Fatal> {
-        if let Some(gate) = self.queue.pending.get_mut(&id).filter(|it| matches!(it.job, Some(Job::Gate))) {
-            gate.job = Some(Job::Marker);
-            self.queue.meet_one(id);
-        }
+        self.queue.open(id);
         self.pump(host)
     }
 
@@ -167,6 +162,7 @@ impl Device {
             if self.queue.paused.is_some() {
                 break;
             }
+            self.catch_values(host)?;
         }
         Ok(())
     }
@@ -178,7 +174,7 @@ impl Device {
         let began = Span::now();
         let clock = Instant::now();
         match self.perform(host, turn, job)? {
-            Performed::Waits(job) => self.postpone(host, turn.id, job, clock.elapsed()),
+            Performed::Waits(job) => self.postpone(host, turn, job, clock.elapsed()),
             Performed::Paused(job) => {
                 self.queue.put_back(turn.id, Job::Kernel(job));
                 self.queue.paused = Some(turn.id);
@@ -187,6 +183,7 @@ impl Device {
             Performed::Done(done) => {
                 // A paused kernel may have been cancelled.
                 self.paused = None;
+                self.flight.paused = None;
                 self.complete(host, turn.id, began, *done)
             }
         }
@@ -254,6 +251,13 @@ impl Queue {
         }
     }
 
+    pub fn open(&mut self, id: OperationId) {
+        if let Some(gate) = self.pending.get_mut(&id).filter(|it| matches!(it.job, Some(Job::Gate))) {
+            gate.job = Some(Job::Marker);
+            self.meet_one(id);
+        }
+    }
+
     pub fn want_all(&mut self) {
         self.want(self.pending.keys().copied().collect());
     }
@@ -264,6 +268,16 @@ impl Queue {
             pending.job = Some(job);
             pending.waiting_since.get_or_insert_with(Instant::now);
         }
+    }
+
+    pub fn has_kernels(&self) -> bool {
+        self.pending.values().any(|pending| matches!(pending.job, Some(Job::Kernel(_))))
+    }
+
+    /// The oldest operation, and its job unless that has begun.
+    pub fn take_first(&mut self) -> Option<(OperationId, Option<Job>)> {
+        let (&id, pending) = self.pending.iter_mut().next()?;
+        Some((id, pending.job.take()))
     }
 
     pub fn kernel_of(&mut self, id: OperationId) -> Option<&mut KernelJob> {

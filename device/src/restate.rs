@@ -28,7 +28,7 @@ impl Device {
                 break;
             }
         }
-        if !self.flight.is_empty() || self.failure.is_some() {
+        if !self.flight.is_empty() || self.flight.paused.is_some() || self.failure.is_some() {
             return Ok(false);
         }
         self.log_written(host)?;

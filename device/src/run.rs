@@ -115,7 +115,7 @@ impl Device {
     ) -> Result<Done, DeviceError> {
         match self.issue(host, task)? {
             Issued::Finished(time) => done.time = Some(time),
-            Issued::Running => {}
+            Issued::Running | Issued::Paused => {}
             Issued::Never => done = Done::new(Work::Marker, None),
             Issued::Failed(failure) => return Err(failure.into()),
         }

@@ -51,6 +51,25 @@ impl Device {
         self.queue.want_all();
         self.pump(host)?;
         self.poll(host)?;
+        self.open_met_gates(host)?;
+        self.pump(host)?;
+        if self.queue.values.waits.is_empty() || self.queue.values.is_watched {
+            return Ok(());
+        }
+        self.queue.values.is_watched = true;
+        self.come_back(host, LOOK)
+    }
+
+    /// Looks at the words after one operation, since the next may change them again.
+    pub(super) fn catch_values(&mut self, host: &mut dyn Host) -> Result<(), Fatal> {
+        if self.queue.values.waits.is_empty() {
+            return Ok(());
+        }
+        self.settle_all(host)?;
+        self.open_met_gates(host)
+    }
+
+    fn open_met_gates(&mut self, host: &mut dyn Host) -> Result<(), Fatal> {
         while let Some(gate) = self.first_met(host) {
             self.queue.values.waits.remove(&gate);
             // Any work that has ended may have set the word.
@@ -58,13 +77,9 @@ impl Device {
             let setters =
                 Vec::from_iter(self.queue.values.latest.values().copied().filter(|&it| self.is_complete(it)));
             self.queue.add_order(gate, setters);
-            self.open_gate(host, gate)?;
+            self.queue.open(gate);
         }
-        if self.queue.values.waits.is_empty() || self.queue.values.is_watched {
-            return Ok(());
-        }
-        self.queue.values.is_watched = true;
-        self.come_back(host, LOOK)
+        Ok(())
     }
 
     /// The callback thread's turn.

@@ -108,6 +108,14 @@ impl DeviceControl for Device {
         self.restate(host).map_err(|error| Fatal(format!("cannot take a keyframe: {error}")))
     }
 
+    fn finish(&mut self, host: &mut dyn Host) -> Result<(), Fatal> {
+        self.demand_all(host)
+    }
+
+    fn give_up(&mut self, host: &mut dyn Host) -> Result<(), Fatal> {
+        self.log_unrun(host)
+    }
+
     fn has_callbacks(&self) -> bool {
         !self.queue.callbacks.is_empty() || self.queue.exchanges.is_waiting()
     }

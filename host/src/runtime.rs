@@ -62,6 +62,16 @@ pub trait Runtime {
     /// Its process goes on. A later thread may get the same id.
     fn thread_ended(&mut self, _pid: Pid, _tid: Tid) {}
 
+    /// The process is about to end, or to try to run another program. The thread is at no trap.
+    fn finish_work(&mut self, _program: &mut dyn Program) -> Result<(), RuntimeError> {
+        Ok(())
+    }
+
+    /// The process has ended, or runs another program. Only the trace can be reached through `program`.
+    fn give_up_work(&mut self, _program: &mut dyn Program) -> Result<(), RuntimeError> {
+        Ok(())
+    }
+
     /// The memory of `pid` is gone, because it ended or is about to run another program.
     fn address_space_ended(&mut self, _pid: Pid) {}
 
@@ -100,6 +110,10 @@ pub trait Program {
     /// Maps private zeroed memory with `PROT_*` bits `prot`. Fails if the range is in use.
     fn map(&mut self, at: HostAddr, len: u64, prot: i32) -> Result<()>;
     fn unmap(&mut self, at: HostAddr, len: u64) -> Result<()>;
+    /// The pages of a range from [`Program::map`] that may have been written since they were last asked about.
+    fn written_pages(&mut self, _at: HostAddr, _len: u64) -> Option<Vec<std::ops::Range<u64>>> {
+        None
+    }
     /// Writes to one of the program's file descriptors, as the program would.
     fn output(&mut self, fd: i32, bytes: &[u8]) -> Result<()>;
     fn trace(&mut self) -> &mut TraceWriter;

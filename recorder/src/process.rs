@@ -155,6 +155,10 @@ impl Host for Caller<'_> {
         self.program.unmap(at, len).map_err(fatal)
     }
 
+    fn written_pages(&mut self, at: HostAddr, len: u64) -> Option<Vec<Range<u64>>> {
+        self.program.written_pages(at, len)
+    }
+
     fn function(&mut self, name: &str) -> Result<Option<HostAddr>, Fatal> {
         self.catalog.id(name.as_bytes()).map(|id| self.trap_address(id)).transpose()
     }

@@ -217,6 +217,17 @@ impl Runtime for Router {
         self.ask_devices(program, |device, host| device.store_all(host).map(|()| true)).map(drop)
     }
 
+    fn finish_work(&mut self, program: &mut dyn Program) -> Result<(), RuntimeError> {
+        self.ask_devices(program, |device, host| device.finish(host).map(|()| true)).map(drop)
+    }
+
+    fn give_up_work(&mut self, program: &mut dyn Program) -> Result<(), RuntimeError> {
+        if let Some(process) = self.processes.get_mut(&program.pid()) {
+            process.killed = None;
+        }
+        self.ask_devices(program, |device, host| device.give_up(host).map(|()| true)).map(drop)
+    }
+
     fn forked(&mut self, parent: Pid, child: Pid) {
         if let Some(parent) = self.processes.get(&parent) {
             let copy =

@@ -201,6 +201,7 @@ struct Launch {
   fault @14 :FaultCause;
   schedule @15 :Schedule;
   cluster @16 :Dim3;  # null if it has none
+  readOnly @18 :List(Bytes);  # the memory that it may read and not write
 }
 
 enum Schedule {

@@ -158,6 +158,7 @@ impl Runner {
         let before = cpu::memory_for(&mut *self.backend, &self.known, roots)?;
         let mut confined = before.clone();
         confined.confine(&run.out_of_reach);
+        confined.protect(&run.read_only);
 
         let job = job_of(run, recipe);
         let mut execution = cpu::begin(Some(&code), &job, confined).map_err(Failure::driver)?;
@@ -186,6 +187,7 @@ fn job_of(run: &KernelRun, recipe: &LaunchRecipe) -> KernelJob {
         device: recipe.device as usize,
         native: recipe.native.clone(),
         out_of_reach: run.out_of_reach.clone(),
+        read_only: run.read_only.clone(),
         ..KernelJob::new(run.module, run.name.clone(), launch_of(run))
     }
 }

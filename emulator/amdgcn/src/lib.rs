@@ -5,6 +5,7 @@
 //! register `exec`.
 
 pub mod abi;
+mod arithmetic;
 mod debug;
 mod decode;
 mod dispatch;

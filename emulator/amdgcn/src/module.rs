@@ -277,6 +277,10 @@ impl Module for Amdgpu {
         crate::debug::image(self)
     }
 
+    fn arithmetic(&self, kernel: &str) -> rewarp_api::arithmetic::Arithmetic {
+        crate::arithmetic::of(self, kernel)
+    }
+
     fn registers(&self) -> Vec<isa::Register> {
         let most = self.routines.iter().fold(Layout::default(), |all, it| all.union(it.layout));
         let mask_words = u32::from(self.table.mask_words());

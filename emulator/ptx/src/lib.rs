@@ -3,6 +3,7 @@
 //! `syntax/` parses the text, and `load/` links it and lays out its frames. `exec/` turns each instruction into a
 //! closure for the software device. `meaning/` describes it to the checks, and `debug/` to a debugger.
 
+mod arithmetic;
 mod debug;
 mod declarations;
 mod exec;

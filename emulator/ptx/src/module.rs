@@ -240,6 +240,10 @@ impl Module for PtxModule {
         crate::debug::image(&*self.whole()?, &self.kernels)
     }
 
+    fn arithmetic(&self, kernel: &str) -> rewarp_api::arithmetic::Arithmetic {
+        crate::arithmetic::of(self, kernel)
+    }
+
     fn declarations(&self) -> Option<&dyn rewarp_api::declarations::Declarations> {
         Some(self)
     }

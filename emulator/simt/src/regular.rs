@@ -129,7 +129,7 @@ impl<const W: usize> Context<'_, W> {
             |space: u64| ((lead % space) as usize).checked_sub(skipped).map(|start| start..start + whole);
         let bytes = match window::of(lead) {
             ..window::SHARED => {
-                self.global.check(DeviceAddr(lead), len as u64).ok()?;
+                self.global.check_write(DeviceAddr(lead), len as u64).ok()?;
                 let range = within(PAGE_SIZE as u64).filter(|range| range.end <= PAGE_SIZE)?;
                 let page = self.global.page_mut(DeviceAddr(lead)).ok()?;
                 self.effects.touch(lead, len, AccessKind::Write);

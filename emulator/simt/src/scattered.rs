@@ -128,6 +128,9 @@ impl<const W: usize> Context<'_, W> {
             }
             _ => {}
         }
+        if kind != AccessKind::Read && self.global.is_read_only(DeviceAddr(address), size.into()) {
+            return illegal("is in memory that the device may only read");
+        }
         // Libraries update a byte or a half through the whole word around it.
         let may_overhang = size == 4 && address.is_multiple_of(4) && kind != AccessKind::Write;
         if !self.holds(address, if may_overhang { 1 } else { size.into() }) {

@@ -45,6 +45,7 @@ impl Recorder<'_> {
             libc::SYS_close_range => thread.slow_fds.borrow_mut().add_all(),
             libc::SYS_exit => self.prepare_to_leave(thread, Leaving::Thread),
             libc::SYS_exit_group | libc::SYS_execve | libc::SYS_execveat => {
+                self.finish_device_work(thread)?;
                 self.prepare_to_leave(thread, Leaving::Process)
             }
             libc::SYS_kill => return self.prepare_kill(thread, call),

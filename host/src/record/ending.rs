@@ -144,7 +144,7 @@ impl Recorder<'_> {
         let status = if is_init { self.await_namespace_init(pid, &all) } else { reap_in_order(&mut all) };
         thread.state = State::Gone;
         self.log_released(thread)?;
-        self.runtime.address_space_ended(Pid(pid));
+        self.end_address_space(thread)?;
         if pid == self.first_process && self.outcome.is_none() {
             Forwarding::stop();
             self.outcome = Some(outcome_of(status));

@@ -85,6 +85,7 @@ impl Recorder<'_> {
             has_fork_advice: false,
             scratch: Default::default(),
             dumpable: true,
+            write_tracker: Default::default(),
         };
         Ok(NewImage { memory: Rc::new(memory.into()), entry, areas })
     }

@@ -15,6 +15,7 @@ use crate::error::Attempt;
 use crate::layout::{NO_FD, RESERVED, STACK_TOP, overlap, span, whole_pages};
 use crate::space::reserved_error;
 use crate::sys::descriptors;
+use crate::sys::written::WriteTracker;
 use crate::{Error, Registers, Result};
 
 pub(super) struct Stopped<'a, 'trace> {
@@ -24,6 +25,8 @@ pub(super) struct Stopped<'a, 'trace> {
     registers: user_regs_struct,
     /// The word to which the thread's `rsp` pointed at the trap, while it is known without a syscall.
     stack_top: Option<[u8; 8]>,
+    /// Elsewhere it may be in a syscall, or about to take a signal.
+    is_at_trap: bool,
 }
 
 impl Recorder<'_> {
@@ -32,10 +35,24 @@ impl Recorder<'_> {
         self.runtime.code_mapped(&mut program, mapping).map_err(|error| Error::Unsupported(error.0))
     }
 
+    /// Lets the runtime do what it has held back, before the process leaves its memory.
+    pub fn finish_device_work(&mut self, thread: &mut Thread) -> Result<()> {
+        let mut program = Stopped::new(thread, &mut self.log, &self.streams);
+        self.runtime.finish_work(&mut program).map_err(|error| Error::Unsupported(error.0))
+    }
+
+    pub fn end_address_space(&mut self, thread: &mut Thread) -> Result<()> {
+        let mut program = Stopped::new(thread, &mut self.log, &self.streams);
+        let result = self.runtime.give_up_work(&mut program);
+        self.runtime.address_space_ended(Pid(thread.pid));
+        result.map_err(|error| Error::Unsupported(error.0))
+    }
+
     pub fn trap(&mut self, thread: &mut Thread, id: u32) -> Result<()> {
         let stack_top = thread.context().get(STACK_TOP);
         let mut program = Stopped::new(thread, &mut self.log, &self.streams);
         program.stack_top = Some(stack_top.to_le_bytes());
+        program.is_at_trap = true;
         let outcome = self.runtime.trap(&mut program, TrapId(id));
         let registers = program.registers;
         thread.memory.borrow().page_table.note_access();
@@ -51,7 +68,7 @@ impl Recorder<'_> {
 
 impl<'a, 'trace> Stopped<'a, 'trace> {
     pub fn new(thread: &'a mut Thread, log: &'a mut Log<'trace>, streams: &'a Streams) -> Self {
-        Self { registers: thread.registers, thread, log, streams, stack_top: None }
+        Self { registers: thread.registers, thread, log, streams, stack_top: None, is_at_trap: false }
     }
 
     fn stack_top_range(&self) -> Range<u64> {
@@ -138,6 +155,17 @@ impl Program for Stopped<'_, '_> {
         self.thread.tracee.inject(libc::SYS_munmap, &[at.0, len]).to("unmap memory in the program")?;
         self.log.unmap(&self.thread.memory, span(at.0, whole_pages(len)));
         Ok(())
+    }
+
+    fn written_pages(&mut self, at: HostAddr, len: u64) -> Option<Vec<Range<u64>>> {
+        if self.is_at_trap && self.thread.memory.borrow().write_tracker.get().is_none() {
+            let opened = WriteTracker::open(&mut self.thread.tracee, self.thread.pid);
+            let opened = opened.inspect_err(|error| tracing::info!(%error, "writes are found by comparing"));
+            self.thread.memory.borrow().write_tracker.get_or_init(|| opened.ok());
+        }
+        let memory = self.thread.memory.borrow();
+        let written = memory.write_tracker.get()?.as_ref()?.written(span(at.0, whole_pages(len)));
+        written.inspect_err(|error| tracing::info!(%error, "writes at {at} are found by comparing")).ok()
     }
 
     fn output(&mut self, fd: i32, bytes: &[u8]) -> Result<()> {

@@ -101,6 +101,7 @@ impl Recorder<'_> {
             Disposition::Ignore => Ok(()),
             Disposition::Stop => self.deliver_stop(thread, signal),
             Disposition::Kill => {
+                self.finish_device_work(thread)?;
                 self.prepare_to_leave(thread, Leaving::Process);
                 step_into_signal(thread, signal, saved).to("deliver a signal")?;
                 self.end_process(thread, cause)

@@ -47,6 +47,7 @@ fn forked_memory(parent: &Thread, child: i32, touched: &Touched) -> Result<Memor
         probation: PROBATION,
         guarded: Vec::new(),
         scratch: Default::default(),
+        write_tracker: Default::default(),
         ..*old
     };
     Ok(Rc::new(new.into()))
@@ -136,7 +137,7 @@ impl Recorder<'_> {
         thread.state = State::Dying;
         self.log_released(thread)?;
         thread.state = State::Ready;
-        self.runtime.address_space_ended(Pid(thread.pid));
+        self.end_address_space(thread)?;
         thread.tracee = Tracee::new(thread.pid);
         thread.tracee.resume_syscall().to("resume the program")?;
         match thread.tracee.wait().to("wait for the program")? {

@@ -37,6 +37,8 @@ pub struct AddressSpace {
     pub scratch: RangeSet<u64>,
     /// What the program has set. The real flag would lock the recorder out of `/proc`.
     pub dumpable: bool,
+    /// It is opened when the runtime first asks, and is `None` if the kernel refuses.
+    pub write_tracker: std::cell::OnceCell<Option<crate::sys::written::WriteTracker>>,
 }
 
 /// The threads that share an address space each hold this.

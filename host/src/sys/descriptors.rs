@@ -23,7 +23,7 @@ pub fn same_open_file(tid: i32, fd: i32, own: i32) -> Option<bool> {
 }
 
 /// A copy of descriptor `fd` of `pid`.
-fn take(pid: i32, fd: i32) -> io::Result<File> {
+pub(super) fn take(pid: i32, fd: i32) -> io::Result<File> {
     // SAFETY: these calls take only numbers, and each new descriptor has no other owner.
     unsafe {
         let process = File::from_raw_fd(check(libc::syscall(libc::SYS_pidfd_open, pid, 0))? as i32);

@@ -23,6 +23,7 @@ pub mod signal_state;
 pub mod signals;
 pub mod spawn;
 pub mod tracee;
+pub mod written;
 
 use std::io;
 

@@ -149,6 +149,11 @@ pub trait Module: Send + Sync {
     /// The real instructions in `range`.
     fn disassemble(&self, range: Range<CodeAddr>) -> Vec<(CodeAddr, String)>;
 
+    /// `kernel` is a linkage name. By default, a kernel is taken to give the same bits everywhere.
+    fn arithmetic(&self, _kernel: &str) -> crate::arithmetic::Arithmetic {
+        Default::default()
+    }
+
     /// If the launch is a call to a library, which has no code to step through: its arguments, by name.
     fn library_arguments(&self, _launch: &Launch) -> Option<String> {
         None

@@ -3,6 +3,7 @@
 //! `plugin` is for a runtime API, such as CUDA's, and `isa` for an instruction set, such as PTX. The rest of rewarp
 //! knows both only through this crate. `docs/plugins.md` shows how to write one.
 
+pub mod arithmetic;
 pub mod check;
 pub mod declarations;
 pub mod disguise;

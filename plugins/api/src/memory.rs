@@ -23,6 +23,8 @@ const PAGE: u64 = PAGE_SIZE as u64;
 pub enum MemoryError {
     #[error("{len} bytes at {address} are not inside one live device allocation")]
     Outside { address: DeviceAddr, len: u64 },
+    #[error("the device may only read the memory at {0}")]
+    ReadOnly(DeviceAddr),
     #[error("{size} bytes at {start} overlap another allocation or lie beyond 48-bit addresses")]
     Unplaceable { start: DeviceAddr, size: u64 },
     #[error("the device memory at {0} cannot be loaded from the trace")]
@@ -36,6 +38,8 @@ pub struct DeviceMemory {
     allocations: Arc<Vec<Allocation>>,
     /// Those of other devices, which [`DeviceMemory::confine`] has set aside. Sorted by address.
     foreign: Arc<Vec<Allocation>>,
+    /// What [`DeviceMemory::protect`] has closed to writes.
+    read_only: Arc<Vec<Range<DeviceAddr>>>,
     pages: Pages,
 }
 
@@ -62,7 +66,7 @@ impl DeviceMemory {
     }
 
     pub fn write(&mut self, address: DeviceAddr, bytes: &[u8]) -> Result<(), MemoryError> {
-        self.check(address, bytes.len() as u64)?;
+        self.check_write(address, bytes.len() as u64)?;
         for (at, within, part) in pieces(address, bytes.len() as u64) {
             match bytes[part.clone()].try_into() {
                 Ok(whole) => *self.pages.get_mut(at.0 / PAGE) = Page::holding(whole),

@@ -7,6 +7,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use rewarp_api::DeviceMemory;
+use rewarp_api::arithmetic::{Arithmetic, FloatFormat};
 use rewarp_api::check::{Checked, Counts, Ranges, Request, Spot, Touch};
 use rewarp_api::disguise::INSTRUCTION_BYTES;
 use rewarp_api::disguise::{self, StandIn};
@@ -221,6 +222,11 @@ impl Module for Code {
         } else {
             Vec::new()
         }
+    }
+
+    /// A call's types are among its arguments, and the real library chooses its own precision.
+    fn arithmetic(&self, _: &str) -> Arithmetic {
+        Arithmetic { formats: FloatFormat::ALL.into(), depends_on_order: false }
     }
 
     fn library_arguments(&self, launch: &Launch) -> Option<String> {

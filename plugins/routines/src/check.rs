@@ -41,7 +41,9 @@ fn access(buffer: Buffer, writes: bool, address: DeviceAddr) -> Access {
 impl Error {
     pub fn fault_kind(&self) -> FaultKind {
         match self {
-            Error::OutOfBounds { .. } | Error::BadIndex { .. } => FaultKind::IllegalAddress,
+            Error::OutOfBounds { .. } | Error::ReadOnly { .. } | Error::BadIndex { .. } => {
+                FaultKind::IllegalAddress
+            }
             Error::Misaligned { .. } => FaultKind::Misaligned,
             Error::TooLarge | Error::Unavailable(_) => FaultKind::Unsupported,
         }
@@ -94,6 +96,7 @@ impl Run<'_> {
             Error::OutOfBounds { buffer, writes, outside, .. } => {
                 (Kind::OutOfBounds, Some(access(buffer, writes, outside)))
             }
+            Error::ReadOnly { buffer } => (Kind::OutOfBounds, Some(access(buffer, true, buffer.address))),
             Error::BadIndex { .. } => (Kind::OutOfBounds, None),
             Error::Misaligned { buffer, writes } => {
                 (Kind::Misaligned, Some(access(buffer, writes, buffer.address)))

@@ -27,6 +27,8 @@ const FEW_ELEMENTS: usize = 1 << 22;
 pub enum Error {
     #[error("{} {} bytes of `{}` from {start}, and those from {outside} on are outside its allocation", verb(*writes), len, buffer.name)]
     OutOfBounds { buffer: Buffer, writes: bool, start: DeviceAddr, len: u64, outside: DeviceAddr },
+    #[error("writes `{}`, which is in memory that the device may only read", buffer.name)]
+    ReadOnly { buffer: Buffer },
     #[error("needs `{}` at a multiple of {} bytes, and it is at {}", buffer.name, buffer.element.format.bytes(), buffer.address)]
     Misaligned { buffer: Buffer, writes: bool },
     /// An index that was read from the device is out of range.

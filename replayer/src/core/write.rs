@@ -225,6 +225,7 @@ fn write_device(engine: &dyn Engine, eraser: &Eraser, trace: &mut TraceWriter) -
             steps: None,
             snapshots: true,
             out_of_reach: Vec::new(),
+            read_only: Vec::new(),
         };
         let (id, stream, submitted, time) = Default::default();
         Action::Ran(Operation {

@@ -265,6 +265,8 @@ pub struct KernelRun {
     pub snapshots: bool,
     /// Sorted. The allocations that start here belong to other devices, which the kernel cannot access.
     pub out_of_reach: Vec<Range<DeviceAddr>>,
+    /// The memory that the kernel may read and not write.
+    pub read_only: Vec<Range<DeviceAddr>>,
 }
 
 /// The rules by which the software device numbers a launch's steps, named for the format that brought them.

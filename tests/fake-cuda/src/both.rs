@@ -81,7 +81,7 @@ exports! {
     cuMemUnmap | hipMemUnmap: (at: u64, len: u64) => wait_until_idle().and_then(|()| in_context(|it, _| it.unmap(at, len)));
     cuMemSetAccess | hipMemSetAccess: (at: u64, len: u64, list: *const Access, count: usize) => in_context(|it, _| {
         let mut list = std::slice::from_raw_parts(list, count).iter();
-        list.try_for_each(|access| it.set_access(at, len, access.location.gpu()?, access.flags != 0))
+        list.try_for_each(|access| it.set_access(at, len, access.location.gpu()?, access.flags))
     });
     cuMemAlloc_v2 | hipMalloc: (out: *mut u64, len: u64) => in_context(|it, gpu| it.allocate(len, Kind::Allocated { gpu })).map(|at| *out = at);
     cuMemAllocManaged | hipMallocManaged: (out: *mut u64, len: u64) => in_context(|it, _| it.allocate(len, Kind::Managed)).map(|at| *out = at);

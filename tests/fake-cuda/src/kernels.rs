@@ -195,6 +195,8 @@ impl Running {
         let foreign = driver.memory.regions.iter().filter(|(_, it)| !driver.can_reach(self.gpu, &it.kind));
         self.own = contents.clone();
         self.own.confine(&Vec::from_iter(foreign.map(|(&start, it)| DeviceAddr(start)..DeviceAddr(it.end))));
+        let regions = driver.memory.regions.iter().filter(|(_, it)| driver.may_only_read(self.gpu, &it.kind));
+        self.own.protect(&Vec::from_iter(regions.map(|(&start, it)| DeviceAddr(start)..DeviceAddr(it.end))));
         self.execution = Some(self.code.clone().begin(&self.launch, self.own.clone()).unwrap());
     }
 

@@ -1,6 +1,6 @@
 //! Addresses and memory. With unified addressing, a GPU's addresses are taken from those of the process.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use rewarp_api::{Allocation, AllocationKind, DeviceMemory};
@@ -32,7 +32,8 @@ pub enum Kind {
     Mapped {
         gpu: usize,
         handle: u64,
-        access: BTreeSet<usize>,
+        /// The flags of each GPU that has any.
+        access: BTreeMap<usize, u32>,
     },
     Managed,
     /// The driver's own host memory, which only copies reach.
@@ -216,7 +217,7 @@ impl Driver {
         require(physical.size == len, INVALID_VALUE)?;
         physical.references += 1;
         let gpu = physical.gpu;
-        self.memory.add(range, Kind::Mapped { gpu, handle, access: BTreeSet::new() });
+        self.memory.add(range, Kind::Mapped { gpu, handle, access: BTreeMap::new() });
         Ok(())
     }
 
@@ -229,7 +230,7 @@ impl Driver {
         self.release(handle)
     }
 
-    pub fn set_access(&mut self, start: u64, len: u64, ordinal: usize, is_allowed: bool) -> Result {
+    pub fn set_access(&mut self, start: u64, len: u64, ordinal: usize, flags: u32) -> Result {
         if self.vendor == Vendor::Amd && MISCOUNTING_RELEASES.contains(&SETTINGS.rocm) {
             let reservation = self.memory.reservation_at(start).ok_or(INVALID_VALUE)?;
             let mut sum = 0;
@@ -249,18 +250,23 @@ impl Driver {
             };
             require(gpu == ordinal || self.are_peers(ordinal, gpu)?, INVALID_DEVICE)?;
             if let Some(Region { kind: Kind::Mapped { access, .. }, .. }) = self.memory.regions.get_mut(&at) {
-                access.retain(|&other| other != ordinal);
-                access.extend(Some(ordinal).filter(|_| is_allowed));
+                access.insert(ordinal, flags);
+                access.retain(|_, flags| *flags != 0);
             }
             at = end;
         }
         require(at == start + len, INVALID_VALUE)
     }
 
+    pub fn may_only_read(&self, ordinal: usize, kind: &Kind) -> bool {
+        const PROT_READ: u32 = 1;
+        matches!(kind, Kind::Mapped { access, .. } if access.get(&ordinal) == Some(&PROT_READ))
+    }
+
     pub fn can_reach(&self, ordinal: usize, kind: &Kind) -> bool {
         match kind {
             Kind::Allocated { gpu } => *gpu == ordinal || self.gpus[ordinal].peers.contains(gpu),
-            Kind::Mapped { access, .. } => access.contains(&ordinal),
+            Kind::Mapped { access, .. } => access.contains_key(&ordinal),
             Kind::Registered => !Switch::ShiftHost.is_on(),
             Kind::Managed | Kind::Pinned => true,
         }

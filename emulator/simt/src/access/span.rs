@@ -69,6 +69,11 @@ impl<const W: usize> Context<'_, W> {
             base if self.global.check(DeviceAddr(base + u64::from(least)), len as u64).is_err() => {
                 Place::Scattered
             }
+            base if kind != AccessKind::Read
+                && self.global.is_read_only(DeviceAddr(base + u64::from(least)), len as u64) =>
+            {
+                Place::Scattered
+            }
             _ if (least as usize ^ (end - 1)) >= PAGE_SIZE => {
                 if align == size {
                     Place::Pages

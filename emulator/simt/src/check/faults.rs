@@ -75,8 +75,8 @@ impl<const W: usize> Checker<'_, W> {
         if kind == Kind::OutOfBounds && is_foreign(failed.address) {
             kind = Kind::WrongDevice;
             message = format!(
-                "{failed} is in another device's memory, and peer access to it is not enabled, or it is in a graph's \
-                 that is not allocated now"
+                "{failed} is in another device's memory, and peer access to it is not enabled, or it is in a mapping \
+                 that the device has not been given access to, or in a graph's memory that is not allocated now"
             );
         }
         let site = self.report.site_of(instruction);

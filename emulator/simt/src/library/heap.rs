@@ -107,7 +107,7 @@ impl Heap<'_> {
         if block >= self.bytes() || self.word(block + 8) != Ok(IN_USE) {
             return Err((
                 FaultKind::IllegalAddress,
-                format!("`free` of {pointer:#x}, which this module's `malloc` does not hold"),
+                format!("`free` of {pointer:#x}, which this device's `malloc` does not hold"),
             ));
         }
         let list = 8 * (self.word(block)? % (1 << SIZE_SHIFT) % CLASSES + 1);

@@ -49,8 +49,16 @@ impl DeviceMemory {
         self.allocations = Arc::new(own);
     }
 
-    /// Undoes [`DeviceMemory::confine`].
+    /// Has a kernel fault if it writes to `read_only`.
+    pub fn protect(&mut self, read_only: &[Range<DeviceAddr>]) {
+        if *self.read_only != read_only {
+            self.read_only = Arc::new(read_only.into());
+        }
+    }
+
+    /// Undoes [`DeviceMemory::confine`] and [`DeviceMemory::protect`].
     pub fn unconfine(&mut self) {
+        self.protect(&[]);
         if self.foreign.is_empty() {
             return;
         }
@@ -121,6 +129,22 @@ impl DeviceMemory {
     #[cold]
     fn spans_mappings(&self, address: DeviceAddr, len: u64) -> bool {
         self.allocation_at(address).is_some_and(|first| len <= self.buffer_of(&first).end - address.0)
+    }
+
+    /// Whether any of the `len` bytes at `address` is closed to writes.
+    #[inline]
+    pub fn is_read_only(&self, address: DeviceAddr, len: u64) -> bool {
+        let end = address.0.saturating_add(len);
+        self.read_only.iter().any(|range| range.start.0 < end && address < range.end)
+    }
+
+    /// Like [`DeviceMemory::check`], for a write.
+    #[inline]
+    pub fn check_write(&self, address: DeviceAddr, len: u64) -> Result<(), MemoryError> {
+        if self.is_read_only(address, len) {
+            return Err(MemoryError::ReadOnly(address));
+        }
+        self.check(address, len)
     }
 
     /// Succeeds if the range is empty or lies inside one buffer.

@@ -34,6 +34,16 @@ pub trait DeviceControl {
         Ok(())
     }
 
+    /// The process is about to end, or to run another program. Runs the work that has only been held back.
+    fn finish(&mut self, _host: &mut dyn Host) -> Result<(), Fatal> {
+        Ok(())
+    }
+
+    /// The process's memory is gone. Logs the launches that never ran.
+    fn give_up(&mut self, _host: &mut dyn Host) -> Result<(), Fatal> {
+        Ok(())
+    }
+
     /// Whether it has one now, or waits for something outside the program that will bring one.
     fn has_callbacks(&self) -> bool;
 

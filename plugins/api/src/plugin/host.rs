@@ -23,6 +23,11 @@ pub trait Host {
     /// Maps zeroed memory that the program can read and write, or else only reserves the range.
     fn map(&mut self, at: HostAddr, len: u64, accessible: bool) -> Result<(), Fatal>;
     fn unmap(&mut self, at: HostAddr, len: u64) -> Result<(), Fatal>;
+    /// The pages of a range from [`Host::map`] that may have been written since they were last asked about, or else
+    /// since it was mapped. `None` if that cannot be told.
+    fn written_pages(&mut self, _at: HostAddr, _len: u64) -> Option<Vec<std::ops::Range<u64>>> {
+        None
+    }
     /// Where the program can call one of the plugin's functions.
     fn function(&mut self, name: &str) -> Result<Option<HostAddr>, Fatal>;
     /// Whether a library that the program has loaded holds this function of the plugin.

@@ -23,6 +23,8 @@ pub struct KernelJob {
     pub preset: Vec<(DeviceAddr, Vec<u8>)>,
     /// Sorted. The allocations that start here belong to other devices, which the kernel cannot access.
     pub out_of_reach: Vec<Range<DeviceAddr>>,
+    /// The memory that the kernel may read and not write.
+    pub read_only: Vec<Range<DeviceAddr>>,
     /// From this step on, the launch is stopped if it only waits for memory to change. The device sets it.
     pub patience: Option<Step>,
 }
@@ -38,6 +40,7 @@ impl KernelJob {
             needs_cpu: false,
             preset: Vec::new(),
             out_of_reach: Vec::new(),
+            read_only: Vec::new(),
             patience: None,
         }
     }

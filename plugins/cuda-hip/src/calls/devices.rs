@@ -99,9 +99,9 @@ impl Cx<'_, '_> {
         ensure((limit as usize) < DEFAULT_LIMITS.len(), Code::UnsupportedLimit)?;
         self.tell_driver(&Setting::Limit { device: self.ordinal(), limit, value })?;
         if limit == HEAP_LIMIT {
-            let modules = self.state.kernels.modules_on(self.ordinal());
+            let ordinal = self.ordinal() as u32;
             let (device, host) = self.device()?;
-            ensure(device.resize_heaps(host, &modules, value)?, Code::InvalidValue)?;
+            ensure(device.resize_heap(host, ordinal, value)?, Code::InvalidValue)?;
         }
         self.settings().limits.insert(limit, value);
         Ok(())

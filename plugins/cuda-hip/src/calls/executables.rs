@@ -164,7 +164,7 @@ impl Cx<'_, '_> {
             Action::Record(event) => recorded = Some(event),
             Action::Wait(event) => after.extend(self.event(event)?.recorded),
         }
-        self.confine(&mut job);
+        self.confine(&mut job)?;
         let (device, host) = self.device()?;
         let operation = device.submit(host, stream, after, job)?;
         if let Some(event) = recorded {

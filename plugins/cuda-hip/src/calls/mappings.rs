@@ -14,7 +14,7 @@ use rewarp_schema::DeviceAddr;
 use super::memory::{Origin, Owner};
 use crate::context::Cx;
 use crate::error::{Code, Result, ensure, unsupported};
-use crate::structures::memory::{MemAllocationProp, ON_DEVICE, PINNED, READ_AND_WRITE};
+use crate::structures::memory::{MemAllocationProp, ON_DEVICE, PINNED};
 use crate::vendor::protocol::{Query, Setting};
 
 /// `CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR`. Programs ask for it whether or not they will share the memory.
@@ -63,13 +63,13 @@ calls! { c;
     };
     Device cuMemUnmap(at: u64, len: u64) => c.unmap(at, len);
     Device cuMemSetAccess(at: u64, len: u64, list: u64, count: u64) => for start in c.state.mappings.covering(at, len)? {
-        let readers = c.with_access(c.readers(start).clone(), list, count)?;
-        c.state.memory.owned.entry(start).and_modify(|owner| owner.origin = Origin::Mapped { readers });
+        for access in c.call.array(list, count)? {
+            c.set_access(start, access)?;
+        }
     };
     #[Query] Device cuMemGetAccess(out: Out<u64>, location: u64, at: u64) => {
         let (start, _) = c.state.mappings.at(at).ok_or(Code::InvalidValue)?;
-        let is_open = c.readers(start).contains(&c.device_at(c.call.get(location)?)?);
-        c.put(out, if is_open { READ_AND_WRITE.into() } else { 0 })
+        c.put(out, c.access(start, c.device_at(c.call.get(location)?)?).into())
     };
     #[Query] Device cuMemRetainAllocationHandle(out: Out<u64>, at: u64) => {
         let (_, handle) = c.state.mappings.at(at).ok_or(Code::InvalidValue)?;
@@ -146,13 +146,6 @@ impl Cx<'_, '_> {
         self.valid_ordinal(properties.location.id).map(|_| properties)
     }
 
-    fn readers(&self, start: u64) -> BTreeSet<usize> {
-        match self.state.memory.owned.get(&start) {
-            Some(Owner { origin: Origin::Mapped { readers }, .. }) => readers.clone(),
-            _ => BTreeSet::new(),
-        }
-    }
-
     fn reserve(&mut self, len: u64, alignment: u64, hint: u64) -> Result<u64> {
         let mut start = self.state.mappings.find_room(len, alignment, hint).ok_or(Code::MemoryAllocation)?;
         if self.is_on_gpu() {
@@ -219,12 +212,13 @@ impl Cx<'_, '_> {
         let device = self.state.mappings.physical(handle)?.properties.location.id as usize;
         let allocation = Allocation { start: DeviceAddr(at), size, kind: Kind::Global };
         self.adopt_for(
-            Owner { device, origin: Origin::Mapped { readers: BTreeSet::new() }, ..Owner::default() },
+            Owner { device, origin: Origin::Mapped { access: BTreeMap::new() }, ..Owner::default() },
             allocation,
         )?;
         self.move_physical(handle, at)?;
         self.state.mappings.physical(handle)?.references += 1;
         self.state.mappings.mapped.insert(at, handle);
+        self.state.memory.limited.insert(at);
         Ok(())
     }
 
@@ -248,7 +242,7 @@ impl Cx<'_, '_> {
     pub fn move_unmapped_aside(&mut self) -> Result {
         while let Some(&handle) = self.state.mappings.unmapped.first() {
             let &mut Physical { size, properties, .. } = self.state.mappings.physical(handle)?;
-            let origin = Origin::Mapped { readers: BTreeSet::new() };
+            let origin = Origin::Mapped { access: BTreeMap::new() };
             let owner = Owner { device: properties.location.id as usize, origin, ..Owner::default() };
             let aside = self.allocate_for(owner, size, Kind::Global)?;
             self.move_physical(handle, aside)?;

@@ -29,6 +29,8 @@ pub struct Memory {
     used: HashMap<usize, u64>,
     /// The memory of graphs that no launch has allocated yet, or that has been freed since. No kernel can reach it.
     pub dormant: BTreeSet<u64>,
+    /// The mappings that their own device cannot write, or that another may only read.
+    pub limited: BTreeSet<u64>,
 }
 
 /// Whose an allocation is.
@@ -50,8 +52,8 @@ pub enum Origin {
     Pool { pool: u64, allocated: OperationId },
     /// It keeps its addresses until the device is reset, since any launch of the graph brings it back.
     Graph { readers: BTreeSet<usize> },
-    /// The program has mapped it itself. It outlasts a reset.
-    Mapped { readers: BTreeSet<usize> },
+    /// The program has mapped it itself. It outlasts a reset. It has the flags of each device that has any access.
+    Mapped { access: BTreeMap<usize, u32> },
 }
 
 calls! { c;
@@ -213,6 +215,7 @@ impl Cx<'_, '_> {
     pub fn disown(&mut self, at: u64) {
         let Some(owner) = self.state.memory.owned.remove(&at) else { return };
         self.state.memory.dormant.remove(&at);
+        self.state.memory.limited.remove(&at);
         let Some(allocation) = self.allocation_at(at) else { return };
         self.tensors().forget(at..at + allocation.size);
         if !allocation.is_mirrored() {

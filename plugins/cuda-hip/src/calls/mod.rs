@@ -48,6 +48,7 @@ mod order;
 mod peers;
 mod pointers;
 mod pools;
+mod reach;
 mod regions;
 mod streams;
 mod tensor_maps;

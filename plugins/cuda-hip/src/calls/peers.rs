@@ -1,13 +1,7 @@
-//! Which device can reach which memory. Only kernels are limited: copies and fills cross devices freely.
-
-use std::ops::Range;
+//! The calls that ask about peer access, and that turn it on and off. `reach.rs` applies it.
 
 use rewarp_api::plugin::Out;
-use rewarp_device::Job;
-use rewarp_device::peers::{Data, Exchange};
-use rewarp_schema::DeviceAddr;
 
-use super::memory::{Origin, Owner};
 use crate::context::Cx;
 use crate::error::{Code, Result, ensure};
 use crate::vendor::protocol::{Query, Setting};
@@ -59,51 +53,5 @@ impl Cx<'_, '_> {
             self.give_back(&Query::DisablePeer { device, peer })?;
         }
         Ok(())
-    }
-
-    fn can_reach(&self, ordinal: usize, owner: &Owner) -> bool {
-        let is_shared = match &owner.origin {
-            Origin::Plain => self.state.settings[ordinal].peers.contains(&owner.device),
-            Origin::Pool { pool, .. } => self.state.pools.is_open_to(*pool, ordinal),
-            Origin::Graph { readers } | Origin::Mapped { readers } => readers.contains(&ordinal),
-        };
-        owner.device == ordinal || is_shared
-    }
-
-    /// Tells a kernel that is about to be submitted what it cannot reach.
-    pub fn confine(&self, job: &mut Job) {
-        let job = match job {
-            Job::Kernel(job) => job,
-            Job::Exchange(Exchange { data: Data::Device(buffers), .. }) => &mut buffers.launch,
-            _ => return,
-        };
-        let has_peers = self.state.devices_in_use.iter().any(|&other| other != job.device);
-        let is_confined = has_peers || !self.state.memory.dormant.is_empty();
-        job.out_of_reach = if is_confined { self.out_of_reach(job.device) } else { Vec::new() };
-    }
-
-    /// Neighbouring allocations share a range.
-    pub fn out_of_reach(&self, ordinal: usize) -> Vec<Range<DeviceAddr>> {
-        let Some(device) = &self.state.device else { return Vec::new() };
-        let variables = self.variable_owners();
-        let is_foreign = |start: DeviceAddr| match self.state.memory.owned.get(&start.0) {
-            Some(owner) => !self.can_reach(ordinal, owner) || self.state.memory.dormant.contains(&start.0),
-            None => variables
-                .get(&start)
-                .is_some_and(|&device| !self.can_reach(ordinal, &Owner { device, ..Owner::default() })),
-        };
-        let mut ranges: Vec<Range<DeviceAddr>> = Vec::new();
-        let mut follows_foreign = false;
-        for allocation in device.memory().allocations() {
-            let foreign = !allocation.is_mirrored() && is_foreign(allocation.start);
-            let end = DeviceAddr(allocation.range().end);
-            match ranges.last_mut() {
-                Some(last) if foreign && follows_foreign => last.end = end,
-                _ if foreign => ranges.push(allocation.start..end),
-                _ => {}
-            }
-            follows_foreign = foreign;
-        }
-        ranges
     }
 }

@@ -12,7 +12,7 @@ use super::memory::{Origin, Owner};
 use crate::context::Cx;
 use crate::error::{Code, Result, ensure, unsupported};
 use crate::structures::memory::{
-    MemAccessDesc, MemLocation, MemPoolProps, ON_DEVICE, PINNED, READ_AND_WRITE,
+    MemAccessDesc, MemLocation, MemPoolProps, NO_ACCESS, ON_DEVICE, PINNED, READ_AND_WRITE, READ_ONLY,
 };
 
 /// The default pool of device 0. Those of the others follow.
@@ -154,11 +154,12 @@ impl Cx<'_, '_> {
     ) -> Result<BTreeSet<usize>> {
         for access in self.call.array::<MemAccessDesc>(list, count)? {
             let device = self.device_at(access.location)?;
-            if access.flags == 0 {
-                readers.remove(&device);
-            } else {
-                readers.insert(device);
-            }
+            match access.flags {
+                NO_ACCESS => readers.remove(&device),
+                READ_AND_WRITE => readers.insert(device),
+                READ_ONLY => return unsupported("with read-only access"),
+                _ => return Err(Code::InvalidValue.into()),
+            };
         }
         Ok(readers)
     }

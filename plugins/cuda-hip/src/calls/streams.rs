@@ -178,7 +178,7 @@ impl Cx<'_, '_> {
         mut also: Vec<OperationId>,
     ) -> Result<OperationId> {
         self.forbid_implicit_capture(stream)?;
-        self.confine(&mut job);
+        self.confine(&mut job)?;
         also.extend(self.state.streams.frontier(stream));
         let (device, host) = self.device()?;
         let operation = device.submit(host, stream, also, job)?;

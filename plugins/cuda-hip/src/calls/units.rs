@@ -84,10 +84,6 @@ impl Kernels {
         unit.is_some_and(|unit| !unit.loaded.contains_key(&ordinal))
     }
 
-    pub fn modules_on(&self, ordinal: usize) -> Vec<ModuleId> {
-        self.units.values().filter_map(|unit| unit.loaded.get(&ordinal).copied()).collect()
-    }
-
     pub fn forget(&mut self, unit: u64) -> Option<Unit> {
         self.functions.retain(|_, symbol| symbol.unit != unit);
         self.variables.retain(|_, symbol| symbol.unit != unit);
@@ -119,6 +115,12 @@ impl Cx<'_, '_> {
                 owners.extend(device.module(module).variables.iter().map(|(_, it)| (it.start, ordinal)));
             }
         }
+        // With such a module they share its heap, which other modules may have too.
+        for unit in self.state.kernels.units.values().filter(|unit| !unit.managed.is_empty()) {
+            for (_, variable) in unit.loaded.values().flat_map(|&module| &device.module(module).variables) {
+                owners.remove(&variable.start);
+            }
+        }
         owners
     }
 
@@ -126,7 +128,9 @@ impl Cx<'_, '_> {
         // The program keeps its pointers to managed variables, so their modules stay.
         let units = self.state.kernels.units.values_mut().filter(|unit| unit.managed.is_empty());
         let loaded: Vec<_> = units.filter_map(|unit| unit.loaded.remove(&ordinal)).collect();
-        loaded.into_iter().try_for_each(|module| self.unload_module(module))
+        loaded.into_iter().try_for_each(|module| self.unload_module(module))?;
+        let (device, host) = self.device()?;
+        Ok(device.release_heap(host, ordinal as u32)?)
     }
 
     pub fn unload_module(&mut self, module: ModuleId) -> Result {
@@ -179,8 +183,9 @@ impl Cx<'_, '_> {
         {
             return Err(self.cannot_load(unit, Code::InvalidPtx, &error.to_string()));
         }
+        let ordinal = self.ordinal() as u32;
         let (device, host) = self.device()?;
-        let module = match device.load_module(host, &source) {
+        let module = match device.load_module_on(host, ordinal, &source) {
             Ok(module) => module,
             Err(DeviceError::Code(error)) => {
                 return Err(self.cannot_load(unit, Code::InvalidPtx, &error.to_string()));

@@ -6,6 +6,9 @@ pub const ON_DEVICE: u32 = 1;
 pub const PINNED: u32 = 1;
 /// `cudaMemAccessFlagsProtReadWrite`
 pub const READ_AND_WRITE: u32 = 3;
+/// The other values of `CUmemAccess_flags`.
+pub const NO_ACCESS: u32 = 0;
+pub const READ_ONLY: u32 = 1;
 
 structures! {
     PointerAttributes = "cudaPointerAttributes" {

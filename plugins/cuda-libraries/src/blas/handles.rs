@@ -11,9 +11,13 @@ const MATH_MODE: &str = "math_mode";
 const ATOMICS_MODE: &str = "atomics_mode";
 const SM_COUNT: &str = "sm_count";
 const EMULATION: &str = "emulation";
-/// Those that the real library is told of, each with its function.
-pub const SETTINGS: [(&str, &str); 2] =
-    [(MATH_MODE, "cublasSetMathMode"), (ATOMICS_MODE, "cublasSetAtomicsMode")];
+/// Each with the function that tells the real library.
+pub const SETTINGS: [(&str, &str); 4] = [
+    (MATH_MODE, "cublasSetMathMode"),
+    (ATOMICS_MODE, "cublasSetAtomicsMode"),
+    (SM_COUNT, "cublasSetSmCountTarget"),
+    (EMULATION, "cublasSetEmulationStrategy"),
+];
 
 calls! { c;
     "cublasCreate_v2"(out: Host) => c.create_handle(out);

@@ -1,10 +1,11 @@
 //! Passes a call of cuBLAS or cuBLASLt on to the real library, with real descriptors in place of rewarp's.
 
-use super::Result;
 use super::call::Call;
 use super::gpu::{Gpu, address};
+use super::{Failed, Result};
 use crate::blas::SETTINGS;
-use crate::lt::{layout, product, transform};
+use crate::lt::algorithm::Excluded;
+use crate::lt::{HEURISTIC_RESULT_BYTES, layout, preference, product, transform};
 use crate::object::Object;
 use crate::row::Attributes;
 
@@ -29,6 +30,10 @@ const PRODUCT: Kind = Kind {
 };
 const TRANSFORM: Kind =
     Kind { name: "cublasLtMatrixTransformDesc", attributes: transform::ALL, first: &[transform::SCALE_TYPE] };
+const PREFERENCE: Kind = Kind { name: "cublasLtMatmulPreference", attributes: preference::ALL, first: &[] };
+
+/// What the library assumes of each matrix, unless a preference says otherwise.
+const DEFAULT_ALIGNMENT: u64 = 256;
 
 impl Kind {
     fn create(&self, gpu: &mut Gpu<'_>, object: &Object) -> Result<u64> {
@@ -50,7 +55,7 @@ pub fn forward(gpu: &mut Gpu<'_>, call: &mut Call<'_>) -> Result {
     gpu.call("cublasSetPointerMode_v2", &[handle, call.has_device_scalars().into()])?;
     let settings = call.object("handle")?;
     for (key, setter) in SETTINGS {
-        gpu.call(setter, &[handle, settings.word_or(key, 0)])?;
+        gpu.keep_set(setter, handle, settings.word_or(key, 0), 0)?;
     }
     call.set("handle", handle);
     call.make(gpu)
@@ -61,7 +66,44 @@ pub fn forward_light(gpu: &mut Gpu<'_>, call: &mut Call<'_>) -> Result {
     call.describe(|name, object| if name == "operation" { operation } else { &LAYOUT }.create(gpu, object))?;
     call.set("handle", gpu.handle("cublasLtCreate", None)?);
     call.set("stream", gpu.stream);
-    // Without one, the library chooses.
-    call.set("algo", 0);
+    let mut found = [0_u64; HEURISTIC_RESULT_BYTES / size_of::<u64>()];
+    if call.has("algo") {
+        let is_chosen = choose(gpu, call, address(&mut found))?;
+        // A result begins with its algorithm. Without one, the library chooses by its default preferences.
+        call.set("algo", if is_chosen { address(&mut found) } else { 0 });
+    }
     call.make(gpu)
+}
+
+/// Has the library choose an algorithm, if its default preferences do not fit the product. Returns whether it did.
+fn choose(gpu: &mut Gpu<'_>, call: &mut Call<'_>, result: u64) -> Result<bool> {
+    let mut wanted = Object::default();
+    for (key, word) in Excluded::of(&call.take_words("algo")).preferences() {
+        wanted.set(key, word);
+    }
+    let bias = call.object("operation")?.word_or(product::BIAS_POINTER, 0);
+    for (key, pointer) in [
+        (preference::MIN_ALIGNMENT_A_BYTES, call.get("a")?),
+        (preference::MIN_ALIGNMENT_B_BYTES, call.get("b")?),
+        (preference::MIN_ALIGNMENT_C_BYTES, call.get("c")? | bias),
+        (preference::MIN_ALIGNMENT_D_BYTES, call.get("d")? | bias),
+    ] {
+        if !pointer.is_multiple_of(DEFAULT_ALIGNMENT) {
+            wanted.set(key, 1 << pointer.trailing_zeros());
+        }
+    }
+    if wanted.0.is_empty() {
+        return Ok(false);
+    }
+    wanted.set(preference::MAX_WORKSPACE_BYTES, call.get("workspace_bytes")?);
+
+    let mut count = 0_u32;
+    let names = ["handle", "operation", "a_layout", "b_layout", "c_layout", "d_layout"];
+    let mut arguments = names.iter().map(|name| call.get(name)).collect::<Result<Vec<_>>>()?;
+    arguments.extend([PREFERENCE.create(gpu, &wanted)?, 1, result, address(&mut count)]);
+    gpu.call("cublasLtMatmulAlgoGetHeuristic", &arguments)?;
+    if count == 0 {
+        return Err(Failed("cuBLASLt has no algorithm for this product's alignments and preferences".into()));
+    }
+    Ok(true)
 }

@@ -57,6 +57,14 @@ impl<'a> Call<'a> {
         Ok(self.attached.object(name)?.clone())
     }
 
+    /// What was read through a pointer, which the real library is then not given.
+    pub fn take_words(&mut self, name: &str) -> Vec<u64> {
+        match self.attached.0.remove(name) {
+            Some(Field::Words(words)) => words,
+            _ => Vec::new(),
+        }
+    }
+
     /// A result for the host goes through the device, so only factors can need the host's pointer mode.
     pub fn has_device_scalars(&self) -> bool {
         !self.attached.0.values().any(|field| matches!(field, Field::Words(_)))

@@ -24,6 +24,8 @@ pub struct Kept {
     handles: HashMap<&'static str, u64>,
     /// By the function that destroys them, the latest last.
     caches: HashMap<&'static str, VecDeque<Cached>>,
+    /// What each function has last set in its library's handle.
+    settings: HashMap<&'static str, u64>,
     workspace: u64,
     workspace_bytes: u64,
     host_workspace: Vec<u64>,
@@ -93,6 +95,14 @@ impl<'a> Gpu<'a> {
         }
         self.kept.handles.insert(create, handle);
         Ok(handle)
+    }
+
+    /// Changes a setting of the stream's handle, unless it has that value. Older releases lack some setters.
+    pub fn keep_set(&mut self, setter: &'static str, handle: u64, value: u64, default: u64) -> Result {
+        if self.kept.settings.insert(setter, value).unwrap_or(default) == value {
+            return Ok(());
+        }
+        self.call(setter, &[handle, value])
     }
 
     /// Takes something out of the cache of those that `destroy` destroys.

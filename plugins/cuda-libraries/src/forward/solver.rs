@@ -3,17 +3,18 @@
 use super::Result;
 use super::call::Call;
 use super::gpu::{Gpu, address};
+use crate::solver::{DETERMINISM, MOST_SWEEPS, SORTS, TOLERANCE};
+
+/// `CUSOLVER_DETERMINISTIC_RESULTS`, which a new handle has.
+const DETERMINISTIC_RESULTS: u64 = 1;
 
 pub fn forward(gpu: &mut Gpu<'_>, call: &mut Call<'_>) -> Result {
-    call.set("handle", gpu.handle("cusolverDnCreate", Some("cusolverDnSetStream"))?);
+    let handle = gpu.handle("cusolverDnCreate", Some("cusolverDnSetStream"))?;
+    let mode = call.object("handle")?.word_or(DETERMINISM, DETERMINISTIC_RESULTS);
+    gpu.keep_set("cusolverDnSetDeterministicMode", handle, mode, DETERMINISTIC_RESULTS)?;
+    call.set("handle", handle);
     if call.has("settings") {
-        let kind = match call.symbol {
-            symbol if symbol.contains("evj") => "SyevjInfo",
-            symbol if symbol.contains("gesvdj") => "GesvdjInfo",
-            _ => "Params",
-        };
-        let settings =
-            gpu.descriptor(&format!("cusolverDnCreate{kind}"), &[], &format!("cusolverDnDestroy{kind}"))?;
+        let settings = settings(gpu, call)?;
         call.set("settings", settings);
     }
     let query = format!("{}_bufferSize", call.symbol);
@@ -33,4 +34,24 @@ pub fn forward(gpu: &mut Gpu<'_>, call: &mut Call<'_>) -> Result {
         call.set("elements", elements);
     }
     call.make(gpu)
+}
+
+fn settings(gpu: &mut Gpu<'_>, call: &Call<'_>) -> Result<u64> {
+    let (kind, method) = match call.symbol {
+        symbol if symbol.contains("evj") => ("SyevjInfo", "syevj"),
+        symbol if symbol.contains("gesvdj") => ("GesvdjInfo", "gesvdj"),
+        _ => ("Params", ""),
+    };
+    let real =
+        gpu.descriptor(&format!("cusolverDnCreate{kind}"), &[], &format!("cusolverDnDestroy{kind}"))?;
+    let given = call.object("settings").unwrap_or_default();
+    if let Ok(tolerance) = given.word(TOLERANCE) {
+        gpu.call_with_floats(&format!("cusolverDnX{method}SetTolerance"), &[real], &[tolerance])?;
+    }
+    for (key, setter) in [(MOST_SWEEPS, "SetMaxSweeps"), (SORTS, "SetSortEig")] {
+        if let Ok(value) = given.word(key) {
+            gpu.call(&format!("cusolverDnX{method}{setter}"), &[real, value])?;
+        }
+    }
+    Ok(real)
 }

@@ -1,7 +1,9 @@
 //! The answers to cuBLASLt's queries about an algorithm. rewarp offers only one, which can do every product.
 
+use super::preference::{IMPL_MASK, REDUCTION_SCHEME_MASK};
 use crate::context::{Cx, Slot};
 use crate::error::{Result, ensure, unsupported};
+use crate::object::Object;
 use crate::parameters::*;
 use crate::row::Attributes;
 
@@ -37,6 +39,49 @@ attributes! {
         MIN_ALIGNMENT_B_BYTES = 17: u32 = 1,
         MIN_ALIGNMENT_C_BYTES = 18: u32 = 1,
         MIN_ALIGNMENT_D_BYTES = 19: u32 = 1,
+    }
+}
+
+/// What the program's preferences have ruled out, since it changes how sums are rounded. The bytes of the algorithm
+/// carry it from the query to the product, and so to the real library.
+#[derive(Clone, Copy, Default)]
+pub struct Excluded {
+    reductions: u64,
+    implementations: u64,
+}
+
+impl Excluded {
+    pub const WORDS: usize = 2;
+    const ALL_REDUCTIONS: u64 = 7;
+
+    pub fn by(preferences: &Object) -> Self {
+        Self {
+            reductions: !preferences.word_or(REDUCTION_SCHEME_MASK, u64::MAX) & Self::ALL_REDUCTIONS,
+            implementations: !preferences.word_or(IMPL_MASK, u64::MAX),
+        }
+    }
+
+    pub fn of(words: &[u64]) -> Self {
+        match *words {
+            [reductions, implementations] => Self { reductions, implementations },
+            _ => Self::default(),
+        }
+    }
+
+    pub fn words(self) -> [u64; Self::WORDS] {
+        [self.reductions, self.implementations]
+    }
+
+    /// Those that are not the default.
+    pub fn preferences(self) -> Vec<(&'static str, u64)> {
+        let mut preferences = Vec::new();
+        if self.reductions != 0 {
+            preferences.push((REDUCTION_SCHEME_MASK, !self.reductions & Self::ALL_REDUCTIONS));
+        }
+        if self.implementations != 0 {
+            preferences.push((IMPL_MASK, !self.implementations));
+        }
+        preferences
     }
 }
 

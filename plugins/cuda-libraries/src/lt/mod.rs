@@ -5,6 +5,7 @@ mod matmul;
 
 use rewarp_api::plugin::Plain;
 
+use self::algorithm::Excluded;
 use crate::blas::{MAJOR_WEIGHT, STATUSES, VERSIONS};
 use crate::context::{Cx, Slot};
 use crate::error::{Result, ensure, unsupported};
@@ -24,7 +25,7 @@ pub static LIBRARY: Library = Library {
     versions: VERSIONS,
 };
 
-/// The algorithm, its workspace and its status are all zeros.
+/// But for what is [`Excluded`], the algorithm, its workspace and its status are all zeros.
 pub const HEURISTIC_RESULT_BYTES: usize = 96;
 
 attributes! {
@@ -122,12 +123,13 @@ calls! { cx;
         cx.write(buffer, &descriptor.word_or(attribute.name, attribute.default as u64).to_le_bytes()[..size])
     };
 
-    #[Query] "cublasLtMatmulAlgoGetHeuristic"(handle: Host, operation: Desc, a: Desc, b: Desc, c: Desc, d: Desc, preference: Host,
+    #[Query] "cublasLtMatmulAlgoGetHeuristic"(handle: Host, operation: Desc, a: Desc, b: Desc, c: Desc, d: Desc, preference: MaybeDesc,
         wanted: Size, results: Host, count: Host) => {
         ensure(wanted > 0)?;
         cx.put(count, 0_i32)?;
         matmul::check(&operation, [&a, &b, &c, &d])?;
         cx.write(results, &[0; HEURISTIC_RESULT_BYTES])?;
+        cx.put(results, preference.map(|it| Excluded::by(&it)).unwrap_or_default().words())?;
         cx.put(count, 1_i32)
     };
     #[Query] "cublasLtMatmulAlgoCheck"(handle: Host, operation: Desc, a: Desc, b: Desc, c: Desc, d: Desc, algo: Host, result: Host) => {
@@ -137,6 +139,9 @@ calls! { cx;
     "cublasLtMatmul"(handle: Handle, operation: Desc, alpha: Either, a: Device, a_layout: Desc, b: Device, b_layout: Desc, beta: Either,
         c: Device, c_layout: Desc, d: Device, d_layout: Desc, algo: Host, workspace: Device, workspace_bytes: Long, stream: Stream) => {
         cx.stream = stream;
+        if algo.word != 0 {
+            cx.array::<u64>(algo, Excluded::WORDS)?;
+        }
         let gemm = cx.matmul(&operation, [alpha, beta], [a, b, c, d], [&a_layout, &b_layout, &c_layout, &d_layout])?;
         work(move |memory| gemm.run(memory))
     };

@@ -40,9 +40,9 @@ calls! { cx;
     "cusolverDn{S,D}syevd" | "cusolverDn{C,Z}heevd"(handle: Handle, job: Job, uplo: Fill, n: Size, a: Device, lda: Size, w: Device,
         workspace: Device, elements: Int32, info: Device) => eigen(job, uplo, matrix(a, n, n, lda)?, w, info, 1);
     "cusolverDn{S,D}syevj" | "cusolverDn{C,Z}heevj"(handle: Handle, job: Job, uplo: Fill, n: Size, a: Device, lda: Size, w: Device,
-        workspace: Device, elements: Int32, info: Device, settings: Host) => eigen(job, uplo, matrix(a, n, n, lda)?, w, info, 1);
+        workspace: Device, elements: Int32, info: Device, settings: MaybeDesc) => eigen(job, uplo, matrix(a, n, n, lda)?, w, info, 1);
     "cusolverDn{S,D}syevjBatched" | "cusolverDn{C,Z}heevjBatched"(handle: Handle, job: Job, uplo: Fill, n: Size, a: Device, lda: Size, w: Device,
-        workspace: Device, elements: Int32, info: Device, settings: Host, count: Size) => eigen(job, uplo, matrix(a, n, n, lda)?, w, info, count);
+        workspace: Device, elements: Int32, info: Device, settings: MaybeDesc, count: Size) => eigen(job, uplo, matrix(a, n, n, lda)?, w, info, count);
     "cusolverDnXsyevd"(handle: Handle, settings: Host, job: Job, uplo: Fill, n: LongSize, atype: DataType, a: Device, lda: LongSize, wtype: DataType,
         w: Device, compute: DataType, workspace: Device, bytes: Long, host_workspace: Host, host_bytes: Long, info: Device) =>
         eigen(job, uplo, matrix(a.of(atype), n, n, lda)?, w, info, 1);
@@ -92,7 +92,7 @@ calls! { cx;
         workspace: Device, bytes: Long, host_workspace: Host, host_bytes: Long, info: Device) =>
         classical([jobu, jobvt], matrix(a.of(atype), m, n, lda)?, s, [(u.of(utype), ldu), (vt.of(vtype), ldvt)], info);
     "cusolverDn{S,D,C,Z}gesvdj"(handle: Handle, job: Job, is_economical: Int32, m: Size, n: Size, a: Device, lda: Size, s: Device,
-        u: Device, ldu: Size, v: Device, ldv: Size, workspace: Device, elements: Int32, info: Device, settings: Host) => {
+        u: Device, ldu: Size, v: Device, ldv: Size, workspace: Device, elements: Int32, info: Device, settings: MaybeDesc) => {
         let mut singular = values_only(matrix(a, m, n, lda)?, s, info, 1);
         if job {
             let columns = |all: usize| if is_economical != 0 { m.min(n) } else { all };
@@ -102,7 +102,7 @@ calls! { cx;
         work(move |memory| singular.run(memory))
     };
     "cusolverDn{S,D,C,Z}gesvdjBatched"(handle: Handle, job: Job, m: Size, n: Size, a: Device, lda: Size, s: Device, u: Device, ldu: Size,
-        v: Device, ldv: Size, workspace: Device, elements: Int32, info: Device, settings: Host, count: Size) => {
+        v: Device, ldv: Size, workspace: Device, elements: Int32, info: Device, settings: MaybeDesc, count: Size) => {
         let mut singular = values_only(matrix(a, m, n, lda)?, s, info, count);
         if job {
             singular.u = Some(side_by_side(matrix(u, m, m, ldu)?));

@@ -31,6 +31,13 @@ pub static LIBRARY: Library = Library {
 
 const MAJOR_WEIGHT: u32 = 1000;
 
+/// A field of a handle.
+pub const DETERMINISM: &str = "deterministic_mode";
+/// The fields of the settings of a Jacobi method.
+pub const TOLERANCE: &str = "tolerance";
+pub const MOST_SWEEPS: &str = "max_sweeps";
+pub const SORTS: &str = "sort_eig";
+
 calls! { cx;
     "cusolverDnCreate"(out: Host) => cx.create_handle(out);
     "cusolverDnCreate{Params,SyevjInfo,GesvdjInfo}"(out: Host) => cx.create(out, Object::default());
@@ -39,12 +46,11 @@ calls! { cx;
     "cusolverDnGetStream"(handle: Handle, out: Host) => cx.put(out, cx.stream);
     #[Query] "cusolverGetVersion"(out: Host) => cx.version_number(MAJOR_WEIGHT).and_then(|it| cx.put(out, it));
     #[Query] "cusolverGetProperty"(property: Property, out: Host) => cx.put_property(property, out);
-    // Results are always deterministic, sorted, and as exact as doubles allow.
-    "cusolverDnSetDeterministicMode"(handle: Handle, mode: Int32) => ();
-    "cusolverDnX{syevj,gesvdj}SetTolerance"(settings: Desc, tolerance: Double) => ();
-    "cusolverDnX{syevj,gesvdj}SetMaxSweeps" | "cusolverDnX{syevj,gesvdj}SetSortEig"(settings: Desc, value: Int32) => ();
-    "cusolverDnX{syevj,gesvdj}GetSweeps"(handle: Handle, settings: Desc, out: Host) => cx.put(out, 1_i32);
-    "cusolverDnX{syevj,gesvdj}GetResidual"(handle: Handle, settings: Desc, out: Host) => cx.put(out, 0_f64.to_bits());
+    // These are for the real library. The routines' results are deterministic, sorted, and as exact as doubles allow.
+    "cusolverDnSetDeterministicMode"(handle: Handle, mode: Int32) => cx.set(&handle, &[(DETERMINISM, mode)]);
+    "cusolverDnX{syevj,gesvdj}SetTolerance"(settings: Desc, tolerance: Double) => cx.set(&settings, &[(TOLERANCE, tolerance.to_bits() as i64)]);
+    "cusolverDnX{syevj,gesvdj}SetMaxSweeps"(settings: Desc, value: Int32) => cx.set(&settings, &[(MOST_SWEEPS, value)]);
+    "cusolverDnX{syevj,gesvdj}SetSortEig"(settings: Desc, value: Int32) => cx.set(&settings, &[(SORTS, value)]);
 }
 
 fn integers(buffer: Buffer) -> Buffer {

@@ -52,12 +52,18 @@ enumerations! {
     }
 }
 
+/// `CUSPARSE_MATRIX_TYPE_GENERAL`
+const GENERAL: i64 = 0;
+
 calls! { cx;
     "cusparseDestroy" | "cusparseDestroy{SpMat,SpVec,DnMat,DnVec,MatDescr}" | "cusparseSp{GEMM,SV,SM}_destroyDescr"(handle: Host) => cx.destroy(handle);
     "cusparseCreateMatDescr" | "cusparseSp{GEMM,SV,SM}_createDescr"(out: Host) => cx.create(out, Object::default());
     "cusparseSetMatIndexBase"(matrix: Desc, base: IndexBase) => cx.set(&matrix, &[(BASE, base as i64)]);
     // No supported function heeds these.
-    "cusparseSetMat{Type,FillMode,DiagType}"(matrix: Desc, value: Int32) => ();
+    // The functions that take such a descriptor read only general matrices, for which the other two mean nothing.
+    "cusparseSetMatType"(matrix: Desc, value: Int32) =>
+        if value == GENERAL { Ok(()) } else { crate::error::unsupported("for a matrix that is not general") };
+    "cusparseSetMat{FillMode,DiagType}"(matrix: Desc, value: Int32) => ();
 
     "cusparseCreate{Csr,ConstCsr}"(out: Host, rows: Long, columns: Long, nnz: Long, offsets: Device, indices: Device, values: Device,
         offset_type: Int32, index_type: Int32, base: Int32, element: Int32) =>

@@ -66,6 +66,9 @@ impl Runs {
             let len = extent.end - extent.start;
             return Err(Error::OutOfBounds { buffer, writes, start: DeviceAddr(extent.start), len, outside });
         }
+        if writes && device.is_read_only(DeviceAddr(extent.start), extent.end - extent.start) {
+            return Err(Error::ReadOnly { buffer });
+        }
         if !buffer.address.0.is_multiple_of(buffer.element.format.bytes() as u64) {
             return Err(Error::Misaligned { buffer, writes });
         }

@@ -91,7 +91,7 @@ impl Cx<'_, '_> {
             schedule: Default::default(),
         };
         let job = KernelJob::new(self.state.nccl.modules[function], function.into(), launch);
-        Ok(KernelJob { device: ordinal, out_of_reach: self.out_of_reach(ordinal), ..job })
+        Ok(KernelJob { device: ordinal, ..job })
     }
 
     fn queue(&mut self, comm: u64, stream: u64, request: Request) -> Result<Queued> {
