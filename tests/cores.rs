@@ -37,4 +37,5 @@ fn blocks_that_wait_for_each_other_end_alike_on_any_number_of_cores() {
     let output =
         run(rewarp().args(["record", "--chaos=1", "-o"]).arg(shuffled).arg(&program).arg("shuffled"));
     assert!(output.success().stdout.ends_with("ok\n"), "{output:?}");
+    assert!(!output.stderr.contains("seems to wait"), "{output:?}");
 }

@@ -26,6 +26,8 @@ const LAUNCHES_PER_CORE: usize = 8;
 pub enum Obstacle {
     #[error("the trace has no snapshot of its memory")]
     NoSnapshot,
+    #[error("{0}, and the trace has no snapshot of its memory")]
+    NoEnd(String),
     #[error("{0}")]
     NotRecomputed(String),
     #[error(transparent)]
@@ -52,7 +54,10 @@ impl<'a> Ready<'a> {
         options: &Options,
     ) -> Result<Result<Self, Obstacle>, LogError> {
         if !launch.snapshots {
-            return Ok(Err(Obstacle::NoSnapshot));
+            return Ok(Err(match &launch.end {
+                rewarp_schema::device::LaunchEnd::Unknown { reason } => Obstacle::NoEnd(reason.clone()),
+                _ => Obstacle::NoSnapshot,
+            }));
         }
         Ok(match log.code(launch.module) {
             Ok(module) => match log.memory_before(launch.index) {

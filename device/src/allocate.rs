@@ -206,6 +206,7 @@ impl Device {
         self.presets.remove(&start);
         self.allocated -= charge(&allocation);
         self.mirror.removed(start);
+        self.shares.remove(start);
         if self.addresses.mapped.remove(&start) {
             host.unmap(HostAddr(start.0), mapped_bytes(&allocation))?;
         }

@@ -194,6 +194,7 @@ impl Device {
     ) -> Result<(), DeviceError> {
         let changes = self.backend.changes(within)?;
         self.push_mirrors(host, &changes)?;
+        self.publish(&changes)?;
         let unsearched = Vec::from_iter(std::mem::take(&mut self.mirror.unsearched));
         self.push_mirrors(host, &unsearched)?;
         for pages in changes {

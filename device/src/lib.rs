@@ -25,6 +25,7 @@ mod queue;
 pub mod region;
 mod restate;
 mod run;
+mod sharing;
 mod software;
 mod transfer;
 mod unrun;
@@ -52,6 +53,7 @@ use rewarp_api::plugin::{BadPointer, Fatal, Host, Options, Snapshots};
 use rewarp_api::{DeviceMemory, MemoryError};
 use rewarp_schema::DeviceAddr;
 use rewarp_schema::device::{Action, DeviceInfo, Region, Span};
+pub use sharing::ShareId;
 pub use software::{Software, page_runs};
 use vendor::Remote;
 
@@ -83,6 +85,7 @@ pub struct Device {
     in_use: u64,
     addresses: Addresses,
     mirror: Mirror,
+    shares: sharing::Shares,
     modules: Vec<DeviceModule>,
     queue: Queue,
     flight: Flight,
@@ -127,6 +130,7 @@ impl Device {
             in_use: 0,
             addresses: Addresses::default(),
             mirror: Mirror::default(),
+            shares: sharing::Shares::default(),
             modules: Vec::new(),
             queue: Queue::default(),
             flight: Flight::default(),

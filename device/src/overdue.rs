@@ -44,8 +44,11 @@ impl Device {
         if self.flight.is_overdue() && self.fault.is_none() {
             let result = self.exchange_mirrors(host);
             self.survive(host, result)?;
+            self.look_at_shares(host)?;
+            self.import(host)?;
             // One of the two threads is this one.
-            let is_idle = self.is_blocked() && !self.mirror.has_exposed() && thread_count(host) <= 2;
+            let is_alone = !self.mirror.has_exposed() && self.shares.is_empty();
+            let is_idle = self.is_blocked() && is_alone && thread_count(host) <= 2;
             let slice = if is_idle { IDLE_WATCH_SLICE } else { WATCH_SLICE };
             self.await_tasks(host, &Vec::from_iter(self.flight.overdue.clone()), slice)?;
         }

@@ -54,6 +54,8 @@ impl Device {
         let written: Vec<_> = polling::changed_pages(&ran.memory, before).collect();
         let partner = if written.iter().any(|&page| self.mirror.overlaps(page.0..page.0 + PAGE_SIZE as u64)) {
             "the host"
+        } else if written.iter().any(|&page| self.shares.holds(page)) {
+            "another process"
         } else if !written.is_empty() && !self.queue.postponed.is_empty() {
             "another kernel"
         } else {
@@ -99,7 +101,8 @@ impl Device {
         };
         let is_blocked = self.is_blocked();
         // One of the two threads is the callback thread.
-        let is_last_try = is_blocked && !self.has_callbacks() && thread_count(host) <= 2;
+        let is_last_try =
+            is_blocked && !self.has_callbacks() && self.shares.is_empty() && thread_count(host) <= 2;
         let share = if is_blocked { took / SHARE_WHILE_BLOCKED } else { took };
         if !is_last_try && ended.elapsed() < share {
             std::thread::sleep(REST);

@@ -145,6 +145,7 @@ impl Device {
 
     pub(super) fn pump(&mut self, host: &mut dyn Host) -> Result<(), Fatal> {
         while let Some(id) = self.queue.paused.take().or_else(|| self.queue.ready.pop_first()) {
+            self.import(host)?;
             let Some(pending) = self.queue.pending.get_mut(&id) else { continue };
             let Some(job) = pending.job.take() else { continue };
             let waited = pending.waiting_since.map(|since| since.elapsed()).unwrap_or_default();
@@ -153,6 +154,8 @@ impl Device {
                 self.queue.put_back(id, job);
                 self.flight.held.push(id);
             } else if let Job::Callback(callback) = job {
+                // It may tell another process that the work before it is done.
+                self.look_at_shares(host)?;
                 self.queue.callbacks.push_back((id, callback));
             } else if let (Job::Exchange(exchange), None) = (&job, self.fault) {
                 self.begin_exchange(host, id, exchange.clone())?;
@@ -215,6 +218,9 @@ impl Device {
             Action::Ran(Operation { id, stream, submitted, after, work: done.work, time, changes, recipe }),
         )?;
         self.log_handed(host)?;
+        if self.is_software() {
+            self.look_at_shares(host)?;
+        }
         done.fatal.map_or(Ok(()), Err)
     }
 }

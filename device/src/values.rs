@@ -51,6 +51,7 @@ impl Device {
         self.queue.want_all();
         self.pump(host)?;
         self.poll(host)?;
+        self.import(host)?;
         self.open_met_gates(host)?;
         self.pump(host)?;
         if self.queue.values.waits.is_empty() || self.queue.values.is_watched {

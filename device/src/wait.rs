@@ -24,6 +24,11 @@ impl Device {
         !self.queue.is_pending(id) && !self.flight.holds(id)
     }
 
+    /// The operations that a vendor's device has been given, and is not known to have finished.
+    pub fn in_flight(&self) -> Vec<OperationId> {
+        self.flight.all()
+    }
+
     /// When a complete operation ran.
     pub fn times(&self, id: OperationId) -> Option<Span> {
         self.queue.times.get(&id).copied()
@@ -65,6 +70,7 @@ impl Device {
         self.pump(host)?;
         let is_complete = operations.iter().all(|&id| self.is_complete(id));
         if is_complete && !operations.is_empty() {
+            self.look_at_shares(host)?;
             log(host, Action::Awaited(operations.to_vec()))?;
         }
         Ok(is_complete)

@@ -104,6 +104,19 @@ fn relocatable_code() {
 }
 
 #[test]
+fn the_modules_of_a_device_share_its_heap() {
+    let program = build_together(&["tests/cuda/programs/heap.cu", "tests/cuda/programs/heap_part.cu"], &[]);
+    record(&program, &[], &[]).expect_ok();
+}
+
+#[test]
+fn the_hosts_few_writes_to_much_memory_are_found() {
+    for kind in ["managed", "pinned"] {
+        record(&program("managed.cu", &["-DUNSTORED"]), &[], &[kind]).expect_ok();
+    }
+}
+
+#[test]
 fn release_12_keeps_its_own_signatures_across_exec() {
     let home = python_packages("cu12").join("nvidia/cuda_runtime");
     let [own, shared, library] =

@@ -23,6 +23,20 @@ fn a_fault_is_a_normal_recording() {
 }
 
 #[test]
+fn delayed_work_runs_when_its_process_ends_or_counts_as_unchecked() {
+    let leave = |how| record(&program("fault.cu", &["-lineinfo"]), &["--chaos=1"], &["overrun", how]);
+    for how in ["_exit", "exec", "6"] {
+        let recording = leave(how);
+        let report = recording.expect_same_replay().run("check", &[]);
+        assert!(report.expect_status(1).stdout.contains("out-of-bounds"), "{how}: {report:?}");
+    }
+    let session = leave("_exit").run("replay", &["--batch", "-e", "continue"]);
+    assert!(session.success().stdout.contains("thread(4,0,0)"), "{session:?}");
+    let report = leave("9").run("check", &[]);
+    assert!(report.expect_status(3).stdout.contains("its process ended first"), "{report:?}");
+}
+
+#[test]
 fn a_failed_assertion_is_printed() {
     let recording = fail("assert");
     recording.output.expect_status(3).expect_stderr("Assertion `value == 1` failed");
@@ -32,7 +46,10 @@ fn a_failed_assertion_is_printed() {
 #[test]
 fn an_unsupported_call_is_named_once() {
     let recording = fail("unsupported");
-    assert_eq!(recording.output.success().stderr.matches("cudaIpcGetMemHandle is not supported").count(), 1);
+    assert_eq!(
+        recording.output.success().stderr.matches("cudaIpcOpenMemHandle for a handle that").count(),
+        1
+    );
     assert_eq!(recording.run("info", &["--json"]).json()["errors"][0]["count"], 3);
 }
 

@@ -1,4 +1,4 @@
-//! The virtual memory API and waits for values, on both back ends.
+//! The virtual memory API, memory that processes share, and waits for values, on both back ends.
 
 use rewarp_testing::{rewarp, run};
 
@@ -17,10 +17,27 @@ fn kernels_and_copies_span_neighbouring_mappings() {
 }
 
 #[test]
-fn what_has_been_unmapped_faults() {
+fn an_access_that_a_mapping_does_not_allow_faults() {
     let mappings = program("mappings.cu", &[]);
-    for recording in [record(&mappings, &[], &["unmapped"]), on_double(&mappings, &["unmapped"], &[])] {
-        assert_eq!(recording.output.success().expect_stderr("peek").stdout, "ok\n");
+    for case in ["unmapped", "no access", "read-only"] {
+        for recording in [record(&mappings, &[], &[case]), on_double(&mappings, &[case], &[])] {
+            recording.output.expect_stderr("the kernel peek faulted");
+            recording.expect_ok();
+        }
+    }
+}
+
+#[test]
+fn processes_share_memory_and_events() {
+    for flags in [&[][..], &["-DUNSTORED"]] {
+        let sharing = program("sharing.cu", flags);
+        let delayed = record(&sharing, &["--chaos=1"], &[]);
+        for recording in [record(&sharing, &[], &[]), delayed, on_double(&sharing, &[], &[])] {
+            recording.expect_ok();
+            let report = recording.run("check", &["--json"]).json();
+            assert_eq!(report["findings"].as_array().unwrap().len(), 1, "{report:#}");
+            assert_eq!(report["findings"][0]["kind"], "api-error", "{report:#}");
+        }
     }
 }
 

@@ -14,7 +14,7 @@ fn kinds_found(recording: &Recording) -> Vec<String> {
 
 #[test]
 fn check_sees_the_order_that_the_headers_promise_and_no_more() {
-    let cases: [(&str, &[&str]); 16] = [
+    let cases: [(&str, &[&str]); 17] = [
         ("pageable upload", &["stream-race"]),
         ("pageable upload waits for its stream", &[]),
         ("pageable upload to another device", &[]),
@@ -26,6 +26,7 @@ fn check_sees_the_order_that_the_headers_promise_and_no_more() {
         ("a graph's memory", &[]),
         ("a graph's memory before its launch", &["use-after-free"]),
         ("a graph's memory after its free", &["use-after-free"]),
+        ("a graph's memory copied after its free", &["api-error", "api-error"]),
         ("a graph's memory twice", &["api-error"]),
         ("prefetch", &[]),
         ("one graph in two streams", &[]),

@@ -235,6 +235,21 @@ fn the_driver_recomputes_what_was_not_stored() {
 }
 
 #[test]
+fn past_the_budget_only_a_launch_with_unordered_atomics_is_stored() {
+    let recording = on_double(&program("managed.cu", &["-DUNSTORED"]), &["managed"], &[]);
+    recording.expect_ok();
+    let info = recording.run("info", &["--json"]).json();
+    let stored = info["launches"].as_array().unwrap().iter().filter(|it| it["snapshots"] == true);
+    assert_eq!(Vec::from_iter(stored.map(|it| &it["kernel"])), ["sum"]);
+}
+
+#[test]
+fn a_handler_runs_while_a_launch_that_is_being_stored_goes_on() {
+    let recording = on_double(&program("gpu_signal.cu", &[]), &[], &[]);
+    assert_eq!(recording.expect_same_replay().output.success().stdout, "handled in time\n");
+}
+
+#[test]
 fn recomputation_follows_variables_that_the_driver_moves() {
     let folder = double_as(&["libcuda.so.1"]);
     let verify = |args: &[&str]| {

@@ -71,6 +71,10 @@ fn forwarded_calls_agree_with_numpy() {
         });
         assert_eq!(recording.output.success().stdout, "ok\n");
         expect_forwarded(&recording, &["csrgeam2", "SpGEMM", "DenseToSparse"]);
+        if script == "numerics.py" {
+            recording.output.expect_stderr("the double is told cusolverDnXgesvdjSetTolerance 1e-9\n");
+            recording.output.expect_stderr("the double is told cusolverDnXgesvdjSetMaxSweeps 40\n");
+        }
     }
 }
 
@@ -103,6 +107,7 @@ fn beside_a_gpu_the_real_cublas_is_called() {
     }
     let recording = Recording::with(|record| record.env("LD_LIBRARY_PATH", folder.path()).arg(together()));
     recording.expect_ok();
+    recording.output.expect_stderr("the double reduces by the schemes 2\n");
     for (function, calls) in [("cublasSgemm_v2", 2), ("cublasSasum_v2", 1), ("cublasLtMatmul", 1)] {
         let said = recording.output.stderr.matches(&format!("the double has run {function}")).count();
         assert_eq!(said, calls, "{}", recording.output.stderr);

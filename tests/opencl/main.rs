@@ -80,6 +80,22 @@ fn check_finds_each_fault_and_none_in_its_fix() {
 }
 
 #[test]
+fn another_devices_rounding_is_no_difference() {
+    let recording = record("vendor", &program("rounding.c"), &[]);
+    let report = recording.run("verify", &[]);
+    assert!(report.success().stdout.contains("rounded: read as f32"), "{report:?}");
+}
+
+#[test]
+fn delayed_work_that_nothing_waits_for_is_checked() {
+    let recording = Recording::with(|it| {
+        it.args(["--device", "soft", "--chaos=1"]).arg(program("rounding.c")).arg("overrun")
+    });
+    let report = recording.expect_same_replay().run("check", &[]);
+    assert!(report.expect_status(1).stdout.contains("out-of-bounds"), "{report:?}");
+}
+
+#[test]
 fn local_arguments_lie_apart_from_local_variables() {
     expect_as_on_pocl("locals.c");
     let recording = record("soft", &program("locals.c"), &[]);

@@ -1,6 +1,8 @@
-// Prints from both sides, then ends as its argument says.
+// Prints from both sides, then ends as its argument says. A second one has it leave without waiting for the kernel.
 #include <cassert>
+#include <csignal>
 #include <cstring>
+#include <unistd.h>
 #include "check.h"
 
 __global__ void greet(int number) { printf("device %d\n", number); }
@@ -20,9 +22,14 @@ int main(int, char **argv) {
   if (!strcmp(argv[1], "assert")) insist<<<1, 1>>>(2);
   if (!strcmp(argv[1], "spin")) spin<<<1, 1>>>(values);
   if (!strcmp(argv[1], "unsupported")) {
-    cudaIpcMemHandle_t handle;
-    for (int i = 0; i < 3; i++) GIVES(cudaIpcGetMemHandle(&handle, values), cudaErrorNotSupported);
+    cudaIpcMemHandle_t foreign = {};
+    for (int i = 0; i < 3; i++) GIVES(cudaIpcOpenMemHandle((void **)&values, foreign, 1), cudaErrorNotSupported);
     return 0;
+  }
+  if (argv[2]) {
+    if (!strcmp(argv[2], "_exit")) _exit(0);
+    if (!strcmp(argv[2], "exec")) execlp("true", "true", nullptr);
+    raise(atoi(argv[2]));
   }
   OK(cudaGetLastError());
   cudaError_t error = cudaDeviceSynchronize();

@@ -1,4 +1,5 @@
-// The virtual memory API, as a growing allocator uses it. With an argument, a kernel reads what has been unmapped.
+// The virtual memory API, as a growing allocator uses it. An argument names a wrong access to make.
+#include <cstring>
 #include <vector>
 #include "check.h"
 
@@ -31,7 +32,7 @@ void map(Address at, Handle handle) {
   OK(API(MemSetAccess)(at, piece, &access, 1));
 }
 
-int main(int count, char **) {
+int main(int count, char **argv) {
   int *out;
   size_t before, after, total;
   OK(cudaMalloc(&out, sizeof(int)));
@@ -69,7 +70,21 @@ int main(int count, char **) {
   // Memory keeps its bytes when it moves.
   OK(API(MemUnmap)(base + piece, piece));
   if (count > 1) {
-    peek<<<1, 1>>>(values + words, out);
+    int *wrong = values + words;
+    if (strcmp(argv[1], "unmapped")) {
+      OK(API(MemMap)(base + piece, piece, 0, handles[1], 0));
+      GIVES(cudaMemcpy(out, wrong, sizeof(int), cudaMemcpyDefault), cudaErrorInvalidValue);
+    }
+    if (!strcmp(argv[1], "read-only")) {
+      Access access = {properties.location, CONSTANT(hipMemAccessFlagsProtRead, CU_MEM_ACCESS_FLAGS_PROT_READ)};
+      OK(API(MemSetAccess)(base + piece, piece, &access, 1));
+      peek<<<1, 1>>>(wrong, out);
+      EXPECT(fetch(out) == 8 && fetch(wrong) == 8);
+      GIVES(cudaMemset(wrong - 1, 0, 2 * sizeof(int)), cudaErrorInvalidValue);
+      peek<<<1, 32>>>(out, wrong);
+    } else {
+      peek<<<1, 1>>>(wrong, out);
+    }
     GIVES(cudaDeviceSynchronize(), cudaErrorIllegalAddress);
     puts("ok");
     return 0;

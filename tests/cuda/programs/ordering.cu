@@ -75,6 +75,11 @@ int main(int, char **argv) {
     if (!strstr(argv[1], "before")) OK(cudaGraphLaunch(ready, one));
     if (strstr(argv[1], "twice")) GIVES(cudaGraphLaunch(ready, one), cudaErrorInvalidValue);
     if (strstr(argv[1], "after")) OK(cudaFreeAsync(other, one));
+    if (strstr(argv[1], "copied")) {
+      GIVES(cudaMemcpyAsync(first, other, sizeof(int), cudaMemcpyDefault, one), cudaErrorInvalidValue);
+      GIVES(cudaMemsetAsync(other, 0, sizeof(int), one), cudaErrorInvalidValue);
+      return 0;
+    }
     store<<<1, 1, 0, one>>>(other);
     cudaStreamSynchronize(one);
     return 0;

@@ -49,6 +49,12 @@ int main(int count, char **) {
 
   if (count > 1) return puts("ok") < 0;
 
+  // The value is there only between two operations.
+  OK(WAIT(32, waiter, flags, 5, EQUAL));
+  OK(WRITE(32, setter, flags, 5));
+  OK(WRITE(32, setter, flags, 6));
+  OK(cudaDeviceSynchronize());
+
   // The host makes no call from when it sets the flag until it has the answer.
   pinned[0] = pinned[1] = 0;
   OK(WAIT(32, waiter, (int *)pinned, 7, EQUAL));

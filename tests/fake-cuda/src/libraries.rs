@@ -39,6 +39,11 @@ pub unsafe extern "C" fn fake_library_call(
 ) -> u64 {
     // SAFETY: it is a literal.
     let symbol = unsafe { CStr::from_ptr(symbol) }.to_str().unwrap();
+    if symbol.ends_with("SetTolerance") {
+        eprintln!("the double is told {symbol} {:e}", f64::from_bits(vectors[0]));
+    } else if symbol.ends_with("SetMaxSweeps") {
+        eprintln!("the double is told {symbol} {}", words[1] as i32);
+    }
     let mut call = Call { words: (*words).into_iter(), process: Process { vectors: *vectors } };
     match LIBRARIES.lock().unwrap().call(symbol, &mut call) {
         Ok(Reply::Return(value)) => value,

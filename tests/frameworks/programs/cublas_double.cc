@@ -24,6 +24,10 @@ struct Product {
     const float *bias;
 };
 
+struct Preference {
+    uint32_t alignment = 256, reductions = CUBLASLT_REDUCTION_SCHEME_MASK;
+};
+
 static Floats load(const void *array, size_t count, cudaStream_t stream) {
     Floats values(count);
     DRIVER(cuMemcpyDtoHAsync)(values.data(), (CUdeviceptr)array, count * sizeof(float), stream);
@@ -86,11 +90,35 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t it, cublasLtM
     return CUBLAS_STATUS_SUCCESS;
 }
 
+cublasStatus_t cublasLtMatmulPreferenceDestroy(cublasLtMatmulPreference_t it) { return delete (Preference *)it, CUBLAS_STATUS_SUCCESS; }
+
+cublasStatus_t cublasLtMatmulPreferenceCreate(cublasLtMatmulPreference_t *out) {
+    return *out = (cublasLtMatmulPreference_t) new Preference(), CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t it, cublasLtMatmulPreferenceAttributes_t name,
+                                                    const void *value, size_t size) {
+    if (name == CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES) memcpy(&((Preference *)it)->alignment, value, size);
+    if (name == CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK) memcpy(&((Preference *)it)->reductions, value, size);
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+// The algorithm is the preference that it was chosen by.
+cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t, cublasLtMatmulDesc_t, cublasLtMatrixLayout_t, cublasLtMatrixLayout_t,
+                                              cublasLtMatrixLayout_t, cublasLtMatrixLayout_t, cublasLtMatmulPreference_t it, int,
+                                              cublasLtMatmulHeuristicResult_t results[], int *count) {
+    memcpy(&results->algo, it, sizeof(Preference));
+    return *count = 1, CUBLAS_STATUS_SUCCESS;
+}
+
 cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t it, const void *alpha, const void *a, cublasLtMatrixLayout_t,
                               const void *b, cublasLtMatrixLayout_t, const void *, const void *, cublasLtMatrixLayout_t, void *d,
                               cublasLtMatrixLayout_t layout, const cublasLtMatmulAlgo_t *algo, void *, size_t, cudaStream_t stream) {
     Product *product = (Product *)it;
-    if (algo || product->epilogue != CUBLASLT_EPILOGUE_RELU_BIAS) return CUBLAS_STATUS_NOT_SUPPORTED;
+    Preference chosen = algo ? *(const Preference *)algo : Preference();
+    if ((size_t)product->bias % chosen.alignment) return CUBLAS_STATUS_NOT_SUPPORTED;
+    fprintf(stderr, "the double reduces by the schemes %u\n", chosen.reductions);
+    if (product->epilogue != CUBLASLT_EPILOGUE_RELU_BIAS) return CUBLAS_STATUS_NOT_SUPPORTED;
     int n = (size_t)layout;
     Floats result = multiply(load(a, n * n, stream), load(b, n * n, stream), n, false);
     Floats bias = load(product->bias, n, stream);

@@ -11,6 +11,9 @@ INDEX_32, COLUMN_ORDER, ROW_ORDER = 2, 1, 2
 solver = create("cusolverDnCreate")
 sparse = create("cusparseCreate")
 info = Device(np.int32(-1))
+jacobi = create("cusolverDnCreateGesvdjInfo")
+call("cusolverDnXgesvdjSetTolerance", jacobi, 1e-9)
+call("cusolverDnXgesvdjSetMaxSweeps", jacobi, 40)
 
 
 def plan(shape, kind, batch=1, layouts=(0, 1, 0) * 2):
@@ -92,7 +95,7 @@ def factorizations(letter, dtype):
             solve(f"{letter}gesvd", ord("A"), ord("A"), *operands, 0, info)
             adjoint = v.get()
         else:
-            solve(f"{letter}gesvdj", 1, 0, *operands, info, 0)
+            solve(f"{letter}gesvdj", 1, 0, *operands, info, jacobi)
             adjoint = v.get().conj().T
         expect(s, np.linalg.svd(matrix)[1])
         expect(u.get()[:, :3] * s.get() @ adjoint[:3], matrix)

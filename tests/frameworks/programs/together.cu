@@ -53,7 +53,7 @@ void light(cudaStream_t stream, float *a) {
     cublasLtMatmulPreference_t preference;
     cublasLtMatmulHeuristicResult_t best;
     cublasLtEpilogue_t epilogue = CUBLASLT_EPILOGUE_RELU_BIAS;
-    float *bias = upload<float>({-15, 1}), *d = upload<float>({0, 0, 0, 0});
+    float *bias = upload<float>({0, -15, 1}) + 1, *d = upload<float>({0, 0, 0, 0});
     int count;
     OK(cublasLtCreate(&handle));
     OK(cublasLtMatmulDescInit(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F));
@@ -61,6 +61,8 @@ void light(cudaStream_t stream, float *a) {
     OK(cublasLtMatmulDescSetAttribute(&operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, &bias, sizeof bias));
     OK(cublasLtMatrixLayoutCreate(&layout, CUDA_R_32F, 2, 2, 2));
     OK(cublasLtMatmulPreferenceCreate(&preference));
+    uint32_t reductions = CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
+    OK(cublasLtMatmulPreferenceSetAttribute(preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, &reductions, sizeof reductions));
     OK(cublasLtMatmulAlgoGetHeuristic(handle, &operation, layout, layout, layout, layout, preference, 1, &best, &count));
     assert(count == 1 && best.state == CUBLAS_STATUS_SUCCESS);
     OK(cublasLtMatmul(handle, &operation, &one, a, layout, a, layout, &zero, d, layout, d, layout, &best.algo, nullptr, 0, stream));

@@ -10,15 +10,15 @@ use crate::context::Cx;
 use crate::error::{Code, Result, ensure, ensure_same_device};
 
 const BLOCKING_SYNC: u32 = 1;
-const DISABLE_TIMING: u32 = 2;
-const INTERPROCESS: u32 = 4;
+pub const DISABLE_TIMING: u32 = 2;
+pub const INTERPROCESS: u32 = 4;
 /// Asks a capturing stream for a node of its own.
 const EXTERNAL: u32 = 1;
 
 #[derive(Clone, Default)]
 pub struct Event {
     pub device: usize,
-    flags: u32,
+    pub flags: u32,
     pub recorded: Option<OperationId>,
     /// The place in a capture at which it was last recorded.
     pub captured: Option<Capture>,
@@ -89,6 +89,10 @@ impl Cx<'_, '_> {
             None => {
                 let operation = self.submit(stream, Job::Marker, Vec::new())?;
                 self.note_recorded(event, operation)?;
+                // Other processes take it to be complete: see `ipc.rs`.
+                if self.event(event)?.flags & INTERPROCESS != 0 {
+                    self.finish_after(vec![operation])?;
+                }
             }
         }
         Ok(())

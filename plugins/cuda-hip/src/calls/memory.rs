@@ -54,6 +54,8 @@ pub enum Origin {
     Graph { readers: BTreeSet<usize> },
     /// The program has mapped it itself. It outlasts a reset. It has the flags of each device that has any access.
     Mapped { access: BTreeMap<usize, u32> },
+    /// It is another process's, and this one has opened it so many times.
+    Opened { count: u32 },
 }
 
 calls! { c;
@@ -191,7 +193,7 @@ impl Cx<'_, '_> {
             Origin::Pool { allocated, .. } if !self.state.dialect.waits_to_free_pooled => {
                 self.free_unordered(at, owner.device, allocated)
             }
-            Origin::Mapped { .. } => Err(otherwise.into()),
+            Origin::Mapped { .. } | Origin::Opened { .. } => Err(otherwise.into()),
             Origin::Graph { .. } => {
                 self.wait(self.state.streams.outstanding(owner.device))?;
                 self.free_of_graph(at)

@@ -36,6 +36,7 @@ mod graph;
 mod graph_nodes;
 mod graph_queries;
 mod graphs;
+mod ipc;
 mod launches;
 mod library;
 mod limits;
@@ -131,6 +132,7 @@ pub fn rows() -> impl Iterator<Item = &'static Row> {
         pointers::ROWS,
         pools::ROWS,
         mappings::ROWS,
+        ipc::ROWS,
         copies::ROWS,
         fills::ROWS,
         arrays::ROWS,

@@ -245,7 +245,7 @@ impl Cx<'_, '_> {
         }
         ensure(self.allocation_at(at).is_some_and(|it| it.kind == Kind::Global), Code::InvalidValue)?;
         let owner = self.state.memory.owned.get(&at).ok_or(Code::InvalidValue)?;
-        ensure(!matches!(owner.origin, Origin::Mapped { .. }), Code::InvalidValue)?;
+        ensure(!matches!(owner.origin, Origin::Mapped { .. } | Origin::Opened { .. }), Code::InvalidValue)?;
         let is_of_graph = matches!(owner.origin, Origin::Graph { .. });
         if self.is_capturing(stream) {
             ensure(is_of_graph, Code::InvalidValue)?;

@@ -89,7 +89,9 @@ impl Cx<'_, '_> {
 
     fn can_reach(&self, ordinal: usize, owner: &Owner) -> bool {
         let is_shared = match &owner.origin {
-            Origin::Plain => self.state.settings[ordinal].peers.contains(&owner.device),
+            Origin::Plain | Origin::Opened { .. } => {
+                self.state.settings[ordinal].peers.contains(&owner.device)
+            }
             Origin::Pool { pool, .. } => self.state.pools.is_open_to(*pool, ordinal),
             Origin::Graph { readers } => readers.contains(&ordinal),
             Origin::Mapped { access } => return access.contains_key(&ordinal),

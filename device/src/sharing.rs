@@ -1,0 +1,234 @@
+//! Device memory that the processes of one recording share.
+//!
+//! Each process has a device, a trace of it and a copy of the memory of its own. The copies are kept equal through a
+//! *store* in the recorder. A process *publishes* the bytes that its work has changed, at the latest when it has waited
+//! for that work. Before its next operation, another *imports* them. They go into the trace as the host's writes do, so
+//! each process's launches can be re-executed and recomputed alone.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+
+use rewarp_api::plugin::{Fatal, Host};
+use rewarp_api::{Allocation, DeviceMemory, MemoryError, PAGE_SIZE, PageBytes};
+use rewarp_schema::DeviceAddr;
+
+use crate::cpu::whole_pages;
+use crate::journal::Keeping;
+use crate::region::{linear, runs};
+use crate::{Device, DeviceError, polling};
+
+/// Names shared memory, in all processes of this recorder.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ShareId(pub u64);
+
+/// Its pages lie at their offsets in the allocation.
+struct Store {
+    id: ShareId,
+    size: u64,
+    pages: Mutex<DeviceMemory>,
+}
+
+/// By id. A store lasts while any process has its memory.
+static STORES: Mutex<Vec<Weak<Store>>> = Mutex::new(Vec::new());
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl ShareId {
+    fn store(self) -> Option<Arc<Store>> {
+        locked(&STORES).get(self.0 as usize)?.upgrade()
+    }
+
+    /// `None` if no process has the memory.
+    pub fn size(self) -> Option<u64> {
+        self.store().map(|store| store.size)
+    }
+}
+
+/// One process's part in shared memory.
+struct Share {
+    store: Arc<Store>,
+    /// What its copy held when it last published or imported.
+    agreed: DeviceMemory,
+}
+
+#[derive(Default)]
+pub(super) struct Shares {
+    /// By the start of the copy.
+    all: BTreeMap<u64, Share>,
+}
+
+impl Shares {
+    pub fn is_empty(&self) -> bool {
+        self.all.is_empty()
+    }
+
+    pub fn remove(&mut self, start: DeviceAddr) {
+        self.all.remove(&start.0);
+    }
+
+    pub fn holds(&self, at: DeviceAddr) -> bool {
+        self.ranges().iter().any(|range| range.contains(&at.0))
+    }
+
+    fn ranges(&self) -> Vec<Range<u64>> {
+        self.all.iter().map(|(&start, share)| start..start + share.store.size).collect()
+    }
+}
+
+impl Share {
+    fn has_news(&mut self) -> bool {
+        let pages = locked(&self.store.pages);
+        if polling::changed_pages(&pages, &self.agreed).next().is_some() {
+            return true;
+        }
+        // The next comparison then skips every page.
+        self.agreed = pages.clone();
+        false
+    }
+
+    /// Other processes may have changed other bytes of the page.
+    fn publish(&mut self, offset: DeviceAddr, own: &PageBytes) -> Result<(), MemoryError> {
+        let agreed = self.agreed.page(offset)?;
+        if agreed == own {
+            return Ok(());
+        }
+        let mut pages = locked(&self.store.pages);
+        for ((stored, &own), &agreed) in pages.page_mut(offset)?.iter_mut().zip(own).zip(agreed) {
+            if own != agreed {
+                *stored = own;
+            }
+        }
+        self.agreed.set_page(offset, own);
+        Ok(())
+    }
+}
+
+impl Device {
+    /// The start of this process's copy.
+    pub fn shared_at(&self, id: ShareId) -> Option<DeviceAddr> {
+        self.shares.all.iter().find(|(_, share)| share.store.id == id).map(|(&start, _)| DeviceAddr(start))
+    }
+
+    /// Lets other processes join an allocation. `None` if the device must first finish its work in flight.
+    pub fn share(
+        &mut self,
+        host: &mut dyn Host,
+        allocation: Allocation,
+    ) -> Result<Option<ShareId>, DeviceError> {
+        if let Some(share) = self.shares.all.get(&allocation.start.0) {
+            return Ok(Some(share.store.id));
+        }
+        if !self.settle_all(host)? {
+            return Ok(None);
+        }
+        let mut pages = DeviceMemory::default();
+        for (at, len) in runs(&linear(false, allocation.start.0, allocation.size)) {
+            let mut bytes = self.gather(host, &linear(false, at, len))?;
+            bytes.resize(bytes.len().next_multiple_of(PAGE_SIZE), 0);
+            for (offset, page) in (at - allocation.start.0..).step_by(PAGE_SIZE).zip(bytes.as_chunks().0) {
+                pages.set_page(DeviceAddr(offset), page);
+            }
+        }
+        let mut stores = locked(&STORES);
+        let id = ShareId(stores.len() as u64);
+        let store = Arc::new(Store { id, size: allocation.size, pages: Mutex::new(pages) });
+        stores.push(Arc::downgrade(&store));
+        drop(stores);
+        self.join(host, allocation.start, id)?;
+        Ok(Some(id))
+    }
+
+    /// Makes the allocation at `start`, which has the size of the shared memory, a copy of that.
+    ///
+    /// The trace gets all of it as written, since another process may write the value that a byte has already.
+    pub fn join(&mut self, host: &mut dyn Host, start: DeviceAddr, id: ShareId) -> Result<(), DeviceError> {
+        let store = id.store().ok_or_else(|| Fatal("shared memory has gone while it was opened".into()))?;
+        let agreed = locked(&store.pages).clone();
+        let all = start.0..start.0 + store.size;
+        for (offset, len) in runs(&linear(false, 0, store.size)) {
+            let mut bytes = vec![0; len as usize];
+            agreed.read_pages(DeviceAddr(offset), &mut bytes)?;
+            self.put(host, DeviceAddr(start.0 + offset), &bytes)?;
+        }
+        self.look_for_changes(host, std::slice::from_ref(&all))?;
+        if self.journal.keeping == Keeping::Changes {
+            self.journal.dirty.insert(whole_pages(all));
+        }
+        self.shares.all.insert(start.0, Share { store, agreed });
+        self.log_written(host)
+    }
+
+    /// Publishes what has changed so far.
+    pub(super) fn look_at_shares(&mut self, host: &mut dyn Host) -> Result<(), Fatal> {
+        if self.shares.is_empty() || self.fault.is_some() {
+            return Ok(());
+        }
+        let result = self.look_for_changes(host, &self.shares.ranges());
+        self.survive(host, result)
+    }
+
+    pub(super) fn publish(&mut self, changes: &[Range<u64>]) -> Result<(), DeviceError> {
+        let mut bytes = Vec::new();
+        for (&start, share) in &mut self.shares.all {
+            let size = share.store.size;
+            for changed in changes.iter().filter(|it| it.start < start + size && start < it.end) {
+                let offsets = whole_pages(changed.start.saturating_sub(start)..size.min(changed.end - start));
+                for (first, len) in runs(&linear(false, offsets.start, offsets.end - offsets.start)) {
+                    bytes.clear();
+                    bytes.resize(len as usize, 0);
+                    self.backend
+                        .read(DeviceAddr(start + first), &mut bytes[..len.min(size - first) as usize])?;
+                    for (offset, page) in (first..).step_by(PAGE_SIZE).zip(bytes.as_chunks().0) {
+                        share.publish(DeviceAddr(offset), page)?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Brings the device what other processes have published.
+    pub(super) fn import(&mut self, host: &mut dyn Host) -> Result<(), Fatal> {
+        let is_paused = self.paused.is_some() || self.flight.paused.is_some();
+        if is_paused || !self.shares.all.values_mut().any(Share::has_news) {
+            return Ok(());
+        }
+        if !self.settle_all(host)? {
+            self.disown_running(host)?;
+        }
+        self.look_at_shares(host)?;
+        if self.fault.is_some() {
+            return Ok(());
+        }
+        let result = self.write_news(host);
+        self.survive(host, result)
+    }
+
+    fn write_news(&mut self, host: &mut dyn Host) -> Result<(), DeviceError> {
+        for copy in self.shares.ranges() {
+            let Some(share) = self.shares.all.get_mut(&copy.start) else { continue };
+            let news = locked(&share.store.pages).clone();
+            let old = std::mem::replace(&mut share.agreed, news.clone());
+            for offset in polling::changed_pages(&news, &old) {
+                let at = copy.start + offset.0;
+                let page = &news.page(offset)?[..PAGE_SIZE.min((copy.end - at) as usize)];
+                if self.flight.is_empty() {
+                    self.put(host, DeviceAddr(at), page)?;
+                    continue;
+                }
+                // A kernel that is running may be writing the other bytes.
+                for ((at, &new), &old) in (at..).zip(page).zip(old.page(offset)?) {
+                    if new != old {
+                        self.put(host, DeviceAddr(at), &[new])?;
+                    }
+                }
+            }
+        }
+        // A kernel that puts back what was there before must count as a change.
+        self.look_for_changes(host, &self.shares.ranges())?;
+        self.log_written(host)
+    }
+}
