@@ -222,3 +222,29 @@ fn pack_finds_a_secret_across_pages_that_were_stored_apart() {
         .expect_status(2)
         .expect_stderr("API_TOKEN");
 }
+
+#[test]
+fn only_an_installed_library_loses_huge_debug_info() {
+    let folder = tempfile::tempdir().unwrap();
+    let source = folder.path().join("huge.c");
+    let filler = r#"__asm__(".pushsection .debug_macro,\"\",@progbits; .fill 70 << 20, 1, 7; .popsection");"#;
+    fs::write(&source, format!("{filler}\nint answer(void) {{ return 42; }}\n")).unwrap();
+    let own = folder.path().join("libown.so");
+    run(Command::new("gcc").args(["-g", "-shared", "-o"]).arg(&own).arg(&source)).success();
+    let installed = folder.path().join("site-packages/libinstalled.so");
+    fs::create_dir(installed.parent().unwrap()).unwrap();
+    fs::copy(&own, &installed).unwrap();
+
+    let preload = format!("LD_PRELOAD={}:{}", own.display(), installed.display());
+    in_folder(&folder, &["record", "-o", "trace.rwt", "env", &preload, "true"]).success();
+    in_folder(&folder, &["verify", "trace.rwt"]).success();
+    let trace = Trace::open(&folder.path().join("trace.rwt")).unwrap();
+    for (library, has_debug_info) in [(own, true), (installed, false)] {
+        let stored = trace.files().unwrap().into_iter().find(|file| file.path == library).unwrap();
+        let outline = folder.path().join("outline");
+        trace.copy_blob(&stored.contents, &File::create(&outline).unwrap()).unwrap();
+        let listing = run(Command::new("readelf").args(["-W", "--sections", "--symbols"]).arg(&outline));
+        assert!(listing.success().stdout.contains(" answer"), "{listing:?}");
+        assert_eq!(listing.stdout.contains(".debug_info"), has_debug_info, "{listing:?}");
+    }
+}

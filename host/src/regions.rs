@@ -31,8 +31,8 @@ impl FileId {
 #[derive(Clone, Debug)]
 pub struct FileView {
     pub id: FileId,
-    /// Keeps the file open for as long as some region shows it.
-    pub _file: Rc<File>,
+    /// It stays open for as long as some region shows it.
+    pub file: Rc<File>,
     /// It was mapped with `MAP_SHARED`.
     pub shared: bool,
 }

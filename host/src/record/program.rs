@@ -2,6 +2,7 @@
 
 use std::io::Write;
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 
 use libc::user_regs_struct;
 use rewarp_schema::host::{Cause, Effect};
@@ -12,7 +13,7 @@ use super::streams::Streams;
 use super::thread::{State, Thread};
 use super::{CodeMapping, Program, Recorder, TrapId, TrapOutcome};
 use crate::error::Attempt;
-use crate::layout::{NO_FD, RESERVED, STACK_TOP, overlap, span, whole_pages};
+use crate::layout::{NO_FD, RESERVED, STACK_TOP, overlap, page_of, span, whole_pages};
 use crate::space::reserved_error;
 use crate::sys::descriptors;
 use crate::sys::written::WriteTracker;
@@ -82,6 +83,22 @@ impl<'a, 'trace> Stopped<'a, 'trace> {
             some => Err(Error::BadAddress(HostAddr(at.0 + some))),
         }
     }
+
+    /// Reads from the file what the program has mapped of a large one, and has not changed. A read of the memory would
+    /// touch the pages, and put them in the trace, though replay has no runtime that needs them.
+    fn read_large_file(&self, at: HostAddr, buffer: &mut [u8]) -> Option<()> {
+        let wanted = span(at.0, buffer.len() as u64);
+        let region = self.thread.space().regions.at(at.0)?;
+        if region.partial().is_none() || region.prot & libc::PROT_WRITE != 0 || wanted.end > region.end {
+            return None;
+        }
+        let pages = page_of(wanted.start)..whole_pages(wanted.end);
+        if !self.thread.memory.borrow().page_table.shows_file(pages) {
+            return None;
+        }
+        let offset = region.clipped(&wanted).offset;
+        region.view?.file.read_exact_at(buffer, offset).ok()
+    }
 }
 
 impl Program for Stopped<'_, '_> {
@@ -125,6 +142,9 @@ impl Program for Stopped<'_, '_> {
             return Ok(());
         }
         self.check_accessible(at, buffer.len())?;
+        if self.read_large_file(at, buffer).is_some() {
+            return Ok(());
+        }
         self.thread.space().memory.read(at.0, buffer)
     }
 

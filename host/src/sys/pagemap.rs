@@ -39,7 +39,7 @@ impl Pagemap {
     fn pages(&self, range: Range<u64>, excluded: u64) -> io::Result<RangeSet<u64>> {
         let file = self.0.as_ref().map_err(|error| io::Error::from(error.kind()))?;
         let mut runs: Vec<Range<u64>> = Vec::new();
-        let mut buffer = vec![0u64; PAGES_AT_ONCE as usize];
+        let mut buffer = vec![0u64; PAGES_AT_ONCE.min((range.end - range.start) / PAGE) as usize];
         for start in range.clone().step_by((PAGES_AT_ONCE * PAGE) as usize) {
             let entries = &mut buffer[..PAGES_AT_ONCE.min((range.end - start) / PAGE) as usize];
             file.read_exact_at(entries.as_mut_bytes(), start / PAGE * size_of::<u64>() as u64)?;

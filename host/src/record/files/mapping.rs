@@ -51,7 +51,7 @@ impl Recorder<'_> {
         }
         let Some(mapped) = self.files.mapped.get_mut(&id) else { return Ok(()) };
         mapped.is_written_in_place |= sharing == Sharing::SharedWritable;
-        let view = FileView { id, _file: mapped.file.clone(), shared };
+        let view = FileView { id, file: mapped.file.clone(), shared };
         let offsets = span(mapping.offset, mapping.len.max(PAGE));
         if let Some(mirror) = &mapped.mirror {
             mapping.backing = mirror_backing(mirror.number, shared);

@@ -12,6 +12,7 @@ use object::elf::{self, FileHeader64, SectionHeader64};
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
 use object::{LittleEndian as LE, ReadCache};
 use rangemap::RangeSet;
+use rewarp_symbols::is_toolkit_file;
 
 use crate::layout::{page_of, span, whole_pages};
 
@@ -19,11 +20,14 @@ use crate::layout::{page_of, span, whole_pages};
 pub const SMALL_BYTES: u64 = 8 << 20;
 /// So is an executable or a library with debug info up to this size, since it is the likeliest to be looked at.
 const SMALL_PROGRAM_BYTES: u64 = 64 << 20;
+/// Of an installed library's debug info, no more than this is kept. Each run of PyTorch maps one that has 560 MB.
+const INSTALLED_DEBUG_BYTES: u64 = 64 << 20;
 /// An outline keeps every section up to this size.
 const SMALL_SECTION_BYTES: u64 = 1 << 20;
 /// Unwinding reads these, which are loaded like code.
 const UNWIND_PREFIX: &[u8] = b".eh_frame";
 const DEBUG_SECTIONS: [&[u8]; 2] = [b".debug_info", b".zdebug_info"];
+const DEBUG_PREFIXES: [&[u8]; 2] = [b".debug_", b".zdebug_"];
 
 pub enum Plan {
     Whole,
@@ -36,8 +40,13 @@ pub enum Plan {
 pub struct Outline {
     len: u64,
     left_out: RangeSet<u64>,
-    /// Where the `sh_offset` of each of those sections is.
-    offset_fields: Vec<u64>,
+    patches: Vec<Patch>,
+}
+
+/// Bytes of the outline that differ from the file's.
+struct Patch {
+    offset: u64,
+    bytes: Vec<u8>,
 }
 
 pub fn plan(path: &Path, file: &File, len: u64) -> Plan {
@@ -51,13 +60,13 @@ pub fn plan(path: &Path, file: &File, len: u64) -> Plan {
     if !super::is_elf(file) {
         return Plan::Partial(None);
     }
-    plan_elf(&ReadCache::new(file), len).unwrap_or_else(|error| {
+    plan_elf(&ReadCache::new(file), len, is_toolkit_file(path)).unwrap_or_else(|error| {
         tracing::info!(%error, "a large ELF file is malformed, so it gives no symbols");
         Plan::Partial(None)
     })
 }
 
-fn plan_elf(data: &ReadCache<&File>, len: u64) -> object::Result<Plan> {
+fn plan_elf(data: &ReadCache<&File>, len: u64, is_installed: bool) -> object::Result<Plan> {
     let header = FileHeader64::<LE>::parse(data)?;
     let sections = header.sections(LE, data)?;
     let has_interpreter = header.program_headers(LE, data)?.iter().any(|it| it.p_type(LE) == elf::PT_INTERP);
@@ -66,27 +75,51 @@ fn plan_elf(data: &ReadCache<&File>, len: u64) -> object::Result<Plan> {
     if (has_debug_info || is_executable) && len <= SMALL_PROGRAM_BYTES || sections.is_empty() {
         return Ok(Plan::Whole);
     }
-    let mut outline = Outline { len, left_out: RangeSet::new(), offset_fields: Vec::new() };
+    let is_debug_info = |section: &SectionHeader64<LE>| {
+        let name = sections.section_name(LE, section).unwrap_or_default();
+        DEBUG_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+    };
+    let debug_sizes = sections.iter().filter(|it| is_debug_info(it)).map(|it| it.sh_size(LE));
+    let drops_debug_info = is_installed && debug_sizes.fold(0, u64::saturating_add) > INSTALLED_DEBUG_BYTES;
+    if drops_debug_info {
+        tracing::info!(len, "an installed library's debug info is left out, since it is too large");
+    }
+    let keeps_code = has_debug_info && !drops_debug_info;
+
+    let mut outline = Outline { len, left_out: RangeSet::new(), patches: Vec::new() };
     for (index, section) in sections.iter().enumerate() {
+        let header_offset = header.e_shoff(LE) + (index * size_of::<SectionHeader64<LE>>()) as u64;
+        let offsets = span(section.sh_offset(LE), section.sh_size(LE));
+        if drops_debug_info && is_debug_info(section) {
+            outline.leave_out(offsets);
+            // A header of zeros stands for no section.
+            outline.patches.push(Patch { offset: header_offset, bytes: vec![0; size_of_val(section)] });
+            continue;
+        }
         let is_loaded = section.sh_flags(LE) & u64::from(elf::SHF_ALLOC) != 0;
         let is_code = section.sh_flags(LE) & u64::from(elf::SHF_EXECINSTR) != 0;
         let is_bulk = is_loaded
-            && !(is_code && has_debug_info)
+            && !(is_code && keeps_code)
             && section.sh_type(LE) == elf::SHT_PROGBITS
             && section.sh_size(LE) > SMALL_SECTION_BYTES
             && !sections.section_name(LE, section)?.starts_with(UNWIND_PREFIX);
-        let offsets = span(section.sh_offset(LE), section.sh_size(LE));
-        let pages = whole_pages(offsets.start)..page_of(offsets.end.min(len));
-        if is_bulk && !pages.is_empty() {
-            outline.left_out.insert(pages);
-            let field = index * size_of::<SectionHeader64<LE>>() + offset_of!(SectionHeader64<LE>, sh_offset);
-            outline.offset_fields.push(header.e_shoff(LE) + field as u64);
+        if is_bulk {
+            outline.leave_out(offsets);
+            let offset = header_offset + offset_of!(SectionHeader64<LE>, sh_offset) as u64;
+            outline.patches.push(Patch { offset, bytes: len.to_le_bytes().into() });
         }
     }
     Ok(Plan::Partial(Some(outline)))
 }
 
 impl Outline {
+    fn leave_out(&mut self, offsets: Range<u64>) {
+        let pages = whole_pages(offsets.start)..page_of(offsets.end.min(self.len));
+        if !pages.is_empty() {
+            self.left_out.insert(pages);
+        }
+    }
+
     /// The runs of offsets that it keeps. Zeros lie between them.
     pub fn kept(&self) -> Vec<Range<u64>> {
         self.left_out.gaps(&(0..self.len)).collect()
@@ -109,8 +142,8 @@ impl Read for OutlineReader<'_> {
         let wanted = (self.offsets.end - self.offsets.start).min(into.len() as u64);
         let len = self.file.read_at(&mut into[..wanted as usize], self.offsets.start)?;
         let read = span(self.offsets.start, len as u64);
-        for &field in &self.outline.offset_fields {
-            for (offset, byte) in (field..).zip(self.outline.len.to_le_bytes()) {
+        for patch in &self.outline.patches {
+            for (offset, &byte) in (patch.offset..).zip(&patch.bytes) {
                 if read.contains(&offset) {
                     into[(offset - read.start) as usize] = byte;
                 }

@@ -25,6 +25,7 @@ use self::scan::{Scanner, Scope};
 use crate::error::Attempt;
 use crate::record::files::Stamp;
 use crate::regions::Regions;
+use crate::sys::pagemap::Pagemap;
 use crate::{Result, on_all_cores, spawn_without_signals};
 
 const SCAN_INTERVAL: Duration = Duration::from_millis(100);
@@ -54,6 +55,7 @@ pub struct PageTable {
     id: u64,
     /// Rises whenever pages may have been touched, and is odd while a thread runs.
     activity: Arc<AtomicU64>,
+    pagemap: Arc<Pagemap>,
 }
 
 impl Touched {
@@ -65,8 +67,9 @@ impl Touched {
     /// For the address space of thread `tid`, which has `regions` already.
     pub fn page_table(&self, tid: i32, regions: &Regions) -> PageTable {
         let activity = Arc::new(AtomicU64::new(2));
-        let id = lock(&self.scanner).add_space(tid, activity.clone());
-        let table = PageTable { scanner: self.scanner.clone(), id, activity };
+        let pagemap = Arc::new(Pagemap::open(tid));
+        let id = lock(&self.scanner).add_space(pagemap.clone(), activity.clone());
+        let table = PageTable { scanner: self.scanner.clone(), id, activity, pagemap };
         if self.started.is_some() {
             table.update(regions, 0..u64::MAX);
         }
@@ -163,6 +166,11 @@ impl PageTable {
     /// What is mapped in `range` has changed.
     pub fn update(&self, regions: &Regions, range: Range<u64>) {
         lock(&self.scanner).update(self.id, regions, range);
+    }
+
+    /// Whether none of these pages of a mapped file has been written.
+    pub fn shows_file(&self, pages: Range<u64>) -> bool {
+        self.pagemap.copied(pages).is_ok_and(|copied| copied.is_empty())
     }
 
     /// A thread starts to run, or has stopped.

@@ -52,7 +52,7 @@ struct Source {
 }
 
 struct Space {
-    pagemap: Pagemap,
+    pagemap: Arc<Pagemap>,
     views: RangeMap<u64, View>,
     activity: Arc<AtomicU64>,
     /// The activity up to which all touched pages are stored, and those of data files.
@@ -160,10 +160,10 @@ impl Scanner {
         source.was_late
     }
 
-    pub fn add_space(&mut self, tid: i32, activity: Arc<AtomicU64>) -> u64 {
+    pub fn add_space(&mut self, pagemap: Arc<Pagemap>, activity: Arc<AtomicU64>) -> u64 {
         self.last_id += 1;
         let space = Space {
-            pagemap: Pagemap::open(tid),
+            pagemap,
             views: RangeMap::new(),
             scanned: activity.load(SeqCst),
             data_scanned: activity.load(SeqCst),
