@@ -1,5 +1,6 @@
 //! The trace format: container, events and chunk store. `docs/trace-format.md` describes the bytes.
 
+mod anchors;
 mod blob;
 mod common;
 pub mod device;
@@ -19,6 +20,7 @@ mod standing;
 mod standing_exchanges;
 mod store;
 mod units;
+mod uses;
 mod window;
 mod writer;
 

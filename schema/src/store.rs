@@ -3,7 +3,7 @@
 //! A chunk is known by its hash. When only the end of a run is kept (a *window*), the store also notes which segments
 //! use which chunks, so that those of dropped segments can go.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Mutex};
 
@@ -11,19 +11,23 @@ use rangemap::RangeSet;
 use twox_hash::XxHash3_128;
 use twox_hash::xxhash3_128::DEFAULT_SECRET_LENGTH;
 
+use crate::anchors::{Anchor, Anchors};
 use crate::blob::{CHUNK_BYTES, ZEROS};
 use crate::frame::Stream;
 use crate::output::{Output, lock};
+use crate::uses::{Generation, Uses};
 use crate::{Blob, Error, limits};
 
 /// Bounds the writer's memory. Past 14 GiB of distinct data, older chunks may be stored again.
 const REMEMBERED_CHUNKS: usize = 7 << 19;
-/// For a window, the use of the store is followed in blocks of this size.
-const BLOCK_BYTES: u64 = u64::BITS as u64 * CHUNK_BYTES as u64;
 
-/// A count of the segments that need no earlier one.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Generation(u64);
+type Digest = [u64; 2];
+
+/// What the store knows of a chunk.
+enum Lookup {
+    At(u64),
+    New(Digest),
+}
 
 pub(crate) struct ChunkStore {
     output: Arc<Output>,
@@ -34,42 +38,22 @@ pub(crate) struct ChunkStore {
 
 #[derive(Default)]
 struct Stored {
-    offsets: HashMap<[u64; 2], u64>,
+    offsets: HashMap<Digest, u64>,
+    anchors: Anchors,
     bytes: u64,
     /// Only a window has these.
     uses: Option<Uses>,
 }
 
-#[derive(Default)]
-struct Uses {
-    generation: Generation,
-    /// By offset over [`BLOCK_BYTES`].
-    blocks: BTreeMap<u64, BlockUse>,
-}
-
-#[derive(Default)]
-struct BlockUse {
-    /// The last that refers to the block.
-    generation: Generation,
-    /// A bit for each of its chunks that this generation refers to.
-    chunks: u64,
-}
-
-impl Uses {
-    fn mark(&mut self, offset: u64, len: u64) {
-        let chunk_bytes = CHUNK_BYTES as u64;
-        for chunk in offset / chunk_bytes..(offset + len).div_ceil(chunk_bytes) {
-            let block = self.blocks.entry(chunk * chunk_bytes / BLOCK_BYTES).or_default();
-            if block.generation != self.generation {
-                *block = BlockUse { generation: self.generation, chunks: 0 };
-            }
-            block.chunks |= 1 << (chunk % u64::from(u64::BITS));
+impl Stored {
+    /// Adds `chunk`, which lies at `offset`, to the end of `blob`.
+    fn refer(&mut self, blob: &mut Blob, offset: u64, chunk: &[u8]) {
+        if offset != ZEROS
+            && let Some(uses) = &mut self.uses
+        {
+            uses.mark(offset, chunk.len() as u64);
         }
-    }
-
-    fn is_dense(&self, offset: u64) -> bool {
-        let Some(block) = self.blocks.get(&(offset / BLOCK_BYTES)) else { return false };
-        block.generation == self.generation && block.chunks.count_ones() >= u64::BITS / 2
+        blob.push(offset, chunk.len() as u64);
     }
 }
 
@@ -96,28 +80,81 @@ impl ChunkStore {
     pub fn store_onto(&self, blob: &mut Blob, bytes: &[u8]) -> Result<(), Error> {
         Error::check_limit("the size of a blob", blob.len() + bytes.len() as u64, limits::BLOB_BYTES)?;
         let mut stored = lock(&self.stored);
-        for chunk in bytes.chunks(CHUNK_BYTES) {
-            let offset = self.store_chunk(&mut stored, chunk)?;
-            if offset != ZEROS
-                && let Some(uses) = &mut stored.uses
-            {
-                uses.mark(offset, chunk.len() as u64);
+        let mut at = 0;
+        while at < bytes.len() {
+            let end = (at + 1).next_multiple_of(CHUNK_BYTES).min(bytes.len());
+            let chunk = &bytes[at..end];
+            let digest = match self.look_up(&stored, chunk) {
+                Lookup::At(offset) => {
+                    stored.refer(blob, offset, chunk);
+                    at = end;
+                    continue;
+                }
+                Lookup::New(digest) => digest,
+            };
+            if let Some(anchor) = Anchor::first_in(chunk) {
+                let taken = self.store_shifted(&mut stored, blob, &bytes[at..], &anchor)?;
+                if taken > 0 {
+                    at += taken;
+                    continue;
+                }
+                stored.anchors.remember(anchor);
             }
-            blob.push(offset, chunk.len() as u64);
+            self.store_new(&mut stored, blob, chunk, digest)?;
+            at = end;
         }
         Ok(())
     }
 
-    fn store_chunk(&self, stored: &mut Stored, chunk: &[u8]) -> Result<u64, Error> {
+    /// Takes the start of `bytes`, as far as it is a copy of stored chunks that are cut at other places. Returns how
+    /// many bytes that is.
+    fn store_shifted(
+        &self,
+        stored: &mut Stored,
+        blob: &mut Blob,
+        bytes: &[u8],
+        anchor: &Anchor,
+    ) -> Result<usize, Error> {
+        let Some(shift) = stored.anchors.shift(anchor) else { return Ok(0) };
+        let Some((head, rest)) = bytes.split_at_checked(shift) else { return Ok(0) };
+        let mut known = Vec::new();
+        for chunk in rest.as_chunks::<CHUNK_BYTES>().0 {
+            let Lookup::At(offset) = self.look_up(stored, chunk) else { break };
+            known.push((offset, chunk));
+        }
+        if known.is_empty() || head.is_empty() {
+            return Ok(0);
+        }
+        match self.look_up(stored, head) {
+            Lookup::At(offset) => stored.refer(blob, offset, head),
+            Lookup::New(digest) => self.store_new(stored, blob, head, digest)?,
+        }
+        for &(offset, chunk) in &known {
+            stored.refer(blob, offset, chunk);
+        }
+        Ok(head.len() + known.len() * CHUNK_BYTES)
+    }
+
+    fn look_up(&self, stored: &Stored, chunk: &[u8]) -> Lookup {
         if chunk == &[0; CHUNK_BYTES][..chunk.len()] {
-            return Ok(ZEROS);
+            return Lookup::At(ZEROS);
         }
         let digest =
             XxHash3_128::oneshot_with_secret(&self.secret, chunk).expect("the secret is long enough");
         let digest = [digest as u64, (digest >> 64) as u64];
-        if let Some(&offset) = stored.offsets.get(&digest) {
-            return Ok(offset);
+        match stored.offsets.get(&digest) {
+            Some(&offset) => Lookup::At(offset),
+            None => Lookup::New(digest),
         }
+    }
+
+    fn store_new(
+        &self,
+        stored: &mut Stored,
+        blob: &mut Blob,
+        chunk: &[u8],
+        digest: Digest,
+    ) -> Result<(), Error> {
         if stored.offsets.len() == REMEMBERED_CHUNKS {
             stored.offsets.clear();
         }
@@ -125,7 +162,8 @@ impl ChunkStore {
         let offset = stored.bytes;
         stored.bytes += chunk.len() as u64;
         stored.offsets.insert(digest, offset);
-        Ok(offset)
+        stored.refer(blob, offset, chunk);
+        Ok(())
     }
 
     /// From now on, notes which generation refers to each chunk.
@@ -148,20 +186,17 @@ impl ChunkStore {
             return Generation::default();
         };
         offsets.retain(|_, offset| uses.is_dense(*offset));
-        uses.generation.0 += 1;
-        uses.generation
+        uses.next_generation()
     }
 
     /// Returns the offsets that `first` and all later generations can refer to.
     pub fn forget_before(&self, first: Generation) -> RangeSet<u64> {
-        let Stored { offsets, bytes, uses: Some(uses) } = &mut *lock(&self.stored) else {
+        let Stored { offsets, bytes, uses: Some(uses), .. } = &mut *lock(&self.stored) else {
             return std::iter::once(0..u64::MAX).collect();
         };
-        uses.blocks.retain(|_, block| block.generation >= first);
+        uses.forget_before(first);
         // A chunk may reach into the next block.
-        let is_kept = |offset: u64| uses.blocks.contains_key(&(offset / BLOCK_BYTES));
-        offsets.retain(|_, offset| is_kept(*offset) && is_kept(*offset + CHUNK_BYTES as u64 - 1));
-        let blocks = uses.blocks.keys().map(|block| block * BLOCK_BYTES..(block + 1) * BLOCK_BYTES);
-        blocks.chain(std::iter::once(*bytes..u64::MAX)).collect()
+        offsets.retain(|_, offset| uses.is_kept(*offset) && uses.is_kept(*offset + CHUNK_BYTES as u64 - 1));
+        uses.kept().chain(std::iter::once(*bytes..u64::MAX)).collect()
     }
 }

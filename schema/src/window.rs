@@ -15,7 +15,8 @@ use std::time::{Duration, Instant};
 use crate::frame::Stream;
 use crate::output::{Output, lock, spawn_without_signals};
 use crate::sink::{Counts, Entry, Sink};
-use crate::store::{ChunkStore, Generation};
+use crate::store::ChunkStore;
+use crate::uses::Generation;
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 /// Of the frames that were written during the copy, no more than this many are copied while the recording waits.

@@ -229,6 +229,27 @@ fn equal_chunks_and_zeros_take_no_space() {
     assert!(file.as_file().metadata().unwrap().len() < (3 << 20) + 4096);
 }
 
+#[test]
+fn a_shifted_copy_takes_little_space_and_reads_back() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let mut writer = TraceWriter::create(file.path(), &header()).unwrap();
+    let data = noise(3 << 20, 1);
+    let mut copies = Vec::new();
+    for shift in [0, 4, 64, 1000, 4092] {
+        let mut copy = [&noise(shift, 2), &data[..], &[0; 9000], &data[..100_000]].concat();
+        copy[2_000_000] ^= 1;
+        let contents = writer.store(&copy).unwrap();
+        writer.file(&StoredFile { path: shift.to_string().into(), contents }).unwrap();
+        copies.push(copy);
+    }
+    assert!(writer.stored_bytes() < 4 << 20);
+    writer.finish(&Outcome::Exited(0)).unwrap();
+    let trace = Trace::open(file.path()).unwrap();
+    let stored: Vec<_> =
+        trace.files().unwrap().iter().map(|it| trace.read_blob(&it.contents).unwrap()).collect();
+    assert!(stored == copies);
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 100, ..Default::default() })]
 
