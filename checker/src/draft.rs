@@ -113,7 +113,7 @@ impl Draft {
         Some(Identity {
             kind: self.kind,
             effect: self.circumstances.effect,
-            needs_source: self.circumstances.doubt.is_some() || self.circumstances.member.is_some(),
+            needs_source: self.circumstances.doubt.is_some() || self.circumstances.proviso.is_some(),
             stacks: self.faults.iter().map(stack).collect::<Option<_>>()?,
         })
     }

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use rayon::prelude::*;
 use rewarp_analysis::{DeviceLog, LaunchRecord, LogError, NoCode};
 use rewarp_api::DeviceMemory;
-use rewarp_api::check::{Checked, Kind, Knowledge, Request};
+use rewarp_api::check::{Checked, Kind, Knowledge, Ranges, Request};
 use rewarp_api::isa::{IsaError, Module};
 use rewarp_schema::device::Action;
 use rewarp_schema::{DeviceAddr, LaunchIndex};
@@ -147,6 +147,10 @@ impl Guessed {
         for touch in touches.iter().filter(|touch| touch.writes) {
             known.written.extend(touch.bytes.iter());
         }
+        // Only `malloc` leaves bytes unwritten that were not.
+        let mut allocated = Ranges::from_iter(Knowledge::all_written().written.iter());
+        self.known.written.iter().for_each(|bytes| allocated.remove(bytes));
+        allocated.iter().for_each(|bytes| known.written.remove(bytes));
         known.infinities.extend(self.known.infinities);
         Some(self.checked)
     }

@@ -18,7 +18,7 @@ use crate::lockstep::{Sources, WaveOrder};
 use crate::options::Options;
 use crate::report::Report;
 use crate::suppressions::{Candidate, Tally};
-use crate::{leaks, members, python, wording};
+use crate::{leaks, provisos, python, wording};
 
 const WAVE_ORDER_UNKNOWN: &str = "threads share memory, and only the source can tell whether they race; \
     build with -g, and keep the source or pack it into the trace";
@@ -115,8 +115,8 @@ impl<'a, 's> Resolver<'a, 's> {
     fn add(&mut self, draft: Draft) {
         let notes: Vec<_> = draft.faults.iter().map(|fault| self.note(fault)).collect();
         let sites = sites_of(&notes);
-        if let Some(member) = &draft.circumstances.member
-            && !members::is_indexed(self.log.trace(), &notes[0], member)
+        if let Some(proviso) = &draft.circumstances.proviso
+            && !provisos::holds(self.log.trace(), &notes[0], proviso)
         {
             return;
         }

@@ -85,6 +85,7 @@ __global__ void __cluster_dims__(2, 2, 1) departed(int *out, bool bug) {
 __global__ void product(float *out, bool overwrites, bool reads) {
   __shared__ __align__(128) __half ones[1024];
   for (int i = threadIdx.x; i < 1024; i += 128) ones[i] = 1.0f;
+  ptx::fence_proxy_async(ptx::space_shared);
   __syncthreads();
   uint64_t matrix = __cvta_generic_to_shared(ones) / 16 | 8 << 16 | 16ull << 32;
   float d[4] = {};

@@ -71,6 +71,8 @@ pub(crate) struct Effects<const W: usize> {
     /// What it read through a texture. That is no [`Access`], since one lane may read several texels.
     pub texels: Vec<Texel>,
     pub progress: Vec<Progress>,
+    /// The blocks that `malloc` gave it.
+    pub allocated: Vec<Range<u64>>,
     /// What its atomic updates found and left.
     pub updates: Vec<Update>,
     /// What went into a matrix product.
@@ -126,6 +128,7 @@ impl<const W: usize> Effects<W> {
         self.stored.clear();
         self.texels.clear();
         self.progress.clear();
+        self.allocated.clear();
         self.updates.clear();
         self.factors = Factors::default();
         self.summed = None;
@@ -177,6 +180,13 @@ impl<const W: usize> Context<'_, W> {
     /// Tells observers that the instruction's atomic updates add numbers of this format.
     pub fn sums(&mut self, format: Float) {
         self.effects.summed = Some(format);
+    }
+
+    /// Tells observers what `malloc` has returned.
+    pub fn allocates(&mut self, pointer: u64, bytes: u64) {
+        if self.is_observed() && pointer != 0 {
+            self.effects.allocated.push(pointer..pointer + bytes);
+        }
     }
 
     pub fn print(&mut self, text: &[u8]) {

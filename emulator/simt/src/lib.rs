@@ -38,8 +38,8 @@ pub mod window;
 
 pub use access::{Access, AccessKind, Addresses};
 pub use check::{
-    Float, Half, Halves, Input, Meaning, Meanings, Member, Pairs, Part, Pointers, Role, Root, SharedVariable,
-    Sum, mark_refusals,
+    Argument, Float, Half, Halves, Handshake, Input, Meaning, Meanings, Member, Pairs, Part, Pointers, Role,
+    Root, SharedVariable, Sum, mark_refusals,
 };
 pub use cluster::Clusters;
 pub use context::Context;

@@ -145,11 +145,25 @@ pub enum Doubt {
     Exchange,
 }
 
+/// What its line of source must show for a mistake to count, where correct code may compile to the same.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Proviso {
+    /// It indexes this member of a structure, and not the whole.
+    IndexesMember(String),
+    /// It indexes the variable with this symbol, and takes nothing from an index.
+    IndexesVariable(String),
+    /// It calls one of the [`PARTIAL_FUNCTIONS`], and asks for no NaN itself.
+    CallsPartialFunction,
+}
+
+/// The maths functions that may return a constant NaN for an argument outside their domain, such as `log(-1)`.
+pub const PARTIAL_FUNCTIONS: &str = "log log2 log10 log1p pow powr rootn asin acos asinpi acospi acosh atanh fmod \
+    remainder remquo tgamma normcdfinv erfinv erfcinv y0 y1 yn jn sin cos tan sincos sinpi cospi tanpi";
+
 /// What is known of a mistake beyond its kind. Each field is for some kinds only.
 #[derive(Clone, Debug, Default)]
 pub struct Circumstances {
-    /// It is an overrun of this member of a structure, if the source indexes that and not the whole.
-    pub member: Option<String>,
+    pub proviso: Option<Proviso>,
     pub memory: Option<Space>,
     pub effect: Option<Effect>,
     pub distance: Option<Distance>,

@@ -272,15 +272,22 @@ pub fn heap_call(module: &Amdgpu, pc: Pc) -> Option<Run> {
     Some(Box::new(move |context| {
         attempt(context, |context| {
             let rows = &mut *context.registers;
+            let mut blocks = Vec::new();
             let mut heap = Heap { memory: context.global, start, schedule: context.launch.schedule };
             let mut results = [rows[row], rows[row + 1]];
             for lane in each(pair(rows, EXEC)) {
                 let argument = Source::Row(row).lane(rows, true, lane);
                 let result = if allocates { heap.malloc(argument)? } else { heap.free(argument)? };
+                blocks.push((result, argument));
                 results[0][lane] = result as u32;
                 results[1][lane] = (result >> 32) as u32;
             }
             rows[row..row + 2].copy_from_slice(&results);
+            if allocates {
+                for (pointer, bytes) in blocks {
+                    context.allocates(pointer, bytes);
+                }
+            }
             Ok(Flow::Return)
         })
     }))

@@ -21,8 +21,6 @@ const ATOMIC_SUMS: [(&[&str], Float, bool); 4] = [
     (&["add_f32", "add_rtn_f32"], SINGLE, false),
     (&["add_f64", "add_rtn_f64"], DOUBLE, false),
 ];
-/// A loop that adds by compare-and-swap has its sum at most this many instructions before the swap.
-const SWAP_LOOP: Pc = 24;
 /// The most instructions of a loop that only waits for a flag.
 const POLL_LOOP: Pc = 12;
 /// `s_waitcnt vmcnt(0)`, which waits for nothing else.
@@ -87,19 +85,6 @@ impl Placed<'_> {
         body.filter_map(|pc| self.module.placed(pc)).all(is_idle)
     }
 
-    /// The format of the sum that this swap stores, if the instructions just before it make one.
-    fn swapped_sum(&self) -> Option<Float> {
-        let start = self.module.code.function_at(self.pc).code.start.max(self.pc.saturating_sub(SWAP_LOOP));
-        let is_wide = self.it.results[0].words == 2;
-        let name = if is_wide { "v_add_f64" } else { "v_add_f32" };
-        let adds = (start..self.pc).filter_map(|pc| self.module.placed(pc)).any(|it| it.is(&[name]));
-        match is_wide {
-            _ if !adds => None,
-            true => Some(DOUBLE),
-            false => Some(SINGLE),
-        }
-    }
-
     pub(super) fn memory_meaning(&self, transfer: Transfer, plain: Meaning) -> Meaning {
         let it = &self.it;
         let [address, ..] = self.it.sources;
@@ -142,7 +127,7 @@ impl Placed<'_> {
                 let swaps = ["swap", "cmpst", "wrxchg"].iter().any(|part| name.contains(part));
                 let own_sum =
                     ATOMIC_SUMS.iter().find(|(ends, ..)| ends.iter().any(|end| name.ends_with(end)));
-                let sum = own_sum.map(|it| it.1).or_else(|| if swaps { self.swapped_sum() } else { None });
+                let sum = own_sum.map(|it| it.1);
                 let pairs = Pairs { result: own_sum.is_some_and(|it| it.2), ..Pairs::default() };
                 Meaning { role, inputs, swaps, sum, pairs, strong: true, releases: !tallies, ..access }
             }

@@ -92,15 +92,18 @@ pub fn describe(module: &Amdgpu) -> Meanings {
         it.max_threads_per_block.is_some_and(|most| most as usize <= module.table.width())
     };
     let single_waves = module.entries.iter().zip(&module.kernels).filter(is_one_wave);
+    let variables = pointers::variables(module);
     Meanings {
         shared_arguments: Default::default(),
         instructions,
         arrays,
-        variables: pointers::variables(module),
+        has_cluster_barrier: false,
+        symbols: variables.iter().map(|(bytes, symbol)| (bytes.start, symbol.clone())).collect(),
+        variables: variables.into_iter().map(|(bytes, _)| bytes).collect(),
         single_waves: single_waves.map(|(entry, _)| entry.function).collect(),
         shared,
         heap: module.heap,
-        services: [module.services.start, module.heap].into_iter().filter(|&start| start != 0).collect(),
+        services: if module.services.is_empty() { Vec::new() } else { vec![module.services.start] },
     }
 }
 
@@ -281,6 +284,7 @@ impl Placed<'_> {
         } else if is_whole && !self.is(&["v_div_scale"]) {
             meaning.floats = floats;
         }
+        meaning.adds = self.is(&["v_add_f", "v_sub_f", "v_subrev_f", "v_fma"]);
         let takes_numbers =
             floats.is_some() || kernel.result == Some(Type::Pair) || matches!(form, Form::Dot);
         meaning.keeps_numbers = meaning.floats.is_none() && takes_numbers

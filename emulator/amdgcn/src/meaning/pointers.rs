@@ -32,17 +32,17 @@ const SUMS: [(&[&str], &[usize], Option<usize>); 6] = [
 /// How many instructions back the computation of an address is looked for.
 const REACH: usize = 256;
 
-/// Where the module's variables lie, in order.
-pub fn variables(module: &Amdgpu) -> Vec<Range<u64>> {
+/// Where the module's variables lie, in order, with their symbols.
+pub fn variables(module: &Amdgpu) -> Vec<(Range<u64>, String)> {
     let Ok(file) = metadata::open(&module.file) else { return Vec::new() };
     let symbols = file.symbols().filter(|it| it.kind() == SymbolKind::Data && it.size() > 0);
     let placed = symbols.filter_map(|it| {
         let start = module.data.address(it.address())?;
-        Some(start..start.checked_add(it.size())?)
+        Some((start..start.checked_add(it.size())?, it.name().unwrap_or_default().to_owned()))
     });
     let mut all: Vec<_> = placed.collect();
-    all.sort_by_key(|it| (it.start, std::cmp::Reverse(it.end)));
-    all.dedup_by_key(|it| it.start);
+    all.sort_by_key(|(bytes, _)| (bytes.start, std::cmp::Reverse(bytes.end)));
+    all.dedup_by_key(|(bytes, _)| bytes.start);
     all
 }
 

@@ -28,12 +28,12 @@ pub fn call(d: &mut Decoder<'_, '_>, name: &str, call: Call) -> Decoded {
         "vprintf" => vprintf,
         "__assertfail" => assert_fail,
         "malloc" => |caller| {
-            Heap {
-                memory: caller.context.global,
-                start: caller.heap,
-                schedule: caller.context.launch.schedule,
-            }
-            .malloc(caller.arguments[0])
+            let bytes = caller.arguments[0];
+            let schedule = caller.context.launch.schedule;
+            let pointer =
+                Heap { memory: caller.context.global, start: caller.heap, schedule }.malloc(bytes)?;
+            caller.context.allocates(pointer, bytes);
+            Ok(pointer)
         },
         "free" => |caller| {
             Heap {

@@ -3,9 +3,8 @@
 //! Such code adds a member's offset to the variable's address first, and an index after that.
 
 use std::collections::HashMap;
-use std::ops::Range;
 
-use rewarp_simt::{Meaning, Member, Pc, window};
+use rewarp_simt::{Meaning, Member, window};
 
 use super::opcode;
 use crate::debug::{Members, base_name};
@@ -21,10 +20,11 @@ struct Pointer<'a> {
     is_indexed: bool,
 }
 
-pub fn mark(module: &PtxProgram, code: Range<Pc>, members: &Members, instructions: &mut [Meaning]) {
+pub fn mark(module: &PtxProgram, function: usize, members: &Members, instructions: &mut [Meaning]) {
     if members.is_empty() {
         return;
     }
+    let code = module.code.functions[function].code.clone();
     let mut writers = HashMap::<u32, u32>::new();
     for register in code.clone().flat_map(|pc| &module.notes[pc as usize].writes) {
         *writers.entry(register.row).or_default() += 1;
@@ -44,8 +44,9 @@ pub fn mark(module: &PtxProgram, code: Range<Pc>, members: &Members, instruction
             _ => None,
         };
         if let [address] = &note.addresses[..] {
-            instructions[pc as usize].member =
-                pointer(address).filter(|it| it.is_indexed).and_then(|it| member_at(module, members, it));
+            instructions[pc as usize].member = pointer(address)
+                .filter(|it| it.is_indexed)
+                .and_then(|it| member_at(module, function, members, it));
         }
         let result = match (opcode(module, note)[0], &note.reads[..]) {
             ("mov" | "cvt" | "cvta", [only]) => pointer(only),
@@ -67,9 +68,16 @@ pub fn mark(module: &PtxProgram, code: Range<Pc>, members: &Members, instruction
     }
 }
 
-fn member_at(module: &PtxProgram, members: &Members, pointer: Pointer<'_>) -> Option<Box<Member>> {
+fn member_at(
+    module: &PtxProgram,
+    function: usize,
+    members: &Members,
+    pointer: Pointer<'_>,
+) -> Option<Box<Member>> {
     let name = base_name(pointer.name).unwrap_or_else(|| pointer.name.into());
-    let mut variables = module.routines.iter().flat_map(|it| &it.shared);
+    // Several kernels may each have a variable of this name in this place.
+    let routines = std::iter::once(&module.routines[function]).chain(&module.routines);
+    let mut variables = routines.flat_map(|it| &it.shared);
     let size = variables.find(|it| it.start == pointer.variable as u32 && it.name == name)?.size?;
     let arrays = members.get(&(name, size.into()))?;
     let array = arrays.iter().find(|it| it.bytes.contains(&pointer.offset))?;

@@ -2,11 +2,11 @@
 //!
 //! It comes from the opcode and its modifiers, and from the registers that decoding saw it read and write.
 
+mod handshakes;
 mod members;
 mod numbers;
 mod polls;
 mod roots;
-mod swaps;
 
 use rewarp_api::flow::Arithmetic;
 use rewarp_simt::{Completion, Input, Meaning, Meanings, Queue, Role};
@@ -17,6 +17,7 @@ use crate::types::Type;
 
 pub fn describe(module: &PtxProgram) -> Meanings {
     let mut instructions: Vec<_> = module.notes.iter().map(|note| meaning(module, note)).collect();
+    handshakes::mark(module, &mut instructions);
     numbers::mark_conversions(module, &mut instructions);
     for (meaning, site) in instructions.iter_mut().zip(&module.code.sites) {
         meaning.only_computes &= !site.meets;
@@ -25,18 +26,23 @@ pub fn describe(module: &PtxProgram) -> Meanings {
     let (locals, members) = crate::debug::bounds(module);
     for (index, function) in module.code.functions.iter().enumerate() {
         let locals = locals.get(&index).map_or(&[][..], |it| it);
-        for (pc, roots) in roots::find(module, function.code.clone(), locals) {
-            instructions[pc as usize].roots = roots;
-        }
-        members::mark(module, function.code.clone(), &members, &mut instructions);
+        roots::mark(module, function.code.clone(), locals, &mut instructions);
+        members::mark(module, index, &members, &mut instructions);
+        handshakes::mark_new_operands(module, function.code.clone(), &mut instructions);
         let code = function.code.start as usize..function.code.end as usize;
-        mark_loops(module, &module.notes[code.clone()], &mut instructions[code]);
+        if !module.is_for_lockstep {
+            polls::mark_data_loads(module, &module.notes[code.clone()], &mut instructions[code]);
+        }
     }
     rewarp_simt::mark_refusals(&module.code.functions, &["__nv_", "__clc_"], &mut instructions);
     for (index, meaning) in instructions.iter_mut().enumerate() {
-        meaning.refuses |= selects_nan_of_power(module, index);
+        if loads_nan(module, &module.notes[index]) {
+            meaning.refuses = !meaning.converts;
+            meaning.may_mean_nan &= !ends_power(module, index);
+        }
     }
     Meanings {
+        has_cluster_barrier: instructions.iter().any(|it| it.handshake.arrives_at_cluster),
         instructions,
         shared: module.routines.iter().map(|routine| routine.shared.clone()).collect(),
         shared_arguments: module
@@ -50,36 +56,19 @@ pub fn describe(module: &PtxProgram) -> Meanings {
     }
 }
 
-/// Where `pow` is inlined, it is known by its end: it rounds the exponent, and selects a NaN if that was no integer.
-fn selects_nan_of_power(module: &PtxProgram, index: usize) -> bool {
+/// Whether it may give the NaN that CUDA's maths functions return.
+fn loads_nan(module: &PtxProgram, note: &Note) -> bool {
     const NANS: [&str; 2] = ["0f7FFFFFFF", "0dFFF8000000000000"];
-    const MOST_BETWEEN: usize = 5;
-    let note = &module.notes[index];
     let text = &module.text[note.span.clone()];
-    if !NANS.iter().any(|nan| text.contains(nan)) || !matches!(opcode(module, note)[0], "mov" | "selp") {
-        return false;
-    }
+    NANS.iter().any(|nan| text.contains(nan)) && matches!(opcode(module, note)[0], "mov" | "selp")
+}
+
+/// Where `pow` is inlined, it is known by its end: it rounds the exponent, and selects a NaN if that was no integer.
+fn ends_power(module: &PtxProgram, index: usize) -> bool {
+    const MOST_BETWEEN: usize = 5;
     let rounds =
         |note| matches!(opcode(module, note)[..], ["cvt", "rmi" | "rzi", .., to, from] if to == from);
     module.notes[index.saturating_sub(MOST_BETWEEN)..index].iter().any(rounds)
-}
-
-/// Marks what one function's loads and swaps may be part of: a wait for a flag, or a sum.
-fn mark_loops(module: &PtxProgram, notes: &[Note], instructions: &mut [Meaning]) {
-    let having = |name: &'static str, modifier: &'static str| {
-        (0..notes.len()).filter(move |&index| {
-            let words = opcode(module, &notes[index]);
-            words[0] == name && words.contains(&modifier)
-        })
-    };
-    if !module.is_for_lockstep {
-        let volatile: Vec<_> = having("ld", "volatile").collect();
-        polls::mark_data_loads(instructions, &volatile, having("st", "param").chain(having("call", "call")));
-    }
-    let adds = |index: usize| matches!(opcode(module, &notes[index])[0], "add" | "sub" | "fma");
-    for index in having("atom", "cas") {
-        instructions[index].sum = swaps::swapped_sum(&instructions[..=index], adds);
-    }
 }
 
 /// The instruction's name and modifiers.
@@ -171,6 +160,7 @@ fn meaning(module: &PtxProgram, note: &Note) -> Meaning {
         roots: Vec::new(),
 
         arithmetic,
+        adds: matches!(words[0], "add" | "sub" | "fma"),
         strong: is_atomic || has(&["volatile", "relaxed", "acquire", "release", "mmio", "mbarrier"]),
         releases: matches!(words[0], "membar" | "fence" | "mbarrier")
             || has(&["release", "acq_rel", "exch", "cas", "mbarrier", "mbarrier::complete_tx::bytes"]),

@@ -7,13 +7,18 @@ use std::collections::HashSet;
 
 use rewarp_simt::{Input, Meaning, Role};
 
+use super::opcode;
+use crate::exec::Note;
+use crate::program::PtxProgram;
+
 /// Sets [`Meaning::trusts_lockstep`] in those of a function's `volatile` loads whose value cannot decide a branch.
-/// A value that is returned or passed on may.
-pub fn mark_data_loads(
-    instructions: &mut [Meaning],
-    volatile: &[usize],
-    leaving: impl Iterator<Item = usize>,
-) {
+/// A value that is returned may, and so may the argument of a call whose result does.
+pub fn mark_data_loads(module: &PtxProgram, notes: &[Note], instructions: &mut [Meaning]) {
+    let is = |note: &Note, name: &str, modifier: &str| {
+        let words = opcode(module, note);
+        words[0] == name && words.contains(&modifier)
+    };
+    let volatile: Vec<_> = (0..notes.len()).filter(|&index| is(&notes[index], "ld", "volatile")).collect();
     if volatile.is_empty() {
         return;
     }
@@ -24,15 +29,26 @@ pub fn mark_data_loads(
             .filter_map(|it| if let Input::Register(row, _) = *it { Some(row) } else { None })
             .collect()
     };
-    let mut deciding: HashSet<u32> = leaving.flat_map(|index| rows(&instructions[index])).collect();
+    let mut deciding = HashSet::<u32>::new();
     deciding.extend(instructions.iter().filter(|it| it.results.is_empty()).filter_map(|it| it.guard));
     let decides = |meaning: &Meaning, deciding: &HashSet<u32>| {
         meaning.results.iter().any(|(row, _)| deciding.contains(row))
     };
     loop {
         let before = deciding.len();
-        for meaning in instructions.iter().rev() {
-            if meaning.role != Role::Load && decides(meaning, &deciding) {
+        // Whether what is stored in parameters here decides: it is returned, or goes to a call whose result does.
+        let mut passing_decides = true;
+        let mut result_decides = false;
+        for (meaning, note) in instructions.iter().zip(notes).rev() {
+            let mut is_deciding = meaning.role != Role::Load && decides(meaning, &deciding);
+            match opcode(module, note)[..] {
+                ["ret", ..] => passing_decides = true,
+                ["call", ..] => passing_decides = std::mem::take(&mut result_decides) || is_deciding,
+                ["ld", "param", ..] => result_decides |= decides(meaning, &deciding),
+                ["st", "param", ..] => is_deciding = passing_decides,
+                _ => {}
+            }
+            if is_deciding {
                 deciding.extend(rows(meaning));
             }
         }
@@ -40,7 +56,7 @@ pub fn mark_data_loads(
             break;
         }
     }
-    for &index in volatile {
+    for index in volatile {
         instructions[index].trusts_lockstep = !decides(&instructions[index], &deciding);
     }
 }

@@ -1,12 +1,12 @@
 //! Traces each address back, within its function, to the pointers that it may have been computed from.
 //!
 //! Those are its *roots*. The bounds check uses them to know which buffer or variable an access is meant for, even if
-//! it lands in another.
+//! it lands in another. The pointers that calls pass are traced in the same way.
 
 use std::collections::HashMap;
 use std::ops::Range;
 
-use rewarp_simt::{Pc, Root, Successors};
+use rewarp_simt::{Argument, Meaning, Pc, Root, Successors};
 
 use super::opcode;
 use crate::exec::Used;
@@ -28,8 +28,9 @@ struct Tracer<'a> {
     latest: HashMap<u32, Origin>,
 }
 
-/// The roots of each instruction with one address. `locals` are the frame's variables, where they are known.
-pub fn find(module: &PtxProgram, code: Range<Pc>, locals: &[Range<u32>]) -> Vec<(Pc, Vec<Root>)> {
+/// Gives each instruction with one address its roots, and each call its arguments. `locals` are the frame's variables,
+/// where they are known.
+pub fn mark(module: &PtxProgram, code: Range<Pc>, locals: &[Range<u32>], instructions: &mut [Meaning]) {
     let mut tracer =
         Tracer { module, locals, writers: HashMap::new(), common: HashMap::new(), latest: HashMap::new() };
     let mut targets = std::collections::HashSet::<Pc>::new();
@@ -44,24 +45,49 @@ pub fn find(module: &PtxProgram, code: Range<Pc>, locals: &[Range<u32>]) -> Vec<
     }
     for _ in 0..MAX_ROUNDS {
         let mut found = Vec::new();
+        let mut calls = Vec::new();
+        let mut arguments = Vec::new();
         let mut changed = false;
         for pc in code.clone() {
             if pc == code.start || targets.contains(&pc) {
                 tracer.latest.clear();
+                arguments.clear();
             }
             if let [address] = &module.notes[pc as usize].addresses[..] {
                 found.extend(tracer.origin(address).flatten().map(|roots| (pc, roots)));
             }
-            changed |= tracer.trace(pc);
+            let note = &module.notes[pc as usize];
+            let words = opcode(module, note);
+            if matches!(words[..], ["st", "param", ..] | ["call", ..]) {
+                arguments.extend(note.reads.iter().filter_map(|used| tracer.argument(used)));
+            }
+            if matches!(words[0], "call" | "ret") {
+                calls.push((pc, std::mem::take(&mut arguments)));
+            }
+            changed |= tracer.trace(pc, &words);
         }
         if !changed {
-            return found;
+            for (pc, roots) in found {
+                instructions[pc as usize].roots = roots;
+            }
+            for (pc, arguments) in calls {
+                instructions[pc as usize].arguments = arguments;
+            }
+            return;
         }
     }
-    Vec::new()
 }
 
 impl Tracer<'_> {
+    /// One whose origin is unknown has no roots.
+    fn argument(&self, used: &Used) -> Option<Argument> {
+        let Used::Register(register) = used else { return None };
+        if register.ty.bits() != 64 || register.ty.is_float() {
+            return None;
+        }
+        Some(Argument { row: register.row, roots: self.origin(used).flatten().unwrap_or_default() })
+    }
+
     /// `None` for a register whose writers are still to be seen.
     fn origin(&self, used: &Used) -> Option<Origin> {
         Some(Some(match used {
@@ -75,9 +101,8 @@ impl Tracer<'_> {
     }
 
     /// Returns whether anything new is known.
-    fn trace(&mut self, pc: Pc) -> bool {
+    fn trace(&mut self, pc: Pc, words: &[&str]) -> bool {
         let note = &self.module.notes[pc as usize];
-        let words = opcode(self.module, note);
         let inputs: Option<Vec<Origin>> = note.reads.iter().map(|used| self.origin(used)).collect();
         let mut changed = false;
         for register in &note.writes {
@@ -86,14 +111,18 @@ impl Tracer<'_> {
                 ("ld" | "ldu" | "call" | "atom", _)
                     if register.ty.bits() == 64 && !register.ty.is_float() =>
                 {
+                    let root = if words.contains(&"param") { Root::Parameter } else { Root::Register };
                     let is_written_once = self.writers[&register.row] == 1;
-                    if is_written_once { Some(vec![Root::Register(register.row)]) } else { None }
+                    if is_written_once { Some(vec![root(register.row)]) } else { None }
                 }
                 ("ld" | "ldu" | "call" | "atom" | "shfl", _) => Some(Vec::new()),
                 (_, None) => continue,
                 ("mov" | "cvta" | "cvt", Some([only])) if note.writes.len() == 1 => {
                     only.clone().map(|mut roots| {
-                        roots.retain(|root| register.ty.bits() == 64 || !matches!(root, Root::Register(_)));
+                        roots.retain(|root| {
+                            register.ty.bits() == 64
+                                || !matches!(root, Root::Register(_) | Root::Parameter(_))
+                        });
                         roots
                     })
                 }

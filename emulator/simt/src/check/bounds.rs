@@ -1,21 +1,20 @@
 //! Finds accesses that leave the buffer or the variable from which their address was computed.
 //!
 //! An overrun often lands in a neighbouring buffer, where nothing faults. So each access is compared with the
-//! *object* that it was meant for. That is known from its *roots*, the pointers that the instruction set traces the
-//! address to, or for a wave from tags that follow pointers as it runs. Lanes that miss their object are *strays*.
+//! *object* that it was meant for. `objects.rs` finds that. Lanes that miss their object are *strays*.
 
 use std::ops::Range;
 
-use rewarp_api::check::{Circumstances, Kind};
+use rewarp_api::check::{Circumstances, Kind, Mistake, Proviso};
 use rewarp_schema::DeviceAddr;
 
 use super::executed::Executed;
-use super::pointers::{Object, heap_block};
+use super::pointers::Object;
 use super::report::{Details, Identity, one_access};
 use super::{Checker, Member, Root};
 use crate::lanes::lanes_where;
 use crate::library::HeapBlock;
-use crate::{Access, Mask, Program, Row, first, window};
+use crate::{Access, AccessKind, Mask, Program, Row, first, window};
 
 /// The lanes whose `size` bytes lie in `range`. For speed, it leaves out lanes whose address differs from the range's
 /// start in its high word.
@@ -45,72 +44,43 @@ fn is_uniform<const W: usize>(row: &Row<W>, lanes: Mask) -> bool {
 fn share_an_object<P: Program<W>, const W: usize>(instruction: &Executed<'_, P, W>, lanes: Mask) -> bool {
     instruction.pointers.is_none_or(|tags| is_uniform(tags, lanes))
         && instruction.meaning.roots.iter().all(|root| match *root {
-            Root::Register(row) => is_uniform(&instruction.registers[row as usize], lanes),
+            Root::Register(row) | Root::Parameter(row) => {
+                is_uniform(&instruction.registers[row as usize], lanes)
+            }
             Root::Variable(_) => true,
             Root::Local(_) => false,
         })
 }
 
+/// The buffer that holds `address`, if it ends inside a word. The device lets a read of that whole word pass.
+fn ragged_buffer<P: Program<W>, const W: usize>(
+    instruction: &Executed<'_, P, W>,
+    address: u64,
+) -> Option<Object> {
+    let buffer = instruction.grid.global.allocation_at(DeviceAddr(address))?;
+    if buffer.size.is_multiple_of(4) {
+        None
+    } else {
+        Some(Object { base: buffer.start.0, reach: buffer.range() })
+    }
+}
+
+/// Whether a lane's atomic update of one word begins in `allowed`, and changes nothing beyond it.
+fn spares_the_rest<P: Program<W>, const W: usize>(
+    instruction: &Executed<'_, P, W>,
+    access: &Access<W>,
+    lane: usize,
+    allowed: &Range<u64>,
+) -> bool {
+    let address = access.addresses.get(lane);
+    if access.kind != AccessKind::Atomic || access.size != 4 || !allowed.contains(&address) {
+        return false;
+    }
+    let mut updates = instruction.grid.effects.updates.iter().filter(|update| update.lane == lane);
+    updates.all(|update| (update.old ^ update.new) as u32 >> (8 * (allowed.end - address)) == 0)
+}
+
 impl<const W: usize> Checker<'_, W> {
-    /// The object that a lane's address is meant to point into. Returns `None` unless exactly one of its roots is a
-    /// pointer.
-    pub(super) fn object<P: Program<W>>(
-        &self,
-        instruction: &Executed<'_, P, W>,
-        lane: usize,
-    ) -> Option<Object> {
-        if let Some(tags) = instruction.pointers {
-            return self.objects.get(tags[lane], instruction.thread_in_block(lane));
-        }
-        let roots = instruction.meaning.roots.iter();
-        let mut objects = roots.filter_map(|root| self.object_of_root(instruction, root, lane));
-        let object = objects.next()?;
-        if objects.next().is_none() { Some(object) } else { None }
-    }
-
-    #[inline(always)]
-    fn object_of_root<P: Program<W>>(
-        &self,
-        instruction: &Executed<'_, P, W>,
-        root: &Root,
-        lane: usize,
-    ) -> Option<Object> {
-        let base = match root {
-            &Root::Register(row) => {
-                let word = |row: u32| u64::from(instruction.registers[row as usize][lane]);
-                word(row + 1) << 32 | word(row)
-            }
-            &Root::Variable(address) => address,
-            Root::Local(bytes) => {
-                let offset = instruction.at.frame.local_byte + bytes.start;
-                let base = window::local(instruction.thread_in_block(lane), offset);
-                return Some(Object { base, reach: base..base + bytes.len() as u64 });
-            }
-        };
-        if window::of(base) != window::SHARED {
-            if let Some(part) = self.confines.iter().find(|it| it.start.0 == base) {
-                // The pointer may be meant as the end of the part before.
-                let before = self.confines.iter().find(|it| it.start.0 < base && it.end.0 == base);
-                return Some(Object { base, reach: before.map_or(base, |it| it.start.0)..part.end.0 });
-            }
-            let buffer = instruction.grid.global.allocation_at(DeviceAddr(base))?;
-            if buffer.start.0 == instruction.grid.program.meanings().heap
-                && let Some(block) = heap_block(&instruction.grid.global, base)
-            {
-                return Some(block);
-            }
-            return Some(Object { base, reach: instruction.grid.global.buffer_of(&buffer) });
-        }
-        let mut reach = self.variables.find(base)?.bytes.clone();
-        // A pointer that was handed over may be the end of one variable and the start of the next.
-        if matches!(root, Root::Register(_))
-            && let Some(before) = self.variables.ending_at(base)
-        {
-            reach.start = before.bytes.start;
-        }
-        Some(Object { base, reach })
-    }
-
     /// The bytes that a lane's access must stay in.
     #[inline(always)]
     fn allowed<P: Program<W>>(
@@ -126,7 +96,8 @@ impl<const W: usize> Checker<'_, W> {
             // Machine code takes neighbouring variables in one access.
             window::SHARED if P::WAVE.is_some() => self.variables.extent(),
             window::SHARED => self.variables.find(address).map_or(0..0, |it| it.bytes.clone()),
-            start => start..start + window::BYTES,
+            start if P::WAVE.is_some() => start..start + window::BYTES,
+            start => ragged_buffer(instruction, address).map_or(start..start + window::BYTES, |it| it.reach),
         }
     }
 
@@ -138,9 +109,10 @@ impl<const W: usize> Checker<'_, W> {
         access: &Access<W>,
     ) -> Mask {
         let meaning = instruction.meaning;
-        // Libraries update a byte or a half through the whole word around it.
+        // Libraries load an atomic byte or half through the whole word around it.
         // A compiler for waves widens the loads that it makes for all lanes.
-        let may_be_widened = meaning.strong || P::WAVE.is_some() && meaning.address.is_none();
+        let is_atomic_load = meaning.strong && access.kind == AccessKind::Read;
+        let may_be_widened = is_atomic_load || P::WAVE.is_some() && meaning.address.is_none();
         let size = if may_be_widened { 1 } else { u64::from(access.size) };
         let has_one_object = share_an_object(instruction, access.lanes);
         let mut strays = 0;
@@ -151,12 +123,18 @@ impl<const W: usize> Checker<'_, W> {
             let address = access.addresses.get(lane);
             let allowed = self.allowed(instruction, lane, address);
             let is_inside = allowed.start <= address && address + size <= allowed.end;
-            strays |= Mask::from(!is_inside) << lane;
+            if !is_inside && spares_the_rest(instruction, access, lane, &allowed) {
+                self.ragged_words.insert(address);
+            } else if !is_inside {
+                strays |= 1 << lane;
+            }
             // One lane's answer usually settles the others too.
             if has_one_object {
                 left &= !lanes_within(access, &allowed, size);
-            } else if is_inside && matches!(meaning.roots[..], [Root::Local(_)]) {
+            } else if is_inside && window::of(address) == window::LOCAL {
                 left &= !lanes_at_same_local(access, lane);
+            } else if is_inside && P::WAVE.is_none() && instruction.at.frame.depth > 0 {
+                left &= !lanes_within(access, &allowed, size);
             }
         }
         if P::WAVE.is_some() && self.is_displaced(instruction, access, strays) {
@@ -165,8 +143,39 @@ impl<const W: usize> Checker<'_, W> {
         if strays == 0 {
             return self.check_shared_neighbours(instruction, access);
         }
-        self.report_strays(instruction, access, strays, self.object(instruction, first(strays)));
+        let lane = first(strays);
+        let object =
+            self.object(instruction, lane).or_else(|| ragged_buffer(instruction, access.addresses.get(lane)));
+        if let Some(guess) = object.as_ref().filter(|it| it.is_guess(instruction.grid.program.meanings())) {
+            self.report_guess(instruction, access, strays, guess.reach.clone());
+            return 0;
+        }
+        self.report_strays(instruction, access, strays, object);
         strays
+    }
+
+    /// Libraries update a byte or a half by reading the whole word around it, and then swapping that.
+    pub(super) fn excuse_ragged_words(&mut self) {
+        let is_excused = |mistake: &Mistake| {
+            let reads_word = |it: rewarp_api::check::Access| {
+                it.kind == AccessKind::Read && it.size == 4 && self.ragged_words.contains(&it.address.0)
+            };
+            mistake.kind == Kind::OutOfBounds && mistake.access.is_some_and(reads_word)
+        };
+        self.report.mistakes.retain(|mistake| !is_excused(mistake));
+    }
+
+    /// Reports lanes that have left a variable of the module which their address only seems to come from.
+    fn report_guess<P: Program<W>>(
+        &mut self,
+        instruction: &Executed<'_, P, W>,
+        access: &Access<W>,
+        lanes: Mask,
+        variable: Range<u64>,
+    ) {
+        let Some(symbol) = instruction.grid.program.meanings().symbols.get(&variable.start) else { return };
+        let proviso = Proviso::IndexesVariable(symbol.clone());
+        self.report_with_proviso(instruction, access, lanes, &variable, "a variable", proviso);
     }
 
     /// Checks an access against the array member that it seems to index. Code that means the whole structure looks
@@ -182,15 +191,32 @@ impl<const W: usize> Checker<'_, W> {
         if lanes == 0 {
             return;
         }
+        let what = format!("the member `{}` of a shared variable", member.name);
+        let proviso = Proviso::IndexesMember(member.name.clone());
+        self.report_with_proviso(instruction, access, lanes, &member.bytes, &what, proviso);
+    }
+
+    fn report_with_proviso<P: Program<W>>(
+        &mut self,
+        instruction: &Executed<'_, P, W>,
+        access: &Access<W>,
+        lanes: Mask,
+        bytes: &Range<u64>,
+        what: &str,
+        proviso: Proviso,
+    ) {
         let site = self.report.site_of(instruction);
         let lane = first(lanes);
-        let circumstances = Circumstances { member: Some(member.name.clone()), ..Circumstances::default() };
+        let circumstances = Circumstances { proviso: Some(proviso), ..Circumstances::default() };
         self.report.add(instruction, lanes, Identity::of(Kind::OutOfBounds, site), circumstances, |report| {
+            let size = access.size;
             let noun = access.kind.noun();
-            let offset = access.addresses.get(lane).wrapping_sub(member.bytes.start) as i64;
-            let length = member.bytes.end - member.bytes.start;
+            let offset = access.addresses.get(lane).wrapping_sub(bytes.start) as i64;
+            let length = bytes.end - bytes.start;
             Details {
-                message: format!("a {}-byte {noun} at offset {offset} of the member `{}` of a shared variable, which has {length} bytes", access.size, member.name),
+                message: format!(
+                    "a {size}-byte {noun} at offset {offset} of {what}, which has {length} bytes"
+                ),
                 spots: vec![report.spot_of(instruction, site, lane).remark(format!("the {noun}"))],
                 access: None,
             }

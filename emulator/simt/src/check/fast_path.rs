@@ -230,7 +230,7 @@ impl<const W: usize> Checker<'_, W> {
             } else {
                 None
             },
-            released: P::WAVE.is_some() && shadow.fenced,
+            released: P::WAVE.is_some() && shadow.fences.block != 0,
         };
         if space == window::SHARED {
             unusual | shadow.enter_shared(&plain, lanes)

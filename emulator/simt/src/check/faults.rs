@@ -60,7 +60,8 @@ impl<const W: usize> Checker<'_, W> {
         let lanes = lanes_where(access.lanes, would_fault)
             | 1 << (fault.lane.thread as usize % instruction.grid.width());
         let lane = first(lanes);
-        let object = self.object(instruction, lane);
+        let object =
+            self.object(instruction, lane).filter(|it| !it.is_guess(instruction.grid.program.meanings()));
         if kind == Kind::OutOfBounds
             && object.is_some()
             && window::rank_of(access.addresses.get(lane))

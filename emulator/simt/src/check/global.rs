@@ -113,6 +113,23 @@ impl<'a> Global<'a> {
         Some(cell)
     }
 
+    /// Makes a block from `malloc` unwritten, and forgets its earlier owner's accesses.
+    #[inline(never)]
+    pub fn renew(&mut self, block: Range<u64>) {
+        for word in words(block.start, (block.end - block.start) as u32) {
+            if self.indices.contains_key(&(word.address / PAGE_SIZE as u64))
+                && let Some(cell) = self.cell(word.address)
+            {
+                *cell = Cell { inherited: cell.inherited, stored: WHOLE_WORD, ..Cell::default() };
+            }
+        }
+        self.known.written.remove(block);
+    }
+
+    pub fn was_written(&self, bytes: Range<u64>) -> bool {
+        self.known.written.covers(bytes)
+    }
+
     /// The bytes of a page that had been written before the launch.
     fn defined(&self, number: u64) -> impl Iterator<Item = Range<u64>> {
         let start = number * PAGE_SIZE as u64;

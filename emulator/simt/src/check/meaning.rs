@@ -27,10 +27,39 @@ pub enum Input {
 pub enum Root {
     /// The 64-bit register at this row, which may or may not hold a pointer.
     Register(u32),
+    /// The same, for a register that has been loaded from the function's parameters.
+    Parameter(u32),
     /// The generic address of a variable.
     Variable(u64),
     /// These bytes of the frame's local memory.
     Local(Range<u32>),
+}
+
+/// A 64-bit register that a call passes, and that may be a pointer.
+#[derive(Clone, Debug)]
+pub struct Argument {
+    pub row: u32,
+    pub roots: Vec<Root>,
+}
+
+/// The finer points of how an instruction orders accesses. Leaving all false only adds order.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Handshake {
+    /// It [releases](Meaning::releases) only for its own block, and for whoever reads shared memory.
+    pub stays_in_block: bool,
+    /// It updates a barrier only to wait at it, and tells nothing of its thread.
+    pub only_waits: bool,
+    /// It updates a flag, and learns nothing from it.
+    pub only_tells: bool,
+    pub arrives_at_cluster: bool,
+    /// It waits only until bulk copies have read their sources.
+    pub awaits_only_sources: bool,
+    /// It shows earlier stores to bulk copies and asynchronous products.
+    pub fences_proxy: bool,
+    /// It shows earlier writes of registers to asynchronous products.
+    pub fences_products: bool,
+    /// It is such a product, and some of its registers have been computed since the last one.
+    pub has_new_operands: bool,
 }
 
 /// How an instruction's results depend on its inputs, as far as the checks care.
@@ -148,6 +177,8 @@ pub struct Meaning {
     pub guard: Option<u32>,
     pub address: Option<u32>,
     pub roots: Vec<Root>,
+    /// For a call.
+    pub arguments: Vec<Argument>,
     /// The array in a structure that its address seems to be an element of.
     pub member: Option<Box<Member>>,
     /// The formats of its inputs and of its result, for arithmetic.
@@ -172,6 +203,8 @@ pub struct Meaning {
     pub product: Option<Float>,
     /// It is an atomic sum of numbers in this format.
     pub sum: Option<Float>,
+    /// It may add to a floating-point number, as a loop that sums by compare-and-swap does.
+    pub adds: bool,
     /// For an asynchronous instruction, what ends its accesses to shared memory.
     pub completion: Option<Completion>,
     /// The mask that names the lanes that take part in it.
@@ -192,8 +225,11 @@ pub struct Meaning {
     pub may_be_exchange: bool,
     /// It publishes the writes before it, as a fence does.
     pub releases: bool,
+    pub handshake: Handshake,
     /// It may give the NaN with which a library function refuses its argument.
     pub refuses: bool,
+    /// Unless such a function is inlined there, that NaN is one that the program means.
+    pub may_mean_nan: bool,
     /// The source makes its lanes wait for each other here, and orders their accesses.
     pub meets: bool,
     pub pointers: Pointers,
@@ -258,9 +294,12 @@ pub struct Meanings {
     pub services: Vec<u64>,
     /// Where the memory that `malloc` takes from begins.
     pub heap: u64,
+    pub has_cluster_barrier: bool,
     /// For a wave: the module's variables, in order. `arrays` has the bytes of each function's local arrays, counted
     /// from one of the two pointers that [`crate::Wave::frame`] gives.
     pub variables: Vec<Range<u64>>,
+    /// The symbol of the variable that begins at an address.
+    pub symbols: HashMap<u64, String>,
     pub arrays: HashMap<usize, Vec<(usize, Range<u32>)>>,
     /// The kernels whose blocks are at most one wave, so that the compiler leaves their barriers out.
     pub single_waves: Vec<usize>,

@@ -14,11 +14,13 @@ mod domain;
 mod executed;
 mod fast_path;
 mod faults;
+mod flags;
 mod global;
 mod hang;
 mod journal;
 mod masks;
 mod meaning;
+mod objects;
 mod ordering;
 mod packed;
 mod past_fault;
@@ -36,8 +38,8 @@ mod variables;
 
 pub use domain::mark_refusals;
 pub use meaning::{
-    Float, Half, Halves, Input, Meaning, Meanings, Member, Pairs, Part, Pointers, Role, Root, SharedVariable,
-    Sum,
+    Argument, Float, Half, Halves, Handshake, Input, Meaning, Meanings, Member, Pairs, Part, Pointers, Role,
+    Root, SharedVariable, Sum,
 };
 use rewarp_api::DeviceMemory;
 use rewarp_api::check::{Checked, Counts, Request};
@@ -71,6 +73,13 @@ struct Checker<'a, const W: usize> {
     /// Each instruction that has once accessed the inside of a variable, with that variable's base. Until then, a constant
     /// that the compiler folded into the address may make it seem to belong to the wrong variable.
     confirmed: FxHashSet<(crate::Pc, u64)>,
+    /// The words at the ends of objects, and partly outside them, that atomics have updated without harm.
+    ragged_words: FxHashSet<u64>,
+    flags: flags::Flags,
+    cluster_barriers: flags::ClusterBarriers,
+    outgoing: unfinished::Outgoing,
+    /// The step of the last fence for the asynchronous proxy.
+    proxy_fenced: u64,
     /// See [`Request::confines`].
     confines: &'a [std::ops::Range<DeviceAddr>],
     /// `None` unless they are asked for.
@@ -97,6 +106,11 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
             causes: taint::Causes::default(),
             objects: pointers::Objects::default(),
             confirmed: FxHashSet::default(),
+            ragged_words: FxHashSet::default(),
+            flags: flags::Flags::default(),
+            cluster_barriers: flags::ClusterBarriers::default(),
+            outgoing: unfinished::Outgoing::default(),
+            proxy_fenced: 0,
             confines,
             sums: if follows_sums { Some(sums::Sums::default()) } else { None },
             waiting: FxHashMap::default(),
@@ -120,6 +134,7 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
             }
             _ => {}
         }
+        checker.excuse_ragged_words();
         let partial = checker.global.overflowed;
         let mut usage = checker.global.finish(&checker.report);
         checker.samples.finish(&mut usage);
@@ -160,14 +175,19 @@ impl<const W: usize> Checker<'_, W> {
         operands: Option<Operands>,
     ) {
         self.samples.add(&mut self.report, instruction);
+        if instruction.grid.program.meanings().has_cluster_barrier {
+            self.cluster_barriers.follow(instruction, shadow);
+        }
         let Some(block) = instruction.grid.block(instruction.at.block) else { return };
         let meaning = instruction.meaning;
         let warp = &mut shadow.warps[instruction.at.warp];
         if P::WAVE.is_some() {
             taint::grow_locals(&mut warp.tags, block.warps[instruction.at.warp].stacks.locals.len());
         }
-        let horizons = &mut warp.clock.horizons;
-        horizons.all = horizons.all.max(block.warps[instruction.at.warp].cluster_passed);
+        for bytes in &instruction.grid.effects.allocated {
+            self.global.renew(bytes.clone());
+        }
+        self.follow_fences(instruction, warp);
         if warp.tagged {
             self.check_decisions(instruction, warp);
         }
@@ -185,7 +205,15 @@ impl<const W: usize> Checker<'_, W> {
         if accesses.is_empty() && instruction.lanes != 0 && (warp.tagged || may_tag) {
             self.follow_values(instruction, warp, operands);
         }
-        shadow.fenced |= meaning.releases && instruction.lanes != 0;
+        if !instruction.grid.effects.texels.is_empty() {
+            self.follow_texels(instruction, shadow);
+        }
+        if meaning.releases && instruction.lanes != 0 {
+            shadow.fences.block = instruction.at.step + 1;
+            if !meaning.handshake.stays_in_block {
+                shadow.fences.device = shadow.fences.block;
+            }
+        }
         if !instruction.grid.effects.progress.is_empty() {
             self.follow_progress(instruction, shadow);
         }
@@ -197,6 +225,7 @@ impl<const W: usize> Checker<'_, W> {
                 self.examine_access(instruction, shadow, access, data);
             }
         }
+        self.flags.post(instruction, shadow);
         match sources {
             Some(sources) if meaning.carries => self.carry(instruction, shadow, sources),
             Some(sources) => {
@@ -207,10 +236,8 @@ impl<const W: usize> Checker<'_, W> {
         if meaning.copies {
             self.follow_copies(instruction, shadow);
         }
-        if let Some(format) = meaning.sum.or(instruction.grid.effects.summed)
-            && self.sums.is_some()
-        {
-            self.follow_sums(instruction, shadow, format);
+        if self.sums.is_some() {
+            self.follow_sums(instruction, shadow);
         }
         follow_calls(instruction, shadow, block);
         self.check_barrier(instruction, shadow);
@@ -228,9 +255,13 @@ impl<const W: usize> Checker<'_, W> {
         if !shadow.unfinished.is_empty() {
             self.check_unfinished(instruction, shadow, access);
         }
+        if !self.outgoing.is_empty() {
+            self.check_outgoing(instruction, access);
+        }
         if let Some(completion) = instruction.meaning.completion
             && instruction.grid.launch.schedule != Schedule::Format1
         {
+            self.check_proxy(instruction, shadow, access);
             self.begin_unfinished(instruction, shadow, access, completion);
         }
         let strays = self.check_bounds(instruction, access);

@@ -6,6 +6,7 @@ use rewarp_api::check::Distance;
 
 use super::cells::{SiteId, Stamp, Strength};
 use super::executed::Executed;
+use super::flags::Heard;
 use super::shadow::{BlockShadow, WarpShadow};
 use crate::block::{Block, Opening};
 use crate::warp::{GROUP_WARPS, NAMED_BARRIERS};
@@ -13,30 +14,6 @@ use crate::{Program, each};
 
 /// A thread that has exited takes part in every later meeting, and so all that it did is ordered by those.
 const EXITED: u64 = u64::MAX;
-
-/// Steps before which whatever any thread of the grid did is ordered for a warp, since it has seen a later flag.
-#[derive(Clone, Copy, Default)]
-pub struct Horizons {
-    /// The flag was set after a fence.
-    pub all: u64,
-    /// For reads, which need no fence: their values are in hand when a flag is set after them.
-    pub reads: u64,
-    /// The flag was set in a wave's own block. Whether a fence for the block came first, only the source can tell.
-    pub unfenced: u64,
-    /// What a wave's next fence makes of `all`. Machine code may show only the reader's fence.
-    pub after_fence: u64,
-}
-
-impl Horizons {
-    fn join(self, other: Horizons) -> Horizons {
-        Horizons {
-            all: self.all.max(other.all),
-            reads: self.reads.max(other.reads),
-            unfenced: self.unfenced.max(other.unfenced),
-            after_fence: self.after_fence.max(other.after_fence),
-        }
-    }
-}
 
 /// When a warp last synchronised in each way.
 pub struct Clock<const W: usize> {
@@ -49,8 +26,16 @@ pub struct Clock<const W: usize> {
     /// When the warp last passed a barrier.
     pub passed: u64,
     /// When it last waited for the products of its group of four, which orders only what they have read.
-    grouped: u64,
-    pub horizons: Horizons,
+    pub grouped: u64,
+    /// When its cluster's barrier last opened for it.
+    pub cluster_passed: u64,
+    pub heard: Heard,
+    /// What a wave's next fence adds to `heard`. Machine code may show only the reader's fence.
+    pub unfenced: Heard,
+    /// When the latest flag that it has looked at was set.
+    pub latest_flag: u64,
+    /// The same for a wave, of its own block's flags. Whether a fence for the block came first, only the source can tell.
+    pub flag_in_block: u64,
 }
 
 impl<const W: usize> Default for Clock<W> {
@@ -61,7 +46,11 @@ impl<const W: usize> Default for Clock<W> {
             fenced: 0,
             passed: 0,
             grouped: 0,
-            horizons: Horizons::default(),
+            cluster_passed: 0,
+            heard: Heard::default(),
+            unfenced: Heard::default(),
+            latest_flag: 0,
+            flag_in_block: 0,
         }
     }
 }
@@ -141,10 +130,7 @@ impl Accessor {
     pub fn follows<const W: usize>(self, warps: &[WarpShadow<W>], lane: usize, earlier: Stamp) -> bool {
         let own = &warps[self.warp].clock;
         let step = earlier.step();
-        if step < own.horizons.all {
-            return true;
-        }
-        let Some(other) = self.seat_of(earlier) else { return false };
+        let Some(other) = self.seat_of(earlier) else { return own.heard.covers(earlier) };
         if other.warp == self.warp && other.lane == lane {
             return true;
         }
@@ -152,6 +138,7 @@ impl Accessor {
             return true;
         }
         other.warp == self.warp && step < own.met[lane] && step < own.met[other.lane]
+            || own.heard.covers(earlier)
     }
 }
 
@@ -170,7 +157,7 @@ impl<const W: usize> BlockShadow<W> {
                 clock.met = [at.step; W];
             }
             if instruction.meaning.releases {
-                clock.horizons.all = clock.horizons.all.max(clock.horizons.after_fence);
+                clock.heard.join(&std::mem::take(&mut clock.unfenced));
             }
         } else if instruction.grid.program.code().sites[at.pc as usize].meets {
             for lane in each(instruction.grid.effects.met | instruction.lanes) {
@@ -202,11 +189,23 @@ impl<const W: usize> BlockShadow<W> {
 
     /// What any of the barrier's warps had seen, all of them now have.
     fn pass_barrier(&mut self, opening: Opening, step: u64, block: &Block<W>, has_mates: bool) {
-        let seen = each(opening.warps).map(|warp| self.warps[warp].clock.horizons);
-        let seen = seen.fold(Horizons::default(), Horizons::join);
+        let mut heard = Heard::default();
+        let mut unfenced = Heard::default();
+        let mut latest_flag = 0;
+        let mut flag_in_block = 0;
+        for warp in each(opening.warps) {
+            let clock = &self.warps[warp].clock;
+            heard.join(&clock.heard);
+            unfenced.join(&clock.unfenced);
+            latest_flag = clock.latest_flag.max(latest_flag);
+            flag_in_block = clock.flag_in_block.max(flag_in_block);
+        }
         for warp in each(opening.warps) {
             let clock = &mut self.warps[warp].clock;
-            clock.horizons = seen;
+            clock.heard = heard.clone();
+            clock.unfenced = unfenced.clone();
+            clock.latest_flag = latest_flag;
+            clock.flag_in_block = flag_in_block;
             clock.passed = clock.passed.max(step);
         }
         if opening.barrier == 0 {

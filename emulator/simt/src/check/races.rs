@@ -9,7 +9,8 @@ use rewarp_schema::DeviceAddr;
 
 use super::cells::{Cell, SiteId, Stamp, Strength, Word, words};
 use super::executed::Executed;
-use super::ordering::{Accessor, Horizons};
+use super::flags::{Fences, Flags, Look};
+use super::ordering::Accessor;
 use super::report::{Details, Identity, one_access};
 use super::shadow::{BlockShadow, WarpShadow};
 use super::{Checker, Role};
@@ -31,8 +32,8 @@ struct LaneAccess<'a, P, const W: usize> {
     lane: usize,
     kind: AccessKind,
     strength: Strength,
-    /// Whether a thread of the block has executed a fence.
-    fenced: bool,
+    fences: Fences,
+    flags: &'a mut Flags,
     /// Global memory before the launch.
     initial: &'a DeviceMemory,
     /// Of those found so far, the one that is most likely to do harm.
@@ -69,12 +70,19 @@ impl<P: Program<W>, const W: usize> LaneAccess<'_, P, W> {
         }
         if self.relies_on_lockstep(word, cell.write) {
             if self.is_unordered(warps, word, cell.write)
-                && cell.write.step() > warps[self.accessor.warp].clock.horizons.reads
+                && cell.write.step() > warps[self.accessor.warp].clock.latest_flag
             {
                 self.propose(warps, cell.write, true);
             }
         } else if self.strength != Strength::Plain && self.kind != AccessKind::Write {
-            self.acquire(cell, &mut warps[self.accessor.warp].clock.horizons);
+            let look = Look {
+                flag: cell,
+                kind: self.kind,
+                is_from_block: self.accessor.seat_of(cell.write).is_some(),
+                is_shared: window::of(word.address) == window::SHARED,
+                fences: self.fences,
+            };
+            self.flags.look(self.instruction, look, &mut warps[self.accessor.warp].clock);
         }
         self.compare_with_write(warps, word, cell, stored);
 
@@ -102,24 +110,6 @@ impl<P: Program<W>, const W: usize> LaneAccess<'_, P, W> {
             && self.accessor.distance(write) == Distance::SameWarp
     }
 
-    /// An atomic or volatile read may be of a flag. Then what came before the flag's write is ordered for the warp.
-    #[inline(always)]
-    fn acquire(&self, flag: &Cell, horizons: &mut Horizons) {
-        let meaning = self.instruction.meaning;
-        let written_at = flag.write.step();
-        if flag.released || Self::IS_WAVE && meaning.releases {
-            horizons.all = horizons.all.max(written_at);
-        }
-        if Self::IS_WAVE && !meaning.results.is_empty() && self.accessor.seat_of(flag.write).is_some() {
-            horizons.unfenced = horizons.unfenced.max(written_at);
-        }
-        let reads_flag = flag.write.strength == Strength::Strong && self.kind == AccessKind::Read;
-        if reads_flag || Self::IS_WAVE && self.strength != Strength::Tally {
-            horizons.reads = horizons.reads.max(written_at);
-        }
-        horizons.after_fence = horizons.after_fence.max(written_at);
-    }
-
     #[inline(always)]
     fn compare_with_write(&mut self, warps: &[WarpShadow<W>], word: Word, cell: &Cell, stored: Option<u32>) {
         let writes = self.kind != AccessKind::Read;
@@ -141,10 +131,10 @@ impl<P: Program<W>, const W: usize> LaneAccess<'_, P, W> {
 
     #[inline(always)]
     fn compare_with_reads(&mut self, warps: &[WarpShadow<W>], word: Word, cell: &Cell, stored: Option<u32>) {
-        let horizon = warps[self.accessor.warp].clock.horizons.reads;
+        let heard = &warps[self.accessor.warp].clock.heard;
         for read in cell.reads {
-            let races = read.step() >= horizon
-                && self.is_unordered(warps, word, read)
+            let races = self.is_unordered(warps, word, read)
+                && !heard.covers_read(read)
                 && !self.accessor.has_seen_end(warps, self.lane, read)
                 && conflict(Self::IS_WAVE, self.strength, read.strength, false);
             if !races {
@@ -176,7 +166,7 @@ impl<P: Program<W>, const W: usize> LaneAccess<'_, P, W> {
         let may_be_flag = Self::IS_WAVE || self.strength != Strength::Plain;
         // An atomic update hands on what the write before it published.
         let hands_on = cell.released && self.kind == AccessKind::Atomic;
-        cell.released = may_be_flag && (self.fenced || hands_on);
+        cell.released = may_be_flag && (self.fences.block != 0 || hands_on);
         cell.write = stamp;
         cell.value = stored.unwrap_or(Cell::UNKNOWN_VALUE);
         cell.written |= stamp.bytes;
@@ -189,7 +179,7 @@ impl<P: Program<W>, const W: usize> LaneAccess<'_, P, W> {
         }
         let is_in_own_wave = self.accessor.distance(earlier) == Distance::SameWarp;
         let both_write = wrote && self.kind != AccessKind::Read;
-        if earlier.step() < warps[self.accessor.warp].clock.horizons.unfenced {
+        if earlier.step() < warps[self.accessor.warp].clock.flag_in_block {
             Some(Doubt::BlockFence)
         } else if is_in_own_wave && earlier.step() < self.instruction.at.step {
             Some(Doubt::Lockstep)
@@ -254,7 +244,8 @@ impl<const W: usize> Checker<'_, W> {
                 lane,
                 kind: access.kind,
                 strength,
-                fenced: shadow.fenced,
+                fences: shadow.fences,
+                flags: &mut self.flags,
                 initial: &self.initial,
                 rival: None,
             };
@@ -294,7 +285,7 @@ impl<const W: usize> Checker<'_, W> {
         let circumstances = Circumstances {
             memory: Some(window::space(address)),
             effect: None,
-            member: None,
+            proviso: None,
             distance: Some(rival.distance),
             doubt: rival.doubt,
         };

@@ -134,6 +134,12 @@ impl Report {
         self.site(instruction.grid, lane, at.pc, at.frame)
     }
 
+    /// A site's own instruction.
+    #[inline]
+    pub fn pc_of(&self, site: SiteId) -> Pc {
+        site.checked_sub(FIRST_NESTED).map_or(site, |index| self.stacks[index as usize][0])
+    }
+
     /// `thread` is an index in the grid.
     pub fn spot(&self, site: SiteId, step: u64, thread: u64) -> Spot {
         let stack = match site.checked_sub(FIRST_NESTED) {
@@ -178,7 +184,7 @@ impl Report {
         let key = Key {
             identity,
             effect: circumstances.effect,
-            needs_source: circumstances.doubt.is_some() || circumstances.member.is_some(),
+            needs_source: circumstances.doubt.is_some() || circumstances.proviso.is_some(),
         };
         let mistake = |report: &Report, threads| {
             let Details { message, spots, access } = describe(report);

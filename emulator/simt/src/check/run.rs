@@ -40,7 +40,8 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
                 present: path.lanes,
             };
             let warp = &block.warps[start.warp];
-            let is_divergent = warp.active(program, path) != warp.live;
+            let active = warp.active(program, path);
+            let is_divergent = active != warp.live;
             let shadow = shadows.switch_to(self, start.block, &mut checker.waiting);
             let warp_shadow = &mut shadow.warps[start.warp];
             let meanings = &all_meanings[start.pc as usize..];
@@ -53,6 +54,9 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
             let mut operands = None;
             if batch.overwrites_input || P::WAVE.is_some() {
                 operands = Some(Operands::read(&meanings[0], self.rows(start)));
+            }
+            if checker.sums.is_some() {
+                warp_shadow.note_addends(&meanings[0], self.rows(start), active);
             }
             let address_tags;
             let mut pointers = None;
@@ -104,6 +108,11 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
                 let at = Moment { step: start.step + index, pc: start.pc + index as Pc, ..start };
                 Executed { grid, meaning: &meanings[index as usize], at, lanes, registers, pointers, members }
             };
+            if checker.sums.is_some() {
+                for meaning in &meanings[1..=last as usize] {
+                    warp_shadow.note_addends(meaning, registers, start.present);
+                }
+            }
             // All instructions but the last only compute, and matter only if there are tags to follow.
             if last > 0 {
                 if block_goes_on && (warp_shadow.tagged || batch.has_special(registers, start.present)) {

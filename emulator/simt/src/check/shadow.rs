@@ -9,8 +9,10 @@ use rustc_hash::FxHashMap;
 use super::barriers::{Absence, Arrival};
 use super::cells::Cell;
 use super::fast_path::PostponedRead;
+use super::flags::Fences;
 use super::ordering::Clock;
-use super::unfinished::Unfinished;
+use super::sums::Addends;
+use super::unfinished::{ProductFence, Unfinished};
 use super::{pointers, taint};
 use crate::{Frame, Grid, Mask, Program, Row, Stacks};
 
@@ -27,6 +29,9 @@ pub struct WarpShadow<const W: usize> {
     /// one, and the tag of its sums.
     pub committed_products: u32,
     pub products: Vec<(u32, u32)>,
+    pub product_fence: ProductFence,
+    /// `None` until it adds floating-point numbers, and unless sums are followed.
+    pub addends: Option<Box<Addends<W>>>,
     /// The tag of the last NaN that has entered a conversion to 8 bits in integer code.
     pub converted: Row<W>,
     /// The lanes that have taken a branch by a value that a fault has lost.
@@ -43,8 +48,7 @@ pub struct BlockShadow<const W: usize> {
     /// Reads since `settled` of words that were written before it. They are entered in the cells only when that is
     /// needed.
     pub postponed: Vec<PostponedRead<W>>,
-    /// Whether one of its threads has executed a fence.
-    pub fenced: bool,
+    pub fences: Fences,
     /// The first aligned barrier reached since the last one opened.
     pub barrier: Option<Arrival>,
 }
@@ -64,6 +68,8 @@ impl<const W: usize> BlockShadow<W> {
                 absence: None,
                 committed_products: 0,
                 products: Vec::new(),
+                product_fence: ProductFence::default(),
+                addends: None,
                 converted: Row::ZERO,
                 astray: 0,
             }
@@ -75,7 +81,7 @@ impl<const W: usize> BlockShadow<W> {
             unfinished: Unfinished::default(),
             settled: 0,
             postponed: Vec::new(),
-            fenced: false,
+            fences: Fences::default(),
             barrier: None,
         }
     }

@@ -2,16 +2,18 @@
 //!
 //! That takes three terms or more, from threads that nothing orders, which are not all equal, and a sum that has been
 //! rounded. A sum counts as rounded once it has needed the last bit of its format.
+//!
+//! A compare-and-swap is such a sum too, if the number that it replaces went into the thread's last addition.
 
 use rewarp_api::check::{Circumstances, Kind};
 use rustc_hash::FxHashMap;
 
 use super::executed::Executed;
 use super::report::{Details, Identity};
-use super::shadow::BlockShadow;
-use super::{Checker, Float};
+use super::shadow::{BlockShadow, WarpShadow};
+use super::{Checker, Float, Input, Meaning};
 use crate::context::Update;
-use crate::{Program, window};
+use crate::{Mask, Program, Row, each, window};
 
 /// Two terms give the same sum in either order.
 const LEAST_TERMS: u32 = 3;
@@ -34,6 +36,30 @@ struct Sum {
 #[derive(Default)]
 pub struct Sums(FxHashMap<(u64, u64), Sum>);
 
+/// The bits of what went into each lane's last addition.
+pub struct Addends<const W: usize> {
+    format: Float,
+    lanes: [[Option<u64>; 3]; W],
+}
+
+impl<const W: usize> WarpShadow<W> {
+    /// Notes an instruction's inputs, if it adds. `registers` still hold them.
+    pub(super) fn note_addends(&mut self, meaning: &Meaning, registers: &[Row<W>], lanes: Mask) {
+        let Some((format, _)) = meaning.floats.filter(|(format, _)| meaning.adds && format.bits >= 32) else {
+            return;
+        };
+        let addends = self.addends.get_or_insert_with(|| Box::new(Addends { format, lanes: [[None; 3]; W] }));
+        addends.format = format;
+        for lane in each(lanes) {
+            addends.lanes[lane] = std::array::from_fn(|index| {
+                let &Input::Register(row, rows) = meaning.inputs.get(index)? else { return None };
+                let words = registers.get(row as usize..(row + rows) as usize)?;
+                Some(words.iter().rev().fold(0, |bits, word| bits << 32 | u64::from(word[lane])))
+            });
+        }
+    }
+}
+
 /// A finite number, and the worth of its last bit.
 fn decode(bits: u64, format: Float) -> Option<(f64, f64)> {
     let most_exponent = (1 << (format.bits - 1 - format.fraction)) - 1;
@@ -49,17 +75,23 @@ fn decode(bits: u64, format: Float) -> Option<(f64, f64)> {
 }
 
 impl<const W: usize> Checker<'_, W> {
-    /// Follows an instruction's atomic sums of numbers in this format.
+    /// Follows an instruction's atomic sums.
     #[inline(never)]
     pub(super) fn follow_sums<P: Program<W>>(
         &mut self,
         instruction: &Executed<'_, P, W>,
         shadow: &BlockShadow<W>,
-        format: Float,
     ) {
+        let warp = &shadow.warps[instruction.at.warp];
+        let own_format = instruction.meaning.sum.or(instruction.grid.effects.summed);
+        let addends = warp.addends.as_ref().filter(|_| own_format.is_none() && instruction.meaning.releases);
+        let Some(format) = own_format.or(addends.map(|it| it.format)) else { return };
         let elements = if instruction.meaning.pairs.result { 2 } else { 1 };
-        let passed = shadow.warps[instruction.at.warp].clock.passed;
+        let passed = warp.clock.passed;
         for update in &instruction.grid.effects.updates {
+            if addends.is_some_and(|it| !it.lanes[update.lane].contains(&Some(update.old))) {
+                continue;
+            }
             for element in 0..elements {
                 let shift = element * format.bits;
                 let part = |bits: u64| bits >> shift & u64::MAX >> (u64::BITS - format.bits);

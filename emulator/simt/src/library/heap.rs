@@ -52,6 +52,22 @@ impl HeapBlock {
             _ => None,
         }
     }
+
+    /// The block that `pointer` is in or just past, and where that begins, if it does so not far before.
+    pub fn around(memory: &DeviceMemory, pointer: u64) -> Option<(u64, HeapBlock)> {
+        const REACH: u64 = 1024;
+        let aligned = pointer - pointer % HEADER_BYTES;
+        let is_just_before_block =
+            aligned != pointer && HeapBlock::at(memory, aligned + HEADER_BYTES).is_some();
+        if is_just_before_block {
+            return None;
+        }
+        let mut starts = (aligned.saturating_sub(REACH)..=aligned).rev().step_by(HEADER_BYTES as usize);
+        match starts.find_map(|start| Some((start, HeapBlock::at(memory, start)?)))? {
+            (start, HeapBlock::InUse { bytes }) if pointer > start + bytes => None,
+            found => Some(found),
+        }
+    }
 }
 
 impl Heap<'_> {

@@ -14,7 +14,7 @@ pub use tags::Tags;
 
 use super::executed::Executed;
 use super::variables::SharedVariables;
-use super::{Input, Role};
+use super::{Input, Meanings, Role};
 use crate::library::HeapBlock;
 use crate::window::{self, LOCAL_BYTES};
 use crate::{Access, AccessKind, Mask, Pc, Program, Row, each, first};
@@ -32,6 +32,14 @@ pub struct Object {
     pub reach: Range<u64>,
 }
 
+impl Object {
+    /// Whether it was found by an address inside a variable of a wave's module. The compiler has then added a constant,
+    /// which may have led there from another variable.
+    pub fn is_guess(&self, meanings: &Meanings) -> bool {
+        !meanings.symbols.contains_key(&self.base) && meanings.variables.contains(&self.reach)
+    }
+}
+
 /// The variable that holds `address`. Its start may also be meant as the end of the one before it.
 fn variable_at(mut all: impl Iterator<Item = Range<u64>> + Clone, address: u64) -> Option<Object> {
     let own = all.clone().find(|it| it.contains(&address))?;
@@ -39,9 +47,14 @@ fn variable_at(mut all: impl Iterator<Item = Range<u64>> + Clone, address: u64) 
     Some(Object { base: own.start, reach: before.map_or(own.start, |it| it.start)..own.end })
 }
 
-/// The block from `malloc` that begins at `base`. Nothing is within reach of one that has been freed.
-pub fn heap_block(memory: &DeviceMemory, base: u64) -> Option<Object> {
-    let bytes = match HeapBlock::at(memory, base)? {
+/// The block from `malloc` that `pointer` is in, if that is in the heap at `heap`. Nothing is within reach of a block
+/// that has been freed.
+pub fn heap_block(memory: &DeviceMemory, heap: u64, pointer: u64) -> Option<Object> {
+    if memory.allocation_at(DeviceAddr(pointer))?.start.0 != heap {
+        return None;
+    }
+    let (base, block) = HeapBlock::around(memory, pointer)?;
+    let bytes = match block {
         HeapBlock::InUse { bytes } => bytes,
         HeapBlock::Freed => 0,
     };
@@ -179,7 +192,7 @@ impl Objects {
             let words = [row, row + 1].map(|row| &instruction.registers[row as usize]);
             let mut found = Row::ZERO;
             self.tag_lanes(&mut found, instruction.lanes, words, |address| {
-                heap_block(&instruction.grid.global, address)
+                heap_block(&instruction.grid.global, instruction.grid.program.meanings().heap, address)
             });
             tags.set(row + 1, &found, instruction.lanes);
         }
@@ -195,8 +208,8 @@ impl Objects {
         }
     }
 
-    /// Tags the address in the two rows from `row`, if a variable of the module begins there. The compiler may have
-    /// added a constant to any other.
+    /// Tags the address in the two rows from `row`, if a variable of the module begins there. The compiler has added
+    /// a constant to any other, so that is only a [guess](Object::is_guess), and in optimised code too poor a one.
     fn tag_module_address<P: Program<W>, const W: usize>(
         &mut self,
         instruction: &Executed<'_, P, W>,
@@ -208,7 +221,11 @@ impl Objects {
         let address = word(row + 1) << 32 | word(row);
         let object = match variables.binary_search_by_key(&address, |it| it.start) {
             Ok(index) => variable_at(variables[index.saturating_sub(1)..=index].iter().cloned(), address),
-            Err(_) => None,
+            Err(_) if instruction.meaning.pointers.may_be_displaced => None,
+            Err(next) => {
+                let holding = variables[..next].last().filter(|it| it.contains(&address));
+                holding.map(|it| Object { base: address, reach: it.clone() })
+            }
         };
         if instruction.meaning.pointers.may_be_displaced && object.is_some() {
             let own = Some(instruction.at.pc);
@@ -243,7 +260,9 @@ impl Objects {
                 candidates & Row::<W>::from_fn(|lane| HIGH_WORDS.contains(&high[lane]).into()).nonzero();
             let mut found = Row::ZERO;
             self.tag_lanes(&mut found, lanes, [low, high], |address| {
-                buffer_at(&instruction.grid.global, address)
+                let memory = &instruction.grid.global;
+                let heap = instruction.grid.program.meanings().heap;
+                heap_block(memory, heap, address).or_else(|| buffer_at(memory, address))
             });
             tags.set(high_row, &found, lanes);
         }

@@ -201,7 +201,7 @@ impl<const W: usize> Checker<'_, W> {
             for lane in each(result.lanes() & instruction.lanes) {
                 tags[lane] = match has_lane(result.nan, lane) {
                     true if factors.has_nan => sources.nan,
-                    true => self.new_tag(instruction, lane, Cause::Nan { infinity: sources.infinity }),
+                    true => self.new_tag(instruction, lane, Cause::nan(sources.infinity)),
                     false if factors.has_infinity => sources.infinity,
                     false => self.new_tag(instruction, lane, Cause::Infinity),
                 };

@@ -53,10 +53,17 @@ pub enum Cause {
     /// `infinity` is the tag of the infinity that the NaN came from, or 0.
     Nan {
         infinity: Tag,
+        /// It is a constant, which the program may mean.
+        may_be_meant: bool,
     },
 }
 
 impl Cause {
+    /// A NaN that arithmetic has made.
+    pub fn nan(infinity: Tag) -> Cause {
+        Cause::Nan { infinity, may_be_meant: false }
+    }
+
     /// Whether it is a NaN or an infinity. Any other value is undefined.
     pub fn is_number(self) -> bool {
         matches!(self, Cause::Infinity | Cause::Nan { .. } | Cause::Narrowed { .. })
@@ -134,7 +141,7 @@ impl Causes {
             Cause::Lost => Key::Lost,
             Cause::Narrowed { source } => Key::Narrowed { site, source },
             Cause::Infinity => Key::Infinity(site),
-            Cause::Nan { infinity } => Key::Nan { site, infinity },
+            Cause::Nan { infinity, .. } => Key::Nan { site, infinity },
         };
         self.intern(key, || Origin { cause, site, spot: spot() })
     }
@@ -146,7 +153,7 @@ impl Causes {
         };
         let cause = match outcome {
             Some(Special::Nan) if matches!(self.cause(*source), Some(Cause::Nan { .. })) => return *source,
-            Some(Special::Nan) => Cause::Nan { infinity: *source },
+            Some(Special::Nan) => Cause::nan(*source),
             Some(Special::Infinity) => Cause::Infinity,
             None => return 0,
         };

@@ -124,6 +124,33 @@ impl<const W: usize> Checker<'_, W> {
         }
     }
 
+    /// Tags the results of the lanes whose texels are all unwritten.
+    pub(in crate::check) fn follow_texels<P: Program<W>>(
+        &mut self,
+        instruction: &Executed<'_, P, W>,
+        shadow: &mut BlockShadow<W>,
+    ) {
+        let mut tags = Row::ZERO;
+        let mut written: Mask = 0;
+        for texel in &instruction.grid.effects.texels {
+            let lane = texel.lane;
+            if has_lane(written, lane) || self.global.was_written(texel.bytes.clone()) {
+                written |= 1 << lane;
+                continue;
+            }
+            let size = (texel.bytes.end - texel.bytes.start) as u32;
+            let element = Element { lane, address: texel.bytes.start, size, stored: None };
+            tags[lane] = self.load_tag(instruction, shadow, element);
+            if !self.causes.is_undefined(tags[lane]) {
+                written |= 1 << lane;
+            }
+        }
+        let lanes = tags.nonzero() & !written;
+        for &result in &instruction.meaning.results {
+            shadow.warps[instruction.at.warp].set_tags(instruction.at.frame, result, &tags, lanes);
+        }
+    }
+
     /// The tag of one loaded value. A value counts as written if any of its bytes is.
     #[inline]
     pub(super) fn load_tag<P: Program<W>>(

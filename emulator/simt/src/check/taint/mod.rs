@@ -10,7 +10,7 @@ mod special;
 mod values;
 
 pub use causes::{Cause, Causes};
-use rewarp_api::check::{Circumstances, Effect, Kind};
+use rewarp_api::check::{Circumstances, Effect, Kind, Proviso};
 use rewarp_api::isa::Space;
 pub use special::classify;
 pub use values::Operands;
@@ -145,9 +145,13 @@ impl<const W: usize> Checker<'_, W> {
             Cause::Unfinished { .. } => report_undefined(Space::Local, "the product begins", None, &|| {
                 "the sum of an asynchronous product is used before any wait for it".into()
             }),
-            Cause::Nan { infinity } => {
+            Cause::Nan { infinity, may_be_meant } => {
+                let mut circumstances = circumstances();
+                if may_be_meant {
+                    circumstances.proviso = Some(Proviso::CallsPartialFunction);
+                }
                 let identity = Identity::of(Kind::Nan, origin.site);
-                self.report.add(instruction, 1 << lane, identity, circumstances(), |_| {
+                self.report.add(instruction, 1 << lane, identity, circumstances, |_| {
                     let mut spots = vec![origin.spot.clone().remark("the NaN is made")];
                     let mut source = "numbers";
                     if let Some(overflow) = self.causes.get(infinity) {

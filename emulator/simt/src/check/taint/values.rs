@@ -158,7 +158,11 @@ impl<const W: usize> Checker<'_, W> {
         let operands = operands.unwrap_or_else(|| Operands::read(meaning, instruction.registers));
         let mut tags = self.result_tags(&InputTags { instruction, warp }, operands, result);
         for lane in each(refused & !tags.nonzero() & instruction.lanes) {
-            tags[lane] = self.new_tag(instruction, lane, Cause::Nan { infinity: 0 });
+            tags[lane] = self.new_tag(
+                instruction,
+                lane,
+                Cause::Nan { infinity: 0, may_be_meant: meaning.may_mean_nan },
+            );
         }
         let is_narrow = meaning.narrows || meaning.floats.is_some_and(|(_, to)| to.bits == 8);
         for lane in each(if is_narrow { large | tags.nonzero() & instruction.lanes } else { 0 }) {
@@ -219,6 +223,14 @@ impl<const W: usize> Checker<'_, W> {
                     for lane in each(result.infinite & !tags.nonzero() & instruction.lanes) {
                         tags[lane] = self.new_tag(instruction, lane, Cause::Infinity);
                     }
+                    self.place_chosen_nans(instruction, &mut tags);
+                }
+                // A choice by an absent lane's value is as undefined as that value.
+                let condition = inputs.get(2);
+                for lane in each(condition.nonzero()) {
+                    if matches!(self.causes.cause(condition[lane]), Some(Cause::Absent { .. })) {
+                        tags[lane] = condition[lane];
+                    }
                 }
             }
             Role::Shuffle => {
@@ -238,6 +250,19 @@ impl<const W: usize> Checker<'_, W> {
             _ => {}
         }
         tags
+    }
+
+    /// Machine code loads a constant NaN far ahead of its line, so it counts as made where it is first chosen.
+    fn place_chosen_nans<P: Program<W>>(&mut self, instruction: &Executed<'_, P, W>, tags: &mut Row<W>) {
+        let meanings = &instruction.grid.program.meanings().instructions;
+        for lane in each(tags.nonzero() & instruction.lanes) {
+            if let Some(origin) = self.causes.get(tags[lane])
+                && let cause @ Cause::Nan { may_be_meant: true, .. } = origin.cause
+                && meanings[self.report.pc_of(origin.site) as usize].role == Role::Move
+            {
+                tags[lane] = self.new_tag(instruction, lane, cause);
+            }
+        }
     }
 
     /// The toolkit's conversion replaces any NaN by a constant one, which must keep the tag.
@@ -308,8 +333,8 @@ impl<const W: usize> Checker<'_, W> {
                 return input;
             }
             _ if has_lane(passed_on, lane) => return input,
-            Some(Cause::Infinity) if has_lane(result.nan, lane) => Cause::Nan { infinity: input },
-            _ if has_lane(result.nan, lane) => Cause::Nan { infinity: 0 },
+            Some(Cause::Infinity) if has_lane(result.nan, lane) => Cause::nan(input),
+            _ if has_lane(result.nan, lane) => Cause::nan(0),
             _ if has_lane(result.infinite, lane) => Cause::Infinity,
             _ => return 0,
         };

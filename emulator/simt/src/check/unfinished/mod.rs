@@ -4,9 +4,13 @@
 //! it, and from then on it counts as an access that this thread has made at that wait.
 
 mod busy;
+mod fences;
+mod outgoing;
 
 pub use busy::Unfinished;
 use busy::{Piece, Wait};
+pub use fences::ProductFence;
+pub use outgoing::Outgoing;
 use rewarp_api::check::{Circumstances, Distance, Kind};
 
 use super::Checker;
@@ -16,7 +20,7 @@ use super::ordering::Accessor;
 use super::report::{Details, Identity, one_access};
 use super::shadow::BlockShadow;
 use crate::transfer::{Progress, Ticket};
-use crate::{Access, AccessKind, Completion, Program, each, first, window};
+use crate::{Access, AccessKind, Completion, Program, Queue, each, first, window};
 
 impl<const W: usize> Checker<'_, W> {
     /// Reports the lanes whose access meets unfinished work.
@@ -68,6 +72,7 @@ impl<const W: usize> Checker<'_, W> {
     ) {
         let lanes = access.lanes & access.addresses.in_window_of(window::SHARED);
         if lanes == 0 {
+            self.begin_outgoing(instruction, access);
             return;
         }
         let strength = if access.kind == AccessKind::Atomic { Strength::Tally } else { Strength::Plain };
@@ -105,6 +110,9 @@ impl<const W: usize> Checker<'_, W> {
                 Progress::Committed(queue) => {
                     for lane in each(instruction.lanes) {
                         shadow.unfinished.commit(thread(lane), queue);
+                        if queue == Queue::BulkCopies {
+                            self.outgoing.commit(thread(lane));
+                        }
                     }
                 }
                 Progress::Bound => {
@@ -113,16 +121,22 @@ impl<const W: usize> Checker<'_, W> {
                     }
                 }
                 Progress::Awaited { queue, left } => {
+                    let fence = &mut shadow.warps[instruction.at.warp].product_fence;
+                    if queue == Queue::Products && *fence == ProductFence::SinceLastWait {
+                        *fence = ProductFence::BeforeLastWait;
+                    }
                     for lane in each(instruction.lanes) {
                         shadow.unfinished.await_groups(&mut shadow.shared, wait_by(lane), queue, left);
+                        if queue == Queue::BulkCopies && !instruction.meaning.handshake.awaits_only_sources {
+                            self.outgoing.await_groups(thread(lane), left);
+                        }
                     }
                 }
                 Progress::Delivered(ticket) => {
                     let wait = wait_by(first(instruction.lanes));
                     shadow.unfinished.deliver(&mut shadow.shared, wait, ticket);
                     self.deliver_in_cluster(instruction, wait, ticket);
-                    let horizons = &mut shadow.warps[instruction.at.warp].clock.horizons;
-                    horizons.all = horizons.all.max(step);
+                    self.flags.hear_of_work(ticket.step, &mut shadow.warps[instruction.at.warp].clock);
                 }
             }
         }
