@@ -161,6 +161,7 @@ class Monitor:
         stepping: bool,
         python_breakpoints: Sequence[dict[str, Any]],
         watchpoints: Sequence[dict[str, Any]] = (),
+        only_python: bool = False,
     ) -> list[int]:
         """Says what the user has chosen, before a motion. Returns the addresses whose conditions the server decides."""
         selection = {
@@ -170,6 +171,7 @@ class Monitor:
             "stepping": stepping,
             "python_breakpoints": python_breakpoints,
             "watchpoints": watchpoints,
+            "only_python": only_python,
         }
         return list(self.ask(f"select {shlex.quote(json.dumps(selection))}"))
 

@@ -232,6 +232,7 @@ fn stock_debuggers_open_a_core() {
     recording.run("core", &["--at", "L7", "-o", "other"]).expect_status(2).expect_stderr("no launch 7");
     let core = recording.folder().join("core");
     let lldb = run(Command::new(lldb())
+        .args(["-O", "settings clear plugin.symbol-locator.debuginfod.server-urls"])
         .arg(&program)
         .arg("-c")
         .arg(&core)

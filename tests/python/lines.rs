@@ -76,6 +76,7 @@ const LLDB_SESSION: &[[&str; 2]] = &[
     ["breakpoint delete 4", ""],
     ["b json/encoder.py:200", ""],
     ["continue", "encode at .*encoder.py"],
+    ["image list -b", "libm"],
     ["py bt", r"dumps.*work at .*:@last.*<module> at .*:@top"],
 ];
 

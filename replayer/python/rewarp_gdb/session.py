@@ -17,6 +17,7 @@ FOLDER = Path(__file__).parent.parent
 SETTINGS = (
     # A trace comes from a stranger.
     "auto-load off",
+    "debuginfod enabled off",
     "confirm off",
     "remotetimeout 3600",
     "breakpoint pending on",

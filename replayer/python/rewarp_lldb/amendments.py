@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import lldb
 from rewarp_monitor import Refused
 
-from . import expressions, frames, hit_counts, managed, names, watchpoints
+from . import expressions, frames, hit_counts, libraries, managed, names, watchpoints
 from .command_files import ON_WATCHPOINTS, UNTIL
 
 if TYPE_CHECKING:
@@ -52,6 +52,8 @@ def watch_unreadable(session: Session, arguments: str) -> str | None:
 
 
 def better_output(session: Session, command: str, result: lldb.SBCommandReturnObject) -> str | None:
+    if (again := libraries.run_again(session, command, not result.Succeeded())) is not None:
+        return again
     until = UNTIL.fullmatch(command)
     if until and session.side() == "gpu" and not result.Succeeded():
         return run_until(session, until[1])

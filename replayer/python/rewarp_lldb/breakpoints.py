@@ -186,6 +186,14 @@ class Mirror:
                 described.append({**place, "condition": condition, "ignore": breakpoint.GetIgnoreCount()})
         return described
 
+    def has_native_breakpoints(self) -> bool:
+        """Whether any may stop in the host's machine code, now or when more is loaded."""
+        for breakpoint in (it for it in self.targets[0].breakpoint_iter() if it.IsEnabled()):
+            file = serialized(breakpoint, "BKPTResolver").get("Options", {}).get("FileName", "")
+            if breakpoint.GetNumLocations() or not is_python_file(file):
+                return True
+        return False
+
     def note_python_stop(self, stop: dict[str, Any]) -> None:
         for described in stop["breakpoints"]:
             breakpoint = self.targets[0].FindBreakpointByID(described["id"])

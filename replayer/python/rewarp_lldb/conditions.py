@@ -57,7 +57,10 @@ class Conditions:
         for target in self.targets.values():
             for breakpoint in target.breakpoint_iter():
                 condition = breakpoint.GetCondition()
-                if not condition or not self.is_misjudged(breakpoint, condition):
+                # Looking up a name indexes all debug info, which a Python line's condition must not cost.
+                if not condition or not breakpoint.GetNumLocations():
+                    continue
+                if not self.is_misjudged(breakpoint, condition):
                     continue
                 self.lifted[key_of(breakpoint)] = condition
                 self.ignored[key_of(breakpoint)] = breakpoint.GetIgnoreCount()

@@ -12,7 +12,7 @@ from pathlib import Path
 import lldb
 from rewarp_monitor import SIDES, Monitor, Refused
 
-from . import amendments, connection, frames, stops, values
+from . import amendments, connection, frames, libraries, stops, values
 from .breakpoint_commands import BreakpointCommands
 from .breakpoints import Mirror
 from .command_files import CommandFiles, quote
@@ -47,11 +47,16 @@ class Session:
         self.stop_kind = ""
         self.notes = ""
         self.is_at_python_breakpoint = False
+        # The server has left libraries out of its list. See `libraries.py`.
+        self.has_unlisted_libraries = False
         # The device addresses whose conditions the server decides in this motion.
         self.decided: list[int] = []
         # Takes the program's output.
         self.show: Callable[[str], None] = lambda text: print(text, end="", flush=True)
         self.targets: dict[str, lldb.SBTarget] = {}
+        # Debian's LLDB has a server by default, which would learn of a stranger's files, and may take minutes to answer.
+        with contextlib.suppress(Refused):
+            self.native("settings clear plugin.symbol-locator.debuginfod.server-urls")
         for setting in SETTINGS:
             self.native(f"settings set {setting}")
         values.add_summaries(debugger)
@@ -140,10 +145,19 @@ class Session:
         if self.has_exited():
             raise Refused("the program has ended; to run it again, start `rewarp live` again")
         self.mirror.update()
+        is_native = stepping or self.mirror.has_native_breakpoints()
+        if is_native:
+            libraries.list_all(self)
         threads = [self.thread(side).GetThreadID() for side in SIDES]
         conditions = self.mirror.device_conditions()
         self.decided = self.monitor.select(
-            self.side(), threads, conditions, stepping, self.mirror.in_python(), self.watchpoints.describe()
+            self.side(),
+            threads,
+            conditions,
+            stepping,
+            self.mirror.in_python(),
+            self.watchpoints.describe(),
+            not is_native,
         )
 
     def settle(

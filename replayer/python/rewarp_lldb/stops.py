@@ -27,6 +27,7 @@ def settle_here(
     place = stop["place"]
     side = place["side"]
     session.stop_kind = stop["kind"]
+    session.has_unlisted_libraries = stop["has_unlisted_libraries"]
     text = str(stop["text"])
     if not resumed and not always:
         return text

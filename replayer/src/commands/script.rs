@@ -46,6 +46,9 @@ pub enum Command {
     /// Picks up a target's stop without a resume, if the debugger need not judge it
     #[command(hide = true)]
     Take { side: Side },
+    /// Makes the CPU target list all of its libraries again
+    #[command(hide = true)]
+    ListLibraries,
     /// Makes this motion stop at the next launch
     #[command(hide = true)]
     EnterLaunch,
@@ -133,6 +136,7 @@ pub fn run(session: &mut Session, command: Command, output: Output) -> Result<St
         }
         Command::Settle => return Ok(json!(session.settle()).to_string()),
         Command::Take { side } => return Ok(session.take_stop(side).to_string()),
+        Command::ListLibraries => session.list_all_libraries(),
         Command::EnterLaunch => session.triggers.next_launch = true,
         Command::PassLine { kind, inlined } => session.pass_line(inlined, kind == StepKind::Over),
         Command::Until { lines } => session.run_until(&lines, output)?,

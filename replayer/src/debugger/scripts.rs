@@ -39,6 +39,7 @@ const FILES: &[(&str, &str)] = embedded![
     "rewarp_lldb/expressions.py",
     "rewarp_lldb/frames.py",
     "rewarp_lldb/hit_counts.py",
+    "rewarp_lldb/libraries.py",
     "rewarp_lldb/managed.py",
     "rewarp_lldb/motions.py",
     "rewarp_lldb/names.py",

@@ -10,7 +10,7 @@ use std::rc::Rc;
 use rewarp_host::replay::{Machine, Moment};
 use rewarp_schema::{HostAddr, Trace};
 
-use super::{Code, Image, Interpreter, Object, may_be_interpreter, survey, with_reader};
+use super::{Code, Image, Interpreter, Object, Triggers, may_be_interpreter, survey, with_reader};
 use crate::Result;
 
 const RUNS_MODULE: &str = "PyEval_EvalCode";
@@ -143,6 +143,12 @@ impl CodeIndex {
         })
     }
 
+    /// The module that is about to run at `moment`.
+    pub fn module_at(&self, moment: Moment) -> Option<&Module> {
+        let place = self.modules.binary_search_by_key(&moment, |module| module.moment);
+        self.modules.get(place.ok()?)
+    }
+
     pub fn users_code(&self) -> impl Iterator<Item = &Rc<Code>> {
         let functions = self.modules.iter().flat_map(|module| module.functions.iter().flatten());
         functions.map(|function| &function.code).filter(|code| code.is_users)
@@ -150,6 +156,12 @@ impl CodeIndex {
 }
 
 impl Module {
+    /// Whether a run may stop in it.
+    pub fn concerns(&self, triggers: &Triggers) -> bool {
+        let has_breakpoint = triggers.breakpoints.iter().any(|it| it.is_in(&self.file));
+        has_breakpoint || triggers.step.is_some() && self.functions.is_some()
+    }
+
     /// The first line from `line` on that has code.
     pub fn line_with_code(&self, line: u32) -> Option<u32> {
         let codes = self.functions.iter().flatten().map(|function| &function.code);

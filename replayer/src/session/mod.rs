@@ -8,6 +8,7 @@ mod breakpoints;
 mod focus;
 mod hits;
 mod introduction;
+mod libraries;
 mod motion;
 mod program;
 mod python;
@@ -82,6 +83,8 @@ pub struct Session {
     /// The target that the user is looking at.
     pub side: Side,
     files: GpuFiles,
+    /// The only libraries that the CPU target lists. See `libraries.rs`.
+    listed_files: Option<HashSet<PathBuf>>,
     /// Counts the times that the program has stopped.
     stops: u64,
     /// The value of `stops` when the user was last shown the Python line.
@@ -109,6 +112,7 @@ impl Session {
             thread: engine.process().current_thread(),
             unshown: Vec::new(),
             files: GpuFiles::new(&scratch)?,
+            listed_files: None,
             stops: 0,
             python_shown: 0,
             anchor: None,
@@ -174,6 +178,7 @@ impl Session {
             thread: self.thread,
             scratch: &self.scratch,
             shadow_cache: &self.shadows,
+            listed_files: self.listed_files.as_ref(),
         }
     }
 

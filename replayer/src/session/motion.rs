@@ -35,6 +35,8 @@ pub struct Selection {
     python_breakpoints: Vec<python::Breakpoint>,
     /// The debugger is about to step the selected thread by itself.
     stepping: bool,
+    /// The user has no breakpoint in the host's machine code, so any that is there is the debugger's own.
+    only_python: bool,
 }
 
 impl Session {
@@ -45,6 +47,7 @@ impl Session {
             self.forget_interrupt();
             self.side = side;
             self.triggers.python.breakpoints = selection.python_breakpoints;
+            self.run.only_python = selection.only_python;
             let thread = self.thread;
             self.run.stepping = if selection.stepping { Some(side) } else { None };
             for side in Side::BOTH {

@@ -49,7 +49,7 @@ pub struct View {
     /// A stop that it will be told of when it next resumes.
     pub pending: Option<Reason>,
     shown: Option<Shown>,
-    libraries: Vec<Library>,
+    pub libraries: Vec<Library>,
 }
 
 impl Session {
@@ -60,6 +60,7 @@ impl Session {
     /// Begins afresh with a debugger that has just connected.
     pub fn attach(&mut self, side: Side) {
         self.forget_interrupt();
+        self.listed_files = None;
         let view = std::mem::take(&mut self.views[side as usize]);
         let known = if view.shown == Some(self.present(side)) { Some(view.report.reason) } else { None };
         self.deliver(side, view.pending.or(known).unwrap_or_else(|| self.whereabouts(side)));
@@ -130,6 +131,7 @@ impl Session {
         }
         self.stops += 1;
         self.update_files();
+        self.choose_libraries(is_python_line);
         let keeps_selection = arrival.is_some()
             && matches!(cause, Cause::Arrived | Cause::Notice(_) | Cause::LaunchStart(_) | Cause::CutShort);
         self.side = match cause {

@@ -4,6 +4,8 @@
 //! that target, which is then answered without moving. The debugger may go on by itself, as when a condition
 //! is false, so a motion lasts until the script settles it. `docs/targets.md` has the whole protocol.
 
+use std::collections::BTreeSet;
+
 use rewarp_api::isa::{LaneId, LaneState};
 use rewarp_schema::{CodeAddr, LaunchIndex, Tid};
 
@@ -65,6 +67,8 @@ pub struct Run {
     /// The stop is only for the debugger to find new code.
     pub goes_on: bool,
     pub is_at_end: bool,
+    /// See `Selection::only_python`.
+    pub only_python: bool,
     /// A script settles each motion.
     pub is_scripted: bool,
     /// The user has seen the last stop.
@@ -264,7 +268,12 @@ impl Session {
     }
 
     pub(super) fn follow_plan(&mut self, output: Output) {
+        let mut passed = BTreeSet::new();
+        if self.is_in_python_only() {
+            passed.append(&mut self.triggers.host_breakpoints);
+        }
         self.go_on(self.run.plan.unwrap_or(Plan::Stay), output);
+        self.triggers.host_breakpoints.append(&mut passed);
     }
 
     fn go_on(&mut self, plan: Plan, output: Output) {

@@ -29,6 +29,7 @@ pub enum Next {
         reason: String,
         text: String,
         python: PythonStop,
+        has_unlisted_libraries: bool,
     },
 }
 
@@ -108,7 +109,14 @@ impl Session {
         self.forget_motion();
         let text = String::from_utf8_lossy(&std::mem::take(&mut self.unshown)).into_owned();
         let reason = &self.report(self.side).reason;
-        Next::Show { place: self.selected(), kind: reason.kind(), reason: reason.to_string(), text, python }
+        Next::Show {
+            place: self.selected(),
+            kind: reason.kind(),
+            reason: reason.to_string(),
+            text,
+            python,
+            has_unlisted_libraries: self.listed_files.is_some(),
+        }
     }
 
     fn python_stop(&mut self) -> PythonStop {

@@ -3,6 +3,7 @@
 //! Most of this file is the table of registers, and where each lies in the kernel's structures. Its memory includes
 //! the device's, which `device_view.rs` looks up.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
@@ -19,6 +20,8 @@ pub struct Cpu<'a> {
     pub thread: rewarp_schema::Tid,
     pub scratch: &'a Scratch,
     pub shadow_cache: &'a ShadowCache,
+    /// With `None`, all libraries are listed.
+    pub listed_files: Option<&'a HashSet<PathBuf>>,
 }
 
 /// Offsets in the `fxsave` area: the byte of the status word that has the stack's top, the abridged tags, and the

@@ -7,7 +7,7 @@ use object::elf::{DT_DEBUG, DT_NULL, Dyn64, FileHeader64, PT_DYNAMIC, PT_PHDR, P
 use rewarp_schema::HostAddr;
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::{Cpu, Library, Target};
+use super::{Cpu, Library};
 use crate::engine::Process;
 
 /// The lists come from a program that may have damaged them.
@@ -85,7 +85,15 @@ fn first_entry(process: &dyn Process) -> Option<u64> {
 /// A library is known by the file that holds its dynamic section, since its name may be a link or relative.
 pub fn libraries(cpu: &Cpu) -> Vec<Library> {
     let process = cpu.engine.process();
-    let file_at = |address| cpu.region(address)?.path;
+    let mappings = process.mappings();
+    let file_at = |address: u64| {
+        let mapping = mappings.iter().find(|it| address.wrapping_sub(it.start.0) < it.len)?;
+        let path = mapping.path.as_ref()?;
+        if cpu.listed_files.is_some_and(|listed| !listed.contains(path)) {
+            return None;
+        }
+        cpu.scratch.copy_of(path)
+    };
     let entry = |address: u64| Some((address, read::<LinkMap>(process, address)?));
     let entries = std::iter::successors(first_entry(process).and_then(entry), |(_, map)| entry(map.l_next));
     let libraries = entries.take(MOST_ENTRIES).skip(1).filter_map(|(link_map, map)| {

@@ -9,6 +9,7 @@ from typing import Any
 import lldb
 from rewarp_monitor import SIDES, Refused, short_name
 
+from .. import libraries
 from ..session import Session
 from ..values import checked_value, text_of
 from . import python
@@ -58,6 +59,8 @@ class Inspection:
 
     def on_stackTrace(self, arguments: Message) -> Message:
         side, thread = self.find_thread(arguments["threadId"])
+        if side == "cpu" and thread != self.session.thread():
+            libraries.list_all(self.session)
         frames: list[Any] = list(thread)
         if in_python := list(enumerate(self.python_frames(side, thread))):
             # They take the place of the interpreter's own frames, and follow a kernel's.

@@ -58,7 +58,12 @@ pub fn run(host: &mut HostTrack, triggers: &Triggers, goal: &Goal, output: Outpu
                 }
             }
             // There may be new code to probe.
-            Stop::Reached if host.now() != before && host.now().pc == entry && !host.meets(goal) => {}
+            Stop::Reached if host.now() != before && host.now().pc == entry && !host.meets(goal) => {
+                let module = host.python.module_at(host.now());
+                if !module.is_some_and(|module| module.concerns(triggers)) {
+                    continue;
+                }
+            }
             stop => return Ok(Halt::Host(stop)),
         }
         armed = Armed::new(host, &interpreter, triggers)?;
@@ -85,9 +90,7 @@ pub fn search_back(
     mut floor: Floor,
     end: Moment,
 ) -> Result<Option<(Moment, Cause)>> {
-    let is_wanted = |file: &str| triggers.breakpoints.iter().any(|it| it.is_in(file));
-    let mut modules = host.python.modules.iter();
-    let first = modules.find(|it| is_wanted(&it.file) || triggers.step.is_some() && it.functions.is_some());
+    let first = host.python.modules.iter().find(|module| module.concerns(triggers));
     let stops_in_libraries = triggers.step.iter().flat_map(|step| &step.codes).any(|code| !code.is_users);
     match first {
         _ if stops_in_libraries || host.python.has_gaps() => {}
