@@ -34,7 +34,7 @@ pub fn direct_changes(record: &DeviceRecord) -> Vec<Change> {
         &Action::Allocated { start, size, kind, .. } => {
             // An extracted launch, or a trace that begins in mid-run, has none of the writes before it.
             let is_from_before = record.event == EventIndex(0);
-            // Variables start as zeros, and the host's writes to what it shares are not followed.
+            // Variables start as zeros, and `fresh.rs` follows what the host shares.
             let is_written = is_from_before || kind != MemoryKind::Global;
             vec![Change { bytes: start.0..start.0.saturating_add(size), is_written }]
         }
@@ -89,25 +89,26 @@ pub struct Gap {
     pub target: Range<u64>,
 }
 
+/// Each row of a copy's source, with the row that it goes to. There are none if that is not known.
+pub fn row_pairs(from: &Region, to: &Region) -> impl Iterator<Item = (Range<u64>, Range<u64>)> {
+    let rows = rows_of(from).zip(rows_of(to)).filter(|_| from.width == to.width);
+    rows.into_iter().flat_map(|(sources, targets)| sources.zip(targets))
+}
+
 /// Finds the unwritten bytes in the source of a copy, and where the copy puts them.
 pub fn gaps(known: &Knowledge, from: &Region, to: &Region) -> Vec<Gap> {
     let mut gaps = Vec::new();
-    if from.width == to.width
-        && !from.span().is_some_and(|span| known.written.covers(span))
-        && let Some(sources) = rows_of(from)
-        && let Some(targets) = rows_of(to)
-    {
-        for (source, target) in sources.zip(targets) {
-            let moved = |address: u64| address - source.start + target.start;
-            let mut unwritten = Ranges::from_iter([source.clone()]);
-            for part in known.written.within(source.clone()) {
-                unwritten.remove(part);
-            }
-            gaps.extend(
-                unwritten
-                    .iter()
-                    .map(|gap| Gap { source: gap.start, target: moved(gap.start)..moved(gap.end) }),
-            );
+    if from.span().is_some_and(|span| known.written.covers(span)) {
+        return gaps;
+    }
+    for (source, target) in row_pairs(from, to) {
+        let moved = |address: u64| address - source.start + target.start;
+        let mut unwritten = Ranges::from_iter([source.clone()]);
+        for part in known.written.within(source.clone()) {
+            unwritten.remove(part);
+        }
+        for gap in unwritten.iter() {
+            gaps.push(Gap { source: gap.start, target: moved(gap.start)..moved(gap.end) });
         }
     }
     gaps
@@ -117,16 +118,9 @@ pub fn gaps(known: &Knowledge, from: &Region, to: &Region) -> Vec<Gap> {
 pub fn copy(known: &mut Knowledge, from: &Region, to: &Region) {
     let gaps = gaps(known, from, to);
     let mut infinities = Vec::new();
-    if from.width == to.width
-        && let Some(sources) = rows_of(from)
-        && let Some(targets) = rows_of(to)
-    {
-        for (source, target) in sources.zip(targets) {
-            let moved = |address: u64| address - source.start + target.start;
-
-            for (address, spot) in known.infinities_in(source.clone()) {
-                infinities.push((DeviceAddr(moved(address.0)), spot.clone()));
-            }
+    for (source, target) in row_pairs(from, to) {
+        for (address, spot) in known.infinities_in(source.clone()) {
+            infinities.push((DeviceAddr(address.0 - source.start + target.start), spot.clone()));
         }
     }
     overwrite(known, to);

@@ -1,7 +1,8 @@
 //! Finds bytes that nothing wrote on the device, that are copied to the host, and that the host then reads.
 //!
 //! Copying unwritten bytes is harmless in itself. So the pass over the device records only notes each such *gap*, and
-//! a replay of the host (`vigil.rs`) then finds out whether the program reads it.
+//! a replay of the host (`vigil.rs`) then finds out whether the program reads it. The same goes for the part of
+//! a managed buffer that the device has left alone.
 
 use std::ops::Range;
 
@@ -12,10 +13,11 @@ use rewarp_schema::device::Region;
 use rewarp_schema::host::Effect;
 use rewarp_schema::{EventIndex, HostAddr, Trace};
 
-use crate::buffers::Buffers;
+use crate::buffers::{Buffer, Buffers};
 use crate::contents;
 use crate::draft::{Draft, Drafts, Place};
 use crate::error::Error;
+use crate::fresh::Fresh;
 use crate::vigil::{self, Fate, Reads, Vigil};
 
 /// A smaller gap may be padding, which the host reads when it copies a structure.
@@ -23,7 +25,7 @@ const LEAST_GAP_BYTES: u64 = 32;
 /// In a copy of at least this size, a small gap that is the only one is unlikely to be padding.
 const LEAST_ARRAY_BYTES: u64 = 128;
 const MAX_GAPS_OF_A_COPY: usize = 16;
-const NEVER: EventIndex = EventIndex(u64::MAX);
+pub const NEVER: EventIndex = EventIndex(u64::MAX);
 
 #[derive(Default)]
 pub struct Downloads {
@@ -32,7 +34,34 @@ pub struct Downloads {
     drafts: Vec<Draft>,
 }
 
+/// For one of `count` gaps among `total` bytes. `None` if it may be padding.
+fn reads_that_count(gap: &Range<u64>, count: usize, total: u64) -> Option<Reads> {
+    let size = gap.end - gap.start;
+    if size >= LEAST_GAP_BYTES || size == total {
+        Some(Reads::Any)
+    } else if count == 1 && total >= LEAST_ARRAY_BYTES {
+        Some(Reads::Inside)
+    } else {
+        None
+    }
+}
+
 impl Downloads {
+    /// Notes the end of a managed buffer at the event `end`.
+    pub fn add_managed(&mut self, buffer: &Buffer, fresh: &Fresh, end: EventIndex) {
+        let total = buffer.bytes.end - buffer.bytes.start;
+        let gaps: Vec<_> = fresh.unused(buffer.bytes.clone()).collect();
+        let watched = gaps.iter().filter_map(|gap| Some((reads_that_count(&gap.0, gaps.len(), total)?, gap)));
+        for (reads, (bytes, since)) in watched.take(MAX_GAPS_OF_A_COPY) {
+            let message = "the host reads managed memory that nothing has written".into();
+            let remark = Place::Call(*since).remark("it is unwritten since this call");
+            let mut draft = Draft::new(Kind::Uninitialized, message, vec![remark]);
+            draft.circumstances.memory = Some(Space::Global);
+            self.vigils.push(Vigil { bytes: bytes.clone(), events: *since..end, reads });
+            self.drafts.push(draft);
+        }
+    }
+
     /// Notes a copy to host memory. `events` runs from the call that submitted it to the call in which it ran.
     pub fn add(
         &mut self,
@@ -44,12 +73,10 @@ impl Downloads {
     ) {
         let gaps = contents::gaps(known, from, to);
         let total = contents::bytes_of(to).count();
-        let is_alone = gaps.len() == 1;
-        let is_no_padding = |gap: &contents::Gap| {
-            let size = gap.target.end - gap.target.start;
-            size >= LEAST_GAP_BYTES || size == total || is_alone && total >= LEAST_ARRAY_BYTES
-        };
-        for gap in gaps.into_iter().filter(is_no_padding).take(MAX_GAPS_OF_A_COPY) {
+        let count = gaps.len();
+        let watched =
+            gaps.into_iter().filter_map(|gap| Some((reads_that_count(&gap.target, count, total)?, gap)));
+        for (reads, gap) in watched.take(MAX_GAPS_OF_A_COPY) {
             let size = gap.target.end - gap.target.start;
             let message = format!(
                 "the host reads what a copy has brought from {size} bytes of device memory that nothing has written"
@@ -60,7 +87,6 @@ impl Downloads {
             if let Some(buffer) = buffers.holding(gap.source) {
                 buffer.mention(&mut draft, gap.source);
             }
-            let reads = if size >= LEAST_GAP_BYTES || size == total { Reads::Any } else { Reads::Inside };
             self.vigils.push(Vigil { bytes: gap.target, events: events.end..NEVER, reads });
             self.drafts.push(draft);
         }

@@ -1,15 +1,17 @@
 //! Finds the host's accesses to memory that the device may still be using, by replaying it under watchpoints.
 //!
 //! `windows.rs` lists the *windows*: spans of events in which some operation may still be using bytes that the host
-//! can reach. While a window is open its bytes are watched, and a hit is a race. The exceptions are a stream's
-//! callbacks, and string functions that read past their string (`strings.rs`).
+//! can reach. While a window is open its bytes are watched, and a hit is a race. So is a syscall that reads or
+//! writes them. The exception is a string function that reads past its string (`strings.rs`).
 
 use std::collections::{HashMap, HashSet};
+use std::ops::Range;
 
 use rewarp_analysis::DeviceLog;
 use rewarp_api::check::{Kind, Ranges};
 use rewarp_host::replay::{Goal, Stop, Watch};
-use rewarp_schema::{EventIndex, HostAddr};
+use rewarp_schema::host::{Cause, Effect};
+use rewarp_schema::{EventIndex, HostAddr, Trace};
 
 use crate::backtrace::{Replay, Stopped};
 use crate::draft::{Draft, Drafts, Place};
@@ -38,12 +40,14 @@ pub enum Gap {
 }
 
 pub fn find_races(log: &DeviceLog, windows: &Windows, drafts: &mut Drafts) -> Result<(), Gap> {
-    let mut waiting: Vec<_> = windows.all.iter().filter(|window| !window.events.is_empty()).collect();
+    let mut waiting: Vec<_> =
+        windows.all.iter().filter(|window| window.events.start < window.last_event()).collect();
     if waiting.is_empty() || log.trace().event_count() == 0 {
         return Ok(());
     }
     waiting.sort_by_key(|window| std::cmp::Reverse(window.events.start));
     let mut search = Search {
+        trace: log.trace(),
         host: Replay::start(log)?,
         windows,
         waiting,
@@ -58,6 +62,7 @@ pub fn find_races(log: &DeviceLog, windows: &Windows, drafts: &mut Drafts) -> Re
 }
 
 struct Search<'a> {
+    trace: &'a Trace,
     host: Replay<'a>,
     windows: &'a Windows,
     /// The windows that are yet to open, the next one last.
@@ -70,7 +75,32 @@ struct Search<'a> {
     gap: Option<Gap>,
 }
 
-impl Search<'_> {
+impl<'a> Search<'a> {
+    /// The open windows that the present thread must keep away from. Only one thread runs between two events.
+    fn binding(&self) -> Vec<&'a Window> {
+        let now = self.host.machine.now();
+        let thread = self.trace.event(now.event).map_or(self.host.machine.current_thread(), |it| it.tid);
+        self.open.iter().copied().filter(|window| self.windows.binds(window, thread, now)).collect()
+    }
+
+    /// If the event at which the host stands is a syscall, reports its accesses to the open windows.
+    fn check_syscall(&mut self, index: EventIndex) -> Result<(), Error> {
+        let event = self.trace.event(index)?;
+        if !matches!(event.cause, Cause::Syscall(_)) || event.tid != self.host.machine.current_thread() {
+            return Ok(());
+        }
+        let read = Ranges::from_iter(self.host.machine.sent_by(&event)?);
+        let written: Ranges = event.effects.iter().filter_map(bytes_written).collect();
+        let races = |window: &&Window| {
+            let meets = |accessed: &Ranges| accessed.within(window.bytes.clone()).next().is_some();
+            meets(&written) || window.by.used.writes && meets(&read)
+        };
+        if let Some(window) = self.binding().into_iter().rfind(races) {
+            self.report_race(window);
+        }
+        Ok(())
+    }
+
     /// Goes to where a window is open, and watches the host from that event to the next. Returns false once there is
     /// no more to watch.
     fn watch_one_event(&mut self) -> Result<bool, Error> {
@@ -82,6 +112,9 @@ impl Search<'_> {
         }
         // What the runtime itself writes comes with the event, and is not watched.
         let event = self.host.machine.now().event;
+        if !self.open.is_empty() && event.0 < self.trace.event_count() {
+            self.check_syscall(event)?;
+        }
         if self.host.run(&Goal { single_step: true, ..Goal::default() })? == Stop::End {
             return Ok(false);
         }
@@ -89,32 +122,32 @@ impl Search<'_> {
         while let Some(window) = self.waiting.pop_if(|window| window.events.start < next) {
             self.open.push(window);
         }
-        self.open.retain(|window| window.events.end >= next);
+        self.open.retain(|window| window.last_event() >= next);
         self.watch_until(next)
     }
 
     /// Runs to `event` while watching the open windows. Returns false if the process ends first.
     fn watch_until(&mut self, event: EventIndex) -> Result<bool, Error> {
-        let mut watches = watches(&self.open);
+        let mut watches = watches(&self.binding());
         let mut races = 0;
         let mut harmless = 0;
         loop {
             let goal = Goal { before_event: Some(event), watches: &watches, ..Goal::default() };
             let watch = match self.host.run(&goal)? {
-                Stop::Watch { watch } => &watches[watch],
+                Stop::Watch { watch } => &watches[watch].clone(),
                 stop => return Ok(stop != Stop::End),
             };
-            // Only one thread runs between two events.
-            let is_callback = self.windows.callback_threads.contains(&self.host.machine.current_thread());
-            if is_callback {
-                watches.clear();
+            // The thread may have heard of a wait in the meantime.
+            let still_watched = self::watches(&self.binding());
+            if still_watched != watches {
+                watches = still_watched;
                 continue;
             }
             if self.is_overread(watch) {
                 harmless += 1;
             } else {
                 races += 1;
-                self.report_race(watch);
+                self.report_hit(watch);
             }
             if harmless == MAX_HARMLESS_HITS {
                 self.gap.get_or_insert(Gap::TooManyHits(event));
@@ -129,17 +162,22 @@ impl Search<'_> {
         }
     }
 
-    fn report_race(&mut self, watch: &Watch) {
-        let is_watched = |window: &&&Window| {
+    fn report_hit(&mut self, watch: &Watch) {
+        let is_watched = |window: &&Window| {
             window.by.used.writes == watch.reads && watch.range.contains(&HostAddr(window.bytes.start))
         };
-        let Some(window) = self.open.iter().rev().find(is_watched) else { return };
+        if let Some(window) = self.binding().into_iter().rfind(is_watched) {
+            self.report_race(window);
+        }
+    }
+
+    fn report_race(&mut self, window: &Window) {
         if !self.racing.insert(self.host.return_addresses(Stopped::AfterAccess, IDENTIFYING_FRAMES)) {
             return;
         }
         let position = self.host.machine.now().to_string();
         let place = Place::Host { position, frames: self.host.backtrace(Stopped::AfterAccess) };
-        let verb = if watch.reads { "uses" } else { "writes" };
+        let verb = if window.by.used.writes { "uses" } else { "writes" };
         let used = &window.by.used;
         let message = format!("the host {verb} memory before it has waited for {used} of it");
         let faults = vec![place.remark(format!("the host {verb} it")), used.remark()];
@@ -159,6 +197,14 @@ impl Search<'_> {
             return false;
         };
         !scan.reaches(&registers, watch.range.start.0..watch.range.end.0)
+    }
+}
+
+fn bytes_written(effect: &Effect) -> Option<Range<u64>> {
+    match effect {
+        Effect::Write { at, bytes } => Some(at.0..at.0.saturating_add(bytes.len() as u64)),
+        Effect::WriteStored { at, bytes } => Some(at.0..at.0.saturating_add(bytes.len())),
+        _ => None,
     }
 }
 

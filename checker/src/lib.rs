@@ -9,6 +9,7 @@ mod backtrace;
 mod boundary;
 mod buffers;
 mod callers;
+mod canaries;
 mod contents;
 mod downloads;
 mod draft;
@@ -17,13 +18,14 @@ mod failures;
 mod finding;
 mod frames;
 mod freed_parts;
+mod fresh;
+mod hearsay;
 mod host;
 mod job;
 mod launch;
 mod leaks;
 mod loans;
 mod lockstep;
-mod managed;
 mod options;
 mod order;
 mod pass;
@@ -70,7 +72,7 @@ fn ask_host(
     drafts: &mut draft::Drafts,
 ) -> Result<(), host::Gap> {
     if options.wants_kind(Kind::Uninitialized) {
-        questions.managed.find_unwritten(log, options, drafts)?;
+        questions.fresh.find_unwritten(log, options, drafts)?;
         questions.downloads.find_reads(log, drafts)?;
     }
     if options.wants_kind(Kind::UseAfterFree) {

@@ -2,7 +2,7 @@
 //!
 //! Operations are gathered into *chains*, in which each comes after the one before. An operation's *clock* gives, for
 //! each chain, the latest operation that it comes after. What one host thread has waited for counts for all threads,
-//! since how they tell each other is not known.
+//! from when `hearsay.rs` says that they may know.
 //!
 //! A clock leaves out what the host knew to be over at its submission, and shares most of the rest, its *base*, with
 //! the clocks before it. So thousands of streams cost little.

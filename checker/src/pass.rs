@@ -9,17 +9,18 @@ use std::rc::Rc;
 
 use rewarp_analysis::{DeviceLog, LaunchRecord, LogError};
 use rewarp_api::check::{Kind, Knowledge, Ranges};
-use rewarp_api::plugin::{MemoryRules, Role};
+use rewarp_api::plugin::{MIRRORED_WINDOW, MemoryRules, Role};
 use rewarp_schema::device::{Action, Agreement, MemoryKind, Operation, Region, Work};
-use rewarp_schema::{DeviceAddr, DeviceRecord, EventIndex};
+use rewarp_schema::{DeviceAddr, DeviceRecord, EventIndex, OperationId};
 
 use crate::boundary::Boundaries;
 use crate::buffers::{Buffer, Buffers};
-use crate::downloads::Downloads;
+use crate::downloads::{Downloads, NEVER};
 use crate::draft::{Draft, Drafts, Place};
 use crate::failures::Failures;
+use crate::fresh::Fresh;
+use crate::hearsay::{Hearsay, Tidings};
 use crate::loans::Loans;
-use crate::managed::Managed;
 use crate::options::Options;
 use crate::order::{Clock, Order};
 use crate::reexecution::Reexecutor;
@@ -37,7 +38,7 @@ pub struct Questions {
     pub windows: Windows,
     pub loans: Loans,
     pub downloads: Downloads,
-    pub managed: Managed,
+    pub fresh: Fresh,
 }
 
 pub struct Pass<'a> {
@@ -53,6 +54,7 @@ pub struct Pass<'a> {
     boundaries: Boundaries<'a>,
     scaler: Scaler<'a>,
     order: Order,
+    hearsay: Hearsay<'a>,
     races: StreamRaces,
     roles: Roles,
     questions: Questions,
@@ -74,6 +76,10 @@ impl<'a> Pass<'a> {
             boundaries: Boundaries::new(log),
             scaler: Scaler::new(log),
             order: Order::default(),
+            hearsay: Hearsay::new(
+                log,
+                options.wants_kind(Kind::HostRace) || options.wants_kind(Kind::StreamRace),
+            ),
             races: StreamRaces::default(),
             roles: Roles::new(log, plugin),
             questions: Questions::default(),
@@ -85,14 +91,15 @@ impl<'a> Pass<'a> {
     pub fn run(mut self, done: &mut dyn FnMut(&[Draft])) -> Result<(Drafts, Questions), LogError> {
         let mut launches = self.log.launches().iter();
         let mut told = 0;
-        for record in self.log.records().iter() {
+        for (index, record) in self.log.records().iter().enumerate() {
             let Action::Ran(operation) = &record.action else {
-                self.follow(&record);
+                self.follow(index, &record);
                 continue;
             };
             let uses = match &operation.work {
                 Work::Launch(_) if let Some(launch) = launches.next() => {
                     let uses = self.launch(launch, operation.submitted)?;
+                    self.questions.fresh.follow(&uses);
                     done(&self.drafts.all()[told..]);
                     told = self.drafts.all().len();
                     uses
@@ -104,8 +111,15 @@ impl<'a> Pass<'a> {
                 Work::Free(start) => self.buffer_use(User::Free, *start, operation.submitted),
                 Work::Launch(_) | Work::Marker | Work::Callback => Vec::new(),
             };
-            self.questions.managed.follow(&uses);
             self.place_in_order(&record, operation, uses);
+            if operation.work == Work::Callback {
+                self.questions.windows.callback_threads.insert(record.tid);
+                let tidings = self.hearsay.of_callback(index, &record, operation.submitted);
+                self.awaited(&[operation.id], record.event, tidings);
+            }
+        }
+        for buffer in self.buffers.live().filter(|it| it.kind == MemoryKind::Managed) {
+            self.questions.downloads.add_managed(buffer, &self.questions.fresh, NEVER);
         }
         for draft in self.failures.finish() {
             self.drafts.add(draft);
@@ -118,18 +132,24 @@ impl<'a> Pass<'a> {
     }
 
     /// Follows a record of something other than an operation.
-    fn follow(&mut self, record: &DeviceRecord) {
+    fn follow(&mut self, index: usize, record: &DeviceRecord) {
         let event = record.event;
         for change in contents::direct_changes(record) {
             change.apply(&mut self.known);
         }
         match &record.action {
-            Action::Called { function, .. } => self.failures.called(function),
+            Action::Called { function, .. } => {
+                self.failures.called(function);
+                self.hearsay.called(record.tid);
+            }
             Action::Failed { function, error } => self.failures.failed(function, error, event),
             &Action::Allocated { start, size, kind, device } => {
                 let bytes = start.0..start.0.saturating_add(size);
-                if kind == MemoryKind::Managed && self.roles.is(event, Role::Allocation) {
-                    self.questions.managed.allocated(bytes.clone());
+                // Pinned memory elsewhere is the program's own, with its contents.
+                let is_new = kind == MemoryKind::Managed
+                    || kind == MemoryKind::Pinned && MIRRORED_WINDOW.contains(&start.0);
+                if is_new && self.roles.is(event, Role::Allocation) {
+                    self.questions.fresh.add(bytes.clone(), event);
                 }
                 self.buffers.has_several_devices |= device != 0;
                 self.buffers.add(Buffer { bytes, kind, allocated: event, freed: None });
@@ -137,16 +157,19 @@ impl<'a> Pass<'a> {
             }
             &Action::Selected(device) => self.buffers.has_several_devices |= device != 0,
             Action::Freed(start) => {
+                if let Some(buffer) =
+                    self.buffers.holding(start.0).filter(|it| it.kind == MemoryKind::Managed)
+                {
+                    self.questions.downloads.add_managed(buffer, &self.questions.fresh, event);
+                }
                 if let Some(bytes) = self.buffers.free(start.0, event) {
                     self.questions.windows.close_within(&bytes, event);
-                    self.questions.managed.forget(bytes);
+                    self.questions.fresh.forget(bytes);
                 }
             }
             Action::Awaited(operations) => {
-                for (chain, latest) in self.order.awaited(operations, event) {
-                    self.races.forget(chain, latest);
-                    self.questions.windows.close_in(chain, event, |operation| operation <= latest);
-                }
+                let tidings = self.hearsay.of_wait(index, record);
+                self.awaited(operations, event, tidings);
             }
             Action::Borrowed(ranges) => self.questions.loans.borrow(ranges, event),
             Action::Started(_)
@@ -179,15 +202,6 @@ impl<'a> Pass<'a> {
             return self.find_races(&after, &uses);
         }
         let (chain, after) = self.order.ran(operation);
-        if operation.work == Work::Callback {
-            // A callback may tell the rest of the program, in ways that are not followed.
-            self.questions.windows.callback_threads.insert(record.tid);
-            for chain in self.questions.windows.open_chains() {
-                self.questions
-                    .windows
-                    .close_in(chain, operation.submitted, |it| self.order.includes(&after, chain, it));
-            }
-        }
         self.find_races(&after, &uses);
         let is_the_hosts_too = |bytes: &Range<u64>| {
             let buffer = self.buffers.holding(bytes.start);
@@ -198,15 +212,21 @@ impl<'a> Pass<'a> {
             .filter(|it| !it.used.atomic && !matches!(it.used.user, User::Allocation | User::Recipient))
         {
             for bytes in used.used.bytes.iter().filter(is_the_hosts_too) {
-                self.questions.windows.open(chain, used.clone(), bytes);
+                self.questions.windows.open(chain, used.clone(), bytes, record.event);
             }
         }
         self.races.remember(chain, uses);
-        // The host may have waited for a callback before it submits more, as XLA does.
-        if operation.work == Work::Callback {
-            for (chain, latest) in self.order.awaited(&[operation.id], record.event) {
+    }
+
+    /// Notes that by `event` the host has waited for `operations`, or that one has been a callback that may tell it.
+    fn awaited(&mut self, operations: &[OperationId], event: EventIndex, tidings: Tidings) {
+        // No other thread calls the runtime while one is deaf.
+        let known_to_callers = tidings.deaf.map_or(event, |deaf| deaf.until.event);
+        for (chain, latest) in self.order.awaited(operations, known_to_callers) {
+            if tidings.deaf.is_none() {
                 self.races.forget(chain, latest);
             }
+            self.questions.windows.close_in(chain, latest, tidings);
         }
     }
 
@@ -238,7 +258,7 @@ impl<'a> Pass<'a> {
                 Some(format!("it was checked on recomputed memory, which is not the run's: {detail}"));
         }
         if self.options.wants_kind(Kind::Uninitialized) {
-            self.questions.managed.launched(self.log, launch, &review.inherited, &self.buffers)?;
+            self.questions.fresh.launched(self.log, launch, &review.inherited)?;
         }
         if !review.has_all_writes {
             self.assume_all_written();
@@ -284,7 +304,7 @@ impl<'a> Pass<'a> {
 
     /// A launch whose writes are not all known may have written anything.
     fn assume_all_written(&mut self) {
-        self.questions.managed.forget_all();
+        self.questions.fresh.forget_all();
         self.known.written.extend(self.buffers.live().map(|buffer| buffer.bytes.clone()));
     }
 
@@ -300,8 +320,15 @@ impl<'a> Pass<'a> {
                 self.drafts.add(draft);
             }
         }
-        let is_download =
-            to.on_host || self.buffers.holding(to.start).is_some_and(|it| it.kind == MemoryKind::Pinned);
+        let target = self.buffers.holding(to.start).map(|it| it.kind);
+        let is_followed = target == Some(MemoryKind::Global);
+        self.questions.fresh.copy(from, to, events.end, is_followed && !to.on_host);
+        if matches!(target, Some(MemoryKind::Pinned | MemoryKind::Managed)) && !from.on_host {
+            for gap in contents::gaps(&self.known, from, to) {
+                self.questions.fresh.add(gap.target, events.end);
+            }
+        }
+        let is_download = to.on_host || target == Some(MemoryKind::Pinned);
         if is_download && !from.on_host {
             self.questions.downloads.add(from, to, events, &self.known, &self.buffers);
             if let Some(draft) = self.boundaries.downloaded(from, submitted, &self.known)
@@ -310,7 +337,6 @@ impl<'a> Pass<'a> {
                 self.drafts.add(draft);
             }
         }
-        let is_followed = self.buffers.holding(to.start).is_some_and(|it| it.kind == MemoryKind::Global);
         if is_followed && !from.on_host && !to.on_host {
             contents::copy(&mut self.known, from, to);
         } else {
@@ -323,6 +349,7 @@ impl<'a> Pass<'a> {
 
     fn fill(&mut self, to: &Region, submitted: EventIndex) -> Vec<Use> {
         contents::overwrite(&mut self.known, to);
+        self.questions.fresh.overwrite(to);
         Vec::from_iter(self.region_use(User::Fill, to, true, submitted))
     }
 

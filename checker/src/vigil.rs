@@ -17,7 +17,7 @@ use crate::error::Error;
 /// So many are watched at once. Beyond that, the oldest is given up.
 const MAX_OPEN: usize = 256;
 /// One access may cover several ranges that lie this close together, though the replay reports only one of them.
-pub const WIDEST_ACCESS: u64 = 64;
+const WIDEST_ACCESS: u64 = 64;
 const LONGEST_STRING: u64 = 1 << 36;
 /// A vigil is given up after so many reads of its neighbours, since each costs a stop.
 const MAX_READS_BESIDE: usize = 256;
@@ -32,7 +32,6 @@ pub struct Vigil {
 /// Which reads count.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Reads {
-    None,
     Any,
     /// Those that lie wholly inside the bytes. One that takes a neighbour along copies a structure with its padding.
     Inside,
@@ -47,13 +46,9 @@ struct Owner {
 
 #[derive(Clone)]
 pub enum Fate {
-    Untouched,
     /// It was read by code outside the C library. That library's reads do not count, since it only moves bytes.
-    Read {
-        place: Place,
-        before: EventIndex,
-    },
-    /// It was written or moved, or that cannot be ruled out.
+    Read { place: Place, before: EventIndex },
+    /// It was left alone, written or moved, or that cannot be ruled out.
     Other,
 }
 
@@ -106,9 +101,7 @@ pub fn keep(log: &DeviceLog, vigils: &[Vigil]) -> Result<Vec<Fate>, Error> {
                 });
             }
             _ => {
-                for index in open.extract_if(.., |index| vigils[*index].events.end <= next) {
-                    fates[index] = Fate::Untouched;
-                }
+                open.retain(|&index| vigils[index].events.end > next);
                 if start == Some(next) {
                     begin(&mut host, next, vigils, &mut waiting, &mut open)?;
                 }
@@ -181,9 +174,7 @@ fn watches(vigils: &[Vigil], open: &[usize]) -> (Vec<Watch>, Vec<Owner>) {
                 beside.push((watch(neighbour, true), Owner { vigil, is_beside: true }));
             }
         }
-        if *reads != Reads::None {
-            reading.push((watch(bytes.clone(), true), Owner { vigil, is_beside: false }));
-        }
+        reading.push((watch(bytes.clone(), true), Owner { vigil, is_beside: false }));
         writing.push((watch(bytes.clone(), false), Owner { vigil, is_beside: false }));
     }
     beside.into_iter().chain(reading).chain(writing).unzip()

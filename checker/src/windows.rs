@@ -7,8 +7,10 @@ use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::ops::Range;
 use std::rc::Rc;
 
+use rewarp_host::replay::Moment;
 use rewarp_schema::{EventIndex, OperationId, Tid};
 
+use crate::hearsay::{Deafness, Tidings};
 use crate::order::Chain;
 use crate::uses::OperationUse;
 
@@ -19,6 +21,17 @@ pub struct Window {
     pub events: Range<EventIndex>,
     pub bytes: Range<u64>,
     pub by: Rc<OperationUse>,
+    /// The event at which the operation ran.
+    pub ran: EventIndex,
+    /// Another thread has waited, and this one does not know it yet.
+    pub deaf: Option<Deafness>,
+}
+
+impl Window {
+    /// The last event up to which it is open for any thread.
+    pub fn last_event(&self) -> EventIndex {
+        self.deaf.map_or(self.events.end, |deaf| deaf.until.event)
+    }
 }
 
 #[derive(Default)]
@@ -31,25 +44,33 @@ pub struct Windows {
 }
 
 impl Windows {
-    pub fn open(&mut self, chain: Chain, by: Rc<OperationUse>, bytes: Range<u64>) {
+    pub fn open(&mut self, chain: Chain, by: Rc<OperationUse>, bytes: Range<u64>, ran: EventIndex) {
         self.open.entry(chain).or_default().push_back(self.all.len());
-        self.all.push(Window { events: by.submitted..NEVER, bytes, by });
+        self.all.push(Window { events: by.submitted..NEVER, bytes, by, ran, deaf: None });
     }
 
-    /// Ends the windows of a chain's operations that are over.
-    pub fn close_in(&mut self, chain: Chain, event: EventIndex, is_over: impl Fn(OperationId) -> bool) {
+    /// Ends the windows of a chain's operations up to `latest`.
+    pub fn close_in(&mut self, chain: Chain, latest: OperationId, tidings: Tidings) {
         let Some(open) = self.open.get_mut(&chain) else { return };
-        while let Some(index) = open.pop_front_if(|index| is_over(self.all[*index].by.operation)) {
-            let events = &mut self.all[index].events;
-            events.end = events.end.min(event);
+        while let Some(index) = open.pop_front_if(|index| self.all[*index].by.operation <= latest) {
+            let window = &mut self.all[index];
+            if window.events.end == NEVER {
+                window.events.end = tidings.since;
+                window.deaf = tidings.deaf;
+            }
         }
         if open.is_empty() {
             self.open.remove(&chain);
         }
     }
 
-    pub fn open_chains(&self) -> Vec<Chain> {
-        self.open.keys().copied().collect()
+    /// Whether `thread` must keep away from a window's bytes as it runs from `now` to the next event.
+    pub fn binds(&self, window: &Window, thread: Tid, now: Moment) -> bool {
+        if now.event > window.events.end {
+            return window.deaf.is_some_and(|deaf| deaf.thread == thread && now <= deaf.until);
+        }
+        // An operation that has not run yet may be waiting for this callback.
+        !self.callback_threads.contains(&thread) || window.ran < now.event
     }
 
     /// Ends the windows on a buffer that has been freed.

@@ -18,6 +18,16 @@ use crate::registers::arguments;
 use crate::syscalls;
 use crate::syscalls::sent::Sent;
 
+impl Machine {
+    /// The memory that `event`, at which the machine stands, hands to the kernel as data.
+    pub fn sent_by(&self, event: &HostEvent) -> Result<Vec<Range<u64>>> {
+        let Cause::Syscall(number) = event.cause else { return Ok(Vec::new()) };
+        let Some(row) = syscalls::lookup(number) else { return Ok(Vec::new()) };
+        let args = arguments(&self.world.thread(event.tid)?.registers);
+        Ok(row.sends.buffers(&self.world.process(event.tid)?.space.memory, args, result_of(event)))
+    }
+}
+
 /// A replay that notes the files that are opened, and can stop at each send.
 pub struct Calls {
     machine: Machine,

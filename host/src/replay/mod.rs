@@ -34,6 +34,7 @@ pub use detour::{DetourGoal, DetourStop};
 pub use goal::*;
 pub use processes::{Process, processes};
 use rangemap::RangeSet;
+use rewarp_schema::host::Effect;
 use rewarp_schema::{Blob, EventIndex, HostAddr, Pid, Ticks, Tid, Trace};
 pub use segments::start_of;
 pub use verify::verify;
@@ -215,6 +216,12 @@ impl Machine {
         let Ok(process) = self.world.process(self.current_thread()) else { return 0 };
         let len = process.space.regions.readable(span(at.0, buffer.len() as u64));
         process.space.memory.read_some(at.0, &mut buffer[..len as usize])
+    }
+
+    /// Changes the program's memory, for an experiment. The replay diverges if the program depends on those bytes.
+    pub fn tamper(&mut self, at: HostAddr, bytes: &[u8]) -> Result<()> {
+        let effect = Effect::Write { at, bytes: bytes.to_vec() };
+        self.apply_effect(&mut self.current_thread(), &effect, &mut |_, _| {})
     }
 
     /// The parts of `range` that can be read without a local copy of a partial file.

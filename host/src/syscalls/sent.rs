@@ -50,14 +50,26 @@ pub enum Sent {
 impl Sent {
     /// The bytes that a call with these arguments takes. `result` is `None` if it is not known.
     pub fn read(self, memory: &Memory, args: [u64; 6], result: Option<i64>) -> Vec<u8> {
+        match self {
+            _ if matches!(result, Some(..0)) => Vec::new(),
+            Sent::Text { at } => text(memory, args[at]),
+            Sent::Command { arguments, variables } => {
+                [texts(memory, args[arguments]), texts(memory, args[variables])].concat()
+            }
+            _ => self.buffers(memory, args, result).into_iter().flat_map(|it| readable(memory, it)).collect(),
+        }
+    }
+
+    /// Where those bytes are, unless they are strings.
+    pub fn buffers(self, memory: &Memory, args: [u64; 6], result: Option<i64>) -> Vec<Range<u64>> {
         // A call may take only a part of what it is offered. Those that take all or nothing give 0.
         let taken = match result {
             Some(..0) => return Vec::new(),
             Some(0) | None => SENT_LIMIT,
             Some(count) => SENT_LIMIT.min(count as u64),
         };
-        let ranges = match self {
-            Sent::Nothing => Vec::new(),
+        match self {
+            Sent::Nothing | Sent::Text { .. } | Sent::Command { .. } => Vec::new(),
             Sent::Buffer { at, len } => vec![span(args[at], args[len].min(taken))],
             Sent::TypedBuffer { at, len } => {
                 let text = args[at].wrapping_add(size_of::<libc::c_long>() as u64);
@@ -66,12 +78,7 @@ impl Sent {
             Sent::Vectors { at, count } => vector_data(memory, args[at], args[count], taken),
             Sent::Message { at } => message_data(memory, &memory.get::<MsgHdr>(args[at]), taken),
             Sent::Messages { at } => messages(memory, args[at], result.unwrap_or(0) as u64),
-            Sent::Text { at } => return text(memory, args[at]),
-            Sent::Command { arguments, variables } => {
-                return [texts(memory, args[arguments]), texts(memory, args[variables])].concat();
-            }
-        };
-        ranges.into_iter().flat_map(|range| readable(memory, range)).collect()
+        }
     }
 }
 

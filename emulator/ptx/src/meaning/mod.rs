@@ -29,9 +29,8 @@ pub fn describe(module: &PtxProgram) -> Meanings {
         roots::mark(module, function.code.clone(), locals, &mut instructions);
         members::mark(module, index, &members, &mut instructions);
         handshakes::mark_new_operands(module, function.code.clone(), &mut instructions);
-        let code = function.code.start as usize..function.code.end as usize;
         if !module.is_for_lockstep {
-            polls::mark_data_loads(module, &module.notes[code.clone()], &mut instructions[code]);
+            polls::mark_data_loads(module, function.code.clone(), &mut instructions);
         }
     }
     rewarp_simt::mark_refusals(&module.code.functions, &["__nv_", "__clc_"], &mut instructions);

@@ -4,16 +4,37 @@
 //! sharing within a warp, which is safe only where lanes run in lockstep.
 
 use std::collections::HashSet;
+use std::ops::Range;
 
-use rewarp_simt::{Input, Meaning, Role};
+use rewarp_simt::{Input, Meaning, Pc, Role, Successors};
 
 use super::opcode;
 use crate::exec::Note;
 use crate::program::PtxProgram;
 
+/// Whether a guarded instruction is a volatile store, or a branch around one that can end no loop. A maximum is taken
+/// like that, and nothing is waited for.
+fn only_decides_a_store(module: &PtxProgram, pc: Pc) -> bool {
+    let targets = |pc: Pc| match &module.code.sites[pc as usize].successors {
+        Successors::Listed(targets) => Some(targets),
+        _ => None,
+    };
+    let stores = |pc: Pc| opcode(module, &module.notes[pc as usize]).starts_with(&["st", "volatile"]);
+    if module.notes[pc as usize].guard.is_none() {
+        return false;
+    }
+    let Some(&end) = targets(pc).and_then(|it| it.last()) else { return stores(pc) };
+    let stays = |from: Pc| {
+        targets(from).is_none_or(|it| !it.is_empty() && it.iter().all(|&to| from < to && to <= end))
+    };
+    (pc..end).all(stays) && (pc..end).any(stores)
+}
+
 /// Sets [`Meaning::trusts_lockstep`] in those of a function's `volatile` loads whose value cannot decide a branch.
 /// A value that is returned may, and so may the argument of a call whose result does.
-pub fn mark_data_loads(module: &PtxProgram, notes: &[Note], instructions: &mut [Meaning]) {
+pub fn mark_data_loads(module: &PtxProgram, code: Range<Pc>, instructions: &mut [Meaning]) {
+    let notes = &module.notes[code.start as usize..code.end as usize];
+    let instructions = &mut instructions[code.start as usize..code.end as usize];
     let is = |note: &Note, name: &str, modifier: &str| {
         let words = opcode(module, note);
         words[0] == name && words.contains(&modifier)
@@ -30,7 +51,11 @@ pub fn mark_data_loads(module: &PtxProgram, notes: &[Note], instructions: &mut [
             .collect()
     };
     let mut deciding = HashSet::<u32>::new();
-    deciding.extend(instructions.iter().filter(|it| it.results.is_empty()).filter_map(|it| it.guard));
+    for (pc, meaning) in code.zip(&*instructions) {
+        if meaning.results.is_empty() && !only_decides_a_store(module, pc) {
+            deciding.extend(meaning.guard);
+        }
+    }
     let decides = |meaning: &Meaning, deciding: &HashSet<u32>| {
         meaning.results.iter().any(|(row, _)| deciding.contains(row))
     };

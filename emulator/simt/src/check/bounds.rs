@@ -96,7 +96,6 @@ impl<const W: usize> Checker<'_, W> {
             // Machine code takes neighbouring variables in one access.
             window::SHARED if P::WAVE.is_some() => self.variables.extent(),
             window::SHARED => self.variables.find(address).map_or(0..0, |it| it.bytes.clone()),
-            start if P::WAVE.is_some() => start..start + window::BYTES,
             start => ragged_buffer(instruction, address).map_or(start..start + window::BYTES, |it| it.reach),
         }
     }

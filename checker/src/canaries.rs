@@ -1,0 +1,105 @@
+//! Replays the host, to learn exactly which words of some zeros it never wrote.
+//!
+//! A write of zeros over zeros leaves no sign. So the replay puts a *canary* value in each word, and later looks where
+//! that has survived. A program that reads the words first may then diverge, and no more is learned from it.
+
+use std::ops::Range;
+
+use rewarp_analysis::DeviceLog;
+use rewarp_api::check::Ranges;
+use rewarp_host::replay::{Goal, Moment};
+use rewarp_schema::{EventIndex, HostAddr};
+
+use crate::backtrace::Replay;
+use crate::error::Error;
+
+pub type Word = [u8; 4];
+const CANARY: Word = [0xa5; _];
+const PIECE_BYTES: usize = 1 << 20;
+
+/// Whole words that hold zeros, both just after one event and just before another.
+pub struct Zeros {
+    pub bytes: Ranges,
+    pub events: Range<EventIndex>,
+}
+
+/// In the order of what happens at one event.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Task {
+    Look,
+    Plant,
+}
+
+/// Adds to `found` those of `words`, which begin at `start`, that equal `wanted`.
+pub fn add_equal(words: &[Word], start: u64, wanted: Word, found: &mut Ranges) {
+    let mut at = start;
+    for run in words.chunk_by(|one, next| (*one == wanted) == (*next == wanted)) {
+        let end = at + size_of_val(run) as u64;
+        if run[0] == wanted {
+            found.insert(at..end);
+        }
+        at = end;
+    }
+}
+
+/// The words of each of `all` that the host is known not to write between its events.
+pub fn unwritten(log: &DeviceLog, all: &[&Zeros]) -> Result<Vec<Ranges>, Error> {
+    let mut found = vec![Ranges::default(); all.len()];
+    let mut tasks = Vec::new();
+    for (index, zeros) in all.iter().enumerate().filter(|(_, zeros)| !zeros.events.is_empty()) {
+        tasks.push((zeros.events.start, Task::Plant, index));
+        tasks.push((zeros.events.end, Task::Look, index));
+    }
+    if tasks.is_empty() || log.trace().event_count() == 0 {
+        return Ok(found);
+    }
+    tasks.sort();
+    let mut host = Replay::start(log)?;
+    for (event, task, index) in tasks {
+        let bytes = &all[index].bytes;
+        let outcome = match task {
+            Task::Plant => plant(&mut host, event, bytes),
+            Task::Look => look(&mut host, event, bytes).map(|survivors| found[index] = survivors),
+        };
+        if let Err(error) = outcome {
+            tracing::info!(%error, "the host depends on memory that it has not written, so no more is looked for");
+            break;
+        }
+    }
+    Ok(found)
+}
+
+/// Each run, in pieces of a size that can be copied.
+fn pieces(bytes: &Ranges) -> impl Iterator<Item = (HostAddr, usize)> {
+    bytes.iter().flat_map(|run| {
+        let end = run.end;
+        run.step_by(PIECE_BYTES).map(move |start| (HostAddr(start), PIECE_BYTES.min((end - start) as usize)))
+    })
+}
+
+fn fill(host: &mut Replay<'_>, bytes: &Ranges, word: Word) -> Result<(), Error> {
+    for (start, len) in pieces(bytes) {
+        host.machine.tamper(start, &word.repeat(len / word.len()))?;
+    }
+    Ok(())
+}
+
+fn plant(host: &mut Replay<'_>, event: EventIndex, bytes: &Ranges) -> Result<(), Error> {
+    let just_after = Moment { event: EventIndex(event.0 + 1), ..Moment::default() };
+    host.run(&Goal { until: Some(just_after), ..Goal::default() })?;
+    fill(host, bytes, CANARY)
+}
+
+/// Returns the words that still hold the canary, and makes them zeros again.
+fn look(host: &mut Replay<'_>, event: EventIndex, bytes: &Ranges) -> Result<Ranges, Error> {
+    let mut survivors = Ranges::default();
+    if host.go_to(event)? {
+        for (start, len) in pieces(bytes) {
+            let mut piece = vec![0; len];
+            host.machine.read(start, &mut piece);
+            add_equal(piece.as_chunks().0, start.0, CANARY, &mut survivors);
+        }
+        fill(host, &survivors, [0; _])?;
+    }
+    Ok(survivors)
+}
