@@ -4,10 +4,12 @@ use rewarp_testing::{Hip, Recording, build_as_hip};
 
 #[test]
 fn rocprim_agrees_with_the_cpu_and_gives_no_finding() {
-    let recording =
-        Recording::of(build_as_hip("tests/amdgcn/primitives.hip", Hip::Five, &["-O2", "-std=c++17"]), &[]);
-    assert_eq!(recording.output.success().stdout, "reduce agrees\nscan agrees\nsort agrees\n");
-    recording.run("check", &[]).success();
+    for release in [Hip::Five, Hip::Rdna] {
+        let recording =
+            Recording::of(build_as_hip("tests/amdgcn/primitives.hip", release, &["-O2", "-std=c++17"]), &[]);
+        assert_eq!(recording.output.success().stdout, "reduce agrees\nscan agrees\nsort agrees\n");
+        recording.run("check", &[]).success();
+    }
 }
 
 #[test]

@@ -4,6 +4,17 @@
 #include <numeric>
 #include <vector>
 
+// Debian's rocPRIM is older than HIP 7, clang 22 and gfx1100. It is told that this is RDNA 2, whose waves are alike.
+#if HIP_VERSION_MAJOR >= 7
+#include <chrono>
+#define __gfx1030__ 1
+#define __AMDGCN_WAVEFRONT_SIZE 32
+#define __llvm_amdgcn_rcp_f16(x) (1 / (x))
+#define __llvm_amdgcn_rcp_2f16(x) (x)
+#define gcnArch major
+namespace rocprim { constexpr unsigned warpSize = 32; }
+#endif
+
 #include <rocprim/device/device_radix_sort.hpp>
 #include <rocprim/device/device_reduce.hpp>
 #include <rocprim/device/device_scan.hpp>

@@ -34,7 +34,7 @@ fn calls_that_only_hip_has() {
 
 #[test]
 fn textures_and_surfaces() {
-    for (release, level) in [(Hip::Five, "-O1"), (Hip::Six, "-O0")] {
+    for (release, level) in [(Hip::Five, "-O1"), (Hip::Six, "-O0"), (Hip::Rdna, "-O2")] {
         let recording = record(&build_as_hip("tests/cuda/programs/hip_textures.hip", release, &[level]), &[]);
         recording.expect_ok();
         recording.run("check", &[]).success();

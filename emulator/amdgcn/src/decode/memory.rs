@@ -1,6 +1,6 @@
 //! Decodes the instructions that go to memory for each lane: shared, flat, global, scratch, buffer and image ones.
 
-use super::{Bits, Encoding, Instruction, Operand, code};
+use super::{Bits, Coordinates, Encoding, Instruction, Operand, code};
 use crate::table::memory::{INTO_SHARED, Image, Kind, Transfer};
 use crate::table::{Action, Family, Table};
 
@@ -13,6 +13,19 @@ impl Instruction {
         self.sources[2] = Operand::new(4 * bits.at(48, 5), 4);
         self.sources[3] = Operand::new(bits.at(56, 8), 1);
         self.immediate = bits.at(0, 12) as i32;
+    }
+
+    /// The descriptor and the sampler are counted in fours of scalar registers.
+    fn set_image_operands(&mut self, data: Operand, descriptor: u32, sampler: u32) {
+        self.sources[2] = Operand::new(4 * descriptor, 8);
+        match self.spec.action {
+            Action::Image(Image::Store) => self.sources[1] = data,
+            Action::Image(Image::Sample) => {
+                self.results[0] = data;
+                self.sources[3] = Operand::new(4 * sampler, 4);
+            }
+            _ => self.results[0] = data,
+        }
     }
 
     fn transfer(&self) -> Option<Transfer> {
@@ -105,7 +118,8 @@ pub(super) fn buffer(table: &'static Table, bits: Bits) -> Option<Instruction> {
 /// The descriptor says how many coordinates follow the first.
 pub(super) fn image(table: &'static Table, bits: Bits) -> Option<Instruction> {
     let channels = bits.at(8, 4) as u8;
-    let encoding = Encoding::Image { channels, unnormalized: bits.has(12), layered: bits.has(14) };
+    let encoding =
+        Encoding::Image { channels, unnormalized: bits.has(12), layered: bits.has(14), coordinates: None };
     let mut it = Instruction::new(table, Family::Image, bits.at(18, 7), encoding)?;
     // These ask for 16-bit coordinates, warnings about levels, and 16-bit data.
     if channels == 0 || [15, 17, 63].into_iter().any(|bit| bits.has(bit)) {
@@ -113,16 +127,33 @@ pub(super) fn image(table: &'static Table, bits: Bits) -> Option<Instruction> {
     }
     let data = Operand::vector(bits.at(40, 8), channels.count_ones() as u8, bits.has(16));
     it.sources[0] = Operand::vector(bits.at(32, 8), 1, false);
-    it.sources[2] = Operand::new(4 * bits.at(48, 5), 8);
-    match it.spec.action {
-        Action::Image(Image::Store) => it.sources[1] = data,
-        Action::Image(Image::Sample) => {
-            it.results[0] = data;
-            it.sources[3] = Operand::new(4 * bits.at(53, 5), 4);
-        }
-        _ => it.results[0] = data,
-    }
+    it.set_image_operands(data, bits.at(48, 5), bits.at(53, 5));
     it.modifiers.read_cache_policy(bits, [13, 25, 7]);
+    Some(it)
+}
+
+pub(super) fn rdna_image(table: &'static Table, bits: Bits) -> Option<Instruction> {
+    /// With how many coordinates each takes. Those after them have several samples for an element.
+    const SHAPES: [(&str, u8); 6] =
+        [("1D", 1), ("2D", 2), ("3D", 3), ("CUBE", 3), ("1D_ARRAY", 2), ("2D_ARRAY", 3)];
+    let &(shape, count) = SHAPES.get(bits.at(2, 3) as usize)?;
+    let is_listed = bits.has(0);
+    let listed = if is_listed { Some([64, 72].map(|low| bits.at(low, 8) as u8)) } else { None };
+    let channels = bits.at(8, 4) as u8;
+    let coordinates = Some(Coordinates { shape, count, listed });
+    let encoding = Encoding::Image { channels, unnormalized: bits.has(7), layered: false, coordinates };
+    let mut it = Instruction::new(table, Family::Image, bits.at(18, 8), encoding)?;
+    // These ask for a short descriptor, 16-bit coordinates, 16-bit data, a status, and warnings about levels.
+    if channels == 0 || [15, 16, 17, 53, 54].into_iter().any(|bit| bits.has(bit)) {
+        return None;
+    }
+    let data = Operand::vector(bits.at(40, 8), channels.count_ones() as u8, false);
+    it.sources[0] = Operand::vector(bits.at(32, 8), if is_listed { 1 } else { count }, false);
+    it.set_image_operands(data, bits.at(48, 5), bits.at(58, 5));
+    it.modifiers.read_cache_policy(bits, [14, 12, 13]);
+    if is_listed {
+        it.bytes += 4;
+    }
     Some(it)
 }
 
@@ -152,7 +183,7 @@ pub(super) fn rdna_buffer(table: &'static Table, bits: Bits) -> Option<Instructi
     if returns_status {
         return None;
     }
-    if it.transfer()?.bytes > 0 {
+    if it.transfer().is_none_or(|it| it.bytes > 0) {
         it.modifiers.read_cache_policy(bits, [14, 12, 13]);
         it.set_buffer_address(bits, u8::from(offset) + u8::from(index));
     }

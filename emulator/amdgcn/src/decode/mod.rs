@@ -42,7 +42,19 @@ pub enum Encoding {
         channels: u8,
         unnormalized: bool,
         layered: bool,
+        /// Only RDNA's instructions say this.
+        coordinates: Option<Coordinates>,
     },
+}
+
+/// What an image instruction says of its coordinates.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Coordinates {
+    /// LLVM's name for the image's shape.
+    pub shape: &'static str,
+    pub count: u8,
+    /// The vector registers of the second and the third, if they do not follow the first's.
+    pub listed: Option<[u8; 2]>,
 }
 
 /// Which bytes of its operands an instruction uses.
@@ -160,6 +172,7 @@ pub fn decode(table: &'static Table, machine_code: &[u8]) -> Result<Instruction,
         (0x38, false) => memory::buffer(table, bits),
         (0x38, true) => memory::rdna_buffer(table, bits),
         (0x3c, false) => memory::image(table, bits),
+        (0x3c, true) => memory::rdna_image(table, bits),
         _ => None,
     };
     match decoded {
@@ -221,6 +234,18 @@ impl Instruction {
             operand.code = code::common(operand.code, self.table.is_rdna());
         }
         self
+    }
+
+    /// The registers of an image instruction's three coordinates. One that it does not take may be any.
+    pub fn coordinates(&self) -> [Operand; 3] {
+        let first = Operand { words: 1, ..self.sources[0] };
+        match self.encoding {
+            Encoding::Image { coordinates: Some(Coordinates { listed: Some(listed), .. }), .. } => {
+                let [second, third] = listed.map(|number| Operand::vector(number.into(), 1, false));
+                [first, second, third]
+            }
+            _ => [0, 1, 2].map(|index| Operand { code: first.code + index, ..first }),
+        }
     }
 
     /// The whole of its wave's `exec`.

@@ -12,9 +12,9 @@ use crate::table::kernel::to_half;
 use crate::table::memory::Image;
 use crate::texture::{self, Shape};
 
-/// A lane's three coordinates, with any layer last. They are in registers from `row` on.
-fn place(rows: &[Row], row: usize, shape: Shape, lane: usize) -> [u32; 3] {
-    let word = |index: usize| rows.get(row + index).map_or(0, |row| row[lane]);
+/// A lane's three coordinates, with any layer last. They are in the registers at `coordinates`.
+fn place(rows: &[Row], coordinates: [Option<usize>; 3], shape: Shape, lane: usize) -> [u32; 3] {
+    let word = |index: usize| coordinates[index].map_or(0, |row| rows[row][lane]);
     match shape {
         Shape::Line => [word(0), 0, 0],
         Shape::Plane => [word(0), word(1), 0],
@@ -92,7 +92,7 @@ impl Placed<'_> {
             _ => return Err("formatted loads with no index".into()),
         };
         let data = self.row(if image == Image::Store { data } else { self.it.results[0] })?;
-        let address = self.row(address)?;
+        let coordinates = self.it.coordinates().map(|it| self.layout.row(it));
         let descriptor = self.row(descriptor)?;
         // Each channel that has a register, with its row.
         let channels: Vec<_> = (0..4).filter(|channel| mask >> channel & 1 == 1).zip(data..).collect();
@@ -114,7 +114,7 @@ impl Placed<'_> {
             let texture = viewed(texture, shape, image);
             let mut values = [Row::ZERO; 4];
             let places: [_; LANES] =
-                std::array::from_fn(|lane| place(context.registers, address, shape, lane));
+                std::array::from_fn(|lane| place(context.registers, coordinates, shape, lane));
             if image == Image::Store {
                 for &(channel, row) in &channels {
                     values[channel] = context.registers[row];

@@ -185,6 +185,14 @@ pub(super) fn rdna_rows(table: &mut Table) {
     ] {
         table.add(family, opcode, name, Action::Memory(Transfer { kind, bytes, stride: None }));
     }
+    for (opcode, name, image) in [
+        (0x00, "image_load", Image::Load),
+        (0x06, "image_store", Image::Store),
+        (0x1b, "image_sample", Image::Sample),
+        (0x1f, "image_sample_lz", Image::Sample),
+    ] {
+        table.add(Family::Image, opcode, name, Action::Image(image));
+    }
 }
 
 pub(super) fn rows(table: &mut Table) {

@@ -149,7 +149,7 @@ pub fn posing_as(architecture: &'static str, ordinal: u32) -> Machine {
     machine.set(SOFTWARE);
     for (attribute, value) in [
         (TOTAL_BYTES, i32::MAX),
-        (IMAGES, (name == "gfx90a").into()),
+        (IMAGES, (name != "gfx942").into()),
         (COMPUTE_CAPABILITY_MAJOR, capability as i32 / 10),
         (COMPUTE_CAPABILITY_MINOR, capability as i32 % 10),
         (NUMBER, number),

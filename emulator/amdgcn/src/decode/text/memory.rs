@@ -1,7 +1,7 @@
 //! Formats the operands and options of the instructions that go to memory for each lane, as LLVM's disassembler does.
 
 use super::{Parts, quad};
-use crate::decode::{Encoding, Instruction};
+use crate::decode::{Coordinates, Encoding, Instruction};
 use crate::table::memory::{Kind, Transfer};
 
 impl Instruction {
@@ -10,8 +10,9 @@ impl Instruction {
         let [address, data, more, base] = self.sources;
         let listed = match self.encoding {
             Encoding::Buffer { .. } if !more.exists() => vec![],
-            Encoding::Image { channels, unnormalized, .. } => {
+            Encoding::Image { channels, unnormalized, coordinates, .. } => {
                 parts.option(true, format!("dmask:{channels:#x}"));
+                parts.options.extend(coordinates.map(|it| format!("dim:SQ_RSRC_IMG_{}", it.shape)));
                 parts.option(unnormalized, "unorm");
                 [result, data, address, more, base].map(|it| (it, false)).into()
             }
@@ -30,6 +31,12 @@ impl Instruction {
         };
         let listed = listed.into_iter().filter(|(it, always)| *always || it.exists());
         parts.operands = listed.map(|(it, _)| it.to_string()).collect();
+        if let Encoding::Image { coordinates: Some(Coordinates { count, listed: Some(_), .. }), .. } =
+            self.encoding
+        {
+            let names = self.coordinates().map(|it| it.to_string());
+            parts.operands[1] = format!("[{}]", names[..count.into()].join(", "));
+        }
         let kind = transfer.map(|it| it.kind);
         match (kind, transfer.and_then(|it| it.stride), self.immediate) {
             (_, _, 0) => {}
