@@ -25,6 +25,7 @@ ERROR_STATUS = 2
 SHORT_FLOATS = {"__half": False, "__nv_bfloat16": True, "__hip_bfloat16": True, "hip_bfloat16": True}
 # A name in an expression, other than a member's.
 NAME = re.compile(r"(?<![\w.$])(?<!->)[A-Za-z_]\w*(?:::\w+)*")
+REGISTER = re.compile(r"[$%]([A-Za-z]\w*)")
 # Among a breakpoint's commands, this goes on with the motion that reached it.
 CONTINUE = re.compile(r"(process\s+)?(c|cont|continue)")
 ORIGIN_HELP = (
@@ -84,6 +85,17 @@ def element_type(type_name: str, size: int, is_float: bool, is_signed: bool | No
     if is_float:
         return f"--type float{8 * size}"
     return "" if is_signed is None else f"--type {'int' if is_signed else 'uint'}{8 * size}"
+
+
+def with_registers(expression: str, literal: Callable[[str], str | None]) -> str:
+    """Puts the values of the device's registers in their places. No debugger can spell a name that begins with `%`."""
+
+    def value(found: re.Match[str]) -> str:
+        before = expression[: found.start()].rstrip()[-1:]
+        is_remainder = found[0][0] == "%" and (before.isalnum() or before in (")", "]", "_"))
+        return found[0] if is_remainder else literal(found[1]) or found[0]
+
+    return REGISTER.sub(value, expression)
 
 
 def is_python_file(path: str) -> bool:

@@ -301,10 +301,10 @@ def install() -> None:
         ("reverse-step", "step", "Go back one line, into calls. Takes a count."),
     ):
         add_command(name, help, functools.partial(step_back, session, forward))
+    for name in ("print", "p"):
+        action = functools.partial(print_as_meant, session)
+        add_command(name, "Print the value of an expression.", action, gdb.COMPLETE_EXPRESSION)
     if MANAGED_POINTERS in gdb.execute("info files", to_string=True):
-        for name in ("print", "p"):
-            action = functools.partial(print_as_meant, session)
-            add_command(name, "Print the value of an expression.", action, gdb.COMPLETE_EXPRESSION)
         add_command("rewarp-watch", "Runs after `watch`.", functools.partial(watch_as_meant, session))
         add_command("rewarp-display", "Runs after `display`.", functools.partial(display_as_meant, session))
         for name in ("watch", "rwatch", "awatch"):

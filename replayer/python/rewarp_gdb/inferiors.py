@@ -53,3 +53,13 @@ def selection_kept() -> Iterator[None]:
     finally:
         thread.switch()
         frame.select()
+
+
+def inlined_depth() -> int:
+    """How many inlined functions deep the innermost frame that GDB shows is."""
+    depth = 0
+    frame = gdb.newest_frame()
+    while frame.type() == gdb.INLINE_FRAME:
+        depth += 1
+        frame = frame.older()
+    return depth

@@ -9,8 +9,8 @@ import gdb
 from rewarp_monitor import CONTINUE, SIDES, Monitor, Refused
 
 from .breakpoints import Breakpoints, commands_of, watchpoints
-from .inferiors import forget_state, gpu_threads, name_of, quiet, quote, side_now, thread_id
-from .names import shortened
+from .inferiors import forget_state, gpu_threads, inlined_depth, name_of, quiet, quote, side_now, thread_id
+from .names import QuietFrames, shortened
 
 # The server puts this package beside its sockets.
 FOLDER = Path(__file__).parent.parent
@@ -55,16 +55,6 @@ def silent_breakpoint(address: int) -> gdb.Breakpoint:
     return breakpoint
 
 
-def inlined_depth() -> int:
-    """How many inlined functions deep the innermost frame that GDB shows is."""
-    depth = 0
-    frame = gdb.newest_frame()
-    while frame.type() == gdb.INLINE_FRAME:
-        depth += 1
-        frame = frame.older()
-    return depth
-
-
 class Session:
     def __init__(self) -> None:
         self.monitor = Monitor(FOLDER / "cpu")
@@ -80,6 +70,7 @@ class Session:
             quiet(f"set {setting}")
         targets = self.monitor.ask("targets")
         self.is_live: bool = targets["is_live"]
+        self.quiet_frames = QuietFrames()
         quiet(f"set sysroot {system_root(targets['cpu']['libraries'])}")
         if root := targets["attached"]:
             quiet(f"set directories {root}:$cdir:$cwd")
@@ -120,6 +111,8 @@ class Session:
 
     def before_motion(self, kind: str) -> None:
         self.prepare(stepping=kind != "run")
+        if not self.busy and side_now() == "gpu":
+            self.quiet_frames.begin(self.monitor.ask("targets")["longest_kernel_name"])
         if kind in ("into", "over") and not self.busy and side_now() == "gpu":
             self.monitor.run(f"pass-line {kind} {inlined_depth()}")
         # GDB would announce the stop with the name of the lane that the thread stood for before.
@@ -197,6 +190,7 @@ class Session:
     def settle(self, announced: str | None = None) -> None:
         """Lets each inferior pick up its stop, selects the one that matters, and runs a Python line's commands."""
         while not self.busy:
+            self.quiet_frames.end()
             self.busy = True
             try:
                 stop, resumed = self.catch_up()
@@ -270,6 +264,8 @@ class Session:
 
     def before_prompt(self) -> None:
         try:
+            # A motion that has failed has no hook after it.
+            self.quiet_frames.end()
             if self.is_unsettled:
                 # Within a command, a breakpoint's own `continue` waits for its stop too.
                 gdb.execute("rewarp-settle")

@@ -1,13 +1,13 @@
-"""Shows short floats and `__managed__` variables as the program means them."""
+"""Shows short floats, `__managed__` variables and the device's registers as the program means them."""
 
 from __future__ import annotations
 
 import re
 
 import gdb
-from rewarp_monitor import NAME, SHORT_FLOATS, Monitor, short_float
+from rewarp_monitor import NAME, SHORT_FLOATS, Monitor, short_float, with_registers
 
-from .inferiors import side_now
+from .inferiors import inlined_depth, side_now, thread_id
 
 
 class ShortFloat:
@@ -51,10 +51,26 @@ def with_managed(monitor: Monitor, address: int, expression: str) -> str:
     return NAME.sub(meaning, expression)
 
 
+def register_variable(monitor: Monitor, name: str) -> str | None:
+    """A convenience variable with the value of one of the lane's registers."""
+    # Only the innermost function's registers can be read.
+    if gdb.selected_frame().level() > inlined_depth():
+        return None
+    register = monitor.ask(f"register {thread_id(gdb.selected_thread())} {name}")
+    if not register:
+        return None
+    kind, digits = register
+    value = gdb.Value(bytes.fromhex(digits).ljust(8, b"\0"), gdb.parse_and_eval(f"({kind}) 0").type)
+    gdb.set_convenience_variable(f"_register_{name}", value)
+    return f"$_register_{name}"
+
+
 def as_meant(monitor: Monitor, expression: str) -> str:
     """The expression for the selected frame."""
-    if side_now() == "gpu" or not gdb.selected_thread():
+    if not gdb.selected_thread():
         return expression
+    if side_now() == "gpu":
+        return with_registers(expression, lambda name: register_variable(monitor, name))
     return with_managed(monitor, gdb.selected_frame().pc(), expression)
 
 

@@ -8,7 +8,7 @@ import struct
 from collections.abc import Callable
 
 import lldb
-from rewarp_monitor import NAME, Monitor
+from rewarp_monitor import NAME, Monitor, with_registers
 
 from . import managed
 from .frames import inlined_depth
@@ -19,7 +19,6 @@ NEEDS_CODE = re.compile(f"{CANNOT_INTERPRET}|undeclared identifier '(isnan|isinf
 TOKEN = re.compile(
     r"\.?\d(?:[eEpP][+-]|[\w.])*|[\w$]+|'(?:\\.|[^'])*'|->|::|\+\+|--|&&|\|\||[-+*/%&|^<>=!]?=|\S"
 )
-REGISTER = re.compile(r"[$%]([A-Za-z]\w*)")
 BUILT_IN = ("isnan", "isinf", "isfinite", "fabs", "fabsf")
 CHANGES = re.compile(r"[-+*/%&|^]?=|\+\+|--")
 CALL = re.compile(r"\w\s*\(")
@@ -54,25 +53,18 @@ def float_literal(kind: str, raw: bytes) -> str:
     return f"(({kind}){number.hex() if math.isfinite(number) else odd})"
 
 
-def with_registers(monitor: Monitor, frame: lldb.SBFrame, expression: str) -> str:
-    """Puts the values of the device's registers in their places. LLDB cannot spell a name that begins with `%`."""
-
-    def value(found: re.Match[str]) -> str:
-        before = expression[: found.start()].rstrip()[-1:]
-        is_remainder = found[0][0] == "%" and (before.isalnum() or before in (")", "]", "_"))
-        # Only the innermost function's registers can be read.
-        if is_remainder or frame.GetFrameID() > inlined_depth(frame.GetThread()):
-            return found[0]
-        register = monitor.ask(f"register {frame.GetThread().GetThreadID()} {found[1]}")
-        if not register:
-            return found[0]
-        kind, digits = register
-        raw = bytes.fromhex(digits)
-        if kind in ("float", "double"):
-            return float_literal(kind, raw)
-        return f"(({kind}){int.from_bytes(raw, 'little')}ull)"
-
-    return REGISTER.sub(value, expression)
+def register_literal(monitor: Monitor, frame: lldb.SBFrame, name: str) -> str | None:
+    # Only the innermost function's registers can be read.
+    if frame.GetFrameID() > inlined_depth(frame.GetThread()):
+        return None
+    register = monitor.ask(f"register {frame.GetThread().GetThreadID()} {name}")
+    if not register:
+        return None
+    kind, digits = register
+    raw = bytes.fromhex(digits)
+    if kind in ("float", "double"):
+        return float_literal(kind, raw)
+    return f"(({kind}){int.from_bytes(raw, 'little')}ull)"
 
 
 def after_brackets(tokens: list[str], start: int) -> int:
@@ -169,7 +161,11 @@ def reworded(monitor: Monitor, frame: lldb.SBFrame, expression: str, error: str)
     better = expression
     if frame.GetThread().GetProcess().GetTarget().GetLabel() == "cpu":
         better = for_host(monitor, frame, expression, error)
-    elif error and (better := with_registers(monitor, frame, expression)) != expression:
+    elif (
+        error
+        and (better := with_registers(expression, lambda name: register_literal(monitor, frame, name)))
+        != expression
+    ):
         better = with_values(frame, better, is_name)
     elif NEEDS_CODE.search(error):
         better = with_values(frame, expression, lambda _: True)

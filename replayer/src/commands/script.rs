@@ -187,6 +187,7 @@ fn targets(session: &Session) -> Result<serde_json::Value> {
         "attached": session.scratch.unpack_attachments()?,
         "cpu": describe(Side::Cpu),
         "gpu": describe(Side::Gpu),
+        "longest_kernel_name": session.engine.launches().iter().map(|it| it.name.len()).max().unwrap_or(0),
         "is_live": session.scratch.is_this_machines(),
     }))
 }

@@ -10,3 +10,14 @@ bt -no-filters
 #> templated<Both<Both<Both<
 b templates.cu:13
 #> line 13 has no code of its own, so the breakpoint is at line 16
+delete
+b templates.cu:@plain
+continue
+#> plain
+#! Both<Both
+p $f1 * 2 + %r1
+#> = -2.9993\d+$
+b templates.cu:@templated
+reverse-continue
+#> templated<\.\.\.>
+#! Both<Both
