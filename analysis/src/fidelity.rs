@@ -161,7 +161,8 @@ impl DeviceLog {
         })
     }
 
-    fn doubt(&self, record: &LaunchRecord) -> Result<Option<Fidelity>, LogError> {
+    /// What speaks against the memory around a launch, without re-executing it.
+    pub fn doubt(&self, record: &LaunchRecord) -> Result<Option<Fidelity>, LogError> {
         Ok(match self.agreement(record) {
             Agreement::Agrees => None,
             Agreement::Unconfirmed if self.interrupt.load(Ordering::Relaxed) => {

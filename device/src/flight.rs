@@ -36,6 +36,8 @@ pub(super) struct Flight {
     /// The program has run beside a kernel, and what that kernel wrote has not all been brought to it yet.
     pub has_overlapped: bool,
     pub is_watched: bool,
+    /// A launch has ended, and the memory that both sides touch has not been looked at since.
+    pub is_unlooked: bool,
     /// The wait for the last launch has paused for a signal, with this much of its time left.
     pub paused: Option<Duration>,
     unpolled: u32,
@@ -108,6 +110,9 @@ impl Device {
                 return Ok(Issued::Paused);
             }
         }
+        if kernel.is_some() && !is_awaited && self.mirror.has_exposed() {
+            self.fall_behind(host)?;
+        }
         self.flight.tasks.insert(id, kernel);
         self.flight.unpolled += 1;
         if is_awaited {
@@ -123,7 +128,7 @@ impl Device {
         if self.is_software() || host.observer().is_some() {
             Some(Duration::MAX)
         } else if is_launch && self.mirror.has_exposed() && self.journal.keeping != Keeping::Changes {
-            Some(PATIENCE)
+            if self.may_lag() { None } else { Some(PATIENCE) }
         } else if self.journal.keeping == Keeping::Changes {
             Some(PATIENCE_FOR_SNAPSHOT)
         } else if self.journal.keeping == Keeping::Nothing && self.journal.budget.wait(self.in_use) {
@@ -169,12 +174,25 @@ impl Device {
         operations: &[OperationId],
         limit: Duration,
     ) -> Result<bool, Fatal> {
-        let operations = self.flight.among(operations);
-        let Progress { finished, failure } = self.ask_backend(host, &operations, limit);
+        self.collect(host, &self.flight.among(operations), limit)?;
+        if std::mem::take(&mut self.flight.is_unlooked) && self.fault.is_none() {
+            self.catch_up(host)?;
+        }
+        self.flight.has_overlapped &= !self.flight.tasks.is_empty();
+        Ok(self.flight.among(operations).is_empty())
+    }
+
+    /// Like [`Device::await_tasks`], but the program gets none of the results.
+    fn collect(
+        &mut self,
+        host: &mut dyn Host,
+        operations: &[OperationId],
+        limit: Duration,
+    ) -> Result<(), Fatal> {
+        let Progress { finished, failure } = self.ask_backend(host, operations, limit);
         self.flight.unpolled = 0;
-        let mut has_launched = false;
         for it in &finished {
-            has_launched |= self.flight.tasks.remove(&it.operation).flatten().is_some();
+            self.flight.is_unlooked |= self.flight.tasks.remove(&it.operation).flatten().is_some();
             self.flight.overdue.remove(&it.operation);
             self.queue.times.insert(it.operation, it.time);
         }
@@ -182,15 +200,7 @@ impl Device {
             self.queue.ready.extend(std::mem::take(&mut self.flight.held));
             log(host, Action::Finished(finished))?;
         }
-        if let Some(failure) = failure {
-            self.abandon(host, failure)?;
-        } else if has_launched {
-            let result = self.look_at_mirrors(host);
-            self.survive(host, result)?;
-            self.log_handed(host)?;
-        }
-        self.flight.has_overlapped &= !self.flight.tasks.is_empty();
-        Ok(self.flight.among(&operations).is_empty())
+        failure.map_or(Ok(()), |failure| self.abandon(host, failure))
     }
 
     /// Learns what has finished, without waiting.
@@ -208,7 +218,8 @@ impl Device {
             return Ok(());
         }
         if self.flight.tasks.len() < MOST_TASKS {
-            return self.poll(host);
+            let may_lag = self.lag.is_behind() && !self.flight.is_overdue();
+            return if may_lag { self.collect(host, &[], Duration::ZERO) } else { self.poll(host) };
         }
         self.settle(host, &self.flight.all()[..MOST_TASKS / 2]).map(drop)
     }
@@ -216,6 +227,7 @@ impl Device {
     /// Returns whether `operations` are out of flight. If they take too long, they are overdue.
     pub(super) fn settle(&mut self, host: &mut dyn Host, operations: &[OperationId]) -> Result<bool, Fatal> {
         if self.flight.among(operations).is_empty() {
+            self.catch_up_if_stale(host)?;
             return Ok(true);
         }
         let limit = if self.flight.is_overdue() { Duration::ZERO } else { PATIENCE };

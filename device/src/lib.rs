@@ -13,6 +13,7 @@ mod flight;
 mod heap;
 mod job;
 mod journal;
+mod lag;
 mod launch;
 mod mirror;
 mod modules;
@@ -85,6 +86,7 @@ pub struct Device {
     in_use: u64,
     addresses: Addresses,
     mirror: Mirror,
+    lag: lag::Lag,
     shares: sharing::Shares,
     modules: Vec<DeviceModule>,
     queue: Queue,
@@ -130,6 +132,7 @@ impl Device {
             in_use: 0,
             addresses: Addresses::default(),
             mirror: Mirror::default(),
+            lag: lag::Lag::default(),
             shares: sharing::Shares::default(),
             modules: Vec::new(),
             queue: Queue::default(),

@@ -58,6 +58,10 @@ impl Mirror {
         !self.exposed.is_empty()
     }
 
+    pub fn exposed_bytes(&self) -> u64 {
+        self.exposed.values().map(|allocation| allocation.size).sum()
+    }
+
     /// Whether memory that both sides touch lies among `bytes`.
     pub fn overlaps(&self, bytes: Range<u64>) -> bool {
         let last = self.exposed.range(..bytes.end).next_back();
@@ -149,7 +153,14 @@ impl Device {
             if host.read(HostAddr(piece.start), &mut buffer).is_err() {
                 return Ok(());
             }
-            for run in self.disagreements(piece.start, &buffer)? {
+            let mut runs = self.disagreements(piece.start, &buffer)?;
+            // The launches that were left to run must not see these bytes, and may have written others in their pages.
+            if !runs.is_empty() && self.lag.is_behind() {
+                self.settle_all(host)?;
+                host.read(HostAddr(piece.start), &mut buffer)?;
+                runs = self.disagreements(piece.start, &buffer)?;
+            }
+            for run in runs {
                 self.put(host, DeviceAddr(piece.start + run.start as u64), &buffer[run])?;
             }
         }
@@ -167,13 +178,20 @@ impl Device {
         for piece in parts.into_iter().flat_map(|part| pieces(part, PIECE)) {
             buffer.resize((piece.end - piece.start) as usize, 0);
             self.backend.read(DeviceAddr(piece.start), &mut buffer)?;
+            if self.lag.is_behind() && !self.flight.is_empty() {
+                // A running kernel may have changed it between its digest and its reading.
+                self.mirror.unsearched.insert(piece.clone());
+            }
             for run in self.disagreements(piece.start, &buffer)? {
                 let at = piece.start + run.start as u64;
+                let merged = self.merge_with_host(host, at, &buffer[run.clone()])?;
                 self.layout.write(DeviceAddr(at), &buffer[run.clone()])?;
                 if self.journal.keeping == Keeping::Recipes && !self.is_software() {
                     self.mirror.handed.insert(at..at + run.len() as u64);
                 }
-                if host.write(HostAddr(at), &buffer[run]).is_err() && is_alive(host) {
+                if host.write(HostAddr(at), merged.as_deref().unwrap_or(&buffer[run])).is_err()
+                    && is_alive(host)
+                {
                     host.warn(&format!(
                         "a kernel wrote to host memory at {at:#x}, which the program has unmapped"
                     ));
@@ -182,6 +200,30 @@ impl Device {
             }
         }
         Ok(())
+    }
+
+    /// The device's `bytes` at `at`, with those that the program has written while it lagged behind.
+    fn merge_with_host(
+        &self,
+        host: &dyn Host,
+        at: u64,
+        bytes: &[u8],
+    ) -> Result<Option<Vec<u8>>, DeviceError> {
+        if !self.lag.is_behind() {
+            return Ok(None);
+        }
+        let mut merged = vec![0; bytes.len()];
+        let mut agreed = vec![0; bytes.len()];
+        self.layout.read(DeviceAddr(at), &mut agreed)?;
+        if host.read(HostAddr(at), &mut merged).is_err() {
+            return Ok(None);
+        }
+        for ((merged, &new), &old) in merged.iter_mut().zip(bytes).zip(&agreed) {
+            if new != old {
+                *merged = new;
+            }
+        }
+        Ok(Some(merged))
     }
 
     /// Brings the program what kernels have changed in the memory that both sides touch.
@@ -198,7 +240,8 @@ impl Device {
     /// Logs a digest of what the program has been handed, for recomputation to compare with.
     pub(super) fn log_handed(&mut self, host: &mut dyn Host) -> Result<(), Fatal> {
         let handed = std::mem::take(&mut self.mirror.handed);
-        if handed.is_empty() || !self.flight.is_empty() || self.journal.keeping != Keeping::Recipes {
+        let is_current = self.flight.is_empty() && !self.lag.is_behind();
+        if handed.is_empty() || !is_current || self.journal.keeping != Keeping::Recipes {
             return Ok(());
         }
         let mut hasher = XxHash3_128::new();

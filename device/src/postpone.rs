@@ -87,10 +87,16 @@ impl Device {
         self.come_back(host, id)
     }
 
-    pub(super) fn come_back(&mut self, host: &mut dyn Host, id: OperationId) -> Result<(), Fatal> {
+    /// A call that does nothing, after which the device has the callback thread's turn.
+    pub(super) fn idle_callback(&self, host: &mut dyn Host) -> Result<Callback, Fatal> {
         let function = host.function(self.idle_function.unwrap_or_default())?;
         let function = function.ok_or_else(|| Fatal("the runtime has no function to idle in".into()))?;
-        self.queue.callbacks.push_back((id, Callback { function, arguments: [0; 4] }));
+        Ok(Callback { function, arguments: [0; 4] })
+    }
+
+    pub(super) fn come_back(&mut self, host: &mut dyn Host, id: OperationId) -> Result<(), Fatal> {
+        let callback = self.idle_callback(host)?;
+        self.queue.callbacks.push_back((id, callback));
         Ok(())
     }
 

@@ -31,6 +31,7 @@ impl Device {
         if !self.flight.is_empty() || self.flight.paused.is_some() || self.failure.is_some() {
             return Ok(false);
         }
+        self.catch_up_if_stale(host)?;
         self.log_written(host)?;
         Ok(true)
     }

@@ -14,6 +14,7 @@ use rewarp_schema::{DeviceAddr, OperationId};
 use crate::Device;
 use crate::exchange::ARRIVAL;
 use crate::journal::log;
+use crate::lag::CATCH_UP;
 use crate::overdue::WATCH;
 use crate::run::Done;
 use crate::values::LOOK;
@@ -70,6 +71,7 @@ impl Device {
         self.pump(host)?;
         let is_complete = operations.iter().all(|&id| self.is_complete(id));
         if is_complete && !operations.is_empty() {
+            self.catch_up_if_stale(host)?;
             self.look_at_shares(host)?;
             log(host, Action::Awaited(operations.to_vec()))?;
         }
@@ -123,11 +125,11 @@ impl DeviceControl for Device {
     }
 
     fn has_callbacks(&self) -> bool {
-        !self.queue.callbacks.is_empty() || self.queue.exchanges.is_waiting()
+        !self.queue.callbacks.is_empty() || self.queue.exchanges.is_waiting() || self.lag.is_behind()
     }
 
     fn take_callback(&mut self) -> Option<(OperationId, Callback)> {
-        self.arrival_callback().or_else(|| self.queue.callbacks.pop_front())
+        self.arrival_callback().or_else(|| self.queue.callbacks.pop_front()).or_else(|| self.lag.callback())
     }
 
     fn callback_returned(&mut self, host: &mut dyn Host, id: OperationId) -> Result<(), Fatal> {
@@ -135,6 +137,8 @@ impl DeviceControl for Device {
             self.watch(host)?;
         } else if id == ARRIVAL {
             self.take_arrivals(host)?;
+        } else if id == CATCH_UP {
+            self.stop_lagging(host)?;
         } else if id == LOOK {
             self.watch_values(host)?;
         } else if self.queue.postponed.contains_key(&id) {

@@ -141,6 +141,12 @@ fn gpus_reach_each_others_memory_only_as_peers() {
 }
 
 #[test]
+fn machine_code_runs_where_the_driver_may_not_compile() {
+    let program = program("gpu_code.cu", &["-lineinfo", "-arch=sm_90"]);
+    on_double(&program, &["reset"], &[("FAKE_CUDA", "no-jit")]).expect_ok();
+}
+
+#[test]
 fn a_reset_unloads_modules() {
     code_case("reset").expect_ok();
 }
@@ -236,7 +242,9 @@ fn the_driver_recomputes_what_was_not_stored() {
 
 #[test]
 fn past_the_budget_only_a_launch_with_unordered_atomics_is_stored() {
-    let recording = on_double(&program("managed.cu", &["-DUNSTORED"]), &["managed"], &[]);
+    let [pinned, recording] =
+        ["pinned", "managed"].map(|kind| on_double(&program("managed.cu", &["-DUNSTORED"]), &[kind], &[]));
+    pinned.expect_ok();
     recording.expect_ok();
     let info = recording.run("info", &["--json"]).json();
     let stored = info["launches"].as_array().unwrap().iter().filter(|it| it["snapshots"] == true);

@@ -3,9 +3,12 @@
 use std::fmt::Write;
 use std::fs;
 use std::os::unix::fs::symlink;
+use std::path::Path;
 use std::process::Command;
 
-use rewarp_testing::{Recording, cuda_home, double_as, python_packages, repository, run};
+use rewarp_testing::{
+    Recording, cuda_home, double_as, library_headers, python_packages, repository, rewarp, run,
+};
 use tempfile::TempDir;
 
 use crate::libraries::{build_with, build_with_stand_ins, together};
@@ -112,4 +115,46 @@ fn beside_a_gpu_the_real_cublas_is_called() {
         let said = recording.output.stderr.matches(&format!("the double has run {function}")).count();
         assert_eq!(said, calls, "{}", recording.output.stderr);
     }
+}
+
+/// As in PyPI's wheels: no search finds the libraries, the program loads only the stand-in for cuBLASLt, and the
+/// real one needs a library that the program has loaded from another folder.
+#[test]
+fn libraries_outside_the_search_path_are_called_and_recompute() {
+    let wheels = tempfile::tempdir().unwrap();
+    let compile = |soname: &str, source: &[&str]| {
+        let mut gcc = Command::new("g++");
+        gcc.current_dir(&wheels).args(["-shared", "-fPIC", "-o", soname, &format!("-Wl,-soname,{soname}")]);
+        run(gcc.args(source)).success();
+    };
+    let include = format!("-I{}", cuda_home().join("include").display());
+    let mut object = Command::new("g++");
+    object.current_dir(&wheels).args(["-c", "-fPIC", "-o", "double.o", &include]).args(library_headers());
+    run(object.arg(program("cublas_double.cc"))).success();
+    compile("libnvJitLink.so.13", &["-x", "c", "/dev/null"]);
+    compile("libcublas.so.13", &["double.o"]);
+    compile("libcublasLt.so.13", &["double.o", "-Wl,--no-as-needed", "libnvJitLink.so.13"]);
+
+    let driver = double_as(&["libcuda.so.1"]);
+    let preloaded = format!("LD_PRELOAD={0}/libnvJitLink.so.13 {0}/libcublas.so.13", wheels.path().display());
+    let recording = Recording::with(|record| {
+        record.env("LD_LIBRARY_PATH", driver.path()).args(["env", "UNSTORED=1", &preloaded]).arg(together())
+    });
+    recording.output.success().expect_stderr("the double has run cublasLtMatmul");
+    let verify = |trace: &Path| {
+        run(rewarp().env("LD_LIBRARY_PATH", driver.path()).args(["verify", "--device", "vendor"]).arg(trace))
+    };
+    verify(&recording.trace).success();
+
+    // A trace that may be a stranger's cannot have a file loaded.
+    let copy = recording.folder().join("copy.rwt");
+    fs::copy(&recording.trace, &copy).unwrap();
+    assert!(verify(&copy).expect_status(3).stdout.contains("libcublas.so.13"));
+}
+
+#[test]
+fn pytorch_is_kept_from_cudnns_attention() {
+    let recording =
+        Recording::of("printenv", &["TORCH_CUDNN_SDPA_DEPRIORITIZED", "TORCH_CUDNN_SDPA_PREFERRED"]);
+    assert_eq!(recording.output.success().stdout, "1\n0\n");
 }

@@ -104,17 +104,24 @@ impl Cx<'_, '_> {
             return Ok(None);
         }
         let maps = fs::read_to_string(format!("/proc/{}/maps", self.call.host.tid())).unwrap_or_default();
-        let mapped = |soname: &str| {
-            let mut paths = maps.lines().filter_map(|line| Some(Path::new(&line[line.find('/')?..])));
-            paths.find(|path| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(soname)))
+        let paths = Vec::from_iter(maps.lines().filter_map(|line| Some(Path::new(&line[line.find('/')?..]))));
+        let is_named = |path: &Path, soname: &str| {
+            path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(soname))
         };
-        let Some(&soname) = sonames(symbol).iter().find(|soname| mapped(soname).is_some()) else {
+        let Some(&soname) =
+            sonames(symbol).iter().find(|soname| paths.iter().any(|path| is_named(path, soname)))
+        else {
             self.call
                 .host
                 .warn("calls to a library that is linked statically run on the CPU; link it as a shared one");
             return Ok(None);
         };
-        let real = |name: &str| mapped(name).filter(|path| !is_stand_in(path)).map(Path::to_path_buf);
+        let real = |name: &str| {
+            paths
+                .iter()
+                .find(|path| is_named(path, name) && !is_stand_in(path))
+                .map(|path| path.to_path_buf())
+        };
         // The program's real cuBLAS finds the stand-in for cuBLASLt before the real one, which lies beside it.
         let beside_blas = real("libcublas.so").map(|blas| blas.with_file_name(soname));
         let file = real(soname).or(beside_blas.filter(|path| path.exists())).unwrap_or(soname.into());

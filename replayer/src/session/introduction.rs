@@ -12,6 +12,8 @@ use crate::symbols::shorten;
 
 /// A longer launch is compared with its recording only on request, since that takes a whole run.
 const STEPS_COMPARED_UNASKED: Step = Step(20_000_000);
+/// The same for a launch of a vendor's device, whose steps were not counted.
+const THREADS_COMPARED_UNASKED: u64 = 1 << 22;
 
 const NO_LINES: &str = "[this kernel has no lines or variables; build it with `-G` (nvcc) or `-g` (others), or `-lineinfo` for lines alone]";
 const NO_VARIABLES: &str =
@@ -71,8 +73,21 @@ impl Session {
 
     fn describe_fidelity(&mut self, record: &LaunchRecord) -> String {
         let index = record.index;
-        let is_long = record.steps.is_some_and(|steps| steps > STEPS_COMPARED_UNASKED);
+        let is_long = match record.steps {
+            Some(steps) => steps > STEPS_COMPARED_UNASKED,
+            None => {
+                record.launch.grid.count().saturating_mul(record.launch.block.count())
+                    > THREADS_COMPARED_UNASKED
+            }
+        };
         if is_long && !self.fidelity.contains_key(&index) {
+            // The software device recomputes its own launches exactly, and a vendor's may not.
+            let log = self.engine.timeline().filter(|_| record.steps.is_none()).map(|it| it.log());
+            match log.map(|log| rewarp_host::on_all_cores(|| log.doubt(record))) {
+                Some(Ok(Some(doubt))) => return doubt.to_string(),
+                Some(Err(error)) => return error.to_string(),
+                Some(Ok(None)) | None => {}
+            }
             return format!("not compared with the recording yet; `gpu launch {index} --after` does that");
         }
         match self.fidelity(index) {

@@ -3,7 +3,7 @@
 #include <unistd.h>
 #include "check.h"
 
-const size_t WORDS = 16 << 20, STRIDE = WORDS / 8 + 1;
+const size_t WORDS = 2 << 20, STRIDE = WORDS / 8 + 1;
 
 __global__ void add(int *values) { values[threadIdx.x * STRIDE] += 1; }
 __global__ void signal_host(int *values) { values[1] = 1; }

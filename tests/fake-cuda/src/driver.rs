@@ -24,6 +24,7 @@ pub mod error {
     pub const UNSUPPORTED_LIMIT: u32 = 215;
     pub const PEER_ACCESS_UNSUPPORTED: u32 = 217;
     pub const INVALID_PTX: u32 = 218;
+    pub const JIT_COMPILATION_DISABLED: u32 = 223;
     pub const INVALID_HANDLE: u32 = 400;
     pub const NOT_FOUND: u32 = 500;
     pub const NOT_READY: u32 = 600;

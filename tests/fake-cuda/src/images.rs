@@ -2,8 +2,8 @@
 
 use std::ffi::CStr;
 
-use crate::driver::Result;
 use crate::driver::error::*;
+use crate::driver::{Result, require};
 use crate::models::CAPABILITY;
 use crate::settings::{SETTINGS, Switch};
 
@@ -79,6 +79,7 @@ impl Image {
             return substitute();
         }
         if !self.is_fatbin() {
+            require(!Switch::NoJit.is_on(), JIT_COMPILATION_DISABLED)?;
             // SAFETY: text ends with a NUL.
             return Ok(unsafe { CStr::from_ptr(self.0.cast()) }.to_bytes().into());
         }
@@ -94,6 +95,7 @@ impl Image {
                 .max_by_key(|it| (it.architecture, it.is_specific))
         };
         let Some(cubin) = best(CUBIN, CAPABILITY / 10 * 10) else {
+            require(!Switch::NoJit.is_on(), JIT_COMPILATION_DISABLED)?;
             return best(PTX, 0).map(|ptx| self.text_of(ptx)).ok_or(NO_BINARY_FOR_GPU);
         };
         let is_source = |it: &&Entry| {

@@ -26,6 +26,8 @@ pub enum Switch {
     RefuseHints,
     /// `any-ptx`: machine code without its PTX runs as the PTX of another architecture that lies beside it.
     AnyPtx,
+    /// `no-jit`: PTX is not compiled, as under `CUDA_DISABLE_PTX_JIT`.
+    NoJit,
     /// `no-peers`: no GPU can reach another's memory.
     NoPeers,
     /// `shift-host`: GPUs see registered memory at other addresses.
@@ -60,6 +62,7 @@ fn switch(name: &str) -> Switch {
         "ignore-hints" => Switch::IgnoreHints,
         "refuse-hints" => Switch::RefuseHints,
         "any-ptx" => Switch::AnyPtx,
+        "no-jit" => Switch::NoJit,
         "no-peers" => Switch::NoPeers,
         "shift-host" => Switch::ShiftHost,
         _ => panic!("FAKE_CUDA has no switch {name}"),

@@ -2,6 +2,7 @@
 #include <cassert>
 #include <cmath>
 #include <cstdio>
+#include <cstdlib>
 #include <cublasLt.h>
 #include <cublas_v2.h>
 #include <cudnn.h>
@@ -132,6 +133,11 @@ int main(int argc, char **argv) {
     OK(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
     OK(cublasSetStream(blas, stream));
     float *a = upload<float>({4, 2, 2, 3});
+    if (getenv("UNSTORED")) {
+        void *ballast;
+        OK(cudaMalloc(&ballast, 2 << 20));
+        for (int value = 1; value <= 17; value++) OK(cudaMemset(ballast, value, 2 << 20));
+    }
     if (argc > 1) {
         make(argv[1], blas, a);
         return 0;

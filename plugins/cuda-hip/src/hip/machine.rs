@@ -5,6 +5,7 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use super::attributes::*;
 use super::bundle;
+use super::structures::later::DeviceProperties;
 use crate::context::Cx;
 use crate::machine::Machine;
 use crate::machine::attribute::*;
@@ -99,9 +100,7 @@ pub const LAST_PROPERTIES: Properties = &[
     ("isLargeBar", 4, &[LARGE_BAR]),
     ("asicRevision", 4, &[REVISION]),
 ];
-/// Where `gcnArchName` begins.
-const TARGET: usize = 1160;
-pub const BYTES: usize = 1472;
+pub const BYTES: usize = size_of::<DeviceProperties>();
 
 /// What tells one processor from another.
 struct Processor {
@@ -172,8 +171,7 @@ pub fn attribute(machine: &Machine, number: u32) -> Option<i32> {
 /// A real device, from its `hipDeviceProp_tR0600` and its attributes.
 pub fn described(properties: &[u8; BYTES], ask: impl Fn(u32) -> Option<i32>) -> Machine {
     let (head, _) = PropertiesHead::read_from_prefix(properties).unwrap_or_default();
-    let (target, _) = Name::read_from_prefix(&properties[TARGET..]).unwrap_or_default();
-    let target = target.text();
+    let target = DeviceProperties::read_from_bytes(properties).unwrap_or_default().target.text();
     let mut machine = posing_as(ARCHITECTURES[0], 0);
     for (number, own) in attributes() {
         if own != ZERO
@@ -209,7 +207,7 @@ pub fn old_properties(machine: &Machine) -> Vec<u8> {
 
 pub fn properties(machine: &Machine) -> Vec<u8> {
     let mut bytes = machine.properties(12);
-    bytes.resize(TARGET, 0);
+    bytes.resize(std::mem::offset_of!(DeviceProperties, target), 0);
     bytes.extend(Name::new(&machine.target).as_bytes());
     append(&mut bytes, machine, LAST_PROPERTIES);
     bytes.resize(BYTES, 0);

@@ -102,8 +102,16 @@ pub mod release_5 {
 
 pub mod later {
     use crate::structures::copies::Location;
+    use crate::structures::properties::Name;
 
     crate::structures::structures! {
+        /// The members before and after this one are numbers, which come from tables of attributes.
+        DeviceProperties = "hipDeviceProp_t" {
+            _first: [[u64; 29]; 5],
+            target: Name = "gcnArchName",
+            _last: [u64; 7],
+        }
+
         End3D {
             x_bytes: u64 = "XInBytes",
             y: u64 = "Y",

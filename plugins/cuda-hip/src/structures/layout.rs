@@ -34,7 +34,7 @@ macro_rules! scalars {
         }
     )*};
 }
-scalars!(u32, i32, u64);
+scalars!(u32, i32, u64, super::properties::Name);
 
 /// An array may stand for a structure, or for several members of which the first is named.
 impl<T, const N: usize> Declared for [T; N] {

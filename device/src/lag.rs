@@ -1,0 +1,83 @@
+//! Lets the program's copy of much mirrored memory lag behind a vendor's launches.
+//!
+//! Finding what a launch has changed takes longer the more memory there is. So past some size, launches are not
+//! waited for, and the program *catches up* when it waits. A program may also poll the memory without making any call.
+//! For that the callback thread catches up too, but takes only a small share of the time.
+
+use std::time::{Duration, Instant};
+
+use rewarp_api::plugin::{Callback, Fatal, Host};
+use rewarp_schema::OperationId;
+
+use crate::Device;
+
+/// The callback that catches up. No operation has this number.
+pub(super) const CATCH_UP: OperationId = OperationId(u64::MAX - 3);
+
+/// Up to this much mirrored memory is looked at after each launch.
+const MOST_PROMPT_BYTES: u64 = 4 << 20;
+/// The callback thread catches up after this long, or after so many times as long as the last look took.
+const LEAST_LAG: Duration = Duration::from_millis(5);
+const LAG_PER_LOOK: u32 = 20;
+
+#[derive(Default)]
+pub(super) struct Lag {
+    /// When the first launch was handed over whose results the program may lack.
+    since: Option<Instant>,
+    last_look: Duration,
+    idle: Option<Callback>,
+}
+
+impl Lag {
+    pub fn is_behind(&self) -> bool {
+        self.since.is_some()
+    }
+
+    /// The callback thread stays at its trap until this gives it something.
+    pub fn callback(&self) -> Option<(OperationId, Callback)> {
+        let is_due = self.since?.elapsed() > LEAST_LAG.max(self.last_look * LAG_PER_LOOK);
+        if is_due { Some((CATCH_UP, self.idle?)) } else { None }
+    }
+}
+
+impl Device {
+    pub(super) fn may_lag(&self) -> bool {
+        self.idle_function.is_some()
+            && !self.flight.is_overdue()
+            && self.mirror.exposed_bytes() > MOST_PROMPT_BYTES
+    }
+
+    /// Notes a launch that is left to run.
+    pub(super) fn fall_behind(&mut self, host: &mut dyn Host) -> Result<(), Fatal> {
+        if self.lag.idle.is_none() {
+            self.lag.idle = Some(self.idle_callback(host)?);
+        }
+        self.lag.since.get_or_insert_with(Instant::now);
+        Ok(())
+    }
+
+    /// Brings the program what launches have written so far.
+    pub(super) fn catch_up(&mut self, host: &mut dyn Host) -> Result<(), Fatal> {
+        let began = Instant::now();
+        let result = self.look_at_mirrors(host);
+        self.lag.last_look = began.elapsed();
+        if self.lag.is_behind() {
+            self.lag.since = if self.flight.is_empty() { None } else { Some(Instant::now()) };
+        }
+        self.survive(host, result)?;
+        self.log_handed(host)
+    }
+
+    /// Catches up with the launches that were seen to end when nobody waited for them.
+    pub(super) fn catch_up_if_stale(&mut self, host: &mut dyn Host) -> Result<(), Fatal> {
+        let is_stale = std::mem::take(&mut self.flight.is_unlooked) || self.flight.is_empty();
+        if is_stale && self.lag.is_behind() && self.fault.is_none() { self.catch_up(host) } else { Ok(()) }
+    }
+
+    /// The callback thread's turn. Work that takes long becomes overdue, and is watched as that.
+    pub(super) fn stop_lagging(&mut self, host: &mut dyn Host) -> Result<(), Fatal> {
+        self.settle_all(host)?;
+        self.lag.since = None;
+        Ok(())
+    }
+}
