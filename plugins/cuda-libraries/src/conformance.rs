@@ -98,6 +98,8 @@ fn constants_are_those_of_the_headers() {
         solver::CONSTANTS,
         sparse::descriptors::CONSTANTS,
         sparse::triangular::CONSTANTS,
+        sparse::blocks::CONSTANTS,
+        sparse::queries::CONSTANTS,
     ];
     let mut claims: Vec<_> = own
         .iter()

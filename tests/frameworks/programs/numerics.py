@@ -118,6 +118,11 @@ def sparse_products(dtype):
     ]
     b, c, alpha, beta = random(dtype, 5, 2), random(dtype, 4, 2), random(dtype), random(dtype)
     by_rows = create("cusparseCreateDnMat", 5, 2, 2, Device(b.T), kind, ROW_ORDER)
+    expect([fields("cusparseSpMatGetFormat", form, 1)[0] for form in forms], [3, 1, 2])
+    pointers = offsets.address, columns.address, values.address
+    expect(fields("cusparseCsrGet", forms[1], 10), [4, 5, count, *pointers, INDEX_32, INDEX_32, 0, kind])
+    expect(fields("cusparseCooGet", forms[0], 9), [4, 5, count, rows.address, *pointers[1:], INDEX_32, 0, kind])
+    expect(fields("cusparseDnMatGet", by_rows, 6)[[0, 1, 2, 4, 5]], [5, 2, 2, kind, ROW_ORDER])
     for form in forms:
         result = Device(c)
         target = create("cusparseCreateDnMat", 4, 2, 4, result, kind, COLUMN_ORDER)
@@ -143,6 +148,66 @@ def sparse_products(dtype):
         0,
     )
     expect(result, alpha * (c @ b.T) * (matrix != 0) + beta * matrix)
+
+
+def banded_systems(letter, dtype):
+    def system(reach, weight):
+        """A matrix, and its diagonals. Without any weight on the main one it needs pivots."""
+        diagonals = random(dtype, 2 * reach + 1, 6)
+        diagonals[reach] = weight
+        diagonals[[reach - 1, reach + 1]] += 4
+        matrix = sum(np.eye(6, k=k - reach) * diagonals[k][:, None] for k in range(len(diagonals)))
+        return matrix, diagonals
+
+    for name, weight in [("gtsv2", 0), ("gtsv2_nopivot", 20)]:
+        (matrix, diagonals), b = system(1, weight), random(dtype, 6, 2)
+        x = Device(b)
+        call(f"cusparse{letter}{name}", sparse, 6, 2, *map(Device, diagonals), x, 6, 0)
+        expect(x, np.linalg.solve(matrix, b))
+
+    for name, reach, weight in [("gtsv2Strided", 1, 20), ("gtsvInterleaved", 1, 0), ("gpsvInterleaved", 2, 0)]:
+        matrices, diagonals = zip(system(reach, weight), system(reach, weight), strict=True)
+        b = random(dtype, 2, 6)
+        expected = np.linalg.solve(np.array(matrices), b[..., None])[..., 0]
+        if name == "gtsv2Strided":
+            x = Device(b.T)
+            call(f"cusparse{letter}{name}Batch", sparse, 6, *map(Device, np.stack(diagonals, 2)), x, 2, 6, 0)
+            expect(x, expected.T)
+        else:
+            x, algorithm = Device(b), 2 - reach
+            call(f"cusparse{letter}{name}Batch", sparse, algorithm, 6, *map(Device, np.stack(diagonals, 1)), x, 2, 0)
+            expect(x, expected)
+
+
+def block_products(letter, dtype):
+    blocks, b, c = random(dtype, 3, 2, 2), random(dtype, 6, 2), random(dtype, 4, 2)
+    alpha, beta, zeros = random(dtype), random(dtype), np.zeros((2, 2))
+    pattern = Device(np.int32([0, 2, 3])), Device(np.int32([0, 2, 1]))
+    a = create("cusparseCreateMatDescr"), Device(blocks.ravel()), *pattern, 2
+    for direction, (first, second, third) in enumerate([blocks, blocks.transpose(0, 2, 1)]):
+        expected = alpha * np.block([[first, zeros, second], [zeros, third, zeros]]) @ b + beta * c
+        result = Device(c)
+        sizes = direction, 0, 1, 2, 2, 3, 3
+        call(f"cusparse{letter}bsrmm", sparse, *sizes, alpha, *a, Device(b.T), 2, beta, result, 4)
+        expect(result, expected)
+        result = Device(c[:, 0])
+        call(f"cusparse{letter}bsrmv", sparse, direction, 0, 2, 3, 3, alpha, *a, Device(b[:, 0]), beta, result)
+        expect(result, expected[:, 0])
+
+
+def sparse_vectors(dtype):
+    values, y, kind = random(dtype, 2), random(dtype, 5), DATA_TYPES[np.dtype(dtype).name]
+    indices, stored, result = Device(np.int32([2, 5])), Device(values), np.zeros((), dtype)
+    x = create("cusparseCreateSpVec", 5, 2, indices, stored, INDEX_32, 1, kind)
+    call("cusparseSpVV", sparse, 2, x, create("cusparseCreateDnVec", 5, Device(y), kind), result, kind, 0)
+    expect(result, np.vdot(values, y[[1, 4]]))
+    expect(fields("cusparseSpVecGet", x, 7), [5, 2, indices.address, stored.address, INDEX_32, 1, kind])
+
+
+def fields(name, descriptor, count):
+    words = np.zeros(count, int)
+    call(name, descriptor, *(words[index:] for index in range(count)))
+    return words
 
 
 def general_eigenvalues(dtype):
@@ -286,5 +351,8 @@ for letter, dtype in TYPES.items():
     general_eigenvalues(dtype)
     indefinite_factors(letter, dtype)
     sparse_products(dtype)
+    sparse_vectors(dtype)
+    block_products(letter, dtype)
+    banded_systems(letter, dtype)
     sparse_results(letter, dtype)
 print("ok")

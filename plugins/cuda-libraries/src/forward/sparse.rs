@@ -27,6 +27,7 @@ pub fn forward(gpu: &mut Gpu<'_>, call: &mut Call<'_>) -> Result {
     } else if call.has("workspace") {
         let query = match call.symbol.split_once("sort") {
             Some((format, _)) => format!("{format}sort_bufferSizeExt"),
+            None if call.has("dl") => format!("{}_bufferSizeExt", call.symbol),
             None => format!("{}_bufferSize", call.symbol),
         };
         let bytes = call.ask(gpu, &query)?;

@@ -1,10 +1,11 @@
 //! cuSPARSE's functions that convert between formats of sparse matrix, and that sort their entries.
 
-use rewarp_routines::sparse::{Indices, Selection, Sparse, count_up};
+use rewarp_routines::sparse::{Blocks, Indices, Selection, Sparse, count_up};
 use rewarp_routines::{Buffer, Format, Operation};
 use rewarp_schema::DeviceAddr;
 
 use super::descriptors::{Action, IndexBase, base, dense, sparse};
+use crate::blas::Trans;
 use crate::error::{Result, ensure};
 use crate::parameters::*;
 use crate::row::{Work, work};
@@ -45,6 +46,13 @@ calls! { cx;
         let selection = selection(&vector, &y)?;
         work(move |memory| selection.scatter(memory))
     };
+    "cusparseSpVV_bufferSize"(handle: Handle, op: Int32, vector: Desc, y: Desc, result: Host, compute: Int32, out: Host) => cx.put(out, 0_u64);
+    "cusparseSpVV"(handle: Handle, op: Trans, vector: Desc, y: Desc, result: Either, compute: DataType, workspace: Device) => {
+        let mut selection = selection(&vector, &y)?;
+        selection.sparse.is_conjugate = op == Operation::Adjoint;
+        let result = cx.result(&handle, result, compute)?;
+        work(move |memory| selection.dot(memory, result))
+    };
     "cusparseSparseToDense_bufferSize"(handle: Handle, a: Desc, b: Desc, algo: Int32, out: Host) => cx.put(out, 0_u64);
     "cusparseSparseToDense"(handle: Handle, a: Desc, b: Desc, algo: Int32, workspace: Device) => {
         let from = sparse(&a)?;
@@ -80,7 +88,7 @@ pub(super) fn compressed(buffer: Buffer, len: usize, base: usize) -> Indices {
 }
 
 pub(super) fn matrix(rows: Indices, columns: Indices, entries: usize, values: Buffer) -> Sparse {
-    Sparse { rows, columns, entries, values, stride: 0, is_conjugate: false }
+    Sparse { rows, columns, entries, values, stride: 0, is_conjugate: false, blocks: Blocks::NUMBERS }
 }
 
 fn convert(from: Indices, to: Indices, entries: usize) -> Work {

@@ -1,6 +1,6 @@
 //! Descriptors of sparse and dense matrices. A vector is a matrix of one column.
 
-use rewarp_routines::sparse::{Indices, Sparse};
+use rewarp_routines::sparse::{Blocks, Indices, Sparse};
 use rewarp_routines::{Batched, Buffer, Element, Format, Operation};
 
 use crate::blas::operated;
@@ -22,6 +22,7 @@ pub const COMPRESSED: &str = "compressed";
 const COLUMN_ORDER: i64 = 1;
 
 /// The fields for the rows, or for the columns.
+#[derive(Clone, Copy)]
 pub struct Keys {
     pub len: &'static str,
     pub pointer: &'static str,
@@ -59,7 +60,6 @@ calls! { cx;
     "cusparseDestroy" | "cusparseDestroy{SpMat,SpVec,DnMat,DnVec,MatDescr}" | "cusparseSp{GEMM,SV,SM}_destroyDescr"(handle: Host) => cx.destroy(handle);
     "cusparseCreateMatDescr" | "cusparseSp{GEMM,SV,SM}_createDescr"(out: Host) => cx.create(out, Object::default());
     "cusparseSetMatIndexBase"(matrix: Desc, base: IndexBase) => cx.set(&matrix, &[(BASE, base as i64)]);
-    // No supported function heeds these.
     // The functions that take such a descriptor read only general matrices, for which the other two mean nothing.
     "cusparseSetMatType"(matrix: Desc, value: Int32) =>
         if value == GENERAL { Ok(()) } else { crate::error::unsupported("for a matrix that is not general") };
@@ -177,5 +177,6 @@ pub fn sparse(matrix: &Descriptor) -> Result<Sparse> {
         values: values(matrix)?,
         stride: stride(matrix, STRIDE)?,
         is_conjugate: false,
+        blocks: Blocks::NUMBERS,
     })
 }

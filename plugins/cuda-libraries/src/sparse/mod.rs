@@ -1,8 +1,11 @@
 //! cuSPARSE: products, sums, triangular solves, and conversions between formats.
 
+mod banded;
+pub mod blocks;
 mod construction;
 mod conversions;
 pub mod descriptors;
+pub mod queries;
 pub mod triangular;
 
 use descriptors::{batch_count, dense, sparse};
@@ -20,7 +23,7 @@ pub static LIBRARY: Library = Library {
     sonames: &["libcusparse.so.12"],
     markers: &["cusparseCreate"],
     names: include_str!("../names/cusparse.txt"),
-    rows: &[ROWS, descriptors::ROWS, conversions::ROWS, construction::ROWS, triangular::ROWS],
+    rows: &[ROWS, descriptors::ROWS, conversions::ROWS, construction::ROWS, triangular::ROWS, blocks::ROWS, banded::ROWS, queries::ROWS],
     statuses: &[
         (Status::Success, 0, "CUSPARSE_STATUS_SUCCESS"),
         (Status::NotInitialized, 1, "CUSPARSE_STATUS_NOT_INITIALIZED"),

@@ -1,8 +1,10 @@
 //! Sparse matrices, by compressed rows, compressed columns or coordinates.
 
+mod banded;
 mod construction;
 mod triangular;
 
+pub use banded::BandedSolve;
 pub use construction::Construction;
 pub use triangular::SparseSolve;
 
@@ -31,6 +33,19 @@ pub struct Sparse {
     pub values: Buffer,
     pub stride: i64,
     pub is_conjugate: bool,
+    /// Rows, columns and entries are counted in these. Only products take other blocks than single numbers.
+    pub blocks: Blocks,
+}
+
+/// Each entry is a dense square.
+#[derive(Clone, Copy, Debug)]
+pub struct Blocks {
+    pub side: usize,
+    pub is_by_rows: bool,
+}
+
+impl Blocks {
+    pub const NUMBERS: Self = Self { side: 1, is_by_rows: true };
 }
 
 impl Indices {
@@ -78,6 +93,7 @@ impl Sparse {
     pub fn apply(mut self, operation: Operation) -> Self {
         if operation != Operation::None {
             std::mem::swap(&mut self.rows, &mut self.columns);
+            self.blocks.is_by_rows ^= true;
         }
         self.is_conjugate ^= operation == Operation::Adjoint;
         self
@@ -91,11 +107,22 @@ impl Sparse {
     /// The row and the column of each entry.
     fn places(&self, memory: &mut Memory) -> Result<Vec<(usize, usize)>> {
         let rows = self.rows.load(memory, self.entries)?;
-        Ok(rows.into_iter().zip(self.columns.load(memory, self.entries)?).collect())
+        let columns = self.columns.load(memory, self.entries)?;
+        let Blocks { side, is_by_rows } = self.blocks;
+        crate::memory::room_beside(&memory.device, self.operand().count())?;
+        let mut places = Vec::new();
+        for (row, column) in rows.into_iter().zip(columns) {
+            for (major, minor) in (0..side * side).map(|it| (it / side, it % side)) {
+                let (down, right) = if is_by_rows { (major, minor) } else { (minor, major) };
+                places.push((row * side + down, column * side + right));
+            }
+        }
+        Ok(places)
     }
 
     fn operand(&self) -> Operand {
-        Operand { is_conjugate: self.is_conjugate, ..self.values.array(self.entries) }
+        let count = self.entries.saturating_mul(self.blocks.side).saturating_mul(self.blocks.side);
+        Operand { is_conjugate: self.is_conjugate, ..self.values.array(count) }
     }
 
     /// Stores its entries in `to`, which may be itself, sorted by rows and then columns. Null values stay so.
@@ -142,6 +169,15 @@ impl Selection {
             bytes.extend(memory.load::<f64>(&self.dense.part(0, row, 1).as_bytes())?);
         }
         memory.store(&self.sparse.operand().as_bytes(), &bytes)
+    }
+
+    /// Stores the sum of their products with the sparse vector's values.
+    pub fn dot(&self, memory: &mut Memory, result: Buffer) -> Result {
+        let rows = self.sparse.rows.load(memory, self.sparse.entries)?;
+        let values: Vec<crate::Complex> = memory.load(&self.sparse.operand())?;
+        let dense: Matrix<crate::Complex> = memory.lines(&self.dense, 0, rows.iter().copied())?;
+        let terms = rows.iter().zip(values).map(|(&row, value)| value * dense[(row, 0)]);
+        memory.put(result, terms.sum::<crate::Complex>())
     }
 
     /// Replaces them with the sparse vector's values.
