@@ -141,7 +141,7 @@ impl DeviceLog {
         })
     }
 
-    pub(crate) fn operation(&self, record: usize) -> Option<Operation> {
+    pub fn operation(&self, record: usize) -> Option<Operation> {
         match &self.records.get(record)?.action {
             Action::Ran(operation) => Some(operation.clone()),
             _ => None,

@@ -14,7 +14,7 @@ use rewarp_analysis::{DeviceLog, LaunchRecord, LogError, NoCode};
 use rewarp_api::DeviceMemory;
 use rewarp_api::check::{Checked, Kind, Knowledge, Ranges, Request};
 use rewarp_api::isa::{IsaError, Module};
-use rewarp_schema::device::Action;
+use rewarp_schema::device::{Action, LaunchEnd, Operation, Work};
 use rewarp_schema::{DeviceAddr, LaunchIndex};
 
 use crate::options::Options;
@@ -55,7 +55,7 @@ impl<'a> Ready<'a> {
     ) -> Result<Result<Self, Obstacle>, LogError> {
         if !launch.snapshots {
             return Ok(Err(match &launch.end {
-                rewarp_schema::device::LaunchEnd::Unknown { reason } => Obstacle::NoEnd(reason.clone()),
+                LaunchEnd::Unknown { reason } => Obstacle::NoEnd(reason.clone()),
                 _ => Obstacle::NoSnapshot,
             }));
         }
@@ -98,6 +98,11 @@ impl<'a> Ready<'a> {
 
 /// The parts of buffers, such as tensors, that the launch was given and must stay within.
 fn confines(log: &DeviceLog, launch: &LaunchRecord) -> Vec<Range<DeviceAddr>> {
+    if let Some(Operation { work: Work::Launch(run), .. }) = log.operation(launch.record)
+        && !run.tensors.is_empty()
+    {
+        return run.tensors;
+    }
     let later = log.records().range(log.records_before(launch.submitted)..usize::MAX);
     for record in later.take_while(|record| record.event == launch.submitted) {
         if let Action::Confined(parts) = &record.action {

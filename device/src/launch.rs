@@ -197,6 +197,7 @@ impl Device {
             snapshots: self.journal.keeping == Keeping::Changes,
             out_of_reach: job.out_of_reach,
             read_only: job.read_only,
+            tensors: job.tensors,
         };
         let native = if result.is_some() { Vec::new() } else { job.native };
         Done::new(

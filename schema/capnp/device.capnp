@@ -202,6 +202,7 @@ struct Launch {
   schedule @15 :Schedule;
   cluster @16 :Dim3;  # null if it has none
   readOnly @18 :List(Bytes);  # the memory that it may read and not write
+  tensors @19 :List(Bytes);  # in a graph: the parts of buffers that it was captured with, and must stay within
 }
 
 enum Schedule {

@@ -41,6 +41,7 @@ fn records(blob: &Blob) -> Vec<DeviceRecord> {
             snapshots: false,
             fault: Some(FaultCause::WrongDevice),
             out_of_reach: vec![DeviceAddr(1)..DeviceAddr(2), DeviceAddr(4)..DeviceAddr(9)],
+            tensors: vec![DeviceAddr(3)..DeviceAddr(3), DeviceAddr(12)..DeviceAddr(13)],
             read_only: vec![DeviceAddr(2)..DeviceAddr(3), DeviceAddr(9)..DeviceAddr(12)],
         })
     };

@@ -98,7 +98,10 @@ pub fn together() -> PathBuf {
 fn a_call_must_stay_within_a_tensor() {
     let recording = Recording::of(build_with_stand_ins("pool.cu", &[]), &[]);
     recording.output.success();
-    expect_findings(&recording, &program("pool.cu"), &["out-of-bounds"]);
+    expect_findings(&recording, &program("pool.cu"), &["out-of-bounds"; 2]);
+    // These are the launches of the graph.
+    recording.run("check", &["--launch", "4"]).success();
+    recording.run("check", &["--launch", "5"]).expect_status(1);
 }
 
 #[test]

@@ -146,6 +146,12 @@ fn memory_that_nothing_confirms_says_so() {
 }
 
 #[test]
+fn the_vendors_device_does_not_vouch_for_unordered_atomics() {
+    let recording = record("vendor", &super::program("unordered.c"), &[]);
+    assert_eq!(recording.fidelities(), ["exact", "unconfirmed"]);
+}
+
+#[test]
 fn a_strangers_trace_goes_to_the_vendors_device_only_on_request() {
     let recording = record("vendor", &long(), &["unread"]);
     let copy = recording.folder().join("copy.rwt");

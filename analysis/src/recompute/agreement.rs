@@ -35,9 +35,27 @@ impl Recomputer {
                 log.added.get(&it).map_or(Agreement::Agrees, |it| it.agreement.clone())
             }
             // With no evidence, trust what the recording's own device makes of the same inputs.
-            None if self.is_on_vendor == Some(true) => Agreement::Agrees,
+            None if self.is_on_vendor == Some(true) && self.are_repeatable(log, stretch, record) => {
+                Agreement::Agrees
+            }
             _ => Agreement::Unconfirmed,
         }
+    }
+
+    /// Whether no launch of the stretch, up to that at `record`, is known to depend on the order of its atomics.
+    fn are_repeatable(&mut self, log: &DeviceLog, stretch: Stretch, record: usize) -> bool {
+        let repeatable_until = self.repeatable_until.entry(stretch.first).or_insert(stretch.first);
+        for launch in log.launches_among(*repeatable_until..(record + 1).max(*repeatable_until)) {
+            let depends_on_order = self.depend_on_order.entry((launch.module, launch.symbol.clone()));
+            let ask = |(module, kernel): &(_, std::sync::Arc<str>)| {
+                log.code(*module).is_ok_and(|code| code.arithmetic(kernel).depends_on_order)
+            };
+            if launch.steps.is_none() && *depends_on_order.or_insert_with_key(ask) {
+                return false;
+            }
+            *repeatable_until = launch.record + 1;
+        }
+        true
     }
 
     fn compare(

@@ -44,6 +44,10 @@ pub(crate) struct Recomputer {
     changes: HashMap<usize, Vec<Range<DeviceAddr>>>,
     /// The records that cannot be done again, and why.
     obstacles: BTreeMap<usize, String>,
+    /// By the first record of a stretch: the count of records up to which no launch depends on the order of atomics.
+    repeatable_until: HashMap<usize, usize>,
+    /// The same of each kernel that has been looked at.
+    depend_on_order: HashMap<(rewarp_schema::ModuleId, std::sync::Arc<str>), bool>,
 }
 
 fn unavailable(failure: Failure) -> LogError {

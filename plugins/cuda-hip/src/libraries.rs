@@ -84,7 +84,7 @@ impl Cx<'_, '_> {
         self.log_confined(stream, parts)
     }
 
-    /// A graph's launches may be given other tensors at the same addresses.
+    /// A launch that is captured keeps its tensors itself, since others may have their addresses when it runs.
     fn log_confined(&mut self, stream: u64, parts: Vec<Range<DeviceAddr>>) -> Result<(), Stop> {
         let stream = self.stream(stream)?;
         if !parts.is_empty() && !Cx::is_capturing(self, stream) {

@@ -226,6 +226,7 @@ fn write_device(engine: &dyn Engine, eraser: &Eraser, trace: &mut TraceWriter) -
             snapshots: true,
             out_of_reach: Vec::new(),
             read_only: Vec::new(),
+            tensors: Vec::new(),
         };
         let (id, stream, submitted, time) = Default::default();
         Action::Ran(Operation {

@@ -314,6 +314,9 @@ impl KernelRun {
         to.set_snapshots(self.snapshots);
         to.set_fault(FaultCause::write(self.fault));
         write_ranges(&self.out_of_reach, to.reborrow().init_out_of_reach(self.out_of_reach.len() as u32));
+        if !self.tensors.is_empty() {
+            write_ranges(&self.tensors, to.reborrow().init_tensors(self.tensors.len() as u32));
+        }
         if !self.read_only.is_empty() {
             write_ranges(&self.read_only, to.reborrow().init_read_only(self.read_only.len() as u32));
         }
@@ -351,6 +354,7 @@ impl KernelRun {
             fault: from.get_fault().ok().and_then(FaultCause::read),
             out_of_reach: read_ranges(from.get_out_of_reach()?),
             read_only: read_ranges(from.get_read_only()?),
+            tensors: read_ranges(from.get_tensors()?),
         })
     }
 }

@@ -267,6 +267,8 @@ pub struct KernelRun {
     pub out_of_reach: Vec<Range<DeviceAddr>>,
     /// The memory that the kernel may read and not write.
     pub read_only: Vec<Range<DeviceAddr>>,
+    /// In a graph, what [`Action::Confined`] would have said when it was captured.
+    pub tensors: Vec<Range<DeviceAddr>>,
 }
 
 /// The rules by which the software device numbers a launch's steps, named for the format that brought them.

@@ -24,6 +24,18 @@ int main() {
     cublasCreate(&blas);
     cublasSscal(blas, 128, &factor, pool, 1);
     cublasSscal(blas, 129, &factor, pool, 1); // BUG out-of-bounds
+
+    // When the graph runs, a larger array has the address.
+    cudaGraph_t graph;
+    cudaGraphExec_t ready;
+    cudaStreamBeginCapture(cudaStreamPerThread, cudaStreamCaptureModeGlobal);
+    fill<<<1, 128, 0, cudaStreamPerThread>>>(pool + 128);
+    fill<<<1, 129, 0, cudaStreamPerThread>>>(pool);
+    cudaStreamEndCapture(cudaStreamPerThread, &graph);
+    cudaGraphInstantiate(&ready, graph);
+    for (float *array : {pool, pool + 128}) c10::reportMemoryUsageToProfiler(array, -512, 0, 0, {});
+    c10::reportMemoryUsageToProfiler(pool, 1024, 0, 0, {});
+    cudaGraphLaunch(ready, 0);
     cudaDeviceSynchronize();
     return c10::reported != 1024;
 }

@@ -25,6 +25,8 @@ pub struct KernelJob {
     pub out_of_reach: Vec<Range<DeviceAddr>>,
     /// The memory that the kernel may read and not write.
     pub read_only: Vec<Range<DeviceAddr>>,
+    /// In a graph: the parts of buffers that it was captured with, and must stay within.
+    pub tensors: Vec<Range<DeviceAddr>>,
     /// From this step on, the launch is stopped if it only waits for memory to change. The device sets it.
     pub patience: Option<Step>,
 }
@@ -41,6 +43,7 @@ impl KernelJob {
             preset: Vec::new(),
             out_of_reach: Vec::new(),
             read_only: Vec::new(),
+            tensors: Vec::new(),
             patience: None,
         }
     }

@@ -162,8 +162,11 @@ impl Cx<'_, '_> {
     }
 
     /// `None` if the stream is capturing, so that the job became a node of a graph.
-    pub fn enqueue(&mut self, stream: StreamId, job: Job) -> Result<Option<OperationId>> {
+    pub fn enqueue(&mut self, stream: StreamId, mut job: Job) -> Result<Option<OperationId>> {
         if self.is_capturing(stream) {
+            if let Job::Kernel(job) = &mut job {
+                job.tensors = self.tensors().given_by(&job.launch.arguments);
+            }
             self.capture(stream, Action::Job(job))?;
             return Ok(None);
         }

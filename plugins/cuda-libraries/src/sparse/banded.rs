@@ -38,7 +38,18 @@ calls! { cx;
 }
 
 /// All of a batch's arrays have one layout.
-fn batch(diagonals: &[Buffer], b: Buffer, count: usize, is_pivoting: bool, layout: impl Fn(Buffer) -> Batched) -> Work {
-    let system = BandedSolve { diagonals: diagonals.iter().copied().map(&layout).collect(), b: layout(b), is_pivoting, count };
+fn batch(
+    diagonals: &[Buffer],
+    b: Buffer,
+    count: usize,
+    is_pivoting: bool,
+    layout: impl Fn(Buffer) -> Batched,
+) -> Work {
+    let system = BandedSolve {
+        diagonals: diagonals.iter().copied().map(&layout).collect(),
+        b: layout(b),
+        is_pivoting,
+        count,
+    };
     work(move |memory| system.run(memory))
 }

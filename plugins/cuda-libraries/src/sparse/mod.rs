@@ -23,7 +23,16 @@ pub static LIBRARY: Library = Library {
     sonames: &["libcusparse.so.12"],
     markers: &["cusparseCreate"],
     names: include_str!("../names/cusparse.txt"),
-    rows: &[ROWS, descriptors::ROWS, conversions::ROWS, construction::ROWS, triangular::ROWS, blocks::ROWS, banded::ROWS, queries::ROWS],
+    rows: &[
+        ROWS,
+        descriptors::ROWS,
+        conversions::ROWS,
+        construction::ROWS,
+        triangular::ROWS,
+        blocks::ROWS,
+        banded::ROWS,
+        queries::ROWS,
+    ],
     statuses: &[
         (Status::Success, 0, "CUSPARSE_STATUS_SUCCESS"),
         (Status::NotInitialized, 1, "CUSPARSE_STATUS_NOT_INITIALIZED"),
