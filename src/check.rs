@@ -73,9 +73,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let mut job = JobCheck::default();
     for path in &args.traces {
         let trace = crate::input::open(path)?;
-        let launch_count = DeviceLog::open_all(&trace)?.iter().map(|log| log.launches().len() as u64).sum();
+        let logs = DeviceLog::open_all(&trace)?;
+        let launch_count = logs.iter().map(|log| log.launches().len() as u64).sum();
         let mut meter = progress::Meter::new(launch_count);
-        let report = rewarp_checker::check(&trace, &options, &mut |progress| meter.tell(progress))?;
+        let report =
+            rewarp_checker::check_logs(&trace, &logs, &options, &mut |progress| meter.tell(progress))?;
+        drop(logs);
         job.add(path, &trace, report)?;
     }
     let report = job.finish(&options);

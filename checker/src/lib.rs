@@ -120,11 +120,20 @@ pub fn check(
     options: &Options,
     tell: &mut dyn FnMut(Progress<'_>),
 ) -> Result<Report, Error> {
-    let logs = DeviceLog::open_all(trace)?;
-    options.validate(&logs)?;
+    check_logs(trace, &DeviceLog::open_all(trace)?, options, tell)
+}
+
+/// Like [`check`], for a caller that has opened all of the trace's logs. Those of a long run are large.
+pub fn check_logs(
+    trace: &Arc<Trace>,
+    logs: &[DeviceLog],
+    options: &Options,
+    tell: &mut dyn FnMut(Progress<'_>),
+) -> Result<Report, Error> {
+    options.validate(logs)?;
     let mut report = Report { unfinished: Unfinished::of(trace), ..Report::default() };
     let mut tally = suppressions::Tally::new(&options.suppressions);
-    for log in &logs {
+    for log in logs {
         let (mut drafts, questions) = pass_launches(log, options, &mut report, tell)?;
         tell(Progress::Host);
         if let Err(reason) = ask_host(log, options, questions, &mut drafts) {

@@ -8,7 +8,7 @@ use rewarp_analysis::DeviceLog;
 use rewarp_analysis::timeline::{self, Describer, Format, Pictures, Run, Survey, Timeline};
 use rewarp_schema::Trace;
 
-use crate::{Error, Finding, JobCheck, Options, Report, check, launch_callers};
+use crate::{Error, Finding, JobCheck, Options, Report, check_logs, launch_callers};
 
 /// What a timeline is to show.
 pub struct Drawing {
@@ -61,13 +61,14 @@ fn examine(path: &Path, drawing: &Drawing) -> Result<Run, Error> {
         Format::Page if drawing.has_findings => Pictures::All,
         Format::Page => Pictures::Stored,
     };
+    let logs = DeviceLog::open_all(&trace)?;
     let mut report = Report::default();
     if drawing.has_findings {
-        report = check(&trace, &Options::default(), &mut |_| ())?;
+        report = check_logs(&trace, &logs, &Options::default(), &mut |_| ())?;
     }
     let mut run = Run {
         name: path.file_name().unwrap_or_default().display().to_string(),
-        logs: DeviceLog::open_all(&trace)?,
+        logs,
         describer: drawing.describer,
         callers: Vec::new(),
         pictures,

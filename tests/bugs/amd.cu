@@ -47,6 +47,13 @@ __attribute__((optnone)) void show(float first) {
   printf("%g\n", first);  // shown
 }
 
+__global__ void short_lds(int *out) {
+  extern __shared__ int row[];
+  row[threadIdx.x] = 1;  // BUG short_lds out-of-bounds
+  __syncthreads();
+  out[threadIdx.x] = row[threadIdx.x / 2];
+}
+
 int main(int, char **words) {
   faulty_case = words[1];
   float *in = counting<float>(256), *between = counting<float>(256), *out = counting<float>(256);
@@ -57,4 +64,5 @@ int main(int, char **words) {
   CASE(row_max, row_max<<<1, 32>>>(in, out, 11, bug))
   CASE(flagged, cudaMemset(flags, 3, bug ? 32 : 64), flagged<<<1, 64>>>(flags, (int *)out))
   show(fetch(out));
+  CASE(short_lds, short_lds<<<1, 128, bug ? 256 : 512>>>(counting<int>(128)))
 }

@@ -52,6 +52,19 @@ __global__ void early_refill(int *out, bool bug) {
   }
 }
 
+__global__ void read_back(int *out, bool bug) {
+  __shared__ __align__(16) int tile[64];
+  tile[threadIdx.x] = 9;
+  ptx::fence_proxy_async(ptx::space_shared);
+  __syncthreads();
+  if (threadIdx.x != 0) return;
+  ptx::cp_async_bulk(ptx::space_global, ptx::space_shared, out, tile, sizeof tile);  // BUG read_back global-race
+  ptx::cp_async_bulk_commit_group();
+  if (bug) ptx::cp_async_bulk_wait_group_read(ptx::n32_t<0>());
+  else ptx::cp_async_bulk_wait_group(ptx::n32_t<0>());
+  out[64] = out[5];  // BUG read_back global-race
+}
+
 __global__ void ring(int *out, bool bug) {
   __shared__ int own[64];
   auto cluster = cg::this_cluster();
@@ -82,16 +95,16 @@ __global__ void __cluster_dims__(2, 2, 1) departed(int *out, bool bug) {
 }
 
 // A warp group multiplies a 64 by 16 matrix of ones and a 16 by 8 one.
-__global__ void product(float *out, bool overwrites, bool reads) {
+__global__ void product(float *out, bool overwrites, bool reads, bool shows = true, bool fences = true) {
   __shared__ __align__(128) __half ones[1024];
-  for (int i = threadIdx.x; i < 1024; i += 128) ones[i] = 1.0f;
-  ptx::fence_proxy_async(ptx::space_shared);
+  for (int i = threadIdx.x; i < 1024; i += 128) ones[i] = 1.0f;  // BUG hidden_operands shared-race
+  if (shows) ptx::fence_proxy_async(ptx::space_shared);
   __syncthreads();
   uint64_t matrix = __cvta_generic_to_shared(ones) / 16 | 8 << 16 | 16ull << 32;
   float d[4] = {};
-  asm volatile("wgmma.fence.sync.aligned;");
+  if (fences) asm volatile("wgmma.fence.sync.aligned;");
   asm volatile("wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {%0, %1, %2, %3}, %4, %4, 1, 1, 1, 0, 0;"
-               : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]) : "l"(matrix) : "memory");  // BUG overwritten shared-race
+               : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]) : "l"(matrix) : "memory");  // BUG unfenced_sum uninitialized
   asm volatile("wgmma.commit_group.sync.aligned;");
   __syncthreads();
   if (overwrites) ones[threadIdx.x] = 2.0f;  // BUG overwritten shared-race
@@ -165,6 +178,9 @@ int main(int, char **words) {
   CASE(departed, departed<<<dim3(4, 2), 40>>>(out, bug); EXPECT(fetch(out) == 160 && fetch(out + 7) == 160))
   CASE(overwritten, product<<<1, 128>>>((float *)out, bug, false); EXPECT(fetch((float *)out + 127) == 16))
   CASE(early_sum, product<<<1, 128>>>((float *)out, false, bug))
+  CASE(hidden_operands, product<<<1, 128>>>((float *)out, false, false, !bug))
+  CASE(unfenced_sum, product<<<1, 128>>>((float *)out, false, false, true, !bug))
+  CASE(read_back, read_back<<<1, 64>>>(out, bug); EXPECT(fetch(out + 64) == 9))
   CASE(corner, check_corner(out))
   CASE(mail, mail<<<2, 32>>>(out, wide, bug); EXPECT(fetch(out + 32) == 51 && fetch(wide).low == 64 && fetch(wide).high == 128))
 }

@@ -64,6 +64,18 @@ __global__ void heap_tail(int *out, bool bug) {
   free(block);
 }
 
+__global__ void heap_reuse(int *out, bool clears, bool frees) {
+  int *volatile block = (int *)malloc(64);
+  block[3] = 1;
+  free(block);
+  block = (int *)malloc(64);
+  if (clears) block[3] = 2;
+  if (frees) free(block);
+  if (frees) *out = block[2];  // BUG heap_freed use-after-free
+  int third = frees ? 0 : block[3];  // BUG heap_unset uninitialized
+  *out = 3 * third;
+}
+
 __device__ int table[64], next_table[64];
 
 __global__ void module_tail(int *out, int shift, int index) {
@@ -117,6 +129,8 @@ int main(int, char **words) {
   CASE(half_cleared, half_cleared(in, bug))
   CASE(left_scope, left_scope(out, bug))
   CASE(heap_tail, heap_tail<<<1, 4>>>(out, bug))
+  CASE(heap_unset, heap_reuse<<<1, 1>>>(out, !bug, false))
+  CASE(heap_freed, heap_reuse<<<1, 1>>>(out, true, bug))
   CASE(module_tail, module_tail<<<1, 64>>>(out, bug, 6))
   CASE(absent, absent<<<1, 32>>>(in, out, bug))
 #ifdef HAS_PAIRS

@@ -25,7 +25,6 @@ const UNOPTIMISED_BUGS: &[&str] = &[
     "unopened_barrier",
     "unordered_streams",
 ];
-const OPTIMISED_BUGS: &[&str] = &["swapped_sum"];
 const BUGS: &[&str] = &[
     "global_neighbour",
     "managed_result",
@@ -33,6 +32,7 @@ const BUGS: &[&str] = &[
     "partial_tile",
     "shared_neighbour",
     "softmax_overflow",
+    "swapped_sum",
     "swapped_texture",
 ];
 /// These need Ampere's instructions, or are found only on request.
@@ -68,7 +68,7 @@ fn each_bug_gives_its_finding_and_its_fix_none() {
 
 #[test]
 fn optimised_bugs_give_their_findings() {
-    expect_bugs("optimised", &[BUGS, OPTIMISED_BUGS].concat(), OPTIMISED);
+    expect_bugs("optimised", BUGS, OPTIMISED);
 }
 
 #[test]
@@ -165,6 +165,17 @@ fn expect_cases_at_both_levels(source: &str, architecture: &[&str]) {
 fn faults_of_warps_are_found() {
     // Before Ada, the header converts to 8-bit numbers with integer code, which loses a NaN's history.
     expect_cases_at_both_levels("tests/bugs/warps.cu", &["-arch=compute_89", "-code=compute_89"]);
+}
+
+#[test]
+fn faults_of_handshakes_and_behind_calls_are_found() {
+    expect_cases_at_both_levels("tests/bugs/handshakes.cu", AMPERE);
+}
+
+#[test]
+fn faults_of_the_hosts_threads_and_memory_are_found() {
+    const SOURCE: &str = "tests/bugs/host_side.cu";
+    expect_cases(SOURCE, &build(SOURCE, OPTIMISED), |_| true);
 }
 
 #[test]

@@ -70,7 +70,7 @@ fn other_shapes_of_fault_are_found_in_hip() {
     let unoptimised = |name: &str| both.contains(&name) || ["module_array", "negative_base"].contains(&name);
     expect_shapes(&build_as_hip(SHAPES, Hip::Five, &["-g", "-O0"]), unoptimised);
     expect_shapes(&build_as_hip(SHAPES, Hip::Seven, &["-g", "-O2"]), |name| both.contains(&name));
-    expect_shapes(&build_as_hip(SHAPES, Hip::Rdna, &["-g", "-O0"]), |name| both.contains(&name));
+    expect_shapes(&build_as_hip(SHAPES, Hip::Rdna, &["-g", "-O0"]), unoptimised);
 }
 
 #[test]

@@ -67,6 +67,7 @@ fn check_finds_each_fault_and_none_in_its_fix() {
         ("unawaited_copy", "shared-race"),
         ("half_overflow", "nan"),
         ("lockstep", "shared-race"),
+        ("swapped_sum", "nondeterministic"),
         ("leak", "leak"),
     ] {
         let also = if kind == "leak" { "--also=leak" } else { "--also=nondeterministic" };

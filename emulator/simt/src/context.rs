@@ -9,6 +9,7 @@ use std::ops::Range;
 use rewarp_api::isa::{FaultKind, Launch, Printed};
 use rewarp_api::texture::{Coordinates, Texture};
 use rewarp_api::{DeviceMemory, MemoryError};
+use rewarp_schema::device::Schedule;
 use rewarp_schema::{DeviceAddr, Step};
 
 use crate::cluster::{Clusters, Peers};
@@ -82,6 +83,7 @@ pub(crate) struct Effects<const W: usize> {
     pub links: crate::links::Links,
     /// The lanes that are to leave out the next instruction, since it faults in them.
     pub skipped: Mask,
+    pub is_checked: bool,
 }
 
 /// One lane's atomic update.
@@ -206,6 +208,12 @@ impl<const W: usize> Context<'_, W> {
     #[inline(always)]
     pub fn is_observed(&self) -> bool {
         self.effects.accesses.is_some()
+    }
+
+    /// Whether an access that a GPU would leave out is to fault. So the checks see it, and format 1 recorded it so.
+    #[inline(always)]
+    pub fn faults_on_harmless_overruns(&self) -> bool {
+        self.effects.is_checked || self.launch.schedule == Schedule::Format1
     }
 
     /// What has been written to standard error so far, to add to.

@@ -58,6 +58,10 @@ static const char *source = SOURCE(
     }
     if (i == 0) *fresh = part[0];
   }
+  kernel void swapped_sum(global int *values, global int *fresh) {
+    float term = FIXED ? 2 : 1.0f / (3 + get_global_id(0));
+    for (int seen, old = 0; seen = old, old = atomic_cmpxchg(values, seen, as_int(as_float(seen) + term)), old != seen;) {}
+  }
   kernel void leak(global int *values, global int *fresh) { fresh[get_global_id(0)] = 1; }
   kernel void sub_buffer(global int *values, global int *fresh) { fresh[get_global_id(0) + (FIXED ? 0 : 1)] = 1; }
   kernel void early_read(global int *values, global int *fresh) { fresh[get_global_id(0)] = 1; }

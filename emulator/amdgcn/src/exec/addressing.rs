@@ -12,8 +12,8 @@ pub(super) type Addresses = rewarp_simt::Addresses<LANES>;
 
 /// Shared memory has at most this many bits of address.
 pub(super) const SHARED_BITS: u32 = 20;
-/// An access beyond a block's shared memory faults here, where a GPU reads zeros and drops stores. rocBLAS counts on
-/// the GPU's way, at addresses whose further bits are these.
+/// rocBLAS reads beyond a block's shared memory to get zeros, at addresses whose further bits are these. So the checks
+/// let that pass.
 const NOWHERE: u32 = 0x00f;
 
 #[derive(Clone)]

@@ -52,10 +52,17 @@ impl Operands {
         self.whole.bytes.div_ceil(4) as usize
     }
 
-    /// Those of access number `index`. The lanes that lie beyond a buffer leave `context.lanes`.
+    /// Those of access number `index`. The lanes that lie beyond a buffer or the block's shared memory leave
+    /// `context.lanes`.
     #[inline(always)]
     fn addresses(&self, context: &mut Context<'_>, pieces: Pieces, index: usize) -> Addresses {
-        self.at.addresses(context.registers, pieces.offsets[index], pieces.bytes, &mut context.lanes)
+        let addresses =
+            self.at.addresses(context.registers, pieces.offsets[index], pieces.bytes, &mut context.lanes);
+        if self.at.encoding == Encoding::Shared && !context.faults_on_harmless_overruns() {
+            let end = (context.shared.len() as u32).saturating_sub(pieces.bytes.saturating_sub(1));
+            context.lanes &= Row::from_fn(|lane| (addresses.low[lane] < end).into()).nonzero();
+        }
+        addresses
     }
 
     /// Lanes that lie beyond a buffer load zeros.
@@ -155,7 +162,13 @@ impl Operands {
         returns: bool,
     ) -> Result<(), Flow> {
         let bytes = self.whole.bytes;
+        let exec = context.lanes;
         let addresses = self.addresses(context, self.whole, 0);
+        if returns && context.lanes != exec {
+            for row in &mut context.registers[self.result..][..self.words()] {
+                row.assign(&Row::ZERO, exec & !context.lanes);
+            }
+        }
         if context.lanes == 0 {
             return Ok(());
         }

@@ -52,10 +52,25 @@ fn malloc_in_a_stripped_code_object_is_refused_by_name() {
 
 #[test]
 fn only_lanes_that_are_not_masked_out_fault() {
-    for access in ["global_load_dword v1, v[2:3], off", "ds_write_b32 v0, v1 offset:4096", "s_trap 2"] {
+    for access in ["global_load_dword v1, v[2:3], off", "s_trap 2"] {
         assert_eq!(fault(&format!("s_mov_b64 exec, 48\n{access}")).lane.thread, 4, "{access}");
     }
     assert_eq!(fault("s_mov_b64 exec, 0\nglobal_load_dword v1, v[2:3], off\ns_trap 2").kind, FaultKind::Trap);
+}
+
+/// Each body leaves a value in `v1`, and the kernel traps unless that is zero.
+#[test]
+fn lds_beyond_the_blocks_and_subnormal_approximations_give_zeros() {
+    for body in [
+        "v_mov_b32 v1, 7\nds_write_b32 v0, v1 offset:4096\nds_read_b32 v1, v0 offset:4096",
+        "v_rcp_f32 v1, 0x7f000000",
+        "v_sqrt_f32 v1, 7",
+        "v_exp_f32 v1, 0xc3020000",
+    ] {
+        let code = format!("{body}\nv_cmp_ne_u32 vcc, 0, v1\ns_cbranch_vccz 1\ns_trap 2\ns_endpgm");
+        let mut execution = load(assemble("gfx90a", &code)).begin(&launch("run", [1; 3], [64, 1, 1]));
+        assert_eq!(execution.run(&Goal::default()), Stop::Finished, "{body}");
+    }
 }
 
 #[test]

@@ -119,6 +119,7 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
             faults: None,
             variables: variables::SharedVariables::new(program.meanings(), self.kernel, &self.launch),
         };
+        self.effects.is_checked = true;
         let until = until.map_or(u64::MAX, |step| step.0);
         let stop = with_vector_units(
             #[inline(always)]

@@ -7,6 +7,13 @@ use crate::table::arithmetic::*;
 use crate::table::kernel::{H, Raw};
 use crate::table::{Form, Table};
 
+/// The approximate instructions take and give zeros for subnormal numbers, in any mode.
+#[inline(always)]
+fn flushing(a: f32, function: impl Fn(f32) -> f32) -> f32 {
+    let flush = |value: f32| if value.is_subnormal() { 0.0_f32.copysign(value) } else { value };
+    flush(function(flush(a)))
+}
+
 #[inline(always)]
 fn i24(value: i32) -> i64 {
     (value << 8 >> 8).into()
@@ -115,14 +122,14 @@ pub(super) fn rows(table: &mut Table) {
         0x15d v_ceil_f32 |a: f32| a.ceil();
         0x15e v_rndne_f32 |a: f32| a.round_ties_even();
         0x15f v_floor_f32 |a: f32| a.floor();
-        0x160 v_exp_f32 |a: f32| libm::exp2f(a);
-        0x161 v_log_f32 |a: f32| libm::log2f(a);
-        0x162 v_rcp_f32 |a: f32| 1.0 / a;
-        0x163 v_rcp_iflag_f32 |a: f32| 1.0 / a;
-        0x164 v_rsq_f32 |a: f32| (1.0 / f64::from(a).sqrt()) as f32;
+        0x160 v_exp_f32 |a: f32| flushing(a, libm::exp2f);
+        0x161 v_log_f32 |a: f32| flushing(a, libm::log2f);
+        0x162 v_rcp_f32 |a: f32| flushing(a, f32::recip);
+        0x163 v_rcp_iflag_f32 |a: f32| flushing(a, f32::recip);
+        0x164 v_rsq_f32 |a: f32| flushing(a, |a| (1.0 / f64::from(a).sqrt()) as f32);
         0x165 v_rcp_f64 |a: f64| 1.0 / a;
         0x166 v_rsq_f64 |a: f64| 1.0 / a.sqrt();
-        0x167 v_sqrt_f32 |a: f32| a.sqrt();
+        0x167 v_sqrt_f32 |a: f32| flushing(a, f32::sqrt);
         0x168 v_sqrt_f64 |a: f64| a.sqrt();
         0x169 v_sin_f32 |a: f32| sine(a.into(), 0.0) as f32;
         0x16a v_cos_f32 |a: f32| sine(a.into(), 1.0) as f32;
