@@ -132,7 +132,14 @@ fn libraries_outside_the_search_path_are_called_and_recompute() {
     object.current_dir(&wheels).args(["-c", "-fPIC", "-o", "double.o", &include]).args(library_headers());
     run(object.arg(program("cublas_double.cc"))).success();
     compile("libnvJitLink.so.13", &["-x", "c", "/dev/null"]);
-    compile("libcublas.so.13", &["double.o"]);
+    let names = fs::read_to_string(repository("plugins/cuda-libraries/src/names/cublas.txt")).unwrap();
+    let others = names.lines().map(|name| format!("__attribute__((weak)) int {name}() {{ abort(); }}\n"));
+    fs::write(
+        wheels.path().join("others.c"),
+        "#include <stdlib.h>\n".to_owned() + &String::from_iter(others),
+    )
+    .unwrap();
+    compile("libcublas.so.13", &["double.o", "-x", "c", "others.c"]);
     compile("libcublasLt.so.13", &["double.o", "-Wl,--no-as-needed", "libnvJitLink.so.13"]);
 
     let driver = double_as(&["libcuda.so.1"]);
