@@ -57,7 +57,7 @@ impl Downloads {
             let remark = Place::Call(*since).remark("it is unwritten since this call");
             let mut draft = Draft::new(Kind::Uninitialized, message, vec![remark]);
             draft.circumstances.memory = Some(Space::Global);
-            self.vigils.push(Vigil { bytes: bytes.clone(), events: *since..end, reads });
+            self.vigils.push(Vigil { bytes: bytes.clone(), events: *since..end, reads, is_mirrored: true });
             self.drafts.push(draft);
         }
     }
@@ -87,7 +87,12 @@ impl Downloads {
             if let Some(buffer) = buffers.holding(gap.source) {
                 buffer.mention(&mut draft, gap.source);
             }
-            self.vigils.push(Vigil { bytes: gap.target, events: events.end..NEVER, reads });
+            self.vigils.push(Vigil {
+                bytes: gap.target,
+                events: events.end..NEVER,
+                reads,
+                is_mirrored: false,
+            });
             self.drafts.push(draft);
         }
     }

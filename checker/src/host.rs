@@ -200,7 +200,7 @@ impl<'a> Search<'a> {
     }
 }
 
-fn bytes_written(effect: &Effect) -> Option<Range<u64>> {
+pub fn bytes_written(effect: &Effect) -> Option<Range<u64>> {
     match effect {
         Effect::Write { at, bytes } => Some(at.0..at.0.saturating_add(bytes.len() as u64)),
         Effect::WriteStored { at, bytes } => Some(at.0..at.0.saturating_add(bytes.len())),

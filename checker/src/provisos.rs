@@ -16,8 +16,8 @@ use crate::lockstep::MAX_SOURCE_BYTES;
 
 /// A name, with what selects it as a member, and the bracket that follows it.
 const USE: &str = r"(\.|->)?\s*(\w+)\s*([\[(])";
-/// How programs write a NaN that they mean, in lower case.
-const MEANT_NANS: [&str; 4] = ["nan", "7fffffff", "7fc00000", "ff80000"];
+/// How programs write a NaN that they mean: by a name that ends so, or by its bits.
+const MEANT_NAN: &str = r"NAN|NaN|(\b|_)nanf?\b|(?i:7fffffff|7fc00000|ff80000)";
 
 /// A name that a line indexes or calls.
 struct NameUse<'a> {
@@ -65,8 +65,7 @@ fn holds_on(line: &str, proviso: &Proviso) -> bool {
             !line.replace("->", "").contains('-') && uses(line).any(|it| !it.is_call && is_variable(it.name))
         }
         Proviso::CallsPartialFunction => {
-            let lower = line.to_lowercase();
-            let is_meant = MEANT_NANS.iter().any(|nan| lower.replace("isnan", "").contains(nan));
+            let is_meant = Regex::new(MEANT_NAN).is_ok_and(|it| it.is_match(line));
             !is_meant && uses(line).any(|it| it.is_call && is_partial_function(it.name))
         }
     }
@@ -93,7 +92,11 @@ mod tests {
             (Proviso::IndexesMember("keys".into()), "a[it->keys [i]] = 1;", "((int *)&it)[keys[i]] = 0;"),
             (table.clone(), "table[7 + it->i] = 0;", "next[i - 1] = table[0];"),
             (table, "f(table[7 + i]);", "able[7 + i] = 0;"),
-            (Proviso::CallsPartialFunction, "f(std::fmodf(a, b));", "a > 0 ? logf(a) : CUDART_NAN_F;"),
+            (
+                Proviso::CallsPartialFunction,
+                "determinant(std::fmodf(a, b));",
+                "a > 0 ? logf(a) : CUDART_NAN_F;",
+            ),
         ] {
             assert!(holds_on(faulty, &proviso) && !holds_on(correct, &proviso), "{proviso:?}");
         }

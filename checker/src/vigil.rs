@@ -7,12 +7,14 @@
 use std::ops::Range;
 
 use rewarp_analysis::DeviceLog;
-use rewarp_host::replay::{Goal, Stop, Watch};
+use rewarp_host::replay::{Goal, Moment, Stop, Watch};
+use rewarp_schema::host::Cause;
 use rewarp_schema::{EventIndex, HostAddr};
 
 use crate::backtrace::{Replay, Stopped};
 use crate::draft::Place;
 use crate::error::Error;
+use crate::host::bytes_written;
 
 /// So many are watched at once. Beyond that, the oldest is given up.
 const MAX_OPEN: usize = 256;
@@ -27,6 +29,8 @@ pub struct Vigil {
     pub bytes: Range<u64>,
     pub events: Range<EventIndex>,
     pub reads: Reads,
+    /// The device leaves the bytes alone, though the runtime may write them again with their neighbours.
+    pub is_mirrored: bool,
 }
 
 /// Which reads count.
@@ -62,6 +66,7 @@ pub fn keep(log: &DeviceLog, vigils: &[Vigil]) -> Result<Vec<Fate>, Error> {
     waiting.sort_by_key(|&index| std::cmp::Reverse(vigils[index].events.start));
     let mut host = Replay::start(log)?;
     let mut open = Vec::<usize>::new();
+    let mut last_excused = None;
     let mut reads_beside = vec![0; vigils.len()];
     loop {
         let start = waiting.last().map(|&index| vigils[index].events.start);
@@ -83,6 +88,11 @@ pub fn keep(log: &DeviceLog, vigils: &[Vigil]) -> Result<Vec<Fate>, Error> {
                     open.retain(|&other| other != index);
                 }
             }
+            // Only the first hit after a call is the call's own.
+            Stop::Watch { watch }
+                if vigils[owners[watch].vigil].is_mirrored
+                    && has_call_written(log, host.machine.now(), &watches[watch])?
+                    && last_excused.replace(host.machine.now().event) != Some(host.machine.now().event) => {}
             Stop::Watch { watch } => {
                 let index = owners[watch].vigil;
                 if watches[watch].reads && !host.is_in_c_library() {
@@ -108,6 +118,14 @@ pub fn keep(log: &DeviceLog, vigils: &[Vigil]) -> Result<Vec<Fate>, Error> {
             }
         }
     }
+}
+
+/// Whether the host has just come from a call of the runtime that wrote where `watch` looks for writes.
+fn has_call_written(log: &DeviceLog, now: Moment, watch: &Watch) -> Result<bool, Error> {
+    let call = log.trace().event(EventIndex(now.event.0.saturating_sub(1)))?;
+    let is_watched = |bytes: Range<u64>| bytes.start < watch.range.end.0 && watch.range.start.0 < bytes.end;
+    let has_written = call.effects.iter().filter_map(bytes_written).any(is_watched);
+    Ok(watch.writes && matches!(call.cause, Cause::Trap(_)) && call.ticks == now.ticks && has_written)
 }
 
 /// The bytes that the last write may have covered, given that it hit `near`. The run that led to it began before

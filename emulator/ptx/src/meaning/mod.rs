@@ -99,6 +99,10 @@ fn meaning(module: &PtxProgram, note: &Note) -> Meaning {
         "selp" => Role::Select,
         "and" => Role::Absorb(0),
         "or" if has(&["pred"]) => Role::Absorb(1),
+        // It multiplies, since no member of a structure lies there.
+        "shl" if matches!(note.reads[..], [_, Used::Constant(bits)] if !bits.is_multiple_of(8)) => {
+            Role::Compute
+        }
         // Compilers take small structures apart and put them together with these.
         "or" | "shl" | "shr" | "bfe" => Role::Move,
         "shfl" => Role::Shuffle,

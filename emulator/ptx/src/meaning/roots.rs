@@ -3,7 +3,7 @@
 //! Those are its *roots*. The bounds check uses them to know which buffer or variable an access is meant for, even if
 //! it lands in another. The pointers that calls pass are traced in the same way.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use rewarp_simt::{Argument, Meaning, Pc, Root, Successors};
@@ -26,14 +26,22 @@ struct Tracer<'a> {
     /// What all of a register's values have in common, and what it last got in the current basic block.
     common: HashMap<u32, Origin>,
     latest: HashMap<u32, Origin>,
+    /// The rows that hold a pointer as an offset in shared memory, which needs only 32 bits.
+    shared_offsets: HashSet<u32>,
 }
 
 /// Gives each instruction with one address its roots, and each call its arguments. `locals` are the frame's variables,
 /// where they are known.
 pub fn mark(module: &PtxProgram, code: Range<Pc>, locals: &[Range<u32>], instructions: &mut [Meaning]) {
-    let mut tracer =
-        Tracer { module, locals, writers: HashMap::new(), common: HashMap::new(), latest: HashMap::new() };
-    let mut targets = std::collections::HashSet::<Pc>::new();
+    let mut tracer = Tracer {
+        module,
+        locals,
+        writers: HashMap::new(),
+        common: HashMap::new(),
+        latest: HashMap::new(),
+        shared_offsets: HashSet::new(),
+    };
+    let mut targets = HashSet::<Pc>::new();
     for pc in code.clone() {
         module.notes[pc as usize]
             .writes
@@ -106,6 +114,11 @@ impl Tracer<'_> {
         let inputs: Option<Vec<Origin>> = note.reads.iter().map(|used| self.origin(used)).collect();
         let mut changed = false;
         for register in &note.writes {
+            if words.starts_with(&["cvta", "to", "shared"]) {
+                self.shared_offsets.insert(register.row);
+            }
+            let keeps_pointer = register.ty.bits() == 64
+                || matches!(&note.reads[..], [Used::Register(from)] if self.shared_offsets.contains(&from.row));
             let is_index = |origin: &Origin| origin.as_ref().is_some_and(Vec::is_empty);
             let origin = match (words[0], inputs.as_deref()) {
                 ("ld" | "ldu" | "call" | "atom", _)
