@@ -174,6 +174,7 @@ impl<'a> Pass<'a> {
             Action::Borrowed(ranges) => self.questions.loans.borrow(ranges, event),
             Action::Started(_)
             | Action::Loaded(_)
+            | Action::Unloaded(_)
             | Action::Written(_)
             | Action::Input(_)
             | Action::Keyframe { .. }

@@ -37,6 +37,11 @@ impl Device {
         if self.flight.paused.is_some() {
             return self.launch_natively(host, turn, job);
         }
+        if self.module(job.module).is_unloaded {
+            host.warn(&format!("the kernel {} faulted: its module had been unloaded", job.name));
+            self.fault = Some(FaultKind::IllegalAddress);
+            return Ok(Performed::Done(Box::new(Done::new(Work::Marker, None))));
+        }
         self.choose_keeping(host, &job)?;
         if self.fault.is_none() {
             self.prepare(host, &mut job)?;

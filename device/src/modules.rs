@@ -32,6 +32,7 @@ pub struct DeviceModule {
     pub portable: Option<Arc<dyn Module>>,
     /// A vendor's driver has loaded it. Otherwise its kernels run on the CPU.
     pub is_native: bool,
+    pub is_unloaded: bool,
     /// For each kernel whose parameters the driver lays out differently, their layout in the portable code. A trace
     /// stores arguments in that layout.
     pub stepped_parameters: HashMap<String, Vec<Range<usize>>>,
@@ -112,6 +113,7 @@ impl Device {
             variables: Vec::new(),
             portable: None,
             is_native: false,
+            is_unloaded: false,
             stepped_parameters: HashMap::new(),
             depend_on_order: HashMap::new(),
         };
@@ -288,15 +290,18 @@ impl Device {
         Ok(())
     }
 
-    /// Frees a module's variables. Its code keeps its addresses, and the heap is its device's.
+    /// Frees a module's code and variables. No other code gets its addresses, and the heap is its device's.
     pub fn unload_module(&mut self, host: &mut dyn Host, id: ModuleId) -> Result<(), Fatal> {
-        let variables = std::mem::take(&mut self.modules[id.0 as usize].variables);
+        let module = &mut self.modules[id.0 as usize];
+        module.is_unloaded = true;
+        module.portable = None;
+        let variables = std::mem::take(&mut module.variables);
         for (_, allocation) in variables.into_iter().filter(|(name, _)| name != HEAP_VARIABLE) {
             // One that lies inside another goes with it.
             if self.layout.allocation_below(allocation.start) == Some(allocation) {
                 self.free(host, allocation.start)?;
             }
         }
-        Ok(())
+        log(host, Action::Unloaded(id))
     }
 }

@@ -56,6 +56,7 @@ struct Record {
     annotated @34 :Annotation;
     exchanged @35 :import "collective.capnp".Exchanged;
     selected @36 :UInt32;
+    unloaded @37 :UInt32;
   }
 }
 

@@ -65,6 +65,7 @@ impl Action {
             | Action::Overdue(_)
             | Action::Exchanged(_)
             | Action::Selected(_)
+            | Action::Unloaded(_)
             | Action::Configured(_)
             | Action::Finished(_)
             | Action::Abandoned { .. }

@@ -31,6 +31,9 @@ impl Standing {
         match record.action {
             Action::Started(_) => *device = Device { lasting: vec![record.clone()], ..Device::default() },
             Action::Loaded(_) => device.lasting.push(record.clone()),
+            Action::Unloaded(id) => {
+                device.lasting.retain(|it| !matches!(&it.action, Action::Loaded(module) if module.id == id));
+            }
             Action::Configured(_) => {
                 // Frameworks repeat a setting before each launch.
                 device.lasting.retain(|earlier| earlier.action != record.action);

@@ -99,6 +99,7 @@ fn records(blob: &Blob) -> Vec<DeviceRecord> {
         }),
         Action::Allocated { start: DeviceAddr(8), size: 9, kind: MemoryKind::Managed, device: 3 },
         Action::Freed(DeviceAddr(8)),
+        Action::Unloaded(ModuleId(1)),
         Action::Input(changes.clone()),
         Action::Keyframe { changes: changes.clone(), is_last: true },
         Action::Handed { bytes: ranges.clone(), digest },
@@ -218,6 +219,21 @@ fn other_files_and_newer_formats_are_named() {
     assert!(matches!(Trace::open(&path), Err(Error::NewerFormat(format)) if format == FORMAT_VERSION + 1));
     fs::write(&path, "#!/bin/sh\necho this is no trace\n").unwrap();
     assert!(matches!(Trace::open(&path), Err(Error::NotATrace(_))));
+}
+
+#[test]
+fn a_module_stands_until_it_is_unloaded() {
+    let mut standing = Standing::default();
+    for record in records(&Blob::default()) {
+        standing.follow(&record);
+        let has_module = standing.records().any(|it| matches!(it.action, Action::Loaded(_)));
+        match record.action {
+            Action::Loaded(_) | Action::Freed(_) => assert!(has_module),
+            Action::Unloaded(_) => return assert!(!has_module),
+            _ => {}
+        }
+    }
+    panic!("the sample unloads no module");
 }
 
 #[test]

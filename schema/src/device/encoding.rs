@@ -56,6 +56,7 @@ impl Message for DeviceRecord {
                 write_ranges(bytes, to.reborrow().init_bytes(bytes.len() as u32));
                 digest.write(to.init_digest());
             }
+            Action::Unloaded(module) => to.set_unloaded(module.0),
             Action::Selected(device) => to.set_selected(*device),
             Action::Overdue(ids) => write_ids(ids, to.init_overdue(ids.len() as u32)),
             Action::Exchanged(exchanged) => exchanged.write(to.init_exchanged()),
@@ -118,6 +119,7 @@ impl Message for DeviceRecord {
                 bytes: read_ranges(from.get_bytes()?),
                 digest: Digest::read(from.get_digest()?),
             },
+            record::Unloaded(module) => Action::Unloaded(ModuleId(module)),
             record::Selected(device) => Action::Selected(device),
             record::Overdue(from) => Action::Overdue(from?.iter().map(OperationId).collect()),
             record::Exchanged(from) => Action::Exchanged(Exchanged::read(from?)?),

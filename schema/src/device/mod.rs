@@ -60,6 +60,8 @@ pub enum Action {
         bytes: Vec<Range<DeviceAddr>>,
         digest: Digest,
     },
+    /// No launch of this module follows.
+    Unloaded(ModuleId),
     /// A thread has waited long for these operations, and goes on waiting.
     Overdue(Vec<OperationId>),
     /// The thread has made the GPU with this ordinal its current one. Until then, that is the first.
