@@ -22,7 +22,7 @@ use crate::{Device, DeviceError, polling};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ShareId(pub u64);
 
-/// Its pages lie at their offsets in the allocation.
+/// The recorder's common copy of one shared allocation. Its pages are addressed by their offsets in that.
 struct Store {
     id: ShareId,
     size: u64,
@@ -79,6 +79,7 @@ impl Shares {
 }
 
 impl Share {
+    /// Whether the store holds changes that this process has not imported.
     fn has_news(&mut self) -> bool {
         let pages = locked(&self.store.pages);
         if polling::changed_pages(&pages, &self.agreed).next().is_some() {
@@ -89,7 +90,8 @@ impl Share {
         false
     }
 
-    /// Other processes may have changed other bytes of the page.
+    /// Stores the bytes in which `own`, this process's page, differs from `agreed`. The rest are left alone, since
+    /// other processes may have changed them.
     fn publish(&mut self, offset: DeviceAddr, own: &PageBytes) -> Result<(), MemoryError> {
         let agreed = self.agreed.page(offset)?;
         if agreed == own {
@@ -161,7 +163,7 @@ impl Device {
         self.log_written(host)
     }
 
-    /// Publishes what has changed so far.
+    /// Publishes what has changed so far: `look_for_changes` hands the pages that it finds to [`Device::publish`].
     pub(super) fn look_at_shares(&mut self, host: &mut dyn Host) -> Result<(), Fatal> {
         if self.shares.is_empty() || self.fault.is_some() {
             return Ok(());
@@ -170,6 +172,7 @@ impl Device {
         self.survive(host, result)
     }
 
+    /// Reads from the back end the shared pages among `changes`, and merges them into their stores.
     pub(super) fn publish(&mut self, changes: &[Range<u64>]) -> Result<(), DeviceError> {
         let mut bytes = Vec::new();
         for (&start, share) in &mut self.shares.all {
@@ -197,8 +200,10 @@ impl Device {
             return Ok(());
         }
         if !self.settle_all(host)? {
+            // Launches that still run may see the imported bytes, so the trace must say that they cannot be repeated.
             self.disown_running(host)?;
         }
+        // Publish first, or importing a whole page would overwrite this process's own changes to it.
         self.look_at_shares(host)?;
         if self.fault.is_some() {
             return Ok(());
@@ -207,6 +212,7 @@ impl Device {
         self.survive(host, result)
     }
 
+    /// Copies each store's changes to this process's device, and logs them as the host's writes.
     fn write_news(&mut self, host: &mut dyn Host) -> Result<(), DeviceError> {
         for copy in self.shares.ranges() {
             let Some(share) = self.shares.all.get_mut(&copy.start) else { continue };
@@ -227,7 +233,8 @@ impl Device {
                 }
             }
         }
-        // A kernel that puts back what was there before must count as a change.
+        // The back end reports changes since it was last asked, so ask now. Otherwise a kernel that restored the
+        // bytes from before this import would seem to have changed nothing, and its write would not be published.
         self.look_for_changes(host, &self.shares.ranges())?;
         self.log_written(host)
     }

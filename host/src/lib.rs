@@ -1,7 +1,7 @@
 //! The CPU side of a program: recording it, replaying it, and running it live.
 //!
-//! `record`, `replay` and `live` are the three ways to run a program. They rest on `space` and `translate`,
-//! which run it from a code cache, and on `sys`, which talks to the kernel.
+//! `record`, `replay` and `live` are the three ways to run a program. The first two rest on `space` and
+//! `translate`, which run it from a code cache. `live` runs it natively. All use `sys`, which talks to the kernel.
 
 mod cache;
 mod command;

@@ -48,7 +48,8 @@ fn add(arithmetic: &mut Arithmetic, instruction: &Instruction<'_>, used: &HashSe
     arithmetic.formats.extend(formats);
 }
 
-/// All names but the results of atomics, where those are given.
+/// The names in all operands, except the destination of each `atom`. So an atomic's result is among them only if
+/// it is named elsewhere too.
 fn names_used<'a>(instructions: &[&Instruction<'a>]) -> HashSet<&'a str> {
     let mut operands = Vec::new();
     for instruction in instructions {

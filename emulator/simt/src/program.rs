@@ -139,6 +139,7 @@ pub struct Site<Op> {
     pub successors: Successors,
     /// Lanes of other paths must reach such an instruction before it runs.
     pub meets: bool,
+    /// It begins a basic block, so other paths may join here.
     pub(crate) joins: bool,
     /// Of the paths in one function, the one with the lowest rank runs first.
     pub(crate) rank: u32,

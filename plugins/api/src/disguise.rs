@@ -15,13 +15,18 @@ use crate::isa::{IsaError, Register};
 pub const INSTRUCTION_BYTES: u64 = 4;
 const PAGE: usize = 0x1000;
 
-/// What an instruction looks like. LLDB runs to the next branch when it steps, so all that can jump must show it.
+/// The AArch64 instruction that stands for a real one. LLDB runs to the next branch when it steps, so an instruction
+/// that can jump must not be `Plain`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]
 pub enum StandIn {
+    /// `nop`
     Plain = 0xd503_201f,
+    /// `blr x0`
     Call = 0xd63f_0000,
+    /// `br x0`
     Branch = 0xd61f_0000,
+    /// `ret`
     Return = 0xd65f_03c0,
 }
 
@@ -34,9 +39,11 @@ pub fn instruction_address(base: CodeAddr, index: u32) -> CodeAddr {
 pub fn stand_in_registers() -> Vec<Register> {
     let register =
         |name: String, bits, dwarf, generic| Register { name, bits, dwarf, generic, stand_in: true };
+    // LLDB's generic names for `x0`, `x29` and `x30`.
     let generic =
         |number| [(0, "arg1"), (29, "fp"), (30, "ra")].iter().find(|it| it.0 == number).map(|it| it.1);
     let general = (0..31).map(|number| register(format!("x{number}"), 64, Some(number), generic(number)));
+    // Each has its name, its bits, its DWARF number and its generic name.
     let special = [("sp", 64, Some(31), "sp"), ("pc", 64, Some(32), "pc"), ("cpsr", 32, None, "flags")];
     general
         .chain(special.map(|(name, bits, dwarf, generic)| register(name.into(), bits, dwarf, Some(generic))))
@@ -56,10 +63,12 @@ pub fn image(
         [(".text", &text)].into_iter().chain(debug.iter().map(|(name, bytes)| (*name, bytes))).collect();
     let alignment = |name: &str| if name == ".text" { PAGE } else { 8 };
 
+    // The writer takes two passes, in the same order. The first reserves a place for every part of the file.
     let mut file = Vec::new();
     let mut writer = Writer::new(Endianness::Little, true, &mut file);
     writer.reserve_file_header();
     writer.reserve_program_headers(1);
+    // For each section: its index, its name in the string table, and its offset in the file.
     let placed = sections.iter().map(|(name, bytes)| {
         (
             writer.reserve_section_index(),
@@ -83,6 +92,7 @@ pub fn image(
     writer.reserve_shstrtab();
     writer.reserve_section_headers();
 
+    // The second pass writes the parts. One segment loads `.text` at `base`.
     let header = FileHeader {
         os_abi: 0,
         abi_version: 0,
@@ -137,6 +147,7 @@ pub fn image(
             sh_entsize: 0,
         });
     }
+    // The argument counts the local symbols. Only the null symbol is one.
     writer.write_symtab_section_header(1);
     writer.write_strtab_section_header();
     writer.write_shstrtab_section_header();

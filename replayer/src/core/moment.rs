@@ -21,9 +21,9 @@ use crate::{Error, Result};
 /// A replay, stopped at one position.
 pub struct Moment {
     timeline: Timeline,
-    /// The thread that the position names, or that faults there.
+    /// The GPU thread to select: the one that the position names, or that faults there, or else the next to run.
     lane: Option<LaneId>,
-    /// The one that the host's thread has stopped with.
+    /// The signal that the core reports for the host's thread.
     pub(crate) signal: i32,
     unwanted: Vec<Secret>,
 }
@@ -39,8 +39,9 @@ impl Moment {
     ) -> Result<Self> {
         let place: Option<Place> = position.map(str::parse).transpose().map_err(Error::Refused)?;
         let trace = trace_without(trace, unwanted)?;
-        let budget = Budget { count: 2, ..Default::default() };
-        let mut timeline = Timeline::open(trace.clone(), process, budget, Arc::default())?;
+        let few_checkpoints = Budget { count: 2, ..Default::default() };
+        let mut timeline = Timeline::open(trace.clone(), process, few_checkpoints, Arc::default())?;
+        // A keyframe may still hold parts of the secrets, so replay must then run from the start.
         timeline.host_in_place().uses_keyframes = unwanted.is_empty();
         let destination = place.map(|place| place.destination);
         let lane = place.and_then(|place| place.lane);
@@ -64,6 +65,7 @@ impl Moment {
         Ok(Self { timeline, lane, signal, unwanted: unwanted.to_vec() })
     }
 
+    /// Writes the core, with what only a replay can tell: the calls that led to the launch, and Python's tensors.
     pub fn write_core(mut self, file: File) -> Result<()> {
         let trace = self.timeline.log().trace().clone();
         let scratch = Scratch::of_trace(trace)?;

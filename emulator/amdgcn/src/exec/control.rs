@@ -13,13 +13,15 @@ use crate::registers::{
 };
 use crate::table::scalar::{Condition, Control};
 
-/// Clocks count this much for each step.
-const CYCLES: u64 = 8;
-/// The operands of `s_sendmsg` and `s_trap` that interrupt the host, and that only stop a debugger.
+/// The clock cycles that one step counts as.
+const CYCLES_PER_STEP: u64 = 8;
+/// The message of `s_sendmsg` that interrupts the host.
 const INTERRUPT: u32 = 1;
+/// The operand of `s_trap` that only stops a debugger.
 const DEBUG_TRAP: u32 = 3;
-/// RDNA's messages that give up the vector registers just before the end, and that ask for the time.
+/// RDNA's message that gives up the vector registers, just before the wave ends.
 const RELEASE_REGISTERS: u32 = 3;
+/// RDNA's message that asks for the time.
 const GET_TIME: u32 = 131;
 /// The ids of hardware registers. Those from `STATUS` to `IB_STS`, and `XCC_ID`, read as 0 here.
 const HW_MODE: u32 = 1;
@@ -39,7 +41,8 @@ fn entry(entries: &[Pc], base: CodeAddr, address: u64) -> Option<Pc> {
 }
 
 impl Amdgpu {
-    fn only_target(&self, pc: Pc) -> Option<Pc> {
+    /// Where the branch at `pc` goes when taken, if that was found when the module was loaded.
+    fn known_target(&self, pc: Pc) -> Option<Pc> {
         match &self.code.sites[pc as usize].successors {
             Successors::Listed(targets) => targets.first().copied(),
             _ => None,
@@ -48,19 +51,22 @@ impl Amdgpu {
 }
 
 impl Placed<'_> {
+    /// Makes the closure that executes this instruction. Code outside the closures runs only here, and not at each
+    /// step. An error names what is unsupported.
     pub(super) fn control(&self, control: Control) -> Compiled {
         let module = self.module;
         let constant = u32::from(self.it.immediate as u16);
-        let d = self.row(self.it.results[0])?;
-        let a = self.integer(self.it.sources[0])?;
+        let result_row = self.row(self.it.results[0])?;
+        let source = self.integer(self.it.sources[0])?;
         let base = module.code.base;
         let is_rdna = module.table.is_rdna();
         let mask_words = module.table.mask_words();
         let entries = module.starts.clone();
-        // The field of a hardware register.
+        // For `s_getreg` and `s_setreg`, the constant names a bit field of a hardware register. Bits 0 to 5 are the
+        // register's id, 6 to 10 the field's offset, and 11 to 15 its width less one.
         let id = constant % 64;
-        let low = constant >> 6 & 31;
-        let field = u32::MAX >> (31 - (constant >> 11));
+        let field_offset = constant >> 6 & 31;
+        let field_mask = u32::MAX >> (31 - (constant >> 11));
         Ok(match control {
             Control::Nothing(_) | Control::Wait => Box::new(|_| Flow::Next),
             Control::Refused(_) => return Err("this instruction".into()),
@@ -69,10 +75,10 @@ impl Placed<'_> {
             Control::Sleep => step(|context| context.poll(true)),
             Control::Clock => step(move |context| {
                 context.depend_on_order();
-                set_pair(context.registers, d, CYCLES * context.step.0);
+                set_pair(context.registers, result_row, CYCLES_PER_STEP * context.step.0);
             }),
             Control::Branch(condition) => {
-                let target = module.only_target(self.pc).ok_or("a branch out of its function")?;
+                let target = module.known_target(self.pc).ok_or("a branch out of its function")?;
                 Box::new(move |context| {
                     let is_taken = match condition {
                         Condition::Always => true,
@@ -83,20 +89,25 @@ impl Placed<'_> {
                     if is_taken { Flow::Jump(target) } else { Flow::Next }
                 })
             }
+            // Code adds a distance in its file to this value. Loading has chosen it so that the sum is the
+            // target's address here.
             Control::GetPc => {
                 let value = *module.distances.get(&self.pc).ok_or("this use of the program counter")?;
-                step(move |context| set_pair(context.registers, d, value))
+                step(move |context| set_pair(context.registers, result_row, value))
             }
-            Control::SetPc if let Some(target) = module.only_target(self.pc) => {
+            // A long branch or a tail call, whose target is known.
+            Control::SetPc if let Some(target) = module.known_target(self.pc) => {
                 Box::new(move |_| Flow::Jump(target))
             }
+            // Otherwise a jump to the start of a function is a tail call, and any other is a return.
             Control::SetPc => Box::new(move |context| {
-                entry(&entries, base, a.lane(context.registers, true, 0)).map_or(Flow::Return, Flow::Jump)
+                entry(&entries, base, source.lane(context.registers, true, 0))
+                    .map_or(Flow::Return, Flow::Jump)
             }),
             Control::SwapPc => {
                 let next = module.code.address(self.pc + 1).0;
                 Box::new(move |context| {
-                    let address = a.lane(context.registers, true, 0);
+                    let address = source.lane(context.registers, true, 0);
                     let Some(target) = entry(&entries, base, address) else {
                         return fail(
                             context,
@@ -104,7 +115,7 @@ impl Placed<'_> {
                             format!("a call goes to {address:#x}, where no function begins"),
                         );
                     };
-                    set_pair(context.registers, d, next);
+                    set_pair(context.registers, result_row, next);
                     *context.targets = splat(target);
                     Flow::Call
                 })
@@ -113,7 +124,7 @@ impl Placed<'_> {
             Control::Message if is_rdna && constant == RELEASE_REGISTERS => Box::new(|_| Flow::Next),
             Control::Question { words } if constant & 0xff == GET_TIME => step(move |context| {
                 context.depend_on_order();
-                set_scalar_words(context.registers, d, words, CYCLES * context.step.0);
+                set_scalar_words(context.registers, result_row, words, CYCLES_PER_STEP * context.step.0);
             }),
             Control::Message | Control::Question { .. } => return Err("this message".into()),
             Control::SetMode { lowest_bit } => step(move |context| {
@@ -122,13 +133,15 @@ impl Placed<'_> {
             }),
             Control::GetRegister if is_rdna && id == HW_SHADER_CYCLES => step(move |context| {
                 context.depend_on_order();
-                let cycles = (CYCLES * context.step.0) as u32 % (1 << 20);
-                context.registers[d] = splat(cycles >> low & field);
+                let cycles = (CYCLES_PER_STEP * context.step.0) as u32 % (1 << 20);
+                context.registers[result_row] = splat(cycles >> field_offset & field_mask);
             }),
             Control::Trap if constant == DEBUG_TRAP => Box::new(|_| Flow::Next),
             Control::Trap => Box::new(host::trap),
             Control::GetRegister => {
+                // The top 16 bits of each aperture: shared memory's in the high half, local memory's in the low.
                 let apertures = (window::SHARED_APERTURE >> 32 | window::LOCAL_APERTURE >> 48) as u32;
+                // Only `mode` can change, so it is read at each step.
                 let fixed = match id {
                     HW_MODE => None,
                     HW_SH_MEM_BASES => Some(apertures),
@@ -137,30 +150,40 @@ impl Placed<'_> {
                     _ => return Err("this hardware register".into()),
                 };
                 step(move |context| {
-                    context.registers[d] = splat(fixed.unwrap_or(context.registers[MODE][0]) >> low & field);
+                    context.registers[result_row] =
+                        splat(fixed.unwrap_or(context.registers[MODE][0]) >> field_offset & field_mask);
                 })
             }
             Control::SetRegister { .. } if id == HW_MODE => step(move |context| {
                 let rows = &mut *context.registers;
-                rows[MODE] = splat(rows[MODE][0] & !(field << low) | (a.row(rows)[0] & field) << low);
+                rows[MODE] = splat(
+                    rows[MODE][0] & !(field_mask << field_offset)
+                        | (source.row(rows)[0] & field_mask) << field_offset,
+                );
             }),
             Control::SetRegister { .. } => return Err("this hardware register".into()),
+            // `s_movrels` and `s_movreld`: `m0` is added to the source's or the result's register number. A move past
+            // the wave's scalar registers does nothing.
             Control::Relative { words, writes } => {
                 let from = self.row(self.it.sources[0])?;
                 let end = SCALARS + usize::from(self.layout.scalars);
                 step(move |context| {
                     let distance = context.registers[M0][0] as usize;
                     let words = usize::from(words);
-                    let (to, from) = if writes { (d + distance, from) } else { (d, from + distance) };
+                    let (to, from) =
+                        if writes { (result_row + distance, from) } else { (result_row, from + distance) };
                     if to.max(from) + words <= end {
                         context.registers.copy_within(from..from + words, to);
                     }
                 })
             }
+            // `s_set_gpr_idx_on`: the low byte of `m0` gets the index, from the source. Bits 12 to 15 get the choice
+            // of operands to index, from bits 8 to 11 of the constant. See `INDEXED`.
             Control::IndexOn => step(move |context| {
                 let rows = &mut *context.registers;
-                let index = constant >> 8 << 12;
-                rows[M0] = splat(rows[M0][0] & !0xf0ff | index & 0xf000 | a.row(rows)[0] & 0xff);
+                let indexed_operands = constant >> 8 << 12;
+                rows[M0] =
+                    splat(rows[M0][0] & !0xf0ff | indexed_operands & 0xf000 | source.row(rows)[0] & 0xff);
                 rows[MODE] = splat(rows[MODE][0] | INDEXED);
             }),
             Control::IndexOff => {
@@ -170,6 +193,7 @@ impl Placed<'_> {
     }
 }
 
+/// An instruction that makes `change`, and goes on to the next.
 fn step(change: impl Fn(&mut Context<'_>) + Send + Sync + 'static) -> super::Run {
     Box::new(move |context| {
         change(context);

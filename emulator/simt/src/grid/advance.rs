@@ -16,11 +16,12 @@ use crate::vector::with_vector_units;
 use crate::warp::{CLUSTER_BARRIER, GROUP_WARPS, NAMED_BARRIERS, SPARE_STACK_BYTES, State, partition};
 use crate::{Context, Flow, Frame, Grid, Mask, Pc, Program, Row, Stacks, first};
 
-/// A warp whose turn has had this many polls or steps is in a loop that has no backward jump. A compiler makes one
-/// when it puts a loop's head last, and lets the body run on into it.
+/// A path normally yields only when it jumps back to a loop's head. But a compiler may put the head last, and let the
+/// body run on into it, so that no jump counts as backward. A turn with this many polls or steps is taken to be in such
+/// a loop, and the block's paths then yield at any jump.
 const SPIN_POLLS: u32 = 1 << 14;
 const SPIN_STEPS: u64 = 1 << 22;
-/// A shuffled launch's turns are too short for either.
+/// A shuffled launch's turns are too short to reach either limit, so it has a lower one.
 const SHUFFLED_SPIN_POLLS: u32 = 1 << 8;
 
 impl<P: Program<W>, const W: usize> Grid<P, W> {
@@ -42,6 +43,7 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
         }
         let program = &*self.program;
         let sites = &program.code().sites[..];
+        // The other blocks are borrowed too, since an instruction may reach the shared memory of its cluster.
         let (before, rest) = self.blocks.split_at_mut(self.current);
         let (running, after) = rest.split_at_mut(1);
         let block = unshared(&mut running[0]);
@@ -52,6 +54,7 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
         let path = &mut warp.paths[0];
         let mut pc = path.pc;
         let mut targets = Row::ZERO;
+        // What paths brought to a meeting holds for one instruction only. `cut` is where a shuffled turn ends.
         let end = self.cut.min(self.step + if path.met.is_some() { 1 } else { limit });
         let mut context = Context {
             lanes: path.lanes & !self.effects.skipped,
@@ -74,6 +77,7 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
             effects: &mut self.effects,
         };
         let stretch = Stretch { end, filter, lead, turn_start: self.warp_turn_start };
+        // A check that goes on past a fault may leave out every lane. The instruction still counts as a step.
         let flow = if context.lanes == 0 {
             context.step.0 += 1;
             Flow::Next
@@ -81,53 +85,62 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
             stretch.run(program, &mut pc, &mut context)
         };
         let step = context.step.0;
-        let chosen = context.lanes;
+        // The last instruction's predicate may have narrowed the lanes.
+        let executed_lanes = context.lanes;
         let turn_is_over = stretch.turn_is_over(&context);
         path.pc = pc;
+        // Tell whoever observes the instruction.
         if self.effects.accesses.is_some() {
-            self.effects.executed = chosen;
+            self.effects.executed = executed_lanes;
             self.effects.targets = targets;
             self.effects.met = path.met.as_ref().map_or(0, |met| met.lanes);
         }
         if flow == Flow::Call {
-            self.effects.failure = check_call(program, pc, path.frame, &targets, chosen);
+            self.effects.failure = check_call(program, pc, path.frame, &targets, executed_lanes);
         }
         if let Some(failure) = self.effects.failure.take() {
+            // A failed instruction does not count as a step, and the path stays at it.
             let failed_step = step - 1;
-            let is_first = self.step == failed_step;
+            let made_no_progress = self.step == failed_step;
             self.step = failed_step;
             // A wave's stack grows on demand, and the instruction is then tried again.
-            let more = 2 * path.local_end + SPARE_STACK_BYTES;
-            if failure.kind == FaultKind::IllegalAddress && warp.grow(program, more) {
+            let new_stack_bytes = 2 * path.local_end + SPARE_STACK_BYTES;
+            if failure.kind == FaultKind::IllegalAddress && warp.grow(program, new_stack_bytes) {
                 if let Some(accesses) = &mut self.effects.accesses {
                     accesses.clear();
                 }
-                return if is_first { self.advance(limit, filter) } else { Ok(()) };
+                // The caller is promised at least one step.
+                return if made_no_progress { self.advance(limit, filter) } else { Ok(()) };
             }
             return Err(self.fault(failure));
         }
         self.step = step;
         path.pc += 1;
-        let met = path.met.take().is_some();
+        let has_met = path.met.take().is_some();
         let next = pc as usize + 1;
         let is_plain = flow == Flow::Next && !sites[next].joins && !sites[next].meets;
-        if is_plain && !met && step != self.cut {
+        // The stretch stopped within a basic block, where there is nothing to choose: the same path goes on.
+        if is_plain && !has_met && step != self.cut {
             return Ok(());
         }
-        follow(program, block, flow, pc, &targets, chosen);
+        follow(program, block, flow, pc, &targets, executed_lanes);
+        // A warp that has used up its turn gives way at a jump, so that the threads that it may wait for can run.
         let mut yielded = false;
         if turn_is_over && matches!(flow, Flow::Jump(_) | Flow::Scatter) {
             let spin_polls = if self.shuffle.is_some() { SHUFFLED_SPIN_POLLS } else { SPIN_POLLS };
             let spins = self.effects.polls >= spin_polls || step - self.warp_turn_start >= SPIN_STEPS;
+            // Older traces number their steps without this rule.
             block.yields_at_any_jump |= spins && self.launch.schedule != Schedule::Format1;
-            yielded = block.yield_paths(chosen);
+            yielded = block.yield_paths(executed_lanes);
         }
+        // An exit, too, may open the cluster's barrier. A return from the kernel is one.
         self.uses_cluster_barrier |= flow == Flow::ClusterArrival;
         if self.uses_cluster_barrier && matches!(flow, Flow::ClusterArrival | Flow::Return | Flow::Exit) {
             self.count_at_cluster_barrier();
         }
         let program = &*self.program;
         let block = unshared(&mut self.blocks[self.current]);
+        // The warp keeps the turn unless it has yielded, its shuffled turn has ended, or none of its paths can run.
         if yielded || step == self.cut || !block.warps[block.current].choose(program) {
             self.next_warp(yielded);
         }
@@ -144,6 +157,7 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
     }
 }
 
+/// Returns a stack overflow if the callee's frame does not fit, for any of `lanes`.
 fn check_call<P: Program<W>, const W: usize>(
     program: &P,
     from: Pc,

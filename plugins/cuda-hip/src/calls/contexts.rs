@@ -1,4 +1,6 @@
 //! The driver's contexts. All those of a device share its memory and its streams.
+//!
+//! `Device` or `Context` at the start of a row is what the call needs first: see [`super::Needs`].
 
 use rewarp_api::plugin::Out;
 
@@ -58,7 +60,8 @@ impl Cx<'_, '_> {
         Ok(self.state.contexts[&self.context_or_current(context)?])
     }
 
-    /// The device is the last argument. Before it come the flags, and in later revisions limits on the context.
+    /// Skips to the device, which is the last argument. Up to `_v2`, only the flags come between `out` and it. `_v3`
+    /// adds an array of limits and its length, and `_v4` has one pointer to parameters in place of those two.
     fn create_context(&mut self, out: Out<u64>) -> Result {
         let before_device = match self.revision {
             1 | 2 => 1,

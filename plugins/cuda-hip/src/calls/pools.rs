@@ -1,4 +1,6 @@
-//! Memory that is allocated and freed in stream order, from pools or by graphs. A pool keeps no memory back.
+//! Memory that is allocated and freed in stream order, from pools or by graphs.
+//!
+//! A pool here only keeps accounts. It holds no freed memory for reuse, so what it has reserved equals what is used.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -35,7 +37,7 @@ pub struct Pools {
 #[derive(Default)]
 struct Pool {
     device: usize,
-    /// The other devices that can reach its memory. Peer access does not count.
+    /// The other devices that may read and write its memory. Enabling peer access does not add to them.
     readers: BTreeSet<usize>,
     /// 0 for no limit.
     max_size: u64,
@@ -197,6 +199,8 @@ impl Cx<'_, '_> {
         owned.filter_map(|(&at, _)| self.allocation_at(at)).map(|allocation| allocation.size).sum()
     }
 
+    /// Allocates a graph's memory when its node is made, which fixes the address. It stays *dormant*, out of any
+    /// kernel's reach, until a launch of the graph comes to that node.
     pub fn allocate_for_graph(&mut self, size: u64, device: usize, readers: BTreeSet<usize>) -> Result<u64> {
         let owner = Owner { device, origin: Origin::Graph { readers }, ..Owner::default() };
         let at = self.allocate_for(owner, size, Kind::Global)?;
@@ -204,6 +208,7 @@ impl Cx<'_, '_> {
         Ok(at)
     }
 
+    /// Frees a graph's memory by making it dormant again, so that it keeps its address. Fails if it is free already.
     pub fn free_of_graph(&mut self, at: u64) -> Result {
         ensure(self.state.memory.dormant.insert(at), Code::InvalidValue)
     }
@@ -260,7 +265,8 @@ impl Cx<'_, '_> {
         self.submit(stream, Job::Free(DeviceAddr(at)), Vec::new()).map(drop)
     }
 
-    /// `cudaFree` of a pool's memory waits for nothing. The trace gets a free that no use comes before.
+    /// `cudaFree` of a pool's memory does not wait for the work that uses it. So the free goes on an internal stream,
+    /// ordered only after the operation that `allocated` the memory.
     pub fn free_unordered(&mut self, at: u64, ordinal: usize, allocated: OperationId) -> Result {
         self.disown(at);
         let stream = self.state.streams.internal(ordinal);

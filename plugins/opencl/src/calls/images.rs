@@ -14,7 +14,7 @@ use crate::constants::*;
 use crate::program::{Argument, Image};
 use crate::state::{Cx, Result, ensure};
 
-/// Each order, and which of red, green, blue and alpha its channels hold.
+/// Each channel order, with the component that each of its channels holds: 0 to 3 for red, green, blue and alpha.
 const ORDERS: [(u32, &[usize]); 6] = [
     (CL_R, &[0]),
     (CL_A, &[3]),
@@ -24,6 +24,7 @@ const ORDERS: [(u32, &[usize]); 6] = [
     (CL_ARGB, &[3, 0, 1, 2]),
 ];
 
+/// Each data type, with the bytes of one channel.
 #[rustfmt::skip]
 const TYPES: [(u32, u64); 12] = [
     (CL_SNORM_INT8, 1), (CL_SNORM_INT16, 2), (CL_UNORM_INT8, 1), (CL_UNORM_INT16, 2), (CL_SIGNED_INT8, 1), (CL_SIGNED_INT16, 2),
@@ -86,6 +87,7 @@ calls! { c;
     #[Query] Status clGetImageInfo(memory: u64, query: Query) => {
         let memory = c.state.memories.get(memory)?;
         let (it, _) = memory.image.ok_or(CL_INVALID_MEM_OBJECT)?;
+        // A size that this kind of image lacks is reported as 0.
         let only = |kinds: &[u32], value| if kinds.contains(&it.kind) { value } else { 0u64 };
         let arrays = [CL_MEM_OBJECT_IMAGE1D_ARRAY, CL_MEM_OBJECT_IMAGE2D_ARRAY];
         let answer = info! { query.name;
@@ -104,12 +106,12 @@ calls! { c;
     };
     Status clEnqueueReadImage(queue: u64, image: u64, blocking: u32, origin: u64, size: u64, row: u64, slice: u64, pointer: u64, events: Events) => {
         let (from, _) = c.image_box(queue, image, origin, size)?;
-        let job = c.read_job(image, from, alike(&from, true, pointer, [row, slice])?)?;
+        let job = c.read_job(image, from, same_size_at(&from, true, pointer, [row, slice])?)?;
         c.command(queue, CL_COMMAND_READ_IMAGE, job, events, blocking, 0)
     };
     Status clEnqueueWriteImage(queue: u64, image: u64, blocking: u32, origin: u64, size: u64, row: u64, slice: u64, pointer: u64, events: Events) => {
         let (to, _) = c.image_box(queue, image, origin, size)?;
-        let job = c.write_job(image, alike(&to, true, pointer, [row, slice])?, to)?;
+        let job = c.write_job(image, same_size_at(&to, true, pointer, [row, slice])?, to)?;
         c.command(queue, CL_COMMAND_WRITE_IMAGE, job, events, blocking, 0)
     };
     Status clEnqueueCopyImage(queue: u64, source: u64, target: u64, from: u64, to: u64, size: u64, events: Events) => {
@@ -121,12 +123,12 @@ calls! { c;
     Status clEnqueueCopyImageToBuffer(queue: u64, image: u64, buffer: u64, origin: u64, size: u64, offset: u64, events: Events) => {
         let (from, _) = c.image_box(queue, image, origin, size)?;
         let to = c.buffer_range(queue, buffer, offset, from.width * from.rows * from.slices)?;
-        c.command(queue, CL_COMMAND_COPY_IMAGE_TO_BUFFER, copy_job(from, alike(&from, false, to.start, [0; 2])?)?, events, 0, 0)
+        c.command(queue, CL_COMMAND_COPY_IMAGE_TO_BUFFER, copy_job(from, same_size_at(&from, false, to.start, [0; 2])?)?, events, 0, 0)
     };
     Status clEnqueueCopyBufferToImage(queue: u64, buffer: u64, image: u64, offset: u64, origin: u64, size: u64, events: Events) => {
         let (to, _) = c.image_box(queue, image, origin, size)?;
         let from = c.buffer_range(queue, buffer, offset, to.width * to.rows * to.slices)?;
-        c.command(queue, CL_COMMAND_COPY_BUFFER_TO_IMAGE, copy_job(alike(&to, false, from.start, [0; 2])?, to)?, events, 0, 0)
+        c.command(queue, CL_COMMAND_COPY_BUFFER_TO_IMAGE, copy_job(same_size_at(&to, false, from.start, [0; 2])?, to)?, events, 0, 0)
     };
     Status clEnqueueFillImage(queue: u64, image: u64, colour: u64, origin: u64, size: u64, events: Events) => {
         let (to, image) = c.image_box(queue, image, origin, size)?;
@@ -164,14 +166,15 @@ calls! { c;
     };
 }
 
-/// The components of the channels, and the bytes of each.
+/// A format's entry in `ORDERS`, and the bytes of one channel. Returns `None` if the format is unsupported.
 fn format([order, data_type]: [u32; 2]) -> Option<(&'static [usize], u64)> {
     let channels = ORDERS.iter().find(|it| it.0 == order)?.1;
     let bytes = TYPES.iter().find(|it| it.0 == data_type)?.1;
-    let needs_bytes = matches!(order, CL_BGRA | CL_ARGB);
-    if needs_bytes && bytes != 1 { None } else { Some((channels, bytes)) }
+    let is_8_bit_only = matches!(order, CL_BGRA | CL_ARGB);
+    if is_8_bit_only && bytes != 1 { None } else { Some((channels, bytes)) }
 }
 
+/// Encodes a fill colour as one pixel of `image`. Its words are integers for an integer format, and else floats' bits.
 fn pixel(image: &Image, colour: [u32; 4]) -> Vec<u8> {
     let (channels, bytes) = format([image.order, image.data_type]).unwrap_or_default();
     let most = u32::MAX >> (32 - 8 * bytes);
@@ -185,6 +188,7 @@ fn pixel(image: &Image, colour: [u32; 4]) -> Vec<u8> {
         }
         CL_SIGNED_INT8 | CL_SIGNED_INT16 => (value as i32).clamp(-most_signed - 1, most_signed) as u32,
         CL_HALF_FLOAT => half::f16::from_f32(f32::from_bits(value)).to_bits().into(),
+        // Unsigned integers saturate. For the 32-bit types `most` is all ones, so their bits pass unchanged.
         _ => value.min(most),
     };
     channels
@@ -193,8 +197,8 @@ fn pixel(image: &Image, colour: [u32; 4]) -> Vec<u8> {
         .collect()
 }
 
-/// A box of the same size as `region`, at another place.
-fn alike(region: &Region, on_host: bool, start: u64, pitches: [u64; 2]) -> Result<Region> {
+/// A box of the same size as `region`, at `start`. The `pitches` are of rows and slices, and 0 leaves no gaps.
+fn same_size_at(region: &Region, on_host: bool, start: u64, pitches: [u64; 2]) -> Result<Region> {
     cuboid(on_host, start, [0; 3], [region.width, region.rows, region.slices], pitches)
 }
 
@@ -215,6 +219,8 @@ impl Cx<'_, '_> {
         Ok(ImageDesc::read_from_bytes(&bytes).map_err(|_| CL_INVALID_IMAGE_DESCRIPTOR)?)
     }
 
+    /// Checks the description, gives the image its memory, and puts its [`Descriptor`] on the device. `pointer` is the
+    /// program's `host_ptr`, which may be null.
     fn create_image(
         &mut self,
         context: u64,
@@ -254,22 +260,25 @@ impl Cx<'_, '_> {
             CL_INVALID_IMAGE_SIZE,
         )?;
         let element_bytes = bytes * channels.len() as u64;
-        let given = cuboid(
+        // The layout of the program's pixels. `cuboid` refuses a null base, so 1 stands in for null here.
+        let host_layout = cuboid(
             true,
             pointer.max(1),
             [0; 3],
             [width * element_bytes, size[1], size[2]],
             [description.image_row_pitch, description.image_slice_pitch],
         );
-        let given = Region { start: pointer, ..given.map_err(|_| CL_INVALID_IMAGE_DESCRIPTOR)? };
-        // Maps of the program's own memory have its layout, so the image has it too.
+        let host_layout = Region { start: pointer, ..host_layout.map_err(|_| CL_INVALID_IMAGE_DESCRIPTOR)? };
+        // With `CL_MEM_USE_HOST_PTR`, a map returns the program's own memory. So the image keeps that row pitch.
         let keeps_pitch = flags & CL_MEM_USE_HOST_PTR != 0;
-        let row_pitch = if keeps_pitch { given.row_pitch } else { given.width };
+        let row_pitch = if keeps_pitch { host_layout.row_pitch } else { host_layout.width };
+        // An image has no slice pitch of its own, so the slices must then follow each other without gaps.
         ensure(
-            !keeps_pitch || size[2] == 1 || given.slice_pitch == row_pitch * size[1],
+            !keeps_pitch || size[2] == 1 || host_layout.slice_pitch == row_pitch * size[1],
             CL_INVALID_IMAGE_DESCRIPTOR,
         )?;
-        let len = row_pitch.saturating_mul(size[1] * size[2] - 1).saturating_add(given.width);
+        // The last row has no padding.
+        let len = row_pitch.saturating_mul(size[1] * size[2] - 1).saturating_add(host_layout.width);
         let mut memory = if kind == CL_MEM_OBJECT_IMAGE1D_BUFFER {
             let whole = self
                 .state
@@ -285,7 +294,7 @@ impl Cx<'_, '_> {
             let memory = self.new_memory(context, flags, len, pointer)?;
             self.initialize(
                 &memory,
-                if keeps_pitch { rewarp_device::linear(true, pointer, len) } else { given },
+                if keeps_pitch { rewarp_device::linear(true, pointer, len) } else { host_layout },
             )?;
             memory
         };
@@ -306,18 +315,23 @@ impl Cx<'_, '_> {
         Ok(self.state.memories.add(context, memory))
     }
 
+    /// The device memory of a box of pixels, and its image. `origin` and `size` each point to three numbers in the
+    /// program's memory.
     fn image_box(&mut self, queue: u64, memory: u64, origin: u64, size: u64) -> Result<(Region, Image)> {
         let (start, image) = self.memory_for(queue, memory).map(|it| (it.start, it.image))?;
         let (image, _) = image.ok_or(CL_INVALID_MEM_OBJECT)?;
-        let mut places: [[u64; 3]; 2] = [self.call.get(origin)?, self.call.get(size)?];
+        let mut origin_and_size: [[u64; 3]; 2] = [self.call.get(origin)?, self.call.get(size)?];
+        // OpenCL gives a 1D array's layer as the second coordinate. Here layers are slices, which are the third.
         if image.kind == CL_MEM_OBJECT_IMAGE1D_ARRAY {
-            places.iter_mut().for_each(|place| place.swap(1, 2));
+            origin_and_size.iter_mut().for_each(|place| place.swap(1, 2));
         }
         ensure(
-            (0..3).all(|axis| places[0][axis].saturating_add(places[1][axis]) <= image.size[axis]),
+            (0..3).all(|axis| {
+                origin_and_size[0][axis].saturating_add(origin_and_size[1][axis]) <= image.size[axis]
+            }),
             CL_INVALID_VALUE,
         )?;
-        let [origin, size] = places.map(|[x, y, z]| [x * image.element_bytes, y, z]);
+        let [origin, size] = origin_and_size.map(|[x, y, z]| [x * image.element_bytes, y, z]);
         Ok((cuboid(false, start, origin, size, [image.row_pitch, image.row_pitch * image.size[1]])?, image))
     }
 }
