@@ -19,6 +19,7 @@ fn a_nan_leads_to_its_line_and_a_gradient_to_its_forward_line() {
         ["py print data[data > 5].bfloat16() / 3", r"^bfloat16 \[2\] on cpu.*\[2.328125, 2.0\]"],
         ["py origin loss", r"train.py:9 .*aten::div.*thread\(7,0,0\) .*makes the NaN from inf and 0"],
         ["py next", "train.py:18"],
+        ["image list -b", "libtorch_cuda"],
         [
             "py last scale.grad",
             "aten::sum, from <module> at train.py:17, for the forward pass of loss_of at train.py:8",

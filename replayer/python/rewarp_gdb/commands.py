@@ -11,6 +11,7 @@ import gdb
 from rewarp_monitor import (
     ERROR_STATUS,
     LIVE_PYTHON,
+    NAME,
     ORIGIN_HELP,
     PYTHON_STEPS,
     Monitor,
@@ -220,6 +221,9 @@ def watch_as_meant(session: Session, command: str) -> None:
     watchpoint = gdb.breakpoints()[-1]
     written = watchpoint.expression + (f" if {watchpoint.condition}" if watchpoint.condition else "")
     if (meant := as_meant(session.monitor, written)) != written:
+        # The pointer is null until the module has been loaded, which a run backward may undo.
+        if NAME.fullmatch(watchpoint.expression) and int(gdb.parse_and_eval(watchpoint.expression)):
+            meant = f"-location {meant}"
         watchpoint.delete()
         gdb.write(REWORDED)
         gdb.execute(f"{command} {meant}")
@@ -232,7 +236,7 @@ def display_as_meant(session: Session, _: str) -> None:
         if (meant := as_meant(session.monitor, newest[2])) != newest[2]:
             gdb.execute(f"undisplay {newest[1]}")
             gdb.write(REWORDED)
-            gdb.execute(f"display {meant}")
+            gdb.execute(f"display {meant}", from_tty=True)
             session.displays.add(str(int(newest[1]) + 1))
 
 

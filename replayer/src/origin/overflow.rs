@@ -83,7 +83,14 @@ impl Search<'_> {
                 Link::Copy(datum, hop) => vec![Node { datum, signed, parent: Some(number), hops: vec![hop] }],
                 Link::Instruction(executed, index) => {
                     let assignment = &executed.assignments[index];
-                    let signed = wrap::extension(&datum.value, datum.part_of(assignment).len()).or(signed);
+                    let part = datum.part_of(assignment);
+                    // How the lower half of an address was meant says nothing of the whole.
+                    let is_lower_half = datum.bytes.side == Side::Gpu && part.end < assignment.value.len();
+                    let signed = if is_lower_half {
+                        None
+                    } else {
+                        wrap::extension(&datum.value, part.len()).or(signed)
+                    };
                     if !seen.insert((executed.position, assignment.to.start, signed)) {
                         continue;
                     }

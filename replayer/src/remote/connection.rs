@@ -13,7 +13,7 @@ use super::packet::{PERMISSIONS, Packet, Request};
 use super::standard::{self, Answer};
 use super::stop::{self, Dialect};
 use crate::commands;
-use crate::session::{Reason, Resume, Session};
+use crate::session::{Reason, Resume, Session, StopKind};
 use crate::target::{Side, Target, ThreadId};
 
 /// How many bytes of text go in one packet.
@@ -134,10 +134,10 @@ impl Connection {
             Reason::Refused(text) if self.dialect == Dialect::Gdb => {
                 show(send, format!("{text}\n").as_bytes())
             }
-            // The stop is the other target's.
-            Reason::Note(..)
+            // The stop is the other target's, or the script shows Python's frame for the interpreter's.
+            Reason::Note(kind, _)
                 if self.can_stop_silently
-                    && session.side != self.side
+                    && (session.side != self.side || *kind == StopKind::PythonLine)
                     && let Some(number) = session.with_target(self.side, pc_number) =>
             {
                 return stop::silent_reply(report.thread, self.side, number);

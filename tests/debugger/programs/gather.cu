@@ -12,7 +12,12 @@ __global__ void gather(const int *index, const float *x, float *y, float small) 
   y[threadIdx.x] = picked + small;  // add
 }
 
-int main() {
+__global__ void stride(const int *index, float *y, int pitch) {
+  int at = index[threadIdx.x] * pitch;  // wrap
+  y[at] = 0;
+}
+
+int main(int count, char **) {
   int *index;
   float *x, *y;
   cudaMalloc(&index, 128), cudaMalloc(&x, 128), cudaMalloc(&y, 128);
@@ -20,4 +25,6 @@ int main() {
   gather<<<1, 4>>>(index, x, y, 0.25f);
   cudaDeviceSynchronize();
   printf("%p\n", y);  // done
+  if (count > 1) stride<<<1, 4>>>(index, y, 140000000);
+  cudaDeviceSynchronize();
 }

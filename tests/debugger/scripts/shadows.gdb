@@ -33,6 +33,7 @@ reverse-continue
 delete
 goto done
 display rounds + 1
+display
 #> \+ 1 = 5$
 watch rounds
 reverse-continue
