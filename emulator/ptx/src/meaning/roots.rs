@@ -133,8 +133,7 @@ impl Tracer<'_> {
                 ("mov" | "cvta" | "cvt", Some([only])) if note.writes.len() == 1 => {
                     only.clone().map(|mut roots| {
                         roots.retain(|root| {
-                            register.ty.bits() == 64
-                                || !matches!(root, Root::Register(_) | Root::Parameter(_))
+                            keeps_pointer || !matches!(root, Root::Register(_) | Root::Parameter(_))
                         });
                         roots
                     })
