@@ -71,7 +71,7 @@ __global__ void heap_reuse(int *out, bool clears, bool frees) {
   block = (int *)malloc(64);
   if (clears) block[3] = 2;
   if (frees) free(block);
-  if (frees) *out = block[2];  // BUG heap_freed use-after-free
+  if (frees) out[1] = block[2];  // BUG heap_freed use-after-free
   int third = frees ? 0 : block[3];  // BUG heap_unset uninitialized
   *out = 3 * third;
 }
