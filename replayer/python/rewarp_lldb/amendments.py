@@ -52,7 +52,7 @@ def watch_unreadable(session: Session, arguments: str) -> str | None:
 
 
 def better_output(session: Session, command: str, result: lldb.SBCommandReturnObject) -> str | None:
-    if (again := libraries.run_again(session, command, not result.Succeeded())) is not None:
+    if (again := libraries.run_again(session, command, result)) is not None:
         return again
     until = UNTIL.fullmatch(command)
     if until and session.side() == "gpu" and not result.Succeeded():
