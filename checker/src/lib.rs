@@ -35,6 +35,7 @@ mod reexecution;
 mod report;
 mod resolve;
 mod roles;
+mod savers;
 mod scaler;
 mod site;
 mod stream_races;

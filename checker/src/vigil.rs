@@ -15,6 +15,7 @@ use crate::backtrace::{Replay, Stopped};
 use crate::draft::Place;
 use crate::error::Error;
 use crate::host::bytes_written;
+use crate::savers::Savers;
 
 /// So many are watched at once. Beyond that, the oldest is given up.
 const MAX_OPEN: usize = 256;
@@ -50,7 +51,8 @@ struct Owner {
 
 #[derive(Clone)]
 pub enum Fate {
-    /// It was read by code outside the C library. That library's reads do not count, since it only moves bytes.
+    /// It was read by code outside the C library. That library's reads do not count, since it only moves bytes,
+    /// but being given to it for a file does.
     Read { place: Place, before: EventIndex },
     /// It was left alone, written or moved, or that cannot be ruled out.
     Other,
@@ -67,6 +69,7 @@ pub fn keep(log: &DeviceLog, vigils: &[Vigil]) -> Result<Vec<Fate>, Error> {
     let mut host = Replay::start(log)?;
     let mut open = Vec::<usize>::new();
     let mut last_excused = None;
+    let mut savers = None::<Savers>;
     let mut reads_beside = vec![0; vigils.len()];
     loop {
         let start = waiting.last().map(|&index| vigils[index].events.start);
@@ -74,9 +77,32 @@ pub fn keep(log: &DeviceLog, vigils: &[Vigil]) -> Result<Vec<Fate>, Error> {
             return Ok(fates);
         };
         let (watches, owners) = watches(vigils, &open);
-        let event = host.machine.now().event;
-        match host.run(&Goal { before_event: Some(next), watches: &watches, ..Goal::default() })? {
+        let before = host.machine.now();
+        let event = before.event;
+        if savers.is_none() && !open.is_empty() {
+            savers = Some(Savers::find(&mut host));
+        }
+        let entries = savers.filter(|_| !open.is_empty()).map(Savers::entries).unwrap_or_default();
+        let goal = Goal {
+            before_event: Some(next),
+            watches: &watches,
+            breakpoints: Some(&entries),
+            ..Goal::default()
+        };
+        match host.run(&goal)? {
             Stop::End => return Ok(fates),
+            Stop::Reached
+                if host.machine.now() != before
+                    && let Some(saved) = savers.and_then(|it| it.given(&host)) =>
+            {
+                let is_saved = |index: &mut usize| {
+                    let Vigil { bytes, reads, .. } = &vigils[*index];
+                    *reads == Reads::Any && bytes.start < saved.end && saved.start < bytes.end
+                };
+                for index in open.extract_if(.., is_saved) {
+                    fates[index] = read_here(&mut host, Stopped::InCall);
+                }
+            }
             Stop::Watch { watch } if owners[watch].is_beside => {
                 let index = owners[watch].vigil;
                 reads_beside[index] += 1;
@@ -96,9 +122,7 @@ pub fn keep(log: &DeviceLog, vigils: &[Vigil]) -> Result<Vec<Fate>, Error> {
             Stop::Watch { watch } => {
                 let index = owners[watch].vigil;
                 if watches[watch].reads && !host.is_in_c_library() {
-                    let position = host.machine.now().to_string();
-                    let place = Place::Host { position, frames: host.backtrace(Stopped::AfterAccess) };
-                    fates[index] = Fate::Read { place, before: host.machine.now().event };
+                    fates[index] = read_here(&mut host, Stopped::AfterAccess);
                 }
                 let hit = &vigils[index].bytes;
                 let near = hit.start.saturating_sub(WIDEST_ACCESS)..hit.end + WIDEST_ACCESS;
@@ -117,6 +141,14 @@ pub fn keep(log: &DeviceLog, vigils: &[Vigil]) -> Result<Vec<Fate>, Error> {
                 }
             }
         }
+    }
+}
+
+fn read_here(host: &mut Replay<'_>, stopped: Stopped) -> Fate {
+    let now = host.machine.now();
+    Fate::Read {
+        place: Place::Host { position: now.to_string(), frames: host.backtrace(stopped) },
+        before: now.event,
     }
 }
 

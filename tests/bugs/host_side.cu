@@ -56,6 +56,14 @@ void managed_rest(bool bug) {
   sink = values[COUNT - 1];  // BUG managed_rest uninitialized
 }
 
+void saved_rest(bool bug) {
+  int result[COUNT], *values;
+  cudaMalloc(&values, BYTES);
+  number<<<1, bug ? COUNT / 2 : COUNT>>>(values);
+  cudaMemcpy(result, values, BYTES, cudaMemcpyDeviceToHost);  // BUG saved_rest uninitialized
+  sink = fwrite(result, sizeof(int), COUNT, fopen("/dev/null", "w"));
+}
+
 // The faulty forms sleep, where the correct ones look at a flag.
 std::atomic<bool> is_over;
 
@@ -112,6 +120,7 @@ int main(int, char **words) {
   CASE(pinned_hole, pinned_hole(out, bug))
   CASE(round_trip, round_trip(in, out, bug))
   CASE(managed_rest, managed_rest(bug))
+  CASE(saved_rest, saved_rest(bug))
   CASE(hearsay_read, hearsay(in, out, false, bug))
   CASE(hearsay_launch, hearsay(in, out, true, bug))
   CASE(unheard_callback, unheard_callback(in, bug))
