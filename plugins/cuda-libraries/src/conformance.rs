@@ -123,6 +123,7 @@ fn constants_are_those_of_the_headers() {
     claims
         .extend(ALL.iter().flat_map(|it| it.statuses).map(|&(_, number, name)| (name.into(), number.into())));
     claims.push(("sizeof(cublasLtMatmulHeuristicResult_t)".into(), lt::HEURISTIC_RESULT_BYTES as i64));
+    claims.push(("sizeof(cublasLtMatmulAlgo_t)".into(), lt::ALGORITHM_BYTES as i64));
     for pass in ["Fwd", "BwdData", "BwdFilter"] {
         let name = format!("cudnnConvolution{pass}AlgoPerf_t");
         claims.push((format!("sizeof({name})"), size_of::<dnn::Performance>() as i64));

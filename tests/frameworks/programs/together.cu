@@ -65,6 +65,7 @@ void light(cudaStream_t stream, float *a) {
     uint32_t reductions = CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
     OK(cublasLtMatmulPreferenceSetAttribute(preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, &reductions, sizeof reductions));
     OK(cublasLtMatmulAlgoGetHeuristic(handle, &operation, layout, layout, layout, layout, preference, 1, &best, &count));
+    OK(cublasLtMatmulAlgoCheck(handle, &operation, layout, layout, layout, layout, &best.algo, &best));
     assert(count == 1 && best.state == CUBLAS_STATUS_SUCCESS);
     OK(cublasLtMatmul(handle, &operation, &one, a, layout, a, layout, &zero, d, layout, d, layout, &best.algo, nullptr, 0, stream));
     expect(d, {5, 15, 0, 14});

@@ -99,10 +99,11 @@ impl<'a> Gpu<'a> {
 
     /// Changes a setting of the stream's handle, unless it has that value. Older releases lack some setters.
     pub fn keep_set(&mut self, setter: &'static str, handle: u64, value: u64, default: u64) -> Result {
-        if self.kept.settings.insert(setter, value).unwrap_or(default) == value {
-            return Ok(());
+        if self.kept.settings.get(setter).copied().unwrap_or(default) != value {
+            self.call(setter, &[handle, value])?;
+            self.kept.settings.insert(setter, value);
         }
-        self.call(setter, &[handle, value])
+        Ok(())
     }
 
     /// Takes something out of the cache of those that `destroy` destroys.

@@ -27,6 +27,8 @@ pub static LIBRARY: Library = Library {
 
 /// But for what is [`Excluded`], the algorithm, its workspace and its status are all zeros.
 pub const HEURISTIC_RESULT_BYTES: usize = 96;
+/// The algorithm comes first in a result.
+pub const ALGORITHM_BYTES: usize = 64;
 
 attributes! {
     layout "CUBLASLT_MATRIX_LAYOUT_" {
@@ -134,7 +136,9 @@ calls! { cx;
     };
     #[Query] "cublasLtMatmulAlgoCheck"(handle: Host, operation: Desc, a: Desc, b: Desc, c: Desc, d: Desc, algo: Host, result: Host) => {
         matmul::check(&operation, [&a, &b, &c, &d])?;
-        cx.write(result, &[0; HEURISTIC_RESULT_BYTES])
+        ensure(result.word != 0)?;
+        let after_algorithm = Slot { word: result.word.wrapping_add(ALGORITHM_BYTES as u64), ..result };
+        cx.write(after_algorithm, &[0; HEURISTIC_RESULT_BYTES - ALGORITHM_BYTES])
     };
     "cublasLtMatmul"(handle: Handle, operation: Desc, alpha: Either, a: Device, a_layout: Desc, b: Device, b_layout: Desc, beta: Either,
         c: Device, c_layout: Desc, d: Device, d_layout: Desc, algo: Host, workspace: Device, workspace_bytes: Long, stream: Stream) => {

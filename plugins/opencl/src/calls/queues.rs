@@ -167,7 +167,13 @@ impl Cx<'_, '_> {
         if has_failed {
             self.state.order.failed.insert(operation);
         } else if !waited.is_empty() && !self.state.device.is_complete(operation) {
-            self.state.order.waiting.insert(operation, waited);
+            let waiting = &mut self.state.order.waiting;
+            while let Some(oldest) = waiting.first_entry()
+                && self.state.device.is_complete(*oldest.key())
+            {
+                oldest.remove();
+            }
+            waiting.insert(operation, waited);
         }
         if !events.out.is_null() {
             let event = Event { operation, queue: handle, command, queued, user_status: None };
