@@ -60,7 +60,6 @@ class BreakpointCommands:
         for line in commands.lines:
             if CONTINUE.fullmatch(line.strip()):
                 return True
-            self.session.show(f"(lldb) {line}\n")
             self.session.show(self.session.native(line))
         return False
 

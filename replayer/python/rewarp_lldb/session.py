@@ -73,6 +73,9 @@ class Session:
                 connection.connect(
                     self, side, *(described[side][key] for key in ("triple", "file", "socket"))
                 )
+            if described["is_core"]:
+                # At its first expression LLDB tries to call `mmap`, and that would lose the selected frame.
+                self.thread("cpu").GetFrameAtIndex(0).EvaluateExpression("$rsp + 1")
         self.mirror = Mirror(self.targets["cpu"], self.targets["gpu"], self.monitor.is_stub)
         self.conditions = Conditions(self.targets, self.monitor, self.hit_counts)
         self.watchpoints = Watchpoints(self.targets, self.monitor)

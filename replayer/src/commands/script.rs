@@ -188,6 +188,7 @@ fn targets(session: &Session) -> Result<serde_json::Value> {
         "cpu": describe(Side::Cpu),
         "gpu": describe(Side::Gpu),
         "longest_kernel_name": session.engine.launches().iter().map(|it| it.name.len()).max().unwrap_or(0),
+        "is_core": session.engine.check_runs().is_err(),
         "is_live": session.scratch.is_this_machines(),
     }))
 }

@@ -146,11 +146,6 @@ impl Engine for Core {
         self.check_runs().map(|()| Cause::End)
     }
 
-    /// Were there no answer, LLDB would try to call `mmap`, and lose the selected frame.
-    fn allocate(&mut self, _: u64, _: i32) -> Option<Result<HostAddr>> {
-        Some(Err(Error::refused("a core cannot be changed")))
-    }
-
     fn check_runs(&self) -> Result<()> {
         Err(Error::refused("a core cannot run; open the trace that it came from"))
     }
