@@ -126,7 +126,7 @@ fn is_remapped(trace: &Trace, vigil: &Vigil, end: EventIndex) -> Result<bool, Lo
         Effect::Remap { at, len, to, new_len } => overlaps(at, len) || overlaps(to, new_len),
         _ => false,
     };
-    for event in vigil.events.start.0..end.0.min(trace.event_count()) {
+    for event in vigil.events.start.0 + 1..end.0.min(trace.event_count()) {
         if trace.event(EventIndex(event))?.effects.iter().any(replaces) {
             return Ok(true);
         }

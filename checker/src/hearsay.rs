@@ -20,6 +20,8 @@ const MAX_PROBES: usize = 16;
 const MAX_MEMORY: u64 = 256 << 20;
 const MAX_EVENTS: u64 = 4096;
 const MAX_WATCHES: usize = 1024;
+/// A wait for no operation leaves no record but its call.
+const WAIT_SUFFIX: &str = "Synchronize";
 /// The syscalls whose results tell nothing of what other threads have done.
 const SILENT_SYSCALLS: [i64; 10] = [
     libc::SYS_nanosleep,
@@ -132,7 +134,9 @@ impl<'a> Hearsay<'a> {
     fn next_news(&self, index: usize, wait: &DeviceRecord, thread: Tid) -> EventIndex {
         let may_tell = |record: &DeviceRecord| match record.action {
             Action::Awaited(_) | Action::Ran(Operation { work: Work::Callback, .. }) => true,
-            Action::Called { .. } => record.tid != thread && record.event > wait.event,
+            Action::Called { ref function, .. } => {
+                record.event > wait.event && (record.tid != thread || function.ends_with(WAIT_SUFFIX))
+            }
             _ => false,
         };
         let last = EventIndex(self.log.trace().event_count().min(wait.event.0 + MAX_EVENTS));

@@ -4,11 +4,13 @@
 //! re-executed, and each operation's uses of memory are compared with those of the operations that may run beside it.
 //! What depends on the host's own accesses is only gathered here, as [`Questions`] for a later replay.
 
+use std::cell::OnceCell;
 use std::ops::Range;
 use std::rc::Rc;
 
 use rewarp_analysis::{DeviceLog, LaunchRecord, LogError};
 use rewarp_api::check::{Kind, Knowledge, Ranges};
+use rewarp_api::isa::HEAP_VARIABLE;
 use rewarp_api::plugin::{MIRRORED_WINDOW, MemoryRules, Role};
 use rewarp_schema::device::{Action, Agreement, MemoryKind, Operation, Region, Work};
 use rewarp_schema::{DeviceAddr, DeviceRecord, EventIndex, OperationId};
@@ -27,7 +29,7 @@ use crate::reexecution::Reexecutor;
 use crate::report::Report;
 use crate::roles::Roles;
 use crate::scaler::Scaler;
-use crate::stream_races::StreamRaces;
+use crate::stream_races::{Race, StreamRaces};
 use crate::uses::{OperationUse, Use, User};
 use crate::windows::Windows;
 use crate::{contents, launch, leaks};
@@ -56,6 +58,10 @@ pub struct Pass<'a> {
     order: Order,
     hearsay: Hearsay<'a>,
     races: StreamRaces,
+    /// Races that a callback may explain, whose record comes only when it returns.
+    held_races: Vec<Race>,
+    /// The event of the last callback's return. Only a race needs it.
+    last_callback: OnceCell<Option<EventIndex>>,
     roles: Roles,
     questions: Questions,
 }
@@ -81,6 +87,8 @@ impl<'a> Pass<'a> {
                 options.wants_kind(Kind::HostRace) || options.wants_kind(Kind::StreamRace),
             ),
             races: StreamRaces::default(),
+            held_races: Vec::new(),
+            last_callback: OnceCell::new(),
             roles: Roles::new(log, plugin),
             questions: Questions::default(),
         }
@@ -111,11 +119,9 @@ impl<'a> Pass<'a> {
                 Work::Free(start) => self.buffer_use(User::Free, *start, operation.submitted),
                 Work::Launch(_) | Work::Marker | Work::Callback => Vec::new(),
             };
-            self.place_in_order(&record, operation, uses);
+            let clock = self.place_in_order(&record, operation, uses);
             if operation.work == Work::Callback {
-                self.questions.windows.callback_threads.insert(record.tid);
-                let tidings = self.hearsay.of_callback(index, &record, operation.submitted);
-                self.awaited(&[operation.id], record.event, tidings);
+                self.callback_returned(index, &record, operation, &clock);
             }
         }
         for buffer in self.buffers.live().filter(|it| it.kind == MemoryKind::Managed) {
@@ -194,16 +200,17 @@ impl<'a> Pass<'a> {
 
     /// Adds an operation to the order of streams, and looks for races with the operations that are not ordered before
     /// it. It also opens a window on each use of memory that the host can reach.
-    fn place_in_order(&mut self, record: &DeviceRecord, operation: &Operation, uses: Vec<Use>) {
+    fn place_in_order(&mut self, record: &DeviceRecord, operation: &Operation, uses: Vec<Use>) -> Clock {
         let uses: Vec<_> = uses.into_iter().map(|it| it.by(operation)).collect();
         // A free need not be remembered: later uses of its buffer fault, unless the addresses have become another
         // buffer's.
         if matches!(operation.work, Work::Free(_)) {
             let after = self.order.ran_without_chain(operation);
-            return self.find_races(&after, &uses);
+            self.find_races(&after, &uses, record.event);
+            return after;
         }
         let (chain, after) = self.order.ran(operation);
-        self.find_races(&after, &uses);
+        self.find_races(&after, &uses, record.event);
         let is_the_hosts_too = |bytes: &Range<u64>| {
             let buffer = self.buffers.holding(bytes.start);
             buffer.is_none_or(|it| matches!(it.kind, MemoryKind::Pinned | MemoryKind::Managed))
@@ -217,6 +224,27 @@ impl<'a> Pass<'a> {
             }
         }
         self.races.remember(chain, uses);
+        after
+    }
+
+    /// The callback may have told the program, at any time since it began, that all before it is over.
+    fn callback_returned(
+        &mut self,
+        index: usize,
+        record: &DeviceRecord,
+        operation: &Operation,
+        clock: &Clock,
+    ) {
+        let tidings = self.hearsay.of_callback(index, record, operation.submitted);
+        let is_over = |chain, earlier| self.order.includes(clock, chain, earlier);
+        for Race { draft, earlier: (chain, earlier), submitted } in self.held_races.drain(..) {
+            if submitted < tidings.since || !is_over(chain, earlier) {
+                self.drafts.add(draft);
+            }
+        }
+        self.questions.windows.callback_threads.insert(record.tid);
+        self.questions.windows.close_earlier(tidings.since, is_over);
+        self.awaited(&[operation.id], record.event, tidings);
     }
 
     /// Notes that by `event` the host has waited for `operations`, or that one has been a callback that may tell it.
@@ -231,9 +259,17 @@ impl<'a> Pass<'a> {
         }
     }
 
-    fn find_races(&mut self, after: &Clock, uses: &[Rc<OperationUse>]) {
+    fn find_races(&mut self, after: &Clock, uses: &[Rc<OperationUse>], now: EventIndex) {
+        let is_callback = |record: &DeviceRecord| {
+            matches!(record.action, Action::Ran(Operation { work: Work::Callback, .. }))
+        };
         for race in self.races.find(&self.order, after, uses, &self.buffers) {
-            self.drafts.add(race);
+            let callbacks = self.log.records().iter().filter(|it| is_callback(it));
+            if *self.last_callback.get_or_init(|| callbacks.map(|it| it.event).max()) > Some(now) {
+                self.held_races.push(race);
+            } else {
+                self.drafts.add(race.draft);
+            }
         }
     }
 
@@ -272,7 +308,19 @@ impl<'a> Pass<'a> {
         for draft in review.drafts {
             self.add_unless_expected(draft);
         }
+        self.drop_heap_uses(launch, &mut review.uses)?;
         Ok(review.uses)
+    }
+
+    /// Launches that run in turn get the same blocks from `malloc`, which on a GPU they would not share.
+    fn drop_heap_uses(&self, launch: &LaunchRecord, uses: &mut Vec<Use>) -> Result<(), LogError> {
+        let variables = &self.log.module(launch.module)?.variables;
+        let start = variables.iter().find(|(name, _)| name == HEAP_VARIABLE);
+        if let Some(heap) = start.and_then(|(_, start)| self.buffers.holding(start.0)) {
+            uses.iter_mut().for_each(|it| it.bytes.remove(heap.bytes.clone()));
+            uses.retain(|it| !it.bytes.is_empty());
+        }
+        Ok(())
     }
 
     fn review_boundary(&mut self, launch: &LaunchRecord, review: &mut launch::Review) {

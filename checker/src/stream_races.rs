@@ -9,7 +9,7 @@ use std::rc::Rc;
 
 use rangemap::RangeMap;
 use rewarp_api::check::Kind;
-use rewarp_schema::OperationId;
+use rewarp_schema::{EventIndex, OperationId};
 
 use crate::buffers::Buffers;
 use crate::draft::Draft;
@@ -80,6 +80,13 @@ impl History {
     }
 }
 
+pub struct Race {
+    pub draft: Draft,
+    pub earlier: (Chain, OperationId),
+    /// The call that submitted the later operation.
+    pub submitted: EventIndex,
+}
+
 #[derive(Default)]
 pub struct StreamRaces {
     chains: BTreeMap<Chain, History>,
@@ -119,7 +126,7 @@ impl StreamRaces {
         after: &Clock,
         uses: &[Rc<OperationUse>],
         buffers: &Buffers,
-    ) -> Vec<Draft> {
+    ) -> Vec<Race> {
         let mut races = BTreeMap::new();
         let rivals = self.users.rivals(uses.iter().map(|it| &it.used));
         for chain in rivals.unwrap_or_else(|| self.chains.keys().copied().collect()) {
@@ -138,7 +145,10 @@ impl StreamRaces {
                         && !order.includes(after, chain, earlier.operation)
                         && earlier.used.meets(&later.used, address)
                     {
-                        races.insert(earlier.operation, race(earlier, later, address, buffers));
+                        let draft = race(earlier, later, address, buffers);
+                        let race =
+                            Race { draft, earlier: (chain, earlier.operation), submitted: later.submitted };
+                        races.insert(earlier.operation, race);
                     }
                 });
             }

@@ -39,6 +39,8 @@ pub struct Windows {
     pub all: Vec<Window>,
     /// For each chain of operations, the indices in `all` of the windows that are still open, oldest first.
     open: BTreeMap<Chain, VecDeque<usize>>,
+    /// The indices of the windows that have been closed since the last callback.
+    closed: Vec<(Chain, usize)>,
     /// The threads that run the program's callbacks, in stream order.
     pub callback_threads: HashSet<Tid>,
 }
@@ -57,10 +59,23 @@ impl Windows {
             if window.events.end == NEVER {
                 window.events.end = tidings.since;
                 window.deaf = tidings.deaf;
+                self.closed.push((chain, index));
             }
         }
         if open.is_empty() {
             self.open.remove(&chain);
+        }
+    }
+
+    /// A callback's record comes at its return, so a wait may have closed windows while it ran, from `since` on.
+    /// Those of the operations before the callback end there.
+    pub fn close_earlier(&mut self, since: EventIndex, is_over: impl Fn(Chain, OperationId) -> bool) {
+        for (chain, index) in self.closed.drain(..) {
+            let window = &mut self.all[index];
+            if window.events.end > since && is_over(chain, window.by.operation) {
+                window.events.end = since;
+                window.deaf = None;
+            }
         }
     }
 

@@ -99,6 +99,18 @@ KERNEL(block_flag) {
   }
 }
 
+KERNEL(narrow_flags) {
+  __shared__ int data[2];
+  __shared__ __align__(4) volatile bool ready[2];
+  if (T < 2) ready[T] = false;
+  __syncthreads();
+  if (T == 32 || T == 64) data[T / 64] = 4, __threadfence_block(), ready[T / 64] = true;
+  if (T == 0) {
+    while (!ready[1] || !ready[0]) {}
+    *out = data[0] + data[1];
+  }
+}
+
 KERNEL(bit_fields) {
   struct Flags {
     unsigned kind : 3, rank : 7, seen : 1;
@@ -113,7 +125,7 @@ int main() {
   cudaMalloc(&a, 1024), cudaMalloc(&b, 1024);
   cudaMemset(a, 1, 1024), cudaMemset(b, 2, 1024);
   for (auto kernel : {chosen, ping_pong, ends, rebased, bytes, unrolled_tail, wave_barrier, block_flag,
-                      bit_fields, latest_wins}) {
+                      narrow_flags, bit_fields, latest_wins}) {
     cudaMalloc(&out, 1024);
     kernel<<<1, 96>>>(a, b, out, 1);
   }

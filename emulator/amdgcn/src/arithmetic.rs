@@ -7,6 +7,7 @@ use rewarp_simt::Pc;
 use crate::module::Amdgpu;
 
 const CALL: &str = "s_swappc_b64";
+const DUAL_SEPARATOR: &str = " :: ";
 /// With one of these, an atomic returns what memory held.
 const RETURNING: [&str; 2] = ["glc", "sc0"];
 
@@ -23,12 +24,13 @@ pub fn of(module: &Amdgpu, kernel: &str) -> Arithmetic {
         }
     }
     let mut arithmetic = Arithmetic::default();
-    for text in &texts {
+    for text in texts.iter().flat_map(|it| it.split(DUAL_SEPARATOR)) {
         let mut words = text.split_whitespace();
         let name = words.next().unwrap_or_default();
         let formats: Vec<_> = name.split('_').filter_map(FloatFormat::named).collect();
         let is_atomic = name.contains("_atomic_");
-        let returns = name.contains("_rtn_") || is_atomic && words.any(|word| RETURNING.contains(&word));
+        let returns = name.starts_with("ds_") && name.contains("_rtn_")
+            || is_atomic && words.any(|word| RETURNING.contains(&word));
         let updates_floats = !formats.is_empty() && (is_atomic || name.starts_with("ds_"));
         arithmetic.depends_on_order |= returns || updates_floats;
         arithmetic.formats.extend(formats);

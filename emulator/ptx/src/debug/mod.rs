@@ -220,6 +220,16 @@ impl Builder<'_> {
     }
 }
 
+/// The last part of a demangled name, if it is an operator's.
+fn operator_name(whole: &str) -> Option<&str> {
+    const KEYWORD: &str = "operator";
+    let (scope, name) = whole.split_at(whole.rfind(KEYWORD)?);
+    let is_outermost = scope.matches('<').count() == scope.matches('>').count();
+    let is_longer = name[KEYWORD.len()..].starts_with(|c: char| c.is_alphanumeric() || c == '_');
+    let is_scope = name.contains(")::") || name.contains("const::");
+    ((scope.is_empty() || scope.ends_with("::")) && is_outermost && !is_longer && !is_scope).then_some(name)
+}
+
 /// A C++ function's or variable's own name, without its scope, template arguments or parameters.
 pub fn base_name(linkage_name: &str) -> Option<String> {
     if !linkage_name.starts_with("_Z") {
@@ -227,8 +237,8 @@ pub fn base_name(linkage_name: &str) -> Option<String> {
     }
     let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
     let whole = cpp_demangle::Symbol::new(linkage_name).ok()?.demangle(&options).ok()?;
-    if let Some(at) = whole.rfind("operator") {
-        return Some(whole[at..].into());
+    if let Some(name) = operator_name(&whole) {
+        return Some(name.into());
     }
     let mut depth = 0;
     let outside = whole.chars().filter(|&c| {
@@ -236,4 +246,20 @@ pub fn base_name(linkage_name: &str) -> Option<String> {
         depth == 0 && c != '>'
     });
     outside.collect::<String>().rsplit("::").next().map(String::from)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_an_operator_is_named_as_one() {
+        for (linkage_name, name) in [
+            ("_Z14apply_operatorPf", "apply_operator"),
+            ("_Z1kI11my_operatorEvv", "k"),
+            ("_ZZN3FooclEvE4tile", "tile"),
+            ("_ZN3FooclEv", "operator()"),
+            ("_ZN3FooltERKS_", "operator<"),
+        ] {
+            assert_eq!(super::base_name(linkage_name).as_deref(), Some(name));
+        }
+    }
 }

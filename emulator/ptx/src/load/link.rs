@@ -69,6 +69,8 @@ pub struct Linked<'a> {
     pub gpu_functions: Option<DeviceAddr>,
     /// What an address of shared memory counts from. OpenCL's `local` pointers are generic, so debuggers can follow them.
     pub shared_base: u64,
+    /// Each unit's version of PTX.
+    pub versions: Vec<f64>,
     /// Every frame is a multiple of this.
     alignment: u64,
 }
@@ -92,6 +94,7 @@ impl<'a> Linked<'a> {
             workspace: 0,
             gpu_functions: None,
             shared_base,
+            versions: units.iter().map(|unit| unit.version).collect(),
             alignment: 0,
         };
         linked.define_functions(units);

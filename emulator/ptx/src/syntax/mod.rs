@@ -31,6 +31,8 @@ impl SyntaxError {
 /// One translation unit.
 #[derive(Debug, Default)]
 pub struct Unit<'a> {
+    /// Of PTX, such as 8.5. No minor version has two digits.
+    pub version: f64,
     /// Only OpenCL's compilers give the target `texmode_independent`.
     pub is_opencl: bool,
     /// Its target is older than Volta.

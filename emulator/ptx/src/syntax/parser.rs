@@ -132,7 +132,12 @@ impl<'a> Parser<'a> {
         }
         self.advance()?;
         match directive {
-            "version" => drop(self.separated(Self::advance)?),
+            "version" => {
+                if let Token::Double(version) = self.token {
+                    unit.version = version;
+                }
+                self.separated(Self::advance)?;
+            }
             "target" => self.target(unit)?,
             "address_size" if self.count()? == 64 => {}
             "address_size" => return Err(self.error("addresses must have 64 bits: build with -m64")),

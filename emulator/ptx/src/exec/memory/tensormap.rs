@@ -28,6 +28,10 @@ pub fn tensormap(d: &mut Decoder<'_, '_>) -> Decoded {
     if d.mode(&["replace", "cp_fenceproxy"])? == "replace" { replace(d) } else { publish(d) }
 }
 
+/// Before this version of PTX, which came with CUDA 12.5, a new stride is in larger units.
+const FIRST_WITH_BYTE_STRIDES: f64 = 8.5;
+const OLD_STRIDE_UNIT: u64 = 16;
+
 fn shifted(addresses: &Addresses<LANES>, offset: u64) -> Addresses<LANES> {
     Addresses::from_fn(|lane| addresses.get(lane).wrapping_add(offset))
 }
@@ -54,11 +58,16 @@ fn replace(d: &mut Decoder<'_, '_>) -> Decoded {
     };
     let value = d.source(d.count() - 1, ty)?;
     let offset = start as u64 + index * u64::from(ty.bytes());
+    let is_scaled = name == "global_stride" && d.linked.versions[d.function.unit] < FIRST_WITH_BYTE_STRIDES;
     let run = move |context: &mut Context<'_>| {
         let map = map.resolve(context);
         // A kernel may make a map out of zeros.
         let mark = shifted(&map, offset_of!(TensorMap, mark) as u64);
-        let words = value.rows(context.registers)[..ty.bytes() as usize / 4].to_vec();
+        let mut words = value.rows(context.registers)[..ty.bytes() as usize / 4].to_vec();
+        for lane in (0..LANES).filter(|_| is_scaled) {
+            let bytes = value.bits(context.registers, lane).wrapping_mul(OLD_STRIDE_UNIT);
+            (words[0].0[lane], words[1].0[lane]) = (bytes as u32, (bytes >> 32) as u32);
+        }
         let mut marks = [Row::ZERO];
         context.load(&mark, 4, &mut marks)?;
         let blank = marks[0].equal_to(0);

@@ -16,7 +16,7 @@ pub use notice::Fences;
 use notice::Notice;
 
 use super::Role;
-use super::cells::{Cell, Stamp, Strength};
+use super::cells::{Cell, Stamp, Strength, WHOLE_WORD};
 use super::executed::Executed;
 use super::ordering::Clock;
 use super::shadow::BlockShadow;
@@ -76,6 +76,12 @@ impl Flags {
         look: &Look<'_>,
     ) -> Heard {
         let write: Stamp = look.flag.write;
+        // A word may hold several narrow flags, and its cell tells only of the last to be set.
+        if write.bytes != WHOLE_WORD && write.step() != instruction.at.step {
+            let mut news = Heard::default();
+            news.add([Past::new(Threads::ALL, write.step())]);
+            return news;
+        }
         if let Some(news) = self.news(write.step(), look.is_from_block || look.is_shared) {
             return news;
         }
