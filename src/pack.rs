@@ -5,7 +5,7 @@ mod report;
 
 use std::io::{self, Write};
 use std::ops::RangeInclusive;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
@@ -46,10 +46,18 @@ fn launch_range(text: &str) -> Result<RangeInclusive<u64>, &'static str> {
     }
 }
 
+fn is_stdout(path: &Path) -> bool {
+    Path::new("/dev/stdout").canonicalize().is_ok_and(|stdout| stdout == path)
+}
+
 pub fn run(args: Args) -> Result<ExitCode> {
     args.recomputing.apply();
     let original = input::open(&args.trace)?;
     let events = args.range.events(&original)?;
+    let path = args.target.path()?;
+    // `/dev/stdout` may lead to a file, and no longer does once that has been replaced.
+    let path = path.canonicalize().unwrap_or(path);
+    let is_stdout = is_stdout(&path);
     let packing = args.target.write(|file| {
         let folder = args.target.scratch_folder()?;
         let request = Request {
@@ -68,9 +76,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Ok(packing)
     })?;
 
-    let path = args.target.path()?;
-    if !path.is_file() {
-        // The trace went into a pipe, which may be standard output.
+    if is_stdout || !path.is_file() {
         let mut out = io::stderr().lock();
         writeln!(out, "Whoever gets the trace can read all that the program read, and:")?;
         report::list_contents(&mut out, &packing, args.keep_secrets)?;
