@@ -13,11 +13,28 @@ pub struct Softmax {
     pub output: Output,
 }
 
-/// The logarithm of the sum of the exponentials.
+/// The logarithm of a sum of exponentials, in two terms. Beside a huge `largest`, their sum would lose `rest`.
+pub(super) struct LogSum {
+    largest: f64,
+    rest: f64,
+}
+
+impl LogSum {
+    pub fn of(values: impl Iterator<Item = f64> + Clone) -> Self {
+        let largest = values.clone().fold(f64::NEG_INFINITY, f64::max);
+        let largest = if largest.is_finite() { largest } else { 0.0 };
+        Self { largest, rest: libm::log(values.map(|value| libm::exp(value - largest)).sum()) }
+    }
+
+    /// The logarithm of the share that one of the values has of the sum.
+    pub fn log_share(&self, value: f64) -> f64 {
+        (value - self.largest) - self.rest
+    }
+}
+
 pub(super) fn log_sum(values: impl Iterator<Item = f64> + Clone) -> f64 {
-    let largest = values.clone().fold(f64::NEG_INFINITY, f64::max);
-    let shift = if largest.is_finite() { largest } else { 0.0 };
-    shift + libm::log(values.map(|value| libm::exp(value - shift)).sum())
+    let sum = LogSum::of(values);
+    sum.largest + sum.rest
 }
 
 impl Softmax {
@@ -44,9 +61,9 @@ impl Softmax {
     fn apply(&self, values: &mut [f64], dy: Option<&[f64]>, members: impl Iterator<Item = usize> + Clone) {
         match dy {
             None => {
-                let total = log_sum(members.clone().map(|index| values[index]));
+                let total = LogSum::of(members.clone().map(|index| values[index]));
                 for index in members {
-                    let logarithm = values[index] - total;
+                    let logarithm = total.log_share(values[index]);
                     values[index] = if self.is_logarithmic { logarithm } else { libm::exp(logarithm) };
                 }
             }
@@ -59,5 +76,14 @@ impl Softmax {
                 members.for_each(|index| values[index] *= dy[index] - total);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_row_that_is_all_masked_is_shared_evenly() {
+        let sum = super::LogSum::of([-1e30; 2].into_iter());
+        assert_eq!(sum.log_share(-1e30), -std::f64::consts::LN_2);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::softmax::log_sum;
+use super::softmax::{LogSum, log_sum};
 use crate::memory::{room_beside, room_for};
 use crate::{Buffer, Error, Matrix, Memory, Operand, Result};
 
@@ -43,8 +43,8 @@ fn paths(emissions: &Matrix<f64>, states: &[usize]) -> Matrix<f64> {
 /// Returns the cost of one sequence, and makes its activations their gradient. Both are zero if it is impossible.
 fn sequence(activations: &mut Matrix<f64>, labels: &[usize]) -> f64 {
     for column in activations.columns_mut() {
-        let total = log_sum(column.iter().copied());
-        column.iter_mut().for_each(|value| *value -= total);
+        let total = LogSum::of(column.iter().copied());
+        column.iter_mut().for_each(|value| *value = total.log_share(*value));
     }
     let emissions = activations.clone();
     let times = emissions.columns;

@@ -23,6 +23,11 @@ pub enum Construction {
     FromDense(Operand),
 }
 
+/// Real numbers give a real product. As complex numbers, an infinity times an imaginary part of zero would make a NaN.
+pub(super) fn product(left: Complex, right: Complex) -> Complex {
+    if left.im == 0.0 && right.im == 0.0 { (left.re * right.re).into() } else { left * right }
+}
+
 impl Sparse {
     /// Without its values, each is zero.
     pub(super) fn load(&self, memory: &mut Memory, needs_values: bool) -> Result<Entries> {
@@ -45,7 +50,7 @@ impl Construction {
                 for (factor, term) in terms {
                     let factor: Complex = memory.scalar(*factor)?;
                     for (place, value) in term.load(memory, needs_values)? {
-                        *entries.entry(place).or_default() += factor * value;
+                        *entries.entry(place).or_default() += product(factor, value);
                     }
                 }
             }
@@ -53,12 +58,12 @@ impl Construction {
                 let alpha: Complex = memory.scalar(*alpha)?;
                 let b = b.load(memory, needs_values)?;
                 for ((row, inner), left) in a.load(memory, needs_values)? {
-                    for (&(_, column), right) in b.range((inner, 0)..(inner + 1, 0)) {
-                        *entries.entry((row, column)).or_default() += left * right;
+                    for (&(_, column), &right) in b.range((inner, 0)..(inner + 1, 0)) {
+                        *entries.entry((row, column)).or_default() += product(left, right);
                     }
                     room_beside(&memory.device, entries.len())?;
                 }
-                entries.values_mut().for_each(|value| *value *= alpha);
+                entries.values_mut().for_each(|value| *value = product(*value, alpha));
             }
             Self::FromDense(operand) => {
                 let dense: Matrix<Complex> = memory.matrix(operand)?;

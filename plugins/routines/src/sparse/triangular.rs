@@ -2,6 +2,7 @@
 
 use super::Sparse;
 use crate::blas::Triangle;
+use super::construction::product;
 use crate::{Complex, Matrix, Memory, Number, Operand, Result, Scalar};
 
 /// `a x = alpha b`, with shapes that agree. Entries outside the triangle do not count.
@@ -28,7 +29,7 @@ impl SparseSolve {
                 let known = if self.triangle == Triangle::Lower { 0..row } else { row + 1..order };
                 let terms = entries.range((row, known.start)..(row, known.end));
                 let rest =
-                    alpha * x[row] - terms.map(|(&(_, column), value)| value * x[column]).sum::<Complex>();
+                    product(alpha, x[row]) - terms.map(|(&(_, column), &value)| product(value, x[column])).sum::<Complex>();
                 let diagonal = entries.get(&(row, row)).copied().unwrap_or_default();
                 x[row] = match (self.is_unit, is_complex) {
                     (true, _) => rest,
