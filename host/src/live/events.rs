@@ -3,7 +3,7 @@
 //! Most stops, such as a new thread or a call of the runtime, are dealt with here and the thread goes on. Only
 //! breakpoints, watchpoints, steps and some signals reach the debugger.
 
-use rewarp_schema::Pid;
+use rewarp_schema::{Pid, Tid};
 
 use super::runtime::Call;
 use super::{Goal, Live, NO_SIGNAL, State, Stop, Task};
@@ -198,9 +198,13 @@ impl<R: Runtime + 'static> Live<R> {
     }
 
     fn gone(&mut self, tid: i32, status: i32) -> Result<Option<Stop>> {
-        if self.tasks.remove(&tid).is_some_and(|task| task.pid == tid) {
-            self.memories.remove(&tid);
-            self.worker.send(move |runtime| runtime.address_space_ended(Pid(tid)));
+        match self.tasks.remove(&tid).map(|task| task.pid) {
+            Some(pid) if pid == tid => {
+                self.memories.remove(&pid);
+                self.worker.send(move |runtime| runtime.address_space_ended(Pid(pid)));
+            }
+            Some(pid) => self.worker.send(move |runtime| runtime.thread_ended(Pid(pid), Tid(tid))),
+            None => {}
         }
         if tid == self.pid {
             let outcome = outcome_of(status);

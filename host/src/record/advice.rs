@@ -42,6 +42,9 @@ impl Recorder<'_> {
             MADV_DONTNEED | MADV_DONTNEED_LOCKED => {
                 let effect = Effect::Discard { at: HostAddr(range.start), len: range.end - range.start };
                 self.log.effect(&thread.memory, effect);
+                if let Some(Some(tracker)) = thread.memory.borrow().write_tracker.get() {
+                    tracker.note_discarded(range);
+                }
             }
             MADV_REMOVE => {
                 for region in thread.regions_within(range) {

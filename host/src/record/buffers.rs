@@ -61,9 +61,9 @@ impl Call {
 impl Recorder<'_> {
     /// Copies what the call has written out of its scratch buffers, and logs it.
     pub fn log_outputs(&mut self, thread: &Thread, call: &Call, result: i64) -> Result<()> {
-        let is_writable = |range: &Range<u64>| {
-            SCRATCH.contains(&range.start) || thread.space().regions.is_writable(range.clone())
-        };
+        // Buffers are moved to the scratch area only if all of them are writable.
+        let is_moved = call.scratch.used().is_some();
+        let is_writable = |range: &Range<u64>| is_moved || thread.space().regions.is_writable(range.clone());
         let ranges = written(call.outputs, &call.args, result, &thread.space().memory, is_writable);
         for range in ranges {
             let Some((scratch, origin)) = call.scratch.origin(range.clone()) else {

@@ -28,6 +28,8 @@ pub(super) struct Stopped<'a, 'trace> {
     stack_top: Option<[u8; 8]>,
     /// Elsewhere it may be in a syscall, or about to take a signal.
     is_at_trap: bool,
+    /// Its process is about to lose its memory. A syscall that is injected now would take the place of that.
+    is_leaving: bool,
 }
 
 impl Recorder<'_> {
@@ -39,6 +41,7 @@ impl Recorder<'_> {
     /// Lets the runtime do what it has held back, before the process leaves its memory.
     pub fn finish_device_work(&mut self, thread: &mut Thread) -> Result<()> {
         let mut program = Stopped::new(thread, &mut self.log, &self.streams);
+        program.is_leaving = true;
         self.runtime.finish_work(&mut program).map_err(|error| Error::Unsupported(error.0))
     }
 
@@ -69,7 +72,15 @@ impl Recorder<'_> {
 
 impl<'a, 'trace> Stopped<'a, 'trace> {
     pub fn new(thread: &'a mut Thread, log: &'a mut Log<'trace>, streams: &'a Streams) -> Self {
-        Self { registers: thread.registers, thread, log, streams, stack_top: None, is_at_trap: false }
+        Self {
+            registers: thread.registers,
+            thread,
+            log,
+            streams,
+            stack_top: None,
+            is_at_trap: false,
+            is_leaving: false,
+        }
     }
 
     fn stack_top_range(&self) -> Range<u64> {
@@ -158,6 +169,11 @@ impl Program for Stopped<'_, '_> {
     }
 
     fn map(&mut self, at: HostAddr, len: u64, prot: i32) -> Result<()> {
+        if self.is_leaving {
+            return Err(Error::Unsupported(
+                "work on the device needs new memory while its process ends".into(),
+            ));
+        }
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED_NOREPLACE | libc::MAP_NORESERVE;
         self.thread
             .tracee
@@ -170,6 +186,9 @@ impl Program for Stopped<'_, '_> {
     fn unmap(&mut self, at: HostAddr, len: u64) -> Result<()> {
         if overlap(&span(at.0, len), &RESERVED) {
             return Err(reserved_error());
+        }
+        if self.is_leaving {
+            return Ok(());
         }
         self.stack_top = None;
         self.thread.tracee.inject(libc::SYS_munmap, &[at.0, len]).to("unmap memory in the program")?;

@@ -1,6 +1,6 @@
 //! What the recorder knows of each thread.
 
-use std::cell::{Ref, RefCell};
+use std::cell::{OnceCell, Ref, RefCell};
 use std::collections::HashSet;
 use std::rc::Rc;
 use std::{fs, io};
@@ -18,6 +18,7 @@ use crate::regions::{FileId, Region};
 use crate::space::Space;
 use crate::sys::procfs::Fields;
 use crate::sys::tracee::{Status, Tracee};
+use crate::sys::written::WriteTracker;
 use crate::translate::context::Context;
 
 pub struct AddressSpace {
@@ -38,7 +39,7 @@ pub struct AddressSpace {
     /// What the program has set. The real flag would lock the recorder out of `/proc`.
     pub dumpable: bool,
     /// It is opened when the runtime first asks, and is `None` if the kernel refuses.
-    pub write_tracker: std::cell::OnceCell<Option<crate::sys::written::WriteTracker>>,
+    pub write_tracker: OnceCell<Option<WriteTracker>>,
 }
 
 /// The threads that share an address space each hold this.

@@ -4,10 +4,13 @@
 //! `PAGEMAP_SCAN` lists those that have lost their protection, and renews it. Both came with Linux 6.7. See the kernel's
 //! `admin-guide/mm/pagemap`.
 
+use std::cell::RefCell;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
+
+use rangemap::RangeSet;
 
 use super::check;
 use super::descriptors::take;
@@ -74,6 +77,8 @@ struct PageRegion {
 pub struct WriteTracker {
     faults: File,
     pagemap: File,
+    /// These pages have become zeros. They have no entries, so a scan leaves them out.
+    discarded: RefCell<RangeSet<u64>>,
 }
 
 impl WriteTracker {
@@ -87,11 +92,29 @@ impl WriteTracker {
         let mut api = UffdioApi { api: UFFD_API, features, ioctls: 0 };
         // SAFETY: the command's number holds the size of `api`.
         check(unsafe { libc::ioctl(faults.as_raw_fd(), UFFDIO_API, &mut api) })?;
-        Ok(Self { faults, pagemap: File::open(format!("/proc/{}/pagemap", tracee.tid))? })
+        let pagemap = File::open(format!("/proc/{}/pagemap", tracee.tid))?;
+        Ok(Self { faults, pagemap, discarded: RefCell::default() })
+    }
+
+    pub fn note_discarded(&self, pages: Range<u64>) {
+        if !pages.is_empty() {
+            self.discarded.borrow_mut().insert(pages);
+        }
     }
 
     /// Those of `pages` that were written since they were last asked about. At first that is all that were touched.
     pub fn written(&self, pages: Range<u64>) -> io::Result<Vec<Range<u64>>> {
+        let mut written: RangeSet<u64> = self.register_and_scan(pages.clone())?.into_iter().collect();
+        let mut discarded = self.discarded.borrow_mut();
+        written
+            .extend(discarded.overlapping(&pages).map(|it| it.start.max(pages.start)..it.end.min(pages.end)));
+        if !pages.is_empty() {
+            discarded.remove(pages);
+        }
+        Ok(written.into_iter().collect())
+    }
+
+    fn register_and_scan(&self, pages: Range<u64>) -> io::Result<Vec<Range<u64>>> {
         match self.scan(pages.clone()) {
             Err(error) if error.raw_os_error() == Some(libc::EPERM) => {}
             result => return result,

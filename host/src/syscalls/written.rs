@@ -76,14 +76,15 @@ pub fn message_data(memory: &Memory, header: &MsgHdr, bytes: u64) -> Vec<Range<u
 /// What receiving a message of `bytes` through the `msghdr` at `at` has written.
 fn received(memory: &Memory, at: u64, bytes: u64) -> Vec<Range<u64>> {
     let header: MsgHdr = memory.get(at);
+    let field = |offset: usize| at.saturating_add(offset as u64);
     let mut ranges = message_data(memory, &header, bytes);
     ranges.extend([
         span(header.msg_name, believed(header.msg_namelen)),
         span(header.msg_control, believed(header.msg_controllen)),
         // Not the whole header, whose pointers may lead to the scratch area.
-        span(at + offset_of!(MsgHdr, msg_namelen) as u64, SOCKLEN),
-        span(at + offset_of!(MsgHdr, msg_controllen) as u64, size_of_val(&header.msg_controllen) as u64),
-        span(at + offset_of!(MsgHdr, msg_flags) as u64, size_of_val(&header.msg_flags) as u64),
+        span(field(offset_of!(MsgHdr, msg_namelen)), SOCKLEN),
+        span(field(offset_of!(MsgHdr, msg_controllen)), size_of_val(&header.msg_controllen) as u64),
+        span(field(offset_of!(MsgHdr, msg_flags)), size_of_val(&header.msg_flags) as u64),
     ]);
     ranges
 }

@@ -35,5 +35,6 @@ int main(void) {
     stream(ends, 0);
     assert(!socketpair(AF_UNIX, SOCK_STREAM, 0, ends));
     stream(ends, 1);
+    assert(recvmsg(ends[0], (struct msghdr *)-1, 0) == -1);
     say("done");
 }

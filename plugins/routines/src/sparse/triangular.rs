@@ -1,8 +1,8 @@
 //! Solves with a triangle of a sparse matrix.
 
 use super::Sparse;
-use crate::blas::Triangle;
 use super::construction::product;
+use crate::blas::Triangle;
 use crate::{Complex, Matrix, Memory, Number, Operand, Result, Scalar};
 
 /// `a x = alpha b`, with shapes that agree. Entries outside the triangle do not count.
@@ -28,8 +28,8 @@ impl SparseSolve {
                 let row = if self.triangle == Triangle::Lower { step } else { order - 1 - step };
                 let known = if self.triangle == Triangle::Lower { 0..row } else { row + 1..order };
                 let terms = entries.range((row, known.start)..(row, known.end));
-                let rest =
-                    product(alpha, x[row]) - terms.map(|(&(_, column), &value)| product(value, x[column])).sum::<Complex>();
+                let rest = product(alpha, x[row])
+                    - terms.map(|(&(_, column), &value)| product(value, x[column])).sum::<Complex>();
                 let diagonal = entries.get(&(row, row)).copied().unwrap_or_default();
                 x[row] = match (self.is_unit, is_complex) {
                     (true, _) => rest,
