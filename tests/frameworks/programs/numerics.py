@@ -121,7 +121,9 @@ def sparse_products(dtype):
     expect([fields("cusparseSpMatGetFormat", form, 1)[0] for form in forms], [3, 1, 2])
     pointers = offsets.address, columns.address, values.address
     expect(fields("cusparseCsrGet", forms[1], 10), [4, 5, count, *pointers, INDEX_32, INDEX_32, 0, kind])
-    expect(fields("cusparseCooGet", forms[0], 9), [4, 5, count, rows.address, *pointers[1:], INDEX_32, 0, kind])
+    expect(
+        fields("cusparseCooGet", forms[0], 9), [4, 5, count, rows.address, *pointers[1:], INDEX_32, 0, kind]
+    )
     expect(fields("cusparseDnMatGet", by_rows, 6)[[0, 1, 2, 4, 5]], [5, 2, 2, kind, ROW_ORDER])
     for form in forms:
         result = Device(c)
@@ -165,7 +167,11 @@ def banded_systems(letter, dtype):
         call(f"cusparse{letter}{name}", sparse, 6, 2, *map(Device, diagonals), x, 6, 0)
         expect(x, np.linalg.solve(matrix, b))
 
-    for name, reach, weight in [("gtsv2Strided", 1, 20), ("gtsvInterleaved", 1, 0), ("gpsvInterleaved", 2, 0)]:
+    for name, reach, weight in [
+        ("gtsv2Strided", 1, 20),
+        ("gtsvInterleaved", 1, 0),
+        ("gpsvInterleaved", 2, 0),
+    ]:
         matrices, diagonals = zip(system(reach, weight), system(reach, weight), strict=True)
         b = random(dtype, 2, 6)
         expected = np.linalg.solve(np.array(matrices), b[..., None])[..., 0]
@@ -175,7 +181,16 @@ def banded_systems(letter, dtype):
             expect(x, expected.T)
         else:
             x, algorithm = Device(b), 2 - reach
-            call(f"cusparse{letter}{name}Batch", sparse, algorithm, 6, *map(Device, np.stack(diagonals, 1)), x, 2, 0)
+            call(
+                f"cusparse{letter}{name}Batch",
+                sparse,
+                algorithm,
+                6,
+                *map(Device, np.stack(diagonals, 1)),
+                x,
+                2,
+                0,
+            )
             expect(x, expected)
 
 
@@ -191,7 +206,9 @@ def block_products(letter, dtype):
         call(f"cusparse{letter}bsrmm", sparse, *sizes, alpha, *a, Device(b.T), 2, beta, result, 4)
         expect(result, expected)
         result = Device(c[:, 0])
-        call(f"cusparse{letter}bsrmv", sparse, direction, 0, 2, 3, 3, alpha, *a, Device(b[:, 0]), beta, result)
+        call(
+            f"cusparse{letter}bsrmv", sparse, direction, 0, 2, 3, 3, alpha, *a, Device(b[:, 0]), beta, result
+        )
         expect(result, expected[:, 0])
 
 
