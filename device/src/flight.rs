@@ -12,7 +12,7 @@ use rewarp_schema::device::{Action, Span};
 
 use crate::backend::{Cause, Command, Failure, Progress, Task};
 use crate::journal::{Keeping, log};
-use crate::{Device, DeviceError};
+use crate::{Device, DeviceError, pause};
 
 /// A launch in flight is logged with this. A later record says more, if the program lives to learn it.
 pub(super) const STILL_RUNNING: &str = "the program did not wait for it";
@@ -143,8 +143,9 @@ impl Device {
     fn await_launch(&mut self, host: &mut dyn Host, id: OperationId, limit: Duration) -> Progress {
         let began = Instant::now();
         let mut progress = Progress::default();
-        let must_pause =
-            host.pausable(&mut |interrupt| progress = self.backend.wait(&[id], limit, interrupt));
+        let must_pause = pause::pausable_unless(self.forbids_pauses, host, &mut |interrupt| {
+            progress = self.backend.wait(&[id], limit, interrupt)
+        });
         if !must_pause {
             return progress;
         }

@@ -6,6 +6,9 @@ use rewarp_api::{Allocation, AllocationKind, PAGE_SIZE};
 
 use crate::{Device, DeviceError};
 
+/// How far a heap can grow. Those of eight devices fit the window of addresses with plenty to spare.
+const ROOM: u64 = 128 << 30;
+
 #[derive(Default)]
 pub(super) struct Heap {
     /// It is made for the first module that needs it.
@@ -29,7 +32,7 @@ impl Device {
         let kind = AllocationKind::Variable;
         let allocation = Allocation { start: self.allocate(host, size, kind)?, size, kind };
         // Code holds the heap's address, so it can only grow where it is.
-        self.addresses.leave_room(self.capacity);
+        self.addresses.leave_room(self.capacity.min(ROOM));
         self.heaps.entry(device).or_default().allocation = Some(allocation);
         Ok(allocation)
     }
@@ -47,8 +50,11 @@ impl Device {
                 return Err(DeviceError::OutOfMemory);
             }
             self.free(host, heap.start)?;
+            if let Err(error) = self.adopt(host, Allocation { size, ..*heap }) {
+                self.adopt(host, *heap)?;
+                return Err(error);
+            }
             heap.size = size;
-            self.adopt(host, *heap)?;
             for (name, variable) in self.modules.iter_mut().flat_map(|module| &mut module.variables) {
                 if name == HEAP_VARIABLE && variable.start == heap.start {
                     *variable = *heap;

@@ -92,6 +92,7 @@ pub struct Device {
     queue: Queue,
     flight: Flight,
     paused: Option<pause::Paused>,
+    forbids_pauses: bool,
     journal: Journal,
     /// What the host has written since changes were last looked for.
     written: RangeSet<u64>,
@@ -138,6 +139,7 @@ impl Device {
             queue: Queue::default(),
             flight: Flight::default(),
             paused: None,
+            forbids_pauses: false,
             journal: Journal::new(&options.snapshots),
             written: RangeSet::new(),
             presets: HashMap::new(),

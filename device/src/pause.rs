@@ -3,9 +3,12 @@
 //! The device does nothing else before the kernel has gone on. If its memory has changed all the same, as when a
 //! handler stores to managed memory, the kernel starts again.
 
+use std::sync::atomic::AtomicBool;
+
 use rewarp_api::DeviceMemory;
 use rewarp_api::isa::Execution;
 use rewarp_api::plugin::{Fatal, Host, KernelJob};
+use rewarp_schema::OperationId;
 use rewarp_schema::device::LaunchEnd;
 
 use crate::cpu::{Ran, begin, go_on};
@@ -17,7 +20,32 @@ pub(super) struct Paused {
     memory: DeviceMemory,
 }
 
+/// [`Host::pausable`], unless pauses are forbidden.
+pub(super) fn pausable_unless(
+    is_forbidden: bool,
+    host: &mut dyn Host,
+    work: &mut dyn FnMut(&AtomicBool),
+) -> bool {
+    if !is_forbidden {
+        return host.pausable(work);
+    }
+    host.interruptible(work);
+    false
+}
+
 impl Device {
+    /// Like [`Device::demand`], for a call that can neither return nor be repeated before the work is done.
+    pub fn demand_without_pausing(
+        &mut self,
+        host: &mut dyn Host,
+        operations: &[OperationId],
+    ) -> Result<(), Fatal> {
+        self.forbids_pauses = true;
+        let result = self.demand(host, operations);
+        self.forbids_pauses = false;
+        result
+    }
+
     /// Runs `job` on `memory`, from where it paused if it did. `None` if it pauses.
     pub(super) fn run_pausably(
         &mut self,
@@ -37,8 +65,9 @@ impl Device {
             None => begin(module, job, memory.clone())?,
         };
         let mut ran = None;
-        let must_pause =
-            host.pausable(&mut |interrupt| ran = Some(go_on(module, job, &mut *execution, interrupt)));
+        let must_pause = pausable_unless(self.forbids_pauses, host, &mut |interrupt| {
+            ran = Some(go_on(module, job, &mut *execution, interrupt))
+        });
         let is_over = ran.as_ref().is_some_and(|ran| ran.end != LaunchEnd::Interrupted || ran.is_waiting);
         if must_pause && !is_over {
             tracing::debug!("the kernel {} pauses for a signal", job.name);

@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
+use rangemap::RangeSet;
 use rewarp_api::plugin::{Fatal, Host};
 use rewarp_api::{Allocation, DeviceMemory, MemoryError, PAGE_SIZE, PageBytes};
 use rewarp_schema::DeviceAddr;
@@ -36,6 +37,10 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+fn differing_runs(new: &[u8], old: &[u8]) -> RangeSet<usize> {
+    new.iter().zip(old).enumerate().filter(|(_, (new, old))| new != old).map(|(at, _)| at..at + 1).collect()
+}
+
 impl ShareId {
     fn store(self) -> Option<Arc<Store>> {
         locked(&STORES).get(self.0 as usize)?.upgrade()
@@ -58,6 +63,8 @@ struct Share {
 pub(super) struct Shares {
     /// By the start of the copy.
     all: BTreeMap<u64, Share>,
+    /// The pages imported beside running kernels. If one puts the old bytes back, the back end sees no change.
+    contested: RangeSet<u64>,
 }
 
 impl Shares {
@@ -174,10 +181,16 @@ impl Device {
 
     /// Reads from the back end the shared pages among `changes`, and merges them into their stores.
     pub(super) fn publish(&mut self, changes: &[Range<u64>]) -> Result<(), DeviceError> {
+        let contested = Vec::from_iter(self.shares.contested.iter().cloned());
+        if self.flight.is_empty() {
+            self.shares.contested.clear();
+        }
         let mut bytes = Vec::new();
         for (&start, share) in &mut self.shares.all {
             let size = share.store.size;
-            for changed in changes.iter().filter(|it| it.start < start + size && start < it.end) {
+            for changed in
+                changes.iter().chain(&contested).filter(|it| it.start < start + size && start < it.end)
+            {
                 let offsets = whole_pages(changed.start.saturating_sub(start)..size.min(changed.end - start));
                 for (first, len) in runs(&linear(false, offsets.start, offsets.end - offsets.start)) {
                     bytes.clear();
@@ -226,11 +239,10 @@ impl Device {
                     continue;
                 }
                 // A kernel that is running may be writing the other bytes.
-                for ((at, &new), &old) in (at..).zip(page).zip(old.page(offset)?) {
-                    if new != old {
-                        self.put(host, DeviceAddr(at), &[new])?;
-                    }
+                for run in differing_runs(page, old.page(offset)?) {
+                    self.put(host, DeviceAddr(at + run.start as u64), &page[run])?;
                 }
+                self.shares.contested.insert(at..at + page.len() as u64);
             }
         }
         // The back end reports changes since it was last asked, so ask now. Otherwise a kernel that restored the

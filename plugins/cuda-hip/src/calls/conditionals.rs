@@ -134,7 +134,7 @@ impl Cx<'_, '_> {
         ensure(!node.bodies.is_empty(), Code::NotSupported)?;
         loop {
             let (device, host) = self.device()?;
-            device.demand(host, &after)?;
+            device.demand_without_pausing(host, &after)?;
             if device.fault().is_some() {
                 return Ok(after);
             }

@@ -79,7 +79,13 @@ impl Cx<'_, '_> {
         Ok(self.device()?.0.times(operation).ok_or(Code::NotReady)?.ended())
     }
 
-    pub fn record(&mut self, event: u64, stream: u64, flags: u32) -> Result {
+    fn record(&mut self, event: u64, stream: u64, flags: u32) -> Result {
+        let awaited = self.begin_recording(event, stream, flags)?;
+        awaited.map_or(Ok(()), |operation| self.finish_after(vec![operation]))
+    }
+
+    /// Returns what the call must wait for at its end, since other processes take it to be complete: see `ipc.rs`.
+    pub fn begin_recording(&mut self, event: u64, stream: u64, flags: u32) -> Result<Option<OperationId>> {
         ensure(flags <= EXTERNAL, Code::InvalidValue)?;
         ensure_same_device(self.event(event)?.device, self.stream_device(stream)?)?;
         let stream = self.stream(stream)?;
@@ -89,13 +95,10 @@ impl Cx<'_, '_> {
             None => {
                 let operation = self.submit(stream, Job::Marker, Vec::new())?;
                 self.note_recorded(event, operation)?;
-                // Other processes take it to be complete: see `ipc.rs`.
-                if self.event(event)?.flags & INTERPROCESS != 0 {
-                    self.finish_after(vec![operation])?;
-                }
+                return Ok((self.event(event)?.flags & INTERPROCESS != 0).then_some(operation));
             }
         }
-        Ok(())
+        Ok(None)
     }
 
     pub fn note_recorded(&mut self, event: u64, operation: OperationId) -> Result {

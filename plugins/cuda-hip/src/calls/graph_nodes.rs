@@ -8,6 +8,7 @@ use rewarp_device::Job;
 
 use super::graph::{Action, Node};
 use super::launches::{Request, check_launch_attribute, launch_attribute};
+use super::memory::Origin;
 use super::regions::{Transfer, bytes, plane};
 use super::streams::callback;
 use crate::context::Cx;
@@ -31,7 +32,7 @@ calls! { c;
     Context cudaGraphAddMemcpyNodeFromSymbol() => c.add(copy_from_symbol);
     Context cudaGraphAddMemsetNode | cuGraphAddMemsetNode() => c.add(fill);
     Context cudaGraphAddMemAllocNode | cuGraphAddMemAllocNode() => c.add(allocate);
-    Context cudaGraphAddMemFreeNode | cuGraphAddMemFreeNode() => c.add(|c| Ok(Action::Free(c.call.argument()?)));
+    Context cudaGraphAddMemFreeNode | cuGraphAddMemFreeNode() => c.add(free);
     Context cudaGraphAddHostNode | cuGraphAddHostNode() => c.add(host);
     Context cudaGraphAddChildGraphNode | cuGraphAddChildGraphNode() => c.add(child);
     Context cudaGraphAddEventRecordNode | cuGraphAddEventRecordNode() => c.add(record);
@@ -166,7 +167,7 @@ fn any(c: &mut Cx<'_, '_>) -> Result<Action> {
         node_type::WAIT_EVENT => (wait, handle),
         node_type::EVENT_RECORD => (record, handle),
         node_type::MEM_ALLOC => (allocate, own),
-        node_type::MEM_FREE => return Ok(Action::Free(handle)),
+        node_type::MEM_FREE => (free, handle),
         node_type::CONDITIONAL if c.state.dialect.separate_driver => (super::conditionals::conditional, own),
         other => return unsupported(&format!("with node type {other}")),
     };
@@ -249,6 +250,13 @@ fn host(c: &mut Cx<'_, '_>) -> Result<Action> {
 fn child(c: &mut Cx<'_, '_>) -> Result<Action> {
     let graph = c.call.argument()?;
     Ok(Action::Child(c.graph(graph)?.clone()))
+}
+
+fn free(c: &mut Cx<'_, '_>) -> Result<Action> {
+    let at = c.call.argument()?;
+    let owner = c.state.memory.owned.get(&at).ok_or(Code::InvalidValue)?;
+    ensure(matches!(owner.origin, Origin::Graph { .. }), Code::InvalidValue)?;
+    Ok(Action::Free(at))
 }
 
 fn record(c: &mut Cx<'_, '_>) -> Result<Action> {

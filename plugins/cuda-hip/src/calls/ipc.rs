@@ -3,6 +3,7 @@
 //! The device keeps the copies of the memory equal. An event needs no shared state: a call that records one for other
 //! processes returns only when the work before it is complete, so whoever learns of that call has nothing to wait for.
 
+use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use rewarp_api::plugin::Out;
@@ -16,7 +17,7 @@ use super::memory::{Origin, Owner};
 use crate::context::Cx;
 use crate::error::{Code, Result, Stop, ensure, unsupported};
 
-/// `cudaIpcMemLazyEnablePeerAccess`. The memory is opened on the current device, so it needs none.
+/// `cudaIpcMemLazyEnablePeerAccess`.
 const LAZY_PEER_ACCESS: u32 = 1;
 
 const OF_MEMORY: u64 = u64::from_le_bytes(*b"rewarp:m");
@@ -78,19 +79,32 @@ impl Cx<'_, '_> {
 
     fn open_memory(&mut self, id: ShareId) -> Result<u64> {
         if let Some(DeviceAddr(start)) = self.device()?.0.shared_at(id) {
-            *self.openings(start)? += 1;
-            return Ok(start);
+            return self.open_again(start).map(|()| start);
         }
         let size = id.size().ok_or(Code::InvalidValue)?;
-        let owner = Owner { device: self.ordinal(), origin: Origin::Opened { count: 1 }, ..Owner::default() };
+        let origin = Origin::Opened { count: 1, devices: BTreeSet::from([self.ordinal()]) };
+        let owner = Owner { device: self.ordinal(), origin, ..Owner::default() };
         let start = self.allocate_for(owner, size, Kind::Global)?;
         let (device, host) = self.device()?;
         device.join(host, DeviceAddr(start), id)?;
         Ok(start)
     }
 
+    /// The copy stays on the device that first opened it.
+    fn open_again(&mut self, start: u64) -> Result {
+        let ordinal = self.ordinal();
+        let home = self.state.memory.owned.get(&start).ok_or(Code::InvalidValue)?.device;
+        if self.is_on_gpu() && home != ordinal && !self.state.settings[ordinal].peers.contains(&home) {
+            return unsupported("on a second GPU without peer access to the first");
+        }
+        let (count, devices) = self.openings(start)?;
+        *count += 1;
+        devices.insert(ordinal);
+        Ok(())
+    }
+
     fn close_memory(&mut self, at: u64) -> Result {
-        let count = self.openings(at)?;
+        let (count, _) = self.openings(at)?;
         if *count > 1 {
             *count -= 1;
             return Ok(());
@@ -98,9 +112,9 @@ impl Cx<'_, '_> {
         self.release_when_idle(at, self.state.memory.owned[&at].device)
     }
 
-    fn openings(&mut self, start: u64) -> Result<&mut u32> {
+    fn openings(&mut self, start: u64) -> Result<(&mut u32, &mut BTreeSet<usize>)> {
         match self.state.memory.owned.get_mut(&start) {
-            Some(Owner { origin: Origin::Opened { count }, .. }) => Ok(count),
+            Some(Owner { origin: Origin::Opened { count, devices }, .. }) => Ok((count, devices)),
             _ => Err(Code::InvalidValue.into()),
         }
     }

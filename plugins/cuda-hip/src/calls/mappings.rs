@@ -211,11 +211,8 @@ impl Cx<'_, '_> {
         self.move_unmapped_aside()?;
         let device = self.state.mappings.physical(handle)?.properties.location.id as usize;
         let allocation = Allocation { start: DeviceAddr(at), size, kind: Kind::Global };
-        self.adopt_for(
-            Owner { device, origin: Origin::Mapped { access: BTreeMap::new() }, ..Owner::default() },
-            allocation,
-        )?;
-        self.move_physical(handle, at)?;
+        let owner = Owner { device, origin: Origin::Mapped { access: BTreeMap::new() }, ..Owner::default() };
+        self.move_physical(handle, |c| c.adopt_for(owner, allocation).map(|()| at))?;
         self.state.mappings.physical(handle)?.references += 1;
         self.state.mappings.mapped.insert(at, handle);
         self.state.memory.limited.insert(at);
@@ -240,27 +237,36 @@ impl Cx<'_, '_> {
 
     /// Frees the addresses that have been unmapped, and keeps their bytes for a later mapping.
     pub fn move_unmapped_aside(&mut self) -> Result {
-        while let Some(&handle) = self.state.mappings.unmapped.first() {
+        while let Some(handle) = self.state.mappings.unmapped.pop_first() {
             let &mut Physical { size, properties, .. } = self.state.mappings.physical(handle)?;
             let origin = Origin::Mapped { access: BTreeMap::new() };
             let owner = Owner { device: properties.location.id as usize, origin, ..Owner::default() };
-            let aside = self.allocate_for(owner, size, Kind::Global)?;
-            self.move_physical(handle, aside)?;
-            self.state.mappings.unmapped.remove(&handle);
+            self.move_physical(handle, |c| c.allocate_for(owner, size, Kind::Global))?;
         }
         Ok(())
     }
 
-    /// To an allocation that has just been made.
-    fn move_physical(&mut self, handle: u64, to: u64) -> Result {
-        let physical = self.state.mappings.physical(handle)?;
-        let size = physical.size;
-        let Some(from) = physical.start.replace(to) else { return Ok(()) };
-        let (device, host) = self.device()?;
-        for (at, len) in runs(&linear(false, from, size)) {
-            let bytes = device.gather(host, &linear(false, at, len))?;
-            device.initialize(host, DeviceAddr(to + (at - from)), &bytes)?;
+    /// Moves the memory to what `allocate` makes. Its old place is freed first, since both may not fit the device.
+    fn move_physical(&mut self, handle: u64, allocate: impl FnOnce(&mut Self) -> Result<u64>) -> Result {
+        let &mut Physical { size, start, .. } = self.state.mappings.physical(handle)?;
+        let mut pieces = Vec::new();
+        if let Some(from) = start {
+            let (device, host) = self.device()?;
+            for (at, len) in runs(&linear(false, from, size)) {
+                let bytes = device.gather(host, &linear(false, at, len))?;
+                let is_zero = bytes.iter().all(|&byte| byte == 0);
+                pieces.push((at - from, len, (!is_zero).then_some(bytes)));
+            }
+            self.state.mappings.physical(handle)?.start = None;
+            self.release(from)?;
         }
-        self.release(from)
+        let to = allocate(self)?;
+        self.state.mappings.physical(handle)?.start = Some(to);
+        let (device, host) = self.device()?;
+        for (offset, len, bytes) in pieces {
+            let bytes = bytes.unwrap_or_else(|| vec![0; len as usize]);
+            device.initialize(host, DeviceAddr(to + offset), &bytes)?;
+        }
+        Ok(())
     }
 }

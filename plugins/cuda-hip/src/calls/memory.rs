@@ -54,8 +54,8 @@ pub enum Origin {
     Graph { readers: BTreeSet<usize> },
     /// The program has mapped it itself. It outlasts a reset. It has the flags of each device that has any access.
     Mapped { access: BTreeMap<usize, u32> },
-    /// It is another process's, and this one has opened it so many times.
-    Opened { count: u32 },
+    /// It is another process's, and this one has opened it so many times, on these devices.
+    Opened { count: u32, devices: BTreeSet<usize> },
 }
 
 calls! { c;

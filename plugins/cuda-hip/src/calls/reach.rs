@@ -89,6 +89,7 @@ impl Cx<'_, '_> {
 
     fn can_reach(&self, ordinal: usize, owner: &Owner) -> bool {
         let is_shared = match &owner.origin {
+            Origin::Opened { devices, .. } if devices.contains(&ordinal) => true,
             Origin::Plain | Origin::Opened { .. } => {
                 self.state.settings[ordinal].peers.contains(&owner.device)
             }

@@ -153,14 +153,16 @@ impl Cx<'_, '_> {
     fn launch_between_events(&mut self, request: &Request, stream: u64) -> Result {
         let [start, stop] = self.call.arguments()?;
         let job = self.job_for_stream(request, stream)?;
+        let mut awaited = Vec::new();
         if start != 0 {
-            self.record(start, stream, 0)?;
+            awaited.extend(self.begin_recording(start, stream, 0)?);
         }
+        self.confine_to_tensors(&job, stream)?;
         self.enqueue_on(stream, job)?;
         if stop != 0 {
-            self.record(stop, stream, 0)?;
+            awaited.extend(self.begin_recording(stop, stream, 0)?);
         }
-        Ok(())
+        if awaited.is_empty() { Ok(()) } else { self.finish_after(awaited) }
     }
 
     fn hip_entry_point(
