@@ -23,7 +23,7 @@ fn both_texts(path: &Path) -> Vec<(String, String)> {
     let parts = |line: &str| {
         let (text, comment) = line.split_once("//")?;
         let address = comment.trim().trim_start_matches("0x").split([':', ',']).next()?;
-        Some((u64::from_str_radix(address, 16).ok()?, plain(text)))
+        Some((u64::from_str_radix(address, 16).ok()?, plain(&text.replace("  v", " v"))))
     };
     let theirs: HashMap<_, _> = listing.success().stdout.lines().filter_map(parts).collect();
     let module = load(path).module;

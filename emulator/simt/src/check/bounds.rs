@@ -9,7 +9,7 @@ use rewarp_api::check::{Circumstances, Kind, Mistake, Proviso};
 use rewarp_schema::DeviceAddr;
 
 use super::executed::Executed;
-use super::pointers::Object;
+use super::pointers::{Object, heap_block};
 use super::report::{Details, Identity, one_access};
 use super::{Checker, Member, Root};
 use crate::lanes::lanes_where;
@@ -52,13 +52,17 @@ fn share_an_object<P: Program<W>, const W: usize>(instruction: &Executed<'_, P, 
         })
 }
 
-/// The buffer that holds `address`, if it ends inside a word. The device lets a read of that whole word pass.
-fn ragged_buffer<P: Program<W>, const W: usize>(
+/// For an address of unknown origin: the block from `malloc` that holds it, or the buffer if that ends inside a word.
+/// The device lets a read of that whole word pass.
+fn object_around<P: Program<W>, const W: usize>(
     instruction: &Executed<'_, P, W>,
     address: u64,
 ) -> Option<Object> {
     let buffer = instruction.grid.global.allocation_at(DeviceAddr(address))?;
-    if buffer.size.is_multiple_of(4) {
+    let heap = instruction.grid.program.meanings().heap;
+    if buffer.start.0 == heap {
+        heap_block(&instruction.grid.global, heap, address)
+    } else if buffer.size.is_multiple_of(4) {
         None
     } else {
         Some(Object { base: buffer.start.0, reach: buffer.range() })
@@ -96,7 +100,7 @@ impl<const W: usize> Checker<'_, W> {
             // Machine code takes neighbouring variables in one access.
             window::SHARED if P::WAVE.is_some() => self.variables.extent(),
             window::SHARED => self.variables.find(address).map_or(0..0, |it| it.bytes.clone()),
-            start => ragged_buffer(instruction, address).map_or(start..start + window::BYTES, |it| it.reach),
+            start => object_around(instruction, address).map_or(start..start + window::BYTES, |it| it.reach),
         }
     }
 
@@ -144,7 +148,7 @@ impl<const W: usize> Checker<'_, W> {
         }
         let lane = first(strays);
         let object =
-            self.object(instruction, lane).or_else(|| ragged_buffer(instruction, access.addresses.get(lane)));
+            self.object(instruction, lane).or_else(|| object_around(instruction, access.addresses.get(lane)));
         if let Some(guess) = object.as_ref().filter(|it| it.is_guess(instruction.grid.program.meanings())) {
             self.report_guess(instruction, access, strays, guess.reach.clone());
             return 0;

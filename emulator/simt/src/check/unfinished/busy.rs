@@ -166,6 +166,11 @@ impl Unfinished {
         }
     }
 
+    /// Whether a signal stands for reads of this block's memory. A multicast's writes each have their own barrier.
+    pub fn is_source_of(&self, ticket: Ticket) -> bool {
+        self.signalled.get(&ticket).is_some_and(|pieces| pieces.iter().any(|piece| !piece.writes))
+    }
+
     fn finish(&mut self, cells: &mut [Cell], wait: Wait, piece: Piece) {
         self.pieces -= 1;
         let mut stamp = Stamp::new(wait.step, wait.thread, piece.issued.site, piece.issued.strength);

@@ -152,7 +152,9 @@ impl<const W: usize> Checker<'_, W> {
         let clusters = &instruction.grid.clusters;
         let cluster = clusters.cluster_of(instruction.at.block);
         for rank in 0..clusters.size.count() {
-            if let Some(other) = self.waiting.get_mut(&clusters.member(cluster, rank)) {
+            if let Some(other) = self.waiting.get_mut(&clusters.member(cluster, rank))
+                && other.unfinished.is_source_of(ticket)
+            {
                 other.unfinished.deliver(&mut other.shared, wait, ticket);
             }
         }
