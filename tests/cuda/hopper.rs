@@ -59,6 +59,11 @@ fn graphs_loop_and_choose() {
 }
 
 #[test]
+fn a_signal_does_not_break_a_conditional_graph() {
+    record(&program("signalled_graph.cu", &[]), &[], &[]).expect_ok();
+}
+
+#[test]
 fn the_user_can_name_the_architecture() {
     let source = "tests/bugs/hopper.cu";
     let program = rewarp_testing::build(source, &["-g", "-G", "-arch=compute_90a", "-code=compute_90a"]);

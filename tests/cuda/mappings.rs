@@ -42,6 +42,11 @@ fn processes_share_memory_and_events() {
 }
 
 #[test]
+fn one_handle_opens_on_two_devices() {
+    record(&program("sharing.cu", &["-DSECOND_DEVICE"]), &["--devices", "2"], &[]).expect_ok();
+}
+
+#[test]
 fn a_stream_waits_for_a_value() {
     let values = program("values.cu", &[]);
     for recording in

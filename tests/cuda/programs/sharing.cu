@@ -30,6 +30,9 @@ int guest() {
   int *values, *again;
   EXPECT(read(SOCKET, &handles, sizeof handles) == sizeof handles);
   OK(cudaIpcOpenMemHandle((void **)&values, handles.memory, cudaIpcMemLazyEnablePeerAccess));
+#ifdef SECOND_DEVICE
+  OK(cudaSetDevice(1));
+#endif
   OK(cudaIpcOpenMemHandle((void **)&again, handles.memory, cudaIpcMemLazyEnablePeerAccess));
   EXPECT(again == values);
   OK(cudaIpcCloseMemHandle(again));
