@@ -136,6 +136,11 @@ fn correct_idioms_give_no_finding() {
 }
 
 #[test]
+fn callbacks_that_linger_give_no_finding() {
+    expect_clean("tests/idioms/callbacks.cu", OPTIMISED);
+}
+
+#[test]
 fn thrust_gives_no_finding() {
     expect_clean("tests/idioms/algorithms.cu", &["-lineinfo", "-arch=compute_80", "-code=compute_80"]);
 }
