@@ -17,7 +17,7 @@ fn fail(how: &str) -> Recording {
 #[test]
 fn a_fault_is_a_normal_recording() {
     let recording = fail("overrun");
-    recording.output.expect_status(3).expect_stderr("thread(4,0,0)").expect_stderr("fault.cu:7");
+    recording.output.expect_status(3).expect_stderr("thread(4,0,0)").expect_stderr("fault.cu:9");
     assert_eq!(recording.output.stdout, format!("{GREETINGS}an illegal memory access was encountered\n"));
     assert_eq!(recording.expect_same_replay().fidelities(), ["exact"; 2]);
 }
