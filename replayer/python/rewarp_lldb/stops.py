@@ -104,7 +104,10 @@ def judge_hit(session: Session, hit: dict[str, Any], place: dict[str, Any]) -> s
     watchpoint = target.FindWatchpointByID(hit["id"])
     if has_callback(target, watchpoint):
         frame = session.thread(place["side"]).GetSelectedFrame()
-        return text if run_callback(target, watchpoint, frame) else ""
+        with session.noting_crashes():
+            if not run_callback(target, watchpoint, frame):
+                return ""
+        return text
     for command in commands_of(watchpoint):
         if CONTINUE.fullmatch(command):
             session.show(text)

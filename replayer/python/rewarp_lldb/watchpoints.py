@@ -9,7 +9,6 @@ from __future__ import annotations
 import re
 import sys
 import textwrap
-import traceback
 from collections import Counter
 from typing import Any
 
@@ -70,14 +69,10 @@ def run_callback(target: lldb.SBTarget, watchpoint: lldb.SBWatchpoint, frame: ll
     main = vars(sys.modules["__main__"])
     names = main[f"{target.GetDebugger().GetInstanceName()}_dict"]
     defined: dict[str, Any] = {}
-    try:
-        for name, value in main.items():
-            names.setdefault(name, value)
-        exec(f"def callback(frame, wp, internal_dict):\n{textwrap.indent(body, ' ')}", names, defined)
-        return defined["callback"](frame, watchpoint, names) is not False
-    except Exception:
-        traceback.print_exc()
-        return True
+    for name, value in main.items():
+        names.setdefault(name, value)
+    exec(f"def callback(frame, wp, internal_dict):\n{textwrap.indent(body, ' ')}", names, defined)
+    return defined["callback"](frame, watchpoint, names) is not False
 
 
 def type_of(target: lldb.SBTarget, watchpoint: lldb.SBWatchpoint) -> lldb.SBType:
