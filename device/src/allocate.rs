@@ -17,10 +17,11 @@ use rewarp_api::{Allocation, AllocationKind, DeviceMemory, GUARD, MemoryError, P
 
 const PAGE: u64 = PAGE_SIZE as u64;
 
+/// Where the search for a free address goes on, in the window of device memory and in that of mirrored memory.
 pub(super) struct Addresses {
     device: u64,
     mirrored: u64,
-    /// The allocations whose memory in the program was mapped for them.
+    /// The mirrored allocations for which rewarp mapped memory in the program. Registered memory is not among them.
     mapped: BTreeSet<DeviceAddr>,
 }
 
@@ -31,7 +32,7 @@ impl Default for Addresses {
 }
 
 impl Addresses {
-    /// Whether the program's memory at `start` was mapped for an allocation, and so is private.
+    /// Whether rewarp mapped the program's memory at `start`. Such memory is private, so no other process writes it.
     pub fn is_mapped(&self, start: DeviceAddr) -> bool {
         self.mapped.contains(&start)
     }
@@ -42,7 +43,7 @@ impl Addresses {
     }
 }
 
-/// The first free place from `next` on, going round `window` once.
+/// Finds the first free place for `size` bytes from `next` on, going round `window` once. Moves `next` past it.
 fn find(memory: &DeviceMemory, window: Range<u64>, next: &mut u64, size: u64) -> Option<DeviceAddr> {
     let mut floor = *next;
     let mut wrapped = false;
@@ -100,7 +101,7 @@ impl Device {
         self.allocate_on(host, 0, size, kind)
     }
 
-    /// `device` is the ordinal of a GPU.
+    /// Allocates on the GPU with the ordinal `device`.
     pub fn allocate_on(
         &mut self,
         host: &mut dyn Host,
@@ -158,13 +159,15 @@ impl Device {
         self.announce(host, allocation, device)
     }
 
-    /// A vendor's device gets pinned memory only when a kernel may reach it.
+    /// Whether the back end holds memory for `allocation`. A vendor's device gets pinned memory only once a kernel may
+    /// reach it.
     pub(super) fn is_backed(&self, allocation: &Allocation) -> bool {
         self.is_software()
             || allocation.kind != AllocationKind::Pinned
             || self.mirror.is_exposed(allocation.start)
     }
 
+    /// Has the back end allocate at exactly `allocation.start`, and fails if it chooses another address.
     pub(super) fn back_in_place(&mut self, allocation: Allocation, device: u32) -> Result<(), DeviceError> {
         let start = self.backend.allocate(allocation, device).map_err(refusal)?;
         if start != allocation.start {
@@ -177,6 +180,7 @@ impl Device {
         Ok(())
     }
 
+    /// Counts and logs a new allocation.
     fn announce(
         &mut self,
         host: &mut dyn Host,

@@ -19,24 +19,24 @@ use crate::region::PIECE;
 
 pub const ALL_ADDRESSES: Range<u64> = 0..u64::MAX;
 
-/// Only the tasks given to [`Backend::submit`] are ordered. Every other method acts at once, even while tasks are
-/// running.
+/// Owns device memory and does the work. Only the tasks given to [`Backend::submit`] are ordered. Every other method
+/// acts at once, even while tasks are running.
 pub trait Backend: Any + Send {
     /// Loads a module's native code. Returns `None` if this back end runs portable code.
     fn load(&mut self, id: ModuleId, native: &[u8]) -> Result<Option<Loaded>, Failure>;
 
-    /// Returns where the memory lies, which need not be where it was wanted. It holds zeros.
+    /// Allocates zeros on the GPU with the ordinal `device`. Returns their address, which need not be the wanted one.
     fn allocate(&mut self, wanted: Allocation, device: u32) -> Result<DeviceAddr, Failure>;
 
     fn free(&mut self, start: DeviceAddr);
 
-    /// The bytes lie inside one allocation. A vendor's device also takes more, and drops what lies outside.
+    /// Writes bytes that lie inside one allocation. A vendor's device also takes more, and drops what lies outside.
     fn write(&mut self, at: DeviceAddr, bytes: &[u8]) -> Result<(), Failure>;
 
     /// What lies outside every allocation reads as zeros.
     fn read(&mut self, at: DeviceAddr, into: &mut [u8]) -> Result<(), Failure>;
 
-    /// Any failure shows in a later [`Backend::wait`].
+    /// Starts a task. Any failure shows in a later [`Backend::wait`].
     fn submit(&mut self, task: Task);
 
     /// Returns when `operations` have finished, the device has failed, or `limit` has passed.
@@ -45,7 +45,7 @@ pub trait Backend: Any + Send {
     /// The whole pages that have changed since they were last asked about: at least those that `within` touches.
     fn changes(&mut self, within: &[Range<u64>]) -> Result<Vec<Range<u64>>, Failure>;
 
-    /// Changes a setting. Both it and the answer are in the plugin's own encoding.
+    /// Changes a setting of the driver. The setting and the answer are both in the plugin's own encoding.
     fn configure(&mut self, setting: &[u8]) -> Result<Vec<u8>, Failure>;
 
     /// What kernels have printed since this was last asked.
@@ -116,10 +116,11 @@ pub fn copy_pages(
 #[derive(Clone, Debug, Default, BorshSerialize, BorshDeserialize)]
 pub struct Loaded {
     pub kernels: Vec<Kernel>,
-    /// With the addresses that the driver chose.
+    /// The module's variables, with the addresses that the driver chose.
     pub variables: Vec<(Variable, DeviceAddr)>,
 }
 
+/// One operation, as a back end is given it.
 #[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
 pub struct Task {
     pub id: OperationId,
@@ -130,7 +131,7 @@ pub struct Task {
     pub command: Command,
 }
 
-/// Each region lies inside one allocation.
+/// What a task does. Each region lies inside one allocation.
 #[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
 pub enum Command {
     Marker,
@@ -151,11 +152,12 @@ pub enum Command {
     Launch(KernelJob),
 }
 
+/// What a back end has to report after a wait.
 #[derive(Clone, Debug, Default, BorshSerialize, BorshDeserialize)]
 pub struct Progress {
     /// Each task is reported once.
     pub finished: Vec<Finished>,
-    /// After it, no other task finishes.
+    /// What has stopped the device. After a failure, no other task finishes.
     pub failure: Option<Failure>,
 }
 
@@ -164,7 +166,7 @@ pub struct Progress {
 pub struct Failure {
     pub cause: Cause,
     pub message: String,
-    /// The driver's own number for it.
+    /// The driver's own error code.
     pub code: Option<i32>,
 }
 
@@ -202,7 +204,7 @@ impl Failure {
         Self::new(cause, message)
     }
 
-    /// The fault of a kernel that this is, if it is one.
+    /// The kind of fault, if a kernel's fault is the cause.
     pub fn fault(&self) -> Option<FaultKind> {
         match self.cause {
             Cause::IllegalAddress => Some(FaultKind::IllegalAddress),

@@ -14,7 +14,8 @@ const SEARCHED_PER_STORED: u64 = 32;
 /// What it costs to wait for a vendor's device, or to ask it about one allocation.
 const ROUND_TRIP_BYTES: u64 = 4 << 10;
 
-/// Past the budget, this much more is spent on launches that may give another result when they run again.
+/// The size of the *reserve*: what may be spent past the budget to store launches that may give another result when
+/// they run again.
 const RESERVE_BYTES: u64 = 256 << 20;
 
 /// No keyframe follows another sooner than this, or than a twentieth of the run so far.
@@ -28,7 +29,7 @@ const RUN_PER_KEYFRAME: u32 = 40;
 pub(super) struct Budget {
     spent: u64,
     is_exhausted: bool,
-    /// `None` once it has refused.
+    /// The bytes left in the reserve. `None` once it has been asked for more than it had.
     reserve: Option<u64>,
     started: Instant,
     last_keyframe: Duration,
@@ -58,7 +59,7 @@ impl Budget {
         self.is_exhausted
     }
 
-    /// Returns whether the budget allows `bytes` more. Once it has refused, it always does.
+    /// Charges `bytes`, and returns whether the budget allows them. After one refusal, it refuses everything.
     pub fn spend(&mut self, bytes: u64, in_use: u64) -> bool {
         self.spent = self.spent.saturating_add(bytes);
         self.is_exhausted |= self.spent > in_use.saturating_mul(2).clamp(LEAST_BYTES, MOST_BYTES);
@@ -85,6 +86,7 @@ impl Budget {
         self.has_reserve()
     }
 
+    /// Whether changes may still be searched for on a vendor's device. Too much memory in use exhausts the budget.
     pub fn allows_search(&mut self, in_use: u64) -> bool {
         self.is_exhausted |= in_use > MOST_SEARCHED_BYTES;
         !self.is_exhausted
@@ -101,7 +103,7 @@ impl Budget {
         self.needs_keyframe = false;
     }
 
-    /// For when what has just run cannot be recomputed.
+    /// Makes a keyframe due at once. It is for work that cannot be recomputed.
     pub fn ask_for_keyframe(&mut self) {
         self.needs_keyframe = true;
     }

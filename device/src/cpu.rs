@@ -153,7 +153,7 @@ pub fn result_of(after: &DeviceMemory, before: &DeviceMemory) -> Result<LaunchRe
     Ok(LaunchResult { changed, digest: Digest(hasher.finish_128()) })
 }
 
-/// Every aligned word, as if it were a pointer.
+/// Reads each 8-byte word of `bytes` as if it were a pointer.
 pub fn pointers(bytes: &[u8]) -> impl Iterator<Item = DeviceAddr> {
     bytes.as_chunks().0.iter().map(|word| DeviceAddr(u64::from_le_bytes(*word)))
 }

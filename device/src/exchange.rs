@@ -18,16 +18,17 @@ use crate::journal::log;
 use crate::peers::{Arrival, Buffers, Contribution, Data, Delivery, Exchange, Factor, Trouble};
 use crate::{Device, DeviceError, Job, linear};
 
-/// The callback that takes in what has arrived. No operation has this number.
+/// The id under which the callback thread takes in what has arrived. No operation has this number.
 pub(super) const ARRIVAL: OperationId = OperationId(u64::MAX - 2);
 
 /// A shorter wait at the end of a trace is no sign of a hang.
 const LONG_WAIT: Duration = Duration::from_secs(1);
 
+/// An exchange that has begun, and whose answer has not been delivered yet.
 struct Waiting {
     exchange: Exchange,
     arrival: Option<Arrival>,
-    /// When the trace is to hear that it is overdue. `None` once it has.
+    /// When to log the exchange as overdue. `None` once that is logged.
     due: Option<Instant>,
 }
 
@@ -41,7 +42,7 @@ struct Inbox {
     start: DeviceAddr,
     size: u64,
     device: usize,
-    /// It is free once this is complete.
+    /// The operation that copies from the inbox. The inbox is free once that is complete.
     reader: OperationId,
 }
 
@@ -49,7 +50,7 @@ struct Inbox {
 pub(super) struct Exchanges {
     waiting: BTreeMap<OperationId, Waiting>,
     inboxes: Vec<Inbox>,
-    /// A function that does nothing.
+    /// The function that the callback thread calls in order to get a turn. It does nothing itself.
     idle: Option<Callback>,
 }
 
@@ -72,6 +73,7 @@ fn spare(ranges: &mut Vec<Range<DeviceAddr>>, start: DeviceAddr) {
 }
 
 impl Device {
+    /// Tells the peers of an exchange when the program submits it, which gives it its sequence number.
     pub(super) fn submit_exchange(
         &mut self,
         host: &mut dyn Host,
@@ -86,6 +88,7 @@ impl Device {
         log_stage(host, id, ExchangeStage::Submitted(exchange.call.clone()))
     }
 
+    /// Hands the peers the bytes to send, now that the exchange's turn has come.
     pub(super) fn begin_exchange(
         &mut self,
         host: &mut dyn Host,
@@ -93,7 +96,7 @@ impl Device {
         exchange: Exchange,
     ) -> Result<(), Fatal> {
         let Ok(sent) = self.contribution(host, &exchange) else {
-            // The launch faults, and says why.
+            // A buffer is not valid. The launch that delivers will fault on it, and say why.
             return self.deliver(host, id, exchange, None);
         };
         log_stage(host, id, ExchangeStage::Began)?;
@@ -142,7 +145,8 @@ impl Device {
         self.queue.exchanges.waiting.values().any(|it| it.arrival.is_some())
     }
 
-    /// The callback thread stays at its trap until this gives it something, so a long wait adds nothing to the trace.
+    /// A turn for the callback thread, if an exchange has ended or become overdue. Until then that thread stays at its
+    /// trap, so a long wait adds nothing to the trace.
     pub(super) fn arrival_callback(&mut self) -> Option<(OperationId, Callback)> {
         let has_news =
             self.has_arrivals() || self.queue.exchanges.waiting.values().any(Waiting::has_become_overdue);
@@ -177,6 +181,8 @@ impl Device {
         Ok(())
     }
 
+    /// Turns an exchange into the launch that copies `arrived` to the program's buffer, and makes that ready. An
+    /// exchange of host data becomes a marker.
     fn deliver(
         &mut self,
         host: &mut dyn Host,
@@ -203,6 +209,7 @@ impl Device {
         Ok(())
     }
 
+    /// Writes `bytes` to a free inbox, or to a new one, and returns its address.
     fn fill_inbox(
         &mut self,
         host: &mut dyn Host,

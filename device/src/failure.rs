@@ -23,7 +23,8 @@ pub fn has_vendor_faulted() -> bool {
 }
 
 impl Device {
-    /// A failure of the back end stops the device, but not the recording.
+    /// Takes the `result` of a request to the back end. A kernel's fault stops the device, and the recording goes on.
+    /// Any other error ends the recording.
     pub(super) fn survive(
         &mut self,
         host: &mut dyn Host,

@@ -14,32 +14,36 @@ use crate::backend::{Cause, Command, Failure, Progress, Task};
 use crate::journal::{Keeping, log};
 use crate::{Device, DeviceError, pause};
 
-/// A launch in flight is logged with this. A later record says more, if the program lives to learn it.
+/// The reason why a launch in flight is logged with an unknown end. A later record says more, if the program lives to
+/// learn it.
 pub(super) const STILL_RUNNING: &str = "the program did not wait for it";
 
 /// How long a call waits before work counts as overdue.
 const PATIENCE: Duration = Duration::from_secs(1);
-/// The same for a launch that is to be stored. A driver may compile it first.
+/// How long a call waits for a launch that is to be stored. It is longer, as a driver may compile the kernel first.
 const PATIENCE_FOR_SNAPSHOT: Duration = Duration::from_secs(10);
 /// The device is asked for news after this many tasks, so that the list of those in flight stays short.
 const TASKS_PER_POLL: u32 = 256;
 /// With this many in flight, the program waits for the older half.
 const MOST_TASKS: usize = 4096;
 
+/// The tasks *in flight*: those that a vendor's device has been given, and is not known to have finished.
 #[derive(Default)]
 pub(super) struct Flight {
-    /// Launches have their kernels' names.
+    /// Each task in flight, with its kernel's name if it is a launch.
     pub tasks: BTreeMap<OperationId, Option<String>>,
     pub overdue: BTreeSet<OperationId>,
     /// Work that needs the results of overdue tasks.
     pub held: Vec<OperationId>,
     /// The program has run beside a kernel, and what that kernel wrote has not all been brought to it yet.
     pub has_overlapped: bool,
+    /// The callback thread has been asked to look at the overdue tasks.
     pub is_watched: bool,
     /// A launch has ended, and the memory that both sides touch has not been looked at since.
     pub is_unlooked: bool,
-    /// The wait for the last launch has paused for a signal, with this much of its time left.
+    /// The time left to wait for the last launch, if that wait has paused for a signal. The launch is not in `tasks`.
     pub paused: Option<Duration>,
+    /// How many tasks have been handed over since the device was last asked for news.
     unpolled: u32,
 }
 
@@ -52,6 +56,7 @@ impl Flight {
         self.tasks.is_empty()
     }
 
+    /// Those of `operations` that are in flight.
     pub fn among(&self, operations: &[OperationId]) -> Vec<OperationId> {
         operations.iter().copied().filter(|&id| self.holds(id)).collect()
     }
@@ -69,9 +74,9 @@ impl Flight {
 pub(super) enum Issued {
     Finished(Span),
     Running,
-    /// It is a launch that runs, and is to be issued again before anything else.
+    /// The launch runs, but the wait for it has paused for a signal. Issuing it again goes on with the wait.
     Paused,
-    /// Earlier work has turned out to have faulted.
+    /// The task was not handed over, since earlier work has turned out to have faulted.
     Never,
     Failed(Failure),
 }
@@ -124,6 +129,7 @@ impl Device {
         Ok(Issued::Running)
     }
 
+    /// How long to wait for a task that is about to be handed over. `None` leaves it to run.
     fn patience_for(&mut self, host: &mut dyn Host, is_launch: bool) -> Option<Duration> {
         if self.is_software() || host.observer().is_some() {
             Some(Duration::MAX)
@@ -183,7 +189,7 @@ impl Device {
         Ok(self.flight.among(operations).is_empty())
     }
 
-    /// Like [`Device::await_tasks`], but the program gets none of the results.
+    /// Waits for `operations` and logs what has finished, but does not bring the program what launches wrote.
     fn collect(
         &mut self,
         host: &mut dyn Host,
@@ -225,7 +231,7 @@ impl Device {
         self.settle(host, &self.flight.all()[..MOST_TASKS / 2]).map(drop)
     }
 
-    /// Returns whether `operations` are out of flight. If they take too long, they are overdue.
+    /// Waits a short time for `operations` to leave flight, and returns whether they have. If not, they become overdue.
     pub(super) fn settle(&mut self, host: &mut dyn Host, operations: &[OperationId]) -> Result<bool, Fatal> {
         if self.flight.among(operations).is_empty() {
             self.catch_up_if_stale(host)?;
@@ -250,7 +256,7 @@ impl Device {
         self.settle(host, &self.flight.all())
     }
 
-    /// Like [`Device::settle`], for a thread that can do nothing else.
+    /// Like [`Device::settle`], for a thread that can do nothing else. It logs the operations that are left in flight.
     pub(super) fn block_on(&mut self, host: &mut dyn Host, operations: &[OperationId]) -> Result<(), Fatal> {
         // Without a callback thread, nobody else would look at the device.
         if self.idle_function.is_none() && !self.flight.among(operations).is_empty() {

@@ -11,13 +11,14 @@ const ROOM: u64 = 128 << 30;
 
 #[derive(Default)]
 pub(super) struct Heap {
-    /// It is made for the first module that needs it.
+    /// The heap's memory, which is allocated when the first module needs it.
     allocation: Option<Allocation>,
     /// The size that the program has chosen.
     bytes: Option<u64>,
 }
 
 impl Device {
+    /// The heap of the GPU with the ordinal `device`. The first call allocates it.
     pub(super) fn heap(
         &mut self,
         host: &mut dyn Host,
@@ -37,7 +38,7 @@ impl Device {
         Ok(allocation)
     }
 
-    /// Returns false, and changes nothing, if a kernel has already allocated from the heap.
+    /// Sets the size of a device's heap. Returns false, and changes nothing, if a kernel has already allocated from it.
     pub fn resize_heap(&mut self, host: &mut dyn Host, device: u32, size: u64) -> Result<bool, DeviceError> {
         let mut allocation = self.heaps.entry(device).or_default().allocation;
         if let Some(heap) = allocation.as_mut().filter(|heap| heap.size != size) {

@@ -10,6 +10,7 @@ use crate::peers::Exchange;
 
 #[derive(Clone, Debug)]
 pub enum Job {
+    /// Does nothing but take a place in the order.
     Marker,
     /// Stays incomplete until [`crate::Device::open_gate`].
     Gate,

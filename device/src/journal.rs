@@ -16,7 +16,8 @@ use crate::backend::{ALL_ADDRESSES, copy_pages, read_pages};
 use crate::budget::{Budget, search_bytes};
 use crate::{Device, DeviceError};
 
-/// With these, a record stays far below the size of a message.
+/// The bytes after which a keyframe goes on in a new record. With this limit and the next two, a record stays far below
+/// the largest size of a message.
 const KEYFRAME_PART_BYTES: u64 = 1 << 30;
 const LONGEST_INPUT_BYTES: u64 = 16 << 30;
 const MOST_INPUT_RUNS: usize = 1 << 16;
@@ -24,7 +25,9 @@ const MOST_INPUT_RUNS: usize = 1 << 16;
 /// What the trace gets of the work that is done now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Keeping {
+    /// The pages that each operation changes.
     Changes,
+    /// What is needed to do each operation again.
     Recipes,
     Nothing,
 }
@@ -38,7 +41,7 @@ pub(super) struct Journal {
     pub dirty: RangeSet<u64>,
     /// While recipes are kept: what the host has written since the last record.
     pub inputs: Vec<Pages>,
-    /// How often the device did not come to rest in time for a keyframe.
+    /// How often the device did not finish its work in time for a keyframe. Each miss doubles the next wait.
     pub missed_rests: u32,
 }
 
@@ -126,7 +129,7 @@ impl Device {
         if !self.journal.budget.has_reserve() || self.runs_on_cpu(job) || !self.depends_on_order(job) {
             return Ok(false);
         }
-        // Once before the launch, and once after it.
+        // Memory is searched once before the launch, and once after it.
         let searches = 2 * search_bytes(self.in_use, self.layout.allocations().len());
         if !self.journal.budget.draw(searches) || !self.settle_all(host)? || self.fault.is_some() {
             return Ok(false);
@@ -164,7 +167,7 @@ impl Device {
         Ok(())
     }
 
-    /// Brings the trace up to date. The device must be idle.
+    /// Logs a keyframe with all the pages that the trace lacks. The device must be idle.
     pub(super) fn keyframe(&mut self, host: &mut dyn Host) -> Result<(), DeviceError> {
         self.log_written(host)?;
         self.look_for_changes(host, &[ALL_ADDRESSES])?;
@@ -186,7 +189,8 @@ impl Device {
         Ok(log(host, Action::Keyframe { changes, is_last: true })?)
     }
 
-    /// Has the back end say what has changed, and passes that on to the program and to a live debugger.
+    /// Asks the back end which pages have changed, at least among `within`, and marks them dirty. It passes the changes
+    /// on to the program's mirrored memory, to the processes that share memory, and to a live debugger.
     pub(super) fn look_for_changes(
         &mut self,
         host: &mut dyn Host,
@@ -243,7 +247,7 @@ impl Device {
         Ok(changes)
     }
 
-    /// Notes bytes that go from the host to the device.
+    /// Notes bytes that go from the host to the device. While recipes are kept, it stores them too.
     pub(super) fn note_input(
         &mut self,
         host: &mut dyn Host,

@@ -11,12 +11,13 @@ use rewarp_schema::OperationId;
 
 use crate::Device;
 
-/// The callback that catches up. No operation has this number.
+/// The id under which the callback thread catches up. No operation has this number.
 pub(super) const CATCH_UP: OperationId = OperationId(u64::MAX - 3);
 
-/// Up to this much mirrored memory is looked at after each launch.
+/// With up to this much mirrored memory, each launch is waited for, and nothing lags.
 const MOST_PROMPT_BYTES: u64 = 4 << 20;
-/// The callback thread catches up after this long, or after so many times as long as the last look took.
+/// The callback thread catches up after `LEAST_LAG`, or after `LAG_PER_LOOK` times as long as the last catching up
+/// took, whichever is longer.
 const LEAST_LAG: Duration = Duration::from_millis(5);
 const LAG_PER_LOOK: u32 = 20;
 
@@ -24,7 +25,9 @@ const LAG_PER_LOOK: u32 = 20;
 pub(super) struct Lag {
     /// When the first launch was handed over whose results the program may lack.
     since: Option<Instant>,
+    /// How long the last catching up took.
     last_look: Duration,
+    /// The function that the callback thread calls in order to get a turn. It does nothing itself.
     idle: Option<Callback>,
 }
 
@@ -33,7 +36,7 @@ impl Lag {
         self.since.is_some()
     }
 
-    /// The callback thread stays at its trap until this gives it something.
+    /// A turn for the callback thread, if it is time to catch up. Until then that thread stays at its trap.
     pub fn callback(&self) -> Option<(OperationId, Callback)> {
         let is_due = self.since?.elapsed() > LEAST_LAG.max(self.last_look * LAG_PER_LOOK);
         if is_due { Some((CATCH_UP, self.idle?)) } else { None }
@@ -41,6 +44,7 @@ impl Lag {
 }
 
 impl Device {
+    /// Whether a launch may be left to run, though it can reach mirrored memory.
     pub(super) fn may_lag(&self) -> bool {
         self.idle_function.is_some()
             && !self.flight.is_overdue()
@@ -68,13 +72,14 @@ impl Device {
         self.log_handed(host)
     }
 
-    /// Catches up with the launches that were seen to end when nobody waited for them.
+    /// Catches up if the program lags, and either a launch has ended unnoticed by it or nothing is in flight.
     pub(super) fn catch_up_if_stale(&mut self, host: &mut dyn Host) -> Result<(), Fatal> {
         let is_stale = std::mem::take(&mut self.flight.is_unlooked) || self.flight.is_empty();
         if is_stale && self.lag.is_behind() && self.fault.is_none() { self.catch_up(host) } else { Ok(()) }
     }
 
-    /// The callback thread's turn. Work that takes long becomes overdue, and is watched as that.
+    /// The callback thread's turn: waits for all work, which catches up. Work that takes long becomes overdue, and
+    /// `overdue.rs` watches it from then on.
     pub(super) fn stop_lagging(&mut self, host: &mut dyn Host) -> Result<(), Fatal> {
         self.settle_all(host)?;
         self.lag.since = None;

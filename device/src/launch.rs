@@ -178,6 +178,7 @@ impl Device {
         Ok(Performed::Done(Box::new(Done { fatal, ..done })))
     }
 
+    /// The record of a launch that has ended with `ending`, with its recipe.
     pub(super) fn record_of(
         &self,
         job: KernelJob,

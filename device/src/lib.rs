@@ -75,14 +75,16 @@ pub enum DeviceError {
     Fatal(#[from] Fatal),
 }
 
+/// All the GPUs of one recorded process, which share one space of addresses and one queue of work.
 pub struct Device {
     backend: Box<dyn Backend>,
-    /// The allocations. It has the bytes only of what the host sees too, and for a live debugger of a vendor's device.
+    /// The list of allocations. It holds the bytes only of mirrored memory, which the host sees too, and of a vendor's
+    /// device under a live debugger.
     layout: DeviceMemory,
     capacity: u64,
-    /// Of the device's own memory.
+    /// The bytes in use of the device's own memory, which leaves out mirrored memory.
     allocated: u64,
-    /// Of all memory that the back end holds.
+    /// The bytes of all allocations that the back end holds.
     in_use: u64,
     addresses: Addresses,
     mirror: Mirror,
@@ -96,23 +98,24 @@ pub struct Device {
     journal: Journal,
     /// What the host has written since changes were last looked for.
     written: RangeSet<u64>,
-    /// What launches have had written before them, by address.
+    /// The bytes that each launch's `preset` last wrote, by address, so that equal ones are not written again.
     presets: HashMap<DeviceAddr, Vec<u8>>,
     options: Options,
 
-    /// After a fault, no more work runs.
+    /// The fault that has stopped the device. While there is one, no work runs.
     fault: Option<FaultKind>,
     /// What has stopped a vendor's device, for good.
     failure: Option<Failure>,
     printed: Printed,
-    /// By the ordinal of a GPU.
+    /// Each GPU's heap, by its ordinal.
     heaps: HashMap<u32, heap::Heap>,
-    /// Without it, no kernel is postponed.
+    /// The name of a function of the plugin that does nothing. The callback thread calls it to give the device a turn.
+    /// Without one, no kernel is postponed, and nothing watches overdue work.
     idle_function: Option<&'static str>,
 }
 
 impl Device {
-    /// `capacity` is the most bytes that the program may allocate.
+    /// Starts a device, and logs that. `capacity` is the most bytes that the program may allocate.
     pub fn start(
         host: &mut dyn Host,
         info: DeviceInfo,
@@ -188,7 +191,7 @@ impl Device {
         self.fault
     }
 
-    /// The same in the words of a vendor's driver.
+    /// What has stopped a vendor's device, as its driver tells it.
     pub fn failure(&self) -> Option<&Failure> {
         self.failure.as_ref()
     }
@@ -209,7 +212,7 @@ impl Device {
     }
 }
 
-/// Notes in the trace a runtime call that began at this [`Span::now`].
+/// Notes in the trace a runtime call and its duration. `began` is from [`Span::now`].
 pub fn log_call(host: &mut dyn Host, function: &str, began: u64) -> Result<(), Fatal> {
     journal::log(host, Action::Called { function: function.into(), time: Span::since(began) })
 }

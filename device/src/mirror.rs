@@ -1,7 +1,9 @@
 //! Keeps memory that both sides touch equal in the program and on the device.
 //!
-//! The program's copy is the true one, and `Device::layout` holds what the two last agreed on. Pinned memory is mostly a
-//! staging buffer, so it is brought to the device only once a pointer into it has gone there.
+//! Such memory, pinned or managed, is *mirrored*. The program's copy is the true one, and `Device::layout` holds what
+//! the two last agreed on. A *pull* brings the program's changes to the device, and a *push* does the reverse. Pinned
+//! memory is mostly a staging buffer, so it stays *hidden* from the device until a pointer into it has gone there, and
+//! is *exposed* from then on.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -18,17 +20,19 @@ use crate::region::PIECE;
 use crate::{Device, DeviceError};
 
 const PAGE: u64 = PAGE_SIZE as u64;
-/// Less than this is compared as quickly as the host can be asked what it has written.
+/// A smaller allocation is compared whole, which is as quick as asking the host which pages it has written.
 const LEAST_TRACKED_BYTES: u64 = 64 << 10;
-/// A record names no more runs of bytes that the host was handed.
+/// The most runs of bytes that one `Handed` record names.
 const MOST_HANDED_RUNS: usize = 1024;
 
 #[derive(Default)]
 pub(super) struct Mirror {
-    /// By start address: what no kernel can reach yet.
+    /// The pinned allocations that no kernel can reach yet, by their starts.
     hidden: BTreeMap<u64, Allocation>,
+    /// The mirrored allocations that kernels can reach, by their starts.
     exposed: BTreeMap<u64, Allocation>,
-    /// What the host has written, unknown to the back end's search for changes. A kernel may put back what was there.
+    /// Bytes that the next push reads even if the back end reports no change in them. The back end compares with what
+    /// it last saw, so it misses a kernel that puts those bytes back after they have changed.
     pub unsearched: RangeSet<u64>,
     /// While recipes are kept: what has been brought to the program since the last record.
     handed: RangeSet<u64>,
@@ -145,6 +149,7 @@ impl Device {
         vec![all]
     }
 
+    /// Writes to the device those of the program's `bytes` that differ from what both sides last agreed on.
     fn pull(&mut self, host: &mut dyn Host, bytes: Range<u64>) -> Result<(), DeviceError> {
         let mut buffer = Vec::new();
         for piece in pieces(bytes, PIECE) {
@@ -202,7 +207,8 @@ impl Device {
         Ok(())
     }
 
-    /// The device's `bytes` at `at`, with those that the program has written while it lagged behind.
+    /// While the program lags: its own bytes at `at`, overwritten by those of `bytes` that the device has changed.
+    /// `None` if there is nothing to merge, so that `bytes` can be written as they are.
     fn merge_with_host(
         &self,
         host: &dyn Host,
@@ -256,7 +262,7 @@ impl Device {
         log(host, Action::Handed { bytes, digest: Digest(hasher.finish_128()) })
     }
 
-    /// Both ways, beside a kernel that is running.
+    /// Pulls and then pushes, beside a kernel that is running.
     pub(super) fn exchange_mirrors(&mut self, host: &mut dyn Host) -> Result<(), DeviceError> {
         self.pull_mirrors(host)?;
         if !self.journal.inputs.is_empty() {
@@ -299,7 +305,8 @@ fn pieces(bytes: Range<u64>, size: u64) -> impl Iterator<Item = Range<u64>> {
     starts.map(move |start| start.max(bytes.start)..(start + size).min(bytes.end)).filter(|it| !it.is_empty())
 }
 
-/// The program may be killed during a kernel, as when live mode is quit. The link goes when its memory does.
+/// Whether the program still has its memory. It may be killed during a kernel, as when live mode is quit, and its `exe`
+/// link goes when its memory does.
 fn is_alive(host: &dyn Host) -> bool {
     std::fs::read_link(format!("/proc/{}/exe", host.tid())).is_ok()
 }

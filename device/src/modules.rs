@@ -18,6 +18,7 @@ use crate::cpu::pointers;
 use crate::journal::log;
 use crate::{Device, DeviceError};
 
+/// The address of the first module's code. Each later module's lies `CODE_SPACING` further on.
 const FIRST_CODE: u64 = 0x1_0000_0000;
 const CODE_SPACING: u64 = 0x400_0000;
 
@@ -46,8 +47,8 @@ impl DeviceModule {
         self.stepped_parameters.get(&kernel.name).unwrap_or(&kernel.parameters)
     }
 
-    /// Finds the kernels whose parameters the driver lays out differently. It aligns each within its constant bank,
-    /// where the first need not lie at a multiple of 64.
+    /// Finds the kernels whose parameters the driver lays out differently. The driver aligns each parameter within its
+    /// constant bank, where the first need not lie at a multiple of 64.
     fn compare_parameters(&mut self, portable: &dyn Module) {
         let native: HashMap<_, _> = self.kernels.iter().map(|it| (&it.name, &it.parameters)).collect();
         for kernel in portable.kernels() {
@@ -98,6 +99,8 @@ impl Device {
         self.load_module_on(host, 0, source)
     }
 
+    /// Loads code for the GPU with the ordinal `device`, gives its variables their memory and first values, and logs
+    /// it.
     pub fn load_module_on(
         &mut self,
         host: &mut dyn Host,
@@ -223,7 +226,7 @@ impl Device {
         self.store(host, false, table.start.0, &bytes)
     }
 
-    /// `None` if no driver loads it.
+    /// Has the vendor's driver load the module's native code. `None` if no driver loads it.
     fn load_natively(
         &mut self,
         host: &mut dyn Host,
@@ -232,12 +235,13 @@ impl Device {
     ) -> Result<Option<Loaded>, DeviceError> {
         match self.backend.load(id, &source.native) {
             Ok(loaded) => Ok(loaded),
-            // That is the fault of an earlier launch.
+            // A fault here is an earlier launch's, and no flaw of this module.
             Err(failure) if failure.fault().is_some() => Err(self.notice(host, failure)),
             Err(failure) => Err(IsaError::Malformed(failure.message).into()),
         }
     }
 
+    /// Finds the memory for a variable that no driver has placed.
     fn place(
         &mut self,
         host: &mut dyn Host,
@@ -254,6 +258,7 @@ impl Device {
         Ok(Allocation { start: self.allocate(host, variable.size, kind)?, size: variable.size, kind })
     }
 
+    /// Takes a module's kernels and variables from the driver that has loaded it, with the variables' first values.
     fn adopt_variables(
         &mut self,
         host: &mut dyn Host,
@@ -297,7 +302,7 @@ impl Device {
         module.portable = None;
         let variables = std::mem::take(&mut module.variables);
         for (_, allocation) in variables.into_iter().filter(|(name, _)| name != HEAP_VARIABLE) {
-            // One that lies inside another goes with it.
+            // A variable that lies inside another is freed with that one.
             if self.layout.allocation_below(allocation.start) == Some(allocation) {
                 self.free(host, allocation.start)?;
             }

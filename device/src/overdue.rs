@@ -13,15 +13,16 @@ use crate::flight::STILL_RUNNING;
 use crate::journal::log;
 use crate::postpone::thread_count;
 
-/// The callback that looks at overdue work. No operation has this number.
+/// The id under which the callback thread looks at overdue work. No operation has this number.
 pub(super) const WATCH: OperationId = OperationId(u64::MAX);
 
 /// How long the callback thread waits for the device at a time. No other thread runs meanwhile.
 const WATCH_SLICE: Duration = Duration::from_millis(1);
-/// The same while the program only waits. A signal is held up for this long.
+/// How long it waits at a time while the program only waits too. A signal is held up for this long.
 const IDLE_WATCH_SLICE: Duration = Duration::from_millis(50);
 
 impl Device {
+    /// Marks `operations` as overdue, and has the callback thread watch them.
     pub(super) fn note_overdue(
         &mut self,
         host: &mut dyn Host,
@@ -39,14 +40,15 @@ impl Device {
         self.come_back(host, WATCH)
     }
 
-    /// The callback thread's turn.
+    /// The callback thread's turn: exchanges mirrored and shared memory with the running work, and waits briefly for
+    /// it. Asks for another turn while any work is overdue.
     pub(super) fn watch(&mut self, host: &mut dyn Host) -> Result<(), Fatal> {
         if self.flight.is_overdue() && self.fault.is_none() {
             let result = self.exchange_mirrors(host);
             self.survive(host, result)?;
             self.look_at_shares(host)?;
             self.import(host)?;
-            // One of the two threads is this one.
+            // Two threads are the callback thread and the one that waits.
             let is_alone = !self.mirror.has_exposed() && self.shares.is_empty();
             let is_idle = self.is_blocked() && is_alone && thread_count(host) <= 2;
             let slice = if is_idle { IDLE_WATCH_SLICE } else { WATCH_SLICE };
@@ -56,7 +58,8 @@ impl Device {
         if self.flight.is_watched { self.come_back(host, WATCH) } else { Ok(()) }
     }
 
-    /// The launches in flight may see what the host writes now, so running them again would not give their results.
+    /// Logs the launches in flight as beyond recomputation, and asks for a keyframe. They may see what the host writes
+    /// now, so running them again would not give their results.
     pub(super) fn disown_running(&mut self, host: &mut dyn Host) -> Result<(), Fatal> {
         self.journal.budget.ask_for_keyframe();
         let launches =

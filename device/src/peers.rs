@@ -15,7 +15,7 @@ use rewarp_schema::{DeviceAddr, OperationId};
 
 use crate::vendor::Remote;
 
-/// Why nothing arrives.
+/// Why an exchange fails.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, BorshSerialize, BorshDeserialize)]
 pub enum Trouble {
     #[error("the program aborted its communicator")]
@@ -27,7 +27,7 @@ pub enum Trouble {
     Mismatch(String),
     #[error("{0}")]
     Network(String),
-    /// With the status that a vendor's library gave.
+    /// A vendor's library has failed with this status.
     #[error("{message}")]
     Library { status: u32, message: String },
 }
@@ -38,21 +38,23 @@ pub type Arrival = Result<Vec<u8>, Trouble>;
 #[derive(Default)]
 pub struct Contribution {
     pub bytes: Vec<u8>,
-    /// One element, by which the others are to be multiplied.
+    /// For a scaled sum: the one element by which each of `bytes`' elements is to be multiplied.
     pub factor: Option<Vec<u8>>,
 }
 
 /// The other ranks of a communicator. No method waits for them. `driver` is given if the device is a vendor's.
 pub trait Peers: Send {
-    /// Returns the call's sequence number.
+    /// Notes a call when the program makes it, and returns its sequence number.
     fn submit(&mut self, id: OperationId, exchange: &Exchange) -> u64;
 
+    /// Sends this rank's part, now that the call's turn has come.
     fn begin(&mut self, id: OperationId, call: &Collective, sent: Contribution, driver: Option<&mut Remote>);
 
-    /// What arrives has as many bytes as the call's signature says.
+    /// The call's outcome, or `None` while it is under way. What arrives has as many bytes as its signature says.
     fn poll(&mut self, id: OperationId, call: &Collective, driver: Option<&mut Remote>) -> Option<Arrival>;
 }
 
+/// One rank's call of a collective, as work in a stream.
 #[derive(Clone)]
 pub struct Exchange {
     pub peers: Arc<Mutex<dyn Peers>>,
@@ -64,7 +66,7 @@ pub struct Exchange {
 
 #[derive(Clone)]
 pub enum Data {
-    /// What arrives is for the peers alone.
+    /// Bytes for the peers' own use, as when ranks join or split. Nothing that arrives goes to the device.
     Host(Vec<u8>),
     Device(Box<Buffers>),
 }
@@ -74,7 +76,7 @@ pub struct Buffers {
     pub send: DeviceAddr,
     pub receive: DeviceAddr,
     pub factor: Option<Factor>,
-    /// Its arguments become a [`Delivery`].
+    /// The launch that delivers what arrives. The device gives it a [`Delivery`] for its arguments.
     pub launch: KernelJob,
 }
 

@@ -14,11 +14,11 @@ const SAMPLES: u64 = 32;
 const SAMPLE_STEPS: u64 = 997;
 
 const LEAST_PATIENCE: u64 = 1 << 20;
-/// So many threads may be under way, in warps of at least this size.
+/// The most threads that may be under way at once, and the size of the smallest warp.
 const MOST_THREADS: u64 = 1 << 18;
 const WARP: u64 = 32;
-/// Where blocks wait for each other, all other warps spin between two turns of the one that can go on. For each, a
-/// launch gets this many steps. Shuffled turns are longer, and a warp may be passed over many times.
+/// The steps that a first try gets for each of its warps. Where blocks wait for each other, all other warps spin
+/// between two turns of the one that can go on. Shuffled turns are longer, and may pass a warp over many times.
 const STEPS_PER_WARP: u64 = 1 << 10;
 const STEPS_PER_SHUFFLED_WARP: u64 = 1 << 16;
 
@@ -57,6 +57,7 @@ pub fn changed_pages(now: &DeviceMemory, earlier: &DeviceMemory) -> impl Iterato
     now.changed_pages(earlier).into_iter().filter(|&page| now.page(page) != earlier.page(page))
 }
 
+/// Whether the launch is found polling at any of a few steps ahead. It runs a copy.
 fn polls(execution: &dyn Execution) -> bool {
     let mut ahead = execution.fork();
     (0..SAMPLES).any(|_| {
@@ -65,7 +66,7 @@ fn polls(execution: &dyn Execution) -> bool {
     })
 }
 
-/// A kernel that sleeps on the clock polls too, but reads nothing.
+/// Whether the launch soon accesses global memory. A kernel that sleeps on the clock polls too, but reads nothing.
 fn reads_memory(execution: &dyn Execution, memory: &DeviceMemory) -> bool {
     let windows = DEVICE_WINDOW.start..MIRRORED_WINDOW.end;
     let registered = memory.allocations().iter().filter(|it| !windows.contains(&it.start.0));

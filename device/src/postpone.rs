@@ -22,7 +22,8 @@ use crate::{Device, polling};
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 /// How long the callback thread rests between looks at the clock.
 const REST: Duration = Duration::from_millis(1);
-/// While a thread waits for the device, the program gets this fraction of a try's time before the next.
+/// Between tries, the program runs for as long as the last try took. While a thread waits for the device, that time is
+/// divided by this.
 const SHARE_WHILE_BLOCKED: u32 = 8;
 
 impl Device {
@@ -36,11 +37,13 @@ impl Device {
         self.queue.blocking = operations.to_vec();
     }
 
+    /// Whether the latest call that had to wait is still waiting.
     pub(super) fn is_blocked(&self) -> bool {
         self.queue.blocking.iter().any(|&it| !self.is_complete(it))
     }
 
-    /// Why the waiting launch `ran` cannot be postponed any longer, if so.
+    /// The message that refuses a waiting launch, if it has waited too long and a partner may be waiting for its
+    /// writes.
     pub(super) fn refusal(
         &self,
         job: &KernelJob,
@@ -87,13 +90,14 @@ impl Device {
         self.come_back(host, id)
     }
 
-    /// A call that does nothing, after which the device has the callback thread's turn.
+    /// A call that does nothing. When the callback thread returns from it, the device gets a turn.
     pub(super) fn idle_callback(&self, host: &mut dyn Host) -> Result<Callback, Fatal> {
         let function = host.function(self.idle_function.unwrap_or_default())?;
         let function = function.ok_or_else(|| Fatal("the runtime has no function to idle in".into()))?;
         Ok(Callback { function, arguments: [0; 4] })
     }
 
+    /// Asks for a turn of the callback thread, which ends in `callback_returned` with `id`.
     pub(super) fn come_back(&mut self, host: &mut dyn Host, id: OperationId) -> Result<(), Fatal> {
         let callback = self.idle_callback(host)?;
         self.queue.callbacks.push_back((id, callback));
@@ -115,7 +119,7 @@ impl Device {
             return self.come_back(host, id);
         }
         self.queue.postponed.remove(&id);
-        // One try can be wrong by chance, so it takes a second and longer one to say so.
+        // One try can look idle by chance, so the warning waits for a second and longer one.
         if is_last_try
             && !was_first
             && let Some(job) = self.queue.kernel_of(id)

@@ -19,17 +19,21 @@ use crate::{Device, DeviceError};
 pub(super) struct Postponed {
     pub ended: Instant,
     pub took: Duration,
+    /// It was the kernel's first try.
     pub was_first: bool,
 }
 
+/// An operation that has been submitted, and is not logged yet.
 pub(super) struct Pending {
     pub stream: StreamId,
     pub submitted: EventIndex,
     pub after: Vec<OperationId>,
-    /// `None` once it has begun, or for a gate.
+    /// `None` once it has begun.
     job: Option<Job>,
+    /// How many operations of `after` are still pending, and one more for a gate that is shut.
     unmet: usize,
     dependents: Vec<OperationId>,
+    /// It is to run as soon as it can. `--chaos` holds work back by leaving this false until the program waits.
     wanted: bool,
     /// When it was first put back.
     waiting_since: Option<Instant>,
@@ -39,15 +43,17 @@ pub(super) struct Pending {
 pub(super) struct Queue {
     next: u64,
     pending: BTreeMap<OperationId, Pending>,
+    /// The wanted operations that have nothing left to wait for.
     pub ready: BTreeSet<OperationId>,
-    /// A kernel that goes on before anything else runs.
+    /// A kernel that has paused for a signal. It goes on before anything else runs.
     paused: Option<OperationId>,
     pub callbacks: VecDeque<(OperationId, Callback)>,
     pub postponed: BTreeMap<OperationId, Postponed>,
     /// What the latest call that had to wait waits for.
     pub blocking: Vec<OperationId>,
+    /// When each complete operation ran.
     pub times: HashMap<OperationId, Span>,
-    /// How many of those were left when some were last forgotten.
+    /// How many entries `times` kept when old ones were last forgotten.
     pub kept_times: usize,
     pub values: crate::values::Values,
     pub exchanges: crate::exchange::Exchanges,
@@ -107,7 +113,8 @@ impl Device {
         Ok(id)
     }
 
-    /// A copy out of memory that the program may change as soon as the call returns.
+    /// Makes the job for a copy whose source the program may change as soon as the call returns. Unless the copy is
+    /// sure to run at once, the source is read now.
     pub fn staged_copy(&mut self, host: &mut dyn Host, from: Region, to: Region) -> Result<Job, DeviceError> {
         let is_next = self.options.chaos.is_none() && self.queue.pending.is_empty();
         if is_next && (self.is_small_upload(&from, &to) || self.settle_all(host)?) {
@@ -143,6 +150,7 @@ impl Device {
         }
     }
 
+    /// Runs the ready operations, oldest first, until none is left or a kernel pauses.
     pub(super) fn pump(&mut self, host: &mut dyn Host) -> Result<(), Fatal> {
         while let Some(id) = self.queue.paused.take().or_else(|| self.queue.ready.pop_first()) {
             self.import(host)?;
@@ -154,7 +162,7 @@ impl Device {
                 self.queue.put_back(id, job);
                 self.flight.held.push(id);
             } else if let Job::Callback(callback) = job {
-                // It may tell another process that the work before it is done.
+                // The callback may tell another process that the work before it is done, so publish that work.
                 self.look_at_shares(host)?;
                 self.queue.callbacks.push_back((id, callback));
             } else if let (Job::Exchange(exchange), None) = (&job, self.fault) {
@@ -257,6 +265,7 @@ impl Queue {
         }
     }
 
+    /// Opens a gate, which then completes as a marker does. It does nothing to any other operation.
     pub fn open(&mut self, id: OperationId) {
         if let Some(gate) = self.pending.get_mut(&id).filter(|it| matches!(it.job, Some(Job::Gate))) {
             gate.job = Some(Job::Marker);
@@ -293,6 +302,7 @@ impl Queue {
         }
     }
 
+    /// Notes that one more of the things that `id` waits for is done.
     fn meet_one(&mut self, id: OperationId) {
         if let Some(pending) = self.pending.get_mut(&id) {
             pending.unmet -= 1;

@@ -29,7 +29,7 @@ pub fn paired_runs(from: &Region, to: &Region) -> impl Iterator<Item = (u64, u64
     cut(*from, merge).zip(cut(*to, merge)).map(|((source, len), (target, _))| (source, target, len))
 }
 
-/// With `merge`, a region without gaps counts as one row.
+/// Cuts a region into runs. With `merge`, which needs a region without gaps, all of it counts as one row.
 fn cut(mut region: Region, merge: bool) -> impl Iterator<Item = (u64, u64)> {
     if merge || region.width == 0 || region.rows == 0 {
         region = linear(region.on_host, region.start, region.width * region.rows * region.slices);

@@ -18,7 +18,7 @@ const PATIENCE: Duration = Duration::from_secs(1);
 const MOST_DOUBLINGS: u32 = 6;
 
 impl Device {
-    /// Returns whether no work is in flight, and the memory can be read.
+    /// Waits for the work in flight. Returns whether none is left, so that the memory can be read.
     pub(super) fn rest(&mut self, host: &mut dyn Host) -> Result<bool, DeviceError> {
         while !self.flight.is_empty() && !self.flight.is_overdue() {
             let all = self.flight.all();

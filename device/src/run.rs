@@ -41,7 +41,7 @@ pub(super) struct Done {
     pub work: Work,
     /// It is logged only while recipes are kept.
     pub recipe: Option<Recipe>,
-    /// By the back end's clock.
+    /// When the work ran, by the back end's clock.
     pub time: Option<Span>,
     /// Ends the recording once the work is logged.
     pub fatal: Option<Fatal>,
@@ -98,7 +98,8 @@ impl Device {
         Ok(Performed::Done(Box::new(Done::new(Work::Marker, None))))
     }
 
-    /// A marker ends when what it comes after has ended, and the device knows when that is.
+    /// Performs work that only takes a place in the order. If earlier work is in flight, the back end gets a marker,
+    /// since only it knows when that work ends.
     fn mark(&mut self, host: &mut dyn Host, turn: &Turn, work: Work) -> Result<Done, DeviceError> {
         if self.flight.among(&turn.after).is_empty() {
             return Ok(Done::new(work, None));
@@ -122,7 +123,8 @@ impl Device {
         Ok(done)
     }
 
-    /// The memory was there when a transfer was submitted, and the program has freed it since.
+    /// Turns a transfer's bad address into a fault of the device. The memory was there when the transfer was submitted,
+    /// so the program has freed it since.
     pub(super) fn note_transfer(
         &mut self,
         host: &mut dyn Host,

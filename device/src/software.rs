@@ -24,6 +24,7 @@ pub struct Software {
 }
 
 impl Software {
+    /// A software device that begins with `memory`.
     pub fn holding(memory: DeviceMemory) -> Self {
         Self { seen: memory.clone(), memory, progress: Progress::default() }
     }

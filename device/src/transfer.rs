@@ -15,7 +15,8 @@ use crate::region::{is_dense, paired_runs, runs};
 use crate::run::{Done, Turn};
 use crate::{Device, DeviceError};
 
-/// An upload of up to this size is handed over whole, to be done in its turn. A larger one waits for that.
+/// An upload of up to this size is handed to the back end whole, to be done in its turn. A larger one waits until the
+/// work before it has finished.
 const SMALL_UPLOAD_BYTES: u64 = 32 << 20;
 
 impl Device {
@@ -37,11 +38,12 @@ impl Device {
         self.layout.allocation_at(DeviceAddr(at)).is_some_and(|it| it.is_mirrored())
     }
 
-    /// Whether only the device has the region.
+    /// Whether the region is in the device's own memory: neither the host's nor mirrored.
     pub(super) fn is_own(&self, region: &Region) -> bool {
         !region.on_host && !self.is_mirrored(region.start)
     }
 
+    /// Whether a copy is an upload that can be handed over while earlier work is still in flight.
     pub(super) fn is_small_upload(&self, from: &Region, to: &Region) -> bool {
         let is_small = to.span().is_some_and(|span| span.end - span.start <= SMALL_UPLOAD_BYTES);
         // A kernel in flight may yet write the source.
@@ -49,6 +51,7 @@ impl Device {
         is_settled && !self.is_own(from) && self.is_own(to) && is_dense(to) && is_small
     }
 
+    /// Reads host or device memory. Mirrored memory is read from the program, whose copy is the true one.
     fn load(&mut self, host: &dyn Host, on_host: bool, at: u64, into: &mut [u8]) -> Result<(), DeviceError> {
         if on_host || self.is_mirrored(at) {
             return Ok(host.read(HostAddr(at), into)?);
@@ -57,6 +60,7 @@ impl Device {
         Ok(self.backend.read(DeviceAddr(at), into)?)
     }
 
+    /// Writes host or device memory. Mirrored memory is written in the program, and on the device too if it is exposed.
     pub(super) fn store(
         &mut self,
         host: &mut dyn Host,
@@ -74,7 +78,7 @@ impl Device {
         self.put(host, DeviceAddr(at), bytes)
     }
 
-    /// Writes the device's side alone.
+    /// Writes device memory, and notes the bytes for the trace. It leaves the program's copy of mirrored memory alone.
     pub(super) fn put(
         &mut self,
         host: &mut dyn Host,
@@ -114,7 +118,7 @@ impl Device {
         Ok(())
     }
 
-    /// A copy whose source has been read.
+    /// Performs a copy whose source has been read into `bytes`.
     pub(super) fn upload(
         &mut self,
         host: &mut dyn Host,
@@ -135,7 +139,7 @@ impl Device {
         self.delegate(host, turn.task(Command::Write { at, bytes }), Done::new(work, Some(recipe)))
     }
 
-    /// Both regions have the same width, rows and slices.
+    /// Performs a copy. Both regions have the same width, rows and slices.
     pub(super) fn copy(
         &mut self,
         host: &mut dyn Host,
@@ -199,6 +203,7 @@ impl Device {
         }
     }
 
+    /// Has the back end perform a copy or fill that touches only the device's own memory.
     fn transfer_within(
         &mut self,
         host: &mut dyn Host,

@@ -12,7 +12,7 @@ use rewarp_schema::{OperationId, StreamId};
 
 use crate::Device;
 
-/// The callback that looks at the words while the program makes no call. No operation has this number.
+/// The id under which the callback thread looks at the words. No operation has this number.
 pub(super) const LOOK: OperationId = OperationId(u64::MAX - 1);
 const REST: Duration = Duration::from_micros(200);
 
@@ -23,10 +23,11 @@ struct Wait {
 
 #[derive(Default)]
 pub(super) struct Values {
-    /// By gate.
+    /// What each shut gate waits for, by the gate's operation.
     waits: BTreeMap<OperationId, Wait>,
     /// The latest operation of each stream that has been logged.
     pub latest: BTreeMap<StreamId, OperationId>,
+    /// The callback thread has been asked to look at the words.
     is_watched: bool,
 }
 
@@ -43,6 +44,7 @@ impl Device {
         self.look_at_values(host)
     }
 
+    /// Opens the gates whose words pass their tests. If any stay shut, the callback thread looks again soon.
     pub(super) fn look_at_values(&mut self, host: &mut dyn Host) -> Result<(), Fatal> {
         if self.queue.values.waits.is_empty() {
             return Ok(());
@@ -83,13 +85,14 @@ impl Device {
         Ok(())
     }
 
-    /// The callback thread's turn.
+    /// The callback thread's turn: rests briefly, and looks at the words again.
     pub(super) fn watch_values(&mut self, host: &mut dyn Host) -> Result<(), Fatal> {
         std::thread::sleep(REST);
         self.queue.values.is_watched = false;
         self.look_at_values(host)
     }
 
+    /// The first gate whose turn has come, and whose word passes its test or can no longer change.
     fn first_met(&mut self, host: &dyn Host) -> Option<OperationId> {
         let has_turn = |gate: OperationId| self.queue.order_of(gate).iter().all(|&it| self.is_complete(it));
         let due = self.queue.values.waits.iter().filter(|(gate, _)| has_turn(**gate));

@@ -65,6 +65,8 @@ impl Device {
         self.conclude_wait(host, operations)
     }
 
+    /// Runs whatever has become ready, and returns whether `operations` are complete. If so, it brings their results to
+    /// the program and to other processes, and logs the wait.
     fn conclude_wait(&mut self, host: &mut dyn Host, operations: &[OperationId]) -> Result<bool, Fatal> {
         self.look_at_values(host)?;
         self.take_arrivals(host)?;
@@ -91,7 +93,8 @@ impl DeviceControl for Device {
             && self.backend.write(at, bytes).is_ok()
     }
 
-    /// Work in flight counts, since a call that is made again waits for it. Overdue work is watched instead.
+    /// Work in flight counts as complete, so that the blocked call is made again and waits for it. That does not hold
+    /// while any work is overdue, since the callback thread then watches the device.
     fn is_complete(&self, id: OperationId) -> bool {
         let is_watched = self.flight.holds(id) && self.flight.is_overdue();
         !self.queue.is_pending(id) && !is_watched
