@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Arithmetic {
-    /// Those that it computes in.
+    /// The floating-point formats that the kernel computes in.
     pub formats: BTreeSet<FloatFormat>,
-    /// It has atomics on floats, or atomics whose results it uses.
+    /// The kernel has atomics on floats, or atomics whose results it uses.
     pub depends_on_order: bool,
 }
 
-/// The most precise comes first.
+/// A format of floating-point numbers. The most precise comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum FloatFormat {
     F64,
@@ -24,7 +24,7 @@ pub enum FloatFormat {
 impl FloatFormat {
     pub const ALL: [Self; 5] = [Self::F64, Self::F32, Self::Tf32, Self::F16, Self::Bf16];
 
-    /// As both PTX and AMD's assembly spell it.
+    /// The format's name, as both PTX and AMD's assembly spell it.
     pub fn name(self) -> &'static str {
         match self {
             Self::F64 => "f64",
@@ -35,7 +35,7 @@ impl FloatFormat {
         }
     }
 
-    /// `name` may be that of a pair, as `f16x2`.
+    /// The format with this name, which may be that of a pair, such as `f16x2`.
     pub fn named(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|format| format.name() == name.trim_end_matches("x2"))
     }

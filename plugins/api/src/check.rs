@@ -56,7 +56,7 @@ kinds! {
 }
 
 impl Kind {
-    /// Correct programs often have these, so they are looked for only on request.
+    /// The kinds that are looked for only on request, since correct programs often have them.
     pub const ON_REQUEST: &[Kind] = &[Kind::Leak, Kind::Nondeterministic];
 }
 
@@ -137,7 +137,7 @@ pub enum Distance {
 /// Why machine code cannot show whether two accesses race, so that the source must decide.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Doubt {
-    /// They are by lanes of one wave, whose barrier leaves no instruction.
+    /// The accesses are by lanes of one wave, whose barrier leaves no instruction.
     Lockstep,
     /// A flag of their block lies between them, and a fence for a block leaves no instruction.
     BlockFence,
@@ -145,14 +145,15 @@ pub enum Doubt {
     Exchange,
 }
 
-/// What its line of source must show for a mistake to count, where correct code may compile to the same.
+/// A condition on the line of source, which must hold for a mistake to count. It is set where correct code may compile
+/// to the same instructions.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Proviso {
-    /// It indexes this member of a structure, and not the whole.
+    /// The line indexes this member of a structure, and not the whole.
     IndexesMember(String),
-    /// It indexes the variable with this symbol, and takes nothing from an index.
+    /// The line indexes the variable with this symbol, and subtracts nothing from an index.
     IndexesVariable(String),
-    /// It calls one of the [`PARTIAL_FUNCTIONS`], and asks for no NaN itself.
+    /// The line calls one of the [`PARTIAL_FUNCTIONS`], and asks for no NaN itself.
     CallsPartialFunction,
 }
 
@@ -175,12 +176,12 @@ pub struct Circumstances {
 pub struct Mistake {
     pub kind: Kind,
     pub message: String,
-    /// Where it showed, then what else takes part.
+    /// First the spot where the mistake showed, and then the other spots that take part.
     pub spots: Vec<Remark>,
     /// The access at fault, if it is one to memory that the runtime may know of.
     pub access: Option<Access>,
     pub circumstances: Circumstances,
-    /// Threads by their index in the grid.
+    /// The threads that made the mistake, by their indices in the grid.
     pub threads: Ranges,
 }
 
@@ -215,12 +216,13 @@ impl Knowledge {
     }
 }
 
+/// Asks an instruction set to check one launch.
 pub struct Request<'a> {
     pub launch: LaunchIndex,
     /// Where to stop, if the launch has not ended by then.
     pub until: Option<Step>,
     pub known: &'a mut Knowledge,
-    /// The parts of buffers that its arguments point at the starts of, and that it must stay within.
+    /// Parts of buffers, such as tensors. The launch's arguments point at their starts, and it must stay within them.
     pub confines: &'a [Range<DeviceAddr>],
     /// Whether to look for [`Kind::Nondeterministic`].
     pub follows_sums: bool,
@@ -253,13 +255,14 @@ impl std::ops::AddAssign for Counts {
     }
 }
 
+/// What the check of one launch has found.
 #[derive(Clone)]
 pub struct Checked {
     pub counts: Counts,
     pub stop: Stop,
     pub mistakes: Vec<Mistake>,
     pub touches: Vec<Touch>,
-    /// The global memory whose earlier contents it used.
+    /// The global memory in which the launch used values from before it began.
     pub inherited: Ranges,
     /// Whether it touched more global memory than can be followed.
     pub partial: bool,

@@ -8,6 +8,6 @@ pub trait Declarations {
     /// The numbers of a kernel's parameters that are floats, counted from 0.
     fn float_parameters(&self, kernel: &str) -> Option<Vec<usize>>;
 
-    /// In the function that holds `pc`.
+    /// Whether the register `name` is declared as a float in the function that holds `pc`.
     fn is_float_register(&self, pc: CodeAddr, name: &str) -> bool;
 }

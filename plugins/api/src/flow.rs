@@ -45,9 +45,9 @@ pub struct Operand {
 /// How a result depends on its operands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Relation {
-    /// It is its one operand, cut or extended.
+    /// The result is its one operand, cut or extended.
     Copy,
-    /// It is made of its operands' bits.
+    /// The result is made of its operands' bits.
     Rearrangement,
     /// Arithmetic on operands of the first format, with a result of the second.
     Float(Float, Float),
@@ -77,11 +77,11 @@ pub enum Arithmetic {
 pub struct Assignment {
     pub lane: LaneId,
     pub to: Range<u64>,
-    /// Empty where it is not known.
+    /// The bytes that are assigned. Empty where they are not known.
     pub value: Vec<u8>,
     pub from: Vec<Operand>,
     pub relation: Relation,
-    /// `None` for an instruction that cannot overflow.
+    /// The integer operation, if the instruction has one that can overflow.
     pub arithmetic: Option<Arithmetic>,
 }
 

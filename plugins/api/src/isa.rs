@@ -50,8 +50,9 @@ pub trait Isa: Send + Sync {
 /// The variable that device `malloc` takes from. It may be placed with any size.
 pub const HEAP_VARIABLE: &str = "<device heap>";
 
-/// The variable of a module that calls through pointers. It holds zeros unless a driver has loaded the module. Then
-/// its first word is 1, and pairs of words follow: a function's address on the GPU, and its own.
+/// A variable of each module that calls through pointers, which translates a GPU's function pointers. It holds zeros
+/// unless a driver has loaded the module. Then its first word is 1, and pairs of words follow: a function's address on
+/// the GPU, and its address in the portable code.
 pub const FUNCTIONS_VARIABLE: &str = "<functions on the GPU>";
 
 /// A module-level variable in global or constant memory.
@@ -135,7 +136,7 @@ pub trait Module: Send + Sync {
     /// The registers that [`Execution::register`] knows. The stand-ins come first, and never vary.
     fn registers(&self) -> Vec<Register>;
 
-    /// `None` for code that has no types, as machine code.
+    /// The types that the code declares. `None` for code that has none, such as machine code.
     fn declarations(&self) -> Option<&dyn crate::declarations::Declarations> {
         None
     }
@@ -149,7 +150,7 @@ pub trait Module: Send + Sync {
     /// The real instructions in `range`.
     fn disassemble(&self, range: Range<CodeAddr>) -> Vec<(CodeAddr, String)>;
 
-    /// `kernel` is a linkage name. By default, a kernel is taken to give the same bits everywhere.
+    /// What may make the kernel with this linkage name give other bits elsewhere. By default, nothing does.
     fn arithmetic(&self, _kernel: &str) -> crate::arithmetic::Arithmetic {
         Default::default()
     }

@@ -15,13 +15,14 @@ pub struct Launch {
     pub kernel: String,
     pub grid: Dim3,
     pub block: Dim3,
-    /// In blocks.
+    /// The size of a cluster, in blocks.
     pub cluster: Option<Dim3>,
     pub dynamic_shared_bytes: u32,
     pub arguments: Vec<u8>,
     /// The seed of a shuffled schedule. A runtime leaves it to the device.
     pub shuffle: Option<NonZeroU64>,
-    /// A runtime gives the default. A recorded launch keeps the one that it ran under.
+    /// The version of the schedule's rules. A runtime gives the default, and a recorded launch keeps the one that it
+    /// ran under.
     pub schedule: Schedule,
 }
 

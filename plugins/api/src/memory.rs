@@ -36,7 +36,7 @@ pub enum MemoryError {
 pub struct DeviceMemory {
     /// Sorted by address.
     allocations: Arc<Vec<Allocation>>,
-    /// Those of other devices, which [`DeviceMemory::confine`] has set aside. Sorted by address.
+    /// The allocations that [`DeviceMemory::confine`] has put out of reach, such as other devices'. Sorted by address.
     foreign: Arc<Vec<Allocation>>,
     /// What [`DeviceMemory::protect`] has closed to writes.
     read_only: Arc<Vec<Range<DeviceAddr>>>,

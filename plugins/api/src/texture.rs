@@ -1,6 +1,7 @@
 //! Texture and surface objects. A handle is the device address of a descriptor, so snapshots hold both.
 //!
-//! On a GPU the handle is the driver's. Then it follows the descriptor, which is found by that.
+//! On a GPU the handle is the driver's own number. It is then stored after the descriptor as a *label*, by which the
+//! descriptor is found.
 
 use rewarp_schema::DeviceAddr;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
@@ -42,7 +43,7 @@ impl Addressing {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Texture {
     pub start: DeviceAddr,
-    /// In elements, each at least 1.
+    /// The width, height and depth in elements, each at least 1.
     pub size: [u32; 3],
     pub row_pitch: u64,
     pub channel: Channel,
@@ -117,6 +118,7 @@ pub fn may_be_labelled(allocation: &Allocation) -> bool {
         && allocation.size == (size_of::<Descriptor>() + LABEL_BYTES) as u64
 }
 
+/// The address of the descriptor for `handle`, which is either that address or a driver's handle in a label.
 fn descriptor_of(memory: &DeviceMemory, handle: DeviceAddr) -> DeviceAddr {
     if memory.allocation_at(handle).is_some() {
         return handle;
@@ -212,6 +214,7 @@ impl Texture {
         Ok(texel)
     }
 
+    /// Turns a channel's stored bits into the 32 bits that a kernel reads.
     fn widen(&self, raw: u32) -> u32 {
         let unused = 32 - 8 * u32::from(self.channel_bytes);
         let signed = (raw << unused) as i32 >> unused;
@@ -261,7 +264,7 @@ impl Texture {
                 sum.iter_mut().zip(texel).for_each(|(sum, value)| *sum += weight * f32::from_bits(value));
             }
         }
-        // The compiler would choose among several NaNs.
+        // Every NaN gets the same bits, since the compiler would choose among several.
         Ok(sum.map(|sum| if sum.is_nan() { u32::MAX >> 1 } else { sum.to_bits() }))
     }
 }

@@ -119,7 +119,8 @@ pub trait Execution: Send {
     /// All that [`Execution::read`] can give of a block under way, other than global memory.
     fn private_memory(&self, block: u64) -> Vec<Range<DeviceAddr>>;
 
-    /// A faster way to read from `lanes` of the next instruction. Returns those that it has done, if any.
+    /// A faster way to read `what` from `lanes` of the next instruction's warp into `values`. Returns the mask of the
+    /// lanes that it has read, which may be none.
     ///
     /// The upper bits of a shorter value mean nothing. Breakpoint conditions use this for millions of lanes.
     fn sample(&self, _what: Sample<'_>, _lanes: u64, _values: &mut [u64; 64]) -> u64 {
@@ -131,7 +132,7 @@ pub trait Execution: Send {
         false
     }
 
-    /// Without this, a value cannot be followed through the launch's registers.
+    /// The launch as a flow of values. Without it, a value cannot be followed through the launch's registers.
     fn flow(&mut self) -> Option<&mut dyn DataFlow> {
         None
     }

@@ -126,6 +126,7 @@ impl DeviceMemory {
             && nearest.is_none_or(|it| it.range().end + GUARD <= address.0)
     }
 
+    /// Whether the range lies inside mappings that touch, and so are one buffer.
     #[cold]
     fn spans_mappings(&self, address: DeviceAddr, len: u64) -> bool {
         self.allocation_at(address).is_some_and(|first| len <= self.buffer_of(&first).end - address.0)

@@ -17,7 +17,7 @@ const STRING_LIMIT: usize = 1 << 30;
 const BYTES_LIMIT: u64 = 4 << 30;
 const HOST_PAGE: u64 = 4096;
 const WORD: usize = 8;
-/// A larger argument is passed on the stack.
+/// The most registers that one argument takes. A larger argument is passed on the stack.
 const MOST_REGISTERS_OF_ONE: usize = 2;
 
 /// A call in progress. Arguments are taken in order.
@@ -53,7 +53,8 @@ impl<'a> Call<'a> {
         Ok(words)
     }
 
-    /// An argument of integers, alone or in a structure. It lies in registers only if it is small and all of it fits.
+    /// Takes the next argument, which is an integer or a structure of integers. It lies in registers only if it is
+    /// small and all of it fits.
     pub fn by_value<T: Plain>(&mut self) -> Result<T, BadPointer> {
         let words = T::BYTES.div_ceil(WORD);
         if words <= MOST_REGISTERS_OF_ONE && self.used + words <= self.registers.len() {

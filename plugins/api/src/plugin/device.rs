@@ -13,6 +13,7 @@ pub trait DeviceControl {
     /// A debugger's write. Returns false for memory that the host sees too, which must be changed there.
     fn poke(&mut self, at: DeviceAddr, bytes: &[u8]) -> bool;
 
+    /// Whether a call that waits for the operation can be made again.
     fn is_complete(&self, id: OperationId) -> bool;
 
     /// Goes on with a kernel that [`Host::pausable`] has paused, if there is one.
@@ -44,7 +45,7 @@ pub trait DeviceControl {
         Ok(())
     }
 
-    /// Whether it has one now, or waits for something outside the program that will bring one.
+    /// Whether a callback is ready, or one will be without any further call of the program.
     fn has_callbacks(&self) -> bool;
 
     /// The next function to call. Its operation is complete after [`DeviceControl::callback_returned`].

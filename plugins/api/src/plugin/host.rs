@@ -32,11 +32,11 @@ pub trait Host {
     fn function(&mut self, name: &str) -> Result<Option<HostAddr>, Fatal>;
     /// Whether a library that the program has loaded holds this function of the plugin.
     fn is_linked(&self, name: &str) -> bool;
-    /// Whether the file that holds the function of this call holds that one too.
+    /// Whether the file that holds the function being called also holds the function `name`.
     fn is_beside(&self, name: &str) -> bool;
     /// Where the program's own code for the function of this call can be run. A stand-in has none.
     fn own_code(&mut self) -> Result<Option<HostAddr>, Fatal>;
-    /// What each function has returned that this call has had the thread run, through [`super::Reply::Call`].
+    /// The return values of the functions that this call has had the thread run so far, through [`super::Reply::Call`].
     fn results(&self) -> &[u64];
     /// Starts or stops observing a function of [`super::Plugin::observed_on_request`].
     fn observe(&mut self, name: &str, is_wanted: bool) -> Result<(), Fatal>;

@@ -21,7 +21,7 @@ pub struct KernelJob {
     pub needs_cpu: bool,
     /// Device memory to write just before the launch.
     pub preset: Vec<(DeviceAddr, Vec<u8>)>,
-    /// Sorted. The allocations that start here belong to other devices, which the kernel cannot access.
+    /// Sorted ranges. The kernel cannot access the allocations that start in them, such as those of other devices.
     pub out_of_reach: Vec<Range<DeviceAddr>>,
     /// The memory that the kernel may read and not write.
     pub read_only: Vec<Range<DeviceAddr>>,

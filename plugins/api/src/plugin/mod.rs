@@ -38,7 +38,7 @@ pub enum Backend {
 /// The kernels whose memory before and after goes into the trace.
 #[derive(Clone, Debug, Default)]
 pub enum Snapshots {
-    /// All, while that is cheap. The others can be recomputed.
+    /// All kernels, while that is cheap. Later ones can be recomputed.
     #[default]
     Auto,
     All,
@@ -52,7 +52,7 @@ pub struct Options {
     pub snapshots: Snapshots,
     /// How many devices the software device poses as. Zero leaves that to the plugin.
     pub devices: u32,
-    /// What it poses as where an API has compute capabilities: 90 for 9.0. By default the program's code decides.
+    /// The compute capability that the software device poses as: 90 for 9.0. By default the program's code decides.
     pub compute_capability: Option<u32>,
     /// Holds device work back until the program waits for it, and shuffles blocks and warps by this seed.
     pub chaos: Option<u64>,
@@ -95,7 +95,7 @@ pub struct Stripped {
 
 /// One runtime API.
 pub trait Plugin: Sync {
-    /// A trace gives this name for its runtime, in any case of letters.
+    /// The plugin's name. A trace gives it for its runtime, in any case of letters.
     fn name(&self) -> &'static str;
 
     fn libraries(&self) -> Vec<Library>;
@@ -115,7 +115,7 @@ pub trait Plugin: Sync {
         Vec::new()
     }
 
-    /// A process is about to make its first call.
+    /// Starts the session of a process that is about to make its first call.
     fn start(&self, options: &Options) -> Box<dyn Session>;
 
     /// What this machine has and lacks for this runtime.
@@ -128,12 +128,12 @@ pub trait Plugin: Sync {
         MemoryRules::default()
     }
 
-    /// `function` is a name from the trace.
+    /// What a function is for. `function` is its name in the trace.
     fn role(&self, _function: &str) -> Role {
         Role::Other
     }
 
-    /// `function` and `error` are the names in a record of a failed call.
+    /// What it means that a call failed. `function` and `error` are the names in its record.
     fn failure(&self, _function: &str, _error: &str) -> Failure {
         Failure::Mistake
     }
@@ -163,13 +163,13 @@ pub enum Reply {
 /// All that a frequent function does, apart from returning 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shortcut {
-    /// Nothing, in every thread.
+    /// It does nothing else, in any thread.
     ReturnsZero,
-    /// It stores this through its one argument, if that is not null.
+    /// It stores this word through its one argument, if that is not null.
     GivesWord(u32),
     /// It keeps a grid, a block and two words for the thread's next pop. Grids and blocks are three 32-bit numbers.
     PushesConfiguration,
-    /// It stores those through its four arguments.
+    /// It stores the grid, the block and the two words of the thread's last push through its four arguments.
     PopsConfiguration,
 }
 
@@ -177,7 +177,7 @@ pub enum Shortcut {
 pub trait Session {
     fn call(&mut self, function: &str, call: &mut Call<'_>) -> Result<Reply, Fatal>;
 
-    /// `None` until the program has used one.
+    /// The process's device. `None` until the program has used one.
     fn device(&mut self) -> Option<&mut dyn DeviceControl>;
 
     /// What `function` would now do in `thread`, if that is so little that the recorder may have the program do it.

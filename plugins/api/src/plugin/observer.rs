@@ -18,7 +18,7 @@ pub type Finished = (Box<dyn Execution>, Stop);
 pub trait Observer {
     fn logged(&mut self, record: &DeviceRecord);
 
-    /// `source` is what the record's `code` stands for.
+    /// A module has been loaded. `source` holds the bytes that the record's `code` stands for.
     fn loaded(&mut self, record: &ModuleRecord, source: &[u8], code: Option<Arc<dyn Module>>);
 
     /// Source text that is in no file, under the path that debug info gives it.
@@ -30,6 +30,6 @@ pub trait Observer {
     /// An operation begins. If it is a launch, [`Observer::launching`] follows.
     fn beginning(&mut self, operation: OperationId);
 
-    /// The debugger may run the launch itself, on the software device. Otherwise the executor does.
+    /// Offers the debugger a launch to run itself, on the software device. `None` leaves it to the device.
     fn launching(&mut self, job: &KernelJob, memory: &DeviceMemory) -> Option<Finished>;
 }
